@@ -1,0 +1,131 @@
+//! The command line.
+
+use std::path::{Path, PathBuf};
+
+use clap::error::ErrorKind;
+use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
+use tensorlathe_core::{Format, Model, OpenOptions, Result, Size};
+
+/// Inspect, convert, run and verify TensorFlow, TFLite and ONNX models.
+///
+/// MODEL is a file, a SavedModel folder or a zip of either. The exit status is 0 on success, 1 when the model or a
+/// check fails, and 2 on bad usage.
+#[derive(Parser)]
+#[command(name = "tensorlathe", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Show a model's inputs, outputs, ops and problems
+    Inspect {
+        model: PathBuf,
+        /// Print JSON, which also has the type of every value
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        reading: Reading,
+    },
+    /// Convert a model to TFLite or ONNX
+    Convert {
+        model: PathBuf,
+        /// The file to write. Its extension chooses the format
+        #[arg(short, long, value_name = "OUT.{tflite,onnx,mlir}")]
+        output: PathBuf,
+        /// The ONNX opset [default: 17]
+        #[arg(long, value_parser = clap::value_parser!(i64).range(13..=23))]
+        opset: Option<i64>,
+        /// The dialect of an .mlir file
+        #[arg(long)]
+        dialect: Option<Dialect>,
+        #[command(flatten)]
+        reading: Reading,
+    },
+    /// Run a model and save its outputs
+    Run {
+        model: PathBuf,
+        /// Arrays by input name [default: seeded random inputs]
+        #[arg(long, value_name = "IN.npz")]
+        input: Option<PathBuf>,
+        #[arg(short, long, value_name = "OUT.npz")]
+        output: PathBuf,
+        /// [default: the GPU if there is a hardware one]
+        #[arg(long)]
+        backend: Option<Backend>,
+        #[command(flatten)]
+        reading: Reading,
+    },
+    /// Check one model's types, or that two models compute the same
+    Verify {
+        model: PathBuf,
+        other: Option<PathBuf>,
+        /// Arrays by input name [default: seeded random inputs]
+        #[arg(long, value_name = "IN.npz", requires = "other")]
+        input: Option<PathBuf>,
+        /// [default: the GPU if there is a hardware one]
+        #[arg(long)]
+        backend: Option<Backend>,
+        #[command(flatten)]
+        reading: Reading,
+    },
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Backend {
+    Gpu,
+    Cpu,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Dialect {
+    /// Tensorlathe's own primitives
+    Prim,
+}
+
+#[derive(Args, Default)]
+#[command(next_help_heading = "Reading the model")]
+pub struct Reading {
+    /// Set an input's shape; a dimension may be a name. Repeatable
+    #[arg(long, value_name = "NAME=1,224,224,3", value_parser = parse_shape)]
+    shape: Vec<(String, Vec<Size>)>,
+    /// The signature to use
+    #[arg(long, value_name = "KEY")]
+    signature: Option<String>,
+    /// Make these tensors inputs
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    inputs: Vec<String>,
+    /// Make these tensors the outputs
+    #[arg(long, value_name = "C,D", value_delimiter = ',')]
+    outputs: Vec<String>,
+}
+
+impl Reading {
+    pub fn open(&self, path: &Path) -> Result<Model> {
+        let mut options = OpenOptions::default();
+        options.shapes = self.shape.iter().cloned().collect();
+        (options.signature, options.inputs, options.outputs) =
+            (self.signature.clone(), self.inputs.clone(), self.outputs.clone());
+        Model::open(&crate::disk::files(path)?, &options)
+    }
+}
+
+fn parse_shape(text: &str) -> std::result::Result<(String, Vec<Size>), String> {
+    let (name, shape) = text.rsplit_once('=').ok_or("expected NAME=SIZE,SIZE,…")?;
+    Ok((name.to_string(), Size::parse_shape(shape).map_err(|error| error.to_string())?))
+}
+
+/// The format that an output's name asks for. Exits with a usage error if the options do not fit it.
+pub fn target(output: &Path, opset: Option<i64>, dialect: Option<Dialect>) -> Format {
+    let extension = output.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+    let problem = match (extension.as_str(), opset, dialect) {
+        ("onnx", _, None) => return Format::Onnx,
+        ("tflite", None, None) => return Format::Tflite,
+        ("mlir", None, Some(Dialect::Prim)) => return Format::Mlir,
+        ("mlir", _, None) => "an .mlir file needs `--dialect prim`",
+        ("onnx" | "tflite" | "mlir", ..) => "--opset is for .onnx files, and --dialect for .mlir files",
+        _ => "the output's name must end in .tflite, .onnx or .mlir",
+    };
+    Cli::command().error(ErrorKind::InvalidValue, problem).exit()
+}

@@ -1,0 +1,79 @@
+//! Reads models from disk, and writes results so that a failure leaves no half file.
+
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use tensorlathe_core::{Blob, Error, Files, Result};
+
+/// A folder with more files than this is not a model's.
+const MOST_FILES: usize = 100_000;
+
+struct OnDisk {
+    path: PathBuf,
+    size: u64,
+}
+
+pub fn failed(path: &Path, error: impl std::fmt::Display) -> Error {
+    Error::new(format!("{}: {error}", path.display()))
+}
+
+impl Blob for OnDisk {
+    fn size(&self) -> u64 {
+        self.size
+    }
+
+    fn read_at(&self, offset: u64, length: usize) -> Result<Bytes> {
+        let mut bytes = vec![0; length];
+        let read = File::open(&self.path)
+            .and_then(|mut file| file.seek(SeekFrom::Start(offset)).and_then(|_| file.read_exact(&mut bytes)));
+        read.map(|()| bytes.into()).map_err(|error| failed(&self.path, error))
+    }
+}
+
+fn blob(path: &Path) -> Result<Arc<dyn Blob>> {
+    let metadata = path.metadata().map_err(|error| failed(path, error))?;
+    if !metadata.is_file() {
+        return Err(failed(path, "this is neither a file nor a folder"));
+    }
+    Ok(Arc::new(OnDisk { path: path.to_path_buf(), size: metadata.len() }))
+}
+
+/// A folder's files, or one file with a way to find those beside it.
+pub fn files(path: &Path) -> Result<Files> {
+    let mut files = Files::default();
+    if !path.is_dir() {
+        files.add(&path.to_string_lossy(), blob(path)?);
+        let folder = path.with_file_name("");
+        files.find_side_files(move |side| blob(&folder.join(side)).ok());
+        return Ok(files);
+    }
+    for (count, entry) in walkdir::WalkDir::new(path).sort_by_file_name().into_iter().enumerate() {
+        let entry = entry.map_err(|error| failed(path, error))?;
+        if count > MOST_FILES {
+            return Err(failed(path, format!("the folder is past the limit of {MOST_FILES} files")));
+        }
+        if entry.path().is_file() {
+            files.add(&entry.path().to_string_lossy(), blob(entry.path())?);
+        }
+    }
+    Ok(files)
+}
+
+pub fn refuse_overwriting<'a>(output: &Path, inputs: impl IntoIterator<Item = &'a PathBuf>) -> Result<()> {
+    let Ok(real) = output.canonicalize() else { return Ok(()) };
+    if inputs.into_iter().any(|input| input.canonicalize().is_ok_and(|input| input == real)) {
+        return Err(failed(output, "this is one of the inputs; write to another name"));
+    }
+    Ok(())
+}
+
+pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    // Opened by hand, since a temporary file would otherwise be readable by its owner alone.
+    let temporary = tempfile::Builder::new().make_in(folder, |path| File::create_new(path));
+    let written = temporary.and_then(|mut file| file.write_all(bytes).and_then(|()| Ok(file.persist(path)?)));
+    written.map(drop).map_err(|error| failed(path, error))
+}

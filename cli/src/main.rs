@@ -1,0 +1,107 @@
+//! The `tensorlathe` command.
+
+mod args;
+mod disk;
+mod npz;
+mod text;
+
+use std::io::Write;
+use std::process::ExitCode;
+use std::rc::Rc;
+
+use args::{Backend, Cli, Command, Reading};
+use clap::Parser;
+use tensorlathe_core::{Accelerator, ConvertOptions, Error, Model, Result, Severity};
+use tensorlathe_gpu::Gpu;
+
+fn main() -> ExitCode {
+    match pollster::block_on(execute(Cli::parse().command)) {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::FAILURE,
+        Err(error) => {
+            eprintln!("error: {}", text::printable(&error.to_string()));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Says whether the model or the check passed.
+async fn execute(command: Command) -> Result<bool> {
+    match command {
+        Command::Inspect { model, reading, json } => {
+            let model = reading.open(&model)?;
+            let report = model.inspect();
+            print(&if json {
+                serde_json::to_string_pretty(&report).map_err(Error::new)?
+            } else {
+                text::report(model.name(), &report)
+            })?;
+            Ok(true)
+        }
+        Command::Convert { model: path, reading, output, opset, dialect } => {
+            let mut options = ConvertOptions::new(args::target(&output, opset, dialect));
+            options.opset = opset;
+            disk::refuse_overwriting(&output, [&path])?;
+            let converted = reading.open(&path)?.convert(&options, &|_| {})?;
+            disk::write(&output, &converted.bytes)?;
+            eprintln!(
+                "wrote {} ({} bytes); `tensorlathe verify` checks it against its source",
+                output.display(),
+                converted.bytes.len()
+            );
+            Ok(true)
+        }
+        Command::Run { model: path, reading, input, output, backend } => {
+            disk::refuse_overwriting(&output, [&path].into_iter().chain(&input))?;
+            let model = reading.open(&path)?;
+            let inputs = input.as_deref().map_or_else(|| Ok(model.sample_inputs()?.remove(0)), npz::read)?;
+            let gpu = accelerator(backend).await?;
+            let run = model.runner(gpu.clone()).run(&inputs, &|_| {}).await?;
+            disk::write(&output, &npz::encode(&run.outputs)?)?;
+            eprintln!("{}", text::placement(gpu.map(|gpu| gpu.name()).as_deref(), &run.placement));
+            Ok(true)
+        }
+        Command::Verify { model, other: None, reading, .. } => {
+            let diagnostics = reading.open(&model)?.inspect().diagnostics;
+            let errors = diagnostics.iter().filter(|diagnostic| diagnostic.severity == Severity::Error).count();
+            print(&format!(
+                "{}{errors} errors, {} warnings",
+                text::diagnostics(&diagnostics),
+                diagnostics.len() - errors
+            ))?;
+            Ok(errors == 0)
+        }
+        Command::Verify { model, other: Some(other), reading, input, backend } => {
+            let (model, inputs) = (reading.open(&model)?, input.as_deref().map(npz::read).transpose()?);
+            let check = model
+                .compare(&open_counterpart(&other, &reading)?, inputs, accelerator(backend).await?, &|_| {})
+                .await?;
+            print(&text::check(&check))?;
+            Ok(check.passed)
+        }
+    }
+}
+
+/// The second model may be a sibling of the first, to which the options apply too, or its conversion, which already
+/// has the shapes and cuts and no longer the names that they refer to.
+fn open_counterpart(path: &std::path::Path, reading: &Reading) -> Result<Model> {
+    reading.open(path).or_else(|_| Reading::default().open(path))
+}
+
+async fn accelerator(backend: Option<Backend>) -> Result<Option<Rc<dyn Accelerator>>> {
+    let gpu = match backend {
+        Some(Backend::Cpu) => None,
+        Some(Backend::Gpu) => Some(Gpu::open().await?),
+        None => Gpu::open().await.ok().filter(|gpu| !gpu.is_software()),
+    };
+    Ok(gpu.map(|gpu| Rc::new(gpu) as _))
+}
+
+fn print(text: &str) -> Result<()> {
+    match writeln!(std::io::stdout(), "{text}") {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
+            Err(Error::new(format!("cannot print: {error}")))
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,65 @@
+//! Results as text for a terminal.
+
+use tensorlathe_core::{Check, Diagnostic, Placement, Report, Severity, ValueInfo};
+
+/// Escapes control characters, so that a name in a model cannot drive the terminal.
+pub fn printable(text: &str) -> String {
+    text.chars()
+        .map(|c| if c.is_control() && c != '\n' { c.escape_default().to_string() } else { c.to_string() })
+        .collect()
+}
+
+fn table(title: &str, rows: Vec<(String, String)>) -> String {
+    let width = rows.iter().map(|(name, _)| name.chars().count().min(60)).max().unwrap_or(0);
+    let lines: String = rows.iter().map(|(name, value)| format!("  {name:width$}  {value}\n")).collect();
+    if lines.is_empty() { lines } else { format!("\n{title}\n{lines}") }
+}
+
+pub fn report(name: &str, report: &Report) -> String {
+    let ports = |ports: &[ValueInfo]| ports.iter().map(|port| (port.name.clone(), port.type_text())).collect();
+    let mut ops: Vec<_> = report.ops.iter().collect();
+    ops.sort_by_key(|(_, count)| std::cmp::Reverse(**count));
+    let mut text = format!("{name}: {}, {} nodes\n", report.format, report.ops.values().sum::<usize>());
+    if !report.signatures.is_empty() {
+        text += &format!("Signatures: {}\n", report.signatures.join(", "));
+    }
+    text += &table("Inputs", ports(&report.inputs));
+    text += &table("Outputs", ports(&report.outputs));
+    text += &table("Ops", ops.into_iter().map(|(op, count)| (op.clone(), count.to_string())).collect());
+    printable(format!("{text}\n{}", diagnostics(&report.diagnostics)).trim_end())
+}
+
+pub fn diagnostics(diagnostics: &[Diagnostic]) -> String {
+    let line = |diagnostic: &Diagnostic| {
+        let severity = if diagnostic.severity == Severity::Error { "error" } else { "warning" };
+        format!("{severity}: \"{}\": {}\n", diagnostic.node, diagnostic.message)
+    };
+    printable(&diagnostics.iter().map(line).collect::<String>())
+}
+
+pub fn placement(gpu: Option<&str>, placement: &Placement) -> String {
+    match gpu {
+        Some(name) => {
+            format!("ran on the GPU ({name}): {} float ops there, {} on the CPU", placement.gpu_ops, placement.cpu_ops)
+        }
+        None => "ran on the CPU".into(),
+    }
+}
+
+pub fn check(check: &Check) -> String {
+    let mut text = String::new();
+    for run in &check.runs {
+        let inputs: Vec<String> =
+            run.inputs.iter().map(|input| format!("{} {}", input.name, input.type_text())).collect();
+        let rows = run.outputs.iter().map(|output| {
+            let verdict = if output.passed { "ok" } else { "DIFFERS" };
+            (
+                output.name.clone(),
+                format!("largest difference {:.2e}, tolerance {:.2e}: {verdict}", output.largest, output.tolerance),
+            )
+        });
+        text += &table(&format!("With {}", inputs.join(", ")), rows.collect());
+    }
+    let verdict = if check.passed { "The models agree" } else { "The models differ" };
+    printable(format!("{text}\n{verdict}; {}.", placement(check.gpu.as_deref(), &check.placement)).trim_start())
+}

@@ -1,0 +1,126 @@
+//! Evaluates ops whose operands are known: as numbers, or as size expressions.
+
+use super::Builder;
+use crate::ir::{Constant, DType, Dim, Tensor, Type, ValueId};
+use crate::prim::{Binary, Broadcast, Prim, Reduction, Unary};
+use crate::{Result, cpu};
+
+/// A folded constant may have this many elements more than its operands together.
+const GROWTH: u64 = 1024;
+/// A recipe longer than this is evaluated at once, which bounds both recursion and repeated work.
+const MOST_STEPS: usize = 16;
+
+impl Builder {
+    pub(super) fn folded(&self, op: &Prim, operands: &[ValueId], result: &Type) -> Result<Option<ValueId>> {
+        let (Some(shape), true) = (result.shape(), result.dtype.is_numeric()) else { return Ok(None) };
+        match op {
+            Prim::Const(_) | Prim::Opaque(_) => return Ok(None),
+            _ if !op.used_symbols().is_empty() => return Ok(None),
+            _ => {}
+        }
+        if let Some(constants) = operands.iter().map(|&value| self.as_constant(value)).collect() {
+            return match fold_constants(op, constants, result, &shape) {
+                Err(error) if error.is_unsupported() => Ok(None),
+                folded => Ok(folded?.map(|constant| self.constant(constant))),
+            };
+        }
+        let Some(values) = operands.iter().map(|&value| self.known_sizes(value)).collect() else { return Ok(None) };
+        if result.count() > Some(GROWTH) {
+            return Ok(None);
+        }
+        let folded = self.fold_sizes(op, operands, values, result)?;
+        let folded = folded.filter(|values| !values.iter().any(Dim::is_unwieldy));
+        folded.map(|values| self.sizes(result.dtype, &shape, values)).transpose()
+    }
+
+    fn fold_sizes(
+        &self,
+        op: &Prim,
+        operands: &[ValueId],
+        values: Vec<Vec<Dim>>,
+        result: &Type,
+    ) -> Result<Option<Vec<Dim>>> {
+        let shapes: Vec<Vec<usize>> = operands.iter().filter_map(|&value| self.ty(value).shape()).collect();
+        let spread = |at: usize| {
+            moved(&Broadcast { dims: result.dims.clone() }.into(), &shapes[at..=at], &values[at..=at], None)
+        };
+        let each = |change: &dyn Fn(&Dim) -> Dim| Some(values[0].iter().map(change).collect());
+        Ok(match op {
+            Prim::Reshape(_) | Prim::Transpose(_) | Prim::Broadcast(_) | Prim::Slice(_) => {
+                Some(moved(op, &shapes, &values, None)?)
+            }
+            Prim::Concat(_) | Prim::Pad(_) | Prim::Tile(_) => Some(moved(op, &shapes, &values, None)?),
+            Prim::Gather(_) | Prim::GatherNd(_) => match self.as_constant(operands[1]) {
+                Some(indices) => Some(moved(op, &shapes[..1], &values[..1], Some(indices.tensor()?))?),
+                None => None,
+            },
+            Prim::Cast(cast) if matches!(cast.to, DType::I32 | DType::I64) => each(&Dim::clone),
+            Prim::Cast(cast) if cast.to == DType::Bool => each(&|n| Dim::ONE - n.is_equal(0)),
+            Prim::Unary(Unary::Not) => each(&|n| Dim::ONE - n),
+            Prim::Unary(Unary::Neg) => each(&|n| n * -1),
+            Prim::Unary(Unary::Abs) => each(&|n| n.greatest(n * -1)),
+            Prim::Binary(op) => spread(0)?.iter().zip(spread(1)?).map(|(a, b)| combine(*op, a, &b)).collect(),
+            Prim::Select(_) => {
+                let choices = spread(1)?.into_iter().zip(spread(2)?);
+                let choose = |(c, (a, b)): (Dim, (Dim, Dim))| &c * a + (Dim::ONE - &c) * b;
+                Some(spread(0)?.into_iter().zip(choices).map(choose).collect())
+            }
+            Prim::Reduce(reduce) if result.count() == Some(1) => {
+                let op = match reduce.kind {
+                    Reduction::Sum => Binary::Add,
+                    Reduction::Prod => Binary::Mul,
+                    Reduction::Max => Binary::Max,
+                    Reduction::Min => Binary::Min,
+                    Reduction::Mean => return Ok(None),
+                };
+                let step = |all: Dim, next: &Dim| combine(op, &all, next).filter(|all| !all.is_unwieldy());
+                values[0].split_first().and_then(|(first, rest)| Some(vec![rest.iter().try_fold(first.clone(), step)?]))
+            }
+            _ => None,
+        })
+    }
+}
+
+fn fold_constants(op: &Prim, constants: Vec<Constant>, result: &Type, shape: &[usize]) -> Result<Option<Constant>> {
+    let budget = constants.iter().map(Constant::count).fold(GROWTH, u64::saturating_add);
+    if result.count() > Some(budget) || constants.iter().any(|constant| !constant.dtype().is_numeric()) {
+        return Ok(None);
+    }
+    let steps = 1 + constants.iter().map(Constant::steps).sum::<usize>();
+    let op = op.clone();
+    let evaluate = move || cpu::eval(&op, &constants.iter().map(Constant::tensor).collect::<Result<Vec<_>>>()?);
+    Ok(Some(if steps > MOST_STEPS {
+        evaluate()?.into()
+    } else {
+        Constant::deferred(result.dtype, shape, steps, evaluate)?
+    }))
+}
+
+/// Runs an op that only moves elements on their positions, to learn where each expression ends up.
+fn moved(op: &Prim, shapes: &[Vec<usize>], values: &[Vec<Dim>], last: Option<Tensor>) -> Result<Vec<Dim>> {
+    let (mut pool, mut operands) = (Vec::new(), Vec::new());
+    for (shape, values) in shapes.iter().zip(values) {
+        operands.push(Tensor::new(shape, (pool.len() as i64..).take(values.len()).collect())?);
+        pool.extend(values);
+    }
+    operands.extend(last);
+    Ok(cpu::eval(op, &operands)?.to_ints().into_iter().map(|at| pool[at as usize].clone()).collect())
+}
+
+fn combine(op: Binary, a: &Dim, b: &Dim) -> Option<Dim> {
+    Some(match op {
+        Binary::Add => a + b,
+        Binary::Sub => a - b,
+        Binary::Mul => a * b,
+        Binary::Div | Binary::FloorDiv | Binary::FloorMod if b.is(0) => return None,
+        Binary::Div if b.at_least(0) => a.greatest(0) / b - (a * -1).greatest(0) / b,
+        Binary::FloorDiv => a / b,
+        Binary::FloorMod => a - a / b * b,
+        Binary::Max | Binary::Or => a.greatest(b),
+        Binary::Min | Binary::And => a.least(b),
+        Binary::Equal => a.is_equal(b),
+        Binary::Less => a.is_less(b),
+        Binary::LessEqual => Dim::ONE - b.is_less(a),
+        Binary::Div | Binary::Pow | Binary::PRelu => return None,
+    })
+}

@@ -1,0 +1,190 @@
+//! Builds graphs of primitives. Lowering rules and passes both go through it.
+//!
+//! Each op is typed as it is added. On the way it is dropped if it does nothing, merged with the op before it if
+//! the two make one, folded if its operands are known, and shared if the graph already has it.
+
+mod einsum;
+mod fold;
+mod math;
+mod shaping;
+mod simplify;
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+pub use shaping::{axis_of, clamped_range};
+
+use crate::ir::{Constant, DType, Dim, Graph, Port, Symbol, Tensor, Type, ValueId};
+use crate::prim::{Bind, Opaque, Prim, Sizes};
+use crate::{Result, limits};
+
+/// Its methods take `&self`, so that expressions can nest.
+#[derive(Default)]
+pub struct Builder {
+    graph: RefCell<Graph>,
+    existing: RefCell<HashMap<(Prim, Vec<ValueId>), Vec<ValueId>>>,
+    origin: RefCell<Arc<str>>,
+}
+
+impl Builder {
+    /// A builder whose fresh symbols do not clash with those of `graph`.
+    pub fn after(graph: &Graph) -> Self {
+        let builder = Self::default();
+        builder.graph.borrow_mut().symbols_issued = graph.symbols_issued;
+        builder
+    }
+
+    pub fn finish(self, outputs: Vec<Port>) -> Graph {
+        let mut graph = self.graph.into_inner();
+        graph.outputs = outputs;
+        graph
+    }
+
+    /// Names the source node that the next ops come from.
+    pub fn set_origin(&self, origin: Arc<str>) {
+        self.origin.replace(origin);
+    }
+
+    pub fn input(&self, name: &str, ty: Type) -> ValueId {
+        self.graph.borrow_mut().add_input(name, ty)
+    }
+
+    /// Adds an op that has one result.
+    pub fn emit(&self, op: impl Into<Prim>, operands: &[ValueId]) -> Result<ValueId> {
+        let results = self.emit_all(op.into(), operands)?;
+        results.first().copied().ok_or_else(|| invalid!("the op has no result"))
+    }
+
+    pub fn emit_all(&self, op: Prim, operands: &[ValueId]) -> Result<Vec<ValueId>> {
+        let types = op.infer(&self.graph.borrow().types(operands))?;
+        ensure!(self.graph.borrow().nodes().len() < 8 * limits::NODES, "the graph is past the limit on nodes");
+        if let [ty] = types.as_slice() {
+            if let Some(value) = self.simplified(&op, operands, ty)? {
+                return Ok(vec![value]);
+            }
+            if let Some(value) = self.folded(&op, operands, ty)? {
+                return Ok(vec![value]);
+            }
+        }
+        Ok(self.append(op, operands, types))
+    }
+
+    fn append(&self, op: Prim, operands: &[ValueId], types: Vec<Type>) -> Vec<ValueId> {
+        let mut existing = self.existing.borrow_mut();
+        let add = || self.graph.borrow_mut().add_node(op.clone(), operands, types, self.origin.borrow().clone());
+        if matches!(op, Prim::Opaque(_)) {
+            return add();
+        }
+        existing.entry((op.clone(), operands.to_vec())).or_insert_with(add).clone()
+    }
+
+    /// A value of which only the type is known.
+    pub fn opaque(&self, ty: Type) -> ValueId {
+        self.append(Prim::Opaque(Opaque { types: vec![ty.clone()] }), &[], vec![ty])[0]
+    }
+
+    pub fn constant(&self, constant: impl Into<Constant>) -> ValueId {
+        let constant = constant.into();
+        let ty = constant.ty();
+        self.append(Prim::Const(constant), &[], vec![ty])[0]
+    }
+
+    pub fn scalar(&self, dtype: DType, value: f64) -> Result<ValueId> {
+        Ok(self.constant(Tensor::from_floats(dtype, &[], std::iter::once(value))?))
+    }
+
+    /// A tensor of `shape` that holds size expressions.
+    pub fn sizes(&self, dtype: DType, shape: &[usize], values: Vec<Dim>) -> Result<ValueId> {
+        self.emit(Sizes { dtype, shape: shape.to_vec(), values }, &[])
+    }
+
+    pub fn ty(&self, value: ValueId) -> Type {
+        self.graph.borrow().ty(value).clone()
+    }
+
+    pub fn dims(&self, value: ValueId) -> Vec<Dim> {
+        self.ty(value).dims
+    }
+
+    pub fn rank(&self, value: ValueId) -> usize {
+        self.graph.borrow().ty(value).rank()
+    }
+
+    pub fn dtype(&self, value: ValueId) -> DType {
+        self.graph.borrow().ty(value).dtype
+    }
+
+    pub fn producer(&self, value: ValueId) -> Option<(Prim, Vec<ValueId>)> {
+        self.graph.borrow().producer(value).map(|node| (node.op.clone(), node.operands.clone()))
+    }
+
+    pub fn as_constant(&self, value: ValueId) -> Option<Constant> {
+        self.graph.borrow().constant(value).cloned()
+    }
+
+    /// The number that fills a small constant.
+    pub fn splat(&self, value: ValueId) -> Option<f64> {
+        self.graph.borrow().splat(value)
+    }
+
+    /// The elements of a small integer or bool tensor, if they are known as expressions.
+    pub fn known_sizes(&self, value: ValueId) -> Option<Vec<Dim>> {
+        match &self.graph.borrow().producer(value)?.op {
+            Prim::Sizes(sizes) => Some(sizes.values.clone()),
+            Prim::Const(constant) if constant.dtype().is_integer() || constant.dtype() == DType::Bool => {
+                Some(constant.small()?.to_ints().into_iter().map(Dim::Known).collect())
+            }
+            _ => None,
+        }
+    }
+
+    /// The elements of an integer tensor as expressions. Those that depend on data get symbols.
+    pub fn read_values(&self, value: ValueId) -> Result<Vec<Dim>> {
+        self.known_sizes(value).map_or_else(|| self.bind(value, Symbol::value), Ok)
+    }
+
+    /// Like `read_values`, for elements that must not be negative.
+    pub fn read_sizes(&self, value: ValueId) -> Result<Vec<Dim>> {
+        self.known_sizes(value).map_or_else(|| self.bind(value, Symbol::size), Ok)
+    }
+
+    /// A symbol that stands for a size whose expression is not worth carrying.
+    pub fn abbreviate(&self, size: &Dim) -> Result<Dim> {
+        Ok(self.bind(self.sizes(DType::I64, &[1], vec![size.clone()])?, Symbol::size)?.remove(0))
+    }
+
+    pub fn fresh_size(&self) -> Dim {
+        self.fresh(Symbol::size).into()
+    }
+
+    /// Keeps fresh symbols from clashing with one that was made elsewhere.
+    pub fn reserve(&self, symbol: &Symbol) {
+        let number = symbol.name().trim_start_matches(|c: char| !c.is_ascii_digit()).parse::<u32>().unwrap_or(0);
+        let mut graph = self.graph.borrow_mut();
+        graph.symbols_issued = graph.symbols_issued.max(number.min(1 << 30) as usize);
+    }
+
+    /// The sizes of the input called `name`.
+    pub fn input_dims(&self, name: &str) -> Vec<Dim> {
+        let graph = self.graph.borrow();
+        graph.inputs.iter().find(|port| port.name == name).map_or(vec![], |port| graph.ty(port.value).dims.clone())
+    }
+
+    fn fresh(&self, symbol: fn(usize) -> Symbol) -> Symbol {
+        let mut graph = self.graph.borrow_mut();
+        graph.symbols_issued += 1;
+        symbol(graph.symbols_issued)
+    }
+
+    fn bind(&self, value: ValueId, symbol: fn(usize) -> Symbol) -> Result<Vec<Dim>> {
+        let ty = self.ty(value);
+        let Some(count) = ty.count().filter(|&count| count <= limits::RESULTS as u64) else {
+            unsupported!("takes sizes from {ty}, whose own length is not fixed")
+        };
+        let symbols: Vec<Symbol> = (0..count).map(|_| self.fresh(symbol)).collect();
+        let vector = self.reshape(value, vec![symbols.len().into()])?;
+        self.emit_all(Bind { symbols: symbols.clone() }.into(), &[vector])?;
+        Ok(symbols.into_iter().map(Dim::from).collect())
+    }
+}

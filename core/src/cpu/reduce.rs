@@ -1,0 +1,128 @@
+//! Reductions, scans and normalisation.
+
+use super::elementwise::exact_ints;
+use crate::Result;
+use crate::exec::{around, reduction_stages};
+use crate::ir::{DType, Tensor};
+use crate::prim::{ArgReduce, CumSum, Reduce, Reduction};
+
+fn fold_stages<T: Copy>(mut values: Vec<T>, stages: &[[usize; 3]], start: T, combine: impl Fn(T, T) -> T) -> Vec<T> {
+    for &[outer, length, inner] in stages {
+        let mut out = vec![start; outer * inner];
+        for (block, out) in values.chunks((length * inner).max(1)).zip(out.chunks_mut(inner.max(1))) {
+            for row in block.chunks(inner) {
+                out.iter_mut().zip(row).for_each(|(all, &x)| *all = combine(*all, x));
+            }
+        }
+        values = out;
+    }
+    values
+}
+
+pub fn reduce(op: &Reduce, x: &Tensor, shape: &[usize]) -> Result<Tensor> {
+    let (stages, dtype) = (reduction_stages(x.shape(), &op.axes), x.dtype());
+    let count = if op.kind == Reduction::Mean { op.axes.iter().map(|&axis| x.shape()[axis]).product() } else { 1 };
+    if dtype.is_float() {
+        let values = x.to_floats();
+        let out = match op.kind {
+            Reduction::Sum | Reduction::Mean => fold_stages(values, &stages, 0.0, |a, b| a + b),
+            Reduction::Prod => fold_stages(values, &stages, 1.0, |a, b| a * b),
+            Reduction::Max => {
+                fold_stages(values, &stages, f64::NEG_INFINITY, |a, b| if a > b || a.is_nan() { a } else { b })
+            }
+            Reduction::Min => {
+                fold_stages(values, &stages, f64::INFINITY, |a, b| if a < b || a.is_nan() { a } else { b })
+            }
+        };
+        return Tensor::from_floats(dtype, shape, out.into_iter().map(|x| x / count as f64));
+    }
+    let bits = 8 * dtype.size();
+    let (least, greatest) = match dtype {
+        DType::Bool => (0, 1),
+        DType::U8 | DType::U16 | DType::U32 | DType::U64 => (0, (1 << bits) - 1),
+        _ => (-1 << (bits - 1), (1 << (bits - 1)) - 1),
+    };
+    let (start, combine): (i128, fn(i128, i128) -> i128) = match op.kind {
+        Reduction::Sum | Reduction::Mean => (0, i128::wrapping_add),
+        Reduction::Prod => (1, i128::wrapping_mul),
+        Reduction::Max => (least, i128::max),
+        Reduction::Min => (greatest, i128::min),
+    };
+    let out = fold_stages(exact_ints(x).collect(), &stages, start, combine);
+    Tensor::from_ints(dtype, shape, out.into_iter().map(|x| (x / count.max(1) as i128) as i64).collect())
+}
+
+pub fn arg_reduce(op: &ArgReduce, x: &Tensor, shape: &[usize]) -> Result<Tensor> {
+    fn positions<T: PartialOrd>(values: &[T], [outer, length, inner]: [usize; 3], largest: bool) -> Vec<i64> {
+        let best = |lane: usize| {
+            let value = |at: usize| &values[(lane / inner * length + at) * inner + lane % inner];
+            let beats = |a, b| if largest { value(a) > value(b) } else { value(a) < value(b) };
+            (1..length).fold(0, |best, at| if beats(at, best) { at } else { best }) as i64
+        };
+        (0..outer * inner).map(best).collect()
+    }
+    let blocks = around(x.shape(), op.axis..op.axis + 1);
+    let out = if x.dtype().is_float() {
+        positions(&x.to_floats(), blocks, op.largest)
+    } else {
+        positions(&exact_ints(x).collect::<Vec<_>>(), blocks, op.largest)
+    };
+    Tensor::from_ints(op.dtype, shape, out)
+}
+
+pub fn cumsum(op: &CumSum, x: &Tensor) -> Result<Tensor> {
+    fn scan<T: Copy + Default>(op: &CumSum, shape: &[usize], mut values: Vec<T>, add: fn(T, T) -> T) -> Vec<T> {
+        let [outer, length, inner] = around(shape, op.axis..op.axis + 1);
+        for lane in 0..outer * inner {
+            let mut sum = T::default();
+            for step in 0..length {
+                let at = if op.reverse { length - 1 - step } else { step };
+                let slot = &mut values[(lane / inner * length + at) * inner + lane % inner];
+                let next = add(sum, *slot);
+                (*slot, sum) = (if op.exclusive { sum } else { next }, next);
+            }
+        }
+        values
+    }
+    if x.dtype().is_float() {
+        Tensor::from_floats(x.dtype(), x.shape(), scan(op, x.shape(), x.to_floats(), |a, b| a + b).into_iter())
+    } else {
+        Tensor::from_ints(x.dtype(), x.shape(), scan(op, x.shape(), x.to_ints(), i64::wrapping_add))
+    }
+}
+
+fn each_row(x: &Tensor, change: impl FnMut(&mut [f32])) -> Vec<f32> {
+    let mut out = x.words::<f32>().to_vec();
+    out.chunks_mut(x.shape()[x.shape().len() - 1]).for_each(change);
+    out
+}
+
+fn total(values: impl Iterator<Item = f32>) -> f32 {
+    values.map(f64::from).sum::<f64>() as f32
+}
+
+pub fn softmax(x: &Tensor, log: bool) -> Vec<f32> {
+    each_row(x, |row| {
+        let largest = row.iter().copied().fold(f32::NEG_INFINITY, f32::max);
+        if log {
+            let log_sum = total(row.iter().map(|x| (x - largest).exp())).ln();
+            row.iter_mut().for_each(|x| *x = *x - largest - log_sum);
+        } else {
+            row.iter_mut().for_each(|x| *x = (*x - largest).exp());
+            let sum = total(row.iter().copied());
+            row.iter_mut().for_each(|x| *x /= sum);
+        }
+    })
+}
+
+pub fn layer_norm(operands: &[Tensor], epsilon: f32) -> Vec<f32> {
+    let (scale, bias) = (operands[1].words::<f32>(), operands[2].words::<f32>());
+    each_row(&operands[0], |row| {
+        let mean = total(row.iter().copied()) / row.len() as f32;
+        let variance = total(row.iter().map(|x| (x - mean) * (x - mean))) / row.len() as f32;
+        let factor = 1.0 / (variance + epsilon).sqrt();
+        row.iter_mut()
+            .zip(scale.iter().zip(bias))
+            .for_each(|(x, (scale, bias))| *x = (*x - mean) * factor * scale + bias);
+    })
+}

@@ -1,0 +1,44 @@
+//! Runs a graph of primitives: on an accelerator where one is given and can take an op, and on the CPU elsewhere.
+
+mod geometry;
+mod plan;
+mod session;
+mod view;
+
+use std::any::Any;
+use std::pin::Pin;
+use std::rc::Rc;
+
+pub use geometry::{Geometry, Sweep, around, gather_rows, pad_sources, reduction_stages};
+pub use plan::{Argument, Instruction, Program, Task};
+pub use session::{Placement, Session};
+pub use view::{View, collapse, dense_strides};
+
+use crate::Result;
+use crate::ir::{DType, Tensor};
+
+/// A tensor in an accelerator's memory. Dropping the last clone frees it.
+#[derive(Clone)]
+pub struct DeviceTensor {
+    pub dtype: DType,
+    pub shape: Vec<usize>,
+    pub memory: Rc<dyn Any>,
+}
+
+/// A device that runs kernels.
+pub trait Accelerator {
+    /// The device's name, for people.
+    fn name(&self) -> String;
+
+    /// Copies a tensor to the device, unless the device cannot hold its type, its values or its size.
+    #[doc(hidden)]
+    fn upload(&self, tensor: &Tensor) -> Option<DeviceTensor>;
+
+    /// Queues a task, unless the device has no kernel for it.
+    #[doc(hidden)]
+    fn launch(&self, task: &Task, operands: &[DeviceTensor], dtype: DType, shape: &[usize]) -> Option<DeviceTensor>;
+
+    /// Waits for the queued work, and copies tensors back. Fails if any of that work failed.
+    #[doc(hidden)]
+    fn download<'a>(&'a self, tensors: &'a [DeviceTensor]) -> Pin<Box<dyn Future<Output = Result<Vec<Tensor>>> + 'a>>;
+}

@@ -1,0 +1,122 @@
+//! Strided views: the one description of every op that only reorders or repeats a single tensor.
+
+use crate::ir::Dim;
+use crate::prim::{Prim, permute};
+
+/// Element `[i, j, …]` of the view is element `offset + i * strides[0] + j * strides[1] + …` of the data.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct View {
+    pub shape: Vec<usize>,
+    pub strides: Vec<isize>,
+    pub offset: usize,
+}
+
+pub fn dense_strides(shape: &[usize]) -> Vec<isize> {
+    (1..=shape.len()).map(|axis| shape[axis..].iter().product::<usize>() as isize).collect()
+}
+
+impl View {
+    /// The view of data of shape `from` that `op` copies out, for ops that are such a copy.
+    pub fn of(op: &Prim, from: &[usize], to: &[usize]) -> Option<View> {
+        let dense = dense_strides(from);
+        let view = |shape: Vec<usize>, strides: Vec<isize>| View { shape, strides, offset: 0 };
+        let view = match op {
+            Prim::Transpose(transpose) => view(to.to_vec(), permute(&dense, &transpose.perm)),
+            Prim::Broadcast(_) => View::broadcast(from, to),
+            Prim::Slice(slice) => {
+                let ranges = || slice.axes.iter().zip(&dense);
+                let start = |start: &Dim| if to.contains(&0) { 0 } else { start.known().unwrap_or(0) as usize };
+                View {
+                    shape: to.to_vec(),
+                    strides: ranges().map(|(range, stride)| stride.wrapping_mul(range.step as isize)).collect(),
+                    offset: ranges().map(|(range, &stride)| start(&range.start) * stride as usize).sum(),
+                }
+            }
+            Prim::Tile(_) => view(
+                from.iter().zip(to).flat_map(|(&n, &total)| [total / n.max(1), n]).collect(),
+                dense.iter().flat_map(|&stride| [0, stride]).collect(),
+            ),
+            Prim::DepthToSpace(op) => {
+                let block = op.block as usize;
+                let split = if op.inverse {
+                    [to[0], to[1], block, to[2], block, from[3]]
+                } else {
+                    [from[0], from[1], from[2], block, block, to[3]]
+                };
+                let perm = [0, 1, 3, 2, 4, 5];
+                view(permute(&split, &perm), permute(&dense_strides(&split), &perm))
+            }
+            _ => return None,
+        };
+        Some(collapse(vec![view]).remove(0))
+    }
+
+    pub fn broadcast(from: &[usize], to: &[usize]) -> View {
+        let strides = dense_strides(from).into_iter().zip(from).map(|(stride, &n)| if n == 1 { 0 } else { stride });
+        View { shape: to.to_vec(), strides: strides.collect(), offset: 0 }
+    }
+
+    pub fn count(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    /// Whether the view is the data itself, in order.
+    pub fn is_dense(&self) -> bool {
+        self.offset == 0 && self.strides == dense_strides(&self.shape)
+    }
+
+    /// Copies the view's elements from position `start` on, until `into` is full.
+    pub fn read<T: Copy>(&self, data: &[T], start: usize, mut into: &mut [T]) {
+        let (Some((&length, outer)), Some(&step)) = (self.shape.split_last(), self.strides.last()) else { return };
+        if into.is_empty() {
+            return;
+        }
+        let (mut row, mut column) = (start / length, start % length);
+        let mut index = vec![0; outer.len()];
+        let mut base = self.offset as isize;
+        for axis in (0..outer.len()).rev() {
+            (index[axis], row) = (row % outer[axis], row / outer[axis]);
+            base += index[axis] as isize * self.strides[axis];
+        }
+        while !into.is_empty() {
+            let (run, rest) = into.split_at_mut((length - column).min(into.len()));
+            let first = base + column as isize * step;
+            match step {
+                0 => run.fill(data[first as usize]),
+                1 => run.copy_from_slice(&data[first as usize..][..run.len()]),
+                _ => (0..).zip(run).for_each(|(at, slot): (isize, _)| *slot = data[(first + at * step) as usize]),
+            }
+            (into, column) = (rest, 0);
+            for axis in (0..outer.len()).rev() {
+                index[axis] += 1;
+                base = base.wrapping_add(self.strides[axis]);
+                if index[axis] < outer[axis] {
+                    break;
+                }
+                base = base.wrapping_sub(self.strides[axis].wrapping_mul(outer[axis] as isize));
+                index[axis] = 0;
+            }
+        }
+    }
+}
+
+/// Rewrites views of one shape with as few axes as they all allow, and at least one.
+pub fn collapse(views: Vec<View>) -> Vec<View> {
+    let mut collapsed: Vec<View> =
+        views.iter().map(|view| View { shape: vec![], strides: vec![], offset: view.offset }).collect();
+    let shape = views.first().map_or(&[][..], |view| &view.shape);
+    for (axis, &length) in shape.iter().enumerate().filter(|(_, length)| **length != 1) {
+        let continues =
+            |(old, new): (&View, &View)| new.strides.last() == Some(&old.strides[axis].wrapping_mul(length as isize));
+        let merges = views.iter().zip(&collapsed).all(continues);
+        for (old, new) in views.iter().zip(&mut collapsed) {
+            let outer = if merges { new.strides.pop().and(new.shape.pop()).unwrap_or(1) } else { 1 };
+            new.shape.push(outer * length);
+            new.strides.push(old.strides[axis]);
+        }
+    }
+    for view in collapsed.iter_mut().filter(|view| view.shape.is_empty()) {
+        (view.shape, view.strides) = (vec![1], vec![1]);
+    }
+    collapsed
+}

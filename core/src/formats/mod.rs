@@ -1,0 +1,36 @@
+//! The file formats. Each folder has a reader, the lowering rules for its ops and, for a target, raising and a writer.
+
+mod detect;
+pub mod mlir;
+pub mod onnx;
+mod tensorflow_ops;
+pub mod tf;
+pub mod tflite;
+
+pub use detect::read;
+
+use crate::lower::Dialect;
+use crate::source::Format;
+
+pub fn dialect(format: Format) -> &'static Dialect {
+    match format {
+        Format::GraphDef | Format::SavedModel => &tf::DIALECT,
+        Format::Tflite => &tflite::DIALECT,
+        Format::Onnx => &onnx::DIALECT,
+        Format::Mlir => &mlir::DIALECT,
+    }
+}
+
+/// Checks the sizes of a stored tensor.
+fn tensor_shape(sizes: impl IntoIterator<Item = i64>) -> crate::Result<Vec<usize>> {
+    sizes.into_iter().map(|size| usize::try_from(size).map_err(|_| invalid!("a tensor has the size {size}"))).collect()
+}
+
+fn damaged(error: prost::DecodeError) -> crate::Error {
+    invalid!("the file is damaged, or not a model ({error})")
+}
+
+/// The names of the ops that a format has lowering rules for.
+pub fn supported_ops(format: Format) -> Vec<&'static str> {
+    dialect(format).ops()
+}

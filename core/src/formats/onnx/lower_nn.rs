@@ -1,0 +1,287 @@
+//! Lowers ONNX's neural-network layers.
+
+use super::dtype_of;
+use super::lower_tensor::axes_or_leading;
+use crate::Result;
+use crate::ir::{DType, Dim, ValueId};
+use crate::lower::{Cx, Rule};
+use crate::prim::{
+    Activation, Conv, ConvTranspose, Coordinates, Float, Interpolation, LayerNorm, Layout, Padding, Pool, Pooling,
+    Reduction, Resize, ResizeAxis, Rounding, Softmax, Unary, Window,
+};
+
+pub const RULES: &[(&str, Rule)] = &[
+    ("MatMul", |c| c.matmul(c.x()?, c.arg(1)?)),
+    ("Gemm", gemm),
+    ("Einsum", |c| c.einsum(c.text("equation", "")?, &c.args())),
+    ("Conv", conv),
+    ("ConvTranspose", conv_transpose),
+    ("MaxPool", |c| pool(c, Pooling::Max)),
+    ("AveragePool", |c| {
+        pool(c, if c.flag("count_include_pad")? { Pooling::AverageWithPadding } else { Pooling::Average })
+    }),
+    ("GlobalAveragePool", |c| c.reduce(Reduction::Mean, c.x()?, &axes_from(c, c.x()?, 2), true)),
+    ("GlobalMaxPool", |c| c.reduce(Reduction::Max, c.x()?, &axes_from(c, c.x()?, 2), true)),
+    ("Softmax LogSoftmax", softmax),
+    ("Hardmax", hardmax),
+    ("BatchNormalization", batch_norm),
+    ("InstanceNormalization", |c| {
+        let x = c.x()?;
+        per_channel(c, c.standardize(x, &axes_from(c, x, 2), c.float("epsilon", 1e-5)?)?)
+    }),
+    ("GroupNormalization", group_norm),
+    ("LayerNormalization", layer_norm),
+    ("RMSNormalization", rms_norm),
+    ("LpNormalization", lp_norm),
+    ("MeanVarianceNormalization", |c| c.standardize(c.x()?, &c.ints("axes")?.unwrap_or(vec![0, 2, 3]), 1e-18)),
+    ("LRN", lrn),
+    ("Resize Upsample", resize),
+];
+
+fn axes_from(c: &Cx, x: ValueId, first: usize) -> Vec<i64> {
+    (first as i64..c.rank(x) as i64).collect()
+}
+
+fn gemm(c: &Cx) -> Result<ValueId> {
+    let scaled = |x, factor: f64| if factor == 1.0 { Ok(x) } else { c.mul(x, factor) };
+    let (alpha, beta) = (c.float("alpha", 1.0)?, c.float("beta", 1.0)?);
+    if !c.dtype(c.x()?).is_float() && (alpha.fract() != 0.0 || beta.fract() != 0.0) {
+        unsupported!("fractional factors on integers are not supported");
+    }
+    let product = scaled(c.matmul_transposed((c.x()?, c.flag("transA")?), (c.arg(1)?, c.flag("transB")?))?, alpha)?;
+    c.optional(2).filter(|_| beta != 0.0).map_or(Ok(product), |addend| c.add(product, scaled(addend, beta)?))
+}
+
+fn window(c: &Cx, kernel: Vec<i64>) -> Result<Window> {
+    let count = kernel.len();
+    let pads = c.ints("pads")?.filter(|pads| !pads.is_empty()).unwrap_or(vec![0; 2 * count]);
+    let (befores, afters) = pads.split_at(pads.len() / 2);
+    let padding = match c.text("auto_pad", "NOTSET")? {
+        "NOTSET" | "" => Padding::Explicit(befores.iter().copied().zip(afters.iter().copied()).collect()),
+        "VALID" => Padding::Explicit(vec![(0, 0); count]),
+        "SAME_UPPER" => Padding::Same,
+        "SAME_LOWER" => Padding::SameLower,
+        other => bail!("{other} is not a kind of padding"),
+    };
+    let or_ones =
+        |name| Ok::<_, crate::Error>(c.ints(name)?.filter(|given| !given.is_empty()).unwrap_or(vec![1; count]));
+    let window = Window {
+        layout: Layout::ChannelsFirst,
+        kernel,
+        strides: or_ones("strides")?,
+        dilations: or_ones("dilations")?,
+        padding,
+    };
+    window.validate(Layout::ChannelsFirst.split(&c.ty(c.x()?))?.1.len())?;
+    Ok(window)
+}
+
+fn conv(c: &Cx) -> Result<ValueId> {
+    let rank = c.rank(c.arg(1)?);
+    let filter = c.transpose(c.arg(1)?, &(2..rank).chain([1, 0]).collect::<Vec<_>>())?;
+    let op =
+        Conv { window: window(c, c.kernel_of(filter)?)?, groups: c.int("group", 1)?, activation: Activation::None };
+    c.emit(op, &[c.x()?, filter].into_iter().chain(c.optional(2)).collect::<Vec<_>>())
+}
+
+fn conv_transpose(c: &Cx) -> Result<ValueId> {
+    let (x, weights, groups) = (c.x()?, c.arg(1)?, c.int("group", 1)?);
+    let [inputs, outputs, kernel @ ..] = &c.dims(weights)[..] else { bail!("{} is not a filter", c.ty(weights)) };
+    ensure!(groups > 0, "cannot have {groups} groups");
+    let grouped = c.reshape(weights, vec![groups.into(), inputs / groups, outputs.clone(), Dim::product(kernel)])?;
+    let filter =
+        c.reshape(c.transpose(grouped, &[3, 1, 0, 2])?, [kernel, &[inputs / groups, outputs * groups]].concat())?;
+    let window = window(c, c.kernel_of(filter)?)?;
+    let space = c.dims(x).split_off(2);
+    let extra = c.ints("output_padding")?.filter(|given| !given.is_empty()).unwrap_or(vec![0; space.len()]);
+    let wanted = c.ints("output_shape")?.map(|sizes| sizes[sizes.len().saturating_sub(space.len())..].to_vec());
+    ensure!(
+        extra.len() == space.len() && wanted.as_ref().is_none_or(|sizes| sizes.len() == space.len()),
+        "needs a size for each spatial axis"
+    );
+    let (mut crop, mut sizes) = (Vec::new(), Vec::new());
+    for (axis, full) in ConvTranspose::full_sizes(&window, &space).into_iter().enumerate() {
+        let full = full + extra[axis];
+        let size = match (&wanted, &window.padding) {
+            (Some(wanted), _) => wanted[axis].into(),
+            (None, Padding::Explicit(pads)) => &full - pads[axis].0 - pads[axis].1,
+            (None, _) => (&space[axis] * window.strides[axis]).least(&full),
+        };
+        let total = (&full - &size).greatest(0);
+        crop.push(match (&wanted, &window.padding) {
+            (None, Padding::Explicit(pads)) => pads[axis].0.into(),
+            (_, Padding::Same) => total / 2,
+            _ => &total - &total / 2,
+        });
+        sizes.push(size);
+    }
+    let op = ConvTranspose { window: Window { padding: window.no_padding(), ..window }, groups, crop, sizes };
+    c.emit(op, &[x, filter].into_iter().chain(c.optional(2)).collect::<Vec<_>>())
+}
+
+fn pool(c: &Cx, kind: Pooling) -> Result<ValueId> {
+    let window = window(c, c.ints("kernel_shape")?.unwrap_or_default())?;
+    c.emit(Pool { kind, window, ceil: c.flag("ceil_mode")? }, &[c.x()?])
+}
+
+/// Applies `op` along the node's axis. Before opset 13 that axis is flattened with all that follow it.
+fn along_axis(c: &Cx, op: impl Fn(ValueId) -> Result<ValueId>) -> Result<ValueId> {
+    let x = c.x()?;
+    if c.opset() >= 13 {
+        return c.along(x, c.axis(x, c.int("axis", -1)?)?, op);
+    }
+    let (dims, axis) = (c.dims(x), c.axis(x, c.int("axis", 1)?)?);
+    c.reshape(op(c.reshape(x, [&dims[..axis], &[Dim::product(&dims[axis..])]].concat())?)?, dims)
+}
+
+fn softmax(c: &Cx) -> Result<ValueId> {
+    along_axis(c, |x| c.emit(Softmax { log: c.is("LogSoftmax") }, &[x]))
+}
+
+fn hardmax(c: &Cx) -> Result<ValueId> {
+    along_axis(c, |x| {
+        let values = [c.scalar(c.dtype(x), 1.0)?, c.scalar(c.dtype(x), 0.0)?];
+        c.one_hot(c.arg_reduce(true, x, -1, DType::I32, false)?, c.dims(x).remove(c.rank(x) - 1), -1, values)
+    })
+}
+
+fn batch_norm(c: &Cx) -> Result<ValueId> {
+    if c.flag("training_mode")? || c.node.outputs.len() > 1 || c.int("spatial", 1)? == 0 {
+        unsupported!("batch normalisation in training mode, or for each element, is not supported");
+    }
+    let axis = usize::from(c.rank(c.x()?) > 1);
+    c.batch_norm(c.x()?, axis, [c.arg(1)?, c.arg(2)?, c.arg(3)?, c.arg(4)?], c.float("epsilon", 1e-5)?)
+}
+
+/// Applies the node's scale and bias along axis 1.
+fn per_channel(c: &Cx, x: ValueId) -> Result<ValueId> {
+    let laid = |position| c.lay_along(c.arg(position)?, 1, c.rank(x));
+    c.add(c.mul(x, laid(1)?)?, laid(2)?)
+}
+
+/// Runs a normalisation in the node's `stash_type`, where that is wider than the data.
+fn stashed(c: &Cx, x: ValueId, normalise: impl Fn(ValueId) -> Result<ValueId>) -> Result<ValueId> {
+    let (own, stash) = (c.dtype(x), dtype_of(c.int("stash_type", 1)?));
+    c.cast(normalise(c.cast(x, if stash.size() > own.size() { stash } else { own })?)?, own)
+}
+
+fn group_norm(c: &Cx) -> Result<ValueId> {
+    let (x, groups, epsilon) = (c.x()?, c.required_int("num_groups")?, c.float("epsilon", 1e-5)?);
+    let dims = c.dims(x);
+    ensure!(dims.len() > 1 && groups > 0, "cannot divide {} into {groups} groups", c.ty(x));
+    let grouped = c.reshape(x, vec![dims[0].clone(), groups.into(), Dim::product(&dims[1..]) / groups])?;
+    let normal = stashed(c, grouped, |x| c.standardize(x, &[2], epsilon))?;
+    // Until opset 21, scale and bias had one element for each group.
+    if c.opset() < 21 { c.reshape(per_channel(c, normal)?, dims) } else { per_channel(c, c.reshape(normal, dims)?) }
+}
+
+fn layer_norm(c: &Cx) -> Result<ValueId> {
+    let (x, scale, epsilon) = (c.x()?, c.arg(1)?, c.float("epsilon", 1e-5)?);
+    let first = c.axis(x, c.int("axis", -1)?)?;
+    let is_vector = |value| c.dims(value) == c.dims(x)[first..] && c.rank(value) == 1;
+    if c.int("stash_type", 1)? == 1 && is_vector(scale) && c.optional(2).is_none_or(is_vector) {
+        let bias = c.optional(2).map_or_else(|| c.filled(c.dtype(x), 0.0, c.dims(scale)), Ok)?;
+        return c.emit(LayerNorm { epsilon: Float(epsilon as f32) }, &[x, scale, bias]);
+    }
+    let scaled = c.mul(stashed(c, x, |x| c.standardize(x, &axes_from(c, x, first), epsilon))?, scale)?;
+    c.optional(2).map_or(Ok(scaled), |bias| c.add(scaled, bias))
+}
+
+fn rms_norm(c: &Cx) -> Result<ValueId> {
+    let normal = stashed(c, c.x()?, |x| {
+        let mean = c.reduce(Reduction::Mean, c.square(x)?, &axes_from(c, x, c.axis(x, c.int("axis", -1)?)?), true)?;
+        c.mul(x, c.unary(Unary::Rsqrt, c.add(mean, c.float("epsilon", 1e-5)?)?)?)
+    })?;
+    c.mul(c.cast(normal, c.dtype(c.arg(1)?))?, c.arg(1)?)
+}
+
+fn lp_norm(c: &Cx) -> Result<ValueId> {
+    let total = |x| c.reduce(Reduction::Sum, x, &[c.int("axis", -1)?], true);
+    let norm = match c.int("p", 2)? {
+        1 => total(c.apply(Unary::Abs)?)?,
+        2 => c.unary(Unary::Sqrt, total(c.square(c.x()?)?)?)?,
+        p => bail!("p must be 1 or 2, not {p}"),
+    };
+    c.div(c.x()?, c.select(c.equal(norm, 0.0)?, 1.0, norm)?)
+}
+
+fn lrn(c: &Cx) -> Result<ValueId> {
+    let size = c.required_int("size")?;
+    ensure!(size > 0, "cannot have a size of {size}");
+    let terms = [c.float("bias", 1.0)?, c.float("alpha", 1e-4)? / size as f64, c.float("beta", 0.75)?];
+    c.local_response(c.x()?, 1, ((size - 1) / 2, size / 2), terms)
+}
+
+fn resize(c: &Cx) -> Result<ValueId> {
+    let (x, is_old) = (c.x()?, c.is("Upsample") || c.opset() < 11);
+    let rounding = match c.text("nearest_mode", if is_old { "floor" } else { "round_prefer_floor" })? {
+        "floor" => Rounding::Floor,
+        "ceil" => Rounding::Ceil,
+        "round_prefer_floor" => Rounding::HalfDown,
+        "round_prefer_ceil" => Rounding::HalfUp,
+        other => bail!("{other} is not a nearest mode"),
+    };
+    let cubic = Interpolation::Cubic {
+        a: Float(c.float("cubic_coeff_a", -0.75)? as f32),
+        exclude_outside: c.flag("exclude_outside")?,
+    };
+    let interpolation = match c.text("mode", "nearest")? {
+        "nearest" => Interpolation::Nearest(rounding),
+        "linear" | "bilinear" => Interpolation::Linear,
+        "cubic" => cubic,
+        other => bail!("{other} is not a mode"),
+    };
+    let coordinates =
+        match c.text("coordinate_transformation_mode", if is_old { "asymmetric" } else { "half_pixel" })? {
+            "asymmetric" => Coordinates::Asymmetric,
+            "half_pixel" => Coordinates::HalfPixel,
+            "pytorch_half_pixel" => Coordinates::PytorchHalfPixel,
+            "tf_half_pixel_for_nn" => Coordinates::Centers,
+            "align_corners" => Coordinates::AlignCorners,
+            other => unsupported!("the coordinate mode {other} is not supported"),
+        };
+    c.attr("extrapolation_value");
+    if c.flag("antialias")? || c.text("keep_aspect_ratio_policy", "stretch")? != "stretch" {
+        unsupported!("antialiasing and keeping the aspect ratio are not supported");
+    }
+    let mut axes = resized_axes(c, is_old)?;
+    axes.retain(|resized| resized.size != c.dims(x)[resized.axis] || resized.scale.is_some());
+    axes.sort_by_key(|resized| resized.axis);
+    let shrinks = axes.iter().any(|resized| !resized.size.at_least(&c.dims(x)[resized.axis]));
+    // Before opset 11, shrinking rounds up.
+    let rounds_up = is_old && shrinks && interpolation == Interpolation::Nearest(Rounding::Floor);
+    let resize = |axes, interpolation, x| c.emit(Resize { axes, interpolation, coordinates, multiplies: false }, &[x]);
+    if !rounds_up {
+        return resize(axes, interpolation, x);
+    }
+    let (smaller, larger) = axes.into_iter().partition(|resized| !resized.size.at_least(&c.dims(x)[resized.axis]));
+    resize(larger, interpolation, resize(smaller, Interpolation::Nearest(Rounding::Ceil), x)?)
+}
+
+fn resized_axes(c: &Cx, is_old: bool) -> Result<Vec<ResizeAxis>> {
+    let dims = c.dims(c.x()?);
+    let is_given = |position| c.optional(position).is_some_and(|value| c.ty(value).count() != Some(0));
+    if is_given(3) {
+        let sizes = c.sizes_at(3)?;
+        let axes = axes_or_leading(c, 4, sizes.len())?;
+        return Ok(axes.into_iter().zip(sizes).map(|(axis, size)| ResizeAxis { axis, size, scale: None }).collect());
+    }
+    let scales = match c.floats("scales")? {
+        Some(scales) => scales,
+        None => c.floats_at(if is_old { 1 } else { 2 })?.into_iter().map(|scale| scale as f32).collect(),
+    };
+    let scaled = |(axis, scale): (usize, f32)| {
+        ensure!(scale > 0.0 && scale < 1e9, "cannot scale by {scale}");
+        let in_1024ths = scale * 1024.0;
+        let size = match dims[axis].known() {
+            Some(length) => ((length as f32 * scale) as i64).into(),
+            None if in_1024ths.fract() == 0.0 => &dims[axis] * in_1024ths as i64 / 1024,
+            None => {
+                let length = c.cast(c.sizes(DType::I64, &[], vec![dims[axis].clone()])?, DType::F32)?;
+                c.read_sizes(c.cast(c.mul(length, f64::from(scale))?, DType::I64)?)?.remove(0)
+            }
+        };
+        Ok(ResizeAxis { axis, size, scale: (scale.fract() != 0.0).then_some(Float(scale)) })
+    };
+    axes_or_leading(c, 4, scales.len())?.into_iter().zip(scales).map(scaled).collect()
+}

@@ -1,0 +1,83 @@
+//! ONNX.
+
+mod legalize;
+mod lower_math;
+mod lower_nn;
+mod lower_tensor;
+mod raise;
+mod read;
+mod write;
+
+pub use raise::raise;
+pub use read::read;
+pub use write::write;
+
+use crate::ir::DType;
+use crate::lower::Dialect;
+
+mod proto {
+    include!(concat!(env!("OUT_DIR"), "/onnx.rs"));
+}
+
+/// The opsets that can be written.
+pub const OPSETS: std::ops::RangeInclusive<i64> = 13..=23;
+pub const DEFAULT_OPSET: i64 = 17;
+
+pub const DIALECT: Dialect = Dialect {
+    rules: &[lower_math::RULES, lower_nn::RULES, lower_tensor::RULES],
+    multi_rules: lower_tensor::MULTI_RULES,
+    idle_attrs: Some(&[
+        "consumed_inputs",
+        "is_test",
+        "kernel_shape",
+        "momentum",
+        "ratio",
+        "round_mode",
+        "saturate",
+        "seed",
+        "storage_order",
+    ]),
+    is_dropped: |_| false,
+};
+
+/// Element types, from code 1 on.
+const DTYPES: [DType; 26] = {
+    use DType::*;
+    [
+        F32,
+        U8,
+        I8,
+        U16,
+        I16,
+        I32,
+        I64,
+        Other("string"),
+        Bool,
+        F16,
+        F64,
+        U32,
+        U64,
+        Other("complex64"),
+        Other("complex128"),
+        BF16,
+        Other("float8_e4m3fn"),
+        Other("float8_e4m3fnuz"),
+        Other("float8_e5m2"),
+        Other("float8_e5m2fnuz"),
+        Other("uint4"),
+        Other("int4"),
+        Other("float4_e2m1"),
+        Other("float8_e8m0"),
+        Other("uint2"),
+        Other("int2"),
+    ]
+};
+
+fn dtype_of(code: i64) -> DType {
+    let known = usize::try_from(code).ok().and_then(|code| DTYPES.get(code.checked_sub(1)?));
+    known.copied().unwrap_or(DType::Other("unknown"))
+}
+
+fn code_of(dtype: DType) -> i32 {
+    DTYPES.iter().position(|&known| known == dtype).map_or(0, |at| at as i32 + 1)
+}

@@ -1,0 +1,180 @@
+//! Reads an ONNX file.
+
+use std::collections::{HashMap, HashSet};
+
+use bytes::Bytes;
+use prost::Message;
+
+use super::{dtype_of, proto};
+use crate::Result;
+use crate::files::File;
+use crate::formats::{damaged, tensor_shape};
+use crate::ir::{Constant, DType, Tensor};
+use crate::source::{Attr, Format, Graph, Node, Port, Size, Source, Stored, ValueId};
+
+type SideFile<'a> = &'a dyn Fn(&str) -> Result<File>;
+
+pub fn read(bytes: Bytes, side_file: SideFile) -> Result<Source> {
+    let mut model = proto::Model::decode(bytes).map_err(damaged)?;
+    let Some(graph) = model.graph.take() else { bail!("the file is cut short or not a model: it has no graph") };
+    ensure!(!model.opset_import.is_empty(), "the file is cut short or damaged: it names no opset");
+    let opset = model.opset_import.iter().find(|opset| is_standard(opset.domain())).map_or(0, proto::Opset::version);
+    let producer = format!("{} {}", model.producer_name(), model.producer_version());
+    let mut metadata = vec![("opset".to_string(), opset.to_string()), ("producer".into(), producer.trim().into())];
+    metadata.extend(model.metadata_props.iter().map(|entry| (entry.key().to_string(), entry.value().to_string())));
+    Ok(Source { opset, metadata, ..Source::new(Format::Onnx, read_graph(graph, side_file)?) })
+}
+
+fn is_standard(domain: &str) -> bool {
+    matches!(domain, "" | "ai.onnx")
+}
+
+fn read_graph(stored: proto::Graph, side_file: SideFile) -> Result<Graph> {
+    let mut graph = Graph::default();
+    let mut ids = HashMap::<String, ValueId>::new();
+    for tensor in stored.initializer {
+        let name = tensor.name().to_string();
+        let constant = read_tensor(tensor, side_file).map_err(|error| error.within(format!("weight \"{name}\"")))?;
+        ids.insert(name.clone(), graph.add_constant(name, constant));
+    }
+    let mut id_of = |graph: &mut Graph, name: &str| {
+        *ids.entry(name.to_string()).or_insert_with(|| graph.add_value(name, Stored::default()))
+    };
+    for info in stored.value_info.iter().chain(&stored.output).chain(&stored.input) {
+        let id = id_of(&mut graph, info.name());
+        if graph[id].constant.is_none() {
+            graph[id].stored = read_type(info);
+        }
+    }
+    let mut port = |graph: &mut Graph, info: &proto::ValueInfo| Port {
+        name: info.name().into(),
+        value: id_of(graph, info.name()),
+    };
+    let inputs: Vec<Port> = stored.input.iter().map(|info| port(&mut graph, info)).collect();
+    graph.inputs = inputs.into_iter().filter(|port| graph[port.value].constant.is_none()).collect();
+    graph.outputs = stored.output.iter().map(|info| port(&mut graph, info)).collect();
+
+    let mut defined: HashSet<ValueId> = graph.inputs.iter().map(|port| port.value).collect();
+    for stored in stored.node {
+        let name =
+            [stored.name(), stored.output.first().map_or("", String::as_str)].into_iter().find(|name| !name.is_empty());
+        let name = name.unwrap_or(stored.op_type()).to_string();
+        let op = if is_standard(stored.domain()) {
+            stored.op_type().into()
+        } else {
+            format!("{}.{}", stored.domain(), stored.op_type())
+        };
+        let inputs = stored.input.iter().map(String::as_str).chain(captures(&stored));
+        let inputs = inputs.map(|name| (!name.is_empty()).then(|| id_of(&mut graph, name))).collect();
+        let outputs = stored.output.iter().map(|name| match name.as_str() {
+            "" => graph.add_value("", Stored::default()),
+            name => id_of(&mut graph, name),
+        });
+        let outputs: Vec<ValueId> = outputs.collect();
+        if let Some(&twice) =
+            outputs.iter().find(|&&output| !defined.insert(output) || graph[output].constant.is_some())
+        {
+            bail!("node \"{name}\": \"{}\" already has a value", graph[twice].name);
+        }
+        let attrs = stored.attribute.into_iter().map(|attr| Ok((attr.name().to_string(), read_attr(attr, side_file)?)));
+        let attrs = attrs.collect::<Result<_>>().map_err(|error| error.within(format!("node \"{name}\"")))?;
+        let node = Node { name, op, attrs, inputs, outputs, after: vec![] };
+        if let ("Constant", [(_, value)], &[output]) =
+            (node.op.as_str(), node.attrs.as_slice(), node.outputs.as_slice())
+        {
+            graph[output].constant = constant_of(value);
+        }
+        graph.add_node(node)?;
+    }
+    Ok(graph)
+}
+
+/// The names that a node's subgraphs use from outside themselves.
+fn captures(node: &proto::Node) -> Vec<&str> {
+    let mut captured = Vec::new();
+    for graph in node.attribute.iter().filter_map(|attr| attr.g.as_ref()) {
+        let mut seen: HashSet<&str> = graph.node.iter().flat_map(|node| &node.output).map(String::as_str).collect();
+        seen.extend(
+            graph.input.iter().map(proto::ValueInfo::name).chain(graph.initializer.iter().map(proto::Tensor::name)),
+        );
+        seen.extend(&captured);
+        let used = graph.node.iter().flat_map(|node| node.input.iter().map(String::as_str).chain(captures(node)));
+        captured.extend(used.chain(graph.output.iter().map(proto::ValueInfo::name)).filter(|name| seen.insert(name)));
+    }
+    captured
+}
+
+fn constant_of(value: &Attr) -> Option<Constant> {
+    let (items, shape) = match value {
+        Attr::Tensor(constant) => return Some(constant.clone()),
+        Attr::List(items) => (items.as_slice(), vec![items.len()]),
+        scalar => (std::slice::from_ref(scalar), vec![]),
+    };
+    let tensor = match items.iter().map(Attr::as_int).collect::<Option<Vec<_>>>() {
+        Some(ints) => Tensor::new(&shape, ints),
+        None => Tensor::new(&shape, items.iter().map(Attr::as_float).collect::<Option<_>>()?),
+    };
+    tensor.ok().map(Constant::from)
+}
+
+fn read_type(info: &proto::ValueInfo) -> Stored {
+    let Some(tensor) = info.r#type.as_ref().and_then(|ty| ty.tensor_type.as_ref()) else { return Stored::default() };
+    let size = |dim: &proto::Dimension| match (dim.dim_value, dim.dim_param()) {
+        (Some(size), _) => Size::of_number(size),
+        (None, name) if name != "None" && name.contains(|c: char| c.is_ascii_alphabetic()) => Size::Named(name.into()),
+        _ => Size::Unknown,
+    };
+    let shape = tensor.shape.as_ref().map(|shape| shape.dim.iter().map(size).collect());
+    Stored { dtype: tensor.elem_type.filter(|&code| code != 0).map(|code| dtype_of(code.into())), shape }
+}
+
+fn read_attr(attr: proto::Attribute, side_file: SideFile) -> Result<Attr> {
+    Ok(match attr.r#type() {
+        1 => Attr::Float(attr.f()),
+        2 => Attr::Int(attr.i()),
+        3 => Attr::text(attr.s()),
+        4 => Attr::Tensor(read_tensor(attr.t.unwrap_or_default(), side_file)?),
+        5 => Attr::Text(format!("a graph of {} nodes", attr.g.map_or(0, |graph| graph.node.len()))),
+        6 => attr.floats.into(),
+        7 => attr.ints.into(),
+        8 => Attr::List(attr.strings.iter().map(|bytes| Attr::text(bytes)).collect()),
+        other => Attr::Text(format!("an attribute of type {other}")),
+    })
+}
+
+fn read_tensor(tensor: proto::Tensor, side_file: SideFile) -> Result<Constant> {
+    let (dtype, shape) = (dtype_of(tensor.data_type().into()), tensor_shape(tensor.dims.iter().copied())?);
+    if tensor.data_location() == 1 {
+        return read_external(&tensor.external_data, dtype, shape, side_file);
+    }
+    if let Some(bytes) = tensor.raw_data {
+        return Constant::from_bytes(dtype, &shape, bytes);
+    }
+    let widened = || tensor.int32_data.iter().map(|&n| n.into()).collect();
+    let tensor = match dtype {
+        DType::Other(_) => return Constant::unreadable(dtype, &shape),
+        DType::F32 => Tensor::new(&shape, tensor.float_data),
+        DType::F64 => Tensor::new(&shape, tensor.double_data),
+        DType::I64 => Tensor::new(&shape, tensor.int64_data),
+        DType::U32 | DType::U64 => Tensor::new(&shape, tensor.uint64_data)?.cast(dtype),
+        DType::F16 | DType::BF16 => {
+            Tensor::from_words(dtype, &shape, tensor.int32_data.iter().map(|&bits| bits as u16).collect())
+        }
+        _ => Tensor::from_ints(dtype, &shape, widened()),
+    };
+    Ok(tensor?.into())
+}
+
+fn read_external(entries: &[proto::Entry], dtype: DType, shape: Vec<usize>, side_file: SideFile) -> Result<Constant> {
+    let entry = |key: &str| entries.iter().find(|entry| entry.key() == key).map(proto::Entry::value);
+    let number = |key: &str| {
+        entry(key).map(|text| text.parse::<u64>().map_err(|_| invalid!("its {key} is \"{text}\""))).transpose()
+    };
+    let file = side_file(entry("location").unwrap_or_default())?;
+    let offset = number("offset")?.unwrap_or(0);
+    let length = number("length")?.unwrap_or(file.size().saturating_sub(offset));
+    file.check_range(offset, length)?;
+    Constant::stored(dtype, &shape.clone(), length, move || {
+        Tensor::from_bytes(dtype, &shape, file.read(offset, length)?)
+    })
+}

@@ -1,0 +1,237 @@
+//! Lowering rules for the ops that TensorFlow and TFLite define alike.
+
+use crate::Result;
+use crate::build::clamped_range;
+use crate::ir::{DType, Dim, ValueId, list};
+use crate::lower::{Cx, only};
+use crate::prim::{
+    ConvTranspose, Coordinates, CumSum, GatherNd, Interpolation, PadMode, Padding, Reduction, Resize, ResizeAxis,
+    Rounding, SliceAxis, Tile, Window,
+};
+
+pub fn shape(c: &Cx, x: ValueId, dtype: DType) -> Result<ValueId> {
+    c.sizes(dtype, &[c.rank(x)], c.dims(x))
+}
+
+pub fn rank(c: &Cx) -> Result<ValueId> {
+    c.scalar(DType::I32, c.rank(c.x()?) as f64)
+}
+
+pub fn zeros_like(c: &Cx) -> Result<ValueId> {
+    c.filled(c.dtype(c.x()?), 0.0, c.dims(c.x()?))
+}
+
+pub fn fill(c: &Cx) -> Result<ValueId> {
+    c.broadcast_to(c.reshape(c.arg(1)?, vec![])?, c.sizes_at(0)?)
+}
+
+pub fn broadcast_to(c: &Cx) -> Result<ValueId> {
+    c.broadcast_to(c.x()?, c.sizes_at(1)?)
+}
+
+pub fn broadcast_args(c: &Cx) -> Result<ValueId> {
+    let shaped = |position| Ok::<_, crate::Error>(c.opaque(crate::ir::Type::new(DType::F32, c.sizes_at(position)?)));
+    shape(c, c.add(shaped(0)?, shaped(1)?)?, c.dtype(c.x()?))
+}
+
+pub fn expand_dims(c: &Cx) -> Result<ValueId> {
+    c.unsqueeze(c.x()?, &[c.int_at(1)?])
+}
+
+pub fn squeeze(c: &Cx) -> Result<ValueId> {
+    c.squeeze_some_or_all(c.x()?, &c.ints("squeeze_dims")?.unwrap_or_default())
+}
+
+pub fn transpose(c: &Cx) -> Result<ValueId> {
+    c.transpose_by(c.x()?, &c.ints_at(1)?)
+}
+
+pub fn tile(c: &Cx) -> Result<ValueId> {
+    c.emit(Tile { repeats: c.sizes_at(1)? }, &[c.x()?])
+}
+
+pub fn reverse(c: &Cx) -> Result<ValueId> {
+    c.reverse(c.x()?, &c.axis_set(c.x()?, &c.ints_at(1)?)?)
+}
+
+pub fn gather(c: &Cx, axis: i64) -> Result<ValueId> {
+    let (x, indices, batch) = (c.x()?, c.arg(1)?, c.int("batch_dims", 0)?);
+    let batch = if batch < 0 { c.axis(indices, batch)? } else { batch as usize };
+    c.gather(x, indices, c.axis(x, axis)?, batch)
+}
+
+pub fn gather_nd(c: &Cx) -> Result<ValueId> {
+    c.emit(GatherNd {}, &[c.x()?, c.arg(1)?])
+}
+
+pub fn one_hot(c: &Cx, default_axis: i64) -> Result<ValueId> {
+    c.one_hot(c.x()?, only(c.sizes_at(1)?)?, c.int("axis", default_axis)?, [c.arg(2)?, c.arg(3)?])
+}
+
+/// The older select, in which a vector of conditions picks along the first axis.
+pub fn select_rows(c: &Cx) -> Result<ValueId> {
+    c.select(c.lay_along(c.x()?, 0, c.rank(c.arg(1)?).max(c.rank(c.x()?)))?, c.arg(1)?, c.arg(2)?)
+}
+
+pub fn squared_difference(c: &Cx) -> Result<ValueId> {
+    c.square(c.sub(c.x()?, c.arg(1)?)?)
+}
+
+pub fn reduce(c: &Cx, kind: Reduction) -> Result<ValueId> {
+    c.reduce(kind, c.x()?, &c.ints_at(1)?, c.flag("keep_dims")?)
+}
+
+pub fn cumsum(c: &Cx) -> Result<ValueId> {
+    let axis = c.axis(c.x()?, c.int_at(1)?)?;
+    c.emit(CumSum { axis, exclusive: c.flag("exclusive")?, reverse: c.flag("reverse")? }, &[c.x()?])
+}
+
+pub fn split(c: &Cx) -> Result<Vec<ValueId>> {
+    c.split_evenly(c.arg(1)?, c.axis(c.arg(1)?, c.int_at(0)?)?, c.node.outputs.len())
+}
+
+pub fn split_by_sizes(c: &Cx) -> Result<Vec<ValueId>> {
+    c.split(c.x()?, c.axis(c.x()?, c.int_at(2)?)?, &c.values_at(1)?)
+}
+
+pub fn unpack(c: &Cx) -> Result<Vec<ValueId>> {
+    c.unstack(c.x()?, c.int("axis", 0)?, c.node.outputs.len())
+}
+
+fn pairs(values: Vec<Dim>) -> Vec<(Dim, Dim)> {
+    values.chunks_exact(2).map(|pair| (pair[0].clone(), pair[1].clone())).collect()
+}
+
+pub fn pad(c: &Cx) -> Result<ValueId> {
+    c.pad(c.x()?, pairs(c.sizes_at(1)?), PadMode::Constant, c.optional(2))
+}
+
+pub fn mirror_pad(c: &Cx) -> Result<ValueId> {
+    let mode = if c.text("mode", "REFLECT")? == "REFLECT" { PadMode::Reflect } else { PadMode::Symmetric };
+    c.pad(c.x()?, pairs(c.sizes_at(1)?), mode, None)
+}
+
+pub fn slice(c: &Cx) -> Result<ValueId> {
+    let (dims, starts, sizes) = (c.dims(c.x()?), c.sizes_at(1)?, c.values_at(2)?);
+    ensure!(
+        starts.len() == dims.len() && sizes.len() == dims.len(),
+        "needs a start and a size for each of {} axes",
+        dims.len()
+    );
+    let range = |((start, size), length): ((Dim, Dim), Dim)| {
+        let takes_rest = if size.known().is_some() || size.has_signed_symbol() { size.is_equal(-1) } else { Dim::ZERO };
+        SliceAxis { size: size + takes_rest * (length - &start + 1), start, step: 1 }
+    };
+    c.slice(c.x()?, starts.into_iter().zip(sizes).zip(dims).map(range).enumerate())
+}
+
+pub fn strided_slice(c: &Cx) -> Result<ValueId> {
+    let (x, begins, mut ends, steps) = (c.x()?, c.values_at(1)?, c.values_at(2)?, c.ints_at(3)?);
+    let (dims, count) = (c.dims(x), begins.len());
+    ensure!(count == ends.len() && count == steps.len() && count < 64, "begin, end and strides differ in length");
+    if c.flag("offset")? {
+        ends = ends.iter().zip(&begins).map(|(end, begin)| end + begin).collect();
+    }
+    let masks =
+        ["begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask"].map(|name| c.int(name, 0));
+    let [open_begin, open_end, ellipsis, new_axis, shrink] =
+        masks.map(|mask| move |at: usize| mask.clone().is_ok_and(|mask| mask >> at & 1 == 1));
+    let (mut ranges, mut result) = (Vec::<SliceAxis>::new(), Vec::new());
+    for at in 0..count {
+        if ellipsis(at) {
+            let later = (at + 1..count).filter(|&at| !new_axis(at)).count();
+            let skipped = dims.get(ranges.len()..dims.len().saturating_sub(later)).unwrap_or_default();
+            ranges.extend(skipped.iter().map(SliceAxis::whole));
+            result.extend_from_slice(skipped);
+        } else if new_axis(at) {
+            result.push(Dim::ONE);
+        } else {
+            let Some(length) = dims.get(ranges.len()) else { bail!("slices more axes than {} has", c.ty(x)) };
+            let begin = &begins[at];
+            if shrink(at) {
+                let start = if open_begin(at) { Dim::ZERO } else { begin + begin.is_less(0) * length };
+                ranges.push(SliceAxis { start, size: Dim::ONE, step: 1 });
+            } else {
+                let range = clamped_range(
+                    length,
+                    (!open_begin(at)).then_some(begin),
+                    (!open_end(at)).then_some(&ends[at]),
+                    steps[at],
+                )?;
+                result.push(range.size.clone());
+                ranges.push(range);
+            }
+        }
+    }
+    result.extend_from_slice(&dims[ranges.len()..]);
+    c.reshape(c.slice(x, ranges.into_iter().enumerate())?, result)
+}
+
+/// The block sizes and the pads or crops of a move between space and batch.
+fn blocks(c: &Cx) -> Result<(Vec<i64>, Vec<(Dim, Dim)>)> {
+    let (blocks, margins) = (c.ints_at(1)?, pairs(c.sizes_at(2)?));
+    let fits = blocks.len() == margins.len() && blocks.len() < c.rank(c.x()?) && blocks.iter().all(|&block| block > 0);
+    ensure!(fits, "the blocks {} do not fit {}", list(&blocks), c.ty(c.x()?));
+    Ok((blocks, margins))
+}
+
+pub fn space_to_batch(c: &Cx) -> Result<ValueId> {
+    let (blocks, mut pads) = blocks(c)?;
+    let count = blocks.len();
+    pads.insert(0, (Dim::ZERO, Dim::ZERO));
+    pads.resize(c.rank(c.x()?), (Dim::ZERO, Dim::ZERO));
+    let padded = c.pad(c.x()?, pads, PadMode::Constant, None)?;
+    let dims = c.dims(padded);
+    let (outer, rest): (Vec<Dim>, _) =
+        (dims[1..].iter().zip(&blocks).map(|(n, &block)| n / block).collect(), &dims[count + 1..]);
+    let split: Vec<Dim> = outer.iter().zip(&blocks).flat_map(|(n, &block)| [n.clone(), block.into()]).collect();
+    let spread = c.reshape(padded, [&dims[..1], &split, &[Dim::product(rest)]].concat())?;
+    let perm = (1..=count).map(|at| 2 * at).chain([0]).chain((0..=count).map(|at| 2 * at + 1));
+    let batch = blocks.iter().fold(dims[0].clone(), |batch, &block| batch * block);
+    c.reshape(c.transpose(spread, &perm.collect::<Vec<_>>())?, [&[batch], &outer[..], rest].concat())
+}
+
+pub fn batch_to_space(c: &Cx) -> Result<ValueId> {
+    let ((blocks, crops), dims) = (blocks(c)?, c.dims(c.x()?));
+    let (count, blocks): (_, Vec<Dim>) = (blocks.len(), blocks.into_iter().map(Dim::from).collect());
+    let (batch, rest) = ([&dims[0] / Dim::product(&blocks)], &dims[count + 1..]);
+    let spread = c.reshape(c.x()?, [&blocks, &batch[..], &dims[1..=count], &[Dim::product(rest)]].concat())?;
+    let perm = [count].into_iter().chain((0..count).flat_map(|at| [count + 1 + at, at])).chain([2 * count + 1]);
+    let space: Vec<Dim> = dims[1..].iter().zip(&blocks).map(|(n, block)| n * block).collect();
+    let merged = c.reshape(c.transpose(spread, &perm.collect::<Vec<_>>())?, [&batch, &space[..], rest].concat())?;
+    let crop = |(length, (start, end)): (Dim, (Dim, Dim))| SliceAxis { size: length - &start - end, start, step: 1 };
+    c.slice(merged, (1..).zip(space.into_iter().zip(crops).map(crop)))
+}
+
+pub fn resize(c: &Cx, x: ValueId, interpolation: Interpolation) -> Result<ValueId> {
+    let (corners, centers) = (c.flag("align_corners")?, c.flag("half_pixel_centers")?);
+    ensure!(!(corners && centers), "align_corners and half_pixel_centers exclude each other");
+    let (interpolation, coordinates) = match interpolation {
+        Interpolation::Nearest(_) if corners => (Interpolation::Nearest(Rounding::HalfUp), Coordinates::AlignCorners),
+        Interpolation::Nearest(_) if centers => (interpolation, Coordinates::Centers),
+        _ if corners => (interpolation, Coordinates::AlignCorners),
+        _ if centers => (interpolation, Coordinates::HalfPixel),
+        _ => (interpolation, Coordinates::Asymmetric),
+    };
+    let (dims, sizes) = (c.dims(x), c.sizes_at(1)?);
+    ensure!(dims.len() == 4 && sizes.len() == 2, "cannot resize {} to {}", c.ty(x), list(&sizes));
+    let changed = (1..).zip(sizes).filter(|(axis, size)| dims[*axis] != *size);
+    let axes = changed.map(|(axis, size)| ResizeAxis { axis, size, scale: None }).collect();
+    c.emit(Resize { axes, interpolation, coordinates, multiplies: true }, &[x])
+}
+
+/// The gradient of a convolution with `window` whose input had the spatial `sizes`.
+pub fn conv_transpose(window: Window, sizes: Vec<Dim>) -> Result<ConvTranspose> {
+    window.validate(sizes.len())?;
+    let crop = window.pads(&sizes).into_iter().map(|(before, _)| before).collect();
+    Ok(ConvTranspose { window: Window { padding: window.no_padding(), ..window }, groups: 1, crop, sizes })
+}
+
+/// `SAME` or `VALID` padding of `count` axes.
+pub fn padding(c: &Cx, count: usize) -> Result<Padding> {
+    match c.text("padding", "SAME")? {
+        "SAME" => Ok(Padding::Same),
+        "VALID" => Ok(Padding::Explicit(vec![(0, 0); count])),
+        other => bail!("{other} is not a kind of padding"),
+    }
+}

@@ -1,0 +1,96 @@
+//! TensorFlow's attribute values, types and tensors.
+
+use super::proto::{self, attr_value::Value};
+use crate::Result;
+use crate::formats::tensor_shape;
+use crate::ir::{Constant, DType, Tensor, element_count};
+use crate::source::{Attr, Size};
+
+pub fn dtype_of(code: i32) -> DType {
+    use DType::*;
+    // A reference to a type is that type's code plus 100.
+    match code % 100 {
+        1 => F32,
+        2 => F64,
+        3 => I32,
+        4 => U8,
+        5 => I16,
+        6 => I8,
+        7 => Other("string"),
+        8 => Other("complex64"),
+        9 => I64,
+        10 => Bool,
+        11 => Other("qint8"),
+        12 => Other("quint8"),
+        13 => Other("qint32"),
+        14 => BF16,
+        17 => U16,
+        18 => Other("complex128"),
+        19 => F16,
+        20 => Other("resource"),
+        21 => Other("variant"),
+        22 => U32,
+        23 => U64,
+        _ => Other("unknown"),
+    }
+}
+
+pub fn shape_of(shape: &proto::Shape) -> Option<Vec<Size>> {
+    (!shape.unknown_rank).then(|| shape.dim.iter().map(|dim| Size::of_number(dim.size)).collect())
+}
+
+pub fn fixed_shape(shape: Option<&proto::Shape>) -> Result<Vec<usize>> {
+    tensor_shape(shape.iter().flat_map(|shape| &shape.dim).map(|dim| dim.size))
+}
+
+pub fn attr_of(value: &proto::AttrValue) -> Result<Attr> {
+    Ok(match &value.value {
+        None => Attr::List(vec![]),
+        Some(Value::S(bytes)) => Attr::text(bytes),
+        Some(Value::I(n)) => Attr::Int(*n),
+        Some(Value::F(x)) => Attr::Float(*x),
+        Some(Value::B(holds)) => Attr::Bool(*holds),
+        Some(Value::Type(code)) => Attr::DType(dtype_of(*code)),
+        Some(Value::Shape(shape)) => Attr::Shape(shape_of(shape)),
+        Some(Value::Tensor(tensor)) => Attr::Tensor(constant_of(tensor)?),
+        Some(Value::Func(function)) => Attr::Text(function.name.clone()),
+        Some(Value::List(list)) => {
+            let mut items: Vec<Attr> = list.s.iter().map(|bytes| Attr::text(bytes)).collect();
+            items.extend(list.i.iter().copied().map(Attr::Int));
+            items.extend(list.f.iter().copied().map(Attr::Float));
+            items.extend(list.b.iter().copied().map(Attr::Bool));
+            items.extend(list.r#type.iter().map(|&code| Attr::DType(dtype_of(code))));
+            items.extend(list.shape.iter().map(|shape| Attr::Shape(shape_of(shape))));
+            items.extend(list.func.iter().map(|function| Attr::Text(function.name.clone())));
+            Attr::List(items)
+        }
+    })
+}
+
+fn constant_of(tensor: &proto::Tensor) -> Result<Constant> {
+    let (dtype, shape) = (dtype_of(tensor.dtype), fixed_shape(tensor.tensor_shape.as_ref())?);
+    if !tensor.tensor_content.is_empty() || !dtype.is_numeric() {
+        return Constant::from_bytes(dtype, &shape, tensor.tensor_content.clone());
+    }
+    fn bytes<T: bytemuck::Pod>(values: &[T]) -> Vec<u8> {
+        bytemuck::cast_slice(values).to_vec()
+    }
+    let low_bytes =
+        |words: &[i32]| words.iter().flat_map(|word| word.to_le_bytes().into_iter().take(dtype.size())).collect();
+    let given = match dtype {
+        DType::F32 => bytes(&tensor.float_val),
+        DType::F64 => bytes(&tensor.double_val),
+        DType::I64 => bytes(&tensor.int64_val),
+        DType::U32 => bytes(&tensor.uint32_val),
+        DType::U64 => bytes(&tensor.uint64_val),
+        DType::Bool => tensor.bool_val.iter().map(|&holds| holds.into()).collect(),
+        DType::F16 | DType::BF16 => low_bytes(&tensor.half_val),
+        _ => low_bytes(&tensor.int_val),
+    };
+    // The last value repeats to fill the tensor, and no value at all means zeros.
+    Constant::deferred(dtype, &shape.clone(), 1, move || {
+        let last = given.rchunks(dtype.size()).next().map_or(vec![0; dtype.size()], <[u8]>::to_vec);
+        let missing = element_count(dtype, &shape)?.saturating_sub(given.len() / dtype.size());
+        Tensor::from_bytes(dtype, &shape, [given.clone(), last.repeat(missing)].concat())
+    })
+}

@@ -1,0 +1,197 @@
+//! Inlines function calls, which turns a graph and its library into one list of nodes.
+//!
+//! As in TensorFlow's own inliner, a function's nodes take the call's name as a prefix, and the call itself becomes
+//! an `IdentityN` of the function's results.
+
+use std::collections::HashMap;
+
+use super::attrs::{attr_of, dtype_of};
+use super::proto::{self, attr_value::Value};
+use crate::ir::DType;
+use crate::source::Attr;
+use crate::{Result, limits};
+
+/// A node's name, and one of its outputs.
+pub type Output = (String, usize);
+
+pub struct Flat<'a> {
+    pub name: String,
+    pub op: &'a str,
+    pub node: &'a proto::Node,
+    pub inputs: Vec<Output>,
+    pub after: Vec<String>,
+}
+
+/// Output names of ops that have several, for files that carry no op definitions.
+const OUTPUT_NAMES: &[(&str, &[&str])] = &[
+    ("FusedBatchNorm", &["y", "batch_mean", "batch_variance", "reserve_space_1", "reserve_space_2", "reserve_space_3"]),
+    ("TopK", &["values", "indices"]),
+    ("Unique", &["y", "idx", "count"]),
+    ("Switch", &["output_false", "output_true"]),
+    ("Merge", &["output", "value_index"]),
+    ("MaxPoolWithArgmax", &["output", "argmax"]),
+];
+
+pub struct Library<'a> {
+    functions: HashMap<&'a str, (&'a proto::Op, &'a proto::Function)>,
+    ops: HashMap<&'a str, &'a proto::Op>,
+}
+
+pub fn parse_output(text: &str) -> Output {
+    let numbered = text.rsplit_once(':').and_then(|(name, index)| Some((name.to_string(), index.parse().ok()?)));
+    numbered.unwrap_or((text.to_string(), 0))
+}
+
+impl<'a> Library<'a> {
+    pub fn new(graph: &'a proto::Graph, ops: &'a [proto::Op]) -> Self {
+        let functions = graph.library.iter().flat_map(|library| &library.function);
+        let functions =
+            functions.filter_map(|function| function.signature.as_ref().map(|op| (op.name.as_str(), (op, function))));
+        Self { functions: functions.collect(), ops: ops.iter().map(|op| (op.name.as_str(), op)).collect() }
+    }
+
+    pub fn flatten(&self, graph: &'a proto::Graph) -> Result<Vec<Flat<'a>>> {
+        let mut flat = Vec::new();
+        self.add_nodes(&graph.node, "", &|text| Ok(parse_output(text)), &[], 0, &mut flat)?;
+        Ok(flat)
+    }
+
+    fn add_nodes(
+        &self,
+        nodes: &'a [proto::Node],
+        prefix: &str,
+        resolve: &dyn Fn(&str) -> Result<Output>,
+        arguments: &[proto::Arg],
+        depth: usize,
+        flat: &mut Vec<Flat<'a>>,
+    ) -> Result<()> {
+        for node in nodes {
+            ensure!(
+                flat.len() < limits::NODES,
+                "with its calls inlined, the graph is past the limit of {} nodes",
+                limits::NODES
+            );
+            let name = format!("{prefix}{}", node.name);
+            let data = node.input.iter().filter(|input| !input.starts_with('^')).map(|input| resolve(input));
+            let inputs = data.collect::<Result<_>>().map_err(|error| error.within(format!("node \"{name}\"")))?;
+            let controls = node.input.iter().filter_map(|input| input.strip_prefix('^'));
+            let controls = controls.filter(|control| !arguments.iter().any(|argument| argument.name == *control));
+            let mut entry = Flat {
+                name,
+                op: &node.op,
+                node,
+                inputs,
+                after: controls.map(|control| format!("{prefix}{control}")).collect(),
+            };
+            let callee = match (entry.op, node.attr.get("f").and_then(|attr| attr.value.as_ref())) {
+                ("PartitionedCall" | "StatefulPartitionedCall", Some(Value::Func(function))) => &function.name,
+                _ => &node.op,
+            };
+            if let Some(&(signature, function)) = self.functions.get(callee.as_str()) {
+                self.inline(&mut entry, signature, function, depth, flat)?;
+            }
+            flat.push(entry);
+        }
+        Ok(())
+    }
+
+    fn inline(
+        &self,
+        call: &mut Flat<'a>,
+        signature: &proto::Op,
+        function: &'a proto::Function,
+        depth: usize,
+        flat: &mut Vec<Flat<'a>>,
+    ) -> Result<()> {
+        let (name, prefix) = (&signature.name, format!("{}/", call.name));
+        ensure!(depth < limits::NESTING, "calls of {name} nest past the limit of {}", limits::NESTING);
+        ensure!(
+            signature.input_arg.len() == call.inputs.len(),
+            "node \"{}\": {name} takes {} arguments",
+            call.name,
+            signature.input_arg.len()
+        );
+        let arguments: HashMap<&str, &Output> =
+            signature.input_arg.iter().map(|arg| arg.name.as_str()).zip(&call.inputs).collect();
+        let nodes: HashMap<&str, &proto::Node> =
+            function.node_def.iter().map(|node| (node.name.as_str(), node)).collect();
+        let resolve = |text: &str| {
+            let found = match text.split(':').collect::<Vec<_>>()[..] {
+                [node, output, index] => nodes.get(node).zip(index.parse::<usize>().ok()).and_then(|(def, index)| {
+                    Some((format!("{prefix}{node}"), self.first_of(def, output).checked_add(index)?))
+                }),
+                _ => arguments.get(parse_output(text).0.as_str()).map(|&output| output.clone()),
+            };
+            found.ok_or_else(|| invalid!("{name} has no value \"{text}\""))
+        };
+        self.add_nodes(&function.node_def, &prefix, &resolve, &signature.input_arg, depth + 1, flat)?;
+        let results = signature.output_arg.iter().map(|arg| resolve(function.ret.get(&arg.name).unwrap_or(&arg.name)));
+        let results = results.collect::<Result<_>>()?;
+        let writes = function.node_def.iter().filter(|node| writes_variable(&node.op)).map(|node| &node.name);
+        call.after.extend(function.control_ret.values().chain(writes).map(|node| format!("{prefix}{node}")));
+        (call.op, call.inputs) = ("IdentityN", results);
+        Ok(())
+    }
+
+    /// The position of the first output that belongs to the named output argument.
+    fn first_of(&self, node: &proto::Node, output: &str) -> usize {
+        match self.ops.get(node.op.as_str()).or(self.functions.get(node.op.as_str()).map(|(op, _)| op)) {
+            Some(op) => {
+                op.output_arg.iter().take_while(|arg| arg.name != output).map(|arg| dtypes_of(arg, node).len()).sum()
+            }
+            None => {
+                let names = OUTPUT_NAMES.iter().find(|(family, _)| node.op.starts_with(family));
+                names.and_then(|(_, names)| names.iter().position(|name| *name == output)).unwrap_or(0)
+            }
+        }
+    }
+
+    /// The element types of a node's outputs, as far as the file tells how many there are.
+    pub fn output_dtypes(&self, flat: &Flat) -> Vec<Option<DType>> {
+        let node = flat.node;
+        if let Some(op) = self.ops.get(node.op.as_str()) {
+            return op.output_arg.iter().flat_map(|arg| dtypes_of(arg, node)).collect();
+        }
+        match flat.op {
+            "NoOp"
+            | "Assert"
+            | "PrintV2"
+            | "SaveV2"
+            | "AssignVariableOp"
+            | "AssignAddVariableOp"
+            | "AssignSubVariableOp" => vec![],
+            "IdentityN" | "ShapeN" => vec![None; flat.inputs.len()],
+            "Split" | "SplitV" => vec![None; count(node, "num_split")],
+            "Unpack" => vec![None; count(node, "num")],
+            "VarHandleOp" => vec![Some(DType::Other("resource"))],
+            "Placeholder" | "PlaceholderWithDefault" | "Const" | "VariableV2" => {
+                vec![attr(node, "dtype").and_then(|attr| attr.as_dtype())]
+            }
+            _ => vec![attr(node, "DstT").and_then(|attr| attr.as_dtype())],
+        }
+    }
+}
+
+fn writes_variable(op: &str) -> bool {
+    op.starts_with("Assign") || op.starts_with("ResourceScatter") || op.starts_with("ResourceApply")
+}
+
+fn attr(node: &proto::Node, name: &str) -> Option<Attr> {
+    attr_of(node.attr.get(name)?).ok()
+}
+
+fn count(node: &proto::Node, name: &str) -> usize {
+    attr(node, name).and_then(|attr| attr.as_int()).unwrap_or(1).clamp(0, limits::RESULTS as i64) as usize
+}
+
+fn dtypes_of(arg: &proto::Arg, node: &proto::Node) -> Vec<Option<DType>> {
+    if let Some(Attr::List(dtypes)) = attr(node, &arg.type_list_attr) {
+        return dtypes.iter().map(Attr::as_dtype).collect();
+    }
+    let dtype = if arg.r#type == 0 {
+        attr(node, &arg.type_attr).and_then(|attr| attr.as_dtype())
+    } else {
+        Some(dtype_of(arg.r#type))
+    };
+    vec![dtype; count(node, &arg.number_attr)]
+}

@@ -1,0 +1,139 @@
+//! Lowers TensorFlow's arithmetic and array ops.
+
+use crate::Result;
+use crate::formats::tensorflow_ops as shared;
+use crate::ir::{DType, Dim, ValueId};
+use crate::lower::{Cx, MultiRule, Rule};
+use crate::prim::{Binary, Reduction, Unary};
+
+pub const RULES: &[(&str, Rule)] = &[
+    ("Identity StopGradient PreventGradient Snapshot CheckNumerics EnsureShape PlaceholderWithDefault Print", |c| {
+        c.x()
+    }),
+    // A variable that the checkpoint gives a value is that constant, so reading it does nothing.
+    ("ReadVariableOp", |c| c.x()),
+    ("VarHandleOp VariableV2", |_| unsupported!("the file holds no value for this variable; freeze the graph")),
+    ("Placeholder", |_| bail!("this placeholder is not an input of the signature")),
+    ("Const", |_| bail!("it has no value")),
+    ("Abs", |c| c.apply(Unary::Abs)),
+    ("Neg", |c| c.apply(Unary::Neg)),
+    ("Sign", |c| c.apply(Unary::Sign)),
+    ("LogicalNot", |c| c.apply(Unary::Not)),
+    ("Sqrt", |c| c.apply(Unary::Sqrt)),
+    ("Rsqrt", |c| c.apply(Unary::Rsqrt)),
+    ("Exp", |c| c.apply(Unary::Exp)),
+    ("Log", |c| c.apply(Unary::Log)),
+    ("Sin", |c| c.apply(Unary::Sin)),
+    ("Cos", |c| c.apply(Unary::Cos)),
+    ("Tanh", |c| c.apply(Unary::Tanh)),
+    ("Sigmoid", |c| c.apply(Unary::Sigmoid)),
+    ("Erf", |c| c.apply(Unary::Erf)),
+    ("Floor", |c| c.apply(Unary::Floor)),
+    ("Ceil", |c| c.apply(Unary::Ceil)),
+    ("Round Rint", |c| c.apply(Unary::Round)),
+    ("Relu", |c| c.apply(Unary::Relu)),
+    ("Relu6", |c| c.apply(Unary::Relu6)),
+    ("Elu", |c| c.apply(Unary::Elu)),
+    ("Selu", |c| c.scaled_elu(c.x()?, 1.673_263_242_354_377_2, 1.050_700_987_355_480_5)),
+    ("LeakyRelu", |c| c.leaky_relu(c.x()?, c.float("alpha", 0.2)? as f32)),
+    ("Erfc", |c| c.sub(1.0, c.apply(Unary::Erf)?)),
+    ("Square", |c| c.square(c.x()?)),
+    ("Reciprocal Inv", |c| c.div(1.0, c.x()?)),
+    ("Log1p", |c| c.log1p(c.x()?)),
+    ("Expm1", |c| c.expm1(c.x()?)),
+    ("Tan", |c| c.tan(c.x()?)),
+    ("Sinh", |c| c.sinh(c.x()?)),
+    ("Cosh", |c| c.cosh(c.x()?)),
+    ("Softplus", |c| c.softplus(c.x()?)),
+    ("Softsign", |c| c.softsign(c.x()?)),
+    ("IsNan", |c| c.not_equal(c.x()?, c.x()?)),
+    ("IsInf", |c| c.equal(c.apply(Unary::Abs)?, f64::INFINITY)),
+    ("IsFinite", |c| c.less(c.apply(Unary::Abs)?, f64::INFINITY)),
+    ("Cast", |c| c.cast(c.x()?, c.dtype_attr("DstT", DType::F32)?)),
+    ("Add AddV2", |c| c.apply_binary(Binary::Add)),
+    ("Sub", |c| c.apply_binary(Binary::Sub)),
+    ("Mul", |c| c.apply_binary(Binary::Mul)),
+    ("Div RealDiv", |c| c.apply_binary(Binary::Div)),
+    ("FloorDiv", |c| c.apply_binary(Binary::FloorDiv)),
+    ("FloorMod", |c| c.apply_binary(Binary::FloorMod)),
+    ("Mod TruncateMod", |c| c.remainder(c.x()?, c.arg(1)?)),
+    ("Pow", |c| c.apply_binary(Binary::Pow)),
+    ("Maximum", |c| c.apply_binary(Binary::Max)),
+    ("Minimum", |c| c.apply_binary(Binary::Min)),
+    ("LogicalAnd", |c| c.apply_binary(Binary::And)),
+    ("LogicalOr", |c| c.apply_binary(Binary::Or)),
+    ("Equal", |c| c.apply_binary(Binary::Equal)),
+    ("NotEqual", |c| c.not_equal(c.x()?, c.arg(1)?)),
+    ("Less", |c| c.apply_binary(Binary::Less)),
+    ("LessEqual", |c| c.apply_binary(Binary::LessEqual)),
+    ("Greater", |c| c.apply_swapped(Binary::Less)),
+    ("GreaterEqual", |c| c.apply_swapped(Binary::LessEqual)),
+    ("DivNoNan", |c| c.select(c.equal(c.arg(1)?, 0.0)?, 0.0, c.apply_binary(Binary::Div)?)),
+    ("MulNoNan", |c| c.select(c.equal(c.arg(1)?, 0.0)?, 0.0, c.apply_binary(Binary::Mul)?)),
+    ("SquaredDifference", shared::squared_difference),
+    ("AddN", |c| c.combine(Binary::Add, &c.args())),
+    ("ClipByValue", |c| c.max(c.min(c.x()?, c.arg(2)?)?, c.arg(1)?)),
+    ("Select", shared::select_rows),
+    ("SelectV2", |c| c.select(c.x()?, c.arg(1)?, c.arg(2)?)),
+    ("Sum", |c| shared::reduce(c, Reduction::Sum)),
+    ("Mean", |c| shared::reduce(c, Reduction::Mean)),
+    ("Prod", |c| shared::reduce(c, Reduction::Prod)),
+    ("Max Any", |c| shared::reduce(c, Reduction::Max)),
+    ("Min All", |c| shared::reduce(c, Reduction::Min)),
+    ("ArgMax ArgMin", |c| {
+        c.arg_reduce(c.is("ArgMax"), c.x()?, c.int_at(1)?, c.dtype_attr("output_type", DType::I64)?, false)
+    }),
+    ("Cumsum", shared::cumsum),
+    ("Shape VariableShape", |c| shared::shape(c, c.x()?, c.dtype_attr("out_type", DType::I32)?)),
+    ("Size", |c| c.sizes(c.dtype_attr("out_type", DType::I32)?, &[], vec![Dim::product(&c.dims(c.x()?))])),
+    ("Rank", shared::rank),
+    ("BroadcastArgs", shared::broadcast_args),
+    ("Fill", shared::fill),
+    ("ZerosLike", shared::zeros_like),
+    ("OnesLike", |c| c.filled(c.dtype(c.x()?), 1.0, c.dims(c.x()?))),
+    ("Range", |c| c.range(c.x()?, c.arg(1)?, c.arg(2)?)),
+    ("OneHot", |c| shared::one_hot(c, -1)),
+    ("MatrixBandPart", band_part),
+    ("Reshape", |c| c.reshape_inferring(c.x()?, c.values_at(1)?)),
+    ("ExpandDims", shared::expand_dims),
+    ("Squeeze", shared::squeeze),
+    ("Transpose", shared::transpose),
+    ("BroadcastTo", shared::broadcast_to),
+    ("Tile", shared::tile),
+    ("ReverseV2", shared::reverse),
+    ("Concat", |c| c.concat(c.args().get(1..).unwrap_or_default(), c.int_at(0)?)),
+    ("ConcatV2", |c| {
+        let last = c.args().len().saturating_sub(1);
+        c.concat(&c.args()[..last], c.int_at(last)?)
+    }),
+    ("Pack", |c| c.stack(&c.args(), c.int("axis", 0)?)),
+    ("Slice", shared::slice),
+    ("StridedSlice", shared::strided_slice),
+    ("Pad PadV2", shared::pad),
+    ("MirrorPad", shared::mirror_pad),
+    ("Gather ResourceGather", |c| shared::gather(c, c.int("batch_dims", 0)?)),
+    ("GatherV2", |c| shared::gather(c, c.int_at(2)?)),
+    ("GatherNd ResourceGatherNd", shared::gather_nd),
+    ("SpaceToBatchND", shared::space_to_batch),
+    ("BatchToSpaceND", shared::batch_to_space),
+];
+
+pub const MULTI_RULES: &[(&str, MultiRule)] = &[
+    ("NoOp", |_| Ok(vec![])),
+    ("IdentityN", |c| Ok(c.args())),
+    ("ShapeN", |c| c.args().into_iter().map(|x| shared::shape(c, x, c.dtype_attr("out_type", DType::I32)?)).collect()),
+    ("Split", shared::split),
+    ("SplitV", shared::split_by_sizes),
+    ("Unpack", shared::unpack),
+    ("FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3", super::lower_nn::batch_norm),
+];
+
+fn band_part(c: &Cx) -> Result<ValueId> {
+    let (mut x, diagonal) = (c.x()?, c.diagonals(c.x()?)?);
+    for (position, distance) in [(1, c.unary(Unary::Neg, diagonal)?), (2, diagonal)] {
+        if let reach @ 0.. = c.int_at(position)? {
+            x = c.select(c.less(reach as f64, distance)?, 0.0, x)?;
+        }
+    }
+    Ok(x)
+}

@@ -1,0 +1,191 @@
+//! Lowers TFLite's builtin ops.
+
+use super::schema::ACTIVATION;
+use crate::Result;
+use crate::formats::tensorflow_ops as shared;
+use crate::ir::{DType, Dim, ValueId, list};
+use crate::lower::{Cx, MultiRule, Rule};
+use crate::prim::{
+    Activation, Binary, Conv, DepthToSpace, Interpolation, Layout, Pool, Pooling, Reduction, Rounding, Unary, Window,
+};
+
+pub const RULES: &[(&str, Rule)] = &[
+    ("ABS", |c| c.apply(Unary::Abs)),
+    ("NEG", |c| c.apply(Unary::Neg)),
+    ("SIGN", |c| c.apply(Unary::Sign)),
+    ("LOGICAL_NOT", |c| c.apply(Unary::Not)),
+    ("SQRT", |c| c.apply(Unary::Sqrt)),
+    ("RSQRT", |c| c.apply(Unary::Rsqrt)),
+    ("EXP", |c| c.apply(Unary::Exp)),
+    ("LOG", |c| c.apply(Unary::Log)),
+    ("SIN", |c| c.apply(Unary::Sin)),
+    ("COS", |c| c.apply(Unary::Cos)),
+    ("TANH", |c| c.apply(Unary::Tanh)),
+    ("LOGISTIC", |c| c.apply(Unary::Sigmoid)),
+    ("FLOOR", |c| c.apply(Unary::Floor)),
+    ("CEIL", |c| c.apply(Unary::Ceil)),
+    ("ROUND", |c| c.apply(Unary::Round)),
+    ("RELU", |c| c.apply(Unary::Relu)),
+    ("RELU6", |c| c.apply(Unary::Relu6)),
+    ("ELU", |c| c.apply(Unary::Elu)),
+    ("HARD_SWISH", |c| c.apply(Unary::HardSwish)),
+    ("GELU", |c| c.apply(if c.flag("approximate")? { Unary::GeluTanh } else { Unary::Gelu })),
+    ("RELU_N1_TO_1", |c| c.clamp(c.x()?, -1.0, 1.0)),
+    ("RELU_0_TO_1", |c| c.clamp(c.x()?, 0.0, 1.0)),
+    ("LEAKY_RELU", |c| c.leaky_relu(c.x()?, c.float("alpha", 0.0)? as f32)),
+    ("SQUARE", |c| c.square(c.x()?)),
+    // Quantized and sparse operands are refused before they get here, which leaves widening float16.
+    ("CAST DEQUANTIZE QUANTIZE DENSIFY", |c| c.cast(c.x()?, result_dtype(c))),
+    ("ADD", |c| fused(c, c.apply_binary(Binary::Add)?)),
+    ("SUB", |c| fused(c, c.apply_binary(Binary::Sub)?)),
+    ("MUL", |c| fused(c, c.apply_binary(Binary::Mul)?)),
+    ("DIV", |c| fused(c, c.apply_binary(Binary::Div)?)),
+    ("FLOOR_DIV", |c| c.apply_binary(Binary::FloorDiv)),
+    ("FLOOR_MOD", |c| c.apply_binary(Binary::FloorMod)),
+    ("POW", |c| c.apply_binary(Binary::Pow)),
+    ("MAXIMUM", |c| c.apply_binary(Binary::Max)),
+    ("MINIMUM", |c| c.apply_binary(Binary::Min)),
+    ("PRELU", |c| c.apply_binary(Binary::PRelu)),
+    ("LOGICAL_AND", |c| c.apply_binary(Binary::And)),
+    ("LOGICAL_OR", |c| c.apply_binary(Binary::Or)),
+    ("EQUAL", |c| c.apply_binary(Binary::Equal)),
+    ("NOT_EQUAL", |c| c.not_equal(c.x()?, c.arg(1)?)),
+    ("LESS", |c| c.apply_binary(Binary::Less)),
+    ("LESS_EQUAL", |c| c.apply_binary(Binary::LessEqual)),
+    ("GREATER", |c| c.apply_swapped(Binary::Less)),
+    ("GREATER_EQUAL", |c| c.apply_swapped(Binary::LessEqual)),
+    ("SQUARED_DIFFERENCE", shared::squared_difference),
+    ("ADD_N", |c| c.combine(Binary::Add, &c.args())),
+    ("SELECT", shared::select_rows),
+    ("SELECT_V2", |c| c.select(c.x()?, c.arg(1)?, c.arg(2)?)),
+    ("SUM", |c| shared::reduce(c, Reduction::Sum)),
+    ("MEAN", |c| shared::reduce(c, Reduction::Mean)),
+    ("REDUCE_PROD", |c| shared::reduce(c, Reduction::Prod)),
+    ("REDUCE_MAX REDUCE_ANY", |c| shared::reduce(c, Reduction::Max)),
+    ("REDUCE_MIN REDUCE_ALL", |c| shared::reduce(c, Reduction::Min)),
+    ("ARG_MAX ARG_MIN", |c| c.arg_reduce(c.is("ARG_MAX"), c.x()?, c.int_at(1)?, result_dtype(c), false)),
+    ("CUMSUM", shared::cumsum),
+    ("SHAPE", |c| shared::shape(c, c.x()?, result_dtype(c))),
+    ("RANK", shared::rank),
+    ("BROADCAST_ARGS", shared::broadcast_args),
+    ("FILL", shared::fill),
+    ("ZEROS_LIKE", shared::zeros_like),
+    ("RANGE", |c| c.range(c.x()?, c.arg(1)?, c.arg(2)?)),
+    ("ONE_HOT", |c| shared::one_hot(c, 0)),
+    ("RESHAPE", reshape),
+    ("EXPAND_DIMS", shared::expand_dims),
+    ("SQUEEZE", shared::squeeze),
+    ("TRANSPOSE", shared::transpose),
+    ("BROADCAST_TO", shared::broadcast_to),
+    ("TILE", shared::tile),
+    ("REVERSE_V2", shared::reverse),
+    ("CONCATENATION", |c| fused(c, c.concat(&c.args(), c.int("axis", 0)?)?)),
+    ("PACK", |c| c.stack(&c.args(), c.int("axis", 0)?)),
+    ("SLICE", shared::slice),
+    ("STRIDED_SLICE", shared::strided_slice),
+    ("PAD PADV2", shared::pad),
+    ("MIRROR_PAD", shared::mirror_pad),
+    ("GATHER", |c| shared::gather(c, c.int("axis", 0)?)),
+    ("GATHER_ND", shared::gather_nd),
+    ("EMBEDDING_LOOKUP", |c| c.gather(c.arg(1)?, c.x()?, 0, 0)),
+    ("SPACE_TO_BATCH_ND", shared::space_to_batch),
+    ("BATCH_TO_SPACE_ND", shared::batch_to_space),
+    ("DEPTH_TO_SPACE SPACE_TO_DEPTH", |c| {
+        let (block, inverse) = (c.required_int("block_size")?, c.is("SPACE_TO_DEPTH"));
+        c.emit(DepthToSpace { block, inverse, layout: Layout::ChannelsLast }, &[c.x()?])
+    }),
+    ("RESIZE_BILINEAR", |c| shared::resize(c, c.x()?, Interpolation::Linear)),
+    ("RESIZE_NEAREST_NEIGHBOR", |c| shared::resize(c, c.x()?, Interpolation::Nearest(Rounding::Floor))),
+    ("FULLY_CONNECTED", fully_connected),
+    ("BATCH_MATMUL", |c| c.matmul_transposed((c.x()?, c.flag("adj_x")?), (c.arg(1)?, c.flag("adj_y")?))),
+    ("CONV_2D", |c| conv(c, c.transpose(c.arg(1)?, &[1, 2, 3, 0])?)),
+    ("DEPTHWISE_CONV_2D", |c| conv(c, c.transpose(c.arg(1)?, &[1, 2, 0, 3])?)),
+    ("CONV_3D", |c| conv(c, c.arg(1)?)),
+    ("TRANSPOSE_CONV", conv_transpose),
+    ("MAX_POOL_2D", |c| fused(c, pool(c, Pooling::Max, c.x()?)?)),
+    ("AVERAGE_POOL_2D", |c| fused(c, pool(c, Pooling::Average, c.x()?)?)),
+    ("L2_POOL_2D", |c| fused(c, c.unary(Unary::Sqrt, pool(c, Pooling::Average, c.square(c.x()?)?)?)?)),
+    ("SOFTMAX", |c| {
+        let beta = c.float("beta", 0.0)?;
+        c.softmax(if beta == 1.0 { c.x()? } else { c.mul(c.x()?, beta)? }, -1, false)
+    }),
+    ("LOG_SOFTMAX", |c| c.softmax(c.x()?, -1, true)),
+    ("L2_NORMALIZATION", |c| {
+        let norm = c.unary(Unary::Sqrt, c.reduce(Reduction::Sum, c.square(c.x()?)?, &[-1], true)?)?;
+        fused(c, c.div(c.x()?, c.max(norm, 1e-6)?)?)
+    }),
+    ("LOCAL_RESPONSE_NORMALIZATION", |c| {
+        let (radius, terms) =
+            (c.int("radius", 0)?, [c.float("bias", 0.0)?, c.float("alpha", 0.0)?, c.float("beta", 0.0)?]);
+        c.local_response(c.x()?, 3, (radius, radius), terms)
+    }),
+];
+
+pub const MULTI_RULES: &[(&str, MultiRule)] =
+    &[("SPLIT", shared::split), ("SPLIT_V", shared::split_by_sizes), ("UNPACK", shared::unpack)];
+
+fn result_dtype(c: &Cx) -> DType {
+    c.stored().dtype.unwrap_or(DType::F32)
+}
+
+fn fused(c: &Cx, x: ValueId) -> Result<ValueId> {
+    match c.text(ACTIVATION, "NONE")? {
+        "NONE" => Ok(x),
+        "RELU" => c.unary(Unary::Relu, x),
+        "RELU6" => c.unary(Unary::Relu6, x),
+        "RELU_N1_TO_1" => c.clamp(x, -1.0, 1.0),
+        other => unsupported!("the fused activation {other} is not supported"),
+    }
+}
+
+fn reshape(c: &Cx) -> Result<ValueId> {
+    if c.optional(1).is_some_and(|shape| c.rank(shape) == 1) {
+        return c.reshape_inferring(c.x()?, c.values_at(1)?);
+    }
+    // Old files spell a scalar's shape as [0].
+    let sizes = c.ints("new_shape")?.filter(|sizes| sizes != &[0]).unwrap_or_default();
+    c.reshape_inferring(c.x()?, sizes.into_iter().map(Dim::from).collect())
+}
+
+fn fully_connected(c: &Cx) -> Result<ValueId> {
+    if c.flag("weights_format")? {
+        unsupported!("shuffled weights are not supported");
+    }
+    let weights = c.transpose(c.arg(1)?, &[1, 0])?;
+    let x = if c.flag("keep_num_dims")? {
+        c.x()?
+    } else {
+        c.reshape_inferring(c.x()?, vec![(-1).into(), c.dims(weights).remove(0)])?
+    };
+    let product = c.matmul(x, weights)?;
+    fused(
+        c,
+        c.optional(2)
+            .map_or(Ok(product), |bias| c.add(product, c.reshape(bias, vec![Dim::product(&c.dims(bias))])?))?,
+    )
+}
+
+fn window(c: &Cx, kernel: Vec<i64>) -> Result<Window> {
+    let axes = &["d", "h", "w"][3usize.saturating_sub(kernel.len())..];
+    let strides = axes.iter().map(|axis| c.required_int(&format!("stride_{axis}"))).collect::<Result<_>>()?;
+    let dilations = axes.iter().map(|axis| c.int(&format!("dilation_{axis}_factor"), 1)).collect::<Result<_>>()?;
+    Ok(Window { layout: Layout::ChannelsLast, padding: shared::padding(c, kernel.len())?, kernel, strides, dilations })
+}
+
+fn conv(c: &Cx, filter: ValueId) -> Result<ValueId> {
+    let groups = c.groups_of(Layout::ChannelsLast.split(&c.ty(c.x()?))?.2, filter);
+    let op = Conv { window: window(c, c.kernel_of(filter)?)?, groups, activation: Activation::None };
+    fused(c, c.emit(op, &[c.x()?, filter].into_iter().chain(c.optional(2)).collect::<Vec<_>>())?)
+}
+
+fn conv_transpose(c: &Cx) -> Result<ValueId> {
+    let (sizes, filter) = (c.sizes_at(0)?, c.transpose(c.arg(1)?, &[1, 2, 3, 0])?);
+    ensure!(sizes.len() == 4, "{} is not the shape of an image", list(&sizes));
+    let op = shared::conv_transpose(window(c, c.kernel_of(filter)?)?, sizes[1..3].to_vec())?;
+    fused(c, c.emit(op, &[c.arg(2)?, filter].into_iter().chain(c.optional(3)).collect::<Vec<_>>())?)
+}
+
+fn pool(c: &Cx, kind: Pooling, x: ValueId) -> Result<ValueId> {
+    let kernel = vec![c.required_int("filter_height")?, c.required_int("filter_width")?];
+    c.emit(Pool { kind, window: window(c, kernel)?, ceil: false }, &[x])
+}

@@ -1,0 +1,18 @@
+//! TFLite.
+
+mod flatbuffer;
+mod legalize;
+mod lower;
+mod raise;
+mod read;
+mod schema;
+mod write;
+
+pub use raise::raise;
+pub use read::read;
+pub use write::write;
+
+use crate::lower::Dialect;
+
+pub const DIALECT: Dialect =
+    Dialect { rules: &[lower::RULES], multi_rules: lower::MULTI_RULES, idle_attrs: None, is_dropped: |_| false };

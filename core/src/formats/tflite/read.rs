@@ -1,0 +1,158 @@
+//! Reads a TFLite file.
+
+use bytes::Bytes;
+
+use super::flatbuffer::{Buffer, Table};
+use super::schema::{self, Field, alias, buffer, code, model, operator, quantization, signature, subgraph, tensor};
+use crate::Result;
+use crate::formats::tensor_shape;
+use crate::ir::Constant;
+use crate::source::{Attr, Attrs, Format, Graph, Node, Port, Size, Source, Stored, Value, ValueId, choose_signature};
+
+pub fn read(bytes: Bytes, wanted: Option<&str>) -> Result<Source> {
+    let file = Buffer::new(&bytes);
+    let root = file.root()?;
+    let tables = root.tables(model::SIGNATURES)?;
+    let keys = tables.iter().map(|table| table.text(signature::KEY)).collect::<Result<Vec<_>>>()?;
+    let signatures = choose_signature(keys.clone(), wanted)?;
+    let chosen = keys.iter().position(|key| Some(key) == signatures.first()).map(|at| tables[at]);
+    let index = chosen.map_or(Ok(0), |table| table.scalar(signature::SUBGRAPH, 0u32))?;
+    let Some(&main) = root.tables(model::SUBGRAPHS)?.get(index as usize) else { bail!("it has no subgraph {index}") };
+
+    let data = |table: &Table| {
+        let appended = |slot| Ok::<_, crate::Error>(usize::try_from(table.scalar(slot, 0u64)?).unwrap_or(usize::MAX));
+        let range = match appended(buffer::OFFSET)? {
+            0 | 1 => table.vector_range(buffer::DATA, 1)?,
+            offset => file.range(offset, appended(buffer::SIZE)?)?,
+        };
+        Ok(bytes.slice(range))
+    };
+    let buffers = root.tables(model::BUFFERS)?.iter().map(data).collect::<Result<Vec<_>>>()?;
+    let values =
+        main.tables(subgraph::TENSORS)?.into_iter().enumerate().map(|(at, table)| read_tensor(at, table, &buffers));
+    let mut graph = Graph { values: values.collect::<Result<_>>()?, ..Graph::default() };
+    let ops = root.tables(model::CODES)?.into_iter().map(op_name).collect::<Result<Vec<_>>>()?;
+    let mut is_written = vec![false; graph.values.len()];
+    for (at, table) in main.tables(subgraph::OPERATORS)?.into_iter().enumerate() {
+        let node = read_node(&graph, table, &ops, at).map_err(|error| error.within(format!("operator {at}")))?;
+        for &output in &node.outputs {
+            ensure!(
+                !std::mem::replace(&mut is_written[output.0], true),
+                "tensor \"{}\" is written twice",
+                graph[output].name
+            );
+            graph[output].constant = None;
+        }
+        if node.outputs.is_empty() {
+            graph.effects.push(at);
+        }
+        graph.add_node(node)?;
+    }
+    graph.inputs = read_ports(&graph, main.vector(subgraph::INPUTS)?, chosen, signature::INPUTS)?;
+    graph.outputs = read_ports(&graph, main.vector(subgraph::OUTPUTS)?, chosen, signature::OUTPUTS)?;
+    let metadata = vec![("description".to_string(), root.text(model::DESCRIPTION)?)];
+    Ok(Source { signatures, metadata, ..Source::new(Format::Tflite, graph) })
+}
+
+fn op_name(table: Table) -> Result<String> {
+    let builtin = table.scalar(code::BUILTIN, 0i32)?.max(table.scalar(code::SMALL_BUILTIN, 0i8)?.into());
+    Ok(match schema::op_name(builtin) {
+        Some("CUSTOM") => format!("custom.{}", table.text(code::CUSTOM)?),
+        Some(name) => name.to_string(),
+        None => format!("BUILTIN_{builtin}"),
+    })
+}
+
+fn read_tensor(position: usize, table: Table, buffers: &[Bytes]) -> Result<Value> {
+    let name = Some(table.text(tensor::NAME)?).filter(|name| !name.is_empty()).unwrap_or(format!("tensor_{position}"));
+    let dtype = schema::dtype_of(table.scalar(tensor::DTYPE, 0)?);
+    let (sizes, signature) = (table.vector::<i32>(tensor::SHAPE)?, table.vector::<i32>(tensor::SIGNATURE)?);
+    let shape = if signature.is_empty() { &sizes } else { &signature }
+        .iter()
+        .map(|&size| Size::of_number(size.into()))
+        .collect();
+    let scales =
+        table.table(tensor::QUANTIZATION)?.map_or(Ok(0..0), |table| table.vector_range(quantization::SCALE, 4))?;
+    let (is_sparse, is_state) =
+        (table.table(tensor::SPARSITY)?.is_some(), table.scalar(tensor::IS_VARIABLE, 0u8)? != 0);
+    let encodings =
+        [(is_sparse, "sparse"), (is_state, "stateful"), (!scales.is_empty() && !dtype.is_float(), "quantized")];
+    let encoding = encodings.into_iter().find_map(|(applies, encoding)| applies.then_some(encoding));
+    let index = table.scalar(tensor::BUFFER, 0u32)? as usize;
+    let fixed = || tensor_shape(sizes.iter().map(|&size| size.into()));
+    let constant = match buffers.get(index) {
+        None if index > 0 => Err(invalid!("its buffer {index} is missing")),
+        _ if is_sparse || is_state => fixed()
+            .and_then(|shape| Constant::deferred(dtype, &shape.clone(), 1, move || zeros(dtype, &shape)))
+            .map(Some),
+        Some(data) if !data.is_empty() => {
+            fixed().and_then(|shape| Constant::from_bytes(dtype, &shape, data.clone())).map(Some)
+        }
+        _ if sizes.contains(&0) => {
+            fixed().and_then(|shape| Constant::from_bytes(dtype, &shape, Bytes::new())).map(Some)
+        }
+        _ => Ok(None),
+    };
+    let constant = constant.map_err(|error| error.within(format!("tensor \"{name}\"")))?;
+    Ok(Value { name, stored: Stored { dtype: Some(dtype), shape: Some(shape) }, constant, encoding })
+}
+
+/// Stands in for elements that are not read. Their encoding keeps them from being used.
+fn zeros(dtype: crate::ir::DType, shape: &[usize]) -> Result<crate::ir::Tensor> {
+    crate::ir::Tensor::from_bytes(dtype, shape, vec![0; crate::ir::element_count(dtype, shape)? * dtype.size()])
+}
+
+fn value_at(graph: &Graph, index: i32) -> Result<ValueId> {
+    usize::try_from(index)
+        .ok()
+        .filter(|&at| at < graph.values.len())
+        .map(ValueId)
+        .ok_or_else(|| invalid!("there is no tensor {index}"))
+}
+
+fn read_node(graph: &Graph, table: Table, ops: &[String], position: usize) -> Result<Node> {
+    let op = ops.get(table.scalar(operator::CODE, 0u32)? as usize).ok_or_else(|| invalid!("its op code is missing"))?;
+    let input = |index: i32| (index != -1).then(|| value_at(graph, index)).transpose();
+    let inputs = table.vector(operator::INPUTS)?.into_iter().map(input).collect::<Result<_>>()?;
+    let outputs =
+        table.vector(operator::OUTPUTS)?.into_iter().map(|index| value_at(graph, index)).collect::<Result<Vec<_>>>()?;
+    let name = outputs.first().map_or(format!("{op}_{position}"), |&output| graph[output].name.clone());
+    let kind = table.scalar(operator::OPTIONS_KIND, 0u8)?;
+    let attrs = match (schema::OPTIONS.iter().find(|options| options.0 == kind), table.table(operator::OPTIONS)?) {
+        (Some((_, _, fields)), Some(options)) => read_options(options, fields)?,
+        _ => vec![],
+    };
+    Ok(Node { name, op: op.clone(), attrs, inputs, outputs, after: vec![] })
+}
+
+fn read_options(table: Table, fields: &[(&str, Field)]) -> Result<Attrs> {
+    let mut attrs = Vec::new();
+    for (slot, &(name, field)) in fields.iter().enumerate() {
+        let byte = || table.scalar(slot, 0u8);
+        let attr = match field {
+            Field::Int(default) => Attr::Int(table.scalar(slot, default)?.into()),
+            Field::Byte => Attr::Int(byte()?.into()),
+            Field::Float => Attr::Float(table.scalar(slot, 0.0)?),
+            Field::Bool => Attr::Bool(byte()? != 0),
+            Field::Ints => table.vector::<i32>(slot)?.into_iter().map(i64::from).collect::<Vec<_>>().into(),
+            Field::Text => Attr::Text(table.text(slot)?),
+            Field::DType => Attr::DType(schema::dtype_of(byte()?)),
+            Field::Enum(names) => names.get(usize::from(byte()?)).copied().unwrap_or("UNKNOWN").into(),
+            Field::Unused => continue,
+        };
+        attrs.push((name.to_string(), attr));
+    }
+    Ok(attrs)
+}
+
+/// The subgraph's inputs or outputs, in its own order, under the signature's names if there is one.
+fn read_ports(graph: &Graph, indices: Vec<i32>, signature: Option<Table>, slot: usize) -> Result<Vec<Port>> {
+    let tables = signature.map_or(Ok(vec![]), |signature| signature.tables(slot))?;
+    let aliases = tables.iter().map(|table| Ok((table.scalar(alias::TENSOR, 0i32)?, table.text(alias::NAME)?)));
+    let mut aliases = aliases.collect::<Result<Vec<_>>>()?;
+    let port = |index: i32| {
+        let (value, alias) = (value_at(graph, index)?, aliases.iter().position(|alias| alias.0 == index));
+        Ok(Port { name: alias.map_or(graph[value].name.clone(), |at| aliases.remove(at).1), value })
+    };
+    indices.into_iter().map(port).collect()
+}

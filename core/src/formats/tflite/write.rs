@@ -1,0 +1,241 @@
+//! Writes a TFLite file. The tables are built first, with offsets that point on to the weights, which follow them.
+
+use std::collections::HashMap;
+
+use flatbuffers::{FlatBufferBuilder, Push, TableFinishedWIPOffset, WIPOffset, field_index_to_field_offset};
+
+use super::schema::{self, Field, alias, buffer, code, model, operator, signature, subgraph, tensor};
+use crate::Result;
+use crate::files::Draft;
+use crate::ir::{DType, Dim, Type};
+use crate::raise::Raised;
+use crate::source::{Attr, Node, Port, ValueId};
+
+type Offset = WIPOffset<TableFinishedWIPOffset>;
+
+/// LiteRT's vector kernels want weights aligned to this many bytes.
+const ALIGNMENT: u64 = 16;
+
+enum Slot {
+    Byte(u8),
+    Int(i32),
+    Float(f32),
+    Offset(Offset),
+}
+
+struct Writer<'a> {
+    builder: FlatBufferBuilder<'a>,
+    raised: &'a Raised,
+    /// Each written value's tensor index.
+    indices: HashMap<ValueId, i32>,
+}
+
+pub fn write(raised: &Raised, signature_key: &str) -> Result<Draft> {
+    let graph = &raised.graph;
+    let values: Vec<ValueId> =
+        (0..graph.values.len()).map(ValueId).filter(|&value| !graph[value].name.is_empty()).collect();
+    let mut w =
+        Writer { builder: FlatBufferBuilder::new(), raised, indices: values.iter().copied().zip(0..).collect() };
+    let (mut buffers, mut weights, mut tensors) = (vec![w.table(vec![])], Vec::new(), Vec::new());
+    let free_size = default_free_size(&raised.types);
+    for &value in &values {
+        let constant = graph[value].constant.as_ref().filter(|constant| constant.count() > 0);
+        tensors.push(w.tensor(value, constant.map_or(0, |_| buffers.len()), free_size)?);
+        if let Some(constant) = constant {
+            let table = w.builder.start_table();
+            w.builder.push_slot_always(field_index_to_field_offset(buffer::DATA as u16), 0u32);
+            weights.push((w.builder.unfinished_data().len(), constant.clone()));
+            buffers.push(w.builder.end_table(table));
+        }
+    }
+    let mut kinds = Vec::<(&str, i32)>::new();
+    let mut operators = Vec::new();
+    for node in &graph.nodes {
+        let kind = (node.op.as_str(), op_version(raised, node));
+        let index = kinds.iter().position(|known| *known == kind).unwrap_or(kinds.len());
+        kinds.extend((index == kinds.len()).then_some(kind));
+        operators.push(w.operator(node, index));
+    }
+    let codes = kinds.into_iter().map(|(op, version)| w.code(op, version)).collect::<Result<Vec<_>>>()?;
+    let fields = vec![
+        (subgraph::TENSORS, w.vector(&tensors)),
+        (subgraph::INPUTS, w.tensor_list(graph.inputs.iter().map(|port| Some(port.value)))),
+        (subgraph::OUTPUTS, w.tensor_list(graph.outputs.iter().map(|port| Some(port.value)))),
+        (subgraph::OPERATORS, w.vector(&operators)),
+        (subgraph::NAME, w.text("main")),
+    ];
+    let main = w.table(fields);
+    let fields = vec![
+        (signature::INPUTS, w.aliases(&graph.inputs)),
+        (signature::OUTPUTS, w.aliases(&graph.outputs)),
+        (signature::KEY, w.text(signature_key)),
+    ];
+    let serving = w.table(fields);
+    let fields = vec![
+        (model::VERSION, Slot::Int(3)),
+        (model::CODES, w.vector(&codes)),
+        (model::SUBGRAPHS, w.vector(&[main])),
+        (model::DESCRIPTION, w.text("Converted by Tensorlathe")),
+        (model::BUFFERS, w.vector(&buffers)),
+        (model::SIGNATURES, w.vector(&[serving])),
+    ];
+    let root = w.table(fields);
+    w.builder.finish(root, Some("TFL3"));
+
+    let mut tables = w.builder.finished_data().to_vec();
+    let (mut end, mut tails) = (tables.len() as u64, Vec::new());
+    for (from_end, constant) in weights {
+        let (field, vector) = (tables.len() - from_end, (end + 4).next_multiple_of(ALIGNMENT) - 4);
+        tables[field..field + 4].copy_from_slice(&((vector - field as u64) as u32).to_le_bytes());
+        let head = [vec![0; (vector - end) as usize], (constant.byte_count() as u32).to_le_bytes().to_vec()].concat();
+        end = vector + 4 + constant.byte_count();
+        tails.push((head, constant));
+    }
+    let mut draft = Draft::default();
+    draft.push(tables, None);
+    tails.into_iter().for_each(|(head, constant)| draft.push(head, Some(constant)));
+    // Those kernels may also read a little past a weight's end.
+    draft.push(vec![0; ALIGNMENT as usize], None);
+    Ok(draft)
+}
+
+/// A tensor has a shape for use before any input is resized. Free sizes are 1 in it, unless the model cannot run so.
+fn default_free_size(types: &[Type]) -> i64 {
+    let runs_at =
+        |&size: &i64| types.iter().flat_map(|ty| &ty.dims).all(|dim| dim.is(0) || default_size(dim, size) > 0);
+    [1, 8, 32, 64, 128, 256, 512].into_iter().find(runs_at).unwrap_or(1)
+}
+
+fn default_size(dim: &Dim, free_size: i64) -> i64 {
+    let is_scaled = |name: &str| !name.starts_with("batch");
+    let size = dim.substitute(&|symbol| {
+        symbol.is_input().then(|| if is_scaled(symbol.name()) { free_size.into() } else { Dim::ONE })
+    });
+    size.known().unwrap_or(1)
+}
+
+/// The oldest version of an op that has the features that this node uses.
+fn op_version(raised: &Raised, node: &Node) -> i32 {
+    let input = |at: usize| node.inputs.get(at).copied().flatten().map(|value| &raised.types[value.0]);
+    let (dtype, rank) = input(0).map_or((DType::F32, 0), |ty| (ty.dtype, ty.rank()));
+    let is_above =
+        |name: &str, default: i64| node.attr(name).and_then(Attr::as_int).is_some_and(|value| value > default);
+    let channels = |at: usize| input(at).and_then(|ty| ty.dims.last());
+    match node.op.as_str() {
+        "CONV_2D" if channels(0) != channels(1) => 6,
+        "DEPTHWISE_CONV_2D" if is_above("dilation_w_factor", 1) || is_above("dilation_h_factor", 1) => 2,
+        "FULLY_CONNECTED" if input(2).is_none() => 6,
+        "FULLY_CONNECTED" if is_above("keep_num_dims", 0) => 5,
+        "TRANSPOSE_CONV" if input(3).is_some() => 3,
+        "RESIZE_BILINEAR" if is_above("half_pixel_centers", 0) => 3,
+        "RESIZE_NEAREST_NEIGHBOR" if is_above("half_pixel_centers", 0) || is_above("align_corners", 0) => 3,
+        "SLICE" if rank > 4 => 5,
+        "TRANSPOSE" | "STRIDED_SLICE" | "PAD" | "PADV2" | "MAXIMUM" | "MINIMUM" if rank > 4 => 4,
+        "SUB" if rank > 4 => 3,
+        "DIV" if rank > 4 => 2,
+        "ADD" | "SUB" if dtype == DType::I64 => 4,
+        "MUL" if dtype == DType::I64 => 5,
+        "TRANSPOSE" | "STRIDED_SLICE" | "GATHER" if dtype == DType::Bool => 3,
+        "BROADCAST_TO" => 2,
+        _ => 1,
+    }
+}
+
+impl Writer<'_> {
+    fn table(&mut self, fields: Vec<(usize, Slot)>) -> Offset {
+        let table = self.builder.start_table();
+        for (slot, value) in fields {
+            let slot = field_index_to_field_offset(slot as u16);
+            match value {
+                Slot::Byte(value) => self.builder.push_slot_always(slot, value),
+                Slot::Int(value) => self.builder.push_slot_always(slot, value),
+                Slot::Float(value) => self.builder.push_slot_always(slot, value),
+                Slot::Offset(value) => self.builder.push_slot_always(slot, value),
+            }
+        }
+        self.builder.end_table(table)
+    }
+
+    fn vector<T: Push<Output: 'static>>(&mut self, items: &[T]) -> Slot {
+        Slot::Offset(WIPOffset::new(self.builder.create_vector(items).value()))
+    }
+
+    fn text(&mut self, text: &str) -> Slot {
+        Slot::Offset(WIPOffset::new(self.builder.create_string(text).value()))
+    }
+
+    fn tensor_list(&mut self, values: impl Iterator<Item = Option<ValueId>>) -> Slot {
+        let indices: Vec<i32> = values.map(|value| value.map_or(-1, |value| self.indices[&value])).collect();
+        self.vector(&indices)
+    }
+
+    fn aliases(&mut self, ports: &[Port]) -> Slot {
+        let mut tables = Vec::new();
+        for port in ports {
+            let fields =
+                vec![(alias::NAME, self.text(&port.name)), (alias::TENSOR, Slot::Int(self.indices[&port.value]))];
+            tables.push(self.table(fields));
+        }
+        self.vector(&tables)
+    }
+
+    fn code(&mut self, op: &str, version: i32) -> Result<Offset> {
+        let builtin = schema::op_code(op).ok_or_else(|| invalid!("TFLite has no op {op}"))?;
+        let small = Slot::Byte(builtin.min(i8::MAX.into()) as u8);
+        Ok(self.table(vec![
+            (code::VERSION, Slot::Int(version)),
+            (code::BUILTIN, Slot::Int(builtin)),
+            (code::SMALL_BUILTIN, small),
+        ]))
+    }
+
+    fn tensor(&mut self, value: ValueId, buffer: usize, free_size: i64) -> Result<Offset> {
+        let (ty, name) = (&self.raised.types[value.0], &self.raised.graph[value].name);
+        if !ty.dtype.is_numeric() {
+            unsupported!("tensor \"{name}\": {} tensors are not supported", ty.dtype);
+        }
+        let shape: Vec<i32> =
+            ty.dims.iter().map(|dim| default_size(dim, free_size).clamp(0, i32::MAX.into()) as i32).collect();
+        let mut fields = vec![
+            (tensor::SHAPE, self.vector(&shape)),
+            (tensor::NAME, self.text(name)),
+            (tensor::BUFFER, Slot::Int(buffer as i32)),
+        ];
+        if ty.shape().is_none() {
+            let signature: Vec<i32> = ty.dims.iter().map(|dim| dim.known().unwrap_or(-1) as i32).collect();
+            fields.push((tensor::SIGNATURE, self.vector(&signature)));
+        }
+        fields.extend([(tensor::DTYPE, Slot::Byte(schema::code_of(ty.dtype))), (tensor::HAS_RANK, Slot::Byte(1))]);
+        Ok(self.table(fields))
+    }
+
+    fn operator(&mut self, node: &Node, code: usize) -> Offset {
+        let mut fields = vec![
+            (operator::CODE, Slot::Int(code as i32)),
+            (operator::INPUTS, self.tensor_list(node.inputs.iter().copied())),
+            (operator::OUTPUTS, self.tensor_list(node.outputs.iter().copied().map(Some))),
+        ];
+        if let Some(&(kind, _, options)) =
+            schema::OPTIONS.iter().find(|(_, ops, _)| ops.split(' ').any(|op| op == node.op))
+        {
+            let given = options
+                .iter()
+                .enumerate()
+                .filter_map(|(slot, (name, field))| Some((slot, option(*field, node.attr(name)?)?)));
+            let table = self.table(given.collect());
+            fields.extend([(operator::OPTIONS, Slot::Offset(table)), (operator::OPTIONS_KIND, Slot::Byte(kind))]);
+        }
+        self.table(fields)
+    }
+}
+
+fn option(field: Field, attr: &Attr) -> Option<Slot> {
+    Some(match field {
+        Field::Int(_) => Slot::Int(attr.as_int()? as i32),
+        Field::Byte | Field::Bool => Slot::Byte(attr.as_int()? as u8),
+        Field::Float => Slot::Float(attr.as_float()?),
+        Field::DType => Slot::Byte(schema::code_of(attr.as_dtype()?)),
+        Field::Enum(names) => Slot::Byte(names.iter().position(|name| Some(*name) == attr.as_text())? as u8),
+        Field::Ints | Field::Text | Field::Unused => return None,
+    })
+}

@@ -1,0 +1,153 @@
+//! Constants as recipes, so that weights are not copied to be looked at.
+
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use super::{DType, Dim, Tensor, Type, list};
+use crate::Result;
+
+/// Constants of at most this many elements are computed at once, and compared by value.
+const SMALL: usize = 1024;
+
+/// A tensor whose type is known now and whose elements are read or computed when they are needed.
+#[derive(Clone)]
+pub struct Constant {
+    dtype: DType,
+    shape: Vec<usize>,
+    recipe: Recipe,
+}
+
+#[derive(Clone)]
+enum Recipe {
+    Ready(Tensor),
+    Deferred { make: Arc<dyn Fn() -> Result<Tensor> + Send + Sync>, steps: usize },
+}
+
+impl Constant {
+    /// A constant that `make` reads or computes, in `steps` operations, each time it is asked for.
+    pub fn deferred(
+        dtype: DType,
+        shape: &[usize],
+        steps: usize,
+        make: impl Fn() -> Result<Tensor> + Send + Sync + 'static,
+    ) -> Result<Self> {
+        Type::new(dtype, Dim::of_shape(shape)).validate()?;
+        let recipe = Recipe::Deferred { make: Arc::new(make), steps };
+        let constant = Self { dtype, shape: shape.to_vec(), recipe };
+        if constant.is_small() && dtype.is_numeric() { Ok(constant.tensor()?.into()) } else { Ok(constant) }
+    }
+
+    /// A constant of a type that is shown but not computed with.
+    pub fn unreadable(dtype: DType, shape: &[usize]) -> Result<Self> {
+        Self::deferred(dtype, shape, 1, move || unsupported!("{dtype} tensors are not supported"))
+    }
+
+    /// A constant over little-endian data, which may be unaligned.
+    pub fn from_bytes(dtype: DType, shape: &[usize], bytes: bytes::Bytes) -> Result<Self> {
+        let (own_shape, length) = (shape.to_vec(), bytes.len() as u64);
+        Self::stored(dtype, shape, length, move || Tensor::from_bytes(dtype, &own_shape, bytes.clone()))
+    }
+
+    /// A constant of which a file holds `length` bytes.
+    pub fn stored(
+        dtype: DType,
+        shape: &[usize],
+        length: u64,
+        read: impl Fn() -> Result<Tensor> + Send + Sync + 'static,
+    ) -> Result<Self> {
+        if !dtype.is_numeric() {
+            return Self::unreadable(dtype, shape);
+        }
+        let constant = Self::deferred(dtype, shape, 1, read)?;
+        let needed = constant.byte_count();
+        ensure!(needed == length, "{dtype}{} needs {needed} bytes of data but has {length}", list(shape));
+        Ok(constant)
+    }
+
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    pub fn ty(&self) -> Type {
+        Type::new(self.dtype, Dim::of_shape(&self.shape))
+    }
+
+    pub fn count(&self) -> u64 {
+        self.shape.iter().fold(1, |count, &n| count.saturating_mul(n as u64))
+    }
+
+    pub fn byte_count(&self) -> u64 {
+        self.count().saturating_mul(self.dtype.size() as u64)
+    }
+
+    pub fn is_small(&self) -> bool {
+        self.count() <= SMALL as u64
+    }
+
+    /// How many operations `tensor` runs.
+    pub fn steps(&self) -> usize {
+        match self.recipe {
+            Recipe::Ready(_) => 0,
+            Recipe::Deferred { steps, .. } => steps,
+        }
+    }
+
+    pub fn tensor(&self) -> Result<Tensor> {
+        match &self.recipe {
+            Recipe::Ready(tensor) => Ok(tensor.clone()),
+            Recipe::Deferred { make, .. } => make(),
+        }
+    }
+
+    /// The elements of a small constant, which cost nothing to look at.
+    pub fn small(&self) -> Option<&Tensor> {
+        match &self.recipe {
+            Recipe::Ready(tensor) if self.is_small() => Some(tensor),
+            _ => None,
+        }
+    }
+
+    fn identity(&self) -> usize {
+        match &self.recipe {
+            Recipe::Ready(tensor) => tensor.bytes().as_ptr().addr(),
+            Recipe::Deferred { make, .. } => Arc::as_ptr(make).addr(),
+        }
+    }
+}
+
+impl From<Tensor> for Constant {
+    fn from(tensor: Tensor) -> Self {
+        Self { dtype: tensor.dtype(), shape: tensor.shape().to_vec(), recipe: Recipe::Ready(tensor) }
+    }
+}
+
+/// Large constants are equal only if they share their recipe.
+impl PartialEq for Constant {
+    fn eq(&self, other: &Self) -> bool {
+        match (self.small(), other.small()) {
+            (Some(a), Some(b)) => a == b,
+            _ => (self.dtype, &self.shape, self.identity()) == (other.dtype, &other.shape, other.identity()),
+        }
+    }
+}
+
+impl Eq for Constant {}
+
+impl Hash for Constant {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        match self.small() {
+            Some(tensor) => tensor.hash(state),
+            None => self.identity().hash(state),
+        }
+    }
+}
+
+impl std::fmt::Debug for Constant {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}", self.ty())
+    }
+}

@@ -1,0 +1,143 @@
+//! What can be said of a dimension's range, and the operations that depend on it.
+
+use super::{Atom, Bounds, Dim, Term};
+
+/// How many `min`, `max` and `/` one proof may look into.
+const PROOF_DEPTH: usize = 4;
+
+pub(super) fn bounds_of_sum(terms: &[Term]) -> Bounds {
+    terms.iter().fold((0, 0), |(low, high), (atoms, times)| {
+        let start = (i128::from(*times), i128::from(*times));
+        let term = atoms.iter().map(bounds_of_atom).fold(start, |a, b| corners(a, b, i128::saturating_mul));
+        (low.saturating_add(term.0), high.saturating_add(term.1))
+    })
+}
+
+fn corners(a: Bounds, b: Bounds, combine: fn(i128, i128) -> i128) -> Bounds {
+    let all = [combine(a.0, b.0), combine(a.0, b.1), combine(a.1, b.0), combine(a.1, b.1)];
+    all.into_iter().fold((i128::MAX, i128::MIN), |(low, high), x| (low.min(x), high.max(x)))
+}
+
+fn bounds_of_atom(atom: &Atom) -> Bounds {
+    let (low, high) = match atom {
+        Atom::Symbol(symbol) => symbol.bounds(),
+        Atom::Group(sum) => sum.bounds(),
+        Atom::Min(a, b) => corners(a.bounds(), b.bounds(), i128::min),
+        Atom::Max(a, b) => corners(a.bounds(), b.bounds(), i128::max),
+        Atom::Div(a, b) => match b.bounds() {
+            (low, high) if low >= 0 && high > 0 => corners(a.bounds(), (low.max(1), high), i128::div_euclid),
+            _ => (i128::MIN, i128::MAX),
+        },
+        Atom::Broadcast(sizes) => {
+            let each = sizes.iter().map(Dim::bounds);
+            let (low, high) = each.fold((1, 1), |(low, high), size| (low.min(size.0), high.max(size.1)));
+            (low.max(0), high)
+        }
+    };
+    (low.max(i64::MIN.into()), high.min(i64::MAX.into()))
+}
+
+impl Dim {
+    pub(super) fn bounds(&self) -> Bounds {
+        match self {
+            Self::Known(n) => ((*n).into(), (*n).into()),
+            Self::Sum(sum) => sum.bounds,
+        }
+    }
+
+    /// Whether this is provably at least `other`.
+    pub fn at_least(&self, other: impl Into<Dim>) -> bool {
+        let other = other.into();
+        self.bounds().0 >= other.bounds().1 || (self - other).never_negative(PROOF_DEPTH)
+    }
+
+    /// Whether this provably differs from `other`.
+    pub fn differs(&self, other: &Dim) -> bool {
+        self != other && (self.at_least(other + 1) || other.at_least(self + 1))
+    }
+
+    fn never_negative(&self, depth: usize) -> bool {
+        let (low, high) = self.bounds();
+        if low >= 0 || high < 0 || depth == 0 || self.is_unwieldy() {
+            return low >= 0;
+        }
+        let opened = self.terms().into_iter().find_map(|(atoms, times)| match atoms.as_slice() {
+            [atom @ (Atom::Min(..) | Atom::Max(..) | Atom::Div(_, Dim::Known(1..)))] => Some((atom.clone(), times)),
+            _ => None,
+        });
+        let Some((atom, times)) = opened else { return false };
+        let rest = self - Dim::from_terms([(vec![atom.clone()], times)]);
+        let holds_for = |part: &Dim| (&rest + part * times).never_negative(depth - 1);
+        match (&atom, times > 0) {
+            (Atom::Min(a, b), true) | (Atom::Max(a, b), false) => holds_for(a) && holds_for(b),
+            (Atom::Min(a, b), false) | (Atom::Max(a, b), true) => holds_for(a) || holds_for(b),
+            // k*(x/k) lies in [x-k+1, x], and a multiple of k above -k is not negative.
+            (Atom::Div(x, k), positive) => {
+                let worst = if positive { x - k + 1 } else { x.clone() };
+                (&rest * k + worst * times + k - 1).never_negative(depth - 1)
+            }
+            _ => false,
+        }
+    }
+
+    pub fn least(&self, other: impl Into<Dim>) -> Dim {
+        let other = other.into();
+        match () {
+            () if other.at_least(self) => self.clone(),
+            () if self.at_least(&other) => other,
+            () => Atom::Min(self.max(&other).clone(), self.min(&other).clone()).into(),
+        }
+    }
+
+    pub fn greatest(&self, other: impl Into<Dim>) -> Dim {
+        let other = other.into();
+        match () {
+            () if self.at_least(&other) => self.clone(),
+            () if other.at_least(self) => other,
+            () => Atom::Max(self.max(&other).clone(), self.min(&other).clone()).into(),
+        }
+    }
+
+    /// 1 where this is less than `other`, and 0 elsewhere.
+    pub fn is_less(&self, other: impl Into<Dim>) -> Dim {
+        (other.into() - self).greatest(0).least(1)
+    }
+
+    /// 1 where this equals `other`, and 0 elsewhere.
+    pub fn is_equal(&self, other: impl Into<Dim>) -> Dim {
+        let other = other.into();
+        Dim::ONE - self.is_less(&other) - other.is_less(self)
+    }
+
+    /// The simpler of two sizes that must be equal, or `None` if they cannot be.
+    pub fn meet(&self, other: &Dim) -> Option<Dim> {
+        (!self.differs(other)).then(|| if other.weight() < self.weight() { other } else { self }.clone())
+    }
+
+    /// The size that two sizes broadcast to, or `None` if they cannot.
+    pub fn broadcast(&self, other: &Dim) -> Option<Dim> {
+        if self == other || other.is(1) {
+            return Some(self.clone());
+        }
+        if self.is(1) {
+            return Some(other.clone());
+        }
+        match (self.differs(&Dim::ONE), other.differs(&Dim::ONE)) {
+            (true, true) => return self.meet(other),
+            (true, false) => return Some(self.clone()),
+            (false, true) => return Some(other.clone()),
+            (false, false) => {}
+        }
+        let parts = |dim: &Dim| match dim.atom() {
+            Some(Atom::Broadcast(sizes)) => sizes.clone(),
+            _ => vec![dim.clone()],
+        };
+        let all = [parts(self), parts(other)].concat();
+        // min(n, 512) is 1 only where n is, so beside n it adds nothing.
+        let is_capped_twin = |size: &Dim| matches!(size.atom(), Some(Atom::Min(n, Dim::Known(2..))) if all.contains(n));
+        let mut sizes: Vec<Dim> = all.iter().filter(|size| !is_capped_twin(size)).cloned().collect();
+        sizes.sort();
+        sizes.dedup();
+        Some(if sizes.len() == 1 { sizes.remove(0) } else { Atom::Broadcast(sizes).into() })
+    }
+}

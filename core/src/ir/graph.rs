@@ -1,0 +1,192 @@
+//! The graph of primitives: SSA values in an arena, and nodes in an order in which they can run.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use super::{Constant, DType, Dim, Symbol, list};
+use crate::prim::Prim;
+use crate::{Result, limits};
+
+/// A ranked tensor type.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Type {
+    pub dtype: DType,
+    pub dims: Vec<Dim>,
+}
+
+impl Type {
+    pub fn new(dtype: DType, dims: Vec<Dim>) -> Self {
+        Self { dtype, dims }
+    }
+
+    pub fn rank(&self) -> usize {
+        self.dims.len()
+    }
+
+    pub fn with_dims(&self, dims: Vec<Dim>) -> Self {
+        Self::new(self.dtype, dims)
+    }
+
+    /// The shape, if no size in it is symbolic.
+    pub fn shape(&self) -> Option<Vec<usize>> {
+        self.dims.iter().map(|dim| usize::try_from(dim.known()?).ok()).collect()
+    }
+
+    /// The number of elements, if no size is symbolic.
+    pub fn count(&self) -> Option<u64> {
+        Some(self.shape()?.iter().fold(1, |count, &n| count.saturating_mul(n as u64)))
+    }
+
+    pub fn validate(&self) -> Result<()> {
+        ensure!(self.rank() <= limits::RANK, "a rank of {} is past the limit of {}", self.rank(), limits::RANK);
+        for size in self.dims.iter().filter_map(Dim::known) {
+            ensure!(size >= 0, "the shape {} has a negative size", list(&self.dims));
+            ensure!(
+                size <= limits::AXIS,
+                "the shape {} has a size past the limit of {}",
+                list(&self.dims),
+                limits::AXIS
+            );
+        }
+        Ok(())
+    }
+}
+
+impl std::fmt::Display for Type {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}{}", self.dtype, list(&self.dims))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ValueId(u32);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct NodeId(u32);
+
+impl ValueId {
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+impl NodeId {
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub op: Prim,
+    pub operands: Vec<ValueId>,
+    pub results: Vec<ValueId>,
+    /// The name of the source node that this came from.
+    pub origin: Arc<str>,
+}
+
+/// An input or output, under the name that its users know.
+#[derive(Clone, Debug)]
+pub struct Port {
+    pub name: String,
+    pub value: ValueId,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Graph {
+    values: Vec<(Type, Option<NodeId>)>,
+    nodes: Vec<Node>,
+    pub inputs: Vec<Port>,
+    pub outputs: Vec<Port>,
+    /// How many symbols for run-time sizes have been handed out.
+    pub symbols_issued: usize,
+}
+
+impl Graph {
+    pub fn add_input(&mut self, name: &str, ty: Type) -> ValueId {
+        let value = self.add_value(ty, None);
+        self.inputs.push(Port { name: name.to_string(), value });
+        value
+    }
+
+    /// Appends a node with the given result types, unchecked.
+    pub fn add_node(&mut self, op: Prim, operands: &[ValueId], types: Vec<Type>, origin: Arc<str>) -> Vec<ValueId> {
+        let id = NodeId(self.nodes.len() as u32);
+        let results: Vec<ValueId> = types.into_iter().map(|ty| self.add_value(ty, Some(id))).collect();
+        self.nodes.push(Node { op, operands: operands.to_vec(), results: results.clone(), origin });
+        results
+    }
+
+    fn add_value(&mut self, ty: Type, producer: Option<NodeId>) -> ValueId {
+        self.values.push((ty, producer));
+        ValueId(self.values.len() as u32 - 1)
+    }
+
+    pub fn nodes(&self) -> &[Node] {
+        &self.nodes
+    }
+
+    pub fn value_count(&self) -> usize {
+        self.values.len()
+    }
+
+    pub fn ty(&self, value: ValueId) -> &Type {
+        &self.values[value.index()].0
+    }
+
+    pub fn types(&self, values: &[ValueId]) -> Vec<&Type> {
+        values.iter().map(|&value| self.ty(value)).collect()
+    }
+
+    pub fn producer_id(&self, value: ValueId) -> Option<NodeId> {
+        self.values[value.index()].1
+    }
+
+    pub fn producer(&self, value: ValueId) -> Option<&Node> {
+        self.producer_id(value).map(|id| &self.nodes[id.index()])
+    }
+
+    pub fn constant(&self, value: ValueId) -> Option<&Constant> {
+        match &self.producer(value)?.op {
+            Prim::Const(constant) => Some(constant),
+            _ => None,
+        }
+    }
+
+    /// The number that fills a small constant.
+    pub fn splat(&self, value: ValueId) -> Option<f64> {
+        let values = self.constant(value)?.small()?.to_floats();
+        values.first().copied().filter(|first| values.iter().all(|x| x == first))
+    }
+
+    /// How often each value is an operand of a live node, or an output.
+    pub fn use_counts(&self) -> Vec<usize> {
+        let mut counts = vec![0; self.values.len()];
+        let operands = self.live_nodes().into_iter().flat_map(|node| &node.operands);
+        for value in operands.chain(self.outputs.iter().map(|port| &port.value)) {
+            counts[value.index()] += 1;
+        }
+        counts
+    }
+
+    /// The nodes that the outputs depend on, through a value or through a symbol, in order.
+    pub fn live_nodes(&self) -> Vec<&Node> {
+        let mut needed = vec![false; self.values.len()];
+        let mut symbols = HashSet::<Symbol>::new();
+        for port in &self.outputs {
+            needed[port.value.index()] = true;
+        }
+        let mut live = Vec::new();
+        for node in self.nodes.iter().rev() {
+            if node.results.iter().any(|value| needed[value.index()])
+                || node.op.defined_symbols().iter().any(|symbol| symbols.contains(symbol))
+            {
+                node.operands.iter().for_each(|value| needed[value.index()] = true);
+                symbols.extend(node.op.used_symbols());
+                live.push(node);
+            }
+        }
+        live.reverse();
+        live
+    }
+}

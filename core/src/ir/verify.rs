@@ -1,0 +1,45 @@
+//! The verifier. A well-formed graph keeps these invariants:
+//!
+//! 1. Each operand, and each symbol in an attribute, is defined before it is used.
+//! 2. Each node's operands satisfy its primitive's rules.
+//! 3. Each result has the element type and rank that the primitive gives it, and no size that provably differs.
+//! 4. Inputs have distinct names, and so have outputs.
+
+use std::collections::HashSet;
+
+use super::{Dim, Graph, Node, Symbol, list};
+use crate::{Error, Result};
+
+/// Every broken invariant, each with the node that breaks it.
+pub fn verify(graph: &Graph) -> Vec<Error> {
+    let mut errors = Vec::new();
+    let input_dims = graph.inputs.iter().flat_map(|port| &graph.ty(port.value).dims);
+    let mut symbols: HashSet<Symbol> = input_dims.flat_map(Dim::symbols).collect();
+    for (position, node) in graph.nodes().iter().enumerate() {
+        if let Err(error) = verify_node(graph, position, node, &symbols) {
+            errors.push(error.within(format!("{} \"{}\"", node.op.name(), node.origin)));
+        }
+        symbols.extend(node.op.defined_symbols());
+    }
+    for (kind, ports) in [("inputs", &graph.inputs), ("outputs", &graph.outputs)] {
+        let mut names = HashSet::new();
+        let repeated = ports.iter().filter(|port| !names.insert(&port.name));
+        errors.extend(repeated.map(|port| invalid!("two {kind} are named \"{}\"", port.name)));
+    }
+    errors
+}
+
+fn verify_node(graph: &Graph, position: usize, node: &Node, symbols: &HashSet<Symbol>) -> Result<()> {
+    let is_late = |&value| graph.producer_id(value).is_some_and(|id| id.index() >= position);
+    ensure!(!node.operands.iter().any(is_late), "an operand is used before it is defined");
+    if let Some(symbol) = node.op.used_symbols().iter().find(|symbol| !symbols.contains(symbol)) {
+        bail!("the size {} is used before it is defined", symbol.name());
+    }
+    let (inferred, stored) = (node.op.infer(&graph.types(&node.operands))?, graph.types(&node.results));
+    let agrees = inferred.len() == stored.len()
+        && inferred.iter().zip(&stored).all(|(a, b)| {
+            a.dtype == b.dtype && a.rank() == b.rank() && !a.dims.iter().zip(&b.dims).any(|(m, n)| m.differs(n))
+        });
+    ensure!(agrees, "gives {} but is typed {}", list(&inferred), list(&stored));
+    Ok(())
+}

@@ -1,0 +1,57 @@
+//! Reads TensorFlow, TFLite and ONNX models, infers every shape, converts them and runs them.
+//!
+//! This crate uses no browser, GPU or file system: it is given [`Files`], and gives back bytes.
+//!
+//! ```
+//! use tensorlathe_core::{ConvertOptions, Files, Format, Model, OpenOptions};
+//!
+//! let text = r#"func.func @main(%x: tensor<?x4xf32, ["batch"]>) -> tensor<?x4xf32> {
+//!   %y = "prim.unary"(%x) {kind = "relu"} : (tensor<?x4xf32>) -> tensor<?x4xf32>
+//!   return %y : tensor<?x4xf32>
+//! }"#;
+//! let model = Model::open(&Files::from_bytes("relu.mlir", text), &OpenOptions::default())?;
+//! assert_eq!(model.inspect().outputs[0].type_text(), "float32[batch,4]");
+//!
+//! let converted = model.convert(&ConvertOptions::new(Format::Tflite), &|_| {})?;
+//! let check = pollster::block_on(model.compare(&converted.model, None, None, &|_| {}))?;
+//! assert!(check.passed);
+//! # Ok::<(), tensorlathe_core::Error>(())
+//! ```
+
+#[macro_use]
+mod error;
+
+mod build;
+mod files;
+mod formats;
+mod limits;
+mod lower;
+mod model;
+mod passes;
+mod raise;
+mod refusal;
+mod source;
+
+// For Tensorlathe's own crates. These change without notice.
+#[doc(hidden)]
+pub mod cpu;
+#[doc(hidden)]
+pub mod exec;
+#[doc(hidden)]
+pub mod ir;
+#[doc(hidden)]
+pub mod prim;
+#[doc(hidden)]
+pub mod view;
+
+pub use error::{Error, Result};
+pub use exec::{Accelerator, Placement};
+pub use files::{Blob, Files};
+#[doc(hidden)]
+pub use formats::supported_ops;
+pub use ir::{DType, Element, Tensor};
+pub use model::{
+    Check, CheckedRun, ConvertOptions, Converted, Diagnostic, Difference, Model, OpenOptions, Report, Run, Runner,
+    Severity, ValueInfo,
+};
+pub use source::{Format, Size};

@@ -1,0 +1,95 @@
+//! Gives the inputs their types, and their free dimensions their symbols.
+
+use std::collections::{BTreeMap, HashMap};
+
+use crate::Result;
+use crate::ir::{Dim, Symbol, Type};
+use crate::source::{Port, Size, Stored};
+
+/// What it means when a file gives two dimensions one name.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Names {
+    /// They are one size. This gives the clearest shapes to show.
+    #[default]
+    Shared,
+    /// Nothing. Files get names wrong, so what is run or converted must not rely on them.
+    Distinct,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Request {
+    pub shapes: BTreeMap<String, Vec<Size>>,
+    /// Values to make inputs of.
+    pub inputs: Vec<String>,
+    /// Values to make the outputs.
+    pub outputs: Vec<String>,
+    pub names: Names,
+}
+
+impl Request {
+    pub fn is_cut(&self) -> bool {
+        !self.inputs.is_empty() || !self.outputs.is_empty()
+    }
+}
+
+pub struct Declarer<'a> {
+    request: &'a Request,
+    inputs: &'a [Port],
+    pub labels: HashMap<Symbol, String>,
+}
+
+impl<'a> Declarer<'a> {
+    pub fn new(request: &'a Request, inputs: &'a [Port]) -> Result<Self> {
+        let declarer = Self { request, inputs, labels: HashMap::new() };
+        if let Some(name) = request
+            .shapes
+            .keys()
+            .find(|name| !declarer.is_input(name) && !declarer.is_input(name.trim_end_matches(":0")))
+        {
+            let names: Vec<&str> = inputs.iter().map(|port| port.name.as_str()).collect();
+            bail!("the model has no input \"{name}\"; it has [{}]", names.join(", "));
+        }
+        Ok(declarer)
+    }
+
+    pub fn is_input(&self, name: &str) -> bool {
+        self.inputs.iter().any(|port| port.name == name)
+    }
+
+    pub fn ty(&mut self, name: &str, stored: &Stored) -> Result<Type> {
+        let given = self.request.shapes.get(name).or(self.request.shapes.get(&format!("{name}:0")));
+        let Some(dtype) = stored.dtype else { unsupported!("only tensors of a known element type can be inputs") };
+        let Some(shape) = given.or(stored.shape.as_ref()) else { unsupported!("its rank is unknown; set its shape") };
+        let mut dims: Vec<Dim> = Vec::new();
+        for (axis, size) in shape.iter().enumerate() {
+            let dim = match size {
+                Size::Fixed(size) => i64::try_from(*size).unwrap_or(i64::MAX).into(),
+                Size::Named(label) => {
+                    let shared = Symbol::input(label);
+                    let is_trusted = given.is_some()
+                        || (self.request.names == Names::Shared && !dims.contains(&shared.clone().into()));
+                    match self.labels.get(&shared) {
+                        Some(earlier) if is_trusted && earlier == label => shared.into(),
+                        _ => self.fresh(label, Some(label)),
+                    }
+                }
+                Size::Unknown if axis == 0 => self.fresh("batch", None),
+                Size::Unknown => self.fresh(&format!("d{axis}"), None),
+            };
+            dims.push(dim);
+        }
+        let ty = Type::new(dtype, dims);
+        ty.validate()?;
+        Ok(ty)
+    }
+
+    fn fresh(&mut self, stem: &str, label: Option<&str>) -> Dim {
+        let (mut symbol, mut number) = (Symbol::input(stem), 1);
+        while self.labels.contains_key(&symbol) {
+            number += 1;
+            symbol = Symbol::input(&format!("{stem}_{number}"));
+        }
+        self.labels.insert(symbol.clone(), label.unwrap_or(symbol.name()).to_string());
+        symbol.into()
+    }
+}

@@ -1,0 +1,262 @@
+//! Lowers a source graph to primitives. This is also shape inference: a source value's type is its lowered value's.
+
+mod context;
+mod inputs;
+
+use std::collections::HashMap;
+
+pub use context::{Cx, only};
+pub use inputs::{Names, Request};
+
+use crate::build::Builder;
+use crate::ir::{self, DType, Dim, Type, ValueId};
+use crate::source::{self, Node, Size, Source, Stored};
+use crate::{Error, Result};
+
+pub type Rule = fn(&Cx) -> Result<ValueId>;
+pub type MultiRule = fn(&Cx) -> Result<Vec<ValueId>>;
+
+/// A format's lowering rules. One entry may name several ops, with spaces between them.
+pub struct Dialect {
+    pub rules: &'static [&'static [(&'static str, Rule)]],
+    pub multi_rules: &'static [(&'static str, MultiRule)],
+    /// For a format whose ops gain attributes over time: those that a rule may leave unread. Any other is refused.
+    pub idle_attrs: Option<&'static [&'static str]>,
+    /// Nodes that only check or print, and are left out.
+    pub is_dropped: fn(&Node) -> bool,
+}
+
+#[derive(Clone, Copy)]
+enum AnyRule {
+    One(Rule),
+    Many(MultiRule),
+}
+
+impl Dialect {
+    fn table(&self) -> HashMap<&'static str, AnyRule> {
+        let one = self.rules.iter().copied().flatten().map(|&(ops, rule)| (ops, AnyRule::One(rule)));
+        let many = self.multi_rules.iter().map(|&(ops, rule)| (ops, AnyRule::Many(rule)));
+        one.chain(many).flat_map(|(ops, rule)| ops.split_whitespace().map(move |op| (op, rule))).collect()
+    }
+
+    pub fn ops(&self) -> Vec<&'static str> {
+        let mut ops: Vec<&str> = self.table().into_keys().collect();
+        ops.sort_unstable();
+        ops
+    }
+}
+
+/// Something that keeps a node, or an input, from being lowered.
+#[derive(Clone, Debug)]
+pub struct Problem {
+    /// The node's position, unless it is about an input or output.
+    pub node: Option<usize>,
+    pub name: String,
+    pub op: String,
+    pub error: Error,
+    /// Whether the outputs depend on it.
+    pub blocks: bool,
+}
+
+pub struct Lowered {
+    /// Complete only if no problem blocks it.
+    pub graph: ir::Graph,
+    /// For each source value, its lowered value, if its type is known.
+    pub values: Vec<Option<ValueId>>,
+    pub inputs: Vec<source::Port>,
+    pub outputs: Vec<source::Port>,
+    /// For each source node, whether the outputs depend on it.
+    pub needed: Vec<bool>,
+    pub problems: Vec<Problem>,
+    /// For each of the inputs' symbols, the name that the file or the user gave that dimension.
+    pub labels: HashMap<ir::Symbol, String>,
+}
+
+struct Lowering<'a> {
+    source: &'a Source,
+    dialect: &'a Dialect,
+    builder: Builder,
+    values: Vec<Option<ValueId>>,
+    needed_values: Vec<bool>,
+    /// Values that are unknown for a reason that has been reported.
+    explained: Vec<bool>,
+    problems: Vec<Problem>,
+}
+
+/// Fails only if the request does not fit the model. What is wrong with nodes is listed in the result.
+pub fn lower(source: &Source, dialect: &Dialect, request: &Request) -> Result<Lowered> {
+    let graph = &source.graph;
+    let cuts = graph.find(&request.inputs)?;
+    let outputs = if request.outputs.is_empty() { graph.outputs.clone() } else { graph.find(&request.outputs)? };
+    let (needed, needed_values) = graph.needed(&outputs, &cuts, dialect.is_dropped);
+    let is_kept = |port: &&source::Port| {
+        (!request.is_cut() || needed_values[port.value.0]) && !cuts.iter().any(|cut| cut.value == port.value)
+    };
+    let inputs: Vec<source::Port> = cuts.iter().chain(graph.inputs.iter().filter(is_kept)).cloned().collect();
+    let mut declarer = inputs::Declarer::new(request, &inputs)?;
+
+    let count = graph.values.len();
+    let (values, explained) = (vec![None; count], vec![false; count]);
+    let mut state =
+        Lowering { source, dialect, builder: Builder::default(), values, needed_values, explained, problems: vec![] };
+    let is_given = |value: source::ValueId| graph.inputs.iter().any(|port| port.value == value);
+    let mut pending: HashMap<source::ValueId, &source::Port> = inputs.iter().map(|port| (port.value, port)).collect();
+    for (at, value) in graph.values.iter().enumerate() {
+        state.builder.set_origin(value.name.as_str().into());
+        state.values[at] = value.constant.clone().map(|constant| state.builder.constant(constant));
+    }
+    let producers = graph.producers();
+    for port in inputs.iter().chain(&graph.inputs) {
+        let is_source = is_given(port.value) || producers[port.value.0].is_none();
+        if is_source && (pending.remove(&port.value).is_some() || state.values[port.value.0].is_none()) {
+            state.declare(port, &graph[port.value].stored, &mut declarer);
+        }
+    }
+    let table = dialect.table();
+    for position in graph.order() {
+        let node = &graph.nodes[position];
+        let is_known = |value: &source::ValueId| is_given(*value) || graph[*value].constant.is_some();
+        if !(dialect.is_dropped)(node) && (node.outputs.is_empty() || !node.outputs.iter().all(is_known)) {
+            state.node(position, table.get(node.op.as_str()).copied(), needed[position]);
+        }
+        for port in node.outputs.iter().filter_map(|value| pending.remove(value)) {
+            let inferred = state.values[port.value.0].map(|value| Stored::from(&state.builder.ty(value)));
+            state.declare(port, inferred.as_ref().unwrap_or(&graph[port.value].stored), &mut declarer);
+        }
+    }
+
+    for port in outputs.iter().filter(|port| !state.explained[port.value.0]) {
+        let missing = state.values[port.value.0].is_none().then(|| Error::new("nothing gives this output a value"));
+        if let Some(error) = missing.or(graph[port.value].encoding.map(encoded)) {
+            state.problems.push(Problem {
+                node: None,
+                name: port.name.clone(),
+                op: "output".into(),
+                error,
+                blocks: true,
+            });
+        }
+    }
+    let lowered_ports = |ports: &[source::Port]| -> Vec<ir::Port> {
+        ports
+            .iter()
+            .filter_map(|port| Some(ir::Port { name: port.name.clone(), value: state.values[port.value.0]? }))
+            .collect()
+    };
+    let (lowered_inputs, lowered_outputs) = (lowered_ports(&inputs), lowered_ports(&outputs));
+    let mut graph = state.builder.finish(lowered_outputs);
+    graph.inputs = lowered_inputs;
+    let labels = declarer.labels;
+    Ok(Lowered { graph, values: state.values, inputs, outputs, needed, problems: state.problems, labels })
+}
+
+impl Lowering<'_> {
+    fn declare(&mut self, port: &source::Port, stored: &Stored, declarer: &mut inputs::Declarer) {
+        let (at, encoding) = (port.value.0, self.source.graph[port.value].encoding);
+        let ty = declarer.ty(&port.name, stored);
+        self.values[at] = ty.clone().ok().map(|ty| self.builder.input(&port.name, ty));
+        let error = ty.err().or(encoding.map(encoded));
+        if let Some(error) = error {
+            self.explained[at] = true;
+            let blocks = self.needed_values[at] || declarer.is_input(&port.name);
+            self.problems.push(Problem { node: None, name: port.name.clone(), op: "input".into(), error, blocks });
+        }
+    }
+
+    fn node(&mut self, position: usize, rule: Option<AnyRule>, is_needed: bool) {
+        let graph = &self.source.graph;
+        let node = &graph.nodes[position];
+        self.builder.set_origin(node.name.as_str().into());
+        let missing = node.inputs.iter().flatten().find(|value| self.values[value.0].is_none());
+        let encoding = node.inputs.iter().flatten().chain(&node.outputs).find_map(|&value| graph[value].encoding);
+        let (results, mut error) = match (rule, missing) {
+            (None, _) => (vec![], Some(Error::unsupported("this op is not supported"))),
+            (_, Some(value)) if self.explained[value.0] => (vec![], encoding.map(encoded)),
+            (_, Some(&value)) => (vec![], Some(invalid!("its input \"{}\" has no value", graph[value].name))),
+            (Some(rule), None) => match self.apply(rule, node, encoding.is_some()) {
+                Ok(results) => (results, encoding.map(encoded)),
+                Err(error) => (vec![], Some(encoding.map_or(error, encoded))),
+            },
+        };
+        for (at, &output) in node.outputs.iter().enumerate() {
+            let stored = &graph[output].stored;
+            self.values[output.0] = match results.get(at) {
+                Some(&result) if encoding.is_none() => Some(result),
+                Some(&result) => {
+                    stored.dtype.map(|dtype| self.builder.opaque(Type::new(dtype, self.builder.dims(result))))
+                }
+                None => self.stand_in(stored),
+            };
+            self.explained[output.0] = true;
+            if at >= results.len() && self.needed_values[output.0] && missing.is_none() && error.is_none() {
+                error = Some(Error::unsupported(format!("its output {at} is not supported")));
+            }
+        }
+        if let Some(error) = error {
+            let (name, op) = (node.name.clone(), node.op.clone());
+            self.problems.push(Problem { node: Some(position), name, op, error, blocks: is_needed });
+        }
+    }
+
+    /// With `shapes_only`, encoded operands count as floats, which gives the results their right shapes.
+    fn apply(&self, rule: AnyRule, node: &Node, shapes_only: bool) -> Result<Vec<ValueId>> {
+        let operand = |value: source::ValueId| {
+            let lowered = self.values[value.0]?;
+            let is_encoded = shapes_only && self.source.graph[value].encoding.is_some();
+            Some(if is_encoded {
+                self.builder.opaque(Type::new(DType::F32, self.builder.dims(lowered)))
+            } else {
+                lowered
+            })
+        };
+        let inputs: Vec<Option<ValueId>> = node.inputs.iter().map(|input| input.and_then(operand)).collect();
+        let cx = Cx::new(&self.builder, self.source, node, inputs.clone());
+        let results = match rule {
+            AnyRule::One(rule) => vec![rule(&cx)?],
+            AnyRule::Many(rule) => rule(&cx)?,
+        };
+        if let Some(name) = self.dialect.idle_attrs.and_then(|idle| cx.unread_attrs().find(|name| !idle.contains(name)))
+        {
+            unsupported!("its attribute {name} is not supported");
+        }
+        results.into_iter().map(|result| self.tidied(result)).collect()
+    }
+
+    /// Replaces sizes whose expressions have grown unwieldy by symbols.
+    fn tidied(&self, value: ValueId) -> Result<ValueId> {
+        let tidy = |dim: Dim| if dim.is_unwieldy() { self.builder.abbreviate(&dim) } else { Ok(dim) };
+        let dims = self.builder.dims(value);
+        if !dims.iter().any(Dim::is_unwieldy) {
+            return Ok(value);
+        }
+        self.builder.reshape(value, dims.into_iter().map(tidy).collect::<Result<_>>()?)
+    }
+
+    /// A value of the type that the file stores, so that inference can carry on.
+    fn stand_in(&self, stored: &Stored) -> Option<ValueId> {
+        let dim = |size: &Size| match size {
+            Size::Fixed(size) => Dim::from(*size as i64),
+            _ => self.builder.fresh_size(),
+        };
+        let ty = Type::new(stored.dtype?, stored.shape.as_ref()?.iter().map(dim).collect());
+        ty.validate().ok().map(|()| self.builder.opaque(ty))
+    }
+}
+
+fn encoded(encoding: &str) -> Error {
+    Error::unsupported(format!("{encoding} tensors are not supported"))
+}
+
+impl Lowered {
+    /// The graph, if every node that the outputs need was lowered. Otherwise an error that lists all that were not.
+    pub fn complete_graph(&self) -> Result<&ir::Graph> {
+        let blocking = self.problems.iter().filter(|problem| problem.blocks);
+        match crate::refusal::summarize(
+            blocking.map(|problem| (problem.op.as_str(), problem.name.as_str(), &problem.error)),
+        ) {
+            Some(error) => Err(error),
+            None if self.graph.outputs.is_empty() => bail!("the model has no outputs"),
+            None => Ok(&self.graph),
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! The public face of the crate: a model, and what can be done with it.
+
+mod check;
+mod convert;
+mod report;
+mod run;
+mod sample;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+pub use check::{Check, CheckedRun, Difference};
+pub use convert::{ConvertOptions, Converted};
+pub use report::{Diagnostic, Report, Severity, ValueInfo};
+pub use run::{Run, Runner};
+use serde::Deserialize;
+
+use crate::Result;
+use crate::files::Files;
+use crate::formats;
+use crate::lower::{Lowered, Names, Request, lower};
+use crate::source::{Format, Size, Source};
+
+/// How to read a model. The default takes it as it is.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct OpenOptions {
+    /// Shapes that replace those of the inputs, by name.
+    pub shapes: BTreeMap<String, Vec<Size>>,
+    /// The signature to use, where there are several.
+    pub signature: Option<String>,
+    /// Tensors to make inputs of, cutting off what comes before them.
+    pub inputs: Vec<String>,
+    /// Tensors to make the outputs.
+    pub outputs: Vec<String>,
+}
+
+/// A model that has been read, with its shapes inferred. Clones are cheap.
+#[derive(Clone)]
+pub struct Model {
+    name: String,
+    pub(crate) source: Arc<Source>,
+    request: Request,
+    pub(crate) lowered: Arc<Lowered>,
+}
+
+impl Model {
+    /// Reads the model in `files`, whose format is told by content.
+    ///
+    /// Ops that are unknown, or whose operands do not fit, do not fail this: [`Model::inspect`] lists them.
+    pub fn open(files: &Files, options: &OpenOptions) -> Result<Self> {
+        let (name, source) = formats::read(files, options.signature.as_deref())?;
+        let OpenOptions { shapes, inputs, outputs, .. } = options.clone();
+        Self::new(name, Arc::new(source), Request { shapes, inputs, outputs, names: Names::Shared })
+    }
+
+    fn new(name: String, source: Arc<Source>, request: Request) -> Result<Self> {
+        let lowered = lower(&source, formats::dialect(source.format), &request).map_err(|error| error.within(&name))?;
+        Ok(Self { name, source, request, lowered: Arc::new(lowered) })
+    }
+
+    /// The name of the model's file or folder.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The format that it was read from.
+    pub fn format(&self) -> Format {
+        self.source.format
+    }
+
+    /// The same model with one input's shape replaced, or with `None` as the file has it.
+    pub fn with_shape(&self, input: &str, shape: Option<Vec<Size>>) -> Result<Self> {
+        let mut request = self.request.clone();
+        request.shapes.remove(input);
+        request.shapes.extend(shape.map(|shape| (input.to_string(), shape)));
+        Self::new(self.name.clone(), self.source.clone(), request)
+    }
+
+    /// Lowers the model for running or converting, with `shapes` in place of those it has.
+    fn lower_with(&self, shapes: impl IntoIterator<Item = (String, Vec<Size>)>) -> Result<Lowered> {
+        let mut request = Request { names: Names::Distinct, ..self.request.clone() };
+        request.shapes.extend(shapes);
+        lower(&self.source, formats::dialect(self.source.format), &request)
+    }
+
+    /// The text of the graph of primitives after the named passes.
+    #[doc(hidden)]
+    pub fn after_passes(&self, passes: &[&str]) -> Result<String> {
+        formats::mlir::print(&crate::passes::run(self.lowered.complete_graph()?, passes)?)
+    }
+
+    /// Whether a source node is part of the model: all are, unless the graph is cut.
+    pub(crate) fn shows(&self, node: usize) -> bool {
+        !self.request.is_cut() || self.lowered.needed[node]
+    }
+}

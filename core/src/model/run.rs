@@ -1,0 +1,99 @@
+//! Running a model.
+
+use std::rc::Rc;
+
+use super::Model;
+use crate::exec::{Accelerator, Placement, Session};
+use crate::ir::{Tensor, list};
+use crate::prim::Layout;
+use crate::source::Size;
+use crate::{Result, passes};
+
+/// The result of one run.
+#[non_exhaustive]
+pub struct Run {
+    /// The outputs, with their names, in the model's order.
+    pub outputs: Vec<(String, Tensor)>,
+    pub placement: Placement,
+}
+
+/// Runs a model again and again, keeping its weights ready.
+pub struct Runner {
+    model: Model,
+    accelerator: Option<Rc<dyn Accelerator>>,
+    /// Whether to run the ops just as the file has them, with no pass that a conversion also uses to simplify.
+    as_written: bool,
+    /// The session, and the input shapes that it is tied to, if any.
+    prepared: Option<(Session, Vec<(String, Vec<Size>)>)>,
+}
+
+impl Model {
+    /// A runner on `accelerator`, or on the CPU. Ops that the accelerator cannot take run on the CPU.
+    pub fn runner(&self, accelerator: Option<Rc<dyn Accelerator>>) -> Runner {
+        Runner { model: self.clone(), accelerator, as_written: false, prepared: None }
+    }
+
+    pub(super) fn literal_runner(&self, accelerator: Option<Rc<dyn Accelerator>>) -> Runner {
+        Runner { as_written: true, ..self.runner(accelerator) }
+    }
+}
+
+impl Runner {
+    /// Runs the model on named inputs. `progress` hears of the share of ops started.
+    pub async fn run(&mut self, inputs: &[(String, Tensor)], progress: &dyn Fn(f32)) -> Result<Run> {
+        let name = self.model.name.clone();
+        self.run_named(inputs, progress).await.map_err(|error| error.within(format!("cannot run {name}")))
+    }
+
+    async fn run_named(&mut self, inputs: &[(String, Tensor)], progress: &dyn Fn(f32)) -> Result<Run> {
+        let expected = self.model.ports(&self.model.lowered.inputs);
+        let names = || list(&expected.iter().map(|port| &port.name).collect::<Vec<_>>());
+        if let Some((name, _)) = inputs.iter().find(|(name, _)| !expected.iter().any(|port| port.name == *name)) {
+            bail!("it has no input \"{name}\"; its inputs are {}", names());
+        }
+        let (mut ordered, mut shapes, mut is_tied) = (Vec::new(), Vec::new(), self.as_written);
+        for port in &expected {
+            let Some((_, tensor)) = inputs.iter().find(|(name, _)| *name == port.name) else {
+                bail!("the input \"{}\" is missing", port.name)
+            };
+            let shape: Vec<Size> = tensor.shape().iter().map(|&size| Size::Fixed(size as u64)).collect();
+            let fits = |own: &Vec<Size>| {
+                own.len() == shape.len() && own.iter().zip(&shape).all(|(a, b)| a == b || !matches!(a, Size::Fixed(_)))
+            };
+            ensure!(
+                port.shape.as_ref().is_none_or(fits),
+                "the input \"{}\" must be {}, not {}",
+                port.name,
+                port.type_text(),
+                tensor.ty()
+            );
+            // Free sizes are taken to be at least 1, so an empty input needs a graph of its own.
+            is_tied |= tensor.count() == 0;
+            ordered.push(tensor.clone());
+            shapes.push((port.name.clone(), shape));
+        }
+        // Some graphs only lower once their sizes are known.
+        if !is_tied && !self.model.lowered.problems.iter().any(|problem| problem.blocks) {
+            shapes.clear();
+        }
+        let prepared = match self.prepared.take().filter(|(_, tied)| *tied == shapes) {
+            Some(prepared) => prepared,
+            None => {
+                let lowered = self.model.lower_with(shapes.clone())?;
+                let graph = lowered.complete_graph()?;
+                let graph = if self.as_written {
+                    passes::as_written(graph)
+                } else {
+                    passes::optimize(graph, Layout::ChannelsLast)
+                };
+                (Session::new(graph?), shapes)
+            }
+        };
+        let (session, _) = self.prepared.insert(prepared);
+        let (outputs, placement) = session.run(&ordered, self.accelerator.as_deref(), progress).await?;
+        Ok(Run {
+            outputs: session.graph().outputs.iter().map(|port| port.name.clone()).zip(outputs).collect(),
+            placement,
+        })
+    }
+}

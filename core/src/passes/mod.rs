@@ -1,0 +1,103 @@
+//! Passes over the graph of primitives.
+//!
+//! A pass rebuilds the graph, node by node, through the [`Builder`]. So every pass also folds constants, shares
+//! common subexpressions and leaves out dead code, and a rule that declines leaves nothing half done.
+
+pub mod decompose;
+mod fuse;
+mod layout;
+mod recognize;
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+
+use crate::Result;
+use crate::build::Builder;
+use crate::ir::{self, Graph, Node, Port, ValueId};
+use crate::prim::{Layout, Prim, Transpose};
+
+type Pass = fn(&Graph) -> Result<Graph>;
+
+const PASSES: &[(&str, Pass)] = &[
+    ("clean", clean),
+    ("recognize", recognize::run),
+    ("fuse", fuse::run),
+    ("channels-last", |graph| layout::run(graph, Layout::ChannelsLast)),
+    ("channels-first", |graph| layout::run(graph, Layout::ChannelsFirst)),
+];
+
+/// Runs passes by name.
+pub fn run(graph: &Graph, names: &[&str]) -> Result<Graph> {
+    names.iter().try_fold(graph.clone(), |graph, name| match PASSES.iter().find(|(known, _)| known == name) {
+        Some((_, pass)) => pass(&graph),
+        None => bail!("there is no pass \"{name}\""),
+    })
+}
+
+/// Simplifies a graph, and gives it the layout that a target or the kernels want.
+pub fn optimize(graph: &Graph, layout: Layout) -> Result<Graph> {
+    let simplified = run(graph, &["recognize", "fuse"])?;
+    clean(&fuse::run(&layout::run(&simplified, layout)?)?)
+}
+
+/// Makes a graph runnable, and changes nothing else.
+pub fn as_written(graph: &Graph) -> Result<Graph> {
+    run(graph, &["channels-last", "clean"])
+}
+
+/// Besides what every pass does, turns transposes that move no element into reshapes.
+pub fn clean(graph: &Graph) -> Result<Graph> {
+    rewrite(graph, |r, node, operands| match &node.op {
+        Prim::Transpose(op) if Transpose::keeps_order(&op.perm, &r.dims(operands[0])) => {
+            r.reshape(operands[0], crate::prim::permute(&r.dims(operands[0]), &op.perm)).map(Some)
+        }
+        _ => Ok(None),
+    })
+}
+
+/// The builder of the new graph, and how often its values are used.
+pub struct Rewriter {
+    builder: Builder,
+    uses: RefCell<HashMap<ValueId, usize>>,
+}
+
+impl std::ops::Deref for Rewriter {
+    type Target = Builder;
+
+    fn deref(&self) -> &Builder {
+        &self.builder
+    }
+}
+
+impl Rewriter {
+    /// The op that gives `value`, if the node being rewritten is its only user.
+    fn sole_producer(&self, value: ValueId) -> Option<(Prim, Vec<ValueId>)> {
+        self.producer(value).filter(|_| self.uses.borrow().get(&value) == Some(&1))
+    }
+}
+
+/// Rebuilds `graph`. For each node, `rule` gets its operands in the new graph, and may give a value to replace it.
+pub fn rewrite(graph: &Graph, rule: impl Fn(&Rewriter, &Node, &[ValueId]) -> Result<Option<ValueId>>) -> Result<Graph> {
+    let rewriter = Rewriter { builder: Builder::after(graph), uses: RefCell::default() };
+    let (uses, mut renamed) = (graph.use_counts(), HashMap::new());
+    for port in &graph.inputs {
+        renamed.insert(port.value, rewriter.input(&port.name, graph.ty(port.value).clone()));
+    }
+    for node in graph.live_nodes() {
+        rewriter.set_origin(node.origin.clone());
+        let operands: Vec<ValueId> = node.operands.iter().map(|value| renamed[value]).collect();
+        let results = rule(&rewriter, node, &operands).and_then(|replacement| match replacement {
+            Some(value) => Ok(vec![value]),
+            None => rewriter.emit_all(node.op.clone(), &operands),
+        });
+        let results = results.map_err(|error| error.within(format!("node \"{}\"", node.origin)))?;
+        for (&old, new) in node.results.iter().zip(results) {
+            *rewriter.uses.borrow_mut().entry(new).or_default() += uses[old.index()];
+            renamed.insert(old, new);
+        }
+    }
+    let outputs = graph.outputs.iter().map(|port| Port { name: port.name.clone(), value: renamed[&port.value] });
+    let rebuilt = rewriter.builder.finish(outputs.collect());
+    debug_assert_eq!(ir::verify(&rebuilt), ir::verify(graph));
+    Ok(rebuilt)
+}

@@ -1,0 +1,196 @@
+//! The primitives that every format is lowered to and raised from.
+//!
+//! Each family's file holds its attributes, its rules for operands and results, and how it follows a permutation
+//! of axes. Sizes in attributes are [`Dim`] expressions, so shape arithmetic needs no nodes.
+
+mod elementwise;
+mod linear;
+mod movement;
+mod reduce;
+mod resize;
+mod sizes;
+mod window;
+
+pub use elementwise::{Activation, Binary, Cast, Select, Unary};
+pub use linear::MatMul;
+pub use movement::{
+    Broadcast, Concat, DepthToSpace, Gather, GatherNd, Pad, PadMode, Reshape, Slice, SliceAxis, Tile, Transpose,
+};
+pub use reduce::{ArgReduce, CumSum, LayerNorm, Reduce, Reduction, Softmax};
+pub use resize::{Coordinates, Interpolation, Resize, ResizeAxis, Rounding};
+use serde::{Deserialize, Serialize};
+pub use sizes::{Bind, Iota, Opaque, Sizes};
+pub use window::{Conv, ConvTranspose, Layout, Padding, Pool, Pooling, Window};
+
+use crate::Result;
+use crate::ir::{Constant, Dim, Symbol, Type, list};
+
+/// What there is to know about one primitive, apart from its kernels.
+trait Primitive {
+    /// Checks the operands and attributes, and gives the results' types.
+    fn infer(&self, operands: &[&Type]) -> Result<Vec<Type>>;
+
+    /// The size expressions among the attributes.
+    fn dims_mut(&mut self) -> Vec<&mut Dim> {
+        vec![]
+    }
+
+    /// The op that does the same to operands and results transposed by `perm`. Scalar operands stay as they are.
+    fn permuted(&self, _perm: &[usize]) -> Option<Prim> {
+        None
+    }
+}
+
+macro_rules! primitives {
+    ($($kind:ident $name:literal),* $(,)?) => {
+        #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+        pub enum Prim {
+            #[serde(skip)]
+            Const(Constant),
+            #[serde(skip)]
+            Opaque(Opaque),
+            $(#[serde(rename = $name)] $kind($kind),)*
+        }
+
+        $(impl From<$kind> for Prim {
+            fn from(op: $kind) -> Self { Self::$kind(op) }
+        })*
+
+        impl Prim {
+            /// The primitives' names in the text form, with spaces between them.
+            pub const TEXT_NAMES: &str = concat!($("prim.", $name, " "),*);
+
+            pub fn name(&self) -> &'static str {
+                match self { Self::Const(_) => "const", Self::Opaque(_) => "opaque", $(Self::$kind(_) => $name,)* }
+            }
+
+            fn rules(&self) -> &dyn Primitive {
+                match self { Self::Const(op) => op, Self::Opaque(op) => op, $(Self::$kind(op) => op,)* }
+            }
+
+            fn rules_mut(&mut self) -> &mut dyn Primitive {
+                match self { Self::Const(op) => op, Self::Opaque(op) => op, $(Self::$kind(op) => op,)* }
+            }
+        }
+    };
+}
+
+primitives! {
+    Sizes "sizes", Bind "bind", Iota "iota",
+    Unary "unary", Binary "binary", Select "select", Cast "cast",
+    Reshape "reshape", Transpose "transpose", Broadcast "broadcast", Slice "slice", Concat "concat", Pad "pad",
+    Tile "tile", Gather "gather", GatherNd "gather_nd", DepthToSpace "depth_to_space",
+    Reduce "reduce", ArgReduce "arg_reduce", CumSum "cumsum", Softmax "softmax", LayerNorm "layer_norm",
+    MatMul "matmul", Conv "conv", ConvTranspose "conv_transpose", Pool "pool", Resize "resize",
+}
+
+impl Prim {
+    pub fn infer(&self, operands: &[&Type]) -> Result<Vec<Type>> {
+        let types = self.rules().infer(operands)?;
+        types.iter().try_for_each(Type::validate)?;
+        Ok(types)
+    }
+
+    pub fn permuted(&self, perm: &[usize]) -> Option<Prim> {
+        self.rules().permuted(perm)
+    }
+
+    /// For an op that has a layout: that layout, and the same op in the layout `to`.
+    pub fn in_layout(&self, to: Layout) -> Option<(Layout, Prim)> {
+        let mut op = self.clone();
+        let layout = match &mut op {
+            Self::Conv(Conv { window, .. }) | Self::ConvTranspose(ConvTranspose { window, .. }) => &mut window.layout,
+            Self::Pool(pool) => &mut pool.window.layout,
+            Self::DepthToSpace(op) => &mut op.layout,
+            _ => return None,
+        };
+        Some((std::mem::replace(layout, to), op))
+    }
+
+    /// The same op with symbols in its attributes replaced.
+    pub fn substitute(&self, value: &dyn Fn(&Symbol) -> Option<Dim>) -> Prim {
+        let mut op = self.clone();
+        op.rules_mut().dims_mut().into_iter().for_each(|dim| *dim = dim.substitute(value));
+        op
+    }
+
+    pub fn used_symbols(&self) -> Vec<Symbol> {
+        self.clone().rules_mut().dims_mut().into_iter().flat_map(|dim| dim.symbols()).collect()
+    }
+
+    /// The symbols that get their value when this op runs.
+    pub fn defined_symbols(&self) -> Vec<Symbol> {
+        match self {
+            Self::Bind(bind) => bind.symbols.clone(),
+            Self::Opaque(opaque) => opaque.types.iter().flat_map(|ty| &ty.dims).flat_map(Dim::symbols).collect(),
+            _ => vec![],
+        }
+    }
+}
+
+/// A float attribute that compares and hashes by its bits.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Float(pub f32);
+
+impl PartialEq for Float {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.to_bits() == other.0.to_bits()
+    }
+}
+
+impl Eq for Float {}
+
+impl std::hash::Hash for Float {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        self.0.to_bits().hash(state);
+    }
+}
+
+/// The items that a transpose by `perm` leaves at each position.
+pub fn permute<T: Clone>(items: &[T], perm: &[usize]) -> Vec<T> {
+    perm.iter().map(|&axis| items[axis].clone()).collect()
+}
+
+pub fn inverse(perm: &[usize]) -> Vec<usize> {
+    let mut inverse = vec![0; perm.len()];
+    perm.iter().enumerate().for_each(|(to, &from)| inverse[from] = to);
+    inverse
+}
+
+fn exactly<'a, const N: usize>(operands: &[&'a Type]) -> Result<[&'a Type; N]> {
+    operands.try_into().map_err(|_| invalid!("takes {N} operands, not {}", operands.len()))
+}
+
+fn has_axis(ty: &Type, axis: usize) -> Result<()> {
+    ensure!(axis < ty.rank(), "{ty} has no axis {axis}");
+    Ok(())
+}
+
+fn is_float(ty: &Type) -> Result<()> {
+    ensure!(ty.dtype.is_float(), "needs a float operand, not {ty}");
+    Ok(())
+}
+
+fn same_dtype(operands: &[&Type]) -> Result<()> {
+    ensure!(operands.windows(2).all(|pair| pair[0].dtype == pair[1].dtype), "mixes element types: {}", list(operands));
+    Ok(())
+}
+
+/// The shape that shapes of one rank broadcast to.
+fn broadcast_dims(a: &[Dim], b: &[Dim]) -> Result<Vec<Dim>> {
+    let dims: Option<Vec<Dim>> = a.iter().zip(b).map(|(m, n)| m.broadcast(n)).collect();
+    dims.filter(|_| a.len() == b.len()).ok_or_else(|| invalid!("{} and {} do not broadcast", list(a), list(b)))
+}
+
+/// Splits `[x, weights]` or `[x, weights, bias]`, and checks the bias against the weights' last axis.
+fn weighted<'a>(operands: &[&'a Type]) -> Result<(&'a Type, &'a Type)> {
+    same_dtype(operands)?;
+    let [x, weights] = exactly(&operands[..operands.len() - usize::from(operands.len() == 3)])?;
+    if let (Some(bias), Some(channels)) = (operands.get(2), weights.dims.last()) {
+        ensure!(
+            bias.rank() == 1 && !bias.dims[0].differs(channels),
+            "the bias {bias} does not fit {channels} channels"
+        );
+    }
+    Ok((x, weights))
+}

@@ -1,0 +1,280 @@
+//! Raises primitives to a target's own ops. What is the same for every target is here: the walk, the names, and
+//! the ops that compute size expressions at run time.
+
+mod sizes;
+
+use std::cell::RefCell;
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use crate::build::Builder;
+use crate::ir::{self, Constant, DType, Dim, Symbol, Tensor, Type};
+use crate::passes::{self, Rewriter};
+use crate::prim::{Layout, Prim};
+use crate::source::{Attr, Graph, Node, Port, Stored, ValueId};
+use crate::{Error, Result};
+
+/// Gives a replacement for an op that the target cannot take as it is. `Type` is the op's result's.
+pub type Legalize<'a> = &'a dyn Fn(&Rewriter, &Prim, &[ir::ValueId], &Type) -> Result<Option<ir::ValueId>>;
+
+pub struct Target<'a> {
+    pub layout: Layout,
+    pub legalize: Legalize<'a>,
+    /// Emits the target's ops for a legal primitive.
+    pub raise: &'a dyn Fn(&Emitter, &Prim, &[ValueId], &Type) -> Result<ValueId>,
+    /// The element type of shapes.
+    pub size_dtype: DType,
+    /// The op that gives a tensor's shape.
+    pub shape_op: fn(&Emitter, ValueId, &Type) -> ValueId,
+    /// Gives a tensor a second name.
+    pub copy: fn(&Emitter, ValueId) -> Result<ValueId>,
+}
+
+/// A graph in a target's ops, with each value's exact type. Every value has a name of its own.
+pub struct Raised {
+    pub graph: Graph,
+    pub types: Vec<Type>,
+}
+
+pub struct Emitter<'a> {
+    target: &'a Target<'a>,
+    state: RefCell<State>,
+}
+
+#[derive(Default)]
+struct State {
+    graph: Graph,
+    types: Vec<Type>,
+    origin: Arc<str>,
+    producers: HashMap<ValueId, usize>,
+    /// Values whose only user is still to come.
+    single_use: HashSet<ValueId>,
+    constants: HashMap<Constant, ValueId>,
+    /// Where each symbol's value can be had: an element of a vector, or the size of an input's axis.
+    symbols: HashMap<Symbol, sizes::Origin>,
+    sizes: HashMap<Vec<Dim>, ValueId>,
+    shapes: HashMap<ValueId, ValueId>,
+}
+
+/// A decomposition may itself need decomposing, but never this often.
+const LEGALIZE_ROUNDS: usize = 8;
+
+pub fn raise(graph: &ir::Graph, target: &Target) -> Result<Raised> {
+    let mut graph = passes::optimize(graph, target.layout)?;
+    let refusals = RefCell::new(Vec::<(&str, Arc<str>, Error)>::new());
+    for _ in 0..LEGALIZE_ROUNDS {
+        let changed = std::cell::Cell::new(false);
+        refusals.borrow_mut().clear();
+        graph = passes::rewrite(&graph, |r, node, operands| {
+            let Some(&result) = node.results.first().filter(|_| !operands.is_empty()) else { return Ok(None) };
+            let replaced = (target.legalize)(r, &node.op, operands, graph.ty(result));
+            let replaced =
+                replaced.map_err(|error| refusals.borrow_mut().push((node.op.name(), node.origin.clone(), error)));
+            changed.set(changed.get() || matches!(replaced, Ok(Some(_))));
+            Ok(replaced.ok().flatten())
+        })?;
+        if !changed.get() {
+            let emitter = Emitter { target, state: RefCell::default() };
+            return emitter.emit_graph(&passes::clean(&graph)?, refusals.into_inner());
+        }
+    }
+    bail!("the target's rules do not settle on this graph")
+}
+
+impl Emitter<'_> {
+    fn emit_graph(self, graph: &ir::Graph, mut refusals: Vec<(&str, Arc<str>, Error)>) -> Result<Raised> {
+        let (uses, mut raised, mut inputs) = (graph.use_counts(), HashMap::new(), Vec::new());
+        for port in &graph.inputs {
+            let value = self.value(graph.ty(port.value));
+            self.define_sizes_of(value);
+            raised.insert(port.value, value);
+            inputs.push(Port { name: port.name.clone(), value });
+        }
+        for node in graph.live_nodes() {
+            self.state.borrow_mut().origin = node.origin.clone();
+            let operands: Vec<ValueId> = node.operands.iter().map(|value| raised[value]).collect();
+            let Some(&result) = node.results.first() else {
+                self.define_elements(&node.op.defined_symbols(), operands[0]);
+                continue;
+            };
+            let first_new = self.state.borrow().types.len();
+            let value = self.emit_typed(&node.op, &operands, graph.ty(result)).unwrap_or_else(|error| {
+                if !refusals.iter().any(|(_, origin, _)| *origin == node.origin) {
+                    refusals.push((node.op.name(), node.origin.clone(), error));
+                }
+                self.value(graph.ty(result))
+            });
+            let mut state = self.state.borrow_mut();
+            let is_own = value.0 >= first_new || state.single_use.remove(&value);
+            if uses[result.index()] == 1 && is_own && !node.operands.is_empty() {
+                state.single_use.insert(value);
+            }
+            raised.insert(result, value);
+        }
+        if let Some(error) =
+            crate::refusal::summarize(refusals.iter().map(|(op, origin, error)| (*op, &**origin, error)))
+        {
+            return Err(error);
+        }
+        let mut outputs: Vec<Port> = Vec::new();
+        for port in &graph.outputs {
+            let value = raised[&port.value];
+            let is_its_input = inputs.iter().any(|input| input.value == value && input.name == port.name);
+            let is_taken =
+                !self.state.borrow().producers.contains_key(&value) || outputs.iter().any(|other| other.value == value);
+            let value = if is_taken && !is_its_input { (self.target.copy)(&self, value)? } else { value };
+            outputs.push(Port { name: port.name.clone(), value });
+        }
+        let State { graph, types, .. } = self.state.into_inner();
+        Ok(Raised { graph: named(Graph { inputs, outputs, ..graph }), types })
+    }
+
+    fn emit_typed(&self, op: &Prim, operands: &[ValueId], ty: &Type) -> Result<ValueId> {
+        match op {
+            Prim::Const(constant) => Ok(self.constant(constant.clone())),
+            Prim::Sizes(sizes) => {
+                let vector = self.sizes(&sizes.values)?;
+                self.reshape(self.cast(vector, ty.dtype)?, ty.dims.clone())
+            }
+            _ => (self.target.raise)(self, op, operands, ty),
+        }
+    }
+
+    /// Emits a primitive on values that are already raised. On constants, it is folded.
+    pub fn emit(&self, op: impl Into<Prim>, operands: &[ValueId]) -> Result<ValueId> {
+        let (op, builder) = (op.into(), Builder::default());
+        let stand_in = |&value: &ValueId| {
+            self.as_constant(value).map_or_else(|| builder.opaque(self.ty(value)), |known| builder.constant(known))
+        };
+        let stand_ins: Vec<ir::ValueId> = operands.iter().map(stand_in).collect();
+        let result = builder.emit(op.clone(), &stand_ins)?;
+        match (stand_ins.iter().position(|&same| same == result), builder.as_constant(result)) {
+            (Some(unchanged), _) => Ok(operands[unchanged]),
+            (_, Some(constant)) => Ok(self.constant(constant)),
+            _ => self.emit_typed(&op, operands, &builder.ty(result)),
+        }
+    }
+
+    pub fn reshape(&self, x: ValueId, dims: Vec<Dim>) -> Result<ValueId> {
+        self.emit(crate::prim::Reshape { dims }, &[x])
+    }
+
+    pub fn transpose(&self, x: ValueId, perm: Vec<usize>) -> Result<ValueId> {
+        self.emit(crate::prim::Transpose { perm }, &[x])
+    }
+
+    pub fn cast(&self, x: ValueId, to: DType) -> Result<ValueId> {
+        self.emit(crate::prim::Cast { to }, &[x])
+    }
+
+    fn value(&self, ty: &Type) -> ValueId {
+        let state = &mut *self.state.borrow_mut();
+        state.types.push(ty.clone());
+        state.graph.add_value(&*state.origin, Stored::from(ty))
+    }
+
+    /// Appends one of the target's ops.
+    pub fn node(&self, op: &str, inputs: &[ValueId], attrs: &[(&str, Attr)], ty: &Type) -> ValueId {
+        self.node_with_gaps(op, inputs.iter().copied().map(Some).collect(), attrs, ty)
+    }
+
+    pub fn node_with_gaps(&self, op: &str, inputs: Vec<Option<ValueId>>, attrs: &[(&str, Attr)], ty: &Type) -> ValueId {
+        let result = self.value(ty);
+        let state = &mut *self.state.borrow_mut();
+        let attrs = attrs.iter().map(|(name, attr)| (name.to_string(), attr.clone())).collect();
+        state.producers.insert(result, state.graph.nodes.len());
+        state.graph.nodes.push(Node { op: op.to_string(), attrs, inputs, outputs: vec![result], ..Node::default() });
+        result
+    }
+
+    /// Changes an attribute of the node that gives `x` from `from` to `to`, which gives `x` the type `ty`.
+    /// Declines unless the op being raised is the only user of `x`.
+    pub fn absorb(&self, x: ValueId, name: &str, from: &Attr, to: Attr, ty: &Type) -> Option<ValueId> {
+        let state = &mut *self.state.borrow_mut();
+        let node = &mut state.graph.nodes[*state.producers.get(&x).filter(|_| state.single_use.contains(&x))?];
+        node.attrs.iter_mut().find(|(own, value)| own == name && value == from)?.1 = to;
+        (state.types[x.0], state.graph[x].stored) = (ty.clone(), ty.into());
+        Some(x)
+    }
+
+    /// The node that gives `x`.
+    pub fn producer(&self, x: ValueId) -> Option<Node> {
+        let state = self.state.borrow();
+        Some(state.graph.nodes[*state.producers.get(&x)?].clone())
+    }
+
+    /// Whether `x` is a reduction that keeps its axes, and `dims` is its shape without them.
+    pub fn squeezes(&self, x: ValueId, axes: &[i64], dims: &[Dim]) -> bool {
+        (0..).zip(&self.ty(x).dims).filter(|(axis, _)| !axes.contains(axis)).map(|(_, size)| size).eq(dims)
+    }
+
+    pub fn constant(&self, constant: impl Into<Constant>) -> ValueId {
+        let constant: Constant = constant.into();
+        if let Some(&known) = self.state.borrow().constants.get(&constant) {
+            return known;
+        }
+        let value = self.value(&constant.ty());
+        let state = &mut *self.state.borrow_mut();
+        state.graph[value].constant = Some(constant.clone());
+        state.graph[value].name.push_str("/constant");
+        state.constants.insert(constant, value);
+        value
+    }
+
+    pub fn scalar(&self, dtype: DType, value: f64) -> Result<ValueId> {
+        Ok(self.constant(Tensor::from_floats(dtype, &[], std::iter::once(value))?))
+    }
+
+    /// A constant vector of the target's type for sizes.
+    pub fn ints(&self, values: impl IntoIterator<Item = i64>) -> Result<ValueId> {
+        let values: Vec<i64> = values.into_iter().collect();
+        let is_narrow = self.target.size_dtype == DType::I32;
+        ensure!(!is_narrow || values.iter().all(|&n| i32::try_from(n).is_ok()), "a size does not fit 32 bits");
+        Ok(self.constant(Tensor::from_ints(self.target.size_dtype, &[values.len()], values)?))
+    }
+
+    pub fn axes(&self, axes: &[usize]) -> Result<ValueId> {
+        self.ints(axes.iter().map(|&axis| axis as i64))
+    }
+
+    pub fn ty(&self, value: ValueId) -> Type {
+        self.state.borrow().types[value.0].clone()
+    }
+
+    pub fn as_constant(&self, value: ValueId) -> Option<Constant> {
+        self.state.borrow().graph[value].constant.clone()
+    }
+
+    /// The integers of a constant.
+    pub fn as_ints(&self, value: ValueId) -> Option<Vec<i64>> {
+        Some(self.as_constant(value)?.small()?.to_ints())
+    }
+}
+
+/// Drops unused nodes and constants, and gives every value and node a distinct name.
+fn named(mut graph: Graph) -> Graph {
+    let (nodes, values) = graph.needed(&graph.outputs, &[], |_| false);
+    let mut is_needed = nodes.into_iter();
+    graph.nodes.retain(|_| is_needed.next() == Some(true));
+    let ports: HashMap<usize, &Port> =
+        graph.inputs.iter().chain(&graph.outputs).map(|port| (port.value.0, port)).collect();
+    let mut taken: HashMap<String, usize> = ports.values().map(|port| (port.name.clone(), 1)).collect();
+    for (at, value) in graph.values.iter_mut().enumerate() {
+        if let Some(port) = ports.get(&at) {
+            value.name = port.name.clone();
+        } else if values[at] {
+            let stem = if value.name.is_empty() { "value".to_string() } else { value.name.clone() };
+            value.name = stem.clone();
+            while taken.contains_key(&value.name) {
+                let count = taken.entry(stem.clone()).or_default();
+                *count += 1;
+                value.name = format!("{stem}_{count}");
+            }
+            taken.insert(value.name.clone(), 1);
+        } else {
+            (value.name, value.constant) = (String::new(), None);
+        }
+    }
+    graph.nodes.iter_mut().for_each(|node| node.name = graph.values[node.outputs[0].0].name.clone());
+    graph
+}

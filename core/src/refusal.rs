@@ -1,0 +1,27 @@
+//! One error that lists every node in the way, so that a user need not find them one at a time.
+
+use std::collections::BTreeMap;
+
+use crate::Error;
+
+const NODES_SHOWN: usize = 20;
+
+/// Groups `(op, node, error)` by op and cause. Gives `None` if there is nothing to list.
+pub fn summarize<'a>(problems: impl Iterator<Item = (&'a str, &'a str, &'a Error)>) -> Option<Error> {
+    let mut groups = BTreeMap::<(&str, String), Vec<&str>>::new();
+    let mut all_unsupported = true;
+    for (op, node, error) in problems {
+        groups.entry((op, error.to_string())).or_default().push(node);
+        all_unsupported &= error.is_unsupported();
+    }
+    let line = |((op, cause), mut nodes): ((&str, String), Vec<&str>)| {
+        nodes.dedup();
+        let shown: Vec<String> = nodes.iter().take(NODES_SHOWN).map(|node| format!("\"{node}\"")).collect();
+        let more =
+            if nodes.len() > shown.len() { format!(" and {} more", nodes.len() - shown.len()) } else { String::new() };
+        format!("\n  {op} at {}{more}: {cause}", shown.join(", "))
+    };
+    let lines: String = groups.into_iter().map(line).collect();
+    let message = format!("these nodes are in the way:{lines}");
+    (!lines.is_empty()).then(|| if all_unsupported { Error::unsupported(message) } else { Error::new(message) })
+}

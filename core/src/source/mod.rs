@@ -1,0 +1,267 @@
+//! A model as its file describes it, in the file's own ops. Readers give this form, the viewer shows it, and
+//! writers take it. Unlike the graph of primitives it may have unknown ops, unknown ranks, control edges and cycles.
+
+mod attr;
+
+use std::collections::HashMap;
+
+pub use attr::{Attr, Attrs};
+use serde::{Deserialize, Serialize};
+
+use crate::ir::{Constant, DType, Dim, Type};
+use crate::{Result, limits};
+
+/// A kind of model file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Format {
+    /// A TensorFlow frozen graph.
+    GraphDef,
+    /// A TensorFlow SavedModel.
+    SavedModel,
+    Tflite,
+    Onnx,
+    /// MLIR text.
+    Mlir,
+}
+
+impl std::fmt::Display for Format {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::GraphDef => "TensorFlow frozen graph",
+            Self::SavedModel => "TensorFlow SavedModel",
+            Self::Tflite => "TFLite",
+            Self::Onnx => "ONNX",
+            Self::Mlir => "MLIR",
+        })
+    }
+}
+
+pub struct Source {
+    pub format: Format,
+    pub graph: Graph,
+    /// The version of the op set, where ops change their meaning with it.
+    pub opset: i64,
+    /// The keys of all signatures, with the one that `graph` is for first.
+    pub signatures: Vec<String>,
+    pub metadata: Vec<(String, String)>,
+}
+
+impl Source {
+    pub fn new(format: Format, graph: Graph) -> Self {
+        Self { format, graph, opset: 0, signatures: vec![], metadata: vec![] }
+    }
+}
+
+/// Puts the wanted signature first: the one asked for, or else the default.
+pub fn choose_signature(mut keys: Vec<String>, wanted: Option<&str>) -> Result<Vec<String>> {
+    let position = keys.iter().position(|key| key == wanted.unwrap_or("serving_default"));
+    match (position, wanted) {
+        (Some(position), _) => keys[..=position].rotate_right(1),
+        (None, Some(wanted)) => bail!("there is no signature \"{wanted}\"; the model has [{}]", keys.join(", ")),
+        (None, None) => {}
+    }
+    Ok(keys)
+}
+
+/// One size in a shape that a file or a user gives.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Size {
+    Fixed(u64),
+    /// A free dimension's name, or an expression in such names.
+    Named(String),
+    Unknown,
+}
+
+impl Size {
+    /// A size where negative numbers mean "unknown".
+    pub(crate) fn of_number(size: i64) -> Self {
+        u64::try_from(size).map_or(Self::Unknown, Self::Fixed)
+    }
+
+    pub(crate) fn of_dim(dim: &Dim) -> Self {
+        match dim.known() {
+            Some(size) => Self::of_number(size),
+            None if dim.symbols().iter().all(|symbol| symbol.is_input()) => Self::Named(dim.to_string()),
+            None => Self::Unknown,
+        }
+    }
+
+    /// Reads a shape such as `1,224,224,3` or `[batch, ?, 3]`.
+    pub fn parse_shape(text: &str) -> Result<Vec<Size>> {
+        let text = text.trim().trim_start_matches(['[', '(']).trim_end_matches([']', ')']).trim().trim_end_matches(',');
+        let size = |word: &str| match word.trim() {
+            "?" | "-1" | "None" => Ok(Self::Unknown),
+            name if name.starts_with(|c: char| c.is_ascii_alphabetic())
+                && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') =>
+            {
+                Ok(Self::Named(name.to_string()))
+            }
+            number => {
+                number.parse().map(Self::Fixed).map_err(|_| invalid!("\"{number}\" is neither a size nor a name"))
+            }
+        };
+        if text.is_empty() { Ok(vec![]) } else { text.split(',').map(size).collect() }
+    }
+}
+
+impl std::fmt::Display for Size {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Fixed(size) => write!(f, "{size}"),
+            Self::Named(name) => f.write_str(name),
+            Self::Unknown => f.write_str("?"),
+        }
+    }
+}
+
+/// What a file says of a value's type. It may be missing or wrong.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Stored {
+    pub dtype: Option<DType>,
+    pub shape: Option<Vec<Size>>,
+}
+
+impl From<&Type> for Stored {
+    fn from(ty: &Type) -> Self {
+        Self { dtype: Some(ty.dtype), shape: Some(ty.dims.iter().map(Size::of_dim).collect()) }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ValueId(pub usize);
+
+#[derive(Clone, Debug, Default)]
+pub struct Value {
+    pub name: String,
+    pub stored: Stored,
+    /// The elements, for a weight, a constant node's result or the handle of a variable.
+    pub constant: Option<Constant>,
+    /// Why the elements cannot be taken at face value, as in "quantized" or "sparse".
+    pub encoding: Option<&'static str>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Node {
+    pub name: String,
+    pub op: String,
+    pub attrs: Attrs,
+    /// `None` is an optional input that is left out.
+    pub inputs: Vec<Option<ValueId>>,
+    pub outputs: Vec<ValueId>,
+    /// Positions of nodes that must run first.
+    pub after: Vec<usize>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Port {
+    pub name: String,
+    pub value: ValueId,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Graph {
+    pub values: Vec<Value>,
+    pub nodes: Vec<Node>,
+    pub inputs: Vec<Port>,
+    pub outputs: Vec<Port>,
+    /// Positions of nodes that run for their effect, whatever the outputs need.
+    pub effects: Vec<usize>,
+}
+
+impl std::ops::Index<ValueId> for Graph {
+    type Output = Value;
+
+    fn index(&self, id: ValueId) -> &Value {
+        &self.values[id.0]
+    }
+}
+
+impl std::ops::IndexMut<ValueId> for Graph {
+    fn index_mut(&mut self, id: ValueId) -> &mut Value {
+        &mut self.values[id.0]
+    }
+}
+
+impl Graph {
+    pub fn add_value(&mut self, name: impl Into<String>, stored: Stored) -> ValueId {
+        self.values.push(Value { name: name.into(), stored, ..Value::default() });
+        ValueId(self.values.len() - 1)
+    }
+
+    pub fn add_constant(&mut self, name: impl Into<String>, constant: Constant) -> ValueId {
+        let id = self.add_value(name, Stored::from(&constant.ty()));
+        self[id].constant = Some(constant);
+        id
+    }
+
+    pub fn add_node(&mut self, node: Node) -> Result<()> {
+        ensure!(self.nodes.len() < limits::NODES, "the graph is past the limit of {} nodes", limits::NODES);
+        self.nodes.push(node);
+        Ok(())
+    }
+
+    /// For each value, the position of the node that gives it.
+    pub fn producers(&self) -> Vec<Option<usize>> {
+        let mut producers = vec![None; self.values.len()];
+        for (position, node) in self.nodes.iter().enumerate() {
+            node.outputs.iter().for_each(|value| producers[value.0] = Some(position));
+        }
+        producers
+    }
+
+    /// Node positions with producers before consumers, and otherwise as in the file. Cycles are broken anywhere.
+    pub fn order(&self) -> Vec<usize> {
+        let producers = self.producers();
+        let (mut order, mut entered) = (Vec::new(), vec![false; self.nodes.len()]);
+        let mut stack: Vec<(usize, bool)> = (0..self.nodes.len()).rev().map(|node| (node, false)).collect();
+        while let Some((node, is_ready)) = stack.pop() {
+            if is_ready {
+                order.push(node);
+            } else if !std::mem::replace(&mut entered[node], true) {
+                stack.push((node, true));
+                let needed = self.nodes[node].inputs.iter().flatten().filter_map(|value| producers[value.0]);
+                stack.extend(needed.rev().map(|node| (node, false)));
+            }
+        }
+        order
+    }
+
+    /// Which nodes and which values `outputs` and the effects depend on, short of the values in `cuts`.
+    /// Nodes for which `is_dropped` holds need nothing.
+    pub fn needed(&self, outputs: &[Port], cuts: &[Port], is_dropped: fn(&Node) -> bool) -> (Vec<bool>, Vec<bool>) {
+        let mut producers = self.producers();
+        cuts.iter().for_each(|cut| producers[cut.value.0] = None);
+        let (mut nodes, mut values) = (vec![false; self.nodes.len()], vec![false; self.values.len()]);
+        outputs.iter().for_each(|port| values[port.value.0] = true);
+        let mut stack = self.effects.clone();
+        stack.extend(outputs.iter().filter_map(|port| producers[port.value.0]));
+        while let Some(position) = stack.pop() {
+            let node = &self.nodes[position];
+            if !is_dropped(node) && !std::mem::replace(&mut nodes[position], true) {
+                for value in node.inputs.iter().flatten() {
+                    values[value.0] = true;
+                    stack.extend(producers[value.0]);
+                }
+                stack.extend(&node.after);
+            }
+        }
+        (nodes, values)
+    }
+
+    /// Finds ports by the name of an input, an output, a value or a node.
+    pub fn find(&self, names: &[String]) -> Result<Vec<Port>> {
+        let nodes = self.nodes.iter().filter_map(|node| Some((node.name.as_str(), *node.outputs.first()?)));
+        let values = self.values.iter().enumerate().map(|(at, value)| (value.name.as_str(), ValueId(at)));
+        let ports = self.inputs.iter().chain(&self.outputs).map(|port| (port.name.as_str(), port.value));
+        let known: HashMap<&str, ValueId> = nodes.chain(values).chain(ports).collect();
+        let find = |name: &String| {
+            let found = [name, name.trim_end_matches(":0")].into_iter().find_map(|name| known.get_key_value(name));
+            let (name, &value) = found.ok_or_else(|| invalid!("the model has no tensor named \"{name}\""))?;
+            Ok(Port { name: name.to_string(), value })
+        };
+        names.iter().map(find).collect()
+    }
+}

@@ -1,0 +1,41 @@
+//! Groups ops for colouring, by their names. The formats name their ops much alike.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Family {
+    /// An input or an output.
+    Port,
+    Layer,
+    Pooling,
+    Normalization,
+    Activation,
+    Movement,
+    Other,
+}
+
+/// The first family with a word that occurs in an op's name takes the op.
+const WORDS: &[(Family, &str)] = &[
+    (Family::Layer, "conv matmul gemm fullyconnected einsum lstm gru rnn attention embedding"),
+    (Family::Pooling, "pool reduce mean argmax argmin resize upsample"),
+    (Family::Normalization, "norm lrn quantize"),
+    (Family::Activation, "elu sigmoid logistic tanh softmax softplus softsign swish mish clip erf"),
+    (
+        Family::Movement,
+        "shape transpose concat slice split squeeze expand flatten pad pack tile gather scatter space broadcast reverse identity cast",
+    ),
+];
+
+impl Family {
+    pub const ALL: [Family; 7] =
+        [Self::Port, Self::Layer, Self::Pooling, Self::Normalization, Self::Activation, Self::Movement, Self::Other];
+
+    pub fn of(op: &str) -> Self {
+        let name = op.replace('_', "").to_lowercase();
+        WORDS
+            .iter()
+            .find(|(_, words)| words.split(' ').any(|word| name.contains(word)))
+            .map_or(Self::Other, |(family, _)| *family)
+    }
+}

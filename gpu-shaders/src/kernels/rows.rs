@@ -1,0 +1,99 @@
+//! Reductions, scans and normalisations: work along one axis.
+
+use tensorlathe_core::DType;
+use tensorlathe_core::exec::{DeviceTensor, around, reduction_stages};
+use tensorlathe_core::prim::{ArgReduce, CumSum, LayerNorm, Reduce, Reduction, Softmax};
+
+use crate::shader::{Shader, WORKGROUP};
+use crate::{Gpu, Tuning};
+
+/// One invocation sums at most about this many elements in a row. Beyond that float32 loses too much, and some
+/// drivers end the loop.
+const LONGEST_SERIAL_ROW: usize = 4096;
+
+fn template<'a>(kernel: &str) -> Shader<'a> {
+    Shader::new(&[include_str!("../wgsl/rows.wgsl"), kernel].concat())
+}
+
+/// With `may_share`, a workgroup's invocations may take a row together.
+fn launch<'a>(
+    gpu: &Gpu,
+    shader: Shader<'a>,
+    [outer, length, inner]: [usize; 3],
+    may_share: bool,
+    x: &'a DeviceTensor,
+    out: &'a DeviceTensor,
+) -> Option<()> {
+    let pays = gpu.tuning == Tuning::Hardware && length >= WORKGROUP && (inner == 1 || outer * inner < 4096);
+    let together = may_share && (pays || length > LONGEST_SERIAL_ROW);
+    if length > LONGEST_SERIAL_ROW * if together { WORKGROUP * 4 } else { 4 } {
+        return None;
+    }
+    let element = if out.dtype == DType::F32 { "f32" } else { "i32" };
+    let shader = shader
+        .flag("together", together)
+        .param("length", length)
+        .param("inner", inner)
+        .input("x", "f32", x)
+        .output(element, out);
+    if together { gpu.dispatch(outer * inner, shader) } else { gpu.for_each(outer * inner, shader) }
+}
+
+fn along(x: &DeviceTensor, axis: usize) -> [usize; 3] {
+    around(&x.shape, axis..axis + 1)
+}
+
+pub fn reduce(gpu: &Gpu, op: &Reduce, x: &DeviceTensor, out: &DeviceTensor) -> Option<()> {
+    let (kind, start) = match op.kind {
+        Reduction::Sum | Reduction::Mean => ("SUM", "0.0"),
+        Reduction::Prod => ("PRODUCT", "1.0"),
+        Reduction::Max => ("LARGEST", "x[base]"),
+        Reduction::Min => ("SMALLEST", "x[base]"),
+    };
+    let (mut x, stages) = (x.clone(), reduction_stages(&x.shape, &op.axes));
+    for (at, &stage) in stages.iter().enumerate() {
+        let next = if at + 1 == stages.len() { out.clone() } else { gpu.allocate(DType::F32, &[stage[0], stage[2]])? };
+        let shader = template(include_str!("../wgsl/reduce.wgsl"))
+            .set("kind", kind)
+            .set("start", start)
+            .flag("mean", op.kind == Reduction::Mean);
+        launch(gpu, shader, stage, true, &x, &next)?;
+        x = next;
+    }
+    Some(())
+}
+
+pub fn arg_reduce(gpu: &Gpu, op: &ArgReduce, x: &DeviceTensor, out: &DeviceTensor) -> Option<()> {
+    let shader = template(include_str!("../wgsl/arg_reduce.wgsl")).set("beats", if op.largest { ">" } else { "<" });
+    launch(gpu, shader, along(x, op.axis), false, x, out)
+}
+
+pub fn cumsum(gpu: &Gpu, op: &CumSum, x: &DeviceTensor, out: &DeviceTensor) -> Option<()> {
+    let shader =
+        template(include_str!("../wgsl/cumsum.wgsl")).flag("reverse", op.reverse).flag("exclusive", op.exclusive);
+    launch(gpu, shader, along(x, op.axis), false, x, out)
+}
+
+pub fn softmax(gpu: &Gpu, op: &Softmax, x: &DeviceTensor, out: &DeviceTensor) -> Option<()> {
+    launch(
+        gpu,
+        template(include_str!("../wgsl/softmax.wgsl")).flag("log", op.log),
+        along(x, x.shape.len() - 1),
+        true,
+        x,
+        out,
+    )
+}
+
+pub fn layer_norm(gpu: &Gpu, op: &LayerNorm, x: &[DeviceTensor], out: &DeviceTensor) -> Option<()> {
+    let shader =
+        template(include_str!("../wgsl/layer_norm.wgsl")).param("epsilon", op.epsilon.0.to_bits().cast_signed());
+    launch(
+        gpu,
+        shader.input("scale", "f32", &x[1]).input("bias", "f32", &x[2]),
+        along(out, out.shape.len() - 1),
+        true,
+        &x[0],
+        out,
+    )
+}

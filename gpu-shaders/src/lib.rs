@@ -1,0 +1,12 @@
+//! Tensorlathe's WebGPU backend: WGSL compute kernels, run through wgpu in a browser or natively.
+//!
+//! [`Gpu`] is an [`Accelerator`], which a model's runner or check takes.
+
+mod device;
+mod kernels;
+mod memory;
+mod shader;
+
+pub use device::{Gpu, Tuning};
+#[cfg(doc)]
+use tensorlathe_core::Accelerator;

@@ -1,0 +1,12 @@
+// Workgroups are laid out in two dimensions only because one is limited to 65,535.
+@compute @workgroup_size(WORKGROUP)
+fn main(
+    @builtin(workgroup_id) id: vec3u,
+    @builtin(num_workgroups) grid: vec3u,
+    @builtin(local_invocation_index) lane: u32,
+) {
+    let group = i32(id.y * grid.x + id.x);
+    if group < p.workgroups {
+        run(group, i32(lane));
+    }
+}
