@@ -1,1 +1,81 @@
-fn main() {}
+//! `cargo xtask`: each task does its own set-up.
+
+mod server;
+mod setup;
+mod site;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, bail, ensure};
+
+const USAGE: &str = "usage: cargo xtask TASK
+  serve [PORT]       build the page and serve it on 127.0.0.1
+  build              build the page into dist/
+  test [PYTEST ARGS] run the tests; with arguments, only the Python ones that they pick
+  lint               run the formatters' checks, the linters and the type checkers
+  bench              time MobileNetV2 in a browser, beside ONNX Runtime Web and LiteRT.js";
+
+fn main() -> Result<()> {
+    std::env::set_current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."))?;
+    let args: Vec<String> = std::env::args().skip(1).collect();
+    match args.split_first().map(|(task, rest)| (task.as_str(), rest)) {
+        Some(("serve", port)) => server::serve(&site::build()?, port.first().map_or(Ok(8080), |port| port.parse())?),
+        Some(("build", [])) => site::build().map(drop),
+        Some(("test", args)) => test(args),
+        Some(("lint", [])) => lint(),
+        Some(("bench", args)) => bench(args),
+        _ => bail!(USAGE),
+    }
+}
+
+fn run(command: &mut Command) -> Result<()> {
+    let status = command.status().with_context(|| format!("cannot start {:?}", command.get_program()))?;
+    ensure!(status.success(), "{:?} {:?} failed", command.get_program(), command.get_args().collect::<Vec<_>>());
+    Ok(())
+}
+
+fn cargo(args: &str) -> Command {
+    let mut command = Command::new("cargo");
+    command.args(args.split(' '));
+    command
+}
+
+/// Sets up what the tests and benchmarks drive, and gives the Python that drives it.
+fn prepare() -> Result<PathBuf> {
+    setup::browser_and_adapter()?;
+    site::build()?;
+    run(&mut cargo("build --locked --profile checked"))?;
+    setup::python()
+}
+
+fn python(interpreter: &Path, module: &str) -> Command {
+    let mut command = Command::new(interpreter);
+    command.env_remove("PYTHONDONTWRITEBYTECODE").env("PYTHONPATH", "tests").arg("-m").args(module.split(' '));
+    command
+}
+
+fn test(args: &[String]) -> Result<()> {
+    let interpreter = prepare()?;
+    if args.is_empty() {
+        run(&mut cargo("test --locked --profile checked"))?;
+    }
+    run(python(&interpreter, "pytest").args(args))
+}
+
+fn bench(args: &[String]) -> Result<()> {
+    setup::node_packages("tests/bench")?;
+    run(python(&prepare()?, "bench.inference").args(args))
+}
+
+fn lint() -> Result<()> {
+    run(&mut cargo("fmt --all --check"))?;
+    run(&mut cargo("clippy --locked --workspace --exclude tensorlathe-web --all-targets -- -D warnings"))?;
+    let packages = ["tensorlathe-core", "tensorlathe-gpu", "tensorlathe-web"].map(|name| format!("--package={name}"));
+    run(setup::wasm_cargo("clippy")?.args(packages).args(["--", "-D", "warnings"]))?;
+    let interpreter = setup::python()?;
+    ["ruff check", "ruff format --check", "mypy"].into_iter().try_for_each(|tool| run(&mut python(&interpreter, tool)))?;
+    site::build()?;
+    setup::node_packages(".")?;
+    run(Command::new(which::which("npm")?).args(["run", "--silent", "lint"]))
+}

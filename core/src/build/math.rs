@@ -78,6 +78,12 @@ impl Builder {
         self.min(self.max(x, low)?, high)
     }
 
+    /// Runs `compute` in at least `float32`. Squares and sums on the way to a result can overflow 16-bit floats.
+    pub fn precisely(&self, x: ValueId, compute: impl Fn(ValueId) -> Result<ValueId>) -> Result<ValueId> {
+        let own = self.dtype(x);
+        self.cast(compute(self.cast(x, if own.is_float() && own.size() < 4 { DType::F32 } else { own })?)?, own)
+    }
+
     /// Folds `op` over one or more values.
     pub fn combine(&self, op: Binary, values: &[ValueId]) -> Result<ValueId> {
         let Some((&first, rest)) = values.split_first() else { bail!("needs at least one input") };
@@ -170,9 +176,9 @@ impl Builder {
 
     /// Shifts and scales `x` to mean 0 and variance 1 over `axes`.
     pub fn standardize(&self, x: ValueId, axes: &[i64], epsilon: f64) -> Result<ValueId> {
-        let centred = self.sub(x, self.reduce(Reduction::Mean, x, axes, true)?)?;
+self.precisely(x, |x| { let centred = self.sub(x, self.reduce(Reduction::Mean, x, axes, true)?)?;
         let variance = self.reduce(Reduction::Mean, self.square(centred)?, axes, true)?;
-        self.mul(centred, self.unary(Unary::Rsqrt, self.add(variance, epsilon)?)?)
+        self.mul(centred, self.unary(Unary::Rsqrt, self.add(variance, epsilon)?)?) })
     }
 
     /// Batch normalisation with stored statistics: vectors of scale, offset, mean and variance along `axis`.

@@ -110,7 +110,7 @@ fn binary(op: Binary) -> Option<&'static str> {
         Binary::Mul => "#0 * #1",
         Binary::Div => "#0 / #1",
         Binary::FloorDiv => "floor(#0 / #1)",
-        Binary::FloorMod => "#0 - floor(#0 / #1) * #1",
+        Binary::FloorMod => "floor_mod(#0, #1)",
         Binary::Pow => "power(#0, #1)",
         Binary::Max => "max(#0, #1)",
         Binary::Min => "min(#0, #1)",

@@ -32,6 +32,12 @@ fn power(a: F, b: F) -> F {
     return select(size, signed, a < F(0.0));
 }
 
+// With an infinite divisor, the usual formula would multiply it by zero.
+fn floor_mod(a: F, b: F) -> F {
+    let by_infinity = select(a, b, a * sign(b) < F(0.0));
+    return select(a - floor(a / b) * b, by_infinity, (abs(b) > F(3.4e38)) & (abs(a) <= F(3.4e38)));
+}
+
 // The built-in sine is only accurate between -pi and pi. Two pi is split so that the first product is exact.
 fn one_turn(x: F) -> F {
     let turns = round(x * 0.15915494309);

@@ -1,1 +1,156 @@
+//! The engine: the core and the GPU backend, behind requests from the page. It runs in a worker.
+
+mod files;
+
+use std::rc::Rc;
+
+use files::Entry;
+use js_sys::{Function, Uint8Array};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tensorlathe_core::view::View;
+use tensorlathe_core::{Accelerator, ConvertOptions, DType, Error, Format, Model, OpenOptions, Result, Runner, Size, Tensor};
+use tensorlathe_gpu::Gpu;
+use wasm_bindgen::prelude::*;
+
 fn main() {}
+
+#[wasm_bindgen]
+#[derive(Default)]
+pub struct Engine {
+    model: Option<Model>,
+    view: Option<View>,
+    /// The last conversion's result.
+    converted: Option<Model>,
+    gpu: Option<Result<Rc<dyn Accelerator>>>,
+    runner: Option<(Option<Backend>, Runner)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Backend {
+    Gpu,
+    Cpu,
+}
+
+#[derive(Deserialize)]
+struct Open {
+    files: Vec<Entry>,
+    options: OpenOptions,
+}
+
+#[derive(Deserialize)]
+struct Convert {
+    to: Format,
+    opset: Option<i64>,
+}
+
+#[derive(Deserialize)]
+struct Verify {
+    /// Without files, the last conversion is checked.
+    files: Option<Vec<Entry>>,
+    backend: Option<Backend>,
+}
+
+#[derive(Deserialize)]
+struct Run {
+    inputs: Vec<NamedTensor>,
+    backend: Option<Backend>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct NamedTensor {
+    name: String,
+    dtype: DType,
+    shape: Vec<usize>,
+    #[serde(with = "serde_wasm_bindgen::preserve")]
+    bytes: Uint8Array,
+}
+
+fn parse<T: DeserializeOwned>(args: JsValue) -> Result<T> {
+    serde_wasm_bindgen::from_value(args).map_err(|error| Error::new(format!("bad arguments: {error}")))
+}
+
+fn reply(result: &impl Serialize) -> Result<JsValue> {
+    result.serialize(&serde_wasm_bindgen::Serializer::json_compatible()).map_err(Error::new)
+}
+
+#[wasm_bindgen]
+impl Engine {
+    #[wasm_bindgen(constructor)]
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    pub async fn call(&mut self, method: String, args: JsValue, progress: Function) -> std::result::Result<JsValue, JsError> {
+        Ok(self.serve(&method, args, &|share| drop(progress.call1(&JsValue::NULL, &share.into()))).await?)
+    }
+}
+
+impl Engine {
+    async fn serve(&mut self, method: &str, args: JsValue, progress: &dyn Fn(f32)) -> Result<JsValue> {
+        if method == "open" {
+            let Open { files, options } = parse(args)?;
+            return reply(&self.model.insert(Model::open(&files::gather(files), &options)?).inspect().inputs);
+        }
+        let model = self.model.clone().ok_or_else(|| Error::new("no model is open"))?;
+        match method {
+            "inspect" => reply(&model.inspect()),
+            "setShape" => {
+                let (name, shape): (String, Option<Vec<Size>>) = parse(args)?;
+                (self.model, self.runner) = (Some(model.with_shape(&name, shape)?), None);
+                reply(&())
+            }
+            "picture" => {
+                let mut report = model.inspect();
+                report.values.clear();
+                reply(&(model.name(), report, self.view.insert(View::new(&model)).picture()))
+            }
+            "detail" => reply(&self.view.as_ref().zip(parse(args).ok()).and_then(|(view, index)| view.detail(index))),
+            "convert" => {
+                let Convert { to, opset } = parse(args)?;
+                let mut options = ConvertOptions::new(to);
+                options.opset = opset;
+                let converted = model.convert(&options, progress)?;
+                files::file(self.converted.insert(converted.model).name(), &converted.bytes)
+            }
+            "verify" => {
+                let Verify { files, backend } = parse(args)?;
+                let other = match files {
+                    Some(files) => Model::open(&files::gather(files), &OpenOptions::default())?,
+                    None => self.converted.take().ok_or_else(|| Error::new("nothing has been converted"))?,
+                };
+                reply(&model.compare(&other, None, self.accelerator(backend).await?, progress).await?)
+            }
+            "run" => self.run(&model, parse(args)?, progress).await,
+            _ => Err(Error::new(format!("there is no request \"{method}\""))),
+        }
+    }
+
+    /// Unless a backend is asked for, the GPU if the browser has one.
+    async fn accelerator(&mut self, backend: Option<Backend>) -> Result<Option<Rc<dyn Accelerator>>> {
+        if backend == Some(Backend::Cpu) {
+            return Ok(None);
+        }
+        if self.gpu.is_none() {
+            self.gpu = Some(Gpu::open().await.map(|gpu| Rc::new(gpu) as _));
+        }
+        let gpu = self.gpu.clone().transpose();
+        if backend.is_some() { gpu } else { Ok(gpu.unwrap_or_default()) }
+    }
+
+    async fn run(&mut self, model: &Model, Run { inputs, backend }: Run, progress: &dyn Fn(f32)) -> Result<JsValue> {
+        let tensor = |input: NamedTensor| {
+            let tensor = Tensor::from_bytes(input.dtype, &input.shape, input.bytes.to_vec());
+            Ok((input.name.clone(), tensor.map_err(|error| error.within(format!("input \"{}\"", input.name)))?))
+        };
+        let inputs = inputs.into_iter().map(tensor).collect::<Result<Vec<_>>>()?;
+        let kept = match self.runner.take().filter(|(own, _)| *own == backend) {
+            Some(kept) => kept,
+            None => (backend, model.runner(self.accelerator(backend).await?)),
+        };
+        let run = self.runner.insert(kept).1.run(&inputs, progress).await?;
+        let output = |(name, tensor): (String, Tensor)| NamedTensor { name, dtype: tensor.dtype(), shape: tensor.shape().to_vec(), bytes: tensor.bytes().into() };
+        reply(&run.outputs.into_iter().map(output).collect::<Vec<_>>())
+    }
+}

@@ -4,7 +4,7 @@ use crate::Result;
 use crate::ir::{self, DType, Dim, Type};
 use crate::passes::{Rewriter, decompose};
 use crate::prim::{
-    Binary, ConvTranspose, Coordinates, Interpolation, PadMode, Pooling, Prim, Resize, Rounding, Unary, Window,
+    Binary, ConvTranspose, Coordinates, Interpolation, PadMode, Pooling, Prim, Reduce, Reduction, Resize, Rounding, Unary, Window,
 };
 
 /// The type that ONNX Runtime needs `op` to compute in, where it has no kernel for `dtype`.
@@ -84,6 +84,10 @@ pub fn legalize(
         if let (Prim::Select(_), DType::Bool) = (op, dtype) {
             let otherwise = r.binary(Binary::And, r.unary(Unary::Not, x)?, operands[2])?;
             return r.binary(Binary::Or, r.binary(Binary::And, x, operands[1])?, otherwise).map(Some);
+        }
+        if let (Prim::Reduce(Reduce { kind: Reduction::Max, .. }), DType::Bool) = (op, dtype) {
+            // The largest of no integers is negative, which a cast would make true.
+            return r.less(0.0, r.emit(op.clone(), &[r.cast(x, wide)?])?).map(Some);
         }
         return decompose::widened(r, op, operands, dtype, wide, result.dtype).map(Some);
     }

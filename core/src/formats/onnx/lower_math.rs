@@ -72,9 +72,9 @@ pub const RULES: &[(&str, Rule)] = &[
     ("ReduceMin", |c| reduce(c, Reduction::Min, c.x()?)),
     ("ReduceL1", |c| reduce(c, Reduction::Sum, c.apply(Unary::Abs)?)),
     ("ReduceSumSquare", |c| reduce(c, Reduction::Sum, c.square(c.x()?)?)),
-    ("ReduceL2", |c| c.unary(Unary::Sqrt, reduce(c, Reduction::Sum, c.square(c.x()?)?)?)),
-    ("ReduceLogSum", |c| c.unary(Unary::Log, reduce(c, Reduction::Sum, c.x()?)?)),
-    ("ReduceLogSumExp", log_sum_exp),
+    ("ReduceL2", |c| c.precisely(c.x()?, |x| c.unary(Unary::Sqrt, reduce(c, Reduction::Sum, c.square(x)?)?))),
+    ("ReduceLogSum", |c| c.precisely(c.x()?, |x| c.unary(Unary::Log, reduce(c, Reduction::Sum, x)?))),
+    ("ReduceLogSumExp", |c| c.precisely(c.x()?, |x| log_sum_exp(c, x))),
     ("ArgMax ArgMin", arg_reduce),
     ("CumSum", |c| {
         let axis = c.axis(c.x()?, c.int_at(1)?)?;
@@ -138,10 +138,10 @@ fn reduce(c: &Cx, kind: Reduction, x: ValueId) -> Result<ValueId> {
     c.reduce(kind, x, &reduced_axes(c)?, c.int("keepdims", 1)? != 0)
 }
 
-fn log_sum_exp(c: &Cx) -> Result<ValueId> {
-    let largest = c.reduce(Reduction::Max, c.x()?, &reduced_axes(c)?, true)?;
+fn log_sum_exp(c: &Cx, x: ValueId) -> Result<ValueId> {
+    let largest = c.reduce(Reduction::Max, x, &reduced_axes(c)?, true)?;
     let shift = c.select(c.less(c.unary(Unary::Abs, largest)?, f64::INFINITY)?, largest, 0.0)?;
-    let log = c.unary(Unary::Log, reduce(c, Reduction::Sum, c.unary(Unary::Exp, c.sub(c.x()?, shift)?)?)?)?;
+    let log = c.unary(Unary::Log, reduce(c, Reduction::Sum, c.unary(Unary::Exp, c.sub(x, shift)?)?)?)?;
     c.add(log, c.reshape(shift, c.dims(log))?)
 }
 

@@ -199,7 +199,7 @@ fn lp_norm(c: &Cx) -> Result<ValueId> {
     let total = |x| c.reduce(Reduction::Sum, x, &[c.int("axis", -1)?], true);
     let norm = match c.int("p", 2)? {
         1 => total(c.apply(Unary::Abs)?)?,
-        2 => c.unary(Unary::Sqrt, total(c.square(c.x()?)?)?)?,
+        2 => c.precisely(c.x()?, |x| c.unary(Unary::Sqrt, total(c.square(x)?)?))?,
         p => bail!("p must be 1 or 2, not {p}"),
     };
     c.div(c.x()?, c.select(c.equal(norm, 0.0)?, 1.0, norm)?)
@@ -209,7 +209,7 @@ fn lrn(c: &Cx) -> Result<ValueId> {
     let size = c.required_int("size")?;
     ensure!(size > 0, "cannot have a size of {size}");
     let terms = [c.float("bias", 1.0)?, c.float("alpha", 1e-4)? / size as f64, c.float("beta", 0.75)?];
-    c.local_response(c.x()?, 1, ((size - 1) / 2, size / 2), terms)
+    c.precisely(c.x()?, |x| c.local_response(x, 1, ((size - 1) / 2, size / 2), terms))
 }
 
 fn resize(c: &Cx) -> Result<ValueId> {

@@ -24,7 +24,7 @@ pub const RULES: &[(&str, Rule)] = &[
     ("LRN", |c| {
         let (radius, terms) =
             (c.int("depth_radius", 5)?, [c.float("bias", 1.0)?, c.float("alpha", 1.0)?, c.float("beta", 0.5)?]);
-        c.local_response(c.x()?, 3, (radius, radius), terms)
+        c.precisely(c.x()?, |x| c.local_response(x, 3, (radius, radius), terms))
     }),
     ("DepthToSpace SpaceToDepth", |c| {
         c.emit(

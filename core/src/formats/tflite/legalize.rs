@@ -76,6 +76,9 @@ pub fn legalize(r: &Rewriter, op: &Prim, operands: &[ValueId], result: &Type) ->
 fn decomposed(r: &Rewriter, op: &Prim, operands: &[ValueId], result: &Type, dtype: DType) -> Result<Option<ValueId>> {
     let x = operands[0];
     Ok(Some(match op {
+        Prim::MatMul(_) | Prim::Conv(_) if r.dims(x).contains(&Dim::ZERO) => {
+            unsupported!("LiteRT cannot run this on an empty tensor")
+        }
         Prim::Unary(Unary::Erf) => decompose::erf(r, x)?,
         Prim::Unary(Unary::Abs) if dtype.is_integer() => r.max(x, r.unary(Unary::Neg, x)?)?,
         Prim::Unary(Unary::Sign) if dtype.is_integer() => {

@@ -1,0 +1,1 @@
+"""Small generated models, by the framework that makes them."""

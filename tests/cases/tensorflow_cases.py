@@ -1,0 +1,249 @@
+"""TensorFlow functions. Each is tried as a frozen graph, and as the TFLite file that TensorFlow makes of it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+from harness.checks import Case, random_inputs
+
+#: The sizes that the letters in a shape take, in the two runs of each case.
+SIZES = [{"n": 1, "h": 9, "w": 12}, {"n": 3, "h": 14, "w": 7}]
+IMAGE = ["n", "h", "w", 4]
+ROWS = ["n", 6]
+POSITIVE = (ROWS, np.float32, 0.1, 2)
+
+
+def weights(*shape):
+    return np.random.default_rng(len(shape)).normal(size=shape).astype(np.float32)
+
+
+def shape_of(spec):
+    return spec[0] if isinstance(spec, tuple) else spec
+
+
+def at_sizes(spec, sizes):
+    shape = [sizes.get(size, size) for size in shape_of(spec)]
+    return (shape, *spec[1:]) if isinstance(spec, tuple) else shape
+
+
+@dataclass
+class Function:
+    body: object
+    specs: tuple
+    has_unknown_sizes: bool = False
+    runs_on_gpu: bool = True
+    #: Whether TensorFlow's converter can make a TFLite file of builtin ops from it.
+    has_tflite_twin: bool = True
+
+    def concrete(self):
+        def spec(at, given):
+            shape = [None if isinstance(size, str) else size for size in shape_of(given)]
+            return tf.TensorSpec(shape, given[1] if isinstance(given, tuple) else tf.float32, name=f"x{at}")
+
+        return tf.function(self.body, autograph=False).get_concrete_function(*map(spec, range(9), self.specs))
+
+    def case(self, path):
+        specs = [{f"x{at}": at_sizes(spec, sizes) for at, spec in enumerate(self.specs)} for sizes in SIZES]
+        return Case(path, list(map(random_inputs, specs)), [], self.has_unknown_sizes, self.runs_on_gpu)
+
+    def frozen_graph(self, folder):
+        path = folder / "model.pb"
+        path.write_bytes(self.concrete().graph.as_graph_def().SerializeToString())
+        return self.case(path)
+
+    def tflite(self, folder):
+        path = folder / "model.tflite"
+        frozen = convert_variables_to_constants_v2(self.concrete())
+        path.write_bytes(tf.lite.TFLiteConverter.from_concrete_functions([frozen]).convert())
+        return self.case(path)
+
+
+def case(body, *specs, **options):
+    return Function(body, specs, **options)
+
+
+def each(*functions):
+    return lambda *inputs: [function(*inputs) for function in functions]
+
+
+def conv_transpose(x, padding, stride, extra=0):
+    shape = tf.shape(x)
+    sizes = [shape[0], shape[1] * stride + extra, shape[2] * stride + extra, 5]
+    return tf.nn.conv2d_transpose(x, weights(3, 3, 5, 4), sizes, stride, padding)
+
+
+def batch_norm(x, training=False):
+    statistics = {} if training else {"mean": weights(4), "variance": np.abs(weights(4)) + 0.5}
+    return tf.compat.v1.nn.fused_batch_norm(x, weights(4), weights(4) + 1, is_training=training, **statistics)[0]
+
+
+def residual_block(x):
+    y = tf.nn.relu6(batch_norm(tf.nn.conv2d(tf.pad(x, [[0, 0], [1, 1], [1, 1], [0, 0]]), weights(3, 3, 4, 4), 1, "VALID")))
+    gate = tf.sigmoid(tf.nn.conv2d(tf.reduce_mean(y, [1, 2], keepdims=True), weights(1, 1, 4, 4), 1, "SAME"))
+    return tf.nn.conv2d(tf.concat([tf.nn.elu(x + y * gate), x], 3), weights(1, 1, 8, 3), 1, "SAME")
+
+
+def attention(x):
+    heads = [tf.einsum("bld,dhk->blhk", x, weights(6, 2, 4) * scale) for scale in (0.2, 0.3, 0.4)]
+    scores = tf.einsum("bqhk,blhk->bhql", heads[0], heads[1])
+    causal = tf.linalg.band_part(tf.ones_like(scores), -1, 0)
+    return tf.einsum("bhql,blhk->bqhk", tf.nn.softmax(scores - 1e9 * (1 - causal)), heads[2])
+
+
+def resizes(method, size):
+    options = [{}, {"align_corners": True}, {"half_pixel_centers": True}]
+    return lambda x: [method(images=x, size=size(x), **option) for option in options]
+
+
+def doubled(x):
+    return tf.shape(x)[1:3] * 2
+
+
+nn, raw, math = tf.nn, tf.raw_ops, tf.math
+INTS = (ROWS, np.int32, -9, 9)
+
+FUNCTIONS = {
+    "activations": case(
+        lambda x: [f(x * 8) for f in (nn.relu, nn.relu6, nn.elu, nn.selu, nn.leaky_relu, nn.silu, tf.tanh, nn.softplus, nn.softsign)],
+        ROWS,
+    ),
+    "gelu_and_hard_swish": case(each(lambda x: nn.gelu(x, True), lambda x: x * nn.relu6(x + 3) / 6), ROWS),
+    "exact_gelu": case(lambda x: nn.gelu(x @ weights(6, 4)), ROWS, has_tflite_twin=False),
+    "rounding": case(lambda x: [f(x * 5) for f in (tf.floor, math.ceil, tf.round, tf.sign, tf.abs, tf.negative)], ROWS),
+    "positive_domain": case(each(tf.sqrt, math.rsqrt, math.log, math.reciprocal, tf.square, tf.exp, math.log1p), POSITIVE),
+    "trigonometry": case(each(tf.sin, tf.cos, lambda x: tf.sin(x * 100)), ROWS),
+    "special": case(each(tf.tan, tf.sinh, tf.cosh, math.erf, math.erfc, math.expm1, math.is_finite), ROWS, has_tflite_twin=False),
+    "arithmetic": case(
+        each(tf.add, tf.subtract, tf.multiply, tf.divide, tf.maximum, tf.minimum, math.squared_difference, math.floordiv, math.floormod),
+        ["n", 1, 6],
+        ([5, 1], np.float32, 0.3, 1),
+    ),
+    "powers": case(lambda x, y: [x**2.0, x**3.0, y**x], ROWS, POSITIVE),
+    "integers": case(lambda a: [a // 4, a % 4, a // -3, a * a - a, tf.abs(a), tf.maximum(a, 2), tf.reduce_sum(a, 1)], INTS),
+    "comparisons": case(
+        lambda a, b: [a < b, a <= b, a > b, a >= b, tf.equal(a, a), tf.not_equal(a, b), ~(a < 0) & (b > 0) | (a > 0.5)], ROWS, ROWS
+    ),
+    "select": case(lambda a, b: [tf.where(a > 0, a, b[:1]), tf.compat.v1.where(a[:, 0] > 0, a, b), tf.clip_by_value(a, -0.3, 0.4)], ROWS, ROWS),
+    "casts": case(lambda x, n: [tf.cast(x * 9, tf.int32), tf.cast(n, tf.float32) * x, tf.cast(x > 0, tf.float32), tf.cast(n, tf.bool)], ROWS, INTS),
+    "byte_image": case(lambda x: tf.cast(x, tf.float32) / 127.5 - 1, (IMAGE, np.uint8, 0, 256)),
+    "reductions": case(
+        lambda x: [
+            *(f(x, [1, 2]) for f in (tf.reduce_sum, tf.reduce_mean, tf.reduce_max, tf.reduce_min)),
+            tf.reduce_prod(x, -1, keepdims=True),
+            tf.reduce_mean(x, [0, 3]),
+            tf.reduce_any(x > 0.9, 1),
+            tf.reduce_max(x),
+        ],
+        IMAGE,
+    ),
+    "positions": case(lambda x: [tf.argmax(x, 1), tf.argmin(x, -1, tf.int32), tf.cumsum(x, 2, exclusive=True, reverse=True)], IMAGE),
+    "softmax": case(each(nn.softmax, nn.log_softmax, lambda x: nn.softmax(x, 1), lambda x: nn.l2_normalize(x, -1)), IMAGE),
+    "matmul": case(
+        lambda a, b: [
+            nn.relu(a @ weights(6, 5) + weights(5)),
+            tf.matmul(a, b, transpose_b=True),
+            tf.matmul(a, a, transpose_a=True),
+            tf.tensordot(a, weights(6, 2, 3), 1),
+        ],
+        ["n", "h", 6],
+        [1, "w", 6],
+    ),
+    "attention": case(attention, ["n", "h", 6], has_tflite_twin=False),
+    "convolutions": case(
+        lambda x: [
+            nn.conv2d(x, weights(3, 3, 4, 5), 2, "SAME"),
+            nn.conv2d(x, weights(2, 3, 4, 8), [1, 2], "VALID"),
+            nn.conv2d(x, weights(1, 1, 4, 8), 3, "SAME"),
+            nn.conv2d(x, weights(2, 2, 4, 3), 4, "SAME"),
+            nn.conv2d(x, weights(3, 3, 4, 4), 1, "SAME", dilations=2),
+            nn.conv2d(x, weights(3, 3, 4, 4), 1, [[0, 0], [2, 0], [1, 3], [0, 0]]),
+            nn.conv2d(x, weights(3, 3, 2, 6), 1, "SAME"),
+        ],
+        IMAGE,
+    ),
+    "depthwise": case(
+        lambda x: [nn.depthwise_conv2d(x, weights(3, 3, 4, times), [1, step, step, 1], "SAME") for times, step in ((1, 1), (1, 2), (3, 1))],
+        IMAGE,
+    ),
+    "atrous": case(lambda x: nn.atrous_conv2d(x, weights(3, 3, 4, 2), 2, "SAME"), IMAGE),
+    "conv_1d": case(lambda x: nn.max_pool1d(nn.conv1d(x, weights(3, 6, 4), 1, "SAME"), 2, 2, "VALID"), ["n", "h", 6]),
+    "conv_3d": case(lambda x: nn.conv3d(x, weights(2, 3, 3, 2, 4), [1, 1, 2, 1, 1], "SAME"), ["n", 5, 6, 7, 2], runs_on_gpu=False),
+    "transposed": case(
+        lambda x: [conv_transpose(x, "SAME", 2) + weights(5), conv_transpose(x, "VALID", 2, 1), conv_transpose(x, "VALID", 2, 2), conv_transpose(x, "SAME", 2, -1)],
+        IMAGE,
+    ),
+    "pooling": case(
+        lambda x: [f(x, size, step, padding) for f in (nn.max_pool2d, nn.avg_pool2d) for size, step in ((3, 2), ([2, 3], 1), (2, 3)) for padding in ("SAME", "VALID")],
+        IMAGE,
+    ),
+    "batch_norm": case(batch_norm, IMAGE),
+    "batch_norm_in_training": case(lambda x: batch_norm(x, True), IMAGE, has_tflite_twin=False),
+    "local_response": case(lambda x: nn.lrn(x, 1, 1.5, 0.7, 0.6), IMAGE),
+    "residual_block": case(residual_block, IMAGE),
+    "resize_bilinear": case(resizes(raw.ResizeBilinear, lambda x: [11, 5]), IMAGE),
+    "resize_nearest": case(resizes(raw.ResizeNearestNeighbor, lambda x: [21, 5]), IMAGE),
+    "resize_nearest_fixed": case(resizes(raw.ResizeNearestNeighbor, lambda x: [9, 14]), ["n", 6, 4, 2]),
+    "upsample": case(lambda x: resizes(raw.ResizeBilinear, doubled)(x) + resizes(raw.ResizeNearestNeighbor, doubled)(x), IMAGE),
+    "blocks": case(each(lambda x: nn.depth_to_space(x, 2), lambda x: nn.space_to_depth(x[:, :6, :4], 2)), IMAGE),
+    "reshapes": case(
+        lambda x: [
+            tf.reshape(x, [tf.shape(x)[0], -1]),
+            tf.reshape(x, [-1, tf.shape(x)[2] * 2, tf.shape(x)[1], 2]),
+            tf.squeeze(tf.expand_dims(tf.transpose(x, [2, 0, 3, 1]), -2), -2),
+            tf.shape(x[:, 1:, ::2]),
+            tf.size(x),
+        ],
+        IMAGE,
+    ),
+    "slices": case(
+        lambda x: [
+            x[:, 1:-1, ::2],
+            x[..., -1],
+            x[:, None, -3:, ::-1],
+            x[0, 5:1:-2],
+            x[:, :100, -100:3],
+            x[:, ::-3, -2::-1],
+            x[:, tf.shape(x)[1] // 2 :],
+            tf.slice(x, [0, 1, 2, 0], [-1, 3, -1, 2]),
+            tf.reverse(x, [1, 2]),
+        ],
+        IMAGE,
+    ),
+    "joins": case(
+        lambda x: [*tf.split(x, 2, 3), *tf.split(x, [2, -1], 1), tf.stack(tf.unstack(x, axis=3)[::-1], 1), tf.add_n([x, x, x])],
+        IMAGE,
+    ),
+    "pads": case(
+        lambda x: [tf.pad(x, [[0, 0], [1, 2], [3, 0], [0, 1]], mode, value) for mode, value in (("CONSTANT", 0), ("CONSTANT", 2.5), ("REFLECT", 0), ("SYMMETRIC", 0))],
+        IMAGE,
+    ),
+    "repeats": case(
+        lambda x: [tf.tile(x, [2, 3]), tf.broadcast_to(x, [2, tf.shape(x)[0], 6]), tf.fill(tf.shape(x), 2.0) + tf.zeros_like(x), tf.range(1, tf.shape(x)[0] * 5, 2)],
+        ROWS,
+    ),
+    "gathers": case(
+        lambda x, at: [
+            tf.gather(weights(5, 3), at),
+            tf.gather(x, [3, 0], axis=2),
+            tf.gather(x, at, axis=2, batch_dims=1),
+            tf.gather_nd(tf.transpose(x, [1, 2, 0, 3]), at),
+            tf.one_hot(at, 4, 2.0, -1.0, axis=1),
+        ],
+        IMAGE,
+        (["n", 2], np.int32, 0, 5),
+    ),
+    "sizes_from_data": case(
+        lambda x, k: [x[:, k[0] - 4 : k[1] + 3], tf.reshape(x, tf.stack([k[0] * 0 - 1, 2])), tf.tile(x, k)],
+        ROWS,
+        ([2], np.int32, 1, 3),
+        has_unknown_sizes=True,
+    ),
+    # From here on, models that other converters got wrong.
+    "unstack_then_concat": case(lambda x: tf.reshape(tf.concat(tf.unstack(tf.reshape(x, [3, 2, 1]), axis=1), 0), [3, 2]), [3, 2], has_tflite_twin=False),
+    "mirrored_half": case(lambda x: tf.concat([x[:, :, :10], x[:, :, 9::-1]], 0), [1, 16, 32, 1]),
+    "free_batch_dense": case(lambda x: tf.reshape(x, [-1, 11, 40]) @ weights(40, 4), ["n", 440]),
+    "same_padding_at_stride_2": case(lambda a, b: [nn.conv2d(x, weights(3, 3, 2, 2), 2, "SAME") for x in (a, b)], [1, 8, 8, 2], [1, 9, 9, 2]),
+    "concat_of_32": case(lambda x: tf.concat([x * float(k) for k in range(2, 34)], 1), ROWS),
+}

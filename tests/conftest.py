@@ -1,0 +1,32 @@
+import pytest
+from playwright.sync_api import sync_playwright
+
+from harness import browser
+
+pytest.register_assert_rewrite("harness.checks")
+
+
+@pytest.fixture(scope="session")
+def site():
+    """The site's URL. It lies under a path, as it may on any host."""
+    with browser.serving({"some": browser.SITE}) as url:
+        yield f"{url}/some/"
+
+
+@pytest.fixture(scope="module")
+def browsers():
+    with sync_playwright() as playwright:
+        yield {"webgpu": browser.launch(playwright, True), "cpu": browser.launch(playwright, False)}
+
+
+@pytest.fixture
+def backend():
+    return "webgpu"
+
+
+@pytest.fixture
+def app(browsers, backend, site):
+    with browsers[backend].new_context(viewport={"width": 1400, "height": 900}) as context:
+        app = browser.App(context.new_page(), site)
+        yield app
+        assert app.errors == []

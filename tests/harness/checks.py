@@ -1,0 +1,123 @@
+"""The one harness: a model's shapes, its runs on both backends and its conversions, each against a judge."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import onnx
+from ai_edge_litert.interpreter import OpResolverType
+
+from . import command
+from .judges import LiteRtJudge, judge_of
+
+TOLERANCE = 1e-4
+
+
+@dataclass
+class Case:
+    model: Path
+    #: Inputs by name, at each size that the model is tried at.
+    input_sets: list
+    options: list = field(default_factory=list)
+    #: Whether some sizes depend on data, and so cannot be inferred.
+    has_unknown_sizes: bool = False
+    #: Whether the GPU has a kernel for every float op.
+    runs_on_gpu: bool = True
+
+
+def random_inputs(specs, seed=0):
+    """A spec is a shape, for floats in [-1, 1), or `(shape, dtype, low, high)`, or an array."""
+    rng = np.random.default_rng(seed)
+
+    def make(spec):
+        if isinstance(spec, np.ndarray):
+            return spec
+        shape, dtype, low, high = spec if isinstance(spec, tuple) else (spec, np.float32, -1, 1)
+        draw = rng.uniform if np.issubdtype(dtype, np.floating) else rng.integers
+        return np.asarray(draw(low, high, shape)).astype(dtype)
+
+    return {name: make(spec) for name, spec in specs.items()}
+
+
+def assert_close(actual, expected, tolerance=TOLERANCE):
+    assert actual.keys() == expected.keys()
+    for name, wanted in expected.items():
+        got, wanted = actual[name], np.asarray(wanted)
+        assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape), name
+        if not np.issubdtype(wanted.dtype, np.floating):
+            np.testing.assert_array_equal(got, wanted, err_msg=name)
+            continue
+        share = max(tolerance, 1e-2) if wanted.dtype == np.float16 else tolerance
+        largest = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
+        np.testing.assert_allclose(got, wanted, rtol=0, atol=share * largest, err_msg=name)
+
+
+def evaluate(size, symbols):
+    if not isinstance(size, str):
+        return size
+    assert re.fullmatch(r"[\w+\-*/(),]+", size), size
+
+    def broadcast(*sizes):
+        return next((size for size in sizes if size != 1), 1)
+
+    return eval(size.replace("/", "//"), {"__builtins__": {}, "min": min, "max": max, "broadcast": broadcast}, symbols)
+
+
+def check_shapes(case, judge):
+    report = command.inspect(case.model, *case.options)
+    assert report["diagnostics"] == []
+    assert [port["name"] for port in report["inputs"]] == judge.inputs
+    assert [port["name"] for port in report["outputs"]] == judge.outputs
+    for inputs in case.input_sets:
+        sizes = (zip(port["shape"], inputs[port["name"]].shape, strict=True) for port in report["inputs"])
+        symbols = {name: size for pairs in sizes for name, size in pairs if isinstance(name, str)}
+        truth = judge.shapes(inputs, [value["name"] for value in report["values"]])
+        for value in report["values"]:
+            dtype, shape = truth[value["name"]]
+            inferred = [evaluate(size, symbols) for size in value["shape"]]
+            if case.has_unknown_sizes:
+                inferred = [true if own is None else own for own, true in zip(inferred, shape, strict=True)]
+            assert (value["dtype"], tuple(inferred)) == (dtype, shape), value
+
+
+def check_run(case, expected, backend):
+    for inputs, outputs in zip(case.input_sets, expected, strict=True):
+        actual, placement = command.run(case.model, inputs, backend, *case.options)
+        assert_close(actual, outputs)
+        assert f"ran on the {backend.upper()}" in placement
+        if backend == "gpu" and case.runs_on_gpu:
+            assert ", 0 on the CPU" in placement
+
+
+def check_result(case, result, judge, expected):
+    """Checks a converted file in its own runtime, against what the source gave in its own."""
+    runtimes = [judge_of(result)]
+    if result.suffix == ".onnx":
+        onnx.checker.check_model(result, full_check=True)
+    else:
+        runtimes.append(LiteRtJudge(result, OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES))
+    ports = command.inspect(case.model, *case.options)["inputs"]
+    for runtime in runtimes:
+        assert (runtime.inputs, runtime.outputs) == (judge.inputs, judge.outputs)
+        assert runtime.free_axes() == {port["name"]: [isinstance(size, str) for size in port["shape"]] for port in ports}
+        for inputs, outputs in zip(case.input_sets, expected, strict=True):
+            assert_close(runtime.run(inputs), outputs)
+
+
+def check_conversion(case, judge, expected, result, *options):
+    command.succeed("convert", case.model, "-o", result, *case.options, *options)
+    check_result(case, result, judge, expected)
+    # Our own reading of the result, which the page's check relies on.
+    assert_close(command.run(result, case.input_sets[-1], "cpu")[0], expected[-1])
+
+
+def check_everything(case, folder, targets=("tflite", "onnx")):
+    judge = judge_of(case.model)
+    expected = [judge.run(inputs) for inputs in case.input_sets]
+    check_shapes(case, judge)
+    for backend in ("cpu", "gpu"):
+        check_run(case, expected, backend)
+    for target in targets:
+        check_conversion(case, judge, expected, folder / f"result.{target}")
+    return judge, expected

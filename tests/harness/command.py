@@ -1,0 +1,43 @@
+"""Runs the `tensorlathe` command."""
+
+import json
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from . import ROOT
+
+BINARY = Path(os.environ.get("TENSORLATHE_BINARY", ROOT / "target" / "checked" / "tensorlathe"))
+
+
+class Refused(Exception):
+    """The command exited with status 1 and a message."""
+
+
+def call(*args, timeout=300):
+    return subprocess.run([BINARY, *map(str, args)], capture_output=True, text=True, errors="replace", timeout=timeout)
+
+
+def succeed(*args):
+    result = call(*args)
+    if result.returncode == 1:
+        raise Refused(result.stderr + result.stdout)
+    assert result.returncode == 0, result.stderr
+    return result
+
+
+def inspect(model, *options):
+    return json.loads(succeed("inspect", model, "--json", *options).stdout)
+
+
+def run(model, inputs, backend, *options):
+    """Returns the outputs, and the line that says where they were computed."""
+    with tempfile.TemporaryDirectory() as folder:
+        given, taken = Path(folder, "in.npz"), Path(folder, "out.npz")
+        np.savez(given, **inputs)
+        result = succeed("run", model, "--input", given, "-o", taken, "--backend", backend, *options)
+        with np.load(taken) as outputs:
+            return dict(outputs), result.stderr

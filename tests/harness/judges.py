@@ -1,0 +1,164 @@
+"""The reference runtimes. Each judge runs a model, and tells the shape of every value in it."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+import tensorflow as tf
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+from tensorflow.core.protobuf import saved_model_pb2
+from tensorflow.python.framework.function_def_to_graph import function_def_to_graph_def
+
+ort.set_default_logger_severity(4)
+
+
+class OnnxJudge:
+    def __init__(self, path):
+        self.path = path
+        self.session = ort.InferenceSession(path)
+        self.inputs = [value.name for value in self.session.get_inputs()]
+        self.outputs = [value.name for value in self.session.get_outputs()]
+
+    def free_axes(self):
+        return {value.name: [not isinstance(size, int) for size in value.shape] for value in self.session.get_inputs()}
+
+    def run(self, inputs):
+        return dict(zip(self.outputs, self.session.run(None, inputs), strict=True))
+
+    def shapes(self, inputs, names):
+        model = onnx.load(self.path)
+        del model.graph.output[:]
+        model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+        options = ort.SessionOptions()
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        values = ort.InferenceSession(model.SerializeToString(), options).run(None, inputs)
+        return {name: (value.dtype.name, value.shape) for name, value in zip(names, values, strict=True)}
+
+
+class LiteRtJudge:
+    def __init__(self, path, resolver=OpResolverType.AUTO):
+        self.path, self.resolver = str(path), resolver
+        interpreter = Interpreter(self.path)
+        aliases = next(iter(interpreter._get_full_signature_list().values()), {"inputs": {}, "outputs": {}})
+
+        def named(details, kind):
+            unused = dict(aliases[kind])
+            for detail in details:
+                alias = next((key for key, index in unused.items() if index == detail["index"]), detail["name"])
+                unused.pop(alias, None)
+                yield alias, detail
+
+        self.input_details = dict(named(interpreter.get_input_details(), "inputs"))
+        self.output_details = dict(named(interpreter.get_output_details(), "outputs"))
+        self.inputs, self.outputs = list(self.input_details), list(self.output_details)
+
+    def free_axes(self):
+        return {name: [size < 0 for size in detail["shape_signature"]] for name, detail in self.input_details.items()}
+
+    def invoke(self, inputs, **options):
+        interpreter = Interpreter(self.path, **options)
+        for name, detail in self.input_details.items():
+            interpreter.resize_tensor_input(detail["index"], inputs[name].shape, strict=True)
+        interpreter.allocate_tensors()
+        for name, detail in self.input_details.items():
+            interpreter.set_tensor(detail["index"], inputs[name])
+        interpreter.invoke()
+        return interpreter
+
+    def run(self, inputs):
+        interpreter = self.invoke(inputs, experimental_op_resolver_type=self.resolver)
+        return {name: interpreter.get_tensor(detail["index"]) for name, detail in self.output_details.items()}
+
+    def shapes(self, inputs, names):
+        interpreter = self.invoke(inputs, experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES)
+        details = interpreter.get_tensor_details()
+        return {detail["name"]: (np.dtype(detail["dtype"]).name, tuple(detail["shape"])) for detail in details}
+
+
+def tensor_name(name):
+    return name if ":" in name else f"{name}:0"
+
+
+def shapes_in_session(session, feeds, names):
+    tensors = [session.graph.get_tensor_by_name(tensor_name(name)) for name in names]
+    shapes = session.run([tf.shape(t) if t.dtype != tf.resource else tf.zeros([0], tf.int32) for t in tensors], feeds)
+    return {name: (t.dtype.name, tuple(shape)) for name, t, shape in zip(names, tensors, shapes, strict=True)}
+
+
+class FrozenGraphJudge:
+    def __init__(self, path):
+        self.graph_def = tf.compat.v1.GraphDef.FromString(Path(path).read_bytes())
+        used = {name.lstrip("^").split(":")[0] for node in self.graph_def.node for name in node.input}
+        self.inputs = [node.name for node in self.graph_def.node if node.op == "Placeholder"]
+        ends = [node for node in self.graph_def.node if node.name not in used]
+        self.outputs = [node.name for node in ends if node.op not in ("Placeholder", "Const", "NoOp")]
+        for node in self.graph_def.node:
+            node.attr.pop("_output_shapes", None)
+            if node.op == "Placeholder":
+                node.attr.pop("shape", None)
+
+    def session(self):
+        with tf.Graph().as_default() as graph:
+            tf.import_graph_def(self.graph_def, name="")
+        return tf.compat.v1.Session(graph=graph)
+
+    def run(self, inputs):
+        with self.session() as session:
+            feeds = {tensor_name(name): value for name, value in inputs.items()}
+            return session.run({name: tensor_name(name) for name in self.outputs}, feeds)
+
+    def shapes(self, inputs, names):
+        with self.session() as session:
+            return shapes_in_session(session, {tensor_name(name): value for name, value in inputs.items()}, names)
+
+
+class SavedModelJudge:
+    def __init__(self, path):
+        self.path = Path(path)
+        self.model = tf.saved_model.load(str(path))
+        self.function = self.model.signatures["serving_default"]
+        self.inputs = sorted(self.function.structured_input_signature[1])
+        self.outputs = sorted(self.function.structured_outputs, key=lambda name: (name.rstrip("0123456789"), len(name)))
+
+    def run(self, inputs):
+        return {name: value.numpy() for name, value in self.function(**inputs).items()}
+
+    def shapes(self, inputs, names):
+        """A value inside a function cannot be fetched, so the calls are opened up under their own names first."""
+        meta = saved_model_pb2.SavedModel.FromString((self.path / "saved_model.pb").read_bytes()).meta_graphs[0]
+        functions = {function.signature.name: function for function in meta.graph_def.library.function}
+        signature = meta.signature_def["serving_default"]
+        pending = [node for node in meta.graph_def.node if node.name in names]
+        with tf.Graph().as_default():
+            tf.import_graph_def(meta.graph_def)
+            while pending:
+                pending += open_call(pending.pop(), functions, meta.graph_def)
+        with tf.compat.v1.Session(graph=tf.Graph()) as session:
+            tf.import_graph_def(meta.graph_def, name="")
+            checkpoint = str(self.path / "variables" / "variables")
+            session.run(meta.saver_def.restore_op_name, {meta.saver_def.filename_tensor_name: checkpoint})
+            return shapes_in_session(session, {signature.inputs[k].name: v for k, v in inputs.items()}, names)
+
+
+def open_call(call, functions, graph_def):
+    """Adds the nodes of a called function to the graph, and returns them."""
+    if not call.op.endswith("PartitionedCall"):
+        return []
+    function = functions[call.attr["f"].func.name]
+    body, _ = function_def_to_graph_def(function)
+    arguments = dict(zip((arg.name for arg in function.signature.input_arg), call.input, strict=False))
+    added = []
+    for node in body.node:
+        if node.name not in arguments:
+            data = [name for name in node.input if not name.startswith("^")]
+            node.input[:] = [arguments.get(name.split(":")[0], f"{call.name}/{name}") for name in data]
+            node.name = f"{call.name}/{node.name}"
+            graph_def.node.append(node)
+            added.append(graph_def.node[-1])
+    return added
+
+
+def judge_of(path):
+    kinds = {".onnx": OnnxJudge, ".tflite": LiteRtJudge, ".pb": FrozenGraphJudge}
+    return kinds.get(Path(path).suffix, SavedModelJudge)(path)

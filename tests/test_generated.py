@@ -1,0 +1,27 @@
+"""Small generated models, through the harness."""
+
+import pytest
+
+from cases.onnx_cases import GRAPHS
+from cases.tensorflow_cases import FUNCTIONS
+from harness.checks import check_conversion, check_everything
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_frozen_graph(name, tmp_path):
+    case = FUNCTIONS[name].frozen_graph(tmp_path)
+    judge, expected = check_everything(case, tmp_path)
+    for opset in (13, 23):
+        check_conversion(case, judge, expected, tmp_path / "result.onnx", "--opset", opset)
+
+
+@pytest.mark.parametrize("name", [name for name, function in FUNCTIONS.items() if function.has_tflite_twin])
+def test_tflite(name, tmp_path):
+    check_everything(FUNCTIONS[name].tflite(tmp_path), tmp_path)
+
+
+@pytest.mark.parametrize("name", GRAPHS)
+def test_onnx(name, tmp_path):
+    case = GRAPHS[name].case(tmp_path)
+    case.runs_on_gpu = name != "half_precision" and not case.has_unknown_sizes
+    check_everything(case, tmp_path)

@@ -1,0 +1,26 @@
+// The worker that owns a model. It takes one request at a time.
+import init, { Engine } from "./wasm/engine.js";
+
+const engine = init().then(() => new Engine());
+let queue = Promise.resolve();
+
+/** @param {{ id: number, method: string, args: unknown }} request */
+async function serve({ id, method, args }) {
+  let reported = 0;
+  /** @param {number} progress */
+  const report = (progress) => {
+    if (Math.abs(progress - reported) >= 0.01) {
+      reported = progress;
+      postMessage({ id, progress });
+    }
+  };
+  try {
+    postMessage({ id, result: await (await engine).call(method, args, report) });
+  } catch (error) {
+    postMessage({ id, error: error instanceof Error ? error.message : String(error) });
+  }
+}
+
+addEventListener("message", (event) => {
+  queue = queue.then(() => serve(event.data));
+});

@@ -1,0 +1,39 @@
+//! What a visitor sees before a model is open.
+
+use js_sys::Promise;
+use yew::prelude::*;
+
+use crate::bridge;
+
+/// The file, its name for people, and its format.
+const SAMPLES: [(&str, &str, &str); 4] = [
+    ("shapes.zip", "Shape classifier", "SavedModel"),
+    ("edges.pb", "Edge detector", "Frozen graph"),
+    ("denoiser.tflite", "Denoiser", "TFLite"),
+    ("attention.onnx", "Attention block", "ONNX"),
+];
+
+#[derive(PartialEq, Properties)]
+pub struct Props {
+    pub base: String,
+    pub on_open: Callback<Promise>,
+}
+
+#[component]
+pub fn Welcome(Props { base, on_open }: &Props) -> Html {
+    let sample = |(file, name, format): (&str, &'static str, &'static str)| {
+        let url = format!("{base}samples/{file}");
+        html! { <button onclick={on_open.reform(move |_| bridge::gather(&url.as_str().into()))}><b>{name}</b><span>{format}</span></button> }
+    };
+    html! {
+        <main class="welcome">
+            <div class="target">
+                <h2>{"Drop a model here"}</h2>
+                <p>{"A TensorFlow frozen graph or SavedModel (folder or zip), a .tflite or an .onnx file."}</p>
+                <p>{"See every shape, convert it, and check the result on your GPU. Nothing is uploaded."}</p>
+            </div>
+            <h3>{"Or try a sample"}</h3>
+            <div class="samples">{for SAMPLES.map(sample)}</div>
+        </main>
+    }
+}
