@@ -12,7 +12,7 @@ from harness.checks import assert_close
 from harness.judges import judge_of
 
 #: How many cases must come out right.
-FLOORS = {"cpu": 1, "gpu": 1, "tflite": 1, "onnx": 1}
+FLOORS = {"cpu": 735, "gpu": 735, "tflite": 670, "onnx": 725}
 #: Inputs of these ops that carry axes, shapes or scales, and are frozen: the position of the first.
 FROZEN_FROM = {
     "Reshape": 1, "Expand": 1, "Tile": 1, "Slice": 1, "Split": 1, "Squeeze": 1, "Unsqueeze": 1, "Pad": 1, "Resize": 1,
@@ -46,7 +46,9 @@ def cases(tmp_path_factory):
             return {value.name: np.asarray(array) for value, array in zip(values, arrays, strict=False)}
 
         path, inputs = folder / f"{case.name}.onnx", named(graph.input, inputs)
-        found.append((path, inputs, judge_of(path).run(inputs) if case.name in DISPUTED else named(graph.output, outputs)))
+        found.append(
+            (path, inputs, judge_of(path).run(inputs) if case.name in DISPUTED else named(graph.output, outputs))
+        )
     return found
 
 

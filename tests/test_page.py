@@ -170,7 +170,8 @@ def test_script_api(backend, app):
         const model = await open("samples/attention.onnx");
         const { files } = await model.convert({ to: "tflite" });
         const { hidden } = await model.run({ tokens: { data: new BigInt64Array([3n, 1n, 60n]), shape: [1, 3] } });
-        const results = [await model.inspect(), files[0].name, { ...hidden, data: [...hidden.data] }, await model.verify(files)];
+        const output = { ...hidden, data: [...hidden.data] };
+        const results = [await model.inspect(), files[0].name, output, await model.verify(files)];
         const errors = [await model.run({ tokens: { data: [64], shape: [1, 1] } }).catch(String)];
         model.close();
         return [...results, [...errors, await model.inspect().catch(String)]];

@@ -246,7 +246,10 @@ impl Gpu {
                 return Err(failed(&error));
             }
         }
-        self.device.poll(wgpu::PollType::wait_indefinitely()).map_err(|error| failed(&error))?;
+        // A browser polls by itself.
+        if cfg!(not(target_arch = "wasm32")) {
+            self.device.poll(wgpu::PollType::wait_indefinitely()).map_err(|error| failed(&error))?;
+        }
         let mut results = Vec::new();
         for ((tensor, staging), mapped) in tensors.iter().zip(&staged).zip(mappings) {
             mapped.await.map_err(|error| failed(&error))?.map_err(|error| failed(&error))?;

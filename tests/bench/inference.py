@@ -27,7 +27,9 @@ def peer_models():
         ports = ["--inputs", f"image:0{SHAPE}".replace(" ", ""), "--outputs", "Identity:0"]
         tf2onnx = [sys.executable, "-m", "tf2onnx.convert", "--graphdef", frozen, "--output", folder / "model.onnx"]
         subprocess.run([*tf2onnx, *ports], check=True, capture_output=True)
-        converter = tf.compat.v1.lite.TFLiteConverter.from_frozen_graph(str(frozen), ["image"], ["Identity"], {"image": SHAPE})
+        converter = tf.compat.v1.lite.TFLiteConverter.from_frozen_graph(
+            str(frozen), ["image"], ["Identity"], {"image": SHAPE}
+        )
         (folder / "model.tflite").write_bytes(converter.convert())
     inputs = random_inputs({"image": SHAPE})
     inputs["image"].tofile(folder / "input.bin")

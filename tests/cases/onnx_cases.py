@@ -24,8 +24,12 @@ class Graph:
         header = f'<ir_version: 8, opset_import: ["": {self.opset}]>'
         model = onnx.parser.parse_model(f"{header} main ({self.inputs}) => () {{ {self.body} }}")
         used = {name for node in model.graph.node for name in node.input}
-        model.graph.output.extend(onnx.ValueInfoProto(name=name) for node in model.graph.node for name in node.output if name not in used)
-        model.graph.initializer.extend(onnx.numpy_helper.from_array(value, name) for name, value in random_inputs(self.weights).items())
+        model.graph.output.extend(
+            onnx.ValueInfoProto(name=name) for node in model.graph.node for name in node.output if name not in used
+        )
+        model.graph.initializer.extend(
+            onnx.numpy_helper.from_array(value, name) for name, value in random_inputs(self.weights).items()
+        )
         return model
 
     def case(self, folder):
@@ -57,7 +61,12 @@ IMAGE = "float[n,4,h,w] x"
 COORDINATES = ["asymmetric", "half_pixel", "pytorch_half_pixel", "align_corners"]
 RESIZE_MODES = [
     f'mode = "{mode}", nearest_mode = "{rounding}", coordinate_transformation_mode = "{coordinates}"'
-    for mode, rounding in [("linear", "floor"), ("nearest", "floor"), ("nearest", "round_prefer_floor"), ("nearest", "ceil")]
+    for mode, rounding in [
+        ("linear", "floor"),
+        ("nearest", "floor"),
+        ("nearest", "round_prefer_floor"),
+        ("nearest", "ceil"),
+    ]
     for coordinates in COORDINATES
 ]
 WINDOWS = [
@@ -68,8 +77,16 @@ WINDOWS = [
 ]
 
 GRAPHS = {
-    "convolutions": Graph(IMAGE, numbered("y@ = Conv<#>(x, k, b)", [*WINDOWS, "dilations = [2,1], pads = [2,1,2,1]"]), {"k": [6, 4, 3, 3], "b": [6]}),
-    "groups": Graph(IMAGE, "a = Conv<group = 2>(x, k) b = Conv<group = 4, pads = [1,1,1,1]>(x, d)", {"k": [6, 2, 3, 3], "d": [8, 1, 3, 3]}),
+    "convolutions": Graph(
+        IMAGE,
+        numbered("y@ = Conv<#>(x, k, b)", [*WINDOWS, "dilations = [2,1], pads = [2,1,2,1]"]),
+        {"k": [6, 4, 3, 3], "b": [6]},
+    ),
+    "groups": Graph(
+        IMAGE,
+        "a = Conv<group = 2>(x, k) b = Conv<group = 4, pads = [1,1,1,1]>(x, d)",
+        {"k": [6, 2, 3, 3], "d": [8, 1, 3, 3]},
+    ),
     "sequences": Graph(
         "float[n,4,h] x",
         """a = Conv<pads = [2,2], dilations = [2]>(x, k) b = Relu(a) c = MaxPool<kernel_shape = [2], strides = [2]>(b)
@@ -78,50 +95,98 @@ GRAPHS = {
     ),
     "transposed": Graph(
         IMAGE,
-        numbered("y@ = ConvTranspose<#>(x, k, b)", ["strides = [2,2], pads = [1,1,1,1]", "strides = [3,3], pads = [1,1,1,1]", "strides = [2,2], pads = [1,1,1,1], output_padding = [1,1]", "dilations = [2,2]", 'strides = [2,2], auto_pad = "SAME_UPPER"'])
+        numbered(
+            "y@ = ConvTranspose<#>(x, k, b)",
+            [
+                "strides = [2,2], pads = [1,1,1,1]",
+                "strides = [3,3], pads = [1,1,1,1]",
+                "strides = [2,2], pads = [1,1,1,1], output_padding = [1,1]",
+                "dilations = [2,2]",
+                'strides = [2,2], auto_pad = "SAME_UPPER"',
+            ],
+        )
         + " g = ConvTranspose<group = 2, strides = [2,1]>(x, k)",
         {"k": [4, 3, 3, 3], "b": [3]},
     ),
-    "max_pools": Graph(IMAGE, numbered("y@ = MaxPool<kernel_shape = [3,3], #>(x)", [*WINDOWS, "strides = [2,2], ceil_mode = 1"])),
+    "max_pools": Graph(
+        IMAGE, numbered("y@ = MaxPool<kernel_shape = [3,3], #>(x)", [*WINDOWS, "strides = [2,2], ceil_mode = 1"])
+    ),
     "average_pools": Graph(
         IMAGE,
-        numbered("y@ = AveragePool<kernel_shape = [3,3], #>(x) z@ = AveragePool<kernel_shape = [3,3], count_include_pad = 1, #>(x)", [*WINDOWS, "strides = [2,2], pads = [1,1,1,1], ceil_mode = 1"]),
+        numbered(
+            "y@ = AveragePool<kernel_shape = [3,3], #>(x) "
+            "z@ = AveragePool<kernel_shape = [3,3], count_include_pad = 1, #>(x)",
+            [*WINDOWS, "strides = [2,2], pads = [1,1,1,1], ceil_mode = 1"],
+        ),
         opset=19,
     ),
     "resize_by_two": Graph(IMAGE, floats("s", 1, 1, 2, 2) + numbered("y@ = Resize<#>(x, , s)", RESIZE_MODES)),
     "resize_by_fractions": Graph(IMAGE, floats("s", 1, 1, 1.5, 0.5) + numbered("y@ = Resize<#>(x, , s)", RESIZE_MODES)),
-    "resize_to_sizes": Graph("float[2,3,5,8] x", ints("s", 2, 3, 11, 3) + numbered("y@ = Resize<#>(x, , , s)", [*RESIZE_MODES, 'mode = "cubic"'])),
-    "upsample": Graph(IMAGE, floats("s", 1, 1, 2, 3) + 'a = Upsample(x, s) b = Upsample<mode = "linear">(x, s)', opset=9),
+    "resize_to_sizes": Graph(
+        "float[2,3,5,8] x",
+        ints("s", 2, 3, 11, 3) + numbered("y@ = Resize<#>(x, , , s)", [*RESIZE_MODES, 'mode = "cubic"']),
+    ),
+    "upsample": Graph(
+        IMAGE, floats("s", 1, 1, 2, 3) + 'a = Upsample(x, s) b = Upsample<mode = "linear">(x, s)', opset=9
+    ),
     "normalisation": Graph(
         IMAGE,
         """c = Conv(x, k) v = Abs(s) a = BatchNormalization(c, s, b, b, v) i = InstanceNormalization(x, s, b)
         t = Transpose<perm = [0,2,3,1]>(x) l = LayerNormalization(t, s, b) r = LRN<size = 3>(x) p = PRelu(x, q)""",
         {"k": [4, 4, 1, 1], "s": [4], "b": [4], "q": [4, 1, 1]},
     ),
-    "old_softmax": Graph(IMAGE, "a = Softmax(x) b = LogSoftmax<axis = 2>(x) c = Clip<min = -0.2, max = 0.5>(x)", opset=9),
+    "old_softmax": Graph(
+        IMAGE, "a = Softmax(x) b = LogSoftmax<axis = 2>(x) c = Clip<min = -0.2, max = 0.5>(x)", opset=9
+    ),
     "channel_shuffle": Graph(
         IMAGE,
-        ints("two", 2, 2) + ints("at", 0) + ints("one", 1) + ints("from", 2) + ints("to", 4)
+        ints("two", 2, 2)
+        + ints("at", 0)
+        + ints("one", 1)
+        + ints("from", 2)
+        + ints("to", 4)
         + """c = Conv(x, k) s = Shape(c) batch = Slice(s, at, one) space = Slice(s, from, to)
         split = Concat<axis = 0>(batch, two, space) g = Reshape(c, split) t = Transpose<perm = [0,2,1,3,4]>(g)
         m = Reshape(t, s) a, b = Split<axis = 1>(m) j = Concat<axis = 1>(b, a) y = Conv(j, k)""",
         {"k": [4, 4, 1, 1]},
     ),
-    "pixel_shuffle": Graph("float[n,8,h,w] x", 'a = DepthToSpace<blocksize = 2>(x) b = DepthToSpace<blocksize = 2, mode = "CRD">(x)'),
-    "pads": Graph(IMAGE, ints("p", 0, 0, 2, 1, 0, 0, 0, 3) + ints("crop", 0, 0, -1, 1, 0, 0, 2, -2) + numbered('y@ = Pad<mode = "#">(x, p)', ["constant", "reflect", "edge", "wrap"]) + " z = Pad(x, crop)", opset=19),
-    "negative_indices": Graph("float[n,5,4] x, int64[n,2,4] i", "a = Gather<axis = 1>(x, i) b = GatherElements<axis = 1>(x, i)"),
+    "pixel_shuffle": Graph(
+        "float[n,8,h,w] x", 'a = DepthToSpace<blocksize = 2>(x) b = DepthToSpace<blocksize = 2, mode = "CRD">(x)'
+    ),
+    "pads": Graph(
+        IMAGE,
+        ints("p", 0, 0, 2, 1, 0, 0, 0, 3)
+        + ints("crop", 0, 0, -1, 1, 0, 0, 2, -2)
+        + numbered('y@ = Pad<mode = "#">(x, p)', ["constant", "reflect", "edge", "wrap"])
+        + " z = Pad(x, crop)",
+        opset=19,
+    ),
+    "negative_indices": Graph(
+        "float[n,5,4] x, int64[n,2,4] i", "a = Gather<axis = 1>(x, i) b = GatherElements<axis = 1>(x, i)"
+    ),
     "half_precision": Graph("float16[n,6] x", "a = Mul(x, x) b = Tanh(a) t = Transpose(b) y = MatMul(x, t)"),
     "sizes_through_floats": Graph(
         IMAGE,
-        floats("by", 1, 1, 0.5, 1.5) + 's = Shape(x) f = Cast<to = 1>(s) m = Mul(f, by) r = Floor(m) i = Cast<to = 7>(r) y = Resize<mode = "linear">(x, , , i)',
+        floats("by", 1, 1, 0.5, 1.5)
+        + "s = Shape(x) f = Cast<to = 1>(s) m = Mul(f, by) r = Floor(m) i = Cast<to = 7>(r) "
+        + 'y = Resize<mode = "linear">(x, , , i)',
         has_unknown_sizes=True,
     ),
     # From here on, models that other tools got wrong.
-    "reshape_after_conv": Graph("float[1,3,20,20] x", ints("s", 1, 800, 10) + "c = Conv(x, k) y = Reshape(c, s)", {"k": [20, 3, 1, 1]}),
-    "channels_last_input": Graph("float[1,24,32,3] x", "t = Transpose<perm = [0,3,1,2]>(x) y = Conv(t, k)", {"k": [4, 3, 3, 3]}),
+    "reshape_after_conv": Graph(
+        "float[1,3,20,20] x", ints("s", 1, 800, 10) + "c = Conv(x, k) y = Reshape(c, s)", {"k": [20, 3, 1, 1]}
+    ),
+    "channels_last_input": Graph(
+        "float[1,24,32,3] x", "t = Transpose<perm = [0,3,1,2]>(x) y = Conv(t, k)", {"k": [4, 3, 3, 3]}
+    ),
     "reshape_from_shape": Graph(
         "float[n,h,2,3] x",
-        ints("first", 0) + ints("second", 1) + ints("rest", -1) + "s = Shape(x) a = Gather(s, first) b = Gather(s, second) t = Concat<axis = 0>(a, b, rest) y = Reshape(x, t)",
+        ints("first", 0)
+        + ints("second", 1)
+        + ints("rest", -1)
+        + "s = Shape(x) a = Gather(s, first) b = Gather(s, second) t = Concat<axis = 0>(a, b, rest) y = Reshape(x, t)",
     ),
-    "tiled_constant": Graph("float[1,72,128,16] x", ints("r", 1, 72, 128, 1) + "t = Tile(c, r) y = Add(x, t)", {"c": [1, 1, 1, 16]}),
+    "tiled_constant": Graph(
+        "float[1,72,128,16] x", ints("r", 1, 72, 128, 1) + "t = Tile(c, r) y = Add(x, t)", {"c": [1, 1, 1, 16]}
+    ),
 }

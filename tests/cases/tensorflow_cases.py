@@ -80,7 +80,9 @@ def batch_norm(x, training=False):
 
 
 def residual_block(x):
-    y = tf.nn.relu6(batch_norm(tf.nn.conv2d(tf.pad(x, [[0, 0], [1, 1], [1, 1], [0, 0]]), weights(3, 3, 4, 4), 1, "VALID")))
+    y = tf.nn.relu6(
+        batch_norm(tf.nn.conv2d(tf.pad(x, [[0, 0], [1, 1], [1, 1], [0, 0]]), weights(3, 3, 4, 4), 1, "VALID"))
+    )
     gate = tf.sigmoid(tf.nn.conv2d(tf.reduce_mean(y, [1, 2], keepdims=True), weights(1, 1, 4, 4), 1, "SAME"))
     return tf.nn.conv2d(tf.concat([tf.nn.elu(x + y * gate), x], 3), weights(1, 1, 8, 3), 1, "SAME")
 
@@ -106,27 +108,61 @@ INTS = (ROWS, np.int32, -9, 9)
 
 FUNCTIONS = {
     "activations": case(
-        lambda x: [f(x * 8) for f in (nn.relu, nn.relu6, nn.elu, nn.selu, nn.leaky_relu, nn.silu, tf.tanh, nn.softplus, nn.softsign)],
+        lambda x: [
+            f(x * 8)
+            for f in (nn.relu, nn.relu6, nn.elu, nn.selu, nn.leaky_relu, nn.silu, tf.tanh, nn.softplus, nn.softsign)
+        ],
         ROWS,
     ),
     "gelu_and_hard_swish": case(each(lambda x: nn.gelu(x, True), lambda x: x * nn.relu6(x + 3) / 6), ROWS),
     "exact_gelu": case(lambda x: nn.gelu(x @ weights(6, 4)), ROWS, has_tflite_twin=False),
     "rounding": case(lambda x: [f(x * 5) for f in (tf.floor, math.ceil, tf.round, tf.sign, tf.abs, tf.negative)], ROWS),
-    "positive_domain": case(each(tf.sqrt, math.rsqrt, math.log, math.reciprocal, tf.square, tf.exp, math.log1p), POSITIVE),
+    "positive_domain": case(
+        each(tf.sqrt, math.rsqrt, math.log, math.reciprocal, tf.square, tf.exp, math.log1p), POSITIVE
+    ),
     "trigonometry": case(each(tf.sin, tf.cos, lambda x: tf.sin(x * 100)), ROWS),
-    "special": case(each(tf.tan, tf.sinh, tf.cosh, math.erf, math.erfc, math.expm1, math.is_finite), ROWS, has_tflite_twin=False),
+    "special": case(
+        each(tf.tan, tf.sinh, tf.cosh, math.erf, math.erfc, math.expm1, math.is_finite), ROWS, has_tflite_twin=False
+    ),
     "arithmetic": case(
-        each(tf.add, tf.subtract, tf.multiply, tf.divide, tf.maximum, tf.minimum, math.squared_difference, math.floordiv, math.floormod),
+        each(
+            tf.add,
+            tf.subtract,
+            tf.multiply,
+            tf.divide,
+            tf.maximum,
+            tf.minimum,
+            math.squared_difference,
+            math.floordiv,
+            math.floormod,
+        ),
         ["n", 1, 6],
         ([5, 1], np.float32, 0.3, 1),
     ),
     "powers": case(lambda x, y: [x**2.0, x**3.0, y**x], ROWS, POSITIVE),
-    "integers": case(lambda a: [a // 4, a % 4, a // -3, a * a - a, tf.abs(a), tf.maximum(a, 2), tf.reduce_sum(a, 1)], INTS),
-    "comparisons": case(
-        lambda a, b: [a < b, a <= b, a > b, a >= b, tf.equal(a, a), tf.not_equal(a, b), ~(a < 0) & (b > 0) | (a > 0.5)], ROWS, ROWS
+    "integers": case(
+        lambda a: [a // 4, a % 4, a // -3, a * a - a, tf.abs(a), tf.maximum(a, 2), tf.reduce_sum(a, 1)], INTS
     ),
-    "select": case(lambda a, b: [tf.where(a > 0, a, b[:1]), tf.compat.v1.where(a[:, 0] > 0, a, b), tf.clip_by_value(a, -0.3, 0.4)], ROWS, ROWS),
-    "casts": case(lambda x, n: [tf.cast(x * 9, tf.int32), tf.cast(n, tf.float32) * x, tf.cast(x > 0, tf.float32), tf.cast(n, tf.bool)], ROWS, INTS),
+    "comparisons": case(
+        lambda a, b: [a < b, a <= b, a > b, a >= b, tf.equal(a, a), tf.not_equal(a, b), ~(a < 0) & (b > 0) | (a > 0.5)],
+        ROWS,
+        ROWS,
+    ),
+    "select": case(
+        lambda a, b: [tf.where(a > 0, a, b[:1]), tf.compat.v1.where(a[:, 0] > 0, a, b), tf.clip_by_value(a, -0.3, 0.4)],
+        ROWS,
+        ROWS,
+    ),
+    "casts": case(
+        lambda x, n: [
+            tf.cast(x * 9, tf.int32),
+            tf.cast(n, tf.float32) * x,
+            tf.cast(x > 0, tf.float32),
+            tf.cast(n, tf.bool),
+        ],
+        ROWS,
+        INTS,
+    ),
     "byte_image": case(lambda x: tf.cast(x, tf.float32) / 127.5 - 1, (IMAGE, np.uint8, 0, 256)),
     "reductions": case(
         lambda x: [
@@ -138,8 +174,12 @@ FUNCTIONS = {
         ],
         IMAGE,
     ),
-    "positions": case(lambda x: [tf.argmax(x, 1), tf.argmin(x, -1, tf.int32), tf.cumsum(x, 2, exclusive=True, reverse=True)], IMAGE),
-    "softmax": case(each(nn.softmax, nn.log_softmax, lambda x: nn.softmax(x, 1), lambda x: nn.l2_normalize(x, -1)), IMAGE),
+    "positions": case(
+        lambda x: [tf.argmax(x, 1), tf.argmin(x, -1, tf.int32), tf.cumsum(x, 2, exclusive=True, reverse=True)], IMAGE
+    ),
+    "softmax": case(
+        each(nn.softmax, nn.log_softmax, lambda x: nn.softmax(x, 1), lambda x: nn.l2_normalize(x, -1)), IMAGE
+    ),
     "matmul": case(
         lambda a, b: [
             nn.relu(a @ weights(6, 5) + weights(5)),
@@ -164,18 +204,33 @@ FUNCTIONS = {
         IMAGE,
     ),
     "depthwise": case(
-        lambda x: [nn.depthwise_conv2d(x, weights(3, 3, 4, times), [1, step, step, 1], "SAME") for times, step in ((1, 1), (1, 2), (3, 1))],
+        lambda x: [
+            nn.depthwise_conv2d(x, weights(3, 3, 4, times), [1, step, step, 1], "SAME")
+            for times, step in ((1, 1), (1, 2), (3, 1))
+        ],
         IMAGE,
     ),
     "atrous": case(lambda x: nn.atrous_conv2d(x, weights(3, 3, 4, 2), 2, "SAME"), IMAGE),
     "conv_1d": case(lambda x: nn.max_pool1d(nn.conv1d(x, weights(3, 6, 4), 1, "SAME"), 2, 2, "VALID"), ["n", "h", 6]),
-    "conv_3d": case(lambda x: nn.conv3d(x, weights(2, 3, 3, 2, 4), [1, 1, 2, 1, 1], "SAME"), ["n", 5, 6, 7, 2], runs_on_gpu=False),
+    "conv_3d": case(
+        lambda x: nn.conv3d(x, weights(2, 3, 3, 2, 4), [1, 1, 2, 1, 1], "SAME"), ["n", 5, 6, 7, 2], runs_on_gpu=False
+    ),
     "transposed": case(
-        lambda x: [conv_transpose(x, "SAME", 2) + weights(5), conv_transpose(x, "VALID", 2, 1), conv_transpose(x, "VALID", 2, 2), conv_transpose(x, "SAME", 2, -1)],
+        lambda x: [
+            conv_transpose(x, "SAME", 2) + weights(5),
+            conv_transpose(x, "VALID", 2, 1),
+            conv_transpose(x, "VALID", 2, 2),
+            conv_transpose(x, "SAME", 2, -1),
+        ],
         IMAGE,
     ),
     "pooling": case(
-        lambda x: [f(x, size, step, padding) for f in (nn.max_pool2d, nn.avg_pool2d) for size, step in ((3, 2), ([2, 3], 1), (2, 3)) for padding in ("SAME", "VALID")],
+        lambda x: [
+            f(x, size, step, padding)
+            for f in (nn.max_pool2d, nn.avg_pool2d)
+            for size, step in ((3, 2), ([2, 3], 1), (2, 3))
+            for padding in ("SAME", "VALID")
+        ],
         IMAGE,
     ),
     "batch_norm": case(batch_norm, IMAGE),
@@ -185,7 +240,9 @@ FUNCTIONS = {
     "resize_bilinear": case(resizes(raw.ResizeBilinear, lambda x: [11, 5]), IMAGE),
     "resize_nearest": case(resizes(raw.ResizeNearestNeighbor, lambda x: [21, 5]), IMAGE),
     "resize_nearest_fixed": case(resizes(raw.ResizeNearestNeighbor, lambda x: [9, 14]), ["n", 6, 4, 2]),
-    "upsample": case(lambda x: resizes(raw.ResizeBilinear, doubled)(x) + resizes(raw.ResizeNearestNeighbor, doubled)(x), IMAGE),
+    "upsample": case(
+        lambda x: resizes(raw.ResizeBilinear, doubled)(x) + resizes(raw.ResizeNearestNeighbor, doubled)(x), IMAGE
+    ),
     "blocks": case(each(lambda x: nn.depth_to_space(x, 2), lambda x: nn.space_to_depth(x[:, :6, :4], 2)), IMAGE),
     "reshapes": case(
         lambda x: [
@@ -212,15 +269,28 @@ FUNCTIONS = {
         IMAGE,
     ),
     "joins": case(
-        lambda x: [*tf.split(x, 2, 3), *tf.split(x, [2, -1], 1), tf.stack(tf.unstack(x, axis=3)[::-1], 1), tf.add_n([x, x, x])],
+        lambda x: [
+            *tf.split(x, 2, 3),
+            *tf.split(x, [2, -1], 1),
+            tf.stack(tf.unstack(x, axis=3)[::-1], 1),
+            tf.add_n([x, x, x]),
+        ],
         IMAGE,
     ),
     "pads": case(
-        lambda x: [tf.pad(x, [[0, 0], [1, 2], [3, 0], [0, 1]], mode, value) for mode, value in (("CONSTANT", 0), ("CONSTANT", 2.5), ("REFLECT", 0), ("SYMMETRIC", 0))],
+        lambda x: [
+            tf.pad(x, [[0, 0], [1, 2], [3, 0], [0, 1]], mode, value)
+            for mode, value in (("CONSTANT", 0), ("CONSTANT", 2.5), ("REFLECT", 0), ("SYMMETRIC", 0))
+        ],
         IMAGE,
     ),
     "repeats": case(
-        lambda x: [tf.tile(x, [2, 3]), tf.broadcast_to(x, [2, tf.shape(x)[0], 6]), tf.fill(tf.shape(x), 2.0) + tf.zeros_like(x), tf.range(1, tf.shape(x)[0] * 5, 2)],
+        lambda x: [
+            tf.tile(x, [2, 3]),
+            tf.broadcast_to(x, [2, tf.shape(x)[0], 6]),
+            tf.fill(tf.shape(x), 2.0) + tf.zeros_like(x),
+            tf.range(1, tf.shape(x)[0] * 5, 2),
+        ],
         ROWS,
     ),
     "gathers": case(
@@ -241,9 +311,15 @@ FUNCTIONS = {
         has_unknown_sizes=True,
     ),
     # From here on, models that other converters got wrong.
-    "unstack_then_concat": case(lambda x: tf.reshape(tf.concat(tf.unstack(tf.reshape(x, [3, 2, 1]), axis=1), 0), [3, 2]), [3, 2], has_tflite_twin=False),
+    "unstack_then_concat": case(
+        lambda x: tf.reshape(tf.concat(tf.unstack(tf.reshape(x, [3, 2, 1]), axis=1), 0), [3, 2]),
+        [3, 2],
+        has_tflite_twin=False,
+    ),
     "mirrored_half": case(lambda x: tf.concat([x[:, :, :10], x[:, :, 9::-1]], 0), [1, 16, 32, 1]),
     "free_batch_dense": case(lambda x: tf.reshape(x, [-1, 11, 40]) @ weights(40, 4), ["n", 440]),
-    "same_padding_at_stride_2": case(lambda a, b: [nn.conv2d(x, weights(3, 3, 2, 2), 2, "SAME") for x in (a, b)], [1, 8, 8, 2], [1, 9, 9, 2]),
+    "same_padding_at_stride_2": case(
+        lambda a, b: [nn.conv2d(x, weights(3, 3, 2, 2), 2, "SAME") for x in (a, b)], [1, 8, 8, 2], [1, 9, 9, 2]
+    ),
     "concat_of_32": case(lambda x: tf.concat([x * float(k) for k in range(2, 34)], 1), ROWS),
 }

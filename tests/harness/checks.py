@@ -100,7 +100,9 @@ def check_result(case, result, judge, expected):
     ports = command.inspect(case.model, *case.options)["inputs"]
     for runtime in runtimes:
         assert (runtime.inputs, runtime.outputs) == (judge.inputs, judge.outputs)
-        assert runtime.free_axes() == {port["name"]: [isinstance(size, str) for size in port["shape"]] for port in ports}
+        assert runtime.free_axes() == {
+            port["name"]: [isinstance(size, str) for size in port["shape"]] for port in ports
+        }
         for inputs, outputs in zip(case.input_sets, expected, strict=True):
             assert_close(runtime.run(inputs), outputs)
 

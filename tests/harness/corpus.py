@@ -109,7 +109,11 @@ def minilm():
         mask = np.ones(shape, np.int64)
         mask[-1, -3:] = 0
         return random_inputs(
-            {"input_ids": (shape, np.int64, 0, 30522), "attention_mask": mask, "token_type_ids": (shape, np.int64, 0, 2)}
+            {
+                "input_ids": (shape, np.int64, 0, 30522),
+                "attention_mask": mask,
+                "token_type_ids": (shape, np.int64, 0, 2),
+            }
         )
 
     sha256 = "759c3cd2b7fe7e93933ad23c4c9181b7396442a2ed746ec7c1d46192c469c46e"
@@ -147,5 +151,7 @@ def palm_detection():
 
 
 #: The models that are also taken through the page.
-FIRST_ROAD = [mobilenet_saved_model, mobilenet_frozen, face_detection, ppocr_cls, minilm] + ([kws, fsrcnn] if LOCAL else [])
+FIRST_ROAD = [mobilenet_saved_model, mobilenet_frozen, face_detection, ppocr_cls, minilm] + (
+    [kws, fsrcnn] if LOCAL else []
+)
 OTHERS = [ppocr_rec, magika, hand_landmarks, palm_detection]

@@ -68,10 +68,18 @@ class LiteRtJudge:
 
     def run(self, inputs):
         interpreter = self.invoke(inputs, experimental_op_resolver_type=self.resolver)
-        return {name: interpreter.get_tensor(detail["index"]) for name, detail in self.output_details.items()}
+
+        def read(detail):
+            # The Python binding cannot read an empty tensor.
+            is_empty = 0 in detail["shape"]
+            return np.empty(detail["shape"], detail["dtype"]) if is_empty else interpreter.get_tensor(detail["index"])
+
+        return dict(zip(self.outputs, map(read, interpreter.get_output_details()), strict=True))
 
     def shapes(self, inputs, names):
-        interpreter = self.invoke(inputs, experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES)
+        interpreter = self.invoke(
+            inputs, experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+        )
         details = interpreter.get_tensor_details()
         return {detail["name"]: (np.dtype(detail["dtype"]).name, tuple(detail["shape"])) for detail in details}
 
@@ -119,7 +127,9 @@ class SavedModelJudge:
         self.model = tf.saved_model.load(str(path))
         self.function = self.model.signatures["serving_default"]
         self.inputs = sorted(self.function.structured_input_signature[1])
-        self.outputs = sorted(self.function.structured_outputs, key=lambda name: (name.rstrip("0123456789"), len(name)))
+        self.outputs = sorted(
+            self.function.structured_outputs, key=lambda name: (name.rstrip("0123456789"), len(name), name)
+        )
 
     def run(self, inputs):
         return {name: value.numpy() for name, value in self.function(**inputs).items()}

@@ -74,7 +74,9 @@ fn lint() -> Result<()> {
     let packages = ["tensorlathe-core", "tensorlathe-gpu", "tensorlathe-web"].map(|name| format!("--package={name}"));
     run(setup::wasm_cargo("clippy")?.args(packages).args(["--", "-D", "warnings"]))?;
     let interpreter = setup::python()?;
-    ["ruff check", "ruff format --check", "mypy"].into_iter().try_for_each(|tool| run(&mut python(&interpreter, tool)))?;
+    ["ruff check", "ruff format --check", "mypy"]
+        .into_iter()
+        .try_for_each(|tool| run(&mut python(&interpreter, tool)))?;
     site::build()?;
     setup::node_packages(".")?;
     run(Command::new(which::which("npm")?).args(["run", "--silent", "lint"]))

@@ -14,7 +14,8 @@ pub fn serve(site: &Path, port: u16) -> Result<()> {
         let relative = Path::new(if asked.is_empty() { "index.html" } else { asked });
         let path = site.join(relative);
         let is_inside = relative.components().all(|part| matches!(part, Component::Normal(_))) && path.is_file();
-        let kind = Header::from_bytes("Content-Type", mime_guess::from_path(&path).first_or_octet_stream().essence_str());
+        let kind =
+            Header::from_bytes("Content-Type", mime_guess::from_path(&path).first_or_octet_stream().essence_str());
         let sent = match (is_inside.then(|| File::open(&path)), kind) {
             (Some(Ok(file)), Ok(kind)) => request.respond(Response::from_file(file).with_header(kind)),
             _ => request.respond(Response::empty(404)),

@@ -16,7 +16,13 @@ pub fn build() -> Result<PathBuf> {
     }
     for module in ["ui", "engine"] {
         let wasm = format!("target/web/wasm32-unknown-unknown/web/{module}.wasm");
-        Bindgen::new().input_path(wasm).web(true)?.typescript(true).omit_default_module_path(false).remove_name_section(true).generate(site.join("wasm"))?;
+        Bindgen::new()
+            .input_path(wasm)
+            .web(true)?
+            .typescript(true)
+            .omit_default_module_path(false)
+            .remove_name_section(false)
+            .generate(site.join("wasm"))?;
     }
     copy(Path::new("static"), &site)?;
     copy(Path::new("web/js"), &site)?;

@@ -176,9 +176,11 @@ impl Builder {
 
     /// Shifts and scales `x` to mean 0 and variance 1 over `axes`.
     pub fn standardize(&self, x: ValueId, axes: &[i64], epsilon: f64) -> Result<ValueId> {
-self.precisely(x, |x| { let centred = self.sub(x, self.reduce(Reduction::Mean, x, axes, true)?)?;
-        let variance = self.reduce(Reduction::Mean, self.square(centred)?, axes, true)?;
-        self.mul(centred, self.unary(Unary::Rsqrt, self.add(variance, epsilon)?)?) })
+        self.precisely(x, |x| {
+            let centred = self.sub(x, self.reduce(Reduction::Mean, x, axes, true)?)?;
+            let variance = self.reduce(Reduction::Mean, self.square(centred)?, axes, true)?;
+            self.mul(centred, self.unary(Unary::Rsqrt, self.add(variance, epsilon)?)?)
+        })
     }
 
     /// Batch normalisation with stored statistics: vectors of scale, offset, mean and variance along `axis`.

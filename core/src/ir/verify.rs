@@ -43,3 +43,31 @@ fn verify_node(graph: &Graph, position: usize, node: &Node, symbols: &HashSet<Sy
     ensure!(agrees, "gives {} but is typed {}", list(&inferred), list(&stored));
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ir::{DType, Type};
+    use crate::prim::{Concat, Reshape, Unary};
+
+    #[test]
+    fn lists_every_broken_node() {
+        let ty = |dims: &[i64]| Type::new(DType::F32, dims.iter().map(|&size| size.into()).collect());
+        let mut graph = Graph::default();
+        let (a, b) = (graph.add_input("x", ty(&[4, 8])), graph.add_input("x", ty(&[4, 2])));
+        graph.add_node(Unary::Exp.into(), &[a], vec![ty(&[4, 8])], "fine".into());
+        graph.add_node(Concat { axis: 0 }.into(), &[a, b], vec![ty(&[8, 8])], "join".into());
+        graph.add_node(Unary::Exp.into(), &[b], vec![ty(&[4, 3])], "mistyped".into());
+        graph.add_node(Reshape { dims: vec![Symbol::size(1).into()] }.into(), &[a], vec![ty(&[32])], "early".into());
+        let errors: Vec<String> = verify(&graph).iter().map(Error::to_string).collect();
+        assert_eq!(
+            errors,
+            [
+                "concat \"join\": cannot join float32[4,8] and float32[4,2] along axis 0",
+                "unary \"mistyped\": gives [float32[4,2]] but is typed [float32[4,3]]",
+                "reshape \"early\": the size _s1 is used before it is defined",
+                "two inputs are named \"x\"",
+            ]
+        );
+    }
+}

@@ -17,7 +17,7 @@ pub const ROW_HEIGHT: f32 = 16.0;
 /// The advance of a character in the fixed-width fonts that the picture is drawn in.
 pub const TITLE_ADVANCE: f32 = 7.3;
 pub const TEXT_ADVANCE: f32 = 6.1;
-const LONGEST_TEXT: usize = 44;
+const LONGEST_TEXT: usize = 72;
 const MOST_ROWS: usize = 6;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -23,7 +23,9 @@ impl Blob for Entry {
     fn read_at(&self, offset: u64, length: usize) -> Result<Bytes> {
         let range = self.file.slice_with_f64_and_f64(offset as f64, offset as f64 + length as f64);
         let buffer = range.and_then(|range| web_sys::FileReaderSync::new()?.read_as_array_buffer(&range));
-        let buffer = buffer.map_err(|_| Error::new(format!("{} cannot be read; it may have changed since it was opened", self.path)))?;
+        let buffer = buffer.map_err(|_| {
+            Error::new(format!("{} cannot be read; it may have changed since it was opened", self.path))
+        })?;
         Ok(Uint8Array::new(&buffer).to_vec().into())
     }
 }

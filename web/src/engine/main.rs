@@ -9,7 +9,9 @@ use js_sys::{Function, Uint8Array};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tensorlathe_core::view::View;
-use tensorlathe_core::{Accelerator, ConvertOptions, DType, Error, Format, Model, OpenOptions, Result, Runner, Size, Tensor};
+use tensorlathe_core::{
+    Accelerator, ConvertOptions, DType, Error, Format, Model, OpenOptions, Result, Runner, Size, Tensor,
+};
 use tensorlathe_gpu::Gpu;
 use wasm_bindgen::prelude::*;
 
@@ -82,7 +84,12 @@ impl Engine {
         Self::default()
     }
 
-    pub async fn call(&mut self, method: String, args: JsValue, progress: Function) -> std::result::Result<JsValue, JsError> {
+    pub async fn call(
+        &mut self,
+        method: String,
+        args: JsValue,
+        progress: Function,
+    ) -> std::result::Result<JsValue, JsError> {
         Ok(self.serve(&method, args, &|share| drop(progress.call1(&JsValue::NULL, &share.into()))).await?)
     }
 }
@@ -150,7 +157,12 @@ impl Engine {
             None => (backend, model.runner(self.accelerator(backend).await?)),
         };
         let run = self.runner.insert(kept).1.run(&inputs, progress).await?;
-        let output = |(name, tensor): (String, Tensor)| NamedTensor { name, dtype: tensor.dtype(), shape: tensor.shape().to_vec(), bytes: tensor.bytes().into() };
+        let output = |(name, tensor): (String, Tensor)| NamedTensor {
+            name,
+            dtype: tensor.dtype(),
+            shape: tensor.shape().to_vec(),
+            bytes: tensor.bytes().into(),
+        };
         reply(&run.outputs.into_iter().map(output).collect::<Vec<_>>())
     }
 }

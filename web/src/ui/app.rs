@@ -65,7 +65,12 @@ async fn open(client: Client, files: Promise) -> Result<Shown, String> {
     show(client, opening).await
 }
 
-async fn reshape(client: Client, mut opening: Opening, input: String, shape: Option<Vec<Size>>) -> Result<Shown, String> {
+async fn reshape(
+    client: Client,
+    mut opening: Opening,
+    input: String,
+    shape: Option<Vec<Size>>,
+) -> Result<Shown, String> {
     client.ask::<()>("setShape", &(&input, &shape)).await?;
     opening.options.shapes.remove(&input);
     opening.options.shapes.extend(shape.map(|shape| (input, shape)));
@@ -88,7 +93,9 @@ impl Component for App {
                 ctx.link().send_future(async move { Message::Opened(load, open(client, files).await) });
             }
             Message::Opened(load, outcome) => match (self.loading.take_if(|_| load == self.loads), outcome) {
-                (Some(worker), Ok(shown)) => (self.model, self.selection, self.detail) = (Some((load, worker, shown)), None, None),
+                (Some(worker), Ok(shown)) => {
+                    (self.model, self.selection, self.detail) = (Some((load, worker, shown)), None, None)
+                }
                 (Some(_), Err(error)) => self.error = Some(error),
                 (None, _) => return false,
             },
@@ -111,12 +118,18 @@ impl Component for App {
                 self.selection = selection;
                 if let (Some(Selection { index, .. }), Some((_, worker, _))) = (selection, &self.model) {
                     let client = worker.0.clone();
-                    ctx.link().send_future(async move { Message::Detailed(index, client.ask("detail", &index).await.ok().flatten()) });
+                    ctx.link().send_future(async move {
+                        Message::Detailed(index, client.ask("detail", &index).await.ok().flatten())
+                    });
                 }
             }
-            Message::Detailed(index, detail) if self.selection.is_some_and(|selection| selection.index == index) => self.detail = detail.map(Rc::new),
+            Message::Detailed(index, detail) if self.selection.is_some_and(|selection| selection.index == index) => {
+                self.detail = detail.map(Rc::new)
+            }
             Message::Detailed(..) => return false,
-            Message::Dragging(is_dragging) => return std::mem::replace(&mut self.is_dragging, is_dragging) != is_dragging,
+            Message::Dragging(is_dragging) => {
+                return std::mem::replace(&mut self.is_dragging, is_dragging) != is_dragging;
+            }
             Message::Dismiss => self.error = None,
         }
         true
@@ -131,7 +144,8 @@ impl Component for App {
         });
         let ondrop = link.callback(|event: DragEvent| {
             event.prevent_default();
-            let transfer = event.data_transfer().filter(|transfer| transfer.files().is_some_and(|files| files.length() > 0));
+            let transfer =
+                event.data_transfer().filter(|transfer| transfer.files().is_some_and(|files| files.length() > 0));
             transfer.map_or(Message::Dragging(false), |transfer| Message::Open(bridge::gather(&transfer)))
         });
         html! {

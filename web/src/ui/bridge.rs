@@ -61,7 +61,8 @@ pub struct Options {
 }
 
 pub async fn settled(promise: Promise) -> Result<JsValue, String> {
-    let message = |error: JsValue| error.dyn_ref::<js_sys::Error>().map_or(format!("{error:?}"), |error| error.message().into());
+    let message =
+        |error: JsValue| error.dyn_ref::<js_sys::Error>().map_or(format!("{error:?}"), |error| error.message().into());
     JsFuture::from(promise).await.map_err(message)
 }
 
@@ -70,8 +71,14 @@ impl Client {
         self.ask_with_progress(method, args, Callback::noop()).await
     }
 
-    pub async fn ask_with_progress<T: DeserializeOwned>(&self, method: &str, args: &impl Serialize, progress: Callback<f32>) -> Result<T, String> {
-        let args = args.serialize(&serde_wasm_bindgen::Serializer::json_compatible()).map_err(|error| error.to_string())?;
+    pub async fn ask_with_progress<T: DeserializeOwned>(
+        &self,
+        method: &str,
+        args: &impl Serialize,
+        progress: Callback<f32>,
+    ) -> Result<T, String> {
+        let args =
+            args.serialize(&serde_wasm_bindgen::Serializer::json_compatible()).map_err(|error| error.to_string())?;
         let on_progress = Closure::<dyn Fn(f32)>::new(move |share| progress.emit(share));
         let result = settled(self.call(method, &args, on_progress.as_ref())).await?;
         serde_wasm_bindgen::from_value(result).map_err(|error| error.to_string())

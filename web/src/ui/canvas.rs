@@ -73,16 +73,24 @@ impl Component for GraphCanvas {
     fn rendered(&mut self, ctx: &Context<Self>, is_first: bool) {
         let Some(canvas) = self.canvas.cast::<HtmlCanvasElement>().filter(|_| is_first) else { return };
         let (wheel, repaint) = (ctx.link().callback(Message::Wheel), ctx.link().callback(|()| Message::Repaint));
-        self.listeners.push(EventListener::new_with_options(&canvas, "wheel", EventListenerOptions::enable_prevent_default(), move |event| {
-            event.prevent_default();
-            wheel.emit(event.clone().unchecked_into());
-        }));
-        if let Some(theme) = web_sys::window().and_then(|window| window.match_media("(prefers-color-scheme: dark)").ok()?) {
+        self.listeners.push(EventListener::new_with_options(
+            &canvas,
+            "wheel",
+            EventListenerOptions::enable_prevent_default(),
+            move |event| {
+                event.prevent_default();
+                wheel.emit(event.clone().unchecked_into());
+            },
+        ));
+        if let Some(theme) =
+            web_sys::window().and_then(|window| window.match_media("(prefers-color-scheme: dark)").ok()?)
+        {
             let repaint = repaint.clone();
             self.listeners.push(EventListener::new(&theme, "change", move |_| repaint.emit(())));
         }
         let on_resize = Closure::<dyn Fn()>::new(move || repaint.emit(()));
-        self.observer = ResizeObserver::new(on_resize.as_ref().unchecked_ref()).ok().map(|observer| (observer, on_resize));
+        self.observer =
+            ResizeObserver::new(on_resize.as_ref().unchecked_ref()).ok().map(|observer| (observer, on_resize));
         self.observer.iter().for_each(|(observer, _)| observer.observe(&canvas));
     }
 
@@ -95,7 +103,8 @@ impl Component for GraphCanvas {
         let node = revealed.and_then(|selection| ctx.props().picture.boxes.get(selection.index));
         if let (Some(node), Some(camera), Some(canvas)) = (node, &mut self.camera, self.canvas.cast()) {
             let [left, top, width, height] = node.frame.map(f64::from);
-            *camera = Camera::looking_at([left + width / 2.0, top + height / 2.0], camera.zoom.max(0.9), size_of(&canvas));
+            *camera =
+                Camera::looking_at([left + width / 2.0, top + height / 2.0], camera.zoom.max(0.9), size_of(&canvas));
         }
         ctx.link().send_message(Message::Repaint);
         false
@@ -109,7 +118,9 @@ impl Component for GraphCanvas {
         }
         let camera = self.camera.get_or_insert_with(|| Camera::at_start(picture, size));
         let (bounds, middle) = (canvas.get_bounding_client_rect(), size.map(|length| length / 2.0));
-        let place = |event: &MouseEvent| [f64::from(event.client_x()) - bounds.left(), f64::from(event.client_y()) - bounds.top()];
+        let place = |event: &MouseEvent| {
+            [f64::from(event.client_x()) - bounds.left(), f64::from(event.client_y()) - bounds.top()]
+        };
         match message {
             Message::Repaint => {}
             Message::Press(event) => {
@@ -124,8 +135,16 @@ impl Component for GraphCanvas {
             }
             Message::Release(event) if self.drag.take().is_some_and(|(_, travelled)| travelled < CLICK_SLOP) => {
                 let [x, y] = camera.to_picture(place(&event)).map(|at| at as f32);
-                let is_hit = |[left, top, width, height]: [f32; 4]| (left..left + width).contains(&x) && (top..top + height).contains(&y);
-                on_select.emit(picture.boxes.iter().position(|node| is_hit(node.frame)).map(|index| Selection { index, reveal: false }));
+                let is_hit = |[left, top, width, height]: [f32; 4]| {
+                    (left..left + width).contains(&x) && (top..top + height).contains(&y)
+                };
+                on_select.emit(
+                    picture
+                        .boxes
+                        .iter()
+                        .position(|node| is_hit(node.frame))
+                        .map(|index| Selection { index, reveal: false }),
+                );
             }
             Message::Release(_) => {}
             Message::Wheel(event) => {

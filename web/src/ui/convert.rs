@@ -60,7 +60,13 @@ struct Request {
     files: Option<Raw>,
 }
 
-async fn work(client: Client, opening: Rc<Opening>, to: Format, other: Option<Promise>, tell: Callback<News>) -> Result<Check, String> {
+async fn work(
+    client: Client,
+    opening: Rc<Opening>,
+    to: Format,
+    other: Option<Promise>,
+    tell: Callback<News>,
+) -> Result<Check, String> {
     let mut request = Request { to, files: None };
     client.ask::<Raw>("open", &opening).await?;
     match other {
@@ -158,7 +164,11 @@ impl ConvertPanel {
             Some(Ok(_)) => ("danger", "failed the check"),
             _ => ("", "unchecked"),
         };
-        let size = if file.size() < 1e6 { format!("{:.1} kB", file.size() / 1e3) } else { format!("{:.1} MB", file.size() / 1e6) };
+        let size = if file.size() < 1e6 {
+            format!("{:.1} kB", file.size() / 1e3)
+        } else {
+            format!("{:.1} MB", file.size() / 1e6)
+        };
         html! {
             <a class={classes!("button", "download", class)} href={url.clone()} download={file.name()}>
                 {format!("Download {}", file.name())}<small>{format!("{size} · {state}")}</small>

@@ -36,7 +36,10 @@ pub fn NodePanel(Props { node, detail, on_jump, on_close }: &Props) -> Html {
         }
     };
     let attributes = detail.attributes.iter().map(|(name, value)| html! { <div><dt>{name}</dt><dd>{value}</dd></div> });
-    let outputs = detail.outputs.iter().map(|info| html! { <div class="stacked"><dt>{&info.name}</dt><dd>{info.type_text()}</dd></div> });
+    let outputs = detail
+        .outputs
+        .iter()
+        .map(|info| html! { <div class="stacked"><dt>{&info.name}</dt><dd>{info.type_text()}</dd></div> });
     html! {
         <section class="node card" aria-label="Node">
             <button class="close" aria-label="Close" onclick={on_close.reform(drop)}>{"×"}</button>

@@ -30,7 +30,11 @@ impl Camera {
         match (Self::fitting(picture, size), picture.boxes.first()) {
             (whole, Some(first)) if whole.zoom < 0.7 => {
                 let [left, top, width, _] = first.frame.map(f64::from);
-                let middle = if f64::from(picture.width) < size[0] { f64::from(picture.width) / 2.0 } else { left + width / 2.0 };
+                let middle = if f64::from(picture.width) < size[0] {
+                    f64::from(picture.width) / 2.0
+                } else {
+                    left + width / 2.0
+                };
                 Self::looking_at([middle, top + size[1] / 2.0 - 64.0], 1.0, size)
             }
             (whole, _) => whole,
@@ -84,7 +88,13 @@ impl Theme {
     }
 }
 
-pub fn paint(canvas: &HtmlCanvasElement, size: [f64; 2], picture: &Picture, camera: &Camera, selected: Option<usize>) -> Option<()> {
+pub fn paint(
+    canvas: &HtmlCanvasElement,
+    size: [f64; 2],
+    picture: &Picture,
+    camera: &Camera,
+    selected: Option<usize>,
+) -> Option<()> {
     let ratio = web_sys::window()?.device_pixel_ratio();
     canvas.set_width((size[0] * ratio).round() as u32);
     canvas.set_height((size[1] * ratio).round() as u32);
@@ -93,7 +103,12 @@ pub fn paint(canvas: &HtmlCanvasElement, size: [f64; 2], picture: &Picture, came
     pen.set_transform(scale, 0.0, 0.0, scale, camera.offset[0] * ratio, camera.offset[1] * ratio).ok()?;
     pen.set_text_align("center");
     pen.set_text_baseline("middle");
-    let painter = Painter { pen, zoom: camera.zoom, view: [camera.to_picture([0.0; 2]), camera.to_picture(size)], theme: Theme::of(canvas)? };
+    let painter = Painter {
+        pen,
+        zoom: camera.zoom,
+        view: [camera.to_picture([0.0; 2]), camera.to_picture(size)],
+        theme: Theme::of(canvas)?,
+    };
     painter.picture(picture, selected).ok()
 }
 
@@ -123,7 +138,12 @@ impl Painter {
         pen.set_fill_style_str(colour);
         pen.set_line_width(width.max(0.5 / self.zoom));
         pen.begin_path();
-        for [x1, y1, x2, y2] in wires.clone().flat_map(|wire| &wire.curves).map(|curve| curve.map(f64::from)).filter(|&curve| self.sees(curve)) {
+        for [x1, y1, x2, y2] in wires
+            .clone()
+            .flat_map(|wire| &wire.curves)
+            .map(|curve| curve.map(f64::from))
+            .filter(|&curve| self.sees(curve))
+        {
             pen.move_to(x1, y1);
             pen.bezier_curve_to(x1, y1 + (y2 - y1) * 0.6, x2, y1 + (y2 - y1) * 0.3, x2, y2 - 0.5);
         }
@@ -140,7 +160,8 @@ impl Painter {
     }
 
     fn label(&self, wire: &Wire) -> Result<(), JsValue> {
-        let ([x, y], half) = (wire.label_at.map(f64::from), wire.label.chars().count() as f64 * f64::from(TEXT_ADVANCE) / 2.0);
+        let ([x, y], half) =
+            (wire.label_at.map(f64::from), wire.label.chars().count() as f64 * f64::from(TEXT_ADVANCE) / 2.0);
         if self.sees([x - half, y - 7.0, x + half, y + 7.0]) {
             self.pen.set_fill_style_str(&self.theme.ground);
             self.pen.fill_rect(x - half, y - 6.0, 2.0 * half, 12.0);
@@ -184,7 +205,12 @@ impl Painter {
         pen.set_font(&format!("10px {FONT}"));
         pen.set_fill_style_str(&theme.ink);
         (0..).zip(&node.rows).try_for_each(|(row, text): (u8, _)| {
-            pen.fill_text_with_max_width(text, left + width / 2.0, top + header + 3.0 + (f64::from(row) + 0.5) * f64::from(ROW_HEIGHT), width - 8.0)
+            pen.fill_text_with_max_width(
+                text,
+                left + width / 2.0,
+                top + header + 3.0 + (f64::from(row) + 0.5) * f64::from(ROW_HEIGHT),
+                width - 8.0,
+            )
         })
     }
 }

@@ -18,7 +18,9 @@ pub struct Props {
 pub fn Search(Props { picture, on_jump }: &Props) -> Html {
     let query = use_state(String::new);
     let wanted = query.trim().to_lowercase();
-    let matches = |(_, node): &(usize, &NodeBox)| [&node.title, &node.name, &node.result].iter().any(|text| text.to_lowercase().contains(&wanted));
+    let matches = |(_, node): &(usize, &NodeBox)| {
+        [&node.title, &node.name, &node.result].iter().any(|text| text.to_lowercase().contains(&wanted))
+    };
     let most = if wanted.is_empty() { 0 } else { MOST_RESULTS };
     let found: Vec<_> = picture.boxes.iter().enumerate().filter(matches).take(most).collect();
     let result = |(index, node): (usize, &NodeBox)| {

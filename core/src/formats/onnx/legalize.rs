@@ -4,7 +4,8 @@ use crate::Result;
 use crate::ir::{self, DType, Dim, Type};
 use crate::passes::{Rewriter, decompose};
 use crate::prim::{
-    Binary, ConvTranspose, Coordinates, Interpolation, PadMode, Pooling, Prim, Reduce, Reduction, Resize, Rounding, Unary, Window,
+    Binary, ConvTranspose, Coordinates, Interpolation, PadMode, Pooling, Prim, Reduce, Reduction, Resize, Rounding,
+    Unary, Window,
 };
 
 /// The type that ONNX Runtime needs `op` to compute in, where it has no kernel for `dtype`.

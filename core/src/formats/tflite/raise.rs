@@ -21,7 +21,9 @@ pub fn raise(graph: &ir::Graph) -> Result<Raised> {
         size_dtype: DType::I32,
         shape_op: |e, x, ty| e.node("SHAPE", &[x], &[("out_type", DType::I32.into())], ty),
         copy: |e, x| match e.as_constant(x) {
-            Some(constant) if constant.count() == 0 => unsupported!("LiteRT cannot give an empty constant as an output"),
+            Some(constant) if constant.count() == 0 => {
+                unsupported!("LiteRT cannot give an empty constant as an output")
+            }
             _ => Ok(e.node("RESHAPE", &[x, e.reshape_target(e.ty(x).dims)?], &[], &e.ty(x))),
         },
     };

@@ -114,6 +114,16 @@ impl Dim {
         (!self.differs(other)).then(|| if other.weight() < self.weight() { other } else { self }.clone())
     }
 
+    /// Whether this is 1 wherever all `sizes` are, so that it adds nothing to their broadcast.
+    fn follows_from(&self, sizes: &[Dim]) -> bool {
+        let is_covered = |part: &Dim| sizes.contains(part) || part.follows_from(sizes);
+        match self.atom() {
+            Some(Atom::Min(n, Dim::Known(2..))) => is_covered(n),
+            Some(Atom::Max(a, b)) => is_covered(a) && is_covered(b),
+            _ => false,
+        }
+    }
+
     /// The size that two sizes broadcast to, or `None` if they cannot.
     pub fn broadcast(&self, other: &Dim) -> Option<Dim> {
         if self == other || other.is(1) {
@@ -133,9 +143,7 @@ impl Dim {
             _ => vec![dim.clone()],
         };
         let all = [parts(self), parts(other)].concat();
-        // min(n, 512) is 1 only where n is, so beside n it adds nothing.
-        let is_capped_twin = |size: &Dim| matches!(size.atom(), Some(Atom::Min(n, Dim::Known(2..))) if all.contains(n));
-        let mut sizes: Vec<Dim> = all.iter().filter(|size| !is_capped_twin(size)).cloned().collect();
+        let mut sizes: Vec<Dim> = all.iter().filter(|size| !size.follows_from(&all)).cloned().collect();
         sizes.sort();
         sizes.dedup();
         Some(if sizes.len() == 1 { sizes.remove(0) } else { Atom::Broadcast(sizes).into() })

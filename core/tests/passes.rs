@@ -1,0 +1,140 @@
+//! Each pass on a small graph: what it leaves, and that the result computes the same.
+
+use tensorlathe_core::{Files, Model, OpenOptions};
+
+fn open(text: &str) -> tensorlathe_core::Result<Model> {
+    Model::open(&Files::from_bytes("test.mlir", text.to_string()), &OpenOptions::default())
+}
+
+/// Writes out a function whose lines are `name = op(operands) {attributes}`, or `name = dense<…> : type`.
+/// Types are left to inference, and the last value is the result.
+fn function(input: &str, lines: &str) -> String {
+    let (mut body, mut last) = (String::new(), "x");
+    for (name, op) in lines.lines().filter_map(|line| line.trim().split_once(" = ")) {
+        let op = match op.split_once('(') {
+            Some((op, rest)) => format!("\"prim.{op}\"({rest}"),
+            None => format!("\"prim.const\"() {{value = {op}}}"),
+        };
+        body += &format!("{name} = {op} : () -> tensor<*xf32>\n");
+        last = name;
+    }
+    format!("func.func @main(%x: tensor<{input}>) -> tensor<*xf32> {{\n{body}return {last} : tensor<*xf32>\n}}")
+}
+
+/// Runs the passes, and compares the ops that are left, apart from constants, with `expected`.
+fn assert_gives(input: &str, lines: &str, passes: &[&str], expected: &[&str]) -> String {
+    let before = open(&function(input, lines)).unwrap();
+    let text = before.after_passes(passes).unwrap();
+    let after = open(&text).unwrap();
+    assert_eq!(after.after_passes(&[]).unwrap(), text, "the text reads back");
+    assert!(pollster::block_on(before.compare(&after, None, None, &|_| {})).unwrap().passed, "{text}");
+    let ops = text.lines().filter_map(|line| line.split_once("\"prim.")).map(|(_, op)| op);
+    let ops: Vec<&str> = ops.filter(|op| !op.starts_with("const")).collect();
+    assert!(ops.len() == expected.len() && ops.iter().zip(expected).all(|(op, part)| op.contains(part)), "{text}");
+    text
+}
+
+const CONV: &str = r#"layout = "channels_last", kernel = [1, 2], strides = [1, 1], dilations = [1, 1], groups = 1, padding = {explicit = [[0, 0], [0, 0]]}"#;
+const FILTER: &str = "%w = dense<[[[[1.0, -2.0], [0.5, 3.0]], [[-1.0, 0.25], [2.0, 1.0]]]]> : tensor<1x2x2x2xf32>";
+
+#[test]
+fn constants_fold_and_dead_code_goes() {
+    let lines = r#"%a = dense<[1.0, 4.0]> : tensor<2xf32>
+        %dead = unary(%x) {kind = "exp"}
+        %b = unary(%a) {kind = "sqrt"}
+        %y = binary(%x, %b) {kind = "mul"}"#;
+    assert!(assert_gives("2xf32", lines, &["clean"], &["mul"]).contains("dense<[1.0, 2.0]>"));
+}
+
+#[test]
+fn folding_does_not_bloat() {
+    let lines = r#"%c = dense<2.0> : tensor<1x16xf32>
+        %t = tile(%c) {repeats = [900, 1]}
+        %y = binary(%x, %t) {kind = "add"}"#;
+    assert_gives("900x16xf32", lines, &["clean"], &["tile", "add"]);
+}
+
+#[test]
+fn shape_arithmetic_folds_to_expressions() {
+    let lines = r#"%s = sizes() {dtype = "int32", shape = [2], values = ["n", 6]}
+        %two = dense<2> : tensor<1xi32>
+        %y = binary(%s, %two) {kind = "mul"}"#;
+    assert_gives(r#"?x6xf32, ["n"]"#, lines, &["clean"], &[r#"values = ["2*n", 12]"#]);
+}
+
+#[test]
+fn pad_batch_norm_bias_and_activation_fuse_into_a_convolution() {
+    let lines = format!(
+        r#"{FILTER}
+        %zero = dense<0.0> : tensor<f32>
+        %k = dense<[[[[2.0, -0.5]]]]> : tensor<1x1x1x2xf32>
+        %p = pad(%x, %zero) {{mode = "constant", pads = [[0, 0], [1, 0], [0, 2], [0, 0]]}}
+        %c = conv(%p, %w) {{{CONV}}}
+        %scaled = binary(%c, %k) {{kind = "mul"}}
+        %shifted = binary(%k, %scaled) {{kind = "add"}}
+        %y = unary(%shifted) {{kind = "relu6"}}"#
+    );
+    let fused = r#"padding = {explicit = [[1, 0], [0, 2]]}, groups = 1, activation = "relu6""#;
+    assert_gives("1x3x3x2xf32", &lines, &["fuse"], &[fused]);
+}
+
+#[test]
+fn a_result_that_is_used_twice_does_not_fuse() {
+    let lines = format!(
+        r#"{FILTER}
+        %c = conv(%x, %w) {{{CONV}}}
+        %r = unary(%c) {{kind = "relu"}}
+        %y = binary(%r, %c) {{kind = "add"}}"#
+    );
+    assert_gives("1x3x3x2xf32", &lines, &["fuse"], &[r#"activation = "none""#, "relu", "add"]);
+}
+
+#[test]
+fn hard_swish_is_recognised_but_not_a_near_miss() {
+    let lines = |divisor: f32| {
+        format!(
+            r#"%zero = dense<0.0> : tensor<1xf32>
+            %three = dense<3.0> : tensor<1xf32>
+            %six = dense<6.0> : tensor<1xf32>
+            %by = dense<{divisor:?}> : tensor<1xf32>
+            %a = binary(%x, %three) {{kind = "add"}}
+            %b = binary(%a, %zero) {{kind = "max"}}
+            %c = binary(%b, %six) {{kind = "min"}}
+            %d = binary(%x, %c) {{kind = "mul"}}
+            %y = binary(%d, %by) {{kind = "div"}}"#
+        )
+    };
+    assert_gives("5xf32", &lines(6.0), &["recognize"], &["hard_swish"]);
+    assert_gives("5xf32", &lines(6.001), &["recognize"], &["add", "relu6", "mul", "div"]);
+}
+
+#[test]
+fn layout_leaves_no_transpose_at_a_residual_join() {
+    let conv = CONV.replace("[[0, 0], [0, 0]]", "[[0, 0], [0, 1]]");
+    let lines = format!(
+        r#"{FILTER}
+        %a = conv(%x, %w) {{{conv}}}
+        %b = unary(%a) {{kind = "elu"}}
+        %c = conv(%b, %w) {{{conv}}}
+        %d = binary(%b, %c) {{kind = "add"}}
+        %y = conv(%d, %w) {{{conv}}}"#
+    );
+    let expected = ["transpose", "channels_first", "elu", "channels_first", "add", "channels_first", "transpose"];
+    assert_gives(r#"?x3x?x2xf32, ["n", "w"]"#, &lines, &["channels-first"], &expected);
+}
+
+#[test]
+fn damaged_text_is_located() {
+    let error = open("func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {\n  return %y\n}").err().unwrap();
+    assert_eq!(error.to_string(), "test.mlir: line 2, column 12: %y is not defined");
+}
+
+#[test]
+fn a_chain_of_100_000_nodes_needs_no_deep_stack() {
+    let line = |at| {
+        format!("%v{} = unary(%{}) {{kind = \"sin\"}}\n", at + 1, if at == 0 { "x".into() } else { format!("v{at}") })
+    };
+    let model = open(&function("2xf32", &(0..100_000).map(line).collect::<String>())).unwrap();
+    assert_eq!(tensorlathe_core::view::View::new(&model).picture().boxes.len(), 100_002);
+    assert!(pollster::block_on(model.compare(&model, None, None, &|_| {})).unwrap().passed);
+}
