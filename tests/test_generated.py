@@ -1,8 +1,11 @@
 """Small generated models, through the harness."""
 
+import os
+
 import pytest
 
 from cases.onnx_cases import GRAPHS
+from cases.random_graphs import RandomGraph
 from cases.tensorflow_cases import FUNCTIONS
 from harness.checks import check_conversion, check_everything
 
@@ -25,3 +28,8 @@ def test_onnx(name, tmp_path):
     case = GRAPHS[name].case(tmp_path)
     case.runs_on_gpu = name != "half_precision" and not case.has_unknown_sizes
     check_everything(case, tmp_path)
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("TENSORLATHE_RANDOM_GRAPHS", 60))))
+def test_random_graph(seed, tmp_path):
+    check_everything(RandomGraph(seed).case(tmp_path), tmp_path)

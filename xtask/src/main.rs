@@ -5,7 +5,7 @@ mod setup;
 mod site;
 
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -16,7 +16,17 @@ const USAGE: &str = "usage: cargo xtask TASK
   lint               run the formatters' checks, the linters and the type checkers
   bench              time MobileNetV2 in a browser, beside ONNX Runtime Web and LiteRT.js";
 
-fn main() -> Result<()> {
+fn main() -> ExitCode {
+    run_task().map_or_else(
+        |error| {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+fn run_task() -> Result<()> {
     std::env::set_current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."))?;
     let args: Vec<String> = std::env::args().skip(1).collect();
     match args.split_first().map(|(task, rest)| (task.as_str(), rest)) {

@@ -21,7 +21,7 @@ pub fn build() -> Result<PathBuf> {
             .web(true)?
             .typescript(true)
             .omit_default_module_path(false)
-            .remove_name_section(false)
+            .remove_name_section(true)
             .generate(site.join("wasm"))?;
     }
     copy(Path::new("static"), &site)?;

@@ -19,11 +19,14 @@ use crate::ir::{Constant, DType, Dim, Graph, Port, Symbol, Tensor, Type, ValueId
 use crate::prim::{Bind, Opaque, Prim, Sizes};
 use crate::{Result, limits};
 
+/// An op and its operands.
+type Application = (Prim, Vec<ValueId>);
+
 /// Its methods take `&self`, so that expressions can nest.
 #[derive(Default)]
 pub struct Builder {
     graph: RefCell<Graph>,
-    existing: RefCell<HashMap<(Prim, Vec<ValueId>), Vec<ValueId>>>,
+    existing: RefCell<HashMap<Application, Vec<ValueId>>>,
     origin: RefCell<Arc<str>>,
 }
 

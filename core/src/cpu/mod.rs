@@ -18,6 +18,8 @@ use crate::exec::View;
 use crate::ir::{DType, Dim, Tensor, Type, element_count};
 use crate::prim::{Interpolation, Layout, Pooling, Prim, Transpose};
 
+type FloatKernel<'a> = &'a dyn Fn(&[Tensor], &mut Option<Packed>) -> Result<Vec<f32>>;
+
 /// Runs one op whose attributes hold no symbols.
 pub fn eval(op: &Prim, operands: &[Tensor]) -> Result<Tensor> {
     let types: Vec<Type> = operands.iter().map(Tensor::ty).collect();
@@ -57,7 +59,7 @@ pub fn run(
     if let Some(view) = operands.first().and_then(|x| View::of(op, x.shape(), shape)) {
         return movement::copy(&operands[0], &view, shape);
     }
-    let mut in_f32 = |kernel: &dyn Fn(&[Tensor], &mut Option<Packed>) -> Result<Vec<f32>>| {
+    let mut in_f32 = |kernel: FloatKernel| {
         let operands = operands.iter().map(|x| x.cast(DType::F32)).collect::<Result<Vec<_>>>()?;
         Tensor::new(shape, kernel(&operands, packed)?)?.cast(dtype)
     };

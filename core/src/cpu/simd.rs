@@ -37,6 +37,7 @@ pub trait Kernel {
 }
 
 /// Runs a kernel with the widest vectors that this processor has.
+#[inline(never)]
 pub fn dispatch<K: Kernel>(kernel: K) -> K::Output {
     cfg_select! {
         target_arch = "x86_64" => {

@@ -98,7 +98,10 @@ pub fn unpack(c: &Cx) -> Result<Vec<ValueId>> {
     c.unstack(c.x()?, c.int("axis", 0)?, c.node.outputs.len())
 }
 
-fn pairs(values: Vec<Dim>) -> Vec<(Dim, Dim)> {
+/// Elements before and after each axis.
+type Margins = Vec<(Dim, Dim)>;
+
+fn pairs(values: Vec<Dim>) -> Margins {
     values.chunks_exact(2).map(|pair| (pair[0].clone(), pair[1].clone())).collect()
 }
 
@@ -168,7 +171,7 @@ pub fn strided_slice(c: &Cx) -> Result<ValueId> {
 }
 
 /// The block sizes and the pads or crops of a move between space and batch.
-fn blocks(c: &Cx) -> Result<(Vec<i64>, Vec<(Dim, Dim)>)> {
+fn blocks(c: &Cx) -> Result<(Vec<i64>, Margins)> {
     let (blocks, margins) = (c.ints_at(1)?, pairs(c.sizes_at(2)?));
     let fits = blocks.len() == margins.len() && blocks.len() < c.rank(c.x()?) && blocks.iter().all(|&block| block > 0);
     ensure!(fits, "the blocks {} do not fit {}", list(&blocks), c.ty(c.x()?));

@@ -45,7 +45,7 @@ impl Model {
     }
 
     fn write(&self, options: &ConvertOptions, progress: &dyn Fn(f32)) -> Result<Converted> {
-        let lowered = self.lower_with([])?;
+        let lowered = self.lower_with(vec![])?;
         let graph = lowered.complete_graph()?;
         if let Some(error) = ir::verify(graph).into_iter().next() {
             return Err(error);

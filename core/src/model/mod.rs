@@ -21,6 +21,9 @@ use crate::formats;
 use crate::lower::{Lowered, Names, Request, lower};
 use crate::source::{Format, Size, Source};
 
+/// Inputs' shapes, by name.
+type Shapes = Vec<(String, Vec<Size>)>;
+
 /// How to read a model. The default takes it as it is.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
@@ -79,7 +82,7 @@ impl Model {
     }
 
     /// Lowers the model for running or converting, with `shapes` in place of those it has.
-    fn lower_with(&self, shapes: impl IntoIterator<Item = (String, Vec<Size>)>) -> Result<Lowered> {
+    fn lower_with(&self, shapes: Shapes) -> Result<Lowered> {
         let mut request = Request { names: Names::Distinct, ..self.request.clone() };
         request.shapes.extend(shapes);
         lower(&self.source, formats::dialect(self.source.format), &request)

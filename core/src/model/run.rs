@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::Model;
+use super::{Model, Shapes};
 use crate::exec::{Accelerator, Placement, Session};
 use crate::ir::{Tensor, list};
 use crate::prim::Layout;
@@ -24,7 +24,7 @@ pub struct Runner {
     /// Whether to run the ops just as the file has them, with no pass that a conversion also uses to simplify.
     as_written: bool,
     /// The session, and the input shapes that it is tied to, if any.
-    prepared: Option<(Session, Vec<(String, Vec<Size>)>)>,
+    prepared: Option<(Session, Shapes)>,
 }
 
 impl Model {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::Model;
+use super::{Model, Shapes};
 use crate::Result;
 use crate::ir::{DType, Dim, Graph, Tensor, ValueId, element_count};
 use crate::prim::Prim;
@@ -11,8 +11,6 @@ use crate::source::Size;
 /// Sizes to try for free dimensions other than the first, and how much larger each further one of a tensor is.
 const SIZES: [(u64, u64); 12] =
     [(32, 32), (64, 32), (32, 0), (64, 0), (128, 0), (224, 0), (256, 0), (512, 0), (16_000, 0), (8, 0), (3, 0), (1, 0)];
-
-type Shapes = Vec<(String, Vec<Size>)>;
 
 impl Model {
     /// Seeded random inputs: one set, or two of different sizes if the model has free dimensions.

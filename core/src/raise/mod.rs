@@ -17,11 +17,13 @@ use crate::{Error, Result};
 /// Gives a replacement for an op that the target cannot take as it is. `Type` is the op's result's.
 pub type Legalize<'a> = &'a dyn Fn(&Rewriter, &Prim, &[ir::ValueId], &Type) -> Result<Option<ir::ValueId>>;
 
+/// Emits the target's ops for a legal primitive.
+pub type Raise<'a> = &'a dyn Fn(&Emitter, &Prim, &[ValueId], &Type) -> Result<ValueId>;
+
 pub struct Target<'a> {
     pub layout: Layout,
     pub legalize: Legalize<'a>,
-    /// Emits the target's ops for a legal primitive.
-    pub raise: &'a dyn Fn(&Emitter, &Prim, &[ValueId], &Type) -> Result<ValueId>,
+    pub raise: Raise<'a>,
     /// The element type of shapes.
     pub size_dtype: DType,
     /// The op that gives a tensor's shape.

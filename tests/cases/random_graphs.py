@@ -1,0 +1,167 @@
+"""Seeded random ONNX graphs with free dimensions. A proposed node is kept if ONNX Runtime runs it at every size."""
+
+import random
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+from onnx import helper, numpy_helper
+
+from harness.checks import Case, random_inputs
+
+SHAPES = [[1, 4, 9, 12], [3, 4, 14, 7], [2, 4, 8, 8]]
+LARGEST = 20_000
+
+
+class RandomGraph:
+    def __init__(self, seed):
+        self.rng, self.nodes, self.weights = random.Random(seed), [], []
+        self.input_sets = [random_inputs({"x": shape}, seed) for shape in SHAPES]
+        #: Each float value, at each size.
+        self.values = {"x": [inputs["x"] for inputs in self.input_sets]}
+        self.pending, self.count = [], 0
+        while len(self.values) < 14:
+            self.grow()
+
+    def model(self, nodes, inputs, outputs):
+        used = {name for node in nodes for name in node.input}
+        weights = [weight for weight in self.weights if weight.name in used]
+        graph = helper.make_graph(
+            nodes, "random", inputs, [onnx.ValueInfoProto(name=name) for name in outputs], weights
+        )
+        return helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", 19)])
+
+    def grow(self):
+        self.pending = []
+        x = self.rng.choice(list(self.values)[-3:])
+        result = self.rng.choice(PROPOSALS)(self, x, self.values[x][0].ndim)
+        names = sorted({name for node in self.pending for name in node.input if name in self.values})
+        inputs = [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in names]
+        try:
+            session = ort.InferenceSession(self.model(self.pending, inputs, [result]).SerializeToString())
+            results = [
+                session.run(None, {name: self.values[name][at] for name in names})[0] for at in range(len(SHAPES))
+            ]
+        except Exception:
+            return
+        if all(
+            0 < value.size < LARGEST and 1 < value.ndim < 6 and 1e-2 < np.abs(value).max() < 1e3 for value in results
+        ):
+            self.values[result] = results
+            self.nodes += self.pending
+
+    def constant(self, array):
+        self.count += 1
+        self.weights.append(numpy_helper.from_array(np.asarray(array), f"c{self.count}"))
+        return f"c{self.count}"
+
+    def ints(self, *values):
+        return self.constant(np.array(values, np.int64))
+
+    def floats(self, *shape):
+        return self.constant(random_inputs({"": list(shape)}, self.count)[""])
+
+    def op(self, kind, *inputs, **attributes):
+        self.count += 1
+        self.pending.append(helper.make_node(kind, inputs, [f"v{self.count}"], **attributes))
+        return f"v{self.count}"
+
+    def some(self, count, low, high):
+        return [self.rng.randint(low, high) for _ in range(count)]
+
+    def pick(self, *choices):
+        return self.rng.choice(choices)
+
+    def size(self, x, axis):
+        """The size of an axis if it is the same at every input size, and otherwise 1."""
+        sizes = {value.shape[axis] for value in self.values[x]}
+        return sizes.pop() if len(sizes) == 1 else 1
+
+    def case(self, folder):
+        used = {name for node in self.nodes for name in node.input}
+        x = helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, ["n", 4, "h", "w"])
+        onnx.save(
+            self.model(self.nodes, [x], [name for name in self.values if name not in used]), folder / "model.onnx"
+        )
+        return Case(folder / "model.onnx", self.input_sets, runs_on_gpu=False)
+
+
+def window(g, count):
+    kernel = g.some(count, 1, 3)
+    pads = {"pads": [g.rng.randrange(size) for size in kernel * 2]}
+    strides = [g.rng.randint(1, min(size + 1, 2)) for size in kernel]
+    return {"kernel_shape": kernel, "strides": strides, **pads}
+
+
+def conv(g, x, rank):
+    channels, attributes = g.size(x, 1), window(g, min(rank - 2, 2) or 1)
+    groups = g.pick(1, 1, channels)
+    outputs = groups * g.rng.randint(1, 4)
+    bias = g.pick([], [g.floats(outputs)])
+    if g.rng.random() < 0.2:
+        filters = g.floats(channels, outputs // groups, *attributes["kernel_shape"])
+        return g.op("ConvTranspose", x, filters, *bias, group=groups, **attributes)
+    return g.op(
+        "Conv", x, g.floats(outputs, channels // groups, *attributes["kernel_shape"]), *bias, group=groups, **attributes
+    )
+
+
+def pool(g, x, rank):
+    kind, options = g.pick(("MaxPool", {}), ("AveragePool", {}), ("AveragePool", {"count_include_pad": 1}))
+    return g.op(kind, x, **window(g, min(rank - 2, 2) or 1), **options)
+
+
+def with_constant(g, x, rank):
+    shape = [g.pick(1, 1, g.size(x, axis)) for axis in range(g.rng.randrange(rank), rank)]
+    return g.op(g.pick("Add", "Mul", "Sub", "Max", "PRelu"), *g.rng.sample([x, g.floats(*shape)], 2))
+
+
+def reshape(g, x, rank):
+    shape, axes = g.op("Shape", x), g.rng.sample(range(rank), g.rng.randint(1, rank - 1))
+    sizes = [g.op("Gather", shape, g.ints(axis)) for axis in axes]
+    sizes.insert(g.rng.randint(0, len(sizes)), g.ints(-1))
+    return g.op("Reshape", x, g.op("Concat", *sizes, axis=0))
+
+
+def cut(g, x, rank):
+    bounds = [g.ints(g.pick(0, 1, 2, -1, -3, 99, -99)) for _ in range(2)]
+    return g.op("Slice", x, *bounds, g.ints(g.rng.randrange(-rank, rank)), g.ints(g.pick(1, 1, 2, -1, -2)))
+
+
+def pad(g, x, rank):
+    pads = [g.pick(0, 0, 0, 1, 2) for _ in range(2 * rank)]
+    mode = g.pick("constant", "constant", "edge", "reflect")
+    return g.op("Pad", x, g.ints(*pads), mode=mode)
+
+
+def resize(g, x, rank):
+    scales = g.constant(np.float32([1, 1] + [g.pick(1, 2, 0.5, 1.5) for _ in range(rank - 2)]))
+    mode = g.pick("half_pixel", "asymmetric", "align_corners")
+    return g.op("Resize", x, "", scales, mode=g.pick("nearest", "linear"), coordinate_transformation_mode=mode)
+
+
+def reduce(g, x, rank):
+    axes = g.ints(*g.rng.sample(range(rank), g.rng.randint(1, 2)))
+    return g.op(g.pick("ReduceMean", "ReduceMax", "ReduceSum"), x, axes, keepdims=g.pick(0, 1, 1))
+
+
+def other(g):
+    return g.rng.choice(list(g.values))
+
+
+PROPOSALS = [
+    *(conv, conv, conv, pool, with_constant, with_constant, reshape, cut, pad, resize, reduce),
+    lambda g, x, rank: g.op(g.pick("Relu", "Sigmoid", "Tanh", "HardSwish", "Elu", "Abs", "Erf", "Identity"), x),
+    lambda g, x, rank: g.op("Clip", x, g.constant(np.float32(0)), g.constant(np.float32(g.pick(6, 0.5)))),
+    lambda g, x, rank: g.op(g.pick("Add", "Mul", "Sub", "Min"), x, other(g)),
+    lambda g, x, rank: g.op("Add", other(g), x),
+    lambda g, x, rank: g.op("Concat", x, other(g), axis=g.rng.randrange(rank)),
+    lambda g, x, rank: g.op("Transpose", x, perm=g.rng.sample(range(rank), rank)),
+    lambda g, x, rank: g.op("Softmax", x, axis=g.rng.randrange(rank)),
+    lambda g, x, rank: g.op("MatMul", x, g.pick(other(g), g.floats(g.size(x, -1), 3))),
+    lambda g, x, rank: g.op("Gather", x, g.ints(0, -1), axis=g.rng.randrange(rank)),
+    lambda g, x, rank: g.op("Unsqueeze", x, g.ints(g.rng.randrange(rank))),
+    lambda g, x, rank: g.op("Expand", x, g.op("Shape", other(g))),
+    lambda g, x, rank: g.op("Tile", x, g.ints(*[g.pick(1, 1, 2) for _ in range(rank)])),
+    lambda g, x, rank: g.op("CumSum", x, g.constant(np.int64(g.rng.randrange(rank)))),
+]
