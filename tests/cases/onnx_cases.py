@@ -172,6 +172,10 @@ GRAPHS = {
         + 'y = Resize<mode = "linear">(x, , , i)',
         has_unknown_sizes=True,
     ),
+    "reshape_of_a_value_still_in_use": Graph(
+        "float[n,6] x",
+        ints("axis", 1) + "a = Sin(x) b = Add(a, x) c = Unsqueeze(b, axis) d = Softmax(c) y = Cos(d) z = Cos(b)",
+    ),
     # From here on, models that other tools got wrong.
     "reshape_after_conv": Graph(
         "float[1,3,20,20] x", ints("s", 1, 800, 10) + "c = Conv(x, k) y = Reshape(c, s)", {"k": [20, 3, 1, 1]}

@@ -113,7 +113,8 @@ def pool(g, x, rank):
 
 def with_constant(g, x, rank):
     shape = [g.pick(1, 1, g.size(x, axis)) for axis in range(g.rng.randrange(rank), rank)]
-    return g.op(g.pick("Add", "Mul", "Sub", "Max", "PRelu"), *g.rng.sample([x, g.floats(*shape)], 2))
+    kind, operands = g.pick("Add", "Mul", "Sub", "Max", "PRelu"), [x, g.floats(*shape)]
+    return g.op(kind, *(operands if kind == "PRelu" else g.rng.sample(operands, 2)))
 
 
 def reshape(g, x, rank):

@@ -144,7 +144,9 @@ class SavedModelJudge:
             tf.import_graph_def(meta.graph_def)
             while pending:
                 pending += open_call(pending.pop(), functions, meta.graph_def)
-        with tf.compat.v1.Session(graph=tf.Graph()) as session:
+        # Grappler would inline the calls too, under the same names.
+        config = tf.compat.v1.ConfigProto(graph_options={"rewrite_options": {"disable_meta_optimizer": True}})
+        with tf.compat.v1.Session(graph=tf.Graph(), config=config) as session:
             tf.import_graph_def(meta.graph_def, name="")
             checkpoint = str(self.path / "variables" / "variables")
             session.run(meta.saver_def.restore_op_name, {meta.saver_def.filename_tensor_name: checkpoint})

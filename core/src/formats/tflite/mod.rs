@@ -1,6 +1,7 @@
 //! TFLite.
 
 mod flatbuffer;
+mod in_place;
 mod legalize;
 mod lower;
 mod raise;

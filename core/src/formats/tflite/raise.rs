@@ -27,7 +27,9 @@ pub fn raise(graph: &ir::Graph) -> Result<Raised> {
             _ => Ok(e.node("RESHAPE", &[x, e.reshape_target(e.ty(x).dims)?], &[], &e.ty(x))),
         },
     };
-    crate::raise::raise(graph, &target)
+    let mut raised = crate::raise::raise(graph, &target)?;
+    super::in_place::guard(&mut raised)?;
+    Ok(raised)
 }
 
 fn fused(activation: Activation) -> (&'static str, Attr) {
