@@ -163,6 +163,14 @@ def test_text_form_runs_to_the_same_results(tmp_path):
         assert_close(command.run(tmp_path / "text.mlir", inputs, "cpu")[0], judge_of(model).run(inputs))
 
 
+def test_opt(tmp_path):
+    block = FUNCTIONS["residual_block"].frozen_graph(tmp_path).model
+    command.succeed("convert", block, "-o", tmp_path / "text.mlir", "--dialect", "prim")
+    fused = command.succeed("opt", tmp_path / "text.mlir", "--passes", "recognize,fuse").stdout
+    assert "prim.pad" in (tmp_path / "text.mlir").read_text() and "prim.pad" not in fused
+    assert 'no pass "polish"' in refusal("opt", tmp_path / "text.mlir", "--passes", "polish")
+
+
 def test_results_are_compact(tmp_path):
     def ops(model, target):
         command.succeed("convert", model, "-o", tmp_path / f"result.{target}")

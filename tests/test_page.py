@@ -92,6 +92,7 @@ def test_download_is_offered_unchecked_and_the_check_can_be_cancelled(app, tmp_p
 def test_shapes_follow_an_input(app):
     app.button(name="Edge detector Frozen graph").click()
     expect(app.panel("Outputs")).to_contain_text("float32[batch,(d1+1)/2-2,(d2+1)/2-2]")
+    expect(app.panel("Inputs")).to_contain_text("d1 must be at least 5")
     app.click_drawn("Conv2D")
     expect(app.panel("Node")).to_contain_text(re.compile(r"padding\s*VALID"))
     app.set_shape("image", "1, 101, w, 3")
@@ -141,6 +142,7 @@ def test_unknown_ops_are_shown_and_all_listed(app, tmp_path):
     onnx.save(model, tmp_path / "odd.onnx")
     app.open(tmp_path / "odd.onnx")
     app.drawn_at("my.Twist")
+    expect(app.panel("Outputs")).to_contain_text('Unknown because of "y": this op is not supported.')
     app.convert("TFLite")
     assert f'my.Swirl at "{markup}", "y"' in app.verdict() and 'my.Twist at "c"' in app.verdict()
     expect(app.page.get_by_role("link", name="Download")).to_have_count(0)

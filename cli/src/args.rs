@@ -70,6 +70,16 @@ pub enum Command {
         #[command(flatten)]
         reading: Reading,
     },
+    /// Run named passes on a model, and print the primitives that are left as MLIR text
+    Opt {
+        #[arg(value_name = "FILE.mlir")]
+        model: PathBuf,
+        /// Of clean, recognize, fuse, channels-last and channels-first
+        #[arg(long, value_name = "NAME,…", value_delimiter = ',', required = true)]
+        passes: Vec<String>,
+        #[command(flatten)]
+        reading: Reading,
+    },
 }
 
 #[derive(Clone, Copy, ValueEnum)]

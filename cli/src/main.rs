@@ -61,6 +61,11 @@ async fn execute(command: Command) -> Result<bool> {
             eprintln!("{}", text::placement(gpu.map(|gpu| gpu.name()).as_deref(), &run.placement));
             Ok(true)
         }
+        Command::Opt { model, passes, reading } => {
+            let passes: Vec<&str> = passes.iter().map(String::as_str).collect();
+            print(reading.open(&model)?.after_passes(&passes)?.trim_end())?;
+            Ok(true)
+        }
         Command::Verify { model, other: None, reading, .. } => {
             let diagnostics = reading.open(&model)?.inspect().diagnostics;
             let errors = diagnostics.iter().filter(|diagnostic| diagnostic.severity == Severity::Error).count();

@@ -1,5 +1,8 @@
 //! Results as text for a terminal.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
 use tensorlathe_core::{Check, Diagnostic, Placement, Report, Severity, ValueInfo};
 
 /// Escapes control characters, so that a name in a model cannot drive the terminal.
@@ -18,15 +21,33 @@ fn table(title: &str, rows: Vec<(String, String)>) -> String {
 pub fn report(name: &str, report: &Report) -> String {
     let ports = |ports: &[ValueInfo]| ports.iter().map(|port| (port.name.clone(), port.type_text())).collect();
     let mut ops: Vec<_> = report.ops.iter().collect();
-    ops.sort_by_key(|(_, count)| std::cmp::Reverse(**count));
+    ops.sort_by_key(|(_, count)| Reverse(**count));
     let mut text = format!("{name}: {}, {} nodes\n", report.format, report.ops.values().sum::<usize>());
     if !report.signatures.is_empty() {
         text += &format!("Signatures: {}\n", report.signatures.join(", "));
     }
     text += &table("Inputs", ports(&report.inputs));
     text += &table("Outputs", ports(&report.outputs));
+    if !report.demands.is_empty() {
+        text += &format!("\nDemands\n  {}\n", report.demands.join("\n  "));
+    }
+    text += &table("Unknown sizes", causes(&report.values));
     text += &table("Ops", ops.into_iter().map(|(op, count)| (op.clone(), count.to_string())).collect());
     printable(format!("{text}\n{}", diagnostics(&report.diagnostics)).trim_end())
+}
+
+/// The nodes that cause unknown sizes, those that affect the most values first.
+fn causes(values: &[ValueInfo]) -> Vec<(String, String)> {
+    let mut counts = BTreeMap::<(&str, &str), usize>::new();
+    for unknown in values.iter().filter_map(|value| value.unknown.as_ref()) {
+        *counts.entry((&unknown.node, &unknown.reason)).or_default() += 1;
+    }
+    let mut counts: Vec<_> = counts.into_iter().collect();
+    counts.sort_by_key(|(_, count)| Reverse(*count));
+    counts
+        .into_iter()
+        .map(|((node, reason), count)| (node.to_string(), format!("{reason} (values affected: {count})")))
+        .collect()
 }
 
 pub fn diagnostics(diagnostics: &[Diagnostic]) -> String {

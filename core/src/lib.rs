@@ -52,6 +52,6 @@ pub use formats::supported_ops;
 pub use ir::{DType, Element, Tensor};
 pub use model::{
     Check, CheckedRun, ConvertOptions, Converted, Diagnostic, Difference, Model, OpenOptions, Report, Run, Runner,
-    Severity, ValueInfo,
+    Severity, Unknown, ValueInfo,
 };
 pub use source::{Format, Size};

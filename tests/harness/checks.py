@@ -66,9 +66,7 @@ def evaluate(size, symbols):
 
 def check_shapes(case, judge):
     report = command.inspect(case.model, *case.options)
-    assert report["diagnostics"] == []
-    assert [port["name"] for port in report["inputs"]] == judge.inputs
-    assert [port["name"] for port in report["outputs"]] == judge.outputs
+    assert all(diagnostic["message"].endswith("this op is not supported") for diagnostic in report["diagnostics"])
     for inputs in case.input_sets:
         sizes = (zip(port["shape"], inputs[port["name"]].shape, strict=True) for port in report["inputs"])
         symbols = {name: size for pairs in sizes for name, size in pairs if isinstance(name, str)}
@@ -79,6 +77,9 @@ def check_shapes(case, judge):
             if case.has_unknown_sizes:
                 inferred = [true if own is None else own for own, true in zip(inferred, shape, strict=True)]
             assert (value["dtype"], tuple(inferred)) == (dtype, shape), value
+            bounds = value.get("unknown", {}).get("at_most") or shape
+            assert all(size <= evaluate(bound, symbols) for size, bound in zip(shape, bounds, strict=True)), value
+    return report
 
 
 def check_run(case, expected, backend):
@@ -117,7 +118,8 @@ def check_conversion(case, judge, expected, result, *options):
 def check_everything(case, folder, targets=("tflite", "onnx")):
     judge = judge_of(case.model)
     expected = [judge.run(inputs) for inputs in case.input_sets]
-    check_shapes(case, judge)
+    report = check_shapes(case, judge)
+    assert [[port["name"] for port in report[kind]] for kind in ("inputs", "outputs")] == [judge.inputs, judge.outputs]
     for backend in ("cpu", "gpu"):
         check_run(case, expected, backend)
     for target in targets:

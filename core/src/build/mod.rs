@@ -87,6 +87,11 @@ impl Builder {
         self.append(Prim::Opaque(Opaque { types: vec![ty.clone()] }), &[], vec![ty])[0]
     }
 
+    /// A `float32` value of the same shape, for working out the shapes of ops on types that are not supported.
+    pub fn float_like(&self, value: ValueId) -> ValueId {
+        self.opaque(Type::new(DType::F32, self.dims(value)))
+    }
+
     pub fn constant(&self, constant: impl Into<Constant>) -> ValueId {
         let constant = constant.into();
         let ty = constant.ty();
@@ -159,6 +164,11 @@ impl Builder {
 
     pub fn fresh_size(&self) -> Dim {
         self.fresh(Symbol::size).into()
+    }
+
+    /// A size that depends on data, and is at most `bound`.
+    pub fn size_up_to(&self, bound: Dim) -> Dim {
+        self.fresh_size().least(bound)
     }
 
     /// Keeps fresh symbols from clashing with one that was made elsewhere.

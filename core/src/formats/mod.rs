@@ -30,7 +30,7 @@ fn damaged(error: prost::DecodeError) -> crate::Error {
     invalid!("the file is damaged, or not a model ({error})")
 }
 
-/// The names of the ops that a format has lowering rules for.
-pub fn supported_ops(format: Format) -> Vec<&'static str> {
-    dialect(format).ops()
+/// The names of the ops that a format lowers, or else of those that it only has shape rules for.
+pub fn supported_ops(format: Format, shapes_only: bool) -> Vec<&'static str> {
+    dialect(format).ops(shapes_only)
 }

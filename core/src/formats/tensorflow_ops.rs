@@ -1,8 +1,8 @@
-//! Lowering rules for the ops that TensorFlow and TFLite define alike.
+//! Lowering and shape rules for the ops that TensorFlow and TFLite define alike.
 
 use crate::Result;
 use crate::build::clamped_range;
-use crate::ir::{DType, Dim, ValueId, list};
+use crate::ir::{DType, Dim, Type, ValueId, list};
 use crate::lower::{Cx, only};
 use crate::prim::{
     ConvTranspose, Coordinates, CumSum, GatherNd, Interpolation, PadMode, Padding, Reduction, Resize, ResizeAxis,
@@ -30,7 +30,7 @@ pub fn broadcast_to(c: &Cx) -> Result<ValueId> {
 }
 
 pub fn broadcast_args(c: &Cx) -> Result<ValueId> {
-    let shaped = |position| Ok::<_, crate::Error>(c.opaque(crate::ir::Type::new(DType::F32, c.sizes_at(position)?)));
+    let shaped = |position| Ok::<_, crate::Error>(c.opaque(Type::new(DType::F32, c.sizes_at(position)?)));
     shape(c, c.add(shaped(0)?, shaped(1)?)?, c.dtype(c.x()?))
 }
 
@@ -237,4 +237,32 @@ pub fn padding(c: &Cx, count: usize) -> Result<Padding> {
         "VALID" => Ok(Padding::Explicit(vec![(0, 0); count])),
         other => bail!("{other} is not a kind of padding"),
     }
+}
+
+pub fn first_type(c: &Cx) -> Result<Vec<Type>> {
+    Ok(vec![c.ty(c.x()?)])
+}
+
+pub fn broadcast_type(c: &Cx) -> Result<Vec<Type>> {
+    Ok(vec![c.ty(c.add(c.x()?, c.arg(1)?)?)])
+}
+
+pub fn where_type(c: &Cx) -> Result<Vec<Type>> {
+    let dims = c.dims(c.x()?);
+    Ok(vec![Type::new(DType::I64, vec![c.size_up_to(Dim::product(&dims)), dims.len().into()])])
+}
+
+pub fn top_k_types(c: &Cx, positions: DType) -> Result<Vec<Type>> {
+    let (mut ty, last) = (c.ty(c.x()?), c.axis(c.x()?, -1)?);
+    ty.dims[last] = only(c.sizes_at(1)?)?;
+    Ok(vec![ty.clone(), Type::new(positions, ty.dims)])
+}
+
+pub fn unique_types(c: &Cx, positions: DType) -> Result<Vec<Type>> {
+    let ty = c.ty(c.x()?);
+    Ok(vec![ty.with_dims(vec![c.size_up_to(Dim::product(&ty.dims))]), Type::new(positions, ty.dims)])
+}
+
+pub fn scatter_type(c: &Cx) -> Result<Vec<Type>> {
+    Ok(vec![c.ty(c.arg(1)?).with_dims(c.sizes_at(2)?)])
 }

@@ -1,25 +1,30 @@
 //! Lowers a source graph to primitives. This is also shape inference: a source value's type is its lowered value's.
 
+mod causes;
 mod context;
 mod inputs;
 
 use std::collections::HashMap;
 
+use causes::{Cause, Causes};
 pub use context::{Cx, only};
 pub use inputs::{Names, Request};
 
 use crate::build::Builder;
-use crate::ir::{self, DType, Dim, Type, ValueId};
+use crate::ir::{self, Dim, Type, ValueId};
 use crate::source::{self, Node, Size, Source, Stored};
 use crate::{Error, Result};
 
 pub type Rule = fn(&Cx) -> Result<ValueId>;
 pub type MultiRule = fn(&Cx) -> Result<Vec<ValueId>>;
+/// Gives only the results' types, for an op that cannot be run or converted.
+pub type ShapeRule = fn(&Cx) -> Result<Vec<Type>>;
 
 /// A format's lowering rules. One entry may name several ops, with spaces between them.
 pub struct Dialect {
     pub rules: &'static [&'static [(&'static str, Rule)]],
     pub multi_rules: &'static [(&'static str, MultiRule)],
+    pub shape_rules: &'static [(&'static str, ShapeRule)],
     /// For a format whose ops gain attributes over time: those that a rule may leave unread. Any other is refused.
     pub idle_attrs: Option<&'static [&'static str]>,
     /// Nodes that only check or print, and are left out.
@@ -30,17 +35,21 @@ pub struct Dialect {
 enum AnyRule {
     One(Rule),
     Many(MultiRule),
+    Shapes(ShapeRule),
 }
 
 impl Dialect {
     fn table(&self) -> HashMap<&'static str, AnyRule> {
         let one = self.rules.iter().copied().flatten().map(|&(ops, rule)| (ops, AnyRule::One(rule)));
         let many = self.multi_rules.iter().map(|&(ops, rule)| (ops, AnyRule::Many(rule)));
-        one.chain(many).flat_map(|(ops, rule)| ops.split_whitespace().map(move |op| (op, rule))).collect()
+        let shapes = self.shape_rules.iter().map(|&(ops, rule)| (ops, AnyRule::Shapes(rule)));
+        one.chain(many).chain(shapes).flat_map(|(ops, rule)| ops.split_whitespace().map(move |op| (op, rule))).collect()
     }
 
-    pub fn ops(&self) -> Vec<&'static str> {
-        let mut ops: Vec<&str> = self.table().into_keys().collect();
+    /// The ops that are lowered, or else those that only get their shapes.
+    pub fn ops(&self, shapes_only: bool) -> Vec<&'static str> {
+        let rules = self.table().into_iter().filter(|(_, rule)| matches!(rule, AnyRule::Shapes(_)) == shapes_only);
+        let mut ops: Vec<&str> = rules.map(|(op, _)| op).collect();
         ops.sort_unstable();
         ops
     }
@@ -68,6 +77,7 @@ pub struct Lowered {
     /// For each source node, whether the outputs depend on it.
     pub needed: Vec<bool>,
     pub problems: Vec<Problem>,
+    pub causes: Causes,
     /// For each of the inputs' symbols, the name that the file or the user gave that dimension.
     pub labels: HashMap<ir::Symbol, String>,
 }
@@ -81,6 +91,7 @@ struct Lowering<'a> {
     /// Values that are unknown for a reason that has been reported.
     explained: Vec<bool>,
     problems: Vec<Problem>,
+    causes: Causes,
 }
 
 /// Fails only if the request does not fit the model. What is wrong with nodes is listed in the result.
@@ -97,8 +108,16 @@ pub fn lower(source: &Source, dialect: &Dialect, request: &Request) -> Result<Lo
 
     let count = graph.values.len();
     let (values, explained) = (vec![None; count], vec![false; count]);
-    let mut state =
-        Lowering { source, dialect, builder: Builder::default(), values, needed_values, explained, problems: vec![] };
+    let mut state = Lowering {
+        source,
+        dialect,
+        builder: Builder::default(),
+        values,
+        needed_values,
+        explained,
+        problems: vec![],
+        causes: Causes::default(),
+    };
     let is_given = |value: source::ValueId| graph.inputs.iter().any(|port| port.value == value);
     let mut pending: HashMap<source::ValueId, &source::Port> = inputs.iter().map(|port| (port.value, port)).collect();
     for (at, value) in graph.values.iter().enumerate() {
@@ -147,7 +166,16 @@ pub fn lower(source: &Source, dialect: &Dialect, request: &Request) -> Result<Lo
     let mut graph = state.builder.finish(lowered_outputs);
     graph.inputs = lowered_inputs;
     let labels = declarer.labels;
-    Ok(Lowered { graph, values: state.values, inputs, outputs, needed, problems: state.problems, labels })
+    Ok(Lowered {
+        graph,
+        values: state.values,
+        inputs,
+        outputs,
+        needed,
+        problems: state.problems,
+        causes: state.causes,
+        labels,
+    })
 }
 
 impl Lowering<'_> {
@@ -155,8 +183,10 @@ impl Lowering<'_> {
         let (at, encoding) = (port.value.0, self.source.graph[port.value].encoding);
         let ty = declarer.ty(&port.name, stored);
         self.values[at] = ty.clone().ok().map(|ty| self.builder.input(&port.name, ty));
-        let error = ty.err().or(encoding.map(encoded));
-        if let Some(error) = error {
+        let dims = ty.as_ref().ok().map(|ty| ty.dims.as_slice());
+        self.causes
+            .blame(port.value, dims, &|| Cause::new(&port.name, "the file does not give this input's type and rank"));
+        if let Some(error) = ty.err().or(encoding.map(encoded)) {
             self.explained[at] = true;
             let blocks = self.needed_values[at] || declarer.is_input(&port.name);
             self.problems.push(Problem { node: None, name: port.name.clone(), op: "input".into(), error, blocks });
@@ -167,17 +197,23 @@ impl Lowering<'_> {
         let graph = &self.source.graph;
         let node = &graph.nodes[position];
         self.builder.set_origin(node.name.as_str().into());
-        let missing = node.inputs.iter().flatten().find(|value| self.values[value.0].is_none());
+        let missing = node.inputs.iter().flatten().copied().find(|value| self.values[value.0].is_none());
         let encoding = node.inputs.iter().flatten().chain(&node.outputs).find_map(|&value| graph[value].encoding);
+        let is_supported = matches!(rule, Some(AnyRule::One(_) | AnyRule::Many(_)));
+        let refusal =
+            if is_supported { encoding.map(encoded) } else { Some(Error::unsupported("this op is not supported")) };
         let (results, mut error) = match (rule, missing) {
-            (None, _) => (vec![], Some(Error::unsupported("this op is not supported"))),
-            (_, Some(value)) if self.explained[value.0] => (vec![], encoding.map(encoded)),
-            (_, Some(&value)) => (vec![], Some(invalid!("its input \"{}\" has no value", graph[value].name))),
             (Some(rule), None) => match self.apply(rule, node, encoding.is_some()) {
-                Ok(results) => (results, encoding.map(encoded)),
-                Err(error) => (vec![], Some(encoding.map_or(error, encoded))),
+                Ok(results) => (results, refusal),
+                Err(error) if encoding.is_some() || error.is_unsupported() => (vec![], refusal.or(Some(error))),
+                Err(error) => (vec![], Some(invalid!("{error}{}", self.operand_types(node)))),
             },
+            (_, Some(value)) if is_supported && !self.explained[value.0] => {
+                (vec![], Some(invalid!("its input \"{}\" has no value", graph[value].name)))
+            }
+            _ => (vec![], refusal),
         };
+        let inherited = missing.filter(|_| rule.is_some()).and_then(|value| self.causes.of(value)).cloned();
         for (at, &output) in node.outputs.iter().enumerate() {
             let stored = &graph[output].stored;
             self.values[output.0] = match results.get(at) {
@@ -188,9 +224,16 @@ impl Lowering<'_> {
                 None => self.stand_in(stored),
             };
             self.explained[output.0] = true;
-            if at >= results.len() && self.needed_values[output.0] && missing.is_none() && error.is_none() {
-                error = Some(Error::unsupported(format!("its output {at} is not supported")));
+            let lacks_result = || Error::unsupported(format!("its output {at} is not supported"));
+            if at >= results.len() && self.needed_values[output.0] && missing.is_none() {
+                error.get_or_insert_with(lacks_result);
             }
+            let cause = || match &inherited {
+                Some(cause) => cause.clone(),
+                None if at < results.len() => Cause::new(&node.name, "its size depends on the values in a tensor"),
+                None => Cause::new(&node.name, error.clone().unwrap_or_else(lacks_result)),
+            };
+            self.causes.blame(output, self.values[output.0].map(|value| self.builder.dims(value)).as_deref(), &cause);
         }
         if let Some(error) = error {
             let (name, op) = (node.name.clone(), node.op.clone());
@@ -198,38 +241,52 @@ impl Lowering<'_> {
         }
     }
 
+    fn operand_types(&self, node: &Node) -> String {
+        let lowered = node.inputs.iter().flatten().filter_map(|value| self.values[value.0]);
+        let types: Vec<String> = lowered.take(8).map(|value| self.builder.ty(value).to_string()).collect();
+        if types.is_empty() { String::new() } else { format!(" (given {})", types.join(", ")) }
+    }
+
     /// With `shapes_only`, encoded operands count as floats, which gives the results their right shapes.
-    fn apply(&self, rule: AnyRule, node: &Node, shapes_only: bool) -> Result<Vec<ValueId>> {
+    fn apply(&mut self, rule: AnyRule, node: &Node, shapes_only: bool) -> Result<Vec<ValueId>> {
         let operand = |value: source::ValueId| {
-            let lowered = self.values[value.0]?;
-            let is_encoded = shapes_only && self.source.graph[value].encoding.is_some();
-            Some(if is_encoded {
-                self.builder.opaque(Type::new(DType::F32, self.builder.dims(lowered)))
-            } else {
-                lowered
-            })
+            let (lowered, is_encoded) =
+                (self.values[value.0]?, shapes_only && self.source.graph[value].encoding.is_some());
+            Some(if is_encoded { self.builder.float_like(lowered) } else { lowered })
         };
-        let inputs: Vec<Option<ValueId>> = node.inputs.iter().map(|input| input.and_then(operand)).collect();
-        let cx = Cx::new(&self.builder, self.source, node, inputs.clone());
+        let cx = Cx::new(
+            &self.builder,
+            self.source,
+            node,
+            node.inputs.iter().map(|input| input.and_then(operand)).collect(),
+        );
         let results = match rule {
             AnyRule::One(rule) => vec![rule(&cx)?],
             AnyRule::Many(rule) => rule(&cx)?,
+            AnyRule::Shapes(rule) => {
+                return rule(&cx)?.into_iter().map(|ty| ty.validate().map(|()| self.builder.opaque(ty))).collect();
+            }
         };
         if let Some(name) = self.dialect.idle_attrs.and_then(|idle| cx.unread_attrs().find(|name| !idle.contains(name)))
         {
             unsupported!("its attribute {name} is not supported");
         }
-        results.into_iter().map(|result| self.tidied(result)).collect()
+        results.into_iter().map(|result| self.tidied(result, node)).collect()
     }
 
     /// Replaces sizes whose expressions have grown unwieldy by symbols.
-    fn tidied(&self, value: ValueId) -> Result<ValueId> {
-        let tidy = |dim: Dim| if dim.is_unwieldy() { self.builder.abbreviate(&dim) } else { Ok(dim) };
-        let dims = self.builder.dims(value);
+    fn tidied(&mut self, value: ValueId, node: &Node) -> Result<ValueId> {
+        let mut dims = self.builder.dims(value);
         if !dims.iter().any(Dim::is_unwieldy) {
             return Ok(value);
         }
-        self.builder.reshape(value, dims.into_iter().map(tidy).collect::<Result<_>>()?)
+        for dim in dims.iter_mut().filter(|dim| dim.is_unwieldy()) {
+            *dim = self.builder.abbreviate(dim)?;
+            self.causes.blame_sizes(std::slice::from_ref(dim), &|| {
+                Cause::new(&node.name, "the expression for its size is too long")
+            });
+        }
+        self.builder.reshape(value, dims)
     }
 
     /// A value of the type that the file stores, so that inference can carry on.

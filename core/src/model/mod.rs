@@ -2,6 +2,7 @@
 
 mod check;
 mod convert;
+mod demands;
 mod report;
 mod run;
 mod sample;
@@ -11,7 +12,7 @@ use std::sync::Arc;
 
 pub use check::{Check, CheckedRun, Difference};
 pub use convert::{ConvertOptions, Converted};
-pub use report::{Diagnostic, Report, Severity, ValueInfo};
+pub use report::{Diagnostic, Report, Severity, Unknown, ValueInfo};
 pub use run::{Run, Runner};
 use serde::Deserialize;
 
@@ -86,6 +87,11 @@ impl Model {
         let mut request = Request { names: Names::Distinct, ..self.request.clone() };
         request.shapes.extend(shapes);
         lower(&self.source, formats::dialect(self.source.format), &request)
+    }
+
+    /// The model's inputs.
+    pub fn inputs(&self) -> Vec<ValueInfo> {
+        self.ports(&self.lowered.inputs)
     }
 
     /// The text of the graph of primitives after the named passes.

@@ -20,6 +20,8 @@ pub struct Report {
     /// How many nodes there are of each op.
     pub ops: BTreeMap<String, usize>,
     pub diagnostics: Vec<Diagnostic>,
+    /// What the graph demands of the inputs' free dimensions, as in "h must be a multiple of 32".
+    pub demands: Vec<String>,
     /// The keys of all signatures, with the one in use first.
     pub signatures: Vec<String>,
     pub metadata: BTreeMap<String, String>,
@@ -34,6 +36,20 @@ pub struct ValueInfo {
     pub dtype: Option<String>,
     /// `None` if the rank is unknown.
     pub shape: Option<Vec<Size>>,
+    /// Why the shape is not fully known, if it is not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unknown: Option<Unknown>,
+}
+
+/// The cause of an unknown size or rank.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Unknown {
+    /// The node, or the input, at which it first arises.
+    pub node: String,
+    pub reason: String,
+    /// The most that each size can be, if all have a bound.
+    pub at_most: Option<Vec<Size>>,
 }
 
 impl ValueInfo {
@@ -43,7 +59,12 @@ impl ValueInfo {
     }
 
     pub(crate) fn new(name: &str, ty: Stored) -> Self {
-        Self { name: name.to_string(), dtype: ty.dtype.map(|dtype| dtype.name().to_string()), shape: ty.shape }
+        Self {
+            name: name.to_string(),
+            dtype: ty.dtype.map(|dtype| dtype.name().to_string()),
+            shape: ty.shape,
+            unknown: None,
+        }
     }
 }
 
@@ -75,22 +96,37 @@ impl Model {
         let values = nodes().flat_map(|node| &node.outputs).filter(|&&value| !graph[value].name.is_empty());
         Report {
             format: self.format(),
-            inputs: self.ports(&self.lowered.inputs),
+            inputs: self.inputs(),
             outputs: self.ports(&self.lowered.outputs),
-            values: values.map(|&value| ValueInfo::new(&graph[value].name, self.type_of(value))).collect(),
+            values: values.map(|&value| self.info(&graph[value].name, value)).collect(),
             ops,
             diagnostics: self.diagnostics().into_iter().map(|(_, diagnostic)| diagnostic).collect(),
+            demands: super::demands::demands(&self.lowered.graph),
             signatures: self.source.signatures.clone(),
             metadata: self.source.metadata.iter().filter(|(_, value)| !value.is_empty()).cloned().collect(),
         }
     }
 
     pub(crate) fn ports(&self, ports: &[Port]) -> Vec<ValueInfo> {
-        ports.iter().map(|port| ValueInfo::new(&port.name, self.type_of(port.value))).collect()
+        ports.iter().map(|port| self.info(&port.name, port.value)).collect()
+    }
+
+    pub(crate) fn info(&self, name: &str, value: ValueId) -> ValueInfo {
+        let bounds = |lowered| {
+            self.lowered.graph.ty(lowered).dims.iter().map(|dim| Some(Size::of_dim(&dim.upper_bound()?))).collect()
+        };
+        let unknown = self.lowered.causes.of(value).map(|cause| Unknown {
+            node: cause.node.clone(),
+            reason: cause.reason.clone(),
+            at_most: self.lowered.values[value.0].and_then(bounds),
+        });
+        let info = ValueInfo::new(name, self.type_of(value));
+        let is_known = info.shape.as_ref().is_some_and(|shape| !shape.contains(&Size::Unknown));
+        ValueInfo { unknown: unknown.filter(|_| !is_known), ..info }
     }
 
     /// A source value's inferred type, or as much of it as is known.
-    pub(crate) fn type_of(&self, value: ValueId) -> Stored {
+    fn type_of(&self, value: ValueId) -> Stored {
         let stored = &self.source.graph[value].stored;
         match self.lowered.values[value.0] {
             // A variable's handle is lowered to the variable's value.

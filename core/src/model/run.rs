@@ -46,7 +46,7 @@ impl Runner {
     }
 
     async fn run_named(&mut self, inputs: &[(String, Tensor)], progress: &dyn Fn(f32)) -> Result<Run> {
-        let expected = self.model.ports(&self.model.lowered.inputs);
+        let expected = self.model.inputs();
         let names = || list(&expected.iter().map(|port| &port.name).collect::<Vec<_>>());
         if let Some((name, _)) = inputs.iter().find(|(name, _)| !expected.iter().any(|port| port.name == *name)) {
             bail!("it has no input \"{name}\"; its inputs are {}", names());

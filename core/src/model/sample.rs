@@ -53,7 +53,7 @@ impl Model {
 
     fn shapes_at(&self, batch: u64, size: u64, growth: u64) -> Shapes {
         let (mut chosen, mut shapes) = (HashMap::new(), Vec::new());
-        for port in self.ports(&self.lowered.inputs) {
+        for port in self.inputs() {
             let Some(mut shape) = port.shape else { continue };
             let mut further = (0..).map(|count| size + count * growth);
             for (axis, own) in shape.iter_mut().enumerate().filter(|(_, own)| !matches!(own, Size::Fixed(_))) {

@@ -30,7 +30,10 @@ const PASSES: &[(&str, Pass)] = &[
 pub fn run(graph: &Graph, names: &[&str]) -> Result<Graph> {
     names.iter().try_fold(graph.clone(), |graph, name| match PASSES.iter().find(|(known, _)| known == name) {
         Some((_, pass)) => pass(&graph),
-        None => bail!("there is no pass \"{name}\""),
+        None => bail!(
+            "there is no pass \"{name}\"; there are {}",
+            ir::list(&PASSES.iter().map(|(name, _)| name).collect::<Vec<_>>())
+        ),
     })
 }
 

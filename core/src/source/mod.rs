@@ -212,9 +212,13 @@ impl Graph {
         producers
     }
 
-    /// Node positions with producers before consumers, and otherwise as in the file. Cycles are broken anywhere.
+    /// Node positions with producers before consumers, and otherwise as in the file. A loop's cycle is broken
+    /// at its back edge, and any other anywhere.
     pub fn order(&self) -> Vec<usize> {
-        let producers = self.producers();
+        let mut producers = self.producers();
+        producers
+            .iter_mut()
+            .for_each(|producer| *producer = producer.filter(|&at| !self.nodes[at].op.ends_with("NextIteration")));
         let (mut order, mut entered) = (Vec::new(), vec![false; self.nodes.len()]);
         let mut stack: Vec<(usize, bool)> = (0..self.nodes.len()).rev().map(|node| (node, false)).collect();
         while let Some((node, is_ready)) = stack.pop() {

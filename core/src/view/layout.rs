@@ -7,6 +7,7 @@
 use super::{Picture, TEXT_ADVANCE};
 
 const LAYER_GAP: f32 = 50.0;
+const LABEL_HEIGHT: f32 = 13.0;
 const BOX_GAP: f32 = 24.0;
 const TRUNK_WIDTH: f32 = 2.0;
 const MARGIN: f32 = 40.0;
@@ -36,13 +37,19 @@ pub fn arrange(mut picture: Picture) -> Picture {
     place(&mut layers, &mut items, count);
 
     let left = items.iter().map(|item| item.x - item.width / 2.0).fold(f32::INFINITY, f32::min) - MARGIN;
-    let mut spans = Vec::new();
+    let (mut spans, mut heights) = (Vec::new(), picture.boxes.iter().map(|node| node.frame[3]).collect::<Vec<_>>());
+    // A box's results are labelled one below the other, those of the same type only once.
+    let mut labels = vec![Vec::<String>::new(); count];
+    for wire in &mut picture.wires {
+        let own = &mut labels[wire.from];
+        let row = own.iter().position(|label| *label == wire.label).unwrap_or(own.len());
+        own.extend((row == own.len()).then(|| wire.label.clone()));
+        wire.label_at[1] = picture.boxes[wire.from].frame[3] + row as f32 * LABEL_HEIGHT;
+        heights[wire.from] = heights[wire.from].max(wire.label_at[1]);
+    }
     for layer in &layers {
         let top = spans.last().map_or(MARGIN, |&(_, bottom)| bottom + LAYER_GAP);
-        spans.push((
-            top,
-            top + layer.iter().filter(|&&at| at < count).map(|&at| picture.boxes[at].frame[3]).fold(0.0, f32::max),
-        ));
+        spans.push((top, top + layer.iter().filter_map(|&at| heights.get(at).copied()).fold(0.0, f32::max)));
     }
     items.iter_mut().for_each(|item| item.x = (item.x - left).round());
     for (node, item) in picture.boxes.iter_mut().zip(&items) {
@@ -182,8 +189,6 @@ fn nearest_in_order(wishes: &[(f32, f32, f32)]) -> Vec<f32> {
 }
 
 fn route(picture: &mut Picture, items: &[Item], trunks: &[Vec<usize>], spans: &[(f32, f32)]) {
-    let mut wires_out = vec![0; picture.boxes.len()];
-    picture.wires.iter().for_each(|wire| wires_out[wire.from] += 1);
     for (wire, trunk) in picture.wires.iter_mut().zip(trunks) {
         let (source, [_, top, _, height]) = (&items[wire.from], picture.boxes[wire.from].frame);
         let exit = |at: usize| [items[at].x, spans[items[at].layer].1];
@@ -204,9 +209,7 @@ fn route(picture: &mut Picture, items: &[Item], trunks: &[Vec<usize>], spans: &[
             curves.push([x1, y1, x2, y2]);
             wire.arrows.push([x2, y2]);
         }
-        let [x1, y1, x2, y2] = curves[1];
-        wire.label_at =
-            if wires_out[wire.from] > 1 { [(x1 + x2) / 2.0, (y1 + y2) / 2.0] } else { [source.x, top + height + 15.0] };
+        wire.label_at = [source.x, top + wire.label_at[1] + LABEL_HEIGHT];
         for curve in curves.into_iter().filter(|curve| curve[1] != curve[3]) {
             match wire.curves.last_mut() {
                 Some(last) if last[0] == last[2] && [curve[0], curve[1], curve[2]] == [last[2], last[3], last[2]] => {

@@ -139,7 +139,7 @@ impl View {
     }
 
     fn info(&self, value: ValueId) -> ValueInfo {
-        ValueInfo::new(&self.model.source.graph[value].name, self.model.type_of(value))
+        self.model.info(&self.model.source.graph[value].name, value)
     }
 
     fn elements(&self, value: ValueId, most: usize) -> Option<String> {

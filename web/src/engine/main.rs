@@ -98,7 +98,7 @@ impl Engine {
     async fn serve(&mut self, method: &str, args: JsValue, progress: &dyn Fn(f32)) -> Result<JsValue> {
         if method == "open" {
             let Open { files, options } = parse(args)?;
-            return reply(&self.model.insert(Model::open(&files::gather(files), &options)?).inspect().inputs);
+            return reply(&self.model.insert(Model::open(&files::gather(files), &options)?).inputs());
         }
         let model = self.model.clone().ok_or_else(|| Error::new("no model is open"))?;
         match method {

@@ -141,7 +141,7 @@ impl Component for ConvertPanel {
                 }
                 {for self.outcome.as_ref().map(|outcome| match outcome {
                     Ok(check) => verdict(check),
-                    Err(error) => html! { <p class="note error" role="alert">{error}</p> },
+                    Err(error) => html! { <div class="note error" role="alert">for line in error.lines() { <p>{line.trim()}</p> }</div> },
                 })}
                 {for self.download.as_ref().map(|download| self.download_link(download))}
                 <label class="link">
@@ -199,6 +199,7 @@ fn verdict(check: &Check) -> Html {
 }
 
 fn differences(run: &CheckedRun) -> Html {
+    let number = |x: f64| if x == 0.0 { "0".to_string() } else { format!("{x:.1e}") };
     let inputs: Vec<String> = run.inputs.iter().map(|input| input.type_text()).collect();
     html! {
         <table>
@@ -206,7 +207,7 @@ fn differences(run: &CheckedRun) -> Html {
             <tr><th>{"Output"}</th><th>{"Difference"}</th><th>{"Tolerance"}</th></tr>
             for output in &run.outputs {
                 <tr class={(!output.passed).then_some("differs")}>
-                    <td>{&output.name}</td><td>{format!("{:.1e}", output.largest)}</td><td>{format!("{:.1e}", output.tolerance)}</td>
+                    <td>{&output.name}</td><td>{number(output.largest)}</td><td>{number(output.tolerance)}</td>
                 </tr>
             }
         </table>

@@ -14,6 +14,22 @@ pub fn severity_class(severity: Severity) -> &'static str {
     if severity == Severity::Error { "error" } else { "warning" }
 }
 
+/// A value's name and type, and why any of its sizes are unknown.
+pub fn value_row(info: &ValueInfo) -> Html {
+    html! {
+        <div class="stacked">
+            <dt>{&info.name}</dt>
+            <dd>
+                {info.type_text()}
+                if let Some(unknown) = &info.unknown {
+                    {for unknown.at_most.as_deref().map(|most| format!(", at most {}", list(most)))}
+                    <p class="quiet">{format!("Unknown because of \"{}\": {}.", unknown.node, unknown.reason)}</p>
+                }
+            </dd>
+        </div>
+    }
+}
+
 #[derive(PartialEq, Properties)]
 pub struct PortsProps {
     pub report: Rc<Report>,
@@ -50,13 +66,16 @@ pub fn Ports(PortsProps { report, on_shape }: &PortsProps) -> Html {
                 if let Some(mistake) = &*mistake {
                     <p class="note error" role="alert">{mistake}</p>
                 }
+                for demand in &report.demands {
+                    <p class="note">{demand}</p>
+                }
                 <p class="quiet">{"Type sizes or names and press Enter. Clear a field to restore it."}</p>
             </section>
             <section aria-label="Outputs">
                 <h2>{"Outputs"}</h2>
                 <dl>
                     for port in &report.outputs {
-                        <div class="stacked"><dt>{&port.name}</dt><dd>{port.type_text()}</dd></div>
+                        {value_row(port)}
                     }
                 </dl>
             </section>

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use tensorlathe_core::view::{Detail, NodeBox, Operand};
 use yew::prelude::*;
 
-use crate::model_panel::severity_class;
+use crate::model_panel::{severity_class, value_row};
 
 #[derive(PartialEq, Properties)]
 pub struct Props {
@@ -36,10 +36,6 @@ pub fn NodePanel(Props { node, detail, on_jump, on_close }: &Props) -> Html {
         }
     };
     let attributes = detail.attributes.iter().map(|(name, value)| html! { <div><dt>{name}</dt><dd>{value}</dd></div> });
-    let outputs = detail
-        .outputs
-        .iter()
-        .map(|info| html! { <div class="stacked"><dt>{&info.name}</dt><dd>{info.type_text()}</dd></div> });
     html! {
         <section class="node card" aria-label="Node">
             <button class="close" aria-label="Close" onclick={on_close.reform(drop)}>{"×"}</button>
@@ -50,7 +46,7 @@ pub fn NodePanel(Props { node, detail, on_jump, on_close }: &Props) -> Html {
             }
             {section("Attributes", attributes.collect())}
             {section("Inputs", detail.inputs.iter().map(input).collect())}
-            {section("Outputs", outputs.collect())}
+            {section("Outputs", detail.outputs.iter().map(value_row).collect())}
         </section>
     }
 }

@@ -25,8 +25,13 @@ use crate::source::Attr;
 
 const NAME_ATTR: &str = "tensorlathe.name";
 
-pub const DIALECT: Dialect =
-    Dialect { rules: &[], multi_rules: &[(Prim::TEXT_NAMES, lower)], idle_attrs: None, is_dropped: |_| false };
+pub const DIALECT: Dialect = Dialect {
+    rules: &[],
+    multi_rules: &[(Prim::TEXT_NAMES, lower)],
+    shape_rules: &[],
+    idle_attrs: None,
+    is_dropped: |_| false,
+};
 
 fn dtype_name(dtype: DType) -> String {
     match dtype {

@@ -14,7 +14,7 @@ pub const RULES: &[(&str, Rule)] = &[
     ("MatMul", |c| c.matmul(c.x()?, c.arg(1)?)),
     ("Gemm", gemm),
     ("Einsum", |c| c.einsum(c.text("equation", "")?, &c.args())),
-    ("Conv", conv),
+    ("Conv", |c| conv(c, c.x()?, c.arg(1)?, c.optional(2))),
     ("ConvTranspose", conv_transpose),
     ("MaxPool", |c| pool(c, Pooling::Max)),
     ("AveragePool", |c| {
@@ -76,12 +76,11 @@ fn window(c: &Cx, kernel: Vec<i64>) -> Result<Window> {
     Ok(window)
 }
 
-fn conv(c: &Cx) -> Result<ValueId> {
-    let rank = c.rank(c.arg(1)?);
-    let filter = c.transpose(c.arg(1)?, &(2..rank).chain([1, 0]).collect::<Vec<_>>())?;
+pub fn conv(c: &Cx, x: ValueId, weights: ValueId, bias: Option<ValueId>) -> Result<ValueId> {
+    let filter = c.transpose(weights, &(2..c.rank(weights)).chain([1, 0]).collect::<Vec<_>>())?;
     let op =
         Conv { window: window(c, c.kernel_of(filter)?)?, groups: c.int("group", 1)?, activation: Activation::None };
-    c.emit(op, &[c.x()?, filter].into_iter().chain(c.optional(2)).collect::<Vec<_>>())
+    c.emit(op, &[x, filter].into_iter().chain(bias).collect::<Vec<_>>())
 }
 
 fn conv_transpose(c: &Cx) -> Result<ValueId> {

@@ -6,6 +6,7 @@ mod lower_nn;
 mod lower_tensor;
 mod raise;
 mod read;
+mod shapes;
 mod write;
 
 pub use raise::raise;
@@ -26,6 +27,7 @@ pub const DEFAULT_OPSET: i64 = 17;
 pub const DIALECT: Dialect = Dialect {
     rules: &[lower_math::RULES, lower_nn::RULES, lower_tensor::RULES],
     multi_rules: lower_tensor::MULTI_RULES,
+    shape_rules: shapes::RULES,
     idle_attrs: Some(&[
         "consumed_inputs",
         "is_test",

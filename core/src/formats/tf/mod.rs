@@ -6,6 +6,7 @@ mod flatten;
 mod lower;
 mod lower_nn;
 mod read;
+mod shapes;
 
 pub use read::{read_graph, read_saved_model};
 
@@ -18,6 +19,7 @@ mod proto {
 pub const DIALECT: Dialect = Dialect {
     rules: &[lower::RULES, lower_nn::RULES],
     multi_rules: lower::MULTI_RULES,
+    shape_rules: shapes::RULES,
     idle_attrs: None,
     is_dropped: |node| matches!(node.op.as_str(), "Assert" | "PrintV2"),
 };

@@ -7,6 +7,7 @@ mod lower;
 mod raise;
 mod read;
 mod schema;
+mod shapes;
 mod write;
 
 pub use raise::raise;
@@ -15,5 +16,10 @@ pub use write::write;
 
 use crate::lower::Dialect;
 
-pub const DIALECT: Dialect =
-    Dialect { rules: &[lower::RULES], multi_rules: lower::MULTI_RULES, idle_attrs: None, is_dropped: |_| false };
+pub const DIALECT: Dialect = Dialect {
+    rules: &[lower::RULES],
+    multi_rules: lower::MULTI_RULES,
+    shape_rules: shapes::RULES,
+    idle_attrs: None,
+    is_dropped: |_| false,
+};

@@ -1,6 +1,6 @@
 //! What can be said of a dimension's range, and the operations that depend on it.
 
-use super::{Atom, Bounds, Dim, Term};
+use super::{Atom, Bounds, Dim, Symbol, Term};
 
 /// How many `min`, `max` and `/` one proof may look into.
 const PROOF_DEPTH: usize = 4;
@@ -49,6 +49,28 @@ impl Dim {
     pub fn at_least(&self, other: impl Into<Dim>) -> bool {
         let other = other.into();
         self.bounds().0 >= other.bounds().1 || (self - other).never_negative(PROOF_DEPTH)
+    }
+
+    /// The most that this can be, in terms of the inputs' sizes.
+    pub fn upper_bound(&self) -> Option<Dim> {
+        if self.symbols().iter().all(Symbol::is_input) {
+            return Some(self.clone());
+        }
+        let of_atom = |atom: &Atom| match atom {
+            Atom::Min(a, b) => [a, b].into_iter().filter_map(Dim::upper_bound).reduce(|a, b| a.least(b)),
+            Atom::Max(a, b) => Some(a.upper_bound()?.greatest(b.upper_bound()?)),
+            Atom::Div(a, by @ Dim::Known(1..)) => Some(a.upper_bound()? / by),
+            _ => Some(Dim::from(atom.clone())).filter(|dim| dim.symbols().iter().all(Symbol::is_input)),
+        };
+        self.terms().into_iter().try_fold(Dim::ZERO, |sum, (atoms, times)| {
+            let grows = atoms.is_empty() || (times > 0 && atoms.iter().all(|atom| Dim::from(atom.clone()).at_least(0)));
+            Some(
+                sum + atoms
+                    .iter()
+                    .try_fold(Dim::from(times), |product, atom| Some(product * of_atom(atom)?))
+                    .filter(|_| grows)?,
+            )
+        })
     }
 
     /// Whether this provably differs from `other`.

@@ -1,0 +1,137 @@
+//! What a model demands of its inputs' free dimensions, as far as that follows from the graph.
+//!
+//! Each op sets conditions on its operands' sizes. Those on a single dimension are tried at every size up to
+//! `PROBED`, and the sizes that pass are described. Those that tie dimensions together are given as they stand.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::ir::{Dim, Graph, Node, Symbol};
+use crate::prim::Prim;
+
+const PROBED: i64 = 2048;
+const LONGEST_PERIOD: i64 = 256;
+/// A condition with longer expressions than this explains nothing.
+const HEAVIEST_SHOWN: usize = 16;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Relation {
+    Equal,
+    /// Equal, or one of the two is 1.
+    Broadcasts,
+    AtLeast,
+}
+
+type Condition = (Relation, Dim, Dim);
+
+fn conditions(graph: &Graph, node: &Node) -> Vec<Condition> {
+    let operands = graph.types(&node.operands);
+    let (Some(x), Some(result)) = (operands.first(), node.results.first().map(|&result| &graph.ty(result).dims)) else {
+        return vec![];
+    };
+    let pairs = |relation, a: &[Dim], b: &[Dim]| {
+        a.iter().zip(b).map(|(m, n)| (relation, m.clone(), n.clone())).collect::<Vec<_>>()
+    };
+    let filled = || pairs(Relation::AtLeast, result, &vec![Dim::ONE; result.len()]);
+    match &node.op {
+        Prim::Binary(_) | Prim::Select(_) => {
+            operands.windows(2).flat_map(|pair| pairs(Relation::Broadcasts, &pair[0].dims, &pair[1].dims)).collect()
+        }
+        Prim::Broadcast(_) => pairs(Relation::Broadcasts, &x.dims, result),
+        Prim::Concat(op) => {
+            let across = |dims: &[Dim]| [&dims[..op.axis], &dims[op.axis + 1..]].concat();
+            operands.iter().flat_map(|part| pairs(Relation::Equal, &across(&x.dims), &across(&part.dims))).collect()
+        }
+        Prim::MatMul(_) => {
+            let (left, (batch, rows)) = (&x.dims, operands[1].dims.split_at(operands[1].rank() - 2));
+            [pairs(Relation::Broadcasts, left, batch), pairs(Relation::Equal, &left[left.len() - 1..], rows)].concat()
+        }
+        Prim::Conv(op) => {
+            let channels =
+                (&x.dims[op.window.layout.channel_axis(x.rank())], &operands[1].dims[x.rank() - 2] * op.groups);
+            [filled(), vec![(Relation::Equal, channels.0.clone(), channels.1)]].concat()
+        }
+        Prim::Pool(_) => filled(),
+        Prim::Reshape(_) | Prim::DepthToSpace(_) => {
+            let (mut before, mut after) = (x.dims.clone(), result.clone());
+            before.retain(|size| after.iter().position(|other| other == size).map(|same| after.remove(same)).is_none());
+            vec![(Relation::Equal, Dim::product(&before), Dim::product(&after))]
+        }
+        Prim::Slice(op) => {
+            let taken = op.axes.iter().zip(&x.dims).filter(|(range, _)| range.size.at_least(1));
+            taken.map(|(range, length)| (Relation::AtLeast, length - 1, range.start.greatest(range.last()))).collect()
+        }
+        _ => vec![],
+    }
+}
+
+/// One sentence for each demand.
+pub fn demands(graph: &Graph) -> Vec<String> {
+    let is_open = |(relation, a, b): &Condition| match relation {
+        Relation::Equal => a != b,
+        Relation::Broadcasts => a != b && !a.is(1) && !b.is(1),
+        Relation::AtLeast => !a.at_least(b),
+    };
+    let open: BTreeSet<Condition> =
+        graph.nodes().iter().flat_map(|node| conditions(graph, node)).filter(is_open).collect();
+    let (mut by_symbol, mut ties) = (BTreeMap::<Symbol, Vec<Condition>>::new(), BTreeSet::new());
+    for (relation, a, b) in open {
+        let symbols: BTreeSet<Symbol> = a.symbols().into_iter().chain(b.symbols()).collect();
+        match symbols.first().filter(|_| symbols.iter().all(Symbol::is_input)) {
+            Some(only) if symbols.len() == 1 => by_symbol.entry(only.clone()).or_default().push((relation, a, b)),
+            Some(_) if a.weight() + b.weight() <= HEAVIEST_SHOWN => {
+                let (first, second) = ((&a).min(&b), (&a).max(&b));
+                ties.insert(match relation {
+                    Relation::Equal => format!("{first} and {second} must be equal"),
+                    Relation::Broadcasts => format!("{first} and {second} must be equal, unless one is 1"),
+                    Relation::AtLeast => format!("{a} must be at least {b}"),
+                });
+            }
+            _ => {}
+        }
+    }
+    by_symbol.iter().filter_map(|(symbol, conditions)| describe(symbol.name(), conditions)).chain(ties).collect()
+}
+
+fn passes(conditions: &[Condition], size: i64) -> bool {
+    conditions.iter().all(|(relation, a, b)| {
+        let [a, b] = [a, b].map(|dim| dim.substitute(&|_| Some(size.into())).known());
+        a.zip(b).is_some_and(|(a, b)| match relation {
+            Relation::Equal => a == b,
+            Relation::Broadcasts => a == b || a == 1 || b == 1,
+            Relation::AtLeast => a >= b,
+        })
+    })
+}
+
+fn describe(name: &str, conditions: &[Condition]) -> Option<String> {
+    let large_constants = conditions.iter().flat_map(|(_, a, b)| a.known().or(b.known())).filter(|&size| size > PROBED);
+    let allowed: BTreeSet<i64> = (1..=PROBED).chain(large_constants).filter(|&size| passes(conditions, size)).collect();
+    let (first, last) = (*allowed.first()?, *allowed.last()?);
+    if allowed.len() <= 3 {
+        return Some(format!("{name} must be {}", one_of(allowed.iter().copied())));
+    }
+    // The pattern is read from the upper half, since small sizes can pass by broadcasting.
+    let (top, has) = (last.min(PROBED), |size: i64| allowed.contains(&size));
+    let repeats = |period: &i64| ((first + top) / 2..=top - period).all(|size| has(size) == has(size + period));
+    let period = (1..=LONGEST_PERIOD.min((top - first) / 4).max(1)).find(repeats)?;
+    let rests: BTreeSet<i64> = (top - period + 1..=top).filter(|&size| has(size)).map(|size| size % period).collect();
+    let fits = |size: i64| rests.contains(&(size % period));
+    let short = rests.len() as i64 - 1;
+    let mut parts = Vec::new();
+    if period > 1 {
+        parts.push(match (0..=short).all(|less| fits(period - less)) {
+            true if short == 0 => format!("a multiple of {period}"),
+            true => format!("a multiple of {period}, or up to {short} less"),
+            false => format!("{} more than a multiple of {period}", one_of(rests.iter().copied())),
+        });
+    }
+    let irregular = (first..=top).rev().find(|&size| has(size) && !fits(size));
+    parts.extend((1..first).any(fits).then(|| format!("at least {first}")));
+    parts.extend((last < PROBED - period).then(|| format!("at most {last}")));
+    let scope = irregular.map_or(String::new(), |size| format!("above {size}, "));
+    (!parts.is_empty()).then(|| format!("{scope}{name} must be {}", parts.join(", and ")))
+}
+
+fn one_of(sizes: impl Iterator<Item = i64>) -> String {
+    sizes.map(|size| size.to_string()).collect::<Vec<_>>().join(" or ")
+}

@@ -1,0 +1,132 @@
+"""What inference says beyond shapes: demands on the inputs, and causes of unknown sizes."""
+
+import numpy as np
+import onnx
+import pytest
+import tensorflow as tf
+
+from cases.onnx_cases import Graph, floats, ints
+from cases.tensorflow_cases import IMAGE, ROWS, case
+from harness import command, corpus
+from harness.checks import check_shapes
+from harness.judges import judge_of
+
+
+def inspect(graph, folder):
+    onnx.save(graph.model(), folder / "model.onnx")
+    return command.inspect(folder / "model.onnx")
+
+
+def down_and_up(attributes):
+    pool = f"p = MaxPool<{attributes}>(x)"
+    return Graph("float[1,1,h] x", floats("s", 1, 1, 32) + f"{pool} u = Resize(p, , s) y = Concat<axis = 1>(u, x)")
+
+
+DEMANDS = {
+    "h must be a multiple of 32": down_and_up("kernel_shape = [32], strides = [32]"),
+    "h must be at least 5": Graph("float[1,1,h] x", "y = Conv(x, k)", {"k": [1, 1, 5]}),
+    "h must be 6": Graph("float[2,h] x", "y = MatMul(x, k)", {"k": [6, 3]}),
+    "h must be 1 or 7": Graph("float[h] x", "y = Add(x, k)", {"k": [7]}),
+    "h must be at most 512": Graph(
+        "float[h] x", ints("zero", 0) + "n = Shape(x) p = Slice(k, zero, n) y = Add(x, p)", {"k": [512]}
+    ),
+    "m and n must be equal": Graph("float[m,2] a, float[n,3] b", "y = Concat<axis = 1>(a, b)"),
+    "m and n must be equal, unless one is 1": Graph("float[m] a, float[n] b", "y = Mul(a, b)"),
+}
+
+
+@pytest.mark.parametrize("demand", DEMANDS)
+def test_demand(demand, tmp_path):
+    assert inspect(DEMANDS[demand], tmp_path)["demands"] == [demand]
+    assert demand in command.succeed("inspect", tmp_path / "model.onnx").stdout
+
+
+def test_a_real_model_runs_at_just_the_sizes_that_it_demands():
+    model = corpus.ppocr_det().model
+    demand = command.inspect(model, "--shape", "x=1,3,h,32")["demands"]
+    assert demand == ["h must be a multiple of 32, or up to 7 less"]
+
+    def runs(height):
+        try:
+            return bool(judge.run({"x": np.zeros([1, 3, height, 32], np.float32)}))
+        except Exception:
+            return False
+
+    judge = judge_of(model)
+    assert list(filter(runs, range(33, 97))) == [height for height in range(33, 97) if -height % 32 <= 7]
+
+
+def test_causes_of_unknown_sizes(tmp_path):
+    graph = Graph(
+        "float[n,3] x, float[] any", "at = NonZero(x) a = Neg(at) odd = my.Swirl(x) b = Relu(odd) c = Relu(any)"
+    )
+    unknown = {value["name"]: value.get("unknown") for value in inspect(graph, tmp_path)["values"]}
+    assert unknown["a"] == {"node": "at", "reason": "its size depends on the values in a tensor", "at_most": [2, "3*n"]}
+    assert unknown["b"] == {"node": "odd", "reason": "this op is not supported", "at_most": None}
+    assert unknown["c"]["node"] == "any" and "rank" in unknown["c"]["reason"]
+    assert (
+        "odd  this op is not supported (values affected: 2)"
+        in command.succeed("inspect", tmp_path / "model.onnx").stdout
+    )
+
+
+def test_every_error_is_reported_with_its_operands(tmp_path):
+    graph = Graph(
+        "float[4,8] a, float[4,2] b",
+        ints("sizes", 3, 4)
+        + "j = Concat<axis = 0>(a, b) p, q = Split<axis = 1>(a, sizes) l = LSTM(a, b, b) fine = Neg(b)",
+    )
+    model = graph.model()
+    model.graph.value_info.append(onnx.helper.make_tensor_value_info("kept", onnx.TensorProto.FLOAT, [4, 3]))
+    model.graph.node.append(onnx.helper.make_node("Abs", ["b"], ["kept"]))
+    onnx.save(model, tmp_path / "model.onnx")
+    report = command.inspect(tmp_path / "model.onnx")
+    assert [(d["severity"], d["node"], d["message"].split(" (given")[0]) for d in report["diagnostics"]] == [
+        ("error", "j", "Concat: cannot join float32[4,8] and float32[4,2] along axis 0"),
+        ("error", "p", "Split: the sizes [3,4] do not add up to 8"),
+        ("error", "l", "LSTM: its input and weights must have 3 axes"),
+        ("warning", "kept", "Abs: the file stores the shape [4,3], but it is [4,2]"),
+    ]
+    assert report["diagnostics"][1]["message"].endswith("(given float32[4,8], int64[2])")
+    assert {"name": "fine", "dtype": "float32", "shape": [4, 2]} in report["values"]
+
+
+def crop_best(image, rows):
+    boxes = tf.abs(rows[:, :4])
+    kept = tf.gather(boxes, tf.image.non_max_suppression(boxes, rows[:, 4], 2))
+    return tf.image.crop_and_resize(image, kept, tf.zeros(tf.shape(kept)[:1], tf.int32), [5, 6])
+
+
+def hear(rows):
+    return tf.raw_ops.Mfcc(
+        spectrogram=tf.raw_ops.AudioSpectrogram(input=tf.tile(rows, [300, 1]), window_size=200, stride=70),
+        sample_rate=16000,
+    )
+
+
+SHAPES_ONLY = {
+    "detection": case(crop_best, IMAGE, ROWS).frozen_graph,
+    "audio": case(hear, ROWS).frozen_graph,
+    "search": case(
+        lambda x: [tf.where(x > 0), *tf.math.top_k(x, 2), *tf.unique(x[0]), tf.random.normal(tf.shape(x))], ROWS
+    ).frozen_graph,
+    "search in tflite": case(lambda x: [tf.where(x > 0), *tf.math.top_k(x, 2), tf.atan2(x, x[0])], ROWS).tflite,
+    "recurrent": Graph(
+        "float[h,n,4] x", "a, b, c = LSTM<hidden_size = 3>(x, w, r)", {"w": [1, 12, 4], "r": [1, 12, 3]}
+    ).case,
+}
+
+
+@pytest.mark.parametrize("name", SHAPES_ONLY)
+def test_ops_that_only_get_shapes(name, tmp_path):
+    made = SHAPES_ONLY[name](tmp_path)
+    made.has_unknown_sizes = name not in ("audio", "recurrent")
+    check_shapes(made, judge_of(made.model))
+    with pytest.raises(command.Refused, match="this op is not supported"):
+        command.succeed("convert", made.model, "-o", tmp_path / "result.onnx")
+
+
+@pytest.mark.parametrize("make", [corpus.piper, corpus.minilm_quantized, corpus.ppocr_det])
+def test_shapes_of_real_models(make):
+    made = make()
+    check_shapes(made, judge_of(made.model))
