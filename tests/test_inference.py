@@ -44,7 +44,7 @@ def test_demand(demand, tmp_path):
 def test_a_real_model_runs_at_just_the_sizes_that_it_demands():
     model = corpus.ppocr_det().model
     demand = command.inspect(model, "--shape", "x=1,3,h,32")["demands"]
-    assert demand == ["h must be a multiple of 32, or up to 7 less"]
+    assert demand == ["above 4, h must be a multiple of 32, or up to 3 less"]
 
     def runs(height):
         try:
@@ -53,7 +53,7 @@ def test_a_real_model_runs_at_just_the_sizes_that_it_demands():
             return False
 
     judge = judge_of(model)
-    assert list(filter(runs, range(33, 97))) == [height for height in range(33, 97) if -height % 32 <= 7]
+    assert list(filter(runs, range(33, 97))) == [height for height in range(33, 97) if -height % 32 <= 3]
 
 
 def test_causes_of_unknown_sizes(tmp_path):
@@ -110,7 +110,7 @@ SHAPES_ONLY = {
     "search": case(
         lambda x: [tf.where(x > 0), *tf.math.top_k(x, 2), *tf.unique(x[0]), tf.random.normal(tf.shape(x))], ROWS
     ).frozen_graph,
-    "search in tflite": case(lambda x: [tf.where(x > 0), *tf.math.top_k(x, 2), tf.atan2(x, x[0])], ROWS).tflite,
+    "search in tflite": case(lambda x: [tf.where(x > 0), *tf.math.top_k(x, 2), tf.atan2(x, -x)], ROWS).tflite,
     "recurrent": Graph(
         "float[h,n,4] x", "a, b, c = LSTM<hidden_size = 3>(x, w, r)", {"w": [1, 12, 4], "r": [1, 12, 3]}
     ).case,

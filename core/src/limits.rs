@@ -12,5 +12,7 @@ pub const NODES: usize = 2_000_000;
 pub const RESULTS: usize = 65_536;
 /// Calls within calls, and lists within lists in text.
 pub const NESTING: usize = 64;
+/// Branches and loops within branches and loops.
+pub const REGION_NESTING: usize = 8;
 /// Bytes that a zip may unpack to.
 pub const UNZIPPED_BYTES: u64 = 3 << 30;

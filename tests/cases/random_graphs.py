@@ -108,7 +108,12 @@ def conv(g, x, rank):
 
 def pool(g, x, rank):
     kind, options = g.pick(("MaxPool", {}), ("AveragePool", {}), ("AveragePool", {"count_include_pad": 1}))
-    return g.op(kind, x, **window(g, min(rank - 2, 2) or 1), **options)
+    attributes = window(g, min(rank - 2, 2) or 1)
+    # ONNX Runtime also takes a window that is larger than its input, which the specification does not.
+    fits = all(
+        k <= n for value in g.values[x] for k, n in zip(attributes["kernel_shape"], value.shape[2:], strict=False)
+    )
+    return g.op(kind, x, **attributes, **options) if fits else g.op("Identity", x)
 
 
 def with_constant(g, x, rank):

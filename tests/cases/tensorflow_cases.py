@@ -304,6 +304,15 @@ FUNCTIONS = {
         IMAGE,
         (["n", 2], np.int32, 0, 5),
     ),
+    "gradient_helpers": case(
+        lambda x: [
+            tf.stack(raw.ConcatOffset(concat_dim=0, shape=[tf.shape(x), tf.shape(x[1:]), tf.shape(x)])),
+            *map(tf.identity, raw.BroadcastGradientArgs(s0=[2, 1, 1, 5], s1=[3, 1, 5])),
+            *map(tf.identity, raw.BroadcastGradientArgs(s0=[2, 1], s1=[2, 1])),
+        ],
+        ROWS,
+        has_tflite_twin=False,
+    ),
     "sizes_from_data": case(
         lambda x, k: [x[:, k[0] - 4 : k[1] + 3], tf.reshape(x, tf.stack([k[0] * 0 - 1, 2])), tf.tile(x, k)],
         ROWS,

@@ -72,6 +72,8 @@ def check_shapes(case, judge):
         symbols = {name: size for pairs in sizes for name, size in pairs if isinstance(name, str)}
         truth = judge.shapes(inputs, [value["name"] for value in report["values"]])
         for value in report["values"]:
+            if truth[value["name"]] is None:
+                continue
             dtype, shape = truth[value["name"]]
             inferred = [evaluate(size, symbols) for size in value["shape"]]
             if case.has_unknown_sizes:

@@ -143,6 +143,16 @@ def ppocr_det():
     return sized(rapidocr("ch_PP-OCRv4_det_infer.onnx", sha256), "x", [[1, 3, 64, 96], [2, 3, 32, 32], [1, 3, 61, 30]])
 
 
+def silero_vad():
+    sha256 = "f6f4407b41e05e277e7f5cfd9b9ae957b1dfe763c6076a934734c0b448e09b31"
+    model = from_wheel("silero-vad==6.3", "silero_vad/data/silero_vad.onnx", sha256)
+
+    def chunk(batch, samples, rate):
+        return random_inputs({"input": [batch, samples], "state": [2, batch, 128], "sr": np.array(rate, np.int64)})
+
+    return Case(model, [chunk(1, 576, 16000), chunk(2, 288, 8000)])
+
+
 def kws():
     return sized(Path(LOCAL, "kws"), "input_1", [[1, 49, 10, 1], [3, 49, 10, 1]])
 
@@ -177,4 +187,4 @@ def palm_detection():
 FIRST_ROAD = [mobilenet_saved_model, mobilenet_frozen, face_detection, ppocr_cls, minilm] + (
     [kws, fsrcnn] if LOCAL else []
 )
-OTHERS = [ppocr_rec, magika, hand_landmarks, palm_detection]
+OTHERS = [silero_vad, ppocr_rec, magika, hand_landmarks, palm_detection]

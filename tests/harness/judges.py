@@ -90,7 +90,8 @@ def tensor_name(name):
 
 def shapes_in_session(session, feeds, names):
     tensors = [session.graph.get_tensor_by_name(tensor_name(name)) for name in names]
-    shapes = session.run([tf.shape(t) if t.dtype != tf.resource else tf.zeros([0], tf.int32) for t in tensors], feeds)
+    # A list is a scalar, whatever it holds.
+    shapes = session.run([tf.shape(0 if t.dtype == tf.variant else t) for t in tensors], feeds)
     return {name: (t.dtype.name, tuple(shape)) for name, t, shape in zip(names, tensors, shapes, strict=True)}
 
 
@@ -98,18 +99,36 @@ class FrozenGraphJudge:
     def __init__(self, path):
         self.graph_def = tf.compat.v1.GraphDef.FromString(Path(path).read_bytes())
         used = {name.lstrip("^").split(":")[0] for node in self.graph_def.node for name in node.input}
+        self.nodes, self.depths = {node.name: node for node in self.graph_def.node}, {}
+        self.ops = {node.op for node in self.graph_def.node}
         self.inputs = [node.name for node in self.graph_def.node if node.op == "Placeholder"]
-        ends = [node for node in self.graph_def.node if node.name not in used]
-        self.outputs = [node.name for node in ends if node.op not in ("Placeholder", "Const", "NoOp")]
         for node in self.graph_def.node:
             node.attr.pop("_output_shapes", None)
             if node.op == "Placeholder":
                 node.attr.pop("shape", None)
+        with tf.Graph().as_default() as self.graph:
+            tf.import_graph_def(self.graph_def, name="")
+        ends = [
+            op
+            for op in map(self.graph.get_operation_by_name, self.nodes)
+            if op.name not in used and op.type not in ("Placeholder", "Const")
+        ]
+        self.outputs = [op.name for op in ends if op.outputs and op.outputs[0].dtype != tf.variant]
+
+    def depth(self, name):
+        """How many Switch and Merge branches and loops a value lies in."""
+        node = self.nodes[name.lstrip("^").split(":")[0]]
+        if node.name not in self.depths:
+            sources = [self.nodes[name.lstrip("^").split(":")[0]] for name in node.input]
+            in_loop = any(source.op in ("LoopCond", "NextIteration") for source in sources)
+            step = 0 if in_loop else {"Enter": 1, "Switch": 1, "Exit": -1, "Merge": -1}.get(node.op, 0)
+            self.depths[node.name] = step + max(
+                (self.depth(s.name) for s in sources if s.op != "NextIteration"), default=0
+            )
+        return self.depths[node.name]
 
     def session(self):
-        with tf.Graph().as_default() as graph:
-            tf.import_graph_def(self.graph_def, name="")
-        return tf.compat.v1.Session(graph=graph)
+        return tf.compat.v1.Session(graph=self.graph)
 
     def run(self, inputs):
         with self.session() as session:
@@ -117,8 +136,11 @@ class FrozenGraphJudge:
             return session.run({name: tensor_name(name) for name in self.outputs}, feeds)
 
     def shapes(self, inputs, names):
+        """A value inside a Switch and Merge branch or loop cannot be fetched, and gets None."""
+        outside = [name for name in names if "Merge" not in self.ops or self.depth(name) == 0]
         with self.session() as session:
-            return shapes_in_session(session, {tensor_name(name): value for name, value in inputs.items()}, names)
+            feeds = {tensor_name(name): value for name, value in inputs.items()}
+            return dict.fromkeys(names) | shapes_in_session(session, feeds, outside)
 
 
 class SavedModelJudge:

@@ -14,7 +14,8 @@ const USAGE: &str = "usage: cargo xtask TASK
   build              build the page into dist/
   test [PYTEST ARGS] run the tests; with arguments, only the Python ones that they pick
   lint               run the formatters' checks, the linters and the type checkers
-  bench              time MobileNetV2 in a browser, beside ONNX Runtime Web and LiteRT.js";
+  bench              time MobileNetV2 in a browser, beside ONNX Runtime Web and LiteRT.js
+  bench shapes       count inferred shapes, beside ONNX and ONNX Runtime";
 
 fn main() -> ExitCode {
     run_task().map_or_else(
@@ -34,6 +35,7 @@ fn run_task() -> Result<()> {
         Some(("build", [])) => site::build().map(drop),
         Some(("test", args)) => test(args),
         Some(("lint", [])) => lint(),
+        Some(("bench", [name])) if name == "shapes" => run(&mut python(&prepare()?, "bench.shapes")),
         Some(("bench", args)) => bench(args),
         _ => bail!(USAGE),
     }

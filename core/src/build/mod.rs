@@ -3,8 +3,10 @@
 //! Each op is typed as it is added. On the way it is dropped if it does nothing, merged with the op before it if
 //! the two make one, folded if its operands are known, and shared if the graph already has it.
 
+mod control;
 mod einsum;
 mod fold;
+mod list;
 mod math;
 mod shaping;
 mod simplify;
@@ -47,6 +49,10 @@ impl Builder {
     /// Names the source node that the next ops come from.
     pub fn set_origin(&self, origin: Arc<str>) {
         self.origin.replace(origin);
+    }
+
+    pub fn origin(&self) -> Arc<str> {
+        self.origin.borrow().clone()
     }
 
     pub fn input(&self, name: &str, ty: Type) -> ValueId {

@@ -50,7 +50,7 @@ pub enum Task {
 pub struct Step {
     pub task: Task,
     pub operands: Vec<ValueId>,
-    pub result: Option<ValueId>,
+    pub results: Vec<ValueId>,
     pub origin: Arc<str>,
     /// Whether the step computes on floats that depend on the inputs' values.
     pub is_float_work: bool,
@@ -75,13 +75,14 @@ pub fn plan(graph: &Graph) -> Vec<Step> {
         } else {
             (Task::Op(node.op.clone()), node.operands.clone())
         };
-        let (result, is_varying) = (node.results.first().copied(), operands.iter().any(|value| varies[value.index()]));
-        if let Some(result) = result {
+        let is_varying = operands.iter().any(|value| varies[value.index()]) || !node.op.regions().is_empty();
+        for result in &node.results {
             (step_of[result.index()], varies[result.index()]) = (Some(steps.len()), is_varying);
         }
-        let has_floats = node.operands.iter().chain(&result).any(|&value| graph.ty(value).dtype.is_float());
+        let has_floats = node.operands.iter().chain(&node.results).any(|&value| graph.ty(value).dtype.is_float());
         let is_float_work = is_varying && has_floats && !matches!(node.op, Prim::Reshape(_));
-        steps.push(Some(Step { task, operands, result, origin: node.origin.clone(), is_float_work, frees: vec![] }));
+        let (results, origin) = (node.results.clone(), node.origin.clone());
+        steps.push(Some(Step { task, operands, results, origin, is_float_work, frees: vec![] }));
     }
     let mut steps: Vec<Step> = steps.into_iter().flatten().collect();
     let mut kept = vec![false; graph.value_count()];

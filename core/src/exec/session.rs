@@ -22,6 +22,13 @@ pub struct Placement {
     pub cpu_ops: usize,
 }
 
+impl std::ops::AddAssign<&Placement> for Placement {
+    fn add_assign(&mut self, other: &Placement) {
+        self.gpu_ops += other.gpu_ops;
+        self.cpu_ops += other.cpu_ops;
+    }
+}
+
 /// A value's copies. Those of a constant stay from run to run.
 #[derive(Clone, Default)]
 struct Slot {
@@ -31,9 +38,14 @@ struct Slot {
 
 /// A channels-last graph, ready to run at any input size. All its runs must use the same accelerator.
 pub struct Session {
-    steps: Vec<Step>,
-    packed: Vec<Option<Packed>>,
+    steps: Vec<(Step, Prepared)>,
     state: State,
+}
+
+/// What a step keeps from run to run.
+struct Prepared {
+    packed: Option<Packed>,
+    regions: Vec<Session>,
 }
 
 struct State {
@@ -44,10 +56,19 @@ struct State {
 }
 
 impl Session {
-    pub fn new(graph: Graph) -> Self {
-        let (steps, slots) = (plan(&graph), vec![Slot::default(); graph.value_count()]);
-        let state = State { graph, slots, symbols: HashMap::new(), placement: Placement::default() };
-        Self { packed: steps.iter().map(|_| None).collect(), steps, state }
+    /// `prepare` makes the graph, and each region in it, channels-last.
+    pub fn new(graph: &Graph, prepare: &dyn Fn(&Graph) -> Result<Graph>) -> Result<Self> {
+        let graph = prepare(graph)?;
+        let prepared = |step: Step| {
+            let regions = if let Task::Op(op) = &step.task { op.regions() } else { vec![] };
+            let regions = regions.into_iter().map(|region| Self::new(region, prepare)).collect::<Result<_>>()?;
+            Ok((step, Prepared { packed: None, regions }))
+        };
+        let (steps, slots) = (
+            plan(&graph).into_iter().map(prepared).collect::<Result<_>>()?,
+            vec![Slot::default(); graph.value_count()],
+        );
+        Ok(Self { steps, state: State { graph, slots, symbols: HashMap::new(), placement: Placement::default() } })
     }
 
     pub fn graph(&self) -> &Graph {
@@ -61,43 +82,106 @@ impl Session {
         accelerator: Option<&dyn Accelerator>,
         progress: &dyn Fn(f32),
     ) -> Result<(Vec<Tensor>, Placement)> {
-        let state = &mut self.state;
-        state.bind_inputs(inputs)?;
-        for (done, (step, packed)) in self.steps.iter().zip(&mut self.packed).enumerate() {
-            progress(done as f32 / self.steps.len() as f32);
-            state
-                .step(step, packed, accelerator)
-                .await
-                .map_err(|error| error.within(format!("node \"{}\"", step.origin)))?;
-            step.frees.iter().for_each(|value| state.slots[value.index()] = Slot::default());
+        self.state.check_inputs(inputs)?;
+        let slots = inputs.iter().map(|tensor| Slot { host: Some(tensor.clone()), device: None }).collect();
+        let values = self.run_steps(slots, accelerator, progress).await?;
+        let outputs = self.state.on_host(&values, accelerator).await?;
+        self.state.release(&values);
+        Ok((outputs, self.state.placement.clone()))
+    }
+
+    /// Leaves the outputs in their slots, and says which those are.
+    async fn run_steps(
+        &mut self,
+        inputs: Vec<Slot>,
+        accelerator: Option<&dyn Accelerator>,
+        progress: &dyn Fn(f32),
+    ) -> Result<Vec<ValueId>> {
+        let (state, count) = (&mut self.state, self.steps.len());
+        state.placement = Placement::default();
+        state.fill(&state.graph.inputs.iter().map(|port| port.value).collect::<Vec<_>>(), inputs);
+        for (done, (step, prepared)) in self.steps.iter_mut().enumerate() {
+            progress(done as f32 / count as f32);
+            let outcome = match prepared.regions.as_mut_slice() {
+                [] => state.step(step, &mut prepared.packed, accelerator).await,
+                regions => Box::pin(state.control(step, regions, accelerator)).await,
+            };
+            outcome.map_err(|error| error.within(format!("node \"{}\"", step.origin)))?;
+            state.release(&step.frees);
         }
-        let values: Vec<ValueId> = state.graph.outputs.iter().map(|port| port.value).collect();
-        let outputs = state.on_host(&values, accelerator).await?;
-        values.iter().for_each(|value| state.slots[value.index()] = Slot::default());
-        Ok((outputs, state.placement.clone()))
+        Ok(state.graph.outputs.iter().map(|port| port.value).collect())
     }
 }
 
 impl State {
-    fn bind_inputs(&mut self, inputs: &[Tensor]) -> Result<()> {
-        self.symbols.clear();
-        self.placement = Placement::default();
+    fn check_inputs(&self, inputs: &[Tensor]) -> Result<()> {
         ensure!(inputs.len() == self.graph.inputs.len(), "the model takes {} inputs", self.graph.inputs.len());
+        let mut sizes = HashMap::new();
         for (port, tensor) in self.graph.inputs.iter().zip(inputs) {
             let ty = self.graph.ty(port.value);
-            let mut fits = |(dim, &size): (&Dim, &usize)| match dim.symbol() {
-                Some(symbol) => *self.symbols.entry(symbol.clone()).or_insert(size as i64) == size as i64,
+            let fits = |(dim, &size): (&Dim, &usize)| match dim.symbol() {
+                Some(symbol) => *sizes.entry(symbol.clone()).or_insert(size) == size,
                 None => dim.is(size as i64),
             };
             let has_type = ty.dtype == tensor.dtype() && ty.rank() == tensor.shape().len();
             ensure!(
-                has_type && ty.dims.iter().zip(tensor.shape()).all(&mut fits),
+                has_type && ty.dims.iter().zip(tensor.shape()).all(fits),
                 "input \"{}\" must be {ty}, not {}",
                 port.name,
                 tensor.ty()
             );
-            self.slots[port.value.index()] = Slot { host: Some(tensor.clone()), device: None };
         }
+        Ok(())
+    }
+
+    /// Stores values that come from another graph, and learns the sizes that their types name.
+    fn fill(&mut self, values: &[ValueId], slots: Vec<Slot>) {
+        for (&value, slot) in values.iter().zip(slots) {
+            self.slots[value.index()] = slot;
+            let sizes = self.graph.ty(value).dims.iter().zip(self.ty(value).dims);
+            self.symbols.extend(sizes.filter_map(|(dim, size)| Some((dim.symbol()?.clone(), size.known()?))));
+        }
+    }
+
+    /// The values, for another graph.
+    fn share(&mut self, values: &[ValueId]) -> Result<Vec<Slot>> {
+        let share = |&value: &ValueId| {
+            let slot = &mut self.slots[value.index()];
+            if let (None, Some(constant)) = (&slot.host, self.graph.constant(value)) {
+                slot.host = Some(constant.tensor()?);
+            }
+            Ok(slot.clone())
+        };
+        values.iter().map(share).collect()
+    }
+
+    fn release(&mut self, values: &[ValueId]) {
+        values.iter().for_each(|value| self.slots[value.index()] = Slot::default());
+    }
+
+    async fn holds(&mut self, condition: ValueId, accelerator: Option<&dyn Accelerator>) -> Result<bool> {
+        Ok(self.on_host(&[condition], accelerator).await?[0].bytes() != [0])
+    }
+
+    /// Runs a branch, which has two regions, or a loop, which has one.
+    async fn control(
+        &mut self,
+        step: &Step,
+        regions: &mut [Session],
+        accelerator: Option<&dyn Accelerator>,
+    ) -> Result<()> {
+        let (is_loop, holds) = (regions.len() == 1, self.holds(step.operands[0], accelerator).await?);
+        let (region, mut values) = (&mut regions[usize::from(!is_loop && !holds)], self.share(&step.operands[1..])?);
+        let mut goes_on = holds || !is_loop;
+        while goes_on {
+            let outputs = region.run_steps(values.clone(), accelerator, &|_| {}).await?;
+            goes_on = is_loop && region.state.holds(outputs[0], accelerator).await?;
+            let results = region.state.share(&outputs[usize::from(is_loop)..])?;
+            values.splice(..results.len().min(values.len()), results);
+            region.state.release(&outputs);
+            self.placement += &region.state.placement;
+        }
+        self.fill(&step.results, values);
         Ok(())
     }
 
@@ -122,7 +206,7 @@ impl State {
                 self.symbols.insert(symbol.clone(), value);
             }
         }
-        let Some(result) = step.result else { return Ok(()) };
+        let Some(result) = step.results.first() else { return Ok(()) };
         let types: Vec<Type> = step.operands.iter().map(|&value| self.ty(value)).collect();
         let task = match &step.task {
             Task::Op(op) => &Task::Op(op.substitute(&|symbol| self.symbols.get(symbol).map(|&n| n.into()))),
@@ -175,6 +259,10 @@ impl State {
         }
         let mut operands = Vec::new();
         for &value in values {
+            // A device holds no empty tensor, and a concatenation can do without one.
+            if matches!(task, Task::Op(Prim::Concat(_))) && self.ty(value).count() == Some(0) {
+                continue;
+            }
             let slot = &mut self.slots[value.index()];
             if slot.device.is_none() {
                 let host = slot.host.clone().map(Ok).or_else(|| self.graph.constant(value).map(|c| c.tensor()));

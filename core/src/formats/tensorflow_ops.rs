@@ -266,3 +266,8 @@ pub fn unique_types(c: &Cx, positions: DType) -> Result<Vec<Type>> {
 pub fn scatter_type(c: &Cx) -> Result<Vec<Type>> {
     Ok(vec![c.ty(c.arg(1)?).with_dims(c.sizes_at(2)?)])
 }
+
+/// The regions are the condition and the body.
+pub fn repeat(c: &Cx) -> Result<Vec<ValueId>> {
+    c.repeat_while(&c.args(), &|state| only(c.region(0, state)?), &|state| c.region(1, state))
+}

@@ -171,22 +171,58 @@ impl Graph {
 
     /// The nodes that the outputs depend on, through a value or through a symbol, in order.
     pub fn live_nodes(&self) -> Vec<&Node> {
-        let mut needed = vec![false; self.values.len()];
-        let mut symbols = HashSet::<Symbol>::new();
-        for port in &self.outputs {
-            needed[port.value.index()] = true;
-        }
+        self.needed_since(Mark::default(), &self.outputs.iter().map(|port| port.value).collect::<Vec<_>>())
+    }
+
+    /// The same for any values, among the nodes since `mark`.
+    pub fn needed_since(&self, mark: Mark, values: &[ValueId]) -> Vec<&Node> {
+        let (mut needed, mut symbols): (HashSet<ValueId>, HashSet<Symbol>) =
+            (values.iter().copied().collect(), HashSet::new());
         let mut live = Vec::new();
-        for node in self.nodes.iter().rev() {
-            if node.results.iter().any(|value| needed[value.index()])
-                || node.op.defined_symbols().iter().any(|symbol| symbols.contains(symbol))
-            {
-                node.operands.iter().for_each(|value| needed[value.index()] = true);
-                symbols.extend(node.op.used_symbols());
+        for node in self.since(mark).iter().rev() {
+            let defines_size = !matches!(node.op, Prim::Opaque(_))
+                && node.op.defined_symbols().iter().any(|symbol| symbols.contains(symbol));
+            if defines_size || node.results.iter().any(|value| needed.contains(value)) {
+                needed.extend(&node.operands);
+                symbols.extend(self.symbols_of(node));
                 live.push(node);
             }
         }
         live.reverse();
         live
+    }
+
+    /// The symbols in a node's attributes and types. Rewriting the node may put any of them into an attribute.
+    pub fn symbols_of(&self, node: &Node) -> Vec<Symbol> {
+        let dims = node.operands.iter().chain(&node.results).flat_map(|&value| &self.ty(value).dims);
+        dims.flat_map(Dim::symbols).chain(node.op.used_symbols()).collect()
+    }
+
+    pub fn mark(&self) -> Mark {
+        Mark { nodes: self.nodes.len(), values: self.values.len() }
+    }
+
+    pub fn since(&self, mark: Mark) -> &[Node] {
+        &self.nodes[mark.nodes..]
+    }
+
+    /// Removes the nodes since `mark`, and gives them.
+    pub fn truncate(&mut self, mark: Mark) -> Vec<Node> {
+        self.values.truncate(mark.values);
+        self.nodes.split_off(mark.nodes)
+    }
+}
+
+/// A point in the building of a graph.
+#[derive(Clone, Copy, Default)]
+pub struct Mark {
+    nodes: usize,
+    values: usize,
+}
+
+impl Mark {
+    /// Whether `value` was there at this point.
+    pub fn had(self, value: ValueId) -> bool {
+        value.index() < self.values
     }
 }

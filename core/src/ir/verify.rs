@@ -19,6 +19,7 @@ pub fn verify(graph: &Graph) -> Vec<Error> {
         if let Err(error) = verify_node(graph, position, node, &symbols) {
             errors.push(error.within(format!("{} \"{}\"", node.op.name(), node.origin)));
         }
+        errors.extend(node.op.regions().into_iter().flat_map(verify));
         symbols.extend(node.op.defined_symbols());
     }
     for (kind, ports) in [("inputs", &graph.inputs), ("outputs", &graph.outputs)] {

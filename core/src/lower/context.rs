@@ -2,15 +2,16 @@
 
 use std::cell::Cell;
 
+use super::Scope;
 use crate::Result;
 use crate::build::{Builder, axis_of};
 use crate::ir::{DType, Dim, ValueId};
 use crate::prim::{Binary, Unary};
-use crate::source::{Attr, Node, Source, Stored};
+use crate::source::{Attr, Node, Stored};
 
 pub struct Cx<'a> {
     builder: &'a Builder,
-    source: &'a Source,
+    scope: Scope<'a>,
     pub node: &'a Node,
     inputs: Vec<Option<ValueId>>,
     read: Vec<Cell<bool>>,
@@ -25,8 +26,8 @@ impl std::ops::Deref for Cx<'_> {
 }
 
 impl<'a> Cx<'a> {
-    pub(super) fn new(builder: &'a Builder, source: &'a Source, node: &'a Node, inputs: Vec<Option<ValueId>>) -> Self {
-        Self { builder, source, node, inputs, read: vec![Cell::new(false); node.attrs.len()] }
+    pub(super) fn new(builder: &'a Builder, scope: Scope<'a>, node: &'a Node, inputs: Vec<Option<ValueId>>) -> Self {
+        Self { builder, scope, node, inputs, read: vec![Cell::new(false); node.attrs.len()] }
     }
 
     pub(super) fn unread_attrs(&self) -> impl Iterator<Item = &str> {
@@ -34,7 +35,7 @@ impl<'a> Cx<'a> {
     }
 
     pub fn opset(&self) -> i64 {
-        self.source.opset
+        self.scope.source.opset
     }
 
     pub fn is(&self, op: &str) -> bool {
@@ -43,17 +44,29 @@ impl<'a> Cx<'a> {
 
     /// What the file says of the first output's type.
     pub fn stored(&self) -> Stored {
-        self.node.outputs.first().map(|&value| self.source.graph[value].stored.clone()).unwrap_or_default()
+        self.node.outputs.first().map(|&value| self.scope.graph[value].stored.clone()).unwrap_or_default()
     }
 
     /// For each named size of the file's inputs, what that size is in the lowered graph.
     pub fn input_sizes(&self) -> Vec<(String, Dim)> {
-        let graph = &self.source.graph;
+        let graph = self.scope.graph;
         let pairs = graph
             .inputs
             .iter()
             .flat_map(|port| graph[port.value].stored.shape.iter().flatten().zip(self.input_dims(&port.name)));
         pairs.map(|(stored, size)| (stored.to_string(), size)).collect()
+    }
+
+    /// Lowers one of the node's regions on `args`.
+    pub fn region(&self, index: usize, args: &[ValueId]) -> Result<Vec<ValueId>> {
+        let graph = self.node.regions.get(index).ok_or_else(|| invalid!("its region {index} is missing"))?;
+        super::lower_region(Scope { graph, ..self.scope }, self.builder, args)
+    }
+
+    /// A branch as every format has it: two regions, which take the inputs after the condition.
+    pub fn two_way_branch(&self) -> Result<Vec<ValueId>> {
+        let (condition, args) = (self.x()?, self.args());
+        self.branch(condition, &|| self.region(0, &args[1..]), &|| self.region(1, &args[1..]))
     }
 
     pub fn optional(&self, position: usize) -> Option<ValueId> {

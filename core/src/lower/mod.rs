@@ -4,6 +4,7 @@ mod causes;
 mod context;
 mod inputs;
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 
 use causes::{Cause, Causes};
@@ -82,16 +83,55 @@ pub struct Lowered {
     pub labels: HashMap<ir::Symbol, String>,
 }
 
+/// The lowering of one graph: the model's, or a region's.
 struct Lowering<'a> {
-    source: &'a Source,
-    dialect: &'a Dialect,
-    builder: Builder,
+    scope: Scope<'a>,
+    builder: &'a Builder,
     values: Vec<Option<ValueId>>,
     needed_values: Vec<bool>,
     /// Values that are unknown for a reason that has been reported.
     explained: Vec<bool>,
     problems: Vec<Problem>,
     causes: Causes,
+}
+
+#[derive(Clone, Copy)]
+struct Scope<'a> {
+    source: &'a Source,
+    graph: &'a source::Graph,
+    dialect: &'a Dialect,
+    rules: &'a HashMap<&'static str, AnyRule>,
+    /// The types of the values in regions, by name, as last lowered.
+    region_types: &'a RefCell<HashMap<String, Type>>,
+}
+
+/// Lowers a region in place, on `args`. Fails if anything that its results need cannot be lowered.
+fn lower_region(scope: Scope, builder: &Builder, args: &[ValueId]) -> Result<Vec<ValueId>> {
+    let graph = scope.graph;
+    ensure!(graph.inputs.len() == args.len(), "its region takes {} values, not {}", graph.inputs.len(), args.len());
+    let (needed, needed_values) = graph.needed(&graph.outputs, &[], scope.dialect.is_dropped);
+    let (origin, mut state) = (builder.origin(), Lowering::new(scope, builder, needed_values));
+    graph.inputs.iter().zip(args).for_each(|(port, &arg)| state.values[port.value.0] = Some(arg));
+    graph.order().into_iter().filter(|&position| needed[position]).for_each(|position| state.node(position, true));
+    builder.set_origin(origin);
+    let typed = graph
+        .values
+        .iter()
+        .zip(&state.values)
+        .filter_map(|(value, lowered)| Some((value.name.clone(), builder.ty((*lowered)?))));
+    scope.region_types.borrow_mut().extend(typed);
+    if let Some(error) = summarize(state.problems.iter()) {
+        return Err(error);
+    }
+    graph
+        .outputs
+        .iter()
+        .map(|port| state.values[port.value.0].ok_or_else(|| invalid!("nothing gives \"{}\" a value", port.name)))
+        .collect()
+}
+
+fn summarize<'a>(problems: impl Iterator<Item = &'a Problem>) -> Option<Error> {
+    crate::refusal::summarize(problems.map(|problem| (problem.op.as_str(), problem.name.as_str(), &problem.error)))
 }
 
 /// Fails only if the request does not fit the model. What is wrong with nodes is listed in the result.
@@ -106,38 +146,24 @@ pub fn lower(source: &Source, dialect: &Dialect, request: &Request) -> Result<Lo
     let inputs: Vec<source::Port> = cuts.iter().chain(graph.inputs.iter().filter(is_kept)).cloned().collect();
     let mut declarer = inputs::Declarer::new(request, &inputs)?;
 
-    let count = graph.values.len();
-    let (values, explained) = (vec![None; count], vec![false; count]);
-    let mut state = Lowering {
-        source,
-        dialect,
-        builder: Builder::default(),
-        values,
+    let (builder, rules, region_types) = (Builder::default(), dialect.table(), RefCell::default());
+    let mut state = Lowering::new(
+        Scope { source, graph, dialect, rules: &rules, region_types: &region_types },
+        &builder,
         needed_values,
-        explained,
-        problems: vec![],
-        causes: Causes::default(),
-    };
+    );
     let is_given = |value: source::ValueId| graph.inputs.iter().any(|port| port.value == value);
     let mut pending: HashMap<source::ValueId, &source::Port> = inputs.iter().map(|port| (port.value, port)).collect();
-    for (at, value) in graph.values.iter().enumerate() {
-        state.builder.set_origin(value.name.as_str().into());
-        state.values[at] = value.constant.clone().map(|constant| state.builder.constant(constant));
-    }
     let producers = graph.producers();
-    for port in inputs.iter().chain(&graph.inputs) {
-        let is_source = is_given(port.value) || producers[port.value.0].is_none();
-        if is_source && (pending.remove(&port.value).is_some() || state.values[port.value.0].is_none()) {
-            state.declare(port, &graph[port.value].stored, &mut declarer);
-        }
+    // The file's own inputs are declared even where a cut drops them, so that the cut values get their types.
+    let dropped = graph.inputs.iter().filter(|port| !inputs.iter().any(|kept| kept.value == port.value));
+    for port in inputs.iter().filter(|port| is_given(port.value) || producers[port.value.0].is_none()).chain(dropped) {
+        pending.remove(&port.value);
+        state.declare(port, &graph[port.value].stored, &mut declarer);
     }
-    let table = dialect.table();
     for position in graph.order() {
         let node = &graph.nodes[position];
-        let is_known = |value: &source::ValueId| is_given(*value) || graph[*value].constant.is_some();
-        if !(dialect.is_dropped)(node) && (node.outputs.is_empty() || !node.outputs.iter().all(is_known)) {
-            state.node(position, table.get(node.op.as_str()).copied(), needed[position]);
-        }
+        state.node(position, needed[position]);
         for port in node.outputs.iter().filter_map(|value| pending.remove(value)) {
             let inferred = state.values[port.value.0].map(|value| Stored::from(&state.builder.ty(value)));
             state.declare(port, inferred.as_ref().unwrap_or(&graph[port.value].stored), &mut declarer);
@@ -163,24 +189,31 @@ pub fn lower(source: &Source, dialect: &Dialect, request: &Request) -> Result<Lo
             .collect()
     };
     let (lowered_inputs, lowered_outputs) = (lowered_ports(&inputs), lowered_ports(&outputs));
-    let mut graph = state.builder.finish(lowered_outputs);
+    let Lowering { mut values, problems, causes, .. } = state;
+    // Nodes that were lowered as copies in a region show their copies' types.
+    for &value in graph.nodes.iter().filter(|node| !node.role.is_lowered()).flat_map(|node| &node.outputs) {
+        let copy = region_types.borrow().get(&graph[value].name).cloned();
+        values[value.0] = values[value.0].or(copy.map(|ty| builder.opaque(ty)));
+    }
+    let mut graph = builder.finish(lowered_outputs);
     graph.inputs = lowered_inputs;
     let labels = declarer.labels;
-    Ok(Lowered {
-        graph,
-        values: state.values,
-        inputs,
-        outputs,
-        needed,
-        problems: state.problems,
-        causes: state.causes,
-        labels,
-    })
+    Ok(Lowered { graph, values, inputs, outputs, needed, problems, causes, labels })
 }
 
-impl Lowering<'_> {
+impl<'a> Lowering<'a> {
+    fn new(scope: Scope<'a>, builder: &'a Builder, needed_values: Vec<bool>) -> Self {
+        let constant = |value: &source::Value| {
+            let constant = value.constant.clone()?;
+            builder.set_origin(value.name.as_str().into());
+            Some(builder.constant(constant))
+        };
+        let (values, explained) = (scope.graph.values.iter().map(constant).collect(), vec![false; needed_values.len()]);
+        Self { scope, builder, values, needed_values, explained, problems: vec![], causes: Causes::default() }
+    }
+
     fn declare(&mut self, port: &source::Port, stored: &Stored, declarer: &mut inputs::Declarer) {
-        let (at, encoding) = (port.value.0, self.source.graph[port.value].encoding);
+        let (at, encoding) = (port.value.0, self.scope.graph[port.value].encoding);
         let ty = declarer.ty(&port.name, stored);
         self.values[at] = ty.clone().ok().map(|ty| self.builder.input(&port.name, ty));
         let dims = ty.as_ref().ok().map(|ty| ty.dims.as_slice());
@@ -193,9 +226,18 @@ impl Lowering<'_> {
         }
     }
 
-    fn node(&mut self, position: usize, rule: Option<AnyRule>, is_needed: bool) {
-        let graph = &self.source.graph;
-        let node = &graph.nodes[position];
+    fn node(&mut self, position: usize, is_needed: bool) {
+        let graph = self.scope.graph;
+        let (node, is_given) = (&graph.nodes[position], |value: &source::ValueId| {
+            self.values[value.0].is_some() || self.explained[value.0]
+        });
+        if !node.role.is_lowered()
+            || (self.scope.dialect.is_dropped)(node)
+            || (!node.outputs.is_empty() && node.outputs.iter().all(is_given))
+        {
+            return;
+        }
+        let rule = self.scope.rules.get(node.op.as_str()).copied();
         self.builder.set_origin(node.name.as_str().into());
         let missing = node.inputs.iter().flatten().copied().find(|value| self.values[value.0].is_none());
         let encoding = node.inputs.iter().flatten().chain(&node.outputs).find_map(|&value| graph[value].encoding);
@@ -251,15 +293,11 @@ impl Lowering<'_> {
     fn apply(&mut self, rule: AnyRule, node: &Node, shapes_only: bool) -> Result<Vec<ValueId>> {
         let operand = |value: source::ValueId| {
             let (lowered, is_encoded) =
-                (self.values[value.0]?, shapes_only && self.source.graph[value].encoding.is_some());
+                (self.values[value.0]?, shapes_only && self.scope.graph[value].encoding.is_some());
             Some(if is_encoded { self.builder.float_like(lowered) } else { lowered })
         };
-        let cx = Cx::new(
-            &self.builder,
-            self.source,
-            node,
-            node.inputs.iter().map(|input| input.and_then(operand)).collect(),
-        );
+        let cx =
+            Cx::new(self.builder, self.scope, node, node.inputs.iter().map(|input| input.and_then(operand)).collect());
         let results = match rule {
             AnyRule::One(rule) => vec![rule(&cx)?],
             AnyRule::Many(rule) => rule(&cx)?,
@@ -267,7 +305,8 @@ impl Lowering<'_> {
                 return rule(&cx)?.into_iter().map(|ty| ty.validate().map(|()| self.builder.opaque(ty))).collect();
             }
         };
-        if let Some(name) = self.dialect.idle_attrs.and_then(|idle| cx.unread_attrs().find(|name| !idle.contains(name)))
+        if let Some(name) =
+            self.scope.dialect.idle_attrs.and_then(|idle| cx.unread_attrs().find(|name| !idle.contains(name)))
         {
             unsupported!("its attribute {name} is not supported");
         }
@@ -307,10 +346,7 @@ fn encoded(encoding: &str) -> Error {
 impl Lowered {
     /// The graph, if every node that the outputs need was lowered. Otherwise an error that lists all that were not.
     pub fn complete_graph(&self) -> Result<&ir::Graph> {
-        let blocking = self.problems.iter().filter(|problem| problem.blocks);
-        match crate::refusal::summarize(
-            blocking.map(|problem| (problem.op.as_str(), problem.name.as_str(), &problem.error)),
-        ) {
+        match summarize(self.problems.iter().filter(|problem| problem.blocks)) {
             Some(error) => Err(error),
             None if self.graph.outputs.is_empty() => bail!("the model has no outputs"),
             None => Ok(&self.graph),

@@ -61,8 +61,7 @@ impl Model {
                 let run = runner
                     .run(inputs, &|share| progress(((2 * set + side) as f32 + share) / (2 * sets.len()) as f32))
                     .await?;
-                check.placement.gpu_ops += run.placement.gpu_ops;
-                check.placement.cpu_ops += run.placement.cpu_ops;
+                check.placement += &run.placement;
                 results.push(run.outputs);
             }
             let compare = |(name, expected): &(String, Tensor)| {

@@ -66,7 +66,7 @@ impl Model {
                 let is_own =
                     |(key, _): &&(String, String)| self.format() == Format::Onnx && key != "opset" && key != "producer";
                 let metadata: Vec<_> = self.source.metadata.iter().filter(is_own).cloned().collect();
-                (onnx::write(&onnx::raise(graph, opset)?, opset, &lowered.labels, &metadata).finish(progress)?, "onnx")
+                (onnx::write(&onnx::raise(graph, opset)?, opset, &lowered.labels, &metadata)?.finish(progress)?, "onnx")
             }
             Format::Mlir => (mlir::print(graph)?.into(), "mlir"),
             _ => unsupported!("the targets are TFLite and ONNX"),

@@ -101,7 +101,11 @@ impl Model {
     }
 
     /// Whether a source node is part of the model: all are, unless the graph is cut.
-    pub(crate) fn shows(&self, node: usize) -> bool {
+    fn includes(&self, node: usize) -> bool {
         !self.request.is_cut() || self.lowered.needed[node]
+    }
+
+    pub(crate) fn shows(&self, node: usize) -> bool {
+        self.includes(node) && self.source.graph.nodes[node].role.is_shown()
     }
 }

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::Model;
-use crate::ir::{DType, list};
-use crate::source::{Format, Port, Size, Stored, ValueId};
+use crate::ir::list;
+use crate::source::{Format, Port, Size, Stored, Value, ValueId};
 
 /// A model's interface, the type of every value in it, and what is wrong with it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -127,10 +127,13 @@ impl Model {
 
     /// A source value's inferred type, or as much of it as is known.
     fn type_of(&self, value: ValueId) -> Stored {
-        let stored = &self.source.graph[value].stored;
+        let Value { stored, shown_as, .. } = &self.source.graph[value];
+        if let Some(ty) = shown_as {
+            return ty.into();
+        }
         match self.lowered.values[value.0] {
-            // A variable's handle is lowered to the variable's value.
-            _ if stored.dtype == Some(DType::Other("resource")) => Stored { shape: Some(vec![]), ..stored.clone() },
+            // A variable's handle is lowered to the variable's value, and a list to its elements.
+            _ if stored.is_handle() => Stored { shape: Some(vec![]), ..stored.clone() },
             Some(lowered) => self.lowered.graph.ty(lowered).into(),
             None => Stored { shape: None, ..stored.clone() },
         }
@@ -169,7 +172,7 @@ impl Model {
                 }
             }
         }
-        all.retain(|(node, _)| node.is_none_or(|node| self.shows(node)));
+        all.retain(|(node, _)| node.is_none_or(|node| self.includes(node)));
         all
     }
 }

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::{Model, Shapes};
 use crate::exec::{Accelerator, Placement, Session};
-use crate::ir::{Tensor, list};
+use crate::ir::{Graph, Tensor, list};
 use crate::prim::Layout;
 use crate::source::Size;
 use crate::{Result, passes};
@@ -80,13 +80,14 @@ impl Runner {
             Some(prepared) => prepared,
             None => {
                 let lowered = self.model.lower_with(shapes.clone())?;
-                let graph = lowered.complete_graph()?;
-                let graph = if self.as_written {
-                    passes::as_written(graph)
-                } else {
-                    passes::optimize(graph, Layout::ChannelsLast)
+                let prepare = |graph: &Graph| {
+                    if self.as_written {
+                        passes::as_written(graph)
+                    } else {
+                        passes::optimize(graph, Layout::ChannelsLast)
+                    }
                 };
-                (Session::new(graph?), shapes)
+                (Session::new(lowered.complete_graph()?, &prepare)?, shapes)
             }
         };
         let (session, _) = self.prepared.insert(prepared);

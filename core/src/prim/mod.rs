@@ -3,6 +3,7 @@
 //! Each family's file holds its attributes, its rules for operands and results, and how it follows a permutation
 //! of axes. Sizes in attributes are [`Dim`] expressions, so shape arithmetic needs no nodes.
 
+mod control;
 mod elementwise;
 mod linear;
 mod movement;
@@ -11,6 +12,7 @@ mod resize;
 mod sizes;
 mod window;
 
+pub use control::{If, Region, While};
 pub use elementwise::{Activation, Binary, Cast, Select, Unary};
 pub use linear::MatMul;
 pub use movement::{
@@ -23,7 +25,7 @@ pub use sizes::{Bind, Iota, Opaque, Sizes};
 pub use window::{Conv, ConvTranspose, Layout, Padding, Pool, Pooling, Window};
 
 use crate::Result;
-use crate::ir::{Constant, Dim, Symbol, Type, list};
+use crate::ir::{Constant, Dim, Graph, Symbol, Type, list};
 
 /// What there is to know about one primitive, apart from its kernels.
 trait Primitive {
@@ -49,6 +51,10 @@ macro_rules! primitives {
             Const(Constant),
             #[serde(skip)]
             Opaque(Opaque),
+            #[serde(skip)]
+            If(If),
+            #[serde(skip)]
+            While(While),
             $(#[serde(rename = $name)] $kind($kind),)*
         }
 
@@ -61,15 +67,33 @@ macro_rules! primitives {
             pub const TEXT_NAMES: &str = concat!($("prim.", $name, " "),*);
 
             pub fn name(&self) -> &'static str {
-                match self { Self::Const(_) => "const", Self::Opaque(_) => "opaque", $(Self::$kind(_) => $name,)* }
+                match self {
+                    Self::Const(_) => "const",
+                    Self::Opaque(_) => "opaque",
+                    Self::If(_) => "if",
+                    Self::While(_) => "while",
+                    $(Self::$kind(_) => $name,)*
+                }
             }
 
             fn rules(&self) -> &dyn Primitive {
-                match self { Self::Const(op) => op, Self::Opaque(op) => op, $(Self::$kind(op) => op,)* }
+                match self {
+                    Self::Const(op) => op,
+                    Self::Opaque(op) => op,
+                    Self::If(op) => op,
+                    Self::While(op) => op,
+                    $(Self::$kind(op) => op,)*
+                }
             }
 
             fn rules_mut(&mut self) -> &mut dyn Primitive {
-                match self { Self::Const(op) => op, Self::Opaque(op) => op, $(Self::$kind(op) => op,)* }
+                match self {
+                    Self::Const(op) => op,
+                    Self::Opaque(op) => op,
+                    Self::If(op) => op,
+                    Self::While(op) => op,
+                    $(Self::$kind(op) => op,)*
+                }
             }
         }
     };
@@ -118,10 +142,20 @@ impl Prim {
         self.clone().rules_mut().dims_mut().into_iter().flat_map(|dim| dim.symbols()).collect()
     }
 
+    pub fn regions(&self) -> Vec<&Graph> {
+        match self {
+            Self::If(op) => op.branches.iter().map(|branch| &*branch.0).collect(),
+            Self::While(op) => vec![&op.body.0],
+            _ => vec![],
+        }
+    }
+
     /// The symbols that get their value when this op runs.
     pub fn defined_symbols(&self) -> Vec<Symbol> {
         match self {
-            Self::Bind(bind) => bind.symbols.clone(),
+            Self::Bind(Bind { symbols }) | Self::If(If { symbols, .. }) | Self::While(While { symbols, .. }) => {
+                symbols.clone()
+            }
             Self::Opaque(opaque) => opaque.types.iter().flat_map(|ty| &ty.dims).flat_map(Dim::symbols).collect(),
             _ => vec![],
         }

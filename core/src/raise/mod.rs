@@ -10,7 +10,7 @@ use std::sync::Arc;
 use crate::build::Builder;
 use crate::ir::{self, Constant, DType, Dim, Symbol, Tensor, Type};
 use crate::passes::{self, Rewriter};
-use crate::prim::{Layout, Prim};
+use crate::prim::{If, Layout, Prim, While};
 use crate::source::{Attr, Graph, Node, Port, Stored, ValueId};
 use crate::{Error, Result};
 
@@ -20,10 +20,14 @@ pub type Legalize<'a> = &'a dyn Fn(&Rewriter, &Prim, &[ir::ValueId], &Type) -> R
 /// Emits the target's ops for a legal primitive.
 pub type Raise<'a> = &'a dyn Fn(&Emitter, &Prim, &[ValueId], &Type) -> Result<ValueId>;
 
+/// The same for a branch or a loop, which has regions and any number of results.
+pub type RaiseControl = fn(&Emitter, &Prim, &[ValueId], &[Type]) -> Result<Vec<ValueId>>;
+
 pub struct Target<'a> {
     pub layout: Layout,
     pub legalize: Legalize<'a>,
     pub raise: Raise<'a>,
+    pub raise_control: RaiseControl,
     /// The element type of shapes.
     pub size_dtype: DType,
     /// The op that gives a tensor's shape.
@@ -36,6 +40,8 @@ pub struct Target<'a> {
 pub struct Raised {
     pub graph: Graph,
     pub types: Vec<Type>,
+    /// The regions, which attributes of the nodes refer to by position.
+    pub regions: Vec<Raised>,
 }
 
 pub struct Emitter<'a> {
@@ -47,12 +53,13 @@ pub struct Emitter<'a> {
 struct State {
     graph: Graph,
     types: Vec<Type>,
+    regions: Vec<Raised>,
     origin: Arc<str>,
     producers: HashMap<ValueId, usize>,
     /// Values whose only user is still to come.
     single_use: HashSet<ValueId>,
     constants: HashMap<Constant, ValueId>,
-    /// Where each symbol's value can be had: an element of a vector, or the size of an input's axis.
+    /// Where each symbol's value can be had: an element of a vector, or the size of a tensor's axis.
     symbols: HashMap<Symbol, sizes::Origin>,
     sizes: HashMap<Vec<Dim>, ValueId>,
     shapes: HashMap<ValueId, ValueId>,
@@ -68,7 +75,10 @@ pub fn raise(graph: &ir::Graph, target: &Target) -> Result<Raised> {
         let changed = std::cell::Cell::new(false);
         refusals.borrow_mut().clear();
         graph = passes::rewrite(&graph, |r, node, operands| {
-            let Some(&result) = node.results.first().filter(|_| !operands.is_empty()) else { return Ok(None) };
+            let Some(&result) = node.results.first().filter(|_| !operands.is_empty() && node.op.regions().is_empty())
+            else {
+                return Ok(None);
+            };
             let replaced = (target.legalize)(r, &node.op, operands, graph.ty(result));
             let replaced =
                 replaced.map_err(|error| refusals.borrow_mut().push((node.op.name(), node.origin.clone(), error)));
@@ -95,23 +105,22 @@ impl Emitter<'_> {
         for node in graph.live_nodes() {
             self.state.borrow_mut().origin = node.origin.clone();
             let operands: Vec<ValueId> = node.operands.iter().map(|value| raised[value]).collect();
-            let Some(&result) = node.results.first() else {
-                self.define_elements(&node.op.defined_symbols(), operands[0]);
-                continue;
-            };
-            let first_new = self.state.borrow().types.len();
-            let value = self.emit_typed(&node.op, &operands, graph.ty(result)).unwrap_or_else(|error| {
+            let (first_new, types) = (self.state.borrow().types.len(), graph.types(&node.results));
+            let values = self.emit_node(&node.op, &operands, &types).unwrap_or_else(|error| {
                 if !refusals.iter().any(|(_, origin, _)| *origin == node.origin) {
                     refusals.push((node.op.name(), node.origin.clone(), error));
                 }
-                self.value(graph.ty(result))
+                types.iter().map(|ty| self.value(ty)).collect()
             });
-            let mut state = self.state.borrow_mut();
-            let is_own = value.0 >= first_new || state.single_use.remove(&value);
-            if uses[result.index()] == 1 && is_own && !node.operands.is_empty() {
-                state.single_use.insert(value);
+            for (&result, value) in node.results.iter().zip(values) {
+                self.define_sizes_of(value);
+                let mut state = self.state.borrow_mut();
+                let is_own = value.0 >= first_new || state.single_use.remove(&value);
+                if uses[result.index()] == 1 && is_own && !node.operands.is_empty() {
+                    state.single_use.insert(value);
+                }
+                raised.insert(result, value);
             }
-            raised.insert(result, value);
         }
         if let Some(error) =
             crate::refusal::summarize(refusals.iter().map(|(op, origin, error)| (*op, &**origin, error)))
@@ -127,8 +136,28 @@ impl Emitter<'_> {
             let value = if is_taken && !is_its_input { (self.target.copy)(&self, value)? } else { value };
             outputs.push(Port { name: port.name.clone(), value });
         }
-        let State { graph, types, .. } = self.state.into_inner();
-        Ok(Raised { graph: named(Graph { inputs, outputs, ..graph }), types })
+        let State { graph, types, regions, .. } = self.state.into_inner();
+        Ok(Raised { graph: named(Graph { inputs, outputs, ..graph }), types, regions })
+    }
+
+    fn emit_node(&self, op: &Prim, operands: &[ValueId], types: &[&Type]) -> Result<Vec<ValueId>> {
+        match op {
+            Prim::Bind(bind) => {
+                self.define_elements(&bind.symbols, operands[0]);
+                Ok(vec![])
+            }
+            Prim::If(If { types, .. }) | Prim::While(While { types, .. }) => {
+                (self.target.raise_control)(self, op, operands, types)
+            }
+            _ => Ok(vec![self.emit_typed(op, operands, types[0])?]),
+        }
+    }
+
+    /// Raises a region, and gives its position among this graph's.
+    pub fn region(&self, graph: &ir::Graph) -> Result<usize> {
+        let (raised, regions) = (raise(graph, self.target)?, &mut self.state.borrow_mut().regions);
+        regions.push(raised);
+        Ok(regions.len() - 1)
     }
 
     fn emit_typed(&self, op: &Prim, operands: &[ValueId], ty: &Type) -> Result<ValueId> {
@@ -180,13 +209,24 @@ impl Emitter<'_> {
         self.node_with_gaps(op, inputs.iter().copied().map(Some).collect(), attrs, ty)
     }
 
+    /// The same with optional inputs left out.
     pub fn node_with_gaps(&self, op: &str, inputs: Vec<Option<ValueId>>, attrs: &[(&str, Attr)], ty: &Type) -> ValueId {
-        let result = self.value(ty);
+        self.node_with_results(op, inputs, attrs, std::slice::from_ref(ty))[0]
+    }
+
+    pub fn node_with_results(
+        &self,
+        op: &str,
+        inputs: Vec<Option<ValueId>>,
+        attrs: &[(&str, Attr)],
+        types: &[Type],
+    ) -> Vec<ValueId> {
+        let outputs: Vec<ValueId> = types.iter().map(|ty| self.value(ty)).collect();
         let state = &mut *self.state.borrow_mut();
         let attrs = attrs.iter().map(|(name, attr)| (name.to_string(), attr.clone())).collect();
-        state.producers.insert(result, state.graph.nodes.len());
-        state.graph.nodes.push(Node { op: op.to_string(), attrs, inputs, outputs: vec![result], ..Node::default() });
-        result
+        state.producers.extend(outputs.iter().map(|&output| (output, state.graph.nodes.len())));
+        state.graph.nodes.push(Node { op: op.to_string(), attrs, inputs, outputs: outputs.clone(), ..Node::default() });
+        outputs
     }
 
     /// Changes an attribute of the node that gives `x` from `from` to `to`, which gives `x` the type `ty`.
@@ -255,9 +295,10 @@ impl Emitter<'_> {
 
 /// Drops unused nodes and constants, and gives every value and node a distinct name.
 fn named(mut graph: Graph) -> Graph {
-    let (nodes, values) = graph.needed(&graph.outputs, &[], |_| false);
+    let (nodes, mut values) = graph.needed(&graph.outputs, &[], |_| false);
     let mut is_needed = nodes.into_iter();
     graph.nodes.retain(|_| is_needed.next() == Some(true));
+    graph.nodes.iter().flat_map(|node| &node.outputs).for_each(|output| values[output.0] = true);
     let ports: HashMap<usize, &Port> =
         graph.inputs.iter().chain(&graph.outputs).map(|port| (port.value.0, port)).collect();
     let mut taken: HashMap<String, usize> = ports.values().map(|port| (port.name.clone(), 1)).collect();

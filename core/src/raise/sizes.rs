@@ -1,4 +1,4 @@
-//! Computes size expressions at run time, from the inputs' shapes.
+//! Computes size expressions at run time, from tensors' shapes and values.
 
 use super::Emitter;
 use crate::Result;
@@ -13,10 +13,10 @@ pub(super) enum Origin {
 }
 
 impl Emitter<'_> {
-    pub(super) fn define_sizes_of(&self, input: ValueId) {
-        for (axis, size) in self.ty(input).dims.iter().enumerate() {
+    pub(super) fn define_sizes_of(&self, tensor: ValueId) {
+        for (axis, size) in self.ty(tensor).dims.iter().enumerate() {
             if let Some(symbol) = size.symbol() {
-                self.state.borrow_mut().symbols.entry(symbol.clone()).or_insert(Origin::Axis(input, axis));
+                self.state.borrow_mut().symbols.entry(symbol.clone()).or_insert(Origin::Axis(tensor, axis));
             }
         }
     }
@@ -95,11 +95,11 @@ impl Emitter<'_> {
         let origin = self.state.borrow().symbols.get(symbol).copied();
         let (vector, at) = match origin.ok_or_else(|| invalid!("the size {} is not defined", symbol.name()))? {
             Origin::Element(vector, at) => (self.saturated(vector)?, at),
-            Origin::Axis(input, axis) => {
-                let ty = Type::new(self.target.size_dtype, vec![self.ty(input).rank().into()]);
-                let made = self.state.borrow().shapes.get(&input).copied();
-                let shape = made.unwrap_or_else(|| (self.target.shape_op)(self, input, &ty));
-                self.state.borrow_mut().shapes.insert(input, shape);
+            Origin::Axis(tensor, axis) => {
+                let ty = Type::new(self.target.size_dtype, vec![self.ty(tensor).rank().into()]);
+                let made = self.state.borrow().shapes.get(&tensor).copied();
+                let shape = made.unwrap_or_else(|| (self.target.shape_op)(self, tensor, &ty));
+                self.state.borrow_mut().shapes.insert(tensor, shape);
                 (shape, axis)
             }
         };

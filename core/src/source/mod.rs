@@ -3,6 +3,7 @@
 
 mod attr;
 
+use std::cell::Cell;
 use std::collections::HashMap;
 
 pub use attr::{Attr, Attrs};
@@ -51,6 +52,25 @@ pub struct Source {
 impl Source {
     pub fn new(format: Format, graph: Graph) -> Self {
         Self { format, graph, opset: 0, signatures: vec![], metadata: vec![] }
+    }
+}
+
+/// Bounds the regions that a reader makes. A function can be the region of many nodes, and even its own.
+#[derive(Default)]
+pub struct RegionBudget {
+    depth: Cell<usize>,
+    nodes: Cell<usize>,
+}
+
+impl RegionBudget {
+    pub fn read(&self, read: impl FnOnce() -> Result<Graph>) -> Result<Graph> {
+        let depth = self.depth.replace(self.depth.get() + 1);
+        ensure!(depth < limits::REGION_NESTING, "branches and loops nest past the limit of {}", limits::REGION_NESTING);
+        let graph = read()?;
+        self.depth.set(depth);
+        self.nodes.set(self.nodes.get() + 1 + graph.nodes.len());
+        ensure!(self.nodes.get() <= limits::NODES, "branches and loops are past the limit of {} nodes", limits::NODES);
+        Ok(graph)
     }
 }
 
@@ -124,6 +144,13 @@ pub struct Stored {
     pub shape: Option<Vec<Size>>,
 }
 
+impl Stored {
+    /// Whether this is a variable's handle or a list: a scalar that stands for other tensors.
+    pub fn is_handle(&self) -> bool {
+        matches!(self.dtype, Some(DType::Other("resource" | "variant")))
+    }
+}
+
 impl From<&Type> for Stored {
     fn from(ty: &Type) -> Self {
         Self { dtype: Some(ty.dtype), shape: Some(ty.dims.iter().map(Size::of_dim).collect()) }
@@ -141,6 +168,8 @@ pub struct Value {
     pub constant: Option<Constant>,
     /// Why the elements cannot be taken at face value, as in "quantized" or "sparse".
     pub encoding: Option<&'static str>,
+    /// The value's real type, where it is lowered to what it stands for.
+    pub shown_as: Option<Type>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -153,6 +182,30 @@ pub struct Node {
     pub outputs: Vec<ValueId>,
     /// Positions of nodes that must run first.
     pub after: Vec<usize>,
+    /// The branches of a branch; or the condition and the body of a loop. Their ports go by position.
+    pub regions: Vec<Graph>,
+    pub role: Role,
+}
+
+/// A reader may add a node that is lowered in place of some of the file's, which are still the ones shown.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Role {
+    #[default]
+    Both,
+    Shown,
+    Lowered,
+    /// An added node that is itself part of another's region.
+    Neither,
+}
+
+impl Role {
+    pub fn is_shown(self) -> bool {
+        matches!(self, Self::Both | Self::Shown)
+    }
+
+    pub fn is_lowered(self) -> bool {
+        matches!(self, Self::Both | Self::Lowered)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -227,7 +280,7 @@ impl Graph {
             } else if !std::mem::replace(&mut entered[node], true) {
                 stack.push((node, true));
                 let needed = self.nodes[node].inputs.iter().flatten().filter_map(|value| producers[value.0]);
-                stack.extend(needed.rev().map(|node| (node, false)));
+                stack.extend(needed.chain(self.nodes[node].after.iter().copied()).rev().map(|node| (node, false)));
             }
         }
         order

@@ -173,7 +173,7 @@ impl<'a> Parser<'a> {
             .zip(types)
             .map(|(name, stored)| self.define(name, stored))
             .collect::<Result<Vec<_>>>()?;
-        let node = Node { name: result.unwrap_or(&op).to_string(), op, attrs, inputs, outputs, after: vec![] };
+        let node = Node { name: result.unwrap_or(&op).to_string(), op, attrs, inputs, outputs, ..Node::default() };
         match (node.outputs.first(), node.attr("value")) {
             (Some(&value), Some(Attr::Tensor(constant))) if node.op == "prim.const" => {
                 self.graph[value].constant = Some(constant.clone())

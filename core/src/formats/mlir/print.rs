@@ -22,6 +22,9 @@ pub fn print(graph: &Graph) -> Result<String> {
     for node in graph.live_nodes() {
         let attrs = match &node.op {
             Prim::Const(constant) => format!("{{value = {}}}", dense(constant)?),
+            Prim::If(_) | Prim::While(_) => {
+                unsupported!("node \"{}\": the text form has no branches or loops", node.origin)
+            }
             op => serde_json::to_value(op).map(|json| attr_text(&json[op.name()])).map_err(Error::new)?,
         };
         text += "  ";

@@ -37,7 +37,8 @@ pub const RULES: &[(&str, Rule)] = &[
     ("DepthToSpace SpaceToDepth", depth_to_space),
 ];
 
-pub const MULTI_RULES: &[(&str, MultiRule)] = &[("Split", split), ("Dropout", dropout)];
+pub const MULTI_RULES: &[(&str, MultiRule)] =
+    &[("Split", split), ("Dropout", dropout), ("If", |c| c.two_way_branch()), ("Loop", super::lower_control::repeat)];
 
 /// Axes, which early opsets give as an attribute and later ones as an input.
 pub fn axes(c: &Cx, position: usize) -> Result<Vec<i64>> {

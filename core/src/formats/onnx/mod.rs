@@ -1,10 +1,12 @@
 //! ONNX.
 
 mod legalize;
+mod lower_control;
 mod lower_math;
 mod lower_nn;
 mod lower_tensor;
 mod raise;
+mod raise_control;
 mod read;
 mod shapes;
 mod write;
@@ -20,6 +22,11 @@ mod proto {
     include!(concat!(env!("OUT_DIR"), "/onnx.rs"));
 }
 
+/// The attribute that says how many of a node's last inputs are what its subgraphs use from outside. It is in no file.
+const CAPTURES: &str = "captures";
+/// The attributes that hold subgraphs, in the order of a node's regions.
+const REGIONS: [&str; 3] = ["then_branch", "else_branch", "body"];
+
 /// The opsets that can be written.
 pub const OPSETS: std::ops::RangeInclusive<i64> = 13..=23;
 pub const DEFAULT_OPSET: i64 = 17;
@@ -29,6 +36,7 @@ pub const DIALECT: Dialect = Dialect {
     multi_rules: lower_tensor::MULTI_RULES,
     shape_rules: shapes::RULES,
     idle_attrs: Some(&[
+        CAPTURES,
         "consumed_inputs",
         "is_test",
         "kernel_shape",

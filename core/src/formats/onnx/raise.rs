@@ -16,6 +16,7 @@ pub fn raise(graph: &ir::Graph, opset: i64) -> Result<Raised> {
         layout: Layout::ChannelsFirst,
         legalize: &|r, op, operands, result| legalize(r, op, operands, result, opset),
         raise: &|e, op, operands, result| raise_op(e, op, operands, result, opset),
+        raise_control: super::raise_control::raise,
         size_dtype: DType::I64,
         shape_op: |e, x, ty| e.node("Shape", &[x], &[], ty),
         copy: |e, x| Ok(e.node("Identity", &[x], &[], &e.ty(x))),
@@ -107,7 +108,9 @@ fn raise_op(e: &Emitter, op: &Prim, x: &[ValueId], ty: &Type, opset: i64) -> Res
             node(if op.kind == Pooling::Max { "MaxPool" } else { "AveragePool" }, x, &attrs)
         }
         Prim::Resize(op) => resize(e, &onnx_resize(op), x[0], ty),
-        Prim::Const(_) | Prim::Opaque(_) | Prim::Sizes(_) | Prim::Bind(_) => unsupported!("ONNX has no such op"),
+        Prim::If(_) | Prim::While(_) | Prim::Const(_) | Prim::Opaque(_) | Prim::Sizes(_) | Prim::Bind(_) => {
+            unsupported!("ONNX has no such op")
+        }
     }
 }
 

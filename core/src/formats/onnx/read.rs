@@ -5,12 +5,12 @@ use std::collections::{HashMap, HashSet};
 use bytes::Bytes;
 use prost::Message;
 
-use super::{dtype_of, proto};
+use super::{CAPTURES, REGIONS, dtype_of, proto};
 use crate::Result;
 use crate::files::File;
 use crate::formats::{damaged, tensor_shape};
 use crate::ir::{Constant, DType, Tensor};
-use crate::source::{Attr, Format, Graph, Node, Port, Size, Source, Stored, ValueId};
+use crate::source::{Attr, Attrs, Format, Graph, Node, Port, RegionBudget, Size, Source, Stored, ValueId};
 
 type SideFile<'a> = &'a dyn Fn(&str) -> Result<File>;
 
@@ -22,14 +22,19 @@ pub fn read(bytes: Bytes, side_file: SideFile) -> Result<Source> {
     let producer = format!("{} {}", model.producer_name(), model.producer_version());
     let mut metadata = vec![("opset".to_string(), opset.to_string()), ("producer".into(), producer.trim().into())];
     metadata.extend(model.metadata_props.iter().map(|entry| (entry.key().to_string(), entry.value().to_string())));
-    Ok(Source { opset, metadata, ..Source::new(Format::Onnx, read_graph(graph, side_file)?) })
+    Ok(Source {
+        opset,
+        metadata,
+        ..Source::new(Format::Onnx, read_graph(graph, &[], side_file, &RegionBudget::default())?)
+    })
 }
 
 fn is_standard(domain: &str) -> bool {
     matches!(domain, "" | "ai.onnx")
 }
 
-fn read_graph(stored: proto::Graph, side_file: SideFile) -> Result<Graph> {
+/// The names in `captured` become further inputs.
+fn read_graph(stored: proto::Graph, captured: &[String], side_file: SideFile, budget: &RegionBudget) -> Result<Graph> {
     let mut graph = Graph::default();
     let mut ids = HashMap::<String, ValueId>::new();
     for tensor in stored.initializer {
@@ -54,8 +59,16 @@ fn read_graph(stored: proto::Graph, side_file: SideFile) -> Result<Graph> {
     graph.inputs = inputs.into_iter().filter(|port| graph[port.value].constant.is_none()).collect();
     graph.outputs = stored.output.iter().map(|info| port(&mut graph, info)).collect();
 
+    for name in captured {
+        let is_shadowed = graph.inputs.iter().any(|port| port.name == *name)
+            || stored.node.iter().any(|node| node.output.contains(name));
+        let value = Some(id_of(&mut graph, name)).filter(|&value| !is_shadowed && graph[value].constant.is_none());
+        let value = value.unwrap_or_else(|| graph.add_value("", Stored::default()));
+        graph.inputs.push(Port { name: name.clone(), value });
+    }
+
     let mut defined: HashSet<ValueId> = graph.inputs.iter().map(|port| port.value).collect();
-    for stored in stored.node {
+    for mut stored in stored.node {
         let name =
             [stored.name(), stored.output.first().map_or("", String::as_str)].into_iter().find(|name| !name.is_empty());
         let name = name.unwrap_or(stored.op_type()).to_string();
@@ -64,7 +77,9 @@ fn read_graph(stored: proto::Graph, side_file: SideFile) -> Result<Graph> {
         } else {
             format!("{}.{}", stored.domain(), stored.op_type())
         };
-        let inputs = stored.input.iter().map(String::as_str).chain(captures(&stored));
+        let captured: Vec<String> =
+            captures(&stored).into_iter().filter(|name| !name.is_empty()).map(String::from).collect();
+        let inputs = stored.input.iter().chain(&captured);
         let inputs = inputs.map(|name| (!name.is_empty()).then(|| id_of(&mut graph, name))).collect();
         let outputs = stored.output.iter().map(|name| match name.as_str() {
             "" => graph.add_value("", Stored::default()),
@@ -76,9 +91,23 @@ fn read_graph(stored: proto::Graph, side_file: SideFile) -> Result<Graph> {
         {
             bail!("node \"{name}\": \"{}\" already has a value", graph[twice].name);
         }
+        let within = |error: crate::Error| error.within(format!("node \"{name}\""));
+        let mut regions = Vec::new();
+        for attr_name in REGIONS {
+            for attr in stored.attribute.extract_if(.., |attr| attr.name() == attr_name) {
+                regions.push(
+                    budget
+                        .read(|| read_graph(attr.g.unwrap_or_default(), &captured, side_file, budget))
+                        .map_err(within)?,
+                );
+            }
+        }
         let attrs = stored.attribute.into_iter().map(|attr| Ok((attr.name().to_string(), read_attr(attr, side_file)?)));
-        let attrs = attrs.collect::<Result<_>>().map_err(|error| error.within(format!("node \"{name}\"")))?;
-        let node = Node { name, op, attrs, inputs, outputs, after: vec![] };
+        let mut attrs: Attrs = attrs.collect::<Result<_>>().map_err(within)?;
+        if !regions.is_empty() {
+            attrs.insert(0, (CAPTURES.to_string(), captured.len().into()));
+        }
+        let node = Node { name, op, attrs, inputs, outputs, regions, ..Node::default() };
         if let ("Constant", [(_, value)], &[output]) =
             (node.op.as_str(), node.attrs.as_slice(), node.outputs.as_slice())
         {

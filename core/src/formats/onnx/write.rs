@@ -5,37 +5,31 @@ use std::collections::HashMap;
 use prost::Message;
 use prost::encoding::{WireType, encode_key, encode_varint};
 
-use super::{code_of, proto};
+use super::{CAPTURES, REGIONS, code_of, proto};
+use crate::Result;
 use crate::files::Draft;
-use crate::ir::{Dim, Symbol};
+use crate::ir::{Constant, Dim, Symbol};
 use crate::raise::Raised;
-use crate::source::{Attr, Node, Port};
+use crate::source::{Attr, Node, Port, ValueId};
 
 const GRAPH_FIELD: u32 = 7;
 const INITIALIZER_FIELD: u32 = 5;
 const RAW_DATA_FIELD: u32 = 9;
 
 /// `labels` gives the names of the inputs' free dimensions.
-pub fn write(raised: &Raised, opset: i64, labels: &HashMap<Symbol, String>, metadata: &[(String, String)]) -> Draft {
+pub fn write(
+    raised: &Raised,
+    opset: i64,
+    labels: &HashMap<Symbol, String>,
+    metadata: &[(String, String)],
+) -> Result<Draft> {
     let graph = &raised.graph;
-    let ports = |ports: &[Port]| ports.iter().map(|port| value_info(raised, port, labels)).collect();
-    let skeleton = proto::Graph {
-        name: Some("main".into()),
-        node: graph.nodes.iter().map(|node| write_node(raised, node)).collect(),
-        input: ports(&graph.inputs),
-        output: ports(&graph.outputs),
-        ..Default::default()
-    };
+    let names = graph.values.iter().map(|value| value.name.clone()).collect();
+    let skeleton = Scope { raised, names, labels }.graph("main", &graph.inputs)?;
     let mut weights = Vec::new();
     for (name, constant) in graph.values.iter().filter_map(|value| Some((&value.name, value.constant.clone()?))) {
-        let dims = constant.shape().iter().map(|&size| size as i64).collect();
-        let tensor = proto::Tensor {
-            name: Some(name.clone()),
-            data_type: Some(code_of(constant.dtype())),
-            dims,
-            ..Default::default()
-        };
-        let head = [tensor.encode_to_vec(), field_head(RAW_DATA_FIELD, constant.byte_count())].concat();
+        let head =
+            [tensor_head(name, &constant).encode_to_vec(), field_head(RAW_DATA_FIELD, constant.byte_count())].concat();
         weights.push((
             [field_head(INITIALIZER_FIELD, head.len() as u64 + constant.byte_count()), head].concat(),
             constant,
@@ -67,7 +61,7 @@ pub fn write(raised: &Raised, opset: i64, labels: &HashMap<Symbol, String>, meta
     draft.push([header.encode_to_vec(), field_head(GRAPH_FIELD, length), skeleton].concat(), None);
     weights.into_iter().for_each(|(head, constant)| draft.push(head, Some(constant)));
     draft.push(footer.encode_to_vec(), None);
-    draft
+    Ok(draft)
 }
 
 fn field_head(field: u32, length: u64) -> Vec<u8> {
@@ -77,29 +71,93 @@ fn field_head(field: u32, length: u64) -> Vec<u8> {
     head
 }
 
-fn value_info(raised: &Raised, port: &Port, labels: &HashMap<Symbol, String>) -> proto::ValueInfo {
-    let dimension = |dim: &Dim| {
-        let named = dim.substitute(&|symbol| Some(Symbol::input(labels.get(symbol)?).into()));
-        let label = named.symbol().and_then(|symbol| labels.get(symbol)).cloned();
-        let expression =
-            (named.known().is_none() && named.symbols().iter().all(Symbol::is_input)).then(|| named.to_string());
-        proto::Dimension { dim_value: dim.known(), dim_param: label.or(expression) }
-    };
-    let ty = &raised.types[port.value.0];
-    let shape = Some(proto::Shape { dim: ty.dims.iter().map(dimension).collect() });
-    let tensor_type = Some(proto::TensorType { elem_type: Some(code_of(ty.dtype)), shape });
-    proto::ValueInfo { name: Some(port.name.clone()), r#type: Some(proto::Type { tensor_type }) }
+fn tensor_head(name: &str, constant: &Constant) -> proto::Tensor {
+    let dims = constant.shape().iter().map(|&size| size as i64).collect();
+    proto::Tensor { name: Some(name.into()), data_type: Some(code_of(constant.dtype())), dims, ..Default::default() }
 }
 
-fn write_node(raised: &Raised, node: &Node) -> proto::Node {
-    let name = |value| raised.graph[value].name.clone();
-    proto::Node {
-        name: Some(node.name.clone()),
-        op_type: Some(node.op.clone()),
-        input: node.inputs.iter().map(|input| input.map(name).unwrap_or_default()).collect(),
-        output: node.outputs.iter().copied().map(name).collect(),
-        attribute: node.attrs.iter().map(|(name, attr)| write_attr(name, attr)).collect(),
-        domain: None,
+/// The main graph or a subgraph, with the name in the file of each of its values.
+struct Scope<'a> {
+    raised: &'a Raised,
+    names: Vec<String>,
+    labels: &'a HashMap<Symbol, String>,
+}
+
+impl Scope<'_> {
+    /// The graph without its weights.
+    fn graph(&self, name: &str, inputs: &[Port]) -> Result<proto::Graph> {
+        let ports = |ports: &[Port]| ports.iter().map(|port| self.value_info(port)).collect();
+        let node = self.raised.graph.nodes.iter().map(|node| self.node(node)).collect::<Result<_>>()?;
+        Ok(proto::Graph {
+            name: Some(name.into()),
+            node,
+            input: ports(inputs),
+            output: ports(&self.raised.graph.outputs),
+            ..Default::default()
+        })
+    }
+
+    fn value_info(&self, port: &Port) -> proto::ValueInfo {
+        let dimension = |dim: &Dim| {
+            let named = dim.substitute(&|symbol| Some(Symbol::input(self.labels.get(symbol)?).into()));
+            let label = named.symbol().and_then(|symbol| self.labels.get(symbol)).cloned();
+            let expression =
+                (named.known().is_none() && named.symbols().iter().all(Symbol::is_input)).then(|| named.to_string());
+            proto::Dimension { dim_value: dim.known(), dim_param: label.or(expression) }
+        };
+        let ty = &self.raised.types[port.value.0];
+        let shape = Some(proto::Shape { dim: ty.dims.iter().map(dimension).collect() });
+        let tensor_type = Some(proto::TensorType { elem_type: Some(code_of(ty.dtype)), shape });
+        proto::ValueInfo { name: Some(self.names[port.value.0].clone()), r#type: Some(proto::Type { tensor_type }) }
+    }
+
+    fn node(&self, node: &Node) -> Result<proto::Node> {
+        let name = |value: ValueId| self.names[value.0].clone();
+        let mut input: Vec<String> = node.inputs.iter().map(|input| input.map(name).unwrap_or_default()).collect();
+        let captured = input.split_off(input.len() - node.attr(CAPTURES).and_then(Attr::as_int).unwrap_or(0) as usize);
+        let output: Vec<String> = node.outputs.iter().copied().map(name).collect();
+        let attr = |(name, attr): &(String, Attr)| match attr {
+            Attr::Int(index) if REGIONS.contains(&name.as_str()) => {
+                let g = Some(self.subgraph(
+                    &self.raised.regions[*index as usize],
+                    &format!("{}/{name}", output[0]),
+                    &captured,
+                )?);
+                Ok(proto::Attribute { name: Some(name.clone()), r#type: Some(5), g, ..Default::default() })
+            }
+            _ => Ok(write_attr(name, attr)),
+        };
+        let attribute = node.attrs.iter().filter(|(name, _)| name != CAPTURES).map(attr).collect::<Result<_>>()?;
+        Ok(proto::Node {
+            name: Some(output[0].clone()),
+            op_type: Some(node.op.clone()),
+            input,
+            output,
+            attribute,
+            domain: None,
+        })
+    }
+
+    /// A subgraph's names must differ from all around it. Its last inputs are values from outside, used by name.
+    fn subgraph(&self, raised: &Raised, prefix: &str, captured: &[String]) -> Result<proto::Graph> {
+        let mut names: Vec<String> =
+            raised.graph.values.iter().map(|value| format!("{prefix}/{}", value.name)).collect();
+        let (own, outer) = raised.graph.inputs.split_at(raised.graph.inputs.len() - captured.len());
+        outer.iter().zip(captured).for_each(|(port, name)| names[port.value.0] = name.clone());
+        let scope = Scope { raised, names, labels: self.labels };
+        let mut graph = scope.graph(prefix, own)?;
+        for (name, constant) in scope
+            .names
+            .iter()
+            .zip(&raised.graph.values)
+            .filter_map(|(name, value)| Some((name, value.constant.as_ref()?)))
+        {
+            graph.initializer.push(proto::Tensor {
+                raw_data: Some(constant.tensor()?.shared_bytes()),
+                ..tensor_head(name, constant)
+            });
+        }
+        Ok(graph)
     }
 }
 

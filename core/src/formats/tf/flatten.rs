@@ -4,6 +4,7 @@
 //! an `IdentityN` of the function's results.
 
 use std::collections::HashMap;
+use std::sync::LazyLock;
 
 use super::attrs::{attr_of, dtype_of};
 use super::proto::{self, attr_value::Value};
@@ -53,6 +54,19 @@ impl<'a> Library<'a> {
     pub fn flatten(&self, graph: &'a proto::Graph) -> Result<Vec<Flat<'a>>> {
         let mut flat = Vec::new();
         self.add_nodes(&graph.node, "", &|text| Ok(parse_output(text)), &[], 0, &mut flat)?;
+        Ok(flat)
+    }
+
+    /// A function's nodes, after a placeholder for each argument and before an `IdentityN` of its results.
+    pub fn flatten_function(&self, name: &str) -> Result<Vec<Flat<'a>>> {
+        static BLANK: LazyLock<proto::Node> = LazyLock::new(proto::Node::default);
+        let Some(&(signature, function)) = self.functions.get(name) else { bail!("the function {name} is missing") };
+        let node =
+            |name: &str| Flat { name: name.into(), op: "Placeholder", node: &BLANK, inputs: vec![], after: vec![] };
+        let mut flat: Vec<Flat> = signature.input_arg.iter().map(|arg| node(&arg.name)).collect();
+        let mut call = Flat { inputs: flat.iter().map(|arg| (arg.name.clone(), 0)).collect(), ..node(name) };
+        self.inline(&mut call, signature, function, 0, &mut flat)?;
+        flat.push(call);
         Ok(flat)
     }
 
@@ -160,8 +174,17 @@ impl<'a> Library<'a> {
             | "AssignVariableOp"
             | "AssignAddVariableOp"
             | "AssignSubVariableOp" => vec![],
+            "If" | "StatelessIf" | "Case" | "StatelessCase" => listed(node, "Tout").unwrap_or_default(),
+            "While" | "StatelessWhile" => listed(node, "T").unwrap_or_default(),
+            "Identity" => vec![attr(node, "T").and_then(|attr| attr.as_dtype())],
+            "EmptyTensorList"
+            | "TensorListReserve"
+            | "TensorListFromTensor"
+            | "TensorListSetItem"
+            | "TensorListPushBack" => vec![Some(DType::Other("variant"))],
             "IdentityN" | "ShapeN" => vec![None; flat.inputs.len()],
             "Split" | "SplitV" => vec![None; count(node, "num_split")],
+            "Switch" | "TensorArrayV3" => vec![None; 2],
             "Unpack" => vec![None; count(node, "num")],
             "VarHandleOp" => vec![Some(DType::Other("resource"))],
             "Placeholder" | "PlaceholderWithDefault" | "Const" | "VariableV2" => {
@@ -184,9 +207,13 @@ fn count(node: &proto::Node, name: &str) -> usize {
     attr(node, name).and_then(|attr| attr.as_int()).unwrap_or(1).clamp(0, limits::RESULTS as i64) as usize
 }
 
+fn listed(node: &proto::Node, name: &str) -> Option<Vec<Option<DType>>> {
+    Some(attr(node, name)?.as_list()?.iter().map(Attr::as_dtype).collect())
+}
+
 fn dtypes_of(arg: &proto::Arg, node: &proto::Node) -> Vec<Option<DType>> {
-    if let Some(Attr::List(dtypes)) = attr(node, &arg.type_list_attr) {
-        return dtypes.iter().map(Attr::as_dtype).collect();
+    if let Some(dtypes) = listed(node, &arg.type_list_attr) {
+        return dtypes;
     }
     let dtype = if arg.r#type == 0 {
         attr(node, &arg.type_attr).and_then(|attr| attr.as_dtype())

@@ -1,15 +1,17 @@
 //! Lowers TensorFlow's arithmetic and array ops.
 
 use crate::Result;
+use crate::build::axis_of;
 use crate::formats::tensorflow_ops as shared;
 use crate::ir::{DType, Dim, ValueId};
-use crate::lower::{Cx, MultiRule, Rule};
+use crate::lower::{Cx, MultiRule, Rule, only};
 use crate::prim::{Binary, Reduction, Unary};
 
 pub const RULES: &[(&str, Rule)] = &[
-    ("Identity StopGradient PreventGradient Snapshot CheckNumerics EnsureShape PlaceholderWithDefault Print", |c| {
-        c.x()
-    }),
+    (
+        "Identity StopGradient PreventGradient Snapshot CheckNumerics EnsureShape PlaceholderWithDefault Print Enter",
+        |c| c.x(),
+    ),
     // A variable that the checkpoint gives a value is that constant, so reading it does nothing.
     ("ReadVariableOp", |c| c.x()),
     ("VarHandleOp VariableV2", |_| unsupported!("the file holds no value for this variable; freeze the graph")),
@@ -122,6 +124,15 @@ pub const MULTI_RULES: &[(&str, MultiRule)] = &[
     ("NoOp", |_| Ok(vec![])),
     ("IdentityN", |c| Ok(c.args())),
     ("ShapeN", |c| c.args().into_iter().map(|x| shared::shape(c, x, c.dtype_attr("out_type", DType::I32)?)).collect()),
+    ("If StatelessIf", |c| c.two_way_branch()),
+    ("Case StatelessCase", |c| super::lower_control::case(c, 0)),
+    ("While StatelessWhile", shared::repeat),
+    // The handle is lowered to whether the array grows, and the "flow" to its elements.
+    ("TensorArrayV3", |c| {
+        Ok(vec![c.scalar(DType::Bool, c.int("dynamic_size", 0)? as f64)?, c.blank_list(only(c.sizes_at(0)?)?)])
+    }),
+    ("ConcatOffset", concat_offsets),
+    ("BroadcastGradientArgs", broadcast_axes),
     ("Split", shared::split),
     ("SplitV", shared::split_by_sizes),
     ("Unpack", shared::unpack),
@@ -136,4 +147,33 @@ fn band_part(c: &Cx) -> Result<ValueId> {
         }
     }
     Ok(x)
+}
+
+/// Where each part of a concatenation starts.
+fn concat_offsets(c: &Cx) -> Result<Vec<ValueId>> {
+    let (mut along, mut offsets) = (Dim::ZERO, Vec::new());
+    for position in 1..c.args().len() {
+        let sizes = c.sizes_at(position)?;
+        let (axis, mut offset) = (axis_of(c.int_at(0)?, sizes.len())?, vec![Dim::ZERO; sizes.len()]);
+        (offset[axis], along) = (along.clone(), along + &sizes[axis]);
+        offsets.push(c.sizes(c.dtype(c.arg(position)?), &[sizes.len()], offset)?);
+    }
+    Ok(offsets)
+}
+
+/// For each of two shapes, the axes of their broadcast along which it has length 1. Equal shapes have none.
+fn broadcast_axes(c: &Cx) -> Result<Vec<ValueId>> {
+    let shapes = [c.sizes_at(0)?, c.sizes_at(1)?];
+    let rank = shapes[0].len().max(shapes[1].len());
+    let are_equal = shapes[0].len() == shapes[1].len() && !shapes[0].iter().zip(&shapes[1]).any(|(m, n)| m.differs(n));
+    let axes = |shape: &Vec<Dim>| {
+        let padded = std::iter::repeat_n(&Dim::ONE, rank - shape.len()).chain(shape);
+        if shapes[0] != shapes[1] && shape.iter().any(|size| !size.is(1) && !size.differs(&Dim::ONE)) {
+            unsupported!("its result depends on whether a free size is 1; set the input's shape");
+        }
+        let axes: Vec<Dim> =
+            padded.enumerate().filter(|(_, size)| size.is(1) && !are_equal).map(|(axis, _)| axis.into()).collect();
+        c.sizes(c.dtype(c.x()?), &[axes.len()], axes)
+    };
+    shapes.iter().map(axes).collect()
 }

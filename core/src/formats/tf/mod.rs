@@ -3,7 +3,9 @@
 mod attrs;
 mod checkpoint;
 mod flatten;
+mod frames;
 mod lower;
+mod lower_control;
 mod lower_nn;
 mod read;
 mod shapes;
@@ -17,7 +19,7 @@ mod proto {
 }
 
 pub const DIALECT: Dialect = Dialect {
-    rules: &[lower::RULES, lower_nn::RULES],
+    rules: &[lower::RULES, lower_control::RULES, lower_nn::RULES],
     multi_rules: lower::MULTI_RULES,
     shape_rules: shapes::RULES,
     idle_attrs: None,

@@ -8,39 +8,49 @@ use prost::Message;
 use super::attrs::{attr_of, shape_of};
 use super::checkpoint::Checkpoint;
 use super::flatten::{Flat, Library, Output, parse_output};
+use super::frames;
 use super::proto::{self, attr_value::Value};
 use crate::files::File;
 use crate::formats::damaged;
 use crate::ir::Constant;
-use crate::source::{Attr, Format, Graph, Node, Port, Size, Source, Stored, choose_signature};
+use crate::source::{Attr, Format, Graph, Node, Port, RegionBudget, Size, Source, Stored, choose_signature};
 use crate::{Result, limits};
 
 /// Up to this version of the format, a placeholder of unknown rank was stored as a scalar.
 const LAST_WITHOUT_UNKNOWN_RANK: i32 = 21;
 
 struct Nodes<'a> {
-    library: Library<'a>,
+    library: &'a Library<'a>,
+    budget: &'a RegionBudget,
     flat: Vec<Flat<'a>>,
     positions: HashMap<String, usize>,
 }
 
 pub fn read_graph(bytes: Bytes) -> Result<Source> {
     let stored = proto::Graph::decode(bytes).map_err(damaged)?;
-    let nodes = Nodes::new(&stored, &[])?;
-    let mut graph = nodes.to_graph(&vec![true; nodes.flat.len()], &HashMap::new(), &[])?;
-    let mut is_used = vec![false; graph.nodes.len()];
-    let producers = graph.producers();
+    let (library, budget) = (Library::new(&stored, &[]), RegionBudget::default());
+    let nodes = Nodes::new(&library, &budget, library.flatten(&stored)?)?;
+    let graph = nodes.to_graph(&vec![true; nodes.flat.len()], &HashMap::new(), &[])?;
+    let (mut is_used, producers) = (vec![false; graph.nodes.len()], graph.producers());
     for node in &graph.nodes {
         node.inputs.iter().flatten().filter_map(|value| producers[value.0]).for_each(|at| is_used[at] = true);
         node.after.iter().for_each(|&at| is_used[at] = true);
     }
+    let mut graph = frames::structured(graph);
+    let producers = graph.producers();
+    let is_result = |port: &Port| {
+        let value = &graph.values[port.value.0];
+        !value.stored.is_handle()
+            && value.shown_as.is_none()
+            && producers[port.value.0].is_some_and(|at| graph.nodes[at].role.is_lowered())
+    };
     let is_old = stored.versions.is_none_or(|versions| versions.producer <= LAST_WITHOUT_UNKNOWN_RANK);
     for (node, is_used) in graph.nodes.iter().zip(is_used) {
         let ports = node.outputs.iter().map(|&value| Port { name: graph.values[value.0].name.clone(), value });
         match node.op.as_str() {
             "Placeholder" => graph.inputs.extend(ports),
             "Const" | "Assign" | "VariableV2" => {}
-            _ if !is_used => graph.outputs.extend(ports),
+            _ if !is_used => graph.outputs.extend(ports.filter(is_result)),
             _ => {}
         }
     }
@@ -70,7 +80,8 @@ pub fn read_saved_model(
     };
     let (signature, info) = (&meta.signature_def[key], meta.meta_info_def.clone().unwrap_or_default());
     let ops = info.stripped_op_list.unwrap_or_default().op;
-    let nodes = Nodes::new(stored, &ops)?;
+    let (library, budget) = (Library::new(stored, &ops), RegionBudget::default());
+    let nodes = Nodes::new(&library, &budget, library.flatten(stored)?)?;
     let (inputs, outputs) = (in_natural_order(&signature.inputs), in_natural_order(&signature.outputs));
     if let Some((key, _)) = inputs.iter().chain(&outputs).find(|(_, info)| info.name.is_empty()) {
         unsupported!("\"{key}\" is a sparse or ragged tensor, which is not supported");
@@ -80,7 +91,7 @@ pub fn read_saved_model(
     let restore =
         meta.saver_def.as_ref().map(|saver| parse_output(&saver.restore_op_name).0).filter(|name| !name.is_empty());
     let variables = restore.map_or(Ok(HashMap::new()), |restore| nodes.variables(&restore, &kept, side_file))?;
-    let mut graph = nodes.to_graph(&kept, &variables, &ends)?;
+    let mut graph = frames::structured(nodes.to_graph(&kept, &variables, &ends)?);
     let names: Vec<String> = ends.iter().map(value_name).collect();
     let mut ports = graph.find(&names)?;
     ports.iter_mut().zip(inputs.iter().chain(&outputs)).for_each(|(port, (key, _))| port.name = key.to_string());
@@ -103,13 +114,16 @@ fn in_natural_order(entries: &BTreeMap<String, proto::TensorInfo>) -> Vec<(&str,
     entries
 }
 
-/// An input of unknown rank that feeds an image op can only have four axes.
+/// Gives an input of unknown rank the only rank that an op which takes it allows.
 fn deduce_ranks(graph: &mut Graph) {
     for node in &graph.nodes {
-        let takes_images =
-            ["Conv2D", "DepthwiseConv2dNative", "MaxPool", "AvgPool", "ResizeBilinear"].contains(&node.op.as_str());
-        if let Some(Some(value)) = node.inputs.first().filter(|_| takes_images) {
-            graph.values[value.0].stored.shape.get_or_insert(vec![Size::Unknown; 4]);
+        let rank = match node.op.as_str() {
+            "Conv2D" | "DepthwiseConv2dNative" | "MaxPool" | "AvgPool" | "ResizeBilinear" => 4,
+            "DecodeWav" => 0,
+            _ => continue,
+        };
+        if let Some(Some(value)) = node.inputs.first() {
+            graph.values[value.0].stored.shape.get_or_insert(vec![Size::Unknown; rank]);
         }
     }
 }
@@ -119,14 +133,37 @@ fn value_name((node, index): &Output) -> String {
 }
 
 impl<'a> Nodes<'a> {
-    fn new(graph: &'a proto::Graph, ops: &'a [proto::Op]) -> Result<Self> {
-        let library = Library::new(graph, ops);
-        let (flat, mut positions) = (library.flatten(graph)?, HashMap::new());
+    fn new(library: &'a Library<'a>, budget: &'a RegionBudget, flat: Vec<Flat<'a>>) -> Result<Self> {
+        let mut positions = HashMap::new();
         for (position, node) in flat.iter().enumerate() {
             ensure!(!node.op.is_empty(), "this is not a model: node {position} has no op");
             ensure!(positions.insert(node.name.clone(), position).is_none(), "two nodes are named \"{}\"", node.name);
         }
-        Ok(Self { library, flat, positions })
+        Ok(Self { library, budget, flat, positions })
+    }
+
+    /// The functions that a branch or a loop names.
+    fn regions(&self, node: &Node) -> Result<Vec<Graph>> {
+        let named =
+            ["then_branch", "else_branch", "cond", "body", "branches"].into_iter().filter_map(|name| node.attr(name));
+        let names =
+            named.flat_map(|attr| attr.as_list().unwrap_or(std::slice::from_ref(attr))).filter_map(Attr::as_text);
+        names.map(|name| self.budget.read(|| self.region(name))).collect()
+    }
+
+    fn region(&self, function: &str) -> Result<Graph> {
+        let nodes = Nodes::new(self.library, self.budget, self.library.flatten_function(function)?)?;
+        let mut graph = nodes.to_graph(&vec![true; nodes.flat.len()], &HashMap::new(), &[])?;
+        let ports = |node: &Node| {
+            node.outputs.iter().map(|&value| Port { name: graph[value].name.clone(), value }).collect::<Vec<_>>()
+        };
+        let (inputs, results) = (
+            graph.nodes.iter().take_while(|node| node.op == "Placeholder").flat_map(ports).collect(),
+            graph.nodes.len() - 1,
+        );
+        (graph.inputs, graph.outputs) = (inputs, ports(&graph.nodes[results]));
+        graph.effects.push(results);
+        Ok(graph)
     }
 
     fn position(&self, name: &str) -> Result<usize> {
@@ -229,6 +266,7 @@ impl<'a> Nodes<'a> {
             if !flat.node.device.is_empty() {
                 node.attrs.push(("device".into(), Attr::Text(flat.node.device.clone())));
             }
+            node.regions = self.regions(&node).map_err(|error| error.within(format!("node \"{}\"", flat.name)))?;
             placed[at] = graph.nodes.len();
             graph.add_node(node)?;
         }

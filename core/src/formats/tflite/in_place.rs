@@ -12,7 +12,8 @@ use crate::source::{Node, Stored, ValueId};
 const OVERWRITING: [&str; 5] = ["ADD", "SUB", "MUL", "DIV", "SOFTMAX"];
 
 /// Puts a copy between each such reshape and the op after it.
-pub fn guard(Raised { graph, types }: &mut Raised) -> Result<()> {
+pub fn guard(Raised { graph, types, regions }: &mut Raised) -> Result<()> {
+    regions.iter_mut().try_for_each(guard)?;
     let (producers, mut uses) = (graph.producers(), vec![0; graph.values.len()]);
     let used = graph.nodes.iter().flat_map(|node| node.inputs.iter().flatten());
     used.chain(graph.outputs.iter().map(|port| &port.value)).for_each(|value| uses[value.0] += 1);

@@ -121,8 +121,13 @@ pub const RULES: &[(&str, Rule)] = &[
     }),
 ];
 
-pub const MULTI_RULES: &[(&str, MultiRule)] =
-    &[("SPLIT", shared::split), ("SPLIT_V", shared::split_by_sizes), ("UNPACK", shared::unpack)];
+pub const MULTI_RULES: &[(&str, MultiRule)] = &[
+    ("SPLIT", shared::split),
+    ("SPLIT_V", shared::split_by_sizes),
+    ("UNPACK", shared::unpack),
+    ("IF", |c| c.two_way_branch()),
+    ("WHILE", shared::repeat),
+];
 
 fn result_dtype(c: &Cx) -> DType {
     c.stored().dtype.unwrap_or(DType::F32)

@@ -5,6 +5,7 @@ mod in_place;
 mod legalize;
 mod lower;
 mod raise;
+mod raise_control;
 mod read;
 mod schema;
 mod shapes;

@@ -18,14 +18,10 @@ pub fn raise(graph: &ir::Graph) -> Result<Raised> {
         layout: Layout::ChannelsLast,
         legalize: &legalize,
         raise: &raise_op,
+        raise_control: super::raise_control::raise,
         size_dtype: DType::I32,
         shape_op: |e, x, ty| e.node("SHAPE", &[x], &[("out_type", DType::I32.into())], ty),
-        copy: |e, x| match e.as_constant(x) {
-            Some(constant) if constant.count() == 0 => {
-                unsupported!("LiteRT cannot give an empty constant as an output")
-            }
-            _ => Ok(e.node("RESHAPE", &[x, e.reshape_target(e.ty(x).dims)?], &[], &e.ty(x))),
-        },
+        copy: |e, x| Ok(e.node("RESHAPE", &[x, e.reshape_target(e.ty(x).dims)?], &[], &e.ty(x))),
     };
     let mut raised = crate::raise::raise(graph, &target)?;
     super::in_place::guard(&mut raised)?;
@@ -138,7 +134,13 @@ fn raise_op(e: &Emitter, op: &Prim, x: &[ValueId], ty: &Type) -> Result<ValueId>
             ];
             node(name, &[x[0], e.sizes(&ty.dims[1..3])?], &attrs)
         }
-        Prim::LayerNorm(_) | Prim::Const(_) | Prim::Opaque(_) | Prim::Sizes(_) | Prim::Bind(_) => {
+        Prim::LayerNorm(_)
+        | Prim::If(_)
+        | Prim::While(_)
+        | Prim::Const(_)
+        | Prim::Opaque(_)
+        | Prim::Sizes(_)
+        | Prim::Bind(_) => {
             unsupported!("TFLite has no such op")
         }
     }

@@ -7,7 +7,9 @@ use super::schema::{self, Field, alias, buffer, code, model, operator, quantizat
 use crate::Result;
 use crate::formats::tensor_shape;
 use crate::ir::Constant;
-use crate::source::{Attr, Attrs, Format, Graph, Node, Port, Size, Source, Stored, Value, ValueId, choose_signature};
+use crate::source::{
+    Attr, Attrs, Format, Graph, Node, Port, RegionBudget, Size, Source, Stored, Value, ValueId, choose_signature,
+};
 
 pub fn read(bytes: Bytes, wanted: Option<&str>) -> Result<Source> {
     let file = Buffer::new(&bytes);
@@ -17,8 +19,6 @@ pub fn read(bytes: Bytes, wanted: Option<&str>) -> Result<Source> {
     let signatures = choose_signature(keys.clone(), wanted)?;
     let chosen = keys.iter().position(|key| Some(key) == signatures.first()).map(|at| tables[at]);
     let index = chosen.map_or(Ok(0), |table| table.scalar(signature::SUBGRAPH, 0u32))?;
-    let Some(&main) = root.tables(model::SUBGRAPHS)?.get(index as usize) else { bail!("it has no subgraph {index}") };
-
     let data = |table: &Table| {
         let appended = |slot| Ok::<_, crate::Error>(usize::try_from(table.scalar(slot, 0u64)?).unwrap_or(usize::MAX));
         let range = match appended(buffer::OFFSET)? {
@@ -28,30 +28,63 @@ pub fn read(bytes: Bytes, wanted: Option<&str>) -> Result<Source> {
         Ok(bytes.slice(range))
     };
     let buffers = root.tables(model::BUFFERS)?.iter().map(data).collect::<Result<Vec<_>>>()?;
-    let values =
-        main.tables(subgraph::TENSORS)?.into_iter().enumerate().map(|(at, table)| read_tensor(at, table, &buffers));
-    let mut graph = Graph { values: values.collect::<Result<_>>()?, ..Graph::default() };
     let ops = root.tables(model::CODES)?.into_iter().map(op_name).collect::<Result<Vec<_>>>()?;
-    let mut is_written = vec![false; graph.values.len()];
-    for (at, table) in main.tables(subgraph::OPERATORS)?.into_iter().enumerate() {
-        let node = read_node(&graph, table, &ops, at).map_err(|error| error.within(format!("operator {at}")))?;
-        for &output in &node.outputs {
-            ensure!(
-                !std::mem::replace(&mut is_written[output.0], true),
-                "tensor \"{}\" is written twice",
-                graph[output].name
-            );
-            graph[output].constant = None;
-        }
-        if node.outputs.is_empty() {
-            graph.effects.push(at);
-        }
-        graph.add_node(node)?;
-    }
-    graph.inputs = read_ports(&graph, main.vector(subgraph::INPUTS)?, chosen, signature::INPUTS)?;
-    graph.outputs = read_ports(&graph, main.vector(subgraph::OUTPUTS)?, chosen, signature::OUTPUTS)?;
+    let reader = Reader { subgraphs: root.tables(model::SUBGRAPHS)?, buffers, ops, budget: RegionBudget::default() };
+    let graph = reader.subgraph(index.into(), chosen)?;
     let metadata = vec![("description".to_string(), root.text(model::DESCRIPTION)?)];
     Ok(Source { signatures, metadata, ..Source::new(Format::Tflite, graph) })
+}
+
+struct Reader<'a> {
+    subgraphs: Vec<Table<'a>>,
+    buffers: Vec<Bytes>,
+    ops: Vec<String>,
+    budget: RegionBudget,
+}
+
+impl Reader<'_> {
+    fn subgraph(&self, index: i64, signature: Option<Table>) -> Result<Graph> {
+        let Some(table) = usize::try_from(index).ok().and_then(|at| self.subgraphs.get(at)) else {
+            bail!("it has no subgraph {index}")
+        };
+        let values = table
+            .tables(subgraph::TENSORS)?
+            .into_iter()
+            .enumerate()
+            .map(|(at, table)| read_tensor(at, table, &self.buffers));
+        let mut graph = Graph { values: values.collect::<Result<_>>()?, ..Graph::default() };
+        let mut is_written = vec![false; graph.values.len()];
+        for (at, table) in table.tables(subgraph::OPERATORS)?.into_iter().enumerate() {
+            let mut node =
+                read_node(&graph, table, &self.ops, at).map_err(|error| error.within(format!("operator {at}")))?;
+            for index in node
+                .attrs
+                .iter()
+                .filter(|(name, _)| name.ends_with(schema::SUBGRAPH_INDEX))
+                .filter_map(|(_, attr)| attr.as_int())
+            {
+                node.regions.push(self.budget.read(|| self.subgraph(index, None))?);
+            }
+            for &output in &node.outputs {
+                ensure!(
+                    !std::mem::replace(&mut is_written[output.0], true),
+                    "tensor \"{}\" is written twice",
+                    graph[output].name
+                );
+                graph[output].constant = None;
+            }
+            if node.outputs.is_empty() || node.regions.iter().any(|region| !region.effects.is_empty()) {
+                graph.effects.push(at);
+            }
+            graph.add_node(node)?;
+        }
+        graph.inputs = read_ports(&graph, table.vector(subgraph::INPUTS)?, signature, signature::INPUTS)?;
+        graph.outputs = read_ports(&graph, table.vector(subgraph::OUTPUTS)?, signature, signature::OUTPUTS)?;
+        for value in graph.inputs.iter().map(|port| port.value).collect::<Vec<_>>() {
+            graph[value].constant = None;
+        }
+        Ok(graph)
+    }
 }
 
 fn op_name(table: Table) -> Result<String> {
@@ -94,7 +127,7 @@ fn read_tensor(position: usize, table: Table, buffers: &[Bytes]) -> Result<Value
         _ => Ok(None),
     };
     let constant = constant.map_err(|error| error.within(format!("tensor \"{name}\"")))?;
-    Ok(Value { name, stored: Stored { dtype: Some(dtype), shape: Some(shape) }, constant, encoding })
+    Ok(Value { name, stored: Stored { dtype: Some(dtype), shape: Some(shape) }, constant, encoding, shown_as: None })
 }
 
 /// Stands in for elements that are not read. Their encoding keeps them from being used.
@@ -122,7 +155,7 @@ fn read_node(graph: &Graph, table: Table, ops: &[String], position: usize) -> Re
         (Some((_, _, fields)), Some(options)) => read_options(options, fields)?,
         _ => vec![],
     };
-    Ok(Node { name, op: op.clone(), attrs, inputs, outputs, after: vec![] })
+    Ok(Node { name, op: op.clone(), attrs, inputs, outputs, ..Node::default() })
 }
 
 fn read_options(table: Table, fields: &[(&str, Field)]) -> Result<Attrs> {

@@ -94,6 +94,8 @@ pub enum Field {
 /// An option table: its code in the union, the ops that use it, and its fields in slot order.
 pub type Options = (u8, &'static str, &'static [(&'static str, Field)]);
 
+/// The ending of the options that number a subgraph.
+pub const SUBGRAPH_INDEX: &str = "_subgraph_index";
 pub const ACTIVATION: &str = "fused_activation_function";
 
 #[rustfmt::skip]

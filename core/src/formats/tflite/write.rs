@@ -7,9 +7,9 @@ use flatbuffers::{FlatBufferBuilder, Push, TableFinishedWIPOffset, WIPOffset, fi
 use super::schema::{self, Field, alias, buffer, code, model, operator, signature, subgraph, tensor};
 use crate::Result;
 use crate::files::Draft;
-use crate::ir::{DType, Dim, Type};
+use crate::ir::{Constant, DType, Dim, Type};
 use crate::raise::Raised;
-use crate::source::{Attr, Node, Port, ValueId};
+use crate::source::{Attr, Node, Port, Value, ValueId};
 
 type Offset = WIPOffset<TableFinishedWIPOffset>;
 
@@ -25,46 +25,42 @@ enum Slot {
 
 struct Writer<'a> {
     builder: FlatBufferBuilder<'a>,
-    raised: &'a Raised,
-    /// Each written value's tensor index.
+    free_size: i64,
+    buffers: Vec<Offset>,
+    /// Each weight, and how far from the end of the tables its offset lies.
+    weights: Vec<(usize, Constant)>,
+    /// The ops in use, with their versions.
+    kinds: Vec<(&'a str, i32)>,
+    /// The tensor index of each value of the subgraph being written.
     indices: HashMap<ValueId, i32>,
 }
 
 pub fn write(raised: &Raised, signature_key: &str) -> Result<Draft> {
-    let graph = &raised.graph;
-    let values: Vec<ValueId> =
-        (0..graph.values.len()).map(ValueId).filter(|&value| !graph[value].name.is_empty()).collect();
-    let mut w =
-        Writer { builder: FlatBufferBuilder::new(), raised, indices: values.iter().copied().zip(0..).collect() };
-    let (mut buffers, mut weights, mut tensors) = (vec![w.table(vec![])], Vec::new(), Vec::new());
-    let free_size = default_free_size(&raised.types);
-    for &value in &values {
-        let constant = graph[value].constant.as_ref().filter(|constant| constant.count() > 0);
-        tensors.push(w.tensor(value, constant.map_or(0, |_| buffers.len()), free_size)?);
-        if let Some(constant) = constant {
-            let table = w.builder.start_table();
-            w.builder.push_slot_always(field_index_to_field_offset(buffer::DATA as u16), 0u32);
-            weights.push((w.builder.unfinished_data().len(), constant.clone()));
-            buffers.push(w.builder.end_table(table));
-        }
+    let (graph, free_size) = (&raised.graph, default_free_size(&raised.types));
+    let mut w = Writer {
+        builder: FlatBufferBuilder::new(),
+        free_size,
+        buffers: vec![],
+        weights: vec![],
+        kinds: vec![],
+        indices: HashMap::new(),
+    };
+    w.buffers = vec![w.table(vec![])];
+    // Subgraphs are numbered breadth first, and written last to first so that the main one's indices remain.
+    let mut all = vec![(raised, 0)];
+    for at in 0.. {
+        let Some(&(raised, _)) = all.get(at) else { break };
+        all[at].1 = all.len();
+        all.extend(raised.regions.iter().map(|region| (region, 0)));
     }
-    let mut kinds = Vec::<(&str, i32)>::new();
-    let mut operators = Vec::new();
-    for node in &graph.nodes {
-        let kind = (node.op.as_str(), op_version(raised, node));
-        let index = kinds.iter().position(|known| *known == kind).unwrap_or(kinds.len());
-        kinds.extend((index == kinds.len()).then_some(kind));
-        operators.push(w.operator(node, index));
-    }
-    let codes = kinds.into_iter().map(|(op, version)| w.code(op, version)).collect::<Result<Vec<_>>>()?;
-    let fields = vec![
-        (subgraph::TENSORS, w.vector(&tensors)),
-        (subgraph::INPUTS, w.tensor_list(graph.inputs.iter().map(|port| Some(port.value)))),
-        (subgraph::OUTPUTS, w.tensor_list(graph.outputs.iter().map(|port| Some(port.value)))),
-        (subgraph::OPERATORS, w.vector(&operators)),
-        (subgraph::NAME, w.text("main")),
-    ];
-    let main = w.table(fields);
+    let mut subgraphs = all
+        .iter()
+        .enumerate()
+        .rev()
+        .map(|(at, &(raised, first_region))| w.subgraph(raised, at, first_region))
+        .collect::<Result<Vec<_>>>()?;
+    subgraphs.reverse();
+    let codes = w.kinds.clone().into_iter().map(|(op, version)| w.code(op, version)).collect::<Result<Vec<_>>>()?;
     let fields = vec![
         (signature::INPUTS, w.aliases(&graph.inputs)),
         (signature::OUTPUTS, w.aliases(&graph.outputs)),
@@ -74,9 +70,9 @@ pub fn write(raised: &Raised, signature_key: &str) -> Result<Draft> {
     let fields = vec![
         (model::VERSION, Slot::Int(3)),
         (model::CODES, w.vector(&codes)),
-        (model::SUBGRAPHS, w.vector(&[main])),
+        (model::SUBGRAPHS, w.vector(&subgraphs)),
         (model::DESCRIPTION, w.text("Converted by Tensorlathe")),
-        (model::BUFFERS, w.vector(&buffers)),
+        (model::BUFFERS, w.vector(&w.buffers.clone())),
         (model::SIGNATURES, w.vector(&[serving])),
     ];
     let root = w.table(fields);
@@ -84,7 +80,7 @@ pub fn write(raised: &Raised, signature_key: &str) -> Result<Draft> {
 
     let mut tables = w.builder.finished_data().to_vec();
     let (mut end, mut tails) = (tables.len() as u64, Vec::new());
-    for (from_end, constant) in weights {
+    for (from_end, constant) in w.weights {
         let (field, vector) = (tables.len() - from_end, (end + 4).next_multiple_of(ALIGNMENT) - 4);
         tables[field..field + 4].copy_from_slice(&((vector - field as u64) as u32).to_le_bytes());
         let head = [vec![0; (vector - end) as usize], (constant.byte_count() as u32).to_le_bytes().to_vec()].concat();
@@ -141,7 +137,37 @@ fn op_version(raised: &Raised, node: &Node) -> i32 {
     }
 }
 
-impl Writer<'_> {
+impl<'a> Writer<'a> {
+    fn subgraph(&mut self, raised: &'a Raised, index: usize, first_region: usize) -> Result<Offset> {
+        let graph = &raised.graph;
+        let values: Vec<ValueId> =
+            (0..graph.values.len()).map(ValueId).filter(|&value| !graph[value].name.is_empty()).collect();
+        self.indices = values.iter().copied().zip(0..).collect();
+        let tensors = values
+            .into_iter()
+            .map(|value| self.tensor(&graph[value], &raised.types[value.0]))
+            .collect::<Result<Vec<_>>>()?;
+        let operators: Vec<Offset> =
+            graph.nodes.iter().map(|node| self.operator(node, op_version(raised, node), first_region)).collect();
+        let fields = vec![
+            (subgraph::TENSORS, self.vector(&tensors)),
+            (subgraph::INPUTS, self.tensor_list(graph.inputs.iter().map(|port| Some(port.value)))),
+            (subgraph::OUTPUTS, self.tensor_list(graph.outputs.iter().map(|port| Some(port.value)))),
+            (subgraph::OPERATORS, self.vector(&operators)),
+            (subgraph::NAME, self.text(&if index == 0 { "main".into() } else { format!("region_{index}") })),
+        ];
+        Ok(self.table(fields))
+    }
+
+    /// Gives the index of a new buffer. Its offset is filled in once the tables are finished.
+    fn buffer(&mut self, constant: &Constant) -> usize {
+        let table = self.builder.start_table();
+        self.builder.push_slot_always(field_index_to_field_offset(buffer::DATA as u16), 0u32);
+        self.weights.push((self.builder.unfinished_data().len(), constant.clone()));
+        self.buffers.push(self.builder.end_table(table));
+        self.buffers.len() - 1
+    }
+
     fn table(&mut self, fields: Vec<(usize, Slot)>) -> Offset {
         let table = self.builder.start_table();
         for (slot, value) in fields {
@@ -189,13 +215,14 @@ impl Writer<'_> {
         ]))
     }
 
-    fn tensor(&mut self, value: ValueId, buffer: usize, free_size: i64) -> Result<Offset> {
-        let (ty, name) = (&self.raised.types[value.0], &self.raised.graph[value].name);
+    fn tensor(&mut self, Value { name, constant, .. }: &Value, ty: &Type) -> Result<Offset> {
+        let buffer =
+            constant.as_ref().filter(|constant| constant.count() > 0).map_or(0, |constant| self.buffer(constant));
         if !ty.dtype.is_numeric() {
             unsupported!("tensor \"{name}\": {} tensors are not supported", ty.dtype);
         }
         let shape: Vec<i32> =
-            ty.dims.iter().map(|dim| default_size(dim, free_size).clamp(0, i32::MAX.into()) as i32).collect();
+            ty.dims.iter().map(|dim| default_size(dim, self.free_size).clamp(0, i32::MAX.into()) as i32).collect();
         let mut fields = vec![
             (tensor::SHAPE, self.vector(&shape)),
             (tensor::NAME, self.text(name)),
@@ -209,7 +236,16 @@ impl Writer<'_> {
         Ok(self.table(fields))
     }
 
-    fn operator(&mut self, node: &Node, code: usize) -> Offset {
+    fn operator(&mut self, node: &'a Node, version: i32, first_region: usize) -> Offset {
+        let kind = (node.op.as_str(), version);
+        let code = self.kinds.iter().position(|known| *known == kind).unwrap_or(self.kinds.len());
+        self.kinds.extend((code == self.kinds.len()).then_some(kind));
+        let option = |name: &str, field| match node.attr(name)? {
+            Attr::Int(region) if name.ends_with(schema::SUBGRAPH_INDEX) => {
+                Some(Slot::Int(first_region as i32 + *region as i32))
+            }
+            attr => option(field, attr),
+        };
         let mut fields = vec![
             (operator::CODE, Slot::Int(code as i32)),
             (operator::INPUTS, self.tensor_list(node.inputs.iter().copied())),
@@ -218,10 +254,8 @@ impl Writer<'_> {
         if let Some(&(kind, _, options)) =
             schema::OPTIONS.iter().find(|(_, ops, _)| ops.split(' ').any(|op| op == node.op))
         {
-            let given = options
-                .iter()
-                .enumerate()
-                .filter_map(|(slot, (name, field))| Some((slot, option(*field, node.attr(name)?)?)));
+            let given =
+                options.iter().enumerate().filter_map(|(slot, (name, field))| Some((slot, option(name, *field)?)));
             let table = self.table(given.collect());
             fields.extend([(operator::OPTIONS, Slot::Offset(table)), (operator::OPTIONS_KIND, Slot::Byte(kind))]);
         }
