@@ -57,6 +57,7 @@ def test_mutations(damaged, tmp_path):
         (b"", "the file is empty"),
         (b"\nDear diary,\n", "not a model"),
         (b"\x89PNG\r\n\x1a\n" + bytes(99), "not a model"),
+        (b'node {\n  name: "x"\n}', "save it as binary"),
         (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
         (b"\n<!DOCTYPE html><html>404", "a web page"),
     ],

@@ -127,6 +127,21 @@ def test_sample(name, app):
     assert app.verdict().startswith("Check passed on WebGPU")
 
 
+def test_a_loop_passes_its_check(app, tmp_path):
+    body = (
+        "b (int64 i, bool c, float[n,4] v) => (bool d, float[n,4] w) { d = Identity(c) m = MatMul(v, k) w = Tanh(m) }"
+    )
+    graph = Graph(
+        "float[n,4] x", f"turns = Constant<value_int = 3>() y = Loop(turns, , x) <body = {body}>", {"k": [4, 4]}
+    )
+    case = graph.case(tmp_path)
+    app.open(case.model)
+    app.convert("TFLite")
+    assert re.match(f"Check passed {RAN_ON['webgpu']}", app.verdict())
+    judge = judge_of(case.model)
+    check_result(case, app.download(tmp_path), judge, [judge.run(inputs) for inputs in case.input_sets])
+
+
 def test_file_and_folder_pickers(app, tmp_path):
     shutil.unpack_archive(SAMPLES / "shapes.zip", tmp_path)
     app.page.get_by_label("Open folder").set_input_files(tmp_path / "shapes")

@@ -19,6 +19,7 @@ const ARRAYS = {
 };
 
 /** @typedef {import("./gather.js").Source} Source */
+/** @typedef {(number | string | null)[]} Shape */
 /** @typedef {keyof typeof ARRAYS} DType */
 /** @typedef {{ data: InstanceType<(typeof ARRAYS)[DType]>, shape: number[], dtype: DType }} Tensor */
 /** @typedef {{ data: ArrayLike<number | bigint | boolean>, shape: number[] }} Input */
@@ -28,7 +29,7 @@ const ARRAYS = {
 /**
  * Opens a model in a worker of its own.
  * @param {Source} source a file, several files, or a URL
- * @param {{ shapes?: Record<string, (number | string | null)[]>, signature?: string, inputs?: string[], outputs?: string[] }} [options]
+ * @param {{ shapes?: Record<string, Shape>, signature?: string, inputs?: string[], outputs?: string[] }} [options]
  */
 export async function open(source, options = {}) {
   const files = await gather(source);
@@ -88,7 +89,9 @@ class Model {
     });
     /** @type {{ name: string, dtype: DType, shape: number[], bytes: Uint8Array<ArrayBuffer> }[]} */
     const outputs = await this.#client.call("run", { inputs: given, backend }, onProgress);
-    return Object.fromEntries(outputs.map(({ name, dtype, shape, bytes }) => [name, { data: new ARRAYS[dtype](bytes.buffer), shape, dtype }]));
+    return Object.fromEntries(
+      outputs.map(({ name, dtype, shape, bytes }) => [name, { data: new ARRAYS[dtype](bytes.buffer), shape, dtype }]),
+    );
   }
 
   /** Ends the worker. Calls that are under way fail. */
@@ -123,7 +126,8 @@ class TensorLathe extends HTMLElement {
 
   constructor() {
     super();
-    const style = Object.assign(document.createElement("link"), { rel: "stylesheet", href: new URL("tensorlathe.css", import.meta.url).href });
+    const href = new URL("tensorlathe.css", import.meta.url).href;
+    const style = Object.assign(document.createElement("link"), { rel: "stylesheet", href });
     this.attachShadow({ mode: "open" }).append(style, this.#root);
   }
 

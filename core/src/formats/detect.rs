@@ -93,6 +93,7 @@ fn sniff(file: &File) -> Result<Content> {
         _ if text.starts_with("<!") || text.starts_with("<html") => {
             bail!("this is a web page, not a model; download the raw file")
         }
+        _ if text.starts_with("node {") => bail!("this is a graph in protobuf's text format; save it as binary"),
         _ if ["func.func", "module", "//"].iter().any(|start| text.starts_with(start)) => Format::Mlir,
         // Protobuf writers put fields in order. Field 1 is a version number, or else a graph's first node.
         [0x08, 1, 0x12, ..] => Format::SavedModel,

@@ -3,7 +3,7 @@
 //! 1. Each operand, and each symbol in an attribute, is defined before it is used.
 //! 2. Each node's operands satisfy its primitive's rules.
 //! 3. Each result has the element type and rank that the primitive gives it, and no size that provably differs.
-//! 4. Inputs have distinct names, and so have outputs.
+//! 4. Inputs have distinct names that are not empty, and so have outputs.
 
 use std::collections::HashSet;
 
@@ -23,6 +23,8 @@ pub fn verify(graph: &Graph) -> Vec<Error> {
         symbols.extend(node.op.defined_symbols());
     }
     for (kind, ports) in [("inputs", &graph.inputs), ("outputs", &graph.outputs)] {
+        errors
+            .extend(ports.iter().find(|port| port.name.is_empty()).map(|_| invalid!("one of the {kind} has no name")));
         let mut names = HashSet::new();
         let repeated = ports.iter().filter(|port| !names.insert(&port.name));
         errors.extend(repeated.map(|port| invalid!("two {kind} are named \"{}\"", port.name)));
@@ -60,6 +62,7 @@ mod tests {
         graph.add_node(Concat { axis: 0 }.into(), &[a, b], vec![ty(&[8, 8])], "join".into());
         graph.add_node(Unary::Exp.into(), &[b], vec![ty(&[4, 3])], "mistyped".into());
         graph.add_node(Reshape { dims: vec![Symbol::size(1).into()] }.into(), &[a], vec![ty(&[32])], "early".into());
+        graph.add_input("", ty(&[1]));
         let errors: Vec<String> = verify(&graph).iter().map(Error::to_string).collect();
         assert_eq!(
             errors,
@@ -67,6 +70,7 @@ mod tests {
                 "concat \"join\": cannot join float32[4,8] and float32[4,2] along axis 0",
                 "unary \"mistyped\": gives [float32[4,2]] but is typed [float32[4,3]]",
                 "reshape \"early\": the size _s1 is used before it is defined",
+                "one of the inputs has no name",
                 "two inputs are named \"x\"",
             ]
         );

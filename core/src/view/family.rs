@@ -23,7 +23,8 @@ const WORDS: &[(Family, &str)] = &[
     (Family::Activation, "elu sigmoid logistic tanh softmax softplus softsign swish mish clip erf"),
     (
         Family::Movement,
-        "shape transpose concat slice split squeeze expand flatten pad pack tile gather scatter space broadcast reverse identity cast",
+        "shape transpose concat slice split squeeze expand flatten pad pack tile \
+         gather scatter space broadcast reverse identity cast",
     ),
 ];
 

@@ -155,8 +155,14 @@ impl Component for App {
                     <img src={format!("{}icon.svg", ctx.props().base)} alt="" />
                     <h1>{"Tensorlathe"}</h1>
                     <span class="title">{for self.model.as_ref().map(|(_, _, shown)| title(shown))}</span>
-                    <label class="button">{"Open file"}<input type="file" multiple=true onchange={bridge::on_pick(on_open.clone())} /></label>
-                    <label class="button">{"Open folder"}<input type="file" webkitdirectory=true onchange={bridge::on_pick(on_open.clone())} /></label>
+                    <label class="button">
+                        {"Open file"}
+                        <input type="file" multiple=true onchange={bridge::on_pick(on_open.clone())} />
+                    </label>
+                    <label class="button">
+                        {"Open folder"}
+                        <input type="file" webkitdirectory=true onchange={bridge::on_pick(on_open.clone())} />
+                    </label>
                 </header>
                 if self.loading.is_some() {
                     <div class="banner" role="status">
@@ -197,12 +203,14 @@ impl App {
                     <div class="overlay">
                         <Search picture={picture.clone()} on_jump={on_jump.clone()} />
                         if let Some((node, detail)) = selected {
-                            <NodePanel node={node.clone()} {detail} on_jump={on_jump.clone()} on_close={on_select.reform(|()| None)} />
+                            <NodePanel node={node.clone()} {detail} on_jump={on_jump.clone()}
+                                on_close={on_select.reform(|()| None)} />
                         }
                     </div>
                 </div>
                 <aside key={format!("side{load}")}>
-                    <Ports report={report.clone()} on_shape={ctx.link().callback(|(input, shape)| Message::SetShape(input, shape))} />
+                    <Ports report={report.clone()}
+                        on_shape={ctx.link().callback(|(input, shape)| Message::SetShape(input, shape))} />
                     <ConvertPanel opening={opening.clone()} format={report.format} />
                     <Problems report={report.clone()} picture={picture.clone()} {on_jump} />
                 </aside>

@@ -184,7 +184,9 @@ impl Component for GraphCanvas {
                     onpointerup={link.callback(Message::Release)} onkeydown={link.callback(Message::Key)} />
                 <div class="zoom">
                     <button aria-label="Zoom in" onclick={link.callback(|_| Message::Zoom(ZOOM_STEP))}>{"+"}</button>
-                    <button aria-label="Zoom out" onclick={link.callback(|_| Message::Zoom(1.0 / ZOOM_STEP))}>{"−"}</button>
+                    <button aria-label="Zoom out" onclick={link.callback(|_| Message::Zoom(1.0 / ZOOM_STEP))}>
+                        {"−"}
+                    </button>
                     <button onclick={link.callback(|_| Message::Fit)}>{"Fit"}</button>
                 </div>
             </>

@@ -129,7 +129,9 @@ impl Component for ConvertPanel {
             <section aria-label="Convert">
                 <h2>{"Convert"}</h2>
                 <div class="row">
-                    <div class="choices" role="radiogroup" aria-label="Target">{for [Format::Tflite, Format::Onnx].map(|to| self.choice(link, to))}</div>
+                    <div class="choices" role="radiogroup" aria-label="Target">
+                        {for [Format::Tflite, Format::Onnx].map(|to| self.choice(link, to))}
+                    </div>
                     <button class="primary" onclick={link.callback(|_| Message::Start(None))}>{"Convert"}</button>
                 </div>
                 if self.worker.is_some() {
@@ -141,12 +143,17 @@ impl Component for ConvertPanel {
                 }
                 {for self.outcome.as_ref().map(|outcome| match outcome {
                     Ok(check) => verdict(check),
-                    Err(error) => html! { <div class="note error" role="alert">for line in error.lines() { <p>{line.trim()}</p> }</div> },
+                    Err(error) => html! {
+                        <div class="note error" role="alert">
+                            for line in error.lines() { <p>{line.trim()}</p> }
+                        </div>
+                    },
                 })}
                 {for self.download.as_ref().map(|download| self.download_link(download))}
                 <label class="link">
                     {"Check another file against this model…"}
-                    <input type="file" multiple=true onchange={bridge::on_pick(link.callback(|files| Message::Start(Some(files))))} />
+                    <input type="file" multiple=true
+                        onchange={bridge::on_pick(link.callback(|files| Message::Start(Some(files))))} />
                 </label>
             </section>
         }
@@ -155,7 +162,13 @@ impl Component for ConvertPanel {
 
 impl ConvertPanel {
     fn choice(&self, link: &Scope<Self>, to: Format) -> Html {
-        html! { <label><input type="radio" name="target" checked={self.target == to} onchange={link.callback(move |_| Message::Choose(to))} />{to.to_string()}</label> }
+        html! {
+            <label>
+                <input type="radio" name="target" checked={self.target == to}
+                    onchange={link.callback(move |_| Message::Choose(to))} />
+                {to.to_string()}
+            </label>
+        }
     }
 
     fn download_link(&self, Download { file, url }: &Download) -> Html {

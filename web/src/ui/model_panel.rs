@@ -52,7 +52,8 @@ pub fn Ports(PortsProps { report, on_shape }: &PortsProps) -> Html {
                 <dt>{&port.name}</dt>
                 <dd class="editable">
                     {port.dtype.as_deref().unwrap_or("?")}
-                    <input aria-label={format!("Shape of {}", port.name)} placeholder="unknown rank" spellcheck="false" {onchange}
+                    <input aria-label={format!("Shape of {}", port.name)} placeholder="unknown rank"
+                        spellcheck="false" {onchange}
                         value={port.shape.as_deref().map(list).unwrap_or_default()} />
                 </dd>
             </div>

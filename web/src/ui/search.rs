@@ -29,13 +29,18 @@ pub fn Search(Props { picture, on_jump }: &Props) -> Html {
             query.set(String::new());
             on_jump.emit(index);
         };
-        html! { <li><button {onclick}><b>{&node.title}</b><code>{&node.result}</code><span>{&node.name}</span></button></li> }
+        html! {
+            <li>
+                <button {onclick}><b>{&node.title}</b><code>{&node.result}</code><span>{&node.name}</span></button>
+            </li>
+        }
     };
     let setter = query.setter();
     let oninput = move |event: InputEvent| setter.set(event.target_unchecked_into::<HtmlInputElement>().value());
     html! {
         <div class="search card">
-            <input type="search" placeholder="Find a node, op or shape" aria-label="Find a node" value={(*query).clone()} {oninput} />
+            <input type="search" placeholder="Find a node, op or shape" aria-label="Find a node"
+                value={(*query).clone()} {oninput} />
             if !found.is_empty() {
                 <ul>{for found.into_iter().map(result)}</ul>
             } else if !wanted.is_empty() {

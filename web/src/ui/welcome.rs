@@ -23,7 +23,11 @@ pub struct Props {
 pub fn Welcome(Props { base, on_open }: &Props) -> Html {
     let sample = |(file, name, format): (&str, &'static str, &'static str)| {
         let url = format!("{base}samples/{file}");
-        html! { <button onclick={on_open.reform(move |_| bridge::gather(&url.as_str().into()))}><b>{name}</b><span>{format}</span></button> }
+        html! {
+            <button onclick={on_open.reform(move |_| bridge::gather(&url.as_str().into()))}>
+                <b>{name}</b><span>{format}</span>
+            </button>
+        }
     };
     html! {
         <main class="welcome">
