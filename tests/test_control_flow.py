@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 from cases.onnx_cases import Graph
-from cases.tensorflow_cases import IMAGE, ROWS, case, weights
+from cases.tensorflow_cases import IMAGE, ROWS, case, raw, weights
 from harness import command, corpus
 from harness.checks import Case, assert_close, check_everything, random_inputs
 from harness.judges import judge_of
@@ -52,6 +52,37 @@ def nested(x):
     return tf.while_loop(lambda at, _: at < 4, turn, (0, x))[1]
 
 
+def ragged(x):
+    """Each turn finds another number of rows."""
+
+    def turn(at, found):
+        return at + 1, found.write(at, tf.boolean_mask(tf.concat([x, -x], 0), tf.concat([x, -x], 0)[:, at] > -0.3))
+
+    found = tf.TensorArray(tf.float32, 0, dynamic_size=True, infer_shape=False, clear_after_read=False)
+    found = tf.while_loop(lambda at, _: at < 3, turn, (0, found))[1]
+    return found.concat(), found.read(1), found.size()
+
+
+def scattered(x):
+    array = tf.TensorArray(tf.float32, 3, clear_after_read=False).scatter([2, 0, 1], tf.stack([x, x * 2, -x]))
+    return array.gather([1, 2]), array.concat()
+
+
+def split(x):
+    array = tf.TensorArray(tf.float32, 3, infer_shape=False, clear_after_read=False).split(tf.transpose(x), [1, 3, 2])
+    return array.read(1), array.concat()
+
+
+def stack_of_lists(x):
+    pushed = raw.EmptyTensorList(element_shape=-1, max_num_elements=-1, element_dtype=tf.float32)
+    for item in (x, x + 1, x * x):
+        pushed = raw.TensorListPushBack(input_handle=pushed, tensor=item)
+    rest, last = raw.TensorListPopBack(input_handle=pushed, element_shape=-1, element_dtype=tf.float32)
+    longer = raw.TensorListResize(input_handle=rest, size=4)
+    stacked = raw.TensorListStack(input_handle=longer, element_shape=tf.shape(x), element_dtype=tf.float32)
+    return last, raw.TensorListLength(input_handle=rest), stacked
+
+
 def asserted(x):
     with tf.control_dependencies([tf.debugging.assert_less(x, 5.0)]):
         return x * 2
@@ -73,6 +104,10 @@ FUNCTIONS = {
     "growing": case(growing, ROWS, has_unknown_sizes=True),
     "scan": case(scan, SEQUENCE, has_tflite_twin=False),
     "growing_list": case(lambda x: scan(x, True), SEQUENCE, has_unknown_sizes=True, has_tflite_twin=False),
+    "ragged_list": case(ragged, ROWS, has_unknown_sizes=True, runs_on_gpu=False, has_tflite_twin=False),
+    "scattered_list": case(scattered, ROWS, runs_on_gpu=False, has_tflite_twin=False),
+    "split_list": case(split, ROWS, has_unknown_sizes=True, has_tflite_twin=False),
+    "stack_of_lists": case(stack_of_lists, ROWS, has_tflite_twin=False),
     "nested": case(nested, IMAGE, has_tflite_twin=False),
     "asserted": case(asserted, ROWS, has_tflite_twin=False),
 }
@@ -107,9 +142,8 @@ def test_function(name, tmp_path):
     check_everything(FUNCTIONS[name].frozen_graph(tmp_path), tmp_path)
 
 
-@pytest.mark.parametrize("name", [name for name in FUNCTIONS if name not in ("asserted", "case")])
-def test_switch_and_merge_form(name, tmp_path):
-    made, function = FUNCTIONS[name].case(tmp_path / "model.pb"), FUNCTIONS[name]
+def switch_and_merge_form(function, folder):
+    made = function.case(folder / "model.pb")
     tf.compat.v1.disable_control_flow_v2()
     try:
         with tf.Graph().as_default() as graph:
@@ -120,7 +154,13 @@ def test_switch_and_merge_form(name, tmp_path):
     finally:
         tf.compat.v1.enable_control_flow_v2()
     made.model.write_bytes(tf.compat.v1.graph_util.extract_sub_graph(graph.as_graph_def(), results).SerializeToString())
-    assert "Merge" in check_everything(made, tmp_path)[0].ops
+    return made
+
+
+@pytest.mark.parametrize("name", [name for name in FUNCTIONS if name not in ("asserted", "case", "stack_of_lists")])
+def test_switch_and_merge_form(name, tmp_path):
+    ops = check_everything(switch_and_merge_form(FUNCTIONS[name], tmp_path), tmp_path)[0].ops
+    assert ops & {"Merge", "TensorArrayV3"}
 
 
 @pytest.mark.parametrize("name", [name for name, function in FUNCTIONS.items() if function.has_tflite_twin])
@@ -171,3 +211,7 @@ if corpus.LOCAL:
         for result in (tmp_path / "result.tflite", tmp_path / "result.onnx"):
             command.succeed("convert", model, "-o", result, *options)
             assert_close(judge_of(result).run(inputs), expected)
+
+    def test_mtcnn(tmp_path):
+        _, expected = check_everything(corpus.mtcnn(), tmp_path)
+        assert [len(faces["box"]) for faces in expected] == [1, 2, 0]

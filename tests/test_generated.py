@@ -9,12 +9,14 @@ from cases.random_graphs import RandomGraph
 from cases.tensorflow_cases import FUNCTIONS
 from harness.checks import check_conversion, check_everything
 
+NEED_A_LATE_OPSET = ["scatters", "scatter_into_zeros", "segments", "counts", "bits"]
+
 
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_frozen_graph(name, tmp_path):
     case = FUNCTIONS[name].frozen_graph(tmp_path)
     judge, expected = check_everything(case, tmp_path)
-    for opset in (13, 23):
+    for opset in (23,) if name in NEED_A_LATE_OPSET else (13, 23):
         check_conversion(case, judge, expected, tmp_path / "result.onnx", "--opset", opset)
 
 

@@ -6,9 +6,9 @@ import pytest
 import tensorflow as tf
 
 from cases.onnx_cases import Graph, floats, ints
-from cases.tensorflow_cases import IMAGE, ROWS, case
+from cases.tensorflow_cases import ROWS, case
 from harness import command, corpus
-from harness.checks import check_shapes
+from harness.checks import check_shapes, depends_on_data, is_full
 from harness.judges import judge_of
 
 
@@ -91,12 +91,6 @@ def test_every_error_is_reported_with_its_operands(tmp_path):
     assert {"name": "fine", "dtype": "float32", "shape": [4, 2]} in report["values"]
 
 
-def crop_best(image, rows):
-    boxes = tf.abs(rows[:, :4])
-    kept = tf.gather(boxes, tf.image.non_max_suppression(boxes, rows[:, 4], 2))
-    return tf.image.crop_and_resize(image, kept, tf.zeros(tf.shape(kept)[:1], tf.int32), [5, 6])
-
-
 def hear(rows):
     return tf.raw_ops.Mfcc(
         spectrogram=tf.raw_ops.AudioSpectrogram(input=tf.tile(rows, [300, 1]), window_size=200, stride=70),
@@ -105,12 +99,8 @@ def hear(rows):
 
 
 SHAPES_ONLY = {
-    "detection": case(crop_best, IMAGE, ROWS).frozen_graph,
     "audio": case(hear, ROWS).frozen_graph,
-    "search": case(
-        lambda x: [tf.where(x > 0), *tf.math.top_k(x, 2), *tf.unique(x[0]), tf.random.normal(tf.shape(x))], ROWS
-    ).frozen_graph,
-    "search in tflite": case(lambda x: [tf.where(x > 0), *tf.math.top_k(x, 2), tf.atan2(x, -x)], ROWS).tflite,
+    "strings": case(lambda x: tf.strings.to_hash_bucket_fast(tf.strings.lower(tf.as_string(x)), 9), ROWS).frozen_graph,
     "recurrent": Graph(
         "float[h,n,4] x", "a, b, c = LSTM<hidden_size = 3>(x, w, r)", {"w": [1, 12, 4], "r": [1, 12, 3]}
     ).case,
@@ -120,13 +110,43 @@ SHAPES_ONLY = {
 @pytest.mark.parametrize("name", SHAPES_ONLY)
 def test_ops_that_only_get_shapes(name, tmp_path):
     made = SHAPES_ONLY[name](tmp_path)
-    made.has_unknown_sizes = name not in ("audio", "recurrent")
     check_shapes(made, judge_of(made.model))
     with pytest.raises(command.Refused, match="this op is not supported"):
         command.succeed("convert", made.model, "-o", tmp_path / "result.onnx")
 
 
-@pytest.mark.parametrize("make", [corpus.piper, corpus.minilm_quantized, corpus.ppocr_det])
+def test_sizes_that_pass_through_floats(tmp_path):
+    def body(x):
+        sizes = tf.cast(tf.shape(x)[1:3], tf.float32)
+        return [
+            tf.image.resize(x, tf.cast(sizes * 1.5, tf.int32)),
+            tf.zeros(tf.cast(tf.math.ceil(sizes / 3), tf.int32)),
+            tf.range(sizes[0] / 2 + 0.25),
+        ]
+
+    made = case(body, ["n", "h", "w", 1]).frozen_graph(tmp_path)
+    report = check_shapes(made, judge_of(made.model))
+    assert report["outputs"][1]["shape"] == ["(d1+2)/3", "(d2+2)/3"]
+
+
+def test_inference_carries_on_from_an_unknown_rank(tmp_path):
+    body = "r = Relu(x) c = Conv(r, k) s = Shape(r) n = Size(r) p = Less(r, r) f = Flatten(r) m = MatMul(f, w)"
+    values = inspect(Graph("float[] x", body, {"k": [8, 3, 1, 1], "w": [5, 7]}), tmp_path)["values"]
+    assert {value["name"]: (value["dtype"], value["shape"]) for value in values} == {
+        "r": ("float32", None),
+        "c": ("float32", [None, 8, None, None]),
+        "s": ("int64", [None]),
+        "n": ("int64", []),
+        "p": ("bool", None),
+        "f": ("float32", [None, None]),
+        "m": ("float32", [None, 7]),
+    }
+    assert {value["unknown"]["node"] for value in values if "unknown" in value} == {"x"}
+
+
+@pytest.mark.parametrize("make", corpus.ALL)
 def test_shapes_of_real_models(make):
+    """Every value gets a full shape that its runtime confirms, unless its size depends on data."""
     made = make()
-    check_shapes(made, judge_of(made.model))
+    report = check_shapes(made, judge_of(made.model) if made.input_sets else None)
+    assert [value for value in report["values"] if not is_full(value) and not depends_on_data(value)] == []

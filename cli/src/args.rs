@@ -28,11 +28,11 @@ pub enum Command {
         #[command(flatten)]
         reading: Reading,
     },
-    /// Convert a model to TFLite or ONNX
+    /// Convert a model to TFLite, ONNX, a frozen TensorFlow graph or MLIR text
     Convert {
         model: PathBuf,
         /// The file to write. Its extension chooses the format
-        #[arg(short, long, value_name = "OUT.{tflite,onnx,mlir}")]
+        #[arg(short, long, value_name = "OUT.{tflite,onnx,pb,mlir}")]
         output: PathBuf,
         /// The ONNX opset [default: 17]
         #[arg(long, value_parser = clap::value_parser!(i64).range(13..=23))]
@@ -70,13 +70,16 @@ pub enum Command {
         #[command(flatten)]
         reading: Reading,
     },
-    /// Run named passes on a model, and print the primitives that are left as MLIR text
+    /// Run named passes on a model, and print the result as MLIR text
     Opt {
         #[arg(value_name = "FILE.mlir")]
         model: PathBuf,
         /// Of clean, recognize, fuse, channels-last and channels-first
         #[arg(long, value_name = "NAME,…", value_delimiter = ',', required = true)]
         passes: Vec<String>,
+        /// [default: that of the file, or prim]
+        #[arg(long)]
+        dialect: Option<Dialect>,
         #[command(flatten)]
         reading: Reading,
     },
@@ -92,6 +95,20 @@ pub enum Backend {
 pub enum Dialect {
     /// Tensorlathe's own primitives
     Prim,
+    /// TensorFlow's ops
+    Tf,
+    /// TFLite's ops
+    Tfl,
+}
+
+impl From<Dialect> for tensorlathe_core::Dialect {
+    fn from(dialect: Dialect) -> Self {
+        match dialect {
+            Dialect::Prim => Self::Prim,
+            Dialect::Tf => Self::Tf,
+            Dialect::Tfl => Self::Tfl,
+        }
+    }
 }
 
 #[derive(Args, Default)]
@@ -132,10 +149,11 @@ pub fn target(output: &Path, opset: Option<i64>, dialect: Option<Dialect>) -> Fo
     let problem = match (extension.as_str(), opset, dialect) {
         ("onnx", _, None) => return Format::Onnx,
         ("tflite", None, None) => return Format::Tflite,
-        ("mlir", None, Some(Dialect::Prim)) => return Format::Mlir,
-        ("mlir", _, None) => "an .mlir file needs `--dialect prim`",
-        ("onnx" | "tflite" | "mlir", ..) => "--opset is for .onnx files, and --dialect for .mlir files",
-        _ => "the output's name must end in .tflite, .onnx or .mlir",
+        ("pb", None, None) => return Format::GraphDef,
+        ("mlir", None, Some(_)) => return Format::Mlir,
+        ("mlir", _, None) => "an .mlir file needs `--dialect` with tf, tfl or prim",
+        ("onnx" | "tflite" | "pb" | "mlir", ..) => "--opset is for .onnx files, and --dialect for .mlir files",
+        _ => "the output's name must end in .tflite, .onnx, .pb or .mlir",
     };
     Cli::command().error(ErrorKind::InvalidValue, problem).exit()
 }

@@ -40,7 +40,7 @@ async fn execute(command: Command) -> Result<bool> {
         }
         Command::Convert { model: path, reading, output, opset, dialect } => {
             let mut options = ConvertOptions::new(args::target(&output, opset, dialect));
-            options.opset = opset;
+            (options.opset, options.dialect) = (opset, dialect.map(Into::into).unwrap_or_default());
             disk::refuse_overwriting(&output, [&path])?;
             let converted = reading.open(&path)?.convert(&options, &|_| {})?;
             disk::write(&output, &converted.bytes)?;
@@ -61,9 +61,9 @@ async fn execute(command: Command) -> Result<bool> {
             eprintln!("{}", text::placement(gpu.map(|gpu| gpu.name()).as_deref(), &run.placement));
             Ok(true)
         }
-        Command::Opt { model, passes, reading } => {
+        Command::Opt { model, passes, dialect, reading } => {
             let passes: Vec<&str> = passes.iter().map(String::as_str).collect();
-            print(reading.open(&model)?.after_passes(&passes)?.trim_end())?;
+            print(reading.open(&model)?.after_passes(&passes, dialect.map(Into::into))?.trim_end())?;
             Ok(true)
         }
         Command::Verify { model, other: None, reading, .. } => {

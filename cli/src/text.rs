@@ -28,6 +28,7 @@ pub fn report(name: &str, report: &Report) -> String {
     }
     text += &table("Inputs", ports(&report.inputs));
     text += &table("Outputs", ports(&report.outputs));
+    text += &table("Variables that are written", ports(&report.state));
     if !report.demands.is_empty() {
         text += &format!("\nDemands\n  {}\n", report.demands.join("\n  "));
     }

@@ -49,6 +49,7 @@ pub use exec::{Accelerator, Placement};
 pub use files::{Blob, Files};
 #[doc(hidden)]
 pub use formats::supported_ops;
+pub use formats::mlir::Dialect;
 pub use ir::{DType, Element, Tensor};
 pub use model::{
     Check, CheckedRun, ConvertOptions, Converted, Diagnostic, Difference, Model, OpenOptions, Report, Run, Runner,

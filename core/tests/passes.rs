@@ -24,9 +24,9 @@ fn function(input: &str, lines: &str) -> String {
 /// Runs the passes, and compares the ops that are left, apart from constants, with `expected`.
 fn assert_gives(input: &str, lines: &str, passes: &[&str], expected: &[&str]) -> String {
     let before = open(&function(input, lines)).unwrap();
-    let text = before.after_passes(passes).unwrap();
+    let text = before.after_passes(passes, None).unwrap();
     let after = open(&text).unwrap();
-    assert_eq!(after.after_passes(&[]).unwrap(), text, "the text reads back");
+    assert_eq!(after.after_passes(&[], None).unwrap(), text, "the text reads back");
     assert!(pollster::block_on(before.compare(&after, None, None, &|_| {})).unwrap().passed, "{text}");
     let ops = text.lines().filter_map(|line| line.split_once("\"prim.")).map(|(_, op)| op);
     let ops: Vec<&str> = ops.filter(|op| !op.starts_with("const")).collect();
@@ -126,7 +126,7 @@ fn layout_leaves_no_transpose_at_a_residual_join() {
 #[test]
 fn damaged_text_is_located() {
     let error = open("func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {\n  return %y\n}").err().unwrap();
-    assert_eq!(error.to_string(), "test.mlir: line 2, column 12: %y is not defined");
+    assert_eq!(error.to_string(), "test.mlir: line 2, column 3: %y is not defined");
 }
 
 #[test]

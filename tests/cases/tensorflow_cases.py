@@ -106,7 +106,85 @@ def doubled(x):
 nn, raw, math = tf.nn, tf.raw_ops, tf.math
 INTS = (ROWS, np.int32, -9, 9)
 
+
+def crop_best(image, rows):
+    boxes = tf.reshape(tf.stack([rows[:, :4], rows[:, 2:], rows[:, 1:5] * 0.5]), [-1, 4]) * 0.7 + 0.5
+    kept = tf.gather(boxes, tf.image.non_max_suppression(boxes, tf.sin(boxes[:, 0] * 9), 4, 0.1, -0.95))
+    owners = tf.zeros(tf.shape(kept)[:1], tf.int32)
+    return [tf.image.crop_and_resize(image, kept, owners, [5, 1], "nearest", 2), tf.image.crop_and_resize(image, kept, owners, [3, 6])]
+
+
+def scatters(x):
+    rows, updates = [[4], [0], [4]], tf.transpose(x)[:3] * 2
+    combining = [tf.tensor_scatter_nd_add, tf.tensor_scatter_nd_sub, tf.tensor_scatter_nd_max, tf.tensor_scatter_nd_min]
+    return [
+        *(scatter(tf.transpose(x), rows, updates) for scatter in combining),
+        tf.tensor_scatter_nd_update(x, [[0, 1], [0, 5]], [7.0, 8.0]),
+        raw.TensorStridedSliceUpdate(input=x, begin=[0, 5], end=[1, 0], strides=[1, -2], value=x[:1, :3]),
+    ]
+
+
+def segments(x):
+    x, unsorted, ids = tf.transpose(x), [3, 0, -1, 0, 3, 1], [0, 0, 2, 2, 2, 3]
+    sparse = [tf.sparse.segment_sum, tf.sparse.segment_mean, tf.sparse.segment_sqrt_n]
+    return [
+        *(getattr(math, f"unsorted_segment_{kind}")(x, unsorted, 4) for kind in ("sum", "max", "min")),
+        *(getattr(math, f"segment_{kind}")(x, ids) for kind in ("sum", "max", "min", "mean")),
+        *(reduce(x, [5, 1, 1], [0, 0, 2], num_segments=count) for reduce in sparse for count in (None, 4)),
+    ]
+
+
+def counts(x):
+    ids = tf.abs(x)
+    return [
+        math.bincount(ids, minlength=7, maxlength=7),
+        raw.DenseBincount(input=ids, size=5, weights=tf.cast(x, tf.float32)),
+        *tf.unique_with_counts(x[0]),
+        math.invert_permutation(tf.argsort(x[0], stable=True)),
+        tf.dynamic_stitch(tf.dynamic_partition(tf.range(6), ids[0] % 2, 2), tf.dynamic_partition(x[0], ids[0] % 2, 2)),
+    ]
+
+
+SEARCH = {"has_unknown_sizes": True, "runs_on_gpu": False}
+
 FUNCTIONS = {
+    "detection": case(crop_best, IMAGE, ROWS, **SEARCH, has_tflite_twin=False),
+    "search": case(lambda x: [tf.where(x > 0), *math.top_k(x, 2), *tf.unique(tf.round(x[0] * 2))], ROWS, **SEARCH),
+    "padded_suppression": case(
+        lambda x: raw.NonMaxSuppressionV4(
+            boxes=tf.transpose(tf.concat([x[:1], x[:1] * 0.2, x[:1] + 1, x[:1] + 2], 0)), scores=x[0], max_output_size=5, iou_threshold=0.3, score_threshold=-0.8, pad_to_max_output_size=True
+        ),
+        ROWS,
+        runs_on_gpu=False,
+        has_tflite_twin=False,
+    ),
+    "scatters": case(scatters, ROWS, runs_on_gpu=False, has_tflite_twin=False),
+    "scatter_into_zeros": case(
+        lambda x: [
+            tf.scatter_nd([[1], [3], [1]], tf.transpose(x)[:3], [5, tf.shape(x)[0]]),
+            raw.SparseToDense(sparse_indices=[[0, 1], [2, 0]], output_shape=[3, 2], sparse_values=x[0, :2], default_value=9.0),
+            math.unsorted_segment_sum(tf.transpose(x), [3, 0, 1, 0, 3, 1], 5),
+            tf.reverse_sequence(tf.transpose(tf.tile(x, [3, 1])), [3, 1, 2, 1, 2, 3], seq_axis=1),
+        ],
+        ROWS,
+        runs_on_gpu=False,
+    ),
+    "segments": case(segments, ROWS, runs_on_gpu=False, has_tflite_twin=False),
+    "counts": case(counts, INTS, **SEARCH, has_tflite_twin=False),
+    "inverse_trigonometry": case(
+        lambda x: [tf.asin(x), tf.acos(x), tf.atan(x * 9), tf.asinh(x * 9), tf.acosh(x + 2), tf.atanh(x), tf.atan2(x, x[:, ::-1])],
+        ROWS,
+        has_tflite_twin=False,
+    ),
+    "bits": case(
+        lambda x: [
+            *(getattr(tf.bitwise, f"bitwise_{kind}")(x * 230_000_001, x[:, ::-1]) for kind in ("and", "or", "xor")),
+            *(shift(x, tf.abs(x) * 3) for shift in (tf.bitwise.left_shift, tf.bitwise.right_shift)),
+            tf.bitwise.invert(x),
+        ],
+        INTS,
+        has_tflite_twin=False,
+    ),
     "activations": case(
         lambda x: [
             f(x * 8)

@@ -64,11 +64,20 @@ def evaluate(size, symbols):
     return eval(size.replace("/", "//"), {"__builtins__": {}, "min": min, "max": max, "broadcast": broadcast}, symbols)
 
 
+def is_full(value):
+    return value["shape"] is not None and None not in value["shape"]
+
+
+def depends_on_data(value):
+    """Whether an unknown size comes from a search, from a size that is read from a tensor, or from a loop."""
+    return value["shape"] is not None and value.get("unknown", {}).get("reason", "").startswith("its size depends on")
+
+
 def check_shapes(case, judge):
     report = command.inspect(case.model, *case.options)
-    assert all(diagnostic["message"].endswith("this op is not supported") for diagnostic in report["diagnostics"])
+    assert all(diagnostic["message"].endswith("not supported") for diagnostic in report["diagnostics"])
     for inputs in case.input_sets:
-        sizes = (zip(port["shape"], inputs[port["name"]].shape, strict=True) for port in report["inputs"])
+        sizes = (zip(port["shape"], np.shape(inputs[port["name"]]), strict=True) for port in report["inputs"])
         symbols = {name: size for pairs in sizes for name, size in pairs if isinstance(name, str)}
         truth = judge.shapes(inputs, [value["name"] for value in report["values"]])
         for value in report["values"]:
@@ -93,31 +102,38 @@ def check_run(case, expected, backend):
             assert ", 0 on the CPU" in placement
 
 
+def renamed(result, by_name):
+    """A GraphDef's names cannot hold a colon."""
+    if result.suffix != ".pb":
+        return by_name
+    return {name.removesuffix(":0").replace(":", "_"): value for name, value in by_name.items()}
+
+
 def check_result(case, result, judge, expected):
     """Checks a converted file in its own runtime, against what the source gave in its own."""
     runtimes = [judge_of(result)]
     if result.suffix == ".onnx":
         onnx.checker.check_model(result, full_check=True)
-    else:
+    elif result.suffix == ".tflite":
         runtimes.append(LiteRtJudge(result, OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES))
     ports = command.inspect(case.model, *case.options)["inputs"]
+    interface = [judge.inputs, judge.outputs]
+    free_axes = {port["name"]: [isinstance(size, str) for size in port["shape"]] for port in ports}
     for runtime in runtimes:
-        assert (runtime.inputs, runtime.outputs) == (judge.inputs, judge.outputs)
-        assert runtime.free_axes() == {
-            port["name"]: [isinstance(size, str) for size in port["shape"]] for port in ports
-        }
+        assert [runtime.inputs, runtime.outputs] == [list(renamed(result, dict.fromkeys(names))) for names in interface]
+        assert runtime.free_axes() == renamed(result, free_axes)
         for inputs, outputs in zip(case.input_sets, expected, strict=True):
-            assert_close(runtime.run(inputs), outputs)
+            assert_close(runtime.run(renamed(result, inputs)), renamed(result, outputs))
 
 
 def check_conversion(case, judge, expected, result, *options):
     command.succeed("convert", case.model, "-o", result, *case.options, *options)
     check_result(case, result, judge, expected)
     # Our own reading of the result, which the page's check relies on.
-    assert_close(command.run(result, case.input_sets[-1], "cpu")[0], expected[-1])
+    assert_close(command.run(result, renamed(result, case.input_sets[-1]), "cpu")[0], renamed(result, expected[-1]))
 
 
-def check_everything(case, folder, targets=("tflite", "onnx")):
+def check_everything(case, folder, targets=("tflite", "onnx", "pb")):
     judge = judge_of(case.model)
     expected = [judge.run(inputs) for inputs in case.input_sets]
     report = check_shapes(case, judge)

@@ -81,7 +81,11 @@ class LiteRtJudge:
             inputs, experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
         )
         details = interpreter.get_tensor_details()
-        return {detail["name"]: (np.dtype(detail["dtype"]).name, tuple(detail["shape"])) for detail in details}
+        dtypes = [np.dtype(detail["dtype"]).name.replace("object", "resource") for detail in details]
+        found = {own["name"]: (dtype, tuple(own["shape"])) for own, dtype in zip(details, dtypes, strict=True)}
+        # The binding leaves out a few tensors of sparse models.
+        assert len(set(names) - set(found)) <= len(names) / 5
+        return dict.fromkeys(names) | found
 
 
 def tensor_name(name):
@@ -102,6 +106,7 @@ class FrozenGraphJudge:
         self.nodes, self.depths = {node.name: node for node in self.graph_def.node}, {}
         self.ops = {node.op for node in self.graph_def.node}
         self.inputs = [node.name for node in self.graph_def.node if node.op == "Placeholder"]
+        self.shapes_stored = {name: [dim.size for dim in self.nodes[name].attr["shape"].shape.dim] for name in self.inputs}
         for node in self.graph_def.node:
             node.attr.pop("_output_shapes", None)
             if node.op == "Placeholder":
@@ -113,7 +118,11 @@ class FrozenGraphJudge:
             for op in map(self.graph.get_operation_by_name, self.nodes)
             if op.name not in used and op.type not in ("Placeholder", "Const")
         ]
-        self.outputs = [op.name for op in ends if op.outputs and op.outputs[0].dtype != tf.variant]
+        results = [tensor for op in ends for tensor in op.outputs if tensor.dtype != tf.variant]
+        self.outputs = [tensor.name.removesuffix(":0") for tensor in results]
+
+    def free_axes(self):
+        return {name: [size < 0 for size in shape] for name, shape in self.shapes_stored.items()}
 
     def depth(self, name):
         """How many Switch and Merge branches and loops a value lies in."""

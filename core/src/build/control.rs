@@ -9,10 +9,10 @@ use std::sync::Arc;
 use super::Builder;
 use crate::Result;
 use crate::ir::{DType, Dim, Graph, Mark, Node, Port, Symbol, Type, ValueId};
-use crate::prim::{Bind, If, Prim, Region, While};
+use crate::prim::{Bind, If, Prim, Region, While, permute};
 
 /// Each round of typing a loop widens some carried value, and real loops settle in three or four.
-const MOST_ROUNDS: usize = 16;
+const MOST_ROUNDS: usize = 24;
 
 type Block<'a, T> = &'a dyn Fn(&[ValueId]) -> Result<T>;
 
@@ -32,26 +32,40 @@ impl Builder {
         if let Some(known) = self.splat(condition) {
             return if known != 0.0 { then() } else { otherwise() };
         }
-        let mark = self.graph.borrow().mark();
-        let (first, second) = (then()?, otherwise()?);
-        ensure!(first.len() == second.len(), "its branches give {} and {} results", first.len(), second.len());
+        let (mark, before) = (self.mark(), self.contents());
+        let first = self.with_contents(then()?, &before)?;
+        self.restore(&before);
+        let second = self.with_contents(otherwise()?, &before)?;
+        self.restore(&before);
+        ensure!(first.len() == second.len(), "its branches give different numbers of results");
+        let pairs = first.iter().zip(&second).map(|(&a, &b)| if a == b { Ok([a, b]) } else { self.alike(a, b) });
+        let (first, second): (Vec<_>, Vec<_>) = pairs.collect::<Result<Vec<_>>>()?.into_iter().map(Into::into).unzip();
+        let forms = self.forms(&first);
+        let (first, second) = (self.unbundled(&first), self.unbundled(&second));
+        let is_shared = |&at: &usize| first[at] == second[at] && mark.had(first[at]);
+        let differing: Vec<usize> = (0..first.len().min(second.len())).filter(|at| !is_shared(at)).collect();
         let (inner, mut symbols) = (self.symbols_since(mark), Vec::new());
-        let join = |(&a, &b): (&ValueId, &ValueId)| {
-            let (a, b) = (self.ty(a), self.ty(b));
+        let join = |&at: &usize| {
+            let (a, b) = (self.ty(first[at]), self.ty(second[at]));
             if a.dtype != b.dtype || a.rank() != b.rank() {
                 unsupported!("its branches give {a} and {b}; if a size decides between them, set the input's shape");
             }
-            let is_shared = |m: &Dim, n: &Dim| m == n && !m.symbols().iter().any(|symbol| inner.contains(symbol));
-            let sizes = a
-                .dims
-                .iter()
-                .zip(&b.dims)
-                .map(|(m, n)| if is_shared(m, n) { m.clone() } else { self.widened(&mut symbols) });
-            Ok(a.with_dims(sizes.collect()))
+            let size = |(m, n): (&Dim, &Dim)| {
+                if m == n && !m.symbols().iter().any(|symbol| inner.contains(symbol)) {
+                    return m.clone();
+                }
+                let size = self.widened(&mut symbols);
+                self.limit(&symbols[symbols.len() - 1], &m.greatest(n));
+                size
+            };
+            Ok(a.with_dims(a.dims.iter().zip(&b.dims).map(size).collect()))
         };
-        let types = first.iter().zip(&second).map(join).collect::<Result<_>>()?;
-        let (branches, captures) = self.cut(mark, &[], [&first, &second])?;
-        self.emit_all(Prim::If(If { branches, types, symbols }), &[&[condition], &captures[..]].concat())
+        let types = differing.iter().map(join).collect::<Result<_>>()?;
+        let (branches, captures) = self.cut(mark, &[], [&permute(&first, &differing), &permute(&second, &differing)])?;
+        let op = Prim::If(If { branches, types, symbols });
+        let mut results = first;
+        differing.iter().zip(self.emit_all(op, &[&[condition], &captures[..]].concat())?).for_each(|(&at, new)| results[at] = new);
+        Ok(self.without_contents(self.bundled(&forms, &results), &before))
     }
 
     /// Applies `body` to `start` for as long as `goes_on` holds.
@@ -61,66 +75,80 @@ impl Builder {
         goes_on: Block<ValueId>,
         body: Block<Vec<ValueId>>,
     ) -> Result<Vec<ValueId>> {
-        // A value is taken to stay as it is, until a turn of the body shows that it does not. It then gets a type.
-        let (mut start, mut carried, mut symbols) = (start.to_vec(), vec![None::<Type>; start.len()], Vec::new());
-        let starts = self.condition(goes_on(&start)?)?;
+        let starts = self.condition(goes_on(start)?)?;
         if self.splat(starts) == Some(0.0) {
-            return Ok(start);
+            return Ok(start.to_vec());
         }
+        let before = self.contents();
+        let mut start = self.with_contents(start.to_vec(), &before)?;
+        let mut carried = Carried::new(self.unbundled(&start));
         for _ in 0..MOST_ROUNDS {
-            let mark = self.graph.borrow().mark();
-            let state: Vec<ValueId> =
-                start.iter().zip(&carried).map(|(&first, ty)| ty.clone().map_or(first, |ty| self.opaque(ty))).collect();
-            let next = body(&state)?;
-            ensure!(next.len() == state.len(), "its body takes {} values and gives {}", state.len(), next.len());
-            let changed: Vec<(usize, Type)> =
-                (0..next.len()).filter(|&at| next[at] != state[at]).map(|at| (at, self.ty(next[at]))).collect();
-            let covers = |own: &Type, next: &Type| {
-                (own.dtype, own.rank()) == (next.dtype, next.rank())
-                    && own.dims.iter().zip(&next.dims).all(|(m, n)| stands_for(m, n, &symbols))
-            };
-            if changed.iter().all(|(at, ty)| carried[*at].as_ref().is_some_and(|own| covers(own, ty))) {
-                let pick = |values: &[ValueId]| {
-                    values
-                        .iter()
-                        .zip(&carried)
-                        .filter(|(_, ty)| ty.is_some())
-                        .map(|(&value, _)| value)
-                        .collect::<Vec<_>>()
-                };
-                let results = [vec![self.condition(goes_on(&next)?)?], pick(&next)].concat();
-                let ([body], captures) = self.cut(mark, &pick(&state), [&results])?;
-                let op = While { body, types: carried.iter().flatten().cloned().collect(), symbols };
-                let mut last =
-                    self.emit_all(Prim::While(op), &[vec![starts], pick(&start), captures].concat())?.into_iter();
-                return Ok(start
-                    .iter()
-                    .zip(&carried)
-                    .map(|(&first, ty)| ty.as_ref().and_then(|_| last.next()).unwrap_or(first))
-                    .collect());
+            let (mark, forms) = (self.mark(), self.forms(&start));
+            let parts = carried.parameters(self);
+            let state = self.bundled(&forms, &parts);
+            let given = self.without_contents(state.clone(), &before);
+            let next = body(&given)?;
+            ensure!(next.len() == given.len(), "its body takes {} values and gives {}", given.len(), next.len());
+            let again = self.condition(goes_on(&next)?)?;
+            let mut next = self.with_contents(next, &before)?;
+            self.restore(&before);
+            for (next, &own) in next.iter_mut().zip(&state).filter(|(next, own)| **next != **own) {
+                *next = if self.parts(own).is_some() { self.alike(*next, own)?[0] } else { *next };
             }
-            let inner = self.symbols_since(mark);
-            self.undo(mark);
-            for (at, next) in changed {
-                let element = next.with_dims(next.dims.iter().skip(1).cloned().collect());
-                if element.dtype.is_numeric()
-                    && !element.dims.iter().flat_map(Dim::symbols).any(|symbol| inner.contains(&symbol))
-                {
-                    start[at] = self.list_of(start[at], &element)?;
+
+            let reforms = self.reforms(&state, &next, mark);
+            if !reforms.is_empty() {
+                self.undo(mark);
+                for (at, element, is_ragged) in reforms {
+                    start[at] = if is_ragged { self.ragged(start[at], &element)? } else { self.list_of(start[at], &element)? };
                 }
-                let own = carried[at].take().unwrap_or_else(|| self.ty(start[at]));
-                if (own.dtype, own.rank()) != (next.dtype, next.rank()) {
-                    unsupported!("a value that it carries changes from {own} to {next}");
-                }
-                let sizes = own
-                    .dims
-                    .iter()
-                    .zip(&next.dims)
-                    .map(|(m, n)| if stands_for(m, n, &symbols) { m.clone() } else { self.widened(&mut symbols) });
-                carried[at] = Some(own.with_dims(sizes.collect()));
+                carried = Carried::new(self.unbundled(&start));
+                continue;
             }
+            let next = self.unbundled(&next);
+            if carried.widen(self, &parts, &next)? {
+                self.undo(mark);
+                continue;
+            }
+            let moving: Vec<usize> = (0..parts.len()).filter(|&at| carried.types[at].is_some()).collect();
+            let results = [vec![again], permute(&next, &moving)].concat();
+            let ([body], captures) = self.cut(mark, &permute(&parts, &moving), [&results])?;
+            let Carried { start: mut last, types, symbols } = carried;
+            let op = Prim::While(While { body, types: types.into_iter().flatten().collect(), symbols });
+            let results = self.emit_all(op, &[vec![starts], permute(&last, &moving), captures].concat())?;
+            moving.iter().zip(results).for_each(|(&at, result)| last[at] = result);
+            return Ok(self.without_contents(self.bundled(&forms, &last), &before));
         }
         unsupported!("the types of the values that it carries do not settle")
+    }
+
+    /// The lists that a turn shows to need another form: each one's position, its element type, and whether it is ragged.
+    fn reforms(&self, state: &[ValueId], next: &[ValueId], mark: Mark) -> Vec<(usize, Type, bool)> {
+        let inner = self.symbols_since(mark);
+        let reform = |at: usize| {
+            let element = self.element_type(next[at]).filter(|_| !self.is_blank(next[at]))?;
+            let varies = element.dims.iter().flat_map(Dim::symbols).any(|symbol| inner.contains(&symbol));
+            let turns_ragged = self.dtype(next[at]) == DType::VARIANT && self.parts(state[at]).is_none();
+            (self.is_blank(state[at]) || turns_ragged).then_some((at, element, varies || turns_ragged))
+        };
+        (0..state.len()).filter_map(reform).collect()
+    }
+
+    /// `values`, and then the contents of the variables that had some `before`.
+    fn with_contents(&self, mut values: Vec<ValueId>, before: &[Option<ValueId>]) -> Result<Vec<ValueId>> {
+        let contents = self.contents();
+        if contents.iter().flatten().count() != before.iter().flatten().count() {
+            unsupported!("it gives a variable its first value, which is not supported in a branch or loop");
+        }
+        values.extend(contents.into_iter().flatten());
+        Ok(values)
+    }
+
+    /// Undoes `with_contents`, and gives the variables those contents.
+    fn without_contents(&self, mut values: Vec<ValueId>, before: &[Option<ValueId>]) -> Vec<ValueId> {
+        let mut contents = values.split_off(values.len() - before.iter().flatten().count()).into_iter();
+        self.restore(&before.iter().map(|had| had.and_then(|_| contents.next())).collect::<Vec<_>>());
+        values
     }
 
     fn widened(&self, symbols: &mut Vec<Symbol>) -> Dim {
@@ -129,15 +157,7 @@ impl Builder {
     }
 
     fn symbols_since(&self, mark: Mark) -> BTreeSet<Symbol> {
-        let graph = self.graph.borrow();
-        let defining = graph.since(mark).iter().filter(|node| !matches!(node.op, Prim::Opaque(_)));
-        defining.flat_map(|node| node.op.defined_symbols()).collect()
-    }
-
-    fn undo(&self, mark: Mark) {
-        for node in self.graph.borrow_mut().truncate(mark) {
-            self.existing.borrow_mut().remove(&(node.op, node.operands));
-        }
+        self.graph.borrow().since(mark).iter().flat_map(|node| node.op.defined_symbols()).collect()
     }
 
     /// Cuts the nodes since `mark` out into one region for each list of results. The regions take `parameters`, and
@@ -180,9 +200,41 @@ impl Builder {
     }
 }
 
-/// Whether a carried size can stand for the next turn's: it is the same, or one of the loop's own `symbols`.
-fn stands_for(own: &Dim, next: &Dim, symbols: &[Symbol]) -> bool {
-    own == next || own.symbol().is_some_and(|symbol| symbols.contains(symbol))
+/// What a loop carries. A value is taken to stay as it is, until a turn shows that it does not. It then gets a type.
+struct Carried {
+    start: Vec<ValueId>,
+    types: Vec<Option<Type>>,
+    /// The sizes in those types that change from turn to turn.
+    symbols: Vec<Symbol>,
+}
+
+impl Carried {
+    fn new(start: Vec<ValueId>) -> Self {
+        Self { types: vec![None; start.len()], start, symbols: vec![] }
+    }
+
+    /// The values that a turn starts from.
+    fn parameters(&self, b: &Builder) -> Vec<ValueId> {
+        self.start.iter().zip(&self.types).map(|(&first, ty)| ty.clone().map_or(first, |ty| b.opaque(ty))).collect()
+    }
+
+    /// Makes the types cover those of `next`. Says whether any had to change.
+    fn widen(&mut self, b: &Builder, parameters: &[ValueId], next: &[ValueId]) -> Result<bool> {
+        let mut has_changed = false;
+        for at in (0..next.len()).filter(|&at| next[at] != parameters[at]) {
+            let (own, next) = (b.ty(parameters[at]), b.ty(next[at]));
+            if (own.dtype, own.rank()) != (next.dtype, next.rank()) {
+                unsupported!("a value that it carries changes from {own} to {next}");
+            }
+            let size = |(m, n): (&Dim, &Dim)| {
+                let covers = m == n || m.symbol().is_some_and(|symbol| self.symbols.contains(symbol));
+                if covers { m.clone() } else { b.widened(&mut self.symbols) }
+            };
+            let widened = Some(own.with_dims(own.dims.iter().zip(&next.dims).map(size).collect()));
+            has_changed |= std::mem::replace(&mut self.types[at], widened.clone()) != widened;
+        }
+        Ok(has_changed)
+    }
 }
 
 /// A graph of `nodes`. The values of the `free` symbols come in a last input.

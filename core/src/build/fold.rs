@@ -14,7 +14,7 @@ impl Builder {
     pub(super) fn folded(&self, op: &Prim, operands: &[ValueId], result: &Type) -> Result<Option<ValueId>> {
         let (Some(shape), true) = (result.shape(), result.dtype.is_numeric()) else { return Ok(None) };
         match op {
-            Prim::Const(_) | Prim::Opaque(_) | Prim::If(_) | Prim::While(_) => return Ok(None),
+            Prim::Const(_) | Prim::Opaque(_) | Prim::If(_) | Prim::While(_) | Prim::Random(_) => return Ok(None),
             _ if !op.used_symbols().is_empty() => return Ok(None),
             _ => {}
         }
@@ -23,6 +23,11 @@ impl Builder {
                 Err(error) if error.is_unsupported() => Ok(None),
                 folded => Ok(folded?.map(|constant| self.constant(constant))),
             };
+        }
+        if let (Prim::Cast(_), DType::I32 | DType::I64) = (op, result.dtype)
+            && let Some(values) = self.truncated_sizes(operands[0])
+        {
+            return self.sizes(result.dtype, &shape, values).map(Some);
         }
         let Some(values) = operands.iter().map(|&value| self.known_sizes(value)).collect() else { return Ok(None) };
         if result.count() > Some(GROWTH) {
@@ -97,7 +102,7 @@ fn fold_constants(op: &Prim, constants: Vec<Constant>, result: &Type, shape: &[u
 }
 
 /// Runs an op that only moves elements on their positions, to learn where each expression ends up.
-fn moved(op: &Prim, shapes: &[Vec<usize>], values: &[Vec<Dim>], last: Option<Tensor>) -> Result<Vec<Dim>> {
+pub(super) fn moved(op: &Prim, shapes: &[Vec<usize>], values: &[Vec<Dim>], last: Option<Tensor>) -> Result<Vec<Dim>> {
     let (mut pool, mut operands) = (Vec::new(), Vec::new());
     for (shape, values) in shapes.iter().zip(values) {
         operands.push(Tensor::new(shape, (pool.len() as i64..).take(values.len()).collect())?);
@@ -121,6 +126,6 @@ fn combine(op: Binary, a: &Dim, b: &Dim) -> Option<Dim> {
         Binary::Equal => a.is_equal(b),
         Binary::Less => a.is_less(b),
         Binary::LessEqual => Dim::ONE - b.is_less(a),
-        Binary::Div | Binary::Pow | Binary::PRelu => return None,
+        _ => return None,
     })
 }

@@ -2,7 +2,7 @@
 
 use super::{Builder, axis_of};
 use crate::Result;
-use crate::ir::{DType, Dim, ValueId};
+use crate::ir::{DType, Dim, Tensor, ValueId};
 use crate::prim::{
     ArgReduce, Binary, Cast, Float, MatMul, Padding, Pool, Pooling, Reduce, Reduction, Select, Softmax, Unary, Window,
 };
@@ -88,6 +88,10 @@ impl Builder {
     pub fn combine(&self, op: Binary, values: &[ValueId]) -> Result<ValueId> {
         let Some((&first, rest)) = values.split_first() else { bail!("needs at least one input") };
         rest.iter().try_fold(first, |all, &next| self.binary(op, all, next))
+    }
+
+    pub fn bitwise_not(&self, x: ValueId) -> Result<ValueId> {
+        self.sub(self.constant(Tensor::from_ints(self.dtype(x), &[], vec![-1])?), x)
     }
 
     pub fn square(&self, x: ValueId) -> Result<ValueId> {

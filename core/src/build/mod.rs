@@ -3,13 +3,19 @@
 //! Each op is typed as it is added. On the way it is dropped if it does nothing, merged with the op before it if
 //! the two make one, folded if its operands are known, and shared if the graph already has it.
 
+mod bundle;
 mod control;
 mod einsum;
 mod fold;
+mod images;
 mod list;
 mod math;
+mod ratio;
+mod search;
 mod shaping;
 mod simplify;
+mod special;
+mod variables;
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -17,7 +23,7 @@ use std::sync::Arc;
 
 pub use shaping::{axis_of, clamped_range};
 
-use crate::ir::{Constant, DType, Dim, Graph, Port, Symbol, Tensor, Type, ValueId};
+use crate::ir::{Constant, DType, Dim, Graph, Mark, Port, Symbol, Tensor, Type, ValueId};
 use crate::prim::{Bind, Opaque, Prim, Sizes};
 use crate::{Result, limits};
 
@@ -30,6 +36,13 @@ pub struct Builder {
     graph: RefCell<Graph>,
     existing: RefCell<HashMap<Application, Vec<ValueId>>>,
     origin: RefCell<Arc<str>>,
+    variables: RefCell<variables::Variables>,
+    /// The element types that blank lists turned out to have.
+    learnt: RefCell<HashMap<ValueId, Type>>,
+    /// The most that sizes from data can be, in terms of the inputs' sizes.
+    limits: RefCell<HashMap<Symbol, Dim>>,
+    /// The symbols of the tensors whose elements have been read as sizes.
+    bound: RefCell<HashMap<ValueId, Vec<Symbol>>>,
 }
 
 impl Builder {
@@ -82,7 +95,7 @@ impl Builder {
     fn append(&self, op: Prim, operands: &[ValueId], types: Vec<Type>) -> Vec<ValueId> {
         let mut existing = self.existing.borrow_mut();
         let add = || self.graph.borrow_mut().add_node(op.clone(), operands, types, self.origin.borrow().clone());
-        if matches!(op, Prim::Opaque(_)) {
+        if matches!(op, Prim::Opaque(_) | Prim::Random(_)) {
             return add();
         }
         existing.entry((op.clone(), operands.to_vec())).or_insert_with(add).clone()
@@ -90,7 +103,25 @@ impl Builder {
 
     /// A value of which only the type is known.
     pub fn opaque(&self, ty: Type) -> ValueId {
-        self.append(Prim::Opaque(Opaque { types: vec![ty.clone()] }), &[], vec![ty])[0]
+        self.append(Prim::Opaque(Opaque { types: vec![ty.clone()], symbols: vec![] }), &[], vec![ty])[0]
+    }
+
+    pub fn mark(&self) -> Mark {
+        self.graph.borrow().mark()
+    }
+
+    /// Removes all that was added since `mark`.
+    pub fn undo(&self, mark: Mark) {
+        let removed = self.graph.borrow_mut().truncate(mark);
+        for node in removed {
+            if let Prim::Bind(bind) = &node.op {
+                self.bound.borrow_mut().retain(|_, symbols| *symbols != bind.symbols);
+            }
+            for result in &node.results {
+                self.learnt.borrow_mut().remove(result);
+            }
+            self.existing.borrow_mut().remove(&(node.op, node.operands));
+        }
     }
 
     /// A `float32` value of the same shape, for working out the shapes of ops on types that are not supported.
@@ -105,6 +136,9 @@ impl Builder {
     }
 
     pub fn scalar(&self, dtype: DType, value: f64) -> Result<ValueId> {
+        if !dtype.is_numeric() {
+            return Ok(self.constant(Constant::unreadable(dtype, &[])?));
+        }
         Ok(self.constant(Tensor::from_floats(dtype, &[], std::iter::once(value))?))
     }
 
@@ -168,35 +202,34 @@ impl Builder {
         Ok(self.bind(self.sizes(DType::I64, &[1], vec![size.clone()])?, Symbol::size)?.remove(0))
     }
 
+    /// A size that nothing computes, for the type of an opaque value.
     pub fn fresh_size(&self) -> Dim {
-        self.fresh(Symbol::size).into()
+        let symbol = self.fresh(Symbol::size);
+        self.append(Prim::Opaque(Opaque { types: vec![], symbols: vec![symbol.clone()] }), &[], vec![]);
+        symbol.into()
     }
 
-    /// A size that depends on data, and is at most `bound`.
-    pub fn size_up_to(&self, bound: Dim) -> Dim {
-        self.fresh_size().least(bound)
+    fn limit(&self, symbol: &Symbol, bound: &Dim) {
+        let bound = self.upper_bound(bound).filter(|bound| !bound.is_unwieldy());
+        self.limits.borrow_mut().extend(bound.map(|bound| (symbol.clone(), bound)));
     }
 
-    /// Keeps fresh symbols from clashing with one that was made elsewhere.
-    pub fn reserve(&self, symbol: &Symbol) {
-        let number = symbol.name().trim_start_matches(|c: char| !c.is_ascii_digit()).parse::<u32>().unwrap_or(0);
-        let mut graph = self.graph.borrow_mut();
-        graph.symbols_issued = graph.symbols_issued.max(number.min(1 << 30) as usize);
+    /// The most that a size can be, in terms of the inputs' sizes.
+    pub fn upper_bound(&self, size: &Dim) -> Option<Dim> {
+        size.upper_bound(&|symbol| self.limits.borrow().get(symbol).cloned())
     }
 
-    /// The sizes of the input called `name`.
-    pub fn input_dims(&self, name: &str) -> Vec<Dim> {
-        let graph = self.graph.borrow();
-        graph.inputs.iter().find(|port| port.name == name).map_or(vec![], |port| graph.ty(port.value).dims.clone())
-    }
-
-    fn fresh(&self, symbol: fn(usize) -> Symbol) -> Symbol {
+    pub fn fresh(&self, symbol: fn(usize) -> Symbol) -> Symbol {
         let mut graph = self.graph.borrow_mut();
         graph.symbols_issued += 1;
         symbol(graph.symbols_issued)
     }
 
     fn bind(&self, value: ValueId, symbol: fn(usize) -> Symbol) -> Result<Vec<Dim>> {
+        let is_same_kind = |symbols: &&Vec<Symbol>| symbols.iter().all(|own| own.admits(-1) == symbol(0).admits(-1));
+        if let Some(symbols) = self.bound.borrow().get(&value).filter(is_same_kind) {
+            return Ok(symbols.iter().cloned().map(Dim::from).collect());
+        }
         let ty = self.ty(value);
         let Some(count) = ty.count().filter(|&count| count <= limits::RESULTS as u64) else {
             unsupported!("takes sizes from {ty}, whose own length is not fixed")
@@ -204,6 +237,7 @@ impl Builder {
         let symbols: Vec<Symbol> = (0..count).map(|_| self.fresh(symbol)).collect();
         let vector = self.reshape(value, vec![symbols.len().into()])?;
         self.emit_all(Bind { symbols: symbols.clone() }.into(), &[vector])?;
+        self.bound.borrow_mut().insert(value, symbols.clone());
         Ok(symbols.into_iter().map(Dim::from).collect())
     }
 }

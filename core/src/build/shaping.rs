@@ -44,6 +44,10 @@ impl Builder {
         self.emit(Reshape { dims }, &[x])
     }
 
+    pub fn flatten(&self, x: ValueId) -> Result<ValueId> {
+        self.reshape(x, vec![Dim::product(&self.dims(x))])
+    }
+
     /// Reshapes to `target`, where -1 stands for whatever is left.
     pub fn reshape_inferring(&self, x: ValueId, mut target: Vec<Dim>) -> Result<ValueId> {
         let mut have = self.dims(x);

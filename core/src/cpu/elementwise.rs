@@ -32,6 +32,7 @@ macro_rules! float_ops {
                     Unary::Log => each(x, out, |x| x.ln()),
                     Unary::Sin => each(x, out, |x| x.sin()),
                     Unary::Cos => each(x, out, |x| x.cos()),
+                    Unary::Atan => each(x, out, |x| x.atan()),
                     Unary::Tanh => each(x, out, |x| x.tanh()),
                     Unary::Sigmoid => each(x, out, |x| 1.0 / (1.0 + (-x).exp())),
                     Unary::Erf => each(x, out, $erf),
@@ -69,6 +70,7 @@ macro_rules! float_ops {
                     Binary::Max | Binary::Or => each(a, b, out, |a, b| if a > b || a.is_nan() { a } else { b }),
                     Binary::Min => each(a, b, out, |a, b| if a < b || a.is_nan() { a } else { b }),
                     Binary::PRelu => each(a, b, out, |a, b| if a < 0.0 { a * b } else { a }),
+                    Binary::BitAnd | Binary::BitOr | Binary::BitXor => out.fill(<$float>::NAN),
                     Binary::Equal => each(a, b, out, |a, b| u8::from(a == b).into()),
                     Binary::Less => each(a, b, out, |a, b| u8::from(a < b).into()),
                     Binary::LessEqual => each(a, b, out, |a, b| u8::from(a <= b).into()),
@@ -184,7 +186,10 @@ fn integer_binary(op: Binary, a: i128, b: i128) -> Result<i128> {
                 a
             }
         }
-        Binary::Equal => (a == b).into(),
+        Binary::BitAnd => a & b,
+Binary::BitOr => a | b,
+Binary::BitXor => a ^ b,
+Binary::Equal => (a == b).into(),
         Binary::Less => (a < b).into(),
         Binary::LessEqual => (a <= b).into(),
     })

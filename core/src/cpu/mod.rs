@@ -8,10 +8,12 @@ mod elementwise;
 mod gemm;
 mod movement;
 mod reduce;
+mod search;
 mod simd;
 
 pub use elementwise::run_program;
 pub use gemm::Packed;
+pub use search::{random, search};
 
 use crate::Result;
 use crate::exec::View;
@@ -76,6 +78,7 @@ pub fn run(
         Prim::Resize(resize) if matches!(resize.interpolation, Interpolation::Nearest(_)) || dtype.is_float() => {
             movement::resize(resize, &operands[0], shape)
         }
+        Prim::Scatter(op) => search::scatter(op, operands),
         Prim::Reduce(op) => reduce::reduce(op, &operands[0], shape),
         Prim::ArgReduce(op) => reduce::arg_reduce(op, &operands[0], shape),
         Prim::CumSum(op) => reduce::cumsum(op, &operands[0]),

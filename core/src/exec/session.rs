@@ -53,6 +53,8 @@ struct State {
     slots: Vec<Slot>,
     symbols: HashMap<Symbol, i64>,
     placement: Placement,
+    /// Seeded alike in every session, so that a model and its conversion draw the same numbers.
+    noise: fastrand::Rng,
 }
 
 impl Session {
@@ -68,7 +70,8 @@ impl Session {
             plan(&graph).into_iter().map(prepared).collect::<Result<_>>()?,
             vec![Slot::default(); graph.value_count()],
         );
-        Ok(Self { steps, state: State { graph, slots, symbols: HashMap::new(), placement: Placement::default() } })
+        let (placement, noise) = (Placement::default(), fastrand::Rng::with_seed(1));
+        Ok(Self { steps, state: State { graph, slots, symbols: HashMap::new(), placement, noise } })
     }
 
     pub fn graph(&self) -> &Graph {
@@ -212,6 +215,14 @@ impl State {
             Task::Op(op) => &Task::Op(op.substitute(&|symbol| self.symbols.get(symbol).map(|&n| n.into()))),
             fused => fused,
         };
+        if let Task::Op(op @ (Prim::NonZero(_) | Prim::TopK(_) | Prim::Unique(_) | Prim::Suppress(_))) = task {
+            op.infer(&types.iter().collect::<Vec<_>>())?;
+            let found = cpu::search(op, &self.on_host(&step.operands, accelerator).await?).transpose()?;
+            self.placement.cpu_ops += usize::from(step.is_float_work);
+            let slots = found.into_iter().flatten().map(|tensor| Slot { host: Some(tensor), device: None });
+            self.fill(&step.results, slots.collect());
+            return Ok(());
+        }
         let (dtype, shape) = match task {
             Task::Op(op) => cpu::concrete_result(op, &types)?,
             Task::Fused(_) => (DType::F32, broadcast_shape(&types)?),
@@ -233,6 +244,7 @@ impl State {
         }
         let operands = self.on_host(&step.operands, accelerator).await?;
         let tensor = match task {
+            Task::Op(Prim::Random(op)) => cpu::random(op, &shape, &mut self.noise)?,
             Task::Op(op) => cpu::run(op, &operands, dtype, &shape, packed)?,
             Task::Fused(program) => cpu::run_program(program, &operands, &shape)?,
         };

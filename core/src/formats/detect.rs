@@ -2,68 +2,98 @@
 
 use prost::encoding::{DecodeContext, WireType, decode_key, skip_field};
 
+use super::scanner::Scanner;
 use super::{mlir, onnx, tf, tflite};
 use crate::Result;
 use crate::files::{File, Files};
 use crate::source::{Format, Source};
 
-const KNOWN: &str = "Tensorlathe opens TensorFlow frozen graphs and SavedModels, TFLite and ONNX";
+const KNOWN: &str = "Tensorlathe opens TensorFlow graphs, checkpoints and SavedModels, TFLite, ONNX and MLIR text";
 
+#[derive(Clone, Copy)]
 enum Content {
     Model(Format),
+    /// One of TensorFlow's formats, as protobuf text.
+    Text(Format),
     Zip,
 }
 
 /// Reads the model, and gives it with the name by which its user knows it.
 pub fn read(files: &Files, signature: Option<&str>) -> Result<(String, Source)> {
     let (file, content) = choose(files)?;
-    let Content::Model(format) = content else {
+    let (Content::Model(format) | Content::Text(format)) = content else {
         let inside = Files::unzipped(file).map_err(|error| error.within(&file.path))?;
-        let source = choose(&inside).and_then(|(inner, content)| match content {
-            Content::Model(format) => read_as(format, inner, &inside, signature),
-            Content::Zip => bail!("it holds another zip, {}; unpack it first", inner.path),
-        });
+        let source = choose(&inside).and_then(|(inner, content)| read_as(content, inner, &inside, signature));
         return Ok((file.name().to_string(), source.map_err(|error| error.within(&file.path))?));
     };
     let folder = file.path.rsplit('/').nth(1).filter(|_| format == Format::SavedModel);
-    Ok((folder.unwrap_or(file.name()).to_string(), read_as(format, file, files, signature)?))
+    Ok((folder.unwrap_or(file.name()).to_string(), read_as(content, file, files, signature)?))
 }
 
-fn read_as(format: Format, file: &File, files: &Files, signature: Option<&str>) -> Result<Source> {
+fn read_as(content: Content, file: &File, files: &Files, signature: Option<&str>) -> Result<Source> {
     let side_file = |path: &str| files.beside(file, path);
     let source = file.read_all().and_then(|bytes| {
-        if matches!(format, Format::GraphDef | Format::SavedModel | Format::Onnx) {
-            check_complete(&bytes, format)?;
-        }
-        if let (Some(key), Format::GraphDef | Format::Onnx | Format::Mlir) = (signature, format) {
+        let (format, bytes) = match content {
+            Content::Zip => bail!("this is another zip; unpack it first"),
+            Content::Model(format @ (Format::Tflite | Format::Mlir)) => (format, bytes),
+            Content::Model(format) => check_complete(&bytes, format).map(|()| (format, bytes))?,
+            Content::Text(format) => {
+                let message = format!("{format:?}").replace("GraphDef", "Graph");
+                (format, tf::transcode(&String::from_utf8_lossy(&bytes), &message)?.into())
+            }
+        };
+        if let (Some(key), Format::GraphDef | Format::Onnx) = (signature, format) {
             bail!("there is no signature \"{key}\": {format} files have none");
         }
         match format {
             Format::GraphDef => tf::read_graph(bytes),
+            Format::MetaGraph => tf::read_meta_graph(bytes, checkpoint_of(file, files).as_deref(), &side_file, signature),
             Format::SavedModel => tf::read_saved_model(bytes, &side_file, signature),
             Format::Tflite => tflite::read(bytes, signature),
             Format::Onnx => onnx::read(bytes, &side_file),
-            Format::Mlir => mlir::read(&String::from_utf8_lossy(&bytes)),
+            Format::Mlir => mlir::read(&String::from_utf8_lossy(&bytes), signature),
         }
     });
     source.map_err(|error| error.within(&file.path))
 }
 
+fn extension(file: &File) -> String {
+    file.name().rsplit('.').next().unwrap_or_default().to_ascii_lowercase()
+}
+
+/// The prefix of the checkpoint that a folder's `checkpoint` file calls the latest.
+fn latest_checkpoint(beside: &File, files: &Files) -> Option<String> {
+    let text = files.beside(beside, "checkpoint").and_then(|file| file.read_all()).ok()?;
+    let path = String::from_utf8_lossy(&text).split('"').nth(1)?.to_string();
+    path.rsplit(['/', '\\']).next().map(String::from)
+}
+
+/// The prefix of a MetaGraph's checkpoint: its own name, the latest, or that of the only one there is.
+fn checkpoint_of(meta: &File, files: &Files) -> Option<String> {
+    let stem = |file: &File| file.name().rsplit_once('.').map(|(stem, _)| stem.to_string());
+    let indexes: Vec<&File> = files.all().iter().filter(|file| extension(file) == "index").collect();
+    let only = indexes.first().filter(|_| indexes.len() == 1).and_then(|file| stem(file));
+    let mut candidates = [stem(meta), latest_checkpoint(meta, files), only].into_iter().flatten();
+    candidates.find(|prefix| files.beside(meta, &format!("{prefix}.index")).is_ok())
+}
+
 fn choose(files: &Files) -> Result<(&File, Content)> {
     let identify = |file| Ok((file, sniff(file).map_err(|error| error.within(&file.path))?));
     let all = files.all();
-    let saved: Vec<&File> = all.iter().filter(|file| file.name().eq_ignore_ascii_case("saved_model.pb")).collect();
-    let has_model_name = |file: &&File| {
-        let extension = file.name().rsplit('.').next().unwrap_or_default().to_ascii_lowercase();
-        matches!(extension.as_str(), "onnx" | "tflite" | "lite" | "pb" | "mlir" | "zip")
-    };
-    let named: Vec<&File> = all.iter().filter(has_model_name).collect();
-    let candidates = match (all, saved.is_empty(), named.is_empty()) {
-        ([only], ..) => vec![only],
-        (_, false, _) => saved,
-        (_, _, false) => named,
-        _ => all.iter().filter(|file| sniff(file).is_ok()).collect(),
-    };
+    let is_saved = |file: &&File| ["saved_model.pb", "saved_model.pbtxt"].iter().any(|name| file.name().eq_ignore_ascii_case(name));
+    let with = |extensions: &[&str]| all.iter().filter(|file| extensions.contains(&extension(file).as_str())).collect::<Vec<_>>();
+    let metas = with(&["meta"]);
+    let latest = metas.first().and_then(|meta| latest_checkpoint(meta, files)).map(|prefix| format!("{prefix}.meta"));
+    // The first of these that names any file decides.
+    let choices = [
+        all.iter().filter(|_| all.len() == 1).collect(),
+        all.iter().filter(is_saved).collect(),
+        with(&["onnx", "tflite", "lite", "pb", "mlir", "zip"]),
+        metas.iter().copied().filter(|meta| Some(meta.name()) == latest.as_deref()).collect(),
+        metas,
+    ];
+    let candidates = choices.into_iter().find(|files| !files.is_empty());
+    let candidates = candidates.unwrap_or_else(|| all.iter().filter(|file| sniff(file).is_ok()).collect());
     match candidates.as_slice() {
         [file] => identify(*file),
         [] if all.iter().any(|file| file.name() == "model.weights.h5") => bail!("this is a Keras archive. {KNOWN}"),
@@ -79,7 +109,7 @@ fn choose(files: &Files) -> Result<(&File, Content)> {
 }
 
 fn sniff(file: &File) -> Result<Content> {
-    let head = file.read(0, file.size().min(256))?;
+    let head = file.read(0, file.size().min(1 << 16))?;
     let text = String::from_utf8_lossy(&head);
     let text = text.trim_start_matches('\u{feff}').trim_start();
     let format = match &head[..] {
@@ -93,17 +123,35 @@ fn sniff(file: &File) -> Result<Content> {
         _ if text.starts_with("<!") || text.starts_with("<html") => {
             bail!("this is a web page, not a model; download the raw file")
         }
-        _ if text.starts_with("node {") => bail!("this is a graph in protobuf's text format; save it as binary"),
-        _ if ["func.func", "module", "//"].iter().any(|start| text.starts_with(start)) => Format::Mlir,
+        _ if extension(file) == "index" || extension(file).starts_with("data-") => {
+            bail!("this is part of a checkpoint, which holds no graph; open it together with its .meta file")
+        }
+        _ if ["func.func", "module", "//", "#loc", "\"builtin.module"].iter().any(|start| text.starts_with(start)) => Format::Mlir,
+        _ if let Some(format) = text_format(text) => return Ok(Content::Text(format)),
         // Protobuf writers put fields in order. Field 1 is a version number, or else a graph's first node.
         [0x08, 1, 0x12, ..] => Format::SavedModel,
         [0x08, 2..0x40, ..] => Format::Onnx,
-        [0x0a, length @ ..] if length.iter().skip_while(|byte| **byte >= 0x80).nth(1) == Some(&0x0a) => {
-            Format::GraphDef
-        }
+        // A node starts with its name. A MetaGraph's first field lists its ops or its tags.
+        [0x0a, length @ ..] => match length.iter().skip_while(|byte| **byte >= 0x80).nth(1) {
+            Some(0x0a) if extension(file) != "meta" => Format::GraphDef,
+            Some(0x0a | 0x12 | 0x22 | 0x2a) => Format::MetaGraph,
+            _ => bail!("this is not a model. {KNOWN}"),
+        },
         _ => bail!("this is not a model. {KNOWN}"),
     };
     Ok(Content::Model(format))
+}
+
+/// The format whose protobuf text starts with the field that this text does.
+fn text_format(text: &str) -> Option<Format> {
+    let mut scanner = Scanner::new(text, "#");
+    let first = scanner.word("_").ok().filter(|_| ["{", ":", "<"].iter().any(|next| scanner.peek(next)))?;
+    match first {
+        "node" | "versions" | "library" => Some(Format::GraphDef),
+        "meta_info_def" | "graph_def" => Some(Format::MetaGraph),
+        "saved_model_schema_version" | "meta_graphs" => Some(Format::SavedModel),
+        _ => None,
+    }
 }
 
 /// Checks that the last top-level field of a protobuf message ends within the file.

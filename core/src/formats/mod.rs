@@ -3,18 +3,23 @@
 mod detect;
 pub mod mlir;
 pub mod onnx;
+mod scanner;
+mod tensorflow_legal;
 mod tensorflow_ops;
+mod tensorflow_search;
 pub mod tf;
 pub mod tflite;
 
 pub use detect::read;
+
+use prost::encoding::{WireType, encode_key, encode_varint};
 
 use crate::lower::Dialect;
 use crate::source::Format;
 
 pub fn dialect(format: Format) -> &'static Dialect {
     match format {
-        Format::GraphDef | Format::SavedModel => &tf::DIALECT,
+        Format::GraphDef | Format::MetaGraph | Format::SavedModel => &tf::DIALECT,
         Format::Tflite => &tflite::DIALECT,
         Format::Onnx => &onnx::DIALECT,
         Format::Mlir => &mlir::DIALECT,
@@ -24,6 +29,14 @@ pub fn dialect(format: Format) -> &'static Dialect {
 /// Checks the sizes of a stored tensor.
 fn tensor_shape(sizes: impl IntoIterator<Item = i64>) -> crate::Result<Vec<usize>> {
     sizes.into_iter().map(|size| usize::try_from(size).map_err(|_| invalid!("a tensor has the size {size}"))).collect()
+}
+
+/// What comes before the `length` bytes of a protobuf field.
+fn field_head(field: u32, length: u64) -> Vec<u8> {
+    let mut head = Vec::new();
+    encode_key(field, WireType::LengthDelimited, &mut head);
+    encode_varint(length, &mut head);
+    head
 }
 
 fn damaged(error: prost::DecodeError) -> crate::Error {

@@ -68,9 +68,15 @@ pub fn one_hot(c: &Cx, default_axis: i64) -> Result<ValueId> {
     c.one_hot(c.x()?, only(c.sizes_at(1)?)?, c.int("axis", default_axis)?, [c.arg(2)?, c.arg(3)?])
 }
 
-/// The older select, in which a vector of conditions picks along the first axis.
+/// The older select, in which a vector of conditions picks along the first axis. Its operands do not broadcast.
 pub fn select_rows(c: &Cx) -> Result<ValueId> {
-    c.select(c.lay_along(c.x()?, 0, c.rank(c.arg(1)?).max(c.rank(c.x()?)))?, c.arg(1)?, c.arg(2)?)
+    let (condition, a, b) = (c.x()?, c.arg(1)?, c.arg(2)?);
+    let picked = c.select(c.lay_along(condition, 0, c.rank(a).max(c.rank(condition)))?, a, b)?;
+    let mut dims = c.dims(picked);
+    for (size, own) in dims.iter_mut().zip(c.dims(condition)).filter(|(size, own)| size.has_broadcast() && !own.is(1)) {
+        *size = own;
+    }
+    c.reshape(picked, dims)
 }
 
 pub fn squared_difference(c: &Cx) -> Result<ValueId> {
@@ -129,7 +135,11 @@ pub fn slice(c: &Cx) -> Result<ValueId> {
 }
 
 pub fn strided_slice(c: &Cx) -> Result<ValueId> {
-    let (x, begins, mut ends, steps) = (c.x()?, c.values_at(1)?, c.values_at(2)?, c.ints_at(3)?);
+    strided_slice_of(c, c.x()?)
+}
+
+pub fn strided_slice_of(c: &Cx, x: ValueId) -> Result<ValueId> {
+    let (begins, mut ends, steps) = (c.values_at(1)?, c.values_at(2)?, c.ints_at(3)?);
     let (dims, count) = (c.dims(x), begins.len());
     ensure!(count == ends.len() && count == steps.len() && count < 64, "begin, end and strides differ in length");
     if c.flag("offset")? {
@@ -243,31 +253,7 @@ pub fn first_type(c: &Cx) -> Result<Vec<Type>> {
     Ok(vec![c.ty(c.x()?)])
 }
 
-pub fn broadcast_type(c: &Cx) -> Result<Vec<Type>> {
-    Ok(vec![c.ty(c.add(c.x()?, c.arg(1)?)?)])
-}
-
-pub fn where_type(c: &Cx) -> Result<Vec<Type>> {
-    let dims = c.dims(c.x()?);
-    Ok(vec![Type::new(DType::I64, vec![c.size_up_to(Dim::product(&dims)), dims.len().into()])])
-}
-
-pub fn top_k_types(c: &Cx, positions: DType) -> Result<Vec<Type>> {
-    let (mut ty, last) = (c.ty(c.x()?), c.axis(c.x()?, -1)?);
-    ty.dims[last] = only(c.sizes_at(1)?)?;
-    Ok(vec![ty.clone(), Type::new(positions, ty.dims)])
-}
-
-pub fn unique_types(c: &Cx, positions: DType) -> Result<Vec<Type>> {
-    let ty = c.ty(c.x()?);
-    Ok(vec![ty.with_dims(vec![c.size_up_to(Dim::product(&ty.dims))]), Type::new(positions, ty.dims)])
-}
-
-pub fn scatter_type(c: &Cx) -> Result<Vec<Type>> {
-    Ok(vec![c.ty(c.arg(1)?).with_dims(c.sizes_at(2)?)])
-}
-
 /// The regions are the condition and the body.
 pub fn repeat(c: &Cx) -> Result<Vec<ValueId>> {
-    c.repeat_while(&c.args(), &|state| only(c.region(0, state)?), &|state| c.region(1, state))
+    c.repeat_while(&c.passed(), &|state| c.read(only(c.region(0, state)?)?), &|state| c.region(1, state))
 }

@@ -30,6 +30,11 @@ impl DType {
         [Bool, I8, I16, I32, I64, U8, U16, U32, U64, F16, BF16, F32, F64]
     };
 
+    /// A variable's handle.
+    pub(crate) const RESOURCE: DType = DType::Other("resource");
+    /// A list.
+    pub(crate) const VARIANT: DType = DType::Other("variant");
+
     /// NumPy's name for the type.
     pub fn name(self) -> &'static str {
         match self {
@@ -63,6 +68,20 @@ impl DType {
             Self::I32 | Self::U32 | Self::F32 => 4,
             Self::I64 | Self::U64 | Self::F64 => 8,
             Self::Other(_) => 0,
+        }
+    }
+
+    /// The lowest and the highest finite value.
+    pub(crate) fn range(self) -> (f64, f64) {
+        let (highest, bits) = (|most: f64| (-most, most), 8 * self.size() as i32);
+        match self {
+            Self::F16 => highest(half::f16::MAX.into()),
+            Self::BF16 => highest(half::bf16::MAX.into()),
+            Self::F32 => highest(f32::MAX.into()),
+            Self::F64 => highest(f64::MAX),
+            Self::Bool => (0.0, 1.0),
+            Self::U8 | Self::U16 | Self::U32 | Self::U64 => (0.0, 2f64.powi(bits) - 1.0),
+            _ => (-(2f64.powi(bits - 1)), 2f64.powi(bits - 1) - 1.0),
         }
     }
 

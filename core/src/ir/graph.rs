@@ -92,12 +92,28 @@ pub struct Port {
     pub value: ValueId,
 }
 
+/// A variable that runs write to.
+#[derive(Clone, Debug)]
+pub struct State {
+    pub name: String,
+    pub initial: Constant,
+}
+
+impl State {
+    /// The name of the output that holds its next value.
+    pub fn next_name(&self) -> String {
+        format!("{}_next", self.name)
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Graph {
     values: Vec<(Type, Option<NodeId>)>,
     nodes: Vec<Node>,
     pub inputs: Vec<Port>,
     pub outputs: Vec<Port>,
+    /// The last inputs hold their values before a run, and the last outputs after it.
+    pub states: Vec<State>,
     /// How many symbols for run-time sizes have been handed out.
     pub symbols_issued: usize,
 }
@@ -120,6 +136,23 @@ impl Graph {
     fn add_value(&mut self, ty: Type, producer: Option<NodeId>) -> ValueId {
         self.values.push((ty, producer));
         ValueId(self.values.len() as u32 - 1)
+    }
+
+    /// Replaces each op by one that has the same operands and results.
+    pub fn map_ops(mut self, change: impl Fn(&Prim) -> Result<Prim>) -> Result<Self> {
+        for node in &mut self.nodes {
+            node.op = change(&node.op)?;
+        }
+        Ok(self)
+    }
+
+    /// The inputs that a caller gives.
+    pub fn given_inputs(&self) -> &[Port] {
+        &self.inputs[..self.inputs.len() - self.states.len()]
+    }
+
+    pub fn state_inputs(&self) -> &[Port] {
+        &self.inputs[self.given_inputs().len()..]
     }
 
     pub fn nodes(&self) -> &[Node] {
@@ -174,14 +207,22 @@ impl Graph {
         self.needed_since(Mark::default(), &self.outputs.iter().map(|port| port.value).collect::<Vec<_>>())
     }
 
-    /// The same for any values, among the nodes since `mark`.
+    /// Removes all other nodes.
+    pub fn keep_live(&mut self) {
+        self.nodes = self.live_nodes().into_iter().cloned().collect();
+        self.values.iter_mut().for_each(|(_, producer)| *producer = None);
+        for (at, node) in self.nodes.iter().enumerate() {
+            node.results.iter().for_each(|result| self.values[result.index()].1 = Some(NodeId(at as u32)));
+        }
+    }
+
+    /// The nodes that any values depend on, among those since `mark`.
     pub fn needed_since(&self, mark: Mark, values: &[ValueId]) -> Vec<&Node> {
         let (mut needed, mut symbols): (HashSet<ValueId>, HashSet<Symbol>) =
             (values.iter().copied().collect(), HashSet::new());
         let mut live = Vec::new();
         for node in self.since(mark).iter().rev() {
-            let defines_size = !matches!(node.op, Prim::Opaque(_))
-                && node.op.defined_symbols().iter().any(|symbol| symbols.contains(symbol));
+            let defines_size = node.op.defined_symbols().iter().any(|symbol| symbols.contains(symbol));
             if defines_size || node.results.iter().any(|value| needed.contains(value)) {
                 needed.extend(&node.operands);
                 symbols.extend(self.symbols_of(node));

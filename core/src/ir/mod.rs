@@ -10,7 +10,7 @@ mod verify;
 pub use constant::Constant;
 pub use dim::{Atom, Dim, Symbol};
 pub use dtype::DType;
-pub use graph::{Graph, Mark, Node, NodeId, Port, Type, ValueId};
+pub use graph::{Graph, Mark, Node, NodeId, Port, State, Type, ValueId};
 pub use tensor::{Element, Tensor, element_count};
 pub use verify::verify;
 

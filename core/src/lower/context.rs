@@ -1,33 +1,45 @@
 //! What a lowering rule sees: one source node, its lowered inputs, and the builder.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 
-use super::Scope;
-use crate::Result;
+use super::Shared;
 use crate::build::{Builder, axis_of};
 use crate::ir::{DType, Dim, ValueId};
 use crate::prim::{Binary, Unary};
-use crate::source::{Attr, Node, Stored};
+use crate::source::{Attr, Graph, Node, Size, Stored};
+use crate::{Error, Result};
 
 pub struct Cx<'a> {
-    builder: &'a Builder,
-    scope: Scope<'a>,
+    shared: &'a Shared<'a>,
+    graph: &'a Graph,
     pub node: &'a Node,
     inputs: Vec<Option<ValueId>>,
     read: Vec<Cell<bool>>,
+    /// What keeps the node from running, though its results have types. Each region has the key of its position.
+    deferred: RefCell<BTreeMap<Option<usize>, Error>>,
 }
 
 impl std::ops::Deref for Cx<'_> {
     type Target = Builder;
 
     fn deref(&self) -> &Builder {
-        self.builder
+        &self.shared.builder
     }
 }
 
 impl<'a> Cx<'a> {
-    pub(super) fn new(builder: &'a Builder, scope: Scope<'a>, node: &'a Node, inputs: Vec<Option<ValueId>>) -> Self {
-        Self { builder, scope, node, inputs, read: vec![Cell::new(false); node.attrs.len()] }
+    pub(super) fn new(shared: &'a Shared<'a>, graph: &'a Graph, node: &'a Node, inputs: Vec<Option<ValueId>>) -> Self {
+        Self { shared, graph, node, inputs, read: vec![Cell::new(false); node.attrs.len()], deferred: RefCell::default() }
+    }
+
+    pub(super) fn deferred(&self) -> Option<Error> {
+        self.deferred.borrow().values().next().cloned()
+    }
+
+    /// Refuses the node, but lets the rule go on to give its results' types.
+    pub fn defer(&self, error: Error) {
+        self.deferred.borrow_mut().entry(None).or_insert(error);
     }
 
     pub(super) fn unread_attrs(&self) -> impl Iterator<Item = &str> {
@@ -35,7 +47,7 @@ impl<'a> Cx<'a> {
     }
 
     pub fn opset(&self) -> i64 {
-        self.scope.source.opset
+        self.shared.source.opset
     }
 
     pub fn is(&self, op: &str) -> bool {
@@ -44,33 +56,66 @@ impl<'a> Cx<'a> {
 
     /// What the file says of the first output's type.
     pub fn stored(&self) -> Stored {
-        self.node.outputs.first().map(|&value| self.scope.graph[value].stored.clone()).unwrap_or_default()
+        self.node.outputs.first().map(|&value| self.graph[value].stored.clone()).unwrap_or_default()
     }
 
-    /// For each named size of the file's inputs, what that size is in the lowered graph.
-    pub fn input_sizes(&self) -> Vec<(String, Dim)> {
-        let graph = self.scope.graph;
-        let pairs = graph
-            .inputs
-            .iter()
-            .flat_map(|port| graph[port.value].stored.shape.iter().flatten().zip(self.input_dims(&port.name)));
-        pairs.map(|(stored, size)| (stored.to_string(), size)).collect()
+    /// What the file says of the types of all outputs.
+    pub fn all_stored(&self) -> impl Iterator<Item = &Stored> {
+        self.node.outputs.iter().map(|&value| &self.graph[value].stored)
+    }
+
+    /// What a size that a text names is in the lowered graph.
+    pub fn alias(&self, name: &str) -> Option<Dim> {
+        self.shared.aliases.borrow().get(name).cloned()
+    }
+
+    pub fn set_alias(&self, name: &str, size: Dim) {
+        self.shared.aliases.borrow_mut().insert(name.to_string(), size);
     }
 
     /// Lowers one of the node's regions on `args`.
     pub fn region(&self, index: usize, args: &[ValueId]) -> Result<Vec<ValueId>> {
         let graph = self.node.regions.get(index).ok_or_else(|| invalid!("its region {index} is missing"))?;
-        super::lower_region(Scope { graph, ..self.scope }, self.builder, args)
+        let outer = self.shared.aliases.borrow().clone();
+        for (port, &arg) in graph.inputs.iter().zip(args) {
+            for (stored, size) in graph[port.value].stored.shape.iter().flatten().zip(self.dims(arg)) {
+                if let Size::Named(name) = stored {
+                    self.set_alias(name, size);
+                }
+            }
+        }
+        let lowered = super::lower_region(self.shared, graph, args);
+        self.shared.aliases.replace(outer);
+        let mut deferred = self.deferred.borrow_mut();
+        deferred.remove(&Some(index));
+        let (results, error) = lowered?;
+        deferred.extend(error.map(|error| (Some(index), error)));
+        Ok(results)
     }
 
     /// A branch as every format has it: two regions, which take the inputs after the condition.
     pub fn two_way_branch(&self) -> Result<Vec<ValueId>> {
-        let (condition, args) = (self.x()?, self.args());
+        let (condition, args) = (self.x()?, self.passed());
         self.branch(condition, &|| self.region(0, &args[1..]), &|| self.region(1, &args[1..]))
     }
 
+    /// The inputs as they are, for an op that hands them on. Every other way to get an input reads a variable.
+    pub fn passed(&self) -> Vec<ValueId> {
+        self.inputs.iter().flatten().copied().collect()
+    }
+
+    /// The first input as it is.
+    pub fn first_passed(&self) -> Result<ValueId> {
+        self.inputs.first().copied().flatten().ok_or_else(|| invalid!("its input 0 is missing"))
+    }
+
     pub fn optional(&self, position: usize) -> Option<ValueId> {
-        self.inputs.get(position).copied().flatten()
+        let value = self.inputs.get(position).copied().flatten()?;
+        let Some(variable) = self.variable(value) else { return Some(value) };
+        if variable.initial.is_none() && variable.current == variable.first {
+            self.defer(valueless(&variable.name));
+        }
+        variable.current
     }
 
     pub fn arg(&self, position: usize) -> Result<ValueId> {
@@ -82,7 +127,7 @@ impl<'a> Cx<'a> {
     }
 
     pub fn args(&self) -> Vec<ValueId> {
-        self.inputs.iter().flatten().copied().collect()
+        (0..self.inputs.len()).filter_map(|position| self.optional(position)).collect()
     }
 
     /// `op` of the first input.
@@ -182,4 +227,8 @@ impl<'a> Cx<'a> {
 pub fn only<T>(mut values: Vec<T>) -> Result<T> {
     ensure!(values.len() == 1, "expects one number where it is given {}", values.len());
     Ok(values.remove(0))
+}
+
+pub(super) fn valueless(name: &str) -> Error {
+    Error::unsupported(format!("the file holds no value for the variable \"{name}\"; open it with its checkpoint"))
 }

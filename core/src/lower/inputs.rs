@@ -24,6 +24,8 @@ pub struct Request {
     /// Values to make the outputs.
     pub outputs: Vec<String>,
     pub names: Names,
+    /// Variables that are written at other input sizes, if not at these.
+    pub written: super::Written,
 }
 
 impl Request {

@@ -51,19 +51,28 @@ impl Model {
         accelerator: Option<Rc<dyn Accelerator>>,
         progress: &dyn Fn(f32),
     ) -> Result<Check> {
-        let sets = inputs.map_or_else(|| self.sample_inputs(), |given| Ok(vec![given]))?;
+        let mut sets = inputs.map_or_else(|| self.sample_inputs(), |given| Ok(vec![given]))?;
         let gpu = accelerator.as_ref().map(|accelerator| accelerator.name());
         let mut runners = [self.literal_runner(accelerator.clone()), other.runner(accelerator)];
         let mut check = Check { passed: true, gpu, placement: Placement::default(), runs: vec![] };
+        // Only a second run shows what the first wrote.
+        if sets.len() == 1 && !self.state().is_empty() {
+            sets.push(sets[0].clone());
+        }
+        let is_port = |name: &String| other.lowered.inputs.iter().any(|port| port.name == *name);
         for (set, inputs) in sets.iter().enumerate() {
+            // The other model may take this one's variables as inputs, and give them as outputs.
+            let contents = runners[0].contents()?.into_iter().map(|(state, tensor)| (state.name.clone(), tensor));
+            let given = [inputs.clone(), inputs.iter().cloned().chain(contents.filter(|(name, _)| is_port(name))).collect()];
             let mut results = Vec::new();
             for (side, runner) in runners.iter_mut().enumerate() {
-                let run = runner
-                    .run(inputs, &|share| progress(((2 * set + side) as f32 + share) / (2 * sets.len()) as f32))
-                    .await?;
+                let progress = |share| progress(((2 * set + side) as f32 + share) / (2 * sets.len()) as f32);
+                let run = runner.run(&given[side], &progress).await?;
                 check.placement += &run.placement;
                 results.push(run.outputs);
             }
+            let contents = runners[0].contents()?.into_iter().filter(|(state, _)| is_port(&state.name));
+            results[0].extend(contents.map(|(state, tensor)| (state.next_name(), tensor)));
             let compare = |(name, expected): &(String, Tensor)| {
                 let actual = results[1].iter().find(|(own, _)| own == name);
                 Ok(difference(

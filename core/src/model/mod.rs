@@ -18,8 +18,8 @@ use serde::Deserialize;
 
 use crate::Result;
 use crate::files::Files;
-use crate::formats;
-use crate::lower::{Lowered, Names, Request, lower};
+use crate::formats::{self, mlir};
+use crate::lower::{Lowered, Names, Request, Written, lower};
 use crate::source::{Format, Size, Source};
 
 /// Inputs' shapes, by name.
@@ -56,7 +56,7 @@ impl Model {
     pub fn open(files: &Files, options: &OpenOptions) -> Result<Self> {
         let (name, source) = formats::read(files, options.signature.as_deref())?;
         let OpenOptions { shapes, inputs, outputs, .. } = options.clone();
-        Self::new(name, Arc::new(source), Request { shapes, inputs, outputs, names: Names::Shared })
+        Self::new(name, Arc::new(source), Request { shapes, inputs, outputs, ..Request::default() })
     }
 
     fn new(name: String, source: Arc<Source>, request: Request) -> Result<Self> {
@@ -84,7 +84,11 @@ impl Model {
 
     /// Lowers the model for running or converting, with `shapes` in place of those it has.
     fn lower_with(&self, shapes: Shapes) -> Result<Lowered> {
-        let mut request = Request { names: Names::Distinct, ..self.request.clone() };
+        self.lower_keeping(shapes, self.lowered.written.clone())
+    }
+
+    fn lower_keeping(&self, shapes: Shapes, written: Written) -> Result<Lowered> {
+        let mut request = Request { names: Names::Distinct, written, ..self.request.clone() };
         request.shapes.extend(shapes);
         lower(&self.source, formats::dialect(self.source.format), &request)
     }
@@ -94,10 +98,11 @@ impl Model {
         self.ports(&self.lowered.inputs)
     }
 
-    /// The text of the graph of primitives after the named passes.
+    /// The model as MLIR text after the named passes. The dialect is by default the model's own, or else `prim`.
     #[doc(hidden)]
-    pub fn after_passes(&self, passes: &[&str]) -> Result<String> {
-        formats::mlir::print(&crate::passes::run(self.lowered.complete_graph()?, passes)?)
+    pub fn after_passes(&self, passes: &[&str], dialect: Option<mlir::Dialect>) -> Result<String> {
+        let graph = crate::passes::run(self.lowered.complete_graph()?, passes)?;
+        mlir::write(&graph, dialect.unwrap_or(mlir::dialect_of(&self.source)), crate::passes::as_written)
     }
 
     /// Whether a source node is part of the model: all are, unless the graph is cut.

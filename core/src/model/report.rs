@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::Model;
-use crate::ir::list;
-use crate::source::{Format, Port, Size, Stored, Value, ValueId};
+use crate::ir::{Dim, list};
+use crate::lower::Inferred;
+use crate::source::{Format, Port, Size, Stored, ValueId};
 
 /// A model's interface, the type of every value in it, and what is wrong with it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -15,6 +16,9 @@ pub struct Report {
     pub format: Format,
     pub inputs: Vec<ValueInfo>,
     pub outputs: Vec<ValueInfo>,
+    /// The variables that runs write to.
+    #[serde(default)]
+    pub state: Vec<ValueInfo>,
     /// Every node output, by its name in the file.
     pub values: Vec<ValueInfo>,
     /// How many nodes there are of each op.
@@ -39,6 +43,9 @@ pub struct ValueInfo {
     /// Why the shape is not fully known, if it is not.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unknown: Option<Unknown>,
+    /// The type of a variable's contents, or of a list's elements.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub holds: Option<Box<ValueInfo>>,
 }
 
 /// The cause of an unknown size or rank.
@@ -53,8 +60,11 @@ pub struct Unknown {
 }
 
 impl ValueInfo {
-    /// The type, as in `float32[batch,3]`.
+    /// The type, as in `float32[batch,3]` or `resource<int32[]>`.
     pub fn type_text(&self) -> String {
+        if let (Some(held), Some(dtype @ ("resource" | "variant"))) = (&self.holds, self.dtype.as_deref()) {
+            return format!("{dtype}<{}>", held.type_text());
+        }
         format!("{}{}", self.dtype.as_deref().unwrap_or("?"), self.shape.as_deref().map_or("[…]".into(), list))
     }
 
@@ -64,6 +74,7 @@ impl ValueInfo {
             dtype: ty.dtype.map(|dtype| dtype.name().to_string()),
             shape: ty.shape,
             unknown: None,
+            holds: None,
         }
     }
 }
@@ -92,12 +103,13 @@ impl Model {
         let graph = &self.source.graph;
         let nodes = || graph.nodes.iter().enumerate().filter(|(at, _)| self.shows(*at)).map(|(_, node)| node);
         let mut ops = BTreeMap::new();
-        nodes().for_each(|node| *ops.entry(node.op.clone()).or_default() += 1);
+        nodes().for_each(|node| *ops.entry(node.shown_op().to_string()).or_default() += 1);
         let values = nodes().flat_map(|node| &node.outputs).filter(|&&value| !graph[value].name.is_empty());
         Report {
             format: self.format(),
             inputs: self.inputs(),
             outputs: self.ports(&self.lowered.outputs),
+            state: self.state(),
             values: values.map(|&value| self.info(&graph[value].name, value)).collect(),
             ops,
             diagnostics: self.diagnostics().into_iter().map(|(_, diagnostic)| diagnostic).collect(),
@@ -107,36 +119,28 @@ impl Model {
         }
     }
 
+    /// The variables that runs write to. In an ONNX file each is an input, and an output with `_next` after its name.
+    pub fn state(&self) -> Vec<ValueInfo> {
+        let graph = &self.lowered.graph;
+        graph.state_inputs().iter().map(|port| ValueInfo::new(&port.name, graph.ty(port.value).into())).collect()
+    }
+
     pub(crate) fn ports(&self, ports: &[Port]) -> Vec<ValueInfo> {
         ports.iter().map(|port| self.info(&port.name, port.value)).collect()
     }
 
     pub(crate) fn info(&self, name: &str, value: ValueId) -> ValueInfo {
-        let bounds = |lowered| {
-            self.lowered.graph.ty(lowered).dims.iter().map(|dim| Some(Size::of_dim(&dim.upper_bound()?))).collect()
-        };
-        let unknown = self.lowered.causes.of(value).map(|cause| Unknown {
+        let Inferred { dtype, dims, at_most, holds, cause, .. } = &self.lowered.values[value.0];
+        let sizes = |dims: &Vec<Dim>| dims.iter().map(Size::of_dim).collect::<Vec<_>>();
+        let shape = dims.as_ref().map(sizes);
+        let is_known = shape.as_ref().is_some_and(|shape| !shape.contains(&Size::Unknown));
+        let unknown = cause.as_ref().filter(|_| !is_known).map(|cause| Unknown {
             node: cause.node.clone(),
             reason: cause.reason.clone(),
-            at_most: self.lowered.values[value.0].and_then(bounds),
+            at_most: at_most.as_ref().map(sizes),
         });
-        let info = ValueInfo::new(name, self.type_of(value));
-        let is_known = info.shape.as_ref().is_some_and(|shape| !shape.contains(&Size::Unknown));
-        ValueInfo { unknown: unknown.filter(|_| !is_known), ..info }
-    }
-
-    /// A source value's inferred type, or as much of it as is known.
-    fn type_of(&self, value: ValueId) -> Stored {
-        let Value { stored, shown_as, .. } = &self.source.graph[value];
-        if let Some(ty) = shown_as {
-            return ty.into();
-        }
-        match self.lowered.values[value.0] {
-            // A variable's handle is lowered to the variable's value, and a list to its elements.
-            _ if stored.is_handle() => Stored { shape: Some(vec![]), ..stored.clone() },
-            Some(lowered) => self.lowered.graph.ty(lowered).into(),
-            None => Stored { shape: None, ..stored.clone() },
-        }
+        let holds = holds.as_ref().map(|ty| Box::new(ValueInfo::new(name, ty.into())));
+        ValueInfo { unknown, holds, ..ValueInfo::new(name, Stored { dtype: *dtype, shape }) }
     }
 
     /// Each diagnostic, with its node's position unless it is about an input or output.
@@ -157,14 +161,14 @@ impl Model {
         // With an input's shape replaced, the stored shapes are for another model.
         for (at, node) in graph.nodes.iter().enumerate().filter(|_| self.request.shapes.is_empty()) {
             for &value in &node.outputs {
-                let (Some(stored), Some(inferred)) = (&graph[value].stored.shape, self.type_of(value).shape) else {
+                let (Some(stored), Some(inferred)) = (&graph[value].stored.shape, self.info("", value).shape) else {
                     continue;
                 };
                 let clashes = |pair| matches!(pair, (&Size::Fixed(a), &Size::Fixed(b)) if a != b);
                 if !stored.is_empty() && (stored.len() != inferred.len() || stored.iter().zip(&inferred).any(clashes)) {
                     let message = format!(
                         "{}: the file stores the shape {}, but it is {}",
-                        node.op,
+                        node.shown_op(),
                         list(stored),
                         list(&inferred)
                     );

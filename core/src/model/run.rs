@@ -1,10 +1,12 @@
 //! Running a model.
 
+use std::collections::HashMap;
 use std::rc::Rc;
 
 use super::{Model, Shapes};
 use crate::exec::{Accelerator, Placement, Session};
-use crate::ir::{Graph, Tensor, list};
+use crate::ir::{Graph, State, Tensor, list};
+use crate::lower::Written;
 use crate::prim::Layout;
 use crate::source::Size;
 use crate::{Result, passes};
@@ -17,7 +19,7 @@ pub struct Run {
     pub placement: Placement,
 }
 
-/// Runs a model again and again, keeping its weights ready.
+/// Runs a model again and again, keeping its weights ready. Variables keep what each run writes to them.
 pub struct Runner {
     model: Model,
     accelerator: Option<Rc<dyn Accelerator>>,
@@ -25,12 +27,15 @@ pub struct Runner {
     as_written: bool,
     /// The session, and the input shapes that it is tied to, if any.
     prepared: Option<(Session, Shapes)>,
+    /// What runs have left in the variables, by name.
+    state: HashMap<String, Tensor>,
+    written: Written,
 }
 
 impl Model {
     /// A runner on `accelerator`, or on the CPU. Ops that the accelerator cannot take run on the CPU.
     pub fn runner(&self, accelerator: Option<Rc<dyn Accelerator>>) -> Runner {
-        Runner { model: self.clone(), accelerator, as_written: false, prepared: None }
+        Runner { model: self.clone(), accelerator, as_written: false, prepared: None, state: HashMap::new(), written: self.lowered.written.clone() }
     }
 
     pub(super) fn literal_runner(&self, accelerator: Option<Rc<dyn Accelerator>>) -> Runner {
@@ -79,10 +84,11 @@ impl Runner {
         let prepared = match self.prepared.take().filter(|(_, tied)| *tied == shapes) {
             Some(prepared) => prepared,
             None => {
-                let lowered = self.model.lower_with(shapes.clone())?;
+                let lowered = self.model.lower_keeping(shapes.clone(), self.written.clone())?;
+                self.written = lowered.written.clone();
                 let prepare = |graph: &Graph| {
                     if self.as_written {
-                        passes::as_written(graph)
+                        passes::as_written(graph, Layout::ChannelsLast)
                     } else {
                         passes::optimize(graph, Layout::ChannelsLast)
                     }
@@ -91,10 +97,19 @@ impl Runner {
             }
         };
         let (session, _) = self.prepared.insert(prepared);
-        let (outputs, placement) = session.run(&ordered, self.accelerator.as_deref(), progress).await?;
-        Ok(Run {
-            outputs: session.graph().outputs.iter().map(|port| port.name.clone()).zip(outputs).collect(),
-            placement,
-        })
+        let states = session.graph().states.clone();
+        for state in &states {
+            ordered.push(self.state.get(&state.name).cloned().map_or_else(|| state.initial.tensor(), Ok)?);
+        }
+        let (mut outputs, placement) = session.run(&ordered, self.accelerator.as_deref(), progress).await?;
+        let written = outputs.split_off(outputs.len() - states.len());
+        self.state.extend(states.into_iter().map(|state| state.name).zip(written));
+        Ok(Run { outputs: session.graph().outputs.iter().map(|port| port.name.clone()).zip(outputs).collect(), placement })
+    }
+
+    /// What each variable that is written holds now.
+    pub(super) fn contents(&self) -> Result<Vec<(&State, Tensor)>> {
+        let content = |state: &State| self.state.get(&state.name).cloned().map_or_else(|| state.initial.tensor(), Ok);
+        self.model.lowered.graph.states.iter().map(|state| Ok((state, content(state)?))).collect()
     }
 }

@@ -79,7 +79,7 @@ fn has_no_new_empties(model: &Model, graph: &Graph) -> bool {
 fn random_inputs(graph: &Graph, rng: &mut fastrand::Rng) -> Result<Vec<(String, Tensor)>> {
     let bounds = index_bounds(graph);
     let mut inputs = Vec::new();
-    for port in &graph.inputs {
+    for port in graph.given_inputs() {
         let ty = graph.ty(port.value);
         let shape = ty.shape().unwrap_or_default();
         let count =

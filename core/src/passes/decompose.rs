@@ -5,7 +5,7 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 use crate::Result;
 use crate::build::Builder;
 use crate::exec::pad_sources;
-use crate::ir::{DType, Dim, Tensor, ValueId, element_count};
+use crate::ir::{DType, Dim, Tensor, Type, ValueId, element_count};
 use crate::prim::{
     Conv, ConvTranspose, Coordinates, Interpolation, Layout, Pad, PadMode, Pool, Pooling, Prim, Resize, ResizeAxis,
     Rounding, Unary, Window,
@@ -59,6 +59,15 @@ pub fn widened(
 ) -> Result<ValueId> {
     let operands = operands.iter().map(|&x| if b.dtype(x) == own { b.cast(x, wide) } else { Ok(x) });
     b.cast(b.emit(op.clone(), &operands.collect::<Result<Vec<_>>>()?)?, result)
+}
+
+/// Runs an elementwise op on vectors.
+pub fn flattened(b: &Builder, op: &Prim, operands: &[ValueId], result: &Type) -> Result<ValueId> {
+    let flat = |&x: &ValueId| match b.ty(x).count() {
+        Some(1) => b.reshape(x, vec![Dim::ONE]),
+        _ => b.reshape(b.broadcast_to(x, result.dims.clone())?, vec![Dim::product(&result.dims)]),
+    };
+    b.reshape(b.emit(op.clone(), &operands.iter().map(flat).collect::<Result<Vec<_>>>()?)?, result.dims.clone())
 }
 
 /// Padding by any mode but constant: a gather where the sizes are fixed, and slices of the edges elsewhere.

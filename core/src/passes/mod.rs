@@ -6,6 +6,8 @@
 pub mod decompose;
 mod fuse;
 mod layout;
+#[cfg(test)]
+mod property;
 mod recognize;
 
 use std::cell::RefCell;
@@ -29,7 +31,7 @@ const PASSES: &[(&str, Pass)] = &[
 /// Runs passes by name.
 pub fn run(graph: &Graph, names: &[&str]) -> Result<Graph> {
     names.iter().try_fold(graph.clone(), |graph, name| match PASSES.iter().find(|(known, _)| known == name) {
-        Some((_, pass)) => pass(&graph),
+        Some((_, pass)) => everywhere(&graph, *pass),
         None => bail!(
             "there is no pass \"{name}\"; there are {}",
             ir::list(&PASSES.iter().map(|(name, _)| name).collect::<Vec<_>>())
@@ -37,15 +39,20 @@ pub fn run(graph: &Graph, names: &[&str]) -> Result<Graph> {
     })
 }
 
+/// Runs a pass on a graph and on all the regions in it.
+fn everywhere(graph: &Graph, pass: Pass) -> Result<Graph> {
+    pass(graph)?.map_ops(|op| op.map_regions(|region| everywhere(region, pass)))
+}
+
 /// Simplifies a graph, and gives it the layout that a target or the kernels want.
 pub fn optimize(graph: &Graph, layout: Layout) -> Result<Graph> {
-    let simplified = run(graph, &["recognize", "fuse"])?;
+    let simplified = fuse::run(&recognize::run(graph)?)?;
     clean(&fuse::run(&layout::run(&simplified, layout)?)?)
 }
 
-/// Makes a graph runnable, and changes nothing else.
-pub fn as_written(graph: &Graph) -> Result<Graph> {
-    run(graph, &["channels-last", "clean"])
+/// Gives a graph the layout, and changes nothing else.
+pub fn as_written(graph: &Graph, layout: Layout) -> Result<Graph> {
+    clean(&layout::run(graph, layout)?)
 }
 
 /// Besides what every pass does, turns transposes that move no element into reshapes.
@@ -100,7 +107,8 @@ pub fn rewrite(graph: &Graph, rule: impl Fn(&Rewriter, &Node, &[ValueId]) -> Res
         }
     }
     let outputs = graph.outputs.iter().map(|port| Port { name: port.name.clone(), value: renamed[&port.value] });
-    let rebuilt = rewriter.builder.finish(outputs.collect());
+    let mut rebuilt = rewriter.builder.finish(outputs.collect());
+    rebuilt.states = graph.states.clone();
     debug_assert_eq!(ir::verify(&rebuilt), ir::verify(graph));
     Ok(rebuilt)
 }

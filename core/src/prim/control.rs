@@ -71,6 +71,19 @@ pub struct While {
     pub symbols: Vec<Symbol>,
 }
 
+impl While {
+    /// The regions of a loop that carries all its operands. The first is whether to go on, which the condition gives back.
+    pub fn condition_and_body(&self) -> [Graph; 2] {
+        let mut body = Graph::clone(&self.body.0);
+        body.add_input("goes_on", Type::new(DType::Bool, vec![]));
+        body.inputs.rotate_right(1);
+        body.outputs.extend_from_slice(&body.inputs[1 + self.types.len()..]);
+        let mut condition = body.clone();
+        condition.outputs = vec![Port { name: "output".into(), value: body.inputs[0].value }];
+        [condition, body]
+    }
+}
+
 impl Primitive for While {
     fn infer(&self, operands: &[&Type]) -> Result<Vec<Type>> {
         let (condition, rest) = split_condition(operands)?;

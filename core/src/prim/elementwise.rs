@@ -19,6 +19,7 @@ pub enum Unary {
     Log,
     Sin,
     Cos,
+    Atan,
     Tanh,
     Sigmoid,
     Erf,
@@ -69,6 +70,9 @@ pub enum Binary {
     PRelu,
     And,
     Or,
+    BitAnd,
+    BitOr,
+    BitXor,
     Equal,
     Less,
     LessEqual,
@@ -90,6 +94,8 @@ impl Primitive for Binary {
         same_dtype(operands)?;
         let is_logical = matches!(self, Self::And | Self::Or);
         ensure!(*self == Self::Equal || is_logical == (a.dtype == DType::Bool), "{self:?} is not defined for {a}");
+        let is_bitwise = matches!(self, Self::BitAnd | Self::BitOr | Self::BitXor);
+        ensure!(!is_bitwise || a.dtype.is_integer(), "{self:?} is not defined for {a}");
         let dtype = if self.compares() { DType::Bool } else { a.dtype };
         Ok(vec![Type::new(dtype, broadcast_dims(&a.dims, &b.dims)?)])
     }

@@ -9,6 +9,7 @@ mod linear;
 mod movement;
 mod reduce;
 mod resize;
+mod search;
 mod sizes;
 mod window;
 
@@ -20,6 +21,7 @@ pub use movement::{
 };
 pub use reduce::{ArgReduce, CumSum, LayerNorm, Reduce, Reduction, Softmax};
 pub use resize::{Coordinates, Interpolation, Resize, ResizeAxis, Rounding};
+pub use search::{NonZero, Random, Scatter, Suppress, TopK, Unique};
 use serde::{Deserialize, Serialize};
 pub use sizes::{Bind, Iota, Opaque, Sizes};
 pub use window::{Conv, ConvTranspose, Layout, Padding, Pool, Pooling, Window};
@@ -106,6 +108,7 @@ primitives! {
     Tile "tile", Gather "gather", GatherNd "gather_nd", DepthToSpace "depth_to_space",
     Reduce "reduce", ArgReduce "arg_reduce", CumSum "cumsum", Softmax "softmax", LayerNorm "layer_norm",
     MatMul "matmul", Conv "conv", ConvTranspose "conv_transpose", Pool "pool", Resize "resize",
+    NonZero "non_zero", TopK "top_k", Unique "unique", Suppress "suppress", Scatter "scatter", Random "random",
 }
 
 impl Prim {
@@ -150,14 +153,35 @@ impl Prim {
         }
     }
 
+    /// The same op with each of its regions replaced.
+    pub fn map_regions(&self, change: impl Fn(&Graph) -> Result<Graph>) -> Result<Prim> {
+        let mut op = self.clone();
+        let regions = match &mut op {
+            Self::If(op) => &mut op.branches[..],
+            Self::While(op) => std::slice::from_mut(&mut op.body),
+            _ => &mut [],
+        };
+        for region in regions {
+            region.0 = change(&region.0)?.into();
+        }
+        Ok(op)
+    }
+
     /// The symbols that get their value when this op runs.
     pub fn defined_symbols(&self) -> Vec<Symbol> {
+        self.clone().defined_symbols_mut().to_vec()
+    }
+
+    pub fn defined_symbols_mut(&mut self) -> &mut [Symbol] {
         match self {
-            Self::Bind(Bind { symbols }) | Self::If(If { symbols, .. }) | Self::While(While { symbols, .. }) => {
-                symbols.clone()
+            Self::Bind(Bind { symbols })
+            | Self::If(If { symbols, .. })
+            | Self::While(While { symbols, .. })
+            | Self::Opaque(Opaque { symbols, .. }) => symbols,
+            Self::NonZero(NonZero { count }) | Self::Unique(Unique { count }) | Self::Suppress(Suppress { count, .. }) => {
+                std::slice::from_mut(count)
             }
-            Self::Opaque(opaque) => opaque.types.iter().flat_map(|ty| &ty.dims).flat_map(Dim::symbols).collect(),
-            _ => vec![],
+            _ => &mut [],
         }
     }
 }

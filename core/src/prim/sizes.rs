@@ -17,6 +17,8 @@ impl Primitive for Constant {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Opaque {
     pub types: Vec<Type>,
+    /// The sizes that only that node could tell.
+    pub symbols: Vec<Symbol>,
 }
 
 impl Primitive for Opaque {

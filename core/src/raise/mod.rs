@@ -10,7 +10,7 @@ use std::sync::Arc;
 use crate::build::Builder;
 use crate::ir::{self, Constant, DType, Dim, Symbol, Tensor, Type};
 use crate::passes::{self, Rewriter};
-use crate::prim::{If, Layout, Prim, While};
+use crate::prim::{Layout, Prim};
 use crate::source::{Attr, Graph, Node, Port, Stored, ValueId};
 use crate::{Error, Result};
 
@@ -20,14 +20,18 @@ pub type Legalize<'a> = &'a dyn Fn(&Rewriter, &Prim, &[ir::ValueId], &Type) -> R
 /// Emits the target's ops for a legal primitive.
 pub type Raise<'a> = &'a dyn Fn(&Emitter, &Prim, &[ValueId], &Type) -> Result<ValueId>;
 
-/// The same for a branch or a loop, which has regions and any number of results.
-pub type RaiseControl = fn(&Emitter, &Prim, &[ValueId], &[Type]) -> Result<Vec<ValueId>>;
+/// The same for an op that has regions, several results, or a result whose length depends on data.
+pub type RaiseMany = fn(&Emitter, &Prim, &[ValueId], &[Type]) -> Result<Vec<ValueId>>;
+
+/// Gives a graph a layout, and may simplify it too.
+pub type Simplify = fn(&ir::Graph, Layout) -> Result<ir::Graph>;
 
 pub struct Target<'a> {
     pub layout: Layout,
+    pub simplify: Simplify,
     pub legalize: Legalize<'a>,
     pub raise: Raise<'a>,
-    pub raise_control: RaiseControl,
+    pub raise_many: RaiseMany,
     /// The element type of shapes.
     pub size_dtype: DType,
     /// The op that gives a tensor's shape.
@@ -69,13 +73,13 @@ struct State {
 const LEGALIZE_ROUNDS: usize = 8;
 
 pub fn raise(graph: &ir::Graph, target: &Target) -> Result<Raised> {
-    let mut graph = passes::optimize(graph, target.layout)?;
+    let mut graph = (target.simplify)(graph, target.layout)?;
     let refusals = RefCell::new(Vec::<(&str, Arc<str>, Error)>::new());
     for _ in 0..LEGALIZE_ROUNDS {
         let changed = std::cell::Cell::new(false);
         refusals.borrow_mut().clear();
         graph = passes::rewrite(&graph, |r, node, operands| {
-            let Some(&result) = node.results.first().filter(|_| !operands.is_empty() && node.op.regions().is_empty())
+            let Some(&result) = node.results.first().filter(|_| !operands.is_empty() && !is_many(&node.op))
             else {
                 return Ok(None);
             };
@@ -91,6 +95,10 @@ pub fn raise(graph: &ir::Graph, target: &Target) -> Result<Raised> {
         }
     }
     bail!("the target's rules do not settle on this graph")
+}
+
+fn is_many(op: &Prim) -> bool {
+    matches!(op, Prim::If(_) | Prim::While(_) | Prim::NonZero(_) | Prim::TopK(_) | Prim::Unique(_) | Prim::Suppress(_))
 }
 
 impl Emitter<'_> {
@@ -121,6 +129,10 @@ impl Emitter<'_> {
                 }
                 raised.insert(result, value);
             }
+            // A size may be read from the operand later on, so no other op may change it.
+            if matches!(node.op, Prim::Bind(_)) {
+                self.state.borrow_mut().single_use.remove(&operands[0]);
+            }
         }
         if let Some(error) =
             crate::refusal::summarize(refusals.iter().map(|(op, origin, error)| (*op, &**origin, error)))
@@ -146,9 +158,7 @@ impl Emitter<'_> {
                 self.define_elements(&bind.symbols, operands[0]);
                 Ok(vec![])
             }
-            Prim::If(If { types, .. }) | Prim::While(While { types, .. }) => {
-                (self.target.raise_control)(self, op, operands, types)
-            }
+            _ if is_many(op) => (self.target.raise_many)(self, op, operands, &types.iter().copied().cloned().collect::<Vec<_>>()),
             _ => Ok(vec![self.emit_typed(op, operands, types[0])?]),
         }
     }
@@ -196,6 +206,19 @@ impl Emitter<'_> {
 
     pub fn cast(&self, x: ValueId, to: DType) -> Result<ValueId> {
         self.emit(crate::prim::Cast { to }, &[x])
+    }
+
+    /// Runs `raise` with `x`, and the first of its results, in `dtype`.
+    pub fn in_dtype(
+        &self,
+        dtype: DType,
+        x: ValueId,
+        types: &[Type],
+        raise: impl Fn(ValueId, &[Type]) -> Result<Vec<ValueId>>,
+    ) -> Result<Vec<ValueId>> {
+        let mut results = raise(self.cast(x, dtype)?, &[&[Type::new(dtype, types[0].dims.clone())], &types[1..]].concat())?;
+        results[0] = self.cast(results[0], types[0].dtype)?;
+        Ok(results)
     }
 
     fn value(&self, ty: &Type) -> ValueId {

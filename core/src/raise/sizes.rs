@@ -21,7 +21,7 @@ impl Emitter<'_> {
         }
     }
 
-    pub(super) fn define_elements(&self, symbols: &[Symbol], vector: ValueId) {
+    pub fn define_elements(&self, symbols: &[Symbol], vector: ValueId) {
         let origins = symbols.iter().enumerate().map(|(at, symbol)| (symbol.clone(), Origin::Element(vector, at)));
         self.state.borrow_mut().symbols.extend(origins);
     }
@@ -54,6 +54,10 @@ impl Emitter<'_> {
             dims[at] = (-1).into();
         }
         self.sizes(&dims)
+    }
+
+    pub fn scalar_size(&self, dim: &Dim) -> Result<ValueId> {
+        self.reshape(self.size(dim)?, vec![])
     }
 
     fn size(&self, dim: &Dim) -> Result<ValueId> {

@@ -21,6 +21,8 @@ pub enum Format {
     GraphDef,
     /// A TensorFlow SavedModel.
     SavedModel,
+    /// A TensorFlow MetaGraph, with its checkpoint.
+    MetaGraph,
     Tflite,
     Onnx,
     /// MLIR text.
@@ -32,6 +34,7 @@ impl std::fmt::Display for Format {
         f.write_str(match self {
             Self::GraphDef => "TensorFlow frozen graph",
             Self::SavedModel => "TensorFlow SavedModel",
+            Self::MetaGraph => "TensorFlow MetaGraph",
             Self::Tflite => "TFLite",
             Self::Onnx => "ONNX",
             Self::Mlir => "MLIR",
@@ -47,11 +50,23 @@ pub struct Source {
     /// The keys of all signatures, with the one that `graph` is for first.
     pub signatures: Vec<String>,
     pub metadata: Vec<(String, String)>,
+    pub variables: Vec<Variable>,
+}
+
+/// A variable, which any number of handles may name.
+#[derive(Clone, Debug, Default)]
+pub struct Variable {
+    pub name: String,
+    pub initial: Option<Constant>,
+    /// What the file says of the type of its contents.
+    pub stored: Stored,
+    /// Whether ops take it as if it were a tensor, as in TensorFlow 1.
+    pub is_reference: bool,
 }
 
 impl Source {
     pub fn new(format: Format, graph: Graph) -> Self {
-        Self { format, graph, opset: 0, signatures: vec![], metadata: vec![] }
+        Self { format, graph, opset: 0, signatures: vec![], metadata: vec![], variables: vec![] }
     }
 }
 
@@ -147,7 +162,7 @@ pub struct Stored {
 impl Stored {
     /// Whether this is a variable's handle or a list: a scalar that stands for other tensors.
     pub fn is_handle(&self) -> bool {
-        matches!(self.dtype, Some(DType::Other("resource" | "variant")))
+        matches!(self.dtype, Some(DType::RESOURCE | DType::VARIANT))
     }
 }
 
@@ -164,7 +179,7 @@ pub struct ValueId(pub usize);
 pub struct Value {
     pub name: String,
     pub stored: Stored,
-    /// The elements, for a weight, a constant node's result or the handle of a variable.
+    /// The elements, for a weight or a constant node's result.
     pub constant: Option<Constant>,
     /// Why the elements cannot be taken at face value, as in "quantized" or "sparse".
     pub encoding: Option<&'static str>,
@@ -176,6 +191,8 @@ pub struct Value {
 pub struct Node {
     pub name: String,
     pub op: String,
+    /// The op's name in the file, where that is not `op`.
+    pub spelling: Option<String>,
     pub attrs: Attrs,
     /// `None` is an optional input that is left out.
     pub inputs: Vec<Option<ValueId>>,
@@ -185,6 +202,12 @@ pub struct Node {
     /// The branches of a branch; or the condition and the body of a loop. Their ports go by position.
     pub regions: Vec<Graph>,
     pub role: Role,
+}
+
+impl Node {
+    pub fn shown_op(&self) -> &str {
+        self.spelling.as_ref().unwrap_or(&self.op)
+    }
 }
 
 /// A reader may add a node that is lowered in place of some of the file's, which are still the ones shown.

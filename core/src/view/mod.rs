@@ -8,8 +8,8 @@ use std::collections::{BTreeMap, HashSet};
 pub use family::Family;
 use serde::{Deserialize, Serialize};
 
+use crate::lower::Elements;
 use crate::model::{Diagnostic, Model, Severity, ValueInfo};
-use crate::prim::Prim;
 use crate::source::{Node, Size, ValueId};
 
 pub const HEADER_HEIGHT: f32 = 26.0;
@@ -85,6 +85,7 @@ pub struct View {
     subjects: Vec<Subject>,
     /// For each source value, the box that gives it.
     givers: Vec<Option<usize>>,
+    diagnostics: Vec<(Option<usize>, Diagnostic)>,
 }
 
 impl View {
@@ -99,7 +100,9 @@ impl View {
             let node = &graph.nodes[position];
             let only_reads = ["Identity", "ReadVariableOp", "DEQUANTIZE"].contains(&node.op.as_str())
                 && !has_problem.contains(&position);
-            if only_reads && node.inputs.iter().flatten().all(|value| is_weight[value.0]) {
+            let is_frozen = ["VarHandleOp", "VariableV2", "Variable", "VAR_HANDLE"].contains(&node.op.as_str())
+                && node.outputs.iter().all(|value| lowered.values[value.0].elements.is_some());
+            if is_frozen || (only_reads && node.inputs.iter().flatten().all(|value| is_weight[value.0])) {
                 node.outputs.iter().for_each(|value| is_weight[value.0] = true);
             }
             let is_shown_elsewhere = |value: &ValueId| is_weight[value.0] || givers[value.0].is_some();
@@ -111,7 +114,7 @@ impl View {
             }
         }
         subjects.extend((0..lowered.outputs.len()).map(Subject::Output));
-        Self { model: model.clone(), subjects, givers }
+        Self { model: model.clone(), subjects, givers, diagnostics: model.diagnostics() }
     }
 
     fn node(&self, subject: Subject) -> Option<&Node> {
@@ -143,19 +146,17 @@ impl View {
     }
 
     fn elements(&self, value: ValueId, most: usize) -> Option<String> {
-        let graph = &self.model.lowered.graph;
-        let lowered =
-            self.model.lowered.values[value.0].filter(|_| self.model.source.graph[value].encoding.is_none())?;
-        let texts: Vec<String> = match &graph.producer(lowered)?.op {
-            Prim::Sizes(sizes) => sizes.values.iter().map(|size| Size::of_dim(size).to_string()).collect(),
-            Prim::Const(constant) if constant.count() > most as u64 => return None,
-            Prim::Const(constant) if constant.dtype().is_float() => {
+        let inferred = &self.model.lowered.values[value.0];
+        let texts: Vec<String> = match inferred.elements.as_ref().filter(|_| self.model.source.graph[value].encoding.is_none())? {
+            Elements::Sizes(sizes) => sizes.iter().map(|size| Size::of_dim(size).to_string()).collect(),
+            Elements::Constant(constant) if constant.count() > most as u64 => return None,
+            Elements::Constant(constant) if constant.dtype().is_float() => {
                 constant.small()?.to_floats().iter().map(|&x| format!("{:?}", x as f32)).collect()
             }
-            Prim::Const(constant) => constant.small()?.to_ints().iter().map(i64::to_string).collect(),
-            _ => return None,
+            Elements::Constant(constant) => constant.small()?.to_ints().iter().map(i64::to_string).collect(),
         };
-        Some(if graph.ty(lowered).rank() == 0 { texts.concat() } else { crate::ir::list(&texts) })
+        let dims = inferred.holds.as_ref().map(|ty| &ty.dims).or(inferred.dims.as_ref())?;
+        Some(if dims.is_empty() { texts.concat() } else { crate::ir::list(&texts) })
     }
 
     fn weight_row(&self, value: ValueId) -> String {
@@ -165,8 +166,7 @@ impl View {
 
     pub fn picture(&self) -> Picture {
         let mut severities = BTreeMap::<(Option<usize>, &str), Severity>::new();
-        let diagnostics = self.model.diagnostics();
-        for (node, diagnostic) in &diagnostics {
+        for (node, diagnostic) in &self.diagnostics {
             let worst = severities.entry((*node, &diagnostic.node)).or_insert(diagnostic.severity);
             *worst = diagnostic.severity.max(*worst);
         }
@@ -185,7 +185,7 @@ impl View {
             }
             let (title, family) = self
                 .node(subject)
-                .map_or((shortened(name), Family::Port), |node| (shortened(&node.op), Family::of(&node.op)));
+                .map_or((shortened(name), Family::Port), |node| (shortened(node.shown_op()), Family::of(&node.op)));
             let widest = rows
                 .iter()
                 .map(|row| row.chars().count() as f32 * TEXT_ADVANCE)
@@ -216,20 +216,14 @@ impl View {
             from: self.givers[value.0],
             elements: self.elements(value, 32),
         };
-        let is_own = |(node, diagnostic): &(Option<usize>, Diagnostic)| {
+        let is_own = |(node, diagnostic): &&(Option<usize>, Diagnostic)| {
             *node == position_of(subject) && diagnostic.node == self.name(subject)
         };
         Some(Detail {
             attributes: attributes.map(|(name, attr)| (name.clone(), attr.to_string())).collect(),
             inputs: takes.into_iter().map(operand).collect(),
             outputs: gives.into_iter().map(|value| self.info(value)).collect(),
-            diagnostics: self
-                .model
-                .diagnostics()
-                .into_iter()
-                .filter(is_own)
-                .map(|(_, diagnostic)| diagnostic)
-                .collect(),
+            diagnostics: self.diagnostics.iter().filter(is_own).map(|(_, diagnostic)| diagnostic.clone()).collect(),
         })
     }
 }

@@ -86,6 +86,7 @@ fn unary(op: Unary) -> Option<&'static str> {
         Unary::Exp => "exp(#0)",
         Unary::Log => "log(#0)",
         Unary::Sin => "sin(one_turn(#0))",
+        Unary::Atan => "atan(#0)",
         Unary::Cos => "cos(one_turn(#0))",
         Unary::Tanh => "safe_tanh(#0)",
         Unary::Sigmoid => "1.0 / (1.0 + exp(min(-#0, F(87.0))))",
@@ -115,6 +116,6 @@ fn binary(op: Binary) -> Option<&'static str> {
         Binary::Max => "max(#0, #1)",
         Binary::Min => "min(#0, #1)",
         Binary::PRelu => "select(#0, #0 * #1, #0 < F(0.0))",
-        Binary::And | Binary::Or | Binary::Equal | Binary::Less | Binary::LessEqual => return None,
+        _ => return None,
     })
 }

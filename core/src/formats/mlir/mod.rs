@@ -1,4 +1,4 @@
-//! The graph of primitives as text, in MLIR's generic syntax.
+//! MLIR text, in TensorFlow's `tf` and `tfl` dialects and in `prim`, which is the graph of primitives.
 //!
 //! ```text
 //! func.func @main(%x: tensor<?x4xf32, ["batch"]>) -> (tensor<?x4xf32, ["batch"]> {tensorlathe.name = "y"}) {
@@ -7,59 +7,61 @@
 //! }
 //! ```
 //!
-//! A type's encoding lists the expressions of its `?` sizes. An op's attributes are the fields of its primitive.
+//! In `prim`, a type's encoding lists the expressions of its `?` sizes.
 
+mod import;
+mod lower;
 mod parse;
+mod parse_attrs;
 mod print;
+mod read;
+mod syntax;
+mod text;
+mod write;
 
-use serde_json::Value as Json;
+pub use read::read;
+use serde::{Deserialize, Serialize};
 
-pub use parse::read;
-pub use print::print;
-
+use super::{tf, tflite};
 use crate::Result;
-use crate::ir::{DType, Dim, Symbol, ValueId};
-use crate::lower::{Cx, Dialect};
-use crate::prim::Prim;
-use crate::source::Attr;
+use crate::ir::Graph;
+use crate::raise::Simplify;
+use crate::source::Source;
 
 const NAME_ATTR: &str = "tensorlathe.name";
 
-pub const DIALECT: Dialect = Dialect {
+/// A dialect of MLIR text.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Dialect {
+    /// Tensorlathe's own primitives.
+    #[default]
+    Prim,
+    /// TensorFlow's ops.
+    Tf,
+    /// TFLite's ops.
+    Tfl,
+}
+
+pub const DIALECT: crate::lower::Dialect = crate::lower::Dialect {
     rules: &[],
-    multi_rules: &[(Prim::TEXT_NAMES, lower)],
+    multi_rules: &[lower::RULES],
     shape_rules: &[],
-    idle_attrs: None,
-    is_dropped: |_| false,
+    includes: &[&tf::DIALECT, &tflite::DIALECT],
+    ..tf::DIALECT
 };
 
-fn dtype_name(dtype: DType) -> String {
-    match dtype {
-        DType::Bool => "i1".into(),
-        _ => dtype.name().replace("uint", "ui").replace("int", "i").replace("float", "f"),
-    }
+/// The dialect that a source's ops are spelled in. That is `prim` for all but MLIR text.
+pub fn dialect_of(source: &Source) -> Dialect {
+    let has = |prefix: &str| source.format == crate::Format::Mlir && source.graph.nodes.iter().any(|node| node.shown_op().starts_with(prefix));
+    [("tfl.", Dialect::Tfl), ("tf.", Dialect::Tf)].into_iter().find(|(prefix, _)| has(prefix)).map_or(Dialect::Prim, |(_, own)| own)
 }
 
-fn lower(c: &Cx) -> Result<Vec<ValueId>> {
-    let name = c.node.op.trim_start_matches("prim.").to_string();
-    let json = Json::Object([(name, json_of(&Attr::Dict(c.node.attrs.clone())))].into_iter().collect());
-    let op: Prim = serde_json::from_value(json).map_err(|error| invalid!("its attributes do not fit: {error}"))?;
-    op.defined_symbols().iter().for_each(|symbol| c.reserve(symbol));
-    // The text's names for the inputs' sizes stand for whatever those sizes are now.
-    let sizes = c.input_sizes();
-    let actual = |symbol: &Symbol| -> Option<Dim> {
-        sizes.iter().find(|(name, _)| name == symbol.name()).map(|(_, size)| size.clone())
-    };
-    c.emit_all(op.substitute(&actual), &c.args())
-}
-
-fn json_of(attr: &Attr) -> Json {
-    match attr {
-        Attr::Bool(holds) => (*holds).into(),
-        Attr::Int(n) => (*n).into(),
-        Attr::Float(x) => (*x).into(),
-        Attr::List(items) => items.iter().map(json_of).collect(),
-        Attr::Dict(entries) => entries.iter().map(|(name, attr)| (name.clone(), json_of(attr))).collect(),
-        text => text.to_string().into(),
+pub fn write(graph: &Graph, dialect: Dialect, simplify: Simplify) -> Result<String> {
+    match dialect {
+        Dialect::Prim => print::print(graph),
+        Dialect::Tf => write::write(&tf::raise(graph, simplify)?, dialect),
+        Dialect::Tfl => write::write(&tflite::raise(graph, simplify)?, dialect),
     }
 }

@@ -1,73 +1,84 @@
 //! Prints a graph of primitives.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 
 use serde_json::Value as Json;
 
-use super::{NAME_ATTR, dtype_name};
-use crate::ir::{Constant, DType, Graph, Type, ValueId};
+use super::NAME_ATTR;
+use super::text::{dense, float_text, joined, quoted, result_types, results, type_text};
+use crate::ir::{Dim, Graph, Port, Symbol, ValueId};
 use crate::prim::Prim;
 use crate::{Error, Result};
 
-/// Constants of more elements than this are written as hexadecimal bytes.
-const MOST_SPELLED: usize = 16;
+#[derive(Default)]
+struct Printer {
+    text: String,
+    values: usize,
+    /// Sizes from data are numbered in the order in which they appear.
+    symbols: RefCell<HashMap<Symbol, Symbol>>,
+}
 
 pub fn print(graph: &Graph) -> Result<String> {
-    let ty = |value: &ValueId| type_text(graph.ty(*value));
-    let port = |port: &crate::ir::Port| format!("{} {{{NAME_ATTR} = {}}}", ty(&port.value), quoted(&port.name));
-    let mut names: HashMap<ValueId, String> =
-        graph.inputs.iter().enumerate().map(|(at, port)| (port.value, format!("%arg{at}"))).collect();
+    let mut p = Printer::default();
+    let port = |port: &Port| format!("{} {{{NAME_ATTR} = {}}}", p.ty(graph, port.value), quoted(&port.name));
+    let names: HashMap<ValueId, String> = graph.inputs.iter().zip(0..).map(|(port, at)| (port.value, format!("%arg{at}"))).collect();
     let arguments = joined(&graph.inputs, |input| format!("{}: {}", names[&input.value], port(input)));
-    let mut text = format!("func.func @main({arguments}) -> ({}) {{\n", joined(&graph.outputs, port));
-    for node in graph.live_nodes() {
-        let attrs = match &node.op {
-            Prim::Const(constant) => format!("{{value = {}}}", dense(constant)?),
-            Prim::If(_) | Prim::While(_) => {
-                unsupported!("node \"{}\": the text form has no branches or loops", node.origin)
-            }
-            op => serde_json::to_value(op).map(|json| attr_text(&json[op.name()])).map_err(Error::new)?,
-        };
-        text += "  ";
-        if let Some(&result) = node.results.first() {
-            names.insert(result, format!("%{}", names.len() - graph.inputs.len()));
-            text += &format!("{} = ", names[&result]);
-        }
-        let (operands, results) =
-            (joined(&node.operands, |value| names[value].clone()), node.results.first().map_or("()".into(), ty));
-        let attrs = if attrs == "{}" { String::new() } else { format!(" {attrs}") };
-        text += &format!(
-            "\"prim.{}\"({operands}){attrs} : ({}) -> {results}\n",
-            node.op.name(),
-            joined(&node.operands, ty)
-        );
+    p.block(graph, names, 1)?;
+    let port = |port: &Port| format!("{} {{{NAME_ATTR} = {}}}", p.ty(graph, port.value), quoted(&port.name));
+    Ok(format!("func.func @main({arguments}) -> ({}) {{\n{}}}\n", joined(&graph.outputs, port), p.text))
+}
+
+impl Printer {
+    fn renamed(&self, symbol: &Symbol) -> Symbol {
+        let mut symbols = self.symbols.borrow_mut();
+        let next = if symbol.admits(-1) { Symbol::value } else { Symbol::size }(symbols.len() + 1);
+        if symbol.is_input() { symbol.clone() } else { symbols.entry(symbol.clone()).or_insert(next).clone() }
     }
-    let returned = joined(&graph.outputs, |port| names[&port.value].clone());
-    Ok(text + &format!("  return {returned} : {}\n}}\n", joined(&graph.outputs, |port| ty(&port.value))))
-}
 
-fn joined<T>(items: impl IntoIterator<Item = T>, text: impl Fn(T) -> String) -> String {
-    items.into_iter().map(text).collect::<Vec<_>>().join(", ")
-}
+    fn ty(&self, graph: &Graph, value: ValueId) -> String {
+        let size = |dim: &Dim| quoted(&dim.substitute(&|symbol| Some(self.renamed(symbol).into())).to_string());
+        type_text(graph.ty(value), |free| format!(", [{}]", joined(free, size)))
+    }
 
-fn type_text(ty: &Type) -> String {
-    let sizes: String = ty.dims.iter().map(|dim| dim.known().map_or("?x".into(), |size| format!("{size}x"))).collect();
-    let expressions = joined(ty.dims.iter().filter(|dim| dim.known().is_none()), |dim| quoted(&dim.to_string()));
-    let encoding = if expressions.is_empty() { expressions } else { format!(", [{expressions}]") };
-    format!("tensor<{sizes}{}{encoding}>", dtype_name(ty.dtype))
-}
+    fn attrs(&self, op: &Prim) -> Result<String> {
+        let mut op = op.substitute(&|symbol| Some(self.renamed(symbol).into()));
+        op.defined_symbols_mut().iter_mut().for_each(|symbol| *symbol = self.renamed(symbol));
+        let attrs = match &op {
+            Prim::Const(constant) => format!("{{value = {}}}", dense(constant)?),
+            Prim::If(_) | Prim::While(_) => "{}".into(),
+            _ => serde_json::to_value(&op).map(|json| attr_text(&json[op.name()])).map_err(Error::new)?,
+        };
+        Ok(if attrs == "{}" { String::new() } else { format!(" {attrs}") })
+    }
 
-fn quoted(text: &str) -> String {
-    let byte = |byte: u8| match byte {
-        b' '..=b'~' if byte != b'"' && byte != b'\\' => char::from(byte).to_string(),
-        _ => format!("\\{byte:02X}"),
-    };
-    format!("\"{}\"", text.bytes().map(byte).collect::<String>())
-}
-
-/// MLIR wants a point in every float.
-fn float_text(x: f32) -> String {
-    let text = format!("{x:?}");
-    if text.contains('.') { text } else { text.replace('e', ".0e") }
+    fn block(&mut self, graph: &Graph, mut names: HashMap<ValueId, String>, depth: usize) -> Result<()> {
+        let indent = "  ".repeat(depth);
+        for node in graph.live_nodes() {
+            let (left, own) = results(self.values, node.results.len());
+            self.values += usize::from(!own.is_empty());
+            self.text += &format!("{indent}{left}\"prim.{}\"({})", node.op.name(), joined(&node.operands, |value| names[value].clone()));
+            names.extend(node.results.iter().copied().zip(own));
+            for (at, region) in node.op.regions().into_iter().enumerate() {
+                let inner: HashMap<_, _> = region.inputs.iter().zip(self.values..).map(|(port, at)| (port.value, format!("%{at}"))).collect();
+                self.values += inner.len();
+                let arguments = joined(&region.inputs, |port| format!("{}: {}", inner[&port.value], self.ty(region, port.value)));
+                self.text += &format!("{}{{\n{indent}^bb0({arguments}):\n", if at == 0 { " (" } else { ", " });
+                self.block(region, inner, depth + 1)?;
+                self.text += &format!("{indent}}}{}", if at + 1 == node.op.regions().len() { ")" } else { "" });
+            }
+            let (attrs, operands) = (self.attrs(&node.op)?, joined(&node.operands, |&value| self.ty(graph, value)));
+            let types = result_types(node.results.iter().map(|&value| self.ty(graph, value)).collect());
+            self.text += &format!("{attrs} : ({operands}) -> {types}\n");
+        }
+        let returned = joined(&graph.outputs, |port| names[&port.value].clone());
+        let types = joined(&graph.outputs, |port| self.ty(graph, port.value));
+        self.text += &match depth {
+            1 => format!("{indent}return {returned} : {types}\n"),
+            _ => format!("{indent}\"prim.yield\"({returned}) : ({types}) -> ()\n"),
+        };
+        Ok(())
+    }
 }
 
 fn attr_text(json: &Json) -> String {
@@ -81,33 +92,4 @@ fn attr_text(json: &Json) -> String {
         }
         other => other.to_string(),
     }
-}
-
-fn dense(constant: &Constant) -> Result<String> {
-    let tensor = constant.tensor()?;
-    let spelled: Option<Vec<String>> = match tensor.dtype() {
-        DType::Bool => Some(tensor.bytes().iter().map(|&byte| (byte != 0).to_string()).collect()),
-        _ if tensor.count() > MOST_SPELLED => None,
-        DType::F32 => tensor.words::<f32>().iter().map(|&x| x.is_finite().then(|| float_text(x))).collect(),
-        DType::I32 | DType::I64 => Some(tensor.to_ints().iter().map(i64::to_string).collect()),
-        _ => None,
-    };
-    let elements = match spelled {
-        _ if tensor.count() == 0 => String::new(),
-        Some(items) => {
-            let nest = |items: Vec<String>, &size: &usize| {
-                items.chunks(size).map(|row| format!("[{}]", row.join(", "))).collect()
-            };
-            tensor.shape().iter().rev().fold(items, nest).concat()
-        }
-        None => {
-            let digits = tensor
-                .bytes()
-                .iter()
-                .flat_map(|byte| [byte >> 4, byte & 15])
-                .filter_map(|digit| char::from_digit(digit.into(), 16));
-            format!("\"0x{}\"", digits.collect::<String>())
-        }
-    };
-    Ok(format!("dense<{elements}> : {}", type_text(&constant.ty())))
 }

@@ -26,6 +26,24 @@ pub const RULES: &[(&str, Rule)] = &[
     ("HardSwish", |c| c.apply(Unary::HardSwish)),
     ("Gelu", |c| c.apply(if c.text("approximate", "none")? == "tanh" { Unary::GeluTanh } else { Unary::Gelu })),
     ("Reciprocal", |c| c.div(1.0, c.x()?)),
+    ("Atan", |c| c.apply(Unary::Atan)),
+    ("Asin", |c| c.asin(c.x()?)),
+    ("Acos", |c| c.acos(c.x()?)),
+    ("Asinh", |c| c.asinh(c.x()?)),
+    ("Acosh", |c| c.acosh(c.x()?)),
+    ("Atanh", |c| c.atanh(c.x()?)),
+    ("Log1p", |c| c.precisely(c.x()?, |x| c.log1p(x))),
+    ("Expm1", |c| c.precisely(c.x()?, |x| c.expm1(x))),
+    ("BitwiseNot", |c| c.bitwise_not(c.x()?)),
+    ("BitwiseAnd", |c| c.apply_binary(Binary::BitAnd)),
+    ("BitwiseOr", |c| c.apply_binary(Binary::BitOr)),
+    ("BitwiseXor", |c| c.apply_binary(Binary::BitXor)),
+    ("BitShift", |c| {
+        // A shift by a negative number, or by the type's width or more, shifts everything out.
+        let width = 8.0 * c.dtype(c.x()?).size() as f64;
+        let bits = c.select(c.less(c.arg(1)?, 0.0)?, width, c.min(c.arg(1)?, width)?)?;
+        c.shift(c.x()?, c.cast(bits, DType::I32)?, c.text("direction", "")? == "LEFT")
+    }),
     ("Tan", |c| c.tan(c.x()?)),
     ("Sinh", |c| c.sinh(c.x()?)),
     ("Cosh", |c| c.cosh(c.x()?)),

@@ -166,17 +166,21 @@ fn positions(c: &Cx, length: &Dim, axis: usize, rank: usize) -> Result<ValueId> 
     c.lay_along(c.iota(DType::I32, length.clone())?, axis, rank)
 }
 
-fn gather_elements(c: &Cx) -> Result<ValueId> {
-    let (x, indices) = (c.x()?, c.cast(c.arg(1)?, DType::I32)?);
+/// For indices along the node's axis, their positions in the flattened first input.
+pub fn element_positions(c: &Cx, indices: ValueId) -> Result<ValueId> {
+    let (x, indices) = (c.x()?, c.cast(indices, DType::I32)?);
     let (dims, along) = (c.dims(x), c.axis(x, c.int("axis", 0)?)?);
     ensure!(c.rank(indices) == dims.len(), "{} and {} differ in rank", c.ty(x), c.ty(indices));
     let mut terms = Vec::new();
     for (axis, length) in c.dims(indices).iter().enumerate() {
-        let at =
-            if axis == along { c.wrap_indices(indices, &dims[axis])? } else { positions(c, length, axis, dims.len())? };
+        let at = if axis == along { c.wrap_indices(indices, &dims[axis])? } else { positions(c, length, axis, dims.len())? };
         terms.push(c.mul(at, c.sizes(DType::I32, &[], vec![Dim::product(&dims[axis + 1..])])?)?);
     }
-    c.gather(c.reshape(x, vec![Dim::product(&dims)])?, c.combine(Binary::Add, &terms)?, 0, 0)
+    c.combine(Binary::Add, &terms)
+}
+
+fn gather_elements(c: &Cx) -> Result<ValueId> {
+    c.gather(c.flatten(c.x()?)?, element_positions(c, c.arg(1)?)?, 0, 0)
 }
 
 fn gather_nd(c: &Cx) -> Result<ValueId> {

@@ -4,9 +4,10 @@ mod legalize;
 mod lower_control;
 mod lower_math;
 mod lower_nn;
+mod lower_search;
 mod lower_tensor;
 mod raise;
-mod raise_control;
+mod raise_many;
 mod read;
 mod shapes;
 mod write;
@@ -32,8 +33,9 @@ pub const OPSETS: std::ops::RangeInclusive<i64> = 13..=23;
 pub const DEFAULT_OPSET: i64 = 17;
 
 pub const DIALECT: Dialect = Dialect {
-    rules: &[lower_math::RULES, lower_nn::RULES, lower_tensor::RULES],
-    multi_rules: lower_tensor::MULTI_RULES,
+    rules: &[lower_math::RULES, lower_nn::RULES, lower_search::RULES, lower_tensor::RULES],
+    multi_rules: &[lower_search::MULTI_RULES, lower_tensor::MULTI_RULES],
+    includes: &[],
     shape_rules: shapes::RULES,
     idle_attrs: Some(&[
         CAPTURES,

@@ -8,15 +8,16 @@ use crate::prim::{
     Activation, Binary, ConvTranspose, Coordinates, Interpolation, Layout, Padding, Pooling, Prim, Reduction, Resize,
     Rounding, Slice, SliceAxis, Unary, Window,
 };
-use crate::raise::{Emitter, Raised, Target};
+use crate::raise::{Emitter, Raised, Simplify, Target};
 use crate::source::{Attr, ValueId};
 
-pub fn raise(graph: &ir::Graph, opset: i64) -> Result<Raised> {
+pub fn raise(graph: &ir::Graph, opset: i64, simplify: Simplify) -> Result<Raised> {
     let target = Target {
         layout: Layout::ChannelsFirst,
+        simplify,
         legalize: &|r, op, operands, result| legalize(r, op, operands, result, opset),
         raise: &|e, op, operands, result| raise_op(e, op, operands, result, opset),
-        raise_control: super::raise_control::raise,
+        raise_many: super::raise_many::raise,
         size_dtype: DType::I64,
         shape_op: |e, x, ty| e.node("Shape", &[x], &[], ty),
         copy: |e, x| Ok(e.node("Identity", &[x], &[], &e.ty(x))),
@@ -108,9 +109,16 @@ fn raise_op(e: &Emitter, op: &Prim, x: &[ValueId], ty: &Type, opset: i64) -> Res
             node(if op.kind == Pooling::Max { "MaxPool" } else { "AveragePool" }, x, &attrs)
         }
         Prim::Resize(op) => resize(e, &onnx_resize(op), x[0], ty),
-        Prim::If(_) | Prim::While(_) | Prim::Const(_) | Prim::Opaque(_) | Prim::Sizes(_) | Prim::Bind(_) => {
-            unsupported!("ONNX has no such op")
+        Prim::Scatter(op) => {
+            let name = |kind| format!("{kind:?}").replace("Sum", "Add").replace("Prod", "Mul").to_lowercase();
+            let attrs: Vec<_> = op.combine.map(|kind| ("reduction", name(kind).as_str().into())).into_iter().collect();
+            node("ScatterND", &[x[0], e.cast(x[1], DType::I64)?, x[2]], &attrs)
         }
+        Prim::Random(op) => {
+            let zeros = node("ConstantOfShape", &[e.sizes(&op.dims)?], &[])?;
+            node(if op.normal { "RandomNormalLike" } else { "RandomUniformLike" }, &[zeros], &[])
+        }
+        _ => unsupported!("ONNX has no such op"),
     }
 }
 
@@ -146,7 +154,7 @@ fn binary(e: &Emitter, op: Binary, a: ValueId, b: ValueId, ty: &Type) -> Result<
         Binary::FloorDiv => node("Div", node("Sub", a, node("Mod", a, b)), b),
         Binary::FloorMod => node("Mod", a, b),
         Binary::LessEqual => node("LessOrEqual", a, b),
-        _ => node(&format!("{op:?}"), a, b),
+        _ => node(&format!("{op:?}").replace("Bit", "Bitwise"), a, b),
     })
 }
 

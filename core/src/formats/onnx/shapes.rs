@@ -2,20 +2,11 @@
 
 use super::dtype_of;
 use crate::Result;
-use crate::ir::{DType, Dim, Type};
-use crate::lower::{Cx, ShapeRule, only};
+use crate::ir::{DType, Type};
+use crate::lower::{Cx, ShapeRule};
 
 pub const RULES: &[(&str, ShapeRule)] = &[
-    (
-        "Acos Acosh Asin Asinh Atan Atanh BitwiseNot ReverseSequence Scatter ScatterElements ScatterND TensorScatter",
-        |c| Ok(vec![c.ty(c.x()?)]),
-    ),
-    ("BitShift BitwiseAnd BitwiseOr BitwiseXor", |c| Ok(vec![c.ty(c.add(c.x()?, c.arg(1)?)?)])),
-    ("RandomNormalLike RandomUniformLike Bernoulli", |c| like_input(c, dtype_or(c, "dtype", c.dtype(c.x()?))?)),
-    ("RandomNormal RandomUniform", |c| {
-        let dims = c.ints("shape")?.unwrap_or_default().into_iter().map(Dim::from).collect();
-        Ok(vec![Type::new(dtype_or(c, "dtype", DType::F32)?, dims)])
-    }),
+    ("TensorScatter", |c| Ok(vec![c.ty(c.x()?)])),
     ("QuantizeLinear", |c| {
         like_input(c, dtype_or(c, "output_dtype", c.optional(2).map_or(DType::U8, |zero| c.dtype(zero)))?)
     }),
@@ -27,18 +18,6 @@ pub const RULES: &[(&str, ShapeRule)] = &[
     ("QLinearMatMul", |c| product(c, 3, c.dtype(c.arg(7)?))),
     ("ConvInteger", |c| convolved(c, 1, DType::I32)),
     ("QLinearConv", |c| convolved(c, 3, c.dtype(c.arg(7)?))),
-    ("NonZero", |c| {
-        let dims = c.dims(c.x()?);
-        Ok(vec![Type::new(DType::I64, vec![dims.len().into(), c.size_up_to(Dim::product(&dims))])])
-    }),
-    ("TopK", |c| {
-        let (mut ty, axis) = (c.ty(c.x()?), c.axis(c.x()?, c.int("axis", -1)?)?);
-        ty.dims[axis] = if c.optional(1).is_some() { only(c.sizes_at(1)?)? } else { c.required_int("k")?.into() };
-        Ok(vec![ty.clone(), Type::new(DType::I64, ty.dims)])
-    }),
-    ("NonMaxSuppression", |c| {
-        Ok(vec![Type::new(DType::I64, vec![c.size_up_to(Dim::product(&c.dims(c.arg(1)?))), 3.into()])])
-    }),
     ("GridSample", |c| match (&c.dims(c.x()?)[..], &c.dims(c.arg(1)?)[..]) {
         ([batch, channels, ..], [_, space @ .., _]) => {
             Ok(vec![c.ty(c.x()?).with_dims([&[batch.clone(), channels.clone()], space].concat())])
@@ -48,7 +27,7 @@ pub const RULES: &[(&str, ShapeRule)] = &[
     ("LSTM GRU RNN", recurrent),
 ];
 
-fn dtype_or(c: &Cx, name: &str, default: DType) -> Result<DType> {
+pub fn dtype_or(c: &Cx, name: &str, default: DType) -> Result<DType> {
     Ok(Some(c.int(name, 0)?).filter(|&code| code != 0).map_or(default, dtype_of))
 }
 

@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 
 use prost::Message;
-use prost::encoding::{WireType, encode_key, encode_varint};
 
 use super::{CAPTURES, REGIONS, code_of, proto};
 use crate::Result;
 use crate::files::Draft;
-use crate::ir::{Constant, Dim, Symbol};
+use crate::formats::field_head;
+use crate::ir::{Constant, Dim, State, Symbol};
 use crate::raise::Raised;
 use crate::source::{Attr, Node, Port, ValueId};
 
@@ -16,20 +16,22 @@ const GRAPH_FIELD: u32 = 7;
 const INITIALIZER_FIELD: u32 = 5;
 const RAW_DATA_FIELD: u32 = 9;
 
-/// `labels` gives the names of the inputs' free dimensions.
+/// `labels` gives the names of the inputs' free dimensions. The initial values of `states` become unused weights.
 pub fn write(
     raised: &Raised,
     opset: i64,
     labels: &HashMap<Symbol, String>,
     metadata: &[(String, String)],
+    states: &[State],
 ) -> Result<Draft> {
     let graph = &raised.graph;
     let names = graph.values.iter().map(|value| value.name.clone()).collect();
     let skeleton = Scope { raised, names, labels }.graph("main", &graph.inputs)?;
     let mut weights = Vec::new();
-    for (name, constant) in graph.values.iter().filter_map(|value| Some((&value.name, value.constant.clone()?))) {
+    let used = graph.values.iter().filter_map(|value| Some((value.name.clone(), value.constant.clone()?)));
+    for (name, constant) in used.chain(states.iter().map(|state| (format!("{}_initial", state.name), state.initial.clone()))) {
         let head =
-            [tensor_head(name, &constant).encode_to_vec(), field_head(RAW_DATA_FIELD, constant.byte_count())].concat();
+            [tensor_head(&name, &constant).encode_to_vec(), field_head(RAW_DATA_FIELD, constant.byte_count())].concat();
         weights.push((
             [field_head(INITIALIZER_FIELD, head.len() as u64 + constant.byte_count()), head].concat(),
             constant,
@@ -62,13 +64,6 @@ pub fn write(
     weights.into_iter().for_each(|(head, constant)| draft.push(head, Some(constant)));
     draft.push(footer.encode_to_vec(), None);
     Ok(draft)
-}
-
-fn field_head(field: u32, length: u64) -> Vec<u8> {
-    let mut head = Vec::new();
-    encode_key(field, WireType::LengthDelimited, &mut head);
-    encode_varint(length, &mut head);
-    head
 }
 
 fn tensor_head(name: &str, constant: &Constant) -> proto::Tensor {

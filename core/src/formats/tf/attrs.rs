@@ -6,33 +6,33 @@ use crate::formats::tensor_shape;
 use crate::ir::{Constant, DType, Tensor, element_count};
 use crate::source::{Attr, Size};
 
-pub fn dtype_of(code: i32) -> DType {
+/// Element types from code 1 on, with their names in the text format.
+#[rustfmt::skip]
+const DTYPES: [(DType, &str); 23] = {
     use DType::*;
+    [
+        (F32, "FLOAT"), (F64, "DOUBLE"), (I32, "INT32"), (U8, "UINT8"), (I16, "INT16"), (I8, "INT8"),
+        (Other("string"), "STRING"), (Other("complex64"), "COMPLEX64"), (I64, "INT64"), (Bool, "BOOL"),
+        (Other("qint8"), "QINT8"), (Other("quint8"), "QUINT8"), (Other("qint32"), "QINT32"), (BF16, "BFLOAT16"),
+        (Other("qint16"), "QINT16"), (Other("quint16"), "QUINT16"), (U16, "UINT16"), (Other("complex128"), "COMPLEX128"),
+        (F16, "HALF"), (DType::RESOURCE, "RESOURCE"), (DType::VARIANT, "VARIANT"), (U32, "UINT32"), (U64, "UINT64"),
+    ]
+};
+
+pub fn dtype_of(code: i32) -> DType {
     // A reference to a type is that type's code plus 100.
-    match code % 100 {
-        1 => F32,
-        2 => F64,
-        3 => I32,
-        4 => U8,
-        5 => I16,
-        6 => I8,
-        7 => Other("string"),
-        8 => Other("complex64"),
-        9 => I64,
-        10 => Bool,
-        11 => Other("qint8"),
-        12 => Other("quint8"),
-        13 => Other("qint32"),
-        14 => BF16,
-        17 => U16,
-        18 => Other("complex128"),
-        19 => F16,
-        20 => Other("resource"),
-        21 => Other("variant"),
-        22 => U32,
-        23 => U64,
-        _ => Other("unknown"),
-    }
+    let known = usize::try_from(code % 100 - 1).ok().and_then(|at| DTYPES.get(at));
+    known.map_or(DType::Other("unknown"), |(dtype, _)| *dtype)
+}
+
+pub fn code_of(dtype: DType) -> i32 {
+    DTYPES.iter().position(|(known, _)| *known == dtype).map_or(0, |at| at as i32 + 1)
+}
+
+/// The code of a type that is spelled as in `DT_FLOAT`. One that is not known gets a code past the known ones.
+pub fn code_named(name: &str) -> Option<i32> {
+    let name = name.strip_prefix("DT_")?.trim_end_matches("_REF");
+    Some(DTYPES.iter().position(|(_, own)| *own == name).map_or(99, |at| at as i32 + 1))
 }
 
 pub fn shape_of(shape: &proto::Shape) -> Option<Vec<Size>> {

@@ -1,6 +1,7 @@
 //! Reads a checkpoint: an index in LevelDB's table format, whose entries point into data shards.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use prost::Message;
 use prost::encoding::decode_varint;
@@ -10,49 +11,118 @@ use super::proto;
 use crate::Result;
 use crate::files::File;
 use crate::formats::damaged;
-use crate::ir::{Constant, Tensor};
+use crate::ir::{Constant, Tensor, element_count, list};
 
 const FOOTER: usize = 48;
 const MAGIC: [u8; 8] = 0xdb47_7524_8b80_fb57_u64.to_le_bytes();
 const LONGEST_KEY: usize = 1 << 16;
 
+pub type SideFile<'a> = &'a dyn Fn(&str) -> Result<File>;
+
+/// A start and a length along each axis. `None` is the whole axis.
+pub type Extents = Vec<Option<(usize, usize)>>;
+
 pub struct Checkpoint<'a> {
     entries: HashMap<Vec<u8>, Vec<u8>>,
+    prefix: &'a str,
     shards: i32,
-    side_file: &'a dyn Fn(&str) -> Result<File>,
+    side_file: SideFile<'a>,
 }
 
 impl<'a> Checkpoint<'a> {
-    pub fn open(side_file: &'a dyn Fn(&str) -> Result<File>) -> Result<Self> {
-        let index = side_file("variables/variables.index")?;
-        let entries =
-            read_table(&index.read_all()?).ok_or_else(|| invalid!("{} is cut short or damaged", index.path))?;
-        let header =
-            proto::BundleHeader::decode(entries.get(&[][..]).map_or(&[][..], Vec::as_slice)).map_err(damaged)?;
+    pub fn open(prefix: &'a str, side_file: SideFile<'a>) -> Result<Self> {
+        let index = side_file(&format!("{prefix}.index"))?;
+        let entries = read_table(&index.read_all()?).ok_or_else(|| invalid!("{} is cut short or damaged", index.path))?;
+        let header = proto::BundleHeader::decode(entries.get(&[][..]).map_or(&[][..], Vec::as_slice)).map_err(damaged)?;
         if header.endianness != 0 {
             unsupported!("big-endian checkpoints are not supported");
         }
-        Ok(Self { entries, shards: header.num_shards, side_file })
+        Ok(Self { entries, prefix, shards: header.num_shards, side_file })
     }
 
-    /// The tensor under `key`, unless it is stored in slices.
-    pub fn constant(&self, key: &[u8]) -> Result<Option<Constant>> {
-        let Some(entry) = self.entries.get(key) else {
-            bail!("the checkpoint lacks \"{}\"", String::from_utf8_lossy(key))
-        };
-        let entry = proto::BundleEntry::decode(entry.as_slice()).map_err(damaged)?;
-        if !entry.slices.is_empty() {
-            return Ok(None);
-        }
+    fn entry(&self, key: &[u8]) -> Result<proto::BundleEntry> {
+        let Some(entry) = self.entries.get(key) else { bail!("the checkpoint lacks \"{}\"", String::from_utf8_lossy(key)) };
+        proto::BundleEntry::decode(entry.as_slice()).map_err(damaged)
+    }
+
+    fn stored(&self, entry: &proto::BundleEntry) -> Result<Constant> {
         let (dtype, shape) = (dtype_of(entry.dtype), fixed_shape(entry.shape.as_ref())?);
-        let shard = (self.side_file)(&format!("variables/variables.data-{:05}-of-{:05}", entry.shard_id, self.shards))?;
+        let shard = (self.side_file)(&format!("{}.data-{:05}-of-{:05}", self.prefix, entry.shard_id, self.shards))?;
         let (offset, size) = (entry.offset as u64, entry.size as u64);
         shard.check_range(offset, size)?;
-        Constant::stored(dtype, &shape.clone(), size, move || {
-            Tensor::from_bytes(dtype, &shape, shard.read(offset, size)?)
-        })
-        .map(Some)
+        Constant::stored(dtype, &shape.clone(), size, move || Tensor::from_bytes(dtype, &shape, shard.read(offset, size)?))
     }
+
+    /// The tensor under `key`, or a part of it. It may be stored whole, or in slices that are cut in any other way.
+    pub fn constant(&self, key: &[u8], wanted: Option<Extents>) -> Result<Constant> {
+        let entry = self.entry(key)?;
+        let (dtype, whole) = (dtype_of(entry.dtype), fixed_shape(entry.shape.as_ref())?);
+        if (entry.slices.is_empty() && wanted.is_none()) || !dtype.is_numeric() {
+            return if dtype.is_numeric() { self.stored(&entry) } else { Constant::unreadable(dtype, &whole) };
+        }
+        let (wanted, mut parts) = (ranges(&wanted.unwrap_or(vec![None; whole.len()]), &whole)?, Vec::new());
+        for slice in &entry.slices {
+            let extent = |extent: &proto::Extent| Some((extent.start as usize, extent.length? as usize));
+            let extents: Extents = slice.extent.iter().map(extent).collect();
+            parts.push((ranges(&extents, &whole)?, self.stored(&self.entry(&slice_key(key, &extents))?)?));
+        }
+        if parts.is_empty() {
+            parts.push((ranges(&vec![None; whole.len()], &whole)?, self.stored(&entry)?));
+        }
+        let common = |own: &[Range<usize>]| own.iter().zip(&wanted).map(|(a, b)| a.start.max(b.start)..a.end.min(b.end)).collect();
+        let parts: Vec<(Vec<Range<usize>>, _, _)> = parts.into_iter().map(|(own, part)| (common(&own), own, part)).collect();
+        let count = |ranges: &[Range<usize>]| ranges.iter().fold(1usize, |count, range| count.saturating_mul(range.len()));
+        let is_sound = |(_, own, part): &(_, Vec<Range<usize>>, Constant)| {
+            part.dtype() == dtype && own.iter().map(Range::len).eq(part.shape().iter().copied())
+        };
+        let covered = parts.iter().fold(0usize, |sum, (common, ..)| sum.saturating_add(count(common)));
+        ensure!(parts.iter().all(is_sound) && covered == count(&wanted), "the checkpoint's slices do not make up the tensor");
+        let shape: Vec<usize> = wanted.iter().map(Range::len).collect();
+        Constant::deferred(dtype, &shape.clone(), 1, move || {
+            let mut bytes = vec![0; element_count(dtype, &shape)? * dtype.size()];
+            for (common, own, part) in parts.iter().filter(|(common, ..)| count(common) > 0) {
+                copy_box(common, (part.tensor()?.bytes(), own), (&mut bytes, &wanted), dtype.size());
+            }
+            Tensor::from_bytes(dtype, &shape, bytes)
+        })
+    }
+}
+
+fn ranges(extents: &Extents, whole: &[usize]) -> Result<Vec<Range<usize>>> {
+    let range = |(extent, &size): (&Option<(usize, usize)>, &usize)| {
+        let (start, length) = extent.unwrap_or((0, size));
+        Some(start..start.checked_add(length).filter(|&end| end <= size)?)
+    };
+    let ranges: Option<Vec<_>> = extents.iter().zip(whole).map(range).collect();
+    ranges.filter(|_| extents.len() == whole.len()).ok_or_else(|| invalid!("a slice lies outside the shape {}", list(whole)))
+}
+
+/// Copies the box `part` between two dense boxes of one tensor, whose elements have `size` bytes.
+fn copy_box(part: &[Range<usize>], from: (&[u8], &[Range<usize>]), to: (&mut [u8], &[Range<usize>]), size: usize) {
+    let (row, rows) = part.split_last().map_or((1, &[][..]), |(last, rest)| (last.len(), rest));
+    for mut index in 0..rows.iter().map(Range::len).product() {
+        let mut at: Vec<usize> = part.iter().map(|range| range.start).collect();
+        for (at, range) in at.iter_mut().zip(rows).rev() {
+            (*at, index) = (*at + index % range.len(), index / range.len());
+        }
+        let offset = |own: &[Range<usize>]| size * at.iter().zip(own).fold(0, |sum, (at, own)| sum * own.len() + at - own.start);
+        to.0[offset(to.1)..][..row * size].copy_from_slice(&from.0[offset(from.1)..][..row * size]);
+    }
+}
+
+/// The key of a slice: a zero, the tensor's name, its rank, and the extents, in an encoding that keeps their order.
+fn slice_key(name: &[u8], extents: &Extents) -> Vec<u8> {
+    let escaped = name.iter().flat_map(|&byte| [byte, !byte].into_iter().take(1 + usize::from(matches!(byte, 0 | 255))));
+    let mut key: Vec<u8> = [0].into_iter().chain(escaped).chain([0, 1]).collect();
+    key.extend(if extents.is_empty() { vec![0] } else { vec![1, extents.len() as u8] });
+    for number in extents.iter().flat_map(|extent| extent.map_or([0, -1], |(start, length)| [start as i64, length as i64])) {
+        // A number of n bytes starts with n bits that differ from its sign.
+        let bits = 65 - (number ^ (number >> 63)).leading_zeros();
+        let length = bits.div_ceil(7) as usize;
+        let marked = i128::from(number) ^ (((1 << length) - 1) << (7 * length));
+        key.extend(&marked.to_be_bytes()[16 - length..]);
+    }
+    key
 }
 
 fn number(bytes: &mut &[u8]) -> Option<usize> {

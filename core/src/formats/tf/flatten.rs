@@ -31,7 +31,16 @@ const OUTPUT_NAMES: &[(&str, &[&str])] = &[
     ("Switch", &["output_false", "output_true"]),
     ("Merge", &["output", "value_index"]),
     ("MaxPoolWithArgmax", &["output", "argmax"]),
+    ("NonMaxSuppressionV4", &["selected_indices", "valid_outputs"]),
+    ("NonMaxSuppressionV5", &["selected_indices", "selected_scores", "valid_outputs"]),
+    ("CombinedNonMaxSuppression", &["nmsed_boxes", "nmsed_scores", "nmsed_classes", "valid_detections"]),
+    ("TensorListPopBack", &["output_handle", "tensor"]),
+    ("TensorListConcat", &["tensor", "lengths"]),
+    ("BroadcastGradientArgs", &["r0", "r1"]),
 ];
+
+const LIST_MAKERS: &str = "EmptyTensorList TensorListReserve TensorListFromTensor TensorListSetItem TensorListPushBack \
+    TensorListResize TensorListScatter TensorListScatterV2 TensorListScatterIntoExistingList TensorListSplit";
 
 pub struct Library<'a> {
     functions: HashMap<&'a str, (&'a proto::Op, &'a proto::Function)>,
@@ -99,6 +108,11 @@ impl<'a> Library<'a> {
             };
             let callee = match (entry.op, node.attr.get("f").and_then(|attr| attr.value.as_ref())) {
                 ("PartitionedCall" | "StatefulPartitionedCall", Some(Value::Func(function))) => &function.name,
+                ("TPUPartitionedCall", Some(Value::Func(function))) => {
+                    // The last input only picks a core.
+                    entry.inputs.pop();
+                    &function.name
+                }
                 _ => &node.op,
             };
             if let Some(&(signature, function)) = self.functions.get(callee.as_str()) {
@@ -138,7 +152,12 @@ impl<'a> Library<'a> {
             };
             found.ok_or_else(|| invalid!("{name} has no value \"{text}\""))
         };
+        let first = flat.len();
         self.add_nodes(&function.node_def, &prefix, &resolve, &signature.input_arg, depth + 1, flat)?;
+        // What must come before the call must come before its reads and writes.
+        for inner in flat[first..].iter_mut().filter(|inner| may_touch_variables(inner.op)) {
+            inner.after.extend_from_slice(&call.after);
+        }
         let results = signature.output_arg.iter().map(|arg| resolve(function.ret.get(&arg.name).unwrap_or(&arg.name)));
         let results = results.collect::<Result<_>>()?;
         let writes = function.node_def.iter().filter(|node| writes_variable(&node.op)).map(|node| &node.name);
@@ -167,27 +186,24 @@ impl<'a> Library<'a> {
             return op.output_arg.iter().flat_map(|arg| dtypes_of(arg, node)).collect();
         }
         match flat.op {
-            "NoOp"
-            | "Assert"
-            | "PrintV2"
-            | "SaveV2"
-            | "AssignVariableOp"
-            | "AssignAddVariableOp"
-            | "AssignSubVariableOp" => vec![],
+            "NoOp" | "Assert" | "PrintV2" | "SaveV2" | "MergeV2Checkpoints" | "TPUReplicateMetadata" => vec![],
+            op if op.ends_with("VariableOp") || op.starts_with("Resource") => {
+                vec![attr(node, "dtype").and_then(|attr| attr.as_dtype()); usize::from(!writes_variable(op))]
+            }
             "If" | "StatelessIf" | "Case" | "StatelessCase" => listed(node, "Tout").unwrap_or_default(),
             "While" | "StatelessWhile" => listed(node, "T").unwrap_or_default(),
             "Identity" => vec![attr(node, "T").and_then(|attr| attr.as_dtype())],
-            "EmptyTensorList"
-            | "TensorListReserve"
-            | "TensorListFromTensor"
-            | "TensorListSetItem"
-            | "TensorListPushBack" => vec![Some(DType::Other("variant"))],
+            op if LIST_MAKERS.split(' ').any(|maker| maker == op) => vec![Some(DType::VARIANT)],
+            "TensorListPopBack" => vec![Some(DType::VARIANT), None],
+            "TPUReplicatedOutput" => vec![None; count(node, "num_replicas")],
+            "TPUPartitionedOutput" | "TPUPartitionedOutputV2" => vec![None; count(node, "num_splits")],
+            "DynamicPartition" => vec![None; count(node, "num_partitions")],
             "IdentityN" | "ShapeN" => vec![None; flat.inputs.len()],
             "Split" | "SplitV" => vec![None; count(node, "num_split")],
-            "Switch" | "TensorArrayV3" => vec![None; 2],
+            "Switch" | "RefSwitch" | "TensorArrayV3" | "TopKV2" | "Unique" => vec![None; 2],
             "Unpack" => vec![None; count(node, "num")],
-            "VarHandleOp" => vec![Some(DType::Other("resource"))],
-            "Placeholder" | "PlaceholderWithDefault" | "Const" | "VariableV2" => {
+            "VarHandleOp" => vec![Some(DType::RESOURCE)],
+            "Placeholder" | "PlaceholderWithDefault" | "Const" | "VariableV2" | "Variable" => {
                 vec![attr(node, "dtype").and_then(|attr| attr.as_dtype())]
             }
             _ => vec![attr(node, "DstT").and_then(|attr| attr.as_dtype())],
@@ -195,8 +211,12 @@ impl<'a> Library<'a> {
     }
 }
 
-fn writes_variable(op: &str) -> bool {
-    op.starts_with("Assign") || op.starts_with("ResourceScatter") || op.starts_with("ResourceApply")
+pub fn writes_variable(op: &str) -> bool {
+    op.starts_with("Assign") || (op.starts_with("Resource") && !op.starts_with("ResourceGather"))
+}
+
+fn may_touch_variables(op: &str) -> bool {
+    op.contains("Variable") || op.starts_with("Resource") || matches!(op, "If" | "While" | "Case")
 }
 
 fn attr(node: &proto::Node, name: &str) -> Option<Attr> {

@@ -21,6 +21,8 @@ struct Structurer<'a> {
     producers: Vec<Option<usize>>,
     /// The scopes that each node runs in, outermost first. A `Switch` is on both sides; see `scopes_of`.
     scopes: Vec<Vec<Scope>>,
+    /// The stand-in that each `Merge` and `Exit` belongs to.
+    stand_ins: HashMap<usize, usize>,
 }
 
 /// If the graph's use of these ops is not understood, it is left as it is: it can be viewed, and they are refused.
@@ -36,14 +38,26 @@ fn size(node: &Node) -> usize {
 
 fn structure(graph: &mut Graph) -> Result<()> {
     let (producers, scopes) = (graph.producers(), vec![vec![]; graph.nodes.len()]);
-    let mut s = Structurer { graph, producers, scopes };
-    // Each scope's `Merge` and `Exit` nodes. A branch's merges are kept apart, since one may feed another.
+    let mut s = Structurer { graph, producers, scopes, stand_ins: HashMap::new() };
+    // Each scope's `Merge` and `Exit` nodes. One predicate may steer several branches, and one may feed another. So a
+    // branch takes in merges only until one of them is used, and goes by its first.
     let mut joins = BTreeMap::<(Vec<Scope>, Option<usize>), Vec<usize>>::new();
+    let (mut open, mut branch_of) = (BTreeMap::<Vec<Scope>, usize>::new(), HashMap::new());
     for at in s.graph.order() {
-        let inner = s.enter(at)?;
+        let (mut inner, node) = (s.enter(at)?, &s.graph.nodes[at]);
+        let used = node.inputs.iter().flatten().filter_map(|value| s.producers[value.0]).chain(node.after.clone());
+        for first in used.filter_map(|earlier| branch_of.get(&earlier)) {
+            open.retain(|_, own| own != first);
+        }
         match (s.graph.nodes[at].op.as_str(), inner.last()) {
             ("Merge" | "Exit", Some(Scope::Frame(_))) => joins.entry((inner, None)).or_default().push(at),
-            ("Merge", Some(Scope::Side(..))) => joins.entry((inner, Some(at))).or_default().push(at),
+            ("Merge", Some(&Scope::Side(predicate, _))) => {
+                inner.pop();
+                inner.push(Scope::Side(predicate, false));
+                let first = *open.entry(inner.clone()).or_insert(at);
+                branch_of.insert(at, first);
+                joins.entry((inner, Some(first))).or_default().push(at);
+            }
             ("Merge" | "Exit", _) => bail!("a Merge or Exit lies in no scope that it could end"),
             _ => {}
         }
@@ -53,7 +67,7 @@ fn structure(graph: &mut Graph) -> Result<()> {
     for ((mut scopes, _), ends) in joins {
         let name = s.graph.nodes[ends[0]].name.clone();
         let node = match scopes.pop() {
-            Some(Scope::Side(predicate, _)) => s.branch(ValueId(predicate), scopes.len(), ends[0]),
+            Some(Scope::Side(predicate, _)) => s.branch(ValueId(predicate), scopes.len(), &ends),
             _ => s.repeat(scopes.len(), &ends),
         };
         let Some(node) = node else {
@@ -62,12 +76,15 @@ fn structure(graph: &mut Graph) -> Result<()> {
         copied += size(&node);
         ensure!(copied <= limits::NODES, "branches and loops are past the limit of {} nodes", limits::NODES);
         ends.iter().for_each(|&end| s.graph.nodes[end].role = Role::Shown);
+        s.stand_ins.extend(ends.iter().map(|&end| (end, s.graph.nodes.len())));
         s.producers.resize(s.graph.values.len(), None);
         node.outputs.iter().for_each(|value| s.producers[value.0] = Some(s.graph.nodes.len()));
         s.graph.add_node(Node { name, role: Role::Lowered, after: [node.after.clone(), ends].concat(), ..node })?;
         s.scopes.push(scopes);
     }
-    for (node, scopes) in s.graph.nodes.iter_mut().zip(&s.scopes) {
+    for (at, (node, scopes)) in s.graph.nodes.iter_mut().zip(&s.scopes).enumerate() {
+        let stand_ins: Vec<usize> = node.after.iter().filter_map(|end| s.stand_ins.get(end)).copied().collect();
+        node.after.extend(stand_ins.into_iter().filter(|&stand_in| stand_in != at));
         // An outermost `Enter` gives a stand-in its operand, so it is lowered where it is.
         if scopes.len() > usize::from(node.op == "Enter") {
             node.role = if node.role == Role::Lowered { Role::Neither } else { Role::Shown };
@@ -127,11 +144,11 @@ impl Structurer<'_> {
     /// A tensor array's handle and its "flow" are lowered to other things than they are.
     fn mark_arrays(&mut self, at: usize) {
         let node = &self.graph.nodes[at];
-        let (handle, flow) = (Type::new(DType::Other("resource"), vec![2.into()]), Type::new(DType::F32, vec![]));
+        let (handle, flow) = (Type::new(DType::RESOURCE, vec![2.into()]), Type::new(DType::F32, vec![]));
         let passed = Self::input(node, 0).and_then(|value| self.graph[value].shown_as.clone());
         let types = match node.op.as_str() {
             "TensorArrayV3" => vec![Some(handle), Some(flow)],
-            "TensorArrayWriteV3" | "TensorArrayScatterV3" => vec![Some(flow)],
+            "TensorArrayWriteV3" | "TensorArrayScatterV3" | "TensorArraySplitV3" => vec![Some(flow)],
             "Enter" | "Exit" | "Merge" | "NextIteration" | "Identity" => vec![passed],
             "Switch" => vec![passed; 2],
             _ => vec![],
@@ -139,26 +156,19 @@ impl Structurer<'_> {
         node.outputs.clone().into_iter().zip(types).for_each(|(value, ty)| self.graph[value].shown_as = ty);
     }
 
-    fn branch(&self, predicate: ValueId, depth: usize, merge: usize) -> Option<Node> {
-        let merge = &self.graph.nodes[merge];
-        let &[Some(first), Some(second)] = merge.inputs.as_slice() else { return None };
-        let side =
-            |value| if let Some(Scope::Side(_, side)) = self.scopes_of(value).get(depth) { Some(*side) } else { None };
-        let results = match (side(first)?, side(second)?) {
-            (true, false) => [first, second],
-            (false, true) => [second, first],
-            _ => return None,
-        };
-        let (regions, captures, after) = self.regions(depth, &[], results.map(|result| vec![result]));
+    fn branch(&self, predicate: ValueId, depth: usize, merges: &[usize]) -> Option<Node> {
+        let side = |value| if let Some(Scope::Side(_, side)) = self.scopes_of(value).get(depth) { Some(*side) } else { None };
+        let (mut results, mut outputs) = ([vec![], vec![]], Vec::new());
+        for merge in merges.iter().map(|&at| &self.graph.nodes[at]) {
+            let &[Some(first), Some(second)] = merge.inputs.as_slice() else { return None };
+            let is_first_true = side(first).filter(|&own| Some(!own) == side(second))?;
+            results[usize::from(!is_first_true)].push(first);
+            results[usize::from(is_first_true)].push(second);
+            outputs.push(*merge.outputs.first()?);
+        }
+        let (regions, captures, after) = self.regions(depth, &[], results);
         let inputs = [predicate].into_iter().chain(captures).map(Some).collect();
-        Some(Node {
-            op: "If".into(),
-            inputs,
-            outputs: vec![*merge.outputs.first()?],
-            regions,
-            after,
-            ..Node::default()
-        })
+        Some(Node { op: "If".into(), inputs, outputs, regions, after, ..Node::default() })
     }
 
     fn repeat(&mut self, depth: usize, ends: &[usize]) -> Option<Node> {
@@ -239,8 +249,11 @@ impl Structurer<'_> {
         let [inputs, outputs] = [inputs, results].map(|ports| {
             ports.iter().map(|&value| Port { name: self.graph[value].name.clone(), value: own(value) }).collect()
         });
+        let positions: HashMap<usize, usize> = members.iter().copied().zip(0..).collect();
         let copy = |&at: &usize| {
-            let mut node = Node { after: vec![], role: Role::Both, ..self.graph.nodes[at].clone() };
+            let earlier = self.graph.nodes[at].after.iter().map(|earlier| self.stand_ins.get(earlier).unwrap_or(earlier));
+            let after = earlier.filter(|&&earlier| earlier != at).filter_map(|earlier| positions.get(earlier).copied()).collect();
+            let mut node = Node { after, role: Role::Both, ..self.graph.nodes[at].clone() };
             if ["Switch", "LoopCond", "NextIteration"].contains(&node.op.as_str()) {
                 (node.op, node.inputs) =
                     ("IdentityN".into(), vec![node.inputs.first().copied().flatten(); node.outputs.len()]);

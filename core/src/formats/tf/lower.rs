@@ -3,19 +3,16 @@
 use crate::Result;
 use crate::build::axis_of;
 use crate::formats::tensorflow_ops as shared;
-use crate::ir::{DType, Dim, ValueId};
-use crate::lower::{Cx, MultiRule, Rule, only};
+use crate::ir::{DType, Dim, ValueId, list};
+use crate::lower::{Cx, MultiRule, Rule};
 use crate::prim::{Binary, Reduction, Unary};
+use crate::source::{Attr, Size};
 
 pub const RULES: &[(&str, Rule)] = &[
-    (
-        "Identity StopGradient PreventGradient Snapshot CheckNumerics EnsureShape PlaceholderWithDefault Print Enter",
-        |c| c.x(),
-    ),
-    // A variable that the checkpoint gives a value is that constant, so reading it does nothing.
-    ("ReadVariableOp", |c| c.x()),
-    ("VarHandleOp VariableV2", |_| unsupported!("the file holds no value for this variable; freeze the graph")),
-    ("Placeholder", |_| bail!("this placeholder is not an input of the signature")),
+    ("Identity RefIdentity Enter Exit", |c| c.first_passed()),
+    ("StopGradient PreventGradient Snapshot CheckNumerics PlaceholderWithDefault Print", |c| c.x()),
+    ("EnsureShape", ensure_shape),
+    ("Placeholder PlaceholderV2", |_| bail!("this placeholder is not an input of the signature")),
     ("Const", |_| bail!("it has no value")),
     ("Abs", |c| c.apply(Unary::Abs)),
     ("Neg", |c| c.apply(Unary::Neg)),
@@ -39,6 +36,22 @@ pub const RULES: &[(&str, Rule)] = &[
     ("Selu", |c| c.scaled_elu(c.x()?, 1.673_263_242_354_377_2, 1.050_700_987_355_480_5)),
     ("LeakyRelu", |c| c.leaky_relu(c.x()?, c.float("alpha", 0.2)? as f32)),
     ("Erfc", |c| c.sub(1.0, c.apply(Unary::Erf)?)),
+    ("Atan", |c| c.apply(Unary::Atan)),
+    ("Asin", |c| c.asin(c.x()?)),
+    ("Acos", |c| c.acos(c.x()?)),
+    ("Asinh", |c| c.asinh(c.x()?)),
+    ("Acosh", |c| c.acosh(c.x()?)),
+    ("Atanh", |c| c.atanh(c.x()?)),
+    ("Atan2", |c| c.atan2(c.x()?, c.arg(1)?)),
+    ("Invert", |c| c.bitwise_not(c.x()?)),
+    ("BitwiseAnd", |c| c.apply_binary(Binary::BitAnd)),
+    ("BitwiseOr", |c| c.apply_binary(Binary::BitOr)),
+    ("BitwiseXor", |c| c.apply_binary(Binary::BitXor)),
+    ("LeftShift RightShift", |c| crate::formats::tensorflow_search::shift(c, c.is("LeftShift"))),
+    ("ToBool", |c| match c.rank(c.x()?) {
+        0 => c.cast(c.x()?, DType::Bool),
+        _ => c.sizes(DType::Bool, &[], vec![Dim::product(&c.dims(c.x()?)).least(1)]),
+    }),
     ("Square", |c| c.square(c.x()?)),
     ("Reciprocal Inv", |c| c.div(1.0, c.x()?)),
     ("Log1p", |c| c.log1p(c.x()?)),
@@ -51,7 +64,7 @@ pub const RULES: &[(&str, Rule)] = &[
     ("IsNan", |c| c.not_equal(c.x()?, c.x()?)),
     ("IsInf", |c| c.equal(c.apply(Unary::Abs)?, f64::INFINITY)),
     ("IsFinite", |c| c.less(c.apply(Unary::Abs)?, f64::INFINITY)),
-    ("Cast", |c| c.cast(c.x()?, c.dtype_attr("DstT", DType::F32)?)),
+    ("Cast", |c| c.cast(c.x()?, out_dtype(c, "DstT", 0, DType::F32)?)),
     ("Add AddV2", |c| c.apply_binary(Binary::Add)),
     ("Sub", |c| c.apply_binary(Binary::Sub)),
     ("Mul", |c| c.apply_binary(Binary::Mul)),
@@ -83,11 +96,11 @@ pub const RULES: &[(&str, Rule)] = &[
     ("Max Any", |c| shared::reduce(c, Reduction::Max)),
     ("Min All", |c| shared::reduce(c, Reduction::Min)),
     ("ArgMax ArgMin", |c| {
-        c.arg_reduce(c.is("ArgMax"), c.x()?, c.int_at(1)?, c.dtype_attr("output_type", DType::I64)?, false)
+        c.arg_reduce(c.is("ArgMax"), c.x()?, c.int_at(1)?, out_dtype(c, "output_type", 0, DType::I64)?, false)
     }),
     ("Cumsum", shared::cumsum),
-    ("Shape VariableShape", |c| shared::shape(c, c.x()?, c.dtype_attr("out_type", DType::I32)?)),
-    ("Size", |c| c.sizes(c.dtype_attr("out_type", DType::I32)?, &[], vec![Dim::product(&c.dims(c.x()?))])),
+    ("Shape VariableShape", |c| shared::shape(c, c.x()?, out_dtype(c, "out_type", 0, DType::I32)?)),
+    ("Size", |c| c.sizes(out_dtype(c, "out_type", 0, DType::I32)?, &[], vec![Dim::product(&c.dims(c.x()?))])),
     ("Rank", shared::rank),
     ("BroadcastArgs", shared::broadcast_args),
     ("Fill", shared::fill),
@@ -121,16 +134,7 @@ pub const RULES: &[(&str, Rule)] = &[
 ];
 
 pub const MULTI_RULES: &[(&str, MultiRule)] = &[
-    ("NoOp", |_| Ok(vec![])),
-    ("IdentityN", |c| Ok(c.args())),
-    ("ShapeN", |c| c.args().into_iter().map(|x| shared::shape(c, x, c.dtype_attr("out_type", DType::I32)?)).collect()),
-    ("If StatelessIf", |c| c.two_way_branch()),
-    ("Case StatelessCase", |c| super::lower_control::case(c, 0)),
-    ("While StatelessWhile", shared::repeat),
-    // The handle is lowered to whether the array grows, and the "flow" to its elements.
-    ("TensorArrayV3", |c| {
-        Ok(vec![c.scalar(DType::Bool, c.int("dynamic_size", 0)? as f64)?, c.blank_list(only(c.sizes_at(0)?)?)])
-    }),
+    ("ShapeN", |c| c.args().into_iter().map(|x| shared::shape(c, x, out_dtype(c, "out_type", 0, DType::I32)?)).collect()),
     ("ConcatOffset", concat_offsets),
     ("BroadcastGradientArgs", broadcast_axes),
     ("Split", shared::split),
@@ -138,6 +142,21 @@ pub const MULTI_RULES: &[(&str, MultiRule)] = &[
     ("Unpack", shared::unpack),
     ("FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3", super::lower_nn::batch_norm),
 ];
+
+/// A result's element type. MLIR text has no attribute for it.
+pub fn out_dtype(c: &Cx, name: &str, output: usize, default: DType) -> Result<DType> {
+    c.dtype_attr(name, c.all_stored().nth(output).and_then(|stored| stored.dtype).unwrap_or(default))
+}
+
+/// The op fails unless its operand has the shape, so the shape holds for its result.
+fn ensure_shape(c: &Cx) -> Result<ValueId> {
+    let Some(Attr::Shape(Some(sizes))) = c.attr("shape") else { return c.x() };
+    let size = |(own, size): (Dim, &Size)| if let Size::Fixed(size) = size { own.meet(&(*size as i64).into()) } else { Some(own) };
+    let dims: Option<Vec<Dim>> = c.dims(c.x()?).into_iter().zip(sizes).map(size).collect();
+    let rank = c.rank(c.x()?);
+    let dims = dims.filter(|_| sizes.len() == rank);
+    c.reshape(c.x()?, dims.ok_or_else(|| invalid!("its input does not have the shape {}", list(sizes)))?)
+}
 
 fn band_part(c: &Cx) -> Result<ValueId> {
     let (mut x, diagonal) = (c.x()?, c.diagonals(c.x()?)?);

@@ -1,50 +1,115 @@
-//! Lowers TensorFlow's many-way branches, tensor lists and tensor arrays.
+//! Lowers TensorFlow's branches, loops, tensor lists and tensor arrays.
 
+use super::lower::out_dtype;
 use crate::Result;
+use crate::formats::tensorflow_ops as shared;
 use crate::ir::{DType, Dim, Type, ValueId};
-use crate::lower::{Cx, Rule, only};
+use crate::lower::{Cx, MultiRule, Rule, only};
+use crate::source::{Attr, Size};
 
 pub const RULES: &[(&str, Rule)] = &[
-    ("TensorListReserve", |c| Ok(c.blank_list(only(c.sizes_at(1)?)?))),
-    ("EmptyTensorList", |c| Ok(c.blank_list(Dim::ZERO))),
+    ("TensorListReserve", |c| new_list(c, only(c.sizes_at(1)?)?)),
+    ("EmptyTensorList", |c| new_list(c, Dim::ZERO)),
     ("TensorListFromTensor", |c| c.x()),
     ("TensorListLength", |c| c.sizes(DType::I32, &[], vec![c.list_length(c.x()?)?])),
+    ("TensorListElementShape", |c| match c.element_type(c.x()?) {
+        Some(ty) => c.sizes(out_dtype(c, "shape_type", 0, DType::I32)?, &[ty.rank()], ty.dims),
+        None => unsupported!("no write has shown the shape of the list's elements"),
+    }),
+    ("TensorListResize", |c| c.list_resize(c.x()?, only(c.sizes_at(1)?)?)),
     ("TensorListSetItem", |c| c.list_set(c.x()?, c.arg(1)?, c.arg(2)?, c.flag("resize_if_index_out_of_bounds")?)),
     ("TensorListPushBack", |c| c.list_push(c.x()?, c.arg(1)?)),
-    ("TensorListStack", |c| readable(c, 1)),
-    ("TensorListGetItem TensorListGather", |c| c.gather(readable(c, 2)?, c.arg(1)?, 0, 0)),
-    ("TensorArraySizeV3", |c| c.sizes(DType::I32, &[], vec![c.list_length(c.arg(1)?)?])),
-    ("TensorArrayWriteV3", |c| c.list_set(c.arg(3)?, c.arg(1)?, c.arg(2)?, c.splat(c.x()?) != Some(0.0))),
-    ("TensorArrayReadV3 TensorArrayGatherV3", |c| {
-        if c.is_blank(c.arg(2)?) {
-            unsupported!("it reads an array before any write has shown the shape of its elements");
-        }
-        c.gather(c.arg(2)?, c.arg(1)?, 0, 0)
+    ("TensorListScatter TensorListScatterV2", |c| {
+        let length = c.optional(3).map(|_| only(c.values_at(3)?)).transpose()?.map_or(Dim::ZERO, |length| length.greatest(0));
+        c.list_scatter(c.blank_list(length), c.arg(1)?, c.x()?, true)
     }),
-    ("TensorArrayScatterV3", |c| {
-        let (length, elements) = (c.list_length(c.arg(3)?)?, c.arg(2)?);
-        if c.arg(1)? != c.iota(DType::I32, length)? {
-            unsupported!("only a scatter that fills the whole array in order is supported");
+    ("TensorListScatterIntoExistingList", |c| c.list_scatter(c.x()?, c.arg(2)?, c.arg(1)?, true)),
+    ("TensorListSplit", |c| c.list_split(c.x()?, c.arg(2)?)),
+    ("TensorListStack", |c| c.list_stack(readable(c, c.x()?, Some(1))?)),
+    ("TensorListGetItem TensorListGather", |c| c.list_get(readable(c, c.x()?, Some(2))?, c.arg(1)?)),
+    ("TensorArraySizeV3", |c| c.sizes(DType::I32, &[], vec![c.list_length(c.arg(1)?)?])),
+    ("TensorArrayWriteV3", |c| c.list_set(c.arg(3)?, c.arg(1)?, c.arg(2)?, grows(c)?)),
+    ("TensorArrayReadV3 TensorArrayGatherV3", |c| c.list_get(readable(c, c.arg(2)?, None)?, c.arg(1)?)),
+    ("TensorArrayScatterV3", |c| c.list_scatter(c.arg(3)?, c.arg(1)?, c.arg(2)?, grows(c)?)),
+    ("TensorArraySplitV3", |c| c.list_split(c.arg(1)?, c.arg(2)?)),
+];
+
+pub const MULTI_RULES: &[(&str, MultiRule)] = &[
+    ("NoOp ControlTrigger TensorArrayCloseV3", |_| Ok(vec![])),
+    ("IdentityN", |c| Ok(c.passed())),
+    ("If StatelessIf", |c| c.two_way_branch()),
+    ("Case StatelessCase", |c| case(c, 0)),
+    ("While StatelessWhile", shared::repeat),
+    // The handle is lowered to whether the array grows, and the "flow" to its elements.
+    ("TensorArrayV3", |c| {
+        let list = c.blank_list(only(c.sizes_at(0)?)?);
+        if let Some(dims) = complete_attr(c, "element_shape") {
+            c.expect_elements(list, Type::new(c.dtype_attr("dtype", DType::F32)?, dims));
         }
-        Ok(elements)
+        Ok(vec![c.scalar(DType::Bool, c.int("dynamic_size", 0)? as f64)?, list])
+    }),
+    ("TensorArrayConcatV3", |c| concat(c, c.arg(1)?, complete_attr(c, "element_shape_except0"))),
+    ("TensorListConcat TensorListConcatV2", |c| {
+        let given = c.optional(1).and_then(|shape| c.known_sizes(shape)).unwrap_or_default();
+        concat(c, c.x()?, given.get(1..).filter(|tail| tail.iter().all(|size| size.at_least(0))).map(<[Dim]>::to_vec))
+    }),
+    ("TensorListPopBack", |c| {
+        let (list, length) = (readable(c, c.x()?, Some(1))?, c.list_length(c.x()?)? - 1);
+        Ok(vec![c.list_resize(list, length.clone())?, c.list_get(list, c.sizes(DType::I32, &[], vec![length])?)?])
     }),
 ];
 
-/// The list that an op reads. If nothing has been written to it, the op's own element shape must be complete.
-fn readable(c: &Cx, shape_at: usize) -> Result<ValueId> {
-    if !c.is_blank(c.x()?) {
-        return c.x();
+fn grows(c: &Cx) -> Result<bool> {
+    Ok(c.splat(c.x()?) != Some(0.0))
+}
+
+/// An input that is a shape, if it leaves no size open.
+fn complete_input(c: &Cx, position: usize) -> Option<Vec<Dim>> {
+    c.known_sizes(c.optional(position)?).filter(|dims| dims.iter().all(|size| size.at_least(0)))
+}
+
+fn complete_attr(c: &Cx, name: &str) -> Option<Vec<Dim>> {
+    let Attr::Shape(Some(sizes)) = c.attr(name)? else { return None };
+    sizes.iter().map(|size| if let Size::Fixed(size) = size { Some(Dim::from(*size as i64)) } else { None }).collect()
+}
+
+fn new_list(c: &Cx, length: Dim) -> Result<ValueId> {
+    let list = c.blank_list(length);
+    if let Some(dims) = complete_input(c, 0) {
+        c.expect_elements(list, Type::new(c.dtype_attr("element_dtype", DType::F32)?, dims));
     }
-    let dims = c.values_at(shape_at)?;
-    if !dims.iter().all(|size| size.at_least(0)) {
-        unsupported!("it reads a list before any write has shown the shape of its elements");
+    Ok(list)
+}
+
+/// A list to read from. If nothing has been written to it, it or the op must give a complete shape for its elements.
+fn readable(c: &Cx, list: ValueId, shape_at: Option<usize>) -> Result<ValueId> {
+    if !c.is_blank(list) {
+        return Ok(list);
     }
-    c.list_of(c.x()?, &Type::new(c.dtype_attr("element_dtype", DType::F32)?, dims))
+    let expected = c.element_type(list);
+    let dtype = expected.as_ref().map_or(DType::F32, |ty| ty.dtype);
+    let Some(dims) = shape_at.and_then(|at| complete_input(c, at)).or(expected.map(|ty| ty.dims)) else {
+        unsupported!("it reads a list before any write has shown the shape of its elements")
+    };
+    c.list_of(list, &Type::new(out_dtype(c, "element_dtype", c.node.outputs.len().saturating_sub(1), dtype)?, dims))
+}
+
+fn concat(c: &Cx, list: ValueId, tail: Option<Vec<Dim>>) -> Result<Vec<ValueId>> {
+    let empty = tail.as_ref().filter(|_| c.is_blank(list) && c.list_length(list) == Ok(Dim::ZERO));
+    let list = match empty {
+        Some(tail) => {
+            let dtype = out_dtype(c, "dtype", 0, c.dtype_attr("element_dtype", DType::F32)?)?;
+            c.list_of(list, &Type::new(dtype, [&[Dim::ZERO], &tail[..]].concat()))?
+        }
+        None if c.is_blank(list) && c.element_type(list).is_none() => readable(c, list, None)?,
+        None => c.element_type(list).map_or(Ok(list), |element| c.list_of(list, &element))?,
+    };
+    Ok(c.list_concat(list, tail)?.to_vec())
 }
 
 /// Runs the region that the first input numbers. A number out of range picks the last.
-pub fn case(c: &Cx, first: usize) -> Result<Vec<ValueId>> {
-    let run = || c.region(first, c.args().get(1..).unwrap_or_default());
+fn case(c: &Cx, first: usize) -> Result<Vec<ValueId>> {
+    let run = || c.region(first, c.passed().get(1..).unwrap_or_default());
     if first + 1 >= c.node.regions.len() {
         return run();
     }

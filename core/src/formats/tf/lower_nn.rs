@@ -7,9 +7,12 @@ use crate::lower::{Cx, Rule};
 use crate::prim::{Activation, Conv, DepthToSpace, Interpolation, Layout, Padding, Pool, Pooling, Rounding, Window};
 
 pub const RULES: &[(&str, Rule)] = &[
-    ("MatMul", |c| c.matmul_transposed((c.x()?, c.flag("transpose_a")?), (c.arg(1)?, c.flag("transpose_b")?))),
+    ("MatMul", |c| {
+        ensure!(c.rank(c.x()?) == 2 && c.rank(c.arg(1)?) == 2, "needs two matrices");
+        c.matmul_transposed((c.x()?, c.flag("transpose_a")?), (c.arg(1)?, c.flag("transpose_b")?))
+    }),
     ("BatchMatMul BatchMatMulV2 BatchMatMulV3", |c| {
-        let wide = |position| c.cast(c.arg(position)?, c.dtype_attr("Tout", c.dtype(c.x()?))?);
+        let wide = |position| c.cast(c.arg(position)?, super::lower::out_dtype(c, "Tout", 0, c.dtype(c.x()?))?);
         c.matmul_transposed((wide(0)?, c.flag("adj_x")?), (wide(1)?, c.flag("adj_y")?))
     }),
     ("Einsum", |c| c.einsum(c.text("equation", "")?, &c.args())),

@@ -1,16 +1,32 @@
-//! TensorFlow: frozen graphs and SavedModels.
+//! TensorFlow: frozen graphs, MetaGraphs and SavedModels.
 
 mod attrs;
 mod checkpoint;
 mod flatten;
 mod frames;
+mod legalize;
 mod lower;
 mod lower_control;
 mod lower_nn;
+mod lower_search;
+pub mod lower_state;
+mod nodes;
+mod ports;
+mod raise;
 mod read;
+mod replicas;
 mod shapes;
+mod text;
+mod variables;
+mod write;
 
-pub use read::{read_graph, read_saved_model};
+pub use flatten::writes_variable;
+pub use ports::deduce_ranks;
+pub use raise::raise;
+pub use read::{normalized, read_graph, read_meta_graph, read_saved_model, with_own_ports};
+pub use text::transcode;
+pub use variables::variables_of;
+pub use write::{node_name, write};
 
 use crate::lower::Dialect;
 
@@ -19,9 +35,10 @@ mod proto {
 }
 
 pub const DIALECT: Dialect = Dialect {
-    rules: &[lower::RULES, lower_control::RULES, lower_nn::RULES],
-    multi_rules: lower::MULTI_RULES,
+    rules: &[lower::RULES, lower_control::RULES, lower_nn::RULES, lower_search::RULES, lower_state::RULES],
+    multi_rules: &[lower::MULTI_RULES, lower_control::MULTI_RULES, lower_search::MULTI_RULES, lower_state::MULTI_RULES],
     shape_rules: shapes::RULES,
+    includes: &[],
     idle_attrs: None,
     is_dropped: |node| matches!(node.op.as_str(), "Assert" | "PrintV2"),
 };

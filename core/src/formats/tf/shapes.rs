@@ -1,33 +1,40 @@
 //! The result types of TensorFlow ops that cannot be run or converted.
 
+use super::lower::out_dtype;
+use crate::Result;
 use crate::formats::tensorflow_ops as shared;
 use crate::ir::{DType, Dim, Type};
-use crate::lower::{ShapeRule, only};
+use crate::lower::{Cx, ShapeRule, only};
+
+const STRING: DType = DType::Other("string");
 
 pub const RULES: &[(&str, ShapeRule)] = &[
     (
-        "Acos Acosh Asin Asinh Atan Atanh Invert Lgamma ReverseSequence Roll TensorScatterAdd TensorScatterUpdate \
-         FakeQuantWithMinMaxArgs FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel QuantizeAndDequantizeV2 \
-         QuantizeAndDequantizeV3 QuantizeAndDequantizeV4",
+        "Lgamma Digamma Roll FakeQuantWithMinMaxArgs FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel \
+         QuantizeAndDequantizeV2 QuantizeAndDequantizeV3 QuantizeAndDequantizeV4 RandomShuffle StringLower StringUpper \
+         StringStrip StaticRegexReplace RegexReplace",
         shared::first_type,
     ),
-    ("Atan2 BitwiseAnd BitwiseOr BitwiseXor LeftShift RightShift", shared::broadcast_type),
-    ("RandomUniform RandomStandardNormal TruncatedNormal StatelessRandomUniformV2 StatelessRandomNormalV2", |c| {
-        Ok(vec![Type::new(c.dtype_attr("dtype", DType::F32)?, c.sizes_at(0)?)])
+    ("TruncatedNormal StatelessRandomUniformV2 StatelessRandomNormalV2", |c| {
+        Ok(vec![Type::new(out_dtype(c, "dtype", 0, DType::F32)?, c.sizes_at(0)?)])
     }),
-    ("Where", shared::where_type),
-    ("TopKV2", |c| shared::top_k_types(c, c.dtype_attr("index_type", DType::I32)?)),
-    ("Unique", |c| shared::unique_types(c, c.dtype_attr("out_idx", DType::I32)?)),
-    ("ScatterNd", shared::scatter_type),
-    ("NonMaxSuppression NonMaxSuppressionV2 NonMaxSuppressionV3", |c| {
-        let most = only(c.sizes_at(2)?)?.least(only(c.dims(c.arg(1)?))?);
-        Ok(vec![Type::new(DType::I32, vec![c.size_up_to(most)])])
+    ("AsString", |c| like_input(c, 0, STRING)),
+    ("StringToNumber", |c| like_input(c, 0, out_dtype(c, "out_type", 0, DType::F32)?)),
+    ("StringLength", |c| like_input(c, 0, DType::I32)),
+    ("StringToHashBucket StringToHashBucketFast StringToHashBucketStrong", |c| like_input(c, 0, DType::I64)),
+    ("HashTableV2", |_| Ok(vec![Type::new(DType::RESOURCE, vec![])])),
+    ("LookupTableFindV2", |c| like_input(c, 1, c.dtype(c.arg(2)?))),
+    ("LookupTableSizeV2", |_| Ok(vec![Type::new(DType::I64, vec![])])),
+    ("StringSplit StringSplitV2", |c| {
+        let count = c.fresh_size();
+        Ok(vec![Type::new(DType::I64, vec![count.clone(), 2.into()]), Type::new(STRING, vec![count]), Type::new(DType::I64, vec![2.into()])])
     }),
-    ("CropAndResize", |c| match &c.dims(c.x()?)[..] {
-        [_, _, _, channels] => {
-            Ok(vec![Type::new(DType::F32, [c.dims(c.arg(2)?), c.sizes_at(3)?, vec![channels.clone()]].concat())])
-        }
-        _ => bail!("needs a batch of images"),
+    ("StringNGrams", |c| Ok(vec![Type::new(STRING, vec![c.fresh_size()]), c.ty(c.arg(1)?)])),
+    ("SparseFillEmptyRows", |c| {
+        let (count, sizes, values) = (c.fresh_size(), c.sizes_at(2)?, c.ty(c.arg(1)?));
+        let indices = Type::new(DType::I64, vec![count.clone(), sizes.len().into()]);
+        let empties = Type::new(DType::Bool, sizes.into_iter().take(1).collect());
+        Ok(vec![indices, values.with_dims(vec![count]), empties, Type::new(DType::I64, values.dims)])
     }),
     ("XlaSetDynamicDimensionSize", |c| {
         let (mut ty, axis) = (c.ty(c.x()?), c.axis(c.x()?, c.int_at(1)?)?);
@@ -55,3 +62,7 @@ pub const RULES: &[(&str, ShapeRule)] = &[
         Ok(vec![Type::new(DType::F32, leading.chain([Dim::from(c.int("dct_coefficient_count", 13)?)]).collect())])
     }),
 ];
+
+fn like_input(c: &Cx, position: usize, dtype: DType) -> Result<Vec<Type>> {
+    Ok(vec![Type::new(dtype, c.dims(c.arg(position)?))])
+}

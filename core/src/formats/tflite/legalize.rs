@@ -1,12 +1,10 @@
 //! Decomposes the primitives that LiteRT's builtin kernels cannot take as they are, and refuses the rest.
 
 use crate::Result;
+use crate::formats::tensorflow_legal as shared;
 use crate::ir::{DType, Dim, Type, ValueId};
 use crate::passes::{Rewriter, decompose};
-use crate::prim::{
-    Binary, Conv, ConvTranspose, Coordinates, Gather, Interpolation, PadMode, Padding, Pool, Pooling, Prim, Reduction,
-    Resize, ResizeAxis, Rounding, Unary, Window,
-};
+use crate::prim::{Binary, PadMode, Pool, Pooling, Prim, Reduction, Scatter, Unary};
 
 /// The element types and the greatest rank that an op's kernel takes.
 fn kernel_limits(op: &Prim) -> (&'static [DType], usize) {
@@ -25,6 +23,7 @@ fn kernel_limits(op: &Prim) -> (&'static [DType], usize) {
         Prim::Binary(Binary::Div) => (&[F32, I32], 5),
         Prim::Binary(Binary::FloorDiv | Binary::Pow) => (&[F32, I32], 4),
         Prim::Binary(Binary::PRelu) => (&[F32], 4),
+        Prim::Binary(Binary::BitXor) => (&[I8, U8, I16, U16, I32, U32], 4),
         Prim::Binary(_) => (NUMBERS, 4),
         Prim::Select(_) | Prim::Slice(_) => (MOVED, 5),
         Prim::Transpose(_) => (MOVED, 6),
@@ -34,7 +33,7 @@ fn kernel_limits(op: &Prim) -> (&'static [DType], usize) {
             (&[F32, I32, I64, Bool], ANY_RANK)
         }
         Prim::Reduce(_) => (NUMBERS, ANY_RANK),
-        Prim::ArgReduce(_) => (&[F32, I32], ANY_RANK),
+        Prim::ArgReduce(_) | Prim::Scatter(_) => (&[F32, I32], ANY_RANK),
         Prim::MatMul(_) => (&[F32], 5),
         _ => (&[F32], ANY_RANK),
     }
@@ -63,12 +62,7 @@ pub fn legalize(r: &Rewriter, op: &Prim, operands: &[ValueId], result: &Type) ->
     }
     match op {
         _ if result.rank().max(r.rank(operands[0])) <= greatest_rank => Ok(None),
-        Prim::Binary(_) | Prim::Select(_) => {
-            let flat =
-                |&x: &ValueId| r.reshape(r.broadcast_to(x, result.dims.clone())?, vec![Dim::product(&result.dims)]);
-            r.reshape(r.emit(op.clone(), &operands.iter().map(flat).collect::<Result<Vec<_>>>()?)?, result.dims.clone())
-                .map(Some)
-        }
+        Prim::Binary(_) | Prim::Select(_) => decompose::flattened(r, op, operands, result).map(Some),
         _ => unsupported!("TFLite's kernel for this takes at most {greatest_rank} axes"),
     }
 }
@@ -87,149 +81,38 @@ fn decomposed(r: &Rewriter, op: &Prim, operands: &[ValueId], result: &Type, dtyp
         Prim::Binary(Binary::PRelu) if r.dims(x) != result.dims || dtype != DType::F32 || result.rank() > 4 => {
             decompose::prelu(r, x, operands[1])?
         }
-        Prim::LayerNorm(norm) => decompose::layer_norm(r, operands, norm.epsilon.0)?,
-        Prim::Pad(pad) if matches!(pad.mode, PadMode::Edge | PadMode::Wrap) => decompose::pad_by_copying(r, pad, x)?,
-        Prim::Gather(gather) if gather.wraps => {
-            let length = r.dims(x).swap_remove(gather.axis);
-            let indices = r.wrap_indices(r.cast(operands[1], DType::I32)?, &length)?;
-            r.emit(Gather { wraps: false, ..gather.clone() }, &[x, indices])?
-        }
-        Prim::Conv(Conv { window, .. })
-        | Prim::ConvTranspose(ConvTranspose { window, .. })
-        | Prim::Pool(Pool { window, .. }) => {
-            return windowed(r, op, window, operands, result);
-        }
-        Prim::Resize(resize) if dtype != DType::F32 || builtin_resize(resize, &r.dims(x)).is_none() => {
-            decompose::resize_by_gathering(r, resize, x)?
-        }
-        _ => return Ok(None),
+        Prim::Binary(op @ (Binary::BitAnd | Binary::BitOr)) => bitwise_by_xor(r, *op, x, operands[1])?,
+        Prim::Scatter(scatter) => return scatter_by_segments(r, scatter, operands),
+        _ => return shared::decomposed(r, op, operands, result),
     }))
 }
 
-/// The name of the padding that gives a window's pads at any input size.
-pub fn padding_name(window: &Window, space: &[Dim]) -> Option<&'static str> {
-    let pads_with = |padding| Window { padding, ..window.clone() }.pads(space) == window.pads(space);
-    [("VALID", window.no_padding()), ("SAME", Padding::Same)]
-        .into_iter()
-        .find_map(|(name, padding)| pads_with(padding).then_some(name))
+/// A sum is the exclusive or, plus twice the bits in common. The operands are halved so that it does not overflow.
+fn bitwise_by_xor(r: &Rewriter, op: Binary, a: ValueId, b: ValueId) -> Result<ValueId> {
+    let [half_a, half_b] = [r.binary(Binary::FloorDiv, a, 2.0)?, r.binary(Binary::FloorDiv, b, 2.0)?];
+    let high = r.sub(r.add(half_a, half_b)?, r.binary(Binary::BitXor, half_a, half_b)?)?;
+    let common = r.add(high, r.mul(r.binary(Binary::FloorMod, a, 2.0)?, r.binary(Binary::FloorMod, b, 2.0)?)?)?;
+    if op == Binary::BitAnd { Ok(common) } else { r.add(common, r.binary(Binary::BitXor, a, b)?) }
 }
 
-/// The same for a transposed convolution, which crops what the forward one would pad.
-pub fn cropping_name(op: &ConvTranspose, space: &[Dim]) -> Option<&'static str> {
-    let crops_with = |padding| {
-        let forward = Window { padding, ..op.window.clone() };
-        let starts = forward.pads(&op.sizes).into_iter().map(|(before, _)| before);
-        forward.positions(&op.sizes, false).is_ok_and(|positions| positions == space)
-            && starts.eq(op.crop.iter().cloned())
-    };
-    [("VALID", op.window.no_padding()), ("SAME", Padding::Same)]
-        .into_iter()
-        .find_map(|(name, padding)| crops_with(padding).then_some(name))
-}
-
-fn windowed(r: &Rewriter, op: &Prim, window: &Window, operands: &[ValueId], result: &Type) -> Result<Option<ValueId>> {
-    let (x, space) = (operands[0], decompose::space_of(r, window, operands[0]));
-    let (padding, is_dilated) = (padding_name(window, &space), window.dilations.iter().any(|&n| n > 1));
-    Ok(Some(match op {
-        _ if space.len() == 1 => as_image(r, op, operands)?,
-        Prim::Conv(conv) if space.len() == 3 && conv.groups > 1 => unsupported!("TFLite has no grouped 3D convolution"),
-        Prim::Conv(conv) if padding.is_none() => decompose::conv_after_pad(r, conv, operands)?,
-        Prim::Conv(_) => return Ok(None),
-        _ if space.len() == 3 => unsupported!("TFLite has no such op for three spatial axes"),
-        Prim::Pool(_) if is_dilated => unsupported!("TFLite has no dilated pooling"),
-        Prim::Pool(pool) => {
-            let rounded_down = Pool { ceil: false, ..pool.clone() };
-            let is_unchanged =
-                Prim::from(rounded_down.clone()).infer(&[&r.ty(x)]).is_ok_and(|types| types[0].dims == result.dims);
-            match padding {
-                _ if pool.ceil && is_unchanged => r.emit(rounded_down, &[x])?,
-                Some(name) if !pool.ceil && (name == "VALID" || pool.kind != Pooling::AverageWithPadding) => {
-                    return Ok(None);
-                }
-                _ => decompose::pool_after_pad(r, pool, x, &result.dims)?,
-            }
-        }
-        Prim::ConvTranspose(conv) if is_dilated => undilated(r, conv, operands)?,
-        Prim::ConvTranspose(conv) if conv.groups > 1 => {
-            let parts = |value: ValueId| r.split_evenly(value, r.rank(value) - 1, conv.groups as usize);
-            let split = operands.iter().map(|&value| parts(value)).collect::<Result<Vec<_>>>()?;
-            let group = |at: usize| {
-                r.emit(
-                    ConvTranspose { groups: 1, ..conv.clone() },
-                    &split.iter().map(|parts| parts[at]).collect::<Vec<_>>(),
-                )
-            };
-            r.concat(&(0..conv.groups as usize).map(group).collect::<Result<Vec<_>>>()?, -1)?
-        }
-        Prim::ConvTranspose(conv) if cropping_name(conv, &space).is_none() => {
-            decompose::conv_transpose_then_crop(r, conv, operands)?
-        }
-        _ => return Ok(None),
-    }))
-}
-
-/// A window over one axis, as a window over an image one pixel high.
-fn as_image(r: &Rewriter, op: &Prim, operands: &[ValueId]) -> Result<ValueId> {
-    let (mut op, mut operands) = (op.clone(), operands.to_vec());
-    if let Prim::ConvTranspose(conv) = &mut op {
-        conv.crop.insert(0, Dim::ZERO);
-        conv.sizes.insert(0, Dim::ONE);
+/// Leaves only scatters that combine rows of a matrix, which are segment reductions.
+fn scatter_by_segments(r: &Rewriter, op: &Scatter, operands: &[ValueId]) -> Result<Option<ValueId>> {
+    let (dims, index_dims) = (r.dims(operands[0]), r.dims(operands[1]));
+    let Some((&Dim::Known(depth), outer)) = index_dims.split_last() else { return Ok(None) };
+    if op.combine.is_some() && (dims.len(), outer.len(), depth) == (2, 1, 1) && r.dtype(operands[1]) == DType::I32 {
+        return Ok(None);
     }
-    if let Prim::Conv(Conv { window, .. })
-    | Prim::ConvTranspose(ConvTranspose { window, .. })
-    | Prim::Pool(Pool { window, .. }) = &mut op
-    {
-        [&mut window.kernel, &mut window.strides, &mut window.dilations]
-            .into_iter()
-            .for_each(|sizes| sizes.insert(0, 1));
-        if let Padding::Explicit(pads) = &mut window.padding {
-            pads.insert(0, (0, 0));
-        }
+    let (indexed, tail) = dims.split_at(depth as usize);
+    let (rows, count, width) = (Dim::product(indexed), Dim::product(outer), Dim::product(tail));
+    let x = r.reshape(operands[0], vec![rows.clone(), width.clone()])?;
+    let ids = r.reshape(r.linear_indices(operands[1], indexed)?, vec![count.clone(), Dim::ONE])?;
+    let updates = r.reshape(operands[2], vec![count.clone(), width])?;
+    if op.combine.is_some() {
+        return r.reshape(r.scatter(x, ids, updates, op.combine)?, dims).map(Some);
     }
-    for (operand, axis) in operands.iter_mut().zip([1, 0]) {
-        *operand = r.unsqueeze(*operand, &[axis])?;
-    }
-    r.squeeze(r.emit(op, &operands)?, &[1])
-}
-
-/// Writes the dilation into the filter, as zeros between its taps.
-fn undilated(r: &Rewriter, conv: &ConvTranspose, operands: &[ValueId]) -> Result<ValueId> {
-    let (mut conv, mut operands) = (conv.clone(), operands.to_vec());
-    for axis in 0..2 {
-        let (mut dims, gap) = (r.dims(operands[1]), conv.window.dilations[axis] - 1);
-        let mut pads = vec![(Dim::ZERO, Dim::ZERO); dims.len() + 1];
-        pads[axis + 1].1 = gap.into();
-        let spaced = r.pad(r.unsqueeze(operands[1], &[axis as i64 + 1])?, pads, PadMode::Constant, None)?;
-        dims[axis] = &dims[axis] * (gap + 1);
-        (conv.window.kernel[axis], conv.window.dilations[axis]) = (conv.window.extent(axis), 1);
-        operands[1] = r.narrow(r.reshape(spaced, dims)?, axis, 0, conv.window.kernel[axis])?;
-    }
-    r.emit(conv, &operands)
-}
-
-/// The builtin resize that does the same as `op` on a tensor of `dims`.
-pub fn builtin_resize(op: &Resize, dims: &[Dim]) -> Option<Resize> {
-    use Coordinates::*;
-    use Interpolation::{Linear, Nearest};
-    let modes = match op.interpolation {
-        _ if dims.len() != 4 || op.axes.iter().any(|resized| !(1..=2).contains(&resized.axis)) => return None,
-        Linear => [(Linear, Asymmetric), (Linear, HalfPixel), (Linear, AlignCorners)],
-        _ => [
-            (Nearest(Rounding::Floor), Asymmetric),
-            (Nearest(Rounding::Floor), Centers),
-            (Nearest(Rounding::HalfUp), AlignCorners),
-        ],
-    };
-    let axes: Vec<ResizeAxis> = op.axes.iter().map(|resized| ResizeAxis { scale: None, ..resized.clone() }).collect();
-    let mut op = op.clone();
-    if op.coordinates == PytorchHalfPixel && axes.iter().all(|resized| resized.size.at_least(2)) {
-        op.coordinates = HalfPixel;
-    }
-    let builtins = modes.map(|(interpolation, coordinates)| Resize {
-        axes: axes.clone(),
-        interpolation,
-        coordinates,
-        multiplies: true,
-    });
-    builtins.into_iter().find(|builtin| decompose::resizes_agree(&op, builtin, dims))
+    // Each row learns the number, from 1, of the last update that goes to it.
+    let numbers = r.unsqueeze(r.add(r.iota(DType::I32, count)?, 1.0)?, &[1])?;
+    let last = r.scatter(r.filled(DType::I32, 0.0, vec![rows, Dim::ONE])?, ids, numbers, Some(Reduction::Max))?;
+    let numbered = r.pad(updates, vec![(Dim::ONE, Dim::ZERO), (Dim::ZERO, Dim::ZERO)], PadMode::Constant, None)?;
+    r.reshape(r.select(r.less(0.0, last)?, r.gather(numbered, r.squeeze(last, &[1])?, 0, 0)?, x)?, dims).map(Some)
 }

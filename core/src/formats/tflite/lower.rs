@@ -2,9 +2,10 @@
 
 use super::schema::ACTIVATION;
 use crate::Result;
-use crate::formats::tensorflow_ops as shared;
+use crate::formats::tf::lower_state as variables;
+use crate::formats::{tensorflow_ops as shared, tensorflow_search as search};
 use crate::ir::{DType, Dim, ValueId, list};
-use crate::lower::{Cx, MultiRule, Rule};
+use crate::lower::{Cx, MultiRule, Rule, only};
 use crate::prim::{
     Activation, Binary, Conv, DepthToSpace, Interpolation, Layout, Pool, Pooling, Reduction, Rounding, Unary, Window,
 };
@@ -33,6 +34,18 @@ pub const RULES: &[(&str, Rule)] = &[
     ("RELU_N1_TO_1", |c| c.clamp(c.x()?, -1.0, 1.0)),
     ("RELU_0_TO_1", |c| c.clamp(c.x()?, 0.0, 1.0)),
     ("LEAKY_RELU", |c| c.leaky_relu(c.x()?, c.float("alpha", 0.0)? as f32)),
+    ("ATAN2", |c| c.atan2(c.x()?, c.arg(1)?)),
+    ("BITWISE_XOR", |c| c.apply_binary(Binary::BitXor)),
+    ("RIGHT_SHIFT", |c| search::shift(c, false)),
+    ("WHERE", |c| c.non_zero(c.x()?)),
+    ("SCATTER_ND", search::scatter),
+    ("SPARSE_TO_DENSE", search::sparse_to_dense),
+    ("SEGMENT_SUM", search::sorted_segments),
+    ("UNSORTED_SEGMENT_SUM UNSORTED_SEGMENT_MAX UNSORTED_SEGMENT_MIN UNSORTED_SEGMENT_PROD", search::unsorted_segments),
+    ("REVERSE_SEQUENCE", search::reverse_sequence),
+    ("RANDOM_STANDARD_NORMAL RANDOM_UNIFORM", |c| search::random(c, DType::F32)),
+    ("VAR_HANDLE", variables::handle),
+    ("READ_VARIABLE", variables::read),
     ("SQUARE", |c| c.square(c.x()?)),
     // Quantized and sparse operands are refused before they get here, which leaves widening float16.
     ("CAST DEQUANTIZE QUANTIZE DENSIFY", |c| c.cast(c.x()?, result_dtype(c))),
@@ -125,12 +138,27 @@ pub const MULTI_RULES: &[(&str, MultiRule)] = &[
     ("SPLIT", shared::split),
     ("SPLIT_V", shared::split_by_sizes),
     ("UNPACK", shared::unpack),
+    ("TOPK_V2", |c| search::top_k(c, only(c.sizes_at(1)?)?, second_dtype(c))),
+    ("UNIQUE", |c| search::unique(c, second_dtype(c))),
+    ("NON_MAX_SUPPRESSION_V4 NON_MAX_SUPPRESSION_V5", suppress),
+    ("ASSIGN_VARIABLE", |c| variables::write(c, c.arg(1)?)),
+    ("CALL_ONCE", |c| c.initialize_variables(|| c.region(0, &[])).map(|()| vec![])),
     ("IF", |c| c.two_way_branch()),
     ("WHILE", shared::repeat),
 ];
 
 fn result_dtype(c: &Cx) -> DType {
     c.stored().dtype.unwrap_or(DType::F32)
+}
+
+fn second_dtype(c: &Cx) -> DType {
+    c.all_stored().nth(1).and_then(|stored| stored.dtype).unwrap_or(DType::I32)
+}
+
+/// Unlike TensorFlow's, this kernel also drops a box whose overlap equals the threshold.
+fn suppress(c: &Cx) -> Result<Vec<ValueId>> {
+    let overlap = c.sub(c.mul(c.arg(3)?, 1.0 - f64::from(f32::EPSILON) / 2.0)?, 1e-37)?;
+    search::suppress(c, overlap, true, c.is("NON_MAX_SUPPRESSION_V5"))
 }
 
 fn fused(c: &Cx, x: ValueId) -> Result<ValueId> {

@@ -5,21 +5,24 @@ mod in_place;
 mod legalize;
 mod lower;
 mod raise;
-mod raise_control;
+mod raise_many;
 mod read;
 mod schema;
 mod shapes;
+mod state;
 mod write;
 
 pub use raise::raise;
 pub use read::read;
+pub use schema::complete_options;
 pub use write::write;
 
 use crate::lower::Dialect;
 
 pub const DIALECT: Dialect = Dialect {
     rules: &[lower::RULES],
-    multi_rules: lower::MULTI_RULES,
+    multi_rules: &[lower::MULTI_RULES],
+    includes: &[],
     shape_rules: shapes::RULES,
     idle_attrs: None,
     is_dropped: |_| false,

@@ -1,30 +1,33 @@
 //! Raises primitives to TFLite's builtin ops.
 
-use super::legalize::{builtin_resize, cropping_name, legalize, padding_name};
+use super::legalize::legalize;
 use super::schema::ACTIVATION;
 use crate::Result;
+use crate::formats::tensorflow_legal::{builtin_resize, cropping_name, padding_name};
 use crate::ir::{self, DType, Dim, Tensor, Type};
 use crate::prim::{
-    Activation, Binary, Conv, Coordinates, Interpolation, Layout, Pad, PadMode, Pooling, Prim, Reduction, Slice, Unary,
+    Activation, Binary, Broadcast, Conv, Coordinates, Interpolation, Layout, Pad, PadMode, Pooling, Prim, Reduction, Slice, Unary,
     Window,
 };
-use crate::raise::{Emitter, Raised, Target};
+use crate::raise::{Emitter, Raised, Simplify, Target};
 use crate::source::{Attr, ValueId};
 
 type Attrs = Vec<(&'static str, Attr)>;
 
-pub fn raise(graph: &ir::Graph) -> Result<Raised> {
+pub fn raise(graph: &ir::Graph, simplify: Simplify) -> Result<Raised> {
     let target = Target {
         layout: Layout::ChannelsLast,
+        simplify,
         legalize: &legalize,
         raise: &raise_op,
-        raise_control: super::raise_control::raise,
+        raise_many: super::raise_many::raise,
         size_dtype: DType::I32,
         shape_op: |e, x, ty| e.node("SHAPE", &[x], &[("out_type", DType::I32.into())], ty),
         copy: |e, x| Ok(e.node("RESHAPE", &[x, e.reshape_target(e.ty(x).dims)?], &[], &e.ty(x))),
     };
     let mut raised = crate::raise::raise(graph, &target)?;
     super::in_place::guard(&mut raised)?;
+    super::state::keep_inside(&mut raised, &graph.states)?;
     Ok(raised)
 }
 
@@ -37,11 +40,22 @@ fn raise_op(e: &Emitter, op: &Prim, x: &[ValueId], ty: &Type) -> Result<ValueId>
     let indices = |value| if e.ty(value).dtype == DType::I64 { Ok(value) } else { e.cast(value, DType::I32) };
     let scalar = |value: usize| e.scalar(DType::I32, value as f64);
     match op {
-        Prim::Iota(op) => node(
-            "RANGE",
-            &[scalar(0)?, e.reshape(e.sizes(std::slice::from_ref(&op.length))?, vec![])?, scalar(1)?],
-            &[],
-        ),
+        Prim::Iota(op) => node("RANGE", &[scalar(0)?, e.scalar_size(&op.length)?, scalar(1)?], &[]),
+        Prim::Unary(Unary::Atan) => {
+            let ones = e.reshape(e.scalar(ty.dtype, 1.0)?, vec![Dim::ONE; ty.rank()])?;
+            node("ATAN2", &[x[0], e.emit(Broadcast { dims: ty.dims.clone() }, &[ones])?], &[])
+        }
+        Prim::Random(op) => node(if op.normal { "RANDOM_STANDARD_NORMAL" } else { "RANDOM_UNIFORM" }, &[e.sizes(&op.dims)?], &[]),
+        Prim::Scatter(op) => {
+            let (name, merge) = match op.combine {
+                Some(Reduction::Max) => ("UNSORTED_SEGMENT_MAX", Binary::Max),
+                Some(Reduction::Min) => ("UNSORTED_SEGMENT_MIN", Binary::Min),
+                Some(Reduction::Prod) => ("UNSORTED_SEGMENT_PROD", Binary::Mul),
+                _ => ("UNSORTED_SEGMENT_SUM", Binary::Add),
+            };
+            let ids = e.reshape(x[1], e.ty(x[1]).dims[..1].to_vec())?;
+            e.emit(merge, &[x[0], node(name, &[x[2], ids, e.scalar_size(&ty.dims[0])?], &[])?])
+        }
         Prim::Unary(op) => unary(e, *op, x[0], ty),
         Prim::Binary(op) => binary(e, *op, x, ty),
         Prim::Select(_) => node("SELECT_V2", x, &[]),
@@ -134,15 +148,7 @@ fn raise_op(e: &Emitter, op: &Prim, x: &[ValueId], ty: &Type) -> Result<ValueId>
             ];
             node(name, &[x[0], e.sizes(&ty.dims[1..3])?], &attrs)
         }
-        Prim::LayerNorm(_)
-        | Prim::If(_)
-        | Prim::While(_)
-        | Prim::Const(_)
-        | Prim::Opaque(_)
-        | Prim::Sizes(_)
-        | Prim::Bind(_) => {
-            unsupported!("TFLite has no such op")
-        }
+        _ => unsupported!("TFLite has no such op"),
     }
 }
 
@@ -173,6 +179,8 @@ fn binary(e: &Emitter, op: Binary, x: &[ValueId], ty: &Type) -> Result<ValueId> 
         Binary::PRelu => "PRELU",
         Binary::And => "LOGICAL_AND",
         Binary::Or => "LOGICAL_OR",
+        Binary::BitXor => "BITWISE_XOR",
+        Binary::BitAnd | Binary::BitOr => unsupported!("TFLite has no such op"),
         Binary::Equal => "EQUAL",
         Binary::Less => "LESS",
         Binary::LessEqual => "LESS_EQUAL",

@@ -32,7 +32,8 @@ pub fn read(bytes: Bytes, wanted: Option<&str>) -> Result<Source> {
     let reader = Reader { subgraphs: root.tables(model::SUBGRAPHS)?, buffers, ops, budget: RegionBudget::default() };
     let graph = reader.subgraph(index.into(), chosen)?;
     let metadata = vec![("description".to_string(), root.text(model::DESCRIPTION)?)];
-    Ok(Source { signatures, metadata, ..Source::new(Format::Tflite, graph) })
+    let variables = crate::formats::tf::variables_of(&graph, &Default::default());
+    Ok(Source { signatures, metadata, variables, ..Source::new(Format::Tflite, graph) })
 }
 
 struct Reader<'a> {

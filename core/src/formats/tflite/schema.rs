@@ -1,6 +1,7 @@
 //! The facts of TFLite's schema: op codes, element types, option tables and slot numbers.
 
 use crate::ir::DType;
+use crate::source::{Attr, Attrs, Node};
 
 /// Builtin ops, from code 0 on.
 const OPS: &str = "\
@@ -150,6 +151,7 @@ pub const OPTIONS: &[Options] = {
         (75, "LEAKY_RELU", &[("alpha", Float)]),
         (77, "MIRROR_PAD", &[("mode", Enum(&["REFLECT", "SYMMETRIC"]))]),
         (79, "SPLIT_V", &[("num_splits", INT)]),
+        (80, "UNIQUE", &[("idx_out_type", DType)]),
         (87, "REVERSE_SEQUENCE", &[("seq_dim", INT), ("batch_dim", INT)]),
         (92, "IF", &[("then_subgraph_index", INT), ("else_subgraph_index", INT)]),
         (93, "WHILE", &[("cond_subgraph_index", INT), ("body_subgraph_index", INT)]),
@@ -160,9 +162,32 @@ pub const OPTIONS: &[Options] = {
         (106, "CONV_3D", &[PADDING, ("stride_d", INT), STRIDE_W, STRIDE_H, FUSED, ("dilation_d_factor", Int(1)),
             DILATION_W, DILATION_H]),
         (111, "VAR_HANDLE", &[("container", Text), ("shared_name", Text)]),
+        (114, "RANDOM_STANDARD_NORMAL RANDOM_UNIFORM", &[]),
         (116, "GELU", &[("approximate", Bool)]),
     ]
 };
+
+pub fn options_of(op: &str) -> Option<&'static Options> {
+    OPTIONS.iter().find(|(_, ops, _)| ops.split(' ').any(|own| own == op))
+}
+
+/// All of an op's options but element types: a node's own, and the defaults of the rest.
+pub fn complete_options(node: &Node) -> Attrs {
+    let option = |&(name, field): &(&str, Field)| {
+        let default = match field {
+            Field::Int(default) => Attr::Int(default.into()),
+            Field::Byte => Attr::Int(0),
+            Field::Float => Attr::Float(0.0),
+            Field::Bool => Attr::Bool(false),
+            Field::Ints => Attr::List(vec![]),
+            Field::Text => "".into(),
+            Field::Enum(names) => names[0].into(),
+            Field::DType | Field::Unused => return None,
+        };
+        Some((name.to_string(), node.attr(name).cloned().unwrap_or(default)))
+    };
+    options_of(&node.op).map_or(vec![], |(.., fields)| fields.iter().filter_map(option).collect())
+}
 
 macro_rules! slots {
     ($($table:ident { $($field:ident = $slot:literal),* })*) => {

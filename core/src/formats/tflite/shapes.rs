@@ -1,15 +1,10 @@
 //! The result types of TFLite ops that cannot be run or converted.
 
 use crate::formats::tensorflow_ops as shared;
-use crate::ir::DType;
 use crate::lower::ShapeRule;
 
 pub const RULES: &[(&str, ShapeRule)] = &[
-    ("DYNAMIC_UPDATE_SLICE FAKE_QUANT MATRIX_SET_DIAG REVERSE_SEQUENCE", shared::first_type),
-    ("ATAN2 BITWISE_XOR RIGHT_SHIFT", shared::broadcast_type),
-    ("WHERE", shared::where_type),
-    ("TOPK_V2", |c| shared::top_k_types(c, DType::I32)),
-    ("SCATTER_ND", shared::scatter_type),
+    ("DYNAMIC_UPDATE_SLICE FAKE_QUANT MATRIX_SET_DIAG", shared::first_type),
     ("UNIDIRECTIONAL_SEQUENCE_LSTM", |c| {
         // Input 8 holds the weights from the previous output to the output gate.
         match (&c.dims(c.x()?)[..], &c.dims(c.arg(8)?)[..]) {

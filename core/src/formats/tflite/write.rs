@@ -218,7 +218,7 @@ impl<'a> Writer<'a> {
     fn tensor(&mut self, Value { name, constant, .. }: &Value, ty: &Type) -> Result<Offset> {
         let buffer =
             constant.as_ref().filter(|constant| constant.count() > 0).map_or(0, |constant| self.buffer(constant));
-        if !ty.dtype.is_numeric() {
+        if !ty.dtype.is_numeric() && ty.dtype != DType::RESOURCE {
             unsupported!("tensor \"{name}\": {} tensors are not supported", ty.dtype);
         }
         let shape: Vec<i32> =
@@ -240,24 +240,24 @@ impl<'a> Writer<'a> {
         let kind = (node.op.as_str(), version);
         let code = self.kinds.iter().position(|known| *known == kind).unwrap_or(self.kinds.len());
         self.kinds.extend((code == self.kinds.len()).then_some(kind));
-        let option = |name: &str, field| match node.attr(name)? {
+        let mut option = |name: &str, field| match node.attr(name)? {
+            Attr::Text(text) if matches!(field, Field::Text) => Some(self.text(text)),
             Attr::Int(region) if name.ends_with(schema::SUBGRAPH_INDEX) => {
                 Some(Slot::Int(first_region as i32 + *region as i32))
             }
             attr => option(field, attr),
         };
+        let options = schema::options_of(&node.op).map(|&(kind, _, options)| {
+            let given = options.iter().enumerate().filter_map(|(slot, (name, field))| Some((slot, option(name, *field)?)));
+            (kind, given.collect())
+        });
         let mut fields = vec![
             (operator::CODE, Slot::Int(code as i32)),
             (operator::INPUTS, self.tensor_list(node.inputs.iter().copied())),
             (operator::OUTPUTS, self.tensor_list(node.outputs.iter().copied().map(Some))),
         ];
-        if let Some(&(kind, _, options)) =
-            schema::OPTIONS.iter().find(|(_, ops, _)| ops.split(' ').any(|op| op == node.op))
-        {
-            let given =
-                options.iter().enumerate().filter_map(|(slot, (name, field))| Some((slot, option(name, *field)?)));
-            let table = self.table(given.collect());
-            fields.extend([(operator::OPTIONS, Slot::Offset(table)), (operator::OPTIONS_KIND, Slot::Byte(kind))]);
+        if let Some((kind, given)) = options {
+            fields.extend([(operator::OPTIONS, Slot::Offset(self.table(given))), (operator::OPTIONS_KIND, Slot::Byte(kind))]);
         }
         self.table(fields)
     }

@@ -51,15 +51,19 @@ impl Dim {
         self.bounds().0 >= other.bounds().1 || (self - other).never_negative(PROOF_DEPTH)
     }
 
-    /// The most that this can be, in terms of the inputs' sizes.
-    pub fn upper_bound(&self) -> Option<Dim> {
+    /// The most that this can be, in terms of the inputs' sizes. `limit` gives that for other symbols.
+    pub fn upper_bound(&self, limit: &dyn Fn(&Symbol) -> Option<Dim>) -> Option<Dim> {
         if self.symbols().iter().all(Symbol::is_input) {
             return Some(self.clone());
         }
         let of_atom = |atom: &Atom| match atom {
-            Atom::Min(a, b) => [a, b].into_iter().filter_map(Dim::upper_bound).reduce(|a, b| a.least(b)),
-            Atom::Max(a, b) => Some(a.upper_bound()?.greatest(b.upper_bound()?)),
-            Atom::Div(a, by @ Dim::Known(1..)) => Some(a.upper_bound()? / by),
+            Atom::Min(a, b) => [a, b].into_iter().filter_map(|part| part.upper_bound(limit)).reduce(|a, b| a.least(b)),
+            Atom::Max(a, b) => Some(a.upper_bound(limit)?.greatest(b.upper_bound(limit)?)),
+            Atom::Div(a, by @ Dim::Known(1..)) => Some(a.upper_bound(limit)? / by),
+            Atom::Symbol(symbol) if !symbol.is_input() => limit(symbol),
+            Atom::Broadcast(sizes) => {
+                sizes.iter().try_fold(Dim::ZERO, |most, size| Some(most.greatest(size.upper_bound(limit)?)))
+            }
             _ => Some(Dim::from(atom.clone())).filter(|dim| dim.symbols().iter().all(Symbol::is_input)),
         };
         self.terms().into_iter().try_fold(Dim::ZERO, |sum, (atoms, times)| {
@@ -133,7 +137,8 @@ impl Dim {
 
     /// The simpler of two sizes that must be equal, or `None` if they cannot be.
     pub fn meet(&self, other: &Dim) -> Option<Dim> {
-        (!self.differs(other)).then(|| if other.weight() < self.weight() { other } else { self }.clone())
+        let cost = |size: &Dim| (!size.symbols().iter().all(Symbol::is_input), size.weight());
+        (!self.differs(other)).then(|| if self != other && cost(other) < cost(self) { other } else { self }.clone())
     }
 
     /// Whether this is 1 wherever all `sizes` are, so that it adds nothing to their broadcast.
@@ -144,6 +149,10 @@ impl Dim {
             Some(Atom::Max(a, b)) => is_covered(a) && is_covered(b),
             _ => false,
         }
+    }
+
+    pub fn has_broadcast(&self) -> bool {
+        matches!(self.atom(), Some(Atom::Broadcast(_)))
     }
 
     /// The size that two sizes broadcast to, or `None` if they cannot.

@@ -1,0 +1,66 @@
+//! Functions that no primitive computes, in terms of those that do.
+
+use std::f64::consts::{FRAC_PI_2, PI};
+
+use super::Builder;
+use crate::Result;
+use crate::ir::{DType, Tensor, ValueId};
+use crate::prim::{Binary, Unary};
+
+impl Builder {
+    fn cosine_of_sine(&self, x: ValueId) -> Result<ValueId> {
+        self.unary(Unary::Sqrt, self.mul(self.sub(1.0, x)?, self.add(x, 1.0)?)?)
+    }
+
+    pub fn asin(&self, x: ValueId) -> Result<ValueId> {
+        self.precisely(x, |x| self.mul(self.unary(Unary::Atan, self.div(x, self.add(self.cosine_of_sine(x)?, 1.0)?)?)?, 2.0))
+    }
+
+    pub fn acos(&self, x: ValueId) -> Result<ValueId> {
+        self.precisely(x, |x| self.sub(FRAC_PI_2, self.asin(x)?))
+    }
+
+    pub fn atan2(&self, y: ValueId, x: ValueId) -> Result<ValueId> {
+        let (is_left, is_below) = (self.less(x, 0.0)?, self.less(y, 0.0)?);
+        let slope = self.select(self.equal(y, 0.0)?, y, self.div(y, self.unary(Unary::Abs, x)?)?)?;
+        let angle = self.unary(Unary::Atan, slope)?;
+        self.select(is_left, self.sub(self.select(is_below, -PI, self.scalar(self.dtype(x), PI)?)?, angle)?, angle)
+    }
+
+    pub fn asinh(&self, x: ValueId) -> Result<ValueId> {
+        self.precisely(x, |x| {
+            let (size, square) = (self.unary(Unary::Abs, x)?, self.square(self.clamp(x, -1e9, 1e9)?)?);
+            let root = self.add(self.unary(Unary::Sqrt, self.add(square, 1.0)?)?, 1.0)?;
+            let rest = self.select(self.less(size, 1e9)?, self.div(square, root)?, size)?;
+            self.mul(self.unary(Unary::Sign, x)?, self.log1p(self.add(size, rest)?)?)
+        })
+    }
+
+    pub fn acosh(&self, x: ValueId) -> Result<ValueId> {
+        self.precisely(x, |x| {
+            let (below, above) = (self.sub(x, 1.0)?, self.add(x, 1.0)?);
+            self.log1p(self.add(below, self.mul(self.unary(Unary::Sqrt, below)?, self.unary(Unary::Sqrt, above)?)?)?)
+        })
+    }
+
+    pub fn atanh(&self, x: ValueId) -> Result<ValueId> {
+        self.precisely(x, |x| self.mul(self.sub(self.log1p(x)?, self.log1p(self.unary(Unary::Neg, x)?)?)?, 0.5))
+    }
+
+    /// Shifts integers by `bits`, which are `int32` and not negative. To the right, the sign is kept.
+    pub fn shift(&self, x: ValueId, bits: ValueId, to_left: bool) -> Result<ValueId> {
+        let (dtype, width) = (self.dtype(x), 8 * self.dtype(x).size());
+        ensure!(dtype.is_integer(), "needs integers, not {}", self.ty(x));
+        // The shift is taken in three steps, so that each factor fits the type.
+        let powers = self.constant(Tensor::from_ints(dtype, &[width / 2], (0..width / 2).map(|bits| 1 << bits).collect())?);
+        let (mut x, mut left) = (x, self.min(self.cast(bits, DType::I32)?, width as f64)?);
+        for _ in 0..3 {
+            let step = self.min(left, (width / 2 - 1) as f64)?;
+            if self.splat(step) != Some(0.0) {
+                x = self.binary(if to_left { Binary::Mul } else { Binary::FloorDiv }, x, self.gather(powers, step, 0, 0)?)?;
+            }
+            left = self.sub(left, step)?;
+        }
+        self.add(x, self.filled(dtype, 0.0, self.dims(bits))?).map(|wide| if self.ty(wide) == self.ty(x) { x } else { wide })
+    }
+}

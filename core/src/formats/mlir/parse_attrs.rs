@@ -1,0 +1,228 @@
+//! Parses types and attributes.
+
+use super::parse::{NAME, Parser};
+use super::syntax::Ty;
+use super::text::dtype_name;
+use crate::Result;
+use crate::ir::{Constant, DType, Tensor, element_count};
+use crate::source::{Attr, Attrs, Size, Stored};
+
+const OTHER_DTYPES: [&str; 9] = ["string", "resource", "variant", "qint8", "quint8", "qint16", "quint16", "qint32", "control"];
+
+fn unescape(text: &[u8]) -> Option<(u8, usize)> {
+    let digit = |at: usize| char::from(*text.get(at)?).to_digit(16);
+    let named = || b"\"\\nt".iter().position(|name| Some(name) == text.first()).map(|at| (b"\"\\\n\t"[at], 1));
+    digit(0).zip(digit(1)).map(|(high, low)| ((16 * high + low) as u8, 2)).or_else(named)
+}
+
+fn numeric(name: &str) -> Option<DType> {
+    let name = name.strip_prefix('s').unwrap_or(name);
+    DType::NUMERIC.into_iter().find(|&dtype| dtype_name(dtype) == name)
+}
+
+impl<'a> Parser<'a> {
+    pub(super) fn string(&mut self) -> Result<String> {
+        Ok(String::from_utf8_lossy(&self.s.quoted(unescape)?).into_owned())
+    }
+
+    /// The text inside the bracket that comes next.
+    pub(super) fn bracketed(&mut self) -> Result<&'a str> {
+        let (start, mut depth) = (self.s.rest(), 0usize);
+        ensure!(start.starts_with(['(', '<']), "expected a bracket");
+        loop {
+            let rest = self.s.rest();
+            let Some(at) = rest.find(['(', ')', '<', '>', '"']) else { bail!("the file is cut short: a bracket is not closed") };
+            self.s.take(at);
+            match rest.as_bytes()[at] {
+                b'"' => {
+                    self.string()?;
+                    continue;
+                }
+                b'(' | b'<' => depth += 1,
+                b'>' if rest[..at].ends_with('-') => {}
+                _ => depth -= 1,
+            }
+            self.s.take(1);
+            if depth == 0 {
+                return Ok(&start[1..start.len() - rest.len() + at]);
+            }
+        }
+    }
+
+    /// Parses `(…) -> …`, and gives the results' types.
+    pub(super) fn function_type(&mut self) -> Result<Vec<Ty>> {
+        self.list("()", Self::ty)?;
+        self.s.expect("->")?;
+        if self.s.peek("(") { self.list("()", Self::ty) } else { Ok(vec![self.ty()?]) }
+    }
+
+    /// The sizes before an element type, each with an `x` after it unless it is the last thing in brackets.
+    fn sizes(&mut self) -> Result<Option<Vec<Size>>> {
+        if self.s.eat("*") {
+            self.s.eat("x");
+            return Ok(None);
+        }
+        let mut sizes = Vec::new();
+        while let length @ 1.. = self.s.rest().find(|c: char| !c.is_ascii_digit() && c != '?').unwrap_or(0) {
+            sizes.push(match self.s.take(length) {
+                "?" => Size::Unknown,
+                size => size.parse().map(Size::Fixed).map_err(|_| invalid!("{size} is not a size"))?,
+            });
+            self.s.eat("x");
+        }
+        Ok(Some(sizes))
+    }
+
+    pub(super) fn ty(&mut self) -> Result<Ty> {
+        if !self.s.eat("tensor<") {
+            return self.element_type();
+        }
+        let (mut shape, ty) = (self.sizes()?, self.nested(Self::element_type)?);
+        if self.s.eat(",") {
+            let names = self.attr()?;
+            let free = shape.iter_mut().flatten().filter(|size| **size == Size::Unknown);
+            free.zip(names.as_list().unwrap_or_default()).for_each(|(size, name)| *size = Size::Named(name.to_string()));
+        }
+        self.s.expect(">")?;
+        Ok(Ty { stored: Stored { shape, ..ty.stored }, ..ty })
+    }
+
+    fn element_type(&mut self) -> Result<Ty> {
+        let is_own = self.s.eat("!");
+        let name = self.s.word("_.")?;
+        let inner = if self.s.touches("<") { self.bracketed()? } else { "" };
+        let (short, mut ty) = (name.rsplit('.').next().unwrap_or(name).trim_end_matches("ref"), Ty::default());
+        ty.stored.dtype = Some(match (short, inner) {
+            ("uniform", _) => {
+                ty.is_quantized = true;
+                let storage = inner.split([':', '<']).next().unwrap_or_default();
+                numeric(&storage.replace('u', "ui")).unwrap_or(DType::Other("int4"))
+            }
+            ("complex", _) => DType::Other(if inner == "f64" { "complex128" } else { "complex64" }),
+            _ if is_own => {
+                let mut inner = Parser::new(inner);
+                inner.depth = self.depth;
+                ty.subtype = inner.s.peek("tensor<").then(|| inner.ty()).transpose()?.map(|ty| ty.stored);
+                let plain = short.replace("uint", "ui").replace("int", "i").replace("bool", "i1");
+                numeric(&plain).unwrap_or(DType::Other(OTHER_DTYPES.into_iter().find(|own| *own == short).unwrap_or("unknown")))
+            }
+            ("none" | "index" | "i4" | "ui4", _) => DType::Other("unknown"),
+            _ => numeric(short).ok_or_else(|| invalid!("{name} is not an element type"))?,
+        });
+        Ok(ty)
+    }
+
+    /// A dictionary, if one comes next. An entry with no value is true.
+    pub(super) fn attrs(&mut self) -> Result<Attrs> {
+        if !self.s.peek("{") {
+            return Ok(vec![]);
+        }
+        self.list("{}", |p| {
+            let name = if p.s.peek("\"") { p.string()? } else { p.s.word(NAME)?.to_string() };
+            Ok((name, if p.s.eat("=") { p.attr()? } else { Attr::Bool(true) }))
+        })
+    }
+
+    pub(super) fn attr(&mut self) -> Result<Attr> {
+        Ok(match self.s.rest().as_bytes().first() {
+            Some(b'"') => Attr::Text(self.string()?),
+            Some(b'[') => Attr::List(self.list("[]", Self::attr)?),
+            Some(b'{') => Attr::Dict(self.attrs()?),
+            Some(b'(') => self.function_type().map(|_| "a function type".into())?,
+            Some(b'@') if self.s.eat("@") => Attr::Text(if self.s.peek("\"") { self.string()? } else { self.s.word(NAME)?.into() }),
+            Some(b'#') => self.dialect_attr()?,
+            Some(b'-' | b'0'..=b'9') => {
+                let word = self.s.word(".+-")?;
+                let dtype = if self.s.eat(":") { self.ty()?.stored.dtype } else { None };
+                match dtype.filter(|dtype| dtype.is_float()).or(word.contains('.').then_some(DType::F32)) {
+                    Some(dtype) => Attr::Float(elements(dtype, &[word])?.to_floats()[0] as f32),
+                    None => Attr::Int(elements(DType::I64, &[word])?.to_ints()[0]),
+                }
+            }
+            _ if self.s.eat("dense<") => Attr::Tensor(self.dense()?),
+            _ if self.s.peek("dense_resource<") => unsupported!("the text was printed without its weights"),
+            _ if self.s.eat("true") || self.s.eat("unit") => Attr::Bool(true),
+            _ if self.s.eat("false") => Attr::Bool(false),
+            _ if self.s.eat("array<") => {
+                let (_, mut items) = (self.ty()?, Vec::new());
+                while self.s.eat(":") || self.s.eat(",") {
+                    items.push(self.nested(Self::attr)?);
+                }
+                self.s.expect(">").map(|()| Attr::List(items))?
+            }
+            _ => match self.ty()?.stored {
+                Stored { dtype: Some(dtype), shape: None } => Attr::DType(dtype),
+                Stored { shape, .. } => Attr::Shape(shape),
+            },
+        })
+    }
+
+    fn dialect_attr(&mut self) -> Result<Attr> {
+        self.s.expect("#")?;
+        let name = self.s.word("_.")?;
+        let text = if self.s.touches("<") { self.bracketed()? } else { name };
+        if self.s.eat(":") {
+            self.ty()?;
+        }
+        let mut inner = Parser::new(text);
+        Ok(match name {
+            "tf_type.shape" | "tf.shape" => Attr::Shape(inner.sizes()?),
+            "tf_type.func" if inner.s.peek("@") => inner.attr()?,
+            // An enumerator comes after the name of its type.
+            "tfl" => text.rsplit(' ').next().unwrap_or_default().into(),
+            _ => text.into(),
+        })
+    }
+
+    fn dense(&mut self) -> Result<Constant> {
+        let (mut words, mut text) = (Vec::new(), None);
+        while !self.s.eat(">") {
+            match self.s.rest().as_bytes().first() {
+                Some(b'[' | b']' | b'(' | b')' | b',') => drop(self.s.take(1)),
+                Some(b'"') => text = Some(self.s.quoted(unescape)?),
+                _ => words.push(self.s.word(".+-")?),
+            }
+        }
+        self.s.expect(":")?;
+        let Stored { dtype: Some(dtype), shape: Some(sizes) } = self.ty()?.stored else { bail!("a constant needs a rank") };
+        let fixed = |size: Size| if let Size::Fixed(size) = size { usize::try_from(size).ok() } else { None };
+        let shape: Vec<usize> = sizes.into_iter().map(fixed).collect::<Option<_>>().ok_or_else(|| invalid!("a constant needs fixed sizes"))?;
+        if !dtype.is_numeric() {
+            return Constant::unreadable(dtype, &shape);
+        }
+        let count = element_count(dtype, &shape)?;
+        let bytes = match text {
+            Some(text) => from_hexadecimal(&text, dtype, count).ok_or_else(|| invalid!("expected hexadecimal bytes"))?.into(),
+            None => elements(dtype, &words)?.shared_bytes(),
+        };
+        if bytes.len() != dtype.size() || count == 1 {
+            return Constant::from_bytes(dtype, &shape, bytes);
+        }
+        Constant::deferred(dtype, &shape.clone(), 1, move || Tensor::from_bytes(dtype, &shape, bytes.repeat(count)))
+    }
+}
+
+fn from_hexadecimal(text: &[u8], dtype: DType, count: usize) -> Option<Vec<u8>> {
+    let byte = |pair: &[u8]| Some((char::from(pair[0]).to_digit(16)? * 16 + char::from(*pair.get(1)?).to_digit(16)?) as u8);
+    let bytes: Vec<u8> = text.strip_prefix(b"0x")?.chunks(2).map(byte).collect::<Option<_>>()?;
+    // Some versions of MLIR pack booleans into bits.
+    let is_packed = dtype == DType::Bool && bytes.len() == count.div_ceil(8);
+    Some(if is_packed { (0..count).map(|at| bytes[at / 8] >> (at % 8) & 1).collect() } else { bytes })
+}
+
+/// A vector of numbers. A float in hexadecimal is its bits.
+fn elements(dtype: DType, words: &[&str]) -> Result<Tensor> {
+    let mut bytes = Vec::with_capacity(words.len() * dtype.size());
+    for &word in words {
+        let bits = match word.strip_prefix("0x") {
+            Some(digits) => u64::from_str_radix(digits, 16).ok(),
+            None if dtype == DType::F32 => word.parse().ok().map(|x: f32| x.to_bits().into()),
+            None if dtype == DType::F64 => word.parse().ok().map(f64::to_bits),
+            None if dtype == DType::F16 => word.parse().ok().map(|x| half::f16::from_f64(x).to_bits().into()),
+            None if dtype == DType::BF16 => word.parse().ok().map(|x| half::bf16::from_f64(x).to_bits().into()),
+            None => word.parse().map(|n: i128| n as u64).or(word.parse::<bool>().map(u64::from)).ok(),
+        };
+        bytes.extend(&bits.ok_or_else(|| invalid!("{word} is not a {dtype} value"))?.to_le_bytes()[..dtype.size()]);
+    }
+    Tensor::from_bytes(dtype, &[words.len()], bytes)
+}

@@ -1,0 +1,94 @@
+//! Reads a module: picks the function to use, names its inputs and outputs, and finds its variables.
+
+use std::collections::HashMap;
+
+use super::NAME_ATTR;
+use super::import::{Body, Module};
+use super::parse::Parser;
+use super::syntax::{Op, field};
+use crate::Result;
+use crate::formats::tf;
+use crate::source::{Attr, Format, Port, Source, choose_signature};
+
+pub fn read(text: &str, wanted: Option<&str>) -> Result<Source> {
+    let mut parser = Parser::new(text);
+    let top = parser.file().map_err(|error| parser.s.located(error))?;
+    let (wrapper, ops) = match &top[..] {
+        [op] if op.name == "builtin.module" => (Some(op), op.regions.first().map_or(&[][..], |region| &region.ops)),
+        ops => (None, ops),
+    };
+    let named = |kind: &'static str| ops.iter().filter(move |op| op.name == kind).filter_map(|op| Some((op.text("sym_name")?, op)));
+    let functions: Vec<(&str, &Op)> = named("func.func").filter(|(_, op)| !op.regions.is_empty()).collect();
+    let entries = entries(&functions);
+    let signatures = choose_signature(entries.iter().map(|(key, _)| key.to_string()).collect(), wanted)?;
+    let Some(&(_, entry)) = entries.iter().find(|(key, _)| Some(*key) == signatures.first().map(String::as_str)) else {
+        bail!("it holds no function")
+    };
+
+    let module = Module::new(text, functions.into_iter().collect(), parser.locations);
+    let mut body = Body::new(&module);
+    let starters = ops.iter().filter(|op| op.name == "tf_saved_model.session_initializer");
+    let starters = starters.flat_map(|op| op.attr("initializers").and_then(Attr::as_list).unwrap_or_default());
+    if !entry.regions[0].ops.iter().any(|op| op.name == "tfl.call_once") {
+        starters.filter_map(Attr::as_text).try_for_each(|name| body.call_once(name))?;
+    }
+    let keeps_suffix = wrapper.is_some_and(|op| op.attr("tfl.schema_version").is_some());
+    let mut arguments = Vec::new();
+    for (at, (name, ty)) in entry.regions[0].arguments.iter().enumerate() {
+        if let Some(variable) = port_attr(entry, "arg_attrs", at, "tf_saved_model.bound_input") {
+            arguments.push(body.variable(&variable.to_string())?);
+            continue;
+        }
+        let name = port_name(entry, ["arg_attrs", "inputs"], at, keeps_suffix).unwrap_or(name.to_string());
+        arguments.push(body.input(&name, ty));
+    }
+    let results = body.inline(&entry.regions[0], &arguments, "")?;
+    let name = |at: usize| port_name(entry, ["res_attrs", "outputs"], at, keeps_suffix).unwrap_or(format!("output_{at}"));
+    let mut graph = body.graph;
+    graph.outputs = results.into_iter().enumerate().map(|(at, value)| Port { name: name(at), value }).collect();
+
+    // A graph that was imported with no feeds or fetches named has neither arguments nor results.
+    let graph = if graph.outputs.is_empty() && graph.inputs.is_empty() {
+        let version = field(wrapper.and_then(|op| op.attr("tf.versions")), "producer").and_then(Attr::as_int);
+        graph.effects.clear();
+        tf::with_own_ports(graph, version.unwrap_or(i64::MAX))?
+    } else {
+        let mut graph = tf::normalized(graph)?;
+        tf::deduce_ranks(&mut graph);
+        graph
+    };
+    let value = |(name, op): (&str, &Op)| if let Some(Attr::Tensor(value)) = op.attr("value") { Some((name.to_string(), value.clone())) } else { None };
+    let variables = tf::variables_of(&graph, &named("tf_saved_model.global_tensor").filter_map(value).collect::<HashMap<_, _>>());
+    let signatures = if entries.len() > 1 || exported_names(entry).next().is_some() { signatures } else { vec![] };
+    Ok(Source { signatures, variables, ..Source::new(Format::Mlir, graph) })
+}
+
+fn exported_names<'a>(function: &'a Op) -> impl Iterator<Item = &'a str> {
+    let names = function.attr("tf_saved_model.exported_names").and_then(Attr::as_list).unwrap_or_default();
+    names.iter().filter_map(Attr::as_text).filter(|name| !name.starts_with("__tf_saved_model"))
+}
+
+/// The functions that a user may choose, by key: the exported ones, or else the public ones with `main` first.
+fn entries<'a>(functions: &[(&'a str, &'a Op<'a>)]) -> Vec<(&'a str, &'a Op<'a>)> {
+    let mut entries: Vec<_> = functions.iter().flat_map(|&(_, op)| exported_names(op).map(move |key| (key, op))).collect();
+    if entries.is_empty() {
+        entries.extend(functions.iter().filter(|(_, op)| op.text("sym_visibility") != Some("private")));
+        entries.sort_by_key(|(name, op)| (*name != "main", op.attr("tf.entry_function").is_none()));
+    }
+    entries
+}
+
+fn port_attr<'a>(function: &'a Op, list: &str, at: usize, name: &str) -> Option<&'a Attr> {
+    field(function.attr(list)?.as_list()?.get(at), name)
+}
+
+fn port_name(function: &Op, [attrs, names]: [&str; 2], at: usize, keeps_suffix: bool) -> Option<String> {
+    let own = |name| port_attr(function, attrs, at, name);
+    let key = || own("tf_saved_model.index_path")?.as_list()?.last()?.as_text();
+    let listed = || {
+        let name = field(function.attr("tf.entry_function"), names)?.as_text()?.split(',').nth(at)?;
+        Some(if keeps_suffix { name } else { name.trim_end_matches(":0") }).filter(|name| !name.is_empty())
+    };
+    let name = own(NAME_ATTR).and_then(Attr::as_text).or_else(key).or_else(listed);
+    name.or_else(|| own("tf._user_specified_name")?.as_text()).map(String::from)
+}

@@ -1,0 +1,159 @@
+//! Decomposes the primitives that neither TensorFlow nor TFLite can take as they are.
+
+use crate::Result;
+use crate::ir::{DType, Dim, Type, ValueId};
+use crate::passes::{Rewriter, decompose};
+use crate::prim::{
+    Conv, ConvTranspose, Coordinates, Gather, Interpolation, PadMode, Padding, Pool, Pooling, Prim, Resize, ResizeAxis,
+    Rounding, Window,
+};
+
+pub fn decomposed(r: &Rewriter, op: &Prim, operands: &[ValueId], result: &Type) -> Result<Option<ValueId>> {
+    let (x, dtype) = (operands[0], r.dtype(operands[0]));
+    Ok(Some(match op {
+        Prim::LayerNorm(norm) => decompose::layer_norm(r, operands, norm.epsilon.0)?,
+        Prim::Pad(pad) if matches!(pad.mode, PadMode::Edge | PadMode::Wrap) => decompose::pad_by_copying(r, pad, x)?,
+        Prim::Gather(gather) if gather.wraps => {
+            let length = r.dims(x).swap_remove(gather.axis);
+            let indices = r.wrap_indices(r.cast(operands[1], DType::I32)?, &length)?;
+            r.emit(Gather { wraps: false, ..gather.clone() }, &[x, indices])?
+        }
+        Prim::Conv(Conv { window, .. })
+        | Prim::ConvTranspose(ConvTranspose { window, .. })
+        | Prim::Pool(Pool { window, .. }) => {
+            return windowed(r, op, window, operands, result);
+        }
+        Prim::Resize(resize) if dtype != DType::F32 || builtin_resize(resize, &r.dims(x)).is_none() => {
+            decompose::resize_by_gathering(r, resize, x)?
+        }
+        _ => return Ok(None),
+    }))
+}
+
+/// The name of the padding that gives a window's pads at any input size.
+pub fn padding_name(window: &Window, space: &[Dim]) -> Option<&'static str> {
+    let pads_with = |padding| Window { padding, ..window.clone() }.pads(space) == window.pads(space);
+    [("VALID", window.no_padding()), ("SAME", Padding::Same)]
+        .into_iter()
+        .find_map(|(name, padding)| pads_with(padding).then_some(name))
+}
+
+/// The same for a transposed convolution, which crops what the forward one would pad.
+pub fn cropping_name(op: &ConvTranspose, space: &[Dim]) -> Option<&'static str> {
+    let crops_with = |padding| {
+        let forward = Window { padding, ..op.window.clone() };
+        let starts = forward.pads(&op.sizes).into_iter().map(|(before, _)| before);
+        forward.positions(&op.sizes, false).is_ok_and(|positions| positions == space)
+            && starts.eq(op.crop.iter().cloned())
+    };
+    [("VALID", op.window.no_padding()), ("SAME", Padding::Same)]
+        .into_iter()
+        .find_map(|(name, padding)| crops_with(padding).then_some(name))
+}
+
+fn windowed(r: &Rewriter, op: &Prim, window: &Window, operands: &[ValueId], result: &Type) -> Result<Option<ValueId>> {
+    let (x, space) = (operands[0], decompose::space_of(r, window, operands[0]));
+    let (padding, is_dilated) = (padding_name(window, &space), window.dilations.iter().any(|&n| n > 1));
+    Ok(Some(match op {
+        _ if space.len() == 1 => as_image(r, op, operands)?,
+        Prim::Conv(conv) if space.len() == 3 && conv.groups > 1 => unsupported!("the target has no grouped 3D convolution"),
+        Prim::Conv(conv) if padding.is_none() => decompose::conv_after_pad(r, conv, operands)?,
+        Prim::Conv(_) => return Ok(None),
+        _ if space.len() == 3 => unsupported!("the target has no such op for three spatial axes"),
+        Prim::Pool(_) if is_dilated => unsupported!("the target has no dilated pooling"),
+        Prim::Pool(pool) => {
+            let rounded_down = Pool { ceil: false, ..pool.clone() };
+            let is_unchanged =
+                Prim::from(rounded_down.clone()).infer(&[&r.ty(x)]).is_ok_and(|types| types[0].dims == result.dims);
+            match padding {
+                _ if pool.ceil && is_unchanged => r.emit(rounded_down, &[x])?,
+                Some(name) if !pool.ceil && (name == "VALID" || pool.kind != Pooling::AverageWithPadding) => {
+                    return Ok(None);
+                }
+                _ => decompose::pool_after_pad(r, pool, x, &result.dims)?,
+            }
+        }
+        Prim::ConvTranspose(conv) if is_dilated => undilated(r, conv, operands)?,
+        Prim::ConvTranspose(conv) if conv.groups > 1 => {
+            let parts = |value: ValueId| r.split_evenly(value, r.rank(value) - 1, conv.groups as usize);
+            let split = operands.iter().map(|&value| parts(value)).collect::<Result<Vec<_>>>()?;
+            let group = |at: usize| {
+                r.emit(
+                    ConvTranspose { groups: 1, ..conv.clone() },
+                    &split.iter().map(|parts| parts[at]).collect::<Vec<_>>(),
+                )
+            };
+            r.concat(&(0..conv.groups as usize).map(group).collect::<Result<Vec<_>>>()?, -1)?
+        }
+        Prim::ConvTranspose(conv) if cropping_name(conv, &space).is_none() => {
+            decompose::conv_transpose_then_crop(r, conv, operands)?
+        }
+        _ => return Ok(None),
+    }))
+}
+
+/// A window over one axis, as a window over an image one pixel high.
+fn as_image(r: &Rewriter, op: &Prim, operands: &[ValueId]) -> Result<ValueId> {
+    let (mut op, mut operands) = (op.clone(), operands.to_vec());
+    if let Prim::ConvTranspose(conv) = &mut op {
+        conv.crop.insert(0, Dim::ZERO);
+        conv.sizes.insert(0, Dim::ONE);
+    }
+    if let Prim::Conv(Conv { window, .. })
+    | Prim::ConvTranspose(ConvTranspose { window, .. })
+    | Prim::Pool(Pool { window, .. }) = &mut op
+    {
+        [&mut window.kernel, &mut window.strides, &mut window.dilations]
+            .into_iter()
+            .for_each(|sizes| sizes.insert(0, 1));
+        if let Padding::Explicit(pads) = &mut window.padding {
+            pads.insert(0, (0, 0));
+        }
+    }
+    for (operand, axis) in operands.iter_mut().zip([1, 0]) {
+        *operand = r.unsqueeze(*operand, &[axis])?;
+    }
+    r.squeeze(r.emit(op, &operands)?, &[1])
+}
+
+/// Writes the dilation into the filter, as zeros between its taps.
+fn undilated(r: &Rewriter, conv: &ConvTranspose, operands: &[ValueId]) -> Result<ValueId> {
+    let (mut conv, mut operands) = (conv.clone(), operands.to_vec());
+    for axis in 0..2 {
+        let (mut dims, gap) = (r.dims(operands[1]), conv.window.dilations[axis] - 1);
+        let mut pads = vec![(Dim::ZERO, Dim::ZERO); dims.len() + 1];
+        pads[axis + 1].1 = gap.into();
+        let spaced = r.pad(r.unsqueeze(operands[1], &[axis as i64 + 1])?, pads, PadMode::Constant, None)?;
+        dims[axis] = &dims[axis] * (gap + 1);
+        (conv.window.kernel[axis], conv.window.dilations[axis]) = (conv.window.extent(axis), 1);
+        operands[1] = r.narrow(r.reshape(spaced, dims)?, axis, 0, conv.window.kernel[axis])?;
+    }
+    r.emit(conv, &operands)
+}
+
+/// The builtin resize that does the same as `op` on a tensor of `dims`.
+pub fn builtin_resize(op: &Resize, dims: &[Dim]) -> Option<Resize> {
+    use Coordinates::*;
+    use Interpolation::{Linear, Nearest};
+    let modes = match op.interpolation {
+        _ if dims.len() != 4 || op.axes.iter().any(|resized| !(1..=2).contains(&resized.axis)) => return None,
+        Linear => [(Linear, Asymmetric), (Linear, HalfPixel), (Linear, AlignCorners)],
+        _ => [
+            (Nearest(Rounding::Floor), Asymmetric),
+            (Nearest(Rounding::Floor), Centers),
+            (Nearest(Rounding::HalfUp), AlignCorners),
+        ],
+    };
+    let axes: Vec<ResizeAxis> = op.axes.iter().map(|resized| ResizeAxis { scale: None, ..resized.clone() }).collect();
+    let mut op = op.clone();
+    if op.coordinates == PytorchHalfPixel && axes.iter().all(|resized| resized.size.at_least(2)) {
+        op.coordinates = HalfPixel;
+    }
+    let builtins = modes.map(|(interpolation, coordinates)| Resize {
+        axes: axes.clone(),
+        interpolation,
+        coordinates,
+        multiplies: true,
+    });
+    builtins.into_iter().find(|builtin| decompose::resizes_agree(&op, builtin, dims))
+}

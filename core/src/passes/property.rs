@@ -1,0 +1,264 @@
+//! Seeded random graphs of all the primitives, with free dimensions, branches and loops. Inferred shapes must equal
+//! executed ones, and no pass may change a result.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+
+use super::{PASSES, run};
+use crate::build::{Builder, clamped_range};
+use crate::exec::Session;
+use crate::ir::{DType, Dim, Graph, Port, Symbol, Tensor, Type, ValueId, verify};
+use crate::prim::*;
+use crate::{Files, Model, OpenOptions, Result};
+
+const GRAPHS: u64 = 400;
+/// The values of `n`, `h` and `w`.
+const SIZES: [[usize; 3]; 3] = [[1, 9, 12], [3, 6, 7], [2, 8, 8]];
+const SYMBOLS: [&str; 3] = ["n", "h", "w"];
+const MOST_ELEMENTS: i64 = 4000;
+
+struct Maker {
+    b: Builder,
+    rng: RefCell<fastrand::Rng>,
+}
+
+fn at_sizes(dim: &Dim, sizes: [usize; 3], others: Option<i64>) -> Dim {
+    let own = |symbol: &Symbol| SYMBOLS.iter().position(|name| *name == symbol.name()).map(|at| sizes[at].into());
+    dim.substitute(&|symbol| own(symbol).or(others.map(Dim::from)))
+}
+
+impl Maker {
+    fn below(&self, count: usize) -> usize {
+        self.rng.borrow_mut().usize(..count.max(1))
+    }
+
+    fn pick<T: Clone>(&self, items: &[T]) -> T {
+        items[self.below(items.len())].clone()
+    }
+
+    fn numbers(&self, count: usize, choices: &[i64]) -> Vec<i64> {
+        (0..count).map(|_| self.pick(choices)).collect()
+    }
+
+    fn weights(&self, dims: &[Dim]) -> Result<ValueId> {
+        let shape = Type::new(DType::F32, dims.to_vec()).shape().ok_or_else(|| invalid!("a weight needs fixed sizes"))?;
+        Ok(self.b.constant(Tensor::new(&shape, (0..shape.iter().product()).map(|_| self.rng.borrow_mut().f32() - 0.4).collect())?))
+    }
+
+    fn window(&self, x: ValueId) -> Result<Window> {
+        let (layout, count) = (self.pick(&[Layout::ChannelsFirst, Layout::ChannelsLast]), self.b.rank(x).saturating_sub(2));
+        layout.split(&self.b.ty(x))?;
+        let kernel = self.numbers(count, &[1, 2, 3]);
+        let explicit = Padding::Explicit(kernel.iter().map(|&size| (self.below(size as usize) as i64, size / 2)).collect());
+        let padding = self.pick(&[Padding::Same, Padding::SameLower, explicit]);
+        Ok(Window { layout, kernel, strides: self.numbers(count, &[1, 2]), dilations: vec![1; count], padding })
+    }
+
+    fn layer(&self, x: ValueId) -> Result<ValueId> {
+        let (b, mut window, ty) = (&self.b, self.window(x)?, self.b.ty(x));
+        let (_, space, channels) = window.layout.split(&ty)?;
+        let groups = self.pick(&[1, channels.known().unwrap_or(1)]);
+        let kernel = window.kernel.iter().map(|&size| size.into());
+        let filter = || self.weights(&kernel.clone().chain([channels / groups, (groups * 2).into()]).collect::<Vec<_>>());
+        match self.below(4) {
+            0 => {
+                let kind = self.pick(&[Pooling::Max, Pooling::Average, Pooling::AverageWithPadding]);
+                b.emit(Pool { kind, window, ceil: self.below(2) == 0 }, &[x])
+            }
+            1 => {
+                let (filter, crop) = (filter()?, vec![Dim::from(self.below(2)); space.len()]);
+                let sizes = ConvTranspose::full_sizes(&window, space).iter().map(|size| size - &crop[0]).collect();
+                b.emit(ConvTranspose { window: Window { padding: window.no_padding(), ..window }, groups, crop, sizes }, &[x, filter])
+            }
+            _ => {
+                let filter = filter()?;
+                window.dilations = self.numbers(space.len(), &[1, 1, 2]);
+                b.emit(Conv { window, groups, activation: Activation::None }, &[x, filter])
+            }
+        }
+    }
+
+    fn movement(&self, x: ValueId, other: ValueId) -> Result<ValueId> {
+        let (b, dims) = (&self.b, self.b.dims(x));
+        let (rank, axis) = (dims.len(), self.below(dims.len()));
+        let small = || Dim::from(self.pick(&[0, 0, 1, 2]));
+        match self.below(11) {
+            0 => b.reshape_inferring(x, [&dims[..axis], &[(-1).into()], &dims[(axis + 2).min(rank)..]].concat()),
+            1 => b.move_axis(x, axis, self.below(rank)),
+            2 => b.broadcast_to(x, [vec![self.pick(&dims)], dims].concat()),
+            3 => {
+                let [start, end] = [(); 2].map(|()| Dim::from(self.pick(&[0, 1, -1, -3, 99])));
+                b.slice(x, [(axis, clamped_range(&dims[axis], Some(&start), Some(&end), self.pick(&[1, 2, -1, -2]))?)])
+            }
+            4 => b.concat(&[x, other], axis as i64),
+            5 => {
+                let mode = self.pick(&[PadMode::Constant, PadMode::Reflect, PadMode::Symmetric, PadMode::Edge, PadMode::Wrap]);
+                b.pad(x, (0..rank).map(|_| (small(), small())).collect(), mode, None)
+            }
+            6 => b.emit(Tile { repeats: (0..rank).map(|_| small().greatest(1)).collect() }, &[x]),
+            7 => b.emit(Gather { axis, wraps: true }, &[x, b.constant(Tensor::new(&[2], vec![-1, 0])?)]),
+            8 => b.pick(x, &[b.iota(DType::I32, dims[0].clone())?]),
+            9 => {
+                let layout = self.pick(&[Layout::ChannelsFirst, Layout::ChannelsLast]);
+                b.emit(DepthToSpace { block: 2, inverse: false, layout }, &[x])
+            }
+            _ => {
+                let interpolation = self.pick(&[Interpolation::Linear, Interpolation::Nearest(Rounding::HalfDown)]);
+                let coordinates = self.pick(&[Coordinates::HalfPixel, Coordinates::Asymmetric, Coordinates::AlignCorners]);
+                let axes = vec![ResizeAxis { axis, size: (&dims[axis] * 3).div_ceil(2), scale: None }];
+                b.emit(Resize { axes, interpolation, coordinates, multiplies: false }, &[x])
+            }
+        }
+    }
+
+    fn arithmetic(&self, x: ValueId, other: ValueId) -> Result<ValueId> {
+        let (b, dims) = (&self.b, self.b.dims(x));
+        let (axis, last) = (self.below(dims.len()), &dims[dims.len() - 1..]);
+        let operators = [Binary::Add, Binary::Sub, Binary::Mul, Binary::Max, Binary::Min, Binary::PRelu];
+        match self.below(11) {
+            0 => b.unary(self.pick(&[Unary::Relu, Unary::Relu6, Unary::Tanh, Unary::Gelu, Unary::Atan, Unary::Neg]), x),
+            1 => b.binary(self.pick(&operators), x, other),
+            2 => b.binary(self.pick(&operators), x, b.lay_along(self.weights(&dims[axis..=axis])?, axis, dims.len())?),
+            3 => b.clamp(x, 0.0, 6.0),
+            4 => b.reduce(self.pick(&[Reduction::Sum, Reduction::Mean, Reduction::Max]), x, &[axis as i64], self.below(2) == 0),
+            5 => b.emit(CumSum { axis, exclusive: self.below(2) == 0, reverse: self.below(2) == 0 }, &[x]),
+            6 => b.softmax(x, axis as i64, self.below(2) == 0),
+            7 => b.emit(LayerNorm { epsilon: Float(0.1) }, &[x, self.weights(last)?, self.weights(last)?]),
+            8 => b.matmul(x, self.pick(&[Ok(other), self.weights(&[last[0].clone(), 3.into()])])?),
+            9 => b.add(x, b.float_size(&dims[axis] - 1)?),
+            _ => b.add(x, b.mul(b.emit(Random { normal: true, dims }, &[])?, 0.0)?),
+        }
+    }
+
+    /// Ops that a rounding error could tip decide by the input itself, which no pass changes.
+    fn search(&self, x: ValueId, input: ValueId) -> Result<ValueId> {
+        let (b, flat) = (&self.b, self.b.flatten(input)?);
+        let (length, axis) = (b.dims(x).remove(0), self.below(4));
+        match self.below(8) {
+            0 => b.compress(x, b.less(b.narrow(flat, 0, 0, length)?, 0.7)?, 0),
+            1 => Ok(b.top_k(x, Dim::from(2), self.below(b.rank(x)), true)?[0]),
+            2 => Ok(b.unique(b.unary(Unary::Round, b.mul(flat, 4.0)?)?)?[0]),
+            3 => {
+                let boxes = b.reshape_inferring(input, vec![(-1).into(), 4.into()])?;
+                let operands = [boxes, b.reduce(Reduction::Max, boxes, &[1], false)?, b.scalar(DType::F32, 0.2)?];
+                b.gather(boxes, b.suppress(operands, None, 5.into())?, 0, 0)
+            }
+            4 => {
+                let (rows, combine) = (b.constant(Tensor::new(&[1], vec![0])?), self.pick(&[None, Some(Reduction::Sum)]));
+                b.scatter_rows(x, rows, b.narrow(b.square(x)?, 0, length - 1, 1)?, combine)
+            }
+            5 => b.cast(b.arg_reduce(true, input, axis as i64, DType::I32, true)?, DType::F32),
+            6 => b.select(b.less(input, 0.5)?, x, 1.0),
+            _ => {
+                let count = b.cast(b.add(b.mul(b.narrow(flat, 0, 0, 1)?, 3.0)?, 1.0)?, DType::I32)?;
+                b.broadcast_to(x, [b.read_sizes(count)?, b.dims(x)].concat())
+            }
+        }
+    }
+
+    fn control(&self, values: &[ValueId], x: ValueId, depth: usize) -> Result<ValueId> {
+        let (b, seeds) = (&self.b, [(); 2].map(|()| self.rng.borrow_mut().u64(..)));
+        // A loop's body is built several times, and must come out the same.
+        let inner = |side: usize, x: ValueId| {
+            let outer = self.rng.replace(fastrand::Rng::with_seed(seeds[side]));
+            let result = self.step(values, x, depth + 1).and_then(|x| self.step(values, x, depth + 1));
+            self.rng.replace(outer);
+            result
+        };
+        let batch = b.sizes(DType::I32, &[], vec![Symbol::input("n").into()])?;
+        if self.below(2) == 0 {
+            return Ok(b.branch(b.less(batch, 2.0)?, &|| Ok(vec![inner(0, x)?]), &|| Ok(vec![inner(1, x)?]))?[0]);
+        }
+        let turn = |state: &[ValueId]| Ok(vec![b.add(state[0], 1.0)?, inner(0, state[1])?]);
+        Ok(b.repeat_while(&[b.scalar(DType::I32, 1.0)?, x], &|state| b.less(state[0], batch), &turn)?[1])
+    }
+
+    fn step(&self, values: &[ValueId], x: ValueId, depth: usize) -> Result<ValueId> {
+        let other = self.pick(values);
+        let result = match self.below(if depth < 2 { 12 } else { 10 }) {
+            0..2 => self.layer(x),
+            2..5 => self.movement(x, other),
+            5..9 => self.arithmetic(x, other),
+            9 => self.search(x, values[0]),
+            _ => self.control(values, x, depth),
+        }?;
+        let count = Dim::product(&self.b.dims(result));
+        let is_modest = |sizes| at_sizes(&count, sizes, Some(4)).known().is_some_and(|count| (1..MOST_ELEMENTS).contains(&count));
+        ensure!((1..6).contains(&self.b.rank(result)) && SIZES.into_iter().all(is_modest), "too large or empty");
+        Ok(result)
+    }
+}
+
+/// A graph whose every step is an output.
+fn random_graph(seed: u64) -> Graph {
+    let maker = Maker { b: Builder::default(), rng: fastrand::Rng::with_seed(seed).into() };
+    let dims = SYMBOLS.iter().map(|name| Symbol::input(name).into()).chain([4.into()]).collect();
+    let mut values = vec![maker.b.input("x", Type::new(DType::F32, dims))];
+    while values.len() < 9 {
+        let (mark, x) = (maker.b.mark(), maker.pick(&values[values.len().saturating_sub(2)..]));
+        match maker.step(&values, x, 0) {
+            Ok(value) => values.push(value),
+            Err(_) => maker.b.undo(mark),
+        }
+    }
+    // Fusions need values that nothing else uses, so some are left out.
+    let outputs = values.iter().enumerate().skip(1).filter(|(at, _)| seed.is_multiple_of(2) || at % 4 == 0);
+    let outputs = outputs.map(|(at, &value)| Port { name: format!("y{at}"), value }).collect();
+    maker.b.finish(outputs)
+}
+
+fn execute(graph: &Graph, input: &Tensor) -> Result<Vec<Tensor>> {
+    let mut session = Session::new(graph, &|graph| super::as_written(graph, Layout::ChannelsLast))?;
+    Ok(pollster::block_on(session.run(std::slice::from_ref(input), None, &|_| {}))?.0)
+}
+
+fn assert_same(actual: &[Tensor], expected: &[Tensor], what: &str) {
+    for (actual, expected) in actual.iter().zip(expected) {
+        assert_eq!(actual.ty(), expected.ty(), "{what}");
+        let largest = expected.to_floats().into_iter().filter(|x| x.is_finite()).fold(1e-3, |most, x| x.abs().max(most));
+        let is_near = |(a, b): (f64, f64)| a == b || (a - b).abs() <= 1e-4 * largest || (a.is_nan() && b.is_nan());
+        assert!(actual.to_floats().into_iter().zip(expected.to_floats()).all(is_near), "{what}");
+    }
+}
+
+fn note_ops(graph: &Graph, seen: &mut BTreeSet<String>) {
+    for node in graph.live_nodes() {
+        seen.insert(format!("prim.{}", node.op.name()));
+        node.op.regions().into_iter().for_each(|region| note_ops(region, seen));
+    }
+}
+
+#[test]
+fn shapes_hold_and_passes_change_nothing() {
+    let (mut seen, mut runs) = (BTreeSet::new(), 0);
+    for seed in 0..GRAPHS {
+        let graph = random_graph(seed);
+        assert_eq!(verify(&graph), [], "seed {seed}");
+        let mut variants: Vec<(&str, Graph)> = PASSES.iter().map(|(name, _)| (*name, run(&graph, &[name]).unwrap())).collect();
+        variants.push(("all passes", run(&graph, &PASSES.iter().map(|(name, _)| *name).collect::<Vec<_>>()).unwrap()));
+        let text = crate::formats::mlir::write(&graph, Default::default(), super::as_written).unwrap();
+        let model = Model::open(&Files::from_bytes("random.mlir", text.clone()), &OpenOptions::default()).unwrap();
+        variants.push(("the text form", model.lowered.complete_graph().unwrap_or_else(|error| panic!("{error}\n{text}")).clone()));
+        for sizes @ [n, h, w] in SIZES {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let input = Tensor::new(&[n, h, w, 4], (0..n * h * w * 4).map(|_| rng.f32()).collect()).unwrap();
+            // A graph may demand more of its sizes than they give.
+            let Ok(expected) = execute(&graph, &input) else { continue };
+            runs += 1;
+            note_ops(&graph, &mut seen);
+            for (port, tensor) in graph.outputs.iter().zip(&expected) {
+                let dims = &graph.ty(port.value).dims;
+                let agrees = |(dim, &size): (&Dim, &usize)| at_sizes(dim, sizes, None).known().is_none_or(|own| own == size as i64);
+                let holds = dims.len() == tensor.shape().len() && dims.iter().zip(tensor.shape()).all(agrees);
+                assert!(holds, "seed {seed}: {dims:?} is {:?} at {sizes:?}", tensor.shape());
+            }
+            for (name, variant) in &variants {
+                let what = format!("seed {seed} after {name} at {sizes:?}");
+                assert_same(&execute(variant, &input).expect(&what), &expected, &what);
+            }
+        }
+    }
+    assert!(runs > 2 * GRAPHS, "only {runs} runs succeeded");
+    let missing: Vec<&str> = Prim::TEXT_NAMES.split_whitespace().chain(["prim.if", "prim.while"]).filter(|op| !seen.contains(*op)).collect();
+    assert_eq!(missing, [""; 0]);
+}
