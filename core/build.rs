@@ -15,10 +15,16 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
                 Kind::Message(inner) => format!("Message({:?})", short(inner.full_name())),
                 Kind::String | Kind::Bytes => "Bytes".into(),
                 Kind::Float => "Float".into(),
-Kind::Double => "Double".into(),
+                Kind::Double => "Double".into(),
                 _ => "Varint".into(),
             };
-            writeln!(table, "({:?}, {:?}, {}, Kind::{kind}),", short(message.full_name()), field.name(), field.number())?;
+            writeln!(
+                table,
+                "({:?}, {:?}, {}, Kind::{kind}),",
+                short(message.full_name()),
+                field.name(),
+                field.number()
+            )?;
         }
     }
     std::fs::write(format!("{}/tensorflow_fields.rs", std::env::var("OUT_DIR")?), format!("&[{table}]"))?;

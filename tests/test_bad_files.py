@@ -57,7 +57,7 @@ def test_mutations(damaged, tmp_path):
         (b"", "the file is empty"),
         (b"\nDear diary,\n", "not a model"),
         (b"\x89PNG\r\n\x1a\n" + bytes(99), "not a model"),
-        (b'node {\n  name: 3\n}', "line 2, column 10: expected a string or a message, not 3"),
+        (b"node {\n  name: 3\n}", "line 2, column 10: expected a string or a message, not 3"),
         (b'node {\n  name: "x"', "cut short"),
         (b"node {" + b"a {" * 999, "nest past the limit"),
         (b"func.func @f() { %a = stablehlo.dot_general %b, contracting_dims", "print the generic form"),

@@ -17,27 +17,10 @@ def inspect(graph, folder):
     return command.inspect(folder / "model.onnx")
 
 
-def down_and_up(attributes):
-    pool = f"p = MaxPool<{attributes}>(x)"
-    return Graph("float[1,1,h] x", floats("s", 1, 1, 32) + f"{pool} u = Resize(p, , s) y = Concat<axis = 1>(u, x)")
-
-
-DEMANDS = {
-    "h must be a multiple of 32": down_and_up("kernel_shape = [32], strides = [32]"),
-    "h must be at least 5": Graph("float[1,1,h] x", "y = Conv(x, k)", {"k": [1, 1, 5]}),
-    "h must be 6": Graph("float[2,h] x", "y = MatMul(x, k)", {"k": [6, 3]}),
-    "h must be 1 or 7": Graph("float[h] x", "y = Add(x, k)", {"k": [7]}),
-    "h must be at most 512": Graph(
-        "float[h] x", ints("zero", 0) + "n = Shape(x) p = Slice(k, zero, n) y = Add(x, p)", {"k": [512]}
-    ),
-    "m and n must be equal": Graph("float[m,2] a, float[n,3] b", "y = Concat<axis = 1>(a, b)"),
-    "m and n must be equal, unless one is 1": Graph("float[m] a, float[n] b", "y = Mul(a, b)"),
-}
-
-
-@pytest.mark.parametrize("demand", DEMANDS)
-def test_demand(demand, tmp_path):
-    assert inspect(DEMANDS[demand], tmp_path)["demands"] == [demand]
+def test_a_demand_is_printed(tmp_path):
+    body = "p = MaxPool<kernel_shape = [32], strides = [32]>(x) u = Resize(p, , s) y = Concat<axis = 1>(u, x)"
+    demand = "h must be a multiple of 32"
+    assert inspect(Graph("float[1,1,h] x", floats("s", 1, 1, 32) + body), tmp_path)["demands"] == [demand]
     assert demand in command.succeed("inspect", tmp_path / "model.onnx").stdout
 
 

@@ -30,7 +30,9 @@ def check_written(made, folder):
         command.succeed("convert", made.model, "-o", folder / f"{dialect}.mlir", "--dialect", dialect, *made.options)
         assert_close(command.run(folder / f"{dialect}.mlir", inputs, "cpu")[0], expected)
     # TensorFlow verifies the text, folds and rewrites it by its own idea of the ops, and prints it.
-    check_text(mlir.run_pass_pipeline((folder / "tf.mlir").read_text(), "tf-standard-pipeline"), inputs, expected, folder)
+    check_text(
+        mlir.run_pass_pipeline((folder / "tf.mlir").read_text(), "tf-standard-pipeline"), inputs, expected, folder
+    )
     (folder / "by_tf.tflite").write_bytes(wrap_converter.wrapped_mlir_to_flat_buffer((folder / "tfl.mlir").read_text()))
     assert_close(judge_of(folder / "by_tf.tflite").run(inputs), expected)
 
@@ -40,7 +42,8 @@ def test_function(name, tmp_path):
     function = ALL_FUNCTIONS[name]
     made = function.frozen_graph(tmp_path)
     inputs = made.input_sets[-1]
-    expected, text = judge_of(made.model).run(inputs), mlir.convert_function(function.concrete(), "")
+    results, text = function.concrete()(**inputs), mlir.convert_function(function.concrete(), "")
+    expected = dict(enumerate(result.numpy() for result in tf.nest.flatten(results)))
     check_text(text, inputs, expected, tmp_path)
     if name in test_control_flow.FUNCTIONS:
         passes = "tf-standard-pipeline,tf-functional-control-flow-to-regions,inline"
@@ -48,7 +51,12 @@ def test_function(name, tmp_path):
     check_written(made, tmp_path)
     if function.has_tflite_twin:
         twin = function.tflite(tmp_path).model
-        check_text(wrap_converter.wrapped_flat_buffer_file_to_mlir(str(twin), True), inputs, judge_of(twin).run(inputs), tmp_path)
+        check_text(
+            wrap_converter.wrapped_flat_buffer_file_to_mlir(str(twin), True),
+            inputs,
+            judge_of(twin).run(inputs),
+            tmp_path,
+        )
 
 
 def printed(model, judge):
@@ -102,8 +110,16 @@ func.func private @shift(%x: tensor<*xf32>) -> tensor<*xf32> {
 
 def test_device_regions(tmp_path):
     a, b, k = random_inputs({"a": [3, 2], "b": [1, 2], "k": [2]}).values()
-    check_text(mlir.run_pass_pipeline(REPLICATED, "cse"), {"arg0": a, "arg1": b, "arg2": k}, {0: a * k + 1, 1: b * k + 1}, tmp_path)
-    assert [port["shape"] for port in command.inspect(tmp_path / "text.mlir")["outputs"]] == [["batch", 2], ["batch_2", 2]]
+    check_text(
+        mlir.run_pass_pipeline(REPLICATED, "cse"),
+        {"arg0": a, "arg1": b, "arg2": k},
+        {0: a * k + 1, 1: b * k + 1},
+        tmp_path,
+    )
+    assert [port["shape"] for port in command.inspect(tmp_path / "text.mlir")["outputs"]] == [
+        ["batch", 2],
+        ["batch_2", 2],
+    ]
 
 
 @pytest.mark.parametrize(("dialect", "product"), [("tf", '"tf.Mul"'), ("tfl", '"tfl.mul"')])
@@ -113,4 +129,6 @@ def test_opt_keeps_the_dialect(dialect, product, tmp_path):
     plain = command.succeed("opt", tmp_path / "tf.mlir", "--passes", "clean", "--dialect", dialect).stdout
     (tmp_path / "plain.mlir").write_text(plain)
     fused = command.succeed("opt", tmp_path / "plain.mlir", "--passes", "fuse").stdout
-    assert (plain.count(product), fused.count(product)) == (2, 1), "the batch norm's product is fused, and the gate's is not"
+    assert (plain.count(product), fused.count(product)) == (2, 1), (
+        "the batch norm's product is fused, and the gate's is not"
+    )

@@ -33,7 +33,9 @@ SPELLINGS = {
 def test_graph_as_text(spelling, tmp_path):
     def body(x):
         turn = FUNCTIONS["residual_block"].body
-        return tf.cond(x[0, 0, 0, 0] > 0, lambda: turn(x), lambda: -turn(x)), tf.maximum(x, -np.inf) + tf.cast(True, "float32")
+        return tf.cond(x[0, 0, 0, 0] > 0, lambda: turn(x), lambda: -turn(x)), tf.maximum(x, -np.inf) + tf.cast(
+            True, "float32"
+        )
 
     made = case(body, ["n", "h", "w", 4]).frozen_graph(tmp_path)
     graph = v1.GraphDef.FromString(made.model.read_bytes())
@@ -118,7 +120,9 @@ def test_signatures_shards_and_text(tmp_path):
 def test_attributes_left_at_their_defaults(tmp_path):
     made = FUNCTIONS["residual_block"].frozen_graph(tmp_path)
     with tf.Graph().as_default():
-        graph = v1.train.export_meta_graph(graph_def=v1.GraphDef.FromString(made.model.read_bytes()), strip_default_attrs=True)
+        graph = v1.train.export_meta_graph(
+            graph_def=v1.GraphDef.FromString(made.model.read_bytes()), strip_default_attrs=True
+        )
     assert graph.graph_def.ByteSize() < made.model.stat().st_size
     made.model.write_bytes(graph.graph_def.SerializeToString())
     check_everything(made, tmp_path)
@@ -152,7 +156,11 @@ def test_replicas_and_partitions(tmp_path):
     model.write_bytes(graph.as_graph_def().SerializeToString())
     expected = {"first": layer(inputs["a"]), "second": layer(inputs["b"])}
     expected["right"] = tf.concat(list(expected.values()), 0)[:, 2:]
-    assert [port["shape"] for port in command.inspect(model)["outputs"]] == [["batch", 4], ["batch_2", 4], ["batch+batch_2", 2]]
+    assert [port["shape"] for port in command.inspect(model)["outputs"]] == [
+        ["batch", 4],
+        ["batch_2", 4],
+        ["batch+batch_2", 2],
+    ]
     command.succeed("convert", model, "-o", tmp_path / "all.onnx")
     assert_close(judge_of(tmp_path / "all.onnx").run(inputs), expected)
     command.succeed("convert", model, "-o", tmp_path / "one.tflite", "--outputs", "second")

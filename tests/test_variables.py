@@ -72,7 +72,11 @@ BODIES = [accumulate, swap, in_calls, in_a_branch, in_a_loop, in_parts]
 
 def save(body, folder):
     m = tf.Module()
-    m.frozen, m.total, m.other = tf.Variable(weights(3, 3), name="frozen"), tf.Variable(weights(3)), tf.Variable([1.0, 2.0, 3.0])
+    m.frozen, m.total, m.other = (
+        tf.Variable(weights(3, 3), name="frozen"),
+        tf.Variable(weights(3)),
+        tf.Variable([1.0, 2.0, 3.0]),
+    )
     m.steps, m.seen = tf.Variable(0), tf.Variable(weights(1, 3), shape=[None, 3])
     function = tf.function(lambda x: {"y": body(m, x)}, [tf.TensorSpec([None, 3], name="x")], autograph=False)
     tf.saved_model.save(m, folder, function)
@@ -99,7 +103,10 @@ def check_all(model, expected, folder, targets=("tflite", "onnx")):
     for target in targets:
         command.succeed("convert", model, "-o", folder / f"result.{target}")
         command.succeed("verify", model, folder / f"result.{target}")
-    weights = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in onnx.load(folder / "result.onnx").graph.initializer}
+    weights = {
+        tensor.name: onnx.numpy_helper.to_array(tensor)
+        for tensor in onnx.load(folder / "result.onnx").graph.initializer
+    }
     names = [port["name"] for port in command.inspect(model)["state"]]
     in_onnx = with_state_outside(folder / "result.onnx", names, lambda name: weights[f"{name}_initial"])
     for results in [in_onnx] + ([in_litert(folder / "result.tflite")] if "tflite" in targets else []):
@@ -164,7 +171,9 @@ def test_tensorflow_1(use_resource, tmp_path):
 
             with tf.control_dependencies(tf.cond(tf.not_equal(tf.shape(x)[0], 2), added, lambda: (x[0], -x[0]))):
                 alias = raw.VarHandleOp(dtype=tf.float32, shape=[3], shared_name="total") if use_resource else None
-                y = tf.multiply(raw.ReadVariableOp(resource=alias, dtype=tf.float32) if use_resource else total._ref(), 3)
+                y = tf.multiply(
+                    raw.ReadVariableOp(resource=alias, dtype=tf.float32) if use_resource else total._ref(), 3
+                )
             session.run(v1.global_variables_initializer())
             v1.saved_model.simple_save(session, str(tmp_path / "model"), {"x": x}, {"y": y})
             expected = [session.run({"y": y}, {x: inputs["x"]}) for inputs in CALLS]

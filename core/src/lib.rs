@@ -47,9 +47,9 @@ pub mod view;
 pub use error::{Error, Result};
 pub use exec::{Accelerator, Placement};
 pub use files::{Blob, Files};
+pub use formats::mlir::Dialect;
 #[doc(hidden)]
 pub use formats::supported_ops;
-pub use formats::mlir::Dialect;
 pub use ir::{DType, Element, Tensor};
 pub use model::{
     Check, CheckedRun, ConvertOptions, Converted, Diagnostic, Difference, Model, OpenOptions, Report, Run, Runner,

@@ -1,7 +1,7 @@
-"""The share of values that get a full shape, beside ONNX's inference and ONNX Runtime's symbolic one.
+"""The share of values that get a full shape, beside ONNX's inference, ONNX Runtime's symbolic one and TensorFlow's.
 
-A full shape has only numbers and expressions in the inputs' free dimensions. Values whose size depends on data count
-against everyone alike.
+A full shape has only numbers and expressions in the inputs' free dimensions. Each share is of the values whose size
+does not depend on data, which are the same for everyone.
 """
 
 import logging
@@ -11,12 +11,13 @@ import time
 from pathlib import Path
 
 import onnx
+import tensorflow as tf
 from onnxruntime.tools.symbolic_shape_infer import SymbolicShapeInference
 
 from harness import command, corpus
+from harness.checks import depends_on_data, is_full
+from harness.judges import opened_graph
 
-MODELS = [corpus.ppocr_cls, corpus.ppocr_det, corpus.ppocr_rec, corpus.magika, corpus.minilm]
-MODELS += [corpus.minilm_quantized, corpus.piper]
 FUNCTIONS = {"floor", "ceiling", "Min", "Max", "Mod"}
 PEERS = {
     "onnx": lambda model: onnx.shape_inference.infer_shapes(model, data_prop=True),
@@ -38,25 +39,28 @@ def bare(path):
     return model, set(names.values())
 
 
-def peer_share(infer, model, symbols):
-    def is_full(dim):
-        return (
-            dim.HasField("dim_value")
-            or dim.dim_param
-            and set(re.findall(r"[A-Za-z_]\w*", dim.dim_param)) <= symbols | FUNCTIONS
-        )
+def onnx_share(infer, model, symbols, names):
+    def is_plain(dim):
+        words = set(re.findall(r"[A-Za-z_]\w*", dim.dim_param))
+        return dim.HasField("dim_value") or (dim.dim_param and words <= symbols | FUNCTIONS)
 
     graph = infer(model).graph
     types = {value.name: value.type.tensor_type for value in [*graph.value_info, *graph.output]}
-    names = [name for node in graph.node for name in node.output if name]
-    return sum(
-        name in types and types[name].HasField("shape") and all(map(is_full, types[name].shape.dim)) for name in names
-    ) / len(names)
+    full = {name for name, own in types.items() if own.HasField("shape") and all(map(is_plain, own.shape.dim))}
+    return len(full & names) / len(names)
 
 
-def our_share(path):
-    values = command.inspect(path)["values"]
-    return sum(value["shape"] is not None and None not in value["shape"] for value in values) / len(values)
+def tensorflow_share(path, names):
+    """TensorFlow has no symbols, so it is granted every shape in which only the first size is unknown."""
+    graph_def = (
+        opened_graph(path, names).graph_def if path.is_dir() else tf.compat.v1.GraphDef.FromString(path.read_bytes())
+    )
+    for node in graph_def.node:
+        node.attr.pop("_output_shapes", None)
+    with tf.Graph().as_default() as graph:
+        tf.import_graph_def(graph_def, name="")
+    shapes = [graph.get_tensor_by_name(name if ":" in name else f"{name}:0").shape for name in names]
+    return sum(shape.rank is not None and shape[1:].is_fully_defined() for shape in shapes) / len(names)
 
 
 def cell(measure, *args):
@@ -64,20 +68,32 @@ def cell(measure, *args):
     try:
         return f"{measure(*args):7.1%} {time.perf_counter() - start:6.2f} s"
     except Exception:
-        return "fails".rjust(16)
+        return "fails"
+
+
+def row(made, folder):
+    path, cells = made.model, [""] * (len(PEERS) + 1)
+    if path.suffix == ".onnx":
+        model, symbols = bare(path)
+        onnx.save(model, path := folder / "model.onnx")
+    start = time.perf_counter()
+    values = command.inspect(path, *made.options)["values"]
+    seconds, counted = time.perf_counter() - start, [value for value in values if not depends_on_data(value)]
+    names = {value["name"] for value in counted}
+    if path.suffix == ".onnx":
+        cells[:-1] = [cell(onnx_share, infer, model, symbols, names) for infer in PEERS.values()]
+    elif path.suffix != ".tflite":
+        cells[-1] = cell(tensorflow_share, path, names)
+    return [len(values), len(counted), f"{sum(map(is_full, counted)) / len(counted):7.1%} {seconds:6.2f} s", *cells]
 
 
 def main():
     logging.disable(logging.WARNING)
-    print(f"{'':18}{'values':>7}" + "".join(f"{name:>18}" for name in ["Tensorlathe", *PEERS]))
-    for make in MODELS:
-        model, symbols = bare(make().model)
+    line = "{:24}{:>7}{:>9}" + "{:>18}" * (len(PEERS) + 2)
+    print(line.format("", "values", "counted", "Tensorlathe", *PEERS, "TensorFlow"))
+    for make in corpus.ALL:
         with tempfile.TemporaryDirectory() as folder:
-            onnx.save(model, Path(folder, "model.onnx"))
-            cells = [cell(our_share, Path(folder, "model.onnx"))]
-        cells += [cell(peer_share, infer, model, symbols) for infer in PEERS.values()]
-        count = sum(len(node.output) for node in model.graph.node)
-        print(f"{make.__name__:18}{count:7}" + "".join(f"{text:>18}" for text in cells))
+            print(line.format(make.__name__, *row(make(), Path(folder))), flush=True)
 
 
 if __name__ == "__main__":

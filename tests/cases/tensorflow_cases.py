@@ -111,7 +111,10 @@ def crop_best(image, rows):
     boxes = tf.reshape(tf.stack([rows[:, :4], rows[:, 2:], rows[:, 1:5] * 0.5]), [-1, 4]) * 0.7 + 0.5
     kept = tf.gather(boxes, tf.image.non_max_suppression(boxes, tf.sin(boxes[:, 0] * 9), 4, 0.1, -0.95))
     owners = tf.zeros(tf.shape(kept)[:1], tf.int32)
-    return [tf.image.crop_and_resize(image, kept, owners, [5, 1], "nearest", 2), tf.image.crop_and_resize(image, kept, owners, [3, 6])]
+    return [
+        tf.image.crop_and_resize(image, kept, owners, [5, 1], "nearest", 2),
+        tf.image.crop_and_resize(image, kept, owners, [3, 6]),
+    ]
 
 
 def scatters(x):
@@ -152,7 +155,12 @@ FUNCTIONS = {
     "search": case(lambda x: [tf.where(x > 0), *math.top_k(x, 2), *tf.unique(tf.round(x[0] * 2))], ROWS, **SEARCH),
     "padded_suppression": case(
         lambda x: raw.NonMaxSuppressionV4(
-            boxes=tf.transpose(tf.concat([x[:1], x[:1] * 0.2, x[:1] + 1, x[:1] + 2], 0)), scores=x[0], max_output_size=5, iou_threshold=0.3, score_threshold=-0.8, pad_to_max_output_size=True
+            boxes=tf.transpose(tf.concat([x[:1], x[:1] * 0.2, x[:1] + 1, x[:1] + 2], 0)),
+            scores=x[0],
+            max_output_size=5,
+            iou_threshold=0.3,
+            score_threshold=-0.8,
+            pad_to_max_output_size=True,
         ),
         ROWS,
         runs_on_gpu=False,
@@ -162,7 +170,9 @@ FUNCTIONS = {
     "scatter_into_zeros": case(
         lambda x: [
             tf.scatter_nd([[1], [3], [1]], tf.transpose(x)[:3], [5, tf.shape(x)[0]]),
-            raw.SparseToDense(sparse_indices=[[0, 1], [2, 0]], output_shape=[3, 2], sparse_values=x[0, :2], default_value=9.0),
+            raw.SparseToDense(
+                sparse_indices=[[0, 1], [2, 0]], output_shape=[3, 2], sparse_values=x[0, :2], default_value=9.0
+            ),
             math.unsorted_segment_sum(tf.transpose(x), [3, 0, 1, 0, 3, 1], 5),
             tf.reverse_sequence(tf.transpose(tf.tile(x, [3, 1])), [3, 1, 2, 1, 2, 3], seq_axis=1),
         ],
@@ -172,7 +182,15 @@ FUNCTIONS = {
     "segments": case(segments, ROWS, runs_on_gpu=False, has_tflite_twin=False),
     "counts": case(counts, INTS, **SEARCH, has_tflite_twin=False),
     "inverse_trigonometry": case(
-        lambda x: [tf.asin(x), tf.acos(x), tf.atan(x * 9), tf.asinh(x * 9), tf.acosh(x + 2), tf.atanh(x), tf.atan2(x, x[:, ::-1])],
+        lambda x: [
+            tf.asin(x),
+            tf.acos(x),
+            tf.atan(x * 9),
+            tf.asinh(x * 9),
+            tf.acosh(x + 2),
+            tf.atanh(x),
+            tf.atan2(x, x[:, ::-1]),
+        ],
         ROWS,
         has_tflite_twin=False,
     ),

@@ -112,7 +112,9 @@ def face_detection():
 
 def ppocr_cls():
     sha256 = "e47acedf663230f8863ff1ab0e64dd2d82b838fceb5957146dab185a89d6215c"
-    return sized(rapidocr("ch_ppocr_mobile_v2.0_cls_infer.onnx", sha256), "x", [[1, 3, 48, 192], [2, 3, 33, 50], [3, 3, 41, 97]])
+    return sized(
+        rapidocr("ch_ppocr_mobile_v2.0_cls_infer.onnx", sha256), "x", [[1, 3, 48, 192], [2, 3, 33, 50], [3, 3, 41, 97]]
+    )
 
 
 def tokens(shape):
@@ -168,7 +170,9 @@ def kws():
 
 def fsrcnn():
     options = ["--shape", "IteratorGetNext=1,H,W,1"]
-    return sized(Path(LOCAL, "fsrcnn_x2.pb"), "IteratorGetNext", [[1, 24, 32, 1], [1, 8, 9, 1], [1, 37, 19, 1]], options=options)
+    return sized(
+        Path(LOCAL, "fsrcnn_x2.pb"), "IteratorGetNext", [[1, 24, 32, 1], [1, 8, 9, 1], [1, 37, 19, 1]], options=options
+    )
 
 
 def ppocr_rec():

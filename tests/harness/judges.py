@@ -106,7 +106,9 @@ class FrozenGraphJudge:
         self.nodes, self.depths = {node.name: node for node in self.graph_def.node}, {}
         self.ops = {node.op for node in self.graph_def.node}
         self.inputs = [node.name for node in self.graph_def.node if node.op == "Placeholder"]
-        self.shapes_stored = {name: [dim.size for dim in self.nodes[name].attr["shape"].shape.dim] for name in self.inputs}
+        self.shapes_stored = {
+            name: [dim.size for dim in self.nodes[name].attr["shape"].shape.dim] for name in self.inputs
+        }
         for node in self.graph_def.node:
             node.attr.pop("_output_shapes", None)
             if node.op == "Placeholder":
@@ -166,15 +168,8 @@ class SavedModelJudge:
         return {name: value.numpy() for name, value in self.function(**inputs).items()}
 
     def shapes(self, inputs, names):
-        """A value inside a function cannot be fetched, so the calls are opened up under their own names first."""
-        meta = saved_model_pb2.SavedModel.FromString((self.path / "saved_model.pb").read_bytes()).meta_graphs[0]
-        functions = {function.signature.name: function for function in meta.graph_def.library.function}
+        meta = opened_graph(self.path, names)
         signature = meta.signature_def["serving_default"]
-        pending = [node for node in meta.graph_def.node if node.name in names]
-        with tf.Graph().as_default():
-            tf.import_graph_def(meta.graph_def)
-            while pending:
-                pending += open_call(pending.pop(), functions, meta.graph_def)
         # Grappler would inline the calls too, under the same names.
         config = tf.compat.v1.ConfigProto(graph_options={"rewrite_options": {"disable_meta_optimizer": True}})
         with tf.compat.v1.Session(graph=tf.Graph(), config=config) as session:
@@ -182,6 +177,18 @@ class SavedModelJudge:
             checkpoint = str(self.path / "variables" / "variables")
             session.run(meta.saver_def.restore_op_name, {meta.saver_def.filename_tensor_name: checkpoint})
             return shapes_in_session(session, {signature.inputs[k].name: v for k, v in inputs.items()}, names)
+
+
+def opened_graph(path, names):
+    """A value inside a function cannot be fetched, so the calls among `names` are opened up under their own names."""
+    meta = saved_model_pb2.SavedModel.FromString((path / "saved_model.pb").read_bytes()).meta_graphs[0]
+    functions = {function.signature.name: function for function in meta.graph_def.library.function}
+    pending = [node for node in meta.graph_def.node if node.name in names]
+    with tf.Graph().as_default():
+        tf.import_graph_def(meta.graph_def)
+        while pending:
+            pending += open_call(pending.pop(), functions, meta.graph_def)
+    return meta
 
 
 def open_call(call, functions, graph_def):

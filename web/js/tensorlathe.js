@@ -61,11 +61,11 @@ class Model {
   }
 
   /**
-   * @param {Progress & { to: "tflite" | "onnx", opset?: number }} options
+   * @param {Progress & { to: "tflite" | "onnx" | "graphdef" | "mlir", opset?: number, dialect?: string }} options
    * @returns {Promise<{ files: File[] }>}
    */
-  async convert({ to, opset, onProgress }) {
-    return { files: [await this.#client.call("convert", { to, opset }, onProgress)] };
+  async convert({ to, opset, dialect, onProgress }) {
+    return { files: [await this.#client.call("convert", { to, opset, dialect }, onProgress)] };
   }
 
   /**

@@ -15,7 +15,8 @@ const USAGE: &str = "usage: cargo xtask TASK
   test [PYTEST ARGS] run the tests; with arguments, only the Python ones that they pick
   lint               run the formatters' checks, the linters and the type checkers
   bench              time MobileNetV2 in a browser, beside ONNX Runtime Web and LiteRT.js
-  bench shapes       count inferred shapes, beside ONNX and ONNX Runtime";
+  bench shapes       count inferred shapes, beside ONNX, ONNX Runtime and TensorFlow
+  bench opening      time reading and shape inference in a browser";
 
 fn main() -> ExitCode {
     run_task().map_or_else(
@@ -35,7 +36,9 @@ fn run_task() -> Result<()> {
         Some(("build", [])) => site::build().map(drop),
         Some(("test", args)) => test(args),
         Some(("lint", [])) => lint(),
-        Some(("bench", [name])) if name == "shapes" => run(&mut python(&prepare()?, "bench.shapes")),
+        Some(("bench", [name])) if ["shapes", "opening"].contains(&name.as_str()) => {
+            run(&mut python(&prepare()?, &format!("bench.{name}")))
+        }
         Some(("bench", args)) => bench(args),
         _ => bail!(USAGE),
     }

@@ -61,10 +61,14 @@ impl Builder {
             Ok(a.with_dims(a.dims.iter().zip(&b.dims).map(size).collect()))
         };
         let types = differing.iter().map(join).collect::<Result<_>>()?;
-        let (branches, captures) = self.cut(mark, &[], [&permute(&first, &differing), &permute(&second, &differing)])?;
+        let (branches, captures) =
+            self.cut(mark, &[], [&permute(&first, &differing), &permute(&second, &differing)])?;
         let op = Prim::If(If { branches, types, symbols });
         let mut results = first;
-        differing.iter().zip(self.emit_all(op, &[&[condition], &captures[..]].concat())?).for_each(|(&at, new)| results[at] = new);
+        differing
+            .iter()
+            .zip(self.emit_all(op, &[&[condition], &captures[..]].concat())?)
+            .for_each(|(&at, new)| results[at] = new);
         Ok(self.without_contents(self.bundled(&forms, &results), &before))
     }
 
@@ -100,7 +104,8 @@ impl Builder {
             if !reforms.is_empty() {
                 self.undo(mark);
                 for (at, element, is_ragged) in reforms {
-                    start[at] = if is_ragged { self.ragged(start[at], &element)? } else { self.list_of(start[at], &element)? };
+                    start[at] =
+                        if is_ragged { self.ragged(start[at], &element)? } else { self.list_of(start[at], &element)? };
                 }
                 carried = Carried::new(self.unbundled(&start));
                 continue;

@@ -23,8 +23,10 @@ impl Builder {
         let edges = self.split(boxes, 1, &[Dim::ONE; 4])?;
         let positions = |axis: usize| {
             let (start, end, last) = (edges[axis], edges[axis + 2], self.float_size(&dims[axis + 1] - 1)?);
-            let step = self.div(self.mul(self.sub(end, start)?, last)?, self.float_size((&sizes[axis] - 1).greatest(1))?)?;
-            let spread = self.add(self.mul(start, last)?, self.mul(self.iota(DType::F32, sizes[axis].clone())?, step)?)?;
+            let step =
+                self.div(self.mul(self.sub(end, start)?, last)?, self.float_size((&sizes[axis] - 1).greatest(1))?)?;
+            let spread =
+                self.add(self.mul(start, last)?, self.mul(self.iota(DType::F32, sizes[axis].clone())?, step)?)?;
             let is_single = self.sizes(DType::Bool, &[], vec![sizes[axis].is_equal(1)])?;
             let at = self.select(is_single, self.mul(self.mul(self.add(start, end)?, 0.5)?, last)?, spread)?;
             let at = self.unsqueeze(at, &[2 - axis as i64])?;

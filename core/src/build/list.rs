@@ -106,7 +106,8 @@ impl Builder {
         };
         let is_plain = |size: &Dim| size.symbols().iter().all(Symbol::is_input);
         // Of two spellings of one size, the second often only adds a broadcast.
-        let agree = |(m, n): (&Dim, &Dim)| m == n || (is_plain(m) && is_plain(n) && (m.has_broadcast() || n.has_broadcast()));
+        let agree =
+            |(m, n): (&Dim, &Dim)| m == n || (is_plain(m) && is_plain(n) && (m.has_broadcast() || n.has_broadcast()));
         if own.dims.iter().zip(&element.dims).all(agree) { Ok(list) } else { self.ragged(list, element) }
     }
 
@@ -179,11 +180,15 @@ impl Builder {
         let [count, rows, rest @ ..] = &dims[..] else { bail!("the list's elements are scalars") };
         let joined = self.reshape(data, [&[count * rows], rest].concat())?;
         let Some([_, shapes, length]) = self.ragged_parts(list) else {
-            return Ok([joined, self.broadcast_to(self.sizes(DType::I64, &[], vec![rows.clone()])?, vec![count.clone()])?]);
+            return Ok([
+                joined,
+                self.broadcast_to(self.sizes(DType::I64, &[], vec![rows.clone()])?, vec![count.clone()])?,
+            ]);
         };
         let lengths = self.narrow(shapes, 1, 1, 1)?;
         let is_listed = self.less(self.unsqueeze(self.iota(DType::I32, count.clone())?, &[1])?, length)?;
-        let is_filled = self.binary(Binary::And, self.less(self.iota(DType::I32, rows.clone())?, lengths)?, is_listed)?;
+        let is_filled =
+            self.binary(Binary::And, self.less(self.iota(DType::I32, rows.clone())?, lengths)?, is_listed)?;
         let joined = self.compress(joined, self.reshape(is_filled, vec![count * rows])?, 0)?;
         let tail = match tail.filter(|tail| tail.len() == rest.len()) {
             Some(tail) => tail,

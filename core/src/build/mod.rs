@@ -209,7 +209,8 @@ impl Builder {
         symbol.into()
     }
 
-    fn limit(&self, symbol: &Symbol, bound: &Dim) {
+    /// Notes the most that a size from data can be.
+    pub fn limit(&self, symbol: &Symbol, bound: &Dim) {
         let bound = self.upper_bound(bound).filter(|bound| !bound.is_unwieldy());
         self.limits.borrow_mut().extend(bound.map(|bound| (symbol.clone(), bound)));
     }

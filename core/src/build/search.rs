@@ -50,7 +50,12 @@ impl Builder {
     }
 
     /// Non-maximum suppression. Without `least`, no score is too low.
-    pub fn suppress(&self, [boxes, scores, overlap]: [ValueId; 3], least: Option<ValueId>, most: Dim) -> Result<ValueId> {
+    pub fn suppress(
+        &self,
+        [boxes, scores, overlap]: [ValueId; 3],
+        least: Option<ValueId>,
+        most: Dim,
+    ) -> Result<ValueId> {
         let least = least.map_or_else(|| self.scalar(DType::F32, f64::NEG_INFINITY), Ok)?;
         let operands = [boxes, scores, self.reshape(overlap, vec![])?, self.reshape(least, vec![])?];
         let operands = operands.iter().map(|&x| self.cast(x, DType::F32)).collect::<Result<Vec<_>>>()?;
@@ -58,12 +63,24 @@ impl Builder {
         Ok(self.search(|count| Suppress { most: most.clone(), count }.into(), &operands, most.clone())?[0])
     }
 
-    pub fn scatter(&self, x: ValueId, indices: ValueId, updates: ValueId, combine: Option<Reduction>) -> Result<ValueId> {
+    pub fn scatter(
+        &self,
+        x: ValueId,
+        indices: ValueId,
+        updates: ValueId,
+        combine: Option<Reduction>,
+    ) -> Result<ValueId> {
         self.emit(Scatter { combine }, &[x, indices, updates])
     }
 
     /// A scatter whose indices name slices along the first axis. The updates broadcast.
-    pub fn scatter_rows(&self, x: ValueId, rows: ValueId, updates: ValueId, combine: Option<Reduction>) -> Result<ValueId> {
+    pub fn scatter_rows(
+        &self,
+        x: ValueId,
+        rows: ValueId,
+        updates: ValueId,
+        combine: Option<Reduction>,
+    ) -> Result<ValueId> {
         let dims = self.dims(rows).into_iter().chain(self.dims(x).into_iter().skip(1)).collect();
         self.scatter(x, self.unsqueeze(rows, &[-1])?, self.broadcast_to(updates, dims)?, combine)
     }
@@ -72,7 +89,8 @@ impl Builder {
     pub fn segments(&self, x: ValueId, ids: ValueId, count: Dim, kind: Reduction) -> Result<ValueId> {
         let (dtype, tail) = (self.dtype(x), self.dims(x).into_iter().skip(self.rank(ids)));
         if kind == Reduction::Mean {
-            let members = self.segments(self.filled(dtype, 1.0, self.dims(ids))?, ids, count.clone(), Reduction::Sum)?;
+            let members =
+                self.segments(self.filled(dtype, 1.0, self.dims(ids))?, ids, count.clone(), Reduction::Sum)?;
             let sums = self.segments(x, ids, count, Reduction::Sum)?;
             return self.div(sums, self.lay_along(self.max(members, 1.0)?, 0, self.rank(sums))?);
         }

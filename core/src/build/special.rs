@@ -13,7 +13,9 @@ impl Builder {
     }
 
     pub fn asin(&self, x: ValueId) -> Result<ValueId> {
-        self.precisely(x, |x| self.mul(self.unary(Unary::Atan, self.div(x, self.add(self.cosine_of_sine(x)?, 1.0)?)?)?, 2.0))
+        self.precisely(x, |x| {
+            self.mul(self.unary(Unary::Atan, self.div(x, self.add(self.cosine_of_sine(x)?, 1.0)?)?)?, 2.0)
+        })
     }
 
     pub fn acos(&self, x: ValueId) -> Result<ValueId> {
@@ -52,15 +54,21 @@ impl Builder {
         let (dtype, width) = (self.dtype(x), 8 * self.dtype(x).size());
         ensure!(dtype.is_integer(), "needs integers, not {}", self.ty(x));
         // The shift is taken in three steps, so that each factor fits the type.
-        let powers = self.constant(Tensor::from_ints(dtype, &[width / 2], (0..width / 2).map(|bits| 1 << bits).collect())?);
+        let powers =
+            self.constant(Tensor::from_ints(dtype, &[width / 2], (0..width / 2).map(|bits| 1 << bits).collect())?);
         let (mut x, mut left) = (x, self.min(self.cast(bits, DType::I32)?, width as f64)?);
         for _ in 0..3 {
             let step = self.min(left, (width / 2 - 1) as f64)?;
             if self.splat(step) != Some(0.0) {
-                x = self.binary(if to_left { Binary::Mul } else { Binary::FloorDiv }, x, self.gather(powers, step, 0, 0)?)?;
+                x = self.binary(
+                    if to_left { Binary::Mul } else { Binary::FloorDiv },
+                    x,
+                    self.gather(powers, step, 0, 0)?,
+                )?;
             }
             left = self.sub(left, step)?;
         }
-        self.add(x, self.filled(dtype, 0.0, self.dims(bits))?).map(|wide| if self.ty(wide) == self.ty(x) { x } else { wide })
+        self.add(x, self.filled(dtype, 0.0, self.dims(bits))?)
+            .map(|wide| if self.ty(wide) == self.ty(x) { x } else { wide })
     }
 }

@@ -187,9 +187,9 @@ fn integer_binary(op: Binary, a: i128, b: i128) -> Result<i128> {
             }
         }
         Binary::BitAnd => a & b,
-Binary::BitOr => a | b,
-Binary::BitXor => a ^ b,
-Binary::Equal => (a == b).into(),
+        Binary::BitOr => a | b,
+        Binary::BitXor => a ^ b,
+        Binary::Equal => (a == b).into(),
         Binary::Less => (a < b).into(),
         Binary::LessEqual => (a <= b).into(),
     })

@@ -47,7 +47,9 @@ fn read_as(content: Content, file: &File, files: &Files, signature: Option<&str>
         }
         match format {
             Format::GraphDef => tf::read_graph(bytes),
-            Format::MetaGraph => tf::read_meta_graph(bytes, checkpoint_of(file, files).as_deref(), &side_file, signature),
+            Format::MetaGraph => {
+                tf::read_meta_graph(bytes, checkpoint_of(file, files).as_deref(), &side_file, signature)
+            }
             Format::SavedModel => tf::read_saved_model(bytes, &side_file, signature),
             Format::Tflite => tflite::read(bytes, signature),
             Format::Onnx => onnx::read(bytes, &side_file),
@@ -80,8 +82,12 @@ fn checkpoint_of(meta: &File, files: &Files) -> Option<String> {
 fn choose(files: &Files) -> Result<(&File, Content)> {
     let identify = |file| Ok((file, sniff(file).map_err(|error| error.within(&file.path))?));
     let all = files.all();
-    let is_saved = |file: &&File| ["saved_model.pb", "saved_model.pbtxt"].iter().any(|name| file.name().eq_ignore_ascii_case(name));
-    let with = |extensions: &[&str]| all.iter().filter(|file| extensions.contains(&extension(file).as_str())).collect::<Vec<_>>();
+    let is_saved = |file: &&File| {
+        ["saved_model.pb", "saved_model.pbtxt"].iter().any(|name| file.name().eq_ignore_ascii_case(name))
+    };
+    let with = |extensions: &[&str]| {
+        all.iter().filter(|file| extensions.contains(&extension(file).as_str())).collect::<Vec<_>>()
+    };
     let metas = with(&["meta"]);
     let latest = metas.first().and_then(|meta| latest_checkpoint(meta, files)).map(|prefix| format!("{prefix}.meta"));
     // The first of these that names any file decides.
@@ -126,7 +132,9 @@ fn sniff(file: &File) -> Result<Content> {
         _ if extension(file) == "index" || extension(file).starts_with("data-") => {
             bail!("this is part of a checkpoint, which holds no graph; open it together with its .meta file")
         }
-        _ if ["func.func", "module", "//", "#loc", "\"builtin.module"].iter().any(|start| text.starts_with(start)) => Format::Mlir,
+        _ if ["func.func", "module", "//", "#loc", "\"builtin.module"].iter().any(|start| text.starts_with(start)) => {
+            Format::Mlir
+        }
         _ if let Some(format) = text_format(text) => return Ok(Content::Text(format)),
         // Protobuf writers put fields in order. Field 1 is a version number, or else a graph's first node.
         [0x08, 1, 0x12, ..] => Format::SavedModel,

@@ -24,7 +24,11 @@ impl<'a> Scanner<'a> {
     pub fn located(&self, error: Error) -> Error {
         let read = &self.text[..self.text.len() - self.rest.len()];
         let column = read.rsplit('\n').next().unwrap_or_default().chars().count();
-        let error = if self.rest.is_empty() && !error.to_string().contains("cut short") { error.within("the file is cut short") } else { error };
+        let error = if self.rest.is_empty() && !error.to_string().contains("cut short") {
+            error.within("the file is cut short")
+        } else {
+            error
+        };
         error.within(format!("line {}, column {}", read.matches('\n').count() + 1, column + 1))
     }
 
@@ -88,7 +92,9 @@ impl<'a> Scanner<'a> {
     /// A string between the quotes that come next. `unescape` gives the byte that the text after a backslash stands
     /// for, and how many ASCII characters do.
     pub fn quoted(&mut self, unescape: fn(&[u8]) -> Option<(u8, usize)>) -> Result<Vec<u8>> {
-        let Some((&quote @ (b'"' | b'\''), mut rest)) = self.rest().as_bytes().split_first() else { bail!("expected a string") };
+        let Some((&quote @ (b'"' | b'\''), mut rest)) = self.rest().as_bytes().split_first() else {
+            bail!("expected a string")
+        };
         let mut bytes = Vec::new();
         loop {
             let Some(stop) = rest.iter().position(|&byte| byte == quote || byte == b'\\') else {

@@ -56,7 +56,9 @@ fn windowed(r: &Rewriter, op: &Prim, window: &Window, operands: &[ValueId], resu
     let (padding, is_dilated) = (padding_name(window, &space), window.dilations.iter().any(|&n| n > 1));
     Ok(Some(match op {
         _ if space.len() == 1 => as_image(r, op, operands)?,
-        Prim::Conv(conv) if space.len() == 3 && conv.groups > 1 => unsupported!("the target has no grouped 3D convolution"),
+        Prim::Conv(conv) if space.len() == 3 && conv.groups > 1 => {
+            unsupported!("the target has no grouped 3D convolution")
+        }
         Prim::Conv(conv) if padding.is_none() => decompose::conv_after_pad(r, conv, operands)?,
         Prim::Conv(_) => return Ok(None),
         _ if space.len() == 3 => unsupported!("the target has no such op for three spatial axes"),

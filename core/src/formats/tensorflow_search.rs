@@ -13,7 +13,8 @@ pub fn top_k(c: &Cx, k: Dim, positions: DType) -> Result<Vec<ValueId>> {
 /// The distinct elements, each element's position among them, and how often each occurs.
 pub fn unique(c: &Cx, positions: DType) -> Result<Vec<ValueId>> {
     let found = c.unique(c.x()?)?;
-    let counts = c.segments(c.filled(positions, 1.0, c.dims(c.x()?))?, found[1], only(c.dims(found[0]))?, Reduction::Sum)?;
+    let counts =
+        c.segments(c.filled(positions, 1.0, c.dims(c.x()?))?, found[1], only(c.dims(found[0]))?, Reduction::Sum)?;
     Ok(vec![found[0], c.cast(found[1], positions)?, counts])
 }
 
@@ -48,12 +49,18 @@ pub fn sparse_to_dense(c: &Cx) -> Result<ValueId> {
     let (dims, given) = (c.sizes_at(1)?, c.dims(c.x()?));
     let count = given.first().cloned().unwrap_or(Dim::ONE);
     let indices = c.reshape(c.x()?, vec![count.clone(), dims.len().into()])?;
-    c.scatter(c.broadcast_to(c.reshape(c.arg(3)?, vec![])?, dims)?, indices, c.broadcast_to(c.arg(2)?, vec![count])?, None)
+    c.scatter(
+        c.broadcast_to(c.reshape(c.arg(3)?, vec![])?, dims)?,
+        indices,
+        c.broadcast_to(c.arg(2)?, vec![count])?,
+        None,
+    )
 }
 
 /// The reduction that an op's name ends in.
 pub fn reduction_named(c: &Cx) -> Reduction {
-    let kinds = [("MAX", Reduction::Max), ("MIN", Reduction::Min), ("PROD", Reduction::Prod), ("MEAN", Reduction::Mean)];
+    let kinds =
+        [("MAX", Reduction::Max), ("MIN", Reduction::Min), ("PROD", Reduction::Prod), ("MEAN", Reduction::Mean)];
     kinds.into_iter().find(|(name, _)| c.node.op.to_uppercase().contains(name)).map_or(Reduction::Sum, |(_, kind)| kind)
 }
 
@@ -96,4 +103,3 @@ pub fn shift(c: &Cx, to_left: bool) -> Result<ValueId> {
     let bits = c.clamp(c.cast(c.arg(1)?, DType::I32)?, 0.0, (8 * c.dtype(c.x()?).size() - 1) as f64)?;
     c.shift(c.x()?, bits, to_left)
 }
-

@@ -30,7 +30,14 @@ impl std::ops::Deref for Cx<'_> {
 
 impl<'a> Cx<'a> {
     pub(super) fn new(shared: &'a Shared<'a>, graph: &'a Graph, node: &'a Node, inputs: Vec<Option<ValueId>>) -> Self {
-        Self { shared, graph, node, inputs, read: vec![Cell::new(false); node.attrs.len()], deferred: RefCell::default() }
+        Self {
+            shared,
+            graph,
+            node,
+            inputs,
+            read: vec![Cell::new(false); node.attrs.len()],
+            deferred: RefCell::default(),
+        }
     }
 
     pub(super) fn deferred(&self) -> Option<Error> {

@@ -37,7 +37,8 @@ impl Dialect {
         let one = self.rules.iter().copied().flatten().map(|&(ops, rule)| (ops, AnyRule::One(rule)));
         let many = self.multi_rules.iter().copied().flatten().map(|&(ops, rule)| (ops, AnyRule::Many(rule)));
         let shapes = self.shape_rules.iter().map(|&(ops, rule)| (ops, AnyRule::Shapes(rule)));
-        let own = one.chain(many).chain(shapes).flat_map(|(ops, rule)| ops.split_whitespace().map(move |op| (op, rule)));
+        let own =
+            one.chain(many).chain(shapes).flat_map(|(ops, rule)| ops.split_whitespace().map(move |op| (op, rule)));
         self.includes.iter().flat_map(|dialect| dialect.table()).chain(own).collect()
     }
 
@@ -49,4 +50,3 @@ impl Dialect {
         ops
     }
 }
-

@@ -113,7 +113,8 @@ fn lower_once(source: &Source, dialect: &Dialect, request: &Request, written: &m
     let mut declarer = inputs::Declarer::new(request, &inputs)?;
 
     let copies = graph.nodes.iter().any(|node| !node.role.is_lowered()).then(RefCell::default);
-    let (rules, builder, causes, aliases) = (dialect.table(), Builder::default(), Default::default(), Default::default());
+    let (rules, builder, causes, aliases) =
+        (dialect.table(), Builder::default(), Default::default(), Default::default());
     let shared = Shared { source, dialect, rules, builder, causes, aliases, copies };
     written.declare(&shared.builder, &source.variables);
     let mut lowering = Lowering::new(&shared, graph, needed_values);
@@ -137,7 +138,8 @@ fn lower_once(source: &Source, dialect: &Dialect, request: &Request, written: &m
     outputs.iter().for_each(|port| lowering.check_output(port));
 
     let ports = |ports: &[source::Port]| -> Vec<ir::Port> {
-        let port = |port: &source::Port| Some(ir::Port { name: port.name.clone(), value: lowering.tensor(port.value)? });
+        let port =
+            |port: &source::Port| Some(ir::Port { name: port.name.clone(), value: lowering.tensor(port.value)? });
         ports.iter().filter_map(port).collect()
     };
     let (mut lowered_inputs, mut lowered_outputs) = (ports(&inputs), ports(&outputs));

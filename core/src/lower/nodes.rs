@@ -48,7 +48,16 @@ impl<'a> Lowering<'a> {
         };
         let (values, count) = (graph.values.iter().map(constant).collect(), needed.len());
         let dtypes = graph.values.iter().map(|value| value.stored.dtype).collect();
-        Self { shared, graph, values, dtypes, causes: vec![None; count], needed, explained: vec![false; count], problems: vec![] }
+        Self {
+            shared,
+            graph,
+            values,
+            dtypes,
+            causes: vec![None; count],
+            needed,
+            explained: vec![false; count],
+            problems: vec![],
+        }
     }
 
     /// The lowered value, or for a variable what it holds now.
@@ -79,8 +88,8 @@ impl<'a> Lowering<'a> {
         if let (Ok(ty), Some(sizes)) = (&ty, &self.graph[port.value].stored.shape) {
             let aliases = &mut self.shared.aliases.borrow_mut();
             for (name, size) in sizes.iter().zip(&ty.dims) {
- aliases.entry(name.to_string()).or_insert(size.clone());
-}
+                aliases.entry(name.to_string()).or_insert(size.clone());
+            }
         }
         let input = ty.clone().ok().map(|ty| self.shared.builder.input(&port.name, ty));
         self.assign(port.value, input, &|| Cause::new(&port.name, causes::UNTYPED));
@@ -155,7 +164,8 @@ impl<'a> Lowering<'a> {
         encoding: Option<&str>,
     ) -> (Vec<Option<ValueId>>, Option<Error>) {
         let is_supported = matches!(rule, Some(AnyRule::One(_) | AnyRule::Many(_)));
-        let refusal = if is_supported { encoding.map(encoded) } else { Some(Error::unsupported("this op is not supported")) };
+        let refusal =
+            if is_supported { encoding.map(encoded) } else { Some(Error::unsupported("this op is not supported")) };
         match (rule, missing) {
             (Some(rule), None) => match self.apply(rule, node, encoding.is_some(), &[]) {
                 Ok((results, deferred)) => (results.into_iter().map(Some).collect(), refusal.or(deferred)),
@@ -165,7 +175,9 @@ impl<'a> Lowering<'a> {
             (_, Some(value)) if is_supported && !self.explained[value.0] => {
                 (vec![], Some(invalid!("its input \"{}\" has no value", self.graph[value].name)))
             }
-            (Some(rule), Some(_)) if node.regions.is_empty() => (self.without_ranks(rule, node, encoding.is_some()), refusal),
+            (Some(rule), Some(_)) if node.regions.is_empty() => {
+                (self.without_ranks(rule, node, encoding.is_some()), refusal)
+            }
             _ => (vec![], refusal),
         }
     }
@@ -173,7 +185,9 @@ impl<'a> Lowering<'a> {
     fn without_ranks(&mut self, rule: AnyRule, node: &Node, shapes_only: bool) -> Vec<Option<ValueId>> {
         let (b, contents) = (&self.shared.builder, self.shared.builder.contents());
         let unranked = node.inputs.iter().flatten().filter(|value| self.values[value.0].is_none());
-        let Some(dtypes) = unranked.map(|value| self.dtypes[value.0]).collect::<Option<Vec<_>>>() else { return vec![] };
+        let Some(dtypes) = unranked.map(|value| self.dtypes[value.0]).collect::<Option<Vec<_>>>() else {
+            return vec![];
+        };
         let partials = unranked::infer(b, &dtypes, &|guesses| {
             let results = self.apply(rule, node, shapes_only, guesses);
             b.restore(&contents);
@@ -195,7 +209,13 @@ impl<'a> Lowering<'a> {
 
     /// With `shapes_only`, encoded operands count as floats, which gives the results their right shapes. `guesses`
     /// stand for the operands that have no value.
-    fn apply(&self, rule: AnyRule, node: &Node, shapes_only: bool, guesses: &[ValueId]) -> Result<(Vec<ValueId>, Option<Error>)> {
+    fn apply(
+        &self,
+        rule: AnyRule,
+        node: &Node,
+        shapes_only: bool,
+        guesses: &[ValueId],
+    ) -> Result<(Vec<ValueId>, Option<Error>)> {
         let (b, mut guesses) = (&self.shared.builder, guesses.iter().copied());
         let first = node.inputs.first().and_then(|&value| self.values[value?.0]);
         let shapes_only = shapes_only && first.is_none_or(|first| b.variable(first).is_none());
@@ -203,7 +223,12 @@ impl<'a> Lowering<'a> {
             let lowered = self.values[value.0].or_else(|| guesses.next())?;
             Some(if shapes_only && self.graph[value].encoding.is_some() { b.float_like(lowered) } else { lowered })
         };
-        let cx = Cx::new(self.shared, self.graph, node, node.inputs.iter().map(|input| input.and_then(&mut operand)).collect());
+        let cx = Cx::new(
+            self.shared,
+            self.graph,
+            node,
+            node.inputs.iter().map(|input| input.and_then(&mut operand)).collect(),
+        );
         let results = match rule {
             AnyRule::One(rule) => rule(&cx).map(|result| vec![result]),
             AnyRule::Many(rule) => rule(&cx),
@@ -213,7 +238,9 @@ impl<'a> Lowering<'a> {
             }
         };
         let results = results.map_err(|error| cx.deferred().unwrap_or(error))?;
-        if let Some(name) = self.shared.dialect.idle_attrs.and_then(|idle| cx.unread_attrs().find(|name| !idle.contains(name))) {
+        if let Some(name) =
+            self.shared.dialect.idle_attrs.and_then(|idle| cx.unread_attrs().find(|name| !idle.contains(name)))
+        {
             unsupported!("its attribute {name} is not supported");
         }
         Ok((results.into_iter().map(|result| self.tidied(result, node)).collect::<Result<_>>()?, cx.deferred()))
@@ -227,7 +254,10 @@ impl<'a> Lowering<'a> {
         }
         for dim in dims.iter_mut().filter(|dim| dim.is_unwieldy()) {
             *dim = b.abbreviate(dim)?;
-            self.shared.causes.borrow_mut().blame(std::slice::from_ref(dim), &|| Cause::new(&node.name, causes::TOO_LONG));
+            self.shared
+                .causes
+                .borrow_mut()
+                .blame(std::slice::from_ref(dim), &|| Cause::new(&node.name, causes::TOO_LONG));
         }
         b.reshape(value, dims)
     }
@@ -237,7 +267,8 @@ impl<'a> Lowering<'a> {
         let Some(mut lowered) = self.values[value.0] else {
             return Inferred { dtype: self.dtypes[value.0], cause, ..Inferred::default() };
         };
-        let holder = |ty: Type, holds| Inferred { dtype: Some(ty.dtype), dims: Some(ty.dims), holds, ..Inferred::default() };
+        let holder =
+            |ty: Type, holds| Inferred { dtype: Some(ty.dtype), dims: Some(ty.dims), holds, ..Inferred::default() };
         let variable = b.variable(lowered);
         if let Some(first) = variable.as_ref().and_then(|variable| variable.first) {
             lowered = first;
@@ -247,7 +278,8 @@ impl<'a> Lowering<'a> {
             Some((Prim::Sizes(sizes), _)) => Some(Elements::Sizes(sizes.values)),
             _ => None,
         };
-        let is_resource = |name: &str| self.shared.source.variables.iter().any(|own| own.name == name && !own.is_reference);
+        let is_resource =
+            |name: &str| self.shared.source.variables.iter().any(|own| own.name == name && !own.is_reference);
         match (&own.shown_as, variable, b.ty(lowered)) {
             (Some(ty), ..) => holder(ty.clone(), b.element_type(lowered)),
             (_, Some(variable), ty) if own.stored.dtype == Some(DType::RESOURCE) || is_resource(&variable.name) => {

@@ -30,7 +30,9 @@ impl Written {
         for Variable { name, initial, stored, .. } in variables {
             b.set_origin(name.as_str().into());
             if let Some((initial, varies)) = self.variables.get(name) {
-                let size = |(&size, &varies): (&usize, &bool)| if varies { b.fresh(Symbol::size).into() } else { Dim::from(size) };
+                let size = |(&size, &varies): (&usize, &bool)| {
+                    if varies { b.fresh(Symbol::size).into() } else { Dim::from(size) }
+                };
                 let ty = Type::new(initial.dtype(), initial.shape().iter().zip(varies).map(size).collect());
                 b.declare_variable(name, Some(initial.clone()), Some(b.input(name, ty)));
             } else {
@@ -62,7 +64,8 @@ impl Written {
             if first == last && !self.variables.contains_key(&name) {
                 continue;
             }
-            let varies: Vec<bool> = own.dims.iter().zip(&next.dims).map(|(m, n)| m.known().is_none() || m != n).collect();
+            let varies: Vec<bool> =
+                own.dims.iter().zip(&next.dims).map(|(m, n)| m.known().is_none() || m != n).collect();
             let before = self.variables.insert(name.clone(), (initial.clone(), varies.clone()));
             self.has_grown |= before.is_none_or(|(_, before)| before != varies);
             let mut state = State { name, initial };

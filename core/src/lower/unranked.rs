@@ -18,7 +18,8 @@ pub(super) struct Partial {
 pub(super) fn infer(b: &Builder, dtypes: &[DType], apply: &dyn Fn(&[ValueId]) -> Result<Vec<ValueId>>) -> Vec<Partial> {
     let (mut joined, mut successes) = (Vec::<Partial>::new(), Vec::new());
     // Past two such operands, the later ones share a rank.
-    let trials = (0..RANKS).flat_map(|first| (0..if dtypes.len() > 1 { RANKS } else { 1 }).map(move |rest| (first, rest)));
+    let trials =
+        (0..RANKS).flat_map(|first| (0..if dtypes.len() > 1 { RANKS } else { 1 }).map(move |rest| (first, rest)));
     for (first, rest) in trials {
         let mark = b.mark();
         let operand = |(at, &dtype): (usize, &DType)| {
@@ -40,7 +41,10 @@ pub(super) fn infer(b: &Builder, dtypes: &[DType], apply: &dyn Fn(&[ValueId]) ->
                 None => joined.push(Partial { dtype: ty.dtype, dims: Some(dims) }),
                 Some(Partial { dims: own, .. }) => {
                     own.take_if(|own| own.len() != dims.len());
-                    own.iter_mut().flatten().zip(dims).for_each(|(own, size)| drop(own.take_if(|own| Some(&*own) != size.as_ref())));
+                    own.iter_mut()
+                        .flatten()
+                        .zip(dims)
+                        .for_each(|(own, size)| drop(own.take_if(|own| Some(&*own) != size.as_ref())));
                 }
             }
         }

@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::{Model, ValueInfo};
 use crate::Result;
 use crate::exec::{Accelerator, Placement};
+use crate::formats::tf;
 use crate::ir::{DType, Tensor};
+use crate::source::Format;
 
 /// The result of running two models on the same inputs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -59,11 +61,15 @@ impl Model {
         if sets.len() == 1 && !self.state().is_empty() {
             sets.push(sets[0].clone());
         }
-        let is_port = |name: &String| other.lowered.inputs.iter().any(|port| port.name == *name);
+        // A frozen graph cannot spell every name.
+        let spelled =
+            |name: &str| if other.format() == Format::GraphDef { tf::node_name(name) } else { name.to_string() };
+        let is_port = |name: &String| other.lowered.inputs.iter().any(|port| port.name == spelled(name));
         for (set, inputs) in sets.iter().enumerate() {
             // The other model may take this one's variables as inputs, and give them as outputs.
             let contents = runners[0].contents()?.into_iter().map(|(state, tensor)| (state.name.clone(), tensor));
-            let given = [inputs.clone(), inputs.iter().cloned().chain(contents.filter(|(name, _)| is_port(name))).collect()];
+            let theirs = inputs.iter().cloned().chain(contents.filter(|(name, _)| is_port(name)));
+            let given = [inputs.clone(), theirs.map(|(name, tensor)| (spelled(&name), tensor)).collect()];
             let mut results = Vec::new();
             for (side, runner) in runners.iter_mut().enumerate() {
                 let progress = |share| progress(((2 * set + side) as f32 + share) / (2 * sets.len()) as f32);
@@ -74,7 +80,7 @@ impl Model {
             let contents = runners[0].contents()?.into_iter().filter(|(state, _)| is_port(&state.name));
             results[0].extend(contents.map(|(state, tensor)| (state.next_name(), tensor)));
             let compare = |(name, expected): &(String, Tensor)| {
-                let actual = results[1].iter().find(|(own, _)| own == name);
+                let actual = results[1].iter().find(|(own, _)| own == name || *own == spelled(name));
                 Ok(difference(
                     name,
                     expected,

@@ -54,7 +54,9 @@ impl Model {
         let mut graph = lowered.complete_graph()?.clone();
         if options.to == Format::GraphDef {
             graph.inputs.iter_mut().chain(&mut graph.outputs).for_each(|port| port.name = tf::node_name(&port.name));
-            if let Some(port) = graph.outputs.iter().find(|port| graph.inputs.iter().any(|input| input.name == port.name)) {
+            if let Some(port) =
+                graph.outputs.iter().find(|port| graph.inputs.iter().any(|input| input.name == port.name))
+            {
                 unsupported!("\"{}\" names both an input and an output, which a GraphDef cannot", port.name);
             }
         }
@@ -97,7 +99,8 @@ impl Model {
                 raised => break raised?,
             }
         };
-        let is_own = |(key, _): &&(String, String)| self.format() == Format::Onnx && key != "opset" && key != "producer";
+        let is_own =
+            |(key, _): &&(String, String)| self.format() == Format::Onnx && key != "opset" && key != "producer";
         let metadata: Vec<_> = self.source.metadata.iter().filter(is_own).cloned().collect();
         onnx::write(&raised, chosen, &lowered.labels, &metadata, &lowered.graph.states)
     }

@@ -35,7 +35,14 @@ pub struct Runner {
 impl Model {
     /// A runner on `accelerator`, or on the CPU. Ops that the accelerator cannot take run on the CPU.
     pub fn runner(&self, accelerator: Option<Rc<dyn Accelerator>>) -> Runner {
-        Runner { model: self.clone(), accelerator, as_written: false, prepared: None, state: HashMap::new(), written: self.lowered.written.clone() }
+        Runner {
+            model: self.clone(),
+            accelerator,
+            as_written: false,
+            prepared: None,
+            state: HashMap::new(),
+            written: self.lowered.written.clone(),
+        }
     }
 
     pub(super) fn literal_runner(&self, accelerator: Option<Rc<dyn Accelerator>>) -> Runner {
@@ -104,7 +111,10 @@ impl Runner {
         let (mut outputs, placement) = session.run(&ordered, self.accelerator.as_deref(), progress).await?;
         let written = outputs.split_off(outputs.len() - states.len());
         self.state.extend(states.into_iter().map(|state| state.name).zip(written));
-        Ok(Run { outputs: session.graph().outputs.iter().map(|port| port.name.clone()).zip(outputs).collect(), placement })
+        Ok(Run {
+            outputs: session.graph().outputs.iter().map(|port| port.name.clone()).zip(outputs).collect(),
+            placement,
+        })
     }
 
     /// What each variable that is written holds now.

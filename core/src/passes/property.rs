@@ -41,15 +41,21 @@ impl Maker {
     }
 
     fn weights(&self, dims: &[Dim]) -> Result<ValueId> {
-        let shape = Type::new(DType::F32, dims.to_vec()).shape().ok_or_else(|| invalid!("a weight needs fixed sizes"))?;
-        Ok(self.b.constant(Tensor::new(&shape, (0..shape.iter().product()).map(|_| self.rng.borrow_mut().f32() - 0.4).collect())?))
+        let shape =
+            Type::new(DType::F32, dims.to_vec()).shape().ok_or_else(|| invalid!("a weight needs fixed sizes"))?;
+        Ok(self.b.constant(Tensor::new(
+            &shape,
+            (0..shape.iter().product()).map(|_| self.rng.borrow_mut().f32() - 0.4).collect(),
+        )?))
     }
 
     fn window(&self, x: ValueId) -> Result<Window> {
-        let (layout, count) = (self.pick(&[Layout::ChannelsFirst, Layout::ChannelsLast]), self.b.rank(x).saturating_sub(2));
+        let (layout, count) =
+            (self.pick(&[Layout::ChannelsFirst, Layout::ChannelsLast]), self.b.rank(x).saturating_sub(2));
         layout.split(&self.b.ty(x))?;
         let kernel = self.numbers(count, &[1, 2, 3]);
-        let explicit = Padding::Explicit(kernel.iter().map(|&size| (self.below(size as usize) as i64, size / 2)).collect());
+        let explicit =
+            Padding::Explicit(kernel.iter().map(|&size| (self.below(size as usize) as i64, size / 2)).collect());
         let padding = self.pick(&[Padding::Same, Padding::SameLower, explicit]);
         Ok(Window { layout, kernel, strides: self.numbers(count, &[1, 2]), dilations: vec![1; count], padding })
     }
@@ -59,7 +65,8 @@ impl Maker {
         let (_, space, channels) = window.layout.split(&ty)?;
         let groups = self.pick(&[1, channels.known().unwrap_or(1)]);
         let kernel = window.kernel.iter().map(|&size| size.into());
-        let filter = || self.weights(&kernel.clone().chain([channels / groups, (groups * 2).into()]).collect::<Vec<_>>());
+        let filter =
+            || self.weights(&kernel.clone().chain([channels / groups, (groups * 2).into()]).collect::<Vec<_>>());
         match self.below(4) {
             0 => {
                 let kind = self.pick(&[Pooling::Max, Pooling::Average, Pooling::AverageWithPadding]);
@@ -68,7 +75,10 @@ impl Maker {
             1 => {
                 let (filter, crop) = (filter()?, vec![Dim::from(self.below(2)); space.len()]);
                 let sizes = ConvTranspose::full_sizes(&window, space).iter().map(|size| size - &crop[0]).collect();
-                b.emit(ConvTranspose { window: Window { padding: window.no_padding(), ..window }, groups, crop, sizes }, &[x, filter])
+                b.emit(
+                    ConvTranspose { window: Window { padding: window.no_padding(), ..window }, groups, crop, sizes },
+                    &[x, filter],
+                )
             }
             _ => {
                 let filter = filter()?;
@@ -92,7 +102,8 @@ impl Maker {
             }
             4 => b.concat(&[x, other], axis as i64),
             5 => {
-                let mode = self.pick(&[PadMode::Constant, PadMode::Reflect, PadMode::Symmetric, PadMode::Edge, PadMode::Wrap]);
+                let mode =
+                    self.pick(&[PadMode::Constant, PadMode::Reflect, PadMode::Symmetric, PadMode::Edge, PadMode::Wrap]);
                 b.pad(x, (0..rank).map(|_| (small(), small())).collect(), mode, None)
             }
             6 => b.emit(Tile { repeats: (0..rank).map(|_| small().greatest(1)).collect() }, &[x]),
@@ -104,7 +115,8 @@ impl Maker {
             }
             _ => {
                 let interpolation = self.pick(&[Interpolation::Linear, Interpolation::Nearest(Rounding::HalfDown)]);
-                let coordinates = self.pick(&[Coordinates::HalfPixel, Coordinates::Asymmetric, Coordinates::AlignCorners]);
+                let coordinates =
+                    self.pick(&[Coordinates::HalfPixel, Coordinates::Asymmetric, Coordinates::AlignCorners]);
                 let axes = vec![ResizeAxis { axis, size: (&dims[axis] * 3).div_ceil(2), scale: None }];
                 b.emit(Resize { axes, interpolation, coordinates, multiplies: false }, &[x])
             }
@@ -120,7 +132,12 @@ impl Maker {
             1 => b.binary(self.pick(&operators), x, other),
             2 => b.binary(self.pick(&operators), x, b.lay_along(self.weights(&dims[axis..=axis])?, axis, dims.len())?),
             3 => b.clamp(x, 0.0, 6.0),
-            4 => b.reduce(self.pick(&[Reduction::Sum, Reduction::Mean, Reduction::Max]), x, &[axis as i64], self.below(2) == 0),
+            4 => b.reduce(
+                self.pick(&[Reduction::Sum, Reduction::Mean, Reduction::Max]),
+                x,
+                &[axis as i64],
+                self.below(2) == 0,
+            ),
             5 => b.emit(CumSum { axis, exclusive: self.below(2) == 0, reverse: self.below(2) == 0 }, &[x]),
             6 => b.softmax(x, axis as i64, self.below(2) == 0),
             7 => b.emit(LayerNorm { epsilon: Float(0.1) }, &[x, self.weights(last)?, self.weights(last)?]),
@@ -144,7 +161,8 @@ impl Maker {
                 b.gather(boxes, b.suppress(operands, None, 5.into())?, 0, 0)
             }
             4 => {
-                let (rows, combine) = (b.constant(Tensor::new(&[1], vec![0])?), self.pick(&[None, Some(Reduction::Sum)]));
+                let (rows, combine) =
+                    (b.constant(Tensor::new(&[1], vec![0])?), self.pick(&[None, Some(Reduction::Sum)]));
                 b.scatter_rows(x, rows, b.narrow(b.square(x)?, 0, length - 1, 1)?, combine)
             }
             5 => b.cast(b.arg_reduce(true, input, axis as i64, DType::I32, true)?, DType::F32),
@@ -183,7 +201,8 @@ impl Maker {
             _ => self.control(values, x, depth),
         }?;
         let count = Dim::product(&self.b.dims(result));
-        let is_modest = |sizes| at_sizes(&count, sizes, Some(4)).known().is_some_and(|count| (1..MOST_ELEMENTS).contains(&count));
+        let is_modest =
+            |sizes| at_sizes(&count, sizes, Some(4)).known().is_some_and(|count| (1..MOST_ELEMENTS).contains(&count));
         ensure!((1..6).contains(&self.b.rank(result)) && SIZES.into_iter().all(is_modest), "too large or empty");
         Ok(result)
     }
@@ -215,7 +234,8 @@ fn execute(graph: &Graph, input: &Tensor) -> Result<Vec<Tensor>> {
 fn assert_same(actual: &[Tensor], expected: &[Tensor], what: &str) {
     for (actual, expected) in actual.iter().zip(expected) {
         assert_eq!(actual.ty(), expected.ty(), "{what}");
-        let largest = expected.to_floats().into_iter().filter(|x| x.is_finite()).fold(1e-3, |most, x| x.abs().max(most));
+        let largest =
+            expected.to_floats().into_iter().filter(|x| x.is_finite()).fold(1e-3, |most, x| x.abs().max(most));
         let is_near = |(a, b): (f64, f64)| a == b || (a - b).abs() <= 1e-4 * largest || (a.is_nan() && b.is_nan());
         assert!(actual.to_floats().into_iter().zip(expected.to_floats()).all(is_near), "{what}");
     }
@@ -234,11 +254,15 @@ fn shapes_hold_and_passes_change_nothing() {
     for seed in 0..GRAPHS {
         let graph = random_graph(seed);
         assert_eq!(verify(&graph), [], "seed {seed}");
-        let mut variants: Vec<(&str, Graph)> = PASSES.iter().map(|(name, _)| (*name, run(&graph, &[name]).unwrap())).collect();
+        let mut variants: Vec<(&str, Graph)> =
+            PASSES.iter().map(|(name, _)| (*name, run(&graph, &[name]).unwrap())).collect();
         variants.push(("all passes", run(&graph, &PASSES.iter().map(|(name, _)| *name).collect::<Vec<_>>()).unwrap()));
         let text = crate::formats::mlir::write(&graph, Default::default(), super::as_written).unwrap();
         let model = Model::open(&Files::from_bytes("random.mlir", text.clone()), &OpenOptions::default()).unwrap();
-        variants.push(("the text form", model.lowered.complete_graph().unwrap_or_else(|error| panic!("{error}\n{text}")).clone()));
+        variants.push((
+            "the text form",
+            model.lowered.complete_graph().unwrap_or_else(|error| panic!("{error}\n{text}")).clone(),
+        ));
         for sizes @ [n, h, w] in SIZES {
             let mut rng = fastrand::Rng::with_seed(seed);
             let input = Tensor::new(&[n, h, w, 4], (0..n * h * w * 4).map(|_| rng.f32()).collect()).unwrap();
@@ -248,7 +272,9 @@ fn shapes_hold_and_passes_change_nothing() {
             note_ops(&graph, &mut seen);
             for (port, tensor) in graph.outputs.iter().zip(&expected) {
                 let dims = &graph.ty(port.value).dims;
-                let agrees = |(dim, &size): (&Dim, &usize)| at_sizes(dim, sizes, None).known().is_none_or(|own| own == size as i64);
+                let agrees = |(dim, &size): (&Dim, &usize)| {
+                    at_sizes(dim, sizes, None).known().is_none_or(|own| own == size as i64)
+                };
                 let holds = dims.len() == tensor.shape().len() && dims.iter().zip(tensor.shape()).all(agrees);
                 assert!(holds, "seed {seed}: {dims:?} is {:?} at {sizes:?}", tensor.shape());
             }
@@ -259,6 +285,7 @@ fn shapes_hold_and_passes_change_nothing() {
         }
     }
     assert!(runs > 2 * GRAPHS, "only {runs} runs succeeded");
-    let missing: Vec<&str> = Prim::TEXT_NAMES.split_whitespace().chain(["prim.if", "prim.while"]).filter(|op| !seen.contains(*op)).collect();
+    let missing: Vec<&str> =
+        Prim::TEXT_NAMES.split_whitespace().chain(["prim.if", "prim.while"]).filter(|op| !seen.contains(*op)).collect();
     assert_eq!(missing, [""; 0]);
 }

@@ -178,9 +178,9 @@ impl Prim {
             | Self::If(If { symbols, .. })
             | Self::While(While { symbols, .. })
             | Self::Opaque(Opaque { symbols, .. }) => symbols,
-            Self::NonZero(NonZero { count }) | Self::Unique(Unique { count }) | Self::Suppress(Suppress { count, .. }) => {
-                std::slice::from_mut(count)
-            }
+            Self::NonZero(NonZero { count })
+            | Self::Unique(Unique { count })
+            | Self::Suppress(Suppress { count, .. }) => std::slice::from_mut(count),
             _ => &mut [],
         }
     }

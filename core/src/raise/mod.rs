@@ -79,8 +79,7 @@ pub fn raise(graph: &ir::Graph, target: &Target) -> Result<Raised> {
         let changed = std::cell::Cell::new(false);
         refusals.borrow_mut().clear();
         graph = passes::rewrite(&graph, |r, node, operands| {
-            let Some(&result) = node.results.first().filter(|_| !operands.is_empty() && !is_many(&node.op))
-            else {
+            let Some(&result) = node.results.first().filter(|_| !operands.is_empty() && !is_many(&node.op)) else {
                 return Ok(None);
             };
             let replaced = (target.legalize)(r, &node.op, operands, graph.ty(result));
@@ -158,7 +157,9 @@ impl Emitter<'_> {
                 self.define_elements(&bind.symbols, operands[0]);
                 Ok(vec![])
             }
-            _ if is_many(op) => (self.target.raise_many)(self, op, operands, &types.iter().copied().cloned().collect::<Vec<_>>()),
+            _ if is_many(op) => {
+                (self.target.raise_many)(self, op, operands, &types.iter().copied().cloned().collect::<Vec<_>>())
+            }
             _ => Ok(vec![self.emit_typed(op, operands, types[0])?]),
         }
     }
@@ -216,7 +217,8 @@ impl Emitter<'_> {
         types: &[Type],
         raise: impl Fn(ValueId, &[Type]) -> Result<Vec<ValueId>>,
     ) -> Result<Vec<ValueId>> {
-        let mut results = raise(self.cast(x, dtype)?, &[&[Type::new(dtype, types[0].dims.clone())], &types[1..]].concat())?;
+        let mut results =
+            raise(self.cast(x, dtype)?, &[&[Type::new(dtype, types[0].dims.clone())], &types[1..]].concat())?;
         results[0] = self.cast(results[0], types[0].dtype)?;
         Ok(results)
     }

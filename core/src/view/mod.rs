@@ -147,14 +147,15 @@ impl View {
 
     fn elements(&self, value: ValueId, most: usize) -> Option<String> {
         let inferred = &self.model.lowered.values[value.0];
-        let texts: Vec<String> = match inferred.elements.as_ref().filter(|_| self.model.source.graph[value].encoding.is_none())? {
-            Elements::Sizes(sizes) => sizes.iter().map(|size| Size::of_dim(size).to_string()).collect(),
-            Elements::Constant(constant) if constant.count() > most as u64 => return None,
-            Elements::Constant(constant) if constant.dtype().is_float() => {
-                constant.small()?.to_floats().iter().map(|&x| format!("{:?}", x as f32)).collect()
-            }
-            Elements::Constant(constant) => constant.small()?.to_ints().iter().map(i64::to_string).collect(),
-        };
+        let texts: Vec<String> =
+            match inferred.elements.as_ref().filter(|_| self.model.source.graph[value].encoding.is_none())? {
+                Elements::Sizes(sizes) => sizes.iter().map(|size| Size::of_dim(size).to_string()).collect(),
+                Elements::Constant(constant) if constant.count() > most as u64 => return None,
+                Elements::Constant(constant) if constant.dtype().is_float() => {
+                    constant.small()?.to_floats().iter().map(|&x| format!("{:?}", x as f32)).collect()
+                }
+                Elements::Constant(constant) => constant.small()?.to_ints().iter().map(i64::to_string).collect(),
+            };
         let dims = inferred.holds.as_ref().map(|ty| &ty.dims).or(inferred.dims.as_ref())?;
         Some(if dims.is_empty() { texts.concat() } else { crate::ir::list(&texts) })
     }

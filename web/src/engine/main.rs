@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tensorlathe_core::view::View;
 use tensorlathe_core::{
-    Accelerator, ConvertOptions, DType, Error, Format, Model, OpenOptions, Result, Runner, Size, Tensor,
+    Accelerator, ConvertOptions, DType, Dialect, Error, Format, Model, OpenOptions, Result, Runner, Size, Tensor,
 };
 use tensorlathe_gpu::Gpu;
 use wasm_bindgen::prelude::*;
@@ -45,6 +45,7 @@ struct Open {
 struct Convert {
     to: Format,
     opset: Option<i64>,
+    dialect: Option<Dialect>,
 }
 
 #[derive(Deserialize)]
@@ -115,9 +116,9 @@ impl Engine {
             }
             "detail" => reply(&self.view.as_ref().zip(parse(args).ok()).and_then(|(view, index)| view.detail(index))),
             "convert" => {
-                let Convert { to, opset } = parse(args)?;
+                let Convert { to, opset, dialect } = parse(args)?;
                 let mut options = ConvertOptions::new(to);
-                options.opset = opset;
+                (options.opset, options.dialect) = (opset, dialect.unwrap_or_default());
                 let converted = model.convert(&options, progress)?;
                 files::file(self.converted.insert(converted.model).name(), &converted.bytes)
             }

@@ -130,7 +130,7 @@ impl Component for ConvertPanel {
                 <h2>{"Convert"}</h2>
                 <div class="row">
                     <div class="choices" role="radiogroup" aria-label="Target">
-                        {for [Format::Tflite, Format::Onnx].map(|to| self.choice(link, to))}
+                        {for [Format::Tflite, Format::Onnx, Format::GraphDef].map(|to| self.choice(link, to))}
                     </div>
                     <button class="primary" onclick={link.callback(|_| Message::Start(None))}>{"Convert"}</button>
                 </div>
@@ -166,7 +166,7 @@ impl ConvertPanel {
             <label>
                 <input type="radio" name="target" checked={self.target == to}
                     onchange={link.callback(move |_| Message::Choose(to))} />
-                {to.to_string()}
+                {if to == Format::GraphDef { "GraphDef".into() } else { to.to_string() }}
             </label>
         }
     }

@@ -80,6 +80,16 @@ pub fn Ports(PortsProps { report, on_shape }: &PortsProps) -> Html {
                     }
                 </dl>
             </section>
+            if !report.state.is_empty() {
+                <section aria-label="Variables">
+                    <h2>{"Variables"}</h2>
+                    <dl>{for report.state.iter().map(value_row)}</dl>
+                    <p class="quiet">
+                        {"Each run writes to these. They stay inside a TFLite file. In other targets each is an \
+                          input, and an output with _next after its name."}
+                    </p>
+                </section>
+            }
         </>
     }
 }

@@ -13,7 +13,14 @@ use crate::source::{Attr, Graph, Node, Port, RegionBudget, Stored, ValueId};
 use crate::{Result, limits};
 
 const TERMINATORS: [&str; 8] = [
-    "return", "func.return", "tf_executor.fetch", "tf_executor.yield", "tf_device.return", "tf.Yield", "tfl.yield", "prim.yield",
+    "return",
+    "func.return",
+    "tf_executor.fetch",
+    "tf_executor.yield",
+    "tf_device.return",
+    "tf.Yield",
+    "tfl.yield",
+    "prim.yield",
 ];
 const CALLEE_ATTRS: [&str; 3] = ["callee", "f", "func"];
 const REGION_ATTRS: [&str; 6] = ["then_branch", "else_branch", "cond", "body", "branches", "session_init_function"];
@@ -39,7 +46,10 @@ impl<'a> Module<'a> {
     /// The node's name that a location holds. TensorFlow fuses it with the op's type, which ends in a colon.
     fn name_in(&self, location: &'a str, depth: usize) -> Option<&'a str> {
         if let Some((name, rest)) = location.strip_prefix('"').and_then(|text| text.split_once('"')) {
-            return name.split('@').next().filter(|name| !name.is_empty() && !name.ends_with(':') && !rest.starts_with(':'));
+            return name
+                .split('@')
+                .next()
+                .filter(|name| !name.is_empty() && !name.ends_with(':') && !rest.starts_with(':'));
         }
         let parts = location.trim_start_matches("fused[").trim_start_matches("callsite(").split([',', ' ']).take(3);
         parts.filter(|_| depth < 4).find_map(|part| match part.trim_end_matches([']', ')']) {
@@ -98,9 +108,18 @@ impl<'a> Body<'a> {
     }
 
     pub fn variable(&mut self, name: &str) -> Result<ValueId> {
-        let value = self.value(name, &Ty { stored: Stored { dtype: Some(DType::RESOURCE), shape: None }, ..Ty::default() });
-        let (attrs, spelling) = (vec![("shared_name".into(), name.into())], Some("tf_saved_model.global_tensor".into()));
-        self.graph.add_node(Node { name: name.into(), op: "VarHandleOp".into(), spelling, attrs, outputs: vec![value], ..Node::default() })?;
+        let value =
+            self.value(name, &Ty { stored: Stored { dtype: Some(DType::RESOURCE), shape: None }, ..Ty::default() });
+        let (attrs, spelling) =
+            (vec![("shared_name".into(), name.into())], Some("tf_saved_model.global_tensor".into()));
+        self.graph.add_node(Node {
+            name: name.into(),
+            op: "VarHandleOp".into(),
+            spelling,
+            attrs,
+            outputs: vec![value],
+            ..Node::default()
+        })?;
         Ok(value)
     }
 
@@ -108,9 +127,16 @@ impl<'a> Body<'a> {
     pub fn call_once(&mut self, name: &str) -> Result<()> {
         let function = self.module.function(name)?;
         if function.arguments.is_empty() && function.ops.len() > 1 {
-            let (regions, spelling) = (vec![self.closed(function, &[], name)?], Some("tf_saved_model.session_initializer".into()));
+            let (regions, spelling) =
+                (vec![self.closed(function, &[], name)?], Some("tf_saved_model.session_initializer".into()));
             self.graph.effects.push(self.graph.nodes.len());
-            self.graph.add_node(Node { name: name.into(), op: "CALL_ONCE".into(), spelling, regions, ..Node::default() })?;
+            self.graph.add_node(Node {
+                name: name.into(),
+                op: "CALL_ONCE".into(),
+                spelling,
+                regions,
+                ..Node::default()
+            })?;
         }
         Ok(())
     }
@@ -126,21 +152,42 @@ impl<'a> Body<'a> {
     fn closed(&self, region: &Region, captured: &[(&str, Binding)], prefix: &str) -> Result<Graph> {
         self.module.budget.read(|| {
             let (mut body, mut names, prefix) = (Body::new(self.module), Names::new(), &format!("{prefix}/"));
-            let arguments = region.arguments.iter().map(|(name, ty)| Binding::Value(body.input(name, &Ty { subtype: None, ..ty.clone() })));
+            let arguments = region
+                .arguments
+                .iter()
+                .map(|(name, ty)| Binding::Value(body.input(name, &Ty { subtype: None, ..ty.clone() })));
             let arguments: Vec<Binding> = arguments.collect();
             for (name, outer) in captured {
-                let own = if let Binding::Value(_) = outer { Binding::Value(body.input(name, &Ty::default())) } else { Binding::Absent };
+                let own = if let Binding::Value(_) = outer {
+                    Binding::Value(body.input(name, &Ty::default()))
+                } else {
+                    Binding::Absent
+                };
                 names.insert(name.to_string(), own);
             }
             let results = body.block(region, &arguments, &mut names, Place { prefix, after: &[], depth: 0 })?;
-            body.graph.outputs = values(&results).into_iter().map(|value| Port { name: body.graph[value].name.clone(), value }).collect();
+            body.graph.outputs = values(&results)
+                .into_iter()
+                .map(|value| Port { name: body.graph[value].name.clone(), value })
+                .collect();
             Ok(body.graph)
         })
     }
 
-    fn block(&mut self, region: &Region, arguments: &[Binding], names: &mut Names, place: Place) -> Result<Vec<Binding>> {
+    fn block(
+        &mut self,
+        region: &Region,
+        arguments: &[Binding],
+        names: &mut Names,
+        place: Place,
+    ) -> Result<Vec<Binding>> {
         ensure!(place.depth < limits::NESTING, "calls nest past the limit of {}", limits::NESTING);
-        ensure!(arguments.len() == region.arguments.len(), "it takes {} arguments, not {}", region.arguments.len(), arguments.len());
+        ensure!(
+            arguments.len() == region.arguments.len(),
+            "it takes {} arguments, not {}",
+            region.arguments.len(),
+            arguments.len()
+        );
         names.extend(region.arguments.iter().map(|(name, _)| name.to_string()).zip(arguments.iter().cloned()));
         for op in &region.ops {
             let located = |error: crate::Error| match error.to_string().starts_with("line ") {
@@ -148,7 +195,11 @@ impl<'a> Body<'a> {
                 false => Scanner::at(self.module.text, op.distance).located(error),
             };
             let left = self.module.allowance.get().checked_sub(1);
-            self.module.allowance.set(left.ok_or_else(|| invalid!("with its calls inlined, it is past the limit of {} nodes", limits::NODES))?);
+            self.module.allowance.set(
+                left.ok_or_else(|| {
+                    invalid!("with its calls inlined, it is past the limit of {} nodes", limits::NODES)
+                })?,
+            );
             let find = |name: &&str| names.get(*name).cloned().ok_or_else(|| invalid!("%{name} is not defined"));
             let operands = op.operands.iter().map(find).collect::<Result<Vec<_>>>().map_err(located)?;
             if TERMINATORS.contains(&op.name.as_str()) {
@@ -163,11 +214,18 @@ impl<'a> Body<'a> {
 
     fn op(&mut self, op: &Op, operands: Vec<Binding>, names: &mut Names, place: Place) -> Result<Vec<Binding>> {
         let mut inline_all = |body: &mut Self, place: Place| -> Result<Vec<Binding>> {
-            Ok(op.regions.iter().map(|region| body.block(region, &[], names, place)).collect::<Result<Vec<_>>>()?.concat())
+            Ok(op
+                .regions
+                .iter()
+                .map(|region| body.block(region, &[], names, place))
+                .collect::<Result<Vec<_>>>()?
+                .concat())
         };
         let callee = CALLEE_ATTRS.into_iter().find_map(|name| op.text(name));
         match (op.name.as_str(), callee) {
-            ("tf_executor.graph" | "tf_device.cluster" | "tf_device.launch" | "tf_device.parallel_execute", _) => inline_all(self, place),
+            ("tf_executor.graph" | "tf_device.cluster" | "tf_device.launch" | "tf_device.parallel_execute", _) => {
+                inline_all(self, place)
+            }
             ("tf_executor.island", _) => {
                 let (first, after) = (self.graph.nodes.len(), [place.after, &tokens(&operands)].concat());
                 let mut results = inline_all(self, Place { after: &after, ..place })?;
@@ -177,15 +235,20 @@ impl<'a> Body<'a> {
             }
             ("tf_device.replicate", _) => self.replicate(op, &operands, names, place),
             ("tf_executor.NextIteration.Sink", _) => {
-                let [Binding::After(source), Binding::Value(value), rest @ ..] = &operands[..] else { bail!("it needs a token and a value") };
-                source.iter().for_each(|&at| (self.graph.nodes[at].inputs, self.graph.nodes[at].after) = (vec![Some(*value)], tokens(rest)));
+                let [Binding::After(source), Binding::Value(value), rest @ ..] = &operands[..] else {
+                    bail!("it needs a token and a value")
+                };
+                source.iter().for_each(|&at| {
+                    (self.graph.nodes[at].inputs, self.graph.nodes[at].after) = (vec![Some(*value)], tokens(rest))
+                });
                 Ok(vec![])
             }
             ("tfl.no_value", _) => Ok(vec![Binding::Absent]),
             (name, Some(callee)) if name.ends_with("Call") || name.ends_with("call") || name.ends_with("_func") => {
                 let function = self.module.function(callee)?;
                 // A call to a TPU has one more operand, which picks a core.
-                let arguments = &operands[..operands.len().saturating_sub(usize::from(name == "tf.TPUPartitionedCall"))];
+                let arguments =
+                    &operands[..operands.len().saturating_sub(usize::from(name == "tf.TPUPartitionedCall"))];
                 let prefix = &format!("{}{}/", place.prefix, self.module.name_in(op.location, 0).unwrap_or(callee));
                 self.block(function, arguments, &mut Names::new(), Place { prefix, ..place })
             }
@@ -196,7 +259,9 @@ impl<'a> Body<'a> {
     /// Each replica gets its own copy of the region. The results are those of all replicas, for each result in turn.
     fn replicate(&mut self, op: &Op, operands: &[Binding], names: &mut Names, place: Place) -> Result<Vec<Binding>> {
         let count = op.attr("n").and_then(Attr::as_int).filter(|n| (2..=limits::RESULTS as i64).contains(n));
-        let (Some(count), [region]) = (count.map(|n| n as usize), &op.regions[..]) else { bail!("it needs a count of replicas and a region") };
+        let (Some(count), [region]) = (count.map(|n| n as usize), &op.regions[..]) else {
+            bail!("it needs a count of replicas and a region")
+        };
         let replicated = operands.len().saturating_sub(region.arguments.len()) / (count - 1);
         let (own, packed) = operands.split_at((replicated * count).min(operands.len()));
         let mut results = Vec::new();
@@ -209,7 +274,11 @@ impl<'a> Body<'a> {
     }
 
     fn node(&mut self, op: &Op, operands: &[Binding], names: &Names, place: Place) -> Result<Vec<Binding>> {
-        let own = self.module.name_in(op.location, 0).or(op.text("_user_specified_name")).or(op.results.first().map(String::as_str));
+        let own = self
+            .module
+            .name_in(op.location, 0)
+            .or(op.text("_user_specified_name"))
+            .or(op.results.first().map(String::as_str));
         let (name, position) = (format!("{}{}", place.prefix, own.unwrap_or(&op.name)), self.graph.nodes.len());
         let input = |binding: &Binding| match binding {
             Binding::Value(value) => Some(Some(*value)),
@@ -217,7 +286,14 @@ impl<'a> Body<'a> {
             Binding::After(_) => None,
         };
         let (inputs, after) = (operands.iter().filter_map(input).collect(), [place.after, &tokens(operands)].concat());
-        let mut node = Node { op: plain_name(op), spelling: Some(op.name.clone()), attrs: attrs_of(op), inputs, after, ..Node::default() };
+        let mut node = Node {
+            op: plain_name(op),
+            spelling: Some(op.name.clone()),
+            attrs: attrs_of(op),
+            inputs,
+            after,
+            ..Node::default()
+        };
         // The last result of an executor op is for control, and a loop's source has a token before that.
         let controls = usize::from(op.name.starts_with("tf_executor.")) + usize::from(op.name.ends_with(".Source"));
         for at in 0..op.results.len().max(op.types.len() * usize::from(controls == 0)).saturating_sub(controls) {
@@ -225,7 +301,9 @@ impl<'a> Body<'a> {
             node.outputs.push(self.value(&name, op.types.get(at).unwrap_or(&Ty::default())));
         }
         node.name = node.outputs.first().map_or(name, |&value| self.graph[value].name.clone());
-        if let ("Const", Some(Attr::Tensor(constant)), Some(&value)) = (node.op.as_str(), op.attr("value"), node.outputs.first()) {
+        if let ("Const", Some(Attr::Tensor(constant)), Some(&value)) =
+            (node.op.as_str(), op.attr("value"), node.outputs.first())
+        {
             self.graph[value].constant = Some(constant.clone());
         }
         self.add_regions(op, &mut node, names)?;
@@ -233,20 +311,33 @@ impl<'a> Body<'a> {
         if has_effects || tf::writes_variable(&node.op) || (node.outputs.is_empty() && node.op != "NoOp") {
             self.graph.effects.push(position);
         }
-        let results = node.outputs.iter().copied().map(Binding::Value).chain(vec![Binding::After(vec![position]); controls]).collect();
+        let results = node
+            .outputs
+            .iter()
+            .copied()
+            .map(Binding::Value)
+            .chain(vec![Binding::After(vec![position]); controls])
+            .collect();
         self.graph.add_node(node)?;
         Ok(results)
     }
 
     fn add_regions(&self, op: &Op, node: &mut Node, names: &Names) -> Result<()> {
         let named = REGION_ATTRS.into_iter().filter_map(|name| op.attr(name));
-        for name in named.flat_map(|attr| attr.as_list().unwrap_or(std::slice::from_ref(attr))).filter_map(Attr::as_text) {
+        for name in
+            named.flat_map(|attr| attr.as_list().unwrap_or(std::slice::from_ref(attr))).filter_map(Attr::as_text)
+        {
             node.regions.push(self.closed(self.module.function(name)?, &[], name)?);
         }
         let mut used = BTreeSet::new();
         op.regions.iter().for_each(|region| free_names(region, &mut used));
-        let captured: Vec<(&str, Binding)> = used.into_iter().filter_map(|name| Some((name, names.get(name)?.clone()))).collect();
-        node.inputs.extend(captured.iter().filter_map(|(_, outer)| if let Binding::Value(value) = outer { Some(Some(*value)) } else { None }));
+        let captured: Vec<(&str, Binding)> =
+            used.into_iter().filter_map(|name| Some((name, names.get(name)?.clone()))).collect();
+        node.inputs.extend(
+            captured
+                .iter()
+                .filter_map(|(_, outer)| if let Binding::Value(value) = outer { Some(Some(*value)) } else { None }),
+        );
         for (at, region) in op.regions.iter().enumerate() {
             let mut graph = self.closed(region, &captured, &node.name)?;
             match (node.op.as_str(), at) {
@@ -262,11 +353,18 @@ impl<'a> Body<'a> {
 }
 
 fn values(bindings: &[Binding]) -> Vec<ValueId> {
-    bindings.iter().filter_map(|binding| if let Binding::Value(value) = binding { Some(*value) } else { None }).collect()
+    bindings
+        .iter()
+        .filter_map(|binding| if let Binding::Value(value) = binding { Some(*value) } else { None })
+        .collect()
 }
 
 fn tokens(bindings: &[Binding]) -> Vec<usize> {
-    bindings.iter().flat_map(|binding| if let Binding::After(nodes) = binding { &nodes[..] } else { &[] }).copied().collect()
+    bindings
+        .iter()
+        .flat_map(|binding| if let Binding::After(nodes) = binding { &nodes[..] } else { &[] })
+        .copied()
+        .collect()
 }
 
 /// Adds the names that a region uses and does not define.
@@ -294,7 +392,11 @@ fn plain_name(op: &Op) -> String {
 
 fn attrs_of(op: &Op) -> crate::source::Attrs {
     let is_noise = |name: &str, attr: &Attr| {
-        name.starts_with('_') || matches!((name, attr.as_text()), ("config_proto", _) | ("device", Some("")) | ("weights_format", Some("DEFAULT")))
+        name.starts_with('_')
+            || matches!(
+                (name, attr.as_text()),
+                ("config_proto", _) | ("device", Some("")) | ("weights_format", Some("DEFAULT"))
+            )
     };
     let mut attrs: Vec<_> = op.attrs.iter().filter(|(name, attr)| !is_noise(name, attr)).cloned().collect();
     // What a variable or a list holds is told by its type alone.

@@ -8,11 +8,8 @@ use crate::lower::{Cx, MultiRule};
 use crate::prim::Prim;
 use crate::source::{Attr, Size};
 
-pub const RULES: &[(&str, MultiRule)] = &[
-    (Prim::TEXT_NAMES, primitive),
-    ("prim.if", |c| named(c, c.two_way_branch()?)),
-    ("prim.while", repeat),
-];
+pub const RULES: &[(&str, MultiRule)] =
+    &[(Prim::TEXT_NAMES, primitive), ("prim.if", |c| named(c, c.two_way_branch()?)), ("prim.while", repeat)];
 
 fn primitive(c: &Cx) -> Result<Vec<ValueId>> {
     let name = c.node.op.trim_start_matches("prim.").to_string();
@@ -32,6 +29,7 @@ fn primitive(c: &Cx) -> Result<Vec<ValueId>> {
     }
     for symbol in op.defined_symbols_mut() {
         let own = std::mem::replace(symbol, c.fresh(Symbol::size));
+        c.limit(symbol, &Dim::product(&c.dims(c.x()?)));
         c.set_alias(own.name(), symbol.clone().into());
     }
     c.emit_all(op, &c.args())
@@ -41,7 +39,9 @@ fn primitive(c: &Cx) -> Result<Vec<ValueId>> {
 fn named(c: &Cx, results: Vec<ValueId>) -> Result<Vec<ValueId>> {
     for (stored, &result) in c.all_stored().zip(&results) {
         let pairs = stored.shape.iter().flatten().zip(c.dims(result));
-        let pairs: Vec<(&String, Dim)> = pairs.filter_map(|(own, size)| if let Size::Named(name) = own { Some((name, size)) } else { None }).collect();
+        let pairs: Vec<(&String, Dim)> = pairs
+            .filter_map(|(own, size)| if let Size::Named(name) = own { Some((name, size)) } else { None })
+            .collect();
         pairs.into_iter().filter(|(name, _)| c.alias(name).is_none()).for_each(|(name, size)| c.set_alias(name, size));
     }
     Ok(results)

@@ -54,8 +54,14 @@ pub const DIALECT: crate::lower::Dialect = crate::lower::Dialect {
 
 /// The dialect that a source's ops are spelled in. That is `prim` for all but MLIR text.
 pub fn dialect_of(source: &Source) -> Dialect {
-    let has = |prefix: &str| source.format == crate::Format::Mlir && source.graph.nodes.iter().any(|node| node.shown_op().starts_with(prefix));
-    [("tfl.", Dialect::Tfl), ("tf.", Dialect::Tf)].into_iter().find(|(prefix, _)| has(prefix)).map_or(Dialect::Prim, |(_, own)| own)
+    let has = |prefix: &str| {
+        source.format == crate::Format::Mlir
+            && source.graph.nodes.iter().any(|node| node.shown_op().starts_with(prefix))
+    };
+    [("tfl.", Dialect::Tfl), ("tf.", Dialect::Tf)]
+        .into_iter()
+        .find(|(prefix, _)| has(prefix))
+        .map_or(Dialect::Prim, |(_, own)| own)
 }
 
 pub fn write(graph: &Graph, dialect: Dialect, simplify: Simplify) -> Result<String> {

@@ -103,7 +103,10 @@ impl<'a> Parser<'a> {
         op.attrs.extend(self.attrs()?);
         self.s.expect(":")?;
         op.types = self.function_type()?;
-        ensure!(op.results.is_empty() || op.types.len() == op.results.len(), "the op's results and types differ in number");
+        ensure!(
+            op.results.is_empty() || op.types.len() == op.results.len(),
+            "the op's results and types differ in number"
+        );
         Ok(())
     }
 
@@ -174,7 +177,8 @@ impl<'a> Parser<'a> {
         let (arguments, attrs): (Vec<_>, Vec<Attr>) = self.list("()", Self::argument)?.into_iter().unzip();
         op.attrs.push(("arg_attrs".into(), attrs.into()));
         if self.s.eat("->") {
-            let attrs = if self.s.peek("(") { self.list("()", |p| Ok(p.argument()?.1))? } else { self.ty().map(|_| vec![])? };
+            let attrs =
+                if self.s.peek("(") { self.list("()", |p| Ok(p.argument()?.1))? } else { self.ty().map(|_| vec![])? };
             op.attrs.push(("res_attrs".into(), attrs.into()));
         }
         if self.s.eat("attributes") {

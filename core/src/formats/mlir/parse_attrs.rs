@@ -7,7 +7,8 @@ use crate::Result;
 use crate::ir::{Constant, DType, Tensor, element_count};
 use crate::source::{Attr, Attrs, Size, Stored};
 
-const OTHER_DTYPES: [&str; 9] = ["string", "resource", "variant", "qint8", "quint8", "qint16", "quint16", "qint32", "control"];
+const OTHER_DTYPES: [&str; 9] =
+    ["string", "resource", "variant", "qint8", "quint8", "qint16", "quint16", "qint32", "control"];
 
 fn unescape(text: &[u8]) -> Option<(u8, usize)> {
     let digit = |at: usize| char::from(*text.get(at)?).to_digit(16);
@@ -31,7 +32,9 @@ impl<'a> Parser<'a> {
         ensure!(start.starts_with(['(', '<']), "expected a bracket");
         loop {
             let rest = self.s.rest();
-            let Some(at) = rest.find(['(', ')', '<', '>', '"']) else { bail!("the file is cut short: a bracket is not closed") };
+            let Some(at) = rest.find(['(', ')', '<', '>', '"']) else {
+                bail!("the file is cut short: a bracket is not closed")
+            };
             self.s.take(at);
             match rest.as_bytes()[at] {
                 b'"' => {
@@ -81,7 +84,8 @@ impl<'a> Parser<'a> {
         if self.s.eat(",") {
             let names = self.attr()?;
             let free = shape.iter_mut().flatten().filter(|size| **size == Size::Unknown);
-            free.zip(names.as_list().unwrap_or_default()).for_each(|(size, name)| *size = Size::Named(name.to_string()));
+            free.zip(names.as_list().unwrap_or_default())
+                .for_each(|(size, name)| *size = Size::Named(name.to_string()));
         }
         self.s.expect(">")?;
         Ok(Ty { stored: Stored { shape, ..ty.stored }, ..ty })
@@ -104,7 +108,8 @@ impl<'a> Parser<'a> {
                 inner.depth = self.depth;
                 ty.subtype = inner.s.peek("tensor<").then(|| inner.ty()).transpose()?.map(|ty| ty.stored);
                 let plain = short.replace("uint", "ui").replace("int", "i").replace("bool", "i1");
-                numeric(&plain).unwrap_or(DType::Other(OTHER_DTYPES.into_iter().find(|own| *own == short).unwrap_or("unknown")))
+                numeric(&plain)
+                    .unwrap_or(DType::Other(OTHER_DTYPES.into_iter().find(|own| *own == short).unwrap_or("unknown")))
             }
             ("none" | "index" | "i4" | "ui4", _) => DType::Other("unknown"),
             _ => numeric(short).ok_or_else(|| invalid!("{name} is not an element type"))?,
@@ -129,7 +134,9 @@ impl<'a> Parser<'a> {
             Some(b'[') => Attr::List(self.list("[]", Self::attr)?),
             Some(b'{') => Attr::Dict(self.attrs()?),
             Some(b'(') => self.function_type().map(|_| "a function type".into())?,
-            Some(b'@') if self.s.eat("@") => Attr::Text(if self.s.peek("\"") { self.string()? } else { self.s.word(NAME)?.into() }),
+            Some(b'@') if self.s.eat("@") => {
+                Attr::Text(if self.s.peek("\"") { self.string()? } else { self.s.word(NAME)?.into() })
+            }
             Some(b'#') => self.dialect_attr()?,
             Some(b'-' | b'0'..=b'9') => {
                 let word = self.s.word(".+-")?;
@@ -184,15 +191,23 @@ impl<'a> Parser<'a> {
             }
         }
         self.s.expect(":")?;
-        let Stored { dtype: Some(dtype), shape: Some(sizes) } = self.ty()?.stored else { bail!("a constant needs a rank") };
+        let Stored { dtype: Some(dtype), shape: Some(sizes) } = self.ty()?.stored else {
+            bail!("a constant needs a rank")
+        };
         let fixed = |size: Size| if let Size::Fixed(size) = size { usize::try_from(size).ok() } else { None };
-        let shape: Vec<usize> = sizes.into_iter().map(fixed).collect::<Option<_>>().ok_or_else(|| invalid!("a constant needs fixed sizes"))?;
+        let shape: Vec<usize> = sizes
+            .into_iter()
+            .map(fixed)
+            .collect::<Option<_>>()
+            .ok_or_else(|| invalid!("a constant needs fixed sizes"))?;
         if !dtype.is_numeric() {
             return Constant::unreadable(dtype, &shape);
         }
         let count = element_count(dtype, &shape)?;
         let bytes = match text {
-            Some(text) => from_hexadecimal(&text, dtype, count).ok_or_else(|| invalid!("expected hexadecimal bytes"))?.into(),
+            Some(text) => {
+                from_hexadecimal(&text, dtype, count).ok_or_else(|| invalid!("expected hexadecimal bytes"))?.into()
+            }
             None => elements(dtype, &words)?.shared_bytes(),
         };
         if bytes.len() != dtype.size() || count == 1 {
@@ -203,7 +218,8 @@ impl<'a> Parser<'a> {
 }
 
 fn from_hexadecimal(text: &[u8], dtype: DType, count: usize) -> Option<Vec<u8>> {
-    let byte = |pair: &[u8]| Some((char::from(pair[0]).to_digit(16)? * 16 + char::from(*pair.get(1)?).to_digit(16)?) as u8);
+    let byte =
+        |pair: &[u8]| Some((char::from(pair[0]).to_digit(16)? * 16 + char::from(*pair.get(1)?).to_digit(16)?) as u8);
     let bytes: Vec<u8> = text.strip_prefix(b"0x")?.chunks(2).map(byte).collect::<Option<_>>()?;
     // Some versions of MLIR pack booleans into bits.
     let is_packed = dtype == DType::Bool && bytes.len() == count.div_ceil(8);

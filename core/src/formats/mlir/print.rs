@@ -22,7 +22,8 @@ struct Printer {
 pub fn print(graph: &Graph) -> Result<String> {
     let mut p = Printer::default();
     let port = |port: &Port| format!("{} {{{NAME_ATTR} = {}}}", p.ty(graph, port.value), quoted(&port.name));
-    let names: HashMap<ValueId, String> = graph.inputs.iter().zip(0..).map(|(port, at)| (port.value, format!("%arg{at}"))).collect();
+    let names: HashMap<ValueId, String> =
+        graph.inputs.iter().zip(0..).map(|(port, at)| (port.value, format!("%arg{at}"))).collect();
     let arguments = joined(&graph.inputs, |input| format!("{}: {}", names[&input.value], port(input)));
     p.block(graph, names, 1)?;
     let port = |port: &Port| format!("{} {{{NAME_ATTR} = {}}}", p.ty(graph, port.value), quoted(&port.name));
@@ -57,12 +58,18 @@ impl Printer {
         for node in graph.live_nodes() {
             let (left, own) = results(self.values, node.results.len());
             self.values += usize::from(!own.is_empty());
-            self.text += &format!("{indent}{left}\"prim.{}\"({})", node.op.name(), joined(&node.operands, |value| names[value].clone()));
+            self.text += &format!(
+                "{indent}{left}\"prim.{}\"({})",
+                node.op.name(),
+                joined(&node.operands, |value| names[value].clone())
+            );
             names.extend(node.results.iter().copied().zip(own));
             for (at, region) in node.op.regions().into_iter().enumerate() {
-                let inner: HashMap<_, _> = region.inputs.iter().zip(self.values..).map(|(port, at)| (port.value, format!("%{at}"))).collect();
+                let inner: HashMap<_, _> =
+                    region.inputs.iter().zip(self.values..).map(|(port, at)| (port.value, format!("%{at}"))).collect();
                 self.values += inner.len();
-                let arguments = joined(&region.inputs, |port| format!("{}: {}", inner[&port.value], self.ty(region, port.value)));
+                let arguments =
+                    joined(&region.inputs, |port| format!("{}: {}", inner[&port.value], self.ty(region, port.value)));
                 self.text += &format!("{}{{\n{indent}^bb0({arguments}):\n", if at == 0 { " (" } else { ", " });
                 self.block(region, inner, depth + 1)?;
                 self.text += &format!("{indent}}}{}", if at + 1 == node.op.regions().len() { ")" } else { "" });

@@ -17,7 +17,9 @@ pub fn read(text: &str, wanted: Option<&str>) -> Result<Source> {
         [op] if op.name == "builtin.module" => (Some(op), op.regions.first().map_or(&[][..], |region| &region.ops)),
         ops => (None, ops),
     };
-    let named = |kind: &'static str| ops.iter().filter(move |op| op.name == kind).filter_map(|op| Some((op.text("sym_name")?, op)));
+    let named = |kind: &'static str| {
+        ops.iter().filter(move |op| op.name == kind).filter_map(|op| Some((op.text("sym_name")?, op)))
+    };
     let functions: Vec<(&str, &Op)> = named("func.func").filter(|(_, op)| !op.regions.is_empty()).collect();
     let entries = entries(&functions);
     let signatures = choose_signature(entries.iter().map(|(key, _)| key.to_string()).collect(), wanted)?;
@@ -43,7 +45,8 @@ pub fn read(text: &str, wanted: Option<&str>) -> Result<Source> {
         arguments.push(body.input(&name, ty));
     }
     let results = body.inline(&entry.regions[0], &arguments, "")?;
-    let name = |at: usize| port_name(entry, ["res_attrs", "outputs"], at, keeps_suffix).unwrap_or(format!("output_{at}"));
+    let name =
+        |at: usize| port_name(entry, ["res_attrs", "outputs"], at, keeps_suffix).unwrap_or(format!("output_{at}"));
     let mut graph = body.graph;
     graph.outputs = results.into_iter().enumerate().map(|(at, value)| Port { name: name(at), value }).collect();
 
@@ -57,8 +60,11 @@ pub fn read(text: &str, wanted: Option<&str>) -> Result<Source> {
         tf::deduce_ranks(&mut graph);
         graph
     };
-    let value = |(name, op): (&str, &Op)| if let Some(Attr::Tensor(value)) = op.attr("value") { Some((name.to_string(), value.clone())) } else { None };
-    let variables = tf::variables_of(&graph, &named("tf_saved_model.global_tensor").filter_map(value).collect::<HashMap<_, _>>());
+    let value = |(name, op): (&str, &Op)| {
+        if let Some(Attr::Tensor(value)) = op.attr("value") { Some((name.to_string(), value.clone())) } else { None }
+    };
+    let variables =
+        tf::variables_of(&graph, &named("tf_saved_model.global_tensor").filter_map(value).collect::<HashMap<_, _>>());
     let signatures = if entries.len() > 1 || exported_names(entry).next().is_some() { signatures } else { vec![] };
     Ok(Source { signatures, variables, ..Source::new(Format::Mlir, graph) })
 }
@@ -70,7 +76,8 @@ fn exported_names<'a>(function: &'a Op) -> impl Iterator<Item = &'a str> {
 
 /// The functions that a user may choose, by key: the exported ones, or else the public ones with `main` first.
 fn entries<'a>(functions: &[(&'a str, &'a Op<'a>)]) -> Vec<(&'a str, &'a Op<'a>)> {
-    let mut entries: Vec<_> = functions.iter().flat_map(|&(_, op)| exported_names(op).map(move |key| (key, op))).collect();
+    let mut entries: Vec<_> =
+        functions.iter().flat_map(|&(_, op)| exported_names(op).map(move |key| (key, op))).collect();
     if entries.is_empty() {
         entries.extend(functions.iter().filter(|(_, op)| op.text("sym_visibility") != Some("private")));
         entries.sort_by_key(|(name, op)| (*name != "main", op.attr("tf.entry_function").is_none()));

@@ -47,12 +47,23 @@ impl Function<'_> {
         let (raised, graph, entry) = (self.raised, &self.raised.graph, is_entry.then_some(()));
         let ty = |at: usize| type_text(&raised.types[at], |_| String::new());
         let ports = |ports: &[Port]| -> Vec<String> {
-            let path = |port: &Port| entry.map_or(String::new(), |()| format!(" {{{} = {}}}", super::NAME_ATTR, quoted(&port.name)));
+            let path = |port: &Port| {
+                entry.map_or(String::new(), |()| format!(" {{{} = {}}}", super::NAME_ATTR, quoted(&port.name)))
+            };
             ports.iter().map(|port| ty(port.value.0) + &path(port)).collect()
         };
-        let names = |ports: &[Port]| quoted(&ports.iter().map(|port| port.name.replace(',', "_")).collect::<Vec<_>>().join(","));
+        let names = |ports: &[Port]| {
+            quoted(&ports.iter().map(|port| port.name.replace(',', "_")).collect::<Vec<_>>().join(","))
+        };
         let (visibility, attrs) = entry.map_or(("private ", String::new()), |()| {
-            ("", format!(" attributes {{tf.entry_function = {{inputs = {}, outputs = {}}}}}", names(&graph.inputs), names(&graph.outputs)))
+            (
+                "",
+                format!(
+                    " attributes {{tf.entry_function = {{inputs = {}, outputs = {}}}}}",
+                    names(&graph.inputs),
+                    names(&graph.outputs)
+                ),
+            )
         });
         let (inputs, outputs) = (arguments(&ports(&graph.inputs), "arg"), ports(&graph.outputs).join(", "));
         *text += &format!("  func.func {visibility}@{}({inputs}) -> ({outputs}){attrs} {{\n", self.name);
@@ -60,9 +71,12 @@ impl Function<'_> {
         let mut names = vec![String::new(); graph.values.len()];
         graph.inputs.iter().enumerate().for_each(|(at, port)| names[port.value.0] = format!("%arg{at}"));
         let constant_op = if self.dialect == Dialect::Tfl { "tfl.pseudo_const" } else { "tf.Const" };
-        for (at, constant) in graph.values.iter().enumerate().filter_map(|(at, value)| Some((at, value.constant.as_ref()?))) {
+        for (at, constant) in
+            graph.values.iter().enumerate().filter_map(|(at, value)| Some((at, value.constant.as_ref()?)))
+        {
             names[at] = format!("%cst_{at}");
-            *text += &format!("    %cst_{at} = \"{constant_op}\"() {{value = {}}} : () -> {}\n", dense(constant)?, ty(at));
+            *text +=
+                &format!("    %cst_{at} = \"{constant_op}\"() {{value = {}}} : () -> {}\n", dense(constant)?, ty(at));
         }
         if graph.nodes.iter().any(|node| node.inputs.contains(&None) || lacks_bias(node)) {
             *text += "    %none = \"tfl.no_value\"() {value} : () -> none\n";
@@ -74,10 +88,18 @@ impl Function<'_> {
             let (left, own) = results(number, node.outputs.len());
             node.outputs.iter().zip(own).for_each(|(value, name)| names[value.0] = name);
             let types = result_types(node.outputs.iter().map(|value| ty(value.0)).collect());
-            *text += &format!("    {left}\"{}\"({operands}){} : ({operand_types}) -> {types}\n", self.op(node), self.details(node));
+            *text += &format!(
+                "    {left}\"{}\"({operands}){} : ({operand_types}) -> {types}\n",
+                self.op(node),
+                self.details(node)
+            );
         }
         let returned = joined(&graph.outputs, |port| names[port.value.0].clone());
-        let types = if returned.is_empty() { returned.clone() } else { format!(" : {}", types(raised, &graph.outputs).join(", ")) };
+        let types = if returned.is_empty() {
+            returned.clone()
+        } else {
+            format!(" : {}", types(raised, &graph.outputs).join(", "))
+        };
         *text += &format!("    return {returned}{types}\n  }}\n");
         for (at, raised) in raised.regions.iter().enumerate() {
             Function { raised, name: &format!("{}_{at}", self.name), ..*self }.write(false, text)?;
@@ -114,7 +136,9 @@ impl Function<'_> {
             (Some((_, name @ "session_init_function")), at) => format!("{name} = \"{}_{at}\"", self.name),
             (Some((_, name)), at) => format!("{name} = @{}_{at}", self.name),
             _ if name == "weights_format" => format!("{name} = \"DEFAULT\""),
-            (_, Attr::Text(mode)) if name == "mode" && self.dialect == Dialect::Tfl => format!("{name} = #tfl<mirror_pad_attr {mode}>"),
+            (_, Attr::Text(mode)) if name == "mode" && self.dialect == Dialect::Tfl => {
+                format!("{name} = #tfl<mirror_pad_attr {mode}>")
+            }
             (_, Attr::Text(text)) => format!("{name} = {}", quoted(text)),
             (_, Attr::Int(n)) => format!("{name} = {n} : {}", if self.dialect == Dialect::Tfl { "i32" } else { "i64" }),
             (_, Attr::Float(x)) => format!("{name} = {} : f32", float_text(*x)),

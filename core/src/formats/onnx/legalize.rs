@@ -4,8 +4,8 @@ use crate::Result;
 use crate::ir::{self, DType, Dim, Type};
 use crate::passes::{Rewriter, decompose};
 use crate::prim::{
-    Binary, ConvTranspose, Coordinates, Interpolation, PadMode, Pooling, Prim, Reduce, Reduction, Resize, Rounding, Scatter,
-    Unary, Window,
+    Binary, ConvTranspose, Coordinates, Interpolation, PadMode, Pooling, Prim, Reduce, Reduction, Resize, Rounding,
+    Scatter, Unary, Window,
 };
 
 /// The type that ONNX Runtime needs `op` to compute in, where it has no kernel for `dtype`.
@@ -13,7 +13,9 @@ fn wider(op: &Prim, dtype: DType) -> Option<DType> {
     let computes = match op {
         Prim::Binary(Binary::And | Binary::Or) | Prim::Unary(Unary::Not) => false,
         Prim::Binary(Binary::Equal) => dtype != DType::Bool,
-        Prim::Scatter(scatter) if scatter.combine.is_some() => return (dtype.is_float() && dtype.size() == 2).then_some(DType::F32),
+        Prim::Scatter(scatter) if scatter.combine.is_some() => {
+            return (dtype.is_float() && dtype.size() == 2).then_some(DType::F32);
+        }
         Prim::Pad(_) => !matches!(dtype, DType::I8 | DType::U8),
         Prim::Pool(_) => return (!dtype.is_float() || dtype == DType::BF16).then_some(DType::F32),
         Prim::Unary(_) | Prim::Binary(_) | Prim::Select(_) | Prim::Reduce(_) | Prim::ArgReduce(_) | Prim::CumSum(_) => {
@@ -104,7 +106,9 @@ pub fn legalize(
         Prim::Scatter(Scatter { combine: Some(Reduction::Max | Reduction::Min) }) if opset < 18 => {
             unsupported!("this scatter needs opset 18 or later")
         }
-        Prim::Scatter(Scatter { combine: Some(_) }) if opset < 16 => unsupported!("this scatter needs opset 16 or later"),
+        Prim::Scatter(Scatter { combine: Some(_) }) if opset < 16 => {
+            unsupported!("this scatter needs opset 16 or later")
+        }
         Prim::Unary(Unary::Rsqrt) => r.div(1.0, r.unary(Unary::Sqrt, x)?)?,
         Prim::Unary(Unary::HardSwish) if opset < 14 => decompose::hard_swish(r, x)?,
         Prim::Unary(gelu @ (Unary::Gelu | Unary::GeluTanh)) if opset < 20 => {

@@ -15,7 +15,8 @@ pub const RULES: &[(&str, Rule)] = &[
     }),
     ("ScatterND", scatter_nd),
     ("Scatter ScatterElements", |c| {
-        let scattered = c.scatter_rows(c.flatten(c.x()?)?, element_positions(c, c.arg(1)?)?, c.arg(2)?, combination(c)?)?;
+        let scattered =
+            c.scatter_rows(c.flatten(c.x()?)?, element_positions(c, c.arg(1)?)?, c.arg(2)?, combination(c)?)?;
         c.reshape(scattered, c.dims(c.x()?))
     }),
     ("ReverseSequence", |c| {

@@ -173,7 +173,8 @@ pub fn element_positions(c: &Cx, indices: ValueId) -> Result<ValueId> {
     ensure!(c.rank(indices) == dims.len(), "{} and {} differ in rank", c.ty(x), c.ty(indices));
     let mut terms = Vec::new();
     for (axis, length) in c.dims(indices).iter().enumerate() {
-        let at = if axis == along { c.wrap_indices(indices, &dims[axis])? } else { positions(c, length, axis, dims.len())? };
+        let at =
+            if axis == along { c.wrap_indices(indices, &dims[axis])? } else { positions(c, length, axis, dims.len())? };
         terms.push(c.mul(at, c.sizes(DType::I32, &[], vec![Dim::product(&dims[axis + 1..])])?)?);
     }
     c.combine(Binary::Add, &terms)

@@ -33,10 +33,19 @@ pub fn raise(e: &Emitter, op: &Prim, x: &[ValueId], types: &[Type]) -> Result<Ve
             Ok(vec![found[0], e.cast(found[2], DType::I32)?])
         }),
         Prim::Suppress(op) => {
-            let led = |x: ValueId, rank: usize| e.reshape(x, [vec![Dim::ONE; rank - e.ty(x).rank()], e.ty(x).dims].concat());
-            let inputs = [led(x[0], 3)?, led(x[1], 3)?, e.sizes(std::slice::from_ref(&op.most))?, led(x[2], 1)?, led(x[3], 1)?];
-            let kept = e.node("NonMaxSuppression", &inputs, &[], &Type::new(DType::I64, vec![op.count.clone().into(), 3.into()]));
-            Ok(vec![e.cast(e.emit(Gather { axis: 1, wraps: false }, &[kept, e.scalar(DType::I64, 2.0)?])?, DType::I32)?])
+            let led =
+                |x: ValueId, rank: usize| e.reshape(x, [vec![Dim::ONE; rank - e.ty(x).rank()], e.ty(x).dims].concat());
+            let inputs =
+                [led(x[0], 3)?, led(x[1], 3)?, e.sizes(std::slice::from_ref(&op.most))?, led(x[2], 1)?, led(x[3], 1)?];
+            let kept = e.node(
+                "NonMaxSuppression",
+                &inputs,
+                &[],
+                &Type::new(DType::I64, vec![op.count.clone().into(), 3.into()]),
+            );
+            Ok(vec![
+                e.cast(e.emit(Gather { axis: 1, wraps: false }, &[kept, e.scalar(DType::I64, 2.0)?])?, DType::I32)?,
+            ])
         }
         Prim::While(op) => {
             let mut body = Graph::clone(&op.body.0);

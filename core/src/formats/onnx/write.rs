@@ -29,7 +29,9 @@ pub fn write(
     let skeleton = Scope { raised, names, labels }.graph("main", &graph.inputs)?;
     let mut weights = Vec::new();
     let used = graph.values.iter().filter_map(|value| Some((value.name.clone(), value.constant.clone()?)));
-    for (name, constant) in used.chain(states.iter().map(|state| (format!("{}_initial", state.name), state.initial.clone()))) {
+    for (name, constant) in
+        used.chain(states.iter().map(|state| (format!("{}_initial", state.name), state.initial.clone())))
+    {
         let head =
             [tensor_head(&name, &constant).encode_to_vec(), field_head(RAW_DATA_FIELD, constant.byte_count())].concat();
         weights.push((

@@ -32,8 +32,10 @@ pub struct Checkpoint<'a> {
 impl<'a> Checkpoint<'a> {
     pub fn open(prefix: &'a str, side_file: SideFile<'a>) -> Result<Self> {
         let index = side_file(&format!("{prefix}.index"))?;
-        let entries = read_table(&index.read_all()?).ok_or_else(|| invalid!("{} is cut short or damaged", index.path))?;
-        let header = proto::BundleHeader::decode(entries.get(&[][..]).map_or(&[][..], Vec::as_slice)).map_err(damaged)?;
+        let entries =
+            read_table(&index.read_all()?).ok_or_else(|| invalid!("{} is cut short or damaged", index.path))?;
+        let header =
+            proto::BundleHeader::decode(entries.get(&[][..]).map_or(&[][..], Vec::as_slice)).map_err(damaged)?;
         if header.endianness != 0 {
             unsupported!("big-endian checkpoints are not supported");
         }
@@ -41,7 +43,9 @@ impl<'a> Checkpoint<'a> {
     }
 
     fn entry(&self, key: &[u8]) -> Result<proto::BundleEntry> {
-        let Some(entry) = self.entries.get(key) else { bail!("the checkpoint lacks \"{}\"", String::from_utf8_lossy(key)) };
+        let Some(entry) = self.entries.get(key) else {
+            bail!("the checkpoint lacks \"{}\"", String::from_utf8_lossy(key))
+        };
         proto::BundleEntry::decode(entry.as_slice()).map_err(damaged)
     }
 
@@ -50,7 +54,9 @@ impl<'a> Checkpoint<'a> {
         let shard = (self.side_file)(&format!("{}.data-{:05}-of-{:05}", self.prefix, entry.shard_id, self.shards))?;
         let (offset, size) = (entry.offset as u64, entry.size as u64);
         shard.check_range(offset, size)?;
-        Constant::stored(dtype, &shape.clone(), size, move || Tensor::from_bytes(dtype, &shape, shard.read(offset, size)?))
+        Constant::stored(dtype, &shape.clone(), size, move || {
+            Tensor::from_bytes(dtype, &shape, shard.read(offset, size)?)
+        })
     }
 
     /// The tensor under `key`, or a part of it. It may be stored whole, or in slices that are cut in any other way.
@@ -69,14 +75,21 @@ impl<'a> Checkpoint<'a> {
         if parts.is_empty() {
             parts.push((ranges(&vec![None; whole.len()], &whole)?, self.stored(&entry)?));
         }
-        let common = |own: &[Range<usize>]| own.iter().zip(&wanted).map(|(a, b)| a.start.max(b.start)..a.end.min(b.end)).collect();
-        let parts: Vec<(Vec<Range<usize>>, _, _)> = parts.into_iter().map(|(own, part)| (common(&own), own, part)).collect();
-        let count = |ranges: &[Range<usize>]| ranges.iter().fold(1usize, |count, range| count.saturating_mul(range.len()));
+        let common = |own: &[Range<usize>]| {
+            own.iter().zip(&wanted).map(|(a, b)| a.start.max(b.start)..a.end.min(b.end)).collect()
+        };
+        let parts: Vec<(Vec<Range<usize>>, _, _)> =
+            parts.into_iter().map(|(own, part)| (common(&own), own, part)).collect();
+        let count =
+            |ranges: &[Range<usize>]| ranges.iter().fold(1usize, |count, range| count.saturating_mul(range.len()));
         let is_sound = |(_, own, part): &(_, Vec<Range<usize>>, Constant)| {
             part.dtype() == dtype && own.iter().map(Range::len).eq(part.shape().iter().copied())
         };
         let covered = parts.iter().fold(0usize, |sum, (common, ..)| sum.saturating_add(count(common)));
-        ensure!(parts.iter().all(is_sound) && covered == count(&wanted), "the checkpoint's slices do not make up the tensor");
+        ensure!(
+            parts.iter().all(is_sound) && covered == count(&wanted),
+            "the checkpoint's slices do not make up the tensor"
+        );
         let shape: Vec<usize> = wanted.iter().map(Range::len).collect();
         Constant::deferred(dtype, &shape.clone(), 1, move || {
             let mut bytes = vec![0; element_count(dtype, &shape)? * dtype.size()];
@@ -94,7 +107,9 @@ fn ranges(extents: &Extents, whole: &[usize]) -> Result<Vec<Range<usize>>> {
         Some(start..start.checked_add(length).filter(|&end| end <= size)?)
     };
     let ranges: Option<Vec<_>> = extents.iter().zip(whole).map(range).collect();
-    ranges.filter(|_| extents.len() == whole.len()).ok_or_else(|| invalid!("a slice lies outside the shape {}", list(whole)))
+    ranges
+        .filter(|_| extents.len() == whole.len())
+        .ok_or_else(|| invalid!("a slice lies outside the shape {}", list(whole)))
 }
 
 /// Copies the box `part` between two dense boxes of one tensor, whose elements have `size` bytes.
@@ -105,17 +120,21 @@ fn copy_box(part: &[Range<usize>], from: (&[u8], &[Range<usize>]), to: (&mut [u8
         for (at, range) in at.iter_mut().zip(rows).rev() {
             (*at, index) = (*at + index % range.len(), index / range.len());
         }
-        let offset = |own: &[Range<usize>]| size * at.iter().zip(own).fold(0, |sum, (at, own)| sum * own.len() + at - own.start);
+        let offset =
+            |own: &[Range<usize>]| size * at.iter().zip(own).fold(0, |sum, (at, own)| sum * own.len() + at - own.start);
         to.0[offset(to.1)..][..row * size].copy_from_slice(&from.0[offset(from.1)..][..row * size]);
     }
 }
 
 /// The key of a slice: a zero, the tensor's name, its rank, and the extents, in an encoding that keeps their order.
 fn slice_key(name: &[u8], extents: &Extents) -> Vec<u8> {
-    let escaped = name.iter().flat_map(|&byte| [byte, !byte].into_iter().take(1 + usize::from(matches!(byte, 0 | 255))));
+    let escaped =
+        name.iter().flat_map(|&byte| [byte, !byte].into_iter().take(1 + usize::from(matches!(byte, 0 | 255))));
     let mut key: Vec<u8> = [0].into_iter().chain(escaped).chain([0, 1]).collect();
     key.extend(if extents.is_empty() { vec![0] } else { vec![1, extents.len() as u8] });
-    for number in extents.iter().flat_map(|extent| extent.map_or([0, -1], |(start, length)| [start as i64, length as i64])) {
+    for number in
+        extents.iter().flat_map(|extent| extent.map_or([0, -1], |(start, length)| [start as i64, length as i64]))
+    {
         // A number of n bytes starts with n bits that differ from its sign.
         let bits = 65 - (number ^ (number >> 63)).leading_zeros();
         let length = bits.div_ceil(7) as usize;

@@ -157,7 +157,8 @@ impl Structurer<'_> {
     }
 
     fn branch(&self, predicate: ValueId, depth: usize, merges: &[usize]) -> Option<Node> {
-        let side = |value| if let Some(Scope::Side(_, side)) = self.scopes_of(value).get(depth) { Some(*side) } else { None };
+        let side =
+            |value| if let Some(Scope::Side(_, side)) = self.scopes_of(value).get(depth) { Some(*side) } else { None };
         let (mut results, mut outputs) = ([vec![], vec![]], Vec::new());
         for merge in merges.iter().map(|&at| &self.graph.nodes[at]) {
             let &[Some(first), Some(second)] = merge.inputs.as_slice() else { return None };
@@ -251,8 +252,12 @@ impl Structurer<'_> {
         });
         let positions: HashMap<usize, usize> = members.iter().copied().zip(0..).collect();
         let copy = |&at: &usize| {
-            let earlier = self.graph.nodes[at].after.iter().map(|earlier| self.stand_ins.get(earlier).unwrap_or(earlier));
-            let after = earlier.filter(|&&earlier| earlier != at).filter_map(|earlier| positions.get(earlier).copied()).collect();
+            let earlier =
+                self.graph.nodes[at].after.iter().map(|earlier| self.stand_ins.get(earlier).unwrap_or(earlier));
+            let after = earlier
+                .filter(|&&earlier| earlier != at)
+                .filter_map(|earlier| positions.get(earlier).copied())
+                .collect();
             let mut node = Node { after, role: Role::Both, ..self.graph.nodes[at].clone() };
             if ["Switch", "LoopCond", "NextIteration"].contains(&node.op.as_str()) {
                 (node.op, node.inputs) =

@@ -11,13 +11,16 @@ const BROADCAST_RANK: usize = 5;
 
 pub fn legalize(r: &Rewriter, op: &Prim, operands: &[ValueId], result: &Type) -> Result<Option<ValueId>> {
     let (x, dtype) = (operands[0], r.dtype(operands[usize::from(matches!(op, Prim::Select(_)))]));
-    let computes = matches!(op, Prim::Unary(_) | Prim::Binary(_) | Prim::Reduce(_) | Prim::ArgReduce(_) | Prim::CumSum(_));
+    let computes =
+        matches!(op, Prim::Unary(_) | Prim::Binary(_) | Prim::Reduce(_) | Prim::ArgReduce(_) | Prim::CumSum(_));
     let wide = match dtype {
         DType::F16 | DType::BF16 if !matches!(op, Prim::Cast(_) | Prim::Reshape(_)) => Some(DType::F32),
         DType::F32 | DType::F64 => None,
         _ if matches!(op, Prim::Pool(_)) => Some(DType::F32),
         DType::Bool if matches!(op, Prim::Scatter(_)) => Some(DType::I32),
-        DType::I8 | DType::U8 | DType::I16 | DType::U16 if computes || matches!(op, Prim::MatMul(_)) => Some(DType::I32),
+        DType::I8 | DType::U8 | DType::I16 | DType::U16 if computes || matches!(op, Prim::MatMul(_)) => {
+            Some(DType::I32)
+        }
         DType::U32 if computes || matches!(op, Prim::MatMul(_)) => Some(DType::I64),
         _ => None,
     };
@@ -28,7 +31,9 @@ pub fn legalize(r: &Rewriter, op: &Prim, operands: &[ValueId], result: &Type) ->
         Prim::Unary(Unary::HardSwish) => decompose::hard_swish(r, x)?,
         Prim::Unary(gelu @ (Unary::Gelu | Unary::GeluTanh)) => decompose::gelu(r, x, *gelu == Unary::GeluTanh)?,
         Prim::Binary(Binary::PRelu) => decompose::prelu(r, x, operands[1])?,
-        Prim::Binary(_) | Prim::Select(_) if result.rank() > BROADCAST_RANK => decompose::flattened(r, op, operands, result)?,
+        Prim::Binary(_) | Prim::Select(_) if result.rank() > BROADCAST_RANK => {
+            decompose::flattened(r, op, operands, result)?
+        }
         Prim::Conv(Conv { window, .. }) if window.kernel.len() == 3 && window.dilations.iter().any(|&n| n > 1) => {
             unsupported!("TensorFlow has no dilated 3D convolution on the CPU")
         }

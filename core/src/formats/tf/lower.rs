@@ -134,7 +134,9 @@ pub const RULES: &[(&str, Rule)] = &[
 ];
 
 pub const MULTI_RULES: &[(&str, MultiRule)] = &[
-    ("ShapeN", |c| c.args().into_iter().map(|x| shared::shape(c, x, out_dtype(c, "out_type", 0, DType::I32)?)).collect()),
+    ("ShapeN", |c| {
+        c.args().into_iter().map(|x| shared::shape(c, x, out_dtype(c, "out_type", 0, DType::I32)?)).collect()
+    }),
     ("ConcatOffset", concat_offsets),
     ("BroadcastGradientArgs", broadcast_axes),
     ("Split", shared::split),
@@ -151,7 +153,9 @@ pub fn out_dtype(c: &Cx, name: &str, output: usize, default: DType) -> Result<DT
 /// The op fails unless its operand has the shape, so the shape holds for its result.
 fn ensure_shape(c: &Cx) -> Result<ValueId> {
     let Some(Attr::Shape(Some(sizes))) = c.attr("shape") else { return c.x() };
-    let size = |(own, size): (Dim, &Size)| if let Size::Fixed(size) = size { own.meet(&(*size as i64).into()) } else { Some(own) };
+    let size = |(own, size): (Dim, &Size)| {
+        if let Size::Fixed(size) = size { own.meet(&(*size as i64).into()) } else { Some(own) }
+    };
     let dims: Option<Vec<Dim>> = c.dims(c.x()?).into_iter().zip(sizes).map(size).collect();
     let rank = c.rank(c.x()?);
     let dims = dims.filter(|_| sizes.len() == rank);

@@ -20,7 +20,8 @@ pub const RULES: &[(&str, Rule)] = &[
     ("TensorListSetItem", |c| c.list_set(c.x()?, c.arg(1)?, c.arg(2)?, c.flag("resize_if_index_out_of_bounds")?)),
     ("TensorListPushBack", |c| c.list_push(c.x()?, c.arg(1)?)),
     ("TensorListScatter TensorListScatterV2", |c| {
-        let length = c.optional(3).map(|_| only(c.values_at(3)?)).transpose()?.map_or(Dim::ZERO, |length| length.greatest(0));
+        let length =
+            c.optional(3).map(|_| only(c.values_at(3)?)).transpose()?.map_or(Dim::ZERO, |length| length.greatest(0));
         c.list_scatter(c.blank_list(length), c.arg(1)?, c.x()?, true)
     }),
     ("TensorListScatterIntoExistingList", |c| c.list_scatter(c.x()?, c.arg(2)?, c.arg(1)?, true)),

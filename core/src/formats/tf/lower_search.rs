@@ -18,7 +18,9 @@ pub const RULES: &[(&str, Rule)] = &[
         c.crop_and_resize([c.x()?, c.arg(1)?, c.arg(2)?], &c.sizes_at(3)?, is_nearest, outside)
     }),
     ("ScatterNd", shared::scatter),
-    ("TensorScatterUpdate TensorScatterAdd TensorScatterSub TensorScatterMax TensorScatterMin", |c| scattered(c, false)),
+    ("TensorScatterUpdate TensorScatterAdd TensorScatterSub TensorScatterMax TensorScatterMin", |c| {
+        scattered(c, false)
+    }),
     ("TensorStridedSliceUpdate", slice_updated),
     ("SparseToDense", shared::sparse_to_dense),
     ("UnsortedSegmentSum UnsortedSegmentMax UnsortedSegmentMin UnsortedSegmentProd", shared::unsorted_segments),
@@ -29,9 +31,7 @@ pub const RULES: &[(&str, Rule)] = &[
         sparse_segments,
     ),
     ("Bincount DenseBincount", bincount),
-    ("InvertPermutation", |c| {
-        c.scatter_rows(c.x()?, c.x()?, c.iota(c.dtype(c.x()?), only(c.dims(c.x()?))?)?, None)
-    }),
+    ("InvertPermutation", |c| c.scatter_rows(c.x()?, c.x()?, c.iota(c.dtype(c.x()?), only(c.dims(c.x()?))?)?, None)),
     ("DynamicStitch ParallelDynamicStitch", stitch),
     ("ReverseSequence", shared::reverse_sequence),
     ("RandomUniform RandomStandardNormal", |c| shared::random(c, out_dtype(c, "dtype", 0, DType::F32)?)),
@@ -89,7 +89,8 @@ fn bincount(c: &Cx) -> Result<ValueId> {
     let (x, bins, weights) = (c.cast(c.x()?, DType::I32)?, only(c.sizes_at(1)?)?, c.arg(2)?);
     let is_binary = c.flag("binary_output")?;
     let is_weighted = c.ty(weights).count() != Some(0) && !is_binary;
-    let weights = if is_weighted { c.reshape(weights, c.dims(x))? } else { c.filled(c.dtype(weights), 1.0, c.dims(x))? };
+    let weights =
+        if is_weighted { c.reshape(weights, c.dims(x))? } else { c.filled(c.dtype(weights), 1.0, c.dims(x))? };
     let rows = c.dims(x).into_iter().next().filter(|_| c.is("DenseBincount") && c.rank(x) == 2);
     let size = |size: Dim| c.sizes(DType::I32, &[], vec![size]);
     let (count, mut ids) = (rows.clone().unwrap_or(Dim::ONE), c.min(x, size(bins.clone())?)?);

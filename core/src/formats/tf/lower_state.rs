@@ -50,7 +50,9 @@ pub fn handle(c: &Cx) -> Result<ValueId> {
 
 pub fn read(c: &Cx) -> Result<ValueId> {
     if c.dtype(c.x()?) == DType::RESOURCE {
-        unsupported!("it reads a variable that is not part of the file; save the model with its variables, or freeze it");
+        unsupported!(
+            "it reads a variable that is not part of the file; save the model with its variables, or freeze it"
+        );
     }
     c.x()
 }
@@ -83,7 +85,9 @@ fn join_partitions(c: &Cx) -> Result<ValueId> {
     }
     let counts = partition_counts(c, c.read(c.first_passed()?)?, parts.len())?;
     for (axis, &count) in counts.iter().enumerate().rev() {
-        let join = |group: &[ValueId]| c.concat(&group.iter().map(|&part| c.read(part)).collect::<Result<Vec<_>>>()?, axis as i64);
+        let join = |group: &[ValueId]| {
+            c.concat(&group.iter().map(|&part| c.read(part)).collect::<Result<Vec<_>>>()?, axis as i64)
+        };
         parts = parts.chunks(count).map(join).collect::<Result<_>>()?;
     }
     Ok(parts[0])

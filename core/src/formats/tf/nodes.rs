@@ -116,7 +116,8 @@ impl<'a> Nodes<'a> {
             let attrs =
                 attrs.collect::<Result<_>>().map_err(|error| error.within(format!("node \"{}\"", flat.name)))?;
             let mut node = Node { name: flat.name.clone(), op: flat.op.to_string(), attrs, ..Node::default() };
-            if let Some(plain @ ("Switch" | "Merge" | "Enter" | "Exit" | "NextIteration")) = flat.op.strip_prefix("Ref") {
+            if let Some(plain @ ("Switch" | "Merge" | "Enter" | "Exit" | "NextIteration")) = flat.op.strip_prefix("Ref")
+            {
                 node.spelling = Some(std::mem::replace(&mut node.op, plain.into()));
             }
             for (index, &dtype) in dtypes[at].iter().enumerate() {

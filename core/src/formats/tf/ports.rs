@@ -39,7 +39,9 @@ pub fn name_ports(graph: &mut Graph, sinks: &[bool]) {
 /// The operands whose rank an op fixes.
 fn fixed_ranks(node: &Node) -> &'static [(usize, usize)] {
     match node.op.as_str() {
-        "Conv2D" | "DepthwiseConv2dNative" | "MaxPool" | "AvgPool" | "ResizeBilinear" | "ResizeNearestNeighbor" => &[(0, 4)],
+        "Conv2D" | "DepthwiseConv2dNative" | "MaxPool" | "AvgPool" | "ResizeBilinear" | "ResizeNearestNeighbor" => {
+            &[(0, 4)]
+        }
         "Conv3D" | "MaxPool3D" | "AvgPool3D" => &[(0, 5)],
         "MatMul" => &[(0, 2), (1, 2)],
         "DecodeWav" | "LoopCond" => &[(0, 0)],
@@ -55,7 +57,9 @@ pub fn deduce_ranks(graph: &mut Graph) {
         return;
     }
     let (producers, mut ranks) = (graph.producers(), vec![None; graph.values.len()]);
-    let fixed = |node: &Node| fixed_ranks(node).iter().filter_map(|&(at, rank)| Some(((*node.inputs.get(at)?)?, rank))).collect::<Vec<_>>();
+    let fixed = |node: &Node| {
+        fixed_ranks(node).iter().filter_map(|&(at, rank)| Some(((*node.inputs.get(at)?)?, rank))).collect::<Vec<_>>()
+    };
     let mut pending: Vec<(ValueId, usize)> = graph.nodes.iter().flat_map(fixed).collect();
     while let Some((value, rank)) = pending.pop() {
         let (None, Some(at)) = (ranks[value.0].replace(rank), producers[value.0]) else { continue };

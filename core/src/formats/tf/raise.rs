@@ -43,18 +43,23 @@ fn raise_op(e: &Emitter, op: &Prim, x: &[ValueId], ty: &Type) -> Result<ValueId>
         }
         Prim::Concat(op) => node("ConcatV2", &[x, &[scalar(op.axis)?]].concat(), &[]),
         Prim::Pad(op) => {
-            let amounts: Vec<Dim> = op.pads.iter().flat_map(|(before, after)| [before.clone(), after.clone()]).collect();
+            let amounts: Vec<Dim> =
+                op.pads.iter().flat_map(|(before, after)| [before.clone(), after.clone()]).collect();
             let amounts = e.reshape(e.sizes(&amounts)?, vec![ty.rank().into(), 2.into()])?;
             match op.mode {
                 PadMode::Constant => node("PadV2", &[x[0], amounts, x[1]], &[]),
-                mode => node("MirrorPad", &[x[0], amounts], &[("mode", format!("{mode:?}").to_uppercase().as_str().into())]),
+                mode => {
+                    node("MirrorPad", &[x[0], amounts], &[("mode", format!("{mode:?}").to_uppercase().as_str().into())])
+                }
             }
         }
         Prim::Tile(op) => node("Tile", &[x[0], e.sizes(&op.repeats)?], &[]),
         Prim::Gather(op) => node("GatherV2", &[x[0], indices(x[1])?, scalar(op.axis)?], &[]),
         Prim::GatherNd(_) => node("GatherNd", &[x[0], indices(x[1])?], &[]),
         Prim::Scatter(op) => scatter(e, op.combine, [x[0], indices(x[1])?, x[2]]),
-        Prim::Random(op) => node(if op.normal { "RandomStandardNormal" } else { "RandomUniform" }, &[e.sizes(&op.dims)?], &[]),
+        Prim::Random(op) => {
+            node(if op.normal { "RandomStandardNormal" } else { "RandomUniform" }, &[e.sizes(&op.dims)?], &[])
+        }
         Prim::DepthToSpace(op) => {
             node(if op.inverse { "SpaceToDepth" } else { "DepthToSpace" }, x, &[("block_size", op.block.into())])
         }
@@ -71,9 +76,11 @@ fn raise_op(e: &Emitter, op: &Prim, x: &[ValueId], ty: &Type) -> Result<ValueId>
             let name = if op.largest { "ArgMax" } else { "ArgMin" };
             e.reshape(e.node(name, &[x[0], scalar(op.axis)?], &[], &squeezed), ty.dims.clone())
         }
-        Prim::CumSum(op) => {
-            node("Cumsum", &[x[0], scalar(op.axis)?], &[("exclusive", op.exclusive.into()), ("reverse", op.reverse.into())])
-        }
+        Prim::CumSum(op) => node(
+            "Cumsum",
+            &[x[0], scalar(op.axis)?],
+            &[("exclusive", op.exclusive.into()), ("reverse", op.reverse.into())],
+        ),
         Prim::Softmax(op) => node(if op.log { "LogSoftmax" } else { "Softmax" }, x, &[]),
         Prim::MatMul(_) => node(if ty.rank() == 2 { "MatMul" } else { "BatchMatMulV2" }, x, &[]),
         Prim::Conv(op) => conv(e, op, x, ty),
@@ -88,10 +95,16 @@ fn raise_op(e: &Emitter, op: &Prim, x: &[ValueId], ty: &Type) -> Result<ValueId>
             node(if op.kind == Pooling::Max { "MaxPool" } else { "AvgPool" }, x, &attrs)
         }
         Prim::Resize(op) => {
-            let Some(op) = builtin_resize(op, &e.ty(x[0]).dims) else { unsupported!("TensorFlow cannot resize this way") };
+            let Some(op) = builtin_resize(op, &e.ty(x[0]).dims) else {
+                unsupported!("TensorFlow cannot resize this way")
+            };
             let centers = matches!(op.coordinates, Coordinates::HalfPixel | Coordinates::Centers);
-            let attrs = [("align_corners", (op.coordinates == Coordinates::AlignCorners).into()), ("half_pixel_centers", centers.into())];
-            let name = if op.interpolation == Interpolation::Linear { "ResizeBilinear" } else { "ResizeNearestNeighbor" };
+            let attrs = [
+                ("align_corners", (op.coordinates == Coordinates::AlignCorners).into()),
+                ("half_pixel_centers", centers.into()),
+            ];
+            let name =
+                if op.interpolation == Interpolation::Linear { "ResizeBilinear" } else { "ResizeNearestNeighbor" };
             node(name, &[x[0], e.sizes(&ty.dims[1..3])?], &attrs)
         }
         _ => unsupported!("TensorFlow has no such op"),
@@ -167,7 +180,9 @@ fn raise_many(e: &Emitter, op: &Prim, x: &[ValueId], types: &[Type]) -> Result<V
         Prim::NonZero(_) => node("Where", x, &[], types),
         Prim::TopK(op) => node("TopKV2", &[x[0], e.scalar_size(&op.k)?], &[], types),
         Prim::Unique(_) => node("Unique", x, &[], types),
-        Prim::Suppress(op) => node("NonMaxSuppressionV3", &[x[0], x[1], e.scalar_size(&op.most)?, x[2], x[3]], &[], types),
+        Prim::Suppress(op) => {
+            node("NonMaxSuppressionV3", &[x[0], x[1], e.scalar_size(&op.most)?, x[2], x[3]], &[], types)
+        }
         Prim::While(op) => {
             let [condition, body] = op.condition_and_body();
             let all_types: Vec<Type> = body.inputs.iter().map(|port| body.ty(port.value).clone()).collect();
@@ -175,7 +190,8 @@ fn raise_many(e: &Emitter, op: &Prim, x: &[ValueId], types: &[Type]) -> Result<V
             node("While", x, &attrs, &all_types)[1..=types.len()].to_vec()
         }
         _ => {
-            let regions = op.regions().into_iter().map(|region: &Graph| e.region(region)).collect::<Result<Vec<_>>>()?;
+            let regions =
+                op.regions().into_iter().map(|region: &Graph| e.region(region)).collect::<Result<Vec<_>>>()?;
             node("If", x, &[("then_branch", regions[0].into()), ("else_branch", regions[1].into())], types)
         }
     })

@@ -42,19 +42,33 @@ pub fn read_graph(bytes: Bytes) -> Result<Source> {
 }
 
 /// `prefix` is that of the checkpoint's files, if there are any.
-pub fn read_meta_graph(bytes: Bytes, prefix: Option<&str>, side_file: SideFile, wanted: Option<&str>) -> Result<Source> {
+pub fn read_meta_graph(
+    bytes: Bytes,
+    prefix: Option<&str>,
+    side_file: SideFile,
+    wanted: Option<&str>,
+) -> Result<Source> {
     let meta = proto::MetaGraph::decode(bytes).map_err(damaged)?;
     read(&meta, Format::MetaGraph, prefix.map(|prefix| (prefix, side_file)), wanted)
 }
 
 pub fn read_saved_model(bytes: Bytes, side_file: SideFile, wanted: Option<&str>) -> Result<Source> {
     let model = proto::SavedModel::decode(bytes).map_err(damaged)?;
-    let serves = |meta: &&proto::MetaGraph| meta.meta_info_def.as_ref().is_some_and(|info| info.tags.iter().any(|tag| tag == "serve"));
-    let Some(meta) = model.meta_graphs.iter().find(serves).or(model.meta_graphs.first()) else { bail!("it holds no graph") };
+    let serves = |meta: &&proto::MetaGraph| {
+        meta.meta_info_def.as_ref().is_some_and(|info| info.tags.iter().any(|tag| tag == "serve"))
+    };
+    let Some(meta) = model.meta_graphs.iter().find(serves).or(model.meta_graphs.first()) else {
+        bail!("it holds no graph")
+    };
     read(meta, Format::SavedModel, Some(("variables/variables", side_file)), wanted)
 }
 
-fn read(meta: &proto::MetaGraph, format: Format, checkpoint: Option<(&str, SideFile)>, wanted: Option<&str>) -> Result<Source> {
+fn read(
+    meta: &proto::MetaGraph,
+    format: Format,
+    checkpoint: Option<(&str, SideFile)>,
+    wanted: Option<&str>,
+) -> Result<Source> {
     let keys = meta.signature_def.keys().filter(|key| !key.starts_with("__")).cloned().collect();
     let (signatures, info) = (choose_signature(keys, wanted)?, meta.meta_info_def.clone().unwrap_or_default());
     let Some(stored) = &meta.graph_def else { bail!("it holds no graph") };
@@ -76,7 +90,8 @@ fn read(meta: &proto::MetaGraph, format: Format, checkpoint: Option<(&str, SideF
         variables = variables_of(&graph, &restored(&nodes, saver, &variables, checkpoint)?);
     }
     let producer = Some(info.tensorflow_version).filter(|version| !version.is_empty());
-    let metadata = producer.map(|version| ("producer".to_string(), format!("TensorFlow {version}"))).into_iter().collect();
+    let metadata =
+        producer.map(|version| ("producer".to_string(), format!("TensorFlow {version}"))).into_iter().collect();
     Ok(Source { signatures, metadata, variables, ..Source::new(format, graph) })
 }
 

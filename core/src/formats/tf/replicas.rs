@@ -26,7 +26,10 @@ pub fn unroll(graph: &mut Graph) -> Result<()> {
                 values.extend(node.outputs.first().copied().zip(own));
             } else if node.inputs.iter().flatten().any(|value| values.contains_key(value)) {
                 if matches!(node.op.as_str(), "Enter" | "Switch") {
-                    unsupported!("node \"{}\": Switch and Merge in a replicated computation are not supported", node.name);
+                    unsupported!(
+                        "node \"{}\": Switch and Merge in a replicated computation are not supported",
+                        node.name
+                    );
                 }
                 node.inputs = node.inputs.iter().map(copy_of).collect();
                 node.after.iter_mut().for_each(|earlier| *earlier = nodes.get(earlier).copied().unwrap_or(*earlier));
@@ -46,7 +49,15 @@ pub fn unroll(graph: &mut Graph) -> Result<()> {
         graph.nodes[at].role = Role::Shown;
         for (&input, &output) in node.inputs.iter().take(1).chain(&inputs).zip(&node.outputs) {
             let (op, name, after) = ("Identity".into(), node.name.clone(), node.after.clone());
-            graph.add_node(Node { op, name, after, inputs: vec![input], outputs: vec![output], role: Role::Lowered, ..Node::default() })?;
+            graph.add_node(Node {
+                op,
+                name,
+                after,
+                inputs: vec![input],
+                outputs: vec![output],
+                role: Role::Lowered,
+                ..Node::default()
+            })?;
         }
     }
     Ok(())

@@ -27,7 +27,11 @@ pub const RULES: &[(&str, ShapeRule)] = &[
     ("LookupTableSizeV2", |_| Ok(vec![Type::new(DType::I64, vec![])])),
     ("StringSplit StringSplitV2", |c| {
         let count = c.fresh_size();
-        Ok(vec![Type::new(DType::I64, vec![count.clone(), 2.into()]), Type::new(STRING, vec![count]), Type::new(DType::I64, vec![2.into()])])
+        Ok(vec![
+            Type::new(DType::I64, vec![count.clone(), 2.into()]),
+            Type::new(STRING, vec![count]),
+            Type::new(DType::I64, vec![2.into()]),
+        ])
     }),
     ("StringNGrams", |c| Ok(vec![Type::new(STRING, vec![c.fresh_size()]), c.ty(c.arg(1)?)])),
     ("SparseFillEmptyRows", |c| {

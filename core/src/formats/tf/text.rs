@@ -64,7 +64,11 @@ fn value(s: &mut Scanner, field: Option<(u32, &Kind)>, depth: usize, out: &mut V
         WireType::LengthDelimited
     } else {
         let word = s.word("_.+-")?;
-        let float = || word.parse::<f64>().or(word.trim_end_matches(['f', 'F']).parse()).map_err(|_| invalid!("{word} is not a number"));
+        let float = || {
+            word.parse::<f64>()
+                .or(word.trim_end_matches(['f', 'F']).parse())
+                .map_err(|_| invalid!("{word} is not a number"))
+        };
         match field {
             None => return Ok(()),
             Some((_, Kind::Float)) => {
@@ -96,14 +100,19 @@ fn integer(word: &str) -> Option<i128> {
     match word {
         "true" | "True" | "t" => Some(1),
         "false" | "False" | "f" => Some(0),
-        _ => word.parse().ok().or_else(|| i128::from_str_radix(word.strip_prefix("0x")?, 16).ok()).or(code_named(word).map(i128::from)),
+        _ => word
+            .parse()
+            .ok()
+            .or_else(|| i128::from_str_radix(word.strip_prefix("0x")?, 16).ok())
+            .or(code_named(word).map(i128::from)),
     }
 }
 
 /// The byte that the text after a backslash stands for, and how much of that text does.
 fn unescape(text: &[u8]) -> Option<(u8, usize)> {
     let (skipped, radix, most) = if text.first()? == &b'x' { (1, 16, 2) } else { (0, 8, 3) };
-    let digits: Vec<u32> = text[skipped..].iter().take(most).map_while(|&byte| char::from(byte).to_digit(radix)).collect();
+    let digits: Vec<u32> =
+        text[skipped..].iter().take(most).map_while(|&byte| char::from(byte).to_digit(radix)).collect();
     if !digits.is_empty() {
         return Some((digits.iter().fold(0, |sum, digit| sum * radix + digit) as u8, skipped + digits.len()));
     }

@@ -34,7 +34,8 @@ pub fn variables_of(graph: &Graph, initial: &HashMap<String, Constant>) -> Vec<V
         graphs.extend(graph.nodes.iter().flat_map(|node| &node.regions));
         for node in graph.nodes.iter().filter(|node| is_variable(&node.op)) {
             let shape = if let Some(Attr::Shape(shape)) = node.attr("shape") { shape.clone() } else { None };
-            let (name, stored) = (variable_name(node), Stored { dtype: node.attr("dtype").and_then(Attr::as_dtype), shape });
+            let (name, stored) =
+                (variable_name(node), Stored { dtype: node.attr("dtype").and_then(Attr::as_dtype), shape });
             let (initial, is_reference) = (initial.get(&name).cloned(), node.op.starts_with("Variable"));
             found.entry(name.clone()).or_insert(Variable { name, initial, stored, is_reference });
         }
@@ -58,7 +59,9 @@ pub fn restored(
     for (node, _) in nodes.flat.iter().zip(restores).filter(|(_, restores)| *restores) {
         let ("Assign" | "AssignVariableOp", [variable, value]) = (node.op, node.inputs.as_slice()) else { continue };
         let (variable, (reader, index)) = (&nodes.flat[nodes.origin(variable)?.0], nodes.origin(value)?);
-        let ("RestoreV2", [_, names, slices]) = (nodes.flat[reader].op, nodes.flat[reader].inputs.as_slice()) else { continue };
+        let ("RestoreV2", [_, names, slices]) = (nodes.flat[reader].op, nodes.flat[reader].inputs.as_slice()) else {
+            continue;
+        };
         let attrs = variable.node.attr.iter().filter_map(|(name, value)| Some((name.clone(), attr_of(value).ok()?)));
         let name = variable_name(&Node { name: variable.name.clone(), attrs: attrs.collect(), ..Node::default() });
         let slice = strings(slices).and_then(|slices| slices.get(index).or(slices.last()));
@@ -70,7 +73,8 @@ pub fn restored(
     }
     let checkpoint = Checkpoint::open(prefix, side_file)?;
     let read = |(name, (key, slice)): (String, (&bytes::Bytes, Option<&bytes::Bytes>))| {
-        let constant = extents(slice.map_or(&[][..], |slice| slice)).and_then(|extents| checkpoint.constant(key, extents));
+        let constant =
+            extents(slice.map_or(&[][..], |slice| slice)).and_then(|extents| checkpoint.constant(key, extents));
         Ok((name.clone(), constant.map_err(|error| error.within(format!("variable \"{name}\"")))?))
     };
     wanted.into_iter().map(read).collect()
@@ -83,6 +87,8 @@ fn extents(text: &[u8]) -> Result<Option<Extents>> {
         Some((start, length)) => Some(Some((start.parse().ok()?, length.parse().ok()?))),
         None => (part == "-").then_some(None),
     };
-    let parse = |last: &str| last.split(':').map(extent).collect::<Option<_>>().ok_or_else(|| invalid!("\"{text}\" is no slice"));
+    let parse = |last: &str| {
+        last.split(':').map(extent).collect::<Option<_>>().ok_or_else(|| invalid!("\"{text}\" is no slice"))
+    };
     text.split_whitespace().last().map(parse).transpose()
 }

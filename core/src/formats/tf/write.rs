@@ -33,8 +33,14 @@ const TYPE_ATTRS: &[(&str, &str)] = &[
 
 /// The names of ops' outputs, by which functions refer to them. Other ops have one list, called `output`.
 const OUTPUT_NAMES: &[(&str, &[&str])] = &[
-    ("Abs Neg Sign LogicalNot Sqrt Rsqrt Exp Log Sin Cos Atan Tanh Sigmoid Erf Floor Ceil Round Cast Transpose", &["y"]),
-    ("AddV2 Sub Mul RealDiv Div FloorDiv FloorMod Pow Maximum Minimum LogicalAnd LogicalOr Equal Less LessEqual", &["z"]),
+    (
+        "Abs Neg Sign LogicalNot Sqrt Rsqrt Exp Log Sin Cos Atan Tanh Sigmoid Erf Floor Ceil Round Cast Transpose",
+        &["y"],
+    ),
+    (
+        "AddV2 Sub Mul RealDiv Div FloorDiv FloorMod Pow Maximum Minimum LogicalAnd LogicalOr Equal Less LessEqual",
+        &["z"],
+    ),
     ("BitwiseAnd BitwiseOr BitwiseXor", &["z"]),
     ("Relu Relu6 LeakyRelu Elu", &["activations"]),
     ("ResizeBilinear ResizeNearestNeighbor", &["resized_images"]),
@@ -61,7 +67,8 @@ pub fn node_name(name: &str) -> String {
 
 pub fn write(raised: &Raised) -> Result<Draft> {
     let graph = &raised.graph;
-    let mut scope = Scope::new(raised, "main", graph.inputs.iter().chain(&graph.outputs).map(|port| port.name.clone()).collect());
+    let mut scope =
+        Scope::new(raised, "main", graph.inputs.iter().chain(&graph.outputs).map(|port| port.name.clone()).collect());
     let mut nodes = Vec::new();
     for port in &graph.inputs {
         let ty = &raised.types[port.value.0];
@@ -77,13 +84,16 @@ pub fn write(raised: &Raised) -> Result<Draft> {
     draft.push(proto::Graph { node: nodes, ..Default::default() }.encode_to_vec(), None);
     for (name, constant) in weights {
         // From the inside out: a tensor's content, an attribute's tensor, a map entry's value, a node's attribute.
-        let wrap = |head: Vec<u8>, (before, field): (Vec<u8>, u32)| [before, field_head(field, head.len() as u64 + constant.byte_count()), head].concat();
+        let wrap = |head: Vec<u8>, (before, field): (Vec<u8>, u32)| {
+            [before, field_head(field, head.len() as u64 + constant.byte_count()), head].concat()
+        };
         let outer = node(&name, "Const", vec![], [("dtype", Value::Type(code_of(constant.dtype())))]).encode_to_vec();
         let key = [field_head(1, 5), b"value".to_vec()].concat();
         let layers = [(tensor(&constant).encode_to_vec(), 4), (vec![], 8), (key, 2), (outer, 5), (vec![], 1)];
         draft.push(layers.into_iter().fold(vec![], wrap), Some(constant));
     }
-    let (library, versions) = (Some(proto::Library { function: functions }), Some(proto::Versions { producer: PRODUCER }));
+    let (library, versions) =
+        (Some(proto::Library { function: functions }), Some(proto::Versions { producer: PRODUCER }));
     draft.push(proto::Graph { node: vec![], library, versions }.encode_to_vec(), None);
     Ok(draft)
 }
@@ -97,8 +107,14 @@ fn tensor(constant: &Constant) -> proto::Tensor {
     proto::Tensor { dtype: code_of(constant.dtype()), tensor_shape: Some(shape(&constant.ty())), ..Default::default() }
 }
 
-fn node<'a>(name: &str, op: &str, input: Vec<String>, attrs: impl IntoIterator<Item = (&'a str, Value)>) -> proto::Node {
-    let attr = attrs.into_iter().map(|(name, value)| (name.to_string(), proto::AttrValue { value: Some(value) })).collect();
+fn node<'a>(
+    name: &str,
+    op: &str,
+    input: Vec<String>,
+    attrs: impl IntoIterator<Item = (&'a str, Value)>,
+) -> proto::Node {
+    let attr =
+        attrs.into_iter().map(|(name, value)| (name.to_string(), proto::AttrValue { value: Some(value) })).collect();
     proto::Node { name: name.into(), op: op.into(), input, attr, device: String::new() }
 }
 
@@ -171,9 +187,16 @@ impl<'a> Scope<'a> {
             "While" => {
                 // Without these, TensorFlow takes the shapes to stay as they start.
                 let shape = node.outputs.iter().map(|value| shape(&types[value.0])).collect();
-                attrs.extend([("T", list(&operands)), ("output_shapes", Value::List(proto::AttrList { shape, ..Default::default() }))]);
+                attrs.extend([
+                    ("T", list(&operands)),
+                    ("output_shapes", Value::List(proto::AttrList { shape, ..Default::default() })),
+                ]);
             }
-            "If" => attrs.extend([("Tcond", Value::Type(operands[0])), ("Tin", list(&operands[1..])), ("Tout", list(&results))]),
+            "If" => attrs.extend([
+                ("Tcond", Value::Type(operands[0])),
+                ("Tin", list(&operands[1..])),
+                ("Tout", list(&results)),
+            ]),
             _ => {}
         }
         for (name, attr) in &node.attrs {
@@ -187,7 +210,10 @@ impl<'a> Scope<'a> {
                 Attr::Int(n) => Value::I(*n),
                 Attr::Bool(holds) => Value::B(*holds),
                 Attr::Float(x) => Value::F(*x),
-                Attr::List(items) => Value::List(proto::AttrList { i: items.iter().filter_map(Attr::as_int).collect(), ..Default::default() }),
+                Attr::List(items) => Value::List(proto::AttrList {
+                    i: items.iter().filter_map(Attr::as_int).collect(),
+                    ..Default::default()
+                }),
                 text => Value::S(text.to_string().into()),
             };
             attrs.push((name, value));
@@ -199,7 +225,11 @@ impl<'a> Scope<'a> {
 fn function(raised: &Raised, name: &str, functions: &mut Vec<proto::Function>) -> Result<proto::Function> {
     let graph = &raised.graph;
     let args = |stem: &str, ports: &[crate::source::Port]| -> Vec<proto::Arg> {
-        let arg = |(at, value): (usize, ValueId)| proto::Arg { name: format!("{stem}{at}"), r#type: code_of(raised.types[value.0].dtype), ..Default::default() };
+        let arg = |(at, value): (usize, ValueId)| proto::Arg {
+            name: format!("{stem}{at}"),
+            r#type: code_of(raised.types[value.0].dtype),
+            ..Default::default()
+        };
         ports.iter().map(|port| port.value).enumerate().map(arg).collect()
     };
     let (input_arg, output_arg) = (args("arg", &graph.inputs), args("result", &graph.outputs));
@@ -208,10 +238,19 @@ fn function(raised: &Raised, name: &str, functions: &mut Vec<proto::Function>) -
     let mut node_def = Vec::new();
     for (name, constant) in scope.constants(true) {
         let value = proto::Tensor { tensor_content: constant.tensor()?.shared_bytes(), ..tensor(&constant) };
-        node_def.push(node(&name, "Const", vec![], [("dtype", Value::Type(value.dtype)), ("value", Value::Tensor(value))]));
+        node_def.push(node(
+            &name,
+            "Const",
+            vec![],
+            [("dtype", Value::Type(value.dtype)), ("value", Value::Tensor(value))],
+        ));
     }
     node_def.extend(scope.nodes(true, functions)?);
-    let ret = output_arg.iter().zip(&graph.outputs).map(|(arg, port)| (arg.name.clone(), scope.references[port.value.0].clone())).collect();
+    let ret = output_arg
+        .iter()
+        .zip(&graph.outputs)
+        .map(|(arg, port)| (arg.name.clone(), scope.references[port.value.0].clone()))
+        .collect();
     let signature = Some(proto::Op { name: name.into(), input_arg, output_arg });
     Ok(proto::Function { signature, node_def, ret, control_ret: BTreeMap::new() })
 }

@@ -6,8 +6,8 @@ use crate::Result;
 use crate::formats::tensorflow_legal::{builtin_resize, cropping_name, padding_name};
 use crate::ir::{self, DType, Dim, Tensor, Type};
 use crate::prim::{
-    Activation, Binary, Broadcast, Conv, Coordinates, Interpolation, Layout, Pad, PadMode, Pooling, Prim, Reduction, Slice, Unary,
-    Window,
+    Activation, Binary, Broadcast, Conv, Coordinates, Interpolation, Layout, Pad, PadMode, Pooling, Prim, Reduction,
+    Slice, Unary, Window,
 };
 use crate::raise::{Emitter, Raised, Simplify, Target};
 use crate::source::{Attr, ValueId};
@@ -45,7 +45,9 @@ fn raise_op(e: &Emitter, op: &Prim, x: &[ValueId], ty: &Type) -> Result<ValueId>
             let ones = e.reshape(e.scalar(ty.dtype, 1.0)?, vec![Dim::ONE; ty.rank()])?;
             node("ATAN2", &[x[0], e.emit(Broadcast { dims: ty.dims.clone() }, &[ones])?], &[])
         }
-        Prim::Random(op) => node(if op.normal { "RANDOM_STANDARD_NORMAL" } else { "RANDOM_UNIFORM" }, &[e.sizes(&op.dims)?], &[]),
+        Prim::Random(op) => {
+            node(if op.normal { "RANDOM_STANDARD_NORMAL" } else { "RANDOM_UNIFORM" }, &[e.sizes(&op.dims)?], &[])
+        }
         Prim::Scatter(op) => {
             let (name, merge) = match op.combine {
                 Some(Reduction::Max) => ("UNSORTED_SEGMENT_MAX", Binary::Max),

@@ -27,7 +27,10 @@ pub fn keep_inside(raised: &mut Raised, states: &[State]) -> Result<()> {
         raised.graph.nodes.push(node("READ_VARIABLE", &[handle], &[input.value]));
         // Its default delegate keeps the first size, and writes past the variable's end.
         if raised.types[input.value.0].shape().is_none() {
-            unsupported!("LiteRT cannot change the size of the variable \"{}\"; if an input's size decides it, set that", state.name);
+            unsupported!(
+                "LiteRT cannot change the size of the variable \"{}\"; if an input's size decides it, set that",
+                state.name
+            );
         }
         writes.push(node("ASSIGN_VARIABLE", &[handle, output.value], &[]));
     }
@@ -37,14 +40,20 @@ pub fn keep_inside(raised: &mut Raised, states: &[State]) -> Result<()> {
 }
 
 fn node(op: &str, inputs: &[ValueId], outputs: &[ValueId]) -> Node {
-    Node { op: op.into(), inputs: inputs.iter().copied().map(Some).collect(), outputs: outputs.to_vec(), ..Node::default() }
+    Node {
+        op: op.into(),
+        inputs: inputs.iter().copied().map(Some).collect(),
+        outputs: outputs.to_vec(),
+        ..Node::default()
+    }
 }
 
 fn add_handle(raised: &mut Raised, name: &str) -> ValueId {
     let ty = Type::new(DType::RESOURCE, vec![]);
     let handle = raised.graph.add_value(format!("{name}/handle"), Stored::from(&ty));
     raised.types.push(ty);
-    let attrs = [("container", ""), ("shared_name", name)].map(|(key, text)| (key.to_string(), Attr::from(text))).to_vec();
+    let attrs =
+        [("container", ""), ("shared_name", name)].map(|(key, text)| (key.to_string(), Attr::from(text))).to_vec();
     raised.graph.nodes.push(Node { attrs, ..node("VAR_HANDLE", &[], &[handle]) });
     handle
 }

@@ -248,7 +248,8 @@ impl<'a> Writer<'a> {
             attr => option(field, attr),
         };
         let options = schema::options_of(&node.op).map(|&(kind, _, options)| {
-            let given = options.iter().enumerate().filter_map(|(slot, (name, field))| Some((slot, option(name, *field)?)));
+            let given =
+                options.iter().enumerate().filter_map(|(slot, (name, field))| Some((slot, option(name, *field)?)));
             (kind, given.collect())
         });
         let mut fields = vec![
@@ -257,7 +258,10 @@ impl<'a> Writer<'a> {
             (operator::OUTPUTS, self.tensor_list(node.outputs.iter().copied().map(Some))),
         ];
         if let Some((kind, given)) = options {
-            fields.extend([(operator::OPTIONS, Slot::Offset(self.table(given))), (operator::OPTIONS_KIND, Slot::Byte(kind))]);
+            fields.extend([
+                (operator::OPTIONS, Slot::Offset(self.table(given))),
+                (operator::OPTIONS_KIND, Slot::Byte(kind)),
+            ]);
         }
         self.table(fields)
     }

@@ -1,25 +1,6 @@
 //! Each pass on a small graph: what it leaves, and that the result computes the same.
 
-use tensorlathe_core::{Files, Model, OpenOptions};
-
-fn open(text: &str) -> tensorlathe_core::Result<Model> {
-    Model::open(&Files::from_bytes("test.mlir", text.to_string()), &OpenOptions::default())
-}
-
-/// Writes out a function whose lines are `name = op(operands) {attributes}`, or `name = dense<…> : type`.
-/// Types are left to inference, and the last value is the result.
-fn function(input: &str, lines: &str) -> String {
-    let (mut body, mut last) = (String::new(), "x");
-    for (name, op) in lines.lines().filter_map(|line| line.trim().split_once(" = ")) {
-        let op = match op.split_once('(') {
-            Some((op, rest)) => format!("\"prim.{op}\"({rest}"),
-            None => format!("\"prim.const\"() {{value = {op}}}"),
-        };
-        body += &format!("{name} = {op} : () -> tensor<*xf32>\n");
-        last = name;
-    }
-    format!("func.func @main(%x: tensor<{input}>) -> tensor<*xf32> {{\n{body}return {last} : tensor<*xf32>\n}}")
-}
+use crate::{function, open};
 
 /// Runs the passes, and compares the ops that are left, apart from constants, with `expected`.
 fn assert_gives(input: &str, lines: &str, passes: &[&str], expected: &[&str]) -> String {
@@ -121,6 +102,34 @@ fn layout_leaves_no_transpose_at_a_residual_join() {
     );
     let expected = ["transpose", "channels_first", "elu", "channels_first", "add", "channels_first", "transpose"];
     assert_gives(r#"?x3x?x2xf32, ["n", "w"]"#, &lines, &["channels-first"], &expected);
+}
+
+#[test]
+fn layout_moves_a_pooling_and_what_follows_it_to_channels_last() {
+    let lines = r#"%p = pool(%x) {kind = "max", layout = "channels_first", kernel = [2], strides = [2], dilations = [1], padding = "same", ceil = false}
+                   %r = unary(%p) {kind = "elu"}
+                   %y = transpose(%r) {perm = [0, 2, 1]}"#;
+    assert_gives("1x3x8xf32", lines, &["channels-last"], &["transpose", "channels_last", "elu"]);
+}
+
+#[test]
+fn a_transpose_that_moves_nothing_becomes_a_reshape() {
+    assert_gives("1x5xf32", "%y = transpose(%x) {perm = [1, 0]}", &["clean"], &["reshape"]);
+}
+
+#[test]
+fn passes_reach_into_regions() {
+    let text = r#"func.func @main(%c: tensor<i1>, %x: tensor<1x5xf32>) -> tensor<*xf32> {
+        %y = "prim.if"(%c) ({
+            %t = "prim.transpose"(%x) {perm = [1, 0]} : () -> tensor<*xf32>
+            "prim.yield"(%t) : () -> ()
+        }, {
+            "prim.yield"(%x) : () -> ()
+        }) : () -> tensor<*xf32>
+        return %y
+    }"#;
+    let cleaned = open(text).unwrap().after_passes(&["clean"], None).unwrap();
+    assert!(cleaned.contains("prim.reshape") && cleaned.contains(r#"-> tensor<?x?xf32, ["_s1", "_s2"]>"#), "{cleaned}");
 }
 
 #[test]
