@@ -13,7 +13,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         for field in message.fields() {
             let kind = match field.kind() {
                 Kind::Message(inner) => format!("Message({:?})", short(inner.full_name())),
-                Kind::String | Kind::Bytes => "Bytes".into(),
+                Kind::String => "Text".into(),
+                Kind::Bytes => "Bytes".into(),
                 Kind::Float => "Float".into(),
                 Kind::Double => "Double".into(),
                 _ => "Varint".into(),

@@ -84,9 +84,6 @@ def hear(rows):
 SHAPES_ONLY = {
     "audio": case(hear, ROWS).frozen_graph,
     "strings": case(lambda x: tf.strings.to_hash_bucket_fast(tf.strings.lower(tf.as_string(x)), 9), ROWS).frozen_graph,
-    "recurrent": Graph(
-        "float[h,n,4] x", "a, b, c = LSTM<hidden_size = 3>(x, w, r)", {"w": [1, 12, 4], "r": [1, 12, 3]}
-    ).case,
 }
 
 

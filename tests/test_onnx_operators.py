@@ -5,18 +5,20 @@ import collections
 import numpy as np
 import onnx
 import pytest
+from ai_edge_litert.interpreter import OpResolverType
 from onnx.backend.test.case.node import collect_testcases
 
 from harness import command
 from harness.checks import assert_close
-from harness.judges import judge_of
+from harness.judges import LiteRtJudge, judge_of
 
 #: How many cases must come out right.
-FLOORS = {"cpu": 735, "gpu": 735, "tflite": 670, "onnx": 725}
+FLOORS = {"cpu": 1240, "gpu": 1240, "tflite": 1125, "onnx": 1200}
 #: Inputs of these ops that carry axes, shapes or scales, and are frozen: the position of the first.
 FROZEN_FROM = {
     "Reshape": 1, "Expand": 1, "Tile": 1, "Slice": 1, "Split": 1, "Squeeze": 1, "Unsqueeze": 1, "Pad": 1, "Resize": 1,
-    "Upsample": 1, "CumSum": 1, "Dropout": 1, "OneHot": 1,
+    "Upsample": 1, "CumSum": 1, "Dropout": 1, "OneHot": 1, "DFT": 1, "Col2Im": 1, "CenterCropPad": 1,
+    "AffineGrid": 1, "CumProd": 1,
 }  # fmt: skip
 #: Its stored answer counts a window's overhang as padding, unlike the other cases. ONNX Runtime decides it.
 DISPUTED = ["test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"]
@@ -56,6 +58,9 @@ def outputs_by(way, model, inputs, folder):
     if way in ("cpu", "gpu"):
         return command.run(model, inputs, way)[0]
     command.succeed("convert", model, "-o", folder / f"result.{way}")
+    if way == "tflite" and not all(np.isfinite(value).all() for value in inputs.values()):
+        # The delegate's `exp` and `log` lose NaN and infinity.
+        return LiteRtJudge(folder / "result.tflite", OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES).run(inputs)
     return judge_of(folder / f"result.{way}").run(inputs)
 
 

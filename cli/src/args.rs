@@ -35,7 +35,7 @@ pub enum Command {
         #[arg(short, long, value_name = "OUT.{tflite,onnx,pb,mlir}")]
         output: PathBuf,
         /// The ONNX opset [default: 17]
-        #[arg(long, value_parser = clap::value_parser!(i64).range(13..=23))]
+        #[arg(long, value_parser = clap::value_parser!(i64).range(13..=29))]
         opset: Option<i64>,
         /// The dialect of an .mlir file
         #[arg(long)]

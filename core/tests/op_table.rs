@@ -9,7 +9,9 @@ fn the_docs_list_the_supported_ops() {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/ops.md");
     let stored = std::fs::read_to_string(path).unwrap();
     let mut text = format!("{}{MARKER}", stored.split_once(MARKER).unwrap().0);
-    for (title, format) in [("TensorFlow", Format::GraphDef), ("TFLite", Format::Tflite), ("ONNX", Format::Onnx)] {
+    for (title, format) in
+        [("TensorFlow", Format::GraphDef), ("Keras", Format::Keras), ("TFLite", Format::Tflite), ("ONNX", Format::Onnx)]
+    {
         let (ops, shapes_only) = (supported_ops(format, false), supported_ops(format, true));
         let by_letter = ops.chunk_by(|a, b| a[..1] == b[..1]).map(|run| format!("`{}`", run.join("` `")));
         text += &format!("\n## {title} ({})\n\n{}\n", ops.len(), by_letter.collect::<Vec<_>>().join("\n"));

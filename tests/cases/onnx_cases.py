@@ -19,10 +19,12 @@ class Graph:
     weights: dict = field(default_factory=dict)
     opset: int = 17
     has_unknown_sizes: bool = False
+    #: Definitions in the domain `local`.
+    functions: str = ""
 
     def model(self):
-        header = f'<ir_version: 8, opset_import: ["": {self.opset}]>'
-        model = onnx.parser.parse_model(f"{header} main ({self.inputs}) => () {{ {self.body} }}")
+        header = f'<ir_version: 8, opset_import: ["": {self.opset}, "com.microsoft": 1, "local": 1]>'
+        model = onnx.parser.parse_model(f"{header} main ({self.inputs}) => () {{ {self.body} }} {self.functions}")
         used = {name for node in model.graph.node for name in node.input}
         model.graph.output.extend(
             onnx.ValueInfoProto(name=name) for node in model.graph.node for name in node.output if name not in used
@@ -189,6 +191,50 @@ GRAPHS = {
         + ints("second", 1)
         + ints("rest", -1)
         + "s = Shape(x) a = Gather(s, first) b = Gather(s, second) t = Concat<axis = 0>(a, b, rest) y = Reshape(x, t)",
+    ),
+    "lstm": Graph(
+        "float[h,n,4] x, float[2,n,3] s",
+        'a, b, c = LSTM<hidden_size = 3, direction = "bidirectional", clip = 1.0>(x, w, r, bias, , s, s, p)',
+        {"w": [2, 12, 4], "r": [2, 12, 3], "bias": [2, 24], "p": [2, 9]},
+    ),
+    "gru_and_rnn": Graph(
+        "float[h,3,4] x",
+        "lengths = Constant<value = int32[3] {9, 2, 5}>() "
+        'a, b = GRU<hidden_size = 2, direction = "reverse", linear_before_reset = 1>(x, w, r, bias, lengths) '
+        'c, d = GRU<hidden_size = 2>(x, w, r, bias) e, f = RNN<hidden_size = 2, activations = ["Relu"]>(x, u, v)',
+        {"w": [1, 6, 4], "r": [1, 6, 2], "bias": [1, 12], "u": [1, 2, 4], "v": [1, 2, 2]},
+    ),
+    "local_functions": Graph(
+        "float[n,4] x",
+        "a = local.Twice<slope = 0.3>(x) b = local.Leak<slope = 0.6>(a) y = Add(b, x)",
+        functions='<domain: "local", opset_import: ["": 17]> '
+        "Leak<slope>(p) => (q) { x = Neg(p) q = LeakyRelu<alpha: float = @slope>(x) } "
+        '<domain: "local", opset_import: ["": 17, "local": 1]> '
+        "Twice<slope>(p) => (q) { x = local.Leak<slope: float = @slope>(p) q = local.Leak<slope = 0.1>(x) }",
+    ),
+    "microsoft_fusions": Graph(
+        "float[n,h,4] x, float[n,4] rows, float[n,4,h,w] image",
+        """a = com.microsoft.BiasGelu(x, v) b = com.microsoft.FastGelu(x, v) c = com.microsoft.QuickGelu(x)
+        d = com.microsoft.FusedMatMul<transB = 1, alpha = 0.5>(x, x) e = SimplifiedLayerNormalization(x, v)
+        f = com.microsoft.FusedGemm<activation = "LeakyRelu", activation_alpha = 0.2>(rows, m, v)
+        g = com.microsoft.FusedConv<activation = "Clip", activation_params = [-0.5, 1.0]>(image, k, v)
+        i = com.microsoft.SkipLayerNormalization(a, x, v, u, v)
+        j = com.microsoft.SkipSimplifiedLayerNormalization(b, x, v)""",
+        {"v": [4], "u": [4], "m": [4, 4], "k": [4, 4, 3, 3]},
+    ),
+    "microsoft_attention": Graph(
+        "float[n,h,4] x, float[n,w,4] other, int32[n,h] ids",
+        """positive = Abs(ids) kept = Sign(positive)
+        e, lengths = com.microsoft.EmbedLayerNormalization(positive, , words, places, , v, v, kept)
+        a = com.microsoft.Attention<num_heads = 2>(e, m, bias, kept)
+        b = com.microsoft.Attention<num_heads = 2, unidirectional = 1>(x, m, bias)
+        c = com.microsoft.MultiHeadAttention<num_heads = 2>(x, other, other, bias)""",
+        {"words": [4, 4], "places": [16, 4], "v": [4], "m": [4, 12], "bias": [12]},
+    ),
+    "microsoft_rotary": Graph(
+        "float[n,2,h,4] x",
+        ints("start", 1) + "y = com.microsoft.RotaryEmbedding<interleaved = 1>(x, start, cosines, sines)",
+        {"cosines": [16, 2], "sines": [16, 2]},
     ),
     "tiled_constant": Graph(
         "float[1,72,128,16] x", ints("r", 1, 72, 128, 1) + "t = Tile(c, r) y = Add(x, t)", {"c": [1, 1, 1, 16]}

@@ -94,6 +94,21 @@ def attention(x):
     return tf.einsum("bhql,blhk->bqhk", tf.nn.softmax(scores - 1e9 * (1 - causal)), heads[2])
 
 
+def parts(z):
+    return [tf.math.real(z), tf.math.imag(z), tf.abs(z)]
+
+
+def spectra(x):
+    z = tf.complex(x, x * x)
+    transforms = [tf.signal.fft(z), tf.math.conj(tf.signal.ifft2d(z)), tf.signal.rfft(x, [5])]
+    return [*(part for own in transforms for part in parts(own)), tf.signal.irfft(z), tf.math.angle(z)]
+
+
+def lstm_block_cell(x, state):
+    peepholes = {"wci": weights(2), "wcf": -weights(2), "wco": weights(2) + 1, "use_peephole": True}
+    return list(tf.raw_ops.LSTMBlockCell(x=x, cs_prev=state, h_prev=-state, w=weights(8, 8), b=weights(8), **peepholes))
+
+
 def resizes(method, size):
     options = [{}, {"align_corners": True}, {"half_pixel_centers": True}]
     return lambda x: [method(images=x, size=size(x), **option) for option in options]
@@ -415,6 +430,73 @@ FUNCTIONS = {
         ([2], np.int32, 1, 3),
         has_unknown_sizes=True,
     ),
+    "matrix_diagonals": case(lambda x: [tf.linalg.diag(x), tf.linalg.set_diag(x, x[:, 0, :3])], ["n", 3, 4]),
+    "other_diagonals": case(
+        lambda x: [
+            tf.linalg.diag(x[:, 0], k=1),
+            tf.linalg.diag_part(x),
+            tf.linalg.diag_part(x, k=-1),
+            tf.linalg.det(x[:, :, :3]),
+        ],
+        ["n", 3, 4],
+        has_tflite_twin=False,
+    ),
+    "real_spectra": case(lambda x: parts(tf.signal.rfft2d(x, [4, 8])), ["n", 3, 8]),
+    "spectra": case(spectra, ["n", 4, 6], has_tflite_twin=False),
+    "fake_quantization": case(
+        lambda x: [
+            tf.quantization.fake_quant_with_min_max_args(x, -0.7, 0.9, 4),
+            tf.quantization.fake_quant_with_min_max_vars_per_channel(x, [-0.5] * 6, [0.3] * 6, narrow_range=True),
+        ],
+        ROWS,
+        has_tflite_twin=False,
+    ),
+    "rolls_and_products": case(
+        lambda x: [
+            tf.roll(x, [2, -1], [1, 0]),
+            tf.math.cumprod(x, 1, exclusive=True, reverse=True),
+            tf.math.xlogy(tf.floor(x), x),
+            tf.math.xdivy(tf.floor(x), x),
+            tf.nn.l2_loss(x),
+            tf.raw_ops.Bucketize(input=x, boundaries=[0.5, 1.0]),
+        ],
+        POSITIVE,
+        has_tflite_twin=False,
+    ),
+    "colours": case(
+        lambda x: [
+            tf.image.rgb_to_hsv(x),
+            tf.image.hsv_to_rgb(x),
+            tf.image.adjust_hue(x, -0.3),
+            tf.image.adjust_saturation(x, 1.5),
+            tf.image.adjust_contrast(x, 2.0),
+        ],
+        (["n", "h", 5, 3], np.float32, 0, 1),
+        has_tflite_twin=False,
+    ),
+    "smooth_resizes": case(
+        lambda x: [*resizes(tf.raw_ops.ResizeBicubic, lambda _: [9, 4])(x), tf.image.resize(x, [4, 9], "area")],
+        ["n", 6, 7, 2],
+        has_tflite_twin=False,
+    ),
+    "patches": case(
+        lambda x: [
+            tf.image.extract_patches(x, [1, 2, 3, 1], [1, 2, 1, 1], [1, 1, 2, 1], "SAME"),
+            *tf.nn.max_pool_with_argmax(x, 3, 2, "SAME", include_batch_in_index=True),
+        ],
+        IMAGE,
+        has_tflite_twin=False,
+    ),
+    "losses": case(
+        lambda x, labels: [
+            nn.softmax_cross_entropy_with_logits(nn.softmax(x * x), x),
+            *tf.raw_ops.SparseSoftmaxCrossEntropyWithLogits(features=x, labels=labels),
+        ],
+        ROWS,
+        (["n"], np.int32, 0, 6),
+        has_tflite_twin=False,
+    ),
+    "lstm_block_cell": case(lstm_block_cell, ROWS, ["n", 2], has_tflite_twin=False),
     # From here on, models that other converters got wrong.
     "unstack_then_concat": case(
         lambda x: tf.reshape(tf.concat(tf.unstack(tf.reshape(x, [3, 2, 1]), axis=1), 0), [3, 2]),

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -143,3 +144,12 @@ def check_everything(case, folder, targets=("tflite", "onnx", "pb")):
     for target in targets:
         check_conversion(case, judge, expected, folder / f"result.{target}")
     return judge, expected
+
+
+def check_outputs(case, expected, folder, targets=("tflite", "onnx", "pb")):
+    """Checks runs and conversions against outputs that the caller has from the source's own runtime."""
+    for backend in ("cpu", "gpu"):
+        check_run(case, expected, backend)
+    names = SimpleNamespace(inputs=list(case.input_sets[0]), outputs=list(expected[0]))
+    for target in targets:
+        check_conversion(case, names, expected, folder / f"result.{target}")

@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 import tensorflow as tf
+import tf_keras
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from tensorflow.core.protobuf import saved_model_pb2
 from tensorflow.python.framework.function_def_to_graph import function_def_to_graph_def
@@ -29,11 +30,15 @@ class OnnxJudge:
     def shapes(self, inputs, names):
         model = onnx.load(self.path)
         del model.graph.output[:]
+        # A value inside a function cannot be fetched.
+        outer = {name for node in model.graph.node for name in node.output}
+        inner = dict.fromkeys(name for name in names if model.functions and name not in outer)
+        names = [name for name in names if name not in inner]
         model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
         options = ort.SessionOptions()
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         values = ort.InferenceSession(model.SerializeToString(), options).run(None, inputs)
-        return {name: (value.dtype.name, value.shape) for name, value in zip(names, values, strict=True)}
+        return inner | {name: (value.dtype.name, value.shape) for name, value in zip(names, values, strict=True)}
 
 
 class LiteRtJudge:
@@ -209,6 +214,30 @@ def open_call(call, functions, graph_def):
     return added
 
 
+class KerasJudge:
+    """For a Keras 2 model whose layers each give one tensor."""
+
+    def __init__(self, path):
+        self.model = tf_keras.models.load_model(path, compile=False)
+        self.inputs, self.outputs = self.model.input_names, self.model.output_names
+
+    def values(self, inputs, names):
+        model = tf_keras.Model(self.model.inputs, {name: self.model.get_layer(name).output for name in names})
+        return {name: np.asarray(value) for name, value in model([inputs[name] for name in self.inputs]).items()}
+
+    def run(self, inputs):
+        return self.values(inputs, self.outputs)
+
+    def shapes(self, inputs, names):
+        return {name: (value.dtype.name, value.shape) for name, value in self.values(inputs, names).items()}
+
+
 def judge_of(path):
-    kinds = {".onnx": OnnxJudge, ".tflite": LiteRtJudge, ".pb": FrozenGraphJudge}
+    kinds = {
+        ".onnx": OnnxJudge,
+        ".tflite": LiteRtJudge,
+        ".pb": FrozenGraphJudge,
+        ".h5": KerasJudge,
+        ".hdf5": KerasJudge,
+    }
     return kinds.get(Path(path).suffix, SavedModelJudge)(path)

@@ -72,6 +72,7 @@ fn python(interpreter: &Path, module: &str) -> Command {
 
 fn test(args: &[String]) -> Result<()> {
     let interpreter = prepare()?;
+    setup::node_packages(".")?;
     if args.is_empty() {
         run(&mut cargo("test --locked --profile checked"))?;
     }

@@ -2,7 +2,7 @@
 
 use super::Builder;
 use crate::Result;
-use crate::ir::{Dim, ValueId};
+use crate::ir::{DType, Dim, ValueId};
 use crate::prim::Reduction;
 
 /// A letter, or for an axis under `...` its distance from the last such axis, negated.
@@ -21,10 +21,7 @@ pub fn lower(b: &Builder, equation: &str, operands: &[ValueId]) -> Result<ValueI
     for (text, &value) in inputs.split(',').zip(operands) {
         let labels = labels_of(text, b.rank(value).saturating_sub(text.replace("...", "").len()))?;
         ensure!(labels.len() == b.rank(value), "\"{text}\" does not fit {}", b.ty(value));
-        if (1..labels.len()).any(|at| labels[..at].contains(&labels[at])) {
-            unsupported!("\"{equation}\" takes a diagonal, which is not supported");
-        }
-        terms.push(Labelled { value, labels });
+        terms.push(without_repeats(b, Labelled { value, labels })?);
     }
     let mut all: Vec<Label> = terms.iter().flat_map(|term| term.labels.clone()).collect();
     all.sort_unstable();
@@ -52,6 +49,21 @@ fn labels_of(text: &str, hidden_axes: usize) -> Result<Vec<Label>> {
         }
         None => letters(text),
     }
+}
+
+/// Takes the diagonal of each two axes that share a label.
+fn without_repeats(b: &Builder, Labelled { mut value, mut labels }: Labelled) -> Result<Labelled> {
+    while let Some(second) = (1..labels.len()).find(|&at| labels[..at].contains(&labels[at])) {
+        let label = labels.remove(second);
+        let first = labels.iter().position(|&own| own == label).unwrap_or_default();
+        let beside = b.move_axis(value, second, first + 1)?;
+        let mut dims = b.dims(beside);
+        let length = dims.remove(first);
+        dims[first] = &length * &dims[first];
+        let step = b.sizes(DType::I32, &[], vec![&length + 1])?;
+        value = b.gather(b.reshape(beside, dims)?, b.mul(b.iota(DType::I32, length)?, step)?, first, 0)?;
+    }
+    Ok(Labelled { value, labels })
 }
 
 /// Sums away the axes whose labels are not `kept`.

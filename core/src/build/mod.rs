@@ -7,10 +7,12 @@ mod bundle;
 mod control;
 mod einsum;
 mod fold;
+mod fourier;
 mod images;
 mod list;
 mod math;
 mod ratio;
+mod recurrent;
 mod search;
 mod shaping;
 mod simplify;
@@ -21,6 +23,8 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+pub use fourier::{Complex, Fourier};
+pub use recurrent::{Lstm, Skipped};
 pub use shaping::{axis_of, clamped_range};
 
 use crate::ir::{Constant, DType, Dim, Graph, Mark, Port, Symbol, Tensor, Type, ValueId};
@@ -79,6 +83,9 @@ impl Builder {
     }
 
     pub fn emit_all(&self, op: Prim, operands: &[ValueId]) -> Result<Vec<ValueId>> {
+        if let Some(moved) = self.complex_moved(&op, operands)? {
+            return Ok(vec![moved]);
+        }
         let types = op.infer(&self.graph.borrow().types(operands))?;
         ensure!(self.graph.borrow().nodes().len() < 8 * limits::NODES, "the graph is past the limit on nodes");
         if let [ty] = types.as_slice() {

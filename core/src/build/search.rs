@@ -111,6 +111,13 @@ impl Builder {
         self.transpose(self.gather(x, sources, 1, 1)?, &inverse(&perm))
     }
 
+    /// For each element, how many of the ascending `boundaries` are not above it.
+    pub fn bucketize(&self, x: ValueId, boundaries: ValueId) -> Result<ValueId> {
+        let is_past =
+            self.binary(Binary::LessEqual, boundaries, self.unsqueeze(self.cast(x, self.dtype(boundaries))?, &[-1])?)?;
+        self.reduce(Reduction::Sum, self.cast(is_past, DType::I32)?, &[-1], false)
+    }
+
     /// For coordinates along the last axis of `indices`, the positions in a flattened tensor of `dims`.
     pub fn linear_indices(&self, indices: ValueId, dims: &[Dim]) -> Result<ValueId> {
         let strides = (1..=dims.len()).map(|next| Dim::product(&dims[next..])).collect();

@@ -4,8 +4,8 @@ use std::f64::consts::{FRAC_PI_2, PI};
 
 use super::Builder;
 use crate::Result;
-use crate::ir::{DType, Tensor, ValueId};
-use crate::prim::{Binary, Unary};
+use crate::ir::{DType, Dim, Tensor, ValueId};
+use crate::prim::{Binary, Reduction, Unary};
 
 impl Builder {
     fn cosine_of_sine(&self, x: ValueId) -> Result<ValueId> {
@@ -47,6 +47,43 @@ impl Builder {
 
     pub fn atanh(&self, x: ValueId) -> Result<ValueId> {
         self.precisely(x, |x| self.mul(self.sub(self.log1p(x)?, self.log1p(self.unary(Unary::Neg, x)?)?)?, 0.5))
+    }
+
+    /// `log(exp(a) + exp(b))`.
+    pub fn log_add_exp(&self, a: ValueId, b: ValueId) -> Result<ValueId> {
+        let gap = self.select(self.equal(a, b)?, 0.0, self.unary(Unary::Abs, self.sub(a, b)?)?)?;
+        self.add(self.max(a, b)?, self.log1p(self.unary(Unary::Exp, self.unary(Unary::Neg, gap)?)?)?)
+    }
+
+    pub fn silu(&self, x: ValueId) -> Result<ValueId> {
+        self.mul(x, self.unary(Unary::Sigmoid, x)?)
+    }
+
+    /// The determinants of the matrices in the last two axes, by Gaussian elimination with row exchanges.
+    pub fn determinant(&self, mut x: ValueId) -> Result<ValueId> {
+        let (dims, dtype) = (self.dims(x), self.dtype(x));
+        let [batch @ .., Dim::Known(size @ 1..=64), _] = &dims[..] else {
+            unsupported!("needs square matrices of at most 64 rows")
+        };
+        let (rows, mut product) = (batch.len(), self.filled(dtype, 1.0, [batch, &[Dim::ONE, Dim::ONE]].concat())?);
+        for left in (1..=*size).rev() {
+            let column = self.narrow(x, rows + 1, 0, 1)?;
+            let best = self.arg_reduce(true, self.unary(Unary::Abs, column)?, -2, DType::I32, true)?;
+            let is_best = self.equal(self.unsqueeze(self.iota(DType::I32, left.into())?, &[1])?, best)?;
+            let lead = self.reduce(Reduction::Sum, self.select(is_best, x, 0.0)?, &[-2], true)?;
+            let (pivot, swapped) =
+                (self.narrow(lead, rows + 1, 0, 1)?, self.select(is_best, self.narrow(x, rows, 0, 1)?, x)?);
+            product = self.mul(product, self.select(self.equal(best, 0.0)?, pivot, self.unary(Unary::Neg, pivot)?)?)?;
+            let factors =
+                self.div(self.narrow(swapped, rows + 1, 0, 1)?, self.select(self.equal(pivot, 0.0)?, 1.0, pivot)?)?;
+            x = self.narrow(
+                self.narrow(self.sub(swapped, self.mul(factors, lead)?)?, rows, 1, left - 1)?,
+                rows + 1,
+                1,
+                left - 1,
+            )?;
+        }
+        self.reshape(product, batch.to_vec())
     }
 
     /// Shifts integers by `bits`, which are `int32` and not negative. To the right, the sign is kept.

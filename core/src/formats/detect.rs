@@ -3,12 +3,12 @@
 use prost::encoding::{DecodeContext, WireType, decode_key, skip_field};
 
 use super::scanner::Scanner;
-use super::{mlir, onnx, tf, tflite};
+use super::{keras, mlir, onnx, tf, tfjs, tflite};
 use crate::Result;
 use crate::files::{File, Files};
 use crate::source::{Format, Source};
 
-const KNOWN: &str = "Tensorlathe opens TensorFlow graphs, checkpoints and SavedModels, TFLite, ONNX and MLIR text";
+const KNOWN: &str = "Tensorlathe opens TensorFlow, Keras, TF.js, TFLite and ONNX models, and MLIR text";
 
 #[derive(Clone, Copy)]
 enum Content {
@@ -35,14 +35,14 @@ fn read_as(content: Content, file: &File, files: &Files, signature: Option<&str>
     let source = file.read_all().and_then(|bytes| {
         let (format, bytes) = match content {
             Content::Zip => bail!("this is another zip; unpack it first"),
-            Content::Model(format @ (Format::Tflite | Format::Mlir)) => (format, bytes),
+            Content::Model(format @ (Format::Tflite | Format::Mlir | Format::Keras | Format::Tfjs)) => (format, bytes),
             Content::Model(format) => check_complete(&bytes, format).map(|()| (format, bytes))?,
             Content::Text(format) => {
                 let message = format!("{format:?}").replace("GraphDef", "Graph");
                 (format, tf::transcode(&String::from_utf8_lossy(&bytes), &message)?.into())
             }
         };
-        if let (Some(key), Format::GraphDef | Format::Onnx) = (signature, format) {
+        if let (Some(key), Format::GraphDef | Format::Onnx | Format::Keras) = (signature, format) {
             bail!("there is no signature \"{key}\": {format} files have none");
         }
         match format {
@@ -51,6 +51,9 @@ fn read_as(content: Content, file: &File, files: &Files, signature: Option<&str>
                 tf::read_meta_graph(bytes, checkpoint_of(file, files).as_deref(), &side_file, signature)
             }
             Format::SavedModel => tf::read_saved_model(bytes, &side_file, signature),
+            Format::Keras if bytes.starts_with(b"\x89HDF") => keras::read_hdf5(bytes),
+            Format::Keras => keras::read_archive(bytes, &side_file),
+            Format::Tfjs => tfjs::read(bytes, &side_file),
             Format::Tflite => tflite::read(bytes, signature),
             Format::Onnx => onnx::read(bytes, &side_file),
             Format::Mlir => mlir::read(&String::from_utf8_lossy(&bytes), signature),
@@ -88,13 +91,16 @@ fn choose(files: &Files) -> Result<(&File, Content)> {
     let with = |extensions: &[&str]| {
         all.iter().filter(|file| extensions.contains(&extension(file).as_str())).collect::<Vec<_>>()
     };
+    let named = |name: &str| all.iter().filter(|file| file.name().eq_ignore_ascii_case(name)).collect::<Vec<_>>();
     let metas = with(&["meta"]);
     let latest = metas.first().and_then(|meta| latest_checkpoint(meta, files)).map(|prefix| format!("{prefix}.meta"));
     // The first of these that names any file decides.
     let choices = [
         all.iter().filter(|_| all.len() == 1).collect(),
         all.iter().filter(is_saved).collect(),
-        with(&["onnx", "tflite", "lite", "pb", "mlir", "zip"]),
+        named("config.json").into_iter().filter(|_| !named("model.weights.h5").is_empty()).collect(),
+        with(&["onnx", "tflite", "lite", "pb", "mlir", "zip", "keras", "h5", "hdf5"]),
+        named("model.json"),
         metas.iter().copied().filter(|meta| Some(meta.name()) == latest.as_deref()).collect(),
         metas,
     ];
@@ -102,7 +108,6 @@ fn choose(files: &Files) -> Result<(&File, Content)> {
     let candidates = candidates.unwrap_or_else(|| all.iter().filter(|file| sniff(file).is_ok()).collect());
     match candidates.as_slice() {
         [file] => identify(*file),
-        [] if all.iter().any(|file| file.name() == "model.weights.h5") => bail!("this is a Keras archive. {KNOWN}"),
         [] if all.iter().any(|file| file.name() == "data.pkl") => {
             bail!("this is a PyTorch checkpoint; export it as ONNX")
         }
@@ -122,7 +127,14 @@ fn sniff(file: &File) -> Result<Content> {
         [] => bail!("the file is empty"),
         [_, _, _, _, b'T', b'F', b'L', b'3', ..] => Format::Tflite,
         [b'P', b'K', 3 | 5, ..] => return Ok(Content::Zip),
-        [0x89, b'H', b'D', b'F', ..] => bail!("this is a Keras HDF5 file. {KNOWN}"),
+        [0x89, b'H', b'D', b'F', ..] => Format::Keras,
+        _ if text.starts_with('{') => {
+            if file.name().eq_ignore_ascii_case("config.json") {
+                Format::Keras
+            } else {
+                Format::Tfjs
+            }
+        }
         _ if text.starts_with("version https://git-lfs") => {
             bail!("this is a Git LFS pointer, not a model; run `git lfs pull`")
         }

@@ -1,13 +1,16 @@
 //! The file formats. Each folder has a reader, the lowering rules for its ops and, for a target, raising and a writer.
 
 mod detect;
+mod keras;
 pub mod mlir;
 pub mod onnx;
 mod scanner;
 mod tensorflow_legal;
+mod tensorflow_linear;
 mod tensorflow_ops;
 mod tensorflow_search;
 pub mod tf;
+mod tfjs;
 pub mod tflite;
 
 pub use detect::read;
@@ -15,11 +18,17 @@ pub use detect::read;
 use prost::encoding::{WireType, encode_key, encode_varint};
 
 use crate::lower::Dialect;
-use crate::source::Format;
+use crate::source::{Format, Source};
 
-pub fn dialect(format: Format) -> &'static Dialect {
+pub fn dialect_of(source: &Source) -> &'static Dialect {
+    // Of TF.js models, only those of layers have a version of Keras.
+    dialect(if source.format == Format::Tfjs && source.opset > 0 { Format::Keras } else { source.format })
+}
+
+fn dialect(format: Format) -> &'static Dialect {
     match format {
-        Format::GraphDef | Format::MetaGraph | Format::SavedModel => &tf::DIALECT,
+        Format::Keras => &keras::DIALECT,
+        Format::GraphDef | Format::MetaGraph | Format::SavedModel | Format::Tfjs => &tf::DIALECT,
         Format::Tflite => &tflite::DIALECT,
         Format::Onnx => &onnx::DIALECT,
         Format::Mlir => &mlir::DIALECT,

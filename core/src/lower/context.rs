@@ -50,7 +50,12 @@ impl<'a> Cx<'a> {
     }
 
     pub(super) fn unread_attrs(&self) -> impl Iterator<Item = &str> {
-        self.node.attrs.iter().zip(&self.read).filter(|(_, read)| !read.get()).map(|((name, _), _)| name.as_str())
+        self.node
+            .attrs
+            .iter()
+            .zip(&self.read)
+            .filter(|((name, attr), read)| !read.get() && !name.starts_with('_') && *attr != Attr::Bool(false))
+            .map(|((name, _), _)| name.as_str())
     }
 
     pub fn opset(&self) -> i64 {
@@ -113,7 +118,11 @@ impl<'a> Cx<'a> {
 
     /// The first input as it is.
     pub fn first_passed(&self) -> Result<ValueId> {
-        self.inputs.first().copied().flatten().ok_or_else(|| invalid!("its input 0 is missing"))
+        self.passed_at(0)
+    }
+
+    pub fn passed_at(&self, position: usize) -> Result<ValueId> {
+        self.inputs.get(position).copied().flatten().ok_or_else(|| invalid!("its input {position} is missing"))
     }
 
     pub fn optional(&self, position: usize) -> Option<ValueId> {
@@ -223,6 +232,10 @@ impl<'a> Cx<'a> {
 
     pub fn ints(&self, name: &str) -> Result<Option<Vec<i64>>> {
         self.typed(name, "a list of integers", |attr| attr.as_list()?.iter().map(Attr::as_int).collect())
+    }
+
+    pub fn texts(&self, name: &str) -> Result<Option<Vec<&'a str>>> {
+        self.typed(name, "a list of texts", |attr| attr.as_list()?.iter().map(Attr::as_text).collect())
     }
 
     pub fn floats(&self, name: &str) -> Result<Option<Vec<f32>>> {

@@ -105,6 +105,9 @@ impl<'a> Lowering<'a> {
                 Some(super::context::valueless(&variable.name))
             }
             Some((None, DType::VARIANT)) => Some(Error::unsupported("a list cannot be an output")),
+            Some((None, dtype)) if self.values[at].is_some_and(|value| b.parts(value).is_some()) => {
+                Some(Error::unsupported(format!("{dtype} outputs are not supported")))
+            }
             _ if self.explained[at] => None,
             Some(_) => self.graph[port.value].encoding.map(encoded),
             None => Some(Error::new("nothing gives this output a value")),
@@ -221,7 +224,11 @@ impl<'a> Lowering<'a> {
         let shapes_only = shapes_only && first.is_none_or(|first| b.variable(first).is_none());
         let mut operand = |value: source::ValueId| {
             let lowered = self.values[value.0].or_else(|| guesses.next())?;
-            Some(if shapes_only && self.graph[value].encoding.is_some() { b.float_like(lowered) } else { lowered })
+            Some(if shapes_only && self.graph[value].encoding.is_some() {
+                b.float_like(b.read(lowered).ok()?)
+            } else {
+                lowered
+            })
         };
         let cx = Cx::new(
             self.shared,

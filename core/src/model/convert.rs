@@ -18,7 +18,7 @@ use crate::source::Format;
 pub struct ConvertOptions {
     /// `Tflite`, `Onnx`, `GraphDef` or `Mlir`.
     pub to: Format,
-    /// The ONNX opset, from 13 to 23. The default is 17, or a later one if the model needs it.
+    /// The ONNX opset, from 13 to 29. The default is 17, or a later one if the model needs it.
     pub opset: Option<i64>,
     /// The dialect of MLIR text.
     pub dialect: Dialect,

@@ -60,7 +60,7 @@ impl Model {
     }
 
     fn new(name: String, source: Arc<Source>, request: Request) -> Result<Self> {
-        let lowered = lower(&source, formats::dialect(source.format), &request).map_err(|error| error.within(&name))?;
+        let lowered = lower(&source, formats::dialect_of(&source), &request).map_err(|error| error.within(&name))?;
         Ok(Self { name, source, request, lowered: Arc::new(lowered) })
     }
 
@@ -90,7 +90,7 @@ impl Model {
     fn lower_keeping(&self, shapes: Shapes, written: Written) -> Result<Lowered> {
         let mut request = Request { names: Names::Distinct, written, ..self.request.clone() };
         request.shapes.extend(shapes);
-        lower(&self.source, formats::dialect(self.source.format), &request)
+        lower(&self.source, formats::dialect_of(&self.source), &request)
     }
 
     /// The model's inputs.

@@ -99,7 +99,8 @@ impl Resize {
         taps
     }
 
-    fn coordinate(&self, x: f32, input: f32, output: f32, scale: Option<Float>) -> f32 {
+    /// Where an output position lies in the input.
+    pub fn coordinate(&self, x: f32, input: f32, output: f32, scale: Option<Float>) -> f32 {
         let scaled = |x: f32| match scale {
             None if self.multiplies => x * (input / output),
             None => x / (output / input),
@@ -113,6 +114,21 @@ impl Resize {
             Coordinates::AlignCorners if self.multiplies => x * ((input - 1.0) / (output - 1.0)),
             Coordinates::AlignCorners => x * (input - 1.0) / (output - 1.0),
         }
+    }
+}
+
+impl Interpolation {
+    /// The weight of an input position that lies `offset` after the place that is read.
+    pub fn weight(self, offset: f32) -> f32 {
+        let is_nearest = match self {
+            Self::Linear => return (1.0 - offset.abs()).max(0.0),
+            Self::Cubic { a, .. } => return if offset.abs() < 2.0 { cubic_weight(offset.abs(), a.0) } else { 0.0 },
+            Self::Nearest(Rounding::Floor) => offset > -1.0 && offset <= 0.0,
+            Self::Nearest(Rounding::Ceil) => (0.0..1.0).contains(&offset),
+            Self::Nearest(Rounding::HalfDown) => (-0.5..0.5).contains(&offset),
+            Self::Nearest(Rounding::HalfUp) => offset > -0.5 && offset <= 0.5,
+        };
+        u8::from(is_nearest).into()
     }
 }
 

@@ -34,7 +34,7 @@ impl Attr {
     }
 
     pub fn as_float(&self) -> Option<f32> {
-        if let Self::Float(x) = self { Some(*x) } else { None }
+        if let Self::Float(x) = self { Some(*x) } else { self.as_int().map(|n| n as f32) }
     }
 
     pub fn as_text(&self) -> Option<&str> {

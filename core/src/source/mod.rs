@@ -23,6 +23,10 @@ pub enum Format {
     SavedModel,
     /// A TensorFlow MetaGraph, with its checkpoint.
     MetaGraph,
+    /// A `.keras` archive or an HDF5 file.
+    Keras,
+    /// A TF.js graph model or layers model.
+    Tfjs,
     Tflite,
     Onnx,
     /// MLIR text.
@@ -35,6 +39,8 @@ impl std::fmt::Display for Format {
             Self::GraphDef => "TensorFlow frozen graph",
             Self::SavedModel => "TensorFlow SavedModel",
             Self::MetaGraph => "TensorFlow MetaGraph",
+            Self::Keras => "Keras",
+            Self::Tfjs => "TF.js",
             Self::Tflite => "TFLite",
             Self::Onnx => "ONNX",
             Self::Mlir => "MLIR",

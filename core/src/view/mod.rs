@@ -211,7 +211,8 @@ impl View {
     pub fn detail(&self, index: usize) -> Option<Detail> {
         let subject = *self.subjects.get(index)?;
         let (takes, gives) = self.ends(subject);
-        let attributes = self.node(subject).into_iter().flat_map(|node| &node.attrs);
+        let attributes =
+            self.node(subject).into_iter().flat_map(|node| &node.attrs).filter(|(name, _)| !name.starts_with('_'));
         let operand = |value: ValueId| Operand {
             info: self.info(value),
             from: self.givers[value.0],

@@ -16,6 +16,8 @@ fn wider(op: &Prim, dtype: DType) -> Option<DType> {
         Prim::Scatter(scatter) if scatter.combine.is_some() => {
             return (dtype.is_float() && dtype.size() == 2).then_some(DType::F32);
         }
+        Prim::Select(_) if dtype == DType::U64 => return Some(DType::I64),
+        Prim::Unary(Unary::Erf | Unary::Gelu) if dtype == DType::F64 => return Some(DType::F32),
         Prim::Pad(_) => !matches!(dtype, DType::I8 | DType::U8),
         Prim::Pool(_) => return (!dtype.is_float() || dtype == DType::BF16).then_some(DType::F32),
         Prim::Unary(_) | Prim::Binary(_) | Prim::Select(_) | Prim::Reduce(_) | Prim::ArgReduce(_) | Prim::CumSum(_) => {

@@ -94,6 +94,11 @@ pub const RULES: &[(&str, Rule)] = &[
     ("ReduceLogSum", |c| c.precisely(c.x()?, |x| c.unary(Unary::Log, reduce(c, Reduction::Sum, x)?))),
     ("ReduceLogSumExp", |c| c.precisely(c.x()?, |x| log_sum_exp(c, x))),
     ("ArgMax ArgMin", arg_reduce),
+    ("CumProd", |c| c.cumprod(c.x()?, c.axis(c.x()?, c.int_at(1)?)?, c.flag("exclusive")?, c.flag("reverse")?)),
+    ("LogCumSumExp", |c| {
+        c.precisely(c.x()?, |x| c.prefixes(x, c.axis(x, c.int("axis", 0)?)?, &|a, b| c.log_add_exp(a, b)))
+    }),
+    ("Det", |c| c.precisely(c.x()?, |x| c.determinant(x))),
     ("CumSum", |c| {
         let axis = c.axis(c.x()?, c.int_at(1)?)?;
         c.emit(CumSum { axis, exclusive: c.flag("exclusive")?, reverse: c.flag("reverse")? }, &[c.x()?])

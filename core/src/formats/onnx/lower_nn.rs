@@ -1,13 +1,12 @@
 //! Lowers ONNX's neural-network layers.
 
 use super::dtype_of;
-use super::lower_tensor::axes_or_leading;
 use crate::Result;
 use crate::ir::{DType, Dim, ValueId};
-use crate::lower::{Cx, Rule};
+use crate::lower::{Cx, MultiRule, Rule};
 use crate::prim::{
-    Activation, Conv, ConvTranspose, Coordinates, Float, Interpolation, LayerNorm, Layout, Padding, Pool, Pooling,
-    Reduction, Resize, ResizeAxis, Rounding, Softmax, Unary, Window,
+    Activation, Conv, ConvTranspose, Float, LayerNorm, Layout, Padding, Pool, Pooling, Reduction, Softmax, Unary,
+    Window,
 };
 
 pub const RULES: &[(&str, Rule)] = &[
@@ -16,7 +15,19 @@ pub const RULES: &[(&str, Rule)] = &[
     ("Einsum", |c| c.einsum(c.text("equation", "")?, &c.args())),
     ("Conv", |c| conv(c, c.x()?, c.arg(1)?, c.optional(2))),
     ("ConvTranspose", conv_transpose),
-    ("MaxPool", |c| pool(c, Pooling::Max)),
+    ("LpPool", |c| {
+        let count = c.ints("kernel_shape")?.unwrap_or_default().iter().map(|&size| size as f64).product::<f64>();
+        let window = window(c, c.ints("kernel_shape")?.unwrap_or_default())?;
+        // The mean leaves out what a last window has beyond the padding, so such windows are summed tap by tap.
+        lp_norm_by(c, |powers| match c.flag("ceil_mode")? {
+            true => c.reduce(Reduction::Sum, c.patches(powers, &window, true, 0.0)?.0, &[-1], false),
+            false => c.mul(
+                c.emit(Pool { kind: Pooling::AverageWithPadding, window: window.clone(), ceil: false }, &[powers])?,
+                count,
+            ),
+        })
+    }),
+    ("GlobalLpPool", |c| lp_norm_by(c, |powers| c.reduce(Reduction::Sum, powers, &axes_from(c, powers, 2), true))),
     ("AveragePool", |c| {
         pool(c, if c.flag("count_include_pad")? { Pooling::AverageWithPadding } else { Pooling::Average })
     }),
@@ -24,25 +35,32 @@ pub const RULES: &[(&str, Rule)] = &[
     ("GlobalMaxPool", |c| c.reduce(Reduction::Max, c.x()?, &axes_from(c, c.x()?, 2), true)),
     ("Softmax LogSoftmax", softmax),
     ("Hardmax", hardmax),
-    ("BatchNormalization", batch_norm),
     ("InstanceNormalization", |c| {
         let x = c.x()?;
         per_channel(c, c.standardize(x, &axes_from(c, x, 2), c.float("epsilon", 1e-5)?)?)
     }),
     ("GroupNormalization", group_norm),
-    ("LayerNormalization", layer_norm),
     ("RMSNormalization", rms_norm),
     ("LpNormalization", lp_norm),
-    ("MeanVarianceNormalization", |c| c.standardize(c.x()?, &c.ints("axes")?.unwrap_or(vec![0, 2, 3]), 1e-18)),
+    ("MeanVarianceNormalization", |c| {
+        let axes = c.ints("axes")?.unwrap_or(vec![0, 2, 3]);
+        c.precisely(c.x()?, |x| {
+            let (mean, variance) = moments(c, x, &axes)?;
+            c.div(c.sub(x, mean)?, c.add(c.unary(Unary::Sqrt, variance)?, c.float("epsilon", 1e-9)?)?)
+        })
+    }),
     ("LRN", lrn),
-    ("Resize Upsample", resize),
+    ("Resize Upsample", super::lower_resize::resize),
 ];
+
+pub const MULTI_RULES: &[(&str, MultiRule)] =
+    &[("MaxPool", max_pool), ("BatchNormalization", batch_norm), ("LayerNormalization", layer_norm_and_moments)];
 
 fn axes_from(c: &Cx, x: ValueId, first: usize) -> Vec<i64> {
     (first as i64..c.rank(x) as i64).collect()
 }
 
-fn gemm(c: &Cx) -> Result<ValueId> {
+pub fn gemm(c: &Cx) -> Result<ValueId> {
     let scaled = |x, factor: f64| if factor == 1.0 { Ok(x) } else { c.mul(x, factor) };
     let (alpha, beta) = (c.float("alpha", 1.0)?, c.float("beta", 1.0)?);
     if !c.dtype(c.x()?).is_float() && (alpha.fract() != 0.0 || beta.fract() != 0.0) {
@@ -52,7 +70,7 @@ fn gemm(c: &Cx) -> Result<ValueId> {
     c.optional(2).filter(|_| beta != 0.0).map_or(Ok(product), |addend| c.add(product, scaled(addend, beta)?))
 }
 
-fn window(c: &Cx, kernel: Vec<i64>) -> Result<Window> {
+pub fn window(c: &Cx, kernel: Vec<i64>) -> Result<Window> {
     let count = kernel.len();
     let pads = c.ints("pads")?.filter(|pads| !pads.is_empty()).unwrap_or(vec![0; 2 * count]);
     let (befores, afters) = pads.split_at(pads.len() / 2);
@@ -72,7 +90,7 @@ fn window(c: &Cx, kernel: Vec<i64>) -> Result<Window> {
         dilations: or_ones("dilations")?,
         padding,
     };
-    window.validate(Layout::ChannelsFirst.split(&c.ty(c.x()?))?.1.len())?;
+    window.validate(if c.is("Col2Im") { count } else { Layout::ChannelsFirst.split(&c.ty(c.x()?))?.1.len() })?;
     Ok(window)
 }
 
@@ -144,12 +162,65 @@ fn hardmax(c: &Cx) -> Result<ValueId> {
     })
 }
 
-fn batch_norm(c: &Cx) -> Result<ValueId> {
-    if c.flag("training_mode")? || c.node.outputs.len() > 1 || c.int("spatial", 1)? == 0 {
-        unsupported!("batch normalisation in training mode, or for each element, is not supported");
+fn lp_norm_by(c: &Cx, sum: impl Fn(ValueId) -> Result<ValueId>) -> Result<ValueId> {
+    let p = c.float("p", 2.0)?;
+    c.precisely(c.x()?, |x| c.pow(sum(c.pow(c.unary(Unary::Abs, x)?, p)?)?, 1.0 / p))
+}
+
+/// The largest elements, and their positions in the flattened input.
+fn max_pool(c: &Cx) -> Result<Vec<ValueId>> {
+    let (x, largest) = (c.x()?, pool(c, Pooling::Max)?);
+    if c.node.outputs.len() < 2 {
+        return Ok(vec![largest]);
     }
-    let axis = usize::from(c.rank(c.x()?) > 1);
-    c.batch_norm(c.x()?, axis, [c.arg(1)?, c.arg(2)?, c.arg(3)?, c.arg(4)?], c.float("epsilon", 1e-5)?)
+    let (dims, window) = (c.dims(x), window(c, c.ints("kernel_shape")?.unwrap_or_default())?);
+    let (mut pixels, count) =
+        (c.largest_pixels(c.cast(x, DType::F32)?, &window, c.flag("ceil_mode")?)?, Dim::product(&dims[2..]));
+    if c.flag("storage_order")? {
+        let columns = c.reshape(c.iota(DType::I32, count.clone())?, dims[2..].iter().rev().cloned().collect())?;
+        pixels =
+            c.gather(c.flatten(c.transpose(columns, &(0..dims.len() - 2).rev().collect::<Vec<_>>())?)?, pixels, 0, 0)?;
+    }
+    let images = c.reshape(c.iota(DType::I32, &dims[0] * &dims[1])?, dims[..2].to_vec())?;
+    let starts = c.lay_along(c.mul(images, c.sizes(DType::I32, &[], vec![count])?)?, 0, dims.len())?;
+    Ok(vec![largest, c.cast(c.add(starts, pixels)?, DType::I64)?])
+}
+
+/// The mean and the variance over `axes`, which stay.
+fn moments(c: &Cx, x: ValueId, axes: &[i64]) -> Result<(ValueId, ValueId)> {
+    let mean = c.reduce(Reduction::Mean, x, axes, true)?;
+    Ok((mean, c.reduce(Reduction::Mean, c.square(c.sub(x, mean)?)?, axes, true)?))
+}
+
+fn batch_norm(c: &Cx) -> Result<Vec<ValueId>> {
+    let (x, is_training, epsilon) = (c.x()?, c.flag("training_mode")?, c.float("epsilon", 1e-5)?);
+    if !is_training && c.node.outputs.len() > 1 {
+        unsupported!("the training mode that this op had before opset 14 is not supported");
+    }
+    let (axis, _) = (usize::from(c.rank(x) > 1), c.attr("spatial"));
+    if !is_training {
+        return Ok(vec![c.batch_norm(x, axis, [c.arg(1)?, c.arg(2)?, c.arg(3)?, c.arg(4)?], epsilon)?]);
+    }
+    let (mean, variance) = moments(c, x, &[vec![0], axes_from(c, x, 2)].concat())?;
+    let (mean, variance, momentum) = (c.flatten(mean)?, c.flatten(variance)?, c.float("momentum", 0.9)?);
+    let running = |position, now| {
+        c.add(c.mul(c.arg(position)?, momentum)?, c.mul(c.cast(now, c.dtype(c.arg(position)?))?, 1.0 - momentum)?)
+    };
+    Ok(vec![
+        c.batch_norm(x, axis, [c.arg(1)?, c.arg(2)?, mean, variance], epsilon)?,
+        running(3, mean)?,
+        running(4, variance)?,
+    ])
+}
+
+fn layer_norm_and_moments(c: &Cx) -> Result<Vec<ValueId>> {
+    let (x, normal) = (c.x()?, layer_norm(c)?);
+    if c.node.outputs.len() < 2 {
+        return Ok(vec![normal]);
+    }
+    let axes = axes_from(c, x, c.axis(x, c.int("axis", -1)?)?);
+    let (mean, variance) = moments(c, c.cast(x, dtype_of(c.int("stash_type", 1)?))?, &axes)?;
+    Ok(vec![normal, mean, c.unary(Unary::Rsqrt, c.add(variance, c.float("epsilon", 1e-5)?)?)?])
 }
 
 /// Applies the node's scale and bias along axis 1.
@@ -186,7 +257,7 @@ fn layer_norm(c: &Cx) -> Result<ValueId> {
     c.optional(2).map_or(Ok(scaled), |bias| c.add(scaled, bias))
 }
 
-fn rms_norm(c: &Cx) -> Result<ValueId> {
+pub fn rms_norm(c: &Cx) -> Result<ValueId> {
     let normal = stashed(c, c.x()?, |x| {
         let mean = c.reduce(Reduction::Mean, c.square(x)?, &axes_from(c, x, c.axis(x, c.int("axis", -1)?)?), true)?;
         c.mul(x, c.unary(Unary::Rsqrt, c.add(mean, c.float("epsilon", 1e-5)?)?)?)
@@ -209,78 +280,4 @@ fn lrn(c: &Cx) -> Result<ValueId> {
     ensure!(size > 0, "cannot have a size of {size}");
     let terms = [c.float("bias", 1.0)?, c.float("alpha", 1e-4)? / size as f64, c.float("beta", 0.75)?];
     c.precisely(c.x()?, |x| c.local_response(x, 1, ((size - 1) / 2, size / 2), terms))
-}
-
-fn resize(c: &Cx) -> Result<ValueId> {
-    let (x, is_old) = (c.x()?, c.is("Upsample") || c.opset() < 11);
-    let rounding = match c.text("nearest_mode", if is_old { "floor" } else { "round_prefer_floor" })? {
-        "floor" => Rounding::Floor,
-        "ceil" => Rounding::Ceil,
-        "round_prefer_floor" => Rounding::HalfDown,
-        "round_prefer_ceil" => Rounding::HalfUp,
-        other => bail!("{other} is not a nearest mode"),
-    };
-    let cubic = Interpolation::Cubic {
-        a: Float(c.float("cubic_coeff_a", -0.75)? as f32),
-        exclude_outside: c.flag("exclude_outside")?,
-    };
-    let interpolation = match c.text("mode", "nearest")? {
-        "nearest" => Interpolation::Nearest(rounding),
-        "linear" | "bilinear" => Interpolation::Linear,
-        "cubic" => cubic,
-        other => bail!("{other} is not a mode"),
-    };
-    let coordinates =
-        match c.text("coordinate_transformation_mode", if is_old { "asymmetric" } else { "half_pixel" })? {
-            "asymmetric" => Coordinates::Asymmetric,
-            "half_pixel" => Coordinates::HalfPixel,
-            "pytorch_half_pixel" => Coordinates::PytorchHalfPixel,
-            "tf_half_pixel_for_nn" => Coordinates::Centers,
-            "align_corners" => Coordinates::AlignCorners,
-            other => unsupported!("the coordinate mode {other} is not supported"),
-        };
-    c.attr("extrapolation_value");
-    if c.flag("antialias")? || c.text("keep_aspect_ratio_policy", "stretch")? != "stretch" {
-        unsupported!("antialiasing and keeping the aspect ratio are not supported");
-    }
-    let mut axes = resized_axes(c, is_old)?;
-    axes.retain(|resized| resized.size != c.dims(x)[resized.axis] || resized.scale.is_some());
-    axes.sort_by_key(|resized| resized.axis);
-    let shrinks = axes.iter().any(|resized| !resized.size.at_least(&c.dims(x)[resized.axis]));
-    // Before opset 11, shrinking rounds up.
-    let rounds_up = is_old && shrinks && interpolation == Interpolation::Nearest(Rounding::Floor);
-    let resize = |axes, interpolation, x| c.emit(Resize { axes, interpolation, coordinates, multiplies: false }, &[x]);
-    if !rounds_up {
-        return resize(axes, interpolation, x);
-    }
-    let (smaller, larger) = axes.into_iter().partition(|resized| !resized.size.at_least(&c.dims(x)[resized.axis]));
-    resize(larger, interpolation, resize(smaller, Interpolation::Nearest(Rounding::Ceil), x)?)
-}
-
-fn resized_axes(c: &Cx, is_old: bool) -> Result<Vec<ResizeAxis>> {
-    let dims = c.dims(c.x()?);
-    let is_given = |position| c.optional(position).is_some_and(|value| c.ty(value).count() != Some(0));
-    if is_given(3) {
-        let sizes = c.sizes_at(3)?;
-        let axes = axes_or_leading(c, 4, sizes.len())?;
-        return Ok(axes.into_iter().zip(sizes).map(|(axis, size)| ResizeAxis { axis, size, scale: None }).collect());
-    }
-    let scales = match c.floats("scales")? {
-        Some(scales) => scales,
-        None => c.floats_at(if is_old { 1 } else { 2 })?.into_iter().map(|scale| scale as f32).collect(),
-    };
-    let scaled = |(axis, scale): (usize, f32)| {
-        ensure!(scale > 0.0 && scale < 1e9, "cannot scale by {scale}");
-        let in_1024ths = scale * 1024.0;
-        let size = match dims[axis].known() {
-            Some(length) => ((length as f32 * scale) as i64).into(),
-            None if in_1024ths.fract() == 0.0 => &dims[axis] * in_1024ths as i64 / 1024,
-            None => {
-                let length = c.cast(c.sizes(DType::I64, &[], vec![dims[axis].clone()])?, DType::F32)?;
-                c.read_sizes(c.cast(c.mul(length, f64::from(scale))?, DType::I64)?)?.remove(0)
-            }
-        };
-        Ok(ResizeAxis { axis, size, scale: (scale.fract() != 0.0).then_some(Float(scale)) })
-    };
-    axes_or_leading(c, 4, scales.len())?.into_iter().zip(scales).map(scaled).collect()
 }

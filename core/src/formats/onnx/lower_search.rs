@@ -28,10 +28,6 @@ pub const RULES: &[(&str, Rule)] = &[
     ("RandomNormal RandomUniform", |c| {
         random(c, c.ints("shape")?.unwrap_or_default().into_iter().map(Dim::from).collect(), DType::F32)
     }),
-    ("Bernoulli", |c| {
-        let noise = c.emit(Random { normal: false, dims: c.dims(c.x()?) }, &[])?;
-        c.cast(c.less(noise, c.cast(c.x()?, DType::F32)?)?, dtype_or(c, "dtype", c.dtype(c.x()?))?)
-    }),
 ];
 
 pub const MULTI_RULES: &[(&str, MultiRule)] = &[("TopK", top_k), ("Unique", unique)];

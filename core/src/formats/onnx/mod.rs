@@ -1,10 +1,17 @@
 //! ONNX.
 
+mod functions;
 mod legalize;
+mod lower_attention;
+mod lower_contrib;
 mod lower_control;
+mod lower_images;
 mod lower_math;
 mod lower_nn;
+mod lower_recurrent;
+mod lower_resize;
 mod lower_search;
+mod lower_signal;
 mod lower_tensor;
 mod raise;
 mod raise_many;
@@ -12,6 +19,7 @@ mod read;
 mod shapes;
 mod write;
 
+pub use lower_attention::repeat_heads;
 pub use raise::raise;
 pub use read::read;
 pub use write::write;
@@ -29,12 +37,29 @@ const CAPTURES: &str = "captures";
 const REGIONS: [&str; 3] = ["then_branch", "else_branch", "body"];
 
 /// The opsets that can be written.
-pub const OPSETS: std::ops::RangeInclusive<i64> = 13..=23;
+pub const OPSETS: std::ops::RangeInclusive<i64> = 13..=29;
 pub const DEFAULT_OPSET: i64 = 17;
 
 pub const DIALECT: Dialect = Dialect {
-    rules: &[lower_math::RULES, lower_nn::RULES, lower_search::RULES, lower_tensor::RULES],
-    multi_rules: &[lower_search::MULTI_RULES, lower_tensor::MULTI_RULES],
+    rules: &[
+        lower_math::RULES,
+        lower_nn::RULES,
+        lower_search::RULES,
+        lower_tensor::RULES,
+        lower_attention::RULES,
+        lower_contrib::RULES,
+        lower_images::RULES,
+        lower_signal::RULES,
+    ],
+    multi_rules: &[
+        lower_search::MULTI_RULES,
+        lower_tensor::MULTI_RULES,
+        lower_attention::MULTI_RULES,
+        lower_contrib::MULTI_RULES,
+        lower_nn::MULTI_RULES,
+        lower_recurrent::RULES,
+        lower_signal::MULTI_RULES,
+    ],
     includes: &[],
     shape_rules: shapes::RULES,
     idle_attrs: Some(&[

@@ -16,9 +16,16 @@ type SideFile<'a> = &'a dyn Fn(&str) -> Result<File>;
 
 pub fn read(bytes: Bytes, side_file: SideFile) -> Result<Source> {
     let mut model = proto::Model::decode(bytes).map_err(damaged)?;
-    let Some(graph) = model.graph.take() else { bail!("the file is cut short or not a model: it has no graph") };
+    let Some(mut graph) = model.graph.take() else { bail!("the file is cut short or not a model: it has no graph") };
     ensure!(!model.opset_import.is_empty(), "the file is cut short or damaged: it names no opset");
-    let opset = model.opset_import.iter().find(|opset| is_standard(opset.domain())).map_or(0, proto::Opset::version);
+    super::functions::inline(&mut graph, &model.functions)?;
+    let imports = model.functions.iter().flat_map(|function| &function.opset_import);
+    let opset = model
+        .opset_import
+        .iter()
+        .chain(imports)
+        .find(|opset| is_standard(opset.domain()))
+        .map_or(0, proto::Opset::version);
     let producer = format!("{} {}", model.producer_name(), model.producer_version());
     let mut metadata = vec![("opset".to_string(), opset.to_string()), ("producer".into(), producer.trim().into())];
     metadata.extend(model.metadata_props.iter().map(|entry| (entry.key().to_string(), entry.value().to_string())));

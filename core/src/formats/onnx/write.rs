@@ -39,7 +39,7 @@ pub fn write(
             constant,
         ));
     }
-    let ir_version = [(23, 11), (21, 10), (19, 9), (15, 8)]
+    let ir_version = [(26, 13), (24, 12), (23, 11), (21, 10), (19, 9), (15, 8)]
         .into_iter()
         .find(|&(first, _)| opset >= first)
         .map_or(7, |(_, version)| version);
@@ -131,7 +131,7 @@ impl Scope<'_> {
             input,
             output,
             attribute,
-            domain: None,
+            ..Default::default()
         })
     }
 

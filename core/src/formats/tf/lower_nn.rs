@@ -74,13 +74,22 @@ fn window(c: &Cx, kernel: Vec<i64>, strides: Option<Vec<i64>>) -> Result<Window>
     Ok(Window { layout: layout(c)?, kernel, strides, dilations, padding })
 }
 
-fn conv(c: &Cx, filter: ValueId) -> Result<ValueId> {
+/// The window of an op that calls its dilations "rates".
+pub fn window_over_patches(c: &Cx, sizes: Option<Vec<i64>>) -> Result<Window> {
+    ensure!(c.rank(c.x()?) == 4, "needs a batch of images");
+    Ok(Window {
+        dilations: spatial(c, c.ints("rates")?, 2, 1)?,
+        ..window(c, spatial(c, sizes, 2, 1)?, c.ints("strides")?)?
+    })
+}
+
+pub fn conv(c: &Cx, filter: ValueId) -> Result<ValueId> {
     let window = window(c, c.kernel_of(filter)?, c.ints("strides")?)?;
     let groups = c.groups_of(window.layout.split(&c.ty(c.x()?))?.2, filter);
     c.emit(Conv { window, groups, activation: Activation::None }, &[c.x()?, filter])
 }
 
-fn depthwise(c: &Cx) -> Result<ValueId> {
+pub fn depthwise(c: &Cx) -> Result<ValueId> {
     let [height, width, channels, multiplier] = &c.dims(c.arg(1)?)[..] else {
         bail!("{} is not a filter", c.ty(c.arg(1)?))
     };

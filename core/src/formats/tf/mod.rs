@@ -4,9 +4,11 @@ mod attrs;
 mod checkpoint;
 mod flatten;
 mod frames;
+mod json;
 mod legalize;
 mod lower;
 mod lower_control;
+mod lower_extra;
 mod lower_nn;
 mod lower_search;
 pub mod lower_state;
@@ -21,9 +23,10 @@ mod variables;
 mod write;
 
 pub use flatten::writes_variable;
+pub use lower_extra::bicubic;
 pub use ports::deduce_ranks;
 pub use raise::raise;
-pub use read::{normalized, read_graph, read_meta_graph, read_saved_model, with_own_ports};
+pub use read::{normalized, read_graph, read_json, read_meta_graph, read_saved_model, with_own_ports};
 pub use text::transcode;
 pub use variables::variables_of;
 pub use write::{node_name, write};
@@ -35,8 +38,21 @@ mod proto {
 }
 
 pub const DIALECT: Dialect = Dialect {
-    rules: &[lower::RULES, lower_control::RULES, lower_nn::RULES, lower_search::RULES, lower_state::RULES],
-    multi_rules: &[lower::MULTI_RULES, lower_control::MULTI_RULES, lower_search::MULTI_RULES, lower_state::MULTI_RULES],
+    rules: &[
+        lower::RULES,
+        lower_control::RULES,
+        lower_extra::RULES,
+        lower_nn::RULES,
+        lower_search::RULES,
+        lower_state::RULES,
+    ],
+    multi_rules: &[
+        lower::MULTI_RULES,
+        lower_control::MULTI_RULES,
+        lower_extra::MULTI_RULES,
+        lower_search::MULTI_RULES,
+        lower_state::MULTI_RULES,
+    ],
     shape_rules: shapes::RULES,
     includes: &[],
     idle_attrs: None,

@@ -168,7 +168,11 @@ fn conv(e: &Emitter, op: &Conv, x: &[ValueId], ty: &Type) -> Result<ValueId> {
         }
         _ => e.node(if filter.len() == 4 { "Conv2D" } else { "Conv3D" }, &x[..2], &attrs, ty),
     };
-    let result = biased(e, result, x.get(2));
+    // TensorFlow fuses a `BiasAdd` into a kernel that has no groups.
+    let result = match x.get(2) {
+        Some(&bias) if op.groups > 1 => e.node("AddV2", &[result, bias], &[], ty),
+        bias => biased(e, result, bias),
+    };
     Ok(op.activation.unary().map_or(result, |activation| unary(e, activation, result)))
 }
 

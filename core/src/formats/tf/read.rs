@@ -9,11 +9,14 @@ use super::attrs::{dtype_of, shape_of};
 use super::checkpoint::SideFile;
 use super::flatten::{Flat, Library, Output, parse_output};
 use super::nodes::{Nodes, value_name};
+use super::proto::{self, attr_value::Value};
 use super::variables::{restored, variables_of};
-use super::{frames, ports, proto, replicas};
+use super::{frames, json, ports, replicas};
 use crate::Result;
 use crate::formats::damaged;
+use crate::ir::Constant;
 use crate::source::{Format, Graph, RegionBudget, Source, choose_signature};
+use serde_json::Value as Json;
 
 /// Up to this version of the format, a placeholder of unknown rank was stored as a scalar.
 const LAST_WITHOUT_UNKNOWN_RANK: i64 = 21;
@@ -39,6 +42,36 @@ pub fn with_own_ports(graph: Graph, version: i64) -> Result<Graph> {
 pub fn read_graph(bytes: Bytes) -> Result<Source> {
     let graph_def = Some(proto::Graph::decode(bytes).map_err(damaged)?);
     read(&proto::MetaGraph { graph_def, ..Default::default() }, Format::GraphDef, None, None)
+}
+
+/// Reads a TF.js graph, whose constants have their values in `weights`.
+pub fn read_json(graph: &Json, signature: &Json, weights: HashMap<String, Constant>) -> Result<Source> {
+    let mut graph = proto::Graph::decode(Bytes::from(json::transcode(graph, "Graph")?)).map_err(damaged)?;
+    let functions = graph.library.iter_mut().flat_map(|library| &mut library.function);
+    for node in graph.node.iter_mut().chain(functions.flat_map(|function| &mut function.node_def)) {
+        let (weight, value) =
+            (weights.get(&node.name), node.attr.get_mut("value").and_then(|attr| attr.value.as_mut()));
+        if let (Some(weight), Some(Value::Tensor(tensor))) =
+            (weight.filter(|weight| weight.dtype().is_numeric()), value)
+        {
+            // TF.js keeps all integers in 32 bits.
+            tensor.tensor_content = weight.tensor()?.cast(dtype_of(tensor.dtype))?.shared_bytes();
+            tensor.tensor_shape = Some(super::write::shape(&weight.ty()));
+        }
+    }
+    let mut signature =
+        proto::Signature::decode(Bytes::from(json::transcode(signature, "Signature")?)).map_err(damaged)?;
+    for ports in [&mut signature.inputs, &mut signature.outputs] {
+        *ports = std::mem::take(ports)
+            .into_iter()
+            .map(|(key, info)| (key.trim_end_matches(":0").to_string(), info))
+            .collect();
+    }
+    let is_whole = !signature.inputs.is_empty()
+        && !signature.outputs.is_empty()
+        && signature.inputs.values().all(|info| info.dtype != 0);
+    let signature_def = is_whole.then(|| ("serving_default".to_string(), signature)).into_iter().collect();
+    read(&proto::MetaGraph { graph_def: Some(graph), signature_def, ..Default::default() }, Format::Tfjs, None, None)
 }
 
 /// `prefix` is that of the checkpoint's files, if there are any.

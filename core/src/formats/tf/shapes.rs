@@ -10,7 +10,7 @@ const STRING: DType = DType::Other("string");
 
 pub const RULES: &[(&str, ShapeRule)] = &[
     (
-        "Lgamma Digamma Roll FakeQuantWithMinMaxArgs FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel \
+        "Lgamma Digamma \
          QuantizeAndDequantizeV2 QuantizeAndDequantizeV3 QuantizeAndDequantizeV4 RandomShuffle StringLower StringUpper \
          StringStrip StaticRegexReplace RegexReplace",
         shared::first_type,

@@ -9,8 +9,9 @@ use super::attrs::code_named;
 use crate::formats::scanner::Scanner;
 use crate::{Result, limits};
 
-enum Kind {
+pub(super) enum Kind {
     Message(&'static str),
+    Text,
     Bytes,
     Float,
     Double,
@@ -18,7 +19,7 @@ enum Kind {
 }
 
 /// Each field's message, name, number and kind.
-const FIELDS: &[(&str, &str, u32, Kind)] = include!(concat!(env!("OUT_DIR"), "/tensorflow_fields.rs"));
+pub(super) const FIELDS: &[(&str, &str, u32, Kind)] = include!(concat!(env!("OUT_DIR"), "/tensorflow_fields.rs"));
 
 /// The binary form of a `message`, such as `Graph`.
 pub fn transcode(text: &str, message: &str) -> Result<Vec<u8>> {
@@ -57,7 +58,7 @@ fn value(s: &mut Scanner, field: Option<(u32, &Kind)>, depth: usize, out: &mut V
         fields(s, message, end, depth + 1, &mut bytes)?;
         WireType::LengthDelimited
     } else if s.peek("\"") || s.peek("'") {
-        ensure!(matches!(field, None | Some((_, Kind::Bytes))), "expected no string here");
+        ensure!(matches!(field, None | Some((_, Kind::Text | Kind::Bytes))), "expected no string here");
         while s.peek("\"") || s.peek("'") {
             bytes.extend(s.quoted(unescape)?);
         }
@@ -96,7 +97,7 @@ fn value(s: &mut Scanner, field: Option<(u32, &Kind)>, depth: usize, out: &mut V
     Ok(())
 }
 
-fn integer(word: &str) -> Option<i128> {
+pub(super) fn integer(word: &str) -> Option<i128> {
     match word {
         "true" | "True" | "t" => Some(1),
         "false" | "False" | "f" => Some(0),

@@ -98,7 +98,7 @@ pub fn write(raised: &Raised) -> Result<Draft> {
     Ok(draft)
 }
 
-fn shape(ty: &Type) -> proto::Shape {
+pub fn shape(ty: &Type) -> proto::Shape {
     let dim = ty.dims.iter().map(|size| proto::Dimension { size: size.known().unwrap_or(-1) }).collect();
     proto::Shape { dim, unknown_rank: false }
 }

@@ -70,7 +70,7 @@ pub fn legalize(r: &Rewriter, op: &Prim, operands: &[ValueId], result: &Type) ->
 fn decomposed(r: &Rewriter, op: &Prim, operands: &[ValueId], result: &Type, dtype: DType) -> Result<Option<ValueId>> {
     let x = operands[0];
     Ok(Some(match op {
-        Prim::MatMul(_) | Prim::Conv(_) if r.dims(x).contains(&Dim::ZERO) => {
+        Prim::MatMul(_) | Prim::Conv(_) if operands.iter().any(|&own| r.dims(own).contains(&Dim::ZERO)) => {
             unsupported!("LiteRT cannot run this on an empty tensor")
         }
         Prim::Unary(Unary::Erf) => decompose::erf(r, x)?,

@@ -3,7 +3,7 @@
 use super::schema::ACTIVATION;
 use crate::Result;
 use crate::formats::tf::lower_state as variables;
-use crate::formats::{tensorflow_ops as shared, tensorflow_search as search};
+use crate::formats::{tensorflow_linear as linear, tensorflow_ops as shared, tensorflow_search as search};
 use crate::ir::{DType, Dim, ValueId, list};
 use crate::lower::{Cx, MultiRule, Rule, only};
 use crate::prim::{
@@ -44,10 +44,19 @@ pub const RULES: &[(&str, Rule)] = &[
     ("UNSORTED_SEGMENT_SUM UNSORTED_SEGMENT_MAX UNSORTED_SEGMENT_MIN UNSORTED_SEGMENT_PROD", search::unsorted_segments),
     ("REVERSE_SEQUENCE", search::reverse_sequence),
     ("RANDOM_STANDARD_NORMAL RANDOM_UNIFORM", |c| search::random(c, DType::F32)),
-    ("VAR_HANDLE", variables::handle),
+    ("MATRIX_DIAG", linear::diagonal_matrix),
+    ("MATRIX_SET_DIAG", linear::set_diagonal),
+    ("DYNAMIC_UPDATE_SLICE", linear::update_slice),
+    ("BUCKETIZE", linear::bucketize),
+    ("FAKE_QUANT", linear::fake_quantize),
+    ("RFFT2D", |c| linear::fourier(c, 2, crate::build::Fourier::FromReal)),
+    ("REAL IMAG", |c| linear::part(c, c.is("REAL"))),
+    ("COMPLEX_ABS", |c| c.magnitude(c.complex_parts(c.x()?)?)),
+    ("CONV_3D_TRANSPOSE", conv_transpose),
+    ("VAR_HANDLE Variable", variables::handle),
     ("READ_VARIABLE", variables::read),
     ("SQUARE", |c| c.square(c.x()?)),
-    // Quantized and sparse operands are refused before they get here, which leaves widening float16.
+    // Quantized operands are refused, and sparse ones are spread out as they are read. That leaves widening float16.
     ("CAST DEQUANTIZE QUANTIZE DENSIFY", |c| c.cast(c.x()?, result_dtype(c))),
     ("ADD", |c| fused(c, c.apply_binary(Binary::Add)?)),
     ("SUB", |c| fused(c, c.apply_binary(Binary::Sub)?)),
@@ -161,12 +170,13 @@ fn suppress(c: &Cx) -> Result<Vec<ValueId>> {
     search::suppress(c, overlap, true, c.is("NON_MAX_SUPPRESSION_V5"))
 }
 
-fn fused(c: &Cx, x: ValueId) -> Result<ValueId> {
+pub fn fused(c: &Cx, x: ValueId) -> Result<ValueId> {
     match c.text(ACTIVATION, "NONE")? {
         "NONE" => Ok(x),
         "RELU" => c.unary(Unary::Relu, x),
         "RELU6" => c.unary(Unary::Relu6, x),
         "RELU_N1_TO_1" => c.clamp(x, -1.0, 1.0),
+        "TANH" if c.node.op.contains("LSTM") || c.node.op.contains("RNN") || c.is("SVDF") => c.unary(Unary::Tanh, x),
         other => unsupported!("the fused activation {other} is not supported"),
     }
 }
@@ -198,7 +208,7 @@ fn fully_connected(c: &Cx) -> Result<ValueId> {
     )
 }
 
-fn window(c: &Cx, kernel: Vec<i64>) -> Result<Window> {
+pub fn window(c: &Cx, kernel: Vec<i64>) -> Result<Window> {
     let axes = &["d", "h", "w"][3usize.saturating_sub(kernel.len())..];
     let strides = axes.iter().map(|axis| c.required_int(&format!("stride_{axis}"))).collect::<Result<_>>()?;
     let dilations = axes.iter().map(|axis| c.int(&format!("dilation_{axis}_factor"), 1)).collect::<Result<_>>()?;
@@ -212,9 +222,10 @@ fn conv(c: &Cx, filter: ValueId) -> Result<ValueId> {
 }
 
 fn conv_transpose(c: &Cx) -> Result<ValueId> {
-    let (sizes, filter) = (c.sizes_at(0)?, c.transpose(c.arg(1)?, &[1, 2, 3, 0])?);
-    ensure!(sizes.len() == 4, "{} is not the shape of an image", list(&sizes));
-    let op = shared::conv_transpose(window(c, c.kernel_of(filter)?)?, sizes[1..3].to_vec())?;
+    let perm: &[usize] = if c.is("TRANSPOSE_CONV") { &[1, 2, 3, 0] } else { &[0, 1, 2, 4, 3] };
+    let (sizes, filter) = (c.sizes_at(0)?, c.transpose(c.arg(1)?, perm)?);
+    ensure!(sizes.len() == perm.len(), "{} is not the shape of its result", list(&sizes));
+    let op = shared::conv_transpose(window(c, c.kernel_of(filter)?)?, sizes[1..perm.len() - 1].to_vec())?;
     fused(c, c.emit(op, &[c.arg(2)?, filter].into_iter().chain(c.optional(3)).collect::<Vec<_>>())?)
 }
 

@@ -1,14 +1,16 @@
 //! TFLite.
 
+mod custom;
 mod flatbuffer;
 mod in_place;
 mod legalize;
 mod lower;
+mod lower_recurrent;
 mod raise;
 mod raise_many;
 mod read;
 mod schema;
-mod shapes;
+mod sparse;
 mod state;
 mod write;
 
@@ -21,9 +23,9 @@ use crate::lower::Dialect;
 
 pub const DIALECT: Dialect = Dialect {
     rules: &[lower::RULES],
-    multi_rules: &[lower::MULTI_RULES],
+    multi_rules: &[lower::MULTI_RULES, lower_recurrent::RULES, custom::RULES],
     includes: &[],
-    shape_rules: shapes::RULES,
+    shape_rules: &[],
     idle_attrs: None,
     is_dropped: |_| false,
 };

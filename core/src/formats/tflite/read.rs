@@ -1,5 +1,8 @@
 //! Reads a TFLite file.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
+
 use bytes::Bytes;
 
 use super::flatbuffer::{Buffer, Table};
@@ -8,7 +11,7 @@ use crate::Result;
 use crate::formats::tensor_shape;
 use crate::ir::Constant;
 use crate::source::{
-    Attr, Attrs, Format, Graph, Node, Port, RegionBudget, Size, Source, Stored, Value, ValueId, choose_signature,
+    Attr, Attrs, Format, Graph, Node, Port, RegionBudget, Role, Size, Source, Stored, Value, ValueId, choose_signature,
 };
 
 pub fn read(bytes: Bytes, wanted: Option<&str>) -> Result<Source> {
@@ -29,10 +32,26 @@ pub fn read(bytes: Bytes, wanted: Option<&str>) -> Result<Source> {
     };
     let buffers = root.tables(model::BUFFERS)?.iter().map(data).collect::<Result<Vec<_>>>()?;
     let ops = root.tables(model::CODES)?.into_iter().map(op_name).collect::<Result<Vec<_>>>()?;
-    let reader = Reader { subgraphs: root.tables(model::SUBGRAPHS)?, buffers, ops, budget: RegionBudget::default() };
+    let reader = Reader {
+        subgraphs: root.tables(model::SUBGRAPHS)?,
+        buffers,
+        ops,
+        budget: RegionBudget::default(),
+        initial: RefCell::default(),
+    };
     let graph = reader.subgraph(index.into(), chosen)?;
-    let metadata = vec![("description".to_string(), root.text(model::DESCRIPTION)?)];
-    let variables = crate::formats::tf::variables_of(&graph, &Default::default());
+    let mut metadata = vec![("description".to_string(), root.text(model::DESCRIPTION)?)];
+    for table in root.tables(model::METADATA)? {
+        let bytes =
+            reader.buffers.get(table.scalar(schema::metadata::BUFFER, 0u32)? as usize).map_or(&[][..], |bytes| bytes);
+        let text = str::from_utf8(bytes)
+            .map(|text| text.trim_end_matches('\0'))
+            .ok()
+            .filter(|text| text.len() < 256 && !text.contains(char::is_control));
+        metadata
+            .push((table.text(schema::metadata::NAME)?, text.map_or(format!("{} bytes", bytes.len()), String::from)));
+    }
+    let variables = crate::formats::tf::variables_of(&graph, &reader.initial.borrow());
     Ok(Source { signatures, metadata, variables, ..Source::new(Format::Tflite, graph) })
 }
 
@@ -41,9 +60,26 @@ struct Reader<'a> {
     buffers: Vec<Bytes>,
     ops: Vec<String>,
     budget: RegionBudget,
+    initial: RefCell<HashMap<String, Constant>>,
 }
 
 impl Reader<'_> {
+    /// Makes a tensor that ops keep their state in a variable's handle.
+    fn add_variable(&self, graph: &mut Graph, value: ValueId) -> Result<()> {
+        let mut initial = self.initial.borrow_mut();
+        let name = Some(graph[value].name.clone())
+            .filter(|name| !initial.contains_key(name))
+            .unwrap_or(format!("state_{}", initial.len()));
+        initial.extend(graph[value].constant.take().map(|zeros| (name.clone(), zeros)));
+        graph.add_node(Node {
+            name,
+            op: "Variable".into(),
+            outputs: vec![value],
+            role: Role::Lowered,
+            ..Node::default()
+        })
+    }
+
     fn subgraph(&self, index: i64, signature: Option<Table>) -> Result<Graph> {
         let Some(table) = usize::try_from(index).ok().and_then(|at| self.subgraphs.get(at)) else {
             bail!("it has no subgraph {index}")
@@ -54,6 +90,11 @@ impl Reader<'_> {
             .enumerate()
             .map(|(at, table)| read_tensor(at, table, &self.buffers));
         let mut graph = Graph { values: values.collect::<Result<_>>()?, ..Graph::default() };
+        for (at, table) in table.tables(subgraph::TENSORS)?.into_iter().enumerate() {
+            if table.scalar(tensor::IS_VARIABLE, 0u8)? != 0 {
+                self.add_variable(&mut graph, ValueId(at))?;
+            }
+        }
         let mut is_written = vec![false; graph.values.len()];
         for (at, table) in table.tables(subgraph::OPERATORS)?.into_iter().enumerate() {
             let mut node =
@@ -75,7 +116,7 @@ impl Reader<'_> {
                 graph[output].constant = None;
             }
             if node.outputs.is_empty() || node.regions.iter().any(|region| !region.effects.is_empty()) {
-                graph.effects.push(at);
+                graph.effects.push(graph.nodes.len());
             }
             graph.add_node(node)?;
         }
@@ -107,16 +148,16 @@ fn read_tensor(position: usize, table: Table, buffers: &[Bytes]) -> Result<Value
         .collect();
     let scales =
         table.table(tensor::QUANTIZATION)?.map_or(Ok(0..0), |table| table.vector_range(quantization::SCALE, 4))?;
-    let (is_sparse, is_state) =
-        (table.table(tensor::SPARSITY)?.is_some(), table.scalar(tensor::IS_VARIABLE, 0u8)? != 0);
-    let encodings =
-        [(is_sparse, "sparse"), (is_state, "stateful"), (!scales.is_empty() && !dtype.is_float(), "quantized")];
-    let encoding = encodings.into_iter().find_map(|(applies, encoding)| applies.then_some(encoding));
+    let (sparsity, is_state) = (table.table(tensor::SPARSITY)?, table.scalar(tensor::IS_VARIABLE, 0u8)? != 0);
+    let encoding = (!scales.is_empty() && !dtype.is_float()).then_some("quantized");
     let index = table.scalar(tensor::BUFFER, 0u32)? as usize;
     let fixed = || tensor_shape(sizes.iter().map(|&size| size.into()));
     let constant = match buffers.get(index) {
         None if index > 0 => Err(invalid!("its buffer {index} is missing")),
-        _ if is_sparse || is_state => fixed()
+        Some(data) if let Some(table) = sparsity.filter(|_| dtype.is_numeric()) => {
+            fixed().and_then(|shape| super::sparse::read(table, dtype, shape, data.clone())).map(Some)
+        }
+        _ if is_state => fixed()
             .and_then(|shape| Constant::deferred(dtype, &shape.clone(), 1, move || zeros(dtype, &shape)))
             .map(Some),
         Some(data) if !data.is_empty() => {
@@ -131,7 +172,6 @@ fn read_tensor(position: usize, table: Table, buffers: &[Bytes]) -> Result<Value
     Ok(Value { name, stored: Stored { dtype: Some(dtype), shape: Some(shape) }, constant, encoding, shown_as: None })
 }
 
-/// Stands in for elements that are not read. Their encoding keeps them from being used.
 fn zeros(dtype: crate::ir::DType, shape: &[usize]) -> Result<crate::ir::Tensor> {
     crate::ir::Tensor::from_bytes(dtype, shape, vec![0; crate::ir::element_count(dtype, shape)? * dtype.size()])
 }
@@ -154,7 +194,7 @@ fn read_node(graph: &Graph, table: Table, ops: &[String], position: usize) -> Re
     let kind = table.scalar(operator::OPTIONS_KIND, 0u8)?;
     let attrs = match (schema::OPTIONS.iter().find(|options| options.0 == kind), table.table(operator::OPTIONS)?) {
         (Some((_, _, fields)), Some(options)) => read_options(options, fields)?,
-        _ => vec![],
+        _ => super::custom::options(op, &table.vector(operator::CUSTOM_OPTIONS)?),
     };
     Ok(Node { name, op: op.clone(), attrs, inputs, outputs, ..Node::default() })
 }
@@ -168,6 +208,8 @@ fn read_options(table: Table, fields: &[(&str, Field)]) -> Result<Attrs> {
             Field::Byte => Attr::Int(byte()?.into()),
             Field::Float => Attr::Float(table.scalar(slot, 0.0)?),
             Field::Bool => Attr::Bool(byte()? != 0),
+            Field::BoolOrTrue => Attr::Bool(table.scalar(slot, 1u8)? != 0),
+            Field::Floats => table.vector::<f32>(slot)?.into(),
             Field::Ints => table.vector::<i32>(slot)?.into_iter().map(i64::from).collect::<Vec<_>>().into(),
             Field::Text => Attr::Text(table.text(slot)?),
             Field::DType => Attr::DType(schema::dtype_of(byte()?)),

@@ -84,7 +84,10 @@ pub enum Field {
     Byte,
     Float,
     Bool,
+    /// A `bool` that is true by default.
+    BoolOrTrue,
     Ints,
+    Floats,
     Text,
     DType,
     /// A byte that picks one of these names.
@@ -145,8 +148,10 @@ pub const OPTIONS: &[Options] = {
         (59, "PACK", &[("values_count", INT), ("axis", INT)]),
         (61, "ONE_HOT", &[("axis", INT)]),
         (64, "UNPACK", &[("num", INT), ("axis", INT)]),
-        (69, "BIDIRECTIONAL_SEQUENCE_LSTM", &[FUSED, CLIPS[0], CLIPS[1], ("merge_outputs", Bool)]),
-        (71, "UNIDIRECTIONAL_SEQUENCE_LSTM", &[FUSED, CLIPS[0], CLIPS[1], ("time_major", Bool)]),
+        (69, "BIDIRECTIONAL_SEQUENCE_LSTM", &[FUSED, CLIPS[0], CLIPS[1], ("merge_outputs", Bool), ("time_major", BoolOrTrue)]),
+        (70, "BIDIRECTIONAL_SEQUENCE_RNN", &[("time_major", Bool), FUSED, ("merge_outputs", Bool)]),
+        (71, "UNIDIRECTIONAL_SEQUENCE_LSTM", &[FUSED, CLIPS[0], CLIPS[1], ("time_major", Bool), ("", Unused),
+            ("diagonal_recurrent_tensors", Bool)]),
         (74, "RESIZE_NEAREST_NEIGHBOR", &[("align_corners", Bool), ("half_pixel_centers", Bool)]),
         (75, "LEAKY_RELU", &[("alpha", Float)]),
         (77, "MIRROR_PAD", &[("mode", Enum(&["REFLECT", "SYMMETRIC"]))]),
@@ -159,10 +164,11 @@ pub const OPTIONS: &[Options] = {
         (101, "BATCH_MATMUL", &[("adj_x", Bool), ("adj_y", Bool)]),
         (102, "CUMSUM", &[("exclusive", Bool), ("reverse", Bool)]),
         (103, "CALL_ONCE", &[("init_subgraph_index", INT)]),
-        (106, "CONV_3D", &[PADDING, ("stride_d", INT), STRIDE_W, STRIDE_H, FUSED, ("dilation_d_factor", Int(1)),
+        (106, "CONV_3D CONV_3D_TRANSPOSE", &[PADDING, ("stride_d", INT), STRIDE_W, STRIDE_H, FUSED, ("dilation_d_factor", Int(1)),
             DILATION_W, DILATION_H]),
         (111, "VAR_HANDLE", &[("container", Text), ("shared_name", Text)]),
         (114, "RANDOM_STANDARD_NORMAL RANDOM_UNIFORM", &[]),
+        (115, "BUCKETIZE", &[("boundaries", Floats)]),
         (116, "GELU", &[("approximate", Bool)]),
     ]
 };
@@ -178,8 +184,8 @@ pub fn complete_options(node: &Node) -> Attrs {
             Field::Int(default) => Attr::Int(default.into()),
             Field::Byte => Attr::Int(0),
             Field::Float => Attr::Float(0.0),
-            Field::Bool => Attr::Bool(false),
-            Field::Ints => Attr::List(vec![]),
+            Field::Bool | Field::BoolOrTrue => Attr::Bool(matches!(field, Field::BoolOrTrue)),
+            Field::Ints | Field::Floats => Attr::List(vec![]),
             Field::Text => "".into(),
             Field::Enum(names) => names[0].into(),
             Field::DType | Field::Unused => return None,
@@ -196,12 +202,15 @@ macro_rules! slots {
 }
 
 slots! {
-    model { VERSION = 0, CODES = 1, SUBGRAPHS = 2, DESCRIPTION = 3, BUFFERS = 4, SIGNATURES = 7 }
+    model { VERSION = 0, CODES = 1, SUBGRAPHS = 2, DESCRIPTION = 3, BUFFERS = 4, METADATA = 6, SIGNATURES = 7 }
     code { SMALL_BUILTIN = 0, CUSTOM = 1, VERSION = 2, BUILTIN = 3 }
     subgraph { TENSORS = 0, INPUTS = 1, OUTPUTS = 2, OPERATORS = 3, NAME = 4 }
     tensor { SHAPE = 0, DTYPE = 1, BUFFER = 2, NAME = 3, QUANTIZATION = 4, IS_VARIABLE = 5, SPARSITY = 6, SIGNATURE = 7, HAS_RANK = 8 }
     quantization { SCALE = 2 }
-    operator { CODE = 0, INPUTS = 1, OUTPUTS = 2, OPTIONS_KIND = 3, OPTIONS = 4 }
+    operator { CODE = 0, INPUTS = 1, OUTPUTS = 2, OPTIONS_KIND = 3, OPTIONS = 4, CUSTOM_OPTIONS = 5 }
+    metadata { NAME = 0, BUFFER = 1 }
+    sparsity { ORDER = 0, BLOCKS = 1, LEVELS = 2 }
+    level { FORMAT = 0, LENGTH = 1, SEGMENTS = 2, INDICES = 4 }
     buffer { DATA = 0, OFFSET = 1, SIZE = 2 }
     signature { INPUTS = 0, OUTPUTS = 1, KEY = 2, SUBGRAPH = 4 }
     alias { NAME = 0, TENSOR = 1 }

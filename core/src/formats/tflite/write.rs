@@ -270,10 +270,10 @@ impl<'a> Writer<'a> {
 fn option(field: Field, attr: &Attr) -> Option<Slot> {
     Some(match field {
         Field::Int(_) => Slot::Int(attr.as_int()? as i32),
-        Field::Byte | Field::Bool => Slot::Byte(attr.as_int()? as u8),
+        Field::Byte | Field::Bool | Field::BoolOrTrue => Slot::Byte(attr.as_int()? as u8),
         Field::Float => Slot::Float(attr.as_float()?),
         Field::DType => Slot::Byte(schema::code_of(attr.as_dtype()?)),
         Field::Enum(names) => Slot::Byte(names.iter().position(|name| Some(*name) == attr.as_text())? as u8),
-        Field::Ints | Field::Text | Field::Unused => return None,
+        Field::Ints | Field::Floats | Field::Text | Field::Unused => return None,
     })
 }

@@ -1,0 +1,65 @@
+//! Keras 2 and 3 models: `.keras` archives, HDF5 files, and TF.js layers models. Each layer is a node.
+
+mod calls;
+mod graph;
+mod lower;
+mod lower_attention;
+mod lower_images;
+mod lower_ops;
+mod lower_recurrent;
+mod read;
+mod weights;
+mod wrappers;
+
+pub use read::{read_archive, read_hdf5, read_layers};
+
+use crate::lower::Dialect;
+
+/// A source's opset is the major version of Keras, since some layers changed with it.
+pub const DIALECT: Dialect = Dialect {
+    rules: &[lower::RULES, lower_images::RULES, lower_ops::RULES],
+    multi_rules: &[lower_attention::RULES, lower_recurrent::RULES],
+    shape_rules: &[],
+    includes: &[],
+    // These only say how to make or train the weights, or how to compute the same.
+    idle_attrs: Some(&[
+        "units",
+        "filters",
+        "kernel_size",
+        "depth_multiplier",
+        "input_dim",
+        "output_dim",
+        "input_length",
+        "momentum",
+        "synchronized",
+        "dropout",
+        "recurrent_dropout",
+        "seed",
+        "unit_forget_bias",
+        "implementation",
+        "unroll",
+        "num_heads",
+        "num_query_heads",
+        "num_key_value_heads",
+        "key_dim",
+        "value_dim",
+        "head_dim",
+        "output_shape",
+        "query_shape",
+        "key_shape",
+        "value_shape",
+        "shared_axes",
+        "autocast",
+        "lora_rank",
+        "lora_alpha",
+        "mask_zero",
+        "renorm_momentum",
+        "use_cudnn",
+        "flash_attention",
+        "trainable",
+        "init_values",
+        "projection_dim",
+        "shared_name",
+    ]),
+    is_dropped: |_| false,
+};

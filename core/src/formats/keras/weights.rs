@@ -1,0 +1,109 @@
+//! Finds each layer's weights among a file's.
+
+use std::sync::Arc;
+
+use hdf5_pure::{File, Group};
+
+use crate::ir::{Constant, DType, Tensor};
+use crate::{Error, Result, limits};
+
+/// The order of a layer's own parts in an archive, which is that of its weights in every other file.
+const PARTS: [&str; 7] =
+    ["forward_layer", "backward_layer", "query_dense", "key_dense", "gate_dense", "value_dense", "output_dense"];
+
+/// Weights by path, in the order in which their layers list them.
+#[derive(Clone, Default)]
+pub struct Weights {
+    pub all: Vec<(String, Constant)>,
+    /// Whether paths go by the layers' classes and positions, as in an archive, and not by their names.
+    pub by_position: bool,
+}
+
+impl Weights {
+    pub fn under(&self, prefix: &str) -> Self {
+        let own =
+            self.all.iter().filter_map(|(path, weight)| Some((path.strip_prefix(prefix)?.to_string(), weight.clone())));
+        Self { all: own.collect(), ..*self }
+    }
+
+    /// Those of a model's layer. `earlier` counts the layers of its class that come before it.
+    pub fn of_layer(&self, name: &str, class: &str, earlier: usize) -> Self {
+        if self.by_position {
+            let slot = if earlier == 0 { snake_case(class) } else { format!("{}_{earlier}", snake_case(class)) };
+            let found = ["layers", "_layer_checkpoint_dependencies"].map(|list| self.under(&format!("{list}/{slot}/")));
+            return found.into_iter().max_by_key(|own| own.all.len()).unwrap_or_default();
+        }
+        let (own, inner) = (self.under(&format!("{name}/")), format!("/{name}/"));
+        let nested =
+            || Self { all: self.all.iter().filter(|(path, _)| path.contains(&inner)).cloned().collect(), ..*self };
+        if own.all.is_empty() { nested() } else { own }
+    }
+}
+
+fn snake_case(class: &str) -> String {
+    let letters: Vec<char> = class.rsplit('>').next().unwrap_or_default().chars().collect();
+    let is_lower = |at: usize| letters.get(at).is_some_and(char::is_ascii_lowercase);
+    let starts_word = |at: usize| at > 0 && letters[at].is_ascii_uppercase() && (is_lower(at - 1) || is_lower(at + 1));
+    (0..letters.len())
+        .flat_map(|at| starts_word(at).then_some('_').into_iter().chain([letters[at].to_ascii_lowercase()]))
+        .collect()
+}
+
+pub fn damaged(error: hdf5_pure::Error) -> Error {
+    invalid!("the HDF5 file is cut short or damaged ({error})")
+}
+
+fn weight(file: &Arc<File>, path: String) -> Result<Constant> {
+    let sizes = file.dataset(&path).and_then(|dataset| dataset.shape()).map_err(damaged)?;
+    let (shape, file) = (crate::formats::tensor_shape(sizes.into_iter().map(|size| size as i64))?, file.clone());
+    Constant::deferred(DType::F32, &shape.clone(), 1, move || {
+        crate::ir::element_count(DType::F32, &shape)?;
+        Tensor::new(&shape, file.dataset(&path).and_then(|dataset| dataset.read_f32()).map_err(damaged)?)
+    })
+}
+
+/// A list of names, which Keras cuts into numbered attributes if it is long.
+fn names(group: &Group, attr: &str) -> Result<Vec<String>> {
+    let attrs = group.attrs().map_err(damaged)?;
+    let parts = attrs.get(attr).into_iter().chain((0..).map_while(|part| attrs.get(&format!("{attr}{part}"))));
+    Ok(parts.flat_map(|part| part.as_strings().unwrap_or_default()).cloned().collect())
+}
+
+/// The weights of an HDF5 model, which has a group for each layer.
+pub fn by_name(file: &Arc<File>) -> Result<Weights> {
+    let mut all = Vec::new();
+    for layer in names(&file.group("model_weights").map_err(damaged)?, "layer_names")? {
+        for name in names(&file.group(&format!("model_weights/{layer}")).map_err(damaged)?, "weight_names")? {
+            all.push((format!("{layer}/{name}"), weight(file, format!("model_weights/{layer}/{name}"))?));
+        }
+    }
+    Ok(Weights { all, by_position: false })
+}
+
+/// The weights of an archive, whose groups follow the layers' attributes.
+pub fn by_position(file: &Arc<File>) -> Result<Weights> {
+    let (mut all, mut pending, mut visited) = (Vec::new(), vec![(String::new(), file.root())], 0);
+    while let Some((path, group)) = pending.pop() {
+        visited += 1;
+        ensure!(
+            visited < limits::NODES && path.matches('/').count() < limits::NESTING,
+            "its groups nest past the limit of {}",
+            limits::NESTING
+        );
+        let mut datasets = group.datasets().map_err(damaged)?;
+        datasets.sort_by_key(|name| (name.len(), name.clone()));
+        for name in datasets {
+            // Keras 2 on Windows joins the names with backslashes.
+            all.push((format!("{path}{name}").replace('\\', "/"), weight(file, format!("{path}{name}"))?));
+        }
+        let mut inner = group.groups().map_err(damaged)?;
+        inner.retain(|name| {
+            !name.contains("seed_generator") && !name.starts_with("optimizer") && !name.starts_with("metrics")
+        });
+        inner.sort_by_key(|name| std::cmp::Reverse(PARTS.iter().position(|part| name.ends_with(part))));
+        for name in inner {
+            pending.push((format!("{path}{name}/"), group.group(&name).map_err(damaged)?));
+        }
+    }
+    Ok(Weights { all, by_position: true })
+}

@@ -1,0 +1,67 @@
+//! Reads a TF.js model: a JSON file that holds a graph or a Keras configuration, and lists the weights in other files.
+
+use bytes::Bytes;
+use serde_json::Value as Json;
+
+use super::{keras, tensor_shape, tf};
+use crate::Result;
+use crate::files::File;
+use crate::ir::{Constant, DType, Tensor, element_count};
+use crate::source::Source;
+
+pub fn read(bytes: Bytes, side_file: &dyn Fn(&str) -> Result<File>) -> Result<Source> {
+    let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+    let model: Json =
+        serde_json::from_slice(text).map_err(|error| invalid!("the file is cut short or damaged ({error})"))?;
+    let Some(topology) = model.get("modelTopology") else {
+        bail!(
+            "this JSON is no TF.js model. If it is a Keras configuration, save the whole model with `model.save(\"model.keras\")`"
+        )
+    };
+    let mut weights = Vec::new();
+    for group in model["weightsManifest"].as_array().into_iter().flatten() {
+        let paths = group["paths"].as_array().into_iter().flatten().filter_map(Json::as_str);
+        let mut data = Bytes::from(paths.map(|path| side_file(path)?.read_all()).collect::<Result<Vec<_>>>()?.concat());
+        for entry in group["weights"].as_array().into_iter().flatten() {
+            let name = entry["name"].as_str().unwrap_or_default().to_string();
+            weights.push((
+                name.clone(),
+                weight(entry, &mut data).map_err(|error| error.within(format!("weight \"{name}\"")))?,
+            ));
+        }
+    }
+    if topology.get("node").is_none() {
+        return keras::read_layers(topology, weights);
+    }
+    tf::read_json(
+        topology,
+        model.get("signature").unwrap_or(&model["userDefinedMetadata"]["signature"]),
+        weights.into_iter().collect(),
+    )
+}
+
+/// Takes a weight off the front of `data`. One that is packed into fewer bits is unpacked when it is needed.
+fn weight(entry: &Json, data: &mut Bytes) -> Result<Constant> {
+    let shape = tensor_shape(entry["shape"].as_array().into_iter().flatten().map(|size| size.as_i64().unwrap_or(-1)))?;
+    let mut take = |length: usize| {
+        ensure!(length <= data.len(), "the weights' files are cut short");
+        Ok(data.split_to(length))
+    };
+    let numeric = |json: &Json| json["dtype"].as_str().and_then(DType::from_name);
+    let Some(dtype) = numeric(entry) else {
+        let is_text = entry["dtype"] == "string";
+        for _ in 0..element_count(DType::U8, &shape)? {
+            let length = if is_text { bytemuck::pod_read_unaligned::<u32>(&take(4)?) as usize } else { 8 };
+            take(length)?;
+        }
+        return Constant::unreadable(DType::Other(if is_text { "string" } else { "complex64" }), &shape);
+    };
+    let (packing, stored) = (&entry["quantization"], numeric(&entry["quantization"]).unwrap_or(dtype));
+    let packed = Constant::from_bytes(stored, &shape, take(element_count(stored, &shape)? * stored.size())?)?;
+    let scaling = packing["scale"].as_f64().zip(packing["min"].as_f64());
+    Constant::deferred(dtype, &shape, 1, move || {
+        let (tensor, Some((scale, least))) = (packed.tensor()?, scaling) else { return packed.tensor()?.cast(dtype) };
+        let values = tensor.to_floats().into_iter().map(|step| step * scale + least);
+        Tensor::from_floats(dtype, tensor.shape(), values.map(|x| if dtype.is_float() { x } else { x.round() }))
+    })
+}

@@ -1,0 +1,93 @@
+//! The custom ops that standard ones can express: their options, and their lowering.
+
+use super::schema::ACTIVATION;
+use crate::Result;
+use crate::ir::{DType, Dim, ValueId};
+use crate::lower::{Cx, MultiRule};
+use crate::prim::{Reduction, Unary};
+use crate::source::{Attr, Attrs};
+
+pub const RULES: &[(&str, MultiRule)] = &[
+    ("custom.Convolution2DTransposeBias", |c| Ok(vec![transposed_conv(c)?])),
+    ("custom.TFLite_Detection_PostProcess", detect),
+];
+
+/// MediaPipe's options are the bytes of a C struct. Most other ops' are a FlexBuffers map.
+pub fn options(op: &str, bytes: &[u8]) -> Attrs {
+    if let ("custom.Convolution2DTransposeBias", &[padding, width, height, ..]) =
+        (op, &bytemuck::pod_collect_to_vec::<u8, i32>(bytes)[..])
+    {
+        let attrs = [
+            ("padding", if padding == 1 { "SAME" } else { "VALID" }.into()),
+            ("stride_w", Attr::Int(width.into())),
+            ("stride_h", Attr::Int(height.into())),
+        ];
+        return attrs
+            .into_iter()
+            .chain([(ACTIVATION, "NONE".into())])
+            .map(|(name, attr)| (name.to_string(), attr))
+            .collect();
+    }
+    let Ok(map) = flexbuffers::Reader::get_root(bytes).and_then(|root| root.get_map()) else { return vec![] };
+    let scalar = |value: flexbuffers::Reader<&[u8]>| {
+        let number = || value.get_i64().map(Attr::Int).or(value.get_u64().map(|n| Attr::Int(n as i64)));
+        value.get_bool().map(Attr::Bool).or(value.get_f64().map(|x| Attr::Float(x as f32))).or(number()).ok()
+    };
+    map.iter_keys()
+        .zip(map.iter_values())
+        .take(64)
+        .filter_map(|(key, value)| Some((key.to_string(), scalar(value)?)))
+        .collect()
+}
+
+fn transposed_conv(c: &Cx) -> Result<ValueId> {
+    let (filter, dims) = (c.transpose(c.arg(1)?, &[1, 2, 3, 0])?, c.dims(c.x()?));
+    let window = super::lower::window(c, c.kernel_of(filter)?)?;
+    window.validate(dims.len().saturating_sub(2))?;
+    let size = |axis: usize| {
+        let (length, stride, kernel) = (&dims[1 + axis], window.strides[axis], window.kernel[axis]);
+        // For SAME padding, MediaPipe takes off what a convolution of the input would add.
+        let cropped = (Dim::from(kernel - 1) - (length - 1) + (length - 1) / stride * stride).greatest(0);
+        (length - 1) * stride + kernel - if c.text("padding", "") == Ok("SAME") { cropped } else { Dim::ZERO }
+    };
+    let sizes = vec![size(0), size(1)];
+    c.emit(crate::formats::tensorflow_ops::conv_transpose(window, sizes)?, &[c.x()?, filter, c.arg(2)?])
+}
+
+/// Decodes boxes against their anchors, and keeps the best. Gives boxes, classes, scores and their count.
+fn detect(c: &Cx) -> Result<Vec<ValueId>> {
+    if c.flag("use_regular_nms")? || c.int("max_classes_per_detection", 1)? != 1 {
+        unsupported!("only its fast suppression, with one class for each box, is supported");
+    }
+    let (codes, all) = (c.squeeze(c.x()?, &[0])?, c.squeeze(c.arg(1)?, &[0])?);
+    let (codes, anchors) = (c.unstack(c.narrow(codes, 1, 0, 4)?, 1, 4)?, c.unstack(c.arg(2)?, 1, 4)?);
+    let code = |at: usize| c.div(codes[at], c.float(["y_scale", "x_scale", "h_scale", "w_scale"][at], 1.0)?);
+    let centre = |at: usize| c.add(c.mul(code(at)?, anchors[at + 2])?, anchors[at]);
+    let half = |at: usize| c.mul(c.mul(c.unary(Unary::Exp, code(at + 2)?)?, 0.5)?, anchors[at + 2]);
+    let boxes = c.stack(
+        &[
+            c.sub(centre(0)?, half(0)?)?,
+            c.sub(centre(1)?, half(1)?)?,
+            c.add(centre(0)?, half(0)?)?,
+            c.add(centre(1)?, half(1)?)?,
+        ],
+        1,
+    )?;
+
+    // Any columns before the classes' are the background's.
+    let (classes, most) = (c.required_int("num_classes")?, Dim::from(c.required_int("max_detections")?));
+    let scores = c.narrow(all, 1, &c.dims(all)[c.axis(all, 1)?] - classes, classes)?;
+    let (best, labels) = (
+        c.reduce(Reduction::Max, scores, &[1], false)?,
+        c.cast(c.arg_reduce(true, scores, 1, DType::I32, false)?, DType::F32)?,
+    );
+    let (overlap, least) =
+        (c.float("nms_iou_threshold", 0.5)?, (c.float("nms_score_threshold", 0.0)? as f32).next_down());
+    let kept = c.suppress(
+        [boxes, best, c.scalar(DType::F32, overlap)?],
+        Some(c.scalar(DType::F32, least.into())?),
+        most.clone(),
+    )?;
+    let padded = |x| c.unsqueeze(c.fit(c.gather(x, kept, 0, 0)?, 0, &most)?, &[0]);
+    Ok(vec![padded(boxes)?, padded(labels)?, padded(best)?, c.unsqueeze(c.float_size(&c.dims(kept)[0])?, &[0])?])
+}

@@ -1,0 +1,131 @@
+//! Lowers TFLite's recurrent ops. Their state is in variables, so it lasts from one run to the next.
+
+use super::lower::fused;
+use crate::Result;
+use crate::build::Lstm;
+use crate::ir::ValueId;
+use crate::lower::{Cx, MultiRule};
+use crate::prim::{Reduction, Unary};
+
+pub const RULES: &[(&str, MultiRule)] = &[
+    ("LSTM", |c| {
+        if c.flag("kernel_type")? {
+            unsupported!("its basic kernel is not supported");
+        }
+        once(c, |x| lstm(c, x, 1, 18, 20))
+    }),
+    ("UNIDIRECTIONAL_SEQUENCE_LSTM", |c| Ok(vec![over_time(c, false, |x| lstm(c, x, 1, 18, 20))?])),
+    ("BIDIRECTIONAL_SEQUENCE_LSTM", |c| both_ways(c, 39, |x, side| lstm(c, x, 1 + 17 * side, 35 + 2 * side, 48))),
+    ("RNN", |c| once(c, |x| rnn(c, x, 1))),
+    ("UNIDIRECTIONAL_SEQUENCE_RNN", |c| Ok(vec![over_time(c, false, |x| rnn(c, x, 1))?])),
+    ("BIDIRECTIONAL_SEQUENCE_RNN", |c| both_ways(c, 9, |x, side| rnn(c, x, 1 + 4 * side))),
+    ("SVDF", svdf),
+];
+
+fn once(c: &Cx, layer: impl Fn(ValueId) -> Result<ValueId>) -> Result<Vec<ValueId>> {
+    Ok(vec![c.squeeze(layer(c.unsqueeze(c.x()?, &[0])?)?, &[0])?])
+}
+
+fn over_time(c: &Cx, is_backward: bool, layer: impl Fn(ValueId) -> Result<ValueId>) -> Result<ValueId> {
+    let time = usize::from(!c.flag("time_major")?);
+    let turned = |x| if is_backward { c.reverse(x, &[0]) } else { Ok(x) };
+    c.move_axis(turned(layer(turned(c.move_axis(c.x()?, time, 0)?)?)?)?, 0, time)
+}
+
+fn both_ways(c: &Cx, auxiliary: usize, layer: impl Fn(ValueId, usize) -> Result<ValueId>) -> Result<Vec<ValueId>> {
+    if given(c, auxiliary).is_some() {
+        unsupported!("an auxiliary input is not supported");
+    }
+    let both = vec![over_time(c, false, |x| layer(x, 0))?, over_time(c, true, |x| layer(x, 1))?];
+    if c.flag("merge_outputs")? { Ok(vec![c.concat(&both, -1)?]) } else { Ok(both) }
+}
+
+fn given(c: &Cx, position: usize) -> Option<ValueId> {
+    c.optional(position).filter(|&x| c.ty(x).count() != Some(0))
+}
+
+fn times(c: &Cx, x: ValueId, weights: ValueId) -> Result<ValueId> {
+    c.matmul_transposed((x, false), (weights, true))
+}
+
+/// Runs a cell from the state in the variables that start at `first`, and leaves the last state in them.
+fn from_state(
+    c: &Cx,
+    x: ValueId,
+    first: usize,
+    widths: &[ValueId],
+    cell: &dyn Fn(ValueId, &[ValueId]) -> Result<Vec<ValueId>>,
+) -> Result<ValueId> {
+    let width = |like: ValueId| c.dims(like).pop().ok_or_else(|| invalid!("its weights must have axes"));
+    let state =
+        |(at, &like): (usize, &ValueId)| c.reshape_inferring(c.arg(first + at)?, vec![(-1).into(), width(like)?]);
+    let (_, last, all) = c.recur(x, &widths.iter().enumerate().map(state).collect::<Result<Vec<_>>>()?, None, cell)?;
+    for (position, value) in (first..).zip(last) {
+        c.write(c.passed_at(position)?, c.reshape(value, c.dims(c.arg(position)?))?)?;
+    }
+    Ok(all)
+}
+
+fn rnn(c: &Cx, x: ValueId, first: usize) -> Result<ValueId> {
+    let (weighted, recurrence) = (c.add(times(c, x, c.arg(first)?)?, c.arg(first + 2)?)?, c.arg(first + 1)?);
+    from_state(c, weighted, first + 3, &[recurrence], &|x, state| {
+        Ok(vec![fused(c, c.add(x, times(c, state[0], recurrence)?)?)?])
+    })
+}
+
+/// From `first` on come the gates' weights, their recurrent weights, three peepholes, the gates' biases and a projection.
+fn lstm(c: &Cx, x: ValueId, first: usize, state: usize, norms: usize) -> Result<ValueId> {
+    if (norms..norms + 4).any(|position| given(c, position).is_some()) || c.flag("diagonal_recurrent_tensors")? {
+        unsupported!("layer normalisation and diagonal weights are not supported");
+    }
+    ensure!(
+        c.rank(x) == 3 && (first..first + 8).filter_map(|at| given(c, at)).all(|own| c.rank(own) == 2),
+        "its input must have 3 axes, and its weights 2"
+    );
+    let joined =
+        |start: usize| c.concat(&(start..start + 4).filter_map(|position| given(c, position)).collect::<Vec<_>>(), 0);
+    let (weighted, recurrence, has_input_gate) =
+        (c.add(times(c, x, joined(first)?)?, joined(first + 11)?)?, joined(first + 4)?, given(c, first).is_some());
+    let (squash, limit) =
+        (&|x| fused(c, x), |name| c.float(name, 0.0).map(|most| Some(most).filter(|&most| most > 0.0)));
+    let peepholes = [8, 9, 10].map(|at| given(c, first + at));
+    let lstm = Lstm {
+        gate: &|x| c.unary(Unary::Sigmoid, x),
+        candidate: squash,
+        output: squash,
+        peepholes,
+        cell_clip: limit("cell_clip")?,
+    };
+    let cell = |x: ValueId, state: &[ValueId]| {
+        let mut parts =
+            c.split_evenly(c.add(x, times(c, state[0], recurrence)?)?, 1, 3 + usize::from(has_input_gate))?;
+        let input = has_input_gate.then(|| parts.remove(0));
+        let mut next = c.lstm_step(&lstm, input, [parts[0], parts[1], parts[2]], state[1])?;
+        if let Some(projection) = given(c, first + 15) {
+            let projected = times(c, next[0], projection)?;
+            let projected = given(c, first + 16).map_or(Ok(projected), |bias| c.add(projected, bias))?;
+            next[0] = limit("proj_clip")?.map_or(Ok(projected), |most| c.clamp(projected, -most, most))?;
+        }
+        Ok(next)
+    };
+    from_state(c, weighted, state, &[recurrence, c.arg(first + 14)?], &cell)
+}
+
+/// Each filter keeps its last outputs, and weighs them over time.
+fn svdf(c: &Cx) -> Result<Vec<ValueId>> {
+    let (newest, rank) = (times(c, c.x()?, c.arg(1)?)?, c.required_int("rank")?.max(1));
+    let ([batch, filters], [_, memory]) = (&c.dims(newest)[..], &c.dims(c.arg(2)?)[..]) else {
+        bail!("its input and weights must have 2 axes")
+    };
+    let kept =
+        c.narrow(c.reshape(c.arg(4)?, vec![batch.clone(), filters.clone(), memory.clone()])?, 2, 1, memory - 1)?;
+    let recent = c.concat(&[kept, c.unsqueeze(newest, &[2])?], 2)?;
+    c.write(c.passed_at(4)?, c.reshape(recent, c.dims(c.arg(4)?))?)?;
+    let sums = c.reduce(
+        Reduction::Sum,
+        c.reshape(c.mul(recent, c.arg(2)?)?, vec![batch.clone(), filters / rank, memory * rank])?,
+        &[2],
+        false,
+    )?;
+    Ok(vec![fused(c, given(c, 3).map_or(Ok(sums), |bias| c.add(sums, bias))?)?])
+}

@@ -1,0 +1,66 @@
+"""Keras 2 and 3 files, judged by the Keras that wrote them."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from cases.keras_cases import MODELS, VERSIONS, with_random_weights
+from harness import command
+from harness.checks import Case, assert_close, check_outputs, random_inputs
+
+CASES = [(name, version) for name, layers in MODELS.items() for version in layers.versions]
+versions = pytest.mark.parametrize("k", VERSIONS.values(), ids=map(str, VERSIONS))
+
+
+def outputs_of(model, path, inputs):
+    names = [port["name"] for port in command.inspect(path)["outputs"]]
+    values = [tf.constant(value) for value in inputs.values()]
+    results = tf.nest.flatten(model(values if len(values) > 1 else values[0], training=False))
+    return dict(zip(names, map(np.asarray, results), strict=True))
+
+
+@pytest.mark.parametrize(("name", "version"), CASES)
+def test_layers(name, version, tmp_path):
+    model, input_sets = MODELS[name].model(version), MODELS[name].input_sets()
+    model.save(tmp_path / "model.keras")
+    expected = [outputs_of(model, tmp_path / "model.keras", inputs) for inputs in input_sets]
+    check_outputs(Case(tmp_path / "model.keras", input_sets, runs_on_gpu=False), expected, tmp_path)
+    model.save(tmp_path / "model.h5")
+    assert_close(command.run(tmp_path / "model.h5", input_sets[1], "cpu")[0], expected[1])
+
+
+@versions
+@pytest.mark.parametrize("suffix", ["keras", "h5"])
+def test_layers_keep_their_order_past_ten(k, suffix, tmp_path):
+    model = with_random_weights(k.Sequential([k.Input([4], name="x"), *(k.layers.Dense(4) for _ in range(12))]))
+    model.save(path := tmp_path / f"model.{suffix}")
+    inputs = random_inputs({"x": [2, 4]})
+    assert_close(command.run(path, inputs, "cpu")[0], outputs_of(model, path, inputs))
+
+
+@versions
+def test_a_stateful_layer_becomes_state(k, tmp_path):
+    x = k.Input([3, 2], batch_size=1, name="x")
+    model = with_random_weights(k.Model(x, k.layers.LSTM(4, stateful=True, name="y")(x)))
+    model.layers[-1].reset_states()
+    model.save(tmp_path / "model.keras")
+    command.succeed("convert", tmp_path / "model.keras", "-o", tmp_path / "result.tflite")
+    runner = tf.lite.Interpreter(str(tmp_path / "result.tflite")).get_signature_runner()
+    for seed in range(3):
+        inputs = random_inputs({"x": [1, 3, 2]}, seed)
+        assert_close(runner(**inputs), {"y": model(tf.constant(inputs["x"])).numpy()})
+
+
+@versions
+@pytest.mark.parametrize("suffix", ["keras", "h5"])
+def test_code_is_refused(k, suffix, tmp_path):
+    k.Sequential([k.Input([4]), k.layers.Lambda(lambda x: x * 2, name="twice")]).save(path := tmp_path / f"m.{suffix}")
+    with pytest.raises(command.Refused, match="twice.*never run.*SavedModel"):
+        command.succeed("convert", path, "-o", tmp_path / "result.onnx")
+
+
+@versions
+def test_weights_alone_are_refused(k, tmp_path):
+    k.Sequential([k.Input([4]), k.layers.Dense(2)]).save_weights(str(tmp_path / "model.weights.h5"))
+    with pytest.raises(command.Refused, match=r"model\.weights\.h5.*weights.*model\.save"):
+        command.inspect(tmp_path / "model.weights.h5")
