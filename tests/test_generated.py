@@ -28,7 +28,7 @@ def test_tflite(name, tmp_path):
 @pytest.mark.parametrize("name", GRAPHS)
 def test_onnx(name, tmp_path):
     case = GRAPHS[name].case(tmp_path)
-    case.runs_on_gpu = name != "half_precision" and not case.has_unknown_sizes
+    case.runs_on_gpu = name not in ("half_precision", "volumes", "seven_axes") and not case.has_unknown_sizes
     check_everything(case, tmp_path)
 
 

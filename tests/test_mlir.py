@@ -42,7 +42,10 @@ def test_function(name, tmp_path):
     function = ALL_FUNCTIONS[name]
     made = function.frozen_graph(tmp_path)
     inputs = made.input_sets[-1]
-    results, text = function.concrete()(**inputs), mlir.convert_function(function.concrete(), "")
+    results, text = (
+        function.concrete()(*map(tf.constant, inputs.values())),
+        mlir.convert_function(function.concrete(), ""),
+    )
     expected = dict(enumerate(result.numpy() for result in tf.nest.flatten(results)))
     check_text(text, inputs, expected, tmp_path)
     if name in test_control_flow.FUNCTIONS:

@@ -5,12 +5,11 @@ import collections
 import numpy as np
 import onnx
 import pytest
-from ai_edge_litert.interpreter import OpResolverType
 from onnx.backend.test.case.node import collect_testcases
 
 from harness import command
 from harness.checks import assert_close
-from harness.judges import LiteRtJudge, judge_of
+from harness.judges import judge_of
 
 #: How many cases must come out right.
 FLOORS = {"cpu": 1240, "gpu": 1240, "tflite": 1125, "onnx": 1200}
@@ -58,9 +57,6 @@ def outputs_by(way, model, inputs, folder):
     if way in ("cpu", "gpu"):
         return command.run(model, inputs, way)[0]
     command.succeed("convert", model, "-o", folder / f"result.{way}")
-    if way == "tflite" and not all(np.isfinite(value).all() for value in inputs.values()):
-        # The delegate's `exp` and `log` lose NaN and infinity.
-        return LiteRtJudge(folder / "result.tflite", OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES).run(inputs)
     return judge_of(folder / f"result.{way}").run(inputs)
 
 

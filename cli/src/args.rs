@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use clap::error::ErrorKind;
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
-use tensorlathe_core::{Format, Model, OpenOptions, Result, Size};
+use tensorlathe_core::{Format, ImageLayout, Model, OpenOptions, Result, Size};
 
-/// Inspect, convert, run and verify TensorFlow, TFLite and ONNX models.
+/// Inspect, convert, run and verify TensorFlow, Keras, TF.js, TFLite and ONNX models.
 ///
 /// MODEL is a file, a SavedModel folder or a zip of either. The exit status is 0 on success, 1 when the model or a
 /// check fails, and 2 on bad usage.
@@ -34,12 +34,18 @@ pub enum Command {
         /// The file to write. Its extension chooses the format
         #[arg(short, long, value_name = "OUT.{tflite,onnx,pb,mlir}")]
         output: PathBuf,
-        /// The ONNX opset [default: 17]
+        /// The ONNX opset [default: 17, or a later one if the model needs it]
         #[arg(long, value_parser = clap::value_parser!(i64).range(13..=29))]
         opset: Option<i64>,
         /// The dialect of an .mlir file
         #[arg(long)]
         dialect: Option<Dialect>,
+        /// Give the inputs and outputs that are images this layout
+        #[arg(long)]
+        layout: Option<Layout>,
+        /// Use TFLite's fused LSTM, which keeps its state from one run to the next
+        #[arg(long)]
+        fuse_lstm: bool,
         #[command(flatten)]
         reading: Reading,
     },
@@ -74,7 +80,7 @@ pub enum Command {
     Opt {
         #[arg(value_name = "FILE.mlir")]
         model: PathBuf,
-        /// Of clean, recognize, fuse, channels-last and channels-first
+        /// Of clean, dilate, merge, recognize, fuse, channels-last and channels-first
         #[arg(long, value_name = "NAME,…", value_delimiter = ',', required = true)]
         passes: Vec<String>,
         /// [default: that of the file, or prim]
@@ -111,6 +117,21 @@ impl From<Dialect> for tensorlathe_core::Dialect {
     }
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Layout {
+    Nchw,
+    Nhwc,
+}
+
+impl From<Layout> for ImageLayout {
+    fn from(layout: Layout) -> Self {
+        match layout {
+            Layout::Nchw => Self::Nchw,
+            Layout::Nhwc => Self::Nhwc,
+        }
+    }
+}
+
 #[derive(Args, Default)]
 #[command(next_help_heading = "Reading the model")]
 pub struct Reading {
@@ -126,6 +147,9 @@ pub struct Reading {
     /// Make these tensors the outputs
     #[arg(long, value_name = "C,D", value_delimiter = ',')]
     outputs: Vec<String>,
+    /// MLIR functions that stand for the unsupported ops of their names. Repeatable
+    #[arg(long, value_name = "FILE.mlir")]
+    decompose: Vec<PathBuf>,
 }
 
 impl Reading {
@@ -134,6 +158,8 @@ impl Reading {
         options.shapes = self.shape.iter().cloned().collect();
         (options.signature, options.inputs, options.outputs) =
             (self.signature.clone(), self.inputs.clone(), self.outputs.clone());
+        let text = |path: &PathBuf| std::fs::read_to_string(path).map_err(|error| crate::disk::failed(path, error));
+        options.decompositions = self.decompose.iter().map(text).collect::<Result<_>>()?;
         Model::open(&crate::disk::files(path)?, &options)
     }
 }

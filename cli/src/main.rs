@@ -38,12 +38,14 @@ async fn execute(command: Command) -> Result<bool> {
             })?;
             Ok(true)
         }
-        Command::Convert { model: path, reading, output, opset, dialect } => {
+        Command::Convert { model: path, reading, output, opset, dialect, layout, fuse_lstm } => {
             let mut options = ConvertOptions::new(args::target(&output, opset, dialect));
             (options.opset, options.dialect) = (opset, dialect.map(Into::into).unwrap_or_default());
+            (options.layout, options.fuse_lstm) = (layout.map(Into::into), fuse_lstm);
             disk::refuse_overwriting(&output, [&path])?;
             let converted = reading.open(&path)?.convert(&options, &|_| {})?;
             disk::write(&output, &converted.bytes)?;
+            converted.changes.iter().for_each(|change| eprintln!("{}", text::printable(&change.to_string())));
             eprintln!(
                 "wrote {} ({} bytes); `tensorlathe verify` checks it against its source",
                 output.display(),

@@ -1,4 +1,4 @@
-//! Reads TensorFlow, TFLite and ONNX models, infers every shape, converts them and runs them.
+//! Reads TensorFlow, Keras, TF.js, TFLite and ONNX models, infers every shape, converts them and runs them.
 //!
 //! This crate uses no browser, GPU or file system: it is given [`Files`], and gives back bytes.
 //!
@@ -52,7 +52,8 @@ pub use formats::mlir::Dialect;
 pub use formats::supported_ops;
 pub use ir::{DType, Element, Tensor};
 pub use model::{
-    Check, CheckedRun, ConvertOptions, Converted, Diagnostic, Difference, Model, OpenOptions, Report, Run, Runner,
-    Severity, Unknown, ValueInfo,
+    Check, CheckedRun, ConvertOptions, Converted, Diagnostic, Difference, ImageLayout, Model, OpenOptions, Report, Run,
+    Runner, Severity, Unknown, ValueInfo,
 };
+pub use passes::Change;
 pub use source::{Format, Size};

@@ -56,20 +56,25 @@ def main():
     logging.disable(logging.WARNING)
     piper = bare(corpus.piper().model)[0]
     models = {"Piper": piper, **{f"{count} nodes": blocks(count) for count in (1000, 10_000, 100_000)}}
-    with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
-        with browser.serving({"site": browser.SITE, "models": Path(folder)}) as url:
-            page = browser.launch(playwright, webgpu=False).new_page()
-            page.goto(f"{url}/site/")
-            for name, model in models.items():
-                onnx.save(model, Path(folder, f"{name}.onnx"))
-                runs = [page.evaluate(OPEN, f"/models/{name}.onnx") for _ in range(ROUNDS)]
-                print(f"{name:14}{statistics.median(seconds for seconds, _ in runs):7.3f} s  {runs[0][1]} values")
-    times = []
-    for _ in range(3):
-        start = time.perf_counter()
-        PEERS["ORT symbolic"](piper)
-        times.append(time.perf_counter() - start)
-    print(f"Piper by symbolic_shape_infer: {statistics.median(times):.2f} s")
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        sync_playwright() as playwright,
+        browser.serving({"site": browser.SITE, "models": Path(folder)}) as url,
+    ):
+        page = browser.launch(playwright, webgpu=False).new_page()
+        page.goto(f"{url}/site/")
+        for name, model in models.items():
+            onnx.save(model, Path(folder, f"{name}.onnx"))
+            runs = [page.evaluate(OPEN, f"/models/{name}.onnx") for _ in range(ROUNDS)]
+            print(f"{name:14}{statistics.median(seconds for seconds, _ in runs):7.3f} s  {runs[0][1]} values")
+
+
+times = []
+for _ in range(3):
+    start = time.perf_counter()
+    PEERS["ORT symbolic"](piper)
+    times.append(time.perf_counter() - start)
+print(f"Piper by symbolic_shape_infer: {statistics.median(times):.2f} s")
 
 
 if __name__ == "__main__":

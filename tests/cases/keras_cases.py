@@ -128,7 +128,8 @@ def convolutions(k, L, x):
 def other_convolutions(k, L, x, volume):
     causal = L.Conv1D(3, 3, padding="causal", dilation_rate=2)
     lines = each(x, causal, L.DepthwiseConv1D(2), L.SeparableConv1D(3, 3, 2, "same"), L.Conv1DTranspose(2, 3, 2))
-    return [*lines, L.Conv3D(3, 2, (1, 2, 2), "same")(volume)]
+    volumes = L.Conv3D(3, 2, (1, 2, 2), "same"), L.Conv3DTranspose(2, 3, 2, "same"), L.AveragePooling3D(2)
+    return lines + each(volume, *volumes, L.ConvLSTM2D(2, 3, return_sequences=True), L.UpSampling3D())
 
 
 @case(IMAGE, STEPS)

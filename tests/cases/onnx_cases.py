@@ -204,6 +204,28 @@ GRAPHS = {
         'c, d = GRU<hidden_size = 2>(x, w, r, bias) e, f = RNN<hidden_size = 2, activations = ["Relu"]>(x, u, v)',
         {"w": [1, 6, 4], "r": [1, 6, 2], "bias": [1, 12], "u": [1, 2, 4], "v": [1, 2, 2]},
     ),
+    "volumes": Graph(
+        "float[n,4,5,h,6] x",
+        """a = MaxPool<kernel_shape = [2,3,2], strides = [2,2,1], pads = [1,0,0,0,1,1], ceil_mode = 1>(x)
+        b = AveragePool<kernel_shape = [2,3,2], strides = [1,2,2], auto_pad = "SAME_UPPER">(x)
+        c = Conv<group = 2>(x, k, v) d = ConvTranspose<strides = [2,1,3], pads = [1,0,1,0,1,1], group = 2>(x, k, v)""",
+        {"k": [4, 2, 2, 3, 3], "v": [4]},
+    ),
+    "dilated_pools": Graph(
+        IMAGE,
+        """a = MaxPool<kernel_shape = [2,3], dilations = [3,2], pads = [1,1,0,1]>(x)
+        b = AveragePool<kernel_shape = [3,2], dilations = [2,2], strides = [2,1]>(x)""",
+        opset=19,
+    ),
+    "seven_axes": Graph(
+        "float[n,2,3,2,h,2,3] x",
+        ints("pads", 0, 1, 0, 0, 2, 0, 1, 0, 0, 0, 1, 0, 0, 1)
+        + ints("starts", 1, 1)
+        + ints("ends", 9, 3)
+        + ints("axes", 4, 6)
+        + "a = Transpose<perm = [6,4,2,0,5,3,1]>(x) b = Pad(x, pads) c = Slice(x, starts, ends, axes) d = MatMul(x, k)",
+        {"k": [3, 1, 1, 3, 2]},
+    ),
     "local_functions": Graph(
         "float[n,4] x",
         "a = local.Twice<slope = 0.3>(x) b = local.Leak<slope = 0.6>(a) y = Add(b, x)",

@@ -430,6 +430,7 @@ FUNCTIONS = {
         ([2], np.int32, 1, 3),
         has_unknown_sizes=True,
     ),
+    "slice_that_may_take_the_rest": case(lambda x: tf.slice(x, [0, 0], [tf.where(tf.shape(x)[0] > 2, 2, -1), 3]), ROWS),
     "matrix_diagonals": case(lambda x: [tf.linalg.diag(x), tf.linalg.set_diag(x, x[:, 0, :3])], ["n", 3, 4]),
     "other_diagonals": case(
         lambda x: [

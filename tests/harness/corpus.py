@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 from huggingface_hub import hf_hub_download
+from PIL import Image, ImageDraw
 
 from . import CACHE
 from .checks import Case, random_inputs
@@ -59,7 +60,7 @@ def from_hub(name, repository, member, sha256):
     return verified(path, sha256)
 
 
-HUMAN = ["emotion", "blazeface-front", "liveness", "gender", "meet", "facemesh-detection-short"]
+HUMAN = ["emotion", "blazeface", "meet", "movenet-lightning", "handtrack"]
 
 
 def human(name):
@@ -169,7 +170,12 @@ def piper():
 
 def ppocr_det():
     sha256 = "d2a7720d45a54257208b1e13e36a8479894cb74155a5efe29462512d42f49da9"
-    return sized(rapidocr("ch_PP-OCRv4_det_infer.onnx", sha256), "x", [[1, 3, 64, 96], [2, 3, 32, 32], [1, 3, 61, 30]])
+    # Without text in the image, the whole output is near zero.
+    page = Image.new("RGB", (96, 64), "white")
+    ImageDraw.Draw(page).text((2, 4), "Shapes\nand sizes", "black", font_size=18)
+    image = np.asarray(page, np.float32).transpose(2, 0, 1)[None] / 127.5 - 1
+    images = [image, np.concatenate([image[..., :32, :32], image[..., :32, 32:64]]), image[..., :61, :30]]
+    return Case(rapidocr("ch_PP-OCRv4_det_infer.onnx", sha256), [{"x": np.ascontiguousarray(own)} for own in images])
 
 
 def silero_vad():

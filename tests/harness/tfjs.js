@@ -10,7 +10,7 @@ const weights = async (groups) => [
   groups.flatMap((group) => group.paths.map((name) => new Uint8Array(readFileSync(join(dirname(path), name))).buffer)),
 ];
 const source = { load: () => tf.io.getModelArtifactsForJSON(file, weights) };
-const tensors = inputs.map(({ values, dtype }) => tf.tensor(values, undefined, dtype));
+const tensors = inputs.map(({ values, dtype }) => tf.tensor(values, undefined, dtype.includes("int") ? "int32" : dtype));
 const results = file.modelTopology.node
   ? await (await tf.loadGraphModel(source)).executeAsync(tensors, outputs)
   : (await tf.loadLayersModel(source)).predict(tensors);

@@ -25,11 +25,27 @@ const ARRAYS = {
 /** @typedef {{ data: ArrayLike<number | bigint | boolean>, shape: number[] }} Input */
 /** @typedef {{ onProgress?: (share: number) => void }} Progress */
 /** @typedef {Progress & { backend?: "gpu" | "cpu" }} RunOptions */
+/**
+ * @typedef {object} ConvertOptions
+ * @property {"tflite" | "onnx" | "graphdef" | "mlir"} to
+ * @property {number} [opset]
+ * @property {"tf" | "tfl" | "prim"} [dialect]
+ * @property {"nchw" | "nhwc"} [layout]
+ * @property {boolean} [fuseLstm]
+ */
+/**
+ * @typedef {object} OpenOptions
+ * @property {Record<string, Shape>} [shapes]
+ * @property {string} [signature]
+ * @property {string[]} [inputs]
+ * @property {string[]} [outputs]
+ * @property {string[]} [decompositions]
+ */
 
 /**
  * Opens a model in a worker of its own.
  * @param {Source} source a file, several files, or a URL
- * @param {{ shapes?: Record<string, Shape>, signature?: string, inputs?: string[], outputs?: string[] }} [options]
+ * @param {OpenOptions} [options]
  */
 export async function open(source, options = {}) {
   const files = await gather(source);
@@ -61,11 +77,13 @@ class Model {
   }
 
   /**
-   * @param {Progress & { to: "tflite" | "onnx" | "graphdef" | "mlir", opset?: number, dialect?: string }} options
-   * @returns {Promise<{ files: File[] }>}
+   * @param {Progress & ConvertOptions} options
+   * @returns {Promise<{ files: File[], changes: { pass: string, ops: Record<string, number> }[] }>}
    */
-  async convert({ to, opset, dialect, onProgress }) {
-    return { files: [await this.#client.call("convert", { to, opset, dialect }, onProgress)] };
+  async convert({ to, opset, dialect, layout, fuseLstm, onProgress }) {
+    const converted = this.#client.call("convert", { to, opset, dialect, layout, fuseLstm }, onProgress);
+    const [file, changes] = await Promise.all([converted, this.#client.call("changes")]);
+    return { files: [file], changes };
   }
 
   /**

@@ -16,7 +16,8 @@ const USAGE: &str = "usage: cargo xtask TASK
   lint               run the formatters' checks, the linters and the type checkers
   bench              time MobileNetV2 in a browser, beside ONNX Runtime Web and LiteRT.js
   bench shapes       count inferred shapes, beside ONNX, ONNX Runtime and TensorFlow
-  bench opening      time reading and shape inference in a browser";
+  bench opening      time reading and shape inference in a browser
+  bench converters   convert models, beside TFLiteConverter, tf2onnx, onnx2tf and onnxslim";
 
 fn main() -> ExitCode {
     run_task().map_or_else(
@@ -36,7 +37,7 @@ fn run_task() -> Result<()> {
         Some(("build", [])) => site::build().map(drop),
         Some(("test", args)) => test(args),
         Some(("lint", [])) => lint(),
-        Some(("bench", [name])) if ["shapes", "opening"].contains(&name.as_str()) => {
+        Some(("bench", [name])) if ["shapes", "opening", "converters"].contains(&name.as_str()) => {
             run(&mut python(&prepare()?, &format!("bench.{name}")))
         }
         Some(("bench", args)) => bench(args),

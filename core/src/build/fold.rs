@@ -14,7 +14,9 @@ impl Builder {
     pub(super) fn folded(&self, op: &Prim, operands: &[ValueId], result: &Type) -> Result<Option<ValueId>> {
         let (Some(shape), true) = (result.shape(), result.dtype.is_numeric()) else { return Ok(None) };
         match op {
-            Prim::Const(_) | Prim::Opaque(_) | Prim::If(_) | Prim::While(_) | Prim::Random(_) => return Ok(None),
+            Prim::Const(_) | Prim::Opaque(_) | Prim::If(_) | Prim::While(_) | Prim::Random(_) | Prim::Fused(_) => {
+                return Ok(None);
+            }
             _ if !op.used_symbols().is_empty() => return Ok(None),
             _ => {}
         }

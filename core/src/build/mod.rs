@@ -57,8 +57,8 @@ impl Builder {
         builder
     }
 
-    pub fn finish(self, outputs: Vec<Port>) -> Graph {
-        let mut graph = self.graph.into_inner();
+    pub fn finish(&self, outputs: Vec<Port>) -> Graph {
+        let mut graph = self.graph.take();
         graph.outputs = outputs;
         graph
     }

@@ -3,7 +3,7 @@
 use super::Builder;
 use crate::Result;
 use crate::ir::{Dim, Type, ValueId};
-use crate::prim::{Prim, SliceAxis, permute};
+use crate::prim::{Binary, Prim, SliceAxis, permute};
 
 impl Builder {
     pub(super) fn simplified(&self, op: &Prim, operands: &[ValueId], result: &Type) -> Result<Option<ValueId>> {
@@ -15,6 +15,9 @@ impl Builder {
             Prim::Transpose(transpose) => transpose.perm.is_sorted(),
             Prim::Slice(slice) => keeps_type && slice.axes.iter().all(|range| *range == SliceAxis::whole(&range.size)),
             Prim::Concat(_) => operands.len() == 1,
+            Prim::Binary(Binary::Div | Binary::FloorDiv) => {
+                keeps_type && result.dtype.is_integer() && self.splat(operands[1]) == Some(1.0)
+            }
             Prim::Resize(resize) => resize.axes.is_empty(),
             _ => false,
         };

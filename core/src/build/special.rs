@@ -52,7 +52,13 @@ impl Builder {
     /// `log(exp(a) + exp(b))`.
     pub fn log_add_exp(&self, a: ValueId, b: ValueId) -> Result<ValueId> {
         let gap = self.select(self.equal(a, b)?, 0.0, self.unary(Unary::Abs, self.sub(a, b)?)?)?;
-        self.add(self.max(a, b)?, self.log1p(self.unary(Unary::Exp, self.unary(Unary::Neg, gap)?)?)?)
+        let rest = self.keeping_nan(gap, self.log1p(self.unary(Unary::Exp, self.unary(Unary::Neg, gap)?)?)?)?;
+        self.add(self.max(a, b)?, rest)
+    }
+
+    /// `result`, or NaN where `x` is. LiteRT's `exp` makes 0 of NaN.
+    pub fn keeping_nan(&self, x: ValueId, result: ValueId) -> Result<ValueId> {
+        self.select(self.equal(x, x)?, result, x)
     }
 
     pub fn silu(&self, x: ValueId) -> Result<ValueId> {

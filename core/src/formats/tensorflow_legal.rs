@@ -2,7 +2,7 @@
 
 use crate::Result;
 use crate::ir::{DType, Dim, Type, ValueId};
-use crate::passes::{Rewriter, decompose};
+use crate::passes::{Rewriter, decompose, low_rank};
 use crate::prim::{
     Conv, ConvTranspose, Coordinates, Gather, Interpolation, PadMode, Padding, Pool, Pooling, Prim, Resize, ResizeAxis,
     Rounding, Window,
@@ -57,12 +57,12 @@ fn windowed(r: &Rewriter, op: &Prim, window: &Window, operands: &[ValueId], resu
     Ok(Some(match op {
         _ if space.len() == 1 => as_image(r, op, operands)?,
         Prim::Conv(conv) if space.len() == 3 && conv.groups > 1 => {
-            unsupported!("the target has no grouped 3D convolution")
+            by_groups(r, Conv { groups: 1, ..conv.clone() }.into(), operands, conv.groups)?
         }
         Prim::Conv(conv) if padding.is_none() => decompose::conv_after_pad(r, conv, operands)?,
         Prim::Conv(_) => return Ok(None),
-        _ if space.len() == 3 => unsupported!("the target has no such op for three spatial axes"),
-        Prim::Pool(_) if is_dilated => unsupported!("the target has no dilated pooling"),
+        Prim::ConvTranspose(conv) if space.len() == 3 => low_rank::transposed_by_spacing(r, conv, operands)?,
+        Prim::Pool(pool) if is_dilated || space.len() == 3 => low_rank::pool_by_slices(r, pool, x, &result.dims)?,
         Prim::Pool(pool) => {
             let rounded_down = Pool { ceil: false, ..pool.clone() };
             let is_unchanged =
@@ -77,21 +77,21 @@ fn windowed(r: &Rewriter, op: &Prim, window: &Window, operands: &[ValueId], resu
         }
         Prim::ConvTranspose(conv) if is_dilated => undilated(r, conv, operands)?,
         Prim::ConvTranspose(conv) if conv.groups > 1 => {
-            let parts = |value: ValueId| r.split_evenly(value, r.rank(value) - 1, conv.groups as usize);
-            let split = operands.iter().map(|&value| parts(value)).collect::<Result<Vec<_>>>()?;
-            let group = |at: usize| {
-                r.emit(
-                    ConvTranspose { groups: 1, ..conv.clone() },
-                    &split.iter().map(|parts| parts[at]).collect::<Vec<_>>(),
-                )
-            };
-            r.concat(&(0..conv.groups as usize).map(group).collect::<Result<Vec<_>>>()?, -1)?
+            by_groups(r, ConvTranspose { groups: 1, ..conv.clone() }.into(), operands, conv.groups)?
         }
         Prim::ConvTranspose(conv) if cropping_name(conv, &space).is_none() => {
             decompose::conv_transpose_then_crop(r, conv, operands)?
         }
         _ => return Ok(None),
     }))
+}
+
+/// Runs `op` on each group of channels.
+fn by_groups(r: &Rewriter, op: Prim, operands: &[ValueId], groups: i64) -> Result<ValueId> {
+    let parts = |&value: &ValueId| r.split_evenly(value, r.rank(value) - 1, groups as usize);
+    let split = operands.iter().map(parts).collect::<Result<Vec<_>>>()?;
+    let group = |at: usize| r.emit(op.clone(), &split.iter().map(|parts| parts[at]).collect::<Vec<_>>());
+    r.concat(&(0..groups as usize).map(group).collect::<Result<Vec<_>>>()?, -1)
 }
 
 /// A window over one axis, as a window over an image one pixel high.
@@ -122,13 +122,8 @@ fn as_image(r: &Rewriter, op: &Prim, operands: &[ValueId]) -> Result<ValueId> {
 fn undilated(r: &Rewriter, conv: &ConvTranspose, operands: &[ValueId]) -> Result<ValueId> {
     let (mut conv, mut operands) = (conv.clone(), operands.to_vec());
     for axis in 0..2 {
-        let (mut dims, gap) = (r.dims(operands[1]), conv.window.dilations[axis] - 1);
-        let mut pads = vec![(Dim::ZERO, Dim::ZERO); dims.len() + 1];
-        pads[axis + 1].1 = gap.into();
-        let spaced = r.pad(r.unsqueeze(operands[1], &[axis as i64 + 1])?, pads, PadMode::Constant, None)?;
-        dims[axis] = &dims[axis] * (gap + 1);
+        operands[1] = low_rank::spaced(r, operands[1], axis, conv.window.dilations[axis] - 1)?;
         (conv.window.kernel[axis], conv.window.dilations[axis]) = (conv.window.extent(axis), 1);
-        operands[1] = r.narrow(r.reshape(spaced, dims)?, axis, 0, conv.window.kernel[axis])?;
     }
     r.emit(conv, &operands)
 }

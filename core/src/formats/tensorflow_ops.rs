@@ -128,7 +128,7 @@ pub fn slice(c: &Cx) -> Result<ValueId> {
         dims.len()
     );
     let range = |((start, size), length): ((Dim, Dim), Dim)| {
-        let takes_rest = if size.known().is_some() || size.has_signed_symbol() { size.is_equal(-1) } else { Dim::ZERO };
+        let takes_rest = if size.may_be_marker() { size.is_equal(-1) } else { Dim::ZERO };
         SliceAxis { size: size + takes_rest * (length - &start + 1), start, step: 1 }
     };
     c.slice(c.x()?, starts.into_iter().zip(sizes).zip(dims).map(range).enumerate())

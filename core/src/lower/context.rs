@@ -11,7 +11,7 @@ use crate::source::{Attr, Graph, Node, Size, Stored};
 use crate::{Error, Result};
 
 pub struct Cx<'a> {
-    shared: &'a Shared<'a>,
+    pub(super) shared: &'a Shared<'a>,
     graph: &'a Graph,
     pub node: &'a Node,
     inputs: Vec<Option<ValueId>>,

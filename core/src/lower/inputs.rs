@@ -16,13 +16,14 @@ pub enum Names {
     Distinct,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Request {
     pub shapes: BTreeMap<String, Vec<Size>>,
     /// Values to make inputs of.
     pub inputs: Vec<String>,
     /// Values to make the outputs.
     pub outputs: Vec<String>,
+    pub decompositions: Vec<super::Decomposition>,
     pub names: Names,
     /// Variables that are written at other input sizes, if not at these.
     pub written: super::Written,

@@ -2,6 +2,7 @@
 
 mod causes;
 mod context;
+mod decomposition;
 mod dialect;
 mod inputs;
 mod nodes;
@@ -10,10 +11,12 @@ mod unranked;
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use causes::{Cause, Causes};
 pub use context::{Cx, only};
+pub use decomposition::Decomposition;
 use dialect::AnyRule;
 pub use dialect::{Dialect, MultiRule, Rule, ShapeRule};
 pub use inputs::{Names, Request};
@@ -77,12 +80,26 @@ struct Shared<'a> {
     source: &'a Source,
     dialect: &'a Dialect,
     rules: HashMap<&'static str, AnyRule>,
-    builder: Builder,
+    decompositions: &'a [Decomposition],
+    builder: Rc<Builder>,
     causes: RefCell<Causes>,
     /// What the names of sizes in a text stand for.
     aliases: RefCell<HashMap<String, Dim>>,
     /// If the file has nodes that are lowered as copies in a region: the copies' values, by name, as last lowered.
     copies: Option<RefCell<HashMap<String, Inferred>>>,
+}
+
+impl<'a> Shared<'a> {
+    fn new(
+        source: &'a Source,
+        dialect: &'a Dialect,
+        builder: Rc<Builder>,
+        decompositions: &'a [Decomposition],
+    ) -> Self {
+        let copies = source.graph.nodes.iter().any(|node| !node.role.is_lowered()).then(RefCell::default);
+        let (rules, causes, aliases) = (dialect.table(), Default::default(), Default::default());
+        Self { source, dialect, rules, decompositions, builder, causes, aliases, copies }
+    }
 }
 
 fn summarize<'a>(problems: impl Iterator<Item = &'a Problem>) -> Option<Error> {
@@ -112,10 +129,7 @@ fn lower_once(source: &Source, dialect: &Dialect, request: &Request, written: &m
     let inputs: Vec<source::Port> = cuts.iter().chain(graph.inputs.iter().filter(is_kept)).cloned().collect();
     let mut declarer = inputs::Declarer::new(request, &inputs)?;
 
-    let copies = graph.nodes.iter().any(|node| !node.role.is_lowered()).then(RefCell::default);
-    let (rules, builder, causes, aliases) =
-        (dialect.table(), Builder::default(), Default::default(), Default::default());
-    let shared = Shared { source, dialect, rules, builder, causes, aliases, copies };
+    let shared = Shared::new(source, dialect, Rc::default(), &request.decompositions);
     written.declare(&shared.builder, &source.variables);
     let mut lowering = Lowering::new(&shared, graph, needed_values);
 

@@ -124,7 +124,12 @@ impl<'a> Lowering<'a> {
             return;
         }
         b.set_origin(node.name.as_str().into());
-        let rule = self.shared.rules.get(node.op.as_str()).copied();
+        let rule = match self.shared.rules.get(node.op.as_str()).copied() {
+            None | Some(AnyRule::Shapes(_)) if self.shared.decomposition_of(node).is_some() => {
+                Some(AnyRule::Many(super::decomposition::lower))
+            }
+            rule => rule,
+        };
         let missing = node.inputs.iter().flatten().copied().find(|value| self.values[value.0].is_none());
         let encoding = node.inputs.iter().flatten().chain(&node.outputs).find_map(|&value| graph[value].encoding);
         // A node that nothing needs gets its shapes, but its writes do not happen.

@@ -1,6 +1,7 @@
 //! Conversion: lower, raise, write, and read back.
 
 use bytes::Bytes;
+use serde::Deserialize;
 
 use super::{Model, OpenOptions};
 use crate::Result;
@@ -9,8 +10,9 @@ use crate::formats::mlir::{self, Dialect};
 use crate::formats::{onnx, tf, tflite};
 use crate::ir::{self, Graph};
 use crate::lower::Lowered;
-use crate::passes::optimize;
-use crate::source::Format;
+use crate::passes::{self, Change, Pipeline};
+use crate::prim::Layout;
+use crate::source::{Format, ValueId};
 
 /// What to convert to.
 #[derive(Clone, Debug)]
@@ -22,12 +24,26 @@ pub struct ConvertOptions {
     pub opset: Option<i64>,
     /// The dialect of MLIR text.
     pub dialect: Dialect,
+    /// The layout to give the inputs and outputs that are batches of images. By default they keep theirs.
+    pub layout: Option<ImageLayout>,
+    /// Whether to use TFLite's fused LSTM. Unlike the source, it keeps its state from one run to the next.
+    pub fuse_lstm: bool,
+}
+
+/// The order of the axes in a batch of images.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ImageLayout {
+    /// Batch, channels, height, width.
+    Nchw,
+    /// Batch, height, width, channels.
+    Nhwc,
 }
 
 impl ConvertOptions {
     /// The defaults for a target.
     pub fn new(to: Format) -> Self {
-        Self { to, opset: None, dialect: Dialect::default() }
+        Self { to, opset: None, dialect: Dialect::default(), layout: None, fuse_lstm: false }
     }
 }
 
@@ -38,6 +54,8 @@ pub struct Converted {
     pub bytes: Bytes,
     /// The file as read back, under a name that suits it. [`Model::compare`] checks it against the source.
     pub model: Model,
+    /// What the passes changed.
+    pub changes: Vec<Change>,
 }
 
 impl Model {
@@ -52,6 +70,12 @@ impl Model {
     fn write(&self, options: &ConvertOptions, progress: &dyn Fn(f32)) -> Result<Converted> {
         let lowered = self.lower_with(vec![])?;
         let mut graph = lowered.complete_graph()?.clone();
+        let pipeline = &Pipeline { keeps_lstm_state: options.fuse_lstm, ..Pipeline::optimizing() };
+        pipeline.record("fold", self.folded_ops(&lowered).map(|op| (op.to_string(), -1)));
+        if let Some(layout) = options.layout {
+            let to = if layout == ImageLayout::Nchw { Layout::ChannelsFirst } else { Layout::ChannelsLast };
+            graph = pipeline.run("interface", &graph, |graph| passes::images::in_layout(graph, to))?;
+        }
         if options.to == Format::GraphDef {
             graph.inputs.iter_mut().chain(&mut graph.outputs).for_each(|port| port.name = tf::node_name(&port.name));
             if let Some(port) =
@@ -66,11 +90,11 @@ impl Model {
         let (bytes, extension) = match options.to {
             Format::Tflite => {
                 let key = self.source.signatures.first().map_or("serving_default", String::as_str);
-                (tflite::write(&tflite::raise(&graph, optimize)?, key)?.finish(progress)?, "tflite")
+                (tflite::write(&tflite::raise(&graph, pipeline)?, key)?.finish(progress)?, "tflite")
             }
-            Format::Onnx => (self.to_onnx(&lowered, options.opset)?.finish(progress)?, "onnx"),
-            Format::GraphDef => (tf::write(&tf::raise(&graph, optimize)?)?.finish(progress)?, "pb"),
-            Format::Mlir => (mlir::write(&graph, options.dialect, optimize)?.into(), "mlir"),
+            Format::Onnx => (self.to_onnx(&graph, &lowered, options.opset, pipeline)?.finish(progress)?, "onnx"),
+            Format::GraphDef => (tf::write(&tf::raise(&graph, pipeline)?)?.finish(progress)?, "pb"),
+            Format::Mlir => (mlir::write(&graph, options.dialect, pipeline)?.into(), "mlir"),
             _ => unsupported!("the targets are TFLite, ONNX, a frozen graph and MLIR text"),
         };
         if options.to == Format::Tflite || (options.to, options.dialect) == (Format::Mlir, Dialect::Tfl) {
@@ -86,15 +110,26 @@ impl Model {
                 same_interface(&graph, model.lowered.complete_graph()?)?;
                 Ok(model)
             });
-        Ok(Converted { bytes, model: read_back.map_err(|error| error.within("the written file does not read back"))? })
+        let model = read_back.map_err(|error| error.within("the written file does not read back"))?;
+        Ok(Converted { bytes, model, changes: pipeline.finish() })
     }
 
-    fn to_onnx(&self, lowered: &Lowered, opset: Option<i64>) -> Result<Draft> {
+    /// The source's ops whose results are known without running anything.
+    fn folded_ops<'a>(&'a self, lowered: &'a Lowered) -> impl Iterator<Item = &'a str> {
+        let is_known = |value: &ValueId| lowered.values[value.0].elements.is_some();
+        let nodes = self.source.graph.nodes.iter().zip(&lowered.needed).filter(|(_, is_needed)| **is_needed);
+        let computed = nodes.map(|(node, _)| node).filter(|node| !node.inputs.is_empty() && !node.outputs.is_empty());
+        computed.filter(move |node| node.outputs.iter().all(is_known)).map(|node| node.shown_op())
+    }
+
+    fn to_onnx(&self, graph: &Graph, lowered: &Lowered, opset: Option<i64>, pipeline: &Pipeline) -> Result<Draft> {
         let (first, last) = (*onnx::OPSETS.start(), *onnx::OPSETS.end());
         let mut chosen = opset.unwrap_or(onnx::DEFAULT_OPSET);
         ensure!(onnx::OPSETS.contains(&chosen), "opset {chosen} is not one of {first} to {last}");
+        let earlier = pipeline.changes.take();
         let raised = loop {
-            match onnx::raise(&lowered.graph, chosen, optimize) {
+            pipeline.changes.replace(earlier.clone());
+            match onnx::raise(graph, chosen, pipeline) {
                 Err(error) if opset.is_none() && chosen < last && error.to_string().contains(" opset ") => chosen += 1,
                 raised => break raised?,
             }

@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use check::{Check, CheckedRun, Difference};
-pub use convert::{ConvertOptions, Converted};
+pub use convert::{ConvertOptions, Converted, ImageLayout};
 pub use report::{Diagnostic, Report, Severity, Unknown, ValueInfo};
 pub use run::{Run, Runner};
 use serde::Deserialize;
@@ -19,7 +19,7 @@ use serde::Deserialize;
 use crate::Result;
 use crate::files::Files;
 use crate::formats::{self, mlir};
-use crate::lower::{Lowered, Names, Request, Written, lower};
+use crate::lower::{Decomposition, Lowered, Names, Request, Written, lower};
 use crate::source::{Format, Size, Source};
 
 /// Inputs' shapes, by name.
@@ -38,6 +38,8 @@ pub struct OpenOptions {
     pub inputs: Vec<String>,
     /// Tensors to make the outputs.
     pub outputs: Vec<String>,
+    /// MLIR texts. Each function in them stands for the op of its name, if that op is not supported.
+    pub decompositions: Vec<String>,
 }
 
 /// A model that has been read, with its shapes inferred. Clones are cheap.
@@ -56,7 +58,11 @@ impl Model {
     pub fn open(files: &Files, options: &OpenOptions) -> Result<Self> {
         let (name, source) = formats::read(files, options.signature.as_deref())?;
         let OpenOptions { shapes, inputs, outputs, .. } = options.clone();
-        Self::new(name, Arc::new(source), Request { shapes, inputs, outputs, ..Request::default() })
+        let functions = options.decompositions.iter().map(|text| mlir::read_functions(text));
+        let functions = functions.collect::<Result<Vec<_>>>().map_err(|error| error.within("the decompositions"))?;
+        let decompositions =
+            functions.into_iter().flatten().map(|(name, own)| Decomposition { name, function: own.into() }).collect();
+        Self::new(name, Arc::new(source), Request { shapes, inputs, outputs, decompositions, ..Request::default() })
     }
 
     fn new(name: String, source: Arc<Source>, request: Request) -> Result<Self> {
@@ -102,7 +108,7 @@ impl Model {
     #[doc(hidden)]
     pub fn after_passes(&self, passes: &[&str], dialect: Option<mlir::Dialect>) -> Result<String> {
         let graph = crate::passes::run(self.lowered.complete_graph()?, passes)?;
-        mlir::write(&graph, dialect.unwrap_or(mlir::dialect_of(&self.source)), crate::passes::as_written)
+        mlir::write(&graph, dialect.unwrap_or(mlir::dialect_of(&self.source)), &Default::default())
     }
 
     /// Whether a source node is part of the model: all are, unless the graph is cut.

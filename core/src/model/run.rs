@@ -94,11 +94,8 @@ impl Runner {
                 let lowered = self.model.lower_keeping(shapes.clone(), self.written.clone())?;
                 self.written = lowered.written.clone();
                 let prepare = |graph: &Graph| {
-                    if self.as_written {
-                        passes::as_written(graph, Layout::ChannelsLast)
-                    } else {
-                        passes::optimize(graph, Layout::ChannelsLast)
-                    }
+                    passes::Pipeline { optimizes: !self.as_written, ..Default::default() }
+                        .simplify(graph, Layout::ChannelsLast)
                 };
                 (Session::new(lowered.complete_graph()?, &prepare)?, shapes)
             }

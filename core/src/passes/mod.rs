@@ -4,14 +4,24 @@
 //! common subexpressions and leaves out dead code, and a rule that declines leaves nothing half done.
 
 pub mod decompose;
+mod dilate;
 mod fuse;
+pub mod images;
 mod layout;
+pub mod low_rank;
+mod merge;
+pub mod native;
+mod pipeline;
 #[cfg(test)]
 mod property;
 mod recognize;
+mod recurrent;
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+
+pub use native::Found;
+pub use pipeline::{Change, Pipeline};
 
 use crate::Result;
 use crate::build::Builder;
@@ -22,6 +32,8 @@ type Pass = fn(&Graph) -> Result<Graph>;
 
 const PASSES: &[(&str, Pass)] = &[
     ("clean", clean),
+    ("dilate", dilate::run),
+    ("merge", merge::run),
     ("recognize", recognize::run),
     ("fuse", fuse::run),
     ("channels-last", |graph| layout::run(graph, Layout::ChannelsLast)),
@@ -42,17 +54,6 @@ pub fn run(graph: &Graph, names: &[&str]) -> Result<Graph> {
 /// Runs a pass on a graph and on all the regions in it.
 fn everywhere(graph: &Graph, pass: Pass) -> Result<Graph> {
     pass(graph)?.map_ops(|op| op.map_regions(|region| everywhere(region, pass)))
-}
-
-/// Simplifies a graph, and gives it the layout that a target or the kernels want.
-pub fn optimize(graph: &Graph, layout: Layout) -> Result<Graph> {
-    let simplified = fuse::run(&recognize::run(graph)?)?;
-    clean(&fuse::run(&layout::run(&simplified, layout)?)?)
-}
-
-/// Gives a graph the layout, and changes nothing else.
-pub fn as_written(graph: &Graph, layout: Layout) -> Result<Graph> {
-    clean(&layout::run(graph, layout)?)
 }
 
 /// Besides what every pass does, turns transposes that move no element into reshapes.
@@ -88,6 +89,14 @@ impl Rewriter {
 
 /// Rebuilds `graph`. For each node, `rule` gets its operands in the new graph, and may give a value to replace it.
 pub fn rewrite(graph: &Graph, rule: impl Fn(&Rewriter, &Node, &[ValueId]) -> Result<Option<ValueId>>) -> Result<Graph> {
+    rewrite_all(graph, |r, node, operands| Ok(rule(r, node, operands)?.map(|value| vec![value])))
+}
+
+/// The same for a rule that replaces all of a node's results.
+fn rewrite_all(
+    graph: &Graph,
+    rule: impl Fn(&Rewriter, &Node, &[ValueId]) -> Result<Option<Vec<ValueId>>>,
+) -> Result<Graph> {
     let rewriter = Rewriter { builder: Builder::after(graph), uses: RefCell::default() };
     let (uses, mut renamed) = (graph.use_counts(), HashMap::new());
     for port in &graph.inputs {
@@ -97,7 +106,7 @@ pub fn rewrite(graph: &Graph, rule: impl Fn(&Rewriter, &Node, &[ValueId]) -> Res
         rewriter.set_origin(node.origin.clone());
         let operands: Vec<ValueId> = node.operands.iter().map(|value| renamed[value]).collect();
         let results = rule(&rewriter, node, &operands).and_then(|replacement| match replacement {
-            Some(value) => Ok(vec![value]),
+            Some(values) => Ok(values),
             None => rewriter.emit_all(node.op.clone(), &operands),
         });
         let results = results.map_err(|error| error.within(format!("node \"{}\"", node.origin)))?;

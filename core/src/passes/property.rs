@@ -227,7 +227,7 @@ fn random_graph(seed: u64) -> Graph {
 }
 
 fn execute(graph: &Graph, input: &Tensor) -> Result<Vec<Tensor>> {
-    let mut session = Session::new(graph, &|graph| super::as_written(graph, Layout::ChannelsLast))?;
+    let mut session = Session::new(graph, &|graph| super::Pipeline::default().simplify(graph, Layout::ChannelsLast))?;
     Ok(pollster::block_on(session.run(std::slice::from_ref(input), None, &|_| {}))?.0)
 }
 
@@ -257,7 +257,7 @@ fn shapes_hold_and_passes_change_nothing() {
         let mut variants: Vec<(&str, Graph)> =
             PASSES.iter().map(|(name, _)| (*name, run(&graph, &[name]).unwrap())).collect();
         variants.push(("all passes", run(&graph, &PASSES.iter().map(|(name, _)| *name).collect::<Vec<_>>()).unwrap()));
-        let text = crate::formats::mlir::write(&graph, Default::default(), super::as_written).unwrap();
+        let text = crate::formats::mlir::write(&graph, Default::default(), &Default::default()).unwrap();
         let model = Model::open(&Files::from_bytes("random.mlir", text.clone()), &OpenOptions::default()).unwrap();
         variants.push((
             "the text form",

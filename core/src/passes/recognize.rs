@@ -25,7 +25,7 @@ pub fn run(graph: &Graph) -> Result<Graph> {
 }
 
 /// A constant of one element, which cannot widen what it is combined with.
-fn scalar(r: &Rewriter, value: ValueId) -> Option<f64> {
+pub fn scalar(r: &Rewriter, value: ValueId) -> Option<f64> {
     r.splat(value).filter(|_| r.ty(value).count() == Some(1))
 }
 
@@ -38,12 +38,12 @@ fn unary(r: &Rewriter, value: ValueId, op: Unary) -> Option<ValueId> {
     r.producer(value).filter(|(own, _)| *own == op.into()).map(|(_, operands)| operands[0])
 }
 
-fn binary(r: &Rewriter, value: ValueId, op: Binary) -> Option<(ValueId, ValueId)> {
+pub fn binary(r: &Rewriter, value: ValueId, op: Binary) -> Option<(ValueId, ValueId)> {
     r.producer(value).filter(|(own, _)| *own == op.into()).map(|(_, operands)| (operands[0], operands[1]))
 }
 
 /// The operand beside the scalar `number`, in a commutative op.
-fn beside(r: &Rewriter, (a, b): (ValueId, ValueId), number: f64) -> Option<ValueId> {
+pub fn beside(r: &Rewriter, (a, b): (ValueId, ValueId), number: f64) -> Option<ValueId> {
     [(a, b), (b, a)]
         .into_iter()
         .find(|&(_, other)| scalar(r, other).is_some_and(|n| is_near(n, number)))

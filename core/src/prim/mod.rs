@@ -5,6 +5,7 @@
 
 mod control;
 mod elementwise;
+mod fused;
 mod linear;
 mod movement;
 mod reduce;
@@ -15,6 +16,7 @@ mod window;
 
 pub use control::{If, Region, While};
 pub use elementwise::{Activation, Binary, Cast, Select, Unary};
+pub use fused::Fused;
 pub use linear::MatMul;
 pub use movement::{
     Broadcast, Concat, DepthToSpace, Gather, GatherNd, Pad, PadMode, Reshape, Slice, SliceAxis, Tile, Transpose,
@@ -57,6 +59,8 @@ macro_rules! primitives {
             If(If),
             #[serde(skip)]
             While(While),
+            #[serde(skip)]
+            Fused(Fused),
             $(#[serde(rename = $name)] $kind($kind),)*
         }
 
@@ -74,6 +78,7 @@ macro_rules! primitives {
                     Self::Opaque(_) => "opaque",
                     Self::If(_) => "if",
                     Self::While(_) => "while",
+                    Self::Fused(op) => op.name(),
                     $(Self::$kind(_) => $name,)*
                 }
             }
@@ -84,6 +89,7 @@ macro_rules! primitives {
                     Self::Opaque(op) => op,
                     Self::If(op) => op,
                     Self::While(op) => op,
+                    Self::Fused(op) => op,
                     $(Self::$kind(op) => op,)*
                 }
             }
@@ -94,6 +100,7 @@ macro_rules! primitives {
                     Self::Opaque(op) => op,
                     Self::If(op) => op,
                     Self::While(op) => op,
+                    Self::Fused(op) => op,
                     $(Self::$kind(op) => op,)*
                 }
             }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use crate::build::Builder;
 use crate::ir::{self, Constant, DType, Dim, Symbol, Tensor, Type};
-use crate::passes::{self, Rewriter};
+use crate::passes::{self, Pipeline, Rewriter};
 use crate::prim::{Layout, Prim};
 use crate::source::{Attr, Graph, Node, Port, Stored, ValueId};
 use crate::{Error, Result};
@@ -23,12 +23,11 @@ pub type Raise<'a> = &'a dyn Fn(&Emitter, &Prim, &[ValueId], &Type) -> Result<Va
 /// The same for an op that has regions, several results, or a result whose length depends on data.
 pub type RaiseMany = fn(&Emitter, &Prim, &[ValueId], &[Type]) -> Result<Vec<ValueId>>;
 
-/// Gives a graph a layout, and may simplify it too.
-pub type Simplify = fn(&ir::Graph, Layout) -> Result<ir::Graph>;
-
 pub struct Target<'a> {
     pub layout: Layout,
-    pub simplify: Simplify,
+    pub pipeline: &'a Pipeline,
+    /// Which fused ops the target has.
+    pub takes: passes::native::Takes<'a>,
     pub legalize: Legalize<'a>,
     pub raise: Raise<'a>,
     pub raise_many: RaiseMany,
@@ -73,12 +72,15 @@ struct State {
 const LEGALIZE_ROUNDS: usize = 8;
 
 pub fn raise(graph: &ir::Graph, target: &Target) -> Result<Raised> {
-    let mut graph = (target.simplify)(graph, target.layout)?;
+    let pipeline = target.pipeline;
+    let native =
+        pipeline.optimizes.then(|| pipeline.run("native", graph, |graph| passes::native::run(graph, target.takes)));
+    let mut graph = pipeline.simplify(native.transpose()?.as_ref().unwrap_or(graph), target.layout)?;
     let refusals = RefCell::new(Vec::<(&str, Arc<str>, Error)>::new());
     for _ in 0..LEGALIZE_ROUNDS {
         let changed = std::cell::Cell::new(false);
         refusals.borrow_mut().clear();
-        graph = passes::rewrite(&graph, |r, node, operands| {
+        let rule = |r: &Rewriter, node: &ir::Node, operands: &[ir::ValueId]| {
             let Some(&result) = node.results.first().filter(|_| !operands.is_empty() && !is_many(&node.op)) else {
                 return Ok(None);
             };
@@ -87,7 +89,8 @@ pub fn raise(graph: &ir::Graph, target: &Target) -> Result<Raised> {
                 replaced.map_err(|error| refusals.borrow_mut().push((node.op.name(), node.origin.clone(), error)));
             changed.set(changed.get() || matches!(replaced, Ok(Some(_))));
             Ok(replaced.ok().flatten())
-        })?;
+        };
+        graph = pipeline.run("decompose", &graph, |graph| passes::rewrite(graph, rule))?;
         if !changed.get() {
             let emitter = Emitter { target, state: RefCell::default() };
             return emitter.emit_graph(&passes::clean(&graph)?, refusals.into_inner());
@@ -97,7 +100,16 @@ pub fn raise(graph: &ir::Graph, target: &Target) -> Result<Raised> {
 }
 
 fn is_many(op: &Prim) -> bool {
-    matches!(op, Prim::If(_) | Prim::While(_) | Prim::NonZero(_) | Prim::TopK(_) | Prim::Unique(_) | Prim::Suppress(_))
+    matches!(
+        op,
+        Prim::If(_)
+            | Prim::While(_)
+            | Prim::NonZero(_)
+            | Prim::TopK(_)
+            | Prim::Unique(_)
+            | Prim::Suppress(_)
+            | Prim::Fused(_)
+    )
 }
 
 impl Emitter<'_> {
@@ -227,6 +239,11 @@ impl Emitter<'_> {
         let state = &mut *self.state.borrow_mut();
         state.types.push(ty.clone());
         state.graph.add_value(&*state.origin, Stored::from(ty))
+    }
+
+    /// A value that nothing gives, in which an op keeps its state.
+    pub fn variable(&self, ty: &Type) -> ValueId {
+        self.value(ty)
     }
 
     /// Appends one of the target's ops.

@@ -10,7 +10,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tensorlathe_core::view::View;
 use tensorlathe_core::{
-    Accelerator, ConvertOptions, DType, Dialect, Error, Format, Model, OpenOptions, Result, Runner, Size, Tensor,
+    Accelerator, Change, ConvertOptions, DType, Dialect, Error, Format, ImageLayout, Model, OpenOptions, Result,
+    Runner, Size, Tensor,
 };
 use tensorlathe_gpu::Gpu;
 use wasm_bindgen::prelude::*;
@@ -24,6 +25,7 @@ pub struct Engine {
     view: Option<View>,
     /// The last conversion's result.
     converted: Option<Model>,
+    changes: Vec<Change>,
     gpu: Option<Result<Rc<dyn Accelerator>>>,
     runner: Option<(Option<Backend>, Runner)>,
 }
@@ -42,10 +44,13 @@ struct Open {
 }
 
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Convert {
     to: Format,
     opset: Option<i64>,
     dialect: Option<Dialect>,
+    layout: Option<ImageLayout>,
+    fuse_lstm: Option<bool>,
 }
 
 #[derive(Deserialize)]
@@ -116,12 +121,15 @@ impl Engine {
             }
             "detail" => reply(&self.view.as_ref().zip(parse(args).ok()).and_then(|(view, index)| view.detail(index))),
             "convert" => {
-                let Convert { to, opset, dialect } = parse(args)?;
+                let Convert { to, opset, dialect, layout, fuse_lstm } = parse(args)?;
                 let mut options = ConvertOptions::new(to);
                 (options.opset, options.dialect) = (opset, dialect.unwrap_or_default());
+                (options.layout, options.fuse_lstm) = (layout, fuse_lstm.unwrap_or_default());
                 let converted = model.convert(&options, progress)?;
+                self.changes = converted.changes;
                 files::file(self.converted.insert(converted.model).name(), &converted.bytes)
             }
+            "changes" => reply(&self.changes),
             "verify" => {
                 let Verify { files, backend } = parse(args)?;
                 let other = match files {

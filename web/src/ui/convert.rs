@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use js_sys::Promise;
 use serde::Serialize;
-use tensorlathe_core::{Check, CheckedRun, Format};
+use tensorlathe_core::{Change, Check, CheckedRun, Format};
 use wasm_bindgen::JsCast;
 use web_sys::Url;
 use yew::html::Scope;
@@ -29,13 +29,14 @@ pub enum Message {
 
 pub enum News {
     Progress(f32),
-    Converted(web_sys::File),
+    Converted(web_sys::File, Vec<Change>),
     Finished(Result<Check, String>),
 }
 
 struct Download {
     file: web_sys::File,
     url: String,
+    changes: Vec<Change>,
 }
 
 impl Drop for Download {
@@ -73,7 +74,7 @@ async fn work(
         Some(files) => request.files = Some(Raw(bridge::settled(files).await?)),
         None => {
             let Raw(file) = client.ask_with_progress("convert", &request, tell.reform(News::Progress)).await?;
-            tell.emit(News::Converted(file.unchecked_into()));
+            tell.emit(News::Converted(file.unchecked_into(), client.ask("changes", &()).await?));
         }
     }
     client.ask_with_progress("verify", &request, tell.reform(News::Progress)).await
@@ -114,8 +115,8 @@ impl Component for ConvertPanel {
             Message::Cancel => (self.jobs, self.worker) = (self.jobs + 1, None),
             Message::Job(job, _) if job != self.jobs => return false,
             Message::Job(_, News::Progress(share)) => self.progress = Some(share),
-            Message::Job(_, News::Converted(file)) => {
-                self.download = Url::create_object_url_with_blob(&file).ok().map(|url| Download { file, url });
+            Message::Job(_, News::Converted(file, changes)) => {
+                self.download = Url::create_object_url_with_blob(&file).ok().map(|url| Download { file, url, changes });
                 (self.is_checking, self.progress) = (true, None);
             }
             Message::Job(_, News::Finished(outcome)) => (self.worker, self.outcome) = (None, Some(outcome)),
@@ -171,7 +172,7 @@ impl ConvertPanel {
         }
     }
 
-    fn download_link(&self, Download { file, url }: &Download) -> Html {
+    fn download_link(&self, Download { file, url, changes }: &Download) -> Html {
         let (class, state) = match &self.outcome {
             Some(Ok(check)) if check.passed => ("primary", "checked"),
             Some(Ok(_)) => ("danger", "failed the check"),
@@ -183,9 +184,17 @@ impl ConvertPanel {
             format!("{:.1} MB", file.size() / 1e6)
         };
         html! {
-            <a class={classes!("button", "download", class)} href={url.clone()} download={file.name()}>
-                {format!("Download {}", file.name())}<small>{format!("{size} · {state}")}</small>
-            </a>
+            <>
+                <a class={classes!("button", "download", class)} href={url.clone()} download={file.name()}>
+                    {format!("Download {}", file.name())}<small>{format!("{size} · {state}")}</small>
+                </a>
+                if !changes.is_empty() {
+                    <details class="changes">
+                        <summary>{"What the passes changed"}</summary>
+                        for change in changes { <p class="quiet">{change.to_string()}</p> }
+                    </details>
+                }
+            </>
         }
     }
 }

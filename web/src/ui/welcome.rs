@@ -33,7 +33,7 @@ pub fn Welcome(Props { base, on_open }: &Props) -> Html {
         <main class="welcome">
             <div class="target">
                 <h2>{"Drop a model here"}</h2>
-                <p>{"A TensorFlow frozen graph or SavedModel (folder or zip), a .tflite or an .onnx file."}</p>
+                <p>{"TensorFlow, Keras, TF.js, TFLite or ONNX, as files, a folder or a zip."}</p>
                 <p>{"See every shape, convert it, and check the result on your GPU. Nothing is uploaded."}</p>
             </div>
             <h3>{"Or try a sample"}</h3>

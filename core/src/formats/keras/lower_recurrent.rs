@@ -43,7 +43,7 @@ fn recurrent(c: &Cx) -> Result<Vec<ValueId>> {
         usize::try_from(c.int("_state", -1)?).ok().filter(|_| c.flag("stateful") == Ok(true)),
     );
     let first = |at: usize| match position_of(c, 1, "initial_state")?.or(kept) {
-        Some(position) => c.arg(position + at),
+        Some(position) => c.reshape(c.arg(position + at)?, dims.clone()),
         None => c.filled(DType::F32, 0.0, dims.clone()),
     };
     let (gate, candidate) = (&|x| activate(c, "recurrent_activation", x), &|x| activate(c, "activation", x));

@@ -19,13 +19,13 @@ mod syntax;
 mod text;
 mod write;
 
-pub use read::read;
+pub use read::{read, read_functions};
 use serde::{Deserialize, Serialize};
 
 use super::{tf, tflite};
 use crate::Result;
 use crate::ir::Graph;
-use crate::raise::Simplify;
+use crate::passes::Pipeline;
 use crate::source::Source;
 
 const NAME_ATTR: &str = "tensorlathe.name";
@@ -64,10 +64,10 @@ pub fn dialect_of(source: &Source) -> Dialect {
         .map_or(Dialect::Prim, |(_, own)| own)
 }
 
-pub fn write(graph: &Graph, dialect: Dialect, simplify: Simplify) -> Result<String> {
+pub fn write(graph: &Graph, dialect: Dialect, pipeline: &Pipeline) -> Result<String> {
     match dialect {
         Dialect::Prim => print::print(graph),
-        Dialect::Tf => write::write(&tf::raise(graph, simplify)?, dialect),
-        Dialect::Tfl => write::write(&tflite::raise(graph, simplify)?, dialect),
+        Dialect::Tf => write::write(&tf::raise(graph, pipeline)?, dialect),
+        Dialect::Tfl => write::write(&tflite::raise(graph, pipeline)?, dialect),
     }
 }

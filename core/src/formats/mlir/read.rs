@@ -10,17 +10,36 @@ use crate::Result;
 use crate::formats::tf;
 use crate::source::{Attr, Format, Port, Source, choose_signature};
 
+/// Each public function, with its name.
+pub fn read_functions(text: &str) -> Result<Vec<(String, Source)>> {
+    let mut parser = Parser::new(text);
+    let top = parser.file().map_err(|error| parser.s.located(error))?;
+    let functions = functions_in(contents(&top).1);
+    ensure!(!functions.is_empty(), "it holds no function");
+    entries(&functions).into_iter().map(|(name, _)| Ok((name.to_string(), read(text, Some(name))?))).collect()
+}
+
+/// The module around a file's ops, if there is one, and those ops.
+fn contents<'a>(top: &'a [Op<'a>]) -> (Option<&'a Op<'a>>, &'a [Op<'a>]) {
+    match top {
+        [op] if op.name == "builtin.module" => (Some(op), op.regions.first().map_or(&[][..], |region| &region.ops)),
+        ops => (None, ops),
+    }
+}
+
+fn functions_in<'a>(ops: &'a [Op<'a>]) -> Vec<(&'a str, &'a Op<'a>)> {
+    let defined = ops.iter().filter(|op| op.name == "func.func" && !op.regions.is_empty());
+    defined.filter_map(|op| Some((op.text("sym_name")?, op))).collect()
+}
+
 pub fn read(text: &str, wanted: Option<&str>) -> Result<Source> {
     let mut parser = Parser::new(text);
     let top = parser.file().map_err(|error| parser.s.located(error))?;
-    let (wrapper, ops) = match &top[..] {
-        [op] if op.name == "builtin.module" => (Some(op), op.regions.first().map_or(&[][..], |region| &region.ops)),
-        ops => (None, ops),
-    };
+    let (wrapper, ops) = contents(&top);
     let named = |kind: &'static str| {
         ops.iter().filter(move |op| op.name == kind).filter_map(|op| Some((op.text("sym_name")?, op)))
     };
-    let functions: Vec<(&str, &Op)> = named("func.func").filter(|(_, op)| !op.regions.is_empty()).collect();
+    let functions = functions_in(ops);
     let entries = entries(&functions);
     let signatures = choose_signature(entries.iter().map(|(key, _)| key.to_string()).collect(), wanted)?;
     let Some(&(_, entry)) = entries.iter().find(|(key, _)| Some(*key) == signatures.first().map(String::as_str)) else {

@@ -2,7 +2,7 @@
 
 use crate::Result;
 use crate::ir::{self, DType, Dim, Type};
-use crate::passes::{Rewriter, decompose};
+use crate::passes::{Rewriter, decompose, low_rank};
 use crate::prim::{
     Binary, ConvTranspose, Coordinates, Interpolation, PadMode, Pooling, Prim, Reduce, Reduction, Resize, Rounding,
     Scatter, Unary, Window,
@@ -130,7 +130,7 @@ pub fn legalize(
             decompose::conv_after_pad(r, conv, operands)?
         }
         Prim::Pool(pool) if pool.kind != Pooling::Max && opset < 19 && pool.window.dilations.iter().any(|&n| n > 1) => {
-            unsupported!("dilated average pooling needs opset 19 or later")
+            low_rank::pool_by_slices(r, pool, x, &result.dims)?
         }
         Prim::Pool(pool) if !fits_kernel(&pool.window) || (pool.ceil && pool.kind == Pooling::AverageWithPadding) => {
             decompose::pool_after_pad(r, pool, x, &result.dims)?

@@ -32,8 +32,9 @@ pub const RULES: &[(&str, Rule)] = &[
     ("Asinh", |c| c.asinh(c.x()?)),
     ("Acosh", |c| c.acosh(c.x()?)),
     ("Atanh", |c| c.atanh(c.x()?)),
-    ("Log1p", |c| c.precisely(c.x()?, |x| c.log1p(x))),
-    ("Expm1", |c| c.precisely(c.x()?, |x| c.expm1(x))),
+    // LiteRT's logarithm of infinity is finite.
+    ("Log1p", |c| c.precisely(c.x()?, |x| c.select(c.less(x, f64::INFINITY)?, c.log1p(x)?, x))),
+    ("Expm1", |c| c.precisely(c.x()?, |x| c.keeping_nan(x, c.expm1(x)?))),
     ("BitwiseNot", |c| c.bitwise_not(c.x()?)),
     ("BitwiseAnd", |c| c.apply_binary(Binary::BitAnd)),
     ("BitwiseOr", |c| c.apply_binary(Binary::BitOr)),

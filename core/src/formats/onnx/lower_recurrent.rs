@@ -92,7 +92,10 @@ fn direction(c: &Cx, at: usize, is_backward: bool, activations: &[Activation], h
     let weighted =
         c.add(c.matmul_transposed((turned(x)?, false), (own(c.arg(1)?)?, true))?, c.add(biases[0], bias)?)?;
     let first = |position| {
-        c.optional(position).map_or_else(|| zeros(vec![c.dims(x)[1].clone(), hidden.clone()]), |x| own(time_first(x)?))
+        c.optional(position).map_or_else(
+            || zeros(vec![c.dims(x)[1].clone(), hidden.clone()]),
+            |first| c.reshape(own(time_first(first)?)?, vec![c.dims(x)[1].clone(), hidden.clone()]),
+        )
     };
     let state = (5..if c.is("LSTM") { 7 } else { 6 }).map(first).collect::<Result<Vec<_>>>()?;
     let steps = c.unsqueeze(c.iota(DType::I32, c.dims(x).remove(0))?, &[1])?;

@@ -14,6 +14,7 @@ mod lower_search;
 mod lower_signal;
 mod lower_tensor;
 mod raise;
+mod raise_fused;
 mod raise_many;
 mod read;
 mod shapes;

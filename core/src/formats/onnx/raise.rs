@@ -4,17 +4,19 @@ use super::code_of;
 use super::legalize::{fixed_pads, legalize, onnx_resize, resize_scales, transposed_margins};
 use crate::Result;
 use crate::ir::{self, DType, Dim, Type};
+use crate::passes::Pipeline;
 use crate::prim::{
     Activation, Binary, ConvTranspose, Coordinates, Interpolation, Layout, Padding, Pooling, Prim, Reduction, Resize,
     Rounding, Slice, SliceAxis, Unary, Window,
 };
-use crate::raise::{Emitter, Raised, Simplify, Target};
+use crate::raise::{Emitter, Raised, Target};
 use crate::source::{Attr, ValueId};
 
-pub fn raise(graph: &ir::Graph, opset: i64, simplify: Simplify) -> Result<Raised> {
+pub fn raise(graph: &ir::Graph, opset: i64, pipeline: &Pipeline) -> Result<Raised> {
     let target = Target {
         layout: Layout::ChannelsFirst,
-        simplify,
+        pipeline,
+        takes: &|_, (op, _), _| Ok(super::raise_fused::takes(op, opset)),
         legalize: &|r, op, operands, result| legalize(r, op, operands, result, opset),
         raise: &|e, op, operands, result| raise_op(e, op, operands, result, opset),
         raise_many: super::raise_many::raise,

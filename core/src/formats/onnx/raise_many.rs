@@ -47,6 +47,7 @@ pub fn raise(e: &Emitter, op: &Prim, x: &[ValueId], types: &[Type]) -> Result<Ve
                 e.cast(e.emit(Gather { axis: 1, wraps: false }, &[kept, e.scalar(DType::I64, 2.0)?])?, DType::I32)?,
             ])
         }
+        Prim::Fused(op) => super::raise_fused::raise(e, op, x, types),
         Prim::While(op) => {
             let mut body = Graph::clone(&op.body.0);
             body.add_input("turn", Type::new(DType::I64, vec![]));

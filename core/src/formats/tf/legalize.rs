@@ -3,7 +3,7 @@
 use crate::Result;
 use crate::formats::tensorflow_legal as shared;
 use crate::ir::{DType, Type, ValueId};
-use crate::passes::{Rewriter, decompose};
+use crate::passes::{Rewriter, decompose, low_rank};
 use crate::prim::{Activation, Binary, Conv, MatMul, Prim, Unary};
 
 /// The most axes that a broadcasting kernel takes.
@@ -36,6 +36,9 @@ pub fn legalize(r: &Rewriter, op: &Prim, operands: &[ValueId], result: &Type) ->
         }
         Prim::Conv(Conv { window, .. }) if window.kernel.len() == 3 && window.dilations.iter().any(|&n| n > 1) => {
             unsupported!("TensorFlow has no dilated 3D convolution on the CPU")
+        }
+        Prim::Pad(_) | Prim::Slice(_) | Prim::MatMul(_) if result.rank() > BROADCAST_RANK => {
+            return low_rank::on_few_axes(r, op, operands, result);
         }
         Prim::MatMul(matmul) if operands.len() == 3 || matmul.activation != Activation::None => {
             let product = r.emit(MatMul::default(), &operands[..2])?;

@@ -4,14 +4,16 @@ use super::legalize::legalize;
 use crate::Result;
 use crate::formats::tensorflow_legal::{builtin_resize, cropping_name, padding_name};
 use crate::ir::{self, DType, Dim, Graph, Type};
+use crate::passes::Pipeline;
 use crate::prim::{Binary, Conv, Coordinates, Interpolation, Layout, PadMode, Pooling, Prim, Reduction, Unary, Window};
-use crate::raise::{Emitter, Raised, Simplify, Target};
+use crate::raise::{Emitter, Raised, Target};
 use crate::source::{Attr, ValueId};
 
-pub fn raise(graph: &ir::Graph, simplify: Simplify) -> Result<Raised> {
+pub fn raise(graph: &ir::Graph, pipeline: &Pipeline) -> Result<Raised> {
     let target = Target {
         layout: Layout::ChannelsLast,
-        simplify,
+        pipeline,
+        takes: &|_, (op, _), _| Ok(*op == crate::prim::Fused::Log1p),
         legalize: &legalize,
         raise: &raise_op,
         raise_many,
@@ -183,6 +185,7 @@ fn raise_many(e: &Emitter, op: &Prim, x: &[ValueId], types: &[Type]) -> Result<V
     Ok(match op {
         Prim::NonZero(_) => node("Where", x, &[], types),
         Prim::TopK(op) => node("TopKV2", &[x[0], e.scalar_size(&op.k)?], &[], types),
+        Prim::Fused(_) => node("Log1p", x, &[], types),
         Prim::Unique(_) => node("Unique", x, &[], types),
         Prim::Suppress(op) => {
             node("NonMaxSuppressionV3", &[x[0], x[1], e.scalar_size(&op.most)?, x[2], x[3]], &[], types)

@@ -34,7 +34,7 @@ const TYPE_ATTRS: &[(&str, &str)] = &[
 /// The names of ops' outputs, by which functions refer to them. Other ops have one list, called `output`.
 const OUTPUT_NAMES: &[(&str, &[&str])] = &[
     (
-        "Abs Neg Sign LogicalNot Sqrt Rsqrt Exp Log Sin Cos Atan Tanh Sigmoid Erf Floor Ceil Round Cast Transpose",
+        "Abs Neg Sign LogicalNot Sqrt Rsqrt Exp Log Log1p Sin Cos Atan Tanh Sigmoid Erf Floor Ceil Round Cast Transpose",
         &["y"],
     ),
     (

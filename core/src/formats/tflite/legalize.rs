@@ -3,7 +3,7 @@
 use crate::Result;
 use crate::formats::tensorflow_legal as shared;
 use crate::ir::{DType, Dim, Type, ValueId};
-use crate::passes::{Rewriter, decompose};
+use crate::passes::{Rewriter, decompose, low_rank};
 use crate::prim::{Binary, PadMode, Pool, Pooling, Prim, Reduction, Scatter, Unary};
 
 /// The element types and the greatest rank that an op's kernel takes.
@@ -63,7 +63,10 @@ pub fn legalize(r: &Rewriter, op: &Prim, operands: &[ValueId], result: &Type) ->
     match op {
         _ if result.rank().max(r.rank(operands[0])) <= greatest_rank => Ok(None),
         Prim::Binary(_) | Prim::Select(_) => decompose::flattened(r, op, operands, result).map(Some),
-        _ => unsupported!("TFLite's kernel for this takes at most {greatest_rank} axes"),
+        _ => match low_rank::on_few_axes(r, op, operands, result)? {
+            None => unsupported!("TFLite's kernel for this takes at most {greatest_rank} axes"),
+            some => Ok(some),
+        },
     }
 }
 

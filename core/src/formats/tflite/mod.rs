@@ -7,6 +7,7 @@ mod legalize;
 mod lower;
 mod lower_recurrent;
 mod raise;
+mod raise_lstm;
 mod raise_many;
 mod read;
 mod schema;

@@ -5,19 +5,21 @@ use super::schema::ACTIVATION;
 use crate::Result;
 use crate::formats::tensorflow_legal::{builtin_resize, cropping_name, padding_name};
 use crate::ir::{self, DType, Dim, Tensor, Type};
+use crate::passes::Pipeline;
 use crate::prim::{
     Activation, Binary, Broadcast, Conv, Coordinates, Interpolation, Layout, Pad, PadMode, Pooling, Prim, Reduction,
     Slice, Unary, Window,
 };
-use crate::raise::{Emitter, Raised, Simplify, Target};
+use crate::raise::{Emitter, Raised, Target};
 use crate::source::{Attr, ValueId};
 
 type Attrs = Vec<(&'static str, Attr)>;
 
-pub fn raise(graph: &ir::Graph, simplify: Simplify) -> Result<Raised> {
+pub fn raise(graph: &ir::Graph, pipeline: &Pipeline) -> Result<Raised> {
     let target = Target {
         layout: Layout::ChannelsLast,
-        simplify,
+        pipeline,
+        takes: &|r, found, uses_cell| Ok(pipeline.keeps_lstm_state && super::raise_lstm::takes(r, found, uses_cell)?),
         legalize: &legalize,
         raise: &raise_op,
         raise_many: super::raise_many::raise,

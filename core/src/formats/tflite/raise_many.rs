@@ -2,7 +2,7 @@
 
 use crate::Result;
 use crate::ir::{DType, Type};
-use crate::prim::{Binary, Prim, Slice, SliceAxis};
+use crate::prim::{Binary, Fused, Prim, Slice, SliceAxis};
 use crate::raise::Emitter;
 use crate::source::{Attr, ValueId};
 
@@ -37,6 +37,7 @@ pub fn raise(e: &Emitter, op: &Prim, x: &[ValueId], types: &[Type]) -> Result<Ve
             e.define_elements(std::slice::from_ref(&op.count), count);
             vec![e.emit(Slice { axes: vec![SliceAxis::whole(&types[0].dims[0])] }, &found[..1])?]
         }
+        Prim::Fused(Fused::Lstm { cell_clip }) => super::raise_lstm::raise(e, cell_clip.0, x, types)?,
         Prim::While(op) => {
             if x.iter().any(|&operand| e.ty(operand).dims.iter().any(|size| size.is(0))) {
                 unsupported!("LiteRT cannot carry an empty tensor through a loop");

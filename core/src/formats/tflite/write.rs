@@ -143,9 +143,15 @@ impl<'a> Writer<'a> {
         let values: Vec<ValueId> =
             (0..graph.values.len()).map(ValueId).filter(|&value| !graph[value].name.is_empty()).collect();
         self.indices = values.iter().copied().zip(0..).collect();
+        let producers = graph.producers();
+        let is_variable = |value: ValueId| {
+            producers[value.0].is_none()
+                && graph[value].constant.is_none()
+                && graph.inputs.iter().all(|port| port.value != value)
+        };
         let tensors = values
             .into_iter()
-            .map(|value| self.tensor(&graph[value], &raised.types[value.0]))
+            .map(|value| self.tensor(&graph[value], &raised.types[value.0], is_variable(value)))
             .collect::<Result<Vec<_>>>()?;
         let operators: Vec<Offset> =
             graph.nodes.iter().map(|node| self.operator(node, op_version(raised, node), first_region)).collect();
@@ -215,7 +221,7 @@ impl<'a> Writer<'a> {
         ]))
     }
 
-    fn tensor(&mut self, Value { name, constant, .. }: &Value, ty: &Type) -> Result<Offset> {
+    fn tensor(&mut self, Value { name, constant, .. }: &Value, ty: &Type, is_variable: bool) -> Result<Offset> {
         let buffer =
             constant.as_ref().filter(|constant| constant.count() > 0).map_or(0, |constant| self.buffer(constant));
         if !ty.dtype.is_numeric() && ty.dtype != DType::RESOURCE {
@@ -228,6 +234,7 @@ impl<'a> Writer<'a> {
             (tensor::NAME, self.text(name)),
             (tensor::BUFFER, Slot::Int(buffer as i32)),
         ];
+        fields.extend(is_variable.then_some((tensor::IS_VARIABLE, Slot::Byte(1))));
         if ty.shape().is_none() {
             let signature: Vec<i32> = ty.dims.iter().map(|dim| dim.known().unwrap_or(-1) as i32).collect();
             fields.push((tensor::SIGNATURE, self.vector(&signature)));

@@ -151,6 +151,14 @@ impl Dim {
         }
     }
 
+    /// Whether this may be -1 on purpose: it is read from a tensor, or a condition chooses it.
+    pub fn may_be_marker(&self) -> bool {
+        let chooses = |(atoms, _): &super::Term| {
+            atoms.iter().any(|atom| matches!(atom, Atom::Min(..) | Atom::Max(..) | Atom::Group(_)))
+        };
+        self.is(-1) || self.has_signed_symbol() || (!self.at_least(0) && self.terms().iter().any(chooses))
+    }
+
     pub fn has_broadcast(&self) -> bool {
         matches!(self.atom(), Some(Atom::Broadcast(_)))
     }

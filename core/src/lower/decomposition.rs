@@ -1,0 +1,39 @@
+//! Functions that the user gives for ops that have no rule.
+
+use std::sync::Arc;
+
+use super::{Cx, Shared, lower_region};
+use crate::Result;
+use crate::ir::ValueId;
+use crate::source::{Node, Source};
+
+#[derive(Clone)]
+pub struct Decomposition {
+    pub name: String,
+    pub function: Arc<Source>,
+}
+
+impl Shared<'_> {
+    /// The function that has the op's name, with or without its domain.
+    pub(super) fn decomposition_of(&self, node: &Node) -> Option<&Decomposition> {
+        let names = [node.op.as_str(), node.op.rsplit('.').next().unwrap_or_default()];
+        names.into_iter().find_map(|name| self.decompositions.iter().find(|own| own.name == name))
+    }
+}
+
+/// The function stands for the op with whatever attributes it has.
+pub(super) fn lower(c: &Cx) -> Result<Vec<ValueId>> {
+    let Some(Decomposition { name, function }) = c.shared.decomposition_of(c.node) else { bail!("it has no rule") };
+    c.node.attrs.iter().for_each(|(name, _)| _ = c.attr(name));
+    let (dialect, graph, args) = (crate::formats::dialect_of(function), &function.graph, c.args());
+    for (port, &arg) in graph.inputs.iter().zip(&args) {
+        let declared = graph[port.value].stored.dtype.unwrap_or(c.dtype(arg));
+        ensure!(declared == c.dtype(arg), "the function @{name} takes {declared}, not {}", c.dtype(arg));
+    }
+    ensure!(function.variables.is_empty(), "the function @{name} may not have variables");
+    let shared = Shared::new(function, dialect, c.shared.builder.clone(), &[]);
+    match lower_region(&shared, graph, &args) {
+        Ok((results, None)) => Ok(results),
+        Ok((_, Some(error))) | Err(error) => Err(error.within(format!("the function @{name}"))),
+    }
+}
