@@ -67,14 +67,12 @@ def main():
             onnx.save(model, Path(folder, f"{name}.onnx"))
             runs = [page.evaluate(OPEN, f"/models/{name}.onnx") for _ in range(ROUNDS)]
             print(f"{name:14}{statistics.median(seconds for seconds, _ in runs):7.3f} s  {runs[0][1]} values")
-
-
-times = []
-for _ in range(3):
-    start = time.perf_counter()
-    PEERS["ORT symbolic"](piper)
-    times.append(time.perf_counter() - start)
-print(f"Piper by symbolic_shape_infer: {statistics.median(times):.2f} s")
+    times = []
+    for _ in range(3):
+        start = time.perf_counter()
+        PEERS["ORT symbolic"](piper)
+        times.append(time.perf_counter() - start)
+    print(f"Piper by symbolic_shape_infer: {statistics.median(times):.2f} s")
 
 
 if __name__ == "__main__":

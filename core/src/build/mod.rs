@@ -24,7 +24,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 pub use fourier::{Complex, Fourier};
-pub use recurrent::{Lstm, Skipped};
+pub use recurrent::{Lstm, RecurrentCell, Skipped};
 pub use shaping::{axis_of, clamped_range};
 
 use crate::ir::{Constant, DType, Dim, Graph, Mark, Port, Symbol, Tensor, Type, ValueId};

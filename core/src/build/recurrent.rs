@@ -7,6 +7,9 @@ use crate::ir::{DType, Dim, ValueId};
 /// Takes one slice of each sequence and the state. Gives the next state, and then a slice of each result.
 pub type Step<'a> = &'a dyn Fn(&[ValueId], &[ValueId]) -> Result<Vec<ValueId>>;
 
+/// Takes one step's input and the state, and gives the next state.
+pub type RecurrentCell<'a> = &'a dyn Fn(ValueId, &[ValueId]) -> Result<Vec<ValueId>>;
+
 pub type Function<'a> = &'a dyn Fn(ValueId) -> Result<ValueId>;
 
 /// What a recurrent layer does at a step that its mask leaves out. The state always stays.
@@ -66,7 +69,7 @@ impl Builder {
         x: ValueId,
         state: &[ValueId],
         mask: Option<(ValueId, Skipped)>,
-        cell: &dyn Fn(ValueId, &[ValueId]) -> Result<Vec<ValueId>>,
+        cell: RecurrentCell,
     ) -> Result<(ValueId, Vec<ValueId>, ValueId)> {
         let Some((mask, skipped)) = mask else {
             let step =

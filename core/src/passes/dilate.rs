@@ -74,9 +74,8 @@ fn cropped(r: &Rewriter, slice: &Slice, x: ValueId) -> Option<ValueId> {
         (&pad.pads[axis].0 + &pad.pads[axis].1).is(0) && slice.axes[axis] == SliceAxis::whole(&r.dims(x)[axis])
     };
     let is_zeros = pad.mode == PadMode::Constant && r.splat(inner[1]) == Some(0.0);
-    if !(is_same && is_zeros && widened(&r.dims(x)) == r.dims(before_reshape(r, x)))
-        || !(is_kept(0) && is_kept(dims.len() - 1))
-    {
+    let is_spatial = widened(&r.dims(x)) == r.dims(before_reshape(r, x)) && is_kept(0) && is_kept(dims.len() - 1);
+    if !(is_same && is_zeros && is_spatial) {
         return None;
     }
     let margins = |axis: usize| {

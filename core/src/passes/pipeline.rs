@@ -6,7 +6,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{clean, dilate, fuse, layout, merge, recognize};
+use super::{Pass, clean, dilate, fuse, layout, merge, recognize};
 use crate::Result;
 use crate::ir::Graph;
 use crate::prim::{Layout, Prim};
@@ -52,15 +52,18 @@ impl Pipeline {
 
     /// Gives a graph the layout that a target or the kernels want.
     pub fn simplify(&self, graph: &Graph, to: Layout) -> Result<Graph> {
-        let in_layout = &|graph: &Graph| layout::run(graph, to);
-        let passes: &[(&str, &dyn Fn(&Graph) -> Result<Graph>)] = match self.optimizes {
+        let in_layout: Pass = match to {
+            Layout::ChannelsFirst => |graph| layout::run(graph, Layout::ChannelsFirst),
+            Layout::ChannelsLast => |graph| layout::run(graph, Layout::ChannelsLast),
+        };
+        let passes: &[(&str, Pass)] = match self.optimizes {
             true => &[
-                ("dilate", &dilate::run),
-                ("merge", &merge::run),
-                ("recognize", &recognize::run),
-                ("fuse", &fuse::run),
+                ("dilate", dilate::run),
+                ("merge", merge::run),
+                ("recognize", recognize::run),
+                ("fuse", fuse::run),
                 ("layout", in_layout),
-                ("fuse", &fuse::run),
+                ("fuse", fuse::run),
             ],
             false => &[("layout", in_layout)],
         };

@@ -69,7 +69,8 @@ pub const RULES: &[(&str, Rule)] = &[
     ("Normalization", normalization),
     ("Discretization", |c| {
         ensure_mode(c, "int")?;
-        (c.attr("epsilon"), c.attr("num_bins"));
+        c.attr("epsilon");
+        c.attr("num_bins");
         let bins = c.bucketize(floats(c)?, literal(c, "bin_boundaries", DType::F32)?)?;
         c.cast(bins, if c.opset() < 3 { DType::I64 } else { DType::I32 })
     }),

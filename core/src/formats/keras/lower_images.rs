@@ -64,7 +64,8 @@ pub const RULES: &[(&str, Rule)] = &[
         resize(c, sizes.collect(), "nearest")
     }),
     ("Resizing", |c| {
-        (c.attr("fill_mode"), c.attr("fill_value"));
+        c.attr("fill_mode");
+        c.attr("fill_value");
         resize(c, vec![c.required_int("height")?.into(), c.required_int("width")?.into()], "bilinear")
     }),
     ("CenterCrop", |c| {

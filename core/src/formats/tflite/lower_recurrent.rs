@@ -2,7 +2,7 @@
 
 use super::lower::fused;
 use crate::Result;
-use crate::build::Lstm;
+use crate::build::{Lstm, RecurrentCell};
 use crate::ir::ValueId;
 use crate::lower::{Cx, MultiRule};
 use crate::prim::{Reduction, Unary};
@@ -49,13 +49,7 @@ fn times(c: &Cx, x: ValueId, weights: ValueId) -> Result<ValueId> {
 }
 
 /// Runs a cell from the state in the variables that start at `first`, and leaves the last state in them.
-fn from_state(
-    c: &Cx,
-    x: ValueId,
-    first: usize,
-    widths: &[ValueId],
-    cell: &dyn Fn(ValueId, &[ValueId]) -> Result<Vec<ValueId>>,
-) -> Result<ValueId> {
+fn from_state(c: &Cx, x: ValueId, first: usize, widths: &[ValueId], cell: RecurrentCell) -> Result<ValueId> {
     let width = |like: ValueId| c.dims(like).pop().ok_or_else(|| invalid!("its weights must have axes"));
     let state =
         |(at, &like): (usize, &ValueId)| c.reshape_inferring(c.arg(first + at)?, vec![(-1).into(), width(like)?]);
