@@ -7,7 +7,7 @@ import pytest
 from cases.onnx_cases import GRAPHS
 from cases.random_graphs import RandomGraph
 from cases.tensorflow_cases import FUNCTIONS
-from harness.checks import check_conversion, check_everything
+from harness.checks import Case, check_conversion, check_everything
 
 NEED_A_LATE_OPSET = ["scatters", "scatter_into_zeros", "segments", "counts", "bits"]
 
@@ -34,4 +34,9 @@ def test_onnx(name, tmp_path):
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("TENSORLATHE_RANDOM_GRAPHS", 60))))
 def test_random_graph(seed, tmp_path):
-    check_everything(RandomGraph(seed).case(tmp_path), tmp_path)
+    """Each result is then the source of a conversion to one of the other two formats."""
+    case = RandomGraph(seed).case(tmp_path)
+    judge, expected = check_everything(case, tmp_path)
+    for source, target in [("tflite", ("onnx", "pb")[seed % 2]), ("pb", ("onnx", "tflite")[seed % 2])]:
+        again = Case(tmp_path / f"result.{source}", case.input_sets)
+        check_conversion(again, judge, expected, tmp_path / f"again.{target}")

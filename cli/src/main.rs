@@ -14,6 +14,10 @@ use clap::Parser;
 use tensorlathe_core::{Accelerator, ConvertOptions, Error, Model, Result, Severity};
 use tensorlathe_gpu::Gpu;
 
+/// Passes make many small allocations, and weights a few huge ones. This is faster at both than the system's.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     match pollster::block_on(execute(Cli::parse().command)) {
         Ok(true) => ExitCode::SUCCESS,

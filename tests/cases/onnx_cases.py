@@ -223,7 +223,8 @@ GRAPHS = {
         + ints("starts", 1, 1)
         + ints("ends", 9, 3)
         + ints("axes", 4, 6)
-        + "a = Transpose<perm = [6,4,2,0,5,3,1]>(x) b = Pad(x, pads) c = Slice(x, starts, ends, axes) d = MatMul(x, k)",
+        + "a = Transpose<perm = [6,4,2,0,5,3,1]>(x) b = Pad(x, pads) c = Slice(x, starts, ends, axes) d = MatMul(x, k) "
+        + "e = ReduceMean<axes = [1,4]>(x) f = Tanh(x) g = Softmax<axis = 2>(x) i = Concat<axis = 3>(x, f)",
         {"k": [3, 1, 1, 3, 2]},
     ),
     "local_functions": Graph(

@@ -24,7 +24,7 @@ class RandomGraph:
             self.grow()
 
     def model(self, nodes, inputs, outputs):
-        used = {name for node in nodes for name in node.input}
+        used = reads(nodes)
         weights = [weight for weight in self.weights if weight.name in used]
         graph = helper.make_graph(
             nodes, "random", inputs, [onnx.ValueInfoProto(name=name) for name in outputs], weights
@@ -35,7 +35,7 @@ class RandomGraph:
         self.pending = []
         x = self.rng.choice(list(self.values)[-3:])
         result = self.rng.choice(PROPOSALS)(self, x, self.values[x][0].ndim)
-        names = sorted({name for node in self.pending for name in node.input if name in self.values})
+        names = sorted(reads(self.pending) & set(self.values))
         inputs = [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in names]
         try:
             session = ort.InferenceSession(self.model(self.pending, inputs, [result]).SerializeToString())
@@ -78,7 +78,7 @@ class RandomGraph:
         return sizes.pop() if len(sizes) == 1 else 1
 
     def case(self, folder):
-        used = {name for node in self.nodes for name in node.input}
+        used = reads(self.nodes)
         x = helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, ["n", 4, "h", "w"])
         onnx.save(
             self.model(self.nodes, [x], [name for name in self.values if name not in used]), folder / "model.onnx"
@@ -151,12 +151,47 @@ def reduce(g, x, rank):
     return g.op(g.pick("ReduceMean", "ReduceMax", "ReduceSum"), x, axes, keepdims=g.pick(0, 1, 1))
 
 
+def subgraph(g, inputs, build):
+    """The nodes that `build` adds, as a graph. It gives the results."""
+    outer, g.pending = g.pending, []
+    outputs = [onnx.ValueInfoProto(name=name) for name in build()]
+    nodes, g.pending = g.pending, outer
+    return helper.make_graph(nodes, "inner", inputs, outputs)
+
+
+def branch(g, x, rank):
+    size = g.op("Gather", g.op("Shape", x), g.constant(np.int64(g.rng.randrange(rank))))
+    sides = [subgraph(g, [], lambda: [g.op(g.pick("Sin", "Neg"), with_constant(g, x, rank))]) for _ in range(2)]
+    return g.op(
+        "If", g.op("Less", size, g.constant(np.int64(g.pick(2, 4, 9)))), then_branch=sides[0], else_branch=sides[1]
+    )
+
+
+def loop(g, x, rank):
+    turn, goes_on, own = names = [f"{name}{g.count}" for name in ("turn", "goes_on", "own")]
+    types = [(onnx.TensorProto.INT64, []), (onnx.TensorProto.BOOL, []), (onnx.TensorProto.FLOAT, [None] * rank)]
+    inputs = [helper.make_tensor_value_info(name, *kind) for name, kind in zip(names, types, strict=True)]
+
+    def body():
+        step = g.op("Mul", g.op("Cos", x), g.op("Cast", turn, to=onnx.TensorProto.FLOAT))
+        return [g.op("Identity", goes_on), g.op("Add", g.op("Tanh", own), step)]
+
+    turns = g.pick(g.constant(np.int64(2)), g.op("Gather", g.op("Shape", "x"), g.constant(np.int64(0))))
+    return g.op("Loop", turns, g.constant(np.True_), x, body=subgraph(g, inputs, body))
+
+
+def reads(nodes):
+    """The names that nodes use, in their subgraphs too."""
+    inner = [attribute.g.node for node in nodes for attribute in node.attribute if attribute.HasField("g")]
+    return {name for node in nodes for name in node.input}.union(*map(reads, inner))
+
+
 def other(g):
     return g.rng.choice(list(g.values))
 
 
 PROPOSALS = [
-    *(conv, conv, conv, pool, with_constant, with_constant, reshape, cut, pad, resize, reduce),
+    *(conv, conv, conv, pool, with_constant, with_constant, reshape, cut, pad, resize, reduce, branch, loop),
     lambda g, x, rank: g.op(g.pick("Relu", "Sigmoid", "Tanh", "HardSwish", "Elu", "Abs", "Erf", "Identity"), x),
     lambda g, x, rank: g.op("Clip", x, g.constant(np.float32(0)), g.constant(np.float32(g.pick(6, 0.5)))),
     lambda g, x, rank: g.op(g.pick("Add", "Mul", "Sub", "Min"), x, other(g)),
@@ -166,6 +201,13 @@ PROPOSALS = [
     lambda g, x, rank: g.op("Softmax", x, axis=g.rng.randrange(rank)),
     lambda g, x, rank: g.op("MatMul", x, g.pick(other(g), g.floats(g.size(x, -1), 3))),
     lambda g, x, rank: g.op("Gather", x, g.ints(0, -1), axis=g.rng.randrange(rank)),
+    lambda g, x, rank: g.op("Trilu", x, upper=g.pick(0, 1)),
+    lambda g, x, rank: g.op(
+        "LayerNormalization", g.op("MatMul", x, g.floats(g.size(x, -1), 5)), g.floats(5), epsilon=0.1
+    ),
+    lambda g, x, rank: g.op("Einsum", x, x, equation=g.pick("...ij,...kj->...ik", "...i,...j->...ji")),
+    lambda g, x, rank: g.op(g.pick("DepthToSpace", "SpaceToDepth"), x, blocksize=2),
+    lambda g, x, rank: g.op("ScatterND", x, g.constant(np.int64([[0]])), g.op("Gather", g.op("Neg", x), g.ints(-1))),
     lambda g, x, rank: g.op("Unsqueeze", x, g.ints(g.rng.randrange(rank))),
     lambda g, x, rank: g.op("Expand", x, g.op("Shape", other(g))),
     lambda g, x, rank: g.op("Tile", x, g.ints(*[g.pick(1, 1, 2) for _ in range(rank)])),

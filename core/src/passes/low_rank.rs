@@ -30,6 +30,11 @@ pub fn on_few_axes(b: &Builder, op: &Prim, operands: &[ValueId], result: &Type) 
                 x = around(b, x, axis, |x| b.pad(x, pads, pad.mode, operands.get(1).copied()))?;
             }
         }
+        Prim::Reduce(reduce) => {
+            for &axis in &reduce.axes {
+                x = around(b, x, axis, |x| b.reduce(reduce.kind, x, &[1], true))?;
+            }
+        }
         Prim::Transpose(transpose) => {
             let (dims, mut order) = (b.dims(x), Vec::from_iter(0..result.rank()));
             for (to, axis) in transpose.perm.iter().enumerate() {

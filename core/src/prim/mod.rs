@@ -149,7 +149,11 @@ impl Prim {
     }
 
     pub fn used_symbols(&self) -> Vec<Symbol> {
-        self.clone().rules_mut().dims_mut().into_iter().flat_map(|dim| dim.symbols()).collect()
+        match self {
+            // These are the most common, and dear to copy.
+            Self::Const(_) | Self::Conv(_) => vec![],
+            _ => self.clone().rules_mut().dims_mut().into_iter().flat_map(|dim| dim.symbols()).collect(),
+        }
     }
 
     pub fn regions(&self) -> Vec<&Graph> {
@@ -176,7 +180,10 @@ impl Prim {
 
     /// The symbols that get their value when this op runs.
     pub fn defined_symbols(&self) -> Vec<Symbol> {
-        self.clone().defined_symbols_mut().to_vec()
+        match self {
+            Self::Const(_) | Self::Conv(_) | Self::Reshape(_) | Self::Slice(_) | Self::Sizes(_) => vec![],
+            _ => self.clone().defined_symbols_mut().to_vec(),
+        }
     }
 
     pub fn defined_symbols_mut(&mut self) -> &mut [Symbol] {

@@ -29,10 +29,8 @@ fn kernel_limits(op: &Prim) -> (&'static [DType], usize) {
         Prim::Transpose(_) => (MOVED, 6),
         Prim::Broadcast(_) | Prim::Concat(_) | Prim::Tile(_) | Prim::Gather(_) | Prim::GatherNd(_) => (MOVED, ANY_RANK),
         Prim::DepthToSpace(_) => (NUMBERS, 4),
-        Prim::Reduce(reduce) if matches!(reduce.kind, Reduction::Max | Reduction::Min) => {
-            (&[F32, I32, I64, Bool], ANY_RANK)
-        }
-        Prim::Reduce(_) => (NUMBERS, ANY_RANK),
+        Prim::Reduce(reduce) if matches!(reduce.kind, Reduction::Max | Reduction::Min) => (&[F32, I32, I64, Bool], 6),
+        Prim::Reduce(_) => (NUMBERS, 6),
         Prim::ArgReduce(_) | Prim::Scatter(_) => (&[F32, I32], ANY_RANK),
         Prim::MatMul(_) => (&[F32], 5),
         _ => (&[F32], ANY_RANK),
