@@ -17,12 +17,12 @@ from harness.judges import LiteRtJudge, judge_of
 OURS = ROOT / "target" / "release" / "tensorlathe"
 ONNX2TF = CACHE / "onnx2tf"
 #: A child's peak memory starts at its parent's, so a small process stands between.
-MEASURE = """import os, subprocess, sys, time
+MEASURE = """import resource, subprocess, sys, time
 start = time.perf_counter()
-status = subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, timeout=600)
-import resource
+status = subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 print(status, time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e3)"""
-LITE = "import sys, tensorflow as tf; open(sys.argv[2], 'wb').write(tf.lite.TFLiteConverter.from_saved_model(sys.argv[1]).convert())"  # noqa: E501
+LITE = """import sys, tensorflow as tf
+open(sys.argv[2], "wb").write(tf.lite.TFLiteConverter.from_saved_model(sys.argv[1]).convert())"""
 
 
 def tf2onnx(model, result):

@@ -6,11 +6,15 @@ use crate::build::Builder;
 use crate::ir::{Dim, Type, ValueId};
 use crate::prim::{Binary, Conv, ConvTranspose, PadMode, Padding, Pool, Pooling, Prim, SliceAxis, Window};
 
-/// Runs `change` on `x` as `[before, axis, after]`.
+/// `x` as `[before, axis, after]`.
+fn three_axes(b: &Builder, x: ValueId, axis: usize) -> Result<ValueId> {
+    let dims = b.dims(x);
+    b.reshape(x, vec![Dim::product(&dims[..axis]), dims[axis].clone(), Dim::product(&dims[axis + 1..])])
+}
+
+/// Runs `change` on `x` as three axes, of which it may resize the middle one.
 fn around(b: &Builder, x: ValueId, axis: usize, change: impl FnOnce(ValueId) -> Result<ValueId>) -> Result<ValueId> {
-    let mut dims = b.dims(x);
-    let changed =
-        change(b.reshape(x, vec![Dim::product(&dims[..axis]), dims[axis].clone(), Dim::product(&dims[axis + 1..])])?)?;
+    let (mut dims, changed) = (b.dims(x), change(three_axes(b, x, axis)?)?);
     dims[axis] = b.dims(changed).remove(1);
     b.reshape(changed, dims)
 }
@@ -34,6 +38,11 @@ pub fn on_few_axes(b: &Builder, op: &Prim, operands: &[ValueId], result: &Type) 
             for &axis in &reduce.axes {
                 x = around(b, x, axis, |x| b.reduce(reduce.kind, x, &[1], true))?;
             }
+        }
+        Prim::Softmax(_) => x = b.emit(op.clone(), &[b.squeeze(three_axes(b, x, result.rank() - 1)?, &[2])?])?,
+        Prim::Concat(concat) => {
+            let parts = operands.iter().map(|&part| three_axes(b, part, concat.axis));
+            x = b.concat(&parts.collect::<Result<Vec<_>>>()?, 1)?;
         }
         Prim::Transpose(transpose) => {
             let (dims, mut order) = (b.dims(x), Vec::from_iter(0..result.rank()));
