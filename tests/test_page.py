@@ -198,3 +198,20 @@ def test_script_api(backend, app):
     expected = judge_of(SAMPLES / "attention.onnx").run({"tokens": np.array([[3, 1, 60]])})["hidden"]
     np.testing.assert_allclose(np.reshape(output["data"], output["shape"]), expected, atol=1e-5)
     assert "the index 64 lies outside" in errors[0] and "closed" in errors[1]
+
+
+def test_the_changes_of_a_conversion_are_listed(app, tmp_path):
+    printed = command.succeed("convert", SAMPLES / "edges.pb", "-o", tmp_path / "result.onnx").stderr.splitlines()
+    app.open(SAMPLES / "edges.pb")
+    app.convert("ONNX")
+    app.page.get_by_text("What the passes changed").click()
+    assert app.page.locator(".changes p").all_inner_texts() == printed[:-1] != []
+
+
+def test_script_options_of_a_conversion(app):
+    changes, shape = app.page.evaluate("""async () => {
+        const { open } = await import("./tensorlathe.js");
+        const { files, changes } = await (await open("samples/edges.pb")).convert({ to: "onnx", layout: "nchw" });
+        return [changes, (await (await open(files)).inspect()).inputs[0].shape];
+    }""")
+    assert shape[1] == 3 and changes[0]["pass"] == "interface" and changes[0]["ops"]["transpose"] > 0
