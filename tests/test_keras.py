@@ -1,5 +1,9 @@
 """Keras 2 and 3 files, judged by the Keras that wrote them."""
 
+import json
+import random
+import zipfile
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -64,3 +68,24 @@ def test_weights_alone_are_refused(k, tmp_path):
     k.Sequential([k.Input([4]), k.layers.Dense(2)]).save_weights(str(tmp_path / "model.weights.h5"))
     with pytest.raises(command.Refused, match=r"model\.weights\.h5.*weights.*model\.save"):
         command.inspect(tmp_path / "model.weights.h5")
+
+
+@pytest.mark.parametrize("name", ["masks", "nested_and_shared", "convolutions", "ops"])
+def test_a_damaged_configuration_is_refused_or_read(name, tmp_path):
+    def places(nest):
+        for key, value in nest.items() if isinstance(nest, dict) else enumerate(nest):
+            yield nest, key
+            yield from places(value) if isinstance(value, dict | list) else ()
+
+    MODELS[name].model(3).save(tmp_path / "model.keras")
+    rng, statuses = random.Random(0), set()
+    with zipfile.ZipFile(tmp_path / "model.keras") as whole:
+        for _ in range(100):
+            config = json.loads(whole.read("config.json"))
+            for nest, key in rng.sample(list(places(config)), 3):
+                nest[key] = rng.choice([0, -1, 7, 2**62, None, [], [1, 2, 3], "x", True, 0.5])
+            with zipfile.ZipFile(tmp_path / "damaged.keras", "w") as damaged:
+                for member in whole.namelist():
+                    damaged.writestr(member, json.dumps(config) if member == "config.json" else whole.read(member))
+            statuses.add(command.call("convert", tmp_path / "damaged.keras", "-o", tmp_path / "result.onnx").returncode)
+    assert statuses == {0, 1}
