@@ -131,7 +131,8 @@ impl Loop<'_> {
     fn collects_all(&self, list: usize, length: &Dim) -> Option<bool> {
         let &[is_target, item, rest] = self.operands(self.next(list), crate::prim::Select {})? else { return None };
         let (dims, state) = (&self.body.ty(self.next(list)).dims, &self.body.ty(self.now(self.output)).dims);
-        let is_item = self.before_reshape(item) == self.next(self.output) && self.body.ty(item).dims[1..] == state[..];
+        let is_item =
+            self.before_reshape(item) == self.next(self.output) && self.body.ty(item).dims.get(1..) == Some(state);
         if !(is_item && rest == self.now(list) && dims[1..] == state[..]) {
             return None;
         }
@@ -172,7 +173,7 @@ impl Loop<'_> {
     /// A sequence that has passed its weights before the loop.
     fn weighted(&self, all: ValueId, width: &Dim) -> Option<Sum> {
         match self.r.producer(all)? {
-            (Prim::Binary(Binary::Add), pair) => {
+            (Prim::Binary(Binary::Add), pair) if self.r.dims(pair[0]) == self.r.dims(all) => {
                 let bias = self.bias(pair[1], width)?;
                 Some([self.weighted(pair[0], width)?, vec![bias]].concat())
             }

@@ -147,3 +147,29 @@ fn a_chain_of_100_000_nodes_needs_no_deep_stack() {
     assert_eq!(tensorlathe_core::view::View::new(&model).picture().boxes.len(), 100_002);
     assert!(pollster::block_on(model.compare(&model, None, None, &|_| {})).unwrap().passed);
 }
+
+#[test]
+fn pads_merge_and_broadcasts_go() {
+    let lines = r#"%zero = dense<0.0> : tensor<f32>
+        %a = pad(%x, %zero) {pads = [[0, 0], [1, 0]], mode = "constant"}
+        %b = pad(%a, %zero) {pads = [[1, 0], [0, 2]], mode = "constant"}
+        %row = reduce(%b) {kind = "sum", axes = [0]}
+        %wide = broadcast(%row) {dims = [3, 6]}
+        %y = binary(%b, %wide) {kind = "add"}"#;
+    assert_gives("2x3xf32", lines, &["merge"], &["pads = [[1, 0], [1, 2]]", "reduce", "add"]);
+}
+
+#[test]
+fn space_to_batch_becomes_a_dilation() {
+    let lines = format!(
+        r#"{FILTER}
+        %split = reshape(%x) {{dims = [1, 2, 2, 3, 2, 2]}}
+        %moved = transpose(%split) {{perm = [2, 4, 0, 1, 3, 5]}}
+        %batch = reshape(%moved) {{dims = [4, 2, 3, 2]}}
+        %c = conv(%batch, %w) {{{CONV}}}
+        %spread = reshape(%c) {{dims = [2, 2, 1, 2, 2, 2]}}
+        %back = transpose(%spread) {{perm = [2, 3, 0, 4, 1, 5]}}
+        %y = reshape(%back) {{dims = [1, 4, 4, 2]}}"#
+    );
+    assert_gives("1x4x6x2xf32", &lines, &["dilate"], &["dilations = [2, 2]"]);
+}
