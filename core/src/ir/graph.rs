@@ -151,6 +151,11 @@ impl Graph {
         &self.inputs[..self.inputs.len() - self.states.len()]
     }
 
+    /// The outputs that are not the next values of state.
+    pub fn given_outputs(&self) -> &[Port] {
+        &self.outputs[..self.outputs.len() - self.states.len()]
+    }
+
     pub fn state_inputs(&self) -> &[Port] {
         &self.inputs[self.given_inputs().len()..]
     }

@@ -70,7 +70,8 @@ impl Model {
     fn write(&self, options: &ConvertOptions, progress: &dyn Fn(f32)) -> Result<Converted> {
         let lowered = self.lower_with(vec![])?;
         let mut graph = lowered.complete_graph()?.clone();
-        let pipeline = &Pipeline { keeps_lstm_state: options.fuse_lstm, ..Pipeline::optimizing() };
+        let pipeline =
+            &Pipeline { optimizes: true, reports: true, keeps_lstm_state: options.fuse_lstm, ..Pipeline::default() };
         pipeline.record("fold", self.folded_ops(&lowered).map(|op| (op.to_string(), -1)));
         if let Some(layout) = options.layout {
             let to = if layout == ImageLayout::Nchw { Layout::ChannelsFirst } else { Layout::ChannelsLast };
@@ -142,8 +143,7 @@ impl Model {
 }
 
 fn same_interface(source: &Graph, result: &Graph) -> Result<()> {
-    let given_outputs = &result.outputs[..result.outputs.len() - result.states.len()];
-    for (ours, theirs) in [(&source.inputs, result.given_inputs()), (&source.outputs, given_outputs)] {
+    for (ours, theirs) in [(&source.inputs, result.given_inputs()), (&source.outputs, result.given_outputs())] {
         ensure!(
             ours.iter().map(|port| &port.name).eq(theirs.iter().map(|port| &port.name)),
             "its inputs or outputs have other names"

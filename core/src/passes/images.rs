@@ -36,10 +36,9 @@ pub fn in_layout(graph: &Graph, to: Layout) -> Result<Graph> {
     const TO_LAST: [usize; 4] = [0, 2, 3, 1];
     let (axes, mut turned) = (channel_axes(graph), Graph::default());
     let (other, there, back) = if to == Layout::ChannelsLast { (1, TO_LAST, TO_FIRST) } else { (3, TO_FIRST, TO_LAST) };
-    let given = |ports: &[Port]| ports[..ports.len() - graph.states.len()].to_vec();
-    let (inputs, outputs) = (given(&graph.inputs), given(&graph.outputs));
+    let (inputs, outputs) = (graph.given_inputs(), graph.given_outputs());
     ensure!(
-        inputs.iter().chain(&outputs).any(|port| axes.contains_key(&port.value)),
+        inputs.iter().chain(outputs).any(|port| axes.contains_key(&port.value)),
         "no input or output has four axes and leads to a convolution or a pooling, so there is no layout to change"
     );
     let changes = |ports: &[Port], port: &Port| {
@@ -52,7 +51,7 @@ pub fn in_layout(graph: &Graph, to: Layout) -> Result<Graph> {
 
     let mut renamed = HashMap::new();
     for port in &graph.inputs {
-        let (ty, is_turned) = (graph.ty(port.value), changes(&inputs, port));
+        let (ty, is_turned) = (graph.ty(port.value), changes(inputs, port));
         let input =
             turned.add_input(&port.name, if is_turned { ty.with_dims(permute(&ty.dims, &there)) } else { ty.clone() });
         renamed.insert(port.value, if is_turned { transposed(&mut turned, input, back, &port.name) } else { input });
@@ -69,7 +68,7 @@ pub fn in_layout(graph: &Graph, to: Layout) -> Result<Graph> {
     }
     for port in &graph.outputs {
         let value = renamed[&port.value];
-        let value = if changes(&outputs, port) { transposed(&mut turned, value, there, &port.name) } else { value };
+        let value = if changes(outputs, port) { transposed(&mut turned, value, there, &port.name) } else { value };
         turned.outputs.push(Port { name: port.name.clone(), value });
     }
     (turned.states, turned.symbols_issued) = (graph.states.clone(), graph.symbols_issued);

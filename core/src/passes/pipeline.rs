@@ -32,6 +32,8 @@ impl fmt::Display for Change {
 #[derive(Default)]
 pub struct Pipeline {
     pub optimizes: bool,
+    /// Whether to count what each pass changes, which walks the graph twice for each.
+    pub reports: bool,
     /// Whether an LSTM may become an op that keeps its state from one run to the next.
     pub keeps_lstm_state: bool,
     pub changes: RefCell<Vec<Change>>,
@@ -46,10 +48,6 @@ fn kind_of(op: &Prim) -> String {
 }
 
 impl Pipeline {
-    pub fn optimizing() -> Self {
-        Self { optimizes: true, ..Self::default() }
-    }
-
     /// Gives a graph the layout that a target or the kernels want.
     pub fn simplify(&self, graph: &Graph, to: Layout) -> Result<Graph> {
         let in_layout: Pass = match to {
@@ -76,6 +74,9 @@ impl Pipeline {
 
     pub fn run(&self, name: &str, graph: &Graph, pass: impl FnOnce(&Graph) -> Result<Graph>) -> Result<Graph> {
         let result = pass(graph)?;
+        if !self.reports {
+            return Ok(result);
+        }
         for (graph, sign) in [(graph, -1), (&result, 1)] {
             let nodes = graph.live_nodes().into_iter().filter(|node| !matches!(node.op, Prim::Const(_)));
             self.record(name, nodes.map(|node| (kind_of(&node.op), sign)));
