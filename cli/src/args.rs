@@ -70,12 +70,18 @@ pub enum Command {
         /// Arrays by input name [default: seeded random inputs]
         #[arg(long, value_name = "IN.npz", requires = "other")]
         input: Option<PathBuf>,
+        /// The layout that OTHER was converted with
+        #[arg(long, requires = "other")]
+        layout: Option<Layout>,
         /// [default: the GPU if there is a hardware one]
         #[arg(long)]
         backend: Option<Backend>,
         #[command(flatten)]
         reading: Reading,
     },
+    /// List a format's supported ops, one to a line
+    #[command(hide = true)]
+    Ops { format: String },
     /// Run named passes on a model, and print the result as MLIR text
     Opt {
         #[arg(value_name = "FILE.mlir")]

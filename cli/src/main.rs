@@ -67,6 +67,10 @@ async fn execute(command: Command) -> Result<bool> {
             eprintln!("{}", text::placement(gpu.map(|gpu| gpu.name()).as_deref(), &run.placement));
             Ok(true)
         }
+        Command::Ops { format } => {
+            let format = serde_json::from_value(format.into()).map_err(Error::new)?;
+            print(&tensorlathe_core::supported_ops(format).join("\n")).map(|()| true)
+        }
         Command::Opt { model, passes, dialect, reading } => {
             let passes: Vec<&str> = passes.iter().map(String::as_str).collect();
             print(reading.open(&model)?.after_passes(&passes, dialect.map(Into::into))?.trim_end())?;
@@ -82,11 +86,10 @@ async fn execute(command: Command) -> Result<bool> {
             ))?;
             Ok(errors == 0)
         }
-        Command::Verify { model, other: Some(other), reading, input, backend } => {
+        Command::Verify { model, other: Some(other), reading, input, backend, layout } => {
+            let other = open_counterpart(&other, &reading)?.converted_with(layout.map(Into::into));
             let (model, inputs) = (reading.open(&model)?, input.as_deref().map(npz::read).transpose()?);
-            let check = model
-                .compare(&open_counterpart(&other, &reading)?, inputs, accelerator(backend).await?, &|_| {})
-                .await?;
+            let check = model.compare(&other, inputs, accelerator(backend).await?, &|_| {}).await?;
             print(&text::check(&check))?;
             Ok(check.passed)
         }

@@ -62,7 +62,12 @@ pub fn diagnostics(diagnostics: &[Diagnostic]) -> String {
 pub fn placement(gpu: Option<&str>, placement: &Placement) -> String {
     match gpu {
         Some(name) => {
-            format!("ran on the GPU ({name}): {} float ops there, {} on the CPU", placement.gpu_ops, placement.cpu_ops)
+            let kinds: String = placement.left_to_cpu.iter().map(|kind| format!(", {kind}")).collect();
+            let kinds = kinds.strip_prefix(", ").map_or(String::new(), |kinds| format!(" (of {})", printable(kinds)));
+            format!(
+                "ran on the GPU ({name}): {} float ops there, {} on the CPU{kinds}",
+                placement.gpu_ops, placement.cpu_ops
+            )
         }
         None => "ran on the CPU".into(),
     }

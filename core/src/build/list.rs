@@ -155,6 +155,39 @@ impl Builder {
         }
     }
 
+    /// A list whose elements [`Self::items_of`] gives back as they are.
+    pub fn list_of_items(&self, items: Vec<ValueId>) -> Result<ValueId> {
+        let list = match items.first() {
+            Some(&first) if items.iter().all(|&item| self.ty(item) == self.ty(first)) => self.stack(&items, 0)?,
+            _ => items.iter().try_fold(self.blank_list(Dim::ZERO), |list, &item| self.list_push(list, item))?,
+        };
+        self.items.borrow_mut().insert(list, items);
+        Ok(list)
+    }
+
+    pub fn items_of(&self, list: ValueId) -> Option<Vec<ValueId>> {
+        self.items.borrow().get(&list).cloned()
+    }
+
+    /// The list of the elements at a vector of indices.
+    pub fn list_pick(&self, list: ValueId, indices: ValueId) -> Result<ValueId> {
+        let Some([data, shapes, _]) = self.ragged_parts(list) else { return self.gather(list, indices, 0, 0) };
+        let length = self.list_length(indices)?;
+        let picked = |x| self.gather(x, self.fit(indices, 0, &length.greatest(1))?, 0, 0);
+        Ok(self.bundle(DType::VARIANT, &[picked(data)?, picked(shapes)?, self.sizes(DType::I32, &[], vec![length])?]))
+    }
+
+    /// Moves an axis of every element.
+    pub fn list_move_axis(&self, list: ValueId, from: usize, to: usize) -> Result<ValueId> {
+        let Some([data, shapes, length]) = self.ragged_parts(list) else {
+            return self.move_axis(list, from + 1, to + 1);
+        };
+        let mut axes: Vec<Dim> = (0..self.rank(data)).filter(|&axis| axis != from + 1).map(Dim::from).collect();
+        axes.insert(to + 1, (from + 1).into());
+        let shapes = self.gather(shapes, self.sizes(DType::I32, &[axes.len()], axes)?, 1, 0)?;
+        Ok(self.bundle(DType::VARIANT, &[self.move_axis(data, from + 1, to + 1)?, shapes, length]))
+    }
+
     /// The element at a scalar index, or at a vector of indices those elements stacked.
     pub fn list_get(&self, list: ValueId, index: ValueId) -> Result<ValueId> {
         let Some([data, shapes, _]) = self.ragged_parts(list) else { return self.gather(list, index, 0, 0) };

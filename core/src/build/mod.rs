@@ -3,6 +3,8 @@
 //! Each op is typed as it is added. On the way it is dropped if it does nothing, merged with the op before it if
 //! the two make one, folded if its operands are known, and shared if the graph already has it.
 
+mod bits;
+mod boxes;
 mod bundle;
 mod control;
 mod einsum;
@@ -43,6 +45,8 @@ pub struct Builder {
     variables: RefCell<variables::Variables>,
     /// The element types that blank lists turned out to have.
     learnt: RefCell<HashMap<ValueId, Type>>,
+    /// The elements of the lists that were made of single tensors.
+    items: RefCell<HashMap<ValueId, Vec<ValueId>>>,
     /// The most that sizes from data can be, in terms of the inputs' sizes.
     limits: RefCell<HashMap<Symbol, Dim>>,
     /// The symbols of the tensors whose elements have been read as sizes.
@@ -120,6 +124,7 @@ impl Builder {
     /// Removes all that was added since `mark`.
     pub fn undo(&self, mark: Mark) {
         let removed = self.graph.borrow_mut().truncate(mark);
+        self.items.borrow_mut().retain(|&list, items| mark.had(list) && items.iter().all(|&item| mark.had(item)));
         for node in removed {
             if let Prim::Bind(bind) = &node.op {
                 self.bound.borrow_mut().retain(|_, symbols| *symbols != bind.symbols);

@@ -100,12 +100,26 @@ impl Builder {
         &self,
         lstm: &Lstm,
         input: Option<ValueId>,
-        [forget, candidate, output]: [ValueId; 3],
+        parts: [ValueId; 3],
         cell: ValueId,
     ) -> Result<Vec<ValueId>> {
+        self.lstm_step_with(lstm, input, parts, cell, &|_, x| Ok(x))
+    }
+
+    /// `finish` gets each part, by its number, just before its activation.
+    pub fn lstm_step_with(
+        &self,
+        lstm: &Lstm,
+        input: Option<ValueId>,
+        [forget, candidate, output]: [ValueId; 3],
+        cell: ValueId,
+        finish: &dyn Fn(usize, ValueId) -> Result<ValueId>,
+    ) -> Result<Vec<ValueId>> {
         let gate = |at: usize, x, cell| {
-            (lstm.gate)(lstm.peepholes[at].map_or(Ok(x), |weights| self.add(x, self.mul(cell, weights)?))?)
+            let x = lstm.peepholes[at].map_or(Ok(x), |weights| self.add(x, self.mul(cell, weights)?))?;
+            (lstm.gate)(finish([0, 1, 3][at], x)?)
         };
+        let candidate = finish(2, candidate)?;
         let forget = gate(1, forget, cell)?;
         let input = input.map_or_else(|| self.sub(1.0, forget), |input| gate(0, input, cell))?;
         let cell = self.add(self.mul(forget, cell)?, self.mul(input, (lstm.candidate)(candidate)?)?)?;

@@ -5,7 +5,7 @@ use std::f64::consts::{FRAC_PI_2, PI};
 use super::Builder;
 use crate::Result;
 use crate::ir::{DType, Dim, Tensor, ValueId};
-use crate::prim::{Binary, Reduction, Unary};
+use crate::prim::{Binary, CumSum, Random, Reduction, Unary};
 
 impl Builder {
     fn cosine_of_sine(&self, x: ValueId) -> Result<ValueId> {
@@ -90,6 +90,38 @@ impl Builder {
             )?;
         }
         self.reshape(product, batch.to_vec())
+    }
+
+    /// The inverses of the matrices in the last two axes, by Gauss-Jordan elimination with row exchanges.
+    pub fn inverse(&self, x: ValueId) -> Result<ValueId> {
+        let (dims, last) = (self.dims(x), super::axis_of(-2, self.rank(x))? + 1);
+        let (size, rows) = (&dims[last], self.unsqueeze(self.iota(DType::I32, dims[last].clone())?, &[1])?);
+        let unit = self.broadcast_to(self.cast(self.equal(self.diagonals(x)?, 0.0)?, self.dtype(x))?, dims.clone())?;
+        let turn = |state: &[ValueId]| {
+            let (step, x) = (self.unsqueeze(state[0], &[0])?, state[1]);
+            let (column, is_own) = (|x| self.gather(x, step, last, 0), self.equal(rows, step)?);
+            let weights = self.select(self.less(rows, step)?, -1.0, self.unary(Unary::Abs, column(x)?)?)?;
+            let is_best = self.equal(rows, self.arg_reduce(true, weights, -2, DType::I32, true)?)?;
+            let lead = self.reduce(Reduction::Sum, self.select(is_best, x, 0.0)?, &[-2], true)?;
+            let (lead, x) =
+                (self.div(lead, column(lead)?)?, self.select(is_best, self.gather(x, step, last - 1, 0)?, x)?);
+            let next = self.select(is_own, lead, self.sub(x, self.mul(column(x)?, lead)?)?)?;
+            Ok(vec![self.add(state[0], 1.0)?, self.reshape(next, self.dims(state[1]))?])
+        };
+        let goes_on = |state: &[ValueId]| self.less(state[0], self.sizes(DType::I32, &[], vec![size.clone()])?);
+        let start = [self.scalar(DType::I32, 0.0)?, self.concat(&[x, unit], -1)?];
+        self.narrow(self.repeat_while(&start, &goes_on, &turn)?[1], last, size, size)
+    }
+
+    /// For each row of `logits`, `count` classes drawn from their softmax.
+    pub fn multinomial(&self, logits: ValueId, count: Dim, dtype: DType) -> Result<ValueId> {
+        let [rows, _] = &self.dims(logits)[..] else { bail!("its logits must be a matrix") };
+        let shares = self.unsqueeze(self.softmax(self.cast(logits, DType::F32)?, 1, false)?, &[1])?;
+        let ends = self.emit(CumSum { axis: 2, exclusive: false, reverse: false }, &[shares])?;
+        let draws = self.emit(Random { normal: false, dims: vec![rows.clone(), count, Dim::ONE] }, &[])?;
+        let is_past =
+            self.binary(Binary::LessEqual, ends, self.mul(draws, self.reduce(Reduction::Max, ends, &[2], true)?)?)?;
+        self.cast(self.reduce(Reduction::Sum, self.cast(is_past, DType::I32)?, &[2], false)?, dtype)
     }
 
     /// Shifts integers by `bits`, which are `int32` and not negative. To the right, the sign is kept.

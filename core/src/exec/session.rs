@@ -1,7 +1,7 @@
 //! Runs a plan. Sizes are worked out on the host, step by step, so an accelerator is only waited for when the host
 //! needs a value from it.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use serde::{Deserialize, Serialize};
 
@@ -20,12 +20,16 @@ pub struct Placement {
     pub gpu_ops: usize,
     /// How many ran on the CPU.
     pub cpu_ops: usize,
+    /// The kinds of the model's ops that the GPU left to the CPU, in whole or in part.
+    #[serde(default)]
+    pub left_to_cpu: BTreeSet<String>,
 }
 
 impl std::ops::AddAssign<&Placement> for Placement {
     fn add_assign(&mut self, other: &Placement) {
         self.gpu_ops += other.gpu_ops;
         self.cpu_ops += other.cpu_ops;
+        self.left_to_cpu.extend(other.left_to_cpu.iter().cloned());
     }
 }
 
@@ -158,6 +162,14 @@ impl State {
         values.iter().map(share).collect()
     }
 
+    /// Notes the node's name. Only the model knows its kind.
+    fn count_on_cpu(&mut self, step: &Step, accelerator: Option<&dyn Accelerator>) {
+        self.placement.cpu_ops += usize::from(step.is_float_work);
+        if step.is_float_work && accelerator.is_some() {
+            self.placement.left_to_cpu.insert(step.origin.to_string());
+        }
+    }
+
     fn release(&mut self, values: &[ValueId]) {
         values.iter().for_each(|value| self.slots[value.index()] = Slot::default());
     }
@@ -218,7 +230,7 @@ impl State {
         if let Task::Op(op @ (Prim::NonZero(_) | Prim::TopK(_) | Prim::Unique(_) | Prim::Suppress(_))) = task {
             op.infer(&types.iter().collect::<Vec<_>>())?;
             let found = cpu::search(op, &self.on_host(&step.operands, accelerator).await?).transpose()?;
-            self.placement.cpu_ops += usize::from(step.is_float_work);
+            self.count_on_cpu(step, accelerator);
             let slots = found.into_iter().flatten().map(|tensor| Slot { host: Some(tensor), device: None });
             self.fill(&step.results, slots.collect());
             return Ok(());
@@ -251,7 +263,9 @@ impl State {
         if step.operands.get(1).is_some_and(|&weights| self.graph.constant(weights).is_none()) {
             *packed = None;
         }
-        self.placement.cpu_ops += usize::from(step.is_float_work && !shape.contains(&0));
+        if !shape.contains(&0) {
+            self.count_on_cpu(step, accelerator);
+        }
         self.slots[result.index()] = Slot { host: Some(tensor), device: None };
         Ok(())
     }

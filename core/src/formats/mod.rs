@@ -52,7 +52,7 @@ fn damaged(error: prost::DecodeError) -> crate::Error {
     invalid!("the file is damaged, or not a model ({error})")
 }
 
-/// The names of the ops that a format lowers, or else of those that it only has shape rules for.
-pub fn supported_ops(format: Format, shapes_only: bool) -> Vec<&'static str> {
-    dialect(format).ops(shapes_only)
+/// The names of the ops that a format has rules for. Those that only get their shapes end in `?`.
+pub fn supported_ops(format: Format) -> Vec<String> {
+    dialect(format).ops()
 }

@@ -4,8 +4,8 @@ use crate::Result;
 use crate::ir::{DType, Dim, Type, ValueId};
 use crate::passes::{Rewriter, decompose, low_rank};
 use crate::prim::{
-    Conv, ConvTranspose, Coordinates, Gather, Interpolation, PadMode, Padding, Pool, Pooling, Prim, Resize, ResizeAxis,
-    Rounding, Window,
+    Conv, ConvTranspose, Coordinates, Gather, Interpolation, PadMode, Padding, Pool, Pooling, Prim, Reduction, Resize,
+    ResizeAxis, Rounding, Scatter, Window,
 };
 
 pub fn decomposed(r: &Rewriter, op: &Prim, operands: &[ValueId], result: &Type) -> Result<Option<ValueId>> {
@@ -153,4 +153,26 @@ pub fn builtin_resize(op: &Resize, dims: &[Dim]) -> Option<Resize> {
         multiplies: true,
     });
     builtins.into_iter().find(|builtin| decompose::resizes_agree(&op, builtin, dims))
+}
+
+/// Leaves only scatters that combine rows of a matrix, which are segment reductions.
+pub fn scatter_by_segments(r: &Rewriter, op: &Scatter, operands: &[ValueId]) -> Result<Option<ValueId>> {
+    let (dims, index_dims) = (r.dims(operands[0]), r.dims(operands[1]));
+    let Some((&Dim::Known(depth), outer)) = index_dims.split_last() else { return Ok(None) };
+    if op.combine.is_some() && (dims.len(), outer.len(), depth) == (2, 1, 1) && r.dtype(operands[1]) == DType::I32 {
+        return Ok(None);
+    }
+    let (indexed, tail) = dims.split_at(depth as usize);
+    let (rows, count, width) = (Dim::product(indexed), Dim::product(outer), Dim::product(tail));
+    let x = r.reshape(operands[0], vec![rows.clone(), width.clone()])?;
+    let ids = r.reshape(r.linear_indices(operands[1], indexed)?, vec![count.clone(), Dim::ONE])?;
+    let updates = r.reshape(operands[2], vec![count.clone(), width])?;
+    if op.combine.is_some() {
+        return r.reshape(r.scatter(x, ids, updates, op.combine)?, dims).map(Some);
+    }
+    // Each row learns the number, from 1, of the last update that goes to it.
+    let numbers = r.unsqueeze(r.add(r.iota(DType::I32, count)?, 1.0)?, &[1])?;
+    let last = r.scatter(r.filled(DType::I32, 0.0, vec![rows, Dim::ONE])?, ids, numbers, Some(Reduction::Max))?;
+    let numbered = r.pad(updates, vec![(Dim::ONE, Dim::ZERO), (Dim::ZERO, Dim::ZERO)], PadMode::Constant, None)?;
+    r.reshape(r.select(r.less(0.0, last)?, r.gather(numbered, r.squeeze(last, &[1])?, 0, 0)?, x)?, dims).map(Some)
 }

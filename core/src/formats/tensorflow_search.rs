@@ -3,7 +3,7 @@
 use crate::Result;
 use crate::ir::{DType, Dim, ValueId};
 use crate::lower::{Cx, only};
-use crate::prim::{PadMode, Random, Reduction};
+use crate::prim::{Binary, PadMode, Random, Reduction};
 
 pub fn top_k(c: &Cx, k: Dim, positions: DType) -> Result<Vec<ValueId>> {
     let [values, at] = c.top_k(c.x()?, k, c.axis(c.x()?, -1)?, true)?;
@@ -20,10 +20,15 @@ pub fn unique(c: &Cx, positions: DType) -> Result<Vec<ValueId>> {
 
 /// The kept boxes' positions; with `has_scores` their scores; and their count.
 pub fn suppress(c: &Cx, overlap: ValueId, is_padded: bool, has_scores: bool) -> Result<Vec<ValueId>> {
-    if c.optional(5).is_some_and(|sigma| c.splat(sigma) != Some(0.0)) {
-        unsupported!("soft suppression is not supported");
-    }
     let most = only(c.sizes_at(2)?)?;
+    if let Some(sigma) = c.optional(5).filter(|&sigma| c.splat(sigma) != Some(0.0)) {
+        // In TensorFlow, but not in TFLite, softness turns the threshold of overlap off.
+        let is_hard = if c.is("NonMaxSuppressionV5") { c.equal(sigma, 0.0)? } else { c.scalar(DType::Bool, 1.0)? };
+        let drops = |own| c.binary(Binary::And, is_hard, c.less(overlap, own)?);
+        let [kept, scores, count] = c.suppress_softly([c.x()?, c.arg(1)?, c.arg(4)?, sigma], &most, &drops)?;
+        let length = if is_padded { most } else { only(c.read_sizes(count)?)? };
+        return Ok(vec![c.narrow(kept, 0, 0, &length)?, c.narrow(scores, 0, 0, &length)?, count]);
+    }
     let kept = c.suppress([c.x()?, c.arg(1)?, overlap], c.optional(4), most.clone())?;
     let count = only(c.dims(kept))?;
     let padded = |x| {

@@ -42,10 +42,13 @@ impl Dialect {
         self.includes.iter().flat_map(|dialect| dialect.table()).chain(own).collect()
     }
 
-    /// The ops that are lowered, or else those that only get their shapes.
-    pub fn ops(&self, shapes_only: bool) -> Vec<&'static str> {
-        let rules = self.table().into_iter().filter(|(_, rule)| matches!(rule, AnyRule::Shapes(_)) == shapes_only);
-        let mut ops: Vec<&str> = rules.map(|(op, _)| op).collect();
+    pub fn names(&self) -> impl Iterator<Item = &'static str> + use<> {
+        self.table().into_keys()
+    }
+
+    pub fn ops(&self) -> Vec<String> {
+        let name = |(op, rule)| format!("{op}{}", if matches!(rule, AnyRule::Shapes(_)) { "?" } else { "" });
+        let mut ops: Vec<String> = self.table().into_iter().map(name).collect();
         ops.sort_unstable();
         ops
     }

@@ -93,7 +93,9 @@ impl<'a> Lowering<'a> {
         }
         let input = ty.clone().ok().map(|ty| self.shared.builder.input(&port.name, ty));
         self.assign(port.value, input, &|| Cause::new(&port.name, causes::UNTYPED));
-        if let Some(error) = ty.err().or(self.graph[port.value].encoding.map(encoded)) {
+        let is_list = stored.dtype == Some(DType::VARIANT);
+        let refusal = is_list.then(|| Error::unsupported("a list or an optional value cannot be an input"));
+        if let Some(error) = refusal.or(ty.err()).or(self.graph[port.value].encoding.map(encoded)) {
             self.report(None, &port.name, "input", error, self.needed[port.value.0] || declarer.is_input(&port.name));
         }
     }
@@ -104,7 +106,11 @@ impl<'a> Lowering<'a> {
             Some((Some(variable), _)) if variable.initial.is_none() && variable.current == variable.first => {
                 Some(super::context::valueless(&variable.name))
             }
-            Some((None, DType::VARIANT)) => Some(Error::unsupported("a list cannot be an output")),
+            Some((None, dtype))
+                if [Some(dtype), self.graph[port.value].stored.dtype].contains(&Some(DType::VARIANT)) =>
+            {
+                Some(Error::unsupported("a list cannot be an output"))
+            }
             Some((None, dtype)) if self.values[at].is_some_and(|value| b.parts(value).is_some()) => {
                 Some(Error::unsupported(format!("{dtype} outputs are not supported")))
             }

@@ -9,6 +9,7 @@ use crate::Result;
 use crate::exec::{Accelerator, Placement};
 use crate::formats::tf;
 use crate::ir::{DType, Tensor};
+use crate::passes::images;
 use crate::source::Format;
 
 /// The result of running two models on the same inputs.
@@ -65,10 +66,19 @@ impl Model {
         let spelled =
             |name: &str| if other.format() == Format::GraphDef { tf::node_name(name) } else { name.to_string() };
         let is_port = |name: &String| other.lowered.inputs.iter().any(|port| port.name == spelled(name));
+        let graph = &self.lowered.graph;
+        let turned = |ports, tensors: &[(String, Tensor)]| {
+            let turn = |(name, tensor): &(String, Tensor)| match other.layout {
+                Some(layout) => Ok((name.clone(), images::turn(graph, ports, name, tensor, layout.order())?)),
+                None => Ok((name.clone(), tensor.clone())),
+            };
+            tensors.iter().map(turn).collect::<Result<Vec<_>>>()
+        };
         for (set, inputs) in sets.iter().enumerate() {
             // The other model may take this one's variables as inputs, and give them as outputs.
             let contents = runners[0].contents()?.into_iter().map(|(state, tensor)| (state.name.clone(), tensor));
-            let theirs = inputs.iter().cloned().chain(contents.filter(|(name, _)| is_port(name)));
+            let theirs =
+                turned(graph.given_inputs(), inputs)?.into_iter().chain(contents.filter(|(name, _)| is_port(name)));
             let given = [inputs.clone(), theirs.map(|(name, tensor)| (spelled(&name), tensor)).collect()];
             let mut results = Vec::new();
             for (side, runner) in runners.iter_mut().enumerate() {
@@ -77,6 +87,7 @@ impl Model {
                 check.placement += &run.placement;
                 results.push(run.outputs);
             }
+            results[0] = turned(graph.given_outputs(), &results[0])?;
             let contents = runners[0].contents()?.into_iter().filter(|(state, _)| is_port(&state.name));
             results[0].extend(contents.map(|(state, tensor)| (state.next_name(), tensor)));
             let compare = |(name, expected): &(String, Tensor)| {

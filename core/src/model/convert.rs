@@ -40,6 +40,12 @@ pub enum ImageLayout {
     Nhwc,
 }
 
+impl ImageLayout {
+    pub(super) fn order(self) -> Layout {
+        if self == Self::Nchw { Layout::ChannelsFirst } else { Layout::ChannelsLast }
+    }
+}
+
 impl ConvertOptions {
     /// The defaults for a target.
     pub fn new(to: Format) -> Self {
@@ -74,8 +80,7 @@ impl Model {
             &Pipeline { optimizes: true, reports: true, keeps_lstm_state: options.fuse_lstm, ..Pipeline::default() };
         pipeline.record("fold", self.folded_ops(&lowered).map(|op| (op.to_string(), -1)));
         if let Some(layout) = options.layout {
-            let to = if layout == ImageLayout::Nchw { Layout::ChannelsFirst } else { Layout::ChannelsLast };
-            graph = pipeline.run("interface", &graph, |graph| passes::images::in_layout(graph, to))?;
+            graph = pipeline.run("interface", &graph, |graph| passes::images::in_layout(graph, layout.order()))?;
         }
         if options.to == Format::GraphDef {
             graph.inputs.iter_mut().chain(&mut graph.outputs).for_each(|port| port.name = tf::node_name(&port.name));
@@ -91,7 +96,10 @@ impl Model {
         let (bytes, extension) = match options.to {
             Format::Tflite => {
                 let key = self.source.signatures.first().map_or("serving_default", String::as_str);
-                (tflite::write(&tflite::raise(&graph, pipeline)?, key)?.finish(progress)?, "tflite")
+                let keeps_ports = !self.request.is_cut() && options.layout.is_none();
+                let kept = if keeps_ports { self.source.attachments.clone() } else { Default::default() };
+                let model = tflite::write(&tflite::raise(&graph, pipeline)?, key, &kept.buffers)?.finish(progress)?;
+                (tflite::metadata::append_files(model, &kept)?, "tflite")
             }
             Format::Onnx => (self.to_onnx(&graph, &lowered, options.opset, pipeline)?.finish(progress)?, "onnx"),
             Format::GraphDef => (tf::write(&tf::raise(&graph, pipeline)?)?.finish(progress)?, "pb"),
@@ -112,7 +120,7 @@ impl Model {
                 Ok(model)
             });
         let model = read_back.map_err(|error| error.within("the written file does not read back"))?;
-        Ok(Converted { bytes, model, changes: pipeline.finish() })
+        Ok(Converted { bytes, model: model.converted_with(options.layout), changes: pipeline.finish() })
     }
 
     /// The source's ops whose results are known without running anything.
@@ -131,7 +139,7 @@ impl Model {
         let raised = loop {
             pipeline.changes.replace(earlier.clone());
             match onnx::raise(graph, chosen, pipeline) {
-                Err(error) if opset.is_none() && chosen < last && error.to_string().contains(" opset ") => chosen += 1,
+                Err(error) if opset.is_none() && chosen < onnx::ALL_OPS_OPSET && error.is_unsupported() => chosen += 1,
                 raised => break raised?,
             }
         };

@@ -49,6 +49,8 @@ pub struct Model {
     pub(crate) source: Arc<Source>,
     request: Request,
     pub(crate) lowered: Arc<Lowered>,
+    /// The layout that a conversion gave its images.
+    layout: Option<ImageLayout>,
 }
 
 impl Model {
@@ -67,7 +69,7 @@ impl Model {
 
     fn new(name: String, source: Arc<Source>, request: Request) -> Result<Self> {
         let lowered = lower(&source, formats::dialect_of(&source), &request).map_err(|error| error.within(&name))?;
-        Ok(Self { name, source, request, lowered: Arc::new(lowered) })
+        Ok(Self { name, source, request, lowered: Arc::new(lowered), layout: None })
     }
 
     /// The name of the model's file or folder.
@@ -86,6 +88,12 @@ impl Model {
         request.shapes.remove(input);
         request.shapes.extend(shape.map(|shape| (input.to_string(), shape)));
         Self::new(self.name.clone(), self.source.clone(), request)
+    }
+
+    /// Tells [`Model::compare`] that this file was converted with `layout`.
+    #[doc(hidden)]
+    pub fn converted_with(self, layout: Option<ImageLayout>) -> Self {
+        Self { layout, ..self }
     }
 
     /// Lowers the model for running or converting, with `shapes` in place of those it has.

@@ -23,6 +23,9 @@ pub struct Report {
     pub values: Vec<ValueInfo>,
     /// How many nodes there are of each op.
     pub ops: BTreeMap<String, usize>,
+    /// The same for the nodes inside branches and loops.
+    #[serde(default)]
+    pub inner_ops: BTreeMap<String, usize>,
     pub diagnostics: Vec<Diagnostic>,
     /// What the graph demands of the inputs' free dimensions, as in "h must be a multiple of 32".
     pub demands: Vec<String>,
@@ -102,8 +105,10 @@ impl Model {
     pub fn inspect(&self) -> Report {
         let graph = &self.source.graph;
         let nodes = || graph.nodes.iter().enumerate().filter(|(at, _)| self.shows(*at)).map(|(_, node)| node);
-        let mut ops = BTreeMap::new();
+        let (mut ops, mut inner_ops) = (BTreeMap::new(), BTreeMap::new());
         nodes().for_each(|node| *ops.entry(node.shown_op().to_string()).or_default() += 1);
+        let inner = nodes().flat_map(|node| &node.regions).flat_map(|region| region.all_nodes());
+        inner.for_each(|node| *inner_ops.entry(node.shown_op().to_string()).or_default() += 1);
         let values = nodes().flat_map(|node| &node.outputs).filter(|&&value| !graph[value].name.is_empty());
         Report {
             format: self.format(),
@@ -112,6 +117,7 @@ impl Model {
             state: self.state(),
             values: values.map(|&value| self.info(&graph[value].name, value)).collect(),
             ops,
+            inner_ops,
             diagnostics: self.diagnostics().into_iter().map(|(_, diagnostic)| diagnostic).collect(),
             demands: super::demands::demands(&self.lowered.graph),
             signatures: self.source.signatures.clone(),

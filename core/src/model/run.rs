@@ -105,7 +105,11 @@ impl Runner {
         for state in &states {
             ordered.push(self.state.get(&state.name).cloned().map_or_else(|| state.initial.tensor(), Ok)?);
         }
-        let (mut outputs, placement) = session.run(&ordered, self.accelerator.as_deref(), progress).await?;
+        let (mut outputs, mut placement) = session.run(&ordered, self.accelerator.as_deref(), progress).await?;
+        if !placement.left_to_cpu.is_empty() {
+            let nodes = self.model.source.graph.all_nodes().filter(|node| placement.left_to_cpu.contains(&node.name));
+            placement.left_to_cpu = nodes.map(|node| node.shown_op().to_string()).collect();
+        }
         let written = outputs.split_off(outputs.len() - states.len());
         self.state.extend(states.into_iter().map(|state| state.name).zip(written));
         Ok(Run {

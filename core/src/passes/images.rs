@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::rewrite;
 use crate::Result;
-use crate::ir::{Graph, Node, Port, Type, ValueId};
+use crate::ir::{Graph, Node, Port, Tensor, Type, ValueId};
 use crate::prim::{Layout, Prim, permute};
 
 /// The channel axis of each value of four axes that a convolution, a pooling or the like can be traced to.
@@ -31,9 +31,24 @@ fn channel_axes(graph: &Graph) -> HashMap<ValueId, usize> {
     axes
 }
 
+const TO_FIRST: [usize; 4] = [0, 3, 1, 2];
+const TO_LAST: [usize; 4] = [0, 2, 3, 1];
+
+/// What [`in_layout`] does to the tensor at one of these ports.
+pub fn turn(graph: &Graph, ports: &[Port], name: &str, tensor: &Tensor, to: Layout) -> Result<Tensor> {
+    let (other, perm) = if to == Layout::ChannelsLast { (1, TO_LAST) } else { (3, TO_FIRST) };
+    if ports
+        .iter()
+        .find(|port| port.name == name)
+        .is_none_or(|port| channel_axes(graph).get(&port.value) != Some(&other))
+    {
+        return Ok(tensor.clone());
+    }
+    let op = crate::prim::Transpose { perm: perm.into() }.into();
+    crate::cpu::run(&op, std::slice::from_ref(tensor), tensor.dtype(), &permute(tensor.shape(), &perm), &mut None)
+}
+
 pub fn in_layout(graph: &Graph, to: Layout) -> Result<Graph> {
-    const TO_FIRST: [usize; 4] = [0, 3, 1, 2];
-    const TO_LAST: [usize; 4] = [0, 2, 3, 1];
     let (axes, mut turned) = (channel_axes(graph), Graph::default());
     let (other, there, back) = if to == Layout::ChannelsLast { (1, TO_LAST, TO_FIRST) } else { (3, TO_FIRST, TO_LAST) };
     let (inputs, outputs) = (graph.given_inputs(), graph.given_outputs());

@@ -7,6 +7,7 @@ use std::cell::Cell;
 use std::collections::HashMap;
 
 pub use attr::{Attr, Attrs};
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::ir::{Constant, DType, Dim, Type};
@@ -56,7 +57,16 @@ pub struct Source {
     /// The keys of all signatures, with the one that `graph` is for first.
     pub signatures: Vec<String>,
     pub metadata: Vec<(String, String)>,
+    pub attachments: Attachments,
     pub variables: Vec<Variable>,
+}
+
+/// Data that describes the inputs and outputs. A conversion to the same format keeps it, unless it changes those.
+#[derive(Clone, Default)]
+pub struct Attachments {
+    pub buffers: Vec<(String, Bytes)>,
+    /// Bytes that end in a zip.
+    pub zip: Option<Bytes>,
 }
 
 /// A variable, which any number of handles may name.
@@ -72,7 +82,15 @@ pub struct Variable {
 
 impl Source {
     pub fn new(format: Format, graph: Graph) -> Self {
-        Self { format, graph, opset: 0, signatures: vec![], metadata: vec![], variables: vec![] }
+        Self {
+            format,
+            graph,
+            opset: 0,
+            signatures: vec![],
+            metadata: vec![],
+            attachments: Attachments::default(),
+            variables: vec![],
+        }
     }
 }
 
@@ -283,6 +301,13 @@ impl Graph {
         ensure!(self.nodes.len() < limits::NODES, "the graph is past the limit of {} nodes", limits::NODES);
         self.nodes.push(node);
         Ok(())
+    }
+
+    /// The nodes, and those of their regions.
+    pub fn all_nodes(&self) -> Box<dyn Iterator<Item = &Node> + '_> {
+        Box::new(
+            self.nodes.iter().flat_map(|node| [node].into_iter().chain(node.regions.iter().flat_map(Self::all_nodes))),
+        )
     }
 
     /// For each value, the position of the node that gives it.

@@ -57,7 +57,7 @@ fn layers_of(model: &Json) -> Option<&[Json]> {
 
 impl Assembler {
     pub fn new(version: (i64, i64)) -> Self {
-        let (graph, known) = (Graph::default(), super::DIALECT.ops(false).into_iter().collect());
+        let (graph, known) = (Graph::default(), super::DIALECT.names().collect());
         let (variables, masks, shared, names) = Default::default();
         Self { graph, variables, version, masks, known, shared, names, depth: 0, calls: 0 }
     }

@@ -11,6 +11,19 @@ pub const RULES: &[(&str, Rule)] = &[
     ("com.microsoft.Gelu com.microsoft.BiasGelu", |c| c.unary(Unary::Gelu, sum(c, &[0, 1])?)),
     ("com.microsoft.FastGelu", |c| c.unary(Unary::GeluTanh, sum(c, &[0, 1])?)),
     ("com.microsoft.QuickGelu", |c| c.mul(c.x()?, c.unary(Unary::Sigmoid, c.mul(c.x()?, c.float("alpha", 1.702)?)?)?)),
+    ("com.microsoft.Inverse", |c| c.inverse(c.x()?)),
+    ("com.microsoft.GroupNorm", |c| {
+        let (channels, groups) =
+            (c.axis(c.x()?, if c.int("channels_last", 1)? != 0 { -1 } else { 1 })?, c.required_int("groups")?);
+        ensure!(groups > 0 && channels > 0, "cannot divide its input into {groups} groups");
+        let x = c.move_axis(c.x()?, channels, 1)?;
+        let grouped =
+            c.reshape(x, vec![c.dims(x).remove(0), groups.into(), crate::ir::Dim::product(&c.dims(x)[1..]) / groups])?;
+        let normal = c.reshape(c.standardize(grouped, &[2], c.float("epsilon", 1e-5)?)?, c.dims(x))?;
+        let each = |position| c.lay_along(c.cast(c.arg(position)?, c.dtype(x))?, 1, c.rank(x));
+        let y = c.move_axis(c.add(c.mul(normal, each(1)?)?, each(2)?)?, 1, channels)?;
+        if c.flag("activation")? { c.silu(y) } else { Ok(y) }
+    }),
     ("com.microsoft.BiasAdd", |c| sum(c, &[0, 1, 2])),
     ("com.microsoft.FusedMatMul", |c| {
         let operand = |position: usize, side: &str| {

@@ -11,6 +11,8 @@ pub const RULES: &[(&str, Rule)] = &[
     ("GridSample com.microsoft.GridSample", grid_sample),
     ("AffineGrid", affine_grid),
     ("RoiAlign", roi_align),
+    ("MaxRoiPool", max_roi_pool),
+    ("DeformConv", deformable_conv),
     ("Col2Im", col2im),
     ("MaxUnpool", max_unpool),
     ("CenterCropPad", center_crop_pad),
@@ -139,6 +141,74 @@ fn roi_align(c: &Cx) -> Result<ValueId> {
     let samples =
         interpolate(c, c.move_axis(c.cast(c.x()?, DType::F32)?, 1, 3)?, &[c.lay_along(c.arg(2)?, 0, 5)?], &axes)?;
     c.cast(c.move_axis(c.reduce(Reduction::Sum, samples, &[3, 4], false)?, 3, 1)?, c.dtype(c.x()?))
+}
+
+/// Takes one box at a time, since each masks a whole image.
+fn max_roi_pool(c: &Cx) -> Result<ValueId> {
+    let (&[rows, columns], 4) = (&c.ints("pooled_shape")?.unwrap_or_default()[..], c.rank(c.x()?)) else {
+        bail!("needs a batch of images, and two pooled sizes")
+    };
+    let (scale, lowest) = (c.float("spatial_scale", 1.0)?, c.dtype(c.x()?).range().0);
+    let pooled = |roi: &[ValueId], _: &[ValueId]| {
+        let scaled = c.mul(c.cast(c.narrow(roi[0], 0, 1, 4)?, DType::F32)?, scale)?;
+        let rounded = c.unary(Unary::Floor, c.add(c.unary(Unary::Abs, scaled)?, 0.5)?)?;
+        let edges = c.unstack(c.mul(c.unary(Unary::Sign, scaled)?, rounded)?, 0, 4)?;
+        let mut x = c.gather(c.x()?, c.cast(c.squeeze(c.narrow(roi[0], 0, 0, 1)?, &[0])?, DType::I32)?, 0, 0)?;
+        // Each round pools the axis after the channels, and moves it to the end.
+        for (start, end, cells) in [(edges[1], edges[3], rows), (edges[0], edges[2], columns)] {
+            let cell = c.div(c.max(c.add(c.sub(end, start)?, 1.0)?, 1.0)?, cells as f64)?;
+            let (numbers, at) =
+                (c.iota(DType::F32, cells.into())?, c.sub(c.iota(DType::F32, c.dims(x).remove(1))?, start)?);
+            let (at, edge) = (c.lay_along(at, 1, 4)?, |way, numbers| c.unary(way, c.mul(numbers, cell)?));
+            let is_after = c.binary(Binary::LessEqual, edge(Unary::Floor, numbers)?, at)?;
+            let is_inside = c.binary(Binary::And, is_after, c.less(at, edge(Unary::Ceil, c.add(numbers, 1.0)?)?)?)?;
+            x = c.reduce(Reduction::Max, c.select(is_inside, c.unsqueeze(x, &[3])?, lowest)?, &[1], false)?;
+        }
+        Ok(vec![c.select(c.equal(x, lowest)?, 0.0, x)?])
+    };
+    Ok(c.scan(&[c.arg(1)?], &[], 1, &pooled)?[0])
+}
+
+/// Samples what each tap sees, as `[images and offset groups, taps, positions, channels]`, and then multiplies.
+fn deformable_conv(c: &Cx) -> Result<ValueId> {
+    let (ty, filters, moves) = (c.ty(c.x()?), c.dims(c.arg(1)?), c.dims(c.arg(2)?));
+    let ((batch, space, channels), sets, groups) =
+        (Layout::ChannelsFirst.split(&ty)?, c.int("offset_group", 1)?, c.int("group", 1)?);
+    let kernel: Option<Vec<i64>> = filters.iter().skip(2).map(Dim::known).collect();
+    let (Some(kernel), true) = (kernel, sets > 0 && groups > 0 && moves.len() == ty.rank()) else {
+        bail!("needs fixed filters, and offsets for each position")
+    };
+    let (window, count) = (window(c, kernel)?, space.len());
+    let (taps, positions, images) = (Dim::product(&filters[2..]), Dim::product(&moves[2..]), batch * sets);
+    let offsets = c.reshape(c.arg(2)?, vec![images.clone(), taps.clone(), count.into(), positions.clone()])?;
+    let along = |(axis, offset): (usize, ValueId)| {
+        let steps = |dims: &[Dim], by: i64| {
+            let line = c.lay_along(c.mul(c.iota(ty.dtype, dims[axis].clone())?, by as f64)?, axis, count)?;
+            c.flatten(c.broadcast_to(line, dims.to_vec())?)
+        };
+        let starts = c.sub(
+            steps(&moves[2..], window.strides[axis])?,
+            c.cast(c.float_size(&window.pads(space)[axis].0)?, ty.dtype)?,
+        )?;
+        let at = c.add(c.add(starts, c.unsqueeze(steps(&filters[2..], window.dilations[axis])?, &[1])?)?, offset)?;
+        let (below, last) = (c.unary(Unary::Floor, at)?, c.cast(c.float_size(&space[axis] - 1)?, ty.dtype)?);
+        let tap = |own: ValueId| {
+            let (kept, weight) = (c.clamp(own, 0.0, last)?, c.sub(1.0, c.unary(Unary::Abs, c.sub(at, own)?)?)?);
+            Ok((c.cast(kept, DType::I32)?, c.select(c.equal(kept, own)?, weight, 0.0)?))
+        };
+        [below, c.add(below, 1.0)?].into_iter().map(tap).collect::<Result<Taps>>()
+    };
+    let axes = c.unstack(offsets, 2, count)?.into_iter().enumerate().map(along).collect::<Result<Vec<_>>>()?;
+    let pixels = c.move_axis(c.reshape(c.x()?, [&[images.clone(), channels / sets], space].concat())?, 1, count + 1)?;
+    let mut seen = interpolate(c, pixels, &[c.lay_along(c.iota(DType::I32, images.clone())?, 0, 3)?], &axes)?;
+    if let Some(mask) = c.optional(4) {
+        seen = c.mul(seen, c.reshape(mask, vec![images, taps.clone(), positions.clone(), Dim::ONE])?)?;
+    }
+    let depth = channels / groups * taps;
+    let seen = c.reshape(c.move_axis(seen, 3, 1)?, vec![batch.clone(), groups.into(), depth.clone(), positions])?;
+    let sums = c.matmul(c.reshape(c.arg(1)?, vec![groups.into(), &filters[0] / groups, depth])?, seen)?;
+    let y = c.reshape(sums, [&[batch.clone(), filters[0].clone()], &moves[2..]].concat())?;
+    c.optional(3).map_or(Ok(y), |bias| c.add(y, c.lay_along(bias, 1, ty.rank())?))
 }
 
 fn col2im(c: &Cx) -> Result<ValueId> {

@@ -24,6 +24,11 @@ pub const RULES: &[(&str, Rule)] = &[
         c.reverse_sequence(c.x()?, c.arg(1)?, axes)
     }),
     ("NonMaxSuppression", suppress),
+    ("Bernoulli", |c| {
+        let draws = c.emit(Random { normal: false, dims: c.dims(c.x()?) }, &[])?;
+        c.cast(c.less(draws, c.cast(c.x()?, DType::F32)?)?, dtype_or(c, "dtype", c.dtype(c.x()?))?)
+    }),
+    ("Multinomial", |c| c.multinomial(c.x()?, c.int("sample_size", 1)?.into(), dtype_or(c, "dtype", DType::I32)?)),
     ("RandomNormalLike RandomUniformLike", |c| random(c, c.dims(c.x()?), c.dtype(c.x()?))),
     ("RandomNormal RandomUniform", |c| {
         random(c, c.ints("shape")?.unwrap_or_default().into_iter().map(Dim::from).collect(), DType::F32)

@@ -5,13 +5,14 @@ use std::f64::consts::TAU;
 use super::dtype_of;
 use crate::Result;
 use crate::build::{Complex, Fourier};
-use crate::ir::{DType, ValueId};
+use crate::ir::{DType, Tensor, ValueId, element_count};
 use crate::lower::{Cx, MultiRule, Rule, only};
 use crate::prim::{Reduction, Unary};
 
 pub const RULES: &[(&str, Rule)] = &[
     ("DFT", dft),
     ("STFT", stft),
+    ("MelWeightMatrix", mel_weights),
     ("HannWindow", |c| cosine_window(c, &[0.5, -0.5])),
     ("BlackmanWindow", |c| cosine_window(c, &[0.42, -0.5, 0.08])),
     ("HammingWindow", |c| match c.opset() {
@@ -31,6 +32,30 @@ pub const MULTI_RULES: &[(&str, MultiRule)] = &[("SoftmaxCrossEntropyLoss", |c| 
     let logs = c.sub(shifted, c.log1p(others)?)?;
     Ok(vec![likelihood_loss(c, logs)?, logs])
 })];
+
+/// A triangle for each band, between bins that are evenly spaced in mels.
+fn mel_weights(c: &Cx) -> Result<ValueId> {
+    let numbers = (0..5).map(|position| only(c.floats_at(position)?)).collect::<Result<Vec<_>>>()?;
+    let (shape, mel) =
+        ([numbers[1] as usize / 2 + 1, numbers[0] as usize], |at: usize| (1.0 + numbers[at] / 700.0).log10());
+    let edge = |band: usize| {
+        let hertz = 700.0 * (10f64.powf(mel(3) + (mel(4) - mel(3)) * band as f64 / (numbers[0] + 2.0)) - 1.0);
+        ((numbers[1] + 1.0) * hertz / numbers[2]).floor()
+    };
+    let weight = |at: usize| {
+        let (bin, [low, peak, high]) = ((at / shape[1]) as f64, [0, 1, 2].map(|next| edge(at % shape[1] + next)));
+        let end = if bin < peak { low } else { high };
+        if bin == peak {
+            1.0
+        } else if low < bin && bin < high {
+            (bin - end) / (peak - end)
+        } else {
+            0.0
+        }
+    };
+    let weights = (0..element_count(DType::F64, &shape)?).map(weight);
+    c.cast(c.constant(Tensor::new(&shape, weights.collect())?), dtype_of(c.int("output_datatype", 1)?))
+}
 
 /// The last axis holds a real part, and may hold an imaginary one.
 fn parts(c: &Cx, x: ValueId) -> Result<Complex> {

@@ -11,6 +11,7 @@ mod lower_nn;
 mod lower_recurrent;
 mod lower_resize;
 mod lower_search;
+mod lower_sequence;
 mod lower_signal;
 mod lower_tensor;
 mod raise;
@@ -40,6 +41,8 @@ const REGIONS: [&str; 3] = ["then_branch", "else_branch", "body"];
 /// The opsets that can be written.
 pub const OPSETS: std::ops::RangeInclusive<i64> = 13..=29;
 pub const DEFAULT_OPSET: i64 = 17;
+/// From this opset on, nothing is refused for want of a later one.
+pub const ALL_OPS_OPSET: i64 = 18;
 
 pub const DIALECT: Dialect = Dialect {
     rules: &[
@@ -50,6 +53,7 @@ pub const DIALECT: Dialect = Dialect {
         lower_attention::RULES,
         lower_contrib::RULES,
         lower_images::RULES,
+        lower_sequence::RULES,
         lower_signal::RULES,
     ],
     multi_rules: &[

@@ -3,7 +3,7 @@
 use super::code_of;
 use super::legalize::{fixed_pads, legalize, onnx_resize, resize_scales, transposed_margins};
 use crate::Result;
-use crate::ir::{self, DType, Dim, Type};
+use crate::ir::{self, DType, Dim, Tensor, Type};
 use crate::passes::Pipeline;
 use crate::prim::{
     Activation, Binary, ConvTranspose, Coordinates, Interpolation, Layout, Padding, Pooling, Prim, Reduction, Resize,
@@ -152,6 +152,11 @@ fn binary(e: &Emitter, op: Binary, a: ValueId, b: ValueId, ty: &Type) -> Result<
                 &Type::new(DType::Bool, ty.dims.clone()),
             );
             e.node("Where", &[opposes, node("Add", rest, b), rest], &[], ty)
+        }
+        // ONNX Runtime rewrites `1 / b * c` as `c / b`, even for integers.
+        Binary::Div if ty.dtype.name().starts_with("int") && e.as_ints(a) == Some(vec![1]) => {
+            let minus_one = e.constant(Tensor::from_ints(ty.dtype, &vec![1; e.ty(a).rank()], vec![-1])?);
+            e.node("Neg", &[node("Div", minus_one, b)], &[], ty)
         }
         Binary::FloorDiv => node("Div", node("Sub", a, node("Mod", a, b)), b),
         Binary::FloorMod => node("Mod", a, b),

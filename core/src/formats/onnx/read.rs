@@ -98,6 +98,9 @@ fn read_graph(stored: proto::Graph, captured: &[String], side_file: SideFile, bu
         {
             bail!("node \"{name}\": \"{}\" already has a value", graph[twice].name);
         }
+        if super::lower_sequence::MAKERS.contains(&op.as_str()) {
+            outputs.iter().for_each(|&output| graph[output].stored = list_type());
+        }
         let within = |error: crate::Error| error.within(format!("node \"{name}\""));
         let mut regions = Vec::new();
         for attr_name in REGIONS {
@@ -153,7 +156,18 @@ fn constant_of(value: &Attr) -> Option<Constant> {
     tensor.ok().map(Constant::from)
 }
 
+fn list_type() -> Stored {
+    Stored { dtype: Some(DType::VARIANT), shape: Some(vec![]) }
+}
+
 fn read_type(info: &proto::ValueInfo) -> Stored {
+    if info
+        .r#type
+        .as_ref()
+        .is_some_and(|ty| ty.sequence_type.is_some() || ty.map_type.is_some() || ty.optional_type.is_some())
+    {
+        return list_type();
+    }
     let Some(tensor) = info.r#type.as_ref().and_then(|ty| ty.tensor_type.as_ref()) else { return Stored::default() };
     let size = |dim: &proto::Dimension| match (dim.dim_value, dim.dim_param()) {
         (Some(size), _) => Size::of_number(size),

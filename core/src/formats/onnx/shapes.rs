@@ -6,7 +6,6 @@ use crate::ir::{DType, Type};
 use crate::lower::{Cx, ShapeRule};
 
 pub const RULES: &[(&str, ShapeRule)] = &[
-    ("Bernoulli", |c| like_input(c, dtype_or(c, "dtype", c.dtype(c.x()?))?)),
     ("QuantizeLinear", |c| {
         like_input(c, dtype_or(c, "output_dtype", c.optional(2).map_or(DType::U8, |zero| c.dtype(zero)))?)
     }),

@@ -105,7 +105,10 @@ impl Scope<'_> {
         let ty = &self.raised.types[port.value.0];
         let shape = Some(proto::Shape { dim: ty.dims.iter().map(dimension).collect() });
         let tensor_type = Some(proto::TensorType { elem_type: Some(code_of(ty.dtype)), shape });
-        proto::ValueInfo { name: Some(self.names[port.value.0].clone()), r#type: Some(proto::Type { tensor_type }) }
+        proto::ValueInfo {
+            name: Some(self.names[port.value.0].clone()),
+            r#type: Some(proto::Type { tensor_type, ..Default::default() }),
+        }
     }
 
     fn node(&self, node: &Node) -> Result<proto::Node> {

@@ -4,7 +4,7 @@ use crate::Result;
 use crate::formats::tensorflow_legal as shared;
 use crate::ir::{DType, Type, ValueId};
 use crate::passes::{Rewriter, decompose, low_rank};
-use crate::prim::{Activation, Binary, Conv, MatMul, Prim, Unary};
+use crate::prim::{Activation, Binary, Conv, MatMul, Prim, Reduction, Unary};
 
 /// The most axes that a broadcasting kernel takes.
 const BROADCAST_RANK: usize = 5;
@@ -28,6 +28,9 @@ pub fn legalize(r: &Rewriter, op: &Prim, operands: &[ValueId], result: &Type) ->
         return decompose::widened(r, op, operands, dtype, wide, result.dtype).map(Some);
     }
     Ok(Some(match op {
+        Prim::Scatter(scatter) if scatter.combine == Some(Reduction::Prod) => {
+            return shared::scatter_by_segments(r, scatter, operands);
+        }
         Prim::Unary(Unary::HardSwish) => decompose::hard_swish(r, x)?,
         Prim::Unary(gelu @ (Unary::Gelu | Unary::GeluTanh)) => decompose::gelu(r, x, *gelu == Unary::GeluTanh)?,
         Prim::Binary(Binary::PRelu) => decompose::prelu(r, x, operands[1])?,

@@ -13,6 +13,14 @@ pub const RULES: &[(&str, Rule)] = &[
     ("MatrixDiagPart MatrixDiagPartV2 MatrixDiagPartV3", shared::diagonal),
     ("MatrixSetDiag MatrixSetDiagV2 MatrixSetDiagV3", shared::set_diagonal),
     ("MatrixDeterminant", |c| c.determinant(c.x()?)),
+    ("MatrixInverse", |c| {
+        c.inverse(if c.flag("adjoint")? {
+            c.move_axis(c.x()?, c.axis(c.x()?, -2)?, c.axis(c.x()?, -1)?)?
+        } else {
+            c.x()?
+        })
+    }),
+    ("Bitcast", |c| c.bitcast(c.x()?, super::lower::out_dtype(c, "type", 0, DType::F32)?)),
     ("XlaDynamicUpdateSlice", shared::update_slice),
     ("Bucketize", shared::bucketize),
     ("FakeQuantWithMinMaxArgs FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel", shared::fake_quantize),

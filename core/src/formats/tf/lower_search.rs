@@ -5,7 +5,7 @@ use crate::Result;
 use crate::formats::{tensorflow_ops, tensorflow_search as shared};
 use crate::ir::{DType, Dim, ValueId};
 use crate::lower::{Cx, MultiRule, Rule, only};
-use crate::prim::{Binary, Reduction, Unary};
+use crate::prim::{Binary, Random, Reduction, Unary};
 
 pub const RULES: &[(&str, Rule)] = &[
     ("Where", |c| c.non_zero(c.x()?)),
@@ -33,6 +33,12 @@ pub const RULES: &[(&str, Rule)] = &[
     ("Bincount DenseBincount", bincount),
     ("InvertPermutation", |c| c.scatter_rows(c.x()?, c.x()?, c.iota(c.dtype(c.x()?), only(c.dims(c.x()?))?)?, None)),
     ("DynamicStitch ParallelDynamicStitch", stitch),
+    ("Multinomial", |c| c.multinomial(c.x()?, only(c.sizes_at(1)?)?, out_dtype(c, "output_dtype", 0, DType::I64)?)),
+    ("RandomShuffle", |c| {
+        let Some(count) = c.dims(c.x()?).into_iter().next() else { return c.x() };
+        let keys = c.emit(Random { normal: false, dims: vec![count.clone()] }, &[])?;
+        c.gather(c.x()?, c.top_k(keys, count, 0, true)?[1], 0, 0)
+    }),
     ("ReverseSequence", shared::reverse_sequence),
     ("RandomUniform RandomStandardNormal", |c| shared::random(c, out_dtype(c, "dtype", 0, DType::F32)?)),
 ];
@@ -44,6 +50,7 @@ pub const MULTI_RULES: &[(&str, MultiRule)] = &[
     ("NonMaxSuppressionV4 NonMaxSuppressionV5", |c| {
         shared::suppress(c, c.arg(3)?, c.flag("pad_to_max_output_size")?, c.is("NonMaxSuppressionV5"))
     }),
+    ("CombinedNonMaxSuppression", suppress_batch),
     ("DynamicPartition", partition),
     ("SparseReshape", sparse_reshape),
 ];
@@ -71,6 +78,25 @@ pub fn slice_updated(c: &Cx) -> Result<ValueId> {
     let (dims, count) = (c.dims(c.x()?), Dim::product(&c.dims(c.x()?)));
     let positions = tensorflow_ops::strided_slice_of(c, c.reshape(c.iota(DType::I32, count.clone())?, dims.clone())?)?;
     c.reshape(c.scatter_rows(c.reshape(c.x()?, vec![count])?, positions, c.arg(4)?, None)?, dims)
+}
+
+fn suppress_batch(c: &Cx) -> Result<Vec<ValueId>> {
+    let ([_, _, classes], 4) = (&c.dims(c.arg(1)?)[..], c.rank(c.x()?)) else {
+        bail!("needs boxes with 4 axes, and scores with 3")
+    };
+    let (per_class, mut most) = (only(c.sizes_at(2)?)?, only(c.sizes_at(3)?)?);
+    if c.flag("pad_per_class")? {
+        most = most.least(&per_class * classes);
+    }
+    let image = |own: &[ValueId], _: &[ValueId]| {
+        let operands = [c.move_axis(own[0], 1, 0)?, c.move_axis(own[1], 1, 0)?, c.arg(4)?, c.arg(5)?];
+        Ok(c.suppress_classes(operands, &per_class, &most)?.to_vec())
+    };
+    let mut results = c.scan(&[c.x()?, c.arg(1)?], &[], 4, &image)?;
+    if c.int("clip_boxes", 1)? != 0 {
+        results[0] = c.clamp(results[0], 0.0, 1.0)?;
+    }
+    Ok(results)
 }
 
 fn sparse_segments(c: &Cx) -> Result<ValueId> {

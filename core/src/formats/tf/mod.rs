@@ -10,6 +10,7 @@ mod lower;
 mod lower_control;
 mod lower_extra;
 mod lower_nn;
+mod lower_ragged;
 mod lower_search;
 pub mod lower_state;
 mod nodes;
@@ -50,6 +51,7 @@ pub const DIALECT: Dialect = Dialect {
         lower::MULTI_RULES,
         lower_control::MULTI_RULES,
         lower_extra::MULTI_RULES,
+        lower_ragged::RULES,
         lower_search::MULTI_RULES,
         lower_state::MULTI_RULES,
     ],

@@ -137,7 +137,11 @@ fn scatter(e: &Emitter, combine: Option<Reduction>, x: [ValueId; 3]) -> Result<V
         None => "TensorScatterUpdate",
         Some(Reduction::Max) => "TensorScatterMax",
         Some(Reduction::Min) => "TensorScatterMin",
-        Some(Reduction::Prod) => unsupported!("TensorFlow has no scatter that multiplies"),
+        Some(Reduction::Prod) => {
+            let (ids, ty) = (e.reshape(x[1], e.ty(x[1]).dims[..1].to_vec())?, e.ty(x[0]));
+            let products = e.node("UnsortedSegmentProd", &[x[2], ids, e.scalar_size(&ty.dims[0])?], &[], &ty);
+            return e.emit(Binary::Mul, &[x[0], products]);
+        }
         Some(_) => "TensorScatterAdd",
     };
     Ok(e.node(name, &x, &[], &e.ty(x[0])))

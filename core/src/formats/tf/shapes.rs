@@ -11,7 +11,7 @@ const STRING: DType = DType::Other("string");
 pub const RULES: &[(&str, ShapeRule)] = &[
     (
         "Lgamma Digamma \
-         QuantizeAndDequantizeV2 QuantizeAndDequantizeV3 QuantizeAndDequantizeV4 RandomShuffle StringLower StringUpper \
+         QuantizeAndDequantizeV2 QuantizeAndDequantizeV3 QuantizeAndDequantizeV4 StringLower StringUpper \
          StringStrip StaticRegexReplace RegexReplace",
         shared::first_type,
     ),
@@ -34,12 +34,6 @@ pub const RULES: &[(&str, ShapeRule)] = &[
         ])
     }),
     ("StringNGrams", |c| Ok(vec![Type::new(STRING, vec![c.fresh_size()]), c.ty(c.arg(1)?)])),
-    ("SparseFillEmptyRows", |c| {
-        let (count, sizes, values) = (c.fresh_size(), c.sizes_at(2)?, c.ty(c.arg(1)?));
-        let indices = Type::new(DType::I64, vec![count.clone(), sizes.len().into()]);
-        let empties = Type::new(DType::Bool, sizes.into_iter().take(1).collect());
-        Ok(vec![indices, values.with_dims(vec![count]), empties, Type::new(DType::I64, values.dims)])
-    }),
     ("XlaSetDynamicDimensionSize", |c| {
         let (mut ty, axis) = (c.ty(c.x()?), c.axis(c.x()?, c.int_at(1)?)?);
         ty.dims[axis] = only(c.sizes_at(2)?)?.least(&ty.dims[axis]);

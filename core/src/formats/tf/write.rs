@@ -26,7 +26,7 @@ const TYPE_ATTRS: &[(&str, &str)] = &[
     ("StridedSlice", "T0 Index1"),
     ("GatherV2", "Tparams0 Tindices1 Taxis2"),
     ("GatherNd", "Tparams0 Tindices1"),
-    ("TensorScatterUpdate TensorScatterAdd TensorScatterMax TensorScatterMin", "T0 Tindices1"),
+    ("TensorScatterUpdate TensorScatterAdd TensorScatterMax TensorScatterMin UnsortedSegmentProd", "T0 Tindices1"),
     ("ArgMax ArgMin", "T0 output_type>"),
     ("RandomUniform RandomStandardNormal", "T0 dtype>"),
 ];

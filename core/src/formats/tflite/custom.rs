@@ -56,9 +56,6 @@ fn transposed_conv(c: &Cx) -> Result<ValueId> {
 
 /// Decodes boxes against their anchors, and keeps the best. Gives boxes, classes, scores and their count.
 fn detect(c: &Cx) -> Result<Vec<ValueId>> {
-    if c.flag("use_regular_nms")? || c.int("max_classes_per_detection", 1)? != 1 {
-        unsupported!("only its fast suppression, with one class for each box, is supported");
-    }
     let (codes, all) = (c.squeeze(c.x()?, &[0])?, c.squeeze(c.arg(1)?, &[0])?);
     let (codes, anchors) = (c.unstack(c.narrow(codes, 1, 0, 4)?, 1, 4)?, c.unstack(c.arg(2)?, 1, 4)?);
     let code = |at: usize| c.div(codes[at], c.float(["y_scale", "x_scale", "h_scale", "w_scale"][at], 1.0)?);
@@ -77,17 +74,26 @@ fn detect(c: &Cx) -> Result<Vec<ValueId>> {
     // Any columns before the classes' are the background's.
     let (classes, most) = (c.required_int("num_classes")?, Dim::from(c.required_int("max_detections")?));
     let scores = c.narrow(all, 1, &c.dims(all)[c.axis(all, 1)?] - classes, classes)?;
-    let (best, labels) = (
-        c.reduce(Reduction::Max, scores, &[1], false)?,
-        c.cast(c.arg_reduce(true, scores, 1, DType::I32, false)?, DType::F32)?,
-    );
-    let (overlap, least) =
-        (c.float("nms_iou_threshold", 0.5)?, (c.float("nms_score_threshold", 0.0)? as f32).next_down());
-    let kept = c.suppress(
-        [boxes, best, c.scalar(DType::F32, overlap)?],
-        Some(c.scalar(DType::F32, least.into())?),
-        most.clone(),
-    )?;
-    let padded = |x| c.unsqueeze(c.fit(c.gather(x, kept, 0, 0)?, 0, &most)?, &[0]);
-    Ok(vec![padded(boxes)?, padded(labels)?, padded(best)?, c.unsqueeze(c.float_size(&c.dims(kept)[0])?, &[0])?])
+    let least = c.scalar(DType::F32, (c.float("nms_score_threshold", 0.0)? as f32).next_down().into())?;
+    let (overlap, each) =
+        (c.scalar(DType::F32, c.float("nms_iou_threshold", 0.5)?)?, c.int("max_classes_per_detection", 1)?);
+    ensure!(each > 0, "it gives {each} classes for each box");
+    let found = if c.flag("use_regular_nms")? {
+        let operands = [c.unsqueeze(boxes, &[0])?, c.transpose(scores, &[1, 0])?, overlap, least];
+        let [boxes, scores, labels, count] =
+            c.suppress_classes(operands, &c.int("detections_per_class", 100)?.into(), &most)?;
+        [boxes, labels, scores, count]
+    } else {
+        let kept =
+            c.suppress([boxes, c.reduce(Reduction::Max, scores, &[1], false)?, overlap], Some(least), most.clone())?;
+        let [best, labels] = c.top_k(scores, each.min(classes).into(), 1, true)?;
+        let boxes = c.broadcast_to(c.unsqueeze(boxes, &[1])?, [c.dims(best), vec![4.into()]].concat())?;
+        let listed = |x| {
+            let rows = c.gather(c.fit(x, 1, &each.into())?, kept, 0, 0)?;
+            c.reshape(rows, [vec![&c.dims(kept)[0] * each], c.dims(rows).split_off(2)].concat())
+        };
+        [listed(boxes)?, listed(c.cast(labels, DType::F32)?)?, listed(best)?, c.float_size(&c.dims(kept)[0])?]
+    };
+    let padded = |x| if c.rank(x) == 0 { c.cast(x, DType::F32) } else { c.fit(x, 0, &(&most * each)) };
+    found.into_iter().map(|x| c.unsqueeze(padded(x)?, &[0])).collect()
 }

@@ -4,7 +4,7 @@ use crate::Result;
 use crate::formats::tensorflow_legal as shared;
 use crate::ir::{DType, Dim, Type, ValueId};
 use crate::passes::{Rewriter, decompose, low_rank};
-use crate::prim::{Binary, PadMode, Pool, Pooling, Prim, Reduction, Scatter, Unary};
+use crate::prim::{Binary, Pool, Pooling, Prim, Reduction, Unary};
 
 /// The element types and the greatest rank that an op's kernel takes.
 fn kernel_limits(op: &Prim) -> (&'static [DType], usize) {
@@ -84,9 +84,27 @@ fn decomposed(r: &Rewriter, op: &Prim, operands: &[ValueId], result: &Type, dtyp
             decompose::prelu(r, x, operands[1])?
         }
         Prim::Binary(op @ (Binary::BitAnd | Binary::BitOr)) => bitwise_by_xor(r, *op, x, operands[1])?,
-        Prim::Scatter(scatter) => return scatter_by_segments(r, scatter, operands),
+        Prim::Binary(op @ (Binary::Div | Binary::FloorDiv)) if dtype == DType::I64 => {
+            long_division(r, *op, x, operands[1])?
+        }
+        Prim::Scatter(scatter) => return shared::scatter_by_segments(r, scatter, operands),
         _ => return shared::decomposed(r, op, operands, result),
     }))
+}
+
+/// Divides 64-bit integers. Each round takes some 22 bits of the quotient from a float division of what is left.
+fn long_division(r: &Rewriter, op: Binary, a: ValueId, b: ValueId) -> Result<ValueId> {
+    let (float, rest) = (|x| r.cast(x, DType::F32), r.binary(Binary::FloorMod, a, b)?);
+    let (mut left, mut steps) = (r.sub(a, rest)?, vec![]);
+    for _ in 0..3 {
+        let step = r.clamp(r.unary(Unary::Round, r.div(float(left)?, float(b)?)?)?, -9e18, 9e18)?;
+        steps.push(r.cast(step, DType::I64)?);
+        left = r.sub(left, r.mul(steps[steps.len() - 1], b)?)?;
+    }
+    steps.push(r.cast(r.unary(Unary::Round, r.div(float(left)?, float(b)?)?)?, DType::I64)?);
+    let floor = r.combine(Binary::Add, &steps)?;
+    let rounds_up = r.binary(Binary::And, r.less(floor, 0.0)?, r.not_equal(rest, 0.0)?)?;
+    if op == Binary::Div { r.add(floor, r.cast(rounds_up, DType::I64)?) } else { Ok(floor) }
 }
 
 /// A sum is the exclusive or, plus twice the bits in common. The operands are halved so that it does not overflow.
@@ -95,26 +113,4 @@ fn bitwise_by_xor(r: &Rewriter, op: Binary, a: ValueId, b: ValueId) -> Result<Va
     let high = r.sub(r.add(half_a, half_b)?, r.binary(Binary::BitXor, half_a, half_b)?)?;
     let common = r.add(high, r.mul(r.binary(Binary::FloorMod, a, 2.0)?, r.binary(Binary::FloorMod, b, 2.0)?)?)?;
     if op == Binary::BitAnd { Ok(common) } else { r.add(common, r.binary(Binary::BitXor, a, b)?) }
-}
-
-/// Leaves only scatters that combine rows of a matrix, which are segment reductions.
-fn scatter_by_segments(r: &Rewriter, op: &Scatter, operands: &[ValueId]) -> Result<Option<ValueId>> {
-    let (dims, index_dims) = (r.dims(operands[0]), r.dims(operands[1]));
-    let Some((&Dim::Known(depth), outer)) = index_dims.split_last() else { return Ok(None) };
-    if op.combine.is_some() && (dims.len(), outer.len(), depth) == (2, 1, 1) && r.dtype(operands[1]) == DType::I32 {
-        return Ok(None);
-    }
-    let (indexed, tail) = dims.split_at(depth as usize);
-    let (rows, count, width) = (Dim::product(indexed), Dim::product(outer), Dim::product(tail));
-    let x = r.reshape(operands[0], vec![rows.clone(), width.clone()])?;
-    let ids = r.reshape(r.linear_indices(operands[1], indexed)?, vec![count.clone(), Dim::ONE])?;
-    let updates = r.reshape(operands[2], vec![count.clone(), width])?;
-    if op.combine.is_some() {
-        return r.reshape(r.scatter(x, ids, updates, op.combine)?, dims).map(Some);
-    }
-    // Each row learns the number, from 1, of the last update that goes to it.
-    let numbers = r.unsqueeze(r.add(r.iota(DType::I32, count)?, 1.0)?, &[1])?;
-    let last = r.scatter(r.filled(DType::I32, 0.0, vec![rows, Dim::ONE])?, ids, numbers, Some(Reduction::Max))?;
-    let numbered = r.pad(updates, vec![(Dim::ONE, Dim::ZERO), (Dim::ZERO, Dim::ZERO)], PadMode::Constant, None)?;
-    r.reshape(r.select(r.less(0.0, last)?, r.gather(numbered, r.squeeze(last, &[1])?, 0, 0)?, x)?, dims).map(Some)
 }

@@ -44,6 +44,8 @@ pub const RULES: &[(&str, Rule)] = &[
     ("UNSORTED_SEGMENT_SUM UNSORTED_SEGMENT_MAX UNSORTED_SEGMENT_MIN UNSORTED_SEGMENT_PROD", search::unsorted_segments),
     ("REVERSE_SEQUENCE", search::reverse_sequence),
     ("RANDOM_STANDARD_NORMAL RANDOM_UNIFORM", |c| search::random(c, DType::F32)),
+    ("MULTINOMIAL", |c| c.multinomial(c.x()?, only(c.sizes_at(1)?)?, result_dtype(c))),
+    ("BITCAST", |c| c.bitcast(c.x()?, result_dtype(c))),
     ("MATRIX_DIAG", linear::diagonal_matrix),
     ("MATRIX_SET_DIAG", linear::set_diagonal),
     ("DYNAMIC_UPDATE_SLICE", linear::update_slice),

@@ -69,8 +69,8 @@ fn rnn(c: &Cx, x: ValueId, first: usize) -> Result<ValueId> {
 
 /// From `first` on come the gates' weights, their recurrent weights, three peepholes, the gates' biases and a projection.
 fn lstm(c: &Cx, x: ValueId, first: usize, state: usize, norms: usize) -> Result<ValueId> {
-    if (norms..norms + 4).any(|position| given(c, position).is_some()) || c.flag("diagonal_recurrent_tensors")? {
-        unsupported!("layer normalisation and diagonal weights are not supported");
+    if c.flag("diagonal_recurrent_tensors")? {
+        unsupported!("diagonal weights are not supported");
     }
     ensure!(
         c.rank(x) == 3 && (first..first + 8).filter_map(|at| given(c, at)).all(|own| c.rank(own) == 2),
@@ -78,8 +78,16 @@ fn lstm(c: &Cx, x: ValueId, first: usize, state: usize, norms: usize) -> Result<
     );
     let joined =
         |start: usize| c.concat(&(start..start + 4).filter_map(|position| given(c, position)).collect::<Vec<_>>(), 0);
-    let (weighted, recurrence, has_input_gate) =
-        (c.add(times(c, x, joined(first)?)?, joined(first + 11)?)?, joined(first + 4)?, given(c, first).is_some());
+    let (mut weighted, is_normalized) = (times(c, x, joined(first)?)?, given(c, norms + 1).is_some());
+    if !is_normalized {
+        weighted = c.add(weighted, joined(first + 11)?)?;
+    }
+    let (recurrence, has_input_gate) = (joined(first + 4)?, given(c, first).is_some());
+    // With layer normalisation, a gate's scale and bias come after its peephole.
+    let finish = |gate: usize, x| match is_normalized {
+        true => c.add(c.mul(c.standardize(x, &[-1], 1e-8)?, c.arg(norms + gate)?)?, c.arg(first + 11 + gate)?),
+        false => Ok(x),
+    };
     let (squash, limit) =
         (&|x| fused(c, x), |name| c.float(name, 0.0).map(|most| Some(most).filter(|&most| most > 0.0)));
     let peepholes = [8, 9, 10].map(|at| given(c, first + at));
@@ -94,7 +102,7 @@ fn lstm(c: &Cx, x: ValueId, first: usize, state: usize, norms: usize) -> Result<
         let mut parts =
             c.split_evenly(c.add(x, times(c, state[0], recurrence)?)?, 1, 3 + usize::from(has_input_gate))?;
         let input = has_input_gate.then(|| parts.remove(0));
-        let mut next = c.lstm_step(&lstm, input, [parts[0], parts[1], parts[2]], state[1])?;
+        let mut next = c.lstm_step_with(&lstm, input, [parts[0], parts[1], parts[2]], state[1], &finish)?;
         if let Some(projection) = given(c, first + 15) {
             let projected = times(c, next[0], projection)?;
             let projected = given(c, first + 16).map_or(Ok(projected), |bias| c.add(projected, bias))?;

@@ -5,7 +5,9 @@ mod flatbuffer;
 mod in_place;
 mod legalize;
 mod lower;
+mod lower_extra;
 mod lower_recurrent;
+pub mod metadata;
 mod raise;
 mod raise_lstm;
 mod raise_many;
@@ -24,7 +26,7 @@ use crate::lower::Dialect;
 
 pub const DIALECT: Dialect = Dialect {
     rules: &[lower::RULES],
-    multi_rules: &[lower::MULTI_RULES, lower_recurrent::RULES, custom::RULES],
+    multi_rules: &[lower::MULTI_RULES, lower_extra::RULES, lower_recurrent::RULES, custom::RULES],
     includes: &[],
     shape_rules: &[],
     idle_attrs: None,

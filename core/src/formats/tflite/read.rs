@@ -40,19 +40,9 @@ pub fn read(bytes: Bytes, wanted: Option<&str>) -> Result<Source> {
         initial: RefCell::default(),
     };
     let graph = reader.subgraph(index.into(), chosen)?;
-    let mut metadata = vec![("description".to_string(), root.text(model::DESCRIPTION)?)];
-    for table in root.tables(model::METADATA)? {
-        let bytes =
-            reader.buffers.get(table.scalar(schema::metadata::BUFFER, 0u32)? as usize).map_or(&[][..], |bytes| bytes);
-        let text = str::from_utf8(bytes)
-            .map(|text| text.trim_end_matches('\0'))
-            .ok()
-            .filter(|text| text.len() < 256 && !text.contains(char::is_control));
-        metadata
-            .push((table.text(schema::metadata::NAME)?, text.map_or(format!("{} bytes", bytes.len()), String::from)));
-    }
+    let (metadata, attachments) = super::metadata::read(root, &reader.buffers, &bytes)?;
     let variables = crate::formats::tf::variables_of(&graph, &reader.initial.borrow());
-    Ok(Source { signatures, metadata, variables, ..Source::new(Format::Tflite, graph) })
+    Ok(Source { signatures, metadata, attachments, variables, ..Source::new(Format::Tflite, graph) })
 }
 
 struct Reader<'a> {
@@ -191,8 +181,11 @@ fn read_node(graph: &Graph, table: Table, ops: &[String], position: usize) -> Re
     let outputs =
         table.vector(operator::OUTPUTS)?.into_iter().map(|index| value_at(graph, index)).collect::<Result<Vec<_>>>()?;
     let name = outputs.first().map_or(format!("{op}_{position}"), |&output| graph[output].name.clone());
-    let kind = table.scalar(operator::OPTIONS_KIND, 0u8)?;
-    let attrs = match (schema::OPTIONS.iter().find(|options| options.0 == kind), table.table(operator::OPTIONS)?) {
+    let (kind, known, slot) = match table.scalar(operator::LATER_KIND, 0u8)? {
+        0 => (table.scalar(operator::OPTIONS_KIND, 0u8)?, schema::OPTIONS, operator::OPTIONS),
+        later => (later, schema::LATER_OPTIONS, operator::LATER),
+    };
+    let attrs = match (known.iter().find(|options| options.0 == kind), table.table(slot)?) {
         (Some((_, _, fields)), Some(options)) => read_options(options, fields)?,
         _ => super::custom::options(op, &table.vector(operator::CUSTOM_OPTIONS)?),
     };

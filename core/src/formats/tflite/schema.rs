@@ -130,6 +130,7 @@ pub const OPTIONS: &[Options] = {
         (15, "RESIZE_BILINEAR", &[("", Unused), ("", Unused), ("align_corners", Bool), ("half_pixel_centers", Bool)]),
         (17, "", &[("new_shape", Ints)]),
         (19, "SPACE_TO_DEPTH", &[("block_size", INT)]),
+        (20, "EMBEDDING_LOOKUP_SPARSE", &[("combiner", Enum(&["SUM", "MEAN", "SQRTN"]))]),
         (21, "MUL", &[FUSED]),
         (23, "GATHER", &[("axis", INT), ("batch_dims", INT)]),
         (27, "MEAN SUM REDUCE_PROD REDUCE_MAX REDUCE_MIN REDUCE_ANY REDUCE_ALL", &[("keep_dims", Bool)]),
@@ -173,6 +174,13 @@ pub const OPTIONS: &[Options] = {
     ]
 };
 
+/// The option tables of the schema's second union.
+pub const LATER_OPTIONS: &[Options] = &[(
+    20,
+    "REDUCE_WINDOW",
+    &[("reduce_function", Field::Enum(&["UNSUPPORTED", "ADD", "MUL", "MINIMUM", "MAXIMUM", "ALL", "ANY"]))],
+)];
+
 pub fn options_of(op: &str) -> Option<&'static Options> {
     OPTIONS.iter().find(|(_, ops, _)| ops.split(' ').any(|own| own == op))
 }
@@ -207,7 +215,7 @@ slots! {
     subgraph { TENSORS = 0, INPUTS = 1, OUTPUTS = 2, OPERATORS = 3, NAME = 4 }
     tensor { SHAPE = 0, DTYPE = 1, BUFFER = 2, NAME = 3, QUANTIZATION = 4, IS_VARIABLE = 5, SPARSITY = 6, SIGNATURE = 7, HAS_RANK = 8 }
     quantization { SCALE = 2 }
-    operator { CODE = 0, INPUTS = 1, OUTPUTS = 2, OPTIONS_KIND = 3, OPTIONS = 4, CUSTOM_OPTIONS = 5 }
+    operator { CODE = 0, INPUTS = 1, OUTPUTS = 2, OPTIONS_KIND = 3, OPTIONS = 4, CUSTOM_OPTIONS = 5, LATER_KIND = 11, LATER = 12 }
     metadata { NAME = 0, BUFFER = 1 }
     sparsity { ORDER = 0, BLOCKS = 1, LEVELS = 2 }
     level { FORMAT = 0, LENGTH = 1, SEGMENTS = 2, INDICES = 4 }

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use bytes::Bytes;
 use flatbuffers::{FlatBufferBuilder, Push, TableFinishedWIPOffset, WIPOffset, field_index_to_field_offset};
 
 use super::schema::{self, Field, alias, buffer, code, model, operator, signature, subgraph, tensor};
@@ -35,7 +36,7 @@ struct Writer<'a> {
     indices: HashMap<ValueId, i32>,
 }
 
-pub fn write(raised: &Raised, signature_key: &str) -> Result<Draft> {
+pub fn write(raised: &Raised, signature_key: &str, metadata: &[(String, Bytes)]) -> Result<Draft> {
     let (graph, free_size) = (&raised.graph, default_free_size(&raised.types));
     let mut w = Writer {
         builder: FlatBufferBuilder::new(),
@@ -67,7 +68,14 @@ pub fn write(raised: &Raised, signature_key: &str) -> Result<Draft> {
         (signature::KEY, w.text(signature_key)),
     ];
     let serving = w.table(fields);
+    let mut entries = Vec::new();
+    for (name, bytes) in metadata {
+        let buffer = w.buffer(&Constant::from_bytes(DType::U8, &[bytes.len()], bytes.clone())?);
+        let fields = vec![(schema::metadata::NAME, w.text(name)), (schema::metadata::BUFFER, Slot::Int(buffer as i32))];
+        entries.push(w.table(fields));
+    }
     let fields = vec![
+        (model::METADATA, w.vector(&entries)),
         (model::VERSION, Slot::Int(3)),
         (model::CODES, w.vector(&codes)),
         (model::SUBGRAPHS, w.vector(&subgraphs)),

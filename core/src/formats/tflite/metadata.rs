@@ -1,0 +1,52 @@
+//! A TFLite file's metadata: named buffers, and files such as label lists in a zip that follows the model.
+
+use std::io::{Cursor, Seek, SeekFrom};
+
+use bytes::Bytes;
+use zip::{ZipArchive, ZipWriter};
+
+use super::flatbuffer::{Buffer, Table};
+use super::schema::{metadata, model};
+use crate::source::Attachments;
+use crate::{Error, Result};
+
+/// The buffer that describes the model and its inputs and outputs, and its texts by slot.
+const DESCRIPTION: &str = "TFLITE_METADATA";
+const TEXTS: [(usize, &str); 5] = [(0, "name"), (1, "about"), (2, "version"), (4, "author"), (5, "license")];
+
+/// Gives the entries to show, and what a simplified copy keeps. Other buffers describe ops and tensors that it loses.
+pub fn read(root: Table, buffers: &[Bytes], file: &Bytes) -> Result<(Vec<(String, String)>, Attachments)> {
+    let (mut shown, mut kept) =
+        (vec![("description".to_string(), root.text(model::DESCRIPTION)?)], Attachments::default());
+    for table in root.tables(model::METADATA)? {
+        let name = table.text(metadata::NAME)?;
+        let bytes = buffers.get(table.scalar(metadata::BUFFER, 0u32)? as usize).cloned().unwrap_or_default();
+        let text = str::from_utf8(&bytes).map(|text| text.trim_end_matches('\0')).ok();
+        let text = text.filter(|text| text.len() < 256 && !text.contains(char::is_control));
+        shown.push((name.clone(), text.map_or(format!("{} bytes", bytes.len()), String::from)));
+        if name == DESCRIPTION {
+            // A model runs without its description, so a damaged one is only not shown.
+            let text =
+                |&(slot, key): &(usize, &str)| Some((key.into(), Buffer::new(&bytes).root().ok()?.text(slot).ok()?));
+            shown.extend(TEXTS.iter().filter_map(text).filter(|(_, text)| !text.is_empty()));
+            kept.buffers.push((name, bytes));
+        }
+    }
+    if let Some(Ok(zip)) = (!kept.buffers.is_empty()).then(|| ZipArchive::new(Cursor::new(file.clone()))) {
+        shown.push(("files".into(), zip.file_names().flatten().collect::<Vec<_>>().join(", ")));
+        kept.zip = Some(file.clone());
+    }
+    Ok((shown, kept))
+}
+
+pub fn append_files(model: Bytes, attachments: &Attachments) -> Result<Bytes> {
+    let Some(zip) = attachments.zip.clone() else { return Ok(model) };
+    let append = || {
+        let (mut files, mut end) = (ZipArchive::new(Cursor::new(zip))?, Cursor::new(Vec::from(model)));
+        end.seek(SeekFrom::End(0))?;
+        let mut writer = ZipWriter::new(end);
+        (0..files.len()).try_for_each(|index| writer.raw_copy_file(files.by_index_raw(index)?))?;
+        writer.finish()
+    };
+    Ok(append().map_err(|error| Error::new(format!("its metadata's files are damaged ({error})")))?.into_inner().into())
+}
