@@ -1,15 +1,26 @@
 """Small generated models, through the harness."""
 
-import os
-
 import pytest
 
+from cases import tensorflow_cases, tensorflow_rare_cases
 from cases.onnx_cases import GRAPHS
-from cases.random_graphs import RandomGraph
-from cases.tensorflow_cases import FUNCTIONS
-from harness.checks import Case, check_conversion, check_everything
+from cases.random_onnx import RandomGraph
+from cases.random_tensorflow import RandomFunction
+from harness.checks import check_conversion, check_everything, check_run, check_shapes
+from harness.differential import check_directions
+from harness.judges import judge_of
 
-NEED_A_LATE_OPSET = ["scatters", "scatter_into_zeros", "segments", "counts", "bits"]
+FUNCTIONS = tensorflow_cases.FUNCTIONS | tensorflow_rare_cases.FUNCTIONS
+NEED_A_LATE_OPSET = [
+    "scatters",
+    "scatter_into_zeros",
+    "segments",
+    "counts",
+    "bits",
+    "ragged",
+    "sparse",
+    "products_of_segments",
+]
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
@@ -28,15 +39,15 @@ def test_tflite(name, tmp_path):
 @pytest.mark.parametrize("name", GRAPHS)
 def test_onnx(name, tmp_path):
     case = GRAPHS[name].case(tmp_path)
-    case.runs_on_gpu = name not in ("half_precision", "volumes", "seven_axes") and not case.has_unknown_sizes
+    case.runs_on_gpu = name not in ("half_precision", "volumes", "seven_axes", "inverse") and not case.has_unknown_sizes
     check_everything(case, tmp_path)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("TENSORLATHE_RANDOM_GRAPHS", 60))))
+@pytest.mark.parametrize("seed", range(60))
 def test_random_graph(seed, tmp_path):
-    """Each result is then the source of a conversion to one of the other two formats."""
-    case = RandomGraph(seed).case(tmp_path)
-    judge, expected = check_everything(case, tmp_path)
-    for source, target in [("tflite", ("onnx", "pb")[seed % 2]), ("pb", ("onnx", "tflite")[seed % 2])]:
-        again = Case(tmp_path / f"result.{source}", case.input_sets)
-        check_conversion(again, judge, expected, tmp_path / f"again.{target}")
+    case = (RandomGraph, RandomFunction)[seed % 2](seed).case(tmp_path)
+    judge = judge_of(case.model)
+    check_run(case, [judge.run(inputs) for inputs in case.input_sets], ("cpu", "gpu")[seed // 2 % 2])
+    if seed % 2 == 0:
+        check_shapes(case, judge)
+    assert set(check_directions(case, tmp_path).values()) == {True}

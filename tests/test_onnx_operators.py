@@ -1,6 +1,7 @@
 """ONNX's own operator tests. An op may be refused, but it may never be wrong."""
 
 import collections
+import re
 
 import numpy as np
 import onnx
@@ -12,12 +13,12 @@ from harness.checks import assert_close
 from harness.judges import judge_of
 
 #: How many cases must come out right.
-FLOORS = {"cpu": 1240, "gpu": 1240, "tflite": 1125, "onnx": 1200}
+FLOORS = {"cpu": 1240, "gpu": 1240, "tflite": 1125, "onnx": 1200, "pb": 1100}
 #: Inputs of these ops that carry axes, shapes or scales, and are frozen: the position of the first.
 FROZEN_FROM = {
     "Reshape": 1, "Expand": 1, "Tile": 1, "Slice": 1, "Split": 1, "Squeeze": 1, "Unsqueeze": 1, "Pad": 1, "Resize": 1,
     "Upsample": 1, "CumSum": 1, "Dropout": 1, "OneHot": 1, "DFT": 1, "Col2Im": 1, "CenterCropPad": 1,
-    "AffineGrid": 1, "CumProd": 1,
+    "AffineGrid": 1, "CumProd": 1, "MelWeightMatrix": 0,
 }  # fmt: skip
 #: Its stored answer counts a window's overhang as padding, unlike the other cases. ONNX Runtime decides it.
 DISPUTED = ["test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"]
@@ -28,7 +29,8 @@ def is_plain(case):
         return isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf" and value.dtype.isbuiltin == 1
 
     inputs, outputs = case.data_sets[0]
-    return "expanded" not in case.name and all(map(is_numeric, [*inputs, *outputs]))
+    # Bernoulli's stored outputs are one draw among many.
+    return not re.search("expanded|bernoulli", case.name) and all(map(is_numeric, [*inputs, *outputs]))
 
 
 @pytest.fixture(scope="module")

@@ -152,6 +152,8 @@ def test_layout(layout, target, tmp_path):
             for own in (inputs, judge_of(made.model).run(inputs))
         )
         assert_close(judge_of(result).run(given), expected)
+    command.succeed("verify", made.model, result, "--layout", layout)
+    assert command.call("verify", made.model, result).returncode == 1
 
 
 def test_a_layout_needs_an_image(tmp_path):

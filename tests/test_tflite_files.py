@@ -1,52 +1,19 @@
-"""TFLite's ops that keep state, its sparse weights and its custom ops, judged by LiteRT."""
+"""TFLite's single ops, its state, sparse weights and metadata, judged by LiteRT."""
+
+import zipfile
 
 import flatbuffers
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
-from flatbuffers import flexbuffers
 
+from cases.tflite_cases import OPS, State, one_op, save
 from harness import command, corpus
 from harness.checks import Case, assert_close, check_outputs, random_inputs
 from harness.judges import LiteRtJudge, OnnxJudge
 
 TANH = {"fusedActivationFunction": schema.ActivationFunctionType.TANH}
-
-
-class State(list):
-    """The shape of a variable tensor."""
-
-
-def one_op(path, op, inputs, outputs, options=None, fed=1):
-    """Each input is a shape, for weights, or a `State`, an array or None. The first `fed` are the model's."""
-    rng, buffers, tensors = np.random.default_rng(0), [schema.BufferT()], []
-
-    def tensor(name, spec, has_data):
-        if has_data:
-            data = spec if isinstance(spec, np.ndarray) else rng.uniform(-1, 1, spec)
-            buffers.append(schema.BufferT(data=data.astype(np.float32).ravel().view(np.uint8)))
-        shape, buffer = getattr(spec, "shape", spec), len(buffers) - 1 if has_data else 0
-        tensors.append(schema.TensorT(shape=list(shape), buffer=buffer, name=name, isVariable=isinstance(spec, State)))
-        return len(tensors) - 1
-
-    taken = [
-        -1 if spec is None else tensor(f"x{at}", spec, at >= fed and not isinstance(spec, State))
-        for at, spec in enumerate(inputs)
-    ]
-    given = [tensor(f"y{at}", shape, False) for at, shape in enumerate(outputs)]
-    operator, number = schema.OperatorT(inputs=taken, outputs=given), getattr(schema.BuiltinOperator, op, 32)
-    code = schema.OperatorCodeT(builtinCode=number, deprecatedBuiltinCode=number)
-    if isinstance(options, dict):
-        code.customCode, operator.customOptions = op, list(flexbuffers.Dumps(options))
-    else:
-        operator.builtinOptions = options
-        operator.builtinOptionsType = getattr(schema.BuiltinOptions, type(options).__name__[:-1])
-    graph = schema.SubGraphT(tensors=tensors, inputs=taken[:fed], outputs=given, operators=[operator])
-    builder = flatbuffers.Builder()
-    builder.Finish(schema.ModelT(3, [code], [graph], buffers=buffers).Pack(builder), b"TFL3")
-    path.write_bytes(builder.Output())
-    return path
 
 
 def gates(coupled=False, peepholes=False, projected=False):
@@ -60,6 +27,11 @@ def gates(coupled=False, peepholes=False, projected=False):
 HELD, RNN = State([2, 3]), [[3, 4], [3, 3], [3], State([2, 3])]
 RECURRENT = {
     "LSTM": ([[2, 4], *gates(coupled=True, peepholes=True), HELD, HELD], [[2, 3]], schema.LSTMOptionsT(**TANH)),
+    "LSTM with layer normalisation": (
+        [[2, 4], *gates(peepholes=True), HELD, HELD, *[[3]] * 4],
+        [[2, 3]],
+        schema.LSTMOptionsT(**TANH),
+    ),
     "UNIDIRECTIONAL_SEQUENCE_LSTM": (
         [[2, 5, 4], *gates(peepholes=True, projected=True), State([2, 2]), HELD],
         [[2, 5, 2]],
@@ -93,7 +65,7 @@ def runs_in_a_row(path, input_sets):
 
 @pytest.mark.parametrize("op", RECURRENT)
 def test_recurrent_ops_keep_their_state(op, tmp_path):
-    model = one_op(tmp_path / "model.tflite", op, *RECURRENT[op])
+    model = one_op(tmp_path / "model.tflite", op.split()[0], *RECURRENT[op])
     input_sets = [random_inputs({"x0": RECURRENT[op][0][0]}, seed) for seed in range(3)]
     expected = list(runs_in_a_row(model, input_sets))
     assert_close(command.run(model, input_sets[0], "cpu")[0], expected[0])
@@ -109,16 +81,34 @@ def test_recurrent_ops_keep_their_state(op, tmp_path):
         assert_close(actual, wanted)
 
 
-def test_detection_post_processing(tmp_path):
-    options = {"max_detections": 6, "max_classes_per_detection": 1, "num_classes": 3, "use_regular_nms": False}
-    options |= {"nms_score_threshold": 0.3, "nms_iou_threshold": 0.4}
-    options |= {"y_scale": 10.0, "x_scale": 9.0, "h_scale": 5.0, "w_scale": 4.0}
-    anchors = np.random.default_rng(1).uniform(0.2, 0.8, [40, 4])
-    inputs, outputs = [[1, 40, 4], [1, 40, 4], anchors], [[1, 6, 4], [1, 6], [1, 6], [1]]
-    model = one_op(tmp_path / "model.tflite", "TFLite_Detection_PostProcess", inputs, outputs, options, fed=2)
-    input_sets = [random_inputs({"x0": [1, 40, 4], "x1": [1, 40, 4]}, seed) for seed in range(2)]
-    expected = [LiteRtJudge(model).run(inputs) for inputs in input_sets]
-    check_outputs(Case(model, input_sets, runs_on_gpu=False), expected, tmp_path)
+@pytest.mark.parametrize("op", OPS, ids=lambda op: op.name)
+def test_one_op(op, tmp_path):
+    case = op.case(tmp_path)
+    judge = LiteRtJudge(case.model, OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES)
+    check_outputs(case, [judge.run(inputs) for inputs in case.input_sets], tmp_path)
+
+
+def test_metadata_and_its_files_are_shown_and_kept(tmp_path):
+    builder = flatbuffers.Builder()
+    name = builder.CreateString("Ramp")
+    builder.StartObject(1)
+    builder.PrependUOffsetTRelativeSlot(0, name, 0)
+    builder.Finish(builder.EndObject(), b"M001")
+    model = schema.ModelT.InitFromPackedBuf(one_op(tmp_path / "model.tflite", "RELU", [[2]], [[2]]).read_bytes())
+    model.buffers.append(schema.BufferT(data=list(builder.Output())))
+    model.metadata = [schema.MetadataT("TFLITE_METADATA", 1)]
+    with zipfile.ZipFile(save(model, tmp_path / "model.tflite"), "a") as files:
+        files.writestr("labels.txt", "cat\ndog\n")
+    result = tmp_path / "result.tflite"
+    command.succeed("convert", tmp_path / "model.tflite", "-o", result)
+    assert {"name": "Ramp", "files": "labels.txt"}.items() <= dict(command.inspect(result)["metadata"]).items()
+    written = schema.ModelT.InitFromPackedBuf(result.read_bytes())
+    assert bytes(written.buffers[written.metadata[0].buffer].data) == builder.Output()
+    assert zipfile.ZipFile(result).read("labels.txt") == b"cat\ndog\n"
+    assert list(LiteRtJudge(result).run({"x0": np.float32([-1, 2])})["y0"]) == [0, 2]
+    # It describes the outputs, so a cut drops it.
+    command.succeed("convert", tmp_path / "model.tflite", "-o", result, "--outputs", "y0")
+    assert not zipfile.is_zipfile(result)
 
 
 @pytest.mark.parametrize("make", [corpus.sparse_face, corpus.selfie_segmentation])

@@ -259,6 +259,41 @@ GRAPHS = {
         ints("start", 1) + "y = com.microsoft.RotaryEmbedding<interleaved = 1>(x, start, cosines, sines)",
         {"cosines": [16, 2], "sines": [16, 2]},
     ),
+    "lists": Graph(
+        IMAGE,
+        ints("lengths", 1, 3)
+        + """last = Constant<value = int64 {-1}>() two = Constant<value = int64 {3}>()
+        s = SplitToSequence<axis = 1>(x, lengths) a = SequenceAt(s, last) t = SequenceInsert(s, x, last)
+        u = SequenceErase(t) b = ConcatFromSequence<axis = 1>(u) c = SequenceLength(t) negated = Neg(x)
+        v = SequenceConstruct(x, negated) d = ConcatFromSequence<axis = -1, new_axis = 1>(v)
+        rows = SplitToSequence<axis = 2, keepdims = 0>(x) fewer = SequenceErase(rows, two) row = SequenceAt(rows, last)
+        more = SequenceInsert(fewer, row, last) e = ConcatFromSequence<axis = 0, new_axis = 1>(more)
+        held = Optional(x) f = OptionalHasElement(held) g = OptionalGetElement(held)""",
+    ),
+    "uneven_sequences": Graph(
+        IMAGE,
+        """last = Constant<value = int64 {-1}>() step = Constant<value = int64 {4}>()
+        first = Constant<value = int64 {0}>()
+        s = SplitToSequence<axis = 2>(x, step) a = SequenceAt(s, last) t = SequenceErase(s, first)
+        b = ConcatFromSequence<axis = 2>(t)""",
+        has_unknown_sizes=True,
+    ),
+    "sequence_in_a_loop": Graph(
+        "float[n,h] x",
+        """empty = SequenceEmpty() first = SequenceInsert(empty, x)
+        turns = Constant<value = int64 {3}>() yes = Constant<value = bool {1}>()
+        s = Loop(turns, yes, first)
+        <body = turn (int64 i, bool on, seq(float[?,?]) own) => (bool again, seq(float[?,?]) next) {
+            again = Identity(on) scale = Cast<to = 1>(i) item = Mul(x, scale) next = SequenceInsert(own, item)
+        }> y = ConcatFromSequence<axis = 1>(s)""",
+        has_unknown_sizes=True,
+    ),
+    "roi_pool": Graph(
+        IMAGE,
+        "rois = Constant<value = float[3,5] {0,1,2,11,9, 0,-3,0,4,30, 0,40,40,50,50}>() "
+        "y = MaxRoiPool<pooled_shape = [2,3], spatial_scale = 0.5>(x, rois)",
+    ),
+    "inverse": Graph("float[n,3,3] x", "y = com.microsoft.Inverse(x)"),
     "tiled_constant": Graph(
         "float[1,72,128,16] x", ints("r", 1, 72, 128, 1) + "t = Tile(c, r) y = Add(x, t)", {"c": [1, 1, 1, 16]}
     ),

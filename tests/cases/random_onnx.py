@@ -1,81 +1,61 @@
 """Seeded random ONNX graphs with free dimensions. A proposed node is kept if ONNX Runtime runs it at every size."""
 
-import random
-
 import numpy as np
 import onnx
 import onnxruntime as ort
 from onnx import helper, numpy_helper
 
-from harness.checks import Case, random_inputs
+from harness.checks import Case
+
+from .random_values import RandomValues
 
 SHAPES = [[1, 4, 9, 12], [3, 4, 14, 7], [2, 4, 8, 8]]
-LARGEST = 20_000
 
 
-class RandomGraph:
+class RandomGraph(RandomValues):
     def __init__(self, seed):
-        self.rng, self.nodes, self.weights = random.Random(seed), [], []
-        self.input_sets = [random_inputs({"x": shape}, seed) for shape in SHAPES]
-        #: Each float value, at each size.
-        self.values = {"x": [inputs["x"] for inputs in self.input_sets]}
-        self.pending, self.count = [], 0
-        while len(self.values) < 14:
-            self.grow()
+        super().__init__(seed, "x", SHAPES)
+        self.nodes, self.constants, self.pending = [], [], []
+        self.fill(PROPOSALS)
 
     def model(self, nodes, inputs, outputs):
         used = reads(nodes)
-        weights = [weight for weight in self.weights if weight.name in used]
+        weights = [weight for weight in self.constants if weight.name in used]
         graph = helper.make_graph(
             nodes, "random", inputs, [onnx.ValueInfoProto(name=name) for name in outputs], weights
         )
         return helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", 19)])
 
-    def grow(self):
+    def grow(self, proposal, x, rank):
         self.pending = []
-        x = self.rng.choice(list(self.values)[-3:])
-        result = self.rng.choice(PROPOSALS)(self, x, self.values[x][0].ndim)
+        result = proposal(self, x, rank)
         names = sorted(reads(self.pending) & set(self.values))
         inputs = [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in names]
         try:
             session = ort.InferenceSession(self.model(self.pending, inputs, [result]).SerializeToString())
             results = [
-                session.run(None, {name: self.values[name][at] for name in names})[0] for at in range(len(SHAPES))
+                session.run(None, {name: self.values[name][at] for name in names})[0] for at in range(3 * len(SHAPES))
             ]
         except Exception:
             return
-        if all(
-            0 < value.size < LARGEST and 1 < value.ndim < 6 and 1e-2 < np.abs(value).max() < 1e3 for value in results
-        ):
-            self.values[result] = results
+        if self.keeps(result, results):
             self.nodes += self.pending
 
     def constant(self, array):
         self.count += 1
-        self.weights.append(numpy_helper.from_array(np.asarray(array), f"c{self.count}"))
+        self.constants.append(numpy_helper.from_array(np.asarray(array), f"c{self.count}"))
         return f"c{self.count}"
 
     def ints(self, *values):
         return self.constant(np.array(values, np.int64))
 
     def floats(self, *shape):
-        return self.constant(random_inputs({"": list(shape)}, self.count)[""])
+        return self.constant(self.weights(*shape))
 
     def op(self, kind, *inputs, **attributes):
         self.count += 1
         self.pending.append(helper.make_node(kind, inputs, [f"v{self.count}"], **attributes))
         return f"v{self.count}"
-
-    def some(self, count, low, high):
-        return [self.rng.randint(low, high) for _ in range(count)]
-
-    def pick(self, *choices):
-        return self.rng.choice(choices)
-
-    def size(self, x, axis):
-        """The size of an axis if it is the same at every input size, and otherwise 1."""
-        sizes = {value.shape[axis] for value in self.values[x]}
-        return sizes.pop() if len(sizes) == 1 else 1
 
     def case(self, folder):
         used = reads(self.nodes)
@@ -94,7 +74,7 @@ def window(g, count):
 
 
 def conv(g, x, rank):
-    channels, attributes = g.size(x, 1), window(g, min(rank - 2, 2) or 1)
+    channels, attributes = g.size(x, 1), window(g, rank - 2 or 1)
     groups = g.pick(1, 1, channels)
     outputs = groups * g.rng.randint(1, 4)
     bias = g.pick([], [g.floats(outputs)])
@@ -108,7 +88,7 @@ def conv(g, x, rank):
 
 def pool(g, x, rank):
     kind, options = g.pick(("MaxPool", {}), ("AveragePool", {}), ("AveragePool", {"count_include_pad": 1}))
-    attributes = window(g, min(rank - 2, 2) or 1)
+    attributes = window(g, rank - 2 or 1)
     # ONNX Runtime also takes a window that is larger than its input, which the specification does not.
     fits = all(
         k <= n for value in g.values[x] for k, n in zip(attributes["kernel_shape"], value.shape[2:], strict=False)
@@ -186,20 +166,54 @@ def reads(nodes):
     return {name for node in nodes for name in node.input}.union(*map(reads, inner))
 
 
-def other(g):
-    return g.rng.choice(list(g.values))
+def recurrent(g, x, rank):
+    kind, gates = g.pick(("LSTM", 4), ("GRU", 3), ("RNN", 1))
+    direction, width = g.pick("forward", "reverse", "bidirectional"), g.size(x, -1)
+    sides = 1 + (direction == "bidirectional")
+    weights = [g.floats(sides, gates * 3, width), g.floats(sides, gates * 3, 3), g.floats(sides, gates * 6)]
+    return g.op(kind, g.op("Reshape", x, g.ints(0, -1, width)), *weights, hidden_size=3, direction=direction)
+
+
+def top_k(g, x, rank):
+    values = g.op("TopK", x, g.ints(2), axis=g.rng.randrange(rank), largest=g.pick(0, 1))
+    g.pending[-1].output.append(f"{values}_at")
+    return g.pick(values, g.op("Cast", f"{values}_at", to=onnx.TensorProto.FLOAT))
+
+
+def integers(g, x, rank):
+    whole = g.op("Cast", g.op("Add", g.op("Mul", x, g.floats(1)), g.constant(np.float32(7.45))), to=g.pick(6, 7))
+    operand = g.op("CastLike", g.ints(g.pick(3, -2)), whole)
+    return g.op("Cast", g.op(g.pick("Div", "Mod", "Mul", "Max"), whole, operand), to=onnx.TensorProto.FLOAT)
+
+
+def grid_sample(g, x, rank):
+    grid = g.op("Tile", g.floats(1, 3, 5, 2), g.op("Concat", g.op("Shape", x, end=1), g.ints(1, 1, 1), axis=0))
+    return g.op("GridSample", x, grid, padding_mode=g.pick("zeros", "border"), align_corners=g.pick(0, 1))
+
+
+def positions(g, x, rank):
+    axis = g.rng.randrange(rank)
+    return g.op("GatherElements", x, g.op(g.pick("ArgMax", "ArgMin"), g.op("Sin", x), axis=axis), axis=axis)
+
+
+def normalization(g, x, rank):
+    kind, vectors = g.pick(("InstanceNormalization", 2), ("BatchNormalization", 4))
+    return g.op(kind, x, *(g.op("Abs", g.floats(g.size(x, 1))) for _ in range(vectors)), epsilon=0.1)
 
 
 PROPOSALS = [
     *(conv, conv, conv, pool, with_constant, with_constant, reshape, cut, pad, resize, reduce, branch, loop),
+    *(recurrent, top_k, integers, grid_sample, positions, normalization),
+    lambda g, x, rank: g.op("DFT", g.op("Unsqueeze", x, g.ints(-1)), axis=g.rng.randrange(1, rank)),
+    lambda g, x, rank: g.op("Where", g.op("Less", x, g.floats(1)), x, g.other()),
     lambda g, x, rank: g.op(g.pick("Relu", "Sigmoid", "Tanh", "HardSwish", "Elu", "Abs", "Erf", "Identity"), x),
     lambda g, x, rank: g.op("Clip", x, g.constant(np.float32(0)), g.constant(np.float32(g.pick(6, 0.5)))),
-    lambda g, x, rank: g.op(g.pick("Add", "Mul", "Sub", "Min"), x, other(g)),
-    lambda g, x, rank: g.op("Add", other(g), x),
-    lambda g, x, rank: g.op("Concat", x, other(g), axis=g.rng.randrange(rank)),
+    lambda g, x, rank: g.op(g.pick("Add", "Mul", "Sub", "Min"), x, g.other()),
+    lambda g, x, rank: g.op("Add", g.other(), x),
+    lambda g, x, rank: g.op("Concat", x, g.other(), axis=g.rng.randrange(rank)),
     lambda g, x, rank: g.op("Transpose", x, perm=g.rng.sample(range(rank), rank)),
     lambda g, x, rank: g.op("Softmax", x, axis=g.rng.randrange(rank)),
-    lambda g, x, rank: g.op("MatMul", x, g.pick(other(g), g.floats(g.size(x, -1), 3))),
+    lambda g, x, rank: g.op("MatMul", x, g.pick(g.other(), g.floats(g.size(x, -1), 3))),
     lambda g, x, rank: g.op("Gather", x, g.ints(0, -1), axis=g.rng.randrange(rank)),
     lambda g, x, rank: g.op("Trilu", x, upper=g.pick(0, 1)),
     lambda g, x, rank: g.op(
@@ -209,7 +223,7 @@ PROPOSALS = [
     lambda g, x, rank: g.op(g.pick("DepthToSpace", "SpaceToDepth"), x, blocksize=2),
     lambda g, x, rank: g.op("ScatterND", x, g.constant(np.int64([[0]])), g.op("Gather", g.op("Neg", x), g.ints(-1))),
     lambda g, x, rank: g.op("Unsqueeze", x, g.ints(g.rng.randrange(rank))),
-    lambda g, x, rank: g.op("Expand", x, g.op("Shape", other(g))),
+    lambda g, x, rank: g.op("Expand", x, g.op("Shape", g.other())),
     lambda g, x, rank: g.op("Tile", x, g.ints(*[g.pick(1, 1, 2) for _ in range(rank)])),
     lambda g, x, rank: g.op("CumSum", x, g.constant(np.int64(g.rng.randrange(rank)))),
 ]

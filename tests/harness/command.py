@@ -17,8 +17,16 @@ class Refused(Exception):
     """The command exited with status 1 and a message."""
 
 
+#: Each hears the arguments and the result of every call.
+listeners = []
+
+
 def call(*args, timeout=300):
-    return subprocess.run([BINARY, *map(str, args)], capture_output=True, text=True, errors="replace", timeout=timeout)
+    args = list(map(str, args))
+    result = subprocess.run([BINARY, *args], capture_output=True, text=True, errors="replace", timeout=timeout)
+    for listener in listeners:
+        listener(args, result)
+    return result
 
 
 def succeed(*args):

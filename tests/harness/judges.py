@@ -38,7 +38,8 @@ class OnnxJudge:
         options = ort.SessionOptions()
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         values = ort.InferenceSession(model.SerializeToString(), options).run(None, inputs)
-        return inner | {name: (value.dtype.name, value.shape) for name, value in zip(names, values, strict=True)}
+        found = zip(names, values, strict=True)
+        return inner | {name: None if isinstance(own, list) else (own.dtype.name, own.shape) for name, own in found}
 
 
 class LiteRtJudge:
