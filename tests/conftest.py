@@ -1,9 +1,18 @@
 import pytest
 from playwright.sync_api import sync_playwright
 
-from harness import browser
+from harness import browser, op_table
 
 pytest.register_assert_rewrite("harness.checks")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--op-table", action="store_true", help="rewrite docs/op-table.md from the tests that are run")
+
+
+def pytest_configure(config):
+    if config.getoption("--op-table"):
+        config.pluginmanager.register(op_table.Recorder())
 
 
 @pytest.fixture(scope="session")

@@ -80,6 +80,14 @@ def test_cutting(tmp_path):
     assert 'no input "x"; it has [image]' in refusal("inspect", EDGES, "--shape", "x=1")
 
 
+def test_renaming(tmp_path):
+    options = ["--rename", "image=picture", "--shape", "image=1,9,9,3"]
+    command.succeed("convert", EDGES, "-o", result := tmp_path / "result.onnx", *options)
+    assert [(port.name, port.shape) for port in judge_of(result).session.get_inputs()] == [("picture", [1, 9, 9, 3])]
+    command.succeed("verify", EDGES, result, *options)
+    assert 'no input or output "photo"' in refusal("inspect", EDGES, "--rename", "photo=picture")
+
+
 def test_signatures_variables_and_output_order(tmp_path):
     module, spec = tf.Module(), tf.TensorSpec([None, 3], name="x")
     module.kernel, module.count = tf.Variable(weights(3, 2)), tf.Variable(0.0)

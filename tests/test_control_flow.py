@@ -190,6 +190,13 @@ def test_keras_recurrent_layer(name, tmp_path):
     check_everything(Case(tmp_path / "model", input_sets), tmp_path)
 
 
+def test_a_loop_that_runtimes_disagree_on_is_refused(tmp_path):
+    body = "b (int64 i, bool c, float[2] v) => (bool d, float[2] w) { d = Not(c) w = Sin(v) }"
+    model = Graph("float[2] x", f"n = Constant<value_int = 3>() y = Loop(n, , x) <body = {body}>").case(tmp_path).model
+    with pytest.raises(command.Refused, match="given no condition"):
+        command.succeed("convert", model, "-o", tmp_path / "result.tflite")
+
+
 def test_an_op_in_the_way_inside_a_loop_is_named(tmp_path):
     def body(x):
         return tf.while_loop(lambda y: y[0, 0] < 9, lambda y: [tf.math.digamma(y, name="inside")], [x], name="loop")

@@ -182,3 +182,6 @@ def test_a_custom_op_by_its_decomposition(tmp_path):
     made.options[1].write_text(GATE.replace("TYPE", "f64"))
     with pytest.raises(command.Refused, match="@Gate takes float64, not float32"):
         command.succeed("convert", made.model, "-o", tmp_path / "result.onnx", *made.options)
+    made.options[1].write_text("func.func @Gate(")
+    with pytest.raises(command.Refused, match="gate.mlir: line 1"):
+        command.succeed("inspect", made.model, *made.options)

@@ -79,6 +79,28 @@ pub enum Command {
         #[command(flatten)]
         reading: Reading,
     },
+    /// List the nodes and weights that differ between two models
+    Diff {
+        model: PathBuf,
+        other: PathBuf,
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        reading: Reading,
+    },
+    /// Print where the page draws each box and wire
+    #[command(hide = true)]
+    Picture {
+        model: PathBuf,
+        #[arg(long)]
+        open_all: bool,
+        #[arg(long)]
+        flat: bool,
+        #[arg(long)]
+        hide_arithmetic: bool,
+        #[command(flatten)]
+        reading: Reading,
+    },
     /// List a format's supported ops, one to a line
     #[command(hide = true)]
     Ops { format: String },
@@ -153,6 +175,9 @@ pub struct Reading {
     /// Make these tensors the outputs
     #[arg(long, value_name = "C,D", value_delimiter = ',')]
     outputs: Vec<String>,
+    /// Rename an input or output. The other options go by the old name. Repeatable
+    #[arg(long, value_name = "OLD=NEW", value_parser = parse_rename)]
+    rename: Vec<(String, String)>,
     /// MLIR functions that stand for the unsupported ops of their names. Repeatable
     #[arg(long, value_name = "FILE.mlir")]
     decompose: Vec<PathBuf>,
@@ -162,10 +187,13 @@ impl Reading {
     pub fn open(&self, path: &Path) -> Result<Model> {
         let mut options = OpenOptions::default();
         options.shapes = self.shape.iter().cloned().collect();
+        options.renames = self.rename.iter().cloned().collect();
         (options.signature, options.inputs, options.outputs) =
             (self.signature.clone(), self.inputs.clone(), self.outputs.clone());
-        let text = |path: &PathBuf| std::fs::read_to_string(path).map_err(|error| crate::disk::failed(path, error));
-        options.decompositions = self.decompose.iter().map(text).collect::<Result<_>>()?;
+        for file in &self.decompose {
+            let text = std::fs::read_to_string(file).map_err(|error| crate::disk::failed(file, error))?;
+            options.add_decomposition(&file.to_string_lossy(), text)?;
+        }
         Model::open(&crate::disk::files(path)?, &options)
     }
 }
@@ -173,6 +201,10 @@ impl Reading {
 fn parse_shape(text: &str) -> std::result::Result<(String, Vec<Size>), String> {
     let (name, shape) = text.rsplit_once('=').ok_or("expected NAME=SIZE,SIZE,…")?;
     Ok((name.to_string(), Size::parse_shape(shape).map_err(|error| error.to_string())?))
+}
+
+fn parse_rename(text: &str) -> std::result::Result<(String, String), String> {
+    text.rsplit_once('=').map(|(old, new)| (old.into(), new.into())).ok_or("expected OLD=NEW".into())
 }
 
 /// The format that an output's name asks for. Exits with a usage error if the options do not fit it.

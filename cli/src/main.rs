@@ -2,6 +2,7 @@
 
 mod args;
 mod disk;
+mod json;
 mod npz;
 mod text;
 
@@ -11,6 +12,7 @@ use std::rc::Rc;
 
 use args::{Backend, Cli, Command, Reading};
 use clap::Parser;
+use tensorlathe_core::view::{Diff, Rearrangement, Style, View};
 use tensorlathe_core::{Accelerator, ConvertOptions, Error, Model, Result, Severity};
 use tensorlathe_gpu::Gpu;
 
@@ -66,6 +68,20 @@ async fn execute(command: Command) -> Result<bool> {
             disk::write(&output, &npz::encode(&run.outputs)?)?;
             eprintln!("{}", text::placement(gpu.map(|gpu| gpu.name()).as_deref(), &run.placement));
             Ok(true)
+        }
+        Command::Diff { model, other, json, reading } => {
+            let [first, second] =
+                [reading.open(&model)?, open_counterpart(&other, &reading)?].map(|own| View::new(&own, None));
+            let diff = Diff::new(&first, &second);
+            print(&if json { format!("{:#}", json::diff(&diff)) } else { text::diff(&diff) }).map(|()| true)
+        }
+        Command::Picture { model, open_all, flat, hide_arithmetic, reading } => {
+            let mut view = View::new(&reading.open(&model)?, None);
+            view.rearrange(Rearrangement::Style(Style { is_flat: flat, hides_arithmetic: hide_arithmetic }));
+            if open_all {
+                view.rearrange(Rearrangement::OpenAll(true));
+            }
+            print(&json::picture(&view.picture()).to_string()).map(|()| true)
         }
         Command::Ops { format } => {
             let format = serde_json::from_value(format.into()).map_err(Error::new)?;

@@ -60,17 +60,8 @@ pub fn encode(arrays: &[(String, Tensor)]) -> Result<Vec<u8>> {
     let mut archive = zip::ZipWriter::new(Cursor::new(Vec::new()));
     let options = zip::write::SimpleFileOptions::default().compression_method(zip::CompressionMethod::Stored);
     for (name, tensor) in arrays {
-        // NumPy has no bfloat16.
-        let tensor = tensor.cast(if tensor.dtype() == DType::BF16 { DType::F32 } else { tensor.dtype() })?;
-        let (kind, size) = (kind_of(tensor.dtype()).to_str(), tensor.dtype().size());
-        let shape: String = tensor.shape().iter().map(|size| format!("{size},")).collect();
-        let fields = format!("{{'descr': '<{kind}{size}', 'fortran_order': False, 'shape': ({shape})}}");
-        let header = format!("{fields:width$}\n", width = (fields.len() + 11).next_multiple_of(64) - 11);
         archive.start_file(format!("{name}.npy"), options).map_err(Error::new)?;
-        for part in [b"\x93NUMPY\x01\x00", &(header.len() as u16).to_le_bytes()[..], header.as_bytes(), tensor.bytes()]
-        {
-            archive.write_all(part).map_err(Error::new)?;
-        }
+        archive.write_all(&tensorlathe_core::view::npy(tensor)?).map_err(Error::new)?;
     }
     Ok(archive.finish().map_err(Error::new)?.into_inner())
 }

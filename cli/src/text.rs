@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use tensorlathe_core::view::{Diff, Difference, Status};
 use tensorlathe_core::{Check, Diagnostic, Placement, Report, Severity, ValueInfo};
 
 /// Escapes control characters, so that a name in a model cannot drive the terminal.
@@ -89,4 +90,31 @@ pub fn check(check: &Check) -> String {
     }
     let verdict = if check.passed { "The models agree" } else { "The models differ" };
     printable(format!("{text}\n{verdict}; {}.", placement(check.gpu.as_deref(), &check.placement)).trim_start())
+}
+
+pub fn diff(diff: &Diff) -> String {
+    let line = |Difference { status, op, name, other_name, changes, .. }: &Difference| {
+        let mut names: Vec<String> = name.iter().chain(other_name).map(|name| format!("{name:?}")).collect();
+        names.dedup();
+        let sign = match status {
+            Status::Removed => '-',
+            Status::Added => '+',
+            _ => '~',
+        };
+        format!(
+            "{sign} {op} {}\n{}",
+            names.join(" → "),
+            changes.iter().map(|change| format!("    {change}\n")).collect::<String>()
+        )
+    };
+    let ([same, changed, removed, added], lines) = (diff.counts, diff.differences.iter().map(line).collect::<String>());
+    let caveat = if diff.is_same_format {
+        ""
+    } else {
+        "\nThe formats differ, so nodes are only linked. `tensorlathe verify` compares what they compute."
+    };
+    printable(&format!(
+        "{lines}{same} {}, {changed} changed, {removed} removed, {added} added{caveat}",
+        if diff.is_same_format { "same" } else { "linked" }
+    ))
 }

@@ -7,6 +7,8 @@ use std::fmt;
 pub struct Error {
     message: String,
     unsupported: bool,
+    /// The nodes that the message lists, if it lists any.
+    pub(crate) obstacles: Vec<crate::refusal::Obstacle>,
 }
 
 /// The result of anything in this crate that can fail.
@@ -15,11 +17,11 @@ pub type Result<T> = std::result::Result<T, Error>;
 impl Error {
     /// An error that says the input is wrong.
     pub fn new(message: impl fmt::Display) -> Self {
-        Self { message: message.to_string(), unsupported: false }
+        Self { message: message.to_string(), unsupported: false, obstacles: vec![] }
     }
 
     pub(crate) fn unsupported(message: impl fmt::Display) -> Self {
-        Self { message: message.to_string(), unsupported: true }
+        Self { unsupported: true, ..Self::new(message) }
     }
 
     /// Whether the input may well be valid, but uses something that Tensorlathe cannot handle.

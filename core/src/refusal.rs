@@ -6,12 +6,20 @@ use crate::Error;
 
 const NODES_SHOWN: usize = 20;
 
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Obstacle {
+    pub op: String,
+    pub node: String,
+    pub cause: String,
+}
+
 /// Groups `(op, node, error)` by op and cause. Gives `None` if there is nothing to list.
 pub fn summarize<'a>(problems: impl Iterator<Item = (&'a str, &'a str, &'a Error)>) -> Option<Error> {
     let mut groups = BTreeMap::<(&str, String), Vec<&str>>::new();
-    let mut all_unsupported = true;
+    let (mut all_unsupported, mut obstacles) = (true, vec![]);
     for (op, node, error) in problems {
         groups.entry((op, error.to_string())).or_default().push(node);
+        obstacles.push(Obstacle { op: op.into(), node: node.into(), cause: error.to_string() });
         all_unsupported &= error.is_unsupported();
     }
     let line = |((op, cause), mut nodes): ((&str, String), Vec<&str>)| {
@@ -23,5 +31,8 @@ pub fn summarize<'a>(problems: impl Iterator<Item = (&'a str, &'a str, &'a Error
     };
     let lines: String = groups.into_iter().map(line).collect();
     let message = format!("these nodes are in the way:{lines}");
-    (!lines.is_empty()).then(|| if all_unsupported { Error::unsupported(message) } else { Error::new(message) })
+    let mut error = if all_unsupported { Error::unsupported(message) } else { Error::new(message) };
+    obstacles.dedup();
+    error.obstacles = obstacles;
+    (!lines.is_empty()).then_some(error)
 }

@@ -15,13 +15,22 @@ from . import ROOT
 SITE = ROOT / "dist"
 #: A software adapter needs seconds for one run of a real model.
 PATIENCE_MS = 240_000
-#: The canvas has no DOM, so the texts drawn on it are recorded, with where they were drawn.
+#: A canvas has no DOM, so it is made to keep the texts of its last frame, each with its place and its box's colour.
 RECORD_DRAWN_TEXT = """
-    window.drawn = new Map();
-    const fillText = CanvasRenderingContext2D.prototype.fillText;
-    CanvasRenderingContext2D.prototype.fillText = function (text, x, y, ...rest) {
+    const context = CanvasRenderingContext2D.prototype;
+    const { clearRect, fill, fillText } = context;
+    context.clearRect = function (...rest) {
+        this.canvas.drawn = [];
+        clearRect.apply(this, rest);
+    };
+    context.fill = function () {
+        this.fills = [this.fills?.at(-1), { colour: this.fillStyle, opacity: this.globalAlpha }];
+        fill.call(this);
+    };
+    context.fillText = function (text, x, y, ...rest) {
         const at = this.getTransform().transformPoint({ x, y });
-        if (at.y > 0 && at.y < this.canvas.height) drawn.set(text, { x: at.x, y: at.y });
+        const box = this.fills?.findLast((own) => !["#ffffff", "#1c2027"].includes(own?.colour));
+        if (at.y > 0 && at.y < this.canvas.height) this.canvas.drawn.push({ text, x: at.x, y: at.y, ...box });
         fillText.call(this, text, x, y, ...rest);
     };
 """
@@ -68,12 +77,12 @@ class App:
     def panel(self, name):
         return self.page.get_by_role("region", name=name, exact=True)
 
-    def drop(self, *paths):
+    def drop(self, *paths, at=(400, 300)):
         """A drag from the desktop, as the browser itself delivers it, so that folders work too."""
         session = self.page.context.new_cdp_session(self.page)
         data = {"items": [], "files": [str(path) for path in paths], "dragOperationsMask": 1}
         for step in ("dragEnter", "dragOver", "drop"):
-            session.send("Input.dispatchDragEvent", {"type": step, "x": 400, "y": 300, "data": data})
+            session.send("Input.dispatchDragEvent", {"type": step, "x": at[0], "y": at[1], "data": data})
 
     def open(self, path):
         self.drop(path)
@@ -84,11 +93,51 @@ class App:
         field.fill(text)
         field.press("Enter")
 
-    def drawn_at(self, text):
-        return self.page.wait_for_function("text => drawn.get(text)", arg=text).json_value()
+    def canvas(self, side=0):
+        return self.page.get_by_role("application").nth(side)
 
-    def click_drawn(self, text):
-        self.page.locator("canvas").click(position=self.drawn_at(text))
+    def drawn(self, side=0):
+        """The texts on a canvas, from the top down, once the page has nothing more to do."""
+        for _ in range(2):
+            expect(self.page.locator(".workspace")).to_have_attribute("aria-busy", "false", timeout=60_000)
+            self.page.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
+        return sorted(self.canvas(side).evaluate("canvas => canvas.drawn ?? []"), key=lambda own: own["y"])
+
+    def texts(self, side=0):
+        return [own["text"] for own in self.drawn(side)]
+
+    def until(self, holds):
+        """What `holds` gives, once that is true."""
+        for _ in range(100):
+            if found := holds():
+                return found
+        raise AssertionError(f"the canvas stays as it is: {self.texts()}")
+
+    def box(self, text, side=0):
+        return self.until(lambda: next((own for own in self.drawn(side) if own["text"] == text), None))
+
+    def drawn_at(self, text, side=0):
+        return {axis: at for axis, at in self.box(text, side).items() if axis in "xy"}
+
+    def find(self, query):
+        self.page.get_by_label("Find a node").fill(query)
+        self.page.get_by_label("Find a node").press("Enter")
+        expect(self.page.get_by_label("Find a node")).to_have_value("")
+
+    def menu(self, title, choice):
+        self.button(name=f"{title} ▾").click()
+        self.page.locator(".menu").get_by_text(choice).click()
+        self.page.keyboard.press("Escape")
+
+    def saved(self, folder, act):
+        with self.page.expect_download() as started:
+            act()
+        path = folder / started.value.suggested_filename
+        started.value.save_as(path)
+        return path
+
+    def click_drawn(self, text, side=0, **options):
+        self.canvas(side).click(position=self.drawn_at(text, side), **options)
 
     def convert(self, target):
         self.page.get_by_role("radio", name=target).check()
@@ -100,8 +149,4 @@ class App:
         return outcome.inner_text()
 
     def download(self, folder):
-        with self.page.expect_download() as started:
-            self.page.get_by_role("link", name="Download").click()
-        path = folder / started.value.suggested_filename
-        started.value.save_as(path)
-        return path
+        return self.saved(folder, self.page.get_by_role("link", name="Download").click)

@@ -1,5 +1,7 @@
 """One random graph, in every direction."""
 
+from onnx.reference import ReferenceEvaluator
+
 from . import command
 from .checks import assert_close, renamed
 from .judges import judge_of
@@ -22,5 +24,13 @@ def check_directions(case, folder):
                 continue
             converted[direction], runtime = True, judge_of(result)
             for inputs, outputs in zip(case.input_sets, expected, strict=True):
-                assert_close(runtime.run(renamed(result, inputs)), renamed(result, outputs))
+                actual = runtime.run(renamed(result, inputs))
+                try:
+                    assert_close(actual, renamed(result, outputs))
+                except AssertionError:
+                    if case.model.suffix != ".onnx" or "DFT" not in command.inspect(case.model)["ops"]:
+                        raise
+                    # ONNX Runtime's transform is inexact at lengths that are no power of two, so ONNX's own decides.
+                    exact = ReferenceEvaluator(str(case.model)).run(None, inputs)
+                    assert_close(actual, dict(zip(outputs, exact, strict=True)))
     return converted

@@ -1,7 +1,12 @@
 // Turns whatever a user gives into a list of files with their paths.
 
-/** @typedef {{ path: string, file: Blob }} Entry */
+/** @typedef {{ path: string, file: Blob, url?: string }} Entry */
 /** @typedef {string | URL | Blob | Iterable<Blob> | DataTransfer} Source */
+
+/** @param {string} path */
+function isModel(path) {
+  return /(?<!fingerprint|keras_metadata|\.weights)\.(onnx|tflite|lite|pb|keras|h5|hdf5|mlir|zip)$/i.test(path);
+}
 
 /**
  * A drop's items are gone once its event returns, so they are taken before anything is awaited.
@@ -9,7 +14,7 @@
  * @returns {Promise<Entry[]>}
  */
 export async function gather(source) {
-  if (typeof source === "string" || source instanceof URL) return [await download(new URL(source, location.href))];
+  if (typeof source === "string" || source instanceof URL) return [await download(await located(new URL(source, location.href)))];
   if (source instanceof Blob) return [entryOf(source)];
   if (!(source instanceof DataTransfer)) return Array.from(source, entryOf);
   const items = [...source.items].filter((item) => item.kind === "file");
@@ -29,15 +34,54 @@ function entryOf(file) {
 }
 
 /**
+ * Two model files that came together are two models. Anything else is one.
+ * @param {Entry[]} entries
+ */
+export function separate(entries) {
+  return entries.length === 2 && entries.every(({ path }) => isModel(path)) ? entries.map((entry) => [entry]) : [entries];
+}
+
+/** @param {URL} url */
+async function fetched(url) {
+  const response = await fetch(url).catch(() => {
+    throw new Error(
+      `${url} could not be fetched. If it is on another site, that site must allow it (CORS); ` +
+        "if it does not, download the file and drop it here.",
+    );
+  });
+  if (!response.ok) throw new Error(`${url} could not be fetched: HTTP ${response.status}`);
+  return response;
+}
+
+/**
+ * The file that a link to Hugging Face stands for. A repository or a folder stands for its model with the shortest path.
+ * @param {URL} url
+ */
+async function located(url) {
+  const [owner, name, kind, revision = "main", ...rest] = url.pathname.split("/").filter(Boolean);
+  if (!["huggingface.co", "hf.co"].includes(url.hostname) || !name || ![undefined, "blob", "tree"].includes(kind)) return url;
+  let path = rest.join("/");
+  if (kind !== "blob") {
+    const listing = new URL(`/api/models/${owner}/${name}/tree/${[revision, ...rest].join("/")}?recursive=true`, url);
+    /** @type {{ path: string }[]} */
+    const files = await (await fetched(listing)).json();
+    const models = files.map((file) => file.path).filter((own) => isModel(own) || /(^|\/)model\.json$/.test(own));
+    // An .h5 file there mostly holds weights alone.
+    const rank = (/** @type {string} */ own) => own.length + (own.endsWith(".h5") ? 1e6 : 0);
+    if (models.length === 0) throw new Error(`${url} holds no TensorFlow, Keras, TF.js, TFLite or ONNX file`);
+    path = models.sort((a, b) => rank(a) - rank(b))[0].split("/").map(encodeURIComponent).join("/");
+  }
+  return new URL(`/${owner}/${name}/resolve/${revision}/${path}`, url);
+}
+
+/**
+ * The path keeps the file's folder, which names a SavedModel.
  * @param {URL} url
  * @returns {Promise<Entry>}
  */
 async function download(url) {
-  const response = await fetch(url).catch(() => {
-    throw new Error(`${url} could not be fetched; if it is on another site, that site must allow it (CORS)`);
-  });
-  if (!response.ok) throw new Error(`${url} could not be fetched: HTTP ${response.status}`);
-  return { path: url.pathname.split("/").pop() || "model", file: await response.blob() };
+  const path = decodeURIComponent(url.pathname.split("/").filter(Boolean).slice(-2).join("/"));
+  return { path: path || "model", file: await (await fetched(url)).blob(), url: url.href };
 }
 
 /**

@@ -39,6 +39,7 @@ const ARRAYS = {
  * @property {string} [signature]
  * @property {string[]} [inputs]
  * @property {string[]} [outputs]
+ * @property {Record<string, string>} [renames]
  * @property {string[]} [decompositions]
  */
 

@@ -23,6 +23,8 @@ pub struct Request {
     pub inputs: Vec<String>,
     /// Values to make the outputs.
     pub outputs: Vec<String>,
+    /// New names for inputs and outputs, by their old ones.
+    pub renames: BTreeMap<String, String>,
     pub decompositions: Vec<super::Decomposition>,
     pub names: Names,
     /// Variables that are written at other input sizes, if not at these.
@@ -30,6 +32,20 @@ pub struct Request {
 }
 
 impl Request {
+    pub fn rename(&self, inputs: &mut [Port], outputs: &mut [Port]) -> Result<()> {
+        let mut ports: Vec<&mut Port> = inputs.iter_mut().chain(outputs).collect();
+        if let Some(old) = self.renames.keys().find(|&old| !ports.iter().any(|port| port.name == *old)) {
+            bail!("the model has no input or output \"{old}\" to rename");
+        }
+        let named = |port: &Port| self.renames.get(&port.name).unwrap_or(&port.name).clone();
+        for (old, new) in &self.renames {
+            let is_taken = ports.iter().any(|port| port.name != *old && named(port) == *new);
+            ensure!(!is_taken && !new.is_empty(), "cannot rename \"{old}\" to \"{new}\": that name is empty or taken");
+        }
+        ports.iter_mut().for_each(|port| port.name = named(port));
+        Ok(())
+    }
+
     pub fn is_cut(&self) -> bool {
         !self.inputs.is_empty() || !self.outputs.is_empty()
     }
@@ -42,12 +58,11 @@ pub struct Declarer<'a> {
 }
 
 impl<'a> Declarer<'a> {
-    pub fn new(request: &'a Request, inputs: &'a [Port]) -> Result<Self> {
+    /// An input of the file's that a cut drops may have a shape too, which the cut values' then follow.
+    pub fn new(request: &'a Request, inputs: &'a [Port], own: &[Port]) -> Result<Self> {
         let declarer = Self { request, inputs, labels: HashMap::new() };
-        if let Some(name) = request
-            .shapes
-            .keys()
-            .find(|name| !declarer.is_input(name) && !declarer.is_input(name.trim_end_matches(":0")))
+        let is_known = |name: &str| inputs.iter().chain(own).any(|port| port.name == name);
+        if let Some(name) = request.shapes.keys().find(|name| !is_known(name) && !is_known(name.trim_end_matches(":0")))
         {
             let names: Vec<&str> = inputs.iter().map(|port| port.name.as_str()).collect();
             bail!("the model has no input \"{name}\"; it has [{}]", names.join(", "));

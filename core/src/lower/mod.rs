@@ -73,7 +73,11 @@ pub struct Lowered {
     /// For each of the inputs' symbols, the name that the file or the user gave that dimension.
     pub labels: HashMap<ir::Symbol, String>,
     pub written: Written,
+    inner: Inner,
 }
+
+/// The values of each region as it was last lowered, by the address of its graph.
+type Inner = HashMap<usize, Vec<Inferred>>;
 
 /// What the lowerings of a model's graph and of its regions share.
 struct Shared<'a> {
@@ -87,6 +91,8 @@ struct Shared<'a> {
     aliases: RefCell<HashMap<String, Dim>>,
     /// If the file has nodes that are lowered as copies in a region: the copies' values, by name, as last lowered.
     copies: Option<RefCell<HashMap<String, Inferred>>>,
+    /// Only a lowering for show keeps this.
+    inner: Option<RefCell<Inner>>,
 }
 
 impl<'a> Shared<'a> {
@@ -98,7 +104,7 @@ impl<'a> Shared<'a> {
     ) -> Self {
         let copies = source.graph.nodes.iter().any(|node| !node.role.is_lowered()).then(RefCell::default);
         let (rules, causes, aliases) = (dialect.table(), Default::default(), Default::default());
-        Self { source, dialect, rules, decompositions, builder, causes, aliases, copies }
+        Self { source, dialect, rules, decompositions, builder, causes, aliases, copies, inner: None }
     }
 }
 
@@ -121,15 +127,17 @@ pub fn lower(source: &Source, dialect: &Dialect, request: &Request) -> Result<Lo
 fn lower_once(source: &Source, dialect: &Dialect, request: &Request, written: &mut Written) -> Result<Lowered> {
     let graph = &source.graph;
     let cuts = graph.find(&request.inputs)?;
-    let outputs = if request.outputs.is_empty() { graph.outputs.clone() } else { graph.find(&request.outputs)? };
+    let mut outputs = if request.outputs.is_empty() { graph.outputs.clone() } else { graph.find(&request.outputs)? };
     let (needed, needed_values) = graph.needed(&outputs, &cuts, dialect.is_dropped);
     let is_kept = |port: &&source::Port| {
         (!request.is_cut() || needed_values[port.value.0]) && !cuts.iter().any(|cut| cut.value == port.value)
     };
-    let inputs: Vec<source::Port> = cuts.iter().chain(graph.inputs.iter().filter(is_kept)).cloned().collect();
-    let mut declarer = inputs::Declarer::new(request, &inputs)?;
+    let mut inputs: Vec<source::Port> = cuts.iter().chain(graph.inputs.iter().filter(is_kept)).cloned().collect();
+    request.rename(&mut inputs, &mut outputs)?;
+    let mut declarer = inputs::Declarer::new(request, &inputs, &graph.inputs)?;
 
-    let shared = Shared::new(source, dialect, Rc::default(), &request.decompositions);
+    let inner = (request.names == Names::Shared).then(RefCell::default);
+    let shared = Shared { inner, ..Shared::new(source, dialect, Rc::default(), &request.decompositions) };
     written.declare(&shared.builder, &source.variables);
     let mut lowering = Lowering::new(&shared, graph, needed_values);
 
@@ -171,7 +179,8 @@ fn lower_once(source: &Source, dialect: &Dialect, request: &Request, written: &m
     if request.is_cut() {
         graph.keep_live();
     }
-    Ok(Lowered { graph, values, inputs, outputs, needed, problems, labels, written: Written::default() })
+    let inner = shared.inner.map(RefCell::into_inner).unwrap_or_default();
+    Ok(Lowered { graph, values, inputs, outputs, needed, problems, labels, written: Written::default(), inner })
 }
 
 /// Lowers a region in place, on `args`. Gives its results, and what keeps it from running, if anything does.
@@ -189,6 +198,10 @@ fn lower_region(shared: &Shared, graph: &source::Graph, args: &[ValueId]) -> Res
         let inferred: Vec<_> = inferred.filter(|(_, own)| own.dims.is_some()).collect();
         copies.borrow_mut().extend(inferred.into_iter().map(|(at, own)| (graph[at].name.clone(), own)));
     }
+    if let Some(inner) = &shared.inner {
+        let values = (0..graph.values.len()).map(|at| lowering.inferred(source::ValueId(at))).collect();
+        inner.borrow_mut().insert(std::ptr::from_ref(graph).addr(), values);
+    }
     let error = summarize(lowering.problems.iter());
     let result = |port: &source::Port| {
         let missing = || error.clone().unwrap_or_else(|| invalid!("nothing gives \"{}\" a value", port.name));
@@ -198,6 +211,11 @@ fn lower_region(shared: &Shared, graph: &source::Graph, args: &[ValueId]) -> Res
 }
 
 impl Lowered {
+    /// What is known of the values of one of the source's regions.
+    pub fn inside(&self, region: &source::Graph) -> Option<&[Inferred]> {
+        self.inner.get(&std::ptr::from_ref(region).addr()).map(Vec::as_slice)
+    }
+
     /// The graph, if every node that the outputs need was lowered. Otherwise an error that lists all that were not.
     pub fn complete_graph(&self) -> Result<&ir::Graph> {
         match summarize(self.problems.iter().filter(|problem| problem.blocks)) {

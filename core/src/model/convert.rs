@@ -1,7 +1,7 @@
 //! Conversion: lower, raise, write, and read back.
 
 use bytes::Bytes;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Model, OpenOptions};
 use crate::Result;
@@ -12,6 +12,7 @@ use crate::ir::{self, Graph};
 use crate::lower::Lowered;
 use crate::passes::{self, Change, Pipeline};
 use crate::prim::Layout;
+use crate::refusal::Obstacle;
 use crate::source::{Format, ValueId};
 
 /// What to convert to.
@@ -31,7 +32,7 @@ pub struct ConvertOptions {
 }
 
 /// The order of the axes in a batch of images.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum ImageLayout {
     /// Batch, channels, height, width.
@@ -121,6 +122,23 @@ impl Model {
             });
         let model = read_back.map_err(|error| error.within("the written file does not read back"))?;
         Ok(Converted { bytes, model: model.converted_with(options.layout), changes: pipeline.finish() })
+    }
+
+    /// The nodes that a conversion would be refused for. Nothing is written, and no large weight is computed.
+    pub(crate) fn obstacles(&self, options: &ConvertOptions) -> Vec<Obstacle> {
+        let pipeline = &Pipeline { optimizes: true, ..Pipeline::default() };
+        let raised = self.lower_with(vec![]).and_then(|lowered| match (options.to, lowered.complete_graph()?) {
+            (Format::Tflite, graph) => tflite::raise(graph, pipeline),
+            (Format::Onnx, graph) => onnx::raise(graph, options.opset.unwrap_or(onnx::ALL_OPS_OPSET), pipeline),
+            (_, graph) => tf::raise(graph, pipeline),
+        });
+        match raised {
+            Err(error) if error.obstacles.is_empty() => {
+                vec![Obstacle { op: "model".into(), node: self.name.clone(), cause: error.to_string() }]
+            }
+            Err(error) => error.obstacles,
+            Ok(_) => vec![],
+        }
     }
 
     /// The source's ops whose results are known without running anything.

@@ -14,7 +14,7 @@ pub use check::{Check, CheckedRun, Difference};
 pub use convert::{ConvertOptions, Converted, ImageLayout};
 pub use report::{Diagnostic, Report, Severity, Unknown, ValueInfo};
 pub use run::{Run, Runner};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::Result;
 use crate::files::Files;
@@ -26,7 +26,7 @@ use crate::source::{Format, Size, Source};
 type Shapes = Vec<(String, Vec<Size>)>;
 
 /// How to read a model. The default takes it as it is.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct OpenOptions {
@@ -38,8 +38,26 @@ pub struct OpenOptions {
     pub inputs: Vec<String>,
     /// Tensors to make the outputs.
     pub outputs: Vec<String>,
+    /// New names for inputs and outputs. The other options go by the old names.
+    pub renames: BTreeMap<String, String>,
     /// MLIR texts. Each function in them stands for the op of its name, if that op is not supported.
     pub decompositions: Vec<String>,
+}
+
+impl OpenOptions {
+    /// Adds to `decompositions`, and names the file if its text is wrong.
+    #[doc(hidden)]
+    pub fn add_decomposition(&mut self, file: &str, text: String) -> Result<()> {
+        mlir::read_functions(&text).map_err(|error| error.within(file))?;
+        self.decompositions.push(text);
+        Ok(())
+    }
+
+    /// The name that a port had before it was renamed.
+    #[doc(hidden)]
+    pub fn old_name<'a>(&'a self, name: &'a str) -> &'a str {
+        self.renames.iter().find(|(_, new)| *new == name).map_or(name, |(old, _)| old)
+    }
 }
 
 /// A model that has been read, with its shapes inferred. Clones are cheap.
@@ -59,12 +77,24 @@ impl Model {
     /// Ops that are unknown, or whose operands do not fit, do not fail this: [`Model::inspect`] lists them.
     pub fn open(files: &Files, options: &OpenOptions) -> Result<Self> {
         let (name, source) = formats::read(files, options.signature.as_deref())?;
-        let OpenOptions { shapes, inputs, outputs, .. } = options.clone();
+        Self::with_options(name, Arc::new(source), options)
+    }
+
+    /// The same file under other options, but for the signature.
+    #[doc(hidden)]
+    pub fn edited(&self, options: &OpenOptions) -> Result<Self> {
+        Self::with_options(self.name.clone(), self.source.clone(), options)
+    }
+
+    fn with_options(name: String, source: Arc<Source>, options: &OpenOptions) -> Result<Self> {
+        let OpenOptions { shapes, inputs, outputs, renames, .. } = options.clone();
+        let shapes =
+            shapes.into_iter().map(|(name, shape)| (renames.get(&name).cloned().unwrap_or(name), shape)).collect();
         let functions = options.decompositions.iter().map(|text| mlir::read_functions(text));
         let functions = functions.collect::<Result<Vec<_>>>().map_err(|error| error.within("the decompositions"))?;
         let decompositions =
             functions.into_iter().flatten().map(|(name, own)| Decomposition { name, function: own.into() }).collect();
-        Self::new(name, Arc::new(source), Request { shapes, inputs, outputs, decompositions, ..Request::default() })
+        Self::new(name, source, Request { shapes, inputs, outputs, renames, decompositions, ..Request::default() })
     }
 
     fn new(name: String, source: Arc<Source>, request: Request) -> Result<Self> {

@@ -71,6 +71,20 @@ impl ValueInfo {
         format!("{}{}", self.dtype.as_deref().unwrap_or("?"), self.shape.as_deref().map_or("[…]".into(), list))
     }
 
+    pub(crate) fn inferred(name: &str, inferred: &Inferred) -> Self {
+        let Inferred { dtype, dims, at_most, holds, cause, .. } = inferred;
+        let sizes = |dims: &Vec<Dim>| dims.iter().map(Size::of_dim).collect::<Vec<_>>();
+        let shape = dims.as_ref().map(sizes);
+        let is_known = shape.as_ref().is_some_and(|shape| !shape.contains(&Size::Unknown));
+        let unknown = cause.as_ref().filter(|_| !is_known).map(|cause| Unknown {
+            node: cause.node.clone(),
+            reason: cause.reason.clone(),
+            at_most: at_most.as_ref().map(sizes),
+        });
+        let holds = holds.as_ref().map(|ty| Box::new(ValueInfo::new(name, ty.into())));
+        ValueInfo { unknown, holds, ..ValueInfo::new(name, Stored { dtype: *dtype, shape }) }
+    }
+
     pub(crate) fn new(name: &str, ty: Stored) -> Self {
         Self {
             name: name.to_string(),
@@ -104,22 +118,40 @@ impl Model {
     /// The model's interface, the type of every value in it, and what is wrong with it.
     pub fn inspect(&self) -> Report {
         let graph = &self.source.graph;
+        let nodes = graph.nodes.iter().enumerate().filter(|(at, _)| self.shows(*at));
+        let values = nodes.flat_map(|(_, node)| &node.outputs).filter(|&&value| !graph[value].name.is_empty());
+        Report {
+            values: values.map(|&value| self.info(&graph[value].name, value)).collect(),
+            diagnostics: self.diagnostics().into_iter().map(|(_, diagnostic)| diagnostic).collect(),
+            demands: self.demands(),
+            ..self.overview()
+        }
+    }
+
+    #[doc(hidden)]
+    pub fn demands(&self) -> Vec<String> {
+        super::demands::demands(&self.lowered.graph)
+    }
+
+    /// The report without what takes long: values, diagnostics and demands.
+    #[doc(hidden)]
+    pub fn overview(&self) -> Report {
+        let graph = &self.source.graph;
         let nodes = || graph.nodes.iter().enumerate().filter(|(at, _)| self.shows(*at)).map(|(_, node)| node);
         let (mut ops, mut inner_ops) = (BTreeMap::new(), BTreeMap::new());
         nodes().for_each(|node| *ops.entry(node.shown_op().to_string()).or_default() += 1);
         let inner = nodes().flat_map(|node| &node.regions).flat_map(|region| region.all_nodes());
         inner.for_each(|node| *inner_ops.entry(node.shown_op().to_string()).or_default() += 1);
-        let values = nodes().flat_map(|node| &node.outputs).filter(|&&value| !graph[value].name.is_empty());
         Report {
             format: self.format(),
             inputs: self.inputs(),
             outputs: self.ports(&self.lowered.outputs),
             state: self.state(),
-            values: values.map(|&value| self.info(&graph[value].name, value)).collect(),
+            values: vec![],
             ops,
             inner_ops,
-            diagnostics: self.diagnostics().into_iter().map(|(_, diagnostic)| diagnostic).collect(),
-            demands: super::demands::demands(&self.lowered.graph),
+            diagnostics: vec![],
+            demands: vec![],
             signatures: self.source.signatures.clone(),
             metadata: self.source.metadata.iter().filter(|(_, value)| !value.is_empty()).cloned().collect(),
         }
@@ -136,17 +168,7 @@ impl Model {
     }
 
     pub(crate) fn info(&self, name: &str, value: ValueId) -> ValueInfo {
-        let Inferred { dtype, dims, at_most, holds, cause, .. } = &self.lowered.values[value.0];
-        let sizes = |dims: &Vec<Dim>| dims.iter().map(Size::of_dim).collect::<Vec<_>>();
-        let shape = dims.as_ref().map(sizes);
-        let is_known = shape.as_ref().is_some_and(|shape| !shape.contains(&Size::Unknown));
-        let unknown = cause.as_ref().filter(|_| !is_known).map(|cause| Unknown {
-            node: cause.node.clone(),
-            reason: cause.reason.clone(),
-            at_most: at_most.as_ref().map(sizes),
-        });
-        let holds = holds.as_ref().map(|ty| Box::new(ValueInfo::new(name, ty.into())));
-        ValueInfo { unknown, holds, ..ValueInfo::new(name, Stored { dtype: *dtype, shape }) }
+        ValueInfo::inferred(name, &self.lowered.values[value.0])
     }
 
     /// Each diagnostic, with its node's position unless it is about an input or output.

@@ -344,7 +344,8 @@ fn named(mut graph: Graph) -> Graph {
     let ports: HashMap<usize, &Port> =
         graph.inputs.iter().chain(&graph.outputs).map(|port| (port.value.0, port)).collect();
     let mut taken: HashMap<String, usize> = ports.values().map(|port| (port.name.clone(), 1)).collect();
-    for (at, value) in graph.values.iter_mut().enumerate() {
+    // Of the values that come from one source node, the last takes its name. `_2` would be taken for a sibling's.
+    for (at, value) in graph.values.iter_mut().enumerate().rev() {
         if let Some(port) = ports.get(&at) {
             value.name = port.name.clone();
         } else if values[at] {
@@ -353,7 +354,7 @@ fn named(mut graph: Graph) -> Graph {
             while taken.contains_key(&value.name) {
                 let count = taken.entry(stem.clone()).or_default();
                 *count += 1;
-                value.name = format!("{stem}_{count}");
+                value.name = format!("{stem}__{count}");
             }
             taken.insert(value.name.clone(), 1);
         } else {

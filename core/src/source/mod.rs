@@ -207,8 +207,34 @@ pub struct Value {
     pub constant: Option<Constant>,
     /// Why the elements cannot be taken at face value, as in "quantized" or "sparse".
     pub encoding: Option<&'static str>,
+    pub quantization: Option<Box<Quantization>>,
     /// The value's real type, where it is lowered to what it stands for.
     pub shown_as: Option<Type>,
+}
+
+/// An integer `q` stands for `scale * (q - zero_point)`. With several of each, they run along `axis`.
+#[derive(Clone, Debug)]
+pub struct Quantization {
+    pub scales: Vec<f32>,
+    pub zero_points: Vec<i64>,
+    pub axis: i32,
+}
+
+impl std::fmt::Display for Quantization {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        fn span<T: Copy + PartialOrd + Default + std::fmt::Debug>(values: &[T]) -> String {
+            let extreme =
+                |is_past: fn(&T, &T) -> bool| values.iter().copied().reduce(|a, b| if is_past(&b, &a) { b } else { a });
+            let [least, most] = [extreme(T::lt), extreme(T::gt)].map(Option::unwrap_or_default);
+            if least == most { format!("{least:?}") } else { format!("{least:?} to {most:?}") }
+        }
+        write!(f, "scale {}, zero point {}", span(&self.scales), span(&self.zero_points))?;
+        if self.scales.len() > 1 {
+            write!(f, ", for each of {} slices along axis {}", self.scales.len(), self.axis)
+        } else {
+            Ok(())
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default)]

@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 pub enum Family {
     /// An input or an output.
     Port,
+    Group,
+    /// Arithmetic on sizes or constants.
+    Sizes,
     Layer,
     Pooling,
     Normalization,
@@ -17,7 +20,7 @@ pub enum Family {
 
 /// The first family with a word that occurs in an op's name takes the op.
 const WORDS: &[(Family, &str)] = &[
-    (Family::Layer, "conv matmul gemm fullyconnected einsum lstm gru rnn attention embedding"),
+    (Family::Layer, "conv matmul gemm fullyconnected dense einsum lstm gru rnn attention embedding"),
     (Family::Pooling, "pool reduce mean argmax argmin resize upsample"),
     (Family::Normalization, "norm lrn quantize"),
     (Family::Activation, "elu sigmoid logistic tanh softmax softplus softsign swish mish clip erf"),
@@ -29,8 +32,17 @@ const WORDS: &[(Family, &str)] = &[
 ];
 
 impl Family {
-    pub const ALL: [Family; 7] =
-        [Self::Port, Self::Layer, Self::Pooling, Self::Normalization, Self::Activation, Self::Movement, Self::Other];
+    pub const ALL: [Family; 9] = [
+        Self::Port,
+        Self::Group,
+        Self::Sizes,
+        Self::Layer,
+        Self::Pooling,
+        Self::Normalization,
+        Self::Activation,
+        Self::Movement,
+        Self::Other,
+    ];
 
     pub fn of(op: &str) -> Self {
         let name = op.replace('_', "").to_lowercase();

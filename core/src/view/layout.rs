@@ -1,221 +1,361 @@
-//! A layered layout, top to bottom.
+//! A layered layout of one group's members, top to bottom.
 //!
-//! Boxes get layers by longest path. A value that skips layers gets one trunk of waypoints, which all its users
-//! branch from, so an input that feeds hundreds of nodes stays one line. Layers are ordered by barycentre sweeps, and
-//! each is then placed as near to its neighbours as its order allows.
+//! Blocks get layers by longest path. A wire that skips layers gets one trunk of waypoints, which all its users
+//! branch from, so an input that feeds hundreds of nodes stays one line. A wire that closes a cycle gets waypoints
+//! too, and runs up through them. Layers are ordered by barycentre sweeps, and each is then placed as near to its
+//! neighbours as its order allows. Wires bend only between layers, so they cross no block.
 
-use super::{Picture, TEXT_ADVANCE};
+use std::collections::BTreeSet;
 
-const LAYER_GAP: f32 = 50.0;
-const LABEL_HEIGHT: f32 = 13.0;
-const BOX_GAP: f32 = 24.0;
-const TRUNK_WIDTH: f32 = 2.0;
-const MARGIN: f32 = 40.0;
+use super::picture::Curve;
+
+const LAYER_GAP: f32 = 44.0;
+/// The gap after the points where wires enter a group.
+const ENTRY_GAP: f32 = 18.0;
+/// A gap grows by this share of how far wires go sideways in it.
+const STEEPNESS: f32 = 0.07;
+const WIDEST_GAP: f32 = 150.0;
+const BLOCK_GAP: f32 = 22.0;
+const TRUNK_GAP: f32 = 10.0;
 const SWEEPS: usize = 8;
 /// Past this many waypoints, further wires go straight to their ends.
-const MOST_WAYPOINTS: usize = 1_000_000;
+const MOST_WAYPOINTS: usize = 2_000_000;
 
-/// A box or a waypoint.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Role {
+    #[default]
+    Member,
+    /// The point where a wire enters the group.
+    Entry,
+    /// The point where a wire leaves it.
+    Exit,
+    Waypoint,
+}
+
 #[derive(Clone, Default)]
-struct Item {
+pub struct Block {
+    pub role: Role,
+    pub size: [f32; 2],
+    /// The width and height that it needs with its labels.
+    pub room: [f32; 2],
+    /// Where its main path leaves it, from its centre. Blocks in a chain line up on that.
+    pub axis: f32,
+    /// Its centre and its top, once it is placed.
+    pub at: [f32; 2],
+}
+
+/// A block, and where a wire meets it, from its centre. Without a place, the wire ends in an arrow.
+pub type End = (usize, Option<f32>);
+
+pub struct Wire {
+    pub flow: usize,
+    pub from: End,
+    pub to: Vec<End>,
+}
+
+/// A neighbour, and how far from that one's centre this cell's centre is if the wire between them is straight.
+type Link = (usize, f32);
+
+/// A block or a waypoint.
+#[derive(Clone, Default)]
+struct Cell {
+    role: Role,
     layer: usize,
     width: f32,
+    axis: f32,
     /// The position in its layer while ordering, and then its centre.
     x: f32,
-    above: Vec<usize>,
-    below: Vec<usize>,
+    /// Those below, and those above.
+    links: [Vec<Link>; 2],
 }
 
-/// The boxes must come in an order in which wires lead to later ones, except where they close a cycle.
-pub fn arrange(mut picture: Picture) -> Picture {
-    let count = picture.boxes.len();
-    let mut items: Vec<Item> =
-        picture.boxes.iter().map(|node| Item { width: node.frame[2], ..Item::default() }).collect();
-    assign_layers(&picture, &mut items);
-    let trunks = connect(&picture, &mut items);
-    let mut layers = order(&mut items, count);
-    place(&mut layers, &mut items, count);
+/// A wire's waypoints, one for each layer from `first` on.
+#[derive(Default)]
+struct Trunk {
+    first: usize,
+    cells: std::ops::Range<usize>,
+}
 
-    let left = items.iter().map(|item| item.x - item.width / 2.0).fold(f32::INFINITY, f32::min) - MARGIN;
-    let (mut spans, mut heights) = (Vec::new(), picture.boxes.iter().map(|node| node.frame[3]).collect::<Vec<_>>());
-    // A box's results are labelled one below the other, those of the same type only once.
-    let mut labels = vec![Vec::<String>::new(); count];
-    for wire in &mut picture.wires {
-        let own = &mut labels[wire.from];
-        let row = own.iter().position(|label| *label == wire.label).unwrap_or(own.len());
-        own.extend((row == own.len()).then(|| wire.label.clone()));
-        wire.label_at[1] = picture.boxes[wire.from].frame[3] + row as f32 * LABEL_HEIGHT;
-        heights[wire.from] = heights[wire.from].max(wire.label_at[1]);
-    }
+/// Places the blocks, with `margins` at the sides, top and bottom. Gives the whole size, and the wires' curves.
+pub fn arrange(
+    blocks: &mut [Block],
+    wires: &[Wire],
+    [side, top, bottom]: [f32; 3],
+    least_width: f32,
+) -> ([f32; 2], Vec<Curve>) {
+    let cell = |block: &Block| {
+        let gap = if block.role == Role::Member { BLOCK_GAP } else { TRUNK_GAP };
+        Cell { role: block.role, width: block.room[0] + gap, axis: block.axis, ..Cell::default() }
+    };
+    let mut cells: Vec<Cell> = blocks.iter().map(cell).collect();
+    assign_layers(wires, &mut cells);
+    let trunks: Vec<[Trunk; 2]> = wires.iter().map(|wire| connect(wire, &mut cells)).collect();
+    let layers = order(&mut cells);
+    place(&layers, &mut cells);
+
+    let left = cells.iter().map(|cell| cell.x - cell.width / 2.0).reduce(f32::min).unwrap_or(0.0);
+    let used = cells.iter().map(|cell| cell.x + cell.width / 2.0 - left).fold(0.0, f32::max);
+    let width = (used + 2.0 * side).max(least_width).ceil();
+    cells.iter_mut().for_each(|cell| cell.x = (cell.x - left + (width - used) / 2.0).round());
+    let (mut spans, mut y) = (Vec::new(), top);
     for layer in &layers {
-        let top = spans.last().map_or(MARGIN, |&(_, bottom)| bottom + LAYER_GAP);
-        spans.push((top, top + layer.iter().filter_map(|&at| heights.get(at).copied()).fold(0.0, f32::max)));
+        let height = layer.iter().filter_map(|&at| Some(blocks.get(at)?.room[1])).fold(0.0, f32::max);
+        let sideways = layer.iter().flat_map(|&at| cells[at].links[0].iter().map(move |link| (at, link)));
+        let sideways = sideways.map(|(at, &(other, by))| (cells[other].x + by - cells[at].x).abs()).fold(0.0, f32::max);
+        spans.push([y, y + height]);
+        y += height
+            + ((if height > 0.0 { LAYER_GAP } else { ENTRY_GAP }) + sideways * STEEPNESS).min(WIDEST_GAP).round();
     }
-    items.iter_mut().for_each(|item| item.x = (item.x - left).round());
-    for (node, item) in picture.boxes.iter_mut().zip(&items) {
-        (node.frame[0], node.frame[1]) = (item.x - node.frame[2] / 2.0, spans[item.layer].0);
+    blocks.iter_mut().zip(&cells).for_each(|(block, cell)| block.at = [cell.x, spans[cell.layer][0]]);
+    let height = spans.last().map_or(top, |span| span[1]) + bottom;
+    let mut curves = Vec::new();
+    for (wire, trunks) in wires.iter().zip(&trunks) {
+        Router { blocks, cells: &cells, spans: &spans, height, curves: &mut curves, wire }.route(trunks);
     }
-    picture.width = items.iter().map(|item| item.x + item.width / 2.0).fold(0.0, f32::max) + MARGIN;
-    picture.height = spans.last().map_or(0.0, |&(_, bottom)| bottom) + MARGIN;
-    route(&mut picture, &items, &trunks, &spans);
-    picture
+    ([width, height], curves)
 }
 
-fn assign_layers(picture: &Picture, items: &mut [Item]) {
-    let (mut before, mut after) = (vec![0; items.len()], vec![vec![]; items.len()]);
-    for wire in &picture.wires {
-        for &to in wire.to.iter().filter(|&&to| to > wire.from) {
-            before[to] += 1;
-            after[wire.from].push(to);
+/// The cells with each before those that it feeds. A cycle is broken at its earliest cell.
+fn running_order(after: &[Vec<usize>]) -> Vec<usize> {
+    let mut waiting = vec![0; after.len()];
+    after.iter().flatten().for_each(|&to| waiting[to] += 1);
+    let mut ready: BTreeSet<usize> = (0..after.len()).filter(|&at| waiting[at] == 0).collect();
+    let (mut order, mut is_done, mut all) = (Vec::new(), vec![false; after.len()], 0..after.len());
+    while let Some(at) = ready.pop_first().or_else(|| all.find(|&at| !is_done[at])) {
+        is_done[at] = true;
+        order.push(at);
+        for &to in &after[at] {
+            waiting[to] -= 1;
+            ready.extend((waiting[to] == 0 && !is_done[to]).then_some(to));
         }
     }
-    for at in 0..items.len() {
-        after[at].iter().for_each(|&to| items[to].layer = items[to].layer.max(items[at].layer + 1));
+    order
+}
+
+fn assign_layers(wires: &[Wire], cells: &mut [Cell]) {
+    let mut after = vec![vec![]; cells.len()];
+    wires.iter().for_each(|wire| after[wire.from.0].extend(wire.to.iter().map(|end| end.0)));
+    let (order, mut before) = (running_order(&after), vec![0; cells.len()]);
+    let (ranks, first) = (crate::prim::inverse(&order), usize::from(cells.iter().any(|cell| cell.role == Role::Entry)));
+    for &at in &order {
+        cells[at].layer = if cells[at].role == Role::Entry { 0 } else { cells[at].layer.max(first) };
+        after[at].retain(|&to| ranks[to] > ranks[at]);
+        for &to in &after[at] {
+            (cells[to].layer, before[to]) = (cells[to].layer.max(cells[at].layer + 1), before[to] + 1);
+        }
     }
-    // A box with no more wires in than out sinks to its first user, which shortens the wires on the whole.
-    for at in (0..items.len()).rev().filter(|&at| before[at] <= after[at].len()) {
-        if let Some(first_user) = after[at].iter().map(|&to| items[to].layer).min() {
-            items[at].layer = first_user - 1;
+    let last = cells.iter().filter(|cell| cell.role != Role::Exit).map(|cell| cell.layer + 1).max().unwrap_or(0);
+    // A block with no more wires in than out sinks to its first user, which shortens the wires on the whole.
+    for &at in order.iter().rev() {
+        match (cells[at].role, after[at].iter().map(|&to| cells[to].layer).min()) {
+            (Role::Exit, _) => cells[at].layer = last,
+            (Role::Member, Some(first_user)) if before[at] <= after[at].len() => cells[at].layer = first_user - 1,
+            _ => {}
         }
     }
 }
 
-/// Links the items, and gives each wire's trunk: its source, then one waypoint for each layer that it crosses.
-fn connect(picture: &Picture, items: &mut Vec<Item>) -> Vec<Vec<usize>> {
-    fn link(items: &mut [Item], upper: usize, lower: usize) {
-        items[upper].below.push(lower);
-        items[lower].above.push(upper);
-    }
-    let mut trunks = Vec::new();
-    for wire in &picture.wires {
-        let source = &mut items[wire.from];
-        source.width = source.width.max(wire.label.chars().count() as f32 * TEXT_ADVANCE);
-        let (first, mut trunk) = (source.layer, vec![wire.from]);
-        let last =
-            wire.to.iter().map(|&to| items[to].layer).max().filter(|_| items.len() < MOST_WAYPOINTS).unwrap_or(0);
-        for layer in first + 1..last {
-            trunk.push(items.len());
-            items.push(Item { layer, width: TRUNK_WIDTH, ..Item::default() });
-            link(items, trunk[trunk.len() - 2], trunk[trunk.len() - 1]);
-        }
-        for &to in &wire.to {
-            if let Some(&branch) = items[to].layer.checked_sub(first + 1).and_then(|skipped| trunk.get(skipped)) {
-                link(items, branch, to);
-            }
-        }
-        trunks.push(trunk);
-    }
-    trunks
+fn link(cells: &mut [Cell], (upper, from): End, (lower, to): End) {
+    let by = from.unwrap_or(0.0) - to.unwrap_or(0.0);
+    cells[upper].links[0].push((lower, -by));
+    cells[lower].links[1].push((upper, by));
 }
 
-fn order(items: &mut [Item], boxes: usize) -> Vec<Vec<usize>> {
-    let mut layers = vec![vec![]; items.iter().map(|item| item.layer + 1).max().unwrap_or(0)];
+fn trunk(cells: &mut Vec<Cell>, layers: std::ops::Range<usize>) -> Trunk {
+    let start = cells.len();
+    for layer in layers.clone().take(if start < MOST_WAYPOINTS { usize::MAX } else { 0 }) {
+        cells.push(Cell { role: Role::Waypoint, layer, width: TRUNK_GAP, ..Cell::default() });
+        if let at @ 1.. = cells.len() - 1 - start {
+            link(cells, (start + at - 1, None), (start + at, None));
+        }
+    }
+    Trunk { first: layers.start, cells: start..cells.len() }
+}
+
+impl Trunk {
+    fn at(&self, layer: usize) -> Option<usize> {
+        self.cells.clone().nth(layer.checked_sub(self.first)?)
+    }
+}
+
+/// Links a wire's cells. Gives its trunk down, and its trunk up.
+fn connect(wire: &Wire, cells: &mut Vec<Cell>) -> [Trunk; 2] {
+    let (source, layers) = (cells[wire.from.0].layer, || wire.to.iter().map(|end| cells[end.0].layer));
+    let (highest, lowest) = (layers().min().unwrap_or(0), layers().max().unwrap_or(0));
+    let (down, up) = (trunk(cells, source + 1..lowest), trunk(cells, highest..source + 1));
+    down.at(source + 1).into_iter().for_each(|first| link(cells, wire.from, (first, None)));
+    for &end in &wire.to {
+        match cells[end.0].layer {
+            layer if layer == source + 1 => link(cells, wire.from, end),
+            layer if layer > source => down.at(layer - 1).into_iter().for_each(|at| link(cells, (at, None), end)),
+            // The trunk up is drawn towards the block that it ends beside.
+            layer => up.at(layer + 1).into_iter().for_each(|at| cells[at].links[1].push((end.0, 0.0))),
+        }
+    }
+    if let Some(at) = source.checked_sub(1).and_then(|layer| up.at(layer)) {
+        cells[at].links[0].push((wire.from.0, 0.0));
+    }
+    [down, up]
+}
+
+/// Each layer in turn, up and then down, with the side whose links it follows.
+fn sweeps(layers: usize) -> impl Iterator<Item = (usize, usize)> {
+    (0..SWEEPS).flat_map(move |sweep| {
+        (0..layers).map(move |step| if sweep % 2 == 1 { (step, 1) } else { (layers - 1 - step, 0) })
+    })
+}
+
+fn order(cells: &mut [Cell]) -> Vec<Vec<usize>> {
+    let mut layers = vec![vec![]; cells.iter().map(|cell| cell.layer + 1).max().unwrap_or(0)];
     // A depth-first walk keeps each branch together to begin with.
-    let (mut seen, mut stack) = (vec![false; items.len()], (0..boxes).rev().collect::<Vec<_>>());
+    let (mut seen, mut stack) = (vec![false; cells.len()], (0..cells.len()).rev().collect::<Vec<_>>());
     while let Some(at) = stack.pop() {
         if !std::mem::replace(&mut seen[at], true) {
-            items[at].x = layers[items[at].layer].len() as f32;
-            layers[items[at].layer].push(at);
-            stack.extend(items[at].above.iter().chain(items[at].below.iter().rev()));
+            cells[at].x = layers[cells[at].layer].len() as f32;
+            layers[cells[at].layer].push(at);
+            stack.extend(cells[at].links[1].iter().chain(cells[at].links[0].iter().rev()).map(|link| link.0));
         }
     }
-    for (layer, downward) in sweeps(layers.len()) {
-        let centre = |at: usize| match neighbours(&items[at], downward) {
-            [] => items[at].x,
-            others => others.iter().map(|&other| items[other].x).sum::<f32>() / others.len() as f32,
+    let mut keyed = Vec::new();
+    for (layer, side) in sweeps(layers.len()) {
+        let pull = |&(other, by): &Link| cells[other].x + (by / cells[other].width).clamp(-0.45, 0.45);
+        let centre = |at: usize| match &cells[at].links[side][..] {
+            [] => cells[at].x,
+            links => links.iter().map(pull).sum::<f32>() / links.len() as f32,
         };
-        let mut keyed: Vec<(f32, usize)> = layers[layer].iter().map(|&at| (centre(at), at)).collect();
+        keyed.extend(layers[layer].iter().map(|&at| (centre(at), at)));
         keyed.sort_by(|a, b| a.0.total_cmp(&b.0));
-        for (position, (_, at)) in keyed.into_iter().enumerate() {
-            (layers[layer][position], items[at].x) = (at, position as f32);
+        for (position, (_, at)) in keyed.drain(..).enumerate() {
+            (layers[layer][position], cells[at].x) = (at, position as f32);
         }
     }
     layers
 }
 
-/// Each layer in turn, up and then down, ending on a downward sweep.
-fn sweeps(layers: usize) -> impl Iterator<Item = (usize, bool)> {
-    (0..SWEEPS).flat_map(move |sweep| {
-        (0..layers).map(move |step| if sweep % 2 == 1 { (step, true) } else { (layers - 1 - step, false) })
-    })
+/// For each block, how many blocks lie on the longest unbroken chain through it.
+fn chain_lengths(layers: &[Vec<usize>], cells: &[Cell]) -> Vec<usize> {
+    let mut reaches = [vec![0; cells.len()], vec![0; cells.len()]];
+    for (layer, side) in sweeps(layers.len()).take(2 * layers.len()) {
+        for &at in layers[layer].iter().filter(|&&at| cells[at].role == Role::Member) {
+            reaches[side][at] = 1 + cells[at].links[side].iter().map(|link| reaches[side][link.0]).max().unwrap_or(0);
+        }
+    }
+    reaches[0].iter().zip(&reaches[1]).map(|(down, up)| down + up).collect()
 }
 
-fn neighbours(item: &Item, downward: bool) -> &[usize] {
-    if downward { &item.above } else { &item.below }
-}
-
-fn place(layers: &mut [Vec<usize>], items: &mut [Item], boxes: usize) {
-    items.iter_mut().for_each(|item| item.x = 0.0);
-    for (layer, downward) in sweeps(layers.len()) {
+/// Blocks follow the neighbours on their longest chain, and waypoints follow waypoints, which keeps both main paths
+/// and trunks straight. Where two want one place, the main path has it.
+fn place(layers: &[Vec<usize>], cells: &mut [Cell]) {
+    cells.iter_mut().for_each(|cell| cell.x = 0.0);
+    let (chains, mut xs) = (chain_lengths(layers, cells), Vec::new());
+    for (layer, side) in sweeps(layers.len()) {
+        let longest = layers[layer].iter().map(|&at| chains[at]).max().unwrap_or(0);
         let wish = |&at: &usize| {
-            // Boxes follow boxes, and waypoints follow waypoints, which keeps both main paths and trunks straight.
-            let all = neighbours(&items[at], downward);
-            let alike: Vec<usize> = all.iter().copied().filter(|&other| (other < boxes) == (at < boxes)).collect();
-            let mut xs: Vec<f32> =
-                if alike.is_empty() { all } else { &alike }.iter().map(|&other| items[other].x).collect();
+            let (Cell { x, width, axis, links, .. }, is_block) = (&cells[at], chains[at] > 0);
+            let liking = |link: &Link| if is_block { chains[link.0] } else { usize::from(chains[link.0] == 0) };
+            let best = links[side].iter().map(liking).max().unwrap_or(0);
+            xs.clear();
+            let aligned =
+                |&(other, by): &Link| cells[other].x + if is_block && best > 0 { cells[other].axis - axis } else { by };
+            xs.extend(links[side].iter().filter(|link| liking(link) == best).map(aligned));
             xs.sort_by(f32::total_cmp);
-            let median = if xs.is_empty() { items[at].x } else { (xs[xs.len() / 2] + xs[(xs.len() - 1) / 2]) / 2.0 };
-            let weight = match (at < boxes, alike.is_empty()) {
-                (true, false) => 1000.0,
-                (false, false) => 10.0,
-                (_, true) => 0.1,
+            let median = if xs.is_empty() { *x } else { (xs[xs.len() / 2] + xs[(xs.len() - 1) / 2]) / 2.0 };
+            let weight = match best {
+                0 => 1e-2,
+                _ if !is_block => 1.0,
+                _ if chains[at] < best.max(longest) => 30.0,
+                _ => 1e6,
             };
-            (median, weight, items[at].width + BOX_GAP)
+            (median, weight, *width)
         };
-        let centres = nearest_in_order(&layers[layer].iter().map(wish).collect::<Vec<_>>());
-        layers[layer].iter().zip(centres).for_each(|(&at, x)| items[at].x = x);
+        let centres = nearest_in_order(layers[layer].iter().map(wish));
+        layers[layer].iter().zip(centres).for_each(|(&at, x)| cells[at].x = x);
     }
 }
 
 /// For `(wished centre, weight, width)` in order, the centres that do not overlap and are nearest in least squares.
-fn nearest_in_order(wishes: &[(f32, f32, f32)]) -> Vec<f32> {
-    let (mut offsets, mut end) = (Vec::new(), 0.0);
+fn nearest_in_order(wishes: impl Iterator<Item = (f32, f32, f32)>) -> Vec<f32> {
+    let (mut centres, mut end) = (Vec::new(), 0.0);
     // Runs that touch, as (position, weight, length). A run that would overlap the one before merges with it.
     let mut runs: Vec<(f32, f32, usize)> = Vec::new();
-    for &(wish, weight, width) in wishes {
-        offsets.push(end + width / 2.0);
+    for (wish, weight, width) in wishes {
+        centres.push(end + width / 2.0);
         let mut run = (wish - end - width / 2.0, weight, 1);
         end += width;
         while let Some(before) = runs.pop_if(|before| before.0 > run.0) {
-            run = ((before.0 * before.1 + run.0 * run.1) / (before.1 + run.1), before.1 + run.1, before.2 + run.2);
+            let weight = before.1 + run.1;
+            run = (before.0 + (run.0 - before.0) * run.1 / weight, weight, before.2 + run.2);
         }
         runs.push(run);
     }
-    runs.into_iter()
-        .flat_map(|(position, _, length)| std::iter::repeat_n(position, length))
-        .zip(offsets)
-        .map(|(position, offset)| position + offset)
-        .collect()
+    let positions = runs.into_iter().flat_map(|(position, _, length)| std::iter::repeat_n(position, length));
+    centres.iter_mut().zip(positions).for_each(|(centre, position)| *centre += position);
+    centres
 }
 
-fn route(picture: &mut Picture, items: &[Item], trunks: &[Vec<usize>], spans: &[(f32, f32)]) {
-    for (wire, trunk) in picture.wires.iter_mut().zip(trunks) {
-        let (source, [_, top, _, height]) = (&items[wire.from], picture.boxes[wire.from].frame);
-        let exit = |at: usize| [items[at].x, spans[items[at].layer].1];
-        let mut curves = vec![[source.x, top + height, source.x, spans[source.layer].1]];
-        for pair in trunk.windows(2) {
-            let ([x1, y1], x2, (y2, y3)) = (exit(pair[0]), items[pair[1]].x, spans[items[pair[1]].layer]);
-            curves.extend([[x1, y1, x2, y2], [x2, y2, x2, y3]]);
+struct Router<'a> {
+    blocks: &'a [Block],
+    cells: &'a [Cell],
+    /// The top and bottom of each layer.
+    spans: &'a [[f32; 2]],
+    height: f32,
+    curves: &'a mut Vec<Curve>,
+    wire: &'a Wire,
+}
+
+impl Router<'_> {
+    /// A level curve turns round, by bending `turn` down.
+    fn add(&mut self, [x1, y1]: [f32; 2], [x2, y2]: [f32; 2], turn: f32, has_arrow: bool) {
+        let bends = if y1 == y2 { [turn; 2] } else { [(y2 - y1) * 0.7, (y1 - y2) * 0.55] };
+        let curve = Curve { ends: [x1, y1, x2, y2], bends, flow: self.wire.flow as u32, has_arrow: has_arrow.into() };
+        let goes_on =
+            |last: &&mut Curve| (last.flow, last.has_arrow, last.ends) == (curve.flow, 0, [x1, last.ends[1], x1, y1]);
+        match self.curves.last_mut().filter(goes_on) {
+            _ if [x1, y1] == [x2, y2] => {}
+            Some(last) if x1 == x2 => (last.ends[3], last.has_arrow) = (y2, curve.has_arrow),
+            _ => self.curves.push(curve),
         }
-        for &to in &wire.to {
-            let branch = trunk[items[to].layer.saturating_sub(source.layer + 1).min(trunk.len() - 1)];
-            let ([x1, y1], [left, y2, width, _]) = (exit(branch), picture.boxes[to].frame);
-            // A wire from the side arrives off centre, so that two into one box stay apart.
-            let x2 = if items[to].above.len() > 1 {
-                x1.clamp(left + width * 0.25, left + width * 0.75)
+    }
+
+    fn edge(&self, cell: usize, side: usize) -> [f32; 2] {
+        [self.cells[cell].x, self.spans[self.cells[cell].layer][side]]
+    }
+
+    fn follow(&mut self, trunk: &Trunk, mut last: Option<[f32; 2]>) {
+        for cell in trunk.cells.clone() {
+            last.into_iter().for_each(|last| self.add(last, self.edge(cell, 0), 0.0, false));
+            self.add(self.edge(cell, 0), self.edge(cell, 1), 0.0, false);
+            last = Some(self.edge(cell, 1));
+        }
+    }
+
+    fn route(&mut self, [down, up]: &[Trunk; 2]) {
+        let ((from, offset), turn) = (self.wire.from, ENTRY_GAP);
+        let (source, layer) = (&self.blocks[from], self.cells[from].layer);
+        let start = [source.at[0] + offset.unwrap_or(0.0), self.spans[layer][1]];
+        self.add(
+            [start[0], if source.role == Role::Entry { 0.0 } else { source.at[1] + source.size[1] }],
+            start,
+            0.0,
+            false,
+        );
+        self.follow(down, Some(start));
+        self.follow(up, None);
+        up.at(layer).into_iter().for_each(|cell| self.add(start, self.edge(cell, 1), turn, false));
+        for &(to, offset) in &self.wire.to {
+            let (Block { role, size, at: [x, y], .. }, own) = (self.blocks[to].clone(), self.cells[to].layer);
+            let branch = if own > layer {
+                down.at(own - 1).map(|cell| self.edge(cell, 1))
             } else {
-                items[to].x
+                up.at(own).map(|cell| self.edge(cell, 0))
             };
-            curves.push([x1, y1, x2, y2]);
-            wire.arrows.push([x2, y2]);
-        }
-        wire.label_at = [source.x, top + wire.label_at[1] + LABEL_HEIGHT];
-        for curve in curves.into_iter().filter(|curve| curve[1] != curve[3]) {
-            match wire.curves.last_mut() {
-                Some(last) if last[0] == last[2] && [curve[0], curve[1], curve[2]] == [last[2], last[3], last[2]] => {
-                    last[3] = curve[3]
-                }
-                _ => wire.curves.push(curve),
+            let branch = branch.unwrap_or(start);
+            // A wire from the side arrives off centre, so that two into one block stay apart.
+            let reach = if self.cells[to].links[1].len() > 1 || own <= layer { size[0] * 0.3 } else { 0.0 };
+            let end = [offset.map_or(branch[0].clamp(x - reach, x + reach), |offset| x + offset), y];
+            self.add(branch, end, -turn, offset.is_none());
+            if role == Role::Exit {
+                self.add(end, [end[0], self.height], 0.0, false);
             }
         }
     }

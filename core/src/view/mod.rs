@@ -1,242 +1,207 @@
-//! The source graph as a picture: plain data, laid out, in the viewer's own words.
+//! A model as the page shows it: plain data, laid out, in the viewer's own words.
 
+mod costs;
+mod describe;
+mod detail;
+mod diff;
 mod family;
 mod layout;
+mod outline;
+mod picture;
+mod queries;
+mod scene;
+mod scopes;
+mod weights;
 
-use std::collections::{BTreeMap, HashSet};
+use std::borrow::Cow;
+use std::cell::OnceCell;
+use std::collections::{HashMap, HashSet};
+use std::hash::{DefaultHasher, Hash, Hasher};
 
+pub use costs::{Cost, CostRow, Costs, Measure};
+pub use describe::describe;
+pub use detail::{Detail, Operand, Outcome};
+pub use diff::{Diff, Difference, Status};
 pub use family::Family;
+use outline::{Kind, Outline, ROOT};
+pub use picture::*;
+pub use queries::{Finding, Link, Listing, Marks, PAGE, Trace};
 use serde::{Deserialize, Serialize};
+pub use weights::{VALUES_SHOWN, Weight, npy};
 
-use crate::lower::Elements;
-use crate::model::{Diagnostic, Model, Severity, ValueInfo};
-use crate::source::{Node, Size, ValueId};
+use crate::model::{Diagnostic, Model, Severity};
 
-pub const HEADER_HEIGHT: f32 = 26.0;
-pub const ROW_HEIGHT: f32 = 16.0;
-/// The advance of a character in the fixed-width fonts that the picture is drawn in.
-pub const TITLE_ADVANCE: f32 = 7.3;
-pub const TEXT_ADVANCE: f32 = 6.1;
-const LONGEST_TEXT: usize = 72;
-const MOST_ROWS: usize = 6;
+const LONGEST_TEXT: usize = 64;
+/// A model of no more items than this starts with its scopes open.
+const MOST_ITEMS_IN_FULL: usize = 400;
+/// In a larger one they are opened level by level, for as long as the picture has no more boxes than this.
+const MOST_BOXES_AT_FIRST: usize = 100;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Picture {
-    pub width: f32,
-    pub height: f32,
-    pub boxes: Vec<NodeBox>,
-    pub wires: Vec<Wire>,
+/// How the graph is drawn.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Style {
+    /// Whether to leave name scopes out. Branches and loops are groups all the same.
+    pub is_flat: bool,
+    pub hides_arithmetic: bool,
 }
 
-/// An op, an input or an output. Weights are shown as rows inside the op that uses them.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct NodeBox {
-    pub title: String,
-    pub name: String,
-    pub family: Family,
-    pub rows: Vec<String>,
-    /// The type of its first result.
-    pub result: String,
-    pub severity: Option<Severity>,
-    /// Left, top, width, height.
-    pub frame: [f32; 4],
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Rearrangement {
+    Toggle(usize),
+    /// Opens the groups around an item.
+    Reveal(usize),
+    OpenAll(bool),
+    Style(Style),
 }
 
-/// One value, from the box that gives it to all that use it.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Wire {
-    pub from: usize,
-    pub to: Vec<usize>,
-    pub label: String,
-    pub label_at: [f32; 2],
-    /// Curves from `[x1, y1]` to `[x2, y2]`, vertical at both ends.
-    pub curves: Vec<[f32; 4]>,
-    pub arrows: Vec<[f32; 2]>,
-}
-
-/// What the panel shows of one box.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Detail {
-    pub attributes: Vec<(String, String)>,
-    pub inputs: Vec<Operand>,
-    pub outputs: Vec<ValueInfo>,
-    pub diagnostics: Vec<Diagnostic>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Operand {
-    pub info: ValueInfo,
-    /// The box that gives it, unless it is a weight.
-    pub from: Option<usize>,
-    /// The elements of a small constant.
-    pub elements: Option<String>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Subject {
-    Input(usize),
-    Node(usize),
-    Output(usize),
-}
-
-/// Which boxes a model has.
 pub struct View {
-    model: Model,
-    subjects: Vec<Subject>,
-    /// For each source value, the box that gives it.
-    givers: Vec<Option<usize>>,
+    outline: Outline,
+    style: Style,
+    open: Vec<bool>,
     diagnostics: Vec<(Option<usize>, Diagnostic)>,
+    /// The worst within each item, as `NodeBox` has it.
+    severities: Vec<u8>,
+    /// How many nodes lie within each item, and how many of those do more than arithmetic on sizes or constants.
+    counts: Vec<[usize; 2]>,
+    /// For each group, how many have the same ops in the same order.
+    alike: Vec<usize>,
+    costs: OnceCell<Vec<Cost>>,
 }
 
 impl View {
-    pub fn new(model: &Model) -> Self {
-        let (graph, lowered) = (&model.source.graph, &model.lowered);
-        let mut is_weight: Vec<bool> = graph.values.iter().map(|value| value.constant.is_some()).collect();
-        let mut subjects: Vec<Subject> = (0..lowered.inputs.len()).map(Subject::Input).collect();
-        let mut givers = vec![None; graph.values.len()];
-        lowered.inputs.iter().enumerate().for_each(|(at, port)| givers[port.value.0] = Some(at));
-        let has_problem: HashSet<usize> = lowered.problems.iter().filter_map(|problem| problem.node).collect();
-        for position in graph.order().into_iter().filter(|&position| model.shows(position)) {
-            let node = &graph.nodes[position];
-            let only_reads = ["Identity", "ReadVariableOp", "DEQUANTIZE"].contains(&node.op.as_str())
-                && !has_problem.contains(&position);
-            let is_frozen = ["VarHandleOp", "VariableV2", "Variable", "VAR_HANDLE"].contains(&node.op.as_str())
-                && node.outputs.iter().all(|value| lowered.values[value.0].elements.is_some());
-            if is_frozen || (only_reads && node.inputs.iter().flatten().all(|value| is_weight[value.0])) {
-                node.outputs.iter().for_each(|value| is_weight[value.0] = true);
-            }
-            let is_shown_elsewhere = |value: &ValueId| is_weight[value.0] || givers[value.0].is_some();
-            if !node.outputs.iter().all(is_shown_elsewhere)
-                || (node.outputs.is_empty() && (!node.inputs.is_empty() || has_problem.contains(&position)))
-            {
-                node.outputs.iter().for_each(|value| givers[value.0] = givers[value.0].or(Some(subjects.len())));
-                subjects.push(Subject::Node(position));
-            }
+    /// A view of the same file before an edit hands on its style, and which groups are open.
+    pub fn new(model: &Model, before: Option<&View>) -> Self {
+        let outline = Outline::new(model);
+        let is_node = |item: &outline::Item| matches!(item.kind, Kind::Node(..));
+        let counts = outline
+            .items
+            .iter()
+            .map(|item| [is_node(item), item.kind != Kind::Group && !item.is_arithmetic].map(usize::from));
+        let counts = outline.roll_up(counts.collect(), |a, b| [a[0] + b[0], a[1] + b[1]]);
+        let (mut diagnostics, mut severities) = (vec![], vec![0; outline.items.len()]);
+        let found = model.diagnostics();
+        let names = if found.is_empty() { HashMap::new() } else { outline.by_name() };
+        let nodes: HashMap<Kind, usize> =
+            outline.main.iter().filter(|_| !found.is_empty()).map(|&at| (outline.items[at].kind, at)).collect();
+        for (position, diagnostic) in found {
+            let item =
+                position.and_then(|at| nodes.get(&Kind::Node(0, at))).or(names.get(diagnostic.node.as_str())).copied();
+            item.into_iter().for_each(|at| {
+                severities[at] = severities[at].max(1 + u8::from(diagnostic.severity == Severity::Error))
+            });
+            diagnostics.push((item, diagnostic));
         }
-        subjects.extend((0..lowered.outputs.len()).map(Subject::Output));
-        Self { model: model.clone(), subjects, givers, diagnostics: model.diagnostics() }
-    }
-
-    fn node(&self, subject: Subject) -> Option<&Node> {
-        if let Subject::Node(position) = subject { self.model.source.graph.nodes.get(position) } else { None }
-    }
-
-    /// The values that a box takes, and those that it gives.
-    fn ends(&self, subject: Subject) -> (Vec<ValueId>, Vec<ValueId>) {
-        let (graph, lowered) = (&self.model.source.graph, &self.model.lowered);
-        match subject {
-            Subject::Input(at) => (vec![], vec![lowered.inputs[at].value]),
-            Subject::Output(at) => (vec![lowered.outputs[at].value], vec![]),
-            Subject::Node(at) => {
-                (graph.nodes[at].inputs.iter().flatten().copied().collect(), graph.nodes[at].outputs.clone())
+        let (severities, alike, open) = (outline.roll_up(severities, u8::max), alike(&outline), first_open(&outline));
+        let style = before.map(|view| view.style).unwrap_or_default();
+        let mut view = Self { outline, style, open, diagnostics, severities, counts, alike, costs: OnceCell::new() };
+        if let Some(before) = before {
+            let items = before.outline.items.iter().zip(&before.open).filter(|(item, _)| !item.children.is_empty());
+            let known: HashMap<&str, bool> = items.map(|(item, &is_open)| (item.name.as_str(), is_open)).collect();
+            for (item, is_open) in view.outline.items.iter().zip(&mut view.open) {
+                *is_open = known.get(item.name.as_str()).copied().unwrap_or(*is_open);
             }
         }
+        view
     }
 
-    fn name(&self, subject: Subject) -> &str {
-        match subject {
-            Subject::Input(at) => &self.model.lowered.inputs[at].name,
-            Subject::Output(at) => &self.model.lowered.outputs[at].name,
-            Subject::Node(at) => &self.model.source.graph.nodes[at].name,
+    /// Says whether the picture has changed.
+    pub fn rearrange(&mut self, change: Rearrangement) -> bool {
+        let before = (self.style, self.open.clone());
+        match change {
+            Rearrangement::Toggle(item) | Rearrangement::Reveal(item) if item == ROOT || item >= self.open.len() => {}
+            Rearrangement::Toggle(item) => self.open[item] ^= !self.outline.items[item].children.is_empty(),
+            Rearrangement::Reveal(item) => {
+                self.outline.ancestry(item).skip(1).for_each(|group| self.open[group] = true);
+                self.style.hides_arithmetic &= self.counts[item][1] > 0;
+            }
+            Rearrangement::OpenAll(is_open) => self.open[1..].fill(is_open),
+            Rearrangement::Style(style) => self.style = style,
         }
+        (self.style, &self.open) != (before.0, &before.1)
     }
 
-    fn info(&self, value: ValueId) -> ValueInfo {
-        self.model.info(&self.model.source.graph[value].name, value)
-    }
-
-    fn elements(&self, value: ValueId, most: usize) -> Option<String> {
-        let inferred = &self.model.lowered.values[value.0];
-        let texts: Vec<String> =
-            match inferred.elements.as_ref().filter(|_| self.model.source.graph[value].encoding.is_none())? {
-                Elements::Sizes(sizes) => sizes.iter().map(|size| Size::of_dim(size).to_string()).collect(),
-                Elements::Constant(constant) if constant.count() > most as u64 => return None,
-                Elements::Constant(constant) if constant.dtype().is_float() => {
-                    constant.small()?.to_floats().iter().map(|&x| format!("{:?}", x as f32)).collect()
-                }
-                Elements::Constant(constant) => constant.small()?.to_ints().iter().map(i64::to_string).collect(),
-            };
-        let dims = inferred.holds.as_ref().map(|ty| &ty.dims).or(inferred.dims.as_ref())?;
-        Some(if dims.is_empty() { texts.concat() } else { crate::ir::list(&texts) })
-    }
-
-    fn weight_row(&self, value: ValueId) -> String {
-        let short = self.elements(value, 8).filter(|text| text.len() <= 24);
-        short.map_or_else(|| self.info(value).type_text(), |text| format!("= {text}"))
+    pub fn style(&self) -> Style {
+        self.style
     }
 
     pub fn picture(&self) -> Picture {
-        let mut severities = BTreeMap::<(Option<usize>, &str), Severity>::new();
-        for (node, diagnostic) in &self.diagnostics {
-            let worst = severities.entry((*node, &diagnostic.node)).or_insert(diagnostic.severity);
-            *worst = diagnostic.severity.max(*worst);
-        }
-        let (mut boxes, mut wires) = (Vec::new(), BTreeMap::<usize, Wire>::new());
-        for (at, &subject) in self.subjects.iter().enumerate() {
-            let ((takes, gives), name, mut rows) = (self.ends(subject), self.name(subject), Vec::new());
-            for &value in &takes {
-                match self.givers[value.0] {
-                    Some(from) => {
-                        let new = || Wire { from, label: shortened(&self.info(value).type_text()), ..Wire::default() };
-                        wires.entry(value.0).or_insert_with(new).to.push(at);
-                    }
-                    None if rows.len() < MOST_ROWS => rows.push(shortened(&self.weight_row(value))),
-                    None => rows[MOST_ROWS - 1] = "…".into(),
-                }
-            }
-            let (title, family) = self
-                .node(subject)
-                .map_or((shortened(name), Family::Port), |node| (shortened(node.shown_op()), Family::of(&node.op)));
-            let widest = rows
-                .iter()
-                .map(|row| row.chars().count() as f32 * TEXT_ADVANCE)
-                .fold(title.chars().count() as f32 * TITLE_ADVANCE, f32::max);
-            let height = HEADER_HEIGHT + if rows.is_empty() { 0.0 } else { rows.len() as f32 * ROW_HEIGHT + 6.0 };
-            boxes.push(NodeBox {
-                title,
-                name: name.to_string(),
-                family,
-                rows,
-                result: gives
-                    .first()
-                    .or(takes.first().filter(|_| family == Family::Port))
-                    .map_or(String::new(), |&value| self.info(value).type_text()),
-                severity: severities.get(&(position_of(subject), name)).copied(),
-                frame: [0.0, 0.0, (widest + 22.0).max(64.0).ceil(), height],
-            });
-        }
-        layout::arrange(Picture { boxes, wires: wires.into_values().collect(), ..Picture::default() })
+        scene::picture(self)
     }
 
-    pub fn detail(&self, index: usize) -> Option<Detail> {
-        let subject = *self.subjects.get(index)?;
-        let (takes, gives) = self.ends(subject);
-        let attributes =
-            self.node(subject).into_iter().flat_map(|node| &node.attrs).filter(|(name, _)| !name.starts_with('_'));
-        let operand = |value: ValueId| Operand {
-            info: self.info(value),
-            from: self.givers[value.0],
-            elements: self.elements(value, 32),
-        };
-        let is_own = |(node, diagnostic): &&(Option<usize>, Diagnostic)| {
-            *node == position_of(subject) && diagnostic.node == self.name(subject)
-        };
-        Some(Detail {
-            attributes: attributes.map(|(name, attr)| (name.clone(), attr.to_string())).collect(),
-            inputs: takes.into_iter().map(operand).collect(),
-            outputs: gives.into_iter().map(|value| self.info(value)).collect(),
-            diagnostics: self.diagnostics.iter().filter(is_own).map(|(_, diagnostic)| diagnostic.clone()).collect(),
-        })
+    fn is_open(&self, item: usize) -> bool {
+        self.open[item] && !self.outline.items[item].children.is_empty()
+    }
+
+    /// Whether a group's members are drawn as if they were its parent's.
+    fn is_dissolved(&self, item: usize) -> bool {
+        let kind = |at: usize| self.outline.items[at].kind;
+        self.style.is_flat
+            && item != ROOT
+            && kind(item) == Kind::Group
+            && kind(self.outline.items[item].parent) == Kind::Group
+    }
+
+    fn is_hidden(&self, item: usize) -> bool {
+        let own = &self.outline.items[item];
+        self.style.hides_arithmetic && (own.is_arithmetic || self.counts[item][1] == 0)
+    }
+
+    fn family(&self, item: usize) -> Family {
+        match &self.outline.items[item] {
+            own if own.kind == Kind::Group => Family::Group,
+            own if own.is_arithmetic => Family::Sizes,
+            _ => self.outline.node(item).map_or(Family::Port, |node| Family::of(&node.op)),
+        }
+    }
+
+    /// What a group holds, in a few words.
+    fn summary(&self, item: usize) -> String {
+        let count = self.counts[item][0] - usize::from(self.outline.items[item].kind != Kind::Group);
+        let repeats = if self.alike[item] > 1 { format!(" · {} alike", self.alike[item]) } else { String::new() };
+        format!("{count} node{}{repeats}", if count == 1 { "" } else { "s" })
     }
 }
 
-fn position_of(subject: Subject) -> Option<usize> {
-    if let Subject::Node(position) = subject { Some(position) } else { None }
+fn alike(outline: &Outline) -> Vec<usize> {
+    let (mut hashes, mut counts) = (vec![0; outline.items.len()], HashMap::<u64, usize>::new());
+    for (at, item) in outline.items.iter().enumerate().rev() {
+        let mut hasher = DefaultHasher::new();
+        matches!(item.kind, Kind::Node(..)).then_some(&item.title).hash(&mut hasher);
+        item.children.iter().for_each(|&child| hasher.write_u64(hashes[child]));
+        hashes[at] = hasher.finish();
+        if !item.children.is_empty() {
+            *counts.entry(hashes[at]).or_default() += 1;
+        }
+    }
+    hashes.iter().map(|hash| counts.get(hash).copied().unwrap_or(1)).collect()
 }
 
-fn shortened(text: &str) -> String {
-    match text.char_indices().nth(LONGEST_TEXT) {
-        Some((end, _)) => format!("{}…", &text[..end]),
-        None => text.to_string(),
+/// Branches and loops start closed, though their regions are open once they are.
+fn first_open(outline: &Outline) -> Vec<bool> {
+    let items = &outline.items;
+    let (mut open, mut level, mut boxes) = (HashSet::from([ROOT]), vec![ROOT], items[ROOT].children.len());
+    while !level.is_empty() {
+        level = level
+            .iter()
+            .flat_map(|&group| &items[group].children)
+            .copied()
+            .filter(|&at| items[at].kind == Kind::Group)
+            .collect();
+        boxes += level.iter().map(|&group| items[group].children.len().saturating_sub(1)).sum::<usize>();
+        open.extend(level.iter().filter(|_| boxes <= MOST_BOXES_AT_FIRST || items.len() <= MOST_ITEMS_IN_FULL));
     }
+    (0..items.len()).map(|at| open.contains(&at) || items[items[at].parent].kind != Kind::Group).collect()
+}
+
+fn shortened(text: &str) -> Cow<'_, str> {
+    clipped(text, LONGEST_TEXT)
+}
+
+/// At most `most` characters of a text, on one line.
+fn clipped(text: &str, most: usize) -> Cow<'_, str> {
+    if text.len() <= most && !text.contains(char::is_control) {
+        return text.into();
+    }
+    let kept = text.chars().take(most).map(|c| if c.is_control() { ' ' } else { c });
+    kept.chain(text.chars().nth(most).map(|_| '…')).collect::<String>().into()
 }

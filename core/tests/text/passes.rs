@@ -144,7 +144,7 @@ fn a_chain_of_100_000_nodes_needs_no_deep_stack() {
         format!("%v{} = unary(%{}) {{kind = \"sin\"}}\n", at + 1, if at == 0 { "x".into() } else { format!("v{at}") })
     };
     let model = open(&function("2xf32", &(0..100_000).map(line).collect::<String>())).unwrap();
-    assert_eq!(tensorlathe_core::view::View::new(&model).picture().boxes.len(), 100_002);
+    assert_eq!(tensorlathe_core::view::View::new(&model, None).picture().boxes.shapes.len(), 100_002);
     assert!(pollster::block_on(model.compare(&model, None, None, &|_| {})).unwrap().passed);
 }
 

@@ -6,13 +6,21 @@ use bytes::Bytes;
 use js_sys::{Array, Uint8Array};
 use serde::Deserialize;
 use tensorlathe_core::{Blob, Error, Files, Result};
-use wasm_bindgen::JsValue;
+use wasm_bindgen::prelude::*;
 
 #[derive(Deserialize)]
 pub struct Entry {
     path: String,
     #[serde(with = "serde_wasm_bindgen::preserve")]
     file: web_sys::Blob,
+    /// Where it was fetched from, if it was.
+    url: Option<String>,
+}
+
+#[wasm_bindgen(raw_module = "../beside.js")]
+extern "C" {
+    #[wasm_bindgen(js_name = fetchBeside)]
+    fn fetch_beside(url: &str, path: &str) -> Option<web_sys::Blob>;
 }
 
 impl Blob for Entry {
@@ -32,6 +40,11 @@ impl Blob for Entry {
 
 pub fn gather(entries: Vec<Entry>) -> Files {
     let mut files = Files::default();
+    if let Some(url) = entries.iter().find_map(|entry| entry.url.clone()) {
+        files.find_side_files(move |path| {
+            Some(Arc::new(Entry { path: path.into(), file: fetch_beside(&url, path)?, url: None }))
+        });
+    }
     entries.into_iter().for_each(|entry| files.add(&entry.path.clone(), Arc::new(entry)));
     files
 }

@@ -1,17 +1,18 @@
 //! The engine: the core and the GPU backend, behind requests from the page. It runs in a worker.
 
 mod files;
+mod inspector;
 
 use std::rc::Rc;
 
 use files::Entry;
+use inspector::Inspector;
 use js_sys::{Function, Uint8Array};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tensorlathe_core::view::View;
 use tensorlathe_core::{
     Accelerator, Change, ConvertOptions, DType, Dialect, Error, Format, ImageLayout, Model, OpenOptions, Result,
-    Runner, Size, Tensor,
+    Runner, Tensor,
 };
 use tensorlathe_gpu::Gpu;
 use wasm_bindgen::prelude::*;
@@ -22,7 +23,7 @@ fn main() {}
 #[derive(Default)]
 pub struct Engine {
     model: Option<Model>,
-    view: Option<View>,
+    inspector: Inspector,
     /// The last conversion's result.
     converted: Option<Model>,
     changes: Vec<Change>,
@@ -109,17 +110,16 @@ impl Engine {
         let model = self.model.clone().ok_or_else(|| Error::new("no model is open"))?;
         match method {
             "inspect" => reply(&model.inspect()),
-            "setShape" => {
-                let (name, shape): (String, Option<Vec<Size>>) = parse(args)?;
-                (self.model, self.runner) = (Some(model.with_shape(&name, shape)?), None);
+            "edit" => {
+                (self.model, self.runner) = (Some(model.edited(&parse(args)?)?), None);
                 reply(&())
             }
-            "picture" => {
-                let mut report = model.inspect();
-                report.values.clear();
-                reply(&(model.name(), report, self.view.insert(View::new(&model)).picture()))
+            "compare" => {
+                let other = Model::open(&files::gather(parse(args)?), &OpenOptions::default())?;
+                reply(&self.inspector.show(1, &other))
             }
-            "detail" => reply(&self.view.as_ref().zip(parse(args).ok()).and_then(|(view, index)| view.detail(index))),
+            "show" => reply(&self.inspector.show(0, &model)),
+            "view" => parse(args).and_then(|(side, ask)| self.inspector.answer(side, ask)),
             "convert" => {
                 let Convert { to, opset, dialect, layout, fuse_lstm } = parse(args)?;
                 let mut options = ConvertOptions::new(to);

@@ -10,7 +10,7 @@ use yew::{Callback, Event, TargetCast};
 
 #[wasm_bindgen(raw_module = "../client.js")]
 extern "C" {
-    #[derive(Clone)]
+    #[derive(Clone, PartialEq)]
     pub type Client;
 
     #[wasm_bindgen(constructor)]
@@ -27,6 +27,17 @@ extern "C" {
 extern "C" {
     /// The files of a drop, a file list or a URL.
     pub fn gather(source: &JsValue) -> Promise;
+
+    /// The files of each model among these.
+    pub fn separate(files: &JsValue) -> Vec<JsValue>;
+}
+
+#[wasm_bindgen(raw_module = "../save.js")]
+extern "C" {
+    pub fn save(name: &str, content: &JsValue);
+
+    #[wasm_bindgen(js_name = savePng)]
+    pub fn save_png(name: &str, canvas: &web_sys::HtmlCanvasElement);
 }
 
 /// A value that passes through to JavaScript as it is.
@@ -52,12 +63,7 @@ impl Drop for Worker {
 #[derive(Clone, PartialEq, Serialize)]
 pub struct Opening {
     pub files: Raw,
-    pub options: Options,
-}
-
-#[derive(Clone, Default, PartialEq, Serialize)]
-pub struct Options {
-    pub shapes: std::collections::BTreeMap<String, Vec<tensorlathe_core::Size>>,
+    pub options: tensorlathe_core::OpenOptions,
 }
 
 pub async fn settled(promise: Promise) -> Result<JsValue, String> {
@@ -94,4 +100,16 @@ pub fn on_pick(picked: Callback<Promise>) -> Callback<Event> {
         }
         input.set_value("");
     })
+}
+
+/// The files of a drop, if it has any.
+pub fn dropped(event: &yew::DragEvent) -> Option<Promise> {
+    event.prevent_default();
+    let transfer = event.data_transfer().filter(|own| own.files().is_some_and(|files| files.length() > 0))?;
+    Some(gather(&transfer))
+}
+
+/// The text of the field that an event comes from.
+pub fn typed(event: &Event) -> String {
+    event.target_unchecked_into::<HtmlInputElement>().value()
 }

@@ -2,13 +2,15 @@
 
 mod app;
 mod bridge;
-mod canvas;
-mod convert;
-mod model_panel;
-mod node_panel;
-mod paint;
+mod edits;
+mod graph;
+mod panels;
 mod search;
+mod session;
+mod toolbar;
 mod welcome;
+mod widgets;
+mod workspace;
 
 use app::{App, Message, Props};
 use wasm_bindgen::prelude::*;

@@ -1,50 +1,57 @@
-//! Finds nodes by name, op or type. It is also the way to reach them without a pointer.
+//! Finds nodes by name, op, shape or type.
 
-use std::rc::Rc;
-
-use tensorlathe_core::view::{NodeBox, Picture};
-use web_sys::HtmlInputElement;
+use tensorlathe_core::view::{Link, Listing};
+use tensorlathe_web::Ask;
 use yew::prelude::*;
 
-const MOST_RESULTS: usize = 50;
+use crate::bridge::typed;
+use crate::session::{Session, use_answer};
+use crate::widgets::entry;
 
 #[derive(PartialEq, Properties)]
 pub struct Props {
-    pub picture: Rc<Picture>,
+    pub session: Session,
+    pub field: NodeRef,
     pub on_jump: Callback<usize>,
 }
 
 #[component]
-pub fn Search(Props { picture, on_jump }: &Props) -> Html {
+pub fn Search(Props { session, field, on_jump }: &Props) -> Html {
     let query = use_state(String::new);
-    let wanted = query.trim().to_lowercase();
-    let matches = |(_, node): &(usize, &NodeBox)| {
-        [&node.title, &node.name, &node.result].iter().any(|text| text.to_lowercase().contains(&wanted))
-    };
-    let most = if wanted.is_empty() { 0 } else { MOST_RESULTS };
-    let found: Vec<_> = picture.boxes.iter().enumerate().filter(matches).take(most).collect();
-    let result = |(index, node): (usize, &NodeBox)| {
-        let (on_jump, query) = (on_jump.clone(), query.clone());
-        let onclick = move |_| {
-            query.set(String::new());
-            on_jump.emit(index);
-        };
-        html! {
-            <li>
-                <button {onclick}><b>{&node.title}</b><code>{&node.result}</code><span>{&node.name}</span></button>
-            </li>
+    let ask = (!query.trim().is_empty()).then(|| Ask::Search((*query).clone()));
+    let found = use_answer::<Listing<Link>>(session, ask);
+    let (setter, own) = (query.setter(), on_jump.clone());
+    let on_jump = Callback::from(move |item| {
+        setter.set(String::new());
+        own.emit(item);
+    });
+    let (setter, session, first) = (query.setter(), session.clone(), on_jump.clone());
+    // Enter may come before the list does, so it asks for itself.
+    let onkeydown = move |event: KeyboardEvent| match (event.key().as_str(), typed(&event)) {
+        ("Escape", _) => setter.set(String::new()),
+        ("Enter", query) if !query.trim().is_empty() => {
+            let (session, first) = (session.clone(), first.clone());
+            wasm_bindgen_futures::spawn_local(async move {
+                let found = session.ask::<Listing<Link>>(Ask::Search(query)).await;
+                found.iter().filter_map(|found| found.entries.first()).for_each(|link| first.emit(link.item));
+            });
         }
+        _ => {}
     };
     let setter = query.setter();
-    let oninput = move |event: InputEvent| setter.set(event.target_unchecked_into::<HtmlInputElement>().value());
     html! {
-        <div class="search card">
-            <input type="search" placeholder="Find a node, op or shape" aria-label="Find a node"
-                value={(*query).clone()} {oninput} />
-            if !found.is_empty() {
-                <ul>{for found.into_iter().map(result)}</ul>
-            } else if !wanted.is_empty() {
-                <p class="quiet">{"No node matches."}</p>
+        <div class="search">
+            <input ref={field.clone()} type="search" placeholder="Find a node, op or shape" aria-label="Find a node"
+                value={(*query).clone()} oninput={move |event: InputEvent| setter.set(typed(&event))} {onkeydown} />
+            if let Some(found) = found {
+                <div class="card">
+                    <p class="quiet" role="status">{match found.total {
+                        0 => "No node matches.".to_string(),
+                        1 => "1 match".to_string(),
+                        total => format!("{total} matches"),
+                    }}</p>
+                    <ul>for link in &found.entries { <li>{entry(link, &on_jump)}</li> }</ul>
+                </div>
             }
         </div>
     }

@@ -1,6 +1,7 @@
 //! What a visitor sees before a model is open.
 
 use js_sys::Promise;
+use web_sys::HtmlInputElement;
 use yew::prelude::*;
 
 use crate::bridge;
@@ -29,15 +30,29 @@ pub fn Welcome(Props { base, on_open }: &Props) -> Html {
             </button>
         }
     };
+    let address = use_node_ref();
+    let (field, on_link) = (address.clone(), on_open.clone());
+    let onsubmit = move |event: SubmitEvent| {
+        event.prevent_default();
+        field
+            .cast::<HtmlInputElement>()
+            .into_iter()
+            .for_each(|field| on_link.emit(bridge::gather(&field.value().trim().into())));
+    };
     html! {
-        <main class="welcome">
+        <div class="welcome">
             <div class="target">
                 <h2>{"Drop a model here"}</h2>
-                <p>{"TensorFlow, Keras, TF.js, TFLite or ONNX, as files, a folder or a zip."}</p>
+                <p>{"TensorFlow, Keras, TF.js, TFLite or ONNX, as files, a folder or a zip. Drop two to compare them."}</p>
                 <p>{"See every shape, convert it, and check the result on your GPU. Nothing is uploaded."}</p>
             </div>
+            <form class="row" {onsubmit}>
+                <input ref={address} type="url" required=true aria-label="Link to a model"
+                    placeholder="Or paste a link to a model file, or to Hugging Face" />
+                <button>{"Open link"}</button>
+            </form>
             <h3>{"Or try a sample"}</h3>
             <div class="samples">{for SAMPLES.map(sample)}</div>
-        </main>
+        </div>
     }
 }

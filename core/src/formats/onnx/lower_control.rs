@@ -1,9 +1,9 @@
 //! Lowers ONNX's loop. What its body uses from outside follows the node's own inputs.
 
-use crate::Result;
 use crate::ir::{DType, Dim, ValueId};
 use crate::lower::Cx;
 use crate::prim::Binary;
+use crate::{Error, Result};
 
 /// The loop's state is the turn's number, the condition, the carried values, and a list for each scan output.
 pub fn repeat(c: &Cx) -> Result<Vec<ValueId>> {
@@ -36,6 +36,11 @@ pub fn repeat(c: &Cx) -> Result<Vec<ValueId>> {
     };
     let turn = |state: &[ValueId]| {
         let results = c.region(0, &[&state[..own_inputs], &captured].concat())?;
+        if condition.is_none() && c.splat(results[0]) != Some(1.0) {
+            c.defer(Error::unsupported(
+                "runtimes disagree on whether a body can end a loop that is given no condition",
+            ));
+        }
         let mut next =
             vec![c.add(state[0], 1.0)?, if condition.is_some() { c.reshape(results[0], vec![])? } else { state[1] }];
         next.extend(&results[1..=carried]);

@@ -11,7 +11,8 @@ use crate::Result;
 use crate::formats::tensor_shape;
 use crate::ir::Constant;
 use crate::source::{
-    Attr, Attrs, Format, Graph, Node, Port, RegionBudget, Role, Size, Source, Stored, Value, ValueId, choose_signature,
+    Attr, Attrs, Format, Graph, Node, Port, Quantization, RegionBudget, Role, Size, Source, Stored, Value, ValueId,
+    choose_signature,
 };
 
 pub fn read(bytes: Bytes, wanted: Option<&str>) -> Result<Source> {
@@ -136,10 +137,21 @@ fn read_tensor(position: usize, table: Table, buffers: &[Bytes]) -> Result<Value
         .iter()
         .map(|&size| Size::of_number(size.into()))
         .collect();
-    let scales =
-        table.table(tensor::QUANTIZATION)?.map_or(Ok(0..0), |table| table.vector_range(quantization::SCALE, 4))?;
+    let read = |table: Table| {
+        let (scales, zero_points) = (table.vector(quantization::SCALE)?, table.vector(quantization::ZERO_POINT)?);
+        Ok::<_, crate::Error>(Box::new(Quantization {
+            scales,
+            zero_points,
+            axis: table.scalar(quantization::AXIS, 0)?,
+        }))
+    };
+    let quantization = table
+        .table(tensor::QUANTIZATION)?
+        .map(read)
+        .transpose()?
+        .filter(|own| !own.scales.is_empty() && !dtype.is_float());
     let (sparsity, is_state) = (table.table(tensor::SPARSITY)?, table.scalar(tensor::IS_VARIABLE, 0u8)? != 0);
-    let encoding = (!scales.is_empty() && !dtype.is_float()).then_some("quantized");
+    let encoding = quantization.as_ref().map(|_| "quantized");
     let index = table.scalar(tensor::BUFFER, 0u32)? as usize;
     let fixed = || tensor_shape(sizes.iter().map(|&size| size.into()));
     let constant = match buffers.get(index) {
@@ -159,7 +171,14 @@ fn read_tensor(position: usize, table: Table, buffers: &[Bytes]) -> Result<Value
         _ => Ok(None),
     };
     let constant = constant.map_err(|error| error.within(format!("tensor \"{name}\"")))?;
-    Ok(Value { name, stored: Stored { dtype: Some(dtype), shape: Some(shape) }, constant, encoding, shown_as: None })
+    Ok(Value {
+        name,
+        stored: Stored { dtype: Some(dtype), shape: Some(shape) },
+        constant,
+        encoding,
+        quantization,
+        shown_as: None,
+    })
 }
 
 fn zeros(dtype: crate::ir::DType, shape: &[usize]) -> Result<crate::ir::Tensor> {

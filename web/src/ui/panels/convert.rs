@@ -4,22 +4,29 @@ use std::rc::Rc;
 
 use js_sys::Promise;
 use serde::Serialize;
-use tensorlathe_core::{Change, Check, CheckedRun, Format};
+use tensorlathe_core::{Change, Check, Format};
+use tensorlathe_web::Overview;
 use wasm_bindgen::JsCast;
 use web_sys::Url;
-use yew::html::Scope;
 use yew::prelude::*;
 
+use super::target::TargetChoice;
+use super::verdict::verdict;
 use crate::bridge::{self, Client, Opening, Raw, Worker};
+use crate::edits::{Edition, Target};
+use crate::widgets::bytes;
+use crate::workspace::Action;
 
 #[derive(PartialEq, Properties)]
 pub struct Props {
-    pub opening: Rc<Opening>,
-    pub format: Format,
+    pub opening: Opening,
+    pub edition: Edition,
+    pub overview: Rc<Overview>,
+    pub act: Callback<Action>,
 }
 
 pub enum Message {
-    Choose(Format),
+    Choose(Target),
     /// Convert, or check the given files.
     Start(Option<Promise>),
     Cancel,
@@ -46,7 +53,7 @@ impl Drop for Download {
 }
 
 pub struct ConvertPanel {
-    target: Format,
+    target: Target,
     jobs: usize,
     worker: Option<Worker>,
     is_checking: bool,
@@ -57,23 +64,22 @@ pub struct ConvertPanel {
 
 #[derive(Serialize)]
 struct Request {
-    to: Format,
     files: Option<Raw>,
 }
 
 async fn work(
     client: Client,
-    opening: Rc<Opening>,
-    to: Format,
+    opening: Opening,
+    target: Target,
     other: Option<Promise>,
     tell: Callback<News>,
 ) -> Result<Check, String> {
-    let mut request = Request { to, files: None };
+    let mut request = Request { files: None };
     client.ask::<Raw>("open", &opening).await?;
     match other {
         Some(files) => request.files = Some(Raw(bridge::settled(files).await?)),
         None => {
-            let Raw(file) = client.ask_with_progress("convert", &request, tell.reform(News::Progress)).await?;
+            let Raw(file) = client.ask_with_progress("convert", &target, tell.reform(News::Progress)).await?;
             tell.emit(News::Converted(file.unchecked_into(), client.ask("changes", &()).await?));
         }
     }
@@ -91,13 +97,16 @@ impl Component for ConvertPanel {
     type Properties = Props;
 
     fn create(ctx: &Context<Self>) -> Self {
-        let target = if ctx.props().format == Format::Tflite { Format::Onnx } else { Format::Tflite };
+        let to = if ctx.props().overview.report.format == Format::Tflite { Format::Onnx } else { Format::Tflite };
+        let target = Target { to, opset: None, layout: None, fuse_lstm: false };
         Self { target, jobs: 0, worker: None, is_checking: false, progress: None, download: None, outcome: None }
     }
 
-    /// A result is for the shapes that it was made with.
-    fn changed(&mut self, _: &Context<Self>, _: &Props) -> bool {
-        self.reset();
+    /// A result is for the edits that it was made with.
+    fn changed(&mut self, ctx: &Context<Self>, old: &Props) -> bool {
+        if ctx.props().opening != old.opening {
+            self.reset();
+        }
         true
     }
 
@@ -125,16 +134,13 @@ impl Component for ConvertPanel {
     }
 
     fn view(&self, ctx: &Context<Self>) -> Html {
-        let link = ctx.link();
+        let (link, Props { opening, edition, overview, act }) = (ctx.link(), ctx.props());
         html! {
             <section aria-label="Convert">
                 <h2>{"Convert"}</h2>
-                <div class="row">
-                    <div class="choices" role="radiogroup" aria-label="Target">
-                        {for [Format::Tflite, Format::Onnx, Format::GraphDef].map(|to| self.choice(link, to))}
-                    </div>
+                <TargetChoice opening={opening.clone()} target={self.target} on_choose={link.callback(Message::Choose)} act={act.clone()}>
                     <button class="primary" onclick={link.callback(|_| Message::Start(None))}>{"Convert"}</button>
-                </div>
+                </TargetChoice>
                 if self.worker.is_some() {
                     <div class="row" role="status">
                         <span>{if self.is_checking { "Checking…" } else { "Converting…" }}</span>
@@ -150,7 +156,11 @@ impl Component for ConvertPanel {
                         </div>
                     },
                 })}
-                {for self.download.as_ref().map(|download| self.download_link(download))}
+                {for self.download.as_ref().map(|download| self.download_link(download, act))}
+                <figure>
+                    <figcaption class="quiet">{"The same as a command"}</figcaption>
+                    <code class="command">{edition.command(&overview.name, &self.target)}</code>
+                </figure>
                 <label class="link">
                     {"Check another file against this model…"}
                     <input type="file" multiple=true
@@ -162,32 +172,19 @@ impl Component for ConvertPanel {
 }
 
 impl ConvertPanel {
-    fn choice(&self, link: &Scope<Self>, to: Format) -> Html {
-        html! {
-            <label>
-                <input type="radio" name="target" checked={self.target == to}
-                    onchange={link.callback(move |_| Message::Choose(to))} />
-                {if to == Format::GraphDef { "GraphDef".into() } else { to.to_string() }}
-            </label>
-        }
-    }
-
-    fn download_link(&self, Download { file, url, changes }: &Download) -> Html {
+    fn download_link(&self, Download { file, url, changes }: &Download, act: &Callback<Action>) -> Html {
         let (class, state) = match &self.outcome {
             Some(Ok(check)) if check.passed => ("primary", "checked"),
             Some(Ok(_)) => ("danger", "failed the check"),
             _ => ("", "unchecked"),
         };
-        let size = if file.size() < 1e6 {
-            format!("{:.1} kB", file.size() / 1e3)
-        } else {
-            format!("{:.1} MB", file.size() / 1e6)
-        };
+        let (size, files) = (bytes(file.size()), js_sys::Array::of1(file));
         html! {
             <>
                 <a class={classes!("button", "download", class)} href={url.clone()} download={file.name()}>
                     {format!("Download {}", file.name())}<small>{format!("{size} · {state}")}</small>
                 </a>
+                <button onclick={act.reform(move |_| Action::Compare(Some(bridge::gather(&files).into())))}>{"Show beside the source"}</button>
                 if !changes.is_empty() {
                     <details class="changes">
                         <summary>{"What the passes changed"}</summary>
@@ -196,42 +193,5 @@ impl ConvertPanel {
                 }
             </>
         }
-    }
-}
-
-fn verdict(check: &Check) -> Html {
-    let (gpu_ops, cpu_ops) = (check.placement.gpu_ops, check.placement.cpu_ops);
-    let backend = match &check.gpu {
-        Some(name) if cpu_ops == 0 => format!("on WebGPU ({name}): all {gpu_ops} float ops ran on the GPU."),
-        Some(name) => format!("on WebGPU ({name}): {gpu_ops} float ops ran on the GPU, and {cpu_ops} on the CPU."),
-        None => "on the CPU (WebAssembly SIMD), since this browser has no WebGPU.".to_string(),
-    };
-    html! {
-        <div class="verdict">
-            <p class={classes!("note", if check.passed { "passed" } else { "error" })} role="status">
-                <b>{if check.passed { "Check passed " } else { "Check failed " }}</b>{backend}
-            </p>
-            {for check.runs.iter().map(differences)}
-            <p class="quiet">
-                {"Both models ran on the same seeded inputs. The tolerance is 1e-4 of an output's largest value \
-                  (1e-2 for 16-bit floats, 0 for integers)."}
-            </p>
-        </div>
-    }
-}
-
-fn differences(run: &CheckedRun) -> Html {
-    let number = |x: f64| if x == 0.0 { "0".to_string() } else { format!("{x:.1e}") };
-    let inputs: Vec<String> = run.inputs.iter().map(|input| input.type_text()).collect();
-    html! {
-        <table>
-            <caption>{format!("With {}", inputs.join(", "))}</caption>
-            <tr><th>{"Output"}</th><th>{"Difference"}</th><th>{"Tolerance"}</th></tr>
-            for output in &run.outputs {
-                <tr class={(!output.passed).then_some("differs")}>
-                    <td>{&output.name}</td><td>{number(output.largest)}</td><td>{number(output.tolerance)}</td>
-                </tr>
-            }
-        </table>
     }
 }

@@ -1,0 +1,22 @@
+//! A line on what each op does. The formats name their ops much alike, so one line serves all.
+
+/// Each line is names, a colon, and the text. Names are in the form that `plain` gives, and `*` ends a prefix.
+const LINES: &str = include_str!("descriptions.txt");
+
+/// An op's name without its domain, case, version, rank and decoration.
+fn plain(op: &str) -> String {
+    let name = op.rsplit('.').next().unwrap_or(op).replace('_', "").to_lowercase();
+    let name = name.trim_start_matches("resource").trim_start_matches("stateless");
+    let name = name.strip_suffix(|c: char| c.is_ascii_digit()).and_then(|name| name.strip_suffix('v')).unwrap_or(name);
+    name.replace("1d", "").replace("2d", "").replace("3d", "")
+}
+
+pub fn describe(op: &str) -> Option<&'static str> {
+    let name = plain(op);
+    let is_named = |own: &str| own.strip_suffix('*').map_or(own == name, |start| name.starts_with(start));
+    LINES
+        .lines()
+        .filter_map(|line| line.split_once(": "))
+        .find(|(names, _)| names.split(' ').any(is_named))
+        .map(|(_, text)| text)
+}

@@ -1,0 +1,135 @@
+"""Times the page beside Netron, from a file chosen to its graph drawn. Then the page's long tasks and its frames."""
+
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+
+import netron
+import onnx
+import tensorflow as tf
+from playwright.sync_api import Error, sync_playwright
+
+from cases.large_graphs import residual_blocks
+from harness import browser, corpus
+
+ROUNDS, PATIENCE_MS = 3, 400_000
+#: The clock starts when the file is chosen, and stops at the end of the first frame for which `done` holds.
+CLOCK = """(done) => {
+    const holds = new Function(`return ${done}`);
+    window.seconds = new Promise((resolve) => addEventListener("change", () => {
+        const start = performance.now();
+        const stop = () => resolve((performance.now() - start) / 1e3);
+        const look = () => (holds() ? setTimeout(stop) : requestAnimationFrame(look));
+        look();
+    }, { capture: true, once: true }));
+}"""
+#: A file input's event does not leave a shadow root, so it is sent on.
+FORWARD = """() => {
+    window.root = document.querySelector("tensor-lathe").shadowRoot;
+    root.addEventListener("change", () => dispatchEvent(new Event("change")), { capture: true, once: true });
+    window.longest = 0;
+    const note = (list) => list.getEntries().forEach((task) => (longest = Math.max(longest, task.duration)));
+    new PerformanceObserver(note).observe({ type: "longtask" });
+    window.texts = new Set();
+    const { fillText } = CanvasRenderingContext2D.prototype;
+    CanvasRenderingContext2D.prototype.fillText = function (...args) {
+        texts.add(args[0]);
+        fillText.apply(this, args);
+    };
+}"""
+#: "Open all" is pressed as soon as it is there.
+ALL_OPEN = """(window.texts.has("Sigmoid") || ([...root.querySelectorAll(".menu button")]
+    .findLast((button) => /^(View|Open all)/.test(button.textContent) && !button.pressed && (button.pressed = true))
+    ?.click(), false))"""
+NETRON_DRAWN = "document.querySelector('#origin .graph-node') && !document.body.classList.contains('spinner')"
+#: Each frame pans by the wheel. Reading a pixel makes the browser finish drawing before the clock stops.
+FRAMES = """async () => {
+    const canvas = root.querySelector(".graph"), frame = () => new Promise(requestAnimationFrame), times = [];
+    for (let turn = 0; turn < 200; turn++) {
+        await new Promise((next) => setTimeout(next));
+        let start;
+        requestAnimationFrame(() => (start = performance.now()));
+        canvas.dispatchEvent(new WheelEvent("wheel", { deltaY: turn % 40 < 20 ? 5 : -5 }));
+        await new Promise((next) => queueMicrotask(() => queueMicrotask(next)));
+        await frame();
+        canvas.getContext("2d").getImageData(0, 0, 1, 1);
+        times.push(performance.now() - start);
+    }
+    return times.sort((a, b) => a - b)[190];
+}"""
+
+
+def files(folder):
+    converter = tf.lite.TFLiteConverter.from_saved_model(str(corpus.mobilenet_saved_model().model))
+    (folder / "MobileNetV2.tflite").write_bytes(converter.convert())
+    found = {
+        "MobileNetV2": folder / "MobileNetV2.tflite",
+        "MiniLM": corpus.minilm().model,
+        "Piper": corpus.piper().model,
+    }
+    sizes = {"8,400 nodes": (80, True), "1,000 nodes": (10, False), "100,000 nodes": (953, False)}
+    for name, arguments in sizes.items():
+        onnx.save(residual_blocks(*arguments), found.setdefault(name, folder / f"{len(found)}.onnx"))
+    return found
+
+
+def ours(page, url, name, path):
+    page.goto(f"{url}/site/")
+    page.get_by_text("Drop a model here").wait_for()
+    page.evaluate(FORWARD)
+    page.evaluate(CLOCK, ALL_OPEN if name == "8,400 nodes" else "[...texts].some((text) => /^\\w+\\[/.test(text))")
+    page.get_by_label("Open file").set_input_files(path)
+    return page.evaluate("seconds")
+
+
+def theirs(page, url, path):
+    """Netron is kept from the network, and from asking for consent."""
+    page.context.add_cookies([{"name": "consent", "value": "1", "url": url}])
+    page.route(lambda own: not own.startswith(url), lambda route: route.abort())
+    page.goto(f"{url}/netron/")
+    page.locator("#open-file-button").wait_for()
+    page.evaluate(CLOCK, NETRON_DRAWN)
+    page.locator("#open-file-dialog").set_input_files(path)
+    try:
+        page.wait_for_function(NETRON_DRAWN, timeout=PATIENCE_MS)
+    except Error:
+        return float("inf")
+    return page.evaluate("seconds")
+
+
+def smoothness(page):
+    frames = [page.evaluate(FRAMES)]
+    page.get_by_role("button", name="Fit").click()
+    frames.append(page.evaluate(FRAMES))
+    page.get_by_role("button", name="Convert", exact=True).click()
+    page.get_by_role("link", name="Download").wait_for(timeout=PATIENCE_MS)
+    longest = page.evaluate("longest") or "under 50"
+    return f"95th-percentile frame {frames[0]:.1f} ms near, {frames[1]:.1f} ms fitted; longest task {longest} ms"
+
+
+def main():
+    folders = {"site": browser.SITE, "netron": Path(netron.__file__).parent}
+    with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright, browser.serving(folders) as url:
+        chromium = browser.launch(playwright, webgpu=False)
+
+        def on_a_new_page(act, *arguments):
+            with chromium.new_context(viewport={"width": 1400, "height": 900}) as context:
+                return act(context.new_page(), url, *arguments)
+
+        def in_use(page, url, name, path):
+            ours(page, url, name, path)
+            page.get_by_text("converts to").wait_for(timeout=PATIENCE_MS)
+            return smoothness(page)
+
+        for name, path in files(Path(folder)).items():
+            own = statistics.median(on_a_new_page(ours, name, path) for _ in range(ROUNDS))
+            line = f"{name:14}{own:6.2f} s"
+            if "000" not in name and "--alone" not in sys.argv:
+                peer = statistics.median(on_a_new_page(theirs, path) for _ in range(1 if "nodes" in name else ROUNDS))
+                line += f", Netron {peer:.2f} s ({peer / own:.1f} times)"
+            print(f"{line}; {on_a_new_page(in_use, name, path)}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

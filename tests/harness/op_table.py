@@ -1,0 +1,94 @@
+"""With `--op-table`, notes what the passing tests have done with each op, and writes that as a page of the docs."""
+
+import re
+from collections import defaultdict
+from pathlib import Path
+
+import pytest
+
+from . import ROOT, command
+
+PAGE = ROOT / "docs" / "op-table.md"
+#: Each section's title, and the formats that share its rules.
+SECTIONS = {
+    "TensorFlow": ["graphdef", "savedmodel", "metagraph"],
+    "Keras": ["keras"],
+    "TFLite": ["tflite"],
+    "ONNX": ["onnx"],
+}
+WAYS = {"tflite": "To TFLite", "onnx": "To ONNX", "pb": "To GraphDef", "cpu": "CPU", "gpu": "GPU"}
+#: The tests whose models are generated, and whose results an outside runtime judges.
+JUDGED = re.compile(
+    r"test_(generated.*:test_(?!random)|control|variables|keras|tflite_f|tensorflow|onnx_op|random_op|rep)"
+)
+INTRODUCTION = """# Op table
+
+`cargo xtask test --op-table` writes this page from what the tests do. [Ops and limits](ops.md) gives the reasons.
+
+| Cell | Meaning |
+| --- | --- |
+| yes | Every generated model with this op gave what its source's runtime gives. |
+| some | Some did. The others were refused, or in the GPU column left in part to the CPU. |
+| no | All were refused. |
+| CPU | With a GPU, the op ran right, but on the CPU. Integer and shape arithmetic is not counted. |
+| – | The op has a rule, and no generated model tries it this way. |
+"""
+
+
+def supported(title):
+    """The ops that are lowered, and those that only get their shapes."""
+    names = command.succeed("ops", SECTIONS[title][0]).stdout.split()
+    return [name for name in names if name[-1] != "?"], [name[:-1] for name in names if name[-1] == "?"]
+
+
+def read():
+    """The page's cells, by section and op."""
+    sections = (section.split("\n", 1) for section in PAGE.read_text().split("\n## ")[1:])
+    rows = re.compile(r"^\| `(.+)` \| (.+) \|$", re.MULTILINE)
+    return {title: {op: cells.split(" | ") for op, cells in rows.findall(text)} for title, text in sections}
+
+
+def ops_in(report):
+    return set(report["ops"]) | set(report["inner_ops"])
+
+
+class Recorder:
+    def __init__(self):
+        self.outcomes, self.pending = defaultdict(set), []
+
+    def note(self, args, result):
+        if args[0] not in ("run", "convert") or Path(args[1]).stem in ("result", "again"):
+            return
+        way = args[args.index("--backend") + 1] if "--backend" in args else Path(args[3]).suffix[1:]
+        if way not in WAYS or (result.returncode and "in the way" not in result.stderr):
+            return
+        report = command.inspect(args[1])
+        blamed = re.findall(r"^  (\S+) at \"", result.stderr, re.MULTILINE)
+        left = re.search(r"on the CPU \(of (.+)\)", result.stderr)
+        for op in ops_in(report):
+            if not result.returncode:
+                self.pending.append((report["format"], op, way, "CPU" if left and op in left[1].split(", ") else "yes"))
+            elif op in blamed or len(ops_in(report)) == 1:
+                self.pending.append((report["format"], op, way, "no"))
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self, item):
+        self.pending, command.listeners[:] = [], [self.note] if JUDGED.search(item.nodeid) else []
+        result = yield
+        for *key, outcome in self.pending:
+            self.outcomes[tuple(key)].add(outcome)
+        return result
+
+    def cell(self, title, op, way):
+        seen = set().union(*(self.outcomes[kind, op, way] for kind in SECTIONS[title]))
+        return "some" if len(seen) > 1 else next(iter(seen), "–")
+
+    def pytest_sessionfinish(self):
+        command.listeners.clear()
+        text = INTRODUCTION
+        for title in SECTIONS:
+            lowered, shapes_only = supported(title)
+            text += f"\n## {title}\n\n| Op | {' | '.join(WAYS.values())} |\n|{' --- |' * (len(WAYS) + 1)}\n"
+            text += "".join(f"| `{op}` | {' | '.join(self.cell(title, op, way) for way in WAYS)} |\n" for op in lowered)
+            text += f"\nShapes only: `{'` `'.join(shapes_only)}`\n" if shapes_only else ""
+        PAGE.write_text(text)

@@ -1,0 +1,79 @@
+//! Answers the UI's questions about the model that it shows, and the one beside that.
+
+use tensorlathe_core::view::{self, Diff, View, Weight};
+use tensorlathe_core::{ConvertOptions, Error, Model, Result, Tensor};
+use tensorlathe_web::{Ask, Colouring, Comparison, Overview, Packed};
+use wasm_bindgen::JsValue;
+
+use crate::reply;
+
+#[derive(Default)]
+pub struct Inspector {
+    sides: [Option<(Model, View)>; 2],
+    diff: Option<Diff>,
+    /// The weight that was last asked about, by its side and number.
+    weight: Option<([usize; 2], Tensor)>,
+}
+
+fn packed(bytes: &[u8]) -> Packed {
+    Packed(bytes.into())
+}
+
+impl Inspector {
+    pub fn show(&mut self, side: usize, model: &Model) -> Overview {
+        let view = View::new(model, self.sides[0].as_ref().map(|(_, view)| view));
+        let overview = Overview { name: model.name().into(), report: model.overview(), problems: view.problems() };
+        (self.sides[side], self.weight) = (Some((model.clone(), view)), None);
+        self.diff = self.sides[0].as_ref().zip(self.sides[1].as_ref()).map(|(a, b)| Diff::new(&a.1, &b.1));
+        overview
+    }
+
+    pub fn answer(&mut self, side: usize, ask: Ask) -> Result<JsValue> {
+        let Some(Some((model, view))) = self.sides.get_mut(side) else { return Err(Error::new("no model is shown")) };
+        let diff = || self.diff.as_ref().ok_or_else(|| Error::new("no models are being compared"));
+        let mut weight = |number: usize| {
+            let known = self.weight.take().filter(|(own, _)| *own == [side, number]).map(|(_, tensor)| tensor);
+            Ok::<_, Error>(
+                self.weight.insert(([side, number], known.map_or_else(|| view.weight(number), Ok)?)).1.clone(),
+            )
+        };
+        match ask {
+            Ask::Picture => reply(&view.picture().to_parts().map(packed)),
+            Ask::Rearrange(change) => reply(&(view.rearrange(change), view.style())),
+            Ask::Detail(item) => {
+                let difference =
+                    diff().ok().and_then(|diff| diff.differences.iter().find(|own| own.items[side] == Some(item)));
+                reply(&(view.detail(item), difference))
+            }
+            Ask::Marks(selected, trace) => {
+                let marks = view.marks(&selected, trace);
+                reply(&[packed(&marks.items), packed(&marks.flows)])
+            }
+            Ask::Tints(Colouring::Family) => reply(&packed(&[])),
+            Ask::Tints(Colouring::Cost(measure)) => reply(&packed(&view.heat(measure))),
+            Ask::Tints(Colouring::Difference) => reply(&packed(&diff()?.statuses(side, view))),
+            Ask::Search(query) => reply(&view.search(&query)),
+            Ask::Members(group, start) => reply(&view.members(group, start)),
+            Ask::Find(name) => reply(&view.find(&name)),
+            Ask::Costs => reply(&view.costs()),
+            Ask::Demands => reply(&model.demands()),
+            Ask::Obstacles(target) => reply(&view.obstacles(&ConvertOptions::new(target))),
+            Ask::Weight(number) => reply(&Weight::of(&weight(number)?)),
+            Ask::Values(number, start) => reply(&View::values(&weight(number)?, start)?),
+            Ask::Npy(number) => reply(&packed(&view::npy(&weight(number)?)?)),
+            Ask::Extraction(selected, options) => reply(&view.extraction(&selected, &options)?),
+            Ask::Differences(start) => diff().and_then(|diff| {
+                reply(&Comparison {
+                    differences: diff.listing(start),
+                    counts: diff.counts,
+                    is_same_format: diff.is_same_format,
+                })
+            }),
+            Ask::Counterparts => reply(&packed(bytemuck::cast_slice(&diff()?.counterparts(side, view)))),
+            Ask::Close => {
+                (self.sides[side], self.diff, self.weight) = (None, None, None);
+                reply(&())
+            }
+        }
+    }
+}

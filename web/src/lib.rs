@@ -1,0 +1,72 @@
+//! What the UI asks the engine about the models that it shows.
+
+use js_sys::Uint8Array;
+use serde::{Deserialize, Serialize};
+use tensorlathe_core::view::{Finding, Listing, Measure, Rearrangement, Trace};
+use tensorlathe_core::{Format, OpenOptions, Report};
+
+/// A question about one of the two models. Each names the type of its answer.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub enum Ask {
+    /// `[Packed; 6]`, the parts of a `Picture`.
+    Picture,
+    /// Whether the picture has changed, and the `Style`.
+    Rearrange(Rearrangement),
+    /// `Option<Detail>`, and how it differs in the other model.
+    Detail(usize),
+    /// `[Packed; 2]`, the parts of `Marks`.
+    Marks(Vec<usize>, Trace),
+    /// `Packed`, with a byte for each item.
+    Tints(Colouring),
+    /// `Listing<Link>`.
+    Search(String),
+    /// What `View::members` gives, for a group and a start.
+    Members(usize, usize),
+    /// `Option<usize>`.
+    Find(String),
+    Costs,
+    /// `Vec<String>`.
+    Demands,
+    /// `Listing<Finding>`.
+    Obstacles(Format),
+    Weight(usize),
+    /// `Listing<(String, String)>`, for a weight and a start.
+    Values(usize, usize),
+    /// `Packed`.
+    Npy(usize),
+    /// `OpenOptions`.
+    Extraction(Vec<usize>, OpenOptions),
+    /// `Comparison`, from this start.
+    Differences(usize),
+    /// `Packed`, with a `u32` for each item.
+    Counterparts,
+    /// Nothing. It frees the model.
+    Close,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub enum Colouring {
+    #[default]
+    Family,
+    Cost(Measure),
+    Difference,
+}
+
+/// Bytes that cross as they are.
+#[derive(Serialize, Deserialize)]
+pub struct Packed(#[serde(with = "serde_wasm_bindgen::preserve")] pub Uint8Array);
+
+#[derive(PartialEq, Serialize, Deserialize)]
+pub struct Overview {
+    pub name: String,
+    /// Without values, diagnostics and demands.
+    pub report: Report,
+    pub problems: Listing<Finding>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Comparison {
+    pub differences: Listing<tensorlathe_core::view::Difference>,
+    pub counts: [usize; 4],
+    pub is_same_format: bool,
+}

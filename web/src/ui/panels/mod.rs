@@ -1,0 +1,18 @@
+//! The panels beside and over the graph.
+
+mod compare;
+mod convert;
+mod costs;
+mod list;
+mod model;
+mod node;
+mod target;
+mod verdict;
+mod weight;
+
+pub use compare::ComparePanel;
+pub use convert::ConvertPanel;
+pub use costs::CostPanel;
+pub use list::NodeList;
+pub use model::{About, Ports};
+pub use node::NodePanel;

@@ -1,0 +1,109 @@
+//! Choosing a target and its options, and what is in the way of each target.
+
+use tensorlathe_core::view::{Finding, Listing};
+use tensorlathe_core::{Format, ImageLayout};
+use tensorlathe_web::Ask;
+use wasm_bindgen_futures::spawn_local;
+use web_sys::HtmlInputElement;
+use yew::prelude::*;
+
+use crate::bridge::{self, Client, Opening, Raw, Worker};
+use crate::edits::{Edit, Target};
+use crate::widgets::{findings, select, switch};
+use crate::workspace::Action;
+
+const TARGETS: [(Format, &str); 3] =
+    [(Format::Tflite, "TFLite"), (Format::Onnx, "ONNX"), (Format::GraphDef, "GraphDef")];
+
+#[derive(PartialEq, Properties)]
+pub struct Props {
+    pub opening: Opening,
+    pub target: Target,
+    pub on_choose: Callback<Target>,
+    pub act: Callback<Action>,
+    /// What stands beside the choice of target.
+    pub children: Html,
+}
+
+async fn obstacles(client: Client, opening: Opening) -> Result<Vec<Listing<Finding>>, String> {
+    client.ask::<Raw>("open", &opening).await?;
+    client.ask::<Raw>("show", &()).await?;
+    let mut found = vec![];
+    for (target, _) in TARGETS {
+        found.push(client.ask("view", &(0, Ask::Obstacles(target))).await?);
+    }
+    Ok(found)
+}
+
+#[component]
+pub fn TargetChoice(Props { opening, target, on_choose, act, children }: &Props) -> Html {
+    let (found, target) = (use_state(|| None), *target);
+    let setter = found.setter();
+    // This takes about as long as a conversion, so it has a worker of its own.
+    use_effect_with(opening.clone(), move |opening| {
+        let (worker, opening) = (Worker::start(), opening.clone());
+        let client = worker.0.clone();
+        setter.set(None);
+        spawn_local(async move {
+            obstacles(client.clone(), opening).await.into_iter().for_each(|all| setter.set(Some(all)));
+            drop(Worker(client));
+        });
+        move || drop(worker)
+    });
+    let choice = |(at, (to, name)): (usize, (Format, &'static str))| {
+        let next = Target { to, layout: target.layout, opset: None, fuse_lstm: false };
+        html! {
+            <label>
+                <input type="radio" name="target" checked={target.to == to} onchange={on_choose.reform(move |_| next)} />{name}
+                {for found.iter().map(|all| all[at].total).filter(|&count| count > 0).map(|count| html! { <sup>{count}</sup> })}
+            </label>
+        }
+    };
+    let own = found.iter().flatten().zip(TARGETS).find(|(_, (to, _))| *to == target.to);
+    html! {
+        <>
+            <div class="row">
+                <div class="choices" role="radiogroup" aria-label="Target">{for TARGETS.into_iter().enumerate().map(choice)}</div>
+                {children.clone()}
+            </div>
+            <div class="obstacles">{match own {
+                None => html! { <p class="quiet">{"Looking for ops that will not convert…"}</p> },
+                Some((own, (_, name))) if own.total == 0 => html! { <p class="quiet">{format!("Every op converts to {name}.")}</p> },
+                Some((own, (_, name))) => html! {
+                    <details open=true>
+                        <summary>{format!("{} will not convert to {name}", if own.total == 1 { "1 node".into() } else { format!("{} nodes", own.total) })}</summary>
+                        <div class="scroll">{findings(own, "obstacle", &act.reform(|item| Action::Jump(0, item)))}</div>
+                    </details>
+                },
+            }}</div>
+            {options(target, on_choose, act)}
+        </>
+    }
+}
+
+fn options(target: Target, on_choose: &Callback<Target>, act: &Callback<Action>) -> Html {
+    let opsets = [("Default".into(), None)].into_iter().chain((13..=29).map(|opset| (opset.to_string(), Some(opset))));
+    let layouts = [("As it is", None), ("NCHW", Some(ImageLayout::Nchw)), ("NHWC", Some(ImageLayout::Nhwc))];
+    let act = act.clone();
+    let on_decomposition = move |event: Event| {
+        let (input, act): (HtmlInputElement, _) = (event.target_unchecked_into(), act.clone());
+        let Some(file) = input.files().and_then(|files| files.get(0)) else { return };
+        input.set_value("");
+        spawn_local(async move {
+            let text = bridge::settled(file.text()).await.ok().and_then(|text| text.as_string()).unwrap_or_default();
+            act.emit(Action::Edit(Edit::Decompose(file.name(), text)));
+        });
+    };
+    html! {
+        <details class="options">
+            <summary>{"Options"}</summary>
+            {select("Image layout", layouts.map(|(name, own)| (name.into(), own)).into(), &target.layout, on_choose.reform(move |layout| Target { layout, ..target }))}
+            if target.to == Format::Onnx {
+                {select("Opset", opsets.collect(), &target.opset, on_choose.reform(move |opset| Target { opset, ..target }))}
+            } else if target.to == Format::Tflite {
+                {switch("Fused LSTM, which keeps its state between runs", target.fuse_lstm, on_choose.reform(move |fuse_lstm| Target { fuse_lstm, ..target }))}
+            }
+            <label class="link">{"Add decompositions of custom ops…"}<input type="file" onchange={on_decomposition} /></label>
+        </details>
+    }
+}

@@ -1,0 +1,41 @@
+//! The outcome of a check.
+
+use tensorlathe_core::{Check, CheckedRun};
+use yew::prelude::*;
+
+pub fn verdict(check: &Check) -> Html {
+    let (gpu_ops, cpu_ops) = (check.placement.gpu_ops, check.placement.cpu_ops);
+    let backend = match &check.gpu {
+        Some(name) if cpu_ops == 0 => format!("on WebGPU ({name}): all {gpu_ops} float ops ran on the GPU."),
+        Some(name) => format!("on WebGPU ({name}): {gpu_ops} float ops ran on the GPU, and {cpu_ops} on the CPU."),
+        None => "on the CPU (WebAssembly SIMD), since this browser has no WebGPU.".to_string(),
+    };
+    html! {
+        <div class="verdict">
+            <p class={classes!("note", if check.passed { "passed" } else { "error" })} role="status">
+                <b>{if check.passed { "Check passed " } else { "Check failed " }}</b>{backend}
+            </p>
+            {for check.runs.iter().map(differences)}
+            <p class="quiet">
+                {"Both models ran on the same seeded inputs. The tolerance is 1e-4 of an output's largest value \
+                  (1e-2 for 16-bit floats, 0 for integers)."}
+            </p>
+        </div>
+    }
+}
+
+fn differences(run: &CheckedRun) -> Html {
+    let number = |x: f64| if x == 0.0 { "0".to_string() } else { format!("{x:.1e}") };
+    let inputs: Vec<String> = run.inputs.iter().map(|input| input.type_text()).collect();
+    html! {
+        <table>
+            <caption>{format!("With {}", inputs.join(", "))}</caption>
+            <tr><th>{"Output"}</th><th>{"Difference"}</th><th>{"Tolerance"}</th></tr>
+            for output in &run.outputs {
+                <tr class={(!output.passed).then_some("differs")}>
+                    <td>{&output.name}</td><td>{number(output.largest)}</td><td>{number(output.tolerance)}</td>
+                </tr>
+            }
+        </table>
+    }
+}

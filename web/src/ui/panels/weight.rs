@@ -1,0 +1,69 @@
+//! One weight: its statistics, histogram and values, which are read only when asked for.
+
+use tensorlathe_core::view::{Listing, VALUES_SHOWN, Weight};
+use tensorlathe_web::{Ask, Packed};
+use yew::prelude::*;
+
+use crate::bridge;
+use crate::session::{Session, use_answer};
+use crate::widgets::{pager, pair};
+
+#[derive(PartialEq, Properties)]
+pub struct Props {
+    pub session: Session,
+    pub number: usize,
+    pub name: String,
+}
+
+/// Four significant digits.
+fn short(x: f64) -> String {
+    let rounded: f64 = format!("{x:.3e}").parse().unwrap_or(x);
+    if x == 0.0 || (1e-3..1e6).contains(&x.abs()) { rounded.to_string() } else { format!("{rounded:e}") }
+}
+
+fn histogram(weight: &Weight) -> Html {
+    let most = weight.histogram.iter().max().map_or(1.0, |&most| most as f64);
+    // A bin that holds anything shows.
+    let bar = |(at, &count): (usize, &usize)| {
+        format!("M{at} 40h0.85v-{:.1}h-0.85z", (count as f64 / most * 40.0).max(count.min(1) as f64))
+    };
+    html! {
+        <svg class="histogram" role="img" viewBox={format!("0 0 {} 40", weight.histogram.len())} preserveAspectRatio="none"
+            aria-label={format!("Histogram from {} to {}", short(weight.least), short(weight.most))}>
+            <path d={weight.histogram.iter().enumerate().map(bar).collect::<String>()} />
+        </svg>
+    }
+}
+
+#[component]
+pub fn WeightPanel(Props { session, number, name }: &Props) -> Html {
+    let (is_open, start, number) = (use_state(|| false), use_state(|| 0), *number);
+    let weight = use_answer::<Weight>(session, is_open.then_some(Ask::Weight(number)));
+    let values = use_answer::<Listing<(String, String)>>(session, is_open.then_some(Ask::Values(number, *start)));
+    let (own, file) =
+        (session.clone(), format!("{}.npy", name.replace(|c: char| !c.is_alphanumeric() && c != '.', "_")));
+    let download = move |_| {
+        let (session, file) = (own.clone(), file.clone());
+        wasm_bindgen_futures::spawn_local(async move {
+            session.ask::<Packed>(Ask::Npy(number)).await.into_iter().for_each(|bytes| bridge::save(&file, &bytes.0));
+        });
+    };
+    let (was_open, opener, starter) = (*is_open, is_open.setter(), start.setter());
+    html! {
+        <div class="weight">
+            <button class="link" aria-expanded={was_open.to_string()} onclick={move |_| opener.set(!was_open)}>{"Statistics and values"}</button>
+            if let Some((weight, values)) = weight.zip(values) {
+                {histogram(&weight)}
+                <dl>
+                    {for [("least", weight.least), ("most", weight.most), ("mean", weight.mean), ("deviation", weight.deviation)]
+                        .map(|(name, figure)| pair(name, &short(figure)))}
+                    {pair("zeros", &weight.zeros.to_string())}
+                    {pair("NaN or infinite", &weight.not_finite.to_string())}
+                </dl>
+                <dl class="values" tabindex="0" aria-label="Values">{for values.entries.iter().map(|(index, value)| pair(index, value))}</dl>
+                {pager(&values, VALUES_SHOWN, Callback::from(move |at| starter.set(at)))}
+                <button onclick={download}>{"Download .npy"}</button>
+            }
+        </div>
+    }
+}

@@ -1,0 +1,91 @@
+//! How the workspace is laid out on the page.
+
+use wasm_bindgen::JsCast;
+use web_sys::{HtmlElement, HtmlInputElement};
+use yew::prelude::*;
+
+use super::{Action, Message, Tab, Workspace};
+use crate::graph::Pane;
+use crate::panels::{About, ComparePanel, ConvertPanel, CostPanel, NodeList, NodePanel, Ports};
+use crate::search::Search;
+use crate::toolbar::Toolbar;
+use crate::widgets::findings;
+
+const TABS: [(Tab, &str); 4] =
+    [(Tab::Model, "Model"), (Tab::Costs, "Costs"), (Tab::Nodes, "Nodes"), (Tab::Compare, "Compare")];
+
+/// Keys that work anywhere but in a text field.
+fn shortcuts(search: NodeRef, act: Callback<Action>) -> impl Fn(KeyboardEvent) {
+    move |event| {
+        let is_command = event.ctrl_key() || event.meta_key();
+        match event.key().to_lowercase().as_str() {
+            _ if event.composed_path().get(0).has_type::<HtmlInputElement>() => return,
+            "/" if !is_command => _ = search.cast::<HtmlElement>().map(|field| field.focus()),
+            "z" if is_command => act.emit(Action::Step(event.shift_key())),
+            "y" if is_command => act.emit(Action::Step(true)),
+            _ => return,
+        }
+        event.prevent_default();
+    }
+}
+
+pub fn workspace(w: &Workspace, ctx: &Context<Workspace>) -> Html {
+    let (act, active, is_comparing) = (ctx.link().callback(Message::Act), w.active, w.sides.len() > 1);
+    let pane = |(at, side): (usize, &super::Side)| {
+        html! {
+            <Pane key={at} session={w.session(ctx, at)} picture={side.shown.picture.clone()} focus={side.focus}
+                selected={side.selected.clone()} counterparts={side.counterparts.clone()} trace={w.trace}
+                colouring={w.colouring} is_dark={ctx.props().is_dark} pair={w.pair.clone()} act={act.clone()}
+                caption={is_comparing.then(|| side.shown.overview.name.clone())} />
+        }
+    };
+    let node = html! {
+        if !w.sides[active].selected.is_empty() {
+            <NodePanel session={w.session(ctx, active)} selected={w.sides[active].selected.clone()} trace={w.trace}
+                arrangement={w.sides[active].focus.0} act={act.clone()} />
+        }
+    };
+    html! {
+        <div class={classes!("workspace", is_comparing.then_some("comparing"))} aria-busy={(w.pending > 0).to_string()}
+            onkeydown={shortcuts(w.search.clone(), act.clone())}>
+            <Toolbar style={w.style} colouring={w.colouring} {is_comparing} steps={w.history.steps()} act={act.clone()}>
+                <Search session={w.session(ctx, active)} field={w.search.clone()}
+                    on_jump={act.reform(move |item| Action::Jump(active, item))} />
+            </Toolbar>
+            <div class="stage">{for w.sides.iter().enumerate().map(pane)}</div>
+            <div class="overlay">{node}</div>
+            {aside(w, ctx, &act)}
+        </div>
+    }
+}
+
+fn aside(w: &Workspace, ctx: &Context<Workspace>, act: &Callback<Action>) -> Html {
+    let (overview, session, on_jump) =
+        (&w.sides[0].shown.overview, w.session(ctx, 0), act.reform(|item| Action::Jump(0, item)));
+    let tab = |(tab, name): (Tab, &'static str)| {
+        html! { <button aria-pressed={(w.tab == tab).to_string()} onclick={act.reform(move |_| Action::Show(tab))}>{name}</button> }
+    };
+    html! {
+        <aside aria-label="Panels">
+            <nav class="tabs" aria-label="Panels">{for TABS.map(tab)}</nav>
+            // This stays mounted, since a conversion may be under way.
+            <div class="sheet" hidden={w.tab != Tab::Model}>
+                <Ports session={session.clone()} overview={overview.clone()} on_edit={act.reform(Action::Edit)} />
+                <ConvertPanel opening={w.opening(ctx)} edition={w.history.now.clone()} overview={overview.clone()} act={act.clone()} />
+                if overview.problems.total > 0 {
+                    <section aria-label="Problems">
+                        <h2>{format!("Problems ({})", overview.problems.total)}</h2>
+                        {findings(&overview.problems, "note", &on_jump)}
+                    </section>
+                }
+                <About overview={overview.clone()} on_edit={act.reform(Action::Edit)} />
+            </div>
+            <div class="sheet" hidden={w.tab == Tab::Model}>{match w.tab {
+                Tab::Model => html! {},
+                Tab::Costs => html! { <CostPanel session={w.session(ctx, w.active)} act={act.clone()} /> },
+                Tab::Nodes => html! { <NodeList key={format!("{} {}", w.active, w.edition)} session={w.session(ctx, w.active)} act={act.clone()} /> },
+                Tab::Compare => html! { <ComparePanel {session} other={w.sides.get(1).map(|side| side.shown.overview.name.clone())} act={act.clone()} /> },
+            }}</div>
+        </aside>
+    }
+}
