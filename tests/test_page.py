@@ -93,7 +93,7 @@ def test_shapes_follow_an_input(app):
     app.button(name="Edge detector Frozen graph").click()
     expect(app.panel("Outputs")).to_contain_text("float32[batch,(d1+1)/2-2,(d2+1)/2-2]")
     expect(app.panel("Inputs")).to_contain_text("d1 must be at least 5")
-    app.click_drawn("Conv2D")
+    app.find("sobel")
     expect(app.panel("Node")).to_contain_text(re.compile(r"padding\s*VALID"))
     app.set_shape("image", "1, 101, w, 3")
     expect(app.panel("Outputs")).to_contain_text("float32[1,49,(w+1)/2-2]")

@@ -4,7 +4,10 @@ use serde_json::{Value, json};
 use tensorlathe_core::view::{Curve, Diff, Difference, NodeBox, Picture};
 
 pub fn diff(diff: &Diff) -> Value {
-    let node = |Difference { status, op, name, other_name, changes, .. }: &Difference| json!({ "status": status, "op": op, "name": name, "other_name": other_name, "changes": changes });
+    let node = |own: &Difference| {
+        let Difference { status, op, name, other_name, changes, .. } = own;
+        json!({ "status": status, "op": op, "name": name, "other_name": other_name, "changes": changes })
+    };
     let [same, changed, removed, added] = diff.counts;
     json!({
         "same_format": diff.is_same_format,
@@ -16,7 +19,10 @@ pub fn diff(diff: &Diff) -> Value {
 pub fn picture(picture: &Picture) -> Value {
     let node =
         |own: &NodeBox| json!({ "rect": own.rect, "title": picture.text(own.title), "rows": picture.text(own.rows) });
-    let curve = |&Curve { ends: [x1, y1, x2, y2], bends: [first, second], has_arrow, .. }: &Curve| json!({ "points": [[x1, y1], [x1, y1 + first], [x2, y2 + second], [x2, y2]], "arrow": has_arrow > 0 });
+    let curve = |&Curve { ends: [x1, y1, x2, y2], bends: [first, second], has_arrow, .. }: &Curve| {
+        let points = [[x1, y1], [x1, y1 + first], [x2, y2 + second], [x2, y2]];
+        json!({ "points": points, "arrow": has_arrow > 0 })
+    };
     json!({
         "frames": picture.frames.shapes.iter().map(node).collect::<Value>(),
         "boxes": picture.boxes.shapes.iter().map(node).collect::<Value>(),

@@ -107,14 +107,7 @@ pub fn diff(diff: &Diff) -> String {
             changes.iter().map(|change| format!("    {change}\n")).collect::<String>()
         )
     };
-    let ([same, changed, removed, added], lines) = (diff.counts, diff.differences.iter().map(line).collect::<String>());
-    let caveat = if diff.is_same_format {
-        ""
-    } else {
-        "\nThe formats differ, so nodes are only linked. `tensorlathe verify` compares what they compute."
-    };
-    printable(&format!(
-        "{lines}{same} {}, {changed} changed, {removed} removed, {added} added{caveat}",
-        if diff.is_same_format { "same" } else { "linked" }
-    ))
+    let lines: String = diff.differences.iter().map(line).collect();
+    let caveat = "\nThe formats differ, so nodes are only linked. `tensorlathe verify` compares what they compute.";
+    printable(&format!("{lines}{}{}", diff.summary(), if diff.is_same_format { "" } else { caveat }))
 }

@@ -14,7 +14,9 @@ function isModel(path) {
  * @returns {Promise<Entry[]>}
  */
 export async function gather(source) {
-  if (typeof source === "string" || source instanceof URL) return [await download(await located(new URL(source, location.href)))];
+  if (typeof source === "string" || source instanceof URL) {
+    return [await download(await located(new URL(source, location.href)))];
+  }
   if (source instanceof Blob) return [entryOf(source)];
   if (!(source instanceof DataTransfer)) return Array.from(source, entryOf);
   const items = [...source.items].filter((item) => item.kind === "file");
@@ -38,7 +40,8 @@ function entryOf(file) {
  * @param {Entry[]} entries
  */
 export function separate(entries) {
-  return entries.length === 2 && entries.every(({ path }) => isModel(path)) ? entries.map((entry) => [entry]) : [entries];
+  const areTwo = entries.length === 2 && entries.every(({ path }) => isModel(path));
+  return areTwo ? entries.map((entry) => [entry]) : [entries];
 }
 
 /** @param {URL} url */
@@ -54,12 +57,13 @@ async function fetched(url) {
 }
 
 /**
- * The file that a link to Hugging Face stands for. A repository or a folder stands for its model with the shortest path.
+ * The file that a link to Hugging Face stands for. In a repository or folder, that is the model with the shortest path.
  * @param {URL} url
  */
 async function located(url) {
   const [owner, name, kind, revision = "main", ...rest] = url.pathname.split("/").filter(Boolean);
-  if (!["huggingface.co", "hf.co"].includes(url.hostname) || !name || ![undefined, "blob", "tree"].includes(kind)) return url;
+  const isOnHub = ["huggingface.co", "hf.co"].includes(url.hostname);
+  if (!isOnHub || !name || ![undefined, "blob", "tree"].includes(kind)) return url;
   let path = rest.join("/");
   if (kind !== "blob") {
     const listing = new URL(`/api/models/${owner}/${name}/tree/${[revision, ...rest].join("/")}?recursive=true`, url);

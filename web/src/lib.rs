@@ -67,6 +67,6 @@ pub struct Overview {
 #[derive(Serialize, Deserialize)]
 pub struct Comparison {
     pub differences: Listing<tensorlathe_core::view::Difference>,
-    pub counts: [usize; 4],
+    pub summary: String,
     pub is_same_format: bool,
 }

@@ -29,7 +29,7 @@ impl Builder {
         let (slots, numbers) = (self.iota(DType::I32, room.clone())?, Dim::product(&self.dims(scores)));
         let (lowest, both) = (dtype.range().0, |a, b| self.binary(Binary::And, a, b));
         let least = self.max(least, lowest)?;
-        // A negative score rises as it decays. The runtimes let it rise only once it is the best, so it waits in `owed`.
+        // A negative score rises as it decays. The runtimes let it rise only once it is the best: `owed` waits.
         let turn = |state: &[ValueId]| {
             let &[count, kept, kept_scores, scores, owed] = state else { bail!("its state is incomplete") };
             let best = self.arg_reduce(true, scores, 0, DType::I32, false)?;

@@ -78,6 +78,7 @@ fn choose(graph: &Graph, layout: Layout) -> Vec<Option<Perm>> {
     }
     let mut members = BTreeMap::<Option<ValueId>, Vec<&Node>>::new();
     flexible.into_iter().for_each(|node| members.entry(regions.find(node.results[0])).or_default().push(node));
+    let ports: BTreeSet<ValueId> = graph.inputs.iter().chain(&graph.outputs).map(|port| port.value).collect();
     for nodes in members.values() {
         let border = regions.border(nodes);
         let candidates: BTreeSet<&Perm> = border.iter().map(|(_, perm)| perm).collect();
@@ -85,7 +86,13 @@ fn choose(graph: &Graph, layout: Layout) -> Vec<Option<Perm>> {
             let moves = |(value, wanted): &&(ValueId, Perm)| {
                 !Transpose::keeps_order(&permute(&inverse(perm), wanted), &permute(&graph.ty(*value).dims, perm))
             };
-            (border.iter().filter(moves).count(), border.iter().filter(|(_, wanted)| wanted != *perm).count())
+            let turned = || border.iter().filter(|(_, wanted)| wanted != *perm);
+            // Among equals, transposes go to the inputs and outputs.
+            (
+                border.iter().filter(moves).count(),
+                turned().count(),
+                turned().filter(|(value, _)| !ports.contains(value)).count(),
+            )
         };
         let best = candidates.into_iter().min_by_key(cost).filter(|perm| !perm.is_sorted());
         nodes.iter().for_each(|node| regions.chosen[node.results[0].index()] = best.cloned());

@@ -1,15 +1,11 @@
-//! Matches the nodes of two models, and says what differs.
+//! Says what differs between two models.
 //!
-//! Nodes match by name, then by having the same weights, and then by their place beside nodes that have matched.
 //! Two formats spell the same work differently, so between them nodes are linked, and only ports compare.
-
-use std::collections::HashMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
 
 use serde::{Deserialize, Serialize};
 
 use super::outline::{Kind, Outline};
-use super::{Family, Listing, View, shortened, weights};
+use super::{Listing, View, matching, shortened, weights};
 use crate::formats::dialect_of;
 use crate::source::Attr;
 
@@ -43,108 +39,6 @@ pub struct Diff {
     pub is_same_format: bool,
 }
 
-struct Matcher<'a> {
-    sides: [&'a Outline; 2],
-    links: [Vec<Option<usize>>; 2],
-    /// Pairs whose neighbours are still to be looked at.
-    fresh: Vec<[usize; 2]>,
-    is_same_format: bool,
-}
-
-/// Tells ports from nodes, and each kind of port from the other.
-fn class(outline: &Outline, item: usize) -> std::mem::Discriminant<Kind> {
-    std::mem::discriminant(&outline.items[item].kind)
-}
-
-impl<'a> Matcher<'a> {
-    fn pair(&mut self, a: usize, b: usize) {
-        if self.links[0][a].is_none()
-            && self.links[1][b].is_none()
-            && class(self.sides[0], a) == class(self.sides[1], b)
-        {
-            (self.links[0][a], self.links[1][b]) = (Some(b), Some(a));
-            self.fresh.push([a, b]);
-        }
-    }
-
-    /// Pairs the unmatched items whose key is the same on both sides, and that no other has.
-    fn pair_by<K: Hash + Eq>(&mut self, key: impl Fn(&'a Outline, usize) -> Option<K>) {
-        let (mut found, mut order) = (HashMap::<_, usize>::new(), Vec::<[Vec<usize>; 2]>::new());
-        for (side, outline) in self.sides.into_iter().enumerate() {
-            for item in (1..outline.items.len()).filter(|&item| self.links[side][item].is_none()) {
-                let Some(key) = key(outline, item) else { continue };
-                let at = *found.entry((class(outline, item), key)).or_insert(order.len());
-                order.resize_with(order.len().max(at + 1), Default::default);
-                order[at][side].push(item);
-            }
-        }
-        for [first, second] in order {
-            if let (&[a], &[b]) = (&first[..], &second[..]) {
-                self.pair(a, b);
-            }
-        }
-    }
-
-    /// Pairs the unmatched givers, users and members of matched items in order: those of one op, or if `is_loose` the only ones.
-    fn spread(&mut self, is_loose: bool) {
-        while let Some(pair) = self.fresh.pop() {
-            for way in 0..3 {
-                let [first, second] = [0, 1].map(|side| {
-                    let mut found = neighbours(self.sides[side], pair[side], way);
-                    found.retain(|&item| self.links[side][item].is_none());
-                    found
-                });
-                if let (true, &[a], &[b]) = (is_loose, &first[..], &second[..]) {
-                    self.pair(a, b);
-                }
-                let mut by_op = HashMap::<_, Vec<usize>>::new();
-                let op = |side: usize, item: usize| sort(self.sides[side], item, self.is_same_format);
-                second.into_iter().rev().for_each(|item| by_op.entry(op(1, item)).or_default().push(item));
-                let pairs: Vec<_> =
-                    first.into_iter().filter_map(|a| Some((a, by_op.get_mut(&op(0, a))?.pop()?))).collect();
-                pairs.into_iter().for_each(|(a, b)| self.pair(a, b));
-            }
-        }
-    }
-}
-
-/// A node's op, or between formats its family.
-fn sort(outline: &Outline, item: usize, is_same_format: bool) -> Option<(&str, usize)> {
-    let op = outline.node(item)?.op.as_str();
-    Some(if is_same_format { (op, 0) } else { ("", Family::of(op) as usize) })
-}
-
-fn neighbours(outline: &Outline, item: usize, way: usize) -> Vec<usize> {
-    let own = &outline.items[item];
-    let mut found: Vec<usize> = match way {
-        0 => own.takes.iter().filter_map(|&flow| outline.flows[flow].giver).collect(),
-        1 => own.gives.iter().flat_map(|&flow| &outline.flows[flow].users).copied().collect(),
-        _ => own
-            .children
-            .iter()
-            .copied()
-            .filter(|&child| own.kind != Kind::Group || outline.items[child].kind == Kind::Input)
-            .collect(),
-    };
-    found.dedup();
-    found
-}
-
-fn weights_of(outline: &Outline, item: usize) -> Option<u64> {
-    let (mut hasher, takes) = (DefaultHasher::new(), outline.items[item].takes.iter());
-    let weights = takes
-        .filter_map(|&flow| outline.constant(flow))
-        .filter(|own| own.count() > 8)
-        .filter_map(|own| own.tensor().ok());
-    (weights.map(|tensor| hasher.write(tensor.bytes())).count() > 0).then(|| hasher.finish())
-}
-
-/// A name without what a conversion adds to it.
-fn stem(name: &str) -> &str {
-    let name = name.trim_end_matches(":0");
-    name.rsplit_once("__").filter(|(_, count)| count.parse::<u32>().is_ok()).map_or(name, |(stem, _)| stem)
-}
-
 fn changed(what: &str, [a, b]: [Option<String>; 2]) -> Option<String> {
     let [a, b] =
         (a != b).then_some([a, b])?.map(|text| text.map_or("nothing".into(), |text| shortened(&text).into_owned()));
@@ -165,29 +59,8 @@ impl Diff {
     pub fn new(first: &View, second: &View) -> Self {
         let sides = [&first.outline, &second.outline];
         let is_same_format = dialect_of(&sides[0].model.source).ops() == dialect_of(&sides[1].model.source).ops();
-        let mut matcher = Matcher {
-            sides,
-            links: sides.map(|outline| vec![None; outline.items.len()]),
-            fresh: vec![],
-            is_same_format,
-        };
-        // Numbered names shift when a node is added, so a name counts for more if the op agrees.
-        matcher.pair_by(|outline, item| Some((&outline.items[item].name, sort(outline, item, is_same_format))));
-        if is_same_format {
-            matcher.pair_by(weights_of);
-        } else {
-            matcher.pair_by(|outline, item| Some((stem(&outline.items[item].name), sort(outline, item, false))));
-        }
-        matcher.spread(false);
-        matcher.pair_by(|outline, item| Some(outline.items[item].name.trim_end_matches(":0")));
-        matcher.pair_by(|outline, item| Some(&outline.value(*outline.items[item].gives.first()?).name));
-        matcher.pair_by(|outline, item| matches!(outline.items[item].kind, Kind::Input | Kind::Output).then_some(()));
-        matcher.spread(false);
-        if is_same_format {
-            matcher.fresh = matcher.links[0].iter().enumerate().filter_map(|(a, &b)| Some([a, b?])).collect();
-            matcher.spread(true);
-        }
-        let mut diff = Self { links: matcher.links, differences: vec![], counts: [0; 4], is_same_format };
+        let mut diff =
+            Self { links: matching::links(sides, is_same_format), differences: vec![], counts: [0; 4], is_same_format };
         for (side, outline) in sides.into_iter().enumerate() {
             for item in (1..outline.items.len()).filter(|&item| outline.items[item].kind != Kind::Group) {
                 let (status, items, changes) = match (side, diff.links[side][item]) {
@@ -275,6 +148,12 @@ impl Diff {
             changes.extend(changed(&format!("{what}'s quantization"), quantization));
         }
         changes
+    }
+
+    pub fn summary(&self) -> String {
+        let ([same, changed, removed, added], kept) =
+            (self.counts, if self.is_same_format { "same" } else { "linked" });
+        format!("{same} {kept}, {changed} changed, {removed} removed, {added} added")
     }
 
     pub fn listing(&self, start: usize) -> Listing<Difference> {

@@ -6,6 +6,7 @@ mod detail;
 mod diff;
 mod family;
 mod layout;
+mod matching;
 mod outline;
 mod picture;
 mod queries;

@@ -65,7 +65,7 @@ impl Inspector {
             Ask::Differences(start) => diff().and_then(|diff| {
                 reply(&Comparison {
                     differences: diff.listing(start),
-                    counts: diff.counts,
+                    summary: diff.summary(),
                     is_same_format: diff.is_same_format,
                 })
             }),

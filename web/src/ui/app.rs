@@ -93,7 +93,8 @@ impl Component for App {
         });
         let ondrop = link.callback(|event| bridge::dropped(&event).map_or(Message::Dragging(false), Message::Open));
         html! {
-            <div class={classes!("app", is_dark.then_some("dark"), self.is_dragging.then_some("dragging"))} {ondragover} {ondrop}
+            <div class={classes!("app", is_dark.then_some("dark"), self.is_dragging.then_some("dragging"))}
+                {ondragover} {ondrop}
                 ondragleave={link.callback(|_| Message::Dragging(false))}>
                 <header>
                     <img src={format!("{}icon.svg", ctx.props().base)} alt="" />
@@ -119,13 +120,15 @@ impl Component for App {
                     }
                     if let Some(error) = &self.error {
                         <div class="banner error" role="alert">
-                            <span>{error}</span><button onclick={link.callback(|_| Message::Error(None))}>{"Dismiss"}</button>
+                            <span>{error}</span>
+                            <button onclick={link.callback(|_| Message::Error(None))}>{"Dismiss"}</button>
                         </div>
                     }
                 </div>
                 <main>
                     if let Some((load, _, opened)) = &self.model {
-                        <Workspace key={*load} opened={opened.clone()} {is_dark} on_error={link.callback(Message::Error)} />
+                        <Workspace key={*load} opened={opened.clone()} {is_dark}
+                            on_error={link.callback(Message::Error)} />
                     } else {
                         <Welcome base={ctx.props().base.clone()} {on_open} />
                     }

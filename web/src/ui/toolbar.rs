@@ -25,6 +25,8 @@ pub fn Toolbar(props: &Props) -> Html {
         html! { <button disabled={!is_enabled} onclick={act.reform(move |_| action.clone())}>{label}</button> }
     };
     let restyled = |style| Action::RearrangeAll(Rearrangement::Style(style));
+    let on_grouping = act.reform(move |on: bool| restyled(Style { is_flat: !on, ..style }));
+    let on_hiding = act.reform(move |on| restyled(Style { hides_arithmetic: on, ..style }));
     let mut colourings = vec![("Kind of op".to_string(), Colouring::Family)];
     colourings.extend(Measure::ALL.map(|measure| (measure_name(measure).into(), Colouring::Cost(measure))));
     colourings.extend(props.is_comparing.then(|| ("Differences".into(), Colouring::Difference)));
@@ -36,8 +38,8 @@ pub fn Toolbar(props: &Props) -> Html {
                     {button("Open all", Action::RearrangeAll(Rearrangement::OpenAll(true)), true)}
                     {button("Close all", Action::RearrangeAll(Rearrangement::OpenAll(false)), true)}
                 </div>
-                {switch("Group by name scope", !style.is_flat, act.reform(move |on: bool| restyled(Style { is_flat: !on, ..style })))}
-                {switch("Hide shape and weight arithmetic", style.hides_arithmetic, act.reform(move |on| restyled(Style { hides_arithmetic: on, ..style })))}
+                {switch("Group by name scope", !style.is_flat, on_grouping)}
+                {switch("Hide shape and weight arithmetic", style.hides_arithmetic, on_hiding)}
             </Menu>
             {select("Colour", colourings, &props.colouring, act.reform(Action::Colour))}
             <span class="gap" />
@@ -68,7 +70,8 @@ fn Menu(MenuProps { title, children }: &MenuProps) -> Html {
         left.set(was_open && own.get().is_some_and(|menu| menu.contains(next.as_ref())));
     };
     html! {
-        <div class="menu" ref={menu} {onfocusout} onkeydown={move |event: KeyboardEvent| escaped.set(was_open && event.key() != "Escape")}>
+        <div class="menu" ref={menu} {onfocusout}
+            onkeydown={move |event: KeyboardEvent| escaped.set(was_open && event.key() != "Escape")}>
             <button aria-expanded={was_open.to_string()} onclick={move |_| toggled.set(!was_open)}>{*title}</button>
             if was_open { <div class="card" tabindex="-1">{children.clone()}</div> }
         </div>

@@ -79,7 +79,9 @@ pub fn pager<T>(listing: &Listing<T>, page: usize, on_start: Callback<usize>) ->
     html! {
         if listing.total > page {
             <div class="row pager">
-                <button disabled={start == 0} onclick={on_start.reform(move |_| start.saturating_sub(page))}>{"Previous"}</button>
+                <button disabled={start == 0} onclick={on_start.reform(move |_| start.saturating_sub(page))}>
+                    {"Previous"}
+                </button>
                 <span class="quiet">{format!("{} to {end} of {}", start + 1, listing.total)}</span>
                 <button disabled={end >= listing.total} onclick={on_start.reform(move |_| end)}>{"Next"}</button>
             </div>
@@ -88,7 +90,11 @@ pub fn pager<T>(listing: &Listing<T>, page: usize, on_start: Callback<usize>) ->
 }
 
 pub fn switch(label: &'static str, checked: bool, on_change: Callback<bool>) -> Html {
-    html! { <label class="switch"><input type="checkbox" {checked} onchange={on_change.reform(move |_| !checked)} />{label}</label> }
+    html! {
+        <label class="switch">
+            <input type="checkbox" {checked} onchange={on_change.reform(move |_| !checked)} />{label}
+        </label>
+    }
 }
 
 /// A drop-down list of named choices.
@@ -124,5 +130,9 @@ fn Chooser(ChooserProps { label, options, at, onchange }: &ChooserProps) -> Html
     use_effect(move || {
         own.cast::<web_sys::HtmlSelectElement>().into_iter().for_each(|list| list.set_selected_index(at))
     });
-    html! { <label class="switch">{*label}<select ref={list} aria-label={*label} {onchange}>{options.clone()}</select></label> }
+    html! {
+        <label class="switch">
+            {*label}<select ref={list} aria-label={*label} {onchange}>{options.clone()}</select>
+        </label>
+    }
 }

@@ -2,6 +2,7 @@
 
 mod camera;
 mod canvas;
+mod export;
 mod paint;
 mod pens;
 
@@ -48,9 +49,10 @@ pub fn Pane(props: &Props) -> Html {
     };
     html! {
         <div class="pane">
-            <canvas::GraphCanvas side={session.side} {look} focus={props.focus} counterparts={props.counterparts.clone()}
+            <canvas::GraphCanvas side={session.side} {look} focus={props.focus}
+                counterparts={props.counterparts.clone()}
                 pair={props.pair.clone()} act={props.act.clone()} />
-            {for props.caption.iter().map(|caption| html! { <p class="caption card">{caption}</p> })}
+            if let Some(caption) = &props.caption { <p class="caption card">{caption}</p> }
             if session.side == 0 { {legend(*colouring)} }
         </div>
     }
@@ -63,7 +65,9 @@ fn legend(colouring: Colouring) -> Html {
             html! { <p class="legend card">{measure_name(measure)}{": few"}<i class="ramp" />{"most"}</p> }
         }
         Colouring::Difference => html! {
-            <p class="legend card">for status in ["changed", "removed", "added"] { <><i class={status} />{status}</> }</p>
+            <p class="legend card">
+                for status in ["changed", "removed", "added"] { <><i class={status} />{status}</> }
+            </p>
         },
     }
 }

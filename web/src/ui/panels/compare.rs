@@ -42,19 +42,23 @@ pub fn ComparePanel(Props { session, other, act }: &Props) -> Html {
             </li>
         }
     };
+    let compared = other.as_ref().zip(comparison.as_deref());
     html! {
         <section aria-label="Compare">
             <label class="target" {ondrop}>
                 {"Drop or choose a model to compare with"}
                 <input type="file" multiple=true onchange={bridge::on_pick(on_files)} />
             </label>
-            if let Some((other, Comparison { differences, counts: [same, changed, removed, added], is_same_format })) = other.as_ref().zip(comparison.as_deref()) {
-                <div class="row"><b class="gap">{other}</b><button onclick={act.reform(|_| Action::Compare(None))}>{"Stop comparing"}</button></div>
-                <p role="status">
-                    {format!("{same} {}, {changed} changed, {removed} removed, {added} added", if *is_same_format { "same" } else { "linked" })}
-                </p>
+            if let Some((other, Comparison { differences, summary, is_same_format })) = compared {
+                <div class="row">
+                    <b class="gap">{other}</b>
+                    <button onclick={act.reform(|_| Action::Compare(None))}>{"Stop comparing"}</button>
+                </div>
+                <p role="status">{summary}</p>
                 if !is_same_format {
-                    <p class="quiet">{"The formats differ, so nodes are only linked. The check under Convert compares what they compute."}</p>
+                    <p class="quiet">
+                        {"The formats differ, so nodes are only linked. The check compares what they compute."}
+                    </p>
                 }
                 <ul class="entries">{for differences.entries.iter().map(difference)}</ul>
                 {pager(differences, PAGE, Callback::from(move |start| setter.set((edition, start))))}

@@ -138,7 +138,8 @@ impl Component for ConvertPanel {
         html! {
             <section aria-label="Convert">
                 <h2>{"Convert"}</h2>
-                <TargetChoice opening={opening.clone()} target={self.target} on_choose={link.callback(Message::Choose)} act={act.clone()}>
+                <TargetChoice opening={opening.clone()} target={self.target} on_choose={link.callback(Message::Choose)}
+                    act={act.clone()}>
                     <button class="primary" onclick={link.callback(|_| Message::Start(None))}>{"Convert"}</button>
                 </TargetChoice>
                 if self.worker.is_some() {
@@ -148,15 +149,14 @@ impl Component for ConvertPanel {
                         <button onclick={link.callback(|_| Message::Cancel)}>{"Cancel"}</button>
                     </div>
                 }
-                {for self.outcome.as_ref().map(|outcome| match outcome {
-                    Ok(check) => verdict(check),
-                    Err(error) => html! {
-                        <div class="note error" role="alert">
-                            for line in error.lines() { <p>{line.trim()}</p> }
-                        </div>
-                    },
-                })}
-                {for self.download.as_ref().map(|download| self.download_link(download, act))}
+                if let Some(Ok(check)) = &self.outcome {
+                    {verdict(check)}
+                } else if let Some(Err(error)) = &self.outcome {
+                    <div class="note error" role="alert">for line in error.lines() { <p>{line.trim()}</p> }</div>
+                }
+                if let Some(download) = &self.download {
+                    {self.download_link(download, act)}
+                }
                 <figure>
                     <figcaption class="quiet">{"The same as a command"}</figcaption>
                     <code class="command">{edition.command(&overview.name, &self.target)}</code>
@@ -184,7 +184,9 @@ impl ConvertPanel {
                 <a class={classes!("button", "download", class)} href={url.clone()} download={file.name()}>
                     {format!("Download {}", file.name())}<small>{format!("{size} · {state}")}</small>
                 </a>
-                <button onclick={act.reform(move |_| Action::Compare(Some(bridge::gather(&files).into())))}>{"Show beside the source"}</button>
+                <button onclick={act.reform(move |_| Action::Compare(Some(bridge::gather(&files).into())))}>
+                    {"Show beside the source"}
+                </button>
                 if !changes.is_empty() {
                     <details class="changes">
                         <summary>{"What the passes changed"}</summary>

@@ -38,7 +38,8 @@ pub fn CostPanel(Props { session, act }: &Props) -> Html {
     let heading = |column: Column, name: &'static str| {
         let (setter, next) = (order.setter(), if column == sorted { !is_descending } else { column != Column::Name });
         html! {
-            <th scope="col" aria-sort={(column == sorted).then_some(if is_descending { "descending" } else { "ascending" })}>
+            <th scope="col"
+                aria-sort={(column == sorted).then_some(if is_descending { "descending" } else { "ascending" })}>
                 <button class="bare" onclick={move |_| setter.set((column, next))}>{name}</button>
             </th>
         }
@@ -48,13 +49,16 @@ pub fn CostPanel(Props { session, act }: &Props) -> Html {
             <tr>
                 <td><button class="link" onclick={act.reform(move |_| Action::Jump(side, item))}>{name}</button></td>
                 <td>{nodes}</td>
-                for (measure, own) in Measure::ALL.into_iter().zip(cost) { <td>{if own > 0.0 { figure(measure, own) } else { "–".into() }}</td> }
+                for (measure, own) in Measure::ALL.into_iter().zip(cost) {
+                    <td>{if own > 0.0 { figure(measure, own) } else { "–".into() }}</td>
+                }
             </tr>
         }
     };
     let total = |(measure, own): (Measure, f64)| {
         html! {
-            <button title="Colour the graph by this" onclick={act.reform(move |_| Action::Colour(Colouring::Cost(measure)))}>
+            <button title="Colour the graph by this"
+                onclick={act.reform(move |_| Action::Colour(Colouring::Cost(measure)))}>
                 <span>{measure_name(measure)}</span>{" "}<b>{figure(measure, own)}</b>
             </button>
         }
@@ -63,7 +67,9 @@ pub fn CostPanel(Props { session, act }: &Props) -> Html {
     html! {
         <section aria-label="Costs">
             <div class="totals">{for Measure::ALL.into_iter().zip(costs.total.cost).map(total)}</div>
-            <p class="quiet">{"A free size counts as 1, and a loop as one turn. Set the inputs' shapes for exact figures."}</p>
+            <p class="quiet">
+                {"A free size counts as 1, and a loop as one turn. Set the inputs' shapes for exact figures."}
+            </p>
             {select("List by", choices, &*by_group, Callback::from(move |own| setter.set(own)))}
             <table class="costs">
                 <thead><tr>

@@ -33,15 +33,24 @@ pub fn NodeList(Props { session, act }: &Props) -> Html {
             <li>
                 {entry(link, &on_jump)}
                 if link.has_children {
-                    <button class="bare" aria-label={format!("List {}", link.name)} onclick={go.reform(move |_| (item, 0))}>{"›"}</button>
+                    <button class="bare" aria-label={format!("List {}", link.name)}
+                        onclick={go.reform(move |_| (item, 0))}>
+                        {"›"}
+                    </button>
                 }
             </li>
         }
     };
-    let step = |&Link { item, ref title, .. }: &Link| html! { <button class="link" onclick={go.reform(move |_| (item, 0))}>{title}</button> };
+    let step = |&Link { item, ref title, .. }: &Link| {
+        html! {
+            <button class="link" onclick={go.reform(move |_| (item, 0))}>{title}</button>
+        }
+    };
     html! {
         <section aria-label="Nodes">
-            <nav class="path" ref={heading} tabindex="-1" aria-label="Groups around the list">{for path.iter().map(step)}</nav>
+            <nav class="path" ref={heading} tabindex="-1" aria-label="Groups around the list">
+                {for path.iter().map(step)}
+            </nav>
             <ol class="entries" start={(members.start + 1).to_string()}>{for members.entries.iter().map(member)}</ol>
             {pager(members, PAGE, go.reform(move |start| (group, start)))}
         </section>

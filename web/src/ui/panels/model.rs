@@ -82,7 +82,10 @@ pub fn Ports(PortsProps { session, overview, on_edit }: &PortsProps) -> Html {
                 <dt class="editable">
                     {name(port)}
                     if report.outputs.len() > 1 {
-                        <button class="bare" aria-label={format!("Remove {}", port.name)} onclick={on_edit.reform(move |_| removal.clone())}>{"×"}</button>
+                        <button class="bare" aria-label={format!("Remove {}", port.name)}
+                            onclick={on_edit.reform(move |_| removal.clone())}>
+                            {"×"}
+                        </button>
                     }
                 </dt>
                 <dd>{type_of(port)}</dd>
@@ -94,9 +97,13 @@ pub fn Ports(PortsProps { session, overview, on_edit }: &PortsProps) -> Html {
             <section aria-label="Inputs">
                 <h2>{"Inputs"}</h2>
                 {rows(&report.inputs, input)}
-                {for mistake.iter().map(|mistake| html! { <p class="note error" role="alert">{mistake}</p> })}
-                for demand in demands.iter().flat_map(|all| all.iter()).take(MOST_ROWS) { <p class="note">{demand}</p> }
-                <p class="quiet">{"Edit a name, or a shape: a number fixes a size, and a name frees it. Clear a field to restore it."}</p>
+                if let Some(mistake) = &*mistake { <p class="note error" role="alert">{mistake}</p> }
+                if let Some(demands) = demands {
+                    for demand in demands.iter().take(MOST_ROWS) { <p class="note">{demand}</p> }
+                }
+                <p class="quiet">
+                    {"In a shape, a number fixes a size and a name frees it. Clear a field to restore it."}
+                </p>
             </section>
             <section aria-label="Outputs"><h2>{"Outputs"}</h2>{rows(&report.outputs, output)}</section>
             if !report.state.is_empty() {
@@ -132,7 +139,8 @@ fn Field(FieldProps { class, label, value, onchange }: &FieldProps) -> Html {
     };
     html! {
         <input class={*class} aria-label={label.clone()} placeholder="unknown" spellcheck="false" {onchange}
-            value={draft.as_ref().unwrap_or(value).clone()} oninput={move |event: InputEvent| typing.set(Some(typed(&event)))} />
+            value={draft.as_ref().unwrap_or(value).clone()}
+            oninput={move |event: InputEvent| typing.set(Some(typed(&event)))} />
     }
 }
 
@@ -150,7 +158,9 @@ pub fn About(AboutProps { overview, on_edit }: &AboutProps) -> Html {
     html! {
         <section aria-label="About">
             <h2>{"About"}</h2>
-            {for overview.report.signatures.first().map(|key| select("Signature", keys, key, on_edit.reform(Edit::Signature)))}
+            if let Some(key) = overview.report.signatures.first() {
+                {select("Signature", keys, key, on_edit.reform(Edit::Signature))}
+            }
             <dl>
                 {pair("format", &overview.report.format.to_string())}
                 {for overview.report.metadata.iter().take(MOST_ROWS).map(entry)}

@@ -32,12 +32,18 @@ pub fn NodePanel(props: &Props) -> Html {
     let (side, detail) = (session.side, answer.as_deref().and_then(|answer| answer.0.as_ref()));
     let tracer = |label: &'static str, own: Trace| {
         let next = if *trace == own { Trace::Neighbours } else { own };
-        html! { <button aria-pressed={(*trace == own).to_string()} onclick={act.reform(move |_| Action::Trace(next))}>{label}</button> }
+        html! {
+            <button aria-pressed={(*trace == own).to_string()} onclick={act.reform(move |_| Action::Trace(next))}>
+                {label}
+            </button>
+        }
     };
     let toggle = detail.and_then(|own| Some((own.link.item, own.is_open?)));
     html! {
         <section class="node card" aria-label="Node">
-            <button class="bare close" aria-label="Close" onclick={act.reform(move |_| Action::Select(side, vec![]))}>{"×"}</button>
+            <button class="bare close" aria-label="Close" onclick={act.reform(move |_| Action::Select(side, vec![]))}>
+                {"×"}
+            </button>
             <div aria-live="polite">
                 if let Some(Detail { link, about, .. }) = detail {
                     <h2>{&link.title}</h2>
@@ -49,7 +55,9 @@ pub fn NodePanel(props: &Props) -> Html {
             </div>
             <div class="actions">
                 if let Some((item, is_open)) = toggle {
-                    <button onclick={act.reform(move |_| Action::Toggle(side, item))}>{if is_open { "Close group" } else { "Open group" }}</button>
+                    <button onclick={act.reform(move |_| Action::Toggle(side, item))}>
+                        {if is_open { "Close group" } else { "Open group" }}
+                    </button>
                 }
                 {tracer("Upstream", Trace::Upstream)}
                 {tracer("Downstream", Trace::Downstream)}
@@ -61,7 +69,7 @@ pub fn NodePanel(props: &Props) -> Html {
                     for change in &difference.changes { <p>{change}</p> }
                 </div>
             }
-            {for detail.map(|detail| body(props, detail))}
+            if let Some(detail) = detail { {body(props, detail)} }
         </section>
     }
 }
@@ -70,7 +78,11 @@ fn body(Props { session, act, .. }: &Props, detail: &Detail) -> Html {
     let side = session.side;
     let jump = |link: &Link, text: &str| {
         let item = link.item;
-        html! { <button class="link" title={link.name.clone()} onclick={act.reform(move |_| Action::Jump(side, item))}>{text}</button> }
+        html! {
+            <button class="link" title={link.name.clone()} onclick={act.reform(move |_| Action::Jump(side, item))}>
+                {text}
+            </button>
+        }
     };
     let quantized =
         |text: &Option<String>| html! { if let Some(text) = text { <p class="quiet">{"Quantized: "}{text}</p> } };
@@ -79,8 +91,12 @@ fn body(Props { session, act, .. }: &Props, detail: &Detail) -> Html {
             <div class="stacked">
                 <dt>{from.as_ref().map_or(html! { {&info.name} }, |from| jump(from, &info.name))}</dt>
                 <dd>
-                    {info.type_text()}{for elements.iter().map(|elements| format!(" = {elements}"))}{quantized(quantization)}
-                    {for weight.map(|number| html! { <WeightPanel key={format!("{side} {number}")} session={session.clone()} {number} name={info.name.clone()} /> })}
+                    {info.type_text()}{for elements.iter().map(|elements| format!(" = {elements}"))}
+                    {quantized(quantization)}
+                    {for weight.map(|number| html! {
+                        <WeightPanel key={format!("{side} {number}")} session={session.clone()} {number}
+                            name={info.name.clone()} />
+                    })}
                 </dd>
             </div>
         }
@@ -94,9 +110,13 @@ fn body(Props { session, act, .. }: &Props, detail: &Detail) -> Html {
                     {type_of(info)}{quantized(quantization)}
                     <p class="users">
                         {for users.iter().map(|user| jump(user, &format!("→ {}", user.title)))}
-                        if *user_count > users.len() { <span class="quiet">{format!("and {} more", user_count - users.len())}</span> }
+                        if *user_count > users.len() {
+                            <span class="quiet">{format!("and {} more", user_count - users.len())}</span>
+                        }
                         if *can_be_output && side == 0 {
-                            <button class="link" onclick={act.reform(move |_| exposure.clone())}>{"Make an output"}</button>
+                            <button class="link" onclick={act.reform(move |_| exposure.clone())}>
+                                {"Make an output"}
+                            </button>
                         }
                     </p>
                 </dd>
@@ -104,6 +124,7 @@ fn body(Props { session, act, .. }: &Props, detail: &Detail) -> Html {
         }
     };
     let costs = Measure::ALL.into_iter().zip(detail.cost).filter(|(_, cost)| *cost > 0.0);
+    let costs = costs.map(|(measure, cost)| pair(measure_name(measure), &figure(measure, cost)));
     html! {
         <>
             for diagnostic in &detail.diagnostics {
@@ -112,7 +133,7 @@ fn body(Props { session, act, .. }: &Props, detail: &Detail) -> Html {
             {section("Attributes", detail.attributes.iter().map(|(name, value)| pair(name, value)).collect())}
             {section("Inputs", detail.inputs.iter().map(input).collect())}
             {section("Outputs", detail.outputs.iter().map(output).collect())}
-            {section("Costs", costs.map(|(measure, cost)| pair(measure_name(measure), &figure(measure, cost))).collect())}
+            {section("Costs", costs.collect())}
             {for detail.parent.iter().map(|parent| jump(parent, &format!("In {}", parent.name)))}
         </>
     }

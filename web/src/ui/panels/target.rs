@@ -54,8 +54,11 @@ pub fn TargetChoice(Props { opening, target, on_choose, act, children }: &Props)
         let next = Target { to, layout: target.layout, opset: None, fuse_lstm: false };
         html! {
             <label>
-                <input type="radio" name="target" checked={target.to == to} onchange={on_choose.reform(move |_| next)} />{name}
-                {for found.iter().map(|all| all[at].total).filter(|&count| count > 0).map(|count| html! { <sup>{count}</sup> })}
+                <input type="radio" name="target" checked={target.to == to}
+                    onchange={on_choose.reform(move |_| next)} />{name}
+                {for found.iter().map(|all| all[at].total).filter(|&count| count > 0).map(|count| html! {
+                    <sup>{count}</sup>
+                })}
             </label>
         }
     };
@@ -63,15 +66,21 @@ pub fn TargetChoice(Props { opening, target, on_choose, act, children }: &Props)
     html! {
         <>
             <div class="row">
-                <div class="choices" role="radiogroup" aria-label="Target">{for TARGETS.into_iter().enumerate().map(choice)}</div>
+                <div class="choices" role="radiogroup" aria-label="Target">
+                    {for TARGETS.into_iter().enumerate().map(choice)}
+                </div>
                 {children.clone()}
             </div>
             <div class="obstacles">{match own {
                 None => html! { <p class="quiet">{"Looking for ops that will not convert…"}</p> },
-                Some((own, (_, name))) if own.total == 0 => html! { <p class="quiet">{format!("Every op converts to {name}.")}</p> },
+                Some((own, (_, name))) if own.total == 0 => html! {
+                    <p class="quiet">{format!("Every op converts to {name}.")}</p>
+                },
                 Some((own, (_, name))) => html! {
                     <details open=true>
-                        <summary>{format!("{} will not convert to {name}", if own.total == 1 { "1 node".into() } else { format!("{} nodes", own.total) })}</summary>
+                        <summary>
+                            {own.total}{if own.total == 1 { " node" } else { " nodes" }}{" will not convert to "}{name}
+                        </summary>
                         <div class="scroll">{findings(own, "obstacle", &act.reform(|item| Action::Jump(0, item)))}</div>
                     </details>
                 },
@@ -84,6 +93,10 @@ pub fn TargetChoice(Props { opening, target, on_choose, act, children }: &Props)
 fn options(target: Target, on_choose: &Callback<Target>, act: &Callback<Action>) -> Html {
     let opsets = [("Default".into(), None)].into_iter().chain((13..=29).map(|opset| (opset.to_string(), Some(opset))));
     let layouts = [("As it is", None), ("NCHW", Some(ImageLayout::Nchw)), ("NHWC", Some(ImageLayout::Nhwc))];
+    let layouts = layouts.map(|(name, own)| (name.into(), own)).into();
+    let on_layout = on_choose.reform(move |layout| Target { layout, ..target });
+    let on_opset = on_choose.reform(move |opset| Target { opset, ..target });
+    let on_fusing = on_choose.reform(move |fuse_lstm| Target { fuse_lstm, ..target });
     let act = act.clone();
     let on_decomposition = move |event: Event| {
         let (input, act): (HtmlInputElement, _) = (event.target_unchecked_into(), act.clone());
@@ -97,13 +110,15 @@ fn options(target: Target, on_choose: &Callback<Target>, act: &Callback<Action>)
     html! {
         <details class="options">
             <summary>{"Options"}</summary>
-            {select("Image layout", layouts.map(|(name, own)| (name.into(), own)).into(), &target.layout, on_choose.reform(move |layout| Target { layout, ..target }))}
+            {select("Image layout", layouts, &target.layout, on_layout)}
             if target.to == Format::Onnx {
-                {select("Opset", opsets.collect(), &target.opset, on_choose.reform(move |opset| Target { opset, ..target }))}
+                {select("Opset", opsets.collect(), &target.opset, on_opset)}
             } else if target.to == Format::Tflite {
-                {switch("Fused LSTM, which keeps its state between runs", target.fuse_lstm, on_choose.reform(move |fuse_lstm| Target { fuse_lstm, ..target }))}
+                {switch("Fused LSTM, which keeps its state between runs", target.fuse_lstm, on_fusing)}
             }
-            <label class="link">{"Add decompositions of custom ops…"}<input type="file" onchange={on_decomposition} /></label>
+            <label class="link">
+                {"Add decompositions of custom ops…"}<input type="file" onchange={on_decomposition} />
+            </label>
         </details>
     }
 }

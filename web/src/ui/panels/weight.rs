@@ -28,7 +28,8 @@ fn histogram(weight: &Weight) -> Html {
         format!("M{at} 40h0.85v-{:.1}h-0.85z", (count as f64 / most * 40.0).max(count.min(1) as f64))
     };
     html! {
-        <svg class="histogram" role="img" viewBox={format!("0 0 {} 40", weight.histogram.len())} preserveAspectRatio="none"
+        <svg class="histogram" role="img" viewBox={format!("0 0 {} 40", weight.histogram.len())}
+            preserveAspectRatio="none"
             aria-label={format!("Histogram from {} to {}", short(weight.least), short(weight.most))}>
             <path d={weight.histogram.iter().enumerate().map(bar).collect::<String>()} />
         </svg>
@@ -51,16 +52,22 @@ pub fn WeightPanel(Props { session, number, name }: &Props) -> Html {
     let (was_open, opener, starter) = (*is_open, is_open.setter(), start.setter());
     html! {
         <div class="weight">
-            <button class="link" aria-expanded={was_open.to_string()} onclick={move |_| opener.set(!was_open)}>{"Statistics and values"}</button>
+            <button class="link" aria-expanded={was_open.to_string()} onclick={move |_| opener.set(!was_open)}>
+                {"Statistics and values"}
+            </button>
             if let Some((weight, values)) = weight.zip(values) {
                 {histogram(&weight)}
                 <dl>
-                    {for [("least", weight.least), ("most", weight.most), ("mean", weight.mean), ("deviation", weight.deviation)]
-                        .map(|(name, figure)| pair(name, &short(figure)))}
+                    {pair("least", &short(weight.least))}
+                    {pair("most", &short(weight.most))}
+                    {pair("mean", &short(weight.mean))}
+                    {pair("deviation", &short(weight.deviation))}
                     {pair("zeros", &weight.zeros.to_string())}
                     {pair("NaN or infinite", &weight.not_finite.to_string())}
                 </dl>
-                <dl class="values" tabindex="0" aria-label="Values">{for values.entries.iter().map(|(index, value)| pair(index, value))}</dl>
+                <dl class="values" tabindex="0" aria-label="Values">
+                    {for values.entries.iter().map(|(index, value)| pair(index, value))}
+                </dl>
                 {pager(&values, VALUES_SHOWN, Callback::from(move |at| starter.set(at)))}
                 <button onclick={download}>{"Download .npy"}</button>
             }

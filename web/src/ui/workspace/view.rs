@@ -63,7 +63,11 @@ fn aside(w: &Workspace, ctx: &Context<Workspace>, act: &Callback<Action>) -> Htm
     let (overview, session, on_jump) =
         (&w.sides[0].shown.overview, w.session(ctx, 0), act.reform(|item| Action::Jump(0, item)));
     let tab = |(tab, name): (Tab, &'static str)| {
-        html! { <button aria-pressed={(w.tab == tab).to_string()} onclick={act.reform(move |_| Action::Show(tab))}>{name}</button> }
+        html! {
+            <button aria-pressed={(w.tab == tab).to_string()} onclick={act.reform(move |_| Action::Show(tab))}>
+                {name}
+            </button>
+        }
     };
     html! {
         <aside aria-label="Panels">
@@ -71,7 +75,8 @@ fn aside(w: &Workspace, ctx: &Context<Workspace>, act: &Callback<Action>) -> Htm
             // This stays mounted, since a conversion may be under way.
             <div class="sheet" hidden={w.tab != Tab::Model}>
                 <Ports session={session.clone()} overview={overview.clone()} on_edit={act.reform(Action::Edit)} />
-                <ConvertPanel opening={w.opening(ctx)} edition={w.history.now.clone()} overview={overview.clone()} act={act.clone()} />
+                <ConvertPanel opening={w.opening(ctx)} edition={w.history.now.clone()} overview={overview.clone()}
+                    act={act.clone()} />
                 if overview.problems.total > 0 {
                     <section aria-label="Problems">
                         <h2>{format!("Problems ({})", overview.problems.total)}</h2>
@@ -83,8 +88,14 @@ fn aside(w: &Workspace, ctx: &Context<Workspace>, act: &Callback<Action>) -> Htm
             <div class="sheet" hidden={w.tab == Tab::Model}>{match w.tab {
                 Tab::Model => html! {},
                 Tab::Costs => html! { <CostPanel session={w.session(ctx, w.active)} act={act.clone()} /> },
-                Tab::Nodes => html! { <NodeList key={format!("{} {}", w.active, w.edition)} session={w.session(ctx, w.active)} act={act.clone()} /> },
-                Tab::Compare => html! { <ComparePanel {session} other={w.sides.get(1).map(|side| side.shown.overview.name.clone())} act={act.clone()} /> },
+                Tab::Nodes => html! {
+                    <NodeList key={format!("{} {}", w.active, w.edition)} session={w.session(ctx, w.active)}
+                        act={act.clone()} />
+                },
+                Tab::Compare => html! {
+                    <ComparePanel {session} other={w.sides.get(1).map(|side| side.shown.overview.name.clone())}
+                        act={act.clone()} />
+                },
             }}</div>
         </aside>
     }

@@ -1,29 +1,28 @@
-//! Panning, zooming and picking on the graph's canvas, its minimap, and keeping step with the canvas beside it.
+//! The graph's canvas and its minimap: where they look, when they are drawn, and how they keep step with another.
+
+mod gestures;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
+use gestures::{distance, hit, place_in};
 use gloo_events::{EventListener, EventListenerOptions};
 use gloo_render::{AnimationFrame, request_animation_frame};
-use tensorlathe_core::view::{HEADER_HEIGHT, NodeBox};
 use wasm_bindgen::prelude::*;
 use web_sys::{Element, HtmlCanvasElement, ResizeObserver};
 use yew::html::Scope;
 use yew::prelude::*;
 
 use super::camera::{Camera, Point, head, middle};
-use super::paint::{self, HANDLE, Look, Painter, Theme};
-use super::pens::{CanvasPen, Pen, SvgPen};
-use crate::bridge;
+use super::export::export;
+use super::paint::{self, Look, Painter, Theme};
+use super::pens::{CanvasPen, Pen};
 use crate::session::Shared;
 use crate::workspace::Action;
 
 /// A press that moves less than this many pixels is a click.
 const CLICK_SLOP: f64 = 4.0;
-const KEY_STEP: f64 = 80.0;
 const ZOOM_STEP: f64 = 1.3;
-/// Browsers hold canvases with sides of this many pixels, and with this many in all.
-const LARGEST_PNG: [f64; 2] = [32_000.0, 60e6];
 const KEYS: &str = "The model's graph. Arrows pan, plus and minus zoom, and 0 fits. Shift with up or down follows the \
                     wires, and Enter opens a group. The Nodes panel has the same as a list.";
 
@@ -100,24 +99,6 @@ pub struct GraphCanvas {
     observer: Option<(ResizeObserver, Closure<dyn Fn()>)>,
 }
 
-fn place_in(element: &NodeRef, event: &MouseEvent) -> Point {
-    let Some(bounds) = element.cast::<Element>().map(|own| own.get_bounding_client_rect()) else { return [0.0; 2] };
-    [f64::from(event.client_x()) - bounds.left(), f64::from(event.client_y()) - bounds.top()]
-}
-
-fn distance(a: Point, b: Point) -> f64 {
-    (a[0] - b[0]).hypot(a[1] - b[1])
-}
-
-/// The box at a place, or the open group whose header is there; and whether the place is on its handle.
-fn hit(look: &Look, camera: Camera, at: Point) -> Option<(NodeBox, bool)> {
-    let spot @ [x, y, ..] = camera.between(at.map(|own| own - 1.0), at.map(|own| own + 1.0));
-    let frames =
-        look.picture.frames.seen(spot, usize::MAX).found.into_iter().filter(|(rect, _)| y < rect[1] + HEADER_HEIGHT);
-    let (rect, node) = look.picture.boxes.seen(spot, usize::MAX).found.into_iter().chain(frames).next()?;
-    Some((*node, node.has_children > 0 && x < rect[0] + HANDLE && y < rect[1] + HEADER_HEIGHT))
-}
-
 impl GraphCanvas {
     fn repaint(&mut self, ctx: &Context<Self>) {
         let link = ctx.link().clone();
@@ -143,100 +124,6 @@ impl GraphCanvas {
         let style = format!("left:{left}%;top:{top}%;width:{}%;height:{}%", right - left, bottom - top);
         self.viewport.cast::<web_sys::HtmlElement>()?.style().set_css_text(&style);
         Some(())
-    }
-
-    fn export(&self, look: &Look, name: &str, is_svg: bool) -> Option<()> {
-        let ([.., width, height], theme) = (look.picture.place(0).map(f64::from), self.theme.as_ref()?);
-        let draw = |pen: &mut dyn Pen, zoom: f64| {
-            pen.ink(&theme.ground, 1.0);
-            pen.area([0.0, 0.0, width, height], 0.0, None);
-            Painter {
-                pen,
-                look,
-                theme,
-                camera: Camera { zoom, offset: [0.0; 2] },
-                size: [width * zoom, height * zoom],
-            }
-            .paint();
-        };
-        if is_svg {
-            let mut pen = SvgPen::default();
-            draw(&mut pen, 1.0);
-            bridge::save(&format!("{name}.svg"), &pen.finish([width, height]).into());
-            return Some(());
-        }
-        let scale = (LARGEST_PNG[0] / width.max(height)).min((LARGEST_PNG[1] / width / height).sqrt()).min(2.0);
-        let canvas: HtmlCanvasElement = web_sys::window()?.document()?.create_element("canvas").ok()?.unchecked_into();
-        draw(
-            &mut CanvasPen::new(&canvas, [width, height].map(|length| (length * scale).max(1.0)), scale)?,
-            scale.min(1.0),
-        );
-        bridge::save_png(&format!("{name}.png"), &canvas);
-        Some(())
-    }
-
-    fn drag(&mut self, event: &PointerEvent, camera: &mut Camera) {
-        let now = place_in(&self.canvas, event);
-        let Some(last) = self.pointers.get_mut(&event.pointer_id()).map(|own| std::mem::replace(own, now)) else {
-            return;
-        };
-        self.travelled += distance(now, last);
-        match (&mut self.marquee, self.pointers.iter().find(|(id, _)| **id != event.pointer_id())) {
-            (Some(corners), _) => corners[1] = now,
-            // Of two fingers, the other one stays on its spot.
-            (_, Some((_, &other))) => {
-                let factor = distance(now, other).max(1.0) / distance(last, other).max(1.0);
-                camera.zoom_by(factor, other);
-                camera.pan([0, 1].map(|axis| (now[axis] - other[axis] - (last[axis] - other[axis]) * factor) / 2.0));
-            }
-            _ => camera.pan([now[0] - last[0], now[1] - last[1]]),
-        }
-    }
-
-    fn release(&mut self, props: &Props, event: &PointerEvent, camera: Camera) -> Option<Action> {
-        let (at, marquee, Props { side, look, .. }) =
-            (self.pointers.remove(&event.pointer_id())?, self.marquee.take(), props);
-        let mut selected = if event.shift_key() { look.selected.clone() } else { Default::default() };
-        match (marquee, hit(look, camera, at)) {
-            (Some([a, b]), _) if self.travelled >= CLICK_SLOP => {
-                selected.extend(
-                    look.picture
-                        .boxes
-                        .seen(camera.between(a, b), usize::MAX)
-                        .found
-                        .iter()
-                        .map(|(_, own)| own.item as usize),
-                );
-            }
-            _ if self.travelled >= CLICK_SLOP || event.type_() == "pointercancel" => return None,
-            (_, Some((node, true))) => return Some(Action::Toggle(*side, node.item as usize)),
-            (_, Some((node, _))) => _ = selected.remove(&(node.item as usize)) || selected.insert(node.item as usize),
-            (_, None) => {}
-        }
-        Some(Action::Select(*side, selected.into_iter().collect()))
-    }
-
-    fn key(&self, Props { side, look, act, .. }: &Props, event: &KeyboardEvent, camera: &mut Camera) {
-        match (event.key().as_str(), look.selected.first()) {
-            _ if event.ctrl_key() || event.meta_key() || event.alt_key() => return,
-            (key @ ("ArrowUp" | "ArrowDown"), _) if event.shift_key() => {
-                act.emit(Action::Walk(*side, key == "ArrowDown"))
-            }
-            ("ArrowLeft", _) => camera.pan([KEY_STEP, 0.0]),
-            ("ArrowRight", _) => camera.pan([-KEY_STEP, 0.0]),
-            ("ArrowUp", _) => camera.pan([0.0, KEY_STEP]),
-            ("ArrowDown", _) => camera.pan([0.0, -KEY_STEP]),
-            ("PageUp", _) => camera.pan([0.0, 0.9 * self.size[1]]),
-            ("PageDown", _) => camera.pan([0.0, -0.9 * self.size[1]]),
-            ("Home", _) => *camera = Camera::at_start(&look.picture, self.size),
-            ("+" | "=", _) => camera.zoom_by(ZOOM_STEP, middle(self.size)),
-            ("-", _) => camera.zoom_by(1.0 / ZOOM_STEP, middle(self.size)),
-            ("0", _) => *camera = Camera::fitting(&look.picture, self.size),
-            ("Enter", Some(&item)) => act.emit(Action::Toggle(*side, item)),
-            ("Escape", _) => act.emit(Action::Select(*side, vec![])),
-            _ => return,
-        }
-        event.prevent_default();
     }
 
     /// The counterpart of the linked box that is nearest to the middle, and where that box is shown.
@@ -372,7 +259,7 @@ impl Component for GraphCanvas {
                     camera = Camera::placing(point, at, camera.zoom);
                 }
             }
-            Message::Export(name, is_svg) => _ = self.export(look, &name, is_svg),
+            Message::Export(name, is_svg) => _ = self.theme.as_ref().map(|theme| export(look, theme, &name, is_svg)),
         }
         if camera != before || self.marquee.is_some() {
             self.camera = Some(camera);
@@ -399,7 +286,9 @@ impl Component for GraphCanvas {
                 </div>
                 <div class="zoom">
                     <button aria-label="Zoom in" onclick={link.callback(|_| Message::Zoom(ZOOM_STEP))}>{"+"}</button>
-                    <button aria-label="Zoom out" onclick={link.callback(|_| Message::Zoom(1.0 / ZOOM_STEP))}>{"−"}</button>
+                    <button aria-label="Zoom out" onclick={link.callback(|_| Message::Zoom(1.0 / ZOOM_STEP))}>
+                        {"−"}
+                    </button>
                     <button onclick={link.callback(|_| Message::Fit)}>{"Fit"}</button>
                 </div>
             </>
