@@ -79,6 +79,21 @@ pub enum Command {
         #[command(flatten)]
         reading: Reading,
     },
+    /// Time a model's runs on seeded inputs, and each of its ops
+    Bench {
+        model: PathBuf,
+        /// [default: the GPU if there is a hardware one]
+        #[arg(long)]
+        backend: Option<Backend>,
+        /// How many threads the CPU kernels use [default: one for each core]
+        #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+        threads: Option<u16>,
+        /// Print JSON, which has the time of every node
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        reading: Reading,
+    },
     /// List the nodes and weights that differ between two models
     Diff {
         model: PathBuf,

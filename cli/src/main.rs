@@ -1,6 +1,7 @@
 //! The `tensorlathe` command.
 
 mod args;
+mod bench;
 mod disk;
 mod json;
 mod npz;
@@ -68,6 +69,12 @@ async fn execute(command: Command) -> Result<bool> {
             disk::write(&output, &npz::encode(&run.outputs)?)?;
             eprintln!("{}", text::placement(gpu.map(|gpu| gpu.name()).as_deref(), &run.placement));
             Ok(true)
+        }
+        Command::Bench { model, backend, threads, json, reading } => {
+            // Zero stands for the number of cores.
+            tensorlathe_core::cpu::set_threads(threads.map_or(0, usize::from))?;
+            let bench = bench::measure(&reading.open(&model)?, accelerator(backend).await?).await?;
+            print(if json { format!("{:#}", bench.json()) } else { bench.text() }.trim_end()).map(|()| true)
         }
         Command::Diff { model, other, json, reading } => {
             let [first, second] =

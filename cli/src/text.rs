@@ -13,7 +13,7 @@ pub fn printable(text: &str) -> String {
         .collect()
 }
 
-fn table(title: &str, rows: Vec<(String, String)>) -> String {
+pub fn table(title: &str, rows: Vec<(String, String)>) -> String {
     let width = rows.iter().map(|(name, _)| name.chars().count().min(60)).max().unwrap_or(0);
     let lines: String = rows.iter().map(|(name, value)| format!("  {name:width$}  {value}\n")).collect();
     if lines.is_empty() { lines } else { format!("\n{title}\n{lines}") }
@@ -62,6 +62,7 @@ pub fn diagnostics(diagnostics: &[Diagnostic]) -> String {
 
 pub fn placement(gpu: Option<&str>, placement: &Placement) -> String {
     match gpu {
+        _ if let Some(failure) = &placement.gpu_failure => format!("ran on the CPU, since {}", printable(failure)),
         Some(name) => {
             let kinds: String = placement.left_to_cpu.iter().map(|kind| format!(", {kind}")).collect();
             let kinds = kinds.strip_prefix(", ").map_or(String::new(), |kinds| format!(" (of {})", printable(kinds)));

@@ -7,6 +7,8 @@ use std::fmt;
 pub struct Error {
     message: String,
     unsupported: bool,
+    /// Whether the accelerator is to blame, and not the model.
+    pub(crate) is_of_the_device: bool,
     /// The nodes that the message lists, if it lists any.
     pub(crate) obstacles: Vec<crate::refusal::Obstacle>,
 }
@@ -17,11 +19,15 @@ pub type Result<T> = std::result::Result<T, Error>;
 impl Error {
     /// An error that says the input is wrong.
     pub fn new(message: impl fmt::Display) -> Self {
-        Self { message: message.to_string(), unsupported: false, obstacles: vec![] }
+        Self { message: message.to_string(), unsupported: false, is_of_the_device: false, obstacles: vec![] }
     }
 
     pub(crate) fn unsupported(message: impl fmt::Display) -> Self {
         Self { unsupported: true, ..Self::new(message) }
+    }
+
+    pub(crate) fn of_the_device(self) -> Self {
+        Self { is_of_the_device: true, ..self }
     }
 
     /// Whether the input may well be valid, but uses something that Tensorlathe cannot handle.

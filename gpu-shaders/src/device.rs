@@ -6,12 +6,12 @@ use std::pin::Pin;
 
 use tensorlathe_core::exec::{DeviceTensor, Task};
 use tensorlathe_core::{Accelerator, DType, Error, Result, Tensor};
-use wgpu::util::DeviceExt;
 use wgpu::{BufferUsages, ErrorFilter};
 
 use crate::kernels;
 use crate::memory::{Pool, buffer_of, byte_size, is_held, narrowed, widened};
 use crate::shader::{Shader, WORKGROUP};
+use crate::timing::{Stopwatch, milliseconds};
 
 /// WebGPU's default limit on workgroups along one dimension.
 const MOST_WORKGROUPS: usize = 65_535;
@@ -38,12 +38,16 @@ pub struct Gpu {
     pool: Pool,
     pipelines: RefCell<HashMap<String, (wgpu::ComputePipeline, wgpu::BindGroupLayout)>>,
     batch: RefCell<Batch>,
+    /// While tasks are timed, the milliseconds of those that have run.
+    times: RefCell<Option<Vec<f64>>>,
 }
 
 /// The work since the last submission.
 #[derive(Default)]
 struct Batch {
     dispatches: Vec<Dispatch>,
+    /// How many dispatches there were at the end of each task.
+    task_ends: Vec<usize>,
     params: Vec<i32>,
     /// Catch the errors of this work, innermost last.
     scopes: Vec<wgpu::ErrorScopeGuard>,
@@ -79,7 +83,10 @@ impl Gpu {
         let adapter = instance.request_adapter(&options).await.map_err(|_| Error::new("there is no GPU adapter"))?;
         let required_limits = if tuning.is_some() { wgpu::Limits::default() } else { adapter.limits() };
         let largest_buffer = required_limits.max_storage_buffer_binding_size.min(required_limits.max_buffer_size);
-        let request = adapter.request_device(&wgpu::DeviceDescriptor { required_limits, ..Default::default() }).await;
+        let required_features = adapter.features() & wgpu::Features::TIMESTAMP_QUERY;
+        let request = adapter
+            .request_device(&wgpu::DeviceDescriptor { required_limits, required_features, ..Default::default() })
+            .await;
         let (device, queue) = request.map_err(|error| Error::new(format!("the GPU could not be opened: {error}")))?;
         let info = adapter.get_info();
         let is_software = info.device_type == wgpu::DeviceType::Cpu;
@@ -99,6 +106,7 @@ impl Gpu {
             pool: Pool::default(),
             pipelines: RefCell::default(),
             batch: RefCell::default(),
+            times: RefCell::default(),
         })
     }
 
@@ -111,6 +119,12 @@ impl Gpu {
     #[doc(hidden)]
     pub fn shader_count(&self) -> usize {
         self.pipelines.borrow().len()
+    }
+
+    /// Loses the device, as a driver may at any time.
+    #[doc(hidden)]
+    pub fn destroy(&self) {
+        self.device.destroy();
     }
 
     fn watch_for_errors(&self) {
@@ -189,16 +203,32 @@ impl Gpu {
         (pipeline, layout)
     }
 
-    fn encode(&self, batch: &Batch, encoder: &mut wgpu::CommandEncoder) {
-        let contents = bytemuck::cast_slice(&batch.params);
-        let uniforms = self.device.create_buffer_init(&wgpu::util::BufferInitDescriptor {
-            label: None,
-            contents,
-            usage: BufferUsages::UNIFORM,
-        });
-        let mut pass = encoder.begin_compute_pass(&Default::default());
-        for Dispatch { pipeline: (pipeline, layout), params, buffers, workgroups } in &batch.dispatches {
-            let ranges = [(&uniforms, 4 * params.start as u64, 4 * params.len() as u64)].into_iter();
+    /// All the work is one pass, unless each task is timed.
+    fn encode(&self, batch: &Batch, encoder: &mut wgpu::CommandEncoder) -> Option<Stopwatch> {
+        let (size, usage) = (4 * batch.params.len() as u64, BufferUsages::UNIFORM | BufferUsages::COPY_DST);
+        let uniforms =
+            self.device.create_buffer(&wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false });
+        self.queue.write_buffer(&uniforms, 0, bytemuck::cast_slice(&batch.params));
+        if self.times.borrow().is_none() || batch.task_ends.is_empty() {
+            self.encode_pass(&batch.dispatches, &uniforms, encoder.begin_compute_pass(&Default::default()));
+            return None;
+        }
+        let (stopwatch, mut start) = (Stopwatch::new(&self.device, batch.task_ends.len()), 0);
+        for (task, &end) in batch.task_ends.iter().enumerate() {
+            let pass = wgpu::ComputePassDescriptor { label: None, timestamp_writes: Some(stopwatch.around(task)) };
+            self.encode_pass(
+                &batch.dispatches[std::mem::replace(&mut start, end)..end],
+                &uniforms,
+                encoder.begin_compute_pass(&pass),
+            );
+        }
+        stopwatch.resolve(&self.device, encoder);
+        Some(stopwatch)
+    }
+
+    fn encode_pass(&self, dispatches: &[Dispatch], uniforms: &wgpu::Buffer, mut pass: wgpu::ComputePass) {
+        for Dispatch { pipeline: (pipeline, layout), params, buffers, workgroups } in dispatches {
+            let ranges = [(uniforms, 4 * params.start as u64, 4 * params.len() as u64)].into_iter();
             let ranges = ranges.chain(buffers.iter().map(|(buffer, size)| (buffer, 0, *size)));
             let entry = |(binding, (buffer, offset, size)): (u32, (_, u64, u64))| wgpu::BindGroupEntry {
                 binding,
@@ -227,7 +257,7 @@ impl Gpu {
         };
         let staged: Vec<wgpu::Buffer> = tensors.iter().map(stage).collect();
         let (mut batch, mut encoder) = (self.batch.take(), self.device.create_command_encoder(&Default::default()));
-        self.encode(&batch, &mut encoder);
+        let stopwatch = self.encode(&batch, &mut encoder);
         for (tensor, staging) in tensors.iter().zip(&staged) {
             let buffer = buffer_of(tensor).ok_or_else(|| failed(&"a tensor is on another device"))?;
             encoder.copy_buffer_to_buffer(buffer, 0, staging, 0, staging.size());
@@ -240,6 +270,7 @@ impl Gpu {
             mapped
         };
         let mappings: Vec<_> = staged.iter().map(map).collect();
+        let timed = stopwatch.map(|own| (map(&own.readable), own.readable));
         let caught: Vec<_> = batch.scopes.drain(..).rev().map(wgpu::ErrorScopeGuard::pop).collect();
         for scope in caught {
             if let Some(error) = scope.await {
@@ -249,6 +280,14 @@ impl Gpu {
         // A browser polls by itself.
         if cfg!(not(target_arch = "wasm32")) {
             self.device.poll(wgpu::PollType::wait_indefinitely()).map_err(|error| failed(&error))?;
+        }
+        if let Some((mapped, readable)) = timed {
+            mapped.await.map_err(|error| failed(&error))?.map_err(|error| failed(&error))?;
+            let times = milliseconds(
+                &readable.get_mapped_range(..).map_err(|error| failed(&error))?,
+                self.queue.get_timestamp_period(),
+            );
+            self.times.borrow_mut().iter_mut().for_each(|all| all.extend(&times));
         }
         let mut results = Vec::new();
         for ((tensor, staging), mapped) in tensors.iter().zip(&staged).zip(mappings) {
@@ -274,7 +313,15 @@ impl Accelerator for Gpu {
 
     fn launch(&self, task: &Task, operands: &[DeviceTensor], dtype: DType, shape: &[usize]) -> Option<DeviceTensor> {
         let out = self.allocate(dtype, shape)?;
-        kernels::launch(self, task, operands, &out).map(|()| out)
+        kernels::launch(self, task, operands, &out)?;
+        let batch = &mut *self.batch.borrow_mut();
+        batch.task_ends.push(batch.dispatches.len());
+        Some(out)
+    }
+
+    fn set_timing(&self, is_on: bool) -> Vec<f64> {
+        let can_time = self.device.features().contains(wgpu::Features::TIMESTAMP_QUERY);
+        self.times.replace((is_on && can_time).then(Vec::new)).unwrap_or_default()
     }
 
     fn download<'a>(&'a self, tensors: &'a [DeviceTensor]) -> Pin<Box<dyn Future<Output = Result<Vec<Tensor>>> + 'a>> {

@@ -6,6 +6,7 @@ mod device;
 mod kernels;
 mod memory;
 mod shader;
+mod timing;
 
 pub use device::{Gpu, Tuning};
 #[cfg(doc)]

@@ -128,3 +128,21 @@ fn another_input_size_compiles_no_shader() {
         assert_eq!((run.placement.gpu_ops, gpu.shader_count()), (2, 2), "the matmul, and one fused chain");
     }
 }
+
+#[test]
+fn the_cpu_takes_over_from_a_lost_device() {
+    let text = r#"func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {
+      %0 = "prim.binary"(%x, %x) {kind = "mul"} : (tensor<2xf32>, tensor<2xf32>) -> tensor<2xf32>
+      return %0 : tensor<2xf32>
+    }"#;
+    let gpu = Rc::new(block_on(Gpu::open()).unwrap());
+    let model = Model::open(&Files::from_bytes("m.mlir", text), &OpenOptions::default()).unwrap();
+    let mut runner = model.runner(Some(gpu.clone()));
+    for turn in 1..4 {
+        let x = turn as f32;
+        let run = block_on(runner.run(&[("x".into(), Tensor::new(&[2], vec![x, -3.0]).unwrap())], &|_| {})).unwrap();
+        assert_eq!(run.outputs[0].1.values::<f32>().unwrap(), [x * x, 9.0]);
+        assert_eq!((run.placement.gpu_ops, run.placement.gpu_failure.is_some()), (usize::from(turn == 1), turn > 1));
+        gpu.destroy();
+    }
+}

@@ -1,8 +1,8 @@
 """Times the page beside Netron, from a file chosen to its graph drawn. Then the page's long tasks and its frames."""
 
 import statistics
-import sys
 import tempfile
+import time
 from pathlib import Path
 
 import netron
@@ -14,9 +14,11 @@ from cases.large_graphs import residual_blocks
 from harness import browser, corpus
 
 ROUNDS, PATIENCE_MS = 3, 400_000
-#: The clock starts when the file is chosen, and stops at the end of the first frame for which `done` holds.
-CLOCK = """(done) => {
-    const holds = new Function(`return ${done}`);
+#: Each page is left alone for about as long as choosing a file takes.
+IDLE_MS = 1000
+#: The clock starts when the file is chosen, and stops at the end of the first frame for which `DONE` holds.
+CLOCK = """() => {
+    const holds = () => DONE;
     window.seconds = new Promise((resolve) => addEventListener("change", () => {
         const start = performance.now();
         const stop = () => resolve((performance.now() - start) / 1e3);
@@ -42,6 +44,7 @@ FORWARD = """() => {
 ALL_OPEN = """(window.texts.has("Sigmoid") || ([...root.querySelectorAll(".menu button")]
     .findLast((button) => /^(View|Open all)/.test(button.textContent) && !button.pressed && (button.pressed = true))
     ?.click(), false))"""
+SHAPES_DRAWN = r"[...texts].some((text) => /^\w+\[/.test(text))"
 NETRON_DRAWN = "document.querySelector('#origin .graph-node') && !document.body.classList.contains('spinner')"
 #: Each frame pans by the wheel. Reading a pixel makes the browser finish drawing before the clock stops.
 FRAMES = """async () => {
@@ -77,8 +80,9 @@ def files(folder):
 def ours(page, url, name, path):
     page.goto(f"{url}/site/")
     page.get_by_text("Drop a model here").wait_for()
+    page.wait_for_timeout(IDLE_MS)
     page.evaluate(FORWARD)
-    page.evaluate(CLOCK, ALL_OPEN if name == "8,400 nodes" else "[...texts].some((text) => /^\\w+\\[/.test(text))")
+    page.evaluate(CLOCK.replace("DONE", ALL_OPEN if name == "8,400 nodes" else SHAPES_DRAWN))
     page.get_by_label("Open file").set_input_files(path)
     return page.evaluate("seconds")
 
@@ -86,16 +90,20 @@ def ours(page, url, name, path):
 def theirs(page, url, path):
     """Netron is kept from the network, and from asking for consent."""
     page.context.add_cookies([{"name": "consent", "value": "1", "url": url}])
+    # It would take `eval` away, which Playwright needs.
+    page.add_init_script("const own = eval; Object.defineProperty(window, 'eval', { get: () => own, set() {} })")
     page.route(lambda own: not own.startswith(url), lambda route: route.abort())
     page.goto(f"{url}/netron/")
     page.locator("#open-file-button").wait_for()
-    page.evaluate(CLOCK, NETRON_DRAWN)
+    page.wait_for_timeout(IDLE_MS)
+    page.evaluate(CLOCK.replace("DONE", NETRON_DRAWN))
     page.locator("#open-file-dialog").set_input_files(path)
+    start = time.perf_counter()
     try:
-        page.wait_for_function(NETRON_DRAWN, timeout=PATIENCE_MS)
-    except Error:
-        return float("inf")
-    return page.evaluate("seconds")
+        return page.evaluate("seconds")
+    except Error as error:
+        print(f"Netron did not finish, so its time below is a lower bound ({error})")
+        return time.perf_counter() - start
 
 
 def smoothness(page):
@@ -125,7 +133,7 @@ def main():
         for name, path in files(Path(folder)).items():
             own = statistics.median(on_a_new_page(ours, name, path) for _ in range(ROUNDS))
             line = f"{name:14}{own:6.2f} s"
-            if "000" not in name and "--alone" not in sys.argv:
+            if "000" not in name:
                 peer = statistics.median(on_a_new_page(theirs, path) for _ in range(1 if "nodes" in name else ROUNDS))
                 line += f", Netron {peer:.2f} s ({peer / own:.1f} times)"
             print(f"{line}; {on_a_new_page(in_use, name, path)}", flush=True)

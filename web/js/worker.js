@@ -15,7 +15,10 @@ async function serve({ id, method, args }) {
     }
   };
   try {
-    postMessage({ id, result: await (await engine).call(method, args, report) });
+    const result = await (await engine).call(method, args, report);
+    // A picture's parts are large, and are handed over without a copy.
+    const parts = Array.isArray(result) ? result.filter((part) => part instanceof Uint8Array) : [];
+    postMessage({ id, result }, { transfer: parts.map((part) => part.buffer) });
   } catch (error) {
     postMessage({ id, error: error instanceof Error ? error.message : String(error) });
   }

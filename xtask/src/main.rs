@@ -17,6 +17,7 @@ const USAGE: &str = "usage: cargo xtask TASK
   bench              time MobileNetV2 in a browser, beside ONNX Runtime Web and LiteRT.js
   bench shapes       count inferred shapes, beside ONNX, ONNX Runtime and TensorFlow
   bench opening      time reading and shape inference in a browser
+  bench native       time the command's CPU kernels, beside ONNX Runtime
   bench viewers      time opening and drawing models, beside Netron
   bench converters   convert models, beside TFLiteConverter, tf2onnx, onnx2tf and onnxslim";
 
@@ -38,7 +39,9 @@ fn run_task() -> Result<()> {
         Some(("build", [])) => site::build().map(drop),
         Some(("test", args)) => test(args),
         Some(("lint", [])) => lint(),
-        Some(("bench", [name])) if ["shapes", "opening", "converters", "viewers"].contains(&name.as_str()) => {
+        Some(("bench", [name]))
+            if ["shapes", "opening", "converters", "viewers", "native"].contains(&name.as_str()) =>
+        {
             run(&mut python(&prepare()?, &format!("bench.{name}")))
         }
         Some(("bench", args)) => bench(args),

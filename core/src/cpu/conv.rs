@@ -2,6 +2,7 @@
 
 use super::gemm::{Gemm, Packed};
 use super::simd::{Kernel, Lanes, Portable, dispatch};
+use super::threads::each_part;
 use crate::Result;
 use crate::exec::Geometry;
 use crate::ir::{DType, Tensor, element_count};
@@ -21,22 +22,60 @@ pub fn convolve(op: &Prim, operands: &[Tensor], shape: &[usize], packed: &mut Op
     let mut out = vec![0.0; geometry.pixels() * channels];
     if geometry.is_depthwise() && geometry.in_channels == channels {
         let bias = bias.map_or(vec![0.0; channels], <[f32]>::to_vec);
-        dispatch(Depthwise { geometry: &geometry, input, filter, bias: &bias, activation, out: &mut out });
+        each_part(&mut out, channels, 3 * taps, |first, out| {
+            dispatch(Depthwise { geometry: &geometry, input, filter, bias: &bias, activation, first, out })
+        });
         return Ok(out);
     }
     let is_pointwise = geometry.is_pointwise();
     let locate = |pixels: std::ops::Range<usize>, offsets: &mut [usize]| {
-        for (pixel, offsets) in pixels.zip(offsets.chunks_mut(taps)) {
-            if is_pointwise {
-                offsets[0] = pixel * geometry.in_channels;
-            } else {
-                geometry.each_tap(pixel, |tap, offset| offsets[tap] = offset);
-            }
+        if is_pointwise {
+            return offsets.iter_mut().zip(pixels).for_each(|(offset, pixel)| *offset = pixel * geometry.in_channels);
+        }
+        let mut walk = Walk::from(&geometry, pixels.start);
+        for offsets in offsets.chunks_mut(taps).take(pixels.len()) {
+            let (found, shift) = walk.next();
+            found.iter().for_each(|&(tap, offset)| offsets[tap] = offset + shift);
         }
     };
     let right = packed.get_or_insert_with(|| Packed::new(filter, channels, geometry.groups));
-    dispatch(Gemm { left: input, taps, locate: &locate, right, bias, activation, out: &mut out });
+    Gemm { left: input, taps, locate: &locate, right, bias, activation }.fill(&mut out);
     Ok(out)
+}
+
+/// The taps of one output pixel after another. Away from the ends of a row, they only shift.
+struct Walk<'a> {
+    geometry: &'a Geometry,
+    pixel: usize,
+    /// How many more pixels have the same taps.
+    alike: usize,
+    shift: usize,
+    /// Each tap that falls inside the input, and its offset before the shift.
+    taps: Vec<(usize, usize)>,
+}
+
+impl<'a> Walk<'a> {
+    fn from(geometry: &'a Geometry, pixel: usize) -> Self {
+        Self { geometry, pixel, alike: 0, shift: 0, taps: vec![] }
+    }
+
+    #[inline(always)]
+    fn next(&mut self) -> (&[(usize, usize)], usize) {
+        let (geometry, across) = (self.geometry, &self.geometry.axes[2]);
+        if self.alike > 0 {
+            (self.alike, self.shift) = (self.alike - 1, self.shift + across.stride as usize * geometry.in_channels);
+        } else {
+            self.taps.clear();
+            geometry.each_tap(self.pixel, |tap, offset| self.taps.push((tap, offset)));
+            let x = self.pixel % across.output;
+            let room = (across.input as i64 - 1 - across.reach(x, across.kernel - 1)).max(0) / across.stride;
+            let is_inside = !geometry.transposed && across.reach(x, 0) >= 0;
+            (self.alike, self.shift) =
+                (if is_inside { room.min((across.output - 1 - x) as i64) as usize } else { 0 }, 0);
+        }
+        self.pixel += 1;
+        (&self.taps, self.shift)
+    }
 }
 
 struct Depthwise<'a> {
@@ -45,6 +84,8 @@ struct Depthwise<'a> {
     filter: &'a [f32],
     bias: &'a [f32],
     activation: Activation,
+    /// The pixel that `out` starts with.
+    first: usize,
     out: &'a mut [f32],
 }
 
@@ -53,18 +94,18 @@ impl Kernel for Depthwise<'_> {
 
     #[inline(always)]
     fn run<L: Lanes, const ROWS: usize>(self) {
-        let channels = self.bias.len();
-        let mut taps = Vec::with_capacity(self.geometry.taps());
-        for (pixel, out) in self.out.chunks_exact_mut(channels).enumerate() {
-            taps.clear();
-            self.geometry.each_tap(pixel, |tap, offset| {
-                taps.push((&self.input[offset..][..channels], &self.filter[tap * channels..][..channels]));
-            });
-            // SAFETY: every tap's slices, the bias and the output were cut to `channels` floats.
+        let (channels, mut walk) = (self.bias.len(), Walk::from(self.geometry, self.first));
+        let (bias, activation) = (self.bias, self.activation);
+        assert!(self.filter.len() >= self.geometry.taps() * channels);
+        for out in self.out.chunks_exact_mut(channels) {
+            let (taps, shift) = walk.next();
+            let ends = taps.first().zip(taps.last()).map_or(0, |(first, last)| first.1.max(last.1) + channels);
+            let pixel = (taps, &self.input[shift.min(self.input.len())..][..ends], self.filter);
+            // SAFETY: offsets only rise or only fall, so the input was just cut to hold every tap, and the filter does.
             unsafe {
-                let done = depthwise_pixel::<L, 4>(&taps, self.bias, self.activation, out, 0);
-                let done = depthwise_pixel::<L, 1>(&taps, self.bias, self.activation, out, done);
-                depthwise_pixel::<Portable<1>, 1>(&taps, self.bias, self.activation, out, done);
+                let done = depthwise_pixel::<L, 4>(pixel, bias, activation, out, 0);
+                let done = depthwise_pixel::<L, 1>(pixel, bias, activation, out, done);
+                depthwise_pixel::<Portable<1>, 1>(pixel, bias, activation, out, done);
             }
         }
     }
@@ -73,10 +114,10 @@ impl Kernel for Depthwise<'_> {
 /// Computes channels from `start` on, `N` vectors at a time, and returns the first that is left.
 ///
 /// # Safety
-/// Both slices of each tap must be as long as `out`.
+/// For each tap and offset, the filter and the input must hold as many floats there as `out` does.
 #[inline(always)]
 unsafe fn depthwise_pixel<L: Lanes, const N: usize>(
-    taps: &[(&[f32], &[f32])],
+    (taps, input, filter): (&[(usize, usize)], &[f32], &[f32]),
     bias: &[f32],
     activation: Activation,
     out: &mut [f32],
@@ -84,15 +125,21 @@ unsafe fn depthwise_pixel<L: Lanes, const N: usize>(
 ) -> usize {
     let (low, high) = activation.bounds();
     let (low, high) = (L::splat(low), L::splat(high));
+    let channels = out.len();
     while let Some(out) = out.get_mut(start..start + N * L::WIDTH) {
         let (bias, mut sums) = (&bias[start..][..N * L::WIDTH], [low; N]);
         for (at, sum) in sums.iter_mut().enumerate() {
             *sum = L::load(&bias[at * L::WIDTH..]);
         }
-        for (input, weights) in taps {
+        for &(tap, offset) in taps {
             for (at, sum) in sums.iter_mut().enumerate() {
                 let at = start + at * L::WIDTH;
-                *sum = unsafe { sum.add_product(L::read(input.as_ptr().add(at)), L::read(weights.as_ptr().add(at))) };
+                *sum = unsafe {
+                    sum.add_product(
+                        L::read(input.as_ptr().add(offset + at)),
+                        L::read(filter.as_ptr().add(tap * channels + at)),
+                    )
+                };
             }
         }
         for (at, sum) in sums.into_iter().enumerate() {

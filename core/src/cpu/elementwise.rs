@@ -3,6 +3,7 @@
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 use super::movement::copy;
+use super::threads::each_part;
 use crate::Result;
 use crate::exec::{Argument, Program, View, collapse};
 use crate::ir::{DType, Tensor};
@@ -85,14 +86,25 @@ float_ops!(double, f64, libm::erf);
 
 /// Runs a chain of unary and binary ops over `float32` operands.
 pub fn run_program(program: &Program, operands: &[Tensor], shape: &[usize]) -> Result<Tensor> {
+    if let Some(other) = program.instructions.iter().find(|own| !matches!(own.op, Prim::Unary(_) | Prim::Binary(_))) {
+        unsupported!("{} cannot be fused", other.op.name());
+    }
     let views = collapse(operands.iter().map(|x| View::broadcast(x.shape(), shape)).collect());
-    let dense: Vec<bool> = views.iter().map(View::is_dense).collect();
     let mut out = vec![0.0f32; shape.iter().product()];
+    each_part(&mut out, 1, 4 * program.instructions.len(), |first, out| {
+        run_blocks(program, operands, &views, first, out)
+    });
+    Tensor::new(shape, out)
+}
+
+/// Fills `out` with the result's elements from `first` on.
+fn run_blocks(program: &Program, operands: &[Tensor], views: &[View], first: usize, out: &mut [f32]) {
+    let dense: Vec<bool> = views.iter().map(View::is_dense).collect();
     let block = BLOCK.min(out.len()).max(1);
     let mut loaded = vec![vec![0.0; block]; operands.len()];
     let mut results = vec![vec![0.0; block]; program.instructions.len()];
     let mut numbers = [vec![0.0; block], vec![0.0; block]];
-    for (start, out) in (0..).step_by(block).zip(out.chunks_mut(block)) {
+    for (start, out) in (first..).step_by(block).zip(out.chunks_mut(block)) {
         let length = out.len();
         for at in (0..operands.len()).filter(|&at| !dense[at]) {
             views[at].read(operands[at].words(), start, &mut loaded[at][..length]);
@@ -112,13 +124,13 @@ pub fn run_program(program: &Program, operands: &[Tensor], shape: &[usize]) -> R
                 Argument::Number(_) => &numbers[at][..],
             };
             match instruction.op {
+                Prim::Unary(op) if super::math::unary(op, argument(0), target) => {}
                 Prim::Unary(op) => single::unary(op, argument(0), target),
                 Prim::Binary(op) => single::binary(op, argument(0), argument(1), target),
-                _ => unsupported!("{} cannot be fused", instruction.op.name()),
+                _ => target.fill(f32::NAN),
             }
         }
     }
-    Tensor::new(shape, out)
 }
 
 pub fn run(op: &Prim, operands: &[Tensor], dtype: DType, shape: &[usize]) -> Result<Tensor> {

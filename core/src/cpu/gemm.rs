@@ -4,6 +4,7 @@
 use std::ops::Range;
 
 use super::simd::{Kernel, Lanes, dispatch};
+use super::threads::each_part;
 use crate::Result;
 use crate::exec::View;
 use crate::ir::Tensor;
@@ -49,50 +50,60 @@ impl Packed {
     }
 }
 
+#[derive(Clone, Copy)]
 pub struct Gemm<'a> {
     pub left: &'a [f32],
     pub taps: usize,
     /// Writes, for each of the rows and each tap, where its run of `left` starts. Unwritten entries are `ZEROS`.
-    pub locate: &'a dyn Fn(Range<usize>, &mut [usize]),
+    pub locate: &'a (dyn Fn(Range<usize>, &mut [usize]) + Sync),
     pub right: &'a Packed,
     pub bias: Option<&'a [f32]>,
     pub activation: Activation,
-    pub out: &'a mut [f32],
 }
 
-impl Kernel for Gemm<'_> {
+impl Gemm<'_> {
+    pub fn fill(self, out: &mut [f32]) {
+        let columns = self.right.groups * self.right.group_columns;
+        each_part(out, columns, self.right.depth, |first, out| dispatch((self, first, out)));
+    }
+}
+
+/// A product, the first of the rows to compute, and room for those.
+impl Kernel for (Gemm<'_>, usize, &mut [f32]) {
     type Output = ();
 
     #[inline(always)]
     fn run<L: Lanes, const ROWS: usize>(self) {
-        let Packed { panels, depth, group_columns, groups } = self.right;
-        let (width, columns, run) = (2 * L::WIDTH, groups * group_columns, depth / self.taps);
-        let (low, high) = self.activation.bounds();
+        let (gemm, first, out) = self;
+        let Packed { panels, depth, group_columns, groups } = gemm.right;
+        let (width, columns, run) = (2 * L::WIDTH, groups * group_columns, depth / gemm.taps);
+        let (low, high) = gemm.activation.bounds();
         let (low, high) = (L::splat(low), L::splat(high));
         let zeros = vec![0.0; run];
-        let mut offsets = vec![ZEROS; BLOCK_ROWS * self.taps];
+        let mut offsets = vec![ZEROS; BLOCK_ROWS * gemm.taps];
         let mut scratch = vec![0.0; width];
-        for (block, out) in self.out.chunks_mut(BLOCK_ROWS * columns).enumerate() {
+        for (block, out) in out.chunks_mut(BLOCK_ROWS * columns).enumerate() {
             offsets.fill(ZEROS);
-            (self.locate)(block * BLOCK_ROWS..block * BLOCK_ROWS + out.len() / columns, &mut offsets);
+            let first = first + block * BLOCK_ROWS;
+            (gemm.locate)(first..first + out.len() / columns, &mut offsets);
             for index in 0..groups * group_columns.div_ceil(width) {
                 let (group, start) =
                     (index / group_columns.div_ceil(width), index % group_columns.div_ceil(width) * width);
                 let (column, filled) = (group * group_columns + start, width.min(group_columns - start));
                 let panel = &panels[index * depth * width..][..depth * width];
                 scratch.fill(0.0);
-                if let Some(bias) = self.bias {
+                if let Some(bias) = gemm.bias {
                     scratch[..filled].copy_from_slice(&bias[column..][..filled]);
                 }
                 let bias = [L::load(&scratch), L::load(&scratch[L::WIDTH..])];
                 for (tile, out) in out.chunks_mut(ROWS * columns).enumerate() {
                     let mut sums = [bias; ROWS];
-                    for tap in 0..self.taps {
+                    for tap in 0..gemm.taps {
                         let mut rows = [&zeros[..]; ROWS];
                         for (at, row) in rows.iter_mut().enumerate() {
-                            let offset = offsets[(tile * ROWS + at) * self.taps + tap];
+                            let offset = offsets[(tile * ROWS + at) * gemm.taps + tap];
                             if offset != ZEROS {
-                                *row = &self.left[offset + group * run..][..run];
+                                *row = &gemm.left[offset + group * run..][..run];
                             }
                         }
                         // SAFETY: each row was just cut to `run` floats, and the panel to `run` rows.
@@ -158,15 +169,15 @@ pub fn matmul(operands: &[Tensor], activation: Activation, shape: &[usize], pack
         if pairs.len() > 1 {
             *packed = None;
         }
-        dispatch(Gemm {
+        Gemm {
             left: &operands[0].words()[a * m * k..],
             taps: 1,
             locate: &|rows, offsets| offsets.iter_mut().zip(rows).for_each(|(offset, row)| *offset = row * k),
             right: packed.get_or_insert_with(|| Packed::new(&operands[1].words()[b * k * n..][..k * n], n, 1)),
             bias: operands.get(2).map(Tensor::words),
             activation,
-            out,
-        });
+        }
+        .fill(out);
     }
     if pairs.len() > 1 {
         *packed = None;

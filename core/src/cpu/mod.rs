@@ -6,14 +6,18 @@
 mod conv;
 mod elementwise;
 mod gemm;
+mod math;
 mod movement;
 mod reduce;
 mod search;
 mod simd;
+mod threads;
 
 pub use elementwise::run_program;
 pub use gemm::Packed;
 pub use search::{random, search};
+#[cfg(not(target_arch = "wasm32"))]
+pub use threads::set_threads;
 
 use crate::Result;
 use crate::exec::View;

@@ -1,6 +1,8 @@
 //! Reductions, scans and normalisation.
 
 use super::elementwise::exact_ints;
+use super::math::{self, total};
+use super::threads::each_part;
 use crate::Result;
 use crate::exec::{around, reduction_stages};
 use crate::ir::{DType, Tensor};
@@ -91,38 +93,37 @@ pub fn cumsum(op: &CumSum, x: &Tensor) -> Result<Tensor> {
     }
 }
 
-fn each_row(x: &Tensor, change: impl FnMut(&mut [f32])) -> Vec<f32> {
-    let mut out = x.words::<f32>().to_vec();
-    out.chunks_mut(x.shape()[x.shape().len() - 1]).for_each(change);
+fn each_row(x: &Tensor, work: usize, fill: impl Fn(&[f32], &mut [f32]) + Sync) -> Vec<f32> {
+    let (mut out, length) = (vec![0.0; x.count()], x.shape()[x.shape().len() - 1]);
+    each_part(&mut out, length, work, |first, out| {
+        x.words()[first * length..].chunks(length).zip(out.chunks_mut(length)).for_each(|(row, out)| fill(row, out));
+    });
     out
 }
 
-fn total(values: impl Iterator<Item = f32>) -> f32 {
-    values.map(f64::from).sum::<f64>() as f32
-}
-
 pub fn softmax(x: &Tensor, log: bool) -> Vec<f32> {
-    each_row(x, |row| {
-        let largest = row.iter().copied().fold(f32::NEG_INFINITY, f32::max);
+    each_row(x, 30, |row, out| {
+        let larger = |a: f32, &b: &f32| if b > a { b } else { a };
+        let ((whole, rest), mut lanes) = (row.as_chunks::<8>(), [f32::NEG_INFINITY; 8]);
+        whole.iter().for_each(|eight| (0..8).for_each(|lane| lanes[lane] = larger(lanes[lane], &eight[lane])));
+        let largest = lanes.iter().chain(rest).fold(f32::NEG_INFINITY, larger);
+        math::map(row, out, |x| math::exp(x - largest));
+        let sum = total(out, |x| x);
         if log {
-            let log_sum = total(row.iter().map(|x| (x - largest).exp())).ln();
-            row.iter_mut().for_each(|x| *x = *x - largest - log_sum);
+            let log_sum = sum.ln();
+            out.iter_mut().zip(row).for_each(|(out, x)| *out = x - largest - log_sum);
         } else {
-            row.iter_mut().for_each(|x| *x = (*x - largest).exp());
-            let sum = total(row.iter().copied());
-            row.iter_mut().for_each(|x| *x /= sum);
+            out.iter_mut().for_each(|x| *x /= sum);
         }
     })
 }
 
 pub fn layer_norm(operands: &[Tensor], epsilon: f32) -> Vec<f32> {
     let (scale, bias) = (operands[1].words::<f32>(), operands[2].words::<f32>());
-    each_row(&operands[0], |row| {
-        let mean = total(row.iter().copied()) / row.len() as f32;
-        let variance = total(row.iter().map(|x| (x - mean) * (x - mean))) / row.len() as f32;
-        let factor = 1.0 / (variance + epsilon).sqrt();
-        row.iter_mut()
-            .zip(scale.iter().zip(bias))
-            .for_each(|(x, (scale, bias))| *x = (*x - mean) * factor * scale + bias);
+    each_row(&operands[0], 10, |row, out| {
+        let mean = total(row, |x| x) / row.len() as f32;
+        let factor = 1.0 / (total(row, |x| (x - mean) * (x - mean)) / row.len() as f32 + epsilon).sqrt();
+        let terms = row.iter().zip(scale.iter().zip(bias));
+        out.iter_mut().zip(terms).for_each(|(out, (x, (scale, bias)))| *out = (x - mean) * factor * scale + bias);
     })
 }

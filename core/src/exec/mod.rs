@@ -1,6 +1,7 @@
 //! Runs a graph of primitives: on an accelerator where one is given and can take an op, and on the CPU elsewhere.
 
 mod geometry;
+mod placement;
 mod plan;
 mod session;
 mod view;
@@ -10,8 +11,9 @@ use std::pin::Pin;
 use std::rc::Rc;
 
 pub use geometry::{Geometry, Sweep, around, gather_rows, pad_sources, reduction_stages};
+pub use placement::{Clock, Placement, Timing};
 pub use plan::{Argument, Instruction, Program, Task};
-pub use session::{Placement, Session};
+pub use session::Session;
 pub use view::{View, collapse, dense_strides};
 
 use crate::Result;
@@ -37,6 +39,13 @@ pub trait Accelerator {
     /// Queues a task, unless the device has no kernel for it.
     #[doc(hidden)]
     fn launch(&self, task: &Task, operands: &[DeviceTensor], dtype: DType, shape: &[usize]) -> Option<DeviceTensor>;
+
+    /// Turns the timing of tasks on or off. Gives the milliseconds of each task that was launched while it was on,
+    /// and has been waited for, or nothing if the device cannot time them.
+    #[doc(hidden)]
+    fn set_timing(&self, _is_on: bool) -> Vec<f64> {
+        vec![]
+    }
 
     /// Waits for the queued work, and copies tensors back. Fails if any of that work failed.
     #[doc(hidden)]

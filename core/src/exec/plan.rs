@@ -47,6 +47,16 @@ pub enum Task {
     Fused(Program),
 }
 
+impl Task {
+    pub fn kernel(&self) -> &'static str {
+        match self {
+            Self::Op(Prim::Conv(conv)) if conv.groups > 1 => "grouped_conv",
+            Self::Op(op) => op.name(),
+            Self::Fused(_) => "elementwise",
+        }
+    }
+}
+
 pub struct Step {
     pub task: Task,
     pub operands: Vec<ValueId>,

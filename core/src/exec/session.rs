@@ -1,37 +1,19 @@
 //! Runs a plan. Sizes are worked out on the host, step by step, so an accelerator is only waited for when the host
 //! needs a value from it.
 
-use std::collections::{BTreeSet, HashMap};
-
-use serde::{Deserialize, Serialize};
+use std::collections::HashMap;
+use std::sync::Arc;
 
 use super::plan::{Step, plan};
-use super::{Accelerator, DeviceTensor, Task, gather_rows};
+use super::{Accelerator, Clock, DeviceTensor, Placement, Task, gather_rows};
+use crate::Error;
 use crate::Result;
 use crate::cpu::{self, Packed};
 use crate::ir::{DType, Dim, Graph, Symbol, Tensor, Type, ValueId, element_count, list};
 use crate::prim::{Binary, Prim};
 
-/// Where a run's work was done. Only float ops that depend on the inputs' values are counted.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Placement {
-    /// How many ran on the GPU.
-    pub gpu_ops: usize,
-    /// How many ran on the CPU.
-    pub cpu_ops: usize,
-    /// The kinds of the model's ops that the GPU left to the CPU, in whole or in part.
-    #[serde(default)]
-    pub left_to_cpu: BTreeSet<String>,
-}
-
-impl std::ops::AddAssign<&Placement> for Placement {
-    fn add_assign(&mut self, other: &Placement) {
-        self.gpu_ops += other.gpu_ops;
-        self.cpu_ops += other.cpu_ops;
-        self.left_to_cpu.extend(other.left_to_cpu.iter().cloned());
-    }
-}
+/// A step's node, its kernel, and its milliseconds unless the accelerator has those.
+type StepTime = (Arc<str>, &'static str, Option<f64>);
 
 /// A value's copies. Those of a constant stay from run to run.
 #[derive(Clone, Default)]
@@ -57,6 +39,9 @@ struct State {
     slots: Vec<Slot>,
     symbols: HashMap<Symbol, i64>,
     placement: Placement,
+    clock: Option<Clock>,
+    /// With a clock, each step that has run.
+    times: Vec<StepTime>,
     /// Seeded alike in every session, so that a model and its conversion draw the same numbers.
     noise: fastrand::Rng,
 }
@@ -75,11 +60,24 @@ impl Session {
             vec![Slot::default(); graph.value_count()],
         );
         let (placement, noise) = (Placement::default(), fastrand::Rng::with_seed(1));
-        Ok(Self { steps, state: State { graph, slots, symbols: HashMap::new(), placement, noise } })
+        Ok(Self {
+            steps,
+            state: State { graph, slots, symbols: HashMap::new(), placement, clock: None, times: vec![], noise },
+        })
     }
 
     pub fn graph(&self) -> &Graph {
         &self.state.graph
+    }
+
+    /// Times the steps of the next runs, or stops. Gives the steps that have run since the last call.
+    pub fn set_clock(&mut self, clock: Option<Clock>) -> Vec<StepTime> {
+        self.steps
+            .iter_mut()
+            .flat_map(|(_, prepared)| &mut prepared.regions)
+            .for_each(|region| _ = region.set_clock(clock.clone()));
+        self.state.clock = clock;
+        std::mem::take(&mut self.state.times)
     }
 
     /// Runs the graph on inputs in its own order. `progress` hears of the share of steps done.
@@ -170,6 +168,16 @@ impl State {
         }
     }
 
+    fn now(&self) -> Option<f64> {
+        self.clock.as_ref().map(|clock| clock())
+    }
+
+    fn note_time(&mut self, step: &Step, start: Option<f64>) {
+        self.times.extend(
+            self.now().zip(start).map(|(end, start)| (step.origin.clone(), step.task.kernel(), Some(end - start))),
+        );
+    }
+
     fn release(&mut self, values: &[ValueId]) {
         values.iter().for_each(|value| self.slots[value.index()] = Slot::default());
     }
@@ -195,6 +203,7 @@ impl State {
             values.splice(..results.len().min(values.len()), results);
             region.state.release(&outputs);
             self.placement += &region.state.placement;
+            self.times.append(&mut region.state.times);
         }
         self.fill(&step.results, values);
         Ok(())
@@ -229,7 +238,9 @@ impl State {
         };
         if let Task::Op(op @ (Prim::NonZero(_) | Prim::TopK(_) | Prim::Unique(_) | Prim::Suppress(_))) = task {
             op.infer(&types.iter().collect::<Vec<_>>())?;
-            let found = cpu::search(op, &self.on_host(&step.operands, accelerator).await?).transpose()?;
+            let (operands, start) = (self.on_host(&step.operands, accelerator).await?, self.now());
+            let found = cpu::search(op, &operands).transpose()?;
+            self.note_time(step, start);
             self.count_on_cpu(step, accelerator);
             let slots = found.into_iter().flatten().map(|tensor| Slot { host: Some(tensor), device: None });
             self.fill(&step.results, slots.collect());
@@ -251,15 +262,17 @@ impl State {
             && let Some(device) = self.launch(task, &step.operands, dtype, &shape, accelerator).await?
         {
             self.placement.gpu_ops += usize::from(step.is_float_work);
+            self.times.extend(self.clock.as_ref().map(|_| (step.origin.clone(), step.task.kernel(), None)));
             self.slots[result.index()] = Slot { host: None, device: Some(device) };
             return Ok(());
         }
-        let operands = self.on_host(&step.operands, accelerator).await?;
+        let (operands, start) = (self.on_host(&step.operands, accelerator).await?, self.now());
         let tensor = match task {
             Task::Op(Prim::Random(op)) => cpu::random(op, &shape, &mut self.noise)?,
             Task::Op(op) => cpu::run(op, &operands, dtype, &shape, packed)?,
             Task::Fused(program) => cpu::run_program(program, &operands, &shape)?,
         };
+        self.note_time(step, start);
         if step.operands.get(1).is_some_and(|&weights| self.graph.constant(weights).is_none()) {
             *packed = None;
         }
@@ -314,7 +327,9 @@ impl State {
             }
         }
         if let Some(accelerator) = accelerator.filter(|_| !waiting.is_empty()) {
-            for (value, tensor) in waiting.into_iter().zip(accelerator.download(&on_device).await?) {
+            for (value, tensor) in
+                waiting.into_iter().zip(accelerator.download(&on_device).await.map_err(Error::of_the_device)?)
+            {
                 self.slots[value.index()].host = Some(tensor);
             }
         }

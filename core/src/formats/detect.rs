@@ -32,7 +32,8 @@ pub fn read(files: &Files, signature: Option<&str>) -> Result<(String, Source)> 
 
 fn read_as(content: Content, file: &File, files: &Files, signature: Option<&str>) -> Result<Source> {
     let side_file = |path: &str| files.beside(file, path);
-    let source = file.read_all().and_then(|bytes| {
+    let skimmed = matches!(content, Content::Model(Format::Onnx)).then(|| onnx::skim(file)).flatten();
+    let source = skimmed.map_or_else(|| file.read_all(), Ok).and_then(|bytes| {
         let (format, bytes) = match content {
             Content::Zip => bail!("this is another zip; unpack it first"),
             Content::Model(format @ (Format::Tflite | Format::Mlir | Format::Keras | Format::Tfjs)) => (format, bytes),
@@ -55,7 +56,7 @@ fn read_as(content: Content, file: &File, files: &Files, signature: Option<&str>
             Format::Keras => keras::read_archive(bytes, &side_file),
             Format::Tfjs => tfjs::read(bytes, &side_file),
             Format::Tflite => tflite::read(bytes, signature),
-            Format::Onnx => onnx::read(bytes, &side_file),
+            Format::Onnx => onnx::read(bytes, &|path| path.map_or_else(|| Ok(file.clone()), side_file)),
             Format::Mlir => mlir::read(&String::from_utf8_lossy(&bytes), signature),
         }
     });

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use super::{Model, Shapes};
-use crate::exec::{Accelerator, Placement, Session};
+use crate::exec::{Accelerator, Clock, Placement, Session, Timing};
 use crate::ir::{Graph, State, Tensor, list};
 use crate::lower::Written;
 use crate::prim::Layout;
@@ -30,6 +30,8 @@ pub struct Runner {
     /// What runs have left in the variables, by name.
     state: HashMap<String, Tensor>,
     written: Written,
+    /// How the accelerator failed, if it has been given up.
+    failure: Option<String>,
 }
 
 impl Model {
@@ -42,6 +44,7 @@ impl Model {
             prepared: None,
             state: HashMap::new(),
             written: self.lowered.written.clone(),
+            failure: None,
         }
     }
 
@@ -52,9 +55,46 @@ impl Model {
 
 impl Runner {
     /// Runs the model on named inputs. `progress` hears of the share of ops started.
+    ///
+    /// If the accelerator fails, this run and all later ones are done on the CPU, and their placement says why.
     pub async fn run(&mut self, inputs: &[(String, Tensor)], progress: &dyn Fn(f32)) -> Result<Run> {
         let name = self.model.name.clone();
-        self.run_named(inputs, progress).await.map_err(|error| error.within(format!("cannot run {name}")))
+        let mut run = self.run_named(inputs, progress).await;
+        if let Some(error) = run.as_ref().err().filter(|error| error.is_of_the_device) {
+            (self.failure, self.accelerator, self.prepared) = (Some(error.to_string()), None, None);
+            run = self.run_named(inputs, progress).await;
+        }
+        run.iter_mut().for_each(|run| run.placement.gpu_failure = self.failure.clone());
+        run.map_err(|error| error.within(format!("cannot run {name}")))
+    }
+
+    /// Runs the model on inputs of the shapes of the last run, and gives each node's time. A GPU that has no
+    /// timestamp queries gives none for its nodes.
+    #[doc(hidden)]
+    pub async fn profile(&mut self, inputs: &[(String, Tensor)], clock: Clock) -> Result<Vec<Timing>> {
+        let switch = |runner: &mut Self, clock: Option<Clock>| {
+            let on_gpu = runner.accelerator.as_ref().map_or(vec![], |gpu| gpu.set_timing(clock.is_some()));
+            (on_gpu.into_iter(), runner.prepared.as_mut().map_or(vec![], |(session, _)| session.set_clock(clock)))
+        };
+        switch(self, Some(clock));
+        let (run, (mut on_gpu, steps)) = (self.run(inputs, &|_| {}).await, switch(self, None));
+        let ops: HashMap<&str, &str> =
+            self.model.source.graph.all_nodes().map(|node| (&*node.name, node.shown_op())).collect();
+        let (mut timings, mut places) = (Vec::<Timing>::new(), HashMap::new());
+        for (node, kernel, own) in steps {
+            let Some(ms) = own.or_else(|| on_gpu.next()) else { continue };
+            let at = *places.entry((node.clone(), kernel, own.is_none())).or_insert(timings.len());
+            let op = ops.get(&*node).copied().unwrap_or("input or output").to_string();
+            timings.extend((at == timings.len()).then(|| Timing {
+                node: node.to_string(),
+                op,
+                kernel,
+                on_gpu: own.is_none(),
+                ms: 0.0,
+            }));
+            timings[at].ms += ms;
+        }
+        run.map(|_| timings)
     }
 
     async fn run_named(&mut self, inputs: &[(String, Tensor)], progress: &dyn Fn(f32)) -> Result<Run> {

@@ -31,6 +31,8 @@ pub struct App {
     loads: usize,
     /// The worker of a load under way. The model before it stays until the load succeeds.
     loading: Option<Worker>,
+    /// Started ahead, so that the engine is ready by the time a file is chosen.
+    spare: Option<Worker>,
     /// The open model, with the number of its load.
     model: Option<(usize, Worker, Shared<Opened>)>,
     error: Option<String>,
@@ -59,14 +61,15 @@ impl Component for App {
         };
         let (link, own) = (ctx.link().clone(), query.clone());
         let on_theme = EventListener::new(&query, "change", move |_| link.send_message(Message::Dark(own.matches())));
-        Self { is_dark: query.matches(), _on_theme: Some(on_theme), ..Self::default() }
+        Self { is_dark: query.matches(), spare: Some(Worker::start()), _on_theme: Some(on_theme), ..Self::default() }
     }
 
     fn update(&mut self, ctx: &Context<Self>, message: Message) -> bool {
         match message {
             Message::Open(files) => {
                 (self.loads, self.error, self.is_dragging) = (self.loads + 1, None, false);
-                let (load, client) = (self.loads, self.loading.insert(Worker::start()).0.clone());
+                let (load, client) =
+                    (self.loads, self.loading.insert(self.spare.take().unwrap_or_else(Worker::start)).0.clone());
                 ctx.link().send_future(async move { Message::Opened(load, open(client, files).await) });
             }
             Message::Opened(load, outcome) => match (self.loading.take_if(|_| load == self.loads), outcome) {

@@ -19,11 +19,13 @@ mod raise_fused;
 mod raise_many;
 mod read;
 mod shapes;
+mod skim;
 mod write;
 
 pub use lower_attention::repeat_heads;
 pub use raise::raise;
 pub use read::read;
+pub use skim::skim;
 pub use write::write;
 
 use crate::ir::DType;

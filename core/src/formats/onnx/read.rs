@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use bytes::Bytes;
 use prost::Message;
 
+use super::skim::IN_THIS_FILE;
 use super::{CAPTURES, REGIONS, dtype_of, proto};
 use crate::Result;
 use crate::files::File;
@@ -12,7 +13,8 @@ use crate::formats::{damaged, tensor_shape};
 use crate::ir::{Constant, DType, Tensor};
 use crate::source::{Attr, Attrs, Format, Graph, Node, Port, RegionBudget, Size, Source, Stored, ValueId};
 
-type SideFile<'a> = &'a dyn Fn(&str) -> Result<File>;
+/// Gives the file at a path from the model's folder, or without a path the model's own.
+type SideFile<'a> = &'a dyn Fn(Option<&str>) -> Result<File>;
 
 pub fn read(bytes: Bytes, side_file: SideFile) -> Result<Source> {
     let mut model = proto::Model::decode(bytes).map_err(damaged)?;
@@ -194,7 +196,7 @@ fn read_attr(attr: proto::Attribute, side_file: SideFile) -> Result<Attr> {
 
 fn read_tensor(tensor: proto::Tensor, side_file: SideFile) -> Result<Constant> {
     let (dtype, shape) = (dtype_of(tensor.data_type().into()), tensor_shape(tensor.dims.iter().copied())?);
-    if tensor.data_location() == 1 {
+    if tensor.data_location() == 1 || tensor.external_data.iter().any(|entry| entry.key() == IN_THIS_FILE) {
         return read_external(&tensor.external_data, dtype, shape, side_file);
     }
     if let Some(bytes) = tensor.raw_data {
@@ -220,7 +222,7 @@ fn read_external(entries: &[proto::Entry], dtype: DType, shape: Vec<usize>, side
     let number = |key: &str| {
         entry(key).map(|text| text.parse::<u64>().map_err(|_| invalid!("its {key} is \"{text}\""))).transpose()
     };
-    let file = side_file(entry("location").unwrap_or_default())?;
+    let file = side_file(entry(IN_THIS_FILE).is_none().then(|| entry("location").unwrap_or_default()))?;
     let offset = number("offset")?.unwrap_or(0);
     let length = number("length")?.unwrap_or(file.size().saturating_sub(offset));
     file.check_range(offset, length)?;

@@ -6,6 +6,7 @@ use yew::prelude::*;
 pub fn verdict(check: &Check) -> Html {
     let (gpu_ops, cpu_ops) = (check.placement.gpu_ops, check.placement.cpu_ops);
     let backend = match &check.gpu {
+        _ if let Some(failure) = &check.placement.gpu_failure => format!("on the CPU, since {failure}."),
         Some(name) if cpu_ops == 0 => format!("on WebGPU ({name}): all {gpu_ops} float ops ran on the GPU."),
         Some(name) => format!("on WebGPU ({name}): {gpu_ops} float ops ran on the GPU, and {cpu_ops} on the CPU."),
         None => "on the CPU (WebAssembly SIMD), since this browser has no WebGPU.".to_string(),

@@ -1,0 +1,43 @@
+//! What a run tells of where its work was done, and how long that took.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+/// Where a run's work was done. Only float ops that depend on the inputs' values are counted.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Placement {
+    /// How many ran on the GPU.
+    pub gpu_ops: usize,
+    /// How many ran on the CPU.
+    pub cpu_ops: usize,
+    /// The kinds of the model's ops that the GPU left to the CPU, in whole or in part.
+    #[serde(default)]
+    pub left_to_cpu: BTreeSet<String>,
+    /// How the GPU failed, if it did and the CPU took over.
+    #[serde(default)]
+    pub gpu_failure: Option<String>,
+}
+
+impl std::ops::AddAssign<&Placement> for Placement {
+    fn add_assign(&mut self, other: &Placement) {
+        self.gpu_ops += other.gpu_ops;
+        self.cpu_ops += other.cpu_ops;
+        self.gpu_failure = self.gpu_failure.take().or(other.gpu_failure.clone());
+        self.left_to_cpu.extend(other.left_to_cpu.iter().cloned());
+    }
+}
+
+/// The time that one kernel of one node took. Ops that are fused count for the last of them.
+#[derive(Clone, Debug, Serialize)]
+pub struct Timing {
+    pub node: String,
+    pub op: String,
+    pub kernel: &'static str,
+    pub on_gpu: bool,
+    pub ms: f64,
+}
+
+/// Gives milliseconds since some fixed moment.
+pub type Clock = std::rc::Rc<dyn Fn() -> f64>;
