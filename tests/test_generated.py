@@ -1,6 +1,9 @@
 """Small generated models, through the harness."""
 
+from dataclasses import replace
+
 import pytest
+import tensorflow as tf
 
 from cases import tensorflow_cases, tensorflow_rare_cases
 from cases.onnx_cases import GRAPHS
@@ -51,3 +54,12 @@ def test_random_graph(seed, tmp_path):
     if seed % 2 == 0:
         check_shapes(case, judge)
     assert set(check_directions(case, tmp_path).values()) == {True}
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_results_that_a_function_refers_to_by_name(name, tmp_path):
+    """Inside a function, results go by names whose order a GraphDef does not give."""
+    plain = FUNCTIONS[name]
+    case = replace(plain, body=tf.function(plain.body, autograph=False)).frozen_graph(tmp_path)
+    judge = judge_of(case.model)
+    check_run(case, [judge.run(inputs) for inputs in case.input_sets], "cpu")

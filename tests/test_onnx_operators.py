@@ -13,7 +13,7 @@ from harness.checks import assert_close
 from harness.judges import judge_of
 
 #: How many cases must come out right.
-FLOORS = {"cpu": 1240, "gpu": 1240, "tflite": 1125, "onnx": 1200, "pb": 1100}
+FLOORS = {"cpu": 1255, "gpu": 1255, "tflite": 1170, "onnx": 1253, "pb": 1255}
 #: Inputs of these ops that carry axes, shapes or scales, and are frozen: the position of the first.
 FROZEN_FROM = {
     "Reshape": 1, "Expand": 1, "Tile": 1, "Slice": 1, "Split": 1, "Squeeze": 1, "Unsqueeze": 1, "Pad": 1, "Resize": 1,

@@ -170,6 +170,20 @@ func.func @Gate(%x: tensor<*xTYPE>, %y: tensor<*xTYPE>) -> tensor<*xTYPE> {
 }"""
 
 
+def test_a_decomposition_is_refused_where_its_results_cannot_be_told_apart(tmp_path):
+    graph = case(tf.function(lambda x: tf.math.top_k(x, 2)[1]), ROWS).concrete().graph.as_graph_def()
+    next(node for node in graph.library.function[0].node_def if node.op == "TopKV2").op = "Pair"
+    (tmp_path / "model.pb").write_bytes(graph.SerializeToString())
+    (tmp_path / "pair.mlir").write_text("""
+    func.func @Pair(%x: tensor<*xf32>, %k: tensor<i32>) -> (tensor<*xf32>, tensor<i32>) {
+      func.return %x, %k : tensor<*xf32>, tensor<i32>
+    }""")
+    with pytest.raises(command.Refused, match="@Pair has 2 results, and the graph shows 1"):
+        command.succeed(
+            "convert", tmp_path / "model.pb", "-o", tmp_path / "a.onnx", "--decompose", tmp_path / "pair.mlir"
+        )
+
+
 def test_a_custom_op_by_its_decomposition(tmp_path):
     made = Graph("float[n,4] x", "s = Sigmoid(k) y = Mul(x, s)", {"k": [4]}).case(tmp_path)
     expected = [judge_of(made.model).run(inputs) for inputs in made.input_sets]

@@ -19,7 +19,11 @@ pub fn summarize<'a>(problems: impl Iterator<Item = (&'a str, &'a str, &'a Error
     let (mut all_unsupported, mut obstacles) = (true, vec![]);
     for (op, node, error) in problems {
         groups.entry((op, error.to_string())).or_default().push(node);
-        obstacles.push(Obstacle { op: op.into(), node: node.into(), cause: error.to_string() });
+        // What is in the way of a loop or a branch is the nodes inside it.
+        if error.obstacles.is_empty() {
+            obstacles.push(Obstacle { op: op.into(), node: node.into(), cause: error.to_string() });
+        }
+        obstacles.extend_from_slice(&error.obstacles);
         all_unsupported &= error.is_unsupported();
     }
     let line = |((op, cause), mut nodes): ((&str, String), Vec<&str>)| {

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use super::{Cx, Shared, lower_region};
-use crate::Result;
 use crate::ir::ValueId;
 use crate::source::{Node, Source};
+use crate::{Format, Result};
 
 #[derive(Clone)]
 pub struct Decomposition {
@@ -31,6 +31,12 @@ pub(super) fn lower(c: &Cx) -> Result<Vec<ValueId>> {
         ensure!(declared == c.dtype(arg), "the function @{name} takes {declared}, not {}", c.dtype(arg));
     }
     ensure!(function.variables.is_empty(), "the function @{name} may not have variables");
+    // Within a GraphDef's function, all the results of an op that it does not define read as the first.
+    let (given, used) = (graph.outputs.len(), c.node.outputs.len());
+    ensure!(
+        c.shared.source.format != Format::GraphDef || given == used,
+        "the function @{name} has {given} results, and the graph shows {used}"
+    );
     let shared = Shared::new(function, dialect, c.shared.builder.clone(), &[]);
     match lower_region(&shared, graph, &args) {
         Ok((results, None)) => Ok(results),

@@ -23,7 +23,7 @@ const WORDS: &[(Family, &str)] = &[
     (Family::Layer, "conv matmul gemm fullyconnected dense einsum lstm gru rnn attention embedding"),
     (Family::Pooling, "pool reduce mean argmax argmin resize upsample"),
     (Family::Normalization, "norm lrn quantize"),
-    (Family::Activation, "elu sigmoid logistic tanh softmax softplus softsign swish mish clip erf"),
+    (Family::Activation, "activation elu sigmoid logistic tanh softmax softplus softsign swish mish clip erf"),
     (
         Family::Movement,
         "shape transpose concat slice split squeeze expand flatten pad pack tile \

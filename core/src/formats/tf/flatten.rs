@@ -21,6 +21,7 @@ pub struct Flat<'a> {
     pub node: &'a proto::Node,
     pub inputs: Vec<Output>,
     pub after: Vec<String>,
+    pub is_inlined: bool,
 }
 
 /// Output names of ops that have several, for files that carry no op definitions.
@@ -39,7 +40,20 @@ const OUTPUT_NAMES: &[(&str, &[&str])] = &[
     ("LSTMBlockCell", &["i", "cs", "f", "o", "ci", "co", "h"]),
     ("TensorListPopBack", &["output_handle", "tensor"]),
     ("TensorListConcat", &["tensor", "lengths"]),
+    ("TensorArrayV", &["handle", "flow"]),
+    ("TensorArrayConcat", &["value", "lengths"]),
     ("BroadcastGradientArgs", &["r0", "r1"]),
+    ("CTCGreedyDecoder", &["decoded_indices", "decoded_values", "decoded_shape", "log_probability"]),
+    ("DecodeWav", &["audio", "sample_rate"]),
+    ("DenseToDenseSetOperation", &["result_indices", "result_values", "result_shape"]),
+    ("RaggedRange", &["rt_nested_splits", "rt_dense_values"]),
+    ("RaggedTensorToSparse", &["sparse_indices", "sparse_values", "sparse_dense_shape"]),
+    ("RefSwitch", &["output_false", "output_true"]),
+    ("RefMerge", &["output", "value_index"]),
+    ("SparseFillEmptyRows", &["output_indices", "output_values", "empty_row_indicator", "reverse_index_map"]),
+    ("SparseReshape", &["output_indices", "output_shape"]),
+    ("StringNGrams", &["ngrams", "ngrams_splits"]),
+    ("StringSplit", &["indices", "values", "shape"]),
 ];
 
 const LIST_MAKERS: &str = "EmptyTensorList TensorListReserve TensorListFromTensor TensorListSetItem TensorListPushBack \
@@ -73,8 +87,14 @@ impl<'a> Library<'a> {
     pub fn flatten_function(&self, name: &str) -> Result<Vec<Flat<'a>>> {
         static BLANK: LazyLock<proto::Node> = LazyLock::new(proto::Node::default);
         let Some(&(signature, function)) = self.functions.get(name) else { bail!("the function {name} is missing") };
-        let node =
-            |name: &str| Flat { name: name.into(), op: "Placeholder", node: &BLANK, inputs: vec![], after: vec![] };
+        let node = |name: &str| Flat {
+            name: name.into(),
+            op: "Placeholder",
+            node: &BLANK,
+            inputs: vec![],
+            after: vec![],
+            is_inlined: false,
+        };
         let mut flat: Vec<Flat> = signature.input_arg.iter().map(|arg| node(&arg.name)).collect();
         let mut call = Flat { inputs: flat.iter().map(|arg| (arg.name.clone(), 0)).collect(), ..node(name) };
         self.inline(&mut call, signature, function, 0, &mut flat)?;
@@ -108,6 +128,7 @@ impl<'a> Library<'a> {
                 node,
                 inputs,
                 after: controls.map(|control| format!("{prefix}{control}")).collect(),
+                is_inlined: depth > 0,
             };
             let callee = match (entry.op, node.attr.get("f").and_then(|attr| attr.value.as_ref())) {
                 ("PartitionedCall" | "StatefulPartitionedCall", Some(Value::Func(function))) => &function.name,
@@ -175,6 +196,7 @@ impl<'a> Library<'a> {
             Some(op) => {
                 op.output_arg.iter().take_while(|arg| arg.name != output).map(|arg| dtypes_of(arg, node).len()).sum()
             }
+            None if node.op == "RaggedGather" && output == "output_dense_values" => count(node, "OUTPUT_RAGGED_RANK"),
             None => {
                 let names = OUTPUT_NAMES.iter().find(|(family, _)| node.op.starts_with(family));
                 names.and_then(|(_, names)| names.iter().position(|name| *name == output)).unwrap_or(0)

@@ -142,11 +142,12 @@ fn without_chores(nodes: &Nodes, meta: &proto::MetaGraph) -> Result<Vec<bool>> {
         let is_gradient = is_training && node.name.split('/').any(|scope| scope.starts_with("gradients"));
         op.starts_with("Apply") || op.ends_with("Summary") || is_gradient
     };
+    // What a function computes and does not return is no output of the model.
     if !nodes.flat.iter().any(|node| super::variables::is_variable(node.op)) {
-        return Ok(vec![true; nodes.flat.len()]);
+        return nodes.reachable(nodes.flat.iter().filter(|node| !node.is_inlined).map(|node| node.name.as_str()));
     }
     let (varies, chores) = (nodes.downstream(&|node| is_input(node, meta))?, nodes.downstream(&is_chore)?);
-    let model = nodes.flat.iter().enumerate().filter(|(at, _)| varies[*at] && !chores[*at]);
+    let model = nodes.flat.iter().enumerate().filter(|(at, node)| varies[*at] && !chores[*at] && !node.is_inlined);
     let kept = nodes.reachable(model.map(|(_, node)| node.name.as_str()))?;
     Ok(if kept.contains(&true) { kept } else { vec![true; kept.len()] })
 }
