@@ -48,8 +48,7 @@ def test_listed_ops_pass_or_are_named(title, listing, tmp_path):
     rows = op_table.read()[title]
     passing = {op for op in listed & set(rows) if {rows[op][at] for at in (0, 1, 3)} <= {"yes", "some"}}
     assert len(passing) >= 0.95 * len(listed) > 100
-    stated = re.search(rf"^\| {title} \|.*", (ROOT / "docs" / "ops.md").read_text(), re.MULTILINE)[0]
-    assert (f"{len(passing)} of {len(listed)}" in stated, set(re.findall(r"`(\w+)`", stated))) == (
-        True,
-        listed - passing,
-    )
+    section = (ROOT / "docs" / "ops.md").read_text().split("## Coverage")[1]
+    stated = re.search(rf"^\| {title} \|.*", section, re.MULTILINE)[0]
+    assert f"{len(passing)} of {len(listed)}" in stated
+    assert set(re.findall(r"`(\w+)`", stated)) == listed - passing
