@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::error::ErrorKind;
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
-use tensorlathe_core::{Format, ImageLayout, Model, OpenOptions, Result, Size};
+use tensorlathe_core::{Device, Format, ImageLayout, Model, OpenOptions, Result, Size};
 
 /// Inspect, convert, run and verify TensorFlow, Keras, TF.js, TFLite and ONNX models.
 ///
@@ -60,6 +60,9 @@ pub enum Command {
         /// [default: the GPU if there is a hardware one]
         #[arg(long)]
         backend: Option<Backend>,
+        /// Let the GPU multiply large matrices in float16, if it can
+        #[arg(long)]
+        float16: bool,
         #[command(flatten)]
         reading: Reading,
     },
@@ -85,12 +88,26 @@ pub enum Command {
         /// [default: the GPU if there is a hardware one]
         #[arg(long)]
         backend: Option<Backend>,
+        /// Let the GPU multiply large matrices in float16, if it can
+        #[arg(long)]
+        float16: bool,
         /// How many threads the CPU kernels use [default: one for each core]
         #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
         threads: Option<u16>,
         /// Print JSON, which has the time of every node
         #[arg(long)]
         json: bool,
+        #[command(flatten)]
+        reading: Reading,
+    },
+    /// Show which nodes run on the GPU and which on the CPU, and what passes between them
+    Place {
+        model: PathBuf,
+        #[arg(long)]
+        json: bool,
+        /// Also write each cluster as a model: OUT.1.onnx, OUT.2.onnx and so on
+        #[arg(short, long, value_name = "OUT.{tflite,onnx,pb}")]
+        output: Option<PathBuf>,
         #[command(flatten)]
         reading: Reading,
     },
@@ -196,11 +213,20 @@ pub struct Reading {
     /// MLIR functions that stand for the unsupported ops of their names. Repeatable
     #[arg(long, value_name = "FILE.mlir")]
     decompose: Vec<PathBuf>,
+    /// Run a node, or all in a name scope, on this device when there is a GPU. Repeatable
+    #[arg(long, value_name = "NODE={gpu,cpu}", value_parser = parse_pin)]
+    pin: Vec<(String, Device)>,
 }
 
 impl Reading {
     pub fn open(&self, path: &Path) -> Result<Model> {
+        let options = self.options()?;
+        Model::open(&crate::disk::files(path)?, &options)
+    }
+
+    pub fn options(&self) -> Result<OpenOptions> {
         let mut options = OpenOptions::default();
+        options.pins = self.pin.iter().cloned().collect();
         options.shapes = self.shape.iter().cloned().collect();
         options.renames = self.rename.iter().cloned().collect();
         (options.signature, options.inputs, options.outputs) =
@@ -209,13 +235,21 @@ impl Reading {
             let text = std::fs::read_to_string(file).map_err(|error| crate::disk::failed(file, error))?;
             options.add_decomposition(&file.to_string_lossy(), text)?;
         }
-        Model::open(&crate::disk::files(path)?, &options)
+        Ok(options)
     }
 }
 
 fn parse_shape(text: &str) -> std::result::Result<(String, Vec<Size>), String> {
     let (name, shape) = text.rsplit_once('=').ok_or("expected NAME=SIZE,SIZE,…")?;
     Ok((name.to_string(), Size::parse_shape(shape).map_err(|error| error.to_string())?))
+}
+
+fn parse_pin(text: &str) -> std::result::Result<(String, Device), String> {
+    match text.rsplit_once('=').map(|(node, device)| (node.to_string(), device.to_lowercase())) {
+        Some((node, device)) if device == "gpu" => Ok((node, Device::Gpu)),
+        Some((node, device)) if device == "cpu" => Ok((node, Device::Cpu)),
+        _ => Err("expected NODE=gpu or NODE=cpu".into()),
+    }
 }
 
 fn parse_rename(text: &str) -> std::result::Result<(String, String), String> {

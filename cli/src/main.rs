@@ -5,11 +5,13 @@ mod bench;
 mod disk;
 mod json;
 mod npz;
+mod place;
 mod text;
 
 use std::io::Write;
 use std::process::ExitCode;
 use std::rc::Rc;
+use std::time::Instant;
 
 use args::{Backend, Cli, Command, Reading};
 use clap::Parser;
@@ -60,21 +62,33 @@ async fn execute(command: Command) -> Result<bool> {
             );
             Ok(true)
         }
-        Command::Run { model: path, reading, input, output, backend } => {
+        Command::Run { model: path, reading, input, output, backend, float16 } => {
             disk::refuse_overwriting(&output, [&path].into_iter().chain(&input))?;
             let model = reading.open(&path)?;
             let inputs = input.as_deref().map_or_else(|| Ok(model.sample_inputs()?.remove(0)), npz::read)?;
-            let gpu = accelerator(backend).await?;
+            let gpu = accelerator(backend, float16).await?;
             let run = model.runner(gpu.clone()).run(&inputs, &|_| {}).await?;
             disk::write(&output, &npz::encode(&run.outputs)?)?;
             eprintln!("{}", text::placement(gpu.map(|gpu| gpu.name()).as_deref(), &run.placement));
             Ok(true)
         }
-        Command::Bench { model, backend, threads, json, reading } => {
+        Command::Bench { model, backend, float16, threads, json, reading } => {
             // Zero stands for the number of cores.
             tensorlathe_core::cpu::set_threads(threads.map_or(0, usize::from))?;
-            let bench = bench::measure(&reading.open(&model)?, accelerator(backend).await?).await?;
-            print(if json { format!("{:#}", bench.json()) } else { bench.text() }.trim_end()).map(|()| true)
+            let (model, gpu, start) = (reading.open(&model)?, accelerator(backend, float16).await?, Instant::now());
+            let profile = model.profile(gpu, Rc::new(move || start.elapsed().as_secs_f64() * 1e3)).await?;
+            let text = if json { serde_json::to_string_pretty(&profile).map_err(Error::new)? } else { bench::text(&profile) };
+            print(text.trim_end()).map(|()| true)
+        }
+        Command::Place { model: path, json, output, reading } => {
+            let to = output.as_ref().map(|output| args::target(output, None, None));
+            let model = reading.open(&path)?;
+            let plan = model.plan(&tensorlathe_gpu::has_kernel);
+            if let Some((output, to)) = output.zip(to) {
+                place::export(&model, &reading.options()?, &plan, to, &output, &path)?;
+            }
+            print(&if json { serde_json::to_string_pretty(&plan).map_err(Error::new)? } else { place::text(&plan) })?;
+            Ok(true)
         }
         Command::Diff { model, other, json, reading } => {
             let [first, second] =
@@ -112,7 +126,7 @@ async fn execute(command: Command) -> Result<bool> {
         Command::Verify { model, other: Some(other), reading, input, backend, layout } => {
             let other = open_counterpart(&other, &reading)?.converted_with(layout.map(Into::into));
             let (model, inputs) = (reading.open(&model)?, input.as_deref().map(npz::read).transpose()?);
-            let check = model.compare(&other, inputs, accelerator(backend).await?, &|_| {}).await?;
+            let check = model.compare(&other, inputs, accelerator(backend, false).await?, &|_| {}).await?;
             print(&text::check(&check))?;
             Ok(check.passed)
         }
@@ -125,12 +139,15 @@ fn open_counterpart(path: &std::path::Path, reading: &Reading) -> Result<Model> 
     reading.open(path).or_else(|_| Reading::default().open(path))
 }
 
-async fn accelerator(backend: Option<Backend>) -> Result<Option<Rc<dyn Accelerator>>> {
+async fn accelerator(backend: Option<Backend>, float16: bool) -> Result<Option<Rc<dyn Accelerator>>> {
     let gpu = match backend {
         Some(Backend::Cpu) => None,
         Some(Backend::Gpu) => Some(Gpu::open().await?),
         None => Gpu::open().await.ok().filter(|gpu| !gpu.is_software()),
     };
+    if float16 && !gpu.as_ref().is_some_and(|gpu| gpu.allow_float16(true)) {
+        eprintln!("there is no GPU that multiplies in float16, so this is float32");
+    }
     Ok(gpu.map(|gpu| Rc::new(gpu) as _))
 }
 

@@ -52,8 +52,10 @@ pub use formats::mlir::Dialect;
 pub use formats::supported_ops;
 pub use ir::{DType, Element, Tensor};
 pub use model::{
-    Check, CheckedRun, ConvertOptions, Converted, Diagnostic, Difference, ImageLayout, Model, OpenOptions, Report, Run,
+    Check, CheckedRun, ConvertOptions, Converted, Device, Diagnostic, Difference, ImageLayout, Model, OpenOptions, Report, Run,
     Runner, Severity, Unknown, ValueInfo,
 };
+#[doc(hidden)]
+pub use model::{plan, profile};
 pub use passes::Change;
 pub use source::{Format, Size};

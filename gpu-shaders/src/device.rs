@@ -1,28 +1,26 @@
 //! The device: queues dispatches, and submits them all at once when a result is needed.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::pin::Pin;
 
-use tensorlathe_core::exec::{DeviceTensor, Task};
+use tensorlathe_core::exec::{DeviceTensor, Form, Task};
+use tensorlathe_core::ir::Type;
+use tensorlathe_core::prim::Prim;
 use tensorlathe_core::{Accelerator, DType, Error, Result, Tensor};
-use wgpu::{BufferUsages, ErrorFilter};
+use wgpu::{BufferUsages, ErrorFilter, Features};
 
+use crate::batch::{Batch, Pipeline};
 use crate::kernels;
 use crate::memory::{Pool, buffer_of, byte_size, is_held, narrowed, widened};
-use crate::shader::{Shader, WORKGROUP};
-use crate::timing::{Stopwatch, milliseconds};
-
-/// WebGPU's default limit on workgroups along one dimension.
-const MOST_WORKGROUPS: usize = 65_535;
-/// WebGPU's default alignment of a uniform's offset, in words.
-const PARAMS_ALIGNMENT: usize = 64;
+use crate::shader::{Recipe, Shader, WORKGROUP};
+use crate::timing::milliseconds;
 
 /// Which kernel variants to use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[doc(hidden)]
 pub enum Tuning {
-    /// For a CPU in disguise, on which barriers and workgroup memory are dear.
+    /// For a CPU in disguise, on which barriers, workgroup memory and compiling are dear, and wide loads gain nothing.
     Software,
     Hardware,
 }
@@ -34,36 +32,25 @@ pub struct Gpu {
     name: String,
     is_software: bool,
     pub(crate) tuning: Tuning,
+    allows_float16: Cell<bool>,
     largest_buffer: u64,
     pool: Pool,
-    pipelines: RefCell<HashMap<String, (wgpu::ComputePipeline, wgpu::BindGroupLayout)>>,
+    pipelines: RefCell<HashMap<Recipe, Pipeline>>,
     batch: RefCell<Batch>,
+    dispatches: Cell<usize>,
+    scopes: RefCell<Scopes>,
     /// While tasks are timed, the milliseconds of those that have run.
     times: RefCell<Option<Vec<f64>>>,
 }
 
-/// The work since the last submission.
+/// Catch the errors of the work since the last wait, innermost last.
 #[derive(Default)]
-struct Batch {
-    dispatches: Vec<Dispatch>,
-    /// How many dispatches there were at the end of each task.
-    task_ends: Vec<usize>,
-    params: Vec<i32>,
-    /// Catch the errors of this work, innermost last.
-    scopes: Vec<wgpu::ErrorScopeGuard>,
-}
+struct Scopes(Vec<wgpu::ErrorScopeGuard>);
 
-impl Drop for Batch {
+impl Drop for Scopes {
     fn drop(&mut self) {
-        self.scopes.drain(..).rev().for_each(drop);
+        self.0.drain(..).rev().for_each(drop);
     }
-}
-
-struct Dispatch {
-    pipeline: (wgpu::ComputePipeline, wgpu::BindGroupLayout),
-    params: std::ops::Range<usize>,
-    buffers: Vec<(wgpu::Buffer, u64)>,
-    workgroups: usize,
 }
 
 impl Gpu {
@@ -83,7 +70,7 @@ impl Gpu {
         let adapter = instance.request_adapter(&options).await.map_err(|_| Error::new("there is no GPU adapter"))?;
         let required_limits = if tuning.is_some() { wgpu::Limits::default() } else { adapter.limits() };
         let largest_buffer = required_limits.max_storage_buffer_binding_size.min(required_limits.max_buffer_size);
-        let required_features = adapter.features() & wgpu::Features::TIMESTAMP_QUERY;
+        let required_features = adapter.features() & (Features::TIMESTAMP_QUERY | Features::SHADER_F16 | Features::SUBGROUP);
         let request = adapter
             .request_device(&wgpu::DeviceDescriptor { required_limits, required_features, ..Default::default() })
             .await;
@@ -106,6 +93,9 @@ impl Gpu {
             pool: Pool::default(),
             pipelines: RefCell::default(),
             batch: RefCell::default(),
+            dispatches: Cell::new(0),
+            scopes: RefCell::default(),
+            allows_float16: Cell::new(false),
             times: RefCell::default(),
         })
     }
@@ -113,6 +103,29 @@ impl Gpu {
     /// Whether the adapter is a CPU in disguise.
     pub fn is_software(&self) -> bool {
         self.is_software
+    }
+
+    /// Lets large matrix products multiply in `float16`, which is faster on many GPUs and keeps about three digits.
+    /// Says whether this adapter will. It is off at first, as checks need.
+    pub fn allow_float16(&self, is_allowed: bool) -> bool {
+        let can = self.tuning == Tuning::Hardware && self.device.features().contains(Features::SHADER_F16);
+        self.allows_float16.set(is_allowed && can);
+        self.uses_float16()
+    }
+
+    pub(crate) fn uses_float16(&self) -> bool {
+        self.allows_float16.get()
+    }
+
+    #[doc(hidden)]
+    pub fn uses_subgroups(&self) -> bool {
+        self.tuning == Tuning::Hardware && self.device.features().contains(Features::SUBGROUP)
+    }
+
+    /// The bytes of all tensors' buffers, in use or kept for reuse.
+    #[doc(hidden)]
+    pub fn buffer_bytes(&self) -> u64 {
+        self.pool.bytes()
     }
 
     /// How many shaders have been compiled.
@@ -128,7 +141,7 @@ impl Gpu {
     }
 
     fn watch_for_errors(&self) {
-        let scopes = &mut self.batch.borrow_mut().scopes;
+        let scopes = &mut self.scopes.borrow_mut().0;
         if scopes.is_empty() {
             scopes.extend(
                 [ErrorFilter::OutOfMemory, ErrorFilter::Internal, ErrorFilter::Validation]
@@ -142,17 +155,15 @@ impl Gpu {
         self.device.create_buffer(&wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false })
     }
 
-    fn storage(&self, dtype: DType, shape: &[usize], reuse: bool) -> Option<DeviceTensor> {
-        let size = Some(byte_size(shape))
-            .filter(|size| is_held(dtype) && (1..=self.largest_buffer.min(1 << 32)).contains(size))?;
+    fn storage(&self, dtype: DType, shape: &[usize], is_for_upload: bool) -> Option<DeviceTensor> {
         let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
-        let buffer = reuse.then(|| self.pool.take(size)).flatten().unwrap_or_else(|| self.new_buffer(size, usage));
-        Some(self.pool.tensor(buffer, dtype, shape))
+        let fits = is_held(dtype) && (1..=self.largest_buffer.min(1 << 32)).contains(&byte_size(shape));
+        fits.then(|| self.pool.tensor(dtype, shape, is_for_upload, |size| self.new_buffer(size, usage)))
     }
 
     /// Room for a kernel's result.
     pub(crate) fn allocate(&self, dtype: DType, shape: &[usize]) -> Option<DeviceTensor> {
-        self.storage(dtype, shape, true)
+        self.storage(dtype, shape, false)
     }
 
     /// Queues a shader with one invocation for each of `count` items. It gets that count as `p.count`.
@@ -163,27 +174,22 @@ impl Gpu {
     pub(crate) fn dispatch(&self, workgroups: usize, shader: Shader) -> Option<()> {
         self.watch_for_errors();
         let shader = shader.param("workgroups", workgroups);
-        let pipeline = self
-            .pipelines
-            .borrow_mut()
-            .entry(shader.source())
-            .or_insert_with_key(|source| self.compile(source))
-            .clone();
-        let buffers = shader.buffers.iter().map(|tensor| Some((buffer_of(tensor)?.clone(), byte_size(&tensor.shape))));
-        let batch = &mut *self.batch.borrow_mut();
-        let params = batch.params.len()..batch.params.len() + shader.params.len().next_multiple_of(PARAMS_ALIGNMENT);
-        batch.dispatches.push(Dispatch {
-            pipeline,
-            params: params.clone(),
-            buffers: buffers.collect::<Option<_>>()?,
-            workgroups,
+        let buffers = shader.buffers.iter().map(|tensor| buffer_of(tensor).map(|(own, size)| (own.clone(), size)));
+        let (buffers, known) = (buffers.collect::<Option<_>>()?, self.pipelines.borrow().get(&shader.recipe).cloned());
+        let pipeline = known.unwrap_or_else(|| {
+            // The device works on what it has while this compiles.
+            if self.dispatches.get() > 0 && self.times.borrow().is_none() {
+                self.batch.take().submit((&self.device, &self.queue), false, |_| {});
+            }
+            let pipeline = self.compile(&shader.source());
+            self.pipelines.borrow_mut().entry(shader.recipe.clone()).or_insert(pipeline).clone()
         });
-        batch.params.extend(shader.params);
-        batch.params.resize(params.end, 0);
+        self.batch.borrow_mut().push(pipeline, &shader.params, buffers, workgroups);
+        self.dispatches.update(|count| count + 1);
         Some(())
     }
 
-    fn compile(&self, source: &str) -> (wgpu::ComputePipeline, wgpu::BindGroupLayout) {
+    fn compile(&self, source: &str) -> Pipeline {
         let module = self.device.create_shader_module(wgpu::ShaderModuleDescriptor {
             label: None,
             source: wgpu::ShaderSource::Wgsl(source.into()),
@@ -203,66 +209,21 @@ impl Gpu {
         (pipeline, layout)
     }
 
-    /// All the work is one pass, unless each task is timed.
-    fn encode(&self, batch: &Batch, encoder: &mut wgpu::CommandEncoder) -> Option<Stopwatch> {
-        let (size, usage) = (4 * batch.params.len() as u64, BufferUsages::UNIFORM | BufferUsages::COPY_DST);
-        let uniforms =
-            self.device.create_buffer(&wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false });
-        self.queue.write_buffer(&uniforms, 0, bytemuck::cast_slice(&batch.params));
-        if self.times.borrow().is_none() || batch.task_ends.is_empty() {
-            self.encode_pass(&batch.dispatches, &uniforms, encoder.begin_compute_pass(&Default::default()));
-            return None;
-        }
-        let (stopwatch, mut start) = (Stopwatch::new(&self.device, batch.task_ends.len()), 0);
-        for (task, &end) in batch.task_ends.iter().enumerate() {
-            let pass = wgpu::ComputePassDescriptor { label: None, timestamp_writes: Some(stopwatch.around(task)) };
-            self.encode_pass(
-                &batch.dispatches[std::mem::replace(&mut start, end)..end],
-                &uniforms,
-                encoder.begin_compute_pass(&pass),
-            );
-        }
-        stopwatch.resolve(&self.device, encoder);
-        Some(stopwatch)
-    }
-
-    fn encode_pass(&self, dispatches: &[Dispatch], uniforms: &wgpu::Buffer, mut pass: wgpu::ComputePass) {
-        for Dispatch { pipeline: (pipeline, layout), params, buffers, workgroups } in dispatches {
-            let ranges = [(uniforms, 4 * params.start as u64, 4 * params.len() as u64)].into_iter();
-            let ranges = ranges.chain(buffers.iter().map(|(buffer, size)| (buffer, 0, *size)));
-            let entry = |(binding, (buffer, offset, size)): (u32, (_, u64, u64))| wgpu::BindGroupEntry {
-                binding,
-                resource: wgpu::BindingResource::Buffer(wgpu::BufferBinding {
-                    buffer,
-                    offset,
-                    size: size.try_into().ok(),
-                }),
-            };
-            let entries: Vec<_> = (0..).zip(ranges).map(entry).collect();
-            pass.set_pipeline(pipeline);
-            pass.set_bind_group(
-                0,
-                &self.device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout, entries: &entries }),
-                &[],
-            );
-            let rows = workgroups.div_ceil(MOST_WORKGROUPS).max(1);
-            pass.dispatch_workgroups(workgroups.div_ceil(rows) as u32, rows as u32, 1);
-        }
-    }
-
     async fn read_back(&self, tensors: &[DeviceTensor]) -> Result<Vec<Tensor>> {
         let failed = |error: &dyn std::fmt::Display| Error::new(format!("the GPU failed: {error}"));
         let stage = |tensor: &DeviceTensor| {
             self.new_buffer(byte_size(&tensor.shape), BufferUsages::MAP_READ | BufferUsages::COPY_DST)
         };
         let staged: Vec<wgpu::Buffer> = tensors.iter().map(stage).collect();
-        let (mut batch, mut encoder) = (self.batch.take(), self.device.create_command_encoder(&Default::default()));
-        let stopwatch = self.encode(&batch, &mut encoder);
-        for (tensor, staging) in tensors.iter().zip(&staged) {
-            let buffer = buffer_of(tensor).ok_or_else(|| failed(&"a tensor is on another device"))?;
-            encoder.copy_buffer_to_buffer(buffer, 0, staging, 0, staging.size());
-        }
-        self.queue.submit([encoder.finish()]);
+        let dense: Option<Vec<_>> = tensors.iter().map(|tensor| kernels::dense(self, tensor)).collect();
+        let sources: Option<Vec<_>> = dense.as_ref().and_then(|all| all.iter().map(buffer_of).collect());
+        let sources = sources.ok_or_else(|| failed(&"a tensor is too large for it, or on another device"))?;
+        let is_timed = self.times.borrow().is_some();
+        let stopwatch = self.batch.take().submit((&self.device, &self.queue), is_timed, |encoder| {
+            for ((buffer, _), staging) in sources.into_iter().zip(&staged) {
+                encoder.copy_buffer_to_buffer(buffer, 0, staging, 0, staging.size());
+            }
+        });
         self.pool.trim();
         let map = |staging: &wgpu::Buffer| {
             let (sender, mapped) = futures_channel::oneshot::channel();
@@ -271,7 +232,7 @@ impl Gpu {
         };
         let mappings: Vec<_> = staged.iter().map(map).collect();
         let timed = stopwatch.map(|own| (map(&own.readable), own.readable));
-        let caught: Vec<_> = batch.scopes.drain(..).rev().map(wgpu::ErrorScopeGuard::pop).collect();
+        let caught: Vec<_> = self.scopes.take().0.drain(..).rev().map(wgpu::ErrorScopeGuard::pop).collect();
         for scope in caught {
             if let Some(error) = scope.await {
                 return Err(failed(&error));
@@ -305,22 +266,29 @@ impl Accelerator for Gpu {
     }
 
     fn upload(&self, tensor: &Tensor) -> Option<DeviceTensor> {
-        // A write happens before all queued work, so it cannot go to a pooled buffer that this work still uses.
-        let (held, on_device) = (narrowed(tensor)?, self.storage(tensor.dtype(), tensor.shape(), false)?);
-        self.queue.write_buffer(buffer_of(&on_device)?, 0, held.bytes());
+        let (held, on_device) = (narrowed(tensor)?, self.storage(tensor.dtype(), tensor.shape(), true)?);
+        self.watch_for_errors();
+        self.queue.write_buffer(buffer_of(&on_device)?.0, 0, held.bytes());
         Some(on_device)
     }
 
-    fn launch(&self, task: &Task, operands: &[DeviceTensor], dtype: DType, shape: &[usize]) -> Option<DeviceTensor> {
-        let out = self.allocate(dtype, shape)?;
-        kernels::launch(self, task, operands, &out)?;
-        let batch = &mut *self.batch.borrow_mut();
-        batch.task_ends.push(batch.dispatches.len());
-        Some(out)
+    fn has_kernel(&self, op: &Prim, operands: &[&Type]) -> bool {
+        crate::has_kernel(op, operands)
+    }
+
+    fn launch(&self, task: &Task, operands: &[DeviceTensor], results: &[Form]) -> Option<Vec<DeviceTensor>> {
+        let fits = |(dtype, shape): &Form| is_held(*dtype) && (1..=self.largest_buffer).contains(&byte_size(shape));
+        let results = results.iter().all(fits).then(|| kernels::launch(self, task, operands, results))??;
+        self.batch.borrow_mut().end_task();
+        Some(results)
+    }
+
+    fn dispatches(&self) -> usize {
+        self.dispatches.get()
     }
 
     fn set_timing(&self, is_on: bool) -> Vec<f64> {
-        let can_time = self.device.features().contains(wgpu::Features::TIMESTAMP_QUERY);
+        let can_time = self.device.features().contains(Features::TIMESTAMP_QUERY);
         self.times.replace((is_on && can_time).then(Vec::new)).unwrap_or_default()
     }
 

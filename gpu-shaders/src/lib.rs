@@ -2,6 +2,7 @@
 //!
 //! [`Gpu`] is an [`Accelerator`], which a model's runner or check takes.
 
+mod batch;
 mod device;
 mod kernels;
 mod memory;
@@ -9,5 +10,7 @@ mod shader;
 mod timing;
 
 pub use device::{Gpu, Tuning};
+#[doc(hidden)]
+pub use kernels::has_kernel;
 #[cfg(doc)]
 use tensorlathe_core::Accelerator;

@@ -1,70 +1,68 @@
-"""Times MobileNetV2 in one browser, beside ONNX Runtime Web and LiteRT.js. Name backends to time only those."""
+"""Times models in one browser, beside ONNX Runtime Web and LiteRT.js.
+
+Name backends, models or runtimes to time only those. With `page`, the benchmark is served for your own browser.
+"""
 
 import statistics
-import subprocess
 import sys
+import threading
 from pathlib import Path
 
-import numpy as np
-import tensorflow as tf
 from playwright.sync_api import sync_playwright
 
-from harness import browser, corpus
-from harness.checks import assert_close, random_inputs
-from harness.judges import judge_of
+from harness import browser
+
+from .inference_models import MAKERS, prepared
 
 RUNTIMES = ["Tensorlathe", "ONNX Runtime Web", "LiteRT.js"]
-#: Runs that are not timed, and runs that are.
-ROUNDS = {"wasm": (5, 25), "webgpu": (1, 5)}
-SHAPE = [1, 224, 224, 3]
+#: The first result is the median over this many new browsers.
+STARTS = int(__import__("os").environ.get("STARTS", 3))
 
 
-def peer_models():
-    """Each peer gets the model from its usual converter, at a fixed size. We run the TFLite file."""
-    frozen, folder = corpus.mobilenet_frozen().model, corpus.mobilenet_folder() / "peers"
-    if not (folder / "model.tflite").exists():
-        folder.mkdir(exist_ok=True)
-        ports = ["--inputs", f"image:0{SHAPE}".replace(" ", ""), "--outputs", "Identity:0"]
-        tf2onnx = [sys.executable, "-m", "tf2onnx.convert", "--graphdef", frozen, "--output", folder / "model.onnx"]
-        subprocess.run([*tf2onnx, *ports], check=True, capture_output=True)
-        converter = tf.compat.v1.lite.TFLiteConverter.from_frozen_graph(
-            str(frozen), ["image"], ["Identity"], {"image": SHAPE}
-        )
-        (folder / "model.tflite").write_bytes(converter.convert())
-    inputs = random_inputs({"image": SHAPE})
-    inputs["image"].tofile(folder / "input.bin")
-    return folder, judge_of(frozen).run(inputs)["Identity"][0]
+def chosen(names):
+    return [name for name in names if name in sys.argv] or list(names)
 
 
-def medians(chromium, url, backend, expected):
-    """The runtimes take turns, so that a busy machine slows them alike. Every output is checked."""
-    pages, times = {}, {runtime: [] for runtime in RUNTIMES}
-    for runtime in RUNTIMES:
-        pages[runtime] = chromium.new_page()
-        pages[runtime].goto(url)
-        pages[runtime].evaluate("([runtime, backend]) => load(runtime, backend)", [runtime, backend])
-    for _ in range(sum(ROUNDS[backend])):
-        for runtime, page in pages.items():
-            milliseconds, output = page.evaluate("timedRun()")
-            assert_close({runtime: np.float32(output)}, {runtime: expected}, tolerance=1e-3)
-            times[runtime].append(milliseconds)
+def measure(playwright, url, model, backend, is_first_only):
+    chromium = browser.launch(playwright, webgpu=True)
+    page = chromium.new_page()
+    page.goto(url)
+    page.wait_for_function("Boolean(window.measure)")
+    options = {"isFirstOnly": is_first_only, "runtimes": chosen(RUNTIMES)}
+    rows = page.evaluate("(all) => measure(...all)", [model, backend, options])
     adapter = page.evaluate("adapterName()") if backend == "webgpu" else "one thread"
-    for page in pages.values():
-        page.close()
-    return adapter, {runtime: statistics.median(own[ROUNDS[backend][0] :]) for runtime, own in times.items()}
+    chromium.close()
+    return f"{adapter}, Chromium {chromium.version}", rows
+
+
+def report(playwright, url, model, backend):
+    """Gives the faster peer's times over ours: for a run, and for the first result."""
+    starts = [measure(playwright, url, model, backend, start > 0) for start in range(STARTS)]
+    (adapter, rows), figures = starts[0], []
+    print(f"{model}, {backend} ({adapter})")
+    for at, row in enumerate(rows):
+        if "failure" in row:
+            assert row["runtime"] != "Tensorlathe", row["failure"]
+            print(f"  {row['runtime']:18}fails: {row['failure']}")
+            continue
+        first = statistics.median(own[at]["firstMs"] for _, own in starts)
+        counts = "{dispatches:5} dispatches {bytes:9} bytes moved {earlyReads} early reads".format(**row)
+        print(f"  {row['runtime']:18}{row['ms']:9.1f} ms, first {first:6.0f} ms", counts * (backend == "webgpu"))
+        figures.append((row["ms"], first))
+    return [min(peers, default=own) / own for own, *peers in zip(*figures, strict=True)]
 
 
 def main():
-    models, expected = peer_models()
-    folders = {"site": browser.SITE, "models": models, "bench": Path(__file__).parent}
-    with browser.serving(folders) as url, sync_playwright() as playwright:
-        chromium = browser.launch(playwright, webgpu=True)
-        print(f"MobileNetV2 at {SHAPE}, Chromium {chromium.version}")
-        for backend in sys.argv[1:] or ROUNDS:
-            adapter, times = medians(chromium, f"{url}/bench/", backend, expected)
-            print(f"\n{backend} ({adapter}), median of {ROUNDS[backend][1]}")
-            for runtime, milliseconds in times.items():
-                print(f"  {runtime:18}{milliseconds:9.1f} ms  {milliseconds / times['Tensorlathe']:5.2f}x")
+    folders = {"site": browser.SITE, "models": prepared(), "bench": Path(__file__).parent}
+    with browser.serving(folders) as url:
+        if "page" in sys.argv:
+            print(f"Open {url}/bench/ in your browser. Ctrl+C stops the server.", flush=True)
+            threading.Event().wait()
+        with sync_playwright() as playwright:
+            for backend in chosen(["wasm", "webgpu"]):
+                ratios = [report(playwright, f"{url}/bench/", model, backend) for model in chosen(MAKERS)]
+                run, first = map(statistics.geometric_mean, zip(*ratios, strict=True))
+                print(f"The faster peer over ours, geometric mean: {run:.2f} for a run, {first:.2f} for the first\n")
 
 
 if __name__ == "__main__":

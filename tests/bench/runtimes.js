@@ -1,51 +1,60 @@
-// Each runtime's way to load MobileNetV2, as a function from an input array to an output array on the host.
-const SHAPE = [1, 224, 224, 3];
+// Each runtime's way from a model's file to a function that takes inputs and gives outputs, all on the host.
+import { taken } from "./counter.js";
 
 const LOADERS = {
-  async Tensorlathe(backend) {
+  async Tensorlathe(file, backend, inputs) {
     const { open } = await import("/site/tensorlathe.js");
-    const model = await open("/models/model.tflite");
-    const [{ name }] = (await model.inspect()).inputs;
+    const model = await open(file);
+    const given = Object.fromEntries(inputs.map((input) => [input.name, input]));
     const options = { backend: backend === "webgpu" ? "gpu" : "cpu" };
-    return async (data) => Object.values(await model.run({ [name]: { data, shape: SHAPE } }, options))[0].data;
+    return async () => Object.values(await model.run(given, options)).map(({ data }) => data);
   },
 
-  async "ONNX Runtime Web"(backend) {
+  async "ONNX Runtime Web"(file, backend, inputs) {
     const ort = await import(`./node_modules/onnxruntime-web/dist/ort.${backend}.min.mjs`);
     ort.env.wasm.numThreads = 1;
-    const session = await ort.InferenceSession.create("/models/model.onnx", { executionProviders: [backend] });
-    return async (data) => {
-      const outputs = await session.run({ [session.inputNames[0]]: new ort.Tensor("float32", data, SHAPE) });
-      return Object.values(outputs)[0].data;
+    const session = await ort.InferenceSession.create(await file.arrayBuffer(), { executionProviders: [backend] });
+    const tensor = ({ dtype, data, shape }) => new ort.Tensor(dtype, data, shape);
+    return async () => {
+      const outputs = await session.run(Object.fromEntries(session.inputNames.map((name, at) => [name, tensor(inputs[at])])));
+      return Object.values(outputs).map(({ data }) => data);
     };
   },
 
-  async "LiteRT.js"(backend) {
+  async "LiteRT.js"(file, backend, inputs) {
     const { loadLiteRt, loadAndCompile, Tensor } = await import("./node_modules/@litertjs/core/dist/index.js");
     await loadLiteRt("./node_modules/@litertjs/core/wasm/");
-    const model = await loadAndCompile("/models/model.tflite", { accelerator: backend });
-    return async (data) => {
-      const input = new Tensor(data, SHAPE);
-      const [output] = await model.run(input);
-      const values = await output.data();
-      input.delete();
-      output.delete();
+    const model = await loadAndCompile(await file.bytes(), { accelerator: backend });
+    return async () => {
+      const given = inputs.map(({ data, shape }) => new Tensor(data, shape));
+      const outputs = await model.run(given);
+      const values = await Promise.all(outputs.map((output) => output.data()));
+      for (const tensor of [...given, ...outputs]) tensor.delete();
       return values;
     };
   },
 };
 
-window.load = async (runtime, backend) => {
-  const data = new Float32Array(await (await fetch("/models/input.bin")).arrayBuffer());
-  const run = await LOADERS[runtime](backend);
-  window.timedRun = async () => {
-    const start = performance.now();
-    const output = await run(data);
-    return [performance.now() - start, [...output]];
+/** Makes Tensorlathe start a worker that counts, and gives the way to ask that. */
+function countInWorker() {
+  const channel = new BroadcastChannel(crypto.randomUUID());
+  window.Worker = class extends Worker {
+    constructor(url, options) {
+      super("counted-worker.js", { ...options, name: channel.name });
+    }
   };
-};
+  return () =>
+    new Promise((resolve) => {
+      channel.onmessage = ({ data }) => resolve(data);
+      channel.postMessage("counts");
+    });
+}
 
-window.adapterName = async () => {
-  const { info } = await navigator.gpu.requestAdapter();
-  return `${info.vendor} ${info.architecture}`;
+/** The first call of `run` also starts the runtime and opens the model. */
+window.prepare = (runtime, backend, file, inputs) => {
+  const counts = runtime === "Tensorlathe" && backend === "webgpu" ? countInWorker() : taken;
+  // A runtime may ask whether an array is of its own page's class.
+  const own = inputs.map((input) => ({ ...input, data: new window[input.data.constructor.name](input.data) }));
+  let loaded;
+  return { counts, run: async () => (await (loaded ??= LOADERS[runtime](new Blob([file]), backend, own)))() };
 };

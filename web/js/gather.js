@@ -17,7 +17,8 @@ export async function gather(source) {
   if (typeof source === "string" || source instanceof URL) {
     return [await download(await located(new URL(source, location.href)))];
   }
-  if (source instanceof Blob) return [entryOf(source)];
+  // A file from another frame is no instance of this one's classes.
+  if ("arrayBuffer" in source) return [entryOf(source)];
   if (!(source instanceof DataTransfer)) return Array.from(source, entryOf);
   const items = [...source.items].filter((item) => item.kind === "file");
   const found = items.map((item) => {
@@ -32,7 +33,8 @@ export async function gather(source) {
  * @returns {Entry}
  */
 function entryOf(file) {
-  return { path: file instanceof File ? file.webkitRelativePath || file.name : "model", file };
+  const { webkitRelativePath, name } = /** @type {Partial<File>} */ (file);
+  return { path: webkitRelativePath || name || "model", file };
 }
 
 /**

@@ -94,13 +94,14 @@ fn fold_constants(op: &Prim, constants: Vec<Constant>, result: &Type, shape: &[u
         return Ok(None);
     }
     let steps = 1 + constants.iter().map(Constant::steps).sum::<usize>();
+    let turned = if let Prim::Transpose(op) = op { Some((constants[0].clone(), op.perm.clone())) } else { None };
     let op = op.clone();
     let evaluate = move || cpu::eval(&op, &constants.iter().map(Constant::tensor).collect::<Result<Vec<_>>>()?);
-    Ok(Some(if steps > MOST_STEPS {
-        evaluate()?.into()
-    } else {
-        Constant::deferred(result.dtype, shape, steps, evaluate)?
-    }))
+    let constant = match steps > MOST_STEPS {
+        true => evaluate()?.into(),
+        false => Constant::deferred(result.dtype, shape, steps, evaluate)?,
+    };
+    Ok(Some(turned.into_iter().fold(constant, |own, (other, perm)| own.turned_from(other, perm))))
 }
 
 /// Runs an op that only moves elements on their positions, to learn where each expression ends up.

@@ -1,46 +1,55 @@
 //! Convolution and pooling over channels-last `float32` data.
 
-use super::gemm::{Gemm, Packed};
-use super::simd::{Kernel, Lanes, Portable, dispatch};
+use std::ops::Range;
+
+use super::gemm::Gemm;
+use super::program::Epilogue;
 use super::threads::each_part;
 use crate::Result;
-use crate::exec::Geometry;
+use crate::exec::{Geometry, Sweep};
 use crate::ir::{DType, Tensor, element_count};
-use crate::prim::{Activation, Pooling, Prim};
+use crate::prim::{Pooling, Prim};
 
-fn geometry(op: &Prim, x: &Tensor, shape: &[usize]) -> Result<Geometry> {
+/// With fewer channels than this, a tap is too short a run for the matrix kernel.
+const FEW_CHANNELS: usize = 16;
+
+pub fn geometry(op: &Prim, x: &Tensor, shape: &[usize]) -> Result<Geometry> {
     let geometry = Geometry::of(op, x.shape(), shape).ok_or_else(|| invalid!("the window's padding is not known"))?;
     element_count(DType::F32, &[geometry.taps()]).map_err(|_| invalid!("the window is too large"))?;
     Ok(geometry)
 }
 
-pub fn convolve(op: &Prim, operands: &[Tensor], shape: &[usize], packed: &mut Option<Packed>) -> Result<Vec<f32>> {
-    let geometry = geometry(op, &operands[0], shape)?;
-    let activation = if let Prim::Conv(conv) = op { conv.activation } else { Activation::None };
-    let (input, filter, bias) = (operands[0].words(), operands[1].words(), operands.get(2).map(Tensor::words));
-    let (taps, channels) = (geometry.taps(), geometry.out_channels);
-    let mut out = vec![0.0; geometry.pixels() * channels];
-    if geometry.is_depthwise() && geometry.in_channels == channels {
-        let bias = bias.map_or(vec![0.0; channels], <[f32]>::to_vec);
-        each_part(&mut out, channels, 3 * taps, |first, out| {
-            dispatch(Depthwise { geometry: &geometry, input, filter, bias: &bias, activation, first, out })
-        });
-        return Ok(out);
-    }
-    let is_pointwise = geometry.is_pointwise();
-    let locate = |pixels: std::ops::Range<usize>, offsets: &mut [usize]| {
+/// Appends to `out` the product whose left side is the image, with the taps that the geometry says.
+pub fn convolve(gemm: Gemm, geometry: &Geometry, out: &mut Vec<f32>, epilogue: Option<&Epilogue>) {
+    let (padded, lined) = in_lines(gemm.left, geometry).unzip();
+    let (left, geometry) = (padded.as_deref().unwrap_or(gemm.left), lined.as_ref().unwrap_or(geometry));
+    let (taps, is_pointwise) = (geometry.taps(), geometry.is_pointwise());
+    let locate = |pixels: Range<usize>, offsets: &mut [usize]| {
         if is_pointwise {
             return offsets.iter_mut().zip(pixels).for_each(|(offset, pixel)| *offset = pixel * geometry.in_channels);
         }
-        let mut walk = Walk::from(&geometry, pixels.start);
+        let mut walk = Walk::from(geometry, pixels.start);
         for offsets in offsets.chunks_mut(taps).take(pixels.len()) {
             let (found, shift) = walk.next();
             found.iter().for_each(|&(tap, offset)| offsets[tap] = offset + shift);
         }
     };
-    let right = packed.get_or_insert_with(|| Packed::new(filter, channels, geometry.groups));
-    Gemm { left: input, taps, locate: &locate, right, bias, activation }.fill(&mut out);
-    Ok(out)
+    Gemm { left, taps, locate: &locate, ..gemm }.append(geometry.pixels(), out, epilogue);
+}
+
+/// For an image of few channels: a copy with its lines padded, in which each line of a window is one tap.
+fn in_lines(image: &[f32], geometry: &Geometry) -> Option<(Vec<f32>, Geometry)> {
+    let ([depth, height, across], channels) = (geometry.axes, geometry.in_channels);
+    let is_plain = geometry.groups == 1 && !geometry.transposed && across.dilation == 1 && across.kernel > 1;
+    let before = usize::try_from(across.before).ok().filter(|_| is_plain && channels < FEW_CHANNELS)?;
+    let length = (across.reach(across.output - 1, across.kernel) + across.before).max((before + across.input) as i64);
+    let length = usize::try_from(length).ok().filter(|&length| length <= 2 * across.input && !image.is_empty())?;
+    let mut padded = vec![0.0; image.len() / across.input * length];
+    for (line, into) in image.chunks(across.input * channels).zip(padded.chunks_mut(length * channels)) {
+        into[before * channels..][..line.len()].copy_from_slice(line);
+    }
+    let across = Sweep { input: length, kernel: 1, before: 0, after: 0, ..across };
+    Some((padded, Geometry { axes: [depth, height, across], ..*geometry }))
 }
 
 /// The taps of one output pixel after another. Away from the ends of a row, they only shift.
@@ -78,95 +87,27 @@ impl<'a> Walk<'a> {
     }
 }
 
-struct Depthwise<'a> {
-    geometry: &'a Geometry,
-    input: &'a [f32],
-    filter: &'a [f32],
-    bias: &'a [f32],
-    activation: Activation,
-    /// The pixel that `out` starts with.
-    first: usize,
-    out: &'a mut [f32],
-}
-
-impl Kernel for Depthwise<'_> {
-    type Output = ();
-
-    #[inline(always)]
-    fn run<L: Lanes, const ROWS: usize>(self) {
-        let (channels, mut walk) = (self.bias.len(), Walk::from(self.geometry, self.first));
-        let (bias, activation) = (self.bias, self.activation);
-        assert!(self.filter.len() >= self.geometry.taps() * channels);
-        for out in self.out.chunks_exact_mut(channels) {
-            let (taps, shift) = walk.next();
-            let ends = taps.first().zip(taps.last()).map_or(0, |(first, last)| first.1.max(last.1) + channels);
-            let pixel = (taps, &self.input[shift.min(self.input.len())..][..ends], self.filter);
-            // SAFETY: offsets only rise or only fall, so the input was just cut to hold every tap, and the filter does.
-            unsafe {
-                let done = depthwise_pixel::<L, 4>(pixel, bias, activation, out, 0);
-                let done = depthwise_pixel::<L, 1>(pixel, bias, activation, out, done);
-                depthwise_pixel::<Portable<1>, 1>(pixel, bias, activation, out, done);
-            }
-        }
-    }
-}
-
-/// Computes channels from `start` on, `N` vectors at a time, and returns the first that is left.
-///
-/// # Safety
-/// For each tap and offset, the filter and the input must hold as many floats there as `out` does.
-#[inline(always)]
-unsafe fn depthwise_pixel<L: Lanes, const N: usize>(
-    (taps, input, filter): (&[(usize, usize)], &[f32], &[f32]),
-    bias: &[f32],
-    activation: Activation,
-    out: &mut [f32],
-    mut start: usize,
-) -> usize {
-    let (low, high) = activation.bounds();
-    let (low, high) = (L::splat(low), L::splat(high));
-    let channels = out.len();
-    while let Some(out) = out.get_mut(start..start + N * L::WIDTH) {
-        let (bias, mut sums) = (&bias[start..][..N * L::WIDTH], [low; N]);
-        for (at, sum) in sums.iter_mut().enumerate() {
-            *sum = L::load(&bias[at * L::WIDTH..]);
-        }
-        for &(tap, offset) in taps {
-            for (at, sum) in sums.iter_mut().enumerate() {
-                let at = start + at * L::WIDTH;
-                *sum = unsafe {
-                    sum.add_product(
-                        L::read(input.as_ptr().add(offset + at)),
-                        L::read(filter.as_ptr().add(tap * channels + at)),
-                    )
-                };
-            }
-        }
-        for (at, sum) in sums.into_iter().enumerate() {
-            sum.clamp(low, high).store(&mut out[at * L::WIDTH..]);
-        }
-        start += N * L::WIDTH;
-    }
-    start
-}
-
 pub fn pool(op: &Prim, kind: Pooling, x: &Tensor, shape: &[usize]) -> Result<Vec<f32>> {
     let (geometry, input) = (geometry(op, x, shape)?, x.words::<f32>());
-    let start = if kind == Pooling::Max { f32::NEG_INFINITY } else { 0.0 };
-    let mut out = vec![start; geometry.pixels() * geometry.out_channels];
-    for (pixel, out) in out.chunks_exact_mut(geometry.out_channels).enumerate() {
-        geometry.each_tap(pixel, |_, offset| {
-            let pairs = out.iter_mut().zip(&input[offset..]);
-            if kind == Pooling::Max {
-                pairs.for_each(|(best, &x)| *best = if x > *best || x.is_nan() { x } else { *best });
-            } else {
-                pairs.for_each(|(sum, x)| *sum += x);
+    let (start, channels) = (if kind == Pooling::Max { f32::NEG_INFINITY } else { 0.0 }, geometry.out_channels);
+    let mut out = vec![start; geometry.pixels() * channels];
+    each_part(&mut out, channels, geometry.taps().saturating_mul(4), |first, out| {
+        let mut walk = Walk::from(&geometry, first);
+        for (pixel, out) in (first..).zip(out.chunks_exact_mut(channels)) {
+            let (taps, shift) = walk.next();
+            for (_, offset) in taps {
+                let pairs = out.iter_mut().zip(&input[offset + shift..]);
+                if kind == Pooling::Max {
+                    pairs.for_each(|(best, &x)| *best = if (x > *best) | x.is_nan() { x } else { *best });
+                } else {
+                    pairs.for_each(|(sum, x)| *sum += x);
+                }
             }
-        });
-        if kind != Pooling::Max {
-            let count = geometry.pooled_count(pixel, kind) as f32;
-            out.iter_mut().for_each(|sum| *sum /= count);
+            if kind != Pooling::Max {
+                let count = if kind == Pooling::Average { taps.len() } else { geometry.pooled_count(pixel, kind) };
+                out.iter_mut().for_each(|sum| *sum /= count as f32);
+            }
         }
-    }
+    });
     Ok(out)
 }

@@ -1,20 +1,18 @@
-//! Elementwise kernels: chains of `float32` ops in cache-sized blocks, and single ops on every other type.
+//! Elementwise kernels: single ops on every type.
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 use super::movement::copy;
-use super::threads::each_part;
+use super::program::run_program;
 use crate::Result;
-use crate::exec::{Argument, Program, View, collapse};
+use crate::exec::{Program, View, collapse};
 use crate::ir::{DType, Tensor};
 use crate::prim::{Binary, Prim, Unary};
-
-const BLOCK: usize = 2048;
 
 /// Defines the float ops for one width. Each arm is its own loop, so that it vectorises.
 macro_rules! float_ops {
     ($module:ident, $float:ty, $erf:path) => {
-        mod $module {
+        pub(super) mod $module {
             use super::*;
 
             pub fn unary(op: Unary, x: &[$float], out: &mut [$float]) {
@@ -83,55 +81,6 @@ macro_rules! float_ops {
 
 float_ops!(single, f32, libm::erff);
 float_ops!(double, f64, libm::erf);
-
-/// Runs a chain of unary and binary ops over `float32` operands.
-pub fn run_program(program: &Program, operands: &[Tensor], shape: &[usize]) -> Result<Tensor> {
-    if let Some(other) = program.instructions.iter().find(|own| !matches!(own.op, Prim::Unary(_) | Prim::Binary(_))) {
-        unsupported!("{} cannot be fused", other.op.name());
-    }
-    let views = collapse(operands.iter().map(|x| View::broadcast(x.shape(), shape)).collect());
-    let mut out = vec![0.0f32; shape.iter().product()];
-    each_part(&mut out, 1, 4 * program.instructions.len(), |first, out| {
-        run_blocks(program, operands, &views, first, out)
-    });
-    Tensor::new(shape, out)
-}
-
-/// Fills `out` with the result's elements from `first` on.
-fn run_blocks(program: &Program, operands: &[Tensor], views: &[View], first: usize, out: &mut [f32]) {
-    let dense: Vec<bool> = views.iter().map(View::is_dense).collect();
-    let block = BLOCK.min(out.len()).max(1);
-    let mut loaded = vec![vec![0.0; block]; operands.len()];
-    let mut results = vec![vec![0.0; block]; program.instructions.len()];
-    let mut numbers = [vec![0.0; block], vec![0.0; block]];
-    for (start, out) in (first..).step_by(block).zip(out.chunks_mut(block)) {
-        let length = out.len();
-        for at in (0..operands.len()).filter(|&at| !dense[at]) {
-            views[at].read(operands[at].words(), start, &mut loaded[at][..length]);
-        }
-        for (position, instruction) in program.instructions.iter().enumerate() {
-            for (argument, number) in instruction.arguments.iter().zip(&mut numbers) {
-                if let Argument::Number(value) = argument {
-                    number.fill(value.0);
-                }
-            }
-            let (earlier, later) = results.split_at_mut(position);
-            let target = if later.len() == 1 { &mut *out } else { &mut later[0][..length] };
-            let argument = |at: usize| match instruction.arguments[at] {
-                Argument::Operand(at) if dense[at] => &operands[at].words()[start..],
-                Argument::Operand(at) => &loaded[at][..],
-                Argument::Result(at) => &earlier[at][..],
-                Argument::Number(_) => &numbers[at][..],
-            };
-            match instruction.op {
-                Prim::Unary(op) if super::math::unary(op, argument(0), target) => {}
-                Prim::Unary(op) => single::unary(op, argument(0), target),
-                Prim::Binary(op) => single::binary(op, argument(0), argument(1), target),
-                _ => target.fill(f32::NAN),
-            }
-        }
-    }
-}
 
 pub fn run(op: &Prim, operands: &[Tensor], dtype: DType, shape: &[usize]) -> Result<Tensor> {
     if operands[0].dtype() == DType::F32 {

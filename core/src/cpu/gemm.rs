@@ -1,54 +1,23 @@
 //! Matrix multiplication with a packed right side. Rows of the left side are gathered from several places
 //! ("taps"), which lets the same kernel do convolution without an im2col copy.
 
+use std::mem::MaybeUninit;
 use std::ops::Range;
 
+use super::packed::{Packed, Panel};
+use super::program::Epilogue;
 use super::simd::{Kernel, Lanes, dispatch};
-use super::threads::each_part;
-use crate::Result;
-use crate::exec::View;
-use crate::ir::Tensor;
+use super::threads::{each_task, parts_for};
 use crate::prim::Activation;
 
-/// Rows that are kept in cache while every panel passes over them. A multiple of each kernel's tile height.
-const BLOCK_ROWS: usize = 48;
 /// The offset of a tap that lies in the padding.
 pub const ZEROS: usize = usize::MAX;
-
-/// A matrix cut into panels two vectors wide, each stored row after row. Groups of columns are packed apart.
-pub struct Packed {
-    panels: Vec<f32>,
-    depth: usize,
-    group_columns: usize,
-    groups: usize,
-}
-
-struct PanelWidth;
-
-impl Kernel for PanelWidth {
-    type Output = usize;
-
-    fn run<L: Lanes, const ROWS: usize>(self) -> usize {
-        2 * L::WIDTH
-    }
-}
-
-impl Packed {
-    pub fn new(matrix: &[f32], columns: usize, groups: usize) -> Self {
-        let (width, depth, group_columns) = (dispatch(PanelWidth), matrix.len() / columns, columns / groups);
-        let mut panels = Vec::with_capacity(groups * group_columns.next_multiple_of(width) * depth);
-        for group in 0..groups {
-            for start in (0..group_columns).step_by(width) {
-                let filled = width.min(group_columns - start);
-                for row in matrix.chunks_exact(columns) {
-                    panels.extend_from_slice(&row[group * group_columns + start..][..filled]);
-                    panels.resize(panels.len() + width - filled, 0.0);
-                }
-            }
-        }
-        Self { panels, depth, group_columns, groups }
-    }
-}
+/// A block of rows stays in cache while every panel passes over it. It has about this many elements, within the
+/// bounds on its rows, which are multiples of each kernel's tile height.
+const BLOCK_ELEMENTS: usize = 32 << 10;
+const BLOCK_ROWS: [usize; 2] = [60, 180];
+/// With fewer rows than this for each, threads share the columns out.
+const FEW_ROWS: usize = 100;
 
 #[derive(Clone, Copy)]
 pub struct Gemm<'a> {
@@ -61,144 +30,196 @@ pub struct Gemm<'a> {
     pub activation: Activation,
 }
 
+/// The result's first element. Threads write to parts that do not overlap.
+struct Out(*mut f32);
+
+// SAFETY: as above.
+unsafe impl Sync for Out {}
+
 impl Gemm<'_> {
-    pub fn fill(self, out: &mut [f32]) {
-        let columns = self.right.groups * self.right.group_columns;
-        each_part(out, columns, self.right.depth, |first, out| dispatch((self, first, out)));
+    /// Appends `rows` rows to `result`. The epilogue is applied to each block while that is in cache.
+    pub fn append(self, rows: usize, result: &mut Vec<f32>, epilogue: Option<&Epilogue>) {
+        let (Packed { panels, depth, columns, .. }, first) = (self.right, result.len());
+        result.reserve(rows * columns);
+        let out = &Out(MaybeUninit::as_mut_ptr(&mut result.spare_capacity_mut()[0]));
+        let parts = parts_for((rows * columns).saturating_mul(*depth));
+        let by_columns = parts > 1 && rows < FEW_ROWS * parts && panels.len() >= 2 * parts;
+        let share = |part: usize, count: usize| count * part / parts..count * (part + 1) / parts;
+        each_task(parts, |part| {
+            let (rows, panels) =
+                if by_columns { (0..rows, &panels[share(part, panels.len())]) } else { (share(part, rows), &panels[..]) };
+            let finish = epilogue.filter(|_| !by_columns).map(|epilogue| (epilogue, first));
+            // SAFETY: `out` has room for every row, and each part has rows or columns of its own.
+            unsafe { self.fill(rows, panels, out.0, finish) };
+        });
+        // SAFETY: the parts have written every element.
+        unsafe { result.set_len(first + rows * columns) };
+        if let Some(epilogue) = epilogue.filter(|_| by_columns) {
+            epilogue.apply_to_all(first, &mut result[first..]);
+        }
+    }
+
+    /// # Safety
+    /// `out` must be the start of a matrix that has these rows. With an epilogue, the panels must be all there are.
+    unsafe fn fill(&self, rows: Range<usize>, panels: &[Panel], out: *mut f32, finish: Option<(&Epilogue, usize)>) {
+        let (columns, run) = (self.right.columns, self.right.depth / self.taps);
+        let zeros = vec![0.0; run * self.right.groups];
+        let most = (BLOCK_ELEMENTS / (run * self.taps.min(3) + columns)).clamp(BLOCK_ROWS[0], BLOCK_ROWS[1]);
+        let height = rows.len().div_ceil(rows.len().div_ceil(most).max(1)).next_multiple_of(6).max(1);
+        let (mut offsets, mut starts) = (Vec::new(), Vec::new());
+        let mut finish = finish.map(|(epilogue, first)| (epilogue.evaluator(), first));
+        for first in rows.clone().step_by(height) {
+            let count = height.min(rows.end - first);
+            // The last tile may reach past the block.
+            offsets.clear();
+            offsets.resize((count + MOST_TILE_ROWS) * self.taps, ZEROS);
+            (self.locate)(first..first + count, &mut offsets);
+            starts.clear();
+            starts.extend(offsets.iter().map(|&offset| match offset {
+                ZEROS => zeros.as_ptr(),
+                _ => self.left[offset..][..zeros.len()].as_ptr(),
+            }));
+            // SAFETY: the caller vouches for the rows.
+            let out = unsafe { out.add(first * columns) };
+            for panel in panels {
+                let pass = Pass { gemm: self, panel, starts: &starts, rows: count, out };
+                if self.right.holds_pairs { dispatch(Pairs(pass)) } else { dispatch(pass) }
+            }
+            if let Some((evaluator, before)) = &mut finish {
+                // SAFETY: all the panels have just been written.
+                evaluator.apply(*before + first * columns, unsafe { std::slice::from_raw_parts_mut(out, count * columns) });
+            }
+        }
     }
 }
 
-/// A product, the first of the rows to compute, and room for those.
-impl Kernel for (Gemm<'_>, usize, &mut [f32]) {
+const MOST_TILE_ROWS: usize = 12;
+
+/// One panel's pass over a block of rows. Only `Gemm::fill` makes one, and has checked its pointers.
+struct Pass<'a> {
+    gemm: &'a Gemm<'a>,
+    panel: &'a Panel,
+    /// For each row and tap, the runs of all groups.
+    starts: &'a [*const f32],
+    rows: usize,
+    out: *mut f32,
+}
+
+struct Pairs<'a>(Pass<'a>);
+
+impl Kernel for Pass<'_> {
     type Output = ();
 
     #[inline(always)]
     fn run<L: Lanes, const ROWS: usize>(self) {
-        let (gemm, first, out) = self;
-        let Packed { panels, depth, group_columns, groups } = gemm.right;
-        let (width, columns, run) = (2 * L::WIDTH, groups * group_columns, depth / gemm.taps);
-        let (low, high) = gemm.activation.bounds();
-        let (low, high) = (L::splat(low), L::splat(high));
-        let zeros = vec![0.0; run];
-        let mut offsets = vec![ZEROS; BLOCK_ROWS * gemm.taps];
-        let mut scratch = vec![0.0; width];
-        for (block, out) in out.chunks_mut(BLOCK_ROWS * columns).enumerate() {
-            offsets.fill(ZEROS);
-            let first = first + block * BLOCK_ROWS;
-            (gemm.locate)(first..first + out.len() / columns, &mut offsets);
-            for index in 0..groups * group_columns.div_ceil(width) {
-                let (group, start) =
-                    (index / group_columns.div_ceil(width), index % group_columns.div_ceil(width) * width);
-                let (column, filled) = (group * group_columns + start, width.min(group_columns - start));
-                let panel = &panels[index * depth * width..][..depth * width];
-                scratch.fill(0.0);
-                if let Some(bias) = gemm.bias {
-                    scratch[..filled].copy_from_slice(&bias[column..][..filled]);
-                }
-                let bias = [L::load(&scratch), L::load(&scratch[L::WIDTH..])];
-                for (tile, out) in out.chunks_mut(ROWS * columns).enumerate() {
-                    let mut sums = [bias; ROWS];
-                    for tap in 0..gemm.taps {
-                        let mut rows = [&zeros[..]; ROWS];
-                        for (at, row) in rows.iter_mut().enumerate() {
-                            let offset = offsets[(tile * ROWS + at) * gemm.taps + tap];
-                            if offset != ZEROS {
-                                *row = &gemm.left[offset + group * run..][..run];
-                            }
-                        }
-                        // SAFETY: each row was just cut to `run` floats, and the panel to `run` rows.
-                        unsafe { accumulate(&mut sums, rows, &panel[tap * run * width..][..run * width], run) };
-                    }
-                    for (at, [first, second]) in sums.into_iter().enumerate() {
-                        let Some(out) = out.get_mut(at * columns + column..) else { break };
-                        let Some(out) = out.get_mut(..filled) else { break };
-                        let whole = if filled == width { &mut *out } else { &mut scratch[..] };
-                        first.clamp(low, high).store(whole);
-                        second.clamp(low, high).store(&mut whole[L::WIDTH..]);
-                        if filled < width {
-                            out.copy_from_slice(&scratch[..filled]);
-                        }
-                    }
-                }
-            }
+        if self.panel.width == L::WIDTH {
+            return self.tiles::<L, 8, 1, false>(0..self.rows);
+        }
+        let rest = self.rows % ROWS;
+        let tall = if rest <= 2 { self.rows - rest } else { self.rows };
+        self.tiles::<L, ROWS, 2, false>(0..tall);
+        self.tiles::<L, 2, 2, false>(tall..self.rows);
+    }
+}
+
+impl Kernel for Pairs<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<L: Lanes, const ROWS: usize>(self) {
+        match self.0.panel.width == L::WIDTH {
+            true => self.0.tiles::<L, 4, 1, true>(0..self.0.rows),
+            false => self.0.tiles::<L, 4, 2, true>(0..self.0.rows),
         }
     }
 }
 
-/// # Safety
-/// Each row must hold `run` floats, and `panel` `run` rows of two vectors.
+impl Pass<'_> {
+    /// Keeps `ROWS` rows of `V` vectors in registers.
+    #[inline(always)]
+    fn tiles<L: Lanes, const ROWS: usize, const V: usize, const PAIRS: bool>(&self, rows: Range<usize>) {
+        let (Gemm { taps, right, bias, activation, .. }, Panel { start, group, column, filled, .. }) =
+            (*self.gemm, *self.panel);
+        let (run, width, (low, high)) = (right.depth / taps, V * L::WIDTH, activation.bounds());
+        let (weights, mut edge) = (right.words[start..][..right.depth * width].as_ptr(), [0.0; 16]);
+        bias.inspect(|bias| edge[..filled].copy_from_slice(&bias[column..][..filled]));
+        let bias = edge;
+        // Weights mostly come from far away, so the next panel is fetched while this one is used.
+        let mut ahead = weights.wrapping_add(right.depth * width);
+        let end = ahead.wrapping_add(right.depth * width);
+        let mut first = rows.start;
+        while first < rows.end {
+            let starts = &self.starts[first * taps..][..ROWS * taps];
+            let mut sums: [[L; V]; ROWS] = [std::array::from_fn(|at| L::load(&bias[at * L::WIDTH..])); ROWS];
+            // SAFETY: each start has `run` floats for each group, the panel has `taps * run` rows, and the result has
+            // the block's rows.
+            unsafe {
+                let mut weights = weights;
+                for tap in 0..taps {
+                    let mut lefts = [weights; ROWS];
+                    for (row, left) in lefts.iter_mut().enumerate() {
+                        *left = starts.get_unchecked(row * taps + tap).add(group * run);
+                    }
+                    let mut k = 0;
+                    while k + 4 <= run {
+                        L::prefetch(ahead);
+                        ahead = ahead.wrapping_add(16);
+                        for step in 0..4 {
+                            accumulate::<L, ROWS, V, PAIRS>(&mut sums, lefts, k, step, weights.add(step * width));
+                        }
+                        (k, weights) = (k + 4, weights.add(4 * width));
+                    }
+                    for k in k..run {
+                        accumulate::<L, ROWS, V, PAIRS>(&mut sums, lefts, k, 0, weights);
+                        weights = weights.add(width);
+                    }
+                }
+                ahead = ahead.min(end);
+                let (low, high) = (L::splat(low), L::splat(high));
+                for (row, sums) in sums.into_iter().enumerate() {
+                    let (out, exists) = (self.out.wrapping_add((first + row) * right.columns + column), first + row < rows.end);
+                    let to = if filled == width && exists { out } else { edge.as_mut_ptr() };
+                    for (at, sum) in sums.into_iter().enumerate() {
+                        if PAIRS { sum } else { sum.clamp(low, high) }.write(to.add(at * L::WIDTH));
+                    }
+                    if filled < width && exists {
+                        copy_few(edge.as_ptr(), out, filled);
+                    }
+                }
+            }
+            first += ROWS;
+        }
+    }
+}
+
+/// Copies fewer than 16 floats without a call, which would push the sums out of their registers.
 #[inline(always)]
-unsafe fn accumulate<L: Lanes, const ROWS: usize>(
-    sums: &mut [[L; 2]; ROWS],
-    rows: [&[f32]; ROWS],
-    panel: &[f32],
-    run: usize,
+unsafe fn copy_few(from: *const f32, to: *mut f32, count: usize) {
+    let mut at = 0;
+    for size in [8, 4, 2, 1] {
+        if count & size != 0 {
+            unsafe { std::ptr::copy_nonoverlapping(from.add(at), to.add(at), size) };
+            at += size;
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn accumulate<L: Lanes, const ROWS: usize, const V: usize, const PAIRS: bool>(
+    sums: &mut [[L; V]; ROWS],
+    lefts: [*const f32; ROWS],
+    k: usize,
+    step: usize,
+    weights: *const f32,
 ) {
-    for k in 0..run {
-        unsafe {
-            let weights = panel.as_ptr().add(k * 2 * L::WIDTH);
-            let (first, second) = (L::read(weights), L::read(weights.add(L::WIDTH)));
-            for row in 0..ROWS {
-                let x = L::splat(*rows[row].get_unchecked(k));
-                sums[row] = [sums[row][0].add_product(x, first), sums[row][1].add_product(x, second)];
-            }
+    let mut loaded = sums[0];
+    for (at, vector) in loaded.iter_mut().enumerate() {
+        *vector = unsafe { L::read(weights.add(at * L::WIDTH)) };
+    }
+    for (sums, left) in sums.iter_mut().zip(lefts) {
+        let x = L::splat(unsafe { left.add(k).add(step).read() });
+        for (sum, weights) in sums.iter_mut().zip(loaded) {
+            *sum = if PAIRS { sum.add_pairs(x, weights) } else { sum.add_product(x, weights) };
         }
     }
-}
-
-/// A batched product as `[m, k, n]`, and for each result matrix which matrices of the operands it multiplies.
-fn batches(a: &[usize], b: &[usize], shape: &[usize]) -> ([usize; 3], Vec<(usize, usize)>) {
-    let rank = shape.len();
-    let (k, n) = (a[rank - 1], shape[rank - 1]);
-    if b.len() == 2 {
-        return ([shape[..rank - 1].iter().product(), k, n], vec![(0, 0)]);
-    }
-    let picks = |from: &[usize]| {
-        let view = View::broadcast(&from[..rank - 2], &shape[..rank - 2]);
-        let mut picks = vec![0; view.count()];
-        view.read(&(0..from[..rank - 2].iter().product()).collect::<Vec<usize>>(), 0, &mut picks);
-        picks
-    };
-    ([shape[rank - 2], k, n], picks(a).into_iter().zip(picks(b)).collect())
-}
-
-pub fn matmul(operands: &[Tensor], activation: Activation, shape: &[usize], packed: &mut Option<Packed>) -> Vec<f32> {
-    let ([m, k, n], pairs) = batches(operands[0].shape(), operands[1].shape(), shape);
-    let mut out = vec![0.0; pairs.len() * m * n];
-    for (&(a, b), out) in pairs.iter().zip(out.chunks_mut(m * n)) {
-        if pairs.len() > 1 {
-            *packed = None;
-        }
-        Gemm {
-            left: &operands[0].words()[a * m * k..],
-            taps: 1,
-            locate: &|rows, offsets| offsets.iter_mut().zip(rows).for_each(|(offset, row)| *offset = row * k),
-            right: packed.get_or_insert_with(|| Packed::new(&operands[1].words()[b * k * n..][..k * n], n, 1)),
-            bias: operands.get(2).map(Tensor::words),
-            activation,
-        }
-        .fill(out);
-    }
-    if pairs.len() > 1 {
-        *packed = None;
-    }
-    out
-}
-
-/// The product of integer or `float64` matrices.
-pub fn wide_matmul(operands: &[Tensor], activation: Activation, shape: &[usize]) -> Result<Tensor> {
-    let ([m, k, n], pairs) = batches(operands[0].shape(), operands[1].shape(), shape);
-    let cells = pairs.iter().flat_map(|&(a, b)| (0..m * n).map(move |at| ((a * m + at / n) * k, b * k * n + at % n)));
-    let dtype = operands[0].dtype();
-    if !dtype.is_float() {
-        let (a, b) = (operands[0].to_ints(), operands[1].to_ints());
-        let dot = |(row, column)| {
-            (0..k).fold(0i64, |sum, at| sum.wrapping_add(i64::wrapping_mul(a[row + at], b[column + at * n])))
-        };
-        return Tensor::from_ints(dtype, shape, cells.map(dot).collect());
-    }
-    let (a, b) = (operands[0].to_floats(), operands[1].to_floats());
-    let (bias, (low, high)) = (operands.get(2).map_or(vec![0.0; n], Tensor::to_floats), activation.bounds());
-    let dot = |(row, column)| (0..k).fold(bias[column % n], |sum: f64, at| sum + a[row + at] * b[column + at * n]);
-    Tensor::from_floats(dtype, shape, cells.map(dot).map(|x| x.clamp(low.into(), high.into())))
 }

@@ -3,7 +3,7 @@
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LOG2_E};
 
 use super::simd::{Kernel, Lanes, clamp, dispatch};
-use crate::prim::Unary;
+use crate::prim::{Binary, Unary};
 
 /// Adding this leaves a number's nearest integer in the low bits.
 const ROUNDER: f32 = 12_582_912.0;
@@ -71,12 +71,38 @@ pub fn map(x: &[f32], out: &mut [f32], function: impl Fn(f32) -> f32) {
 pub fn unary(op: Unary, x: &[f32], out: &mut [f32]) -> bool {
     const SLOPE: f32 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
     match op {
+        Unary::Relu => map(x, out, |x| if x < 0.0 { 0.0 } else { x }),
         Unary::Exp => map(x, out, exp),
         Unary::Tanh => map(x, out, tanh),
         Unary::Erf => map(x, out, erf),
         Unary::Sigmoid => map(x, out, |x| 1.0 / (1.0 + exp(-x))),
         Unary::Gelu => map(x, out, |x| 0.5 * x * (1.0 + erf(x * FRAC_1_SQRT_2))),
         Unary::GeluTanh => map(x, out, |x| 0.5 * x * (1.0 + tanh(SLOPE * (x + 0.044_715 * x * x * x)))),
+        _ => return false,
+    }
+    true
+}
+
+struct Pairing<'a, F>([&'a [f32]; 2], &'a mut [f32], F);
+
+impl<F: Fn(f32, f32) -> f32> Kernel for Pairing<'_, F> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<L: Lanes, const ROWS: usize>(self) {
+        let Self([a, b], out, function) = self;
+        let (a, b) = (&a[..out.len()], &b[..out.len()]);
+        for at in 0..out.len() {
+            out[at] = function(a[at], b[at]);
+        }
+    }
+}
+
+/// Says whether `op` is one of the commonest, which get the widest vectors.
+pub fn binary(op: Binary, a: &[f32], b: &[f32], out: &mut [f32]) -> bool {
+    match op {
+        Binary::Add => dispatch(Pairing([a, b], out, |a, b| a + b)),
+        Binary::Mul => dispatch(Pairing([a, b], out, |a, b| a * b)),
         _ => return false,
     }
     true

@@ -42,11 +42,15 @@ fn pick(
     fill: &[u8],
     shape: &[usize],
 ) -> Result<Tensor> {
-    let (row_bytes, fill) = (inner * x.dtype().size(), fill.repeat(inner));
+    let row_bytes = inner * x.dtype().size();
     let mut out = Vec::with_capacity(element_count(x.dtype(), shape)? * x.dtype().size());
+    // Rows that follow one another are copied at once.
+    let runs: Vec<_> = rows.chunk_by(|a, b| a.map(|row| row + 1) == *b).map(|run| (run[0], run.len())).collect();
+    let fill = fill.repeat(inner * runs.iter().filter(|run| run.0.is_none()).map(|run| run.1).max().unwrap_or(0));
     for first in (0..outer).map(|block| block * length) {
-        for row in rows {
-            out.extend_from_slice(row.map_or(&fill, |row| &x.bytes()[(first + row) * row_bytes..][..row_bytes]));
+        for &(row, count) in &runs {
+            let from = row.map_or(&fill[..], |row| &x.bytes()[(first + row) * row_bytes..]);
+            out.extend_from_slice(&from[..count * row_bytes]);
         }
     }
     Tensor::from_bytes(x.dtype(), shape, out)

@@ -102,20 +102,23 @@ fn each_row(x: &Tensor, work: usize, fill: impl Fn(&[f32], &mut [f32]) + Sync) -
 }
 
 pub fn softmax(x: &Tensor, log: bool) -> Vec<f32> {
-    each_row(x, 30, |row, out| {
-        let larger = |a: f32, &b: &f32| if b > a { b } else { a };
-        let ((whole, rest), mut lanes) = (row.as_chunks::<8>(), [f32::NEG_INFINITY; 8]);
-        whole.iter().for_each(|eight| (0..8).for_each(|lane| lanes[lane] = larger(lanes[lane], &eight[lane])));
-        let largest = lanes.iter().chain(rest).fold(f32::NEG_INFINITY, larger);
-        math::map(row, out, |x| math::exp(x - largest));
-        let sum = total(out, |x| x);
-        if log {
-            let log_sum = sum.ln();
-            out.iter_mut().zip(row).for_each(|(out, x)| *out = x - largest - log_sum);
-        } else {
-            out.iter_mut().for_each(|x| *x /= sum);
-        }
-    })
+    each_row(x, 30, |row, out| softmax_row(row, out, log))
+}
+
+pub fn softmax_row(row: &[f32], out: &mut [f32], log: bool) {
+    let larger = |a: f32, &b: &f32| if b > a { b } else { a };
+    let ((whole, rest), mut lanes) = (row.as_chunks::<8>(), [f32::NEG_INFINITY; 8]);
+    whole.iter().for_each(|eight| (0..8).for_each(|lane| lanes[lane] = larger(lanes[lane], &eight[lane])));
+    let largest = lanes.iter().chain(rest).fold(f32::NEG_INFINITY, larger);
+    math::map(row, out, |x| math::exp(x - largest));
+    let sum = total(out, |x| x);
+    if log {
+        let log_sum = sum.ln();
+        out.iter_mut().zip(row).for_each(|(out, x)| *out = x - largest - log_sum);
+    } else {
+        let factor = 1.0 / sum;
+        out.iter_mut().for_each(|x| *x *= factor);
+    }
 }
 
 pub fn layer_norm(operands: &[Tensor], epsilon: f32) -> Vec<f32> {

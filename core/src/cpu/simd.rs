@@ -13,6 +13,8 @@ pub trait Lanes: Copy {
     unsafe fn write(self, to: *mut f32);
     /// `self + a * b`
     fn add_product(self, a: Self, b: Self) -> Self;
+    /// With each lane of `self` read as an `i32`, and of `a` and `b` as two `i16`: `self` plus both products.
+    fn add_pairs(self, a: Self, b: Self) -> Self;
     /// Keeps NaN.
     fn clamp(self, low: Self, high: Self) -> Self;
 
@@ -22,11 +24,9 @@ pub trait Lanes: Copy {
         unsafe { Self::read(from[..Self::WIDTH].as_ptr()) }
     }
 
+    /// Asks for what lies at any address to be brought into cache.
     #[inline(always)]
-    fn store(self, to: &mut [f32]) {
-        // SAFETY: the slice is cut to WIDTH floats.
-        unsafe { self.write(to[..Self::WIDTH].as_mut_ptr()) }
-    }
+    fn prefetch(_: *const f32) {}
 }
 
 /// Work written once for any vector width. `ROWS` is how many rows of two vectors the registers can accumulate.
@@ -53,6 +53,7 @@ pub fn dispatch<K: Kernel>(kernel: K) -> K::Output {
             }
         }
         all(target_arch = "wasm32", target_feature = "simd128") => { kernel.run::<simd128::Vector, 4>() }
+        target_arch = "aarch64" => { kernel.run::<neon::Vector, 12>() }
         _ => { kernel.run::<Portable<4>, 4>() }
     }
 }
@@ -82,6 +83,15 @@ impl<const N: usize> Lanes for Portable<N> {
     #[inline(always)]
     fn add_product(self, a: Self, b: Self) -> Self {
         Self(std::array::from_fn(|lane| self.0[lane] + a.0[lane] * b.0[lane]))
+    }
+
+    #[inline(always)]
+    fn add_pairs(self, a: Self, b: Self) -> Self {
+        Self(std::array::from_fn(|lane| {
+            let [sum, a, b] = [self, a, b].map(|own| own.0[lane].to_bits().cast_signed());
+            let products = (i32::from(a as i16) * i32::from(b as i16)).wrapping_add((a >> 16) * (b >> 16));
+            f32::from_bits(sum.wrapping_add(products).cast_unsigned())
+        }))
     }
 
     #[inline(always)]
@@ -129,6 +139,19 @@ mod avx2 {
         }
 
         #[inline(always)]
+        fn add_pairs(self, a: Self, b: Self) -> Self {
+            unsafe {
+                let products = _mm256_madd_epi16(_mm256_castps_si256(a.0), _mm256_castps_si256(b.0));
+                Self(_mm256_castsi256_ps(_mm256_add_epi32(_mm256_castps_si256(self.0), products)))
+            }
+        }
+
+        #[inline(always)]
+        fn prefetch(address: *const f32) {
+            unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
+        }
+
+        #[inline(always)]
         fn clamp(self, low: Self, high: Self) -> Self {
             Self(unsafe { _mm256_min_ps(high.0, _mm256_max_ps(low.0, self.0)) })
         }
@@ -166,8 +189,60 @@ mod simd128 {
         }
 
         #[inline(always)]
+        fn add_pairs(self, a: Self, b: Self) -> Self {
+            Self(i32x4_add(self.0, i32x4_dot_i16x8(a.0, b.0)))
+        }
+
+        #[inline(always)]
         fn clamp(self, low: Self, high: Self) -> Self {
             Self(f32x4_pmin(f32x4_pmax(self.0, low.0), high.0))
+        }
+    }
+}
+
+#[cfg(target_arch = "aarch64")]
+mod neon {
+    use std::arch::aarch64::*;
+
+    // SAFETY, throughout: every processor of this architecture has NEON.
+    #[derive(Clone, Copy)]
+    pub(super) struct Vector(float32x4_t);
+
+    impl super::Lanes for Vector {
+        const WIDTH: usize = 4;
+
+        #[inline(always)]
+        fn splat(x: f32) -> Self {
+            Self(unsafe { vdupq_n_f32(x) })
+        }
+
+        #[inline(always)]
+        unsafe fn read(from: *const f32) -> Self {
+            Self(unsafe { vld1q_f32(from) })
+        }
+
+        #[inline(always)]
+        unsafe fn write(self, to: *mut f32) {
+            unsafe { vst1q_f32(to, self.0) }
+        }
+
+        #[inline(always)]
+        fn add_product(self, a: Self, b: Self) -> Self {
+            Self(unsafe { vfmaq_f32(self.0, a.0, b.0) })
+        }
+
+        #[inline(always)]
+        fn add_pairs(self, a: Self, b: Self) -> Self {
+            unsafe {
+                let (a, b) = (vreinterpretq_s16_f32(a.0), vreinterpretq_s16_f32(b.0));
+                let products = vpaddq_s32(vmull_s16(vget_low_s16(a), vget_low_s16(b)), vmull_high_s16(a, b));
+                Self(vreinterpretq_f32_s32(vaddq_s32(vreinterpretq_s32_f32(self.0), products)))
+            }
+        }
+
+        #[inline(always)]
+        fn clamp(self, low: Self, high: Self) -> Self {
+            Self(unsafe { vminq_f32(vmaxq_f32(self.0, low.0), high.0) })
         }
     }
 }

@@ -17,14 +17,15 @@ pub struct Sweep {
 }
 
 impl Sweep {
-    const NONE: Sweep = Sweep { input: 1, output: 1, kernel: 1, stride: 1, dilation: 1, before: 0, after: 0 };
+    pub const NONE: Sweep = Sweep { input: 1, output: 1, kernel: 1, stride: 1, dilation: 1, before: 0, after: 0 };
 
     /// Where a tap of an output position falls, counted from the input's start.
     pub fn reach(&self, position: usize, tap: usize) -> i64 {
         position as i64 * self.stride + tap as i64 * self.dilation - self.before
     }
 
-    fn source(&self, position: usize, tap: usize, transposed: bool) -> Option<usize> {
+    /// The input position that a tap reads, unless it falls in the padding.
+    pub fn source(&self, position: usize, tap: usize, transposed: bool) -> Option<usize> {
         let at = if transposed {
             let spread = position as i64 + self.before - tap as i64 * self.dilation;
             (spread % self.stride == 0).then_some(spread / self.stride)?

@@ -1,23 +1,36 @@
 //! Runs a graph of primitives: on an accelerator where one is given and can take an op, and on the CPU elsewhere.
 
+mod fusion;
 mod geometry;
 mod placement;
 mod plan;
 mod session;
+mod step;
+mod store;
+mod task;
 mod view;
 
 use std::any::Any;
+use std::collections::HashSet;
 use std::pin::Pin;
 use std::rc::Rc;
 
 pub use geometry::{Geometry, Sweep, around, gather_rows, pad_sources, reduction_stages};
 pub use placement::{Clock, Placement, Timing};
-pub use plan::{Argument, Instruction, Program, Task};
+pub(crate) use plan::{is_float_work, stage_from};
 pub use session::Session;
+pub use task::{Argument, Instruction, Program, Task};
 pub use view::{View, collapse, dense_strides};
 
 use crate::Result;
-use crate::ir::{DType, Tensor};
+use crate::ir::{DType, Tensor, Type};
+use crate::prim::Prim;
+
+/// The names of the nodes that stay on the CPU.
+pub type CpuNodes = HashSet<String>;
+
+/// A tensor's element type and shape.
+pub type Form = (DType, Vec<usize>);
 
 /// A tensor in an accelerator's memory. Dropping the last clone frees it.
 #[derive(Clone)]
@@ -36,9 +49,17 @@ pub trait Accelerator {
     #[doc(hidden)]
     fn upload(&self, tensor: &Tensor) -> Option<DeviceTensor>;
 
+    /// Whether there is a kernel for an op on operands of these types. It may still decline some sizes.
+    #[doc(hidden)]
+    fn has_kernel(&self, op: &Prim, operands: &[&Type]) -> bool;
+
     /// Queues a task, unless the device has no kernel for it.
     #[doc(hidden)]
-    fn launch(&self, task: &Task, operands: &[DeviceTensor], dtype: DType, shape: &[usize]) -> Option<DeviceTensor>;
+    fn launch(&self, task: &Task, operands: &[DeviceTensor], results: &[Form]) -> Option<Vec<DeviceTensor>>;
+
+    /// How many dispatches have been queued since the device was opened.
+    #[doc(hidden)]
+    fn dispatches(&self) -> usize;
 
     /// Turns the timing of tasks on or off. Gives the milliseconds of each task that was launched while it was on,
     /// and has been waited for, or nothing if the device cannot time them.

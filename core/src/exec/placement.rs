@@ -18,25 +18,39 @@ pub struct Placement {
     /// How the GPU failed, if it did and the CPU took over.
     #[serde(default)]
     pub gpu_failure: Option<String>,
+    /// How many shaders were dispatched.
+    #[serde(default)]
+    pub dispatches: usize,
+    /// How often the CPU waited for results from the GPU. Once, for the outputs, is the least.
+    #[serde(default)]
+    pub readbacks: usize,
+    /// The bytes copied to and from the GPU. A first run also copies the weights.
+    #[serde(default)]
+    pub bytes_copied: u64,
 }
 
 impl std::ops::AddAssign<&Placement> for Placement {
     fn add_assign(&mut self, other: &Placement) {
         self.gpu_ops += other.gpu_ops;
         self.cpu_ops += other.cpu_ops;
+        self.dispatches += other.dispatches;
+        self.readbacks += other.readbacks;
+        self.bytes_copied += other.bytes_copied;
         self.gpu_failure = self.gpu_failure.take().or(other.gpu_failure.clone());
         self.left_to_cpu.extend(other.left_to_cpu.iter().cloned());
     }
 }
 
-/// The time that one kernel of one node took. Ops that are fused count for the last of them.
-#[derive(Clone, Debug, Serialize)]
+/// The time that one kernel of one node took. Fused ops count for one of their nodes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Timing {
     pub node: String,
     pub op: String,
-    pub kernel: &'static str,
+    pub kernel: String,
     pub on_gpu: bool,
     pub ms: f64,
+    /// The size of the operands and results.
+    pub bytes: u64,
 }
 
 /// Gives milliseconds since some fixed moment.

@@ -1,100 +1,63 @@
-//! Turns a graph into a list of steps, with chains of elementwise ops fused. A plan serves every input size.
+//! Turns a graph into a list of steps, in which elementwise ops are fused. A plan serves every input size.
 
 use std::sync::Arc;
 
-use crate::ir::{DType, Graph, Node, ValueId};
-use crate::prim::{Float, Prim};
-
-/// With its result, a fused task then fits WebGPU's eight storage buffers.
-const MOST_OPERANDS: usize = 7;
-const MOST_INSTRUCTIONS: usize = 24;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Argument {
-    Operand(usize),
-    /// The result of an earlier instruction.
-    Result(usize),
-    Number(Float),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Instruction {
-    pub op: Prim,
-    pub arguments: Vec<Argument>,
-}
-
-/// Elementwise ops that run as one kernel. The last instruction gives the result.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Program {
-    pub instructions: Vec<Instruction>,
-}
-
-impl Program {
-    pub fn single(op: &Prim, operands: usize) -> Self {
-        Self {
-            instructions: vec![Instruction {
-                op: op.clone(),
-                arguments: (0..operands).map(Argument::Operand).collect(),
-            }],
-        }
-    }
-}
-
-#[derive(Clone, Debug)]
-pub enum Task {
-    Op(Prim),
-    /// Unary and binary ops on `float32`.
-    Fused(Program),
-}
-
-impl Task {
-    pub fn kernel(&self) -> &'static str {
-        match self {
-            Self::Op(Prim::Conv(conv)) if conv.groups > 1 => "grouped_conv",
-            Self::Op(op) => op.name(),
-            Self::Fused(_) => "elementwise",
-        }
-    }
-}
+use super::fusion::{self, Draft};
+use super::{CpuNodes, Task};
+use crate::ir::{Graph, Node, ValueId};
+use crate::prim::Prim;
 
 pub struct Step {
     pub task: Task,
     pub operands: Vec<ValueId>,
     pub results: Vec<ValueId>,
+    /// The node that the step's time counts for: of fused ops the convolution or matmul, or else the last.
     pub origin: Arc<str>,
     /// Whether the step computes on floats that depend on the inputs' values.
     pub is_float_work: bool,
+    /// Whether the step stays on the CPU though there is an accelerator.
+    pub is_for_cpu: bool,
     /// Values that no later step needs.
     pub frees: Vec<ValueId>,
 }
 
-pub fn plan(graph: &Graph) -> Vec<Step> {
+/// Whether a node picks rows of a table of weights. That is done where the positions are, so that the table need not
+/// be copied.
+pub fn is_lookup(graph: &Graph, node: &Node) -> bool {
+    matches!(node.op, Prim::Gather(_)) && graph.constant(node.operands[0]).is_some_and(|table| !table.is_small())
+}
+
+/// Whether a node computes on floats, given that it depends on the inputs' values.
+pub fn is_float_work(graph: &Graph, node: &Node) -> bool {
+    let has_floats = node.operands.iter().chain(&node.results).any(|&value| graph.ty(value).dtype.is_float());
+    has_floats && !matches!(node.op, Prim::Reshape(_)) && !is_lookup(graph, node)
+}
+
+pub fn plan(graph: &Graph, for_cpu: &CpuNodes) -> Vec<Step> {
     let uses = graph.use_counts();
     let mut steps: Vec<Option<Step>> = Vec::new();
     let mut step_of = vec![None; graph.value_count()];
     let mut varies = vec![false; graph.value_count()];
     graph.inputs.iter().for_each(|port| varies[port.value.index()] = true);
     for node in graph.live_nodes().into_iter().filter(|node| !matches!(node.op, Prim::Const(_))) {
-        let (task, operands) = if is_fusable(graph, node) {
-            fuse(graph, node, |value, fits| {
-                let slot = &mut steps[step_of[value.index()]?];
-                let reads = node.operands.iter().filter(|&&operand| operand == value).count();
-                let is_only_reader = uses[value.index()] == reads && graph.ty(value) == graph.ty(node.results[0]);
-                Option::take_if(slot, |step| is_only_reader && fits(step))
-            })
-        } else {
-            (Task::Op(node.op.clone()), node.operands.clone())
-        };
+        let is_for_cpu = for_cpu.contains(&*node.origin);
+        let Draft { task, operands, origin } = fusion::draft(graph, node, &mut |value, fits| {
+            let slot = &mut steps[step_of[value.index()]?];
+            let reads = node.operands.iter().filter(|&&operand| operand == value).count();
+            let is_only_reader = uses[value.index()] == reads && graph.ty(value) == graph.ty(node.results[0]);
+            Option::take_if(slot, |step| is_only_reader && step.is_for_cpu == is_for_cpu && fits(step))
+        });
         let is_varying = operands.iter().any(|value| varies[value.index()]) || !node.op.regions().is_empty();
         for result in &node.results {
             (step_of[result.index()], varies[result.index()]) = (Some(steps.len()), is_varying);
         }
-        let has_floats = node.operands.iter().chain(&node.results).any(|&value| graph.ty(value).dtype.is_float());
-        let is_float_work = is_varying && has_floats && !matches!(node.op, Prim::Reshape(_));
-        let (results, origin) = (node.results.clone(), node.origin.clone());
-        steps.push(Some(Step { task, operands, results, origin, is_float_work, frees: vec![] }));
+        let (is_float_work, results) = (is_varying && is_float_work(graph, node), node.results.clone());
+        steps.push(Some(Step { task, operands, results, origin, is_float_work, is_for_cpu, frees: vec![] }));
     }
     let mut steps: Vec<Step> = steps.into_iter().flatten().collect();
+    if !for_cpu.is_empty() {
+        steps = clustered(graph, steps);
+    }
     let mut kept = vec![false; graph.value_count()];
     graph.outputs.iter().for_each(|port| kept[port.value.index()] = true);
     for step in steps.iter_mut().rev() {
@@ -105,54 +68,25 @@ pub fn plan(graph: &Graph) -> Vec<Step> {
     steps
 }
 
-fn is_fusable(graph: &Graph, node: &Node) -> bool {
-    matches!(node.op, Prim::Unary(_) | Prim::Binary(_)) && graph.ty(node.results[0]).dtype == DType::F32
+/// Stages take turns on the CPU, which has the even ones, and on the GPU. Gives a device's first from `least` on.
+pub fn stage_from(least: usize, is_for_cpu: bool) -> usize {
+    least + usize::from(least.is_multiple_of(2) != is_for_cpu)
 }
 
-/// A program for `node` that takes in the programs of those operands whose steps `take` gives up.
-fn fuse(
-    graph: &Graph,
-    node: &Node,
-    mut take: impl FnMut(ValueId, &dyn Fn(&Step) -> bool) -> Option<Step>,
-) -> (Task, Vec<ValueId>) {
-    fn operand(operands: &mut Vec<ValueId>, value: ValueId) -> Argument {
-        Argument::Operand(operands.iter().position(|&known| known == value).unwrap_or_else(|| {
-            operands.push(value);
-            operands.len() - 1
-        }))
+/// Orders the steps so that the work changes sides as seldom as it can.
+fn clustered(graph: &Graph, steps: Vec<Step>) -> Vec<Step> {
+    // Any later step may need the sizes that a step finds.
+    let (mut stages, mut sized) = (vec![0; graph.value_count()], 0);
+    let mut staged = Vec::new();
+    for step in steps {
+        let least = step.operands.iter().map(|value| stages[value.index()]).fold(sized, usize::max);
+        let stage = if step.is_float_work || step.is_for_cpu { stage_from(least, step.is_for_cpu) } else { least };
+        step.results.iter().for_each(|value| stages[value.index()] = stage);
+        if step.task.op().is_some_and(|op| !op.defined_symbols().is_empty() || matches!(op, Prim::Random(_))) {
+            sized = stage;
+        }
+        staged.push((stage, step));
     }
-    let (mut instructions, mut operands, mut arguments) = (Vec::<Instruction>::new(), Vec::new(), Vec::new());
-    for (position, &value) in node.operands.iter().enumerate() {
-        let is_scalar =
-            graph.ty(value).count() == Some(1) && node.operands.iter().any(|&v| graph.constant(v).is_none());
-        let fits = |step: &Step| match &step.task {
-            Task::Fused(inner) => {
-                operands.len() + step.operands.len() < MOST_OPERANDS
-                    && instructions.len() + inner.instructions.len() < MOST_INSTRUCTIONS
-            }
-            Task::Op(_) => false,
-        };
-        arguments.push(if position == 1 && node.operands[0] == value {
-            arguments[0]
-        } else if let Some(number) = graph.splat(value).filter(|number| is_scalar && number.abs() < 1e30) {
-            Argument::Number(Float(number as f32))
-        } else if let Some(Step { task: Task::Fused(inner), operands: inner_operands, .. }) = take(value, &fits) {
-            let base = instructions.len();
-            for mut instruction in inner.instructions {
-                for argument in &mut instruction.arguments {
-                    match *argument {
-                        Argument::Operand(at) => *argument = operand(&mut operands, inner_operands[at]),
-                        Argument::Result(at) => *argument = Argument::Result(base + at),
-                        Argument::Number(_) => {}
-                    }
-                }
-                instructions.push(instruction);
-            }
-            Argument::Result(instructions.len() - 1)
-        } else {
-            operand(&mut operands, value)
-        });
-    }
-    instructions.push(Instruction { op: node.op.clone(), arguments });
-    (Task::Fused(Program { instructions }), operands)
+    staged.sort_by_key(|(stage, _)| *stage);
+    staged.into_iter().map(|(_, step)| step).collect()
 }

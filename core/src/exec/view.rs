@@ -21,17 +21,6 @@ impl View {
         let dense = dense_strides(from);
         let view = |shape: Vec<usize>, strides: Vec<isize>| View { shape, strides, offset: 0 };
         let view = match op {
-            Prim::Transpose(transpose) => view(to.to_vec(), permute(&dense, &transpose.perm)),
-            Prim::Broadcast(_) => View::broadcast(from, to),
-            Prim::Slice(slice) => {
-                let ranges = || slice.axes.iter().zip(&dense);
-                let start = |start: &Dim| if to.contains(&0) { 0 } else { start.known().unwrap_or(0) as usize };
-                View {
-                    shape: to.to_vec(),
-                    strides: ranges().map(|(range, stride)| stride.wrapping_mul(range.step as isize)).collect(),
-                    offset: ranges().map(|(range, &stride)| start(&range.start) * stride as usize).sum(),
-                }
-            }
             Prim::Tile(_) => view(
                 from.iter().zip(to).flat_map(|(&n, &total)| [total / n.max(1), n]).collect(),
                 dense.iter().flat_map(|&stride| [0, stride]).collect(),
@@ -46,14 +35,63 @@ impl View {
                 let perm = [0, 1, 3, 2, 4, 5];
                 view(permute(&split, &perm), permute(&dense_strides(&split), &perm))
             }
-            _ => return None,
+            _ => View::dense(from).through(op, to)?,
         };
         Some(collapse(vec![view]).remove(0))
     }
 
+    pub fn dense(shape: &[usize]) -> View {
+        View { shape: shape.to_vec(), strides: dense_strides(shape), offset: 0 }
+    }
+
+    /// The view, of shape `to`, that an op makes of this one without moving anything.
+    pub fn through(&self, op: &Prim, to: &[usize]) -> Option<View> {
+        let view = |strides: Vec<isize>, offset| Some(View { shape: to.to_vec(), strides, offset });
+        match op {
+            Prim::Transpose(transpose) => view(permute(&self.strides, &transpose.perm), self.offset),
+            Prim::Broadcast(_) => Some(self.spread(to)),
+            Prim::Slice(slice) => {
+                let ranges = || slice.axes.iter().zip(&self.strides);
+                let start = |start: &Dim| if to.contains(&0) { 0 } else { start.known().unwrap_or(0) as isize };
+                let skipped = ranges().map(|(range, stride)| start(&range.start) * stride).sum();
+                let strides = ranges().map(|(range, stride)| stride.wrapping_mul(range.step as isize));
+                view(strides.collect(), self.offset.wrapping_add_signed(skipped))
+            }
+            _ => None,
+        }
+    }
+
+    /// The same elements in another shape, if strides can say that.
+    pub fn reshaped(&self, to: &[usize]) -> Option<View> {
+        let View { shape, strides: own, offset } = collapse(vec![self.clone()]).remove(0);
+        let (mut axes, mut strides) = (shape.into_iter().zip(own), vec![0; to.len()]);
+        let (mut left, mut stride) = (1, 1);
+        for (&length, slot) in to.iter().zip(&mut strides).rev() {
+            if left == 1 && length != 1 {
+                (left, stride) = axes.next_back()?;
+            }
+            *slot = stride;
+            (left, stride) = (left.is_multiple_of(length).then(|| left / length)?, stride * length as isize);
+        }
+        Some(View { shape: to.to_vec(), strides, offset })
+    }
+
+    /// Repeats the axes of length 1.
+    pub fn spread(&self, to: &[usize]) -> View {
+        let strides = self.strides.iter().zip(&self.shape).map(|(&stride, &n)| if n == 1 { 0 } else { stride });
+        View { shape: to.to_vec(), strides: strides.collect(), offset: self.offset }
+    }
+
     pub fn broadcast(from: &[usize], to: &[usize]) -> View {
-        let strides = dense_strides(from).into_iter().zip(from).map(|(stride, &n)| if n == 1 { 0 } else { stride });
-        View { shape: to.to_vec(), strides: strides.collect(), offset: 0 }
+        View::dense(from).spread(to)
+    }
+
+    /// Where each element lies in the data, in order.
+    pub fn positions(&self) -> Vec<usize> {
+        self.shape.iter().zip(&self.strides).fold(vec![self.offset], |outer, (&length, &stride)| {
+            let along = |first: usize| (0..length as isize).map(move |at| first.wrapping_add_signed(at * stride));
+            outer.into_iter().flat_map(along).collect()
+        })
     }
 
     pub fn count(&self) -> usize {

@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use super::{DType, Dim, Tensor, Type, list};
 use crate::Result;
+use crate::exec::View;
+use crate::prim::permute;
 
 /// Constants of at most this many elements are computed at once, and compared by value.
 const SMALL: usize = 1024;
@@ -15,6 +17,8 @@ pub struct Constant {
     dtype: DType,
     shape: Vec<usize>,
     recipe: Recipe,
+    /// The constant that this one is a transpose of, and the permutation.
+    turned: Option<Arc<(Constant, Vec<usize>)>>,
 }
 
 #[derive(Clone)]
@@ -33,7 +37,7 @@ impl Constant {
     ) -> Result<Self> {
         Type::new(dtype, Dim::of_shape(shape)).validate()?;
         let recipe = Recipe::Deferred { make: Arc::new(make), steps };
-        let constant = Self { dtype, shape: shape.to_vec(), recipe };
+        let constant = Self { dtype, shape: shape.to_vec(), recipe, turned: None };
         if constant.is_small() && dtype.is_numeric() { Ok(constant.tensor()?.into()) } else { Ok(constant) }
     }
 
@@ -103,6 +107,18 @@ impl Constant {
         }
     }
 
+    /// Notes that the elements are those of `other`, transposed.
+    pub fn turned_from(self, other: Constant, perm: Vec<usize>) -> Self {
+        Self { turned: (self.steps() > 0).then(|| Arc::new((other, perm))), ..self }
+    }
+
+    /// The elements as a view of a tensor, for a reader that can spare a transpose its copy.
+    pub fn strided(&self) -> Result<(Tensor, View)> {
+        let Some((other, perm)) = self.turned.as_deref() else { return Ok((self.tensor()?, View::dense(&self.shape))) };
+        let (data, view) = other.strided()?;
+        Ok((data, View { shape: self.shape.clone(), strides: permute(&view.strides, perm), ..view }))
+    }
+
     /// The elements of a small constant, which cost nothing to look at.
     pub fn small(&self) -> Option<&Tensor> {
         match &self.recipe {
@@ -121,7 +137,7 @@ impl Constant {
 
 impl From<Tensor> for Constant {
     fn from(tensor: Tensor) -> Self {
-        Self { dtype: tensor.dtype(), shape: tensor.shape().to_vec(), recipe: Recipe::Ready(tensor) }
+        Self { dtype: tensor.dtype(), shape: tensor.shape().to_vec(), recipe: Recipe::Ready(tensor), turned: None }
     }
 }
 

@@ -3,6 +3,8 @@
 mod check;
 mod convert;
 mod demands;
+pub mod plan;
+pub mod profile;
 mod report;
 mod run;
 mod sample;
@@ -12,6 +14,7 @@ use std::sync::Arc;
 
 pub use check::{Check, CheckedRun, Difference};
 pub use convert::{ConvertOptions, Converted, ImageLayout};
+pub use plan::Device;
 pub use report::{Diagnostic, Report, Severity, Unknown, ValueInfo};
 pub use run::{Run, Runner};
 use serde::{Deserialize, Serialize};
@@ -42,6 +45,8 @@ pub struct OpenOptions {
     pub renames: BTreeMap<String, String>,
     /// MLIR texts. Each function in them stands for the op of its name, if that op is not supported.
     pub decompositions: Vec<String>,
+    /// The devices that nodes run on when there is a GPU, by their names or their name scopes.
+    pub pins: BTreeMap<String, Device>,
 }
 
 impl OpenOptions {
@@ -69,6 +74,7 @@ pub struct Model {
     pub(crate) lowered: Arc<Lowered>,
     /// The layout that a conversion gave its images.
     layout: Option<ImageLayout>,
+    pins: BTreeMap<String, Device>,
 }
 
 impl Model {
@@ -94,12 +100,14 @@ impl Model {
         let functions = functions.collect::<Result<Vec<_>>>().map_err(|error| error.within("the decompositions"))?;
         let decompositions =
             functions.into_iter().flatten().map(|(name, own)| Decomposition { name, function: own.into() }).collect();
-        Self::new(name, source, Request { shapes, inputs, outputs, renames, decompositions, ..Request::default() })
+        let request = Request { shapes, inputs, outputs, renames, decompositions, ..Request::default() };
+        let model = Self { pins: options.pins.clone(), ..Self::new(name, source, request)? };
+        model.check_pins().map(|()| model)
     }
 
     fn new(name: String, source: Arc<Source>, request: Request) -> Result<Self> {
         let lowered = lower(&source, formats::dialect_of(&source), &request).map_err(|error| error.within(&name))?;
-        Ok(Self { name, source, request, lowered: Arc::new(lowered), layout: None })
+        Ok(Self { name, source, request, lowered: Arc::new(lowered), layout: None, pins: BTreeMap::new() })
     }
 
     /// The name of the model's file or folder.
@@ -117,7 +125,7 @@ impl Model {
         let mut request = self.request.clone();
         request.shapes.remove(input);
         request.shapes.extend(shape.map(|shape| (input.to_string(), shape)));
-        Self::new(self.name.clone(), self.source.clone(), request)
+        Ok(Self { pins: self.pins.clone(), ..Self::new(self.name.clone(), self.source.clone(), request)? })
     }
 
     /// Tells [`Model::compare`] that this file was converted with `layout`.

@@ -3,11 +3,10 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use super::{Model, Shapes};
+use super::{Model, Shapes, ValueInfo};
 use crate::exec::{Accelerator, Clock, Placement, Session, Timing};
-use crate::ir::{Graph, State, Tensor, list};
+use crate::ir::{State, Tensor, list};
 use crate::lower::Written;
-use crate::prim::Layout;
 use crate::source::Size;
 use crate::{Result, passes};
 
@@ -70,8 +69,7 @@ impl Runner {
 
     /// Runs the model on inputs of the shapes of the last run, and gives each node's time. A GPU that has no
     /// timestamp queries gives none for its nodes.
-    #[doc(hidden)]
-    pub async fn profile(&mut self, inputs: &[(String, Tensor)], clock: Clock) -> Result<Vec<Timing>> {
+    pub(super) async fn profile(&mut self, inputs: &[(String, Tensor)], clock: Clock) -> Result<Vec<Timing>> {
         let switch = |runner: &mut Self, clock: Option<Clock>| {
             let on_gpu = runner.accelerator.as_ref().map_or(vec![], |gpu| gpu.set_timing(clock.is_some()));
             (on_gpu.into_iter(), runner.prepared.as_mut().map_or(vec![], |(session, _)| session.set_clock(clock)))
@@ -81,18 +79,16 @@ impl Runner {
         let ops: HashMap<&str, &str> =
             self.model.source.graph.all_nodes().map(|node| (&*node.name, node.shown_op())).collect();
         let (mut timings, mut places) = (Vec::<Timing>::new(), HashMap::new());
-        for (node, kernel, own) in steps {
-            let Some(ms) = own.or_else(|| on_gpu.next()) else { continue };
-            let at = *places.entry((node.clone(), kernel, own.is_none())).or_insert(timings.len());
-            let op = ops.get(&*node).copied().unwrap_or("input or output").to_string();
-            timings.extend((at == timings.len()).then(|| Timing {
-                node: node.to_string(),
-                op,
-                kernel,
-                on_gpu: own.is_none(),
-                ms: 0.0,
-            }));
+        for step in steps {
+            let Some(ms) = step.ms.or_else(|| on_gpu.next()) else { continue };
+            let on_gpu = step.ms.is_none();
+            let at = *places.entry((step.node.clone(), step.kernel, on_gpu)).or_insert(timings.len());
+            if at == timings.len() {
+                let op = ops.get(&*step.node).copied().unwrap_or("input or output").to_string();
+                timings.push(Timing { node: step.node.to_string(), op, kernel: step.kernel.into(), on_gpu, ms: 0.0, bytes: 0 });
+            }
             timings[at].ms += ms;
+            timings[at].bytes += step.bytes;
         }
         run.map(|_| timings)
     }
@@ -131,13 +127,7 @@ impl Runner {
         let prepared = match self.prepared.take().filter(|(_, tied)| *tied == shapes) {
             Some(prepared) => prepared,
             None => {
-                let lowered = self.model.lower_keeping(shapes.clone(), self.written.clone())?;
-                self.written = lowered.written.clone();
-                let prepare = |graph: &Graph| {
-                    passes::Pipeline { optimizes: !self.as_written, ..Default::default() }
-                        .simplify(graph, Layout::ChannelsLast)
-                };
-                (Session::new(lowered.complete_graph()?, &prepare)?, shapes)
+                (self.session(shapes.clone())?, shapes)
             }
         };
         let (session, _) = self.prepared.insert(prepared);
@@ -156,6 +146,20 @@ impl Runner {
             outputs: session.graph().outputs.iter().map(|port| port.name.clone()).zip(outputs).collect(),
             placement,
         })
+    }
+
+    fn session(&mut self, shapes: Shapes) -> Result<Session> {
+        // A model whose sizes are all fixed was lowered just the same for show.
+        let is_fixed = |port: &ValueInfo| port.shape.iter().flatten().all(|size| matches!(size, Size::Fixed(_)));
+        let lowered = match shapes.is_empty() && self.model.inputs().iter().all(is_fixed) {
+            true => self.model.lowered.clone(),
+            false => self.model.lower_keeping(shapes, self.written.clone())?.into(),
+        };
+        self.written = lowered.written.clone();
+        let (graph, model) = (lowered.complete_graph()?, Model { lowered: lowered.clone(), ..self.model.clone() });
+        let plan = self.accelerator.as_ref().map(|gpu| model.plan(&|op, operands| gpu.has_kernel(op, operands)));
+        let for_cpu = plan.map(|plan| plan.cpu_nodes(graph)).unwrap_or_default();
+        Session::new(graph, &for_cpu, &|graph| passes::kernels::prepare(graph, !self.as_written, &for_cpu))
     }
 
     /// What each variable that is written holds now.

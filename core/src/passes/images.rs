@@ -45,7 +45,7 @@ pub fn turn(graph: &Graph, ports: &[Port], name: &str, tensor: &Tensor, to: Layo
         return Ok(tensor.clone());
     }
     let op = crate::prim::Transpose { perm: perm.into() }.into();
-    crate::cpu::run(&op, std::slice::from_ref(tensor), tensor.dtype(), &permute(tensor.shape(), &perm), &mut None)
+    crate::cpu::eval(&op, std::slice::from_ref(tensor))
 }
 
 pub fn in_layout(graph: &Graph, to: Layout) -> Result<Graph> {

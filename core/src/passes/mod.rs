@@ -8,6 +8,7 @@ mod dilate;
 mod fuse;
 pub mod images;
 mod layout;
+pub mod kernels;
 pub mod low_rank;
 mod merge;
 pub mod native;

@@ -1,8 +1,8 @@
-//! Ops that only some targets have. They are made just before raising, and are never run or printed.
+//! Ops that only some targets have, or only the kernels. They are made just before raising or running.
 
-use super::{Float, Primitive};
+use super::{Float, Prim, Primitive};
 use crate::Result;
-use crate::ir::Type;
+use crate::ir::{Dim, Type};
 
 /// The operands of a recurrent layer are its input `[time, batch, features]`, its state `[batch, units]`, and for each
 /// gate a matrix `[units, features]`, a matrix `[units, units]` and a bias. It gives all outputs, and the last state.
@@ -21,13 +21,25 @@ pub enum Fused {
         scale: Float,
     },
     Log1p,
+    /// A recurrent layer whose input `[time, batch, gates * units]` has passed its weights and biases. Then come the
+    /// matrix `[units, gates * units]`, the first output, and an LSTM's first cell or a GRU's last bias.
+    Recurrence(Cell),
+    /// Gives its operand. No pass looks through it.
+    Fence,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Cell {
+    Lstm { clip: Float },
+    Gru { resets_after: bool },
 }
 
 impl Fused {
     pub fn name(&self) -> &'static str {
         match self {
-            Self::Lstm { .. } => "lstm",
-            Self::Gru { .. } => "gru",
+            Self::Lstm { .. } | Self::Recurrence(Cell::Lstm { .. }) => "lstm",
+            Self::Gru { .. } | Self::Recurrence(Cell::Gru { .. }) => "gru",
+            Self::Fence => "fence",
             Self::Attention { .. } => "attention",
             Self::Log1p => "log1p",
         }
@@ -37,8 +49,17 @@ impl Fused {
 impl Primitive for Fused {
     fn infer(&self, operands: &[&Type]) -> Result<Vec<Type>> {
         Ok(match (self, operands) {
-            (Self::Log1p, &[x]) => vec![x.clone()],
-            (Self::Attention { .. }, [queries, _, values, ..]) => {
+            (Self::Log1p | Self::Fence, &[x]) => vec![x.clone()],
+            (Self::Recurrence(cell), &[x, _, state, _]) => {
+                ensure!(!x.dims[1].differs(&state.dims[0]), "the state {state} is not of the batch of {x}");
+                let mut types = vec![state.clone(); 2 + usize::from(matches!(cell, Cell::Lstm { .. }))];
+                types[0].dims.insert(0, x.dims[0].clone());
+                types
+            }
+            (Self::Attention { .. }, [queries, keys, values, ..]) => {
+                let differs = |a: &[Dim], b: &[Dim]| a.iter().zip(b).any(|(m, n)| m.differs(n));
+                let misfits = differs(&queries.dims[..2], &keys.dims) || differs(&keys.dims[..3], &values.dims);
+                ensure!(!misfits && !queries.dims[3].differs(&keys.dims[3]), "{queries}, {keys} and {values} do not fit");
                 vec![queries.with_dims([&queries.dims[..3], &values.dims[3..]].concat())]
             }
             (Self::Lstm { .. } | Self::Gru { .. }, &[x, state, ..]) => {
@@ -48,5 +69,9 @@ impl Primitive for Fused {
             }
             _ => bail!("{} has too few operands", self.name()),
         })
+    }
+
+    fn permuted(&self, _: &[usize]) -> Option<Prim> {
+        (*self == Self::Fence).then_some(Prim::Fused(Self::Fence))
     }
 }

@@ -8,6 +8,7 @@ mod elementwise;
 mod fused;
 mod linear;
 mod movement;
+mod quantize;
 mod reduce;
 mod resize;
 mod search;
@@ -16,11 +17,12 @@ mod window;
 
 pub use control::{If, Region, While};
 pub use elementwise::{Activation, Binary, Cast, Select, Unary};
-pub use fused::Fused;
+pub use fused::{Cell, Fused};
 pub use linear::MatMul;
 pub use movement::{
     Broadcast, Concat, DepthToSpace, Gather, GatherNd, Pad, PadMode, Reshape, Slice, SliceAxis, Tile, Transpose,
 };
+pub use quantize::{Dequantize, Quantize};
 pub use reduce::{ArgReduce, CumSum, LayerNorm, Reduce, Reduction, Softmax};
 pub use resize::{Coordinates, Interpolation, Resize, ResizeAxis, Rounding};
 pub use search::{NonZero, Random, Scatter, Suppress, TopK, Unique};
@@ -110,7 +112,7 @@ macro_rules! primitives {
 
 primitives! {
     Sizes "sizes", Bind "bind", Iota "iota",
-    Unary "unary", Binary "binary", Select "select", Cast "cast",
+    Unary "unary", Binary "binary", Select "select", Cast "cast", Quantize "quantize", Dequantize "dequantize",
     Reshape "reshape", Transpose "transpose", Broadcast "broadcast", Slice "slice", Concat "concat", Pad "pad",
     Tile "tile", Gather "gather", GatherNd "gather_nd", DepthToSpace "depth_to_space",
     Reduce "reduce", ArgReduce "arg_reduce", CumSum "cumsum", Softmax "softmax", LayerNorm "layer_norm",

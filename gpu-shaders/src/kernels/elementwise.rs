@@ -1,121 +1,106 @@
-//! Generates one shader for a chain of elementwise ops.
+//! Generates the code for a chain of elementwise ops, on four elements of a row at a time.
+
+use std::fmt::Write;
 
 use tensorlathe_core::DType;
 use tensorlathe_core::exec::{Argument, DeviceTensor, Program, View, collapse};
-use tensorlathe_core::prim::{Binary, Prim, Unary};
 
-use super::float_type;
+use super::{aligns, dense, expression, steps_of};
 use crate::Gpu;
-use crate::shader::Shader;
+use crate::memory::{layout_of, viewed};
+use crate::shader::{Shader, scalar, wgsl};
 
-pub fn launch(gpu: &Gpu, program: &Program, operands: &[DeviceTensor], out: &DeviceTensor) -> Option<()> {
-    let mut views = collapse(operands.iter().map(|x| View::broadcast(&x.shape, &out.shape)).collect());
-    let (rank, row) = (views[0].shape.len(), *views[0].shape.last()?);
-    // Buffers are padded to whole vectors, so a single row of any length will do.
-    let is_vector = operands.iter().chain([out]).all(|x| x.dtype == DType::F32) && (rank == 1 || row % 4 == 0);
-    let element = |x: &DeviceTensor, is_vector| if x.dtype == DType::F32 { float_type(is_vector) } else { "i32" };
-    let mut shader = Shader::new(include_str!("../wgsl/elementwise.wgsl"));
-    let mut body = String::new();
-    for (at, (x, view)) in operands.iter().zip(&mut views).enumerate() {
-        let (is_dense, loads_vectors) = (view.is_dense(), is_vector && view.strides[rank - 1] == 1);
-        if is_vector {
-            view.shape[rank - 1] = row.div_ceil(4);
-            view.strides[..rank - 1].iter_mut().for_each(|stride| *stride /= if loads_vectors { 4 } else { 1 });
-        }
-        let position = if is_dense { "index".to_string() } else { format!("place{at}(index)") };
-        body += &format!("    let x{at} = {}(in{at}[{position}]);\n", element(x, is_vector));
-        shader = shader.input(&format!("in{at}"), element(x, loads_vectors), x);
-        if !is_dense {
-            shader = shader.view(&format!("place{at}"), view);
-        }
+pub fn launch(gpu: &Gpu, program: &Program, x: &[DeviceTensor], out: &DeviceTensor) -> Option<()> {
+    let (mut x, mut out) = (x.to_vec(), out.clone());
+    // Rows are made as long as the operands allow.
+    if program.padded.is_empty() {
+        let (bases, views): (Vec<_>, Vec<_>) = x.iter().map(layout_of).unzip();
+        let views = collapse(views.iter().map(|view| view.spread(&out.shape)).collect());
+        out.shape = views[0].shape.clone();
+        x = bases.into_iter().zip(views).map(|(base, view)| viewed(base, view)).collect();
     }
+    let (&columns, rows) = out.shape.split_last()?;
+    // Buffers are padded to whole vectors, so a single row of any length will do.
+    let is_aligned = aligns(gpu, (!rows.is_empty()).then_some(columns as isize));
+    let shader = Shader::new(wgsl!("elementwise")).param("columns", columns).output4(is_aligned, &out);
+    let count = rows.iter().product::<usize>() * columns.div_ceil(4);
+    gpu.for_each(count, define(gpu, shader, program, false, &x, is_aligned, &out)?)
+}
+
+/// Defines `fn chain(own, row, column)`. With `has_own`, that is the program's first operand, and `x` are the others.
+/// With `is_aligned`, columns come in multiples of 4.
+pub fn define(
+    gpu: &Gpu,
+    mut shader: Shader,
+    program: &Program,
+    has_own: bool,
+    x: &[DeviceTensor],
+    is_aligned: bool,
+    out: &DeviceTensor,
+) -> Option<Shader> {
+    let mut body = String::from(if has_own { "let x0 = own; " } else { "" });
+    for (at, x) in (usize::from(has_own)..).zip(x) {
+        shader = operand(gpu, shader, at, x, program.padding_of(at).is_some(), is_aligned, &out.shape)?;
+        _ = write!(body, "let x{at} = operand{at}(row, column); ");
+    }
+    // Only floats are fused.
+    let dtypes: Vec<DType> = if has_own { vec![DType::F32] } else { x.iter().map(|x| x.dtype).collect() };
     for (at, instruction) in program.instructions.iter().enumerate() {
-        let mut names = Vec::new();
+        let mut text = expression::template(&instruction.op, &dtypes)?;
         for (position, argument) in instruction.arguments.iter().enumerate() {
-            names.push(match argument {
+            let name = match argument {
                 Argument::Operand(operand) => format!("x{operand}"),
                 Argument::Result(earlier) => format!("r{earlier}"),
                 Argument::Number(number) => {
-                    let name = format!("number{at}_{position}");
-                    shader = shader.param(&name, number.0.to_bits().cast_signed());
-                    format!("F(bitcast<f32>(p.{name}))")
+                    shader = shader.float(format_args!("number{at}_{position}"), number.0);
+                    format!("F(p.number{at}_{position})")
                 }
-            });
+            };
+            text = text.replace(&format!("#{position}"), &name);
         }
-        body += &format!("    let r{at} = {};\n", expression(&instruction.op, &names, operands[0].dtype)?);
+        _ = write!(body, "let r{at} = {text}; ");
     }
-    body += &format!("    out[index] = r{};", program.instructions.len() - 1);
-    let shader = shader.set("float", float_type(is_vector)).set("body", body).output(element(out, is_vector), out);
-    gpu.for_each(views[0].count(), shader)
+    let (result, last) = (scalar(out.dtype), program.instructions.len() - 1);
+    let chain = format!("fn chain(own: F, row: i32, column: i32) -> vec4<{result}> {{ {body}return r{last}; }}");
+    Some(shader.with(wgsl!("functions")).declare(chain))
 }
 
-/// Integers are held as `i32` whatever their type, so only ops that cannot overflow run on them.
-fn expression(op: &Prim, names: &[String], dtype: DType) -> Option<String> {
-    let is_float = dtype == DType::F32;
-    let template = match op {
-        Prim::Select(_) => "select(#2, #1, #0 != 0)",
-        Prim::Cast(cast) if cast.to == DType::F32 => "f32(#0)",
-        Prim::Cast(cast) if cast.to == DType::Bool => "i32(#0 != 0)",
-        Prim::Cast(cast) if cast.to == DType::I32 || (cast.to == DType::I64 && !is_float) || dtype == DType::Bool => {
-            "i32(#0)"
+/// Defines `fn operandN(row, column)`.
+fn operand(
+    gpu: &Gpu,
+    shader: Shader,
+    at: usize,
+    x: &DeviceTensor,
+    is_padded: bool,
+    is_aligned: bool,
+    shape: &[usize],
+) -> Option<Shader> {
+    let ((base, own), last) = (layout_of(&if is_padded { dense(gpu, x)? } else { x.clone() }), shape.len() - 1);
+    let view = if is_padded { own } else { own.spread(shape) };
+    let rows = View { shape: shape[..last].to_vec(), strides: view.strides[..last].to_vec(), offset: view.offset };
+    let (name, step, one) = (format!("in{at}"), view.strides[last], scalar(x.dtype));
+    let (shader, start) = (shader.view(&format!("row{at}"), &collapse(vec![rows])[0]), format!("row{at}(row)"));
+    let (shader, value) = match step {
+        0 => (shader.input(&name, one, &base), format!("vec4({name}[{start}])")),
+        // A whole row reads like a padded one, so that one shader serves both.
+        1 => (
+            shader.input4(&name, is_aligned && aligns(gpu, steps_of(&view)), &base),
+            format!("select(vec4<{one}>(), {name}({start} + column), vec4(0, 1, 2, 3) + column < vec4(p.width{at}))"),
+        ),
+        _ => {
+            let shader = shader.input(&name, one, &base).param(format_args!("step{at}"), step);
+            let picks = ["x", "y", "z", "w"].map(|lane| format!("{name}[at.{lane}]")).join(", ");
+            let at_all = format!("let at = {start} + min(vec4(0, 1, 2, 3) + column, vec4(p.width{at} - 1)) * p.step{at};");
+            let text = format!("fn spread{at}(row: i32, column: i32) -> vec4<{one}> {{ {at_all} return vec4({picks}); }}");
+            (shader.declare(text), format!("spread{at}(row, column)"))
         }
-        Prim::Unary(Unary::Not) => "1 - #0",
-        Prim::Binary(Binary::And) => "#0 & #1",
-        Prim::Binary(Binary::Or) => "#0 | #1",
-        Prim::Binary(Binary::Equal) if is_float => "i32(#0 == #1 && is_number(#0))",
-        Prim::Binary(Binary::Equal) => "i32(#0 == #1)",
-        Prim::Binary(Binary::Less) => "i32(#0 < #1)",
-        Prim::Binary(Binary::LessEqual) => "i32(#0 <= #1)",
-        Prim::Unary(Unary::LeakyRelu(alpha)) if alpha.0.is_finite() => {
-            &format!("select(#0, #0 * {:?}f, #0 < F(0.0))", alpha.0)
-        }
-        Prim::Unary(op) if is_float => unary(*op)?,
-        Prim::Binary(op) if is_float => binary(*op)?,
-        _ => return None,
     };
-    Some(names.iter().enumerate().fold(template.to_string(), |text, (at, name)| text.replace(&format!("#{at}"), name)))
+    let function = format!("fn operand{at}(row: i32, column: i32) -> vec4<{one}> {{ return {value}; }}");
+    Some(shader.param(format_args!("width{at}"), view.shape[last]).declare(function))
 }
 
-fn unary(op: Unary) -> Option<&'static str> {
-    Some(match op {
-        Unary::Abs => "abs(#0)",
-        Unary::Neg => "-#0",
-        Unary::Sign => "sign(#0)",
-        Unary::Sqrt => "sqrt(#0)",
-        Unary::Rsqrt => "inverseSqrt(#0)",
-        Unary::Exp => "exp(#0)",
-        Unary::Log => "log(#0)",
-        Unary::Sin => "sin(one_turn(#0))",
-        Unary::Atan => "atan(#0)",
-        Unary::Cos => "cos(one_turn(#0))",
-        Unary::Tanh => "safe_tanh(#0)",
-        Unary::Sigmoid => "1.0 / (1.0 + exp(min(-#0, F(87.0))))",
-        Unary::Erf => "erf(#0)",
-        Unary::Floor => "floor(#0)",
-        Unary::Ceil => "ceil(#0)",
-        Unary::Round => "round(#0)",
-        Unary::Relu => "max(#0, F(0.0))",
-        Unary::Relu6 => "clamp(#0, F(0.0), F(6.0))",
-        Unary::Elu => "select(#0, expm1(#0), #0 < F(0.0))",
-        Unary::HardSwish => "#0 * clamp(#0 + 3.0, F(0.0), F(6.0)) / 6.0",
-        Unary::Gelu => "0.5 * #0 * (1.0 + erf(#0 * 0.70710678119))",
-        Unary::GeluTanh => "0.5 * #0 * (1.0 + safe_tanh(0.7978845608 * (#0 + 0.044715 * #0 * #0 * #0)))",
-        Unary::Not | Unary::LeakyRelu(_) => return None,
-    })
-}
-
-fn binary(op: Binary) -> Option<&'static str> {
-    Some(match op {
-        Binary::Add => "#0 + #1",
-        Binary::Sub => "#0 - #1",
-        Binary::Mul => "#0 * #1",
-        Binary::Div => "#0 / #1",
-        Binary::FloorDiv => "floor(#0 / #1)",
-        Binary::FloorMod => "floor_mod(#0, #1)",
-        Binary::Pow => "power(#0, #1)",
-        Binary::Max => "max(#0, #1)",
-        Binary::Min => "min(#0, #1)",
-        Binary::PRelu => "select(#0, #0 * #1, #0 < F(0.0))",
-        _ => return None,
-    })
+/// Rounds a result to its 16-bit type. It is still held as `f32`.
+pub fn round(gpu: &Gpu, out: &DeviceTensor) -> Option<()> {
+    let shader = Shader::new(wgsl!("round")).flag("float16", out.dtype == DType::F16);
+    gpu.for_each(out.shape.iter().product(), shader.output("u32", out))
 }

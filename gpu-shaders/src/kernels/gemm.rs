@@ -1,42 +1,48 @@
 //! Matrix multiplication, and convolution as an implicit one.
 
-use tensorlathe_core::exec::{DeviceTensor, Geometry, View, collapse};
+use tensorlathe_core::exec::{DeviceTensor, Geometry, Sweep, View, collapse};
 use tensorlathe_core::prim::Activation;
 
-use super::{activated, float_type, window};
-use crate::shader::Shader;
+use super::{Epilogue, MOST_TURNS, aligns, dense, steps_of, window, with_ends};
+use crate::memory::layout_of;
+use crate::shader::{Shader, scalar, wgsl};
 use crate::{Gpu, Tuning};
 
-/// The side of a workgroup's tile in `gemm_shared.wgsl`.
-const SHARED_TILE: usize = 32;
+/// With this many of the larger shared tiles, a GPU of middling size is still kept busy.
+const MANY_TILES: usize = 128;
 
 struct Problem {
-    layers: usize,
-    rows: usize,
-    taps: usize,
-    depth: usize,
-    columns: usize,
-    activation: Activation,
+    /// The operands, each with its view as `[layers…, rows, columns]`.
+    a: (DeviceTensor, View),
+    b: (DeviceTensor, View),
+    /// A matmul's is one line of pixels.
+    geometry: Geometry,
+    /// How many rows and columns further on in the result each layer lies.
+    layer_step: [usize; 2],
 }
 
-pub fn matmul(gpu: &Gpu, activation: Activation, x: &[DeviceTensor], out: &DeviceTensor) -> Option<()> {
-    let (a, b, rank) = (&x[0].shape, &x[1].shape, out.shape.len());
-    let batch = if b.len() == 2 { 0 } else { rank - 2 };
-    let views = collapse([a, b].map(|own| View::broadcast(&own[..batch], &out.shape[..batch])).to_vec());
-    let (depth, columns) = (a[rank - 1], out.shape[rank - 1]);
-    let problem = Problem {
-        layers: views[0].count(),
-        rows: out.shape[batch..rank - 1].iter().product(),
-        taps: 1,
-        depth,
-        columns,
-        activation,
+/// A tensor as a view of `shape`, whose rows are runs. It is copied only if that cannot be had otherwise.
+fn matrices(gpu: &Gpu, x: &DeviceTensor, shape: &[usize]) -> Option<(DeviceTensor, View)> {
+    let (base, view) = layout_of(x);
+    match view.reshaped(shape).filter(|own| own.strides.last() == Some(&1)) {
+        Some(view) => Some((base, view)),
+        None => Some((dense(gpu, x)?, View::dense(shape))),
+    }
+}
+
+pub fn matmul(gpu: &Gpu, activation: Activation, x: &[DeviceTensor], epilogue: Epilogue, out: &DeviceTensor) -> Option<()> {
+    let (rank, batch) = (out.shape.len(), x[1].shape.len() - 2);
+    let (rows, depth, columns) = (out.shape[batch..rank - 1].iter().product(), x[0].shape[rank - 1], out.shape[rank - 1]);
+    let operand = |x: &DeviceTensor, matrix: [usize; 2]| {
+        let (base, mut view) = matrices(gpu, x, &[&x.shape[..batch], &matrix].concat())?;
+        view = view.spread(&[&out.shape[..batch], &matrix].concat());
+        view.strides[batch + 1] = 1;
+        Some((base, view))
     };
-    multiply(gpu, &problem, x, out, |shader| {
-        let shader =
-            shader.flag("conv", false).flag("windowed", false).view("matrix_a", &views[0]).view("matrix_b", &views[1]);
-        shader.param("a_stride", depth).param("stride", columns)
-    })
+    let axes = [Sweep::NONE, Sweep::NONE, Sweep { input: rows, output: rows, ..Sweep::NONE }];
+    let geometry = Geometry { batch: 1, axes, in_channels: depth, out_channels: columns, groups: 1, transposed: false };
+    let (a, b) = (operand(&x[0], [rows, depth])?, operand(&x[1], [depth, columns])?);
+    multiply(gpu, Problem { a, b, geometry, layer_step: [rows, 0] }, (x.get(2), activation, epilogue), out)
 }
 
 pub fn conv(
@@ -44,62 +50,75 @@ pub fn conv(
     geometry: &Geometry,
     activation: Activation,
     x: &[DeviceTensor],
+    epilogue: Epilogue,
     out: &DeviceTensor,
 ) -> Option<()> {
-    let Geometry { in_channels, out_channels, groups, .. } = *geometry;
-    let (depth, columns) = (in_channels / groups, out_channels / groups);
-    let problem =
-        Problem { layers: groups, rows: geometry.pixels(), taps: geometry.taps(), depth, columns, activation };
-    multiply(gpu, &problem, x, out, |shader| {
-        let shader = shader
-            .flag("conv", true)
-            .flag("windowed", !geometry.is_pointwise())
-            .flag("transposed", geometry.transposed);
-        window::describe(shader, geometry).param("a_stride", in_channels).param("stride", out_channels)
-    })
+    let groups = geometry.groups;
+    let in_groups = |x: &DeviceTensor, channels: usize| {
+        let shape = vec![groups, x.shape.iter().product::<usize>() / channels, channels / groups];
+        (x.clone(), View { shape, strides: vec![(channels / groups) as isize, channels as isize, 1], offset: 0 })
+    };
+    let (a, b) = (in_groups(&x[0], geometry.in_channels), in_groups(&x[1], geometry.out_channels));
+    let problem = Problem { a, b, geometry: geometry.clone(), layer_step: [0, geometry.out_channels / groups] };
+    multiply(gpu, problem, (x.get(2), activation, epilogue), out)
 }
 
-fn multiply<'a>(
+fn multiply(
     gpu: &Gpu,
-    problem: &Problem,
-    x: &'a [DeviceTensor],
-    out: &'a DeviceTensor,
-    specialize: impl Fn(Shader<'a>) -> Shader<'a>,
+    Problem { a, b, geometry, layer_step }: Problem,
+    ends: (Option<&DeviceTensor>, Activation, Epilogue),
+    out: &DeviceTensor,
 ) -> Option<()> {
-    let &Problem { layers, rows, taps, depth, columns, activation } = problem;
-    let is_shared = gpu.tuning == Tuning::Hardware && rows.min(columns).min(depth) >= 16;
+    let batch = a.1.shape.len() - 2;
+    let outer = |view: &View| View { shape: view.shape[..batch].to_vec(), strides: view.strides[..batch].to_vec(), ..*view };
+    let layers = collapse(vec![outer(&a.1), outer(&b.1)]);
+    let (rows, taps, depth, columns) = (geometry.pixels(), geometry.taps(), a.1.shape[batch + 1], b.1.shape[batch + 1]);
+    let is_hardware = gpu.tuning == Tuning::Hardware;
+    let is_shared = is_hardware && rows.min(columns).min(depth) >= 16;
+    let is_deep = aligns(gpu, steps_of(&a.1).chain([depth as isize]));
+    let is_aligned = aligns(gpu, steps_of(&b.1).chain([columns as isize]));
+    let is_large = layers[0].count() * (rows / 64) * (columns / 64) >= MANY_TILES;
     // Rows, and vectors of four columns, that one invocation computes.
-    let (tile_rows, vectors) = match gpu.tuning {
-        _ if rows < 4 => (1, 1),
-        Tuning::Software => (8, if columns > 4 { 2 } else { 1 }),
-        Tuning::Hardware => (4, 1),
+    let (tile_rows, vectors) = match () {
+        () if rows < 4 => (1, 1 + usize::from(!is_hardware)),
+        () if !is_hardware || (is_shared && is_large) => (8, 2),
+        () => (4, 1),
     };
-    let variant =
-        if is_shared { include_str!("../wgsl/gemm_shared.wgsl") } else { include_str!("../wgsl/gemm_registers.wgsl") };
-    let (height, width) = if is_shared { (SHARED_TILE, SHARED_TILE) } else { (tile_rows, 4 * vectors) };
-    let (vector_a, vector_b) = (depth % 4 == 0, columns % 4 == 0);
-    let mut shader = specialize(Shader::new(&[include_str!("../wgsl/gemm.wgsl"), variant].concat()))
-        .flag("vector_a", vector_a)
-        .flag("vector_b", vector_b)
-        .flag("bias", x.len() == 3)
-        .set("activated", activated(activation, float_type(vector_b)))
-        .set("taps", taps)
+    if gpu.is_software() && taps.saturating_mul(depth + 2) > MOST_TURNS || ends.1 != Activation::None && !out.dtype.is_float() {
+        return None;
+    }
+    let side = if is_shared { 8 } else { 1 };
+    let (height, width) = (side * tile_rows, side * 4 * vectors);
+    let shader = Shader::new(wgsl!("gemm")).with(if is_shared { wgsl!("gemm_shared") } else { wgsl!("gemm_registers") });
+    // On a software adapter one shader serves all windows, since compiling another costs more than it saves.
+    let shader = window::describe(shader, &geometry)
+        .flag("windowed", !is_hardware || !geometry.is_pointwise())
+        .flag("volume", geometry.axes[0].output > 1)
+        .flag("transposed", geometry.transposed)
+        .flag("deep", is_deep)
+        .flag("half", is_shared && gpu.uses_float16() && out.dtype.is_float())
         .set("tile_rows", height)
         .set("tile_columns", width)
-        .repeat("$r", tile_rows)
         .repeat("$c", vectors)
+        .repeat("$r", tile_rows)
         .repeat("$k", 4)
+        .view("layer_a", &layers[0])
+        .view("layer_b", &layers[1])
+        .param("layer_rows", layer_step[0])
+        .param("layer_columns", layer_step[1])
+        .param("a_stride", a.1.strides[batch])
+        .param("b_stride", b.1.strides[batch])
+        .param("out_stride", geometry.out_channels)
         .param("rows", rows)
+        .param("taps", taps)
         .param("depth", depth)
         .param("columns", columns)
         .param("tiles_down", rows.div_ceil(height))
         .param("tiles_across", columns.div_ceil(width))
-        .input("a", float_type(vector_a), &x[0])
-        .input("b", float_type(vector_b), &x[1])
-        .output(float_type(vector_b), out);
-    if let Some(bias) = x.get(2) {
-        shader = shader.input("bias", float_type(vector_b), bias);
-    }
-    let tiles = layers * rows.div_ceil(height) * columns.div_ceil(width);
+        .input4("b", is_aligned, &b.0);
+    let shader =
+        if is_shared || is_deep { shader.input4("a", is_deep, &a.0) } else { shader.input("a", scalar(out.dtype), &a.0) };
+    let (shader, tiles) =
+        (with_ends(gpu, shader, ends, is_aligned, out)?, layers[0].count() * rows.div_ceil(height) * columns.div_ceil(width));
     if is_shared { gpu.dispatch(tiles, shader) } else { gpu.for_each(tiles, shader) }
 }

@@ -2,12 +2,36 @@
 
 use std::ops::Range;
 
-use tensorlathe_core::exec::{DeviceTensor, View, around, collapse, dense_strides, pad_sources};
-use tensorlathe_core::prim::{Pad, Resize};
+use tensorlathe_core::exec::{DeviceTensor, View, around, collapse, dense_strides};
+use tensorlathe_core::prim::{Pad, PadMode, Prim, Resize};
 use tensorlathe_core::{Accelerator, DType, Tensor};
 
 use crate::Gpu;
-use crate::shader::Shader;
+use crate::memory::{layout_of, strided, viewed};
+use crate::shader::{Shader, wgsl};
+
+/// The result of an op that only gives other strides to the same elements.
+pub fn as_view(gpu: &Gpu, op: &Prim, x: &DeviceTensor, shape: &[usize]) -> Option<DeviceTensor> {
+    let (base, view) = layout_of(x);
+    match op {
+        Prim::Reshape(_) => match view.reshaped(shape) {
+            Some(view) => Some(viewed(base, view)),
+            None => Some(DeviceTensor { shape: shape.to_vec(), ..dense(gpu, x)? }),
+        },
+        _ => Some(viewed(base, view.through(op, shape)?)),
+    }
+}
+
+/// The tensor with its elements in order. A view is copied, once.
+pub fn dense(gpu: &Gpu, x: &DeviceTensor) -> Option<DeviceTensor> {
+    let Some(own) = strided(x) else { return Some(x.clone()) };
+    if own.copy.get().is_none() {
+        let ((base, view), out) = (layout_of(x), gpu.allocate(x.dtype, &x.shape)?);
+        copy(gpu, &base, view, &out)?;
+        own.copy.get_or_init(|| out);
+    }
+    own.copy.get().cloned()
+}
 
 fn copy_between(gpu: &Gpu, x: &DeviceTensor, source: View, out: &DeviceTensor, to: View) -> Option<()> {
     let mut views = collapse(vec![source, to]);
@@ -24,21 +48,21 @@ fn copy_between(gpu: &Gpu, x: &DeviceTensor, source: View, out: &DeviceTensor, t
         (view.shape[last], view.offset) = (view.shape[last] / 4, view.offset / 4);
     }
     let element = if is_vector { "vec4u" } else { "u32" };
-    let shader = Shader::new(include_str!("../wgsl/copy.wgsl")).view("source", &views[0]).view("to", &views[1]);
+    let shader = Shader::new(wgsl!("copy")).view("source", &views[0]).view("to", &views[1]);
     gpu.for_each(views[0].count(), shader.input("x", element, x).output(element, out))
 }
 
 pub fn copy(gpu: &Gpu, x: &DeviceTensor, view: View, out: &DeviceTensor) -> Option<()> {
-    let dense = View { strides: dense_strides(&view.shape), shape: view.shape.clone(), offset: 0 };
-    copy_between(gpu, x, view, out, dense)
+    let to = View::dense(&view.shape);
+    copy_between(gpu, x, view, out, to)
 }
 
 /// One dispatch for each part, so any number of parts fits the limit on bindings.
 pub fn concat(gpu: &Gpu, parts: &[DeviceTensor], axis: usize, out: &DeviceTensor) -> Option<()> {
     let (strides, mut offset) = (dense_strides(&out.shape), 0);
     for part in parts {
-        let dense = View { shape: part.shape.clone(), strides: dense_strides(&part.shape), offset: 0 };
-        copy_between(gpu, part, dense, out, View { shape: part.shape.clone(), strides: strides.clone(), offset })?;
+        let (base, view) = layout_of(part);
+        copy_between(gpu, &base, view, out, View { shape: part.shape.clone(), strides: strides.clone(), offset })?;
         offset += part.shape[axis] * strides[axis] as usize;
     }
     Some(())
@@ -49,30 +73,43 @@ fn table(gpu: &Gpu, entries: Vec<i32>) -> Option<DeviceTensor> {
 }
 
 pub fn pad(gpu: &Gpu, op: &Pad, x: &[DeviceTensor], out: &DeviceTensor) -> Option<()> {
-    let mut shader =
-        Shader::new(include_str!("../wgsl/pad.wgsl")).repeat("$a", out.shape.len()).flag("fill", x.len() == 2);
-    let (mut sources, strides, out_strides) = (Vec::new(), dense_strides(&x[0].shape), dense_strides(&out.shape));
-    for (axis, (before, _)) in op.pads.iter().enumerate() {
-        shader = shader.param(&format!("table{axis}"), sources.len()).param(&format!("size{axis}"), out.shape[axis]);
-        shader = shader
-            .param(&format!("stride{axis}"), strides[axis])
-            .param(&format!("out_stride{axis}"), out_strides[axis]);
-        let rows = pad_sources(op.mode, before.known()? as usize, x[0].shape[axis], out.shape[axis]);
-        sources.extend(rows.into_iter().map(|row| row.map_or(-1, |row| row as i32)));
+    let source = match op.mode {
+        PadMode::Constant => "return at;",
+        PadMode::Edge => "return clamp(at, 0, length - 1);",
+        PadMode::Wrap => "return modulo(at, length);",
+        PadMode::Reflect => "let own = modulo(at, max(2 * length - 2, 1)); return min(own, 2 * length - 2 - own);",
+        PadMode::Symmetric => "let own = modulo(at, 2 * length); return min(own, 2 * length - 1 - own);",
+    };
+    // From the innermost on: each axis's length, its padded length and the padding before it. Plain ones are merged.
+    let mut axes: Vec<[usize; 3]> = Vec::new();
+    for ((&length, &size), (before, _)) in x[0].shape.iter().zip(&out.shape).zip(&op.pads).rev() {
+        match axes.last_mut().filter(|inner| inner[0] == inner[1] && length == size) {
+            Some(inner) => *inner = [inner[0] * length, inner[1] * length, 0],
+            None => axes.push([length, size, before.known()? as usize]),
+        }
     }
-    let sources = table(gpu, sources)?;
-    let shader = x.iter().zip(["x", "fill"]).fold(shader, |shader, (tensor, name)| shader.input(name, "u32", tensor));
-    gpu.for_each(out.shape.iter().product(), shader.input("sources", "i32", &sources).output("u32", out))
+    let [length, size, _] = *axes.first()?;
+    let (element, width) = if length == size && length.is_multiple_of(4) { ("vec4u", 4) } else { ("u32", 1) };
+    axes[0] = axes[0].map(|number| number / width);
+    let shader = Shader::new(wgsl!("pad")).set("source", source).set("element", element);
+    let (mut shader, mut stride) = (shader.repeat("$a", axes.len()).flag("fill", x.len() == 2), 1);
+    for (axis, [length, size, before]) in axes.into_iter().enumerate() {
+        shader = shader.param(format_args!("length{axis}"), length).param(format_args!("size{axis}"), size);
+        shader = shader.param(format_args!("before{axis}"), before).param(format_args!("stride{axis}"), stride);
+        stride *= length;
+    }
+    let shader = x.iter().skip(1).fold(shader.input("x", element, &x[0]), |all, fill| all.input("fill", "u32", fill));
+    gpu.for_each(out.shape.iter().product::<usize>() / width, shader.output(element, out))
 }
 
 /// Gathers by coordinates into the `axes` of the data.
 pub fn gather(gpu: &Gpu, x: &[DeviceTensor], axes: Range<usize>, out: &DeviceTensor) -> Option<()> {
     let ([outer, _, inner], count) = (around(&x[0].shape, axes.clone()), out.shape.iter().product::<usize>());
-    let shader = Shader::new(include_str!("../wgsl/gather.wgsl")).repeat("$d", axes.len()).set("depth", axes.len());
+    let shader = Shader::new(wgsl!("gather")).repeat("$d", axes.len()).set("depth", axes.len());
     let shader = x[0].shape[axes]
         .iter()
         .enumerate()
-        .fold(shader, |shader, (at, &length)| shader.param(&format!("length{at}"), length));
+        .fold(shader, |shader, (at, &length)| shader.param(format_args!("length{at}"), length));
     let shader = shader.param("inner", inner).param("picks", count / outer / inner);
     gpu.for_each(count, shader.input("x", "u32", &x[0]).input("indices", "i32", &x[1]).output("u32", out))
 }
@@ -90,7 +127,7 @@ pub fn resize(gpu: &Gpu, op: &Resize, x: &DeviceTensor, out: &DeviceTensor) -> O
         let ([outer, length, inner], size) = (around(&x.shape, axis..axis + 1), out.shape[axis]);
         let taps = op.taps(length, size, resized.scale).into_iter().flat_map(|(row, weight)| [row, weight.to_bits()]);
         let taps = table(gpu, taps.map(u32::cast_signed).collect())?;
-        let shader = Shader::new(include_str!("../wgsl/resample.wgsl"))
+        let shader = Shader::new(wgsl!("resample"))
             .repeat("$t", op.taps_per_position())
             .set("taps", op.taps_per_position());
         let shader = shader.param("length", length).param("size", size).param("inner", inner);

@@ -1,41 +1,41 @@
 //! Reductions, scans and normalisations: work along one axis.
 
-use tensorlathe_core::DType;
 use tensorlathe_core::exec::{DeviceTensor, around, reduction_stages};
 use tensorlathe_core::prim::{ArgReduce, CumSum, LayerNorm, Reduce, Reduction, Softmax};
 
-use crate::shader::{Shader, WORKGROUP};
+use crate::shader::{Shader, Template, WORKGROUP, scalar, wgsl};
 use crate::{Gpu, Tuning};
 
 /// One invocation sums at most about this many elements in a row. Beyond that float32 loses too much, and some
 /// drivers end the loop.
 const LONGEST_SERIAL_ROW: usize = 4096;
 
-fn template<'a>(kernel: &str) -> Shader<'a> {
-    Shader::new(&[include_str!("../wgsl/rows.wgsl"), kernel].concat())
+fn template(kernel: Template) -> Shader {
+    Shader::new(wgsl!("rows")).with(kernel)
 }
 
 /// With `may_share`, a workgroup's invocations may take a row together.
-fn launch<'a>(
+fn launch(
     gpu: &Gpu,
-    shader: Shader<'a>,
+    shader: Shader,
     [outer, length, inner]: [usize; 3],
     may_share: bool,
-    x: &'a DeviceTensor,
-    out: &'a DeviceTensor,
+    x: &DeviceTensor,
+    out: &DeviceTensor,
 ) -> Option<()> {
     let pays = gpu.tuning == Tuning::Hardware && length >= WORKGROUP && (inner == 1 || outer * inner < 4096);
     let together = may_share && (pays || length > LONGEST_SERIAL_ROW);
     if length > LONGEST_SERIAL_ROW * if together { WORKGROUP * 4 } else { 4 } {
         return None;
     }
-    let element = if out.dtype == DType::F32 { "f32" } else { "i32" };
     let shader = shader
         .flag("together", together)
+        .flag("subgroups", together && gpu.uses_subgroups())
+        .set("scalar", scalar(x.dtype))
         .param("length", length)
         .param("inner", inner)
-        .input("x", "f32", x)
-        .output(element, out);
+        .input("x", scalar(x.dtype), x)
+        .output(scalar(out.dtype), out);
     if together { gpu.dispatch(outer * inner, shader) } else { gpu.for_each(outer * inner, shader) }
 }
 
@@ -45,15 +45,15 @@ fn along(x: &DeviceTensor, axis: usize) -> [usize; 3] {
 
 pub fn reduce(gpu: &Gpu, op: &Reduce, x: &DeviceTensor, out: &DeviceTensor) -> Option<()> {
     let (kind, start) = match op.kind {
-        Reduction::Sum | Reduction::Mean => ("SUM", "0.0"),
-        Reduction::Prod => ("PRODUCT", "1.0"),
+        Reduction::Sum | Reduction::Mean => ("SUM", "T(0)"),
+        Reduction::Prod => ("PRODUCT", "T(1)"),
         Reduction::Max => ("LARGEST", "x[base]"),
         Reduction::Min => ("SMALLEST", "x[base]"),
     };
     let (mut x, stages) = (x.clone(), reduction_stages(&x.shape, &op.axes));
     for (at, &stage) in stages.iter().enumerate() {
-        let next = if at + 1 == stages.len() { out.clone() } else { gpu.allocate(DType::F32, &[stage[0], stage[2]])? };
-        let shader = template(include_str!("../wgsl/reduce.wgsl"))
+        let next = if at + 1 == stages.len() { out.clone() } else { gpu.allocate(x.dtype, &[stage[0], stage[2]])? };
+        let shader = template(wgsl!("reduce"))
             .set("kind", kind)
             .set("start", start)
             .flag("mean", op.kind == Reduction::Mean);
@@ -64,20 +64,20 @@ pub fn reduce(gpu: &Gpu, op: &Reduce, x: &DeviceTensor, out: &DeviceTensor) -> O
 }
 
 pub fn arg_reduce(gpu: &Gpu, op: &ArgReduce, x: &DeviceTensor, out: &DeviceTensor) -> Option<()> {
-    let shader = template(include_str!("../wgsl/arg_reduce.wgsl")).set("beats", if op.largest { ">" } else { "<" });
+    let shader = template(wgsl!("arg_reduce")).set("beats", if op.largest { ">" } else { "<" });
     launch(gpu, shader, along(x, op.axis), false, x, out)
 }
 
 pub fn cumsum(gpu: &Gpu, op: &CumSum, x: &DeviceTensor, out: &DeviceTensor) -> Option<()> {
     let shader =
-        template(include_str!("../wgsl/cumsum.wgsl")).flag("reverse", op.reverse).flag("exclusive", op.exclusive);
+        template(wgsl!("cumsum")).flag("reverse", op.reverse).flag("exclusive", op.exclusive);
     launch(gpu, shader, along(x, op.axis), false, x, out)
 }
 
 pub fn softmax(gpu: &Gpu, op: &Softmax, x: &DeviceTensor, out: &DeviceTensor) -> Option<()> {
     launch(
         gpu,
-        template(include_str!("../wgsl/softmax.wgsl")).flag("log", op.log),
+        template(wgsl!("softmax")).flag("log", op.log),
         along(x, x.shape.len() - 1),
         true,
         x,
@@ -87,7 +87,7 @@ pub fn softmax(gpu: &Gpu, op: &Softmax, x: &DeviceTensor, out: &DeviceTensor) ->
 
 pub fn layer_norm(gpu: &Gpu, op: &LayerNorm, x: &[DeviceTensor], out: &DeviceTensor) -> Option<()> {
     let shader =
-        template(include_str!("../wgsl/layer_norm.wgsl")).param("epsilon", op.epsilon.0.to_bits().cast_signed());
+        template(wgsl!("layer_norm")).float("epsilon", op.epsilon.0);
     launch(
         gpu,
         shader.input("scale", "f32", &x[1]).input("bias", "f32", &x[2]),

@@ -1,57 +1,53 @@
 //! Depthwise convolution and pooling.
 
+use std::collections::BTreeSet;
+
 use tensorlathe_core::exec::{DeviceTensor, Geometry};
 use tensorlathe_core::prim::{Activation, Pooling};
 
-use super::{activated, float_type};
+use super::{Epilogue, MOST_TURNS, aligns, with_ends};
 use crate::Gpu;
-use crate::shader::Shader;
+use crate::shader::{Shader, wgsl};
 
-/// Pixels that one invocation of a depthwise convolution computes, so that they share their weights' loads.
+/// Pixels that one invocation of a depthwise convolution computes, so that they share their loads.
 const STRIP: usize = 4;
+/// A line of at most this many taps is unrolled.
+const LONGEST_RUN: usize = 7;
+const AXES: [&str; 3] = ["d", "h", "w"];
 
 /// Gives a shader the window's sizes.
-pub fn describe<'a>(shader: Shader<'a>, geometry: &Geometry) -> Shader<'a> {
-    let [_, h, w] = geometry.axes;
-    let shader = shader
-        .set("strides", format!("{}, {}", h.stride, w.stride))
-        .set("dilations", format!("{}, {}", h.dilation, w.dilation));
-    [("h", h), ("w", w)].into_iter().fold(shader, |shader, (name, axis)| {
+pub fn describe(shader: Shader, geometry: &Geometry) -> Shader {
+    AXES.into_iter().zip(geometry.axes).fold(shader, |shader, (name, axis)| {
         shader
-            .set(&format!("kernel_{name}"), axis.kernel)
-            .param(&format!("in_{name}"), axis.input)
-            .param(&format!("out_{name}"), axis.output)
-            .param(&format!("before_{name}"), axis.before)
+            .param(format_args!("in_{name}"), axis.input)
+            .param(format_args!("out_{name}"), axis.output)
+            .param(format_args!("kernel_{name}"), axis.kernel)
+            .param(format_args!("stride_{name}"), axis.stride)
+            .param(format_args!("dilation_{name}"), axis.dilation)
+            .param(format_args!("before_{name}"), axis.before)
     })
 }
 
-fn template<'a>(combined: &str, strip: usize) -> Shader<'a> {
-    Shader::new(include_str!("../wgsl/window.wgsl")).set("combined", combined).set("strip", strip).repeat("$x", strip)
+fn is_aligned(gpu: &Gpu, geometry: &Geometry) -> bool {
+    geometry.in_channels == geometry.out_channels && aligns(gpu, [geometry.in_channels as isize])
 }
 
-fn is_vector(geometry: &Geometry) -> bool {
-    geometry.in_channels == geometry.out_channels && geometry.in_channels.is_multiple_of(4)
-}
-
-fn launch<'a>(
-    gpu: &Gpu,
-    geometry: &Geometry,
-    strip: usize,
-    shader: Shader<'a>,
-    x: &'a DeviceTensor,
-    out: &'a DeviceTensor,
-) -> Option<()> {
-    let (float, width) = (float_type(is_vector(geometry)), if is_vector(geometry) { 4 } else { 1 });
-    let (channels, strips) = (geometry.out_channels / width, geometry.axes[2].output.div_ceil(strip));
+fn launch(gpu: &Gpu, geometry: &Geometry, strip: usize, shader: Shader, x: &DeviceTensor) -> Option<()> {
+    let ([_, _, across], vectors) = (geometry.axes, geometry.out_channels.div_ceil(4));
+    let strips = across.output.div_ceil(strip);
+    if gpu.is_software() && geometry.taps() > MOST_TURNS / 3 {
+        return None;
+    }
     let shader = describe(shader, geometry)
-        .set("float", float)
-        .set("multiplier", geometry.out_channels / geometry.in_channels)
-        .param("channels", channels)
-        .param("in_channels", geometry.in_channels / width)
+        .flag("multiplied", geometry.in_channels != geometry.out_channels)
+        .set("strip", strip)
+        .repeat("$x", strip)
+        .param("channels", geometry.out_channels)
+        .param("in_channels", geometry.in_channels)
+        .param("vectors", vectors)
         .param("strips", strips)
-        .input("data", float, x)
-        .output(float, out);
-    gpu.for_each(geometry.batch * geometry.axes[1].output * strips * channels, shader)
+        .input4("data", is_aligned(gpu, geometry), x);
+    gpu.for_each(geometry.pixels() / across.output * strips * vectors, shader)
 }
 
 pub fn depthwise(
@@ -59,37 +55,46 @@ pub fn depthwise(
     geometry: &Geometry,
     activation: Activation,
     x: &[DeviceTensor],
+    epilogue: Epilogue,
     out: &DeviceTensor,
 ) -> Option<()> {
-    let float = float_type(is_vector(geometry));
-    let mut shader = template("sum$x + value * weight", STRIP)
+    let (across, is_aligned) = (geometry.axes[2], is_aligned(gpu, geometry));
+    let run = if across.kernel <= LONGEST_RUN { across.kernel } else { 1 };
+    let offset = |pixel: usize, tap: usize| across.reach(pixel, tap) + across.before;
+    let offsets: BTreeSet<i64> = (0..STRIP).flat_map(|pixel| (0..run).map(move |tap| offset(pixel, tap))).collect();
+    let loads = offsets.iter().map(|at| format!("let at{at} = pixel_at(row, left + {at}, channel);"));
+    let sums = (0..STRIP).map(|pixel| {
+        let terms: Vec<String> = (0..run).map(|tap| format!("at{} * w{tap}", offset(pixel, tap))).collect();
+        format!("sum{pixel} += {};", terms.join(" + "))
+    });
+    let shader = Shader::new(wgsl!("window"))
         .flag("conv", true)
         .flag("average", false)
-        .flag("bias", x.len() == 3)
-        .set("start", "0.0")
-        .set("activated", activated(activation, "F"))
-        .input("weights", float, &x[1]);
-    if let Some(bias) = x.get(2) {
-        shader = shader.input("bias", float, bias);
+        .set("body", loads.chain(sums).collect::<String>())
+        .set("run", run)
+        .repeat("$t", run)
+        .input4("weights", is_aligned, &x[1]);
+    if activation != Activation::None && !out.dtype.is_float() {
+        return None;
     }
-    launch(gpu, geometry, STRIP, shader, &x[0], out)
+    launch(gpu, geometry, STRIP, with_ends(gpu, shader, (x.get(2), activation, epilogue), is_aligned, out)?, &x[0])
 }
 
 pub fn pool(gpu: &Gpu, geometry: &Geometry, kind: Pooling, x: &DeviceTensor, out: &DeviceTensor) -> Option<()> {
-    let (combined, start) =
-        if kind == Pooling::Max { ("max(sum$x, value)", f32::NEG_INFINITY) } else { ("sum$x + value", 0.0) };
-    let mut shader = template(combined, 1)
+    let (body, padding) = match kind {
+        Pooling::Max => ("sum0 = max(sum0, pixel_at(row, left, channel));", f32::NEG_INFINITY),
+        _ => ("sum0 += pixel_at(row, left, channel);", 0.0),
+    };
+    let mut shader = Shader::new(wgsl!("window"))
         .flag("conv", false)
-        .flag("bias", false)
         .flag("average", kind != Pooling::Max)
-        .set("start", "bitcast<f32>(p.start)")
-        .set("activated", "value")
-        .param("start", start.to_bits().cast_signed());
-    // An average counts the taps that fall between these bounds.
-    for (name, axis) in ["h", "w"].into_iter().zip(&geometry.axes[1..]) {
+        .set("body", body)
+        .set("run", 1)
+        .float("padding", padding);
+    for (name, axis) in AXES.into_iter().zip(geometry.axes) {
         let (before, after) = if kind == Pooling::AverageWithPadding { (axis.before, axis.after) } else { (0, 0) };
-        shader =
-            shader.param(&format!("low_{name}"), -before).param(&format!("high_{name}"), axis.input as i64 + after);
+        shader = shader.param(format_args!("low_{name}"), -before);
+        shader = shader.param(format_args!("high_{name}"), axis.input as i64 + after);
     }
-    launch(gpu, geometry, 1, shader, x, out)
+    launch(gpu, geometry, 1, with_ends(gpu, shader, (None, Activation::None, None), is_aligned(gpu, geometry), out)?, x)
 }

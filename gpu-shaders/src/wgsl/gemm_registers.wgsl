@@ -1,19 +1,34 @@
-// Each invocation keeps a tile of the result in registers, and loads its own operands.
+// Each invocation keeps a tile of the result in registers, and loads its own operands: four deep at a time if `deep`.
 fn run(group: i32, lane: i32) {
     let index = group * WORKGROUP + lane;
     if index >= p.count { return; }
-    let column = index % p.tiles_across * {{tile_columns}};
-    let row = index / p.tiles_across % p.tiles_down * {{tile_rows}};
-    let layer = layer_at(index / p.tiles_across / p.tiles_down);
+    let tile = index / p.tiles_across;
+    let column = (index - tile * p.tiles_across) * {{tile_columns}};
+    let row = tile % p.tiles_down * {{tile_rows}};
+    let layer = layer_at(tile / p.tiles_down);
     let place$r = locate(row + $r);
-    var sum$r_$c = vec4f(0.0);
-    for (var tap = 0; tap < {{taps}}; tap++) {
-        let start$r = tap_start(layer, place$r, tap);
-        for (var k = 0; k < p.depth; k += 4) {
-            let b$c_$k = load_b(layer, tap, k + $k, column + 4 * $c);
-            let a$r = load_a(start$r, k);
-            sum$r_$c += a$r.x * b$c_0 + a$r.y * b$c_1 + a$r.z * b$c_2 + a$r.w * b$c_3;
+    let bias$c = start(layer.column + column + 4 * $c);
+    var sum$r_$c = bias$c;
+    var at = layer.b + column;
+    for (var tap = 0; tap < p.taps; tap++) {
+        let reach = reach_of(tap);
+        let start$r = tap_start(layer, place$r, reach);
+        @if(deep) for (var k = 0; k < p.depth; k += 4) {
+        @if(deep)     let b$c_$k = b(at + $k * p.b_stride + 4 * $c);
+        @if(deep)     let a$r = select(V(), a(max(start$r, 0) + k), start$r >= 0);
+        @if(deep)     sum$r_$c += a$r.x * b$c_0 + a$r.y * b$c_1 + a$r.z * b$c_2 + a$r.w * b$c_3;
+        @if(deep)     at += 4 * p.b_stride;
+        @else(deep) for (var k = 0; k < p.depth; k++) {
+        @else(deep)     let b$c = b(at + 4 * $c);
+        @else(deep)     let a$r = select({{scalar}}(), a[max(start$r, 0) + k], start$r >= 0);
+        @else(deep)     sum$r_$c += a$r * b$c;
+        @else(deep)     at += p.b_stride;
         }
     }
-    store(layer, row + $r, column + 4 * $c, sum$r_$c);
+    // The sums pass through one place, so that the epilogue is compiled once.
+    let sum{{tile_rows}}_$c = V();
+    for (var r = 0; r < min({{tile_rows}}, p.rows - row); r++) {
+        store(layer, row + r, column + 4 * $c, sum0_$c);
+        sum$r_$c = sum$r+_$c;
+    }
 }

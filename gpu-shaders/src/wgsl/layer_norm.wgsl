@@ -4,6 +4,6 @@ fn each_row(row: i32, base: i32, first: i32) {
     let mean = gathered(share, first, SUM) / f32(p.length);
     share = 0.0;
     for (var i = first; i < p.length; i += STEP) { share += (x[base + i] - mean) * (x[base + i] - mean); }
-    let factor = inverseSqrt(gathered(share, first, SUM) / f32(p.length) + bitcast<f32>(p.epsilon));
+    let factor = inverseSqrt(gathered(share, first, SUM) / f32(p.length) + p.epsilon);
     for (var i = first; i < p.length; i += STEP) { out[base + i] = (x[base + i] - mean) * factor * scale[i] + bias[i]; }
 }

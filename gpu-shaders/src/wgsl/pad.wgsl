@@ -1,11 +1,20 @@
-// For each axis, `sources` lists the input position that each output position copies, or -1 for the fill.
+// Each axis's position goes back to the input as the mode says. An element may be a vector of four.
+fn source(at: i32, length: i32) -> i32 {
+    {{source}}
+}
+
+fn modulo(at: i32, length: i32) -> i32 {
+    return (at % length + length) % length;
+}
+
 fn run(group: i32, lane: i32) {
     let index = group * WORKGROUP + lane;
     if index >= p.count { return; }
-    let at$a = sources[p.table$a + index / p.out_stride$a % p.size$a];
+    var rest = index;
     var at = 0;
-    var least = 0;
-    at += at$a * p.stride$a; least = min(least, at$a);
-    @if(fill) if least < 0 { out[index] = fill[0]; return; }
+    var is_inside = true;
+    let own$a = source(rest % p.size$a - p.before$a, p.length$a); rest /= p.size$a;
+    at += own$a * p.stride$a; is_inside &= u32(own$a) < u32(p.length$a);
+    @if(fill) if !is_inside { out[index] = {{element}}(fill[0]); return; }
     out[index] = x[at];
 }

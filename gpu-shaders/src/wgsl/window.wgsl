@@ -1,34 +1,53 @@
-// Depthwise convolution and pooling. An invocation computes one channel or four, for a few pixels of a row.
-alias F = {{float}};
-
+// Depthwise convolution and pooling. An invocation computes four channels of a few pixels of a row. It takes a run of
+// a line's taps at a time, and loads each pixel that those read once.
 fn run(group: i32, lane: i32) {
     let index = group * WORKGROUP + lane;
     if index >= p.count { return; }
-    let channel = index % p.channels;
-    let first_x = index / p.channels % p.strips * {{strip}};
-    let out_row = index / p.channels / p.strips;
-    let image = out_row / p.out_h;
-    let corner = vec2i(out_row % p.out_h, first_x) * vec2i({{strides}}) - vec2i(p.before_h, p.before_w);
-    var sum$x = F({{start}});
-    for (var ky = 0; ky < {{kernel_h}}; ky++) {
-        let y = corner.x + ky * vec2i({{dilations}}).x;
-        if y < 0 || y >= p.in_h { continue; }
-        let row = (image * p.in_h + y) * p.in_w;
-        for (var kx = 0; kx < {{kernel_w}}; kx++) {
-            @if(conv) let weight = weights[(ky * {{kernel_w}} + kx) * p.channels + channel];
-            let x$x = corner.y + $x * vec2i({{strides}}).y + kx * vec2i({{dilations}}).y;
-            if x$x >= 0 && x$x < p.in_w { let value = data[(row + x$x) * p.in_channels + channel / {{multiplier}}]; sum$x = {{combined}}; }
+    let strip = index / p.vectors;
+    let channel = (index - strip * p.vectors) * 4;
+    let out_line = strip / p.strips;
+    let first = (strip - out_line * p.strips) * {{strip}};
+    let plane = out_line / p.out_h;
+    let image = plane / p.out_d;
+    let place = vec3i(first, out_line - plane * p.out_h, plane - image * p.out_d);
+    let corner = place * vec3i(p.stride_w, p.stride_h, p.stride_d) - vec3i(p.before_w, p.before_h, p.before_d);
+    @if(conv) let initial = start(channel);
+    @else(conv) let initial = V(p.padding);
+    var sum$x = initial;
+    for (var line = 0; line < p.kernel_d * p.kernel_h; line++) {
+        let layer = line / p.kernel_h;
+        let at = corner.yz + vec2i(line - layer * p.kernel_h, layer) * vec2i(p.dilation_h, p.dilation_d);
+        if any(vec2u(at) >= vec2u(vec2i(p.in_h, p.in_d))) { continue; }
+        let row = ((image * p.in_d + at.y) * p.in_h + at.x) * p.in_w;
+        for (var tap = 0; tap < p.kernel_w; tap += {{run}}) {
+            let left = corner.x + tap * p.dilation_w;
+            @if(conv) let w$t = weights((line * p.kernel_w + tap + $t) * p.channels + channel);
+            {{body}}
         }
     }
-    if first_x + $x < p.out_w { out[(out_row * p.out_w + first_x + $x) * p.channels + channel] = finish(sum$x, channel, corner + vec2i(0, $x) * vec2i({{strides}})); }
+    @if(average) sum0 /= f32(covered(corner));
+    let sum{{strip}} = V();
+    for (var x = first; x < min(first + {{strip}}, p.out_w); x++) {
+        let pixel = out_line * p.out_w + x;
+        put(pixel * p.channels + channel, finished(sum0, pixel, channel), p.channels - channel);
+        sum$x = sum$x+;
+    }
 }
 
-fn finish(sum: F, channel: i32, corner: vec2i) -> F {
-    var value = sum;
-    @if(bias) value += bias[channel];
-    @if(average) let dilations = vec2i({{dilations}});
-    @if(average) let first = (max(vec2i(p.low_h, p.low_w) - corner, vec2i(0)) + dilations - 1) / dilations;
-    @if(average) let end = min((vec2i(p.high_h, p.high_w) - corner + dilations - 1) / dilations, vec2i({{kernel_h}}, {{kernel_w}}));
-    @if(average) value /= f32((end.x - first.x) * (end.y - first.y));
-    return {{activated}};
+fn pixel_at(row: i32, x: i32, channel: i32) -> V {
+    let at = (row + clamp(x, 0, p.in_w - 1)) * p.in_channels;
+    @if(multiplied) let own = at + min(vec4(0, 1, 2, 3) + channel, vec4(p.channels - 1)) / (p.channels / p.in_channels);
+    @if(multiplied) let value = V(data(own.x).x, data(own.y).x, data(own.z).x, data(own.w).x);
+    @else(multiplied) let value = data(at + channel);
+    @if(conv) return select(V(), value, u32(x) < u32(p.in_w));
+    @else(conv) return select(V(p.padding), value, u32(x) < u32(p.in_w));
 }
+
+// How many taps an average counts: those between the bounds.
+@if(average) fn covered(corner: vec3i) -> i32 {
+@if(average)     let dilations = vec3i(p.dilation_w, p.dilation_h, p.dilation_d);
+@if(average)     let first = (max(vec3i(p.low_w, p.low_h, p.low_d) - corner, vec3i(0)) + dilations - 1) / dilations;
+@if(average)     let end = (vec3i(p.high_w, p.high_h, p.high_d) - corner + dilations - 1) / dilations;
+@if(average)     let counts = min(end, vec3i(p.kernel_w, p.kernel_h, p.kernel_d)) - first;
+@if(average)     return counts.x * counts.y * counts.z;
+@if(average) }

@@ -8,6 +8,7 @@ mod lower_control;
 mod lower_images;
 mod lower_math;
 mod lower_nn;
+mod lower_quantized;
 mod lower_recurrent;
 mod lower_resize;
 mod lower_search;
@@ -18,7 +19,6 @@ mod raise;
 mod raise_fused;
 mod raise_many;
 mod read;
-mod shapes;
 mod skim;
 mod write;
 
@@ -55,6 +55,7 @@ pub const DIALECT: Dialect = Dialect {
         lower_attention::RULES,
         lower_contrib::RULES,
         lower_images::RULES,
+        lower_quantized::RULES,
         lower_sequence::RULES,
         lower_signal::RULES,
     ],
@@ -64,11 +65,12 @@ pub const DIALECT: Dialect = Dialect {
         lower_attention::MULTI_RULES,
         lower_contrib::MULTI_RULES,
         lower_nn::MULTI_RULES,
+        lower_quantized::MULTI_RULES,
         lower_recurrent::RULES,
         lower_signal::MULTI_RULES,
     ],
     includes: &[],
-    shape_rules: shapes::RULES,
+    shape_rules: &[],
     idle_attrs: Some(&[
         CAPTURES,
         "consumed_inputs",
@@ -116,6 +118,11 @@ const DTYPES: [DType; 26] = {
         Other("int2"),
     ]
 };
+
+/// The element type that an attribute names, if it does.
+fn dtype_or(c: &crate::lower::Cx, name: &str, default: DType) -> crate::Result<DType> {
+    Ok(Some(c.int(name, 0)?).filter(|&code| code != 0).map_or(default, dtype_of))
+}
 
 fn dtype_of(code: i64) -> DType {
     let known = usize::try_from(code).ok().and_then(|code| DTYPES.get(code.checked_sub(1)?));

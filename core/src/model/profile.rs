@@ -1,0 +1,57 @@
+//! Times a model's runs, and each node in one more.
+
+use std::rc::Rc;
+
+use serde::{Deserialize, Serialize};
+
+use super::Model;
+use crate::Result;
+use crate::exec::{Accelerator, Clock, Placement, Timing};
+
+/// Runs are timed for this long, within the bounds on their number.
+const PATIENCE_MS: f64 = 2000.0;
+const RUNS: std::ops::RangeInclusive<usize> = 3..=1000;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Profile {
+    pub median_ms: f64,
+    pub least_ms: f64,
+    /// With the preparation of weights and shaders.
+    pub first_ms: f64,
+    pub runs: usize,
+    pub gpu: Option<String>,
+    pub inputs: Vec<String>,
+    /// That of the last timed run.
+    pub placement: Placement,
+    /// The time of the run in which each node was timed.
+    pub profiled_ms: f64,
+    pub profile: Vec<Timing>,
+}
+
+impl Model {
+    /// Runs on seeded inputs.
+    #[doc(hidden)]
+    pub async fn profile(&self, gpu: Option<Rc<dyn Accelerator>>, clock: Clock) -> Result<Profile> {
+        let (inputs, mut runner, start) = (self.sample_inputs()?.remove(0), self.runner(gpu.clone()), clock());
+        let mut placement = runner.run(&inputs, &|_| {}).await?.placement;
+        let (first_ms, deadline, mut times) = (clock() - start, clock() + PATIENCE_MS, vec![]);
+        while times.len() < *RUNS.start() || (times.len() < *RUNS.end() && clock() < deadline) {
+            let before = clock();
+            placement = runner.run(&inputs, &|_| {}).await?.placement;
+            times.push(clock() - before);
+        }
+        times.sort_by(f64::total_cmp);
+        let (before, profile) = (clock(), runner.profile(&inputs, clock.clone()).await?);
+        Ok(Profile {
+            profiled_ms: clock() - before,
+            median_ms: times[times.len() / 2],
+            least_ms: times[0],
+            first_ms,
+            runs: times.len(),
+            gpu: gpu.map(|gpu| gpu.name()),
+            inputs: inputs.iter().map(|(name, tensor)| format!("{name} {}", tensor.ty())).collect(),
+            placement,
+            profile,
+        })
+    }
+}

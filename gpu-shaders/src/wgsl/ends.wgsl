@@ -1,0 +1,9 @@
+// What follows a sum of products: a clamp that keeps NaN, and maybe a chain of elementwise ops.
+alias V = vec4<{{scalar}}>;
+
+fn finished(sum: V, row: i32, column: i32) -> V {
+    var value = sum;
+    @if(float) value = select(select(sum, V(p.low), sum < V(p.low)), V(p.high), sum > V(p.high));
+    @if(epilogue) value = chain(value, row, column);
+    return value;
+}

@@ -1,0 +1,72 @@
+//! Whole runs: what they compile, keep and survive.
+
+use std::rc::Rc;
+
+use fastrand::Rng;
+use pollster::block_on;
+use tensorlathe_core::{Files, Model, OpenOptions, Tensor};
+use tensorlathe_gpu::{Gpu, Tuning};
+
+use super::{assert_close, random};
+
+const LAYER: &str = r#"func.func @main(%x: tensor<?x8xf32>) -> tensor<?x8xf32> {
+  %w = "prim.const"() {value = dense<0.5> : tensor<8x8xf32>} : () -> tensor<8x8xf32>
+  %0 = "prim.matmul"(%x, %w) : (tensor<?x8xf32>, tensor<8x8xf32>) -> tensor<?x8xf32>
+  %1 = "prim.binary"(%0, %x) {kind = "mul"} : (tensor<?x8xf32>, tensor<?x8xf32>) -> tensor<?x8xf32>
+  %2 = "prim.unary"(%1) {kind = "tanh"} : (tensor<?x8xf32>) -> tensor<?x8xf32>
+  return %2 : tensor<?x8xf32>
+}"#;
+
+fn layer_on(gpu: &Rc<Gpu>) -> impl FnMut(usize) -> tensorlathe_core::Run {
+    let model = Model::open(&Files::from_bytes("m.mlir", LAYER), &OpenOptions::default()).unwrap();
+    let mut runners = [model.runner(Some(gpu.clone())), model.runner(None)];
+    move |rows| {
+        let inputs = [("x".into(), random(&mut Rng::with_seed(0), &[rows, 8]))];
+        let [run, expected] = runners.each_mut().map(|runner| block_on(runner.run(&inputs, &|_| {})).unwrap());
+        assert_close(&run.outputs[0].1, &expected.outputs[0].1, 1e-5, "the layer");
+        run
+    }
+}
+
+#[test]
+fn another_input_size_compiles_no_shader() {
+    let gpu = Rc::new(block_on(Gpu::open()).unwrap());
+    let mut run = layer_on(&gpu);
+    for rows in [5, 77] {
+        let placement = run(rows).placement;
+        assert_eq!((placement.dispatches, placement.readbacks, gpu.shader_count()), (1, 1, 1));
+    }
+}
+
+#[test]
+fn a_thousand_runs_take_no_more_buffers() {
+    let gpu = Rc::new(block_on(Gpu::open()).unwrap());
+    let mut run = layer_on(&gpu);
+    let sizes: Vec<u64> = (0..1000).map(|turn| (run([40, 300, 0, 7][turn % 4]), gpu.buffer_bytes()).1).collect();
+    assert!(sizes[0] > 0 && sizes[999] == sizes[20], "{} grew to {}", sizes[20], sizes[999]);
+}
+
+#[test]
+fn a_tensor_past_the_binding_limit_goes_to_the_cpu_with_a_notice() {
+    let gpu = Rc::new(block_on(Gpu::open_with(Some(Tuning::Hardware))).unwrap());
+    let placement = layer_on(&gpu)((128 << 20) / 32 + 1).placement;
+    assert_eq!((placement.gpu_ops, placement.cpu_ops, placement.left_to_cpu.len()), (0, 1, 1));
+}
+
+#[test]
+fn the_cpu_takes_over_from_a_lost_device() {
+    let text = r#"func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {
+      %0 = "prim.binary"(%x, %x) {kind = "mul"} : (tensor<2xf32>, tensor<2xf32>) -> tensor<2xf32>
+      return %0 : tensor<2xf32>
+    }"#;
+    let gpu = Rc::new(block_on(Gpu::open()).unwrap());
+    let model = Model::open(&Files::from_bytes("m.mlir", text), &OpenOptions::default()).unwrap();
+    let mut runner = model.runner(Some(gpu.clone()));
+    for turn in 1..4 {
+        let x = turn as f32;
+        let run = block_on(runner.run(&[("x".into(), Tensor::new(&[2], vec![x, -3.0]).unwrap())], &|_| {})).unwrap();
+        assert_eq!(run.outputs[0].1.values::<f32>().unwrap(), [x * x, 9.0]);
+        assert_eq!((run.placement.gpu_ops, run.placement.gpu_failure.is_some()), (usize::from(turn == 1), turn > 1));
+        gpu.destroy();
+    }
+}
