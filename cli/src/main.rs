@@ -77,7 +77,8 @@ async fn execute(command: Command) -> Result<bool> {
             tensorlathe_core::cpu::set_threads(threads.map_or(0, usize::from))?;
             let (model, gpu, start) = (reading.open(&model)?, accelerator(backend, float16).await?, Instant::now());
             let profile = model.profile(gpu, Rc::new(move || start.elapsed().as_secs_f64() * 1e3)).await?;
-            let text = if json { serde_json::to_string_pretty(&profile).map_err(Error::new)? } else { bench::text(&profile) };
+            let text =
+                if json { serde_json::to_string_pretty(&profile).map_err(Error::new)? } else { bench::text(&profile) };
             print(text.trim_end()).map(|()| true)
         }
         Command::Place { model: path, json, output, reading } => {

@@ -52,8 +52,8 @@ pub use formats::mlir::Dialect;
 pub use formats::supported_ops;
 pub use ir::{DType, Element, Tensor};
 pub use model::{
-    Check, CheckedRun, ConvertOptions, Converted, Device, Diagnostic, Difference, ImageLayout, Model, OpenOptions, Report, Run,
-    Runner, Severity, Unknown, ValueInfo,
+    Check, CheckedRun, ConvertOptions, Converted, Device, Diagnostic, Difference, ImageLayout, Model, OpenOptions,
+    Report, Run, Runner, Severity, Unknown, ValueInfo,
 };
 #[doc(hidden)]
 pub use model::{plan, profile};

@@ -48,7 +48,8 @@ impl Batch {
         finish: impl FnOnce(&mut CommandEncoder),
     ) -> Option<Stopwatch> {
         let (size, usage) = (4 * self.params.len() as u64, BufferUsages::UNIFORM | BufferUsages::COPY_DST);
-        let uniforms = device.create_buffer(&wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false });
+        let uniforms =
+            device.create_buffer(&wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false });
         queue.write_buffer(&uniforms, 0, bytemuck::cast_slice(&self.params));
         let mut encoder = device.create_command_encoder(&Default::default());
         let stopwatch = (is_timed && !self.task_ends.is_empty()).then(|| Stopwatch::new(device, self.task_ends.len()));

@@ -70,7 +70,8 @@ impl Gpu {
         let adapter = instance.request_adapter(&options).await.map_err(|_| Error::new("there is no GPU adapter"))?;
         let required_limits = if tuning.is_some() { wgpu::Limits::default() } else { adapter.limits() };
         let largest_buffer = required_limits.max_storage_buffer_binding_size.min(required_limits.max_buffer_size);
-        let required_features = adapter.features() & (Features::TIMESTAMP_QUERY | Features::SHADER_F16 | Features::SUBGROUP);
+        let required_features =
+            adapter.features() & (Features::TIMESTAMP_QUERY | Features::SHADER_F16 | Features::SUBGROUP);
         let request = adapter
             .request_device(&wgpu::DeviceDescriptor { required_limits, required_features, ..Default::default() })
             .await;

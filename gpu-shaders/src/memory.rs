@@ -46,7 +46,13 @@ impl Drop for Memory {
 impl Pool {
     /// A tensor in a free buffer without much to spare, or else in a new one. A write from the host happens before all
     /// queued work, so it needs a buffer that `is_idle`.
-    pub fn tensor(&self, dtype: DType, shape: &[usize], is_idle: bool, new: impl Fn(u64) -> wgpu::Buffer) -> DeviceTensor {
+    pub fn tensor(
+        &self,
+        dtype: DType,
+        shape: &[usize],
+        is_idle: bool,
+        new: impl Fn(u64) -> wgpu::Buffer,
+    ) -> DeviceTensor {
         let (all, size) = (&mut *self.0.borrow_mut(), byte_size(shape));
         let free = all.free.range_mut(size..=2 * size).find_map(|(_, free)| {
             let at = free.iter().rposition(|(_, is_busy)| !(is_idle && *is_busy))?;

@@ -134,7 +134,8 @@ impl Shader {
             true => (format!("vec4<{one}>"), format!("{data}[at >> 2]")),
             false => (one.into(), format!("vec4({data}[at], {data}[at + 1], {data}[at + 2], {data}[at + 3])")),
         };
-        self.input(&data, &element, tensor).declare(format_args!("fn {name}(at: i32) -> vec4<{one}> {{ return {four}; }}"))
+        self.input(&data, &element, tensor)
+            .declare(format_args!("fn {name}(at: i32) -> vec4<{one}> {{ return {four}; }}"))
     }
 
     /// Defines `fn put(at: i32, value, room: i32)`, which stores four elements, or as many as there is room for.
@@ -148,7 +149,8 @@ impl Shader {
                  if room > 2 { out[at + 2] = value.z; } if room > 3 { out[at + 3] = value.w; }",
             ),
         };
-        self.output(&element, tensor).declare(format_args!("fn put(at: i32, value: vec4<{one}>, room: i32) {{ {body} }}"))
+        self.output(&element, tensor)
+            .declare(format_args!("fn put(at: i32, value: vec4<{one}>, room: i32) {{ {body} }}"))
     }
 
     pub fn buffer(mut self, access: &str, name: &str, element: &str, tensor: &DeviceTensor) -> Self {
@@ -176,7 +178,8 @@ impl Edit {
             Self::Set(name, value) => text.replace(&format!("{{{{{name}}}}}"), value),
             Self::Repeat(marker, count) => {
                 let next = format!("{marker}+");
-                let copy = |line: &str, at: usize| line.replace(&next, &(at + 1).to_string()).replace(marker, &at.to_string());
+                let copy =
+                    |line: &str, at: usize| line.replace(&next, &(at + 1).to_string()).replace(marker, &at.to_string());
                 let copies = |line: &str| match line.contains(marker) {
                     true => (0..*count).map(|at| copy(line, at) + "\n").collect(),
                     false => line.to_string() + "\n",

@@ -16,7 +16,7 @@ from .inference_models import MAKERS, prepared
 
 RUNTIMES = ["Tensorlathe", "ONNX Runtime Web", "LiteRT.js"]
 #: The first result is the median over this many new browsers.
-STARTS = int(__import__("os").environ.get("STARTS", 3))
+STARTS = 3
 
 
 def chosen(names):

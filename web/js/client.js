@@ -2,6 +2,22 @@
 
 /** @typedef {{ resolve(result: any): void, reject(error: Error): void, onProgress?: (share: number) => void }} Waiter */
 
+/** A module whose one function does a relaxed multiply-add. */
+const RELAXED = [0, 97, 115, 109, 1, 0, 0, 0, 1, 6, 1, 96, 1, 123, 1, 123, 3, 2, 1, 0];
+RELAXED.push(10, 13, 1, 11, 0, 32, 0, 32, 0, 32, 0, 253, 133, 2, 11);
+
+/** @type {Promise<WebAssembly.Module> | undefined} */
+let compiled;
+
+/** The engine is compiled while the first worker starts, and later ones share its optimised code. */
+async function compile() {
+  const file = WebAssembly.validate(new Uint8Array(RELAXED)) ? "engine_relaxed.wasm" : "engine_bg.wasm";
+  const response = await fetch(new URL(`wasm/${file}`, import.meta.url));
+  if (!response.ok) throw new Error(`HTTP ${response.status}`);
+  // Not every host knows the file's type, which compiling as it arrives insists on.
+  return WebAssembly.compileStreaming(new Response(response.body, { headers: { "content-type": "application/wasm" } }));
+}
+
 export class Client {
   #worker = new Worker(new URL("worker.js", import.meta.url), { type: "module" });
   /** @type {Map<number, Waiter>} */
@@ -9,6 +25,13 @@ export class Client {
   #sent = 0;
   /** @type {Error | undefined} */
   #ended;
+  #started = (compiled ??= compile()).then(
+    (module) => this.#worker.postMessage(module),
+    (error) => {
+      compiled = undefined;
+      this.#end(new Error(`the engine did not load (${error.message})`));
+    },
+  );
 
   constructor() {
     this.#worker.addEventListener("message", ({ data }) => {
@@ -34,8 +57,9 @@ export class Client {
   call(method, args, onProgress) {
     return new Promise((resolve, reject) => {
       if (this.#ended) throw this.#ended;
-      this.#worker.postMessage({ id: ++this.#sent, method, args });
-      this.#waiting.set(this.#sent, { resolve, reject, onProgress });
+      const request = { id: ++this.#sent, method, args, reports: Boolean(onProgress) };
+      this.#waiting.set(request.id, { resolve, reject, onProgress });
+      this.#started.then(() => this.#worker.postMessage(request)).catch(reject);
     });
   }
 

@@ -25,6 +25,7 @@ const ARRAYS = {
 /** @typedef {{ data: ArrayLike<number | bigint | boolean>, shape: number[] }} Input */
 /** @typedef {{ onProgress?: (share: number) => void }} Progress */
 /** @typedef {Progress & { backend?: "gpu" | "cpu" }} RunOptions */
+/** @typedef {{ float16?: boolean }} Precision */
 /**
  * @typedef {object} ConvertOptions
  * @property {"tflite" | "onnx" | "graphdef" | "mlir"} to
@@ -41,6 +42,7 @@ const ARRAYS = {
  * @property {string[]} [outputs]
  * @property {Record<string, string>} [renames]
  * @property {string[]} [decompositions]
+ * @property {Record<string, "gpu" | "cpu">} [pins]
  */
 
 /**
@@ -49,10 +51,9 @@ const ARRAYS = {
  * @param {OpenOptions} [options]
  */
 export async function open(source, options = {}) {
-  const files = await gather(source);
   const client = new Client();
   try {
-    return new Model(client, await client.call("open", { files, options }));
+    return new Model(client, await client.call("open", { files: await gather(source), options }));
   } catch (error) {
     client.close();
     throw error;
@@ -98,19 +99,27 @@ class Model {
 
   /**
    * @param {Record<string, Input>} inputs
-   * @param {RunOptions} [options]
+   * @param {RunOptions & Precision} [options]
    * @returns {Promise<Record<string, Tensor>>}
    */
-  async run(inputs, { backend, onProgress } = {}) {
+  async run(inputs, { backend, float16, onProgress } = {}) {
     const given = Object.entries(inputs).map(([name, { data, shape }]) => {
       const dtype = this.#inputs.find((input) => input.name === name)?.dtype ?? "float32";
       return { name, dtype, shape: Array.from(shape), bytes: bytesOf(name, data, dtype) };
     });
     /** @type {{ name: string, dtype: DType, shape: number[], bytes: Uint8Array<ArrayBuffer> }[]} */
-    const outputs = await this.#client.call("run", { inputs: given, backend }, onProgress);
+    const outputs = await this.#client.call("run", { inputs: given, backend, float16 }, onProgress);
     return Object.fromEntries(
       outputs.map(({ name, dtype, shape, bytes }) => [name, { data: new ARRAYS[dtype](bytes.buffer), shape, dtype }]),
     );
+  }
+
+  /**
+   * The figures that `tensorlathe bench --json` prints.
+   * @param {{ backend?: "gpu" | "cpu" } & Precision} [options]
+   */
+  profile({ backend, float16 } = {}) {
+    return this.#client.call("profile", { backend, float16 });
   }
 
   /** Ends the worker. Calls that are under way fail. */

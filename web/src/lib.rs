@@ -2,6 +2,8 @@
 
 use js_sys::Uint8Array;
 use serde::{Deserialize, Serialize};
+use tensorlathe_core::exec::Timing;
+use tensorlathe_core::plan::Plan;
 use tensorlathe_core::view::{Finding, Listing, Measure, Rearrangement, Trace};
 use tensorlathe_core::{Format, OpenOptions, Report};
 
@@ -25,6 +27,11 @@ pub enum Ask {
     /// `Option<usize>`.
     Find(String),
     Costs,
+    Placing,
+    /// `[Packed; 2]`, like `Marks`, with the flows that go from one device to the other.
+    Transfers,
+    /// Nothing. It keeps the times that `Colouring::Time` shows.
+    Timed(Vec<Timing>),
     /// `Vec<String>`.
     Demands,
     /// `Listing<Finding>`.
@@ -50,6 +57,16 @@ pub enum Colouring {
     Family,
     Cost(Measure),
     Difference,
+    Placement,
+    StoredDevice,
+    Time,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Placing {
+    pub plan: Plan,
+    /// Those that the file stores.
+    pub device_names: Vec<String>,
 }
 
 /// Bytes that cross as they are.

@@ -1,5 +1,6 @@
 //! `cargo xtask`: each task does its own set-up.
 
+mod relaxed;
 mod server;
 mod setup;
 mod site;

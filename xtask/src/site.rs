@@ -6,10 +6,16 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use wasm_bindgen_cli_support::Bindgen;
 
-use crate::{run, setup};
+use crate::{relaxed, run, setup};
+
+const VECTORISE: &str = "-Cpasses=function(loop-vectorize,slp-vectorizer,instcombine<no-verify-fixpoint>,simplifycfg)";
 
 pub fn build() -> Result<PathBuf> {
-    run(setup::wasm_cargo("build")?.args(["--profile", "web", "--package", "tensorlathe-web"]))?;
+    // Loops are vectorised when the whole module is linked, which a build for size leaves out.
+    for (module, flags) in [("ui", &[][..]), ("engine", &[VECTORISE])] {
+        let package = ["--profile", "web", "--package", "tensorlathe-web", "--bin", module, "--"];
+        run(setup::wasm_cargo("rustc")?.args(package).args(flags))?;
+    }
     let site = PathBuf::from("dist");
     if site.exists() {
         fs::remove_dir_all(&site)?;
@@ -24,6 +30,7 @@ pub fn build() -> Result<PathBuf> {
             .remove_name_section(true)
             .generate(site.join("wasm"))?;
     }
+    relaxed::write(&site.join("wasm/engine_bg.wasm"), &site.join("wasm/engine_relaxed.wasm"))?;
     copy(Path::new("static"), &site)?;
     copy(Path::new("web/js"), &site)?;
     fs::copy("index.html", site.join("index.html"))?;

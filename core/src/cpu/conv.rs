@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::gemm::Gemm;
 use super::program::Epilogue;
+use super::simd::{Kernel, Lanes, Portable, dispatch};
 use super::threads::each_part;
 use crate::Result;
 use crate::exec::{Geometry, Sweep};
@@ -89,25 +90,53 @@ impl<'a> Walk<'a> {
 
 pub fn pool(op: &Prim, kind: Pooling, x: &Tensor, shape: &[usize]) -> Result<Vec<f32>> {
     let (geometry, input) = (geometry(op, x, shape)?, x.words::<f32>());
-    let (start, channels) = (if kind == Pooling::Max { f32::NEG_INFINITY } else { 0.0 }, geometry.out_channels);
-    let mut out = vec![start; geometry.pixels() * channels];
-    each_part(&mut out, channels, geometry.taps().saturating_mul(4), |first, out| {
-        let mut walk = Walk::from(&geometry, first);
+    let mut out = vec![0.0; geometry.pixels() * geometry.out_channels];
+    each_part(&mut out, geometry.out_channels, geometry.taps().saturating_mul(4), |first, out| {
+        dispatch(Pool { geometry: &geometry, kind, input, first, out });
+    });
+    Ok(out)
+}
+
+struct Pool<'a> {
+    geometry: &'a Geometry,
+    kind: Pooling,
+    input: &'a [f32],
+    /// The pixel that `out` starts with.
+    first: usize,
+    out: &'a mut [f32],
+}
+
+impl Kernel for Pool<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<L: Lanes, const ROWS: usize>(self) {
+        if self.geometry.out_channels < L::WIDTH { self.pixels::<Portable<1>>() } else { self.pixels::<L>() }
+    }
+}
+
+impl Pool<'_> {
+    #[inline(always)]
+    fn pixels<L: Lanes>(self) {
+        let Self { geometry, kind, input, first, out } = self;
+        let (channels, mut walk) = (geometry.out_channels, Walk::from(geometry, first));
         for (pixel, out) in (first..).zip(out.chunks_exact_mut(channels)) {
             let (taps, shift) = walk.next();
-            for (_, offset) in taps {
-                let pairs = out.iter_mut().zip(&input[offset + shift..]);
-                if kind == Pooling::Max {
-                    pairs.for_each(|(best, &x)| *best = if (x > *best) | x.is_nan() { x } else { *best });
-                } else {
-                    pairs.for_each(|(sum, x)| *sum += x);
+            for next in (0..channels).step_by(L::WIDTH) {
+                // The last vector may overlap the one before.
+                let channel = next.min(channels - L::WIDTH);
+                let mut all = L::splat(if kind == Pooling::Max { f32::NEG_INFINITY } else { 0.0 });
+                for (_, offset) in taps {
+                    let x = L::load(&input[offset + shift + channel..]);
+                    all = if kind == Pooling::Max { all.max(x) } else { all.add_product(x, L::splat(1.0)) };
                 }
+                // SAFETY: the slice is cut to one vector.
+                unsafe { all.write(out[channel..][..L::WIDTH].as_mut_ptr()) };
             }
             if kind != Pooling::Max {
                 let count = if kind == Pooling::Average { taps.len() } else { geometry.pooled_count(pixel, kind) };
                 out.iter_mut().for_each(|sum| *sum /= count as f32);
             }
         }
-    });
-    Ok(out)
+    }
 }

@@ -13,7 +13,7 @@ use crate::prim::Activation;
 /// The offset of a tap that lies in the padding.
 pub const ZEROS: usize = usize::MAX;
 /// A block of rows stays in cache while every panel passes over it. It has about this many elements, within the
-/// bounds on its rows, which are multiples of each kernel's tile height.
+/// bounds on its rows.
 const BLOCK_ELEMENTS: usize = 32 << 10;
 const BLOCK_ROWS: [usize; 2] = [60, 180];
 /// With fewer rows than this for each, threads share the columns out.
@@ -46,8 +46,11 @@ impl Gemm<'_> {
         let by_columns = parts > 1 && rows < FEW_ROWS * parts && panels.len() >= 2 * parts;
         let share = |part: usize, count: usize| count * part / parts..count * (part + 1) / parts;
         each_task(parts, |part| {
-            let (rows, panels) =
-                if by_columns { (0..rows, &panels[share(part, panels.len())]) } else { (share(part, rows), &panels[..]) };
+            let (rows, panels) = if by_columns {
+                (0..rows, &panels[share(part, panels.len())])
+            } else {
+                (share(part, rows), &panels[..])
+            };
             let finish = epilogue.filter(|_| !by_columns).map(|epilogue| (epilogue, first));
             // SAFETY: `out` has room for every row, and each part has rows or columns of its own.
             unsafe { self.fill(rows, panels, out.0, finish) };
@@ -65,7 +68,8 @@ impl Gemm<'_> {
         let (columns, run) = (self.right.columns, self.right.depth / self.taps);
         let zeros = vec![0.0; run * self.right.groups];
         let most = (BLOCK_ELEMENTS / (run * self.taps.min(3) + columns)).clamp(BLOCK_ROWS[0], BLOCK_ROWS[1]);
-        let height = rows.len().div_ceil(rows.len().div_ceil(most).max(1)).next_multiple_of(6).max(1);
+        let height =
+            rows.len().div_ceil(rows.len().div_ceil(most).max(1)).next_multiple_of(dispatch(TileHeight)).max(1);
         let (mut offsets, mut starts) = (Vec::new(), Vec::new());
         let mut finish = finish.map(|(epilogue, first)| (epilogue.evaluator(), first));
         for first in rows.clone().step_by(height) {
@@ -87,13 +91,24 @@ impl Gemm<'_> {
             }
             if let Some((evaluator, before)) = &mut finish {
                 // SAFETY: all the panels have just been written.
-                evaluator.apply(*before + first * columns, unsafe { std::slice::from_raw_parts_mut(out, count * columns) });
+                evaluator
+                    .apply(*before + first * columns, unsafe { std::slice::from_raw_parts_mut(out, count * columns) });
             }
         }
     }
 }
 
 const MOST_TILE_ROWS: usize = 12;
+
+struct TileHeight;
+
+impl Kernel for TileHeight {
+    type Output = usize;
+
+    fn run<L: Lanes, const ROWS: usize>(self) -> usize {
+        ROWS
+    }
+}
 
 /// One panel's pass over a block of rows. Only `Gemm::fill` makes one, and has checked its pointers.
 struct Pass<'a> {
@@ -113,7 +128,10 @@ impl Kernel for Pass<'_> {
     #[inline(always)]
     fn run<L: Lanes, const ROWS: usize>(self) {
         if self.panel.width == L::WIDTH {
-            return self.tiles::<L, 8, 1, false>(0..self.rows);
+            return match L::UNROLLS {
+                true => self.tiles::<L, 8, 1, false>(0..self.rows),
+                false => self.tiles::<L, ROWS, 1, false>(0..self.rows),
+            };
         }
         let rest = self.rows % ROWS;
         let tall = if rest <= 2 { self.rows - rest } else { self.rows };
@@ -161,12 +179,13 @@ impl Pass<'_> {
                         *left = starts.get_unchecked(row * taps + tap).add(group * run);
                     }
                     let mut k = 0;
-                    while k + 4 <= run {
+                    while L::UNROLLS && k + 4 <= run {
                         L::prefetch(ahead);
                         ahead = ahead.wrapping_add(16);
-                        for step in 0..4 {
-                            accumulate::<L, ROWS, V, PAIRS>(&mut sums, lefts, k, step, weights.add(step * width));
-                        }
+                        accumulate::<L, ROWS, V, PAIRS>(&mut sums, lefts, k, 0, weights);
+                        accumulate::<L, ROWS, V, PAIRS>(&mut sums, lefts, k, 1, weights.add(width));
+                        accumulate::<L, ROWS, V, PAIRS>(&mut sums, lefts, k, 2, weights.add(2 * width));
+                        accumulate::<L, ROWS, V, PAIRS>(&mut sums, lefts, k, 3, weights.add(3 * width));
                         (k, weights) = (k + 4, weights.add(4 * width));
                     }
                     for k in k..run {
@@ -177,7 +196,8 @@ impl Pass<'_> {
                 ahead = ahead.min(end);
                 let (low, high) = (L::splat(low), L::splat(high));
                 for (row, sums) in sums.into_iter().enumerate() {
-                    let (out, exists) = (self.out.wrapping_add((first + row) * right.columns + column), first + row < rows.end);
+                    let (out, exists) =
+                        (self.out.wrapping_add((first + row) * right.columns + column), first + row < rows.end);
                     let to = if filled == width && exists { out } else { edge.as_mut_ptr() };
                     for (at, sum) in sums.into_iter().enumerate() {
                         if PAIRS { sum } else { sum.clamp(low, high) }.write(to.add(at * L::WIDTH));

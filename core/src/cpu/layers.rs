@@ -15,7 +15,8 @@ const BLOCK_QUERIES: usize = 132;
 
 pub fn attention(scale: f32, x: &[Tensor], shape: &[usize]) -> Result<Tensor> {
     let (&[_, _, queries, width], &[_, _, keys, depth]) = (shape, x[1].shape()) else { bail!("needs four axes") };
-    let biases = x.get(3).map(|bias| (bias.words::<f32>(), View::broadcast(&bias.shape()[..2], &shape[..2]).positions()));
+    let biases =
+        x.get(3).map(|bias| (bias.words::<f32>(), View::broadcast(&bias.shape()[..2], &shape[..2]).positions()));
     let mut out = vec![0.0; shape.iter().product()];
     each_part(&mut out, queries * width, 2 * keys, |first, out| {
         let (mut scores, mut shares, mut mixed) = (vec![], vec![], vec![]);

@@ -75,10 +75,11 @@ impl Linear<'_> {
         let (Weights::Plain(weights), false) = (self.weights, dtype == DType::F32) else {
             return Tensor::new(shape, self.of_floats(shape)?);
         };
-        let has_pairs = weights.count() > 0 && self.bias.is_none() && fits_i16(self.x) && fits_i16(weights);
+        let has_pairs = weights.count() > 0 && fits_i16(self.x) && fits_i16(weights);
         match self.op {
-            _ if has_pairs && self.activation() == Activation::None => self.of_pairs(weights, shape),
+            _ if has_pairs => self.of_pairs(weights, shape),
             Prim::MatMul(_) if dtype == DType::F64 || !dtype.is_float() => self.wide_matmul(weights, shape),
+            _ if !dtype.is_float() && weights.count() > 0 => unsupported!("integers past 16 bits cannot be convolved"),
             _ => {
                 let (x, weights) = (&self.x.cast(DType::F32)?, Weights::Plain(&weights.cast(DType::F32)?));
                 let bias = self.bias.map(|bias| bias.cast(DType::F32)).transpose()?;

@@ -83,7 +83,8 @@ pub fn run_task(task: &Task, operands: &[Tensor], packed: Option<&Packed>, forms
 }
 
 fn linear<'a>(op: &'a Prim, x: &'a [Tensor], packed: Option<&'a Packed>, epilogue: Option<&'a Epilogue>) -> Linear<'a> {
-    let (weights, bias) = packed.map_or_else(|| (Weights::Plain(&x[1]), x.get(2)), |own| (Weights::Packed(own), x.get(1)));
+    let (weights, bias) =
+        packed.map_or_else(|| (Weights::Plain(&x[1]), x.get(2)), |own| (Weights::Packed(own), x.get(1)));
     Linear { op, x: &x[0], weights, bias, epilogue }
 }
 

@@ -3,6 +3,8 @@
 /// A vector of `WIDTH` floats.
 pub trait Lanes: Copy {
     const WIDTH: usize;
+    /// Whether loops gain from being unrolled. A browser's compiler would hoist their loads, and run out of registers.
+    const UNROLLS: bool = cfg!(not(target_arch = "wasm32"));
 
     fn splat(x: f32) -> Self;
     /// # Safety
@@ -15,6 +17,8 @@ pub trait Lanes: Copy {
     fn add_product(self, a: Self, b: Self) -> Self;
     /// With each lane of `self` read as an `i32`, and of `a` and `b` as two `i16`: `self` plus both products.
     fn add_pairs(self, a: Self, b: Self) -> Self;
+    /// Keeps NaN.
+    fn max(self, other: Self) -> Self;
     /// Keeps NaN.
     fn clamp(self, low: Self, high: Self) -> Self;
 
@@ -95,6 +99,13 @@ impl<const N: usize> Lanes for Portable<N> {
     }
 
     #[inline(always)]
+    fn max(self, other: Self) -> Self {
+        Self(std::array::from_fn(
+            |lane| if other.0[lane] > self.0[lane] || other.0[lane].is_nan() { other } else { self }.0[lane],
+        ))
+    }
+
+    #[inline(always)]
     fn clamp(self, low: Self, high: Self) -> Self {
         Self(std::array::from_fn(|lane| clamp(self.0[lane], low.0[lane], high.0[lane])))
     }
@@ -152,6 +163,13 @@ mod avx2 {
         }
 
         #[inline(always)]
+        fn max(self, other: Self) -> Self {
+            Self(unsafe {
+                _mm256_or_ps(_mm256_max_ps(self.0, other.0), _mm256_cmp_ps::<_CMP_UNORD_Q>(self.0, other.0))
+            })
+        }
+
+        #[inline(always)]
         fn clamp(self, low: Self, high: Self) -> Self {
             Self(unsafe { _mm256_min_ps(high.0, _mm256_max_ps(low.0, self.0)) })
         }
@@ -185,12 +203,18 @@ mod simd128 {
 
         #[inline(always)]
         fn add_product(self, a: Self, b: Self) -> Self {
+            // The site's build fuses the two for browsers that have relaxed SIMD.
             Self(f32x4_add(self.0, f32x4_mul(a.0, b.0)))
         }
 
         #[inline(always)]
         fn add_pairs(self, a: Self, b: Self) -> Self {
             Self(i32x4_add(self.0, i32x4_dot_i16x8(a.0, b.0)))
+        }
+
+        #[inline(always)]
+        fn max(self, other: Self) -> Self {
+            Self(v128_or(f32x4_pmax(self.0, other.0), f32x4_ne(other.0, other.0)))
         }
 
         #[inline(always)]
@@ -238,6 +262,11 @@ mod neon {
                 let products = vpaddq_s32(vmull_s16(vget_low_s16(a), vget_low_s16(b)), vmull_high_s16(a, b));
                 Self(vreinterpretq_f32_s32(vaddq_s32(vreinterpretq_s32_f32(self.0), products)))
             }
+        }
+
+        #[inline(always)]
+        fn max(self, other: Self) -> Self {
+            Self(unsafe { vmaxq_f32(self.0, other.0) })
         }
 
         #[inline(always)]

@@ -22,7 +22,10 @@ pub fn parts_for(work: usize) -> usize {
 pub fn each_task(count: usize, run: impl Fn(usize) + Sync) {
     #[cfg(not(target_arch = "wasm32"))]
     if count > 1 {
-        return rayon::iter::ParallelIterator::for_each(rayon::iter::IntoParallelIterator::into_par_iter(0..count), &run);
+        return rayon::iter::ParallelIterator::for_each(
+            rayon::iter::IntoParallelIterator::into_par_iter(0..count),
+            &run,
+        );
     }
     (0..count).for_each(run);
 }

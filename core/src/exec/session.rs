@@ -129,7 +129,8 @@ async fn control(
     accelerator: Option<&dyn Accelerator>,
 ) -> Result<()> {
     let (is_loop, starts) = (regions.len() == 1, holds(&mut state.store, step.operands[0], accelerator).await?);
-    let (region, mut values) = (&mut regions[usize::from(!is_loop && !starts)], state.store.share(&step.operands[1..])?);
+    let (region, mut values) =
+        (&mut regions[usize::from(!is_loop && !starts)], state.store.share(&step.operands[1..])?);
     let mut goes_on = starts || !is_loop;
     while goes_on {
         let outputs = region.run_steps(values.clone(), accelerator, &|_| {}).await?;

@@ -161,7 +161,9 @@ impl State {
                 continue;
             }
             let table = table.take_if(|_| at == 1).map(|table| Ok(Some(table)));
-            let Some(device) = table.unwrap_or_else(|| self.store.on_device(value, accelerator))? else { return Ok(None) };
+            let Some(device) = table.unwrap_or_else(|| self.store.on_device(value, accelerator))? else {
+                return Ok(None);
+            };
             operands.push(device);
         }
         Ok(accelerator.launch(task, &operands, forms))
@@ -187,7 +189,12 @@ fn result_forms(task: &Task, types: &[Type]) -> Result<Option<Vec<Form>>> {
         Task::Finished { op, arity, epilogue } => {
             let product = op.infer(&types[..*arity].iter().collect::<Vec<_>>())?;
             let shape = broadcast_shape(epilogue, [&product, &types[*arity..]].concat())?;
-            ensure!(product[0].shape().as_ref() == Some(&shape), "{} cannot be widened to {}", product[0], list(&shape));
+            ensure!(
+                product[0].shape().as_ref() == Some(&shape),
+                "{} cannot be widened to {}",
+                product[0],
+                list(&shape)
+            );
             vec![(DType::F32, shape)]
         }
     }))

@@ -37,7 +37,8 @@ impl Store {
     }
 
     pub fn is_only_on_device(&self, value: ValueId) -> bool {
-        matches!(self.slots[value.index()], Slot { host: None, device: Some(_) }) && self.graph.constant(value).is_none()
+        matches!(self.slots[value.index()], Slot { host: None, device: Some(_) })
+            && self.graph.constant(value).is_none()
     }
 
     pub fn release(&mut self, values: &[ValueId]) {

@@ -42,7 +42,11 @@ pub enum Task {
     /// Unary and binary ops on `float32`.
     Fused(Program),
     /// A convolution or matmul on the first `arity` operands. The epilogue takes its result, and then the others.
-    Finished { op: Prim, arity: usize, epilogue: Program },
+    Finished {
+        op: Prim,
+        arity: usize,
+        epilogue: Program,
+    },
 }
 
 impl Task {

@@ -90,7 +90,13 @@ fn note_needs<'a>(graph: &'a Graph, has_kernel: HasKernel, needs: &mut HashMap<&
         let inner = regions.into_iter().map(|region| note_needs(region, has_kernel, needs)).max();
         let need = match node.op {
             // The ops in a region have devices of their own.
-            _ if let Some(inner) = inner => if inner > Need::Host { Need::Gpu } else { inner },
+            _ if let Some(inner) = inner => {
+                if inner > Need::Host {
+                    Need::Gpu
+                } else {
+                    inner
+                }
+            }
             Prim::Bind(_) => Need::Any,
             _ if !has_kernel(&node.op, &graph.types(&node.operands)) => match is_float_work(graph, node) && !is_drawn {
                 true => Need::Cpu,
@@ -142,7 +148,9 @@ impl Model {
         for node in self.source.graph.all_nodes().filter(|node| !node.regions.is_empty()) {
             let inner = node.regions.iter().flat_map(|region| &region.nodes).map(|own| &own.name);
             let unpinned: Vec<_> = inner.filter(|name| pin_of(&pins, name).is_none()).cloned().collect();
-            pins.extend(pin_of(&pins, &node.name).into_iter().flat_map(|pin| unpinned.iter().map(move |n| (n.clone(), pin))));
+            pins.extend(
+                pin_of(&pins, &node.name).into_iter().flat_map(|pin| unpinned.iter().map(move |n| (n.clone(), pin))),
+            );
         }
         for (&name, need) in &mut needs {
             match (pin_of(&pins, name), *need) {
@@ -172,7 +180,8 @@ impl Model {
         for node in graph.order().into_iter().filter(|&at| lowered.needed[at]).map(|at| &graph.nodes[at]) {
             let (inputs, need) = (|| node.inputs.iter().flatten(), needs.get(node.name.as_str()).copied());
             let givers: Vec<usize> = inputs().filter_map(|value| unit_of[value.0]).collect();
-            let earlier: BTreeSet<usize> = inputs().flat_map(|value| &sized_by[value.0]).chain(&givers).copied().collect();
+            let earlier: BTreeSet<usize> =
+                inputs().flat_map(|value| &sized_by[value.0]).chain(&givers).copied().collect();
             let is_known = node.outputs.iter().all(|value| lowered.values[value.0].elements.is_some());
             let is_unit = need.is_some() || (!is_known && inputs().any(|value| varies[value.0]));
             let is_given = |value: &&ValueId| !lowered.inputs.iter().any(|port| port.value == **value);
@@ -202,7 +211,10 @@ impl Model {
         let name = |value: ValueId| ports.get(&value).map_or(&graph[value].name, |port| &port.name).clone();
         // For each stage, what it takes and what it gives. Whatever no unit gives is computed where it is needed.
         let mut ends = vec![[BTreeSet::new(), BTreeSet::new()]; last + 1];
-        let reads = units.iter().zip(&stages).flat_map(|(unit, &stage)| unit.node.inputs.iter().flatten().map(move |&v| (v, stage)));
+        let reads = units
+            .iter()
+            .zip(&stages)
+            .flat_map(|(unit, &stage)| unit.node.inputs.iter().flatten().map(move |&v| (v, stage)));
         let mut wanted: Vec<(ValueId, usize)> = reads.collect();
         for port in &self.lowered.outputs {
             let stage = stage_of(port.value).unwrap_or(last);
@@ -223,13 +235,17 @@ impl Model {
         }
         let mut nodes = vec![vec![]; last + 1];
         units.iter().zip(&stages).for_each(|(unit, &stage)| nodes[stage].push(unit.node.name.clone()));
-        for (stage, (nodes, ends)) in nodes.into_iter().zip(ends).enumerate().filter(|(_, (_, ends))| !ends[1].is_empty()) {
+        for (stage, (nodes, ends)) in
+            nodes.into_iter().zip(ends).enumerate().filter(|(_, (_, ends))| !ends[1].is_empty())
+        {
             let [inputs, outputs] = ends.map(|values| values.into_iter().map(|at| name(ValueId(at))).collect());
             let device = if stage.is_multiple_of(2) { Device::Cpu } else { Device::Gpu };
             plan.clusters.push(Cluster { device, nodes, inputs, outputs });
         }
         let mut sent = BTreeSet::new();
-        for (unit, &value) in units.iter().flat_map(|unit| unit.node.inputs.iter().flatten().map(move |own| (unit, own))) {
+        for (unit, &value) in
+            units.iter().flat_map(|unit| unit.node.inputs.iter().flatten().map(move |own| (unit, own)))
+        {
             let giver = unit_of[value.0].map(|at| &units[at]).filter(|giver| giver.device != unit.device);
             if let Some(giver) = giver.filter(|_| sent.insert(value.0)) {
                 let tensor = self.ports(&[Port { name: name(value), value }]).remove(0);

@@ -85,7 +85,14 @@ impl Runner {
             let at = *places.entry((step.node.clone(), step.kernel, on_gpu)).or_insert(timings.len());
             if at == timings.len() {
                 let op = ops.get(&*step.node).copied().unwrap_or("input or output").to_string();
-                timings.push(Timing { node: step.node.to_string(), op, kernel: step.kernel.into(), on_gpu, ms: 0.0, bytes: 0 });
+                timings.push(Timing {
+                    node: step.node.to_string(),
+                    op,
+                    kernel: step.kernel.into(),
+                    on_gpu,
+                    ms: 0.0,
+                    bytes: 0,
+                });
             }
             timings[at].ms += ms;
             timings[at].bytes += step.bytes;
@@ -126,9 +133,7 @@ impl Runner {
         }
         let prepared = match self.prepared.take().filter(|(_, tied)| *tied == shapes) {
             Some(prepared) => prepared,
-            None => {
-                (self.session(shapes.clone())?, shapes)
-            }
+            None => (self.session(shapes.clone())?, shapes),
         };
         let (session, _) = self.prepared.insert(prepared);
         let states = session.graph().states.clone();

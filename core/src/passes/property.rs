@@ -227,7 +227,8 @@ fn random_graph(seed: u64) -> Graph {
 }
 
 fn execute(graph: &Graph, input: &Tensor) -> Result<Vec<Tensor>> {
-    let mut session = Session::new(graph, &Default::default(), &|graph| super::kernels::prepare(graph, false, &Default::default()))?;
+    let mut session =
+        Session::new(graph, &Default::default(), &|graph| super::kernels::prepare(graph, false, &Default::default()))?;
     Ok(pollster::block_on(session.run(std::slice::from_ref(input), None, &|_| {}))?.0)
 }
 

@@ -59,7 +59,10 @@ impl Primitive for Fused {
             (Self::Attention { .. }, [queries, keys, values, ..]) => {
                 let differs = |a: &[Dim], b: &[Dim]| a.iter().zip(b).any(|(m, n)| m.differs(n));
                 let misfits = differs(&queries.dims[..2], &keys.dims) || differs(&keys.dims[..3], &values.dims);
-                ensure!(!misfits && !queries.dims[3].differs(&keys.dims[3]), "{queries}, {keys} and {values} do not fit");
+                ensure!(
+                    !misfits && !queries.dims[3].differs(&keys.dims[3]),
+                    "{queries}, {keys} and {values} do not fit"
+                );
                 vec![queries.with_dims([&queries.dims[..3], &values.dims[3..]].concat())]
             }
             (Self::Lstm { .. } | Self::Gru { .. }, &[x, state, ..]) => {

@@ -5,7 +5,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Activation, Primitive, exactly, is_float, weighted};
-use crate::ir::{Dim, Type, list};
+use crate::ir::{DType, Dim, Type, list};
 use crate::{Result, limits};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -134,7 +134,6 @@ impl Window {
 
     /// Checks a filter against the input's channels, and gives the output's.
     fn filter_channels<'a>(&self, x: &Type, filter: &'a Type, groups: i64) -> Result<&'a Dim> {
-        is_float(x)?;
         let (_, _, channels) = self.layout.split(x)?;
         let [kernel @ .., inputs, outputs] = filter.dims.as_slice() else { bail!("{filter} is not a filter") };
         let has_kernel = kernel.iter().map(Dim::known).eq(self.kernel.iter().copied().map(Some));
@@ -162,6 +161,10 @@ pub struct Conv {
 impl Primitive for Conv {
     fn infer(&self, operands: &[&Type]) -> Result<Vec<Type>> {
         let (x, filter) = weighted(operands)?;
+        // Quantized values, less their zero points, are convolved as they are.
+        if x.dtype != DType::I32 || operands.len() == 3 || self.activation != Activation::None {
+            is_float(x)?;
+        }
         let channels = self.window.filter_channels(x, filter, self.groups)?;
         let (batch, space, _) = self.window.layout.split(x)?;
         let space = self.window.positions(space, false)?;
@@ -190,6 +193,7 @@ impl ConvTranspose {
 impl Primitive for ConvTranspose {
     fn infer(&self, operands: &[&Type]) -> Result<Vec<Type>> {
         let (x, filter) = weighted(operands)?;
+        is_float(x)?;
         let channels = self.window.filter_channels(x, filter, self.groups)?;
         let (batch, space, _) = self.window.layout.split(x)?;
         self.window.validate(space.len())?;

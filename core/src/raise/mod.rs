@@ -70,6 +70,7 @@ struct State {
 
 /// A decomposition may itself need decomposing, but never this often.
 const LEGALIZE_ROUNDS: usize = 8;
+const QUANTIZED: &str = "quantized ops run, but cannot be converted";
 
 pub fn raise(graph: &ir::Graph, target: &Target) -> Result<Raised> {
     let pipeline = target.pipeline;
@@ -84,7 +85,11 @@ pub fn raise(graph: &ir::Graph, target: &Target) -> Result<Raised> {
             let Some(&result) = node.results.first().filter(|_| !operands.is_empty() && !is_many(&node.op)) else {
                 return Ok(None);
             };
-            let replaced = (target.legalize)(r, &node.op, operands, graph.ty(result));
+            let replaced = match &node.op {
+                Prim::Quantize(_) | Prim::Dequantize(_) => Err(Error::unsupported(QUANTIZED)),
+                Prim::Conv(_) if !graph.ty(result).dtype.is_float() => Err(Error::unsupported(QUANTIZED)),
+                op => (target.legalize)(r, op, operands, graph.ty(result)),
+            };
             let replaced =
                 replaced.map_err(|error| refusals.borrow_mut().push((node.op.name(), node.origin.clone(), error)));
             changed.set(changed.get() || matches!(replaced, Ok(Some(_))));

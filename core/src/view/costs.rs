@@ -143,20 +143,16 @@ impl View {
         Costs { total: row(ROOT), by_op: by_op.into_values().take(MOST_ROWS).collect(), by_group }
     }
 
-    /// For each item, 0 if it costs nothing, and otherwise up to 255 for the dearest of the nodes, or of the groups.
     pub fn heat(&self, measure: Measure) -> Vec<u8> {
-        let figures = || {
-            self.outline
-                .items
-                .iter()
-                .zip(self.all_costs())
-                .skip(1)
-                .map(|(item, cost)| (item.children.is_empty(), cost[measure as usize]))
-        };
-        let most =
-            [false, true].map(|is_leaf| figures().filter(|own| own.0 == is_leaf).map(|own| own.1).fold(0.0, f64::max));
-        [0].into_iter()
-            .chain(figures().map(|(is_leaf, own)| ((own / most[usize::from(is_leaf)]).sqrt() * 255.0).ceil() as u8))
-            .collect()
+        heat_of(&self.outline, &self.all_costs().iter().map(|cost| cost[measure as usize]).collect::<Vec<_>>())
     }
+}
+
+/// For each item, 0 if it costs nothing, and otherwise up to 255 for the dearest of the nodes, or of the groups.
+pub(super) fn heat_of(outline: &Outline, costs: &[f64]) -> Vec<u8> {
+    let figures = || outline.items.iter().zip(costs).skip(1).map(|(item, &cost)| (item.children.is_empty(), cost));
+    let most =
+        [false, true].map(|is_leaf| figures().filter(|own| own.0 == is_leaf).map(|own| own.1).fold(0.0, f64::max));
+    let heat = |(is_leaf, own): (bool, f64)| ((own / most[usize::from(is_leaf)]).sqrt() * 255.0).ceil() as u8;
+    [0].into_iter().chain(figures().map(heat)).collect()
 }

@@ -3,6 +3,7 @@
 mod costs;
 mod describe;
 mod detail;
+mod devices;
 mod diff;
 mod family;
 mod layout;
@@ -22,6 +23,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 pub use costs::{Cost, CostRow, Costs, Measure};
 pub use describe::describe;
 pub use detail::{Detail, Operand, Outcome};
+pub use devices::MOST_DEVICE_NAMES;
 pub use diff::{Diff, Difference, Status};
 pub use family::Family;
 use outline::{Kind, Outline, ROOT};

@@ -90,8 +90,10 @@ fn operand(
         _ => {
             let shader = shader.input(&name, one, &base).param(format_args!("step{at}"), step);
             let picks = ["x", "y", "z", "w"].map(|lane| format!("{name}[at.{lane}]")).join(", ");
-            let at_all = format!("let at = {start} + min(vec4(0, 1, 2, 3) + column, vec4(p.width{at} - 1)) * p.step{at};");
-            let text = format!("fn spread{at}(row: i32, column: i32) -> vec4<{one}> {{ {at_all} return vec4({picks}); }}");
+            let at_all =
+                format!("let at = {start} + min(vec4(0, 1, 2, 3) + column, vec4(p.width{at} - 1)) * p.step{at};");
+            let text =
+                format!("fn spread{at}(row: i32, column: i32) -> vec4<{one}> {{ {at_all} return vec4({picks}); }}");
             (shader.declare(text), format!("spread{at}(row, column)"))
         }
     };

@@ -30,9 +30,16 @@ fn matrices(gpu: &Gpu, x: &DeviceTensor, shape: &[usize]) -> Option<(DeviceTenso
     }
 }
 
-pub fn matmul(gpu: &Gpu, activation: Activation, x: &[DeviceTensor], epilogue: Epilogue, out: &DeviceTensor) -> Option<()> {
+pub fn matmul(
+    gpu: &Gpu,
+    activation: Activation,
+    x: &[DeviceTensor],
+    epilogue: Epilogue,
+    out: &DeviceTensor,
+) -> Option<()> {
     let (rank, batch) = (out.shape.len(), x[1].shape.len() - 2);
-    let (rows, depth, columns) = (out.shape[batch..rank - 1].iter().product(), x[0].shape[rank - 1], out.shape[rank - 1]);
+    let (rows, depth, columns) =
+        (out.shape[batch..rank - 1].iter().product(), x[0].shape[rank - 1], out.shape[rank - 1]);
     let operand = |x: &DeviceTensor, matrix: [usize; 2]| {
         let (base, mut view) = matrices(gpu, x, &[&x.shape[..batch], &matrix].concat())?;
         view = view.spread(&[&out.shape[..batch], &matrix].concat());
@@ -70,7 +77,8 @@ fn multiply(
     out: &DeviceTensor,
 ) -> Option<()> {
     let batch = a.1.shape.len() - 2;
-    let outer = |view: &View| View { shape: view.shape[..batch].to_vec(), strides: view.strides[..batch].to_vec(), ..*view };
+    let outer =
+        |view: &View| View { shape: view.shape[..batch].to_vec(), strides: view.strides[..batch].to_vec(), ..*view };
     let layers = collapse(vec![outer(&a.1), outer(&b.1)]);
     let (rows, taps, depth, columns) = (geometry.pixels(), geometry.taps(), a.1.shape[batch + 1], b.1.shape[batch + 1]);
     let is_hardware = gpu.tuning == Tuning::Hardware;
@@ -84,12 +92,13 @@ fn multiply(
         () if !is_hardware || (is_shared && is_large) => (8, 2),
         () => (4, 1),
     };
-    if gpu.is_software() && taps.saturating_mul(depth + 2) > MOST_TURNS || ends.1 != Activation::None && !out.dtype.is_float() {
+    if gpu.is_software() && taps.saturating_mul(depth + 2) > MOST_TURNS {
         return None;
     }
     let side = if is_shared { 8 } else { 1 };
     let (height, width) = (side * tile_rows, side * 4 * vectors);
-    let shader = Shader::new(wgsl!("gemm")).with(if is_shared { wgsl!("gemm_shared") } else { wgsl!("gemm_registers") });
+    let shader =
+        Shader::new(wgsl!("gemm")).with(if is_shared { wgsl!("gemm_shared") } else { wgsl!("gemm_registers") });
     // On a software adapter one shader serves all windows, since compiling another costs more than it saves.
     let shader = window::describe(shader, &geometry)
         .flag("windowed", !is_hardware || !geometry.is_pointwise())
@@ -116,9 +125,14 @@ fn multiply(
         .param("tiles_down", rows.div_ceil(height))
         .param("tiles_across", columns.div_ceil(width))
         .input4("b", is_aligned, &b.0);
-    let shader =
-        if is_shared || is_deep { shader.input4("a", is_deep, &a.0) } else { shader.input("a", scalar(out.dtype), &a.0) };
-    let (shader, tiles) =
-        (with_ends(gpu, shader, ends, is_aligned, out)?, layers[0].count() * rows.div_ceil(height) * columns.div_ceil(width));
+    let shader = if is_shared || is_deep {
+        shader.input4("a", is_deep, &a.0)
+    } else {
+        shader.input("a", scalar(out.dtype), &a.0)
+    };
+    let (shader, tiles) = (
+        with_ends(gpu, shader, ends, is_aligned, out)?,
+        layers[0].count() * rows.div_ceil(height) * columns.div_ceil(width),
+    );
     if is_shared { gpu.dispatch(tiles, shader) } else { gpu.for_each(tiles, shader) }
 }

@@ -88,6 +88,7 @@ pub fn recurrence(gpu: &Gpu, cell: Cell, x: &[DeviceTensor], shape: &[usize]) ->
         };
         gpu.for_each(batch * units, shader)?;
     }
-    let from = |step: usize, shape: &[usize]| viewed(out.clone(), View { offset: step * batch * units, ..View::dense(shape) });
+    let from =
+        |step: usize, shape: &[usize]| viewed(out.clone(), View { offset: step * batch * units, ..View::dense(shape) });
     Some([from(1, shape), from(time, &shape[1..])].into_iter().chain(is_lstm.then_some(kept)).collect())
 }

@@ -127,9 +127,8 @@ pub fn resize(gpu: &Gpu, op: &Resize, x: &DeviceTensor, out: &DeviceTensor) -> O
         let ([outer, length, inner], size) = (around(&x.shape, axis..axis + 1), out.shape[axis]);
         let taps = op.taps(length, size, resized.scale).into_iter().flat_map(|(row, weight)| [row, weight.to_bits()]);
         let taps = table(gpu, taps.map(u32::cast_signed).collect())?;
-        let shader = Shader::new(wgsl!("resample"))
-            .repeat("$t", op.taps_per_position())
-            .set("taps", op.taps_per_position());
+        let shader =
+            Shader::new(wgsl!("resample")).repeat("$t", op.taps_per_position()).set("taps", op.taps_per_position());
         let shader = shader.param("length", length).param("size", size).param("inner", inner);
         gpu.for_each(
             outer * size * inner,

@@ -53,10 +53,8 @@ pub fn reduce(gpu: &Gpu, op: &Reduce, x: &DeviceTensor, out: &DeviceTensor) -> O
     let (mut x, stages) = (x.clone(), reduction_stages(&x.shape, &op.axes));
     for (at, &stage) in stages.iter().enumerate() {
         let next = if at + 1 == stages.len() { out.clone() } else { gpu.allocate(x.dtype, &[stage[0], stage[2]])? };
-        let shader = template(wgsl!("reduce"))
-            .set("kind", kind)
-            .set("start", start)
-            .flag("mean", op.kind == Reduction::Mean);
+        let shader =
+            template(wgsl!("reduce")).set("kind", kind).set("start", start).flag("mean", op.kind == Reduction::Mean);
         launch(gpu, shader, stage, true, &x, &next)?;
         x = next;
     }
@@ -69,25 +67,16 @@ pub fn arg_reduce(gpu: &Gpu, op: &ArgReduce, x: &DeviceTensor, out: &DeviceTenso
 }
 
 pub fn cumsum(gpu: &Gpu, op: &CumSum, x: &DeviceTensor, out: &DeviceTensor) -> Option<()> {
-    let shader =
-        template(wgsl!("cumsum")).flag("reverse", op.reverse).flag("exclusive", op.exclusive);
+    let shader = template(wgsl!("cumsum")).flag("reverse", op.reverse).flag("exclusive", op.exclusive);
     launch(gpu, shader, along(x, op.axis), false, x, out)
 }
 
 pub fn softmax(gpu: &Gpu, op: &Softmax, x: &DeviceTensor, out: &DeviceTensor) -> Option<()> {
-    launch(
-        gpu,
-        template(wgsl!("softmax")).flag("log", op.log),
-        along(x, x.shape.len() - 1),
-        true,
-        x,
-        out,
-    )
+    launch(gpu, template(wgsl!("softmax")).flag("log", op.log), along(x, x.shape.len() - 1), true, x, out)
 }
 
 pub fn layer_norm(gpu: &Gpu, op: &LayerNorm, x: &[DeviceTensor], out: &DeviceTensor) -> Option<()> {
-    let shader =
-        template(wgsl!("layer_norm")).float("epsilon", op.epsilon.0);
+    let shader = template(wgsl!("layer_norm")).float("epsilon", op.epsilon.0);
     launch(
         gpu,
         shader.input("scale", "f32", &x[1]).input("bias", "f32", &x[2]),

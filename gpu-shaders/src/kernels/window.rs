@@ -74,9 +74,6 @@ pub fn depthwise(
         .set("run", run)
         .repeat("$t", run)
         .input4("weights", is_aligned, &x[1]);
-    if activation != Activation::None && !out.dtype.is_float() {
-        return None;
-    }
     launch(gpu, geometry, STRIP, with_ends(gpu, shader, (x.get(2), activation, epilogue), is_aligned, out)?, &x[0])
 }
 

@@ -75,7 +75,8 @@ fn assert_finishes(gpu: &Gpu, rng: &mut Rng, op: impl Into<Prim>, operands: &[Te
     pads[last].1 = padded.first().map_or(0, |(_, length)| length - shape[last]).into();
     let zero = Tensor::new(&[], vec![0.0f32]).unwrap();
     let whole = cpu::eval(&Pad { pads, mode: PadMode::Constant }.into(), &[residual.clone(), zero]).unwrap();
-    let expected = cpu::eval(&Unary::Tanh.into(), &[cpu::eval(&Binary::Sub.into(), &[whole, product]).unwrap()]).unwrap();
+    let expected =
+        cpu::eval(&Unary::Tanh.into(), &[cpu::eval(&Binary::Sub.into(), &[whole, product]).unwrap()]).unwrap();
     let instructions = vec![
         Instruction { op: Binary::Sub.into(), arguments: vec![Argument::Operand(1), Argument::Operand(0)] },
         Instruction { op: Unary::Tanh.into(), arguments: vec![Argument::Result(0)] },
@@ -105,7 +106,8 @@ fn activation(rng: &mut Rng) -> Activation {
 fn window(rng: &mut Rng) -> Window {
     let axes = rng.choice([1, 2, 2, 3]).unwrap();
     let mut each = |sizes: &[i64]| (0..axes).map(|_| *rng.choice(sizes).unwrap()).collect::<Vec<_>>();
-    let (kernel, strides, dilations) = (each(if axes == 1 { &[3, 5, 9] } else { &[1, 2, 3] }), each(&[1, 2]), each(&[1, 1, 2]));
+    let (kernel, strides, dilations) =
+        (each(if axes == 1 { &[3, 5, 9] } else { &[1, 2, 3] }), each(&[1, 2]), each(&[1, 1, 2]));
     let explicit = Padding::Explicit(kernel.iter().map(|&size| (rng.i64(0..size), rng.i64(0..size))).collect());
     let padding = rng.choice([explicit, Padding::Same, Padding::SameLower]).unwrap();
     Window { layout: Layout::ChannelsLast, kernel, strides, dilations, padding }
@@ -160,7 +162,8 @@ fn convolution() {
         let (axes, conv) = (window.kernel.len(), Conv { window, groups: groups as i64, activation: activation(rng) });
         match rng.usize(..4) {
             0 => {
-                let (crop, sizes) = ([1, 0, 2].map(Into::into)[..axes].to_vec(), [9, 14, 5].map(Into::into)[..axes].to_vec());
+                let (crop, sizes) =
+                    ([1, 0, 2].map(Into::into)[..axes].to_vec(), [9, 14, 5].map(Into::into)[..axes].to_vec());
                 assert_same(gpu, ConvTranspose { window: conv.window, groups: conv.groups, crop, sizes }, &operands);
             }
             1 => assert_finishes(gpu, rng, conv, &operands),
@@ -211,7 +214,8 @@ fn recurrence() {
 #[test]
 fn top_k() {
     with_each_tuning(10, |gpu, rng| {
-        let (length, dtype) = (rng.choice([1, 5, 64, 65, 300, 2049]).unwrap(), rng.choice([DType::F32, DType::I64]).unwrap());
+        let (length, dtype) =
+            (rng.choice([1, 5, 64, 65, 300, 2049]).unwrap(), rng.choice([DType::F32, DType::I64]).unwrap());
         // So few values make many ties.
         assert_same(gpu, TopK { k: rng.usize(1..=length).into() }, &[integers(rng, dtype, &[3, length], 40)]);
     });
@@ -224,13 +228,18 @@ fn elementwise() {
         let other = shape.map(|length| rng.choice([1, length]).unwrap());
         let dtype = rng.choice([DType::I8, DType::U8, DType::I16, DType::U16]).unwrap();
         let [q, zero] = [shape, other].map(|shape| integers(rng, dtype, &shape, 200));
-        let scale = Tensor::from_floats(DType::F32, &other, (0..zero.count()).map(|at| 0.5f64.powi(at as i32 % 9))).unwrap();
+        let scale =
+            Tensor::from_floats(DType::F32, &other, (0..zero.count()).map(|at| 0.5f64.powi(at as i32 % 9))).unwrap();
         let bits = 8 * dtype.size();
         assert_same(gpu, Quantize { bits }, &[random(rng, &shape), scale.clone(), zero.clone()]);
         assert_same(gpu, Dequantize { bits }, &[q.clone(), scale.clone(), zero.clone()]);
         assert_same(gpu, rng.choice([Binary::Mul, Binary::Sub, Binary::Max, Binary::Less]).unwrap(), &[q, zero]);
         assert_same(gpu, Binary::PRelu, &[random(rng, &shape), scale]);
-        let wide = Tensor::from_floats(DType::F32, &shape, (0..shape.iter().product()).map(|_| (rng.f64() * 30.0 - 20.0).exp()));
+        let wide = Tensor::from_floats(
+            DType::F32,
+            &shape,
+            (0..shape.iter().product()).map(|_| (rng.f64() * 30.0 - 20.0).exp()),
+        );
         let (op, wide) = (Cast { to: rng.choice([DType::F16, DType::BF16]).unwrap() }.into(), [wide.unwrap()]);
         let rounded = cpu::eval(&op, &wide).unwrap();
         assert_gives(gpu, &Task::Op(op), &wide, &[rounded], 0.0);
@@ -241,7 +250,9 @@ fn elementwise() {
 fn movement() {
     with_each_tuning(12, |gpu, rng| {
         let shape = [size(rng).max(4), 5, size(rng).max(4)];
-        let mode = rng.choice([PadMode::Constant, PadMode::Edge, PadMode::Reflect, PadMode::Symmetric, PadMode::Wrap]).unwrap();
+        let mode = rng
+            .choice([PadMode::Constant, PadMode::Edge, PadMode::Reflect, PadMode::Symmetric, PadMode::Wrap])
+            .unwrap();
         let pads = (0..3).map(|_| if rng.bool() { (rng.i64(0..4), rng.i64(0..4)) } else { (0, 0) });
         let pads = pads.map(|(before, after)| (before.into(), after.into())).collect();
         let operands = [random(rng, &shape), random(rng, &[])];
@@ -272,4 +283,3 @@ fn rows() {
 fn more_workgroups_than_one_dimension_holds() {
     with_each_tuning(1, |gpu, rng| assert_same(gpu, Binary::Add, &[random(rng, &[2051, 1]), random(rng, &[1, 2049])]));
 }
-

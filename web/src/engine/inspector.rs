@@ -1,8 +1,9 @@
 //! Answers the UI's questions about the model that it shows, and the one beside that.
 
+use tensorlathe_core::exec::Timing;
 use tensorlathe_core::view::{self, Diff, View, Weight};
 use tensorlathe_core::{ConvertOptions, Error, Model, Result, Tensor};
-use tensorlathe_web::{Ask, Colouring, Comparison, Overview, Packed};
+use tensorlathe_web::{Ask, Colouring, Comparison, Overview, Packed, Placing};
 use wasm_bindgen::JsValue;
 
 use crate::reply;
@@ -13,6 +14,8 @@ pub struct Inspector {
     diff: Option<Diff>,
     /// The weight that was last asked about, by its side and number.
     weight: Option<([usize; 2], Tensor)>,
+    /// The first model's last profile.
+    timings: Vec<Timing>,
 }
 
 fn packed(bytes: &[u8]) -> Packed {
@@ -24,6 +27,7 @@ impl Inspector {
         let view = View::new(model, self.sides[0].as_ref().map(|(_, view)| view));
         let overview = Overview { name: model.name().into(), report: model.overview(), problems: view.problems() };
         (self.sides[side], self.weight) = (Some((model.clone(), view)), None);
+        self.timings.retain(|_| side != 0);
         self.diff = self.sides[0].as_ref().zip(self.sides[1].as_ref()).map(|(a, b)| Diff::new(&a.1, &b.1));
         overview
     }
@@ -37,6 +41,7 @@ impl Inspector {
                 self.weight.insert(([side, number], known.map_or_else(|| view.weight(number), Ok)?)).1.clone(),
             )
         };
+        let plan = || model.plan(&tensorlathe_gpu::has_kernel);
         match ask {
             Ask::Picture => reply(&view.picture().to_parts().map(packed)),
             Ask::Rearrange(change) => reply(&(view.rearrange(change), view.style())),
@@ -52,6 +57,20 @@ impl Inspector {
             Ask::Tints(Colouring::Family) => reply(&packed(&[])),
             Ask::Tints(Colouring::Cost(measure)) => reply(&packed(&view.heat(measure))),
             Ask::Tints(Colouring::Difference) => reply(&packed(&diff()?.statuses(side, view))),
+            Ask::Tints(Colouring::Placement) => reply(&packed(&view.placement_tints(&plan()))),
+            Ask::Tints(Colouring::StoredDevice) => reply(&packed(&view.device_tints())),
+            Ask::Tints(Colouring::Time) => {
+                reply(&packed(&view.time_tints(if side == 0 { &self.timings } else { &[] })))
+            }
+            Ask::Transfers => reply(&[packed(&[]), packed(&view.transfers(&plan()))]),
+            Ask::Placing => reply(&Placing {
+                plan: plan(),
+                device_names: view.device_names().into_iter().map(Into::into).collect(),
+            }),
+            Ask::Timed(timings) => {
+                self.timings = timings;
+                reply(&())
+            }
             Ask::Search(query) => reply(&view.search(&query)),
             Ask::Members(group, start) => reply(&view.members(group, start)),
             Ask::Find(name) => reply(&view.find(&name)),

@@ -1,5 +1,6 @@
 //! The engine: the core and the GPU backend, behind requests from the page. It runs in a worker.
 
+mod clock;
 mod files;
 mod inspector;
 
@@ -27,7 +28,7 @@ pub struct Engine {
     /// The last conversion's result.
     converted: Option<Model>,
     changes: Vec<Change>,
-    gpu: Option<Result<Rc<dyn Accelerator>>>,
+    gpu: Option<Result<Rc<Gpu>>>,
     runner: Option<(Option<Backend>, Runner)>,
 }
 
@@ -63,8 +64,10 @@ struct Verify {
 
 #[derive(Deserialize)]
 struct Run {
+    #[serde(default)]
     inputs: Vec<NamedTensor>,
     backend: Option<Backend>,
+    float16: Option<bool>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -136,7 +139,18 @@ impl Engine {
                     Some(files) => Model::open(&files::gather(files), &OpenOptions::default())?,
                     None => self.converted.take().ok_or_else(|| Error::new("nothing has been converted"))?,
                 };
-                reply(&model.compare(&other, None, self.accelerator(backend).await?, progress).await?)
+                reply(&model.compare(&other, None, self.accelerator(backend, None).await?, progress).await?)
+            }
+            "profile" => {
+                let Run { backend, float16, .. } = parse(args)?;
+                reply(&model.profile(self.accelerator(backend, float16).await?, Rc::new(clock::now)).await?)
+            }
+            "cluster" => {
+                let (at, options): (usize, OpenOptions) = parse(args)?;
+                let plan = model.plan(&tensorlathe_gpu::has_kernel);
+                let cluster = plan.clusters.get(at).ok_or_else(|| Error::new("there is no such cluster"))?;
+                self.model = Some(model.of_cluster(cluster, &options)?);
+                reply(&())
             }
             "run" => self.run(&model, parse(args)?, progress).await,
             _ => Err(Error::new(format!("there is no request \"{method}\""))),
@@ -144,27 +158,32 @@ impl Engine {
     }
 
     /// Unless a backend is asked for, the GPU if the browser has one.
-    async fn accelerator(&mut self, backend: Option<Backend>) -> Result<Option<Rc<dyn Accelerator>>> {
+    async fn accelerator(
+        &mut self,
+        backend: Option<Backend>,
+        float16: Option<bool>,
+    ) -> Result<Option<Rc<dyn Accelerator>>> {
         if backend == Some(Backend::Cpu) {
             return Ok(None);
         }
         if self.gpu.is_none() {
-            self.gpu = Some(Gpu::open().await.map(|gpu| Rc::new(gpu) as _));
+            self.gpu = Some(Gpu::open().await.map(Rc::new));
         }
         let gpu = self.gpu.clone().transpose();
-        if backend.is_some() { gpu } else { Ok(gpu.unwrap_or_default()) }
+        let gpu = if backend.is_some() { gpu? } else { gpu.unwrap_or_default() };
+        Ok(gpu.inspect(|gpu| _ = gpu.allow_float16(float16 == Some(true))).map(|gpu| gpu as _))
     }
 
-    async fn run(&mut self, model: &Model, Run { inputs, backend }: Run, progress: &dyn Fn(f32)) -> Result<JsValue> {
+    async fn run(&mut self, model: &Model, request: Run, progress: &dyn Fn(f32)) -> Result<JsValue> {
+        let Run { inputs, backend, float16 } = request;
         let tensor = |input: NamedTensor| {
             let tensor = Tensor::from_bytes(input.dtype, &input.shape, input.bytes.to_vec());
             Ok((input.name.clone(), tensor.map_err(|error| error.within(format!("input \"{}\"", input.name)))?))
         };
         let inputs = inputs.into_iter().map(tensor).collect::<Result<Vec<_>>>()?;
-        let kept = match self.runner.take().filter(|(own, _)| *own == backend) {
-            Some(kept) => kept,
-            None => (backend, model.runner(self.accelerator(backend).await?)),
-        };
+        let gpu = self.accelerator(backend, float16).await?;
+        let kept =
+            self.runner.take().filter(|(own, _)| *own == backend).unwrap_or_else(|| (backend, model.runner(gpu)));
         let run = self.runner.insert(kept).1.run(&inputs, progress).await?;
         let output = |(name, tensor): (String, Tensor)| NamedTensor {
             name,

@@ -1,6 +1,6 @@
 //! Edits to a model, their history, and the command line that makes the same.
 
-use tensorlathe_core::{Format, ImageLayout, OpenOptions, Report, Size};
+use tensorlathe_core::{Device, Format, ImageLayout, OpenOptions, Report, Size};
 
 #[derive(Clone, PartialEq)]
 pub enum Edit {
@@ -13,6 +13,8 @@ pub enum Edit {
     /// An MLIR file's name and text.
     Decompose(String, String),
     Cut(OpenOptions),
+    /// A node or a name scope, and its device, or `None` to let the plan choose.
+    Pin(String, Option<Device>),
 }
 
 /// The sum of some edits.
@@ -46,6 +48,8 @@ impl Edition {
                 decomposition_files.push(file);
                 options.decompositions.push(text);
             }
+            Edit::Pin(name, Some(device)) => _ = options.pins.insert(name, device),
+            Edit::Pin(name, None) => _ = options.pins.remove(&name),
             Edit::Cut(cut) => options = cut,
         }
         Self { options, decomposition_files }

@@ -12,6 +12,7 @@ pub struct Props {
     pub style: Style,
     pub colouring: Colouring,
     pub is_comparing: bool,
+    pub has_times: bool,
     /// Whether there is an edit to undo, and one to redo.
     pub steps: [bool; 2],
     pub act: Callback<Action>,
@@ -29,6 +30,8 @@ pub fn Toolbar(props: &Props) -> Html {
     let on_hiding = act.reform(move |on| restyled(Style { hides_arithmetic: on, ..style }));
     let mut colourings = vec![("Kind of op".to_string(), Colouring::Family)];
     colourings.extend(Measure::ALL.map(|measure| (measure_name(measure).into(), Colouring::Cost(measure))));
+    colourings.extend([("Placement".into(), Colouring::Placement), ("Stored device".into(), Colouring::StoredDevice)]);
+    colourings.extend(props.has_times.then(|| ("Time".into(), Colouring::Time)));
     colourings.extend(props.is_comparing.then(|| ("Differences".into(), Colouring::Difference)));
     html! {
         <div class="toolbar">

@@ -2,9 +2,9 @@
 
 use super::dtype_or;
 use crate::ir::{DType, Dim, Type, ValueId};
-use crate::{Error, Result};
 use crate::lower::{Cx, MultiRule, Rule};
 use crate::prim::{Binary, Dequantize, Quantize, Reduction, Unary};
+use crate::{Error, Result};
 
 pub const RULES: &[(&str, Rule)] = &[
     ("QuantizeLinear", |c| {

@@ -1,7 +1,7 @@
 //! Lowers ONNX's searches, scatters and random ops.
 
-use super::lower_tensor::element_positions;
 use super::dtype_or;
+use super::lower_tensor::element_positions;
 use crate::Result;
 use crate::ir::{DType, Dim, ValueId};
 use crate::lower::{Cx, MultiRule, Rule, only};

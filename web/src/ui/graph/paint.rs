@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use tensorlathe_core::view::{
-    Curve, Family, HEADER_HEIGHT, NodeBox, Picture, ROW_HEIGHT, Rect, TEXT_ADVANCE, TITLE_ADVANCE,
+    Curve, Family, HEADER_HEIGHT, MOST_DEVICE_NAMES, NodeBox, Picture, ROW_HEIGHT, Rect, TEXT_ADVANCE, TITLE_ADVANCE,
 };
 use tensorlathe_web::Colouring;
 use web_sys::Element;
@@ -48,6 +48,8 @@ pub struct Theme {
     families: [String; Family::ALL.len()],
     statuses: [String; 4],
     heat: [String; 6],
+    devices: [String; MOST_DEVICE_NAMES],
+    mixed: String,
 }
 
 impl Theme {
@@ -60,7 +62,8 @@ impl Theme {
             (["warning", "error"].map(colour), ["sizes", "changed", "removed", "added"].map(colour));
         let families = Family::ALL.map(|family| colour(&format!("{family:?}").to_lowercase()));
         let heat = std::array::from_fn(|step| colour(&format!("heat-{step}")));
-        Some(Self { ground, surface, ink, quiet, wire, accent, severities, families, statuses, heat })
+        let (devices, mixed) = (std::array::from_fn(|at| colour(&format!("device-{at}"))), colour("mixed"));
+        Some(Self { ground, surface, ink, quiet, wire, accent, severities, families, statuses, heat, devices, mixed })
     }
 }
 
@@ -71,9 +74,12 @@ impl Look {
             self.tints.as_ref().and_then(|tints| tints.get(node.item as usize)).map(|&tint| usize::from(tint)),
         ) {
             (Colouring::Difference, Some(status)) => &theme.statuses[status % theme.statuses.len()],
-            (Colouring::Cost(_), Some(0)) => &theme.statuses[0],
-            (Colouring::Cost(_), Some(heat)) => &theme.heat[heat * theme.heat.len() / 256],
-            _ => &theme.families[usize::from(node.family)],
+            (Colouring::Family, _) | (_, None) => &theme.families[usize::from(node.family)],
+            (_, Some(0)) => &theme.statuses[0],
+            (Colouring::Placement | Colouring::StoredDevice, Some(tint)) => {
+                theme.devices.get(tint - 1).unwrap_or(&theme.mixed)
+            }
+            (Colouring::Cost(_) | Colouring::Time, Some(heat)) => &theme.heat[heat * theme.heat.len() / 256],
         }
     }
 

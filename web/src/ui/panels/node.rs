@@ -1,5 +1,6 @@
 //! The selected node or group.
 
+use tensorlathe_core::Device;
 use tensorlathe_core::view::{Detail, Difference, Link, Measure, Operand, Outcome, Trace};
 use tensorlathe_web::Ask;
 use yew::prelude::*;
@@ -18,12 +19,13 @@ pub struct Props {
     pub trace: Trace,
     /// Counts the times that groups were opened or closed.
     pub arrangement: usize,
+    pub can_pin: bool,
     pub act: Callback<Action>,
 }
 
 #[component]
 pub fn NodePanel(props: &Props) -> Html {
-    let Props { session, selected, trace, arrangement, act } = props;
+    let Props { session, selected, trace, arrangement, act, .. } = props;
     let asking = Session { edition: session.edition + arrangement, ..session.clone() };
     let answer = use_answer::<(Option<Detail>, Option<Difference>)>(
         &asking,
@@ -37,6 +39,10 @@ pub fn NodePanel(props: &Props) -> Html {
                 {label}
             </button>
         }
+    };
+    let pin = |name: &String, device: Device| {
+        let action = Action::Edit(Edit::Pin(name.clone(), Some(device)));
+        html! { <button onclick={act.reform(move |_| action.clone())}>{format!("Pin to {device}")}</button> }
     };
     let toggle = detail.and_then(|own| Some((own.link.item, own.is_open?)));
     html! {
@@ -62,6 +68,9 @@ pub fn NodePanel(props: &Props) -> Html {
                 {tracer("Upstream", Trace::Upstream)}
                 {tracer("Downstream", Trace::Downstream)}
                 if side == 0 { <button onclick={act.reform(|_| Action::Extract)}>{"Extract"}</button> }
+                if let Some(detail) = detail.filter(|_| props.can_pin && side == 0) {
+                    for device in [Device::Cpu, Device::Gpu] { {pin(&detail.link.name, device)} }
+                }
             </div>
             if let Some(difference) = answer.as_deref().and_then(|answer| answer.1.as_ref()) {
                 <div class="note warning">

@@ -1,18 +1,21 @@
 //! The state of the open model and of the one beside it, and what the user can do to it.
 
+mod export;
 mod view;
 
 use std::rc::Rc;
 
 use js_sys::Promise;
+use tensorlathe_core::Format;
+use tensorlathe_core::exec::Timing;
 use tensorlathe_core::view::{Detail, Difference, Picture, Rearrangement, Style, Trace};
 use tensorlathe_web::{Ask, Colouring, Overview, Packed};
 use wasm_bindgen::JsValue;
 use yew::prelude::*;
 
-use crate::bridge::{self, Client, Opening, Raw, Worker};
+use crate::bridge::{self, Client, Opening, Raw};
 use crate::edits::{Edit, History};
-use crate::graph::{self, Focus, Pair};
+use crate::graph::{Focus, Pair};
 use crate::session::{Session, Shared};
 
 #[derive(Clone)]
@@ -40,6 +43,7 @@ pub struct Props {
 pub enum Tab {
     Model,
     Costs,
+    Run,
     Nodes,
     Compare,
 }
@@ -71,6 +75,11 @@ pub enum Action {
     /// The second model's files, or a promise of them.
     Compare(Option<JsValue>),
     Export(Export),
+    ExportCluster(usize, Format),
+    /// Jumps to the first model's node of this name.
+    Visit(String),
+    /// Colours the graph by these times.
+    Timed(Vec<Timing>),
 }
 
 pub enum Message {
@@ -80,6 +89,7 @@ pub enum Message {
     Edited(History, Shown, Option<usize>),
     Compared(Shown),
     Linked(usize, Vec<u32>),
+    Timed,
     Saved,
     Done,
     Failed(String),
@@ -114,6 +124,8 @@ pub struct Workspace {
     style: Style,
     trace: Trace,
     colouring: Colouring,
+    /// Whether the first model has been timed since its last edit.
+    has_times: bool,
     tab: Tab,
     pair: Pair,
     search: NodeRef,
@@ -192,21 +204,6 @@ impl Workspace {
         }
     }
 
-    fn export(&mut self, ctx: &Context<Self>, export: Export) {
-        let (name, opening) = (self.sides[self.active].shown.overview.name.clone(), self.opening(ctx));
-        if export != Export::Text {
-            return self.pair.send(self.active, graph::Message::Export(name, export == Export::Svg));
-        }
-        self.start(ctx, async move {
-            let worker = Worker::start();
-            worker.0.ask::<Raw>("open", &opening).await?;
-            let request = std::collections::BTreeMap::from([("to", "mlir"), ("dialect", "prim")]);
-            let Raw(file) = worker.0.ask("convert", &request).await?;
-            bridge::save(&web_sys::File::from(file.clone()).name(), &file);
-            Ok(Message::Saved)
-        });
-    }
-
     fn act(&mut self, ctx: &Context<Self>, action: Action) {
         match action {
             Action::Select(side, _) | Action::Jump(side, _) | Action::Walk(side, _) | Action::Toggle(side, _)
@@ -279,6 +276,18 @@ impl Workspace {
                 });
             }
             Action::Export(export) => self.export(ctx, export),
+            Action::ExportCluster(at, to) => self.export_cluster(ctx, at, to),
+            Action::Visit(name) => {
+                let session = self.session(ctx, 0);
+                self.start(ctx, async move {
+                    let item: Option<usize> = session.ask(Ask::Find(name)).await?;
+                    Ok(Message::Act(item.map_or(Action::Select(0, vec![]), |item| Action::Jump(0, item))))
+                });
+            }
+            Action::Timed(timings) => {
+                let session = self.session(ctx, 0);
+                self.start(ctx, async move { session.ask::<()>(Ask::Timed(timings)).await.map(|()| Message::Timed) });
+            }
         }
     }
 
@@ -298,7 +307,21 @@ impl Component for Workspace {
         }
         let (active, edition, history, edits, pending, style, trace, colouring, pair, search) = Default::default();
         let (sides, tab) = (vec![opened.shown.clone().into()], Tab::Model);
-        Self { sides, active, edition, history, edits, pending, style, trace, colouring, tab, pair, search }
+        Self {
+            sides,
+            active,
+            edition,
+            history,
+            edits,
+            pending,
+            style,
+            trace,
+            colouring,
+            has_times: false,
+            tab,
+            pair,
+            search,
+        }
     }
 
     fn update(&mut self, ctx: &Context<Self>, message: Message) -> bool {
@@ -315,6 +338,8 @@ impl Component for Workspace {
                     side.focus = (side.focus.0 + 1, selected.map_or(Focus::Start, Focus::Centre));
                 }
                 (side.shown, side.selected, self.history) = (shown, selected.into_iter().collect(), history);
+                self.has_times = false;
+                self.colouring = if self.colouring == Colouring::Time { Colouring::Family } else { self.colouring };
                 ctx.props().on_error.emit(None);
                 self.link(ctx);
                 self.resume_edits(ctx);
@@ -332,6 +357,9 @@ impl Component for Workspace {
                 .into_iter()
                 .zip([found])
                 .for_each(|(side, found)| side.counterparts = found.into()),
+            Message::Timed => {
+                (self.colouring, self.has_times, self.edition) = (Colouring::Time, true, self.edition + 1)
+            }
             Message::Saved => {}
             Message::Done => self.pending -= 1,
             Message::Failed(error) => {
