@@ -8,14 +8,8 @@ use wasm_bindgen_cli_support::Bindgen;
 
 use crate::{relaxed, run, setup};
 
-const VECTORISE: &str = "-Cpasses=function(loop-vectorize,slp-vectorizer,instcombine<no-verify-fixpoint>,simplifycfg)";
-
 pub fn build() -> Result<PathBuf> {
-    // Loops are vectorised when the whole module is linked, which a build for size leaves out.
-    for (module, flags) in [("ui", &[][..]), ("engine", &[VECTORISE])] {
-        let package = ["--profile", "web", "--package", "tensorlathe-web", "--bin", module, "--"];
-        run(setup::wasm_cargo("rustc")?.args(package).args(flags))?;
-    }
+    run(setup::wasm_cargo("build")?.args(["--profile", "web", "--package", "tensorlathe-web"]))?;
     let site = PathBuf::from("dist");
     if site.exists() {
         fs::remove_dir_all(&site)?;

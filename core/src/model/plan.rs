@@ -98,6 +98,7 @@ fn note_needs<'a>(graph: &'a Graph, has_kernel: HasKernel, needs: &mut HashMap<&
                 }
             }
             Prim::Bind(_) => Need::Any,
+            Prim::NonZero(_) | Prim::Unique(_) | Prim::Suppress(_) => Need::Cpu,
             _ if !has_kernel(&node.op, &graph.types(&node.operands)) => match is_float_work(graph, node) && !is_drawn {
                 true => Need::Cpu,
                 false => Need::Host,
@@ -292,9 +293,10 @@ fn assign(units: &mut [Unit]) {
         }
     }
     for at in 0..units.len() {
-        if units[at].need == Need::Any {
-            let has_gpu_operand = units[at].givers.iter().any(|&giver| units[giver].device == Device::Gpu);
-            units[at].device = if has_gpu_operand { Device::Gpu } else { Device::Cpu };
+        match (units[at].need, units[at].givers.iter().any(|&giver| units[giver].device == Device::Gpu)) {
+            (Need::Any | Need::Light, true) => units[at].device = Device::Gpu,
+            (Need::Any, false) => units[at].device = Device::Cpu,
+            _ => {}
         }
     }
 }

@@ -14,23 +14,31 @@ fn run(group: i32, lane: i32) {
     @if(conv) let initial = start(channel);
     @else(conv) let initial = V(p.padding);
     var sum$x = initial;
-    for (var line = 0; line < p.kernel_d * p.kernel_h; line++) {
+    // These loops test at their end, which on SwiftShader takes two fifths off the time of a small window.
+    var line = 0;
+    loop {
         let layer = line / p.kernel_h;
         let at = corner.yz + vec2i(line - layer * p.kernel_h, layer) * vec2i(p.dilation_h, p.dilation_d);
-        if any(vec2u(at) >= vec2u(vec2i(p.in_h, p.in_d))) { continue; }
         let row = ((image * p.in_d + at.y) * p.in_h + at.x) * p.in_w;
-        for (var tap = 0; tap < p.kernel_w; tap += {{run}}) {
-            let left = corner.x + tap * p.dilation_w;
-            @if(conv) let w$t = weights((line * p.kernel_w + tap + $t) * p.channels + channel);
-            {{body}}
+        if all(vec2u(at) < vec2u(vec2i(p.in_h, p.in_d))) {
+            var tap = 0;
+            loop {
+                let left = corner.x + tap * p.dilation_w;
+                @if(conv) let w$t = weights((line * p.kernel_w + tap + $t) * p.channels + channel);
+                {{body}}
+                continuing { tap += {{run}}; break if tap >= p.kernel_w; }
+            }
         }
+        continuing { line++; break if line >= p.kernel_d * p.kernel_h; }
     }
     @if(average) sum0 /= f32(covered(corner));
     let sum{{strip}} = V();
-    for (var x = first; x < min(first + {{strip}}, p.out_w); x++) {
+    var x = first;
+    loop {
         let pixel = out_line * p.out_w + x;
         put(pixel * p.channels + channel, finished(sum0, pixel, channel), p.channels - channel);
         sum$x = sum$x+;
+        continuing { x++; break if x >= min(first + {{strip}}, p.out_w); }
     }
 }
 

@@ -222,6 +222,22 @@ fn top_k() {
 }
 
 #[test]
+fn scatter() {
+    with_each_tuning(10, |gpu, rng| {
+        let (rows, count, inner) = (size(rng), size(rng), size(rng));
+        let picks: Vec<i32> = (0..count).map(|_| rng.i32(0..rows as i32)).collect();
+        let mut pairs: Vec<[i32; 2]> = picks.iter().zip(0..).map(|(&row, update)| [row, update]).collect();
+        pairs.sort_unstable();
+        let op = Scatter { combine: rng.choice([None, Some(Reduction::Sum), Some(Reduction::Max)]).unwrap() }.into();
+        let mut x =
+            [random(rng, &[rows, inner]), Tensor::new(&[count, 1], picks).unwrap(), random(rng, &[count, inner])];
+        let expected = [cpu::eval(&op, &x).unwrap()];
+        x[1] = Tensor::new(&[count, 2], pairs.into_flattened()).unwrap();
+        assert_gives(gpu, &Task::Op(op), &x, &expected, 2e-5);
+    });
+}
+
+#[test]
 fn elementwise() {
     with_each_tuning(12, |gpu, rng| {
         let shape = [2, size(rng), size(rng)];
