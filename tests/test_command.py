@@ -130,11 +130,11 @@ def test_a_name_shared_by_two_dimensions_is_not_trusted(tmp_path):
 
 def test_every_op_in_the_way_is_listed_and_nothing_is_written(tmp_path):
     model = saved(
-        Graph("float[2,2] x", "a = my.Swirl(x) b = DynamicQuantizeLinear(a) c = Relu(x) y = my.Swirl(c)"), tmp_path
+        Graph("float[2,2] x", "a = my.Swirl(x) b = StringNormalizer(a) c = Relu(x) y = my.Swirl(c)"), tmp_path
     )
     (tmp_path / "old.tflite").write_text("old")
     message = refusal("convert", model, "-o", tmp_path / "old.tflite")
-    assert 'my.Swirl at "a", "y"' in message and 'DynamicQuantizeLinear at "b"' in message and "model.onnx" in message
+    assert 'my.Swirl at "a", "y"' in message and 'StringNormalizer at "b"' in message and "model.onnx" in message
     assert sorted(path.name for path in tmp_path.iterdir()) == ["model.onnx", "old.tflite"]
     assert (tmp_path / "old.tflite").read_text() == "old"
     assert {"name": "c", "dtype": "float32", "shape": [2, 2]} in command.inspect(model)["values"]

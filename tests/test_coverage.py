@@ -13,8 +13,7 @@ from harness import ROOT, op_table
 
 #: Ops on strings, and on tables, queues, iterators and variants, are not on numeric tensors.
 NOT_NUMERIC = re.compile(r"String|ReduceJoin|Regex|Table|Queue|Iterator|Variant|HASHTABLE(?!_LOOKUP)|SKIP_GRAM")
-#: These belong to quantized and StableHLO models.
-SET_APART = re.compile(r"QUANTIZE(?<!DEQUANTIZE)|STABLEHLO")
+SET_APART = re.compile(r"STABLEHLO")
 
 
 def tf2onnx_ops(folder):

@@ -47,6 +47,8 @@ pub enum Command {
         #[arg(long)]
         fuse_lstm: bool,
         #[command(flatten)]
+        quantizing: Box<crate::quantize::Options>,
+        #[command(flatten)]
         reading: Reading,
     },
     /// Run a model and save its outputs

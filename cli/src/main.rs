@@ -6,6 +6,7 @@ mod disk;
 mod json;
 mod npz;
 mod place;
+mod quantize;
 mod text;
 
 use std::io::Write;
@@ -47,11 +48,14 @@ async fn execute(command: Command) -> Result<bool> {
             })?;
             Ok(true)
         }
-        Command::Convert { model: path, reading, output, opset, dialect, layout, fuse_lstm } => {
+        Command::Convert { model: path, reading, output, opset, dialect, layout, fuse_lstm, quantizing } => {
             let mut options = ConvertOptions::new(args::target(&output, opset, dialect));
             (options.opset, options.dialect) = (opset, dialect.map(Into::into).unwrap_or_default());
             (options.layout, options.fuse_lstm) = (layout.map(Into::into), fuse_lstm);
             disk::refuse_overwriting(&output, [&path])?;
+            if let Some(recipe) = quantizing.recipe()? {
+                return quantizing.run(&reading.open(&path)?, &options, &recipe, [&path, &output]).await.map(|()| true);
+            }
             let converted = reading.open(&path)?.convert(&options, &|_| {})?;
             disk::write(&output, &converted.bytes)?;
             converted.changes.iter().for_each(|change| eprintln!("{}", text::printable(&change.to_string())));

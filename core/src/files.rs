@@ -1,6 +1,6 @@
 //! The files that make up a model, and the file that a conversion gives. This crate opens none itself.
 
-use std::io::{Cursor, Read};
+use std::io::{self, BufReader, Cursor, Read, Seek, SeekFrom};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -53,8 +53,39 @@ impl File {
         self.read(0, self.size())
     }
 
+    pub fn reader(&self, position: u64) -> BufReader<Reader> {
+        BufReader::with_capacity(1 << 20, Reader { file: self.clone(), position })
+    }
+
     pub fn name(&self) -> &str {
         self.path.rsplit('/').next().unwrap_or_default()
+    }
+}
+
+pub(crate) struct Reader {
+    file: File,
+    position: u64,
+}
+
+impl Read for Reader {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        let length = self.file.size().saturating_sub(self.position).min(into.len() as u64);
+        let bytes = self.file.read(self.position.min(self.file.size()), length).map_err(io::Error::other)?;
+        self.position += length;
+        into[..bytes.len()].copy_from_slice(&bytes);
+        Ok(bytes.len())
+    }
+}
+
+impl Seek for Reader {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        let position = match to {
+            SeekFrom::Start(position) => Some(position),
+            SeekFrom::Current(by) => self.position.checked_add_signed(by),
+            SeekFrom::End(by) => self.file.size().checked_add_signed(by),
+        };
+        self.position = position.ok_or(io::ErrorKind::InvalidInput)?;
+        Ok(self.position)
     }
 }
 

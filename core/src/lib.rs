@@ -40,7 +40,11 @@ pub mod exec;
 #[doc(hidden)]
 pub mod ir;
 #[doc(hidden)]
+pub mod npy;
+#[doc(hidden)]
 pub mod prim;
+#[doc(hidden)]
+pub mod quantize;
 #[doc(hidden)]
 pub mod view;
 

@@ -16,11 +16,6 @@ from harness.judges import LiteRtJudge, judge_of
 
 OURS = ROOT / "target" / "release" / "tensorlathe"
 ONNX2TF = CACHE / "onnx2tf"
-#: A child's peak memory starts at its parent's, so a small process stands between.
-MEASURE = """import resource, subprocess, sys, time
-start = time.perf_counter()
-status = subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-print(status, time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e3)"""
 LITE = """import sys, tensorflow as tf
 open(sys.argv[2], "wb").write(tf.lite.TFLiteConverter.from_saved_model(sys.argv[1]).convert())"""
 
@@ -66,7 +61,7 @@ def runner(result, inputs):
 
 def measure(arguments, result, case):
     """Gives a description, the conversion's time, and a function that runs the result if it is right."""
-    reply = subprocess.check_output([sys.executable, "-S", "-c", MEASURE, *arguments], text=True)
+    reply = subprocess.check_output([sys.executable, "-S", "-c", command.MEASURE, *arguments], text=True)
     status, seconds, megabytes = map(float, reply.split())
     cost = f"{seconds:6.2f} s {megabytes:5.0f} MB"
     if status != 0 or not result.exists():

@@ -11,6 +11,11 @@ import numpy as np
 from . import ROOT
 
 BINARY = Path(os.environ.get("TENSORLATHE_BINARY", ROOT / "target" / "checked" / "tensorlathe"))
+#: Prints a command's status, seconds and peak megabytes. A child's peak starts at its parent's, so this stands between.
+MEASURE = """import resource, subprocess, sys, time
+start = time.perf_counter()
+status = subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+print(status, time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e3)"""
 
 
 class Refused(Exception):

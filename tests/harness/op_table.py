@@ -19,7 +19,7 @@ SECTIONS = {
 WAYS = {"tflite": "To TFLite", "onnx": "To ONNX", "pb": "To GraphDef", "cpu": "CPU", "gpu": "GPU"}
 #: The tests whose models are generated, and whose results an outside runtime judges.
 JUDGED = re.compile(
-    r"test_(generated.*:test_(?!random)|control|variables|keras|tflite_f|tensorflow|onnx_op|random_op|rep)"
+    r"test_(generated.*:test_(?!random)|control|variables|keras|tflite_f|tensorflow|onnx_op|random_op|rep|quantized_ops)"
 )
 INTRODUCTION = """# Op table
 

@@ -33,6 +33,10 @@ const ARRAYS = {
  * @property {"tf" | "tfl" | "prim"} [dialect]
  * @property {"nchw" | "nhwc"} [layout]
  * @property {boolean} [fuseLstm]
+ * @property {"float16" | "dynamic" | "int8" | "int16x8"} [quantize]
+ * @property {object} [recipe] settings, or a saved recipe
+ * @property {Source} [calibration]
+ * @property {"gpu" | "cpu"} [backend] where the samples run
  */
 /**
  * @typedef {object} OpenOptions
@@ -80,10 +84,20 @@ class Model {
 
   /**
    * @param {Progress & ConvertOptions} options
-   * @returns {Promise<{ files: File[], changes: { pass: string, ops: Record<string, number> }[] }>}
+   * @returns {Promise<{
+   *   files: File[], changes: { pass: string, ops: Record<string, number> }[], report?: object, recipe?: object
+   * }>}
    */
-  async convert({ to, opset, dialect, layout, fuseLstm, onProgress }) {
-    const converted = this.#client.call("convert", { to, opset, dialect, layout, fuseLstm }, onProgress);
+  async convert({ to, opset, dialect, layout, fuseLstm, quantize, recipe, calibration, backend, onProgress }) {
+    const target = { to, opset, dialect, layout, fuseLstm };
+    if (quantize || recipe) {
+      const settings = JSON.stringify({ version: 1, ...recipe, ...(quantize && { mode: quantize }) });
+      const request = { target, recipe: settings, data: calibration && (await gather(calibration)), backend };
+      const quantized = this.#client.call("quantize", request, onProgress);
+      const [[file, report, saved], changes] = await Promise.all([quantized, this.#client.call("changes")]);
+      return { files: [file], changes, report, recipe: JSON.parse(saved) };
+    }
+    const converted = this.#client.call("convert", target, onProgress);
     const [file, changes] = await Promise.all([converted, this.#client.call("changes")]);
     return { files: [file], changes };
   }

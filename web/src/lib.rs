@@ -4,6 +4,7 @@ use js_sys::Uint8Array;
 use serde::{Deserialize, Serialize};
 use tensorlathe_core::exec::Timing;
 use tensorlathe_core::plan::Plan;
+use tensorlathe_core::quantize::Layer;
 use tensorlathe_core::view::{Finding, Listing, Measure, Rearrangement, Trace};
 use tensorlathe_core::{Format, OpenOptions, Report};
 
@@ -30,8 +31,8 @@ pub enum Ask {
     Placing,
     /// `[Packed; 2]`, like `Marks`, with the flows that go from one device to the other.
     Transfers,
-    /// Nothing. It keeps the times that `Colouring::Time` shows.
-    Timed(Vec<Timing>),
+    /// Nothing. It keeps these for their colouring.
+    Keep(Readings),
     /// `Vec<String>`.
     Demands,
     /// `Listing<Finding>`.
@@ -60,6 +61,24 @@ pub enum Colouring {
     Placement,
     StoredDevice,
     Time,
+    /// Of each quantized layer alone, or else as accumulated.
+    Noise(bool),
+}
+
+/// What was measured of the first model's nodes.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub enum Readings {
+    Times(Vec<Timing>),
+    Noise(Vec<Layer>),
+}
+
+impl Readings {
+    pub fn colourings(&self) -> &'static [Colouring] {
+        match self {
+            Self::Times(_) => &[Colouring::Time],
+            Self::Noise(_) => &[Colouring::Noise(true), Colouring::Noise(false)],
+        }
+    }
 }
 
 #[derive(Serialize, Deserialize)]

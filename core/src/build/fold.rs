@@ -1,7 +1,7 @@
 //! Evaluates ops whose operands are known: as numbers, or as size expressions.
 
 use super::Builder;
-use crate::ir::{Constant, DType, Dim, Tensor, Type, ValueId};
+use crate::ir::{Coded, Constant, DType, Dim, Grid, Tensor, Type, ValueId};
 use crate::prim::{Binary, Broadcast, Prim, Reduction, Unary};
 use crate::{Result, cpu};
 
@@ -93,6 +93,12 @@ fn fold_constants(op: &Prim, constants: Vec<Constant>, result: &Type, shape: &[u
     if result.count() > Some(budget) || constants.iter().any(|constant| !constant.dtype().is_numeric()) {
         return Ok(None);
     }
+    if let (Prim::Dequantize(_), [values, scale, zero]) = (op, &constants[..])
+        && let Some(grid) = Grid::of(scale, zero)
+    {
+        return Coded { values: values.clone(), grid: Some(grid), is_hybrid: false }.into_constant().map(Some);
+    }
+    let coded = coding_after(op, &constants, result, shape)?;
     let steps = 1 + constants.iter().map(Constant::steps).sum::<usize>();
     let turned = if let Prim::Transpose(op) = op { Some((constants[0].clone(), op.perm.clone())) } else { None };
     let op = op.clone();
@@ -101,7 +107,33 @@ fn fold_constants(op: &Prim, constants: Vec<Constant>, result: &Type, shape: &[u
         true => evaluate()?.into(),
         false => Constant::deferred(result.dtype, shape, steps, evaluate)?,
     };
+    let constant = coded.into_iter().fold(constant, Constant::coded_as);
     Ok(Some(turned.into_iter().fold(constant, |own, (other, perm)| own.turned_from(other, perm))))
+}
+
+/// How an op's result is stored, if it holds the elements of a coded constant.
+fn coding_after(op: &Prim, constants: &[Constant], result: &Type, shape: &[usize]) -> Result<Option<Coded>> {
+    let Some(coded) = constants.first().and_then(Constant::coded) else { return Ok(None) };
+    let count = if matches!(op, Prim::Concat(_)) { constants.len() } else { 1 };
+    let parts =
+        constants[..count].iter().map(|own| own.coded().filter(|own| own.values.dtype() == coded.values.dtype()));
+    let Some(parts) = parts.collect::<Option<Vec<_>>>() else { return Ok(None) };
+    let grid = match (op, &coded.grid) {
+        (Prim::Cast(_), Some(grid)) if matches!(result.dtype, DType::F32 | DType::I32) => {
+            return Ok(Some(coded.clone()).filter(|_| grid.bits() <= 16 && grid.scales.iter().all(|&own| own == 1.0)));
+        }
+        (Prim::Concat(op), _) => Grid::joined(parts.iter().map(|own| own.grid.as_ref()), op.axis, shape[op.axis]),
+        (Prim::Reshape(_) | Prim::Transpose(_) | Prim::Slice(_) | Prim::Gather(_), grid) => {
+            grid.as_ref().and_then(|grid| grid.moved(op, constants[0].shape(), shape))
+        }
+        _ => return Ok(None),
+    };
+    if parts.iter().any(|own| own.grid.is_some() != grid.is_some()) {
+        return Ok(None);
+    }
+    let stored = parts.iter().map(|own| &own.values).chain(&constants[count..]).cloned().collect();
+    let values = fold_constants(op, stored, &Type::new(coded.values.dtype(), result.dims.clone()), shape)?;
+    Ok(values.map(|values| Coded { values, grid, is_hybrid: coded.is_hybrid }))
 }
 
 /// Runs an op that only moves elements on their positions, to learn where each expression ends up.

@@ -13,6 +13,7 @@ mod fourier;
 mod images;
 mod list;
 mod math;
+mod quantized;
 mod ratio;
 mod recurrent;
 mod search;

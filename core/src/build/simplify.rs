@@ -29,6 +29,9 @@ impl Builder {
             (Prim::Transpose(outer), Some((Prim::Transpose(first), inner))) => {
                 self.transpose(inner[0], &permute(&first.perm, &outer.perm)).map(Some)
             }
+            (Prim::Quantize(own), Some((Prim::Dequantize(_), inner))) if inner[1..] == operands[1..] => {
+                Ok(self.grid_under(x).filter(|grid| grid.bits() == own.bits).map(|_| inner[0]))
+            }
             (Prim::Concat(concat), _) => {
                 let is_filled = |&part: &ValueId| self.dims(part)[concat.axis] != Dim::ZERO;
                 let filled: Vec<ValueId> = operands.iter().copied().filter(is_filled).collect();

@@ -120,6 +120,7 @@ fn run(op: &Prim, operands: &[Tensor], dtype: DType, shape: &[usize]) -> Result<
         Prim::LayerNorm(op) => in_f32(&|x| Ok(reduce::layer_norm(x, op.epsilon.0))),
         Prim::MatMul(_) | Prim::Conv(_) | Prim::ConvTranspose(_) => linear(op, operands, None, None).run(dtype, shape),
         Prim::Fused(Fused::Attention { scale }) => layers::attention(scale.0, operands, shape),
+        Prim::Fused(Fused::Histogram { bins }) => search::histogram(operands, *bins),
         Prim::Quantize(op) => quantize::quantize(op, operands),
         Prim::Dequantize(_) => quantize::dequantize(operands),
         Prim::Pool(pool) if dtype.is_float() || (pool.kind == Pooling::Max && dtype.size() <= 2) => {

@@ -134,3 +134,11 @@ pub fn random(op: &Random, shape: &[usize], rng: &mut fastrand::Rng) -> Result<T
     };
     Tensor::from_floats(DType::F32, shape, (0..shape.iter().product()).map(|_| draw()))
 }
+
+pub fn histogram(x: &[Tensor], bins: usize) -> Result<Tensor> {
+    let (mut counts, &[low, density]) = (vec![0i32; bins], x[1].words::<f32>()) else { bail!("needs its bins") };
+    for x in x[0].words::<f32>().iter().filter(|x| **x != 0.0) {
+        counts[(((x - low) * density) as usize).min(bins - 1)] += 1;
+    }
+    Tensor::new(&[bins], counts)
+}

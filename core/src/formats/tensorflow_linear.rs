@@ -85,12 +85,23 @@ pub fn fake_quantize(c: &Cx) -> Result<ValueId> {
     };
     let (low, high, bits) = (bound(1, "min", -6.0)?, bound(2, "max", 6.0)?, c.int("num_bits", 8)?);
     ensure!((2..=16).contains(&bits), "cannot quantize to {bits} bits");
-    let (first, last) = (c.int("narrow_range", 0)? as f64, f64::from((1 << bits) - 1));
-    let (step, nearest) = (c.div(c.sub(high, low)?, last - first)?, |x| c.unary(Unary::Floor, c.add(x, 0.5)?));
-    let inverse = c.div(last - first, c.sub(high, low)?)?;
-    let zero = nearest(c.clamp(c.sub(first, c.div(low, step)?)?, first, last)?)?;
-    let (low, high) = (c.mul(c.sub(first, zero)?, step)?, c.mul(c.sub(last, zero)?, step)?);
-    c.add(c.mul(nearest(c.mul(c.sub(c.clamp(c.x()?, low, high)?, low)?, inverse)?)?, step)?, low)
+    check_range(c, low, high, |low, high| low < high || (low == 0.0 && high == 0.0))?;
+    let (is_narrow, last) = (c.flag("narrow_range")?, f64::from((1 << bits) - 1));
+    let first = f64::from(u8::from(is_narrow));
+    let step = c.max(c.div(c.sub(high, low)?, last - first)?, f64::from(f32::MIN_POSITIVE))?;
+    // The range is nudged so that it holds zero.
+    let zero = c.unary(Unary::Floor, c.add(c.clamp(c.sub(first, c.div(low, step)?)?, first, last)?, 0.5)?)?;
+    let zero = c.cast(c.sub(zero, (last + 1.0) / 2.0)?, if bits > 8 { DType::I16 } else { DType::I8 })?;
+    c.rounded_by(c.x()?, [step, zero], bits as usize, is_narrow)
+}
+
+/// Refuses a range that is known, and is not finite or fails `is_usable`.
+pub fn check_range(c: &Cx, low: ValueId, high: ValueId, is_usable: fn(f64, f64) -> bool) -> Result<()> {
+    let (Some(lows), Some(highs)) = (c.as_constant(low), c.as_constant(high)) else { return Ok(()) };
+    for (low, high) in lows.tensor()?.to_floats().into_iter().zip(highs.tensor()?.to_floats()) {
+        ensure!((high - low).is_finite() && is_usable(low, high), "cannot quantize to the range from {low} to {high}");
+    }
+    Ok(())
 }
 
 /// Writes the second input over the first, at a start that is moved so that it fits.

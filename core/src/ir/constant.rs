@@ -3,7 +3,7 @@
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use super::{DType, Dim, Tensor, Type, list};
+use super::{Coded, DType, Dim, Tensor, Type, list};
 use crate::Result;
 use crate::exec::View;
 use crate::prim::permute;
@@ -19,6 +19,7 @@ pub struct Constant {
     recipe: Recipe,
     /// The constant that this one is a transpose of, and the permutation.
     turned: Option<Arc<(Constant, Vec<usize>)>>,
+    coded: Option<Arc<Coded>>,
 }
 
 #[derive(Clone)]
@@ -37,7 +38,7 @@ impl Constant {
     ) -> Result<Self> {
         Type::new(dtype, Dim::of_shape(shape)).validate()?;
         let recipe = Recipe::Deferred { make: Arc::new(make), steps };
-        let constant = Self { dtype, shape: shape.to_vec(), recipe, turned: None };
+        let constant = Self { dtype, shape: shape.to_vec(), recipe, turned: None, coded: None };
         if constant.is_small() && dtype.is_numeric() { Ok(constant.tensor()?.into()) } else { Ok(constant) }
     }
 
@@ -48,8 +49,19 @@ impl Constant {
 
     /// A constant over little-endian data, which may be unaligned.
     pub fn from_bytes(dtype: DType, shape: &[usize], bytes: bytes::Bytes) -> Result<Self> {
-        let (own_shape, length) = (shape.to_vec(), bytes.len() as u64);
-        Self::stored(dtype, shape, length, move || Tensor::from_bytes(dtype, &own_shape, bytes.clone()))
+        Self::from_range(dtype, shape, bytes.len() as u64, move || Ok(bytes.clone()))
+    }
+
+    /// The same for data that `read` fetches.
+    pub fn from_range(
+        dtype: DType,
+        shape: &[usize],
+        length: u64,
+        read: impl Fn() -> Result<bytes::Bytes> + Clone + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let (own_shape, coded) = (shape.to_vec(), Coded::nibbles(dtype, shape, read.clone())?);
+        let constant = Self::stored(dtype, shape, length, move || Tensor::from_bytes(dtype, &own_shape, read()?))?;
+        Ok(coded.into_iter().fold(constant, Self::coded_as))
     }
 
     /// A constant of which a file holds `length` bytes.
@@ -107,6 +119,25 @@ impl Constant {
         }
     }
 
+    /// A constant of the same shape that `change` computes from this one.
+    pub fn mapped(
+        &self,
+        dtype: DType,
+        change: impl Fn(Tensor) -> Result<Tensor> + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let own = self.clone();
+        Self::deferred(dtype, &self.shape, self.steps() + 1, move || change(own.tensor()?))
+    }
+
+    /// Notes how the elements are stored. A target that can stores them so too.
+    pub fn coded_as(self, coded: Coded) -> Self {
+        Self { coded: Some(coded.into()), ..self }
+    }
+
+    pub fn coded(&self) -> Option<&Coded> {
+        self.coded.as_deref()
+    }
+
     /// Notes that the elements are those of `other`, transposed.
     pub fn turned_from(self, other: Constant, perm: Vec<usize>) -> Self {
         Self { turned: (self.steps() > 0).then(|| Arc::new((other, perm))), ..self }
@@ -137,7 +168,13 @@ impl Constant {
 
 impl From<Tensor> for Constant {
     fn from(tensor: Tensor) -> Self {
-        Self { dtype: tensor.dtype(), shape: tensor.shape().to_vec(), recipe: Recipe::Ready(tensor), turned: None }
+        Self {
+            dtype: tensor.dtype(),
+            shape: tensor.shape().to_vec(),
+            recipe: Recipe::Ready(tensor),
+            turned: None,
+            coded: None,
+        }
     }
 }
 
@@ -145,7 +182,7 @@ impl From<Tensor> for Constant {
 impl PartialEq for Constant {
     fn eq(&self, other: &Self) -> bool {
         match (self.small(), other.small()) {
-            (Some(a), Some(b)) => a == b,
+            (Some(a), Some(b)) => a == b && self.coded == other.coded,
             _ => (self.dtype, &self.shape, self.identity()) == (other.dtype, &other.shape, other.identity()),
         }
     }

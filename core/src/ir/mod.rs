@@ -4,6 +4,7 @@ mod constant;
 mod dim;
 mod dtype;
 mod graph;
+mod grid;
 mod tensor;
 mod verify;
 
@@ -11,6 +12,7 @@ pub use constant::Constant;
 pub use dim::{Atom, Dim, Symbol};
 pub use dtype::DType;
 pub use graph::{Graph, Mark, Node, NodeId, Port, State, Type, ValueId};
+pub use grid::{Coded, Grid};
 pub use tensor::{Element, Tensor, element_count};
 pub use verify::verify;
 

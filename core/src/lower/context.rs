@@ -146,6 +146,14 @@ impl<'a> Cx<'a> {
         (0..self.inputs.len()).filter_map(|position| self.optional(position)).collect()
     }
 
+    /// Applies a rule to other inputs, with this node's attributes.
+    pub fn with_inputs(&self, inputs: &[ValueId], rule: super::Rule) -> Result<ValueId> {
+        let other = Self::new(self.shared, self.graph, self.node, inputs.iter().copied().map(Some).collect());
+        let result = rule(&other);
+        self.read.iter().zip(&other.read).for_each(|(own, other)| own.set(own.get() || other.get()));
+        result
+    }
+
     /// `op` of the first input.
     pub fn apply(&self, op: Unary) -> Result<ValueId> {
         self.unary(op, self.x()?)

@@ -4,8 +4,9 @@ use std::collections::HashMap;
 
 use super::Cx;
 use crate::Result;
+use crate::build::Builder;
 use crate::ir::{Type, ValueId};
-use crate::source::Node;
+use crate::source::{Graph, Node};
 
 pub type Rule = fn(&Cx) -> Result<ValueId>;
 pub type MultiRule = fn(&Cx) -> Result<Vec<ValueId>>;
@@ -23,6 +24,13 @@ pub struct Dialect {
     pub idle_attrs: Option<&'static [&'static str]>,
     /// Nodes that only check or print, and are left out.
     pub is_dropped: fn(&Node) -> bool,
+    pub coder: Option<Coder>,
+}
+
+/// For a format whose tensors carry their scales: what comes before and after the rule of a node that has such.
+pub struct Coder {
+    pub decode: fn(&Builder, &Graph, &Node, &mut [Option<ValueId>]) -> Result<()>,
+    pub encode: fn(&Builder, &Graph, &Node, &mut [ValueId]) -> Result<()>,
 }
 
 #[derive(Clone, Copy)]

@@ -18,7 +18,7 @@ use causes::{Cause, Causes};
 pub use context::{Cx, only};
 pub use decomposition::Decomposition;
 use dialect::AnyRule;
-pub use dialect::{Dialect, MultiRule, Rule, ShapeRule};
+pub use dialect::{Coder, Dialect, MultiRule, Rule, ShapeRule};
 pub use inputs::{Names, Request};
 use nodes::Lowering;
 pub use state::Written;

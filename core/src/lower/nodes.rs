@@ -241,12 +241,12 @@ impl<'a> Lowering<'a> {
                 lowered
             })
         };
-        let cx = Cx::new(
-            self.shared,
-            self.graph,
-            node,
-            node.inputs.iter().map(|input| input.and_then(&mut operand)).collect(),
-        );
+        let mut inputs: Vec<_> = node.inputs.iter().map(|input| input.and_then(&mut operand)).collect();
+        let is_quantized = |value: &source::ValueId| self.graph[*value].quantization.is_some();
+        let coder = self.shared.dialect.coder.as_ref();
+        let coder = coder.filter(|_| node.inputs.iter().flatten().chain(&node.outputs).any(is_quantized));
+        coder.map_or(Ok(()), |coder| (coder.decode)(b, self.graph, node, &mut inputs))?;
+        let cx = Cx::new(self.shared, self.graph, node, inputs);
         let results = match rule {
             AnyRule::One(rule) => rule(&cx).map(|result| vec![result]),
             AnyRule::Many(rule) => rule(&cx),
@@ -255,7 +255,8 @@ impl<'a> Lowering<'a> {
                 return Ok((types.map(|ty| ty.validate().map(|()| b.opaque(ty))).collect::<Result<_>>()?, None));
             }
         };
-        let results = results.map_err(|error| cx.deferred().unwrap_or(error))?;
+        let mut results = results.map_err(|error| cx.deferred().unwrap_or(error))?;
+        coder.map_or(Ok(()), |coder| (coder.encode)(b, self.graph, node, &mut results))?;
         if let Some(name) =
             self.shared.dialect.idle_attrs.and_then(|idle| cx.unread_attrs().find(|name| !idle.contains(name)))
         {

@@ -4,13 +4,14 @@ use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Model, ValueInfo};
+use super::{Model, Runner, ValueInfo};
 use crate::Result;
 use crate::exec::{Accelerator, Placement};
 use crate::formats::tf;
-use crate::ir::{DType, Tensor};
-use crate::passes::images;
-use crate::source::Format;
+use crate::ir::{DType, Graph, Grid, Node, Tensor};
+use crate::passes::{images, quantized};
+use crate::prim::Prim;
+use crate::source::{Format, Value};
 
 /// The result of running two models on the same inputs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -38,7 +39,8 @@ pub struct Difference {
     pub name: String,
     /// The largest absolute difference. It is infinite if the types differ, or a NaN or infinity has no match.
     pub largest: f64,
-    /// The most that is allowed: 1e-4 of the first model's largest finite value; 1e-2 for 16-bit floats; 0 for integers.
+    /// The most that is allowed: 1e-4 of the first model's largest finite value; 1e-2 for 16-bit floats;
+    /// 5e-2 for what is quantized; 0 for other integers.
     pub tolerance: f64,
     pub passed: bool,
 }
@@ -56,17 +58,91 @@ impl Model {
     ) -> Result<Check> {
         let mut sets = inputs.map_or_else(|| self.sample_inputs(), |given| Ok(vec![given]))?;
         let gpu = accelerator.as_ref().map(|accelerator| accelerator.name());
-        let mut runners = [self.literal_runner(accelerator.clone()), other.runner(accelerator)];
-        let mut check = Check { passed: true, gpu, placement: Placement::default(), runs: vec![] };
+        let (mut pair, mut runs) = (Pair::new(self, other, accelerator), vec![]);
         // Only a second run shows what the first wrote.
         if sets.len() == 1 && !self.state().is_empty() {
             sets.push(sets[0].clone());
         }
+        let is_rough = self.rounds() || other.rounds() || (other.has_narrow_weights() && !self.has_narrow_weights());
+        for (set, inputs) in sets.iter().enumerate() {
+            let found = pair.run(inputs, &|share| progress((set as f32 + share) / sets.len() as f32)).await?;
+            let compare = |(name, expected, actual): &(String, Tensor, Tensor)| {
+                let is_rough =
+                    is_rough && (expected.dtype().is_float() || output_grid(&self.lowered.graph, name).is_some());
+                difference(name, expected, actual, is_rough)
+            };
+            let inputs = inputs.iter().map(|(name, tensor)| ValueInfo::new(name, (&tensor.ty()).into())).collect();
+            runs.push(CheckedRun { inputs, outputs: found.iter().map(compare).collect() });
+        }
+        let passed = runs.iter().flat_map(|run| &run.outputs).all(|output| output.passed);
+        Ok(Check { passed, gpu, placement: pair.placement, runs })
+    }
+
+    /// Whether it quantizes what it computes. The last bit of a sum then decides a whole step.
+    fn rounds(&self) -> bool {
+        quantized::has(&self.lowered.graph, &|_, node| matches!(node.op, Prim::Quantize(_)))
+    }
+
+    fn has_narrow_weights(&self) -> bool {
+        let is_half = |value: &Value| value.constant.as_ref().is_some_and(|own| own.dtype() == DType::F16);
+        let regions = self.source.graph.all_nodes().flat_map(|node| &node.regions);
+        quantized::is_quantized(&self.lowered.graph)
+            || regions.chain([&self.source.graph]).any(|graph| graph.values.iter().any(is_half))
+    }
+}
+
+fn grid_of(graph: &Graph, node: &Node) -> Option<Grid> {
+    let is_pair = matches!(node.op, Prim::Quantize(_) | Prim::Dequantize(_));
+    is_pair
+        .then(|| Grid::of(graph.constant(node.operands[1])?, graph.constant(node.operands[2])?))?
+        .filter(Grid::is_single)
+}
+
+fn input_grid(graph: &Graph, name: &str) -> Option<Grid> {
+    let mut copies = vec![graph.inputs.iter().find(|port| port.name == name)?.value];
+    for node in graph.nodes() {
+        match &node.op {
+            _ if node.operands.first().is_none_or(|x| !copies.contains(x)) => {}
+            Prim::Dequantize(_) => return grid_of(graph, node),
+            op => copies.extend(node.results.first().filter(|_| quantized::only_moves(op, None))),
+        }
+    }
+    None
+}
+
+fn output_grid(graph: &Graph, name: &str) -> Option<Grid> {
+    let mut node = graph.producer(graph.outputs.iter().find(|port| port.name == name)?.value)?;
+    while quantized::only_moves(&node.op, None) {
+        node = graph.producer(node.operands[0])?;
+    }
+    grid_of(graph, node).filter(|_| matches!(node.op, Prim::Quantize(_)))
+}
+
+/// Two models that run on the same inputs.
+pub(super) struct Pair<'a> {
+    models: [&'a Model; 2],
+    runners: [Runner; 2],
+    placement: Placement,
+}
+
+impl<'a> Pair<'a> {
+    pub fn new(first: &'a Model, other: &'a Model, accelerator: Option<Rc<dyn Accelerator>>) -> Self {
+        let runners = [first.literal_runner(accelerator.clone()), other.runner(accelerator)];
+        Self { models: [first, other], runners, placement: Placement::default() }
+    }
+
+    /// Each output's name, and its value in each model. The second may have another layout, and integers for floats.
+    pub async fn run(
+        &mut self,
+        inputs: &[(String, Tensor)],
+        progress: &dyn Fn(f32),
+    ) -> Result<Vec<(String, Tensor, Tensor)>> {
+        let ([first, other], runners) = (self.models, &mut self.runners);
         // A frozen graph cannot spell every name.
         let spelled =
             |name: &str| if other.format() == Format::GraphDef { tf::node_name(name) } else { name.to_string() };
         let is_port = |name: &String| other.lowered.inputs.iter().any(|port| port.name == spelled(name));
-        let graph = &self.lowered.graph;
+        let graph = &first.lowered.graph;
         let turned = |ports, tensors: &[(String, Tensor)]| {
             let turn = |(name, tensor): &(String, Tensor)| match other.layout {
                 Some(layout) => Ok((name.clone(), images::turn(graph, ports, name, tensor, layout.order())?)),
@@ -74,41 +150,38 @@ impl Model {
             };
             tensors.iter().map(turn).collect::<Result<Vec<_>>>()
         };
-        for (set, inputs) in sets.iter().enumerate() {
-            // The other model may take this one's variables as inputs, and give them as outputs.
-            let contents = runners[0].contents()?.into_iter().map(|(state, tensor)| (state.name.clone(), tensor));
-            let theirs =
-                turned(graph.given_inputs(), inputs)?.into_iter().chain(contents.filter(|(name, _)| is_port(name)));
-            let given = [inputs.clone(), theirs.map(|(name, tensor)| (spelled(&name), tensor)).collect()];
-            let mut results = Vec::new();
-            for (side, runner) in runners.iter_mut().enumerate() {
-                let progress = |share| progress(((2 * set + side) as f32 + share) / (2 * sets.len()) as f32);
-                let run = runner.run(&given[side], &progress).await?;
-                check.placement += &run.placement;
-                results.push(run.outputs);
-            }
-            results[0] = turned(graph.given_outputs(), &results[0])?;
-            let contents = runners[0].contents()?.into_iter().filter(|(state, _)| is_port(&state.name));
-            results[0].extend(contents.map(|(state, tensor)| (state.next_name(), tensor)));
-            let compare = |(name, expected): &(String, Tensor)| {
-                let actual = results[1].iter().find(|(own, _)| own == name || *own == spelled(name));
-                Ok(difference(
-                    name,
-                    expected,
-                    &actual.ok_or_else(|| invalid!("{} has no output \"{name}\"", other.name))?.1,
-                ))
-            };
-            let outputs: Vec<Difference> = results[0].iter().map(compare).collect::<Result<_>>()?;
-            check.passed &= outputs.iter().all(|output| output.passed);
-            let inputs = inputs.iter().map(|(name, tensor)| ValueInfo::new(name, (&tensor.ty()).into())).collect();
-            check.runs.push(CheckedRun { inputs, outputs });
+        // The other model may take this one's variables as inputs, and give them as outputs.
+        let contents = runners[0].contents()?.into_iter().map(|(state, tensor)| (state.name.clone(), tensor));
+        let theirs =
+            turned(graph.given_inputs(), inputs)?.into_iter().chain(contents.filter(|(name, _)| is_port(name)));
+        let coded = |(name, tensor): (String, Tensor)| match input_grid(&other.lowered.graph, &name) {
+            Some(grid) if tensor.dtype() == DType::F32 => Ok((name, grid.encode(tensor)?)),
+            _ => Ok((spelled(&name), tensor)),
+        };
+        let (given, mut results) = ([inputs.to_vec(), theirs.map(coded).collect::<Result<_>>()?], Vec::new());
+        for (side, runner) in runners.iter_mut().enumerate() {
+            let run = runner.run(&given[side], &|share| progress((side as f32 + share) / 2.0)).await?;
+            self.placement += &run.placement;
+            results.push(run.outputs);
         }
-        Ok(check)
+        let mut wanted = turned(graph.given_outputs(), &results[0])?;
+        let contents = runners[0].contents()?.into_iter().filter(|(state, _)| is_port(&state.name));
+        wanted.extend(contents.map(|(state, tensor)| (state.next_name(), tensor)));
+        let paired = |(name, expected): (String, Tensor)| {
+            let actual = results[1].iter().find(|(own, _)| *own == name || *own == spelled(&name));
+            let actual = actual.ok_or_else(|| invalid!("{} has no output \"{name}\"", other.name))?.1.clone();
+            match output_grid(&other.lowered.graph, &name).filter(|_| expected.dtype() == DType::F32) {
+                Some(grid) => Ok((name, expected, grid.decode(actual)?)),
+                None => Ok((name, expected, actual)),
+            }
+        };
+        wanted.into_iter().map(paired).collect()
     }
 }
 
-fn difference(name: &str, expected: &Tensor, actual: &Tensor) -> Difference {
+fn difference(name: &str, expected: &Tensor, actual: &Tensor, is_rough: bool) -> Difference {
     let share = match expected.dtype() {
+        _ if is_rough => 5e-2,
         DType::F16 | DType::BF16 => 1e-2,
         dtype if dtype.is_float() => 1e-4,
         _ => 0.0,
@@ -131,7 +204,7 @@ mod tests {
 
     fn passes(expected: &[f32], actual: &[f32]) -> bool {
         let tensor = |values: &[f32]| Tensor::new(&[values.len()], values.to_vec()).unwrap();
-        difference("y", &tensor(expected), &tensor(actual)).passed
+        difference("y", &tensor(expected), &tensor(actual), false).passed
     }
 
     #[test]

@@ -10,8 +10,9 @@ use crate::formats::mlir::{self, Dialect};
 use crate::formats::{onnx, tf, tflite};
 use crate::ir::{self, Graph};
 use crate::lower::Lowered;
-use crate::passes::{self, Change, Pipeline};
-use crate::prim::Layout;
+use crate::passes::{self, Change, Pipeline, quantized};
+use crate::prim::{Layout, Prim};
+use crate::raise::Raised;
 use crate::refusal::Obstacle;
 use crate::source::{Format, ValueId};
 
@@ -52,6 +53,16 @@ impl ConvertOptions {
     pub fn new(to: Format) -> Self {
         Self { to, opset: None, dialect: Dialect::default(), layout: None, fuse_lstm: false }
     }
+
+    pub(super) fn pipeline(&self) -> Pipeline {
+        Pipeline {
+            optimizes: true,
+            reports: true,
+            keeps_lstm_state: self.fuse_lstm,
+            keeps_quantization: matches!(self.to, Format::Tflite | Format::Onnx),
+            ..Pipeline::default()
+        }
+    }
 }
 
 /// The result of a conversion.
@@ -70,15 +81,16 @@ impl Model {
     ///
     /// If some nodes cannot be converted, the error lists them all. `progress` hears of the share written.
     pub fn convert(&self, options: &ConvertOptions, progress: &dyn Fn(f32)) -> Result<Converted> {
-        self.write(options, progress)
+        let pipeline = &options.pipeline();
+        self.prepared(options, pipeline)
+            .and_then(|(lowered, graph)| self.written(graph, &lowered, options, pipeline, None, progress))
             .map_err(|error| error.within(format!("cannot convert {} to {}", self.name, options.to)))
     }
 
-    fn write(&self, options: &ConvertOptions, progress: &dyn Fn(f32)) -> Result<Converted> {
+    /// The graph with the inputs and outputs that the result will have.
+    pub(super) fn prepared(&self, options: &ConvertOptions, pipeline: &Pipeline) -> Result<(Lowered, Graph)> {
         let lowered = self.lower_with(vec![])?;
         let mut graph = lowered.complete_graph()?.clone();
-        let pipeline =
-            &Pipeline { optimizes: true, reports: true, keeps_lstm_state: options.fuse_lstm, ..Pipeline::default() };
         pipeline.record("fold", self.folded_ops(&lowered).map(|op| (op.to_string(), -1)));
         if let Some(layout) = options.layout {
             graph = pipeline.run("interface", &graph, |graph| passes::images::in_layout(graph, layout.order()))?;
@@ -94,6 +106,27 @@ impl Model {
         if let Some(error) = ir::verify(&graph).into_iter().next() {
             return Err(error);
         }
+        match options.to {
+            _ if !quantized::is_quantized(&graph) => {}
+            Format::Tflite => graph = passes::everywhere(&graph, &quantized::signed)?,
+            Format::Onnx if self.format() != Format::Onnx => {
+                graph = passes::everywhere(&graph, &quantized::unsigned_weights)?
+            }
+            _ => {}
+        }
+        Ok((lowered, graph))
+    }
+
+    /// `suffix` goes into the result's name.
+    pub(super) fn written(
+        &self,
+        mut graph: Graph,
+        lowered: &Lowered,
+        options: &ConvertOptions,
+        pipeline: &Pipeline,
+        suffix: Option<&str>,
+        progress: &dyn Fn(f32),
+    ) -> Result<Converted> {
         let (bytes, extension) = match options.to {
             Format::Tflite => {
                 let key = self.source.signatures.first().map_or("serving_default", String::as_str);
@@ -102,7 +135,7 @@ impl Model {
                 let model = tflite::write(&tflite::raise(&graph, pipeline)?, key, &kept.buffers)?.finish(progress)?;
                 (tflite::metadata::append_files(model, &kept)?, "tflite")
             }
-            Format::Onnx => (self.to_onnx(&graph, &lowered, options.opset, pipeline)?.finish(progress)?, "onnx"),
+            Format::Onnx => (self.to_onnx(&graph, lowered, options.opset, pipeline)?.finish(progress)?, "onnx"),
             Format::GraphDef => (tf::write(&tf::raise(&graph, pipeline)?)?.finish(progress)?, "pb"),
             Format::Mlir => (mlir::write(&graph, options.dialect, pipeline)?.into(), "mlir"),
             _ => unsupported!("the targets are TFLite, ONNX, a frozen graph and MLIR text"),
@@ -114,7 +147,8 @@ impl Model {
         let stem =
             self.name.rsplit_once('.').filter(|_| self.format() != Format::SavedModel || self.name.ends_with(".zip"));
         let stem = stem.map_or(self.name.as_str(), |(stem, _)| stem).trim_end_matches(".pb");
-        let name = format!("{stem}{}.{extension}", if options.to == self.format() { ".converted" } else { "" });
+        let suffix = suffix.or((options.to == self.format()).then_some("converted"));
+        let name = [stem].into_iter().chain(suffix).chain([extension]).collect::<Vec<_>>().join(".");
         let read_back =
             Model::open(&Files::from_bytes(&name, bytes.clone()), &OpenOptions::default()).and_then(|model| {
                 same_interface(&graph, model.lowered.complete_graph()?)?;
@@ -126,11 +160,11 @@ impl Model {
 
     /// The nodes that a conversion would be refused for. Nothing is written, and no large weight is computed.
     pub(crate) fn obstacles(&self, options: &ConvertOptions) -> Vec<Obstacle> {
-        let pipeline = &Pipeline { optimizes: true, ..Pipeline::default() };
-        let raised = self.lower_with(vec![]).and_then(|lowered| match (options.to, lowered.complete_graph()?) {
-            (Format::Tflite, graph) => tflite::raise(graph, pipeline),
-            (Format::Onnx, graph) => onnx::raise(graph, options.opset.unwrap_or(onnx::ALL_OPS_OPSET), pipeline),
-            (_, graph) => tf::raise(graph, pipeline),
+        let pipeline = &Pipeline { reports: false, ..options.pipeline() };
+        let raised = self.prepared(options, pipeline).and_then(|(_, graph)| match options.to {
+            Format::Tflite => tflite::raise(&graph, pipeline),
+            Format::Onnx => onnx::raise(&graph, options.opset.unwrap_or(onnx::ALL_OPS_OPSET), pipeline),
+            _ => tf::raise(&graph, pipeline),
         });
         match raised {
             Err(error) if error.obstacles.is_empty() => {
@@ -150,21 +184,29 @@ impl Model {
     }
 
     fn to_onnx(&self, graph: &Graph, lowered: &Lowered, opset: Option<i64>, pipeline: &Pipeline) -> Result<Draft> {
-        let (first, last) = (*onnx::OPSETS.start(), *onnx::OPSETS.end());
-        let mut chosen = opset.unwrap_or(onnx::DEFAULT_OPSET);
-        ensure!(onnx::OPSETS.contains(&chosen), "opset {chosen} is not one of {first} to {last}");
-        let earlier = pipeline.changes.take();
-        let raised = loop {
-            pipeline.changes.replace(earlier.clone());
-            match onnx::raise(graph, chosen, pipeline) {
-                Err(error) if opset.is_none() && chosen < onnx::ALL_OPS_OPSET && error.is_unsupported() => chosen += 1,
-                raised => break raised?,
-            }
-        };
+        let (raised, chosen) = raise_onnx(graph, opset, pipeline)?;
         let is_own =
             |(key, _): &&(String, String)| self.format() == Format::Onnx && key != "opset" && key != "producer";
         let metadata: Vec<_> = self.source.metadata.iter().filter(is_own).cloned().collect();
         onnx::write(&raised, chosen, &lowered.labels, &metadata, &lowered.graph.states)
+    }
+}
+
+/// Without an opset, the first from the default on that takes the graph is chosen.
+pub(super) fn raise_onnx(graph: &Graph, opset: Option<i64>, pipeline: &Pipeline) -> Result<(Raised, i64)> {
+    let (first, last) = (*onnx::OPSETS.start(), *onnx::OPSETS.end());
+    let is_wide = quantized::has(graph, &|graph, node| {
+        matches!(node.op, Prim::Quantize(_) | Prim::Dequantize(_)) && graph.ty(node.operands[2]).dtype.size() == 2
+    });
+    let mut chosen = opset.unwrap_or(if is_wide { onnx::WIDE_OPSET } else { onnx::DEFAULT_OPSET });
+    ensure!(onnx::OPSETS.contains(&chosen), "opset {chosen} is not one of {first} to {last}");
+    let earlier = pipeline.changes.take();
+    loop {
+        pipeline.changes.replace(earlier.clone());
+        match onnx::raise(graph, chosen, pipeline) {
+            Err(error) if opset.is_none() && chosen < onnx::ALL_OPS_OPSET && error.is_unsupported() => chosen += 1,
+            raised => return Ok((raised?, chosen)),
+        }
     }
 }
 

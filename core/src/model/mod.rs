@@ -5,6 +5,7 @@ mod convert;
 mod demands;
 pub mod plan;
 pub mod profile;
+mod quantize;
 mod report;
 mod run;
 mod sample;
@@ -82,7 +83,9 @@ impl Model {
     ///
     /// Ops that are unknown, or whose operands do not fit, do not fail this: [`Model::inspect`] lists them.
     pub fn open(files: &Files, options: &OpenOptions) -> Result<Self> {
-        let (name, source) = formats::read(files, options.signature.as_deref())?;
+        let (name, mut source) = formats::read(files, options.signature.as_deref())?;
+        let weights = source.graph.values.iter().filter_map(|value| Some(value.constant.as_ref()?.byte_count()));
+        source.size = weights.fold(0, u64::saturating_add).max(files.all().iter().map(|file| file.size()).sum());
         Self::with_options(name, Arc::new(source), options)
     }
 

@@ -113,10 +113,18 @@ fn note_needs<'a>(graph: &'a Graph, has_kernel: HasKernel, needs: &mut HashMap<&
     greatest
 }
 
-/// The pin of a node, or else of the nearest name scope around it.
-fn pin_of(pins: &BTreeMap<String, Device>, name: &str) -> Option<Device> {
+/// A node's name, and the name scopes around it from the nearest on.
+fn scopes_of(name: &str) -> impl Iterator<Item = &str> {
     let scopes = [name].into_iter().chain(name.rmatch_indices('/').map(|(at, _)| &name[..at]));
-    scopes.flat_map(|scope| [scope, scope.trim_start_matches('/')]).find_map(|scope| pins.get(scope).copied())
+    scopes.flat_map(|scope| [scope, scope.trim_start_matches('/')])
+}
+
+pub(super) fn in_scope(name: &str, scope: &str) -> bool {
+    scopes_of(name).any(|own| own == scope)
+}
+
+fn pin_of(pins: &BTreeMap<String, Device>, name: &str) -> Option<Device> {
+    scopes_of(name).find_map(|scope| pins.get(scope).copied())
 }
 
 /// A node of the main graph that depends on the inputs' values.
@@ -131,9 +139,8 @@ struct Unit<'a> {
 
 impl Model {
     pub(super) fn check_pins(&self) -> Result<()> {
-        for (name, &device) in &self.pins {
-            let pin = BTreeMap::from([(name.clone(), device)]);
-            let is_known = self.source.graph.all_nodes().any(|node| pin_of(&pin, &node.name).is_some());
+        for name in self.pins.keys() {
+            let is_known = self.source.graph.all_nodes().any(|node| in_scope(&node.name, name));
             ensure!(is_known, "{}: there is no node or name scope \"{name}\" to pin", self.name);
         }
         Ok(())

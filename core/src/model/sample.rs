@@ -18,12 +18,14 @@ impl Model {
     /// Floats lie in [0, 1). Integers that index a table stay within it, bytes take any value, and other integers
     /// are 0 or 1.
     pub fn sample_inputs(&self) -> Result<Vec<Vec<(String, Tensor)>>> {
-        self.sample().map_err(|error| error.within(format!("cannot run {}", self.name)))
+        let mut rng = fastrand::Rng::with_seed(0);
+        let sets = self.sample_graphs().and_then(|all| all.iter().map(|own| random_inputs(own, &mut rng)).collect());
+        sets.map_err(|error| error.within(format!("cannot run {}", self.name)))
     }
 
-    fn sample(&self) -> Result<Vec<Vec<(String, Tensor)>>> {
+    /// The graph at one or two sizes.
+    pub(super) fn sample_graphs(&self) -> Result<Vec<Graph>> {
         let (mut tried, mut sets, mut first_error) = (Vec::<Shapes>::new(), Vec::new(), None);
-        let mut rng = fastrand::Rng::with_seed(0);
         for batch in [1, 2, 1] {
             let skipped = if batch == 2 { sets.len() } else { 0 };
             for &(size, growth) in &SIZES[skipped..] {
@@ -36,7 +38,7 @@ impl Model {
                 let is_filled = |graph: &&Graph| has_no_new_empties(self, graph);
                 match lowered.complete_graph().map(|graph| Some(graph).filter(is_filled)) {
                     Ok(Some(graph)) => {
-                        sets.push(random_inputs(graph, &mut rng)?);
+                        sets.push(graph.clone());
                         break;
                     }
                     Ok(None) => {}
@@ -76,7 +78,7 @@ fn has_no_new_empties(model: &Model, graph: &Graph) -> bool {
     })
 }
 
-fn random_inputs(graph: &Graph, rng: &mut fastrand::Rng) -> Result<Vec<(String, Tensor)>> {
+pub(super) fn random_inputs(graph: &Graph, rng: &mut fastrand::Rng) -> Result<Vec<(String, Tensor)>> {
     let bounds = index_bounds(graph);
     let mut inputs = Vec::new();
     for port in graph.given_inputs() {

@@ -68,7 +68,8 @@ fn per_channel(r: &Rewriter, op: Binary, x: ValueId, constant: ValueId) -> Resul
         (Binary::Mul | Binary::Div, _) => {
             // An infinite factor inside the sum would meet zeros there and make NaN.
             let is_tame = |factor: &f64| factor.is_finite() && (op == Binary::Mul || *factor != 0.0);
-            if !values.tensor()?.to_floats().iter().all(is_tame) {
+            let is_coded = r.as_constant(operands[1]).is_some_and(|weights| weights.coded().is_some());
+            if is_coded || !values.tensor()?.to_floats().iter().all(is_tame) {
                 return Ok(None);
             }
             for weights in &mut operands[1..] {

@@ -23,8 +23,8 @@ pub fn prepare(graph: &Graph, optimizes: bool, for_cpu: &CpuNodes) -> Result<Gra
         owned = Some(native::run(owned.as_ref().unwrap_or(graph), &takes)?);
     }
     let is_layer = |node: &Node| matches!(node.op, Prim::Fused(Fused::Lstm { .. } | Fused::Gru { .. }));
-    if let Some(graph) = owned.as_mut().filter(|graph| graph.nodes().iter().any(is_layer)) {
-        *graph = rewrite_all(graph, recurrence)?;
+    if owned.as_ref().unwrap_or(graph).nodes().iter().any(is_layer) {
+        owned = Some(rewrite_all(owned.as_ref().unwrap_or(graph), recurrence)?);
     }
     let pipeline = Pipeline { optimizes, ..Pipeline::default() };
     let graph = pipeline.simplify(owned.as_ref().unwrap_or(graph), Layout::ChannelsLast)?;

@@ -15,6 +15,7 @@ pub mod native;
 mod pipeline;
 #[cfg(test)]
 mod property;
+pub mod quantized;
 mod recognize;
 mod recurrent;
 
@@ -44,7 +45,7 @@ const PASSES: &[(&str, Pass)] = &[
 /// Runs passes by name.
 pub fn run(graph: &Graph, names: &[&str]) -> Result<Graph> {
     names.iter().try_fold(graph.clone(), |graph, name| match PASSES.iter().find(|(known, _)| known == name) {
-        Some((_, pass)) => everywhere(&graph, *pass),
+        Some((_, pass)) => everywhere(&graph, pass),
         None => bail!(
             "there is no pass \"{name}\"; there are {}",
             ir::list(&PASSES.iter().map(|(name, _)| name).collect::<Vec<_>>())
@@ -53,7 +54,7 @@ pub fn run(graph: &Graph, names: &[&str]) -> Result<Graph> {
 }
 
 /// Runs a pass on a graph and on all the regions in it.
-fn everywhere(graph: &Graph, pass: Pass) -> Result<Graph> {
+pub fn everywhere(graph: &Graph, pass: &dyn Fn(&Graph) -> Result<Graph>) -> Result<Graph> {
     pass(graph)?.map_ops(|op| op.map_regions(|region| everywhere(region, pass)))
 }
 
@@ -94,7 +95,7 @@ pub fn rewrite(graph: &Graph, rule: impl Fn(&Rewriter, &Node, &[ValueId]) -> Res
 }
 
 /// The same for a rule that replaces all of a node's results.
-fn rewrite_all(
+pub fn rewrite_all(
     graph: &Graph,
     rule: impl Fn(&Rewriter, &Node, &[ValueId]) -> Result<Option<Vec<ValueId>>>,
 ) -> Result<Graph> {

@@ -36,6 +36,8 @@ pub struct Pipeline {
     pub reports: bool,
     /// Whether an LSTM may become an op that keeps its state from one run to the next.
     pub keeps_lstm_state: bool,
+    /// Whether the target has quantized types. Otherwise quantizing is spelled out, and weights are floats.
+    pub keeps_quantization: bool,
     pub changes: RefCell<Vec<Change>>,
 }
 

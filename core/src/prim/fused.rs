@@ -2,7 +2,7 @@
 
 use super::{Float, Prim, Primitive};
 use crate::Result;
-use crate::ir::{Dim, Type};
+use crate::ir::{DType, Dim, Type};
 
 /// The operands of a recurrent layer are its input `[time, batch, features]`, its state `[batch, units]`, and for each
 /// gate a matrix `[units, features]`, a matrix `[units, units]` and a bias. It gives all outputs, and the last state.
@@ -26,6 +26,10 @@ pub enum Fused {
     Recurrence(Cell),
     /// Gives its operand. No pass looks through it.
     Fence,
+    /// Counts the elements other than zero. The second operand holds where the first bin starts, and the bins to a unit.
+    Histogram {
+        bins: usize,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -40,6 +44,7 @@ impl Fused {
             Self::Lstm { .. } | Self::Recurrence(Cell::Lstm { .. }) => "lstm",
             Self::Gru { .. } | Self::Recurrence(Cell::Gru { .. }) => "gru",
             Self::Fence => "fence",
+            Self::Histogram { .. } => "histogram",
             Self::Attention { .. } => "attention",
             Self::Log1p => "log1p",
         }
@@ -50,6 +55,7 @@ impl Primitive for Fused {
     fn infer(&self, operands: &[&Type]) -> Result<Vec<Type>> {
         Ok(match (self, operands) {
             (Self::Log1p | Self::Fence, &[x]) => vec![x.clone()],
+            (Self::Histogram { bins }, [_, _]) => vec![Type::new(DType::I32, vec![(*bins).into()])],
             (Self::Recurrence(cell), &[x, _, state, _]) => {
                 ensure!(!x.dims[1].differs(&state.dims[0]), "the state {state} is not of the batch of {x}");
                 let mut types = vec![state.clone(); 2 + usize::from(matches!(cell, Cell::Lstm { .. }))];

@@ -1,6 +1,7 @@
 //! Raises primitives to a target's own ops. What is the same for every target is here: the walk, the names, and
 //! the ops that compute size expressions at run time.
 
+mod coded;
 mod sizes;
 
 use std::cell::RefCell;
@@ -9,7 +10,7 @@ use std::sync::Arc;
 
 use crate::build::Builder;
 use crate::ir::{self, Constant, DType, Dim, Symbol, Tensor, Type};
-use crate::passes::{self, Pipeline, Rewriter};
+use crate::passes::{self, Pipeline, Rewriter, quantized};
 use crate::prim::{Layout, Prim};
 use crate::source::{Attr, Graph, Node, Port, Stored, ValueId};
 use crate::{Error, Result};
@@ -31,6 +32,10 @@ pub struct Target<'a> {
     pub legalize: Legalize<'a>,
     pub raise: Raise<'a>,
     pub raise_many: RaiseMany,
+    /// Whether the target has a `Quantize` or a `Dequantize` for these operands.
+    pub quantizes: &'a dyn Fn(&Rewriter, &[ir::ValueId]) -> bool,
+    /// Gives quantized ops and coded constants the target's form.
+    pub finish: &'a dyn Fn(&mut Raised) -> Result<()>,
     /// The element type of shapes.
     pub size_dtype: DType,
     /// The op that gives a tensor's shape.
@@ -70,24 +75,37 @@ struct State {
 
 /// A decomposition may itself need decomposing, but never this often.
 const LEGALIZE_ROUNDS: usize = 8;
-const QUANTIZED: &str = "quantized ops run, but cannot be converted";
+
+/// An op's name, its origin, and why the target cannot take it.
+type Refusals = Vec<(&'static str, Arc<str>, Error)>;
 
 pub fn raise(graph: &ir::Graph, target: &Target) -> Result<Raised> {
-    let pipeline = target.pipeline;
-    let native =
-        pipeline.optimizes.then(|| pipeline.run("native", graph, |graph| passes::native::run(graph, target.takes)));
-    let mut graph = pipeline.simplify(native.transpose()?.as_ref().unwrap_or(graph), target.layout)?;
-    let refusals = RefCell::new(Vec::<(&str, Arc<str>, Error)>::new());
+    let (graph, refusals) = legalized(graph, target)?;
+    Emitter { target, state: RefCell::default() }.emit_graph(&graph, refusals)
+}
+
+/// The graph in primitives that the target takes as they are, but for those that it refuses and those in regions.
+pub fn legalized(graph: &ir::Graph, target: &Target) -> Result<(ir::Graph, Refusals)> {
+    let (pipeline, is_quantized) = (target.pipeline, quantized::is_quantized(graph));
+    let mut owned = is_quantized.then(|| quantized::normalize(graph)).transpose()?;
+    if pipeline.optimizes {
+        let native = |graph: &ir::Graph| passes::native::run(graph, target.takes);
+        owned = Some(pipeline.run("native", owned.as_ref().unwrap_or(graph), native)?);
+    }
+    let mut graph = pipeline.simplify(owned.as_ref().unwrap_or(graph), target.layout)?;
     for _ in 0..LEGALIZE_ROUNDS {
-        let changed = std::cell::Cell::new(false);
-        refusals.borrow_mut().clear();
+        let (changed, refusals) = (std::cell::Cell::new(false), RefCell::new(Refusals::new()));
         let rule = |r: &Rewriter, node: &ir::Node, operands: &[ir::ValueId]| {
             let Some(&result) = node.results.first().filter(|_| !operands.is_empty() && !is_many(&node.op)) else {
                 return Ok(None);
             };
             let replaced = match &node.op {
-                Prim::Quantize(_) | Prim::Dequantize(_) => Err(Error::unsupported(QUANTIZED)),
-                Prim::Conv(_) if !graph.ty(result).dtype.is_float() => Err(Error::unsupported(QUANTIZED)),
+                op @ (Prim::Quantize(_) | Prim::Dequantize(_)) => {
+                    quantized::legalize(r, op, operands, pipeline.keeps_quantization && (target.quantizes)(r, operands))
+                }
+                Prim::Conv(_) if !graph.ty(result).dtype.is_float() => {
+                    Err(Error::unsupported("a convolution whose result stays an integer cannot be converted"))
+                }
                 op => (target.legalize)(r, op, operands, graph.ty(result)),
             };
             let replaced =
@@ -97,8 +115,8 @@ pub fn raise(graph: &ir::Graph, target: &Target) -> Result<Raised> {
         };
         graph = pipeline.run("decompose", &graph, |graph| passes::rewrite(graph, rule))?;
         if !changed.get() {
-            let emitter = Emitter { target, state: RefCell::default() };
-            return emitter.emit_graph(&passes::clean(&graph)?, refusals.into_inner());
+            graph = passes::clean(&graph)?;
+            return Ok((if is_quantized { quantized::spread(&graph)? } else { graph }, refusals.into_inner()));
         }
     }
     bail!("the target's rules do not settle on this graph")
@@ -118,7 +136,7 @@ fn is_many(op: &Prim) -> bool {
 }
 
 impl Emitter<'_> {
-    fn emit_graph(self, graph: &ir::Graph, mut refusals: Vec<(&str, Arc<str>, Error)>) -> Result<Raised> {
+    fn emit_graph(self, graph: &ir::Graph, mut refusals: Refusals) -> Result<Raised> {
         let (uses, mut raised, mut inputs) = (graph.use_counts(), HashMap::new(), Vec::new());
         for port in &graph.inputs {
             let value = self.value(graph.ty(port.value));
@@ -164,8 +182,13 @@ impl Emitter<'_> {
             let value = if is_taken && !is_its_input { (self.target.copy)(&self, value)? } else { value };
             outputs.push(Port { name: port.name.clone(), value });
         }
+        let is_quantized = quantized::is_quantized(graph);
         let State { graph, types, regions, .. } = self.state.into_inner();
-        Ok(Raised { graph: named(Graph { inputs, outputs, ..graph }), types, regions })
+        let mut raised = Raised { graph: Graph { inputs, outputs, ..graph }, types, regions };
+        if self.target.pipeline.keeps_quantization && is_quantized {
+            (self.target.finish)(&mut raised)?;
+        }
+        Ok(Raised { graph: named(raised.graph), ..raised })
     }
 
     fn emit_node(&self, op: &Prim, operands: &[ValueId], types: &[&Type]) -> Result<Vec<ValueId>> {

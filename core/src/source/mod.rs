@@ -10,7 +10,7 @@ pub use attr::{Attr, Attrs};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::ir::{Constant, DType, Dim, Type};
+use crate::ir::{Constant, DType, Dim, Grid, Type};
 use crate::{Result, limits};
 
 /// A kind of model file.
@@ -59,6 +59,8 @@ pub struct Source {
     pub metadata: Vec<(String, String)>,
     pub attachments: Attachments,
     pub variables: Vec<Variable>,
+    /// In bytes: that of its files, or of its weights if they lie in others.
+    pub size: u64,
 }
 
 /// Data that describes the inputs and outputs. A conversion to the same format keeps it, unless it changes those.
@@ -90,6 +92,7 @@ impl Source {
             metadata: vec![],
             attachments: Attachments::default(),
             variables: vec![],
+            size: 0,
         }
     }
 }
@@ -205,7 +208,7 @@ pub struct Value {
     pub stored: Stored,
     /// The elements, for a weight or a constant node's result.
     pub constant: Option<Constant>,
-    /// Why the elements cannot be taken at face value, as in "quantized" or "sparse".
+    /// Why the elements cannot be taken at face value, where the file does not say what they stand for.
     pub encoding: Option<&'static str>,
     pub quantization: Option<Box<Quantization>>,
     /// The value's real type, where it is lowered to what it stands for.
@@ -213,11 +216,35 @@ pub struct Value {
 }
 
 /// An integer `q` stands for `scale * (q - zero_point)`. With several of each, they run along `axis`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Quantization {
     pub scales: Vec<f32>,
     pub zero_points: Vec<i64>,
     pub axis: i32,
+}
+
+impl From<&Grid> for Quantization {
+    fn from(grid: &Grid) -> Self {
+        Self { scales: grid.scales.clone(), zero_points: grid.zeros.clone(), axis: grid.axis as i32 }
+    }
+}
+
+impl Quantization {
+    /// Checks the numbers against a tensor's type.
+    pub fn grid(&self, dtype: DType, shape: &[Size]) -> Result<Grid> {
+        let (count, axis) = (self.scales.len(), if self.scales.len() == 1 { 0 } else { self.axis as usize });
+        let fits = count == 1 || shape.get(axis) == Some(&Size::Fixed(count as u64));
+        ensure!(fits, "its {count} scales run along axis {}, which is not that long", self.axis);
+        let zeros = match self.zero_points[..] {
+            [] | [_] => vec![self.zero_points.first().copied().unwrap_or(0); count],
+            _ => self.zero_points.clone(),
+        };
+        let (low, high) = dtype.range();
+        ensure!(zeros.len() == count, "it has {count} scales and {} zero points", zeros.len());
+        ensure!(zeros.iter().all(|&zero| (low..=high).contains(&(zero as f64))), "a zero point is no {dtype}");
+        ensure!(self.scales.iter().all(|own| own.is_finite() && *own >= 0.0), "a scale is negative or not finite");
+        Ok(Grid { dtype, scales: self.scales.clone(), zeros, axis })
+    }
 }
 
 impl std::fmt::Display for Quantization {

@@ -90,7 +90,7 @@ fn own_costs(outline: &Outline) -> Vec<Cost> {
             };
             // Whole numbers of 32 bits and more are sizes and indices, unless they are quantized.
             let is_learnt =
-                weight.dtype().is_float() || weight.dtype().size() < 4 || outline.value(stored).encoding.is_some();
+                weight.dtype().is_float() || weight.dtype().size() < 4 || outline.value(stored).quantization.is_some();
             *cost = merged(
                 *cost,
                 [if is_learnt { weight.count() as f64 } else { 0.0 }, weight.byte_count() as f64, 0.0, 0.0],

@@ -1,4 +1,4 @@
-//! Where each item runs, or where its file says that it should, and how long it takes.
+//! Where each item runs, or where its file says that it should, how long it takes, and how noisy it is once quantized.
 
 use std::collections::BTreeSet;
 
@@ -10,6 +10,7 @@ use crate::plan::Plan;
 
 /// Stored device names past this many share the last colour.
 pub const MOST_DEVICE_NAMES: usize = 6;
+const CLEAN: f64 = 50.0;
 /// The tint of a group whose nodes have several.
 const MIXED: u8 = 255;
 
@@ -50,6 +51,16 @@ impl View {
         let names = self.device_names();
         let number = |name| names.binary_search(&name).ok().map(|at| (at + 1).min(MOST_DEVICE_NAMES) as u8);
         self.shared_tints(|item| number(self.stored_device(item)?))
+    }
+
+    /// From the first step of the scale at `CLEAN` decibels to the last at none. A group has its worst node's.
+    pub fn noise_tints(&self, ratios: &[(String, f64)]) -> Vec<u8> {
+        let (names, mut tints) = (self.outline.by_name(), vec![0; self.outline.items.len()]);
+        for (name, ratio) in ratios {
+            let tint = (255.0 * (1.0 - ratio / CLEAN)).max(1.0) as u8;
+            names.get(name.as_str()).into_iter().for_each(|&item| tints[item] = tint);
+        }
+        self.outline.roll_up(tints, u8::max)
     }
 
     pub fn time_tints(&self, timings: &[Timing]) -> Vec<u8> {

@@ -105,6 +105,7 @@ fn on_dense(gpu: &Gpu, op: &Prim, x: &[DeviceTensor], epilogue: Epilogue, outs: 
         Prim::CumSum(op) => rows::cumsum(gpu, op, first, out),
         Prim::Softmax(op) => rows::softmax(gpu, op, first, out),
         Prim::LayerNorm(op) => rows::layer_norm(gpu, op, x, out),
+        Prim::Fused(Fused::Histogram { .. }) => search::histogram(gpu, x, out),
         Prim::TopK(_) => search::top_k(gpu, first, outs),
         Prim::Scatter(op) => search::scatter(gpu, op, x, out),
         _ => {

@@ -52,3 +52,10 @@ pub fn scatter(gpu: &Gpu, op: &Scatter, x: &[DeviceTensor], out: &DeviceTensor) 
     let shader = shader.param("inner", count / updates).input("pairs", "vec2i", &x[1]).input("updates", element, &x[2]);
     gpu.for_each(count, shader.output(element, out))
 }
+
+pub fn histogram(gpu: &Gpu, x: &[DeviceTensor], out: &DeviceTensor) -> Option<()> {
+    let shader = |clears| Shader::new(wgsl!("histogram")).flag("clears", clears).output("atomic<i32>", out);
+    gpu.for_each(out.shape[0], shader(true))?;
+    let counting = shader(false).param("bins", out.shape[0]).input("x", "f32", &x[0]).input("bins", "f32", &x[1]);
+    gpu.for_each(x[0].shape.iter().product(), counting)
+}

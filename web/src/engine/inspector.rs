@@ -1,9 +1,10 @@
 //! Answers the UI's questions about the model that it shows, and the one beside that.
 
 use tensorlathe_core::exec::Timing;
+use tensorlathe_core::quantize::Layer;
 use tensorlathe_core::view::{self, Diff, View, Weight};
 use tensorlathe_core::{ConvertOptions, Error, Model, Result, Tensor};
-use tensorlathe_web::{Ask, Colouring, Comparison, Overview, Packed, Placing};
+use tensorlathe_web::{Ask, Colouring, Comparison, Overview, Packed, Placing, Readings};
 use wasm_bindgen::JsValue;
 
 use crate::reply;
@@ -16,6 +17,8 @@ pub struct Inspector {
     weight: Option<([usize; 2], Tensor)>,
     /// The first model's last profile.
     timings: Vec<Timing>,
+    /// Those of its last quantization.
+    layers: Vec<Layer>,
 }
 
 fn packed(bytes: &[u8]) -> Packed {
@@ -67,8 +70,16 @@ impl Inspector {
                 plan: plan(),
                 device_names: view.device_names().into_iter().map(Into::into).collect(),
             }),
-            Ask::Timed(timings) => {
-                self.timings = timings;
+            Ask::Tints(Colouring::Noise(is_alone)) => {
+                let ratio = |own: &Layer| Some((own.node.clone(), if is_alone { own.alone } else { own.accumulated }?));
+                let ratios: Vec<_> = self.layers.iter().filter(|_| side == 0).filter_map(ratio).collect();
+                reply(&packed(&view.noise_tints(&ratios)))
+            }
+            Ask::Keep(readings) => {
+                match readings {
+                    Readings::Times(timings) => self.timings = timings,
+                    Readings::Noise(layers) => self.layers = layers,
+                }
                 reply(&())
             }
             Ask::Search(query) => reply(&view.search(&query)),

@@ -11,6 +11,7 @@ use inspector::Inspector;
 use js_sys::{Function, Uint8Array};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use tensorlathe_core::quantize::{Quantized, Recipe};
 use tensorlathe_core::{
     Accelerator, Change, ConvertOptions, DType, Dialect, Error, Format, ImageLayout, Model, OpenOptions, Result,
     Runner, Tensor,
@@ -53,6 +54,24 @@ struct Convert {
     dialect: Option<Dialect>,
     layout: Option<ImageLayout>,
     fuse_lstm: Option<bool>,
+}
+
+impl From<Convert> for ConvertOptions {
+    fn from(Convert { to, opset, dialect, layout, fuse_lstm }: Convert) -> Self {
+        let mut options = Self::new(to);
+        (options.opset, options.dialect) = (opset, dialect.unwrap_or_default());
+        (options.layout, options.fuse_lstm) = (layout, fuse_lstm.unwrap_or_default());
+        options
+    }
+}
+
+#[derive(Deserialize)]
+struct Quantize {
+    target: Convert,
+    /// JSON.
+    recipe: String,
+    data: Option<Vec<Entry>>,
+    backend: Option<Backend>,
 }
 
 #[derive(Deserialize)]
@@ -124,13 +143,23 @@ impl Engine {
             "show" => reply(&self.inspector.show(0, &model)),
             "view" => parse(args).and_then(|(side, ask)| self.inspector.answer(side, ask)),
             "convert" => {
-                let Convert { to, opset, dialect, layout, fuse_lstm } = parse(args)?;
-                let mut options = ConvertOptions::new(to);
-                (options.opset, options.dialect) = (opset, dialect.unwrap_or_default());
-                (options.layout, options.fuse_lstm) = (layout, fuse_lstm.unwrap_or_default());
-                let converted = model.convert(&options, progress)?;
+                let converted = model.convert(&parse::<Convert>(args)?.into(), progress)?;
                 self.changes = converted.changes;
                 files::file(self.converted.insert(converted.model).name(), &converted.bytes)
+            }
+            "quantize" => {
+                let Quantize { target, recipe, data, backend } = parse(args)?;
+                let (recipe, data, gpu) =
+                    (Recipe::from_json(&recipe)?, data.map(files::gather), self.accelerator(backend, None).await?);
+                let Quantized { converted, report, recipe } =
+                    model.quantize(&target.into(), &recipe, data.as_ref(), gpu, progress).await?;
+                self.changes = converted.changes;
+                let file = files::file(converted.model.name(), &converted.bytes)?;
+                Ok(js_sys::Array::of3(&file, &reply(&report)?, &recipe.to_json()?.into()).into())
+            }
+            "previews" => {
+                let (data, images) = parse(args)?;
+                reply(&model.previews(&files::gather(data), &images)?)
             }
             "changes" => reply(&self.changes),
             "verify" => {

@@ -94,7 +94,11 @@ impl Component for App {
             event.prevent_default();
             Message::Dragging(true)
         });
-        let ondrop = link.callback(|event| bridge::dropped(&event).map_or(Message::Dragging(false), Message::Open));
+        // A panel may have taken the drop.
+        let ondrop = link.callback(|event: DragEvent| {
+            let files = (!event.default_prevented()).then(|| bridge::dropped(&event)).flatten();
+            files.map_or(Message::Dragging(false), Message::Open)
+        });
         html! {
             <div class={classes!("app", is_dark.then_some("dark"), self.is_dragging.then_some("dragging"))}
                 {ondragover} {ondrop}

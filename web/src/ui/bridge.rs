@@ -59,6 +59,24 @@ impl Drop for Worker {
     }
 }
 
+/// A file that a link can point at, until this is dropped.
+pub struct Download {
+    pub file: web_sys::File,
+    pub url: String,
+}
+
+impl Download {
+    pub fn of(file: web_sys::File) -> Option<Self> {
+        web_sys::Url::create_object_url_with_blob(&file).ok().map(|url| Self { file, url })
+    }
+}
+
+impl Drop for Download {
+    fn drop(&mut self) {
+        web_sys::Url::revoke_object_url(&self.url).ok();
+    }
+}
+
 /// What an engine needs to open a model.
 #[derive(Clone, PartialEq, Serialize)]
 pub struct Opening {
@@ -99,6 +117,19 @@ pub fn on_pick(picked: Callback<Promise>) -> Callback<Event> {
             picked.emit(gather(&files));
         }
         input.set_value("");
+    })
+}
+
+/// The same for one file of text, which it gives with its name.
+pub fn on_pick_text(picked: Callback<(String, String)>) -> Callback<Event> {
+    Callback::from(move |event: Event| {
+        let (input, picked): (HtmlInputElement, _) = (event.target_unchecked_into(), picked.clone());
+        let Some(file) = input.files().and_then(|files| files.get(0)) else { return };
+        input.set_value("");
+        wasm_bindgen_futures::spawn_local(async move {
+            let text = settled(file.text()).await.ok().and_then(|text| text.as_string());
+            picked.emit((file.name(), text.unwrap_or_default()));
+        });
     })
 }
 

@@ -12,7 +12,7 @@ pub struct Props {
     pub style: Style,
     pub colouring: Colouring,
     pub is_comparing: bool,
-    pub has_times: bool,
+    pub measured: Vec<Colouring>,
     /// Whether there is an edit to undo, and one to redo.
     pub steps: [bool; 2],
     pub act: Callback<Action>,
@@ -31,7 +31,14 @@ pub fn Toolbar(props: &Props) -> Html {
     let mut colourings = vec![("Kind of op".to_string(), Colouring::Family)];
     colourings.extend(Measure::ALL.map(|measure| (measure_name(measure).into(), Colouring::Cost(measure))));
     colourings.extend([("Placement".into(), Colouring::Placement), ("Stored device".into(), Colouring::StoredDevice)]);
-    colourings.extend(props.has_times.then(|| ("Time".into(), Colouring::Time)));
+    let measured = [
+        ("Time", Colouring::Time),
+        ("Noise alone", Colouring::Noise(true)),
+        ("Noise accumulated", Colouring::Noise(false)),
+    ];
+    colourings.extend(
+        measured.into_iter().filter(|own| props.measured.contains(&own.1)).map(|(name, own)| (name.into(), own)),
+    );
     colourings.extend(props.is_comparing.then(|| ("Differences".into(), Colouring::Difference)));
     html! {
         <div class="toolbar">

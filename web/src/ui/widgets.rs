@@ -136,3 +136,27 @@ fn Chooser(ChooserProps { label, options, at, onchange }: &ChooserProps) -> Html
         </label>
     }
 }
+
+/// Four significant digits.
+pub fn short(x: f64) -> String {
+    let rounded: f64 = format!("{x:.3e}").parse().unwrap_or(x);
+    if x == 0.0 || (1e-3..1e6).contains(&x.abs()) { rounded.to_string() } else { format!("{rounded:e}") }
+}
+
+/// Bars over the span from `least` to `most`, with the part of it that is `marked` shaded.
+pub fn histogram(heights: Vec<f64>, [least, most]: [f64; 2], marked: Option<[f64; 2]>) -> Html {
+    let (tallest, bins) = (heights.iter().copied().fold(f64::MIN_POSITIVE, f64::max), heights.len() as f64);
+    // A bin that holds anything shows.
+    let bar =
+        |(at, own): (usize, &f64)| format!("M{at} 40h0.85v-{:.1}h-0.85z", (own / tallest * 40.0).max(own.min(1.0)));
+    let place = |x: f64| ((x - least) / (most - least).max(f64::MIN_POSITIVE)).clamp(0.0, 1.0) * bins;
+    html! {
+        <svg class="histogram" role="img" viewBox={format!("0 0 {bins} 40")} preserveAspectRatio="none"
+            aria-label={format!("Histogram from {} to {}", short(least), short(most))}>
+            if let Some([from, to]) = marked.map(|own| own.map(place)) {
+                <rect x={from.to_string()} width={(to - from).to_string()} height="40" />
+            }
+            <path d={heights.iter().enumerate().map(bar).collect::<String>()} />
+        </svg>
+    }
+}

@@ -62,4 +62,5 @@ pub const DIALECT: Dialect = Dialect {
         "shared_name",
     ]),
     is_dropped: |_| false,
+    coder: None,
 };

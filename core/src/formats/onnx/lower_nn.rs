@@ -28,9 +28,7 @@ pub const RULES: &[(&str, Rule)] = &[
         })
     }),
     ("GlobalLpPool", |c| lp_norm_by(c, |powers| c.reduce(Reduction::Sum, powers, &axes_from(c, powers, 2), true))),
-    ("AveragePool", |c| {
-        pool(c, if c.flag("count_include_pad")? { Pooling::AverageWithPadding } else { Pooling::Average })
-    }),
+    ("AveragePool", average_pool),
     ("GlobalAveragePool", |c| c.reduce(Reduction::Mean, c.x()?, &axes_from(c, c.x()?, 2), true)),
     ("GlobalMaxPool", |c| c.reduce(Reduction::Max, c.x()?, &axes_from(c, c.x()?, 2), true)),
     ("Softmax LogSoftmax", softmax),
@@ -134,6 +132,10 @@ fn conv_transpose(c: &Cx) -> Result<ValueId> {
     }
     let op = ConvTranspose { window: Window { padding: window.no_padding(), ..window }, groups, crop, sizes };
     c.emit(op, &[x, filter].into_iter().chain(c.optional(2)).collect::<Vec<_>>())
+}
+
+pub fn average_pool(c: &Cx) -> Result<ValueId> {
+    pool(c, if c.flag("count_include_pad")? { Pooling::AverageWithPadding } else { Pooling::Average })
 }
 
 fn pool(c: &Cx, kind: Pooling) -> Result<ValueId> {

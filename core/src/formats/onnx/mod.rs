@@ -18,12 +18,14 @@ mod lower_tensor;
 mod raise;
 mod raise_fused;
 mod raise_many;
+mod raise_quantized;
 mod read;
 mod skim;
 mod write;
 
 pub use lower_attention::repeat_heads;
-pub use raise::raise;
+pub use raise::{legalized, raise};
+pub use raise_quantized::WIDE_OPSET;
 pub use read::read;
 pub use skim::skim;
 pub use write::write;
@@ -84,6 +86,7 @@ pub const DIALECT: Dialect = Dialect {
         "storage_order",
     ]),
     is_dropped: |_| false,
+    coder: None,
 };
 
 /// Element types, from code 1 on.

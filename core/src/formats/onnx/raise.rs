@@ -1,7 +1,7 @@
 //! Raises primitives to ONNX ops, for opset 13 and later.
 
-use super::code_of;
 use super::legalize::{fixed_pads, legalize, onnx_resize, resize_scales, transposed_margins};
+use super::{code_of, raise_quantized};
 use crate::Result;
 use crate::ir::{self, DType, Dim, Tensor, Type};
 use crate::passes::Pipeline;
@@ -12,19 +12,28 @@ use crate::prim::{
 use crate::raise::{Emitter, Raised, Target};
 use crate::source::{Attr, ValueId};
 
-pub fn raise(graph: &ir::Graph, opset: i64, pipeline: &Pipeline) -> Result<Raised> {
-    let target = Target {
+fn with_target<T>(opset: i64, pipeline: &Pipeline, work: impl FnOnce(&Target) -> Result<T>) -> Result<T> {
+    work(&Target {
         layout: Layout::ChannelsFirst,
         pipeline,
         takes: &|_, (op, _), _| Ok(super::raise_fused::takes(op, opset)),
         legalize: &|r, op, operands, result| legalize(r, op, operands, result, opset),
         raise: &|e, op, operands, result| raise_op(e, op, operands, result, opset),
         raise_many: super::raise_many::raise,
+        quantizes: &|r, operands| raise_quantized::is_native(r, operands, opset),
+        finish: &|raised| raise_quantized::decode_constants(raised, opset),
         size_dtype: DType::I64,
         shape_op: |e, x, ty| e.node("Shape", &[x], &[], ty),
         copy: |e, x| Ok(e.node("Identity", &[x], &[], &e.ty(x))),
-    };
-    crate::raise::raise(graph, &target)
+    })
+}
+
+pub fn legalized(graph: &ir::Graph, opset: i64, pipeline: &Pipeline) -> Result<ir::Graph> {
+    with_target(opset, pipeline, |target| Ok(crate::raise::legalized(graph, target)?.0))
+}
+
+pub fn raise(graph: &ir::Graph, opset: i64, pipeline: &Pipeline) -> Result<Raised> {
+    with_target(opset, pipeline, |target| crate::raise::raise(graph, target))
 }
 
 fn raise_op(e: &Emitter, op: &Prim, x: &[ValueId], ty: &Type, opset: i64) -> Result<ValueId> {
@@ -42,6 +51,7 @@ fn raise_op(e: &Emitter, op: &Prim, x: &[ValueId], ty: &Type, opset: i64) -> Res
         Prim::Binary(op) => binary(e, *op, x[0], x[1], ty),
         Prim::Select(_) => node("Where", x, &[]),
         Prim::Cast(op) => node("Cast", x, &[("to", i64::from(code_of(op.to)).into())]),
+        Prim::Quantize(_) | Prim::Dequantize(_) => raise_quantized::raise(e, op, x, ty),
         Prim::Reshape(_) => reshape(e, x[0], ty, opset),
         Prim::Transpose(op) => node("Transpose", x, &[("perm", op.perm.clone().into())]),
         Prim::Broadcast(op) => {
@@ -91,6 +101,9 @@ fn raise_op(e: &Emitter, op: &Prim, x: &[ValueId], ty: &Type, opset: i64) -> Res
         Prim::LayerNorm(op) => node("LayerNormalization", x, &[("epsilon", op.epsilon.0.into())]),
         Prim::MatMul(op) => {
             let product = match x {
+                _ if let Some(product) = raise_quantized::hybrid_product(e, x[0], x[1], ty)? => {
+                    x.get(2).map_or(Ok(product), |&bias| node("Add", &[product, bias], &[]))?
+                }
                 [_, _, _] if ty.rank() == 2 => node("Gemm", x, &[])?,
                 &[a, b, bias] => node("Add", &[node("MatMul", &[a, b], &[])?, bias], &[])?,
                 _ => node("MatMul", x, &[])?,

@@ -204,7 +204,9 @@ fn read_tensor(tensor: proto::Tensor, side_file: SideFile) -> Result<Constant> {
     }
     let widened = || tensor.int32_data.iter().map(|&n| n.into()).collect();
     let tensor = match dtype {
-        DType::Other(_) => return Constant::unreadable(dtype, &shape),
+        DType::Other(_) => {
+            return Constant::from_bytes(dtype, &shape, tensor.int32_data.iter().map(|&two| two as u8).collect());
+        }
         DType::F32 => Tensor::new(&shape, tensor.float_data),
         DType::F64 => Tensor::new(&shape, tensor.double_data),
         DType::I64 => Tensor::new(&shape, tensor.int64_data),
@@ -226,7 +228,5 @@ fn read_external(entries: &[proto::Entry], dtype: DType, shape: Vec<usize>, side
     let offset = number("offset")?.unwrap_or(0);
     let length = number("length")?.unwrap_or(file.size().saturating_sub(offset));
     file.check_range(offset, length)?;
-    Constant::stored(dtype, &shape.clone(), length, move || {
-        Tensor::from_bytes(dtype, &shape, file.read(offset, length)?)
-    })
+    Constant::from_range(dtype, &shape, length, move || file.read(offset, length))
 }

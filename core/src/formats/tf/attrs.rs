@@ -6,15 +6,15 @@ use crate::formats::tensor_shape;
 use crate::ir::{Constant, DType, Tensor, element_count};
 use crate::source::{Attr, Size};
 
-/// Element types from code 1 on, with their names in the text format.
+/// Element types from code 1 on, with their names in the text format. A quantized type is read as its integers.
 #[rustfmt::skip]
 const DTYPES: [(DType, &str); 23] = {
     use DType::*;
     [
         (F32, "FLOAT"), (F64, "DOUBLE"), (I32, "INT32"), (U8, "UINT8"), (I16, "INT16"), (I8, "INT8"),
         (Other("string"), "STRING"), (Other("complex64"), "COMPLEX64"), (I64, "INT64"), (Bool, "BOOL"),
-        (Other("qint8"), "QINT8"), (Other("quint8"), "QUINT8"), (Other("qint32"), "QINT32"), (BF16, "BFLOAT16"),
-        (Other("qint16"), "QINT16"), (Other("quint16"), "QUINT16"), (U16, "UINT16"), (Other("complex128"), "COMPLEX128"),
+        (I8, "QINT8"), (U8, "QUINT8"), (I32, "QINT32"), (BF16, "BFLOAT16"),
+        (I16, "QINT16"), (U16, "QUINT16"), (U16, "UINT16"), (Other("complex128"), "COMPLEX128"),
         (F16, "HALF"), (DType::RESOURCE, "RESOURCE"), (DType::VARIANT, "VARIANT"), (U32, "UINT32"), (U64, "UINT64"),
     ]
 };
@@ -26,7 +26,7 @@ pub fn dtype_of(code: i32) -> DType {
 }
 
 pub fn code_of(dtype: DType) -> i32 {
-    DTYPES.iter().position(|(known, _)| *known == dtype).map_or(0, |at| at as i32 + 1)
+    DTYPES.iter().position(|(known, name)| *known == dtype && !name.starts_with('Q')).map_or(0, |at| at as i32 + 1)
 }
 
 /// The code of a type that is spelled as in `DT_FLOAT`. One that is not known gets a code past the known ones.
@@ -65,6 +65,11 @@ pub fn attr_of(value: &proto::AttrValue) -> Result<Attr> {
             Attr::List(items)
         }
     })
+}
+
+/// A serialized `TensorProto`.
+pub fn read_tensor(bytes: bytes::Bytes) -> Result<Tensor> {
+    constant_of(&prost::Message::decode(bytes).map_err(crate::formats::damaged)?)?.tensor()
 }
 
 fn constant_of(tensor: &proto::Tensor) -> Result<Constant> {

@@ -23,7 +23,6 @@ pub const RULES: &[(&str, Rule)] = &[
     ("Bitcast", |c| c.bitcast(c.x()?, super::lower::out_dtype(c, "type", 0, DType::F32)?)),
     ("XlaDynamicUpdateSlice", shared::update_slice),
     ("Bucketize", shared::bucketize),
-    ("FakeQuantWithMinMaxArgs FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel", shared::fake_quantize),
     ("Complex", |c| c.complex((c.x()?, Some(c.arg(1)?)))),
     ("Real Imag", |c| shared::part(c, c.is("Real"))),
     ("ComplexAbs", |c| c.magnitude(c.complex_parts(c.x()?)?)),

@@ -10,6 +10,7 @@ mod lower;
 mod lower_control;
 mod lower_extra;
 mod lower_nn;
+mod lower_quantized;
 mod lower_ragged;
 mod lower_search;
 pub mod lower_state;
@@ -23,6 +24,7 @@ mod text;
 mod variables;
 mod write;
 
+pub use attrs::read_tensor;
 pub use flatten::writes_variable;
 pub use lower_extra::bicubic;
 pub use ports::deduce_ranks;
@@ -44,6 +46,7 @@ pub const DIALECT: Dialect = Dialect {
         lower_control::RULES,
         lower_extra::RULES,
         lower_nn::RULES,
+        lower_quantized::RULES,
         lower_search::RULES,
         lower_state::RULES,
     ],
@@ -59,4 +62,5 @@ pub const DIALECT: Dialect = Dialect {
     includes: &[],
     idle_attrs: None,
     is_dropped: |node| matches!(node.op.as_str(), "Assert" | "PrintV2"),
+    coder: None,
 };

@@ -17,6 +17,8 @@ pub fn raise(graph: &ir::Graph, pipeline: &Pipeline) -> Result<Raised> {
         legalize: &legalize,
         raise: &raise_op,
         raise_many,
+        quantizes: &|_, _| false,
+        finish: &|_| Ok(()),
         size_dtype: DType::I32,
         shape_op: |e, x, ty| e.node("Shape", &[x], &[], ty),
         copy: |e, x| Ok(e.node("Identity", &[x], &[], &e.ty(x))),

@@ -9,12 +9,7 @@ use crate::lower::{Cx, ShapeRule, only};
 const STRING: DType = DType::Other("string");
 
 pub const RULES: &[(&str, ShapeRule)] = &[
-    (
-        "Lgamma Digamma \
-         QuantizeAndDequantizeV2 QuantizeAndDequantizeV3 QuantizeAndDequantizeV4 StringLower StringUpper \
-         StringStrip StaticRegexReplace RegexReplace",
-        shared::first_type,
-    ),
+    ("Lgamma Digamma StringLower StringUpper StringStrip StaticRegexReplace RegexReplace", shared::first_type),
     ("TruncatedNormal StatelessRandomUniformV2 StatelessRandomNormalV2", |c| {
         Ok(vec![Type::new(out_dtype(c, "dtype", 0, DType::F32)?, c.sizes_at(0)?)])
     }),

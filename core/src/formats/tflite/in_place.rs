@@ -38,6 +38,7 @@ pub fn guard(Raised { graph, types, regions }: &mut Raised) -> Result<()> {
             types.extend([axes.ty(), ty.clone()]);
             let axes = graph.add_constant(format!("{name}/axes"), axes.into());
             let copy = graph.add_value(&name, Stored::from(&ty));
+            graph[copy].quantization = graph[*operand].quantization.clone();
             let inputs = vec![Some(std::mem::replace(operand, copy)), Some(axes)];
             graph.nodes.push(Node { name, op: "TRANSPOSE".into(), inputs, outputs: vec![copy], ..Node::default() });
         }

@@ -58,8 +58,9 @@ pub const RULES: &[(&str, Rule)] = &[
     ("VAR_HANDLE Variable", variables::handle),
     ("READ_VARIABLE", variables::read),
     ("SQUARE", |c| c.square(c.x()?)),
-    // Quantized operands are refused, and sparse ones are spread out as they are read. That leaves widening float16.
-    ("CAST DEQUANTIZE QUANTIZE DENSIFY", |c| c.cast(c.x()?, result_dtype(c))),
+    // Quantizing and dequantizing surround every rule, and sparse tensors are spread out as they are read.
+    ("CAST DEQUANTIZE DENSIFY", |c| c.cast(c.x()?, result_dtype(c))),
+    ("QUANTIZE", |c| c.cast(c.x()?, DType::F32)),
     ("ADD", |c| fused(c, c.apply_binary(Binary::Add)?)),
     ("SUB", |c| fused(c, c.apply_binary(Binary::Sub)?)),
     ("MUL", |c| fused(c, c.apply_binary(Binary::Mul)?)),

@@ -3,9 +3,11 @@
 mod custom;
 mod flatbuffer;
 mod in_place;
+pub mod integer;
 mod legalize;
 mod lower;
 mod lower_extra;
+mod lower_quantized;
 mod lower_recurrent;
 pub mod metadata;
 mod raise;
@@ -17,7 +19,7 @@ mod sparse;
 mod state;
 mod write;
 
-pub use raise::raise;
+pub use raise::{legalized, raise};
 pub use read::read;
 pub use schema::complete_options;
 pub use write::write;
@@ -31,4 +33,5 @@ pub const DIALECT: Dialect = Dialect {
     shape_rules: &[],
     idle_attrs: None,
     is_dropped: |_| false,
+    coder: Some(lower_quantized::CODER),
 };

@@ -1,5 +1,6 @@
 //! Raises primitives to TFLite's builtin ops.
 
+use super::integer;
 use super::legalize::legalize;
 use super::schema::ACTIVATION;
 use crate::Result;
@@ -15,19 +16,28 @@ use crate::source::{Attr, ValueId};
 
 type Attrs = Vec<(&'static str, Attr)>;
 
-pub fn raise(graph: &ir::Graph, pipeline: &Pipeline) -> Result<Raised> {
-    let target = Target {
+fn with_target<T>(pipeline: &Pipeline, work: impl FnOnce(&Target) -> Result<T>) -> Result<T> {
+    work(&Target {
         layout: Layout::ChannelsLast,
         pipeline,
         takes: &|r, found, uses_cell| Ok(pipeline.keeps_lstm_state && super::raise_lstm::takes(r, found, uses_cell)?),
         legalize: &legalize,
         raise: &raise_op,
         raise_many: super::raise_many::raise,
+        quantizes: &|r, operands| r.grid_of(operands).is_some_and(|grid| grid.is_single() && integer::is_native(&grid)),
+        finish: &integer::fuse,
         size_dtype: DType::I32,
         shape_op: |e, x, ty| e.node("SHAPE", &[x], &[("out_type", DType::I32.into())], ty),
         copy: |e, x| Ok(e.node("RESHAPE", &[x, e.reshape_target(e.ty(x).dims)?], &[], &e.ty(x))),
-    };
-    let mut raised = crate::raise::raise(graph, &target)?;
+    })
+}
+
+pub fn legalized(graph: &ir::Graph, pipeline: &Pipeline) -> Result<ir::Graph> {
+    with_target(pipeline, |target| Ok(crate::raise::legalized(graph, target)?.0))
+}
+
+pub fn raise(graph: &ir::Graph, pipeline: &Pipeline) -> Result<Raised> {
+    let mut raised = with_target(pipeline, |target| crate::raise::raise(graph, target))?;
     super::in_place::guard(&mut raised)?;
     super::state::keep_inside(&mut raised, &graph.states)?;
     Ok(raised)
@@ -64,6 +74,19 @@ fn raise_op(e: &Emitter, op: &Prim, x: &[ValueId], ty: &Type) -> Result<ValueId>
         Prim::Binary(op) => binary(e, *op, x, ty),
         Prim::Select(_) => node("SELECT_V2", x, &[]),
         Prim::Cast(_) => node("CAST", x, &[]),
+        Prim::Quantize(_) => {
+            let q = node("QUANTIZE", &x[..1], &[])?;
+            e.grid_of(x).into_iter().for_each(|grid| _ = e.set_grid(q, &grid));
+            Ok(q)
+        }
+        Prim::Dequantize(_) if e.grid_of(x).is_some_and(|grid| e.set_grid(x[0], &grid)) => {
+            node("DEQUANTIZE", &x[..1], &[])
+        }
+        // A tensor has one grid, and these integers are read on a second.
+        Prim::Dequantize(_) => {
+            let steps = e.emit(Binary::Sub, &[e.cast(x[0], ty.dtype)?, e.cast(x[2], ty.dtype)?])?;
+            e.emit(Binary::Mul, &[steps, x[1]])
+        }
         Prim::Reshape(_) => {
             let reduced = e.producer(x[0]).and_then(|node| e.as_ints((*node.inputs.get(1)?)?));
             let squeezed = reduced.filter(|axes| e.squeezes(x[0], axes, &ty.dims));

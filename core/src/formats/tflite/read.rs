@@ -149,9 +149,8 @@ fn read_tensor(position: usize, table: Table, buffers: &[Bytes]) -> Result<Value
         .table(tensor::QUANTIZATION)?
         .map(read)
         .transpose()?
-        .filter(|own| !own.scales.is_empty() && !dtype.is_float());
+        .filter(|own| own.scales.iter().any(|&scale| scale != 0.0) && !dtype.is_float());
     let (sparsity, is_state) = (table.table(tensor::SPARSITY)?, table.scalar(tensor::IS_VARIABLE, 0u8)? != 0);
-    let encoding = quantization.as_ref().map(|_| "quantized");
     let index = table.scalar(tensor::BUFFER, 0u32)? as usize;
     let fixed = || tensor_shape(sizes.iter().map(|&size| size.into()));
     let constant = match buffers.get(index) {
@@ -175,7 +174,7 @@ fn read_tensor(position: usize, table: Table, buffers: &[Bytes]) -> Result<Value
         name,
         stored: Stored { dtype: Some(dtype), shape: Some(shape) },
         constant,
-        encoding,
+        encoding: None,
         quantization,
         shown_as: None,
     })

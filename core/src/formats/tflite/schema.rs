@@ -120,10 +120,11 @@ pub const OPTIONS: &[Options] = {
             &[PADDING, STRIDE_W, STRIDE_H, ("filter_width", INT), ("filter_height", INT), FUSED]),
         (6, "SVDF", &[("rank", INT), FUSED]),
         (7, "RNN", &[FUSED]),
-        (8, "FULLY_CONNECTED", &[FUSED, ("weights_format", Byte), ("keep_num_dims", Bool)]),
+        (8, "FULLY_CONNECTED", &[FUSED, ("weights_format", Byte), ("keep_num_dims", Bool),
+            ("asymmetric_quantize_inputs", Bool)]),
         (9, "SOFTMAX", &[("beta", Float)]),
         (10, "CONCATENATION", &[("axis", INT), FUSED]),
-        (11, "ADD", &[FUSED]),
+        (11, "ADD", &[FUSED, ("pot_scale_int16", BoolOrTrue)]),
         (12, "L2_NORMALIZATION", &[FUSED]),
         (13, "LOCAL_RESPONSE_NORMALIZATION", &[("radius", INT), ("bias", Float), ("alpha", Float), ("beta", Float)]),
         (14, "LSTM", &[FUSED, CLIPS[0], CLIPS[1], ("kernel_type", Byte)]),
@@ -134,7 +135,7 @@ pub const OPTIONS: &[Options] = {
         (21, "MUL", &[FUSED]),
         (23, "GATHER", &[("axis", INT), ("batch_dims", INT)]),
         (27, "MEAN SUM REDUCE_PROD REDUCE_MAX REDUCE_MIN REDUCE_ANY REDUCE_ALL", &[("keep_dims", Bool)]),
-        (28, "SUB", &[FUSED]),
+        (28, "SUB", &[FUSED, ("pot_scale_int16", BoolOrTrue)]),
         (29, "DIV", &[FUSED]),
         (30, "SQUEEZE", &[("squeeze_dims", Ints)]),
         (31, "UNIDIRECTIONAL_SEQUENCE_RNN", &[("time_major", Bool), FUSED]),
@@ -185,13 +186,16 @@ pub fn options_of(op: &str) -> Option<&'static Options> {
     OPTIONS.iter().find(|(_, ops, _)| ops.split(' ').any(|own| own == op))
 }
 
-/// All of an op's options but element types: a node's own, and the defaults of the rest.
+const QUANTIZED_OPTIONS: [&str; 2] = ["pot_scale_int16", "asymmetric_quantize_inputs"];
+
+/// All of a float op's options but element types: a node's own, and the defaults of the rest.
 pub fn complete_options(node: &Node) -> Attrs {
     let option = |&(name, field): &(&str, Field)| {
         let default = match field {
             Field::Int(default) => Attr::Int(default.into()),
             Field::Byte => Attr::Int(0),
             Field::Float => Attr::Float(0.0),
+            Field::Bool | Field::BoolOrTrue if QUANTIZED_OPTIONS.contains(&name) => return None,
             Field::Bool | Field::BoolOrTrue => Attr::Bool(matches!(field, Field::BoolOrTrue)),
             Field::Ints | Field::Floats => Attr::List(vec![]),
             Field::Text => "".into(),

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use bytes::Bytes;
 use flatbuffers::{FlatBufferBuilder, Push, TableFinishedWIPOffset, WIPOffset, field_index_to_field_offset};
 
-use super::schema::{self, Field, alias, buffer, code, model, operator, signature, subgraph, tensor};
+use super::schema::{self, Field, alias, buffer, code, model, operator, quantization, signature, subgraph, tensor};
 use crate::Result;
 use crate::files::Draft;
 use crate::ir::{Constant, DType, Dim, Type};
@@ -161,8 +161,17 @@ impl<'a> Writer<'a> {
             .into_iter()
             .map(|value| self.tensor(&graph[value], &raised.types[value.0], is_variable(value)))
             .collect::<Result<Vec<_>>>()?;
-        let operators: Vec<Offset> =
-            graph.nodes.iter().map(|node| self.operator(node, op_version(raised, node), first_region)).collect();
+        let operators: Vec<Offset> = graph
+            .nodes
+            .iter()
+            .map(|node| {
+                self.operator(
+                    node,
+                    op_version(raised, node).max(super::integer::version_of(raised, node)),
+                    first_region,
+                )
+            })
+            .collect();
         let fields = vec![
             (subgraph::TENSORS, self.vector(&tensors)),
             (subgraph::INPUTS, self.tensor_list(graph.inputs.iter().map(|port| Some(port.value)))),
@@ -229,7 +238,8 @@ impl<'a> Writer<'a> {
         ]))
     }
 
-    fn tensor(&mut self, Value { name, constant, .. }: &Value, ty: &Type, is_variable: bool) -> Result<Offset> {
+    fn tensor(&mut self, value: &Value, ty: &Type, is_variable: bool) -> Result<Offset> {
+        let Value { name, constant, .. } = value;
         let buffer =
             constant.as_ref().filter(|constant| constant.count() > 0).map_or(0, |constant| self.buffer(constant));
         if !ty.dtype.is_numeric() && ty.dtype != DType::RESOURCE {
@@ -243,6 +253,14 @@ impl<'a> Writer<'a> {
             (tensor::BUFFER, Slot::Int(buffer as i32)),
         ];
         fields.extend(is_variable.then_some((tensor::IS_VARIABLE, Slot::Byte(1))));
+        if let Some(own) = &value.quantization {
+            let numbers = vec![
+                (quantization::SCALE, self.vector(&own.scales)),
+                (quantization::ZERO_POINT, self.vector(&own.zero_points)),
+                (quantization::AXIS, Slot::Int(own.axis)),
+            ];
+            fields.push((tensor::QUANTIZATION, Slot::Offset(self.table(numbers))));
+        }
         if ty.shape().is_none() {
             let signature: Vec<i32> = ty.dims.iter().map(|dim| dim.known().unwrap_or(-1) as i32).collect();
             fields.push((tensor::SIGNATURE, self.vector(&signature)));

@@ -68,6 +68,9 @@ fn legend(colouring: Colouring, device_names: &[String]) -> Html {
             html! { <p class="legend card">{measure_name(measure)}{": few"}<i class="ramp" />{"most"}</p> }
         }
         Colouring::Time => html! { <p class="legend card">{"Time: least"}<i class="ramp" />{"most"}</p> },
+        Colouring::Noise(_) => {
+            html! { <p class="legend card">{"Signal to noise: 50 dB"}<i class="ramp" />{"0 dB"}</p> }
+        }
         Colouring::Placement => html! {
             <p class="legend card">
                 {for ["GPU", "CPU"].into_iter().enumerate().map(key)}<i class="mixed" />{"both"}<i class="wire" />{"transfer"}

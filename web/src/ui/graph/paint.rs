@@ -79,7 +79,9 @@ impl Look {
             (Colouring::Placement | Colouring::StoredDevice, Some(tint)) => {
                 theme.devices.get(tint - 1).unwrap_or(&theme.mixed)
             }
-            (Colouring::Cost(_) | Colouring::Time, Some(heat)) => &theme.heat[heat * theme.heat.len() / 256],
+            (Colouring::Cost(_) | Colouring::Time | Colouring::Noise(_), Some(heat)) => {
+                &theme.heat[heat * theme.heat.len() / 256]
+            }
         }
     }
 

@@ -26,7 +26,6 @@ pub fn ComparePanel(Props { session, other, act }: &Props) -> Html {
     let on_files = act.reform(|files: js_sys::Promise| Action::Compare(Some(files.into())));
     let dropped = on_files.clone();
     let ondrop = move |event: DragEvent| {
-        event.stop_propagation();
         bridge::dropped(&event).into_iter().for_each(|files| dropped.emit(files));
     };
     let difference = |Difference { status, op, name, other_name, changes, items }: &Difference| {

@@ -7,12 +7,11 @@ use serde::Serialize;
 use tensorlathe_core::{Change, Check, Format};
 use tensorlathe_web::Overview;
 use wasm_bindgen::JsCast;
-use web_sys::Url;
 use yew::prelude::*;
 
 use super::target::TargetChoice;
 use super::verdict::verdict;
-use crate::bridge::{self, Client, Opening, Raw, Worker};
+use crate::bridge::{self, Client, Download, Opening, Raw, Worker};
 use crate::edits::{Edition, Target};
 use crate::widgets::bytes;
 use crate::workspace::Action;
@@ -40,25 +39,13 @@ pub enum News {
     Finished(Result<Check, String>),
 }
 
-struct Download {
-    file: web_sys::File,
-    url: String,
-    changes: Vec<Change>,
-}
-
-impl Drop for Download {
-    fn drop(&mut self) {
-        Url::revoke_object_url(&self.url).ok();
-    }
-}
-
 pub struct ConvertPanel {
     target: Target,
     jobs: usize,
     worker: Option<Worker>,
     is_checking: bool,
     progress: Option<f32>,
-    download: Option<Download>,
+    download: Option<(Download, Vec<Change>)>,
     outcome: Option<Result<Check, String>>,
 }
 
@@ -125,7 +112,7 @@ impl Component for ConvertPanel {
             Message::Job(job, _) if job != self.jobs => return false,
             Message::Job(_, News::Progress(share)) => self.progress = Some(share),
             Message::Job(_, News::Converted(file, changes)) => {
-                self.download = Url::create_object_url_with_blob(&file).ok().map(|url| Download { file, url, changes });
+                self.download = Download::of(file).map(|own| (own, changes));
                 (self.is_checking, self.progress) = (true, None);
             }
             Message::Job(_, News::Finished(outcome)) => (self.worker, self.outcome) = (None, Some(outcome)),
@@ -172,7 +159,11 @@ impl Component for ConvertPanel {
 }
 
 impl ConvertPanel {
-    fn download_link(&self, Download { file, url, changes }: &Download, act: &Callback<Action>) -> Html {
+    fn download_link(
+        &self,
+        (Download { file, url }, changes): &(Download, Vec<Change>),
+        act: &Callback<Action>,
+    ) -> Html {
         let (class, state) = match &self.outcome {
             Some(Ok(check)) if check.passed => ("primary", "checked"),
             Some(Ok(_)) => ("danger", "failed the check"),

@@ -2,6 +2,7 @@
 
 use tensorlathe_core::exec::Timing;
 use tensorlathe_core::profile::Profile;
+use tensorlathe_web::Readings;
 use yew::prelude::*;
 
 use crate::bridge::{Opening, Raw, Worker};
@@ -62,7 +63,7 @@ impl Component for ProfilePanel {
             Message::Finished(_, mut outcome) => {
                 if let Ok(own) = &mut outcome {
                     own.profile.sort_by(|a, b| b.ms.total_cmp(&a.ms));
-                    ctx.props().act.emit(Action::Timed(own.profile.clone()));
+                    ctx.props().act.emit(Action::Measured(Readings::Times(own.profile.clone())));
                 }
                 (self.worker, self.outcome) = (None, Some(outcome));
             }

@@ -4,7 +4,6 @@ use tensorlathe_core::view::{Finding, Listing};
 use tensorlathe_core::{Format, ImageLayout};
 use tensorlathe_web::Ask;
 use wasm_bindgen_futures::spawn_local;
-use web_sys::HtmlInputElement;
 use yew::prelude::*;
 
 use crate::bridge::{self, Client, Opening, Raw, Worker};
@@ -97,16 +96,7 @@ fn options(target: Target, on_choose: &Callback<Target>, act: &Callback<Action>)
     let on_layout = on_choose.reform(move |layout| Target { layout, ..target });
     let on_opset = on_choose.reform(move |opset| Target { opset, ..target });
     let on_fusing = on_choose.reform(move |fuse_lstm| Target { fuse_lstm, ..target });
-    let act = act.clone();
-    let on_decomposition = move |event: Event| {
-        let (input, act): (HtmlInputElement, _) = (event.target_unchecked_into(), act.clone());
-        let Some(file) = input.files().and_then(|files| files.get(0)) else { return };
-        input.set_value("");
-        spawn_local(async move {
-            let text = bridge::settled(file.text()).await.ok().and_then(|text| text.as_string()).unwrap_or_default();
-            act.emit(Action::Edit(Edit::Decompose(file.name(), text)));
-        });
-    };
+    let on_decomposition = bridge::on_pick_text(act.reform(|(name, text)| Action::Edit(Edit::Decompose(name, text))));
     html! {
         <details class="options">
             <summary>{"Options"}</summary>

@@ -19,7 +19,7 @@ pub fn verdict(check: &Check) -> Html {
             {for check.runs.iter().map(differences)}
             <p class="quiet">
                 {"Both models ran on the same seeded inputs. The tolerance is 1e-4 of an output's largest value \
-                  (1e-2 for 16-bit floats, 0 for integers)."}
+                  (1e-2 for 16-bit floats, 5e-2 if quantized, 0 for other integers)."}
             </p>
         </div>
     }

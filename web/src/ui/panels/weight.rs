@@ -6,34 +6,13 @@ use yew::prelude::*;
 
 use crate::bridge;
 use crate::session::{Session, use_answer};
-use crate::widgets::{pager, pair};
+use crate::widgets::{histogram, pager, pair, short};
 
 #[derive(PartialEq, Properties)]
 pub struct Props {
     pub session: Session,
     pub number: usize,
     pub name: String,
-}
-
-/// Four significant digits.
-fn short(x: f64) -> String {
-    let rounded: f64 = format!("{x:.3e}").parse().unwrap_or(x);
-    if x == 0.0 || (1e-3..1e6).contains(&x.abs()) { rounded.to_string() } else { format!("{rounded:e}") }
-}
-
-fn histogram(weight: &Weight) -> Html {
-    let most = weight.histogram.iter().max().map_or(1.0, |&most| most as f64);
-    // A bin that holds anything shows.
-    let bar = |(at, &count): (usize, &usize)| {
-        format!("M{at} 40h0.85v-{:.1}h-0.85z", (count as f64 / most * 40.0).max(count.min(1) as f64))
-    };
-    html! {
-        <svg class="histogram" role="img" viewBox={format!("0 0 {} 40", weight.histogram.len())}
-            preserveAspectRatio="none"
-            aria-label={format!("Histogram from {} to {}", short(weight.least), short(weight.most))}>
-            <path d={weight.histogram.iter().enumerate().map(bar).collect::<String>()} />
-        </svg>
-    }
 }
 
 #[component]
@@ -56,7 +35,7 @@ pub fn WeightPanel(Props { session, number, name }: &Props) -> Html {
                 {"Statistics and values"}
             </button>
             if let Some((weight, values)) = weight.zip(values) {
-                {histogram(&weight)}
+                {histogram(weight.histogram.iter().map(|&own| own as f64).collect(), [weight.least, weight.most], None)}
                 <dl>
                     {pair("least", &short(weight.least))}
                     {pair("most", &short(weight.most))}

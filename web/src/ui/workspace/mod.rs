@@ -7,9 +7,8 @@ use std::rc::Rc;
 
 use js_sys::Promise;
 use tensorlathe_core::Format;
-use tensorlathe_core::exec::Timing;
 use tensorlathe_core::view::{Detail, Difference, Picture, Rearrangement, Style, Trace};
-use tensorlathe_web::{Ask, Colouring, Overview, Packed};
+use tensorlathe_web::{Ask, Colouring, Overview, Packed, Readings};
 use wasm_bindgen::JsValue;
 use yew::prelude::*;
 
@@ -43,6 +42,7 @@ pub struct Props {
 pub enum Tab {
     Model,
     Costs,
+    Quantize,
     Run,
     Nodes,
     Compare,
@@ -78,8 +78,8 @@ pub enum Action {
     ExportCluster(usize, Format),
     /// Jumps to the first model's node of this name.
     Visit(String),
-    /// Colours the graph by these times.
-    Timed(Vec<Timing>),
+    /// Colours the graph by these.
+    Measured(Readings),
 }
 
 pub enum Message {
@@ -89,7 +89,7 @@ pub enum Message {
     Edited(History, Shown, Option<usize>),
     Compared(Shown),
     Linked(usize, Vec<u32>),
-    Timed,
+    Measured(&'static [Colouring]),
     Saved,
     Done,
     Failed(String),
@@ -124,8 +124,8 @@ pub struct Workspace {
     style: Style,
     trace: Trace,
     colouring: Colouring,
-    /// Whether the first model has been timed since its last edit.
-    has_times: bool,
+    /// The colourings by what has been measured of the first model since its last edit.
+    measured: Vec<Colouring>,
     tab: Tab,
     pair: Pair,
     search: NodeRef,
@@ -284,9 +284,9 @@ impl Workspace {
                     Ok(Message::Act(item.map_or(Action::Select(0, vec![]), |item| Action::Jump(0, item))))
                 });
             }
-            Action::Timed(timings) => {
-                let session = self.session(ctx, 0);
-                self.start(ctx, async move { session.ask::<()>(Ask::Timed(timings)).await.map(|()| Message::Timed) });
+            Action::Measured(readings) => {
+                let (session, done) = (self.session(ctx, 0), Message::Measured(readings.colourings()));
+                self.start(ctx, async move { session.ask::<()>(Ask::Keep(readings)).await.map(|()| done) });
             }
         }
     }
@@ -317,7 +317,7 @@ impl Component for Workspace {
             style,
             trace,
             colouring,
-            has_times: false,
+            measured: vec![],
             tab,
             pair,
             search,
@@ -338,8 +338,9 @@ impl Component for Workspace {
                     side.focus = (side.focus.0 + 1, selected.map_or(Focus::Start, Focus::Centre));
                 }
                 (side.shown, side.selected, self.history) = (shown, selected.into_iter().collect(), history);
-                self.has_times = false;
-                self.colouring = if self.colouring == Colouring::Time { Colouring::Family } else { self.colouring };
+                if std::mem::take(&mut self.measured).contains(&self.colouring) {
+                    self.colouring = Colouring::Family;
+                }
                 ctx.props().on_error.emit(None);
                 self.link(ctx);
                 self.resume_edits(ctx);
@@ -357,8 +358,10 @@ impl Component for Workspace {
                 .into_iter()
                 .zip([found])
                 .for_each(|(side, found)| side.counterparts = found.into()),
-            Message::Timed => {
-                (self.colouring, self.has_times, self.edition) = (Colouring::Time, true, self.edition + 1)
+            Message::Measured(colourings) => {
+                self.measured.retain(|own| !colourings.contains(own));
+                self.measured.extend(colourings);
+                (self.colouring, self.edition) = (colourings[0], self.edition + 1);
             }
             Message::Saved => {}
             Message::Done => self.pending -= 1,

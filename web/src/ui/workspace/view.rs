@@ -8,13 +8,20 @@ use super::{Action, Message, Tab, Workspace};
 use crate::graph::Pane;
 use crate::panels::{
     About, ComparePanel, ConvertPanel, CostPanel, NodeList, NodePanel, PlacementPanel, Ports, ProfilePanel,
+    QuantizePanel,
 };
 use crate::search::Search;
 use crate::toolbar::Toolbar;
 use crate::widgets::findings;
 
-const TABS: [(Tab, &str); 5] =
-    [(Tab::Model, "Model"), (Tab::Costs, "Costs"), (Tab::Run, "Run"), (Tab::Nodes, "Nodes"), (Tab::Compare, "Compare")];
+const TABS: [(Tab, &str); 6] = [
+    (Tab::Model, "Model"),
+    (Tab::Quantize, "Quantize"),
+    (Tab::Costs, "Costs"),
+    (Tab::Run, "Run"),
+    (Tab::Nodes, "Nodes"),
+    (Tab::Compare, "Compare"),
+];
 
 /// Keys that work anywhere but in a text field.
 fn shortcuts(search: NodeRef, act: Callback<Action>) -> impl Fn(KeyboardEvent) {
@@ -50,7 +57,7 @@ pub fn workspace(w: &Workspace, ctx: &Context<Workspace>) -> Html {
     html! {
         <div class={classes!("workspace", is_comparing.then_some("comparing"))} aria-busy={(w.pending > 0).to_string()}
             onkeydown={shortcuts(w.search.clone(), act.clone())}>
-            <Toolbar style={w.style} colouring={w.colouring} {is_comparing} has_times={w.has_times}
+            <Toolbar style={w.style} colouring={w.colouring} {is_comparing} measured={w.measured.clone()}
                 steps={w.history.steps()} act={act.clone()}>
                 <Search session={w.session(ctx, active)} field={w.search.clone()}
                     on_jump={act.reform(move |item| Action::Jump(active, item))} />
@@ -88,14 +95,18 @@ fn aside(w: &Workspace, ctx: &Context<Workspace>, act: &Callback<Action>) -> Htm
                 }
                 <About overview={overview.clone()} on_edit={act.reform(Action::Edit)} />
             </div>
+            <div class="sheet" hidden={w.tab != Tab::Quantize}>
+                <QuantizePanel opening={w.opening(ctx)} format={overview.report.format} session={session.clone()}
+                    selected={w.sides[0].selected.first().copied().filter(|_| w.tab == Tab::Quantize)} act={act.clone()} />
+            </div>
             <div class="sheet" hidden={w.tab != Tab::Run}>
                 if w.tab == Tab::Run {
                     <PlacementPanel session={session.clone()} options={w.opening(ctx).options} act={act.clone()} />
                 }
                 <ProfilePanel opening={w.opening(ctx)} act={act.clone()} />
             </div>
-            <div class="sheet" hidden={matches!(w.tab, Tab::Model | Tab::Run)}>{match w.tab {
-                Tab::Model | Tab::Run => html! {},
+            <div class="sheet" hidden={matches!(w.tab, Tab::Model | Tab::Quantize | Tab::Run)}>{match w.tab {
+                Tab::Model | Tab::Quantize | Tab::Run => html! {},
                 Tab::Costs => html! { <CostPanel session={w.session(ctx, w.active)} act={act.clone()} /> },
                 Tab::Nodes => html! {
                     <NodeList key={format!("{} {}", w.active, w.edition)} session={w.session(ctx, w.active)}

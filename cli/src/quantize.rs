@@ -1,0 +1,179 @@
+//! The options of `convert` that quantize, and the report as text.
+
+use std::path::PathBuf;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{ArgGroup, Args};
+use indicatif::{ProgressBar, ProgressFinish};
+use serde::de::DeserializeOwned;
+use tensorlathe_core::quantize::{Fit, Io, Layer, Method, Mode, Quantized, Recipe, Report};
+use tensorlathe_core::{ConvertOptions, Error, Model, Result};
+
+use crate::args::Backend;
+use crate::disk;
+use crate::text::{printable, table};
+
+const WORST_SHOWN: usize = 10;
+const STEPS: f32 = 1000.0;
+
+/// Takes one of the names that a recipe has for a setting.
+fn named<T: DeserializeOwned + Clone + Send + Sync + 'static>(
+    names: &'static [&str],
+) -> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(names).try_map(|name| serde_json::from_value::<T>(name.into()))
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Quantizing", group = ArgGroup::new("asked").multiple(true))]
+pub struct Options {
+    /// Store weights as float16 or int8 (dynamic), or compute in int8, or in int16 with int8 weights
+    #[arg(long, group = "asked", value_name = "MODE", value_parser = named::<Mode>(&["float16", "dynamic", "int8", "int16x8"]))]
+    quantize: Option<Mode>,
+    /// Take the settings from a saved recipe. The options here override it
+    #[arg(long, group = "asked", value_name = "RECIPE.json")]
+    recipe: Option<PathBuf>,
+    /// Samples of the inputs: .npz, .npy, .csv, .tfrecord, PNG or JPEG, or a folder or zip of such
+    #[arg(long, requires = "asked", value_name = "PATH")]
+    calibration: Option<PathBuf>,
+    /// Calibrate on this many random inputs, which only does for timing a model
+    #[arg(long, requires = "asked", conflicts_with = "calibration", value_name = "N")]
+    random_calibration: Option<usize>,
+    /// The type of the inputs and outputs [default: float]
+    #[arg(long, requires = "asked", value_parser = named::<Io>(&["float", "int8", "uint8", "int16"]))]
+    io: Option<Io>,
+    /// How ranges are chosen [default: auto, the best of the others]
+    #[arg(long, requires = "asked", value_parser = named::<Method>(&["auto", "minmax", "average", "percentile", "mse"]))]
+    method: Option<Method>,
+    /// [default: 99.99]
+    #[arg(long, requires = "asked")]
+    percentile: Option<f64>,
+    /// Keep a node, or all in a name scope, in float. Repeatable
+    #[arg(long, requires = "asked", value_name = "NODE")]
+    keep_float: Vec<String>,
+    /// Keep as few layers in float as give the outputs this signal-to-noise ratio
+    #[arg(long, requires = "asked", value_name = "DB", allow_negative_numbers = true)]
+    min_snr: Option<f64>,
+    /// Even out the channels' ranges between neighbouring layers
+    #[arg(long, requires = "asked", alias = "equalize")]
+    equalise: bool,
+    #[arg(long, requires = "asked")]
+    no_bias_correction: bool,
+    /// Pictures become (pixel - mean) / std [default: 0]
+    #[arg(long, requires = "asked", value_name = "R,G,B", value_delimiter = ',', allow_negative_numbers = true)]
+    mean: Vec<f32>,
+    /// [default: 255]
+    #[arg(long, requires = "asked", value_name = "R,G,B", value_delimiter = ',')]
+    std: Vec<f32>,
+    /// The model takes blue first
+    #[arg(long, requires = "asked")]
+    bgr: bool,
+    /// How pictures get the input's proportions [default: stretch]
+    #[arg(long, requires = "asked", value_parser = named::<Fit>(&["stretch", "crop"]))]
+    fit: Option<Fit>,
+    /// The size of pictures, where the input's is free [default: their own]
+    #[arg(long, requires = "asked", num_args = 2, value_names = ["HEIGHT", "WIDTH"])]
+    image_size: Vec<u32>,
+    /// Save the settings and what was measured, which give the same file again without the data
+    #[arg(long, requires = "asked", value_name = "RECIPE.json")]
+    save_recipe: Option<PathBuf>,
+    /// Save the whole report, with every layer and each tensor's histogram
+    #[arg(long, requires = "asked", value_name = "REPORT.json")]
+    report: Option<PathBuf>,
+    /// Where the samples run [default: the GPU if there is a hardware one]
+    #[arg(long, requires = "asked")]
+    backend: Option<Backend>,
+}
+
+impl Options {
+    /// `None` if no quantization is asked for.
+    pub fn recipe(&self) -> Result<Option<Recipe>> {
+        let mut recipe = match &self.recipe {
+            Some(path) => {
+                let text = std::fs::read_to_string(path).map_err(|error| disk::failed(path, error))?;
+                Recipe::from_json(&text).map_err(|error| disk::failed(path, error))?
+            }
+            None if self.quantize.is_some() => Recipe::default(),
+            None => return Ok(None),
+        };
+        recipe.mode = self.quantize.unwrap_or(recipe.mode);
+        recipe.io = self.io.unwrap_or(recipe.io);
+        recipe.method = self.method.unwrap_or(recipe.method);
+        recipe.percentile = self.percentile.unwrap_or(recipe.percentile);
+        recipe.random_samples = self.random_calibration.unwrap_or(recipe.random_samples);
+        recipe.min_snr = self.min_snr.or(recipe.min_snr);
+        recipe.keep_float.extend_from_slice(&self.keep_float);
+        recipe.equalise |= self.equalise;
+        recipe.bias_correction &= !self.no_bias_correction;
+        let images = &mut recipe.images;
+        images.bgr |= self.bgr;
+        images.fit = self.fit.unwrap_or(images.fit);
+        images.size = self.image_size.last_chunk().copied().or(images.size);
+        for (own, given) in [(&mut images.mean, &self.mean), (&mut images.std, &self.std)] {
+            if !given.is_empty() {
+                own.clone_from(given);
+            }
+        }
+        Ok(Some(recipe))
+    }
+
+    pub async fn run(
+        &self,
+        model: &Model,
+        options: &ConvertOptions,
+        recipe: &Recipe,
+        [source, output]: [&PathBuf; 2],
+    ) -> Result<()> {
+        for path in self.save_recipe.iter().chain(&self.report).chain([output]) {
+            disk::refuse_overwriting(path, self.calibration.iter().chain([source]))?;
+        }
+        let data = self.calibration.as_deref().map(disk::files).transpose()?;
+        let has_samples = data.is_some() || recipe.random_samples > 0;
+        let gpu = if has_samples { crate::accelerator(self.backend, false).await? } else { None };
+        let bar = ProgressBar::new(STEPS as u64).with_finish(ProgressFinish::AndClear);
+        let Quantized { converted, report, recipe } = model
+            .quantize(options, recipe, data.as_ref(), gpu, &|share| bar.set_position((share * STEPS) as u64))
+            .await?;
+        drop(bar);
+        disk::write(output, &converted.bytes)?;
+        if let Some(path) = &self.save_recipe {
+            disk::write(path, recipe.to_json()?.as_bytes())?;
+        }
+        if let Some(path) = &self.report {
+            disk::write(path, &serde_json::to_vec_pretty(&report).map_err(Error::new)?)?;
+        }
+        for cause in report.causes.iter().filter(|own| own.node.is_none()) {
+            eprintln!("warning: {}", printable(&cause.message));
+        }
+        eprintln!("wrote {}", output.display());
+        crate::print(printable(&text(&report)).trim_end())
+    }
+}
+
+fn text(report: &Report) -> String {
+    let Report { source_bytes, result_bytes, samples, .. } = report;
+    let method = report.method.map_or(String::new(), |own| format!("; ranges by {own:?}").to_lowercase());
+    let measured = match samples {
+        0 => "No errors are measured without --calibration".into(),
+        _ => format!(
+            "{samples} samples ran on the {}{method}",
+            report.gpu.as_ref().map_or("CPU".into(), |own| format!("GPU ({own})"))
+        ),
+    };
+    let mut worst: Vec<(&Layer, f64, f64)> =
+        report.layers.iter().filter_map(|own| Some((own, own.alone?, own.accumulated?))).collect();
+    worst.sort_by(|a, b| a.1.total_cmp(&b.1));
+    let row =
+        |(own, alone, all): (&Layer, f64, f64)| (own.node.clone(), format!("{alone:6.1} dB {all:6.1} dB  {}", own.op));
+    let kept = report.layers.iter().filter(|own| own.is_kept).map(|own| (own.node.clone(), own.op.clone()));
+    let causes = report.causes.iter().filter_map(|own| Some((own.node.clone()?, own.message.clone())));
+    format!(
+        "{source_bytes} bytes became {result_bytes}\n{measured}\n{}{}{}{}",
+        table(
+            "Signal to noise",
+            report.outputs.iter().map(|(name, own)| (name.clone(), format!("{own:.1} dB"))).collect()
+        ),
+        table("Noisiest layers, alone and accumulated", worst.into_iter().take(WORST_SHOWN).map(row).collect()),
+        table("Kept in float", kept.collect()),
+        table("Known causes", causes.collect()),
+    )
+}

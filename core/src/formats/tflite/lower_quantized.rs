@@ -1,0 +1,64 @@
+//! A quantized op is lowered as the float op, between dequantizing its inputs and quantizing its outputs.
+
+use crate::Result;
+use crate::build::Builder;
+use crate::ir::{Coded, DType, Grid, ValueId};
+use crate::lower::Coder;
+use crate::source::{Graph, Node, Value};
+
+pub const CODER: Coder = Coder { decode, encode };
+
+/// These take integers as they are.
+const RAW: &str = "CAST BITCAST SHAPE RANK IF WHILE Variable VAR_HANDLE READ_VARIABLE ASSIGN_VARIABLE DENSIFY";
+/// These give their input's integers the output's grid.
+const COPYING: &str = "RESHAPE SQUEEZE EXPAND_DIMS TRANSPOSE SLICE STRIDED_SLICE GATHER GATHER_ND TILE REVERSE_V2 \
+    BROADCAST_TO DEPTH_TO_SPACE SPACE_TO_DEPTH MAX_POOL_2D AVERAGE_POOL_2D RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR";
+/// In these, 32-bit and 64-bit integers are biases. Elsewhere they are sizes and indices, whatever scale they have.
+const BIASED: &str = "CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED TRANSPOSE_CONV";
+
+fn is_among(node: &Node, ops: &str) -> bool {
+    ops.split_whitespace().any(|op| op == node.op)
+}
+
+fn grid_of(node: &Node, value: &Value, dtype: DType) -> Result<Option<Grid>> {
+    let is_taken = dtype.size() <= 2 || is_among(node, BIASED) || node.op.ends_with("QUANTIZE");
+    let Some(own) = value.quantization.as_ref().filter(|_| is_taken && !is_among(node, RAW)) else { return Ok(None) };
+    if !dtype.is_integer() {
+        unsupported!("{dtype} is not supported as a quantized type");
+    }
+    let shape = value.stored.shape.as_deref().unwrap_or_default();
+    own.grid(dtype, shape).map(Some).map_err(|error| error.within(format!("tensor \"{}\"", value.name)))
+}
+
+fn decode(b: &Builder, graph: &Graph, node: &Node, inputs: &mut [Option<ValueId>]) -> Result<()> {
+    let output = node.outputs.first().map(|&value| &graph[value]);
+    let gives_floats = output.is_some_and(|own| own.stored.dtype == Some(DType::F32));
+    for (input, stored) in inputs.iter_mut().zip(&node.inputs) {
+        let (Some(input), Some(stored)) = (input, stored.map(|value| &graph[value])) else { continue };
+        let unpacked = b.as_constant(*input).and_then(|own| Some(own.coded()?.values.clone()));
+        let q = unpacked.filter(|_| !b.dtype(*input).is_numeric()).map_or(*input, |values| b.constant(values));
+        let Some(mut grid) = grid_of(node, stored, b.dtype(q))? else { continue };
+        if b.variable(q).is_some() {
+            unsupported!("a recurrent layer whose state is quantized is not supported");
+        }
+        if let Some(output) = output.filter(|_| is_among(node, COPYING) && grid.is_single()) {
+            grid = grid_of(node, output, grid.dtype)?.filter(Grid::is_single).unwrap_or(grid);
+        }
+        *input = match b.as_constant(q).filter(|_| gives_floats && node.op != "DEQUANTIZE") {
+            Some(values) => b.coded(Coded { values, grid: Some(grid), is_hybrid: true })?,
+            None => b.dequantize(q, &grid)?,
+        };
+    }
+    Ok(())
+}
+
+fn encode(b: &Builder, graph: &Graph, node: &Node, results: &mut [ValueId]) -> Result<()> {
+    for (result, &value) in results.iter_mut().zip(&node.outputs).filter(|(own, _)| b.dtype(**own).is_float()) {
+        let dtype = graph[value].stored.dtype.unwrap_or(DType::F32);
+        match grid_of(node, &graph[value], dtype)? {
+            Some(grid) => *result = b.quantize(*result, &grid)?,
+            None => ensure!(dtype.is_float(), "its output \"{}\" is {dtype}, and has no scale", graph[value].name),
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,184 @@
+//! Conversion with post-training quantization.
+
+use std::collections::{BTreeMap, HashSet};
+use std::rc::Rc;
+
+use super::check::Pair;
+use super::plan::in_scope;
+use super::sample::random_inputs;
+use super::{ConvertOptions, ImageLayout, Model};
+use crate::Result;
+use crate::exec::Accelerator;
+use crate::files::Files;
+use crate::formats::{onnx, tflite};
+use crate::ir::{Graph, Tensor};
+use crate::passes::images;
+use crate::quantize::samples::{self, CHECKSUM, Inputs, Preview, Sample, Samples};
+use crate::quantize::{Cause, Images, MOST_SAMPLES, Mode, Noise, Quantized, Recipe, Work};
+use crate::source::Format;
+
+const PREVIEWS: usize = 6;
+/// In decibels.
+const LEAST_USEFUL: f64 = 10.0;
+const NOISE: &str = "An output is largely noise. Keep layers in float, ask for a least ratio, or use the dynamic mode.";
+const RANDOM: &str =
+    "The ranges come from random inputs. They do for timing the model, but real inputs will fare worse.";
+
+impl Model {
+    /// Converts the model, and quantizes it as `recipe` says. `data` holds samples of this model's inputs.
+    #[doc(hidden)]
+    pub async fn quantize(
+        &self,
+        options: &ConvertOptions,
+        recipe: &Recipe,
+        data: Option<&Files>,
+        accelerator: Option<Rc<dyn Accelerator>>,
+        progress: &dyn Fn(f32),
+    ) -> Result<Quantized> {
+        let mut outcome = self.quantize_on(options, recipe, data, accelerator, progress).await;
+        if let Some(failure) = outcome.as_ref().err().filter(|error| error.is_of_the_device) {
+            let notice = Cause::new("device", None, format!("The CPU took over, since {failure}."));
+            outcome = self.quantize_on(options, recipe, data, None, progress).await;
+            outcome.iter_mut().for_each(|own| own.report.causes.push(notice.clone()));
+        }
+        outcome.map_err(|error| error.within(format!("cannot quantize {} to {}", self.name, options.to)))
+    }
+
+    /// The first pictures among `data`, as the model would get them.
+    #[doc(hidden)]
+    pub fn previews(&self, data: &Files, images: &Images) -> Result<Vec<Preview>> {
+        samples::previews(data, &inputs_of(&self.lowered.graph), images, PREVIEWS)
+    }
+
+    async fn quantize_on(
+        &self,
+        options: &ConvertOptions,
+        recipe: &Recipe,
+        data: Option<&Files>,
+        accelerator: Option<Rc<dyn Accelerator>>,
+        progress: &dyn Fn(f32),
+    ) -> Result<Quantized> {
+        let (mut options, pipeline) = (options.clone(), &options.pipeline());
+        if options.to == Format::Onnx && recipe.mode == Mode::Int16x8 {
+            let opset = *options.opset.get_or_insert(onnx::WIDE_OPSET);
+            ensure!(opset >= onnx::WIDE_OPSET, "16-bit activations need opset {} or later", onnx::WIDE_OPSET);
+        }
+        let (lowered, graph) = self.prepared(&options, pipeline)?;
+        // Raising the floats finds what is in the way before any sample runs.
+        let graph = match options.to {
+            Format::Tflite => tflite::raise(&graph, &options.pipeline()).and(tflite::legalized(&graph, pipeline))?,
+            Format::Onnx => {
+                let (_, opset) = super::convert::raise_onnx(&graph, options.opset, &options.pipeline())?;
+                onnx::legalized(&graph, *options.opset.insert(opset), pipeline)?
+            }
+            _ => unsupported!("quantized models are written as TFLite or ONNX"),
+        };
+        let samples = |layout| self.samples(&lowered.graph, recipe, data, layout);
+        let (own, kept) = (samples(options.layout)?, self.kept_layers(&graph, &recipe.keep_float)?);
+        let (weights, progress) = (self.checksum()?, &|share: f32| progress(0.9 * share));
+        let work = Work { graph: &graph, to: options.to, recipe, kept, weights, samples: own.as_ref(), progress };
+        let (quantized, mut report, recipe) = work.run(accelerator.as_deref()).await?;
+        let suffix = format!("{:?}", recipe.mode).to_lowercase();
+        let converted = self.written(quantized, &lowered, &options, pipeline, Some(&suffix), &|_| {})?;
+
+        if let Some(samples) = if options.layout.is_some() { samples(None)? } else { own } {
+            report.outputs = self.ratios(&converted.model, &samples, accelerator).await?;
+            let is_noise = report.outputs.values().any(|&own| own < LEAST_USEFUL);
+            report.causes.extend(is_noise.then(|| Cause::new("noise", None, NOISE)));
+            report.causes.extend(data.is_none().then(|| Cause::new("random", None, RANDOM)));
+        }
+        let ops: BTreeMap<_, _> = self.source.graph.all_nodes().map(|node| (&node.name, node.shown_op())).collect();
+        for layer in &mut report.layers {
+            ops.get(&layer.node).into_iter().for_each(|&op| layer.op = op.into());
+        }
+        (report.source_bytes, report.result_bytes) = (self.source.size, converted.bytes.len() as u64);
+        Ok(Quantized { converted, report, recipe })
+    }
+
+    /// With a layout, they are turned to suit the result.
+    fn samples(
+        &self,
+        graph: &Graph,
+        recipe: &Recipe,
+        data: Option<&Files>,
+        layout: Option<ImageLayout>,
+    ) -> Result<Option<Samples>> {
+        let shared = Rc::new(graph.clone());
+        let turned = move |Sample { name, inputs }: Sample| {
+            let turn = |(tensor, port): (Tensor, &crate::ir::Port)| match layout {
+                Some(layout) => images::turn(&shared, shared.given_inputs(), &port.name, &tensor, layout.order()),
+                None => Ok(tensor),
+            };
+            Ok(Sample { name, inputs: inputs.into_iter().zip(shared.given_inputs()).map(turn).collect::<Result<_>>()? })
+        };
+        match (data, recipe.random_samples) {
+            (Some(files), _) => Samples::open(files, inputs_of(graph), &recipe.images, turned).map(Some),
+            (None, 0) => Ok(None),
+            (None, count) => {
+                let sized = Rc::new(self.sample_graphs()?.remove(0));
+                let stream = move || {
+                    let (sized, turned, mut rng) = (sized.clone(), turned.clone(), fastrand::Rng::with_seed(0));
+                    Box::new((1..=count).map(move |number| {
+                        let inputs = random_inputs(&sized, &mut rng)?.into_iter().map(|own| own.1).collect();
+                        turned(Sample { name: format!("random sample {number}"), inputs })
+                    })) as _
+                };
+                Samples::new(stream).map(Some)
+            }
+        }
+    }
+
+    /// The layers of these nodes and name scopes. A node that was fused into a later one goes by that one's name.
+    fn kept_layers(&self, graph: &Graph, names: &[String]) -> Result<HashSet<String>> {
+        let (source, mut kept) = (&self.source.graph, HashSet::new());
+        let is_layer = |name: &str| graph.nodes().iter().any(|node| &*node.origin == name && !node.operands.is_empty());
+        for name in names {
+            let nodes: Vec<_> = source.all_nodes().filter(|node| in_scope(&node.name, name)).collect();
+            ensure!(!nodes.is_empty(), "there is no node or name scope \"{name}\" to keep in float");
+            kept.extend(nodes.iter().map(|node| node.name.clone()));
+        }
+        let mut fused = HashSet::<crate::source::ValueId>::new();
+        for node in source.order().into_iter().map(|at| &source.nodes[at]).filter(|_| !names.is_empty()) {
+            if node.inputs.iter().flatten().any(|value| fused.contains(value)) {
+                kept.insert(node.name.clone());
+            }
+            let varies = |value: &&crate::source::ValueId| self.lowered.values[value.0].elements.is_none();
+            if kept.contains(&node.name) && !node.inputs.is_empty() && !is_layer(&node.name) {
+                fused.extend(node.outputs.iter().filter(varies));
+            }
+        }
+        Ok(kept)
+    }
+
+    fn checksum(&self) -> Result<u32> {
+        let (values, mut digest) = (self.source.graph.values.iter(), CHECKSUM.digest());
+        let weights = values.filter_map(|value| value.constant.as_ref());
+        for constant in weights.chain(self.source.variables.iter().filter_map(|own| own.initial.as_ref())) {
+            if constant.dtype().is_numeric() {
+                digest.update(constant.tensor()?.bytes());
+            }
+        }
+        Ok(digest.finalize())
+    }
+
+    /// Each output's signal-to-noise ratio in `other`.
+    async fn ratios(
+        &self,
+        other: &Model,
+        samples: &Samples,
+        accelerator: Option<Rc<dyn Accelerator>>,
+    ) -> Result<BTreeMap<String, f64>> {
+        let (mut pair, mut noise) = (Pair::new(self, other, accelerator), BTreeMap::<String, Noise>::new());
+        for sample in samples.some(MOST_SAMPLES) {
+            let names = self.lowered.graph.given_inputs().iter().map(|port| port.name.clone());
+            for (name, exact, rough) in pair.run(&names.zip(sample?.inputs).collect::<Vec<_>>(), &|_| {}).await? {
+                noise.entry(name).or_default().add(&exact, &rough);
+            }
+        }
+        Ok(noise.into_iter().map(|(name, own)| (name, own.decibels())).collect())
+    }
+}
+
+fn inputs_of(graph: &Graph) -> Inputs {
+    graph.given_inputs().iter().map(|port| (port.name.clone(), graph.ty(port.value).clone())).collect()
+}

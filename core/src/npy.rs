@@ -1,0 +1,65 @@
+//! NumPy's .npy arrays.
+
+use std::io::Read;
+
+use npyz::{Endianness, NpyHeader, Order, TypeChar};
+
+use crate::ir::{DType, Tensor, element_count};
+use crate::prim::Transpose;
+use crate::{Error, Result, cpu};
+
+/// An array whose header has been read, and whose elements come next.
+pub struct Array<R> {
+    reader: R,
+    dtype: DType,
+    pub shape: Vec<usize>,
+    is_big_endian: bool,
+    /// Whether the first axis varies fastest, so that its slices do not follow one another.
+    pub is_fortran: bool,
+}
+
+fn kind_of(dtype: DType) -> TypeChar {
+    match dtype {
+        DType::Bool => TypeChar::Bool,
+        _ if dtype.is_float() => TypeChar::Float,
+        _ if dtype.name().starts_with('u') => TypeChar::Uint,
+        _ => TypeChar::Int,
+    }
+}
+
+impl<R: Read> Array<R> {
+    pub fn open(mut reader: R) -> Result<Self> {
+        let header = NpyHeader::from_reader(&mut reader).map_err(Error::new)?;
+        let unsupported = || invalid!("the type {} is not supported", header.dtype().descr());
+        let npyz::DType::Plain(element) = header.dtype() else { return Err(unsupported()) };
+        let fits =
+            |dtype: &DType| kind_of(*dtype) == element.type_char() && dtype.size() as u64 == element.size_field();
+        Ok(Self {
+            reader,
+            dtype: DType::NUMERIC.into_iter().find(fits).ok_or_else(unsupported)?,
+            shape: header.shape().iter().map(|&size| usize::try_from(size).unwrap_or(usize::MAX)).collect(),
+            is_big_endian: element.endianness() == Endianness::Big,
+            is_fortran: header.order() == Order::Fortran,
+        })
+    }
+
+    /// The next elements, as they lie in the file.
+    pub fn take(&mut self, shape: &[usize]) -> Result<Tensor> {
+        let (mut bytes, length) = (Vec::new(), element_count(self.dtype, shape)? * self.dtype.size());
+        self.reader.by_ref().take(length as u64).read_to_end(&mut bytes).map_err(Error::new)?;
+        ensure!(bytes.len() == length, "the array is cut short");
+        if self.is_big_endian {
+            bytes.chunks_mut(self.dtype.size()).for_each(<[u8]>::reverse);
+        }
+        Tensor::from_bytes(self.dtype, shape, bytes)
+    }
+
+    pub fn whole(mut self) -> Result<Tensor> {
+        let mut shape = self.shape.clone();
+        if !self.is_fortran {
+            return self.take(&shape);
+        }
+        shape.reverse();
+        cpu::eval(&Transpose { perm: (0..shape.len()).rev().collect() }.into(), &[self.take(&shape)?])
+    }
+}

@@ -1,0 +1,165 @@
+//! Readies a quantized graph for a target. No pass here changes which integers are computed.
+//!
+//! A quantized op is a float op between `Dequantize` and `Quantize`, with coded constants for weights. Every other
+//! pass treats it as the float op that it is.
+
+use super::{Rewriter, decompose, rewrite, rewrite_all};
+use crate::Result;
+use crate::ir::{Coded, Constant, DType, Graph, Grid, Node, ValueId};
+use crate::prim::{Dequantize, Interpolation, PadMode, Pooling, Prim, Quantize, Reduction};
+
+/// Whether the graph, or a region in it, has a node for which `holds` does.
+pub fn has(graph: &Graph, holds: &dyn Fn(&Graph, &Node) -> bool) -> bool {
+    graph.nodes().iter().any(|node| holds(graph, node) || node.op.regions().iter().any(|own| has(own, holds)))
+}
+
+pub fn is_quantized(graph: &Graph) -> bool {
+    has(graph, &|_, node| match &node.op {
+        Prim::Const(constant) => constant.coded().is_some(),
+        op => matches!(op, Prim::Quantize(_) | Prim::Dequantize(_)),
+    })
+}
+
+/// Makes a product of integers that is then cast a product of dequantized values, and looks rows up before they are
+/// dequantized.
+pub fn normalize(graph: &Graph) -> Result<Graph> {
+    rewrite(graph, |r, node, operands| match &node.op {
+        Prim::Cast(cast) if cast.to == DType::F32 && r.dtype(operands[0]) == DType::I32 => {
+            let Some((op @ (Prim::MatMul(_) | Prim::Conv(_)), factors)) = r.producer(operands[0]) else {
+                return Ok(None);
+            };
+            let float = |&x: &ValueId| match r.producer(x)? {
+                (Prim::Const(constant), _) => constant.coded().and(r.cast(x, DType::F32).ok()),
+                (Prim::Cast(_), from) => matches!(r.producer(from[0])?.0, Prim::Dequantize(_)).then(|| from[0]),
+                _ => None,
+            };
+            factors.iter().map(float).collect::<Option<Vec<_>>>().map(|floats| r.emit(op, &floats)).transpose()
+        }
+        Prim::Gather(_) => lookup(r, &node.op, operands),
+        // LiteRT joins narrow integers only if they share a grid, and these have none of their own.
+        Prim::Concat(_) if matches!(r.dtype(operands[0]), DType::I8 | DType::U8 | DType::I16) => {
+            let dtype = r.dtype(operands[0]);
+            decompose::widened(r, &node.op, operands, dtype, DType::I32, dtype).map(Some)
+        }
+        _ => Ok(None),
+    })
+}
+
+fn lookup(r: &Rewriter, op: &Prim, operands: &[ValueId]) -> Result<Option<ValueId>> {
+    let coded = r.as_constant(operands[0]).and_then(|table| table.coded().cloned());
+    let Some(Coded { values, grid: Some(grid), .. }) = coded.filter(|_| r.dtype(operands[0]) == DType::F32) else {
+        return Ok(None);
+    };
+    let rows = |table: Constant| r.emit(op.clone(), &[r.constant(table), operands[1]]);
+    match () {
+        () if grid.bits() > 8 => Ok(None),
+        () if grid.is_single() => r.dequantize(rows(values)?, &grid).map(Some),
+        () if matches!(op, Prim::Gather(own) if own.axis == 0)
+            && grid.axis == 0
+            && grid.zeros.iter().all(|&zero| zero == grid.zeros[0]) =>
+        {
+            let [scales, _] = grid.tensors(values.shape().len())?;
+            let steps = r.dequantize(rows(values)?, &Grid::single(grid.dtype, 1.0, grid.zeros[0]))?;
+            r.mul(steps, rows(scales.into())?).map(Some)
+        }
+        () => Ok(None),
+    }
+}
+
+fn weights_of<'a>(graph: &'a Graph, node: &Node) -> Option<(&'a Constant, &'a Grid)> {
+    let is_linear = matches!(node.op, Prim::Conv(_) | Prim::ConvTranspose(_) | Prim::MatMul(_));
+    let weights = graph.constant(*node.operands.get(1).filter(|_| is_linear)?)?;
+    Some((weights, weights.coded()?.grid.as_ref()?))
+}
+
+/// Stores `int8` weights as `uint8`. On x86 without VNNI, ONNX Runtime's sums with `int8` weights saturate.
+pub fn unsigned_weights(graph: &Graph) -> Result<Graph> {
+    rewrite_all(graph, |r, node, operands| {
+        let Some((weights, grid)) = weights_of(graph, node) else { return Ok(None) };
+        let Some(grid) = grid.in_dtype(DType::U8) else { return Ok(None) };
+        let is_hybrid = weights.coded().is_some_and(|own| own.is_hybrid);
+        let weights = r.coded(Coded { is_hybrid, ..Coded::rounded(weights, grid)? })?;
+        r.emit_all(node.op.clone(), &[&[operands[0], weights], &operands[2..]].concat()).map(Some)
+    })
+}
+
+/// Computes in `int8` what is quantized as `uint8`, unless some weights only suit TFLite's `uint8` kernels.
+pub fn signed(graph: &Graph) -> Result<Graph> {
+    let is_old = |graph: &Graph, node: &Node| {
+        weights_of(graph, node)
+            .is_some_and(|(_, grid)| grid.dtype == DType::U8 && grid.is_single() && grid.zeros != [128])
+    };
+    if has(graph, &is_old) {
+        return Ok(graph.clone());
+    }
+    rewrite(graph, |r, node, operands| {
+        let (Prim::Quantize(Quantize { bits: 8 }) | Prim::Dequantize(Dequantize { bits: 8 })) = node.op else {
+            return Ok(None);
+        };
+        let grid = r.grid_of(operands).filter(|grid| grid.dtype == DType::U8 && grid.is_single());
+        let Some((signed, grid)) = grid.and_then(|grid| Some((grid.in_dtype(DType::I8)?, grid))) else {
+            return Ok(None);
+        };
+        Ok(Some(match (&node.op, r.producer(operands[0])) {
+            (Prim::Quantize(_), _) => r.quantize(r.rounded(operands[0], &signed)?, &grid)?,
+            (_, Some((Prim::Quantize(_), inner))) if inner[1..] == operands[1..] => r.rounded(inner[0], &signed)?,
+            _ => r.rounded(r.dequantize(operands[0], &grid)?, &signed)?,
+        }))
+    })
+}
+
+/// Whether an op's result is some of its first operand's elements, and maybe zeros. `fill` is a pad's value.
+pub fn only_moves(op: &Prim, fill: Option<f64>) -> bool {
+    use Prim::*;
+    match op {
+        Pad(op) => op.mode != PadMode::Constant || fill == Some(0.0),
+        Pool(op) => op.kind == Pooling::Max,
+        Reduce(op) => matches!(op.kind, Reduction::Max | Reduction::Min),
+        Resize(op) => matches!(op.interpolation, Interpolation::Nearest(_)),
+        _ => matches!(op, Reshape(_) | Transpose(_) | Slice(_) | DepthToSpace(_) | Gather(_) | Tile(_) | Broadcast(_)),
+    }
+}
+
+fn moves(r: &Rewriter, op: &Prim, operands: &[ValueId]) -> bool {
+    only_moves(op, operands.get(1).and_then(|&fill| r.splat(fill))) && r.as_constant(operands[0]).is_none()
+}
+
+/// Quantizes the ops that only move elements next to a quantized one. Layouts and decompositions add such ops.
+pub fn spread(graph: &Graph) -> Result<Graph> {
+    rewrite(graph, |r, node, operands| match &node.op {
+        Prim::Quantize(op) => {
+            let grid = r.grid_of(operands).filter(|grid| grid.is_single() && grid.bits() == op.bits && op.bits <= 16);
+            let Some(grid) = grid else { return Ok(None) };
+            let (mut x, mut chain) = (operands[0], vec![]);
+            while let Some((op, operands)) = r.sole_producer(x).filter(|(op, own)| moves(r, op, own)) {
+                x = operands[0];
+                chain.push((op, operands));
+            }
+            for (op, operands) in chain.into_iter().rev() {
+                x = r.emit(op, &[&[r.rounded(x, &grid)?], &operands[1..]].concat())?;
+            }
+            r.quantize(x, &grid).map(Some)
+        }
+        op if moves(r, op, operands) => {
+            r.grid_under(operands[0]).map(|grid| r.rounded(r.emit(op.clone(), operands)?, &grid)).transpose()
+        }
+        _ => Ok(None),
+    })
+}
+
+/// Replaces a `Quantize` or a `Dequantize` that has fewer bits than its type, or that the target lacks.
+pub fn legalize(r: &Rewriter, op: &Prim, operands: &[ValueId], is_native: bool) -> Result<Option<ValueId>> {
+    let (dtype, parameters) = (r.dtype(operands[2]), [operands[1], operands[2]]);
+    let bits = 8 * dtype.size();
+    Ok(Some(match op {
+        _ if !is_native => r.spelled_out(op, operands)?,
+        Prim::Dequantize(own) if own.bits < bits => r.emit(Dequantize { bits }, operands)?,
+        Prim::Quantize(own) if own.bits < bits => {
+            let ((low, high), [scale, zero]) = (own.bounds(dtype), parameters);
+            let rounded = r.rounded_by(operands[0], parameters, bits, false)?;
+            let raised = r.rounded_by(r.max(rounded, r.real(low, scale, zero)?)?, parameters, bits, false)?;
+            r.emit(Quantize { bits }, &[r.min(raised, r.real(high, scale, zero)?)?, scale, zero])?
+        }
+        _ => return Ok(None),
+    }))
+}

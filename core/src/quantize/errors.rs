@@ -1,0 +1,124 @@
+//! How far quantized tensors lie from the float ones.
+
+use std::collections::HashMap;
+
+use super::layers::Layers;
+use super::probe::{Bench, Probe, Replay};
+use super::quantizer::Quantizer;
+use crate::Result;
+use crate::build::Builder;
+use crate::ir::{DType, Tensor, ValueId};
+
+/// Errors are measured on no more samples than this, taken evenly from all.
+pub const MOST_SAMPLES: usize = 32;
+/// A ratio stays within this many decibels of zero, so that it is always a number.
+const CLEANEST: f64 = 150.0;
+
+/// The energy of a tensor and of its error, over samples.
+#[derive(Clone, Copy, Default)]
+pub struct Noise {
+    signal: f64,
+    error: f64,
+    /// The sum of the squares of each sample's error.
+    spread: f64,
+    samples: f64,
+}
+
+impl Noise {
+    /// A tensor whose shape has changed is all error.
+    pub fn add(&mut self, exact: &Tensor, rough: &Tensor) {
+        let (Ok(exact), Ok(rough)) = (exact.cast(DType::F32), rough.cast(DType::F32)) else { return };
+        let rough = if exact.shape() == rough.shape() { rough.words::<f32>() } else { &[] };
+        let pairs = exact.words::<f32>().iter().zip(rough.iter().chain(std::iter::repeat(&0.0)));
+        let before = self.error;
+        for (&exact, &rough) in pairs.filter(|(exact, _)| exact.is_finite()) {
+            self.signal += f64::from(exact).powi(2);
+            self.error += if rough.is_nan() { f64::INFINITY } else { (f64::from(exact) - f64::from(rough)).powi(2) };
+        }
+        (self.spread, self.samples) = (self.spread + (self.error - before).powi(2), self.samples + 1.0);
+    }
+
+    /// With three standard errors more: about the most that as many other samples would show.
+    pub fn at_worst(self) -> Self {
+        let variance = (self.spread - self.error.powi(2) / self.samples).max(0.0);
+        Self { error: self.error + 3.0 * variance.sqrt(), ..self }
+    }
+
+    /// The signal-to-noise ratio.
+    pub fn decibels(self) -> f64 {
+        if self.error == 0.0 {
+            CLEANEST
+        } else {
+            (10.0 * (self.signal / self.error).log10()).clamp(-CLEANEST, CLEANEST)
+        }
+    }
+
+    /// The ratio of the worst of several outputs.
+    pub fn worst(all: impl IntoIterator<Item = Self>) -> f64 {
+        all.into_iter().map(Self::decibels).fold(CLEANEST, f64::min)
+    }
+}
+
+pub fn add_all(noise: &mut [Noise], exact: &[Tensor], rough: &[Tensor]) {
+    noise.iter_mut().zip(exact.iter().zip(rough)).for_each(|(own, (exact, rough))| own.add(exact, rough));
+}
+
+/// The outputs by which a quantization is judged: the floats, if there are any.
+pub fn judged(layers: &Layers) -> Vec<ValueId> {
+    let all = layers.graph.given_outputs().iter().map(|port| port.value);
+    let has_floats = all.clone().any(|value| layers.is_float(value));
+    all.filter(|&value| layers.is_float(value) || !has_floats).collect()
+}
+
+fn probe<'a>(
+    layers: &Layers,
+    quantizer: Option<&Quantizer>,
+    values: &[ValueId],
+    bench: &'a Bench,
+) -> Result<Probe<'a>> {
+    let b = &Builder::after(layers.graph);
+    let copy = match quantizer {
+        Some(own) => Replay::new(b, own.layers, |node, operands| own.apply(b, node, operands))?,
+        None => Replay::new(b, layers, |_, _| Ok(None))?,
+    };
+    Probe::new(b, layers.graph, &copy, copy.all(values), bench)
+}
+
+/// The worst output's ratio.
+pub async fn of_outputs(quantizer: &Quantizer<'_>, bench: &Bench<'_>) -> Result<f64> {
+    let (layers, values) = (quantizer.layers, judged(quantizer.layers));
+    let (mut exact, mut rough) =
+        (probe(layers, None, &values, bench)?, probe(layers, Some(quantizer), &values, bench)?);
+    let mut noise = vec![Noise::default(); values.len()];
+    for sample in bench.samples.some(MOST_SAMPLES) {
+        let sample = sample?;
+        add_all(&mut noise, &exact.run(&sample, &[]).await?, &rough.run(&sample, &[]).await?);
+    }
+    Ok(Noise::worst(noise))
+}
+
+/// For each layer, its result's ratio when it alone is quantized, and when all are.
+pub async fn of_layers(quantizer: &Quantizer<'_>, bench: &Bench<'_>) -> Result<Vec<[f64; 2]>> {
+    let (layers, b) = (quantizer.layers, &Builder::after(quantizer.layers.graph));
+    let last_float = |own: &[ValueId]| own.iter().copied().rfind(|&value| layers.is_float(value)).unwrap_or(own[0]);
+    let ends: Vec<ValueId> = layers.ends().into_iter().map(|(_, node)| last_float(&node.results)).collect();
+    let (copy, mut alone) = (Replay::new(b, layers, |_, _| Ok(None))?, HashMap::<ValueId, (&str, ValueId)>::new());
+    // A second run of a node that finds sizes could find others.
+    for (node, _) in layers.members().filter(|(node, _)| node.op.defined_symbols().is_empty()) {
+        let layer = layers.layer_of(node);
+        let operand = |value: &ValueId| alone.get(value).filter(|own| own.0 == layer).map_or(copy[*value], |own| own.1);
+        let results = quantizer.apply(b, node, &node.operands.iter().map(operand).collect::<Vec<_>>())?;
+        alone.extend(node.results.iter().zip(results.unwrap_or_default()).map(|(&old, new)| (old, (layer, new))));
+    }
+    let values = ends.iter().map(|value| alone.get(value).map_or(copy[*value], |own| own.1));
+    let mut exact = Probe::new(b, layers.graph, &copy, copy.all(&ends).into_iter().chain(values).collect(), bench)?;
+    let (mut rough, mut noise) =
+        (probe(layers, Some(quantizer), &ends, bench)?, [(); 2].map(|()| vec![Noise::default(); ends.len()]));
+    for sample in bench.samples.some(MOST_SAMPLES) {
+        let sample = sample?;
+        let found = exact.run(&sample, &[]).await?;
+        add_all(&mut noise[0], &found, &found[ends.len()..]);
+        add_all(&mut noise[1], &found, &rough.run(&sample, &[]).await?);
+    }
+    Ok(noise[0].iter().zip(&noise[1]).map(|(alone, all)| [alone.decibels(), all.decibels()]).collect())
+}

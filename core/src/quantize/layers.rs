@@ -1,0 +1,316 @@
+//! Which nodes are quantized, and which tensors share a grid. A layer is the nodes that come from one source node.
+
+use std::collections::{HashMap, HashSet};
+
+use super::{Mode, weights};
+use crate::formats::tflite::integer;
+use crate::ir::{DType, Graph, Grid, Node, ValueId};
+use crate::passes::quantized::only_moves;
+use crate::prim::{Activation, Binary, Interpolation, Pool, Pooling, Prim, Reduction, Unary};
+use crate::source::Format;
+
+/// A constant of this size, on its way to a softmax or a maximum, is there to rule elements out.
+const MASK: f64 = 1e4;
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct Scheme {
+    pub mode: Mode,
+    pub to: Format,
+}
+
+impl Scheme {
+    /// ONNX gets unsigned bytes, with which ONNX Runtime's sums never saturate.
+    pub fn byte(self) -> DType {
+        if self.to == Format::Onnx { DType::U8 } else { DType::I8 }
+    }
+
+    pub fn dtype(self) -> DType {
+        if self.mode == Mode::Int16x8 { DType::I16 } else { self.byte() }
+    }
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Role {
+    /// Only its constants shrink.
+    Stored,
+    /// A convolution or a matmul with constant weights.
+    Weighted,
+    /// It gathers from a constant, whose grid its result has.
+    Lookup,
+    /// Each operand and the result have grids of their own.
+    Free,
+    /// Its result has its operand's grid.
+    Keeps,
+    /// Its operands have its result's grid.
+    Joins,
+    Fixed(Grid),
+}
+
+pub struct Layers<'a> {
+    pub graph: &'a Graph,
+    pub scheme: Scheme,
+    pub nodes: Vec<&'a Node>,
+    /// By a node's first result.
+    roles: HashMap<ValueId, Role>,
+    /// The value whose range decides another's grid.
+    leaders: HashMap<ValueId, ValueId>,
+    /// Sums and products, with the activation that a kernel applies before it rounds.
+    absorbed: HashMap<ValueId, &'a Node>,
+    pub users: Vec<Vec<&'a Node>>,
+    names: HashMap<ValueId, String>,
+    /// The nodes that bring a mask's constant in.
+    pub masks: Vec<&'a Node>,
+}
+
+impl<'a> Layers<'a> {
+    pub fn new(graph: &'a Graph, scheme: Scheme) -> Self {
+        let (nodes, mut users) = (graph.live_nodes(), vec![vec![]; graph.value_count()]);
+        let mut names: HashMap<_, _> = graph.inputs.iter().map(|port| (port.value, port.name.clone())).collect();
+        let mut counts: HashMap<&str, usize> = graph.inputs.iter().map(|port| (&*port.name, 1)).collect();
+        for &node in nodes.iter().rev().filter(|node| !matches!(node.op, Prim::Const(_))) {
+            node.operands.iter().for_each(|operand| users[operand.index()].push(node));
+            for &result in &node.results {
+                let count = counts.entry(&node.origin).or_default();
+                names.insert(
+                    result,
+                    if *count == 0 { node.origin.to_string() } else { format!("{}#{count}", node.origin) },
+                );
+                *count += 1;
+            }
+        }
+        let (roles, leaders, absorbed, masks) = Default::default();
+        let mut layers = Self { graph, scheme, nodes, roles, leaders, absorbed, users, names, masks };
+        let masked = if scheme.mode.needs_ranges() { layers.find_masks() } else { HashSet::new() };
+        for node in layers.nodes.clone().into_iter().filter(|node| !node.results.is_empty()) {
+            let is_masked = node.operands.iter().chain(&node.results).any(|value| masked.contains(value));
+            let role = layers.role_of(node).filter(|_| scheme.mode.needs_ranges() && !is_masked);
+            let role = role.or_else(|| weights::can_shrink(graph, node, scheme).then_some(Role::Stored));
+            layers.roles.extend(role.map(|role| (node.results[0], role)));
+        }
+        layers.link();
+        layers
+    }
+
+    pub fn role(&self, node: &Node) -> Option<&Role> {
+        self.roles.get(node.results.first()?)
+    }
+
+    /// The nodes that are quantized unless they are kept in float.
+    pub fn members(&self) -> impl Iterator<Item = (&'a Node, &Role)> {
+        self.nodes.iter().filter_map(|&node| Some((node, self.role(node)?)))
+    }
+
+    pub fn layer_of(&self, node: &'a Node) -> &'a str {
+        &node.results.first().and_then(|result| self.absorbed.get(result)).map_or(node, |own| own).origin
+    }
+
+    /// Each layer's name and last node, in order.
+    pub fn ends(&self) -> Vec<(&'a str, &'a Node)> {
+        let (mut ends, mut seen): (Vec<_>, _) =
+            (self.members().map(|own| (self.layer_of(own.0), own.0)).collect(), HashSet::new());
+        ends.reverse();
+        ends.retain(|(name, _)| seen.insert(*name));
+        ends.reverse();
+        ends
+    }
+
+    pub fn name(&self, value: ValueId) -> &str {
+        self.names.get(&value).map_or("", String::as_str)
+    }
+
+    pub fn is_float(&self, value: ValueId) -> bool {
+        self.graph.ty(value).dtype == DType::F32
+    }
+
+    pub fn is_absorbed(&self, value: ValueId) -> bool {
+        self.absorbed.contains_key(&value)
+    }
+
+    pub fn sole_user(&self, value: ValueId) -> Option<&'a Node> {
+        let (&[user], false) = (&self.users[value.index()][..], self.is_output(value)) else { return None };
+        Some(user)
+    }
+
+    pub fn is_output(&self, value: ValueId) -> bool {
+        self.graph.outputs.iter().any(|port| port.value == value)
+    }
+
+    pub fn leader(&self, mut value: ValueId) -> ValueId {
+        while let Some(&next) = self.leaders.get(&value) {
+            value = next;
+        }
+        value
+    }
+
+    /// The grid that a leader has whatever is measured: the one that the model gives it, or that its op must have.
+    pub fn given_grid(&self, value: ValueId) -> Option<Grid> {
+        let is_pair = |node: &&Node| matches!(node.op, Prim::Quantize(_) | Prim::Dequantize(_));
+        let of = |node: &Node| Grid::of(self.graph.constant(node.operands[1])?, self.graph.constant(node.operands[2])?);
+        if let Some(Role::Fixed(grid)) = self.roles.get(&value) {
+            return Some(grid.clone());
+        }
+        let own = self.graph.producer(value).filter(is_pair).or(self.sole_user(value).filter(is_pair));
+        of(own?).filter(Grid::is_single)?.in_dtype(self.scheme.dtype())
+    }
+
+    /// The tensors whose values calibration looks at.
+    pub fn watched(&self) -> Vec<ValueId> {
+        let members = self.members().filter(|(_, role)| **role != Role::Stored);
+        let values = members.flat_map(|(node, _)| node.operands.iter().chain(&node.results)).copied();
+        let ports = self.graph.given_inputs().iter().chain(self.graph.given_outputs()).map(|port| port.value);
+        let mut values: Vec<ValueId> = values.chain(ports).flat_map(|value| [value, self.leader(value)]).collect();
+        values.retain(|&own| self.is_float(own) && self.graph.constant(own).is_none() && !self.is_absorbed(own));
+        values.sort_unstable();
+        values.dedup();
+        values
+    }
+
+    pub fn moves(&self, node: &Node) -> bool {
+        only_moves(&node.op, node.operands.get(1).and_then(|&fill| self.graph.splat(fill)))
+    }
+
+    pub fn role_of(&self, node: &Node) -> Option<Role> {
+        let is_constant = |at: usize| self.graph.constant(node.operands[at]).is_some();
+        let has_weights = || (1..node.operands.len()).all(is_constant) && !is_constant(0);
+        let (rank, is_tflite) = (|at: usize| self.graph.ty(node.operands[at]).rank(), self.scheme.to == Format::Tflite);
+        let keeps = if is_tflite { Role::Keeps } else { Role::Free };
+        // Each with the TFLite op that it becomes. ONNX's runtimes have about the same kernels.
+        let (role, op) = match &node.op {
+            _ if !self.is_float(node.results[0]) => return None,
+            Prim::Conv(_) if has_weights() && (rank(1) == 4 || !is_tflite) => (Role::Weighted, "CONV_2D"),
+            Prim::ConvTranspose(_) if has_weights() => (Role::Weighted, "TRANSPOSE_CONV"),
+            Prim::MatMul(_) if has_weights() && rank(1) == 2 => (Role::Weighted, "FULLY_CONNECTED"),
+            Prim::MatMul(op) if node.operands.len() == 2 && op.activation == Activation::None => {
+                (Role::Free, "BATCH_MATMUL")
+            }
+            Prim::Gather(_) if is_constant(0) && self.scheme.dtype().size() == 1 => (Role::Lookup, "GATHER"),
+            _ if self.moves(node) => return None,
+            Prim::Binary(Binary::Add | Binary::Sub | Binary::Mul) => (Role::Free, "ADD"),
+            Prim::Binary(Binary::PRelu) => (Role::Free, "PRELU"),
+            Prim::Binary(Binary::Max | Binary::Min) | Prim::Concat(_) => (Role::Joins, "MAXIMUM"),
+            Prim::Pad(_) if self.pads_for_maximum(node) => (Role::Keeps, "PADV2"),
+            Prim::Pad(_) => (Role::Joins, "PADV2"),
+            Prim::Pool(_) => (keeps, "AVERAGE_POOL_2D"),
+            Prim::Resize(op) if op.interpolation == Interpolation::Linear => (Role::Keeps, "RESIZE_BILINEAR"),
+            Prim::Reduce(op) if op.kind != Reduction::Prod => (Role::Free, "MEAN"),
+            Prim::Softmax(op) => (Role::Free, if op.log { "LOG_SOFTMAX" } else { "SOFTMAX" }),
+            Prim::Unary(op) => (Role::Free, unary_name(*op)?),
+            _ => return None,
+        };
+        match integer::fixed_grid(op, self.scheme.dtype()).filter(|_| is_tflite) {
+            _ if is_tflite && !integer::has_kernel(op, self.scheme.dtype()) => None,
+            Some(grid) => Some(Role::Fixed(grid)),
+            None => Some(role),
+        }
+    }
+
+    /// Whether a pad's value is a mask's, which can as well be the lowest of its input's range.
+    pub fn pads_for_maximum(&self, node: &Node) -> bool {
+        let is_maximum = |user: &Node| matches!(user.op, Prim::Pool(Pool { kind: Pooling::Max, .. }));
+        let fill = node.operands.get(1).and_then(|&fill| self.graph.splat(fill));
+        matches!(node.op, Prim::Pad(_))
+            && fill.is_some_and(|fill| fill <= -MASK)
+            && self.sole_user(node.results[0]).is_some_and(is_maximum)
+    }
+
+    /// The values that hold a mask's constant, and those that say where it goes.
+    fn find_masks(&mut self) -> HashSet<ValueId> {
+        let carries = |node: &Node| {
+            let op = &node.op;
+            matches!(
+                op,
+                Prim::Binary(Binary::Add | Binary::Sub | Binary::Mul)
+                    | Prim::Select(_)
+                    | Prim::Pad(_)
+                    | Prim::Concat(_)
+            ) || (self.moves(node) && !matches!(op, Prim::Pool(_) | Prim::Reduce(_)))
+        };
+        let mut ends_in_choice = HashSet::<ValueId>::new();
+        for node in self.nodes.iter().rev().filter(|node| !node.results.is_empty()) {
+            let chooses =
+                matches!(node.op, Prim::Softmax(_) | Prim::Pool(_) | Prim::Reduce(_) | Prim::Unary(Unary::Exp));
+            if chooses || (carries(node) && ends_in_choice.contains(&node.results[0])) {
+                ends_in_choice.extend(&node.operands);
+            }
+        }
+        let is_huge = |value: &ValueId| {
+            let tensor =
+                self.graph.constant(*value).filter(|_| self.is_float(*value)).and_then(|own| own.tensor().ok());
+            tensor.is_some_and(|own| own.words::<f32>().iter().any(|x| f64::from(x.abs()) >= MASK))
+        };
+        let (mut masked, mut switches, mut masks) = (HashSet::new(), HashSet::new(), vec![]);
+        for &node in self.nodes.iter().filter(|node| carries(node) && ends_in_choice.contains(&node.results[0])) {
+            let starts = node.operands.iter().any(is_huge);
+            masks.extend(starts.then_some(node));
+            if (starts && !self.pads_for_maximum(node)) || node.operands.iter().any(|own| masked.contains(own)) {
+                masked.insert(node.results[0]);
+            }
+            // Calibration may never see these switch.
+            let mut from = Some(node).filter(|_| starts && node.op == Prim::Binary(Binary::Mul));
+            while let Some(&[x]) = from.map(|own| self.variables(own)).as_deref() {
+                from = self.graph.producer(x).filter(|own| carries(own));
+                switches.extend(from.map(|_| x));
+            }
+        }
+        self.masks = masks;
+        &masked | &switches
+    }
+
+    /// A node's operands that are not constants.
+    pub fn variables(&self, node: &Node) -> Vec<ValueId> {
+        node.operands.iter().copied().filter(|&own| self.graph.constant(own).is_none()).collect()
+    }
+
+    fn link(&mut self) {
+        for node in self.nodes.clone().into_iter().filter(|node| !node.results.is_empty()) {
+            let (result, role) = (node.results[0], self.role(node));
+            let activation =
+                self.sole_user(result).filter(|user| matches!(user.op, Prim::Unary(Unary::Relu | Unary::Relu6)));
+            if role == Some(&Role::Free) && matches!(node.op, Prim::Binary(Binary::Add | Binary::Sub | Binary::Mul)) {
+                self.absorbed.extend(activation.map(|user| (result, user)));
+            } else if matches!(role, Some(Role::Keeps | Role::Lookup)) || (role.is_none() && self.moves(node)) {
+                self.leaders.insert(result, node.operands[0]);
+            } else if role == Some(&Role::Joins) {
+                // A tensor that nothing else reads is computed on the grid that it is wanted on.
+                for mut value in self.variables(node) {
+                    while let Some(&from) =
+                        self.leaders.get(&value).filter(|&&from| from < value && self.sole_user(value).is_some())
+                    {
+                        value = from;
+                    }
+                    let is_free = self.given_grid(value).is_none() && self.graph.constant(value).is_none();
+                    if is_free && self.sole_user(value).is_some() && self.only_clips(value, node) {
+                        self.leaders.insert(value, result);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Whether clipping a value to the range of a later node's result leaves that result as it is.
+    fn only_clips(&self, mut value: ValueId, join: &Node) -> bool {
+        while let Some(user) = self.sole_user(value).filter(|user| !std::ptr::eq(*user, join)) {
+            if !self.moves(user) {
+                return false;
+            }
+            value = user.results[0];
+        }
+        true
+    }
+}
+
+fn unary_name(op: Unary) -> Option<&'static str> {
+    Some(match op {
+        Unary::Relu | Unary::Relu6 => "RELU",
+        Unary::LeakyRelu(_) => "LEAKY_RELU",
+        Unary::HardSwish => "HARD_SWISH",
+        Unary::Gelu | Unary::GeluTanh => "GELU",
+        Unary::Sigmoid => "LOGISTIC",
+        Unary::Tanh => "TANH",
+        Unary::Elu => "ELU",
+        Unary::Abs => "ABS",
+        Unary::Exp => "EXP",
+        Unary::Rsqrt => "RSQRT",
+        _ => return None,
+    })
+}

@@ -1,0 +1,97 @@
+//! Chooses few layers to keep in float, so that the outputs reach a signal-to-noise ratio.
+
+use super::errors::{Noise, add_all, judged};
+use super::probe::{Bench, Probe, Replay};
+use super::quantizer::Quantizer;
+use crate::Result;
+use crate::build::Builder;
+use crate::ir::{DType, Tensor, Type, ValueId};
+
+/// Each layer's harm is told from this many samples.
+const FEW_SAMPLES: usize = 8;
+const MOST_SAMPLES: usize = 64;
+/// The search aims this many decibels higher, since other inputs fare worse than those that set the ranges.
+const MARGIN: f64 = 1.0;
+
+/// The graph with a switch for each layer, so that one session serves every choice.
+struct Switched<'a> {
+    probe: Probe<'a>,
+    bench: &'a Bench<'a>,
+    outputs: usize,
+}
+
+impl<'a> Switched<'a> {
+    fn new(quantizer: &Quantizer, names: &[&str], bench: &'a Bench) -> Result<Self> {
+        let (layers, b, mut switches) = (quantizer.layers, &Builder::after(quantizer.layers.graph), None);
+        let copy = Replay::new(b, layers, |node, operands| {
+            let switches =
+                *switches.get_or_insert_with(|| b.input("switches", Type::new(DType::F32, vec![names.len().into()])));
+            let Some(at) = layers.role(node).and(names.iter().position(|own| *own == layers.layer_of(node))) else {
+                return quantizer.apply(b, node, operands);
+            };
+            let (Some(rough), switch) = (quantizer.apply(b, node, operands)?, b.narrow(switches, 0, at, 1)?) else {
+                return Ok(None);
+            };
+            let mix = |(exact, rough): (ValueId, ValueId)| match b.dtype(exact) {
+                DType::F32 => b.add(exact, b.mul(b.sub(rough, exact)?, b.reshape(switch, vec![])?)?),
+                _ => Ok(exact),
+            };
+            b.emit_all(node.op.clone(), operands)?.into_iter().zip(rough).map(mix).collect::<Result<_>>().map(Some)
+        })?;
+        let outputs = copy.all(&judged(layers));
+        Ok(Self { outputs: outputs.len(), probe: Probe::new(b, layers.graph, &copy, outputs, bench)?, bench })
+    }
+
+    /// The ratio for each choice of the layers that are quantized.
+    async fn ratios(&mut self, choices: &[Vec<bool>], samples: usize) -> Result<Vec<f64>> {
+        let switches =
+            |own: &[bool]| Tensor::new(&[own.len()], own.iter().map(|&on| f32::from(u8::from(on))).collect());
+        let mut noise = vec![vec![Noise::default(); self.outputs]; choices.len()];
+        for sample in self.bench.samples.some(samples) {
+            let sample = sample?;
+            let exact = self.probe.run(&sample, &[switches(&vec![false; choices[0].len()])?]).await?;
+            for (noise, choice) in noise.iter_mut().zip(choices) {
+                add_all(noise, &exact, &self.probe.run(&sample, &[switches(choice)?]).await?);
+            }
+        }
+        Ok(noise.into_iter().map(|own| Noise::worst(own.into_iter().map(Noise::at_worst))).collect())
+    }
+
+    async fn reaches(&mut self, choice: &[bool], goal: f64) -> Result<bool> {
+        Ok(self.ratios(&[choice.to_vec()], MOST_SAMPLES).await?[0] >= goal)
+    }
+}
+
+/// Keeps the most harmful layers first, and then gives back each that can be spared.
+pub async fn keep(quantizer: &Quantizer<'_>, min_snr: f64, bench: &Bench<'_>) -> Result<Vec<String>> {
+    let ends = quantizer.layers.ends().into_iter().filter(|(name, _)| !quantizer.kept.contains(*name));
+    // A node that finds sizes cannot run twice, so it has no switch.
+    let (names, fixed): (Vec<_>, Vec<_>) = ends.partition(|(_, node)| node.op.defined_symbols().is_empty());
+    let (names, goal): (Vec<&str>, _) = (names.into_iter().map(|own| own.0).collect(), min_snr + MARGIN);
+    let mut kept: Vec<String> = fixed.into_iter().map(|own| own.0.to_string()).collect();
+    if names.is_empty() {
+        return Ok(kept);
+    }
+    let (count, quantizer) = (names.len(), quantizer.keeping(&kept));
+    bench.expect(count * FEW_SAMPLES + 2 * MOST_SAMPLES * (8 + count.ilog2() as usize));
+    let mut switched = Switched::new(&quantizer, &names, bench)?;
+    if switched.reaches(&vec![true; count], goal).await? {
+        return Ok(kept);
+    }
+    let singles: Vec<Vec<bool>> = (0..count).map(|own| (0..count).map(|at| at == own).collect()).collect();
+    let (ratios, mut order): (_, Vec<usize>) = (switched.ratios(&singles, FEW_SAMPLES).await?, (0..count).collect());
+    order.sort_by(|&a, &b| ratios[a].total_cmp(&ratios[b]));
+    let without = |first: usize| (0..count).map(|at| !order[..first].contains(&at)).collect::<Vec<_>>();
+    let (mut too_few, mut enough) = (0, count);
+    while enough - too_few > 1 {
+        let middle = too_few.midpoint(enough);
+        *(if switched.reaches(&without(middle), goal).await? { &mut enough } else { &mut too_few }) = middle;
+    }
+    let mut choice = without(enough);
+    for &at in order[..enough - 1].iter().rev().filter(|&&at| ratios[at] > goal).take(16) {
+        choice[at] = true;
+        choice[at] = switched.reaches(&choice, goal).await?;
+    }
+    kept.extend(names.iter().zip(choice).filter(|(_, is_on)| !is_on).map(|(name, _)| name.to_string()));
+    Ok(kept)
+}
