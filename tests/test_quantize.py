@@ -88,6 +88,12 @@ class TestKnownCauses:
         report = quantize(model, result, "int8", DATA)
         assert min(ratios(model, result)) > 35 and float_ops(result) == [] and kinds(report) == {("mask", "padded")}
 
+    def test_a_pool_that_is_spelled_out(self, target, tmp_path):
+        body = "a = Conv(x, k) y = MaxPool<kernel_shape = [2,3], dilations = [2,1], pads = [1,2,0,1]>(a)"
+        model, result = small(tmp_path, body, {"k": [4, 3, 3, 3]}), tmp_path / f"result.{target}"
+        quantize(model, result, "int8", DATA)
+        assert min(ratios(model, result)) > 35 and float_ops(result) == []
+
     def test_a_bias_does_not_overflow(self, target, tmp_path):
         changes = {"k": lambda own: own * 1e-7, "b": lambda _: [5, -4.5]}
         model = small(tmp_path, "y = Conv(x, k, b)", {"k": [2, 3, 1, 1], "b": [2]}, changes=changes)
@@ -135,6 +141,7 @@ class TestFixes:
         # The convolutions go by the names of the activations that are fused into them.
         report = quantize(model, result, "int8", DATA, "--keep-float=a", "--keep-float=c")
         assert [own["node"] for own in report["layers"] if own["is_kept"]] == ["b", "e"]
+        assert [own["fused"] for own in report["layers"][:2]] == [["a"], ["c"]]
         assert min(ratios(model, result)) > max(before) + 6 and float_ops(result) != []
 
     def test_equalising(self, target, tmp_path):

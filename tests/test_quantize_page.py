@@ -47,7 +47,7 @@ def test_drop_pictures_read_the_report_keep_a_layer_download(backend, app, tmp_p
     app.page.get_by_label("Colour").select_option("Noise accumulated")
 
     worst = panel.locator("tbody tr").first
-    name = worst.get_by_role("button").get_attribute("title")
+    name = worst.get_by_role("button").inner_text()
     worst.get_by_role("button").click()
     expect(panel.get_by_label("Tensor").locator("option:checked")).to_have_text(name)
     expect(panel.get_by_role("img", name="Histogram").locator("rect")).to_be_visible()

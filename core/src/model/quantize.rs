@@ -1,6 +1,6 @@
 //! Conversion with post-training quantization.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::rc::Rc;
 
 use super::check::Pair;
@@ -15,7 +15,7 @@ use crate::ir::{Graph, Tensor};
 use crate::passes::images;
 use crate::quantize::samples::{self, CHECKSUM, Inputs, Preview, Sample, Samples};
 use crate::quantize::{Cause, Images, MOST_SAMPLES, Mode, Noise, Quantized, Recipe, Work};
-use crate::source::Format;
+use crate::source::{Format, ValueId};
 
 const PREVIEWS: usize = 6;
 /// In decibels.
@@ -74,7 +74,8 @@ impl Model {
             _ => unsupported!("quantized models are written as TFLite or ONNX"),
         };
         let samples = |layout| self.samples(&lowered.graph, recipe, data, layout);
-        let (own, kept) = (samples(options.layout)?, self.kept_layers(&graph, &recipe.keep_float)?);
+        let fusions = self.fusions(&graph);
+        let (own, kept) = (samples(options.layout)?, self.kept_layers(&recipe.keep_float, &fusions)?);
         let (weights, progress) = (self.checksum()?, &|share: f32| progress(0.9 * share));
         let work = Work { graph: &graph, to: options.to, recipe, kept, weights, samples: own.as_ref(), progress };
         let (quantized, mut report, recipe) = work.run(accelerator.as_deref()).await?;
@@ -90,6 +91,7 @@ impl Model {
         let ops: BTreeMap<_, _> = self.source.graph.all_nodes().map(|node| (&node.name, node.shown_op())).collect();
         for layer in &mut report.layers {
             ops.get(&layer.node).into_iter().for_each(|&op| layer.op = op.into());
+            layer.fused = fusions.iter().filter(|own| *own.1 == layer.node).map(|own| own.0.to_string()).collect();
         }
         (report.source_bytes, report.result_bytes) = (self.source.size, converted.bytes.len() as u64);
         Ok(Quantized { converted, report, recipe })
@@ -128,24 +130,28 @@ impl Model {
         }
     }
 
-    /// The layers of these nodes and name scopes. A node that was fused into a later one goes by that one's name.
-    fn kept_layers(&self, graph: &Graph, names: &[String]) -> Result<HashSet<String>> {
-        let (source, mut kept) = (&self.source.graph, HashSet::new());
-        let is_layer = |name: &str| graph.nodes().iter().any(|node| &*node.origin == name && !node.operands.is_empty());
-        for name in names {
-            let nodes: Vec<_> = source.all_nodes().filter(|node| in_scope(&node.name, name)).collect();
-            ensure!(!nodes.is_empty(), "there is no node or name scope \"{name}\" to keep in float");
-            kept.extend(nodes.iter().map(|node| node.name.clone()));
+    /// For each node that `graph` has no op of, the later one that it went into.
+    fn fusions(&self, graph: &Graph) -> BTreeMap<&str, &str> {
+        let (source, mut taken_by, mut fusions) = (&self.source.graph, HashMap::new(), BTreeMap::new());
+        let ops = graph.nodes().iter().filter(|node| !node.operands.is_empty());
+        let origins: HashSet<&str> = ops.map(|node| &*node.origin).collect();
+        for node in source.order().into_iter().rev().map(|at| &source.nodes[at]) {
+            let varies = |value: &&ValueId| self.lowered.values[value.0].elements.is_none();
+            let later = node.outputs.iter().filter(varies).find_map(|value| taken_by.get(value).copied());
+            let later = later.filter(|_| !origins.contains(&*node.name) && !node.inputs.is_empty());
+            fusions.extend(later.map(|own| (&*node.name, own)));
+            taken_by.extend(node.inputs.iter().flatten().map(|&value| (value, later.unwrap_or(&*node.name))));
         }
-        let mut fused = HashSet::<crate::source::ValueId>::new();
-        for node in source.order().into_iter().map(|at| &source.nodes[at]).filter(|_| !names.is_empty()) {
-            if node.inputs.iter().flatten().any(|value| fused.contains(value)) {
-                kept.insert(node.name.clone());
-            }
-            let varies = |value: &&crate::source::ValueId| self.lowered.values[value.0].elements.is_none();
-            if kept.contains(&node.name) && !node.inputs.is_empty() && !is_layer(&node.name) {
-                fused.extend(node.outputs.iter().filter(varies));
-            }
+        fusions
+    }
+
+    /// The layers of these nodes and name scopes.
+    fn kept_layers(&self, names: &[String], fusions: &BTreeMap<&str, &str>) -> Result<HashSet<String>> {
+        let mut kept = HashSet::new();
+        for name in names {
+            let nodes: Vec<_> = self.source.graph.all_nodes().filter(|node| in_scope(&node.name, name)).collect();
+            ensure!(!nodes.is_empty(), "there is no node or name scope \"{name}\" to keep in float");
+            kept.extend(nodes.iter().map(|node| fusions.get(&*node.name).map_or(node.name.clone(), |&own| own.into())));
         }
         Ok(kept)
     }

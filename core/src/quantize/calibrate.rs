@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::layers::{Layers, Role};
+use super::masks::MASK;
 use super::probe::{Bench, Probe, Replay};
 use super::quantizer::Quantizer;
 use super::ranges::{BINS, Statistics};
@@ -11,11 +12,16 @@ use crate::build::Builder;
 use crate::ir::{Node, Tensor, ValueId};
 use crate::prim::{Activation, Fused, Prim, Reduction};
 
+fn unpadded(b: &Builder, layers: &Layers, copy: &Replay, value: ValueId) -> Result<ValueId> {
+    let x = copy[value];
+    if layers.masks.padded.contains(&value) { b.select(b.less(-MASK, x)?, x, 0.0) } else { Ok(x) }
+}
+
 pub async fn statistics(layers: &Layers<'_>, bench: &Bench<'_>) -> Result<BTreeMap<ValueId, Statistics>> {
     let (watched, b) = (layers.watched(), &Builder::after(layers.graph));
     let (copy, mut all) = (Replay::new(b, layers, |_, _| Ok(None))?, vec![Statistics::default(); watched.len()]);
     let ends = watched.iter().flat_map(|&value| [Reduction::Min, Reduction::Max].map(|kind| (value, kind)));
-    let ends = ends.map(|(value, kind)| b.reduce(kind, b.flatten(copy[value])?, &[0], true));
+    let ends = ends.map(|(value, kind)| b.reduce(kind, b.flatten(unpadded(b, layers, &copy, value)?)?, &[0], true));
     let mut probe = Probe::new(b, layers.graph, &copy, ends.collect::<Result<_>>()?, bench)?;
     for sample in bench.samples.all() {
         let (sample, count) = (sample?, bench.samples.count as f64);
@@ -34,7 +40,7 @@ pub async fn statistics(layers: &Layers<'_>, bench: &Bench<'_>) -> Result<BTreeM
     let copy = Replay::new(b, layers, |_, _| Ok(None))?;
     let histogram = |(&value, own): (&ValueId, &Statistics)| {
         let bins = Tensor::new(&[2], vec![own.extremes[0], 1.0 / own.width().max(1e-30)])?;
-        b.emit(Prim::Fused(Fused::Histogram { bins: BINS }), &[copy[value], b.constant(bins)])
+        b.emit(Prim::Fused(Fused::Histogram { bins: BINS }), &[unpadded(b, layers, &copy, value)?, b.constant(bins)])
     };
     let histograms = watched.iter().zip(&all).map(histogram).collect::<Result<_>>()?;
     let mut probe = Probe::new(b, layers.graph, &copy, histograms, bench)?;

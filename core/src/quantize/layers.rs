@@ -2,15 +2,13 @@
 
 use std::collections::{HashMap, HashSet};
 
+use super::masks::Masks;
 use super::{Mode, weights};
 use crate::formats::tflite::integer;
 use crate::ir::{DType, Graph, Grid, Node, ValueId};
 use crate::passes::quantized::only_moves;
-use crate::prim::{Activation, Binary, Interpolation, Pool, Pooling, Prim, Reduction, Unary};
+use crate::prim::{Activation, Binary, Interpolation, Prim, Reduction, Unary};
 use crate::source::Format;
-
-/// A constant of this size, on its way to a softmax or a maximum, is there to rule elements out.
-const MASK: f64 = 1e4;
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct Scheme {
@@ -58,8 +56,7 @@ pub struct Layers<'a> {
     absorbed: HashMap<ValueId, &'a Node>,
     pub users: Vec<Vec<&'a Node>>,
     names: HashMap<ValueId, String>,
-    /// The nodes that bring a mask's constant in.
-    pub masks: Vec<&'a Node>,
+    pub masks: Masks,
 }
 
 impl<'a> Layers<'a> {
@@ -80,9 +77,12 @@ impl<'a> Layers<'a> {
         }
         let (roles, leaders, absorbed, masks) = Default::default();
         let mut layers = Self { graph, scheme, nodes, roles, leaders, absorbed, users, names, masks };
-        let masked = if scheme.mode.needs_ranges() { layers.find_masks() } else { HashSet::new() };
+        if scheme.mode.needs_ranges() {
+            layers.masks = Masks::of(&layers);
+        }
         for node in layers.nodes.clone().into_iter().filter(|node| !node.results.is_empty()) {
-            let is_masked = node.operands.iter().chain(&node.results).any(|value| masked.contains(value));
+            let is_masked =
+                node.operands.iter().chain(&node.results).any(|value| layers.masks.in_float.contains(value));
             let role = layers.role_of(node).filter(|_| scheme.mode.needs_ranges() && !is_masked);
             let role = role.or_else(|| weights::can_shrink(graph, node, scheme).then_some(Role::Stored));
             layers.roles.extend(role.map(|role| (node.results[0], role)));
@@ -188,7 +188,7 @@ impl<'a> Layers<'a> {
             Prim::Binary(Binary::Add | Binary::Sub | Binary::Mul) => (Role::Free, "ADD"),
             Prim::Binary(Binary::PRelu) => (Role::Free, "PRELU"),
             Prim::Binary(Binary::Max | Binary::Min) | Prim::Concat(_) => (Role::Joins, "MAXIMUM"),
-            Prim::Pad(_) if self.pads_for_maximum(node) => (Role::Keeps, "PADV2"),
+            Prim::Pad(_) if self.masks.padded.contains(&node.results[0]) => (Role::Keeps, "PADV2"),
             Prim::Pad(_) => (Role::Joins, "PADV2"),
             Prim::Pool(_) => (keeps, "AVERAGE_POOL_2D"),
             Prim::Resize(op) if op.interpolation == Interpolation::Linear => (Role::Keeps, "RESIZE_BILINEAR"),
@@ -202,58 +202,6 @@ impl<'a> Layers<'a> {
             Some(grid) => Some(Role::Fixed(grid)),
             None => Some(role),
         }
-    }
-
-    /// Whether a pad's value is a mask's, which can as well be the lowest of its input's range.
-    pub fn pads_for_maximum(&self, node: &Node) -> bool {
-        let is_maximum = |user: &Node| matches!(user.op, Prim::Pool(Pool { kind: Pooling::Max, .. }));
-        let fill = node.operands.get(1).and_then(|&fill| self.graph.splat(fill));
-        matches!(node.op, Prim::Pad(_))
-            && fill.is_some_and(|fill| fill <= -MASK)
-            && self.sole_user(node.results[0]).is_some_and(is_maximum)
-    }
-
-    /// The values that hold a mask's constant, and those that say where it goes.
-    fn find_masks(&mut self) -> HashSet<ValueId> {
-        let carries = |node: &Node| {
-            let op = &node.op;
-            matches!(
-                op,
-                Prim::Binary(Binary::Add | Binary::Sub | Binary::Mul)
-                    | Prim::Select(_)
-                    | Prim::Pad(_)
-                    | Prim::Concat(_)
-            ) || (self.moves(node) && !matches!(op, Prim::Pool(_) | Prim::Reduce(_)))
-        };
-        let mut ends_in_choice = HashSet::<ValueId>::new();
-        for node in self.nodes.iter().rev().filter(|node| !node.results.is_empty()) {
-            let chooses =
-                matches!(node.op, Prim::Softmax(_) | Prim::Pool(_) | Prim::Reduce(_) | Prim::Unary(Unary::Exp));
-            if chooses || (carries(node) && ends_in_choice.contains(&node.results[0])) {
-                ends_in_choice.extend(&node.operands);
-            }
-        }
-        let is_huge = |value: &ValueId| {
-            let tensor =
-                self.graph.constant(*value).filter(|_| self.is_float(*value)).and_then(|own| own.tensor().ok());
-            tensor.is_some_and(|own| own.words::<f32>().iter().any(|x| f64::from(x.abs()) >= MASK))
-        };
-        let (mut masked, mut switches, mut masks) = (HashSet::new(), HashSet::new(), vec![]);
-        for &node in self.nodes.iter().filter(|node| carries(node) && ends_in_choice.contains(&node.results[0])) {
-            let starts = node.operands.iter().any(is_huge);
-            masks.extend(starts.then_some(node));
-            if (starts && !self.pads_for_maximum(node)) || node.operands.iter().any(|own| masked.contains(own)) {
-                masked.insert(node.results[0]);
-            }
-            // Calibration may never see these switch.
-            let mut from = Some(node).filter(|_| starts && node.op == Prim::Binary(Binary::Mul));
-            while let Some(&[x]) = from.map(|own| self.variables(own)).as_deref() {
-                from = self.graph.producer(x).filter(|own| carries(own));
-                switches.extend(from.map(|_| x));
-            }
-        }
-        self.masks = masks;
-        &masked | &switches
     }
 
     /// A node's operands that are not constants.

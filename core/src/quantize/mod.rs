@@ -7,6 +7,7 @@ mod calibrate;
 mod equalise;
 mod errors;
 mod layers;
+mod masks;
 mod probe;
 mod quantizer;
 mod ranges;

@@ -75,7 +75,7 @@ fn outside<'a>(counts: impl Iterator<Item = &'a u64>, most: f64) -> usize {
 
 /// The grid that spans a range, which must hold zero. That of `int16` is symmetric.
 pub fn grid([low, high]: [f32; 2], dtype: DType) -> Grid {
-    let [low, high] = if high - low > 1e-30 { [low, high].map(f64::from) } else { [0.0, 1.0] };
+    let [low, high] = if high - low > 1e-12 { [low, high].map(f64::from) } else { [0.0, 1.0] };
     if dtype == DType::I16 {
         return Grid::single(dtype, (high.max(-low) / 32767.0) as f32, 0);
     }

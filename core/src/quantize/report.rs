@@ -37,12 +37,20 @@ pub struct Report {
 pub struct Layer {
     pub node: String,
     pub op: String,
+    /// The source's nodes that are fused into it.
+    pub fused: Vec<String>,
     pub is_kept: bool,
     /// With this layer alone quantized.
     pub alone: Option<f64>,
     pub accumulated: Option<f64>,
     /// The name of its result among the tensors.
     pub tensor: String,
+}
+
+impl Layer {
+    pub fn nodes(&self) -> impl Iterator<Item = &String> {
+        self.fused.iter().chain([&self.node])
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -74,6 +82,7 @@ pub(super) fn layers(quantizer: &Quantizer, ratios: Option<&[[f64; 2]]>) -> Vec<
     let layer = |(at, (name, node)): (usize, (&str, &Node))| Layer {
         node: name.into(),
         op: node.op.name().into(),
+        fused: vec![],
         is_kept: quantizer.kept.contains(name),
         alone: ratios
             .map(|own| own[at][0])
@@ -100,8 +109,8 @@ pub(super) fn causes(quantizer: &Quantizer, statistics: &BTreeMap<ValueId, Stati
     for &node in &layers.nodes {
         let name = layers.layer_of(node);
         let mut note = |kind: &str, message: String| causes.push(Cause::new(kind, Some(name), message));
-        if layers.masks.iter().any(|own| std::ptr::eq(*own, node)) {
-            let remedy = match layers.pads_for_maximum(node) {
+        if let Some(result) = node.results.first().filter(|own| layers.masks.starts.contains(own)) {
+            let remedy = match layers.masks.padded.contains(result) {
                 true => "it pads with the lowest value of its input's range instead",
                 false => "the nodes from here to where the mask takes effect stay in float",
             };

@@ -71,8 +71,12 @@ impl Inspector {
                 device_names: view.device_names().into_iter().map(Into::into).collect(),
             }),
             Ask::Tints(Colouring::Noise(is_alone)) => {
-                let ratio = |own: &Layer| Some((own.node.clone(), if is_alone { own.alone } else { own.accumulated }?));
-                let ratios: Vec<_> = self.layers.iter().filter(|_| side == 0).filter_map(ratio).collect();
+                let nodes =
+                    self.layers.iter().filter(|_| side == 0).flat_map(|own| own.nodes().map(move |node| (node, own)));
+                let ratio = |(node, own): (&String, &Layer)| {
+                    Some((node.clone(), if is_alone { own.alone } else { own.accumulated }?))
+                };
+                let ratios: Vec<_> = nodes.filter_map(ratio).collect();
                 reply(&packed(&view.noise_tints(&ratios)))
             }
             Ask::Keep(readings) => {

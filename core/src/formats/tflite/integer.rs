@@ -254,7 +254,11 @@ fn input_grids(
     let steps = || grids.iter().take(2).map(|(_, grid)| grid.scales.iter().copied().fold(0.0, f32::max));
     let suits = match kind {
         Kind::SameGrid => grids.iter().all(|(_, grid)| *grid == out),
-        Kind::FixedOutput => fixed_grid(&node.op, out.dtype).as_ref() == Some(&out),
+        Kind::FixedOutput => {
+            // Past these, the kernels' fixed-point multipliers overflow.
+            let usable = 1e-7..if out.dtype == DType::I16 { 2.0 } else { 16.0 };
+            fixed_grid(&node.op, out.dtype).as_ref() == Some(&out) && steps().all(|step| usable.contains(&step))
+        }
         Kind::Weighted(..) => steps().product::<f32>() < STEEPEST * out.scales[0],
         Kind::Free if node.op.ends_with("MUL") => steps().product::<f32>() < STEEPEST * out.scales[0],
         Kind::Free if node.op == "RSQRT" || node.op == "EXP" => true,

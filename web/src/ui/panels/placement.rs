@@ -33,8 +33,7 @@ pub fn PlacementPanel(Props { session, options, act }: &Props) -> Html {
         let count = format!("{} node{}", nodes.len(), if nodes.len() == 1 { "" } else { "s" });
         html! {
             <tr>
-                <td>{format!("{}. {device}", at + 1)}</td>
-                <td>{nodes.first().map_or(html! { {count.clone()} }, |first| node(first, &count))}</td>
+                <td>{format!("{}. {device}, ", at + 1)}{nodes.first().map_or(html! { {count.clone()} }, |first| node(first, &count))}</td>
                 <td>
                     <button aria-label={format!("Export cluster {}", at + 1)}
                         onclick={act.reform(move |_| Action::ExportCluster(at, to))}>{"Export"}</button>

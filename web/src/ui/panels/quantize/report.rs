@@ -49,20 +49,22 @@ pub fn Details(Props { report, session, selected, asked, on_toggle, act }: &Prop
         .and_then(|own| own.0.as_ref())
         .filter(|_| selected.is_some())
         .map(|own| own.link.name.clone());
-    let (chosen, of_node) = (use_state(|| 0), report.layers.iter().find(|own| Some(&own.node) == name.as_ref()));
+    let (chosen, of_node) =
+        (use_state(|| 0), report.layers.iter().find(|own| own.nodes().any(|node| Some(node) == name.as_ref())));
+    let name = of_node.map(|own| own.node.clone()).or(name);
     let (at, setter) =
         (of_node.and_then(|layer| report.tensors.iter().position(|own| own.name == layer.tensor)), chosen.setter());
     let follower = setter.clone();
     use_effect_with(at, move |at| at.iter().for_each(|&at| follower.set(at)));
-    let link = |node: &String, text: &str| {
+    let link = |node: &String| {
         let own = node.clone();
-        html! { <button class="link" title={node.clone()} onclick={act.reform(move |_| Action::Visit(own.clone()))}>{text}</button> }
+        html! { <button class="link" onclick={act.reform(move |_| Action::Visit(own.clone()))}>{node}</button> }
     };
-    let row = |Layer { node, op, is_kept, alone, accumulated, .. }: &Layer| {
+    let row = |Layer { node, is_kept, alone, accumulated, .. }: &Layer| {
         let (own, ratio) = (node.clone(), |own: &Option<f64>| own.map_or(String::new(), |own| format!("{own:.1}")));
         html! {
             <tr>
-                <td>{link(node, op)}</td><td>{ratio(alone)}</td><td>{ratio(accumulated)}</td>
+                <td>{link(node)}</td><td>{ratio(alone)}</td><td>{ratio(accumulated)}</td>
                 <td>
                     <input type="checkbox" aria-label={format!("Keep {node} in float")} checked={*is_kept}
                         disabled={*is_kept && !asked.contains(node)} onchange={on_toggle.reform(move |_| own.clone())} />
@@ -71,7 +73,7 @@ pub fn Details(Props { report, session, selected, asked, on_toggle, act }: &Prop
         }
     };
     let cause = |Cause { node, message, .. }: &Cause| {
-        Some(html! { <p class="note warning">{link(node.as_ref()?, node.as_ref()?)}<br />{message}</p> })
+        Some(html! { <p class="note warning">{link(node.as_ref()?)}<br />{message}</p> })
     };
     let mut layers: Vec<&Layer> = report.layers.iter().collect();
     layers.sort_by(|a, b| {
