@@ -15,7 +15,9 @@ const USAGE: &str = "usage: cargo xtask TASK
   build              build the page into dist/
   test [PYTEST ARGS] run the tests; with arguments, only the Python ones that they pick
   lint               run the formatters' checks, the linters and the type checkers
-  bench              time MobileNetV2 in a browser, beside ONNX Runtime Web and LiteRT.js
+  bench              time four models in a browser, beside ONNX Runtime Web and LiteRT.js
+  bench page         serve that benchmark, for a browser of your own
+  bench accuracy     quantize models, beside TFLiteConverter and ONNX Runtime
   bench shapes       count inferred shapes, beside ONNX, ONNX Runtime and TensorFlow
   bench opening      time reading and shape inference in a browser
   bench native       time the command's CPU kernels, beside ONNX Runtime
@@ -41,7 +43,7 @@ fn run_task() -> Result<()> {
         Some(("test", args)) => test(args),
         Some(("lint", [])) => lint(),
         Some(("bench", [name]))
-            if ["shapes", "opening", "converters", "viewers", "native"].contains(&name.as_str()) =>
+            if ["shapes", "opening", "converters", "viewers", "native", "accuracy"].contains(&name.as_str()) =>
         {
             run(&mut python(&prepare()?, &format!("bench.{name}")))
         }
