@@ -238,6 +238,15 @@ fn scatter() {
 }
 
 #[test]
+fn histogram() {
+    with_each_tuning(6, |gpu, rng| {
+        let shape = [size(rng), size(rng), 5];
+        let operands = [integers(rng, DType::F32, &shape, 40), Tensor::new(&[2], vec![-30.0f32, 0.25]).unwrap()];
+        assert_same(gpu, Prim::Fused(Fused::Histogram { bins: size(rng) }), &operands);
+    });
+}
+
+#[test]
 fn elementwise() {
     with_each_tuning(12, |gpu, rng| {
         let shape = [2, size(rng), size(rng)];
