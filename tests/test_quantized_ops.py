@@ -237,7 +237,9 @@ ROUNDINGS = {
     "dynamic_range": (lambda x: raw.QuantizeAndDequantizeV2(input=x, input_min=ENDS, input_max=ENDS, axis=3), 1e-6),
     "unsigned": (lambda x: fake.quantize_and_dequantize_v2(x, 0, 0.8, False, 5, True, "HALF_UP"), 1e-6),
     "narrow": (
-        lambda x: raw.QuantizeAndDequantizeV3(input=x, input_min=-ENDS, input_max=ENDS, num_bits=4, narrow_range=True, axis=3),
+        lambda x: raw.QuantizeAndDequantizeV3(
+            input=x, input_min=-ENDS, input_max=ENDS, num_bits=4, narrow_range=True, axis=3
+        ),
         1e-6,
     ),
     "bits_as_input": (lambda x: raw.QuantizeAndDequantizeV3(input=x, input_min=-0.5, input_max=0.9, num_bits=10), 1e-6),

@@ -29,9 +29,11 @@ pub struct Dialect {
 
 /// For a format whose tensors carry their scales: what comes before and after the rule of a node that has such.
 pub struct Coder {
-    pub decode: fn(&Builder, &Graph, &Node, &mut [Option<ValueId>]) -> Result<()>,
-    pub encode: fn(&Builder, &Graph, &Node, &mut [ValueId]) -> Result<()>,
+    pub decode: Recode<Option<ValueId>>,
+    pub encode: Recode<ValueId>,
 }
+
+type Recode<T> = fn(&Builder, &Graph, &Node, &mut [T]) -> Result<()>;
 
 #[derive(Clone, Copy)]
 pub(super) enum AnyRule {

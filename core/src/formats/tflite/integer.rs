@@ -16,9 +16,11 @@ enum Kind {
     FixedOutput,
 }
 
-/// Each op, with its version for `int8` and for `int16`. 0 is for a kernel that LiteRT lacks.
+/// An op, with its version for `int8` and for `int16`. 0 is for a kernel that LiteRT lacks.
+type Versions = (&'static str, i32, i32);
+
 #[rustfmt::skip]
-const OPS: &[(Kind, &[(&str, i32, i32)])] = &[
+const OPS: &[(Kind, &[Versions])] = &[
     (Kind::Weighted(0, 2, 0), &[("CONV_2D", 3, 4), ("FULLY_CONNECTED", 4, 7)]),
     (Kind::Weighted(0, 2, 3), &[("DEPTHWISE_CONV_2D", 3, 5)]),
     (Kind::Weighted(2, 3, 0), &[("TRANSPOSE_CONV", 2, 3)]),
