@@ -6,7 +6,7 @@ use clap::error::ErrorKind;
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
 use tensorlathe_core::{Device, Format, ImageLayout, Model, OpenOptions, Result, Size};
 
-/// Inspect, convert, run and verify TensorFlow, Keras, TF.js, TFLite and ONNX models.
+/// Inspect, convert, run and verify TensorFlow, Keras, TF.js, TFLite, ONNX and StableHLO models.
 ///
 /// MODEL is a file, a SavedModel folder or a zip of either. The exit status is 0 on success, 1 when the model or a
 /// check fails, and 2 on bad usage.
@@ -28,7 +28,7 @@ pub enum Command {
         #[command(flatten)]
         reading: Reading,
     },
-    /// Convert a model to TFLite, ONNX, a frozen TensorFlow graph or MLIR text
+    /// Convert a model to TFLite, ONNX, a frozen TensorFlow graph, StableHLO or other MLIR text
     Convert {
         model: PathBuf,
         /// The file to write. Its extension chooses the format
@@ -37,7 +37,7 @@ pub enum Command {
         /// The ONNX opset [default: 17, or a later one if the model needs it]
         #[arg(long, value_parser = clap::value_parser!(i64).range(13..=29))]
         opset: Option<i64>,
-        /// The dialect of an .mlir file
+        /// The dialect of an .mlir file [default: stablehlo]
         #[arg(long)]
         dialect: Option<Dialect>,
         /// Give the inputs and outputs that are images this layout
@@ -161,6 +161,8 @@ pub enum Backend {
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Dialect {
+    /// StableHLO, as JAX and XLA take it
+    Stablehlo,
     /// Tensorlathe's own primitives
     Prim,
     /// TensorFlow's ops
@@ -172,6 +174,7 @@ pub enum Dialect {
 impl From<Dialect> for tensorlathe_core::Dialect {
     fn from(dialect: Dialect) -> Self {
         match dialect {
+            Dialect::Stablehlo => Self::StableHlo,
             Dialect::Prim => Self::Prim,
             Dialect::Tf => Self::Tf,
             Dialect::Tfl => Self::Tfl,
@@ -265,8 +268,8 @@ pub fn target(output: &Path, opset: Option<i64>, dialect: Option<Dialect>) -> Fo
         ("onnx", _, None) => return Format::Onnx,
         ("tflite", None, None) => return Format::Tflite,
         ("pb", None, None) => return Format::GraphDef,
+        ("mlir", None, None | Some(Dialect::Stablehlo)) => return Format::StableHlo,
         ("mlir", None, Some(_)) => return Format::Mlir,
-        ("mlir", _, None) => "an .mlir file needs `--dialect` with tf, tfl or prim",
         ("onnx" | "tflite" | "pb" | "mlir", ..) => "--opset is for .onnx files, and --dialect for .mlir files",
         _ => "the output's name must end in .tflite, .onnx, .pb or .mlir",
     };

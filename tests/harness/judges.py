@@ -11,6 +11,8 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from tensorflow.core.protobuf import saved_model_pb2
 from tensorflow.python.framework.function_def_to_graph import function_def_to_graph_def
 
+from .xla import JaxJudge
+
 ort.set_default_logger_severity(4)
 
 
@@ -238,6 +240,7 @@ def judge_of(path):
         ".onnx": OnnxJudge,
         ".tflite": LiteRtJudge,
         ".pb": FrozenGraphJudge,
+        ".mlir": JaxJudge,
         ".h5": KerasJudge,
         ".hdf5": KerasJudge,
     }

@@ -5,7 +5,7 @@
 
 /** @param {string} path */
 function isModel(path) {
-  return /(?<!fingerprint|keras_metadata|\.weights)\.(onnx|tflite|lite|pb|keras|h5|hdf5|mlir|zip)$/i.test(path);
+  return /(?<!fingerprint|keras_metadata|\.weights)\.(onnx|tflite|lite|pb|keras|h5|hdf5|mlir|mlirbc|stablehlo|zip)$/i.test(path);
 }
 
 /**
@@ -74,7 +74,7 @@ async function located(url) {
     const models = files.map((file) => file.path).filter((own) => isModel(own) || /(^|\/)model\.json$/.test(own));
     // An .h5 file there mostly holds weights alone.
     const rank = (/** @type {string} */ own) => own.length + (own.endsWith(".h5") ? 1e6 : 0);
-    if (models.length === 0) throw new Error(`${url} holds no TensorFlow, Keras, TF.js, TFLite or ONNX file`);
+    if (models.length === 0) throw new Error(`${url} holds no TensorFlow, Keras, TF.js, TFLite, ONNX or StableHLO file`);
     path = models.sort((a, b) => rank(a) - rank(b))[0].split("/").map(encodeURIComponent).join("/");
   }
   return new URL(`/${owner}/${name}/resolve/${revision}/${path}`, url);

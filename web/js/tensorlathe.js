@@ -28,9 +28,9 @@ const ARRAYS = {
 /** @typedef {{ float16?: boolean }} Precision */
 /**
  * @typedef {object} ConvertOptions
- * @property {"tflite" | "onnx" | "graphdef" | "mlir"} to
+ * @property {"tflite" | "onnx" | "graphdef" | "stablehlo" | "mlir"} to
  * @property {number} [opset]
- * @property {"tf" | "tfl" | "prim"} [dialect]
+ * @property {"stablehlo" | "tf" | "tfl" | "prim"} [dialect]
  * @property {"nchw" | "nhwc"} [layout]
  * @property {boolean} [fuseLstm]
  * @property {"float16" | "dynamic" | "int8" | "int16x8"} [quantize]

@@ -15,6 +15,7 @@ use crate::prim::{Bind, If, Prim, Region, While, permute};
 const MOST_ROUNDS: usize = 24;
 
 type Block<'a, T> = &'a dyn Fn(&[ValueId]) -> Result<T>;
+type Turn<'a> = &'a dyn Fn(ValueId, &[ValueId]) -> Result<Vec<ValueId>>;
 
 impl Builder {
     fn condition(&self, value: ValueId) -> Result<ValueId> {
@@ -125,6 +126,14 @@ impl Builder {
             return Ok(self.without_contents(self.bundled(&forms, &last), &before));
         }
         unsupported!("the types of the values that it carries do not settle")
+    }
+
+    /// Applies `body` to `start` `count` times. It gets the number of the turn, as an `int32`.
+    pub fn repeat_counted(&self, count: &Dim, start: &[ValueId], body: Turn) -> Result<Vec<ValueId>> {
+        let count = self.sizes(DType::I32, &[], vec![count.clone()])?;
+        let turn = |state: &[ValueId]| Ok([vec![self.add(state[0], 1.0)?], body(state[0], &state[1..])?].concat());
+        let start = [&[self.scalar(DType::I32, 0.0)?], start].concat();
+        Ok(self.repeat_while(&start, &|state| self.less(state[0], count), &turn)?.split_off(1))
     }
 
     /// The lists that a turn shows to need another form: each one's position, its element type, and whether it is ragged.

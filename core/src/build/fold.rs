@@ -65,6 +65,7 @@ impl Builder {
             Prim::Cast(cast) if cast.to == DType::Bool => each(&|n| Dim::ONE - n.is_equal(0)),
             Prim::Unary(Unary::Not) => each(&|n| Dim::ONE - n),
             Prim::Unary(Unary::Neg) => each(&|n| n * -1),
+            Prim::Unary(Unary::Sign) => each(&|n| n.greatest(-1).least(1)),
             Prim::Unary(Unary::Abs) => each(&|n| n.greatest(n * -1)),
             Prim::Binary(op) => spread(0)?.iter().zip(spread(1)?).map(|(a, b)| combine(*op, a, &b)).collect(),
             Prim::Select(_) => {

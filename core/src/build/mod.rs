@@ -189,6 +189,12 @@ impl Builder {
         self.graph.borrow().splat(value)
     }
 
+    /// Whether a constant of any size is known to hold only `number`.
+    pub fn is_filled_with(&self, value: ValueId, number: f64) -> bool {
+        let filling = self.as_constant(value).and_then(|own| Some(own.filling()?.to_floats()[0]));
+        self.splat(value).or(filling) == Some(number)
+    }
+
     /// The elements of a small integer or bool tensor, if they are known as expressions.
     pub fn known_sizes(&self, value: ValueId) -> Option<Vec<Dim>> {
         match &self.graph.borrow().producer(value)?.op {

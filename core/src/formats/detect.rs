@@ -3,12 +3,12 @@
 use prost::encoding::{DecodeContext, WireType, decode_key, skip_field};
 
 use super::scanner::Scanner;
-use super::{keras, mlir, onnx, tf, tfjs, tflite};
+use super::{keras, onnx, stablehlo, tf, tfjs, tflite};
 use crate::Result;
 use crate::files::{File, Files};
 use crate::source::{Format, Source};
 
-const KNOWN: &str = "Tensorlathe opens TensorFlow, Keras, TF.js, TFLite and ONNX models, and MLIR text";
+const KNOWN: &str = "Tensorlathe opens TensorFlow, Keras, TF.js, TFLite, ONNX and StableHLO models, and MLIR text";
 
 #[derive(Clone, Copy)]
 enum Content {
@@ -36,7 +36,7 @@ fn read_as(content: Content, file: &File, files: &Files, signature: Option<&str>
     let source = skimmed.map_or_else(|| file.read_all(), Ok).and_then(|bytes| {
         let (format, bytes) = match content {
             Content::Zip => bail!("this is another zip; unpack it first"),
-            Content::Model(format @ (Format::Tflite | Format::Mlir | Format::Keras | Format::Tfjs)) => (format, bytes),
+            Content::Model(format @ (Format::Tflite | Format::Mlir | Format::StableHlo | Format::Keras | Format::Tfjs)) => (format, bytes),
             Content::Model(format) => check_complete(&bytes, format).map(|()| (format, bytes))?,
             Content::Text(format) => {
                 let message = format!("{format:?}").replace("GraphDef", "Graph");
@@ -57,7 +57,7 @@ fn read_as(content: Content, file: &File, files: &Files, signature: Option<&str>
             Format::Tfjs => tfjs::read(bytes, &side_file),
             Format::Tflite => tflite::read(bytes, signature),
             Format::Onnx => onnx::read(bytes, &|path| path.map_or_else(|| Ok(file.clone()), side_file)),
-            Format::Mlir => mlir::read(&String::from_utf8_lossy(&bytes), signature),
+            Format::Mlir | Format::StableHlo => stablehlo::read(&bytes, format == Format::Mlir, signature),
         }
     });
     source.map_err(|error| error.within(&file.path))
@@ -100,7 +100,7 @@ fn choose(files: &Files) -> Result<(&File, Content)> {
         all.iter().filter(|_| all.len() == 1).collect(),
         all.iter().filter(is_saved).collect(),
         named("config.json").into_iter().filter(|_| !named("model.weights.h5").is_empty()).collect(),
-        with(&["onnx", "tflite", "lite", "pb", "mlir", "zip", "keras", "h5", "hdf5"]),
+        with(&["onnx", "tflite", "lite", "pb", "mlir", "mlirbc", "stablehlo", "zip", "keras", "h5", "hdf5"]),
         named("model.json"),
         metas.iter().copied().filter(|meta| Some(meta.name()) == latest.as_deref()).collect(),
         metas,
@@ -129,6 +129,7 @@ fn sniff(file: &File) -> Result<Content> {
         [_, _, _, _, b'T', b'F', b'L', b'3', ..] => Format::Tflite,
         [b'P', b'K', 3 | 5, ..] => return Ok(Content::Zip),
         [0x89, b'H', b'D', b'F', ..] => Format::Keras,
+        _ if head.starts_with(stablehlo::MAGIC) => Format::StableHlo,
         _ if text.starts_with('{') => {
             if file.name().eq_ignore_ascii_case("config.json") {
                 Format::Keras
@@ -145,10 +146,11 @@ fn sniff(file: &File) -> Result<Content> {
         _ if extension(file) == "index" || extension(file).starts_with("data-") => {
             bail!("this is part of a checkpoint, which holds no graph; open it together with its .meta file")
         }
-        _ if ["func.func", "module", "//", "#loc", "\"builtin.module"].iter().any(|start| text.starts_with(start)) => {
+        _ if ["func.func", "module", "//", "#loc", "\"builtin.module", "\"func.func"].iter().any(|start| text.starts_with(start)) => {
             Format::Mlir
         }
         _ if let Some(format) = text_format(text) => return Ok(Content::Text(format)),
+        _ if stablehlo::jax::is_export(&head) => Format::StableHlo,
         // Protobuf writers put fields in order. Field 1 is a version number, or else a graph's first node.
         [0x08, 1, 0x12, ..] => Format::SavedModel,
         [0x08, 2..0x40, ..] => Format::Onnx,

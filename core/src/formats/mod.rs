@@ -1,10 +1,12 @@
 //! The file formats. Each folder has a reader, the lowering rules for its ops and, for a target, raising and a writer.
 
 mod detect;
+mod flatbuffer;
 mod keras;
 pub mod mlir;
 pub mod onnx;
 mod scanner;
+pub mod stablehlo;
 mod tensorflow_legal;
 mod tensorflow_linear;
 mod tensorflow_ops;
@@ -32,6 +34,7 @@ fn dialect(format: Format) -> &'static Dialect {
         Format::Tflite => &tflite::DIALECT,
         Format::Onnx => &onnx::DIALECT,
         Format::Mlir => &mlir::DIALECT,
+        Format::StableHlo => &stablehlo::DIALECT,
     }
 }
 
@@ -54,5 +57,6 @@ fn damaged(error: prost::DecodeError) -> crate::Error {
 
 /// The names of the ops that a format has rules for. Those that only get their shapes end in `?`.
 pub fn supported_ops(format: Format) -> Vec<String> {
-    dialect(format).ops()
+    let (ops, inner) = (dialect(format).ops(), stablehlo::DIALECT.ops());
+    ops.into_iter().filter(|op| format == Format::StableHlo || !inner.contains(op)).collect()
 }

@@ -20,6 +20,8 @@ pub struct Constant {
     /// The constant that this one is a transpose of, and the permutation.
     turned: Option<Arc<(Constant, Vec<usize>)>>,
     coded: Option<Arc<Coded>>,
+    /// The one element that a file gives for all.
+    filling: Option<Arc<Tensor>>,
 }
 
 #[derive(Clone)]
@@ -38,8 +40,18 @@ impl Constant {
     ) -> Result<Self> {
         Type::new(dtype, Dim::of_shape(shape)).validate()?;
         let recipe = Recipe::Deferred { make: Arc::new(make), steps };
-        let constant = Self { dtype, shape: shape.to_vec(), recipe, turned: None, coded: None };
+        let constant = Self { dtype, shape: shape.to_vec(), recipe, turned: None, coded: None, filling: None };
         if constant.is_small() && dtype.is_numeric() { Ok(constant.tensor()?.into()) } else { Ok(constant) }
+    }
+
+    pub fn repeated(element: Tensor, shape: &[usize]) -> Result<Self> {
+        let (dtype, own, filling) = (element.dtype(), shape.to_vec(), Some(element.clone().into()));
+        let make = move || Tensor::from_bytes(dtype, &own, element.bytes().repeat(super::element_count(dtype, &own)?));
+        Ok(Self { filling, ..Self::deferred(dtype, shape, 1, make)? })
+    }
+
+    pub fn filling(&self) -> Option<&Tensor> {
+        self.filling.as_deref()
     }
 
     /// A constant of a type that is shown but not computed with.
@@ -174,6 +186,7 @@ impl From<Tensor> for Constant {
             recipe: Recipe::Ready(tensor),
             turned: None,
             coded: None,
+            filling: None,
         }
     }
 }

@@ -32,6 +32,8 @@ impl DType {
 
     /// A variable's handle.
     pub(crate) const RESOURCE: DType = DType::Other("resource");
+    /// What orders StableHLO's effects.
+    pub(crate) const TOKEN: DType = DType::Other("token");
     /// A list.
     pub(crate) const VARIANT: DType = DType::Other("variant");
 

@@ -71,6 +71,11 @@ impl<'a> Cx<'a> {
         self.node.outputs.first().map(|&value| self.graph[value].stored.clone()).unwrap_or_default()
     }
 
+    /// Whether the first output's integers stand for floats.
+    pub fn gives_quantized(&self) -> bool {
+        self.node.outputs.first().is_some_and(|&value| self.graph[value].quantization.is_some())
+    }
+
     /// What the file says of the types of all outputs.
     pub fn all_stored(&self) -> impl Iterator<Item = &Stored> {
         self.node.outputs.iter().map(|&value| &self.graph[value].stored)

@@ -7,7 +7,7 @@ use super::{Model, OpenOptions};
 use crate::Result;
 use crate::files::{Draft, Files};
 use crate::formats::mlir::{self, Dialect};
-use crate::formats::{onnx, tf, tflite};
+use crate::formats::{onnx, stablehlo, tf, tflite};
 use crate::ir::{self, Graph};
 use crate::lower::Lowered;
 use crate::passes::{self, Change, Pipeline, quantized};
@@ -20,7 +20,7 @@ use crate::source::{Format, ValueId};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ConvertOptions {
-    /// `Tflite`, `Onnx`, `GraphDef` or `Mlir`.
+    /// `Tflite`, `Onnx`, `GraphDef`, `StableHlo` (as text) or `Mlir`.
     pub to: Format,
     /// The ONNX opset, from 13 to 29. The default is 17, or a later one if the model needs it.
     pub opset: Option<i64>,
@@ -138,7 +138,8 @@ impl Model {
             Format::Onnx => (self.to_onnx(&graph, lowered, options.opset, pipeline)?.finish(progress)?, "onnx"),
             Format::GraphDef => (tf::write(&tf::raise(&graph, pipeline)?)?.finish(progress)?, "pb"),
             Format::Mlir => (mlir::write(&graph, options.dialect, pipeline)?.into(), "mlir"),
-            _ => unsupported!("the targets are TFLite, ONNX, a frozen graph and MLIR text"),
+            Format::StableHlo => (mlir::write(&graph, Dialect::StableHlo, pipeline)?.into(), "mlir"),
+            _ => unsupported!("the targets are TFLite, ONNX, a frozen graph, StableHLO and MLIR text"),
         };
         if options.to == Format::Tflite || (options.to, options.dialect) == (Format::Mlir, Dialect::Tfl) {
             graph.inputs.truncate(graph.inputs.len() - graph.states.len());
@@ -164,6 +165,7 @@ impl Model {
         let raised = self.prepared(options, pipeline).and_then(|(_, graph)| match options.to {
             Format::Tflite => tflite::raise(&graph, pipeline),
             Format::Onnx => onnx::raise(&graph, options.opset.unwrap_or(onnx::ALL_OPS_OPSET), pipeline),
+            Format::StableHlo => stablehlo::raise(&graph, pipeline),
             _ => tf::raise(&graph, pipeline),
         });
         match raised {

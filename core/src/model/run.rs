@@ -24,6 +24,8 @@ pub struct Runner {
     accelerator: Option<Rc<dyn Accelerator>>,
     /// Whether to run the ops just as the file has them, with no pass that a conversion also uses to simplify.
     as_written: bool,
+    /// Whether the model has assertions on its sizes, which only lowering it at those sizes checks.
+    checks_sizes: bool,
     /// The session, and the input shapes that it is tied to, if any.
     prepared: Option<(Session, Shapes)>,
     /// What runs have left in the variables, by name.
@@ -40,6 +42,7 @@ impl Model {
             model: self.clone(),
             accelerator,
             as_written: false,
+            checks_sizes: self.source.graph.nodes.iter().any(|node| node.op == crate::formats::stablehlo::ASSERTION),
             prepared: None,
             state: HashMap::new(),
             written: self.lowered.written.clone(),
@@ -106,7 +109,7 @@ impl Runner {
         if let Some((name, _)) = inputs.iter().find(|(name, _)| !expected.iter().any(|port| port.name == *name)) {
             bail!("it has no input \"{name}\"; its inputs are {}", names());
         }
-        let (mut ordered, mut shapes, mut is_tied) = (Vec::new(), Vec::new(), self.as_written);
+        let (mut ordered, mut shapes, mut is_tied) = (Vec::new(), Vec::new(), self.as_written || self.checks_sizes);
         for port in &expected {
             let Some((_, tensor)) = inputs.iter().find(|(name, _)| *name == port.name) else {
                 bail!("the input \"{}\" is missing", port.name)

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::{Model, Shapes};
 use crate::Result;
 use crate::ir::{DType, Dim, Graph, Tensor, ValueId, element_count};
-use crate::prim::Prim;
+use crate::prim::{Binary, Prim};
 use crate::source::Size;
 
 /// Sizes to try for free dimensions other than the first, and how much larger each further one of a tensor is.
@@ -107,6 +107,7 @@ fn index_bounds(graph: &Graph) -> HashMap<ValueId, i64> {
             Prim::Reshape(_) | Prim::Cast(_) | Prim::Transpose(_) | Prim::Slice(_) | Prim::Concat(_) => {
                 (&node.operands[..], own)
             }
+            Prim::Binary(Binary::Min | Binary::Max) => (&node.operands[..1], own),
             Prim::Select(_) => (&node.operands[1..], own),
             _ => continue,
         };

@@ -41,7 +41,9 @@ pub fn hard_swish(b: &Builder, x: ValueId) -> Result<ValueId> {
 }
 
 pub fn layer_norm(b: &Builder, operands: &[ValueId], epsilon: f32) -> Result<ValueId> {
-    b.add(b.mul(b.standardize(operands[0], &[-1], epsilon.into())?, operands[1])?, operands[2])
+    let x = b.standardize(operands[0], &[-1], epsilon.into())?;
+    let x = if b.is_filled_with(operands[1], 1.0) { x } else { b.mul(x, operands[1])? };
+    if b.is_filled_with(operands[2], 0.0) { Ok(x) } else { b.add(x, operands[2]) }
 }
 
 pub fn prelu(b: &Builder, x: ValueId, slope: ValueId) -> Result<ValueId> {

@@ -1,6 +1,6 @@
 //! Readies a graph for our own kernels.
 
-use super::{Found, Pipeline, Rewriter, native, rewrite, rewrite_all};
+use super::{Found, Pipeline, Rewriter, native, rewrite, rewrite_all, spelled};
 use crate::Result;
 use crate::exec::CpuNodes;
 use crate::ir::{Graph, Node, ValueId};
@@ -15,6 +15,11 @@ pub fn prepare(graph: &Graph, optimizes: bool, for_cpu: &CpuNodes) -> Result<Gra
     if optimizes && !for_cpu.is_empty() {
         owned = Some(fenced(graph, for_cpu)?);
     }
+    if optimizes && spelled::may_apply(graph) {
+        owned = Some(spelled::everywhere(owned.as_ref().unwrap_or(graph))?);
+    }
+    let graph = owned.as_ref().unwrap_or(graph);
+    let mut owned = None;
     let weighs = |node: &Node| {
         let giver = node.operands.first().and_then(|&shares| graph.producer(shares));
         matches!(node.op, Prim::MatMul(_)) && giver.is_some_and(|giver| matches!(giver.op, Prim::Softmax(_)))

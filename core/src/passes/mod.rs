@@ -18,6 +18,7 @@ mod property;
 pub mod quantized;
 mod recognize;
 mod recurrent;
+pub mod spelled;
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -36,7 +37,7 @@ const PASSES: &[(&str, Pass)] = &[
     ("clean", clean),
     ("dilate", dilate::run),
     ("merge", merge::run),
-    ("recognize", recognize::run),
+    ("recognize", |graph| recognize::run(&spelled::run(graph)?)),
     ("fuse", fuse::run),
     ("channels-last", |graph| layout::run(graph, Layout::ChannelsLast)),
     ("channels-first", |graph| layout::run(graph, Layout::ChannelsFirst)),

@@ -30,11 +30,11 @@ pub fn scalar(r: &Rewriter, value: ValueId) -> Option<f64> {
 }
 
 /// Exporters write these constants with float32's precision at best.
-fn is_near(a: f64, b: f64) -> bool {
+pub fn is_near(a: f64, b: f64) -> bool {
     (a - b).abs() <= 2e-7 * b.abs()
 }
 
-fn unary(r: &Rewriter, value: ValueId, op: Unary) -> Option<ValueId> {
+pub fn unary(r: &Rewriter, value: ValueId, op: Unary) -> Option<ValueId> {
     r.producer(value).filter(|(own, _)| *own == op.into()).map(|(_, operands)| operands[0])
 }
 

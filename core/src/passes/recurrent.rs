@@ -115,6 +115,16 @@ impl Loop<'_> {
         })
     }
 
+    /// Whether a value counts the turns of a loop that takes `length` of them. It may be clamped to their range.
+    fn is_step(&self, value: ValueId, length: &Dim) -> bool {
+        let bound = |value, op, limit: &Dim| {
+            let pair = self.operands(value, op)?;
+            (self.r.known_sizes(self.outside(pair[1])?)? == [limit.clone()]).then_some(pair[0])
+        };
+        let inner = || bound(bound(value, Binary::Min, &(length - 1))?, Binary::Max, &Dim::ZERO);
+        self.is_counter(inner().unwrap_or(value))
+    }
+
     /// Whether the loop takes exactly `length` turns.
     fn turns(&self, length: &Dim) -> bool {
         let bound = |test: ValueId| {
@@ -145,14 +155,14 @@ impl Loop<'_> {
                 Prim::Const(constant) => constant.tensor().ok()?.to_ints().into_iter().eq(0..length.known()?),
                 op => matches!(op, Prim::Iota(_)),
             };
-            (is_along_time && is_iota && self.is_counter(self.before_reshape(at))).then_some(true)
+            (is_along_time && is_iota && self.is_step(self.before_reshape(at), length)).then_some(true)
         })
     }
 
     /// The sequence of which `value` is the current step.
     fn sequence(&self, value: ValueId) -> Option<ValueId> {
         let pair = self.operands(value, Gather { axis: 0, wraps: false })?;
-        self.outside(pair[0]).filter(|&all| self.is_counter(pair[1]) && self.r.rank(all) == 3)
+        self.outside(pair[0]).filter(|&all| self.r.rank(all) == 3 && self.is_step(pair[1], &self.r.dims(all)[0]))
     }
 
     /// The reset gate's other operand, if `value` is a product with it.

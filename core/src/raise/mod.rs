@@ -89,6 +89,7 @@ pub fn legalized(graph: &ir::Graph, target: &Target) -> Result<(ir::Graph, Refus
     let (pipeline, is_quantized) = (target.pipeline, quantized::is_quantized(graph));
     let mut owned = is_quantized.then(|| quantized::normalize(graph)).transpose()?;
     if pipeline.optimizes {
+        owned = Some(pipeline.run("recognize", owned.as_ref().unwrap_or(graph), passes::spelled::everywhere)?);
         let native = |graph: &ir::Graph| passes::native::run(graph, target.takes);
         owned = Some(pipeline.run("native", owned.as_ref().unwrap_or(graph), native)?);
     }

@@ -32,6 +32,8 @@ pub enum Format {
     Onnx,
     /// MLIR text.
     Mlir,
+    /// StableHLO, as text, as portable bytecode or from `jax.export`.
+    StableHlo,
 }
 
 impl std::fmt::Display for Format {
@@ -45,6 +47,7 @@ impl std::fmt::Display for Format {
             Self::Tflite => "TFLite",
             Self::Onnx => "ONNX",
             Self::Mlir => "MLIR",
+            Self::StableHlo => "StableHLO",
         })
     }
 }

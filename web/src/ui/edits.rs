@@ -112,6 +112,7 @@ impl Target {
         match self.to {
             Format::Tflite => "tflite",
             Format::Onnx => "onnx",
+            Format::StableHlo => "mlir",
             _ => "pb",
         }
     }

@@ -44,7 +44,7 @@ pub fn Welcome(Props { base, on_open }: &Props) -> Html {
             <div class="target">
                 <h2>{"Drop a model here"}</h2>
                 <p>
-                    {"TensorFlow, Keras, TF.js, TFLite or ONNX, as files, a folder or a zip. Drop two to compare them."}
+                    {"TensorFlow, Keras, TF.js, TFLite, ONNX or StableHLO, as files, a folder or a zip. Drop two to compare them."}
                 </p>
                 <p>{"See every shape, convert it, and check the result on your GPU. Nothing is uploaded."}</p>
             </div>

@@ -5,14 +5,13 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use super::syntax::{Op, Region, Ty};
-use crate::formats::scanner::Scanner;
-use crate::formats::tf;
+use super::syntax::{Op, Parsed, Region, Ty};
+use crate::formats::{stablehlo, tf};
 use crate::ir::DType;
 use crate::source::{Attr, Graph, Node, Port, RegionBudget, Stored, ValueId};
 use crate::{Result, limits};
 
-const TERMINATORS: [&str; 8] = [
+const TERMINATORS: [&str; 9] = [
     "return",
     "func.return",
     "tf_executor.fetch",
@@ -21,51 +20,73 @@ const TERMINATORS: [&str; 8] = [
     "tf.Yield",
     "tfl.yield",
     "prim.yield",
+    "stablehlo.return",
 ];
 const CALLEE_ATTRS: [&str; 3] = ["callee", "f", "func"];
-const REGION_ATTRS: [&str; 6] = ["then_branch", "else_branch", "cond", "body", "branches", "session_init_function"];
+const REGION_ATTRS: [&str; 7] = ["called_computations", "then_branch", "else_branch", "cond", "body", "branches", "session_init_function"];
 
 pub struct Module<'a> {
-    text: &'a str,
+    pub parsed: &'a Parsed<'a>,
     functions: HashMap<&'a str, &'a Op<'a>>,
-    locations: HashMap<&'a str, &'a str>,
+    /// Whether it has StableHLO's ops, and none of the other dialects'.
+    pub is_stablehlo: bool,
     budget: RegionBudget,
     /// Ops that may still be imported. A call can be inlined many times over without adding a node.
     allowance: std::cell::Cell<usize>,
 }
 
 impl<'a> Module<'a> {
-    pub fn new(text: &'a str, functions: HashMap<&'a str, &'a Op<'a>>, locations: HashMap<&'a str, &'a str>) -> Self {
-        Self { text, functions, locations, budget: RegionBudget::default(), allowance: (4 * limits::NODES).into() }
+    pub fn new(parsed: &'a Parsed<'a>, functions: HashMap<&'a str, &'a Op<'a>>) -> Self {
+        let has = |dialects: &[&str]| parsed.ops.iter().any(|op| op.has_dialect(dialects));
+        let is_stablehlo = (parsed.text.is_none() || has(&["stablehlo", "chlo"])) && !has(&["tf", "tfl", "prim"]);
+        let (budget, allowance) = (RegionBudget::default(), (4 * limits::NODES).into());
+        Self { parsed, functions, is_stablehlo, budget, allowance }
+    }
+
+    pub fn definition(&self, name: &str) -> Result<&'a Op<'a>> {
+        self.functions.get(name).copied().ok_or_else(|| invalid!("the function {name} is missing"))
     }
 
     fn function(&self, name: &str) -> Result<&'a Region<'a>> {
-        Ok(&self.functions.get(name).ok_or_else(|| invalid!("the function {name} is missing"))?.regions[0])
+        Ok(&self.definition(name)?.regions[0])
     }
 
-    /// The node's name that a location holds. TensorFlow fuses it with the op's type, which ends in a colon.
-    fn name_in(&self, location: &'a str, depth: usize) -> Option<&'a str> {
-        if let Some((name, rest)) = location.strip_prefix('"').and_then(|text| text.split_once('"')) {
-            return name
-                .split('@')
-                .next()
-                .filter(|name| !name.is_empty() && !name.ends_with(':') && !rest.starts_with(':'));
-        }
-        let parts = location.trim_start_matches("fused[").trim_start_matches("callsite(").split([',', ' ']).take(3);
-        parts.filter(|_| depth < 4).find_map(|part| match part.trim_end_matches([']', ')']) {
-            alias if alias.starts_with('#') => self.name_in(self.locations.get(&alias[1..])?, depth + 1),
-            text => self.name_in(text, depth + 1).filter(|_| text.starts_with('"')),
-        })
+    fn name_of<'o>(&'o self, op: &'o Op) -> Option<&'o str> {
+        let name = self.parsed.name_in(&op.location, 0)?;
+        if self.is_stablehlo { stablehlo::short_name(name) } else { Some(name) }
     }
 }
 
 #[derive(Clone)]
-enum Binding {
+pub enum Binding {
     Value(ValueId),
-    /// A control token, which stands for these nodes.
+    /// A token, which stands for these nodes.
     After(Vec<usize>),
     /// An optional operand that is left out.
     Absent,
+    Tuple(Vec<Binding>),
+}
+
+impl Binding {
+    /// Has `make` give a value for each tensor in a type. A token stands for the nodes in `after`.
+    fn of(name: &str, ty: &Ty, after: &[usize], make: &mut dyn FnMut(&str, &Ty) -> ValueId) -> Self {
+        let Some(parts) = &ty.parts else {
+            let is_token = ty.stored.dtype == Some(DType::TOKEN);
+            return if is_token { Self::After(after.to_vec()) } else { Self::Value(make(name, ty)) };
+        };
+        Self::Tuple(parts.iter().enumerate().map(|(at, ty)| Self::of(&format!("{name}_{at}"), ty, after, make)).collect())
+    }
+
+    /// Types nest no deeper than their limit, so neither do the tuples that fit them.
+    fn fits(&self, ty: &Ty) -> bool {
+        let Self::Tuple(own) = self else { return ty.parts.is_none() };
+        let parts = ty.parts.as_ref().filter(|parts| parts.len() == own.len());
+        parts.is_some_and(|parts| own.iter().zip(parts).all(|(own, ty)| own.fits(ty)))
+    }
+
+    fn leaves(&self) -> Vec<&Self> {
+        if let Self::Tuple(parts) = self { parts.iter().flat_map(Self::leaves).collect() } else { vec![self] }
+    }
 }
 
 type Names = HashMap<String, Binding>;
@@ -93,12 +114,19 @@ impl<'a> Body<'a> {
         let is_new = self.taken.insert(name.to_string());
         let name = if is_new { name.to_string() } else { format!("{name}_{}", self.graph.values.len()) };
         let value = self.graph.add_value(name, ty.stored.clone());
-        self.graph[value].encoding = ty.is_quantized.then_some("quantized");
+        match ty.coding.as_ref().filter(|own| self.module.is_stablehlo && own.expressed == DType::F32) {
+            Some(coding) => self.graph[value].quantization = Some(coding.quantization.clone().into()),
+            None => self.graph[value].encoding = ty.is_quantized.then_some("quantized"),
+        }
         value
     }
 
+    pub fn argument(&mut self, name: &str, ty: &Ty) -> Binding {
+        Binding::of(name, ty, &[], &mut |name, ty| self.input(name, ty))
+    }
+
     /// A variable that is an argument has no value in the text, so its contents become the input.
-    pub fn input(&mut self, name: &str, ty: &Ty) -> ValueId {
+    fn input(&mut self, name: &str, ty: &Ty) -> ValueId {
         let value = self.value(name, ty);
         if let Some(contents) = ty.subtype.as_ref().filter(|_| ty.stored.dtype == Some(DType::RESOURCE)) {
             self.graph[value].stored = contents.clone();
@@ -142,35 +170,43 @@ impl<'a> Body<'a> {
     }
 
     /// Adds a function's ops, and gives its results.
-    pub fn inline(&mut self, region: &Region, arguments: &[ValueId], prefix: &str) -> Result<Vec<ValueId>> {
-        let arguments: Vec<Binding> = arguments.iter().copied().map(Binding::Value).collect();
-        let results = self.block(region, &arguments, &mut Names::new(), Place { prefix, after: &[], depth: 0 })?;
-        Ok(values(&results))
+    pub fn inline(&mut self, region: &Region, arguments: &[Binding], prefix: &str) -> Result<Vec<Binding>> {
+        let first = self.graph.nodes.len();
+        let results = self.block(region, arguments, &mut Names::new(), Place { prefix, after: &[], depth: 0 })?;
+        stablehlo::annotate(&mut self.graph, first).map(|()| results)
+    }
+
+    /// What a binding of `outer` is in a region that captures it.
+    fn captured(&mut self, name: &str, binding: &Binding, outer: &Graph) -> Binding {
+        match binding {
+            Binding::Value(own) if self.module.is_stablehlo => {
+                let value = self.input(name, &Ty { stored: outer[*own].stored.clone(), ..Ty::default() });
+                self.graph[value].quantization.clone_from(&outer[*own].quantization);
+                Binding::Value(value)
+            }
+            Binding::Value(_) => Binding::Value(self.input(name, &Ty::default())),
+            Binding::Tuple(parts) => Binding::Tuple(parts.iter().map(|own| self.captured(name, own, outer)).collect()),
+            Binding::After(_) => Binding::After(vec![]),
+            Binding::Absent => Binding::Absent,
+        }
     }
 
     /// A region as a graph of its own, which takes the `captured` values after its arguments.
     fn closed(&self, region: &Region, captured: &[(&str, Binding)], prefix: &str) -> Result<Graph> {
         self.module.budget.read(|| {
             let (mut body, mut names, prefix) = (Body::new(self.module), Names::new(), &format!("{prefix}/"));
-            let arguments = region
-                .arguments
-                .iter()
-                .map(|(name, ty)| Binding::Value(body.input(name, &Ty { subtype: None, ..ty.clone() })));
+            let arguments =
+                region.arguments.iter().map(|own| body.argument(&own.name, &Ty { subtype: None, ..own.ty.clone() }));
             let arguments: Vec<Binding> = arguments.collect();
             for (name, outer) in captured {
-                let own = if let Binding::Value(_) = outer {
-                    Binding::Value(body.input(name, &Ty::default()))
-                } else {
-                    Binding::Absent
-                };
-                names.insert(name.to_string(), own);
+                names.insert(name.to_string(), body.captured(name, outer, &self.graph));
             }
             let results = body.block(region, &arguments, &mut names, Place { prefix, after: &[], depth: 0 })?;
             body.graph.outputs = values(&results)
                 .into_iter()
                 .map(|value| Port { name: body.graph[value].name.clone(), value })
                 .collect();
-            Ok(body.graph)
+            stablehlo::annotate(&mut body.graph, 0).map(|()| body.graph)
         })
     }
 
@@ -188,19 +224,16 @@ impl<'a> Body<'a> {
             region.arguments.len(),
             arguments.len()
         );
-        names.extend(region.arguments.iter().map(|(name, _)| name.to_string()).zip(arguments.iter().cloned()));
+        names.extend(region.arguments.iter().map(|own| own.name.clone()).zip(arguments.iter().cloned()));
         for op in &region.ops {
-            let located = |error: crate::Error| match error.to_string().starts_with("line ") {
-                true => error,
-                false => Scanner::at(self.module.text, op.distance).located(error),
-            };
+            let located = |error| self.module.parsed.located(op, error);
             let left = self.module.allowance.get().checked_sub(1);
             self.module.allowance.set(
                 left.ok_or_else(|| {
                     invalid!("with its calls inlined, it is past the limit of {} nodes", limits::NODES)
                 })?,
             );
-            let find = |name: &&str| names.get(*name).cloned().ok_or_else(|| invalid!("%{name} is not defined"));
+            let find = |name: &String| names.get(name).cloned().ok_or_else(|| invalid!("%{name} is not defined"));
             let operands = op.operands.iter().map(find).collect::<Result<Vec<_>>>().map_err(located)?;
             if TERMINATORS.contains(&op.name.as_str()) {
                 self.graph.effects.extend(tokens(&operands));
@@ -243,13 +276,27 @@ impl<'a> Body<'a> {
                 });
                 Ok(vec![])
             }
+            ("stablehlo.tuple", _) => {
+                let size = operands.iter().flat_map(Binding::leaves).count() + operands.len();
+                ensure!(size <= limits::RESULTS && op.types.len() == 1, "the tuple is too large, or has no type");
+                ensure!(Binding::Tuple(operands.clone()).fits(&op.types[0]), "the tuple does not fit its type");
+                Ok(vec![Binding::Tuple(operands)])
+            }
+            ("stablehlo.get_tuple_element", _) => match (&operands[..], op.attr("index").and_then(Attr::as_int)) {
+                ([Binding::Tuple(parts)], Some(at)) if (0..parts.len() as i64).contains(&at) => {
+                    Ok(vec![parts[at as usize].clone()])
+                }
+                _ => bail!("it needs a tuple, and an index within that"),
+            },
             ("tfl.no_value", _) => Ok(vec![Binding::Absent]),
             (name, Some(callee)) if name.ends_with("Call") || name.ends_with("call") || name.ends_with("_func") => {
                 let function = self.module.function(callee)?;
                 // A call to a TPU has one more operand, which picks a core.
                 let arguments =
                     &operands[..operands.len().saturating_sub(usize::from(name == "tf.TPUPartitionedCall"))];
-                let prefix = &format!("{}{}/", place.prefix, self.module.name_in(op.location, 0).unwrap_or(callee));
+                let scope = op.text("name").or(self.module.name_of(op)).unwrap_or(callee);
+                let own = format!("{}{scope}/", place.prefix);
+                let prefix = if callee == stablehlo::WRAPPED_MAIN { place.prefix } else { &own };
                 self.block(function, arguments, &mut Names::new(), Place { prefix, ..place })
             }
             _ => self.node(op, &operands, names, place),
@@ -276,16 +323,17 @@ impl<'a> Body<'a> {
     fn node(&mut self, op: &Op, operands: &[Binding], names: &Names, place: Place) -> Result<Vec<Binding>> {
         let own = self
             .module
-            .name_in(op.location, 0)
+            .name_of(op)
             .or(op.text("_user_specified_name"))
             .or(op.results.first().map(String::as_str));
         let (name, position) = (format!("{}{}", place.prefix, own.unwrap_or(&op.name)), self.graph.nodes.len());
         let input = |binding: &Binding| match binding {
             Binding::Value(value) => Some(Some(*value)),
             Binding::Absent => Some(None),
-            Binding::After(_) => None,
+            _ => None,
         };
-        let (inputs, after) = (operands.iter().filter_map(input).collect(), [place.after, &tokens(operands)].concat());
+        let inputs = operands.iter().flat_map(Binding::leaves).filter_map(input).collect();
+        let after = [place.after, &tokens(operands)].concat();
         let mut node = Node {
             op: plain_name(op),
             spelling: Some(op.name.clone()),
@@ -296,10 +344,14 @@ impl<'a> Body<'a> {
         };
         // The last result of an executor op is for control, and a loop's source has a token before that.
         let controls = usize::from(op.name.starts_with("tf_executor.")) + usize::from(op.name.ends_with(".Source"));
+        let mut results = Vec::new();
         for at in 0..op.results.len().max(op.types.len() * usize::from(controls == 0)).saturating_sub(controls) {
             let name = if at == 0 { name.clone() } else { format!("{name}:{at}") };
-            node.outputs.push(self.value(&name, op.types.get(at).unwrap_or(&Ty::default())));
+            let untyped = Ty::default();
+            let ty = op.types.get(at).unwrap_or(&untyped);
+            results.push(Binding::of(&name, ty, &[position], &mut |name, ty| self.value(name, ty)));
         }
+        node.outputs = values(&results);
         node.name = node.outputs.first().map_or(name, |&value| self.graph[value].name.clone());
         if let ("Const", Some(Attr::Tensor(constant)), Some(&value)) =
             (node.op.as_str(), op.attr("value"), node.outputs.first())
@@ -311,13 +363,7 @@ impl<'a> Body<'a> {
         if has_effects || tf::writes_variable(&node.op) || (node.outputs.is_empty() && node.op != "NoOp") {
             self.graph.effects.push(position);
         }
-        let results = node
-            .outputs
-            .iter()
-            .copied()
-            .map(Binding::Value)
-            .chain(vec![Binding::After(vec![position]); controls])
-            .collect();
+        results.extend(vec![Binding::After(vec![position]); controls]);
         self.graph.add_node(node)?;
         Ok(results)
     }
@@ -333,11 +379,7 @@ impl<'a> Body<'a> {
         op.regions.iter().for_each(|region| free_names(region, &mut used));
         let captured: Vec<(&str, Binding)> =
             used.into_iter().filter_map(|name| Some((name, names.get(name)?.clone()))).collect();
-        node.inputs.extend(
-            captured
-                .iter()
-                .filter_map(|(_, outer)| if let Binding::Value(value) = outer { Some(Some(*value)) } else { None }),
-        );
+        node.inputs.extend(captured.iter().flat_map(|(_, outer)| values(std::slice::from_ref(outer))).map(Some));
         for (at, region) in op.regions.iter().enumerate() {
             let mut graph = self.closed(region, &captured, &node.name)?;
             match (node.op.as_str(), at) {
@@ -352,34 +394,29 @@ impl<'a> Body<'a> {
     }
 }
 
-fn values(bindings: &[Binding]) -> Vec<ValueId> {
-    bindings
-        .iter()
-        .filter_map(|binding| if let Binding::Value(value) = binding { Some(*value) } else { None })
-        .collect()
+pub fn values(bindings: &[Binding]) -> Vec<ValueId> {
+    let leaves = bindings.iter().flat_map(Binding::leaves);
+    leaves.filter_map(|binding| if let Binding::Value(value) = binding { Some(*value) } else { None }).collect()
 }
 
 fn tokens(bindings: &[Binding]) -> Vec<usize> {
-    bindings
-        .iter()
-        .flat_map(|binding| if let Binding::After(nodes) = binding { &nodes[..] } else { &[] })
-        .copied()
-        .collect()
+    let leaves = bindings.iter().flat_map(Binding::leaves);
+    leaves.flat_map(|binding| if let Binding::After(nodes) = binding { &nodes[..] } else { &[] }).copied().collect()
 }
 
 /// Adds the names that a region uses and does not define.
-fn free_names<'a>(region: &Region<'a>, into: &mut BTreeSet<&'a str>) {
-    let mut used: BTreeSet<&str> = region.ops.iter().flat_map(|op| op.operands.clone()).collect();
+fn free_names<'a>(region: &'a Region, into: &mut BTreeSet<&'a str>) {
+    let mut used: BTreeSet<&str> = region.ops.iter().flat_map(|op| &op.operands).map(String::as_str).collect();
     region.ops.iter().flat_map(|op| &op.regions).for_each(|inner| free_names(inner, &mut used));
-    let results = region.ops.iter().flat_map(|op| &op.results).map(String::as_str);
-    let defined: HashSet<&str> = results.chain(region.arguments.iter().map(|(name, _)| *name)).collect();
+    let (results, arguments) = (region.ops.iter().flat_map(|op| &op.results), region.arguments.iter());
+    let defined: HashSet<&str> = results.chain(arguments.map(|own| &own.name)).map(String::as_str).collect();
     into.extend(used.into_iter().filter(|name| !defined.contains(name)));
 }
 
 /// The name under which an op's rule is found.
 fn plain_name(op: &Op) -> String {
     match op.name.split_once('.').unwrap_or(("arith", &op.name)) {
-        ("arith", "constant") | ("prim", "const") | ("tfl", "pseudo_const" | "pseudo_qconst") => "Const".into(),
+        ("arith" | "stablehlo" | "chlo", "constant") | ("prim", "const") | ("tfl", "pseudo_const" | "pseudo_qconst") => "Const".into(),
         ("tf", "IfRegion") | ("tfl", "if") => "If".into(),
         ("tf", "WhileRegion") | ("tfl", "while") => "While".into(),
         ("tf", "CaseRegion") => "Case".into(),

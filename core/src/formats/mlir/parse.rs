@@ -1,8 +1,8 @@
-//! Parses ops: any in the generic form, and the custom forms that TensorFlow prints.
+//! Parses ops: any in the generic form, and the custom forms that TensorFlow prints. StableHLO's have a file of their own.
 
 use std::collections::HashMap;
 
-use super::syntax::{Op, Region, Ty};
+use super::syntax::{Argument, Op, Parsed, Region};
 use crate::formats::scanner::Scanner;
 use crate::source::{Attr, Attrs};
 use crate::{Result, limits};
@@ -13,18 +13,26 @@ pub struct Parser<'a> {
     pub s: Scanner<'a>,
     pub(super) depth: usize,
     ops: usize,
-    /// What the names of locations stand for.
-    pub locations: HashMap<&'a str, &'a str>,
+    /// The blobs that follow the ops, in hexadecimal, by name.
+    pub(super) resources: HashMap<&'a str, &'a str>,
+}
+
+pub fn parse(text: &str) -> Result<Parsed<'_>> {
+    let mut parser = Parser::new(text);
+    let blobs = text.rsplit_once("{-#").unwrap_or_default().1.lines().filter_map(|line| line.split_once(": \""));
+    parser.resources =
+        blobs.map(|(name, blob)| (name.trim().trim_matches('"'), blob.split('"').next().unwrap_or(blob))).collect();
+    let parsed = parser.file().map_err(|error| parser.s.located(error))?;
+    Ok(Parsed { text: Some(text), ..parsed })
 }
 
 impl<'a> Parser<'a> {
     pub fn new(text: &'a str) -> Self {
-        Self { s: Scanner::new(text, "//"), depth: 0, ops: 0, locations: HashMap::new() }
+        Self { s: Scanner::new(text, "//"), depth: 0, ops: 0, resources: HashMap::new() }
     }
 
-    /// The ops at the top of the text.
-    pub fn file(&mut self) -> Result<Vec<Op<'a>>> {
-        let mut ops = Vec::new();
+    fn file(&mut self) -> Result<Parsed<'a>> {
+        let mut parsed = Parsed::default();
         while !self.s.is_done() {
             if self.s.eat("{-#") {
                 self.s.until("#-}")?;
@@ -32,12 +40,12 @@ impl<'a> Parser<'a> {
                 let name = self.s.word(NAME)?;
                 self.s.expect("=")?;
                 let location = if self.s.peek("loc(") { self.location()? } else { self.attr().map(|_| "")? };
-                self.locations.insert(name, location);
+                parsed.locations.insert(name, location);
             } else {
-                ops.push(self.op()?);
+                parsed.ops.push(self.op()?);
             }
         }
-        Ok(ops)
+        Ok(parsed)
     }
 
     pub(super) fn nested<T>(&mut self, parse: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
@@ -66,15 +74,15 @@ impl<'a> Parser<'a> {
         if self.s.peek("loc(") && self.s.eat("loc") { self.bracketed() } else { Ok("") }
     }
 
-    fn value(&mut self) -> Result<&'a str> {
+    pub(super) fn value(&mut self) -> Result<String> {
         self.s.expect("%")?;
-        Ok(self.s.word("_.$-#")?.trim_end_matches("#0"))
+        Ok(self.s.word("_.$-#")?.trim_end_matches("#0").into())
     }
 
     fn op(&mut self) -> Result<Op<'a>> {
         self.ops += 1;
         ensure!(self.ops <= 4 * limits::NODES, "the text is past the limit of {} nodes", limits::NODES);
-        let mut op = Op { distance: self.s.rest().len(), ..Op::default() };
+        let mut op = Op { place: self.s.rest().len(), ..Op::default() };
         while self.s.peek("%") {
             let name = self.value()?;
             let count = if self.s.eat(":") { self.s.word("")?.parse().ok() } else { Some(1) };
@@ -90,7 +98,7 @@ impl<'a> Parser<'a> {
             op.name = self.s.word(NAME)?.to_string();
             self.custom(&mut op)?;
         }
-        op.location = self.location()?;
+        op.location = self.location()?.into();
         Ok(op)
     }
 
@@ -118,13 +126,13 @@ impl<'a> Parser<'a> {
     }
 
     /// A block's or a function's argument, and its attributes.
-    fn argument(&mut self) -> Result<((&'a str, Ty), Attr)> {
-        let name = if self.s.peek("%") { self.value().and_then(|name| self.s.expect(":").map(|()| name))? } else { "" };
-        let argument = ((name, self.ty()?), Attr::Dict(self.attrs()?));
-        self.location().map(|_| argument)
+    pub(super) fn argument(&mut self) -> Result<(Argument<'a>, Attr)> {
+        let name = self.s.peek("%").then(|| self.value().and_then(|name| self.s.expect(":").map(|()| name)));
+        let (name, ty, attrs) = (name.transpose()?.unwrap_or_default(), self.ty()?, self.attrs()?);
+        Ok((Argument { name, ty, location: self.location()?.into() }, Attr::Dict(attrs)))
     }
 
-    fn region(&mut self, mut arguments: Vec<(&'a str, Ty)>) -> Result<Region<'a>> {
+    pub(super) fn region(&mut self, mut arguments: Vec<Argument<'a>>) -> Result<Region<'a>> {
         self.s.expect("{")?;
         if self.s.eat("^") {
             self.s.word(NAME)?;
@@ -162,6 +170,9 @@ impl<'a> Parser<'a> {
             "arith.constant" | "constant" => {
                 op.attrs = self.attrs()?;
                 op.attrs.push(("value".into(), self.attr()?));
+            }
+            name if ["stablehlo.", "chlo.", "sdy."].iter().any(|own| name.starts_with(own)) => {
+                self.stablehlo_form(op)?;
             }
             _ => self.short_form(op)?,
         }
@@ -214,7 +225,7 @@ impl<'a> Parser<'a> {
             p.s.expect("as")?;
             let name = p.value()?;
             p.s.expect(":")?;
-            Ok((is_packed, operands, (name, p.ty()?)))
+            Ok((is_packed, operands, Argument::from((name, p.ty()?))))
         };
         let mut inputs = if self.s.peek("(") { self.list("()", input)? } else { vec![] };
         inputs.sort_by_key(|(is_packed, ..)| *is_packed);

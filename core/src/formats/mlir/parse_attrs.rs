@@ -1,14 +1,20 @@
 //! Parses types and attributes.
 
+use bytes::Bytes;
+
 use super::parse::{NAME, Parser};
-use super::syntax::Ty;
+use super::syntax::{Coding, Ty, constant_of};
 use super::text::dtype_name;
 use crate::Result;
-use crate::ir::{Constant, DType, Tensor, element_count};
-use crate::source::{Attr, Attrs, Size, Stored};
+use crate::ir::{Constant, DType, Tensor};
+use crate::source::{Attr, Attrs, Quantization, Size, Stored};
 
-const OTHER_DTYPES: [&str; 9] =
-    ["string", "resource", "variant", "qint8", "quint8", "qint16", "quint16", "qint32", "control"];
+const OTHER_DTYPES: &str = "string resource variant qint8 quint8 qint16 quint16 qint32 control token int2 uint2 int4 \
+    uint4 f4E2M1FN f6E2M3FN f6E3M2FN f8E3M4 f8E4M3 f8E4M3FN f8E4M3FNUZ f8E4M3B11FNUZ f8E5M2 f8E5M2FNUZ f8E8M0FNU tf32";
+
+fn other(name: &str) -> Option<DType> {
+    OTHER_DTYPES.split(' ').find(|own| *own == name).map(DType::Other)
+}
 
 fn unescape(text: &[u8]) -> Option<(u8, usize)> {
     let digit = |at: usize| char::from(*text.get(at)?).to_digit(16);
@@ -77,6 +83,9 @@ impl<'a> Parser<'a> {
     }
 
     pub(super) fn ty(&mut self) -> Result<Ty> {
+        if self.s.peek("tuple<") && self.s.eat("tuple") {
+            return Ok(Ty { parts: Some(self.list("<>", Self::ty)?), ..Ty::default() });
+        }
         if !self.s.eat("tensor<") {
             return self.element_type();
         }
@@ -98,7 +107,7 @@ impl<'a> Parser<'a> {
         let (short, mut ty) = (name.rsplit('.').next().unwrap_or(name).trim_end_matches("ref"), Ty::default());
         ty.stored.dtype = Some(match (short, inner) {
             ("uniform", _) => {
-                ty.is_quantized = true;
+                (ty.is_quantized, ty.coding) = (true, coding(inner).map(Box::new));
                 let storage = inner.split([':', '<']).next().unwrap_or_default();
                 numeric(&storage.replace('u', "ui")).unwrap_or(DType::Other("int4"))
             }
@@ -108,11 +117,10 @@ impl<'a> Parser<'a> {
                 inner.depth = self.depth;
                 ty.subtype = inner.s.peek("tensor<").then(|| inner.ty()).transpose()?.map(|ty| ty.stored);
                 let plain = short.replace("uint", "ui").replace("int", "i").replace("bool", "i1");
-                numeric(&plain)
-                    .unwrap_or(DType::Other(OTHER_DTYPES.into_iter().find(|own| *own == short).unwrap_or("unknown")))
+                numeric(&plain).or(other(short)).unwrap_or(DType::Other("unknown"))
             }
-            ("none" | "index" | "i4" | "ui4", _) => DType::Other("unknown"),
-            _ => numeric(short).ok_or_else(|| invalid!("{name} is not an element type"))?,
+            ("none" | "index", _) => DType::Other("unknown"),
+            _ => numeric(short).or(other(&short.replace('i', "int"))).ok_or_else(|| invalid!("{name} is not an element type"))?,
         });
         Ok(ty)
     }
@@ -147,7 +155,7 @@ impl<'a> Parser<'a> {
                 }
             }
             _ if self.s.eat("dense<") => Attr::Tensor(self.dense()?),
-            _ if self.s.peek("dense_resource<") => unsupported!("the text was printed without its weights"),
+            _ if self.s.eat("dense_resource<") => Attr::Tensor(self.dense_resource()?),
             _ if self.s.eat("true") || self.s.eat("unit") => Attr::Bool(true),
             _ if self.s.eat("false") => Attr::Bool(false),
             _ if self.s.eat("array<") => {
@@ -167,6 +175,9 @@ impl<'a> Parser<'a> {
     fn dialect_attr(&mut self) -> Result<Attr> {
         self.s.expect("#")?;
         let name = self.s.word("_.")?;
+        if let Some("conv" | "dot" | "gather" | "scatter") = name.strip_prefix("stablehlo.") {
+            return self.dimension_numbers(name);
+        }
         let text = if self.s.touches("<") { self.bracketed()? } else { name };
         if self.s.eat(":") {
             self.ty()?;
@@ -176,7 +187,7 @@ impl<'a> Parser<'a> {
             "tf_type.shape" | "tf.shape" => Attr::Shape(inner.sizes()?),
             "tf_type.func" if inner.s.peek("@") => inner.attr()?,
             // An enumerator comes after the name of its type.
-            "tfl" => text.rsplit(' ').next().unwrap_or_default().into(),
+            "tfl" | "stablehlo" | "chlo" => text.rsplit(' ').next().unwrap_or_default().into(),
             _ => text.into(),
         })
     }
@@ -191,39 +202,49 @@ impl<'a> Parser<'a> {
             }
         }
         self.s.expect(":")?;
-        let Stored { dtype: Some(dtype), shape: Some(sizes) } = self.ty()?.stored else {
-            bail!("a constant needs a rank")
+        let ty = self.ty()?.stored;
+        let bytes = match (ty.dtype.filter(|dtype| dtype.is_numeric()), text) {
+            (None, _) => Bytes::new(),
+            (_, Some(text)) => from_hexadecimal(&text)?,
+            // One boolean fills the tensor, and is not eight packed ones.
+            (Some(DType::Bool), _) if words == ["true"] || words == ["1"] => vec![255].into(),
+            (Some(dtype), _) => elements(dtype, &words)?.shared_bytes(),
         };
-        let fixed = |size: Size| if let Size::Fixed(size) = size { usize::try_from(size).ok() } else { None };
-        let shape: Vec<usize> = sizes
-            .into_iter()
-            .map(fixed)
-            .collect::<Option<_>>()
-            .ok_or_else(|| invalid!("a constant needs fixed sizes"))?;
-        if !dtype.is_numeric() {
-            return Constant::unreadable(dtype, &shape);
-        }
-        let count = element_count(dtype, &shape)?;
-        let bytes = match text {
-            Some(text) => {
-                from_hexadecimal(&text, dtype, count).ok_or_else(|| invalid!("expected hexadecimal bytes"))?.into()
-            }
-            None => elements(dtype, &words)?.shared_bytes(),
+        constant_of(&ty, bytes)
+    }
+
+    /// A constant whose elements follow the ops, after four bytes for their alignment.
+    fn dense_resource(&mut self) -> Result<Constant> {
+        let Some(&blob) = self.resources.get(self.s.until(">")?.trim_matches('"')) else {
+            unsupported!("the text was printed without its weights")
         };
-        if bytes.len() != dtype.size() || count == 1 {
-            return Constant::from_bytes(dtype, &shape, bytes);
-        }
-        Constant::deferred(dtype, &shape.clone(), 1, move || Tensor::from_bytes(dtype, &shape, bytes.repeat(count)))
+        self.s.expect(":")?;
+        let bytes = from_hexadecimal(blob.as_bytes())?;
+        constant_of(&self.ty()?.stored, bytes.slice(bytes.len().min(4)..))
     }
 }
 
-fn from_hexadecimal(text: &[u8], dtype: DType, count: usize) -> Option<Vec<u8>> {
+fn from_hexadecimal(text: &[u8]) -> Result<Bytes> {
     let byte =
         |pair: &[u8]| Some((char::from(pair[0]).to_digit(16)? * 16 + char::from(*pair.get(1)?).to_digit(16)?) as u8);
-    let bytes: Vec<u8> = text.strip_prefix(b"0x")?.chunks(2).map(byte).collect::<Option<_>>()?;
-    // Some versions of MLIR pack booleans into bits.
-    let is_packed = dtype == DType::Bool && bytes.len() == count.div_ceil(8);
-    Some(if is_packed { (0..count).map(|at| bytes[at / 8] >> (at % 8) & 1).collect() } else { bytes })
+    let bytes = text.strip_prefix(b"0x").and_then(|digits| digits.chunks(2).map(byte).collect());
+    bytes.ok_or_else(|| invalid!("expected hexadecimal bytes"))
+}
+
+/// Reads the inside of `!quant.uniform<i8<-127:127>:f32:1, {0.5:3, 0.25}>`.
+fn coding(text: &str) -> Option<Coding> {
+    let (types, numbers) = text.split_once(',')?;
+    let range = types.split_once('<').and_then(|(_, rest)| rest.split_once('>')?.0.split_once(':'));
+    let range = range.and_then(|(low, high)| Some([low.trim().parse().ok()?, high.trim().parse().ok()?]));
+    let mut fields = types.rsplit('>').next()?.split(':').skip(1).map(str::trim);
+    let (expressed, axis) = (numeric(fields.next()?)?, fields.next().unwrap_or("0").parse().ok()?);
+    let pair = |text: &str| {
+        let (scale, zero) = text.split_once(':').unwrap_or((text, "0"));
+        Some((scale.trim().parse::<f32>().ok()?, zero.trim().parse::<i64>().ok()?))
+    };
+    let pairs: Vec<_> = numbers.trim_matches([' ', '{', '}']).split(',').map(pair).collect::<Option<_>>()?;
+    let (scales, zero_points) = pairs.into_iter().unzip();
+    Some(Coding { quantization: Quantization { scales, zero_points, axis }, range, expressed })
 }
 
 /// A vector of numbers. A float in hexadecimal is its bits.

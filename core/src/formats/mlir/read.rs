@@ -3,20 +3,24 @@
 use std::collections::HashMap;
 
 use super::NAME_ATTR;
-use super::import::{Body, Module};
-use super::parse::Parser;
-use super::syntax::{Op, field};
+use super::import::{Binding, Body, Module, values};
+use super::parse::parse;
+use super::syntax::{Op, Parsed, field};
 use crate::Result;
-use crate::formats::tf;
+use crate::formats::{stablehlo, tf};
 use crate::source::{Attr, Format, Port, Source, choose_signature};
 
 /// Each public function, with its name.
 pub fn read_functions(text: &str) -> Result<Vec<(String, Source)>> {
-    let mut parser = Parser::new(text);
-    let top = parser.file().map_err(|error| parser.s.located(error))?;
-    let functions = functions_in(contents(&top).1);
+    let parsed = stablehlo::normalized(parse(text)?);
+    let functions = functions_in(contents(&parsed.ops).1);
     ensure!(!functions.is_empty(), "it holds no function");
-    entries(&functions).into_iter().map(|(name, _)| Ok((name.to_string(), read(text, Some(name))?))).collect()
+    let read = |(name, _): (&str, &Op)| Ok((name.to_string(), read(&parsed, Some(name), 0)?));
+    entries(&functions).into_iter().map(read).collect()
+}
+
+pub fn module_of<'a>(parsed: &'a Parsed<'a>) -> Module<'a> {
+    Module::new(parsed, functions_in(contents(&parsed.ops).1).into_iter().collect())
 }
 
 /// The module around a file's ops, if there is one, and those ops.
@@ -32,10 +36,9 @@ fn functions_in<'a>(ops: &'a [Op<'a>]) -> Vec<(&'a str, &'a Op<'a>)> {
     defined.filter_map(|op| Some((op.text("sym_name")?, op))).collect()
 }
 
-pub fn read(text: &str, wanted: Option<&str>) -> Result<Source> {
-    let mut parser = Parser::new(text);
-    let top = parser.file().map_err(|error| parser.s.located(error))?;
-    let (wrapper, ops) = contents(&top);
+/// `platform` numbers the one to use, for a module that JAX has exported for several.
+pub fn read(parsed: &Parsed, wanted: Option<&str>, platform: usize) -> Result<Source> {
+    let (wrapper, ops) = contents(&parsed.ops);
     let named = |kind: &'static str| {
         ops.iter().filter(move |op| op.name == kind).filter_map(|op| Some((op.text("sym_name")?, op)))
     };
@@ -46,7 +49,7 @@ pub fn read(text: &str, wanted: Option<&str>) -> Result<Source> {
         bail!("it holds no function")
     };
 
-    let module = Module::new(text, functions.into_iter().collect(), parser.locations);
+    let module = module_of(parsed);
     let mut body = Body::new(&module);
     let starters = ops.iter().filter(|op| op.name == "tf_saved_model.session_initializer");
     let starters = starters.flat_map(|op| op.attr("initializers").and_then(Attr::as_list).unwrap_or_default());
@@ -54,20 +57,30 @@ pub fn read(text: &str, wanted: Option<&str>) -> Result<Source> {
         starters.filter_map(Attr::as_text).try_for_each(|name| body.call_once(name))?;
     }
     let keeps_suffix = wrapper.is_some_and(|op| op.attr("tfl.schema_version").is_some());
-    let mut arguments = Vec::new();
-    for (at, (name, ty)) in entry.regions[0].arguments.iter().enumerate() {
-        if let Some(variable) = port_attr(entry, "arg_attrs", at, "tf_saved_model.bound_input") {
-            arguments.push(body.variable(&variable.to_string())?);
-            continue;
-        }
-        let name = port_name(entry, ["arg_attrs", "inputs"], at, keeps_suffix).unwrap_or(name.to_string());
-        arguments.push(body.input(&name, ty));
+    let (mut arguments, mut by_jax) = (Vec::new(), stablehlo::jax::argument_names(&module, entry));
+    for (at, own) in entry.regions[0].arguments.iter().enumerate() {
+        let name = port_name(entry, ["arg_attrs", "inputs"], at, keeps_suffix).or(by_jax[at].take());
+        arguments.push(match port_attr(entry, "arg_attrs", at, "tf_saved_model.bound_input") {
+            Some(variable) => Binding::Value(body.variable(&variable.to_string())?),
+            None => stablehlo::jax::supplied(&mut body.graph, entry, at, platform, "")?
+                .unwrap_or_else(|| body.argument(name.as_ref().unwrap_or(&own.name), &own.ty)),
+        });
     }
     let results = body.inline(&entry.regions[0], &arguments, "")?;
-    let name =
-        |at: usize| port_name(entry, ["res_attrs", "outputs"], at, keeps_suffix).unwrap_or(format!("output_{at}"));
     let mut graph = body.graph;
-    graph.outputs = results.into_iter().enumerate().map(|(at, value)| Port { name: name(at), value }).collect();
+    for (at, result) in results.chunks(1).enumerate().filter(|(at, _)| !stablehlo::jax::gives_token(entry, *at)) {
+        for value in values(result) {
+            let is_free = |name: &String| !graph.inputs.iter().chain(&graph.outputs).any(|port| port.name == *name);
+            let by_jax = stablehlo::jax::result_name(entry, at).filter(is_free);
+            let name = port_name(entry, ["res_attrs", "outputs"], at, keeps_suffix).or(by_jax);
+            graph.outputs.push(Port { name: name.unwrap_or(format!("output_{}", graph.outputs.len())), value });
+        }
+    }
+    let signatures = if entries.len() > 1 || exported_names(entry).next().is_some() { signatures } else { vec![] };
+    if module.is_stablehlo {
+        stablehlo::jax::name_free_sizes(&mut graph);
+        return Ok(Source { signatures, ..Source::new(Format::StableHlo, graph) });
+    }
 
     // A graph that was imported with no feeds or fetches named has neither arguments nor results.
     let graph = if graph.outputs.is_empty() && graph.inputs.is_empty() {
@@ -84,7 +97,6 @@ pub fn read(text: &str, wanted: Option<&str>) -> Result<Source> {
     };
     let variables =
         tf::variables_of(&graph, &named("tf_saved_model.global_tensor").filter_map(value).collect::<HashMap<_, _>>());
-    let signatures = if entries.len() > 1 || exported_names(entry).next().is_some() { signatures } else { vec![] };
     Ok(Source { signatures, variables, ..Source::new(Format::Mlir, graph) })
 }
 
@@ -104,7 +116,7 @@ fn entries<'a>(functions: &[(&'a str, &'a Op<'a>)]) -> Vec<(&'a str, &'a Op<'a>)
     entries
 }
 
-fn port_attr<'a>(function: &'a Op, list: &str, at: usize, name: &str) -> Option<&'a Attr> {
+pub fn port_attr<'a>(function: &'a Op, list: &str, at: usize, name: &str) -> Option<&'a Attr> {
     field(function.attr(list)?.as_list()?.get(at), name)
 }
 

@@ -23,6 +23,7 @@ mod shapes;
 mod text;
 mod variables;
 mod write;
+mod xla;
 
 pub use attrs::read_tensor;
 pub use flatten::writes_variable;
@@ -49,6 +50,7 @@ pub const DIALECT: Dialect = Dialect {
         lower_quantized::RULES,
         lower_search::RULES,
         lower_state::RULES,
+        xla::RULES,
     ],
     multi_rules: &[
         lower::MULTI_RULES,
@@ -57,10 +59,11 @@ pub const DIALECT: Dialect = Dialect {
         lower_ragged::RULES,
         lower_search::MULTI_RULES,
         lower_state::MULTI_RULES,
+        xla::MULTI_RULES,
     ],
     shape_rules: shapes::RULES,
-    includes: &[],
+    includes: &[&super::stablehlo::DIALECT],
     idle_attrs: None,
     is_dropped: |node| matches!(node.op.as_str(), "Assert" | "PrintV2"),
-    coder: None,
+    coder: Some(super::stablehlo::CODER),
 };

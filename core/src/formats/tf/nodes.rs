@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use super::attrs::attr_of;
 use super::flatten::{Flat, Library, Output};
+use super::xla;
 use crate::source::{Attr, Graph, Node, Port, RegionBudget, Stored};
 use crate::{Result, limits};
 
@@ -31,7 +32,7 @@ impl<'a> Nodes<'a> {
     /// The functions that a branch or a loop names.
     fn regions(&self, node: &Node) -> Result<Vec<Graph>> {
         let named =
-            ["then_branch", "else_branch", "cond", "body", "branches"].into_iter().filter_map(|name| node.attr(name));
+            ["then_branch", "else_branch", "cond", "body", "branches", "computation"].into_iter().filter_map(|name| node.attr(name));
         let names =
             named.flat_map(|attr| attr.as_list().unwrap_or(std::slice::from_ref(attr))).filter_map(Attr::as_text);
         names.map(|name| self.budget.read(|| self.region(name))).collect()
@@ -45,7 +46,7 @@ impl<'a> Nodes<'a> {
         };
         let (inputs, results) = (
             graph.nodes.iter().take_while(|node| node.op == "Placeholder").flat_map(ports).collect(),
-            graph.nodes.len() - 1,
+            nodes.flat.len() - 1,
         );
         (graph.inputs, graph.outputs) = (inputs, ports(&graph.nodes[results]));
         graph.effects.push(results);
@@ -112,7 +113,9 @@ impl<'a> Nodes<'a> {
         }
         let (mut graph, mut placed) = (Graph::default(), vec![0; self.flat.len()]);
         for (at, flat) in each_kept() {
-            let attrs = flat.node.attr.iter().map(|(name, value)| Ok((name.clone(), attr_of(value)?)));
+            let attrs = flat.node.attr.iter().map(|(name, value)| {
+                Ok((name.clone(), xla::attr_of(flat.op, name, value).unwrap_or_else(|| attr_of(value))?))
+            });
             let attrs =
                 attrs.collect::<Result<_>>().map_err(|error| error.within(format!("node \"{}\"", flat.name)))?;
             let mut node = Node { name: flat.name.clone(), op: flat.op.to_string(), attrs, ..Node::default() };
@@ -135,6 +138,9 @@ impl<'a> Nodes<'a> {
             if !flat.node.device.is_empty() {
                 node.attrs.push(("device".into(), Attr::Text(flat.node.device.clone())));
             }
+            if flat.op.starts_with("Xla") {
+                crate::formats::stablehlo::flatten_attrs(&mut node.attrs);
+            }
             node.regions = self.regions(&node).map_err(|error| error.within(format!("node \"{}\"", flat.name)))?;
             placed[at] = graph.nodes.len();
             graph.add_node(node)?;
@@ -147,6 +153,9 @@ impl<'a> Nodes<'a> {
             graph.nodes[placed[at]].inputs = inputs.collect::<Result<_>>()?;
             graph.nodes[placed[at]].after =
                 flat.after.iter().map(|name| Ok(placed[self.position(name)?])).collect::<Result<_>>()?;
+        }
+        for (at, flat) in each_kept().filter(|(_, flat)| flat.op == "XlaCallModule") {
+            xla::open_module(&mut graph, placed[at], flat.node, &|name| self.budget.read(|| self.region(name)));
         }
         Ok(graph)
     }

@@ -5,7 +5,7 @@ use std::io::{Cursor, Seek, SeekFrom};
 use bytes::Bytes;
 use zip::{ZipArchive, ZipWriter};
 
-use super::flatbuffer::{Buffer, Table};
+use crate::formats::flatbuffer::{Buffer, Table};
 use super::schema::{metadata, model};
 use crate::source::Attachments;
 use crate::{Error, Result};

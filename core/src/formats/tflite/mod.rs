@@ -1,7 +1,6 @@
 //! TFLite.
 
 mod custom;
-mod flatbuffer;
 mod in_place;
 pub mod integer;
 mod legalize;

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use bytes::Bytes;
 
-use super::flatbuffer::{Buffer, Table};
+use crate::formats::flatbuffer::{Buffer, Table};
 use super::schema::{self, Field, alias, buffer, code, model, operator, quantization, signature, subgraph, tensor};
 use crate::Result;
 use crate::formats::tensor_shape;

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::flatbuffer::Table;
+use crate::formats::flatbuffer::Table;
 use super::schema::{level, sparsity};
 use crate::ir::{Constant, DType, Tensor, element_count};
 use crate::{Error, Result, limits};

@@ -1,5 +1,5 @@
 //! Reads FlatBuffers tables by slot number, checking every offset. The `flatbuffers` crate reads safely only through
-//! code generated from a whole schema, and this reader is driven by the tables in `schema`.
+//! code generated from a whole schema, and our readers need only a few fields of each.
 
 use std::cell::Cell;
 use std::ops::Range;
@@ -86,6 +86,14 @@ impl<'a> Table<'a> {
 
     pub fn text(&self, slot: usize) -> Result<String> {
         Ok(String::from_utf8_lossy(&self.vector::<u8>(slot)?).into_owned())
+    }
+
+    pub fn texts(&self, slot: usize) -> Result<Vec<String>> {
+        let text = |own: Table| {
+            let range = self.buffer.range(own.at + 4, self.buffer.read::<u32>(own.at)? as usize)?;
+            self.buffer.charge(&range).map(|()| String::from_utf8_lossy(&self.buffer.bytes[range]).into_owned())
+        };
+        self.tables(slot)?.into_iter().map(text).collect()
     }
 
     pub fn tables(&self, slot: usize) -> Result<Vec<Table<'a>>> {
