@@ -9,6 +9,7 @@ from cases import tensorflow_cases, tensorflow_rare_cases
 from cases.onnx_cases import GRAPHS
 from cases.random_onnx import RandomGraph
 from cases.random_tensorflow import RandomFunction
+from harness import command
 from harness.checks import check_conversion, check_everything, check_run, check_shapes
 from harness.differential import check_directions
 from harness.judges import judge_of
@@ -44,6 +45,16 @@ def test_onnx(name, tmp_path):
     case = GRAPHS[name].case(tmp_path)
     case.runs_on_gpu = name not in ("half_precision", "volumes", "seven_axes", "inverse") and not case.has_unknown_sizes
     check_everything(case, tmp_path)
+
+
+@pytest.mark.parametrize("name", [*FUNCTIONS, *(f"onnx_{own}" for own in GRAPHS)])
+def test_as_stablehlo(name, tmp_path):
+    case = FUNCTIONS[name].frozen_graph(tmp_path) if name in FUNCTIONS else GRAPHS[name[5:]].case(tmp_path)
+    judge, case.input_sets = judge_of(case.model), case.input_sets[-1:]
+    try:
+        check_conversion(case, judge, [judge.run(case.input_sets[0])], tmp_path / "result.mlir")
+    except command.Refused as refusal:
+        assert "its size depends on data" in str(refusal) and (case.has_unknown_sizes or "suppression" in name)
 
 
 @pytest.mark.parametrize("seed", range(60))

@@ -80,14 +80,9 @@ def test_to_onnx_and_back(make, tmp_path):
         state = {name: weights[f"{name}_initial"] for name in judge.inputs if name not in source.inputs}
         return np.array([judge.run(own | state)[source.outputs[0]].ravel() for own in inputs], int)
 
-    # LiteRT's delegate and its reference kernels round differently, and on some inputs choose different classes.
-    expected, reference = scores(source), scores(LiteRtJudge(path, REFERENCE))
-    is_clear = expected.argmax(1) == reference.argmax(1)
-    assert is_clear.mean() > 0.9
+    expected = scores(source)
     for actual in map(scores, [judge_of(middle), judge_of(back)]):
-        is_same = actual.argmax(1) == expected.argmax(1)
-        print(f"the same top class for {is_same.mean():.1%} of all, and {is_same[is_clear].mean():.1%} of the clear")
-        assert is_same[is_clear].mean() >= 0.99 and np.abs(actual - expected).mean() < 1
+        assert (actual.argmax(1) == expected.argmax(1)).mean() >= 0.99 and np.abs(actual - expected).mean() < 1
     assert "The models agree" in command.succeed("verify", path, middle).stdout
 
 

@@ -5,7 +5,8 @@ use tensorlathe_core::{Format, supported_ops};
 
 #[test]
 fn every_supported_op_has_a_line() {
-    let ops = [Format::GraphDef, Format::Keras, Format::Tflite, Format::Onnx].map(supported_ops).concat();
+    let ops =
+        [Format::GraphDef, Format::Keras, Format::Tflite, Format::Onnx, Format::StableHlo].map(supported_ops).concat();
     let lacking: Vec<&String> = ops.iter().filter(|op| describe(op.trim_end_matches('?')).is_none()).collect();
     assert!(lacking.is_empty(), "{lacking:?}");
 }

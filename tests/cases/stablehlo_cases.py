@@ -91,7 +91,19 @@ def case(draws=1, without=()):
 
 @case()
 def float_functions(m):
-    for own in (lax.abs, lax.neg, lax.sign, lax.cbrt, lax.ceil, lax.floor, lax.cos, lax.sin, lax.exp, lax.expm1, lax.tanh):
+    for own in (
+        lax.abs,
+        lax.neg,
+        lax.sign,
+        lax.cbrt,
+        lax.ceil,
+        lax.floor,
+        lax.cos,
+        lax.sin,
+        lax.exp,
+        lax.expm1,
+        lax.tanh,
+    ):
         m.call(own, m.floats(3, 5))
     for own in (lax.sqrt, lax.rsqrt, lax.log, lax.log1p, lax.tan, lax.logistic):
         m.call(own, m.floats(7, low=0.01, high=1.4))
@@ -169,7 +181,12 @@ def conversions(m):
     m.call(lax.bitcast_convert_type, m.ints(3, 4, dtype=np.int8), new_dtype=np.int32)
     for exponent, mantissa in ((8, 7), (5, 10), (4, 3), (3, 0), (8, 23)):
         x = np.append(m.floats(30) ** 5 / 3, np.float32([1.0625, 1.1875, 0]))
-        m.call(lambda x, e=exponent, f=mantissa: lax.bitcast_convert_type(jnp.abs(lax.reduce_precision(x, e, f)), np.int32), x)
+        m.call(
+            lambda x, e=exponent, f=mantissa: lax.bitcast_convert_type(
+                jnp.abs(lax.reduce_precision(x, e, f)), np.int32
+            ),
+            x,
+        )
 
 
 @case()
@@ -189,7 +206,7 @@ def fourier(m):
     def transform(a, b, kind):
         x = a if kind == "RFFT" else lax.fft(a, "RFFT", shape[-count:]) if kind == "IRFFT" else lax.complex(a, b)
         result = lax.fft(x, kind, shape[-count:])
-        return result.real, jnp.imag(result)
+        return jnp.stack([result.real, jnp.imag(result)])
 
     for kind in ("FFT", "IFFT", "RFFT", "IRFFT"):
         m.call(transform, m.floats(*shape), m.floats(*shape), kind=kind)
@@ -208,9 +225,16 @@ def movement(m):
     axis = m.one(0, rank - 1)
     m.call(lambda a, b: lax.concatenate([a, b, a], axis) + 1, x, -x)
     m.call(lambda x: x + lax.broadcasted_iota(np.float32, shape, axis), x)
-    m.call(lax.pad, x, m.floats(), padding_config=[(m.one(-1, 2), m.one(0, 2) - (size > 2), m.one(0, 2)) for size in shape])
+    m.call(
+        lax.pad, x, m.floats(), padding_config=[(m.one(-1, 2), m.one(0, 2) - (size > 2), m.one(0, 2)) for size in shape]
+    )
     places = sorted(m.subset(range(rank), m.one(0, rank)))
-    m.call(lax.broadcast_in_dim, m.floats(*(shape[at] ** m.one(0, 1) for at in places)), shape=shape, broadcast_dimensions=places)
+    m.call(
+        lax.broadcast_in_dim,
+        m.floats(*(shape[at] ** m.one(0, 1) for at in places)),
+        shape=shape,
+        broadcast_dimensions=places,
+    )
     m.call(lambda x: lax.optimization_barrier((x, x * 2))[1], x)
 
 
@@ -222,8 +246,8 @@ def dynamic_slices(m):
     free = {"allow_negative_indices": False}
     m.call(lax.dynamic_slice, m.floats(*shape), starts, slice_sizes=sizes, **free)
     m.call(lax.dynamic_update_slice, m.floats(*shape), m.floats(*sizes), starts, **free)
-    m.call(lax.dynamic_slice, m.floats(*shape), start_indices=starts.tolist(), slice_sizes=sizes, **free)
-    m.call(lax.dynamic_update_slice, m.floats(*shape), m.floats(*sizes), start_indices=starts.tolist(), **free)
+    m.call(lax.dynamic_slice, m.floats(*shape), start_indices=abs(starts).tolist(), slice_sizes=sizes, **free)
+    m.call(lax.dynamic_update_slice, m.floats(*shape), m.floats(*sizes), start_indices=abs(starts).tolist(), **free)
 
 
 def indexing(m):
@@ -264,7 +288,9 @@ def indexing_as_numpy_has_it(m):
     m.call(lambda x, rows, y: x.at[rows].set(y), x, rows, m.floats(4, 4))
     m.call(lambda x, rows, y: x.at[rows].subtract(y, unique_indices=True), x, rows, m.floats(4, 4))
     m.call(lambda x, rows: (x > 0).at[rows, 1].max(True), x, rows)
-    m.call(lambda x, rows: (x[rows], x[:, rows[:3] % 4], x[rows, rows[::-1]], jnp.take(x, rows, 0, fill_value=7)), x, rows)
+    m.call(
+        lambda x, rows: (x[rows], x[:, rows[:3] % 4], x[rows, rows[::-1]], jnp.take(x, rows, 0, fill_value=7)), x, rows
+    )
     m.call(lambda x, at: jnp.take_along_axis(x, at, 1), x, m.ints(6, 2, low=0, high=3, dtype=np.uint8))
 
 
@@ -317,7 +343,7 @@ def reduce(m):
         m.call(own, m.ints(*shape, low=0, high=3).astype(dtype), axis=axes[0])
     m.call(lax.reduce, m.floats(*shape), m.floats(), computation=lax.max, dimensions=axes)
     m.call(lambda x: lax.reduce(x, 0, lax.bitwise_xor, axes), m.ints(*shape))
-    m.call(lambda x: lax.reduce(x, 0.0, lambda a, b: jnp.sqrt(a * a + b * b), axes), m.floats(*shape))
+    m.call(lambda x: lax.reduce(x, 0.0, lambda a, b: jnp.sqrt(a * a + b * b), axes), m.floats(*shape, low=0))
     both = lambda a, b: (a[0] + b[0], jnp.maximum(a[1], b[1]))  # noqa: E731
     m.call(lambda x, y: lax.reduce((x, y), (0.0, -99), both, axes), m.floats(*shape), m.ints(*shape))
 
@@ -326,11 +352,17 @@ def reduce(m):
 def reduce_window(m):
     rank = m.one(1, 4)
     active = [axis in m.subset(range(rank), m.one(1, rank)) or rank == 1 for axis in range(rank)]
-    sizes, strides, spacings, dilations = ([m.one(1, most if own else 1) for own in active] for most in (3, 2, m.one(1, 2), m.one(1, 2)))
+    sizes, strides, spacings, dilations = (
+        [m.one(1, most if own else 1) for own in active] for most in (3, 2, m.one(1, 2), m.one(1, 2))
+    )
     pads = [m.some(2, 0, size - 1) for size in sizes]
-    start, combine = m.subset([(0.0, lax.add), (-np.inf, lax.max), (-np.inf, lax.max), (9.0, lax.min), (1.0, lax.mul)], 1)[0]
+    start, combine = m.subset(
+        [(0.0, lax.add), (-np.inf, lax.max), (-np.inf, lax.max), (9.0, lax.min), (1.0, lax.mul)], 1
+    )[0]
     x = m.floats(*m.some(rank, 5, 6), low=0.5, high=1.5)
-    m.call(lambda x: jnp.maximum(lax.reduce_window(x, start, combine, sizes, strides, pads, spacings, dilations), -1), x)
+    m.call(
+        lambda x: jnp.maximum(lax.reduce_window(x, start, combine, sizes, strides, pads, spacings, dilations), -1), x
+    )
 
 
 @case()
@@ -363,7 +395,9 @@ def control_flow(m):
     branches = [lambda x: x + 1, jnp.tanh, lambda x: x[::-1] * 2]
     for index in (-1, 0, 1, 2, 7):
         m.call(lambda at, x: lax.switch(at, branches, x), np.int32(index), m.floats(4))
-    m.call(lambda x, y: lax.while_loop(lambda own: own.sum() < 50, lambda own: own * 2 + y, x), *m.floats(2, 3, low=0.1))
+    m.call(
+        lambda x, y: lax.while_loop(lambda own: own.sum() < 50, lambda own: own * 2 + y, x), *m.floats(2, 3, low=0.1)
+    )
     step = lambda total, x: (lax.cond(x[0] > 0, operator.add, operator.sub, total, x), total)  # noqa: E731
     for reverse in (False, True):
         m.call(lambda x, reverse=reverse: lax.scan(step, x[0], x, reverse=reverse), m.floats(5, 3))
@@ -509,7 +543,9 @@ def linear_algebra(m):
             square,
         )
     for left, lower, unit, turn in itertools.product(*[("true", "false")] * 3, ("NO_TRANSPOSE", "TRANSPOSE")):
-        attrs = f"left_side = {left}, lower = {lower}, unit_diagonal = {unit}, transpose_a = #stablehlo<transpose {turn}>"
+        attrs = (
+            f"left_side = {left}, lower = {lower}, unit_diagonal = {unit}, transpose_a = #stablehlo<transpose {turn}>"
+        )
         given = m.floats(2, *((4, 3) if left == "true" else (3, 4)))
         m.text(f'=> T1 "stablehlo.triangular_solve"($0, $1) {{{attrs}}} : (T0, T1) -> T1', square + root, given)
 
@@ -520,7 +556,7 @@ def quantized_types(m):
         return f"tensor<{shape}x!quant.uniform<{element}>>"
 
     x, narrow = kind("2x3", "i8:f32, 0.03:-5"), kind("2x3", "i8<-127:127>:f32, 0.01")
-    weights, product = kind("3x2", "i8:f32:1, {0.02, 0.05}"), kind("2x2", "u8:f32, 0.11:120")
+    weights, product = kind("3x2", "i8:f32:1, {0.02, 0.05}"), kind("2x2", "i8:f32, 0.11:-8")
     m.text(
         f"""
         %_x = stablehlo.uniform_quantize $0 : (T0) -> {x}

@@ -93,6 +93,8 @@ def export_mobilenet(folder):
     import keras
     from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
+    # The input's name is numbered by what Keras has made before.
+    keras.backend.clear_session()
     keras.utils.set_random_seed(0)
     model = keras.applications.MobileNetV2(weights=None)
     # With untrained statistics the output would be constant.

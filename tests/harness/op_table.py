@@ -15,11 +15,13 @@ SECTIONS = {
     "Keras": ["keras"],
     "TFLite": ["tflite"],
     "ONNX": ["onnx"],
+    "StableHLO": ["stablehlo"],
 }
 WAYS = {"tflite": "To TFLite", "onnx": "To ONNX", "pb": "To GraphDef", "cpu": "CPU", "gpu": "GPU"}
 #: The tests whose models are generated, and whose results an outside runtime judges.
 JUDGED = re.compile(
     r"test_(generated.*:test_(?!random)|control|variables|keras|tflite_f|tensorflow|onnx_op|random_op|rep|quantized_ops)"
+    r"|test_stablehlo_(ops|files)"
 )
 INTRODUCTION = """# Op table
 

@@ -14,10 +14,13 @@ from jaxlib.mlir.dialects import stablehlo
 from jaxlib.mlir.passmanager import PassManager
 
 stablehlo.register_stablehlo_passes()
+UNQUANTIZE = "func.func(stablehlo-legalize-quantized-op-to-qdq,stablehlo-legalize-quant-to-math)"
 
 
 def parsed(text, *passes):
-    with mlir.make_ir_context():
+    with mlir.make_ir_context(), ir.Location.unknown():
+        # JAX loads the dialect of quantized types only for a pass that needs it.
+        PassManager.parse("builtin.module(vhlo-legalize-to-stablehlo)").run(ir.Module.create().operation)
         module = ir.Module.parse(text)
         assert module.operation.verify()
         PassManager.parse(f"builtin.module({','.join(passes)})").run(module.operation)
@@ -42,7 +45,7 @@ def tensor_type(array):
 def run(text, arrays):
     passes = []
     if "!quant." in text:
-        passes += ["func.func(stablehlo-legalize-quantized-op-to-qdq,stablehlo-legalize-quant-to-math)"]
+        passes += [UNQUANTIZE, "func.func(chlo-legalize-to-stablehlo)"]
     if is_free := "?" in text.replace(", ?>", "") and "bounds" not in text:
         passes += ["stablehlo-refine-arguments{types='" + ",".join(map(tensor_type, arrays)) + "'}"]
     module = mlir.module_to_bytecode(parsed(text, *passes))
@@ -62,7 +65,9 @@ class JaxJudge:
         self.module = parsed(self.text)
         self.main = self.module.body.operations[0]
         self.inputs, self.outputs = (
-            [ir.DictAttr(own)["tensorlathe.name"].value for own in self.main.attributes[key]] if key in self.main.attributes else []
+            [ir.DictAttr(own)["tensorlathe.name"].value for own in self.main.attributes[key]]
+            if key in self.main.attributes
+            else []
             for key in ("arg_attrs", "res_attrs")
         )
 

@@ -3,7 +3,7 @@
 use super::Builder;
 use crate::Result;
 use crate::ir::{Dim, Type, ValueId};
-use crate::prim::{Binary, Prim, SliceAxis, permute};
+use crate::prim::{Binary, Prim, SliceAxis, Unary, permute};
 
 impl Builder {
     pub(super) fn simplified(&self, op: &Prim, operands: &[ValueId], result: &Type) -> Result<Option<ValueId>> {
@@ -18,6 +18,7 @@ impl Builder {
             Prim::Binary(Binary::Div | Binary::FloorDiv) => {
                 keeps_type && result.dtype.is_integer() && self.splat(operands[1]) == Some(1.0)
             }
+            Prim::Unary(Unary::Abs) => result.dtype.range().0 == 0.0,
             Prim::Resize(resize) => resize.axes.is_empty(),
             _ => false,
         };

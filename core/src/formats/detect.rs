@@ -36,7 +36,9 @@ fn read_as(content: Content, file: &File, files: &Files, signature: Option<&str>
     let source = skimmed.map_or_else(|| file.read_all(), Ok).and_then(|bytes| {
         let (format, bytes) = match content {
             Content::Zip => bail!("this is another zip; unpack it first"),
-            Content::Model(format @ (Format::Tflite | Format::Mlir | Format::StableHlo | Format::Keras | Format::Tfjs)) => (format, bytes),
+            Content::Model(
+                format @ (Format::Tflite | Format::Mlir | Format::StableHlo | Format::Keras | Format::Tfjs),
+            ) => (format, bytes),
             Content::Model(format) => check_complete(&bytes, format).map(|()| (format, bytes))?,
             Content::Text(format) => {
                 let message = format!("{format:?}").replace("GraphDef", "Graph");
@@ -146,7 +148,10 @@ fn sniff(file: &File) -> Result<Content> {
         _ if extension(file) == "index" || extension(file).starts_with("data-") => {
             bail!("this is part of a checkpoint, which holds no graph; open it together with its .meta file")
         }
-        _ if ["func.func", "module", "//", "#loc", "\"builtin.module", "\"func.func"].iter().any(|start| text.starts_with(start)) => {
+        _ if ["func.func", "module", "//", "#loc", "\"builtin.module", "\"func.func"]
+            .iter()
+            .any(|start| text.starts_with(start)) =>
+        {
             Format::Mlir
         }
         _ if let Some(format) = text_format(text) => return Ok(Content::Text(format)),

@@ -108,7 +108,12 @@ impl Model {
         }
         match options.to {
             _ if !quantized::is_quantized(&graph) => {}
-            Format::Tflite => graph = passes::everywhere(&graph, &quantized::signed)?,
+            Format::Tflite => {
+                graph = passes::everywhere(&graph, &|own| quantized::signed(&quantized::level_pools(own)?))?
+            }
+            Format::Onnx if self.format() == Format::Tflite => {
+                graph = passes::everywhere(&graph, &|own| quantized::unsigned_weights(&quantized::tilted_pools(own)?))?
+            }
             Format::Onnx if self.format() != Format::Onnx => {
                 graph = passes::everywhere(&graph, &quantized::unsigned_weights)?
             }

@@ -1,4 +1,4 @@
-//! Readies a quantized graph for a target. No pass here changes which integers are computed.
+//! Readies a quantized graph for a target. No pass here changes which integers the source's runtime computes.
 //!
 //! A quantized op is a float op between `Dequantize` and `Quantize`, with coded constants for weights. Every other
 //! pass treats it as the float op that it is.
@@ -81,6 +81,36 @@ pub fn unsigned_weights(graph: &Graph) -> Result<Graph> {
         let weights = r.coded(Coded { is_hybrid, ..Coded::rounded(weights, grid)? })?;
         r.emit_all(node.op.clone(), &[&[operands[0], weights], &operands[2..]].concat()).map(Some)
     })
+}
+
+/// The share by which `tilted_pools` changes a scale. It is above the error of a sum, and far below a step in 255.
+const TILT: f32 = 1e-5;
+
+/// Gives the `Quantize` after an average pooling another grid. `choose` gets the pooling's input's, and its own.
+fn regrid_pools(graph: &Graph, choose: fn(Grid, &Grid) -> Option<Grid>) -> Result<Graph> {
+    rewrite(graph, |r, node, operands| {
+        let chosen = || {
+            let (Prim::Pool(pool), x) = r.producer(*operands.first()?)? else { return None };
+            let is_rounded = node.op == Quantize { bits: 8 }.into() && pool.kind != Pooling::Max;
+            let (given, own) = (r.grid_under(x[0]).filter(|_| is_rounded)?, r.grid_of(operands)?);
+            ((given.dtype, &given.zeros) == (own.dtype, &own.zeros)).then(|| choose(given, &own))?
+        };
+        chosen().map(|grid| r.quantize(operands[0], &grid)).transpose()
+    })
+}
+
+/// The mean of an even number of integers often lies halfway between two. LiteRT rounds it away from the integer 0,
+/// and ONNX to even. A slightly different scale tips it LiteRT's way, for the values on one side of the zero point.
+pub fn tilted_pools(graph: &Graph) -> Result<Graph> {
+    regrid_pools(graph, |given, own| {
+        let factor = if given.zeros[0] <= -64 { 1.0 + TILT } else { 1.0 - TILT };
+        (given == *own).then(|| Grid { scales: vec![given.scales[0] * factor], ..given })
+    })
+}
+
+/// Undoes `tilted_pools`.
+pub fn level_pools(graph: &Graph) -> Result<Graph> {
+    regrid_pools(graph, |given, own| ((own.scales[0] / given.scales[0] - 1.0).abs() < 2.0 * TILT).then_some(given))
 }
 
 /// Computes in `int8` what is quantized as `uint8`, unless some weights only suit TFLite's `uint8` kernels.

@@ -34,6 +34,7 @@ pub struct Target<'a> {
     pub raise_many: RaiseMany,
     /// Whether the target has a `Quantize` or a `Dequantize` for these operands.
     pub quantizes: &'a dyn Fn(&Rewriter, &[ir::ValueId]) -> bool,
+    pub convolves_integers: bool,
     /// Gives quantized ops and coded constants the target's form.
     pub finish: &'a dyn Fn(&mut Raised) -> Result<()>,
     /// The element type of shapes.
@@ -104,7 +105,7 @@ pub fn legalized(graph: &ir::Graph, target: &Target) -> Result<(ir::Graph, Refus
                 op @ (Prim::Quantize(_) | Prim::Dequantize(_)) => {
                     quantized::legalize(r, op, operands, pipeline.keeps_quantization && (target.quantizes)(r, operands))
                 }
-                Prim::Conv(_) if !graph.ty(result).dtype.is_float() => {
+                Prim::Conv(_) if !graph.ty(result).dtype.is_float() && !target.convolves_integers => {
                     Err(Error::unsupported("a convolution whose result stays an integer cannot be converted"))
                 }
                 op => (target.legalize)(r, op, operands, graph.ty(result)),

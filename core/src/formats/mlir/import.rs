@@ -23,7 +23,8 @@ const TERMINATORS: [&str; 9] = [
     "stablehlo.return",
 ];
 const CALLEE_ATTRS: [&str; 3] = ["callee", "f", "func"];
-const REGION_ATTRS: [&str; 7] = ["called_computations", "then_branch", "else_branch", "cond", "body", "branches", "session_init_function"];
+const REGION_ATTRS: [&str; 7] =
+    ["called_computations", "then_branch", "else_branch", "cond", "body", "branches", "session_init_function"];
 
 pub struct Module<'a> {
     pub parsed: &'a Parsed<'a>,
@@ -74,7 +75,9 @@ impl Binding {
             let is_token = ty.stored.dtype == Some(DType::TOKEN);
             return if is_token { Self::After(after.to_vec()) } else { Self::Value(make(name, ty)) };
         };
-        Self::Tuple(parts.iter().enumerate().map(|(at, ty)| Self::of(&format!("{name}_{at}"), ty, after, make)).collect())
+        Self::Tuple(
+            parts.iter().enumerate().map(|(at, ty)| Self::of(&format!("{name}_{at}"), ty, after, make)).collect(),
+        )
     }
 
     /// Types nest no deeper than their limit, so neither do the tuples that fit them.
@@ -321,11 +324,8 @@ impl<'a> Body<'a> {
     }
 
     fn node(&mut self, op: &Op, operands: &[Binding], names: &Names, place: Place) -> Result<Vec<Binding>> {
-        let own = self
-            .module
-            .name_of(op)
-            .or(op.text("_user_specified_name"))
-            .or(op.results.first().map(String::as_str));
+        let own =
+            self.module.name_of(op).or(op.text("_user_specified_name")).or(op.results.first().map(String::as_str));
         let (name, position) = (format!("{}{}", place.prefix, own.unwrap_or(&op.name)), self.graph.nodes.len());
         let input = |binding: &Binding| match binding {
             Binding::Value(value) => Some(Some(*value)),
@@ -416,7 +416,9 @@ fn free_names<'a>(region: &'a Region, into: &mut BTreeSet<&'a str>) {
 /// The name under which an op's rule is found.
 fn plain_name(op: &Op) -> String {
     match op.name.split_once('.').unwrap_or(("arith", &op.name)) {
-        ("arith" | "stablehlo" | "chlo", "constant") | ("prim", "const") | ("tfl", "pseudo_const" | "pseudo_qconst") => "Const".into(),
+        ("arith" | "stablehlo" | "chlo", "constant")
+        | ("prim", "const")
+        | ("tfl", "pseudo_const" | "pseudo_qconst") => "Const".into(),
         ("tf", "IfRegion") | ("tfl", "if") => "If".into(),
         ("tf", "WhileRegion") | ("tfl", "while") => "While".into(),
         ("tf", "CaseRegion") => "Case".into(),

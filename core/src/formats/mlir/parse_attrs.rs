@@ -120,7 +120,9 @@ impl<'a> Parser<'a> {
                 numeric(&plain).or(other(short)).unwrap_or(DType::Other("unknown"))
             }
             ("none" | "index", _) => DType::Other("unknown"),
-            _ => numeric(short).or(other(&short.replace('i', "int"))).ok_or_else(|| invalid!("{name} is not an element type"))?,
+            _ => numeric(short)
+                .or(other(&short.replace('i', "int")))
+                .ok_or_else(|| invalid!("{name} is not an element type"))?,
         });
         Ok(ty)
     }

@@ -147,7 +147,8 @@ impl<'a> Parser<'a> {
             "format" => {
                 let bits = self.s.word("")?.trim_start_matches('e').split('m').map(str::parse);
                 for (name, bits) in ["exponent_bits", "mantissa_bits"].into_iter().zip(bits) {
-                    op.attrs.push((name.into(), Attr::Int(bits.map_err(|_| invalid!("expected a format like e5m10"))?)));
+                    op.attrs
+                        .push((name.into(), Attr::Int(bits.map_err(|_| invalid!("expected a format like e5m10"))?)));
                 }
             }
             _ => op.attrs.push((attr_name(&op.name, keyword).into(), self.plain()?)),

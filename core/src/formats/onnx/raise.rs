@@ -21,6 +21,7 @@ fn with_target<T>(opset: i64, pipeline: &Pipeline, work: impl FnOnce(&Target) ->
         raise: &|e, op, operands, result| raise_op(e, op, operands, result, opset),
         raise_many: super::raise_many::raise,
         quantizes: &|r, operands| raise_quantized::is_native(r, operands, opset),
+        convolves_integers: false,
         finish: &|raised| raise_quantized::decode_constants(raised, opset),
         size_dtype: DType::I64,
         shape_op: |e, x, ty| e.node("Shape", &[x], &[], ty),

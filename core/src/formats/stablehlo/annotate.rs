@@ -12,7 +12,10 @@ const COMMUTATIVE: [&str; 7] = ["add", "multiply", "maximum", "minimum", "and", 
 /// such. The operands are those of the op that gives a select's last input.
 const ROUNDED_DOWN: [(&str, &str); 2] = [
     ("floor_divide", "select(and(NE(sign(a),sign(b)),NE(remainder(a,b),0)),subtract(divide(a,b),1),divide(a,b))"),
-    ("floor_mod", "select(and(NE(LT(remainder(a,b),0),LT(b,0)),NE(remainder(a,b),0)),add(remainder(a,b),b),remainder(a,b))"),
+    (
+        "floor_mod",
+        "select(and(NE(LT(remainder(a,b),0),LT(b,0)),NE(remainder(a,b),0)),add(remainder(a,b),b),remainder(a,b))",
+    ),
 ];
 
 /// Changes the nodes from `first` on.

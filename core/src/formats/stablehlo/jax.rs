@@ -38,7 +38,9 @@ impl Export {
         let root = buffer.root()?;
         let convention = i64::from(root.scalar(14, 0u16)?);
         if convention > NEWEST_CONVENTION {
-            unsupported!("its calling convention has version {convention}; this release reads up to {NEWEST_CONVENTION}");
+            unsupported!(
+                "its calling convention has version {convention}; this release reads up to {NEWEST_CONVENTION}"
+            );
         }
         let checks = root.tables(12)?.iter().map(|check| check.scalar(0, 0i8)).collect::<Result<Vec<_>>>()?;
         Ok(Self {
@@ -98,7 +100,13 @@ pub fn argument_names(module: &Module, main: &Op) -> Vec<Option<String>> {
     let name = |at: usize| name_in(main, count - at).or_else(|| name_in(wrapped?, count - at));
     let names: Vec<Option<String>> = (0..count).map(|at| name(at).filter(|_| module.is_stablehlo)).collect();
     let distinct: std::collections::HashSet<_> = names.iter().flatten().collect();
-    if distinct.len() == names.iter().flatten().count() { names } else { vec![None; count] }
+    let are_distinct = distinct.len() == names.iter().flatten().count();
+    // The generic form numbers arguments through the whole module.
+    let numbered = |at: usize| {
+        let number = main.regions[0].arguments[at].name.strip_prefix("arg").and_then(|own| own.parse::<usize>().ok());
+        number.filter(|_| module.is_stablehlo).map(|_| format!("arg{at}"))
+    };
+    names.iter().enumerate().map(|(at, own)| own.clone().filter(|_| are_distinct).or_else(|| numbered(at))).collect()
 }
 
 /// The key of a result that is an entry of a dictionary.

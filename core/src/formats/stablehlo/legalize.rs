@@ -17,8 +17,6 @@ pub fn legalize(r: &Rewriter, op: &Prim, operands: &[ValueId], result: &Type) ->
     Ok(Some(match op {
         Prim::Unary(op) => return unary(r, *op, x),
         Prim::Binary(Binary::PRelu) => decompose::prelu(r, x, operands[1])?,
-        Prim::Binary(Binary::FloorDiv) if dtype.is_float() => r.unary(Unary::Floor, r.div(x, operands[1])?)?,
-        Prim::Binary(Binary::FloorDiv) => r.div(r.sub(x, r.binary(Binary::FloorMod, x, operands[1])?)?, operands[1])?,
         // XLA clamps floats that are out of range, where the primitive wraps them.
         Prim::Cast(cast) if dtype.is_float() && cast.to.is_integer() && cast.to.size() < 4 => {
             r.cast(r.cast(x, DType::I32)?, cast.to)?
@@ -35,7 +33,9 @@ pub fn legalize(r: &Rewriter, op: &Prim, operands: &[ValueId], result: &Type) ->
             let sum = r.emit(Reduce { kind: Reduction::Sum, axes: axes.clone() }, &[x])?;
             r.div(sum, r.cast(r.sizes(DType::I32, &[], vec![count])?, r.dtype(x))?)
         })?,
-        Prim::CumSum(op) if op.exclusive || result.dims[op.axis].known().is_none_or(|own| own == 0) => running_sum(r, op, x)?,
+        Prim::CumSum(op) if op.exclusive || result.dims[op.axis].known().is_none_or(|own| own == 0) => {
+            running_sum(r, op, x)?
+        }
         Prim::Pad(pad) if pad.mode != PadMode::Constant => decompose::pad_by_copying(r, pad, x)?,
         Prim::Slice(Slice { axes }) if axes.iter().any(|own| own.step < 0) && !reverses(axes, &r.dims(x)) => {
             let forward = |own: &SliceAxis| match own.step {
@@ -79,7 +79,9 @@ pub fn legalize(r: &Rewriter, op: &Prim, operands: &[ValueId], result: &Type) ->
         Prim::Conv(own) if !is_fixed(&own.window) => decompose::conv_after_pad(r, own, operands)?,
         Prim::ConvTranspose(own) => {
             let is_plain = super::raise::spaced_pads(own, &decompose::space_of(r, &own.window, x)).is_some();
-            return (operands.len() == 3 || !is_plain).then(|| decompose::conv_transpose_then_crop(r, own, operands)).transpose();
+            return (operands.len() == 3 || !is_plain)
+                .then(|| decompose::conv_transpose_then_crop(r, own, operands))
+                .transpose();
         }
         Prim::Pool(own) if own.ceil || !is_fixed(&own.window) => decompose::pool_after_pad(r, own, x, &result.dims)?,
         Prim::Pool(own @ Pool { kind: Pooling::Average, window, .. }) => {
@@ -87,7 +89,9 @@ pub fn legalize(r: &Rewriter, op: &Prim, operands: &[ValueId], result: &Type) ->
             let pool = |x| r.emit(Pool { kind: Pooling::AverageWithPadding, ..own.clone() }, &[x]);
             match window.pads(&space).iter().all(|(before, after)| (before + after).is(0)) {
                 true => pool(x)?,
-                false => r.div(pool(x)?, pool(r.filled(dtype, 1.0, window.layout.join(Dim::ONE, space, Dim::ONE))?)?)?,
+                false => {
+                    r.div(pool(x)?, pool(r.filled(dtype, 1.0, window.layout.join(Dim::ONE, space, Dim::ONE))?)?)?
+                }
             }
         }
         _ => return Ok(None),
@@ -95,10 +99,8 @@ pub fn legalize(r: &Rewriter, op: &Prim, operands: &[ValueId], result: &Type) ->
 }
 
 fn unary(r: &Rewriter, op: Unary, x: ValueId) -> Result<Option<ValueId>> {
-    let is_unsigned = r.dtype(x).range().0 == 0.0;
     Ok(Some(match op {
-        Unary::Abs if is_unsigned => x,
-        Unary::Sign if is_unsigned => r.min(x, 1.0)?,
+        Unary::Sign if r.dtype(x).range().0 == 0.0 => r.min(x, 1.0)?,
         Unary::Relu => r.max(x, 0.0)?,
         Unary::Relu6 => r.clamp(x, 0.0, 6.0)?,
         Unary::LeakyRelu(slope) => decompose::prelu(r, x, r.scalar(r.dtype(x), slope.0.into())?)?,

@@ -6,12 +6,14 @@ use crate::Result;
 use crate::build::Builder;
 use crate::ir::{DType, Dim, ValueId, list};
 use crate::lower::{Cx, MultiRule, Rule};
-use crate::prim::{Binary, PadMode, inverse, permute};
+use crate::prim::{Binary, PadMode, Prim, inverse, permute};
 
 pub const RULES: &[(&str, Rule)] = &[
     ("stablehlo.gather", |c| gather(c, dims(c, "slice_sizes")?)),
     ("stablehlo.dynamic_gather", |c| gather(c, c.sizes_at(2)?)),
-    ("stablehlo.dynamic_slice", |c| slice_at(c, c.x()?, c.args().get(1..).unwrap_or_default(), &dims(c, "slice_sizes")?)),
+    ("stablehlo.dynamic_slice", |c| {
+        slice_at(c, c.x()?, c.args().get(1..).unwrap_or_default(), &dims(c, "slice_sizes")?)
+    }),
     ("stablehlo.dynamic_update_slice", |c| update_at(c, c.x()?, c.arg(1)?, c.args().get(2..).unwrap_or_default())),
     ("stablehlo.torch_index_select", |c| {
         let (x, batch) = (c.x()?, axis(c, "batch_dims", c.rank(c.arg(1)?) + 1)?);
@@ -59,9 +61,35 @@ pub fn slice_at(b: &Builder, mut x: ValueId, starts: &[ValueId], sizes: &[Dim]) 
     Ok(x)
 }
 
+/// A `real_dynamic_slice` whose limits are its starts plus known sizes. That is JAX's dynamic slice at free sizes, which
+/// first clamps the starts.
+pub(super) fn sliding_slice(c: &Cx) -> Result<Option<ValueId>> {
+    let (x, starts) = (c.x()?, c.arg(1)?);
+    let with_sizes = |value, op: Binary| {
+        let (_, pair) = c.producer(value).filter(|own| own.0 == op.into())?;
+        Some((pair[0], c.known_sizes(c.broadcast_to(pair[1], vec![c.rank(x).into()]).ok()?)?))
+    };
+    let is_dense = c.ints_at(3)?.iter().all(|&step| step == 1);
+    let Some((_, sizes)) = with_sizes(c.arg(2)?, Binary::Add).filter(|own| own.0 == starts && is_dense) else {
+        return Ok(None);
+    };
+    let slack: Vec<Dim> = c.dims(x).iter().zip(&sizes).map(|(length, size)| length - size).collect();
+    let floored = with_sizes(starts, Binary::Min).filter(|own| own.1 == slack);
+    let given = floored.and_then(|own| with_sizes(own.0, Binary::Max)).filter(|own| own.1.iter().all(|low| low.is(0)));
+    let starts = given.map_or(starts, |own| own.0);
+    let starts = match c.producer(starts) {
+        Some((Prim::Concat(_), parts)) if parts.len() == sizes.len() => parts,
+        _ => c.unstack(starts, 0, sizes.len())?,
+    };
+    slice_at(c, x, &starts, &sizes).map(Some)
+}
+
 pub fn update_at(b: &Builder, x: ValueId, mut update: ValueId, starts: &[ValueId]) -> Result<ValueId> {
     let (lengths, sizes, mut masks) = (b.dims(x), b.dims(update), vec![]);
-    ensure!([starts.len(), sizes.len()] == [lengths.len(); 2], "it needs an update of its rank, and a start for each axis");
+    ensure!(
+        [starts.len(), sizes.len()] == [lengths.len(); 2],
+        "it needs an update of its rank, and a start for each axis"
+    );
     let partial: Vec<usize> = (0..sizes.len()).filter(|&axis| lengths[axis] != sizes[axis]).collect();
     for &axis in &partial {
         let (size, slack) = (&sizes[axis], slack(&lengths[axis], &sizes[axis])?);
@@ -130,7 +158,8 @@ impl Indexing {
     /// and its slices' size. The result's axes are the batch's, and one for each slice that is longer than 1.
     fn positions(&self, b: &Builder, picked: &[(usize, Dim, ValueId, Dim)]) -> Result<ValueId> {
         let wide = picked.iter().map(|own| own.3.clone()).filter(|size| !size.is(1));
-        let (dims, mut next, mut all) = (self.batch.iter().cloned().chain(wide).collect::<Vec<_>>(), self.batch.len(), None);
+        let (dims, mut next, mut all) =
+            (self.batch.iter().cloned().chain(wide).collect::<Vec<_>>(), self.batch.len(), None);
         for (_, length, start, size) in picked {
             let mut own = b.lay_along(*start, 0, dims.len())?;
             if !size.is(1) {
@@ -154,8 +183,13 @@ impl Indexing {
 /// A slice that would reach outside the operand is moved inside.
 pub fn gather(c: &Cx, sizes: Vec<Dim>) -> Result<ValueId> {
     let (mut x, lengths, mut picked) = (c.x()?, c.dims(c.x()?), vec![]);
-    let names =
-        ["offset_dims", "collapsed_slice_dims", "operand_batching_dims", "start_indices_batching_dims", "start_index_map"];
+    let names = [
+        "offset_dims",
+        "collapsed_slice_dims",
+        "operand_batching_dims",
+        "start_indices_batching_dims",
+        "start_index_map",
+    ];
     let indexing = Indexing::new(c, lengths.len(), c.arg(1)?, names)?;
     ensure!(sizes.len() == lengths.len(), "it needs a slice size for each axis, not {}", list(&sizes));
     for (axis, (length, size)) in lengths.iter().zip(&sizes).enumerate() {
@@ -172,7 +206,8 @@ pub fn gather(c: &Cx, sizes: Vec<Dim>) -> Result<ValueId> {
     }
     // The picked axes become one, at the place of the first.
     let (first, middle) = (picked.first().map_or(0, |own| own.0), picked.iter().map(|own| own.0).collect::<Vec<_>>());
-    let (before, after): (Vec<_>, Vec<_>) = (0..sizes.len()).filter(|own| !middle.contains(own)).partition(|&own| own < first);
+    let (before, after): (Vec<_>, Vec<_>) =
+        (0..sizes.len()).filter(|own| !middle.contains(own)).partition(|&own| own < first);
     let table = [permute(&sizes, &before), vec![Dim::product(&permute(&lengths, &middle))], permute(&sizes, &after)];
     let table = c.reshape(c.transpose(x, &[&before[..], &middle, &after].concat())?, table.concat())?;
     let (positions, mut batch) = (indexing.positions(c, &picked)?, indexing.batch.iter());
@@ -180,8 +215,12 @@ pub fn gather(c: &Cx, sizes: Vec<Dim>) -> Result<ValueId> {
         true => x,
         false => c.gather(table, positions, before.len(), 0)?,
     };
-    let result: Vec<Dim> =
-        indexing.roles.iter().filter_map(|role| role.map_or_else(|| batch.next(), |axis| sizes.get(axis))).cloned().collect();
+    let result: Vec<Dim> = indexing
+        .roles
+        .iter()
+        .filter_map(|role| role.map_or_else(|| batch.next(), |axis| sizes.get(axis)))
+        .cloned()
+        .collect();
     let order = indexing.ordered(&before, &[middle, after].concat());
     c.transpose(c.reshape(slices, permute(&result, &order))?, &inverse(&order))
 }
@@ -208,7 +247,8 @@ fn scatter(c: &Cx) -> Result<Vec<ValueId>> {
             Start::Given(start) => {
                 let (start, inside) = (signed(c, start)?, clamped(c, start, &slack(length, &size)?)?);
                 let is_same = c.equal(start, c.cast(inside, c.dtype(start))?)?;
-                is_inside = if c.splat(is_inside) == Some(1.0) { is_same } else { c.binary(Binary::And, is_inside, is_same)? };
+                is_inside =
+                    if c.splat(is_inside) == Some(1.0) { is_same } else { c.binary(Binary::And, is_inside, is_same)? };
                 inside
             }
         };
@@ -236,7 +276,10 @@ fn scatter(c: &Cx) -> Result<Vec<ValueId>> {
     let tables = operands.iter().enumerate().map(table).collect::<Result<Vec<_>>>()?;
     let updates = updates.iter().enumerate().map(listed).collect::<Result<Vec<_>>>()?;
     let restored = |x| c.transpose(c.reshape(c.narrow(x, 0, 0, &rows)?, turned.clone())?, &inverse(&order));
-    update_rows(c, &combiner, &tables, targets, &updates, c.flag("unique_indices")?)?.into_iter().map(restored).collect()
+    update_rows(c, &combiner, &tables, targets, &updates, c.flag("unique_indices")?)?
+        .into_iter()
+        .map(restored)
+        .collect()
 }
 
 /// Combines the rows of `tables` that `targets` names with those of `updates`.

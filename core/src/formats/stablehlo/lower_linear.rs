@@ -35,7 +35,8 @@ pub fn equation(node: &Node, ranks: [usize; 2]) -> Result<String> {
         let attr = node.attr(&format!("{}_{kind}_dimensions", ["lhs", "rhs"][side]));
         attr.and_then(Attr::as_list).unwrap_or_default().iter().map(|own| own.as_int().unwrap_or(-1)).collect()
     };
-    let shared = |side| distinct(&[listed(side, "batching"), listed(side, "contracting")].concat(), "dimensions", ranks[side]);
+    let shared =
+        |side| distinct(&[listed(side, "batching"), listed(side, "contracting")].concat(), "dimensions", ranks[side]);
     let (shared, batch) = ([shared(0)?, shared(1)?], listed(0, "batching").len());
     let fits = shared[0].len() == shared[1].len() && batch == listed(1, "batching").len();
     ensure!(fits && ranks[0] + ranks[1] <= 52, "its operands' batching and contracting dimensions do not pair up");
@@ -43,8 +44,10 @@ pub fn equation(node: &Node, ranks: [usize; 2]) -> Result<String> {
     let left: Vec<char> = letters.by_ref().take(ranks[0]).collect();
     let paired = |axis| Some(left[shared[0][shared[1].iter().position(|own| *own == axis)?]]);
     let right: Vec<char> = (0..ranks[1]).filter_map(|axis| paired(axis).or_else(|| letters.next())).collect();
-    let (only_left, only_right) = (left.iter().filter(|own| !right.contains(own)), right.iter().filter(|own| !left.contains(own)));
-    let result: String = shared[0][..batch].iter().map(|&axis| &left[axis]).chain(only_left).chain(only_right).collect();
+    let (only_left, only_right) =
+        (left.iter().filter(|own| !right.contains(own)), right.iter().filter(|own| !left.contains(own)));
+    let result: String =
+        shared[0][..batch].iter().map(|&axis| &left[axis]).chain(only_left).chain(only_right).collect();
     Ok(format!("{},{}->{result}", String::from_iter(&left), String::from_iter(&right)))
 }
 
@@ -55,7 +58,8 @@ pub fn dot_general(c: &Cx, dtype: DType) -> Result<ValueId> {
 /// Multiplies the first two operands in the result's type, or a wider one.
 fn product(c: &Cx, dtype: DType, multiply: impl Fn([ValueId; 2]) -> Result<ValueId>) -> Result<ValueId> {
     let given = [c.dtype(c.x()?), c.dtype(c.arg(1)?)];
-    let widest = given.into_iter().fold(dtype, |most, own| if own.is_float() && own.size() > most.size() { own } else { most });
+    let widest =
+        given.into_iter().fold(dtype, |most, own| if own.is_float() && own.size() > most.size() { own } else { most });
     if !given.iter().all(|own| own.is_numeric()) {
         unsupported!("this is not supported on {} and {}", given[0], given[1]);
     }
@@ -76,7 +80,8 @@ pub fn convolution(c: &Cx, dtype: DType, steps: [Vec<i64>; 3], pads: Vec<Dim>, g
         _ => Layout::ChannelsLast,
     };
     let order = |side: &str| {
-        let (own, spatial) = (|role| c.int(&format!("{side}_{role}_dimension"), 0), ints(c, &format!("{side}_spatial_dimensions"))?);
+        let (own, spatial) =
+            (|role| c.int(&format!("{side}_{role}_dimension"), 0), ints(c, &format!("{side}_spatial_dimensions"))?);
         let axes = match side {
             "kernel" => [spatial, vec![own("input_feature")?, own("output_feature")?]].concat(),
             _ => layout.join(own("batch")?, spatial, own("feature")?),
@@ -88,7 +93,8 @@ pub fn convolution(c: &Cx, dtype: DType, steps: [Vec<i64>; 3], pads: Vec<Dim>, g
     if rank > 5 {
         unsupported!("convolutions over more than three axes are not supported");
     }
-    let reversed: Vec<usize> = (0..).zip(ints(c, "window_reversal")?).filter(|own| own.1 != 0).map(|own| own.0).collect();
+    let reversed: Vec<usize> =
+        (0..).zip(ints(c, "window_reversal")?).filter(|own| own.1 != 0).map(|own| own.0).collect();
     product(c, dtype, |[x, filter]| {
         let (mut x, mut filter) = (c.transpose(x, &input)?, c.reverse(c.transpose(filter, &kernel)?, &reversed)?);
         if parts > 1 {
@@ -111,7 +117,8 @@ fn slide(c: &Cx, sliding: &Sliding, layout: Layout, groups: i64, mut x: ValueId,
     let (spatial, all) = (layout.spatial_axes(c.rank(x)), Vec::from_iter(0..window.kernel.len()));
     let space = &c.dims(x)[spatial.clone()];
     // Over a spaced input, it is a transposed convolution with its filter reversed.
-    let crops = |axis: usize| [&sliding.pads[axis].0, &sliding.pads[axis].1].map(|pad| pad * -1 + window.extent(axis) - 1);
+    let crops =
+        |axis: usize| [&sliding.pads[axis].0, &sliding.pads[axis].1].map(|pad| pad * -1 + window.extent(axis) - 1);
     let crops: Vec<[Dim; 2]> = all.iter().map(|&axis| crops(axis)).collect();
     let is_spaced = sliding.spacings.iter().any(|&own| own > 1) && sliding.strides.iter().all(|&own| own == 1);
     if is_spaced && c.dtype(x).is_float() && crops.iter().all(|own| own[0].at_least(0)) {
@@ -199,7 +206,8 @@ fn cholesky(c: &Cx) -> Result<ValueId> {
 fn triangular_solve(c: &Cx) -> Result<ValueId> {
     let (is_right, is_unit) = (!c.flag("left_side")?, c.flag("unit_diagonal")?);
     let is_turned = (c.text("transpose_a", "NO_TRANSPOSE")? != "NO_TRANSPOSE") != is_right;
-    let (a, b, is_lower) = (swapped(c, c.x()?, is_turned)?, swapped(c, c.arg(1)?, is_right)?, c.flag("lower")? != is_turned);
+    let (a, b, is_lower) =
+        (swapped(c, c.x()?, is_turned)?, swapped(c, c.arg(1)?, is_right)?, c.flag("lower")? != is_turned);
     ensure!(c.rank(a) == c.rank(b), "its operands differ in rank");
     let (last, size) = (c.rank(a) - 1, c.dims(a).swap_remove(c.rank(a) - 1));
     let rows = c.unsqueeze(c.iota(DType::I32, size.clone())?, &[1])?;

@@ -77,7 +77,10 @@ impl<'a> Combiner<'a> {
         // The page shows a region's values as they were last lowered, which should be as scalars.
         self.is(|_| Ok(vec![]));
         let dims = c.dims(c.equal(arguments[0], arguments[0])?);
-        results.into_iter().map(|x| if c.rank(x) < dims.len() { c.broadcast_to(x, dims.clone()) } else { Ok(x) }).collect()
+        results
+            .into_iter()
+            .map(|x| if c.rank(x) < dims.len() { c.broadcast_to(x, dims.clone()) } else { Ok(x) })
+            .collect()
     }
 
     pub fn reduction(&self) -> Option<Reduction> {
@@ -112,8 +115,13 @@ impl<'a> Combiner<'a> {
             return Ok(spread);
         }
         if let Some(kind) = self.reduction() {
-            let reduced = c.reduce(kind, operands[0], &axes.iter().map(|&own| own as i64).collect::<Vec<_>>(), false)?;
-            return if self.is_neutral(kind, starts[0]) { Ok(vec![reduced]) } else { self.apply(&[starts[0], reduced]) };
+            let reduced =
+                c.reduce(kind, operands[0], &axes.iter().map(|&own| own as i64).collect::<Vec<_>>(), false)?;
+            return if self.is_neutral(kind, starts[0]) {
+                Ok(vec![reduced])
+            } else {
+                self.apply(&[starts[0], reduced])
+            };
         }
         if let Some(found) = self.extreme(&operands, &starts, axes)? {
             return Ok(found);
@@ -134,7 +142,8 @@ impl<'a> Combiner<'a> {
             Ok(vec![c.select(wins, a, b)?, c.select(either(wins, is_first)?, i, j)?])
         };
         for (kind, direction) in [(Reduction::Max, "GT"), (Reduction::Min, "LT")] {
-            let fits = narrowed(c, indices)? == counted && self.is_neutral(kind, starts[0]) && c.splat(starts[1]) == Some(0.0);
+            let fits =
+                narrowed(c, indices)? == counted && self.is_neutral(kind, starts[0]) && c.splat(starts[1]) == Some(0.0);
             if fits && [true, false].into_iter().any(|minds_nan| self.is(|x| spelled(x, direction, minds_nan))) {
                 let numbers = if c.dtype(x) == DType::Bool { c.cast(x, DType::I32)? } else { x };
                 let position = c.arg_reduce(kind == Reduction::Max, numbers, axis as i64, DType::I32, false)?;
@@ -164,16 +173,22 @@ pub fn fold(c: &Cx, operands: &[ValueId], axes: &[usize], combine: Combine) -> R
             Ok(all)
         })
     };
-    let mut rows = each(operands, &|x| c.reshape(c.transpose(x, &order)?, vec![length.clone(), Dim::product(&result)]))?;
+    let mut rows =
+        each(operands, &|x| c.reshape(c.transpose(x, &order)?, vec![length.clone(), Dim::product(&result)]))?;
     let Some(mut left) = length.known() else {
-        let turn = |step, all: &[ValueId]| joined([all.to_vec(), each(&rows, &|x| c.gather(x, c.add(step, 1.0)?, 0, 0))?]);
+        let turn =
+            |step, all: &[ValueId]| joined([all.to_vec(), each(&rows, &|x| c.gather(x, c.add(step, 1.0)?, 0, 0))?]);
         let first = each(&rows, &|x| c.squeeze(c.narrow(x, 0, 0, 1)?, &[0]))?;
         return each(&c.repeat_counted(&(length - 1), &first, &turn)?, &|x| c.reshape(x, result.clone()));
     };
     while left > 1 {
-        let half = |start: i64| each(&rows, &|x| c.slice(x, [(0, SliceAxis { start: start.into(), size: (left / 2).into(), step: 2 })]));
+        let half = |start: i64| {
+            each(&rows, &|x| c.slice(x, [(0, SliceAxis { start: start.into(), size: (left / 2).into(), step: 2 })]))
+        };
         let pairs = joined([half(0)?, half(1)?])?.into_iter().zip(&rows);
-        rows = pairs.map(|(pairs, &all)| c.concat(&[pairs, c.narrow(all, 0, left - left % 2, left % 2)?], 0)).collect::<Result<_>>()?;
+        rows = pairs
+            .map(|(pairs, &all)| c.concat(&[pairs, c.narrow(all, 0, left - left % 2, left % 2)?], 0))
+            .collect::<Result<_>>()?;
         left -= left / 2;
     }
     each(&rows, &|x| c.reshape(x, result.clone()))

@@ -20,7 +20,10 @@ pub const RULES: &[(&str, Rule)] = &[
     ("stablehlo.reverse", |c| c.reverse(c.x()?, &axes(c, "dimensions", c.rank(c.x()?))?)),
     ("stablehlo.concatenate", |c| c.concat(&c.args(), axis(c, "dimension", c.rank(c.x()?))? as i64)),
     ("stablehlo.slice", |c| slice(c, dims(c, "start_indices")?, dims(c, "limit_indices")?, ints(c, "strides")?)),
-    ("stablehlo.real_dynamic_slice", |c| slice(c, c.sizes_at(1)?, c.sizes_at(2)?, c.ints_at(3)?)),
+    ("stablehlo.real_dynamic_slice", |c| match super::lower_index::sliding_slice(c)? {
+        Some(slice) => Ok(slice),
+        None => slice(c, c.sizes_at(1)?, c.sizes_at(2)?, c.ints_at(3)?),
+    }),
     ("stablehlo.pad", |c| {
         let pads = dims(c, "edge_padding_low")?.into_iter().zip(dims(c, "edge_padding_high")?).collect::<Vec<_>>();
         padded(c, c.x()?, c.arg(1)?, &pads, &dims(c, "interior_padding")?)
@@ -113,7 +116,8 @@ fn iota(c: &Cx, dims: Vec<Dim>) -> Result<ValueId> {
 fn slice(c: &Cx, starts: Vec<Dim>, limits: Vec<Dim>, steps: Vec<i64>) -> Result<ValueId> {
     let fits = [starts.len(), limits.len(), steps.len()] == [c.rank(c.x()?); 3];
     ensure!(fits && steps.iter().all(|&step| step > 0), "it needs a start, a limit and a stride for each axis");
-    let range = |((start, limit), step): ((Dim, Dim), i64)| SliceAxis { size: (limit - &start).div_ceil(step), start, step };
+    let range =
+        |((start, limit), step): ((Dim, Dim), i64)| SliceAxis { size: (limit - &start).div_ceil(step), start, step };
     c.slice(c.x()?, starts.into_iter().zip(limits).zip(steps).map(range).enumerate())
 }
 

@@ -38,9 +38,11 @@ impl Sliding {
         let steps = steps.map(|own| if own.is_empty() { vec![1; count] } else { own });
         let pads = if pads.is_empty() { vec![Dim::ZERO; 2 * count] } else { pads };
         let is_sane = |own: &Vec<i64>| own.len() == count && own.iter().all(|n| (1..=limits::AXIS).contains(n));
-        let fits = steps.iter().all(is_sane) && pads.len() == 2 * count && !sizes.iter().any(|size| Dim::ZERO.at_least(size));
+        let fits =
+            steps.iter().all(is_sane) && pads.len() == 2 * count && !sizes.iter().any(|size| Dim::ZERO.at_least(size));
         ensure!(fits, "its strides, dilations or padding do not fit a window of {}", list(&sizes));
-        let ([strides, spacings, dilations], pads) = (steps, pads.chunks(2).map(|own| (own[0].clone(), own[1].clone())));
+        let ([strides, spacings, dilations], pads) =
+            (steps, pads.chunks(2).map(|own| (own[0].clone(), own[1].clone())));
         Ok(Self { sizes, strides, spacings, dilations, pads: pads.collect() })
     }
 
@@ -55,7 +57,8 @@ impl Sliding {
     }
 
     fn along(&self, axes: &[usize]) -> Self {
-        let [strides, spacings, dilations] = [&self.strides, &self.spacings, &self.dilations].map(|own| permute(own, axes));
+        let [strides, spacings, dilations] =
+            [&self.strides, &self.spacings, &self.dilations].map(|own| permute(own, axes));
         Self { sizes: permute(&self.sizes, axes), strides, spacings, dilations, pads: permute(&self.pads, axes) }
     }
 
@@ -148,7 +151,8 @@ fn pooled(b: &Builder, sliding: &Sliding, kind: Reduction, x: ValueId, fill: Val
     if !b.dtype(x).is_float() || !matches!(kind, Reduction::Sum | Reduction::Max) || !(1..=3).contains(&active.len()) {
         return Ok(None);
     }
-    let spans = |layout: &Layout| (3..=5).contains(&rank) && active.iter().all(|own| layout.spatial_axes(rank).contains(own));
+    let spans =
+        |layout: &Layout| (3..=5).contains(&rank) && active.iter().all(|own| layout.spatial_axes(rank).contains(own));
     let Some(layout) = [Layout::ChannelsLast, Layout::ChannelsFirst].into_iter().find(spans) else {
         // The other axes become a batch of images with one channel.
         let order: Vec<usize> = (0..rank).filter(|axis| !active.contains(axis)).chain(active.clone()).collect();
@@ -162,7 +166,14 @@ fn pooled(b: &Builder, sliding: &Sliding, kind: Reduction, x: ValueId, fill: Val
     pool(b, &sliding.along(&layout.spatial_axes(rank).collect::<Vec<_>>()), layout, kind, x, fill)
 }
 
-fn pool(b: &Builder, sliding: &Sliding, layout: Layout, kind: Reduction, mut x: ValueId, fill: ValueId) -> Result<Option<ValueId>> {
+fn pool(
+    b: &Builder,
+    sliding: &Sliding,
+    layout: Layout,
+    kind: Reduction,
+    mut x: ValueId,
+    fill: ValueId,
+) -> Result<Option<ValueId>> {
     let (Some(mut window), spatial) = (sliding.window(layout), layout.spatial_axes(b.rank(x))) else { return Ok(None) };
     match sliding.padding(&window, &b.dims(x)[spatial.clone()]) {
         Some(padding) => window.padding = padding,
@@ -188,7 +199,8 @@ fn select_and_scatter(c: &Cx) -> Result<ValueId> {
     let (values, taps) = sliding.patches(c, x, c.scalar(c.dtype(x), 0.0)?)?;
     let (places, _) = sliding.patches(c, c.reshape(places, c.dims(x))?, outside)?;
     let choose = |both: &[ValueId]| {
-        let is_chosen = c.binary(Binary::And, only(selector.apply(&[both[0], both[2]])?)?, c.less(both[1], outside)?)?;
+        let is_chosen =
+            c.binary(Binary::And, only(selector.apply(&[both[0], both[2]])?)?, c.less(both[1], outside)?)?;
         let keeps = c.binary(Binary::Or, is_chosen, c.equal(both[3], outside)?)?;
         Ok(vec![c.select(keeps, both[0], both[2])?, c.select(keeps, both[1], both[3])?])
     };

@@ -21,6 +21,7 @@ pub fn raise(graph: &ir::Graph, pipeline: &Pipeline) -> Result<Raised> {
         raise: &raise_op,
         raise_many,
         quantizes: &|_, _| false,
+        convolves_integers: true,
         finish: &|_| Ok(()),
         size_dtype: DType::I32,
         shape_op,
@@ -108,7 +109,9 @@ fn unary(e: &Emitter, op: Unary, x: ValueId, ty: &Type) -> Result<ValueId> {
         Unary::Sigmoid => "logistic",
         Unary::Round => "round_nearest_even",
         Unary::Atan => return apply("atan2", &[x, number(1.0)?]),
-        Unary::Elu => return apply("select", &[apply("LT", &[x, number(0.0)?])?, apply("exponential_minus_one", &[x])?, x]),
+        Unary::Elu => {
+            return apply("select", &[apply("LT", &[x, number(0.0)?])?, apply("exponential_minus_one", &[x])?, x]);
+        }
         _ => return elementwise(e, &format!("{op:?}").to_lowercase(), &[x], ty),
     };
     apply(name, &[x])
@@ -116,7 +119,11 @@ fn unary(e: &Emitter, op: Unary, x: ValueId, ty: &Type) -> Result<ValueId> {
 
 fn binary(e: &Emitter, op: Binary, x: &[ValueId], ty: &Type) -> Result<ValueId> {
     let apply = |name, x: &[ValueId]| elementwise(e, name, x, ty);
+    // XLA multiplies by a constant divisor's reciprocal. What is then rounded, as a pixel's place is, can go wrong.
+    let divided = || apply("divide", &[x[0], e.node("optimization_barrier", &x[1..], &[], &e.ty(x[1]))]);
     let name = match op {
+        Binary::FloorDiv if ty.dtype.is_float() => return apply("floor", &[divided()?]),
+        Binary::Div if ty.dtype.is_float() && ty.rank() == 1 && e.as_constant(x[1]).is_some() => return divided(),
         Binary::Add => "add",
         Binary::Sub => "subtract",
         Binary::Mul => "multiply",
@@ -130,7 +137,9 @@ fn binary(e: &Emitter, op: Binary, x: &[ValueId], ty: &Type) -> Result<ValueId> 
         Binary::Equal => "EQ",
         Binary::Less => "LT",
         Binary::LessEqual => "LE",
-        Binary::FloorDiv => return apply("divide", &[apply("subtract", &[x[0], binary(e, Binary::FloorMod, x, ty)?])?, x[1]]),
+        Binary::FloorDiv => {
+            return apply("divide", &[apply("subtract", &[x[0], binary(e, Binary::FloorMod, x, ty)?])?, x[1]]);
+        }
         Binary::FloorMod => {
             let (rest, zero) = (apply("remainder", x)?, e.scalar(ty.dtype, 0.0)?);
             let by_sign = [apply("LT", &[rest, zero])?, apply("GT", &[rest, zero])?];
@@ -178,6 +187,19 @@ fn slice(e: &Emitter, x: ValueId, axes: &[SliceAxis], ty: &Type) -> Result<Value
         }
         None => e.node("real_dynamic_slice", &[x, e.sizes(&starts)?, e.sizes(&limits)?, e.ints(steps)?], &[], ty),
     })
+}
+
+/// JAX 0.10.2 on a CPU gives wrong results where it fuses a `pad` of a shortcut's channels with convolutions and a
+/// reduction. The barriers keep it from making such a `pad` of this concatenation.
+fn pad_channels(e: &Emitter, x: &[ValueId], (before, after): &(Dim, Dim), ty: &Type) -> Result<ValueId> {
+    let last = ty.rank() - 1;
+    let margin = |size: &Dim| {
+        let own = ty.with_dims([&ty.dims[..last], std::slice::from_ref(size)].concat());
+        let filled = sized(e, "broadcast_in_dim", &x[1..], &[("broadcast_dimensions", array(0..0))], &own)?;
+        Ok((!size.is(0)).then(|| e.node("optimization_barrier", &[filled], &[], &own)))
+    };
+    let parts: Vec<ValueId> = [margin(before)?, Some(x[0]), margin(after)?].into_iter().flatten().collect();
+    Ok(e.node("concatenate", &parts, &[("dimension", last.into())], ty))
 }
 
 /// Picks along the axes from `first` on. `is_listed` says that the last axis of the indices holds coordinates.
@@ -237,6 +259,11 @@ fn raise_op(e: &Emitter, op: &Prim, x: &[ValueId], ty: &Type) -> Result<ValueId>
         Prim::Broadcast(_) => spread(e, x[0], &ty.dims),
         Prim::Slice(op) => slice(e, x[0], &op.axes, ty),
         Prim::Concat(op) => node("concatenate", x, &[("dimension", op.axis.into())]),
+        Prim::Pad(op)
+            if ty.rank() > 2 && op.pads.iter().rev().skip(1).all(|(before, after)| (before + after).is(0)) =>
+        {
+            pad_channels(e, x, &op.pads[ty.rank() - 1], ty)
+        }
         Prim::Pad(op) => {
             let ((low, high), none): ((Vec<Dim>, Vec<Dim>), _) = (op.pads.iter().cloned().unzip(), vec![0; ty.rank()]);
             let Some((low, high)) = fixed(&low).zip(fixed(&high)) else {
@@ -274,7 +301,11 @@ fn raise_op(e: &Emitter, op: &Prim, x: &[ValueId], ty: &Type) -> Result<ValueId>
             sizes[op.axis] = ty.dims[op.axis].known().unwrap_or(1);
             pads[op.axis] = if op.reverse { (0, sizes[op.axis] - 1) } else { (sizes[op.axis] - 1, 0) };
             let (applies, start) = combining(e, Reduction::Sum, ty.dtype)?;
-            node("reduce_window", &[x[0], start], &[applies, ("window_dimensions", array(sizes)), ("padding", pairs(&pads))])
+            node(
+                "reduce_window",
+                &[x[0], start],
+                &[applies, ("window_dimensions", array(sizes)), ("padding", pairs(&pads))],
+            )
         }
         Prim::MatMul(_) => {
             let batch: Vec<usize> = (0..e.ty(x[1]).rank() - 2).collect();
@@ -287,11 +318,15 @@ fn raise_op(e: &Emitter, op: &Prim, x: &[ValueId], ty: &Type) -> Result<ValueId>
             node("dot_general", x, &[("dot_dimension_numbers", fields("dot", &lists, None))])
         }
         Prim::Conv(op) => {
-            let own = [("window_strides", array(&op.window.strides)), ("padding", pairs(&fixed_pads(&op.window, &space(&op.window))))];
+            let own = [
+                ("window_strides", array(&op.window.strides)),
+                ("padding", pairs(&fixed_pads(&op.window, &space(&op.window)))),
+            ];
             Ok(convolution(e, x, &op.window, op.groups, own, ty))
         }
         Prim::ConvTranspose(op) => {
-            let (pads, mut axes) = (spaced_pads(op, &space(&op.window)), e.ty(x[1]).dims.iter().map(SliceAxis::whole).collect::<Vec<_>>());
+            let (pads, mut axes) =
+                (spaced_pads(op, &space(&op.window)), e.ty(x[1]).dims.iter().map(SliceAxis::whole).collect::<Vec<_>>());
             for own in &mut axes[..op.crop.len()] {
                 (own.start, own.step) = (&own.size - 1, -1);
             }
@@ -309,8 +344,13 @@ fn raise_op(e: &Emitter, op: &Prim, x: &[ValueId], ty: &Type) -> Result<ValueId>
                 ("window_dilations", whole(&window.dilations)),
                 ("padding", pairs(&window.layout.join((0, 0), fixed_pads(window, &space(window)), (0, 0)))),
             ];
-            let (pooled, area) = (e.node("reduce_window", &[x[0], start], &attrs, ty), window.kernel.iter().map(|&own| own as f64));
-            if is_max { Ok(pooled) } else { elementwise(e, "divide", &[pooled, e.scalar(ty.dtype, area.product())?], ty) }
+            let (pooled, area) =
+                (e.node("reduce_window", &[x[0], start], &attrs, ty), window.kernel.iter().map(|&own| own as f64));
+            if is_max {
+                Ok(pooled)
+            } else {
+                elementwise(e, "divide", &[pooled, e.scalar(ty.dtype, area.product())?], ty)
+            }
         }
         Prim::Random(op) => {
             let kind = format!("#stablehlo<rng_distribution {}>", if op.normal { "NORMAL" } else { "UNIFORM" });
@@ -338,7 +378,8 @@ fn raise_many(e: &Emitter, op: &Prim, x: &[ValueId], types: &[Type]) -> Result<V
             let attrs = [("applies", "GT".into()), ("dimension", last.into()), ("is_stable", true.into())];
             let mut axes: Vec<SliceAxis> = whole.dims.iter().map(SliceAxis::whole).collect();
             axes[last].size = op.k.clone();
-            let sorted = e.node_with_results("sort", vec![Some(x[0]), Some(positions)], &attrs, &[whole, e.ty(positions)]);
+            let sorted =
+                e.node_with_results("sort", vec![Some(x[0]), Some(positions)], &attrs, &[whole, e.ty(positions)]);
             sorted.into_iter().map(|own| e.emit(Slice { axes: axes.clone() }, &[own])).collect()
         }
         _ => unsupported!("{FROM_DATA}"),

@@ -29,7 +29,8 @@ pub fn write(raised: &Raised) -> Result<String> {
     let (graph, mut writer) = (&raised.graph, Writer { depth: 2, ..Writer::default() });
     let ty = |port: &Port| spelled(&raised.types[port.value.0]);
     let named = |port: &Port| format!("{} {{{NAME_ATTR} = {}}}", ty(port), quoted(&port.name));
-    let arguments: Vec<Typed> = graph.inputs.iter().zip(0..).map(|(port, at)| (format!("%arg{at}"), ty(port))).collect();
+    let arguments: Vec<Typed> =
+        graph.inputs.iter().zip(0..).map(|(port, at)| (format!("%arg{at}"), ty(port))).collect();
     let inputs = joined(arguments.iter().zip(&graph.inputs), |((name, _), port)| format!("{name}: {}", named(port)));
     writer.text = format!("module {{\n  func.func public @main({inputs}) -> ({}) {{\n", joined(&graph.outputs, named));
     let outputs = writer.graph(raised, &arguments)?;
@@ -56,7 +57,8 @@ impl Writer {
             self.text.extend([" {", attrs, "}"]);
         }
         let location = if location.is_empty() { String::new() } else { format!(" loc({})", quoted(location)) };
-        self.text += &format!(" : ({}) -> {}{location}\n", joined(operands, |own| own.1.clone()), result_types(types.to_vec()));
+        self.text +=
+            &format!(" : ({}) -> {}{location}\n", joined(operands, |own| own.1.clone()), result_types(types.to_vec()));
         Ok(names.into_iter().zip(types.iter().cloned()).collect())
     }
 
@@ -68,7 +70,8 @@ impl Writer {
     /// Writes `count` regions that take values of `types`. `body` gets a region's number and arguments.
     fn regions(&mut self, count: usize, types: &[String], body: Body) -> Result<()> {
         for at in 0..count {
-            let arguments: Vec<Typed> = (self.values..).zip(types).map(|(at, ty)| (format!("%{at}"), ty.clone())).collect();
+            let arguments: Vec<Typed> =
+                (self.values..).zip(types).map(|(at, ty)| (format!("%{at}"), ty.clone())).collect();
             let indent = "  ".repeat(self.depth);
             self.text += if at == 0 { " ({\n" } else { ", {\n" };
             if !types.is_empty() {
@@ -88,7 +91,8 @@ impl Writer {
         let (graph, ty) = (&raised.graph, |at: usize| spelled(&raised.types[at]));
         let mut values = vec![Typed::default(); graph.values.len()];
         graph.inputs.iter().zip(arguments).for_each(|(port, own)| values[port.value.0] = own.clone());
-        for (at, constant) in graph.values.iter().enumerate().filter_map(|(at, own)| Some((at, own.constant.as_ref()?))) {
+        for (at, constant) in graph.values.iter().enumerate().filter_map(|(at, own)| Some((at, own.constant.as_ref()?)))
+        {
             values[at] = self.plain("constant", &[], &format!("value = {}", dense(constant)?), &ty(at))?;
         }
         for node in &graph.nodes {
@@ -102,7 +106,9 @@ impl Writer {
 
     fn node(&mut self, raised: &Raised, node: &Node, operands: &[Typed], types: &[String]) -> Result<Vec<Typed>> {
         let own = node.attrs.iter().filter(|(name, _)| name != "applies" && name != "regions");
-        let attrs = joined(own, |(name, attr)| format!("{name} = {attr}{}", if let Attr::Int(_) = attr { " : i64" } else { "" }));
+        let attrs = joined(own, |(name, attr)| {
+            format!("{name} = {attr}{}", if let Attr::Int(_) = attr { " : i64" } else { "" })
+        });
         let region = |at: usize| {
             let number = node.attr("regions").and_then(|own| own.as_list()?.get(at)?.as_int());
             number.map(|own| &raised.regions[own as usize]).ok_or_else(|| invalid!("a region is missing"))
@@ -124,7 +130,9 @@ impl Writer {
                 let pairs: Vec<String> = scalars.clone().flat_map(|own| [own.clone(), own]).collect();
                 w.regions(1, &pairs, &|w, _, x| Ok(vec![w.compare(direction, &x[0], &x[1])?]))
             }
-            (_, Some(name)) => w.regions(1, &scalars.clone().chain(scalars.clone()).collect::<Vec<_>>(), &|w, _, x| w.combine(name, x)),
+            (_, Some(name)) => {
+                w.regions(1, &scalars.clone().chain(scalars.clone()).collect::<Vec<_>>(), &|w, _, x| w.combine(name, x))
+            }
             _ => Ok(()),
         };
         self.op(&format!("stablehlo.{}", node.op), operands, &attrs, types, &node.name, &regions)
@@ -138,7 +146,11 @@ impl Writer {
     /// For values and their positions, `name` is the comparison by which one wins.
     fn combine(&mut self, name: &str, x: &[Typed]) -> Result<Vec<Typed>> {
         let [a, i, b, j] = x else {
-            return Ok(vec![if name == "replace" { x[1].clone() } else { self.plain(name, &[&x[0], &x[1]], "", &x[0].1)? }]);
+            return Ok(vec![if name == "replace" {
+                x[1].clone()
+            } else {
+                self.plain(name, &[&x[0], &x[1]], "", &x[0].1)?
+            }]);
         };
         let (beats, is_nan) = (self.compare(name, a, b)?, self.compare("NE", a, a)?);
         let (is_tied, is_earlier) = (self.compare("EQ", a, b)?, self.compare("LT", i, j)?);

@@ -215,7 +215,9 @@ impl<'a> Library<'a> {
             op if op.ends_with("VariableOp") || op.starts_with("Resource") => {
                 vec![attr(node, "dtype").and_then(|attr| attr.as_dtype()); usize::from(!writes_variable(op))]
             }
-            "If" | "StatelessIf" | "Case" | "StatelessCase" | "XlaCallModule" => listed(node, "Tout").unwrap_or_default(),
+            "If" | "StatelessIf" | "Case" | "StatelessCase" | "XlaCallModule" => {
+                listed(node, "Tout").unwrap_or_default()
+            }
             "While" | "StatelessWhile" => listed(node, "T").unwrap_or_default(),
             "Identity" => vec![attr(node, "T").and_then(|attr| attr.as_dtype())],
             op if LIST_MAKERS.split(' ').any(|maker| maker == op) => vec![Some(DType::VARIANT)],

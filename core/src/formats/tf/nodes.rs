@@ -31,8 +31,9 @@ impl<'a> Nodes<'a> {
 
     /// The functions that a branch or a loop names.
     fn regions(&self, node: &Node) -> Result<Vec<Graph>> {
-        let named =
-            ["then_branch", "else_branch", "cond", "body", "branches", "computation"].into_iter().filter_map(|name| node.attr(name));
+        let named = ["then_branch", "else_branch", "cond", "body", "branches", "computation"]
+            .into_iter()
+            .filter_map(|name| node.attr(name));
         let names =
             named.flat_map(|attr| attr.as_list().unwrap_or(std::slice::from_ref(attr))).filter_map(Attr::as_text);
         names.map(|name| self.budget.read(|| self.region(name))).collect()

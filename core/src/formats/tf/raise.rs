@@ -18,6 +18,7 @@ pub fn raise(graph: &ir::Graph, pipeline: &Pipeline) -> Result<Raised> {
         raise: &raise_op,
         raise_many,
         quantizes: &|_, _| false,
+        convolves_integers: false,
         finish: &|_| Ok(()),
         size_dtype: DType::I32,
         shape_op: |e, x, ty| e.node("Shape", &[x], &[], ty),

@@ -128,7 +128,8 @@ pub fn open_module(graph: &mut Graph, position: usize, stored: &proto::Node, lib
         Ok(results) => {
             let mut after = graph.effects.split_off(sizes.2);
             // Nothing in the module is an output of the graph around it, whether or not it is used.
-            let used: HashSet<_> = graph.nodes[sizes.0..].iter().flat_map(|own| own.inputs.iter().flatten()).chain(&results).collect();
+            let used: HashSet<_> =
+                graph.nodes[sizes.0..].iter().flat_map(|own| own.inputs.iter().flatten()).chain(&results).collect();
             let is_spare = |at: &usize| !graph.nodes[*at].outputs.iter().any(|own| used.contains(own));
             after.extend((sizes.0..graph.nodes.len()).filter(is_spare));
             let call = &mut graph.nodes[position];
@@ -140,7 +141,9 @@ pub fn open_module(graph: &mut Graph, position: usize, stored: &proto::Node, lib
             graph.values.truncate(sizes.1);
             graph.effects.truncate(sizes.2);
             graph.nodes[position].attrs.push(("unread".into(), Attr::Text(format!("its module: {error}"))));
-            for (&value, shape) in call.outputs.iter().zip(call.attr("Sout").and_then(Attr::as_list).unwrap_or_default()) {
+            for (&value, shape) in
+                call.outputs.iter().zip(call.attr("Sout").and_then(Attr::as_list).unwrap_or_default())
+            {
                 if let Attr::Shape(shape) = shape {
                     graph[value].stored.shape.clone_from(shape);
                 }
@@ -189,14 +192,17 @@ fn inline(graph: &mut Graph, call: &Node, bytes: &Bytes, library: Library) -> Re
 
 /// The first versions pass free sizes as arguments. `spec` is an input's number, a point, and its axis.
 fn size_argument(graph: &mut Graph, call: &Node, spec: &str, stored: &source::Stored) -> Result<source::ValueId> {
-    let parsed = spec.split_once('.').and_then(|(at, axis)| Some((at.parse::<usize>().ok()?, axis.parse::<i64>().ok()?)));
+    let parsed =
+        spec.split_once('.').and_then(|(at, axis)| Some((at.parse::<usize>().ok()?, axis.parse::<i64>().ok()?)));
     let Some((&input, axis)) = parsed.and_then(|(at, axis)| Some((call.inputs.get(at)?, axis))) else {
         bail!("\"{spec}\" names no axis of an input")
     };
     let name = format!("{}/size_{spec}", call.name);
     let (value, attrs) = (graph.add_value(&name, stored.clone()), vec![("dimension".into(), axis.into())]);
     let op = "stablehlo.get_dimension_size".into();
-    graph.add_node(Node { name, op, attrs, inputs: vec![input], outputs: vec![value], ..Node::default() }).map(|()| value)
+    graph
+        .add_node(Node { name, op, attrs, inputs: vec![input], outputs: vec![value], ..Node::default() })
+        .map(|()| value)
 }
 
 /// Gives each call back into TensorFlow its function as a region.

@@ -54,7 +54,8 @@ pub fn legalize(r: &Rewriter, op: &Prim, operands: &[ValueId], result: &Type) ->
             _ if lacking.size() <= 2 && matches!(op, Prim::Pool(Pool { kind: Pooling::Max, .. })) => Some(DType::F32),
             _ => (1..=2).contains(&lacking.size()).then_some(DType::I32),
         };
-        let Some(wide) = wide.filter(|wide| dtypes.contains(wide) && !matches!(op, Prim::Cast(_))) else {
+        let divides = lacking == DType::U32 && matches!(op, Prim::Binary(Binary::Div | Binary::FloorDiv));
+        let Some(wide) = wide.filter(|wide| (divides || dtypes.contains(wide)) && !matches!(op, Prim::Cast(_))) else {
             unsupported!("TFLite has no kernel for this on {lacking}")
         };
         return decompose::widened(r, op, operands, dtype, wide, result.dtype).map(Some);

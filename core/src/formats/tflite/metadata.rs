@@ -5,8 +5,8 @@ use std::io::{Cursor, Seek, SeekFrom};
 use bytes::Bytes;
 use zip::{ZipArchive, ZipWriter};
 
-use crate::formats::flatbuffer::{Buffer, Table};
 use super::schema::{metadata, model};
+use crate::formats::flatbuffer::{Buffer, Table};
 use crate::source::Attachments;
 use crate::{Error, Result};
 

@@ -25,6 +25,7 @@ fn with_target<T>(pipeline: &Pipeline, work: impl FnOnce(&Target) -> Result<T>) 
         raise: &raise_op,
         raise_many: super::raise_many::raise,
         quantizes: &|r, operands| r.grid_of(operands).is_some_and(|grid| grid.is_single() && integer::is_native(&grid)),
+        convolves_integers: false,
         finish: &integer::fuse,
         size_dtype: DType::I32,
         shape_op: |e, x, ty| e.node("SHAPE", &[x], &[("out_type", DType::I32.into())], ty),

@@ -5,9 +5,9 @@ use std::collections::HashMap;
 
 use bytes::Bytes;
 
-use crate::formats::flatbuffer::{Buffer, Table};
 use super::schema::{self, Field, alias, buffer, code, model, operator, quantization, signature, subgraph, tensor};
 use crate::Result;
+use crate::formats::flatbuffer::{Buffer, Table};
 use crate::formats::tensor_shape;
 use crate::ir::Constant;
 use crate::source::{

@@ -2,8 +2,8 @@
 
 use bytes::Bytes;
 
-use crate::formats::flatbuffer::Table;
 use super::schema::{level, sparsity};
+use crate::formats::flatbuffer::Table;
 use crate::ir::{Constant, DType, Tensor, element_count};
 use crate::{Error, Result, limits};
 

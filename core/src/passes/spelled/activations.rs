@@ -30,7 +30,8 @@ pub fn gelu(r: &Rewriter, a: ValueId, b: ValueId) -> Found {
     let x = open.pop_last().filter(|&x| r.dtype(x) == DType::F32 && cone.len() > 4)?;
     let constants = cone.values().flat_map(|own| &own.1).filter_map(|&own| scalar(r, own));
     let far = (1..12).map(|power| 10f64.powi(power)).chain(constants.filter(|own| own.abs() < 1e12));
-    let points: Vec<f32> = (0..1200).map(|at| f64::from(at) / 100.0).chain(far).flat_map(|x| [x as f32, -x as f32]).collect();
+    let points: Vec<f32> =
+        (0..1200).map(|at| f64::from(at) / 100.0).chain(far).flat_map(|x| [x as f32, -x as f32]).collect();
     let points = Tensor::new(&[points.len()], points).ok()?;
     let actual = evaluate(r, &cone, (x, &points), [a, b]).ok()?.to_floats();
     let agrees = |op: &Unary| {

@@ -27,7 +27,9 @@ pub fn everywhere(graph: &Graph) -> Result<Graph> {
 
 pub fn run(graph: &Graph) -> Result<Graph> {
     rewrite(graph, |r, node, operands| {
-        let (&[a, b], true) = (operands, operands.first().is_some_and(|&x| r.dtype(x).is_float())) else { return Ok(None) };
+        let (&[a, b], true) = (operands, operands.first().is_some_and(|&x| r.dtype(x).is_float())) else {
+            return Ok(None);
+        };
         let found = layer(r, node, a, b).transpose()?;
         Ok(found.filter(|&own| r.ty(own) == *graph.ty(node.results[0])))
     })
@@ -119,7 +121,8 @@ fn softmax(r: &Rewriter, a: ValueId, b: ValueId, log: bool) -> Found {
     let unshifted = || {
         let (x, most) = binary(r, shifted, Binary::Sub).filter(|(_, most)| r.dims(*most) == kept)?;
         let (own, is_lowest) = (before_reshape(r, most), |x| scalar(r, x) == Some(f64::NEG_INFINITY));
-        let own = binary(r, own, Binary::Max).and_then(|(a, b)| [(a, b), (b, a)].into_iter().find(|own| is_lowest(own.0)));
+        let own =
+            binary(r, own, Binary::Max).and_then(|(a, b)| [(a, b), (b, a)].into_iter().find(|own| is_lowest(own.0)));
         (reduced(r, own.map_or(most, |own| own.1), Reduction::Max)? == (x, axes.clone())).then_some(x)
     };
     Some(r.softmax(unshifted().unwrap_or(shifted), axis as i64, log))

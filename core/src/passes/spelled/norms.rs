@@ -26,7 +26,8 @@ impl Rows<'_> {
     /// The operands of an op on statistics, which may be done in any shape that has one element for each row.
     fn operands(&self, value: ValueId, op: Binary) -> Option<(ValueId, ValueId)> {
         let (r, value) = (self.r, before_reshape(self.r, value));
-        binary(r, value, op).filter(|&(a, b)| [a, b].iter().all(|&own| r.dims(own) == r.dims(value) || scalar(r, own).is_some()))
+        binary(r, value, op)
+            .filter(|&(a, b)| [a, b].iter().all(|&own| r.dims(own) == r.dims(value) || scalar(r, own).is_some()))
     }
 
     fn mean_of(&self, value: ValueId) -> Option<ValueId> {
@@ -39,7 +40,8 @@ impl Rows<'_> {
     }
 
     fn is_centred(&self, value: ValueId) -> bool {
-        binary(self.r, value, Binary::Sub).is_some_and(|(x, mean)| x == self.x && self.is_mean(mean) && self.is_column(mean))
+        binary(self.r, value, Binary::Sub)
+            .is_some_and(|(x, mean)| x == self.x && self.is_mean(mean) && self.is_column(mean))
     }
 
     /// As the mean square of the centred rows, or as the mean square less the squared mean, which may be kept from
@@ -112,7 +114,8 @@ pub fn scaled(r: &Rewriter, a: ValueId, b: ValueId) -> Found {
 }
 
 pub fn shifted(r: &Rewriter, a: ValueId, b: ValueId) -> Found {
-    let by = |(x, shift)| completed(r, x, shift, 2).or_else(|| distributed(r, x, shift)).or_else(|| stored(r, x, shift));
+    let by =
+        |(x, shift)| completed(r, x, shift, 2).or_else(|| distributed(r, x, shift)).or_else(|| stored(r, x, shift));
     either_way((a, b)).into_iter().find_map(by)
 }
 
@@ -120,7 +123,8 @@ pub fn shifted(r: &Rewriter, a: ValueId, b: ValueId) -> Found {
 fn distributed(r: &Rewriter, scaled: ValueId, shift: ValueId) -> Found {
     either_way(binary(r, scaled, Binary::Mul)?).into_iter().find_map(|(x, factor)| {
         let rows = Rows { r, x };
-        let times_factor = |value| Some(either_way(binary(r, value, Binary::Mul)?).into_iter().find(|own| own.1 == factor)?.0);
+        let times_factor =
+            |value| Some(either_way(binary(r, value, Binary::Mul)?).into_iter().find(|own| own.1 == factor)?.0);
         let is_mean = |value: Option<ValueId>| value.is_some_and(|own| rows.is_mean(own) && rows.is_column(own));
         let is_negated = |value| is_mean(times_factor(value).and_then(|own| unary(r, own, Unary::Neg)));
         let added = || either_way(binary(r, shift, Binary::Add)?).into_iter().find(|own| is_negated(own.1));

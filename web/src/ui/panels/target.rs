@@ -11,8 +11,12 @@ use crate::edits::{Edit, Target};
 use crate::widgets::{findings, select, switch};
 use crate::workspace::Action;
 
-const TARGETS: [(Format, &str); 4] =
-    [(Format::Tflite, "TFLite"), (Format::Onnx, "ONNX"), (Format::GraphDef, "GraphDef"), (Format::StableHlo, "StableHLO")];
+const TARGETS: [(Format, &str); 4] = [
+    (Format::Tflite, "TFLite"),
+    (Format::Onnx, "ONNX"),
+    (Format::GraphDef, "GraphDef"),
+    (Format::StableHlo, "StableHLO"),
+];
 
 #[derive(PartialEq, Properties)]
 pub struct Props {

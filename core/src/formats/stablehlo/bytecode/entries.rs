@@ -114,7 +114,9 @@ impl<'a> Tables<'a> {
                 Ty { stored: Stored { shape, ..ty.stored }, ..ty }
             }
             ("vhlo", 25) | ("builtin", 18) => self.ty(&mut data, depth)?,
-            ("vhlo", 23) | ("builtin", 15) => Ty { parts: Some(data.list(|own| self.ty(own, depth))?), ..Ty::default() },
+            ("vhlo", 23) | ("builtin", 15) => {
+                Ty { parts: Some(data.list(|own| self.ty(own, depth))?), ..Ty::default() }
+            }
             ("vhlo", 1) | ("builtin", 9) => {
                 let is_wide = self.ty(&mut data, depth)?.stored.dtype == Some(DType::F64);
                 element(DType::Other(if is_wide { "complex128" } else { "complex64" }))
