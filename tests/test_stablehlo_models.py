@@ -143,12 +143,12 @@ def test_the_page(app, keras_export, tmp_path):
     ]
     for model in (keras_export[0].model, *models):
         app.open(model)
-        app.menu("View", "Open all groups")
+        app.menu("View", "Open all")
         assert app.texts() and not [text for text in app.texts() if "?" in text]
         app.convert("ONNX")
-        assert "agree" in app.verdict()
+        assert app.verdict().startswith("Check passed")
     app.find("dot_general")
     expect(app.page.get_by_text("abc,cd->abd").first).to_be_visible()
     app.convert("StableHLO")
-    assert "agree" in app.verdict()
+    assert app.verdict().startswith("Check passed")
     assert xla.JaxJudge(app.download(tmp_path)).inputs == ["tokens", "mask"]
