@@ -14,7 +14,7 @@ from harness.quantizing import float_ops, snr
 
 
 def drop_data(app, path):
-    box = app.page.locator(".dropzone").bounding_box()
+    box = app.panel("Quantize").locator(".dropzone").bounding_box()
     app.drop(path, at=(box["x"] + 10, box["y"] + 10))
 
 

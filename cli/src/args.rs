@@ -6,6 +6,8 @@ use clap::error::ErrorKind;
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
 use tensorlathe_core::{Device, Format, ImageLayout, Model, OpenOptions, Result, Size};
 
+use crate::inside::{Explaining, Given};
+
 /// Inspect, convert, run and verify TensorFlow, Keras, TF.js, TFLite, ONNX and StableHLO models.
 ///
 /// MODEL is a file, a SavedModel folder or a zip of either. The exit status is 0 on success, 1 when the model or a
@@ -54,33 +56,54 @@ pub enum Command {
     /// Run a model and save its outputs
     Run {
         model: PathBuf,
-        /// Arrays by input name [default: seeded random inputs]
-        #[arg(long, value_name = "IN.npz")]
-        input: Option<PathBuf>,
         #[arg(short, long, value_name = "OUT.npz")]
         output: PathBuf,
-        /// [default: the GPU if there is a hardware one]
-        #[arg(long)]
-        backend: Option<Backend>,
         /// Let the GPU multiply large matrices in float16, if it can
         #[arg(long)]
         float16: bool,
         #[command(flatten)]
+        given: Given,
+        #[command(flatten)]
         reading: Reading,
     },
-    /// Check one model's types, or that two models compute the same
+    /// Check one model's types or its run, or that two models compute the same and where they first do not
     Verify {
         model: PathBuf,
         other: Option<PathBuf>,
-        /// Arrays by input name [default: seeded random inputs]
-        #[arg(long, value_name = "IN.npz", requires = "other")]
-        input: Option<PathBuf>,
         /// The layout that OTHER was converted with
         #[arg(long, requires = "other")]
         layout: Option<Layout>,
-        /// [default: the GPU if there is a hardware one]
-        #[arg(long)]
-        backend: Option<Backend>,
+        /// Compare with outputs that the model's own runtime gave for the input
+        #[arg(long, value_name = "OUT.npz", requires = "input", conflicts_with = "other")]
+        expected: Option<PathBuf>,
+        /// Find the first node where a run on the GPU parts from one on the CPU
+        #[arg(long, requires = "backend", conflicts_with_all = ["other", "expected"])]
+        against_cpu: bool,
+        #[command(flatten)]
+        given: Given,
+        #[command(flatten)]
+        reading: Reading,
+    },
+    /// Write the gradient of an output's sum as a model, with an output d_NAME for each NAME
+    Grad {
+        model: PathBuf,
+        #[arg(long, value_name = "OUTPUT")]
+        of: String,
+        /// Inputs, weights or other tensors
+        #[arg(long, value_name = "NAME,…", value_delimiter = ',', required = true)]
+        wrt: Vec<String>,
+        #[arg(short, long, value_name = "OUT.{tflite,onnx}")]
+        output: PathBuf,
+        #[command(flatten)]
+        reading: Reading,
+    },
+    /// Save what an output depends on: saliency, integrated gradients, Grad-CAM, or each node's sensitivity
+    Explain {
+        model: PathBuf,
+        #[command(flatten)]
+        explaining: Explaining,
+        #[command(flatten)]
+        given: Given,
         #[command(flatten)]
         reading: Reading,
     },

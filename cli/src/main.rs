@@ -3,6 +3,7 @@
 mod args;
 mod bench;
 mod disk;
+mod inside;
 mod json;
 mod npz;
 mod place;
@@ -17,7 +18,7 @@ use std::time::Instant;
 use args::{Backend, Cli, Command, Reading};
 use clap::Parser;
 use tensorlathe_core::view::{Diff, Rearrangement, Style, View};
-use tensorlathe_core::{Accelerator, ConvertOptions, Error, Model, Result, Severity};
+use tensorlathe_core::{Accelerator, ConvertOptions, Error, Model, Result};
 use tensorlathe_gpu::Gpu;
 
 /// Passes make many small allocations, and weights a few huge ones. This is faster at both than the system's.
@@ -66,11 +67,11 @@ async fn execute(command: Command) -> Result<bool> {
             );
             Ok(true)
         }
-        Command::Run { model: path, reading, input, output, backend, float16 } => {
-            disk::refuse_overwriting(&output, [&path].into_iter().chain(&input))?;
+        Command::Run { model: path, reading, given, output, float16 } => {
+            disk::refuse_overwriting(&output, [&path].into_iter().chain(&given.input))?;
             let model = reading.open(&path)?;
-            let inputs = input.as_deref().map_or_else(|| Ok(model.sample_inputs()?.remove(0)), npz::read)?;
-            let gpu = accelerator(backend, float16).await?;
+            let inputs = given.inputs_or_random(&model)?;
+            let gpu = accelerator(given.backend, float16).await?;
             let run = model.runner(gpu.clone()).run(&inputs, &|_| {}).await?;
             disk::write(&output, &npz::encode(&run.outputs)?)?;
             eprintln!("{}", text::placement(gpu.map(|gpu| gpu.name()).as_deref(), &run.placement));
@@ -118,21 +119,33 @@ async fn execute(command: Command) -> Result<bool> {
             print(reading.open(&model)?.after_passes(&passes, dialect.map(Into::into))?.trim_end())?;
             Ok(true)
         }
-        Command::Verify { model, other: None, reading, .. } => {
-            let diagnostics = reading.open(&model)?.inspect().diagnostics;
-            let errors = diagnostics.iter().filter(|diagnostic| diagnostic.severity == Severity::Error).count();
-            print(&format!(
-                "{}{errors} errors, {} warnings",
-                text::diagnostics(&diagnostics),
-                diagnostics.len() - errors
-            ))?;
-            Ok(errors == 0)
+        Command::Grad { model: path, of, wrt, output, reading } => {
+            let options = ConvertOptions::new(args::target(&output, None, None));
+            disk::refuse_overwriting(&output, [&path])?;
+            let gradient = reading.open(&path)?.gradient(&of, &wrt.iter().map(String::as_str).collect::<Vec<_>>())?;
+            let converted = gradient.convert(&options, &|_| {})?;
+            disk::write(&output, &converted.bytes)?;
+            eprintln!("wrote {} ({} bytes)", output.display(), converted.bytes.len());
+            Ok(true)
         }
-        Command::Verify { model, other: Some(other), reading, input, backend, layout } => {
+        Command::Explain { model, explaining, given, reading } => {
+            disk::refuse_overwriting(&explaining.output, [&model].into_iter().chain(&given.input))?;
+            print(&text::printable(&explaining.run(&reading.open(&model)?, &given).await?)).map(|()| true)
+        }
+        Command::Verify { model, other: None, reading, given, expected, against_cpu, .. } => {
+            let model = reading.open(&model)?;
+            let (text, has_passed) = match given.input {
+                _ if against_cpu => inside::against_the_cpu(&model, &given).await?,
+                Some(_) => inside::verify(&model, &given, expected.as_deref()).await?,
+                None => text::soundness(&model),
+            };
+            print(&text::printable(&text)).map(|()| has_passed)
+        }
+        Command::Verify { model, other: Some(other), reading, given, layout, .. } => {
             let other = open_counterpart(&other, &reading)?.converted_with(layout.map(Into::into));
-            let (model, inputs) = (reading.open(&model)?, input.as_deref().map(npz::read).transpose()?);
-            let check = model.compare(&other, inputs, accelerator(backend, false).await?, &|_| {}).await?;
-            print(&text::check(&check))?;
+            let model = reading.open(&model)?;
+            let check = model.compare(&other, given.inputs(&model)?, accelerator(given.backend, false).await?, &|_| {}).await?;
+            print(&text::check(&check, [model.name(), other.name()]))?;
             Ok(check.passed)
         }
     }

@@ -6,7 +6,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{ArgGroup, Args};
 use indicatif::{ProgressBar, ProgressFinish};
 use serde::de::DeserializeOwned;
-use tensorlathe_core::quantize::{Fit, Io, Layer, Method, Mode, Quantized, Recipe, Report};
+use tensorlathe_core::quantize::{Io, Layer, Method, Mode, Quantized, Recipe, Report};
 use tensorlathe_core::{ConvertOptions, Error, Model, Result};
 
 use crate::args::Backend;
@@ -17,7 +17,7 @@ const WORST_SHOWN: usize = 10;
 const STEPS: f32 = 1000.0;
 
 /// Takes one of the names that a recipe has for a setting.
-fn named<T: DeserializeOwned + Clone + Send + Sync + 'static>(
+pub fn named<T: DeserializeOwned + Clone + Send + Sync + 'static>(
     names: &'static [&str],
 ) -> impl TypedValueParser<Value = T> {
     PossibleValuesParser::new(names).try_map(|name| serde_json::from_value::<T>(name.into()))
@@ -58,21 +58,6 @@ pub struct Options {
     equalise: bool,
     #[arg(long, requires = "asked")]
     no_bias_correction: bool,
-    /// Pictures become (pixel - mean) / std [default: 0]
-    #[arg(long, requires = "asked", value_name = "R,G,B", value_delimiter = ',', allow_negative_numbers = true)]
-    mean: Vec<f32>,
-    /// [default: 255]
-    #[arg(long, requires = "asked", value_name = "R,G,B", value_delimiter = ',')]
-    std: Vec<f32>,
-    /// The model takes blue first
-    #[arg(long, requires = "asked")]
-    bgr: bool,
-    /// How pictures get the input's proportions [default: stretch]
-    #[arg(long, requires = "asked", value_parser = named::<Fit>(&["stretch", "crop"]))]
-    fit: Option<Fit>,
-    /// The size of pictures, where the input's is free [default: their own]
-    #[arg(long, requires = "asked", num_args = 2, value_names = ["HEIGHT", "WIDTH"])]
-    image_size: Vec<u32>,
     /// Save the settings and what was measured, which give the same file again without the data
     #[arg(long, requires = "asked", value_name = "RECIPE.json")]
     save_recipe: Option<PathBuf>,
@@ -82,6 +67,8 @@ pub struct Options {
     /// Where the samples run [default: the GPU if there is a hardware one]
     #[arg(long, requires = "asked")]
     backend: Option<Backend>,
+    #[command(flatten)]
+    pictures: crate::inside::Pictures,
 }
 
 impl Options {
@@ -104,15 +91,7 @@ impl Options {
         recipe.keep_float.extend_from_slice(&self.keep_float);
         recipe.equalise |= self.equalise;
         recipe.bias_correction &= !self.no_bias_correction;
-        let images = &mut recipe.images;
-        images.bgr |= self.bgr;
-        images.fit = self.fit.unwrap_or(images.fit);
-        images.size = self.image_size.last_chunk().copied().or(images.size);
-        for (own, given) in [(&mut images.mean, &self.mean), (&mut images.std, &self.std)] {
-            if !given.is_empty() {
-                own.clone_from(given);
-            }
-        }
+        recipe.images = self.pictures.over(recipe.images);
         Ok(Some(recipe))
     }
 

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use tensorlathe_core::view::{Diff, Difference, Status};
-use tensorlathe_core::{Check, Diagnostic, Placement, Report, Severity, ValueInfo};
+use tensorlathe_core::{Check, Model, inside, Diagnostic, Placement, Report, Severity, ValueInfo};
 
 /// Escapes control characters, so that a name in a model cannot drive the terminal.
 pub fn printable(text: &str) -> String {
@@ -75,20 +75,30 @@ pub fn placement(gpu: Option<&str>, placement: &Placement) -> String {
     }
 }
 
-pub fn check(check: &Check) -> String {
+/// What is wrong with a model as it lies, and whether none of that is an error.
+pub fn soundness(model: &Model) -> (String, bool) {
+    let (all, nan) = (model.inspect().diagnostics, inside::stored_nans(model));
+    let errors = all.iter().filter(|own| own.severity == Severity::Error).count();
+    let (line, warnings) = (nan.iter().map(|own| format!("warning: {own}\n")).collect::<String>(), all.len() - errors + nan.iter().count());
+    (format!("{}{line}{errors} errors, {warnings} warnings", diagnostics(&all)), errors == 0)
+}
+
+pub fn differences(title: &str, outputs: &[tensorlathe_core::Difference]) -> String {
+    let rows = outputs.iter().map(|own| {
+        let verdict = if own.passed { "ok" } else { "DIFFERS" };
+        (own.name.clone(), format!("largest difference {:.2e}, tolerance {:.2e}: {verdict}", own.largest, own.tolerance))
+    });
+    table(title, rows.collect())
+}
+
+pub fn check(check: &Check, names: [&str; 2]) -> String {
     let mut text = String::new();
     for run in &check.runs {
         let inputs: Vec<String> =
             run.inputs.iter().map(|input| format!("{} {}", input.name, input.type_text())).collect();
-        let rows = run.outputs.iter().map(|output| {
-            let verdict = if output.passed { "ok" } else { "DIFFERS" };
-            (
-                output.name.clone(),
-                format!("largest difference {:.2e}, tolerance {:.2e}: {verdict}", output.largest, output.tolerance),
-            )
-        });
-        text += &table(&format!("With {}", inputs.join(", ")), rows.collect());
+        text += &differences(&format!("With {}", inputs.join(", ")), &run.outputs);
     }
+    text.extend(check.remarks(names).iter().map(|own| format!("\n{own}")));
     let verdict = if check.passed { "The models agree" } else { "The models differ" };
     printable(format!("{text}\n{verdict}; {}.", placement(check.gpu.as_deref(), &check.placement)).trim_start())
 }

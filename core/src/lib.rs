@@ -24,6 +24,7 @@ mod error;
 mod build;
 mod files;
 mod formats;
+mod gradient;
 mod limits;
 mod lower;
 mod model;
@@ -37,6 +38,8 @@ mod source;
 pub mod cpu;
 #[doc(hidden)]
 pub mod exec;
+#[doc(hidden)]
+pub mod inside;
 #[doc(hidden)]
 pub mod ir;
 #[doc(hidden)]

@@ -1,6 +1,6 @@
-//! NumPy's .npy arrays.
+//! NumPy's .npy and .npz files.
 
-use std::io::Read;
+use std::io::{Read, Seek};
 
 use npyz::{Endianness, NpyHeader, Order, TypeChar};
 
@@ -25,6 +25,20 @@ fn kind_of(dtype: DType) -> TypeChar {
         _ if dtype.name().starts_with('u') => TypeChar::Uint,
         _ => TypeChar::Int,
     }
+}
+
+/// The arrays of an .npz file, by name.
+pub fn read_archive(reader: impl Read + Seek) -> Result<Vec<(String, Tensor)>> {
+    let mut archive =
+        zip::ZipArchive::new(reader).map_err(|_| invalid!("this is not an .npz file; save one with numpy.savez"))?;
+    let count = archive.len();
+    let array = |index| {
+        let entry = archive.by_index(index).map_err(Error::new)?;
+        let name = entry.name().map_err(Error::new)?.to_string();
+        let (name, array) = (name.strip_suffix(".npy").unwrap_or(&name), Array::open(entry).and_then(Array::whole));
+        Ok((name.to_string(), array.map_err(|error| error.within(format!("array \"{name}\"")))?))
+    };
+    (0..count).map(array).collect()
 }
 
 impl<R: Read> Array<R> {

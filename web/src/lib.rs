@@ -3,6 +3,7 @@
 use js_sys::Uint8Array;
 use serde::{Deserialize, Serialize};
 use tensorlathe_core::exec::Timing;
+use tensorlathe_core::inside::{Explanation, Feed, Look, Method, Parting, Reading, Start, Summary};
 use tensorlathe_core::plan::Plan;
 use tensorlathe_core::quantize::Layer;
 use tensorlathe_core::view::{Finding, Listing, Measure, Rearrangement, Trace};
@@ -27,6 +28,8 @@ pub enum Ask {
     Members(usize, usize),
     /// `Option<usize>`.
     Find(String),
+    /// What `View::source_of` gives, for a flow.
+    Giver(usize),
     Costs,
     Placing,
     /// `[Packed; 2]`, like `Marks`, with the flows that go from one device to the other.
@@ -63,6 +66,8 @@ pub enum Colouring {
     Time,
     /// Of each quantized layer alone, or else as accumulated.
     Noise(bool),
+    Error,
+    Sensitivity,
 }
 
 /// What was measured of the first model's nodes.
@@ -70,6 +75,9 @@ pub enum Colouring {
 pub enum Readings {
     Times(Vec<Timing>),
     Noise(Vec<Layer>),
+    /// For the second model too.
+    Errors([Vec<(String, f64)>; 2]),
+    Sensitivities(Vec<(String, f64)>),
 }
 
 impl Readings {
@@ -77,8 +85,40 @@ impl Readings {
         match self {
             Self::Times(_) => &[Colouring::Time],
             Self::Noise(_) => &[Colouring::Noise(true), Colouring::Noise(false)],
+            Self::Errors(_) => &[Colouring::Error],
+            Self::Sensitivities(_) => &[Colouring::Sensitivity],
         }
     }
+}
+
+/// A question about a run. Files may come with it.
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Question {
+    /// Makes the run that the others are about.
+    Run(Feed),
+    /// A tensor, and where its maps and its values start.
+    Look(usize, [usize; 2]),
+    Npy(usize),
+    Explain(Explanation),
+    Sensitivities(Option<String>),
+    Starts,
+    /// From the model in the files, or else from the CPU.
+    Parting,
+    /// The outputs in the files.
+    Against,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Answer {
+    Ran(Summary),
+    Look(usize, Look),
+    File(String, Packed),
+    Explained(Method, Reading),
+    Sensitivities(Vec<(String, f64)>),
+    Starts(Vec<Start>),
+    /// With whether that is from another model.
+    Parted(bool, Parting),
+    Differences(Vec<tensorlathe_core::Difference>),
 }
 
 #[derive(Serialize, Deserialize)]

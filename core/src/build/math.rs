@@ -113,19 +113,28 @@ impl Builder {
         let sum = self.add(x, 1.0)?;
         let (log, rounded) = (self.unary(Unary::Log, sum)?, self.sub(sum, 1.0)?);
         let corrected = self.select(self.equal(sum, 1.0)?, x, self.mul(log, self.div(x, rounded)?)?)?;
-        self.select(self.less(1.0, x)?, log, corrected)
+        self.with_slopes(self.select(self.less(1.0, x)?, log, corrected)?, &[(x, &|| self.div(1.0, sum))])
     }
 
     /// `exp(x) - 1`, through `tanh` where the subtraction would cancel.
     pub fn expm1(&self, x: ValueId) -> Result<ValueId> {
         let exp = self.unary(Unary::Exp, x)?;
         let near_zero = self.mul(self.unary(Unary::Tanh, self.mul(x, 0.5)?)?, self.add(exp, 1.0)?)?;
-        self.select(self.less(self.unary(Unary::Abs, x)?, 0.5)?, near_zero, self.sub(exp, 1.0)?)
+        let y = self.select(self.less(self.unary(Unary::Abs, x)?, 0.5)?, near_zero, self.sub(exp, 1.0)?)?;
+        self.with_slopes(y, &[(x, &|| Ok(exp))])
     }
 
     pub fn softplus(&self, x: ValueId) -> Result<ValueId> {
         let small = self.unary(Unary::Exp, self.unary(Unary::Neg, self.unary(Unary::Abs, x)?)?)?;
-        self.add(self.unary(Unary::Relu, x)?, self.log1p(small)?)
+        let y = self.add(self.unary(Unary::Relu, x)?, self.log1p(small)?)?;
+        self.with_slopes(y, &[(x, &|| self.unary(Unary::Sigmoid, x))])
+    }
+
+    /// `a / b`, or 0 where `b` is.
+    pub fn div_or_zero(&self, a: ValueId, b: ValueId) -> Result<ValueId> {
+        let over = |x| self.select(self.equal(b, 0.0)?, 0.0, self.div(x, b)?);
+        let y = over(a)?;
+        self.with_slopes(y, &[(a, &|| over(self.scalar(self.dtype(a), 1.0)?)), (b, &|| over(self.unary(Unary::Neg, y)?))])
     }
 
     pub fn softsign(&self, x: ValueId) -> Result<ValueId> {

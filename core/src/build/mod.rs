@@ -12,6 +12,7 @@ mod fold;
 mod fourier;
 mod images;
 mod list;
+mod markers;
 mod math;
 mod quantized;
 mod ratio;
@@ -22,7 +23,7 @@ mod simplify;
 mod special;
 mod variables;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -52,6 +53,8 @@ pub struct Builder {
     limits: RefCell<HashMap<Symbol, Dim>>,
     /// The symbols of the tensors whose elements have been read as sizes.
     bound: RefCell<HashMap<ValueId, Vec<Symbol>>>,
+    /// If gradients are wanted, how many values have been watched.
+    markers: Cell<Option<usize>>,
 }
 
 impl Builder {

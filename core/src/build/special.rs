@@ -26,7 +26,9 @@ impl Builder {
         let (is_left, is_below) = (self.less(x, 0.0)?, self.less(y, 0.0)?);
         let slope = self.select(self.equal(y, 0.0)?, y, self.div(y, self.unary(Unary::Abs, x)?)?)?;
         let angle = self.unary(Unary::Atan, slope)?;
-        self.select(is_left, self.sub(self.select(is_below, -PI, self.scalar(self.dtype(x), PI)?)?, angle)?, angle)
+        let angle = self.select(is_left, self.sub(self.select(is_below, -PI, self.scalar(self.dtype(x), PI)?)?, angle)?, angle)?;
+        let share = |own| self.div(own, self.add(self.square(x)?, self.square(y)?)?);
+        self.with_slopes(angle, &[(y, &|| share(x)), (x, &|| share(self.unary(Unary::Neg, y)?))])
     }
 
     pub fn asinh(&self, x: ValueId) -> Result<ValueId> {
@@ -34,7 +36,8 @@ impl Builder {
             let (size, square) = (self.unary(Unary::Abs, x)?, self.square(self.clamp(x, -1e9, 1e9)?)?);
             let root = self.add(self.unary(Unary::Sqrt, self.add(square, 1.0)?)?, 1.0)?;
             let rest = self.select(self.less(size, 1e9)?, self.div(square, root)?, size)?;
-            self.mul(self.unary(Unary::Sign, x)?, self.log1p(self.add(size, rest)?)?)
+            let y = self.mul(self.unary(Unary::Sign, x)?, self.log1p(self.add(size, rest)?)?)?;
+            self.with_slopes(y, &[(x, &|| self.div(1.0, self.cosh(y)?))])
         })
     }
 
@@ -53,7 +56,8 @@ impl Builder {
     pub fn log_add_exp(&self, a: ValueId, b: ValueId) -> Result<ValueId> {
         let gap = self.select(self.equal(a, b)?, 0.0, self.unary(Unary::Abs, self.sub(a, b)?)?)?;
         let rest = self.keeping_nan(gap, self.log1p(self.unary(Unary::Exp, self.unary(Unary::Neg, gap)?)?)?)?;
-        self.add(self.max(a, b)?, rest)
+        let share = |own, other| self.unary(Unary::Sigmoid, self.sub(own, other)?);
+        self.with_slopes(self.add(self.max(a, b)?, rest)?, &[(a, &|| share(a, b)), (b, &|| share(b, a))])
     }
 
     /// `result`, or NaN where `x` is. LiteRT's `exp` makes 0 of NaN.

@@ -27,6 +27,7 @@ pub struct Request {
     pub renames: BTreeMap<String, String>,
     pub decompositions: Vec<super::Decomposition>,
     pub names: Names,
+    pub probe: Option<super::Probe>,
     /// Variables that are written at other input sizes, if not at these.
     pub written: super::Written,
 }

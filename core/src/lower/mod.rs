@@ -6,6 +6,7 @@ mod decomposition;
 mod dialect;
 mod inputs;
 mod nodes;
+mod probe;
 mod state;
 mod unranked;
 
@@ -21,6 +22,7 @@ use dialect::AnyRule;
 pub use dialect::{Coder, Dialect, MultiRule, Rule, ShapeRule};
 pub use inputs::{Names, Request};
 use nodes::Lowering;
+pub use probe::{Probe, Seed};
 pub use state::Written;
 
 use crate::build::Builder;
@@ -128,18 +130,29 @@ fn lower_once(source: &Source, dialect: &Dialect, request: &Request, written: &m
     let graph = &source.graph;
     let cuts = graph.find(&request.inputs)?;
     let mut outputs = if request.outputs.is_empty() { graph.outputs.clone() } else { graph.find(&request.outputs)? };
-    let (needed, needed_values) = graph.needed(&outputs, &cuts, dialect.is_dropped);
+    let (mut needed, mut needed_values) = graph.needed(&outputs, &cuts, dialect.is_dropped);
     let is_kept = |port: &&source::Port| {
         (!request.is_cut() || needed_values[port.value.0]) && !cuts.iter().any(|cut| cut.value == port.value)
     };
     let mut inputs: Vec<source::Port> = cuts.iter().chain(graph.inputs.iter().filter(is_kept)).cloned().collect();
     request.rename(&mut inputs, &mut outputs)?;
+    if let Some(probe) = &request.probe {
+        outputs = probe.roots();
+        if let Some(port) = outputs.iter().find(|port| request.is_cut() && !needed_values[port.value.0]) {
+            bail!("\"{}\" is not in the part that is cut out", port.name);
+        }
+        (needed, needed_values) = graph.needed(&outputs, &cuts, dialect.is_dropped);
+    }
     let mut declarer = inputs::Declarer::new(request, &inputs, &graph.inputs)?;
 
     let inner = (request.names == Names::Shared).then(RefCell::default);
     let shared = Shared { inner, ..Shared::new(source, dialect, Rc::default(), &request.decompositions) };
     written.declare(&shared.builder, &source.variables);
     let mut lowering = Lowering::new(&shared, graph, needed_values);
+    if let Some(probe) = request.probe.as_ref().filter(|own| own.gradient_of.is_some()) {
+        shared.builder.expect_gradients();
+        lowering.watch(probe.watched());
+    }
 
     let is_given = |value: source::ValueId| graph.inputs.iter().any(|port| port.value == value);
     let mut pending: HashMap<source::ValueId, &source::Port> = inputs.iter().map(|port| (port.value, port)).collect();
@@ -165,6 +178,15 @@ fn lower_once(source: &Source, dialect: &Dialect, request: &Request, written: &m
         ports.iter().filter_map(port).collect()
     };
     let (mut lowered_inputs, mut lowered_outputs) = (ports(&inputs), ports(&outputs));
+    if let Some(probe @ Probe { gradient_of: Some((_, seed)), .. }) = &request.probe {
+        let roots: Vec<ValueId> = lowered_outputs.iter().map(|port| port.value).collect();
+        outputs = probe.ports.iter().map(|port| source::Port { name: format!("d_{}", port.name), ..*port }).collect();
+        if !lowering.problems.iter().any(|problem| problem.blocks) {
+            let found = outputs.iter().zip(probe.gradients(&shared.builder, &roots, *seed)?);
+            lowered_outputs = found.map(|(port, value)| ir::Port { name: port.name.clone(), value }).collect();
+        }
+        lowered_inputs.iter_mut().for_each(|port| port.value = shared.builder.unwatched(port.value));
+    }
     let states = written.collect(&shared.builder, &mut lowered_inputs, &mut lowered_outputs, &mut lowering.problems);
     let mut values: Vec<Inferred> = (0..graph.values.len()).map(|at| lowering.inferred(source::ValueId(at))).collect();
     for &value in graph.nodes.iter().filter(|node| !node.role.is_lowered()).flat_map(|node| &node.outputs) {
@@ -176,6 +198,9 @@ fn lower_once(source: &Source, dialect: &Dialect, request: &Request, written: &m
     let (problems, labels) = (lowering.problems, declarer.labels);
     let mut graph = shared.builder.finish(lowered_outputs);
     (graph.inputs, graph.states) = (lowered_inputs, states);
+    if shared.builder.has_markers() && !problems.iter().any(|problem| problem.blocks) {
+        graph = crate::gradient::unmarked(&graph)?;
+    }
     if request.is_cut() {
         graph.keep_live();
     }

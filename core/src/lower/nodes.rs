@@ -1,5 +1,6 @@
 //! Lowers the nodes of one graph, and keeps what goes wrong.
 
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use super::causes::{self, Cause};
@@ -23,6 +24,8 @@ pub(super) struct Lowering<'a> {
     /// Values that have had their turn. If one is unknown, the reason has been reported.
     explained: Vec<bool>,
     pub problems: Vec<Problem>,
+    /// The values whose gradients are wanted.
+    watched: HashSet<source::ValueId>,
 }
 
 /// A value of the type that the file stores, so that inference can carry on.
@@ -57,7 +60,20 @@ impl<'a> Lowering<'a> {
             needed,
             explained: vec![false; count],
             problems: vec![],
+            watched: HashSet::new(),
         }
+    }
+
+    pub fn watch(&mut self, values: impl Iterator<Item = source::ValueId>) {
+        self.watched = values.collect();
+        for value in self.watched.iter().map(|own| own.0).collect::<BTreeSet<_>>() {
+            self.values[value] = self.marked(source::ValueId(value), self.values[value]);
+        }
+    }
+
+    fn marked(&self, value: source::ValueId, lowered: Option<ValueId>) -> Option<ValueId> {
+        let b = &self.shared.builder;
+        lowered.filter(|_| self.watched.contains(&value)).and_then(|own| b.watch(b.read(own).ok()?).ok()).or(lowered)
     }
 
     /// The lowered value, or for a variable what it holds now.
@@ -67,7 +83,7 @@ impl<'a> Lowering<'a> {
 
     /// Gives a source value its lowered one. `cause` is blamed for whatever is new and unknown in its shape.
     pub fn assign(&mut self, value: source::ValueId, lowered: Option<ValueId>, cause: &dyn Fn() -> Arc<Cause>) {
-        let (b, mut causes) = (&self.shared.builder, self.shared.causes.borrow_mut());
+        let (b, mut causes, lowered) = (&self.shared.builder, self.shared.causes.borrow_mut(), self.marked(value, lowered));
         (self.values[value.0], self.explained[value.0]) = (lowered, true);
         self.causes[value.0] = match lowered.map(|lowered| (lowered, b.variable(lowered))) {
             Some((_, Some(variable))) => {

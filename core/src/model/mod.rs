@@ -1,14 +1,15 @@
 //! The public face of the crate: a model, and what can be done with it.
 
-mod check;
+pub(crate) mod check;
 mod convert;
 mod demands;
+mod gradient;
 pub mod plan;
 pub mod profile;
 mod quantize;
 mod report;
 mod run;
-mod sample;
+pub(crate) mod sample;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -27,7 +28,7 @@ use crate::lower::{Decomposition, Lowered, Names, Request, Written, lower};
 use crate::source::{Format, Size, Source};
 
 /// Inputs' shapes, by name.
-type Shapes = Vec<(String, Vec<Size>)>;
+pub(crate) type Shapes = Vec<(String, Vec<Size>)>;
 
 /// How to read a model. The default takes it as it is.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -138,7 +139,7 @@ impl Model {
     }
 
     /// Lowers the model for running or converting, with `shapes` in place of those it has.
-    fn lower_with(&self, shapes: Shapes) -> Result<Lowered> {
+    pub(crate) fn lower_with(&self, shapes: Shapes) -> Result<Lowered> {
         self.lower_keeping(shapes, self.lowered.written.clone())
     }
 

@@ -50,7 +50,7 @@ impl Model {
         }
     }
 
-    pub(super) fn literal_runner(&self, accelerator: Option<Rc<dyn Accelerator>>) -> Runner {
+    pub(crate) fn literal_runner(&self, accelerator: Option<Rc<dyn Accelerator>>) -> Runner {
         Runner { as_written: true, ..self.runner(accelerator) }
     }
 }

@@ -24,7 +24,7 @@ impl Model {
     }
 
     /// The graph at one or two sizes.
-    pub(super) fn sample_graphs(&self) -> Result<Vec<Graph>> {
+    pub(crate) fn sample_graphs(&self) -> Result<Vec<Graph>> {
         let (mut tried, mut sets, mut first_error) = (Vec::<Shapes>::new(), Vec::new(), None);
         for batch in [1, 2, 1] {
             let skipped = if batch == 2 { sets.len() } else { 0 };
@@ -78,7 +78,7 @@ fn has_no_new_empties(model: &Model, graph: &Graph) -> bool {
     })
 }
 
-pub(super) fn random_inputs(graph: &Graph, rng: &mut fastrand::Rng) -> Result<Vec<(String, Tensor)>> {
+pub(crate) fn random_inputs(graph: &Graph, rng: &mut fastrand::Rng) -> Result<Vec<(String, Tensor)>> {
     let bounds = index_bounds(graph);
     let mut inputs = Vec::new();
     for port in graph.given_inputs() {

@@ -1,4 +1,4 @@
-//! Ops that only some targets have, or only the kernels. They are made just before raising or running.
+//! Ops that only some targets have, or only the kernels, or only differentiation. They last for that step alone.
 
 use super::{Float, Prim, Primitive};
 use crate::Result;
@@ -26,6 +26,10 @@ pub enum Fused {
     Recurrence(Cell),
     /// Gives its operand. No pass looks through it.
     Fence,
+    /// Gives its operand, as a value to differentiate by.
+    Watch(usize),
+    /// Gives its first operand. Then come pairs of a value that it depends on and its derivative by that value.
+    Slopes,
     /// Counts the elements other than zero. The second operand holds where the first bin starts, and the bins to a unit.
     Histogram {
         bins: usize,
@@ -44,6 +48,8 @@ impl Fused {
             Self::Lstm { .. } | Self::Recurrence(Cell::Lstm { .. }) => "lstm",
             Self::Gru { .. } | Self::Recurrence(Cell::Gru { .. }) => "gru",
             Self::Fence => "fence",
+            Self::Watch(_) => "watch",
+            Self::Slopes => "slopes",
             Self::Histogram { .. } => "histogram",
             Self::Attention { .. } => "attention",
             Self::Log1p => "log1p",
@@ -54,7 +60,7 @@ impl Fused {
 impl Primitive for Fused {
     fn infer(&self, operands: &[&Type]) -> Result<Vec<Type>> {
         Ok(match (self, operands) {
-            (Self::Log1p | Self::Fence, &[x]) => vec![x.clone()],
+            (Self::Log1p | Self::Fence | Self::Watch(_), &[x]) | (Self::Slopes, &[x, ..]) => vec![x.clone()],
             (Self::Histogram { bins }, [_, _]) => vec![Type::new(DType::I32, vec![(*bins).into()])],
             (Self::Recurrence(cell), &[x, _, state, _]) => {
                 ensure!(!x.dims[1].differs(&state.dims[0]), "the state {state} is not of the batch of {x}");

@@ -84,9 +84,10 @@ impl<'a> Probe<'a> {
     pub fn new(b: &Builder, graph: &Graph, copy: &Replay, values: Vec<ValueId>, bench: &'a Bench) -> Result<Self> {
         let next = graph.outputs[graph.given_outputs().len()..].iter().map(|port| copy[port.value]);
         let ports = values.into_iter().chain(next).enumerate().map(|(at, value)| Port { name: at.to_string(), value });
-        let for_cpu = CpuNodes::new();
+        let (for_cpu, built) = (CpuNodes::new(), b.finish(ports.collect()));
+        let built = if b.has_markers() { crate::gradient::unmarked(&built)? } else { built };
         let session =
-            Session::new(&b.finish(ports.collect()), &for_cpu, &|own| kernels::prepare(own, false, &for_cpu))?;
+            Session::new(&built, &for_cpu, &|own| kernels::prepare(own, false, &for_cpu))?;
         let state = graph.states.iter().map(|own| own.initial.tensor()).collect::<Result<_>>()?;
         Ok(Self { session, state, bench })
     }

@@ -3,13 +3,16 @@
 use super::errors::{Noise, add_all, judged};
 use super::probe::{Bench, Probe, Replay};
 use super::quantizer::Quantizer;
-use crate::Result;
 use crate::build::Builder;
-use crate::ir::{DType, Tensor, Type, ValueId};
+use crate::ir::{DType, Mark, Tensor, Type, ValueId};
+use crate::prim::{Random, Reduction, Unary};
+use crate::{Result, gradient};
 
 /// Each layer's harm is told from this many samples.
 const FEW_SAMPLES: usize = 8;
 const MOST_SAMPLES: usize = 64;
+/// With more layers than this, gradients tell their harm in fewer runs than trying each does.
+const FEW_LAYERS: usize = 24;
 /// The search aims this many decibels higher, since other inputs fare worse than those that set the ranges.
 const MARGIN: f64 = 1.0;
 
@@ -21,8 +24,12 @@ struct Switched<'a> {
 }
 
 impl<'a> Switched<'a> {
-    fn new(quantizer: &Quantizer, names: &[&str], bench: &'a Bench) -> Result<Self> {
+    /// With `differentiates`, a run gives the switches' gradient for noise on the outputs, in place of those.
+    fn new(quantizer: &Quantizer, names: &[&str], bench: &'a Bench, differentiates: bool) -> Result<Self> {
         let (layers, b, mut switches) = (quantizer.layers, &Builder::after(quantizer.layers.graph), None);
+        if differentiates {
+            b.expect_gradients();
+        }
         let copy = Replay::new(b, layers, |node, operands| {
             let switches =
                 *switches.get_or_insert_with(|| b.input("switches", Type::new(DType::F32, vec![names.len().into()])));
@@ -33,12 +40,20 @@ impl<'a> Switched<'a> {
                 return Ok(None);
             };
             let mix = |(exact, rough): (ValueId, ValueId)| match b.dtype(exact) {
-                DType::F32 => b.add(exact, b.mul(b.sub(rough, exact)?, b.reshape(switch, vec![])?)?),
+                DType::F32 => b.add(exact, b.mul(b.stop_gradient(b.sub(rough, exact)?)?, b.reshape(switch, vec![])?)?),
                 _ => Ok(exact),
             };
             b.emit_all(node.op.clone(), operands)?.into_iter().zip(rough).map(mix).collect::<Result<_>>().map(Some)
         })?;
-        let outputs = copy.all(&judged(layers));
+        let mut outputs = copy.all(&judged(layers));
+        if differentiates {
+            let seed = |&y: &ValueId| {
+                let energy = b.add(b.reduce(Reduction::Sum, b.square(b.flatten(y)?)?, &[0], false)?, 1e-30)?;
+                Ok((y, b.mul(b.emit(Random { normal: true, dims: b.dims(y) }, &[])?, b.unary(Unary::Rsqrt, energy)?)?))
+            };
+            let seeds = outputs.iter().map(seed).collect::<Result<Vec<_>>>()?;
+            outputs = gradient::backward(b, Mark::default(), &seeds, &[switches.ok_or_else(|| invalid!("no switch"))?])?;
+        }
         Ok(Self { outputs: outputs.len(), probe: Probe::new(b, layers.graph, &copy, outputs, bench)?, bench })
     }
 
@@ -57,6 +72,22 @@ impl<'a> Switched<'a> {
         Ok(noise.into_iter().map(|own| Noise::worst(own.into_iter().map(Noise::at_worst))).collect())
     }
 
+    /// The ratio with each layer alone quantized, to the first order: the mean square of its switch's gradient.
+    async fn sensitivities(&mut self, count: usize) -> Result<Vec<f64>> {
+        let (off, mut sums) = ([Tensor::new(&[count], vec![0f32; count])?], vec![0.0; count]);
+        let samples = self.bench.samples.count.min(MOST_SAMPLES);
+        let draws = MOST_SAMPLES / samples;
+        for sample in self.bench.samples.some(samples) {
+            let sample = sample?;
+            for _ in 0..draws {
+                let found = self.probe.run(&sample, &off).await?.remove(0).to_floats();
+                sums.iter_mut().zip(found).for_each(|(sum, own)| *sum += own * own / (draws * samples) as f64);
+            }
+        }
+        ensure!(sums.iter().all(|own| own.is_finite()), "a gradient is not finite");
+        Ok(sums.into_iter().map(|own| -10.0 * own.log10()).collect())
+    }
+
     async fn reaches(&mut self, choice: &[bool], goal: f64) -> Result<bool> {
         Ok(self.ratios(&[choice.to_vec()], MOST_SAMPLES).await?[0] >= goal)
     }
@@ -73,13 +104,18 @@ pub async fn keep(quantizer: &Quantizer<'_>, min_snr: f64, bench: &Bench<'_>) ->
         return Ok(kept);
     }
     let (count, quantizer) = (names.len(), quantizer.keeping(&kept));
-    bench.expect(count * FEW_SAMPLES + 2 * MOST_SAMPLES * (8 + count.ilog2() as usize));
-    let mut switched = Switched::new(&quantizer, &names, bench)?;
+    bench.expect(count.min(FEW_LAYERS) * FEW_SAMPLES + 2 * MOST_SAMPLES * (8 + count.ilog2() as usize));
+    let mut switched = Switched::new(&quantizer, &names, bench, false)?;
     if switched.reaches(&vec![true; count], goal).await? {
         return Ok(kept);
     }
     let singles: Vec<Vec<bool>> = (0..count).map(|own| (0..count).map(|at| at == own).collect()).collect();
-    let (ratios, mut order): (_, Vec<usize>) = (switched.ratios(&singles, FEW_SAMPLES).await?, (0..count).collect());
+    let mut ratios = None;
+    if let Some(Ok(mut own)) = (count > FEW_LAYERS).then(|| Switched::new(&quantizer, &names, bench, true)) {
+        ratios = own.sensitivities(count).await.ok();
+    }
+    let ratios = if let Some(ratios) = ratios { ratios } else { switched.ratios(&singles, FEW_SAMPLES).await? };
+    let mut order: Vec<usize> = (0..count).collect();
     order.sort_by(|&a, &b| ratios[a].total_cmp(&ratios[b]));
     let without = |first: usize| (0..count).map(|at| !order[..first].contains(&at)).collect::<Vec<_>>();
     let (mut too_few, mut enough) = (0, count);

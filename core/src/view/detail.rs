@@ -39,6 +39,8 @@ pub struct Operand {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Outcome {
+    /// The number to ask for its values by, if it is a tensor of the main graph.
+    pub value: Option<usize>,
     pub info: ValueInfo,
     pub quantization: Option<String>,
     pub users: Vec<Link>,
@@ -67,6 +69,7 @@ impl View {
             users.retain(|&user| inside.get(user) != Some(&true));
             let is_output = users.iter().any(|&user| outline.items[user].kind == Kind::Output);
             Outcome {
+                value: (outline.is_outermost(flow) && info.holds.is_none()).then_some(flow),
                 can_be_output: outline.is_outermost(flow)
                     && !is_output
                     && !info.name.is_empty()

@@ -1,4 +1,4 @@
-//! Where each item runs, or where its file says that it should, how long it takes, and how noisy it is once quantized.
+//! Where each item runs, or where its file says that it should, how long it takes, and what else was measured of it.
 
 use std::collections::BTreeSet;
 
@@ -53,11 +53,16 @@ impl View {
         self.shared_tints(|item| number(self.stored_device(item)?))
     }
 
-    /// From the first step of the scale at `CLEAN` decibels to the last at none. A group has its worst node's.
+    /// From the first step of the scale at `CLEAN` decibels to the last at none.
     pub fn noise_tints(&self, ratios: &[(String, f64)]) -> Vec<u8> {
+        self.scale_tints(ratios, |ratio| 1.0 - ratio / CLEAN)
+    }
+
+    /// `place` puts each node's figure on the scale, from 0 to 1. A group has its highest node's.
+    pub fn scale_tints(&self, figures: &[(String, f64)], place: impl Fn(f64) -> f64) -> Vec<u8> {
         let (names, mut tints) = (self.outline.by_name(), vec![0; self.outline.items.len()]);
-        for (name, ratio) in ratios {
-            let tint = (255.0 * (1.0 - ratio / CLEAN)).max(1.0) as u8;
+        for (name, figure) in figures {
+            let tint = (255.0 * place(*figure)).max(1.0) as u8;
             names.get(name.as_str()).into_iter().for_each(|&item| tints[item] = tint);
         }
         self.outline.roll_up(tints, u8::max)

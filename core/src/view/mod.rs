@@ -30,7 +30,7 @@ use outline::{Kind, Outline, ROOT};
 pub use picture::*;
 pub use queries::{Finding, Link, Listing, Marks, PAGE, Trace};
 use serde::{Deserialize, Serialize};
-pub use weights::{VALUES_SHOWN, Weight, npy};
+pub use weights::{VALUES_SHOWN, Weight, npy, npy_name};
 
 use crate::model::{Diagnostic, Model, Severity};
 

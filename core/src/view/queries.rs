@@ -104,6 +104,11 @@ impl View {
         Some((members, path))
     }
 
+    /// The item that gives a flow, and the flow's number as a value if it is in the main graph.
+    pub fn source_of(&self, flow: usize) -> Option<(usize, Option<usize>)> {
+        Some((self.outline.flows.get(flow)?.giver?, self.outline.is_outermost(flow).then_some(flow)))
+    }
+
     pub fn find(&self, name: &str) -> Option<usize> {
         self.outline.by_name().get(name).copied().or(self.outline.items.iter().rposition(|item| item.name == name))
     }

@@ -79,6 +79,10 @@ impl View {
     }
 }
 
+pub fn npy_name(tensor: &str) -> String {
+    format!("{}.npy", tensor.replace(|c: char| !c.is_alphanumeric() && c != '.', "_"))
+}
+
 /// The tensor as an `.npy` file. NumPy has no bfloat16, so that is widened.
 pub fn npy(tensor: &Tensor) -> Result<Vec<u8>> {
     let tensor = tensor.cast(if tensor.dtype() == DType::BF16 { DType::F32 } else { tensor.dtype() })?;

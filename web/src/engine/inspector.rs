@@ -19,6 +19,8 @@ pub struct Inspector {
     timings: Vec<Timing>,
     /// Those of its last quantization.
     layers: Vec<Layer>,
+    errors: [Vec<(String, f64)>; 2],
+    sensitivities: [Vec<(String, f64)>; 2],
 }
 
 fn packed(bytes: &[u8]) -> Packed {
@@ -79,10 +81,17 @@ impl Inspector {
                 let ratios: Vec<_> = nodes.filter_map(ratio).collect();
                 reply(&packed(&view.noise_tints(&ratios)))
             }
+            Ask::Tints(Colouring::Error) => reply(&packed(&view.scale_tints(&self.errors[side], |own| 1.0 + own.log10() / 6.0))),
+            Ask::Tints(Colouring::Sensitivity) => {
+                reply(&packed(&view.scale_tints(&self.sensitivities[side], |ratio| (70.0 - ratio) / 50.0)))
+            }
+            Ask::Giver(flow) => reply(&view.source_of(flow)),
             Ask::Keep(readings) => {
                 match readings {
                     Readings::Times(timings) => self.timings = timings,
                     Readings::Noise(layers) => self.layers = layers,
+                    Readings::Errors(errors) => self.errors = errors,
+                    Readings::Sensitivities(all) => self.sensitivities[0] = all,
                 }
                 reply(&())
             }

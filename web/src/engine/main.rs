@@ -3,6 +3,7 @@
 mod clock;
 mod files;
 mod inspector;
+mod trying;
 
 use std::rc::Rc;
 
@@ -31,6 +32,7 @@ pub struct Engine {
     changes: Vec<Change>,
     gpu: Option<Result<Rc<Gpu>>>,
     runner: Option<(Option<Backend>, Runner)>,
+    trial: Option<tensorlathe_core::inside::Trial>,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
@@ -129,7 +131,15 @@ impl Engine {
             let Open { files, options } = parse(args)?;
             return reply(&self.model.insert(Model::open(&files::gather(files), &options)?).inputs());
         }
-        let model = self.model.clone().ok_or_else(|| Error::new("no model is open"))?;
+        if method == "try" {
+            let (opening, question, data, backend): (Option<Open>, _, Option<Vec<Entry>>, _) = parse(args)?;
+            if let Some(Open { files, options }) = opening {
+                self.model = Some(Model::open(&files::gather(files), &options)?);
+            }
+            let (model, gpu) = (self.model()?, self.accelerator(backend, None).await?);
+            return reply(&trying::answer(&model, &mut self.trial, question, data.map(files::gather), gpu, progress).await?);
+        }
+        let model = self.model()?;
         match method {
             "inspect" => reply(&model.inspect()),
             "edit" => {
@@ -184,6 +194,10 @@ impl Engine {
             "run" => self.run(&model, parse(args)?, progress).await,
             _ => Err(Error::new(format!("there is no request \"{method}\""))),
         }
+    }
+
+    fn model(&self) -> Result<Model> {
+        self.model.clone().ok_or_else(|| Error::new("no model is open"))
     }
 
     /// Unless a backend is asked for, the GPU if the browser has one.

@@ -35,6 +35,8 @@ pub fn Toolbar(props: &Props) -> Html {
         ("Time", Colouring::Time),
         ("Noise alone", Colouring::Noise(true)),
         ("Noise accumulated", Colouring::Noise(false)),
+        ("Error", Colouring::Error),
+        ("Sensitivity", Colouring::Sensitivity),
     ];
     colourings.extend(
         measured.into_iter().filter(|own| props.measured.contains(&own.1)).map(|(name, own)| (name.into(), own)),

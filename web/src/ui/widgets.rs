@@ -97,6 +97,38 @@ pub fn switch(label: &'static str, checked: bool, on_change: Callback<bool>) -> 
     }
 }
 
+/// Hands on a copy of `settings` with one of them changed.
+pub fn setter<S: Clone + 'static, T: 'static>(settings: &S, on_change: &Callback<S>, set: fn(&mut S, T)) -> Callback<T> {
+    let settings = settings.clone();
+    on_change.reform(move |value| {
+        let mut settings = settings.clone();
+        set(&mut settings, value);
+        settings
+    })
+}
+
+pub fn named<T: Copy>(choices: &[(&str, T)]) -> Vec<(String, T)> {
+    choices.iter().map(|(name, own)| (name.to_string(), *own)).collect()
+}
+
+/// A field for numbers with commas between them.
+pub fn numbers(
+    label: &'static str,
+    values: impl IntoIterator<Item = impl ToString>,
+    on_change: Callback<Vec<f64>>,
+) -> Html {
+    let value = values.into_iter().map(|own| own.to_string()).collect::<Vec<_>>().join(", ");
+    let onchange = move |event: Event| {
+        let (field, text): (web_sys::HtmlInputElement, _) = (event.target_unchecked_into(), crate::bridge::typed(&event));
+        let words = text.split([',', ' ']).filter(|word| !word.is_empty());
+        let found = words.map(|word| word.parse().ok().filter(|x: &f64| x.is_finite())).collect::<Option<Vec<_>>>();
+        field.set_custom_validity(if found.is_some() { "" } else { "Give numbers, with commas between them." });
+        field.report_validity();
+        found.into_iter().for_each(|own| on_change.emit(own));
+    };
+    html! { <label class="switch">{label}<input type="text" aria-label={label} {value} {onchange} /></label> }
+}
+
 /// A drop-down list of named choices.
 pub fn select<T: Clone + PartialEq + 'static>(
     label: &'static str,

@@ -12,7 +12,7 @@ pub fn takes(op: &Fused, opset: i64) -> bool {
         Fused::Lstm { cell_clip } => cell_clip.0 == 0.0,
         Fused::Gru { .. } => true,
         Fused::Attention { .. } => opset >= 23,
-        Fused::Log1p | Fused::Recurrence(_) | Fused::Fence | Fused::Histogram { .. } => false,
+        _ => false,
     }
 }
 

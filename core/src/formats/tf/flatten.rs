@@ -62,6 +62,7 @@ const LIST_MAKERS: &str = "EmptyTensorList TensorListReserve TensorListFromTenso
 pub struct Library<'a> {
     functions: HashMap<&'a str, (&'a proto::Op, &'a proto::Function)>,
     ops: HashMap<&'a str, &'a proto::Op>,
+    gradients: &'a [proto::Gradient],
 }
 
 pub fn parse_output(text: &str) -> Output {
@@ -74,7 +75,12 @@ impl<'a> Library<'a> {
         let functions = graph.library.iter().flat_map(|library| &library.function);
         let functions =
             functions.filter_map(|function| function.signature.as_ref().map(|op| (op.name.as_str(), (op, function))));
-        Self { functions: functions.collect(), ops: ops.iter().map(|op| (op.name.as_str(), op)).collect() }
+        let gradients = graph.library.as_ref().map_or(&[][..], |library| &library.gradient);
+        Self { functions: functions.collect(), ops: ops.iter().map(|op| (op.name.as_str(), op)).collect(), gradients }
+    }
+
+    pub fn has(&self, function: &str) -> bool {
+        self.functions.contains_key(function)
     }
 
     pub fn flatten(&self, graph: &'a proto::Graph) -> Result<Vec<Flat<'a>>> {
@@ -136,6 +142,10 @@ impl<'a> Library<'a> {
                     // The last input only picks a core.
                     entry.inputs.pop();
                     &function.name
+                }
+                ("SymbolicGradient", Some(Value::Func(function))) => {
+                    let given = self.gradients.iter().find(|own| own.function_name == function.name);
+                    given.map_or(&node.op, |own| &own.gradient_func)
                 }
                 _ => &node.op,
             };
@@ -215,7 +225,7 @@ impl<'a> Library<'a> {
             op if op.ends_with("VariableOp") || op.starts_with("Resource") => {
                 vec![attr(node, "dtype").and_then(|attr| attr.as_dtype()); usize::from(!writes_variable(op))]
             }
-            "If" | "StatelessIf" | "Case" | "StatelessCase" | "XlaCallModule" => {
+            "If" | "StatelessIf" | "Case" | "StatelessCase" | "XlaCallModule" | "SymbolicGradient" => {
                 listed(node, "Tout").unwrap_or_default()
             }
             "While" | "StatelessWhile" => listed(node, "T").unwrap_or_default(),

@@ -10,7 +10,8 @@ use crate::source::{Attr, Size};
 
 pub const RULES: &[(&str, Rule)] = &[
     ("Identity RefIdentity Enter Exit", |c| c.first_passed()),
-    ("StopGradient PreventGradient Snapshot CheckNumerics PlaceholderWithDefault Print", |c| c.x()),
+    ("StopGradient PreventGradient", |c| c.stop_gradient(c.x()?)),
+    ("Snapshot CheckNumerics PlaceholderWithDefault Print", |c| c.x()),
     ("EnsureShape", ensure_shape),
     ("Placeholder PlaceholderV2", |_| bail!("this placeholder is not an input of the signature")),
     ("Const", |_| bail!("it has no value")),
@@ -83,7 +84,7 @@ pub const RULES: &[(&str, Rule)] = &[
     ("LessEqual", |c| c.apply_binary(Binary::LessEqual)),
     ("Greater", |c| c.apply_swapped(Binary::Less)),
     ("GreaterEqual", |c| c.apply_swapped(Binary::LessEqual)),
-    ("DivNoNan", |c| c.select(c.equal(c.arg(1)?, 0.0)?, 0.0, c.apply_binary(Binary::Div)?)),
+    ("DivNoNan", |c| c.div_or_zero(c.x()?, c.arg(1)?)),
     ("MulNoNan", |c| c.select(c.equal(c.arg(1)?, 0.0)?, 0.0, c.apply_binary(Binary::Mul)?)),
     ("SquaredDifference", shared::squared_difference),
     ("AddN", |c| c.combine(Binary::Add, &c.args())),

@@ -1,11 +1,11 @@
 //! Lowers TensorFlow's branches, loops, tensor lists and tensor arrays.
 
 use super::lower::out_dtype;
-use crate::Result;
 use crate::formats::tensorflow_ops as shared;
 use crate::ir::{DType, Dim, Type, ValueId};
 use crate::lower::{Cx, MultiRule, Rule, only};
 use crate::source::{Attr, Size};
+use crate::{Result, gradient};
 
 pub const RULES: &[(&str, Rule)] = &[
     ("TensorListReserve", |c| new_list(c, only(c.sizes_at(1)?)?)),
@@ -41,6 +41,7 @@ pub const MULTI_RULES: &[(&str, MultiRule)] = &[
     ("If StatelessIf", |c| c.two_way_branch()),
     ("Case StatelessCase", |c| case(c, 0)),
     ("While StatelessWhile", shared::repeat),
+    ("SymbolicGradient", symbolic_gradient),
     // The handle is lowered to whether the array grows, and the "flow" to its elements.
     ("TensorArrayV3", |c| {
         let list = c.blank_list(only(c.sizes_at(0)?)?);
@@ -59,6 +60,18 @@ pub const MULTI_RULES: &[(&str, MultiRule)] = &[
         Ok(vec![c.list_resize(list, length.clone())?, c.list_get(list, c.sizes(DType::I32, &[], vec![length])?)?])
     }),
 ];
+
+/// Takes a function's arguments and its results' gradients, and gives its arguments' gradients.
+fn symbolic_gradient(c: &Cx) -> Result<Vec<ValueId>> {
+    let Some(function) = c.node.regions.first() else { unsupported!("it must name a function of the graph's library") };
+    let inputs = c.args();
+    ensure!(inputs.len() == function.inputs.len() + function.outputs.len(), "its inputs do not fit its function");
+    let (args, seeds) = inputs.split_at(function.inputs.len());
+    let wanted: Vec<bool> = args.iter().map(|&own| c.dtype(own).is_float()).collect();
+    c.expect_gradients();
+    let found = gradient::through(c, args, &wanted, &seeds.iter().copied().map(Some).collect::<Vec<_>>(), &|x| c.region(0, x))?;
+    found.into_iter().zip(args).map(|(own, &x)| own.map_or_else(|| c.filled(c.dtype(x), 0.0, c.dims(x)), Ok)).collect()
+}
 
 fn grows(c: &Cx) -> Result<bool> {
     Ok(c.splat(c.x()?) != Some(0.0))

@@ -29,14 +29,15 @@ impl<'a> Nodes<'a> {
         Ok(Self { library, budget, flat, positions })
     }
 
-    /// The functions that a branch or a loop names.
+    /// The functions that a branch, a loop or a gradient names.
     fn regions(&self, node: &Node) -> Result<Vec<Graph>> {
         let named = ["then_branch", "else_branch", "cond", "body", "branches", "computation"]
             .into_iter()
             .filter_map(|name| node.attr(name));
         let names =
             named.flat_map(|attr| attr.as_list().unwrap_or(std::slice::from_ref(attr))).filter_map(Attr::as_text);
-        names.map(|name| self.budget.read(|| self.region(name))).collect()
+        let differentiated = node.attr("f").and_then(Attr::as_text).filter(|_| node.op == "SymbolicGradient");
+        names.chain(differentiated.filter(|name| self.library.has(name))).map(|name| self.budget.read(|| self.region(name))).collect()
     }
 
     fn region(&self, function: &str) -> Result<Graph> {

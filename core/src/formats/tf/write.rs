@@ -93,7 +93,7 @@ pub fn write(raised: &Raised) -> Result<Draft> {
         draft.push(layers.into_iter().fold(vec![], wrap), Some(constant));
     }
     let (library, versions) =
-        (Some(proto::Library { function: functions }), Some(proto::Versions { producer: PRODUCER }));
+        (Some(proto::Library { function: functions, gradient: vec![] }), Some(proto::Versions { producer: PRODUCER }));
     draft.push(proto::Graph { node: vec![], library, versions }.encode_to_vec(), None);
     Ok(draft)
 }

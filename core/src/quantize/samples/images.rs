@@ -96,13 +96,17 @@ pub fn tensor(bytes: &[u8], ty: &Type, images: &Images) -> Result<Tensor> {
 
 pub fn preview(file: &File, inputs: &Inputs, images: &Images) -> Result<Preview> {
     let ty = &only(inputs, "a picture")?.1;
-    let (own, mut png) = (fitted(&file.read_all()?, ty, images)?, Vec::new());
+    let own = fitted(&file.read_all()?, ty, images)?;
     let span = |[low, high]: [f64; 2], x: f64| [low.min(x), high.max(x)];
     let range = own.tensor(ty, images)?.to_floats().into_iter().fold([f64::INFINITY, f64::NEG_INFINITY], span);
     let longest = own.pixels.width().max(own.pixels.height()).max(PREVIEW_SIDE);
     let [width, height] = [own.pixels.width(), own.pixels.height()].map(|side| (side * PREVIEW_SIDE / longest).max(1));
     let small = imageops::resize(&own.pixels, width, height, FilterType::Triangle);
-    small.write_with_encoder(PngEncoder::new(&mut png)).map_err(Error::new)?;
-    let url = format!("data:image/png;base64,{}", base64::engine::general_purpose::STANDARD.encode(png));
-    Ok(Preview { name: file.name().into(), url, range })
+    Ok(Preview { name: file.name().into(), url: data_url(&small)?, range })
+}
+
+pub fn data_url(picture: &RgbImage) -> Result<String> {
+    let mut png = Vec::new();
+    picture.write_with_encoder(PngEncoder::new(&mut png)).map_err(Error::new)?;
+    Ok(format!("data:image/png;base64,{}", base64::engine::general_purpose::STANDARD.encode(png)))
 }

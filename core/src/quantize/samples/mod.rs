@@ -1,7 +1,7 @@
 //! Calibration data. Files are read again on each pass, a sample at a time, so memory does not grow with them.
 
 mod arrays;
-mod images;
+pub(crate) mod images;
 mod records;
 mod table;
 
@@ -152,7 +152,7 @@ fn names(inputs: &Inputs) -> String {
 }
 
 /// Gives a plain list of numbers the input's shape. A free batch is 1, and one other free size follows from the rest.
-fn shaped(flat: Tensor, ty: &Type) -> Result<Tensor> {
+pub(crate) fn shaped(flat: Tensor, ty: &Type) -> Result<Tensor> {
     let free = ty.dims.iter().rposition(|size| size.known().is_none());
     let mut shape: Vec<usize> = ty.dims.iter().map(|size| size.known().map_or(1, |own| own as usize)).collect();
     let is_clear = ty.dims.iter().skip(1).filter(|size| size.known().is_none()).count() <= 1;

@@ -110,7 +110,7 @@ fn body(Props { session, act, .. }: &Props, detail: &Detail) -> Html {
             </div>
         }
     };
-    let output = |Outcome { info, quantization, users, user_count, can_be_output }: &Outcome| {
+    let output = |Outcome { value, info, quantization, users, user_count, can_be_output }: &Outcome| {
         let exposure = Action::Edit(Edit::AddOutput(info.name.clone()));
         html! {
             <div class="stacked">
@@ -121,6 +121,9 @@ fn body(Props { session, act, .. }: &Props, detail: &Detail) -> Html {
                         {for users.iter().map(|user| jump(user, &format!("→ {}", user.title)))}
                         if *user_count > users.len() {
                             <span class="quiet">{format!("and {} more", user_count - users.len())}</span>
+                        }
+                        if let Some(value) = value.filter(|_| side == 0) {
+                            <button class="link" onclick={act.reform(move |_| Action::Look(value))}>{"Show values"}</button>
                         }
                         if *can_be_output && side == 0 {
                             <button class="link" onclick={act.reform(move |_| exposure.clone())}>

@@ -27,7 +27,7 @@ pub fn PlacementPanel(Props { session, options, act }: &Props) -> Html {
     let (Placing { plan, device_names }, to, setter) = (&*placing, *format, format.setter());
     let node = |name: &String, text: &str| {
         let name = name.clone();
-        html! { <button class="link" onclick={act.reform(move |_| Action::Visit(name.clone()))}>{text}</button> }
+        html! { <button class="link" onclick={act.reform(move |_| Action::Visit(0, name.clone()))}>{text}</button> }
     };
     let cluster = |(at, Cluster { device, nodes, .. }): (usize, &Cluster)| {
         let count = format!("{} node{}", nodes.len(), if nodes.len() == 1 { "" } else { "s" });

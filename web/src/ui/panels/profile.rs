@@ -102,7 +102,7 @@ fn report(own: &Profile, act: &Callback<Action>) -> Html {
         html! {
             <tr>
                 <td>
-                    <button class="link" title={node.clone()} onclick={act.reform(move |_| Action::Visit(name.clone()))}>
+                    <button class="link" title={node.clone()} onclick={act.reform(move |_| Action::Visit(0, name.clone()))}>
                         {op}
                     </button>
                 </td>

@@ -1,6 +1,6 @@
 //! The outcome of a check.
 
-use tensorlathe_core::{Check, CheckedRun};
+use tensorlathe_core::{Check, CheckedRun, Difference};
 use yew::prelude::*;
 
 pub fn verdict(check: &Check) -> Html {
@@ -16,23 +16,29 @@ pub fn verdict(check: &Check) -> Html {
             <p class={classes!("note", if check.passed { "passed" } else { "error" })} role="status">
                 <b>{if check.passed { "Check passed " } else { "Check failed " }}</b>{backend}
             </p>
-            {for check.runs.iter().map(differences)}
+            for remark in check.remarks(["the source", "the result"]) { <p class="differs">{remark}</p> }
+            {for check.runs.iter().map(run)}
             <p class="quiet">
                 {"Both models ran on the same seeded inputs. The tolerance is 1e-4 of an output's largest value \
-                  (1e-2 for 16-bit floats, 5e-2 if quantized, 0 for other integers)."}
+                  (1e-2 for 16-bit floats, 5e-2 if quantized, 0 for other integers). Both rest on our reading of the source, \
+                  so the Run panel can also compare with outputs from your own runtime."}
             </p>
         </div>
     }
 }
 
-fn differences(run: &CheckedRun) -> Html {
-    let number = |x: f64| if x == 0.0 { "0".to_string() } else { format!("{x:.1e}") };
+fn run(run: &CheckedRun) -> Html {
     let inputs: Vec<String> = run.inputs.iter().map(|input| input.type_text()).collect();
+    differences(format!("With {}", inputs.join(", ")), &run.outputs)
+}
+
+pub fn differences(caption: String, outputs: &[Difference]) -> Html {
+    let number = |x: f64| if x == 0.0 { "0".to_string() } else { format!("{x:.1e}") };
     html! {
         <table>
-            <caption>{format!("With {}", inputs.join(", "))}</caption>
+            <caption>{caption}</caption>
             <tr><th>{"Output"}</th><th>{"Difference"}</th><th>{"Tolerance"}</th></tr>
-            for output in &run.outputs {
+            for output in outputs {
                 <tr class={(!output.passed).then_some("differs")}>
                     <td>{&output.name}</td><td>{number(output.largest)}</td><td>{number(output.tolerance)}</td>
                 </tr>

@@ -1,6 +1,6 @@
 //! One weight: its statistics, histogram and values, which are read only when asked for.
 
-use tensorlathe_core::view::{Listing, VALUES_SHOWN, Weight};
+use tensorlathe_core::view::{Listing, VALUES_SHOWN, Weight, npy_name};
 use tensorlathe_web::{Ask, Packed};
 use yew::prelude::*;
 
@@ -20,8 +20,7 @@ pub fn WeightPanel(Props { session, number, name }: &Props) -> Html {
     let (is_open, start, number) = (use_state(|| false), use_state(|| 0), *number);
     let weight = use_answer::<Weight>(session, is_open.then_some(Ask::Weight(number)));
     let values = use_answer::<Listing<(String, String)>>(session, is_open.then_some(Ask::Values(number, *start)));
-    let (own, file) =
-        (session.clone(), format!("{}.npy", name.replace(|c: char| !c.is_alphanumeric() && c != '.', "_")));
+    let (own, file) = (session.clone(), npy_name(name));
     let download = move |_| {
         let (session, file) = (own.clone(), file.clone());
         wasm_bindgen_futures::spawn_local(async move {
@@ -35,21 +34,29 @@ pub fn WeightPanel(Props { session, number, name }: &Props) -> Html {
                 {"Statistics and values"}
             </button>
             if let Some((weight, values)) = weight.zip(values) {
-                {histogram(weight.histogram.iter().map(|&own| own as f64).collect(), [weight.least, weight.most], None)}
-                <dl>
-                    {pair("least", &short(weight.least))}
-                    {pair("most", &short(weight.most))}
-                    {pair("mean", &short(weight.mean))}
-                    {pair("deviation", &short(weight.deviation))}
-                    {pair("zeros", &weight.zeros.to_string())}
-                    {pair("NaN or infinite", &weight.not_finite.to_string())}
-                </dl>
-                <dl class="values" tabindex="0" aria-label="Values">
-                    {for values.entries.iter().map(|(index, value)| pair(index, value))}
-                </dl>
-                {pager(&values, VALUES_SHOWN, Callback::from(move |at| starter.set(at)))}
+                {contents(&weight, &values, Callback::from(move |at| starter.set(at)))}
                 <button onclick={download}>{"Download .npy"}</button>
             }
         </div>
+    }
+}
+
+pub fn contents(weight: &Weight, values: &Listing<(String, String)>, on_start: Callback<usize>) -> Html {
+    html! {
+        <>
+            {histogram(weight.histogram.iter().map(|&own| own as f64).collect(), [weight.least, weight.most], None)}
+            <dl>
+                {pair("least", &short(weight.least))}
+                {pair("most", &short(weight.most))}
+                {pair("mean", &short(weight.mean))}
+                {pair("deviation", &short(weight.deviation))}
+                {pair("zeros", &weight.zeros.to_string())}
+                {pair("NaN or infinite", &weight.not_finite.to_string())}
+            </dl>
+            <dl class="values" tabindex="0" aria-label="Values">
+                {for values.entries.iter().map(|(index, value)| pair(index, value))}
+            </dl>
+            {pager(values, VALUES_SHOWN, on_start)}
+        </>
     }
 }

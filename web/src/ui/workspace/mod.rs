@@ -76,8 +76,13 @@ pub enum Action {
     Compare(Option<JsValue>),
     Export(Export),
     ExportCluster(usize, Format),
-    /// Jumps to the first model's node of this name.
-    Visit(String),
+    /// Jumps to the node of this name.
+    Visit(usize, String),
+    /// A click on a wire, by its flow. It selects the giver, and shows the tensor if the model has run.
+    Wire(usize, usize),
+    /// Shows one of the first model's tensors.
+    Look(usize),
+    Ran(bool),
     /// Colours the graph by these.
     Measured(Readings),
 }
@@ -87,7 +92,9 @@ pub enum Message {
     Rearranged(usize, Option<Shared<Picture>>, Style, Focus),
     /// The history that the model now follows, and the item that has the selected one's name.
     Edited(History, Shown, Option<usize>),
-    Compared(Shown),
+    Compared(Shown, Raw),
+    /// A side, and a wire's giver and value.
+    Traced(usize, Option<(usize, Option<usize>)>),
     Linked(usize, Vec<u32>),
     Measured(&'static [Colouring]),
     Saved,
@@ -127,6 +134,11 @@ pub struct Workspace {
     /// The colourings by what has been measured of the first model since its last edit.
     measured: Vec<Colouring>,
     tab: Tab,
+    /// The second model's files.
+    other: Option<Raw>,
+    has_run: bool,
+    /// How many tensors have been asked for, and the last.
+    looked_at: (usize, usize),
     pair: Pair,
     search: NodeRef,
 }
@@ -261,10 +273,9 @@ impl Workspace {
                 let session = self.session(ctx, 1);
                 ctx.props().on_error.emit(None);
                 self.start(ctx, async move {
-                    let overview = Rc::new(
-                        session.client.ask("compare", &Raw(bridge::settled(Promise::resolve(&files)).await?)).await?,
-                    );
-                    Ok(Message::Compared(Shown { overview, picture: session.picture().await? }))
+                    let files = Raw(bridge::settled(Promise::resolve(&files)).await?);
+                    let overview = Rc::new(session.client.ask("compare", &files).await?);
+                    Ok(Message::Compared(Shown { overview, picture: session.picture().await? }, files))
                 });
             }
             Action::Compare(None) => {
@@ -277,11 +288,17 @@ impl Workspace {
             }
             Action::Export(export) => self.export(ctx, export),
             Action::ExportCluster(at, to) => self.export_cluster(ctx, at, to),
-            Action::Visit(name) => {
-                let session = self.session(ctx, 0);
+            Action::Wire(side, flow) => {
+                let session = self.session(ctx, side);
+                self.start(ctx, async move { Ok(Message::Traced(side, session.ask(Ask::Giver(flow)).await?)) });
+            }
+            Action::Look(value) => (self.tab, self.looked_at) = (Tab::Run, (self.looked_at.0 + 1, value)),
+            Action::Ran(has_run) => self.has_run = has_run,
+            Action::Visit(side, name) => {
+                let session = self.session(ctx, side);
                 self.start(ctx, async move {
                     let item: Option<usize> = session.ask(Ask::Find(name)).await?;
-                    Ok(Message::Act(item.map_or(Action::Select(0, vec![]), |item| Action::Jump(0, item))))
+                    Ok(Message::Act(item.map_or(Action::Select(side, vec![]), |item| Action::Jump(side, item))))
                 });
             }
             Action::Measured(readings) => {
@@ -319,6 +336,9 @@ impl Component for Workspace {
             colouring,
             measured: vec![],
             tab,
+            other: None,
+            has_run: false,
+            looked_at: (0, 0),
             pair,
             search,
         }
@@ -345,7 +365,13 @@ impl Component for Workspace {
                 self.link(ctx);
                 self.resume_edits(ctx);
             }
-            Message::Compared(shown) => {
+            Message::Traced(side, found) => {
+                self.act(ctx, Action::Select(side, found.iter().map(|own| own.0).collect()));
+                let value = found.and_then(|own| own.1).filter(|_| side == 0 && (self.has_run || self.tab == Tab::Run));
+                value.into_iter().for_each(|value| self.act(ctx, Action::Look(value)));
+            }
+            Message::Compared(shown, files) => {
+                self.other = Some(files);
                 self.sides.truncate(1);
                 self.sides.push(shown.into());
                 self.sides[0].focus = (self.sides[0].focus.0 + 1, Focus::Start);

@@ -8,7 +8,7 @@ use super::{Action, Message, Tab, Workspace};
 use crate::graph::Pane;
 use crate::panels::{
     About, ComparePanel, ConvertPanel, CostPanel, NodeList, NodePanel, PlacementPanel, Ports, ProfilePanel,
-    QuantizePanel,
+    QuantizePanel, RunPanel,
 };
 use crate::search::Search;
 use crate::toolbar::Toolbar;
@@ -100,6 +100,8 @@ fn aside(w: &Workspace, ctx: &Context<Workspace>, act: &Callback<Action>) -> Htm
                     selected={w.sides[0].selected.first().copied().filter(|_| w.tab == Tab::Quantize)} act={act.clone()} />
             </div>
             <div class="sheet" hidden={w.tab != Tab::Run}>
+                <RunPanel opening={w.opening(ctx)} overview={overview.clone()} looked_at={w.looked_at} act={act.clone()}
+                    other={w.sides.get(1).map(|side| side.shown.overview.name.clone()).zip(w.other.clone())} />
                 if w.tab == Tab::Run {
                     <PlacementPanel session={session.clone()} options={w.opening(ctx).options} act={act.clone()} />
                 }

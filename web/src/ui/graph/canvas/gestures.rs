@@ -1,6 +1,6 @@
 //! What pointers and keys do on the canvas.
 
-use tensorlathe_core::view::{HEADER_HEIGHT, NodeBox};
+use tensorlathe_core::view::{Curve, HEADER_HEIGHT, NodeBox};
 use web_sys::Element;
 use yew::prelude::*;
 
@@ -10,6 +10,8 @@ use crate::graph::paint::{HANDLE, Look};
 use crate::workspace::Action;
 
 const KEY_STEP: f64 = 80.0;
+/// How many pixels from a wire a click still hits it.
+const REACH: f64 = 7.0;
 
 pub fn place_in(element: &NodeRef, event: &MouseEvent) -> Point {
     let Some(bounds) = element.cast::<Element>().map(|own| own.get_bounding_client_rect()) else { return [0.0; 2] };
@@ -27,6 +29,25 @@ pub fn hit(look: &Look, camera: Camera, at: Point) -> Option<(NodeBox, bool)> {
         look.picture.frames.seen(spot, usize::MAX).found.into_iter().filter(|(rect, _)| y < rect[1] + HEADER_HEIGHT);
     let (rect, node) = look.picture.boxes.seen(spot, usize::MAX).found.into_iter().chain(frames).next()?;
     Some((*node, node.has_children > 0 && x < rect[0] + HANDLE && y < rect[1] + HEADER_HEIGHT))
+}
+
+/// The flow of the nearest wire within reach of a place.
+fn wire_at(look: &Look, camera: Camera, at: Point) -> Option<usize> {
+    let near = look.picture.curves.seen(camera.between(at.map(|own| own - REACH), at.map(|own| own + REACH)), usize::MAX);
+    let gap = |Curve { ends: [x1, y1, x2, y2], bends, .. }: &Curve| {
+        let point = |step: u8| {
+            let (t, u) = (f32::from(step) / 32.0, 1.0 - f32::from(step) / 32.0);
+            let along = |[a, b, c, d]: [f32; 4]| f64::from(u * u * (u * a + 3.0 * t * b) + t * t * (3.0 * u * c + t * d));
+            camera.to_view([along([*x1, *x1, *x2, *x2]), along([*y1, y1 + bends[0], y2 + bends[1], *y2])])
+        };
+        let to_piece = |[a, b]: [Point; 2]| {
+            let share = ((at[0] - a[0]) * (b[0] - a[0]) + (at[1] - a[1]) * (b[1] - a[1])) / distance(a, b).powi(2).max(1e-9);
+            distance(at, [0, 1].map(|axis| a[axis] + (b[axis] - a[axis]) * share.clamp(0.0, 1.0)))
+        };
+        (0..32).map(|step| to_piece([point(step), point(step + 1)])).fold(f64::MAX, f64::min)
+    };
+    let gaps = near.found.into_iter().map(|(_, own)| (gap(own), own.flow as usize));
+    gaps.filter(|own| own.0 <= REACH).min_by(|a, b| a.0.total_cmp(&b.0)).map(|own| own.1)
 }
 
 impl GraphCanvas {
@@ -66,6 +87,7 @@ impl GraphCanvas {
             _ if self.travelled >= CLICK_SLOP || event.type_() == "pointercancel" => return None,
             (_, Some((node, true))) => return Some(Action::Toggle(*side, node.item as usize)),
             (_, Some((node, _))) => _ = selected.remove(&(node.item as usize)) || selected.insert(node.item as usize),
+            (None, None) if let Some(flow) = wire_at(look, camera, at) => return Some(Action::Wire(*side, flow)),
             (_, None) => {}
         }
         Some(Action::Select(*side, selected.into_iter().collect()))

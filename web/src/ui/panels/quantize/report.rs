@@ -58,7 +58,7 @@ pub fn Details(Props { report, session, selected, asked, on_toggle, act }: &Prop
     use_effect_with(at, move |at| at.iter().for_each(|&at| follower.set(at)));
     let link = |node: &String| {
         let own = node.clone();
-        html! { <button class="link" onclick={act.reform(move |_| Action::Visit(own.clone()))}>{node}</button> }
+        html! { <button class="link" onclick={act.reform(move |_| Action::Visit(0, own.clone()))}>{node}</button> }
     };
     let row = |Layer { node, is_kept, alone, accumulated, .. }: &Layer| {
         let (own, ratio) = (node.clone(), |own: &Option<f64>| own.map_or(String::new(), |own| format!("{own:.1}")));

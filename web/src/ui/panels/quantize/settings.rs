@@ -1,44 +1,12 @@
 //! The controls of a recipe.
 
-use tensorlathe_core::quantize::{Fit, Io, Method, Mode, Recipe};
-use web_sys::HtmlInputElement;
+use tensorlathe_core::quantize::{Io, Method, Mode, Recipe};
 use yew::prelude::*;
 
 use crate::bridge;
-use crate::widgets::{select, switch};
+use crate::widgets::{named, numbers, select, setter, switch};
 
 const RANDOM_SAMPLES: usize = 32;
-
-fn setter<T: 'static>(recipe: &Recipe, on_change: &Callback<Recipe>, set: fn(&mut Recipe, T)) -> Callback<T> {
-    let recipe = recipe.clone();
-    on_change.reform(move |value| {
-        let mut recipe = recipe.clone();
-        set(&mut recipe, value);
-        recipe
-    })
-}
-
-fn named<T: Copy>(choices: &[(&str, T)]) -> Vec<(String, T)> {
-    choices.iter().map(|(name, own)| (name.to_string(), *own)).collect()
-}
-
-/// A field for numbers with commas between them.
-fn numbers(
-    label: &'static str,
-    values: impl IntoIterator<Item = impl ToString>,
-    on_change: Callback<Vec<f64>>,
-) -> Html {
-    let value = values.into_iter().map(|own| own.to_string()).collect::<Vec<_>>().join(", ");
-    let onchange = move |event: Event| {
-        let (field, text): (HtmlInputElement, _) = (event.target_unchecked_into(), bridge::typed(&event));
-        let words = text.split([',', ' ']).filter(|word| !word.is_empty());
-        let found = words.map(|word| word.parse().ok().filter(|x: &f64| x.is_finite())).collect::<Option<Vec<_>>>();
-        field.set_custom_validity(if found.is_some() { "" } else { "Give numbers, with commas between them." });
-        field.report_validity();
-        found.into_iter().for_each(|own| on_change.emit(own));
-    };
-    html! { <label class="switch">{label}<input type="text" aria-label={label} {value} {onchange} /></label> }
-}
 
 pub fn mode(recipe: &Recipe, on_change: &Callback<Recipe>) -> Html {
     let modes =
@@ -52,22 +20,7 @@ pub fn mode(recipe: &Recipe, on_change: &Callback<Recipe>) -> Html {
 }
 
 pub fn images(recipe: &Recipe, on_change: &Callback<Recipe>) -> Html {
-    fn narrow(values: Vec<f64>) -> Vec<f32> {
-        values.into_iter().map(|own| own as f32).collect()
-    }
-    let (images, fits) = (&recipe.images, named(&[("Stretch", Fit::Stretch), ("Crop", Fit::Crop)]));
-    let on_size = setter(recipe, on_change, |own, sides: Vec<f64>| {
-        own.images.size = sides.first().zip(sides.last()).map(|(&height, &width)| [height as u32, width as u32]);
-    });
-    html! {
-        <div class="fields">
-            {numbers("Subtract", &images.mean, setter(recipe, on_change, |own, mean| own.images.mean = narrow(mean)))}
-            {numbers("Divide by", &images.std, setter(recipe, on_change, |own, std| own.images.std = narrow(std)))}
-            {select("Fit", fits, &images.fit, setter(recipe, on_change, |own, fit| own.images.fit = fit))}
-            {numbers("Height and width, if free", images.size.iter().flatten(), on_size)}
-            {switch("Blue comes first", images.bgr, setter(recipe, on_change, |own, bgr| own.images.bgr = bgr))}
-        </div>
-    }
+    crate::panels::pictures::settings(&recipe.images, &setter(recipe, on_change, |own, images| own.images = images))
 }
 
 pub fn further(recipe: &Recipe, on_change: &Callback<Recipe>, on_load: Callback<(String, String)>) -> Html {

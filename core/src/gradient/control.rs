@@ -1,0 +1,132 @@
+//! Gradients of branches and loops. Their regions run again on the way back.
+//!
+//! A loop becomes three: one counts the turns, one records the values that each turn starts from, and one goes back.
+
+use std::collections::{HashMap, HashSet};
+
+use super::{Gradients, Step, through, zeros};
+use crate::Result;
+use crate::build::Builder;
+use crate::ir::{DType, Dim, Graph, Symbol, ValueId};
+use crate::prim::{If, Prim, While};
+
+/// Copies a region into `b`. Its sizes become those of `args`.
+fn inline(b: &Builder, region: &Graph, args: &[ValueId]) -> Result<Vec<ValueId>> {
+    let (mut values, mut sizes, origin) = (HashMap::new(), HashMap::<Symbol, Dim>::new(), b.origin());
+    for (port, &arg) in region.inputs.iter().zip(args) {
+        values.insert(port.value, arg);
+        let pairs = region.ty(port.value).dims.iter().zip(b.dims(arg));
+        sizes.extend(pairs.filter_map(|(own, size)| Some((own.symbol()?.clone(), size))));
+    }
+    for node in region.live_nodes() {
+        b.set_origin(node.origin.clone());
+        let operands: Vec<ValueId> = node.operands.iter().map(|own| values[own]).collect();
+        let mut op = match &node.op {
+            Prim::Random(_) => unsupported!("random numbers in a branch or a loop have no gradient"),
+            Prim::Bind(bind) => {
+                let is_signed = bind.symbols.iter().any(|own| own.admits(-1));
+                let known = if is_signed { b.read_values(operands[0]) } else { b.read_sizes(operands[0]) };
+                sizes.extend(bind.symbols.iter().cloned().zip(known?));
+                continue;
+            }
+            op => op.substitute(&|symbol| sizes.get(symbol).cloned()),
+        };
+        for symbol in op.defined_symbols_mut() {
+            sizes.insert(std::mem::replace(symbol, b.fresh(Symbol::size)), symbol.clone().into());
+        }
+        if let Prim::If(If { types, .. }) | Prim::While(While { types, .. }) = &mut op {
+            let dims = types.iter_mut().flat_map(|ty| &mut ty.dims);
+            dims.for_each(|size| *size = size.substitute(&|symbol| sizes.get(symbol).cloned()));
+        }
+        values.extend(node.results.iter().copied().zip(b.emit_all(op, &operands)?));
+    }
+    b.set_origin(origin);
+    Ok(region.outputs.iter().map(|port| values[&port.value]).collect())
+}
+
+/// Gives the `wanted` operands, after the condition, the gradients in turn.
+fn dealt(s: &Step, wanted: &[bool], found: Vec<ValueId>) -> Gradients {
+    let mut found = found.into_iter();
+    let all = [&false].into_iter().chain(wanted).map(|&is_wanted| is_wanted.then(|| found.next())?);
+    all.take(s.x.len()).collect()
+}
+
+pub fn branch(s: &Step, op: &If) -> Result<Gradients> {
+    let back = |at: usize| {
+        let found = through(s, &s.x[1..], &s.wanted[1..], s.given, &|args| inline(s, &op.branches[at].0, args))?;
+        Ok(found.into_iter().flatten().collect())
+    };
+    Ok(dealt(s, &s.wanted[1..], s.branch(s.x[0], &|| back(0), &|| back(1))?))
+}
+
+/// How many turns the loop takes. Only what decides that is carried, which for a counted loop is its counter.
+fn turns(s: &Step, body: &Graph, carried: usize) -> Result<Dim> {
+    let (mut decides, mut roots) = (vec![false; carried], vec![body.outputs[0].value]);
+    loop {
+        let nodes = body.needed_since(Default::default(), &roots);
+        let used: HashSet<ValueId> = nodes.iter().flat_map(|node| &node.operands).chain(&roots).copied().collect();
+        let symbols: HashSet<Symbol> = nodes.iter().flat_map(|node| body.symbols_of(node)).collect();
+        let changes_size = |at: usize| {
+            let (before, after) = (body.ty(body.inputs[at].value), body.ty(body.outputs[at + 1].value));
+            before != after && before.dims.iter().flat_map(Dim::symbols).any(|own| symbols.contains(&own))
+        };
+        let is_new = |&at: &usize| !decides[at] && (used.contains(&body.inputs[at].value) || changes_size(at));
+        let Some(at) = (0..carried).find(is_new) else { break };
+        decides[at] = true;
+        roots.push(body.outputs[at + 1].value);
+    }
+    let turn = |state: &[ValueId]| {
+        let next = inline(s, body, &[&state[2..], &s.x[1 + carried..]].concat())?;
+        let kept = (0..carried).map(|at| if decides[at] { next[at + 1] } else { state[at + 2] });
+        Ok([s.add(state[0], 1.0)?, next[0]].into_iter().chain(kept).collect())
+    };
+    let start = [&[s.scalar(DType::I32, 0.0)?], &s.x[..=carried]].concat();
+    Ok(s.read_sizes(s.repeat_while(&start, &|state| Ok(state[1]), &turn)?[0])?.remove(0))
+}
+
+pub fn repeat(s: &Step, op: &While) -> Result<Gradients> {
+    let (body, carried) = (&*op.body.0, op.types.len());
+    let (start, fixed) = s.x[1..].split_at(carried);
+    let is_float = |at: usize| s.dtype(s.x[at + 1]).is_float();
+    let wanted: Vec<bool> = (0..s.x.len() - 1).map(|at| is_float(at) && (at < carried || s.wanted[at + 1])).collect();
+    let floats = wanted[..carried].iter().filter(|&&own| own).count();
+
+    // `sums` has the gradients of the carried floats after a turn, and then what the others have gathered so far.
+    let back = |state: &[ValueId], sums: &[ValueId]| {
+        let mut seeds = sums.iter().copied();
+        let given: Gradients = [false].iter().chain(&wanted[..carried]).map(|&own| own.then(|| seeds.next())?).collect();
+        let found = through(s, &[state, fixed].concat(), &wanted, &given, &|args| inline(s, body, args))?;
+        let gathered = |(at, own): (usize, ValueId)| if at < floats { Ok(own) } else { s.add(sums[at], own) };
+        found.into_iter().flatten().enumerate().map(gathered).collect::<Result<Vec<_>>>()
+    };
+    let last = |at: usize| match s.results.get(at) {
+        Some(&result) => s.given[at].map_or_else(|| zeros(s, result), Ok),
+        None => zeros(s, s.x[at + 1]),
+    };
+    let sums = (0..wanted.len()).filter(|&at| wanted[at]).map(last).collect::<Result<Vec<_>>>()?;
+
+    // A trial shows which values the way back reads. A list of outputs is usually not among them.
+    let mark = s.mark();
+    let trial: Vec<ValueId> = s.results.iter().map(|&own| s.opaque(s.ty(own))).collect();
+    let read: HashSet<ValueId> = s.sources_since(mark, &back(&trial, &sums)?);
+    let is_kept = |&at: &usize| read.contains(&trial[at]) || s.ty(start[at]) != op.types[at];
+    let kept: Vec<usize> = (0..carried).filter(is_kept).collect();
+    s.undo(mark);
+
+    let count = turns(s, body, carried)?;
+    let record = |turn, state: &[ValueId]| {
+        let next = inline(s, body, &[&state[..carried], fixed].concat())?;
+        let tapes = kept.iter().zip(&state[carried..]).map(|(&at, &tape)| s.list_set(tape, turn, state[at], false));
+        next[1..].iter().map(|&own| Ok(own)).chain(tapes).collect()
+    };
+    let blank = kept.iter().map(|_| s.blank_list(count.greatest(1)));
+    let tapes = s.repeat_counted(&count, &start.iter().copied().chain(blank).collect::<Vec<_>>(), &record)?;
+    let unwind = |turn, sums: &[ValueId]| {
+        let (turn, mut state) = (s.sub(s.sizes(DType::I32, &[], vec![&count - 1])?, turn)?, start.to_vec());
+        for (&at, &tape) in kept.iter().zip(&tapes[carried..]) {
+            state[at] = s.list_get(tape, turn)?;
+        }
+        back(&state, sums)
+    };
+    Ok(dealt(s, &wanted, s.repeat_counted(&count, &sums, &unwind)?))
+}

@@ -1,0 +1,207 @@
+//! One run's inputs: from files, from typed numbers, or else at random.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::trace::sizes;
+use crate::files::{File, Files};
+use crate::ir::{DType, Tensor, Type, list};
+use crate::model::{check::input_grid, sample::random_inputs};
+use crate::npy::{self, Array};
+use crate::quantize::Images;
+use crate::quantize::samples::{images, shaped};
+use crate::source::Size;
+use crate::{Error, Model, Result};
+
+/// What goes with the files.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Feed {
+    /// Numbers, by input name. Anything but a digit, a letter, a sign or a point sets them apart.
+    pub typed: BTreeMap<String, String>,
+    pub images: Images,
+    pub seed: u64,
+}
+
+/// The inputs, in the model's order.
+pub struct Fed {
+    pub inputs: Vec<(String, Tensor)>,
+    /// Where each comes from.
+    pub origins: Vec<String>,
+    /// The lines of a text file among the files.
+    pub labels: Vec<String>,
+}
+
+fn extension(file: &File) -> String {
+    file.name().rsplit_once('.').map_or("", |own| own.1).to_lowercase()
+}
+
+fn stem(file: &File) -> &str {
+    file.name().rsplit_once('.').map_or(file.name(), |own| own.0)
+}
+
+fn arrays_of(file: &File) -> Result<Vec<(String, Tensor)>> {
+    match extension(file).as_str() {
+        "npy" => Ok(vec![(stem(file).into(), Array::open(file.reader(0))?.whole()?)]),
+        _ => npy::read_archive(file.reader(0)),
+    }
+}
+
+/// The arrays of .npz files by their keys, and of .npy files by those files' names.
+pub fn arrays(files: &Files) -> Result<Vec<(String, Tensor)>> {
+    let all = files.all().iter().map(|file| arrays_of(file).map_err(|error| error.within(&file.path)));
+    Ok(all.collect::<Result<Vec<_>>>()?.concat())
+}
+
+/// The channels' mean, from -1 to 1, or for `int16` in its own range. It is cut or padded to a fixed length.
+fn sound(file: &File, ty: &Type) -> Result<(Tensor, u32)> {
+    let reader = hound::WavReader::new(file.reader(0)).map_err(Error::new)?;
+    let spec = reader.spec();
+    let full = 2f32.powi(i32::from(spec.bits_per_sample) - 1);
+    let all: hound::Result<Vec<f32>> = match spec.sample_format {
+        hound::SampleFormat::Float => reader.into_samples().collect(),
+        hound::SampleFormat::Int => reader.into_samples().map(|own| own.map(|own: i32| own as f32 / full)).collect(),
+    };
+    let gain = if ty.dtype == DType::I16 { 32768.0 } else { 1.0 } / f32::from(spec.channels);
+    let mut mono: Vec<f32> = all.map_err(Error::new)?.chunks(spec.channels.into()).map(|own| own.iter().sum::<f32>() * gain).collect();
+    let long: Vec<usize> = ty.dims.iter().filter_map(|own| own.known()).filter(|&own| own > 1).map(|own| own as usize).collect();
+    ensure!(long.len() <= 1, "the input is {ty}, and sound needs one with a single long axis");
+    mono.resize(long.first().copied().unwrap_or(mono.len()), 0.0);
+    if ty.dtype == DType::I16 {
+        mono.iter_mut().for_each(|own| *own = own.round().clamp(-32768.0, 32767.0));
+    }
+    Ok((shaped(Tensor::new(&[mono.len()], mono)?, ty)?, spec.sample_rate))
+}
+
+/// One number fills the input.
+fn numbers(text: &str, ty: &Type) -> Result<Tensor> {
+    let words = text.split(|c: char| !c.is_alphanumeric() && !"+-.".contains(c)).filter(|own| !own.is_empty());
+    let number = |word: &str| match word.to_lowercase().parse::<bool>() {
+        Ok(holds) => Ok(f64::from(u8::from(holds))),
+        Err(_) => word.parse().map_err(|_| invalid!("\"{word}\" is not a number")),
+    };
+    let mut values = words.map(number).collect::<Result<Vec<f64>>>()?;
+    if let [only] = values[..] {
+        let shape: Vec<usize> = ty.dims.iter().map(|own| own.known().map_or(1, |own| own as usize)).collect();
+        values = vec![only; crate::ir::element_count(DType::F64, &shape)?];
+    }
+    shaped(Tensor::from_floats(DType::F64, &[values.len()], values.into_iter())?, ty)
+}
+
+struct Feeder<'a> {
+    model: &'a Model,
+    ports: Vec<(&'a str, &'a Type)>,
+    given: BTreeMap<usize, (Tensor, String)>,
+}
+
+impl Feeder<'_> {
+    /// The input of that name, or else the first that has no value yet and for which `suits` holds.
+    fn place(&self, name: &str, suits: impl Fn(&Type) -> bool) -> Result<usize> {
+        let free = (0..self.ports.len()).filter(|at| !self.given.contains_key(at));
+        let found = self.ports.iter().position(|own| own.0 == name).or(free.clone().find(|&at| suits(self.ports[at].1)));
+        let names = || list(&self.ports.iter().map(|(name, ty)| format!("{name} {ty}")).collect::<Vec<_>>());
+        found.or(free.take(1).find(|_| self.ports.len() == 1)).ok_or_else(|| invalid!("\"{name}\" fits none of the inputs {}", names()))
+    }
+
+    /// A batch of one may be left out. Floats for a quantized input are quantized.
+    fn give(&mut self, at: usize, tensor: Result<Tensor>, origin: String) -> Result<()> {
+        let (name, ty) = self.ports[at];
+        let fitted = tensor.and_then(|tensor| {
+            let shape = [&[1][..usize::from(tensor.shape().len() < ty.rank())], tensor.shape()].concat();
+            let has_sizes = ty.dims.iter().zip(&shape).all(|(own, &size)| own.known().is_none_or(|own| own == size as i64));
+            ensure!(shape.len() == ty.rank() && has_sizes, "it is {}, and must be {ty}", tensor.ty());
+            let own = match input_grid(&self.model.lowered.graph, name).filter(|_| tensor.dtype().is_float()) {
+                Some(grid) => return grid.encode(tensor.cast(DType::F32)?)?.reshaped(&shape),
+                None => tensor.cast(ty.dtype)?,
+            };
+            ensure!(ty.dtype.is_float() || own.to_floats() == tensor.to_floats(), "it holds a number that is no {}", ty.dtype);
+            own.reshaped(&shape)
+        });
+        self.given.insert(at, (fitted.map_err(|error| error.within(format!("input \"{name}\"")))?, origin));
+        Ok(())
+    }
+
+    fn take(&mut self, file: &File, images: &Images) -> Result<()> {
+        match extension(file).as_str() {
+            kind @ ("npy" | "npz") => arrays_of(file)?.into_iter().try_for_each(|(name, own)| {
+                let suits = |ty: &Type| ty.dtype.is_float() == own.dtype().is_float() && ty.rank().wrapping_sub(own.shape().len()) <= 1;
+                let at = self.place(&name, |ty| (kind == "npy" || name.starts_with("arr_")) && suits(ty))?;
+                self.give(at, Ok(own), file.name().into())
+            }),
+            "png" | "jpg" | "jpeg" => {
+                let at = self.place(stem(file), |ty| (3..=4).contains(&ty.rank()))?;
+                let ty = self.ports[at].1;
+                let ty = Type::new(if ty.dtype == DType::I8 { DType::F32 } else { ty.dtype }, ty.dims.clone());
+                self.give(at, images::tensor(&file.read_all()?, &ty, images), file.name().into())
+            }
+            "wav" => {
+                let at = self.place(stem(file), |ty| ty.rank() > 0 && (ty.dtype.is_float() || ty.dtype == DType::I16))?;
+                let (samples, rate) = sound(file, self.ports[at].1)?;
+                self.give(at, Ok(samples), format!("{}, at {rate} Hz", file.name()))
+            }
+            _ => bail!("an input is .npy, .npz, PNG, JPEG or WAV, and labels are .txt"),
+        }
+    }
+
+    /// The model at the given inputs' sizes. A free size of another follows the one of its name, or else of its axis.
+    fn sized(&self) -> Result<Model> {
+        let (infos, mut model) = (self.model.inputs(), self.model.clone());
+        let shape = |at: usize| infos[at].shape.clone().unwrap_or_default();
+        let free = self.given.iter().flat_map(|(&at, own)| shape(at).into_iter().zip(sizes(&own.0)).enumerate().map(move |pair| (shape(at).len(), pair)));
+        let free: Vec<_> = free.filter(|(_, (_, (own, _)))| !matches!(own, Size::Fixed(_))).collect();
+        for (at, info) in infos.iter().enumerate().filter(|_| !free.is_empty()) {
+            let size = |(axis, own): (usize, Size)| {
+                let named = free.iter().find(|(_, (_, (name, _)))| *name == own);
+                let found = named.or(free.iter().find(|other| (other.0, other.1.0) == (shape(at).len(), axis)));
+                found.filter(|_| !matches!(own, Size::Fixed(_))).map_or(own, |found| found.1.1.1.clone())
+            };
+            let shape = self.given.get(&at).map_or_else(|| shape(at).into_iter().enumerate().map(size).collect(), |own| sizes(&own.0));
+            model = model.with_shape(&info.name, Some(shape))?;
+        }
+        Ok(model)
+    }
+
+    /// A mask covers all that was given, or three quarters of what is random. What was given is all one segment.
+    fn rest(&self, name: &str, random: Tensor) -> Result<(Tensor, String)> {
+        let (name, width, is_given) = (name.to_lowercase(), random.shape().last().copied().unwrap_or(1), !self.given.is_empty());
+        let ones = |count: usize| Tensor::from_floats(random.dtype(), random.shape(), (0..random.count()).map(|at| f64::from(u8::from(at % width < count))));
+        Ok(match () {
+            () if name.contains("mask") => (ones(if is_given { width } else { width - width / 4 })?, "a mask".into()),
+            () if is_given && (name.contains("token_type") || name.contains("segment")) => (ones(0)?, "zeros".into()),
+            () => (random, "random".into()),
+        })
+    }
+}
+
+impl Feed {
+    pub fn inputs(&self, model: &Model, files: &Files) -> Result<Fed> {
+        let graph = &model.lowered.graph;
+        if graph.given_inputs().len() < model.lowered.inputs.len() {
+            model.lowered.complete_graph().map_err(|error| error.within(format!("cannot run {}", model.name())))?;
+        }
+        let ports = graph.given_inputs().iter().map(|port| (port.name.as_str(), graph.ty(port.value))).collect();
+        let (mut feeder, mut labels) = (Feeder { model, ports, given: BTreeMap::new() }, vec![]);
+        for (name, text) in self.typed.iter().filter(|own| !own.1.trim().is_empty()) {
+            let at = feeder.place(name, |_| false)?;
+            feeder.give(at, numbers(text, feeder.ports[at].1), "typed".into())?;
+        }
+        for file in files.all().iter().filter(|own| !own.name().starts_with('.')) {
+            if extension(file) == "txt" {
+                labels = String::from_utf8_lossy(&file.read_all()?).trim_start_matches('\u{feff}').lines().map(|own| own.trim().into()).collect();
+            } else {
+                feeder.take(file, &self.images).map_err(|error| error.within(&file.path))?;
+            }
+        }
+        let mut random = vec![];
+        if feeder.given.len() < feeder.ports.len() {
+            let sized = feeder.sized()?.sample_graphs().map_err(|error| error.within(format!("cannot run {}", model.name())))?;
+            random = random_inputs(&sized[0], &mut fastrand::Rng::with_seed(self.seed))?;
+        }
+        let input = |(at, &(name, _)): (usize, &(&str, &Type))| {
+            let (tensor, origin) = feeder.given.get(&at).cloned().map_or_else(|| feeder.rest(name, random[at].1.clone()), Ok)?;
+            Ok(((name.to_string(), tensor), origin))
+        };
+        let (inputs, origins) = feeder.ports.iter().enumerate().map(input).collect::<Result<_>>()?;
+        Ok(Fed { inputs, origins, labels })
+    }
+}

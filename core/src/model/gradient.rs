@@ -1,0 +1,32 @@
+//! The same model with other outputs: gradients, or values from inside it.
+
+use super::Model;
+use crate::Result;
+use crate::lower::{Probe, Request, Seed};
+use crate::source::Port;
+
+impl Model {
+    /// The model that gives the gradients of the sum of the tensor `of`. For each name in `wrt`, which may be an
+    /// input, a weight or any other float tensor, it has an output `d_NAME`. Its inputs are this model's.
+    pub fn gradient(&self, of: &str, wrt: &[&str]) -> Result<Self> {
+        let ports = || {
+            ensure!(!wrt.is_empty(), "there is nothing to differentiate by");
+            let repeated = wrt.iter().enumerate().find(|(at, name)| wrt[..*at].contains(name));
+            repeated.map_or(Ok(()), |(_, name)| Err(invalid!("\"{name}\" is named twice")))?;
+            let ports = wrt.iter().map(|name| self.port(name)).collect::<Result<_>>()?;
+            Ok(Probe { ports, gradient_of: Some((self.port(of)?, Seed::Sum)) })
+        };
+        self.probed(ports().map_err(|error: crate::Error| error.within(&self.name))?)
+    }
+
+    /// An input, an output or any other tensor, by its name.
+    pub(crate) fn port(&self, name: &str) -> Result<Port> {
+        let known = self.lowered.inputs.iter().chain(&self.lowered.outputs).find(|port| port.name == name).cloned();
+        known.map_or_else(|| Ok(self.source.graph.find(&[name.into()])?.remove(0)), Ok)
+    }
+
+    pub(crate) fn probed(&self, probe: Probe) -> Result<Self> {
+        let request = Request { probe: Some(probe), ..self.request.clone() };
+        Ok(Self { pins: self.pins.clone(), ..Self::new(self.name.clone(), self.source.clone(), request)? })
+    }
+}

@@ -1,0 +1,60 @@
+"""Faults to plant in an ONNX model."""
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+
+def setting(name, value):
+    def change(node, _):
+        kept = [own for own in node.attribute if own.name != name]
+        node.ClearField("attribute")
+        node.attribute.extend([*kept, helper.make_attribute(name, value)])
+
+    return change
+
+
+def weighing(change):
+    def changed(node, graph):
+        tensor = next(own for own in graph.initializer if own.name == node.input[1])
+        tensor.CopyFrom(numpy_helper.from_array(change(numpy_helper.to_array(tensor).copy()), tensor.name))
+
+    return changed
+
+
+@weighing
+def with_nan(weights):
+    weights.flat[5] = np.nan
+    return weights
+
+
+@weighing
+def a_little_off(weights):
+    return weights * np.float32(1.02)
+
+
+#: An op, which of its nodes, and the change.
+OF_MINILM = {
+    "epsilon": ("LayerNormalization", 8, setting("epsilon", 1e-2)),
+    "axis": ("Softmax", 3, setting("axis", 2)),
+    "approximation": ("Gelu", 4, setting("approximate", "tanh")),
+    "permutation": ("Transpose", 15, setting("perm", [0, 2, 3, 1])),
+    "nan": ("LayerNormalization", 6, with_nan),
+}
+
+
+def planted(source, result, op, position, change):
+    """Also renames all that is inside the model. Gives the faulty node's new name."""
+    model, names = onnx.load(source), {"": ""}
+    names |= {port.name: port.name for port in (*model.graph.input, *model.graph.output)}
+    faulty = [node for node in model.graph.node if node.op_type == op][position]
+    change(faulty, model.graph)
+    model.graph.ClearField("value_info")
+    for tensor in model.graph.initializer:
+        tensor.name = names.setdefault(tensor.name, f"t{len(names)}")
+    for at, node in enumerate(model.graph.node):
+        node.name = f"n{at}"
+        for values in (node.input, node.output):
+            values[:] = [names.setdefault(own, f"t{len(names)}") for own in values]
+    onnx.save(model, result)
+    return faulty.name

@@ -1,0 +1,125 @@
+"""Running on the user's input in the page, and looking inside that run."""
+
+import base64
+import io
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from PIL import Image
+from playwright.sync_api import expect
+
+from cases import faults, tensorflow_cases
+from harness import browser, command, corpus, real_inputs
+from harness.judges import judge_of
+
+EMOTIONS = ["angry", "disgust", "fear", "happy", "sad", "surprise", "<b>neutral</b>"]
+PATIENT = {"timeout": browser.PATIENCE_MS}
+
+
+def opened(app, model, *inputs):
+    app.open(model)
+    app.button(name="Run").click()
+    panel = app.panel("Try it")
+    if inputs:
+        box = panel.locator(".dropzone").bounding_box()
+        app.drop(*inputs, at=(box["x"] + 10, box["y"] + 10))
+    else:
+        app.button(name="Run the model").click()
+    expect(panel.get_by_role("status")).to_be_visible(**PATIENT)
+    return panel
+
+
+def brightness(image):
+    data = base64.b64decode(image.get_attribute("src", **PATIENT).partition(",")[2])
+    return np.asarray(Image.open(io.BytesIO(data)).convert("L"), float)
+
+
+def likeness(first, second):
+    return np.corrcoef(np.ravel(first), np.ravel(second))[0, 1]
+
+
+@pytest.mark.parametrize("backend", ["webgpu", "cpu"])
+def test_top_class_feature_map_and_saliency(backend, app, tmp_path):
+    path, pixels = corpus.emotions().model, real_inputs.crops(1, 64, 64, 0, "L")
+    model, x = keras.models.load_model(path, compile=False), tf.constant(pixels / np.float32(255))
+    Image.fromarray(pixels[0, ..., 0]).save(tmp_path / "face.png")
+    (tmp_path / "labels.txt").write_text("\r\n".join(EMOTIONS), "utf-8-sig")
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        maps, scores = keras.Model(model.input, [model.get_layer("conv2d_1").output, model.output])(x)
+        best = tf.reduce_max(scores)
+
+    panel = opened(app, path, tmp_path / "face.png", tmp_path / "labels.txt")
+    expect(panel.get_by_role("status")).to_contain_text("on the GPU" if backend == "webgpu" else "on the CPU")
+    classes = panel.get_by_label("Top classes").get_by_role("button")
+    expect(classes.locator("span")).to_have_text([EMOTIONS[at] for at in np.argsort(-scores[0])[:5]])
+    np.testing.assert_allclose(np.load(app.saved(tmp_path, app.button(name="Save").click)), scores, atol=1e-4)
+
+    app.click_drawn(app.until(lambda: next((own for own in app.texts() if "62,62,8" in own), None)))
+    expect(panel.locator(".answer")).to_contain_text("conv2d_1 float32[1,62,62,8]", **PATIENT)
+    assert likeness(brightness(panel.get_by_alt_text("Channel 3")), maps[0, ..., 3]) > 0.97
+    expect(panel.get_by_role("img", name="Histogram")).to_be_visible()
+    np.testing.assert_allclose(np.load(app.saved(tmp_path, app.button(name="Download .npy").click)), maps, atol=1e-4)
+
+    app.button(name="Saliency").click()
+    assert likeness(brightness(panel.locator(".answer .picture img")), np.abs(tape.gradient(best, x))) > 0.7
+    classes.nth(1).click()
+    app.button(name="Grad-CAM").click()
+    expect(panel.locator(".answer")).to_contain_text(f"Element {np.argsort(-scores[0])[1]} of", **PATIENT)
+    app.button(name="Sensitivity").click()
+    expect(app.page.locator(".legend")).to_contain_text("Signal to noise", **PATIENT)
+    if backend == "webgpu":
+        app.button(name="GPU against CPU").click()
+        expect(panel).to_contain_text("The two runs agree", **PATIENT)
+
+
+@pytest.mark.parametrize("backend", ["cpu"])
+@pytest.mark.parametrize("fault", ["epsilon", "nan"])
+def test_a_fault_in_a_renamed_minilm(fault, app, tmp_path):
+    source, faulty = corpus.minilm().model, tmp_path / "faulty.onnx"
+    command.succeed("convert", source, "-o", faulty)
+    node = faults.planted(faulty, faulty, *faults.OF_MINILM[fault])
+    panel = opened(app, faulty)
+    app.button(name="First NaN").click()
+    expect(panel).to_contain_text(f'NaN comes from node "{node}"' if fault == "nan" else "every tensor is finite", **PATIENT)
+    app.button(name="Compare").click()
+    app.panel("Compare").get_by_label("Drop or choose").set_input_files(source)
+    expect(app.button(name="Stop comparing")).to_be_visible(**PATIENT)
+    app.button(name="Run").click()
+    app.button(name="Against the other model").click()
+    expect(panel).to_contain_text(f"In faulty.onnx, at {node}In ", **PATIENT)
+    expect(app.page.locator(".legend")).to_contain_text("Relative error")
+    expect(app.panel("Node")).to_contain_text(node)
+
+
+@pytest.mark.parametrize("backend", ["cpu"])
+def test_typed_values_and_saved_outputs(app, tmp_path):
+    model, ids = corpus.minilm().model, np.array([[101, 7592, 2088, 102]])
+    inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+    np.savez(tmp_path / "saved.npz", **judge_of(model).run(inputs))
+    panel = opened(app, model)
+    field = panel.get_by_label("Values of input_ids")
+    for text, outcome in {"101, 0.5": "no int64", "101 x": '"x" is not a number', str(ids): "float32[1,4,384]"}.items():
+        field.fill(text)
+        field.press("Enter")
+        expect(panel).to_contain_text(outcome, **PATIENT)
+    expect(panel).to_contain_text("our own reading of the source")
+    panel.get_by_label("Against saved outputs").set_input_files(tmp_path / "saved.npz")
+    expect(panel).to_contain_text("The outputs agree with the saved ones", **PATIENT)
+
+
+@pytest.mark.parametrize("backend", ["cpu"])
+def test_each_output_as_it_is_best_read(app, tmp_path):
+    def body(x):
+        return x[..., :3], x, tf.reshape(x[..., 0], [1, -1]), x[0, 0, :2]
+
+    x = np.random.default_rng(0).uniform(0, 9, (12, 12, 5))
+    np.save(tmp_path / "x.npy", x)
+    panel = opened(app, tensorflow_cases.case(body, [1, 12, 12, 5]).frozen_graph(tmp_path).model, tmp_path / "x.npy")
+    expect(panel.locator("figcaption")).to_contain_text(["As a picture", "Each pixel's class", "From"])
+    picture, mask = map(brightness, panel.locator(".picture img").all())
+    assert likeness(picture, x[..., :3] @ [0.299, 0.587, 0.114]) > 0.99
+    assert len(set(zip(mask.flat, x.argmax(2).flat, strict=True))) == len(set(mask.flat)) == 5
+    expect(panel.get_by_label("First values").locator("dd").first).to_have_text(str(np.float32(x[0, 0, 0])))

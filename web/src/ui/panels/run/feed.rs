@@ -1,0 +1,90 @@
+//! Where a run's inputs are dropped or typed.
+
+use js_sys::{Array, Promise, Reflect};
+use tensorlathe_core::ValueInfo;
+use tensorlathe_core::inside::Feed;
+use wasm_bindgen::JsValue;
+use wasm_bindgen_futures::spawn_local;
+use yew::prelude::*;
+
+use crate::bridge::{self, Raw};
+use crate::panels::pictures;
+
+pub fn name_of(Raw(entry): &Raw) -> String {
+    Reflect::get(entry, &"path".into()).ok().and_then(|path| path.as_string()).unwrap_or_default()
+}
+
+pub fn extension(entry: &Raw) -> String {
+    name_of(entry).rsplit('.').next().unwrap_or_default().to_lowercase().replace("jpeg", "png").replace("jpg", "png")
+}
+
+/// Hands on the files that a drop or a file input gives.
+pub fn gathering(on_files: Callback<Vec<Raw>>) -> Callback<Promise> {
+    Callback::from(move |files| {
+        let on_files = on_files.clone();
+        spawn_local(async move {
+            let files: JsValue = bridge::settled(files).await.unwrap_or_else(|_| Array::new().into());
+            on_files.emit(Array::from(&files).iter().map(Raw).collect());
+        });
+    })
+}
+
+#[derive(PartialEq, Properties)]
+pub struct Props {
+    pub inputs: Vec<ValueInfo>,
+    /// Each input's type in the last run, and where it came from.
+    pub origins: Vec<[String; 2]>,
+    pub files: Vec<Raw>,
+    pub feed: Feed,
+    /// With none, all are removed.
+    pub on_files: Callback<Vec<Raw>>,
+    pub on_feed: Callback<Feed>,
+}
+
+#[component]
+pub fn Inputs(Props { inputs, origins, files, feed, on_files, on_feed }: &Props) -> Html {
+    let (picked, dropped) = (gathering(on_files.clone()), gathering(on_files.clone()));
+    let ondrop = move |event: DragEvent| bridge::dropped(&event).into_iter().for_each(|files| dropped.emit(files));
+    let input = |(at, ValueInfo { name, .. }): (usize, &ValueInfo)| {
+        let (before, key) = (feed.clone(), name.clone());
+        let onchange = on_feed.reform(move |event: Event| {
+            let mut feed = before.clone();
+            feed.typed.insert(key.clone(), bridge::typed(&event));
+            feed
+        });
+        html! {
+            <div class="stacked">
+                <dt>{name}</dt>
+                <dd class="editable">
+                    {origins.get(at).map_or(inputs[at].type_text(), |own| own[0].clone())}
+                    <input type="text" aria-label={format!("Values of {name}")} {onchange}
+                        placeholder={origins.get(at).map_or("random, or type values".into(), |own| own[1].clone())}
+                        value={feed.typed.get(name).cloned().unwrap_or_default()} />
+                </dd>
+            </div>
+        }
+    };
+    let before = feed.clone();
+    html! {
+        <>
+            <div class="dropzone" {ondrop}>
+                <p>{"Drop an input here"}</p>
+                if files.is_empty() {
+                    <p class="quiet">{"A picture, a WAV file, .npy or .npz, and labels as .txt"}</p>
+                } else {
+                    <p class="quiet">
+                        {files.iter().map(name_of).collect::<Vec<_>>().join(", ")}{" "}
+                        <button class="link" onclick={on_files.reform(|_| vec![])}>{"Remove"}</button>
+                    </p>
+                }
+                <label class="link">
+                    {"Choose inputs…"}<input type="file" multiple=true onchange={bridge::on_pick(picked)} />
+                </label>
+                if files.iter().any(|own| extension(own) == "png") {
+                    {pictures::settings(&feed.images, &on_feed.reform(move |images| Feed { images, ..before.clone() }))}
+                }
+            </div>
+            <dl>{for inputs.iter().enumerate().map(input)}</dl>
+        </>
+    }
+}
