@@ -107,7 +107,11 @@ def test_sound_as_the_input(channels, tmp_path):
 @pytest.fixture(scope="module")
 def faces():
     case = corpus.emotions()
-    return case.model, keras.models.load_model(case.model, compile=False), real_inputs.crops(1, 64, 64, 0, "L") / np.float32(127.5) - 1
+    return (
+        case.model,
+        keras.models.load_model(case.model, compile=False),
+        real_inputs.crops(1, 64, 64, 0, "L") / np.float32(127.5) - 1,
+    )
 
 
 def explained(faces, folder, *options):

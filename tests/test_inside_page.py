@@ -83,7 +83,9 @@ def test_a_fault_in_a_renamed_minilm(fault, app, tmp_path):
     node = faults.planted(faulty, faulty, *faults.OF_MINILM[fault])
     panel = opened(app, faulty)
     app.button(name="First NaN").click()
-    expect(panel).to_contain_text(f'NaN comes from node "{node}"' if fault == "nan" else "every tensor is finite", **PATIENT)
+    expect(panel).to_contain_text(
+        f'NaN comes from node "{node}"' if fault == "nan" else "every tensor is finite", **PATIENT
+    )
     app.button(name="Compare").click()
     app.panel("Compare").get_by_label("Drop or choose").set_input_files(source)
     expect(app.button(name="Stop comparing")).to_be_visible(**PATIENT)

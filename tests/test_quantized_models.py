@@ -71,7 +71,7 @@ def test_to_onnx_and_back(make, tmp_path):
     command.succeed("convert", path if make is corpus.okay_nabu else middle, "-o", back)
     weights = {own.name: onnx.numpy_helper.to_array(own) for own in onnx.load(middle).graph.initializer}
     kept = {float(scale) for own in weights.values() if own.dtype == np.float32 for scale in own.ravel()}
-    assert kept >= scales_of(read_tflite(back)) == scales_of(read_tflite(path))
+    assert scales_of(read_tflite(back)) == scales_of(read_tflite(path)) <= kept
     assert float_ops(middle) == float_ops(back) == []
     source = LiteRtJudge(path)
     inputs = samples(source, 300)

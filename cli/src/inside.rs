@@ -82,7 +82,8 @@ impl Given {
 
     async fn trial(&self, model: &Model) -> Result<Trial> {
         let given = self.inputs_or_random(model)?;
-        let ordered = model.inputs().into_iter().filter_map(|port| given.iter().find(|own| own.0 == port.name).cloned());
+        let ordered =
+            model.inputs().into_iter().filter_map(|port| given.iter().find(|own| own.0 == port.name).cloned());
         let inputs = if ordered.clone().count() == given.len() { ordered.collect() } else { given.clone() };
         let fed = Fed { inputs, origins: vec![], labels: vec![] };
         Trial::new(model, fed, crate::accelerator(self.backend, false).await?, &|_| {}).await
@@ -102,19 +103,30 @@ pub async fn verify(model: &Model, given: &Given, expected: Option<&Path>) -> Re
         lines = starts.iter().map(|own| format!("In {}, {own}.\n", model.name())).collect();
     }
     let Some(path) = expected else {
-        return Ok((lines + if has_passed { "The outputs are finite." } else { "An output is not finite." }, has_passed));
+        return Ok((
+            lines + if has_passed { "The outputs are finite." } else { "An output is not finite." },
+            has_passed,
+        ));
     };
     let saved = inside::arrays(&alone(path)?)?;
     let differences = model.against(&trial.run.outputs, &saved).map_err(|error| disk::failed(path, error))?;
     has_passed = differences.iter().all(|own| own.passed);
-    let verdict = if has_passed { "The outputs agree with the saved ones." } else { "The outputs differ from the saved ones." };
-    Ok((format!("{}\n{lines}{verdict}", text::differences("Against the saved outputs", &differences)).trim_start().into(), has_passed))
+    let verdict =
+        if has_passed { "The outputs agree with the saved ones." } else { "The outputs differ from the saved ones." };
+    Ok((
+        format!("{}\n{lines}{verdict}", text::differences("Against the saved outputs", &differences))
+            .trim_start()
+            .into(),
+        has_passed,
+    ))
 }
 
 /// Where a run on the GPU parts from one on the CPU.
 pub async fn against_the_cpu(model: &Model, given: &Given) -> Result<(String, bool)> {
     let [first, _] = given.trial(model).await?.parting(None).await?.first_nodes;
-    let text = first.as_ref().map_or("The GPU and the CPU agree.".into(), |own| format!("The GPU parts from the CPU at node \"{own}\"."));
+    let text = first
+        .as_ref()
+        .map_or("The GPU and the CPU agree.".into(), |own| format!("The GPU parts from the CPU at node \"{own}\"."));
     Ok((text, first.is_none()))
 }
 
@@ -164,7 +176,10 @@ impl Explaining {
         } else {
             let found = trial.sensitivities(self.of.as_deref(), &|_| {}).await?;
             lines.extend(found.iter().take(SENSITIVITIES_SHOWN).map(|(node, ratio)| format!("{ratio:6.1} dB  {node}")));
-            found.into_iter().map(|(node, ratio)| Ok((node, Tensor::new(&[], vec![ratio as f32])?))).collect::<Result<_>>()?
+            found
+                .into_iter()
+                .map(|(node, ratio)| Ok((node, Tensor::new(&[], vec![ratio as f32])?)))
+                .collect::<Result<_>>()?
         };
         disk::write(&self.output, &npz::encode(&arrays)?)?;
         Ok(lines.join("\n"))

@@ -144,7 +144,8 @@ async fn execute(command: Command) -> Result<bool> {
         Command::Verify { model, other: Some(other), reading, given, layout, .. } => {
             let other = open_counterpart(&other, &reading)?.converted_with(layout.map(Into::into));
             let model = reading.open(&model)?;
-            let check = model.compare(&other, given.inputs(&model)?, accelerator(given.backend, false).await?, &|_| {}).await?;
+            let check =
+                model.compare(&other, given.inputs(&model)?, accelerator(given.backend, false).await?, &|_| {}).await?;
             print(&text::check(&check, [model.name(), other.name()]))?;
             Ok(check.passed)
         }

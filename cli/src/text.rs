@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use tensorlathe_core::view::{Diff, Difference, Status};
-use tensorlathe_core::{Check, Model, inside, Diagnostic, Placement, Report, Severity, ValueInfo};
+use tensorlathe_core::{Check, Diagnostic, Model, Placement, Report, Severity, ValueInfo, inside};
 
 /// Escapes control characters, so that a name in a model cannot drive the terminal.
 pub fn printable(text: &str) -> String {
@@ -79,14 +79,20 @@ pub fn placement(gpu: Option<&str>, placement: &Placement) -> String {
 pub fn soundness(model: &Model) -> (String, bool) {
     let (all, nan) = (model.inspect().diagnostics, inside::stored_nans(model));
     let errors = all.iter().filter(|own| own.severity == Severity::Error).count();
-    let (line, warnings) = (nan.iter().map(|own| format!("warning: {own}\n")).collect::<String>(), all.len() - errors + nan.iter().count());
+    let (line, warnings) = (
+        nan.iter().map(|own| format!("warning: {own}\n")).collect::<String>(),
+        all.len() - errors + nan.iter().count(),
+    );
     (format!("{}{line}{errors} errors, {warnings} warnings", diagnostics(&all)), errors == 0)
 }
 
 pub fn differences(title: &str, outputs: &[tensorlathe_core::Difference]) -> String {
     let rows = outputs.iter().map(|own| {
         let verdict = if own.passed { "ok" } else { "DIFFERS" };
-        (own.name.clone(), format!("largest difference {:.2e}, tolerance {:.2e}: {verdict}", own.largest, own.tolerance))
+        (
+            own.name.clone(),
+            format!("largest difference {:.2e}, tolerance {:.2e}: {verdict}", own.largest, own.tolerance),
+        )
     });
     table(title, rows.collect())
 }

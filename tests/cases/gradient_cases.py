@@ -31,7 +31,10 @@ def nested_loops(x):
 
 def transposed(x, w):
     sizes = tf.shape(x) * [1, 2, 2, 0] + [0, 0, 0, 5]
-    return [tf.nn.conv2d_transpose(x, w, sizes, 2, "SAME"), tf.nn.conv2d_transpose(x, w, sizes + [0, 1, 1, 0], 2, "VALID")]
+    return [
+        tf.nn.conv2d_transpose(x, w, sizes, 2, "SAME"),
+        tf.nn.conv2d_transpose(x, w, sizes + [0, 1, 1, 0], 2, "VALID"),
+    ]
 
 
 def attention(x, w, scale):
@@ -45,34 +48,51 @@ SEGMENTS = [tf.math.unsorted_segment_max, tf.math.unsorted_segment_prod, tf.math
 ROW = np.array([[1], [4], [1]])
 
 FUNCTIONS = {
-    "kinks": case(on_a_grid(lambda x: [eval(f"tf.{name}")(3 * x) for name in KINKED.split()] + [tf.math.log1p(x + 3 * x * x)]), ROWS),
-    "ties": case(on_a_grid(each(tf.maximum, tf.minimum, tf.math.divide_no_nan, lambda x, y: tf.atan2(x, y + 0.5))), ROWS, ROWS),
+    "kinks": case(
+        on_a_grid(lambda x: [eval(f"tf.{name}")(3 * x) for name in KINKED.split()] + [tf.math.log1p(x + 3 * x * x)]),
+        ROWS,
+    ),
+    "ties": case(
+        on_a_grid(each(tf.maximum, tf.minimum, tf.math.divide_no_nan, lambda x, y: tf.atan2(x, y + 0.5))), ROWS, ROWS
+    ),
     "tied_reductions": case(
         on_a_grid(lambda x: [own(x, 1) for own in (tf.reduce_max, tf.reduce_min, tf.reduce_prod)]), ["h", 4]
     ),
     "tied_segments": case(on_a_grid(lambda x: [own(x, [0, 1, 0, 1, 0, 2], 3) for own in SEGMENTS]), [6, "w"]),
     "tied_pools": case(on_a_grid(lambda x: tf.nn.max_pool2d(x, 3, 2, "SAME")), IMAGE),
     "stopped": case(lambda x, y: [x * tf.stop_gradient(x * y), tf.stop_gradient(y) + x], ROWS, ROWS),
-    "a_free_size_that_is_one": case(each(tf.multiply, tf.add, tf.pow), (["n", "n"], np.float32, 0.5, 2), ["h", "n", "n"]),
-    "broadcast_while_running": case(lambda x, y: x[:, tf.shape(x)[1] - tf.shape(y)[0] // 9 :] * y, ["n", "w"], ["h", 1, "w"]),
+    "a_free_size_that_is_one": case(
+        each(tf.multiply, tf.add, tf.pow), (["n", "n"], np.float32, 0.5, 2), ["h", "n", "n"]
+    ),
+    "broadcast_while_running": case(
+        lambda x, y: x[:, tf.shape(x)[1] - tf.shape(y)[0] // 9 :] * y, ["n", "w"], ["h", 1, "w"]
+    ),
     "roll_split_pad": case(
-        lambda x, fill: [tf.roll(x, [2, -1], [1, 2]), *tf.split(x, 2, 3), x[:, ::-2, 1::3], tf.tile(x, [2, 1, 3, 1])]
-        + [tf.pad(x, [[0, 0], [2, 1], [0, 3], [0, 0]], mode) for mode in ("CONSTANT", "REFLECT", "SYMMETRIC")],
+        lambda x, fill: (
+            [tf.roll(x, [2, -1], [1, 2]), *tf.split(x, 2, 3), x[:, ::-2, 1::3], tf.tile(x, [2, 1, 3, 1])]
+            + [tf.pad(x, [[0, 0], [2, 1], [0, 3], [0, 0]], mode) for mode in ("CONSTANT", "REFLECT", "SYMMETRIC")]
+        ),
         IMAGE,
         [],
     ),
     "scattered_updates": case(
-        lambda x, u: [tf.tensor_scatter_nd_update(x, ROW[:2], u[:2]), tf.tensor_scatter_nd_add(x, ROW, u)], [6, "w"], [3, "w"]
+        lambda x, u: [tf.tensor_scatter_nd_update(x, ROW[:2], u[:2]), tf.tensor_scatter_nd_add(x, ROW, u)],
+        [6, "w"],
+        [3, "w"],
     ),
     "filters": case(
-        lambda x, w, bias: [tf.nn.conv2d(x, w, own, padding) + bias for own in (1, 2, 3) for padding in ("SAME", "VALID")]
-        + [tf.nn.conv2d(x, w, 1, "SAME", dilations=2), tf.nn.conv2d(x, w, 2, [[0, 0], [4, 0], [1, 3], [0, 0]])],
+        lambda x, w, bias: (
+            [tf.nn.conv2d(x, w, own, padding) + bias for own in (1, 2, 3) for padding in ("SAME", "VALID")]
+            + [tf.nn.conv2d(x, w, 1, "SAME", dilations=2), tf.nn.conv2d(x, w, 2, [[0, 0], [4, 0], [1, 3], [0, 0]])]
+        ),
         IMAGE,
         [3, 2, 4, 5],
         [5],
     ),
     "depthwise_filters": case(
-        lambda x, w: [tf.nn.depthwise_conv2d(x, own, [1, step, step, 1], "SAME") for own in (w, w[..., :1]) for step in (1, 2)],
+        lambda x, w: [
+            tf.nn.depthwise_conv2d(x, own, [1, step, step, 1], "SAME") for own in (w, w[..., :1]) for step in (1, 2)
+        ],
         IMAGE,
         [3, 3, 4, 2],
     ),
@@ -82,11 +102,16 @@ FUNCTIONS = {
         IMAGE,
         [2, 3, 3, 4, 2],
     ),
-    "batched_products": case(lambda x, y: [x @ y, y[:1] @ tf.linalg.matrix_transpose(x), x @ y[0]], ["n", "h", 4], ["n", 4, 4]),
+    "batched_products": case(
+        lambda x, y: [x @ y, y[:1] @ tf.linalg.matrix_transpose(x), x @ y[0]], ["n", "h", 4], ["n", 4, 4]
+    ),
     "attention": case(attention, ["n", "h", 8], [8, 8], [8]),
     "fake_quantization": case(lambda x: tf.quantization.fake_quant_with_min_max_vars(x, -0.5, 0.7), ROWS),
     "branches": case(
-        lambda x, y: [tf.cond(tf.shape(x)[0] > 1, lambda: tf.exp(x) * y, lambda: x @ weights(6, 6)), tf.switch_case(tf.shape(x)[0] - 1, [lambda: y, lambda: x, lambda: x * y])],
+        lambda x, y: [
+            tf.cond(tf.shape(x)[0] > 1, lambda: tf.exp(x) * y, lambda: x @ weights(6, 6)),
+            tf.switch_case(tf.shape(x)[0] - 1, [lambda: y, lambda: x, lambda: x * y]),
+        ],
         ROWS,
         ROWS,
     ),

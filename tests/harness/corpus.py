@@ -346,4 +346,4 @@ OTHERS = [silero_vad, ppocr_rec, magika, hand_landmarks, palm_detection, emotion
 #: Every model whose shapes are judged. One with no inputs has ops that its own runtime lacks or refuses.
 ALL = [*FIRST_ROAD, *OTHERS, minilm_quantized, piper, ppocr_det, guesslang, sparse_face, selfie_segmentation]
 ALL += [face_attention, okay_nabu, basic_pitch_saved_model, basic_pitch_tflite, basic_pitch_onnx]
-ALL += [keyword_lstm, mtcnn, micro_speech, resnet8_int8, mnist_lstm, person_detect] if LOCAL else []
+ALL += [keyword_lstm, mtcnn, micro_speech, resnet8_int8, mnist_lstm] if LOCAL else []

@@ -134,7 +134,10 @@ impl Builder {
     pub fn div_or_zero(&self, a: ValueId, b: ValueId) -> Result<ValueId> {
         let over = |x| self.select(self.equal(b, 0.0)?, 0.0, self.div(x, b)?);
         let y = over(a)?;
-        self.with_slopes(y, &[(a, &|| over(self.scalar(self.dtype(a), 1.0)?)), (b, &|| over(self.unary(Unary::Neg, y)?))])
+        self.with_slopes(
+            y,
+            &[(a, &|| over(self.scalar(self.dtype(a), 1.0)?)), (b, &|| over(self.unary(Unary::Neg, y)?))],
+        )
     }
 
     pub fn softsign(&self, x: ValueId) -> Result<ValueId> {

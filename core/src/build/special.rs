@@ -26,7 +26,11 @@ impl Builder {
         let (is_left, is_below) = (self.less(x, 0.0)?, self.less(y, 0.0)?);
         let slope = self.select(self.equal(y, 0.0)?, y, self.div(y, self.unary(Unary::Abs, x)?)?)?;
         let angle = self.unary(Unary::Atan, slope)?;
-        let angle = self.select(is_left, self.sub(self.select(is_below, -PI, self.scalar(self.dtype(x), PI)?)?, angle)?, angle)?;
+        let angle = self.select(
+            is_left,
+            self.sub(self.select(is_below, -PI, self.scalar(self.dtype(x), PI)?)?, angle)?,
+            angle,
+        )?;
         let share = |own| self.div(own, self.add(self.square(x)?, self.square(y)?)?);
         self.with_slopes(angle, &[(y, &|| share(x)), (x, &|| share(self.unary(Unary::Neg, y)?))])
     }

@@ -23,7 +23,7 @@ macro_rules! float_ops {
                 match op {
                     Unary::Abs => each(x, out, |x| x.abs()),
                     Unary::Neg => each(x, out, |x| -x),
-                    Unary::Sign => each(x, out, |x| if x == 0.0 { x } else { x.signum() }),
+                    Unary::Sign => each(x, out, |x| if x.abs() > 0.0 { <$float>::copysign(1.0, x) } else { x }),
                     Unary::Not => each(x, out, |x| 1.0 - x),
                     Unary::Sqrt => each(x, out, |x| x.sqrt()),
                     Unary::Rsqrt => each(x, out, |x| 1.0 / x.sqrt()),

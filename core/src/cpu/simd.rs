@@ -56,7 +56,7 @@ pub fn dispatch<K: Kernel>(kernel: K) -> K::Output {
                 kernel.run::<Portable<4>, 4>()
             }
         }
-        all(target_arch = "wasm32", target_feature = "simd128") => { kernel.run::<simd128::Vector, 4>() }
+        all(target_arch = "wasm32", target_feature = "simd128") => { kernel.run::<simd128::Vector, 5>() }
         target_arch = "aarch64" => { kernel.run::<neon::Vector, 12>() }
         _ => { kernel.run::<Portable<4>, 4>() }
     }

@@ -94,7 +94,8 @@ pub fn repeat(s: &Step, op: &While) -> Result<Gradients> {
     // `sums` has the gradients of the carried floats after a turn, and then what the others have gathered so far.
     let back = |state: &[ValueId], sums: &[ValueId]| {
         let mut seeds = sums.iter().copied();
-        let given: Gradients = [false].iter().chain(&wanted[..carried]).map(|&own| own.then(|| seeds.next())?).collect();
+        let given: Gradients =
+            [false].iter().chain(&wanted[..carried]).map(|&own| own.then(|| seeds.next())?).collect();
         let found = through(s, &[state, fixed].concat(), &wanted, &given, &|args| inline(s, body, args))?;
         let gathered = |(at, own): (usize, ValueId)| if at < floats { Ok(own) } else { s.add(sums[at], own) };
         found.into_iter().flatten().enumerate().map(gathered).collect::<Result<Vec<_>>>()

@@ -16,9 +16,10 @@ pub fn unary(b: &Builder, op: Unary, x: ValueId, y: ValueId, g: ValueId) -> Resu
         Unary::Sign | Unary::Not | Unary::Floor | Unary::Ceil | Unary::Round => return Ok(None),
         Unary::Neg => return b.unary(Unary::Neg, g).map(Some),
         Unary::Log => return b.div(g, x).map(Some),
-        Unary::Relu => return b.select(b.less(0.0, y)?, g, 0.0).map(Some),
-        Unary::Relu6 => return b.select(b.binary(Binary::And, b.less(0.0, y)?, b.less(y, 6.0)?)?, g, 0.0).map(Some),
         Unary::LeakyRelu(alpha) => return b.select(b.less(0.0, x)?, g, b.mul(g, f64::from(alpha.0))?).map(Some),
+        // Unlike a comparison, a sign fuses with the ops around it.
+        Unary::Relu => b.unary(Unary::Sign, y)?,
+        Unary::Relu6 => b.unary(Unary::Sign, b.mul(y, b.sub(6.0, y)?)?)?,
         Unary::Abs => b.unary(Unary::Sign, x)?,
         Unary::Sqrt => b.div(0.5, y)?,
         Unary::Rsqrt => b.mul(b.mul(b.square(y)?, y)?, -0.5)?,
@@ -69,7 +70,7 @@ pub fn binary(s: &Step, op: Binary, at: usize, g: ValueId) -> Result<Option<Valu
         (Binary::Pow, _) => s.mul(s.mul(g, y)?, s.unary(Unary::Log, s.select(s.less(0.0, a)?, a, 1.0)?)?)?,
         (Binary::Max, _) => second_if(s.less(a, b)?)?,
         (Binary::Min, _) => second_if(s.less(b, a)?)?,
-        (Binary::PRelu, 0) => s.select(s.less(0.0, a)?, g, s.mul(g, b)?)?,
+        (Binary::PRelu, 0) => s.select(s.less(a, 0.0)?, s.mul(g, b)?, g)?,
         (Binary::PRelu, _) => s.mul(g, s.min(a, 0.0)?)?,
         _ => return Ok(None),
     }))

@@ -160,9 +160,8 @@ impl Step<'_> {
             Prim::Cast(_) => first(self.cast(g, self.dtype(x[0]))),
             Prim::Unary(op) => Ok(vec![elementwise::unary(self, *op, x[0], y, g)?]),
             Prim::Binary(op) => self.broadcasting(|at| elementwise::binary(self, *op, at, g).transpose()),
-            Prim::Select(_) => self.broadcasting(|at| {
-                Some(if at == 1 { self.select(x[0], g, 0.0) } else { self.select(x[0], 0.0, g) })
-            }),
+            Prim::Select(_) => self
+                .broadcasting(|at| Some(if at == 1 { self.select(x[0], g, 0.0) } else { self.select(x[0], 0.0, g) })),
             Prim::Reduce(op) => first(reductions::reduce(self, op, g)),
             Prim::CumSum(op) => first(self.emit(crate::prim::CumSum { reverse: !op.reverse, ..*op }, &[g])),
             Prim::Softmax(op) => first(reductions::softmax(self, op.log, g)),

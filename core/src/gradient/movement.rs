@@ -19,7 +19,12 @@ pub fn placed(b: &Builder, g: ValueId, axis: usize, start: &Dim, step: i64, leng
         g = b.reshape(b.pad(rows, pads(2, 1, (Dim::ZERO, gap)), PadMode::Constant, None)?, dims.clone())?;
     }
     let margins = (start.greatest(0), (length - start - &dims[axis]).greatest(0));
-    b.narrow(b.pad(g, pads(dims.len(), axis, margins), PadMode::Constant, None)?, axis, (start * -1).greatest(0), length)
+    b.narrow(
+        b.pad(g, pads(dims.len(), axis, margins), PadMode::Constant, None)?,
+        axis,
+        (start * -1).greatest(0),
+        length,
+    )
 }
 
 pub fn slice(s: &Step, op: &Slice, mut g: ValueId) -> Result<ValueId> {
@@ -41,7 +46,8 @@ pub fn concat(s: &Step, axis: usize, g: ValueId) -> Result<Gradients> {
 pub fn pad(s: &Step, op: &Pad, g: ValueId) -> Result<Gradients> {
     let dims = s.dims(s.x[0]);
     if op.mode == PadMode::Constant {
-        let inner = op.pads.iter().zip(&dims).map(|(own, size)| SliceAxis { start: own.0.clone(), ..SliceAxis::whole(size) });
+        let inner =
+            op.pads.iter().zip(&dims).map(|(own, size)| SliceAxis { start: own.0.clone(), ..SliceAxis::whole(size) });
         let (inner, total) = (s.slice(g, inner.enumerate())?, |x| s.reduce(Reduction::Sum, s.flatten(x)?, &[0], false));
         return s.each(|at| Some(if at == 0 { Ok(inner) } else { total(g).and_then(|all| s.sub(all, total(inner)?)) }));
     }

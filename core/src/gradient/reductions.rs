@@ -50,7 +50,8 @@ pub fn scatter(s: &Step, op: &Scatter, g: ValueId) -> Result<Gradients> {
         None => [s.scatter(g, indices, zeros(s, updates)?, None)?, picked(g)?],
         Some(Reduction::Sum | Reduction::Mean) => [g, picked(g)?],
         Some(Reduction::Max | Reduction::Min) => {
-            let (own, theirs) = (s.cast(s.equal(x, y)?, s.dtype(x))?, s.cast(s.equal(updates, picked(y)?)?, s.dtype(x))?);
+            let (own, theirs) =
+                (s.cast(s.equal(x, y)?, s.dtype(x))?, s.cast(s.equal(updates, picked(y)?)?, s.dtype(x))?);
             let share = s.div(g, s.scatter(own, indices, theirs, Some(Reduction::Sum))?)?;
             [s.mul(own, share)?, s.mul(theirs, picked(share)?)?]
         }

@@ -63,7 +63,8 @@ fn of_filter(s: &Step, x: ValueId, g: ValueId, window: &Window, groups: i64) -> 
         let products = s.mul(s.reshape(seen, vec![pixels, taps.into(), outputs])?, s.unsqueeze(g, &[1])?)?;
         return s.reshape(s.reduce(Reduction::Sum, products, &[0], false)?, dims);
     }
-    let seen = s.transpose(s.reshape(seen, vec![pixels.clone(), taps.into(), groups.into(), inputs.clone()])?, &[2, 1, 3, 0])?;
+    let seen =
+        s.transpose(s.reshape(seen, vec![pixels.clone(), taps.into(), groups.into(), inputs.clone()])?, &[2, 1, 3, 0])?;
     let seen = s.reshape(seen, vec![groups.into(), inputs * taps, pixels.clone()])?;
     let g = s.move_axis(s.reshape(g, vec![pixels, groups.into(), outputs / groups])?, 1, 0)?;
     s.reshape(s.move_axis(s.matmul(seen, g)?, 0, 1)?, dims)
@@ -109,7 +110,8 @@ pub fn pool(s: &Step, op: &Pool, g: ValueId) -> Result<Gradients> {
     let (x, g) = (turned(s, s.x[0], layout, LAST)?, turned(s, g, layout, LAST)?);
     let sums = if op.kind == Pooling::Max {
         let (dims, largest) = (s.dims(g), s.largest_pixels(x, &window, op.ceil)?);
-        let in_line = |own| s.reshape(own, vec![dims[0].clone(), Dim::product(&space(s, g)), dims[dims.len() - 1].clone()]);
+        let in_line =
+            |own| s.reshape(own, vec![dims[0].clone(), Dim::product(&space(s, g)), dims[dims.len() - 1].clone()]);
         // Where a NaN hides the largest, the last pixel stands in.
         let (pixels, places) = (Dim::product(&space(s, x)), in_line(largest)?);
         let places = s.min(places, s.sizes(s.dtype(places), &[], vec![&pixels - 1])?)?;
@@ -125,8 +127,14 @@ fn shared_out(b: &Builder, mut g: ValueId, window: &Window, sizes: Vec<Dim>) -> 
     let is_tiling = |axis: usize| window.kernel[axis] == window.strides[axis] || b.dims(g)[axis + 1].is(1);
     if !(0..sizes.len()).all(|axis| window.dilations[axis] == 1 && is_tiling(axis)) {
         let Some(groups) = b.dims(g)[sizes.len() + 1].known() else { unsupported!("its channels must be fixed") };
-        let ones = b.filled(b.dtype(g), 1.0, window.kernel.iter().chain(&[1, groups]).map(|&own| own.into()).collect())?;
-        return spread(b, g, ones, ConvTranspose { window: plain(window), groups, crop: vec![Dim::ZERO; sizes.len()], sizes });
+        let ones =
+            b.filled(b.dtype(g), 1.0, window.kernel.iter().chain(&[1, groups]).map(|&own| own.into()).collect())?;
+        return spread(
+            b,
+            g,
+            ones,
+            ConvTranspose { window: plain(window), groups, crop: vec![Dim::ZERO; sizes.len()], sizes },
+        );
     }
     for (axis, (size, &times)) in (1..).zip(sizes.iter().zip(&window.kernel)) {
         let mut dims = b.dims(g);

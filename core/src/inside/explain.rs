@@ -63,15 +63,19 @@ impl Trial {
         let sized = self.model.lower_with(shapes.collect())?;
         let has_maps = |id: &ValueId| {
             let own = &sized.values[id.0];
-            own.dtype.is_some_and(DType::is_float) && own.dims.as_ref().is_some_and(|dims| dims.len() == 4 && !dims[1..].iter().any(|own| own.is(1)))
+            own.dtype.is_some_and(DType::is_float)
+                && own.dims.as_ref().is_some_and(|dims| dims.len() == 4 && !dims[1..].iter().any(|own| own.is(1)))
         };
         let found = trace::tensors(&self.model).into_iter().map(|own| own.1).rfind(has_maps);
-        found.map(|own| self.port_of(own)).ok_or_else(|| invalid!("{} has no layer with feature maps", self.model.name()))
+        found
+            .map(|own| self.port_of(own))
+            .ok_or_else(|| invalid!("{} has no layer with feature maps", self.model.name()))
     }
 
     pub async fn explain(&self, asked: &Explanation, progress: &dyn Fn(f32)) -> Result<Explained> {
         let (model, lowered, mut inputs) = (&self.model, &self.model.lowered, self.fed.inputs.clone());
-        let of = asked.of.as_ref().map_or_else(|| self.first_float(&lowered.outputs, "output"), |name| model.port(name))?;
+        let of =
+            asked.of.as_ref().map_or_else(|| self.first_float(&lowered.outputs, "output"), |name| model.port(name))?;
         let by = match (&asked.by, asked.method) {
             (Some(name), _) => model.port(name)?,
             (None, Method::GradCam) => self.last_maps()?,
@@ -107,12 +111,15 @@ impl Trial {
     /// The map's sizes over the first input that is a picture, or else as a plot.
     pub fn overlay(&self, explained: &Explained) -> Result<Reading> {
         let sizes = |own: &Tensor| own.to_floats().into_iter().map(f64::abs).collect::<Vec<_>>();
-        let Some(map) = Planes::of(&self.model, &explained.map) else { return Ok(Reading::plot(&sizes(&explained.map))) };
+        let Some(map) = Planes::of(&self.model, &explained.map) else {
+            return Ok(Reading::plot(&sizes(&explained.map)));
+        };
         let size = |pixel| (0..map.channels).map(|own| map.at(own, pixel).abs()).fold(0.0, f32::max);
         let (sizes, mut inputs) = ((0..map.area()).map(size).collect::<Vec<_>>(), self.fed.inputs.iter());
         // A few outliers would leave all else dark.
         let mut sorted = sizes.clone();
-        let top = sorted.select_nth_unstable_by(map.area() - 1 - map.area() / 200, f32::total_cmp).1.max(f32::MIN_POSITIVE);
+        let top =
+            sorted.select_nth_unstable_by(map.area() - 1 - map.area() / 200, f32::total_cmp).1.max(f32::MIN_POSITIVE);
         let under = inputs.find_map(|own| Planes::of(&self.model, &own.1).filter(|own| own.area() >= map.area()));
         let under = under.as_ref().unwrap_or(&map);
         let (colours, place) = (under.colours(), |at: usize, from: usize, to: usize| {
@@ -120,8 +127,14 @@ impl Trial {
             [(at as usize, 1.0 - at.fract()), (at.ceil() as usize, at.fract())]
         });
         let url = under.painted(|pixel| {
-            let (rows, columns) = (place(pixel / under.width, under.height, map.height), place(pixel % under.width, under.width, map.width));
-            let own: f32 = rows.iter().flat_map(|row| columns.map(|column| sizes[row.0 * map.width + column.0] * row.1 * column.1)).sum();
+            let (rows, columns) = (
+                place(pixel / under.width, under.height, map.height),
+                place(pixel % under.width, under.width, map.width),
+            );
+            let own: f32 = rows
+                .iter()
+                .flat_map(|row| columns.map(|column| sizes[row.0 * map.width + column.0] * row.1 * column.1))
+                .sum();
             let (grey, heat) = (colours(pixel).iter().sum::<f32>() / 3.0, heat((own / top).min(1.0)));
             heat.map(|own| 0.7 * own + 0.3 * grey)
         })?;
@@ -142,7 +155,8 @@ impl Trial {
         });
         let (steps, mut gains) = (steps.await?, vec![]);
         for batch in trace::batches(model, &ids, inputs)? {
-            let mut runner = self.differentiator(&of, Seed::Noise, batch.iter().map(|&own| self.port_of(own)).collect())?;
+            let mut runner =
+                self.differentiator(&of, Seed::Noise, batch.iter().map(|&own| self.port_of(own)).collect())?;
             let mut sums = vec![0.0; batch.len()];
             for draw in 0..DRAWS {
                 progress((gains.len() * DRAWS + batch.len() * draw) as f32 / (ids.len() * DRAWS) as f32);
@@ -152,15 +166,19 @@ impl Trial {
             gains.extend(sums);
         }
         let ratios = steps.iter().zip(gains).map(|(step, gain)| 10.0 * (signal / (gain * step * step / 12.0)).log10());
-        let mut found: Vec<_> = nodes.iter().map(|own| own.name.clone()).zip(ratios).filter(|own| own.1.is_finite()).collect();
+        let mut found: Vec<_> =
+            nodes.iter().map(|own| own.name.clone()).zip(ratios).filter(|own| own.1.is_finite()).collect();
         found.sort_by(|a, b| a.1.total_cmp(&b.1));
         Ok(found)
     }
 }
 
 fn weighted(maps: &Planes, gradient: &Planes) -> Result<Tensor> {
-    let mean = |channel| (0..maps.area()).map(|pixel| f64::from(gradient.at(channel, pixel))).sum::<f64>() / maps.area() as f64;
+    let mean = |channel| {
+        (0..maps.area()).map(|pixel| f64::from(gradient.at(channel, pixel))).sum::<f64>() / maps.area() as f64
+    };
     let weights: Vec<f64> = (0..maps.channels).map(mean).collect();
-    let sum = |pixel| weights.iter().enumerate().map(|(at, own)| own * f64::from(maps.at(at, pixel))).sum::<f64>().max(0.0);
+    let sum =
+        |pixel| weights.iter().enumerate().map(|(at, own)| own * f64::from(maps.at(at, pixel))).sum::<f64>().max(0.0);
     Tensor::from_floats(DType::F32, &[maps.height, maps.width], (0..maps.area()).map(sum))
 }

@@ -63,8 +63,10 @@ fn sound(file: &File, ty: &Type) -> Result<(Tensor, u32)> {
         hound::SampleFormat::Int => reader.into_samples().map(|own| own.map(|own: i32| own as f32 / full)).collect(),
     };
     let gain = if ty.dtype == DType::I16 { 32768.0 } else { 1.0 } / f32::from(spec.channels);
-    let mut mono: Vec<f32> = all.map_err(Error::new)?.chunks(spec.channels.into()).map(|own| own.iter().sum::<f32>() * gain).collect();
-    let long: Vec<usize> = ty.dims.iter().filter_map(|own| own.known()).filter(|&own| own > 1).map(|own| own as usize).collect();
+    let mut mono: Vec<f32> =
+        all.map_err(Error::new)?.chunks(spec.channels.into()).map(|own| own.iter().sum::<f32>() * gain).collect();
+    let long: Vec<usize> =
+        ty.dims.iter().filter_map(|own| own.known()).filter(|&own| own > 1).map(|own| own as usize).collect();
     ensure!(long.len() <= 1, "the input is {ty}, and sound needs one with a single long axis");
     mono.resize(long.first().copied().unwrap_or(mono.len()), 0.0);
     if ty.dtype == DType::I16 {
@@ -98,9 +100,12 @@ impl Feeder<'_> {
     /// The input of that name, or else the first that has no value yet and for which `suits` holds.
     fn place(&self, name: &str, suits: impl Fn(&Type) -> bool) -> Result<usize> {
         let free = (0..self.ports.len()).filter(|at| !self.given.contains_key(at));
-        let found = self.ports.iter().position(|own| own.0 == name).or(free.clone().find(|&at| suits(self.ports[at].1)));
+        let found =
+            self.ports.iter().position(|own| own.0 == name).or(free.clone().find(|&at| suits(self.ports[at].1)));
         let names = || list(&self.ports.iter().map(|(name, ty)| format!("{name} {ty}")).collect::<Vec<_>>());
-        found.or(free.take(1).find(|_| self.ports.len() == 1)).ok_or_else(|| invalid!("\"{name}\" fits none of the inputs {}", names()))
+        found
+            .or(free.take(1).find(|_| self.ports.len() == 1))
+            .ok_or_else(|| invalid!("\"{name}\" fits none of the inputs {}", names()))
     }
 
     /// A batch of one may be left out. Floats for a quantized input are quantized.
@@ -108,13 +113,18 @@ impl Feeder<'_> {
         let (name, ty) = self.ports[at];
         let fitted = tensor.and_then(|tensor| {
             let shape = [&[1][..usize::from(tensor.shape().len() < ty.rank())], tensor.shape()].concat();
-            let has_sizes = ty.dims.iter().zip(&shape).all(|(own, &size)| own.known().is_none_or(|own| own == size as i64));
+            let has_sizes =
+                ty.dims.iter().zip(&shape).all(|(own, &size)| own.known().is_none_or(|own| own == size as i64));
             ensure!(shape.len() == ty.rank() && has_sizes, "it is {}, and must be {ty}", tensor.ty());
             let own = match input_grid(&self.model.lowered.graph, name).filter(|_| tensor.dtype().is_float()) {
                 Some(grid) => return grid.encode(tensor.cast(DType::F32)?)?.reshaped(&shape),
                 None => tensor.cast(ty.dtype)?,
             };
-            ensure!(ty.dtype.is_float() || own.to_floats() == tensor.to_floats(), "it holds a number that is no {}", ty.dtype);
+            ensure!(
+                ty.dtype.is_float() || own.to_floats() == tensor.to_floats(),
+                "it holds a number that is no {}",
+                ty.dtype
+            );
             own.reshaped(&shape)
         });
         self.given.insert(at, (fitted.map_err(|error| error.within(format!("input \"{name}\"")))?, origin));
@@ -124,7 +134,9 @@ impl Feeder<'_> {
     fn take(&mut self, file: &File, images: &Images) -> Result<()> {
         match extension(file).as_str() {
             kind @ ("npy" | "npz") => arrays_of(file)?.into_iter().try_for_each(|(name, own)| {
-                let suits = |ty: &Type| ty.dtype.is_float() == own.dtype().is_float() && ty.rank().wrapping_sub(own.shape().len()) <= 1;
+                let suits = |ty: &Type| {
+                    ty.dtype.is_float() == own.dtype().is_float() && ty.rank().wrapping_sub(own.shape().len()) <= 1
+                };
                 let at = self.place(&name, |ty| (kind == "npy" || name.starts_with("arr_")) && suits(ty))?;
                 self.give(at, Ok(own), file.name().into())
             }),
@@ -135,7 +147,8 @@ impl Feeder<'_> {
                 self.give(at, images::tensor(&file.read_all()?, &ty, images), file.name().into())
             }
             "wav" => {
-                let at = self.place(stem(file), |ty| ty.rank() > 0 && (ty.dtype.is_float() || ty.dtype == DType::I16))?;
+                let at =
+                    self.place(stem(file), |ty| ty.rank() > 0 && (ty.dtype.is_float() || ty.dtype == DType::I16))?;
                 let (samples, rate) = sound(file, self.ports[at].1)?;
                 self.give(at, Ok(samples), format!("{}, at {rate} Hz", file.name()))
             }
@@ -147,7 +160,9 @@ impl Feeder<'_> {
     fn sized(&self) -> Result<Model> {
         let (infos, mut model) = (self.model.inputs(), self.model.clone());
         let shape = |at: usize| infos[at].shape.clone().unwrap_or_default();
-        let free = self.given.iter().flat_map(|(&at, own)| shape(at).into_iter().zip(sizes(&own.0)).enumerate().map(move |pair| (shape(at).len(), pair)));
+        let free = self.given.iter().flat_map(|(&at, own)| {
+            shape(at).into_iter().zip(sizes(&own.0)).enumerate().map(move |pair| (shape(at).len(), pair))
+        });
         let free: Vec<_> = free.filter(|(_, (_, (own, _)))| !matches!(own, Size::Fixed(_))).collect();
         for (at, info) in infos.iter().enumerate().filter(|_| !free.is_empty()) {
             let size = |(axis, own): (usize, Size)| {
@@ -155,7 +170,10 @@ impl Feeder<'_> {
                 let found = named.or(free.iter().find(|other| (other.0, other.1.0) == (shape(at).len(), axis)));
                 found.filter(|_| !matches!(own, Size::Fixed(_))).map_or(own, |found| found.1.1.1.clone())
             };
-            let shape = self.given.get(&at).map_or_else(|| shape(at).into_iter().enumerate().map(size).collect(), |own| sizes(&own.0));
+            let shape = self
+                .given
+                .get(&at)
+                .map_or_else(|| shape(at).into_iter().enumerate().map(size).collect(), |own| sizes(&own.0));
             model = model.with_shape(&info.name, Some(shape))?;
         }
         Ok(model)
@@ -163,8 +181,15 @@ impl Feeder<'_> {
 
     /// A mask covers all that was given, or three quarters of what is random. What was given is all one segment.
     fn rest(&self, name: &str, random: Tensor) -> Result<(Tensor, String)> {
-        let (name, width, is_given) = (name.to_lowercase(), random.shape().last().copied().unwrap_or(1), !self.given.is_empty());
-        let ones = |count: usize| Tensor::from_floats(random.dtype(), random.shape(), (0..random.count()).map(|at| f64::from(u8::from(at % width < count))));
+        let (name, width, is_given) =
+            (name.to_lowercase(), random.shape().last().copied().unwrap_or(1), !self.given.is_empty());
+        let ones = |count: usize| {
+            Tensor::from_floats(
+                random.dtype(),
+                random.shape(),
+                (0..random.count()).map(|at| f64::from(u8::from(at % width < count))),
+            )
+        };
         Ok(match () {
             () if name.contains("mask") => (ones(if is_given { width } else { width - width / 4 })?, "a mask".into()),
             () if is_given && (name.contains("token_type") || name.contains("segment")) => (ones(0)?, "zeros".into()),
@@ -187,18 +212,26 @@ impl Feed {
         }
         for file in files.all().iter().filter(|own| !own.name().starts_with('.')) {
             if extension(file) == "txt" {
-                labels = String::from_utf8_lossy(&file.read_all()?).trim_start_matches('\u{feff}').lines().map(|own| own.trim().into()).collect();
+                labels = String::from_utf8_lossy(&file.read_all()?)
+                    .trim_start_matches('\u{feff}')
+                    .lines()
+                    .map(|own| own.trim().into())
+                    .collect();
             } else {
                 feeder.take(file, &self.images).map_err(|error| error.within(&file.path))?;
             }
         }
         let mut random = vec![];
         if feeder.given.len() < feeder.ports.len() {
-            let sized = feeder.sized()?.sample_graphs().map_err(|error| error.within(format!("cannot run {}", model.name())))?;
+            let sized = feeder
+                .sized()?
+                .sample_graphs()
+                .map_err(|error| error.within(format!("cannot run {}", model.name())))?;
             random = random_inputs(&sized[0], &mut fastrand::Rng::with_seed(self.seed))?;
         }
         let input = |(at, &(name, _)): (usize, &(&str, &Type))| {
-            let (tensor, origin) = feeder.given.get(&at).cloned().map_or_else(|| feeder.rest(name, random[at].1.clone()), Ok)?;
+            let (tensor, origin) =
+                feeder.given.get(&at).cloned().map_or_else(|| feeder.rest(name, random[at].1.clone()), Ok)?;
             Ok(((name.to_string(), tensor), origin))
         };
         let (inputs, origins) = feeder.ports.iter().enumerate().map(input).collect::<Result<_>>()?;

@@ -45,7 +45,9 @@ impl Print {
         let (floats, shape, count) = (tensor.cast(DType::F32), tensor.shape().to_vec(), tensor.count());
         let all: &[f32] = floats.as_ref().map_or(&[], Tensor::words);
         let mut rng = fastrand::Rng::with_seed(0);
-        let places: Vec<usize> = (0..all.len().min(SAMPLES)).map(|at| if count > SAMPLES { rng.u64(..count as u64) as usize } else { at }).collect();
+        let places: Vec<usize> = (0..all.len().min(SAMPLES))
+            .map(|at| if count > SAMPLES { rng.u64(..count as u64) as usize } else { at })
+            .collect();
         let (channels, area) = (shape.get(1).copied().unwrap_or(1), shape.iter().skip(2).product::<usize>());
         let turned = |at: usize| (at / (channels * area) * channels + at % channels) * area + at / channels % area;
         let samples = [places.iter().map(|&at| all[at]).collect(), places.iter().map(|&at| all[turned(at)]).collect()];
@@ -69,21 +71,24 @@ impl Print {
         gaps.fold(if self.odd == other.odd { 0.0 } else { 1.0 }, f64::max)
     }
 
-    /// The relative error, in the layout that fits best. A mask's huge numbers do not hide the rest.
-    fn distance(&self, other: &Self) -> f64 {
+    /// The relative error, in the best of these pairs of layouts. A mask's huge numbers do not hide the rest.
+    fn distance(&self, other: &Self, layouts: &[[usize; 2]]) -> f64 {
         let tamed = |x: &f32| if x.abs() < 1e8 { f64::from(*x) } else { 0.0 };
-        let between = |[mine, theirs]: [usize; 2]| {
+        let between = |&[mine, theirs]: &[usize; 2]| {
             let pairs = self.samples[mine].iter().map(tamed).zip(other.samples[theirs].iter().map(tamed));
-            let (error, size) = pairs.fold((0.0, f64::MIN_POSITIVE), |sums, (a, b)| (sums.0 + (a - b) * (a - b), sums.1 + a * a));
+            let (error, size) =
+                pairs.fold((0.0, f64::MIN_POSITIVE), |sums, (a, b)| (sums.0 + (a - b) * (a - b), sums.1 + a * a));
             (error / size).sqrt()
         };
-        [[0, 0], [0, 1], [1, 0]].map(between).into_iter().fold(1.0, f64::min).max(self.gap(other).min(1.0))
+        layouts.iter().map(between).fold(1.0, f64::min).max(self.gap(other).min(1.0))
     }
 
     /// Whether it could hardly have its values by chance.
     fn is_telling(&self) -> bool {
         let is_round = |x: &f32| x.fract() == 0.0 || !x.is_finite();
-        self.dtype.is_float() && (self.count() == 1 || self.figures[0] < self.figures[1]) && !self.samples[0].iter().all(is_round)
+        self.dtype.is_float()
+            && (self.count() == 1 || self.figures[0] < self.figures[1])
+            && !self.samples[0].iter().all(is_round)
     }
 }
 
@@ -97,6 +102,8 @@ struct Side<'a> {
 /// How one tensor compares with those of the other side.
 struct Finding {
     error: f64,
+    /// Whether the other side has it in the same order.
+    is_in_order: bool,
     /// Whether the other side has the same elements in another order, and whether it has them so in the same shape.
     is_rearranged: [bool; 2],
 }
@@ -109,9 +116,15 @@ impl Side<'_> {
             let all = by_count.get(&own.count()).map_or(&[][..], Vec::as_slice);
             let first = (at * all.len() / self.tensors.len()).saturating_sub(MOST_CANDIDATES / 2);
             let near = all.iter().skip(first.min(all.len().saturating_sub(MOST_CANDIDATES))).take(MOST_CANDIDATES);
-            let error = near.clone().map(|theirs| own.distance(theirs)).fold(1.0, f64::min);
+            let least = |layouts| near.clone().map(|theirs| own.distance(theirs, layouts)).fold(1.0, f64::min);
+            let (in_order, turned) = (least(&[[0, 0]]), least(&[[0, 1], [1, 0]]));
+            let error = in_order.min(turned);
             let mut alike = near.filter(|theirs| error > NEAR && own.gap(theirs) <= same.min(SAME[1]));
-            Finding { error, is_rearranged: [alike.clone().next().is_some(), alike.any(|theirs| theirs.shape == own.shape)] }
+            Finding {
+                error,
+                is_in_order: in_order <= same,
+                is_rearranged: [alike.clone().next().is_some(), alike.any(|theirs| theirs.shape == own.shape)],
+            }
         };
         self.prints[..self.tensors.len()].iter().enumerate().map(finding).collect()
     }
@@ -132,14 +145,17 @@ impl Side<'_> {
         // Another order is most often only another layout. It is to blame if the other side has that shape too.
         let givers = |at: usize| self.tensors[at].0.inputs.iter().flatten().filter_map(|own| places.get(own).copied());
         let culprit = |start: usize| {
-            let moved = |&at: &usize| is_open(at) && findings[at].is_rearranged[0];
-            let chain: Vec<usize> = std::iter::successors(Some(start).filter(moved), |&at| givers(at).find(moved)).collect();
-            chain.last().copied().filter(|_| findings[start].is_rearranged[1])
+            let is_copy = |at: usize, of: usize| self.prints[at].gap(&self.prints[of]) <= SAME[0];
+            let moved = |&at: &usize| !findings[at].is_in_order && givers(at).any(|own| is_copy(at, own));
+            let chain: Vec<usize> =
+                std::iter::successors(Some(start).filter(moved), |&at| givers(at).find(moved)).collect();
+            chain.last().copied().filter(|_| is_open(start) && findings[start].is_rearranged[1])
         };
-        let first = first.map(|at| givers(at).find_map(culprit).unwrap_or(at));
+        let first = first.map(|at| givers(at).chain([at]).find_map(culprit).unwrap_or(at));
         let is_shown = |&at: &usize| is_same(at) || (is_open(at) && first.is_some_and(|first| at >= first));
         let error = |at: usize| (self.tensors[at].0.name.clone(), findings[at].error);
-        let errors = (0..findings.len()).filter(is_shown).filter(|&at| Some(at) == first || !findings[at].is_rearranged[0]);
+        let errors =
+            (0..findings.len()).filter(is_shown).filter(|&at| Some(at) == first || !findings[at].is_rearranged[0]);
         (first.map(|at| error(at).0), errors.map(error).collect())
     }
 }

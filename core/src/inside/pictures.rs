@@ -72,7 +72,8 @@ impl Planes {
     /// A PNG as a data URL.
     pub fn painted(&self, colour: impl Fn(usize) -> [f32; 3]) -> Result<String> {
         let [down, across] = [self.height, self.width].map(|own| own.div_ceil(LONGEST_SIDE));
-        let pixel = |x: u32, y: u32| Rgb(colour(y as usize * down * self.width + x as usize * across).map(|own| own as u8));
+        let pixel =
+            |x: u32, y: u32| Rgb(colour(y as usize * down * self.width + x as usize * across).map(|own| own as u8));
         data_url(&RgbImage::from_fn((self.width / across) as u32, (self.height / down) as u32, pixel))
     }
 

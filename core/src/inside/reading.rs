@@ -41,25 +41,35 @@ impl Reading {
             let are_shares = values.iter().all(|&own| own >= 0.0) && (values.iter().sum::<f64>() - 1.0).abs() < 0.05;
             let is_named = ["logit", "class", "prob", "pred"].iter().any(|word| name.to_lowercase().contains(word));
             if tensor.dtype().is_float() && (skipped.is_some() || are_shares || is_named) {
-                let class = |at: usize| (at, skipped.and_then(|own| labels.get(at.checked_sub(own)?).cloned()), values[at]);
+                let class =
+                    |at: usize| (at, skipped.and_then(|own| labels.get(at.checked_sub(own)?).cloned()), values[at]);
                 return Ok(Self::Classes(ranked(&values).into_iter().take(CLASSES_SHOWN).map(class).collect()));
             }
             if count > SHORT {
                 return Ok(Self::plot(&values));
             }
         }
-        let is_image = |own: &Planes| own.height.min(own.width) >= 8 && (tensor.shape().len() == 4 || own.channels <= 3);
+        let is_image =
+            |own: &Planes| own.height.min(own.width) >= 8 && (tensor.shape().len() == 4 || own.channels <= 3);
         Ok(match Planes::of(model, tensor).filter(is_image) {
             Some(own) if own.channels == 3 => Self::Picture(own.painted(own.colours())?, "As a picture".into()),
-            Some(own) if own.channels == 1 && tensor.dtype().is_float() => Self::Picture(own.map(0)?, "From least to greatest".into()),
+            Some(own) if own.channels == 1 && tensor.dtype().is_float() => {
+                Self::Picture(own.map(0)?, "From least to greatest".into())
+            }
             Some(own) => Self::Picture(own.mask()?, "Each pixel's class".into()),
             None => Self::Table(View::values(tensor, 0)?.entries.into_iter().take(SHORT).collect()),
         })
     }
 
     pub(super) fn plot(values: &[f64]) -> Self {
-        let span = |own: &[f64]| own.iter().filter(|x| x.is_finite()).fold(None, |all: Option<[f64; 2]>, &x| Some(all.map_or([x; 2], |[a, b]| [a.min(x), b.max(x)])));
-        Self::Plot(values.chunks(values.len().div_ceil(PLOT_POINTS).max(1)).map(|own| span(own).unwrap_or_default()).collect())
+        let span = |own: &[f64]| {
+            own.iter()
+                .filter(|x| x.is_finite())
+                .fold(None, |all: Option<[f64; 2]>, &x| Some(all.map_or([x; 2], |[a, b]| [a.min(x), b.max(x)])))
+        };
+        Self::Plot(
+            values.chunks(values.len().div_ceil(PLOT_POINTS).max(1)).map(|own| span(own).unwrap_or_default()).collect(),
+        )
     }
 }
 

@@ -17,7 +17,8 @@ const GUESS: u64 = 1 << 20;
 pub fn tensors(model: &Model) -> Vec<(&Node, ValueId)> {
     let (graph, lowered) = (&model.source.graph, &model.lowered);
     let nodes = graph.order().into_iter().filter(|&at| lowered.needed[at]).map(|at| &graph.nodes[at]);
-    let (nodes, mut is_used) = (nodes.filter(|node| node.role.is_lowered()).collect::<Vec<_>>(), vec![false; graph.values.len()]);
+    let (nodes, mut is_used) =
+        (nodes.filter(|node| node.role.is_lowered()).collect::<Vec<_>>(), vec![false; graph.values.len()]);
     let read = nodes.iter().flat_map(|node| node.inputs.iter().flatten());
     read.chain(lowered.outputs.iter().map(|port| &port.value)).for_each(|own| is_used[own.0] = true);
     lowered.inputs.iter().for_each(|port| is_used[port.value.0] = false);
@@ -25,13 +26,17 @@ pub fn tensors(model: &Model) -> Vec<(&Node, ValueId)> {
         let own = &lowered.values[value.0];
         is_used[value.0] && own.elements.is_none() && own.holds.is_none() && own.dtype.is_some_and(DType::is_numeric)
     };
-    nodes.into_iter().flat_map(|node| node.outputs.iter().filter(|own| is_plain(own)).map(move |&own| (node, own))).collect()
+    nodes
+        .into_iter()
+        .flat_map(|node| node.outputs.iter().filter(|own| is_plain(own)).map(move |&own| (node, own)))
+        .collect()
 }
 
 /// Some tensors, as the file has them. The ops run one by one.
 pub async fn values(model: &Model, ids: &[ValueId], inputs: &Inputs, gpu: &Gpu) -> Result<Vec<Tensor>> {
     let ports = ids.iter().map(|&value| Port { name: model.source.graph[value].name.clone(), value }).collect();
-    let run = model.probed(Probe { ports, gradient_of: None })?.literal_runner(gpu.clone()).run(inputs, &|_| {}).await?;
+    let run =
+        model.probed(Probe { ports, gradient_of: None })?.literal_runner(gpu.clone()).run(inputs, &|_| {}).await?;
     Ok(run.outputs.into_iter().map(|own| own.1).collect())
 }
 
@@ -64,7 +69,13 @@ pub fn batches(model: &Model, ids: &[ValueId], inputs: &Inputs) -> Result<Vec<Ve
 }
 
 /// What `note` makes of each tensor.
-pub async fn noted<T>(model: &Model, ids: &[ValueId], inputs: &Inputs, gpu: &Gpu, note: fn(&Tensor) -> T) -> Result<Vec<T>> {
+pub async fn noted<T>(
+    model: &Model,
+    ids: &[ValueId],
+    inputs: &Inputs,
+    gpu: &Gpu,
+    note: fn(&Tensor) -> T,
+) -> Result<Vec<T>> {
     let mut notes = vec![];
     for batch in batches(model, ids, inputs)? {
         for (tensor, &id) in values(model, &batch, inputs, gpu).await?.into_iter().zip(&batch) {
@@ -78,7 +89,9 @@ pub async fn noted<T>(model: &Model, ids: &[ValueId], inputs: &Inputs, gpu: &Gpu
 fn oddities(tensor: &Tensor) -> [bool; 2] {
     match tensor.values::<f32>() {
         Some(own) => [own.iter().any(|x| x.is_nan()), own.iter().any(|x| x.is_infinite())],
-        None if tensor.dtype().is_float() => [f64::is_nan, f64::is_infinite].map(|is| tensor.to_floats().into_iter().any(is)),
+        None if tensor.dtype().is_float() => {
+            [f64::is_nan, f64::is_infinite].map(|is| tensor.to_floats().into_iter().any(is))
+        }
         None => [false; 2],
     }
 }

@@ -37,14 +37,27 @@ pub struct Output {
 impl Trial {
     pub async fn new(model: &Model, fed: Fed, gpu: Gpu, progress: &dyn Fn(f32)) -> Result<Self> {
         let run = model.runner(gpu.clone()).run(&fed.inputs, progress).await?;
-        Ok(Self { model: model.clone(), fed, gpu: gpu.filter(|_| run.placement.gpu_failure.is_none()), run, held: None })
+        Ok(Self {
+            model: model.clone(),
+            fed,
+            gpu: gpu.filter(|_| run.placement.gpu_failure.is_none()),
+            run,
+            held: None,
+        })
     }
 
     pub fn summary(&self) -> Result<Summary> {
         let output = |((name, tensor), port): (&(String, Tensor), &crate::source::Port)| {
             let real = trace::decoded(&self.model, port.value, tensor.clone())?;
-            let (reading, is_finite) = (Reading::of(&self.model, name, &real, &self.fed.labels)?, trace::is_finite(tensor));
-            Ok(Output { name: name.clone(), value: port.value.0, type_text: tensor.ty().to_string(), is_finite, reading })
+            let (reading, is_finite) =
+                (Reading::of(&self.model, name, &real, &self.fed.labels)?, trace::is_finite(tensor));
+            Ok(Output {
+                name: name.clone(),
+                value: port.value.0,
+                type_text: tensor.ty().to_string(),
+                is_finite,
+                reading,
+            })
         };
         let inputs = self.fed.inputs.iter().zip(&self.fed.origins);
         Ok(Summary {
@@ -67,7 +80,8 @@ impl Trial {
     }
 
     pub fn name_of(&self, value: usize) -> &str {
-        let port = self.model.lowered.inputs.iter().chain(&self.model.lowered.outputs).find(|port| port.value.0 == value);
+        let port =
+            self.model.lowered.inputs.iter().chain(&self.model.lowered.outputs).find(|port| port.value.0 == value);
         port.map_or(&self.model.source.graph[ValueId(value)].name, |port| &port.name)
     }
 

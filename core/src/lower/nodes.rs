@@ -83,7 +83,8 @@ impl<'a> Lowering<'a> {
 
     /// Gives a source value its lowered one. `cause` is blamed for whatever is new and unknown in its shape.
     pub fn assign(&mut self, value: source::ValueId, lowered: Option<ValueId>, cause: &dyn Fn() -> Arc<Cause>) {
-        let (b, mut causes, lowered) = (&self.shared.builder, self.shared.causes.borrow_mut(), self.marked(value, lowered));
+        let (b, mut causes, lowered) =
+            (&self.shared.builder, self.shared.causes.borrow_mut(), self.marked(value, lowered));
         (self.values[value.0], self.explained[value.0]) = (lowered, true);
         self.causes[value.0] = match lowered.map(|lowered| (lowered, b.variable(lowered))) {
             Some((_, Some(variable))) => {

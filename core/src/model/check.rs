@@ -119,9 +119,19 @@ impl Model {
             let found = ours.iter().find(|own| own.0 == *name || (ours.len(), saved.len()) == (1, 1));
             let names = || crate::ir::list(&ours.iter().map(|own| &own.0).collect::<Vec<_>>());
             let (name, actual) = found.ok_or_else(|| invalid!("\"{name}\" is none of the outputs {}", names()))?;
-            ensure!(expected.shape() == actual.shape(), "\"{name}\" is {}, and was saved as {}", actual.ty(), expected.ty());
-            let is_rough = self.rounds() && (actual.dtype().is_float() || output_grid(&self.lowered.graph, name).is_some());
-            let dtype = if expected.dtype().is_float() && !actual.dtype().is_float() { expected.dtype() } else { actual.dtype() };
+            ensure!(
+                expected.shape() == actual.shape(),
+                "\"{name}\" is {}, and was saved as {}",
+                actual.ty(),
+                expected.ty()
+            );
+            let is_rough =
+                self.rounds() && (actual.dtype().is_float() || output_grid(&self.lowered.graph, name).is_some());
+            let dtype = if expected.dtype().is_float() && !actual.dtype().is_float() {
+                expected.dtype()
+            } else {
+                actual.dtype()
+            };
             Ok(difference(name, &expected.cast(dtype)?, &actual.cast(dtype)?, is_rough))
         };
         ensure!(!saved.is_empty(), "it holds no arrays");
@@ -195,7 +205,9 @@ impl<'a> Pair<'a> {
     /// Gives tensors of the first model's `ports` the other's layout.
     fn turned(&self, ports: &[Port], tensors: &[(String, Tensor)]) -> Result<Vec<(String, Tensor)>> {
         let turn = |(name, tensor): &(String, Tensor)| match self.models[1].layout {
-            Some(to) => Ok((name.clone(), images::turn(&self.models[0].lowered.graph, ports, name, tensor, to.order())?)),
+            Some(to) => {
+                Ok((name.clone(), images::turn(&self.models[0].lowered.graph, ports, name, tensor, to.order())?))
+            }
             None => Ok((name.clone(), tensor.clone())),
         };
         tensors.iter().map(turn).collect()

@@ -86,31 +86,39 @@ pub fn unsigned_weights(graph: &Graph) -> Result<Graph> {
 /// The share by which `tilted_pools` changes a scale. It is above the error of a sum, and far below a step in 255.
 const TILT: f32 = 1e-5;
 
-/// Gives the `Quantize` after an average pooling another grid. `choose` gets the pooling's input's, and its own.
-fn regrid_pools(graph: &Graph, choose: fn(Grid, &Grid) -> Option<Grid>) -> Result<Graph> {
-    rewrite(graph, |r, node, operands| {
-        let chosen = || {
-            let (Prim::Pool(pool), x) = r.producer(*operands.first()?)? else { return None };
-            let is_rounded = node.op == Quantize { bits: 8 }.into() && pool.kind != Pooling::Max;
-            let (given, own) = (r.grid_under(x[0]).filter(|_| is_rounded)?, r.grid_of(operands)?);
-            ((given.dtype, &given.zeros) == (own.dtype, &own.zeros)).then(|| choose(given, &own))?
-        };
-        chosen().map(|grid| r.quantize(operands[0], &grid)).transpose()
-    })
+/// For a `Quantize` after an average pooling: the grid of the pooling's input, and its own.
+fn pooled_grids(r: &Rewriter, node: &Node, operands: &[ValueId]) -> Option<[Grid; 2]> {
+    let (Prim::Pool(pool), x) = r.producer(*operands.first()?)? else { return None };
+    let is_rounded = node.op == Quantize { bits: 8 }.into() && pool.kind != Pooling::Max;
+    let (given, own) = (r.grid_under(x[0]).filter(|_| is_rounded)?, r.grid_of(operands)?);
+    ((given.dtype, &given.zeros) == (own.dtype, &own.zeros)).then_some([given, own])
 }
 
 /// The mean of an even number of integers often lies halfway between two. LiteRT rounds it away from the integer 0,
 /// and ONNX to even. A slightly different scale tips it LiteRT's way, for the values on one side of the zero point.
 pub fn tilted_pools(graph: &Graph) -> Result<Graph> {
-    regrid_pools(graph, |given, own| {
+    rewrite(graph, |r, node, operands| {
+        let Some([given, _]) = pooled_grids(r, node, operands).filter(|own| own[0] == own[1]) else { return Ok(None) };
         let factor = if given.zeros[0] <= -64 { 1.0 + TILT } else { 1.0 - TILT };
-        (given == *own).then(|| Grid { scales: vec![given.scales[0] * factor], ..given })
+        r.quantize(operands[0], &Grid { scales: vec![given.scales[0] * factor], ..given }).map(Some)
     })
 }
 
-/// Undoes `tilted_pools`.
+/// Undoes `tilted_pools`, also where the tilted grid has been handed on.
 pub fn level_pools(graph: &Graph) -> Result<Graph> {
-    regrid_pools(graph, |given, own| ((own.scales[0] / given.scales[0] - 1.0).abs() < 2.0 * TILT).then_some(given))
+    let tilts = std::cell::RefCell::new(Vec::new());
+    rewrite(graph, |r, node, operands| {
+        let is_tilted = |[given, own]: &[Grid; 2]| (own.scales[0] / given.scales[0] - 1.0).abs() < 2.0 * TILT;
+        tilts.borrow_mut().extend(pooled_grids(r, node, operands).filter(is_tilted));
+        let is_pair =
+            matches!(node.op, Prim::Quantize(Quantize { bits: 8 }) | Prim::Dequantize(Dequantize { bits: 8 }));
+        let own = is_pair.then(|| r.grid_of(operands)).flatten();
+        match (&node.op, tilts.borrow().iter().find(|pair| Some(&pair[1]) == own.as_ref())) {
+            (Prim::Quantize(_), Some([level, _])) => r.quantize(operands[0], level).map(Some),
+            (_, Some([level, _])) => r.dequantize(operands[0], level).map(Some),
+            _ => Ok(None),
+        }
+    })
 }
 
 /// Computes in `int8` what is quantized as `uint8`, unless some weights only suit TFLite's `uint8` kernels.

@@ -86,8 +86,7 @@ impl<'a> Probe<'a> {
         let ports = values.into_iter().chain(next).enumerate().map(|(at, value)| Port { name: at.to_string(), value });
         let (for_cpu, built) = (CpuNodes::new(), b.finish(ports.collect()));
         let built = if b.has_markers() { crate::gradient::unmarked(&built)? } else { built };
-        let session =
-            Session::new(&built, &for_cpu, &|own| kernels::prepare(own, false, &for_cpu))?;
+        let session = Session::new(&built, &for_cpu, &|own| kernels::prepare(own, false, &for_cpu))?;
         let state = graph.states.iter().map(|own| own.initial.tensor()).collect::<Result<_>>()?;
         Ok(Self { session, state, bench })
     }

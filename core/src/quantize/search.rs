@@ -52,7 +52,8 @@ impl<'a> Switched<'a> {
                 Ok((y, b.mul(b.emit(Random { normal: true, dims: b.dims(y) }, &[])?, b.unary(Unary::Rsqrt, energy)?)?))
             };
             let seeds = outputs.iter().map(seed).collect::<Result<Vec<_>>>()?;
-            outputs = gradient::backward(b, Mark::default(), &seeds, &[switches.ok_or_else(|| invalid!("no switch"))?])?;
+            outputs =
+                gradient::backward(b, Mark::default(), &seeds, &[switches.ok_or_else(|| invalid!("no switch"))?])?;
         }
         Ok(Self { outputs: outputs.len(), probe: Probe::new(b, layers.graph, &copy, outputs, bench)?, bench })
     }

@@ -81,7 +81,9 @@ impl Inspector {
                 let ratios: Vec<_> = nodes.filter_map(ratio).collect();
                 reply(&packed(&view.noise_tints(&ratios)))
             }
-            Ask::Tints(Colouring::Error) => reply(&packed(&view.scale_tints(&self.errors[side], |own| 1.0 + own.log10() / 6.0))),
+            Ask::Tints(Colouring::Error) => {
+                reply(&packed(&view.scale_tints(&self.errors[side], |own| 1.0 + own.log10() / 6.0)))
+            }
             Ask::Tints(Colouring::Sensitivity) => {
                 reply(&packed(&view.scale_tints(&self.sensitivities[side], |ratio| (70.0 - ratio) / 50.0)))
             }

@@ -137,7 +137,9 @@ impl Engine {
                 self.model = Some(Model::open(&files::gather(files), &options)?);
             }
             let (model, gpu) = (self.model()?, self.accelerator(backend, None).await?);
-            return reply(&trying::answer(&model, &mut self.trial, question, data.map(files::gather), gpu, progress).await?);
+            return reply(
+                &trying::answer(&model, &mut self.trial, question, data.map(files::gather), gpu, progress).await?,
+            );
         }
         let model = self.model()?;
         match method {

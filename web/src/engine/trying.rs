@@ -27,13 +27,17 @@ pub async fn answer(
             let bytes = view::npy(&trial.tensor(value).await?)?;
             Answer::File(view::npy_name(trial.name_of(value)), Packed(bytes[..].into()))
         }
-        Question::Explain(asked) => Answer::Explained(asked.method, trial.overlay(&trial.explain(&asked, progress).await?)?),
+        Question::Explain(asked) => {
+            Answer::Explained(asked.method, trial.overlay(&trial.explain(&asked, progress).await?)?)
+        }
         Question::Sensitivities(of) => Answer::Sensitivities(trial.sensitivities(of.as_deref(), progress).await?),
         Question::Starts => Answer::Starts(inside::not_finite(model, &trial.fed.inputs).await?),
         Question::Parting => {
             let other = files.map(|files| Model::open(&files, &OpenOptions::default())).transpose()?;
             Answer::Parted(other.is_some(), trial.parting(other.as_ref()).await?)
         }
-        Question::Against => Answer::Differences(model.against(&trial.run.outputs, &inside::arrays(&files.unwrap_or_default())?)?),
+        Question::Against => {
+            Answer::Differences(model.against(&trial.run.outputs, &inside::arrays(&files.unwrap_or_default())?)?)
+        }
     })
 }

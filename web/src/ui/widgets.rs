@@ -98,7 +98,11 @@ pub fn switch(label: &'static str, checked: bool, on_change: Callback<bool>) -> 
 }
 
 /// Hands on a copy of `settings` with one of them changed.
-pub fn setter<S: Clone + 'static, T: 'static>(settings: &S, on_change: &Callback<S>, set: fn(&mut S, T)) -> Callback<T> {
+pub fn setter<S: Clone + 'static, T: 'static>(
+    settings: &S,
+    on_change: &Callback<S>,
+    set: fn(&mut S, T),
+) -> Callback<T> {
     let settings = settings.clone();
     on_change.reform(move |value| {
         let mut settings = settings.clone();
@@ -119,14 +123,34 @@ pub fn numbers(
 ) -> Html {
     let value = values.into_iter().map(|own| own.to_string()).collect::<Vec<_>>().join(", ");
     let onchange = move |event: Event| {
-        let (field, text): (web_sys::HtmlInputElement, _) = (event.target_unchecked_into(), crate::bridge::typed(&event));
+        let (field, text): (web_sys::HtmlInputElement, _) =
+            (event.target_unchecked_into(), crate::bridge::typed(&event));
         let words = text.split([',', ' ']).filter(|word| !word.is_empty());
         let found = words.map(|word| word.parse().ok().filter(|x: &f64| x.is_finite())).collect::<Option<Vec<_>>>();
         field.set_custom_validity(if found.is_some() { "" } else { "Give numbers, with commas between them." });
         field.report_validity();
         found.into_iter().for_each(|own| on_change.emit(own));
     };
-    html! { <label class="switch">{label}<input type="text" aria-label={label} {value} {onchange} /></label> }
+    html! { <label class="switch">{label}<Field {label} {value} {onchange} /></label> }
+}
+
+#[derive(PartialEq, Properties)]
+pub struct FieldProps {
+    pub label: AttrValue,
+    pub value: String,
+    #[prop_or_default]
+    pub placeholder: Option<String>,
+    pub onchange: Callback<Event>,
+}
+
+/// A text field that keeps what is being typed while the page around it changes.
+#[component]
+pub fn Field(FieldProps { label, value, placeholder, onchange }: &FieldProps) -> Html {
+    let field = use_node_ref();
+    use_effect_with((field.clone(), value.clone()), |(field, value)| {
+        field.cast::<web_sys::HtmlInputElement>().into_iter().for_each(|own| own.set_value(value));
+    });
+    html! { <input type="text" ref={field} aria-label={label} placeholder={placeholder.clone()} {onchange} /> }
 }
 
 /// A drop-down list of named choices.

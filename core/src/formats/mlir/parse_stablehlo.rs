@@ -35,8 +35,10 @@ fn attr_name<'k>(op: &str, keyword: &'k str) -> &'k str {
 
 impl<'a> Parser<'a> {
     pub(super) fn stablehlo_form(&mut self, op: &mut Op<'a>) -> Result<()> {
+        // A constant whose type is not its value's, as a quantized one's, is printed like any op.
+        let has_own_type = op.name.ends_with(".constant") && self.s.eat("()");
         match op.name.trim_start_matches("stablehlo.") {
-            "constant" | "chlo.constant" => {
+            "constant" | "chlo.constant" if !has_own_type => {
                 op.attrs = self.attrs()?;
                 let value = self.attr()?;
                 let Attr::Tensor(constant) = &value else { bail!("expected a tensor") };

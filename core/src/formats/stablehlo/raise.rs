@@ -123,7 +123,7 @@ fn binary(e: &Emitter, op: Binary, x: &[ValueId], ty: &Type) -> Result<ValueId> 
     let divided = || apply("divide", &[x[0], e.node("optimization_barrier", &x[1..], &[], &e.ty(x[1]))]);
     let name = match op {
         Binary::FloorDiv if ty.dtype.is_float() => return apply("floor", &[divided()?]),
-        Binary::Div if ty.dtype.is_float() && ty.rank() == 1 && e.as_constant(x[1]).is_some() => return divided(),
+        Binary::Div if ty.dtype.is_float() && ty.rank() <= 1 => return divided(),
         Binary::Add => "add",
         Binary::Sub => "subtract",
         Binary::Mul => "multiply",

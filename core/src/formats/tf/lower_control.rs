@@ -69,7 +69,8 @@ fn symbolic_gradient(c: &Cx) -> Result<Vec<ValueId>> {
     let (args, seeds) = inputs.split_at(function.inputs.len());
     let wanted: Vec<bool> = args.iter().map(|&own| c.dtype(own).is_float()).collect();
     c.expect_gradients();
-    let found = gradient::through(c, args, &wanted, &seeds.iter().copied().map(Some).collect::<Vec<_>>(), &|x| c.region(0, x))?;
+    let found =
+        gradient::through(c, args, &wanted, &seeds.iter().copied().map(Some).collect::<Vec<_>>(), &|x| c.region(0, x))?;
     found.into_iter().zip(args).map(|(own, &x)| own.map_or_else(|| c.filled(c.dtype(x), 0.0, c.dims(x)), Ok)).collect()
 }
 

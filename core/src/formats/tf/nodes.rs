@@ -37,7 +37,10 @@ impl<'a> Nodes<'a> {
         let names =
             named.flat_map(|attr| attr.as_list().unwrap_or(std::slice::from_ref(attr))).filter_map(Attr::as_text);
         let differentiated = node.attr("f").and_then(Attr::as_text).filter(|_| node.op == "SymbolicGradient");
-        names.chain(differentiated.filter(|name| self.library.has(name))).map(|name| self.budget.read(|| self.region(name))).collect()
+        names
+            .chain(differentiated.filter(|name| self.library.has(name)))
+            .map(|name| self.budget.read(|| self.region(name)))
+            .collect()
     }
 
     fn region(&self, function: &str) -> Result<Graph> {

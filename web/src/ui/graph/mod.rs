@@ -69,7 +69,9 @@ fn legend(colouring: Colouring, device_names: &[String]) -> Html {
         }
         Colouring::Time => html! { <p class="legend card">{"Time: least"}<i class="ramp" />{"most"}</p> },
         Colouring::Error => html! { <p class="legend card">{"Relative error: 1e-6"}<i class="ramp" />{"1"}</p> },
-        Colouring::Sensitivity => html! { <p class="legend card">{"Signal to noise: 70 dB"}<i class="ramp" />{"20 dB"}</p> },
+        Colouring::Sensitivity => {
+            html! { <p class="legend card">{"Signal to noise: 70 dB"}<i class="ramp" />{"20 dB"}</p> }
+        }
         Colouring::Noise(_) => {
             html! { <p class="legend card">{"Signal to noise: 50 dB"}<i class="ramp" />{"0 dB"}</p> }
         }

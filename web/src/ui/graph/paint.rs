@@ -79,9 +79,10 @@ impl Look {
             (Colouring::Placement | Colouring::StoredDevice, Some(tint)) => {
                 theme.devices.get(tint - 1).unwrap_or(&theme.mixed)
             }
-            (Colouring::Cost(_) | Colouring::Time | Colouring::Noise(_) | Colouring::Error | Colouring::Sensitivity, Some(heat)) => {
-                &theme.heat[heat * theme.heat.len() / 256]
-            }
+            (
+                Colouring::Cost(_) | Colouring::Time | Colouring::Noise(_) | Colouring::Error | Colouring::Sensitivity,
+                Some(heat),
+            ) => &theme.heat[heat * theme.heat.len() / 256],
         }
     }
 

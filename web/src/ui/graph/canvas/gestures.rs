@@ -33,15 +33,18 @@ pub fn hit(look: &Look, camera: Camera, at: Point) -> Option<(NodeBox, bool)> {
 
 /// The flow of the nearest wire within reach of a place.
 fn wire_at(look: &Look, camera: Camera, at: Point) -> Option<usize> {
-    let near = look.picture.curves.seen(camera.between(at.map(|own| own - REACH), at.map(|own| own + REACH)), usize::MAX);
+    let near =
+        look.picture.curves.seen(camera.between(at.map(|own| own - REACH), at.map(|own| own + REACH)), usize::MAX);
     let gap = |Curve { ends: [x1, y1, x2, y2], bends, .. }: &Curve| {
         let point = |step: u8| {
             let (t, u) = (f32::from(step) / 32.0, 1.0 - f32::from(step) / 32.0);
-            let along = |[a, b, c, d]: [f32; 4]| f64::from(u * u * (u * a + 3.0 * t * b) + t * t * (3.0 * u * c + t * d));
+            let along =
+                |[a, b, c, d]: [f32; 4]| f64::from(u * u * (u * a + 3.0 * t * b) + t * t * (3.0 * u * c + t * d));
             camera.to_view([along([*x1, *x1, *x2, *x2]), along([*y1, y1 + bends[0], y2 + bends[1], *y2])])
         };
         let to_piece = |[a, b]: [Point; 2]| {
-            let share = ((at[0] - a[0]) * (b[0] - a[0]) + (at[1] - a[1]) * (b[1] - a[1])) / distance(a, b).powi(2).max(1e-9);
+            let share =
+                ((at[0] - a[0]) * (b[0] - a[0]) + (at[1] - a[1]) * (b[1] - a[1])) / distance(a, b).powi(2).max(1e-9);
             distance(at, [0, 1].map(|axis| a[axis] + (b[axis] - a[axis]) * share.clamp(0.0, 1.0)))
         };
         (0..32).map(|step| to_piece([point(step), point(step + 1)])).fold(f64::MAX, f64::min)

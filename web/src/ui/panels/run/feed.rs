@@ -9,6 +9,7 @@ use yew::prelude::*;
 
 use crate::bridge::{self, Raw};
 use crate::panels::pictures;
+use crate::widgets::Field;
 
 pub fn name_of(Raw(entry): &Raw) -> String {
     Reflect::get(entry, &"path".into()).ok().and_then(|path| path.as_string()).unwrap_or_default()
@@ -57,8 +58,8 @@ pub fn Inputs(Props { inputs, origins, files, feed, on_files, on_feed }: &Props)
                 <dt>{name}</dt>
                 <dd class="editable">
                     {origins.get(at).map_or(inputs[at].type_text(), |own| own[0].clone())}
-                    <input type="text" aria-label={format!("Values of {name}")} {onchange}
-                        placeholder={origins.get(at).map_or("random, or type values".into(), |own| own[1].clone())}
+                    <Field label={format!("Values of {name}")} {onchange}
+                        placeholder={Some(origins.get(at).map_or("random, or type values".into(), |own| own[1].clone()))}
                         value={feed.typed.get(name).cloned().unwrap_or_default()} />
                 </dd>
             </div>

@@ -63,7 +63,9 @@ impl RunPanel {
         let (client, job) = (self.worker.get_or_insert_with(Worker::start).0.clone(), self.jobs);
         let (request, progress) = ((opening, question, files, self.backend), ctx.link().callback(Message::Progress));
         (self.pending, self.progress) = (self.pending + 1, 0.0);
-        ctx.link().send_future(async move { Message::Answered(job, client.ask_with_progress("try", &request, progress).await) });
+        ctx.link().send_future(async move {
+            Message::Answered(job, client.ask_with_progress("try", &request, progress).await)
+        });
     }
 
     fn run(&mut self, ctx: &Context<Self>) {
@@ -157,7 +159,9 @@ impl Component for RunPanel {
         match message {
             Message::Files(files) => {
                 // A new file takes the place of those of its kind, so labels stay for the next picture.
-                self.files.retain(|old| !files.is_empty() && !files.iter().any(|new| feed::extension(new) == feed::extension(old)));
+                self.files.retain(|old| {
+                    !files.is_empty() && !files.iter().any(|new| feed::extension(new) == feed::extension(old))
+                });
                 self.files.extend(files);
                 self.summary = None;
                 self.run(ctx);

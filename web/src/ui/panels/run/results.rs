@@ -31,8 +31,10 @@ fn reading(own: &Reading, chosen: Option<usize>, on_choose: &Callback<usize>) ->
             <figure class="picture"><img src={url.clone()} alt="" /><figcaption class="quiet">{caption}</figcaption></figure>
         },
         Reading::Plot(spans) => {
-            let [low, high] = spans.iter().fold([f64::MAX, f64::MIN], |all, own| [all[0].min(own[0]), all[1].max(own[1])]);
-            let points = spans.iter().enumerate().flat_map(|(at, own)| own.map(|y| (at, (high - y) / (high - low).max(1e-30))));
+            let [low, high] =
+                spans.iter().fold([f64::MAX, f64::MIN], |all, own| [all[0].min(own[0]), all[1].max(own[1])]);
+            let points =
+                spans.iter().enumerate().flat_map(|(at, own)| own.map(|y| (at, (high - y) / (high - low).max(1e-30))));
             let points: String = points.map(|(x, y)| format!("{x},{y:.3} ")).collect();
             let caption = format!("From {} to {}", short(low), short(high));
             html! {
@@ -93,9 +95,16 @@ pub fn answer(own: &Answer, names: [&str; 2], ask: &Callback<Question>, act: &Ca
     };
     match own {
         Answer::Look(value, own) => look(own, *value, ask),
-        Answer::Explained(method, own) => html! { <><b>{method_name(*method)}</b>{reading(own, None, &Callback::noop())}</> },
-        Answer::Starts(starts) if starts.is_empty() => html! { <p class="note passed">{"On the CPU, every tensor is finite."}</p> },
-        Answer::Starts(starts) => starts.iter().map(|own| html! { <p class="note error">{format!("On the CPU, {own}. ")}{node(0, &own.node)}</p> }).collect(),
+        Answer::Explained(method, own) => {
+            html! { <><b>{method_name(*method)}</b>{reading(own, None, &Callback::noop())}</> }
+        }
+        Answer::Starts(starts) if starts.is_empty() => {
+            html! { <p class="note passed">{"On the CPU, every tensor is finite."}</p> }
+        }
+        Answer::Starts(starts) => starts
+            .iter()
+            .map(|own| html! { <p class="note error">{format!("On the CPU, {own}. ")}{node(0, &own.node)}</p> })
+            .collect(),
         Answer::Parted(_, parting) if parting.first_nodes == [None, None] => {
             html! { <p class="note passed">{"The two runs agree."}</p> }
         }
