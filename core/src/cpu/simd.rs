@@ -56,7 +56,8 @@ pub fn dispatch<K: Kernel>(kernel: K) -> K::Output {
                 kernel.run::<Portable<4>, 4>()
             }
         }
-        all(target_arch = "wasm32", target_feature = "simd128") => { kernel.run::<simd128::Vector, 5>() }
+        // With five rows, V8 runs out of registers on x86-64.
+        all(target_arch = "wasm32", target_feature = "simd128") => { kernel.run::<simd128::Vector, 4>() }
         target_arch = "aarch64" => { kernel.run::<neon::Vector, 12>() }
         _ => { kernel.run::<Portable<4>, 4>() }
     }
