@@ -35,7 +35,7 @@ def backend():
 
 @pytest.fixture
 def app(browsers, backend, site):
-    with browsers[backend].new_context(viewport={"width": 1400, "height": 900}) as context:
+    with browsers[backend].new_context(viewport={"width": 1400, "height": 900}, service_workers="block") as context:
         app = browser.App(context.new_page(), site)
         yield app
         assert app.errors == []

@@ -8,12 +8,20 @@ use tensorlathe_core::{Device, Format, ImageLayout, Model, OpenOptions, Result, 
 
 use crate::inside::{Explaining, Given};
 
+const EXAMPLES: &str = "Examples:
+  tensorlathe inspect model.onnx --shape image=1,3,h,w
+  tensorlathe convert saved_model/ -o model.onnx
+  tensorlathe convert model.keras -o model.tflite --quantize int8 --calibration pictures/
+  tensorlathe verify saved_model/ model.onnx
+  tensorlathe run model.tflite --input cat.jpg -o outputs.npz
+  tensorlathe serve model.onnx";
+
 /// Inspect, convert, run and verify TensorFlow, Keras, TF.js, TFLite, ONNX and StableHLO models.
 ///
 /// MODEL is a file, a SavedModel folder or a zip of either. The exit status is 0 on success, 1 when the model or a
 /// check fails, and 2 on bad usage.
 #[derive(Parser)]
-#[command(name = "tensorlathe", version)]
+#[command(name = "tensorlathe", version, after_help = EXAMPLES)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
@@ -48,6 +56,9 @@ pub enum Command {
         /// Use TFLite's fused LSTM, which keeps its state from one run to the next
         #[arg(long)]
         fuse_lstm: bool,
+        /// Put the weights in OUT.onnx.data, or after a TFLite file's tables [default: only past 2 GiB]
+        #[arg(long, conflicts_with = "asked")]
+        external_data: bool,
         #[command(flatten)]
         quantizing: Box<crate::quantize::Options>,
         #[command(flatten)]
@@ -145,6 +156,18 @@ pub enum Command {
         #[command(flatten)]
         reading: Reading,
     },
+    /// Open the page, on this machine only
+    Serve {
+        model: Option<PathBuf>,
+        /// [default: any that is free]
+        #[arg(long, default_value_t = 0, hide_default_value = true)]
+        port: u16,
+        /// The built site [default: the one in this program]
+        #[arg(long, value_name = "FOLDER")]
+        site: Option<PathBuf>,
+    },
+    /// Print a shell's completions
+    Completions { shell: clap_complete::Shell },
     /// Print where the page draws each box and wire
     #[command(hide = true)]
     Picture {

@@ -1,11 +1,13 @@
 //! Reads models from disk, and writes results so that a failure leaves no half file.
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
+use tempfile::NamedTempFile;
 use tensorlathe_core::{Blob, Error, Files, Result};
 
 /// A folder with more files than this is not a model's.
@@ -70,10 +72,38 @@ pub fn refuse_overwriting<'a>(output: &Path, inputs: impl IntoIterator<Item = &'
     Ok(())
 }
 
+/// Files in one folder that take their names only once all are whole.
+pub struct Outputs<'a> {
+    beside: &'a Path,
+    files: Vec<(PathBuf, NamedTempFile)>,
+}
+
+impl<'a> Outputs<'a> {
+    pub fn beside(path: &'a Path) -> Self {
+        Self { beside: path, files: vec![] }
+    }
+
+    pub fn append(&mut self, name: impl AsRef<OsStr>, bytes: &[u8]) -> Result<()> {
+        let path = self.beside.with_file_name(name);
+        let at = self.files.iter().position(|own| own.0 == path).unwrap_or(self.files.len());
+        if at == self.files.len() {
+            let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+            // Opened by hand, since a temporary file would otherwise be readable by its owner alone.
+            let temporary = tempfile::Builder::new().make_in(folder, |path| File::create_new(path));
+            self.files.push((path.clone(), temporary.map_err(|error| failed(&path, error))?));
+        }
+        self.files[at].1.as_file_mut().write_all(bytes).map_err(|error| failed(&path, error))
+    }
+
+    /// The first file, which names the others, comes last.
+    pub fn finish(self) -> Result<()> {
+        let mut files = self.files.into_iter().rev();
+        files.try_for_each(|(path, file)| file.persist(&path).map(drop).map_err(|error| failed(&path, error.error)))
+    }
+}
+
 pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    // Opened by hand, since a temporary file would otherwise be readable by its owner alone.
-    let temporary = tempfile::Builder::new().make_in(folder, |path| File::create_new(path));
-    let written = temporary.and_then(|mut file| file.write_all(bytes).and_then(|()| Ok(file.persist(path)?)));
-    written.map(drop).map_err(|error| failed(path, error))
+    let mut outputs = Outputs::beside(path);
+    outputs.append(path.file_name().ok_or_else(|| failed(path, "this names no file"))?, bytes)?;
+    outputs.finish()
 }

@@ -170,11 +170,11 @@ impl Explaining {
         };
         let arrays = if let Some(method) = method {
             let asked = Explanation { method, of: self.of.clone(), element: self.element, by: self.wrt.clone() };
-            let found = trial.explain(&asked, &|_| {}).await?;
+            let found = trial.explain(&asked, &crate::progress_bar()).await?;
             lines.push(format!("element {} of {}, by {}", found.element, found.of, found.by));
             vec![(found.by, found.map)]
         } else {
-            let found = trial.sensitivities(self.of.as_deref(), &|_| {}).await?;
+            let found = trial.sensitivities(self.of.as_deref(), &crate::progress_bar()).await?;
             lines.extend(found.iter().take(SENSITIVITIES_SHOWN).map(|(node, ratio)| format!("{ratio:6.1} dB  {node}")));
             found
                 .into_iter()

@@ -8,6 +8,7 @@ mod json;
 mod npz;
 mod place;
 mod quantize;
+mod serve;
 mod text;
 
 use std::io::Write;
@@ -16,7 +17,8 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use args::{Backend, Cli, Command, Reading};
-use clap::Parser;
+use clap::{CommandFactory, Parser};
+use indicatif::{ProgressBar, ProgressFinish};
 use tensorlathe_core::view::{Diff, Rearrangement, Style, View};
 use tensorlathe_core::{Accelerator, ConvertOptions, Error, Model, Result};
 use tensorlathe_gpu::Gpu;
@@ -49,7 +51,7 @@ async fn execute(command: Command) -> Result<bool> {
             })?;
             Ok(true)
         }
-        Command::Convert { model: path, reading, output, opset, dialect, layout, fuse_lstm, quantizing } => {
+        Command::Convert { model: path, reading, output, opset, dialect, layout, fuse_lstm, external_data, quantizing } => {
             let mut options = ConvertOptions::new(args::target(&output, opset, dialect));
             (options.opset, options.dialect) = (opset, dialect.map(Into::into).unwrap_or_default());
             (options.layout, options.fuse_lstm) = (layout.map(Into::into), fuse_lstm);
@@ -57,22 +59,15 @@ async fn execute(command: Command) -> Result<bool> {
             if let Some(recipe) = quantizing.recipe()? {
                 return quantizing.run(&reading.open(&path)?, &options, &recipe, [&path, &output]).await.map(|()| true);
             }
-            let converted = reading.open(&path)?.convert(&options, &|_| {})?;
-            disk::write(&output, &converted.bytes)?;
-            converted.changes.iter().for_each(|change| eprintln!("{}", text::printable(&change.to_string())));
-            eprintln!(
-                "wrote {} ({} bytes); `tensorlathe verify` checks it against its source",
-                output.display(),
-                converted.bytes.len()
-            );
-            Ok(true)
+            options.external_data = external_data;
+            convert(&reading.open(&path)?, &options, &output).map(|()| true)
         }
         Command::Run { model: path, reading, given, output, float16 } => {
             disk::refuse_overwriting(&output, [&path].into_iter().chain(&given.input))?;
             let model = reading.open(&path)?;
             let inputs = given.inputs_or_random(&model)?;
             let gpu = accelerator(given.backend, float16).await?;
-            let run = model.runner(gpu.clone()).run(&inputs, &|_| {}).await?;
+            let run = model.runner(gpu.clone()).run(&inputs, &progress_bar()).await?;
             disk::write(&output, &npz::encode(&run.outputs)?)?;
             eprintln!("{}", text::placement(gpu.map(|gpu| gpu.name()).as_deref(), &run.placement));
             Ok(true)
@@ -110,6 +105,12 @@ async fn execute(command: Command) -> Result<bool> {
             }
             print(&json::picture(&view.picture()).to_string()).map(|()| true)
         }
+        Command::Serve { model, port, site } => serve::serve(model.as_deref(), site.as_deref(), port).map(|()| true),
+        Command::Completions { shell } => {
+            let mut script = vec![];
+            clap_complete::generate(shell, &mut Cli::command(), "tensorlathe", &mut script);
+            print(&String::from_utf8_lossy(&script)).map(|()| true)
+        }
         Command::Ops { format } => {
             let format = serde_json::from_value(format.into()).map_err(Error::new)?;
             print(&tensorlathe_core::supported_ops(format).join("\n")).map(|()| true)
@@ -123,10 +124,7 @@ async fn execute(command: Command) -> Result<bool> {
             let options = ConvertOptions::new(args::target(&output, None, None));
             disk::refuse_overwriting(&output, [&path])?;
             let gradient = reading.open(&path)?.gradient(&of, &wrt.iter().map(String::as_str).collect::<Vec<_>>())?;
-            let converted = gradient.convert(&options, &|_| {})?;
-            disk::write(&output, &converted.bytes)?;
-            eprintln!("wrote {} ({} bytes)", output.display(), converted.bytes.len());
-            Ok(true)
+            convert(&gradient, &options, &output).map(|()| true)
         }
         Command::Explain { model, explaining, given, reading } => {
             disk::refuse_overwriting(&explaining.output, [&model].into_iter().chain(&given.input))?;
@@ -145,11 +143,30 @@ async fn execute(command: Command) -> Result<bool> {
             let other = open_counterpart(&other, &reading)?.converted_with(layout.map(Into::into));
             let model = reading.open(&model)?;
             let check =
-                model.compare(&other, given.inputs(&model)?, accelerator(given.backend, false).await?, &|_| {}).await?;
+                model.compare(&other, given.inputs(&model)?, accelerator(given.backend, false).await?, &progress_bar()).await?;
             print(&text::check(&check, [model.name(), other.name()]))?;
             Ok(check.passed)
         }
     }
+}
+
+fn convert(model: &Model, options: &ConvertOptions, output: &std::path::Path) -> Result<()> {
+    let (mut files, name, mut size) = (disk::Outputs::beside(output), output.file_name().unwrap_or_default(), 0);
+    let mut sink = |name: &str, bytes: &[u8]| {
+        size += bytes.len();
+        files.append(name, bytes)
+    };
+    let (_, changes) = model.convert_into(options, Some(&name.to_string_lossy()), &mut sink, &progress_bar())?;
+    files.finish()?;
+    changes.iter().for_each(|change| eprintln!("{}", text::printable(&change.to_string())));
+    eprintln!("wrote {} ({size} bytes); `tensorlathe verify` checks it", output.display());
+    Ok(())
+}
+
+/// It takes the share that is done. It is drawn only on a terminal, and goes when it is dropped.
+fn progress_bar() -> impl Fn(f32) {
+    let bar = ProgressBar::new(1000).with_finish(ProgressFinish::AndClear);
+    move |share| bar.set_position((share * 1000.0) as u64)
 }
 
 /// The second model may be a sibling of the first, to which the options apply too, or its conversion, which already

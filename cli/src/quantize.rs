@@ -4,7 +4,6 @@ use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{ArgGroup, Args};
-use indicatif::{ProgressBar, ProgressFinish};
 use serde::de::DeserializeOwned;
 use tensorlathe_core::quantize::{Io, Layer, Method, Mode, Quantized, Recipe, Report};
 use tensorlathe_core::{ConvertOptions, Error, Model, Result};
@@ -14,7 +13,6 @@ use crate::disk;
 use crate::text::{printable, table};
 
 const WORST_SHOWN: usize = 10;
-const STEPS: f32 = 1000.0;
 
 /// Takes one of the names that a recipe has for a setting.
 pub fn named<T: DeserializeOwned + Clone + Send + Sync + 'static>(
@@ -108,11 +106,9 @@ impl Options {
         let data = self.calibration.as_deref().map(disk::files).transpose()?;
         let has_samples = data.is_some() || recipe.random_samples > 0;
         let gpu = if has_samples { crate::accelerator(self.backend, false).await? } else { None };
-        let bar = ProgressBar::new(STEPS as u64).with_finish(ProgressFinish::AndClear);
         let Quantized { converted, report, recipe } = model
-            .quantize(options, recipe, data.as_ref(), gpu, &|share| bar.set_position((share * STEPS) as u64))
+            .quantize(options, recipe, data.as_ref(), gpu, &crate::progress_bar())
             .await?;
-        drop(bar);
         disk::write(output, &converted.bytes)?;
         if let Some(path) = &self.save_recipe {
             disk::write(path, recipe.to_json()?.as_bytes())?;

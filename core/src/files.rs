@@ -1,11 +1,10 @@
-//! The files that make up a model, and the file that a conversion gives. This crate opens none itself.
+//! The files that make up a model. This crate opens none itself.
 
 use std::io::{self, BufReader, Cursor, Read, Seek, SeekFrom};
 use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::ir::Constant;
 use crate::{Error, Result, limits};
 
 /// Bytes that can be read at any offset.
@@ -89,6 +88,18 @@ impl Seek for Reader {
     }
 }
 
+/// A Git LFS pointer or an error page has no more bytes than this.
+const MOST_STAND_IN_BYTES: u64 = 1 << 20;
+
+/// Refuses what a failed download leaves in a file's place, by its first bytes.
+pub(crate) fn refuse_stand_in(head: &[u8]) -> Result<()> {
+    let text = String::from_utf8_lossy(head).trim_start_matches('\u{feff}').trim_start().to_lowercase();
+    ensure!(!text.starts_with("version https://git-lfs"), "this is a Git LFS pointer, not the file; run `git lfs pull`");
+    let is_page = ["<!doctype", "<!--", "<html", "<head", "<?xml"].iter().any(|start| text.starts_with(start));
+    ensure!(!is_page, "this is a web page, not the file; download the raw file");
+    Ok(())
+}
+
 type Finder = dyn Fn(&str) -> Option<Arc<dyn Blob>> + Send + Sync;
 
 /// A model's files: one file, the contents of a folder, or a zip of either.
@@ -135,7 +146,11 @@ impl Files {
         let exact = namesakes.iter().find(|file| file.path.eq_ignore_ascii_case(&whole));
         let added = exact.or(namesakes.first().filter(|_| namesakes.len() == 1)).map(|&file| file.clone());
         let found = added.or_else(|| Some(File { blob: self.finder.as_ref()?(&path)?, path: path.clone() }));
-        found.ok_or_else(|| invalid!("{path} is missing; open the model together with its whole folder"))
+        let found = found.ok_or_else(|| invalid!("{path} is missing; open the model together with its whole folder"))?;
+        if found.size() <= MOST_STAND_IN_BYTES {
+            refuse_stand_in(&found.read(0, found.size().min(64))?).map_err(|error| error.within(&path))?;
+        }
+        Ok(found)
     }
 
     pub(crate) fn unzipped(zip: &File) -> Result<Self> {
@@ -154,36 +169,5 @@ impl Files {
             }
         }
         Ok(files)
-    }
-}
-
-/// A file being written, in which weights are still recipes.
-#[derive(Default)]
-pub(crate) struct Draft {
-    pieces: Vec<(Vec<u8>, Option<Constant>)>,
-    size: u64,
-}
-
-impl Draft {
-    /// Appends bytes, and then a constant's data.
-    pub fn push(&mut self, bytes: Vec<u8>, constant: Option<Constant>) {
-        self.size += bytes.len() as u64 + constant.as_ref().map_or(0, Constant::byte_count);
-        self.pieces.push((bytes, constant));
-    }
-
-    /// Evaluates the weights, one at a time, into the finished file.
-    pub fn finish(self, progress: &dyn Fn(f32)) -> Result<Bytes> {
-        if self.size > limits::BYTES as u64 {
-            unsupported!("the result would have {} bytes, past the limit of 2 GiB", self.size);
-        }
-        let mut file = Vec::with_capacity(self.size as usize);
-        for (bytes, constant) in self.pieces {
-            file.extend(bytes);
-            if let Some(constant) = constant {
-                file.extend_from_slice(constant.tensor()?.bytes());
-            }
-            progress(file.len() as f32 / self.size as f32);
-        }
-        Ok(file.into())
     }
 }

@@ -1,4 +1,4 @@
-//! Reads TensorFlow, Keras, TF.js, TFLite and ONNX models, infers every shape, converts them and runs them.
+//! Reads TensorFlow, Keras, TF.js, TFLite, ONNX and StableHLO models, infers every shape, converts them and runs them.
 //!
 //! This crate uses no browser, GPU or file system: it is given [`Files`], and gives back bytes.
 //!
@@ -15,6 +15,11 @@
 //! let converted = model.convert(&ConvertOptions::new(Format::Tflite), &|_| {})?;
 //! let check = pollster::block_on(model.compare(&converted.model, None, None, &|_| {}))?;
 //! assert!(check.passed);
+//!
+//! let inputs = [("x".to_string(), tensorlathe_core::Tensor::new(&[1, 4], vec![-1f32, 2.0, -3.0, 4.0])?)];
+//! let output = &model.inspect().outputs[0].name;
+//! let run = pollster::block_on(model.gradient(output, &["x"])?.runner(None).run(&inputs, &|_| {}))?;
+//! assert_eq!(run.outputs[0].1.values::<f32>(), Some(&[0.0, 1.0, 0.0, 1.0][..]));
 //! # Ok::<(), tensorlathe_core::Error>(())
 //! ```
 
@@ -22,6 +27,7 @@
 mod error;
 
 mod build;
+mod draft;
 mod files;
 mod formats;
 mod gradient;

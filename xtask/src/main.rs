@@ -13,6 +13,7 @@ use anyhow::{Context, Result, bail, ensure};
 const USAGE: &str = "usage: cargo xtask TASK
   serve [PORT]       build the page and serve it on 127.0.0.1
   build              build the page into dist/
+  package            build the page, and pack it for npm into target/
   test [PYTEST ARGS] run the tests; with arguments, only the Python ones that they pick
   lint               run the formatters' checks, the linters and the type checkers
   bench              time four models in a browser, beside ONNX Runtime Web and LiteRT.js
@@ -21,6 +22,7 @@ const USAGE: &str = "usage: cargo xtask TASK
   bench shapes       count inferred shapes, beside ONNX, ONNX Runtime and TensorFlow
   bench opening      time reading and shape inference in a browser
   bench native       time the command's CPU kernels, beside ONNX Runtime
+  bench huge         open a 5 GB model and convert a 3 GB one in a browser
   bench viewers      time opening and drawing models, beside Netron
   bench converters   convert models, beside TFLiteConverter, tf2onnx, onnx2tf and onnxslim";
 
@@ -40,10 +42,11 @@ fn run_task() -> Result<()> {
     match args.split_first().map(|(task, rest)| (task.as_str(), rest)) {
         Some(("serve", port)) => server::serve(&site::build()?, port.first().map_or(Ok(8080), |port| port.parse())?),
         Some(("build", [])) => site::build().map(drop),
+        Some(("package", [])) => setup::node_packages(".").and_then(|()| site::pack(&site::build()?)),
         Some(("test", args)) => test(args),
         Some(("lint", [])) => lint(),
         Some(("bench", [name]))
-            if ["shapes", "opening", "converters", "viewers", "native", "accuracy"].contains(&name.as_str()) =>
+            if ["shapes", "opening", "converters", "viewers", "native", "accuracy", "huge"].contains(&name.as_str()) =>
         {
             run(&mut python(&prepare()?, &format!("bench.{name}")))
         }
@@ -81,6 +84,7 @@ fn python(interpreter: &Path, module: &str) -> Command {
 fn test(args: &[String]) -> Result<()> {
     let interpreter = prepare()?;
     setup::node_packages(".")?;
+    site::pack(Path::new("dist"))?;
     if args.is_empty() {
         run(&mut cargo("test --locked --profile checked"))?;
     }

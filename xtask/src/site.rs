@@ -1,7 +1,9 @@
 //! Builds the site: a folder for any static host.
 
 use std::fs;
+use std::hash::{DefaultHasher, Hasher};
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::Result;
 use wasm_bindgen_cli_support::Bindgen;
@@ -28,7 +30,38 @@ pub fn build() -> Result<PathBuf> {
     copy(Path::new("static"), &site)?;
     copy(Path::new("web/js"), &site)?;
     fs::copy("index.html", site.join("index.html"))?;
+    list_for_offline(&site)?;
     Ok(site)
+}
+
+/// Tells the service worker which files the page needs, and which version of them this is.
+fn list_for_offline(site: &Path) -> Result<()> {
+    let (mut names, mut hasher) = (vec![], DefaultHasher::new());
+    for entry in walkdir::WalkDir::new(site).sort_by_file_name() {
+        let path = entry?.into_path();
+        let name = path.strip_prefix(site)?.to_string_lossy().replace('\\', "/");
+        if path.is_file() && !name.ends_with(".ts") && !name.starts_with("node") && name != "offline.js" {
+            hasher.write(&fs::read(&path)?);
+            names.push(name);
+        }
+    }
+    let script = fs::read_to_string(site.join("offline.js"))?.replace(r#"[""]"#, &format!("{names:?}"));
+    Ok(fs::write(site.join("offline.js"), script.replace(r#"VERSION = """#, &format!(r#"VERSION = "{:x}""#, hasher.finish())))?)
+}
+
+/// Packs the built site and its types for npm, into `target/`.
+pub fn pack(site: &Path) -> Result<()> {
+    let (package, npm) = (Path::new("target/npm"), which::which("npm")?);
+    if package.exists() {
+        fs::remove_dir_all(package)?;
+    }
+    copy(site, package)?;
+    for (from, to) in [("web/package.json", "package.json"), ("docs/embedding.md", "README.md"), ("LICENSE", "LICENSE")] {
+        fs::copy(from, package.join(to))?;
+    }
+    let types = "exec -- tsc --noEmit false --declaration --emitDeclarationOnly --outDir target/npm";
+    run(Command::new(&npm).args(types.split(' ')))?;
+    run(Command::new(npm).args(["pack", "--silent", "--pack-destination", ".."]).current_dir(package))
 }
 
 fn copy(from: &Path, to: &Path) -> Result<()> {

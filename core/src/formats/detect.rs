@@ -5,10 +5,13 @@ use prost::encoding::{DecodeContext, WireType, decode_key, skip_field};
 use super::scanner::Scanner;
 use super::{keras, onnx, stablehlo, tf, tfjs, tflite};
 use crate::Result;
-use crate::files::{File, Files};
+use crate::files::{File, Files, refuse_stand_in};
 use crate::source::{Format, Source};
 
 const KNOWN: &str = "Tensorlathe opens TensorFlow, Keras, TF.js, TFLite, ONNX and StableHLO models, and MLIR text";
+const PICKLE: &str = "this is a PyTorch checkpoint, or another pickle; export the model with torch.onnx.export";
+/// The tables of a TFLite file that is too large to read whole lie within this many bytes of its start.
+const TABLE_BYTES: u64 = 64 << 20;
 
 #[derive(Clone, Copy)]
 enum Content {
@@ -33,7 +36,8 @@ pub fn read(files: &Files, signature: Option<&str>) -> Result<(String, Source)> 
 fn read_as(content: Content, file: &File, files: &Files, signature: Option<&str>) -> Result<Source> {
     let side_file = |path: &str| files.beside(file, path);
     let skimmed = matches!(content, Content::Model(Format::Onnx)).then(|| onnx::skim(file)).flatten();
-    let source = skimmed.map_or_else(|| file.read_all(), Ok).and_then(|bytes| {
+    let is_huge = matches!(content, Content::Model(Format::Tflite)) && file.size() > crate::limits::BYTES as u64;
+    let source = skimmed.map_or_else(|| file.read(0, if is_huge { TABLE_BYTES } else { file.size() }), Ok).and_then(|bytes| {
         let (format, bytes) = match content {
             Content::Zip => bail!("this is another zip; unpack it first"),
             Content::Model(
@@ -57,7 +61,7 @@ fn read_as(content: Content, file: &File, files: &Files, signature: Option<&str>
             Format::Keras if bytes.starts_with(b"\x89HDF") => keras::read_hdf5(bytes),
             Format::Keras => keras::read_archive(bytes, &side_file),
             Format::Tfjs => tfjs::read(bytes, &side_file),
-            Format::Tflite => tflite::read(bytes, signature),
+            Format::Tflite => tflite::read(bytes, file, signature),
             Format::Onnx => onnx::read(bytes, &|path| path.map_or_else(|| Ok(file.clone()), side_file)),
             Format::Mlir | Format::StableHlo => stablehlo::read(&bytes, format == Format::Mlir, signature),
         }
@@ -95,6 +99,7 @@ fn choose(files: &Files) -> Result<(&File, Content)> {
         all.iter().filter(|file| extensions.contains(&extension(file).as_str())).collect::<Vec<_>>()
     };
     let named = |name: &str| all.iter().filter(|file| file.name().eq_ignore_ascii_case(name)).collect::<Vec<_>>();
+    ensure!(named("data.pkl").is_empty() || !with(&["onnx", "tflite", "pb"]).is_empty(), "{PICKLE}");
     let metas = with(&["meta"]);
     let latest = metas.first().and_then(|meta| latest_checkpoint(meta, files)).map(|prefix| format!("{prefix}.meta"));
     // The first of these that names any file decides.
@@ -111,9 +116,6 @@ fn choose(files: &Files) -> Result<(&File, Content)> {
     let candidates = candidates.unwrap_or_else(|| all.iter().filter(|file| sniff(file).is_ok()).collect());
     match candidates.as_slice() {
         [file] => identify(*file),
-        [] if all.iter().any(|file| file.name() == "data.pkl") => {
-            bail!("this is a PyTorch checkpoint; export it as ONNX")
-        }
         [] => bail!("none of these {} files is a model. {KNOWN}", all.len()),
         several => {
             let paths: Vec<&str> = several.iter().take(8).map(|file| file.path.as_str()).collect();
@@ -124,6 +126,7 @@ fn choose(files: &Files) -> Result<(&File, Content)> {
 
 fn sniff(file: &File) -> Result<Content> {
     let head = file.read(0, file.size().min(1 << 16))?;
+    refuse_stand_in(&head)?;
     let text = String::from_utf8_lossy(&head);
     let text = text.trim_start_matches('\u{feff}').trim_start();
     let format = match &head[..] {
@@ -139,11 +142,9 @@ fn sniff(file: &File) -> Result<Content> {
                 Format::Tfjs
             }
         }
-        _ if text.starts_with("version https://git-lfs") => {
-            bail!("this is a Git LFS pointer, not a model; run `git lfs pull`")
-        }
-        _ if text.starts_with("<!") || text.starts_with("<html") => {
-            bail!("this is a web page, not a model; download the raw file")
+        [0x80, 2..=5, ..] => bail!("{PICKLE}"),
+        [b'G', b'G', b'U', b'F', ..] | [_, _, _, _, 0, 0, 0, 0, b'{', b'"', ..] => {
+            bail!("this file holds weights, but no graph; export the model as ONNX")
         }
         _ if extension(file) == "index" || extension(file).starts_with("data-") => {
             bail!("this is part of a checkpoint, which holds no graph; open it together with its .meta file")

@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Model, OpenOptions};
 use crate::Result;
-use crate::files::{Draft, Files};
+use crate::draft::Draft;
+use crate::files::Files;
 use crate::formats::mlir::{self, Dialect};
 use crate::formats::{onnx, stablehlo, tf, tflite};
 use crate::ir::{self, Graph};
@@ -14,7 +15,7 @@ use crate::passes::{self, Change, Pipeline, quantized};
 use crate::prim::{Layout, Prim};
 use crate::raise::Raised;
 use crate::refusal::Obstacle;
-use crate::source::{Format, ValueId};
+use crate::source::{Attachments, Format, ValueId};
 
 /// What to convert to.
 #[derive(Clone, Debug)]
@@ -30,6 +31,8 @@ pub struct ConvertOptions {
     pub layout: Option<ImageLayout>,
     /// Whether to use TFLite's fused LSTM. Unlike the source, it keeps its state from one run to the next.
     pub fuse_lstm: bool,
+    /// Whether weights go outside the graph even below 2 GiB. For ONNX, that takes [`Model::convert_into`].
+    pub external_data: bool,
 }
 
 /// The order of the axes in a batch of images.
@@ -51,7 +54,7 @@ impl ImageLayout {
 impl ConvertOptions {
     /// The defaults for a target.
     pub fn new(to: Format) -> Self {
-        Self { to, opset: None, dialect: Dialect::default(), layout: None, fuse_lstm: false }
+        Self { to, opset: None, dialect: Dialect::default(), layout: None, fuse_lstm: false, external_data: false }
     }
 
     pub(super) fn pipeline(&self) -> Pipeline {
@@ -125,43 +128,85 @@ impl Model {
     /// `suffix` goes into the result's name.
     pub(super) fn written(
         &self,
-        mut graph: Graph,
+        graph: Graph,
         lowered: &Lowered,
         options: &ConvertOptions,
         pipeline: &Pipeline,
         suffix: Option<&str>,
         progress: &dyn Fn(f32),
     ) -> Result<Converted> {
-        let (bytes, extension) = match options.to {
+        let bytes = self.finished(&self.drafts(&graph, lowered, options, pipeline, None)?[0], options, progress)?;
+        let model = self.read_back(graph, options, &Files::from_bytes(&self.result_name(options, suffix), bytes.clone()))?;
+        Ok(Converted { bytes, model, changes: pipeline.finish() })
+    }
+
+    /// What a TFLite result keeps of the source's metadata.
+    fn kept(&self, options: &ConvertOptions) -> Attachments {
+        let keeps_ports = !self.request.is_cut() && self.request.probe.is_none() && options.layout.is_none();
+        if keeps_ports && options.to == Format::Tflite { self.source.attachments.clone() } else { Default::default() }
+    }
+
+    /// The result's files. There is a second only if a `data_file` may be written, and is wanted.
+    pub(super) fn drafts(
+        &self,
+        graph: &Graph,
+        lowered: &Lowered,
+        options: &ConvertOptions,
+        pipeline: &Pipeline,
+        data_file: Option<&str>,
+    ) -> Result<Vec<Draft>> {
+        let is_outside = |inside: &Draft| options.external_data || !inside.fits_in_memory();
+        Ok(vec![match options.to {
             Format::Tflite => {
                 let key = self.source.signatures.first().map_or("serving_default", String::as_str);
-                let keeps_ports = !self.request.is_cut() && options.layout.is_none();
-                let kept = if keeps_ports { self.source.attachments.clone() } else { Default::default() };
-                let model = tflite::write(&tflite::raise(&graph, pipeline)?, key, &kept.buffers)?.finish(progress)?;
-                (tflite::metadata::append_files(model, &kept)?, "tflite")
+                let (raised, kept) = (tflite::raise(graph, pipeline)?, self.kept(options));
+                let inside = tflite::write(&raised, key, &kept.buffers, false)?;
+                if is_outside(&inside) { tflite::write(&raised, key, &kept.buffers, true)? } else { inside }
             }
-            Format::Onnx => (self.to_onnx(&graph, lowered, options.opset, pipeline)?.finish(progress)?, "onnx"),
-            Format::GraphDef => (tf::write(&tf::raise(&graph, pipeline)?)?.finish(progress)?, "pb"),
-            Format::Mlir => (mlir::write(&graph, options.dialect, pipeline)?.into(), "mlir"),
-            Format::StableHlo => (mlir::write(&graph, Dialect::StableHlo, pipeline)?.into(), "mlir"),
+            Format::Onnx => {
+                let (raised, opset) = raise_onnx(graph, options.opset, pipeline)?;
+                let is_own = |own: &&(String, String)| self.format() == Format::Onnx && own.0 != "opset" && own.0 != "producer";
+                let metadata: Vec<_> = self.source.metadata.iter().filter(is_own).cloned().collect();
+                let write = |file| onnx::write(&raised, opset, &lowered.labels, &metadata, &lowered.graph.states, file);
+                let inside = write(None)?;
+                return if is_outside(&inside[0]) { write(data_file) } else { Ok(inside) };
+            }
+            Format::GraphDef => tf::write(&tf::raise(graph, pipeline)?)?,
+            Format::Mlir => mlir::write(graph, options.dialect, pipeline)?.into_bytes().into(),
+            Format::StableHlo => mlir::write(graph, Dialect::StableHlo, pipeline)?.into_bytes().into(),
             _ => unsupported!("the targets are TFLite, ONNX, a frozen graph, StableHLO and MLIR text"),
+        }])
+    }
+
+    pub(super) fn finished(&self, draft: &Draft, options: &ConvertOptions, progress: &dyn Fn(f32)) -> Result<Bytes> {
+        tflite::metadata::append_files(draft.finish(progress)?, &self.kept(options))
+    }
+
+    pub(super) fn result_name(&self, options: &ConvertOptions, suffix: Option<&str>) -> String {
+        let extension = match options.to {
+            Format::Tflite => "tflite",
+            Format::Onnx => "onnx",
+            Format::GraphDef => "pb",
+            _ => "mlir",
         };
-        if options.to == Format::Tflite || (options.to, options.dialect) == (Format::Mlir, Dialect::Tfl) {
-            graph.inputs.truncate(graph.inputs.len() - graph.states.len());
-            graph.outputs.truncate(graph.outputs.len() - graph.states.len());
-        }
         let stem =
             self.name.rsplit_once('.').filter(|_| self.format() != Format::SavedModel || self.name.ends_with(".zip"));
         let stem = stem.map_or(self.name.as_str(), |(stem, _)| stem).trim_end_matches(".pb");
         let suffix = suffix.or((options.to == self.format()).then_some("converted"));
-        let name = [stem].into_iter().chain(suffix).chain([extension]).collect::<Vec<_>>().join(".");
-        let read_back =
-            Model::open(&Files::from_bytes(&name, bytes.clone()), &OpenOptions::default()).and_then(|model| {
-                same_interface(&graph, model.lowered.complete_graph()?)?;
-                Ok(model)
-            });
-        let model = read_back.map_err(|error| error.within("the written file does not read back"))?;
-        Ok(Converted { bytes, model: model.converted_with(options.layout), changes: pipeline.finish() })
+        [stem].into_iter().chain(suffix).chain([extension]).collect::<Vec<_>>().join(".")
+    }
+
+    /// Opens what was written of `graph`, and checks its inputs and outputs.
+    pub(super) fn read_back(&self, mut graph: Graph, options: &ConvertOptions, files: &Files) -> Result<Model> {
+        if options.to == Format::Tflite || (options.to, options.dialect) == (Format::Mlir, Dialect::Tfl) {
+            graph.inputs.truncate(graph.inputs.len() - graph.states.len());
+            graph.outputs.truncate(graph.outputs.len() - graph.states.len());
+        }
+        let model = Model::open(files, &OpenOptions::default()).and_then(|model| {
+            same_interface(&graph, model.lowered.complete_graph()?)?;
+            Ok(model.converted_with(options.layout))
+        });
+        model.map_err(|error| error.within("the written file does not read back"))
     }
 
     /// The nodes that a conversion would be refused for. Nothing is written, and no large weight is computed.
@@ -188,14 +233,6 @@ impl Model {
         let nodes = self.source.graph.nodes.iter().zip(&lowered.needed).filter(|(_, is_needed)| **is_needed);
         let computed = nodes.map(|(node, _)| node).filter(|node| !node.inputs.is_empty() && !node.outputs.is_empty());
         computed.filter(move |node| node.outputs.iter().all(is_known)).map(|node| node.shown_op())
-    }
-
-    fn to_onnx(&self, graph: &Graph, lowered: &Lowered, opset: Option<i64>, pipeline: &Pipeline) -> Result<Draft> {
-        let (raised, chosen) = raise_onnx(graph, opset, pipeline)?;
-        let is_own =
-            |(key, _): &&(String, String)| self.format() == Format::Onnx && key != "opset" && key != "producer";
-        let metadata: Vec<_> = self.source.metadata.iter().filter(is_own).cloned().collect();
-        onnx::write(&raised, chosen, &lowered.labels, &metadata, &lowered.graph.states)
     }
 }
 

@@ -10,6 +10,7 @@ mod quantize;
 mod report;
 mod run;
 pub(crate) mod sample;
+mod stream;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -117,6 +118,12 @@ impl Model {
     /// The name of the model's file or folder.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// The bytes of its files, or of its weights if those are more.
+    #[doc(hidden)]
+    pub fn size(&self) -> u64 {
+        self.source.size
     }
 
     /// The format that it was read from.

@@ -1,9 +1,9 @@
-//! The browser's files as the core's, and back.
+//! The host's files as the core's, and back.
 
 use std::sync::Arc;
 
 use bytes::Bytes;
-use js_sys::{Array, Uint8Array};
+use js_sys::{Array, Reflect, Uint8Array};
 use serde::Deserialize;
 use tensorlathe_core::{Blob, Error, Files, Result};
 use wasm_bindgen::prelude::*;
@@ -12,29 +12,35 @@ use wasm_bindgen::prelude::*;
 pub struct Entry {
     path: String,
     #[serde(with = "serde_wasm_bindgen::preserve")]
-    file: web_sys::Blob,
+    file: JsValue,
     /// Where it was fetched from, if it was.
     url: Option<String>,
 }
 
-#[wasm_bindgen(raw_module = "../beside.js")]
+#[wasm_bindgen(raw_module = "../storage.js")]
 extern "C" {
-    #[wasm_bindgen(js_name = fetchBeside)]
-    fn fetch_beside(url: &str, path: &str) -> Option<web_sys::Blob>;
+    #[wasm_bindgen(js_namespace = storage, catch)]
+    fn read(file: &JsValue, start: f64, end: f64) -> std::result::Result<Uint8Array, JsValue>;
+
+    #[wasm_bindgen(js_namespace = storage)]
+    fn beside(url: &str, path: &str) -> JsValue;
+
+    #[wasm_bindgen(js_namespace = storage)]
+    fn part(bytes: &[u8]) -> JsValue;
+
+    #[wasm_bindgen(js_namespace = storage, js_name = file)]
+    fn joined(name: &str, parts: &Array) -> JsValue;
 }
 
 impl Blob for Entry {
     fn size(&self) -> u64 {
-        self.file.size() as u64
+        Reflect::get(&self.file, &"size".into()).ok().and_then(|own| own.as_f64()).unwrap_or(0.0) as u64
     }
 
     fn read_at(&self, offset: u64, length: usize) -> Result<Bytes> {
-        let range = self.file.slice_with_f64_and_f64(offset as f64, offset as f64 + length as f64);
-        let buffer = range.and_then(|range| web_sys::FileReaderSync::new()?.read_as_array_buffer(&range));
-        let buffer = buffer.map_err(|_| {
-            Error::new(format!("{} cannot be read; it may have changed since it was opened", self.path))
-        })?;
-        Ok(Uint8Array::new(&buffer).to_vec().into())
+        let bytes = read(&self.file, offset as f64, offset as f64 + length as f64).map(|own| own.to_vec()).ok();
+        let changed = || Error::new(format!("{} cannot be read; it may have changed since it was opened", self.path));
+        bytes.filter(|own| own.len() == length).map(Bytes::from).ok_or_else(changed)
     }
 }
 
@@ -42,14 +48,31 @@ pub fn gather(entries: Vec<Entry>) -> Files {
     let mut files = Files::default();
     if let Some(url) = entries.iter().find_map(|entry| entry.url.clone()) {
         files.find_side_files(move |path| {
-            Some(Arc::new(Entry { path: path.into(), file: fetch_beside(&url, path)?, url: None }))
+            let file = Some(beside(&url, path)).filter(JsValue::is_object)?;
+            Some(Arc::new(Entry { path: path.into(), file, url: None }))
         });
     }
     entries.into_iter().for_each(|entry| files.add(&entry.path.clone(), Arc::new(entry)));
     files
 }
 
-pub fn file(name: &str, bytes: &[u8]) -> Result<JsValue> {
-    let file = web_sys::File::new_with_u8_array_sequence(&Array::of1(&Uint8Array::from(bytes)), name);
-    file.map(JsValue::from).map_err(|_| Error::new("the browser could not hold the result"))
+pub fn file(name: &str, bytes: &[u8]) -> JsValue {
+    joined(name, &Array::of1(&part(bytes)))
+}
+
+/// Files that are written a part at a time.
+#[derive(Default)]
+pub struct Written(Vec<(String, Array)>);
+
+impl Written {
+    pub fn append(&mut self, name: &str, bytes: &[u8]) {
+        match self.0.last().filter(|own| own.0 == name) {
+            Some((_, parts)) => _ = parts.push(&part(bytes)),
+            None => self.0.push((name.into(), Array::of1(&part(bytes)))),
+        }
+    }
+
+    pub fn files(&self) -> Array {
+        self.0.iter().map(|(name, parts)| joined(name, parts)).collect()
+    }
 }

@@ -22,6 +22,9 @@ use wasm_bindgen::prelude::*;
 
 fn main() {}
 
+/// A check holds two models and their packed weights, in the 4 GiB that wasm has.
+const MOST_CHECKED_BYTES: u64 = 3 << 29;
+
 #[wasm_bindgen]
 #[derive(Default)]
 pub struct Engine {
@@ -56,13 +59,15 @@ struct Convert {
     dialect: Option<Dialect>,
     layout: Option<ImageLayout>,
     fuse_lstm: Option<bool>,
+    external_data: Option<bool>,
 }
 
 impl From<Convert> for ConvertOptions {
-    fn from(Convert { to, opset, dialect, layout, fuse_lstm }: Convert) -> Self {
+    fn from(Convert { to, opset, dialect, layout, fuse_lstm, external_data }: Convert) -> Self {
         let mut options = Self::new(to);
         (options.opset, options.dialect) = (opset, dialect.unwrap_or_default());
         (options.layout, options.fuse_lstm) = (layout, fuse_lstm.unwrap_or_default());
+        options.external_data = external_data.unwrap_or_default();
         options
     }
 }
@@ -155,9 +160,14 @@ impl Engine {
             "show" => reply(&self.inspector.show(0, &model)),
             "view" => parse(args).and_then(|(side, ask)| self.inspector.answer(side, ask)),
             "convert" => {
-                let converted = model.convert(&parse::<Convert>(args)?.into(), progress)?;
-                self.changes = converted.changes;
-                files::file(self.converted.insert(converted.model).name(), &converted.bytes)
+                let (options, mut written) = (parse::<Convert>(args)?.into(), files::Written::default());
+                let mut sink = |name: &str, bytes: &[u8]| {
+                    written.append(name, bytes);
+                    Ok(())
+                };
+                let (converted, changes) = model.convert_into(&options, None, &mut sink, progress)?;
+                (self.converted, self.changes) = (Some(converted), changes);
+                Ok(written.files().into())
             }
             "quantize" => {
                 let Quantize { target, recipe, data, backend } = parse(args)?;
@@ -166,7 +176,7 @@ impl Engine {
                 let Quantized { converted, report, recipe } =
                     model.quantize(&target.into(), &recipe, data.as_ref(), gpu, progress).await?;
                 self.changes = converted.changes;
-                let file = files::file(converted.model.name(), &converted.bytes)?;
+                let file = files::file(converted.model.name(), &converted.bytes);
                 Ok(js_sys::Array::of3(&file, &reply(&report)?, &recipe.to_json()?.into()).into())
             }
             "previews" => {
@@ -176,6 +186,9 @@ impl Engine {
             "changes" => reply(&self.changes),
             "verify" => {
                 let Verify { files, backend } = parse(args)?;
+                if model.size() > MOST_CHECKED_BYTES {
+                    return Err(Error::new("the model is too large to check in a browser; use `tensorlathe verify`"));
+                }
                 let other = match files {
                     Some(files) => Model::open(&files::gather(files), &OpenOptions::default())?,
                     None => self.converted.take().ok_or_else(|| Error::new("nothing has been converted"))?,

@@ -3,21 +3,31 @@
 use std::rc::Rc;
 
 use gloo_events::EventListener;
-use js_sys::Promise;
+use js_sys::{Function, Promise};
+use serde::Serialize;
+use tensorlathe_core::{Format, ValueInfo};
+use wasm_bindgen::JsValue;
 use yew::prelude::*;
 
 use crate::bridge::{self, Client, Opening, Raw, Worker};
+use crate::host::{self, Host};
 use crate::session::{Session, Shared};
 use crate::welcome::Welcome;
 use crate::workspace::{Opened, Shown, Workspace};
 
 #[derive(PartialEq, Properties)]
 pub struct Props {
-    pub base: String,
+    pub listener: Function,
 }
 
 pub enum Message {
-    Open(Promise),
+    /// With what resolves and what rejects a script's promise.
+    Open(Promise, Option<[Function; 2]>),
+    /// The theme and the panels.
+    Configure(Option<String>, Option<String>),
+    Select(String),
+    /// The system's theme.
+    Prefer(bool),
     /// The outcome of the load with this number.
     Opened(usize, Result<Opened, String>),
     Cancel,
@@ -37,8 +47,61 @@ pub struct App {
     model: Option<(usize, Worker, Shared<Opened>)>,
     error: Option<String>,
     is_dragging: bool,
-    is_dark: bool,
+    prefers_dark: bool,
+    /// The element's theme, or the user's.
+    is_dark: Option<bool>,
+    panels: Option<String>,
+    selection: (usize, String),
+    waiter: Option<Waiter>,
     _on_theme: Option<EventListener>,
+}
+
+/// A script's promise of a load. It is rejected if this is dropped before it is settled.
+struct Waiter([Function; 2]);
+
+impl Waiter {
+    fn settle(&self, outcome: Result<JsValue, &str>) {
+        let (at, value) = outcome.map_or_else(|error| (1, js_sys::Error::new(error).into()), |own| (0, own));
+        self.0[at].call1(&JsValue::NULL, &value).ok();
+    }
+}
+
+impl Drop for Waiter {
+    fn drop(&mut self) {
+        self.settle(Err("the load was cancelled"));
+    }
+}
+
+#[derive(Serialize)]
+struct Loaded<'a> {
+    name: &'a str,
+    format: Format,
+    inputs: &'a [ValueInfo],
+    outputs: &'a [ValueInfo],
+}
+
+impl App {
+    fn host(&self, ctx: &Context<Self>) -> Host {
+        Host { listener: ctx.props().listener.clone(), panels: self.panels.clone(), selection: self.selection.clone() }
+    }
+
+    fn show_error(&mut self, ctx: &Context<Self>, error: Option<String>) {
+        error.iter().for_each(|own| self.host(ctx).tell("error", &std::collections::BTreeMap::from([("message", own)])));
+        (self.error, self.is_dragging) = (error, false);
+    }
+
+    fn show(&mut self, ctx: &Context<Self>, worker: Worker, opened: Opened) {
+        let (host, overview) = (self.host(ctx), &opened.shown.overview);
+        let (name, report) = (&overview.name, &overview.report);
+        let loaded = Loaded { name, format: report.format, inputs: &report.inputs, outputs: &report.outputs };
+        host.tell("edited", &Opening { files: opened.files.clone(), options: Default::default() });
+        host.tell("loaded", &loaded);
+        if let Some(waiter) = self.waiter.take() {
+            let loaded = host::plain(&loaded);
+            wasm_bindgen_futures::spawn_local(async move { waiter.settle(Ok(loaded)) });
+        }
+        self.model = Some((self.loads, worker, opened.into()));
+    }
 }
 
 async fn open(client: Client, files: Promise) -> Result<Opened, String> {
@@ -60,36 +123,46 @@ impl Component for App {
             return Self::default();
         };
         let (link, own) = (ctx.link().clone(), query.clone());
-        let on_theme = EventListener::new(&query, "change", move |_| link.send_message(Message::Dark(own.matches())));
-        Self { is_dark: query.matches(), spare: Some(Worker::start()), _on_theme: Some(on_theme), ..Self::default() }
+        let on_theme = EventListener::new(&query, "change", move |_| link.send_message(Message::Prefer(own.matches())));
+        Self { prefers_dark: query.matches(), spare: Some(Worker::start()), _on_theme: Some(on_theme), ..Self::default() }
     }
 
     fn update(&mut self, ctx: &Context<Self>, message: Message) -> bool {
         match message {
-            Message::Open(files) => {
+            Message::Configure(theme, panels) => {
+                self.is_dark = theme.and_then(|own| ["light", "dark"].iter().position(|name| own == *name)).map(|at| at == 1);
+                self.panels = panels;
+            }
+            Message::Select(name) => self.selection = (self.selection.0 + 1, name),
+            Message::Prefer(is_dark) => self.prefers_dark = is_dark,
+            Message::Open(files, waiter) => {
+                self.waiter = waiter.map(Waiter);
                 (self.loads, self.error, self.is_dragging) = (self.loads + 1, None, false);
                 let (load, client) =
                     (self.loads, self.loading.insert(self.spare.take().unwrap_or_else(Worker::start)).0.clone());
                 ctx.link().send_future(async move { Message::Opened(load, open(client, files).await) });
             }
             Message::Opened(load, outcome) => match (self.loading.take_if(|_| load == self.loads), outcome) {
-                (Some(worker), Ok(opened)) => self.model = Some((load, worker, opened.into())),
-                (Some(_), Err(error)) => self.error = Some(error),
+                (Some(worker), Ok(opened)) => self.show(ctx, worker, opened),
+                (Some(_), Err(error)) => {
+                    self.waiter.take().into_iter().for_each(|own| own.settle(Err(&error)));
+                    self.show_error(ctx, Some(error));
+                }
                 (None, _) => return false,
             },
-            Message::Cancel => self.loading = None,
+            Message::Cancel => (self.loading, self.waiter) = (None, None),
             Message::Dragging(is_dragging) => {
                 return std::mem::replace(&mut self.is_dragging, is_dragging) != is_dragging;
             }
-            Message::Error(error) => (self.error, self.is_dragging) = (error, false),
-            Message::Dark(is_dark) => self.is_dark = is_dark,
+            Message::Error(error) => self.show_error(ctx, error),
+            Message::Dark(is_dark) => self.is_dark = Some(is_dark),
         }
         true
     }
 
     fn view(&self, ctx: &Context<Self>) -> Html {
-        let (link, is_dark) = (ctx.link(), self.is_dark);
-        let on_open = link.callback(Message::Open);
+        let (link, is_dark) = (ctx.link(), self.is_dark.unwrap_or(self.prefers_dark));
+        let on_open = link.callback(|files| Message::Open(files, None));
         let ondragover = link.callback(|event: DragEvent| {
             event.prevent_default();
             Message::Dragging(true)
@@ -97,14 +170,14 @@ impl Component for App {
         // A panel may have taken the drop.
         let ondrop = link.callback(|event: DragEvent| {
             let files = (!event.default_prevented()).then(|| bridge::dropped(&event)).flatten();
-            files.map_or(Message::Dragging(false), Message::Open)
+            files.map_or(Message::Dragging(false), |own| Message::Open(own, None))
         });
         html! {
             <div class={classes!("app", is_dark.then_some("dark"), self.is_dragging.then_some("dragging"))}
                 {ondragover} {ondrop}
                 ondragleave={link.callback(|_| Message::Dragging(false))}>
                 <header>
-                    <img src={format!("{}icon.svg", ctx.props().base)} alt="" />
+                    <img src={bridge::icon_url()} alt="" />
                     <h1>{"Tensorlathe"}</h1>
                     <span class="title">{for self.model.as_ref().map(|(_, _, opened)| title(&opened.shown))}</span>
                     <label class="button">
@@ -134,10 +207,10 @@ impl Component for App {
                 </div>
                 <main>
                     if let Some((load, _, opened)) = &self.model {
-                        <Workspace key={*load} opened={opened.clone()} {is_dark}
+                        <Workspace key={*load} opened={opened.clone()} {is_dark} host={self.host(ctx)}
                             on_error={link.callback(Message::Error)} />
                     } else {
-                        <Welcome base={ctx.props().base.clone()} {on_open} />
+                        <Welcome {on_open} />
                     }
                 </main>
             </div>

@@ -40,6 +40,15 @@ extern "C" {
     pub fn save_png(name: &str, canvas: &web_sys::HtmlCanvasElement);
 }
 
+#[wasm_bindgen(raw_module = "../assets.js")]
+extern "C" {
+    #[wasm_bindgen(js_name = iconUrl)]
+    pub fn icon_url() -> String;
+
+    #[wasm_bindgen(js_name = sampleUrl)]
+    pub fn sample_url(name: &str) -> String;
+}
+
 /// A value that passes through to JavaScript as it is.
 #[derive(Clone, PartialEq, Serialize, serde::Deserialize)]
 pub struct Raw(#[serde(with = "serde_wasm_bindgen::preserve")] pub JsValue);

@@ -4,6 +4,7 @@ mod app;
 mod bridge;
 mod edits;
 mod graph;
+mod host;
 mod panels;
 mod search;
 mod session;
@@ -13,6 +14,7 @@ mod widgets;
 mod workspace;
 
 use app::{App, Message, Props};
+use js_sys::{Function, Promise};
 use wasm_bindgen::prelude::*;
 
 fn main() {}
@@ -21,16 +23,24 @@ fn main() {}
 #[wasm_bindgen]
 pub struct Mounted(yew::AppHandle<App>);
 
-/// `base` is the URL of the site's folder.
+/// `listener` takes each event's type and detail.
 #[wasm_bindgen]
-pub fn mount(root: web_sys::Element, base: String) -> Mounted {
-    Mounted(yew::Renderer::with_root_and_props(root, Props { base }).render())
+pub fn mount(root: web_sys::Element, listener: Function) -> Mounted {
+    Mounted(yew::Renderer::with_root_and_props(root, Props { listener }).render())
 }
 
 #[wasm_bindgen]
 impl Mounted {
-    pub fn open(&self, source: JsValue) {
-        self.0.send_message(Message::Open(bridge::gather(&source)));
+    pub fn open(&self, files: Promise, resolve: Function, reject: Function) {
+        self.0.send_message(Message::Open(files, Some([resolve, reject])));
+    }
+
+    pub fn configure(&self, theme: Option<String>, panels: Option<String>) {
+        self.0.send_message(Message::Configure(theme, panels));
+    }
+
+    pub fn select(&self, name: String) {
+        self.0.send_message(Message::Select(name));
     }
 
     pub fn unmount(self) {

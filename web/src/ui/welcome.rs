@@ -16,14 +16,13 @@ const SAMPLES: [(&str, &str, &str); 4] = [
 
 #[derive(PartialEq, Properties)]
 pub struct Props {
-    pub base: String,
     pub on_open: Callback<Promise>,
 }
 
 #[component]
-pub fn Welcome(Props { base, on_open }: &Props) -> Html {
+pub fn Welcome(Props { on_open }: &Props) -> Html {
     let sample = |(file, name, format): (&str, &'static str, &'static str)| {
-        let url = format!("{base}samples/{file}");
+        let url = bridge::sample_url(file);
         html! {
             <button onclick={on_open.reform(move |_| bridge::gather(&url.as_str().into()))}>
                 <b>{name}</b><span>{format}</span>

@@ -6,7 +6,7 @@ use prost::Message;
 
 use super::{CAPTURES, REGIONS, code_of, proto};
 use crate::Result;
-use crate::files::Draft;
+use crate::draft::{Draft, SMALL};
 use crate::formats::field_head;
 use crate::ir::{Constant, Dim, State, Symbol};
 use crate::raise::Raised;
@@ -15,23 +15,35 @@ use crate::source::{Attr, Node, Port, ValueId};
 const GRAPH_FIELD: u32 = 7;
 const INITIALIZER_FIELD: u32 = 5;
 const RAW_DATA_FIELD: u32 = 9;
+/// Runtimes map external data into memory where it starts on a page.
+const PAGE: u64 = 4096;
 
 /// `labels` gives the names of the inputs' free dimensions. The initial values of `states` become unused weights.
+/// If a `data_file` is named, the large weights go there, and its draft comes second.
 pub fn write(
     raised: &Raised,
     opset: i64,
     labels: &HashMap<Symbol, String>,
     metadata: &[(String, String)],
     states: &[State],
-) -> Result<Draft> {
+    data_file: Option<&str>,
+) -> Result<Vec<Draft>> {
     let graph = &raised.graph;
     let names = graph.values.iter().map(|value| value.name.clone()).collect();
-    let skeleton = Scope { raised, names, labels }.graph("main", &graph.inputs)?;
-    let mut weights = Vec::new();
+    let mut skeleton = Scope { raised, names, labels }.graph("main", &graph.inputs)?;
+    let (mut weights, mut data) = (Vec::new(), None::<Draft>);
     let used = graph.values.iter().filter_map(|value| Some((value.name.clone(), value.constant.clone()?)));
     for (name, constant) in
         used.chain(states.iter().map(|state| (format!("{}_initial", state.name), state.initial.clone())))
     {
+        if let Some(file) = data_file.filter(|_| constant.byte_count() >= SMALL) {
+            let (head, length) = (tensor_head(&name, &constant), constant.byte_count());
+            let offset = data.get_or_insert_default().push_aligned(constant, PAGE);
+            let entries = [("location", file.to_string()), ("offset", offset.to_string()), ("length", length.to_string())];
+            let external_data = entries.map(|(key, value)| proto::Entry { key: Some(key.into()), value: Some(value) }).into();
+            skeleton.initializer.push(proto::Tensor { external_data, data_location: Some(1), ..head });
+            continue;
+        }
         let head =
             [tensor_head(&name, &constant).encode_to_vec(), field_head(RAW_DATA_FIELD, constant.byte_count())].concat();
         weights.push((
@@ -65,7 +77,7 @@ pub fn write(
     draft.push([header.encode_to_vec(), field_head(GRAPH_FIELD, length), skeleton].concat(), None);
     weights.into_iter().for_each(|(head, constant)| draft.push(head, Some(constant)));
     draft.push(footer.encode_to_vec(), None);
-    Ok(draft)
+    Ok([draft].into_iter().chain(data).collect())
 }
 
 fn tensor_head(name: &str, constant: &Constant) -> proto::Tensor {

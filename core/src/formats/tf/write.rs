@@ -7,7 +7,7 @@ use prost::Message;
 use super::attrs::code_of;
 use super::proto::{self, attr_value::Value};
 use crate::Result;
-use crate::files::Draft;
+use crate::draft::Draft;
 use crate::formats::field_head;
 use crate::ir::{Constant, Type};
 use crate::raise::Raised;

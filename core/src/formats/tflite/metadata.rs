@@ -5,6 +5,7 @@ use std::io::{Cursor, Seek, SeekFrom};
 use bytes::Bytes;
 use zip::{ZipArchive, ZipWriter};
 
+use super::read::Data;
 use super::schema::{metadata, model};
 use crate::formats::flatbuffer::{Buffer, Table};
 use crate::source::Attachments;
@@ -15,12 +16,12 @@ const DESCRIPTION: &str = "TFLITE_METADATA";
 const TEXTS: [(usize, &str); 5] = [(0, "name"), (1, "about"), (2, "version"), (4, "author"), (5, "license")];
 
 /// Gives the entries to show, and what a simplified copy keeps. Other buffers describe ops and tensors that it loses.
-pub fn read(root: Table, buffers: &[Bytes], file: &Bytes) -> Result<(Vec<(String, String)>, Attachments)> {
+pub fn read(root: Table, buffers: &[Data], file: &Bytes) -> Result<(Vec<(String, String)>, Attachments)> {
     let (mut shown, mut kept) =
         (vec![("description".to_string(), root.text(model::DESCRIPTION)?)], Attachments::default());
     for table in root.tables(model::METADATA)? {
         let name = table.text(metadata::NAME)?;
-        let bytes = buffers.get(table.scalar(metadata::BUFFER, 0u32)? as usize).cloned().unwrap_or_default();
+        let bytes = buffers.get(table.scalar(metadata::BUFFER, 0u32)? as usize).map_or(Ok(Bytes::new()), Data::read)?;
         let text = str::from_utf8(&bytes).map(|text| text.trim_end_matches('\0')).ok();
         let text = text.filter(|text| text.len() < 256 && !text.contains(char::is_control));
         shown.push((name.clone(), text.map_or(format!("{} bytes", bytes.len()), String::from)));

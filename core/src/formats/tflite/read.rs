@@ -7,6 +7,7 @@ use bytes::Bytes;
 
 use super::schema::{self, Field, alias, buffer, code, model, operator, quantization, signature, subgraph, tensor};
 use crate::Result;
+use crate::files::File;
 use crate::formats::flatbuffer::{Buffer, Table};
 use crate::formats::tensor_shape;
 use crate::ir::Constant;
@@ -15,7 +16,32 @@ use crate::source::{
     choose_signature,
 };
 
-pub fn read(bytes: Bytes, wanted: Option<&str>) -> Result<Source> {
+/// A buffer's contents.
+#[derive(Clone)]
+pub enum Data {
+    Held(Bytes),
+    /// An offset and a length in the file, after its tables.
+    Appended(File, u64, u64),
+}
+
+impl Data {
+    fn size(&self) -> u64 {
+        match self {
+            Self::Held(bytes) => bytes.len() as u64,
+            Self::Appended(.., size) => *size,
+        }
+    }
+
+    pub fn read(&self) -> Result<Bytes> {
+        match self {
+            Self::Held(bytes) => Ok(bytes.clone()),
+            Self::Appended(file, offset, size) => file.read(*offset, *size),
+        }
+    }
+}
+
+/// `bytes` are the start of the `whole` file, with at least its tables.
+pub fn read(bytes: Bytes, whole: &File, wanted: Option<&str>) -> Result<Source> {
     let file = Buffer::new(&bytes);
     let root = file.root()?;
     let tables = root.tables(model::SIGNATURES)?;
@@ -24,12 +50,11 @@ pub fn read(bytes: Bytes, wanted: Option<&str>) -> Result<Source> {
     let chosen = keys.iter().position(|key| Some(key) == signatures.first()).map(|at| tables[at]);
     let index = chosen.map_or(Ok(0), |table| table.scalar(signature::SUBGRAPH, 0u32))?;
     let data = |table: &Table| {
-        let appended = |slot| Ok::<_, crate::Error>(usize::try_from(table.scalar(slot, 0u64)?).unwrap_or(usize::MAX));
-        let range = match appended(buffer::OFFSET)? {
-            0 | 1 => table.vector_range(buffer::DATA, 1)?,
-            offset => file.range(offset, appended(buffer::SIZE)?)?,
-        };
-        Ok(bytes.slice(range))
+        let (offset, size) = (table.scalar(buffer::OFFSET, 0u64)?, table.scalar(buffer::SIZE, 0u64)?);
+        match offset {
+            0 | 1 => Ok(Data::Held(bytes.slice(table.vector_range(buffer::DATA, 1)?))),
+            _ => whole.check_range(offset, size).map(|()| Data::Appended(whole.clone(), offset, size)),
+        }
     };
     let buffers = root.tables(model::BUFFERS)?.iter().map(data).collect::<Result<Vec<_>>>()?;
     let ops = root.tables(model::CODES)?.into_iter().map(op_name).collect::<Result<Vec<_>>>()?;
@@ -48,7 +73,7 @@ pub fn read(bytes: Bytes, wanted: Option<&str>) -> Result<Source> {
 
 struct Reader<'a> {
     subgraphs: Vec<Table<'a>>,
-    buffers: Vec<Bytes>,
+    buffers: Vec<Data>,
     ops: Vec<String>,
     budget: RegionBudget,
     initial: RefCell<HashMap<String, Constant>>,
@@ -129,7 +154,7 @@ fn op_name(table: Table) -> Result<String> {
     })
 }
 
-fn read_tensor(position: usize, table: Table, buffers: &[Bytes]) -> Result<Value> {
+fn read_tensor(position: usize, table: Table, buffers: &[Data]) -> Result<Value> {
     let name = Some(table.text(tensor::NAME)?).filter(|name| !name.is_empty()).unwrap_or(format!("tensor_{position}"));
     let dtype = schema::dtype_of(table.scalar(tensor::DTYPE, 0)?);
     let (sizes, signature) = (table.vector::<i32>(tensor::SHAPE)?, table.vector::<i32>(tensor::SIGNATURE)?);
@@ -156,13 +181,14 @@ fn read_tensor(position: usize, table: Table, buffers: &[Bytes]) -> Result<Value
     let constant = match buffers.get(index) {
         None if index > 0 => Err(invalid!("its buffer {index} is missing")),
         Some(data) if let Some(table) = sparsity.filter(|_| dtype.is_numeric()) => {
-            fixed().and_then(|shape| super::sparse::read(table, dtype, shape, data.clone())).map(Some)
+            fixed().and_then(|shape| super::sparse::read(table, dtype, shape, data.read()?)).map(Some)
         }
         _ if is_state => fixed()
             .and_then(|shape| Constant::deferred(dtype, &shape.clone(), 1, move || zeros(dtype, &shape)))
             .map(Some),
-        Some(data) if !data.is_empty() => {
-            fixed().and_then(|shape| Constant::from_bytes(dtype, &shape, data.clone())).map(Some)
+        Some(data) if data.size() > 0 => {
+            let (size, data) = (data.size(), data.clone());
+            fixed().and_then(|shape| Constant::from_range(dtype, &shape, size, move || data.read())).map(Some)
         }
         _ if sizes.contains(&0) => {
             fixed().and_then(|shape| Constant::from_bytes(dtype, &shape, Bytes::new())).map(Some)

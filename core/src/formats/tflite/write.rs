@@ -7,7 +7,8 @@ use flatbuffers::{FlatBufferBuilder, Push, TableFinishedWIPOffset, WIPOffset, fi
 
 use super::schema::{self, Field, alias, buffer, code, model, operator, quantization, signature, subgraph, tensor};
 use crate::Result;
-use crate::files::Draft;
+use crate::draft::{Draft, SMALL};
+use crate::files::Blob;
 use crate::ir::{Constant, DType, Dim, Type};
 use crate::raise::Raised;
 use crate::source::{Attr, Node, Port, Value, ValueId};
@@ -30,19 +31,23 @@ struct Writer<'a> {
     buffers: Vec<Offset>,
     /// Each weight, and how far from the end of the tables its offset lies.
     weights: Vec<(usize, Constant)>,
+    /// The same for those that are appended, if any are to be.
+    appended: Option<Vec<(usize, Constant)>>,
     /// The ops in use, with their versions.
     kinds: Vec<(&'a str, i32)>,
     /// The tensor index of each value of the subgraph being written.
     indices: HashMap<ValueId, i32>,
 }
 
-pub fn write(raised: &Raised, signature_key: &str, metadata: &[(String, Bytes)]) -> Result<Draft> {
+/// With `appends`, the large weights are no part of the flatbuffer, whose offsets have 32 bits.
+pub fn write(raised: &Raised, signature_key: &str, metadata: &[(String, Bytes)], appends: bool) -> Result<Draft> {
     let (graph, free_size) = (&raised.graph, default_free_size(&raised.types));
     let mut w = Writer {
         builder: FlatBufferBuilder::new(),
         free_size,
         buffers: vec![],
         weights: vec![],
+        appended: appends.then(Vec::new),
         kinds: vec![],
         indices: HashMap::new(),
     };
@@ -69,7 +74,8 @@ pub fn write(raised: &Raised, signature_key: &str, metadata: &[(String, Bytes)])
     ];
     let serving = w.table(fields);
     let mut entries = Vec::new();
-    for (name, bytes) in metadata {
+    let (appended, notice) = (w.appended.take(), appends.then(|| ("buffer_location".into(), "outside flatbuffers".into())));
+    for (name, bytes) in metadata.iter().chain(&notice) {
         let buffer = w.buffer(&Constant::from_bytes(DType::U8, &[bytes.len()], bytes.clone())?);
         let fields = vec![(schema::metadata::NAME, w.text(name)), (schema::metadata::BUFFER, Slot::Int(buffer as i32))];
         entries.push(w.table(fields));
@@ -86,18 +92,17 @@ pub fn write(raised: &Raised, signature_key: &str, metadata: &[(String, Bytes)])
     let root = w.table(fields);
     w.builder.finish(root, Some("TFL3"));
 
-    let mut tables = w.builder.finished_data().to_vec();
-    let (mut end, mut tails) = (tables.len() as u64, Vec::new());
+    let (mut draft, length) = (Draft::from(w.builder.finished_data().to_vec()), w.builder.finished_data().len());
     for (from_end, constant) in w.weights {
-        let (field, vector) = (tables.len() - from_end, (end + 4).next_multiple_of(ALIGNMENT) - 4);
-        tables[field..field + 4].copy_from_slice(&((vector - field as u64) as u32).to_le_bytes());
-        let head = [vec![0; (vector - end) as usize], (constant.byte_count() as u32).to_le_bytes().to_vec()].concat();
-        end = vector + 4 + constant.byte_count();
-        tails.push((head, constant));
+        let (field, vector) = (length - from_end, (draft.size() + 4).next_multiple_of(ALIGNMENT) - 4);
+        draft.patch(field, &((vector - field as u64) as u32).to_le_bytes());
+        let gap = vec![0; (vector - draft.size()) as usize];
+        draft.push([&gap[..], &(constant.byte_count() as u32).to_le_bytes()].concat(), Some(constant));
     }
-    let mut draft = Draft::default();
-    draft.push(tables, None);
-    tails.into_iter().for_each(|(head, constant)| draft.push(head, Some(constant)));
+    for (from_end, constant) in appended.into_iter().flatten() {
+        let place = draft.push_aligned(constant, 4 * ALIGNMENT);
+        draft.patch(length - from_end, &place.to_le_bytes());
+    }
     // Those kernels may also read a little past a weight's end.
     draft.push(vec![0; ALIGNMENT as usize], None);
     Ok(draft)
@@ -185,8 +190,16 @@ impl<'a> Writer<'a> {
     /// Gives the index of a new buffer. Its offset is filled in once the tables are finished.
     fn buffer(&mut self, constant: &Constant) -> usize {
         let table = self.builder.start_table();
-        self.builder.push_slot_always(field_index_to_field_offset(buffer::DATA as u16), 0u32);
-        self.weights.push((self.builder.unfinished_data().len(), constant.clone()));
+        let slot = |field: usize| field_index_to_field_offset(field as u16);
+        let list = if let Some(appended) = self.appended.as_mut().filter(|_| constant.byte_count() >= SMALL) {
+            self.builder.push_slot_always(slot(buffer::SIZE), constant.byte_count());
+            self.builder.push_slot_always(slot(buffer::OFFSET), 0u64);
+            appended
+        } else {
+            self.builder.push_slot_always(slot(buffer::DATA), 0u32);
+            &mut self.weights
+        };
+        list.push((self.builder.unfinished_data().len(), constant.clone()));
         self.buffers.push(self.builder.end_table(table));
         self.buffers.len() - 1
     }

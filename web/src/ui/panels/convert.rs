@@ -35,7 +35,7 @@ pub enum Message {
 
 pub enum News {
     Progress(f32),
-    Converted(web_sys::File, Vec<Change>),
+    Converted(js_sys::Array, Vec<Change>),
     Finished(Result<Check, String>),
 }
 
@@ -45,7 +45,7 @@ pub struct ConvertPanel {
     worker: Option<Worker>,
     is_checking: bool,
     progress: Option<f32>,
-    download: Option<(Download, Vec<Change>)>,
+    download: Option<(Vec<Download>, Vec<Change>)>,
     outcome: Option<Result<Check, String>>,
 }
 
@@ -66,8 +66,8 @@ async fn work(
     match other {
         Some(files) => request.files = Some(Raw(bridge::settled(files).await?)),
         None => {
-            let Raw(file) = client.ask_with_progress("convert", &target, tell.reform(News::Progress)).await?;
-            tell.emit(News::Converted(file.unchecked_into(), client.ask("changes", &()).await?));
+            let Raw(files) = client.ask_with_progress("convert", &target, tell.reform(News::Progress)).await?;
+            tell.emit(News::Converted(files.unchecked_into(), client.ask("changes", &()).await?));
         }
     }
     client.ask_with_progress("verify", &request, tell.reform(News::Progress)).await
@@ -111,8 +111,9 @@ impl Component for ConvertPanel {
             Message::Cancel => (self.jobs, self.worker) = (self.jobs + 1, None),
             Message::Job(job, _) if job != self.jobs => return false,
             Message::Job(_, News::Progress(share)) => self.progress = Some(share),
-            Message::Job(_, News::Converted(file, changes)) => {
-                self.download = Download::of(file).map(|own| (own, changes));
+            Message::Job(_, News::Converted(files, changes)) => {
+                self.download = Some((files.iter().filter_map(|own| Download::of(own.unchecked_into())).collect(), changes));
+                ctx.props().act.emit(Action::Converted(Raw(files.into())));
                 (self.is_checking, self.progress) = (true, None);
             }
             Message::Job(_, News::Finished(outcome)) => (self.worker, self.outcome) = (None, Some(outcome)),
@@ -161,7 +162,7 @@ impl Component for ConvertPanel {
 impl ConvertPanel {
     fn download_link(
         &self,
-        (Download { file, url }, changes): &(Download, Vec<Change>),
+        (downloads, changes): &(Vec<Download>, Vec<Change>),
         act: &Callback<Action>,
     ) -> Html {
         let (class, state) = match &self.outcome {
@@ -169,12 +170,14 @@ impl ConvertPanel {
             Some(Ok(_)) => ("danger", "failed the check"),
             _ => ("", "unchecked"),
         };
-        let (size, files) = (bytes(file.size()), js_sys::Array::of1(file));
+        let files: js_sys::Array = downloads.iter().map(|own| &own.file).collect();
         html! {
             <>
-                <a class={classes!("button", "download", class)} href={url.clone()} download={file.name()}>
-                    {format!("Download {}", file.name())}<small>{format!("{size} · {state}")}</small>
-                </a>
+                for Download { file, url } in downloads {
+                    <a class={classes!("button", "download", class)} href={url.clone()} download={file.name()}>
+                        {format!("Download {}", file.name())}<small>{format!("{} · {state}", bytes(file.size()))}</small>
+                    </a>
+                }
                 <button onclick={act.reform(move |_| Action::Compare(Some(bridge::gather(&files).into())))}>
                     {"Show beside the source"}
                 </button>

@@ -22,7 +22,7 @@ impl Workspace {
         self.start(ctx, async move {
             let worker = Worker::start();
             worker.0.ask::<Raw>("open", &opening).await?;
-            let file = worker.0.ask("convert", &BTreeMap::from([("to", "mlir"), ("dialect", "prim")])).await?;
+            let (file,) = worker.0.ask("convert", &BTreeMap::from([("to", "mlir"), ("dialect", "prim")])).await?;
             bridge::save(&name_of(&file), &file.0);
             Ok(Message::Saved)
         });
@@ -34,7 +34,7 @@ impl Workspace {
             let worker = Worker::start();
             worker.0.ask::<Raw>("open", &opening).await?;
             worker.0.ask::<()>("cluster", &(at, &opening.options)).await?;
-            let file = worker.0.ask("convert", &BTreeMap::from([("to", to)])).await?;
+            let (file,) = worker.0.ask("convert", &BTreeMap::from([("to", to)])).await?;
             let name = name_of(&file).replace(".converted.", ".");
             let (stem, extension) = name.rsplit_once('.').unwrap_or((&name, ""));
             bridge::save(&format!("{stem}.{}.{extension}", at + 1), &file.0);

@@ -3,6 +3,7 @@
 mod export;
 mod view;
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use js_sys::Promise;
@@ -15,6 +16,7 @@ use yew::prelude::*;
 use crate::bridge::{self, Client, Opening, Raw};
 use crate::edits::{Edit, History};
 use crate::graph::{Focus, Pair};
+use crate::host::Host;
 use crate::session::{Session, Shared};
 
 #[derive(Clone)]
@@ -35,6 +37,7 @@ pub struct Opened {
 pub struct Props {
     pub opened: Shared<Opened>,
     pub is_dark: bool,
+    pub host: Host,
     pub on_error: Callback<Option<String>>,
 }
 
@@ -83,6 +86,8 @@ pub enum Action {
     /// Shows one of the first model's tensors.
     Look(usize),
     Ran(bool),
+    /// An array of the files that a conversion gave.
+    Converted(Raw),
     /// Colours the graph by these.
     Measured(Readings),
 }
@@ -178,6 +183,12 @@ impl Workspace {
             .first()
             .into_iter()
             .for_each(|&item| self.rearrange(ctx, 1 - side, Rearrangement::Reveal(item), Focus::Centre(item)));
+        let (session, host, first) = (self.session(ctx, side), ctx.props().host.clone(), items.first().copied());
+        wasm_bindgen_futures::spawn_local(async move {
+            let found = session.ask::<(Option<Detail>, Option<Difference>)>(Ask::Detail(first.unwrap_or(usize::MAX))).await;
+            let (name, op) = found.ok().and_then(|own| own.0).map(|own| (own.link.name, own.link.title)).unzip();
+            host.tell("selected", &BTreeMap::from([("name", name), ("op", op)]));
+        });
         self.trace = if items.is_empty() { Trace::Neighbours } else { self.trace };
         (self.sides[side].selected, self.active) = (items, side);
     }
@@ -293,6 +304,7 @@ impl Workspace {
                 self.start(ctx, async move { Ok(Message::Traced(side, session.ask(Ask::Giver(flow)).await?)) });
             }
             Action::Look(value) => (self.tab, self.looked_at) = (Tab::Run, (self.looked_at.0 + 1, value)),
+            Action::Converted(files) => ctx.props().host.tell("converted", &BTreeMap::from([("files", files)])),
             Action::Ran(has_run) => self.has_run = has_run,
             Action::Visit(side, name) => {
                 let session = self.session(ctx, side);
@@ -344,6 +356,13 @@ impl Component for Workspace {
         }
     }
 
+    fn changed(&mut self, ctx: &Context<Self>, old: &Props) -> bool {
+        if ctx.props().host.selection != old.host.selection {
+            self.act(ctx, Action::Visit(0, ctx.props().host.selection.1.clone()));
+        }
+        true
+    }
+
     fn update(&mut self, ctx: &Context<Self>, message: Message) -> bool {
         match message {
             Message::Act(action) => self.act(ctx, action),
@@ -362,6 +381,7 @@ impl Component for Workspace {
                     self.colouring = Colouring::Family;
                 }
                 ctx.props().on_error.emit(None);
+                ctx.props().host.tell("edited", &self.opening(ctx));
                 self.link(ctx);
                 self.resume_edits(ctx);
             }

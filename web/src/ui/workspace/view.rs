@@ -72,18 +72,20 @@ pub fn workspace(w: &Workspace, ctx: &Context<Workspace>) -> Html {
 fn aside(w: &Workspace, ctx: &Context<Workspace>, act: &Callback<Action>) -> Html {
     let (overview, session, on_jump) =
         (&w.sides[0].shown.overview, w.session(ctx, 0), act.reform(|item| Action::Jump(0, item)));
+    let tabs: Vec<_> = TABS.into_iter().filter(|own| ctx.props().host.shows(own.1)).collect();
+    let Some(&(shown, _)) = tabs.iter().find(|own| own.0 == w.tab).or(tabs.first()) else { return html! {} };
     let tab = |(tab, name): (Tab, &'static str)| {
         html! {
-            <button aria-pressed={(w.tab == tab).to_string()} onclick={act.reform(move |_| Action::Show(tab))}>
+            <button aria-pressed={(shown == tab).to_string()} onclick={act.reform(move |_| Action::Show(tab))}>
                 {name}
             </button>
         }
     };
     html! {
         <aside aria-label="Panels">
-            <nav class="tabs" aria-label="Panels">{for TABS.map(tab)}</nav>
+            <nav class="tabs" aria-label="Panels">{for tabs.into_iter().map(tab)}</nav>
             // This stays mounted, since a conversion may be under way.
-            <div class="sheet" hidden={w.tab != Tab::Model}>
+            <div class="sheet" hidden={shown != Tab::Model}>
                 <Ports session={session.clone()} overview={overview.clone()} on_edit={act.reform(Action::Edit)} />
                 <ConvertPanel opening={w.opening(ctx)} edition={w.history.now.clone()} overview={overview.clone()}
                     act={act.clone()} />
@@ -95,19 +97,19 @@ fn aside(w: &Workspace, ctx: &Context<Workspace>, act: &Callback<Action>) -> Htm
                 }
                 <About overview={overview.clone()} on_edit={act.reform(Action::Edit)} />
             </div>
-            <div class="sheet" hidden={w.tab != Tab::Quantize}>
+            <div class="sheet" hidden={shown != Tab::Quantize}>
                 <QuantizePanel opening={w.opening(ctx)} format={overview.report.format} session={session.clone()}
-                    selected={w.sides[0].selected.first().copied().filter(|_| w.tab == Tab::Quantize)} act={act.clone()} />
+                    selected={w.sides[0].selected.first().copied().filter(|_| shown == Tab::Quantize)} act={act.clone()} />
             </div>
-            <div class="sheet" hidden={w.tab != Tab::Run}>
+            <div class="sheet" hidden={shown != Tab::Run}>
                 <RunPanel opening={w.opening(ctx)} overview={overview.clone()} looked_at={w.looked_at} act={act.clone()}
                     other={w.sides.get(1).map(|side| side.shown.overview.name.clone()).zip(w.other.clone())} />
-                if w.tab == Tab::Run {
+                if shown == Tab::Run {
                     <PlacementPanel session={session.clone()} options={w.opening(ctx).options} act={act.clone()} />
                 }
                 <ProfilePanel opening={w.opening(ctx)} act={act.clone()} />
             </div>
-            <div class="sheet" hidden={matches!(w.tab, Tab::Model | Tab::Quantize | Tab::Run)}>{match w.tab {
+            <div class="sheet" hidden={matches!(shown, Tab::Model | Tab::Quantize | Tab::Run)}>{match shown {
                 Tab::Model | Tab::Quantize | Tab::Run => html! {},
                 Tab::Costs => html! { <CostPanel session={w.session(ctx, w.active)} act={act.clone()} /> },
                 Tab::Nodes => html! {

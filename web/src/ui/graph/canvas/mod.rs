@@ -150,13 +150,18 @@ impl Component for GraphCanvas {
     fn rendered(&mut self, ctx: &Context<Self>, is_first: bool) {
         let Some(canvas) = self.canvas.cast::<HtmlCanvasElement>().filter(|_| is_first) else { return };
         let (wheel, resized) = (ctx.link().callback(Message::Wheel), ctx.link().callback(|()| Message::Resized));
+        let target = canvas.clone();
         self._on_wheel = Some(EventListener::new_with_options(
             &canvas,
             "wheel",
             EventListenerOptions::enable_prevent_default(),
             move |event| {
-                event.prevent_default();
-                wheel.emit(event.clone().unchecked_into());
+                // The style sheet says when gestures are the graph's, and when the host page's.
+                let style = web_sys::window().and_then(|own| own.get_computed_style(&target).ok()?);
+                if style.is_some_and(|own| own.get_property_value("touch-action").is_ok_and(|own| own == "none")) {
+                    event.prevent_default();
+                    wheel.emit(event.clone().unchecked_into());
+                }
             },
         ));
         let on_resize = Closure::<dyn Fn()>::new(move || resized.emit(()));

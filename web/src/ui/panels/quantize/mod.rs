@@ -153,6 +153,7 @@ impl Component for QuantizePanel {
                     if report.samples > 0 {
                         ctx.props().act.emit(Action::Measured(Readings::Noise(report.layers.clone())));
                     }
+                    ctx.props().act.emit(Action::Converted(Raw(js_sys::Array::of1(&file).into())));
                     Outcome { download: Download::of(file.unchecked_into()), report: report.into(), recipe }
                 });
                 (self.worker, self.outcome) = (None, Some(outcome));

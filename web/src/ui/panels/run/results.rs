@@ -16,10 +16,11 @@ fn reading(own: &Reading, chosen: Option<usize>, on_choose: &Callback<usize>) ->
         Reading::Classes(classes) => {
             let (most, least) = (classes[0].2.max(f64::MIN_POSITIVE), classes[classes.len() - 1].2.min(0.0));
             let row = |&(at, ref label, score): &(usize, Option<String>, f64)| {
-                let style = format!("--share:{:.0}%", 100.0 * (score - least) / (most - least));
+                let width = format!("{:.0}%", 100.0 * (score - least) / (most - least));
                 html! {
                     <li>
-                        <button aria-pressed={(chosen == Some(at)).to_string()} {style} onclick={on_choose.reform(move |_| at)}>
+                        <button aria-pressed={(chosen == Some(at)).to_string()} onclick={on_choose.reform(move |_| at)}>
+                            <svg aria-hidden="true"><rect {width} height="100%" /></svg>
                             <span>{label.clone().unwrap_or(format!("class {at}"))}</span>{" "}<code>{short(score)}</code>
                         </button>
                     </li>

@@ -1,0 +1,86 @@
+//! Serves the page, and a model for it, on loopback.
+
+use std::hash::{BuildHasher, RandomState};
+use std::io::IsTerminal;
+use std::path::{Component, Path, PathBuf};
+
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use tensorlathe_core::{Error, Result};
+use tiny_http::{Header, Request, Response, ResponseBox, Server};
+
+use crate::disk::failed;
+
+const EMBEDDED: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/site.rs"));
+const NO_SITE: &str = "this build has no page in it. Use a release build; or run `cargo xtask build` in a checkout, or \
+                       `npm install tensorlathe`, and give dist/ or that package's folder as --site";
+/// The files by which the page opens a folder.
+const MAIN_FILES: [&str; 4] = ["saved_model.pb", "saved_model.pbtxt", "model.json", "config.json"];
+
+struct Host<'a> {
+    site: Option<&'a Path>,
+    /// The model's folder, under a path that no other page can guess.
+    model: Option<(String, PathBuf)>,
+    port: u16,
+}
+
+fn file_in(folder: &Path, path: &str) -> Option<ResponseBox> {
+    let is_inside = Path::new(path).components().all(|part| matches!(part, Component::Normal(_)));
+    let path = Some(folder.join(path)).filter(|own| is_inside && own.is_file())?;
+    Some(Response::from_file(std::fs::File::open(path).ok()?).boxed())
+}
+
+impl Host<'_> {
+    fn response(&self, request: &Request) -> Option<ResponseBox> {
+        // Another site could point its own name at this address.
+        let host = request.headers().iter().find(|own| own.field.equiv("Host"))?.value.as_str();
+        ["127.0.0.1", "localhost"].iter().find(|own| host == format!("{own}:{}", self.port))?;
+        let path = percent_decode_str(request.url().split('?').next()?.strip_prefix('/')?).decode_utf8().ok()?;
+        let path = if path.is_empty() { "index.html" } else { &path };
+        if let Some((rest, folder)) = self.model.as_ref().and_then(|own| Some((path.strip_prefix(&own.0)?, &own.1))) {
+            return file_in(folder, rest);
+        }
+        let response = match self.site {
+            Some(folder) => file_in(folder, path)?,
+            None => Response::from_data(EMBEDDED.iter().find(|own| own.0 == path)?.1).boxed(),
+        };
+        let kind = mime_guess::from_path(path).first_or_octet_stream();
+        Some(response.with_header(Header::from_bytes("Content-Type", kind.essence_str()).ok()?))
+    }
+}
+
+fn main_file(model: &Path) -> Result<PathBuf> {
+    let whole = std::path::absolute(model).and_then(|own| own.metadata().map(|_| own));
+    let whole = whole.map_err(|error| failed(model, error))?;
+    let mut candidates = [whole.clone()].into_iter().chain(MAIN_FILES.map(|name| whole.join(name)));
+    candidates.find(|own| own.is_file()).ok_or_else(|| failed(model, "name the model's file in this folder"))
+}
+
+/// It runs until it is stopped.
+pub fn serve(model: Option<&Path>, site: Option<&Path>, port: u16) -> Result<()> {
+    match site {
+        Some(folder) if !folder.join("index.html").is_file() => return Err(failed(folder, "it has no index.html")),
+        None if EMBEDDED.is_empty() => return Err(Error::new(NO_SITE)),
+        _ => {}
+    }
+    let file = model.map(main_file).transpose()?;
+    let server = Server::http(("127.0.0.1", port));
+    let server = server.map_err(|error| Error::new(format!("cannot listen on port {port}: {error}")))?;
+    let mut host = Host { site, model: None, port: server.server_addr().to_ip().map_or(port, |own| own.port()) };
+    let mut url = format!("http://127.0.0.1:{}/", host.port);
+    if let Some((file, folder)) = file.as_ref().and_then(|own| Some((own, own.parent()?))) {
+        let [outer, name] = [folder, file].map(|own| own.file_name().unwrap_or("model".as_ref()).to_string_lossy());
+        let (secret, coded) = (RandomState::new().hash_one(()), |own: &str| utf8_percent_encode(own, NON_ALPHANUMERIC).to_string());
+        url += &format!("?url={}", coded(&format!("{secret:016x}/{}/{}", coded(&outer), coded(&name))));
+        host.model = Some((format!("{secret:016x}/{outer}/"), folder.into()));
+    }
+    println!("{url}");
+    if std::io::stdout().is_terminal() {
+        eprintln!("Ctrl+C stops the server.");
+        open::that_detached(&url).unwrap_or_else(|_| eprintln!("Open that address in a browser."));
+    }
+    for request in server.incoming_requests() {
+        let response = host.response(&request).unwrap_or_else(|| Response::empty(404).boxed());
+        std::thread::spawn(move || request.respond(response));
+    }
+    Ok(())
+}

@@ -1,0 +1,51 @@
+//! Conversion whose result need not fit in memory.
+
+use std::sync::Arc;
+
+use super::{ConvertOptions, Model};
+use crate::files::{Blob, Files};
+use crate::passes::Change;
+use crate::source::Format;
+use crate::Result;
+
+/// Takes the next bytes of the file of this name.
+pub type Sink<'a> = &'a mut dyn FnMut(&str, &[u8]) -> Result<()>;
+
+impl Model {
+    /// Like [`Model::convert`], but hands the result to `sink` in parts, one file after the other.
+    ///
+    /// Past 2 GiB, or with [`ConvertOptions::external_data`], an ONNX model gets a second file `NAME.data`, and a
+    /// TFLite model appended buffers. `name` is that of the first file. Gives the result as read back.
+    pub fn convert_into(
+        &self,
+        options: &ConvertOptions,
+        name: Option<&str>,
+        sink: Sink,
+        progress: &dyn Fn(f32),
+    ) -> Result<(Model, Vec<Change>)> {
+        let (pipeline, name) = (&options.pipeline(), name.map_or_else(|| self.result_name(options, None), String::from));
+        let mut write = || {
+            let (lowered, graph) = self.prepared(options, pipeline)?;
+            let names = [name.clone(), format!("{name}.data")];
+            let drafts = self.drafts(&graph, &lowered, options, pipeline, Some(&names[1]))?;
+            if let [only] = &drafts[..]
+                && (only.fits_in_memory() || options.to != Format::Tflite)
+            {
+                let bytes = self.finished(only, options, progress)?;
+                let model = self.read_back(graph, options, &Files::from_bytes(&name, bytes.clone()))?;
+                return sink(&name, &bytes).map(|()| model);
+            }
+            let (drafts, mut files): (Vec<_>, _) = (drafts.into_iter().map(Arc::new).collect(), Files::default());
+            files.add(&name, drafts[0].clone());
+            let data = drafts.get(1).cloned();
+            files.find_side_files(move |_| Some(data.clone()? as Arc<dyn Blob>));
+            let model = self.read_back(graph, options, &files)?;
+            for (at, (name, draft)) in names.iter().zip(&drafts).enumerate() {
+                draft.stream(&mut |bytes| sink(name, bytes), if at + 1 == drafts.len() { progress } else { &|_| {} })?;
+            }
+            Ok(model)
+        };
+        let model = write().map_err(|error| error.within(format!("cannot convert {} to {}", self.name, options.to)))?;
+        Ok((model, pipeline.finish()))
+    }
+}

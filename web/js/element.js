@@ -1,0 +1,121 @@
+// The <tensor-lathe> element.
+import { Client } from "./client.js";
+import { gather } from "./gather.js";
+import { Model } from "./model.js";
+
+/** @type {Promise<typeof import("./wasm/ui.js")> | undefined} */
+let ui;
+
+export class TensorLathe extends HTMLElement {
+  static observedAttributes = ["src", "theme", "panels"];
+  #root = document.createElement("div");
+  /** @type {Promise<import("./wasm/ui.js").Mounted> | undefined} */
+  #app;
+  #watcher = new IntersectionObserver((entries) => entries.at(-1)?.isIntersecting && this.#start(true));
+  /**
+   * The open model's files, and the options that its edits make.
+   * @type {{ files: unknown, options: import("./model.js").OpenOptions } | undefined}
+   */
+  #opening;
+  /** @type {Set<Client>} */
+  #clients = new Set();
+
+  constructor() {
+    super();
+    const href = new URL("./tensorlathe.css", import.meta.url).href;
+    const style = Object.assign(document.createElement("link"), { rel: "stylesheet", href });
+    this.attachShadow({ mode: "open" }).append(style, this.#root);
+  }
+
+  connectedCallback() {
+    this.#watcher.observe(this);
+  }
+
+  disconnectedCallback() {
+    this.#watcher.disconnect();
+    this.#app?.then((app) => app.unmount());
+    for (const client of this.#clients) client.close();
+    this.#app = this.#opening = undefined;
+  }
+
+  /** @param {string} name */
+  attributeChangedCallback(name) {
+    const [src, theme, panels] = TensorLathe.observedAttributes.map((own) => this.getAttribute(own));
+    if (name !== "src") this.#app?.then((app) => app.configure(theme, panels));
+    // The element itself shows a failure, and tells of it in an event.
+    else if (src && this.#app) this.load(src).catch(() => {});
+  }
+
+  /**
+   * @param {string} type
+   * @param {any} detail
+   */
+  #tell(type, detail) {
+    if (type === "edited") this.#opening = detail;
+    else this.dispatchEvent(new CustomEvent(type, { detail }));
+  }
+
+  /** @param {boolean} opensSource */
+  #start(opensSource) {
+    if (!this.isConnected) return Promise.reject(new Error("the element is not in a document"));
+    if (!this.#app) {
+      this.#watcher.disconnect();
+      ui ??= import("./wasm/ui.js").then((module) => module.default().then(() => module));
+      this.#app = ui.then((module) => module.mount(this.#root, this.#tell.bind(this)));
+      this.attributeChangedCallback("theme");
+      if (opensSource) this.attributeChangedCallback("src");
+    }
+    return this.#app;
+  }
+
+  /** @type {Promise<unknown> | undefined} */
+  #loading;
+
+  /**
+   * Shows a model, and gives the detail of the `loaded` event.
+   * @param {import("./gather.js").Source} source
+   * @returns {Promise<{ name: string, format: string, inputs: import("./model.js").Value[], outputs: import("./model.js").Value[] }>}
+   */
+  load(source) {
+    const files = gather(source);
+    files.catch(() => {});
+    const loading = this.#start(false).then((app) => new Promise((resolve, reject) => app.open(files, resolve, reject)));
+    return (this.#loading = loading);
+  }
+
+  async #ready() {
+    const app = await this.#start(true);
+    await this.#loading?.catch(() => {});
+    if (!this.#opening) throw new Error("no model is open");
+    return { app, ...this.#opening };
+  }
+
+  /**
+   * Selects the node or group of this name, and brings it into view.
+   * @param {string} name
+   */
+  async select(name) {
+    (await this.#ready()).app.select(name);
+  }
+
+  /**
+   * Converts the model as it is shown, with its edits.
+   * @param {Parameters<Model["convert"]>[0]} options
+   */
+  async convert(options) {
+    const [{ files, options: edits }, client] = [await this.#ready(), new Client()];
+    this.#clients.add(client);
+    try {
+      const model = await Model.open(client, (source) => (source === files ? files : gather(source)), files, edits);
+      const result = await model.convert(options);
+      this.#tell("converted", { files: result.files });
+      return result;
+    } catch (error) {
+      this.#tell("error", { message: /** @type {Error} */ (error).message });
+      throw error;
+    } finally {
+      client.close();
+      this.#clients.delete(client);
+    }
+  }
+}

@@ -1,0 +1,82 @@
+// The API in Node, on the CPU.
+import { readFile, readdir, stat } from "node:fs/promises";
+import { join } from "node:path";
+import { fileURLToPath } from "node:url";
+import { Worker } from "node:worker_threads";
+
+import { Channel, engineUrl } from "./channel.js";
+import { Model } from "./model.js";
+
+/** @type {Promise<WebAssembly.Module> | undefined} */
+let compiled;
+
+/** @param {any} own */
+const revived = (own) => (Array.isArray(own?.parts) ? new File(own.parts, own.name) : own);
+
+class NodeChannel extends Channel {
+  #worker;
+  #pending = 0;
+
+  constructor() {
+    const worker = new Worker(new URL("./node-worker.js", import.meta.url), { execArgv: [] });
+    super(worker, (compiled ??= readFile(engineUrl()).then((bytes) => WebAssembly.compile(bytes))));
+    this.#worker = worker.on("message", (message) => this.receive(message));
+    worker.on("error", (/** @type {Error} */ error) => this.fail(error.message));
+  }
+
+  /**
+   * An idle model does not keep the process alive.
+   * @param {string} method
+   * @param {any} [args]
+   * @param {(share: number) => void} [onProgress]
+   */
+  async call(method, args, onProgress) {
+    if (args?.backend === "gpu") throw new Error("in Node, a model runs on the CPU");
+    this.#pending++;
+    this.#worker.ref();
+    try {
+      const result = await super.call(method, { ...args, backend: "cpu" }, onProgress);
+      return Array.isArray(result) ? result.map(revived) : result;
+    } finally {
+      if (--this.#pending === 0) this.#worker.unref();
+    }
+  }
+}
+
+/**
+ * @param {string} place
+ * @returns {Promise<object[]>}
+ */
+async function onDisk(place) {
+  const found = await stat(place);
+  if (!found.isDirectory()) return [{ path: place, url: place, file: { size: found.size, place } }];
+  return (await Promise.all((await readdir(place)).sort().map((name) => onDisk(join(place, name))))).flat();
+}
+
+/**
+ * @param {any} source
+ * @returns {Promise<object[]>}
+ */
+async function gather(source) {
+  if (typeof source === "string" && !/^(https?|file):/.test(source)) return onDisk(source);
+  if (typeof source === "string" || source instanceof URL) {
+    const url = new URL(source);
+    if (url.protocol === "file:") return onDisk(fileURLToPath(url));
+    const response = await fetch(url);
+    if (!response.ok) throw new Error(`${url} could not be fetched: HTTP ${response.status}`);
+    return gather(new File([await response.blob()], decodeURIComponent(url.pathname.replace(/.*\//, ""))));
+  }
+  if (source instanceof Uint8Array) return [{ path: "model", file: { size: source.length, bytes: source } }];
+  if (!(source instanceof Blob)) return (await Promise.all(Array.from(source, gather))).flat();
+  const file = { size: source.size, bytes: new Uint8Array(await source.arrayBuffer()) };
+  return [{ path: source instanceof File ? source.name : "model", file }];
+}
+
+/**
+ * Opens a model in a thread of its own.
+ * @param {import("./gather.js").Source | Uint8Array} source a file's or a folder's path, a URL, or files
+ * @param {import("./model.js").OpenOptions} [options]
+ */
+export function open(source, options = {}) {
+  return Model.open(new NodeChannel(), gather, source, options);
+}

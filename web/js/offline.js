@@ -1,0 +1,27 @@
+// The site's service worker. It keeps one whole version of the site, so that the page works offline.
+
+/** The build writes these in. */
+const VERSION = "";
+const FILES = [""];
+
+const worker = /** @type {any} */ (self);
+const PREFIX = `tensorlathe ${worker.registration.scope} `;
+const engine = new URL(location.href).searchParams.get("engine");
+
+worker.addEventListener("install", (/** @type {any} */ event) => {
+  const wanted = FILES.filter((path) => !/engine.*\.wasm$/.test(path) || path.endsWith(`/${engine}`));
+  const requests = ["./", ...wanted].map((path) => new Request(path, { cache: "no-cache" }));
+  event.waitUntil(caches.open(PREFIX + VERSION).then((cache) => cache.addAll(requests)));
+});
+
+worker.addEventListener("activate", (/** @type {any} */ event) => {
+  const isOld = (/** @type {string} */ key) => key.startsWith(PREFIX) && key !== PREFIX + VERSION;
+  event.waitUntil(caches.keys().then((keys) => Promise.all(keys.filter(isOld).map((key) => caches.delete(key)))));
+});
+
+worker.addEventListener("fetch", (/** @type {any} */ event) => {
+  const path = event.request.url.split("?")[0].replace(worker.registration.scope, "");
+  if (path !== "" && !FILES.includes(path)) return;
+  const kept = caches.match(event.request, { cacheName: PREFIX + VERSION, ignoreSearch: true });
+  event.respondWith(kept.then((response) => response ?? fetch(event.request)));
+});

@@ -1,0 +1,37 @@
+// A worker's end of a channel. It owns a model, and takes one request at a time.
+import init, { Engine } from "./wasm/engine.js";
+
+/**
+ * Gives the handler of the worker's messages. The first of those is the compiled engine.
+ * @param {(message: object, transfer: ArrayBuffer[]) => void} post
+ */
+export function server(post) {
+  /** @type {Promise<Engine> | undefined} */
+  let engine;
+  let queue = Promise.resolve();
+
+  /** @param {{ id: number, method: string, args: unknown, reports: boolean }} request */
+  async function serve({ id, method, args, reports }) {
+    let reported = 0;
+    /** @param {number} progress */
+    const report = (progress) => {
+      if (reports && Math.abs(progress - reported) >= 0.01) {
+        reported = progress;
+        post({ id, progress }, []);
+      }
+    };
+    try {
+      const result = await (await engine)?.call(method, args, report);
+      // A picture's parts are large, and are handed over without a copy.
+      const parts = Array.isArray(result) ? result.filter((part) => part instanceof Uint8Array) : [];
+      post({ id, result }, parts.map((part) => /** @type {ArrayBuffer} */ (part.buffer)));
+    } catch (error) {
+      post({ id, error: error instanceof Error ? error.message : String(error) }, []);
+    }
+  }
+
+  return (/** @type {any} */ message) => {
+    if (engine) queue = queue.then(() => serve(message));
+    else engine = init({ module_or_path: message }).then(() => new Engine());
+  };
+}

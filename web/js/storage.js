@@ -1,0 +1,44 @@
+// How the engine reads and writes files. These are a browser's ways, and Node's worker puts its own in their place.
+
+export const storage = {
+  /**
+   * @param {any} file
+   * @param {number} start
+   * @param {number} end
+   * @returns {Uint8Array}
+   */
+  read(file, start, end) {
+    return new Uint8Array(new /** @type {any} */ (globalThis).FileReaderSync().readAsArrayBuffer(file.slice(start, end)));
+  },
+
+  /**
+   * A reader learns of a side file while it reads, and cannot wait, so the request is synchronous.
+   * @param {string} url the model's
+   * @param {string} path from the model's folder, which the reader has checked that it stays within
+   * @returns {{ size: number } | undefined}
+   */
+  beside(url, path) {
+    const request = new XMLHttpRequest();
+    try {
+      request.open("GET", new URL(path.split("/").map(encodeURIComponent).join("/"), url), false);
+      request.responseType = "blob";
+      request.send();
+    } catch {
+      return undefined;
+    }
+    return request.status === 200 ? request.response : undefined;
+  },
+
+  /**
+   * Copies bytes out of the engine's memory, to where the browser may page them to disk.
+   * @param {Uint8Array<ArrayBuffer>} bytes
+   */
+  part: (bytes) => new Blob([bytes]),
+
+  /**
+   * @param {string} name
+   * @param {Blob[]} parts
+   * @returns {unknown}
+   */
+  file: (name, parts) => new File(parts, name),
+};
