@@ -1,9 +1,10 @@
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 from harness import browser, op_table
 
 pytest.register_assert_rewrite("harness.checks")
+expect.set_options(timeout=30_000)
 
 
 def pytest_addoption(parser):

@@ -1,8 +1,14 @@
 """Damaged files get a message, never a crash."""
 
+import io
 import os
+import pickle
 import random
+import resource
 import shutil
+import signal
+import subprocess
+import zipfile
 
 import pytest
 
@@ -51,6 +57,13 @@ def test_mutations(damaged, tmp_path):
         assert result.returncode in (0, 1), result.stderr
 
 
+def zipped(files):
+    with zipfile.ZipFile(data := io.BytesIO(), "w") as archive:
+        for name, content in files.items():
+            archive.writestr(zipfile.ZipInfo(name), content)
+    return data.getvalue()
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
@@ -64,6 +77,10 @@ def test_mutations(damaged, tmp_path):
         (b"func.func @f() { %a = arith.cmpf olt, %b, %c : f32 }", "print the generic form"),
         (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
         (b"\n<!DOCTYPE html><html>404", "a web page"),
+        (b"\xef\xbb\xbf<HTML><BODY>Sign in", "download the raw file"),
+        (pickle.dumps({"weight": [1.0]}, 2), "torch.onnx.export"),
+        (zipped({"model/data.pkl": b"\x80\x02", "model/data/0": b"\x08\x07"}), "a PyTorch checkpoint"),
+        (b'\x40\0\0\0\0\0\0\0{"weight":', "weights, but no graph"),
     ],
 )
 def test_not_a_model(content, message, tmp_path):
@@ -76,3 +93,30 @@ def test_missing_variables(tmp_path):
     shutil.unpack_archive(SAMPLES / "shapes.zip", tmp_path)
     (tmp_path / "shapes/variables/variables.data-00000-of-00001").unlink()
     assert "variables.data-00000-of-00001 is missing" in command.call("inspect", tmp_path / "shapes").stderr
+    (tmp_path / "shapes/variables/variables.data-00000-of-00001").write_text("version https://git-lfs.github.com/")
+    assert "00001: this is a Git LFS pointer" in command.call("inspect", tmp_path / "shapes").stderr
+
+
+@pytest.mark.parametrize("system", ["Finder", "Explorer"])
+def test_a_zip_as_a_desktop_makes_it(system, tmp_path):
+    with zipfile.ZipFile(SAMPLES / "shapes.zip") as archive:
+        files = {name: archive.read(name) for name in archive.namelist() if not name.endswith("/")}
+    if system == "Finder":
+        files |= {f"__MACOSX/{name}".replace("/saved", "/._saved"): b"\0\5\26\7" for name in files}
+        files["shapes/.DS_Store"] = b"\0\0\0\1Bud1"
+    else:
+        files = {name.replace("/", "\\"): own for name, own in files.items()} | {"shapes\\Thumbs.db": b"\xd0\xcf"}
+    (tmp_path / "Shapes.ZIP").write_bytes(zipped(files))
+    assert command.inspect(tmp_path / "Shapes.ZIP") == command.inspect(SAMPLES / "shapes.zip")
+
+
+def test_a_full_disk_spoils_no_file(tmp_path):
+    def with_little_room():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+
+    (result := tmp_path / "result.tflite").write_text("the old one")
+    call = [command.BINARY, "convert", SAMPLES / "attention.onnx", "-o", result]
+    failure = subprocess.run(call, preexec_fn=with_little_room, capture_output=True, text=True)
+    assert failure.returncode == 1 and "result.tflite" in failure.stderr
+    assert list(tmp_path.iterdir()) == [result] and result.read_text() == "the old one"

@@ -33,7 +33,7 @@ def opened(app, model, *inputs):
 
 def brightness(image):
     data = base64.b64decode(image.get_attribute("src", **PATIENT).partition(",")[2])
-    return np.asarray(Image.open(io.BytesIO(data)).convert("L"), float)
+    return np.asarray(Image.open(io.BytesIO(data)).convert("RGB"), float) @ [0.299, 0.587, 0.114]
 
 
 def likeness(first, second):
@@ -54,7 +54,7 @@ def test_top_class_feature_map_and_saliency(backend, app, tmp_path):
     panel = opened(app, path, tmp_path / "face.png", tmp_path / "labels.txt")
     expect(panel.get_by_role("status")).to_contain_text("on the GPU" if backend == "webgpu" else "on the CPU")
     classes = panel.get_by_label("Top classes").get_by_role("button")
-    expect(classes.locator("span")).to_have_text([EMOTIONS[at] for at in np.argsort(-scores[0])[:5]])
+    expect(classes.locator("span")).to_have_text([EMOTIONS[at] for at in np.argsort(-scores[0].numpy())[:5]])
     np.testing.assert_allclose(np.load(app.saved(tmp_path, app.button(name="Save").click)), scores, atol=1e-4)
 
     app.click_drawn(app.until(lambda: next((own for own in app.texts() if "62,62,8" in own), None)))
@@ -67,7 +67,7 @@ def test_top_class_feature_map_and_saliency(backend, app, tmp_path):
     assert likeness(brightness(panel.locator(".answer .picture img")), np.abs(tape.gradient(best, x))) > 0.7
     classes.nth(1).click()
     app.button(name="Grad-CAM").click()
-    expect(panel.locator(".answer")).to_contain_text(f"Element {np.argsort(-scores[0])[1]} of", **PATIENT)
+    expect(panel.locator(".answer")).to_contain_text(f"Element {np.argsort(-scores[0].numpy())[1]} of", **PATIENT)
     app.button(name="Sensitivity").click()
     expect(app.page.locator(".legend")).to_contain_text("Signal to noise", **PATIENT)
     if backend == "webgpu":

@@ -96,7 +96,7 @@ def test_scales_along_a_missing_axis_are_named(make, tmp_path):
 
 
 def test_minilm(tmp_path):
-    """One flipped step moves the scales of all later layers, so runtimes differ by a little of the model's own error."""
+    """One flipped step moves the scales of all later layers, so runtimes differ by some of the model's error."""
     model, arrays = corpus.minilm_quantized().model, real_inputs.sentences()
     inputs = [{name: own[rows] for name, own in arrays.items()} for rows in (slice(0, 1), slice(1, 4))]
     expected, exact = ([judge_of(own).run(each) for each in inputs] for own in (model, corpus.minilm().model))

@@ -51,7 +51,17 @@ async fn execute(command: Command) -> Result<bool> {
             })?;
             Ok(true)
         }
-        Command::Convert { model: path, reading, output, opset, dialect, layout, fuse_lstm, external_data, quantizing } => {
+        Command::Convert {
+            model: path,
+            reading,
+            output,
+            opset,
+            dialect,
+            layout,
+            fuse_lstm,
+            external_data,
+            quantizing,
+        } => {
             let mut options = ConvertOptions::new(args::target(&output, opset, dialect));
             (options.opset, options.dialect) = (opset, dialect.map(Into::into).unwrap_or_default());
             (options.layout, options.fuse_lstm) = (layout.map(Into::into), fuse_lstm);
@@ -142,8 +152,9 @@ async fn execute(command: Command) -> Result<bool> {
         Command::Verify { model, other: Some(other), reading, given, layout, .. } => {
             let other = open_counterpart(&other, &reading)?.converted_with(layout.map(Into::into));
             let model = reading.open(&model)?;
-            let check =
-                model.compare(&other, given.inputs(&model)?, accelerator(given.backend, false).await?, &progress_bar()).await?;
+            let check = model
+                .compare(&other, given.inputs(&model)?, accelerator(given.backend, false).await?, &progress_bar())
+                .await?;
             print(&text::check(&check, [model.name(), other.name()]))?;
             Ok(check.passed)
         }

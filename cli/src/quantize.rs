@@ -106,9 +106,8 @@ impl Options {
         let data = self.calibration.as_deref().map(disk::files).transpose()?;
         let has_samples = data.is_some() || recipe.random_samples > 0;
         let gpu = if has_samples { crate::accelerator(self.backend, false).await? } else { None };
-        let Quantized { converted, report, recipe } = model
-            .quantize(options, recipe, data.as_ref(), gpu, &crate::progress_bar())
-            .await?;
+        let Quantized { converted, report, recipe } =
+            model.quantize(options, recipe, data.as_ref(), gpu, &crate::progress_bar()).await?;
         disk::write(output, &converted.bytes)?;
         if let Some(path) = &self.save_recipe {
             disk::write(path, recipe.to_json()?.as_bytes())?;

@@ -69,7 +69,8 @@ pub fn serve(model: Option<&Path>, site: Option<&Path>, port: u16) -> Result<()>
     let mut url = format!("http://127.0.0.1:{}/", host.port);
     if let Some((file, folder)) = file.as_ref().and_then(|own| Some((own, own.parent()?))) {
         let [outer, name] = [folder, file].map(|own| own.file_name().unwrap_or("model".as_ref()).to_string_lossy());
-        let (secret, coded) = (RandomState::new().hash_one(()), |own: &str| utf8_percent_encode(own, NON_ALPHANUMERIC).to_string());
+        let (secret, coded) =
+            (RandomState::new().hash_one(()), |own: &str| utf8_percent_encode(own, NON_ALPHANUMERIC).to_string());
         url += &format!("?url={}", coded(&format!("{secret:016x}/{}/{}", coded(&outer), coded(&name))));
         host.model = Some((format!("{secret:016x}/{outer}/"), folder.into()));
     }

@@ -77,7 +77,8 @@ impl Blob for Draft {
     }
 
     fn read_at(&self, offset: u64, length: usize) -> Result<Bytes> {
-        let (first, end) = (self.pieces.partition_point(|own| own.0 <= offset).saturating_sub(1), offset + length as u64);
+        let (first, end) =
+            (self.pieces.partition_point(|own| own.0 <= offset).saturating_sub(1), offset + length as u64);
         let mut found = Vec::with_capacity(length);
         let mut take = |start: u64, bytes: &[u8]| {
             let [from, to] = [offset, end].map(|own| own.saturating_sub(start).min(bytes.len() as u64) as usize);

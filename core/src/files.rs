@@ -94,7 +94,10 @@ const MOST_STAND_IN_BYTES: u64 = 1 << 20;
 /// Refuses what a failed download leaves in a file's place, by its first bytes.
 pub(crate) fn refuse_stand_in(head: &[u8]) -> Result<()> {
     let text = String::from_utf8_lossy(head).trim_start_matches('\u{feff}').trim_start().to_lowercase();
-    ensure!(!text.starts_with("version https://git-lfs"), "this is a Git LFS pointer, not the file; run `git lfs pull`");
+    ensure!(
+        !text.starts_with("version https://git-lfs"),
+        "this is a Git LFS pointer, not the file; run `git lfs pull`"
+    );
     let is_page = ["<!doctype", "<!--", "<html", "<head", "<?xml"].iter().any(|start| text.starts_with(start));
     ensure!(!is_page, "this is a web page, not the file; download the raw file");
     Ok(())
@@ -146,7 +149,8 @@ impl Files {
         let exact = namesakes.iter().find(|file| file.path.eq_ignore_ascii_case(&whole));
         let added = exact.or(namesakes.first().filter(|_| namesakes.len() == 1)).map(|&file| file.clone());
         let found = added.or_else(|| Some(File { blob: self.finder.as_ref()?(&path)?, path: path.clone() }));
-        let found = found.ok_or_else(|| invalid!("{path} is missing; open the model together with its whole folder"))?;
+        let found =
+            found.ok_or_else(|| invalid!("{path} is missing; open the model together with its whole folder"))?;
         if found.size() <= MOST_STAND_IN_BYTES {
             refuse_stand_in(&found.read(0, found.size().min(64))?).map_err(|error| error.within(&path))?;
         }

@@ -1,10 +1,9 @@
-"""The models that inference is timed on. Each runtime gets its own format, from its usual converter, at a fixed size."""
+"""The models that are timed. Each runtime gets its own format, from its usual converter, at a fixed size."""
 
 import hashlib
 import json
 import shutil
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 

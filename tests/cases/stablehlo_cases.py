@@ -251,7 +251,7 @@ def dynamic_slices(m):
 
 
 def indexing(m):
-    """An operand, indices of which some are out of range, the slices' sizes, the shape of all slices, and the numbers."""
+    """An operand, indices partly out of range, the slices' sizes, the shape of all slices, and the numbers."""
     rank, batch = m.one(1, 3), m.some(m.one(0, 2), 1, 3)
     paired = m.subset(range(len(batch)), m.one(0, min(len(batch), rank - 1)))
     own, shape = tuple(sorted(m.subset(range(rank), len(paired)))), list(m.some(rank, 2, 5))
@@ -480,7 +480,8 @@ def sizes_as_operands(m):
         %_edges = stablehlo.constant dense<[[1, 0]]> : tensor<1x2xi32>
         => tensor<?x?xf32> stablehlo.dynamic_reshape $0, %_shape : (T0, tensor<2xi32>) -> RESULT
         => tensor<?x?xi32> stablehlo.dynamic_iota %_shape, dim = 1 : (tensor<2xi32>) -> RESULT
-        => tensor<?x2x3xf32> stablehlo.dynamic_broadcast_in_dim $0, %_wide, dims = [0, 2] : (T0, tensor<3xi32>) -> RESULT
+        => tensor<?x2x3xf32> stablehlo.dynamic_broadcast_in_dim $0, %_wide, dims = [0, 2]
+            : (T0, tensor<3xi32>) -> RESULT
         => tensor<?x?xf32> stablehlo.dynamic_pad $0, $1, %_pads, %_none, %_none
             : (T0, T1, tensor<2xi32>, tensor<2xi32>, tensor<2xi32>) -> tensor<?x?xf32>
         => tensor<?x?xf32> stablehlo.real_dynamic_slice $0, %_none, %_ends, %_steps

@@ -37,14 +37,22 @@ RECORD_DRAWN_TEXT = """
 
 
 @contextlib.contextmanager
-def serving(folders):
-    """Serves each folder under its prefix, and gives the server's URL."""
+def serving(folders, headers=None, heard=lambda request: None):
+    """Serves each folder under its prefix, and gives the server's URL. `heard` gets each request's line."""
 
     class Handler(SimpleHTTPRequestHandler):
         def translate_path(self, path):
             prefix, _, rest = path.lstrip("/").partition("/")
             self.directory = str(folders.get(prefix, SITE / "none"))
             return super().translate_path(rest)
+
+        def end_headers(self):
+            for name, value in (headers or {}).items():
+                self.send_header(name, value)
+            super().end_headers()
+
+        def log_request(self, *_):
+            heard(self.requestline)
 
         def log_message(self, *_):
             pass
@@ -55,12 +63,15 @@ def serving(folders):
         server.shutdown()
 
 
-def launch(playwright, webgpu):
+def chromium():
     found = filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"]))
-    executable = os.environ.get("CHROMIUM") or next(found)
+    return os.environ.get("CHROMIUM") or next(found)
+
+
+def launch(playwright, webgpu):
     # Without the flag, headless Chromium has no adapter.
     flags = ["--enable-unsafe-webgpu"] if webgpu else ["--disable-gpu"]
-    return playwright.chromium.launch(executable_path=executable, args=["--disable-quic", *flags])
+    return playwright.chromium.launch(executable_path=chromium(), args=["--disable-quic", *flags])
 
 
 class App:

@@ -46,7 +46,8 @@ fn run_task() -> Result<()> {
         Some(("test", args)) => test(args),
         Some(("lint", [])) => lint(),
         Some(("bench", [name]))
-            if ["shapes", "opening", "converters", "viewers", "native", "accuracy", "huge"].contains(&name.as_str()) =>
+            if ["shapes", "opening", "converters", "viewers", "native", "accuracy", "huge"]
+                .contains(&name.as_str()) =>
         {
             run(&mut python(&prepare()?, &format!("bench.{name}")))
         }
@@ -87,6 +88,7 @@ fn test(args: &[String]) -> Result<()> {
     site::pack(Path::new("dist"))?;
     if args.is_empty() {
         run(&mut cargo("test --locked --profile checked"))?;
+        return run(&mut python(&interpreter, "pytest --numprocesses=2 --dist=worksteal"));
     }
     run(python(&interpreter, "pytest").args(args))
 }

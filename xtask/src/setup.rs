@@ -83,7 +83,7 @@ pub fn node_packages(folder: &str) -> Result<()> {
         .current_dir(folder))
 }
 
-/// Chromium, and a Vulkan driver that needs no GPU. Where there is no `apt-get`, the user provides them.
+/// Chromium, Firefox, and a Vulkan driver that needs no GPU. Where there is no `apt-get`, the user provides them.
 pub fn browser_and_adapter() -> Result<()> {
     let has_browser = std::env::var_os("CHROMIUM").is_some()
         || ["chromium", "chromium-browser", "google-chrome"].iter().any(|name| which(name).is_ok());
@@ -97,6 +97,7 @@ pub fn browser_and_adapter() -> Result<()> {
     };
     let mut missing: Vec<&str> =
         ["mesa-vulkan-drivers", "libvulkan1"].into_iter().filter(|package| !is_installed(package)).collect();
+    missing.extend(which("firefox").or(which("firefox-esr")).is_err().then_some("firefox-esr"));
     missing.extend((!has_browser).then_some("chromium"));
     if missing.is_empty() {
         return Ok(());

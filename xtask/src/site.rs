@@ -46,7 +46,10 @@ fn list_for_offline(site: &Path) -> Result<()> {
         }
     }
     let script = fs::read_to_string(site.join("offline.js"))?.replace(r#"[""]"#, &format!("{names:?}"));
-    Ok(fs::write(site.join("offline.js"), script.replace(r#"VERSION = """#, &format!(r#"VERSION = "{:x}""#, hasher.finish())))?)
+    Ok(fs::write(
+        site.join("offline.js"),
+        script.replace(r#"VERSION = """#, &format!(r#"VERSION = "{:x}""#, hasher.finish())),
+    )?)
 }
 
 /// Packs the built site and its types for npm, into `target/`.
@@ -56,7 +59,8 @@ pub fn pack(site: &Path) -> Result<()> {
         fs::remove_dir_all(package)?;
     }
     copy(site, package)?;
-    for (from, to) in [("web/package.json", "package.json"), ("docs/embedding.md", "README.md"), ("LICENSE", "LICENSE")] {
+    for (from, to) in [("web/package.json", "package.json"), ("docs/embedding.md", "README.md"), ("LICENSE", "LICENSE")]
+    {
         fs::copy(from, package.join(to))?;
     }
     let types = "exec -- tsc --noEmit false --declaration --emitDeclarationOnly --outDir target/npm";

@@ -37,35 +37,36 @@ fn read_as(content: Content, file: &File, files: &Files, signature: Option<&str>
     let side_file = |path: &str| files.beside(file, path);
     let skimmed = matches!(content, Content::Model(Format::Onnx)).then(|| onnx::skim(file)).flatten();
     let is_huge = matches!(content, Content::Model(Format::Tflite)) && file.size() > crate::limits::BYTES as u64;
-    let source = skimmed.map_or_else(|| file.read(0, if is_huge { TABLE_BYTES } else { file.size() }), Ok).and_then(|bytes| {
-        let (format, bytes) = match content {
-            Content::Zip => bail!("this is another zip; unpack it first"),
-            Content::Model(
-                format @ (Format::Tflite | Format::Mlir | Format::StableHlo | Format::Keras | Format::Tfjs),
-            ) => (format, bytes),
-            Content::Model(format) => check_complete(&bytes, format).map(|()| (format, bytes))?,
-            Content::Text(format) => {
-                let message = format!("{format:?}").replace("GraphDef", "Graph");
-                (format, tf::transcode(&String::from_utf8_lossy(&bytes), &message)?.into())
+    let source =
+        skimmed.map_or_else(|| file.read(0, if is_huge { TABLE_BYTES } else { file.size() }), Ok).and_then(|bytes| {
+            let (format, bytes) = match content {
+                Content::Zip => bail!("this is another zip; unpack it first"),
+                Content::Model(
+                    format @ (Format::Tflite | Format::Mlir | Format::StableHlo | Format::Keras | Format::Tfjs),
+                ) => (format, bytes),
+                Content::Model(format) => check_complete(&bytes, format).map(|()| (format, bytes))?,
+                Content::Text(format) => {
+                    let message = format!("{format:?}").replace("GraphDef", "Graph");
+                    (format, tf::transcode(&String::from_utf8_lossy(&bytes), &message)?.into())
+                }
+            };
+            if let (Some(key), Format::GraphDef | Format::Onnx | Format::Keras) = (signature, format) {
+                bail!("there is no signature \"{key}\": {format} files have none");
             }
-        };
-        if let (Some(key), Format::GraphDef | Format::Onnx | Format::Keras) = (signature, format) {
-            bail!("there is no signature \"{key}\": {format} files have none");
-        }
-        match format {
-            Format::GraphDef => tf::read_graph(bytes),
-            Format::MetaGraph => {
-                tf::read_meta_graph(bytes, checkpoint_of(file, files).as_deref(), &side_file, signature)
+            match format {
+                Format::GraphDef => tf::read_graph(bytes),
+                Format::MetaGraph => {
+                    tf::read_meta_graph(bytes, checkpoint_of(file, files).as_deref(), &side_file, signature)
+                }
+                Format::SavedModel => tf::read_saved_model(bytes, &side_file, signature),
+                Format::Keras if bytes.starts_with(b"\x89HDF") => keras::read_hdf5(bytes),
+                Format::Keras => keras::read_archive(bytes, &side_file),
+                Format::Tfjs => tfjs::read(bytes, &side_file),
+                Format::Tflite => tflite::read(bytes, file, signature),
+                Format::Onnx => onnx::read(bytes, &|path| path.map_or_else(|| Ok(file.clone()), side_file)),
+                Format::Mlir | Format::StableHlo => stablehlo::read(&bytes, format == Format::Mlir, signature),
             }
-            Format::SavedModel => tf::read_saved_model(bytes, &side_file, signature),
-            Format::Keras if bytes.starts_with(b"\x89HDF") => keras::read_hdf5(bytes),
-            Format::Keras => keras::read_archive(bytes, &side_file),
-            Format::Tfjs => tfjs::read(bytes, &side_file),
-            Format::Tflite => tflite::read(bytes, file, signature),
-            Format::Onnx => onnx::read(bytes, &|path| path.map_or_else(|| Ok(file.clone()), side_file)),
-            Format::Mlir | Format::StableHlo => stablehlo::read(&bytes, format == Format::Mlir, signature),
-        }
-    });
+        });
     source.map_err(|error| error.within(&file.path))
 }
 

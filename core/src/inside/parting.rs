@@ -74,13 +74,21 @@ impl Print {
     /// The relative error, in the best of these pairs of layouts. A mask's huge numbers do not hide the rest.
     fn distance(&self, other: &Self, layouts: &[[usize; 2]]) -> f64 {
         let tamed = |x: &f32| if x.abs() < 1e8 { f64::from(*x) } else { 0.0 };
+        let is_turned = |first: &[usize], last: &[usize]| {
+            first.len() > 2 && [&first[..1], &first[2..], &first[1..2]].concat() == last
+        };
+        let fits = |own: &&[usize; 2]| match own {
+            [1, _] => is_turned(&self.shape, &other.shape),
+            [_, 1] => is_turned(&other.shape, &self.shape),
+            _ => true,
+        };
         let between = |&[mine, theirs]: &[usize; 2]| {
             let pairs = self.samples[mine].iter().map(tamed).zip(other.samples[theirs].iter().map(tamed));
             let (error, size) =
                 pairs.fold((0.0, f64::MIN_POSITIVE), |sums, (a, b)| (sums.0 + (a - b) * (a - b), sums.1 + a * a));
             (error / size).sqrt()
         };
-        layouts.iter().map(between).fold(1.0, f64::min).max(self.gap(other).min(1.0))
+        layouts.iter().filter(fits).map(between).fold(1.0, f64::min).max(self.gap(other).min(1.0))
     }
 
     /// Whether it could hardly have its values by chance.

@@ -136,7 +136,8 @@ impl Model {
         progress: &dyn Fn(f32),
     ) -> Result<Converted> {
         let bytes = self.finished(&self.drafts(&graph, lowered, options, pipeline, None)?[0], options, progress)?;
-        let model = self.read_back(graph, options, &Files::from_bytes(&self.result_name(options, suffix), bytes.clone()))?;
+        let model =
+            self.read_back(graph, options, &Files::from_bytes(&self.result_name(options, suffix), bytes.clone()))?;
         Ok(Converted { bytes, model, changes: pipeline.finish() })
     }
 
@@ -165,7 +166,8 @@ impl Model {
             }
             Format::Onnx => {
                 let (raised, opset) = raise_onnx(graph, options.opset, pipeline)?;
-                let is_own = |own: &&(String, String)| self.format() == Format::Onnx && own.0 != "opset" && own.0 != "producer";
+                let is_own =
+                    |own: &&(String, String)| self.format() == Format::Onnx && own.0 != "opset" && own.0 != "producer";
                 let metadata: Vec<_> = self.source.metadata.iter().filter(is_own).cloned().collect();
                 let write = |file| onnx::write(&raised, opset, &lowered.labels, &metadata, &lowered.graph.states, file);
                 let inside = write(None)?;

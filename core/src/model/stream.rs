@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::{ConvertOptions, Model};
+use crate::Result;
 use crate::files::{Blob, Files};
 use crate::passes::Change;
 use crate::source::Format;
-use crate::Result;
 
 /// Takes the next bytes of the file of this name.
 pub type Sink<'a> = &'a mut dyn FnMut(&str, &[u8]) -> Result<()>;
@@ -23,7 +23,8 @@ impl Model {
         sink: Sink,
         progress: &dyn Fn(f32),
     ) -> Result<(Model, Vec<Change>)> {
-        let (pipeline, name) = (&options.pipeline(), name.map_or_else(|| self.result_name(options, None), String::from));
+        let (pipeline, name) =
+            (&options.pipeline(), name.map_or_else(|| self.result_name(options, None), String::from));
         let mut write = || {
             let (lowered, graph) = self.prepared(options, pipeline)?;
             let names = [name.clone(), format!("{name}.data")];
@@ -41,7 +42,8 @@ impl Model {
             files.find_side_files(move |_| Some(data.clone()? as Arc<dyn Blob>));
             let model = self.read_back(graph, options, &files)?;
             for (at, (name, draft)) in names.iter().zip(&drafts).enumerate() {
-                draft.stream(&mut |bytes| sink(name, bytes), if at + 1 == drafts.len() { progress } else { &|_| {} })?;
+                draft
+                    .stream(&mut |bytes| sink(name, bytes), if at + 1 == drafts.len() { progress } else { &|_| {} })?;
             }
             Ok(model)
         };

@@ -86,7 +86,9 @@ impl App {
     }
 
     fn show_error(&mut self, ctx: &Context<Self>, error: Option<String>) {
-        error.iter().for_each(|own| self.host(ctx).tell("error", &std::collections::BTreeMap::from([("message", own)])));
+        error
+            .iter()
+            .for_each(|own| self.host(ctx).tell("error", &std::collections::BTreeMap::from([("message", own)])));
         (self.error, self.is_dragging) = (error, false);
     }
 
@@ -124,13 +126,19 @@ impl Component for App {
         };
         let (link, own) = (ctx.link().clone(), query.clone());
         let on_theme = EventListener::new(&query, "change", move |_| link.send_message(Message::Prefer(own.matches())));
-        Self { prefers_dark: query.matches(), spare: Some(Worker::start()), _on_theme: Some(on_theme), ..Self::default() }
+        Self {
+            prefers_dark: query.matches(),
+            spare: Some(Worker::start()),
+            _on_theme: Some(on_theme),
+            ..Self::default()
+        }
     }
 
     fn update(&mut self, ctx: &Context<Self>, message: Message) -> bool {
         match message {
             Message::Configure(theme, panels) => {
-                self.is_dark = theme.and_then(|own| ["light", "dark"].iter().position(|name| own == *name)).map(|at| at == 1);
+                self.is_dark =
+                    theme.and_then(|own| ["light", "dark"].iter().position(|name| own == *name)).map(|at| at == 1);
                 self.panels = panels;
             }
             Message::Select(name) => self.selection = (self.selection.0 + 1, name),

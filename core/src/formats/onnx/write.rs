@@ -39,8 +39,10 @@ pub fn write(
         if let Some(file) = data_file.filter(|_| constant.byte_count() >= SMALL) {
             let (head, length) = (tensor_head(&name, &constant), constant.byte_count());
             let offset = data.get_or_insert_default().push_aligned(constant, PAGE);
-            let entries = [("location", file.to_string()), ("offset", offset.to_string()), ("length", length.to_string())];
-            let external_data = entries.map(|(key, value)| proto::Entry { key: Some(key.into()), value: Some(value) }).into();
+            let entries =
+                [("location", file.to_string()), ("offset", offset.to_string()), ("length", length.to_string())];
+            let external_data =
+                entries.map(|(key, value)| proto::Entry { key: Some(key.into()), value: Some(value) }).into();
             skeleton.initializer.push(proto::Tensor { external_data, data_location: Some(1), ..head });
             continue;
         }

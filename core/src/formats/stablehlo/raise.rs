@@ -119,8 +119,8 @@ fn unary(e: &Emitter, op: Unary, x: ValueId, ty: &Type) -> Result<ValueId> {
 
 fn binary(e: &Emitter, op: Binary, x: &[ValueId], ty: &Type) -> Result<ValueId> {
     let apply = |name, x: &[ValueId]| elementwise(e, name, x, ty);
-    // XLA multiplies by a constant divisor's reciprocal. What is then rounded, as a pixel's place is, can go wrong.
-    let divided = || apply("divide", &[x[0], e.node("optimization_barrier", &x[1..], &[], &e.ty(x[1]))]);
+    // XLA multiplies by a repeated divisor's reciprocal. What is then rounded, as a pixel's place is, can go wrong.
+    let divided = || apply("divide", &[x[0], e.node("optimization_barrier", &[spread(e, x[1], &ty.dims)?], &[], ty)]);
     let name = match op {
         Binary::FloorDiv if ty.dtype.is_float() => return apply("floor", &[divided()?]),
         Binary::Div if ty.dtype.is_float() && ty.rank() <= 1 => return divided(),

@@ -74,7 +74,8 @@ pub fn write(raised: &Raised, signature_key: &str, metadata: &[(String, Bytes)],
     ];
     let serving = w.table(fields);
     let mut entries = Vec::new();
-    let (appended, notice) = (w.appended.take(), appends.then(|| ("buffer_location".into(), "outside flatbuffers".into())));
+    let (appended, notice) =
+        (w.appended.take(), appends.then(|| ("buffer_location".into(), "outside flatbuffers".into())));
     for (name, bytes) in metadata.iter().chain(&notice) {
         let buffer = w.buffer(&Constant::from_bytes(DType::U8, &[bytes.len()], bytes.clone())?);
         let fields = vec![(schema::metadata::NAME, w.text(name)), (schema::metadata::BUFFER, Slot::Int(buffer as i32))];

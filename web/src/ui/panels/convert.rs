@@ -112,7 +112,8 @@ impl Component for ConvertPanel {
             Message::Job(job, _) if job != self.jobs => return false,
             Message::Job(_, News::Progress(share)) => self.progress = Some(share),
             Message::Job(_, News::Converted(files, changes)) => {
-                self.download = Some((files.iter().filter_map(|own| Download::of(own.unchecked_into())).collect(), changes));
+                self.download =
+                    Some((files.iter().filter_map(|own| Download::of(own.unchecked_into())).collect(), changes));
                 ctx.props().act.emit(Action::Converted(Raw(files.into())));
                 (self.is_checking, self.progress) = (true, None);
             }
@@ -160,11 +161,7 @@ impl Component for ConvertPanel {
 }
 
 impl ConvertPanel {
-    fn download_link(
-        &self,
-        (downloads, changes): &(Vec<Download>, Vec<Change>),
-        act: &Callback<Action>,
-    ) -> Html {
+    fn download_link(&self, (downloads, changes): &(Vec<Download>, Vec<Change>), act: &Callback<Action>) -> Html {
         let (class, state) = match &self.outcome {
             Some(Ok(check)) if check.passed => ("primary", "checked"),
             Some(Ok(_)) => ("danger", "failed the check"),

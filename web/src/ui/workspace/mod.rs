@@ -185,7 +185,8 @@ impl Workspace {
             .for_each(|&item| self.rearrange(ctx, 1 - side, Rearrangement::Reveal(item), Focus::Centre(item)));
         let (session, host, first) = (self.session(ctx, side), ctx.props().host.clone(), items.first().copied());
         wasm_bindgen_futures::spawn_local(async move {
-            let found = session.ask::<(Option<Detail>, Option<Difference>)>(Ask::Detail(first.unwrap_or(usize::MAX))).await;
+            let found =
+                session.ask::<(Option<Detail>, Option<Difference>)>(Ask::Detail(first.unwrap_or(usize::MAX))).await;
             let (name, op) = found.ok().and_then(|own| own.0).map(|own| (own.link.name, own.link.title)).unzip();
             host.tell("selected", &BTreeMap::from([("name", name), ("op", op)]));
         });
