@@ -146,7 +146,7 @@ def test_grad_cam(backend, layer, faces, tmp_path):
     name = layer or [own.name for own in model.layers if len(own.output.shape) == 4][-1]
     with tf.GradientTape() as tape:
         tape.watch(x := tf.constant(x))
-        maps, scores = keras.Model(model.input, [model.get_layer(name).output, model.output])(x)
+        maps, scores = keras.Model(model.inputs[0], [model.get_layer(name).output, model.outputs[0]])(x)
         best = tf.reduce_max(scores)
     wanted = np.maximum(maps[0].numpy() @ tape.gradient(best, maps).numpy().mean((0, 1, 2)), 0)
     options = ["--method", "gradcam", "--backend", backend] + ["--wrt", layer] * bool(layer)

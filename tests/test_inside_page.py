@@ -48,7 +48,7 @@ def test_top_class_feature_map_and_saliency(backend, app, tmp_path):
     (tmp_path / "labels.txt").write_text("\r\n".join(EMOTIONS), "utf-8-sig")
     with tf.GradientTape() as tape:
         tape.watch(x)
-        maps, scores = keras.Model(model.input, [model.get_layer("conv2d_1").output, model.output])(x)
+        maps, scores = keras.Model(model.inputs[0], [model.get_layer("conv2d_1").output, model.outputs[0]])(x)
         best = tf.reduce_max(scores)
 
     panel = opened(app, path, tmp_path / "face.png", tmp_path / "labels.txt")

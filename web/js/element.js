@@ -6,17 +6,40 @@ import { Model } from "./model.js";
 /** @type {Promise<typeof import("./wasm/ui.js")> | undefined} */
 let ui;
 
+/**
+ * @typedef {object} Screen
+ * @property {HTMLElement} root
+ * @property {Promise<import("./wasm/ui.js").Mounted>} app
+ * @property {((type: string, detail: unknown) => void) | undefined} listener
+ */
+
+/**
+ * Yew never lets go of an element that it has drawn in, so those of removed widgets are used again.
+ * @type {Screen[]}
+ */
+const idle = [];
+
+function newScreen() {
+  const root = document.createElement("div");
+  const tell = (/** @type {string} */ type, /** @type {unknown} */ detail) => screen.listener?.(type, detail);
+  ui ??= import("./wasm/ui.js").then((module) => module.default().then(() => module));
+  /** @type {Screen} */
+  const screen = { root, app: ui.then((module) => module.mount(root, tell)), listener: undefined };
+  return screen;
+}
+
 export class TensorLathe extends HTMLElement {
   static observedAttributes = ["src", "theme", "panels"];
-  #root = document.createElement("div");
-  /** @type {Promise<import("./wasm/ui.js").Mounted> | undefined} */
-  #app;
+  /** @type {Screen | undefined} */
+  #screen;
   #watcher = new IntersectionObserver((entries) => entries.at(-1)?.isIntersecting && this.#start(true));
   /**
    * The open model's files, and the options that its edits make.
    * @type {{ files: unknown, options: import("./model.js").OpenOptions } | undefined}
    */
   #opening;
+  /** @type {Promise<unknown> | undefined} */
+  #loading;
   /** @type {Set<Client>} */
   #clients = new Set();
 
@@ -24,7 +47,7 @@ export class TensorLathe extends HTMLElement {
     super();
     const href = new URL("./tensorlathe.css", import.meta.url).href;
     const style = Object.assign(document.createElement("link"), { rel: "stylesheet", href });
-    this.attachShadow({ mode: "open" }).append(style, this.#root);
+    this.attachShadow({ mode: "open" }).append(style);
   }
 
   connectedCallback() {
@@ -33,17 +56,22 @@ export class TensorLathe extends HTMLElement {
 
   disconnectedCallback() {
     this.#watcher.disconnect();
-    this.#app?.then((app) => app.unmount());
     for (const client of this.#clients) client.close();
-    this.#app = this.#opening = undefined;
+    if (this.#screen) {
+      this.#screen.listener = undefined;
+      this.#screen.root.remove();
+      this.#screen.app.then((app) => app.reset(false));
+      idle.push(this.#screen);
+    }
+    this.#screen = this.#opening = this.#loading = undefined;
   }
 
   /** @param {string} name */
   attributeChangedCallback(name) {
     const [src, theme, panels] = TensorLathe.observedAttributes.map((own) => this.getAttribute(own));
-    if (name !== "src") this.#app?.then((app) => app.configure(theme, panels));
+    if (name !== "src") this.#screen?.app.then((app) => app.configure(theme, panels));
     // The element itself shows a failure, and tells of it in an event.
-    else if (src && this.#app) this.load(src).catch(() => {});
+    else if (src && this.#screen) this.load(src).catch(() => {});
   }
 
   /**
@@ -58,18 +86,16 @@ export class TensorLathe extends HTMLElement {
   /** @param {boolean} opensSource */
   #start(opensSource) {
     if (!this.isConnected) return Promise.reject(new Error("the element is not in a document"));
-    if (!this.#app) {
+    if (!this.#screen) {
       this.#watcher.disconnect();
-      ui ??= import("./wasm/ui.js").then((module) => module.default().then(() => module));
-      this.#app = ui.then((module) => module.mount(this.#root, this.#tell.bind(this)));
+      this.#screen = Object.assign(idle.pop() ?? newScreen(), { listener: this.#tell.bind(this) });
+      this.#screen.app.then((app) => app.reset(true));
+      this.shadowRoot?.append(this.#screen.root);
       this.attributeChangedCallback("theme");
       if (opensSource) this.attributeChangedCallback("src");
     }
-    return this.#app;
+    return this.#screen.app;
   }
-
-  /** @type {Promise<unknown> | undefined} */
-  #loading;
 
   /**
    * Shows a model, and gives the detail of the `loaded` event.

@@ -26,6 +26,8 @@ pub enum Message {
     /// The theme and the panels.
     Configure(Option<String>, Option<String>),
     Select(String),
+    /// With whether an element shows it.
+    Reset(bool),
     /// The system's theme.
     Prefer(bool),
     /// The outcome of the load with this number.
@@ -126,12 +128,7 @@ impl Component for App {
         };
         let (link, own) = (ctx.link().clone(), query.clone());
         let on_theme = EventListener::new(&query, "change", move |_| link.send_message(Message::Prefer(own.matches())));
-        Self {
-            prefers_dark: query.matches(),
-            spare: Some(Worker::start()),
-            _on_theme: Some(on_theme),
-            ..Self::default()
-        }
+        Self { prefers_dark: query.matches(), _on_theme: Some(on_theme), ..Self::default() }
     }
 
     fn update(&mut self, ctx: &Context<Self>, message: Message) -> bool {
@@ -140,6 +137,11 @@ impl Component for App {
                 self.is_dark =
                     theme.and_then(|own| ["light", "dark"].iter().position(|name| own == *name)).map(|at| at == 1);
                 self.panels = panels;
+            }
+            Message::Reset(is_in_use) => {
+                let (loads, prefers_dark, _on_theme) = (self.loads + 1, self.prefers_dark, self._on_theme.take());
+                *self =
+                    Self { loads, prefers_dark, _on_theme, spare: is_in_use.then(Worker::start), ..Self::default() };
             }
             Message::Select(name) => self.selection = (self.selection.0 + 1, name),
             Message::Prefer(is_dark) => self.prefers_dark = is_dark,

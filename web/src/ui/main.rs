@@ -43,7 +43,8 @@ impl Mounted {
         self.0.send_message(Message::Select(name));
     }
 
-    pub fn unmount(self) {
-        self.0.destroy();
+    /// Closes the model, and ends the workers. One that is in use starts a new one.
+    pub fn reset(&self, is_in_use: bool) {
+        self.0.send_message(Message::Reset(is_in_use));
     }
 }

@@ -1,0 +1,4 @@
+//! The flatbuffer of `jax.export`.
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|data: &[u8]| drop(tensorlathe_fuzz::open(&[("model.bin", data)])));

@@ -1,0 +1,87 @@
+"""Fuzzes each of our parsers, and damages real models."""
+
+import os
+import random
+import resource
+import shutil
+import subprocess
+import zipfile
+
+import jax
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from harness import ROOT, command, corpus
+
+SECONDS = os.environ.get("TENSORLATHE_FUZZ_SECONDS", "600")
+SAMPLES = ROOT / "static" / "samples"
+MUTATIONS = 10_000
+
+
+def exported():
+    def function(x, w):
+        return jax.lax.scan(lambda state, row: (jax.nn.softmax(state @ w + row), state.max()), x[0], x)
+
+    shapes = jax.export.symbolic_shape("n, 2, 4"), (4, 4)
+    return jax.export.export(jax.jit(function))(*(jax.ShapeDtypeStruct(own, np.float32) for own in shapes))
+
+
+def as_text():
+    yield exported().mlir_module().encode()
+    for dialect in ("prim", "tf", "tfl", "stablehlo"):
+        yield command.succeed("opt", SAMPLES / "edges.pb", "--passes=clean", "--dialect", dialect).stdout.encode()
+
+
+def example():
+    features = {"x": tf.train.Feature(float_list={"value": [1, 2, 3, 4]})}
+    return tf.train.Example(features={"feature": features}).SerializeToString()
+
+
+SEEDS = {
+    "protobuf_text": lambda: [str(tf.compat.v1.GraphDef.FromString((SAMPLES / "edges.pb").read_bytes())).encode()],
+    "mlir_text": as_text,
+    "stablehlo_bytecode": lambda: [exported().mlir_module_serialized],
+    "jax_export": lambda: [exported().serialize()],
+    "tflite": lambda: [(SAMPLES / "denoiser.tflite").read_bytes()],
+    "onnx": lambda: [(SAMPLES / "attention.onnx").read_bytes()],
+    "checkpoint": lambda: [zipfile.ZipFile(SAMPLES / "shapes.zip").read("shapes/variables/variables.index")],
+    "tfrecord": lambda: [example()],
+}
+
+
+@pytest.mark.parametrize("target", SEEDS)
+def test_parser(target):
+    if not shutil.which("cargo-fuzz"):
+        subprocess.run(["cargo", "install", "--locked", "cargo-fuzz"], check=True)
+    (folder := ROOT / "fuzz" / "corpus" / target).mkdir(parents=True, exist_ok=True)
+    for at, seed in enumerate(SEEDS[target]()):
+        (folder / f"seed{at}").write_bytes(seed)
+    build = ["--sanitizer=none", "--debug-assertions", "--features=link", "--codegen-units=16"]
+    limits = [f"-max_total_time={SECONDS}", "-timeout=20", "-rss_limit_mb=4096"]
+    done = subprocess.run(["cargo", "fuzz", "run", *build, target, "--", *limits], cwd=ROOT, capture_output=True)
+    assert done.returncode == 0, done.stderr[-3000:].decode(errors="replace")
+
+
+MODELS = [corpus.face_detection, corpus.ppocr_cls, corpus.emotions, corpus.okay_nabu, corpus.basic_pitch_onnx]
+
+
+def with_little_memory():
+    resource.setrlimit(resource.RLIMIT_DATA, (4 << 30, 4 << 30))
+
+
+@pytest.mark.parametrize("make", MODELS)
+def test_mutations(make, tmp_path):
+    """Most of a file is weights, so half of the changes go near its ends, where its graph is."""
+    source, rng = make().model, random.Random(0)
+    whole, model = source.read_bytes(), tmp_path / source.name
+    for number in range(MUTATIONS // len(MODELS)):
+        mutated = bytearray(whole)
+        for _ in range(rng.choice([1, 1, 2, 8])):
+            reach = rng.choice([len(whole), len(whole) // 16])
+            mutated[rng.randrange(-reach, reach)] = rng.choice([0, 1, 2, 3, 127, 255, rng.randrange(256)])
+        model.write_bytes(mutated)
+        task = rng.choice([["inspect"], *(["convert", "-o", tmp_path / name] for name in ("out.onnx", "out.tflite"))])
+        call = [command.BINARY, *task, model]
+        done = subprocess.run(call, capture_output=True, timeout=60, preexec_fn=with_little_memory)
+        assert done.returncode in (0, 1), (number, done.stderr[-500:])
