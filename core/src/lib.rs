@@ -24,40 +24,29 @@
 //! ```
 
 #[macro_use]
-mod error;
+extern crate tensorlathe_base;
 
 mod build;
 mod draft;
 mod files;
 mod formats;
 mod gradient;
-mod limits;
 mod lower;
 mod model;
 mod passes;
 mod raise;
-mod refusal;
 mod source;
 
 // For Tensorlathe's own crates. These change without notice.
 #[doc(hidden)]
-pub mod cpu;
-#[doc(hidden)]
-pub mod exec;
-#[doc(hidden)]
 pub mod inside;
 #[doc(hidden)]
-pub mod ir;
-#[doc(hidden)]
 pub mod npy;
-#[doc(hidden)]
-pub mod prim;
 #[doc(hidden)]
 pub mod quantize;
 #[doc(hidden)]
 pub mod view;
 
-pub use error::{Error, Result};
 pub use exec::{Accelerator, Placement};
 pub use files::{Blob, Files};
 pub use formats::mlir::Dialect;
@@ -72,3 +61,7 @@ pub use model::{
 pub use model::{plan, profile};
 pub use passes::Change;
 pub use source::{Format, Size};
+pub use tensorlathe_base::{Error, Result};
+#[doc(hidden)]
+pub use tensorlathe_base::{cpu, exec, ir, prim};
+use tensorlathe_base::{limits, refusal};

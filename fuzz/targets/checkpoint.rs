@@ -16,5 +16,9 @@ static OTHERS: LazyLock<[Vec<u8>; 2]> = LazyLock::new(|| {
 });
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
-    tensorlathe_fuzz::open(&[(NAMES[0], &OTHERS[0]), (NAMES[1], &OTHERS[1]), ("shapes/variables/variables.index", data)]);
+    tensorlathe_fuzz::open(&[
+        (NAMES[0], &OTHERS[0]),
+        (NAMES[1], &OTHERS[1]),
+        ("shapes/variables/variables.index", data),
+    ]);
 });

@@ -9,11 +9,11 @@ from harness import ROOT, command
 from harness.checks import Case, check_conversion, random_inputs
 from harness.judges import judge_of
 
-CRATES = ["tensorlathe-core", "tensorlathe-gpu", "tensorlathe"]
+CRATES = ["tensorlathe-base", "tensorlathe-core", "tensorlathe-gpu", "tensorlathe"]
 
 
 def from_crates(folder):
-    """The two libraries are taken from their own packages, in place of a registry."""
+    """The libraries are taken from their own packages, in place of a registry."""
     packages = [f"--package={name}" for name in CRATES]
     subprocess.run(["cargo", "package", "--allow-dirty", "--no-verify", *packages], cwd=ROOT, check=True)
     unpacked = {}
@@ -22,7 +22,7 @@ def from_crates(folder):
         with tarfile.open(crate) as archive:
             archive.extractall(folder, filter="data")
         unpacked[name] = folder / crate.stem
-    patches = [f'--config=patch.crates-io.{name}.path="{unpacked[name]}"' for name in CRATES[:2]]
+    patches = [f'--config=patch.crates-io.{name}.path="{unpacked[name]}"' for name in CRATES[:-1]]
     return ["--path", unpacked["tensorlathe"], *patches]
 
 

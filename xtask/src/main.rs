@@ -101,7 +101,7 @@ fn bench(args: &[String]) -> Result<()> {
 fn lint() -> Result<()> {
     run(&mut cargo("fmt --all --check"))?;
     run(&mut cargo("clippy --locked --workspace --exclude tensorlathe-web --all-targets -- -D warnings"))?;
-    let packages = ["tensorlathe-core", "tensorlathe-gpu", "tensorlathe-web"].map(|name| format!("--package={name}"));
+    let packages = ["base", "core", "gpu", "web"].map(|name| format!("--package=tensorlathe-{name}"));
     run(setup::wasm_cargo("clippy")?.args(packages).args(["--", "-D", "warnings"]))?;
     let interpreter = setup::python()?;
     ["ruff check", "ruff format --check", "mypy"]

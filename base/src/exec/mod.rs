@@ -17,7 +17,8 @@ use std::rc::Rc;
 
 pub use geometry::{Geometry, Sweep, around, gather_rows, pad_sources, reduction_stages};
 pub use placement::{Clock, Placement, Timing};
-pub(crate) use plan::{is_float_work, stage_from};
+#[doc(hidden)]
+pub use plan::{is_float_work, stage_from};
 pub use session::Session;
 pub use task::{Argument, Instruction, Program, Task};
 pub use view::{View, collapse, dense_strides};

@@ -31,11 +31,14 @@ impl DType {
     };
 
     /// A variable's handle.
-    pub(crate) const RESOURCE: DType = DType::Other("resource");
+    #[doc(hidden)]
+    pub const RESOURCE: DType = DType::Other("resource");
     /// What orders StableHLO's effects.
-    pub(crate) const TOKEN: DType = DType::Other("token");
+    #[doc(hidden)]
+    pub const TOKEN: DType = DType::Other("token");
     /// A list.
-    pub(crate) const VARIANT: DType = DType::Other("variant");
+    #[doc(hidden)]
+    pub const VARIANT: DType = DType::Other("variant");
 
     /// NumPy's name for the type.
     pub fn name(self) -> &'static str {
@@ -74,7 +77,8 @@ impl DType {
     }
 
     /// The lowest and the highest finite value.
-    pub(crate) fn range(self) -> (f64, f64) {
+    #[doc(hidden)]
+    pub fn range(self) -> (f64, f64) {
         let (highest, bits) = (|most: f64| (-most, most), 8 * self.size() as i32);
         match self {
             Self::F16 => highest(half::f16::MAX.into()),

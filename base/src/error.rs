@@ -8,9 +8,11 @@ pub struct Error {
     message: String,
     unsupported: bool,
     /// Whether the accelerator is to blame, and not the model.
-    pub(crate) is_of_the_device: bool,
+    #[doc(hidden)]
+    pub is_of_the_device: bool,
     /// The nodes that the message lists, if it lists any.
-    pub(crate) obstacles: Vec<crate::refusal::Obstacle>,
+    #[doc(hidden)]
+    pub obstacles: Vec<crate::refusal::Obstacle>,
 }
 
 /// The result of anything in this crate that can fail.
@@ -22,11 +24,13 @@ impl Error {
         Self { message: message.to_string(), unsupported: false, is_of_the_device: false, obstacles: vec![] }
     }
 
-    pub(crate) fn unsupported(message: impl fmt::Display) -> Self {
+    #[doc(hidden)]
+    pub fn unsupported(message: impl fmt::Display) -> Self {
         Self { unsupported: true, ..Self::new(message) }
     }
 
-    pub(crate) fn of_the_device(self) -> Self {
+    #[doc(hidden)]
+    pub fn of_the_device(self) -> Self {
         Self { is_of_the_device: true, ..self }
     }
 
@@ -50,21 +54,25 @@ impl fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
+#[macro_export]
 macro_rules! invalid {
     ($($message:tt)*) => { $crate::Error::new(format!($($message)*)) };
 }
 
+#[macro_export]
 macro_rules! bail {
-    ($($message:tt)*) => { return Err(invalid!($($message)*)) };
+    ($($message:tt)*) => { return Err($crate::invalid!($($message)*)) };
 }
 
+#[macro_export]
 macro_rules! ensure {
     ($holds:expr, $($message:tt)*) => {{
         let holds: bool = $holds;
-        if !holds { bail!($($message)*) }
+        if !holds { $crate::bail!($($message)*) }
     }};
 }
 
+#[macro_export]
 macro_rules! unsupported {
     ($($message:tt)*) => { return Err($crate::Error::unsupported(format!($($message)*))) };
 }

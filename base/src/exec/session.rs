@@ -43,7 +43,8 @@ impl Session {
     }
 
     /// Times the steps of the next runs, or stops. Gives the steps that have run since the last call.
-    pub(crate) fn set_clock(&mut self, clock: Option<Clock>) -> Vec<StepTime> {
+    #[doc(hidden)]
+    pub fn set_clock(&mut self, clock: Option<Clock>) -> Vec<StepTime> {
         let regions = self.prepared.iter_mut().flat_map(|prepared| &mut prepared.regions);
         regions.for_each(|region| _ = region.set_clock(clock.clone()));
         self.state.clock = clock;
