@@ -1,6 +1,7 @@
 """The site: offline, private, and served by the command."""
 
 import contextlib
+import gzip
 import http.client
 import shutil
 import subprocess
@@ -47,6 +48,28 @@ def test_nothing_but_the_site_s_own_files_is_asked_for(browsers, tmp_path):
     asked = {line.split()[1].partition("?engine=")[0] for line in heard}
     assert {line.split()[0] for line in heard} == {"GET"} and "/some/worker.js" in asked and asked <= own
     assert seen and all(address.startswith(f"{url}/some/") for address in seen)
+
+
+def gzipped_bytes(requests):
+    paths = {urlsplit(line.split()[1]).path.removeprefix("/some/") or "index.html" for line in requests}
+    return sum(len(gzip.compress((browser.SITE / path).read_bytes())) for path in paths)
+
+
+def test_how_much_a_visitor_downloads(browsers):
+    heard = []
+    with browser.serving({"some": browser.SITE}, heard=heard.append) as url:
+        with browsers["cpu"].new_context(service_workers="block") as context:
+            context.route("**/engine*", lambda route: None)
+            app = browser.App(context.new_page(), f"{url}/some/")
+            expect(app.page.get_by_role("heading").first).to_be_visible()
+            painted = gzipped_bytes(heard)
+        with browsers["cpu"].new_context() as context:
+            app = browser.App(context.new_page(), f"{url}/some/")
+            app.page.evaluate("navigator.serviceWorker.ready.then(() => {})")
+            app.open(SAMPLES / "edges.pb")
+            app.convert("ONNX")
+    print(f"{painted} bytes before the first paint, {gzipped_bytes(heard)} in all")
+    assert 0 < painted <= 500_000 < gzipped_bytes(heard) <= 2_500_000
 
 
 @contextlib.contextmanager

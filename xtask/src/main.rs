@@ -1,5 +1,6 @@
 //! `cargo xtask`: each task does its own set-up.
 
+mod order;
 mod relaxed;
 mod server;
 mod setup;

@@ -8,7 +8,7 @@ use std::process::Command;
 use anyhow::Result;
 use wasm_bindgen_cli_support::Bindgen;
 
-use crate::{relaxed, run, setup};
+use crate::{order, relaxed, run, setup};
 
 pub fn build() -> Result<PathBuf> {
     run(setup::wasm_cargo("build")?.args(["--profile", "web", "--package", "tensorlathe-web"]))?;
@@ -25,8 +25,10 @@ pub fn build() -> Result<PathBuf> {
             .omit_default_module_path(false)
             .remove_name_section(true)
             .generate(site.join("wasm"))?;
+        order::rewrite(&site.join(format!("wasm/{module}_bg.wasm")))?;
     }
     relaxed::write(&site.join("wasm/engine_bg.wasm"), &site.join("wasm/engine_relaxed.wasm"))?;
+    order::rewrite(&site.join("wasm/engine_relaxed.wasm"))?;
     copy(Path::new("static"), &site)?;
     copy(Path::new("web/js"), &site)?;
     fs::copy("index.html", site.join("index.html"))?;
