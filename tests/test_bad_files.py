@@ -110,13 +110,16 @@ def test_a_zip_as_a_desktop_makes_it(system, tmp_path):
     assert command.inspect(tmp_path / "Shapes.ZIP") == command.inspect(SAMPLES / "shapes.zip")
 
 
-def test_a_full_disk_spoils_no_file(tmp_path):
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_a_full_disk_or_a_kill_spoils_no_file(is_killed, tmp_path):
     def with_little_room():
-        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        signal.signal(signal.SIGXFSZ, signal.SIG_DFL if is_killed else signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
 
     (result := tmp_path / "result.tflite").write_text("the old one")
     call = [command.BINARY, "convert", SAMPLES / "attention.onnx", "-o", result]
     failure = subprocess.run(call, preexec_fn=with_little_room, capture_output=True, text=True)
-    assert failure.returncode == 1 and "result.tflite" in failure.stderr
+    assert failure.returncode == (-signal.SIGXFSZ if is_killed else 1)
+    assert is_killed or "result.tflite" in failure.stderr
     assert list(tmp_path.iterdir()) == [result] and result.read_text() == "the old one"

@@ -6,8 +6,8 @@ use std::io::{Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use atomic_write_file::AtomicWriteFile;
 use bytes::Bytes;
-use tempfile::NamedTempFile;
 use tensorlathe_core::{Blob, Error, Files, Result};
 
 /// A folder with more files than this is not a model's.
@@ -75,7 +75,7 @@ pub fn refuse_overwriting<'a>(output: &Path, inputs: impl IntoIterator<Item = &'
 /// Files in one folder that take their names only once all are whole.
 pub struct Outputs<'a> {
     beside: &'a Path,
-    files: Vec<(PathBuf, NamedTempFile)>,
+    files: Vec<(PathBuf, AtomicWriteFile)>,
 }
 
 impl<'a> Outputs<'a> {
@@ -87,18 +87,15 @@ impl<'a> Outputs<'a> {
         let path = self.beside.with_file_name(name);
         let at = self.files.iter().position(|own| own.0 == path).unwrap_or(self.files.len());
         if at == self.files.len() {
-            let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-            // Opened by hand, since a temporary file would otherwise be readable by its owner alone.
-            let temporary = tempfile::Builder::new().make_in(folder, |path| File::create_new(path));
-            self.files.push((path.clone(), temporary.map_err(|error| failed(&path, error))?));
+            self.files.push((path.clone(), AtomicWriteFile::open(&path).map_err(|error| failed(&path, error))?));
         }
-        self.files[at].1.as_file_mut().write_all(bytes).map_err(|error| failed(&path, error))
+        self.files[at].1.write_all(bytes).map_err(|error| failed(&path, error))
     }
 
     /// The first file, which names the others, comes last.
     pub fn finish(self) -> Result<()> {
         let mut files = self.files.into_iter().rev();
-        files.try_for_each(|(path, file)| file.persist(&path).map(drop).map_err(|error| failed(&path, error.error)))
+        files.try_for_each(|(path, file)| file.commit().map_err(|error| failed(&path, error)))
     }
 }
 

@@ -7,6 +7,8 @@ use crate::{Result, cpu};
 
 /// A folded constant may have this many elements more than its operands together.
 const GROWTH: u64 = 1024;
+/// Past this many elements, it may be no larger than its largest operand, so that repeated joining cannot swell a model.
+const MOST_JOINED: u64 = 1 << 24;
 /// A recipe longer than this is evaluated at once, which bounds both recursion and repeated work.
 const MOST_STEPS: usize = 16;
 
@@ -91,6 +93,7 @@ impl Builder {
 
 fn fold_constants(op: &Prim, constants: Vec<Constant>, result: &Type, shape: &[usize]) -> Result<Option<Constant>> {
     let budget = constants.iter().map(Constant::count).fold(GROWTH, u64::saturating_add);
+    let budget = budget.min(constants.iter().map(Constant::count).fold(MOST_JOINED, u64::max));
     if result.count() > Some(budget) || constants.iter().any(|constant| !constant.dtype().is_numeric()) {
         return Ok(None);
     }
