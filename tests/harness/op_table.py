@@ -77,16 +77,22 @@ class Recorder:
     def pytest_runtest_call(self, item):
         self.pending, command.listeners[:] = [], [self.note] if JUDGED.search(item.nodeid) else []
         result = yield
-        for *key, outcome in self.pending:
-            self.outcomes[tuple(key)].add(outcome)
+        item.user_properties.append(("ops", self.pending))
         return result
+
+    def pytest_runtest_logreport(self, report):
+        """Reports carry the notes from each worker to the process that writes the page."""
+        for *key, outcome in dict(report.user_properties).get("ops", []):
+            self.outcomes[tuple(key)].add(outcome)
 
     def cell(self, title, op, way):
         seen = set().union(*(self.outcomes[kind, op, way] for kind in SECTIONS[title]))
         return "some" if len(seen) > 1 else next(iter(seen), "–")
 
-    def pytest_sessionfinish(self):
+    def pytest_sessionfinish(self, session):
         command.listeners.clear()
+        if hasattr(session.config, "workerinput"):
+            return
         text = INTRODUCTION
         for title in SECTIONS:
             lowered, shapes_only = supported(title)

@@ -89,9 +89,9 @@ fn test(args: &[String]) -> Result<()> {
     site::pack(Path::new("dist"))?;
     if args.is_empty() {
         run(&mut cargo("test --locked --profile checked"))?;
-        return run(&mut python(&interpreter, "pytest --numprocesses=2 --dist=worksteal"));
     }
-    run(python(&interpreter, "pytest").args(args))
+    let is_whole = args.iter().all(|own| own == "--op-table");
+    run(python(&interpreter, if is_whole { "pytest --numprocesses=2 --dist=worksteal" } else { "pytest" }).args(args))
 }
 
 fn bench(args: &[String]) -> Result<()> {
