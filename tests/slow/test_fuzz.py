@@ -61,6 +61,7 @@ def test_parser(target):
     limits = [f"-max_total_time={SECONDS}", "-timeout=20", "-rss_limit_mb=4096"]
     done = subprocess.run(["cargo", "fuzz", "run", *build, target, "--", *limits], cwd=ROOT, capture_output=True)
     assert done.returncode == 0, done.stderr[-3000:].decode(errors="replace")
+    print(target, done.stderr.splitlines()[-1].decode())
 
 
 MODELS = [corpus.face_detection, corpus.ppocr_cls, corpus.emotions, corpus.okay_nabu, corpus.basic_pitch_onnx]
