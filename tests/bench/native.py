@@ -10,6 +10,7 @@ from pathlib import Path
 import keras
 import numpy as np
 import onnxruntime as ort
+import tensorflow as tf
 
 from harness import command, corpus
 from harness.checks import assert_close, random_inputs
@@ -30,6 +31,11 @@ def sources(folder):
     }
 
 
+def own_ms(model, threads, *options):
+    done = command.succeed("bench", model, "--backend", "cpu", "--threads", threads, "--json", *options)
+    return json.loads(done.stdout)["median_ms"]
+
+
 def peer_ms(session, inputs):
     times = []
     for _ in range(RUNS):
@@ -45,11 +51,26 @@ def compare(model, inputs, threads):
     session = ort.InferenceSession(model, options)
     expected = dict(zip((port.name for port in session.get_outputs()), session.run(None, inputs), strict=True))
     assert_close(command.run(model, inputs, "cpu")[0], expected, tolerance=1e-3)
-    times = []
-    for _ in range(ROUNDS):
-        own = command.succeed("bench", model, "--backend", "cpu", "--threads", threads, "--json")
-        times.append((json.loads(own.stdout)["median_ms"], peer_ms(session, inputs)))
+    times = [(own_ms(model, threads), peer_ms(session, inputs)) for _ in range(ROUNDS)]
     return map(statistics.median, zip(*times, strict=True))
+
+
+def report(name, model, inputs):
+    for threads in (1, 2):
+        own, peer = compare(model, inputs, threads)
+        print(f"{name:16}{threads} thread(s) {own:8.2f} ms, ONNX Runtime {peer:8.2f} ms ({own / peer:.2f} times)")
+
+
+def gradient_cost(folder):
+    """Times MobileNetV2 and its gradient in turns."""
+    source, gradient = corpus.mobilenet_frozen().model, folder / "gradient.onnx"
+    graph = tf.compat.v1.GraphDef.FromString(source.read_bytes())
+    logits = next(node.input[0] for node in graph.node if node.op == "Softmax")
+    shape = "--shape=image=1,224,224,3"
+    command.succeed("grad", source, shape, "--of", logits, "--wrt", "image", "-o", gradient)
+    times = [[own_ms(model, 1, shape) for model in (source, gradient)] for _ in range(ROUNDS)]
+    forward, both = map(statistics.median, zip(*times, strict=True))
+    print(f"MobileNetV2's gradient takes {both:.1f} ms, or {both / forward:.2f} runs of {forward:.1f} ms")
 
 
 def main():
@@ -60,11 +81,8 @@ def main():
             inputs, model = random_inputs(specs), Path(folder, "model.onnx")
             shapes = [f"--shape={key}={','.join(map(str, own.shape))}" for key, own in inputs.items()]
             command.succeed("convert", source, "-o", model, *shapes)
-            for threads in (1, 2):
-                own, peer = compare(model, inputs, threads)
-                print(
-                    f"{name:16}{threads} thread(s) {own:8.2f} ms, ONNX Runtime {peer:8.2f} ms ({own / peer:.2f} times)"
-                )
+            report(name, model, inputs)
+        gradient_cost(Path(folder))
 
 
 if __name__ == "__main__":
