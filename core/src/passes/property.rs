@@ -151,7 +151,7 @@ impl Maker {
     fn search(&self, x: ValueId, input: ValueId) -> Result<ValueId> {
         let (b, flat) = (&self.b, self.b.flatten(input)?);
         let (length, axis) = (b.dims(x).remove(0), self.below(4));
-        match self.below(8) {
+        match self.below(9) {
             0 => b.compress(x, b.less(b.narrow(flat, 0, 0, length)?, 0.7)?, 0),
             1 => Ok(b.top_k(x, Dim::from(2), self.below(b.rank(x)), true)?[0]),
             2 => Ok(b.unique(b.unary(Unary::Round, b.mul(flat, 4.0)?)?)?[0]),
@@ -167,6 +167,13 @@ impl Maker {
             }
             5 => b.cast(b.arg_reduce(true, input, axis as i64, DType::I32, true)?, DType::F32),
             6 => b.select(b.less(input, 0.5)?, x, 1.0),
+            7 => {
+                let (count, bits) = (self.pick(&[1, 4]), self.pick(&[4, 8]));
+                let scale = b.constant(Tensor::new(&[1, 1, 1, count], [0.1f32, 0.02, 0.003, 0.25][..count].to_vec())?);
+                let zero = b.constant(Tensor::new(&[1, 1, 1, count], [-3i8, 0, 5, -8][..count].to_vec())?);
+                let steps = b.emit(Quantize { bits }, &[input, scale, zero])?;
+                b.emit(Dequantize { bits }, &[steps, scale, zero])
+            }
             _ => {
                 let count = b.cast(b.add(b.mul(b.narrow(flat, 0, 0, 1)?, 3.0)?, 1.0)?, DType::I32)?;
                 b.broadcast_to(x, [b.read_sizes(count)?, b.dims(x)].concat())
