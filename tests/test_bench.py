@@ -48,12 +48,14 @@ def test_the_page_lists_and_colours_the_times(device, app, tmp_path):
 
 
 @pytest.mark.parametrize("is_relaxed", [True, False])
-def test_both_engines_follow_a_script_s_pins(is_relaxed, app):
+def test_both_engines_follow_a_script_s_pins(is_relaxed, app, site):
+    # The open page may still be fetching its own engine.
+    app.page.goto("about:blank")
     fetched = []
     app.page.on("request", lambda request: fetched.append(request.url))
     if not is_relaxed:
         app.page.add_init_script("WebAssembly.validate = () => false")
-    app.page.reload()
+    app.page.goto(site)
     profile, data = app.page.evaluate("""async () => {
         const { open } = await import("./tensorlathe.js");
         const { profile } = await (await open("samples/attention.onnx")).profile({ backend: "gpu" });
