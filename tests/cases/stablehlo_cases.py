@@ -481,7 +481,7 @@ def sizes_as_operands(m):
         => tensor<?x?xf32> stablehlo.dynamic_reshape $0, %_shape : (T0, tensor<2xi32>) -> RESULT
         => tensor<?x?xi32> stablehlo.dynamic_iota %_shape, dim = 1 : (tensor<2xi32>) -> RESULT
         => tensor<?x2x3xf32> stablehlo.dynamic_broadcast_in_dim $0, %_wide, dims = [0, 2]
-            : (T0, tensor<3xi32>) -> RESULT
+            : (T0, tensor<3xi32>) -> tensor<?x2x3xf32>
         => tensor<?x?xf32> stablehlo.dynamic_pad $0, $1, %_pads, %_none, %_none
             : (T0, T1, tensor<2xi32>, tensor<2xi32>, tensor<2xi32>) -> tensor<?x?xf32>
         => tensor<?x?xf32> stablehlo.real_dynamic_slice $0, %_none, %_ends, %_steps
