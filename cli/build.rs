@@ -5,8 +5,11 @@ use std::path::Path;
 fn main() -> std::io::Result<()> {
     let site = Path::new(env!("CARGO_MANIFEST_DIR")).join("../dist");
     let mut entries = String::new();
-    if std::env::var("PROFILE").is_ok_and(|own| own == "release") && site.join("tensorlathe.js").is_file() {
+    let is_release = std::env::var("PROFILE").is_ok_and(|own| own == "release");
+    if is_release {
         println!("cargo::rerun-if-changed=../dist");
+    }
+    if is_release && site.join("tensorlathe.js").is_file() {
         for entry in walkdir::WalkDir::new(&site).sort_by_file_name() {
             let path = entry?.into_path();
             if let (true, Ok(name)) = (path.is_file(), path.strip_prefix(&site)) {
