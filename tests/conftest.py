@@ -3,7 +3,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from harness import browser, op_table
 
-pytest.register_assert_rewrite("harness.checks")
+pytest.register_assert_rewrite("harness.checks", "harness.onnx_operators")
 expect.set_options(timeout=30_000)
 
 

@@ -11,21 +11,11 @@ from cases.onnx_cases import Graph, floats, ints
 from harness import ROOT, browser, command, corpus, real_inputs
 from harness.checks import Case, random_inputs
 from harness.judges import judge_of
-from harness.quantizing import float_ops, one_by_one, quantize, read_tflite, runtimes, snr
+from harness.quantizing import float_ops, one_by_one, pictures, quantize, read_tflite, runtimes, snr
 
 TARGETS = ["tflite", "onnx"]
 #: The greatest share of the float file's size that each mode's has, for a model that is mostly weights.
 MODES = {"float16": 0.55, "dynamic": 0.35, "int8": 0.35, "int16x8": 0.35}
-
-
-def pictures(case, count, seed):
-    """Arrays of `count` samples of the size of a case's first."""
-    ((name, first),) = case.input_sets[0].items()
-    if name == "x" and first.ndim == 4:
-        return {name: real_inputs.crops(count, *first.shape[2:], seed).transpose(0, 3, 1, 2) / np.float32(127.5) - 1}
-    own = real_inputs.crops(count, *first.shape[1:3], seed, "RGB" if first.shape[3:] == (3,) else "L")
-    own = own.reshape(count, *first.shape[1:]).astype(np.float32)
-    return {name: own if case.model.stem == "resnet8" else own / 127.5 - 1}
 
 
 def lstm(folder):
@@ -186,13 +176,6 @@ class TestFixes:
         if target == "tflite":
             assert 0 not in {tensor.type for tensor in read_tflite(result).subgraphs[0].tensors}
             assert judge.input_details["x"]["quantization"][0] > 0 < judge.output_details["y"]["quantization"][0]
-
-
-def test_the_search_on_a_real_model(tmp_path):
-    case, result = corpus.emotions(), tmp_path / "result.tflite"
-    report = quantize(case.model, result, "int8", pictures(case, 56, 0), "--min-snr=30")
-    assert min(ratios(case.model, result, pictures(case, 56, 1))) >= 30
-    assert 0 < sum(own["is_kept"] for own in report["layers"]) < len(report["layers"])
 
 
 def test_methods_choose_their_ranges(tmp_path):

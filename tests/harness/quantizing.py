@@ -8,10 +8,20 @@ import onnx
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import OpResolverType
 
-from . import command
+from . import command, real_inputs
 from .judges import LiteRtJudge, judge_of
 
 BUILTINS = {number: name for name, number in vars(schema.BuiltinOperator).items() if name.isupper()}
+
+
+def pictures(case, count, seed):
+    """Arrays of `count` samples of the size of a case's first."""
+    ((name, first),) = case.input_sets[0].items()
+    if name == "x" and first.ndim == 4:
+        return {name: real_inputs.crops(count, *first.shape[2:], seed).transpose(0, 3, 1, 2) / np.float32(127.5) - 1}
+    own = real_inputs.crops(count, *first.shape[1:3], seed, "RGB" if first.shape[3:] == (3,) else "L")
+    own = own.reshape(count, *first.shape[1:]).astype(np.float32)
+    return {name: own if case.model.stem == "resnet8" else own / 127.5 - 1}
 
 
 def quantize(model, result, mode, data=None, *options):
