@@ -2,6 +2,7 @@
 
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LOG2_E};
 
+use super::elementwise::single;
 use super::simd::{Kernel, Lanes, clamp, dispatch};
 use crate::prim::{Binary, Unary};
 
@@ -20,7 +21,7 @@ fn polynomial<const N: usize>(x: f32, terms: [f32; N]) -> f32 {
 }
 
 #[inline(always)]
-pub fn exp(x: f32) -> f32 {
+fn exp(x: f32) -> f32 {
     let x = clamp(x, -104.0, 89.0);
     let rounded = x * LOG2_E + ROUNDER;
     let (whole, twos) = (rounded - ROUNDER, rounded.to_bits().wrapping_sub(ROUNDER.to_bits()).cast_signed());
@@ -63,24 +64,35 @@ impl<F: Fn(f32) -> f32> Kernel for Mapping<'_, F> {
     }
 }
 
-pub fn map(x: &[f32], out: &mut [f32], function: impl Fn(f32) -> f32) {
-    dispatch(Mapping(x, out, function));
+/// A long formula would otherwise be called for each element, and not vectorise.
+macro_rules! map {
+    ($x:expr, $out:expr, $formula:expr) => {
+        dispatch(Mapping(
+            $x,
+            $out,
+            #[inline(always)]
+            $formula,
+        ))
+    };
 }
 
-/// Says whether `op` is one of those here.
-pub fn unary(op: Unary, x: &[f32], out: &mut [f32]) -> bool {
+pub fn exp_less(x: &[f32], out: &mut [f32], largest: f32) {
+    map!(x, out, |x| exp(x - largest));
+}
+
+pub fn unary(op: Unary, x: &[f32], out: &mut [f32]) {
     const SLOPE: f32 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
     match op {
-        Unary::Relu => map(x, out, |x| if x < 0.0 { 0.0 } else { x }),
-        Unary::Exp => map(x, out, exp),
-        Unary::Tanh => map(x, out, tanh),
-        Unary::Erf => map(x, out, erf),
-        Unary::Sigmoid => map(x, out, |x| 1.0 / (1.0 + exp(-x))),
-        Unary::Gelu => map(x, out, |x| 0.5 * x * (1.0 + erf(x * FRAC_1_SQRT_2))),
-        Unary::GeluTanh => map(x, out, |x| 0.5 * x * (1.0 + tanh(SLOPE * (x + 0.044_715 * x * x * x)))),
-        _ => return false,
+        Unary::Relu => map!(x, out, |x| if x < 0.0 { 0.0 } else { x }),
+        Unary::Sign => map!(x, out, |x: f32| if x.abs() > 0.0 { 1.0f32.copysign(x) } else { x }),
+        Unary::Exp => map!(x, out, |x| exp(x)),
+        Unary::Tanh => map!(x, out, |x| tanh(x)),
+        Unary::Erf => map!(x, out, |x| erf(x)),
+        Unary::Sigmoid => map!(x, out, |x: f32| 1.0 / (1.0 + exp(-x))),
+        Unary::Gelu => map!(x, out, |x| 0.5 * x * (1.0 + erf(x * FRAC_1_SQRT_2))),
+        Unary::GeluTanh => map!(x, out, |x| 0.5 * x * (1.0 + tanh(SLOPE * (x + 0.044_715 * x * x * x)))),
+        _ => single::unary(op, x, out),
     }
-    true
 }
 
 struct Pairing<'a, F>([&'a [f32]; 2], &'a mut [f32], F);
@@ -98,14 +110,14 @@ impl<F: Fn(f32, f32) -> f32> Kernel for Pairing<'_, F> {
     }
 }
 
-/// Says whether `op` is one of the commonest, which get the widest vectors.
-pub fn binary(op: Binary, a: &[f32], b: &[f32], out: &mut [f32]) -> bool {
+/// The commonest ops get the widest vectors.
+pub fn binary(op: Binary, a: &[f32], b: &[f32], out: &mut [f32]) {
     match op {
         Binary::Add => dispatch(Pairing([a, b], out, |a, b| a + b)),
+        Binary::Sub => dispatch(Pairing([a, b], out, |a, b| a - b)),
         Binary::Mul => dispatch(Pairing([a, b], out, |a, b| a * b)),
-        _ => return false,
+        _ => single::binary(op, a, b, out),
     }
-    true
 }
 
 /// The sum of a function of each element. Short runs are summed in lanes, and those sums in `f64`.
@@ -133,7 +145,7 @@ mod tests {
             [(Unary::Exp, libm::exp as fn(f64) -> f64), (Unary::Tanh, libm::tanh), (Unary::Erf, libm::erf)]
         {
             let mut out = vec![0.0; x.len()];
-            assert!(unary(op, &x, &mut out));
+            unary(op, &x, &mut out);
             for (x, got) in x.iter().zip(out) {
                 let wanted = exact(f64::from(*x)) as f32;
                 let is_close = (got - wanted).abs() <= 8e-7 * wanted.abs() + 1e-44;

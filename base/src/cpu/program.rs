@@ -1,6 +1,6 @@
 //! Runs chains of `float32` elementwise ops, in blocks that stay in cache.
 
-use super::elementwise::single;
+use super::math;
 use super::threads::each_part;
 use crate::Result;
 use crate::exec::{Argument, Program, View, collapse};
@@ -102,10 +102,8 @@ impl Evaluator<'_> {
                     Argument::Number(_) => &numbers[at * block..],
                 };
                 match instruction.op {
-                    Prim::Unary(op) if super::math::unary(op, argument(0), target) => {}
-                    Prim::Unary(op) => single::unary(op, argument(0), target),
-                    Prim::Binary(op) if super::math::binary(op, argument(0), argument(1), target) => {}
-                    Prim::Binary(op) => single::binary(op, argument(0), argument(1), target),
+                    Prim::Unary(op) => math::unary(op, argument(0), target),
+                    Prim::Binary(op) => math::binary(op, argument(0), argument(1), target),
                     _ => target.fill(f32::NAN),
                 }
             }

@@ -110,7 +110,7 @@ pub fn softmax_row(row: &[f32], out: &mut [f32], log: bool) {
     let ((whole, rest), mut lanes) = (row.as_chunks::<8>(), [f32::NEG_INFINITY; 8]);
     whole.iter().for_each(|eight| (0..8).for_each(|lane| lanes[lane] = larger(lanes[lane], &eight[lane])));
     let largest = lanes.iter().chain(rest).fold(f32::NEG_INFINITY, larger);
-    math::map(row, out, |x| math::exp(x - largest));
+    math::exp_less(row, out, largest);
     let sum = total(out, |x| x);
     if log {
         let log_sum = sum.ln();
