@@ -76,3 +76,20 @@ def test_empty_tensors(backend, tmp_path):
     expected = judge_of(model).run(inputs)
     assert np.array_equal(expected["o"], np.zeros([3, 2]))
     assert_close(command.run(model, inputs, backend)[0], expected)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_strided_transposed_convolution(seed, tmp_path):
+    """The inputs are large enough for several blocks of products."""
+    draw, axes = np.random.default_rng(seed).integers, 1 + seed % 3
+    space, (inputs, outputs) = draw(*[(900, 1500), (30, 45), (8, 13)][axes - 1], axes), draw(1, 40, 2)
+    strides = [draw(2, 5), *draw(1, 4, axes - 1)]
+    attributes = {"strides": strides, "dilations": draw(1, 3, axes), "pads": draw(0, 3, 2 * axes)}
+    attributes["output_padding"] = [draw(own) for own in strides]
+    spelled = ", ".join(f"{name} = {list(map(int, values))}" for name, values in attributes.items())
+    body = f"y = ConvTranspose<{spelled}>(x, k, b) z = ConvTranspose<{spelled}>(x, given)"
+    shapes = {"x": [2, int(inputs), *space.tolist()], "given": [int(inputs), int(outputs), *draw(1, 5, axes).tolist()]}
+    ports = ", ".join(f"float{shape} {name}" for name, shape in shapes.items())
+    model = Graph(ports, body, {"k": shapes["given"], "b": [int(outputs)]}).case(tmp_path).model
+    given = random_inputs(shapes)
+    assert_close(command.run(model, given, "cpu")[0], judge_of(model).run(given))

@@ -54,7 +54,7 @@ fn in_lines(image: &[f32], geometry: &Geometry) -> Option<(Vec<f32>, Geometry)> 
 }
 
 /// The taps of one output pixel after another. Away from the ends of a row, they only shift.
-struct Walk<'a> {
+pub(super) struct Walk<'a> {
     geometry: &'a Geometry,
     pixel: usize,
     /// How many more pixels have the same taps.
@@ -65,12 +65,12 @@ struct Walk<'a> {
 }
 
 impl<'a> Walk<'a> {
-    fn from(geometry: &'a Geometry, pixel: usize) -> Self {
+    pub fn from(geometry: &'a Geometry, pixel: usize) -> Self {
         Self { geometry, pixel, alike: 0, shift: 0, taps: vec![] }
     }
 
     #[inline(always)]
-    fn next(&mut self) -> (&[(usize, usize)], usize) {
+    pub fn next(&mut self) -> (&[(usize, usize)], usize) {
         let (geometry, across) = (self.geometry, &self.geometry.axes[2]);
         if self.alike > 0 {
             (self.alike, self.shift) = (self.alike - 1, self.shift + across.stride as usize * geometry.in_channels);

@@ -7,6 +7,7 @@ use super::depthwise::depthwise;
 use super::gemm::Gemm;
 use super::packed::{Packed, pair};
 use super::program::Epilogue;
+use super::spread;
 use crate::Result;
 use crate::exec::{Geometry, View};
 use crate::ir::{Constant, DType, Tensor};
@@ -46,7 +47,11 @@ pub fn pack(op: &Prim, weights: &Constant) -> Result<Option<Packed>> {
     let groups = groups_of(op, weights.shape()).filter(|_| weights.dtype() == DType::F32 && weights.count() > 0);
     let Some(groups) = groups else { return Ok(None) };
     let (data, view) = weights.strided()?;
-    Ok(Some(Packed::new(data.words(), &view, groups)))
+    Ok(Some(packed_for(op, data.words(), &view, groups)))
+}
+
+fn packed_for(op: &Prim, data: &[f32], view: &View, groups: usize) -> Packed {
+    if spread::suits(op) { spread::pack(data, view) } else { Packed::new(data, view, groups) }
 }
 
 /// A batched product as `[m, k, n]`, and for each result matrix which matrices of the operands it multiplies.
@@ -117,9 +122,14 @@ impl Linear<'_> {
             Weights::Plain(filter) if groups_of(self.op, filter.shape()).is_none() => {
                 return Ok(depthwise(&geometry, left, filter.words(), bias, activation, self.epilogue));
             }
-            Weights::Plain(filter) => &Packed::new(filter.words(), &View::dense(filter.shape()), geometry.groups),
+            Weights::Plain(filter) => {
+                &packed_for(self.op, filter.words(), &View::dense(filter.shape()), geometry.groups)
+            }
             Weights::Packed(packed) => packed,
         };
+        if spread::suits(self.op) {
+            return Ok(spread::spread(&geometry, left, right, bias, self.epilogue));
+        }
         let gemm = Gemm { left, taps: geometry.taps(), locate: &|_, _| {}, right, bias, activation };
         conv::convolve(gemm, &geometry, &mut out, self.epilogue);
         Ok(out)

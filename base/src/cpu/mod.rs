@@ -17,6 +17,7 @@ mod quantize;
 mod reduce;
 mod search;
 mod simd;
+mod spread;
 mod threads;
 
 pub use linear::pack;
