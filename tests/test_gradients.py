@@ -132,6 +132,39 @@ def test_symbolic_gradient(tmp_path):
     assert_close({"y": expected[0]["y2"]}, {"y": 7 * np.cos(case.input_sets[0]["x"]) * case.input_sets[0]["x"]})
 
 
+@pytest.mark.parametrize("suffix", ["pb", "pbtxt"])
+def test_symbolic_gradient_of_an_op(suffix, tmp_path):
+    def gradient(op, arguments, given, **attributes):
+        named = tf.compat.v1.NameAttrList(name=op)
+        named.attr["T"].type = tf.float32.as_datatype_enum
+        for name, value in attributes.items():
+            setattr(named.attr[name], "b" if isinstance(value, bool) else "i", value)
+        return tf.raw_ops.SymbolicGradient(input=arguments + given, Tout=[own.dtype for own in arguments], f=named)
+
+    with tf.Graph().as_default() as graph:
+        x, w = tf.compat.v1.placeholder(tf.float32, [None, 4], "x"), tf.compat.v1.placeholder(tf.float32, [4, 4], "w")
+        found = gradient("Sin", [x], [tf.exp(x)])
+        found += gradient("MatMul", [x, w], [tf.cos(x)], transpose_a=False, transpose_b=True)
+        found += gradient("Sum", [x, tf.constant([1])], [x[:, :1]], keep_dims=True)[:1]
+        found += gradient("Unpack", [w], tf.unstack(w * w), num=4, axis=1)
+        outputs = {f"y{at}": tf.identity(own, f"y{at}") for at, own in enumerate(found)}
+        case = Case(tmp_path / f"model.{suffix}", [random_inputs({"x": [rows, 4], "w": [4, 4]}) for rows in (1, 3)])
+        with tf.compat.v1.Session() as session:
+            expected = [session.run(outputs, {x: own["x"], w: own["w"]}) for own in case.input_sets]
+    tf.io.write_graph(graph, str(tmp_path), case.model.name, as_text=suffix == "pbtxt")
+    case.options = ["--outputs", ",".join(outputs)]
+    check_outputs(case, expected, tmp_path)
+
+
+@pytest.mark.parametrize("is_custom", [True, False])
+def test_a_custom_gradient_is_warned_of(is_custom, tmp_path):
+    model = gradient_cases.rounding(tmp_path, is_custom)
+    for arguments in (["grad", "--of=y", "--wrt=x", "-o", tmp_path / "d.onnx"], ["explain", "-o", tmp_path / "d.npz"]):
+        said = command.succeed(*arguments, model).stderr
+        assert ('rounded/IdentityN" has a custom gradient' in said) == is_custom
+        assert ("warning" in said) == is_custom
+
+
 def test_what_has_no_gradient_is_named(tmp_path):
     def body(x, ids):
         return tf.identity(tf.unique(x, name="distinct")[0] * 2, "y"), tf.identity(ids, "z")

@@ -10,7 +10,7 @@ import tensorflow as tf
 from PIL import Image
 from playwright.sync_api import expect
 
-from cases import faults, tensorflow_cases
+from cases import faults, gradient_cases, tensorflow_cases
 from harness import browser, command, corpus, real_inputs
 from harness.judges import judge_of
 
@@ -125,3 +125,10 @@ def test_each_output_as_it_is_best_read(app, tmp_path):
     assert likeness(picture, x[..., :3] @ [0.299, 0.587, 0.114]) > 0.99
     assert len(set(zip(mask.flat, x.argmax(2).flat, strict=True))) == len(set(mask.flat)) == 5
     expect(panel.get_by_label("First values").locator("dd").first).to_have_text(str(np.float32(x[0, 0, 0])))
+
+
+@pytest.mark.parametrize("backend", ["cpu"])
+def test_a_custom_gradient_is_warned_of(app, tmp_path):
+    panel = opened(app, gradient_cases.rounding(tmp_path, is_custom=True))
+    app.button(name="Saliency").click()
+    expect(panel.locator(".answer .warning")).to_contain_text('rounded/IdentityN" has a custom gradient', **PATIENT)

@@ -133,7 +133,9 @@ async fn execute(command: Command) -> Result<bool> {
         Command::Grad { model: path, of, wrt, output, reading } => {
             let options = ConvertOptions::new(args::target(&output, None, None));
             disk::refuse_overwriting(&output, [&path])?;
-            let gradient = reading.open(&path)?.gradient(&of, &wrt.iter().map(String::as_str).collect::<Vec<_>>())?;
+            let model = reading.open(&path)?;
+            inside::warn_of_gradients(&model);
+            let gradient = model.gradient(&of, &wrt.iter().map(String::as_str).collect::<Vec<_>>())?;
             convert(&gradient, &options, &output).map(|()| true)
         }
         Command::Explain { model, explaining, given, reading } => {

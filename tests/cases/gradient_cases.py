@@ -122,3 +122,16 @@ FUNCTIONS = {
     ),
     "calls": case(lambda x: tf.function(lambda y: tf.sin(y) * tf.stop_gradient(y))(x * x), ROWS),
 }
+
+
+def rounding(folder, is_custom):
+    """A SavedModel that rounds. With `is_custom`, its gradient passes straight through."""
+    rounded = tf.custom_gradient(lambda x: (tf.round(x), lambda given: given)) if is_custom else tf.round
+
+    @tf.function(input_signature=[tf.TensorSpec([1, 6], name="x")])
+    def serve(x):
+        with tf.name_scope("rounded"):
+            return {"y": rounded(x) * x}
+
+    tf.saved_model.save(tf.Module(), folder / "saved", serve)
+    return folder / "saved"

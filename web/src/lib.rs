@@ -113,7 +113,8 @@ pub enum Answer {
     Ran(Summary),
     Look(usize, Look),
     File(String, Packed),
-    Explained(Method, Reading),
+    /// With a warning about the gradients.
+    Explained(Method, Reading, Option<String>),
     Sensitivities(Vec<(String, f64)>),
     Starts(Vec<Start>),
     /// With whether that is from another model.

@@ -3,7 +3,7 @@
 use super::Model;
 use crate::Result;
 use crate::lower::{Probe, Request, Seed};
-use crate::source::Port;
+use crate::source::{CUSTOM_GRADIENT, Port};
 
 impl Model {
     /// The model that gives the gradients of the sum of the tensor `of`. For each name in `wrt`, which may be an
@@ -17,6 +17,17 @@ impl Model {
             Ok(Probe { ports, gradient_of: Some((self.port(of)?, Seed::Sum)) })
         };
         self.probed(ports().map_err(|error: crate::Error| error.within(&self.name))?)
+    }
+
+    /// Why this model's gradients may not be the ones that it was trained with.
+    pub fn gradient_warning(&self) -> Option<String> {
+        let mut nodes = self.source.graph.all_nodes().filter(|node| node.attr(CUSTOM_GRADIENT).is_some());
+        let first = &nodes.next()?.name;
+        let which = match nodes.count() {
+            0 => format!("node \"{first}\" has a custom gradient"),
+            others => format!("node \"{first}\" and {others} more have custom gradients"),
+        };
+        Some(format!("{which}; the forward ops are differentiated instead, so TensorFlow's gradient may differ"))
     }
 
     /// An input, an output or any other tensor, by its name.

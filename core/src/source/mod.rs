@@ -100,6 +100,9 @@ impl Source {
     }
 }
 
+/// The attribute with which TensorFlow gives a node another gradient than its op's.
+pub const CUSTOM_GRADIENT: &str = "_gradient_op_type";
+
 /// Bounds the regions that a reader makes. A function can be the region of many nodes, and even its own.
 #[derive(Default)]
 pub struct RegionBudget {

@@ -28,7 +28,8 @@ pub async fn answer(
             Answer::File(view::npy_name(trial.name_of(value)), Packed(bytes[..].into()))
         }
         Question::Explain(asked) => {
-            Answer::Explained(asked.method, trial.overlay(&trial.explain(&asked, progress).await?)?)
+            let overlay = trial.overlay(&trial.explain(&asked, progress).await?)?;
+            Answer::Explained(asked.method, overlay, model.gradient_warning())
         }
         Question::Sensitivities(of) => Answer::Sensitivities(trial.sensitivities(of.as_deref(), progress).await?),
         Question::Starts => Answer::Starts(inside::not_finite(model, &trial.fed.inputs).await?),

@@ -91,18 +91,9 @@ impl<'a> Library<'a> {
 
     /// A function's nodes, after a placeholder for each argument and before an `IdentityN` of its results.
     pub fn flatten_function(&self, name: &str) -> Result<Vec<Flat<'a>>> {
-        static BLANK: LazyLock<proto::Node> = LazyLock::new(proto::Node::default);
         let Some(&(signature, function)) = self.functions.get(name) else { bail!("the function {name} is missing") };
-        let node = |name: &str| Flat {
-            name: name.into(),
-            op: "Placeholder",
-            node: &BLANK,
-            inputs: vec![],
-            after: vec![],
-            is_inlined: false,
-        };
-        let mut flat: Vec<Flat> = signature.input_arg.iter().map(|arg| node(&arg.name)).collect();
-        let mut call = Flat { inputs: flat.iter().map(|arg| (arg.name.clone(), 0)).collect(), ..node(name) };
+        let mut flat: Vec<Flat> = signature.input_arg.iter().map(|arg| placeholder(&arg.name)).collect();
+        let mut call = Flat { inputs: flat.iter().map(|arg| (arg.name.clone(), 0)).collect(), ..placeholder(name) };
         self.inline(&mut call, signature, function, 0, &mut flat)?;
         flat.push(call);
         Ok(flat)
@@ -246,6 +237,21 @@ impl<'a> Library<'a> {
             _ => vec![attr(node, "DstT").and_then(|attr| attr.as_dtype())],
         }
     }
+}
+
+fn placeholder<'a>(name: &str) -> Flat<'a> {
+    static BLANK: LazyLock<proto::Node> = LazyLock::new(proto::Node::default);
+    Flat { name: name.into(), op: "Placeholder", node: &BLANK, inputs: vec![], after: vec![], is_inlined: false }
+}
+
+/// One op, laid out as a function's nodes are.
+pub fn flatten_op(node: &proto::Node, arguments: usize, results: usize) -> Vec<Flat<'_>> {
+    let mut flat: Vec<Flat> = (0..arguments).map(|at| placeholder(&format!("x{at}"))).collect();
+    let inputs = flat.iter().map(|own| (own.name.clone(), 0)).collect();
+    flat.push(Flat { op: &node.op, node, inputs, ..placeholder("op") });
+    let inputs = (0..results).map(|at| ("op".into(), at)).collect();
+    flat.push(Flat { op: "IdentityN", inputs, ..placeholder("results") });
+    flat
 }
 
 pub fn writes_variable(op: &str) -> bool {

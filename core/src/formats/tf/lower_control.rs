@@ -63,7 +63,7 @@ pub const MULTI_RULES: &[(&str, MultiRule)] = &[
 
 /// Takes a function's arguments and its results' gradients, and gives its arguments' gradients.
 fn symbolic_gradient(c: &Cx) -> Result<Vec<ValueId>> {
-    let Some(function) = c.node.regions.first() else { unsupported!("it must name a function of the graph's library") };
+    let Some(function) = c.node.regions.first() else { unsupported!("it must name a function or an op") };
     let inputs = c.args();
     ensure!(inputs.len() == function.inputs.len() + function.outputs.len(), "its inputs do not fit its function");
     let (args, seeds) = inputs.split_at(function.inputs.len());

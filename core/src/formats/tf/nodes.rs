@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 
 use super::attrs::attr_of;
-use super::flatten::{Flat, Library, Output};
+use super::flatten::{Flat, Library, Output, flatten_op};
+use super::proto::{self, attr_value::Value};
 use super::xla;
-use crate::source::{Attr, Graph, Node, Port, RegionBudget, Stored};
+use crate::source::{Attr, CUSTOM_GRADIENT, Graph, Node, Port, RegionBudget, Stored};
 use crate::{Result, limits};
 
 pub struct Nodes<'a> {
@@ -30,21 +31,37 @@ impl<'a> Nodes<'a> {
     }
 
     /// The functions that a branch, a loop or a gradient names.
-    fn regions(&self, node: &Node) -> Result<Vec<Graph>> {
+    fn regions(&self, node: &Node, flat: &Flat) -> Result<Vec<Graph>> {
+        if let ("SymbolicGradient", Some(Value::Func(function))) =
+            (flat.op, flat.node.attr.get("f").and_then(|attr| attr.value.as_ref()))
+        {
+            return Ok(vec![
+                self.budget.read(|| self.differentiated(function, flat.inputs.len(), node.outputs.len()))?,
+            ]);
+        }
         let named = ["then_branch", "else_branch", "cond", "body", "branches", "computation"]
             .into_iter()
             .filter_map(|name| node.attr(name));
         let names =
             named.flat_map(|attr| attr.as_list().unwrap_or(std::slice::from_ref(attr))).filter_map(Attr::as_text);
-        let differentiated = node.attr("f").and_then(Attr::as_text).filter(|_| node.op == "SymbolicGradient");
-        names
-            .chain(differentiated.filter(|name| self.library.has(name)))
-            .map(|name| self.budget.read(|| self.region(name)))
-            .collect()
+        names.map(|name| self.budget.read(|| self.region(name))).collect()
+    }
+
+    /// A function of the library, or an op. A gradient's inputs are its arguments, and one for each of its results.
+    fn differentiated(&self, function: &proto::FunctionName, inputs: usize, arguments: usize) -> Result<Graph> {
+        if self.library.has(&function.name) {
+            return self.region(&function.name);
+        }
+        let node = proto::Node { op: function.name.clone(), attr: function.attr.clone(), ..Default::default() };
+        self.region_of(flatten_op(&node, arguments, inputs.saturating_sub(arguments)))
     }
 
     fn region(&self, function: &str) -> Result<Graph> {
-        let nodes = Nodes::new(self.library, self.budget, self.library.flatten_function(function)?)?;
+        self.region_of(self.library.flatten_function(function)?)
+    }
+
+    fn region_of(&self, flat: Vec<Flat>) -> Result<Graph> {
+        let nodes = Nodes::new(self.library, self.budget, flat)?;
         let mut graph = nodes.to_graph(&vec![true; nodes.flat.len()], &[])?;
         let ports = |node: &Node| {
             node.outputs.iter().map(|&value| Port { name: graph[value].name.clone(), value }).collect::<Vec<_>>()
@@ -139,14 +156,15 @@ impl<'a> Nodes<'a> {
                 };
                 node.outputs.push(value);
             }
-            node.attrs.retain(|(name, _)| !name.starts_with('_') && name != "config_proto");
+            node.attrs.retain(|(name, _)| name == CUSTOM_GRADIENT || !name.starts_with('_') && name != "config_proto");
             if !flat.node.device.is_empty() {
                 node.attrs.push(("device".into(), Attr::Text(flat.node.device.clone())));
             }
             if flat.op.starts_with("Xla") {
                 crate::formats::stablehlo::flatten_attrs(&mut node.attrs);
             }
-            node.regions = self.regions(&node).map_err(|error| error.within(format!("node \"{}\"", flat.name)))?;
+            node.regions =
+                self.regions(&node, flat).map_err(|error| error.within(format!("node \"{}\"", flat.name)))?;
             placed[at] = graph.nodes.len();
             graph.add_node(node)?;
         }

@@ -205,7 +205,7 @@ impl<'a> Scope<'a> {
                     let name = format!("{}_{at}", self.name);
                     let function = function(&self.raised.regions[*at as usize], &name, functions)?;
                     functions.push(function);
-                    Value::Func(proto::FunctionName { name })
+                    Value::Func(proto::FunctionName { name, attr: BTreeMap::new() })
                 }
                 Attr::Int(n) => Value::I(*n),
                 Attr::Bool(holds) => Value::B(*holds),

@@ -96,9 +96,13 @@ pub fn answer(own: &Answer, names: [&str; 2], ask: &Callback<Question>, act: &Ca
     };
     match own {
         Answer::Look(value, own) => look(own, *value, ask),
-        Answer::Explained(method, own) => {
-            html! { <><b>{method_name(*method)}</b>{reading(own, None, &Callback::noop())}</> }
-        }
+        Answer::Explained(method, own, warning) => html! {
+            <>
+                <b>{method_name(*method)}</b>
+                {reading(own, None, &Callback::noop())}
+                if let Some(warning) = warning { <p class="note warning">{format!("In this model, {warning}.")}</p> }
+            </>
+        },
         Answer::Starts(starts) if starts.is_empty() => {
             html! { <p class="note passed">{"On the CPU, every tensor is finite."}</p> }
         }
