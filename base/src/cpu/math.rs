@@ -80,6 +80,7 @@ pub fn exp_less(x: &[f32], out: &mut [f32], largest: f32) {
     map!(x, out, |x| exp(x - largest));
 }
 
+#[expect(clippy::redundant_closure, reason = "only a closure takes the attribute that inlines it")]
 pub fn unary(op: Unary, x: &[f32], out: &mut [f32]) {
     const SLOPE: f32 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
     match op {
