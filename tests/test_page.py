@@ -186,7 +186,10 @@ def test_script_api(backend, app):
         const { open } = await import("./tensorlathe.js");
         const model = await open("samples/attention.onnx");
         const { files } = await model.convert({ to: "tflite" });
-        const { hidden } = await model.run({ tokens: { data: new BigInt64Array([3n, 1n, 60n]), shape: [1, 3] } });
+        // An input may be part of a larger array, and stays the caller's for the next run.
+        const tokens = { data: new BigInt64Array([9n, 3n, 1n, 60n, 9n]).subarray(1, 4), shape: [1, 3] };
+        await model.run({ tokens });
+        const { hidden } = await model.run({ tokens });
         const output = { ...hidden, data: [...hidden.data] };
         const results = [await model.inspect(), files[0].name, output, await model.verify(files)];
         const errors = [await model.run({ tokens: { data: [64], shape: [1, 1] } }).catch(String)];

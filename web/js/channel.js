@@ -23,13 +23,13 @@ export class Channel {
   #ended;
 
   /**
-   * @param {{ postMessage(message: unknown): void, terminate(): unknown }} worker
+   * @param {{ postMessage(message: unknown, transfer: ArrayBuffer[]): void, terminate(): unknown }} worker
    * @param {Promise<WebAssembly.Module>} engine
    */
   constructor(worker, engine) {
     this.#worker = worker;
     this.#started = engine.then(
-      (module) => worker.postMessage(module),
+      (module) => worker.postMessage(module, []),
       (error) => this.#end(new Error(`the engine did not load (${error.message})`)),
     );
   }
@@ -55,14 +55,15 @@ export class Channel {
    * @param {string} method
    * @param {unknown} [args]
    * @param {(share: number) => void} [onProgress]
+   * @param {ArrayBuffer[]} [transfer] what the worker takes over from `args`
    * @returns {Promise<any>}
    */
-  call(method, args, onProgress) {
+  call(method, args, onProgress, transfer = []) {
     return new Promise((resolve, reject) => {
       if (this.#ended) throw this.#ended;
       const request = { id: ++this.#sent, method, args, reports: Boolean(onProgress) };
       this.#waiting.set(request.id, { resolve, reject, onProgress });
-      this.#started.then(() => this.#worker.postMessage(request)).catch(reject);
+      this.#started.then(() => this.#worker.postMessage(request, transfer)).catch(reject);
     });
   }
 

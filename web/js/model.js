@@ -149,8 +149,9 @@ export class Model {
       const dtype = this.#inputs.find((input) => input.name === name)?.dtype ?? "float32";
       return { name, dtype, shape: Array.from(shape), bytes: bytesOf(name, data, dtype) };
     });
+    const copies = given.map(({ bytes }) => bytes.buffer);
     /** @type {{ name: string, dtype: DType, shape: number[], bytes: Uint8Array<ArrayBuffer> }[]} */
-    const outputs = await this.#client.call("run", { inputs: given, backend, float16 }, onProgress);
+    const outputs = await this.#client.call("run", { inputs: given, backend, float16 }, onProgress, copies);
     return Object.fromEntries(
       outputs.map(({ name, dtype, shape, bytes }) => [name, { data: new ARRAYS[dtype](bytes.buffer), shape, dtype }]),
     );
@@ -171,7 +172,7 @@ export class Model {
 }
 
 /**
- * A typed array must be the input's own kind. A plain array is converted to it.
+ * A copy of the bytes. A typed array must be the input's own kind. A plain array is converted to it.
  * @param {string} name
  * @param {Input["data"]} data
  * @param {DType} dtype
@@ -182,5 +183,5 @@ function bytesOf(name, data, dtype) {
   const isPlain = Array.isArray(data) && Kind && !dtype.endsWith("float16");
   const array = isPlain ? Kind.from(data, dtype.endsWith("int64") ? BigInt : Number) : data;
   if (!Kind || !(array instanceof Kind)) throw new TypeError(`the input "${name}" is ${dtype}, and needs a ${Kind?.name}`);
-  return new Uint8Array(array.buffer, array.byteOffset, array.byteLength);
+  return new Uint8Array(array.buffer, array.byteOffset, array.byteLength).slice();
 }
