@@ -162,7 +162,7 @@ pub struct Explaining {
 impl Explaining {
     pub async fn run(&self, model: &Model, given: &Given) -> Result<String> {
         let (trial, mut lines) = (given.trial(model).await?, vec![]);
-        warn_of_gradients(model);
+        model.gradient_warning().inspect(|own| text::warn(own));
         let method = match self.method {
             Method::Saliency => Some(inside::Method::Saliency),
             Method::Integrated => Some(inside::Method::Integrated),
@@ -184,11 +184,5 @@ impl Explaining {
         };
         disk::write(&self.output, &npz::encode(&arrays)?)?;
         Ok(lines.join("\n"))
-    }
-}
-
-pub fn warn_of_gradients(model: &Model) {
-    if let Some(warning) = model.gradient_warning() {
-        eprintln!("warning: {}", crate::text::printable(&warning));
     }
 }

@@ -134,7 +134,7 @@ async fn execute(command: Command) -> Result<bool> {
             let options = ConvertOptions::new(args::target(&output, None, None));
             disk::refuse_overwriting(&output, [&path])?;
             let model = reading.open(&path)?;
-            inside::warn_of_gradients(&model);
+            model.gradient_warning().inspect(|own| text::warn(own));
             let gradient = model.gradient(&of, &wrt.iter().map(String::as_str).collect::<Vec<_>>())?;
             convert(&gradient, &options, &output).map(|()| true)
         }

@@ -10,7 +10,7 @@ use tensorlathe_core::{ConvertOptions, Error, Model, Result};
 
 use crate::args::Backend;
 use crate::disk;
-use crate::text::{printable, table};
+use crate::text::{printable, table, warn};
 
 const WORST_SHOWN: usize = 10;
 
@@ -116,7 +116,7 @@ impl Options {
             disk::write(path, &serde_json::to_vec_pretty(&report).map_err(Error::new)?)?;
         }
         for cause in report.causes.iter().filter(|own| own.node.is_none()) {
-            eprintln!("warning: {}", printable(&cause.message));
+            warn(&cause.message);
         }
         eprintln!("wrote {}", output.display());
         crate::print(printable(&text(&report)).trim_end())

@@ -128,3 +128,7 @@ pub fn diff(diff: &Diff) -> String {
     let caveat = "\nThe formats differ, so nodes are only linked. `tensorlathe verify` compares what they compute.";
     printable(&format!("{lines}{}{}", diff.summary(), if diff.is_same_format { "" } else { caveat }))
 }
+
+pub fn warn(message: &str) {
+    eprintln!("warning: {}", printable(message));
+}

@@ -103,8 +103,8 @@ impl Linear<'_> {
 
     fn of_floats(&self, shape: &[usize]) -> Result<Vec<f32>> {
         let (bias, activation, left) = (self.bias.map(Tensor::words), self.activation(), self.x.words());
-        let mut out = Vec::with_capacity(shape.iter().product());
         if let Prim::MatMul(_) = self.op {
+            let mut out = Vec::with_capacity(shape.iter().product());
             let own = if let Weights::Plain(weights) = self.weights { weights.shape() } else { &[0, 0] };
             let ([m, k, n], pairs) = batches(self.x.shape(), own, shape);
             for (a, b) in pairs {
@@ -131,6 +131,7 @@ impl Linear<'_> {
             return Ok(spread::spread(&geometry, left, right, bias, self.epilogue));
         }
         let gemm = Gemm { left, taps: geometry.taps(), locate: &|_, _| {}, right, bias, activation };
+        let mut out = Vec::with_capacity(shape.iter().product());
         conv::convolve(gemm, &geometry, &mut out, self.epilogue);
         Ok(out)
     }

@@ -24,6 +24,13 @@ pub struct Flat<'a> {
     pub is_inlined: bool,
 }
 
+impl<'a> Flat<'a> {
+    /// What a call calls, or a gradient differentiates.
+    pub fn function(&self) -> Option<&'a proto::FunctionName> {
+        if let Value::Func(function) = self.node.attr.get("f")?.value.as_ref()? { Some(function) } else { None }
+    }
+}
+
 /// Output names of ops that have several, for files that carry no op definitions.
 const OUTPUT_NAMES: &[(&str, &[&str])] = &[
     ("FusedBatchNorm", &["y", "batch_mean", "batch_variance", "reserve_space_1", "reserve_space_2", "reserve_space_3"]),
@@ -127,14 +134,14 @@ impl<'a> Library<'a> {
                 after: controls.map(|control| format!("{prefix}{control}")).collect(),
                 is_inlined: depth > 0,
             };
-            let callee = match (entry.op, node.attr.get("f").and_then(|attr| attr.value.as_ref())) {
-                ("PartitionedCall" | "StatefulPartitionedCall", Some(Value::Func(function))) => &function.name,
-                ("TPUPartitionedCall", Some(Value::Func(function))) => {
+            let callee = match (entry.op, entry.function()) {
+                ("PartitionedCall" | "StatefulPartitionedCall", Some(function)) => &function.name,
+                ("TPUPartitionedCall", Some(function)) => {
                     // The last input only picks a core.
                     entry.inputs.pop();
                     &function.name
                 }
-                ("SymbolicGradient", Some(Value::Func(function))) => {
+                ("SymbolicGradient", Some(function)) => {
                     let given = self.gradients.iter().find(|own| own.function_name == function.name);
                     given.map_or(&node.op, |own| &own.gradient_func)
                 }

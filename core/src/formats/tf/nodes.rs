@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::attrs::attr_of;
 use super::flatten::{Flat, Library, Output, flatten_op};
-use super::proto::{self, attr_value::Value};
+use super::proto;
 use super::xla;
 use crate::source::{Attr, CUSTOM_GRADIENT, Graph, Node, Port, RegionBudget, Stored};
 use crate::{Result, limits};
@@ -32,9 +32,7 @@ impl<'a> Nodes<'a> {
 
     /// The functions that a branch, a loop or a gradient names.
     fn regions(&self, node: &Node, flat: &Flat) -> Result<Vec<Graph>> {
-        if let ("SymbolicGradient", Some(Value::Func(function))) =
-            (flat.op, flat.node.attr.get("f").and_then(|attr| attr.value.as_ref()))
-        {
+        if let ("SymbolicGradient", Some(function)) = (flat.op, flat.function()) {
             return Ok(vec![
                 self.budget.read(|| self.differentiated(function, flat.inputs.len(), node.outputs.len()))?,
             ]);
