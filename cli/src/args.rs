@@ -18,8 +18,8 @@ const EXAMPLES: &str = "Examples:
 
 /// Inspect, convert, run and verify TensorFlow, Keras, TF.js, TFLite, ONNX and StableHLO models.
 ///
-/// MODEL is a file, a SavedModel folder or a zip of either. The exit status is 0 on success, 1 when the model or a
-/// check fails, and 2 on bad usage.
+/// MODEL is a file, a SavedModel folder or a zip or .tar.gz of either. The exit status is 0 on success, 1 when the
+/// model or a check fails, and 2 on bad usage.
 #[derive(Parser)]
 #[command(name = "tensorlathe", version, after_help = EXAMPLES)]
 pub struct Cli {
@@ -272,7 +272,7 @@ pub struct Reading {
 impl Reading {
     pub fn open(&self, path: &Path) -> Result<Model> {
         let options = self.options()?;
-        Model::open(&crate::disk::files(path)?, &options)
+        Model::open(&crate::disk::model(path)?, &options)
     }
 
     pub fn options(&self) -> Result<OpenOptions> {
@@ -283,6 +283,7 @@ impl Reading {
         (options.signature, options.inputs, options.outputs) =
             (self.signature.clone(), self.inputs.clone(), self.outputs.clone());
         for file in &self.decompose {
+            crate::disk::remember(file);
             let text = std::fs::read_to_string(file).map_err(|error| crate::disk::failed(file, error))?;
             options.add_decomposition(&file.to_string_lossy(), text)?;
         }

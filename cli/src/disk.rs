@@ -1,17 +1,24 @@
-//! Reads models from disk, and writes results so that a failure leaves no half file.
+//! Reads models and data from disk, and remembers which files those were.
 
-use std::ffi::OsStr;
+use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::{Read, Seek, SeekFrom, Write};
+use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
-use atomic_write_file::AtomicWriteFile;
 use bytes::Bytes;
 use tensorlathe_core::{Blob, Error, Files, Result};
 
+use crate::console::warn;
+
 /// A folder with more files than this is not a model's.
 const MOST_FILES: usize = 100_000;
+/// The parts of a SavedModel that TensorFlow may need, and that are not read here.
+const UNREAD_PARTS: [&str; 2] = ["fingerprint.pb", "keras_metadata.pb"];
+
+/// Each file that has been read from. Only the readers know which files of a folder make up a model, and an earlier
+/// result that lies among them may well be replaced.
+static INPUTS: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
 
 struct OnDisk {
     path: PathBuf,
@@ -28,11 +35,36 @@ impl Blob for OnDisk {
     }
 
     fn read_at(&self, offset: u64, length: usize) -> Result<Bytes> {
+        remember(&self.path);
         let mut bytes = vec![0; length];
         let read = File::open(&self.path)
             .and_then(|mut file| file.seek(SeekFrom::Start(offset)).and_then(|_| file.read_exact(&mut bytes)));
         read.map(|()| bytes.into()).map_err(|error| failed(&self.path, error))
     }
+}
+
+/// Marks a file as an input, which no result may replace.
+pub fn remember(path: &Path) {
+    let mut inputs = INPUTS.lock().unwrap_or_else(PoisonError::into_inner);
+    if inputs.insert(path.into()) && path.file_stem().is_some_and(|stem| stem == "saved_model") {
+        inputs.extend(UNREAD_PARTS.map(|name| path.with_file_name(name)));
+    }
+}
+
+pub fn is_input(path: &Path) -> bool {
+    INPUTS.lock().unwrap_or_else(PoisonError::into_inner).iter().any(|input| are_one_file(input, path))
+}
+
+/// Whether two paths lead to one plain file, by links of either kind.
+pub fn are_one_file(first: &Path, second: &Path) -> bool {
+    // Comparing opens both, and opening a pipe would wait for its other end.
+    first.is_file() && second.is_file() && same_file::is_same_file(first, second).unwrap_or(false)
+}
+
+/// All of a file, or of a pipe.
+pub fn read(path: &Path) -> Result<Vec<u8>> {
+    remember(path);
+    std::fs::read(path).map_err(|error| failed(path, error))
 }
 
 fn blob(path: &Path) -> Result<Arc<dyn Blob>> {
@@ -43,64 +75,44 @@ fn blob(path: &Path) -> Result<Arc<dyn Blob>> {
     Ok(Arc::new(OnDisk { path: path.to_path_buf(), size: metadata.len() }))
 }
 
-/// A folder's files, or one file with a way to find those beside it.
-pub fn files(path: &Path) -> Result<Files> {
+/// A model: a folder's files, or one file with a way to find those beside it.
+pub fn model(path: &Path) -> Result<Files> {
+    if path.is_dir() {
+        // A link such as `latest` would make one model look like two.
+        return folder(path, false);
+    }
     let mut files = Files::default();
-    if !path.is_dir() {
-        files.add(&path.to_string_lossy(), blob(path)?);
-        let folder = path.with_file_name("");
-        files.find_side_files(move |side| blob(&folder.join(side)).ok());
-        return Ok(files);
-    }
-    for (count, entry) in walkdir::WalkDir::new(path).sort_by_file_name().into_iter().enumerate() {
-        let entry = entry.map_err(|error| failed(path, error))?;
-        if count > MOST_FILES {
-            return Err(failed(path, format!("the folder is past the limit of {MOST_FILES} files")));
-        }
-        if entry.path().is_file() {
-            files.add(&entry.path().to_string_lossy(), blob(entry.path())?);
-        }
-    }
+    files.add(&path.to_string_lossy(), blob(path)?);
+    let folder = path.with_file_name("");
+    files.find_side_files(move |side| blob(&folder.join(side)).ok());
     Ok(files)
 }
 
-pub fn refuse_overwriting<'a>(output: &Path, inputs: impl IntoIterator<Item = &'a PathBuf>) -> Result<()> {
-    let Ok(real) = output.canonicalize() else { return Ok(()) };
-    if inputs.into_iter().any(|input| input.canonicalize().is_ok_and(|input| input == real)) {
-        return Err(failed(output, "this is one of the inputs; write to another name"));
+/// Samples or inputs: a folder's files, one file, or what comes through a pipe.
+pub fn data(path: &Path) -> Result<Files> {
+    if path.is_dir() {
+        return folder(path, true);
     }
-    Ok(())
+    let mut files = Files::default();
+    files.add(&path.to_string_lossy(), if path.is_file() { blob(path)? } else { Arc::new(Bytes::from(read(path)?)) });
+    Ok(files)
 }
 
-/// Files in one folder that take their names only once all are whole.
-pub struct Outputs<'a> {
-    beside: &'a Path,
-    files: Vec<(PathBuf, AtomicWriteFile)>,
-}
-
-impl<'a> Outputs<'a> {
-    pub fn beside(path: &'a Path) -> Self {
-        Self { beside: path, files: vec![] }
-    }
-
-    pub fn append(&mut self, name: impl AsRef<OsStr>, bytes: &[u8]) -> Result<()> {
-        let path = self.beside.with_file_name(name);
-        let at = self.files.iter().position(|own| own.0 == path).unwrap_or(self.files.len());
-        if at == self.files.len() {
-            self.files.push((path.clone(), AtomicWriteFile::open(&path).map_err(|error| failed(&path, error))?));
+fn folder(path: &Path, follows_links: bool) -> Result<Files> {
+    let mut files = Files::default();
+    let entries = walkdir::WalkDir::new(path).follow_links(follows_links).sort_by_file_name();
+    for (count, entry) in entries.into_iter().enumerate() {
+        if count > MOST_FILES {
+            return Err(failed(path, format!("the folder is past the limit of {MOST_FILES} files")));
         }
-        self.files[at].1.write_all(bytes).map_err(|error| failed(&path, error))
+        match entry {
+            Ok(entry) if entry.path().is_file() => files.add(&entry.path().to_string_lossy(), blob(entry.path())?),
+            Ok(_) => {}
+            Err(error) => match error.path().filter(|place| place.is_symlink()) {
+                Some(link) => warn(&format!("{}: skipped, since the link is broken or circular.", link.display())),
+                None => return Err(failed(path, error)),
+            },
+        }
     }
-
-    /// The first file, which names the others, comes last.
-    pub fn finish(self) -> Result<()> {
-        let mut files = self.files.into_iter().rev();
-        files.try_for_each(|(path, file)| file.commit().map_err(|error| failed(&path, error)))
-    }
-}
-
-pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
-    let mut outputs = Outputs::beside(path);
-    outputs.append(path.file_name().ok_or_else(|| failed(path, "this names no file"))?, bytes)?;
-    outputs.finish()
+    Ok(files)
 }

@@ -4,18 +4,20 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
 use tensorlathe_core::inside::{self, Explanation, Fed, Feed, Trial};
+use tensorlathe_core::quantize::samples::Kind;
 use tensorlathe_core::quantize::{Fit, Images};
-use tensorlathe_core::{Files, Model, Result, Tensor};
+use tensorlathe_core::{Model, Result, Tensor};
 
 use crate::args::Backend;
-use crate::{disk, npz, text};
+use crate::console::{tell, warn};
+use crate::{disk, npz, outputs, text};
 
 const SENSITIVITIES_SHOWN: usize = 10;
 
-/// How pictures become an input.
+/// How pictures and sound become an input.
 #[derive(Args)]
-#[command(next_help_heading = "Pictures")]
-pub struct Pictures {
+#[command(next_help_heading = "Pictures and sound")]
+pub struct Media {
     /// Pictures become (pixel - mean) / std [default: 0]
     #[arg(long, value_name = "R,G,B", value_delimiter = ',', allow_negative_numbers = true)]
     mean: Vec<f32>,
@@ -31,9 +33,12 @@ pub struct Pictures {
     /// The size of pictures, where the input's is free [default: their own]
     #[arg(long, num_args = 2, value_names = ["HEIGHT", "WIDTH"])]
     image_size: Vec<u32>,
+    /// The rate that the model takes sound at, to which WAV files are resampled [default: their own]
+    #[arg(long, value_name = "HZ", value_parser = clap::value_parser!(u32).range(1..))]
+    pub sample_rate: Option<u32>,
 }
 
-impl Pictures {
+impl Media {
     /// `images`, with what was given in place of its settings.
     pub fn over(&self, mut images: Images) -> Images {
         images.bgr |= self.bgr;
@@ -50,29 +55,31 @@ impl Pictures {
 
 #[derive(Args)]
 pub struct Given {
-    /// Arrays by input name, or for one input an .npy, PNG, JPEG or WAV file [default: seeded random inputs]
+    /// Arrays by input name, or an .npy, CSV, picture or WAV file, or a folder of such [default: seeded random inputs]
     #[arg(long, value_name = "IN.npz")]
     pub input: Option<PathBuf>,
     /// [default: the GPU if there is a hardware one]
     #[arg(long)]
     pub backend: Option<Backend>,
     #[command(flatten)]
-    pictures: Pictures,
+    media: Media,
 }
 
 impl Given {
-    /// An archive must have every input just as the model takes it.
+    /// An .npz file must have every input just as the model takes it.
     pub fn inputs(&self, model: &Model) -> Result<Option<Vec<(String, Tensor)>>> {
         let Some(path) = &self.input else { return Ok(None) };
-        let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
-        if !["npy", "png", "jpg", "jpeg", "wav"].contains(&extension.as_str()) {
+        let kind = path.file_name().and_then(|name| Kind::of(&name.to_string_lossy()));
+        if !path.is_dir() && matches!(kind, None | Some(Kind::Npz)) {
             return npz::read(path).map(Some);
         }
-        let feed = Feed { images: self.pictures.over(Images::default()), ..Feed::default() };
-        let Fed { inputs, origins, .. } = feed.inputs(model, &alone(path)?)?;
+        let images = self.media.over(Images::default());
+        let feed = Feed { images, sample_rate: self.media.sample_rate, ..Feed::default() };
+        let Fed { inputs, origins, notes, .. } = feed.inputs(model, &disk::data(path)?)?;
         for ((name, tensor), origin) in inputs.iter().zip(origins) {
-            eprintln!("{}", text::printable(&format!("{name} {}: {origin}", tensor.ty())));
+            tell(&format!("{name} {}: {origin}", tensor.ty()));
         }
+        notes.iter().for_each(|note| warn(note));
         Ok(Some(inputs))
     }
 
@@ -85,13 +92,9 @@ impl Given {
         let ordered =
             model.inputs().into_iter().filter_map(|port| given.iter().find(|own| own.0 == port.name).cloned());
         let inputs = if ordered.clone().count() == given.len() { ordered.collect() } else { given.clone() };
-        let fed = Fed { inputs, origins: vec![], labels: vec![] };
+        let fed = Fed { inputs, ..Fed::default() };
         Trial::new(model, fed, crate::accelerator(self.backend, false).await?, &|_| {}).await
     }
-}
-
-fn alone(path: &Path) -> Result<Files> {
-    Ok(Files::from_bytes(&path.to_string_lossy(), std::fs::read(path).map_err(|error| disk::failed(path, error))?))
 }
 
 /// Runs one model. Says whether its outputs are finite, or if some are `expected` whether they are those.
@@ -108,7 +111,7 @@ pub async fn verify(model: &Model, given: &Given, expected: Option<&Path>) -> Re
             has_passed,
         ));
     };
-    let saved = inside::arrays(&alone(path)?)?;
+    let saved = inside::arrays(&disk::data(path)?)?;
     let differences = model.against(&trial.run.outputs, &saved).map_err(|error| disk::failed(path, error))?;
     has_passed = differences.iter().all(|own| own.passed);
     let verdict =
@@ -156,13 +159,15 @@ pub struct Explaining {
     #[arg(long, value_name = "NAME")]
     wrt: Option<String>,
     #[arg(short, long, value_name = "OUT.npz")]
-    pub output: PathBuf,
+    output: PathBuf,
 }
 
 impl Explaining {
     pub async fn run(&self, model: &Model, given: &Given) -> Result<String> {
-        let (trial, mut lines) = (given.trial(model).await?, vec![]);
-        model.gradient_warning().inspect(|own| text::warn(own));
+        outputs::check([self.output.as_path()])?;
+        let trial = given.trial(model).await?;
+        let mut lines = vec![];
+        model.gradient_warning().inspect(|warning| warn(warning));
         let method = match self.method {
             Method::Saliency => Some(inside::Method::Saliency),
             Method::Integrated => Some(inside::Method::Integrated),
@@ -182,7 +187,7 @@ impl Explaining {
                 .map(|(node, ratio)| Ok((node, Tensor::new(&[], vec![ratio as f32])?)))
                 .collect::<Result<_>>()?
         };
-        disk::write(&self.output, &npz::encode(&arrays)?)?;
+        outputs::write(&self.output, &npz::encode(&arrays)?)?;
         Ok(lines.join("\n"))
     }
 }

@@ -1,23 +1,29 @@
 //! The `tensorlathe` command.
 
+// These panic on a closed pipe, and `console` does not.
+#![warn(clippy::print_stdout, clippy::print_stderr)]
+
 mod args;
 mod bench;
+mod console;
 mod disk;
 mod inside;
 mod json;
 mod npz;
+mod outputs;
 mod place;
 mod quantize;
 mod serve;
 mod text;
+mod verify;
 
-use std::io::Write;
 use std::process::ExitCode;
 use std::rc::Rc;
 use std::time::Instant;
 
 use args::{Backend, Cli, Command, Reading};
 use clap::{CommandFactory, Parser};
+use console::{print, tell, warn};
 use indicatif::{ProgressBar, ProgressFinish};
 use tensorlathe_core::view::{Diff, Rearrangement, Style, View};
 use tensorlathe_core::{Accelerator, ConvertOptions, Error, Model, Result};
@@ -28,11 +34,17 @@ use tensorlathe_gpu::Gpu;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
+    #[cfg(all(unix, not(target_vendor = "apple")))]
+    if !std::env::var_os("XDG_RUNTIME_DIR").is_some_and(|folder| std::path::Path::new(&folder).is_absolute()) {
+        // Mesa's Vulkan layer looks for a Wayland socket in this folder, and prints "error: …" if none is named.
+        // SAFETY: no other thread has started yet.
+        unsafe { std::env::set_var("XDG_RUNTIME_DIR", "/dev/null") };
+    }
     match pollster::block_on(execute(Cli::parse().command)) {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::FAILURE,
         Err(error) => {
-            eprintln!("error: {}", text::printable(&error.to_string()));
+            tell(&format!("error: {error}"));
             ExitCode::FAILURE
         }
     }
@@ -65,21 +77,20 @@ async fn execute(command: Command) -> Result<bool> {
             let mut options = ConvertOptions::new(args::target(&output, opset, dialect));
             (options.opset, options.dialect) = (opset, dialect.map(Into::into).unwrap_or_default());
             (options.layout, options.fuse_lstm) = (layout.map(Into::into), fuse_lstm);
-            disk::refuse_overwriting(&output, [&path])?;
             if let Some(recipe) = quantizing.recipe()? {
-                return quantizing.run(&reading.open(&path)?, &options, &recipe, [&path, &output]).await.map(|()| true);
+                return quantizing.run(&reading.open(&path)?, &options, &recipe, &output).await.map(|()| true);
             }
             options.external_data = external_data;
             convert(&reading.open(&path)?, &options, &output).map(|()| true)
         }
         Command::Run { model: path, reading, given, output, float16 } => {
-            disk::refuse_overwriting(&output, [&path].into_iter().chain(&given.input))?;
             let model = reading.open(&path)?;
             let inputs = given.inputs_or_random(&model)?;
+            outputs::check([output.as_path()])?;
             let gpu = accelerator(given.backend, float16).await?;
             let run = model.runner(gpu.clone()).run(&inputs, &progress_bar()).await?;
-            disk::write(&output, &npz::encode(&run.outputs)?)?;
-            eprintln!("{}", text::placement(gpu.map(|gpu| gpu.name()).as_deref(), &run.placement));
+            outputs::write(&output, &npz::encode(&run.outputs)?)?;
+            tell(&text::placement(gpu.map(|gpu| gpu.name()).as_deref(), &run.placement));
             Ok(true)
         }
         Command::Bench { model, backend, float16, threads, json, reading } => {
@@ -96,7 +107,7 @@ async fn execute(command: Command) -> Result<bool> {
             let model = reading.open(&path)?;
             let plan = model.plan(&tensorlathe_gpu::has_kernel);
             if let Some((output, to)) = output.zip(to) {
-                place::export(&model, &reading.options()?, &plan, to, &output, &path)?;
+                place::export(&model, &reading.options()?, &plan, to, &output)?;
             }
             print(&if json { serde_json::to_string_pretty(&plan).map_err(Error::new)? } else { place::text(&plan) })?;
             Ok(true)
@@ -132,47 +143,37 @@ async fn execute(command: Command) -> Result<bool> {
         }
         Command::Grad { model: path, of, wrt, output, reading } => {
             let options = ConvertOptions::new(args::target(&output, None, None));
-            disk::refuse_overwriting(&output, [&path])?;
             let model = reading.open(&path)?;
-            model.gradient_warning().inspect(|own| text::warn(own));
+            model.gradient_warning().inspect(|warning| warn(warning));
             let gradient = model.gradient(&of, &wrt.iter().map(String::as_str).collect::<Vec<_>>())?;
             convert(&gradient, &options, &output).map(|()| true)
         }
         Command::Explain { model, explaining, given, reading } => {
-            disk::refuse_overwriting(&explaining.output, [&model].into_iter().chain(&given.input))?;
             print(&text::printable(&explaining.run(&reading.open(&model)?, &given).await?)).map(|()| true)
         }
         Command::Verify { model, other: None, reading, given, expected, against_cpu, .. } => {
-            let model = reading.open(&model)?;
-            let (text, has_passed) = match given.input {
-                _ if against_cpu => inside::against_the_cpu(&model, &given).await?,
-                Some(_) => inside::verify(&model, &given, expected.as_deref()).await?,
-                None => text::soundness(&model),
-            };
-            print(&text::printable(&text)).map(|()| has_passed)
+            verify::alone(&model, &reading, &given, expected.as_deref(), against_cpu).await
         }
         Command::Verify { model, other: Some(other), reading, given, layout, .. } => {
-            let other = open_counterpart(&other, &reading)?.converted_with(layout.map(Into::into));
-            let model = reading.open(&model)?;
-            let check = model
-                .compare(&other, given.inputs(&model)?, accelerator(given.backend, false).await?, &progress_bar())
-                .await?;
-            print(&text::check(&check, [model.name(), other.name()]))?;
-            Ok(check.passed)
+            verify::pair([&model, &other], &reading, &given, layout.map(Into::into)).await
         }
     }
 }
 
 fn convert(model: &Model, options: &ConvertOptions, output: &std::path::Path) -> Result<()> {
-    let (mut files, name, mut size) = (disk::Outputs::beside(output), output.file_name().unwrap_or_default(), 0);
+    outputs::check([output])?;
+    let name = output.file_name().unwrap_or_default();
+    let mut files = outputs::Outputs::default();
+    let mut size = 0;
     let mut sink = |name: &str, bytes: &[u8]| {
         size += bytes.len();
-        files.append(name, bytes)
+        files.append(&output.with_file_name(name), bytes)
     };
-    let (_, changes) = model.convert_into(options, Some(&name.to_string_lossy()), &mut sink, &progress_bar())?;
+    let (result, changes) = model.convert_into(options, Some(&name.to_string_lossy()), &mut sink, &progress_bar())?;
     files.finish()?;
-    changes.iter().for_each(|change| eprintln!("{}", text::printable(&change.to_string())));
-    eprintln!("wrote {} ({size} bytes); `tensorlathe verify` checks it", output.display());
+    changes.iter().for_each(|change| tell(&change.to_string()));
+    result.conversion_warnings().iter().for_each(|warning| warn(warning));
+    tell(&format!("wrote {} ({size} bytes); `tensorlathe verify` checks it", output.display()));
     Ok(())
 }
 
@@ -195,16 +196,7 @@ async fn accelerator(backend: Option<Backend>, float16: bool) -> Result<Option<R
         None => Gpu::open().await.ok().filter(|gpu| !gpu.is_software()),
     };
     if float16 && !gpu.as_ref().is_some_and(|gpu| gpu.allow_float16(true)) {
-        eprintln!("there is no GPU that multiplies in float16, so this is float32");
+        tell("there is no GPU that multiplies in float16, so this is float32");
     }
     Ok(gpu.map(|gpu| Rc::new(gpu) as _))
-}
-
-fn print(text: &str) -> Result<()> {
-    match writeln!(std::io::stdout(), "{text}") {
-        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
-            Err(Error::new(format!("cannot print: {error}")))
-        }
-        _ => Ok(()),
-    }
 }

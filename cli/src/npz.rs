@@ -6,9 +6,10 @@ use std::path::Path;
 
 use tensorlathe_core::{Error, Result, Tensor, npy};
 
-use crate::disk::failed;
+use crate::disk::{failed, remember};
 
 pub fn read(path: &Path) -> Result<Vec<(String, Tensor)>> {
+    remember(path);
     let file = File::open(path).map_err(|error| failed(path, error))?;
     npy::read_archive(file).map_err(|error| failed(path, error))
 }

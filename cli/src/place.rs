@@ -1,11 +1,12 @@
 //! A plan of placement as text, and its clusters as files.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use tensorlathe_core::plan::Plan;
 use tensorlathe_core::{ConvertOptions, Format, Model, OpenOptions, Result};
 
-use crate::disk;
+use crate::console::{tell, warn};
+use crate::outputs::Outputs;
 use crate::text::{printable, table};
 
 pub fn text(plan: &Plan) -> String {
@@ -23,21 +24,18 @@ pub fn text(plan: &Plan) -> String {
 }
 
 /// Writes nothing unless every cluster converts.
-pub fn export(
-    model: &Model,
-    options: &OpenOptions,
-    plan: &Plan,
-    to: Format,
-    output: &Path,
-    source: &PathBuf,
-) -> Result<()> {
-    let (extension, mut files) = (output.extension().unwrap_or_default().to_string_lossy(), vec![]);
+pub fn export(model: &Model, options: &OpenOptions, plan: &Plan, to: Format, output: &Path) -> Result<()> {
+    let extension = output.extension().unwrap_or_default().to_string_lossy();
+    let path_of = |number: usize| output.with_extension(format!("{number}.{extension}"));
+    let mut outputs = Outputs::default();
     for (number, cluster) in (1..).zip(&plan.clusters) {
-        let path = output.with_extension(format!("{number}.{extension}"));
-        disk::refuse_overwriting(&path, [source])?;
         let converted =
-            model.of_cluster(cluster, options).and_then(|own| own.convert(&ConvertOptions::new(to), &|_| {}));
-        files.push((path, converted.map_err(|error| error.within(format!("cluster {number}")))?.bytes));
+            model.of_cluster(cluster, options).and_then(|part| part.convert(&ConvertOptions::new(to), &|_| {}));
+        let converted = converted.map_err(|error| error.within(format!("cluster {number}")))?;
+        converted.model.conversion_warnings().iter().for_each(|warning| warn(&format!("cluster {number}: {warning}")));
+        outputs.append(&path_of(number), &converted.bytes)?;
     }
-    files.iter().try_for_each(|(path, bytes)| disk::write(path, bytes).map(|()| eprintln!("wrote {}", path.display())))
+    outputs.finish()?;
+    (1..=plan.clusters.len()).for_each(|number| tell(&format!("wrote {}", path_of(number).display())));
+    Ok(())
 }

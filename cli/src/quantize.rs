@@ -1,6 +1,6 @@
 //! The options of `convert` that quantize, and the report as text.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{ArgGroup, Args};
@@ -9,8 +9,10 @@ use tensorlathe_core::quantize::{Io, Layer, Method, Mode, Quantized, Recipe, Rep
 use tensorlathe_core::{ConvertOptions, Error, Model, Result};
 
 use crate::args::Backend;
+use crate::console::{print, tell, warn};
 use crate::disk;
-use crate::text::{printable, table, warn};
+use crate::outputs::{self, Outputs};
+use crate::text::{printable, table};
 
 const WORST_SHOWN: usize = 10;
 
@@ -30,7 +32,7 @@ pub struct Options {
     /// Take the settings from a saved recipe. The options here override it
     #[arg(long, group = "asked", value_name = "RECIPE.json")]
     recipe: Option<PathBuf>,
-    /// Samples of the inputs: .npz, .npy, .csv, .tfrecord, PNG or JPEG, or a folder or zip of such
+    /// Samples of the inputs: .npz, .npy, .csv, .tfrecord, WAV or pictures, or a folder, zip or .tar.gz of such
     #[arg(long, requires = "asked", value_name = "PATH")]
     calibration: Option<PathBuf>,
     /// Calibrate on this many random inputs, which only does for timing a model
@@ -66,7 +68,7 @@ pub struct Options {
     #[arg(long, requires = "asked")]
     backend: Option<Backend>,
     #[command(flatten)]
-    pictures: crate::inside::Pictures,
+    media: crate::inside::Media,
 }
 
 impl Options {
@@ -74,6 +76,10 @@ impl Options {
     pub fn recipe(&self) -> Result<Option<Recipe>> {
         let mut recipe = match &self.recipe {
             Some(path) => {
+                // Saving a recipe over the one that it was made from is how a recipe is brought up to date.
+                if !self.save_recipe.as_ref().is_some_and(|saved| disk::are_one_file(saved, path)) {
+                    disk::remember(path);
+                }
                 let text = std::fs::read_to_string(path).map_err(|error| disk::failed(path, error))?;
                 Recipe::from_json(&text).map_err(|error| disk::failed(path, error))?
             }
@@ -89,37 +95,33 @@ impl Options {
         recipe.keep_float.extend_from_slice(&self.keep_float);
         recipe.equalise |= self.equalise;
         recipe.bias_correction &= !self.no_bias_correction;
-        recipe.images = self.pictures.over(recipe.images);
+        recipe.images = self.media.over(recipe.images);
+        recipe.sample_rate = self.media.sample_rate.or(recipe.sample_rate);
         Ok(Some(recipe))
     }
 
-    pub async fn run(
-        &self,
-        model: &Model,
-        options: &ConvertOptions,
-        recipe: &Recipe,
-        [source, output]: [&PathBuf; 2],
-    ) -> Result<()> {
-        for path in self.save_recipe.iter().chain(&self.report).chain([output]) {
-            disk::refuse_overwriting(path, self.calibration.iter().chain([source]))?;
-        }
-        let data = self.calibration.as_deref().map(disk::files).transpose()?;
+    pub async fn run(&self, model: &Model, options: &ConvertOptions, recipe: &Recipe, output: &Path) -> Result<()> {
+        outputs::check([Some(output), self.save_recipe.as_deref(), self.report.as_deref()].into_iter().flatten())?;
+        let data = self.calibration.as_deref().map(disk::data).transpose()?;
         let has_samples = data.is_some() || recipe.random_samples > 0;
         let gpu = if has_samples { crate::accelerator(self.backend, false).await? } else { None };
         let Quantized { converted, report, recipe } =
             model.quantize(options, recipe, data.as_ref(), gpu, &crate::progress_bar()).await?;
-        disk::write(output, &converted.bytes)?;
+        let mut outputs = Outputs::default();
+        outputs.append(output, &converted.bytes)?;
         if let Some(path) = &self.save_recipe {
-            disk::write(path, recipe.to_json()?.as_bytes())?;
+            outputs.append(path, recipe.to_json()?.as_bytes())?;
         }
         if let Some(path) = &self.report {
-            disk::write(path, &serde_json::to_vec_pretty(&report).map_err(Error::new)?)?;
+            outputs.append(path, &serde_json::to_vec_pretty(&report).map_err(Error::new)?)?;
         }
+        outputs.finish()?;
+        converted.model.conversion_warnings().iter().for_each(|warning| warn(warning));
         for cause in report.causes.iter().filter(|own| own.node.is_none()) {
             warn(&cause.message);
         }
-        eprintln!("wrote {}", output.display());
-        crate::print(printable(&text(&report)).trim_end())
+        tell(&format!("wrote {}", output.display()));
+        print(printable(&text(&report)).trim_end())
     }
 }
 

@@ -8,6 +8,7 @@ use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode
 use tensorlathe_core::{Error, Result};
 use tiny_http::{Header, Request, Response, ResponseBox, Server};
 
+use crate::console::{print, tell};
 use crate::disk::failed;
 
 const EMBEDDED: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/site.rs"));
@@ -74,10 +75,10 @@ pub fn serve(model: Option<&Path>, site: Option<&Path>, port: u16) -> Result<()>
         url += &format!("?url={}", coded(&format!("{secret:016x}/{}/{}", coded(&outer), coded(&name))));
         host.model = Some((format!("{secret:016x}/{outer}/"), folder.into()));
     }
-    println!("{url}");
+    print(&url)?;
     if std::io::stdout().is_terminal() {
-        eprintln!("Ctrl+C stops the server.");
-        open::that_detached(&url).unwrap_or_else(|_| eprintln!("Open that address in a browser."));
+        tell("Ctrl+C stops the server.");
+        open::that_detached(&url).unwrap_or_else(|_| tell("Open that address in a browser."));
     }
     for request in server.incoming_requests() {
         let response = host.response(&request).unwrap_or_else(|| Response::empty(404).boxed());

@@ -28,6 +28,7 @@ pub fn report(name: &str, report: &Report) -> String {
         text += &format!("Signatures: {}\n", report.signatures.join(", "));
     }
     text += &table("Inputs", ports(&report.inputs));
+    text += &table("Inputs that have a default", ports(&report.optional_inputs));
     text += &table("Outputs", ports(&report.outputs));
     text += &table("Variables that are written", ports(&report.state));
     if !report.demands.is_empty() {
@@ -61,7 +62,7 @@ pub fn diagnostics(diagnostics: &[Diagnostic]) -> String {
 }
 
 pub fn placement(gpu: Option<&str>, placement: &Placement) -> String {
-    match gpu {
+    let place = match gpu {
         _ if let Some(failure) = &placement.gpu_failure => format!("ran on the CPU, since {}", printable(failure)),
         Some(name) => {
             let kinds: String = placement.left_to_cpu.iter().map(|kind| format!(", {kind}")).collect();
@@ -72,7 +73,8 @@ pub fn placement(gpu: Option<&str>, placement: &Placement) -> String {
             )
         }
         None => "ran on the CPU".into(),
-    }
+    };
+    placement.warnings.iter().fold(place, |text, warning| format!("{text}\nwarning: {}", printable(warning)))
 }
 
 /// What is wrong with a model as it lies, and whether none of that is an error.
@@ -88,7 +90,11 @@ pub fn soundness(model: &Model) -> (String, bool) {
 
 pub fn differences(title: &str, outputs: &[tensorlathe_core::Difference]) -> String {
     let rows = outputs.iter().map(|own| {
-        let verdict = if own.passed { "ok" } else { "DIFFERS" };
+        let verdict = match own.passed {
+            true if own.largest > own.tolerance => "rounding",
+            true => "ok",
+            false => "DIFFERS",
+        };
         (
             own.name.clone(),
             format!("largest difference {:.2e}, tolerance {:.2e}: {verdict}", own.largest, own.tolerance),
@@ -105,7 +111,11 @@ pub fn check(check: &Check, names: [&str; 2]) -> String {
         text += &differences(&format!("With {}", inputs.join(", ")), &run.outputs);
     }
     text.extend(check.remarks(names).iter().map(|own| format!("\n{own}")));
-    let verdict = if check.passed { "The models agree" } else { "The models differ" };
+    let verdict = match check.passed {
+        true => "The models agree",
+        false if check.is_inconclusive() => "The check is inconclusive",
+        false => "The models differ",
+    };
     printable(format!("{text}\n{verdict}; {}.", placement(check.gpu.as_deref(), &check.placement)).trim_start())
 }
 
@@ -127,8 +137,4 @@ pub fn diff(diff: &Diff) -> String {
     let lines: String = diff.differences.iter().map(line).collect();
     let caveat = "\nThe formats differ, so nodes are only linked. `tensorlathe verify` compares what they compute.";
     printable(&format!("{lines}{}{}", diff.summary(), if diff.is_same_format { "" } else { caveat }))
-}
-
-pub fn warn(message: &str) {
-    eprintln!("warning: {}", printable(message));
 }

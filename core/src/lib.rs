@@ -55,7 +55,7 @@ pub use formats::supported_ops;
 pub use ir::{DType, Element, Tensor};
 pub use model::{
     Check, CheckedRun, ConvertOptions, Converted, Device, Diagnostic, Difference, ImageLayout, Model, OpenOptions,
-    Report, Run, Runner, Severity, Unknown, ValueInfo,
+    Report, Run, Runner, Severity, Unknown, ValueInfo, Verdict,
 };
 #[doc(hidden)]
 pub use model::{plan, profile};

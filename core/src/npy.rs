@@ -27,6 +27,10 @@ fn kind_of(dtype: DType) -> TypeChar {
     }
 }
 
+fn damaged(error: std::io::Error) -> Error {
+    invalid!("the file is cut short or damaged ({error})")
+}
+
 /// The arrays of an .npz file, by name.
 pub fn read_archive(reader: impl Read + Seek) -> Result<Vec<(String, Tensor)>> {
     let mut archive =
@@ -60,7 +64,7 @@ impl<R: Read> Array<R> {
     /// The next elements, as they lie in the file.
     pub fn take(&mut self, shape: &[usize]) -> Result<Tensor> {
         let (mut bytes, length) = (Vec::new(), element_count(self.dtype, shape)? * self.dtype.size());
-        self.reader.by_ref().take(length as u64).read_to_end(&mut bytes).map_err(Error::new)?;
+        self.reader.by_ref().take(length as u64).read_to_end(&mut bytes).map_err(damaged)?;
         ensure!(bytes.len() == length, "the array is cut short");
         if self.is_big_endian {
             bytes.chunks_mut(self.dtype.size()).for_each(<[u8]>::reverse);
@@ -68,12 +72,23 @@ impl<R: Read> Array<R> {
         Tensor::from_bytes(self.dtype, shape, bytes)
     }
 
+    /// Reads on to the end, which is where an archive's reader compares its checksum.
+    pub fn finish(&mut self) -> Result<()> {
+        let surplus = self.reader.read(&mut [0]).map_err(damaged)?;
+        ensure!(surplus == 0, "more data follows the array; the file is damaged, or was saved to several times");
+        Ok(())
+    }
+
     pub fn whole(mut self) -> Result<Tensor> {
         let mut shape = self.shape.clone();
-        if !self.is_fortran {
-            return self.take(&shape);
+        if self.is_fortran {
+            shape.reverse();
         }
-        shape.reverse();
-        cpu::eval(&Transpose { perm: (0..shape.len()).rev().collect() }.into(), &[self.take(&shape)?])
+        let stored = self.take(&shape)?;
+        self.finish()?;
+        if !self.is_fortran {
+            return Ok(stored);
+        }
+        cpu::eval(&Transpose { perm: (0..shape.len()).rev().collect() }.into(), &[stored])
     }
 }

@@ -1,8 +1,6 @@
 //! Dispatches that wait to be submitted together.
 
-use std::ops::Range;
-
-use wgpu::{Buffer, BufferUsages, CommandEncoder, Device, Queue};
+use wgpu::{BindGroup, CommandEncoder, ComputePass, ComputePipeline, Device};
 
 use crate::timing::Stopwatch;
 
@@ -10,83 +8,70 @@ use crate::timing::Stopwatch;
 const MOST_WORKGROUPS: usize = 65_535;
 /// WebGPU's default alignment of a uniform's offset, in words.
 const PARAMS_ALIGNMENT: usize = 64;
-
-pub type Pipeline = (wgpu::ComputePipeline, wgpu::BindGroupLayout);
+/// The room for a batch's parameters.
+pub const PARAMS_BYTES: usize = 65_536;
+/// The device starts on this many dispatches while the host queues the next.
+pub const MOST_DISPATCHES: usize = 32;
 
 #[derive(Default)]
 pub struct Batch {
-    dispatches: Vec<Dispatch>,
-    /// How many dispatches there were at the end of each task.
-    task_ends: Vec<usize>,
+    /// Each with the offset of its parameters, in bytes.
+    dispatches: Vec<(Dispatch, u32)>,
     params: Vec<i32>,
+    /// About how many multiply-adds the dispatches do.
+    work: u64,
 }
 
-struct Dispatch {
-    pipeline: Pipeline,
-    params: Range<usize>,
-    buffers: Vec<(Buffer, u64)>,
-    workgroups: usize,
+pub struct Dispatch {
+    pub pipeline: ComputePipeline,
+    pub bind_group: BindGroup,
+    pub workgroups: usize,
+    /// The task that its time counts for, while tasks are timed.
+    pub task: usize,
 }
 
 impl Batch {
-    pub fn push(&mut self, pipeline: Pipeline, params: &[i32], buffers: Vec<(Buffer, u64)>, workgroups: usize) {
-        let range = self.params.len()..self.params.len() + params.len().next_multiple_of(PARAMS_ALIGNMENT);
+    pub fn is_empty(&self) -> bool {
+        self.dispatches.is_empty()
+    }
+
+    /// Whether there is room for a dispatch with this many parameters and this much work.
+    pub fn has_room(&self, params: usize, work: u64, most_work: u64) -> bool {
+        let params_fit = 4 * (self.params.len() + params) <= PARAMS_BYTES;
+        self.is_empty() || (self.dispatches.len() < MOST_DISPATCHES && params_fit && self.work + work <= most_work)
+    }
+
+    pub fn push(&mut self, dispatch: Dispatch, params: &[i32], work: u64) {
+        self.dispatches.push((dispatch, 4 * self.params.len() as u32));
         self.params.extend(params);
-        self.params.resize(range.end, 0);
-        self.dispatches.push(Dispatch { pipeline, params: range, buffers, workgroups });
+        self.params.resize(self.params.len().next_multiple_of(PARAMS_ALIGNMENT), 0);
+        self.work += work;
     }
 
-    pub fn end_task(&mut self) {
-        self.task_ends.push(self.dispatches.len());
+    pub fn params(&self) -> &[u8] {
+        bytemuck::cast_slice(&self.params)
     }
 
-    /// Submits the work, and after it what `finish` encodes. It is one pass, unless each task `is_timed`.
-    pub fn submit(
-        mut self,
-        (device, queue): (&Device, &Queue),
-        is_timed: bool,
-        finish: impl FnOnce(&mut CommandEncoder),
-    ) -> Option<Stopwatch> {
-        let (size, usage) = (4 * self.params.len() as u64, BufferUsages::UNIFORM | BufferUsages::COPY_DST);
-        let uniforms =
-            device.create_buffer(&wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false });
-        queue.write_buffer(&uniforms, 0, bytemuck::cast_slice(&self.params));
-        let mut encoder = device.create_command_encoder(&Default::default());
-        let stopwatch = (is_timed && !self.task_ends.is_empty()).then(|| Stopwatch::new(device, self.task_ends.len()));
-        if stopwatch.is_none() {
-            self.task_ends = vec![0];
-        }
-        // The last task takes in what was queued for the copy to the host.
-        self.task_ends.last_mut().into_iter().for_each(|end| *end = self.dispatches.len());
-        let mut start = 0;
-        for (task, &end) in self.task_ends.iter().enumerate() {
-            let timestamp_writes = stopwatch.as_ref().map(|stopwatch| stopwatch.around(task));
+    /// The batch is one pass, or with a stopwatch one for each task.
+    pub fn encode(&self, device: &Device, encoder: &mut CommandEncoder, stopwatch: Option<&mut Stopwatch>) {
+        let mut tasks = Vec::new();
+        for dispatches in self.dispatches.chunk_by(|(earlier, _), (later, _)| earlier.task == later.task) {
+            let timestamp_writes = stopwatch.as_ref().map(|stopwatch| stopwatch.around(tasks.len()));
             let mut pass = encoder.begin_compute_pass(&wgpu::ComputePassDescriptor { label: None, timestamp_writes });
-            let dispatches = &self.dispatches[std::mem::replace(&mut start, end)..end];
-            dispatches.iter().for_each(|dispatch| dispatch.encode(device, &uniforms, &mut pass));
+            dispatches.iter().for_each(|(dispatch, offset)| dispatch.encode(*offset, &mut pass));
+            tasks.push(dispatches[0].0.task);
         }
-        stopwatch.iter().for_each(|stopwatch| stopwatch.resolve(device, &mut encoder));
-        finish(&mut encoder);
-        queue.submit([encoder.finish()]);
-        uniforms.destroy();
-        stopwatch
+        if let Some(stopwatch) = stopwatch {
+            stopwatch.resolve(device, encoder, tasks);
+        }
     }
 }
 
 impl Dispatch {
-    fn encode(&self, device: &Device, uniforms: &Buffer, pass: &mut wgpu::ComputePass) {
-        let Self { pipeline: (pipeline, layout), params, buffers, workgroups } = self;
-        let ranges = [(uniforms, 4 * params.start as u64, 4 * params.len() as u64)].into_iter();
-        let ranges = ranges.chain(buffers.iter().map(|(buffer, size)| (buffer, 0, *size)));
-        let entry = |(binding, (buffer, offset, size)): (u32, (_, u64, u64))| wgpu::BindGroupEntry {
-            binding,
-            resource: wgpu::BindingResource::Buffer(wgpu::BufferBinding { buffer, offset, size: size.try_into().ok() }),
-        };
-        let entries: Vec<_> = (0..).zip(ranges).map(entry).collect();
-        let group = device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout, entries: &entries });
-        pass.set_pipeline(pipeline);
-        pass.set_bind_group(0, &group, &[]);
-        let rows = workgroups.div_ceil(MOST_WORKGROUPS).max(1);
-        pass.dispatch_workgroups(workgroups.div_ceil(rows) as u32, rows as u32, 1);
+    fn encode(&self, params_offset: u32, pass: &mut ComputePass) {
+        pass.set_pipeline(&self.pipeline);
+        pass.set_bind_group(0, &self.bind_group, &[params_offset]);
+        let rows = self.workgroups.div_ceil(MOST_WORKGROUPS).max(1);
+        pass.dispatch_workgroups(self.workgroups.div_ceil(rows) as u32, rows as u32, 1);
     }
 }

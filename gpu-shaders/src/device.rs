@@ -1,67 +1,51 @@
-//! The device: queues dispatches, and submits them all at once when a result is needed.
+//! One opened device: its buffers, and the queue of its dispatches.
 
 use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
-use std::pin::Pin;
+use std::fmt::Display;
+use std::sync::{Arc, OnceLock};
 
-use tensorlathe_core::exec::{DeviceTensor, Form, Task};
-use tensorlathe_core::ir::Type;
-use tensorlathe_core::prim::Prim;
-use tensorlathe_core::{Accelerator, DType, Error, Result, Tensor};
-use wgpu::{BufferUsages, ErrorFilter, Features};
+use tensorlathe_core::exec::{DeviceTensor, Form, Launch, Task};
+use tensorlathe_core::{DType, Error, Result, Tensor};
+use wgpu::{BufferUsages, CommandEncoder, Features};
 
-use crate::batch::{Batch, Pipeline};
-use crate::kernels;
-use crate::memory::{Pool, buffer_of, byte_size, is_held, narrowed, widened};
-use crate::shader::{Recipe, Shader, WORKGROUP};
-use crate::timing::milliseconds;
+use crate::batch::{Batch, Dispatch};
+use crate::bindings::Bindings;
+use crate::memory::{Pool, Role, byte_size, is_held, memory_of, narrowed};
+use crate::pipelines::Pipelines;
+use crate::scopes::Scopes;
+use crate::shader::{Shader, WORKGROUP};
+use crate::timing::Stopwatch;
+use crate::{Tuning, kernels};
 
-/// Which kernel variants to use.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[doc(hidden)]
-pub enum Tuning {
-    /// For a CPU in disguise, on which barriers, workgroup memory and compiling are dear, and wide loads gain nothing.
-    Software,
-    Hardware,
-}
+/// The multiply-adds in one submission. Windows resets a GPU that takes two seconds over one, and the slowest GPUs do
+/// this many in about half a second.
+const MOST_WORK: u64 = 1 << 33;
+/// The same for a software adapter.
+const MOST_WORK_IN_SOFTWARE: u64 = 1 << 28;
 
-/// A WebGPU device.
-pub struct Gpu {
-    device: wgpu::Device,
+pub struct Device {
+    pub raw: wgpu::Device,
     queue: wgpu::Queue,
-    name: String,
-    is_software: bool,
-    pub(crate) tuning: Tuning,
+    pub name: String,
+    pub is_software: bool,
+    pub tuning: Tuning,
     allows_float16: Cell<bool>,
     largest_buffer: u64,
-    pool: Pool,
-    pipelines: RefCell<HashMap<Recipe, Pipeline>>,
+    pub pool: Pool,
+    pub pipelines: Pipelines,
+    pub bindings: Bindings,
     batch: RefCell<Batch>,
-    dispatches: Cell<usize>,
-    scopes: RefCell<Scopes>,
-    /// While tasks are timed, the milliseconds of those that have run.
-    times: RefCell<Option<Vec<f64>>>,
+    pub dispatches: Cell<usize>,
+    /// They catch the errors of the work since the last download.
+    pub scopes: RefCell<Option<Scopes>>,
+    /// There is one while tasks are timed.
+    pub stopwatch: RefCell<Option<Stopwatch>>,
+    /// Why the device can no longer be used.
+    failure: Arc<OnceLock<String>>,
 }
 
-/// Catch the errors of the work since the last wait, innermost last.
-#[derive(Default)]
-struct Scopes(Vec<wgpu::ErrorScopeGuard>);
-
-impl Drop for Scopes {
-    fn drop(&mut self) {
-        self.0.drain(..).rev().for_each(drop);
-    }
-}
-
-impl Gpu {
-    /// Opens the best adapter there is, with its own limits.
-    pub async fn open() -> Result<Self> {
-        Self::open_with(None).await
-    }
-
-    /// With a tuning given, opens the adapter with WebGPU's default limits.
-    #[doc(hidden)]
-    pub async fn open_with(tuning: Option<Tuning>) -> Result<Self> {
+impl Device {
+    pub async fn open(tuning: Option<Tuning>) -> Result<Self> {
         let instance = wgpu::Instance::new(wgpu::InstanceDescriptor::new_without_display_handle_from_env());
         let options = wgpu::RequestAdapterOptions {
             power_preference: wgpu::PowerPreference::HighPerformance,
@@ -75,7 +59,13 @@ impl Gpu {
         let request = adapter
             .request_device(&wgpu::DeviceDescriptor { required_limits, required_features, ..Default::default() })
             .await;
-        let (device, queue) = request.map_err(|error| Error::new(format!("the GPU could not be opened: {error}")))?;
+        let (raw, queue) = request.map_err(|error| Error::new(format!("the GPU could not be opened: {error}")))?;
+        let failure = Arc::new(OnceLock::new());
+        let on_loss = failure.clone();
+        raw.set_device_lost_callback(move |_, message| {
+            let cause = if message.is_empty() { message } else { format!(": {}", message.trim_end_matches('.')) };
+            _ = on_loss.set(format!("the GPU was lost{cause}"));
+        });
         let info = adapter.get_info();
         let is_software = info.device_type == wgpu::DeviceType::Cpu;
         let name = match (info.name.as_str(), is_software) {
@@ -83,217 +73,163 @@ impl Gpu {
             ("", false) => "hardware adapter".to_string(),
             (name, _) => name.to_string(),
         };
-        let tuning = tuning.unwrap_or(if is_software { Tuning::Software } else { Tuning::Hardware });
         Ok(Self {
-            device,
+            bindings: Bindings::new(&raw),
+            raw,
             queue,
             name,
             is_software,
-            tuning,
-            largest_buffer,
+            tuning: tuning.unwrap_or(if is_software { Tuning::Software } else { Tuning::Hardware }),
+            allows_float16: Cell::new(false),
+            largest_buffer: largest_buffer.min(1 << 32),
             pool: Pool::default(),
-            pipelines: RefCell::default(),
+            pipelines: Pipelines::default(),
             batch: RefCell::default(),
             dispatches: Cell::new(0),
             scopes: RefCell::default(),
-            allows_float16: Cell::new(false),
-            times: RefCell::default(),
+            stopwatch: RefCell::default(),
+            failure,
         })
     }
 
-    /// Whether the adapter is a CPU in disguise.
-    pub fn is_software(&self) -> bool {
-        self.is_software
-    }
-
-    /// Lets large matrix products multiply in `float16`, which is faster on many GPUs and keeps about three digits.
-    /// Says whether this adapter will. It is off at first, as checks need.
     pub fn allow_float16(&self, is_allowed: bool) -> bool {
-        let can = self.tuning == Tuning::Hardware && self.device.features().contains(Features::SHADER_F16);
-        self.allows_float16.set(is_allowed && can);
+        self.allows_float16.set(is_allowed && self.has_hardware_feature(Features::SHADER_F16));
         self.uses_float16()
     }
 
-    pub(crate) fn uses_float16(&self) -> bool {
+    pub fn uses_float16(&self) -> bool {
         self.allows_float16.get()
     }
 
-    #[doc(hidden)]
     pub fn uses_subgroups(&self) -> bool {
-        self.tuning == Tuning::Hardware && self.device.features().contains(Features::SUBGROUP)
+        self.has_hardware_feature(Features::SUBGROUP)
     }
 
-    /// The bytes of all tensors' buffers, in use or kept for reuse.
-    #[doc(hidden)]
-    pub fn buffer_bytes(&self) -> u64 {
-        self.pool.bytes()
+    fn has_hardware_feature(&self, feature: Features) -> bool {
+        self.tuning == Tuning::Hardware && self.raw.features().contains(feature)
     }
 
-    /// How many shaders have been compiled.
-    #[doc(hidden)]
-    pub fn shader_count(&self) -> usize {
-        self.pipelines.borrow().len()
+    pub fn ensure_working(&self) -> Result<()> {
+        self.failure.get().map_or(Ok(()), |failure| Err(Error::new(failure)))
     }
 
-    /// Loses the device, as a driver may at any time.
-    #[doc(hidden)]
-    pub fn destroy(&self) {
-        self.device.destroy();
+    /// Gives the device up, since any of its buffers may now be invalid. The first cause is the one that is told.
+    pub fn fail(&self, cause: &dyn Display) -> Error {
+        Error::new(self.failure.get_or_init(|| format!("the GPU failed: {cause}")))
+    }
+
+    pub fn set_timing(&self, is_on: bool) -> Vec<f64> {
+        self.submit(&|_| {});
+        let is_on = is_on && self.raw.features().contains(Features::TIMESTAMP_QUERY);
+        let stopwatch = is_on.then(|| Stopwatch::new(&self.raw, self.queue.get_timestamp_period()));
+        self.stopwatch.replace(stopwatch).map_or(vec![], Stopwatch::into_milliseconds)
     }
 
     fn watch_for_errors(&self) {
-        let scopes = &mut self.scopes.borrow_mut().0;
-        if scopes.is_empty() {
-            scopes.extend(
-                [ErrorFilter::OutOfMemory, ErrorFilter::Internal, ErrorFilter::Validation]
-                    .map(|filter| self.device.push_error_scope(filter)),
-            );
-        }
+        self.scopes.borrow_mut().get_or_insert_with(|| Scopes::push(&self.raw));
     }
 
-    fn new_buffer(&self, size: u64, usage: BufferUsages) -> wgpu::Buffer {
+    pub fn new_buffer(&self, size: u64, usage: BufferUsages) -> wgpu::Buffer {
         self.watch_for_errors();
-        self.device.create_buffer(&wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false })
+        crate::memory::new_buffer(&self.raw, size, usage)
     }
 
-    fn storage(&self, dtype: DType, shape: &[usize], is_for_upload: bool) -> Option<DeviceTensor> {
+    fn can_hold(&self, dtype: DType, shape: &[usize]) -> bool {
+        is_held(dtype) && !shape.contains(&0) && byte_size(shape) <= self.largest_buffer
+    }
+
+    fn storage(&self, dtype: DType, shape: &[usize], role: Role) -> Option<DeviceTensor> {
         let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
-        let fits = is_held(dtype) && (1..=self.largest_buffer.min(1 << 32)).contains(&byte_size(shape));
-        fits.then(|| self.pool.tensor(dtype, shape, is_for_upload, |size| self.new_buffer(size, usage)))
+        self.can_hold(dtype, shape).then(|| self.pool.tensor(dtype, shape, role, |size| self.new_buffer(size, usage)))
     }
 
     /// Room for a kernel's result.
-    pub(crate) fn allocate(&self, dtype: DType, shape: &[usize]) -> Option<DeviceTensor> {
-        self.storage(dtype, shape, false)
+    pub fn allocate(&self, dtype: DType, shape: &[usize]) -> Option<DeviceTensor> {
+        self.storage(dtype, shape, Role::Result)
     }
 
-    /// Queues a shader with one invocation for each of `count` items. It gets that count as `p.count`.
-    pub(crate) fn for_each(&self, count: usize, shader: Shader) -> Option<()> {
-        self.dispatch(count.div_ceil(WORKGROUP), shader.param("count", count))
-    }
-
-    pub(crate) fn dispatch(&self, workgroups: usize, shader: Shader) -> Option<()> {
+    pub fn upload(&self, tensor: &Tensor) -> Option<DeviceTensor> {
+        let held = narrowed(tensor)?;
+        let on_device = self.storage(tensor.dtype(), tensor.shape(), Role::Upload)?;
         self.watch_for_errors();
-        let shader = shader.param("workgroups", workgroups);
-        let buffers = shader.buffers.iter().map(|tensor| buffer_of(tensor).map(|(own, size)| (own.clone(), size)));
-        let (buffers, known) = (buffers.collect::<Option<_>>()?, self.pipelines.borrow().get(&shader.recipe).cloned());
-        let pipeline = known.unwrap_or_else(|| {
-            // The device works on what it has while this compiles.
-            if self.dispatches.get() > 0 && self.times.borrow().is_none() {
-                self.batch.take().submit((&self.device, &self.queue), false, |_| {});
-            }
-            let pipeline = self.compile(&shader.source());
-            self.pipelines.borrow_mut().entry(shader.recipe.clone()).or_insert(pipeline).clone()
-        });
-        self.batch.borrow_mut().push(pipeline, &shader.params, buffers, workgroups);
-        self.dispatches.update(|count| count + 1);
-        Some(())
-    }
-
-    fn compile(&self, source: &str) -> Pipeline {
-        let module = self.device.create_shader_module(wgpu::ShaderModuleDescriptor {
-            label: None,
-            source: wgpu::ShaderSource::Wgsl(source.into()),
-        });
-        let pipeline = self.device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
-            label: None,
-            layout: None,
-            module: &module,
-            entry_point: None,
-            compilation_options: wgpu::PipelineCompilationOptions {
-                zero_initialize_workgroup_memory: false,
-                ..Default::default()
-            },
-            cache: None,
-        });
-        let layout = pipeline.get_bind_group_layout(0);
-        (pipeline, layout)
-    }
-
-    async fn read_back(&self, tensors: &[DeviceTensor]) -> Result<Vec<Tensor>> {
-        let failed = |error: &dyn std::fmt::Display| Error::new(format!("the GPU failed: {error}"));
-        let stage = |tensor: &DeviceTensor| {
-            self.new_buffer(byte_size(&tensor.shape), BufferUsages::MAP_READ | BufferUsages::COPY_DST)
-        };
-        let staged: Vec<wgpu::Buffer> = tensors.iter().map(stage).collect();
-        let dense: Option<Vec<_>> = tensors.iter().map(|tensor| kernels::dense(self, tensor)).collect();
-        let sources: Option<Vec<_>> = dense.as_ref().and_then(|all| all.iter().map(buffer_of).collect());
-        let sources = sources.ok_or_else(|| failed(&"a tensor is too large for it, or on another device"))?;
-        let is_timed = self.times.borrow().is_some();
-        let stopwatch = self.batch.take().submit((&self.device, &self.queue), is_timed, |encoder| {
-            for ((buffer, _), staging) in sources.into_iter().zip(&staged) {
-                encoder.copy_buffer_to_buffer(buffer, 0, staging, 0, staging.size());
-            }
-        });
-        self.pool.trim();
-        let map = |staging: &wgpu::Buffer| {
-            let (sender, mapped) = futures_channel::oneshot::channel();
-            staging.map_async(wgpu::MapMode::Read, .., move |result| drop(sender.send(result)));
-            mapped
-        };
-        let mappings: Vec<_> = staged.iter().map(map).collect();
-        let timed = stopwatch.map(|own| (map(&own.readable), own.readable));
-        let caught: Vec<_> = self.scopes.take().0.drain(..).rev().map(wgpu::ErrorScopeGuard::pop).collect();
-        for scope in caught {
-            if let Some(error) = scope.await {
-                return Err(failed(&error));
-            }
-        }
-        // A browser polls by itself.
-        if cfg!(not(target_arch = "wasm32")) {
-            self.device.poll(wgpu::PollType::wait_indefinitely()).map_err(|error| failed(&error))?;
-        }
-        if let Some((mapped, readable)) = timed {
-            mapped.await.map_err(|error| failed(&error))?.map_err(|error| failed(&error))?;
-            let times = milliseconds(
-                &readable.get_mapped_range(..).map_err(|error| failed(&error))?,
-                self.queue.get_timestamp_period(),
-            );
-            self.times.borrow_mut().iter_mut().for_each(|all| all.extend(&times));
-        }
-        let mut results = Vec::new();
-        for ((tensor, staging), mapped) in tensors.iter().zip(&staged).zip(mappings) {
-            mapped.await.map_err(|error| failed(&error))?.map_err(|error| failed(&error))?;
-            results.push(widened(tensor, &staging.get_mapped_range(..).map_err(|error| failed(&error))?)?);
-            staging.destroy();
-        }
-        Ok(results)
-    }
-}
-
-impl Accelerator for Gpu {
-    fn name(&self) -> String {
-        self.name.clone()
-    }
-
-    fn upload(&self, tensor: &Tensor) -> Option<DeviceTensor> {
-        let (held, on_device) = (narrowed(tensor)?, self.storage(tensor.dtype(), tensor.shape(), true)?);
-        self.watch_for_errors();
-        self.queue.write_buffer(buffer_of(&on_device)?.0, 0, held.bytes());
+        self.queue.write_buffer(&memory_of(&on_device)?.buffer, 0, held.bytes());
         Some(on_device)
     }
 
-    fn has_kernel(&self, op: &Prim, operands: &[&Type]) -> bool {
-        crate::has_kernel(op, operands)
+    pub async fn launch(&self, task: &Task, operands: &[DeviceTensor], results: &[Form]) -> Result<Launch> {
+        if !results.iter().all(|(dtype, shape)| self.can_hold(*dtype, shape)) {
+            return Ok(Launch::Declined);
+        }
+        let launch = self.queue_kernels(&|| kernels::launch(self, task, operands, results)).await?;
+        if let (Launch::Queued(_), Some(stopwatch)) = (&launch, &mut *self.stopwatch.borrow_mut()) {
+            stopwatch.end_task();
+        }
+        Ok(launch)
     }
 
-    fn launch(&self, task: &Task, operands: &[DeviceTensor], results: &[Form]) -> Option<Vec<DeviceTensor>> {
-        let fits = |(dtype, shape): &Form| is_held(*dtype) && (1..=self.largest_buffer).contains(&byte_size(shape));
-        let results = results.iter().all(fits).then(|| kernels::launch(self, task, operands, results))??;
-        self.batch.borrow_mut().end_task();
-        Some(results)
+    /// Calls `queue` until it has all its shaders. One bad pipeline would spoil a whole submission, and a browser
+    /// only tells later whether it is bad. So `queue` stops at a new shader, and starts over once that is compiled.
+    pub async fn queue_kernels(&self, queue: &dyn Fn() -> Option<Vec<DeviceTensor>>) -> Result<Launch> {
+        loop {
+            self.ensure_working()?;
+            if let Some(results) = queue() {
+                return Ok(Launch::Queued(results));
+            }
+            let Some(missing) = self.pipelines.take_missing() else { return Ok(Launch::Declined) };
+            // The device works on what it has while this compiles.
+            if !self.batch.borrow().is_empty() {
+                self.submit(&|_| {});
+            }
+            if let Err(message) = self.pipelines.compile(&self.raw, &missing).await {
+                return self.ensure_working().map(|()| Launch::Refused(message));
+            }
+        }
     }
 
-    fn dispatches(&self) -> usize {
-        self.dispatches.get()
+    /// Queues a shader with one invocation for each of `count` items. It gets that count as `p.count`.
+    pub fn for_each(&self, count: usize, shader: Shader) -> Option<()> {
+        self.dispatch(count.div_ceil(WORKGROUP), shader.param("count", count))
     }
 
-    fn set_timing(&self, is_on: bool) -> Vec<f64> {
-        let can_time = self.device.features().contains(Features::TIMESTAMP_QUERY);
-        self.times.replace((is_on && can_time).then(Vec::new)).unwrap_or_default()
+    /// Queues a shader, in several dispatches if one would take too long.
+    pub fn dispatch(&self, workgroups: usize, shader: Shader) -> Option<()> {
+        self.watch_for_errors();
+        let (pipeline, shader) = self.pipelines.find(shader)?;
+        let bind_group = self.bindings.group(&self.raw, &pipeline, &shader)?;
+        let most_work = if self.is_software { MOST_WORK_IN_SOFTWARE } else { MOST_WORK };
+        let workgroup_work = shader.workgroup_work();
+        let pieces = workgroups.div_ceil((most_work / workgroup_work).max(1) as usize);
+        let piece_length = workgroups.div_ceil(pieces.max(1)).max(1);
+        for first in (0..workgroups).step_by(piece_length) {
+            let piece = first..workgroups.min(first + piece_length);
+            let params = shader.params_for(&piece);
+            let work = workgroup_work * piece.len() as u64;
+            if !self.batch.borrow().has_room(params.len(), work, most_work) {
+                self.submit(&|_| {});
+            }
+            let dispatch = Dispatch {
+                pipeline: pipeline.raw.clone(),
+                bind_group: bind_group.clone(),
+                workgroups: piece.len(),
+                task: self.stopwatch.borrow().as_ref().map_or(0, Stopwatch::current_task),
+            };
+            self.batch.borrow_mut().push(dispatch, &params, work);
+            self.dispatches.update(|count| count + 1);
+        }
+        Some(())
     }
 
-    fn download<'a>(&'a self, tensors: &'a [DeviceTensor]) -> Pin<Box<dyn Future<Output = Result<Vec<Tensor>>> + 'a>> {
-        Box::pin(self.read_back(tensors))
+    /// Submits the queued dispatches, and after them what `finish` encodes.
+    pub fn submit(&self, finish: &dyn Fn(&mut CommandEncoder)) {
+        self.watch_for_errors();
+        let batch = self.batch.take();
+        let mut encoder = self.raw.create_command_encoder(&Default::default());
+        if !batch.is_empty() {
+            self.queue.write_buffer(&self.bindings.uniforms, 0, batch.params());
+            batch.encode(&self.raw, &mut encoder, self.stopwatch.borrow_mut().as_mut());
+        }
+        finish(&mut encoder);
+        self.queue.submit([encoder.finish()]);
+        self.pool.note_submission();
     }
 }

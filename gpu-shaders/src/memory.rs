@@ -1,32 +1,49 @@
 //! Device buffers, views of them, and the pool through which they are reused.
 
 use std::cell::{OnceCell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::rc::Rc;
 
 use tensorlathe_core::exec::{DeviceTensor, View, collapse};
 use tensorlathe_core::{DType, Result, Tensor};
+use wgpu::{Buffer, BufferUsages};
 
 /// Free buffers are kept up to this many bytes.
 const KEPT_BYTES: u64 = 256 << 20;
 
-/// Work runs in the order queued, so a free buffer can take a later result at once.
+/// Buffers are numbered in the order that they are made.
+pub type BufferId = u64;
+
+/// Who fills a buffer.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Role {
+    /// A kernel. Work runs in the order queued, so a free buffer can take a later result at once.
+    Result,
+    /// The host. Its write comes before all unsubmitted work, so a free buffer must wait for the next submission.
+    Upload,
+}
+
 #[derive(Clone, Default)]
 pub struct Pool(Rc<RefCell<Buffers>>);
 
 #[derive(Default)]
 struct Buffers {
-    /// By size, each with whether unsubmitted work may be using it.
-    free: BTreeMap<u64, Vec<(wgpu::Buffer, bool)>>,
+    /// By role and size.
+    free: BTreeMap<(Role, u64), BTreeMap<BufferId, Buffer>>,
+    /// Freed uploads that unsubmitted work may read.
+    waiting: Vec<(BufferId, Buffer)>,
+    last_id: BufferId,
     /// Those of all buffers, free or not.
     bytes: u64,
 }
 
 /// A buffer that returns to its pool when dropped.
-struct Memory {
-    buffer: wgpu::Buffer,
-    /// The part that the tensor takes.
-    size: u64,
+pub struct Memory {
+    pub buffer: Buffer,
+    pub id: BufferId,
+    /// The bytes that the tensor takes.
+    pub size: u64,
+    role: Role,
     pool: Pool,
 }
 
@@ -39,27 +56,39 @@ pub struct Strided {
 
 impl Drop for Memory {
     fn drop(&mut self) {
-        self.pool.0.borrow_mut().free.entry(self.buffer.size()).or_default().push((self.buffer.clone(), true));
+        let mut buffers = self.pool.0.borrow_mut();
+        match self.role {
+            Role::Result => buffers.release(Role::Result, self.id, self.buffer.clone()),
+            Role::Upload => buffers.waiting.push((self.id, self.buffer.clone())),
+        }
+    }
+}
+
+impl Buffers {
+    fn release(&mut self, role: Role, id: BufferId, buffer: Buffer) {
+        self.free.entry((role, buffer.size())).or_default().insert(id, buffer);
+    }
+
+    /// The oldest free buffer without much to spare. By that rule a run takes the very buffers that the one before it
+    /// took or made, and so needs no new bind groups.
+    fn take_free(&mut self, role: Role, size: u64) -> Option<(BufferId, Buffer)> {
+        let fitting = self.free.range_mut((role, size)..=(role, 2 * size));
+        let oldest = fitting.filter_map(|(_, free)| free.first_entry()).min_by_key(|entry| *entry.key())?;
+        Some(oldest.remove_entry())
     }
 }
 
 impl Pool {
-    /// A tensor in a free buffer without much to spare, or else in a new one. A write from the host happens before all
-    /// queued work, so it needs a buffer that `is_idle`.
-    pub fn tensor(
-        &self,
-        dtype: DType,
-        shape: &[usize],
-        is_idle: bool,
-        new: impl Fn(u64) -> wgpu::Buffer,
-    ) -> DeviceTensor {
-        let (all, size) = (&mut *self.0.borrow_mut(), byte_size(shape));
-        let free = all.free.range_mut(size..=2 * size).find_map(|(_, free)| {
-            let at = free.iter().rposition(|(_, is_busy)| !(is_idle && *is_busy))?;
-            Some(free.remove(at).0)
+    /// A tensor in a free buffer, or else in one that `create` makes.
+    pub fn tensor(&self, dtype: DType, shape: &[usize], role: Role, create: impl Fn(u64) -> Buffer) -> DeviceTensor {
+        let size = byte_size(shape);
+        let mut buffers = self.0.borrow_mut();
+        let (id, buffer) = buffers.take_free(role, size).unwrap_or_else(|| {
+            buffers.bytes += size;
+            buffers.last_id += 1;
+            (buffers.last_id, create(size))
         });
-        all.bytes += if free.is_none() { size } else { 0 };
-        let memory = Memory { buffer: free.unwrap_or_else(|| new(size)), size, pool: self.clone() };
+        let memory = Memory { buffer, id, size, role, pool: self.clone() };
         DeviceTensor { dtype, shape: shape.to_vec(), memory: Rc::new(memory) }
     }
 
@@ -67,26 +96,40 @@ impl Pool {
         self.0.borrow().bytes
     }
 
-    /// Frees the excess. No unsubmitted work may be using the pool's buffers.
-    pub fn trim(&self) {
-        let (Buffers { free, bytes }, mut total) = (&mut *self.0.borrow_mut(), 0);
-        free.retain(|size, free| {
-            total += size * free.len() as u64;
-            for (buffer, is_busy) in free.iter_mut() {
-                *is_busy = false;
-                if total > KEPT_BYTES {
-                    *bytes -= size;
-                    buffer.destroy();
-                }
+    pub fn note_submission(&self) {
+        let mut buffers = self.0.borrow_mut();
+        for (id, buffer) in std::mem::take(&mut buffers.waiting) {
+            buffers.release(Role::Upload, id, buffer);
+        }
+    }
+
+    /// Destroys the excess, and says which those were. No unsubmitted work may be using the pool's buffers.
+    pub fn trim(&self) -> HashSet<BufferId> {
+        let Buffers { free, bytes, .. } = &mut *self.0.borrow_mut();
+        let mut kept_bytes = 0;
+        let mut destroyed = HashSet::new();
+        free.retain(|&(_, size), buffers| {
+            while kept_bytes + size * buffers.len() as u64 > KEPT_BYTES
+                && let Some((id, buffer)) = buffers.pop_last()
+            {
+                buffer.destroy();
+                *bytes -= size;
+                destroyed.insert(id);
             }
-            total <= KEPT_BYTES && !free.is_empty()
+            kept_bytes += size * buffers.len() as u64;
+            !buffers.is_empty()
         });
+        destroyed
     }
 }
 
-/// The buffer of a tensor that is no view, and the bytes that it takes there.
-pub fn buffer_of(tensor: &DeviceTensor) -> Option<(&wgpu::Buffer, u64)> {
-    tensor.memory.downcast_ref::<Memory>().map(|memory| (&memory.buffer, memory.size))
+pub fn new_buffer(device: &wgpu::Device, size: u64, usage: BufferUsages) -> Buffer {
+    device.create_buffer(&wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false })
+}
+
+/// The memory of a tensor that is no view.
+pub fn memory_of(tensor: &DeviceTensor) -> Option<&Memory> {
+    tensor.memory.downcast_ref()
 }
 
 pub fn strided(tensor: &DeviceTensor) -> Option<&Strided> {
@@ -113,9 +156,10 @@ pub fn viewed(base: DeviceTensor, view: View) -> DeviceTensor {
     DeviceTensor { dtype: base.dtype, shape, memory: Rc::new(Strided { base, view, copy: OnceCell::new() }) }
 }
 
-/// Every element takes 32 bits, and a buffer is a whole number of four-element vectors.
+/// Every element takes 32 bits. A buffer has three to spare, so that a kernel may load four from any element on, and is
+/// a whole number of four-element vectors.
 pub fn byte_size(shape: &[usize]) -> u64 {
-    (4 * shape.iter().product::<usize>() as u64).next_multiple_of(16)
+    (4 * (shape.iter().product::<usize>() as u64 + 3)).next_multiple_of(16)
 }
 
 /// Whether the device can hold this type: floats as `f32`, integers and `bool` as `i32`.
@@ -136,8 +180,13 @@ pub fn narrowed(tensor: &Tensor) -> Option<Tensor> {
     }
 }
 
-pub fn widened(tensor: &DeviceTensor, bytes: &[u8]) -> Result<Tensor> {
-    let held = if tensor.dtype.is_float() { DType::F32 } else { DType::I32 };
-    let words: Vec<u32> = bytemuck::pod_collect_to_vec(&bytes[..4 * tensor.shape.iter().product::<usize>()]);
-    Tensor::from_words(held, &tensor.shape, words)?.cast(tensor.dtype)
+/// A view of a buffer's words, as a tensor of its own type.
+pub fn widened(dtype: DType, view: &View, mut words: Vec<u32>) -> Result<Tensor> {
+    if view.is_dense() {
+        words.truncate(view.count());
+    } else {
+        words = view.positions().into_iter().map(|at| words[at]).collect();
+    }
+    let held = if dtype.is_float() { DType::F32 } else { DType::I32 };
+    Tensor::from_words(held, &view.shape, words)?.cast(dtype)
 }

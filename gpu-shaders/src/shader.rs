@@ -4,12 +4,15 @@
 //! uniform `p`, so another size needs no new shader.
 
 use std::fmt::{Display, Write};
+use std::ops::Range;
 
 use tensorlathe_core::DType;
 use tensorlathe_core::exec::{DeviceTensor, View};
 
 /// Invocations in a workgroup, for every kernel.
 pub const WORKGROUP: usize = 64;
+/// A load or store takes about as long as this many multiply-adds.
+pub const WORK_OF_A_LOAD: usize = 8;
 
 /// The text of a file in `wgsl`, with its name.
 macro_rules! wgsl {
@@ -42,8 +45,16 @@ pub struct Recipe {
 pub struct Shader {
     pub recipe: Recipe,
     texts: Vec<&'static str>,
-    pub params: Vec<i32>,
-    pub buffers: Vec<DeviceTensor>,
+    params: Vec<i32>,
+    pub buffers: Vec<(DeviceTensor, Access)>,
+    /// The multiply-adds in one invocation's loops.
+    work: usize,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    Read,
+    ReadWrite,
 }
 
 /// The WGSL type of one element.
@@ -84,6 +95,24 @@ impl Shader {
         self.edit(Edit::Flag(name, holds))
     }
 
+    /// Says about how many multiply-adds the loops of one invocation take, so that a long dispatch can be split.
+    pub fn work(self, work: usize) -> Self {
+        Self { work, ..self }
+    }
+
+    pub fn workgroup_work(&self) -> u64 {
+        WORKGROUP as u64 * (self.work as u64 + 4 * WORK_OF_A_LOAD as u64)
+    }
+
+    /// The contents of `p`, for a dispatch that does these workgroups.
+    pub fn params_for(&self, workgroups: &Range<usize>) -> Vec<i32> {
+        [&[workgroups.start as i32, workgroups.end as i32], &self.params[..]].concat()
+    }
+
+    pub fn params_bytes(&self) -> u64 {
+        (4 * (2 + self.params.len() as u64)).next_multiple_of(16)
+    }
+
     pub fn declare(mut self, text: impl Display) -> Self {
         _ = writeln!(self.recipe.declarations, "{text}");
         self
@@ -118,16 +147,16 @@ impl Shader {
     }
 
     pub fn input(self, name: &str, element: &str, tensor: &DeviceTensor) -> Self {
-        self.buffer("read", name, element, tensor)
+        self.buffer(Access::Read, name, element, tensor)
     }
 
     /// Declares the buffer `out`.
     pub fn output(self, element: &str, tensor: &DeviceTensor) -> Self {
-        self.buffer("read_write", "out", element, tensor)
+        self.buffer(Access::ReadWrite, "out", element, tensor)
     }
 
-    /// Defines `fn name(at: i32)`, which gives four elements from `at` on. Those past the end are of no use, and do no
-    /// harm. With `is_aligned`, `at` must be a multiple of 4.
+    /// Defines `fn name(at: i32)`, which gives four elements from `at` on. `at` must lie in the tensor, and those past
+    /// its end are of no use. With `is_aligned`, `at` must be a multiple of 4.
     pub fn input4(self, name: &str, is_aligned: bool, tensor: &DeviceTensor) -> Self {
         let (one, data) = (scalar(tensor.dtype), format!("{name}_data"));
         let (element, four) = match is_aligned {
@@ -153,8 +182,9 @@ impl Shader {
             .declare(format_args!("fn put(at: i32, value: vec4<{one}>, room: i32) {{ {body} }}"))
     }
 
-    pub fn buffer(mut self, access: &str, name: &str, element: &str, tensor: &DeviceTensor) -> Self {
-        self.buffers.push(tensor.clone());
+    pub fn buffer(mut self, access: Access, name: &str, element: &str, tensor: &DeviceTensor) -> Self {
+        self.buffers.push((tensor.clone(), access));
+        let access = if access == Access::Read { "read" } else { "read_write" };
         let binding = self.buffers.len();
         self.declare(format_args!("@group(0) @binding({binding}) var<storage, {access}> {name}: array<{element}>;"))
     }
@@ -162,11 +192,18 @@ impl Shader {
     pub fn source(&self) -> String {
         let Recipe { edits, declarations, fields, .. } = &self.recipe;
         let text = self.texts.concat() + include_str!("wgsl/entry.wgsl");
-        let plain = [Edit::Flag("subgroups", false), Edit::Flag("half", false)];
-        let body = edits.iter().chain(&plain).fold(text, |text, edit| edit.applied(&text));
-        let extensions = if edits.contains(&Edit::Flag("half", true)) { "enable f16;\n" } else { "" };
+        let body = edits.iter().fold(text, |text, edit| edit.applied(&text));
+        let mut extensions = String::new();
+        if edits.contains(&Edit::Flag("half", true)) {
+            extensions += "enable f16;\n";
+        }
+        // The standard demands this directive, and naga, which compiles for the native backends, refuses it.
+        if cfg!(target_arch = "wasm32") && edits.contains(&Edit::Flag("subgroups", true)) {
+            extensions += "enable subgroups;\n";
+        }
         format!(
-            "{extensions}struct Params {{ {fields} }}\n@group(0) @binding(0) var<uniform> p: Params;\n\
+            "{extensions}struct Params {{ first_workgroup: i32, end_workgroup: i32, {fields} }}\n\
+             @group(0) @binding(0) var<uniform> p: Params;\n\
              const WORKGROUP = {WORKGROUP};\n{declarations}{body}"
         )
     }

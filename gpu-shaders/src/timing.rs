@@ -2,55 +2,81 @@
 
 use wgpu::{Buffer, BufferUsages, CommandEncoder, Device, QuerySet};
 
-/// WebGPU allows a set 4,096 queries, and a task takes two.
-const TASKS_IN_A_SET: usize = 2048;
+use crate::batch::MOST_DISPATCHES;
+use crate::memory::new_buffer;
 
-/// The queries of one submission.
+/// A pass has two timestamps of eight bytes.
+const BYTES_OF_A_PASS: u64 = 16;
+
 pub struct Stopwatch {
-    sets: Vec<QuerySet>,
-    pub readable: Buffer,
+    /// Each submission uses these again.
+    queries: QuerySet,
+    resolved: Buffer,
+    nanoseconds_per_tick: f32,
+    unread: Vec<Lap>,
+    /// One for each task that has been launched.
+    milliseconds: Vec<f64>,
+}
+
+/// The timestamps of one submission.
+pub struct Lap {
+    pub staging: Buffer,
+    /// The task of each pass.
+    tasks: Vec<usize>,
 }
 
 impl Stopwatch {
-    pub fn new(device: &Device, tasks: usize) -> Self {
-        let set = |first: usize| {
-            let count = 2 * TASKS_IN_A_SET.min(tasks - first) as u32;
-            device.create_query_set(&wgpu::QuerySetDescriptor { label: None, ty: wgpu::QueryType::Timestamp, count })
-        };
-        let readable = buffer(device, 16 * tasks as u64, BufferUsages::MAP_READ | BufferUsages::COPY_DST);
-        Self { sets: (0..tasks).step_by(TASKS_IN_A_SET).map(set).collect(), readable }
+    pub fn new(device: &Device, nanoseconds_per_tick: f32) -> Self {
+        let count = 2 * MOST_DISPATCHES as u32;
+        let queries =
+            device.create_query_set(&wgpu::QuerySetDescriptor { label: None, ty: wgpu::QueryType::Timestamp, count });
+        let usage = BufferUsages::QUERY_RESOLVE | BufferUsages::COPY_SRC;
+        let resolved = new_buffer(device, BYTES_OF_A_PASS * MOST_DISPATCHES as u64, usage);
+        Self { queries, resolved, nanoseconds_per_tick, unread: vec![], milliseconds: vec![] }
     }
 
-    pub fn around(&self, task: usize) -> wgpu::ComputePassTimestampWrites<'_> {
-        let first = 2 * (task % TASKS_IN_A_SET) as u32;
+    pub fn current_task(&self) -> usize {
+        self.milliseconds.len()
+    }
+
+    pub fn end_task(&mut self) {
+        self.milliseconds.push(0.0);
+    }
+
+    /// The queries for a pass, by its position in the submission.
+    pub fn around(&self, pass: usize) -> wgpu::ComputePassTimestampWrites<'_> {
         wgpu::ComputePassTimestampWrites {
-            query_set: &self.sets[task / TASKS_IN_A_SET],
-            beginning_of_pass_write_index: Some(first),
-            end_of_pass_write_index: Some(first + 1),
+            query_set: &self.queries,
+            beginning_of_pass_write_index: Some(2 * pass as u32),
+            end_of_pass_write_index: Some(2 * pass as u32 + 1),
         }
     }
 
-    pub fn resolve(&self, device: &Device, encoder: &mut CommandEncoder) {
-        let size = self.readable.size();
-        let resolved = buffer(device, size, BufferUsages::QUERY_RESOLVE | BufferUsages::COPY_SRC);
-        for (set, offset) in self.sets.iter().zip((0..size).step_by(16 * TASKS_IN_A_SET)) {
-            encoder.resolve_query_set(
-                set,
-                0..((size - offset) / 8).min(2 * TASKS_IN_A_SET as u64) as u32,
-                &resolved,
-                offset,
-            );
-        }
-        encoder.copy_buffer_to_buffer(&resolved, 0, &self.readable, 0, size);
+    /// Keeps the timestamps of a submission whose passes did these tasks.
+    pub fn resolve(&mut self, device: &Device, encoder: &mut CommandEncoder, tasks: Vec<usize>) {
+        let size = BYTES_OF_A_PASS * tasks.len() as u64;
+        let staging = new_buffer(device, size, BufferUsages::MAP_READ | BufferUsages::COPY_DST);
+        encoder.resolve_query_set(&self.queries, 0..2 * tasks.len() as u32, &self.resolved, 0);
+        encoder.copy_buffer_to_buffer(&self.resolved, 0, &staging, 0, size);
+        self.unread.push(Lap { staging, tasks });
     }
-}
 
-fn buffer(device: &Device, size: u64, usage: BufferUsages) -> Buffer {
-    device.create_buffer(&wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false })
-}
+    pub fn take_unread(&mut self) -> Vec<Lap> {
+        std::mem::take(&mut self.unread)
+    }
 
-/// Each task's milliseconds, from the queries' bytes and the nanoseconds in a tick.
-pub fn milliseconds(bytes: &[u8], period: f32) -> Vec<f64> {
-    let ticks: Vec<[u64; 2]> = bytemuck::pod_collect_to_vec(bytes);
-    ticks.into_iter().map(|[start, end]| end.saturating_sub(start) as f64 * f64::from(period) / 1e6).collect()
+    /// Adds the times in `words`, which are the contents of a lap's staging buffer.
+    pub fn record(&mut self, lap: &Lap, words: &[u32]) {
+        let ticks: Vec<[u64; 2]> = bytemuck::pod_collect_to_vec(words);
+        // The last task takes in what was queued for the copy to the host.
+        let Some(last) = self.milliseconds.len().checked_sub(1) else { return };
+        for (&task, [start, end]) in lap.tasks.iter().zip(ticks) {
+            let nanoseconds = end.saturating_sub(start) as f64 * f64::from(self.nanoseconds_per_tick);
+            self.milliseconds[task.min(last)] += nanoseconds / 1e6;
+        }
+    }
+
+    pub fn into_milliseconds(self) -> Vec<f64> {
+        self.milliseconds
+    }
 }

@@ -1,5 +1,6 @@
 // The page's end of a worker.
 import { Channel, engineUrl } from "./channel.js";
+import { keepSideFile } from "./links.js";
 
 /** @type {Promise<WebAssembly.Module> | undefined} */
 let compiled;
@@ -33,7 +34,7 @@ export class Client extends Channel {
   constructor() {
     const worker = spawn();
     super(worker, (compiled ??= compile()));
-    worker.addEventListener("message", ({ data }) => this.receive(data));
+    worker.addEventListener("message", ({ data }) => (data.sideFile ? keepSideFile(data.sideFile) : this.receive(data)));
     worker.addEventListener("error", (event) => {
       event.preventDefault();
       this.fail(event.message);

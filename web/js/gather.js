@@ -1,12 +1,9 @@
 // Turns whatever a user gives into a list of files with their paths.
+import { isModel } from "./hosts.js";
+import { download } from "./links.js";
 
-/** @typedef {{ path: string, file: Blob, url?: string }} Entry */
+/** @typedef {{ path: string, file: Blob, origin?: import("./links.js").Origin }} Entry */
 /** @typedef {string | URL | Blob | Iterable<Blob> | DataTransfer} Source */
-
-/** @param {string} path */
-function isModel(path) {
-  return /(?<!fingerprint|keras_metadata|\.weights)\.(onnx|tflite|lite|pb|keras|h5|hdf5|mlir|mlirbc|stablehlo|zip)$/i.test(path);
-}
 
 /**
  * A drop's items are gone once its event returns, so they are taken before anything is awaited.
@@ -15,7 +12,7 @@ function isModel(path) {
  */
 export async function gather(source) {
   if (typeof source === "string" || source instanceof URL) {
-    return [await download(await located(new URL(source, location.href)))];
+    return [await download(new URL(source, location.href))];
   }
   // A file from another frame is no instance of this one's classes.
   if ("arrayBuffer" in source) return [entryOf(source)];
@@ -42,52 +39,10 @@ function entryOf(file) {
  * @param {Entry[]} entries
  */
 export function separate(entries) {
-  const areTwo = entries.length === 2 && entries.every(({ path }) => isModel(path));
+  // A model.json needs its weights, and an archive in a model's folder is its data.
+  const standsAlone = (/** @type {string} */ path) => isModel(path) && !/\.json$|\/.*\.(zip|tar|t?gz)$/i.test(path);
+  const areTwo = entries.length === 2 && entries.every(({ path }) => standsAlone(path));
   return areTwo ? entries.map((entry) => [entry]) : [entries];
-}
-
-/** @param {URL} url */
-async function fetched(url) {
-  const response = await fetch(url).catch(() => {
-    throw new Error(
-      `${url} could not be fetched. If it is on another site, that site must allow it (CORS); ` +
-        "if it does not, download the file and drop it here.",
-    );
-  });
-  if (!response.ok) throw new Error(`${url} could not be fetched: HTTP ${response.status}`);
-  return response;
-}
-
-/**
- * The file that a link to Hugging Face stands for. In a repository or folder, that is the model with the shortest path.
- * @param {URL} url
- */
-async function located(url) {
-  const [owner, name, kind, revision = "main", ...rest] = url.pathname.split("/").filter(Boolean);
-  const isOnHub = ["huggingface.co", "hf.co"].includes(url.hostname);
-  if (!isOnHub || !name || ![undefined, "blob", "tree"].includes(kind)) return url;
-  let path = rest.join("/");
-  if (kind !== "blob") {
-    const listing = new URL(`/api/models/${owner}/${name}/tree/${[revision, ...rest].join("/")}?recursive=true`, url);
-    /** @type {{ path: string }[]} */
-    const files = await (await fetched(listing)).json();
-    const models = files.map((file) => file.path).filter((own) => isModel(own) || /(^|\/)model\.json$/.test(own));
-    // An .h5 file there mostly holds weights alone.
-    const rank = (/** @type {string} */ own) => own.length + (own.endsWith(".h5") ? 1e6 : 0);
-    if (models.length === 0) throw new Error(`${url} holds no TensorFlow, Keras, TF.js, TFLite, ONNX or StableHLO file`);
-    path = models.sort((a, b) => rank(a) - rank(b))[0].split("/").map(encodeURIComponent).join("/");
-  }
-  return new URL(`/${owner}/${name}/resolve/${revision}/${path}`, url);
-}
-
-/**
- * The path keeps the file's folder, which names a SavedModel.
- * @param {URL} url
- * @returns {Promise<Entry>}
- */
-async function download(url) {
-  const path = decodeURIComponent(url.pathname.split("/").filter(Boolean).slice(-2).join("/"));
-  return { path: path || "model", file: await (await fetched(url)).blob(), url: url.href };
 }
 
 /**

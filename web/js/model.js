@@ -21,9 +21,11 @@ const ARRAYS = {
 /** @typedef {keyof typeof ARRAYS} DType */
 /** @typedef {{ data: InstanceType<(typeof ARRAYS)[DType]>, shape: number[], dtype: DType }} Tensor */
 /** @typedef {{ data: ArrayLike<number | bigint | boolean>, shape: number[] }} Input */
+/** @typedef {{ name: string, dtype: DType, shape: number[], bytes: Uint8Array<ArrayBuffer> }} NamedTensor */
 /** @typedef {{ onProgress?: (share: number) => void }} Progress */
 /** @typedef {Progress & { backend?: "gpu" | "cpu" }} RunOptions */
 /** @typedef {{ float16?: boolean }} Precision */
+/** @typedef {{ onWarning?: (message: string) => void }} Warnings */
 /**
  * @typedef {object} ConvertOptions
  * @property {"tflite" | "onnx" | "graphdef" | "stablehlo" | "mlir"} to
@@ -35,6 +37,7 @@ const ARRAYS = {
  * @property {"float16" | "dynamic" | "int8" | "int16x8"} [quantize]
  * @property {object} [recipe] settings, or a saved recipe
  * @property {Source} [calibration]
+ * @property {number} [sampleRate] the rate that calibration sound is resampled to
  * @property {"gpu" | "cpu"} [backend] where the samples run
  */
 /**
@@ -58,6 +61,7 @@ const ARRAYS = {
  * @typedef {object} Report
  * @property {string} format
  * @property {Value[]} inputs
+ * @property {Value[]} [optional_inputs] Those that have a default, and that `run` may also be given.
  * @property {Value[]} outputs
  * @property {Value[]} values
  * @property {Value[]} state
@@ -67,6 +71,19 @@ const ARRAYS = {
  * @property {string[]} demands
  * @property {string[]} signatures
  * @property {Record<string, string>} metadata
+ */
+/**
+ * @typedef {object} Check
+ * @property {boolean} passed
+ * @property {"agree" | "differ" | "inconclusive"} verdict
+ * @property {number | null} [coverage]
+ * @property {number} input_sets
+ * @property {number} inner_tensors
+ * @property {string | null} [gpu]
+ * @property {object} placement
+ * @property {object[]} runs
+ * @property {(string | null)[]} first_nodes
+ * @property {string[]} notes
  */
 /** @typedef {import("./channel.js").Channel} Channel */
 /** @typedef {(source: any) => unknown} Gather */
@@ -113,48 +130,67 @@ export class Model {
   /**
    * @param {Progress & ConvertOptions} options
    * @returns {Promise<{
-   *   files: File[], changes: { pass: string, ops: Record<string, number> }[], report?: object, recipe?: object
-   * }>}
+   *   files: File[], changes: { pass: string, ops: Record<string, number> }[], warnings: string[],
+   *   report?: object, recipe?: object
+   * }>} `warnings` says what the conversion dropped, inflated or assumed.
    */
-  async convert({ to, opset, dialect, layout, fuseLstm, externalData, quantize, recipe, calibration, backend, onProgress }) {
+  async convert({ quantize, recipe, calibration, sampleRate, backend, onProgress, ...options }) {
+    const { to, opset, dialect, layout, fuseLstm, externalData } = options;
     const target = { to, opset, dialect, layout, fuseLstm, externalData };
     if (quantize || recipe) {
-      const settings = JSON.stringify({ version: 1, ...recipe, ...(quantize && { mode: quantize }) });
+      const given = { ...(quantize && { mode: quantize }), ...(sampleRate !== undefined && { sample_rate: sampleRate }) };
+      const settings = JSON.stringify({ version: 1, ...recipe, ...given });
       const request = { target, recipe: settings, data: calibration && (await this.#gather(calibration)), backend };
       const quantized = this.#client.call("quantize", request, onProgress);
-      const [[file, report, saved], changes] = await Promise.all([quantized, this.#client.call("changes")]);
-      return { files: [file], changes, report, recipe: JSON.parse(saved) };
+      const [[file, report, saved], notes] = await Promise.all([quantized, this.#conversionNotes()]);
+      return { files: [file], ...notes, report, recipe: JSON.parse(saved) };
     }
     const converted = this.#client.call("convert", target, onProgress);
-    const [files, changes] = await Promise.all([converted, this.#client.call("changes")]);
-    return { files, changes };
+    const [files, notes] = await Promise.all([converted, this.#conversionNotes()]);
+    return { files, ...notes };
+  }
+
+  /** Asked for straight after a conversion is, so that no other conversion comes between. */
+  async #conversionNotes() {
+    const asked = [this.#client.call("changes"), this.#client.call("conversion_warnings")];
+    const [changes, warnings] = await Promise.all(asked);
+    return { changes, warnings };
   }
 
   /**
-   * Runs this model and another on the same seeded inputs, and compares their outputs.
+   * Runs this model and another on the same seeded inputs, and compares their outputs, layers and weights.
    * @param {Source} other
    * @param {RunOptions} [options]
+   * @returns {Promise<Check>}
    */
   async verify(other, { backend, onProgress } = {}) {
     return this.#client.call("verify", { files: await this.#gather(other), backend }, onProgress);
   }
 
   /**
+   * Runs the model. `onWarning` hears of any work that falls back to the CPU, and why.
    * @param {Record<string, Input>} inputs
-   * @param {RunOptions & Precision} [options]
+   * @param {RunOptions & Precision & Warnings} [options]
    * @returns {Promise<Record<string, Tensor>>}
    */
-  async run(inputs, { backend, float16, onProgress } = {}) {
+  async run(inputs, { backend, float16, onProgress, onWarning } = {}) {
     const given = Object.entries(inputs).map(([name, { data, shape }]) => {
       const dtype = this.#inputs.find((input) => input.name === name)?.dtype ?? "float32";
       return { name, dtype, shape: Array.from(shape), bytes: bytesOf(name, data, dtype) };
     });
     const copies = given.map(({ bytes }) => bytes.buffer);
-    /** @type {{ name: string, dtype: DType, shape: number[], bytes: Uint8Array<ArrayBuffer> }[]} */
-    const outputs = await this.#client.call("run", { inputs: given, backend, float16 }, onProgress, copies);
-    return Object.fromEntries(
-      outputs.map(({ name, dtype, shape, bytes }) => [name, { data: new ARRAYS[dtype](bytes.buffer), shape, dtype }]),
-    );
+    return byName(await this.#client.call("run", { inputs: given, backend, float16 }, onProgress, copies), onWarning);
+  }
+
+  /**
+   * Makes the inputs of a run from pictures, sound, tables or arrays, as `--input` does.
+   * @param {Source} source
+   * @param {{ sampleRate?: number, images?: object } & Warnings} [options]
+   * @returns {Promise<Record<string, Tensor>>}
+   */
+  async readInputs(source, { sampleRate, images = {}, onWarning } = {}) {
+    const request = { data: await this.#gather(source), feed: { sample_rate: sampleRate, images } };
+    return byName(await this.#client.call("inputs", request), onWarning);
   }
 
   /**
@@ -169,6 +205,18 @@ export class Model {
   close() {
     this.#client.close();
   }
+}
+
+/**
+ * The tensors of one of the engine's answers, whose warnings are passed on.
+ * @param {{ tensors: NamedTensor[], warnings: string[] }} answer
+ * @param {Warnings["onWarning"]} onWarning
+ */
+function byName({ tensors, warnings }, onWarning) {
+  for (const warning of warnings) onWarning?.(warning);
+  return Object.fromEntries(
+    tensors.map(({ name, dtype, shape, bytes }) => [name, { data: new ARRAYS[dtype](bytes.buffer), shape, dtype }]),
+  );
 }
 
 /**

@@ -1,7 +1,7 @@
 // The engine's worker in Node. A file is bytes, or a place on disk.
 import { closeSync, openSync, readSync, statSync } from "node:fs";
 import { dirname, join } from "node:path";
-import { parentPort } from "node:worker_threads";
+import { MessageChannel, parentPort, receiveMessageOnPort } from "node:worker_threads";
 
 import { server } from "./serve.js";
 import { storage } from "./storage.js";
@@ -16,8 +16,24 @@ storage.read = (/** @type {{ bytes?: Uint8Array, place: string }} */ { bytes, pl
   }
 };
 
-storage.beside = (model, path) => {
-  const place = join(dirname(model), path);
+/**
+ * A reader cannot wait, and Node has no synchronous request. So the main thread fetches, while this one sleeps.
+ * @param {import("./links.js").Origin} origin
+ * @param {string} path
+ */
+function fetchNow(origin, path) {
+  const { port1: answers, port2: port } = new MessageChannel();
+  const signal = new Int32Array(new SharedArrayBuffer(4));
+  parentPort?.postMessage({ wanted: { origin, path, port, signal } }, [port]);
+  Atomics.wait(signal, 0, 0);
+  const bytes = receiveMessageOnPort(answers)?.message;
+  answers.close();
+  return bytes && { size: bytes.length, bytes };
+}
+
+storage.beside = (origin, path) => {
+  if (origin.bases) return fetchNow(origin, path);
+  const place = join(dirname(origin.place), path);
   const found = statSync(place, { throwIfNoEntry: false });
   return found?.isFile() ? { size: found.size, place } : undefined;
 };

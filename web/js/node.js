@@ -5,6 +5,7 @@ import { fileURLToPath } from "node:url";
 import { Worker } from "node:worker_threads";
 
 import { Channel, engineUrl } from "./channel.js";
+import { HEAD_BYTES, download, isLfsPointer, sideFileUrls } from "./links.js";
 import { Model } from "./model.js";
 
 /** @type {Promise<WebAssembly.Module> | undefined} */
@@ -13,6 +14,32 @@ let compiled;
 /** @param {any} own */
 const revived = (own) => (Array.isArray(own?.parts) ? new File(own.parts, own.name) : own);
 
+/** @param {URL} url */
+async function bytesAt(url) {
+  const response = await fetch(url);
+  if (response.ok) return new Uint8Array(await response.arrayBuffer());
+  await response.body?.cancel();
+}
+
+/**
+ * Fetches a side file for the worker, and wakes it.
+ * @param {object} wanted
+ * @param {import("./links.js").Origin} wanted.origin
+ * @param {string} wanted.path
+ * @param {import("node:worker_threads").MessagePort} wanted.port
+ * @param {Int32Array} wanted.signal
+ */
+async function supply({ origin, path, port, signal }) {
+  let bytes;
+  for (const url of sideFileUrls(origin, path)) {
+    bytes = (await bytesAt(url).catch(() => undefined)) ?? bytes;
+    if (bytes && !isLfsPointer(bytes.subarray(0, HEAD_BYTES))) break;
+  }
+  port.postMessage(bytes, bytes ? [bytes.buffer] : []);
+  Atomics.store(signal, 0, 1);
+  Atomics.notify(signal, 0);
+}
+
 class NodeChannel extends Channel {
   #worker;
   #pending = 0;
@@ -20,7 +47,7 @@ class NodeChannel extends Channel {
   constructor() {
     const worker = new Worker(new URL("./node-worker.js", import.meta.url), { execArgv: [] });
     super(worker, (compiled ??= readFile(engineUrl()).then((bytes) => WebAssembly.compile(bytes))));
-    this.#worker = worker.on("message", (message) => this.receive(message));
+    this.#worker = worker.on("message", (message) => (message.wanted ? supply(message.wanted) : this.receive(message)));
     worker.on("error", (/** @type {Error} */ error) => this.fail(error.message));
   }
 
@@ -49,8 +76,13 @@ class NodeChannel extends Channel {
  */
 async function onDisk(place) {
   const found = await stat(place);
-  if (!found.isDirectory()) return [{ path: place, url: place, file: { size: found.size, place } }];
+  if (!found.isDirectory()) return [{ path: place, origin: { place }, file: { size: found.size, place } }];
   return (await Promise.all((await readdir(place)).sort().map((name) => onDisk(join(place, name))))).flat();
+}
+
+/** @param {Blob} blob */
+async function inMemory(blob) {
+  return { size: blob.size, bytes: new Uint8Array(await blob.arrayBuffer()) };
 }
 
 /**
@@ -58,18 +90,16 @@ async function onDisk(place) {
  * @returns {Promise<object[]>}
  */
 async function gather(source) {
-  if (typeof source === "string" && !/^(https?|file):/.test(source)) return onDisk(source);
+  if (typeof source === "string" && !/^(https?|hf|file):/.test(source)) return onDisk(source);
   if (typeof source === "string" || source instanceof URL) {
     const url = new URL(source);
     if (url.protocol === "file:") return onDisk(fileURLToPath(url));
-    const response = await fetch(url);
-    if (!response.ok) throw new Error(`${url} could not be fetched: HTTP ${response.status}`);
-    return gather(new File([await response.blob()], decodeURIComponent(url.pathname.replace(/.*\//, ""))));
+    const entry = await download(url);
+    return [{ ...entry, file: await inMemory(entry.file) }];
   }
   if (source instanceof Uint8Array) return [{ path: "model", file: { size: source.length, bytes: source } }];
   if (!(source instanceof Blob)) return (await Promise.all(Array.from(source, gather))).flat();
-  const file = { size: source.size, bytes: new Uint8Array(await source.arrayBuffer()) };
-  return [{ path: source instanceof File ? source.name : "model", file }];
+  return [{ path: source instanceof File ? source.name : "model", file: await inMemory(source) }];
 }
 
 /**

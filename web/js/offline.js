@@ -19,6 +19,9 @@ worker.addEventListener("activate", (/** @type {any} */ event) => {
   event.waitUntil(caches.keys().then((keys) => Promise.all(keys.filter(isOld).map((key) => caches.delete(key)))));
 });
 
+// A new version waits until no page uses the old one, or until the user asks for it.
+worker.addEventListener("message", () => worker.skipWaiting());
+
 worker.addEventListener("fetch", (/** @type {any} */ event) => {
   const path = event.request.url.split("?")[0].replace(worker.registration.scope, "");
   if (path !== "" && !FILES.includes(path)) return;

@@ -8,5 +8,30 @@ const SETTLING_MS = 3000;
 const url = new URLSearchParams(location.search).get("url");
 if (url) document.querySelector("tensor-lathe")?.setAttribute("src", url);
 
+/**
+ * Offers a reload once a newer version than this page's has been fetched. Only the user knows when no work would be lost.
+ * @param {ServiceWorkerRegistration} registration
+ */
+async function offerUpdates(registration) {
+  const notice = /** @type {HTMLElement} */ (document.querySelector("#update"));
+  const watch = () => {
+    if (registration.waiting && registration.active) notice.hidden = false;
+    registration.installing?.addEventListener("statechange", watch, { once: true });
+  };
+  registration.addEventListener("updatefound", watch);
+  navigator.serviceWorker.addEventListener("controllerchange", () => (notice.hidden = false));
+  watch();
+  notice.querySelector("[name=later]")?.addEventListener("click", () => (notice.hidden = true));
+  notice.querySelector("[name=reload]")?.addEventListener("click", () => {
+    // Another tab may have let the new version in already.
+    if (!registration.waiting) return location.reload();
+    registration.waiting.addEventListener("statechange", () => location.reload(), { once: true });
+    registration.waiting.postMessage("take over");
+  });
+  // An installed app may stay open for weeks.
+  document.addEventListener("visibilitychange", () => document.hidden || registration.update().catch(() => {}));
+  await registration.update();
+}
+
 const script = `offline.js?engine=${engineUrl().pathname.split("/").pop()}`;
-setTimeout(() => navigator.serviceWorker?.register(script).catch(() => {}), SETTLING_MS);
+setTimeout(() => navigator.serviceWorker?.register(script).then(offerUpdates).catch(() => {}), SETTLING_MS);

@@ -23,7 +23,8 @@ export function server(post) {
     try {
       const result = await (await engine)?.call(method, args, report);
       // A picture's parts and a run's outputs are large, and are handed over without a copy.
-      const all = Array.isArray(result) ? result.map((part) => part?.bytes ?? part) : [];
+      const list = result?.tensors ?? result;
+      const all = Array.isArray(list) ? list.map((part) => part?.bytes ?? part) : [];
       const parts = all.filter((part) => part instanceof Uint8Array);
       post({ id, result }, parts.map((part) => /** @type {ArrayBuffer} */ (part.buffer)));
     } catch (error) {

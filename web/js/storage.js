@@ -1,4 +1,22 @@
 // How the engine reads and writes files. These are a browser's ways, and Node's worker puts its own in their place.
+import { HEAD_BYTES, isLfsPointer, sideFileUrls } from "./links.js";
+
+/**
+ * A reader learns of a side file while it reads, and cannot wait, so the request is synchronous.
+ * @param {URL} url
+ * @returns {Blob | undefined}
+ */
+function fetchNow(url) {
+  const request = new XMLHttpRequest();
+  try {
+    request.open("GET", url, false);
+    request.responseType = "blob";
+    request.send();
+  } catch {
+    return undefined;
+  }
+  return request.status === 200 ? request.response : undefined;
+}
 
 export const storage = {
   /**
@@ -12,21 +30,19 @@ export const storage = {
   },
 
   /**
-   * A reader learns of a side file while it reads, and cannot wait, so the request is synchronous.
-   * @param {string} url the model's
+   * @param {any} origin the model's
    * @param {string} path from the model's folder, which the reader has checked that it stays within
    * @returns {{ size: number } | undefined}
    */
-  beside(url, path) {
-    const request = new XMLHttpRequest();
-    try {
-      request.open("GET", new URL(path.split("/").map(encodeURIComponent).join("/"), url), false);
-      request.responseType = "blob";
-      request.send();
-    } catch {
-      return undefined;
+  beside(origin, path) {
+    if (origin.sideFiles.has(path)) return origin.sideFiles.get(path);
+    let file;
+    for (const url of sideFileUrls(origin, path)) {
+      file = fetchNow(url) ?? file;
+      if (file && !isLfsPointer(storage.read(file, 0, HEAD_BYTES))) break;
     }
-    return request.status === 200 ? request.response : undefined;
+    if (file) postMessage({ sideFile: { id: origin.id, path, file } });
+    return file;
   },
 
   /**

@@ -9,7 +9,7 @@ mod site;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 
 const USAGE: &str = "usage: cargo xtask TASK
   serve [PORT]       build the page and serve it on 127.0.0.1
@@ -23,6 +23,7 @@ const USAGE: &str = "usage: cargo xtask TASK
   bench shapes       count inferred shapes, beside ONNX, ONNX Runtime and TensorFlow
   bench opening      time reading and shape inference in a browser
   bench native       time the command's CPU kernels, beside ONNX Runtime
+  bench scaling      time loops, transforms and joins at ten times the length, in each runtime
   bench huge         open a 5 GB model and convert a 3 GB one in a browser
   bench viewers      time opening and drawing models, beside Netron
   bench converters   convert models, beside TFLiteConverter, tf2onnx, onnx2tf and onnxslim";
@@ -47,7 +48,7 @@ fn run_task() -> Result<()> {
         Some(("test", args)) => test(args),
         Some(("lint", [])) => lint(),
         Some(("bench", [name]))
-            if ["shapes", "opening", "converters", "viewers", "native", "accuracy", "huge"]
+            if ["shapes", "opening", "converters", "viewers", "native", "accuracy", "huge", "scaling"]
                 .contains(&name.as_str()) =>
         {
             run(&mut python(&prepare()?, &format!("bench.{name}")))
@@ -83,15 +84,38 @@ fn python(interpreter: &Path, module: &str) -> Command {
     command
 }
 
+/// Optimising `core` once more for its own tests would take far longer than they do without.
+fn rust_tests() -> Command {
+    cargo("test --locked --profile checked --config profile.checked.package.tensorlathe-core.opt-level=0")
+}
+
 fn test(args: &[String]) -> Result<()> {
     let interpreter = prepare()?;
     setup::node_packages(".")?;
     site::pack(Path::new("dist"))?;
-    if args.is_empty() {
-        run(&mut cargo("test --locked --profile checked"))?;
+    let in_parallel = || python(&interpreter, "pytest --numprocesses=2 --dist=worksteal");
+    match args {
+        // The Rust tests keep only one core busy, so the Python ones run beside them.
+        [] => std::thread::scope(|scope| {
+            let rust = scope.spawn(|| rust_tests().output());
+            let python = run(&mut in_parallel());
+            let rust = rust.join().map_err(|_| anyhow!("the Rust tests could not be waited for"))??;
+            eprint!("{}", String::from_utf8_lossy(&rust.stderr));
+            print!("{}", String::from_utf8_lossy(&rust.stdout));
+            ensure!(rust.status.success(), "the Rust tests failed");
+            python
+        }),
+        // The table's GPU column for ONNX comes from a slow suite.
+        [flag] if flag == "--op-table" => {
+            let files = std::fs::read_dir("tests")?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
+            let is_suite =
+                |file: &&PathBuf| file.file_name().is_some_and(|name| name.to_string_lossy().starts_with("test_"));
+            let mut suites: Vec<_> = files.iter().filter(is_suite).collect();
+            suites.sort();
+            run(in_parallel().arg(flag).args(suites).arg("tests/slow/test_onnx_operators_on_gpu.py"))
+        }
+        _ => run(python(&interpreter, "pytest").args(args)),
     }
-    let is_whole = args.iter().all(|own| own == "--op-table");
-    run(python(&interpreter, if is_whole { "pytest --numprocesses=2 --dist=worksteal" } else { "pytest" }).args(args))
 }
 
 fn bench(args: &[String]) -> Result<()> {

@@ -18,6 +18,9 @@ pub fn attention(scale: f32, x: &[Tensor], shape: &[usize]) -> Result<Tensor> {
     let biases =
         x.get(3).map(|bias| (bias.words::<f32>(), View::broadcast(&bias.shape()[..2], &shape[..2]).positions()));
     let mut out = vec![0.0; shape.iter().product()];
+    if keys == 0 {
+        return Tensor::new(shape, out);
+    }
     each_part(&mut out, queries * width, 2 * keys, |first, out| {
         let (mut scores, mut shares, mut mixed) = (vec![], vec![], vec![]);
         for (head, out) in (first..).zip(out.chunks_mut(queries * width)) {
@@ -32,7 +35,7 @@ pub fn attention(scale: f32, x: &[Tensor], shape: &[usize]) -> Result<Tensor> {
                     None => scores.iter_mut().for_each(|score| *score *= scale),
                 }
                 shares.resize(scores.len(), 0.0);
-                let rows_of = scores.chunks(keys.max(1)).zip(shares.chunks_mut(keys.max(1)));
+                let rows_of = scores.chunks(keys).zip(shares.chunks_mut(keys));
                 rows_of.for_each(|(row, out)| softmax_row(row, out, false));
                 multiply(&shares, rows, &values, &mut mixed);
                 out.copy_from_slice(&mixed);
@@ -61,7 +64,7 @@ pub fn recurrence(cell: Cell, x: &[Tensor]) -> Result<Vec<Tensor>> {
     let (weights, late) = (columns(0, early), columns(early, width - early));
     let (mut state, mut last) = (x[2].words::<f32>().to_vec(), x[3].words::<f32>().to_vec());
     let (mut outputs, mut sums) = (Vec::with_capacity(time * batch * units), vec![]);
-    for inputs in x[0].words::<f32>().chunks(batch * width) {
+    for inputs in x[0].words::<f32>().chunks((batch * width).max(1)) {
         sums.clear();
         multiply(&state, batch, &weights, &mut sums);
         for (row, (sums, input)) in sums.chunks_mut(early).zip(inputs.chunks(width)).enumerate() {

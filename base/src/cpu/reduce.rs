@@ -6,7 +6,7 @@ use super::threads::each_part;
 use crate::Result;
 use crate::exec::{around, reduction_stages};
 use crate::ir::{DType, Tensor};
-use crate::prim::{ArgReduce, CumSum, Reduce, Reduction};
+use crate::prim::{ArgReduce, CumSum, NanOrder, Reduce, Reduction};
 
 fn fold_stages<T: Copy>(mut values: Vec<T>, stages: &[[usize; 3]], start: T, combine: impl Fn(T, T) -> T) -> Vec<T> {
     for &[outer, length, inner] in stages {
@@ -55,21 +55,26 @@ pub fn reduce(op: &Reduce, x: &Tensor, shape: &[usize]) -> Result<Tensor> {
 }
 
 pub fn arg_reduce(op: &ArgReduce, x: &Tensor, shape: &[usize]) -> Result<Tensor> {
-    fn positions<T: PartialOrd>(values: &[T], [outer, length, inner]: [usize; 3], largest: bool) -> Vec<i64> {
+    fn positions<T: Copy>(values: &[T], [outer, length, inner]: [usize; 3], beats: impl Fn(T, T) -> bool) -> Vec<i64> {
         let best = |lane: usize| {
-            let value = |at: usize| &values[(lane / inner * length + at) * inner + lane % inner];
-            let beats = |a, b| if largest { value(a) > value(b) } else { value(a) < value(b) };
-            (1..length).fold(0, |best, at| if beats(at, best) { at } else { best }) as i64
+            let value = |at: usize| values[(lane / inner * length + at) * inner + lane % inner];
+            (1..length).fold(0, |best, at| if beats(value(at), value(best)) { at } else { best }) as i64
         };
         (0..outer * inner).map(best).collect()
     }
     let blocks = around(x.shape(), op.axis..op.axis + 1);
-    let out = if x.dtype().is_float() {
-        positions(&x.to_floats(), blocks, op.largest)
-    } else {
-        positions(&exact_ints(x).collect::<Vec<_>>(), blocks, op.largest)
+    if !x.dtype().is_float() {
+        let beats = |a: i128, b: i128| if op.largest { a > b } else { a < b };
+        return Tensor::from_ints(op.dtype, shape, positions(&exact_ints(x).collect::<Vec<_>>(), blocks, beats));
+    }
+    let scores: Vec<f64> = x.to_floats().into_iter().map(|x| if op.largest { x } else { -x }).collect();
+    let lowest = x.dtype().range().0;
+    let beats = |a: f64, b: f64| match op.nan {
+        NanOrder::Wins => a > b || (a.is_nan() && !b.is_nan()),
+        NanOrder::Loses => a > b.max(lowest),
+        NanOrder::Unordered | NanOrder::Unspecified => a > b,
     };
-    Tensor::from_ints(op.dtype, shape, out)
+    Tensor::from_ints(op.dtype, shape, positions(&scores, blocks, beats))
 }
 
 pub fn cumsum(op: &CumSum, x: &Tensor) -> Result<Tensor> {
@@ -111,12 +116,15 @@ pub fn softmax_row(row: &[f32], out: &mut [f32], log: bool) {
     whole.iter().for_each(|eight| (0..8).for_each(|lane| lanes[lane] = larger(lanes[lane], &eight[lane])));
     let largest = lanes.iter().chain(rest).fold(f32::NEG_INFINITY, larger);
     math::exp_less(row, out, largest);
-    let sum = total(out, |x| x);
     if log {
-        let log_sum = sum.ln();
+        // The largest element's share, 1, is left out of the sum, whose rounding would swallow tiny shares.
+        if let Some(at) = row.iter().position(|&x| x == largest) {
+            out[at] -= 1.0;
+        }
+        let log_sum = libm::log1pf(total(out, |x| x));
         out.iter_mut().zip(row).for_each(|(out, x)| *out = x - largest - log_sum);
     } else {
-        let factor = 1.0 / sum;
+        let factor = 1.0 / total(out, |x| x);
         out.iter_mut().for_each(|x| *x *= factor);
     }
 }

@@ -5,6 +5,7 @@ mod geometry;
 mod placement;
 mod plan;
 mod session;
+mod stacks;
 mod step;
 mod store;
 mod task;
@@ -41,10 +42,27 @@ pub struct DeviceTensor {
     pub memory: Rc<dyn Any>,
 }
 
+/// What an accelerator gives later. An error means that the accelerator has failed.
+pub type Pending<'a, T> = Pin<Box<dyn Future<Output = Result<T>> + 'a>>;
+
+/// What became of a task that was offered to an accelerator.
+pub enum Launch {
+    Queued(Vec<DeviceTensor>),
+    /// There is no kernel for it, or none for its sizes.
+    Declined,
+    /// The device's compiler refused the kernel, with this message.
+    Refused(String),
+}
+
 /// A device that runs kernels.
 pub trait Accelerator {
     /// The device's name, for people.
     fn name(&self) -> String;
+
+    /// Opens the device again if it was lost or has failed. Says how often that has happened, since no tensor on the
+    /// device survives it.
+    #[doc(hidden)]
+    fn reopen_if_failed(&self) -> Pending<'_, usize>;
 
     /// Copies a tensor to the device, unless the device cannot hold its type, its values or its size.
     #[doc(hidden)]
@@ -56,7 +74,7 @@ pub trait Accelerator {
 
     /// Queues a task, unless the device has no kernel for it.
     #[doc(hidden)]
-    fn launch(&self, task: &Task, operands: &[DeviceTensor], results: &[Form]) -> Option<Vec<DeviceTensor>>;
+    fn launch<'a>(&'a self, task: &'a Task, operands: &'a [DeviceTensor], results: &'a [Form]) -> Pending<'a, Launch>;
 
     /// How many dispatches have been queued since the device was opened.
     #[doc(hidden)]
@@ -71,5 +89,5 @@ pub trait Accelerator {
 
     /// Waits for the queued work, and copies tensors back. Fails if any of that work failed.
     #[doc(hidden)]
-    fn download<'a>(&'a self, tensors: &'a [DeviceTensor]) -> Pin<Box<dyn Future<Output = Result<Vec<Tensor>>> + 'a>>;
+    fn download<'a>(&'a self, tensors: &'a [DeviceTensor]) -> Pending<'a, Vec<Tensor>>;
 }

@@ -18,6 +18,9 @@ pub struct Placement {
     /// How the GPU failed, if it did and the CPU took over.
     #[serde(default)]
     pub gpu_failure: Option<String>,
+    /// What else went wrong with the GPU: a shader that its compiler refused, or a loss before the run.
+    #[serde(default)]
+    pub warnings: Vec<String>,
     /// How many shaders were dispatched.
     #[serde(default)]
     pub dispatches: usize,
@@ -29,6 +32,15 @@ pub struct Placement {
     pub bytes_copied: u64,
 }
 
+impl Placement {
+    /// Notes a warning, once.
+    pub(super) fn warn(&mut self, warning: &str) {
+        if !self.warnings.iter().any(|known| known == warning) {
+            self.warnings.push(warning.into());
+        }
+    }
+}
+
 impl std::ops::AddAssign<&Placement> for Placement {
     fn add_assign(&mut self, other: &Placement) {
         self.gpu_ops += other.gpu_ops;
@@ -37,6 +49,7 @@ impl std::ops::AddAssign<&Placement> for Placement {
         self.readbacks += other.readbacks;
         self.bytes_copied += other.bytes_copied;
         self.gpu_failure = self.gpu_failure.take().or(other.gpu_failure.clone());
+        other.warnings.iter().for_each(|warning| self.warn(warning));
         self.left_to_cpu.extend(other.left_to_cpu.iter().cloned());
     }
 }

@@ -4,18 +4,21 @@
 use std::collections::HashMap;
 
 use super::plan::{Step, plan};
+use super::stacks::Stacks;
 use super::step::{State, StepTime};
 use super::store::{Slot, Store};
 use super::{Accelerator, Clock, CpuNodes, Placement, Task};
-use crate::Result;
 use crate::cpu::Packed;
 use crate::ir::{Dim, Graph, Tensor, ValueId};
+use crate::{Error, Result};
 
 /// A channels-last graph, ready to run at any input size. All its runs must use the same accelerator.
 pub struct Session {
     steps: Vec<Step>,
     prepared: Vec<Prepared>,
     state: State,
+    /// How often the accelerator had been opened again at the last run.
+    reopenings: Option<usize>,
 }
 
 /// What a step keeps from run to run.
@@ -35,7 +38,7 @@ impl Session {
             Ok(Prepared { packed: None, regions: regions.collect::<Result<_>>()? })
         };
         let prepared = steps.iter().map(prepared).collect::<Result<_>>()?;
-        Ok(Self { steps, prepared, state: State::new(Store::new(graph)) })
+        Ok(Self { steps, prepared, state: State::new(Store::new(graph)), reopenings: None })
     }
 
     pub fn graph(&self) -> &Graph {
@@ -59,13 +62,33 @@ impl Session {
         progress: &dyn Fn(f32),
     ) -> Result<(Vec<Tensor>, Placement)> {
         check_inputs(self.graph(), inputs)?;
+        let was_reopened = self.reopen_if_failed(accelerator).await?;
         let dispatches = || accelerator.map_or(0, Accelerator::dispatches);
         let (slots, before) = (inputs.iter().cloned().map(Slot::from).collect(), dispatches());
         let values = self.run_steps(slots, accelerator, progress).await?;
         let store = &mut self.state.store;
         let outputs = store.on_host(&values, accelerator).await?;
         store.release(&values);
+        if was_reopened {
+            store.placement.warn("the GPU was lost, and has been opened again");
+        }
         Ok((outputs, Placement { dispatches: dispatches() - before, ..store.placement.clone() }))
+    }
+
+    /// Says whether the device is another than at the last run. The weights are then copied to it afresh.
+    async fn reopen_if_failed(&mut self, accelerator: Option<&dyn Accelerator>) -> Result<bool> {
+        let Some(accelerator) = accelerator else { return Ok(false) };
+        let reopenings = accelerator.reopen_if_failed().await.map_err(Error::of_the_device)?;
+        let was_reopened = self.reopenings.replace(reopenings).is_some_and(|before| before != reopenings);
+        if was_reopened {
+            self.forget_device_tensors();
+        }
+        Ok(was_reopened)
+    }
+
+    fn forget_device_tensors(&mut self) {
+        self.state.store.slots.iter_mut().for_each(|slot| slot.device = None);
+        self.prepared.iter_mut().flat_map(|prepared| &mut prepared.regions).for_each(Self::forget_device_tensors);
     }
 
     /// Leaves the outputs in their slots, and says which those are.
@@ -91,7 +114,11 @@ impl Session {
                 [] => state.step(step, &mut prepared.packed, accelerator).await,
                 regions => Box::pin(control(state, step, regions, accelerator)).await,
             };
-            outcome.map_err(|error| error.within(format!("node \"{}\"", step.origin)))?;
+            // A device's failure shows at whichever node comes next, so none is named for it.
+            outcome.map_err(|error| match error.is_of_the_device {
+                true => error,
+                false => error.within(format!("node \"{}\"", step.origin)),
+            })?;
             state.store.release(&step.frees);
         }
         Ok(state.store.graph.outputs.iter().map(|port| port.value).collect())
@@ -132,17 +159,21 @@ async fn control(
     let (is_loop, starts) = (regions.len() == 1, holds(&mut state.store, step.operands[0], accelerator).await?);
     let (region, mut values) =
         (&mut regions[usize::from(!is_loop && !starts)], state.store.share(&step.operands[1..])?);
+    let mut stacks = Stacks::of(step);
     let mut goes_on = starts || !is_loop;
     while goes_on {
         let outputs = region.run_steps(values.clone(), accelerator, &|_| {}).await?;
         let inner = &mut region.state.store;
         goes_on = is_loop && holds(inner, outputs[0], accelerator).await?;
-        let results = inner.share(&outputs[usize::from(is_loop)..])?;
+        let mut results = inner.share(&outputs[usize::from(is_loop)..])?;
+        stacks.take_items(&mut results);
         values.splice(..results.len().min(values.len()), results);
         inner.release(&outputs);
         state.store.placement += &inner.placement;
         state.times.append(&mut region.state.times);
     }
+    values.truncate(step.results.len() - stacks.count());
+    values.extend(stacks.finish(state, accelerator).await?);
     state.fill(&step.results, values);
     Ok(())
 }

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use super::plan::Step;
 use super::store::{Slot, Store};
-use super::{Accelerator, Clock, DeviceTensor, Form, Program, Task, gather_rows};
-use crate::Result;
+use super::{Accelerator, Clock, DeviceTensor, Form, Launch, Program, Task, gather_rows};
 use crate::cpu::{self, Packed};
-use crate::ir::{DType, Symbol, Tensor, Type, ValueId, element_count, list};
+use crate::ir::{DType, Dim, Symbol, Tensor, Type, ValueId, element_count, list};
 use crate::prim::{Binary, GatherNd, Prim};
+use crate::{Error, Result};
 
 /// A shader applies the updates of one row in turn, so more than this go to the CPU.
 const MOST_UPDATES_OF_A_ROW: usize = 4096;
@@ -44,6 +44,13 @@ impl State {
             let sizes = self.store.graph.ty(value).dims.iter().zip(self.store.ty(value).dims);
             self.symbols.extend(sizes.filter_map(|(dim, size)| Some((dim.symbol()?.clone(), size.known()?))));
         }
+    }
+
+    /// The shape that sizes have in this run.
+    pub fn shape(&self, dims: &[Dim]) -> Result<Vec<usize>> {
+        let size = |dim: &Dim| dim.substitute(&|symbol| self.symbols.get(symbol).map(|&size| size.into()));
+        let ty = Type::new(DType::F32, dims.iter().map(size).collect());
+        ty.shape().ok_or_else(|| invalid!("the shape {} is not known", list(&ty.dims)))
     }
 
     /// `packed` keeps constant weights in the CPU's order from run to run.
@@ -166,7 +173,16 @@ impl State {
             };
             operands.push(device);
         }
-        Ok(accelerator.launch(task, &operands, forms))
+        match accelerator.launch(task, &operands, forms).await.map_err(Error::of_the_device)? {
+            Launch::Queued(results) => Ok(Some(results)),
+            Launch::Declined => Ok(None),
+            Launch::Refused(message) => {
+                let kernel = task.kernel();
+                let warning = format!("the CPU ran {kernel}, since the GPU's compiler refused its shader: {message}");
+                self.store.placement.warn(&warning);
+                Ok(None)
+            }
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::{Coded, DType, Dim, Tensor, Type, list};
 use crate::Result;
 use crate::exec::View;
-use crate::prim::permute;
+use crate::prim::{Prim, permute};
 
 /// Constants of at most this many elements are computed at once, and compared by value.
 const SMALL: usize = 1024;
@@ -17,11 +17,13 @@ pub struct Constant {
     dtype: DType,
     shape: Vec<usize>,
     recipe: Recipe,
-    /// The constant that this one is a transpose of, and the permutation.
-    turned: Option<Arc<(Constant, Vec<usize>)>>,
+    /// The op and the operands that a large constant was folded from. Equal derivations give one weight.
+    derivation: Option<Arc<(Prim, Vec<Constant>)>>,
     coded: Option<Arc<Coded>>,
     /// The one element that a file gives for all.
     filling: Option<Arc<Tensor>>,
+    /// If the elements are complex, their real and imaginary parts, along one more axis.
+    pairs: Option<Arc<Constant>>,
 }
 
 #[derive(Clone)]
@@ -40,7 +42,8 @@ impl Constant {
     ) -> Result<Self> {
         Type::new(dtype, Dim::of_shape(shape)).validate()?;
         let recipe = Recipe::Deferred { make: Arc::new(make), steps };
-        let constant = Self { dtype, shape: shape.to_vec(), recipe, turned: None, coded: None, filling: None };
+        let constant =
+            Self { dtype, shape: shape.to_vec(), recipe, derivation: None, coded: None, filling: None, pairs: None };
         if constant.is_small() && dtype.is_numeric() { Ok(constant.tensor()?.into()) } else { Ok(constant) }
     }
 
@@ -59,6 +62,17 @@ impl Constant {
         Self::deferred(dtype, shape, 1, move || unsupported!("{dtype} tensors are not supported"))
     }
 
+    /// A complex constant. The last axis of `pairs` holds each element's real and imaginary part.
+    pub fn complex(pairs: Constant) -> Result<Self> {
+        let [shape @ .., 2] = pairs.shape() else { bail!("{} holds no complex numbers", pairs.ty()) };
+        let constant = Self::unreadable(pairs.dtype.as_complex(), shape)?;
+        Ok(Self { pairs: Some(pairs.into()), ..constant })
+    }
+
+    pub fn pairs(&self) -> Option<&Constant> {
+        self.pairs.as_deref()
+    }
+
     /// A constant over little-endian data, which may be unaligned.
     pub fn from_bytes(dtype: DType, shape: &[usize], bytes: bytes::Bytes) -> Result<Self> {
         Self::from_range(dtype, shape, bytes.len() as u64, move || Ok(bytes.clone()))
@@ -71,6 +85,9 @@ impl Constant {
         length: u64,
         read: impl Fn() -> Result<bytes::Bytes> + Clone + Send + Sync + 'static,
     ) -> Result<Self> {
+        if let Some(part) = dtype.complex_part() {
+            return Self::complex(Self::from_range(part, &[shape, &[2]].concat(), length, read)?);
+        }
         let (own_shape, coded) = (shape.to_vec(), Coded::nibbles(dtype, shape, read.clone())?);
         let constant = Self::stored(dtype, shape, length, move || Tensor::from_bytes(dtype, &own_shape, read()?))?;
         Ok(coded.into_iter().fold(constant, Self::coded_as))
@@ -150,14 +167,22 @@ impl Constant {
         self.coded.as_deref()
     }
 
-    /// Notes that the elements are those of `other`, transposed.
-    pub fn turned_from(self, other: Constant, perm: Vec<usize>) -> Self {
-        Self { turned: (self.steps() > 0).then(|| Arc::new((other, perm))), ..self }
+    /// Notes that the elements are the result of `op` on `operands`.
+    pub fn derived_from(self, op: Prim, operands: Vec<Constant>) -> Self {
+        Self { derivation: (self.steps() > 0).then(|| Arc::new((op, operands))), ..self }
+    }
+
+    /// The constant that this one is a transpose of, and the permutation.
+    pub fn transposed_from(&self) -> Option<(&Constant, &[usize])> {
+        match self.derivation.as_deref()? {
+            (Prim::Transpose(op), operands) => Some((&operands[0], &op.perm)),
+            _ => None,
+        }
     }
 
     /// The elements as a view of a tensor, for a reader that can spare a transpose its copy.
     pub fn strided(&self) -> Result<(Tensor, View)> {
-        let Some((other, perm)) = self.turned.as_deref() else { return Ok((self.tensor()?, View::dense(&self.shape))) };
+        let Some((other, perm)) = self.transposed_from() else { return Ok((self.tensor()?, View::dense(&self.shape))) };
         let (data, view) = other.strided()?;
         Ok((data, View { shape: self.shape.clone(), strides: permute(&view.strides, perm), ..view }))
     }
@@ -184,18 +209,20 @@ impl From<Tensor> for Constant {
             dtype: tensor.dtype(),
             shape: tensor.shape().to_vec(),
             recipe: Recipe::Ready(tensor),
-            turned: None,
+            derivation: None,
             coded: None,
             filling: None,
+            pairs: None,
         }
     }
 }
 
-/// Large constants are equal only if they share their recipe.
+/// Large constants are equal only if they share their recipe, or were folded by one op from equal constants.
 impl PartialEq for Constant {
     fn eq(&self, other: &Self) -> bool {
         match (self.small(), other.small()) {
             (Some(a), Some(b)) => a == b && self.coded == other.coded,
+            _ if self.derivation.is_some() => self.derivation == other.derivation && self.coded == other.coded,
             _ => (self.dtype, &self.shape, self.identity()) == (other.dtype, &other.shape, other.identity()),
         }
     }
@@ -205,9 +232,10 @@ impl Eq for Constant {}
 
 impl Hash for Constant {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        match self.small() {
-            Some(tensor) => tensor.hash(state),
-            None => self.identity().hash(state),
+        match (self.small(), &self.derivation) {
+            (Some(tensor), _) => tensor.hash(state),
+            (_, Some(derivation)) => derivation.hash(state),
+            _ => self.identity().hash(state),
         }
     }
 }

@@ -38,6 +38,7 @@ impl DType {
     pub const TOKEN: DType = DType::Other("token");
     /// A list.
     #[doc(hidden)]
+    pub const COMPLEX64: DType = DType::Other("complex64");
     pub const VARIANT: DType = DType::Other("variant");
 
     /// NumPy's name for the type.
@@ -89,6 +90,22 @@ impl DType {
             Self::U8 | Self::U16 | Self::U32 | Self::U64 => (0.0, 2f64.powi(bits) - 1.0),
             _ => (-(2f64.powi(bits - 1)), 2f64.powi(bits - 1) - 1.0),
         }
+    }
+
+    /// For a complex type, that of its real and imaginary parts.
+    #[doc(hidden)]
+    pub fn complex_part(self) -> Option<Self> {
+        match self {
+            Self::Other("complex64") => Some(Self::F32),
+            Self::Other("complex128") => Some(Self::F64),
+            _ => None,
+        }
+    }
+
+    /// The complex type whose parts have this type.
+    #[doc(hidden)]
+    pub fn as_complex(self) -> Self {
+        Self::Other(if self == Self::F64 { "complex128" } else { "complex64" })
     }
 
     #[doc(hidden)]

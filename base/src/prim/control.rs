@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Primitive;
 use crate::Result;
-use crate::ir::{DType, Graph, Port, Symbol, Type, list};
+use crate::ir::{DType, Dim, Graph, Port, Symbol, Type, list};
 
 /// A graph inside an op. Two are equal only if they are the same one.
 #[derive(Clone, Debug)]
@@ -69,9 +69,22 @@ pub struct While {
     pub types: Vec<Type>,
     /// The sizes in `types` that change from turn to turn.
     pub symbols: Vec<Symbol>,
+    /// How many of the body's last outputs are not carried, but stacked along a new first axis as the last results.
+    /// Only the pass that takes lists out of loops makes these, for a runtime that can stack.
+    pub stacks: usize,
 }
 
 impl While {
+    pub fn carried(&self) -> usize {
+        self.types.len() - self.stacks
+    }
+
+    /// The number of turns, where the loop has stacks and that number is known before it starts.
+    pub fn counted_turns(&self) -> Option<&Dim> {
+        let turns = self.types[self.carried()..].first()?.dims.first()?;
+        turns.symbol().is_none_or(|symbol| !self.symbols.contains(symbol)).then_some(turns)
+    }
+
     /// The regions of a loop that carries all its operands. The first is whether to go on, which the condition gives back.
     pub fn condition_and_body(&self) -> [Graph; 2] {
         let mut body = Graph::clone(&self.body.0);
@@ -88,11 +101,10 @@ impl Primitive for While {
     fn infer(&self, operands: &[&Type]) -> Result<Vec<Type>> {
         let (condition, rest) = split_condition(operands)?;
         self.body.check("takes", &self.body.0.inputs, rest)?;
-        self.body.check(
-            "gives",
-            &self.body.0.outputs,
-            &[condition].into_iter().chain(&self.types).collect::<Vec<_>>(),
-        )?;
+        let (carried, stacks) = self.types.split_at(self.carried());
+        let items: Vec<Type> = stacks.iter().map(|stack| stack.with_dims(stack.dims[1..].to_vec())).collect();
+        let given: Vec<&Type> = [condition].into_iter().chain(carried).chain(&items).collect();
+        self.body.check("gives", &self.body.0.outputs, &given)?;
         Ok(self.types.clone())
     }
 }

@@ -5,10 +5,12 @@
 
 mod control;
 mod elementwise;
+mod fourier;
 mod fused;
 mod linear;
 mod movement;
 mod quantize;
+mod range;
 mod reduce;
 mod resize;
 mod search;
@@ -17,13 +19,13 @@ mod window;
 
 pub use control::{If, Region, While};
 pub use elementwise::{Activation, Binary, Cast, Select, Unary};
+pub use fourier::Fourier;
 pub use fused::{Cell, Fused};
 pub use linear::MatMul;
-pub use movement::{
-    Broadcast, Concat, DepthToSpace, Gather, GatherNd, Pad, PadMode, Reshape, Slice, SliceAxis, Tile, Transpose,
-};
+pub use movement::{Broadcast, Concat, DepthToSpace, Gather, GatherNd, Pad, PadMode, Reshape, Slice, Tile, Transpose};
 pub use quantize::{Dequantize, Quantize};
-pub use reduce::{ArgReduce, CumSum, LayerNorm, Reduce, Reduction, Softmax};
+pub use range::SliceAxis;
+pub use reduce::{ArgReduce, CumSum, LayerNorm, NanOrder, Reduce, Reduction, Softmax};
 pub use resize::{Coordinates, Interpolation, Resize, ResizeAxis, Rounding};
 pub use search::{NonZero, Random, Scatter, Suppress, TopK, Unique};
 use serde::{Deserialize, Serialize};
@@ -117,6 +119,7 @@ primitives! {
     Tile "tile", Gather "gather", GatherNd "gather_nd", DepthToSpace "depth_to_space",
     Reduce "reduce", ArgReduce "arg_reduce", CumSum "cumsum", Softmax "softmax", LayerNorm "layer_norm",
     MatMul "matmul", Conv "conv", ConvTranspose "conv_transpose", Pool "pool", Resize "resize",
+    Fourier "fourier",
     NonZero "non_zero", TopK "top_k", Unique "unique", Suppress "suppress", Scatter "scatter", Random "random",
 }
 
@@ -147,6 +150,15 @@ impl Prim {
     pub fn substitute(&self, value: &dyn Fn(&Symbol) -> Option<Dim>) -> Prim {
         let mut op = self.clone();
         op.rules_mut().dims_mut().into_iter().for_each(|dim| *dim = dim.substitute(value));
+        op
+    }
+
+    /// Like [`Self::substitute`], and also in the result types that a branch or a loop declares.
+    pub fn substitute_with_types(&self, value: &dyn Fn(&Symbol) -> Option<Dim>) -> Prim {
+        let mut op = self.substitute(value);
+        if let Self::If(If { types, .. }) | Self::While(While { types, .. }) = &mut op {
+            types.iter_mut().flat_map(|ty| &mut ty.dims).for_each(|size| *size = size.substitute(value));
+        }
         op
     }
 

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Layout, Prim, Primitive, exactly, has_axis, inverse, permute, same_dtype};
+use super::{Layout, Prim, Primitive, SliceAxis, exactly, has_axis, inverse, permute, same_dtype};
 use crate::ir::{Dim, Type, list};
 use crate::{Result, limits};
 
@@ -76,43 +76,6 @@ impl Primitive for Broadcast {
     }
 }
 
-/// Takes `size` elements from `start` on, `step` apart. All of them lie inside the axis.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct SliceAxis {
-    pub start: Dim,
-    pub size: Dim,
-    pub step: i64,
-}
-
-impl SliceAxis {
-    pub fn whole(size: &Dim) -> Self {
-        Self { start: Dim::ZERO, size: size.clone(), step: 1 }
-    }
-
-    /// A start and an end that take this range from an axis of `length` by Python's rules. They count from the
-    /// axis's end where that makes them constant.
-    pub fn python_bounds(&self, length: &Dim) -> (Dim, Dim) {
-        let end = if self.step > 0 { &self.start + &self.size * self.step } else { self.last() - 1 };
-        let from_end =
-            |at: &Dim| Some(at - length).filter(|back| at.known().is_none() && matches!(back.known(), Some(..0)));
-        let start = from_end(&self.start).unwrap_or(self.start.clone());
-        match from_end(&end) {
-            _ if self.size.is(0) => (Dim::ZERO, Dim::ZERO),
-            _ if self.step > 0 && end.at_least(length) => (start, limits::AXIS.into()),
-            Some(back) if self.size.at_least(0) && end.at_least(0) => (start, back),
-            _ if self.step > 0 => (start, end),
-            _ if end.is(-1) => (start, (-limits::AXIS).into()),
-            // Going backward, -1 would mean the last element. Counted from the end, it is before the first.
-            _ => (&self.start - length, end - length),
-        }
-    }
-
-    /// The position of the last element taken.
-    pub fn last(&self) -> Dim {
-        &self.start + (&self.size - 1) * self.step
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Slice {
     pub axes: Vec<SliceAxis>,
@@ -158,11 +121,13 @@ impl Primitive for Concat {
         for next in rest {
             let pairs = ty.dims.iter().zip(&next.dims).enumerate();
             let dims: Option<Vec<Dim>> =
-                pairs.map(|(axis, (m, n))| if axis == self.axis { Some(m + n) } else { m.meet(n) }).collect();
+                pairs.map(|(axis, (m, n))| if axis == self.axis { Some(Dim::ZERO) } else { m.meet(n) }).collect();
             ty.dims = dims
                 .filter(|_| next.rank() == first.rank())
                 .ok_or_else(|| invalid!("cannot join {first} and {next} along axis {}", self.axis))?;
         }
+        ty.dims[self.axis] =
+            Dim::sum(operands.iter().map(|part| part.dims[self.axis].clone())).without_opposite_clamps();
         Ok(vec![ty])
     }
 

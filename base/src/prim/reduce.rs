@@ -42,12 +42,29 @@ impl Primitive for Reduce {
     }
 }
 
+/// How a search for the largest or smallest element treats NaN. Frameworks differ.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum NanOrder {
+    /// The first NaN is taken, as in JAX and NumPy.
+    Wins,
+    /// NaN counts as the worst finite number, and so does the infinity beyond that, as in TensorFlow.
+    Loses,
+    /// NaN neither beats an earlier element nor is beaten, so it is taken only if it comes first, as in ONNX Runtime.
+    Unordered,
+    /// Any of those will do. LiteRT's kernels differ from one another.
+    #[default]
+    Unspecified,
+}
+
 /// The position of the first largest (or smallest) element along an axis.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ArgReduce {
     pub largest: bool,
     pub axis: usize,
     pub dtype: DType,
+    #[serde(default)]
+    pub nan: NanOrder,
 }
 
 impl Primitive for ArgReduce {

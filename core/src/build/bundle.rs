@@ -9,7 +9,8 @@ pub(super) type Form = Option<(DType, usize)>;
 
 impl Builder {
     pub fn bundle(&self, dtype: DType, parts: &[ValueId]) -> ValueId {
-        let types = vec![Type::new(dtype, if dtype == DType::VARIANT { vec![] } else { self.dims(parts[0]) })];
+        let is_handle = matches!(dtype, DType::VARIANT | DType::RESOURCE);
+        let types = vec![Type::new(dtype, if is_handle { vec![] } else { self.dims(parts[0]) })];
         self.append(Prim::Opaque(Opaque { types: types.clone(), symbols: vec![] }), parts, types)[0]
     }
 

@@ -15,7 +15,26 @@ use crate::prim::{Bind, If, Prim, Region, While, permute};
 const MOST_ROUNDS: usize = 24;
 
 type Block<'a, T> = &'a dyn Fn(&[ValueId]) -> Result<T>;
-type Turn<'a> = &'a dyn Fn(ValueId, &[ValueId]) -> Result<Vec<ValueId>>;
+type CountedTurn<'a> = &'a dyn Fn(ValueId, &[ValueId]) -> Result<Vec<ValueId>>;
+
+/// Builds one turn of a loop from the values that it carries.
+pub type Turn<'a> = Block<'a, Turned>;
+
+/// What a turn gives.
+pub struct Turned {
+    /// Whether there is another turn.
+    pub again: ValueId,
+    pub next: Vec<ValueId>,
+    /// Values to stack. Their shapes must be the same at every turn.
+    pub items: Vec<ValueId>,
+}
+
+/// What a loop gives.
+pub struct Repeated {
+    pub last: Vec<ValueId>,
+    /// For each item, those of all turns along a new first axis.
+    pub stacks: Vec<ValueId>,
+}
 
 impl Builder {
     fn condition(&self, value: ValueId) -> Result<ValueId> {
@@ -81,9 +100,20 @@ impl Builder {
         body: Block<Vec<ValueId>>,
     ) -> Result<Vec<ValueId>> {
         let starts = self.condition(goes_on(start)?)?;
-        if self.splat(starts) == Some(0.0) {
+        // Even a loop that never turns has to be built, if only its body tells what a list would hold.
+        if self.splat(starts) == Some(0.0) && !start.iter().any(|&value| self.is_blank(value)) {
             return Ok(start.to_vec());
         }
+        let turn = |given: &[ValueId]| {
+            let next = body(given)?;
+            ensure!(next.len() == given.len(), "its body takes {} values and gives {}", given.len(), next.len());
+            Ok(Turned { again: self.condition(goes_on(&next)?)?, next, items: vec![] })
+        };
+        Ok(self.repeat(starts, start, None, &turn)?.last)
+    }
+
+    /// Takes a first turn if `starts` holds, and more while they ask for it. `turns` is their number, if that is known.
+    pub fn repeat(&self, starts: ValueId, start: &[ValueId], turns: Option<&Dim>, turn: Turn) -> Result<Repeated> {
         let before = self.contents();
         let mut start = self.with_contents(start.to_vec(), &before)?;
         let mut carried = Carried::new(self.unbundled(&start));
@@ -92,9 +122,7 @@ impl Builder {
             let parts = carried.parameters(self);
             let state = self.bundled(&forms, &parts);
             let given = self.without_contents(state.clone(), &before);
-            let next = body(&given)?;
-            ensure!(next.len() == given.len(), "its body takes {} values and gives {}", given.len(), next.len());
-            let again = self.condition(goes_on(&next)?)?;
+            let Turned { again, next, items } = turn(&given)?;
             let mut next = self.with_contents(next, &before)?;
             self.restore(&before);
             for (next, &own) in next.iter_mut().zip(&state).filter(|(next, own)| **next != **own) {
@@ -116,20 +144,33 @@ impl Builder {
                 self.undo(mark);
                 continue;
             }
+            if self.splat(starts) == Some(0.0) && items.is_empty() {
+                self.undo(mark);
+                return Ok(Repeated { last: self.without_contents(start, &before), stacks: vec![] });
+            }
             let moving: Vec<usize> = (0..parts.len()).filter(|&at| carried.types[at].is_some()).collect();
-            let results = [vec![again], permute(&next, &moving)].concat();
+            let item_types: Vec<Type> = items.iter().map(|&item| self.ty(item)).collect();
+            let results = [vec![again], permute(&next, &moving), items].concat();
             let ([body], captures) = self.cut(mark, &permute(&parts, &moving), [&results])?;
-            let Carried { start: mut last, types, symbols } = carried;
-            let op = Prim::While(While { body, types: types.into_iter().flatten().collect(), symbols });
-            let results = self.emit_all(op, &[vec![starts], permute(&last, &moving), captures].concat())?;
+            let Carried { start: mut last, types, mut symbols } = carried;
+            let mut types: Vec<Type> = types.into_iter().flatten().collect();
+            if !item_types.is_empty() {
+                let length = turns.cloned().unwrap_or_else(|| self.widened(&mut symbols));
+                types.extend(
+                    item_types.iter().map(|ty| ty.with_dims([std::slice::from_ref(&length), &ty.dims].concat())),
+                );
+            }
+            let op = Prim::While(While { body, types, symbols, stacks: item_types.len() });
+            let mut results = self.emit_all(op, &[vec![starts], permute(&last, &moving), captures].concat())?;
+            let stacks = results.split_off(moving.len());
             moving.iter().zip(results).for_each(|(&at, result)| last[at] = result);
-            return Ok(self.without_contents(self.bundled(&forms, &last), &before));
+            return Ok(Repeated { last: self.without_contents(self.bundled(&forms, &last), &before), stacks });
         }
         unsupported!("the types of the values that it carries do not settle")
     }
 
     /// Applies `body` to `start` `count` times. It gets the number of the turn, as an `int32`.
-    pub fn repeat_counted(&self, count: &Dim, start: &[ValueId], body: Turn) -> Result<Vec<ValueId>> {
+    pub fn repeat_counted(&self, count: &Dim, start: &[ValueId], body: CountedTurn) -> Result<Vec<ValueId>> {
         let count = self.sizes(DType::I32, &[], vec![count.clone()])?;
         let turn = |state: &[ValueId]| Ok([vec![self.add(state[0], 1.0)?], body(state[0], &state[1..])?].concat());
         let start = [&[self.scalar(DType::I32, 0.0)?], start].concat();

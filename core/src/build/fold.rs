@@ -2,7 +2,7 @@
 
 use super::Builder;
 use crate::ir::{Coded, Constant, DType, Dim, Grid, Tensor, Type, ValueId};
-use crate::prim::{Binary, Broadcast, Prim, Reduction, Unary};
+use crate::prim::{Binary, Broadcast, Prim, Reduction, Transpose, Unary, permute};
 use crate::{Result, cpu};
 
 /// A folded constant may have this many elements more than its operands together.
@@ -17,6 +17,12 @@ impl Builder {
         let (Some(shape), true) = (result.shape(), result.dtype.is_numeric()) else { return Ok(None) };
         match op {
             Prim::Const(_) | Prim::Opaque(_) | Prim::If(_) | Prim::While(_) | Prim::Random(_) | Prim::Fused(_) => {
+                return Ok(None);
+            }
+            // Our kernels for these compute in `float32`.
+            Prim::Conv(_) | Prim::ConvTranspose(_) | Prim::Pool(_) | Prim::Softmax(_) | Prim::LayerNorm(_)
+                if result.dtype == DType::F64 =>
+            {
                 return Ok(None);
             }
             _ if !op.used_symbols().is_empty() => return Ok(None),
@@ -102,9 +108,20 @@ fn fold_constants(op: &Prim, constants: Vec<Constant>, result: &Type, shape: &[u
     {
         return Coded { values: values.clone(), grid: Some(grid), is_hybrid: false }.into_constant().map(Some);
     }
+    // A weight that is turned back is the file's own again, and so equal to its other uses.
+    if let (Prim::Transpose(outer), [turned]) = (op, &constants[..])
+        && let Some((original, inner)) = turned.transposed_from()
+        && original.coded().is_some() == turned.coded().is_some()
+    {
+        let perm = permute(inner, &outer.perm);
+        if perm.is_sorted() {
+            return Ok(Some(original.clone()));
+        }
+        return fold_constants(&Transpose { perm }.into(), vec![original.clone()], result, shape);
+    }
     let coded = coding_after(op, &constants, result, shape)?;
     let steps = 1 + constants.iter().map(Constant::steps).sum::<usize>();
-    let turned = if let Prim::Transpose(op) = op { Some((constants[0].clone(), op.perm.clone())) } else { None };
+    let derivation = (op.clone(), constants.clone());
     let op = op.clone();
     let evaluate = move || cpu::eval(&op, &constants.iter().map(Constant::tensor).collect::<Result<Vec<_>>>()?);
     let constant = match steps > MOST_STEPS {
@@ -112,7 +129,7 @@ fn fold_constants(op: &Prim, constants: Vec<Constant>, result: &Type, shape: &[u
         false => Constant::deferred(result.dtype, shape, steps, evaluate)?,
     };
     let constant = coded.into_iter().fold(constant, Constant::coded_as);
-    Ok(Some(turned.into_iter().fold(constant, |own, (other, perm)| own.turned_from(other, perm))))
+    Ok(Some(constant.derived_from(derivation.0, derivation.1)))
 }
 
 /// How an op's result is stored, if it holds the elements of a coded constant.

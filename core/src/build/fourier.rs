@@ -1,17 +1,16 @@
-//! Complex tensors, as bundles of their real and imaginary parts, and Fourier transforms, as matrix products.
+//! Fourier transforms of each kind, in terms of the one forward transform that is a primitive.
 
 use std::f64::consts::TAU;
 
-use super::Builder;
+use super::{Builder, Complex};
 use crate::Result;
 use crate::ir::{Constant, DType, Dim, Tensor, ValueId, element_count};
-use crate::prim::{Binary, PadMode, Prim, Unary};
+use crate::prim::{self, Binary, PadMode, Unary};
 
-/// The real part, and the imaginary part unless it is zero.
-pub type Complex = (ValueId, Option<ValueId>);
-
-/// Longer transforms compute their matrix while running, and not into the file.
-const LONGEST_STORED: i64 = 2048;
+/// Up to this length, one product with a matrix is faster than anything that saves multiplications.
+pub const LONGEST_BY_MATRIX: i64 = 64;
+/// A larger table of waves is computed while running, and not written into the file.
+const MOST_STORED_WAVES: i64 = 1 << 18;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Fourier {
@@ -24,53 +23,6 @@ pub enum Fourier {
 }
 
 impl Builder {
-    pub fn complex(&self, (real, imaginary): Complex) -> Result<ValueId> {
-        let imaginary = imaginary.map_or_else(|| self.filled(self.dtype(real), 0.0, self.dims(real)), Ok)?;
-        let dims = self.dims(self.add(real, imaginary)?);
-        let dtype = DType::Other(if self.dtype(real) == DType::F64 { "complex128" } else { "complex64" });
-        Ok(self.bundle(dtype, &[self.broadcast_to(real, dims.clone())?, self.broadcast_to(imaginary, dims)?]))
-    }
-
-    /// Applies an op that only moves elements to each part of complex operands.
-    pub(super) fn complex_moved(&self, op: &Prim, operands: &[ValueId]) -> Result<Option<ValueId>> {
-        let Some(&x) = operands.first().filter(|&&x| self.is_complex(x)) else { return Ok(None) };
-        let count = match op {
-            Prim::Reshape(_)
-            | Prim::Transpose(_)
-            | Prim::Broadcast(_)
-            | Prim::Slice(_)
-            | Prim::Tile(_)
-            | Prim::Gather(_) => 1,
-            Prim::Concat(_) => operands.len(),
-            Prim::Cast(cast) if cast.to.is_numeric() => return self.cast(self.complex_parts(x)?.0, cast.to).map(Some),
-            _ => unsupported!("this is not supported on {}", self.dtype(x)),
-        };
-        let parts = operands[..count].iter().map(|&x| self.complex_parts(x)).collect::<Result<Vec<_>>>()?;
-        let apply = |parts: Vec<ValueId>| self.emit(op.clone(), &[&parts, &operands[count..]].concat());
-        let (real, imaginary) = (
-            apply(parts.iter().map(|part| part.0).collect())?,
-            apply(parts.iter().filter_map(|part| part.1).collect())?,
-        );
-        self.complex((real, Some(imaginary))).map(Some)
-    }
-
-    fn is_complex(&self, x: ValueId) -> bool {
-        matches!(self.dtype(x), DType::Other("complex64" | "complex128"))
-    }
-
-    pub fn complex_parts(&self, x: ValueId) -> Result<Complex> {
-        match self.parts(x).as_deref() {
-            Some(&[real, imaginary]) => Ok((real, Some(imaginary))),
-            _ if self.dtype(x).is_numeric() => Ok((x, None)),
-            _ => unsupported!("{} inputs and constants are not supported", self.dtype(x)),
-        }
-    }
-
-    pub fn magnitude(&self, (real, imaginary): Complex) -> Result<ValueId> {
-        let Some(imaginary) = imaginary else { return self.unary(Unary::Abs, real) };
-        self.unary(Unary::Sqrt, self.add(self.square(real)?, self.square(imaginary)?)?)
-    }
-
     /// Cuts an axis short, or pads it with zeros.
     pub fn fit(&self, x: ValueId, axis: usize, length: &Dim) -> Result<ValueId> {
         let mut pads = vec![(Dim::ZERO, Dim::ZERO); self.rank(x)];
@@ -78,15 +30,98 @@ impl Builder {
         self.narrow(self.pad(x, pads, PadMode::Constant, None)?, axis, 0, length)
     }
 
-    /// The cosines and the sines of `2π·row·column/length`.
-    fn waves(&self, dtype: DType, length: &Dim, rows: &Dim, columns: &Dim) -> Result<[ValueId; 2]> {
-        if let (Some(length @ 1..=LONGEST_STORED), Some(rows), Some(columns)) =
-            (length.known(), rows.known(), columns.known())
+    /// The discrete Fourier transform of `length` along an axis.
+    pub fn fourier(&self, (real, imaginary): Complex, axis: usize, length: &Dim, kind: Fourier) -> Result<Complex> {
+        let dtype = self.dtype(real);
+        let last = self.rank(real) - 1;
+        // The sums of a transform overflow 16-bit floats.
+        let wide = if dtype.size() < 4 { DType::F32 } else { dtype };
+        let prepared = |part: ValueId| {
+            let part = self.cast(self.move_axis(part, axis, last)?, wide)?;
+            let part = if kind == Fourier::ToReal { self.with_mirror_images(part, length)? } else { part };
+            self.fit(part, last, length)
+        };
+        let signal = (prepared(real)?, imaginary.map(prepared).transpose()?);
+        let [real, imaginary] = match kind {
+            Fourier::Forward | Fourier::FromReal => self.forward(signal, kind == Fourier::FromReal)?,
+            Fourier::Inverse | Fourier::ToReal => {
+                let count = self.cast(self.sizes(DType::I32, &[], vec![length.clone()])?, wide)?;
+                let [real, imaginary] = self.backward(signal, &|signal| self.forward(signal, false))?;
+                [self.div(real, count)?, self.div(imaginary, count)?]
+            }
+        };
+        let restored = |part: ValueId| self.move_axis(self.cast(part, dtype)?, last, axis);
+        Ok((restored(real)?, (kind != Fourier::ToReal).then(|| restored(imaginary)).transpose()?))
+    }
+
+    /// Doubles the frequencies in half a spectrum that also stand for their mirror images: all but the lowest and highest.
+    fn with_mirror_images(&self, part: ValueId, length: &Dim) -> Result<ValueId> {
+        let half = length / 2 + 1;
+        let twice = self.mul(self.iota(DType::I32, half.clone())?, 2.0)?;
+        let period = self.sizes(DType::I32, &[], vec![length.greatest(1)])?;
+        let is_single = self.equal(self.binary(Binary::FloorMod, twice, period)?, 0.0)?;
+        let weights = self.select(is_single, self.scalar(self.dtype(part), 1.0)?, 2.0)?;
+        self.mul(self.fit(part, self.rank(part) - 1, &half)?, weights)
+    }
+
+    /// The forward transform along the last axis.
+    pub fn forward(&self, (real, imaginary): Complex, onesided: bool) -> Result<[ValueId; 2]> {
+        let length = self.dims(real).pop().unwrap_or(Dim::ONE);
+        if length.known().is_some_and(|length| length <= LONGEST_BY_MATRIX) {
+            return self.forward_by_matrix((real, imaginary), onesided);
+        }
+        let parts: Vec<ValueId> = [real].into_iter().chain(imaginary).collect();
+        let spectrum = self.emit_all(prim::Fourier { onesided }.into(), &parts)?;
+        Ok([spectrum[0], spectrum[1]])
+    }
+
+    /// The inverse transform, times the length. It is the forward one with the parts swapped before and after.
+    pub fn backward(&self, signal: Complex, forward: &dyn Fn(Complex) -> Result<[ValueId; 2]>) -> Result<[ValueId; 2]> {
+        let (real, Some(imaginary)) = signal else {
+            let [real, imaginary] = forward(signal)?;
+            return Ok([real, self.unary(Unary::Neg, imaginary)?]);
+        };
+        let [imaginary, real] = forward((imaginary, Some(real)))?;
+        Ok([real, imaginary])
+    }
+
+    /// The forward transform along the last axis, at a cost that grows with the square of its length.
+    pub fn forward_by_matrix(&self, (real, imaginary): Complex, onesided: bool) -> Result<[ValueId; 2]> {
+        let dims = self.dims(real);
+        let length = dims.last().cloned().unwrap_or(Dim::ONE);
+        let dtype = self.dtype(real);
+        if length.is(1) {
+            return Ok([real, imaginary.map_or_else(|| self.filled(dtype, 0.0, dims), Ok)?]);
+        }
+        let frequencies = if onesided { &length / 2 + 1 } else { length.clone() };
+        let waves = self.waves(dtype, &length, [&length, &frequencies])?;
+        self.complex_product((real, imaginary), waves, &|signal, table| self.matmul(signal, table))
+    }
+
+    /// Multiplies complex tensors, where `times` multiplies real ones.
+    pub fn complex_product(
+        &self,
+        (real, imaginary): Complex,
+        [other_real, other_imaginary]: [ValueId; 2],
+        times: &dyn Fn(ValueId, ValueId) -> Result<ValueId>,
+    ) -> Result<[ValueId; 2]> {
+        let of_real = [times(real, other_real)?, times(real, other_imaginary)?];
+        let Some(imaginary) = imaginary else { return Ok(of_real) };
+        Ok([
+            self.sub(of_real[0], times(imaginary, other_imaginary)?)?,
+            self.add(of_real[1], times(imaginary, other_real)?)?,
+        ])
+    }
+
+    /// The parts of `exp(-2πi·row·column/period)`, for a table of the given rows and columns.
+    pub fn waves(&self, dtype: DType, period: &Dim, [rows, columns]: [&Dim; 2]) -> Result<[ValueId; 2]> {
+        if let (Some(period @ 1..), Some(rows), Some(columns)) = (period.known(), rows.known(), columns.known())
+            && rows * columns <= MOST_STORED_WAVES
         {
             let table = |wave: fn(f64) -> f64| {
                 let shape = [rows as usize, columns as usize];
                 let angle = move |at: usize| {
-                    TAU * (at as i64 / columns * (at as i64 % columns) % length) as f64 / length as f64
+                    -TAU * (at as i64 / columns * (at as i64 % columns) % period) as f64 / period as f64
                 };
                 let make =
                     move || Tensor::from_floats(dtype, &shape, (0..element_count(dtype, &shape)?).map(angle).map(wave));
@@ -94,41 +129,15 @@ impl Builder {
             };
             return Ok([table(f64::cos)?, table(f64::sin)?]);
         }
-        let length = self.sizes(DType::I64, &[], vec![length.clone()])?;
-        let products = self.mul(
-            self.unsqueeze(self.iota(DType::I64, rows.clone())?, &[1])?,
-            self.iota(DType::I64, columns.clone())?,
-        )?;
-        let turns =
-            self.div(self.cast(self.binary(Binary::FloorMod, products, length)?, dtype)?, self.cast(length, dtype)?)?;
-        Ok([self.unary(Unary::Cos, self.mul(turns, TAU)?)?, self.unary(Unary::Sin, self.mul(turns, TAU)?)?])
+        let rows = self.unsqueeze(self.iota(DType::I64, rows.clone())?, &[1])?;
+        self.phases(dtype, self.mul(rows, self.iota(DType::I64, columns.clone())?)?, period)
     }
 
-    /// The discrete Fourier transform of `length` along an axis. Its cost grows with the square of the length.
-    pub fn fourier(&self, (real, imaginary): Complex, axis: usize, length: &Dim, kind: Fourier) -> Result<Complex> {
-        let (dtype, half, last) = (self.dtype(real), length / 2 + 1, self.rank(real) - 1);
-        let rows = if kind == Fourier::ToReal { &half } else { length };
-        let [mut cos, mut sin] =
-            self.waves(dtype, length, rows, if kind == Fourier::FromReal { &half } else { length })?;
-        if matches!(kind, Fourier::Forward | Fourier::FromReal) {
-            sin = self.unary(Unary::Neg, sin)?;
-        } else {
-            let (size, mut weights) = (self.sizes(DType::I32, &[], vec![length.clone()])?, self.scalar(dtype, 1.0)?);
-            if kind == Fourier::ToReal {
-                // Every frequency but the lowest and the highest also stands for its mirror image.
-                let twice = self.mul(self.unsqueeze(self.iota(DType::I32, half.clone())?, &[1])?, 2.0)?;
-                weights = self.select(self.equal(self.binary(Binary::FloorMod, twice, size)?, 0.0)?, weights, 2.0)?;
-            }
-            let weights = self.div(weights, self.cast(size, dtype)?)?;
-            (cos, sin) = (self.mul(cos, weights)?, self.mul(sin, weights)?);
-        }
-        let times = |x, table| {
-            self.move_axis(self.matmul(self.move_axis(self.fit(x, axis, rows)?, axis, last)?, table)?, last, axis)
-        };
-        let (mut first, mut second) = (times(real, cos)?, times(real, sin)?);
-        if let Some(imaginary) = imaginary {
-            (first, second) = (self.sub(first, times(imaginary, sin)?)?, self.add(second, times(imaginary, cos)?)?);
-        }
-        Ok((first, (kind != Fourier::ToReal).then_some(second)))
+    /// The parts of `exp(-2πi·steps/period)`. Whole periods are taken off in integers, where nothing is rounded.
+    pub fn phases(&self, dtype: DType, steps: ValueId, period: &Dim) -> Result<[ValueId; 2]> {
+        let period = self.sizes(DType::I64, &[], vec![period.greatest(1)])?;
+        let remainders = self.cast(self.binary(Binary::FloorMod, steps, period)?, dtype)?;
+        let angles = self.mul(self.div(remainders, self.cast(period, dtype)?)?, -TAU)?;
+        Ok([self.unary(Unary::Cos, angles)?, self.unary(Unary::Sin, angles)?])
     }
 }

@@ -2,44 +2,12 @@
 
 use super::Builder;
 use crate::Result;
-use crate::ir::{DType, Dim, Tensor, ValueId, element_count};
-use crate::prim::{Binary, Interpolation, PadMode, Reduction, Unary, Window};
+use crate::ir::{DType, Dim, ValueId};
+use crate::prim::{Binary, PadMode, Reduction, Unary, Window};
 
 impl Builder {
     pub fn float_size(&self, size: impl Into<Dim>) -> Result<ValueId> {
         self.cast(self.sizes(DType::I32, &[], vec![size.into()])?, DType::F32)
-    }
-
-    /// Reads an axis of fixed length at `positions`, by a product with a matrix. A `scale` below 1 widens the filter.
-    /// Taps outside the axis read its edge, unless they are `excluded`.
-    pub fn resample(
-        &self,
-        x: ValueId,
-        axis: usize,
-        positions: &[f32],
-        filter: Interpolation,
-        scale: f32,
-        excluded: bool,
-    ) -> Result<ValueId> {
-        let (length, dtype) = (self.dims(x)[axis].known().unwrap_or(1).max(1), self.dtype(x));
-        let shape = [length as usize, positions.len()];
-        let mut matrix = vec![0.0; element_count(DType::F32, &shape)?];
-        let reach = ((2.0 / scale).ceil() as i64).min(4 * length);
-        for (column, &at) in positions.iter().enumerate() {
-            let nearest = (at as i64).clamp(-length, 2 * length);
-            let taps = (nearest - reach - 1..=nearest + reach + 1).filter(|tap| !excluded || (0..length).contains(tap));
-            let weights: Vec<(i64, f32)> = taps.map(|tap| (tap, filter.weight((tap as f32 - at) * scale))).collect();
-            let total = Some(weights.iter().map(|(_, weight)| weight).sum::<f32>())
-                .filter(|total| *total != 0.0)
-                .unwrap_or(1.0);
-            weights.into_iter().for_each(|(tap, weight)| {
-                matrix[tap.clamp(0, length - 1) as usize * shape[1] + column] += weight / total
-            });
-        }
-        if !dtype.is_float() {
-            unsupported!("this kind of resizing needs floats");
-        }
-        self.along(x, axis, |x| self.matmul(x, self.cast(self.constant(Tensor::new(&shape, matrix.clone())?), dtype)?))
     }
 
     /// For each position of a window over a tensor of the spatial sizes `space`, and each tap: the index of the pixel

@@ -4,8 +4,12 @@ use super::{Builder, axis_of};
 use crate::Result;
 use crate::ir::{DType, Dim, Tensor, ValueId};
 use crate::prim::{
-    ArgReduce, Binary, Cast, Float, MatMul, Padding, Pool, Pooling, Reduce, Reduction, Select, Softmax, Unary, Window,
+    ArgReduce, Binary, Cast, Float, MatMul, NanOrder, Padding, Pool, Pooling, Reduce, Reduction, Select, Softmax,
+    Unary, Window,
 };
+
+/// In standard deviations. Further from 0, `x * factor` and `mean * factor` would cancel to few digits.
+const FARTHEST_FOLDED_MEAN: f64 = 100.0;
 
 /// A value, or a number that takes the other operand's element type.
 #[derive(Clone, Copy)]
@@ -174,9 +178,15 @@ impl Builder {
         if keep_dims { Ok(reduced) } else { self.squeeze(reduced, &axes) }
     }
 
+    /// The position of the largest or smallest element, where it does not matter which a NaN gives.
     pub fn arg_reduce(&self, largest: bool, x: ValueId, axis: i64, dtype: DType, keep_dims: bool) -> Result<ValueId> {
         let axis = axis_of(axis, self.rank(x))?;
-        let positions = self.emit(ArgReduce { largest, axis, dtype }, &[x])?;
+        self.find_extreme(ArgReduce { largest, axis, dtype, nan: NanOrder::Unspecified }, x, keep_dims)
+    }
+
+    pub fn find_extreme(&self, op: ArgReduce, x: ValueId, keep_dims: bool) -> Result<ValueId> {
+        let axis = op.axis;
+        let positions = self.emit(op, &[x])?;
         if keep_dims { Ok(positions) } else { self.squeeze(positions, &[axis]) }
     }
 
@@ -201,11 +211,20 @@ impl Builder {
 
     /// Batch normalisation with stored statistics: vectors of scale, offset, mean and variance along `axis`.
     pub fn batch_norm(&self, x: ValueId, axis: usize, vectors: [ValueId; 4], epsilon: f64) -> Result<ValueId> {
-        let [scale, offset, mean, variance] = vectors.map(|vector| self.cast(vector, self.dtype(vectors[3])));
-        let factor = self.div(scale?, self.unary(Unary::Sqrt, self.add(variance?, epsilon)?)?)?;
-        let shift = self.sub(offset?, self.mul(mean?, factor)?)?;
-        let laid = |vector| self.lay_along(self.cast(vector, self.dtype(x))?, axis, self.rank(x));
-        self.add(self.mul(x, laid(factor)?)?, laid(shift)?)
+        let dtype = if self.dtype(x) == DType::F64 { DType::F64 } else { DType::F32 };
+        let [scale, offset, mean, variance] = vectors.map(|vector| self.cast(vector, dtype));
+        let (offset, mean) = (offset?, mean?);
+        let deviation = self.unary(Unary::Sqrt, self.add(variance?, epsilon)?)?;
+        let factor = self.div(scale?, deviation)?;
+        let laid = |vector| self.lay_along(vector, axis, self.rank(x));
+        let distances = self.as_constant(self.div(mean, deviation)?);
+        let distances = distances.and_then(|distances| Some(distances.small()?.to_floats())).unwrap_or_default();
+        self.precisely(x, |x| {
+            if distances.iter().any(|distance| distance.abs() > FARTHEST_FOLDED_MEAN) {
+                return self.add(self.mul(self.sub(x, laid(mean)?)?, laid(factor)?)?, laid(offset)?);
+            }
+            self.add(self.mul(x, laid(factor)?)?, laid(self.sub(offset, self.mul(mean, factor)?)?)?)
+        })
     }
 
     /// Local response normalisation: `x / (bias + alpha * sum of squares over neighbouring channels) ^ beta`.

@@ -3,36 +3,46 @@
 //! Each op is typed as it is added. On the way it is dropped if it does nothing, merged with the op before it if
 //! the two make one, folded if its operands are known, and shared if the graph already has it.
 
+mod binding;
 mod bits;
 mod boxes;
 mod bundle;
+mod complex;
 mod control;
 mod einsum;
 mod fold;
 mod fourier;
 mod images;
+mod inline;
 mod list;
+mod lookup;
 mod markers;
 mod math;
 mod quantized;
 mod ratio;
 mod recurrent;
+mod resample;
 mod search;
 mod shaping;
 mod simplify;
 mod special;
+pub mod update;
 mod variables;
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::sync::Arc;
 
-pub use fourier::{Complex, Fourier};
+pub use complex::Complex;
+pub use control::{Repeated, Turn, Turned};
+pub use fourier::{Fourier, LONGEST_BY_MATRIX};
 pub use recurrent::{Lstm, RecurrentCell, Skipped};
+pub use resample::{Filter, Outside};
 pub use shaping::{axis_of, clamped_range};
+pub use simplify::is_never_negative;
 
 use crate::ir::{Constant, DType, Dim, Graph, Mark, Port, Symbol, Tensor, Type, ValueId};
-use crate::prim::{Bind, Opaque, Prim, Sizes};
+use crate::prim::{Opaque, Prim, Sizes};
 use crate::{Result, limits};
 
 /// An op and its operands.
@@ -51,7 +61,7 @@ pub struct Builder {
     items: RefCell<HashMap<ValueId, Vec<ValueId>>>,
     /// The most that sizes from data can be, in terms of the inputs' sizes.
     limits: RefCell<HashMap<Symbol, Dim>>,
-    /// The symbols of the tensors whose elements have been read as sizes.
+    /// The symbols of the vectors whose elements have been read as sizes.
     bound: RefCell<HashMap<ValueId, Vec<Symbol>>>,
     /// If gradients are wanted, how many values have been watched.
     markers: Cell<Option<usize>>,
@@ -91,11 +101,14 @@ impl Builder {
     }
 
     pub fn emit_all(&self, op: Prim, operands: &[ValueId]) -> Result<Vec<ValueId>> {
-        if let Some(moved) = self.complex_moved(&op, operands)? {
-            return Ok(vec![moved]);
+        if let Some(result) = self.on_complex(&op, operands)? {
+            return Ok(vec![result]);
         }
         let types = op.infer(&self.graph.borrow().types(operands))?;
         ensure!(self.graph.borrow().nodes().len() < 8 * limits::NODES, "the graph is past the limit on nodes");
+        if let Prim::Bind(bind) = &op {
+            self.bound.borrow_mut().insert(operands[0], bind.symbols.clone());
+        }
         if let [ty] = types.as_slice() {
             if let Some(value) = self.simplified(&op, operands, ty)? {
                 return Ok(vec![value]);
@@ -147,11 +160,17 @@ impl Builder {
 
     pub fn constant(&self, constant: impl Into<Constant>) -> ValueId {
         let constant = constant.into();
+        if let Some(Ok(complex)) = constant.pairs().map(|pairs| self.complex_constant(pairs)) {
+            return complex;
+        }
         let ty = constant.ty();
         self.append(Prim::Const(constant), &[], vec![ty])[0]
     }
 
     pub fn scalar(&self, dtype: DType, value: f64) -> Result<ValueId> {
+        if let Some(part) = dtype.complex_part() {
+            return self.complex((self.scalar(part, value)?, None));
+        }
         if !dtype.is_numeric() {
             return Ok(self.constant(Constant::unreadable(dtype, &[])?));
         }
@@ -209,21 +228,6 @@ impl Builder {
         }
     }
 
-    /// The elements of an integer tensor as expressions. Those that depend on data get symbols.
-    pub fn read_values(&self, value: ValueId) -> Result<Vec<Dim>> {
-        self.known_sizes(value).map_or_else(|| self.bind(value, Symbol::value), Ok)
-    }
-
-    /// Like `read_values`, for elements that must not be negative.
-    pub fn read_sizes(&self, value: ValueId) -> Result<Vec<Dim>> {
-        self.known_sizes(value).map_or_else(|| self.bind(value, Symbol::size), Ok)
-    }
-
-    /// A symbol that stands for a size whose expression is not worth carrying.
-    pub fn abbreviate(&self, size: &Dim) -> Result<Dim> {
-        Ok(self.bind(self.sizes(DType::I64, &[1], vec![size.clone()])?, Symbol::size)?.remove(0))
-    }
-
     /// A size that nothing computes, for the type of an opaque value.
     pub fn fresh_size(&self) -> Dim {
         let symbol = self.fresh(Symbol::size);
@@ -246,21 +250,5 @@ impl Builder {
         let mut graph = self.graph.borrow_mut();
         graph.symbols_issued += 1;
         symbol(graph.symbols_issued)
-    }
-
-    fn bind(&self, value: ValueId, symbol: fn(usize) -> Symbol) -> Result<Vec<Dim>> {
-        let is_same_kind = |symbols: &&Vec<Symbol>| symbols.iter().all(|own| own.admits(-1) == symbol(0).admits(-1));
-        if let Some(symbols) = self.bound.borrow().get(&value).filter(is_same_kind) {
-            return Ok(symbols.iter().cloned().map(Dim::from).collect());
-        }
-        let ty = self.ty(value);
-        let Some(count) = ty.count().filter(|&count| count <= limits::RESULTS as u64) else {
-            unsupported!("takes sizes from {ty}, whose own length is not fixed")
-        };
-        let symbols: Vec<Symbol> = (0..count).map(|_| self.fresh(symbol)).collect();
-        let vector = self.reshape(value, vec![symbols.len().into()])?;
-        self.emit_all(Bind { symbols: symbols.clone() }.into(), &[vector])?;
-        self.bound.borrow_mut().insert(value, symbols.clone());
-        Ok(symbols.into_iter().map(Dim::from).collect())
     }
 }

@@ -1,8 +1,10 @@
 //! Reshaping, slicing, joining and indexing, as formats spell them.
 
-use super::Builder;
+use super::{Builder, is_never_negative};
 use crate::ir::{DType, Dim, ValueId, list};
-use crate::prim::{Broadcast, Concat, Gather, Iota, Pad, PadMode, Reshape, Slice, SliceAxis, Transpose, Unary};
+use crate::prim::{
+    Binary, Broadcast, Concat, Gather, Iota, Pad, PadMode, Prim, Reshape, Slice, SliceAxis, Transpose, Unary,
+};
 use crate::{Result, limits};
 
 /// An axis that may count from the end.
@@ -15,20 +17,7 @@ pub fn axis_of(axis: i64, rank: usize) -> Result<usize> {
 /// Python's `start:end:step` on an axis of `length`.
 pub fn clamped_range(length: &Dim, start: Option<&Dim>, end: Option<&Dim>, step: i64) -> Result<SliceAxis> {
     ensure!(step != 0, "cannot step by 0");
-    let step = step.clamp(-limits::AXIS, limits::AXIS);
-    let (low, high) = if step > 0 { (Dim::ZERO, length.clone()) } else { (Dim::from(-1), length - 1) };
-    let place = |at: &Dim| match at.known() {
-        Some(n) if n >= limits::AXIS => high.clone(),
-        Some(n) if n <= -limits::AXIS => low.clone(),
-        Some(0) if step > 0 => Dim::ZERO,
-        _ if at.at_least(0) => at.least(&high),
-        _ => (at + at.is_less(0) * length).greatest(&low).least(&high),
-    };
-    let (first, limit) = if step > 0 { (&low, &high) } else { (&high, &low) };
-    let (start, end) = (start.map_or(first.clone(), place), end.map_or(limit.clone(), place));
-    let span = if step > 0 { end - &start } else { &start - end };
-    let span = if span == *length { span } else { span.greatest(0) };
-    Ok(SliceAxis { start, size: span.div_ceil(step.abs()), step })
+    Ok(SliceAxis::clamped(length, start, end, step.clamp(-limits::AXIS, limits::AXIS)))
 }
 
 impl Builder {
@@ -115,10 +104,12 @@ impl Builder {
             return self.squeeze(x, &self.axis_set(x, axes)?);
         }
         let dims = self.dims(x);
-        if let Some(size) = dims.iter().find(|size| !size.is(1) && !size.differs(&Dim::ONE)) {
+        // The axis of `x[:1]` is meant to go. Where it is empty instead, the reshape fails.
+        let is_unit = |size: &Dim| Dim::ONE.at_least(size) && size.at_least_unless_empty(1);
+        if let Some(size) = dims.iter().find(|size| !is_unit(size) && !size.differs(&Dim::ONE)) {
             unsupported!("the result's rank depends on whether {size} is 1; set the input's shape");
         }
-        self.reshape(x, dims.into_iter().filter(|size| !size.is(1)).collect())
+        self.reshape(x, dims.into_iter().filter(|size| !is_unit(size)).collect())
     }
 
     pub fn transpose(&self, x: ValueId, perm: &[usize]) -> Result<ValueId> {
@@ -172,7 +163,11 @@ impl Builder {
         let sizes: Vec<Dim> =
             sizes.iter().map(|size| if size.is(-1) { &length - &given } else { size.clone() }).collect();
         let total = sizes.iter().fold(Dim::ZERO, |all, size| all + size);
-        ensure!(!total.differs(&length), "the sizes {} do not add up to {length}", list(&sizes));
+        if total.differs(&length) {
+            // Each of the node's results keeps the message, so a long list would cost its square.
+            ensure!(sizes.len() <= limits::RANK, "the sizes of its {} parts do not add up to {length}", sizes.len());
+            bail!("the sizes {} do not add up to {length}", list(&sizes));
+        }
         for size in &sizes {
             parts.push(self.narrow(x, axis, &start, size)?);
             start = start + size;
@@ -239,10 +234,13 @@ impl Builder {
         let (start, limit, delta) = (start?, limit?, delta?);
         ensure!(self.splat(delta) != Some(0.0), "cannot step by 0");
         let dtype = self.dtype(start);
-        let steps = if dtype.is_float() {
+        let counts_up = self.splat(start) == Some(0.0) && self.splat(delta) == Some(1.0);
+        let steps = if counts_up && !dtype.is_float() {
+            limit
+        } else if dtype.is_float() {
             self.cast(self.unary(Unary::Ceil, self.div(self.sub(limit, start)?, delta)?)?, DType::I64)?
         } else {
-            self.unary(Unary::Neg, self.binary(crate::prim::Binary::FloorDiv, self.sub(start, limit)?, delta)?)?
+            self.unary(Unary::Neg, self.binary(Binary::FloorDiv, self.sub(start, limit)?, delta)?)?
         };
         let counted = self.iota(dtype, self.read_sizes(self.max(steps, 0.0)?)?.remove(0))?;
         let scaled = if self.splat(delta) == Some(1.0) { counted } else { self.mul(counted, delta)? };
@@ -259,8 +257,23 @@ impl Builder {
 
     /// Makes negative indices count from the end of an axis of `length`.
     pub fn wrap_indices(&self, indices: ValueId, length: &Dim) -> Result<ValueId> {
-        let length = self.sizes(self.dtype(indices), &[], vec![length.clone()])?;
-        self.select(self.less(indices, 0.0)?, self.add(indices, length)?, indices)
+        self.wrap_coordinates(indices, self.sizes(self.dtype(indices), &[], vec![length.clone()])?)
+    }
+
+    /// The same with a tensor of `lengths` that broadcasts to the indices.
+    pub fn wrap_coordinates(&self, indices: ValueId, lengths: ValueId) -> Result<ValueId> {
+        // So that converting a result again does not wrap them again.
+        let earlier = || {
+            let (Prim::Select(_), choice) = self.producer(indices)? else { return None };
+            let (Prim::Binary(Binary::Less), test) = self.producer(choice[0])? else { return None };
+            let (Prim::Binary(Binary::Add), terms) = self.producer(choice[1])? else { return None };
+            let is_wrap = test[0] == choice[2] && terms[0] == choice[2] && self.splat(test[1]) == Some(0.0);
+            Some(is_wrap && self.known_sizes(terms[1])? == self.known_sizes(lengths)?)
+        };
+        if earlier() == Some(true) || is_never_negative(&self.graph.borrow(), indices) {
+            return Ok(indices);
+        }
+        self.select(self.less(indices, 0.0)?, self.add(indices, lengths)?, indices)
     }
 
     /// A gather along `axis` in which data and indices share their first `batch` axes.

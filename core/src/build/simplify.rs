@@ -2,8 +2,43 @@
 
 use super::Builder;
 use crate::Result;
-use crate::ir::{Dim, Type, ValueId};
+use crate::ir::{DType, Dim, Graph, Type, ValueId};
 use crate::prim::{Binary, Prim, SliceAxis, Unary, permute};
+
+/// How many ops back a value's sign is looked for.
+const SIGN_DEPTH: usize = 8;
+
+/// Whether a cast loses nothing, and another cast from its result does the same as one from its operand.
+pub(super) fn holds_all_of(wide: DType, narrow: DType) -> bool {
+    let are_integers = wide.is_integer() && narrow.is_integer() && wide.range().0 <= narrow.range().0;
+    (are_integers || (wide.is_float() && narrow.is_float())) && wide.size() > narrow.size()
+}
+
+/// Whether the ops that give an integer tensor show that it is not negative.
+pub fn is_never_negative(graph: &Graph, value: ValueId) -> bool {
+    fn holds(graph: &Graph, value: ValueId, depth: usize) -> bool {
+        let Some(node) = graph.producer(value).filter(|_| depth > 0 && graph.ty(value).dtype.is_integer()) else {
+            return false;
+        };
+        let operand_holds = |&operand: &ValueId| holds(graph, operand, depth - 1);
+        match &node.op {
+            Prim::Const(constant) => constant.small().is_some_and(|small| small.to_ints().iter().all(|&n| n >= 0)),
+            Prim::Sizes(sizes) => sizes.values.iter().all(|size| size.at_least(0)),
+            Prim::Binary(Binary::Max) => node.operands.iter().any(operand_holds),
+            Prim::Iota(_) | Prim::ArgReduce(_) | Prim::NonZero(_) | Prim::Suppress(_) => true,
+            Prim::Binary(Binary::Min) | Prim::Reshape(_) | Prim::Slice(_) | Prim::Transpose(_) => {
+                node.operands.iter().all(operand_holds)
+            }
+            Prim::Gather(_) => operand_holds(&node.operands[0]),
+            Prim::Cast(_) => node
+                .operands
+                .iter()
+                .all(|x| holds_all_of(graph.ty(value).dtype, graph.ty(*x).dtype) && operand_holds(x)),
+            _ => false,
+        }
+    }
+    holds(graph, value, SIGN_DEPTH)
+}
 
 impl Builder {
     pub(super) fn simplified(&self, op: &Prim, operands: &[ValueId], result: &Type) -> Result<Option<ValueId>> {
@@ -18,6 +53,9 @@ impl Builder {
             Prim::Binary(Binary::Div | Binary::FloorDiv) => {
                 keeps_type && result.dtype.is_integer() && self.splat(operands[1]) == Some(1.0)
             }
+            Prim::Binary(Binary::Max) => {
+                keeps_type && self.splat(operands[1]) == Some(0.0) && is_never_negative(&self.graph.borrow(), x)
+            }
             Prim::Unary(Unary::Abs) => result.dtype.range().0 == 0.0,
             Prim::Resize(resize) => resize.axes.is_empty(),
             _ => false,
@@ -27,11 +65,20 @@ impl Builder {
         }
         match (op, self.producer(x)) {
             (Prim::Reshape(_), Some((Prim::Reshape(_), inner))) => self.emit(op.clone(), &inner).map(Some),
+            (Prim::Cast(_), Some((Prim::Cast(first), inner))) if holds_all_of(first.to, self.dtype(inner[0])) => {
+                self.emit(op.clone(), &inner).map(Some)
+            }
             (Prim::Transpose(outer), Some((Prim::Transpose(first), inner))) => {
                 self.transpose(inner[0], &permute(&first.perm, &outer.perm)).map(Some)
             }
             (Prim::Quantize(own), Some((Prim::Dequantize(_), inner))) if inner[1..] == operands[1..] => {
-                Ok(self.grid_under(x).filter(|grid| grid.bits() == own.bits).map(|_| inner[0]))
+                // The float between the two must tell all steps apart.
+                let most_bits = match self.dtype(x) {
+                    DType::BF16 => 4,
+                    DType::F16 => 8,
+                    _ => 16,
+                };
+                Ok(self.grid_under(x).filter(|grid| grid.bits() == own.bits && own.bits <= most_bits).map(|_| inner[0]))
             }
             (Prim::Concat(concat), _) => {
                 let is_filled = |&part: &ValueId| self.dims(part)[concat.axis] != Dim::ZERO;

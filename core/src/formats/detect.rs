@@ -5,7 +5,7 @@ use prost::encoding::{DecodeContext, WireType, decode_key, skip_field};
 use super::scanner::Scanner;
 use super::{keras, onnx, stablehlo, tf, tfjs, tflite};
 use crate::Result;
-use crate::files::{File, Files, refuse_stand_in};
+use crate::files::{File, Files, Notes, archive, refuse_stand_in};
 use crate::source::{Format, Source};
 
 const KNOWN: &str = "Tensorlathe opens TensorFlow, Keras, TF.js, TFLite, ONNX and StableHLO models, and MLIR text";
@@ -18,14 +18,14 @@ enum Content {
     Model(Format),
     /// One of TensorFlow's formats, as protobuf text.
     Text(Format),
-    Zip,
+    Archive,
 }
 
 /// Reads the model, and gives it with the name by which its user knows it.
 pub fn read(files: &Files, signature: Option<&str>) -> Result<(String, Source)> {
     let (file, content) = choose(files)?;
     let (Content::Model(format) | Content::Text(format)) = content else {
-        let inside = Files::unzipped(file).map_err(|error| error.within(&file.path))?;
+        let inside = archive::unpacked(file).map_err(|error| error.within(&file.path))?;
         let source = choose(&inside).and_then(|(inner, content)| read_as(content, inner, &inside, signature));
         return Ok((file.name().to_string(), source.map_err(|error| error.within(&file.path))?));
     };
@@ -34,13 +34,18 @@ pub fn read(files: &Files, signature: Option<&str>) -> Result<(String, Source)> 
 }
 
 fn read_as(content: Content, file: &File, files: &Files, signature: Option<&str>) -> Result<Source> {
-    let side_file = |path: &str| files.beside(file, path);
+    let file_sizes = std::cell::RefCell::new(std::collections::BTreeMap::from([(file.path.clone(), file.size())]));
+    let side_file = |path: &str| {
+        let side = files.beside(file, path)?;
+        file_sizes.borrow_mut().insert(side.path.clone(), side.size());
+        Ok(side)
+    };
     let skimmed = matches!(content, Content::Model(Format::Onnx)).then(|| onnx::skim(file)).flatten();
     let is_huge = matches!(content, Content::Model(Format::Tflite)) && file.size() > crate::limits::BYTES as u64;
     let source =
         skimmed.map_or_else(|| file.read(0, if is_huge { TABLE_BYTES } else { file.size() }), Ok).and_then(|bytes| {
             let (format, bytes) = match content {
-                Content::Zip => bail!("this is another zip; unpack it first"),
+                Content::Archive => bail!("this is another archive; unpack it first"),
                 Content::Model(
                     format @ (Format::Tflite | Format::Mlir | Format::StableHlo | Format::Keras | Format::Tfjs),
                 ) => (format, bytes),
@@ -67,11 +72,8 @@ fn read_as(content: Content, file: &File, files: &Files, signature: Option<&str>
                 Format::Mlir | Format::StableHlo => stablehlo::read(&bytes, format == Format::Mlir, signature),
             }
         });
-    source.map_err(|error| error.within(&file.path))
-}
-
-fn extension(file: &File) -> String {
-    file.name().rsplit('.').next().unwrap_or_default().to_ascii_lowercase()
+    let source = source.map_err(|error| error.within(&file.path))?;
+    Ok(Source { file_bytes: file_sizes.take().into_values().sum(), ..source })
 }
 
 /// The prefix of the checkpoint that a folder's `checkpoint` file calls the latest.
@@ -84,7 +86,7 @@ fn latest_checkpoint(beside: &File, files: &Files) -> Option<String> {
 /// The prefix of a MetaGraph's checkpoint: its own name, the latest, or that of the only one there is.
 fn checkpoint_of(meta: &File, files: &Files) -> Option<String> {
     let stem = |file: &File| file.name().rsplit_once('.').map(|(stem, _)| stem.to_string());
-    let indexes: Vec<&File> = files.all().iter().filter(|file| extension(file) == "index").collect();
+    let indexes: Vec<&File> = files.all().iter().filter(|file| file.extension() == "index").collect();
     let only = indexes.first().filter(|_| indexes.len() == 1).and_then(|file| stem(file));
     let mut candidates = [stem(meta), latest_checkpoint(meta, files), only].into_iter().flatten();
     candidates.find(|prefix| files.beside(meta, &format!("{prefix}.index")).is_ok())
@@ -92,29 +94,29 @@ fn checkpoint_of(meta: &File, files: &Files) -> Option<String> {
 
 fn choose(files: &Files) -> Result<(&File, Content)> {
     let identify = |file| Ok((file, sniff(file).map_err(|error| error.within(&file.path))?));
-    let all = files.all();
-    let is_saved = |file: &&File| {
-        ["saved_model.pb", "saved_model.pbtxt"].iter().any(|name| file.name().eq_ignore_ascii_case(name))
-    };
-    let with = |extensions: &[&str]| {
-        all.iter().filter(|file| extensions.contains(&extension(file).as_str())).collect::<Vec<_>>()
-    };
-    let named = |name: &str| all.iter().filter(|file| file.name().eq_ignore_ascii_case(name)).collect::<Vec<_>>();
+    // The ONNX model zoo puts tensors beside each model, and names them as graphs are named.
+    let is_test_data = |file: &File| file.path.contains("test_data_set_") && file.extension() == "pb";
+    let mut all = files.visible(&Notes::default());
+    all.retain(|file| files.all().len() == 1 || !is_test_data(file));
+    let those = |holds: &dyn Fn(&File) -> bool| all.iter().copied().filter(|file| holds(file)).collect::<Vec<_>>();
+    let with = |extensions: &[&str]| those(&|file| extensions.contains(&file.extension().as_str()));
+    let named = |name: &str| those(&|file| file.name().eq_ignore_ascii_case(name));
     ensure!(named("data.pkl").is_empty() || !with(&["onnx", "tflite", "pb"]).is_empty(), "{PICKLE}");
     let metas = with(&["meta"]);
     let latest = metas.first().and_then(|meta| latest_checkpoint(meta, files)).map(|prefix| format!("{prefix}.meta"));
     // The first of these that names any file decides.
     let choices = [
-        all.iter().filter(|_| all.len() == 1).collect(),
-        all.iter().filter(is_saved).collect(),
+        those(&|_| all.len() == 1),
+        [named("saved_model.pb"), named("saved_model.pbtxt")].concat(),
         named("config.json").into_iter().filter(|_| !named("model.weights.h5").is_empty()).collect(),
-        with(&["onnx", "tflite", "lite", "pb", "mlir", "mlirbc", "stablehlo", "zip", "keras", "h5", "hdf5"]),
+        with(&["onnx", "tflite", "lite", "pb", "mlir", "mlirbc", "stablehlo", "keras", "h5", "hdf5"]),
         named("model.json"),
         metas.iter().copied().filter(|meta| Some(meta.name()) == latest.as_deref()).collect(),
         metas,
+        with(&["zip", "tar", "tgz", "gz"]),
     ];
     let candidates = choices.into_iter().find(|files| !files.is_empty());
-    let candidates = candidates.unwrap_or_else(|| all.iter().filter(|file| sniff(file).is_ok()).collect());
+    let candidates = candidates.unwrap_or_else(|| those(&|file| sniff(file).is_ok()));
     match candidates.as_slice() {
         [file] => identify(*file),
         [] => bail!("none of these {} files is a model. {KNOWN}", all.len()),
@@ -133,7 +135,7 @@ fn sniff(file: &File) -> Result<Content> {
     let format = match &head[..] {
         [] => bail!("the file is empty"),
         [_, _, _, _, b'T', b'F', b'L', b'3', ..] => Format::Tflite,
-        [b'P', b'K', 3 | 5, ..] => return Ok(Content::Zip),
+        _ if archive::is_archive(&head) => return Ok(Content::Archive),
         [0x89, b'H', b'D', b'F', ..] => Format::Keras,
         _ if head.starts_with(stablehlo::MAGIC) => Format::StableHlo,
         _ if text.starts_with('{') => {
@@ -147,7 +149,7 @@ fn sniff(file: &File) -> Result<Content> {
         [b'G', b'G', b'U', b'F', ..] | [_, _, _, _, 0, 0, 0, 0, b'{', b'"', ..] => {
             bail!("this file holds weights, but no graph; export the model as ONNX")
         }
-        _ if extension(file) == "index" || extension(file).starts_with("data-") => {
+        _ if file.extension() == "index" || file.extension().starts_with("data-") => {
             bail!("this is part of a checkpoint, which holds no graph; open it together with its .meta file")
         }
         _ if ["func.func", "module", "//", "#loc", "\"builtin.module", "\"func.func"]
@@ -163,7 +165,7 @@ fn sniff(file: &File) -> Result<Content> {
         [0x08, 2..0x40, ..] => Format::Onnx,
         // A node starts with its name. A MetaGraph's first field lists its ops or its tags.
         [0x0a, length @ ..] => match length.iter().skip_while(|byte| **byte >= 0x80).nth(1) {
-            Some(0x0a) if extension(file) != "meta" => Format::GraphDef,
+            Some(0x0a) if file.extension() != "meta" => Format::GraphDef,
             Some(0x0a | 0x12 | 0x22 | 0x2a) => Format::MetaGraph,
             _ => bail!("this is not a model. {KNOWN}"),
         },

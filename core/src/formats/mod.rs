@@ -2,11 +2,13 @@
 
 mod detect;
 mod flatbuffer;
+pub mod half_weights;
 mod keras;
 pub mod mlir;
 pub mod onnx;
 mod scanner;
 pub mod stablehlo;
+mod tensorflow_groups;
 mod tensorflow_legal;
 mod tensorflow_linear;
 mod tensorflow_ops;
@@ -57,6 +59,15 @@ fn damaged(error: prost::DecodeError) -> crate::Error {
 
 /// The names of the ops that a format has rules for. Those that only get their shapes end in `?`.
 pub fn supported_ops(format: Format) -> Vec<String> {
-    let (ops, inner) = (dialect(format).ops(), stablehlo::DIALECT.ops());
-    ops.into_iter().filter(|op| format == Format::StableHlo || !inner.contains(op)).collect()
+    let mut ops = dialect(format).ops();
+    // Ops that a file can borrow from another format are listed under that one.
+    match format {
+        Format::StableHlo => {}
+        Format::Tflite => ops = Dialect { includes: &[], ..tflite::DIALECT }.ops(),
+        _ => {
+            let borrowed = stablehlo::DIALECT.ops();
+            ops.retain(|op| !borrowed.contains(op));
+        }
+    }
+    ops
 }

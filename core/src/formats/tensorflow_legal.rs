@@ -1,5 +1,6 @@
 //! Decomposes the primitives that neither TensorFlow nor TFLite can take as they are.
 
+use super::tensorflow_groups::{transposed_by_phases, volume_by_planes};
 use crate::Result;
 use crate::ir::{DType, Dim, Type, ValueId};
 use crate::passes::{Rewriter, decompose, low_rank};
@@ -56,9 +57,10 @@ fn windowed(r: &Rewriter, op: &Prim, window: &Window, operands: &[ValueId], resu
     let (padding, is_dilated) = (padding_name(window, &space), window.dilations.iter().any(|&n| n > 1));
     Ok(Some(match op {
         _ if space.len() == 1 => as_image(r, op, operands)?,
-        Prim::Conv(conv) if space.len() == 3 && conv.groups > 1 => {
-            by_groups(r, Conv { groups: 1, ..conv.clone() }.into(), operands, conv.groups)?
+        Prim::Conv(conv) if space.len() == 3 && conv.groups > 1 && window.padding == window.no_padding() => {
+            volume_by_planes(r, conv, operands, &result.dims)?
         }
+        Prim::Conv(conv) if space.len() == 3 && conv.groups > 1 => decompose::conv_after_pad(r, conv, operands)?,
         Prim::Conv(conv) if padding.is_none() => decompose::conv_after_pad(r, conv, operands)?,
         Prim::Conv(_) => return Ok(None),
         Prim::ConvTranspose(conv) if space.len() == 3 => low_rank::transposed_by_spacing(r, conv, operands)?,
@@ -76,22 +78,12 @@ fn windowed(r: &Rewriter, op: &Prim, window: &Window, operands: &[ValueId], resu
             }
         }
         Prim::ConvTranspose(conv) if is_dilated => undilated(r, conv, operands)?,
-        Prim::ConvTranspose(conv) if conv.groups > 1 => {
-            by_groups(r, ConvTranspose { groups: 1, ..conv.clone() }.into(), operands, conv.groups)?
-        }
+        Prim::ConvTranspose(conv) if conv.groups > 1 => transposed_by_phases(r, conv, operands)?,
         Prim::ConvTranspose(conv) if cropping_name(conv, &space).is_none() => {
             decompose::conv_transpose_then_crop(r, conv, operands)?
         }
         _ => return Ok(None),
     }))
-}
-
-/// Runs `op` on each group of channels.
-fn by_groups(r: &Rewriter, op: Prim, operands: &[ValueId], groups: i64) -> Result<ValueId> {
-    let parts = |&value: &ValueId| r.split_evenly(value, r.rank(value) - 1, groups as usize);
-    let split = operands.iter().map(parts).collect::<Result<Vec<_>>>()?;
-    let group = |at: usize| r.emit(op.clone(), &split.iter().map(|parts| parts[at]).collect::<Vec<_>>());
-    r.concat(&(0..groups as usize).map(group).collect::<Result<Vec<_>>>()?, -1)
 }
 
 /// A window over one axis, as a window over an image one pixel high.
@@ -143,7 +135,7 @@ pub fn builtin_resize(op: &Resize, dims: &[Dim]) -> Option<Resize> {
     };
     let axes: Vec<ResizeAxis> = op.axes.iter().map(|resized| ResizeAxis { scale: None, ..resized.clone() }).collect();
     let mut op = op.clone();
-    if op.coordinates == PytorchHalfPixel && axes.iter().all(|resized| resized.size.at_least(2)) {
+    if op.coordinates == PytorchHalfPixel && axes.iter().all(|resized| resized.size.at_least_unless_empty(2)) {
         op.coordinates = HalfPixel;
     }
     let builtins = modes.map(|(interpolation, coordinates)| Resize {

@@ -106,13 +106,6 @@ pub fn check_range(c: &Cx, low: ValueId, high: ValueId, is_usable: fn(f64, f64) 
 
 /// Writes the second input over the first, at a start that is moved so that it fits.
 pub fn update_slice(c: &Cx) -> Result<ValueId> {
-    let (dims, sizes, starts) = (c.dims(c.x()?), c.dims(c.arg(1)?), c.values_at(2)?);
-    ensure!(dims.len() == sizes.len() && dims.len() == starts.len(), "needs a start and a size for each axis");
-    let margins = |((length, size), start): ((&Dim, &Dim), &Dim)| {
-        let start = start.least(length - size).greatest(0);
-        (start.clone(), length - size - start)
-    };
-    let pads: Vec<(Dim, Dim)> = dims.iter().zip(&sizes).zip(&starts).map(margins).collect();
-    let padded = |x| c.pad(x, pads.clone(), crate::prim::PadMode::Constant, None);
-    c.select(c.cast(padded(c.filled(DType::I32, 1.0, sizes.clone())?)?, DType::Bool)?, padded(c.arg(1)?)?, c.x()?)
+    let starts = c.unstack(c.arg(2)?, 0, c.rank(c.x()?))?;
+    crate::build::update::update_at(c, c.x()?, c.arg(1)?, &starts)
 }

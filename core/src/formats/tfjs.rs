@@ -10,9 +10,7 @@ use crate::ir::{Constant, DType, Tensor, element_count};
 use crate::source::Source;
 
 pub fn read(bytes: Bytes, side_file: &dyn Fn(&str) -> Result<File>) -> Result<Source> {
-    let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-    let model: Json =
-        serde_json::from_slice(text).map_err(|error| invalid!("the file is cut short or damaged ({error})"))?;
+    let model = keras::parse_json(&bytes)?;
     let Some(topology) = model.get("modelTopology") else {
         bail!(
             "this JSON is no TF.js model. If it is a Keras configuration, save the whole model with `model.save(\"model.keras\")`"
@@ -20,8 +18,9 @@ pub fn read(bytes: Bytes, side_file: &dyn Fn(&str) -> Result<File>) -> Result<So
     };
     let mut weights = Vec::new();
     for group in model["weightsManifest"].as_array().into_iter().flatten() {
-        let paths = group["paths"].as_array().into_iter().flatten().filter_map(Json::as_str);
-        let mut data = Bytes::from(paths.map(|path| side_file(path)?.read_all()).collect::<Result<Vec<_>>>()?.concat());
+        let paths: Vec<&str> = group["paths"].as_array().into_iter().flatten().filter_map(Json::as_str).collect();
+        let shards = paths.iter().map(|path| side_file(path)?.read_all()).collect::<Result<Vec<_>>>()?;
+        let mut data = Bytes::from(shards.concat());
         for entry in group["weights"].as_array().into_iter().flatten() {
             let name = entry["name"].as_str().unwrap_or_default().to_string();
             weights.push((
@@ -29,6 +28,13 @@ pub fn read(bytes: Bytes, side_file: &dyn Fn(&str) -> Result<File>) -> Result<So
                 weight(entry, &mut data).map_err(|error| error.within(format!("weight \"{name}\"")))?,
             ));
         }
+        // Weights have no offsets, so a surplus anywhere shifts all that follow it.
+        ensure!(
+            data.is_empty(),
+            "there are {} bytes more in {} than the manifest lists; the weights are damaged, or another model's",
+            data.len(),
+            paths.join(", ")
+        );
     }
     if topology.get("node").is_none() {
         return keras::read_layers(topology, weights);
@@ -49,12 +55,16 @@ fn weight(entry: &Json, data: &mut Bytes) -> Result<Constant> {
     };
     let numeric = |json: &Json| json["dtype"].as_str().and_then(DType::from_name);
     let Some(dtype) = numeric(entry) else {
-        let is_text = entry["dtype"] == "string";
-        for _ in 0..element_count(DType::U8, &shape)? {
-            let length = if is_text { bytemuck::pod_read_unaligned::<u32>(&take(4)?) as usize } else { 8 };
-            take(length)?;
+        if entry["dtype"] != "string" {
+            // The only other type that TF.js has.
+            let pairs = take(element_count(DType::F64, &shape)? * 2 * DType::F32.size())?;
+            return Constant::from_bytes(DType::F32.as_complex(), &shape, pairs);
         }
-        return Constant::unreadable(DType::Other(if is_text { "string" } else { "complex64" }), &shape);
+        for _ in 0..element_count(DType::U8, &shape)? {
+            let length: u32 = bytemuck::pod_read_unaligned(&take(4)?);
+            take(length as usize)?;
+        }
+        return Constant::unreadable(DType::Other("string"), &shape);
     };
     let (packing, stored) = (&entry["quantization"], numeric(&entry["quantization"]).unwrap_or(dtype));
     let packed = Constant::from_bytes(stored, &shape, take(element_count(stored, &shape)? * stored.size())?)?;

@@ -2,7 +2,7 @@
 //!
 //! A loop becomes three: one counts the turns, one records the values that each turn starts from, and one goes back.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use super::{Gradients, Step, through, zeros};
 use crate::Result;
@@ -10,38 +10,12 @@ use crate::build::Builder;
 use crate::ir::{DType, Dim, Graph, Symbol, ValueId};
 use crate::prim::{If, Prim, While};
 
-/// Copies a region into `b`. Its sizes become those of `args`.
+/// Copies a region into `b`, to run it again.
 fn inline(b: &Builder, region: &Graph, args: &[ValueId]) -> Result<Vec<ValueId>> {
-    let (mut values, mut sizes, origin) = (HashMap::new(), HashMap::<Symbol, Dim>::new(), b.origin());
-    for (port, &arg) in region.inputs.iter().zip(args) {
-        values.insert(port.value, arg);
-        let pairs = region.ty(port.value).dims.iter().zip(b.dims(arg));
-        sizes.extend(pairs.filter_map(|(own, size)| Some((own.symbol()?.clone(), size))));
+    if region.live_nodes().iter().any(|node| matches!(node.op, Prim::Random(_))) {
+        unsupported!("random numbers in a branch or a loop have no gradient");
     }
-    for node in region.live_nodes() {
-        b.set_origin(node.origin.clone());
-        let operands: Vec<ValueId> = node.operands.iter().map(|own| values[own]).collect();
-        let mut op = match &node.op {
-            Prim::Random(_) => unsupported!("random numbers in a branch or a loop have no gradient"),
-            Prim::Bind(bind) => {
-                let is_signed = bind.symbols.iter().any(|own| own.admits(-1));
-                let known = if is_signed { b.read_values(operands[0]) } else { b.read_sizes(operands[0]) };
-                sizes.extend(bind.symbols.iter().cloned().zip(known?));
-                continue;
-            }
-            op => op.substitute(&|symbol| sizes.get(symbol).cloned()),
-        };
-        for symbol in op.defined_symbols_mut() {
-            sizes.insert(std::mem::replace(symbol, b.fresh(Symbol::size)), symbol.clone().into());
-        }
-        if let Prim::If(If { types, .. }) | Prim::While(While { types, .. }) = &mut op {
-            let dims = types.iter_mut().flat_map(|ty| &mut ty.dims);
-            dims.for_each(|size| *size = size.substitute(&|symbol| sizes.get(symbol).cloned()));
-        }
-        values.extend(node.results.iter().copied().zip(b.emit_all(op, &operands)?));
-    }
-    b.set_origin(origin);
-    Ok(region.outputs.iter().map(|port| values[&port.value]).collect())
+    b.inline(region, args)
 }
 
 /// Gives the `wanted` operands, after the condition, the gradients in turn.

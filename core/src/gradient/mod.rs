@@ -137,6 +137,7 @@ impl Step<'_> {
         let g = match op {
             Prim::If(op) => return control::branch(self, op),
             Prim::While(op) => return control::repeat(self, op),
+            Prim::Fourier(_) => return self.fourier(),
             _ => self.given[0].ok_or_else(|| invalid!("its first result has no gradient"))?,
         };
         let first = |gradient: Result<ValueId>| Ok(vec![Some(gradient?)]);
@@ -175,6 +176,18 @@ impl Step<'_> {
             Prim::Resize(op) => self.through(&|x| passes::decompose::resize_by_gathering(self, op, x[0])),
             _ => unsupported!("{} has no gradient", op.name()),
         }
+    }
+
+    /// The transform's matrix is symmetric, so its adjoint is the transform with the opposite sign.
+    fn fourier(&self) -> Result<Gradients> {
+        let last = self.rank(self.x[0]) - 1;
+        let length = self.dims(self.x[0]).remove(last);
+        let seed = |part: usize| {
+            let seed = self.given[part].map_or_else(|| zeros(self, self.results[part]), Ok)?;
+            self.fit(seed, last, &length)
+        };
+        let parts = self.backward((seed(0)?, Some(seed(1)?)), &|spectrum| self.forward(spectrum, false))?;
+        self.each(|part| Some(Ok(parts[part])))
     }
 
     /// Asks for the gradient of each operand that needs one.

@@ -5,35 +5,37 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::trace::sizes;
-use crate::files::{File, Files};
+use crate::files::{File, Files, Notes};
 use crate::ir::{DType, Tensor, Type, list};
 use crate::model::{check::input_grid, sample::random_inputs};
 use crate::npy::{self, Array};
 use crate::quantize::Images;
-use crate::quantize::samples::{images, shaped};
+use crate::quantize::samples::{self, Decoder, Kind, images, shaped, sound, table};
 use crate::source::Size;
-use crate::{Error, Model, Result};
+use crate::{Model, Result};
 
 /// What goes with the files.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Feed {
     /// Numbers, by input name. Anything but a digit, a letter, a sign or a point sets them apart.
     pub typed: BTreeMap<String, String>,
     pub images: Images,
+    /// The rate that sound is resampled to, in hertz. By default it keeps its own.
+    pub sample_rate: Option<u32>,
     pub seed: u64,
 }
 
 /// The inputs, in the model's order.
+#[derive(Default)]
 pub struct Fed {
     pub inputs: Vec<(String, Tensor)>,
     /// Where each comes from.
     pub origins: Vec<String>,
     /// The lines of a text file among the files.
     pub labels: Vec<String>,
-}
-
-fn extension(file: &File) -> String {
-    file.name().rsplit_once('.').map_or("", |own| own.1).to_lowercase()
+    /// What was skipped or assumed in reading the files, as sentences.
+    pub notes: Vec<String>,
 }
 
 fn stem(file: &File) -> &str {
@@ -41,7 +43,7 @@ fn stem(file: &File) -> &str {
 }
 
 fn arrays_of(file: &File) -> Result<Vec<(String, Tensor)>> {
-    match extension(file).as_str() {
+    match file.extension().as_str() {
         "npy" => Ok(vec![(stem(file).into(), Array::open(file.reader(0))?.whole()?)]),
         _ => npy::read_archive(file.reader(0)),
     }
@@ -51,28 +53,6 @@ fn arrays_of(file: &File) -> Result<Vec<(String, Tensor)>> {
 pub fn arrays(files: &Files) -> Result<Vec<(String, Tensor)>> {
     let all = files.all().iter().map(|file| arrays_of(file).map_err(|error| error.within(&file.path)));
     Ok(all.collect::<Result<Vec<_>>>()?.concat())
-}
-
-/// The channels' mean, from -1 to 1, or for `int16` in its own range. It is cut or padded to a fixed length.
-fn sound(file: &File, ty: &Type) -> Result<(Tensor, u32)> {
-    let reader = hound::WavReader::new(file.reader(0)).map_err(Error::new)?;
-    let spec = reader.spec();
-    let full = 2f32.powi(i32::from(spec.bits_per_sample) - 1);
-    let all: hound::Result<Vec<f32>> = match spec.sample_format {
-        hound::SampleFormat::Float => reader.into_samples().collect(),
-        hound::SampleFormat::Int => reader.into_samples().map(|own| own.map(|own: i32| own as f32 / full)).collect(),
-    };
-    let gain = if ty.dtype == DType::I16 { 32768.0 } else { 1.0 } / f32::from(spec.channels);
-    let mut mono: Vec<f32> =
-        all.map_err(Error::new)?.chunks(spec.channels.into()).map(|own| own.iter().sum::<f32>() * gain).collect();
-    let long: Vec<usize> =
-        ty.dims.iter().filter_map(|own| own.known()).filter(|&own| own > 1).map(|own| own as usize).collect();
-    ensure!(long.len() <= 1, "the input is {ty}, and sound needs one with a single long axis");
-    mono.resize(long.first().copied().unwrap_or(mono.len()), 0.0);
-    if ty.dtype == DType::I16 {
-        mono.iter_mut().for_each(|own| *own = own.round().clamp(-32768.0, 32767.0));
-    }
-    Ok((shaped(Tensor::new(&[mono.len()], mono)?, ty)?, spec.sample_rate))
 }
 
 /// One number fills the input.
@@ -131,29 +111,52 @@ impl Feeder<'_> {
         Ok(())
     }
 
-    fn take(&mut self, file: &File, images: &Images) -> Result<()> {
-        match extension(file).as_str() {
-            kind @ ("npy" | "npz") => arrays_of(file)?.into_iter().try_for_each(|(name, own)| {
-                let suits = |ty: &Type| {
-                    ty.dtype.is_float() == own.dtype().is_float() && ty.rank().wrapping_sub(own.shape().len()) <= 1
-                };
-                let at = self.place(&name, |ty| (kind == "npy" || name.starts_with("arr_")) && suits(ty))?;
-                self.give(at, Ok(own), file.name().into())
-            }),
-            "png" | "jpg" | "jpeg" => {
+    /// Says whether the file is of a kind that holds inputs.
+    fn take(&mut self, file: &File, decoder: &Decoder) -> Result<bool> {
+        match Kind::of(file.name()) {
+            Some(kind @ (Kind::Npy | Kind::Npz)) => {
+                for (name, array) in arrays_of(file)? {
+                    let is_unnamed = kind == Kind::Npy || name.starts_with("arr_");
+                    let suits = |ty: &Type| {
+                        let lacking_axes = ty.rank().wrapping_sub(array.shape().len());
+                        is_unnamed && ty.dtype.is_float() == array.dtype().is_float() && lacking_axes <= 1
+                    };
+                    let at = self.place(&name, suits)?;
+                    self.give(at, Ok(array), file.name().into())?;
+                }
+            }
+            Some(Kind::Image) => {
                 let at = self.place(stem(file), |ty| (3..=4).contains(&ty.rank()))?;
                 let ty = self.ports[at].1;
                 let ty = Type::new(if ty.dtype == DType::I8 { DType::F32 } else { ty.dtype }, ty.dims.clone());
-                self.give(at, images::tensor(&file.read_all()?, &ty, images), file.name().into())
+                self.give(at, images::tensor(&file.read_all()?, &file.path, &ty, decoder), file.name().into())?;
             }
-            "wav" => {
+            Some(Kind::Sound) => {
                 let at =
                     self.place(stem(file), |ty| ty.rank() > 0 && (ty.dtype.is_float() || ty.dtype == DType::I16))?;
-                let (samples, rate) = sound(file, self.ports[at].1)?;
-                self.give(at, Ok(samples), format!("{}, at {rate} Hz", file.name()))
+                let (samples, rate) = sound::tensor(file, self.ports[at].1, decoder)?;
+                self.give(at, Ok(samples), format!("{}, at {rate} Hz", file.name()))?;
             }
-            _ => bail!("an input is .npy, .npz, PNG, JPEG or WAV, and labels are .txt"),
+            Some(Kind::Table) => self.take_first_row(file, &decoder.notes)?,
+            Some(Kind::Records | Kind::Archive) | None => return Ok(false),
         }
+        Ok(true)
+    }
+
+    /// A table is for the input of its name, or else for all that have no value yet.
+    fn take_first_row(&mut self, file: &File, notes: &Notes) -> Result<()> {
+        let places: Vec<usize> = match self.ports.iter().position(|port| port.0 == stem(file)) {
+            Some(at) => vec![at],
+            None => (0..self.ports.len()).filter(|at| !self.given.contains_key(at)).collect(),
+        };
+        ensure!(!places.is_empty(), "all the inputs have values already");
+        let inputs = places.iter().map(|&at| (self.ports[at].0.to_string(), self.ports[at].1.clone())).collect();
+        let mut rows = table::rows(file, &inputs, notes)?;
+        let first = rows.next().ok_or_else(|| invalid!("it holds no numbers"))??;
+        if rows.next().is_some() {
+            notes.add(&file.path, "only the first row of numbers was used");
+        }
+        places.into_iter().zip(first).try_for_each(|(at, tensor)| self.give(at, Ok(tensor), file.name().into()))
     }
 
     /// The model at the given inputs' sizes. A free size of another follows the one of its name, or else of its axis.
@@ -210,16 +213,25 @@ impl Feed {
             let at = feeder.place(name, |_| false)?;
             feeder.give(at, numbers(text, feeder.ports[at].1), "typed".into())?;
         }
-        for file in files.all().iter().filter(|own| !own.name().starts_with('.')) {
-            if extension(file) == "txt" {
+        let decoder = Decoder { images: self.images.clone(), sample_rate: self.sample_rate, notes: Notes::default() };
+        let mut first_unread = None;
+        let mut has_read_any = false;
+        for file in &samples::unpacked(files, &decoder.notes)? {
+            if file.extension() == "txt" {
                 labels = String::from_utf8_lossy(&file.read_all()?)
                     .trim_start_matches('\u{feff}')
                     .lines()
                     .map(|own| own.trim().into())
                     .collect();
+            } else if feeder.take(file, &decoder).map_err(|error| error.within(&file.path))? {
+                has_read_any = true;
             } else {
-                feeder.take(file, &self.images).map_err(|error| error.within(&file.path))?;
+                samples::note_unread(file, &decoder.notes);
+                first_unread.get_or_insert_with(|| file.path.clone());
             }
+        }
+        if let Some(path) = first_unread.filter(|_| !has_read_any) {
+            bail!("{path}: an input is .npy, .npz, CSV, WAV, PNG, JPEG, WebP or BMP, and labels are .txt");
         }
         let mut random = vec![];
         if feeder.given.len() < feeder.ports.len() {
@@ -235,6 +247,6 @@ impl Feed {
             Ok(((name.to_string(), tensor), origin))
         };
         let (inputs, origins) = feeder.ports.iter().enumerate().map(input).collect::<Result<_>>()?;
-        Ok(Fed { inputs, origins, labels })
+        Ok(Fed { inputs, origins, labels, notes: decoder.notes.sentences() })
     }
 }

@@ -23,6 +23,10 @@ pub struct Summary {
     pub outputs: Vec<Output>,
     /// The GPU that it ran on.
     pub gpu: Option<String>,
+    /// What went wrong with the GPU.
+    pub warnings: Vec<String>,
+    /// What was skipped or assumed in reading the inputs.
+    pub notes: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -60,10 +64,14 @@ impl Trial {
             })
         };
         let inputs = self.fed.inputs.iter().zip(&self.fed.origins);
+        let failure =
+            self.run.placement.gpu_failure.iter().map(|failure| format!("the model ran on the CPU, since {failure}"));
         Ok(Summary {
             inputs: inputs.map(|(own, origin)| [own.1.ty().to_string(), origin.clone()]).collect(),
             outputs: self.run.outputs.iter().zip(&self.model.lowered.outputs).map(output).collect::<Result<_>>()?,
             gpu: self.gpu.as_ref().map(|own| own.name()),
+            warnings: self.run.placement.warnings.iter().cloned().chain(failure).collect(),
+            notes: self.fed.notes.clone(),
         })
     }
 

@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 
-use super::Shared;
+use super::{Shared, Warning};
 use crate::build::{Builder, axis_of};
 use crate::ir::{DType, Dim, ValueId};
 use crate::prim::{Binary, Unary};
@@ -47,6 +47,23 @@ impl<'a> Cx<'a> {
     /// Refuses the node, but lets the rule go on to give its results' types.
     pub fn defer(&self, error: Error) {
         self.deferred.borrow_mut().entry(None).or_insert(error);
+    }
+
+    /// Tells the user what the rule assumes or leaves out, in `inspect` and with each conversion.
+    pub fn warn(&self, text: impl Into<String>) {
+        self.add_warning(text.into(), false);
+    }
+
+    /// Like `warn`, for what is assumed of a free size. A run then lowers the model anew at the sizes that it is given.
+    pub(super) fn assume_size(&self, text: String) {
+        self.add_warning(text, true);
+    }
+
+    fn add_warning(&self, text: String, assumes_size: bool) {
+        let name = self.node.name.clone();
+        let op = self.node.shown_op().to_string();
+        // The lowering of the graph knows the node's position, and fills it in.
+        self.shared.warnings.borrow_mut().push(Warning { node: 0, name, op, text, assumes_size });
     }
 
     pub(super) fn unread_attrs(&self) -> impl Iterator<Item = &str> {

@@ -17,29 +17,47 @@ impl Shared<'_> {
     /// The function that has the op's name, with or without its domain.
     pub(super) fn decomposition_of(&self, node: &Node) -> Option<&Decomposition> {
         let names = [node.op.as_str(), node.op.rsplit('.').next().unwrap_or_default()];
-        names.into_iter().find_map(|name| self.decompositions.iter().find(|own| own.name == name))
+        self.decomposition_named(&names)
+    }
+
+    fn decomposition_named(&self, names: &[&str]) -> Option<&Decomposition> {
+        names.iter().find_map(|name| self.decompositions.iter().find(|function| function.name == *name))
     }
 }
 
-/// The function stands for the op with whatever attributes it has.
-pub(super) fn lower(c: &Cx) -> Result<Vec<ValueId>> {
-    let Some(Decomposition { name, function }) = c.shared.decomposition_of(c.node) else { bail!("it has no rule") };
-    c.node.attrs.iter().for_each(|(name, _)| _ = c.attr(name));
-    let (dialect, graph, args) = (crate::formats::dialect_of(function), &function.graph, c.args());
-    for (port, &arg) in graph.inputs.iter().zip(&args) {
-        let declared = graph[port.value].stored.dtype.unwrap_or(c.dtype(arg));
-        ensure!(declared == c.dtype(arg), "the function @{name} takes {declared}, not {}", c.dtype(arg));
+impl Cx<'_> {
+    /// The function of the first of these names that the user has given one for.
+    pub fn decomposition_named(&self, names: &[&str]) -> Option<&Decomposition> {
+        self.shared.decomposition_named(names)
     }
-    ensure!(function.variables.is_empty(), "the function @{name} may not have variables");
-    // Within a GraphDef's function, all the results of an op that it does not define read as the first.
-    let (given, used) = (graph.outputs.len(), c.node.outputs.len());
-    ensure!(
-        c.shared.source.format != Format::GraphDef || given == used,
-        "the function @{name} has {given} results, and the graph shows {used}"
-    );
-    let shared = Shared::new(function, dialect, c.shared.builder.clone(), &[]);
-    match lower_region(&shared, graph, &args) {
-        Ok((results, None)) => Ok(results),
-        Ok((_, Some(error))) | Err(error) => Err(error.within(format!("the function @{name}"))),
+}
+
+pub(super) fn lower(c: &Cx) -> Result<Vec<ValueId>> {
+    c.shared.decomposition_of(c.node).ok_or_else(|| invalid!("it has no rule"))?.apply(c, &c.args())
+}
+
+impl Decomposition {
+    /// The function stands for the op with whatever attributes it has.
+    pub fn apply(&self, c: &Cx, args: &[ValueId]) -> Result<Vec<ValueId>> {
+        let Self { name, function } = self;
+        c.node.attrs.iter().for_each(|(name, _)| _ = c.attr(name));
+        let dialect = crate::formats::dialect_of(function);
+        let graph = &function.graph;
+        for (port, &arg) in graph.inputs.iter().zip(args) {
+            let declared = graph[port.value].stored.dtype.unwrap_or(c.dtype(arg));
+            ensure!(declared == c.dtype(arg), "the function @{name} takes {declared}, not {}", c.dtype(arg));
+        }
+        ensure!(function.variables.is_empty(), "the function @{name} may not have variables");
+        // Within a GraphDef's function, all the results of an op that it does not define read as the first.
+        let (given, used) = (graph.outputs.len(), c.node.outputs.len());
+        ensure!(
+            c.shared.source.format != Format::GraphDef || given == used,
+            "the function @{name} has {given} results, and the graph shows {used}"
+        );
+        let shared = Shared::new(function, dialect, c.shared.builder.clone(), &[]);
+        match lower_region(&shared, graph, args) {
+            Ok((results, None)) => Ok(results),
+            Ok((_, Some(error))) | Err(error) => Err(error.within(format!("the function @{name}"))),
+        }
     }
 }

@@ -21,6 +21,8 @@ pub struct Request {
     pub shapes: BTreeMap<String, Vec<Size>>,
     /// Values to make inputs of.
     pub inputs: Vec<String>,
+    /// The inputs with a default that are to be given. The others are constants.
+    pub overridden: Vec<String>,
     /// Values to make the outputs.
     pub outputs: Vec<String>,
     /// New names for inputs and outputs, by their old ones.
@@ -56,12 +58,14 @@ pub struct Declarer<'a> {
     request: &'a Request,
     inputs: &'a [Port],
     pub labels: HashMap<Symbol, String>,
+    /// For each stem of a symbol's name, the last number that was put after it.
+    numbers: HashMap<String, usize>,
 }
 
 impl<'a> Declarer<'a> {
     /// An input of the file's that a cut drops may have a shape too, which the cut values' then follow.
     pub fn new(request: &'a Request, inputs: &'a [Port], own: &[Port]) -> Result<Self> {
-        let declarer = Self { request, inputs, labels: HashMap::new() };
+        let declarer = Self { request, inputs, labels: HashMap::new(), numbers: HashMap::new() };
         let is_known = |name: &str| inputs.iter().chain(own).any(|port| port.name == name);
         if let Some(name) = request.shapes.keys().find(|name| !is_known(name) && !is_known(name.trim_end_matches(":0")))
         {
@@ -103,9 +107,10 @@ impl<'a> Declarer<'a> {
     }
 
     fn fresh(&mut self, stem: &str, label: Option<&str>) -> Dim {
-        let (mut symbol, mut number) = (Symbol::input(stem), 1);
+        let mut symbol = Symbol::input(stem);
+        let number = self.numbers.entry(stem.to_string()).or_insert(1);
         while self.labels.contains_key(&symbol) {
-            number += 1;
+            *number += 1;
             symbol = Symbol::input(&format!("{stem}_{number}"));
         }
         self.labels.insert(symbol.clone(), label.unwrap_or(symbol.name()).to_string());

@@ -7,11 +7,12 @@ mod dialect;
 mod inputs;
 mod nodes;
 mod probe;
+mod squeeze;
 mod state;
 mod unranked;
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -23,6 +24,7 @@ pub use dialect::{Coder, Dialect, MultiRule, Rule, ShapeRule};
 pub use inputs::{Names, Request};
 use nodes::Lowering;
 pub use probe::{Probe, Seed};
+use squeeze::DoubtfulAxis;
 pub use state::Written;
 
 use crate::build::Builder;
@@ -40,6 +42,18 @@ pub struct Problem {
     pub error: Error,
     /// Whether the outputs depend on it.
     pub blocks: bool,
+}
+
+/// Something that a node's rule assumed or left out. The node still runs and converts.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Warning {
+    /// The position of the node, or of the branch or loop that it lies in.
+    pub node: usize,
+    pub name: String,
+    pub op: String,
+    pub text: String,
+    /// Whether the assumption is about a size, so that a lowering at known sizes may do without it.
+    pub assumes_size: bool,
 }
 
 /// What is known of one source value.
@@ -69,9 +83,15 @@ pub struct Lowered {
     pub values: Vec<Inferred>,
     pub inputs: Vec<source::Port>,
     pub outputs: Vec<source::Port>,
+    /// The positions among the source's defaults of those that are constants here.
+    pub frozen_defaults: Vec<usize>,
+    /// The same for those that are among the `inputs`.
+    pub overridden_defaults: Vec<usize>,
     /// For each source node, whether the outputs depend on it.
     pub needed: Vec<bool>,
     pub problems: Vec<Problem>,
+    /// Those of the nodes that the outputs depend on.
+    pub warnings: Vec<Warning>,
     /// For each of the inputs' symbols, the name that the file or the user gave that dimension.
     pub labels: HashMap<ir::Symbol, String>,
     pub written: Written,
@@ -89,6 +109,8 @@ struct Shared<'a> {
     decompositions: &'a [Decomposition],
     builder: Rc<Builder>,
     causes: RefCell<Causes>,
+    warnings: RefCell<Vec<Warning>>,
+    doubtful_axis: DoubtfulAxis,
     /// What the names of sizes in a text stand for.
     aliases: RefCell<HashMap<String, Dim>>,
     /// If the file has nodes that are lowered as copies in a region: the copies' values, by name, as last lowered.
@@ -105,8 +127,19 @@ impl<'a> Shared<'a> {
         decompositions: &'a [Decomposition],
     ) -> Self {
         let copies = source.graph.nodes.iter().any(|node| !node.role.is_lowered()).then(RefCell::default);
-        let (rules, causes, aliases) = (dialect.table(), Default::default(), Default::default());
-        Self { source, dialect, rules, decompositions, builder, causes, aliases, copies, inner: None }
+        Self {
+            source,
+            dialect,
+            rules: dialect.table(),
+            decompositions,
+            builder,
+            causes: RefCell::default(),
+            warnings: RefCell::default(),
+            doubtful_axis: DoubtfulAxis::Refused,
+            aliases: RefCell::default(),
+            copies,
+            inner: None,
+        }
     }
 }
 
@@ -116,37 +149,67 @@ fn summarize<'a>(problems: impl Iterator<Item = &'a Problem>) -> Option<Error> {
 
 /// Fails only if the request does not fit the model. What is wrong with nodes is listed in the result.
 pub fn lower(source: &Source, dialect: &Dialect, request: &Request) -> Result<Lowered> {
+    let with_doubtful_axes = |choice| lower_with_state(source, dialect, request, choice);
+    let lowered = with_doubtful_axes(DoubtfulAxis::Kept)?;
+    if !lowered.assumes_sizes() || squeeze::is_settled(source, &lowered, || with_doubtful_axes(DoubtfulAxis::Dropped))?
+    {
+        return Ok(lowered);
+    }
+    with_doubtful_axes(DoubtfulAxis::Refused)
+}
+
+fn lower_with_state(
+    source: &Source,
+    dialect: &Dialect,
+    request: &Request,
+    doubtful_axis: DoubtfulAxis,
+) -> Result<Lowered> {
     // Variables are taken to be constants, until lowering shows that they are written.
     let mut written = request.written.clone();
     loop {
-        let lowered = lower_once(source, dialect, request, &mut written)?;
+        let lowered = lower_once(source, dialect, request, doubtful_axis, &mut written)?;
         if written.has_settled()? {
             return Ok(Lowered { written, ..lowered });
         }
     }
 }
 
-fn lower_once(source: &Source, dialect: &Dialect, request: &Request, written: &mut Written) -> Result<Lowered> {
+fn lower_once(
+    source: &Source,
+    dialect: &Dialect,
+    request: &Request,
+    doubtful_axis: DoubtfulAxis,
+    written: &mut Written,
+) -> Result<Lowered> {
     let graph = &source.graph;
     let cuts = graph.find(&request.inputs)?;
     let mut outputs = if request.outputs.is_empty() { graph.outputs.clone() } else { graph.find(&request.outputs)? };
-    let (mut needed, mut needed_values) = graph.needed(&outputs, &cuts, dialect.is_dropped);
+    let is_overridden = |at: &usize| request.overridden.contains(&source.defaults[*at].port.name);
+    let default_port = |at: &usize| &source.defaults[*at].port;
+    let overridden = (0..source.defaults.len()).filter(is_overridden).map(|at| default_port(&at).clone());
+    // What computes a default that is overridden is as little needed as what lies before a cut.
+    let starts: Vec<source::Port> = cuts.iter().cloned().chain(overridden).collect();
+    let (mut needed, mut needed_values) = graph.needed(&outputs, &starts, dialect.is_dropped);
     let is_kept = |port: &&source::Port| {
         (!request.is_cut() || needed_values[port.value.0]) && !cuts.iter().any(|cut| cut.value == port.value)
     };
     let mut inputs: Vec<source::Port> = cuts.iter().chain(graph.inputs.iter().filter(is_kept)).cloned().collect();
+    let kept_defaults = (0..source.defaults.len()).filter(|at| is_kept(&default_port(at)));
+    let (overridden_defaults, frozen_defaults): (Vec<_>, Vec<_>) = kept_defaults.partition(is_overridden);
+    inputs.extend(overridden_defaults.iter().map(default_port).cloned());
     request.rename(&mut inputs, &mut outputs)?;
     if let Some(probe) = &request.probe {
         outputs = probe.roots();
         if let Some(port) = outputs.iter().find(|port| request.is_cut() && !needed_values[port.value.0]) {
             bail!("\"{}\" is not in the part that is cut out", port.name);
         }
-        (needed, needed_values) = graph.needed(&outputs, &cuts, dialect.is_dropped);
+        (needed, needed_values) = graph.needed(&outputs, &starts, dialect.is_dropped);
     }
     let mut declarer = inputs::Declarer::new(request, &inputs, &graph.inputs)?;
 
     let inner = (request.names == Names::Shared).then(RefCell::default);
-    let shared = Shared { inner, ..Shared::new(source, dialect, Rc::default(), &request.decompositions) };
+    let shared =
+        Shared { inner, doubtful_axis, ..Shared::new(source, dialect, Rc::default(), &request.decompositions) };
     written.declare(&shared.builder, &source.variables);
     let mut lowering = Lowering::new(&shared, graph, needed_values);
     if let Some(probe) = request.probe.as_ref().filter(|own| own.gradient_of.is_some()) {
@@ -154,14 +217,20 @@ fn lower_once(source: &Source, dialect: &Dialect, request: &Request, written: &m
         lowering.watch(probe.watched());
     }
 
-    let is_given = |value: source::ValueId| graph.inputs.iter().any(|port| port.value == value);
+    let mut declared: HashMap<_, _> = graph.inputs.iter().map(|port| (port.value, &graph[port.value].stored)).collect();
+    declared.extend(overridden_defaults.iter().map(|at| (default_port(at).value, &source.defaults[*at].declared)));
     let mut pending: HashMap<source::ValueId, &source::Port> = inputs.iter().map(|port| (port.value, port)).collect();
     let producers = graph.producers();
     // The file's own inputs are declared even where a cut drops them, so that the cut values get their types.
-    let dropped = graph.inputs.iter().filter(|port| !inputs.iter().any(|kept| kept.value == port.value));
-    for port in inputs.iter().filter(|port| is_given(port.value) || producers[port.value.0].is_none()).chain(dropped) {
+    let dropped: Vec<_> = graph.inputs.iter().filter(|port| !pending.contains_key(&port.value)).collect();
+    for port in inputs
+        .iter()
+        .filter(|port| declared.contains_key(&port.value) || producers[port.value.0].is_none())
+        .chain(dropped)
+    {
         pending.remove(&port.value);
-        lowering.declare(port, &graph[port.value].stored, &mut declarer);
+        let stored = declared.get(&port.value).copied().unwrap_or(&graph[port.value].stored);
+        lowering.declare(port, stored, &mut declarer);
     }
     for position in graph.order() {
         lowering.node(position, needed[position]);
@@ -205,7 +274,22 @@ fn lower_once(source: &Source, dialect: &Dialect, request: &Request, written: &m
         graph.keep_live();
     }
     let inner = shared.inner.map(RefCell::into_inner).unwrap_or_default();
-    Ok(Lowered { graph, values, inputs, outputs, needed, problems, labels, written: Written::default(), inner })
+    // A loop's body is lowered several times, and warns each time.
+    let warnings = BTreeSet::from_iter(shared.warnings.take()).into_iter().collect();
+    Ok(Lowered {
+        graph,
+        values,
+        inputs,
+        outputs,
+        frozen_defaults,
+        overridden_defaults,
+        needed,
+        problems,
+        warnings,
+        labels,
+        written: Written::default(),
+        inner,
+    })
 }
 
 /// Lowers a region in place, on `args`. Gives its results, and what keeps it from running, if anything does.
@@ -236,6 +320,24 @@ fn lower_region(shared: &Shared, graph: &source::Graph, args: &[ValueId]) -> Res
 }
 
 impl Lowered {
+    /// Whether the graph may be wrong at some input sizes, which a lowering at those sizes would get right.
+    pub fn assumes_sizes(&self) -> bool {
+        self.warnings.iter().any(|warning| warning.assumes_size)
+    }
+
+    /// What the reader of `source` and the rules assumed or left out. Nodes that warn alike share one line.
+    pub fn warning_lines(&self, source: &Source) -> Vec<String> {
+        let mut alike = BTreeMap::<_, Vec<&str>>::new();
+        for Warning { name, op, text, .. } in &self.warnings {
+            alike.entry((op, text)).or_default().push(name);
+        }
+        let lines = alike.into_iter().map(|((op, text), names)| match names.len() {
+            1 => format!("{op} \"{}\": {text}", names[0]),
+            count => format!("{op} \"{}\" and {} more: {text}", names[0], count - 1),
+        });
+        source.warnings.iter().cloned().chain(lines).collect()
+    }
+
     /// What is known of the values of one of the source's regions.
     pub fn inside(&self, region: &source::Graph) -> Option<&[Inferred]> {
         self.inner.get(&std::ptr::from_ref(region).addr()).map(Vec::as_slice)

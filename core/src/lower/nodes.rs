@@ -23,9 +23,20 @@ pub(super) struct Lowering<'a> {
     needed: Vec<bool>,
     /// Values that have had their turn. If one is unknown, the reason has been reported.
     explained: Vec<bool>,
+    trust: Vec<Trust>,
     pub problems: Vec<Problem>,
     /// The values whose gradients are wanted.
     watched: HashSet<source::ValueId>,
+}
+
+/// How far a lowered value can be taken for the real one.
+#[derive(Clone, Copy, PartialEq)]
+enum Trust {
+    Exact,
+    /// It comes from a node that was refused, so its type may be stale, and a list or a table has lost its contents.
+    Guessed,
+    /// The same, and it would have been a constant.
+    GuessedConstant,
 }
 
 /// A value of the type that the file stores, so that inference can carry on.
@@ -59,6 +70,7 @@ impl<'a> Lowering<'a> {
             causes: vec![None; count],
             needed,
             explained: vec![false; count],
+            trust: vec![Trust::Exact; count],
             problems: vec![],
             watched: HashSet::new(),
         }
@@ -111,6 +123,7 @@ impl<'a> Lowering<'a> {
         let input = ty.clone().ok().map(|ty| self.shared.builder.input(&port.name, ty));
         self.assign(port.value, input, &|| Cause::new(&port.name, causes::UNTYPED));
         let is_list = stored.dtype == Some(DType::VARIANT);
+        self.trust[port.value.0] = if is_list { Trust::Guessed } else { Trust::Exact };
         let refusal = is_list.then(|| Error::unsupported("a list or an optional value cannot be an input"));
         if let Some(error) = refusal.or(ty.err()).or(self.graph[port.value].encoding.map(encoded)) {
             self.report(None, &port.name, "input", error, self.needed[port.value.0] || declarer.is_input(&port.name));
@@ -157,9 +170,18 @@ impl<'a> Lowering<'a> {
         let encoding = node.inputs.iter().flatten().chain(&node.outputs).find_map(|&value| graph[value].encoding);
         // A node that nothing needs gets its shapes, but its writes do not happen.
         let contents = (!is_needed).then(|| b.contents());
+        let earlier_warnings = self.shared.warnings.borrow().len();
         let (results, mut error) = self.outcome(rule, node, missing, encoding);
         contents.into_iter().for_each(|contents| b.restore(&contents));
+        if is_needed && missing.is_none() && error.is_none() {
+            self.shared.warnings.borrow_mut()[earlier_warnings..]
+                .iter_mut()
+                .for_each(|warning| warning.node = position);
+        } else {
+            self.shared.warnings.borrow_mut().truncate(earlier_warnings);
+        }
 
+        let trust = self.trust_in_results(node, error.is_some());
         let inherited = missing.filter(|_| rule.is_some()).and_then(|value| self.causes[value.0].clone());
         for (at, &output) in node.outputs.iter().enumerate() {
             let stored = &graph[output].stored;
@@ -182,8 +204,41 @@ impl<'a> Lowering<'a> {
                 (_, None) => Cause::new(&node.name, error.clone().unwrap_or_else(lacks_result)),
             };
             self.assign(output, lowered, &cause);
+            self.trust[output.0] = trust;
         }
-        error.into_iter().for_each(|error| self.report(Some(position), &node.name, node.shown_op(), error, is_needed));
+        let has_rule = matches!(rule, Some(AnyRule::One(_) | AnyRule::Many(_)));
+        let is_blocked = || !is_needed || self.problems.iter().any(|problem| problem.blocks);
+        if let Some(error) = error.filter(|error| !(has_rule && self.follows_from_refusal(node, error) && is_blocked()))
+        {
+            self.report(Some(position), &node.name, node.shown_op(), error, is_needed);
+        }
+    }
+
+    fn trust_in_results(&self, node: &Node, is_refused: bool) -> Trust {
+        let operands = || node.inputs.iter().flatten();
+        if !is_refused && operands().all(|value| self.trust[value.0] == Trust::Exact) {
+            return Trust::Exact;
+        }
+        let is_constant = |value: &source::ValueId| {
+            let constant = self.tensor(*value).and_then(|lowered| self.shared.builder.as_constant(lowered));
+            constant.is_some() || self.trust[value.0] == Trust::GuessedConstant
+        };
+        if operands().all(is_constant) { Trust::GuessedConstant } else { Trust::Guessed }
+    }
+
+    /// Whether a rule's `error` may come only from what stands in for the results of a node that was refused.
+    fn follows_from_refusal(&self, node: &Node, error: &Error) -> bool {
+        let b = &self.shared.builder;
+        // What is in the way inside a branch or a loop is news in any case.
+        let lists_refusals = error.is_unsupported() && !error.obstacles.is_empty();
+        node.inputs.iter().flatten().any(|value| {
+            let is_hollow = self.values[value.0].is_some_and(|lowered| !b.dtype(lowered).is_numeric());
+            match self.trust[value.0] {
+                Trust::Exact => false,
+                Trust::Guessed => !error.is_unsupported() || (is_hollow && !lists_refusals),
+                Trust::GuessedConstant => !lists_refusals,
+            }
+        })
     }
 
     /// The node's results as far as they can be had, and what keeps it from running.

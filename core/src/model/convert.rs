@@ -8,7 +8,7 @@ use crate::Result;
 use crate::draft::Draft;
 use crate::files::Files;
 use crate::formats::mlir::{self, Dialect};
-use crate::formats::{onnx, stablehlo, tf, tflite};
+use crate::formats::{half_weights, onnx, stablehlo, tf, tflite};
 use crate::ir::{self, Graph};
 use crate::lower::Lowered;
 use crate::passes::{self, Change, Pipeline, quantized};
@@ -73,7 +73,8 @@ impl ConvertOptions {
 pub struct Converted {
     /// The file's contents.
     pub bytes: Bytes,
-    /// The file as read back, under a name that suits it. [`Model::compare`] checks it against the source.
+    /// The file as read back, under a name that suits it. [`Model::compare`] checks it against the source, and
+    /// [`Model::conversion_warnings`] says what it lacks.
     pub model: Model,
     /// What the passes changed.
     pub changes: Vec<Change>,
@@ -84,7 +85,7 @@ impl Model {
     ///
     /// If some nodes cannot be converted, the error lists them all. `progress` hears of the share written.
     pub fn convert(&self, options: &ConvertOptions, progress: &dyn Fn(f32)) -> Result<Converted> {
-        let pipeline = &options.pipeline();
+        let pipeline = &Pipeline { keeps_defaults: true, ..options.pipeline() };
         self.prepared(options, pipeline)
             .and_then(|(lowered, graph)| self.written(graph, &lowered, options, pipeline, None, progress))
             .map_err(|error| error.within(format!("cannot convert {} to {}", self.name, options.to)))
@@ -92,9 +93,10 @@ impl Model {
 
     /// The graph with the inputs and outputs that the result will have.
     pub(super) fn prepared(&self, options: &ConvertOptions, pipeline: &Pipeline) -> Result<(Lowered, Graph)> {
-        let lowered = self.lower_with(vec![])?;
+        let lowered = self.lower_for(options, pipeline)?;
         let mut graph = lowered.complete_graph()?.clone();
         pipeline.record("fold", self.folded_ops(&lowered).map(|op| (op.to_string(), -1)));
+        self.warn_of_dropped_parts(&lowered, options, pipeline);
         if let Some(layout) = options.layout {
             graph = pipeline.run("interface", &graph, |graph| passes::images::in_layout(graph, layout.order()))?;
         }
@@ -108,6 +110,10 @@ impl Model {
         }
         if let Some(error) = ir::verify(&graph).into_iter().next() {
             return Err(error);
+        }
+        // ONNX Runtime gives 0 for the mean of nothing, where the other frameworks give NaN.
+        if options.to == Format::Onnx && self.format() != Format::Onnx {
+            graph = passes::everywhere(&graph, &crate::raise::edge_cases::with_nan_for_empty_means)?;
         }
         match options.to {
             _ if !quantized::is_quantized(&graph) => {}
@@ -136,13 +142,13 @@ impl Model {
         progress: &dyn Fn(f32),
     ) -> Result<Converted> {
         let bytes = self.finished(&self.drafts(&graph, lowered, options, pipeline, None)?[0], options, progress)?;
-        let model =
-            self.read_back(graph, options, &Files::from_bytes(&self.result_name(options, suffix), bytes.clone()))?;
+        let files = Files::from_bytes(&self.result_name(options, suffix), bytes.clone());
+        let model = self.read_back(graph, options, pipeline, &files)?;
         Ok(Converted { bytes, model, changes: pipeline.finish() })
     }
 
     /// What a TFLite result keeps of the source's metadata.
-    fn kept(&self, options: &ConvertOptions) -> Attachments {
+    pub(super) fn kept(&self, options: &ConvertOptions) -> Attachments {
         let keeps_ports = !self.request.is_cut() && self.request.probe.is_none() && options.layout.is_none();
         if keeps_ports && options.to == Format::Tflite { self.source.attachments.clone() } else { Default::default() }
     }
@@ -156,22 +162,29 @@ impl Model {
         pipeline: &Pipeline,
         data_file: Option<&str>,
     ) -> Result<Vec<Draft>> {
+        let halved =
+            if pipeline.keeps_quantization { half_weights::keep(graph, self.source.file_bytes)? } else { None };
+        let graph = halved.as_ref().unwrap_or(graph);
         let is_outside = |inside: &Draft| options.external_data || !inside.fits_in_memory();
         Ok(vec![match options.to {
             Format::Tflite => {
-                let key = self.source.signatures.first().map_or("serving_default", String::as_str);
-                let (raised, kept) = (tflite::raise(graph, pipeline)?, self.kept(options));
-                let inside = tflite::write(&raised, key, &kept.buffers, false)?;
-                if is_outside(&inside) { tflite::write(&raised, key, &kept.buffers, true)? } else { inside }
+                let header = tflite::Header::new(&self.source, lowered, &self.kept(options));
+                let raised = tflite::raise(graph, pipeline)?;
+                let inside = tflite::draft(&raised, &header, false)?;
+                if is_outside(&inside) { tflite::draft(&raised, &header, true)? } else { inside }
             }
             Format::Onnx => {
                 let (raised, opset) = raise_onnx(graph, options.opset, pipeline)?;
-                let is_own =
-                    |own: &&(String, String)| self.format() == Format::Onnx && own.0 != "opset" && own.0 != "producer";
-                let metadata: Vec<_> = self.source.metadata.iter().filter(is_own).cloned().collect();
-                let write = |file| onnx::write(&raised, opset, &lowered.labels, &metadata, &lowered.graph.states, file);
-                let inside = write(None)?;
-                return if is_outside(&inside[0]) { write(data_file) } else { Ok(inside) };
+                let writer = onnx::Writer {
+                    opset,
+                    labels: &lowered.labels,
+                    annotations: onnx::Annotations::of(&self.source)
+                        .for_ports(&self.request.renames, options.layout.is_none()),
+                    defaults: self.kept_defaults(lowered),
+                    states: &lowered.graph.states,
+                };
+                let inside = writer.write(&raised, None)?;
+                return if is_outside(&inside[0]) { writer.write(&raised, data_file) } else { Ok(inside) };
             }
             Format::GraphDef => tf::write(&tf::raise(graph, pipeline)?)?,
             Format::Mlir => mlir::write(graph, options.dialect, pipeline)?.into_bytes().into(),
@@ -198,15 +211,24 @@ impl Model {
         [stem].into_iter().chain(suffix).chain([extension]).collect::<Vec<_>>().join(".")
     }
 
-    /// Opens what was written of `graph`, and checks its inputs and outputs.
-    pub(super) fn read_back(&self, mut graph: Graph, options: &ConvertOptions, files: &Files) -> Result<Model> {
+    /// Opens what was written of `graph`, checks its inputs and outputs, and gives it the conversion's warnings.
+    pub(super) fn read_back(
+        &self,
+        mut graph: Graph,
+        options: &ConvertOptions,
+        pipeline: &Pipeline,
+        files: &Files,
+    ) -> Result<Model> {
         if options.to == Format::Tflite || (options.to, options.dialect) == (Format::Mlir, Dialect::Tfl) {
             graph.inputs.truncate(graph.inputs.len() - graph.states.len());
             graph.outputs.truncate(graph.outputs.len() - graph.states.len());
         }
         let model = Model::open(files, &OpenOptions::default()).and_then(|model| {
+            // The result's own lowering takes the inputs that have a default for constants.
+            graph.inputs.retain(|input| !model.source.defaults.iter().any(|default| default.port.name == input.name));
             same_interface(&graph, model.lowered.complete_graph()?)?;
-            Ok(model.converted_with(options.layout))
+            self.warn_of_growth(model.source.file_bytes, pipeline);
+            Ok(Model { conversion_warnings: pipeline.warnings.take(), ..model.converted_with(options.layout) })
         });
         model.map_err(|error| error.within("the written file does not read back"))
     }

@@ -57,25 +57,76 @@ fn conditions(graph: &Graph, node: &Node) -> Vec<Condition> {
             vec![(Relation::Equal, Dim::product(&before), Dim::product(&after))]
         }
         Prim::Slice(op) => {
-            let taken = op.axes.iter().zip(&x.dims).filter(|(range, _)| range.size.at_least(1));
-            taken.map(|(range, length)| (Relation::AtLeast, length - 1, range.start.greatest(range.last()))).collect()
+            let taken = op.axes.iter().zip(&x.dims).filter(|(range, _)| range.size.at_least_unless_empty(1));
+            let furthest =
+                |range: &crate::prim::SliceAxis| if range.step > 0 { range.last() } else { range.start.clone() };
+            taken.map(|(range, length)| (Relation::AtLeast, length - 1, furthest(range))).collect()
         }
         _ => vec![],
     }
 }
 
-/// One sentence for each demand.
-pub fn demands(graph: &Graph) -> Vec<String> {
+/// The conditions that some sizes may not meet.
+fn open_conditions(graph: &Graph) -> BTreeSet<Condition> {
     let is_open = |(relation, a, b): &Condition| match relation {
         Relation::Equal => a != b,
         Relation::Broadcasts => a != b && !a.is(1) && !b.is(1),
-        Relation::AtLeast => !a.at_least(b),
+        Relation::AtLeast => !a.at_least_unless_empty(b),
     };
-    let open: BTreeSet<Condition> =
-        graph.nodes().iter().flat_map(|node| conditions(graph, node)).filter(is_open).collect();
+    graph.nodes().iter().flat_map(|node| conditions(graph, node)).filter(is_open).collect()
+}
+
+fn symbols_of((_, a, b): &Condition) -> BTreeSet<Symbol> {
+    a.symbols().into_iter().chain(b.symbols()).collect()
+}
+
+/// Chooses sizes that meet a graph's demands.
+pub struct Sizer {
+    /// What the graph demands.
+    needed: Vec<Condition>,
+    /// That, and what its branches and loops demand, with no size of 1 that broadcasts. Models are meant for
+    /// such sizes.
+    preferred: Vec<Condition>,
+}
+
+fn nested_conditions(graph: &Graph) -> Vec<Condition> {
+    let regions = graph.nodes().iter().flat_map(|node| node.op.regions());
+    open_conditions(graph).into_iter().chain(regions.flat_map(nested_conditions)).collect()
+}
+
+impl Sizer {
+    pub fn new(graph: &Graph) -> Self {
+        let strict = |(relation, a, b): Condition| match relation {
+            Relation::Broadcasts if a.symbol().is_some() && b.symbol().is_some() => (Relation::Equal, a, b),
+            _ => (relation, a, b),
+        };
+        let preferred = nested_conditions(graph).into_iter().map(strict).collect();
+        Self { needed: open_conditions(graph).into_iter().collect(), preferred }
+    }
+
+    /// A size for `symbol` near to `wish` that goes with those already `chosen`, or `wish` if there is none.
+    pub fn nearest(&self, symbol: &Symbol, wish: i64, chosen: &BTreeMap<Symbol, i64>) -> i64 {
+        let applies = |condition: &&Condition| {
+            let symbols = symbols_of(condition);
+            symbols.contains(symbol) && symbols.iter().all(|other| other == symbol || chosen.contains_key(other))
+        };
+        let meeting = |conditions: &Vec<Condition>| {
+            let conditions: Vec<Condition> = conditions.iter().filter(applies).cloned().collect();
+            let above = wish..=wish + LONGEST_PERIOD;
+            let far_above = (above.end() + 1..=PROBED).chain(large_constants(&conditions));
+            let mut sizes = above.chain((1..wish).rev()).chain(far_above);
+            sizes.find(|&size| passes(&conditions, &|other| *chosen.get(other).unwrap_or(&size)))
+        };
+        [&self.preferred, &self.needed].into_iter().find_map(meeting).unwrap_or(wish)
+    }
+}
+
+/// One sentence for each demand.
+pub fn demands(graph: &Graph) -> Vec<String> {
     let (mut by_symbol, mut ties) = (BTreeMap::<Symbol, Vec<Condition>>::new(), BTreeSet::new());
-    for (relation, a, b) in open {
-        let symbols: BTreeSet<Symbol> = a.symbols().into_iter().chain(b.symbols()).collect();
+    for condition in open_conditions(graph) {
+        let symbols = symbols_of(&condition);
+        let (relation, a, b) = condition;
         match symbols.first().filter(|_| symbols.iter().all(Symbol::is_input)) {
             Some(only) if symbols.len() == 1 => by_symbol.entry(only.clone()).or_default().push((relation, a, b)),
             Some(_) if a.weight() + b.weight() <= HEAVIEST_SHOWN => {
@@ -92,9 +143,14 @@ pub fn demands(graph: &Graph) -> Vec<String> {
     by_symbol.iter().filter_map(|(symbol, conditions)| describe(symbol.name(), conditions)).chain(ties).collect()
 }
 
-fn passes(conditions: &[Condition], size: i64) -> bool {
+/// The sizes in the conditions that probing does not reach.
+fn large_constants(conditions: &[Condition]) -> impl Iterator<Item = i64> {
+    conditions.iter().flat_map(|(_, a, b)| a.known().or(b.known())).filter(|&size| size > PROBED)
+}
+
+fn passes(conditions: &[Condition], size_of: &dyn Fn(&Symbol) -> i64) -> bool {
     conditions.iter().all(|(relation, a, b)| {
-        let [a, b] = [a, b].map(|dim| dim.substitute(&|_| Some(size.into())).known());
+        let [a, b] = [a, b].map(|dim| dim.substitute(&|symbol| Some(size_of(symbol).into())).known());
         a.zip(b).is_some_and(|(a, b)| match relation {
             Relation::Equal => a == b,
             Relation::Broadcasts => a == b || a == 1 || b == 1,
@@ -104,8 +160,8 @@ fn passes(conditions: &[Condition], size: i64) -> bool {
 }
 
 fn describe(name: &str, conditions: &[Condition]) -> Option<String> {
-    let large_constants = conditions.iter().flat_map(|(_, a, b)| a.known().or(b.known())).filter(|&size| size > PROBED);
-    let allowed: BTreeSet<i64> = (1..=PROBED).chain(large_constants).filter(|&size| passes(conditions, size)).collect();
+    let sizes = (1..=PROBED).chain(large_constants(conditions));
+    let allowed: BTreeSet<i64> = sizes.filter(|&size| passes(conditions, &|_| size)).collect();
     let (first, last) = (*allowed.first()?, *allowed.last()?);
     if allowed.len() <= 3 {
         return Some(format!("{name} must be {}", one_of(allowed.iter().copied())));

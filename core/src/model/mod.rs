@@ -2,8 +2,10 @@
 
 pub(crate) mod check;
 mod convert;
+mod defaults;
 mod demands;
 mod gradient;
+mod losses;
 pub mod plan;
 pub mod profile;
 mod quantize;
@@ -15,7 +17,7 @@ mod stream;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub use check::{Check, CheckedRun, Difference};
+pub use check::{Check, CheckedRun, Difference, Verdict};
 pub use convert::{ConvertOptions, Converted, ImageLayout};
 pub use plan::Device;
 pub use report::{Diagnostic, Report, Severity, Unknown, ValueInfo};
@@ -78,6 +80,7 @@ pub struct Model {
     /// The layout that a conversion gave its images.
     layout: Option<ImageLayout>,
     pins: BTreeMap<String, Device>,
+    conversion_warnings: Vec<String>,
 }
 
 impl Model {
@@ -112,7 +115,8 @@ impl Model {
 
     fn new(name: String, source: Arc<Source>, request: Request) -> Result<Self> {
         let lowered = lower(&source, formats::dialect_of(&source), &request).map_err(|error| error.within(&name))?;
-        Ok(Self { name, source, request, lowered: Arc::new(lowered), layout: None, pins: BTreeMap::new() })
+        let lowered = Arc::new(lowered);
+        Ok(Self { name, source, request, lowered, layout: None, pins: BTreeMap::new(), conversion_warnings: vec![] })
     }
 
     /// The name of the model's file or folder.

@@ -35,10 +35,15 @@ impl Model {
         let (inputs, mut runner, start) = (self.sample_inputs()?.remove(0), self.runner(gpu.clone()), clock());
         let mut placement = runner.run(&inputs, &|_| {}).await?.placement;
         let (first_ms, deadline, mut times) = (clock() - start, clock() + PATIENCE_MS, vec![]);
+        let mut first_failure = None;
         while times.len() < *RUNS.start() || (times.len() < *RUNS.end() && clock() < deadline) {
+            first_failure = first_failure.or(placement.gpu_failure);
             let before = clock();
             placement = runner.run(&inputs, &|_| {}).await?.placement;
             times.push(clock() - before);
+        }
+        if let (Some(failure), None) = (first_failure, &placement.gpu_failure) {
+            placement.warnings.push(format!("some of these runs were on the CPU, since {failure}"));
         }
         times.sort_by(f64::total_cmp);
         let (before, profile) = (clock(), runner.profile(&inputs, clock.clone()).await?);

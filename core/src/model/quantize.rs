@@ -7,20 +7,17 @@ use super::check::Pair;
 use super::plan::in_scope;
 use super::sample::random_inputs;
 use super::{ConvertOptions, ImageLayout, Model};
-use crate::Result;
 use crate::exec::Accelerator;
 use crate::files::Files;
 use crate::formats::{onnx, tflite};
-use crate::ir::{Graph, Tensor};
-use crate::passes::images;
+use crate::ir::{Constant, Graph, Tensor};
+use crate::passes::{images, widen};
 use crate::quantize::samples::{self, CHECKSUM, Inputs, Preview, Sample, Samples};
-use crate::quantize::{Cause, Images, MOST_SAMPLES, Mode, Noise, Quantized, Recipe, Work};
+use crate::quantize::{Cause, Images, MOST_SAMPLES, Mode, Noise, Quantized, Recipe, Work, causes_of_outputs};
 use crate::source::{Format, ValueId};
+use crate::{Result, limits};
 
 const PREVIEWS: usize = 6;
-/// In decibels.
-const LEAST_USEFUL: f64 = 10.0;
-const NOISE: &str = "An output is largely noise. Keep layers in float, ask for a least ratio, or use the dynamic mode.";
 const RANDOM: &str =
     "The ranges come from random inputs. They do for timing the model, but real inputs will fare worse.";
 
@@ -63,7 +60,10 @@ impl Model {
             let opset = *options.opset.get_or_insert(onnx::WIDE_OPSET);
             ensure!(opset >= onnx::WIDE_OPSET, "16-bit activations need opset {} or later", onnx::WIDE_OPSET);
         }
-        let (lowered, graph) = self.prepared(&options, pipeline)?;
+        let (lowered, original) = self.prepared(&options, pipeline)?;
+        // ONNX has ops on 16-bit floats, so such a model's weights are already as that mode would leave them.
+        let widens = (options.to, recipe.mode) != (Format::Onnx, Mode::Float16) && widen::has_halves(&original);
+        let graph = if widens { widen::wholly(&original)? } else { original.clone() };
         // Raising the floats finds what is in the way before any sample runs.
         let graph = match options.to {
             Format::Tflite => tflite::raise(&graph, &options.pipeline()).and(tflite::legalized(&graph, pipeline))?,
@@ -73,19 +73,29 @@ impl Model {
             }
             _ => unsupported!("quantized models are written as TFLite or ONNX"),
         };
+        self.refuse_past_the_limit(&graph, recipe.mode)?;
         let samples = |layout| self.samples(&lowered.graph, recipe, data, layout);
         let fusions = self.fusions(&graph);
         let (own, kept) = (samples(options.layout)?, self.kept_layers(&recipe.keep_float, &fusions)?);
         let (weights, progress) = (self.checksum()?, &|share: f32| progress(0.9 * share));
         let work = Work { graph: &graph, to: options.to, recipe, kept, weights, samples: own.as_ref(), progress };
         let (quantized, mut report, recipe) = work.run(accelerator.as_deref()).await?;
+        let quantized = if widens { widen::with_ports_of(&original, &quantized)? } else { quantized };
         let suffix = format!("{:?}", recipe.mode).to_lowercase();
         let converted = self.written(quantized, &lowered, &options, pipeline, Some(&suffix), &|_| {})?;
 
-        if let Some(samples) = if options.layout.is_some() { samples(None)? } else { own } {
-            report.outputs = self.ratios(&converted.model, &samples, accelerator).await?;
-            let is_noise = report.outputs.values().any(|&own| own < LEAST_USEFUL);
-            report.causes.extend(is_noise.then(|| Cause::new("noise", None, NOISE)));
+        let samples = if options.layout.is_some() { samples(None)? } else { own };
+        let notes = samples.iter().flat_map(|samples| &samples.notes);
+        report.causes.extend(notes.map(|note| Cause::new("data", None, note)));
+        // With nothing quantized, a ratio would only tell of the conversion.
+        if let Some(samples) = samples.filter(|_| !report.layers.is_empty()) {
+            let noise = self.noise(&converted.model, &samples, accelerator).await?;
+            let simulated = std::mem::take(&mut report.outputs);
+            for (name, noise) in noise.iter().filter(|(_, noise)| !noise.is_silent()) {
+                let ratio = noise.decibels().min(simulated.get(name).copied().unwrap_or(f64::INFINITY));
+                report.outputs.insert(name.clone(), ratio);
+            }
+            report.causes.extend(causes_of_outputs(&noise, &report.outputs));
             report.causes.extend(data.is_none().then(|| Cause::new("random", None, RANDOM)));
         }
         let ops: BTreeMap<_, _> = self.source.graph.all_nodes().map(|node| (&node.name, node.shown_op())).collect();
@@ -114,7 +124,7 @@ impl Model {
             Ok(Sample { name, inputs: inputs.into_iter().zip(shared.given_inputs()).map(turn).collect::<Result<_>>()? })
         };
         match (data, recipe.random_samples) {
-            (Some(files), _) => Samples::open(files, inputs_of(graph), &recipe.images, turned).map(Some),
+            (Some(files), _) => Samples::read(files, inputs_of(graph), recipe, turned).map(Some),
             (None, 0) => Ok(None),
             (None, count) => {
                 let sized = Rc::new(self.sample_graphs()?.remove(0));
@@ -156,10 +166,27 @@ impl Model {
         Ok(kept)
     }
 
+    fn source_weights(&self) -> impl Iterator<Item = &Constant> {
+        let constants = self.source.graph.values.iter().filter_map(|value| value.constant.as_ref());
+        constants.chain(self.source.variables.iter().filter_map(|variable| variable.initial.as_ref()))
+    }
+
+    /// Refuses a result that must be too large, before any weight is read.
+    fn refuse_past_the_limit(&self, graph: &Graph, mode: Mode) -> Result<()> {
+        let elements = |constants: &mut dyn Iterator<Item = &Constant>| {
+            constants.filter(|constant| constant.dtype().is_float()).map(Constant::count).fold(0, u64::saturating_add)
+        };
+        let mut used = graph.live_nodes().into_iter().filter_map(|node| graph.constant(*node.results.first()?));
+        // The graph may hold a tied weight twice, and the source may hold weights that are not used.
+        let count = elements(&mut used).min(elements(&mut self.source_weights()));
+        let bytes = count.saturating_mul(if mode == Mode::Float16 { 2 } else { 1 });
+        ensure!(bytes <= limits::BYTES as u64, "its weights would take {bytes} bytes, past the limit of 2 GiB");
+        Ok(())
+    }
+
     fn checksum(&self) -> Result<u32> {
-        let (values, mut digest) = (self.source.graph.values.iter(), CHECKSUM.digest());
-        let weights = values.filter_map(|value| value.constant.as_ref());
-        for constant in weights.chain(self.source.variables.iter().filter_map(|own| own.initial.as_ref())) {
+        let mut digest = CHECKSUM.digest();
+        for constant in self.source_weights() {
             if constant.dtype().is_numeric() {
                 digest.update(constant.tensor()?.bytes());
             }
@@ -167,21 +194,22 @@ impl Model {
         Ok(digest.finalize())
     }
 
-    /// Each output's signal-to-noise ratio in `other`.
-    async fn ratios(
+    /// Each output's noise in `other`.
+    async fn noise(
         &self,
         other: &Model,
         samples: &Samples,
         accelerator: Option<Rc<dyn Accelerator>>,
-    ) -> Result<BTreeMap<String, f64>> {
-        let (mut pair, mut noise) = (Pair::new(self, other, accelerator), BTreeMap::<String, Noise>::new());
+    ) -> Result<BTreeMap<String, Noise>> {
+        let mut pair = Pair::new(self, other, accelerator);
+        let mut noise = BTreeMap::<String, Noise>::new();
         for sample in samples.some(MOST_SAMPLES) {
             let names = self.lowered.graph.given_inputs().iter().map(|port| port.name.clone());
             for (name, exact, rough) in pair.run(&names.zip(sample?.inputs).collect::<Vec<_>>(), &|_| {}).await? {
                 noise.entry(name).or_default().add(&exact, &rough);
             }
         }
-        Ok(noise.into_iter().map(|(name, own)| (name, own.decibels())).collect())
+        Ok(noise)
     }
 }
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Model;
 use crate::ir::{Dim, list};
-use crate::lower::Inferred;
+use crate::lower::{Inferred, Warning};
 use crate::source::{Format, Port, Size, Stored, ValueId};
 
 /// A model's interface, the type of every value in it, and what is wrong with it.
@@ -15,6 +15,9 @@ use crate::source::{Format, Port, Size, Stored, ValueId};
 pub struct Report {
     pub format: Format,
     pub inputs: Vec<ValueInfo>,
+    /// The inputs that a run may be given, and that otherwise have the value that the file holds.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub optional_inputs: Vec<ValueInfo>,
     pub outputs: Vec<ValueInfo>,
     /// The variables that runs write to.
     #[serde(default)]
@@ -100,7 +103,8 @@ impl ValueInfo {
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Severity {
-    /// The model may be fine: Tensorlathe cannot handle the node, or the file's notes on it are wrong.
+    /// The model may be fine: Tensorlathe cannot handle the node or assumes something of it, or the file's notes on it
+    /// are wrong.
     Warning,
     /// The node cannot work as the file has it.
     Error,
@@ -145,6 +149,7 @@ impl Model {
         Report {
             format: self.format(),
             inputs: self.inputs(),
+            optional_inputs: self.optional_inputs(),
             outputs: self.ports(&self.lowered.outputs),
             state: self.state(),
             values: vec![],
@@ -161,6 +166,11 @@ impl Model {
     pub fn state(&self) -> Vec<ValueInfo> {
         let graph = &self.lowered.graph;
         graph.state_inputs().iter().map(|port| ValueInfo::new(&port.name, graph.ty(port.value).into())).collect()
+    }
+
+    fn optional_inputs(&self) -> Vec<ValueInfo> {
+        let defaults = self.lowered.frozen_defaults.iter().map(|&at| &self.source.defaults[at]);
+        defaults.map(|default| ValueInfo::new(&default.port.name, default.declared.clone())).collect()
     }
 
     pub(crate) fn ports(&self, ports: &[Port]) -> Vec<ValueInfo> {
@@ -185,6 +195,11 @@ impl Model {
                 },
             ));
         }
+        let warning = |node: &str, message| Diagnostic { severity: Severity::Warning, node: node.into(), message };
+        all.extend(self.source.warnings.iter().map(|text| (None, warning(&self.name, text.clone()))));
+        for Warning { node, name, op, text, .. } in &self.lowered.warnings {
+            all.push((Some(*node), warning(name, format!("{op}: {text}"))));
+        }
         let graph = &self.source.graph;
         // With an input's shape replaced, the stored shapes are for another model.
         for (at, node) in graph.nodes.iter().enumerate().filter(|_| self.request.shapes.is_empty()) {
@@ -200,7 +215,7 @@ impl Model {
                         list(stored),
                         list(&inferred)
                     );
-                    all.push((Some(at), Diagnostic { severity: Severity::Warning, node: node.name.clone(), message }));
+                    all.push((Some(at), warning(&node.name, message)));
                 }
             }
         }

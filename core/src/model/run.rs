@@ -10,6 +10,9 @@ use crate::lower::Written;
 use crate::source::Size;
 use crate::{Result, passes};
 
+/// An accelerator that fails this many runs in a row is given up. A browser bars a site that keeps losing its GPU.
+const MOST_FAILURES: usize = 2;
+
 /// The result of one run.
 #[non_exhaustive]
 pub struct Run {
@@ -31,8 +34,9 @@ pub struct Runner {
     /// What runs have left in the variables, by name.
     state: HashMap<String, Tensor>,
     written: Written,
-    /// How the accelerator failed, if it has been given up.
+    /// How the accelerator failed, if the CPU has taken over.
     failure: Option<String>,
+    failures_in_a_row: usize,
 }
 
 impl Model {
@@ -47,6 +51,7 @@ impl Model {
             state: HashMap::new(),
             written: self.lowered.written.clone(),
             failure: None,
+            failures_in_a_row: 0,
         }
     }
 
@@ -58,16 +63,32 @@ impl Model {
 impl Runner {
     /// Runs the model on named inputs. `progress` hears of the share of ops started.
     ///
-    /// If the accelerator fails, this run and all later ones are done on the CPU, and their placement says why.
+    /// If the accelerator fails, this run is done on the CPU, and its placement says why. The next run opens the
+    /// accelerator again. After two failures in a row, all runs are done on the CPU.
     pub async fn run(&mut self, inputs: &[(String, Tensor)], progress: &dyn Fn(f32)) -> Result<Run> {
-        let name = self.model.name.clone();
-        let mut run = self.run_named(inputs, progress).await;
-        if let Some(error) = run.as_ref().err().filter(|error| error.is_of_the_device) {
-            (self.failure, self.accelerator, self.prepared) = (Some(error.to_string()), None, None);
-            run = self.run_named(inputs, progress).await;
+        let run = match self.run_named(inputs, progress).await {
+            Err(failure) if failure.is_of_the_device => self.take_over(failure.to_string(), inputs, progress).await,
+            run => {
+                self.failures_in_a_row = 0;
+                run
+            }
+        };
+        run.map_err(|error| error.within(format!("cannot run {}", self.model.name)))
+    }
+
+    /// Does on the CPU a run that the accelerator has failed.
+    async fn take_over(&mut self, failure: String, inputs: &[(String, Tensor)], progress: &dyn Fn(f32)) -> Result<Run> {
+        let accelerator = self.accelerator.take();
+        self.failure = Some(failure);
+        self.failures_in_a_row += 1;
+        self.prepared = None;
+        let run = self.run_named(inputs, progress).await;
+        if self.failures_in_a_row < MOST_FAILURES {
+            self.accelerator = accelerator;
+            self.failure = None;
+            self.prepared = None;
         }
-        run.iter_mut().for_each(|run| run.placement.gpu_failure = self.failure.clone());
-        run.map_err(|error| error.within(format!("cannot run {name}")))
+        run
     }
 
     /// Runs the model on inputs of the shapes of the last run, and gives each node's time. A GPU that has no
@@ -104,16 +125,20 @@ impl Runner {
     }
 
     async fn run_named(&mut self, inputs: &[(String, Tensor)], progress: &dyn Fn(f32)) -> Result<Run> {
+        if let Some(model) = self.model.taking(inputs)? {
+            self.model = model;
+            self.prepared = None;
+        }
         let expected = self.model.inputs();
         let names = || list(&expected.iter().map(|port| &port.name).collect::<Vec<_>>());
-        if let Some((name, _)) = inputs.iter().find(|(name, _)| !expected.iter().any(|port| port.name == *name)) {
+        let expected_names: std::collections::HashSet<&String> = expected.iter().map(|port| &port.name).collect();
+        let given: HashMap<&String, &Tensor> = inputs.iter().rev().map(|(name, tensor)| (name, tensor)).collect();
+        if let Some((name, _)) = inputs.iter().find(|(name, _)| !expected_names.contains(name)) {
             bail!("it has no input \"{name}\"; its inputs are {}", names());
         }
         let (mut ordered, mut shapes, mut is_tied) = (Vec::new(), Vec::new(), self.as_written || self.checks_sizes);
         for port in &expected {
-            let Some((_, tensor)) = inputs.iter().find(|(name, _)| *name == port.name) else {
-                bail!("the input \"{}\" is missing", port.name)
-            };
+            let Some(&tensor) = given.get(&port.name) else { bail!("the input \"{}\" is missing", port.name) };
             let shape: Vec<Size> = tensor.shape().iter().map(|&size| Size::Fixed(size as u64)).collect();
             let fits = |own: &Vec<Size>| {
                 own.len() == shape.len() && own.iter().zip(&shape).all(|(a, b)| a == b || !matches!(a, Size::Fixed(_)))
@@ -125,11 +150,12 @@ impl Runner {
                 port.type_text(),
                 tensor.ty()
             );
-            // Free sizes are taken to be at least 1, so an empty input needs a graph of its own.
+            // An empty input gets a graph of its own, lowered at its sizes.
             is_tied |= tensor.count() == 0;
             ordered.push(tensor.clone());
             shapes.push((port.name.clone(), shape));
         }
+        is_tied |= self.model.lowered.assumes_sizes();
         // Some graphs only lower once their sizes are known.
         if !is_tied && !self.model.lowered.problems.iter().any(|problem| problem.blocks) {
             shapes.clear();
@@ -144,6 +170,7 @@ impl Runner {
             ordered.push(self.state.get(&state.name).cloned().map_or_else(|| state.initial.tensor(), Ok)?);
         }
         let (mut outputs, mut placement) = session.run(&ordered, self.accelerator.as_deref(), progress).await?;
+        placement.gpu_failure = self.failure.clone();
         if !placement.left_to_cpu.is_empty() {
             let nodes = self.model.source.graph.all_nodes().filter(|node| placement.left_to_cpu.contains(&node.name));
             placement.left_to_cpu = nodes.map(|node| node.shown_op().to_string()).collect();

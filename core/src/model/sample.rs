@@ -1,7 +1,8 @@
 //! Seeded inputs, at sizes that the model can run at.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
+use super::demands::Sizer;
 use super::{Model, Shapes};
 use crate::Result;
 use crate::ir::{DType, Dim, Graph, Tensor, ValueId, element_count};
@@ -23,14 +24,18 @@ impl Model {
         sets.map_err(|error| error.within(format!("cannot run {}", self.name)))
     }
 
-    /// The graph at one or two sizes.
+    /// The graph at one or two sizes that meet its demands.
     pub(crate) fn sample_graphs(&self) -> Result<Vec<Graph>> {
         let (mut tried, mut sets, mut first_error) = (Vec::<Shapes>::new(), Vec::new(), None);
+        let sizer = Sizer::new(&self.lowered.graph);
         for batch in [1, 2, 1] {
             let skipped = if batch == 2 { sets.len() } else { 0 };
             for &(size, growth) in &SIZES[skipped..] {
-                let shapes = self.shapes_at(batch, size, growth);
-                if sets.len() == 2 || tried.contains(&shapes) {
+                if sets.len() == 2 {
+                    break;
+                }
+                let shapes = self.shapes_at(&sizer, batch, size, growth);
+                if tried.contains(&shapes) {
                     continue;
                 }
                 tried.push(shapes.clone());
@@ -53,14 +58,26 @@ impl Model {
         }
     }
 
-    fn shapes_at(&self, batch: u64, size: u64, growth: u64) -> Shapes {
-        let (mut chosen, mut shapes) = (HashMap::new(), Vec::new());
+    fn shapes_at(&self, sizer: &Sizer, batch: u64, size: u64, growth: u64) -> Shapes {
+        let graph = &self.lowered.graph;
+        let mut by_label = HashMap::new();
+        let mut by_symbol = BTreeMap::new();
+        let mut shapes = Vec::new();
         for port in self.inputs() {
             let Some(mut shape) = port.shape else { continue };
+            let input = graph.inputs.iter().find(|input| input.name == port.name);
             let mut further = (0..).map(|count| size + count * growth);
-            for (axis, own) in shape.iter_mut().enumerate().filter(|(_, own)| !matches!(own, Size::Fixed(_))) {
+            for (axis, free) in shape.iter_mut().enumerate().filter(|(_, free)| !matches!(free, Size::Fixed(_))) {
                 let next = if axis == 0 { Some(batch) } else { further.next() };
-                *own = Size::Fixed(*chosen.entry(own.to_string()).or_insert(next.unwrap_or(size)));
+                let chosen = by_label.entry(free.to_string()).or_insert(next.unwrap_or(size) as i64);
+                if let Some(symbol) = input.and_then(|input| graph.ty(input.value).dims.get(axis)?.symbol()) {
+                    if !by_symbol.contains_key(symbol) {
+                        let nearest = sizer.nearest(symbol, *chosen, &by_symbol);
+                        by_symbol.insert(symbol.clone(), nearest);
+                    }
+                    *chosen = by_symbol[symbol];
+                }
+                *free = Size::Fixed(*chosen as u64);
             }
             shapes.push((port.name, shape));
         }
@@ -79,22 +96,89 @@ fn has_no_new_empties(model: &Model, graph: &Graph) -> bool {
 }
 
 pub(crate) fn random_inputs(graph: &Graph, rng: &mut fastrand::Rng) -> Result<Vec<(String, Tensor)>> {
+    drawn_inputs(graph, &vec![Spread::Plain; graph.given_inputs().len()], rng)
+}
+
+/// Inputs for a graph of fixed sizes, with a spread for each.
+pub(super) fn drawn_inputs(
+    graph: &Graph,
+    spreads: &[Spread],
+    rng: &mut fastrand::Rng,
+) -> Result<Vec<(String, Tensor)>> {
     let bounds = index_bounds(graph);
     let mut inputs = Vec::new();
-    for port in graph.given_inputs() {
+    for (port, &spread) in graph.given_inputs().iter().zip(spreads) {
         let ty = graph.ty(port.value);
         let shape = ty.shape().unwrap_or_default();
         let count =
             element_count(ty.dtype, &shape).map_err(|error| error.within(format!("input \"{}\"", port.name)))?;
-        let values = (0..count).map(|_| match bounds.get(&port.value) {
-            Some(&bound) => rng.i64(0..bound.max(1)) as f64,
-            None if ty.dtype.is_float() => rng.f32().into(),
-            None if matches!(ty.dtype, DType::U8 | DType::I8) => rng.u8(..).into(),
-            None => u8::from(rng.u8(..4) > 0).into(),
+        let texture = Texture { shape: &shape, seed: rng.get_seed() };
+        let values = (0..count).map(|position| match (bounds.get(&port.value), spread) {
+            (Some(&bound), Spread::Exactly(index)) => index.clamp(0.0, (bound.max(1) - 1) as f64),
+            (Some(&bound), _) => rng.i64(0..bound.max(1)) as f64,
+            (None, _) => spread.draw(ty.dtype, rng, &|| texture.at(position)),
         });
         inputs.push((port.name.clone(), Tensor::from_floats(ty.dtype, &shape, values)?));
     }
     Ok(inputs)
+}
+
+/// How an input's values are drawn. Integers that index a table stay within it, whatever the spread.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Spread {
+    /// Floats in [0, 1), any byte, and 0 or 1 for other integers.
+    Plain,
+    /// A texture between two bounds, most of it near their middle.
+    Between(f64, f64),
+    /// Both signs, and every magnitude from 0.1 to 200.
+    Wide,
+    Exactly(f64),
+}
+
+impl Spread {
+    fn draw(self, dtype: DType, rng: &mut fastrand::Rng, texture: &dyn Fn() -> f64) -> f64 {
+        let is_byte = matches!(dtype, DType::U8 | DType::I8);
+        let value = match self {
+            Self::Plain if dtype.is_float() => return rng.f32().into(),
+            Self::Plain if is_byte => return rng.u8(..).into(),
+            Self::Plain => return u8::from(rng.u8(..4) > 0).into(),
+            Self::Exactly(value) => value,
+            _ if dtype == DType::Bool => return u8::from(rng.bool()).into(),
+            // Bytes are most often quantized values, which fill their type's range.
+            _ if is_byte => dtype.range().0 + (512.0 * texture() - 128.0).clamp(0.0, 255.0),
+            Self::Between(low, high) => low + (high - low) * (0.25 * rng.f64() + 0.75 * texture()),
+            Self::Wide => (if rng.bool() { 0.1 } else { -0.1 }) * 2000f64.powf(rng.f64()),
+        };
+        match dtype.is_integer() {
+            true if dtype.range().0 == 0.0 => value.round().abs(),
+            true => value.round(),
+            false => value,
+        }
+    }
+}
+
+/// Patches of two sizes along each long axis. Trained layers respond to edges and flat areas as they do not to noise.
+struct Texture<'a> {
+    shape: &'a [usize],
+    seed: u64,
+}
+
+impl Texture<'_> {
+    /// A number in [0, 1).
+    fn at(&self, position: usize) -> f64 {
+        (self.patch(position, 3) + self.patch(position, 13)) / 2.0
+    }
+
+    fn patch(&self, mut position: usize, width: usize) -> f64 {
+        let mut patch = self.seed ^ width as u64;
+        for &length in self.shape.iter().rev() {
+            let coordinate = position % length;
+            position /= length;
+            let cell = if length > width { coordinate / width } else { coordinate };
+            patch = fastrand::Rng::with_seed(patch ^ cell as u64).u64(..);
+        }
+        fastrand::Rng::with_seed(patch).f64()
+    }
 }
 
 /// For each value that is used as indices, the length of the shortest axis that it indexes.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{ConvertOptions, Model};
 use crate::Result;
 use crate::files::{Blob, Files};
-use crate::passes::Change;
+use crate::passes::{Change, Pipeline};
 use crate::source::Format;
 
 /// Takes the next bytes of the file of this name.
@@ -23,8 +23,8 @@ impl Model {
         sink: Sink,
         progress: &dyn Fn(f32),
     ) -> Result<(Model, Vec<Change>)> {
-        let (pipeline, name) =
-            (&options.pipeline(), name.map_or_else(|| self.result_name(options, None), String::from));
+        let pipeline = &Pipeline { keeps_defaults: true, ..options.pipeline() };
+        let name = name.map_or_else(|| self.result_name(options, None), String::from);
         let mut write = || {
             let (lowered, graph) = self.prepared(options, pipeline)?;
             let names = [name.clone(), format!("{name}.data")];
@@ -33,14 +33,14 @@ impl Model {
                 && (only.fits_in_memory() || options.to != Format::Tflite)
             {
                 let bytes = self.finished(only, options, progress)?;
-                let model = self.read_back(graph, options, &Files::from_bytes(&name, bytes.clone()))?;
+                let model = self.read_back(graph, options, pipeline, &Files::from_bytes(&name, bytes.clone()))?;
                 return sink(&name, &bytes).map(|()| model);
             }
             let (drafts, mut files): (Vec<_>, _) = (drafts.into_iter().map(Arc::new).collect(), Files::default());
             files.add(&name, drafts[0].clone());
             let data = drafts.get(1).cloned();
             files.find_side_files(move |_| Some(data.clone()? as Arc<dyn Blob>));
-            let model = self.read_back(graph, options, &files)?;
+            let model = self.read_back(graph, options, pipeline, &files)?;
             for (at, (name, draft)) in names.iter().zip(&drafts).enumerate() {
                 draft
                     .stream(&mut |bytes| sink(name, bytes), if at + 1 == drafts.len() { progress } else { &|_| {} })?;

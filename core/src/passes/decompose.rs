@@ -7,8 +7,8 @@ use crate::build::Builder;
 use crate::exec::pad_sources;
 use crate::ir::{DType, Dim, Tensor, Type, ValueId, element_count};
 use crate::prim::{
-    Conv, ConvTranspose, Coordinates, Interpolation, Layout, Pad, PadMode, Pool, Pooling, Prim, Resize, ResizeAxis,
-    Rounding, Unary, Window,
+    Binary, Conv, ConvTranspose, Coordinates, Interpolation, Layout, Pad, PadMode, Pool, Pooling, Prim, Resize,
+    ResizeAxis, Rounding, Unary, Window,
 };
 
 /// Abramowitz and Stegun's formula 7.1.26, whose error is below 1.5e-7. Near zero, where that would be a large
@@ -33,11 +33,11 @@ pub fn gelu(b: &Builder, x: ValueId, with_tanh: bool) -> Result<ValueId> {
     } else {
         b.unary(Unary::Erf, b.div(x, std::f64::consts::SQRT_2)?)?
     };
-    b.mul(b.mul(x, b.add(gate, 1.0)?)?, 0.5)
+    b.mul(x, b.mul(b.add(gate, 1.0)?, 0.5)?)
 }
 
 pub fn hard_swish(b: &Builder, x: ValueId) -> Result<ValueId> {
-    b.div(b.mul(x, b.unary(Unary::Relu6, b.add(x, 3.0)?)?)?, 6.0)
+    b.mul(x, b.div(b.unary(Unary::Relu6, b.add(x, 3.0)?)?, 6.0)?)
 }
 
 pub fn layer_norm(b: &Builder, operands: &[ValueId], epsilon: f32) -> Result<ValueId> {
@@ -80,6 +80,13 @@ pub fn pad_by_copying(b: &Builder, op: &Pad, mut x: ValueId) -> Result<ValueId> 
             let total = element_count(DType::I64, &[(before + length + after) as usize])?;
             let rows = pad_sources(op.mode, before as usize, length as usize, total).into_iter().flatten();
             x = b.gather(x, b.constant(Tensor::new(&[total], rows.map(|row| row as i32).collect())?), axis, 0)?;
+            continue;
+        }
+        if op.mode == PadMode::Wrap && !(length.at_least(before) && length.at_least(after)) {
+            // The padding may go round more than once.
+            let size = |size: Dim| b.sizes(DType::I32, &[], vec![size]);
+            let positions = b.sub(b.iota(DType::I32, before + &length + after)?, size(before.clone())?)?;
+            x = b.gather(x, b.binary(Binary::FloorMod, positions, size(length.greatest(1))?)?, axis, 0)?;
             continue;
         }
         let mut margin = |size: &Dim, is_start: bool| {
@@ -147,16 +154,22 @@ pub fn pool_after_pad(b: &Builder, pool: &Pool, x: ValueId, result: &[Dim]) -> R
 
 /// An uncropped transposed convolution, then the crop, then the bias.
 pub fn conv_transpose_then_crop(b: &Builder, op: &ConvTranspose, operands: &[ValueId]) -> Result<ValueId> {
+    let sizes = ConvTranspose::full_sizes(&op.window, &space_of(b, &op.window, operands[0]));
+    let uncropped = ConvTranspose { crop: vec![Dim::ZERO; sizes.len()], sizes, ..op.clone() };
+    cropped_and_biased(b, op, b.emit(uncropped, &operands[..2])?, operands.get(2).copied())
+}
+
+/// The result of `op`, from its uncropped sums. Where the result reaches past those, it has only the bias.
+pub fn cropped_and_biased(b: &Builder, op: &ConvTranspose, sums: ValueId, bias: Option<ValueId>) -> Result<ValueId> {
     let layout = op.window.layout;
-    let full = ConvTranspose::full_sizes(&op.window, &space_of(b, &op.window, operands[0]));
-    let whole = ConvTranspose { crop: vec![Dim::ZERO; full.len()], sizes: full.clone(), ..op.clone() };
+    let full = space_of(b, &op.window, sums);
     let missing = (0..full.len()).map(|axis| (Dim::ZERO, (&op.crop[axis] + &op.sizes[axis] - &full[axis]).greatest(0)));
-    let mut x = pad_space(b, layout, b.emit(whole, &operands[..2])?, missing.collect(), 0.0)?;
+    let mut x = pad_space(b, layout, sums, missing.collect(), 0.0)?;
     let rank = b.rank(x);
     for (at, axis) in layout.spatial_axes(rank).enumerate() {
         x = b.narrow(x, axis, &op.crop[at], &op.sizes[at])?;
     }
-    operands.get(2).map_or(Ok(x), |&bias| b.add(x, b.lay_along(bias, layout.channel_axis(rank), rank)?))
+    bias.map_or(Ok(x), |bias| b.add(x, b.lay_along(bias, layout.channel_axis(rank), rank)?))
 }
 
 /// Resizing as gathers of rows and their weighted sums.

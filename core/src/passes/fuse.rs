@@ -1,10 +1,19 @@
 //! Fuses padding before a convolution, and per-channel arithmetic and activations after a convolution or matmul.
 //! Batch normalisation is lowered to such arithmetic, so it fuses here too.
 
-use super::{Rewriter, rewrite};
+use std::ops::Range;
+
+use super::{Rewriter, rewrite, trained};
 use crate::Result;
 use crate::ir::{Dim, Graph, ValueId};
 use crate::prim::{Activation, Binary, Conv, PadMode, Padding, Prim};
+
+/// A larger bias is there to cancel a sum of its size, or to round it. Rounding it anew would show in the result.
+pub const LARGEST_BIAS: f64 = 256.0;
+/// With such a factor, large weights are not computed only to look at their range.
+const ORDINARY_FACTORS: Range<f64> = 1e-6..1e6;
+/// These are far from where `float32` overflows or loses digits.
+const ORDINARY_WEIGHTS: Range<f64> = 1e-25..1e25;
 
 pub fn run(graph: &Graph) -> Result<Graph> {
     rewrite(graph, |r, node, operands| match (&node.op, operands) {
@@ -64,27 +73,54 @@ fn per_channel(r: &Rewriter, op: Binary, x: ValueId, constant: ValueId) -> Resul
         return Ok(None);
     }
     let vector = r.reshape(constant, vec![Dim::from(values.shape()[axis])])?;
-    match (op, operands.get(2)) {
-        (Binary::Mul | Binary::Div, _) => {
-            // An infinite factor inside the sum would meet zeros there and make NaN.
-            let is_tame = |factor: &f64| factor.is_finite() && (op == Binary::Mul || *factor != 0.0);
-            let is_coded = r.as_constant(operands[1]).is_some_and(|weights| weights.coded().is_some());
-            if is_coded || !values.tensor()?.to_floats().iter().all(is_tame) {
-                return Ok(None);
-            }
-            for weights in &mut operands[1..] {
-                *weights = r.binary(op, *weights, vector)?;
-            }
-        }
-        (Binary::Add | Binary::Sub, Some(&bias)) => operands[2] = r.binary(op, bias, vector)?,
+    let bias = operands.get(2).copied();
+    match (op, bias) {
         (Binary::Add | Binary::Sub, None) => {
             let bias = r.broadcast_to(r.binary(op, 0.0, vector)?, vec![dims[axis].clone()])?;
             if r.as_constant(bias).is_none() {
                 return Ok(None);
             }
             operands.push(bias);
+            return r.emit(linear, &operands).map(Some);
         }
+        // Each new weight would be rounded to three digits or fewer, and errors that the model does not have add up.
+        _ if values.dtype().size() < 4 => return Ok(None),
+        (Binary::Mul | Binary::Div, _) => {
+            let Some(weights) = scaled_weights(r, op, operands[1], vector)? else { return Ok(None) };
+            operands[1] = weights;
+        }
+        (Binary::Add | Binary::Sub, _) => {}
         _ => return Ok(None),
     }
+    if let Some(bias) = bias {
+        operands[2] = r.binary(op, bias, vector)?;
+        if largest(r, bias)? > LARGEST_BIAS || largest(r, operands[2])? > LARGEST_BIAS {
+            return Ok(None);
+        }
+    }
     r.emit(linear, &operands).map(Some)
+}
+
+/// The weights with a factor or divisor for each channel in them, if they stay in their type's range.
+fn scaled_weights(r: &Rewriter, op: Binary, weights: ValueId, vector: ValueId) -> Result<Option<ValueId>> {
+    let Some(constant) = r.as_constant(weights) else { return Ok(None) };
+    if constant.coded().is_some() {
+        return trained::scaled_weights(r, op, weights, vector);
+    }
+    let factor = largest(r, r.binary(op, 1.0, vector)?)?;
+    // An infinite factor inside the sum would meet zeros there and make NaN.
+    if factor.is_infinite() {
+        return Ok(None);
+    }
+    let scaled = r.binary(op, weights, vector)?;
+    let is_spared = !constant.is_small() && ORDINARY_FACTORS.contains(&factor);
+    Ok((is_spared || ORDINARY_WEIGHTS.contains(&largest(r, scaled)?)).then_some(scaled))
+}
+
+/// The largest magnitude in a constant. NaN counts as infinite, and so does a value that is not constant.
+pub fn largest(r: &Rewriter, value: ValueId) -> Result<f64> {
+    let Some(constant) = r.as_constant(value) else { return Ok(f64::INFINITY) };
+    let magnitudes =
+        constant.tensor()?.to_floats().into_iter().map(|x| if x.is_nan() { f64::INFINITY } else { x.abs() });
+    Ok(magnitudes.fold(0.0, f64::max))
 }

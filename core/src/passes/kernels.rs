@@ -1,6 +1,6 @@
 //! Readies a graph for our own kernels.
 
-use super::{Found, Pipeline, Rewriter, native, rewrite, rewrite_all, spelled};
+use super::{Found, Pipeline, Rewriter, fft, lists, native, rewrite, rewrite_all, spelled};
 use crate::Result;
 use crate::exec::CpuNodes;
 use crate::ir::{Graph, Node, ValueId};
@@ -31,6 +31,12 @@ pub fn prepare(graph: &Graph, optimizes: bool, for_cpu: &CpuNodes) -> Result<Gra
     if owned.as_ref().unwrap_or(graph).nodes().iter().any(is_layer) {
         owned = Some(rewrite_all(owned.as_ref().unwrap_or(graph), recurrence)?);
     }
+    if optimizes && lists::has_loop(owned.as_ref().unwrap_or(graph)) {
+        owned = Some(lists::run(owned.as_ref().unwrap_or(graph), lists::Collecting::Stacked)?);
+    }
+    if fft::has_transform(owned.as_ref().unwrap_or(graph)) {
+        owned = Some(fft::run(owned.as_ref().unwrap_or(graph), &|_, _| false)?);
+    }
     let pipeline = Pipeline { optimizes, ..Pipeline::default() };
     let graph = pipeline.simplify(owned.as_ref().unwrap_or(graph), Layout::ChannelsLast)?;
     match optimizes && !for_cpu.is_empty() {
@@ -43,7 +49,7 @@ fn takes(r: &Rewriter, (op, operands): &Found, _: bool) -> Result<bool> {
     let width = |at: usize| r.dims(operands[at]).last().and_then(|size| size.known()).unwrap_or(0);
     Ok(match op {
         Fused::Attention { .. } => [0, 2].map(width).iter().all(|n| n % 4 == 0 && (4..=WIDEST_HEAD).contains(n)),
-        Fused::Lstm { .. } | Fused::Gru { .. } => width(1) > 0 && r.dims(operands[0]).iter().all(|n| n.at_least(1)),
+        Fused::Lstm { .. } | Fused::Gru { .. } => width(0) > 0 && width(1) > 0,
         _ => false,
     })
 }

@@ -1,5 +1,6 @@
-//! Merges pads and slices that follow each other, and drops broadcasts that an elementwise op does by itself.
+//! Merges pads, slices and quantized moves that follow each other, undoes stacking for a gather, and drops broadcasts that an elementwise op does by itself.
 
+use super::recognize::scalar;
 use super::{Rewriter, rewrite};
 use crate::Result;
 use crate::ir::{Graph, Type, ValueId};
@@ -21,10 +22,38 @@ pub fn run(graph: &Graph) -> Result<Graph> {
             let axes = outer.axes.iter().zip(&first.axes).map(joined).collect::<Option<_>>();
             Ok(axes.and_then(|axes| r.emit(Slice { axes }, &inner).ok()))
         }
+        (Prim::Reshape(_) | Prim::Transpose(_), Some((Prim::Dequantize(_), _))) => {
+            moved_on_its_grid(r, &node.op, operands[0]).map(|x| r.emit(node.op.clone(), &[x])).transpose()
+        }
+        (Prim::Gather(gather), _) => picked_part(r, gather.axis, operands, graph.ty(node.results[0])).transpose(),
         (Prim::Binary(Binary::PRelu), _) => Ok(None),
         (Prim::Binary(_) | Prim::Select(_), _) => unbroadcast(r, &node.op, operands, graph.ty(node.results[0])),
         _ => Ok(None),
     })
+}
+
+/// A gather of the only slice along an axis, or of one of the slices that were stacked along it.
+fn picked_part(r: &Rewriter, axis: usize, operands: &[ValueId], result: &Type) -> Option<Result<ValueId>> {
+    let index = scalar(r, operands[1]).filter(|&index| index >= 0.0)? as usize;
+    let uncast = match r.producer(operands[0]) {
+        Some((Prim::Cast(_), inner)) => inner[0],
+        _ => operands[0],
+    };
+    let parts = match r.producer(uncast) {
+        Some((Prim::Concat(concat), parts)) if concat.axis == axis => parts,
+        _ => vec![uncast],
+    };
+    let part = *parts.get(index).filter(|_| parts.iter().all(|&part| r.dims(part)[axis].is(1)))?;
+    Some(r.cast(part, result.dtype).and_then(|part| r.reshape(part, result.dims.clone())))
+}
+
+/// What `x` was before it was quantized, if that changed nothing and an op of the same kind as `op` gave it.
+fn moved_on_its_grid(r: &Rewriter, op: &Prim, x: ValueId) -> Option<ValueId> {
+    let grid = r.grid_under(x).filter(|grid| grid.is_single())?;
+    let (Prim::Quantize(quantize), operands) = r.producer(r.producer(x)?.1[0])? else { return None };
+    let (_, source) = r.producer(operands[0]).filter(|(first, _)| first.name() == op.name())?;
+    let is_exact = quantize.bits == grid.bits() && r.grid_of(&operands)? == grid && r.grid_under(source[0])? == grid;
+    is_exact.then_some(operands[0])
 }
 
 fn unbroadcast(r: &Rewriter, op: &Prim, given: &[ValueId], result: &Type) -> Result<Option<ValueId>> {

@@ -3,12 +3,15 @@
 //! A pass rebuilds the graph, node by node, through the [`Builder`]. So every pass also folds constants, shares
 //! common subexpressions and leaves out dead code, and a rule that declines leaves nothing half done.
 
+pub mod accumulators;
 pub mod decompose;
 mod dilate;
+pub mod fft;
 mod fuse;
 pub mod images;
 pub mod kernels;
 mod layout;
+pub mod lists;
 pub mod low_rank;
 mod merge;
 pub mod native;
@@ -19,6 +22,8 @@ pub mod quantized;
 mod recognize;
 mod recurrent;
 pub mod spelled;
+mod trained;
+pub mod widen;
 
 use std::cell::RefCell;
 use std::collections::HashMap;

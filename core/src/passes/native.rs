@@ -16,7 +16,7 @@ pub fn run(graph: &Graph, takes: Takes) -> Result<Graph> {
     let uses = graph.use_counts();
     rewrite_all(graph, |r, node, operands| {
         let found = match &node.op {
-            Prim::While(op) => {
+            Prim::While(op) if op.stacks == 0 => {
                 let is_used = |position: usize| uses[node.results[position].index()] > 0;
                 return recurrent::fuse(r, op, operands, &is_used, takes);
             }

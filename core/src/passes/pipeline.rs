@@ -38,7 +38,10 @@ pub struct Pipeline {
     pub keeps_lstm_state: bool,
     /// Whether the target has quantized types. Otherwise quantizing is spelled out, and weights are floats.
     pub keeps_quantization: bool,
+    /// Whether an input that has a default may stay an input, where the target can hold that.
+    pub keeps_defaults: bool,
     pub changes: RefCell<Vec<Change>>,
+    pub warnings: RefCell<Vec<String>>,
 }
 
 fn kind_of(op: &Prim) -> String {
@@ -93,6 +96,15 @@ impl Pipeline {
             changes.len() - 1
         });
         counts.into_iter().for_each(|(op, count)| *changes[at].ops.entry(op).or_default() += count);
+    }
+
+    /// Tells the user of something that the conversion drops, inflates or assumes. A text is told once.
+    pub fn warn(&self, text: impl Into<String>) {
+        let text = text.into();
+        let warnings = &mut *self.warnings.borrow_mut();
+        if !warnings.contains(&text) {
+            warnings.push(text);
+        }
     }
 
     /// The passes that changed something, in the order in which they first ran.

@@ -1,10 +1,10 @@
-//! Seeded random graphs of all the primitives, with free dimensions, branches and loops. Inferred shapes must equal
+//! Seeded random graphs of all the primitives, with free dimensions that may be 0, branches and loops. Inferred shapes must equal
 //! executed ones, and no pass may change a result.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 
-use super::{PASSES, run};
+use super::{PASSES, decompose, kernels, run};
 use crate::build::{Builder, clamped_range};
 use crate::exec::Session;
 use crate::ir::{DType, Dim, Graph, Port, Symbol, Tensor, Type, ValueId, verify};
@@ -14,6 +14,8 @@ use crate::{Files, Model, OpenOptions, Result};
 const GRAPHS: u64 = 400;
 /// The values of `n`, `h` and `w`.
 const SIZES: [[usize; 3]; 3] = [[1, 9, 12], [3, 6, 7], [2, 8, 8]];
+/// Each graph is also run at one of these.
+const EMPTY_SIZES: [[usize; 3]; 4] = [[0, 8, 8], [2, 0, 8], [2, 8, 0], [0, 0, 8]];
 const SYMBOLS: [&str; 3] = ["n", "h", "w"];
 const MOST_ELEMENTS: i64 = 4000;
 
@@ -127,7 +129,7 @@ impl Maker {
         let (b, dims) = (&self.b, self.b.dims(x));
         let (axis, last) = (self.below(dims.len()), &dims[dims.len() - 1..]);
         let operators = [Binary::Add, Binary::Sub, Binary::Mul, Binary::Max, Binary::Min, Binary::PRelu];
-        match self.below(11) {
+        match self.below(12) {
             0 => b.unary(self.pick(&[Unary::Relu, Unary::Relu6, Unary::Tanh, Unary::Gelu, Unary::Atan, Unary::Neg]), x),
             1 => b.binary(self.pick(&operators), x, other),
             2 => b.binary(self.pick(&operators), x, b.lay_along(self.weights(&dims[axis..=axis])?, axis, dims.len())?),
@@ -143,8 +145,46 @@ impl Maker {
             7 => b.emit(LayerNorm { epsilon: Float(0.1) }, &[x, self.weights(last)?, self.weights(last)?]),
             8 => b.matmul(x, self.pick(&[Ok(other), self.weights(&[last[0].clone(), 3.into()])])?),
             9 => b.add(x, b.float_size(&dims[axis] - 1)?),
+            10 if last[0].known().is_some_and(|length| length <= 16) => {
+                b.emit(Fourier { onesided: self.below(2) == 0 }, &[x])
+            }
             _ => b.add(x, b.mul(b.emit(Random { normal: true, dims }, &[])?, 0.0)?),
         }
+    }
+
+    /// What the passes look for.
+    fn spelled(&self, x: ValueId) -> Result<ValueId> {
+        let b = &self.b;
+        let along_rows = |kind, x| b.reduce(kind, x, &[-1], true);
+        match self.below(6) {
+            0 => decompose::gelu(b, x, self.below(2) == 0),
+            1 => decompose::hard_swish(b, x),
+            2 => {
+                let powers = b.unary(Unary::Exp, b.sub(x, along_rows(Reduction::Max, x)?)?)?;
+                b.div(powers, along_rows(Reduction::Sum, powers)?)
+            }
+            3 => b.standardize(x, &[-1], 0.1),
+            4 => {
+                let padded = |x| b.pad(x, vec![(Dim::ZERO, Dim::ONE); b.rank(x)], PadMode::Constant, None);
+                padded(padded(x)?)
+            }
+            _ => self.dilated_by_batches(x),
+        }
+    }
+
+    /// A convolution of every second column, as TensorFlow spells it.
+    fn dilated_by_batches(&self, x: ValueId) -> Result<ValueId> {
+        let (b, two) = (&self.b, Dim::from(2));
+        let [batch, height, width, channels] = &b.dims(x)[..] else { bail!("needs an image") };
+        let rows = batch * height;
+        let split = b.reshape(x, vec![rows.clone(), width / 2, two.clone(), channels.clone()])?;
+        let batched = b.reshape(b.transpose(split, &[2, 0, 1, 3])?, vec![&rows * 2, width / 2, channels.clone()])?;
+        let padding = Padding::Explicit(vec![(0, 0)]);
+        let window =
+            Window { layout: Layout::ChannelsLast, kernel: vec![2], strides: vec![1], dilations: vec![1], padding };
+        let filter = self.weights(&[two.clone(), channels.clone(), two.clone()])?;
+        let result = b.emit(Conv { window, groups: 1, activation: Activation::None }, &[batched, filter])?;
+        b.transpose(b.reshape(result, vec![two.clone(), rows, width / 2 - 1, two])?, &[1, 2, 0, 3])
     }
 
     /// Ops that a rounding error could tip decide by the input itself, which no pass changes.
@@ -175,7 +215,7 @@ impl Maker {
                 b.emit(Dequantize { bits }, &[steps, scale, zero])
             }
             _ => {
-                let count = b.cast(b.add(b.mul(b.narrow(flat, 0, 0, 1)?, 3.0)?, 1.0)?, DType::I32)?;
+                let count = b.cast(b.mul(b.add(b.narrow(flat, 0, 0, 1)?, 1.0)?, 2.0)?, DType::I32)?;
                 b.broadcast_to(x, [b.read_sizes(count)?, b.dims(x)].concat())
             }
         }
@@ -200,11 +240,12 @@ impl Maker {
 
     fn step(&self, values: &[ValueId], x: ValueId, depth: usize) -> Result<ValueId> {
         let other = self.pick(values);
-        let result = match self.below(if depth < 2 { 12 } else { 10 }) {
+        let result = match self.below(if depth < 2 { 13 } else { 11 }) {
             0..2 => self.layer(x),
             2..5 => self.movement(x, other),
             5..9 => self.arithmetic(x, other),
             9 => self.search(x, values[0]),
+            10 => self.spelled(x),
             _ => self.control(values, x, depth),
         }?;
         let count = Dim::product(&self.b.dims(result));
@@ -233,9 +274,9 @@ fn random_graph(seed: u64) -> Graph {
     maker.b.finish(outputs)
 }
 
-fn execute(graph: &Graph, input: &Tensor) -> Result<Vec<Tensor>> {
+fn execute(graph: &Graph, input: &Tensor, optimizes: bool) -> Result<Vec<Tensor>> {
     let mut session =
-        Session::new(graph, &Default::default(), &|graph| super::kernels::prepare(graph, false, &Default::default()))?;
+        Session::new(graph, &Default::default(), &|graph| kernels::prepare(graph, optimizes, &Default::default()))?;
     Ok(pollster::block_on(session.run(std::slice::from_ref(input), None, &|_| {}))?.0)
 }
 
@@ -258,25 +299,33 @@ fn note_ops(graph: &Graph, seen: &mut BTreeSet<String>) {
 
 #[test]
 fn shapes_hold_and_passes_change_nothing() {
-    let (mut seen, mut runs) = (BTreeSet::new(), 0);
+    let mut seen = BTreeSet::new();
+    let mut active_passes = BTreeSet::new();
+    let mut runs = 0;
+    let mut empty_runs = 0;
     for seed in 0..GRAPHS {
         let graph = random_graph(seed);
         assert_eq!(verify(&graph), [], "seed {seed}");
         let mut variants: Vec<(&str, Graph)> =
             PASSES.iter().map(|(name, _)| (*name, run(&graph, &[name]).unwrap())).collect();
+        let ops = |graph: &Graph| graph.live_nodes().iter().map(|node| node.op.name()).collect::<Vec<_>>();
+        let rebuilt = ops(&super::rewrite(&graph, |_, _, _| Ok(None)).unwrap());
+        active_passes.extend(variants.iter().filter(|(_, variant)| ops(variant) != rebuilt).map(|(name, _)| *name));
         variants.push(("all passes", run(&graph, &PASSES.iter().map(|(name, _)| *name).collect::<Vec<_>>()).unwrap()));
         let text = crate::formats::mlir::write(&graph, Default::default(), &Default::default()).unwrap();
         let model = Model::open(&Files::from_bytes("random.mlir", text.clone()), &OpenOptions::default()).unwrap();
-        variants.push((
-            "the text form",
-            model.lowered.complete_graph().unwrap_or_else(|error| panic!("{error}\n{text}")).clone(),
-        ));
-        for sizes @ [n, h, w] in SIZES {
+        // Reading the text may show that a graph cannot run at any size.
+        let reread = model.lowered.complete_graph();
+        variants.extend(reread.iter().map(|&graph| ("the text form", graph.clone())));
+        for sizes @ [n, h, w] in SIZES.into_iter().chain([EMPTY_SIZES[seed as usize % EMPTY_SIZES.len()]]) {
             let mut rng = fastrand::Rng::with_seed(seed);
-            let input = Tensor::new(&[n, h, w, 4], (0..n * h * w * 4).map(|_| rng.f32()).collect()).unwrap();
+            let input =
+                Tensor::new(&[n, h, w, 4], (0..n * h * w * 4).map(|_| 2.0 * rng.f32() - 1.0).collect()).unwrap();
             // A graph may demand more of its sizes than they give.
-            let Ok(expected) = execute(&graph, &input) else { continue };
+            let Ok(expected) = execute(&graph, &input, false) else { continue };
+            assert!(reread.is_ok() || sizes.contains(&0), "seed {seed} does not read back:\n{text}");
             runs += 1;
+            empty_runs += u64::from(sizes.contains(&0));
             note_ops(&graph, &mut seen);
             for (port, tensor) in graph.outputs.iter().zip(&expected) {
                 let dims = &graph.ty(port.value).dims;
@@ -288,11 +337,15 @@ fn shapes_hold_and_passes_change_nothing() {
             }
             for (name, variant) in &variants {
                 let what = format!("seed {seed} after {name} at {sizes:?}");
-                assert_same(&execute(variant, &input).expect(&what), &expected, &what);
+                assert_same(&execute(variant, &input, false).expect(&what), &expected, &what);
             }
+            let what = format!("seed {seed} with fused kernels at {sizes:?}");
+            assert_same(&execute(&graph, &input, true).expect(&what), &expected, &what);
         }
     }
     assert!(runs > 2 * GRAPHS, "only {runs} runs succeeded");
+    assert!(empty_runs > GRAPHS / 4, "only {empty_runs} runs on empty inputs succeeded");
+    assert_eq!(active_passes, PASSES.iter().map(|(name, _)| *name).collect(), "a pass never changed a graph");
     let missing: Vec<&str> =
         Prim::TEXT_NAMES.split_whitespace().chain(["prim.if", "prim.while"]).filter(|op| !seen.contains(*op)).collect();
     assert_eq!(missing, [""; 0]);

@@ -3,7 +3,7 @@
 //! A quantized op is a float op between `Dequantize` and `Quantize`, with coded constants for weights. Every other
 //! pass treats it as the float op that it is.
 
-use super::{Rewriter, decompose, rewrite, rewrite_all};
+use super::{Rewriter, decompose, rewrite, rewrite_all, trained};
 use crate::Result;
 use crate::ir::{Coded, Constant, DType, Graph, Grid, Node, ValueId};
 use crate::prim::{Dequantize, Interpolation, PadMode, Pooling, Prim, Quantize, Reduction};
@@ -163,6 +163,7 @@ fn moves(r: &Rewriter, op: &Prim, operands: &[ValueId]) -> bool {
 }
 
 /// Quantizes the ops that only move elements next to a quantized one. Layouts and decompositions add such ops.
+/// Once its input has a grid, a layer also gets room for its bias.
 pub fn spread(graph: &Graph) -> Result<Graph> {
     rewrite(graph, |r, node, operands| match &node.op {
         Prim::Quantize(op) => {
@@ -178,6 +179,7 @@ pub fn spread(graph: &Graph) -> Result<Graph> {
             }
             r.quantize(x, &grid).map(Some)
         }
+        op @ (Prim::Conv(_) | Prim::ConvTranspose(_) | Prim::MatMul(_)) => trained::with_room_for_bias(r, op, operands),
         op if moves(r, op, operands) => {
             r.grid_under(operands[0]).map(|grid| r.rounded(r.emit(op.clone(), operands)?, &grid)).transpose()
         }

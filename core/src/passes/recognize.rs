@@ -4,7 +4,7 @@ use std::f64::consts::FRAC_1_SQRT_2;
 
 use super::{Rewriter, rewrite};
 use crate::Result;
-use crate::ir::{Graph, ValueId};
+use crate::ir::{DType, Graph, ValueId};
 use crate::prim::{Binary, Float, LayerNorm, Prim, Reduction, Unary};
 
 pub fn run(graph: &Graph) -> Result<Graph> {
@@ -13,11 +13,13 @@ pub fn run(graph: &Graph) -> Result<Graph> {
         if !r.dtype(a).is_float() {
             return Ok(None);
         }
+        // Constants are matched to `float32`'s precision, and our fused kernels have no more.
+        let is_coarse = r.dtype(a) != DType::F64;
         let found = match op {
             Binary::Max | Binary::Min => return relu(r, *op, a, b),
             Binary::Pow if scalar(r, b) == Some(2.0) => return r.square(a).map(Some),
-            Binary::Mul | Binary::Div => gated(r, &Product::of(r, *op, a, b, 3)),
-            Binary::Add => return layer_norm(r, a, b),
+            Binary::Mul | Binary::Div if is_coarse => gated(r, &Product::of(r, *op, a, b, 3)),
+            Binary::Add if is_coarse => return layer_norm(r, a, b),
             _ => None,
         };
         found.map(|(op, x)| r.unary(op, x)).transpose()
@@ -42,12 +44,9 @@ pub fn binary(r: &Rewriter, value: ValueId, op: Binary) -> Option<(ValueId, Valu
     r.producer(value).filter(|(own, _)| *own == op.into()).map(|(_, operands)| (operands[0], operands[1]))
 }
 
-/// The operand beside the scalar `number`, in a commutative op.
+/// The operand beside the very scalar `number`, in a commutative op.
 pub fn beside(r: &Rewriter, (a, b): (ValueId, ValueId), number: f64) -> Option<ValueId> {
-    [(a, b), (b, a)]
-        .into_iter()
-        .find(|&(_, other)| scalar(r, other).is_some_and(|n| is_near(n, number)))
-        .map(|(x, _)| x)
+    [(a, b), (b, a)].into_iter().find(|&(_, other)| scalar(r, other) == Some(number)).map(|(x, _)| x)
 }
 
 fn relu(r: &Rewriter, op: Binary, a: ValueId, b: ValueId) -> Result<Option<ValueId>> {
@@ -80,7 +79,8 @@ impl Product {
     }
 
     fn of_value(r: &Rewriter, value: ValueId, depth: usize) -> Self {
-        if let Some(number) = scalar(r, value) {
+        // Extreme numbers that cancel each other would still overflow or underflow on the way.
+        if let Some(number) = scalar(r, value).filter(|number| (0.1..=10.0).contains(&number.abs())) {
             return Self { number, factors: vec![] };
         }
         let opened = match r.producer(value).filter(|_| depth > 0) {

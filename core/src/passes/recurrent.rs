@@ -46,12 +46,15 @@ pub fn fuse(
     takes: Takes,
 ) -> Result<Option<Vec<ValueId>>> {
     let (body, carried) = (&*op.body.0, op.types.len());
-    let starts = op.symbols.is_empty() && r.splat(operands[0]) == Some(1.0);
-    for output in (0..carried).filter(|&at| starts && op.types[at].dtype == DType::F32 && op.types[at].rank() == 2) {
+    let has_fixed_types = op.symbols.is_empty();
+    for output in
+        (0..carried).filter(|&at| has_fixed_types && op.types[at].dtype == DType::F32 && op.types[at].rank() == 2)
+    {
         let own = Loop { r, body, outer: &operands[1..], carried, output, reset: None.into(), steps_left: 1000.into() };
         let Some((found, cell)) = own.lstm().or_else(|| own.gru()) else { continue };
         let length = r.dims(found.1[0]).remove(0);
-        if !own.turns(&length) || !takes(r, &found, cell.is_some_and(is_used))? {
+        let starts_unless_empty = r.known_sizes(operands[0]) == Some(vec![Dim::ZERO.is_less(&length)]);
+        if !starts_unless_empty || !own.turns(&length) || !takes(r, &found, cell.is_some_and(is_used))? {
             continue;
         }
         let fused = r.emit_all(Prim::Fused(found.0), &found.1)?;

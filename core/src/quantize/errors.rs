@@ -1,13 +1,14 @@
 //! How far quantized tensors lie from the float ones.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use super::layers::Layers;
+use super::masks::MASK;
 use super::probe::{Bench, Probe, Replay};
 use super::quantizer::Quantizer;
 use crate::Result;
 use crate::build::Builder;
-use crate::ir::{DType, Tensor, ValueId};
+use crate::ir::{DType, Port, Tensor, ValueId};
 
 /// Errors are measured on no more samples than this, taken evenly from all.
 pub const MOST_SAMPLES: usize = 32;
@@ -22,20 +23,57 @@ pub struct Noise {
     /// The sum of the squares of each sample's error.
     spread: f64,
     samples: f64,
+    /// How many floats there were, and their sum.
+    count: f64,
+    sum: f64,
 }
 
 impl Noise {
-    /// A tensor whose shape has changed is all error.
+    /// A tensor whose shape has changed is all error. Indices and truth values are right or wrong, so each counts as 1.
     pub fn add(&mut self, exact: &Tensor, rough: &Tensor) {
-        let (Ok(exact), Ok(rough)) = (exact.cast(DType::F32), rough.cast(DType::F32)) else { return };
-        let rough = if exact.shape() == rough.shape() { rough.words::<f32>() } else { &[] };
-        let pairs = exact.words::<f32>().iter().zip(rough.iter().chain(std::iter::repeat(&0.0)));
         let before = self.error;
-        for (&exact, &rough) in pairs.filter(|(exact, _)| exact.is_finite()) {
-            self.signal += f64::from(exact).powi(2);
-            self.error += if rough.is_nan() { f64::INFINITY } else { (f64::from(exact) - f64::from(rough)).powi(2) };
+        let has_the_shape = exact.shape() == rough.shape();
+        if exact.dtype() == DType::Bool || (exact.dtype().is_integer() && exact.dtype().size() >= 4) {
+            let equal = exact.to_ints().into_iter().zip(rough.to_ints()).filter(|(a, b)| has_the_shape && a == b);
+            self.signal += exact.count() as f64;
+            self.error += (exact.count().max(rough.count()) - equal.count()) as f64;
+        } else if let (Ok(exact), Ok(rough)) = (exact.cast(DType::F32), rough.cast(DType::F32)) {
+            let rough = rough.words::<f32>().iter().copied();
+            if has_the_shape {
+                self.add_numbers(exact.words(), rough);
+            } else {
+                self.add_numbers(exact.words(), std::iter::repeat(0.0));
+                self.error += rough.filter(|x| x.is_finite()).map(|x| f64::from(x).powi(2)).sum::<f64>();
+            }
         }
-        (self.spread, self.samples) = (self.spread + (self.error - before).powi(2), self.samples + 1.0);
+        self.spread += (self.error - before).powi(2);
+        self.samples += 1.0;
+    }
+
+    fn add_numbers(&mut self, exact: &[f32], rough: impl Iterator<Item = f32>) {
+        // A score that is masked in both would drown the others.
+        let is_masked = |x: f32| f64::from(x) <= -MASK;
+        let has_others = !exact.iter().copied().all(is_masked);
+        for (&exact, rough) in exact.iter().zip(rough) {
+            if exact.is_finite() && !(has_others && is_masked(exact) && is_masked(rough)) {
+                let exact = f64::from(exact);
+                self.signal += exact.powi(2);
+                self.error += if rough.is_nan() { f64::INFINITY } else { (exact - f64::from(rough)).powi(2) };
+                self.count += 1.0;
+                self.sum += exact;
+            }
+        }
+    }
+
+    /// Whether there was nothing to compare: only zeros, NaN, infinities or empty tensors.
+    pub fn is_silent(self) -> bool {
+        self.signal == 0.0 && self.error == 0.0
+    }
+
+    /// The ratio without the signal's mean, if the signal varies.
+    pub fn decibels_about_the_mean(self) -> Option<f64> {
+        let signal = self.signal - self.sum.powi(2) / self.count;
+        (signal > 1e-12 * self.signal).then(|| Self { signal, ..self }.decibels())
     }
 
     /// With three standard errors more: about the most that as many other samples would show.
@@ -64,10 +102,10 @@ pub fn add_all(noise: &mut [Noise], exact: &[Tensor], rough: &[Tensor]) {
 }
 
 /// The outputs by which a quantization is judged: the floats, if there are any.
-pub fn judged(layers: &Layers) -> Vec<ValueId> {
-    let all = layers.graph.given_outputs().iter().map(|port| port.value);
-    let has_floats = all.clone().any(|value| layers.is_float(value));
-    all.filter(|&value| layers.is_float(value) || !has_floats).collect()
+pub fn judged<'a>(layers: &Layers<'a>) -> Vec<&'a Port> {
+    let all = layers.graph.given_outputs();
+    let has_floats = all.iter().any(|port| layers.is_float(port.value));
+    all.iter().filter(|port| layers.is_float(port.value) || !has_floats).collect()
 }
 
 fn probe<'a>(
@@ -78,15 +116,17 @@ fn probe<'a>(
 ) -> Result<Probe<'a>> {
     let b = &Builder::after(layers.graph);
     let copy = match quantizer {
-        Some(own) => Replay::new(b, own.layers, |node, operands| own.apply(b, node, operands))?,
+        Some(own) => Replay::new(b, own.layers, |node, operands| own.simulate(b, node, operands))?,
         None => Replay::new(b, layers, |_, _| Ok(None))?,
     };
     Probe::new(b, layers.graph, &copy, copy.all(values), bench)
 }
 
-/// The worst output's ratio.
-pub async fn of_outputs(quantizer: &Quantizer<'_>, bench: &Bench<'_>) -> Result<f64> {
-    let (layers, values) = (quantizer.layers, judged(quantizer.layers));
+/// The noise of each output that is judged, by name.
+pub async fn of_outputs(quantizer: &Quantizer<'_>, bench: &Bench<'_>) -> Result<BTreeMap<String, Noise>> {
+    let layers = quantizer.layers;
+    let ports = judged(layers);
+    let values: Vec<ValueId> = ports.iter().map(|port| port.value).collect();
     let (mut exact, mut rough) =
         (probe(layers, None, &values, bench)?, probe(layers, Some(quantizer), &values, bench)?);
     let mut noise = vec![Noise::default(); values.len()];
@@ -94,7 +134,7 @@ pub async fn of_outputs(quantizer: &Quantizer<'_>, bench: &Bench<'_>) -> Result<
         let sample = sample?;
         add_all(&mut noise, &exact.run(&sample, &[]).await?, &rough.run(&sample, &[]).await?);
     }
-    Ok(Noise::worst(noise))
+    Ok(ports.iter().map(|port| port.name.clone()).zip(noise).collect())
 }
 
 /// For each layer, its result's ratio when it alone is quantized, and when all are.
@@ -107,7 +147,7 @@ pub async fn of_layers(quantizer: &Quantizer<'_>, bench: &Bench<'_>) -> Result<V
     for (node, _) in layers.members().filter(|(node, _)| node.op.defined_symbols().is_empty()) {
         let layer = layers.layer_of(node);
         let operand = |value: &ValueId| alone.get(value).filter(|own| own.0 == layer).map_or(copy[*value], |own| own.1);
-        let results = quantizer.apply(b, node, &node.operands.iter().map(operand).collect::<Vec<_>>())?;
+        let results = quantizer.simulate(b, node, &node.operands.iter().map(operand).collect::<Vec<_>>())?;
         alone.extend(node.results.iter().zip(results.unwrap_or_default()).map(|(&old, new)| (old, (layer, new))));
     }
     let values = ends.iter().map(|value| alone.get(value).map_or(copy[*value], |own| own.1));

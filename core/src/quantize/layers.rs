@@ -3,11 +3,12 @@
 use std::collections::{HashMap, HashSet};
 
 use super::masks::Masks;
-use super::{Mode, weights};
+use super::positions::Positions;
+use super::{Mode, sums, weights};
 use crate::formats::tflite::integer;
 use crate::ir::{DType, Graph, Grid, Node, ValueId};
 use crate::passes::quantized::only_moves;
-use crate::prim::{Activation, Binary, Interpolation, Prim, Reduction, Unary};
+use crate::prim::{Activation, Binary, Coordinates, Interpolation, Prim, Reduction, Unary};
 use crate::source::Format;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -57,6 +58,9 @@ pub struct Layers<'a> {
     pub users: Vec<Vec<&'a Node>>,
     names: HashMap<ValueId, String>,
     pub masks: Masks,
+    pub positions: Positions,
+    /// The results that stay in float, lest a sum overflow.
+    pub long_sums: HashSet<ValueId>,
 }
 
 impl<'a> Layers<'a> {
@@ -75,20 +79,52 @@ impl<'a> Layers<'a> {
                 *count += 1;
             }
         }
-        let (roles, leaders, absorbed, masks) = Default::default();
-        let mut layers = Self { graph, scheme, nodes, roles, leaders, absorbed, users, names, masks };
+        let mut layers = Self {
+            graph,
+            scheme,
+            nodes,
+            users,
+            names,
+            positions: Positions::of(graph),
+            roles: HashMap::new(),
+            leaders: HashMap::new(),
+            absorbed: HashMap::new(),
+            masks: Masks::default(),
+            long_sums: HashSet::new(),
+        };
         if scheme.mode.needs_ranges() {
             layers.masks = Masks::of(&layers);
+            layers.long_sums = sums::too_long(&layers);
         }
         for node in layers.nodes.clone().into_iter().filter(|node| !node.results.is_empty()) {
-            let is_masked =
-                node.operands.iter().chain(&node.results).any(|value| layers.masks.in_float.contains(value));
-            let role = layers.role_of(node).filter(|_| scheme.mode.needs_ranges() && !is_masked);
-            let role = role.or_else(|| weights::can_shrink(graph, node, scheme).then_some(Role::Stored));
+            let role = layers.role_of(node).filter(|_| scheme.mode.needs_ranges() && !layers.needs_floats(node));
+            let can_shrink = || weights::can_shrink(graph, &layers.positions, node, scheme);
+            let role = role.or_else(|| can_shrink().then_some(Role::Stored));
             layers.roles.extend(role.map(|role| (node.results[0], role)));
         }
         layers.link();
         layers
+    }
+
+    /// Whether rounding a node's tensors would do more harm than noise.
+    fn needs_floats(&self, node: &Node) -> bool {
+        node.operands.iter().chain(&node.results).any(|value| self.masks.in_float.contains(value))
+            || self.would_round_positions(node)
+            || self.long_sums.contains(&node.results[0])
+    }
+
+    /// Whether an integer op for a node would round positions: in its tensors, or inside its kernel.
+    pub fn would_round_positions(&self, node: &Node) -> bool {
+        if let (Prim::Resize(op), Format::Tflite) = (&node.op, self.scheme.to) {
+            let dims = &self.graph.ty(node.operands[0]).dims;
+            let aligns_corners = op.coordinates == Coordinates::AlignCorners;
+            let drifts =
+                op.axes.iter().any(|side| integer::resize_drifts(&dims[side.axis], &side.size, aligns_corners));
+            if drifts && op.interpolation == Interpolation::Linear {
+                return true;
+            }
+        }
+        self.positions.keep_in_float(self.graph, node)
     }
 
     pub fn role(&self, node: &Node) -> Option<&Role> {
@@ -116,6 +152,11 @@ impl<'a> Layers<'a> {
 
     pub fn name(&self, value: ValueId) -> &str {
         self.names.get(&value).map_or("", String::as_str)
+    }
+
+    /// The source node in a tensor's name, if the tensor is not that node's last.
+    pub fn origin_of_inner(name: &str) -> Option<&str> {
+        name.rsplit_once('#').filter(|(_, number)| number.parse::<usize>().is_ok()).map(|(origin, _)| origin)
     }
 
     pub fn is_float(&self, value: ValueId) -> bool {
@@ -169,9 +210,14 @@ impl<'a> Layers<'a> {
         only_moves(&node.op, node.operands.get(1).and_then(|&fill| self.graph.splat(fill)))
     }
 
+    /// Whether a convolution or a matmul applies constants to its first operand.
+    pub fn has_weights(&self, node: &Node) -> bool {
+        self.variables(node) == node.operands[..1]
+    }
+
     pub fn role_of(&self, node: &Node) -> Option<Role> {
         let is_constant = |at: usize| self.graph.constant(node.operands[at]).is_some();
-        let has_weights = || (1..node.operands.len()).all(is_constant) && !is_constant(0);
+        let has_weights = || self.has_weights(node);
         let (rank, is_tflite) = (|at: usize| self.graph.ty(node.operands[at]).rank(), self.scheme.to == Format::Tflite);
         let keeps = if is_tflite { Role::Keeps } else { Role::Free };
         // Each with the TFLite op that it becomes. ONNX's runtimes have about the same kernels.
@@ -215,6 +261,7 @@ impl<'a> Layers<'a> {
             let activation =
                 self.sole_user(result).filter(|user| matches!(user.op, Prim::Unary(Unary::Relu | Unary::Relu6)));
             if role == Some(&Role::Free) && matches!(node.op, Prim::Binary(Binary::Add | Binary::Sub | Binary::Mul)) {
+                let activation = activation.filter(|user| self.role(user).is_some());
                 self.absorbed.extend(activation.map(|user| (result, user)));
             } else if matches!(role, Some(Role::Keeps | Role::Lookup)) || (role.is_none() && self.moves(node)) {
                 self.leaders.insert(result, node.operands[0]);

@@ -4,10 +4,12 @@
 //! says what is quantized, `calibrate` measures, `Quantizer` rounds, and `errors` tells what that costs.
 
 mod calibrate;
+mod causes;
 mod equalise;
 mod errors;
 mod layers;
 mod masks;
+mod positions;
 mod probe;
 mod quantizer;
 mod ranges;
@@ -15,9 +17,11 @@ mod recipe;
 mod report;
 pub mod samples;
 mod search;
+mod sums;
 mod weights;
 mod work;
 
+pub(crate) use causes::of_outputs as causes_of_outputs;
 pub(crate) use errors::{MOST_SAMPLES, Noise};
 pub use recipe::{Fit, Images, Io, Method, Mode, Recipe};
 pub use report::{Cause, Layer, Range, Report};

@@ -1,7 +1,7 @@
 //! Copies of a graph that give further values, and their runs over the samples.
 
-use std::cell::Cell;
-use std::collections::HashMap;
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeSet, HashMap};
 
 use super::layers::Layers;
 use super::samples::{Sample, Samples};
@@ -64,6 +64,8 @@ pub struct Bench<'a> {
     pub progress: &'a dyn Fn(f32),
     /// How many runs there have been, and about how many there will be.
     pub runs: Cell<[usize; 2]>,
+    /// What the runs have said of the accelerator.
+    pub warnings: RefCell<BTreeSet<String>>,
 }
 
 impl Bench<'_> {
@@ -75,7 +77,7 @@ impl Bench<'_> {
 pub struct Probe<'a> {
     session: Session,
     /// What the variables hold, which each run hands to the next.
-    state: Vec<Tensor>,
+    pub state: Vec<Tensor>,
     bench: &'a Bench<'a>,
 }
 
@@ -93,10 +95,22 @@ impl<'a> Probe<'a> {
 
     /// `more` is for the inputs that the probe has added.
     pub async fn run(&mut self, sample: &Sample, more: &[Tensor]) -> Result<Vec<Tensor>> {
-        let inputs = [&sample.inputs[..], &self.state, more].concat();
+        let mut state = std::mem::take(&mut self.state);
+        let outputs = self.run_from(&mut state, sample, more).await;
+        self.state = state;
+        outputs
+    }
+
+    /// A run that reads and writes `state`, and leaves the probe's as it is.
+    pub async fn run_from(&mut self, state: &mut Vec<Tensor>, sample: &Sample, more: &[Tensor]) -> Result<Vec<Tensor>> {
+        // A model of 16-bit floats has been widened, and its samples have not.
+        let graph = self.session.graph();
+        let widened = sample.inputs.iter().zip(&graph.inputs).map(|(x, port)| x.cast(graph.ty(port.value).dtype));
+        let inputs = [&widened.collect::<Result<Vec<_>>>()?[..], state, more].concat();
         let run = self.session.run(&inputs, self.bench.accelerator, &|_| {}).await;
-        let (mut outputs, _) = run.map_err(|error| error.within(&sample.name))?;
-        self.state = outputs.split_off(outputs.len() - self.state.len());
+        let (mut outputs, placement) = run.map_err(|error| error.within(&sample.name))?;
+        self.bench.warnings.borrow_mut().extend(placement.warnings);
+        *state = outputs.split_off(outputs.len() - state.len());
         let [done, all] = self.bench.runs.get();
         self.bench.runs.set([done + 1, all]);
         (self.bench.progress)((done as f32 / all.max(1) as f32).min(1.0));

@@ -6,14 +6,13 @@ use std::collections::{HashMap, HashSet};
 use super::layers::{Layers, Role};
 use super::probe::Replay;
 use super::recipe::Measured;
+use super::weights::Shrinker;
 use super::{Io, ranges, weights};
 use crate::Result;
 use crate::build::Builder;
 use crate::ir::{DType, Graph, Grid, Node, Port, Tensor, Type, ValueId};
+use crate::passes::accumulators::{self, LARGEST_BIAS};
 use crate::source::Format;
-
-/// A bias takes at most this many of its steps, which leaves its sum room in 32 bits.
-const LARGEST_BIAS: f32 = (1 << 30) as f32;
 
 pub struct Quantizer<'a> {
     pub layers: &'a Layers<'a>,
@@ -22,6 +21,8 @@ pub struct Quantizer<'a> {
     pub kept: HashSet<String>,
     /// The layers whose weights got coarser steps than they need, for their biases' sake.
     pub widened: RefCell<HashSet<&'a str>>,
+    /// Those whose weights got coarser steps for the sake of their long sums.
+    pub coarsened: RefCell<HashSet<&'a str>>,
     /// The grids of constants, which take a pass over them to find.
     known: RefCell<HashMap<ValueId, Grid>>,
 }
@@ -29,7 +30,14 @@ pub struct Quantizer<'a> {
 impl<'a> Quantizer<'a> {
     pub fn new(layers: &'a Layers<'a>, measured: &'a Measured, kept: &HashSet<String>) -> Self {
         let kept = kept.iter().chain(&measured.kept).cloned().collect();
-        Self { layers, measured, kept, widened: RefCell::default(), known: RefCell::default() }
+        Self {
+            layers,
+            measured,
+            kept,
+            widened: RefCell::default(),
+            coarsened: RefCell::default(),
+            known: RefCell::default(),
+        }
     }
 
     pub fn keeping(&self, more: &[String]) -> Self {
@@ -66,24 +74,41 @@ impl<'a> Quantizer<'a> {
         let mut scales: Vec<f32> =
             weights::peaks(filter, axis)?.into_iter().map(|peak| finest.max(peak / 127.0)).collect();
         let biases = constant(2).map(|bias| bias.tensor()).transpose()?;
-        for (scale, bias) in scales.iter_mut().zip(biases.iter().flat_map(Tensor::words::<f32>)) {
-            let least = bias.abs() / step / LARGEST_BIAS;
-            if least > *scale {
+        let biases: Vec<f32> = biases.iter().flat_map(Tensor::words::<f32>).map(|bias| bias.abs() / step).collect();
+        let mut raise_to = |least: Vec<f32>, noted: &RefCell<HashSet<&'a str>>| {
+            for (scale, least) in scales.iter_mut().zip(least).filter(|(scale, least)| *least > **scale) {
                 *scale = least;
-                self.widened.borrow_mut().insert(self.layers.layer_of(node));
+                noted.borrow_mut().insert(self.layers.layer_of(node));
             }
+        };
+        raise_to(biases.iter().map(|bias| bias / LARGEST_BIAS).collect(), &self.widened);
+        // With 16-bit inputs, the sums have 64 bits or are floats.
+        if scheme.dtype().size() == 1 {
+            let reach = accumulators::reach(&self.grid(node.operands[0])?);
+            raise_to(weights::scales_for_sums(filter, reach, &biases)?, &self.coarsened);
         }
         Ok(weights::grid(scales, axis, scheme))
     }
 
-    /// A node's results when it is quantized, or `None` if it stays as it is.
-    pub fn apply(&self, b: &Builder, node: &'a Node, operands: &[ValueId]) -> Result<Option<Vec<ValueId>>> {
+    /// A node's results as its runtime will compute them, or `None` if it stays as it is.
+    pub fn simulate(&self, b: &Builder, node: &'a Node, operands: &[ValueId]) -> Result<Option<Vec<ValueId>>> {
+        self.apply(b, node, operands, true)
+    }
+
+    fn apply(
+        &self,
+        b: &Builder,
+        node: &'a Node,
+        operands: &[ValueId],
+        simulates: bool,
+    ) -> Result<Option<Vec<ValueId>>> {
         let layers = self.layers;
         let Some(role) = layers.role(node).filter(|_| !self.kept.contains(layers.layer_of(node))) else {
             return Ok(None);
         };
         if *role == Role::Stored {
-            return weights::shrunk(b, &node.op, operands, layers.scheme, &self.kept).map(Some);
+            let shrinker = Shrinker { scheme: layers.scheme, kept: &self.kept, simulates };
+            return shrinker.apply(b, &layers.positions, node, operands).map(Some);
         }
         let (result, mut operands) = (node.results[0], operands.to_vec());
         let count = if *role == Role::Weighted { 1 } else { operands.len() };
@@ -122,7 +147,8 @@ impl<'a> Quantizer<'a> {
     pub fn graph(&self, io: Io) -> Result<Graph> {
         let (graph, b) = (self.layers.graph, &Builder::after(self.layers.graph));
         let grid_at = |given: &[Port], port: &Port| {
-            let is_given = given.iter().any(|own| own.name == port.name) && self.layers.is_float(port.value);
+            let is_data = self.layers.is_float(port.value) && !self.layers.positions.contains(port.value);
+            let is_given = is_data && given.iter().any(|other| other.name == port.name);
             io.dtype().filter(|_| is_given).map(|dtype| Ok(self.grid(port.value)?.in_dtype(dtype))).unwrap_or(Ok(None))
         };
         let input = |port: &Port| match (grid_at(graph.given_inputs(), port)?, graph.ty(port.value)) {
@@ -130,7 +156,8 @@ impl<'a> Quantizer<'a> {
             (None, ty) => Ok(b.input(&port.name, ty.clone())),
         };
         let inputs = graph.inputs.iter().map(input).collect::<Result<Vec<_>>>()?;
-        let replay = Replay::on(b, graph, &self.layers.nodes, inputs, |node, operands| self.apply(b, node, operands))?;
+        let replay =
+            Replay::on(b, graph, &self.layers.nodes, inputs, |node, operands| self.apply(b, node, operands, false))?;
         let output = |port: &Port| {
             let own = replay[port.value];
             let value = grid_at(graph.given_outputs(), port)?.map_or(Ok(own), |grid| b.quantize(own, &grid))?;

@@ -104,6 +104,9 @@ pub struct Recipe {
     /// In decibels. Further layers stay in float until the outputs reach it.
     pub min_snr: Option<f64>,
     pub images: Images,
+    /// The rate that sound is resampled to, in hertz. By default it keeps its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sample_rate: Option<u32>,
     /// How many random samples to calibrate on, if there is no data.
     pub random_samples: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -142,6 +145,7 @@ impl Default for Recipe {
             keep_float: vec![],
             min_snr: None,
             images: Images::default(),
+            sample_rate: None,
             random_samples: 0,
             measured: None,
         }
@@ -179,7 +183,7 @@ impl Recipe {
     /// The settings that what is measured depends on, besides the data.
     pub(super) fn basis(&self) -> String {
         let Self { mode, method, percentile, bias_correction, equalise, min_snr, keep_float, images, .. } = self;
-        serde_json::json!([
+        let settings = serde_json::json!([
             mode,
             method,
             percentile,
@@ -187,7 +191,8 @@ impl Recipe {
             equalise,
             images,
             min_snr.map(|own| (own, keep_float))
-        ])
-        .to_string()
+        ]);
+        // Saved recipes hold a checksum of this text, so without a rate it must stay as it is.
+        self.sample_rate.map_or_else(|| settings.to_string(), |rate| format!("{settings} at {rate} Hz"))
     }
 }

@@ -34,9 +34,9 @@ impl<'a> Switched<'a> {
             let switches =
                 *switches.get_or_insert_with(|| b.input("switches", Type::new(DType::F32, vec![names.len().into()])));
             let Some(at) = layers.role(node).and(names.iter().position(|own| *own == layers.layer_of(node))) else {
-                return quantizer.apply(b, node, operands);
+                return quantizer.simulate(b, node, operands);
             };
-            let (Some(rough), switch) = (quantizer.apply(b, node, operands)?, b.narrow(switches, 0, at, 1)?) else {
+            let (Some(rough), switch) = (quantizer.simulate(b, node, operands)?, b.narrow(switches, 0, at, 1)?) else {
                 return Ok(None);
             };
             let mix = |(exact, rough): (ValueId, ValueId)| match b.dtype(exact) {
@@ -45,7 +45,7 @@ impl<'a> Switched<'a> {
             };
             b.emit_all(node.op.clone(), operands)?.into_iter().zip(rough).map(mix).collect::<Result<_>>().map(Some)
         })?;
-        let mut outputs = copy.all(&judged(layers));
+        let mut outputs = copy.all(&judged(layers).iter().map(|port| port.value).collect::<Vec<_>>());
         if differentiates {
             let seed = |&y: &ValueId| {
                 let energy = b.add(b.reduce(Reduction::Sum, b.square(b.flatten(y)?)?, &[0], false)?, 1e-30)?;
@@ -63,11 +63,15 @@ impl<'a> Switched<'a> {
         let switches =
             |own: &[bool]| Tensor::new(&[own.len()], own.iter().map(|&on| f32::from(u8::from(on))).collect());
         let mut noise = vec![vec![Noise::default(); self.outputs]; choices.len()];
+        // Each choice is a model of its own, which carries its own state from sample to sample.
+        let mut exact_state = self.probe.state.clone();
+        let mut states = vec![exact_state.clone(); choices.len()];
+        let all_off = [switches(&vec![false; choices[0].len()])?];
         for sample in self.bench.samples.some(samples) {
             let sample = sample?;
-            let exact = self.probe.run(&sample, &[switches(&vec![false; choices[0].len()])?]).await?;
-            for (noise, choice) in noise.iter_mut().zip(choices) {
-                add_all(noise, &exact, &self.probe.run(&sample, &[switches(choice)?]).await?);
+            let exact = self.probe.run_from(&mut exact_state, &sample, &all_off).await?;
+            for ((noise, state), choice) in noise.iter_mut().zip(&mut states).zip(choices) {
+                add_all(noise, &exact, &self.probe.run_from(state, &sample, &[switches(choice)?]).await?);
             }
         }
         Ok(noise.into_iter().map(|own| Noise::worst(own.into_iter().map(Noise::at_worst))).collect())

@@ -4,15 +4,19 @@ use std::collections::HashSet;
 
 use super::Mode;
 use super::layers::Scheme;
+use super::positions::Positions;
 use crate::Result;
 use crate::build::Builder;
 use crate::ir::{Coded, Constant, DType, Graph, Grid, Node, ValueId};
-use crate::passes::{quantized, rewrite_all};
-use crate::prim::{Fused, Prim};
+use crate::passes::accumulators::{BYTE_REACH, largest_sums};
+use crate::passes::rewrite_all;
+use crate::prim::{Fused, Prim, Reduction, Unary};
 use crate::source::Format;
 
 /// Fewer elements than this save less than they cost.
-const FEWEST: u64 = 1024;
+pub const FEWEST: u64 = 1024;
+/// What a sum and its bias may add up to. The rest of 32 bits is left for the correction of the bias.
+const LARGEST_PLANNED_SUM: f64 = 2e9;
 
 /// The greatest magnitude in each slice along `axis`.
 pub fn peaks(weights: &Constant, axis: usize) -> Result<Vec<f32>> {
@@ -23,6 +27,18 @@ pub fn peaks(weights: &Constant, axis: usize) -> Result<Vec<f32>> {
     }
     ensure!(tensor.words::<f32>().iter().all(|x| x.is_finite()), "its weights are not all finite");
     Ok(peaks)
+}
+
+/// For each channel of a filter, the least scale at which its sum fits 32 bits, if the sums are long enough to matter.
+/// `reach` is the input's, and `biases` are in the input's steps.
+pub fn scales_for_sums(filter: &Constant, reach: [f64; 2], biases: &[f32]) -> Result<Vec<f32>> {
+    let axis = filter.shape().len() - 1;
+    let terms = filter.count() as f64 / filter.shape()[axis] as f64;
+    // Rounding adds at most half a step to a weight, and at most doubles it.
+    let room = LARGEST_PLANNED_SUM - (terms * BYTE_REACH).min(LARGEST_PLANNED_SUM) / 2.0;
+    let sums = largest_sums(filter, axis, reach)?.unwrap_or_default();
+    let biases = biases.iter().chain(std::iter::repeat(&0.0));
+    Ok(sums.into_iter().zip(biases).map(|(sum, bias)| ((sum + f64::from(bias.abs())) / room) as f32).collect())
 }
 
 /// The symmetric grid with these scales along `axis`.
@@ -40,8 +56,9 @@ pub fn overflows_float16(constant: &Constant) -> bool {
 fn axis_of(op: &Prim, position: usize, weights: &Constant, scheme: Scheme) -> Option<usize> {
     let (rank, is_half) = (weights.shape().len(), scheme.mode == Mode::Float16);
     let is_large = weights.count() >= FEWEST;
+    let is_shrunk = weights.coded().is_some_and(|coded| is_half || coded.grid.is_some());
     let axis = match (op, position) {
-        _ if weights.dtype() != DType::F32 || weights.coded().is_some() || weights.count() == 0 => None,
+        _ if weights.dtype() != DType::F32 || is_shrunk || weights.count() == 0 => None,
         (Prim::Conv(_) | Prim::ConvTranspose(_) | Prim::MatMul(_), 1) if is_half || is_large => Some(rank - 1),
         (Prim::Gather(op), 0) if op.axis == 0 && is_large => Some(0),
         // TFLite's own LSTM would need another kernel.
@@ -52,37 +69,89 @@ fn axis_of(op: &Prim, position: usize, weights: &Constant, scheme: Scheme) -> Op
     axis.filter(|_| !is_half || !overflows_float16(weights))
 }
 
-pub fn can_shrink(graph: &Graph, node: &Node, scheme: Scheme) -> bool {
-    let has_weights = |graph: &Graph, node: &Node| {
-        let constants = node.operands.iter().map(|&own| graph.constant(own)).enumerate();
-        constants.filter_map(|(at, own)| axis_of(&node.op, at, own?, scheme)).next().is_some()
-    };
-    has_weights(graph, node) || node.op.regions().iter().any(|region| quantized::has(region, &has_weights))
+/// Whether a node has constants that are worth shrinking.
+pub fn has_weights(graph: &Graph, node: &Node, scheme: Scheme) -> bool {
+    let constants = node.operands.iter().map(|&operand| graph.constant(operand));
+    constants
+        .enumerate()
+        .any(|(at, constant)| constant.is_some_and(|weights| axis_of(&node.op, at, weights, scheme).is_some()))
 }
 
-/// The node with its weights shrunk, and those in its regions whose layers are not `kept`.
-pub fn shrunk(
-    b: &Builder,
-    op: &Prim,
-    operands: &[ValueId],
-    scheme: Scheme,
-    kept: &HashSet<String>,
-) -> Result<Vec<ValueId>> {
-    let mut operands = operands.to_vec();
-    for (position, operand) in operands.iter_mut().enumerate() {
-        let Some(weights) = b.as_constant(*operand) else { continue };
-        let Some(axis) = axis_of(op, position, &weights, scheme) else { continue };
-        *operand = b.coded(if scheme.mode == Mode::Float16 {
-            Coded { values: weights.mapped(DType::F16, |x| x.cast(DType::F16))?, grid: None, is_hybrid: false }
-        } else {
-            let scales = peaks(&weights, axis)?.into_iter().map(|peak| (peak / 127.0).max(1e-30)).collect();
-            Coded { is_hybrid: true, ..Coded::rounded(&weights, grid(scales, axis, scheme))? }
-        })?;
-    }
-    let inside = |region: &Graph| {
-        rewrite_all(region, |r, node, operands| {
-            (!kept.contains(&*node.origin)).then(|| shrunk(r, &node.op, operands, scheme, kept)).transpose()
-        })
+/// Whether shrinking a node's constants would round positions. A runtime rounds what it multiplies by 8-bit weights.
+pub fn would_round_positions(graph: &Graph, positions: &Positions, node: &Node, scheme: Scheme) -> bool {
+    positions.are_constants_of(graph, node) || (scheme.mode != Mode::Float16 && positions.are_read_by(graph, node))
+}
+
+/// Whether a node, or one in its regions, has weights that may be shrunk.
+pub fn can_shrink(graph: &Graph, positions: &Positions, node: &Node, scheme: Scheme) -> bool {
+    let has_some = |region: &Graph| {
+        let inside = positions.inside(node, region);
+        inside
+            .is_some_and(|inside| region.live_nodes().into_iter().any(|node| can_shrink(region, inside, node, scheme)))
     };
-    b.emit_all(op.map_regions(inside)?, &operands)
+    (has_weights(graph, node, scheme) && !would_round_positions(graph, positions, node, scheme))
+        || node.op.regions().into_iter().any(has_some)
+}
+
+/// Stores weights in fewer bits, and leaves their ops in float.
+pub struct Shrinker<'a> {
+    pub scheme: Scheme,
+    /// The layers in regions that are left as they are.
+    pub kept: &'a HashSet<String>,
+    /// Whether to add the rounding that the runtime does as it goes, so that it can be measured.
+    pub simulates: bool,
+}
+
+impl Shrinker<'_> {
+    /// The results of a node for which `can_shrink` holds. `positions` are those of its graph.
+    pub fn apply(&self, b: &Builder, positions: &Positions, node: &Node, operands: &[ValueId]) -> Result<Vec<ValueId>> {
+        let mut operands = operands.to_vec();
+        for position in 0..operands.len() {
+            let Some(weights) = b.as_constant(operands[position]) else { continue };
+            let Some(axis) = axis_of(&node.op, position, &weights, self.scheme) else { continue };
+            if self.scheme.mode == Mode::Float16 {
+                let values = weights.mapped(DType::F16, |x| x.cast(DType::F16))?;
+                operands[position] = b.coded(Coded { values, grid: None, is_hybrid: false })?;
+                continue;
+            }
+            let mut scales: Vec<f32> = peaks(&weights, axis)?.iter().map(|peak| (peak / 127.0).max(1e-30)).collect();
+            if let Some(axes) = self.axes_of_one_scale(&node.op, b.rank(operands[0]), &weights) {
+                let least = scales_for_sums(&weights, [0.0, BYTE_REACH], &[])?;
+                scales.iter_mut().zip(least).for_each(|(scale, least)| *scale = scale.max(least));
+                if self.simulates {
+                    operands[0] = rounded_to_its_range(b, operands[0], &axes)?;
+                }
+            }
+            let coded = Coded::rounded(&weights, grid(scales, axis, self.scheme))?;
+            operands[position] = b.coded(Coded { is_hybrid: true, ..coded })?;
+        }
+        let shrunk_region = |region: &Graph| {
+            let Some(inside) = positions.inside(node, region) else { return Ok(region.clone()) };
+            rewrite_all(region, |r, node, operands| {
+                let shrinks = !self.kept.contains(&*node.origin) && can_shrink(region, inside, node, self.scheme);
+                shrinks.then(|| self.apply(r, inside, node, operands)).transpose()
+            })
+        };
+        b.emit_all(node.op.map_regions(shrunk_region)?, &operands)
+    }
+
+    /// If the runtime rounds an op's input to multiply it by 8-bit weights, the input's axes that share a scale.
+    fn axes_of_one_scale(&self, op: &Prim, rank: usize, weights: &Constant) -> Option<Vec<i64>> {
+        let shape = weights.shape();
+        let first = match (op, self.scheme.to) {
+            (Prim::MatMul(_), Format::Onnx) if shape.len() == 2 => 0,
+            (Prim::MatMul(_), Format::Tflite) if shape.len() == 2 => rank - 1,
+            (Prim::Conv(conv), Format::Tflite) if rank == 4 && (conv.groups == 1 || shape[2] == 1) => 1,
+            _ => return None,
+        };
+        Some((first as i64..rank as i64).collect())
+    }
+}
+
+/// Rounds to 255 steps between the least and the greatest value along `axes`.
+fn rounded_to_its_range(b: &Builder, x: ValueId, axes: &[i64]) -> Result<ValueId> {
+    let low = b.min(b.reduce(Reduction::Min, x, axes, true)?, 0.0)?;
+    let high = b.max(b.reduce(Reduction::Max, x, axes, true)?, 0.0)?;
+    let step = b.max(b.div(b.sub(high, low)?, BYTE_REACH)?, 1e-30)?;
+    b.mul(b.unary(Unary::Round, b.div(x, step)?)?, step)
 }

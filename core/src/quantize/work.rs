@@ -2,14 +2,15 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::errors::{self, MOST_SAMPLES};
-use super::layers::{Layers, Scheme};
+use super::errors::{self, MOST_SAMPLES, Noise};
+use super::layers::{Layers, Role, Scheme};
+use super::positions::Positions;
 use super::probe::Bench;
 use super::quantizer::Quantizer;
 use super::ranges::Statistics;
 use super::recipe::Measured;
 use super::samples::{CHECKSUM, Samples};
-use super::{Method, Recipe, Report, calibrate, equalise, report, search};
+use super::{Cause, Method, Mode, Recipe, Report, calibrate, causes, equalise, report, search};
 use crate::Result;
 use crate::exec::Accelerator;
 use crate::ir::{DType, Graph, ValueId};
@@ -37,7 +38,7 @@ impl Work<'_> {
         recipe.check()?;
         let (needs_ranges, data) = (recipe.mode.needs_ranges(), self.samples.map(|own| own.checksum));
         let model = CHECKSUM.checksum(format!("{} {:?} {}", self.weights, self.to, recipe.basis()).as_bytes());
-        let saved =
+        let mut saved =
             recipe.measured.as_ref().filter(|own| own.model == model && data.is_none_or(|data| data == own.data));
         let runs = self.samples.map_or(0, |own| {
             let passes =
@@ -45,8 +46,13 @@ impl Work<'_> {
             passes * own.count
                 + own.count.min(MOST_SAMPLES) * if needs_ranges && recipe.method == Method::Auto { 10 } else { 2 }
         });
-        let bench =
-            self.samples.map(|samples| Bench { samples, accelerator, progress: self.progress, runs: [0, runs].into() });
+        let bench = self.samples.map(|samples| Bench {
+            samples,
+            accelerator,
+            progress: self.progress,
+            runs: [0, runs].into(),
+            warnings: Default::default(),
+        });
         if saved.is_none() && bench.is_none() && (needs_ranges || recipe.min_snr.is_some()) {
             ensure!(
                 recipe.measured.is_none(),
@@ -57,12 +63,18 @@ impl Work<'_> {
                 has_ranges && recipe.io.dtype().is_none() && recipe.min_snr.is_none(),
                 "this needs calibration data"
             );
-            return Ok((self.graph.clone(), Report::default(), recipe.clone()));
+            let report = Report { causes: causes::of_trained(self.graph), ..Report::default() };
+            return Ok((self.graph.clone(), report, recipe.clone()));
+        }
+        let mut graph = if needs_ranges { with_integer_kernels(self.graph)? } else { self.graph.clone() };
+        let mut unmeasured = saved.map_or_else(HashSet::new, |saved| unmeasured(&Layers::new(&graph, scheme), saved));
+        if bench.is_some() && !unmeasured.is_empty() {
+            saved = None;
+            unmeasured.clear();
         }
         // What a recipe has saved is not decided again.
         let deciding = bench.as_ref().filter(|_| saved.is_none());
         let mut measured = saved.cloned().unwrap_or(Measured { model, data: data.unwrap_or(0), ..Measured::default() });
-        let mut graph = if needs_ranges { with_integer_kernels(self.graph)? } else { self.graph.clone() };
         if recipe.equalise && needs_ranges {
             let layers = Layers::new(&graph, scheme);
             if let Some(bench) = deciding {
@@ -82,16 +94,32 @@ impl Work<'_> {
                 measured.kept = search::keep(&Quantizer::new(&layers, &measured, &self.kept), min_snr, bench).await?;
             }
         }
-        let quantizer = Quantizer::new(&layers, &measured, &self.kept);
+        let quantizer = Quantizer::new(&layers, &measured, &self.kept.union(&unmeasured).cloned().collect());
         let quantized = quantizer.graph(recipe.io)?;
         let ratios = if let Some(bench) = &bench { Some(errors::of_layers(&quantizer, bench).await?) } else { None };
+        // LiteRT rounds what it multiplies by 8-bit weights. A run of the file as we read it back does not.
+        let hides_rounding = self.to == Format::Tflite
+            && recipe.mode != Mode::Float16
+            && layers.members().any(|(_, role)| *role == Role::Stored);
+        let mut simulated = BTreeMap::new();
+        if let Some(bench) = bench.as_ref().filter(|_| hides_rounding) {
+            bench.expect(2 * bench.samples.count.min(MOST_SAMPLES));
+            simulated = errors::of_outputs(&quantizer, bench).await?;
+        }
+        let mut causes = causes::of_nodes(&quantizer, &statistics);
+        causes.extend(causes::of_ports(&layers, recipe.io));
+        causes.extend(causes::of_recipe(&unmeasured));
+        causes.extend(causes::of_what_is_left(&quantizer, &quantized));
+        let of_the_device = bench.iter().flat_map(|bench| bench.warnings.take());
+        causes.extend(of_the_device.map(|warning| Cause::new("device", None, warning)));
         let report = Report {
+            outputs: simulated.into_iter().map(|(name, noise)| (name, noise.decibels())).collect(),
             samples: self.samples.map_or(0, |own| own.count),
             gpu: bench.and(accelerator).map(Accelerator::name),
             method: needs_ranges.then_some(measured.method),
             layers: report::layers(&quantizer, ratios.as_deref()),
             tensors: report::tensors(&quantizer, &statistics)?,
-            causes: report::causes(&quantizer, &statistics),
+            causes,
             ..Report::default()
         };
         let mut recipe = recipe.clone();
@@ -121,7 +149,8 @@ impl Work<'_> {
         let mut best = f64::NEG_INFINITY;
         for method in [Method::MinMax, Method::Mse, Method::Percentile, Method::Average] {
             let tried = by(method, &measured);
-            let ratio = errors::of_outputs(&Quantizer::new(layers, &tried, &self.kept), bench).await?;
+            let noise = errors::of_outputs(&Quantizer::new(layers, &tried, &self.kept), bench).await?;
+            let ratio = Noise::worst(noise.into_values());
             if ratio > best {
                 (best, measured) = (ratio, tried);
             }
@@ -130,10 +159,32 @@ impl Work<'_> {
     }
 }
 
+/// The layers that a saved calibration does not fit, since the release that saved it made other ops of them.
+fn unmeasured(layers: &Layers, saved: &Measured) -> HashSet<String> {
+    let watched = layers.watched();
+    let names: HashSet<&str> = watched.iter().map(|&value| layers.name(value)).collect();
+    // A layer's inner tensors go by number. If one is gone, the others' numbers may have moved.
+    let gone = saved.ranges.keys().filter(|name| !names.contains(name.as_str()));
+    let renumbered: HashSet<&str> = gone.filter_map(|name| Layers::origin_of_inner(name)).collect();
+    let lacks_range = |&value: &ValueId| {
+        let leader = layers.leader(value);
+        let name = layers.name(leader);
+        let is_known = saved.ranges.contains_key(name)
+            && Layers::origin_of_inner(name).is_none_or(|origin| !renumbered.contains(origin));
+        !is_known && watched.binary_search(&leader).is_ok() && layers.given_grid(leader).is_none()
+    };
+    let rounding = layers.members().filter(|(_, role)| **role != Role::Stored).map(|(node, _)| node);
+    let lacking = rounding.filter(|node| node.operands.iter().chain(&node.results).any(lacks_range));
+    lacking.map(|node| layers.layer_of(node).to_string()).collect()
+}
+
 /// Respells the ops that have no integer kernel, or a coarser one than their equal.
 fn with_integer_kernels(graph: &Graph) -> Result<Graph> {
+    let positions = Positions::of(graph);
     rewrite(graph, |r, node, operands| match (&node.op, operands) {
         (_, &[x, ..]) if r.dtype(x) != DType::F32 => Ok(None),
+        // 41 times the reciprocal of 41 is less than 1, and so another index.
+        _ if positions.keep_in_float(graph, node) => Ok(None),
         (Prim::Binary(Binary::Div), &[x, by]) if r.as_constant(by).is_some() => r.mul(x, r.div(1.0, by)?).map(Some),
         (Prim::Unary(Unary::Neg), &[x]) => r.mul(x, -1.0).map(Some),
         // A pool's result has its input's grid, and a mean's has its own.

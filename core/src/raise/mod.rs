@@ -2,15 +2,24 @@
 //! the ops that compute size expressions at run time.
 
 mod coded;
+pub mod edge_cases;
+mod hoist;
+mod names;
 mod sizes;
+mod tied;
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use crate::build::Builder;
+pub use hoist::Hoisting;
+pub use names::without_count;
+pub use sizes::inferable_axis;
+
+use crate::build::{Builder, is_never_negative};
 use crate::ir::{self, Constant, DType, Dim, Symbol, Tensor, Type};
-use crate::passes::{self, Pipeline, Rewriter, quantized};
+use crate::passes::lists::{self, Collecting};
+use crate::passes::{self, Pipeline, Rewriter, fft, quantized};
 use crate::prim::{Layout, Prim};
 use crate::source::{Attr, Graph, Node, Port, Stored, ValueId};
 use crate::{Error, Result};
@@ -29,6 +38,8 @@ pub struct Target<'a> {
     pub pipeline: &'a Pipeline,
     /// Which fused ops the target has.
     pub takes: passes::native::Takes<'a>,
+    pub takes_fourier: passes::fft::TakesFourier<'a>,
+    pub collecting: Collecting,
     pub legalize: Legalize<'a>,
     pub raise: Raise<'a>,
     pub raise_many: RaiseMany,
@@ -72,6 +83,12 @@ struct State {
     symbols: HashMap<Symbol, sizes::Origin>,
     sizes: HashMap<Vec<Dim>, ValueId>,
     shapes: HashMap<ValueId, ValueId>,
+    /// For a size that would take several ops to compute, a tensor that has an axis of that size.
+    holders: HashMap<Dim, ValueId>,
+    /// The symbols of data that has passed a `max` with 0.
+    floored: HashSet<Symbol>,
+    /// The `int32` values that `int64` ones were cast from.
+    widened: HashMap<ValueId, ValueId>,
 }
 
 /// A decomposition may itself need decomposing, but never this often.
@@ -81,18 +98,36 @@ const LEGALIZE_ROUNDS: usize = 8;
 type Refusals = Vec<(&'static str, Arc<str>, Error)>;
 
 pub fn raise(graph: &ir::Graph, target: &Target) -> Result<Raised> {
-    let (graph, refusals) = legalized(graph, target)?;
+    let (graph, refusals) = in_target_ops(graph, target, true)?;
     Emitter { target, state: RefCell::default() }.emit_graph(&graph, refusals)
 }
 
 /// The graph in primitives that the target takes as they are, but for those that it refuses and those in regions.
+/// Lists and Fourier transforms are left whole, since quantization does not look into them.
 pub fn legalized(graph: &ir::Graph, target: &Target) -> Result<(ir::Graph, Refusals)> {
+    in_target_ops(graph, target, false)
+}
+
+/// `is_final` says that the graph is raised next.
+fn in_target_ops(graph: &ir::Graph, target: &Target, is_final: bool) -> Result<(ir::Graph, Refusals)> {
     let (pipeline, is_quantized) = (target.pipeline, quantized::is_quantized(graph));
     let mut owned = is_quantized.then(|| quantized::normalize(graph)).transpose()?;
     if pipeline.optimizes {
         owned = Some(pipeline.run("recognize", owned.as_ref().unwrap_or(graph), passes::spelled::everywhere)?);
         let native = |graph: &ir::Graph| passes::native::run(graph, target.takes);
         owned = Some(pipeline.run("native", owned.as_ref().unwrap_or(graph), native)?);
+    }
+    if is_final && pipeline.optimizes && lists::has_loop(owned.as_ref().unwrap_or(graph)) {
+        let collect = |graph: &ir::Graph| lists::run(graph, target.collecting);
+        owned = Some(pipeline.run("lists", owned.as_ref().unwrap_or(graph), collect)?);
+    }
+    let fails_on_empty = target.collecting == Collecting::InBlocks { carries_empty_tensors: false };
+    if is_final && fails_on_empty && lists::has_loop(owned.as_ref().unwrap_or(graph)) {
+        owned = Some(pipeline.run("lists", owned.as_ref().unwrap_or(graph), lists::carry_no_empty_tensors)?);
+    }
+    if is_final && fft::has_transform(owned.as_ref().unwrap_or(graph)) {
+        let spell_out = |graph: &ir::Graph| fft::run(graph, target.takes_fourier);
+        owned = Some(pipeline.run("fft", owned.as_ref().unwrap_or(graph), spell_out)?);
     }
     let mut graph = pipeline.simplify(owned.as_ref().unwrap_or(graph), target.layout)?;
     for _ in 0..LEGALIZE_ROUNDS {
@@ -133,6 +168,7 @@ fn is_many(op: &Prim) -> bool {
             | Prim::TopK(_)
             | Prim::Unique(_)
             | Prim::Suppress(_)
+            | Prim::Fourier(_)
             | Prim::Fused(_)
     )
 }
@@ -146,11 +182,16 @@ impl Emitter<'_> {
             raised.insert(port.value, value);
             inputs.push(Port { name: port.name.clone(), value });
         }
+        let abbreviations = sizes::Abbreviations::of(graph);
         for node in graph.live_nodes() {
             self.state.borrow_mut().origin = node.origin.clone();
             let operands: Vec<ValueId> = node.operands.iter().map(|value| raised[value]).collect();
             let (first_new, types) = (self.state.borrow().types.len(), graph.types(&node.results));
-            let values = self.emit_node(&node.op, &operands, &types).unwrap_or_else(|error| {
+            let emitted = match abbreviations.are_all_that_changes(graph, node) {
+                true => Ok(vec![self.retyped(operands[0], types[0])]),
+                false => self.emit_node(&node.op, &operands, &types),
+            };
+            let values = emitted.unwrap_or_else(|error| {
                 if !refusals.iter().any(|(_, origin, _)| *origin == node.origin) {
                     refusals.push((node.op.name(), node.origin.clone(), error));
                 }
@@ -166,8 +207,14 @@ impl Emitter<'_> {
                 raised.insert(result, value);
             }
             // A size may be read from the operand later on, so no other op may change it.
-            if matches!(node.op, Prim::Bind(_)) {
-                self.state.borrow_mut().single_use.remove(&operands[0]);
+            if let Prim::Bind(bind) = &node.op {
+                let state = &mut *self.state.borrow_mut();
+                state.single_use.remove(&operands[0]);
+                let is_data = graph.producer(node.operands[0]).is_some_and(|giver| !giver.operands.is_empty());
+                let is_narrowed = graph.ty(node.operands[0]).dtype.size() > self.target.size_dtype.size();
+                if is_data && !is_narrowed && is_never_negative(graph, node.operands[0]) {
+                    state.floored.extend(bind.symbols.iter().cloned());
+                }
             }
         }
         if let Some(error) =
@@ -184,13 +231,14 @@ impl Emitter<'_> {
             let value = if is_taken && !is_its_input { (self.target.copy)(&self, value)? } else { value };
             outputs.push(Port { name: port.name.clone(), value });
         }
+        self.share_tied_weights(&outputs)?;
         let is_quantized = quantized::is_quantized(graph);
         let State { graph, types, regions, .. } = self.state.into_inner();
         let mut raised = Raised { graph: Graph { inputs, outputs, ..graph }, types, regions };
         if self.target.pipeline.keeps_quantization && is_quantized {
             (self.target.finish)(&mut raised)?;
         }
-        Ok(Raised { graph: named(raised.graph), ..raised })
+        Ok(Raised { graph: names::named(raised.graph), ..raised })
     }
 
     fn emit_node(&self, op: &Prim, operands: &[ValueId], types: &[&Type]) -> Result<Vec<ValueId>> {
@@ -208,9 +256,22 @@ impl Emitter<'_> {
 
     /// Raises a region, and gives its position among this graph's.
     pub fn region(&self, graph: &ir::Graph) -> Result<usize> {
-        let (raised, regions) = (raise(graph, self.target)?, &mut self.state.borrow_mut().regions);
+        let mut raised = raise(graph, self.target)?;
+        for value in &mut raised.graph.values {
+            value.name = names::without_region_path(&value.name).to_string();
+        }
+        raised.graph = names::named(raised.graph);
+        let regions = &mut self.state.borrow_mut().regions;
         regions.push(raised);
         Ok(regions.len() - 1)
+    }
+
+    /// The result types of a loop that gives back all its `operands`: the condition, the `carried` values, and the rest.
+    /// Its body's types will not do, since a region has symbols of its own.
+    pub fn passed_through_loop(&self, operands: &[ValueId], carried: &[Type]) -> Vec<Type> {
+        let mut types: Vec<Type> = operands.iter().map(|&operand| self.ty(operand)).collect();
+        types[1..=carried.len()].clone_from_slice(carried);
+        types
     }
 
     fn emit_typed(&self, op: &Prim, operands: &[ValueId], ty: &Type) -> Result<ValueId> {
@@ -248,7 +309,16 @@ impl Emitter<'_> {
     }
 
     pub fn cast(&self, x: ValueId, to: DType) -> Result<ValueId> {
-        self.emit(crate::prim::Cast { to }, &[x])
+        // ONNX Runtime drops a cast and its undoing, and then misses the result if only a subgraph uses it.
+        let narrow = self.state.borrow().widened.get(&x).copied();
+        if let Some(narrow) = narrow.filter(|&narrow| self.ty(narrow).dtype == to) {
+            return Ok(narrow);
+        }
+        let cast = self.emit(crate::prim::Cast { to }, &[x])?;
+        if (self.ty(x).dtype, to) == (DType::I32, DType::I64) {
+            self.state.borrow_mut().widened.insert(cast, x);
+        }
+        Ok(cast)
     }
 
     /// Runs `raise` with `x`, and the first of its results, in `dtype`.
@@ -311,6 +381,16 @@ impl Emitter<'_> {
         Some(x)
     }
 
+    /// Gives `x` another spelling of its type.
+    fn retyped(&self, x: ValueId, ty: &Type) -> ValueId {
+        self.state.borrow_mut().types[x.0] = ty.clone();
+        x
+    }
+
+    pub fn warn(&self, text: &str) {
+        self.target.pipeline.warn(text);
+    }
+
     /// The node that gives `x`.
     pub fn producer(&self, x: ValueId) -> Option<Node> {
         let state = self.state.borrow();
@@ -330,7 +410,7 @@ impl Emitter<'_> {
         let value = self.value(&constant.ty());
         let state = &mut *self.state.borrow_mut();
         state.graph[value].constant = Some(constant.clone());
-        state.graph[value].name.push_str("/constant");
+        names::mark_as_constant(&mut state.graph[value].name);
         state.constants.insert(constant, value);
         value
     }
@@ -363,34 +443,4 @@ impl Emitter<'_> {
     pub fn as_ints(&self, value: ValueId) -> Option<Vec<i64>> {
         Some(self.as_constant(value)?.small()?.to_ints())
     }
-}
-
-/// Drops unused nodes and constants, and gives every value and node a distinct name.
-fn named(mut graph: Graph) -> Graph {
-    let (nodes, mut values) = graph.needed(&graph.outputs, &[], |_| false);
-    let mut is_needed = nodes.into_iter();
-    graph.nodes.retain(|_| is_needed.next() == Some(true));
-    graph.nodes.iter().flat_map(|node| &node.outputs).for_each(|output| values[output.0] = true);
-    let ports: HashMap<usize, &Port> =
-        graph.inputs.iter().chain(&graph.outputs).map(|port| (port.value.0, port)).collect();
-    let mut taken: HashMap<String, usize> = ports.values().map(|port| (port.name.clone(), 1)).collect();
-    // Of the values that come from one source node, the last takes its name. `_2` would be taken for a sibling's.
-    for (at, value) in graph.values.iter_mut().enumerate().rev() {
-        if let Some(port) = ports.get(&at) {
-            value.name = port.name.clone();
-        } else if values[at] {
-            let stem = if value.name.is_empty() { "value".to_string() } else { value.name.clone() };
-            value.name = stem.clone();
-            while taken.contains_key(&value.name) {
-                let count = taken.entry(stem.clone()).or_default();
-                *count += 1;
-                value.name = format!("{stem}__{count}");
-            }
-            taken.insert(value.name.clone(), 1);
-        } else {
-            (value.name, value.constant) = (String::new(), None);
-        }
-    }
-    graph.nodes.iter_mut().for_each(|node| node.name = graph.values[node.outputs[0].0].name.clone());
-    graph
 }

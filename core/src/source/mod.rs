@@ -61,9 +61,16 @@ pub struct Source {
     pub signatures: Vec<String>,
     pub metadata: Vec<(String, String)>,
     pub attachments: Attachments,
+    /// What an ONNX file says of itself, encoded as a model that has no nodes.
+    pub annotations: Bytes,
+    pub defaults: Vec<DefaultInput>,
     pub variables: Vec<Variable>,
+    /// What the reader assumed or left out, each as a clause such as "its training graph is left out".
+    pub warnings: Vec<String>,
     /// In bytes: that of its files, or of its weights if they lie in others.
     pub size: u64,
+    /// The bytes of the model's file and of the side files that it names, however the weights are packed in them.
+    pub file_bytes: u64,
 }
 
 /// Data that describes the inputs and outputs. A conversion to the same format keeps it, unless it changes those.
@@ -72,6 +79,15 @@ pub struct Attachments {
     pub buffers: Vec<(String, Bytes)>,
     /// Bytes that end in a zip.
     pub zip: Option<Bytes>,
+    /// The shapes that inputs with free sizes have until they are resized.
+    pub default_shapes: Vec<(ValueId, Vec<i64>)>,
+}
+
+/// An input that need not be given, since the file has a value for it. It is not among the graph's inputs.
+pub struct DefaultInput {
+    pub port: Port,
+    /// The type of what may be given, which can have free sizes that the default fixes.
+    pub declared: Stored,
 }
 
 /// A variable, which any number of handles may name.
@@ -94,8 +110,12 @@ impl Source {
             signatures: vec![],
             metadata: vec![],
             attachments: Attachments::default(),
+            annotations: Bytes::new(),
+            defaults: vec![],
             variables: vec![],
+            warnings: vec![],
             size: 0,
+            file_bytes: 0,
         }
     }
 }
@@ -358,6 +378,8 @@ impl Graph {
 
     pub fn add_node(&mut self, node: Node) -> Result<()> {
         ensure!(self.nodes.len() < limits::NODES, "the graph is past the limit of {} nodes", limits::NODES);
+        let results = node.outputs.len();
+        ensure!(results <= limits::RESULTS, "node \"{}\" is past the limit of {} results", node.name, limits::RESULTS);
         self.nodes.push(node);
         Ok(())
     }

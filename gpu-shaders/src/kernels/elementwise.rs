@@ -6,11 +6,11 @@ use tensorlathe_core::DType;
 use tensorlathe_core::exec::{Argument, DeviceTensor, Program, View, collapse};
 
 use super::{aligns, dense, expression, steps_of};
-use crate::Gpu;
+use crate::device::Device;
 use crate::memory::{layout_of, viewed};
 use crate::shader::{Shader, scalar, wgsl};
 
-pub fn launch(gpu: &Gpu, program: &Program, x: &[DeviceTensor], out: &DeviceTensor) -> Option<()> {
+pub fn launch(gpu: &Device, program: &Program, x: &[DeviceTensor], out: &DeviceTensor) -> Option<()> {
     let (mut x, mut out) = (x.to_vec(), out.clone());
     // Rows are made as long as the operands allow.
     if program.padded.is_empty() {
@@ -30,7 +30,7 @@ pub fn launch(gpu: &Gpu, program: &Program, x: &[DeviceTensor], out: &DeviceTens
 /// Defines `fn chain(own, row, column)`. With `has_own`, that is the program's first operand, and `x` are the others.
 /// With `is_aligned`, columns come in multiples of 4.
 pub fn define(
-    gpu: &Gpu,
+    gpu: &Device,
     mut shader: Shader,
     program: &Program,
     has_own: bool,
@@ -62,12 +62,12 @@ pub fn define(
     }
     let (result, last) = (scalar(out.dtype), program.instructions.len() - 1);
     let chain = format!("fn chain(own: F, row: i32, column: i32) -> vec4<{result}> {{ {body}return r{last}; }}");
-    Some(shader.with(wgsl!("functions")).declare(chain))
+    Some(shader.with(wgsl!("functions")).with(wgsl!("division")).declare(chain))
 }
 
 /// Defines `fn operandN(row, column)`.
 fn operand(
-    gpu: &Gpu,
+    gpu: &Device,
     shader: Shader,
     at: usize,
     x: &DeviceTensor,
@@ -85,7 +85,10 @@ fn operand(
         // A whole row reads like a padded one, so that one shader serves both.
         1 => (
             shader.input4(&name, is_aligned && aligns(gpu, steps_of(&view)), &base),
-            format!("select(vec4<{one}>(), {name}({start} + column), vec4(0, 1, 2, 3) + column < vec4(p.width{at}))"),
+            format!(
+                "select(vec4<{one}>(), {name}({start} + select(0, column, column < p.width{at})), \
+                 vec4(0, 1, 2, 3) + column < vec4(p.width{at}))"
+            ),
         ),
         _ => {
             let shader = shader.input(&name, one, &base).param(format_args!("step{at}"), step);
@@ -102,7 +105,7 @@ fn operand(
 }
 
 /// Rounds a result to its 16-bit type. It is still held as `f32`.
-pub fn round(gpu: &Gpu, out: &DeviceTensor) -> Option<()> {
+pub fn round(gpu: &Device, out: &DeviceTensor) -> Option<()> {
     let shader = Shader::new(wgsl!("round")).flag("float16", out.dtype == DType::F16);
     gpu.for_each(out.shape.iter().product(), shader.output("u32", out))
 }

@@ -10,7 +10,7 @@ pub fn template(op: &Prim, dtypes: &[DType]) -> Option<String> {
         Prim::Cast(cast) => return converted(dtype, cast.to),
         Prim::Quantize(op) if dtypes[2] != DType::I32 => {
             let (low, high) = op.bounds(dtypes[2]);
-            &format!("I(clamp(round(#0 / #1) + F(#2), F({low}.0), F({high}.0)))")
+            &format!("I(clamp(round(divide(#0, #1)) + F(#2), F({low}.0), F({high}.0)))")
         }
         Prim::Dequantize(_) => "F(#0 - #2) * #1",
         Prim::Unary(Unary::Not) => "1 - #0",
@@ -59,15 +59,15 @@ fn unary(op: Unary) -> Option<&'static str> {
         Unary::Abs => "abs(#0)",
         Unary::Neg => "-#0",
         Unary::Sign => "sign(#0)",
-        Unary::Sqrt => "sqrt(#0)",
+        Unary::Sqrt => "square_root(#0)",
         Unary::Rsqrt => "inverseSqrt(#0)",
-        Unary::Exp => "exp(#0)",
+        Unary::Exp => "safe_exp(#0)",
         Unary::Log => "log(#0)",
-        Unary::Sin => "sin(one_turn(#0))",
-        Unary::Atan => "atan(#0)",
-        Unary::Cos => "cos(one_turn(#0))",
+        Unary::Sin => "sine(#0, 0)",
+        Unary::Atan => "arctangent(#0)",
+        Unary::Cos => "sine(#0, 1)",
         Unary::Tanh => "safe_tanh(#0)",
-        Unary::Sigmoid => "1.0 / (1.0 + exp(min(-#0, F(87.0))))",
+        Unary::Sigmoid => "sigmoid(#0)",
         Unary::Erf => "erf(#0)",
         Unary::Floor => "floor(#0)",
         Unary::Ceil => "ceil(#0)",
@@ -77,7 +77,7 @@ fn unary(op: Unary) -> Option<&'static str> {
         Unary::Elu => "select(#0, expm1(#0), #0 < F(0.0))",
         Unary::HardSwish => "#0 * clamp(#0 + 3.0, F(0.0), F(6.0)) / 6.0",
         Unary::Gelu => "0.5 * #0 * (1.0 + erf(#0 * 0.70710678119))",
-        Unary::GeluTanh => "0.5 * #0 * (1.0 + safe_tanh(0.7978845608 * (#0 + 0.044715 * #0 * #0 * #0)))",
+        Unary::GeluTanh => "gelu_tanh(#0)",
         Unary::Not | Unary::LeakyRelu(_) => return None,
     })
 }
@@ -87,8 +87,8 @@ fn binary(op: Binary) -> Option<&'static str> {
         Binary::Add => "#0 + #1",
         Binary::Sub => "#0 - #1",
         Binary::Mul => "#0 * #1",
-        Binary::Div => "#0 / #1",
-        Binary::FloorDiv => "floor(#0 / #1)",
+        Binary::Div => "divide(#0, #1)",
+        Binary::FloorDiv => "floor(divide(#0, #1))",
         Binary::FloorMod => "floor_mod(#0, #1)",
         Binary::Pow => "power(#0, #1)",
         Binary::Max => "max(#0, #1)",

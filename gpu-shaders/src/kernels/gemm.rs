@@ -4,9 +4,10 @@ use tensorlathe_core::exec::{DeviceTensor, Geometry, Sweep, View, collapse};
 use tensorlathe_core::prim::Activation;
 
 use super::{Epilogue, MOST_TURNS, aligns, dense, steps_of, window, with_ends};
+use crate::Tuning;
+use crate::device::Device;
 use crate::memory::layout_of;
 use crate::shader::{Shader, scalar, wgsl};
-use crate::{Gpu, Tuning};
 
 /// With this many of the larger shared tiles, a GPU of middling size is still kept busy.
 const MANY_TILES: usize = 128;
@@ -22,7 +23,7 @@ struct Problem {
 }
 
 /// A tensor as a view of `shape`, whose rows are runs. It is copied only if that cannot be had otherwise.
-fn matrices(gpu: &Gpu, x: &DeviceTensor, shape: &[usize]) -> Option<(DeviceTensor, View)> {
+fn matrices(gpu: &Device, x: &DeviceTensor, shape: &[usize]) -> Option<(DeviceTensor, View)> {
     let (base, view) = layout_of(x);
     match view.reshaped(shape).filter(|own| own.strides.last() == Some(&1)) {
         Some(view) => Some((base, view)),
@@ -31,7 +32,7 @@ fn matrices(gpu: &Gpu, x: &DeviceTensor, shape: &[usize]) -> Option<(DeviceTenso
 }
 
 pub fn matmul(
-    gpu: &Gpu,
+    gpu: &Device,
     activation: Activation,
     x: &[DeviceTensor],
     epilogue: Epilogue,
@@ -53,7 +54,7 @@ pub fn matmul(
 }
 
 pub fn conv(
-    gpu: &Gpu,
+    gpu: &Device,
     geometry: &Geometry,
     activation: Activation,
     x: &[DeviceTensor],
@@ -71,7 +72,7 @@ pub fn conv(
 }
 
 fn multiply(
-    gpu: &Gpu,
+    gpu: &Device,
     Problem { a, b, geometry, layer_step }: Problem,
     ends: (Option<&DeviceTensor>, Activation, Epilogue),
     out: &DeviceTensor,
@@ -92,7 +93,7 @@ fn multiply(
         () if !is_hardware || (is_shared && is_large) => (8, 2),
         () => (4, 1),
     };
-    if gpu.is_software() && taps.saturating_mul(depth + 2) > MOST_TURNS {
+    if gpu.is_software && taps.saturating_mul(depth + 2) > MOST_TURNS {
         return None;
     }
     let side = if is_shared { 8 } else { 1 };
@@ -104,6 +105,7 @@ fn multiply(
         .flag("windowed", !is_hardware || !geometry.is_pointwise())
         .flag("volume", geometry.axes[0].output > 1)
         .flag("transposed", geometry.transposed)
+        .work((taps * depth).saturating_mul(tile_rows * 4 * vectors))
         .flag("deep", is_deep)
         .flag("half", is_shared && gpu.uses_float16() && out.dtype.is_float())
         .set("tile_rows", height)

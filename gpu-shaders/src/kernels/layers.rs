@@ -5,9 +5,10 @@ use tensorlathe_core::exec::{DeviceTensor, View, collapse};
 use tensorlathe_core::prim::Cell;
 
 use super::{MOST_TURNS, dense, movement, steps_of};
+use crate::Tuning;
+use crate::device::Device;
 use crate::memory::{layout_of, viewed};
-use crate::shader::{Shader, WORKGROUP, wgsl};
-use crate::{Gpu, Tuning};
+use crate::shader::{Access, Shader, WORK_OF_A_LOAD, WORKGROUP, wgsl};
 
 /// Defines `name_head(head)` and `p.name_step`, for a view of `[batch, heads, positions, …]`, in units of `size`.
 fn by_heads(shader: Shader, name: &str, view: &View, size: isize) -> Shader {
@@ -17,15 +18,17 @@ fn by_heads(shader: Shader, name: &str, view: &View, size: isize) -> Shader {
     shader.param(format_args!("{name}_step"), view.strides[2] / size)
 }
 
-pub fn attention(gpu: &Gpu, scale: f32, x: &[DeviceTensor], shape: &[usize]) -> Option<DeviceTensor> {
+pub fn attention(gpu: &Device, scale: f32, x: &[DeviceTensor], shape: &[usize]) -> Option<DeviceTensor> {
     let (&[batch, heads, queries, width], &[_, _, keys, depth]) = (shape, &x[1].shape[..]) else { return None };
-    if !(width.is_multiple_of(4) && depth.is_multiple_of(4)) || (gpu.is_software() && keys > MOST_TURNS) {
+    if !(width.is_multiple_of(4) && depth.is_multiple_of(4)) || (gpu.is_software && keys > MOST_TURNS) {
         return None;
     }
     // A real GPU needs many invocations. A software one needs few loads, so it takes queries in pairs.
     let (sharers, tile) = if gpu.tuning == Tuning::Hardware { (8, 1) } else { (1, 1 + usize::from(depth <= 64)) };
     let products: Vec<String> = (0..depth / 4).map(|at| format!("q$q_{at} * k{at}")).collect();
     let mut shader = Shader::new(wgsl!("attention"))
+        .with(wgsl!("exp_below"))
+        .work((keys.div_ceil(sharers) * (depth + width)).saturating_mul(tile + WORK_OF_A_LOAD / 4))
         .flag("together", sharers > 1)
         .flag("bias", x.len() == 4)
         .set("products", products.join(" + "))
@@ -53,7 +56,7 @@ pub fn attention(gpu: &Gpu, scale: f32, x: &[DeviceTensor], shape: &[usize]) -> 
 }
 
 /// A dispatch for each step, or two for a GRU whose reset gate comes before the candidate's weights.
-pub fn recurrence(gpu: &Gpu, cell: Cell, x: &[DeviceTensor], shape: &[usize]) -> Option<Vec<DeviceTensor>> {
+pub fn recurrence(gpu: &Device, cell: Cell, x: &[DeviceTensor], shape: &[usize]) -> Option<Vec<DeviceTensor>> {
     let (&[time, batch, units], x) = (shape, x.iter().map(|own| dense(gpu, own)).collect::<Option<Vec<_>>>()?) else {
         return None;
     };
@@ -69,11 +72,12 @@ pub fn recurrence(gpu: &Gpu, cell: Cell, x: &[DeviceTensor], shape: &[usize]) ->
         movement::copy(gpu, &x[3], View::dense(&shape[1..]), &kept)?;
     }
     for (step, &phase) in (0..time).flat_map(|step| phases.iter().map(move |phase| (step, phase))) {
-        let shader = Shader::new(wgsl!("recurrence")).with(wgsl!("functions"));
+        let shader = Shader::new(wgsl!("recurrence")).with(wgsl!("functions")).with(wgsl!("division"));
         let shader = ["lstm", "reset", "reset_output", "reset_after"]
             .into_iter()
             .fold(shader, |shader, name| shader.flag(name, name == phase))
             .flag("gru", phase.starts_with("reset_"))
+            .work(units * gates * WORK_OF_A_LOAD)
             .set("gates", gates)
             .repeat("$g", gates)
             .param("units", units)
@@ -84,7 +88,7 @@ pub fn recurrence(gpu: &Gpu, cell: Cell, x: &[DeviceTensor], shape: &[usize]) ->
             .output("f32", &out);
         let shader = match phase {
             "reset_after" => shader.input("late_bias", "f32", &x[3]),
-            _ => shader.buffer("read_write", "kept", "f32", &kept),
+            _ => shader.buffer(Access::ReadWrite, "kept", "f32", &kept),
         };
         gpu.for_each(batch * units, shader)?;
     }

@@ -15,9 +15,10 @@ use tensorlathe_core::exec::{DeviceTensor, Form, Geometry, Program, Task, View};
 use tensorlathe_core::ir::Type;
 use tensorlathe_core::prim::{Activation, Fused, Prim, Reduction};
 
+use crate::Tuning;
+use crate::device::Device;
 use crate::memory::is_held;
 use crate::shader::Shader;
-use crate::{Gpu, Tuning};
 
 /// Some drivers end a shader's loops after 65,535 turns in all, and say nothing.
 const MOST_TURNS: usize = 60_000;
@@ -45,6 +46,8 @@ fn takes(op: &Prim, dtypes: &[DType]) -> bool {
         Prim::Scatter(op) => adds || matches!(op.combine, None | Some(Reduction::Max | Reduction::Min)),
         Prim::Resize(_) | Prim::Softmax(_) | Prim::LayerNorm(_) | Prim::Pool(_) | Prim::Fused(_) => first.is_float(),
         Prim::ArgReduce(_) | Prim::TopK(_) => true,
+        // It is spelled out as matrix products before it runs.
+        Prim::Fourier(_) => true,
         _ => only_moves(op),
     }
 }
@@ -60,7 +63,7 @@ fn only_moves(op: &Prim) -> bool {
         || matches!(op, Concat(_) | Pad(_) | Gather(_) | GatherNd(_))
 }
 
-pub fn launch(gpu: &Gpu, task: &Task, x: &[DeviceTensor], results: &[Form]) -> Option<Vec<DeviceTensor>> {
+pub fn launch(gpu: &Device, task: &Task, x: &[DeviceTensor], results: &[Form]) -> Option<Vec<DeviceTensor>> {
     let ((x, epilogue), (dtype, shape)) = (task.split(x), results.first()?);
     let Some(op) = task.op() else {
         let (Task::Fused(program), out) = (task, gpu.allocate(*dtype, shape)?) else { return None };
@@ -90,7 +93,7 @@ pub fn launch(gpu: &Gpu, task: &Task, x: &[DeviceTensor], results: &[Form]) -> O
 }
 
 /// The kernels that cannot follow strides.
-fn on_dense(gpu: &Gpu, op: &Prim, x: &[DeviceTensor], epilogue: Epilogue, outs: &[DeviceTensor]) -> Option<()> {
+fn on_dense(gpu: &Device, op: &Prim, x: &[DeviceTensor], epilogue: Epilogue, outs: &[DeviceTensor]) -> Option<()> {
     let (first, out) = (&x[0], &outs[0]);
     if let Some(view) = View::of(op, &first.shape, &out.shape) {
         return movement::copy(gpu, first, view, out);
@@ -128,7 +131,7 @@ fn has_small_coordinates(geometry: &Geometry) -> bool {
 }
 
 /// Whether to load and store four elements at once, given the numbers that must then be multiples of 4.
-fn aligns(gpu: &Gpu, numbers: impl IntoIterator<Item = isize>) -> bool {
+fn aligns(gpu: &Device, numbers: impl IntoIterator<Item = isize>) -> bool {
     gpu.tuning == Tuning::Hardware && numbers.into_iter().all(|number| number % 4 == 0)
 }
 
@@ -142,7 +145,7 @@ fn steps_of(view: &View) -> impl Iterator<Item = isize> {
 /// Declares `start(column)`, the bias, and `finished(sum, row, column)`, which applies the activation and the epilogue.
 /// A row is one of `out`, along its last axis.
 fn with_ends(
-    gpu: &Gpu,
+    gpu: &Device,
     shader: Shader,
     (bias, activation, epilogue): (Option<&DeviceTensor>, Activation, Epilogue),
     is_aligned: bool,
@@ -155,9 +158,15 @@ fn with_ends(
     };
     let shader = shader.with(crate::shader::wgsl!("ends")).flag("float", out.dtype.is_float());
     let shader = shader.flag("epilogue", epilogue.is_some()).set("scalar", crate::shader::scalar(out.dtype));
-    let shader = shader.float("low", low).float("high", high).output4(is_aligned, out);
+    let shader = with_bound(with_bound(shader, "low", low), "high", high).output4(is_aligned, out);
     match epilogue {
         Some((program, x)) => elementwise::define(gpu, shader, program, true, x, is_aligned, out),
         None => Some(shader),
     }
+}
+
+/// Declares `p.name` and `p.has_name`. An infinite bound is left out, since WGSL may assume that no value is infinite.
+fn with_bound(shader: Shader, name: &str, bound: f32) -> Shader {
+    let shader = shader.param(format_args!("has_{name}"), bound.is_finite());
+    shader.float(name, if bound.is_finite() { bound } else { 0.0 })
 }

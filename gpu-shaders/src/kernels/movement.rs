@@ -4,14 +4,14 @@ use std::ops::Range;
 
 use tensorlathe_core::exec::{DeviceTensor, View, around, collapse, dense_strides};
 use tensorlathe_core::prim::{Pad, PadMode, Prim, Resize};
-use tensorlathe_core::{Accelerator, DType, Tensor};
+use tensorlathe_core::{DType, Tensor};
 
-use crate::Gpu;
+use crate::device::Device;
 use crate::memory::{layout_of, strided, viewed};
 use crate::shader::{Shader, wgsl};
 
 /// The result of an op that only gives other strides to the same elements.
-pub fn as_view(gpu: &Gpu, op: &Prim, x: &DeviceTensor, shape: &[usize]) -> Option<DeviceTensor> {
+pub fn as_view(gpu: &Device, op: &Prim, x: &DeviceTensor, shape: &[usize]) -> Option<DeviceTensor> {
     let (base, view) = layout_of(x);
     match op {
         Prim::Reshape(_) => match view.reshaped(shape) {
@@ -23,7 +23,7 @@ pub fn as_view(gpu: &Gpu, op: &Prim, x: &DeviceTensor, shape: &[usize]) -> Optio
 }
 
 /// The tensor with its elements in order. A view is copied, once.
-pub fn dense(gpu: &Gpu, x: &DeviceTensor) -> Option<DeviceTensor> {
+pub fn dense(gpu: &Device, x: &DeviceTensor) -> Option<DeviceTensor> {
     let Some(own) = strided(x) else { return Some(x.clone()) };
     if own.copy.get().is_none() {
         let ((base, view), out) = (layout_of(x), gpu.allocate(x.dtype, &x.shape)?);
@@ -33,7 +33,7 @@ pub fn dense(gpu: &Gpu, x: &DeviceTensor) -> Option<DeviceTensor> {
     own.copy.get().cloned()
 }
 
-fn copy_between(gpu: &Gpu, x: &DeviceTensor, source: View, out: &DeviceTensor, to: View) -> Option<()> {
+fn copy_between(gpu: &Device, x: &DeviceTensor, source: View, out: &DeviceTensor, to: View) -> Option<()> {
     let mut views = collapse(vec![source, to]);
     let last = views[0].shape.len() - 1;
     let is_aligned = |view: &View| {
@@ -52,13 +52,13 @@ fn copy_between(gpu: &Gpu, x: &DeviceTensor, source: View, out: &DeviceTensor, t
     gpu.for_each(views[0].count(), shader.input("x", element, x).output(element, out))
 }
 
-pub fn copy(gpu: &Gpu, x: &DeviceTensor, view: View, out: &DeviceTensor) -> Option<()> {
+pub fn copy(gpu: &Device, x: &DeviceTensor, view: View, out: &DeviceTensor) -> Option<()> {
     let to = View::dense(&view.shape);
     copy_between(gpu, x, view, out, to)
 }
 
 /// One dispatch for each part, so any number of parts fits the limit on bindings.
-pub fn concat(gpu: &Gpu, parts: &[DeviceTensor], axis: usize, out: &DeviceTensor) -> Option<()> {
+pub fn concat(gpu: &Device, parts: &[DeviceTensor], axis: usize, out: &DeviceTensor) -> Option<()> {
     let (strides, mut offset) = (dense_strides(&out.shape), 0);
     for part in parts {
         let (base, view) = layout_of(part);
@@ -68,11 +68,11 @@ pub fn concat(gpu: &Gpu, parts: &[DeviceTensor], axis: usize, out: &DeviceTensor
     Some(())
 }
 
-fn table(gpu: &Gpu, entries: Vec<i32>) -> Option<DeviceTensor> {
+fn table(gpu: &Device, entries: Vec<i32>) -> Option<DeviceTensor> {
     gpu.upload(&Tensor::new(&[entries.len()], entries).ok()?)
 }
 
-pub fn pad(gpu: &Gpu, op: &Pad, x: &[DeviceTensor], out: &DeviceTensor) -> Option<()> {
+pub fn pad(gpu: &Device, op: &Pad, x: &[DeviceTensor], out: &DeviceTensor) -> Option<()> {
     let source = match op.mode {
         PadMode::Constant => "return at;",
         PadMode::Edge => "return clamp(at, 0, length - 1);",
@@ -103,7 +103,7 @@ pub fn pad(gpu: &Gpu, op: &Pad, x: &[DeviceTensor], out: &DeviceTensor) -> Optio
 }
 
 /// Gathers by coordinates into the `axes` of the data.
-pub fn gather(gpu: &Gpu, x: &[DeviceTensor], axes: Range<usize>, out: &DeviceTensor) -> Option<()> {
+pub fn gather(gpu: &Device, x: &[DeviceTensor], axes: Range<usize>, out: &DeviceTensor) -> Option<()> {
     let ([outer, _, inner], count) = (around(&x[0].shape, axes.clone()), out.shape.iter().product::<usize>());
     let shader = Shader::new(wgsl!("gather")).repeat("$d", axes.len()).set("depth", axes.len());
     let shader = x[0].shape[axes]
@@ -115,7 +115,7 @@ pub fn gather(gpu: &Gpu, x: &[DeviceTensor], axes: Range<usize>, out: &DeviceTen
 }
 
 /// Resamples one axis after another, by the taps that the CPU uses too.
-pub fn resize(gpu: &Gpu, op: &Resize, x: &DeviceTensor, out: &DeviceTensor) -> Option<()> {
+pub fn resize(gpu: &Device, op: &Resize, x: &DeviceTensor, out: &DeviceTensor) -> Option<()> {
     let mut x = x.clone();
     for (at, resized) in op.axes.iter().enumerate().rev() {
         let axis = resized.axis;

@@ -5,19 +5,20 @@ use tensorlathe_core::exec::{DeviceTensor, View};
 use tensorlathe_core::prim::{Reduction, Scatter};
 
 use super::movement;
-use crate::Gpu;
-use crate::shader::{Shader, scalar, wgsl};
+use crate::device::Device;
+use crate::shader::{Access, Shader, WORK_OF_A_LOAD, scalar, wgsl};
 
 /// The runs that a sort's first pass makes. It must be a power of two.
 const FIRST_RUN: usize = 64;
 
-pub fn top_k(gpu: &Gpu, x: &DeviceTensor, outs: &[DeviceTensor]) -> Option<()> {
+pub fn top_k(gpu: &Device, x: &DeviceTensor, outs: &[DeviceTensor]) -> Option<()> {
     let (length, k) = (*x.shape.last()?, *outs[0].shape.last()?);
     let (mut sorted, mut made) = (None, FIRST_RUN);
     loop {
         let is_last = made >= length;
         let out = if is_last { outs[1].clone() } else { gpu.allocate(DType::I32, &x.shape)? };
         let mut shader = Shader::new(wgsl!("top_k"))
+            .work(FIRST_RUN * WORK_OF_A_LOAD)
             .flag("float", x.dtype.is_float())
             .flag("first", sorted.is_none())
             .flag("last", is_last)
@@ -30,7 +31,7 @@ pub fn top_k(gpu: &Gpu, x: &DeviceTensor, outs: &[DeviceTensor]) -> Option<()> {
             shader = shader.input("sorted", "i32", sorted);
         }
         if is_last {
-            return gpu.for_each(x.shape.iter().product(), shader.buffer("read_write", "best", "i32", &outs[0]));
+            return gpu.for_each(x.shape.iter().product(), shader.buffer(Access::ReadWrite, "best", "i32", &outs[0]));
         }
         gpu.for_each(x.shape.iter().product(), shader)?;
         (sorted, made) = (Some(out), 2 * made);
@@ -38,7 +39,7 @@ pub fn top_k(gpu: &Gpu, x: &DeviceTensor, outs: &[DeviceTensor]) -> Option<()> {
 }
 
 /// The second operand is the table of rows and updates that the host has made of the indices.
-pub fn scatter(gpu: &Gpu, op: &Scatter, x: &[DeviceTensor], out: &DeviceTensor) -> Option<()> {
+pub fn scatter(gpu: &Device, op: &Scatter, x: &[DeviceTensor], out: &DeviceTensor) -> Option<()> {
     let combined = match op.combine {
         None => "update",
         Some(Reduction::Sum | Reduction::Mean) => "value + update",
@@ -53,7 +54,7 @@ pub fn scatter(gpu: &Gpu, op: &Scatter, x: &[DeviceTensor], out: &DeviceTensor) 
     gpu.for_each(count, shader.output(element, out))
 }
 
-pub fn histogram(gpu: &Gpu, x: &[DeviceTensor], out: &DeviceTensor) -> Option<()> {
+pub fn histogram(gpu: &Device, x: &[DeviceTensor], out: &DeviceTensor) -> Option<()> {
     let shader = |clears| Shader::new(wgsl!("histogram")).flag("clears", clears).output("atomic<i32>", out);
     gpu.for_each(out.shape[0], shader(true))?;
     let counting = shader(false).param("bins", out.shape[0]).input("x", "f32", &x[0]).input("bins", "f32", &x[1]);

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use tensorlathe_core::exec::{DeviceTensor, Geometry};
+use tensorlathe_core::exec::{DeviceTensor, Geometry, Sweep};
 use tensorlathe_core::prim::{Activation, Pooling};
 
 use super::{Epilogue, MOST_TURNS, aligns, with_ends};
-use crate::Gpu;
-use crate::shader::{Shader, wgsl};
+use crate::device::Device;
+use crate::shader::{Shader, WORK_OF_A_LOAD, wgsl};
 
 /// Pixels that one invocation of a depthwise convolution computes, so that they share their loads.
 const STRIP: usize = 4;
@@ -28,17 +28,18 @@ pub fn describe(shader: Shader, geometry: &Geometry) -> Shader {
     })
 }
 
-fn is_aligned(gpu: &Gpu, geometry: &Geometry) -> bool {
+fn is_aligned(gpu: &Device, geometry: &Geometry) -> bool {
     geometry.in_channels == geometry.out_channels && aligns(gpu, [geometry.in_channels as isize])
 }
 
-fn launch(gpu: &Gpu, geometry: &Geometry, strip: usize, shader: Shader, x: &DeviceTensor) -> Option<()> {
+fn launch(gpu: &Device, geometry: &Geometry, strip: usize, shader: Shader, x: &DeviceTensor) -> Option<()> {
     let ([_, _, across], vectors) = (geometry.axes, geometry.out_channels.div_ceil(4));
     let strips = across.output.div_ceil(strip);
-    if gpu.is_software() && geometry.taps() > MOST_TURNS / 3 {
+    if gpu.is_software && geometry.taps() > MOST_TURNS / 3 {
         return None;
     }
     let shader = describe(shader, geometry)
+        .work(geometry.taps().saturating_mul(strip * WORK_OF_A_LOAD))
         .flag("multiplied", geometry.in_channels != geometry.out_channels)
         .set("strip", strip)
         .repeat("$x", strip)
@@ -51,7 +52,7 @@ fn launch(gpu: &Gpu, geometry: &Geometry, strip: usize, shader: Shader, x: &Devi
 }
 
 pub fn depthwise(
-    gpu: &Gpu,
+    gpu: &Device,
     geometry: &Geometry,
     activation: Activation,
     x: &[DeviceTensor],
@@ -77,21 +78,32 @@ pub fn depthwise(
     launch(gpu, geometry, STRIP, with_ends(gpu, shader, (x.get(2), activation, epilogue), is_aligned, out)?, &x[0])
 }
 
-pub fn pool(gpu: &Gpu, geometry: &Geometry, kind: Pooling, x: &DeviceTensor, out: &DeviceTensor) -> Option<()> {
-    let (body, padding) = match kind {
-        Pooling::Max => ("sum0 = max(sum0, pixel_at(row, left, channel));", f32::NEG_INFINITY),
-        _ => ("sum0 += pixel_at(row, left, channel);", 0.0),
+pub fn pool(gpu: &Device, geometry: &Geometry, kind: Pooling, x: &DeviceTensor, out: &DeviceTensor) -> Option<()> {
+    let is_max = kind == Pooling::Max;
+    let body = if is_max {
+        "if u32(left) < u32(p.in_w) { let value = pixel_at(row, left, channel); \
+         sum0 = select(value, max(sum0, value), has_pixel); has_pixel = true; }"
+    } else {
+        "sum0 += pixel_at(row, left, channel);"
     };
+    // A maximum starts from its first pixel, so only a window that has none needs an infinity.
+    let needs_infinity = is_max && geometry.axes.iter().any(has_empty_window);
     let mut shader = Shader::new(wgsl!("window"))
+        .with(wgsl!("division"))
         .flag("conv", false)
-        .flag("average", kind != Pooling::Max)
+        .flag("average", !is_max)
         .set("body", body)
         .set("run", 1)
-        .float("padding", padding);
+        .float("initial", if needs_infinity { f32::NEG_INFINITY } else { 0.0 });
     for (name, axis) in AXES.into_iter().zip(geometry.axes) {
         let (before, after) = if kind == Pooling::AverageWithPadding { (axis.before, axis.after) } else { (0, 0) };
         shader = shader.param(format_args!("low_{name}"), -before);
         shader = shader.param(format_args!("high_{name}"), axis.input as i64 + after);
     }
     launch(gpu, geometry, 1, with_ends(gpu, shader, (None, Activation::None, None), is_aligned(gpu, geometry), out)?, x)
+}
+
+/// Whether some window along an axis lies wholly in the padding.
+fn has_empty_window(axis: &Sweep) -> bool {
+    (0..axis.output).any(|position| (0..axis.kernel).all(|tap| axis.source(position, tap, false).is_none()))
 }

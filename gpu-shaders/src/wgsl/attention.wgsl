@@ -31,12 +31,13 @@ fn run(group: i32, lane: i32) {
         let products$q = {{products}};
         @if(bias) let score$q = dot(products$q, vec4f(1.0)) + bias[biases$q + key * p.bias_key];
         @else(bias) let score$q = dot(products$q, vec4f(1.0));
-        let shares$q = exp(vec2f(largest$q, score$q) - max(largest$q, score$q));
-        largest$q = max(largest$q, score$q);
+        let larger$q = max(largest$q, score$q);
+        let shares$q = vec2f(exp_below(largest$q, larger$q), exp_below(score$q, larger$q));
+        largest$q = larger$q;
         total$q = total$q * shares$q.x + shares$q.y;
         sum$q_$v = sum$q_$v * shares$q.x + v$v * shares$q.y;
     }
-    @if(together) let factor = exp(largest0 - pooled(vec4f(largest0), lane, true).x);
+    @if(together) let factor = exp_below(largest0, pooled(vec4f(largest0), lane, true).x);
     @if(together) total0 = pooled(vec4f(total0 * factor), lane, false).x;
     @if(together) sum0_$v = pooled(sum0_$v * factor, lane, false);
     // The result is laid out by position and then by head, which is how the next layer wants it.

@@ -39,6 +39,11 @@ fn tap_start(layer: Layer, place: vec4i, reach: vec3i) -> i32 {
     @if(windowed) return select(-1, layer.a + (((place.w * p.in_d + at.z) * p.in_h + at.y) * p.in_w + at.x) * p.a_stride, inside);
 }
 
+// A tile may reach past the last of `count` columns. It then loads the last vector again, and so stays in its buffer.
+fn within(column: i32, count: i32) -> i32 {
+    return min(column, (count - 1) & ~3);
+}
+
 fn store(layer: Layer, row: i32, column: i32, sum: V) {
     if row < p.rows && column < p.columns {
         let value = finished(sum, layer.row + row, layer.column + column);

@@ -7,19 +7,20 @@ fn run(group: i32, lane: i32) {
     let row = tile % p.tiles_down * {{tile_rows}};
     let layer = layer_at(tile / p.tiles_down);
     let place$r = locate(row + $r);
-    let bias$c = start(layer.column + column + 4 * $c);
+    let column$c = within(column + 4 * $c, p.columns);
+    let bias$c = start(layer.column + column$c);
     var sum$r_$c = bias$c;
-    var at = layer.b + column;
+    var at = layer.b;
     for (var tap = 0; tap < p.taps; tap++) {
         let reach = reach_of(tap);
         let start$r = tap_start(layer, place$r, reach);
         @if(deep) for (var k = 0; k < p.depth; k += 4) {
-        @if(deep)     let b$c_$k = b(at + $k * p.b_stride + 4 * $c);
+        @if(deep)     let b$c_$k = b(at + $k * p.b_stride + column$c);
         @if(deep)     let a$r = select(V(), a(max(start$r, 0) + k), start$r >= 0);
         @if(deep)     sum$r_$c += a$r.x * b$c_0 + a$r.y * b$c_1 + a$r.z * b$c_2 + a$r.w * b$c_3;
         @if(deep)     at += 4 * p.b_stride;
         @else(deep) for (var k = 0; k < p.depth; k++) {
-        @else(deep)     let b$c = b(at + 4 * $c);
+        @else(deep)     let b$c = b(at + column$c);
         @else(deep)     let a$r = select({{scalar}}(), a[max(start$r, 0) + k], start$r >= 0);
         @else(deep)     sum$r_$c += a$r * b$c;
         @else(deep)     at += p.b_stride;

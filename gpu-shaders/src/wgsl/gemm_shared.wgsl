@@ -13,15 +13,16 @@ fn run(group: i32, lane: i32) {
     let row = group / p.tiles_across % p.tiles_down * {{tile_rows}} + down * TALL;
     let layer = layer_at(group / p.tiles_across / p.tiles_down);
     let place$r = locate(row + $r);
-    var sum$r_$c = start(layer.column + column + 32 * $c);
+    let column$c = within(column + 32 * $c, p.columns);
+    var sum$r_$c = start(layer.column + column$c);
     for (var tap = 0; tap < p.taps; tap++) {
         let reach = reach_of(tap);
         let start$r = tap_start(layer, place$r, reach);
         for (var first = 0; first < p.depth; first += 32) {
             let exists = vec4(0, 1, 2, 3) + first + across * 4 < vec4(p.depth);
-            tile_a[down * TALL + $r][across] = Held(select(V(), a(max(start$r, 0) + first + across * 4), exists & vec4(start$r >= 0)));
-            let at = layer.b + (tap * p.depth + first + down * 4) * p.b_stride + column;
-            tile_b[down * 4 + $k][across + 8 * $c] = Held(select(V(), b(at + $k * p.b_stride + 32 * $c), first + down * 4 + $k < p.depth));
+            tile_a[down * TALL + $r][across] = Held(select(V(), a(max(start$r, 0) + within(first + across * 4, p.depth)), exists & vec4(start$r >= 0)));
+            let at$k = layer.b + (tap * p.depth + min(first + down * 4 + $k, p.depth - 1)) * p.b_stride;
+            tile_b[down * 4 + $k][across + 8 * $c] = Held(select(V(), b(at$k + column$c), first + down * 4 + $k < p.depth));
             workgroupBarrier();
             @if(half) var part$r_$c = Held();
             for (var k = 0; k < min(32, p.depth - first); k += 4) {

@@ -1,9 +1,5 @@
 // One step of a recurrent layer, for one unit of one sequence. `out` holds the first output and then each step's, and
 // `kept` an LSTM's cell, or the product of a GRU's output and reset gate if that comes before the candidate's weights.
-fn sigmoid(x: F) -> F {
-    return 1.0 / (1.0 + exp(min(-x, F(87.0))));
-}
-
 fn run(group: i32, lane: i32) {
     let index = group * WORKGROUP + lane;
     if index >= p.count { return; }

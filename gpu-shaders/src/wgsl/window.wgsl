@@ -12,7 +12,8 @@ fn run(group: i32, lane: i32) {
     let place = vec3i(first, out_line - plane * p.out_h, plane - image * p.out_d);
     let corner = place * vec3i(p.stride_w, p.stride_h, p.stride_d) - vec3i(p.before_w, p.before_h, p.before_d);
     @if(conv) let initial = start(channel);
-    @else(conv) let initial = V(p.padding);
+    @else(conv) let initial = V(p.initial);
+    @else(conv) var has_pixel = false;
     var sum$x = initial;
     // These loops test at their end, which on SwiftShader takes two fifths off the time of a small window.
     var line = 0;
@@ -31,7 +32,7 @@ fn run(group: i32, lane: i32) {
         }
         continuing { line++; break if line >= p.kernel_d * p.kernel_h; }
     }
-    @if(average) sum0 /= f32(covered(corner));
+    @if(average) sum0 = divide(sum0, V(f32(covered(corner))));
     let sum{{strip}} = V();
     var x = first;
     loop {
@@ -47,8 +48,7 @@ fn pixel_at(row: i32, x: i32, channel: i32) -> V {
     @if(multiplied) let own = at + min(vec4(0, 1, 2, 3) + channel, vec4(p.channels - 1)) / (p.channels / p.in_channels);
     @if(multiplied) let value = V(data(own.x).x, data(own.y).x, data(own.z).x, data(own.w).x);
     @else(multiplied) let value = data(at + channel);
-    @if(conv) return select(V(), value, u32(x) < u32(p.in_w));
-    @else(conv) return select(V(p.padding), value, u32(x) < u32(p.in_w));
+    return select(V(), value, u32(x) < u32(p.in_w));
 }
 
 // How many taps an average counts: those between the bounds.

@@ -3,7 +3,7 @@
 
 use fastrand::Rng;
 use pollster::block_on;
-use tensorlathe_core::exec::{Argument, DeviceTensor, Instruction, Program, Task};
+use tensorlathe_core::exec::{Argument, DeviceTensor, Form, Instruction, Launch, Program, Task};
 use tensorlathe_core::prim::*;
 use tensorlathe_core::{Accelerator, DType, Tensor, cpu};
 use tensorlathe_gpu::{Gpu, Tuning};
@@ -16,6 +16,14 @@ fn random(rng: &mut Rng, shape: &[usize]) -> Tensor {
 
 fn integers(rng: &mut Rng, dtype: DType, shape: &[usize], most: i64) -> Tensor {
     Tensor::from_ints(dtype, shape, (0..shape.iter().product()).map(|_| rng.i64(-most..=most)).collect()).unwrap()
+}
+
+fn launch(gpu: &Gpu, task: &Task, operands: &[DeviceTensor], results: &[Form]) -> Vec<DeviceTensor> {
+    match block_on(gpu.launch(task, operands, results)).unwrap() {
+        Launch::Queued(results) => results,
+        Launch::Declined => panic!("{task:?} was declined for {results:?}"),
+        Launch::Refused(message) => panic!("{task:?} was refused: {message}"),
+    }
 }
 
 /// Every other operand is a view: the middle of a longer tensor, or a transposed one.
@@ -36,7 +44,7 @@ fn upload(gpu: &Gpu, rng: &mut Rng, x: &Tensor) -> DeviceTensor {
         }
         _ => return gpu.upload(x).unwrap(),
     };
-    gpu.launch(&Task::Op(op), &[gpu.upload(&stored).unwrap()], &form).unwrap().remove(0)
+    launch(gpu, &Task::Op(op), &[gpu.upload(&stored).unwrap()], &form).remove(0)
 }
 
 fn assert_close(actual: &Tensor, expected: &Tensor, share: f64, label: &str) {
@@ -51,7 +59,7 @@ fn assert_gives(gpu: &Gpu, task: &Task, operands: &[Tensor], expected: &[Tensor]
     let rng = &mut Rng::with_seed(expected[0].count() as u64);
     let uploaded: Vec<_> = operands.iter().map(|operand| upload(gpu, rng, operand)).collect();
     let forms: Vec<_> = expected.iter().map(|own| (own.dtype(), own.shape().to_vec())).collect();
-    let results = block_on(gpu.download(&gpu.launch(task, &uploaded, &forms).expect(&label))).expect(&label);
+    let results = block_on(gpu.download(&launch(gpu, task, &uploaded, &forms))).expect(&label);
     results.iter().zip(expected).for_each(|(actual, expected)| assert_close(actual, expected, share, &label));
 }
 
@@ -297,7 +305,11 @@ fn rows() {
         assert_same(gpu, Softmax { log: rng.bool() }, &operands[..1]);
         let kind = rng.choice([Reduction::Sum, Reduction::Mean, Reduction::Max, Reduction::Min]).unwrap();
         assert_same(gpu, Reduce { kind, axes: rng.choice([vec![2], vec![0, 2], vec![1]]).unwrap() }, &operands[..1]);
-        assert_same(gpu, ArgReduce { largest: rng.bool(), axis: 2, dtype: DType::I64 }, &operands[..1]);
+        assert_same(
+            gpu,
+            ArgReduce { largest: rng.bool(), axis: 2, dtype: DType::I64, nan: NanOrder::Wins },
+            &operands[..1],
+        );
         let whole = [integers(rng, DType::I32, &[rows, length], 1000)];
         assert_same(gpu, Reduce { kind: Reduction::Sum, axes: vec![1] }, &whole);
         assert_same(gpu, CumSum { axis: 1, exclusive: rng.bool(), reverse: rng.bool() }, &whole);

@@ -54,19 +54,37 @@ fn a_tensor_past_the_binding_limit_goes_to_the_cpu_with_a_notice() {
 }
 
 #[test]
-fn the_cpu_takes_over_from_a_lost_device() {
-    let text = r#"func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {
-      %0 = "prim.binary"(%x, %x) {kind = "mul"} : (tensor<2xf32>, tensor<2xf32>) -> tensor<2xf32>
-      return %0 : tensor<2xf32>
-    }"#;
+fn the_cpu_takes_over_from_a_lost_device_and_the_next_run_reopens_it() {
     let gpu = Rc::new(block_on(Gpu::open()).unwrap());
-    let model = Model::open(&Files::from_bytes("m.mlir", text), &OpenOptions::default()).unwrap();
-    let mut runner = model.runner(Some(gpu.clone()));
-    for turn in 1..4 {
-        let x = turn as f32;
-        let run = block_on(runner.run(&[("x".into(), Tensor::new(&[2], vec![x, -3.0]).unwrap())], &|_| {})).unwrap();
-        assert_eq!(run.outputs[0].1.values::<f32>().unwrap(), [x * x, 9.0]);
-        assert_eq!((run.placement.gpu_ops, run.placement.gpu_failure.is_some()), (usize::from(turn == 1), turn > 1));
+    let mut run = layer_on(&gpu);
+    let mut bystander = layer_on(&gpu);
+    assert!(bystander(5).placement.warnings.is_empty());
+    for _ in 0..3 {
+        let placement = run(5).placement;
+        assert_eq!((placement.gpu_ops, placement.gpu_failure), (1, None));
         gpu.destroy();
+        let placement = run(5).placement;
+        assert_eq!((placement.gpu_ops, placement.gpu_failure.is_some()), (0, true));
+    }
+    // Its weights were on the first device.
+    let placement = bystander(5).placement;
+    assert_eq!((placement.gpu_ops, placement.warnings.len()), (1, 1));
+}
+
+#[test]
+fn a_device_that_is_lost_in_every_run_is_given_up() {
+    let gpu = Rc::new(block_on(Gpu::open()).unwrap());
+    let model = Model::open(&Files::from_bytes("m.mlir", LAYER), &OpenOptions::default()).unwrap();
+    let mut runner = model.runner(Some(gpu.clone()));
+    let inputs = [("x".into(), Tensor::new(&[1, 8], vec![0.0f32; 8]).unwrap())];
+    for is_lost in [true, true, false] {
+        let progress = |_| {
+            if is_lost {
+                gpu.destroy();
+            }
+        };
+        let run = block_on(runner.run(&inputs, &progress)).unwrap();
+        assert_eq!(run.outputs[0].1.values::<f32>().unwrap(), [0.0; 8]);
+        assert_eq!((run.placement.gpu_ops, run.placement.gpu_failure.is_some()), (0, true));
     }
 }

@@ -13,8 +13,9 @@ pub struct Entry {
     path: String,
     #[serde(with = "serde_wasm_bindgen::preserve")]
     file: JsValue,
-    /// Where it was fetched from, if it was.
-    url: Option<String>,
+    /// Where its side files are, if it has a place on disk or a link. Only `storage` looks into this.
+    #[serde(default, with = "serde_wasm_bindgen::preserve")]
+    origin: JsValue,
 }
 
 #[wasm_bindgen(raw_module = "../storage.js")]
@@ -23,7 +24,7 @@ extern "C" {
     fn read(file: &JsValue, start: f64, end: f64) -> std::result::Result<Uint8Array, JsValue>;
 
     #[wasm_bindgen(js_namespace = storage)]
-    fn beside(url: &str, path: &str) -> JsValue;
+    fn beside(origin: &JsValue, path: &str) -> JsValue;
 
     #[wasm_bindgen(js_namespace = storage)]
     fn part(bytes: &[u8]) -> JsValue;
@@ -46,10 +47,10 @@ impl Blob for Entry {
 
 pub fn gather(entries: Vec<Entry>) -> Files {
     let mut files = Files::default();
-    if let Some(url) = entries.iter().find_map(|entry| entry.url.clone()) {
+    if let Some(origin) = entries.iter().map(|entry| entry.origin.clone()).find(JsValue::is_object) {
         files.find_side_files(move |path| {
-            let file = Some(beside(&url, path)).filter(JsValue::is_object)?;
-            Some(Arc::new(Entry { path: path.into(), file, url: None }))
+            let file = Some(beside(&origin, path)).filter(JsValue::is_object)?;
+            Some(Arc::new(Entry { path: path.into(), file, origin: JsValue::UNDEFINED }))
         });
     }
     entries.into_iter().for_each(|entry| files.add(&entry.path.clone(), Arc::new(entry)));

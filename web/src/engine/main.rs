@@ -12,6 +12,8 @@ use inspector::Inspector;
 use js_sys::{Function, Uint8Array};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use tensorlathe_core::exec::Placement;
+use tensorlathe_core::inside::Feed;
 use tensorlathe_core::quantize::{Quantized, Recipe};
 use tensorlathe_core::{
     Accelerator, Change, ConvertOptions, DType, Dialect, Error, Format, ImageLayout, Model, OpenOptions, Result,
@@ -33,6 +35,7 @@ pub struct Engine {
     /// The last conversion's result.
     converted: Option<Model>,
     changes: Vec<Change>,
+    conversion_warnings: Vec<String>,
     gpu: Option<Result<Rc<Gpu>>>,
     runner: Option<(Option<Backend>, Runner)>,
     trial: Option<tensorlathe_core::inside::Trial>,
@@ -96,6 +99,18 @@ struct Run {
     float16: Option<bool>,
 }
 
+#[derive(Deserialize)]
+struct ReadInputs {
+    data: Vec<Entry>,
+    feed: Feed,
+}
+
+#[derive(Serialize)]
+struct Tensors {
+    tensors: Vec<NamedTensor>,
+    warnings: Vec<String>,
+}
+
 #[derive(Serialize, Deserialize)]
 struct NamedTensor {
     name: String,
@@ -103,6 +118,12 @@ struct NamedTensor {
     shape: Vec<usize>,
     #[serde(with = "serde_wasm_bindgen::preserve")]
     bytes: Uint8Array,
+}
+
+impl From<(String, Tensor)> for NamedTensor {
+    fn from((name, tensor): (String, Tensor)) -> Self {
+        Self { name, dtype: tensor.dtype(), shape: tensor.shape().to_vec(), bytes: tensor.bytes().into() }
+    }
 }
 
 fn parse<T: DeserializeOwned>(args: JsValue) -> Result<T> {
@@ -134,7 +155,8 @@ impl Engine {
     async fn serve(&mut self, method: &str, args: JsValue, progress: &dyn Fn(f32)) -> Result<JsValue> {
         if method == "open" {
             let Open { files, options } = parse(args)?;
-            return reply(&self.model.insert(Model::open(&files::gather(files), &options)?).inputs());
+            let report = self.model.insert(Model::open(&files::gather(files), &options)?).overview();
+            return reply(&[report.inputs, report.optional_inputs].concat());
         }
         if method == "try" {
             let (opening, question, data, backend): (Option<Open>, _, Option<Vec<Entry>>, _) = parse(args)?;
@@ -166,7 +188,9 @@ impl Engine {
                     Ok(())
                 };
                 let (converted, changes) = model.convert_into(&options, None, &mut sink, progress)?;
-                (self.converted, self.changes) = (Some(converted), changes);
+                self.changes = changes;
+                self.conversion_warnings = converted.conversion_warnings().to_vec();
+                self.converted = Some(converted);
                 Ok(written.files().into())
             }
             "quantize" => {
@@ -176,6 +200,7 @@ impl Engine {
                 let Quantized { converted, report, recipe } =
                     model.quantize(&target.into(), &recipe, data.as_ref(), gpu, progress).await?;
                 self.changes = converted.changes;
+                self.conversion_warnings = converted.model.conversion_warnings().to_vec();
                 let file = files::file(converted.model.name(), &converted.bytes);
                 Ok(js_sys::Array::of3(&file, &reply(&report)?, &recipe.to_json()?.into()).into())
             }
@@ -183,7 +208,19 @@ impl Engine {
                 let (data, images) = parse(args)?;
                 reply(&model.previews(&files::gather(data), &images)?)
             }
+            "inputs" => {
+                let ReadInputs { data, feed } = parse(args)?;
+                let fed = feed.inputs(&model, &files::gather(data))?;
+                let is_random = fed.origins.iter().map(|origin| origin == "random");
+                let random = fed.inputs.iter().zip(is_random).filter(|(_, is_random)| *is_random);
+                let mut warnings = fed.notes;
+                warnings.extend(
+                    random.map(|((name, _), _)| format!("no file is for the input \"{name}\", so it is random")),
+                );
+                reply(&Tensors { tensors: fed.inputs.into_iter().map(NamedTensor::from).collect(), warnings })
+            }
             "changes" => reply(&self.changes),
+            "conversion_warnings" => reply(&self.conversion_warnings),
             "verify" => {
                 let Verify { files, backend } = parse(args)?;
                 if model.size() > MOST_CHECKED_BYTES {
@@ -243,12 +280,23 @@ impl Engine {
         let kept =
             self.runner.take().filter(|(own, _)| *own == backend).unwrap_or_else(|| (backend, model.runner(gpu)));
         let run = self.runner.insert(kept).1.run(&inputs, progress).await?;
-        let output = |(name, tensor): (String, Tensor)| NamedTensor {
-            name,
-            dtype: tensor.dtype(),
-            shape: tensor.shape().to_vec(),
-            bytes: tensor.bytes().into(),
-        };
-        reply(&run.outputs.into_iter().map(output).collect::<Vec<_>>())
+        let mut warnings = fallbacks(&run.placement);
+        if let (None, Some(Err(error))) = (backend, &self.gpu) {
+            warnings.push(format!("the model ran on the CPU, since {error}"));
+        }
+        reply(&Tensors { tensors: run.outputs.into_iter().map(NamedTensor::from).collect(), warnings })
     }
+}
+
+/// A warning for each way in which work that was meant for the GPU went to the CPU.
+fn fallbacks(placement: &Placement) -> Vec<String> {
+    let mut warnings = placement.warnings.clone();
+    if let Some(failure) = &placement.gpu_failure {
+        warnings.push(format!("the model ran on the CPU, since {failure}"));
+    }
+    if !placement.left_to_cpu.is_empty() {
+        let kinds: Vec<&str> = placement.left_to_cpu.iter().map(String::as_str).collect();
+        warnings.push(format!("the GPU left ops of these kinds to the CPU: {}", kinds.join(", ")));
+    }
+    warnings
 }

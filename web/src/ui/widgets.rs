@@ -143,6 +143,11 @@ pub struct FieldProps {
     pub onchange: Callback<Event>,
 }
 
+/// A note for each thing that some work dropped, inflated or assumed.
+pub fn warnings(warnings: &[String]) -> Html {
+    html! { <>for warning in warnings { <p class="caveat">{format!("Warning: {warning}.")}</p> }</> }
+}
+
 /// A text field that keeps what is being typed while the page around it changes.
 #[component]
 pub fn Field(FieldProps { label, value, placeholder, onchange }: &FieldProps) -> Html {

@@ -21,7 +21,7 @@ const MOST_TERMS: usize = 32;
 pub struct Symbol(Arc<str>);
 
 impl Symbol {
-    /// A free dimension of an input. It is taken to be at least 1. The name is made an identifier.
+    /// A free dimension of an input. It may be 0. The name is made an identifier.
     pub fn input(name: &str) -> Self {
         let clean: String = name.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }).collect();
         let starts_well = clean.starts_with(|c: char| c.is_ascii_alphabetic());
@@ -51,11 +51,7 @@ impl Symbol {
     }
 
     fn bounds(&self) -> Bounds {
-        if self.0.starts_with("_v") {
-            (i64::MIN.into(), i64::MAX.into())
-        } else {
-            (self.is_input().into(), limits::AXIS.into())
-        }
+        if self.0.starts_with("_v") { (i64::MIN.into(), i64::MAX.into()) } else { (0, limits::AXIS.into()) }
     }
 }
 
@@ -111,6 +107,19 @@ impl Dim {
 
     pub fn product<'a>(dims: impl IntoIterator<Item = &'a Dim>) -> Dim {
         dims.into_iter().fold(Dim::ONE, |product, dim| product * dim)
+    }
+
+    /// Unlike repeated `+`, this takes no quadratic time.
+    pub fn sum(dims: impl IntoIterator<Item = Dim>) -> Dim {
+        let mut constant = 0i64;
+        let mut terms = Vec::new();
+        for dim in dims {
+            match dim {
+                Self::Known(n) => constant = constant.saturating_add(n),
+                Self::Sum(sum) => terms.extend_from_slice(&sum.terms),
+            }
+        }
+        if terms.is_empty() { constant.into() } else { Dim::from_terms(terms.into_iter().chain([(vec![], constant)])) }
     }
 
     pub fn known(&self) -> Option<i64> {
@@ -169,6 +178,15 @@ impl Dim {
         self.symbols().iter().any(|symbol| symbol.admits(-1))
     }
 
+    /// Whether this divides by a size that may be 0.
+    pub fn may_divide_by_zero(&self) -> bool {
+        let Self::Sum(sum) = self else { return false };
+        sum.terms.iter().flat_map(|(atoms, _)| atoms).any(|atom| {
+            matches!(atom, Atom::Div(_, divisor) if !divisor.differs(&Dim::ZERO))
+                || atom.parts().into_iter().any(Dim::may_divide_by_zero)
+        })
+    }
+
     /// Replaces the symbols for which `value` has an answer, and simplifies.
     pub fn substitute(&self, value: &dyn Fn(&Symbol) -> Option<Dim>) -> Dim {
         let Self::Sum(sum) = self else { return self.clone() };
@@ -184,7 +202,7 @@ impl Dim {
             }),
         };
         let term = |(atoms, times): &Term| atoms.iter().fold(Dim::Known(*times), |all, atom| all * replace(atom));
-        sum.terms.iter().map(term).fold(Dim::ZERO, |all, term| all + term)
+        Dim::sum(sum.terms.iter().map(term))
     }
 
     pub fn div_ceil(&self, by: i64) -> Dim {

@@ -1,9 +1,13 @@
 //! What can be said of a dimension's range, and the operations that depend on it.
 
-use super::{Atom, Bounds, Dim, Symbol, Term};
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Atom, Bounds, Dim, Symbol, Term, gcd};
 
 /// How many `min`, `max` and `/` one proof may look into.
 const PROOF_DEPTH: usize = 4;
+/// For how many symbols of one expression the size 0 is taken apart.
+const MOST_CASES: usize = 3;
 
 pub(super) fn bounds_of_sum(terms: &[Term]) -> Bounds {
     terms.iter().fold((0, 0), |(low, high), (atoms, times)| {
@@ -37,6 +41,24 @@ fn bounds_of_atom(atom: &Atom) -> Bounds {
     (low.max(i64::MIN.into()), high.min(i64::MAX.into()))
 }
 
+/// A `min` or `max` term, as `base + slope * max(gap, 0)`.
+struct Clamp {
+    term: Dim,
+    base: Dim,
+    slope: i64,
+    gap: Dim,
+}
+
+impl Clamp {
+    fn of(term @ (atoms, times): &Term) -> Option<Self> {
+        let [atom @ (Atom::Min(a, b) | Atom::Max(a, b))] = atoms.as_slice() else { return None };
+        // The order is arbitrary, but the same for all clamps with this gap.
+        let (a, b) = if a - b > b - a { (a, b) } else { (b, a) };
+        let (base, slope) = if matches!(atom, Atom::Max(..)) { (b, *times) } else { (a, times.saturating_neg()) };
+        Some(Self { term: Dim::from_terms([term.clone()]), base: base * *times, slope, gap: a - b })
+    }
+}
+
 impl Dim {
     pub(super) fn bounds(&self) -> Bounds {
         match self {
@@ -49,6 +71,34 @@ impl Dim {
     pub fn at_least(&self, other: impl Into<Dim>) -> bool {
         let other = other.into();
         self.bounds().0 >= other.bounds().1 || (self - other).never_negative(PROOF_DEPTH)
+    }
+
+    /// Whether this is provably at least `other` where no input is empty. Nothing that computes may rely on that.
+    pub fn at_least_unless_empty(&self, other: impl Into<Dim>) -> bool {
+        self.with_inputs_raised().at_least(other.into().with_inputs_raised())
+    }
+
+    /// The same for [`Self::differs`].
+    pub fn differs_unless_empty(&self, other: &Dim) -> bool {
+        self.with_inputs_raised().differs(&other.with_inputs_raised())
+    }
+
+    fn with_inputs_raised(&self) -> Dim {
+        self.substitute(&|symbol| symbol.is_input().then(|| Dim::from(symbol.clone()) + 1))
+    }
+
+    /// The same value in a shorter expression, if one is found by taking a size of 0 apart from the others.
+    pub fn shortened(&self) -> Dim {
+        let symbols: BTreeSet<Symbol> = self.symbols().into_iter().filter(Symbol::is_input).collect();
+        symbols.iter().take(MOST_CASES).fold(self.clone(), |dim, symbol| {
+            let with = |dim: &Dim, value: Dim| dim.substitute(&|other| (other == symbol).then(|| value.clone()));
+            let size = Dim::from(symbol.clone());
+            let raised = with(&dim, &size + 1);
+            let unless_empty = with(&raised, size - 1);
+            let floored = raised.at_least(0).then(|| unless_empty.greatest(0));
+            let fits = |other: &Dim| other.weight() < dim.weight() && with(other, Dim::ZERO) == with(&dim, Dim::ZERO);
+            [Some(unless_empty), floored].into_iter().flatten().find(fits).unwrap_or(dim)
+        })
     }
 
     /// The most that this can be, in terms of the inputs' sizes. `limit` gives that for other symbols.
@@ -66,20 +116,43 @@ impl Dim {
             }
             _ => Some(Dim::from(atom.clone())).filter(|dim| dim.symbols().iter().all(Symbol::is_input)),
         };
-        self.terms().into_iter().try_fold(Dim::ZERO, |sum, (atoms, times)| {
+        let of_term = |(atoms, times): Term| {
             let grows = atoms.is_empty() || (times > 0 && atoms.iter().all(|atom| Dim::from(atom.clone()).at_least(0)));
-            Some(
-                sum + atoms
-                    .iter()
-                    .try_fold(Dim::from(times), |product, atom| Some(product * of_atom(atom)?))
-                    .filter(|_| grows)?,
-            )
-        })
+            atoms.iter().try_fold(Dim::from(times), |product, atom| Some(product * of_atom(atom)?)).filter(|_| grows)
+        };
+        self.terms().into_iter().map(of_term).collect::<Option<Vec<_>>>().map(Dim::sum)
     }
 
     /// Whether this provably differs from `other`.
     pub fn differs(&self, other: &Dim) -> bool {
-        self != other && (self.at_least(other + 1) || other.at_least(self + 1))
+        if let (Self::Known(a), Self::Known(b)) = (self, other) {
+            return a != b;
+        }
+        self != other && (self.at_least(other + 1) || other.at_least(self + 1) || (self - other).skips_zero())
+    }
+
+    /// Whether this goes in steps that miss 0, as `2*n-1` does.
+    fn skips_zero(&self) -> bool {
+        let (constant, varying): (Vec<Term>, Vec<Term>) = self.terms().into_iter().partition(|term| term.0.is_empty());
+        let step = varying.iter().fold(0, |step, (_, times)| gcd(step, *times));
+        step > 1 && constant.iter().any(|(_, n)| n % step != 0)
+    }
+
+    /// Cancels clamps that set in at the same point, as in `min(n,2)+max(n-2,0)`, which is `n`.
+    pub fn without_opposite_clamps(&self) -> Dim {
+        let mut parts = Vec::new();
+        let mut clamps = BTreeMap::<Dim, Vec<Clamp>>::new();
+        for term in self.terms() {
+            match Clamp::of(&term) {
+                Some(clamp) => clamps.entry(clamp.gap.clone()).or_default().push(clamp),
+                None => parts.push(Dim::from_terms([term])),
+            }
+        }
+        for alike in clamps.into_values() {
+            let cancels = alike.iter().map(|clamp| i128::from(clamp.slope)).sum::<i128>() == 0;
+            parts.extend(alike.into_iter().map(|clamp| if cancels { clamp.base } else { clamp.term }));
+        }
+        Dim::sum(parts)
     }
 
     fn never_negative(&self, depth: usize) -> bool {
@@ -145,7 +218,7 @@ impl Dim {
     fn follows_from(&self, sizes: &[Dim]) -> bool {
         let is_covered = |part: &Dim| sizes.contains(part) || part.follows_from(sizes);
         match self.atom() {
-            Some(Atom::Min(n, Dim::Known(2..))) => is_covered(n),
+            Some(Atom::Min(n, Dim::Known(1..))) => is_covered(n),
             Some(Atom::Max(a, b)) => is_covered(a) && is_covered(b),
             _ => false,
         }

@@ -15,6 +15,9 @@ fn simplifies_to_canonical_text() {
         ("broadcast(n,min(n,512))", "n"),
         ("broadcast(a,b,a,1)", "broadcast(a,b)"),
         ("broadcast(a,4)", "4"),
+        ("broadcast(a,2*b)", "2*b"),
+        ("min(n,1)", "min(n,1)"),
+        ("broadcast(n,min(n,1))", "n"),
     ] {
         assert_eq!(written.parse::<Dim>().unwrap().to_string(), canonical, "{written}");
     }
@@ -48,11 +51,14 @@ fn random(rng: &mut fastrand::Rng, depth: usize, values: [i64; 3]) -> (Dim, i64)
 fn algebra_and_text_agree_with_integer_arithmetic() {
     let mut rng = fastrand::Rng::with_seed(7);
     for _ in 0..20_000 {
-        let values = [rng.i64(1..12), rng.i64(0..12), rng.i64(-9..9)];
+        let values = [rng.i64(0..12), rng.i64(0..12), rng.i64(-9..9)];
         let (dim, expected) = random(&mut rng, 4, values);
         let value = |symbol: &Symbol| ["a", "_s0", "_v0"].iter().position(|name| *name == symbol.name());
         let evaluate = |dim: &Dim| dim.substitute(&|symbol| value(symbol).map(|at| values[at].into()));
         assert_eq!(evaluate(&dim), expected.into(), "{dim} at {values:?}");
+        assert_eq!(evaluate(&dim.without_opposite_clamps()), expected.into(), "{dim} without opposite clamps");
+        assert_eq!(evaluate(&dim.shortened()), expected.into(), "{dim} shortened");
+        assert!(!dim.differs(&expected.into()), "{dim} is {expected} at {values:?}");
         if !dim.is_unwieldy() {
             assert_eq!(evaluate(&dim.to_string().parse().unwrap()), expected.into(), "{dim} read back");
         }

@@ -93,6 +93,7 @@ pub fn attr_of(json: &Json) -> Attr {
         }
         Json::String(text) => text.as_str().into(),
         Json::Array(items) => Attr::List(items.iter().map(attr_of).collect()),
+        _ if json["class_name"] == super::json::NAN => Attr::Float(f32::NAN),
         _ if json["class_name"] == "__ellipsis__" => "...".into(),
         _ if json["class_name"] == "__slice__" || json["config"].is_string() => attr_of(&json["config"]),
         Json::Object(_) => Attr::Dict(attrs_of(json)),

@@ -3,28 +3,35 @@
 //! A node's inputs are its positional arguments, its named ones, its masks and its weights. Attributes say where
 //! each starts: `NAME_input` for a named argument, `_maskN` for the mask of input N, and `_weights`.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use serde_json::Value as Json;
 
-use super::calls::{Argument, Call, Reference, attr_of, attrs_of, references};
+use super::calls::{Argument, Call, Reference, attr_of, references};
 use super::weights::Weights;
+use crate::files::File;
 use crate::ir::DType;
 use crate::source::{Attr, Attrs, Graph, Node, Port, Size, Stored, ValueId, Variable};
 use crate::{Result, limits};
 
-pub struct Assembler {
+/// Opens another file of an archive.
+pub type SideFile<'a> = &'a dyn Fn(&str) -> Result<File>;
+
+pub struct Assembler<'a> {
     pub graph: Graph,
     pub variables: Vec<Variable>,
     /// Major and minor. Where releases of Keras differ, a model does what it did in the one that saved it.
     pub(super) version: (i64, i64),
     pub(super) masks: HashMap<ValueId, ValueId>,
-    known: HashSet<&'static str>,
+    pub(super) side_file: Option<SideFile<'a>>,
+    /// The float types other than `float32` that layers ask for.
+    pub(super) other_floats: BTreeSet<&'static str>,
+    pub(super) known: HashSet<&'static str>,
     /// An archive holds the weights of a layer that several models share only once.
     shared: HashMap<String, Weights>,
     names: HashSet<String>,
-    depth: usize,
-    calls: usize,
+    pub(super) depth: usize,
+    pub(super) calls: usize,
 }
 
 /// A call, with its tensors found.
@@ -33,6 +40,10 @@ pub struct Arguments {
     pub positional: Vec<Option<ValueId>>,
     pub named: Vec<(String, Vec<ValueId>)>,
     pub attrs: Attrs,
+    /// The layer's first weight, if a wrapper computes it.
+    pub kernel: Option<ValueId>,
+    /// The last of the call's results that the model uses. Nothing else tells how many results code has.
+    pub last_result: usize,
 }
 
 impl Arguments {
@@ -45,21 +56,31 @@ pub fn class_of(layer: &Json) -> &str {
     layer["class_name"].as_str().unwrap_or_default()
 }
 
-fn name_of(layer: &Json) -> &str {
+pub fn name_of(layer: &Json) -> &str {
     layer["name"].as_str().or(layer["config"]["name"].as_str()).unwrap_or(class_of(layer))
 }
 
-fn layers_of(model: &Json) -> Option<&[Json]> {
-    let is_model =
-        matches!(class_of(model), "Sequential" | "Functional" | "Model") || model["config"]["input_layers"].is_array();
+pub fn layers_of(model: &Json) -> Option<&[Json]> {
+    let is_model = matches!(class_of(model), "Sequential" | "Functional" | "Model" | "Pipeline")
+        || model["config"]["input_layers"].is_array();
     model["config"].get("layers").unwrap_or(&model["config"]).as_array().filter(|_| is_model).map(Vec::as_slice)
 }
 
-impl Assembler {
-    pub fn new(version: (i64, i64)) -> Self {
-        let (graph, known) = (Graph::default(), super::DIALECT.names().collect());
-        let (variables, masks, shared, names) = Default::default();
-        Self { graph, variables, version, masks, known, shared, names, depth: 0, calls: 0 }
+impl<'a> Assembler<'a> {
+    pub fn new(version: (i64, i64), side_file: Option<SideFile<'a>>) -> Self {
+        Self {
+            graph: Graph::default(),
+            variables: vec![],
+            version,
+            masks: HashMap::new(),
+            side_file,
+            other_floats: BTreeSet::new(),
+            known: super::DIALECT.names().collect(),
+            shared: HashMap::new(),
+            names: HashSet::new(),
+            depth: 0,
+            calls: 0,
+        }
     }
 
     pub fn whole_model(&mut self, model: &Json, weights: &Weights) -> Result<()> {
@@ -109,7 +130,7 @@ impl Assembler {
         Ok(())
     }
 
-    fn model(
+    pub(super) fn model(
         &mut self,
         model: &Json,
         layers: &[Json],
@@ -117,22 +138,7 @@ impl Assembler {
         weights: &Weights,
         prefix: &str,
     ) -> Result<Vec<ValueId>> {
-        let mut counts = HashMap::<&str, usize>::new();
-        let mut own_weights = Vec::new();
-        for layer in layers {
-            let count = counts.entry(class_of(layer)).or_default();
-            let mut own = weights.of_layer(name_of(layer), class_of(layer), std::mem::replace(count, *count + 1));
-            if weights.by_position {
-                let earlier = self.shared.entry(format!("{} {}", class_of(layer), name_of(layer))).or_default();
-                own = if own.all.is_empty() { earlier.clone() } else { own.clone() };
-                *earlier = own.clone();
-            }
-            own_weights.push(if own.all.is_empty() && layers_of(layer).is_some() && !weights.by_position {
-                weights.clone()
-            } else {
-                own
-            });
-        }
+        let own_weights = self.weights_of_each(layers, weights);
         let inherited: Attrs = given.attrs.iter().filter(|(name, _)| name == "training").cloned().collect();
         let mut values: Vec<ValueId> = given.positional.iter().flatten().copied().collect();
         if model["config"].get("output_layers").is_some() {
@@ -143,6 +149,29 @@ impl Assembler {
             values = self.layer(layer, &format!("{prefix}{}", name_of(layer)), arguments, weights)?;
         }
         Ok(values)
+    }
+
+    fn weights_of_each(&mut self, layers: &[Json], weights: &Weights) -> Vec<Weights> {
+        if !weights.by_position {
+            let names: Vec<&str> = layers.iter().map(name_of).collect();
+            // Some files leave a nested model's name out of its weights' paths.
+            let by_name = |layer: &Json| match weights.of_name(name_of(layer), &names) {
+                found if found.all.is_empty() && layers_of(layer).is_some() => weights.clone(),
+                found => found,
+            };
+            return layers.iter().map(by_name).collect();
+        }
+        let mut counts = HashMap::<&str, usize>::new();
+        let by_position = |(layer, class): (&Json, _)| {
+            let count = counts.entry(class).or_default();
+            let found = weights.of_slot(class, std::mem::replace(count, *count + 1));
+            let earlier = self.shared.entry(format!("{class} {}", name_of(layer))).or_default();
+            if !found.all.is_empty() || earlier.all.is_empty() {
+                *earlier = found;
+            }
+            earlier.clone()
+        };
+        layers.iter().map(|layer| (layer, class_of(layer))).map(by_position).collect()
     }
 
     fn functional(
@@ -168,10 +197,12 @@ impl Assembler {
             .collect();
         // A nested model counts the call that built it, except where Keras 3 names it in an argument.
         let mut lasts = HashMap::<&str, usize>::new();
-        for (name, call, _) in
+        let mut last_results = HashMap::<&str, usize>::new();
+        for (name, call, result) in
             calls.iter().flatten().flat_map(Call::references).chain(outputs.iter().map(|(_, own)| *own))
         {
             lasts.entry(name).and_modify(|last| *last = call.max(*last)).or_insert(call);
+            last_results.entry(name).and_modify(|last| *last = result.max(*last)).or_insert(result);
         }
         let nested = layers.iter().zip(&calls).filter(|(layer, _)| layers_of(layer).is_some());
         let skipped: HashMap<&str, usize> = nested
@@ -180,7 +211,7 @@ impl Assembler {
                     name_of(layer),
                     lasts.get(name_of(layer)).map_or(0, |last| last.saturating_sub(calls.len().saturating_sub(1))),
                 ),
-                _ => (name_of(layer), usize::from(class_of(layer) != "Sequential")),
+                _ => (name_of(layer), usize::from(!matches!(class_of(layer), "Sequential" | "Pipeline"))),
             })
             .collect();
         let find = |results: &HashMap<&str, Vec<Vec<ValueId>>>, (name, call, result): Reference, skips: bool| {
@@ -197,6 +228,7 @@ impl Assembler {
                         break;
                     };
                     arguments.attrs.extend(inherited.iter().cloned());
+                    arguments.last_result = last_results.get(name_of(layer)).copied().unwrap_or(0);
                     let own = self.layer(layer, &format!("{prefix}{}", name_of(layer)), arguments, weights)?;
                     results.entry(name_of(layer)).or_default().push(own);
                     has_progressed = true;
@@ -207,72 +239,6 @@ impl Assembler {
             find(&results, own, true).ok_or_else(|| invalid!("nothing leads to the output \"{}\"", own.0))
         };
         outputs.iter().map(output).collect()
-    }
-
-    /// Adds one call of a layer, and gives its results.
-    pub(super) fn layer(
-        &mut self,
-        layer: &Json,
-        name: &str,
-        mut arguments: Arguments,
-        weights: &Weights,
-    ) -> Result<Vec<ValueId>> {
-        (self.depth, self.calls) = (self.depth + 1, self.calls + 1);
-        ensure!(
-            self.depth < limits::NESTING && self.calls < limits::NODES,
-            "its models nest or repeat past the limits"
-        );
-        let (class, config, module) = (class_of(layer), &layer["config"], layer["module"].as_str().unwrap_or("keras"));
-        if !class.contains("Dropout")
-            && !class.starts_with("Random")
-            && !class.starts_with("Gaussian")
-            && class != "BatchNormalization"
-            && layers_of(layer).is_none()
-        {
-            arguments.attrs.retain(|(name, _)| name != "training");
-        }
-        let is_builtin = ["keras", "tf_keras", "tensorflow"].contains(&module.split('.').next().unwrap_or_default());
-        let results = match (class, layers_of(layer)) {
-            (_, Some(layers)) => self.model(layer, layers, &arguments, weights, &format!("{name}/"))?,
-            ("Bidirectional", _) => self.bidirectional(config, name, arguments, weights)?,
-            ("TimeDistributed", _) => self.time_distributed(config, name, &arguments, weights)?,
-            _ => {
-                let (mut op, mut attrs) = (class.to_string(), attrs_of(config));
-                // An HDF5 file names no modules, but all layers except these two say whether they are trainable.
-                let is_layer =
-                    config.get("trainable").is_some() || matches!(class, "Discretization" | "CategoryEncoding");
-                let is_bare_op = self.version.0 >= 3 && layer.get("module").is_none() && !is_layer;
-                if module.contains(".ops.") || is_bare_op || matches!(class, "TFOpLambda" | "SlicingOpLambda") {
-                    let function = config["function"].as_str().unwrap_or(class).rsplit('.').next().unwrap_or_default();
-                    op = format!("ops.{}", function.replace('_', "").to_lowercase());
-                    attrs.retain(|(name, _)| name != "function");
-                    attrs.extend(
-                        config["dtype"]
-                            .as_str()
-                            .filter(|_| class == "Cast")
-                            .map(|dtype| ("dtype".into(), dtype.into())),
-                    );
-                } else if let ("RNN", Some(kind)) = (class, class_of(&config["cell"]).strip_suffix("Cell")) {
-                    attrs.retain(|(name, _)| name != "cell");
-                    (op, attrs) = (kind.to_string(), [attrs, attrs_of(&config["cell"]["config"])].concat());
-                }
-                let policy = config["dtype"]["config"]
-                    .get("mode")
-                    .or(config["dtype"]["config"].get("name"))
-                    .unwrap_or(&config["dtype"]);
-                let quantization = policy
-                    .as_str()
-                    .filter(|name| !weights.all.is_empty() && (name.contains("int") || name.contains("float8")));
-                attrs.extend(quantization.map(|name| ("quantization".into(), name.into())));
-                if !is_builtin || !self.known.contains(op.as_str()) {
-                    (op, attrs) = ("Code".into(), vec![]);
-                }
-                arguments.attrs.splice(..0, attrs);
-                self.leaf(&op, class, name, arguments, weights)?
-            }
-        };
-        self.depth -= 1;
-        Ok(results)
     }
 
     /// Adds a node that has `results` results, named after it.
@@ -291,7 +257,7 @@ impl Assembler {
         Ok(self.node(Node { op: op.into(), name: name.into(), inputs, attrs, ..Node::default() }, 1)?[0])
     }
 
-    fn leaf(
+    pub(super) fn leaf(
         &mut self,
         op: &str,
         class: &str,
@@ -299,7 +265,7 @@ impl Assembler {
         arguments: Arguments,
         weights: &Weights,
     ) -> Result<Vec<ValueId>> {
-        let Arguments { positional: inputs, named, attrs } = arguments;
+        let Arguments { positional: inputs, named, attrs, kernel, last_result } = arguments;
         let mut node =
             Node { op: op.into(), spelling: Some(class.into()), name: name.into(), inputs, attrs, ..Node::default() };
         let add = |node: &mut Node, attr: String, values: &[ValueId]| {
@@ -317,12 +283,14 @@ impl Assembler {
             .for_each(|(at, mask)| add(&mut node, format!("_mask{at}"), &[mask]));
         let constants =
             weights.all.iter().map(|(path, weight)| self.graph.add_constant(format!("{name}/{path}"), weight.clone()));
-        add(&mut node, "_weights".into(), &constants.collect::<Vec<_>>());
+        add(&mut node, "_weights".into(), &kernel.into_iter().chain(constants).collect::<Vec<_>>());
 
         let is_set = |name: &str| node.attr(name) == Some(&Attr::Bool(true));
         let states = if op.contains("LSTM") { 2 } else { 1 };
-        let count =
-            1 + usize::from(is_set("return_attention_scores")) + if is_set("return_state") { states } else { 0 };
+        let count = match op {
+            "Code" => 1 + last_result.min(limits::RESULTS - 1),
+            _ => 1 + usize::from(is_set("return_attention_scores")) + if is_set("return_state") { states } else { 0 },
+        };
         let (given, is_stateful) = (
             named.iter().find(|(name, _)| name == "mask").and_then(|(_, mask)| mask.first().copied()),
             is_set("stateful"),

@@ -1,24 +1,32 @@
 //! Lowers Keras's core, activation, merging, reshaping and normalising layers.
 
 use crate::Result;
+use crate::formats::tensorflow_linear::fake_quantize;
 use crate::ir::{DType, Dim, Tensor, ValueId};
-use crate::lower::{Cx, Rule};
+use crate::lower::{Cx, MultiRule, Rule};
 use crate::prim::{Binary, Float, LayerNorm, Reduction, Unary};
 use crate::source::Attr;
 
+pub const MULTI_RULES: &[(&str, MultiRule)] = &[("Code", code)];
+
+/// Layers that pass their input on, except in training.
+pub const FOR_TRAINING: &str = "Dropout AlphaDropout SpatialDropout1D SpatialDropout2D SpatialDropout3D \
+    GaussianDropout GaussianNoise RandomFlip RandomRotation RandomZoom RandomTranslation RandomContrast \
+    RandomBrightness RandomShear RandomHue RandomSaturation RandomSharpness RandomGrayscale RandomColorJitter \
+    RandomErasing RandomColorDegeneration RandomElasticTransform RandomGaussianBlur RandomInvert RandomPerspective \
+    RandomPosterization RandomHeight RandomWidth RandAugment AugMix CutMix MixUp Mosaic Solarization Equalization";
+
 pub const RULES: &[(&str, Rule)] = &[
-    ("Code", |_| {
-        unsupported!("it is defined by code, which is never run; export the model as a SavedModel with `model.export`")
+    (FOR_TRAINING, passed_on),
+    ("Identity ActivityRegularization MaxNumBoundingBoxes", passed_on),
+    ("FakeQuantWithMinMaxVars", fake_quantize),
+    ("TernaryDense", ternary_dense),
+    ("ReversibleEmbedding", reversible_embedding),
+    ("RandomFourierFeatures", |c| {
+        c.attr("scale");
+        let all = weights(c, 3)?;
+        c.unary(Unary::Cos, c.add(c.matmul(floats(c)?, c.div(all[1], all[0])?)?, all[2])?)
     }),
-    (
-        "Identity Dropout AlphaDropout SpatialDropout1D SpatialDropout2D SpatialDropout3D GaussianDropout GaussianNoise \
-         ActivityRegularization RandomFlip RandomRotation RandomZoom RandomTranslation RandomContrast RandomBrightness \
-         RandomShear RandomHue RandomSaturation RandomSharpness RandomGrayscale RandomColorJitter RandomErasing",
-        |c| {
-            c.node.attrs.iter().filter(|(name, _)| name != "training").for_each(|(name, _)| _ = c.attr(name));
-            floats(c)
-        },
-    ),
     ("Dense", |c| {
         let (kernel, bias) = kernel_and_bias(c)?;
         finish(c, c.matmul(floats(c)?, kernel)?, bias)
@@ -38,7 +46,11 @@ pub const RULES: &[(&str, Rule)] = &[
     ("Maximum", |c| c.combine(Binary::Max, &merged(c)?)),
     ("Minimum", |c| c.combine(Binary::Min, &merged(c)?)),
     ("Average", |c| c.div(c.combine(Binary::Add, &merged(c)?)?, positional(c)?.len() as f64)),
-    ("Concatenate", |c| c.concat(&positional(c)?, c.int("axis", -1)?)),
+    ("Concatenate", |c| {
+        let parts =
+            positional(c)?.into_iter().map(|x| if c.dtype(x).is_float() { c.cast(x, DType::F32) } else { Ok(x) });
+        c.concat(&parts.collect::<Result<Vec<_>>>()?, c.int("axis", -1)?)
+    }),
     ("Dot", dot),
     ("Flatten", |c| {
         let is_turned = c.text("data_format", "")? == "channels_first" && c.rank(c.x()?) > 2;
@@ -67,14 +79,6 @@ pub const RULES: &[(&str, Rule)] = &[
     ("UnitNormalization", |c| unit_norm(c, floats(c)?, &numbers(c, "axis", &[-1])?)),
     ("Rescaling", |c| c.add(c.mul(floats(c)?, literal(c, "scale", DType::F32)?)?, literal(c, "offset", DType::F32)?)),
     ("Normalization", normalization),
-    ("Discretization", |c| {
-        ensure_mode(c, "int")?;
-        c.attr("epsilon");
-        c.attr("num_bins");
-        let bins = c.bucketize(floats(c)?, literal(c, "bin_boundaries", DType::F32)?)?;
-        c.cast(bins, if c.opset() < 3 { DType::I64 } else { DType::I32 })
-    }),
-    ("CategoryEncoding", category_encoding),
     ("Masking", |c| c.select(c.unsqueeze(mask_of_values(c)?, &[-1])?, floats(c)?, 0.0)),
     ("MaskOfValues", mask_of_values),
     ("MaskOfIds", |c| c.not_equal(c.x()?, 0.0)),
@@ -92,6 +96,58 @@ pub const RULES: &[(&str, Rule)] = &[
     ("LayerScale", |c| c.mul(c.x()?, weights(c, 1)?[0])),
     ("CustomScaleLayer", |c| c.add(c.x()?, c.mul(c.arg(1)?, c.float("scale", 1.0)?)?)),
 ];
+
+/// A function that the user gives stands for the code. It takes the layer's inputs, and then its weights.
+fn code(c: &Cx) -> Result<Vec<ValueId>> {
+    let name = c.text("_layer", "")?;
+    let Some(function) = c.decomposition_named(&[&c.node.name, name, c.node.shown_op()]) else {
+        let cause = match c.text("_function", "")? {
+            "" => "it is defined by code, which is never run".into(),
+            function => format!("the function {function} is not supported"),
+        };
+        unsupported!(
+            "{cause}; export the model as a SavedModel with `model.export`, or give a function named @{name} to \
+             --decompose"
+        )
+    };
+    let is_mask = |(key, _): &&(String, Attr)| key.starts_with("_mask") || key == "mask_input";
+    let masks: Vec<i64> = c.node.attrs.iter().filter(is_mask).filter_map(|(_, position)| position.as_int()).collect();
+    if !masks.is_empty() {
+        c.warn("the function that stands for it gets no mask, and hands none on");
+    }
+    let positions = (0..c.node.inputs.len()).filter(|&position| !masks.contains(&(position as i64)));
+    function.apply(c, &positions.filter_map(|position| c.optional(position)).collect::<Vec<_>>())
+}
+
+pub fn passed_on(c: &Cx) -> Result<ValueId> {
+    c.node.attrs.iter().filter(|(name, _)| name != "training").for_each(|(name, _)| _ = c.attr(name));
+    floats(c)
+}
+
+/// Without a threshold, it is half the weights' mean size, and the product is scaled by that mean.
+fn ternary_dense(c: &Cx) -> Result<ValueId> {
+    let (kernel, bias) = kernel_and_bias(c)?;
+    let sizes = c.unary(Unary::Abs, kernel)?;
+    let mean = c.reduce(Reduction::Mean, sizes, &[0, 1], true)?;
+    let signs = c.unary(Unary::Sign, kernel)?;
+    let kernel = match c.attr("threshold") {
+        Some(_) => c.select(c.less(c.float("threshold", 0.0)?, sizes)?, signs, 0.0)?,
+        None => c.select(c.less(c.mul(mean, 0.5)?, sizes)?, c.mul(signs, mean)?, 0.0)?,
+    };
+    finish(c, c.matmul(floats(c)?, kernel)?, bias)
+}
+
+fn reversible_embedding(c: &Cx) -> Result<ValueId> {
+    c.attr("reverse_dtype");
+    let is_tied = c.int("tie_weights", 1)? != 0;
+    let all = weights(c, if is_tied { 1 } else { 2 })?;
+    let cap = c.float("logit_soft_cap", 0.0)?;
+    if !(c.flag("reverse")? || c.flag("argument_1")?) {
+        return c.gather(all[0], c.cast(c.x()?, DType::I32)?, 0, 0);
+    }
+    let logits = c.matmul_transposed((floats(c)?, false), (all[all.len() - 1], is_tied))?;
+    if cap == 0.0 { Ok(logits) } else { c.mul(c.unary(Unary::Tanh, c.div(logits, cap)?)?, cap) }
+}
 
 fn batch(c: &Cx) -> Result<Dim> {
     c.dims(c.x()?).into_iter().next().ok_or_else(|| invalid!("its input has no batch axis"))
@@ -376,24 +432,6 @@ fn normalization(c: &Cx) -> Result<ValueId> {
     let (mean, deviation) =
         (along(c, moments[0], &axes)?, along(c, c.max(c.unary(Unary::Sqrt, moments[1])?, 1e-7)?, &axes)?);
     if c.flag("invert")? { c.add(c.mul(x, deviation)?, mean) } else { c.div(c.sub(x, mean)?, deviation) }
-}
-
-fn ensure_mode(c: &Cx, wanted: &str) -> Result<()> {
-    match c.text("output_mode", wanted)? {
-        mode if mode == wanted => Ok(()),
-        mode => unsupported!("the output mode {mode} is not supported"),
-    }
-}
-
-fn category_encoding(c: &Cx) -> Result<ValueId> {
-    let (x, values) = (c.x()?, [c.scalar(DType::F32, 1.0)?, c.scalar(DType::F32, 0.0)?]);
-    let hot = c.one_hot(x, c.required_int("num_tokens")?.into(), -1, values)?;
-    match c.text("output_mode", "multi_hot")? {
-        "one_hot" if c.rank(x) > 1 && c.dims(x).last() == Some(&Dim::ONE) => c.squeeze(hot, &[c.rank(x) - 1]),
-        "one_hot" => Ok(hot),
-        "count" => c.reduce(Reduction::Sum, hot, &[-2], false),
-        _ => ensure_mode(c, "multi_hot").and_then(|()| c.reduce(Reduction::Max, hot, &[-2], false)),
-    }
 }
 
 fn mask_of_values(c: &Cx) -> Result<ValueId> {

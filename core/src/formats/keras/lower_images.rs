@@ -1,10 +1,10 @@
 //! Lowers Keras's convolutions, poolings, and other layers that have spatial axes.
 
-use super::lower::{activate, floats, has_bias, kernel_and_bias, mask, numbers, weights};
+use super::lower::{activate, finish, floats, has_bias, kernel_and_bias, mask, numbers, passed_on, weights};
 use crate::Result;
 use crate::formats::tensorflow_ops::conv_transpose;
-use crate::formats::tf::bicubic;
-use crate::ir::{DType, Dim, ValueId};
+use crate::formats::tf::resize_bicubic;
+use crate::ir::{DType, Dim, Tensor, ValueId, element_count};
 use crate::lower::{Cx, Rule};
 use crate::prim::{
     Activation, Conv, Coordinates, Interpolation, Layout, PadMode, Padding, Pool, Pooling, Reduction, Resize,
@@ -61,20 +61,36 @@ pub const RULES: &[(&str, Rule)] = &[
         let sizes = spatial_axes(c)?
             .zip(each_axis(c, "size", &[2])?)
             .map(|(axis, factor)| &c.x().map(|x| c.dims(x)).unwrap_or_default()[axis] * factor);
-        resize(c, sizes.collect(), "nearest")
+        resize(c, floats(c)?, sizes.collect(), "nearest")
     }),
     ("Resizing", |c| {
         c.attr("fill_mode");
         c.attr("fill_value");
-        resize(c, vec![c.required_int("height")?.into(), c.required_int("width")?.into()], "bilinear")
+        let x = if c.flag("crop_to_aspect_ratio")? { cropped_to_proportions(c)? } else { floats(c)? };
+        resize(c, x, picture_size(c)?.map(Dim::from).into(), "bilinear")
     }),
     ("CenterCrop", |c| {
-        let crop = |x, (axis, name)| match (c.dims(x).remove(axis), c.required_int(name)?) {
-            (length, size) if length.at_least(size) => c.narrow(x, axis, (length - size) / 2, size),
-            _ => unsupported!("it resizes an image that is smaller than the crop; set the input's shape"),
-        };
-        spatial_axes(c)?.zip(["height", "width"]).try_fold(floats(c)?, crop)
+        let sizes = picture_size(c)?;
+        let space = picture_sides(c)?;
+        if space.iter().zip(sizes).all(|(length, size)| length.at_least(size)) {
+            centred(c, sizes.map(Dim::from))
+        } else if space.iter().zip(sizes).any(|(length, size)| length.known().is_some_and(|length| length < size)) {
+            fitted(c)
+        } else {
+            unsupported!("it resizes an image that is smaller than the crop; set the input's shape")
+        }
     }),
+    // In inference it fitted the picture to the crop until Keras 3.5, and has passed it on since 3.8.
+    ("RandomCrop", |c| match (c.opset(), c.int("_minor_version", 0)?) {
+        (..3, _) | (3, ..6) => fitted(c),
+        (3, 6..8) if !picture_sides(c)?.iter().zip(picture_size(c)?).all(|(length, size)| length.is(size)) => {
+            unsupported!("Keras 3.6 and 3.7 crop in a way of their own; save the model with a later release")
+        }
+        _ => passed_on(c),
+    }),
+    ("AdaptiveAveragePooling1D AdaptiveAveragePooling2D AdaptiveAveragePooling3D", |c| adaptive(c, Reduction::Mean)),
+    ("AdaptiveMaxPooling1D AdaptiveMaxPooling2D AdaptiveMaxPooling3D", |c| adaptive(c, Reduction::Max)),
+    ("LocallyConnected1D LocallyConnected2D", locally_connected),
 ];
 
 pub fn layout(c: &Cx) -> Result<Layout> {
@@ -87,7 +103,7 @@ fn spatial_axes(c: &Cx) -> Result<std::ops::Range<usize>> {
 }
 
 /// A setting with a number for each spatial axis, or one for all.
-fn each_axis(c: &Cx, name: &str, default: &[i64]) -> Result<Vec<i64>> {
+pub fn each_axis(c: &Cx, name: &str, default: &[i64]) -> Result<Vec<i64>> {
     let given = numbers(c, name, default)?;
     Ok(if given.len() == 1 { given.repeat(spatial_axes(c)?.len()) } else { given })
 }
@@ -151,19 +167,129 @@ fn globally(c: &Cx, kind: Reduction, x: ValueId) -> Result<ValueId> {
     c.reduce(kind, x, &spatial_axes(c)?.map(|axis| axis as i64).collect::<Vec<_>>(), c.flag("keepdims")?)
 }
 
-fn resize(c: &Cx, sizes: Vec<Dim>, default: &'static str) -> Result<ValueId> {
+fn resize(c: &Cx, x: ValueId, sizes: Vec<Dim>, default: &'static str) -> Result<ValueId> {
     let (interpolation, coordinates) = match c.text("interpolation", default)? {
         "nearest" => (Interpolation::Nearest(Rounding::Floor), Coordinates::Centers),
         "bilinear" => (Interpolation::Linear, Coordinates::HalfPixel),
         "bicubic" => {
-            let along = |x, (axis, size): (usize, Dim)| match (c.dims(x)[axis].known(), size.known()) {
-                (Some(input), Some(output)) => bicubic(c, x, (axis, input, output), input as f32 / output as f32, true),
-                _ => unsupported!("bicubic interpolation needs fixed sizes; set the input's shape"),
-            };
-            return spatial_axes(c)?.zip(sizes).try_fold(floats(c)?, along);
+            let along = |x, (axis, size)| resize_bicubic(c, x, axis, size);
+            return spatial_axes(c)?.zip(sizes).try_fold(x, along);
         }
         other => unsupported!("{other} interpolation is not supported"),
     };
     let axes = spatial_axes(c)?.zip(sizes).map(|(axis, size)| ResizeAxis { axis, size, scale: None }).collect();
-    c.emit(Resize { axes, interpolation, coordinates, multiplies: true }, &[floats(c)?])
+    c.emit(Resize { axes, interpolation, coordinates, multiplies: true }, &[x])
+}
+
+/// The height and the width that the layer asks for.
+fn picture_size(c: &Cx) -> Result<[i64; 2]> {
+    let sizes = [c.required_int("height")?, c.required_int("width")?];
+    ensure!(sizes.iter().all(|size| (1..=crate::limits::AXIS).contains(size)), "its height or width is out of range");
+    Ok(sizes)
+}
+
+/// Those of its input.
+fn picture_sides(c: &Cx) -> Result<[Dim; 2]> {
+    let sides = c.dims(c.x()?)[spatial_axes(c)?].to_vec();
+    sides.try_into().map_err(|_| invalid!("it needs a batch of pictures"))
+}
+
+fn centred(c: &Cx, sizes: [Dim; 2]) -> Result<ValueId> {
+    let crop = |x, (axis, size): (usize, Dim)| c.narrow(x, axis, (&c.dims(x)[axis] - &size) / 2, size);
+    spatial_axes(c)?.zip(sizes).try_fold(floats(c)?, crop)
+}
+
+/// The largest middle part of the input that has the result's proportions.
+fn cropped_to_proportions(c: &Cx) -> Result<ValueId> {
+    let [height, width] = picture_sides(c)?;
+    let [rows, columns] = picture_size(c)?;
+    centred(
+        c,
+        [height.least((&width * rows / columns).greatest(1)), width.least((&height * columns / rows).greatest(1))],
+    )
+}
+
+fn fitted(c: &Cx) -> Result<ValueId> {
+    resize(c, cropped_to_proportions(c)?, picture_size(c)?.map(Dim::from).into(), "bilinear")
+}
+
+/// Window `i` of `count` runs from `i * length / count` to `(i + 1) * length / count`, both rounded outward.
+fn adaptive(c: &Cx, kind: Reduction) -> Result<ValueId> {
+    let along = |x: ValueId, (axis, count): (usize, i64)| {
+        let (Some(length @ 1..), 1..=crate::limits::AXIS) = (c.dims(x)[axis].known(), count) else {
+            unsupported!("adaptive pooling needs fixed sizes; set the input's shape")
+        };
+        if length % count == 0 {
+            let mut dims = c.dims(x);
+            dims.splice(axis..=axis, [count.into(), (length / count).into()]);
+            return c.reduce(kind, c.reshape(x, dims)?, &[axis as i64 + 1], false);
+        }
+        let longest = length / count + 2;
+        let shape = [count as usize, longest as usize];
+        element_count(DType::I64, &shape)?;
+        let windows = (0..count).map(|at| at * length / count..((at + 1) * length + count - 1) / count);
+        let taps =
+            || windows.clone().flat_map(|window| (0..longest).map(move |tap| (window.start + tap, window.clone())));
+        // A shorter window repeats its last element, with no weight.
+        let rows = taps().map(|(row, window)| row.min(window.end - 1) as i32).collect();
+        let covered = c.gather(x, c.constant(Tensor::new(&shape, rows)?), axis, 0)?;
+        if kind == Reduction::Max {
+            return c.reduce(kind, covered, &[axis as i64 + 1], false);
+        }
+        let shares = taps().map(|(row, window)| f32::from(row < window.end) / (window.end - window.start) as f32);
+        let shares = c.lay_along(c.constant(Tensor::new(&shape, shares.collect())?), axis, c.rank(covered))?;
+        c.reduce(Reduction::Sum, c.mul(covered, shares)?, &[axis as i64 + 1], false)
+    };
+    spatial_axes(c)?.zip(each_axis(c, "output_size", &[1])?).try_fold(floats(c)?, along)
+}
+
+/// A convolution with a kernel for each position.
+fn locally_connected(c: &Cx) -> Result<ValueId> {
+    let (kernel, bias) = kernel_and_bias(c)?;
+    let window = window(c, each_axis(c, "kernel_size", &[1])?)?;
+    if window.padding != window.no_padding() {
+        unsupported!("padding is not supported");
+    }
+    let is_channels_first = window.layout == Layout::ChannelsFirst;
+    let x = floats(c)?;
+    let ty = c.ty(x);
+    let (batch, space, channels) = window.layout.split(&ty)?;
+    window.validate(space.len())?;
+    let result_space = window.positions(space, false)?;
+    let positions = Dim::product(&result_space);
+    let filters = Dim::from(c.required_int("filters")?);
+    let indices = c.window_indices(&window, space, false)?;
+    let taps = c.dims(indices).remove(space.len());
+    let indices = c.reshape(indices, vec![positions.clone(), taps.clone()])?;
+
+    // Each way of storing the kernel is brought to the axes of positions, taps, channels and filters.
+    let turned = |kernel: ValueId, dims: [&Dim; 4], perm: [usize; 4]| {
+        c.transpose(c.reshape(kernel, dims.map(Dim::clone).into())?, &perm)
+    };
+    let pixels = Dim::product(space);
+    let kernel = match (c.int("implementation", 1)?, is_channels_first) {
+        (1, false) => kernel,
+        (1, true) => turned(kernel, [&positions, channels, &taps, &filters], [0, 2, 1, 3])?,
+        (2, _) => {
+            // It holds a weight for every pixel at every position.
+            let full = match is_channels_first {
+                false => turned(kernel, [&pixels, channels, &positions, &filters], [2, 0, 1, 3])?,
+                true => turned(kernel, [channels, &pixels, &filters, &positions], [3, 1, 0, 2])?,
+            };
+            c.gather(full, indices, 1, 1)?
+        }
+        (3, false) => turned(kernel, [&positions, &filters, &taps, channels], [0, 2, 3, 1])?,
+        (3, true) => turned(kernel, [&filters, &positions, channels, &taps], [1, 3, 2, 0])?,
+        (other, _) => bail!("there is no implementation {other}"),
+    };
+    let x = if is_channels_first { c.move_axis(x, 1, space.len() + 1)? } else { x };
+    let patches = c.gather(c.reshape(x, vec![batch.clone(), pixels.clone(), channels.clone()])?, indices, 1, 0)?;
+    let depth = &taps * channels;
+    let patches = c.reshape(patches, vec![batch.clone(), positions.clone(), depth.clone()])?;
+    let sums = c.matmul(c.move_axis(patches, 0, 1)?, c.reshape(kernel, vec![positions, depth, filters.clone()])?)?;
+    let sums = c.transpose(sums, if is_channels_first { &[1, 2, 0] } else { &[1, 0, 2] })?;
+    let dims = window.layout.join(batch.clone(), result_space, filters);
+    // With channels first, Keras reshapes the bias where a transpose would be expected.
+    let bias = bias.map(|bias| c.reshape(bias, dims[1..].to_vec())).transpose()?;
+    finish(c, c.reshape(sums, dims)?, bias)
 }

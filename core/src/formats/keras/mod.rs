@@ -1,24 +1,39 @@
 //! Keras 2 and 3 models: `.keras` archives, HDF5 files, and TF.js layers models. Each layer is a node.
 
 mod calls;
+mod cells;
 mod graph;
+mod json;
+mod layer;
 mod lower;
 mod lower_attention;
+mod lower_categories;
+mod lower_contrast;
 mod lower_images;
 mod lower_ops;
 mod lower_recurrent;
+mod lower_sound;
+mod optimized;
 mod read;
 mod weights;
 mod wrappers;
 
+pub use json::parse as parse_json;
 pub use read::{read_archive, read_hdf5, read_layers};
 
 use crate::lower::Dialect;
 
 /// A source's opset is the major version of Keras, since some layers changed with it.
 pub const DIALECT: Dialect = Dialect {
-    rules: &[lower::RULES, lower_images::RULES, lower_ops::RULES],
-    multi_rules: &[lower_attention::RULES, lower_recurrent::RULES],
+    rules: &[
+        lower::RULES,
+        lower_categories::RULES,
+        lower_contrast::RULES,
+        lower_images::RULES,
+        lower_ops::RULES,
+        lower_sound::RULES,
+    ],
+    multi_rules: &[lower::MULTI_RULES, lower_attention::RULES, lower_recurrent::RULES],
     shape_rules: &[],
     includes: &[],
     // These only say how to make or train the weights, or how to compute the same.
@@ -35,6 +50,7 @@ pub const DIALECT: Dialect = Dialect {
         "dropout",
         "recurrent_dropout",
         "seed",
+        "rng_type",
         "unit_forget_bias",
         "implementation",
         "unroll",

@@ -5,19 +5,12 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde_json::Value as Json;
 
-use super::graph::Assembler;
+use super::graph::{Assembler, SideFile};
+use super::json::parse;
 use super::weights::{self, Weights, damaged};
 use crate::Result;
-use crate::files::File;
 use crate::ir::Constant;
 use crate::source::{Format, Source};
-
-fn parse(text: &[u8]) -> Result<Json> {
-    // Python writes these words, which JSON lacks.
-    let text = String::from_utf8_lossy(text).replace(": Infinity", ": 1e39").replace(": -Infinity", ": -1e39");
-    serde_json::from_str(text.trim_start_matches('\u{feff}'))
-        .map_err(|error| invalid!("its configuration is cut short or damaged ({error})"))
-}
 
 fn open(bytes: &[u8]) -> Result<Arc<hdf5_pure::File>> {
     hdf5_pure::File::from_bytes(bytes.to_vec()).map(Arc::new).map_err(damaged)
@@ -30,34 +23,58 @@ pub fn read_hdf5(bytes: Bytes) -> Result<Source> {
     let Some(config) = text("model_config") else {
         bail!("this file holds only weights; save the whole model with `model.save(\"model.keras\")`")
     };
-    assemble(&parse(config.as_bytes())?, &weights::by_name(&file)?, text("keras_version").unwrap_or("2"), Format::Keras)
+    let version = text("keras_version").unwrap_or("2");
+    assemble(&parse(config.as_bytes())?, &weights::by_name(&file)?, version, Format::Keras, None)
 }
 
 /// `config` is the archive's `config.json`.
-pub fn read_archive(config: Bytes, side_file: &dyn Fn(&str) -> Result<File>) -> Result<Source> {
+pub fn read_archive(config: Bytes, side_file: SideFile) -> Result<Source> {
     let metadata = parse(&side_file("metadata.json")?.read_all()?)?;
     let weights = weights::by_position(&open(&side_file("model.weights.h5")?.read_all()?)?)?;
-    assemble(&parse(&config)?, &weights, metadata["keras_version"].as_str().unwrap_or("3"), Format::Keras)
+    assemble(
+        &parse(&config)?,
+        &weights,
+        metadata["keras_version"].as_str().unwrap_or("3"),
+        Format::Keras,
+        Some(side_file),
+    )
 }
 
 pub fn read_layers(topology: &Json, weights: Vec<(String, Constant)>) -> Result<Source> {
     let version = topology["keras_version"].as_str().filter(|version| !version.starts_with("tfjs")).unwrap_or("2");
     assemble(
         topology.get("model_config").unwrap_or(topology),
-        &Weights { all: weights, by_position: false },
+        &Weights { all: weights, ..Weights::default() },
         version,
         Format::Tfjs,
+        None,
     )
 }
 
-fn assemble(model: &Json, weights: &Weights, version: &str, format: Format) -> Result<Source> {
+fn assemble(
+    model: &Json,
+    weights: &Weights,
+    version: &str,
+    format: Format,
+    side_file: Option<SideFile>,
+) -> Result<Source> {
     let mut numbers = version.split('.').map(|number| number.parse().ok());
     let (major, minor) = (numbers.next().flatten().unwrap_or(2), numbers.next().flatten().unwrap_or(0));
     if major < 2 {
         unsupported!("this is a Keras 1 model; load it in Keras 2 and save it again");
     }
-    let mut assembler = Assembler::new((major, minor));
+    let mut assembler = Assembler::new((major, minor), side_file);
     assembler.whole_model(model, weights)?;
     let metadata = vec![("producer".to_string(), format!("Keras {version}"))];
-    Ok(Source { opset: major, metadata, variables: assembler.variables, ..Source::new(format, assembler.graph) })
+    let other_floats = assembler.other_floats.iter();
+    let warnings =
+        other_floats.map(|dtype| format!("layers that Keras computes in {dtype} take and give float32 here"));
+    let warnings = warnings.collect();
+    Ok(Source {
+        opset: major,
+        metadata,
+        warnings,
+        variables: assembler.variables,
+        ..Source::new(format, assembler.graph)
+    })
 }

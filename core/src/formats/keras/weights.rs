@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hdf5_pure::{File, Group};
+use hdf5_pure::{Datatype, DatatypeByteOrder, File, Group};
 
 use crate::ir::{Constant, DType, Tensor};
 use crate::{Error, Result, limits};
@@ -11,33 +11,65 @@ use crate::{Error, Result, limits};
 const PARTS: [&str; 7] =
     ["forward_layer", "backward_layer", "query_dense", "key_dense", "gate_dense", "value_dense", "output_dense"];
 
+/// A path, and the weight that it leads to.
+pub type Weight = (String, Constant);
+
 /// Weights by path, in the order in which their layers list them.
 #[derive(Clone, Default)]
 pub struct Weights {
-    pub all: Vec<(String, Constant)>,
+    pub all: Vec<Weight>,
     /// Whether paths go by the layers' classes and positions, as in an archive, and not by their names.
     pub by_position: bool,
+    /// What came before the paths in the file. An archive keeps a layer's other files under the same name.
+    pub folder: String,
 }
 
 impl Weights {
-    pub fn under(&self, prefix: &str) -> Self {
-        let own =
-            self.all.iter().filter_map(|(path, weight)| Some((path.strip_prefix(prefix)?.to_string(), weight.clone())));
-        Self { all: own.collect(), ..*self }
+    /// Other weights, from the same place in the same file.
+    pub fn with(&self, all: Vec<Weight>) -> Self {
+        Self { all, by_position: self.by_position, folder: self.folder.clone() }
     }
 
-    /// Those of a model's layer. `earlier` counts the layers of its class that come before it.
-    pub fn of_layer(&self, name: &str, class: &str, earlier: usize) -> Self {
-        if self.by_position {
-            let slot = if earlier == 0 { snake_case(class) } else { format!("{}_{earlier}", snake_case(class)) };
-            let found = ["layers", "_layer_checkpoint_dependencies"].map(|list| self.under(&format!("{list}/{slot}/")));
-            return found.into_iter().max_by_key(|own| own.all.len()).unwrap_or_default();
-        }
-        let (own, inner) = (self.under(&format!("{name}/")), format!("/{name}/"));
-        let nested =
-            || Self { all: self.all.iter().filter(|(path, _)| path.contains(&inner)).cloned().collect(), ..*self };
-        if own.all.is_empty() { nested() } else { own }
+    pub fn under(&self, prefix: &str) -> Self {
+        let inside = |(path, weight): &Weight| Some((path.strip_prefix(prefix)?.to_string(), weight.clone()));
+        Self { folder: format!("{}{prefix}", self.folder), ..self.with(self.all.iter().filter_map(inside).collect()) }
     }
+
+    /// Those of the layer that a wrapper holds, among the wrapper's.
+    pub fn of_wrapped(&self) -> Self {
+        if self.by_position { self.under("layer/") } else { self.clone() }
+    }
+
+    /// In an archive, those of a model's layer. `earlier` counts the layers of its class that come before it.
+    pub fn of_slot(&self, class: &str, earlier: usize) -> Self {
+        let slot = slot_of(class, earlier);
+        let lists = ["_layer_checkpoint_dependencies", "layers"].map(|list| self.under(&format!("{list}/{slot}/")));
+        lists.into_iter().max_by_key(|weights| weights.all.len()).unwrap_or_default()
+    }
+
+    /// In other files, those of a model's layer. `names` are those of all the model's layers.
+    pub fn of_name(&self, name: &str, names: &[&str]) -> Self {
+        let scope = format!("{name}/");
+        // A name may hold slashes: `Conv/BatchNorm/gamma` is no weight of `Conv`, if there is a `Conv/BatchNorm`.
+        let longer: Vec<&str> = names.iter().filter_map(|other| other.strip_prefix(&scope)).collect();
+        let is_anothers =
+            |rest: &str| longer.iter().any(|more| rest.strip_prefix(more).is_some_and(|rest| rest.starts_with('/')));
+        let mut found = self.under(&scope);
+        found.all.retain(|(rest, _)| !is_anothers(rest));
+        if found.all.is_empty() {
+            let inner_scope = format!("/{scope}");
+            let is_inside = |path: &str| {
+                !path.starts_with(&scope) && path.split_once(&inner_scope).is_some_and(|(_, rest)| !is_anothers(rest))
+            };
+            found.all.extend(self.all.iter().filter(|(path, _)| is_inside(path)).cloned());
+        }
+        found
+    }
+}
+
+/// What an archive calls an item of a list, after `earlier` others of its class.
+pub fn slot_of(class: &str, earlier: usize) -> String {
+    if earlier == 0 { snake_case(class) } else { format!("{}_{earlier}", snake_case(class)) }
 }
 
 fn snake_case(class: &str) -> String {
@@ -58,7 +90,14 @@ fn weight(file: &Arc<File>, path: String) -> Result<Constant> {
     let (shape, file) = (crate::formats::tensor_shape(sizes.into_iter().map(|size| size as i64))?, file.clone());
     Constant::deferred(DType::F32, &shape.clone(), 1, move || {
         crate::ir::element_count(DType::F32, &shape)?;
-        Tensor::new(&shape, file.dataset(&path).and_then(|dataset| dataset.read_f32()).map_err(damaged)?)
+        let dataset = file.dataset(&path).map_err(damaged)?;
+        let half = match dataset.datatype().map_err(damaged)? {
+            Datatype::FloatingPoint { size: 2, byte_order: DatatypeByteOrder::LittleEndian, .. } => DType::F16,
+            // HDF5 has no name for this type.
+            Datatype::Opaque { size: 2, .. } => DType::BF16,
+            _ => return Tensor::new(&shape, dataset.read_f32().map_err(damaged)?),
+        };
+        Tensor::from_bytes(half, &shape, dataset.read_raw().map_err(damaged)?)?.cast(DType::F32)
     })
 }
 
@@ -77,7 +116,7 @@ pub fn by_name(file: &Arc<File>) -> Result<Weights> {
             all.push((format!("{layer}/{name}"), weight(file, format!("model_weights/{layer}/{name}"))?));
         }
     }
-    Ok(Weights { all, by_position: false })
+    Ok(Weights { all, ..Weights::default() })
 }
 
 /// The weights of an archive, whose groups follow the layers' attributes.
@@ -105,5 +144,5 @@ pub fn by_position(file: &Arc<File>) -> Result<Weights> {
             pending.push((format!("{path}{name}/"), group.group(&name).map_err(damaged)?));
         }
     }
-    Ok(Weights { all, by_position: true })
+    Ok(Weights { all, by_position: true, ..Weights::default() })
 }

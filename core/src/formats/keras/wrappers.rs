@@ -9,12 +9,12 @@ use crate::ir::{Constant, DType, Tensor, element_count};
 use crate::source::{Attr, Node, Size, ValueId, Variable};
 
 /// Layers whose result has the mask of their first input.
-const KEEP_MASK: &str = "Dense Activation ReLU LeakyReLU PReLU ELU ThresholdedReLU Softmax Identity Dropout AlphaDropout \
+const KEEP_MASK: &str = "Dense TernaryDense Activation ReLU LeakyReLU PReLU ELU ThresholdedReLU Softmax Identity Dropout AlphaDropout \
     SpatialDropout1D SpatialDropout2D SpatialDropout3D GaussianDropout GaussianNoise ActivityRegularization \
     BatchNormalization LayerNormalization GroupNormalization UnitNormalization MultiHeadAttention GroupedQueryAttention \
     Attention AdditiveAttention";
 
-impl Assembler {
+impl Assembler<'_> {
     /// The mask of a node's first result. `masks` are those of its positional inputs, and `given` is its argument.
     pub(super) fn mask_after(
         &mut self,
@@ -28,7 +28,9 @@ impl Assembler {
         let is_set = |name: &str| node.attr(name) == Some(&Attr::Bool(true));
         let x: Vec<ValueId> = node.inputs.iter().take(1).flatten().copied().collect();
         Ok(match op {
-            "Embedding" if is_set("mask_zero") => Some(self.step("MaskOfIds", name, &x, vec![])?),
+            "Embedding" | "ReversibleEmbedding" if is_set("mask_zero") && !is_set("reverse") => {
+                Some(self.step("MaskOfIds", name, &x, vec![])?)
+            }
             "Masking" => {
                 let attrs = node.attrs.iter().filter(|(name, _)| name == "mask_value").cloned().collect();
                 Some(self.step("MaskOfValues", name, &x, attrs)?)
@@ -102,7 +104,7 @@ impl Assembler {
                 .iter_mut()
                 .filter(|(name, _)| name == "initial_state")
                 .for_each(|(_, state)| *state = state[half(state.len())].to_vec());
-            let weights = Weights { all: weights.all[half(weights.all.len())].to_vec(), ..*weights };
+            let weights = weights.with(weights.all[half(weights.all.len())].to_vec());
             sides.push(self.layer(layer, &format!("{name}/{label}"), own, &weights)?);
         }
         let (mask, mut both) = (self.masks.get(&sides[0][0]).copied(), [sides[0][0], sides[1][0]]);
@@ -140,8 +142,7 @@ impl Assembler {
         let folded_mask =
             mask.map(|mask| self.step("FoldTime", &format!("{name}/fold_mask"), &[mask], vec![])).transpose()?;
         self.masks.extend(folded_mask.map(|mask| (folded, mask)));
-        let weights = if weights.by_position { &weights.under("layer/") } else { weights };
-        let mut results = self.layer(&config["layer"], &inner, Arguments::of(&[folded]), weights)?;
+        let mut results = self.layer(&config["layer"], &inner, Arguments::of(&[folded]), &weights.of_wrapped())?;
         for result in &mut results {
             let own = self.masks.get(result).copied().filter(|&own| Some(own) != folded_mask);
             let own = own.map(|own| self.step("UnfoldTime", &format!("{name}/mask"), &[own, x], vec![])).transpose()?;

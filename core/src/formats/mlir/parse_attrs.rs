@@ -205,7 +205,8 @@ impl<'a> Parser<'a> {
         }
         self.s.expect(":")?;
         let ty = self.ty()?.stored;
-        let bytes = match (ty.dtype.filter(|dtype| dtype.is_numeric()), text) {
+        let spelled = ty.dtype.map(|dtype| dtype.complex_part().unwrap_or(dtype));
+        let bytes = match (spelled.filter(|dtype| dtype.is_numeric()), text) {
             (None, _) => Bytes::new(),
             (_, Some(text)) => from_hexadecimal(&text)?,
             // One boolean fills the tensor, and is not eight packed ones.

@@ -131,6 +131,12 @@ pub fn constant_of(ty: &Stored, bytes: Bytes) -> Result<Constant> {
     let fixed = |size: &Size| if let Size::Fixed(size) = size { usize::try_from(*size).ok() } else { None };
     let shape = ty.shape.as_ref().and_then(|sizes| sizes.iter().map(fixed).collect::<Option<Vec<_>>>());
     let (Some(dtype), Some(shape)) = (ty.dtype, shape) else { bail!("a constant needs fixed sizes") };
+    if let Some(part) = dtype.complex_part() {
+        let pairs = [&shape[..], &[2]].concat();
+        let copies = if bytes.len() == 2 * part.size() { element_count(part, &pairs)? / 2 } else { 1 };
+        let length = (bytes.len() * copies) as u64;
+        return Constant::from_range(dtype, &shape, length, move || Ok(bytes.repeat(copies).into()));
+    }
     if !dtype.is_numeric() {
         return Constant::unreadable(dtype, &shape);
     }

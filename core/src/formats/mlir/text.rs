@@ -9,6 +9,7 @@ const MOST_SPELLED: usize = 16;
 pub fn dtype_name(dtype: DType) -> String {
     match dtype {
         DType::Bool => "i1".into(),
+        DType::COMPLEX64 => "complex<f32>".into(),
         DType::Other(name) => format!("!tf_type.{name}"),
         _ => dtype.name().replace("uint", "ui").replace("int", "i").replace("float", "f"),
     }

@@ -108,8 +108,9 @@ impl Call<'_> {
         if let Some(graph) = &mut attr.g {
             let values =
                 graph.input.iter_mut().chain(&mut graph.output).chain(&mut graph.value_info).map(|info| &mut info.name);
+            let sparse = graph.sparse_initializer.iter_mut().flat_map(|tensor| &mut tensor.values);
             values
-                .chain(graph.initializer.iter_mut().map(|tensor| &mut tensor.name))
+                .chain(graph.initializer.iter_mut().chain(sparse).map(|tensor| &mut tensor.name))
                 .flatten()
                 .for_each(|name| *name = self.name(name));
             graph.node = std::mem::take(&mut graph.node).into_iter().map(|node| self.node(node)).collect();

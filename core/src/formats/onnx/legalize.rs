@@ -111,6 +111,10 @@ pub fn legalize(
         Prim::Scatter(Scatter { combine: Some(_) }) if opset < 16 => {
             unsupported!("this scatter needs opset 16 or later")
         }
+        // It is raised as `(a - a mod b) / b`, whose difference can overflow.
+        Prim::Binary(Binary::FloorDiv) if dtype == DType::I32 => {
+            decompose::widened(r, op, operands, dtype, DType::I64, dtype)?
+        }
         Prim::Unary(Unary::Rsqrt) => r.div(1.0, r.unary(Unary::Sqrt, x)?)?,
         Prim::Unary(Unary::HardSwish) if opset < 14 => decompose::hard_swish(r, x)?,
         Prim::Unary(gelu @ (Unary::Gelu | Unary::GeluTanh)) if opset < 20 => {

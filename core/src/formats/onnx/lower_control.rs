@@ -23,10 +23,10 @@ pub fn repeat(c: &Cx) -> Result<Vec<ValueId>> {
     for at in 2..own_inputs {
         start.push(c.arg(at)?);
     }
-    // A loop that may end early grows its lists, from one element so that no runtime has to carry an empty tensor.
+    // A loop that may end early appends to its lists.
     let length = match (limit, condition) {
         (Some(limit), None) if body.outputs.len() > carried + 1 => c.read_sizes(c.max(limit, 0.0)?)?.remove(0),
-        _ => Dim::ONE,
+        _ => Dim::ZERO,
     };
     start.extend((carried + 1..body.outputs.len()).map(|_| c.blank_list(length.clone())));
     let goes_on = |state: &[ValueId]| match limit {
@@ -45,20 +45,18 @@ pub fn repeat(c: &Cx) -> Result<Vec<ValueId>> {
             vec![c.add(state[0], 1.0)?, if condition.is_some() { c.reshape(results[0], vec![])? } else { state[1] }];
         next.extend(&results[1..=carried]);
         for (&list, &item) in state[own_inputs..].iter().zip(&results[carried + 1..]) {
-            next.push(c.list_set(list, state[0], item, condition.is_some())?);
+            next.push(if condition.is_some() {
+                c.list_push(list, item)
+            } else {
+                c.list_set(list, state[0], item, false)
+            }?);
         }
         Ok(next)
     };
     ensure!(limit.or(condition).is_some(), "it has neither a trip count nor a condition, so it never ends");
     let mut last = c.repeat_while(&start, &goes_on, &turn)?;
-    let turns = last[0];
     for list in &mut last[own_inputs..] {
-        if c.is_blank(*list) {
-            unsupported!("it never turns, so the types of its scan outputs are unknown");
-        }
-        if condition.is_some() {
-            *list = c.narrow(*list, 0, 0, c.read_sizes(turns)?.remove(0))?;
-        }
+        *list = c.list_stack(*list)?;
     }
     Ok(last.split_off(2))
 }

@@ -4,7 +4,7 @@ use super::dtype_of;
 use crate::Result;
 use crate::ir::{DType, ValueId};
 use crate::lower::{Cx, Rule};
-use crate::prim::{Binary, CumSum, Reduction, Unary};
+use crate::prim::{ArgReduce, Binary, CumSum, NanOrder, Reduction, Unary};
 
 pub const RULES: &[(&str, Rule)] = &[
     ("Abs", |c| c.apply(Unary::Abs)),
@@ -50,7 +50,7 @@ pub const RULES: &[(&str, Rule)] = &[
     ("Cosh", |c| c.cosh(c.x()?)),
     ("Softplus", |c| c.softplus(c.x()?)),
     ("Softsign", |c| c.softsign(c.x()?)),
-    ("Mish", |c| c.mul(c.x()?, c.unary(Unary::Tanh, c.softplus(c.x()?)?)?)),
+    ("Mish", |c| c.precisely(c.x()?, |x| mish(c, x))),
     ("Swish", |c| c.mul(c.x()?, c.unary(Unary::Sigmoid, c.mul(c.x()?, c.float("alpha", 1.0)?)?)?)),
     ("LeakyRelu", |c| c.leaky_relu(c.x()?, c.float("alpha", 0.01)? as f32)),
     ("Elu", |c| c.scaled_elu(c.x()?, c.float("alpha", 1.0)?, 1.0)),
@@ -105,6 +105,14 @@ pub const RULES: &[(&str, Rule)] = &[
         c.emit(CumSum { axis, exclusive: c.flag("exclusive")?, reverse: c.flag("reverse")? }, &[c.x()?])
     }),
 ];
+
+/// `tanh(softplus(x))` is `n / (n + 2)` for `n = exp(x) * (exp(x) + 2)`. LiteRT's `tanh` is inexact near 0.
+fn mish(c: &Cx, x: ValueId) -> Result<ValueId> {
+    // From 20 on the quotient rounds to 1, and further on its terms would overflow.
+    let exp = c.unary(Unary::Exp, c.min(x, 20.0)?)?;
+    let n = c.mul(exp, c.add(exp, 2.0)?)?;
+    c.mul(x, c.div(n, c.add(n, 2.0)?)?)
+}
 
 fn celu(c: &Cx) -> Result<ValueId> {
     let alpha = c.float("alpha", 1.0)?;
@@ -170,11 +178,13 @@ fn log_sum_exp(c: &Cx, x: ValueId) -> Result<ValueId> {
 }
 
 fn arg_reduce(c: &Cx) -> Result<ValueId> {
-    let (x, axis, keep_dims) = (c.x()?, c.int("axis", 0)?, c.int("keepdims", 1)? != 0);
-    let first = |x| c.arg_reduce(c.is("ArgMax"), x, axis, DType::I64, keep_dims);
+    let x = c.x()?;
+    let axis = c.axis(x, c.int("axis", 0)?)?;
+    let keep_dims = c.int("keepdims", 1)? != 0;
+    let op = ArgReduce { largest: c.is("ArgMax"), axis, dtype: DType::I64, nan: NanOrder::Unordered };
+    let first = |x| c.find_extreme(op.clone(), x, keep_dims);
     if !c.flag("select_last_index")? {
         return first(x);
     }
-    let axis = c.axis(x, axis)?;
     c.sub(c.sizes(DType::I64, &[], vec![&c.dims(x)[axis] - 1])?, first(c.reverse(x, &[axis])?)?)
 }

@@ -64,7 +64,9 @@ pub fn gemm(c: &Cx) -> Result<ValueId> {
     if !c.dtype(c.x()?).is_float() && (alpha.fract() != 0.0 || beta.fract() != 0.0) {
         unsupported!("fractional factors on integers are not supported");
     }
-    let product = scaled(c.matmul_transposed((c.x()?, c.flag("transA")?), (c.arg(1)?, c.flag("transB")?))?, alpha)?;
+    // Before opset 29 allowed vectors, ONNX Runtime took one for a matrix of one row.
+    let left = if c.opset() < 29 { c.with_rank(c.x()?, 2)? } else { c.x()? };
+    let product = scaled(c.matmul_transposed((left, c.flag("transA")?), (c.arg(1)?, c.flag("transB")?))?, alpha)?;
     c.optional(2).filter(|_| beta != 0.0).map_or(Ok(product), |addend| c.add(product, scaled(addend, beta)?))
 }
 

@@ -52,8 +52,8 @@ fn scatter_nd(c: &Cx) -> Result<ValueId> {
     let (x, indices) = (c.x()?, c.arg(1)?);
     let depth = c.dims(indices).pop().and_then(|depth| depth.known()).map_or(0, |depth| depth as usize);
     let lengths: Vec<Dim> = c.dims(x).into_iter().take(depth).collect();
-    let wrapped = c.add(indices, c.sizes(c.dtype(indices), &[lengths.len()], lengths)?)?;
-    c.scatter(x, c.select(c.less(indices, 0.0)?, wrapped, indices)?, c.arg(2)?, combination(c)?)
+    let wrapped = c.wrap_coordinates(indices, c.sizes(c.dtype(indices), &[lengths.len()], lengths)?)?;
+    c.scatter(x, wrapped, c.arg(2)?, combination(c)?)
 }
 
 fn top_k(c: &Cx) -> Result<Vec<ValueId>> {

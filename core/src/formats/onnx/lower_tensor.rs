@@ -134,7 +134,8 @@ fn slice(c: &Cx) -> Result<ValueId> {
     for (at, axis) in axes_or_leading(c, 3, starts.len())?.into_iter().enumerate() {
         let length = &c.dims(x)[axis];
         // Going backward, ONNX clamps a start before the axis to its first element, where Python takes nothing.
-        let start = if steps[at] < 0 && !length.is(0) { starts[at].greatest(length * -1) } else { starts[at].clone() };
+        let may_precede = steps[at] < 0 && !starts[at].at_least(-1);
+        let start = if may_precede { starts[at].greatest(length * -1) } else { starts[at].clone() };
         ranges.push((axis, clamped_range(length, Some(&start), Some(&ends[at]), steps[at])?));
     }
     c.slice(x, ranges)
@@ -158,7 +159,14 @@ fn pad(c: &Cx) -> Result<ValueId> {
     }
     let given = c.optional(2).filter(|&fill| c.ty(fill).count() != Some(0));
     let fill = given.map_or_else(|| c.scalar(c.dtype(x), c.float("value", 0.0)?), Ok)?;
-    c.pad(c.slice(x, crops)?, pads, mode, Some(fill))
+    if mode != PadMode::Constant || crops.iter().all(|(_, crop)| crop.size.at_least(0)) {
+        return c.pad(c.slice(x, crops)?, pads, mode, Some(fill));
+    }
+    // A crop may reach past the data, and into the padding at the other end.
+    for (axis, crop) in &mut crops {
+        crop.size = &crop.size + &pads[*axis].0 + &pads[*axis].1;
+    }
+    c.slice(c.pad(x, pads, mode, Some(fill))?, crops)
 }
 
 /// The indices `0, 1, …` along one axis of a shape of `rank`.

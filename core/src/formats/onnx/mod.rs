@@ -1,5 +1,6 @@
 //! ONNX.
 
+mod annotations;
 mod functions;
 mod legalize;
 mod lower_attention;
@@ -21,14 +22,16 @@ mod raise_many;
 mod raise_quantized;
 mod read;
 mod skim;
+mod sparse;
 mod write;
 
+pub use annotations::Annotations;
 pub use lower_attention::repeat_heads;
 pub use raise::{legalized, raise};
 pub use raise_quantized::WIDE_OPSET;
 pub use read::read;
 pub use skim::skim;
-pub use write::write;
+pub use write::Writer;
 
 use crate::ir::DType;
 use crate::lower::Dialect;

@@ -6,10 +6,10 @@ use crate::Result;
 use crate::ir::{self, DType, Dim, Tensor, Type};
 use crate::passes::Pipeline;
 use crate::prim::{
-    Activation, Binary, ConvTranspose, Coordinates, Interpolation, Layout, Padding, Pooling, Prim, Reduction, Resize,
-    Rounding, Slice, SliceAxis, Unary, Window,
+    Activation, Binary, ConvTranspose, Coordinates, Interpolation, Layout, NanOrder, Padding, Pooling, Prim, Reduction,
+    Resize, Rounding, Slice, SliceAxis, Unary, Window,
 };
-use crate::raise::{Emitter, Raised, Target};
+use crate::raise::{Emitter, Raised, Target, edge_cases, inferable_axis};
 use crate::source::{Attr, ValueId};
 
 fn with_target<T>(opset: i64, pipeline: &Pipeline, work: impl FnOnce(&Target) -> Result<T>) -> Result<T> {
@@ -17,6 +17,9 @@ fn with_target<T>(opset: i64, pipeline: &Pipeline, work: impl FnOnce(&Target) ->
         layout: Layout::ChannelsFirst,
         pipeline,
         takes: &|_, (op, _), _| Ok(super::raise_fused::takes(op, opset)),
+        // At other lengths ONNX Runtime's `DFT` is inexact: by 0.4% at 16,000.
+        takes_fourier: &|_, parts| opset >= 17 && crate::passes::fft::is_power_of_two(parts[0]),
+        collecting: crate::passes::lists::Collecting::Stacked,
         legalize: &|r, op, operands, result| legalize(r, op, operands, result, opset),
         raise: &|e, op, operands, result| raise_op(e, op, operands, result, opset),
         raise_many: super::raise_many::raise,
@@ -34,7 +37,10 @@ pub fn legalized(graph: &ir::Graph, opset: i64, pipeline: &Pipeline) -> Result<i
 }
 
 pub fn raise(graph: &ir::Graph, opset: i64, pipeline: &Pipeline) -> Result<Raised> {
-    with_target(opset, pipeline, |target| crate::raise::raise(graph, target))
+    let graph = edge_cases::for_nan_order(graph, NanOrder::Unordered)?;
+    let mut raised = with_target(opset, pipeline, |target| crate::raise::raise(&graph, target))?;
+    super::raise_many::HOISTING.share_weights(&mut raised);
+    Ok(raised)
 }
 
 fn raise_op(e: &Emitter, op: &Prim, x: &[ValueId], ty: &Type, opset: i64) -> Result<ValueId> {
@@ -200,14 +206,20 @@ fn reshape(e: &Emitter, x: ValueId, ty: &Type, opset: i64) -> Result<ValueId> {
     }
     // 0 means "as in the input", which saves computing a size. Only from opset 14 on can it mean 0.
     let is_kept = |axis: usize| ty.dims[axis].known().is_none() && own.get(axis) == Some(&ty.dims[axis]);
-    let may_be_empty = (0..ty.rank()).any(|axis| !ty.dims[axis].at_least(1) && own.get(axis) != Some(&ty.dims[axis]));
-    let computed: Vec<usize> =
-        (0..ty.rank()).filter(|&axis| ty.dims[axis].known().is_none() && !is_kept(axis)).collect();
-    let others_are_filled = |at: usize| (0..ty.rank()).all(|axis| axis == at || ty.dims[axis].at_least(1));
-    let inferred =
-        computed.iter().copied().max_by_key(|&axis| ty.dims[axis].weight()).filter(|&at| others_are_filled(at));
-    if may_be_empty && inferred.is_none() && opset >= 14 {
-        return Ok(e.node("Reshape", &[x, e.sizes(&ty.dims)?], &[("allowzero", true.into())], ty));
+    let mut inferred = inferable_axis(&ty.dims, |axis| !is_kept(axis));
+    let may_be_misread =
+        |axis: usize| inferred != Some(axis) && !ty.dims[axis].at_least(1) && own.get(axis) != Some(&ty.dims[axis]);
+    if (0..ty.rank()).any(may_be_misread) {
+        let flattens_at = |axis: &usize| ty.dims == [Dim::product(&own[..*axis]), Dim::product(&own[*axis..])];
+        if let Some(axis) = (0..=own.len()).find(flattens_at) {
+            return Ok(e.node("Flatten", &[x], &[("axis", axis.into())], ty));
+        }
+        if opset >= 14 {
+            return Ok(e.node("Reshape", &[x, e.reshape_sizes(&ty.dims)?], &[("allowzero", true.into())], ty));
+        }
+        e.warn("opset 13 cannot reshape to a size of 0, so the result needs inputs that are not empty");
+        let computed = (0..ty.rank()).filter(|&axis| ty.dims[axis].known().is_none() && !is_kept(axis));
+        inferred = computed.max_by_key(|&axis| ty.dims[axis].weight());
     }
     let size = |axis: usize| match () {
         () if inferred == Some(axis) => Dim::from(-1),
@@ -217,7 +229,7 @@ fn reshape(e: &Emitter, x: ValueId, ty: &Type, opset: i64) -> Result<ValueId> {
     if (0..ty.rank()).any(|axis| ty.dims[axis].is(0) && own.get(axis) != Some(&Dim::ZERO)) {
         unsupported!("reshaping an empty tensor needs opset 14 or later");
     }
-    Ok(e.node("Reshape", &[x, e.sizes(&(0..ty.rank()).map(size).collect::<Vec<_>>())?], &[], ty))
+    Ok(e.node("Reshape", &[x, e.reshape_sizes(&(0..ty.rank()).map(size).collect::<Vec<_>>())?], &[], ty))
 }
 
 /// The axes of `long` that `short` lacks, if there are some and all have length 1.

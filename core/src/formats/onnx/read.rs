@@ -6,36 +6,57 @@ use bytes::Bytes;
 use prost::Message;
 
 use super::skim::IN_THIS_FILE;
-use super::{CAPTURES, REGIONS, dtype_of, proto};
+use super::{Annotations, CAPTURES, REGIONS, dtype_of, proto};
 use crate::Result;
 use crate::files::File;
 use crate::formats::{damaged, tensor_shape};
 use crate::ir::{Constant, DType, Tensor};
-use crate::source::{Attr, Attrs, Format, Graph, Node, Port, RegionBudget, Size, Source, Stored, ValueId};
+use crate::source::{
+    Attr, Attrs, DefaultInput, Format, Graph, Node, Port, RegionBudget, Size, Source, Stored, ValueId,
+};
 
 /// Gives the file at a path from the model's folder, or without a path the model's own.
 type SideFile<'a> = &'a dyn Fn(Option<&str>) -> Result<File>;
+
+/// Before this version of the IR, every weight had to be listed as an input, and none could be given.
+const FIRST_IR_WITH_DEFAULTS: i64 = 4;
 
 pub fn read(bytes: Bytes, side_file: SideFile) -> Result<Source> {
     let mut model = proto::Model::decode(bytes).map_err(damaged)?;
     let Some(mut graph) = model.graph.take() else { bail!("the file is cut short or not a model: it has no graph") };
     ensure!(!model.opset_import.is_empty(), "the file is cut short or damaged: it names no opset");
     super::functions::inline(&mut graph, &model.functions)?;
-    let imports = model.functions.iter().flat_map(|function| &function.opset_import);
-    let opset = model
-        .opset_import
-        .iter()
-        .chain(imports)
-        .find(|opset| is_standard(opset.domain()))
-        .map_or(0, proto::Opset::version);
+    let of_functions = model.functions.iter().flat_map(|function| &function.opset_import);
+    let opset = standard_opset(model.opset_import.iter()).or(standard_opset(of_functions)).unwrap_or(0);
+    let annotations = Annotations::extract(&model, &graph);
     let producer = format!("{} {}", model.producer_name(), model.producer_version());
     let mut metadata = vec![("opset".to_string(), opset.to_string()), ("producer".into(), producer.trim().into())];
-    metadata.extend(model.metadata_props.iter().map(|entry| (entry.key().to_string(), entry.value().to_string())));
-    Ok(Source {
-        opset,
-        metadata,
-        ..Source::new(Format::Onnx, read_graph(graph, &[], side_file, &RegionBudget::default())?)
-    })
+    metadata.extend(annotations.shown());
+
+    let listed_inputs = graph.input.clone();
+    let graph = read_graph(graph, &[], side_file, &RegionBudget::default())?;
+    let defaults =
+        if model.ir_version() >= FIRST_IR_WITH_DEFAULTS { defaults_of(&graph, &listed_inputs) } else { vec![] };
+    Ok(Source { opset, metadata, annotations: annotations.encode(), defaults, ..Source::new(Format::Onnx, graph) })
+}
+
+/// A node binds to the highest version that is imported for its domain.
+fn standard_opset<'a>(imports: impl Iterator<Item = &'a proto::Opset>) -> Option<i64> {
+    imports.filter(|opset| is_standard(opset.domain())).map(proto::Opset::version).max()
+}
+
+/// Those of the `listed_inputs` that have an initializer.
+fn defaults_of(graph: &Graph, listed_inputs: &[proto::ValueInfo]) -> Vec<DefaultInput> {
+    let weights = graph.values.iter().enumerate().filter(|(_, value)| value.constant.is_some());
+    let mut weights: HashMap<&str, ValueId> = weights.map(|(at, value)| (value.name.as_str(), ValueId(at))).collect();
+    let default = |input: &proto::ValueInfo| {
+        let value = weights.remove(input.name())?;
+        let listed = read_type(input);
+        let held = &graph[value].stored;
+        let declared = Stored { dtype: held.dtype, shape: listed.shape.or(held.shape.clone()) };
+        Some(DefaultInput { port: Port { name: input.name().into(), value }, declared })
+    };
+    listed_inputs.iter().filter_map(default).collect()
 }
 
 fn is_standard(domain: &str) -> bool {
@@ -49,6 +70,11 @@ fn read_graph(stored: proto::Graph, captured: &[String], side_file: SideFile, bu
     for tensor in stored.initializer {
         let name = tensor.name().to_string();
         let constant = read_tensor(tensor, side_file).map_err(|error| error.within(format!("weight \"{name}\"")))?;
+        ids.insert(name.clone(), graph.add_constant(name, constant));
+    }
+    for tensor in stored.sparse_initializer {
+        let name = sparse_name(&tensor).to_string();
+        let constant = read_sparse(tensor, side_file).map_err(|error| error.within(format!("weight \"{name}\"")))?;
         ids.insert(name.clone(), graph.add_constant(name, constant));
     }
     let mut id_of = |graph: &mut Graph, name: &str| {
@@ -138,6 +164,7 @@ fn captures(node: &proto::Node) -> Vec<&str> {
         seen.extend(
             graph.input.iter().map(proto::ValueInfo::name).chain(graph.initializer.iter().map(proto::Tensor::name)),
         );
+        seen.extend(graph.sparse_initializer.iter().map(sparse_name));
         seen.extend(&captured);
         let used = graph.node.iter().flat_map(|node| node.input.iter().map(String::as_str).chain(captures(node)));
         captured.extend(used.chain(graph.output.iter().map(proto::ValueInfo::name)).filter(|name| seen.insert(name)));
@@ -190,8 +217,21 @@ fn read_attr(attr: proto::Attribute, side_file: SideFile) -> Result<Attr> {
         6 => attr.floats.into(),
         7 => attr.ints.into(),
         8 => Attr::List(attr.strings.iter().map(|bytes| Attr::text(bytes)).collect()),
+        11 => Attr::Tensor(read_sparse(attr.sparse_tensor.unwrap_or_default(), side_file)?),
         other => Attr::Text(format!("an attribute of type {other}")),
     })
+}
+
+fn sparse_name(tensor: &proto::SparseTensor) -> &str {
+    tensor.values.as_ref().map_or("", proto::Tensor::name)
+}
+
+fn read_sparse(tensor: proto::SparseTensor, side_file: SideFile) -> Result<Constant> {
+    let (Some(values), Some(indices)) = (tensor.values, tensor.indices) else {
+        bail!("a sparse tensor needs values and indices")
+    };
+    let shape = tensor_shape(tensor.dims.iter().copied())?;
+    super::sparse::densified(shape, read_tensor(values, side_file)?, read_tensor(indices, side_file)?)
 }
 
 fn read_tensor(tensor: proto::Tensor, side_file: SideFile) -> Result<Constant> {
@@ -201,6 +241,15 @@ fn read_tensor(tensor: proto::Tensor, side_file: SideFile) -> Result<Constant> {
     }
     if let Some(bytes) = tensor.raw_data {
         return Constant::from_bytes(dtype, &shape, bytes);
+    }
+    if let Some(part) = dtype.complex_part() {
+        let shape = [shape, vec![2]].concat();
+        let pairs = if part == DType::F32 {
+            Tensor::new(&shape, tensor.float_data)
+        } else {
+            Tensor::new(&shape, tensor.double_data)
+        };
+        return Constant::complex(pairs?.into());
     }
     let widened = || tensor.int32_data.iter().map(|&n| n.into()).collect();
     let tensor = match dtype {

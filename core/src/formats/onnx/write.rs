@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use prost::Message;
 
-use super::{CAPTURES, REGIONS, code_of, proto};
+use super::{Annotations, CAPTURES, REGIONS, code_of, proto};
 use crate::Result;
 use crate::draft::{Draft, SMALL};
 use crate::formats::field_head;
@@ -18,68 +18,85 @@ const RAW_DATA_FIELD: u32 = 9;
 /// Runtimes map external data into memory where it starts on a page.
 const PAGE: u64 = 4096;
 
-/// `labels` gives the names of the inputs' free dimensions. The initial values of `states` become unused weights.
-/// If a `data_file` is named, the large weights go there, and its draft comes second.
-pub fn write(
-    raised: &Raised,
-    opset: i64,
-    labels: &HashMap<Symbol, String>,
-    metadata: &[(String, String)],
-    states: &[State],
-    data_file: Option<&str>,
-) -> Result<Vec<Draft>> {
-    let graph = &raised.graph;
-    let names = graph.values.iter().map(|value| value.name.clone()).collect();
-    let mut skeleton = Scope { raised, names, labels }.graph("main", &graph.inputs)?;
-    let (mut weights, mut data) = (Vec::new(), None::<Draft>);
-    let used = graph.values.iter().filter_map(|value| Some((value.name.clone(), value.constant.clone()?)));
-    for (name, constant) in
-        used.chain(states.iter().map(|state| (format!("{}_initial", state.name), state.initial.clone())))
-    {
-        if let Some(file) = data_file.filter(|_| constant.byte_count() >= SMALL) {
-            let (head, length) = (tensor_head(&name, &constant), constant.byte_count());
-            let offset = data.get_or_insert_default().push_aligned(constant, PAGE);
-            let entries =
-                [("location", file.to_string()), ("offset", offset.to_string()), ("length", length.to_string())];
-            let external_data =
-                entries.map(|(key, value)| proto::Entry { key: Some(key.into()), value: Some(value) }).into();
-            skeleton.initializer.push(proto::Tensor { external_data, data_location: Some(1), ..head });
-            continue;
+/// The opsets from which each version of the IR is needed, by <https://onnx.ai/onnx/repo-docs/Versioning.html>.
+const IR_VERSIONS: [(i64, i64); 8] = [(13, 7), (15, 8), (19, 9), (21, 10), (23, 11), (24, 12), (25, 13), (28, 14)];
+
+/// What goes into a file besides the raised graph.
+pub struct Writer<'a> {
+    pub opset: i64,
+    /// The names of the inputs' free dimensions.
+    pub labels: &'a HashMap<Symbol, String>,
+    pub annotations: Annotations,
+    /// The values of the inputs that have a default, by name.
+    pub defaults: Vec<(String, Constant)>,
+    /// Their initial values become unused weights.
+    pub states: &'a [State],
+}
+
+impl Writer<'_> {
+    /// If a `data_file` is named, the large weights go there, and its draft comes second.
+    pub fn write(&self, raised: &Raised, data_file: Option<&str>) -> Result<Vec<Draft>> {
+        let graph = &raised.graph;
+        let names = graph.values.iter().map(|value| value.name.clone()).collect();
+        let mut skeleton = Scope { raised, names, labels: self.labels }.graph("main", &graph.inputs)?;
+        self.annotations.annotate(&mut skeleton);
+
+        let used = graph.values.iter().filter_map(|value| Some((value.name.clone(), value.constant.clone()?)));
+        let initial_states = self.states.iter().map(|state| (format!("{}_initial", state.name), state.initial.clone()));
+        let mut inside = Vec::new();
+        let mut outside = None::<Draft>;
+        for (name, constant) in used.chain(self.defaults.iter().cloned()).chain(initial_states) {
+            match data_file.filter(|_| constant.byte_count() >= SMALL) {
+                Some(file) => {
+                    skeleton.initializer.push(external(&name, constant, file, outside.get_or_insert_default()))
+                }
+                None => inside.push((initializer_head(&name, &constant), constant)),
+            }
         }
-        let head =
-            [tensor_head(&name, &constant).encode_to_vec(), field_head(RAW_DATA_FIELD, constant.byte_count())].concat();
-        weights.push((
-            [field_head(INITIALIZER_FIELD, head.len() as u64 + constant.byte_count()), head].concat(),
-            constant,
-        ));
+
+        let skeleton = skeleton.encode_to_vec();
+        let weight_bytes: u64 = inside.iter().map(|(head, constant)| head.len() as u64 + constant.byte_count()).sum();
+        let graph_head = field_head(GRAPH_FIELD, skeleton.len() as u64 + weight_bytes);
+        let mut draft = Draft::default();
+        draft.push([self.header().encode_to_vec(), graph_head, skeleton].concat(), None);
+        inside.into_iter().for_each(|(head, constant)| draft.push(head, Some(constant)));
+        draft.push(self.footer().encode_to_vec(), None);
+        Ok([draft].into_iter().chain(outside).collect())
     }
-    let ir_version = [(26, 13), (24, 12), (23, 11), (21, 10), (19, 9), (15, 8)]
-        .into_iter()
-        .find(|&(first, _)| opset >= first)
-        .map_or(7, |(_, version)| version);
-    let header = proto::Model {
-        ir_version: Some(ir_version),
-        producer_name: Some("tensorlathe".into()),
-        producer_version: Some(env!("CARGO_PKG_VERSION").into()),
-        ..Default::default()
-    };
-    let footer = proto::Model {
-        opset_import: vec![proto::Opset { domain: Some(String::new()), version: Some(opset) }],
-        metadata_props: metadata
-            .iter()
-            .map(|(key, value)| proto::Entry { key: Some(key.clone()), value: Some(value.clone()) })
-            .collect(),
-        ..Default::default()
-    };
-    let skeleton = skeleton.encode_to_vec();
-    let length = weights
-        .iter()
-        .fold(skeleton.len() as u64, |sum, (head, constant)| sum + head.len() as u64 + constant.byte_count());
-    let mut draft = Draft::default();
-    draft.push([header.encode_to_vec(), field_head(GRAPH_FIELD, length), skeleton].concat(), None);
-    weights.into_iter().for_each(|(head, constant)| draft.push(head, Some(constant)));
-    draft.push(footer.encode_to_vec(), None);
-    Ok([draft].into_iter().chain(data).collect())
+
+    /// The fields before the graph.
+    fn header(&self) -> proto::Model {
+        let ir_version = IR_VERSIONS.into_iter().rfind(|&(first_opset, _)| self.opset >= first_opset);
+        proto::Model {
+            ir_version: ir_version.map(|(_, version)| version),
+            producer_name: Some("tensorlathe".into()),
+            producer_version: Some(env!("CARGO_PKG_VERSION").into()),
+            ..Default::default()
+        }
+    }
+
+    /// The fields after the graph.
+    fn footer(&self) -> proto::Model {
+        let standard = proto::Opset { domain: Some(String::new()), version: Some(self.opset) };
+        proto::Model { opset_import: vec![standard], ..self.annotations.model_fields() }
+    }
+}
+
+/// Puts a weight into the draft of the data `file`, and gives the initializer that points to it.
+fn external(name: &str, constant: Constant, file: &str, data: &mut Draft) -> proto::Tensor {
+    let head = tensor_head(name, &constant);
+    let length = constant.byte_count();
+    let offset = data.push_aligned(constant, PAGE);
+    let entries = [("location", file.to_string()), ("offset", offset.to_string()), ("length", length.to_string())];
+    let external_data = entries.map(|(key, value)| proto::Entry { key: Some(key.into()), value: Some(value) }).into();
+    proto::Tensor { external_data, data_location: Some(1), ..head }
+}
+
+/// The bytes of an initializer, up to where its data starts.
+fn initializer_head(name: &str, constant: &Constant) -> Vec<u8> {
+    let head =
+        [tensor_head(name, constant).encode_to_vec(), field_head(RAW_DATA_FIELD, constant.byte_count())].concat();
+    [field_head(INITIALIZER_FIELD, head.len() as u64 + constant.byte_count()), head].concat()
 }
 
 fn tensor_head(name: &str, constant: &Constant) -> proto::Tensor {
@@ -114,7 +131,7 @@ impl Scope<'_> {
             let label = named.symbol().and_then(|symbol| self.labels.get(symbol)).cloned();
             let expression =
                 (named.known().is_none() && named.symbols().iter().all(Symbol::is_input)).then(|| named.to_string());
-            proto::Dimension { dim_value: dim.known(), dim_param: label.or(expression) }
+            proto::Dimension { dim_value: dim.known(), dim_param: label.or(expression), denotation: None }
         };
         let ty = &self.raised.types[port.value.0];
         let shape = Some(proto::Shape { dim: ty.dims.iter().map(dimension).collect() });
@@ -122,6 +139,7 @@ impl Scope<'_> {
         proto::ValueInfo {
             name: Some(self.names[port.value.0].clone()),
             r#type: Some(proto::Type { tensor_type, ..Default::default() }),
+            ..Default::default()
         }
     }
 

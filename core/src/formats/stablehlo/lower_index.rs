@@ -4,6 +4,7 @@ use super::lower_reduce::Combiner;
 use super::lower_shape::{axes, axis, dims};
 use crate::Result;
 use crate::build::Builder;
+use crate::build::update::{clamped, known_index, signed, slack, update_at};
 use crate::ir::{DType, Dim, ValueId, list};
 use crate::lower::{Cx, MultiRule, Rule};
 use crate::prim::{Binary, PadMode, Prim, inverse, permute};
@@ -23,28 +24,6 @@ pub const RULES: &[(&str, Rule)] = &[
 ];
 
 pub const MULTI_RULES: &[(&str, MultiRule)] = &[("stablehlo.scatter", scatter)];
-
-/// Indices in a signed type that holds them.
-fn signed(b: &Builder, indices: ValueId) -> Result<ValueId> {
-    ensure!(b.dtype(indices).is_integer(), "needs integer indices, not {}", b.ty(indices));
-    b.cast(indices, if b.dtype(indices).range().1 > i32::MAX.into() { DType::I64 } else { DType::I32 })
-}
-
-/// The nearest `int32` indices from 0 to `most`.
-fn clamped(b: &Builder, indices: ValueId, most: &Dim) -> Result<ValueId> {
-    let indices = signed(b, indices)?;
-    b.cast(b.clamp(indices, 0.0, b.sizes(b.dtype(indices), &[], vec![most.clone()])?)?, DType::I32)
-}
-
-/// How far from the start of an axis a slice of `size` can begin.
-fn slack(length: &Dim, size: &Dim) -> Result<Dim> {
-    ensure!(!size.at_least(length + 1), "a slice of {size} does not fit into {length}");
-    Ok(length - size)
-}
-
-fn known_index(b: &Builder, start: ValueId) -> Option<Dim> {
-    b.known_sizes(start).filter(|own| own.len() == 1)?.pop()
-}
 
 pub fn slice_at(b: &Builder, mut x: ValueId, starts: &[ValueId], sizes: &[Dim]) -> Result<ValueId> {
     ensure!([starts.len(), sizes.len()] == [b.rank(x); 2], "it needs a start and a size for each axis");
@@ -82,35 +61,6 @@ pub(super) fn sliding_slice(c: &Cx) -> Result<Option<ValueId>> {
         _ => c.unstack(starts, 0, sizes.len())?,
     };
     slice_at(c, x, &starts, &sizes).map(Some)
-}
-
-pub fn update_at(b: &Builder, x: ValueId, mut update: ValueId, starts: &[ValueId]) -> Result<ValueId> {
-    let (lengths, sizes, mut masks) = (b.dims(x), b.dims(update), vec![]);
-    ensure!(
-        [starts.len(), sizes.len()] == [lengths.len(); 2],
-        "it needs an update of its rank, and a start for each axis"
-    );
-    let partial: Vec<usize> = (0..sizes.len()).filter(|&axis| lengths[axis] != sizes[axis]).collect();
-    for &axis in &partial {
-        let (size, slack) = (&sizes[axis], slack(&lengths[axis], &sizes[axis])?);
-        let start = clamped(b, b.reshape(starts[axis], vec![])?, &slack)?;
-        if size.is(0) {
-            return Ok(x);
-        }
-        if let (Some(start), 1) = (known_index(b, start), partial.len()) {
-            let ends = [b.narrow(x, axis, 0, &start)?, b.narrow(x, axis, &start + size, slack - &start)?];
-            return b.concat(&[ends[0], update, ends[1]], axis as i64);
-        }
-        let all = b.iota(DType::I32, lengths[axis].clone())?;
-        let mut is_covered = b.equal(all, start)?;
-        if !size.is(1) {
-            let within = b.sub(all, start)?;
-            let sources = clamped(b, within, &(size - 1))?;
-            (update, is_covered) = (b.gather(update, sources, axis, 0)?, b.equal(within, sources)?);
-        }
-        masks.push(b.lay_along(is_covered, axis, sizes.len())?);
-    }
-    if masks.is_empty() { Ok(update) } else { b.select(b.combine(Binary::And, &masks)?, update, x) }
 }
 
 /// Where the slices of a gather or a scatter start along one of the operand's axes.

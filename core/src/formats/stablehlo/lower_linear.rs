@@ -161,7 +161,7 @@ fn batch_norm_gradient(c: &Cx) -> Result<Vec<ValueId>> {
 
 fn fourier(c: &Cx) -> Result<ValueId> {
     let (lengths, rank, mut parts) = (dims(c, "fft_length")?, c.rank(c.x()?), c.complex_parts(c.x()?)?);
-    let fits = (1..=rank).contains(&lengths.len()) && lengths.iter().all(|own| own.at_least(1));
+    let fits = (1..=rank).contains(&lengths.len()) && !lengths.iter().any(|length| Dim::ZERO.at_least(length));
     ensure!(fits, "it needs a positive length for each of its last axes");
     let (last, others) = match c.text("fft_type", "")? {
         "FFT" => (Fourier::Forward, Fourier::Forward),

@@ -4,7 +4,7 @@
 //! broadcast, and broadcast their result. That leaves the graph that any other format would give.
 
 use crate::Result;
-use crate::build::{Builder, Complex};
+use crate::build::Builder;
 use crate::ir::{DType, Dim, Tensor, ValueId, list};
 use crate::lower::{Cx, Rule};
 use crate::prim::{Binary, Prim, Reduction, Unary};
@@ -26,15 +26,15 @@ pub const RULES: &[(&str, Rule)] = &[
     ("stablehlo.select", |c| {
         each(c, |[holds, a, b]| match c.splat(holds).filter(|_| c.ty(a).dtype == c.ty(b).dtype) {
             Some(known) => Ok(if known == 0.0 { b } else { a }),
-            None => by_parts(c, [a, b], |[a, b]| c.select(holds, a, b)),
+            None => c.select(holds, a, b),
         })
     }),
     ("stablehlo.abs", |c| each(c, |[x]| c.magnitude(c.complex_parts(x)?))),
-    ("stablehlo.negate", |c| each(c, |[x]| by_parts(c, [x], |[x]| c.unary(Unary::Neg, x)))),
+    ("stablehlo.negate", |c| plain(c, Unary::Neg)),
     ("stablehlo.sign", |c| plain(c, Unary::Sign)),
     ("stablehlo.sqrt", |c| plain(c, Unary::Sqrt)),
     ("stablehlo.rsqrt", |c| plain(c, Unary::Rsqrt)),
-    ("stablehlo.exponential", |c| each(c, |[x]| exponential(c, c.complex_parts(x)?))),
+    ("stablehlo.exponential", |c| plain(c, Unary::Exp)),
     ("stablehlo.log", |c| plain(c, Unary::Log)),
     ("stablehlo.sine", |c| plain(c, Unary::Sin)),
     ("stablehlo.cosine", |c| plain(c, Unary::Cos)),
@@ -76,11 +76,8 @@ pub const RULES: &[(&str, Rule)] = &[
     ("stablehlo.reduce_precision", |c| each(c, |[x]| reduce_precision(c, x))),
     ("stablehlo.complex", |c| c.complex((c.x()?, Some(c.arg(1)?)))),
     ("stablehlo.real", |c| Ok(c.complex_parts(c.x()?)?.0)),
-    ("stablehlo.imag", |c| Ok(both_parts(c, c.x()?)?[1])),
-    ("chlo.conj", |c| match c.complex_parts(c.x()?)? {
-        (real, Some(imaginary)) => c.complex((real, Some(c.unary(Unary::Neg, imaginary)?))),
-        (real, None) => Ok(real),
-    }),
+    ("stablehlo.imag", |c| Ok(c.both_parts(c.x()?)?[1])),
+    ("chlo.conj", |c| c.conjugate(c.x()?)),
 ];
 
 /// The element type that the op computes its result in.
@@ -137,30 +134,6 @@ fn is_bool(b: &Builder, x: ValueId) -> bool {
     b.dtype(x) == DType::Bool
 }
 
-fn both_parts(b: &Builder, x: ValueId) -> Result<[ValueId; 2]> {
-    let (real, imaginary) = b.complex_parts(x)?;
-    Ok([real, imaginary.map_or_else(|| b.filled(b.dtype(real), 0.0, b.dims(real)), Ok)?])
-}
-
-/// Applies `compute` to plain operands, or to each part of complex ones.
-fn by_parts<const N: usize>(
-    b: &Builder,
-    operands: [ValueId; N],
-    compute: impl Fn([ValueId; N]) -> Result<ValueId>,
-) -> Result<ValueId> {
-    if b.dtype(operands[0]).is_numeric() {
-        return compute(operands);
-    }
-    let parts = operands.iter().map(|&x| both_parts(b, x)).collect::<Result<Vec<_>>>()?;
-    let [real, imaginary] = [0, 1].map(|part| compute(std::array::from_fn(|at| parts[at][part])));
-    b.complex((real?, Some(imaginary?)))
-}
-
-fn exponential(b: &Builder, (real, imaginary): Complex) -> Result<ValueId> {
-    let (size, Some(angle)) = (b.unary(Unary::Exp, real)?, imaginary) else { return b.unary(Unary::Exp, real) };
-    b.complex((b.mul(size, b.unary(Unary::Cos, angle)?)?, Some(b.mul(size, b.unary(Unary::Sin, angle)?)?)))
-}
-
 fn named(c: &Cx) -> Result<ValueId> {
     each(c, |[a, b]| arithmetic(c, c.node.op.trim_start_matches("stablehlo."), a, b))
 }
@@ -170,12 +143,8 @@ pub fn arithmetic(c: &Builder, name: &str, a: ValueId, b: ValueId) -> Result<Val
         ("add" | "maximum" | "or", true) => Binary::Or,
         ("multiply" | "minimum" | "and", true) => Binary::And,
         ("xor", true) => return c.not_equal(a, b),
-        ("add", _) => return by_parts(c, [a, b], |[a, b]| c.add(a, b)),
-        ("subtract", _) => return by_parts(c, [a, b], |[a, b]| c.sub(a, b)),
-        ("multiply", _) if !c.dtype(a).is_numeric() => {
-            let ([p, q], [r, s]) = (both_parts(c, a)?, both_parts(c, b)?);
-            return c.complex((c.sub(c.mul(p, r)?, c.mul(q, s)?)?, Some(c.add(c.mul(p, s)?, c.mul(q, r)?)?)));
-        }
+        ("add", _) => Binary::Add,
+        ("subtract", _) => Binary::Sub,
         ("multiply", _) => Binary::Mul,
         ("maximum", _) => Binary::Max,
         ("minimum", _) => Binary::Min,
@@ -204,14 +173,11 @@ fn unless_by_zero(
 }
 
 fn divide(c: &Builder, a: ValueId, b: ValueId) -> Result<ValueId> {
-    if c.dtype(a).is_numeric() {
-        let ones = c.constant(Tensor::from_ints(c.dtype(a), &[], vec![-1])?);
-        return unless_by_zero(c, b, ones, |b| c.div(a, b));
+    if !c.dtype(a).is_integer() {
+        return c.div(a, b);
     }
-    let [real, imaginary] = both_parts(c, b)?;
-    let size = c.add(c.square(real)?, c.square(imaginary)?)?;
-    let inverse = c.complex((c.div(real, size)?, Some(c.div(c.unary(Unary::Neg, imaginary)?, size)?)))?;
-    arithmetic(c, "multiply", a, inverse)
+    let ones = c.constant(Tensor::from_ints(c.dtype(a), &[], vec![-1])?);
+    unless_by_zero(c, b, ones, |b| c.div(a, b))
 }
 
 /// JAX rounds a size up as `-(-size // n)`, where every other rule has `(size + n - 1) // n`.
@@ -251,12 +217,7 @@ pub fn compare(c: &Builder, direction: &str, is_total: bool, a: ValueId, b: Valu
 fn convert(c: &Builder, x: ValueId, to: DType) -> Result<ValueId> {
     let (low, high) = to.range();
     match to {
-        DType::Other(name @ ("complex64" | "complex128")) => {
-            let part = if name == "complex64" { DType::F32 } else { DType::F64 };
-            let [real, imaginary] = both_parts(c, x)?;
-            c.complex((c.cast(real, part)?, Some(c.cast(imaginary, part)?)))
-        }
-        DType::Other(_) => unsupported!("{to} tensors are not supported"),
+        DType::Other(_) if to.complex_part().is_none() => unsupported!("{to} tensors are not supported"),
         _ if c.dtype(x).is_float() && to.is_integer() && (to.size() <= 2 || low == 0.0) => {
             let wide = c.cast(x, if c.dtype(x) == DType::F64 { DType::F64 } else { DType::F32 })?;
             c.cast(if to.size() <= 2 { c.clamp(wide, low, high)? } else { c.max(wide, low)? }, to)

@@ -7,7 +7,7 @@ use super::lower_shape::axes;
 use crate::Result;
 use crate::ir::{DType, Dim, Type, ValueId};
 use crate::lower::{Cx, MultiRule};
-use crate::prim::{Binary, Reduction, SliceAxis, permute};
+use crate::prim::{ArgReduce, Binary, NanOrder, Reduction, SliceAxis, permute};
 
 pub const RULES: &[(&str, MultiRule)] = &[
     ("stablehlo.reduce", |c| {
@@ -144,9 +144,11 @@ impl<'a> Combiner<'a> {
         for (kind, direction) in [(Reduction::Max, "GT"), (Reduction::Min, "LT")] {
             let fits =
                 narrowed(c, indices)? == counted && self.is_neutral(kind, starts[0]) && c.splat(starts[1]) == Some(0.0);
-            if fits && [true, false].into_iter().any(|minds_nan| self.is(|x| spelled(x, direction, minds_nan))) {
+            let is_spelled = |nan: &NanOrder| fits && self.is(|x| spelled(x, direction, *nan == NanOrder::Wins));
+            if let Some(nan) = [NanOrder::Wins, NanOrder::Unspecified].into_iter().find(is_spelled) {
                 let numbers = if c.dtype(x) == DType::Bool { c.cast(x, DType::I32)? } else { x };
-                let position = c.arg_reduce(kind == Reduction::Max, numbers, axis as i64, DType::I32, false)?;
+                let op = ArgReduce { largest: kind == Reduction::Max, axis, dtype: DType::I32, nan };
+                let position = c.find_extreme(op, numbers, false)?;
                 return Ok(Some(vec![c.reduce(kind, x, &[axis as i64], false)?, c.cast(position, c.dtype(indices))?]));
             }
         }

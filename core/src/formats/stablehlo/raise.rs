@@ -5,8 +5,8 @@ use crate::Result;
 use crate::formats::mlir::text::joined;
 use crate::ir::{self, DType, Dim, Type};
 use crate::passes::Pipeline;
-use crate::prim::{Binary, ConvTranspose, Layout, Pooling, Prim, Reduction, Slice, SliceAxis, Unary, Window};
-use crate::raise::{Emitter, Raised, Target};
+use crate::prim::{Binary, ConvTranspose, Layout, NanOrder, Pooling, Prim, Reduction, Slice, SliceAxis, Unary, Window};
+use crate::raise::{Emitter, Raised, Target, edge_cases};
 use crate::source::{Attr, ValueId};
 
 const FROM_DATA: &str = "its size depends on data, and XLA needs sizes that follow from the inputs'";
@@ -17,6 +17,8 @@ pub fn raise(graph: &ir::Graph, pipeline: &Pipeline) -> Result<Raised> {
         layout: Layout::ChannelsLast,
         pipeline,
         takes: &|_, _, _| Ok(false),
+        takes_fourier: &|_, _| false,
+        collecting: crate::passes::lists::Collecting::InPlace,
         legalize: &legalize,
         raise: &raise_op,
         raise_many,
@@ -27,7 +29,7 @@ pub fn raise(graph: &ir::Graph, pipeline: &Pipeline) -> Result<Raised> {
         shape_op,
         copy: |_, x| Ok(x),
     };
-    crate::raise::raise(graph, &target)
+    crate::raise::raise(&*edge_cases::for_nan_order(graph, NanOrder::Wins)?, &target)
 }
 
 fn refuse_sizes_from_data(graph: &ir::Graph, is_main: bool) -> Result<()> {

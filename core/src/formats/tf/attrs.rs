@@ -4,7 +4,7 @@ use super::proto::{self, attr_value::Value};
 use crate::Result;
 use crate::formats::tensor_shape;
 use crate::ir::{Constant, DType, Tensor, element_count};
-use crate::source::{Attr, Size};
+use crate::source::{Attr, Attrs, Size};
 
 /// Element types from code 1 on, with their names in the text format. A quantized type is read as its integers.
 #[rustfmt::skip]
@@ -67,6 +67,14 @@ pub fn attr_of(value: &proto::AttrValue) -> Result<Attr> {
     })
 }
 
+/// The op and the attributes of a serialized `NodeDef`.
+pub fn read_node(bytes: bytes::Bytes) -> Result<(String, Attrs)> {
+    let node: proto::Node = prost::Message::decode(bytes).map_err(crate::formats::damaged)?;
+    let attrs = node.attr.iter().filter(|(name, _)| !name.starts_with('_'));
+    let attrs = attrs.map(|(name, value)| Ok((name.clone(), attr_of(value)?))).collect::<Result<_>>()?;
+    Ok((node.op, attrs))
+}
+
 /// A serialized `TensorProto`.
 pub fn read_tensor(bytes: bytes::Bytes) -> Result<Tensor> {
     constant_of(&prost::Message::decode(bytes).map_err(crate::formats::damaged)?)?.tensor()
@@ -74,7 +82,8 @@ pub fn read_tensor(bytes: bytes::Bytes) -> Result<Tensor> {
 
 fn constant_of(tensor: &proto::Tensor) -> Result<Constant> {
     let (dtype, shape) = (dtype_of(tensor.dtype), fixed_shape(tensor.tensor_shape.as_ref())?);
-    if !tensor.tensor_content.is_empty() || !dtype.is_numeric() {
+    let part = dtype.complex_part();
+    if !tensor.tensor_content.is_empty() || !part.unwrap_or(dtype).is_numeric() {
         return Constant::from_bytes(dtype, &shape, tensor.tensor_content.clone());
     }
     fn bytes<T: bytemuck::Pod>(values: &[T]) -> Vec<u8> {
@@ -83,6 +92,8 @@ fn constant_of(tensor: &proto::Tensor) -> Result<Constant> {
     let low_bytes =
         |words: &[i32]| words.iter().flat_map(|word| word.to_le_bytes().into_iter().take(dtype.size())).collect();
     let given = match dtype {
+        _ if part == Some(DType::F32) => bytes(&tensor.scomplex_val),
+        _ if part == Some(DType::F64) => bytes(&tensor.dcomplex_val),
         DType::F32 => bytes(&tensor.float_val),
         DType::F64 => bytes(&tensor.double_val),
         DType::I64 => bytes(&tensor.int64_val),
@@ -92,10 +103,17 @@ fn constant_of(tensor: &proto::Tensor) -> Result<Constant> {
         DType::F16 | DType::BF16 => low_bytes(&tensor.half_val),
         _ => low_bytes(&tensor.int_val),
     };
-    // The last value repeats to fill the tensor, and no value at all means zeros.
+    match part {
+        Some(part) => Constant::complex(filled_up(part, [shape, vec![2]].concat(), given, 2 * part.size())?),
+        None => filled_up(dtype, shape, given, dtype.size()),
+    }
+}
+
+/// The last of the `given` values, which are `width` bytes each, repeats to fill the tensor. None at all means zeros.
+fn filled_up(dtype: DType, shape: Vec<usize>, given: Vec<u8>, width: usize) -> Result<Constant> {
     Constant::deferred(dtype, &shape.clone(), 1, move || {
-        let last = given.rchunks(dtype.size()).next().map_or(vec![0; dtype.size()], <[u8]>::to_vec);
-        let missing = element_count(dtype, &shape)?.saturating_sub(given.len() / dtype.size());
+        let last = given.rchunks(width).next().map_or(vec![0; width], <[u8]>::to_vec);
+        let missing = (element_count(dtype, &shape)? * dtype.size()).saturating_sub(given.len()) / width;
         Tensor::from_bytes(dtype, &shape, [given.clone(), last.repeat(missing)].concat())
     })
 }

@@ -12,6 +12,7 @@ use crate::Result;
 use crate::files::File;
 use crate::formats::damaged;
 use crate::ir::{Constant, Tensor, element_count, list};
+use crate::quantize::samples::masked_checksum;
 
 const FOOTER: usize = 48;
 const MAGIC: [u8; 8] = 0xdb47_7524_8b80_fb57_u64.to_le_bytes();
@@ -49,13 +50,26 @@ impl<'a> Checkpoint<'a> {
         proto::BundleEntry::decode(entry.as_slice()).map_err(damaged)
     }
 
-    fn stored(&self, entry: &proto::BundleEntry) -> Result<Constant> {
-        let (dtype, shape) = (dtype_of(entry.dtype), fixed_shape(entry.shape.as_ref())?);
+    /// Its checksum is compared when its bytes are read, so that looking at a model reads no large weights.
+    fn stored(&self, key: &[u8], entry: &proto::BundleEntry) -> Result<Constant> {
+        // A complex tensor is stored as its pairs of floats.
+        let complex_part = dtype_of(entry.dtype).complex_part();
+        let dtype = complex_part.unwrap_or(dtype_of(entry.dtype));
+        let mut shape = fixed_shape(entry.shape.as_ref())?;
+        shape.extend(complex_part.map(|_| 2));
         let shard = (self.side_file)(&format!("{}.data-{:05}-of-{:05}", self.prefix, entry.shard_id, self.shards))?;
         let (offset, size) = (entry.offset as u64, entry.size as u64);
         shard.check_range(offset, size)?;
+        let checksum = entry.crc32c;
+        let key = String::from_utf8_lossy(key).into_owned();
         Constant::stored(dtype, &shape.clone(), size, move || {
-            Tensor::from_bytes(dtype, &shape, shard.read(offset, size)?)
+            let bytes = shard.read(offset, size)?;
+            ensure!(
+                masked_checksum(&bytes) == checksum,
+                "{} is damaged: the checksum of \"{key}\" is wrong",
+                shard.path
+            );
+            Tensor::from_bytes(dtype, &shape, bytes)
         })
     }
 
@@ -63,17 +77,24 @@ impl<'a> Checkpoint<'a> {
     pub fn constant(&self, key: &[u8], wanted: Option<Extents>) -> Result<Constant> {
         let entry = self.entry(key)?;
         let (dtype, whole) = (dtype_of(entry.dtype), fixed_shape(entry.shape.as_ref())?);
-        if (entry.slices.is_empty() && wanted.is_none()) || !dtype.is_numeric() {
-            return if dtype.is_numeric() { self.stored(&entry) } else { Constant::unreadable(dtype, &whole) };
+        let is_whole = entry.slices.is_empty() && wanted.is_none();
+        if is_whole && dtype.complex_part().is_some() {
+            return Constant::complex(self.stored(key, &entry)?);
+        }
+        if !dtype.is_numeric() {
+            return Constant::unreadable(dtype, &whole);
+        }
+        if is_whole {
+            return self.stored(key, &entry);
         }
         let (wanted, mut parts) = (ranges(&wanted.unwrap_or(vec![None; whole.len()]), &whole)?, Vec::new());
         for slice in &entry.slices {
             let extent = |extent: &proto::Extent| Some((extent.start as usize, extent.length? as usize));
             let extents: Extents = slice.extent.iter().map(extent).collect();
-            parts.push((ranges(&extents, &whole)?, self.stored(&self.entry(&slice_key(key, &extents))?)?));
+            parts.push((ranges(&extents, &whole)?, self.stored(key, &self.entry(&slice_key(key, &extents))?)?));
         }
         if parts.is_empty() {
-            parts.push((ranges(&vec![None; whole.len()], &whole)?, self.stored(&entry)?));
+            parts.push((ranges(&vec![None; whole.len()], &whole)?, self.stored(key, &entry)?));
         }
         let common = |own: &[Range<usize>]| {
             own.iter().zip(&wanted).map(|(a, b)| a.start.max(b.start)..a.end.min(b.end)).collect()
@@ -161,7 +182,9 @@ fn read_table(file: &[u8]) -> Option<HashMap<Vec<u8>, Vec<u8>>> {
 /// The entries of the uncompressed block that `handle` locates. Each key shares a prefix with the one before.
 fn read_block(file: &[u8], mut handle: &[u8]) -> Option<Vec<(Vec<u8>, Vec<u8>)>> {
     let (offset, size) = (number(&mut handle)?, number(&mut handle)?);
-    let (block, [0, ..]) = file.get(offset..)?.split_at_checked(size)? else { return None };
+    // A byte that says how it is compressed follows the block, and then the checksum of both.
+    let (checked, after) = file.get(offset..)?.split_at_checked(size.checked_add(1)?)?;
+    let block = checked.strip_suffix(&[0])?;
     let (block, restarts) = block.split_last_chunk::<4>()?;
     let mut rest = &block[..block.len().checked_sub((u32::from_le_bytes(*restarts) as usize).checked_mul(4)?)?];
     let (mut entries, mut key) = (Vec::new(), Vec::new());
@@ -171,5 +194,5 @@ fn read_block(file: &[u8], mut handle: &[u8]) -> Option<Vec<(Vec<u8>, Vec<u8>)>>
         key.extend(rest.split_off(..own)?);
         entries.push((key.clone(), rest.split_off(..value)?.to_vec()));
     }
-    rest.is_empty().then_some(entries)
+    (rest.is_empty() && after.starts_with(&masked_checksum(checked).to_le_bytes())).then_some(entries)
 }

@@ -29,6 +29,11 @@ impl<'a> Flat<'a> {
     pub fn function(&self) -> Option<&'a proto::FunctionName> {
         if let Value::Func(function) = self.node.attr.get("f")?.value.as_ref()? { Some(function) } else { None }
     }
+
+    /// The element type that an attribute names.
+    pub fn dtype(&self, name: &str) -> Option<DType> {
+        attr(self.node, name)?.as_dtype()
+    }
 }
 
 /// Output names of ops that have several, for files that carry no op definitions.
@@ -59,9 +64,19 @@ const OUTPUT_NAMES: &[(&str, &[&str])] = &[
     ("RefMerge", &["output", "value_index"]),
     ("SparseFillEmptyRows", &["output_indices", "output_values", "empty_row_indicator", "reverse_index_map"]),
     ("SparseReshape", &["output_indices", "output_shape"]),
+    ("SparseAdd", &["sum_indices", "sum_values", "sum_shape"]),
+    ("SparseConcat", SPARSE_OUTPUTS),
+    ("SparseReduce", SPARSE_OUTPUTS),
+    ("SparseReorder", SPARSE_OUTPUTS),
+    ("SparseSlice", SPARSE_OUTPUTS),
+    ("SparseSparse", SPARSE_OUTPUTS),
+    ("SparseSplit", SPARSE_OUTPUTS),
+    ("QuantizeV2", &["output", "output_min", "output_max"]),
     ("StringNGrams", &["ngrams", "ngrams_splits"]),
     ("StringSplit", &["indices", "values", "shape"]),
 ];
+
+const SPARSE_OUTPUTS: &[&str] = &["output_indices", "output_values", "output_shape"];
 
 const LIST_MAKERS: &str = "EmptyTensorList TensorListReserve TensorListFromTensor TensorListSetItem TensorListPushBack \
     TensorListResize TensorListScatter TensorListScatterV2 TensorListScatterIntoExistingList TensorListSplit";
@@ -207,7 +222,8 @@ impl<'a> Library<'a> {
             None if node.op == "RaggedGather" && output == "output_dense_values" => count(node, "OUTPUT_RAGGED_RANK"),
             None => {
                 let names = OUTPUT_NAMES.iter().find(|(family, _)| node.op.starts_with(family));
-                names.and_then(|(_, names)| names.iter().position(|name| *name == output)).unwrap_or(0)
+                let argument = names.and_then(|(_, names)| names.iter().position(|name| *name == output)).unwrap_or(0);
+                argument * if node.op == "SparseSplit" { count(node, "num_split") } else { 1 }
             }
         }
     }
@@ -220,6 +236,7 @@ impl<'a> Library<'a> {
         }
         match flat.op {
             "NoOp" | "Assert" | "PrintV2" | "SaveV2" | "MergeV2Checkpoints" | "TPUReplicateMetadata" => vec![],
+            op if super::tables::is_initializer(op) => vec![],
             op if op.ends_with("VariableOp") || op.starts_with("Resource") => {
                 vec![attr(node, "dtype").and_then(|attr| attr.as_dtype()); usize::from(!writes_variable(op))]
             }
@@ -274,7 +291,8 @@ fn attr(node: &proto::Node, name: &str) -> Option<Attr> {
 }
 
 fn count(node: &proto::Node, name: &str) -> usize {
-    attr(node, name).and_then(|attr| attr.as_int()).unwrap_or(1).clamp(0, limits::RESULTS as i64) as usize
+    // One past the limit is enough for the node to be refused.
+    attr(node, name).and_then(|attr| attr.as_int()).unwrap_or(1).clamp(0, limits::RESULTS as i64 + 1) as usize
 }
 
 fn listed(node: &proto::Node, name: &str) -> Option<Vec<Option<DType>>> {

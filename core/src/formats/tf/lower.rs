@@ -5,7 +5,7 @@ use crate::build::axis_of;
 use crate::formats::tensorflow_ops as shared;
 use crate::ir::{DType, Dim, ValueId, list};
 use crate::lower::{Cx, MultiRule, Rule};
-use crate::prim::{Binary, Reduction, Unary};
+use crate::prim::{ArgReduce, Binary, NanOrder, Reduction, Unary};
 use crate::source::{Attr, Size};
 
 pub const RULES: &[(&str, Rule)] = &[
@@ -86,7 +86,10 @@ pub const RULES: &[(&str, Rule)] = &[
     ("GreaterEqual", |c| c.apply_swapped(Binary::LessEqual)),
     ("DivNoNan", |c| c.div_or_zero(c.x()?, c.arg(1)?)),
     ("MulNoNan", |c| c.select(c.equal(c.arg(1)?, 0.0)?, 0.0, c.apply_binary(Binary::Mul)?)),
-    ("SquaredDifference", shared::squared_difference),
+    ("SquaredDifference", |c| {
+        let difference = c.apply_binary(Binary::Sub)?;
+        c.mul(difference, c.conjugate(difference)?)
+    }),
     ("AddN", |c| c.combine(Binary::Add, &c.args())),
     ("ClipByValue", |c| c.max(c.min(c.x()?, c.arg(2)?)?, c.arg(1)?)),
     ("Select", shared::select_rows),
@@ -97,7 +100,9 @@ pub const RULES: &[(&str, Rule)] = &[
     ("Max Any", |c| shared::reduce(c, Reduction::Max)),
     ("Min All", |c| shared::reduce(c, Reduction::Min)),
     ("ArgMax ArgMin", |c| {
-        c.arg_reduce(c.is("ArgMax"), c.x()?, c.int_at(1)?, out_dtype(c, "output_type", 0, DType::I64)?, false)
+        let axis = c.axis(c.x()?, c.int_at(1)?)?;
+        let dtype = out_dtype(c, "output_type", 0, DType::I64)?;
+        c.find_extreme(ArgReduce { largest: c.is("ArgMax"), axis, dtype, nan: NanOrder::Loses }, c.x()?, false)
     }),
     ("Cumsum", shared::cumsum),
     ("Shape VariableShape", |c| shared::shape(c, c.x()?, out_dtype(c, "out_type", 0, DType::I32)?)),
@@ -192,7 +197,7 @@ fn broadcast_axes(c: &Cx) -> Result<Vec<ValueId>> {
     let are_equal = shapes[0].len() == shapes[1].len() && !shapes[0].iter().zip(&shapes[1]).any(|(m, n)| m.differs(n));
     let axes = |shape: &Vec<Dim>| {
         let padded = std::iter::repeat_n(&Dim::ONE, rank - shape.len()).chain(shape);
-        if shapes[0] != shapes[1] && shape.iter().any(|size| !size.is(1) && !size.differs(&Dim::ONE)) {
+        if shapes[0] != shapes[1] && shape.iter().any(|size| !size.is(1) && !size.differs_unless_empty(&Dim::ONE)) {
             unsupported!("its result depends on whether a free size is 1; set the input's shape");
         }
         let axes: Vec<Dim> =

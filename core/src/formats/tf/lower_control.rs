@@ -67,6 +67,9 @@ fn symbolic_gradient(c: &Cx) -> Result<Vec<ValueId>> {
     let inputs = c.args();
     ensure!(inputs.len() == function.inputs.len() + function.outputs.len(), "its inputs do not fit its function");
     let (args, seeds) = inputs.split_at(function.inputs.len());
+    if inputs.iter().any(|&input| c.is_complex(input)) {
+        unsupported!("gradients of and by complex tensors are not supported");
+    }
     let wanted: Vec<bool> = args.iter().map(|&own| c.dtype(own).is_float()).collect();
     c.expect_gradients();
     let found =

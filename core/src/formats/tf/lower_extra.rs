@@ -1,25 +1,19 @@
 //! Lowers TensorFlow's ops for linear algebra, signals, colour and losses, and the fused ops of its optimisers.
 
-use super::lower_nn::{conv, depthwise, window_over_patches};
+use super::lower_nn::{adjoint_if, conv, depthwise, window_over_patches};
 use crate::Result;
 use crate::build::{Fourier, Lstm};
 use crate::formats::{tensorflow_linear as shared, tensorflow_search};
-use crate::ir::{DType, Dim, Tensor, ValueId, element_count};
+use crate::ir::{DType, Dim, ValueId};
 use crate::lower::{Cx, MultiRule, Rule};
-use crate::prim::{Binary, Float, Interpolation, Reduction, Unary};
+use crate::prim::{Binary, Reduction, Unary};
 
 pub const RULES: &[(&str, Rule)] = &[
     ("MatrixDiag MatrixDiagV2 MatrixDiagV3", shared::diagonal_matrix),
     ("MatrixDiagPart MatrixDiagPartV2 MatrixDiagPartV3", shared::diagonal),
     ("MatrixSetDiag MatrixSetDiagV2 MatrixSetDiagV3", shared::set_diagonal),
     ("MatrixDeterminant", |c| c.determinant(c.x()?)),
-    ("MatrixInverse", |c| {
-        c.inverse(if c.flag("adjoint")? {
-            c.move_axis(c.x()?, c.axis(c.x()?, -2)?, c.axis(c.x()?, -1)?)?
-        } else {
-            c.x()?
-        })
-    }),
+    ("MatrixInverse", |c| c.inverse(adjoint_if(c, c.x()?, "adjoint")?)),
     ("Bitcast", |c| c.bitcast(c.x()?, super::lower::out_dtype(c, "type", 0, DType::F32)?)),
     ("XlaDynamicUpdateSlice", shared::update_slice),
     ("Bucketize", shared::bucketize),
@@ -27,7 +21,8 @@ pub const RULES: &[(&str, Rule)] = &[
     ("Real Imag", |c| shared::part(c, c.is("Real"))),
     ("ComplexAbs", |c| c.magnitude(c.complex_parts(c.x()?)?)),
     ("Angle", |c| c.atan2(shared::part(c, false)?, shared::part(c, true)?)),
-    ("Conj", |c| c.complex((shared::part(c, true)?, Some(c.unary(Unary::Neg, shared::part(c, false)?)?)))),
+    ("Conj", |c| c.conjugate(c.x()?)),
+    ("ConjugateTranspose", |c| c.conjugate(crate::formats::tensorflow_ops::transpose(c)?)),
     ("FFT FFT2D FFT3D", |c| fourier(c, Fourier::Forward)),
     ("IFFT IFFT2D IFFT3D", |c| fourier(c, Fourier::Inverse)),
     ("RFFT RFFT2D RFFT3D", |c| fourier(c, Fourier::FromReal)),
@@ -52,13 +47,6 @@ pub const RULES: &[(&str, Rule)] = &[
         let dims = c.dims(patches);
         c.reshape(patches, [&dims[..3], &[Dim::product(&dims[3..])]].concat())
     }),
-    ("ResizeBicubic", |c| {
-        let along = |x, sizes: (usize, i64, i64)| {
-            bicubic(c, x, sizes, scale(c, sizes.1, sizes.2)?, c.flag("half_pixel_centers")?)
-        };
-        fixed_sizes(c)?.into_iter().try_fold(c.cast(c.x()?, DType::F32)?, along)
-    }),
-    ("ResizeArea", area),
     ("AdjustContrastv2", |c| {
         let mean = c.reduce(Reduction::Mean, c.x()?, &[-3, -2], true)?;
         c.add(c.mul(c.sub(c.x()?, mean)?, c.arg(1)?)?, mean)
@@ -98,7 +86,8 @@ fn roll(c: &Cx) -> Result<ValueId> {
     let step = |x, (shift, axis): (Dim, i64)| {
         let axis = c.axis(x, axis)?;
         let length = c.dims(x).remove(axis);
-        let moved = &shift - &shift / &length * &length;
+        let period = length.greatest(1);
+        let moved = &shift - &shift / &period * &period;
         c.reshape(
             c.concat(
                 &[c.narrow(x, axis, &length - &moved, &moved)?, c.narrow(x, axis, 0, &length - &moved)?],
@@ -108,53 +97,6 @@ fn roll(c: &Cx) -> Result<ValueId> {
         )
     };
     c.values_at(1)?.into_iter().zip(c.ints_at(2)?).try_fold(c.x()?, step)
-}
-
-/// The fixed sizes that a resize goes from and to, along each of the two spatial axes.
-fn fixed_sizes(c: &Cx) -> Result<Vec<(usize, i64, i64)>> {
-    let (dims, sizes) = (c.dims(c.x()?), c.sizes_at(1)?);
-    ensure!(dims.len() == 4 && sizes.len() == 2, "needs a batch of images and two sizes");
-    let fixed = |axis: usize| Some((axis, dims[axis].known()?.max(1), sizes[axis - 1].known()?));
-    let Some(fixed) = (1..3).map(fixed).collect() else { unsupported!("it needs fixed sizes; set the input's shape") };
-    Ok(fixed)
-}
-
-fn scale(c: &Cx, input: i64, output: i64) -> Result<f32> {
-    let less = i64::from(c.flag("align_corners")? && output > 1);
-    Ok((input - less) as f32 / (output - less) as f32)
-}
-
-/// Resizes one axis from `input` to `output` elements. TensorFlow looks the weights up in a table of 1,024 steps.
-pub fn bicubic(
-    c: &Cx,
-    x: ValueId,
-    (axis, input, output): (usize, i64, i64),
-    scale: f32,
-    centers: bool,
-) -> Result<ValueId> {
-    let filter = Interpolation::Cubic { a: Float(if centers { -0.5 } else { -0.75 }), exclude_outside: centers };
-    let shift = if centers { 0.5 } else { 0.0 };
-    let stepped = |at: f32| at.floor() + ((at - at.floor()) * 1024.0).round_ties_even() / 1024.0;
-    element_count(DType::F32, &[input as usize, output as usize])?;
-    let positions: Vec<f32> = (0..output).map(|at| stepped((at as f32 + shift) * scale - shift)).collect();
-    c.resample(x, axis, &positions, filter, 1.0, centers)
-}
-
-fn area(c: &Cx) -> Result<ValueId> {
-    let along = |x, (axis, input, output): (usize, i64, i64)| {
-        let (scale, shape) = (scale(c, input, output)?, [input as usize, output as usize]);
-        let mut matrix = vec![0.0f32; element_count(DType::F32, &shape)?];
-        for column in 0..shape[1] {
-            let (start, end) = (column as f32 * scale, (column + 1) as f32 * scale);
-            for row in start as usize..end.ceil() as usize {
-                matrix[row.min(shape[0] - 1) * shape[1] + column] +=
-                    (end.min(row as f32 + 1.0) - start.max(row as f32)) / scale;
-            }
-        }
-        let matrix = c.constant(Tensor::new(&shape, matrix)?);
-        c.along(x, axis, |x| c.matmul(x, matrix))
-    };
-    fixed_sizes(c)?.into_iter().try_fold(c.cast(c.x()?, DType::F32)?, along)
 }
 
 fn to_hsv(c: &Cx, x: ValueId) -> Result<[ValueId; 3]> {

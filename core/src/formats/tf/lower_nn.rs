@@ -13,7 +13,7 @@ pub const RULES: &[(&str, Rule)] = &[
     }),
     ("BatchMatMul BatchMatMulV2 BatchMatMulV3", |c| {
         let wide = |position| c.cast(c.arg(position)?, super::lower::out_dtype(c, "Tout", 0, c.dtype(c.x()?))?);
-        c.matmul_transposed((wide(0)?, c.flag("adj_x")?), (wide(1)?, c.flag("adj_y")?))
+        c.matmul(adjoint_if(c, wide(0)?, "adj_x")?, adjoint_if(c, wide(1)?, "adj_y")?)
     }),
     ("Einsum", |c| c.einsum(c.text("equation", "")?, &c.args())),
     ("BiasAdd BiasAddV1", |c| c.add(c.x()?, c.lay_along(c.arg(1)?, channel_axis(c)?, c.rank(c.x()?))?)),
@@ -131,4 +131,9 @@ pub fn batch_norm(c: &Cx) -> Result<Vec<ValueId>> {
     let others: Vec<i64> = (0..c.rank(x) as i64).filter(|&other| other != axis as i64).collect();
     let laid = |position| c.lay_along(c.cast(c.arg(position)?, c.dtype(x))?, axis, c.rank(x));
     Ok(vec![c.add(c.mul(c.standardize(x, &others, epsilon)?, laid(1)?)?, laid(2)?)?])
+}
+
+/// Matrices, transposed and conjugated if the attribute `flag` is set.
+pub fn adjoint_if(c: &Cx, x: ValueId, flag: &str) -> Result<ValueId> {
+    if c.flag(flag)? { c.conjugate(c.move_axis(x, c.axis(x, -2)?, c.axis(x, -1)?)?) } else { Ok(x) }
 }

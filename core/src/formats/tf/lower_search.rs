@@ -5,7 +5,7 @@ use crate::Result;
 use crate::formats::{tensorflow_ops, tensorflow_search as shared};
 use crate::ir::{DType, Dim, ValueId};
 use crate::lower::{Cx, MultiRule, Rule, only};
-use crate::prim::{Binary, Random, Reduction, Unary};
+use crate::prim::{Random, Reduction, Unary};
 
 pub const RULES: &[(&str, Rule)] = &[
     ("Where", |c| c.non_zero(c.x()?)),
@@ -52,7 +52,6 @@ pub const MULTI_RULES: &[(&str, MultiRule)] = &[
     }),
     ("CombinedNonMaxSuppression", suppress_batch),
     ("DynamicPartition", partition),
-    ("SparseReshape", sparse_reshape),
 ];
 
 /// The first input after a scatter that the op's name describes. With `by_rows`, an index names a row and not a point.
@@ -148,13 +147,4 @@ fn stitch(c: &Cx) -> Result<ValueId> {
     let (ids, rows) = (joined(indices)?, joined(data)?);
     let dims: Vec<Dim> = [shared::segment_count(c, ids)?].into_iter().chain(c.dims(rows).split_off(1)).collect();
     c.scatter_rows(c.filled(c.dtype(rows), 0.0, dims)?, ids, rows, None)
-}
-
-fn sparse_reshape(c: &Cx) -> Result<Vec<ValueId>> {
-    let from = c.sizes_at(1)?;
-    let to = c.dims(c.reshape_inferring(c.opaque(crate::ir::Type::new(DType::F32, from.clone())), c.values_at(2)?)?);
-    let shape = c.sizes(DType::I64, &[to.len()], to.clone())?;
-    let strides = c.sizes(DType::I32, &[to.len()], (1..=to.len()).map(|next| Dim::product(&to[next..])).collect())?;
-    let whole = c.div(c.unsqueeze(c.linear_indices(c.x()?, &from)?, &[1])?, strides)?;
-    Ok(vec![c.cast(c.binary(Binary::FloorMod, whole, c.cast(shape, DType::I32)?)?, DType::I64)?, shape])
 }

@@ -1,6 +1,6 @@
 //! Works out the inputs and outputs of a graph that does not name them, and the ranks that it leaves out.
 
-use crate::source::{Graph, Node, Port, Size, ValueId};
+use crate::source::{Attr, DefaultInput, Graph, Node, Port, Size, Stored, ValueId};
 
 const ELEMENTWISE: &str = "Identity StopGradient Enter Exit NextIteration Merge Cast Neg Abs Relu Relu6 Sigmoid Tanh \
     Exp Log Sqrt Square Floor Ceil LogicalNot";
@@ -34,6 +34,18 @@ pub fn name_ports(graph: &mut Graph, sinks: &[bool]) {
             _ => {}
         }
     }
+}
+
+/// The placeholders that have a default, and that no signature has made inputs.
+pub fn defaults_of(graph: &Graph) -> Vec<DefaultInput> {
+    let placeholders = graph.nodes.iter().filter(|node| node.op == "PlaceholderWithDefault" && node.role.is_lowered());
+    let default = |node: &Node| {
+        let value = *node.outputs.first().filter(|&&value| !graph.inputs.iter().any(|input| input.value == value))?;
+        let shape = if let Some(Attr::Shape(shape)) = node.attr("shape") { shape.clone() } else { None };
+        let declared = Stored { dtype: graph[value].stored.dtype, shape };
+        Some(DefaultInput { port: Port { name: node.name.clone(), value }, declared })
+    };
+    placeholders.filter_map(default).collect()
 }
 
 /// The operands whose rank an op fixes.

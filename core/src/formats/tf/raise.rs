@@ -5,15 +5,21 @@ use crate::Result;
 use crate::formats::tensorflow_legal::{builtin_resize, cropping_name, padding_name};
 use crate::ir::{self, DType, Dim, Graph, Type};
 use crate::passes::Pipeline;
-use crate::prim::{Binary, Conv, Coordinates, Interpolation, Layout, PadMode, Pooling, Prim, Reduction, Unary, Window};
-use crate::raise::{Emitter, Raised, Target};
+use crate::prim::{
+    Binary, Conv, Coordinates, Interpolation, Layout, NanOrder, PadMode, Pooling, Prim, Reduction, Unary, Window,
+};
+use crate::raise::{Emitter, Hoisting, Raised, Target, edge_cases};
 use crate::source::{Attr, ValueId};
 
 pub fn raise(graph: &ir::Graph, pipeline: &Pipeline) -> Result<Raised> {
+    let graph = &*edge_cases::for_nan_order(graph, NanOrder::Loses)?;
     let target = Target {
         layout: Layout::ChannelsLast,
         pipeline,
         takes: &|_, (op, _), _| Ok(*op == crate::prim::Fused::Log1p),
+        // These ops' type attributes default to `float32` and `complex64`.
+        takes_fourier: &|op, parts| parts[0].dtype == DType::F32 && !(op.onesided && parts.len() == 2),
+        collecting: crate::passes::lists::Collecting::InBlocks { carries_empty_tensors: true },
         legalize: &legalize,
         raise: &raise_op,
         raise_many,
@@ -24,7 +30,23 @@ pub fn raise(graph: &ir::Graph, pipeline: &Pipeline) -> Result<Raised> {
         shape_op: |e, x, ty| e.node("Shape", &[x], &[], ty),
         copy: |e, x| Ok(e.node("Identity", &[x], &[], &e.ty(x))),
     };
-    crate::raise::raise(graph, &target)
+    let mut raised = crate::raise::raise(graph, &target)?;
+    let region_attrs = &["cond", "body", "then_branch", "else_branch"];
+    Hoisting { region_attrs, on_new_operand: carry_last_operand }.share_weights(&mut raised);
+    Ok(raised)
+}
+
+/// A `While` gives back all that it takes, and so must its body.
+fn carry_last_operand(raised: &mut Raised, position: usize) {
+    let node = &raised.graph.nodes[position];
+    let Some((body, &Some(operand))) = node.attr("body").and_then(Attr::as_int).zip(node.inputs.last()) else { return };
+    let name = format!("{}/{}", node.name, raised.graph[operand].name);
+    let body = &mut raised.regions[body as usize].graph;
+    body.outputs.extend(body.inputs.last().cloned());
+    let ty = raised.types[operand.0].clone();
+    let result = raised.graph.add_value(name, (&ty).into());
+    raised.types.push(ty);
+    raised.graph.nodes[position].outputs.push(result);
 }
 
 fn raise_op(e: &Emitter, op: &Prim, x: &[ValueId], ty: &Type) -> Result<ValueId> {
@@ -185,6 +207,18 @@ fn conv(e: &Emitter, op: &Conv, x: &[ValueId], ty: &Type) -> Result<ValueId> {
     Ok(op.activation.unary().map_or(result, |activation| unary(e, activation, result)))
 }
 
+fn fourier(e: &Emitter, onesided: bool, parts: &[ValueId], ty: &Type) -> Result<Vec<ValueId>> {
+    let signal = e.ty(parts[0]);
+    let complex = |ty: &Type| Type::new(DType::COMPLEX64, ty.dims.clone());
+    let spectrum = if onesided {
+        e.node("RFFT", &[parts[0], e.sizes(&signal.dims[signal.rank() - 1..])?], &[], &complex(ty))
+    } else {
+        let imaginary = parts.get(1).copied().map_or_else(|| e.scalar(DType::F32, 0.0), Ok)?;
+        e.node("FFT", &[e.node("Complex", &[parts[0], imaginary], &[], &complex(&signal))], &[], &complex(ty))
+    };
+    Ok(["Real", "Imag"].map(|part| e.node(part, &[spectrum], &[], ty)).to_vec())
+}
+
 fn raise_many(e: &Emitter, op: &Prim, x: &[ValueId], types: &[Type]) -> Result<Vec<ValueId>> {
     let node = |name, inputs: &[ValueId], attrs: &[(&str, Attr)], types: &[Type]| {
         e.node_with_results(name, inputs.iter().copied().map(Some).collect(), attrs, types)
@@ -193,15 +227,15 @@ fn raise_many(e: &Emitter, op: &Prim, x: &[ValueId], types: &[Type]) -> Result<V
         Prim::NonZero(_) => node("Where", x, &[], types),
         Prim::TopK(op) => node("TopKV2", &[x[0], e.scalar_size(&op.k)?], &[], types),
         Prim::Fused(_) => node("Log1p", x, &[], types),
+        Prim::Fourier(op) => fourier(e, op.onesided, x, &types[0])?,
         Prim::Unique(_) => node("Unique", x, &[], types),
         Prim::Suppress(op) => {
             node("NonMaxSuppressionV3", &[x[0], x[1], e.scalar_size(&op.most)?, x[2], x[3]], &[], types)
         }
         Prim::While(op) => {
             let [condition, body] = op.condition_and_body();
-            let all_types: Vec<Type> = body.inputs.iter().map(|port| body.ty(port.value).clone()).collect();
             let attrs = [("cond", e.region(&condition)?.into()), ("body", e.region(&body)?.into())];
-            node("While", x, &attrs, &all_types)[1..=types.len()].to_vec()
+            node("While", x, &attrs, &e.passed_through_loop(x, types))[1..=types.len()].to_vec()
         }
         _ => {
             let regions =

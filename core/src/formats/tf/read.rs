@@ -10,6 +10,7 @@ use super::checkpoint::SideFile;
 use super::flatten::{Flat, Library, Output, parse_output};
 use super::nodes::{Nodes, value_name};
 use super::proto::{self, attr_value::Value};
+use super::tables::Tables;
 use super::variables::{restored, variables_of};
 use super::{frames, json, ports, replicas};
 use crate::Result;
@@ -51,11 +52,14 @@ pub fn read_json(graph: &Json, signature: &Json, weights: HashMap<String, Consta
     for node in graph.node.iter_mut().chain(functions.flat_map(|function| &mut function.node_def)) {
         let (weight, value) =
             (weights.get(&node.name), node.attr.get_mut("value").and_then(|attr| attr.value.as_mut()));
-        if let (Some(weight), Some(Value::Tensor(tensor))) =
-            (weight.filter(|weight| weight.dtype().is_numeric()), value)
-        {
-            // TF.js keeps all integers in 32 bits.
-            tensor.tensor_content = weight.tensor()?.cast(dtype_of(tensor.dtype))?.shared_bytes();
+        let is_readable = |weight: &&Constant| weight.dtype().is_numeric() || weight.pairs().is_some();
+        if let (Some(weight), Some(Value::Tensor(tensor))) = (weight.filter(is_readable), value) {
+            let elements = match weight.pairs() {
+                Some(pairs) => pairs.tensor()?,
+                // TF.js keeps all integers in 32 bits.
+                None => weight.tensor()?.cast(dtype_of(tensor.dtype))?,
+            };
+            tensor.tensor_content = elements.shared_bytes();
             tensor.tensor_shape = Some(super::write::shape(&weight.ty()));
         }
     }
@@ -108,7 +112,7 @@ fn read(
     let ops = info.stripped_op_list.unwrap_or_default().op;
     let (library, budget) = (Library::new(stored, &ops), RegionBudget::default());
     let nodes = Nodes::new(&library, &budget, library.flatten(stored)?)?;
-    let graph = match signatures.first() {
+    let mut graph = match signatures.first() {
         Some(key) => signed(&nodes, &meta.signature_def[key])?,
         None if format == Format::SavedModel && !nodes.flat.iter().any(|node| is_input(node, meta)) => {
             bail!("it has no signature; save it with one, as `model.export` or `signatures=` do")
@@ -118,6 +122,8 @@ fn read(
             with_own_ports(nodes.to_graph(&without_chores(&nodes, meta)?, &[])?, version)?
         }
     };
+    Tables::of(&nodes, checkpoint)?.attach(&mut graph);
+    let defaults = ports::defaults_of(&graph);
     let mut variables = variables_of(&graph, &HashMap::new());
     if let (Some(saver), Some(checkpoint)) = (&meta.saver_def, checkpoint) {
         variables = variables_of(&graph, &restored(&nodes, saver, &variables, checkpoint)?);
@@ -125,7 +131,7 @@ fn read(
     let producer = Some(info.tensorflow_version).filter(|version| !version.is_empty());
     let metadata =
         producer.map(|version| ("producer".to_string(), format!("TensorFlow {version}"))).into_iter().collect();
-    Ok(Source { signatures, metadata, variables, ..Source::new(format, graph) })
+    Ok(Source { signatures, metadata, defaults, variables, ..Source::new(format, graph) })
 }
 
 fn is_input(node: &Flat, meta: &proto::MetaGraph) -> bool {

@@ -17,9 +17,6 @@ pub const RULES: &[(&str, ShapeRule)] = &[
     ("StringToNumber", |c| like_input(c, 0, out_dtype(c, "out_type", 0, DType::F32)?)),
     ("StringLength", |c| like_input(c, 0, DType::I32)),
     ("StringToHashBucket StringToHashBucketFast StringToHashBucketStrong", |c| like_input(c, 0, DType::I64)),
-    ("HashTableV2", |_| Ok(vec![Type::new(DType::RESOURCE, vec![])])),
-    ("LookupTableFindV2", |c| like_input(c, 1, c.dtype(c.arg(2)?))),
-    ("LookupTableSizeV2", |_| Ok(vec![Type::new(DType::I64, vec![])])),
     ("StringSplit StringSplitV2", |c| {
         let count = c.fresh_size();
         Ok(vec![

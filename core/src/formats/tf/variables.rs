@@ -2,9 +2,11 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use bytes::Bytes;
+
 use super::attrs::attr_of;
 use super::checkpoint::{Checkpoint, Extents, SideFile};
-use super::flatten::{Output, parse_output};
+use super::flatten::{Flat, Output, parse_output};
 use super::nodes::Nodes;
 use super::proto::{self, attr_value::Value};
 use crate::Result;
@@ -43,6 +45,29 @@ pub fn variables_of(graph: &Graph, initial: &HashMap<String, Constant>) -> Vec<V
     found.into_values().collect()
 }
 
+/// The name of the variable or the table that a node gives a handle of.
+pub fn name_of_handle(handle: &Flat) -> String {
+    let attrs = handle.node.attr.iter().filter_map(|(name, value)| Some((name.clone(), attr_of(value).ok()?)));
+    variable_name(&Node { name: handle.name.clone(), attrs: attrs.collect(), ..Node::default() })
+}
+
+/// A tensor's key in a checkpoint, and the text that names a slice of it.
+type CheckpointKey<'a> = (&'a Bytes, Option<&'a Bytes>);
+
+/// Where a value is read from, if it comes from a checkpoint.
+pub fn checkpoint_key<'a>(nodes: &'a Nodes, value: &Output) -> Result<Option<CheckpointKey<'a>>> {
+    let strings = |output: &Output| {
+        let value = nodes.flat[nodes.origin(output).ok()?.0].node.attr.get("value")?;
+        if let Some(Value::Tensor(tensor)) = &value.value { Some(&tensor.string_val) } else { None }
+    };
+    let (reader, index) = nodes.origin(value)?;
+    let ("RestoreV2", [_, names, slices]) = (nodes.flat[reader].op, nodes.flat[reader].inputs.as_slice()) else {
+        return Ok(None);
+    };
+    let slice = strings(slices).and_then(|slices| slices.get(index).or(slices.last()));
+    Ok(strings(names).and_then(|names| names.get(index)).map(|key| (key, slice)))
+}
+
 /// The value that the saver restores each of the `wanted` variables to, by name.
 pub fn restored(
     nodes: &Nodes,
@@ -50,29 +75,19 @@ pub fn restored(
     wanted: &[Variable],
     (prefix, side_file): (&str, SideFile),
 ) -> Result<HashMap<String, Constant>> {
-    let strings = |output: &Output| {
-        let value = nodes.flat[nodes.origin(output).ok()?.0].node.attr.get("value")?;
-        if let Some(Value::Tensor(tensor)) = &value.value { Some(&tensor.string_val) } else { None }
-    };
     let (mut keys, restore) = (HashMap::new(), parse_output(&saver.restore_op_name).0);
     let restores = nodes.reachable([restore.as_str()].into_iter().filter(|name| !name.is_empty()))?;
     for (node, _) in nodes.flat.iter().zip(restores).filter(|(_, restores)| *restores) {
         let ("Assign" | "AssignVariableOp", [variable, value]) = (node.op, node.inputs.as_slice()) else { continue };
-        let (variable, (reader, index)) = (&nodes.flat[nodes.origin(variable)?.0], nodes.origin(value)?);
-        let ("RestoreV2", [_, names, slices]) = (nodes.flat[reader].op, nodes.flat[reader].inputs.as_slice()) else {
-            continue;
-        };
-        let attrs = variable.node.attr.iter().filter_map(|(name, value)| Some((name.clone(), attr_of(value).ok()?)));
-        let name = variable_name(&Node { name: variable.name.clone(), attrs: attrs.collect(), ..Node::default() });
-        let slice = strings(slices).and_then(|slices| slices.get(index).or(slices.last()));
-        keys.extend(strings(names).and_then(|names| names.get(index)).map(|key| (name, (key, slice))));
+        let name = name_of_handle(&nodes.flat[nodes.origin(variable)?.0]);
+        keys.extend(checkpoint_key(nodes, value)?.map(|key| (name, key)));
     }
     let wanted: Vec<_> = wanted.iter().filter_map(|variable| keys.remove_entry(&variable.name)).collect();
     if wanted.is_empty() {
         return Ok(HashMap::new());
     }
     let checkpoint = Checkpoint::open(prefix, side_file)?;
-    let read = |(name, (key, slice)): (String, (&bytes::Bytes, Option<&bytes::Bytes>))| {
+    let read = |(name, (key, slice)): (String, CheckpointKey)| {
         let constant =
             extents(slice.map_or(&[][..], |slice| slice)).and_then(|extents| checkpoint.constant(key, extents));
         Ok((name.clone(), constant.map_err(|error| error.within(format!("variable \"{name}\"")))?))

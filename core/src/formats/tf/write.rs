@@ -10,7 +10,7 @@ use crate::Result;
 use crate::draft::Draft;
 use crate::formats::field_head;
 use crate::ir::{Constant, Type};
-use crate::raise::Raised;
+use crate::raise::{Raised, without_count};
 use crate::source::{Attr, Node, ValueId};
 
 /// A version of the format from TensorFlow 2.4, which has all the ops that are written.
@@ -19,7 +19,7 @@ const PRODUCER: i32 = 561;
 /// The attributes that follow from types: by the position of an operand, or with `>` from the first result.
 /// `T` is the first operand's unless an op is listed.
 const TYPE_ATTRS: &[(&str, &str)] = &[
-    ("LogicalNot LogicalAnd LogicalOr Any All NonMaxSuppressionV3 If While", ""),
+    ("LogicalNot LogicalAnd LogicalOr Any All NonMaxSuppressionV3 If While FFT RFFT", ""),
     ("Range", "Tidx0"),
     ("Cast", "SrcT0 DstT>"),
     ("SelectV2 Conv2DBackpropInput", "T1"),
@@ -47,7 +47,7 @@ const OUTPUT_NAMES: &[(&str, &[&str])] = &[
     ("Softmax", &["softmax"]),
     ("LogSoftmax", &["logsoftmax"]),
     ("MatMul", &["product"]),
-    ("Cumsum", &["out"]),
+    ("Cumsum Complex", &["out"]),
     ("Where", &["index"]),
     ("TopKV2", &["values", "indices"]),
     ("Unique", &["y", "idx"]),
@@ -133,9 +133,12 @@ impl<'a> Scope<'a> {
     }
 
     fn fresh(&mut self, value: ValueId) -> String {
-        let mut name = node_name(&self.raised.graph[value].name);
+        let stem = node_name(&self.raised.graph[value].name);
+        let mut name = stem.clone();
+        let mut count = 1;
         while !self.taken.insert(name.clone()) {
-            name += &format!("_{}", value.0);
+            count += 1;
+            name = format!("{}__{count}", without_count(&stem));
         }
         name
     }

@@ -27,7 +27,7 @@ pub const RULES: &[(&str, Rule)] = &[
         lower_shape::padded(c, c.x()?, c.arg(1)?, &pads, &c.sizes_at(4)?)
     }),
     ("XlaDynamicSlice", |c| lower_index::slice_at(c, c.x()?, &starts(c, 1)?, &c.sizes_at(2)?)),
-    ("XlaDynamicUpdateSlice", |c| lower_index::update_at(c, c.x()?, c.arg(1)?, &starts(c, 2)?)),
+    ("XlaDynamicUpdateSlice", |c| crate::build::update::update_at(c, c.x()?, c.arg(1)?, &starts(c, 2)?)),
     ("XlaSharding", |c| c.x()),
 ];
 

@@ -30,7 +30,7 @@ pub fn guard(Raised { graph, types, regions }: &mut Raised) -> Result<()> {
         let count = Dim::product(&types[node.outputs[0].0].dims);
         for operand in node.inputs.iter_mut().flatten().filter(|_| OVERWRITING.contains(&node.op.as_str())) {
             let ty: Type = types[operand.0].clone();
-            if count.is(1) || Dim::product(&ty.dims).differs(&count) || !is_at_risk(*operand) {
+            if count.is(1) || Dim::product(&ty.dims).differs_unless_empty(&count) || !is_at_risk(*operand) {
                 continue;
             }
             let (name, axes) =

@@ -2,7 +2,8 @@
 //! has one for those grids. Any other stays as it is, which computes the same.
 
 use crate::Result;
-use crate::ir::{Coded, Constant, DType, Grid};
+use crate::ir::{Coded, Constant, DType, Dim, Grid, Tensor};
+use crate::passes::accumulators::{self, LARGEST_SUM};
 use crate::raise::Raised;
 use crate::source::{Graph, Node, ValueId};
 
@@ -16,42 +17,38 @@ enum Kind {
     FixedOutput,
 }
 
-/// An op, with its version for `int8` and for `int16`. 0 is for a kernel that LiteRT lacks.
-type Versions = (&'static str, i32, i32);
-
-#[rustfmt::skip]
-const OPS: &[(Kind, &[Versions])] = &[
-    (Kind::Weighted(0, 2, 0), &[("CONV_2D", 3, 4), ("FULLY_CONNECTED", 4, 7)]),
-    (Kind::Weighted(0, 2, 3), &[("DEPTHWISE_CONV_2D", 3, 5)]),
-    (Kind::Weighted(2, 3, 0), &[("TRANSPOSE_CONV", 2, 3)]),
-    (Kind::Free, &[
-        ("ADD", 2, 3), ("SUB", 2, 5), ("MUL", 3, 4), ("MEAN", 2, 3), ("SUM", 2, 2), ("BATCH_MATMUL", 2, 3),
-        ("RELU", 2, 3), ("RELU6", 2, 3), ("LEAKY_RELU", 1, 2), ("PRELU", 1, 0), ("HARD_SWISH", 1, 0), ("GELU", 2, 0),
-        ("ELU", 1, 0), ("ABS", 2, 3), ("EXP", 2, 2), ("RSQRT", 2, 0),
-    ]),
-    (Kind::SameGrid, &[
-        ("RESHAPE", 1, 1), ("TRANSPOSE", 2, 5), ("SLICE", 2, 4), ("STRIDED_SLICE", 2, 4), ("CONCATENATION", 2, 3),
-        ("PAD", 2, 3), ("PADV2", 2, 3), ("MIRROR_PAD", 2, 3), ("GATHER", 2, 4), ("TILE", 3, 0), ("BROADCAST_TO", 3, 3),
-        ("DEPTH_TO_SPACE", 2, 0), ("SPACE_TO_DEPTH", 2, 0), ("MAX_POOL_2D", 2, 3), ("AVERAGE_POOL_2D", 2, 3),
-        ("RESIZE_BILINEAR", 2, 4), ("RESIZE_NEAREST_NEIGHBOR", 2, 4), ("MAXIMUM", 2, 3), ("MINIMUM", 2, 3),
-        ("REDUCE_MAX", 2, 3), ("REDUCE_MIN", 2, 3), ("ARG_MAX", 2, 0), ("ARG_MIN", 2, 0),
-    ]),
-    (Kind::FixedOutput, &[("SOFTMAX", 2, 3), ("LOG_SOFTMAX", 2, 0), ("LOGISTIC", 2, 3), ("TANH", 2, 3)]),
+/// The ops that have a kernel for `int8`.
+const OPS: &[(Kind, &str)] = &[
+    (Kind::Weighted(0, 2, 0), "CONV_2D FULLY_CONNECTED"),
+    (Kind::Weighted(0, 2, 3), "DEPTHWISE_CONV_2D"),
+    (Kind::Weighted(2, 3, 0), "TRANSPOSE_CONV"),
+    (Kind::Free, "ADD SUB MUL MEAN SUM BATCH_MATMUL RELU RELU6 LEAKY_RELU PRELU HARD_SWISH GELU ELU ABS EXP RSQRT"),
+    (
+        Kind::SameGrid,
+        "RESHAPE TRANSPOSE SLICE STRIDED_SLICE CONCATENATION PAD PADV2 MIRROR_PAD GATHER TILE BROADCAST_TO \
+         DEPTH_TO_SPACE SPACE_TO_DEPTH MAX_POOL_2D AVERAGE_POOL_2D RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR MAXIMUM \
+         MINIMUM REDUCE_MAX REDUCE_MIN ARG_MAX ARG_MIN",
+    ),
+    (Kind::FixedOutput, "SOFTMAX LOG_SOFTMAX LOGISTIC TANH"),
 ];
+const WITHOUT_INT16: &str =
+    "PRELU HARD_SWISH GELU ELU RSQRT TILE DEPTH_TO_SPACE SPACE_TO_DEPTH ARG_MAX ARG_MIN LOG_SOFTMAX";
+const WITHOUT_UINT8: &str = "BATCH_MATMUL ELU ABS EXP RSQRT";
 
 /// XNNPACK fails on an op whose inputs' steps are this many times its output's.
 const STEEPEST: f32 = 256.0;
+/// In pixels.
+const MOST_DRIFT: f64 = 1.0 / 32.0;
 
-fn kernel_of(op: &str, dtype: DType) -> Option<(Kind, i32)> {
-    let (kind, &(_, narrow, wide)) =
-        OPS.iter().find_map(|(kind, ops)| Some((*kind, ops.iter().find(|own| own.0 == op)?)))?;
-    let version = match dtype {
-        DType::I8 => narrow,
-        DType::I16 => wide,
-        DType::U8 => (!["BATCH_MATMUL", "ELU", "ABS", "EXP", "RSQRT"].contains(&op)).into(),
-        _ => 0,
+fn kernel_of(op: &str, dtype: DType) -> Option<Kind> {
+    let is_among = |ops: &str| ops.split_whitespace().any(|name| name == op);
+    let lacking = match dtype {
+        DType::I8 => "",
+        DType::I16 => WITHOUT_INT16,
+        DType::U8 => WITHOUT_UINT8,
+        _ => return None,
     };
-    (version > 0).then_some((kind, version))
+    OPS.iter().find(|(_, ops)| is_among(ops) && !is_among(lacking)).map(|(kind, _)| *kind)
 }
 
 /// Whether LiteRT dequantizes from this grid.
@@ -61,6 +58,20 @@ pub fn is_native(grid: &Grid) -> bool {
 
 pub fn has_kernel(op: &str, dtype: DType) -> bool {
     kernel_of(op, dtype).is_some()
+}
+
+/// Whether the integer kernel of a bilinear resize reads from the wrong places, at some size. It holds the ratio of the
+/// sizes in 1,024ths, and the error of that adds up along the axis.
+pub fn resize_drifts(input: &Dim, output: &Dim, aligns_corners: bool) -> bool {
+    let shortened_by = i64::from(aligns_corners);
+    let from = input - shortened_by;
+    let to = output - shortened_by;
+    if let (Some(from), Some(to)) = (from.known(), to.known()) {
+        let ratio = from as f64 / to as f64;
+        return !input.is(1) && (ratio - (1024.0 * ratio).round() / 1024.0).abs() * to as f64 > MOST_DRIFT;
+    }
+    let is_exact = (0..=10).any(|power| &from * (1i64 << power) == to) || (1..=16i64).any(|times| &to * times == from);
+    !input.is(1) && !is_exact
 }
 
 /// The grid that the specification fixes for an op's output.
@@ -75,30 +86,9 @@ pub fn fixed_grid(op: &str, dtype: DType) -> Option<Grid> {
     Grid::single(DType::I8, scale, zero).in_dtype(dtype)
 }
 
-/// The version that a node needs for its quantized operands.
-pub fn version_of(raised: &Raised, node: &Node) -> i32 {
-    let grids = || node.inputs.iter().flatten().filter_map(|&value| raised.grid(value));
-    let (Some(first), output) = (grids().next(), node.outputs.first().map(|value| raised.types[value.0].dtype)) else {
-        let is_half = node.inputs.iter().flatten().any(|value| raised.types[value.0].dtype == DType::F16);
-        return if is_half && node.op == "DEQUANTIZE" { 3 } else { 1 };
-    };
-    match (node.op.as_str(), output == Some(DType::F32)) {
-        ("DEQUANTIZE", _) if !first.is_single() => 5,
-        ("DEQUANTIZE", _) => 1 + i32::from(first.dtype != DType::U8) + i32::from(first.dtype == DType::I16),
-        ("QUANTIZE", _) => 1 + i32::from(first.dtype == DType::I16 || output == Some(DType::I16)),
-        ("CONV_2D", true) => 5,
-        ("DEPTHWISE_CONV_2D", true) => 6,
-        ("FULLY_CONNECTED", true) => 12,
-        (op, _) => {
-            let dtype = output.filter(|own| own.size() <= 2).unwrap_or(first.dtype);
-            kernel_of(op, dtype).map_or(1, |(_, version)| version)
-        }
-    }
-}
-
 /// Hands grids on through the ops that only move integers. An input or an output may lie behind one.
 fn share_grids(graph: &mut Graph) {
-    let moves = |node: &&Node| kernel_of(&node.op, DType::I8).is_some_and(|own| own.0 == Kind::SameGrid);
+    let moves = |node: &&Node| kernel_of(&node.op, DType::I8) == Some(Kind::SameGrid);
     let ends = graph.nodes.iter().filter(moves).filter_map(|node| Some([node.inputs[0]?, node.outputs[0]]));
     let ends: Vec<_> = ends.filter(|&[a, b]| graph[a].stored.dtype == graph[b].stored.dtype).collect();
     for [from, to] in ends.iter().copied().chain(ends.iter().rev().map(|&[a, b]| [b, a])) {
@@ -195,7 +185,22 @@ fn hybrid_weights(raised: &Raised, node: &Node) -> Result<Option<Coded>> {
         "DEPTHWISE_CONV_2D" => weight_grid(raised, node, DType::I8, 3).filter(|grid| !grid.is_single()),
         _ => None,
     };
-    grid.map(|grid| Coded::rounded(weights, grid)).transpose()
+    let Some(coded) = grid.map(|grid| Coded::rounded(weights, grid)).transpose()? else { return Ok(None) };
+    Ok((node.op == "DEPTHWISE_CONV_2D" || !row_sums_overflow(&coded.values)?).then_some(coded))
+}
+
+/// On x86, LiteRT's own kernels add up a row of weights in eight lanes of 16 bits, each taking two of every 16 weights.
+fn row_sums_overflow(weights: &Constant) -> Result<bool> {
+    let length: usize = weights.shape()[1..].iter().product();
+    if length / 8 * 128 <= i16::MAX as usize {
+        return Ok(false);
+    }
+    let overflows = |row: &[i8]| {
+        let mut lanes = [0i64; 8];
+        row.iter().enumerate().for_each(|(at, &weight)| lanes[at / 2 % 8] += i64::from(weight));
+        lanes.into_iter().any(|sum| i16::try_from(sum).is_err())
+    };
+    Ok(weights.tensor()?.words::<i8>().chunks(length).any(overflows))
 }
 
 /// The inputs of the integer op that gives `output`, if there is such an op.
@@ -206,7 +211,14 @@ fn integer_inputs(
     integers: &dyn Fn(ValueId) -> Option<ValueId>,
 ) -> Result<Option<Vec<Option<ValueId>>>> {
     let Some(grids) = input_grids(raised, node, output, integers) else { return Ok(None) };
+    if can_overflow(raised, node, &grids)? || is_drifting_resize(raised, node) {
+        return Ok(None);
+    }
     let mut inputs = node.inputs.clone();
+    if let Some((position, bias)) = missing_wide_bias(raised, node, &grids)? {
+        inputs.resize(position + 1, None);
+        inputs[position] = Some(store(raised, format!("{}/bias", raised.graph[output].name), bias));
+    }
     for (position, grid) in grids {
         inputs[position] = match constant_at(raised, node, position) {
             Some(constant) if grid.bits() > 16 && !holds_all(constant, &grid)? => return Ok(None),
@@ -215,6 +227,75 @@ fn integer_inputs(
         };
     }
     Ok(Some(inputs))
+}
+
+fn is_drifting_resize(raised: &Raised, node: &Node) -> bool {
+    let ("RESIZE_BILINEAR", Some(Some(x))) = (node.op.as_str(), node.inputs.first()) else { return false };
+    let aligns_corners = node.attr("align_corners") == Some(&true.into());
+    let mut sides = raised.types[x.0].dims.iter().zip(&raised.types[node.outputs[0].0].dims);
+    sides.any(|(input, output)| resize_drifts(input, output, aligns_corners))
+}
+
+/// For an op with weights: the positions of its input and its bias, and its weights' axis of channels.
+fn weighted(node: &Node) -> Option<(usize, usize, usize)> {
+    let Kind::Weighted(x, bias, axis) = kernel_of(&node.op, DType::I8)? else { return None };
+    Some((x, bias, axis))
+}
+
+fn grid_at(grids: &[(usize, Grid)], position: usize) -> Option<&Grid> {
+    grids.iter().find(|(at, _)| *at == position).map(|(_, grid)| grid)
+}
+
+/// Whether some input would overflow the integer kernel's sums of 32 bits.
+fn can_overflow(raised: &Raised, node: &Node, grids: &[(usize, Grid)]) -> Result<bool> {
+    if let Some((x, _, axis)) = weighted(node) {
+        let input = grid_at(grids, x).filter(|grid| grid.bits() == 8);
+        let (Some(input), Some(grid), Some(weights)) = (input, grid_at(grids, 1), constant_at(raised, node, 1)) else {
+            return Ok(false);
+        };
+        let sums = accumulators::largest_sums(weights, axis, accumulators::reach(input))?.unwrap_or_default();
+        return Ok(sums
+            .iter()
+            .zip(grid.scales.iter().cycle())
+            .any(|(sum, &scale)| sum / f64::from(scale) > LARGEST_SUM));
+    }
+    let (Some(Some(x)), Some(input)) = (node.inputs.first(), grid_at(grids, 0)) else { return Ok(false) };
+    let dims = &raised.types[x.0].dims;
+    let terms = match node.op.as_str() {
+        "MEAN" | "SUM" => {
+            let axes = constant_at(raised, node, 1).map(Constant::tensor).transpose()?;
+            Dim::product(axes.iter().flat_map(Tensor::to_ints).filter_map(|axis| dims.get(axis as usize)))
+        }
+        "AVERAGE_POOL_2D" => {
+            let sides = ["filter_height", "filter_width"].map(|name| node.attr(name).and_then(|side| side.as_int()));
+            sides.into_iter().flatten().fold(Dim::ONE, |all, side| all * side)
+        }
+        "BATCH_MATMUL" if input.bits() == 8 => {
+            return Ok(dims.last().and_then(Dim::known).is_some_and(accumulators::product_overflows));
+        }
+        _ => return Ok(false),
+    };
+    Ok(accumulators::sum_overflows(&terms, input.dtype))
+}
+
+/// A bias of zeros, and its position, for an op on 16 bits that has none. LiteRT adds in 64 bits only if the bias has.
+fn missing_wide_bias(raised: &Raised, node: &Node, grids: &[(usize, Grid)]) -> Result<Option<(usize, Coded)>> {
+    let Some((x, bias, axis)) = weighted(node).filter(|&(_, bias, _)| grid_at(grids, bias).is_none()) else {
+        return Ok(None);
+    };
+    let input = grid_at(grids, x).filter(|grid| grid.dtype == DType::I16);
+    let (Some(input), Some(grid), Some(weights)) = (input, grid_at(grids, 1), constant_at(raised, node, 1)) else {
+        return Ok(None);
+    };
+    let channels = weights.shape()[axis];
+    let values = Tensor::new(&[channels], vec![0i64; channels])?.into();
+    Ok(Some((bias, Coded { values, grid: Some(bias_grid(input, grid)), is_hybrid: false })))
+}
+
+fn bias_grid(input: &Grid, weights: &Grid) -> Grid {
+    let dtype = if input.dtype == DType::I16 { DType::I64 } else { DType::I32 };
+    let scales = weights.scales.iter().map(|scale| scale * input.scales[0]).collect();
+    Grid { dtype, scales, zeros: vec![0; weights.scales.len()], axis: 0 }
 }
 
 /// Whether a bias fits its integers.
@@ -232,16 +313,13 @@ fn input_grids(
 ) -> Option<Vec<(usize, Grid)>> {
     let given = |position: usize| raised.grid(integers(node.inputs[position]?)?);
     let out = if node.op.starts_with("ARG_") { given(0)? } else { raised.grid(output)? };
-    let (kind, _) = kernel_of(&node.op, out.dtype)?;
+    let kind = kernel_of(&node.op, out.dtype)?;
     let is_float = |position: &usize| node.inputs[*position].is_some_and(|own| raised.types[own.0].dtype.is_float());
     let grid_at = |position: usize| match (kind, constant_at(raised, node, position)) {
         (Kind::Weighted(x, ..), _) if position == x => given(x),
         (Kind::Weighted(.., axis), _) if position == 1 => weight_grid(raised, node, out.dtype, axis),
         (Kind::Weighted(x, _, axis), Some(_)) => {
-            let (step, weights) = (given(x)?.scales[0], weight_grid(raised, node, out.dtype, axis)?.scales);
-            let dtype = if out.dtype == DType::I16 { DType::I64 } else { DType::I32 };
-            let (zeros, scales) = (vec![0; weights.len()], weights.iter().map(|own| own * step).collect());
-            Some(Grid { dtype, scales, zeros, axis: 0 })
+            Some(bias_grid(&given(x)?, &weight_grid(raised, node, out.dtype, axis)?))
         }
         (Kind::Weighted(..), None) => None,
         // The result is rounded to this grid anyway.

@@ -40,6 +40,13 @@ fn kernel_limits(op: &Prim) -> (&'static [DType], usize) {
 
 pub fn legalize(r: &Rewriter, op: &Prim, operands: &[ValueId], result: &Type) -> Result<Option<ValueId>> {
     let dtype = r.dtype(operands[usize::from(matches!(op, Prim::Select(_)))]);
+    // `DYNAMIC_UPDATE_SLICE` writes one row.
+    if matches!(op, Prim::Scatter(scatter) if scatter.combine.is_none())
+        && r.dims(operands[1]) == [Dim::ONE, Dim::ONE]
+        && matches!(dtype, DType::F32 | DType::I32 | DType::I64 | DType::Bool)
+    {
+        return Ok(None);
+    }
     if let Some(decomposed) = decomposed(r, op, operands, result, dtype)? {
         return Ok(Some(decomposed));
     }
@@ -76,6 +83,21 @@ fn decomposed(r: &Rewriter, op: &Prim, operands: &[ValueId], result: &Type, dtyp
         Prim::MatMul(_) | Prim::Conv(_) if operands.iter().any(|&own| r.dims(own).contains(&Dim::ZERO)) => {
             unsupported!("LiteRT cannot run this on an empty tensor")
         }
+        // A 16-bit result that is rounded, and then goes out.
+        Prim::Cast(cast)
+            if matches!(cast.to, DType::F16 | DType::BF16)
+                && dtype == DType::F32
+                && let Some((Prim::Cast(_), rounded)) = r.producer(x)
+                && r.dtype(rounded[0]) == cast.to =>
+        {
+            rounded[0]
+        }
+        Prim::MatMul(_) if dtype.is_integer() => integer_matmul(r, x, operands[1])?,
+        Prim::ArgReduce(op) if matches!(dtype, DType::I64 | DType::U32) => {
+            let kind = if op.largest { Reduction::Max } else { Reduction::Min };
+            let is_best = r.equal(x, r.reduce(kind, x, &[op.axis as i64], true)?)?;
+            r.arg_reduce(true, r.cast(is_best, DType::I32)?, op.axis as i64, op.dtype, true)?
+        }
         Prim::Unary(Unary::Erf) => decompose::erf(r, x)?,
         Prim::Unary(Unary::Abs) if dtype.is_integer() => r.max(x, r.unary(Unary::Neg, x)?)?,
         Prim::Unary(Unary::Sign) if dtype.is_integer() => {
@@ -84,6 +106,8 @@ fn decomposed(r: &Rewriter, op: &Prim, operands: &[ValueId], result: &Type, dtyp
         Prim::Binary(Binary::PRelu) if r.dims(x) != result.dims || dtype != DType::F32 || result.rank() > 4 => {
             decompose::prelu(r, x, operands[1])?
         }
+        // See `lower::floor_div`. That kernel also fails on a divisor of 0.
+        Prim::Binary(Binary::FloorDiv) if dtype.is_float() => r.unary(Unary::Floor, r.div(x, operands[1])?)?,
         Prim::Binary(op @ (Binary::BitAnd | Binary::BitOr)) => bitwise_by_xor(r, *op, x, operands[1])?,
         Prim::Binary(op @ (Binary::Div | Binary::FloorDiv)) if dtype == DType::I64 => {
             long_division(r, *op, x, operands[1])?
@@ -91,6 +115,21 @@ fn decomposed(r: &Rewriter, op: &Prim, operands: &[ValueId], result: &Type, dtyp
         Prim::Scatter(scatter) => return shared::scatter_by_segments(r, scatter, operands),
         _ => return shared::decomposed(r, op, operands, result),
     }))
+}
+
+/// The sum of all the products. Each of some slices of the inner axis is summed on its own, so that fewer are held.
+fn integer_matmul(r: &Rewriter, a: ValueId, b: ValueId) -> Result<ValueId> {
+    const LEAST_SLICE: i64 = 64;
+    const MOST_SLICES: i64 = 16;
+    let inner_axis = r.rank(b) - 2;
+    let product = |a, b| r.reduce(Reduction::Sum, r.mul(r.unsqueeze(a, &[-1])?, r.unsqueeze(b, &[-3])?)?, &[-2], false);
+    let Some(inner) = r.dims(b)[inner_axis].known() else { return product(a, b) };
+    let length = LEAST_SLICE.max((inner + MOST_SLICES - 1) / MOST_SLICES);
+    let part = |start: i64| {
+        let size = length.min(inner - start);
+        product(r.narrow(a, r.rank(a) - 1, start, size)?, r.narrow(b, inner_axis, start, size)?)
+    };
+    r.combine(Binary::Add, &(0..inner).step_by(length as usize).map(part).collect::<Result<Vec<_>>>()?)
 }
 
 /// Divides 64-bit integers. Each round takes some 22 bits of the quotient from a float division of what is left.

@@ -65,7 +65,7 @@ pub const RULES: &[(&str, Rule)] = &[
     ("SUB", |c| fused(c, c.apply_binary(Binary::Sub)?)),
     ("MUL", |c| fused(c, c.apply_binary(Binary::Mul)?)),
     ("DIV", |c| fused(c, c.apply_binary(Binary::Div)?)),
-    ("FLOOR_DIV", |c| c.apply_binary(Binary::FloorDiv)),
+    ("FLOOR_DIV", floor_div),
     ("FLOOR_MOD", |c| c.apply_binary(Binary::FloorMod)),
     ("POW", |c| c.apply_binary(Binary::Pow)),
     ("MAXIMUM", |c| c.apply_binary(Binary::Max)),
@@ -165,6 +165,17 @@ fn result_dtype(c: &Cx) -> DType {
 
 fn second_dtype(c: &Cx) -> DType {
     c.all_stored().nth(1).and_then(|stored| stored.dtype).unwrap_or(DType::I32)
+}
+
+/// LiteRT floors the exact quotient of floats, and TensorFlow the rounded one: `1 // 0.1` is 9 here, and 10 there.
+fn floor_div(c: &Cx) -> Result<ValueId> {
+    let dividend = c.x()?;
+    let divisor = c.arg(1)?;
+    // A whole divisor cannot round a quotient up to a whole number.
+    if !c.dtype(dividend).is_float() || c.splat(divisor).is_some_and(|divisor| divisor.fract() == 0.0) {
+        return c.apply_binary(Binary::FloorDiv);
+    }
+    c.unary(Unary::Round, c.div(c.sub(dividend, c.apply_binary(Binary::FloorMod)?)?, divisor)?)
 }
 
 /// Unlike TensorFlow's, this kernel also drops a box whose overlap equals the threshold.

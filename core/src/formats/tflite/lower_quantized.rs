@@ -1,5 +1,6 @@
 //! A quantized op is lowered as the float op, between dequantizing its inputs and quantizing its outputs.
 
+use super::integer_lstm::is_integer_lstm;
 use crate::Result;
 use crate::build::Builder;
 use crate::ir::{Coded, DType, Grid, ValueId};
@@ -14,7 +15,7 @@ const RAW: &str = "CAST BITCAST SHAPE RANK IF WHILE Variable VAR_HANDLE READ_VAR
 const COPYING: &str = "RESHAPE SQUEEZE EXPAND_DIMS TRANSPOSE SLICE STRIDED_SLICE GATHER GATHER_ND TILE REVERSE_V2 \
     BROADCAST_TO DEPTH_TO_SPACE SPACE_TO_DEPTH MAX_POOL_2D AVERAGE_POOL_2D RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR";
 /// In these, 32-bit and 64-bit integers are biases. Elsewhere they are sizes and indices, whatever scale they have.
-const BIASED: &str = "CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED TRANSPOSE_CONV";
+const BIASED: &str = "CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED TRANSPOSE_CONV LSTM UNIDIRECTIONAL_SEQUENCE_LSTM";
 
 fn is_among(node: &Node, ops: &str) -> bool {
     ops.split_whitespace().any(|op| op == node.op)
@@ -35,12 +36,15 @@ fn decode(b: &Builder, graph: &Graph, node: &Node, inputs: &mut [Option<ValueId>
     let gives_floats = output.is_some_and(|own| own.stored.dtype == Some(DType::F32));
     for (input, stored) in inputs.iter_mut().zip(&node.inputs) {
         let (Some(input), Some(stored)) = (input, stored.map(|value| &graph[value])) else { continue };
+        if b.variable(*input).is_some() && stored.quantization.is_some() && !is_among(node, RAW) {
+            if !is_integer_lstm(graph, node) {
+                unsupported!("of the layers whose state is quantized, only LSTMs in one direction are supported");
+            }
+            continue;
+        }
         let unpacked = b.as_constant(*input).and_then(|own| Some(own.coded()?.values.clone()));
         let q = unpacked.filter(|_| !b.dtype(*input).is_numeric()).map_or(*input, |values| b.constant(values));
         let Some(mut grid) = grid_of(node, stored, b.dtype(q))? else { continue };
-        if b.variable(q).is_some() {
-            unsupported!("a recurrent layer whose state is quantized is not supported");
-        }
         if let Some(output) = output.filter(|_| is_among(node, COPYING) && grid.is_single()) {
             grid = grid_of(node, output, grid.dtype)?.filter(Grid::is_single).unwrap_or(grid);
         }

@@ -1,9 +1,10 @@
 //! Lowers TFLite's recurrent ops. Their state is in variables, so it lasts from one run to the next.
 
+use super::integer_lstm::IntegerLstm;
 use super::lower::fused;
 use crate::Result;
 use crate::build::{Lstm, RecurrentCell};
-use crate::ir::ValueId;
+use crate::ir::{Coded, Grid, ValueId};
 use crate::lower::{Cx, MultiRule};
 use crate::prim::{Reduction, Unary};
 
@@ -76,41 +77,74 @@ fn lstm(c: &Cx, x: ValueId, first: usize, state: usize, norms: usize) -> Result<
         c.rank(x) == 3 && (first..first + 8).filter_map(|at| given(c, at)).all(|own| c.rank(own) == 2),
         "its input must have 3 axes, and its weights 2"
     );
-    let joined =
-        |start: usize| c.concat(&(start..start + 4).filter_map(|position| given(c, position)).collect::<Vec<_>>(), 0);
-    let (mut weighted, is_normalized) = (times(c, x, joined(first)?)?, given(c, norms + 1).is_some());
-    if !is_normalized {
-        weighted = c.add(weighted, joined(first + 11)?)?;
-    }
-    let (recurrence, has_input_gate) = (joined(first + 4)?, given(c, first).is_some());
-    // With layer normalisation, a gate's scale and bias come after its peephole.
-    let finish = |gate: usize, x| match is_normalized {
-        true => c.add(c.mul(c.standardize(x, &[-1], 1e-8)?, c.arg(norms + gate)?)?, c.arg(first + 11 + gate)?),
-        false => Ok(x),
+    let integers = IntegerLstm::of(c)?;
+    let joined = |start: usize| {
+        let parts = (start..start + 4).filter_map(|position| given(c, position));
+        c.concat(&parts.map(|part| with_scale_per_row(c, part)).collect::<Result<Vec<_>>>()?, 0)
     };
-    let (squash, limit) =
-        (&|x| fused(c, x), |name| c.float(name, 0.0).map(|most| Some(most).filter(|&most| most > 0.0)));
-    let peepholes = [8, 9, 10].map(|at| given(c, first + at));
+    let is_normalized = given(c, norms + 1).is_some();
+    let saturated = |x| integers.as_ref().map_or(Ok(x), |_| IntegerLstm::saturated(c, x));
+    let mut weighted = times(c, x, joined(first)?)?;
+    if !is_normalized {
+        weighted = saturated(c.add(weighted, joined(first + 11)?)?)?;
+    }
+    let recurrence = joined(first + 4)?;
+    let has_input_gate = given(c, first).is_some();
+    // With layer normalisation, a gate's scale and bias come after its peephole.
+    let finish = |gate: usize, x| {
+        if !is_normalized {
+            return saturated(x);
+        }
+        let x = integers.as_ref().map_or(Ok(x), |integers| integers.before_normalisation(c, gate, x))?;
+        let scaled = c.mul(c.standardize(x, &[-1], 1e-8)?, c.arg(norms + gate)?)?;
+        saturated(c.add(scaled, c.arg(first + 11 + gate)?)?)
+    };
+    // The integer kernel ignores the option.
+    let squash = &|x| if integers.is_some() { c.unary(Unary::Tanh, x) } else { fused(c, x) };
+    let limit = |name| c.float(name, 0.0).map(|most| Some(most).filter(|&most| most > 0.0));
+    let cell_limits = limit("cell_clip")?.into_iter().chain(integers.as_ref().map(IntegerLstm::largest_cell));
     let lstm = Lstm {
         gate: &|x| c.unary(Unary::Sigmoid, x),
         candidate: squash,
         output: squash,
-        peepholes,
-        cell_clip: limit("cell_clip")?,
+        peepholes: [8, 9, 10].map(|at| given(c, first + at)),
+        cell_clip: cell_limits.reduce(f64::min),
+    };
+    let project = |hidden, projection| {
+        let projected = times(c, hidden, projection)?;
+        given(c, first + 16).map_or(Ok(projected), |bias| c.add(projected, bias))
     };
     let cell = |x: ValueId, state: &[ValueId]| {
         let mut parts =
             c.split_evenly(c.add(x, times(c, state[0], recurrence)?)?, 1, 3 + usize::from(has_input_gate))?;
         let input = has_input_gate.then(|| parts.remove(0));
         let mut next = c.lstm_step_with(&lstm, input, [parts[0], parts[1], parts[2]], state[1], &finish)?;
-        if let Some(projection) = given(c, first + 15) {
-            let projected = times(c, next[0], projection)?;
-            let projected = given(c, first + 16).map_or(Ok(projected), |bias| c.add(projected, bias))?;
-            next[0] = limit("proj_clip")?.map_or(Ok(projected), |most| c.clamp(projected, -most, most))?;
-        }
+        next[0] = match (&integers, given(c, first + 15)) {
+            (None, None) => next[0],
+            (None, Some(projection)) => {
+                let projected = project(next[0], projection)?;
+                limit("proj_clip")?.map_or(Ok(projected), |most| c.clamp(projected, -most, most))?
+            }
+            (Some(integers), None) => integers.hidden_as_state(c, next[0])?,
+            (Some(integers), Some(projection)) => {
+                let projected = project(integers.rounded_hidden(c, next[0])?, projection)?;
+                integers.projected_as_state(c, projected, limit("proj_clip")?)?
+            }
+        };
+        next[1] = integers.as_ref().map_or(Ok(next[1]), |integers| integers.rounded_cell(c, next[1]))?;
         Ok(next)
     };
-    from_state(c, weighted, state, &[recurrence, c.arg(first + 14)?], &cell)
+    let outputs = from_state(c, weighted, state, &[recurrence, c.arg(first + 14)?], &cell)?;
+    integers.as_ref().map_or(Ok(outputs), |integers| integers.state_as_output(c, outputs))
+}
+
+/// Each gate's weights have a scale of their own. With it repeated for each row, they stay integers when joined.
+fn with_scale_per_row(c: &Cx, weights: ValueId) -> Result<ValueId> {
+    let coded = c.as_constant(weights).and_then(|weights| weights.coded().cloned());
+    let Some(Coded { values, grid: Some(grid), is_hybrid: false }) = coded else { return Ok(weights) };
+    let (&[rows, _], true) = (values.shape(), grid.is_single()) else { return Ok(weights) };
+    let grid = Grid { scales: grid.scales.repeat(rows), zeros: grid.zeros.repeat(rows), axis: 0, ..grid };
+    c.coded(Coded { values, grid: Some(grid), is_hybrid: false })
 }
 
 /// Each filter keeps its last outputs, and weighs them over time.

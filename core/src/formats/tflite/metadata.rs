@@ -15,7 +15,7 @@ use crate::{Error, Result};
 const DESCRIPTION: &str = "TFLITE_METADATA";
 const TEXTS: [(usize, &str); 5] = [(0, "name"), (1, "about"), (2, "version"), (4, "author"), (5, "license")];
 
-/// Gives the entries to show, and what a simplified copy keeps. Other buffers describe ops and tensors that it loses.
+/// Gives the entries to show, and the buffers and files for a conversion to keep or to warn of.
 pub fn read(root: Table, buffers: &[Data], file: &Bytes) -> Result<(Vec<(String, String)>, Attachments)> {
     let (mut shown, mut kept) =
         (vec![("description".to_string(), root.text(model::DESCRIPTION)?)], Attachments::default());
@@ -30,14 +30,21 @@ pub fn read(root: Table, buffers: &[Data], file: &Bytes) -> Result<(Vec<(String,
             let text =
                 |&(slot, key): &(usize, &str)| Some((key.into(), Buffer::new(&bytes).root().ok()?.text(slot).ok()?));
             shown.extend(TEXTS.iter().filter_map(text).filter(|(_, text)| !text.is_empty()));
-            kept.buffers.push((name, bytes));
         }
+        kept.buffers.push((name, bytes));
     }
-    if let Some(Ok(zip)) = (!kept.buffers.is_empty()).then(|| ZipArchive::new(Cursor::new(file.clone()))) {
+    // The search for a zip reads the whole of a file that has none.
+    let may_have_files = kept.buffers.iter().any(|(name, _)| name == DESCRIPTION) || ends_like_zip(file);
+    if let Some(Ok(zip)) = may_have_files.then(|| ZipArchive::new(Cursor::new(file.clone()))) {
         shown.push(("files".into(), zip.file_names().flatten().collect::<Vec<_>>().join(", ")));
         kept.zip = Some(file.clone());
     }
     Ok((shown, kept))
+}
+
+/// Whether a zip's last record, without a comment, ends the file.
+fn ends_like_zip(file: &[u8]) -> bool {
+    file.last_chunk::<22>().is_some_and(|record| record.starts_with(b"PK\x05\x06"))
 }
 
 pub fn append_files(model: Bytes, attachments: &Attachments) -> Result<Bytes> {

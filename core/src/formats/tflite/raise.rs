@@ -1,17 +1,19 @@
 //! Raises primitives to TFLite's builtin ops.
 
-use super::integer;
+use std::borrow::Cow;
+
 use super::legalize::legalize;
 use super::schema::ACTIVATION;
+use super::{doubles, integer, suppression};
 use crate::Result;
 use crate::formats::tensorflow_legal::{builtin_resize, cropping_name, padding_name};
-use crate::ir::{self, DType, Dim, Tensor, Type};
-use crate::passes::Pipeline;
+use crate::ir::{self, DType, Dim, Symbol, Tensor, Type};
+use crate::passes::{Pipeline, quantized, widen};
 use crate::prim::{
-    Activation, Binary, Broadcast, Conv, Coordinates, Interpolation, Layout, Pad, PadMode, Pooling, Prim, Reduction,
-    Slice, Unary, Window,
+    Activation, Binary, Broadcast, Conv, Coordinates, Interpolation, Layout, NanOrder, Pad, PadMode, Pooling, Prim,
+    Reduction, Select, Slice, SliceAxis, Unary, Window,
 };
-use crate::raise::{Emitter, Raised, Target};
+use crate::raise::{Emitter, Raised, Target, edge_cases};
 use crate::source::{Attr, ValueId};
 
 type Attrs = Vec<(&'static str, Attr)>;
@@ -21,6 +23,8 @@ fn with_target<T>(pipeline: &Pipeline, work: impl FnOnce(&Target) -> Result<T>) 
         layout: Layout::ChannelsLast,
         pipeline,
         takes: &|r, found, uses_cell| Ok(pipeline.keeps_lstm_state && super::raise_lstm::takes(r, found, uses_cell)?),
+        takes_fourier: &|op, parts| matches!(parts, [real] if op.onesided && real.dtype == DType::F32 && crate::passes::fft::is_power_of_two(real)),
+        collecting: crate::passes::lists::Collecting::InBlocks { carries_empty_tensors: false },
         legalize: &legalize,
         raise: &raise_op,
         raise_many: super::raise_many::raise,
@@ -38,10 +42,27 @@ pub fn legalized(graph: &ir::Graph, pipeline: &Pipeline) -> Result<ir::Graph> {
 }
 
 pub fn raise(graph: &ir::Graph, pipeline: &Pipeline) -> Result<Raised> {
-    let mut raised = with_target(pipeline, |target| crate::raise::raise(graph, target))?;
+    let graph = &*edge_cases::for_nan_order(graph, NanOrder::Unspecified)?;
+    let prepared = prepared(graph, pipeline)?;
+    let mut raised = with_target(pipeline, |target| crate::raise::raise(&prepared, target))?;
     super::in_place::guard(&mut raised)?;
     super::state::keep_inside(&mut raised, &graph.states)?;
     Ok(raised)
+}
+
+/// The rewrites that take more than a look at one op, and so are no part of `legalize`.
+fn prepared<'a>(graph: &'a ir::Graph, pipeline: &Pipeline) -> Result<Cow<'a, ir::Graph>> {
+    let mut graph = Cow::Borrowed(graph);
+    if widen::has_halves(&graph) {
+        graph = Cow::Owned(pipeline.run("decompose", &graph, widen::run)?);
+    }
+    if quantized::has(&graph, &|graph, node| node.results.iter().any(|&value| graph.ty(value).dtype == DType::F64)) {
+        graph = Cow::Owned(pipeline.run("decompose", &graph, doubles::emulate)?);
+    }
+    if quantized::has(&graph, &|_, node| matches!(node.op, Prim::Suppress(_))) {
+        graph = Cow::Owned(pipeline.run("decompose", &graph, suppression::prepare)?);
+    }
+    Ok(graph)
 }
 
 fn fused(activation: Activation) -> (&'static str, Attr) {
@@ -61,16 +82,12 @@ fn raise_op(e: &Emitter, op: &Prim, x: &[ValueId], ty: &Type) -> Result<ValueId>
         Prim::Random(op) => {
             node(if op.normal { "RANDOM_STANDARD_NORMAL" } else { "RANDOM_UNIFORM" }, &[e.sizes(&op.dims)?], &[])
         }
-        Prim::Scatter(op) => {
-            let (name, merge) = match op.combine {
-                Some(Reduction::Max) => ("UNSORTED_SEGMENT_MAX", Binary::Max),
-                Some(Reduction::Min) => ("UNSORTED_SEGMENT_MIN", Binary::Min),
-                Some(Reduction::Prod) => ("UNSORTED_SEGMENT_PROD", Binary::Mul),
-                _ => ("UNSORTED_SEGMENT_SUM", Binary::Add),
-            };
-            let ids = e.reshape(x[1], e.ty(x[1]).dims[..1].to_vec())?;
-            e.emit(merge, &[x[0], node(name, &[x[2], ids, e.scalar_size(&ty.dims[0])?], &[])?])
+        Prim::Scatter(op) if op.combine.is_none() => {
+            let row = e.reshape(e.cast(x[1], DType::I32)?, vec![Dim::ONE])?;
+            let starts = e.emit(crate::prim::Concat { axis: 0 }, &[row, e.ints(vec![0; ty.rank() - 1])?])?;
+            node("DYNAMIC_UPDATE_SLICE", &[x[0], x[2], starts], &[])
         }
+        Prim::Scatter(op) => scatter(e, op.combine, x, ty),
         Prim::Unary(op) => unary(e, *op, x[0], ty),
         Prim::Binary(op) => binary(e, *op, x, ty),
         Prim::Select(_) => node("SELECT_V2", x, &[]),
@@ -180,6 +197,23 @@ fn raise_op(e: &Emitter, op: &Prim, x: &[ValueId], ty: &Type) -> Result<ValueId>
     }
 }
 
+fn scatter(e: &Emitter, combine: Option<Reduction>, x: &[ValueId], ty: &Type) -> Result<ValueId> {
+    let (lowest, highest) = ty.dtype.range();
+    let (name, merge, bound) = match combine {
+        Some(Reduction::Max) => ("UNSORTED_SEGMENT_MAX", Binary::Max, Some(lowest)),
+        Some(Reduction::Min) => ("UNSORTED_SEGMENT_MIN", Binary::Min, Some(highest)),
+        Some(Reduction::Prod) => ("UNSORTED_SEGMENT_PROD", Binary::Mul, None),
+        _ => ("UNSORTED_SEGMENT_SUM", Binary::Add, None),
+    };
+    let ids = e.reshape(x[1], e.ty(x[1]).dims[..1].to_vec())?;
+    let segments = e.node(name, &[x[2], ids, e.scalar_size(&ty.dims[0])?], &[], ty);
+    let merged = e.emit(merge, &[x[0], segments])?;
+    let Some(bound) = bound.filter(|_| ty.dtype.is_float()) else { return Ok(merged) };
+    // An empty segment gives that finite bound, which must not replace an infinity.
+    let bound = e.reshape(e.scalar(ty.dtype, bound)?, vec![Dim::ONE; ty.rank()])?;
+    e.emit(Select {}, &[e.emit(Binary::Equal, &[segments, bound])?, x[0], merged])
+}
+
 fn unary(e: &Emitter, op: Unary, x: ValueId, ty: &Type) -> Result<ValueId> {
     let absorbed =
         Activation::of(op).and_then(|activation| e.absorb(x, ACTIVATION, &"NONE".into(), fused(activation).1, ty));
@@ -219,8 +253,15 @@ fn binary(e: &Emitter, op: Binary, x: &[ValueId], ty: &Type) -> Result<ValueId> 
 fn slice(e: &Emitter, op: &Slice, x: ValueId, ty: &Type) -> Result<ValueId> {
     let dims = e.ty(x).dims;
     let each = || op.axes.iter().zip(&dims);
-    if op.axes.iter().all(|range| range.step == 1 && range.start.known().is_some()) {
-        let size = |(range, length): (&crate::prim::SliceAxis, &Dim)| {
+    let suits_slice = |(range, length): (&SliceAxis, &Dim)| {
+        // SLICE refuses a start past the end, even where it takes nothing.
+        let starts_inside = range.size.at_least(1) || length.at_least(&range.start);
+        // A size from data would need clamping first, which STRIDED_SLICE does by itself.
+        let is_plain = range.size.symbols().iter().all(Symbol::is_input) || &range.start + &range.size == *length;
+        range.step == 1 && range.start.known().is_some() && starts_inside && is_plain
+    };
+    if each().all(suits_slice) {
+        let size = |(range, length): (&SliceAxis, &Dim)| {
             if range.size.known().is_none() && &range.start + &range.size == *length {
                 Dim::from(-1)
             } else {

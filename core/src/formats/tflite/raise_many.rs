@@ -1,7 +1,7 @@
 //! Raises the primitives that have regions, several results, or a result whose length depends on data.
 
 use crate::Result;
-use crate::ir::{DType, Type};
+use crate::ir::{DType, Dim, Type};
 use crate::prim::{Binary, Fused, Prim, Slice, SliceAxis};
 use crate::raise::Emitter;
 use crate::source::{Attr, ValueId};
@@ -26,9 +26,12 @@ pub fn raise(e: &Emitter, op: &Prim, x: &[ValueId], types: &[Type]) -> Result<Ve
             Ok(node("UNIQUE", &[x], &[("idx_out_type", DType::I32.into())], types))
         })?,
         Prim::Suppress(op) => {
-            // The kernel also drops a box whose overlap equals the threshold.
-            let raised = e.emit(Binary::Mul, &[x[2], e.scalar(DType::F32, 1.0 + f64::from(f32::EPSILON))?])?;
-            let overlap = e.emit(Binary::Max, &[raised, e.scalar(DType::F32, 1e-30)?])?;
+            // The kernel also drops a box whose overlap equals the threshold, so it gets the next float up. The bounds
+            // keep apart the boxes that `suppression` stands in for others, and let each box hide itself.
+            let half_step = e.emit(Binary::Mul, &[x[2], e.scalar(DType::F32, 6e-8)?])?;
+            let raised = e.emit(Binary::Add, &[x[2], half_step])?;
+            let raised = e.emit(Binary::Max, &[raised, e.scalar(DType::F32, 1e-20)?])?;
+            let overlap = e.emit(Binary::Min, &[raised, e.scalar(DType::F32, 1.0)?])?;
             let (most, count) = (op.most.greatest(1), Type::new(DType::I32, vec![]));
             let inputs = [x[0], x[1], e.scalar_size(&most)?, overlap, x[3]];
             let found = node("NON_MAX_SUPPRESSION_V4", &inputs, &[], &[types[0].with_dims(vec![most]), count]);
@@ -38,17 +41,24 @@ pub fn raise(e: &Emitter, op: &Prim, x: &[ValueId], types: &[Type]) -> Result<Ve
             vec![e.emit(Slice { axes: vec![SliceAxis::whole(&types[0].dims[0])] }, &found[..1])?]
         }
         Prim::Fused(Fused::Lstm { cell_clip }) => super::raise_lstm::raise(e, cell_clip.0, x, types)?,
+        Prim::Fourier(_) => {
+            // `RFFT2D` transforms the last two axes, of which the first here has one element.
+            let signal = e.ty(x[0]).dims;
+            let (batch, length) = signal.split_at(signal.len() - 1);
+            let rows = |size: &Dim| vec![Dim::product(batch), Dim::ONE, size.clone()];
+            let part = types[0].with_dims(rows(&types[0].dims[batch.len()]));
+            let inputs = [e.reshape(x[0], rows(&length[0]))?, e.sizes(&[Dim::ONE, length[0].clone()])?];
+            let spectrum = e.node("RFFT2D", &inputs, &[], &Type::new(DType::COMPLEX64, part.dims.clone()));
+            let parts = ["REAL", "IMAG"].map(|name| e.node(name, &[spectrum], &[], &part));
+            parts.into_iter().map(|part| e.reshape(part, types[0].dims.clone())).collect::<Result<_>>()?
+        }
         Prim::While(op) => {
-            if x.iter().any(|&operand| e.ty(operand).dims.iter().any(|size| size.is(0))) {
-                unsupported!("LiteRT cannot carry an empty tensor through a loop");
-            }
             let [condition, body] = op.condition_and_body();
             let attrs = [
                 ("cond_subgraph_index", e.region(&condition)?.into()),
                 ("body_subgraph_index", e.region(&body)?.into()),
             ];
-            let all_types: Vec<Type> = body.inputs.iter().map(|port| body.ty(port.value).clone()).collect();
-            node("WHILE", x, &attrs, &all_types)[1..=types.len()].to_vec()
+            node("WHILE", x, &attrs, &e.passed_through_loop(x, types))[1..=types.len()].to_vec()
         }
         _ => {
             let regions = op.regions().into_iter().map(|region| e.region(region)).collect::<Result<Vec<_>>>()?;

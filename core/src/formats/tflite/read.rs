@@ -6,11 +6,12 @@ use std::collections::HashMap;
 use bytes::Bytes;
 
 use super::schema::{self, Field, alias, buffer, code, model, operator, quantization, signature, subgraph, tensor};
+use super::{flex, integer_lstm};
 use crate::Result;
 use crate::files::File;
 use crate::formats::flatbuffer::{Buffer, Table};
 use crate::formats::tensor_shape;
-use crate::ir::Constant;
+use crate::ir::{Constant, DType};
 use crate::source::{
     Attr, Attrs, Format, Graph, Node, Port, Quantization, RegionBudget, Role, Size, Source, Stored, Value, ValueId,
     choose_signature,
@@ -64,12 +65,31 @@ pub fn read(bytes: Bytes, whole: &File, wanted: Option<&str>) -> Result<Source> 
         ops,
         budget: RegionBudget::default(),
         initial: RefCell::default(),
+        weights: RefCell::default(),
     };
     let graph = reader.subgraph(index.into(), chosen)?;
-    let (metadata, attachments) = super::metadata::read(root, &reader.buffers, &bytes)?;
+    let (metadata, mut attachments) = super::metadata::read(root, &reader.buffers, &bytes)?;
+    attachments.default_shapes = default_shapes(&graph, reader.subgraphs[index as usize])?;
     let variables = crate::formats::tf::variables_of(&graph, &reader.initial.borrow());
     Ok(Source { signatures, metadata, attachments, variables, ..Source::new(Format::Tflite, graph) })
 }
+
+/// The shapes of the inputs whose free sizes start at something other than 1.
+fn default_shapes(graph: &Graph, subgraph: Table) -> Result<Vec<(ValueId, Vec<i64>)>> {
+    let tensors = subgraph.tables(subgraph::TENSORS)?;
+    let mut shapes = Vec::new();
+    for port in &graph.inputs {
+        let sizes: Vec<i64> = tensors[port.value.0].vector::<i32>(tensor::SHAPE)?.into_iter().map(i64::from).collect();
+        let signature = graph[port.value].stored.shape.iter().flatten();
+        if signature.zip(&sizes).any(|(declared, &size)| *declared == Size::Unknown && size > 1) {
+            shapes.push((port.value, sizes));
+        }
+    }
+    Ok(shapes)
+}
+
+/// Tensors that have the same buffer, element type and shape are one weight.
+type WeightKey = (u32, DType, Vec<usize>);
 
 struct Reader<'a> {
     subgraphs: Vec<Table<'a>>,
@@ -77,6 +97,7 @@ struct Reader<'a> {
     ops: Vec<String>,
     budget: RegionBudget,
     initial: RefCell<HashMap<String, Constant>>,
+    weights: RefCell<HashMap<WeightKey, Constant>>,
 }
 
 impl Reader<'_> {
@@ -86,6 +107,7 @@ impl Reader<'_> {
         let name = Some(graph[value].name.clone())
             .filter(|name| !initial.contains_key(name))
             .unwrap_or(format!("state_{}", initial.len()));
+        integer_lstm::hold_as_floats(&mut graph[value])?;
         initial.extend(graph[value].constant.take().map(|zeros| (name.clone(), zeros)));
         graph.add_node(Node {
             name,
@@ -109,6 +131,11 @@ impl Reader<'_> {
         for (at, table) in table.tables(subgraph::TENSORS)?.into_iter().enumerate() {
             if table.scalar(tensor::IS_VARIABLE, 0u8)? != 0 {
                 self.add_variable(&mut graph, ValueId(at))?;
+            } else if let Some(weight) = &mut graph.values[at].constant
+                && table.table(tensor::SPARSITY)?.is_none()
+            {
+                let key = (table.scalar(tensor::BUFFER, 0u32)?, weight.dtype(), weight.shape().to_vec());
+                *weight = self.weights.borrow_mut().entry(key).or_insert_with(|| weight.clone()).clone();
             }
         }
         let mut is_written = vec![false; graph.values.len()];
@@ -206,7 +233,7 @@ fn read_tensor(position: usize, table: Table, buffers: &[Data]) -> Result<Value>
     })
 }
 
-fn zeros(dtype: crate::ir::DType, shape: &[usize]) -> Result<crate::ir::Tensor> {
+fn zeros(dtype: DType, shape: &[usize]) -> Result<crate::ir::Tensor> {
     crate::ir::Tensor::from_bytes(dtype, shape, vec![0; crate::ir::element_count(dtype, shape)? * dtype.size()])
 }
 
@@ -225,6 +252,11 @@ fn read_node(graph: &Graph, table: Table, ops: &[String], position: usize) -> Re
     let outputs =
         table.vector(operator::OUTPUTS)?.into_iter().map(|index| value_at(graph, index)).collect::<Result<Vec<_>>>()?;
     let name = outputs.first().map_or(format!("{op}_{position}"), |&output| graph[output].name.clone());
+    if op.starts_with(flex::PREFIX) {
+        let spelling = Some(op.clone());
+        let (op, attrs) = flex::read(&table.vector(operator::CUSTOM_OPTIONS)?)?;
+        return Ok(Node { name, op, spelling, attrs, inputs, outputs, ..Node::default() });
+    }
     let (kind, known, slot) = match table.scalar(operator::LATER_KIND, 0u8)? {
         0 => (table.scalar(operator::OPTIONS_KIND, 0u8)?, schema::OPTIONS, operator::OPTIONS),
         later => (later, schema::LATER_OPTIONS, operator::LATER),
@@ -233,7 +265,12 @@ fn read_node(graph: &Graph, table: Table, ops: &[String], position: usize) -> Re
         (Some((_, _, fields)), Some(options)) => read_options(options, fields)?,
         _ => super::custom::options(op, &table.vector(operator::CUSTOM_OPTIONS)?),
     };
-    Ok(Node { name, op: op.clone(), attrs, inputs, outputs, ..Node::default() })
+    let mut node = Node { name, op: op.clone(), attrs, inputs, outputs, ..Node::default() };
+    if integer_lstm::is_integer_lstm(graph, &node) {
+        let intermediates = table.vector(operator::INTERMEDIATES)?.into_iter().map(|index| value_at(graph, index));
+        integer_lstm::note_grids(graph, &mut node, &intermediates.collect::<Result<Vec<_>>>()?);
+    }
+    Ok(node)
 }
 
 fn read_options(table: Table, fields: &[(&str, Field)]) -> Result<Attrs> {

@@ -2,14 +2,15 @@
 
 use std::collections::HashMap;
 
-use bytes::Bytes;
 use flatbuffers::{FlatBufferBuilder, Push, TableFinishedWIPOffset, WIPOffset, field_index_to_field_offset};
 
+use super::header::{BUFFER_LOCATION, Header};
 use super::schema::{self, Field, alias, buffer, code, model, operator, quantization, signature, subgraph, tensor};
+use super::versions::version_of;
 use crate::Result;
 use crate::draft::{Draft, SMALL};
 use crate::files::Blob;
-use crate::ir::{Constant, DType, Dim, Type};
+use crate::ir::{Constant, DType, Dim, Symbol, Type};
 use crate::raise::Raised;
 use crate::source::{Attr, Node, Port, Value, ValueId};
 
@@ -27,8 +28,10 @@ enum Slot {
 
 struct Writer<'a> {
     builder: FlatBufferBuilder<'a>,
-    free_size: i64,
+    default_sizes: DefaultSizes<'a>,
     buffers: Vec<Offset>,
+    /// The buffer that holds each weight, for all the tensors of all subgraphs that have it.
+    buffer_indices: HashMap<Constant, usize>,
     /// Each weight, and how far from the end of the tables its offset lies.
     weights: Vec<(usize, Constant)>,
     /// The same for those that are appended, if any are to be.
@@ -40,12 +43,13 @@ struct Writer<'a> {
 }
 
 /// With `appends`, the large weights are no part of the flatbuffer, whose offsets have 32 bits.
-pub fn write(raised: &Raised, signature_key: &str, metadata: &[(String, Bytes)], appends: bool) -> Result<Draft> {
-    let (graph, free_size) = (&raised.graph, default_free_size(&raised.types));
+pub fn draft(raised: &Raised, header: &Header, appends: bool) -> Result<Draft> {
+    let graph = &raised.graph;
     let mut w = Writer {
         builder: FlatBufferBuilder::new(),
-        free_size,
+        default_sizes: DefaultSizes::choose(&header.default_sizes, &raised.types),
         buffers: vec![],
+        buffer_indices: HashMap::new(),
         weights: vec![],
         appended: appends.then(Vec::new),
         kinds: vec![],
@@ -70,13 +74,13 @@ pub fn write(raised: &Raised, signature_key: &str, metadata: &[(String, Bytes)],
     let fields = vec![
         (signature::INPUTS, w.aliases(&graph.inputs)),
         (signature::OUTPUTS, w.aliases(&graph.outputs)),
-        (signature::KEY, w.text(signature_key)),
+        (signature::KEY, w.text(&header.signature_key)),
     ];
     let serving = w.table(fields);
     let mut entries = Vec::new();
     let (appended, notice) =
-        (w.appended.take(), appends.then(|| ("buffer_location".into(), "outside flatbuffers".into())));
-    for (name, bytes) in metadata.iter().chain(&notice) {
+        (w.appended.take(), appends.then(|| (BUFFER_LOCATION.into(), "outside flatbuffers".into())));
+    for (name, bytes) in header.metadata.iter().chain(&notice) {
         let buffer = w.buffer(&Constant::from_bytes(DType::U8, &[bytes.len()], bytes.clone())?);
         let fields = vec![(schema::metadata::NAME, w.text(name)), (schema::metadata::BUFFER, Slot::Int(buffer as i32))];
         entries.push(w.table(fields));
@@ -86,7 +90,7 @@ pub fn write(raised: &Raised, signature_key: &str, metadata: &[(String, Bytes)],
         (model::VERSION, Slot::Int(3)),
         (model::CODES, w.vector(&codes)),
         (model::SUBGRAPHS, w.vector(&subgraphs)),
-        (model::DESCRIPTION, w.text("Converted by Tensorlathe")),
+        (model::DESCRIPTION, w.text(&header.description)),
         (model::BUFFERS, w.vector(&w.buffers.clone())),
         (model::SIGNATURES, w.vector(&[serving])),
     ];
@@ -109,45 +113,27 @@ pub fn write(raised: &Raised, signature_key: &str, metadata: &[(String, Bytes)],
     Ok(draft)
 }
 
-/// A tensor has a shape for use before any input is resized. Free sizes are 1 in it, unless the model cannot run so.
-fn default_free_size(types: &[Type]) -> i64 {
-    let runs_at =
-        |&size: &i64| types.iter().flat_map(|ty| &ty.dims).all(|dim| dim.is(0) || default_size(dim, size) > 0);
-    [1, 8, 32, 64, 128, 256, 512].into_iter().find(runs_at).unwrap_or(1)
+/// What the inputs' free sizes are until an input is resized.
+struct DefaultSizes<'a> {
+    given: &'a HashMap<Symbol, i64>,
+    /// For the others, but for batch sizes.
+    fallback: i64,
 }
 
-fn default_size(dim: &Dim, free_size: i64) -> i64 {
-    let is_scaled = |name: &str| !name.starts_with("batch");
-    let size = dim.substitute(&|symbol| {
-        symbol.is_input().then(|| if is_scaled(symbol.name()) { free_size.into() } else { Dim::ONE })
-    });
-    size.known().unwrap_or(1)
-}
+impl<'a> DefaultSizes<'a> {
+    /// A size that the source does not give is 1, unless the model cannot run so.
+    fn choose(given: &'a HashMap<Symbol, i64>, types: &[Type]) -> Self {
+        let runs = |sizes: &Self| types.iter().flat_map(|ty| &ty.dims).all(|dim| dim.is(0) || sizes.of(dim) > 0);
+        let choices = [1, 8, 32, 64, 128, 256, 512].map(|fallback| Self { given, fallback });
+        choices.into_iter().find(runs).unwrap_or(Self { given, fallback: 1 })
+    }
 
-/// The oldest version of an op that has the features that this node uses.
-fn op_version(raised: &Raised, node: &Node) -> i32 {
-    let input = |at: usize| node.inputs.get(at).copied().flatten().map(|value| &raised.types[value.0]);
-    let (dtype, rank) = input(0).map_or((DType::F32, 0), |ty| (ty.dtype, ty.rank()));
-    let is_above =
-        |name: &str, default: i64| node.attr(name).and_then(Attr::as_int).is_some_and(|value| value > default);
-    let channels = |at: usize| input(at).and_then(|ty| ty.dims.last());
-    match node.op.as_str() {
-        "CONV_2D" if channels(0) != channels(1) => 6,
-        "DEPTHWISE_CONV_2D" if is_above("dilation_w_factor", 1) || is_above("dilation_h_factor", 1) => 2,
-        "FULLY_CONNECTED" if input(2).is_none() => 6,
-        "FULLY_CONNECTED" if is_above("keep_num_dims", 0) => 5,
-        "TRANSPOSE_CONV" if input(3).is_some() => 3,
-        "RESIZE_BILINEAR" if is_above("half_pixel_centers", 0) => 3,
-        "RESIZE_NEAREST_NEIGHBOR" if is_above("half_pixel_centers", 0) || is_above("align_corners", 0) => 3,
-        "SLICE" if rank > 4 => 5,
-        "TRANSPOSE" | "STRIDED_SLICE" | "PAD" | "PADV2" | "MAXIMUM" | "MINIMUM" if rank > 4 => 4,
-        "SUB" if rank > 4 => 3,
-        "DIV" if rank > 4 => 2,
-        "ADD" | "SUB" if dtype == DType::I64 => 4,
-        "MUL" if dtype == DType::I64 => 5,
-        "TRANSPOSE" | "STRIDED_SLICE" | "GATHER" if dtype == DType::Bool => 3,
-        "BROADCAST_TO" => 2,
-        _ => 1,
+    fn of(&self, dim: &Dim) -> i64 {
+        let size_of = |symbol: &Symbol| {
+            let fallback = if symbol.name().starts_with("batch") { 1 } else { self.fallback };
+            symbol.is_input().then(|| Dim::from(self.given.get(symbol).copied().unwrap_or(fallback)))
+        };
+        dim.substitute(&size_of).known().unwrap_or(1)
     }
 }
 
@@ -167,17 +153,8 @@ impl<'a> Writer<'a> {
             .into_iter()
             .map(|value| self.tensor(&graph[value], &raised.types[value.0], is_variable(value)))
             .collect::<Result<Vec<_>>>()?;
-        let operators: Vec<Offset> = graph
-            .nodes
-            .iter()
-            .map(|node| {
-                self.operator(
-                    node,
-                    op_version(raised, node).max(super::integer::version_of(raised, node)),
-                    first_region,
-                )
-            })
-            .collect();
+        let operators: Vec<Offset> =
+            graph.nodes.iter().map(|node| self.operator(node, version_of(raised, node), first_region)).collect();
         let fields = vec![
             (subgraph::TENSORS, self.vector(&tensors)),
             (subgraph::INPUTS, self.tensor_list(graph.inputs.iter().map(|port| Some(port.value)))),
@@ -186,6 +163,15 @@ impl<'a> Writer<'a> {
             (subgraph::NAME, self.text(&if index == 0 { "main".into() } else { format!("region_{index}") })),
         ];
         Ok(self.table(fields))
+    }
+
+    fn shared_buffer(&mut self, constant: &Constant) -> usize {
+        if let Some(&index) = self.buffer_indices.get(constant) {
+            return index;
+        }
+        let index = self.buffer(constant);
+        self.buffer_indices.insert(constant.clone(), index);
+        index
     }
 
     /// Gives the index of a new buffer. Its offset is filled in once the tables are finished.
@@ -254,13 +240,15 @@ impl<'a> Writer<'a> {
 
     fn tensor(&mut self, value: &Value, ty: &Type, is_variable: bool) -> Result<Offset> {
         let Value { name, constant, .. } = value;
-        let buffer =
-            constant.as_ref().filter(|constant| constant.count() > 0).map_or(0, |constant| self.buffer(constant));
-        if !ty.dtype.is_numeric() && ty.dtype != DType::RESOURCE {
+        let buffer = constant
+            .as_ref()
+            .filter(|constant| constant.count() > 0)
+            .map_or(0, |constant| self.shared_buffer(constant));
+        if !ty.dtype.is_numeric() && ![DType::RESOURCE, DType::COMPLEX64].contains(&ty.dtype) {
             unsupported!("tensor \"{name}\": {} tensors are not supported", ty.dtype);
         }
         let shape: Vec<i32> =
-            ty.dims.iter().map(|dim| default_size(dim, self.free_size).clamp(0, i32::MAX.into()) as i32).collect();
+            ty.dims.iter().map(|dim| self.default_sizes.of(dim).clamp(0, i32::MAX.into()) as i32).collect();
         let mut fields = vec![
             (tensor::SHAPE, self.vector(&shape)),
             (tensor::NAME, self.text(name)),

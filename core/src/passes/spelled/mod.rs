@@ -5,11 +5,13 @@
 mod activations;
 mod norms;
 
+use std::collections::HashSet;
+
 use super::recognize::{beside, binary, is_near, scalar, unary};
 use super::{Rewriter, rewrite};
 use crate::Result;
-use crate::ir::{Dim, Graph, Node, ValueId};
-use crate::prim::{Binary, Pool, Pooling, Prim, Reduce, Reduction, Unary, permute};
+use crate::ir::{DType, Dim, Graph, Node, Symbol, ValueId};
+use crate::prim::{Binary, Conv, Pool, Pooling, Prim, Reduce, Reduction, Transpose, Unary, permute};
 
 /// Whether a graph has any op that one of these layers starts from.
 pub fn may_apply(graph: &Graph) -> bool {
@@ -25,21 +27,45 @@ pub fn everywhere(graph: &Graph) -> Result<Graph> {
     super::everywhere(graph, &run)
 }
 
+/// The symbols in the sides of the images that a graph convolves or pools.
+pub struct ImageSides(HashSet<Symbol>);
+
+impl ImageSides {
+    pub fn of(graph: &Graph) -> Self {
+        let mut sides = HashSet::new();
+        for node in graph.nodes() {
+            if let Prim::Conv(Conv { window, .. }) | Prim::Pool(Pool { window, .. }) = &node.op {
+                let dims = &graph.ty(node.operands[0]).dims;
+                sides.extend(dims[window.layout.spatial_axes(dims.len())].iter().flat_map(Dim::symbols));
+            }
+        }
+        Self(sides)
+    }
+
+    /// Whether a mean may have no elements, on which runtimes differ. An image is taken to have pixels.
+    pub fn may_be_zero(&self, count: &Dim) -> bool {
+        count.is(0) || !(count.at_least(1) || count.symbols().iter().all(|symbol| self.0.contains(symbol)))
+    }
+}
+
 pub fn run(graph: &Graph) -> Result<Graph> {
+    let sides = ImageSides::of(graph);
     rewrite(graph, |r, node, operands| {
-        let (&[a, b], true) = (operands, operands.first().is_some_and(|&x| r.dtype(x).is_float())) else {
+        let &[a, b] = operands else { return Ok(None) };
+        // Our kernels for these layers compute `float64` in `float32`.
+        if !r.dtype(a).is_float() || r.dtype(a) == DType::F64 {
             return Ok(None);
-        };
-        let found = layer(r, node, a, b).transpose()?;
+        }
+        let found = layer(r, node, a, b, &sides).transpose()?;
         Ok(found.filter(|&own| r.ty(own) == *graph.ty(node.results[0])))
     })
 }
 
 type Found = Option<Result<ValueId>>;
 
-fn layer(r: &Rewriter, node: &Node, a: ValueId, b: ValueId) -> Found {
+fn layer(r: &Rewriter, node: &Node, a: ValueId, b: ValueId, sides: &ImageSides) -> Found {
     match node.op {
-        Prim::Binary(Binary::Div) => mean(r, a, b)
+        Prim::Binary(Binary::Div) => mean(r, a, b, sides)
             .or_else(|| average(r, a, b))
             .or_else(|| softmax(r, a, b, false))
             .or_else(|| sigmoid(r, a, b))
@@ -64,11 +90,12 @@ fn reduced(r: &Rewriter, value: ValueId, kind: Reduction) -> Option<(ValueId, Ve
     }
 }
 
-fn mean(r: &Rewriter, sum: ValueId, count: ValueId) -> Found {
+fn mean(r: &Rewriter, sum: ValueId, count: ValueId, sides: &ImageSides) -> Found {
     let (x, axes) = reduced(r, sum, Reduction::Sum)?;
-    let size = Dim::product(&permute(&r.dims(x), &axes));
+    let size = Some(Dim::product(&permute(&r.dims(x), &axes))).filter(|size| !sides.may_be_zero(size))?;
     let is_count = match r.producer(before_reshape(r, count))? {
-        (Prim::Cast(_), own) => r.known_sizes(own[0])? == [size],
+        // A 16-bit float does not hold every count.
+        (Prim::Cast(_), count) => r.dtype(x) == DType::F32 && r.known_sizes(count[0])? == [size],
         _ => scalar(r, count)? == size.known()? as f64,
     };
     is_count.then(|| r.reshape(r.emit(Reduce { kind: Reduction::Mean, axes }, &[x])?, r.dims(sum)))
@@ -108,7 +135,7 @@ fn sigmoid(r: &Rewriter, one: ValueId, sum: ValueId) -> Found {
     Some(r.unary(Unary::Sigmoid, unary(r, unary(r, exp, Unary::Exp)?, Unary::Neg)?))
 }
 
-/// `a / b`, or with `log` `a - b`. Without its maximum taken off, a softmax is only made safer.
+/// `a / b`, or with `log` `a - b`. Unless the maximum is taken off first, it overflows where a softmax does not.
 fn softmax(r: &Rewriter, a: ValueId, b: ValueId, log: bool) -> Found {
     let sum = if log { unary(r, before_reshape(r, b), Unary::Log)? } else { b };
     let (exp, axes) = reduced(r, sum, Reduction::Sum)?;
@@ -118,14 +145,30 @@ fn softmax(r: &Rewriter, a: ValueId, b: ValueId, log: bool) -> Found {
     if a != if log { shifted } else { exp } || r.dims(b) != kept {
         return None;
     }
-    let unshifted = || {
-        let (x, most) = binary(r, shifted, Binary::Sub).filter(|(_, most)| r.dims(*most) == kept)?;
-        let (own, is_lowest) = (before_reshape(r, most), |x| scalar(r, x) == Some(f64::NEG_INFINITY));
-        let own =
-            binary(r, own, Binary::Max).and_then(|(a, b)| [(a, b), (b, a)].into_iter().find(|own| is_lowest(own.0)));
-        (reduced(r, own.map_or(most, |own| own.1), Reduction::Max)? == (x, axes.clone())).then_some(x)
-    };
-    Some(r.softmax(unshifted().unwrap_or(shifted), axis as i64, log))
+    let (logits, maximum) = binary(r, shifted, Binary::Sub).filter(|(_, maximum)| r.dims(*maximum) == kept)?;
+    is_maximum_of(r, maximum, logits, axis)?.then(|| r.softmax(logits, axis as i64, log))
+}
+
+/// Whether `maximum` holds the largest of `logits` along `axis`.
+fn is_maximum_of(r: &Rewriter, maximum: ValueId, logits: ValueId, axis: usize) -> Option<bool> {
+    // JAX writes the maximum as `max(-inf, reduce_max(x))`, so that an empty axis has one.
+    let maximum = before_idle_moves(r, maximum);
+    let floored = binary(r, maximum, Binary::Max).and_then(|pair| beside(r, pair, f64::NEG_INFINITY));
+    let (operand, axes) = reduced(r, before_idle_moves(r, floored.unwrap_or(maximum)), Reduction::Max)?;
+    let lanes = |x: ValueId, axis: usize| (r.dims(x).swap_remove(axis), Dim::product(&r.dims(x)[axis + 1..]));
+    let is_same_axis = matches!(axes[..], [reduced_axis] if lanes(operand, reduced_axis) == lanes(logits, axis));
+    Some(is_same_axis && before_idle_moves(r, operand) == before_idle_moves(r, logits))
+}
+
+/// Looks through the reshapes and transposes that leave the elements in their order.
+fn before_idle_moves(r: &Rewriter, mut value: ValueId) -> ValueId {
+    loop {
+        value = match r.producer(value) {
+            Some((Prim::Reshape(_), inner)) => inner[0],
+            Some((Prim::Transpose(op), inner)) if Transpose::keeps_order(&op.perm, &r.dims(inner[0])) => inner[0],
+            _ => return value,
+        };
+    }
 }
 
 /// JAX may multiply attention's values by its transposed shares, where the pass for attention expects the reverse.

@@ -2,8 +2,9 @@
 
 use super::{Found, before_reshape, binary, reduced, scalar, unary};
 use crate::Result;
-use crate::ir::{Constant, Dim, Tensor, ValueId};
+use crate::ir::{Constant, DType, Dim, Tensor, ValueId};
 use crate::passes::Rewriter;
+use crate::passes::fuse::{LARGEST_BIAS, largest};
 use crate::prim::{Binary, Float, LayerNorm, Prim, Reduction, Unary};
 
 fn either_way((a, b): (ValueId, ValueId)) -> [(ValueId, ValueId); 2] {
@@ -136,15 +137,23 @@ fn distributed(r: &Rewriter, scaled: ValueId, shift: ValueId) -> Found {
 }
 
 /// Batch normalisation with stored statistics, `(x - mean) * factor + bias`, in the two ops that other formats give.
+///
+/// `x * factor` is rounded before the mean's share cancels it. That is harmless only where `x` is a `float32` sum of
+/// products, which already has an error of that size.
 fn stored(r: &Rewriter, scaled: ValueId, bias: ValueId) -> Found {
     let (Prim::Binary(Binary::Mul), pair) = r.sole_producer(scaled)? else { return None };
     let (Prim::Binary(Binary::Sub), centred) = r.sole_producer(pair[0])? else { return None };
-    let ([x, mean], factor) = ([centred[0], centred[1]], pair[1]);
-    let is_tame = |own: ValueId| {
-        let constant = r.as_constant(own).filter(|own| own.coded().is_none() && own.count() > 1);
-        let is_along_one_axis = |own: &Constant| own.shape().iter().filter(|&&size| size > 1).count() == 1;
-        let values = constant.filter(is_along_one_axis).and_then(|own| own.tensor().ok());
-        r.dims(own) == r.dims(mean) && values.is_some_and(|own| own.to_floats().iter().all(|x| x.abs() < 1e3))
+    let [x, mean] = centred[..] else { return None };
+    let factor = pair[1];
+    let unbiased = binary(r, x, Binary::Add).map_or(x, |(sum, _)| sum);
+    let is_sum = matches!(r.producer(unbiased)?.0, Prim::Conv(_) | Prim::ConvTranspose(_) | Prim::MatMul(_));
+    let is_tame = |vector: ValueId| {
+        let constant = r.as_constant(vector).filter(|constant| constant.coded().is_none());
+        let is_along_one_axis = |constant: &Constant| constant.shape().iter().filter(|&&size| size > 1).count() == 1;
+        let values = constant.filter(is_along_one_axis).and_then(|constant| constant.tensor().ok());
+        r.dims(vector) == r.dims(mean) && values.is_some_and(|values| values.to_floats().iter().all(|x| x.abs() < 1e3))
     };
-    [mean, factor, bias].into_iter().all(is_tame).then(|| r.add(r.mul(x, factor)?, r.sub(bias, r.mul(mean, factor)?)?))
+    let applies = is_sum && r.dtype(x) == DType::F32 && [mean, factor, bias].into_iter().all(is_tame);
+    let shift = applies.then(|| r.mul(mean, factor).ok())??;
+    (largest(r, shift).ok()? <= LARGEST_BIAS).then(|| r.add(r.mul(x, factor)?, r.sub(bias, shift)?))
 }

@@ -1,7 +1,8 @@
 //! NumPy's arrays, with the samples along their first axis.
 
-use std::io::Read;
+use std::io::{self, Read};
 
+use flate2::CrcReader;
 use flate2::read::DeflateDecoder;
 use zip::{CompressionMethod, ZipArchive};
 
@@ -11,6 +12,22 @@ use crate::files::File;
 use crate::ir::{Tensor, list};
 use crate::npy::Array;
 
+/// An entry of a zip. The zip crate's own reader would check it too, but only one of those can be open at a time.
+struct Entry {
+    data: CrcReader<Box<dyn Read>>,
+    checksum: u32,
+}
+
+impl Read for Entry {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        let count = self.data.read(into)?;
+        if count == 0 && !into.is_empty() && self.data.crc().sum() != self.checksum {
+            return Err(io::Error::other("its checksum is wrong"));
+        }
+        Ok(count)
+    }
+}
+
 /// How many slices there are, and each in turn.
 fn slices(reader: impl Read + 'static) -> Result<(usize, Stream<'static, Tensor>)> {
     let mut array = Array::open(reader)?;
@@ -18,7 +35,14 @@ fn slices(reader: impl Read + 'static) -> Result<(usize, Stream<'static, Tensor>
         bail!("it is one number, and has no axis of samples")
     };
     if !array.is_fortran {
-        return Ok((count, Box::new((0..count).map(move |_| array.take(&shape)))));
+        let slice = move |number| {
+            let slice = array.take(&shape)?;
+            if number == count {
+                array.finish()?;
+            }
+            Ok(slice)
+        };
+        return Ok((count, Box::new((1..=count).map(slice))));
     }
     let whole = array.whole()?;
     let (bytes, size) = (whole.shared_bytes(), whole.bytes().len() / count.max(1));
@@ -41,6 +65,7 @@ pub fn of_npz(file: &File, inputs: &Inputs) -> Result<Stream<'static, Vec<Tensor
             CompressionMethod::Stored => Box::new(data),
             _ => Box::new(DeflateDecoder::new(data)),
         };
+        let data = Entry { data: CrcReader::new(data), checksum: entry.crc32() };
         arrays.push((entry.name().map_err(damaged)?.trim_end_matches(".npy").to_string(), Some(data)));
     }
     if let ([(name, _)], [(input, _)]) = (&mut arrays[..], &inputs[..])

@@ -1,13 +1,12 @@
-//! PNG and JPEG pictures as an input.
-
-use std::io::Cursor;
+//! Pictures as an input.
 
 use base64::Engine;
 use image::imageops::{self, FilterType};
-use image::{DynamicImage, ImageDecoder, ImageReader, RgbImage, codecs::png::PngEncoder};
+use image::{Rgb, RgbImage, codecs::png::PngEncoder};
 use serde::{Deserialize, Serialize};
 
-use super::{Images, Inputs, only};
+use super::pixels::{self, Picture};
+use super::{Decoder, Images, Inputs, only};
 use crate::files::File;
 use crate::ir::{DType, Tensor, Type, element_count};
 use crate::quantize::Fit;
@@ -26,22 +25,9 @@ pub struct Preview {
 
 /// A picture at the input's size.
 struct Fitted {
-    pixels: RgbImage,
+    picture: Picture,
     channels: usize,
     are_channels_last: bool,
-}
-
-pub fn is_picture(bytes: &[u8]) -> bool {
-    bytes.starts_with(b"\x89PNG") || bytes.starts_with(b"\xff\xd8\xff")
-}
-
-fn decoded(bytes: &[u8]) -> image::ImageResult<RgbImage> {
-    let mut decoder = ImageReader::new(Cursor::new(bytes)).with_guessed_format()?.into_decoder()?;
-    image::Limits::default().reserve(decoder.total_bytes())?;
-    let orientation = decoder.orientation()?;
-    let mut picture = DynamicImage::from_decoder(decoder)?;
-    picture.apply_orientation(orientation);
-    Ok(picture.into_rgb8())
 }
 
 fn fitted(bytes: &[u8], ty: &Type, images: &Images) -> Result<Fitted> {
@@ -51,7 +37,7 @@ fn fitted(bytes: &[u8], ty: &Type, images: &Images) -> Result<Fitted> {
         [.., Some(channels @ (1 | 3)), height, width] if ty.rank() <= 4 => (channels, false, height, width),
         _ => bail!("the input is {ty}, and a picture needs one with a height, a width, and 1 or 3 channels"),
     };
-    let whole = decoded(bytes).map_err(|error| invalid!("the picture cannot be read: {error}"))?;
+    let Picture { pixels: whole, white, had_transparency } = pixels::decode(bytes)?;
     let [free_height, free_width] = images.size.unwrap_or([whole.height(), whole.width()]);
     let (height, width) = (height.map_or(free_height, |own| own as u32), width.map_or(free_width, |own| own as u32));
     ensure!(element_count(DType::F64, &[height as usize, width as usize, 3])? > 0, "the picture would be empty");
@@ -65,44 +51,58 @@ fn fitted(bytes: &[u8], ty: &Type, images: &Images) -> Result<Fitted> {
     let mut pixels = imageops::resize(&part, width, height, FilterType::Triangle);
     for pixel in pixels.pixels_mut().filter(|_| channels == 1) {
         let [red, green, blue] = pixel.0.map(u32::from);
-        pixel.0 = [((299 * red + 587 * green + 114 * blue + 500) / 1000) as u8; 3];
+        pixel.0 = [((299 * red + 587 * green + 114 * blue + 500) / 1000) as u16; 3];
     }
-    Ok(Fitted { pixels, channels: channels as usize, are_channels_last })
+    Ok(Fitted { picture: Picture { pixels, white, had_transparency }, channels: channels as usize, are_channels_last })
 }
 
 impl Fitted {
-    /// An integer input takes the pixels as they are.
+    /// A channel's value on the scale from 0 to 255, whatever its bits.
+    fn level(&self, stored: u16) -> f32 {
+        f32::from(stored) / f32::from(self.picture.white / 255)
+    }
+
+    /// An integer input takes the levels as they are.
     fn tensor(&self, ty: &Type, images: &Images) -> Result<Tensor> {
-        let (channels, area) = (self.channels, self.pixels.len() / 3);
+        let pixels = &self.picture.pixels;
+        let channels = self.channels;
+        let area = pixels.len() / 3;
         let fits = |own: &[f32]| own.len() == 1 || own.len() == channels;
         ensure!(fits(&images.mean) && fits(&images.std), "the mean and the deviation need one number, or {channels}");
         let value = |at: usize| {
             let (pixel, channel) =
                 if self.are_channels_last { (at / channels, at % channels) } else { (at % area, at / area) };
-            let own = f32::from(self.pixels.as_raw()[3 * pixel + if images.bgr { 2 - channel } else { channel }]);
+            let level = self.level(pixels.as_raw()[3 * pixel + if images.bgr { 2 - channel } else { channel }]);
             let [mean, std] = [&images.mean, &images.std].map(|own| own[channel % own.len()]);
-            if ty.dtype.is_float() { (own - mean) / std } else { own }
+            if ty.dtype.is_float() { (level - mean) / std } else { level.round() }
         };
-        let mut shape = [self.pixels.height() as usize, self.pixels.width() as usize, channels];
+        let mut shape = [pixels.height() as usize, pixels.width() as usize, channels];
         shape.rotate_right(usize::from(!self.are_channels_last));
         let floats = Tensor::new(&shape, (0..area * channels).map(value).collect())?;
         if ty.dtype.is_float() { Ok(floats) } else { floats.cast(DType::U8) }
     }
 }
 
-pub fn tensor(bytes: &[u8], ty: &Type, images: &Images) -> Result<Tensor> {
-    fitted(bytes, ty, images)?.tensor(ty, images)
+/// `path` is that of the file which the bytes come from.
+pub fn tensor(bytes: &[u8], path: &str, ty: &Type, decoder: &Decoder) -> Result<Tensor> {
+    let fitted = fitted(bytes, ty, &decoder.images)?;
+    if fitted.picture.had_transparency {
+        decoder.notes.add(path, "what is transparent was put on white");
+    }
+    fitted.tensor(ty, &decoder.images)
 }
 
 pub fn preview(file: &File, inputs: &Inputs, images: &Images) -> Result<Preview> {
     let ty = &only(inputs, "a picture")?.1;
-    let own = fitted(&file.read_all()?, ty, images)?;
+    let fitted = fitted(&file.read_all()?, ty, images)?;
     let span = |[low, high]: [f64; 2], x: f64| [low.min(x), high.max(x)];
-    let range = own.tensor(ty, images)?.to_floats().into_iter().fold([f64::INFINITY, f64::NEG_INFINITY], span);
-    let longest = own.pixels.width().max(own.pixels.height()).max(PREVIEW_SIDE);
-    let [width, height] = [own.pixels.width(), own.pixels.height()].map(|side| (side * PREVIEW_SIDE / longest).max(1));
-    let small = imageops::resize(&own.pixels, width, height, FilterType::Triangle);
-    Ok(Preview { name: file.name().into(), url: data_url(&small)?, range })
+    let range = fitted.tensor(ty, images)?.to_floats().into_iter().fold([f64::INFINITY, f64::NEG_INFINITY], span);
+    let pixels = &fitted.picture.pixels;
+    let longest = pixels.width().max(pixels.height()).max(PREVIEW_SIDE);
+    let [width, height] = [pixels.width(), pixels.height()].map(|side| (side * PREVIEW_SIDE / longest).max(1));
+    let small = imageops::resize(pixels, width, height, FilterType::Triangle);
+    let shown = RgbImage::from_fn(width, height, |x, y| Rgb(small[(x, y)].0.map(|stored| fitted.level(stored) as u8)));
+    Ok(Preview { name: file.name().into(), url: data_url(&shown)?, range })
 }
 
 pub fn data_url(picture: &RgbImage) -> Result<String> {

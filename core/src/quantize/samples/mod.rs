@@ -2,18 +2,25 @@
 
 mod arrays;
 pub(crate) mod images;
+mod pixels;
 mod records;
-mod table;
+pub(crate) mod sound;
+pub(crate) mod table;
 
 use crc::{CRC_32_ISCSI, Crc, Table};
 pub use images::Preview;
 
-use super::Images;
+use super::{Images, Recipe};
 use crate::Result;
-use crate::files::{File, Files};
+use crate::files::{File, Files, Notes, archive};
 use crate::ir::{DType, Tensor, Type, list};
 
 pub(crate) const CHECKSUM: Crc<u32, Table<16>> = Crc::<u32, Table<16>>::new(&CRC_32_ISCSI);
+
+/// The checksum as TensorFlow stores it, in records and in checkpoints.
+pub(crate) fn masked_checksum(bytes: &[u8]) -> u32 {
+    CHECKSUM.checksum(bytes).rotate_right(15).wrapping_add(0xa282_ead8)
+}
 
 /// The model's inputs, by name.
 pub(crate) type Inputs = Vec<(String, Type)>;
@@ -30,63 +37,121 @@ pub struct Samples {
     stream: Box<dyn Fn() -> Stream<'static, Sample>>,
     pub count: usize,
     pub(crate) checksum: u32,
+    /// What was skipped or assumed in reading them, as sentences.
+    pub(crate) notes: Vec<String>,
 }
 
+/// How files become tensors, and where that is remarked on.
+#[derive(Clone)]
+pub(crate) struct Decoder {
+    pub images: Images,
+    pub sample_rate: Option<u32>,
+    pub notes: Notes,
+}
+
+/// The kinds of data file.
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
+pub enum Kind {
     Npy,
     Npz,
     Table,
     Records,
     Image,
+    Sound,
+    Archive,
 }
 
-fn kind_of(file: &File) -> Option<Kind> {
-    let name = file.name().to_lowercase();
-    Some(match name.rsplit_once('.').filter(|_| !name.starts_with('.'))?.1 {
-        "npy" => Kind::Npy,
-        "npz" => Kind::Npz,
-        "csv" | "tsv" => Kind::Table,
-        "png" | "jpg" | "jpeg" => Kind::Image,
-        _ if name.contains(".tfrec") || name.contains(".record") => Kind::Records,
-        _ => return None,
-    })
+impl Kind {
+    /// The kind that a file's name says.
+    pub fn of(name: &str) -> Option<Self> {
+        let name = name.to_ascii_lowercase();
+        Some(match name.rsplit_once('.')?.1 {
+            "npy" => Self::Npy,
+            "npz" => Self::Npz,
+            "csv" | "tsv" => Self::Table,
+            "png" | "jpg" | "jpeg" | "jpe" | "jfif" | "webp" | "bmp" => Self::Image,
+            "wav" | "wave" => Self::Sound,
+            "zip" | "tar" | "tgz" => Self::Archive,
+            _ if name.ends_with(".tar.gz") => Self::Archive,
+            _ if name.contains(".tfrec") || name.contains(".record") => Self::Records,
+            "gz" => Self::Archive,
+            _ => return None,
+        })
+    }
 }
 
-/// The files that hold samples, in the order of their paths. Beside pictures, a table is taken to hold their labels.
-fn data_files(files: &Files) -> Result<Vec<(File, Kind)>> {
+/// The files that are not hidden, with each archive's in its place.
+pub(crate) fn unpacked(files: &Files, notes: &Notes) -> Result<Vec<File>> {
     let mut found = vec![];
-    for file in files.all() {
-        let is_zip = file.name().to_lowercase().ends_with(".zip");
-        let inner = is_zip.then(|| Files::unzipped(file).map_err(|error| error.within(&file.path))).transpose()?;
-        let own = inner.as_ref().map_or(std::slice::from_ref(file), Files::all);
-        found.extend(own.iter().filter_map(|own| Some((own.clone(), kind_of(own)?))));
+    for file in files.visible(notes) {
+        if Kind::of(file.name()) == Some(Kind::Archive) {
+            let inside = archive::unpacked(file).map_err(|error| error.within(&file.path))?;
+            found.extend(inside.visible(notes).into_iter().cloned());
+        } else {
+            found.push(file.clone());
+        }
     }
-    if found.iter().any(|own| own.1 == Kind::Image) {
-        found.retain(|own| own.1 != Kind::Table);
+    Ok(found)
+}
+
+/// Files of one extension share a note, so that many of one kind do not hide a few of another.
+pub(crate) fn note_unread(file: &File, notes: &Notes) {
+    let remark = match file.extension().as_str() {
+        "" => "skipped, for want of an extension".into(),
+        extension => format!("skipped, since .{extension} files are not read here"),
+    };
+    notes.add(&file.path, &remark);
+}
+
+/// The files that hold samples, in the order of their paths.
+fn data_files(files: &Files, notes: &Notes) -> Result<Vec<(File, Kind)>> {
+    let mut found = vec![];
+    for file in unpacked(files, notes)? {
+        match Kind::of(file.name()) {
+            None => note_unread(&file, notes),
+            Some(kind) => found.push((file, kind)),
+        }
     }
+    let mut skip_beside = |skipped: Kind, others: &[Kind], remark: &str| {
+        if found.iter().any(|(_, kind)| others.contains(kind)) {
+            found.extract_if(.., |(_, kind)| *kind == skipped).for_each(|(file, _)| notes.add(&file.path, remark));
+        }
+    };
+    let features = [Kind::Npy, Kind::Npz, Kind::Records, Kind::Image];
+    skip_beside(Kind::Sound, &features, "skipped, since sound beside other samples is taken for their source");
+    skip_beside(
+        Kind::Table,
+        &[Kind::Image, Kind::Sound],
+        "skipped, since a table beside pictures or sound is taken for labels",
+    );
     let first = files.all().first().map_or("the calibration data", |file| &file.path);
-    ensure!(!found.is_empty(), "{first}: calibration data is .npy, .npz, .csv, .tfrecord, or PNG and JPEG pictures");
+    ensure!(
+        !found.is_empty(),
+        "{first}: calibration data is .npy, .npz, .csv, .tfrecord, WAV, or PNG, JPEG, WebP and BMP pictures"
+    );
     found.sort_by(|a, b| a.0.path.cmp(&b.0.path));
     Ok(found)
 }
 
 /// The first few pictures, as the model will see them.
 pub(crate) fn previews(files: &Files, inputs: &Inputs, images: &Images, most: usize) -> Result<Vec<Preview>> {
-    let pictures = data_files(files)?.into_iter().filter(|own| own.1 == Kind::Image).take(most);
+    let pictures =
+        data_files(files, &Notes::default())?.into_iter().filter(|(_, kind)| *kind == Kind::Image).take(most);
     pictures.map(|(file, _)| images::preview(&file, inputs, images).map_err(|error| error.within(&file.path))).collect()
 }
 
-fn read(file: &File, kind: Kind, inputs: &Inputs, images: &Images) -> Stream<'static, Sample> {
+fn read(file: &File, kind: Kind, inputs: &Inputs, decoder: &Decoder) -> Stream<'static, Sample> {
+    let single = |tensor: Tensor| Box::new(std::iter::once(Ok(vec![tensor]))) as Stream<'static, Vec<Tensor>>;
+    let picture = || images::tensor(&file.read_all()?, &file.path, &only(inputs, "a picture")?.1, decoder).map(single);
+    let sound = || sound::tensor(file, &only(inputs, "a sound")?.1, decoder).map(|(tensor, _)| single(tensor));
     let (stream, unit) = match kind {
-        Kind::Npy => (arrays::of_npy(file, inputs), "sample"),
-        Kind::Npz => (arrays::of_npz(file, inputs), "sample"),
-        Kind::Table => (table::rows(file, inputs), "row"),
-        Kind::Records => (records::read(file, inputs, images), "record"),
-        Kind::Image => {
-            let own = file.read_all().and_then(|bytes| images::tensor(&bytes, &only(inputs, "a picture")?.1, images));
-            (Ok(Box::new([own.map(|own| vec![own])].into_iter()) as Stream<_>), "")
-        }
+        Kind::Npy => (arrays::of_npy(file, inputs), Some("sample")),
+        Kind::Npz => (arrays::of_npz(file, inputs), Some("sample")),
+        Kind::Table => (table::rows(file, inputs, &decoder.notes), Some("row")),
+        Kind::Records => (records::read(file, inputs, decoder), Some("record")),
+        Kind::Image => (picture(), None),
+        Kind::Sound => (sound(), None),
+        Kind::Archive => (Err(invalid!("this is another archive; unpack it first")), None),
     };
     let (path, inputs) = (file.path.clone(), inputs.clone());
     let stream = match stream {
@@ -94,7 +159,7 @@ fn read(file: &File, kind: Kind, inputs: &Inputs, images: &Images) -> Stream<'st
         Err(error) => return Box::new([Err(error.within(&path))].into_iter()),
     };
     Box::new(stream.zip(1..).map(move |(given, number)| {
-        let name = if kind == Kind::Image { path.clone() } else { format!("{path}, {unit} {number}") };
+        let name = unit.map_or_else(|| path.clone(), |unit| format!("{path}, {unit} {number}"));
         let fit = |(own, (input, ty))| fitted(own, ty).map_err(|error| error.within(format!("input \"{input}\"")));
         let inputs =
             given.and_then(|given| given.into_iter().zip(inputs.iter().map(|own| (&own.0, &own.1))).map(fit).collect());
@@ -104,21 +169,25 @@ fn read(file: &File, kind: Kind, inputs: &Inputs, images: &Images) -> Stream<'st
 
 impl Samples {
     /// `change` is applied to each sample.
-    pub(crate) fn open(
+    pub(crate) fn read(
         files: &Files,
         inputs: Inputs,
-        images: &Images,
+        recipe: &Recipe,
         change: impl Fn(Sample) -> Result<Sample> + Clone + 'static,
     ) -> Result<Self> {
-        let (found, images) = (data_files(files)?, images.clone());
+        let notes = Notes::default();
+        let found = data_files(files, &notes)?;
         let first = found[0].0.path.clone();
+        let decoder = Decoder { images: recipe.images.clone(), sample_rate: recipe.sample_rate, notes: notes.clone() };
         let samples = Self::new(move || {
-            let (inputs, images, change) = (inputs.clone(), images.clone(), change.clone());
-            let all = found.clone().into_iter().flat_map(move |(file, kind)| read(&file, kind, &inputs, &images));
+            let inputs = inputs.clone();
+            let decoder = decoder.clone();
+            let change = change.clone();
+            let all = found.clone().into_iter().flat_map(move |(file, kind)| read(&file, kind, &inputs, &decoder));
             Box::new(all.map(move |sample| change(sample?)))
         })?;
         ensure!(samples.count > 0, "{first} holds no samples");
-        Ok(samples)
+        Ok(Self { notes: notes.sentences(), ..samples })
     }
 
     /// Reads them all once, so that a bad one is refused before anything runs.
@@ -128,7 +197,7 @@ impl Samples {
             sample?.inputs.iter().for_each(|own| digest.update(own.bytes()));
             count += 1;
         }
-        Ok(Self { stream: Box::new(stream), count, checksum: digest.finalize() })
+        Ok(Self { stream: Box::new(stream), count, checksum: digest.finalize(), notes: vec![] })
     }
 
     pub(crate) fn all(&self) -> Stream<'static, Sample> {

@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::io::Read;
 
 use bytes::Bytes;
-use flate2::read::GzDecoder;
+use flate2::bufread::MultiGzDecoder;
 use prost::Message;
 
-use super::{CHECKSUM, Images, Inputs, Stream, images, shaped};
+use super::{Decoder, Inputs, Stream, images, masked_checksum, pixels, shaped};
 use crate::files::File;
 use crate::formats::tf;
 use crate::ir::{Tensor, Type, list};
@@ -57,16 +57,18 @@ struct Ints {
     values: Vec<i64>,
 }
 
-pub fn read(file: &File, inputs: &Inputs, images: &Images) -> Result<Stream<'static, Vec<Tensor>>> {
+pub fn read(file: &File, inputs: &Inputs, decoder: &Decoder) -> Result<Stream<'static, Vec<Tensor>>> {
     let is_packed = file.name().to_lowercase().ends_with(".gz");
     let mut reader: Box<dyn Read> =
-        if is_packed { Box::new(GzDecoder::new(file.reader(0))) } else { Box::new(file.reader(0)) };
-    let (inputs, images) = (inputs.clone(), images.clone());
+        if is_packed { Box::new(MultiGzDecoder::new(file.reader(0))) } else { Box::new(file.reader(0)) };
+    let inputs = inputs.clone();
+    let decoder = decoder.clone();
+    let path = file.path.clone();
     let records = std::iter::from_fn(move || next(&mut reader).transpose());
     Ok(Box::new(records.map(move |bytes| {
         let record = Record::decode(Bytes::from(bytes?))
             .map_err(|_| invalid!("it is neither a tf.Example nor a representative sample"))?;
-        inputs.iter().map(|(name, ty)| input(&record, name, ty, &images)).collect()
+        inputs.iter().map(|(name, ty)| input(&record, name, ty, &decoder, &path)).collect()
     })))
 }
 
@@ -80,9 +82,8 @@ fn next(reader: &mut dyn Read) -> Result<Option<Vec<u8>>> {
         }
         ensure!(bytes.len() as u64 == length + 4, "the file is cut short");
         let stored = bytes.split_off(length as usize);
-        let masked = CHECKSUM.checksum(&bytes).rotate_right(15).wrapping_add(0xa282_ead8);
         ensure!(
-            stored == masked.to_le_bytes(),
+            stored == masked_checksum(&bytes).to_le_bytes(),
             "its checksum is wrong: the file is damaged, or compressed but not named .gz"
         );
         Ok(Some(bytes))
@@ -94,7 +95,7 @@ fn next(reader: &mut dyn Read) -> Result<Option<Vec<u8>>> {
 }
 
 /// Features for no input, such as labels, are passed over.
-fn input(record: &Record, name: &str, ty: &Type, images: &Images) -> Result<Tensor> {
+fn input(record: &Record, name: &str, ty: &Type, decoder: &Decoder, path: &str) -> Result<Tensor> {
     let features = record.example.as_ref().map(|own| &own.features);
     let tensor = match (record.tensors.get(name), features.and_then(|own| own.get(name))) {
         (Some(bytes), _) => tf::read_tensor(bytes.clone().into()),
@@ -103,8 +104,8 @@ fn input(record: &Record, name: &str, ty: &Type, images: &Images) -> Result<Tens
         }
         (_, Some(Feature { ints: Some(own), .. })) => shaped(Tensor::new(&[own.values.len()], own.values.clone())?, ty),
         (_, Some(Feature { strings: Some(Strings { values }), .. })) if values.len() == 1 => {
-            match images::is_picture(&values[0]) {
-                true => images::tensor(&values[0], ty, images),
+            match pixels::is_picture(&values[0]) {
+                true => images::tensor(&values[0], path, ty, decoder),
                 false => tf::read_tensor(values[0].clone())
                     .map_err(|_| invalid!("its bytes are neither a picture nor a serialized tensor")),
             }

@@ -35,8 +35,15 @@ pub enum Message {
 
 pub enum News {
     Progress(f32),
-    Converted(js_sys::Array, Vec<Change>),
+    Converted { files: js_sys::Array, changes: Vec<Change>, warnings: Vec<String> },
     Finished(Result<Check, String>),
+}
+
+/// A conversion's files, and what is to be said of them.
+struct Conversion {
+    downloads: Vec<Download>,
+    changes: Vec<Change>,
+    warnings: Vec<String>,
 }
 
 pub struct ConvertPanel {
@@ -45,7 +52,7 @@ pub struct ConvertPanel {
     worker: Option<Worker>,
     is_checking: bool,
     progress: Option<f32>,
-    download: Option<(Vec<Download>, Vec<Change>)>,
+    download: Option<Conversion>,
     outcome: Option<Result<Check, String>>,
 }
 
@@ -67,7 +74,9 @@ async fn work(
         Some(files) => request.files = Some(Raw(bridge::settled(files).await?)),
         None => {
             let Raw(files) = client.ask_with_progress("convert", &target, tell.reform(News::Progress)).await?;
-            tell.emit(News::Converted(files.unchecked_into(), client.ask("changes", &()).await?));
+            let changes = client.ask("changes", &()).await?;
+            let warnings = client.ask("conversion_warnings", &()).await?;
+            tell.emit(News::Converted { files: files.unchecked_into(), changes, warnings });
         }
     }
     client.ask_with_progress("verify", &request, tell.reform(News::Progress)).await
@@ -111,9 +120,9 @@ impl Component for ConvertPanel {
             Message::Cancel => (self.jobs, self.worker) = (self.jobs + 1, None),
             Message::Job(job, _) if job != self.jobs => return false,
             Message::Job(_, News::Progress(share)) => self.progress = Some(share),
-            Message::Job(_, News::Converted(files, changes)) => {
-                self.download =
-                    Some((files.iter().filter_map(|own| Download::of(own.unchecked_into())).collect(), changes));
+            Message::Job(_, News::Converted { files, changes, warnings }) => {
+                let downloads = files.iter().filter_map(|file| Download::of(file.unchecked_into())).collect();
+                self.download = Some(Conversion { downloads, changes, warnings });
                 ctx.props().act.emit(Action::Converted(Raw(files.into())));
                 (self.is_checking, self.progress) = (true, None);
             }
@@ -161,15 +170,18 @@ impl Component for ConvertPanel {
 }
 
 impl ConvertPanel {
-    fn download_link(&self, (downloads, changes): &(Vec<Download>, Vec<Change>), act: &Callback<Action>) -> Html {
+    fn download_link(&self, conversion: &Conversion, act: &Callback<Action>) -> Html {
+        let Conversion { downloads, changes, warnings } = conversion;
         let (class, state) = match &self.outcome {
             Some(Ok(check)) if check.passed => ("primary", "checked"),
+            Some(Ok(check)) if check.is_inconclusive() => ("", "the check was inconclusive"),
             Some(Ok(_)) => ("danger", "failed the check"),
             _ => ("", "unchecked"),
         };
         let files: js_sys::Array = downloads.iter().map(|own| &own.file).collect();
         html! {
             <>
+                {crate::widgets::warnings(warnings)}
                 for Download { file, url } in downloads {
                     <a class={classes!("button", "download", class)} href={url.clone()} download={file.name()}>
                         {format!("Download {}", file.name())}<small>{format!("{} · {state}", bytes(file.size()))}</small>

@@ -105,6 +105,12 @@ pub fn Ports(PortsProps { session, overview, on_edit }: &PortsProps) -> Html {
                     {"In a shape, a number fixes a size and a name frees it. Clear a field to restore it."}
                 </p>
             </section>
+            if !report.optional_inputs.is_empty() {
+                <section aria-label="Inputs that have a default">
+                    <h2>{"Inputs that have a default"}</h2>
+                    {rows(&report.optional_inputs, |input| html! { <><dt>{&input.name}</dt><dd>{type_of(input)}</dd></> })}
+                </section>
+            }
             <section aria-label="Outputs"><h2>{"Outputs"}</h2>{rows(&report.outputs, output)}</section>
             if !report.state.is_empty() {
                 <section aria-label="Variables">

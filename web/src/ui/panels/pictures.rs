@@ -1,9 +1,15 @@
-//! The settings by which pictures become an input.
+//! The settings by which pictures and sound become an input.
 
 use tensorlathe_core::quantize::{Fit, Images};
 use yew::prelude::*;
 
 use crate::widgets::{named, numbers, select, setter, switch};
+
+/// An empty field leaves sound at its own rate.
+pub fn sample_rate(rate: Option<u32>, on_change: &Callback<Option<u32>>) -> Html {
+    let on_numbers = on_change.reform(|given: Vec<f64>| given.first().map(|&rate| rate as u32));
+    numbers("Resample sound to, Hz", rate, on_numbers)
+}
 
 pub fn settings(images: &Images, on_change: &Callback<Images>) -> Html {
     fn narrow(values: Vec<f64>) -> Vec<f32> {

@@ -6,7 +6,7 @@ use tensorlathe_web::Readings;
 use yew::prelude::*;
 
 use crate::bridge::{Opening, Raw, Worker};
-use crate::widgets::bytes;
+use crate::widgets::{bytes, warnings};
 use crate::workspace::Action;
 
 const SLOWEST_SHOWN: usize = 100;
@@ -127,6 +127,7 @@ fn report(own: &Profile, act: &Callback<Action>) -> Html {
                     <p>{"This GPU has no timestamp queries, so its nodes have no times."}</p>
                 }
             </div>
+            {warnings(&run.warnings)}
             <table class="costs">
                 <thead><tr>for name in ["Node", "On", "ms", "Share"] { <th scope="col">{name}</th> }</tr></thead>
                 <tbody>{for own.profile.iter().take(SLOWEST_SHOWN).map(row)}</tbody>

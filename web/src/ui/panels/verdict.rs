@@ -11,17 +11,24 @@ pub fn verdict(check: &Check) -> Html {
         Some(name) => format!("on WebGPU ({name}): {gpu_ops} float ops ran on the GPU, and {cpu_ops} on the CPU."),
         None => "on the CPU (WebAssembly SIMD), since this browser has no WebGPU.".to_string(),
     };
+    let (tone, heading) = match check.passed {
+        true => ("passed", "Check passed "),
+        false if check.is_inconclusive() => ("warning", "Check inconclusive "),
+        false => ("error", "Check failed "),
+    };
     html! {
         <div class="verdict">
-            <p class={classes!("note", if check.passed { "passed" } else { "error" })} role="status">
-                <b>{if check.passed { "Check passed " } else { "Check failed " }}</b>{backend}
-            </p>
-            for remark in check.remarks(["the source", "the result"]) { <p class="differs">{remark}</p> }
+            <p class={classes!("note", tone)} role="status"><b>{heading}</b>{backend}</p>
+            {crate::widgets::warnings(&check.placement.warnings)}
+            for remark in check.remarks(["the source", "the result"]) {
+                <p class={(!check.passed).then_some("differs")}>{remark}</p>
+            }
             {for check.runs.iter().map(run)}
             <p class="quiet">
-                {"Both models ran on the same seeded inputs. The tolerance is 1e-4 of an output's largest value \
-                  (1e-2 for 16-bit floats, 5e-2 if quantized, 0 for other integers). Both rest on our reading of the source, \
-                  so the Run panel can also compare with outputs from your own runtime."}
+                {"Both models ran on the same seeded inputs, and their layers and weights were compared on the CPU. \
+                  The tolerance is 1e-4 of an output's scale (1e-2 for 16-bit floats, 5e-2 if quantized, 0 for other \
+                  integers). Both rest on our reading of the source, so the Run panel can also compare with outputs \
+                  from your own runtime."}
             </p>
         </div>
     }

@@ -51,7 +51,7 @@ pub fn Calibration(Props { session, data, images, on_data, children }: &Props) -
                 </p>
             } else {
                 <p>{"Drop calibration data here"}</p>
-                <p class="quiet">{"Samples of the inputs, as .npz, .npy, CSV or TFRecord, or a folder of pictures"}</p>
+                <p class="quiet">{"Samples of the inputs, as .npz, .npy, CSV or TFRecord, or a folder of pictures or WAV files"}</p>
                 <div class="row">
                     <label class="link">
                         {"Choose data files…"}<input type="file" multiple=true onchange={bridge::on_pick(on_files.clone())} />

@@ -38,11 +38,20 @@ pub enum Message {
     Cancel,
     /// News of the job with this number.
     Progress(usize, f32),
-    Finished(usize, Result<Box<(Raw, Report, String)>, String>),
+    Finished(usize, Result<Box<Quantized>, String>),
+}
+
+/// What the engine answers.
+pub struct Quantized {
+    file: Raw,
+    report: Report,
+    recipe: String,
+    warnings: Vec<String>,
 }
 
 struct Outcome {
     download: Option<Download>,
+    warnings: Vec<String>,
     report: Shared<Report>,
     /// The recipe with what was measured, as JSON.
     recipe: String,
@@ -81,17 +90,20 @@ impl QuantizePanel {
         ctx.link().send_future(async move {
             let work = async {
                 client.ask::<Raw>("open", &opening).await?;
-                client.ask_with_progress("quantize", &request, progress).await
+                let (file, report, recipe) = client.ask_with_progress("quantize", &request, progress).await?;
+                let warnings = client.ask("conversion_warnings", &()).await?;
+                Ok(Box::new(Quantized { file, report, recipe, warnings }))
             };
             Message::Finished(job, work.await)
         });
     }
 
-    fn result(&self, ctx: &Context<Self>, Outcome { download, report, recipe }: &Outcome) -> Html {
+    fn result(&self, ctx: &Context<Self>, Outcome { download, warnings, report, recipe }: &Outcome) -> Html {
         let (Props { session, selected, act, .. }, recipe) = (ctx.props(), recipe.clone());
         html! {
             <>
                 {report::summary(report)}
+                {crate::widgets::warnings(warnings)}
                 if let Some(Download { file, url }) = download {
                     <a class="button download primary" href={url.clone()} download={file.name()}>
                         {format!("Download {}", file.name())}<small>{bytes(file.size())}</small>
@@ -148,13 +160,13 @@ impl Component for QuantizePanel {
             Message::Progress(_, share) => self.progress = Some(share),
             Message::Finished(_, outcome) => {
                 let outcome = outcome.map(|own| {
-                    let (Raw(file), report, recipe) = *own;
+                    let Quantized { file: Raw(file), report, recipe, warnings } = *own;
                     self.recipe = Recipe::from_json(&recipe).unwrap_or(self.recipe.clone());
                     if report.samples > 0 {
                         ctx.props().act.emit(Action::Measured(Readings::Noise(report.layers.clone())));
                     }
                     ctx.props().act.emit(Action::Converted(Raw(js_sys::Array::of1(&file).into())));
-                    Outcome { download: Download::of(file.unchecked_into()), report: report.into(), recipe }
+                    Outcome { download: Download::of(file.unchecked_into()), warnings, report: report.into(), recipe }
                 });
                 (self.worker, self.outcome) = (None, Some(outcome));
             }

@@ -4,6 +4,7 @@ use tensorlathe_core::quantize::{Io, Method, Mode, Recipe};
 use yew::prelude::*;
 
 use crate::bridge;
+use crate::panels::pictures;
 use crate::widgets::{named, numbers, select, setter, switch};
 
 const RANDOM_SAMPLES: usize = 32;
@@ -20,7 +21,7 @@ pub fn mode(recipe: &Recipe, on_change: &Callback<Recipe>) -> Html {
 }
 
 pub fn images(recipe: &Recipe, on_change: &Callback<Recipe>) -> Html {
-    crate::panels::pictures::settings(&recipe.images, &setter(recipe, on_change, |own, images| own.images = images))
+    pictures::settings(&recipe.images, &setter(recipe, on_change, |recipe, images| recipe.images = images))
 }
 
 pub fn further(recipe: &Recipe, on_change: &Callback<Recipe>, on_load: Callback<(String, String)>) -> Html {
@@ -40,6 +41,7 @@ pub fn further(recipe: &Recipe, on_change: &Callback<Recipe>, on_load: Callback<
     let on_budget = setter(recipe, on_change, |own, given: Vec<f64>| own.min_snr = given.first().copied());
     let on_correcting = setter(recipe, on_change, |own, on| own.bias_correction = on);
     let on_random = setter(recipe, on_change, |own, on: bool| own.random_samples = RANDOM_SAMPLES * usize::from(on));
+    let on_sample_rate = setter(recipe, on_change, |recipe, rate| recipe.sample_rate = rate);
     let on_release = setter(recipe, on_change, |own, _| own.keep_float.clear());
     html! {
         <details class="options">
@@ -53,6 +55,7 @@ pub fn further(recipe: &Recipe, on_change: &Callback<Recipe>, on_load: Callback<
                     {switch("Equalise channels", recipe.equalise, setter(recipe, on_change, |own, on| own.equalise = on))}
                 }
                 {numbers("Keep layers in float to reach, dB", recipe.min_snr, on_budget)}
+                {pictures::sample_rate(recipe.sample_rate, &on_sample_rate)}
                 {switch("Without data, use random inputs", recipe.random_samples > 0, on_random)}
             </div>
             if !recipe.keep_float.is_empty() {

@@ -3,20 +3,22 @@
 use js_sys::{Array, Promise, Reflect};
 use tensorlathe_core::ValueInfo;
 use tensorlathe_core::inside::Feed;
+use tensorlathe_core::quantize::samples::Kind;
 use wasm_bindgen::JsValue;
 use wasm_bindgen_futures::spawn_local;
 use yew::prelude::*;
 
 use crate::bridge::{self, Raw};
 use crate::panels::pictures;
-use crate::widgets::Field;
+use crate::widgets::{Field, setter};
 
 pub fn name_of(Raw(entry): &Raw) -> String {
     Reflect::get(entry, &"path".into()).ok().and_then(|path| path.as_string()).unwrap_or_default()
 }
 
-pub fn extension(entry: &Raw) -> String {
-    name_of(entry).rsplit('.').next().unwrap_or_default().to_lowercase().replace("jpeg", "png").replace("jpg", "png")
+/// `None` for labels, and for what is not read.
+pub fn kind(entry: &Raw) -> Option<Kind> {
+    Kind::of(&name_of(entry))
 }
 
 /// Hands on the files that a drop or a file input gives.
@@ -65,13 +67,15 @@ pub fn Inputs(Props { inputs, origins, files, feed, on_files, on_feed }: &Props)
             </div>
         }
     };
-    let before = feed.clone();
+    let on_images = setter(feed, on_feed, |feed, images| feed.images = images);
+    let on_sample_rate = setter(feed, on_feed, |feed, rate| feed.sample_rate = rate);
+    let may_hold = |wanted| files.iter().filter_map(kind).any(|found| found == wanted || found == Kind::Archive);
     html! {
         <>
             <div class="dropzone" {ondrop}>
                 <p>{"Drop an input here"}</p>
                 if files.is_empty() {
-                    <p class="quiet">{"A picture, a WAV file, .npy or .npz, and labels as .txt"}</p>
+                    <p class="quiet">{"A picture, a WAV file, CSV, .npy or .npz, and labels as .txt"}</p>
                 } else {
                     <p class="quiet">
                         {files.iter().map(name_of).collect::<Vec<_>>().join(", ")}{" "}
@@ -81,8 +85,9 @@ pub fn Inputs(Props { inputs, origins, files, feed, on_files, on_feed }: &Props)
                 <label class="link">
                     {"Choose inputs…"}<input type="file" multiple=true onchange={bridge::on_pick(picked)} />
                 </label>
-                if files.iter().any(|own| extension(own) == "png") {
-                    {pictures::settings(&feed.images, &on_feed.reform(move |images| Feed { images, ..before.clone() }))}
+                if may_hold(Kind::Image) { {pictures::settings(&feed.images, &on_images)} }
+                if may_hold(Kind::Sound) {
+                    <div class="fields">{pictures::sample_rate(feed.sample_rate, &on_sample_rate)}</div>
                 }
             </div>
             <dl>{for inputs.iter().enumerate().map(input)}</dl>

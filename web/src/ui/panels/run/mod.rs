@@ -10,7 +10,7 @@ use tensorlathe_web::{Answer, Overview, Question, Readings};
 use yew::prelude::*;
 
 use crate::bridge::{self, Opening, Raw, Worker};
-use crate::widgets::select;
+use crate::widgets::{select, warnings};
 use crate::workspace::Action;
 
 const SHARED_READING: &str = "A check of a conversion rests on our own reading of the source. To rule a misreading \
@@ -159,9 +159,8 @@ impl Component for RunPanel {
         match message {
             Message::Files(files) => {
                 // A new file takes the place of those of its kind, so labels stay for the next picture.
-                self.files.retain(|old| {
-                    !files.is_empty() && !files.iter().any(|new| feed::extension(new) == feed::extension(old))
-                });
+                self.files
+                    .retain(|old| !files.is_empty() && !files.iter().any(|new| feed::kind(new) == feed::kind(old)));
                 self.files.extend(files);
                 self.summary = None;
                 self.run(ctx);
@@ -229,6 +228,8 @@ impl Component for RunPanel {
                         {summary.gpu.as_ref().map_or("It ran on the CPU.".into(), |own| format!("It ran on the GPU ({own})."))}
                         {" Click a wire to see its tensor."}
                     </p>
+                    for note in &summary.notes { <p class="note warning">{note}</p> }
+                    {warnings(&summary.warnings)}
                     {for summary.outputs.iter().enumerate().map(output)}
                     {self.questions(ctx, summary)}
                 }

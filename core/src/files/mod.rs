@@ -1,11 +1,16 @@
-//! The files that make up a model. This crate opens none itself.
+//! The files that make up a model or its data. This crate opens none itself.
 
-use std::io::{self, BufReader, Cursor, Read, Seek, SeekFrom};
-use std::sync::Arc;
+pub(crate) mod archive;
+mod notes;
+
+use std::collections::HashMap;
+use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use bytes::Bytes;
+pub(crate) use notes::Notes;
 
-use crate::{Error, Result, limits};
+use crate::{Result, limits};
 
 /// Bytes that can be read at any offset.
 pub trait Blob: Send + Sync {
@@ -59,6 +64,11 @@ impl File {
     pub fn name(&self) -> &str {
         self.path.rsplit('/').next().unwrap_or_default()
     }
+
+    /// In lower case. It is empty if the name has no dot.
+    pub fn extension(&self) -> String {
+        self.name().rsplit_once('.').map_or("", |(_, extension)| extension).to_ascii_lowercase()
+    }
 }
 
 pub(crate) struct Reader {
@@ -105,7 +115,7 @@ pub(crate) fn refuse_stand_in(head: &[u8]) -> Result<()> {
 
 type Finder = dyn Fn(&str) -> Option<Arc<dyn Blob>> + Send + Sync;
 
-/// A model's files: one file, the contents of a folder, or a zip of either.
+/// A model's files: one file, the contents of a folder, or a zip or .tar.gz of either.
 #[derive(Clone, Default)]
 pub struct Files {
     files: Vec<File>,
@@ -129,12 +139,34 @@ impl Files {
     }
 
     /// Gives a way to open side files that were not added, by their path from the model's folder.
+    ///
+    /// It is asked once for each path.
     pub fn find_side_files(&mut self, finder: impl Fn(&str) -> Option<Arc<dyn Blob>> + Send + Sync + 'static) {
-        self.finder = Some(Arc::new(finder));
+        let answers = Mutex::new(HashMap::new());
+        self.finder = Some(Arc::new(move |path: &str| {
+            let mut answers = answers.lock().unwrap_or_else(PoisonError::into_inner);
+            answers.entry(path.to_string()).or_insert_with(|| finder(path)).clone()
+        }));
     }
 
     pub(crate) fn all(&self) -> &[File] {
         &self.files
+    }
+
+    /// All but the hidden files and those in hidden folders, which go into `notes`.
+    pub(crate) fn visible(&self, notes: &Notes) -> Vec<&File> {
+        // What all paths start with is the user's choice, and may well lie in a folder such as `.cache`.
+        let first: Vec<&str> = self.files.first().map_or("", |file| &file.path).split('/').collect();
+        let shared_parts = |file: &File| file.path.split('/').zip(&first).take_while(|(a, b)| a == *b).count();
+        let chosen = self.files.iter().map(shared_parts).min().unwrap_or_default();
+        let is_hidden = |part: &&str| part.starts_with('.') && !matches!(*part, "." | "..");
+        let is_visible = |file: &&File| {
+            let parts: Vec<&str> = file.path.split('/').collect();
+            let Some(hidden) = parts[chosen..].iter().position(is_hidden) else { return true };
+            notes.add(&parts[..=chosen + hidden].join("/"), "skipped as hidden");
+            false
+        };
+        self.files.iter().filter(is_visible).collect()
     }
 
     /// The file at `path` from the folder of `model`. Letter case is ignored, and so are folders if the name is unique.
@@ -151,27 +183,11 @@ impl Files {
         let found = added.or_else(|| Some(File { blob: self.finder.as_ref()?(&path)?, path: path.clone() }));
         let found =
             found.ok_or_else(|| invalid!("{path} is missing; open the model together with its whole folder"))?;
+        // Even a file that is too large to be a stand-in is read from, so that its host knows it for the model's.
+        let head = found.read(0, found.size().min(64))?;
         if found.size() <= MOST_STAND_IN_BYTES {
-            refuse_stand_in(&found.read(0, found.size().min(64))?).map_err(|error| error.within(&path))?;
+            refuse_stand_in(&head).map_err(|error| error.within(&path))?;
         }
         Ok(found)
-    }
-
-    pub(crate) fn unzipped(zip: &File) -> Result<Self> {
-        let damaged = |error: &dyn std::fmt::Display| invalid!("the zip is cut short or damaged ({error})");
-        let mut archive = zip::ZipArchive::new(Cursor::new(zip.read_all()?)).map_err(|error| damaged(&error))?;
-        let total = archive.decompressed_size().unwrap_or_default();
-        ensure!(total <= limits::UNZIPPED_BYTES.into(), "the zip unpacks to {total} bytes, past the limit of 3 GiB");
-        let (mut files, mut left) = (Self::default(), limits::UNZIPPED_BYTES);
-        for index in 0..archive.len() {
-            let mut entry = archive.by_index(index).map_err(|error| damaged(&error))?;
-            let (mut bytes, size) = (Vec::new(), entry.size());
-            left = left.checked_sub(size).ok_or_else(|| Error::new("the zip unpacks past the limit of 3 GiB"))?;
-            entry.by_ref().take(size + 1).read_to_end(&mut bytes).map_err(|error| damaged(&error))?;
-            if entry.is_file() {
-                files.add(&entry.name().map_err(|error| damaged(&error))?, Arc::new(Bytes::from(bytes)));
-            }
-        }
-        Ok(files)
     }
 }

@@ -1,0 +1,129 @@
+//! The GPU as the executor sees it: a device, which is opened again after it has failed.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+
+use tensorlathe_core::exec::{DeviceTensor, Form, Launch, Pending, Task};
+use tensorlathe_core::ir::Type;
+use tensorlathe_core::prim::Prim;
+use tensorlathe_core::{Accelerator, Result, Tensor};
+
+use crate::device::Device;
+
+/// Which kernel variants to use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[doc(hidden)]
+pub enum Tuning {
+    /// For a CPU in disguise, on which barriers, workgroup memory and compiling are dear, and wide loads gain nothing.
+    Software,
+    Hardware,
+}
+
+/// A WebGPU device. If it is lost or fails, the next run opens another.
+pub struct Gpu {
+    device: RefCell<Rc<Device>>,
+    requested_tuning: Option<Tuning>,
+    reopenings: Cell<usize>,
+}
+
+impl Gpu {
+    /// Opens the best adapter there is, with its own limits.
+    pub async fn open() -> Result<Self> {
+        Self::open_with(None).await
+    }
+
+    /// With a tuning given, opens the adapter with WebGPU's default limits.
+    #[doc(hidden)]
+    pub async fn open_with(tuning: Option<Tuning>) -> Result<Self> {
+        let device = Device::open(tuning).await?;
+        Ok(Self { device: RefCell::new(Rc::new(device)), requested_tuning: tuning, reopenings: Cell::new(0) })
+    }
+
+    fn device(&self) -> Rc<Device> {
+        self.device.borrow().clone()
+    }
+
+    /// Whether the adapter is a CPU in disguise.
+    pub fn is_software(&self) -> bool {
+        self.device().is_software
+    }
+
+    /// Lets large matrix products multiply in `float16`, which is faster on many GPUs and keeps about three digits.
+    /// Says whether this adapter will. It is off at first, as checks need.
+    pub fn allow_float16(&self, is_allowed: bool) -> bool {
+        self.device().allow_float16(is_allowed)
+    }
+
+    #[doc(hidden)]
+    pub fn uses_subgroups(&self) -> bool {
+        self.device().uses_subgroups()
+    }
+
+    /// The bytes of all tensors' buffers, in use or kept for reuse.
+    #[doc(hidden)]
+    pub fn buffer_bytes(&self) -> u64 {
+        self.device().pool.bytes()
+    }
+
+    /// How many shaders have been compiled.
+    #[doc(hidden)]
+    pub fn shader_count(&self) -> usize {
+        self.device().pipelines.count()
+    }
+
+    /// Loses the device, as a driver may at any time.
+    #[doc(hidden)]
+    pub fn destroy(&self) {
+        self.device().raw.destroy();
+    }
+
+    async fn reopen(&self) -> Result<()> {
+        let failed = self.device();
+        failed.raw.destroy();
+        // An adapter gives only one device, so it too is asked for again.
+        let device = Device::open(self.requested_tuning).await?;
+        device.allow_float16(failed.uses_float16());
+        self.device.replace(Rc::new(device));
+        self.reopenings.update(|count| count + 1);
+        Ok(())
+    }
+}
+
+impl Accelerator for Gpu {
+    fn name(&self) -> String {
+        self.device().name.clone()
+    }
+
+    fn reopen_if_failed(&self) -> Pending<'_, usize> {
+        Box::pin(async move {
+            if self.device().ensure_working().is_err() {
+                self.reopen().await.map_err(|error| error.within("the GPU was lost"))?;
+            }
+            Ok(self.reopenings.get())
+        })
+    }
+
+    fn upload(&self, tensor: &Tensor) -> Option<DeviceTensor> {
+        self.device().upload(tensor)
+    }
+
+    fn has_kernel(&self, op: &Prim, operands: &[&Type]) -> bool {
+        crate::has_kernel(op, operands)
+    }
+
+    fn launch<'a>(&'a self, task: &'a Task, operands: &'a [DeviceTensor], results: &'a [Form]) -> Pending<'a, Launch> {
+        Box::pin(async move { self.device().launch(task, operands, results).await })
+    }
+
+    fn dispatches(&self) -> usize {
+        self.device().dispatches.get()
+    }
+
+    fn set_timing(&self, is_on: bool) -> Vec<f64> {
+        self.device().set_timing(is_on)
+    }
+
+    fn download<'a>(&'a self, tensors: &'a [DeviceTensor]) -> Pending<'a, Vec<Tensor>> {
+        Box::pin(async move { self.device().download(tensors).await })
+    }
+}
