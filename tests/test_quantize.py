@@ -11,7 +11,7 @@ from cases.onnx_cases import Graph, floats, ints
 from harness import ROOT, browser, command, corpus, real_inputs
 from harness.checks import Case, random_inputs
 from harness.judges import judge_of
-from harness.quantizing import float_ops, one_by_one, pictures, quantize, read_tflite, runtimes, snr
+from harness.quantizing import cause_kinds, float_ops, one_by_one, pictures, quantize, read_tflite, runtimes, snr
 
 TARGETS = ["tflite", "onnx"]
 #: The greatest share of the float file's size that each mode's has, for a model that is mostly weights.
@@ -44,7 +44,7 @@ def test_each_mode_runs_in_its_runtime(make, target, tmp_path):
             # The report leaves out the rounding that a runtime adds to a dynamic model's activations.
             assert ratio > min(reported, 50) - (12 if mode == "dynamic" else 4), (mode, reported)
             assert ratio > {"float16": 30, "int8": 0}.get(mode, 5), mode
-            assert (("noise", None) in kinds(report)) == (reported < 10)
+            assert (("noise", None) in cause_kinds(report)) == (reported < 10)
         if is_static and make not in (lstm, corpus.minilm) and (mode, target) != ("int16x8", "tflite"):
             assert float_ops(result) == [], mode
 
@@ -65,10 +65,6 @@ def ratios(model, result, inputs=HELD_OUT):
     return [snr([judge_of(model).run(inputs)], [judge.run(inputs)]) for judge in runtimes(result)]
 
 
-def kinds(report):
-    return {(cause["kind"], cause["node"]) for cause in report["causes"]}
-
-
 @pytest.mark.parametrize("target", TARGETS)
 class TestKnownCauses:
     def test_a_pad_value_does_not_stretch_the_range(self, target, tmp_path):
@@ -76,7 +72,9 @@ class TestKnownCauses:
         body += "padded = Pad(a, at, low) y = MaxPool<kernel_shape = [3,3]>(padded)"
         model, result = small(tmp_path, body, {"k": [4, 3, 3, 3]}), tmp_path / f"result.{target}"
         report = quantize(model, result, "int8", DATA)
-        assert min(ratios(model, result)) > 35 and float_ops(result) == [] and kinds(report) == {("mask", "padded")}
+        assert (
+            min(ratios(model, result)) > 35 and float_ops(result) == [] and cause_kinds(report) == {("mask", "padded")}
+        )
 
     def test_a_pool_that_is_spelled_out(self, target, tmp_path):
         body = "a = Conv(x, k) y = MaxPool<kernel_shape = [2,3], dilations = [2,1], pads = [1,2,0,1]>(a)"
@@ -88,7 +86,7 @@ class TestKnownCauses:
         changes = {"k": lambda own: own * 1e-7, "b": lambda _: [5, -4.5]}
         model = small(tmp_path, "y = Conv(x, k, b)", {"k": [2, 3, 1, 1], "b": [2]}, changes=changes)
         report = quantize(model, result := tmp_path / f"result.{target}", "int8", DATA)
-        assert min(ratios(model, result)) > 45 and float_ops(result) == [] and kinds(report) == {("bias", "y")}
+        assert min(ratios(model, result)) > 45 and float_ops(result) == [] and cause_kinds(report) == {("bias", "y")}
 
     @pytest.mark.parametrize(("mode", "kind", "least"), [("float16", "float16", 50), ("int8", "mask", 25)])
     def test_a_mask_survives(self, mode, kind, least, target, tmp_path):
@@ -99,12 +97,12 @@ class TestKnownCauses:
         mask, result = np.ones([48, 1, 1, 8], np.float32), tmp_path / f"result.{target}"
         report = quantize(model, result, mode, DATA | {"mask": mask})
         mask[::2, ..., 5:] = 0
-        assert min(ratios(model, result, HELD_OUT | {"mask": mask})) > least and (kind, "drop") in kinds(report)
+        assert min(ratios(model, result, HELD_OUT | {"mask": mask})) > least and (kind, "drop") in cause_kinds(report)
 
     def test_a_concat_of_different_scales_is_named(self, target, tmp_path):
         body = "a = Conv(x, k) b = Conv(x, q) y = Concat<axis = 1>(a, b)"
         model = small(tmp_path, body, {"k": [2, 3, 1, 1], "q": [2, 3, 1, 1]}, changes={"q": lambda own: own * 50})
-        assert kinds(quantize(model, tmp_path / f"result.{target}", "int8", DATA)) == {("concat", "y")}
+        assert cause_kinds(quantize(model, tmp_path / f"result.{target}", "int8", DATA)) == {("concat", "y")}
 
 
 CHAIN = "a = Conv(x, k, u) b = Relu(a) c = Conv<group = 8, pads = [1,1,1,1]>(b, d) e = Relu(c) f = Conv(e, p) "

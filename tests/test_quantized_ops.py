@@ -299,3 +299,25 @@ def test_an_unusable_range_is_refused(ends, tmp_path):
     model = frozen(lambda x: fake.fake_quant_with_min_max_vars(x, *ends, name="rounding"), tmp_path)
     with pytest.raises(command.Refused, match=r'(?s)model.pb.*"rounding".*cannot quantize to the range'):
         command.succeed("convert", model, "-o", tmp_path / "result.tflite")
+
+
+@pytest.mark.parametrize("lowest", [-127, -128])
+def test_batch_norm_goes_into_the_scales_of_trained_weights(lowest, tmp_path):
+    """The second factor is negative. A weight of -128 has no opposite, so its layer must then stay in float."""
+    rng = np.random.default_rng(0)
+    weights = rng.integers(-127, 128, [3, 4, 3, 3]).astype(np.int8)
+    weights[1, 0, 0, 0] = lowest
+    constants = {"k": weights, "scales": np.float32([0.002, 0.003, 0.001]), "zeros": np.zeros(3, np.int8)}
+    constants |= {"gamma": np.float32([1.5, -0.8, 0.3]), "variance": np.float32([0.5, 1, 2]), "beta": [3], "mean": [3]}
+    constants |= {"step": np.array(1 / 64, np.float32), "zero": np.array(100, np.uint8)}
+    body = """q = QuantizeLinear(x, step, zero) a = DequantizeLinear(q, step, zero)
+        w = DequantizeLinear<axis = 0>(k, scales, zeros) b = Conv(a, w)
+        c = BatchNormalization(b, gamma, beta, mean, variance) d = Relu(c)
+        r = QuantizeLinear(d, step, zero) y = DequantizeLinear(r, step, zero)"""
+    onnx.save(Graph("float[n,4,6,6] x", body, constants).model(), model := tmp_path / "model.onnx")
+    inputs = random_inputs({"x": [4, 4, 6, 6]})
+    expected = judge_of(model).run(inputs)["y"]
+    for actual in every_way(model, inputs, tmp_path):
+        assert np.abs(actual["y"] - expected).max() < 1.01 / 64 and np.mean(actual["y"] != expected) < 0.03
+    for target in ("tflite", "onnx"):
+        assert (float_ops(tmp_path / f"result.{target}") == []) == (lowest == -127)

@@ -1,10 +1,28 @@
 """Published models, through the command."""
 
+from pathlib import Path
+
 import pytest
 
 from harness import command, corpus
 from harness.checks import assert_close, check_conversion, check_everything
 from harness.judges import judge_of
+
+
+def bytes_in(path):
+    return sum(file.stat().st_size for file in [path, *path.rglob("*")] if file.is_file())
+
+
+@pytest.fixture(autouse=True)
+def growth_is_told_of():
+    def check(args, done):
+        if args[0] == "convert" and done.returncode == 0:
+            has_grown = bytes_in(Path(args[3])) > 1.1 * bytes_in(Path(args[1]))
+            assert not has_grown or "times the size of its source" in done.stderr
+
+    command.listeners.append(check)
+    yield
+    command.listeners.clear()
 
 
 @pytest.mark.parametrize("make", corpus.FIRST_ROAD + corpus.OTHERS)

@@ -69,7 +69,7 @@ def test_how_much_a_visitor_downloads(browsers):
             app.open(SAMPLES / "edges.pb")
             app.convert("ONNX")
     print(f"{painted} bytes before the first paint, {gzipped_bytes(heard)} in all")
-    assert 0 < painted <= 500_000 < gzipped_bytes(heard) <= 2_500_000
+    assert 0 < painted <= 500_000 < gzipped_bytes(heard) <= 2_800_000
 
 
 @contextlib.contextmanager

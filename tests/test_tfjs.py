@@ -53,3 +53,22 @@ def test_missing_weights_are_named(tmp_path):
     shutil.copy(corpus.human("emotion"), tmp_path)
     with pytest.raises(command.Refused, match=r"emotion\.bin"):
         command.inspect(tmp_path / "emotion.json")
+
+
+def test_complex_weights_in_a_shard(tmp_path):
+    weight, x = np.complex64([1 + 2j, -3 + 0.5j, -1j]), np.float32([2, -1, 3])
+    nodes = [
+        {"name": "x", "op": "Placeholder", "attr": {"dtype": {"type": "DT_FLOAT"}}},
+        {
+            "name": "w",
+            "op": "Const",
+            "attr": {"dtype": {"type": "DT_COMPLEX64"}, "value": {"tensor": {"dtype": "DT_COMPLEX64"}}},
+        },
+        {"name": "imag", "op": "Imag", "input": ["w"]},
+        {"name": "y", "op": "Mul", "input": ["x", "imag"]},
+    ]
+    manifest = [{"paths": ["w.bin"], "weights": [{"name": "w", "shape": [3], "dtype": "complex64"}]}]
+    (tmp_path / "w.bin").write_bytes(weight.tobytes())
+    (tmp_path / "model.json").write_text(json.dumps({"modelTopology": {"node": nodes}, "weightsManifest": manifest}))
+    (found,) = command.run(tmp_path / "model.json", {"x": x}, "cpu", "--shape=x=3")[0].values()
+    np.testing.assert_allclose(found, x * weight.imag)

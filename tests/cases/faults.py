@@ -16,8 +16,12 @@ def setting(name, value):
 
 def weighing(change):
     def changed(node, graph):
-        tensor = next(own for own in graph.initializer if own.name == node.input[1])
-        tensor.CopyFrom(numpy_helper.from_array(change(numpy_helper.to_array(tensor).copy()), tensor.name))
+        # A weight that is stored in float16 comes through a cast.
+        stored = {cast.output[0]: cast.input[0] for cast in graph.node if cast.op_type == "Cast"}
+        name = stored.get(node.input[1], node.input[1])
+        tensor = next(tensor for tensor in graph.initializer if tensor.name == name)
+        weights = numpy_helper.to_array(tensor)
+        tensor.CopyFrom(numpy_helper.from_array(change(weights.copy()).astype(weights.dtype), name))
 
     return changed
 

@@ -1,6 +1,7 @@
 """Keras models. A case is given Keras 2 or Keras 3, and the symbolic inputs."""
 
 from dataclasses import dataclass
+from unittest import mock
 
 import keras
 import numpy as np
@@ -43,7 +44,7 @@ def with_random_weights(model):
     """Initial biases and scales are all alike, which would hide a mix-up."""
     rng = np.random.default_rng(0)
     for weight in model.weights:
-        if "float" in str(weight.dtype):
+        if "float" in str(weight.dtype) and None not in list(weight.shape):
             weight.assign(rng.uniform(0.5 if "variance" in weight.name else -0.6, 0.6, weight.shape).astype("f"))
     return model
 
@@ -218,3 +219,82 @@ def ops(k, L, x, rows):
 def tensorflow_ops(k, L, x, rows):
     shaped = [tf.reshape(rows, (-1, 2, 3)), tf.transpose(x, (0, 2, 1)), tf.concat([rows, rows], 1)]
     return [1 - x / 3, x[:, -1, 1::2], tf.nn.relu(x) * x, tf.reduce_mean(x, axis=1), *shaped]
+
+
+@case(["n", 6, 8, 3])
+def augmentations(k, L, x):
+    names = "RandomElasticTransform RandomGaussianBlur RandomInvert RandomPerspective RandAugment AugMix CutMix MixUp"
+    if k is keras:
+        layers = [getattr(L, name)() for name in [*names.split(), "Mosaic"]]
+        layers.append(L.RandomCrop(6, 8))
+    else:
+        layers = [L.RandomHeight(0.3), L.RandomWidth(0.3), L.RandomCrop(4, 3)]
+    fitted = L.CenterCrop(9, 5), L.Resizing(3, 7, crop_to_aspect_ratio=True)
+    return each(L.Rescaling(2.0)(x), *layers, *fitted)
+
+
+@case((["n", 9, 11, 3], np.float32, 20, 60), versions=(3,))
+def contrast(k, L, x):
+    local = L.ContrastLimitedAdaptiveHistogramEqualization
+    return each(x, L.AutoContrast(), L.AutoContrast((10, 70)), local(tile_grid_size=(2, 3)), local((0, 64), 0, (3, 2)))
+
+
+@case(["n", 7, 4], ["n", 6, 10, 2], VOLUME, versions=(3,))
+def adaptive_pools(k, L, steps, x, volume):
+    turned = L.AdaptiveAveragePooling2D((4, 1), "channels_first")
+    lines = each(steps, L.AdaptiveAveragePooling1D(3), L.AdaptiveMaxPooling1D(5))
+    return [*lines, *each(x, L.AdaptiveMaxPooling2D((3, 4)), turned), L.AdaptiveAveragePooling3D((2, 3, 4))(volume)]
+
+
+@case(["n", 300], ["n", 100, 2], versions=(3,))
+def spectrograms(k, L, sound, stereo):
+    mel = [
+        L.MelSpectrogram(64, 24, num_mel_bins=8, top_db=15),
+        L.MelSpectrogram(50, 30, 35, "hamming", 8000, 6, 100, 3000, power_to_db=False, mag_exp=1),
+        L.MelSpectrogram(32, 40, window=None, num_mel_bins=4, ref_power=3),
+    ]
+    stft = [L.STFTSpectrogram(mode, 12) for mode in ("log", "magnitude", "psd", "real", "imag", "angle")]
+    stft += [L.STFTSpectrogram("stft", 16, 5, padding="same", expand_dims=True)]
+    return each(sound, *mel) + each(stereo, *stft)
+
+
+@case((["n", 4], np.int64, -2, 9), ROWS)
+def lookups(k, L, ids, x):
+    tokens = [7, 2**40, 3, -2, 5]
+    indices = [L.IntegerLookup(vocabulary=tokens), L.IntegerLookup(None, 3, 0, vocabulary=tokens)]
+    inverse = L.IntegerLookup(mask_token=0, oov_token=-7, vocabulary=tokens, invert=True)
+    counts = L.IntegerLookup(9, 2, 0, vocabulary=tokens, output_mode="count", pad_to_max_tokens=True)
+    weighted = L.IntegerLookup(vocabulary=tokens, output_mode="tf_idf", idf_weights=[0.5, 1, 2, 3, 0.25])
+    hot = L.IntegerLookup(vocabulary=tokens, output_mode="multi_hot")
+    return [*each(ids, *indices, inverse, counts, weighted, hot), L.Discretization([-0.5, 0.3], output_mode="count")(x)]
+
+
+@case(STEPS, IDS, versions=(3,))
+def later_layers(k, L, x, ids):
+    tied, untied = L.ReversibleEmbedding(5, 4, logit_soft_cap=0.5), L.ReversibleEmbedding(5, 4, tie_weights=False)
+    pipeline = L.Pipeline([L.Rescaling(2.0), L.Dense(3), L.Dense(2)])
+    others = each(x, L.TernaryDense(3), L.TernaryDense(3, threshold=0.3, activation="tanh"), pipeline)
+    return [tied(ids), tied(x, reverse=True), untied(x, reverse=True), *others]
+
+
+@case(["n", 5, 6, 3], ["n", 7, 2], ROWS, versions=(2,))
+def earlier_layers(k, L, x, steps, rows):
+    layers = [
+        L.LocallyConnected2D(2, (2, 3), (2, 1), data_format=layout, implementation=implementation)
+        for layout in ("channels_last", "channels_first")
+        for implementation in (1, 2, 3)
+    ]
+    line = L.LocallyConnected1D(3, 2, activation="relu")(steps)
+    return [*each(x, *layers), line, L.experimental.RandomFourierFeatures(4, scale=2.0)(rows)]
+
+
+@case(IDS, ROWS, ["n", 3])
+def cells_and_wrappers(k, L, ids, rows, state):
+    x = L.Embedding(4, 3, mask_zero=True)(ids)
+    stack = L.RNN([L.LSTMCell(2), L.GRUCell(3), L.LSTMCell(3)], return_sequences=True, return_state=True)(x)
+    backwards = L.RNN([L.GRUCell(2), L.SimpleRNNCell(3, use_bias=False)], go_backwards=True)(x)
+    steps = L.LSTMCell(3)(rows, [state, state])
+    # Keras 2's spectral normalisation goes through `tf.keras`, which may be either version.
+    with mock.patch.object(tf.compat.v2, "keras", k):
+        others = each(rows, L.SpectralNormalization(L.Dense(3)), L.Dense(3, L.LeakyReLU(0.1)))
+    return [*tf.nest.flatten([stack, steps]), backwards, *others]

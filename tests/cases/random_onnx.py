@@ -106,7 +106,7 @@ def reshape(g, x, rank):
     shape, axes = g.op("Shape", x), g.rng.sample(range(rank), g.rng.randint(1, rank - 1))
     sizes = [g.op("Gather", shape, g.ints(axis)) for axis in axes]
     sizes.insert(g.rng.randint(0, len(sizes)), g.ints(-1))
-    return g.op("Reshape", x, g.op("Concat", *sizes, axis=0))
+    return g.op("Reshape", x, g.op("Concat", *sizes, axis=0), allowzero=1)
 
 
 def cut(g, x, rank):
@@ -143,7 +143,7 @@ def branch(g, x, rank):
     size = g.op("Gather", g.op("Shape", x), g.constant(np.int64(g.rng.randrange(rank))))
     sides = [subgraph(g, [], lambda: [g.op(g.pick("Sin", "Neg"), with_constant(g, x, rank))]) for _ in range(2)]
     return g.op(
-        "If", g.op("Less", size, g.constant(np.int64(g.pick(2, 4, 9)))), then_branch=sides[0], else_branch=sides[1]
+        "If", g.op("Less", size, g.constant(np.int64(g.pick(1, 2, 4, 9)))), then_branch=sides[0], else_branch=sides[1]
     )
 
 
@@ -201,7 +201,42 @@ def normalization(g, x, rank):
     return g.op(kind, x, *(g.op("Abs", g.floats(g.size(x, 1))) for _ in range(vectors)), epsilon=0.1)
 
 
+def number(g, value):
+    return g.constant(np.float32(value))
+
+
+def spelled(g, x, rank):
+    """What the passes look for."""
+
+    def layer_norm():
+        wide = g.op("MatMul", x, g.floats(g.size(x, -1), 5))
+        centred = g.op("Sub", wide, g.op("ReduceMean", wide, g.ints(-1)))
+        variance = g.op("ReduceMean", g.op("Pow", centred, number(g, 2)), g.ints(-1))
+        normal = g.op("Div", centred, g.op("Sqrt", g.op("Add", variance, number(g, 0.1))))
+        return g.op("Add", g.op("Mul", normal, g.floats(5)), g.floats(5))
+
+    def gelu():
+        gate = g.op("Add", g.op("Erf", g.op("Div", x, number(g, 2**0.5))), number(g, 1))
+        return g.op("Mul", g.op("Mul", x, gate), number(g, 0.5))
+
+    def attention():
+        scores = g.op("MatMul", x, g.op("Transpose", x, perm=[*range(rank - 2), rank - 1, rank - 2]))
+        return g.op("MatMul", g.op("Softmax", scores), x)
+
+    def two_pads():
+        return g.op("Pad", g.op("Pad", x, g.ints(*g.some(2 * rank, 0, 1))), g.ints(*g.some(2 * rank, 0, 1)))
+
+    return g.pick(layer_norm, gelu, attention, two_pads)()
+
+
+def guarded_mean(g, x, rank):
+    axis = g.rng.randrange(rank)
+    count = g.op("Max", g.op("Shape", x, start=axis, end=axis + 1), g.ints(1))
+    return g.op("Div", g.op("ReduceSum", x, g.ints(axis)), g.op("Cast", count, to=onnx.TensorProto.FLOAT))
+
+
 PROPOSALS = [
+    *(spelled, spelled, guarded_mean),
     *(conv, conv, conv, pool, with_constant, with_constant, reshape, cut, pad, resize, reduce, branch, loop),
     *(recurrent, top_k, integers, grid_sample, positions, normalization),
     lambda g, x, rank: g.op("DFT", g.op("Unsqueeze", x, g.ints(-1)), axis=g.rng.randrange(1, rank)),

@@ -115,11 +115,23 @@ def spectrum(x, length, part):
     return part(tf.signal.rfft(x, [length]))
 
 
+def spelled_softmax(x, axis):
+    powers = tf.exp(x - tf.reduce_max(x, axis, keepdims=True))
+    return powers / tf.reduce_sum(powers, axis, keepdims=True)
+
+
+def guarded_mean(x, axis):
+    return tf.reduce_sum(x, axis, keepdims=True) / tf.cast(tf.maximum(tf.shape(x)[axis], 1), tf.float32)
+
+
 BINARY = [tf.add, tf.subtract, tf.multiply, tf.maximum, math.squared_difference]
 UNARY = [nn.relu, nn.relu6, nn.elu, nn.selu, nn.silu, nn.softplus, nn.gelu, tf.tanh, tf.abs, tf.sin, tf.atan, tf.floor]
 REDUCTIONS = [tf.reduce_mean, tf.reduce_max, tf.reduce_min, tf.reduce_sum, tf.reduce_logsumexp, math.reduce_variance]
 PROPOSALS = [
     *(conv, conv, conv, cut, cut),
+    lambda g, x, rank: (fitting(nn.atrous_conv2d), g.weights(2, 2, g.size(x, -1), 3), 2, g.pick("SAME", "VALID")),
+    lambda g, x, rank: (g.pick(spelled_softmax, guarded_mean), g.axis(rank)),
+    lambda g, x, rank: (g.pick(lambda x: nn.gelu(x, approximate=True), lambda x: x * nn.relu6(x + 3) / 6),),
     lambda g, x, rank: (transposed_conv, g.weights(*g.some(2, 2, 3), 3, g.size(x, -1)), g.pick(1, 2)),
     lambda g, x, rank: (
         fitting(g.pick(nn.max_pool2d, nn.avg_pool2d)),
@@ -174,7 +186,7 @@ PROPOSALS = [
     lambda g, x, rank: (tf.tile, [g.pick(1, 1, 2) for _ in range(rank)]),
     lambda g, x, rank: (tf.linalg.band_part, g.pick(-1, 0, 1), g.pick(-1, 0, 1)),
     lambda g, x, rank: (g.pick(nn.depth_to_space, nn.space_to_depth), 2),
-    lambda g, x, rank: (branch, g.axis(rank), g.pick(2, 4, 9), np.float32(g.rng.random())),
+    lambda g, x, rank: (branch, g.axis(rank), g.pick(1, 2, 4, 9), np.float32(g.rng.random())),
     lambda g, x, rank: (loop, g.axis(rank)),
     lambda g, x, rank: (recurrence, g.weights(g.size(x, -1))),
 ]

@@ -21,7 +21,7 @@ WAYS = {"tflite": "To TFLite", "onnx": "To ONNX", "pb": "To GraphDef", "cpu": "C
 #: The tests whose models are generated, and whose results an outside runtime judges.
 JUDGED = re.compile(
     r"test_(generated.*:test_(?!random)|control|variables|keras|tflite_f|tensorflow|onnx_op|random_op|rep|quantized_ops)"
-    r"|test_stablehlo_(ops|files)"
+    r"|test_stablehlo_(ops|files)|test_tflite_sources|test_onnx_files"
 )
 INTRODUCTION = """# Op table
 

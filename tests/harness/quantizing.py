@@ -58,6 +58,15 @@ def snr(expected, actual):
     return min(map(of, expected[0]))
 
 
+def worst_ratio(model, result, inputs):
+    """The least ratio of a result against its source, over its runtimes."""
+    return min(snr([judge_of(model).run(inputs)], [judge.run(inputs)]) for judge in runtimes(result))
+
+
+def cause_kinds(report):
+    return {(cause["kind"], cause["node"]) for cause in report["causes"]}
+
+
 def read_tflite(path):
     return schema.ModelT.InitFromPackedBuf(path.read_bytes())
 
