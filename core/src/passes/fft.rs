@@ -66,27 +66,34 @@ fn small_factors(mut length: i64) -> Option<Vec<Dim>> {
     (length <= LONGEST_PRIME_BY_MATRIX).then_some(radices)
 }
 
-/// Lays each row out as a table `[radix, rest]`. Its columns are transformed, turned by the twiddle factors, and then
-/// its rows are. Read column by column, the table is then the spectrum.
-fn by_factors(builder: &Builder, (real, imaginary): Complex, radices: &[Dim]) -> Result<[ValueId; 2]> {
-    let [radix, later @ ..] = radices else { bail!("a transform needs a length") };
-    if later.is_empty() {
-        return builder.forward_by_matrix((real, imaginary), false);
+/// Lays each row out as a table `[radix, rest]`. Its columns are transformed and turned by the twiddle factors, and its
+/// rows are left to the later radices. That leaves the digits of each frequency in reverse, which one transpose mends.
+fn by_factors(builder: &Builder, mut signal: Complex, radices: &[Dim]) -> Result<[ValueId; 2]> {
+    let [earlier @ .., last] = radices else { bail!("a transform needs a length") };
+    let dtype = builder.dtype(signal.0);
+    let dims = builder.dims(signal.0);
+    let mut tables = dims[0].clone();
+    let shaped = |(real, imaginary): Complex, dims: Vec<Dim>| -> Result<Complex> {
+        let shaped_part = |part| builder.reshape(part, dims.clone());
+        Ok((shaped_part(real)?, imaginary.map(shaped_part).transpose()?))
+    };
+    for (stage, radix) in earlier.iter().enumerate() {
+        let rest = Dim::product(&radices[stage + 1..]);
+        let table = shaped(signal, vec![tables.clone(), radix.clone(), rest.clone()])?;
+        // A product from the left transforms the columns where they lie.
+        let waves = builder.waves(dtype, radix, [radix, radix])?;
+        let [real, imaginary] = builder.complex_product(table, waves, &|part, waves| builder.matmul(waves, part))?;
+        let twiddles = builder.waves(dtype, &(radix * &rest), [radix, &rest])?;
+        let [real, imaginary] = times(builder, (real, Some(imaginary)), twiddles)?;
+        signal = (real, Some(imaginary));
+        tables = &tables * radix;
     }
-    let rows = builder.dims(real).remove(0);
-    let rest = Dim::product(later);
-    let length = radix * &rest;
-    let swapped = |table| builder.transpose(table, &[0, 2, 1]);
-    let columns_of = |part| swapped(builder.reshape(part, vec![rows.clone(), radix.clone(), rest.clone()])?);
-
-    let columns = (columns_of(real)?, imaginary.map(columns_of).transpose()?);
-    let [real, imaginary] = builder.forward_by_matrix(columns, false)?;
-    let twiddles = builder.waves(builder.dtype(real), &length, [&rest, radix])?;
-    let [real, imaginary] = times(builder, (real, Some(imaginary)), twiddles)?;
-
-    let as_rows = |part| builder.reshape(swapped(part)?, vec![&rows * radix, rest.clone()]);
-    let [real, imaginary] = by_factors(builder, (as_rows(real)?, Some(as_rows(imaginary)?)), later)?;
-    let in_order = |part| builder.reshape(columns_of(part)?, vec![rows.clone(), length.clone()]);
+    let [real, imaginary] = builder.forward_by_matrix(shaped(signal, vec![tables, last.clone()])?, false)?;
+    let reversal: Vec<usize> = [0].into_iter().chain((1..=radices.len()).rev()).collect();
+    let in_order = |part| {
+        let by_digits = builder.reshape(part, [&dims[..1], radices].concat())?;
+        builder.reshape(builder.transpose(by_digits, &reversal)?, dims.clone())
+    };
     Ok([in_order(real)?, in_order(imaginary)?])
 }
 
