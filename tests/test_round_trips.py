@@ -51,6 +51,18 @@ def test_a_generated_model(function, cycle, tmp_path):
         assert_close(judge_of(last).run(renamed(last, inputs)), renamed(last, judge_of(made.model).run(inputs)))
 
 
+def best_boxes(boxes, scores):
+    return tf.gather(boxes, tf.image.non_max_suppression(boxes, scores, 10, 0.1))
+
+
+@pytest.mark.parametrize("target", ["onnx", "pb"])
+def test_suppression(target, tmp_path):
+    made = case(best_boxes, ["h", 4], ["h"]).frozen_graph(tmp_path)
+    last = check_settles(made, [target], tmp_path)
+    for inputs in made.input_sets:
+        assert_close(judge_of(last).run(renamed(last, inputs)), renamed(last, judge_of(made.model).run(inputs)))
+
+
 @pytest.mark.parametrize("make", [corpus.ppocr_cls, corpus.silero_vad, corpus.okay_nabu])
 def test_a_real_model(make, tmp_path):
     check_settles(make(), ["tflite", "onnx"], tmp_path)

@@ -68,6 +68,21 @@ impl Builder {
             (Prim::Cast(_), Some((Prim::Cast(first), inner))) if holds_all_of(first.to, self.dtype(inner[0])) => {
                 self.emit(op.clone(), &inner).map(Some)
             }
+            // ONNX wants its indices in 64 bits, so each trip through it casts them there and back.
+            (Prim::Cast(_), Some((reshape @ Prim::Reshape(_), inner))) => match self.producer(inner[0]) {
+                Some((Prim::Cast(first), narrow))
+                    if self.dtype(narrow[0]) == result.dtype
+                        && result.dtype.is_integer()
+                        && holds_all_of(first.to, result.dtype) =>
+                {
+                    self.emit(reshape, &narrow).map(Some)
+                }
+                _ => Ok(None),
+            },
+            (Prim::Gather(gather), _) if result.dtype.is_integer() => {
+                let column = self.stacked_column(x, gather.axis, operands[1]);
+                column.map(|column| self.cast(self.reshape(column, result.dims.clone())?, result.dtype)).transpose()
+            }
             (Prim::Transpose(outer), Some((Prim::Transpose(first), inner))) => {
                 self.transpose(inner[0], &permute(&first.perm, &outer.perm)).map(Some)
             }
@@ -87,5 +102,17 @@ impl Builder {
             }
             _ => Ok(None),
         }
+    }
+
+    /// The part that one fixed index picks, of integers that were stacked along `axis` and perhaps widened.
+    fn stacked_column(&self, stack: ValueId, axis: usize, index: ValueId) -> Option<ValueId> {
+        let position = self.splat(index).filter(|&position| position >= 0.0 && self.rank(index) == 0)?;
+        let stack = match self.producer(stack)? {
+            (Prim::Cast(cast), narrow) if holds_all_of(cast.to, self.dtype(narrow[0])) => narrow[0],
+            _ => stack,
+        };
+        let (Prim::Concat(concat), parts) = self.producer(stack)? else { return None };
+        let is_stack = concat.axis == axis && parts.iter().all(|&part| self.dims(part)[axis].is(1));
+        parts.get(position as usize).copied().filter(|_| is_stack)
     }
 }
