@@ -90,6 +90,8 @@ def test_annotations_are_kept_or_warned_of(tmp_path):
     assert converted(path, "tflite")[1].endswith(
         "doc_string, model_version, domain, metadata_props, descriptions of inputs and outputs, graph name"
     )
+    model.graph.node[0].doc_string = "Drops what is negative."
+    assert converted(saved(model, tmp_path), "onnx")[1].endswith("descriptions of nodes")
 
 
 @pytest.mark.parametrize("versions", [(11, 13), (13, 11)])

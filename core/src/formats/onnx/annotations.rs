@@ -28,7 +28,10 @@ impl Annotations {
             training_info: model.training_info.iter().map(|_| Bytes::new()).collect(),
             ..Default::default()
         };
+        let is_described = |node: &proto::Node| !node.doc_string().is_empty();
         let graph = proto::Graph {
+            // One blank node stands for all that have a description.
+            node: graph.node.iter().any(is_described).then(proto::Node::default).into_iter().collect(),
             name: graph.name.clone(),
             doc_string: graph.doc_string.clone(),
             metadata_props: graph.metadata_props.clone(),
@@ -90,6 +93,7 @@ impl Annotations {
             ("descriptions of inputs and outputs", graph.input.iter().chain(&graph.output).any(is_described)),
         ];
         let never_kept = [
+            ("descriptions of nodes", !graph.node.is_empty()),
             ("training_info", !model.training_info.is_empty()),
             ("quantization_annotation", !graph.quantization_annotation.is_empty()),
         ];
