@@ -7,9 +7,10 @@ mod error;
 
 pub mod cpu;
 pub mod exec;
+pub mod interrupt;
 pub mod ir;
 pub mod limits;
 pub mod prim;
 pub mod refusal;
 
-pub use error::{Error, Result};
+pub use error::{Error, ErrorKind, Result};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::Error;
+use crate::{Error, ErrorKind};
 
 const NODES_SHOWN: usize = 20;
 
@@ -16,15 +16,19 @@ pub struct Obstacle {
 /// Groups `(op, node, error)` by op and cause. Gives `None` if there is nothing to list.
 pub fn summarize<'a>(problems: impl Iterator<Item = (&'a str, &'a str, &'a Error)>) -> Option<Error> {
     let mut groups = BTreeMap::<(&str, String), Vec<&str>>::new();
-    let (mut all_unsupported, mut obstacles) = (true, vec![]);
+    let mut kind = ErrorKind::Unsupported;
+    let mut obstacles = vec![];
     for (op, node, error) in problems {
         groups.entry((op, error.to_string())).or_default().push(node);
         // What is in the way of a loop or a branch is the nodes inside it.
-        if error.obstacles.is_empty() {
+        if error.obstacles().is_empty() {
             obstacles.push(Obstacle { op: op.into(), node: node.into(), cause: error.to_string() });
         }
-        obstacles.extend_from_slice(&error.obstacles);
-        all_unsupported &= error.is_unsupported();
+        obstacles.extend_from_slice(error.obstacles());
+        // A model that is wrong stays so whatever comes to be supported.
+        if kind == ErrorKind::Unsupported && !error.is_unsupported() {
+            kind = error.kind();
+        }
     }
     let line = |((op, cause), mut nodes): ((&str, String), Vec<&str>)| {
         nodes.dedup();
@@ -35,8 +39,6 @@ pub fn summarize<'a>(problems: impl Iterator<Item = (&'a str, &'a str, &'a Error
     };
     let lines: String = groups.into_iter().map(line).collect();
     let message = format!("these nodes are in the way:{lines}");
-    let mut error = if all_unsupported { Error::unsupported(message) } else { Error::new(message) };
     obstacles.dedup();
-    error.obstacles = obstacles;
-    (!lines.is_empty()).then_some(error)
+    (!lines.is_empty()).then(|| Error::of_kind(kind, message).listing(obstacles))
 }

@@ -58,7 +58,8 @@ impl Draft {
 
     pub fn finish(&self, progress: &dyn Fn(f32)) -> Result<Bytes> {
         if !self.fits_in_memory() {
-            unsupported!("the result would have {} bytes, past the limit of 2 GiB", self.size);
+            let message = format!("the result would have {} bytes, past the limit of 2 GiB", self.size);
+            return Err(crate::Error::unsupported(message).with_kind(crate::ErrorKind::Limit));
         }
         let mut file = Vec::with_capacity(self.size as usize);
         let mut append = |bytes: &[u8]| {

@@ -58,10 +58,10 @@ pub use model::{
     Report, Run, Runner, Severity, Unknown, ValueInfo, Verdict,
 };
 #[doc(hidden)]
-pub use model::{plan, profile};
+pub use model::{Runtime, plan, profile};
 pub use passes::Change;
 pub use source::{Format, Size};
-pub use tensorlathe_base::{Error, Result};
+pub use tensorlathe_base::{Error, ErrorKind, Result};
 #[doc(hidden)]
-pub use tensorlathe_base::{cpu, exec, ir, prim};
+pub use tensorlathe_base::{cpu, exec, interrupt, ir, prim};
 use tensorlathe_base::{limits, refusal};

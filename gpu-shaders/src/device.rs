@@ -51,7 +51,8 @@ impl Device {
             power_preference: wgpu::PowerPreference::HighPerformance,
             ..Default::default()
         };
-        let adapter = instance.request_adapter(&options).await.map_err(|_| Error::new("there is no GPU adapter"))?;
+        let adapter =
+            instance.request_adapter(&options).await.map_err(|_| Error::unsupported("there is no GPU adapter"))?;
         let required_limits = if tuning.is_some() { wgpu::Limits::default() } else { adapter.limits() };
         let largest_buffer = required_limits.max_storage_buffer_binding_size.min(required_limits.max_buffer_size);
         let required_features =
@@ -59,7 +60,8 @@ impl Device {
         let request = adapter
             .request_device(&wgpu::DeviceDescriptor { required_limits, required_features, ..Default::default() })
             .await;
-        let (raw, queue) = request.map_err(|error| Error::new(format!("the GPU could not be opened: {error}")))?;
+        let (raw, queue) =
+            request.map_err(|error| Error::unsupported(format!("the GPU could not be opened: {error}")))?;
         let failure = Arc::new(OnceLock::new());
         let on_loss = failure.clone();
         raw.set_device_lost_callback(move |_, message| {

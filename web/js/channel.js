@@ -1,4 +1,5 @@
 // Requests to an engine in a worker, and their answers.
+import { failure } from "./errors.js";
 
 /** @typedef {{ resolve(result: any): void, reject(error: Error): void, onProgress?: (share: number) => void }} Waiter */
 
@@ -30,16 +31,16 @@ export class Channel {
     this.#worker = worker;
     this.#started = engine.then(
       (module) => worker.postMessage(module, []),
-      (error) => this.#end(new Error(`the engine did not load (${error.message})`)),
+      (error) => this.#end(failure(`the engine did not load (${error.message})`, "unsupported")),
     );
   }
 
-  /** @param {{ id: number, progress?: number, error?: string, result?: unknown }} message */
+  /** @param {{ id: number, progress?: number, error?: import("./errors.js").Fields, result?: unknown }} message */
   receive({ id, progress, error, result }) {
     const waiter = this.#waiting.get(id);
     if (progress !== undefined) return waiter?.onProgress?.(progress);
     this.#waiting.delete(id);
-    if (error !== undefined) waiter?.reject(new Error(error));
+    if (error !== undefined) waiter?.reject(failure(error));
     else waiter?.resolve(result);
   }
 
@@ -48,7 +49,7 @@ export class Channel {
    * @param {string} [cause]
    */
   fail(cause = "it did not load") {
-    this.#end(new Error(`the engine stopped, perhaps for lack of memory (${cause})`));
+    this.#end(failure(`the engine stopped, perhaps for lack of memory (${cause})`, "limit"));
   }
 
   /**
@@ -69,7 +70,7 @@ export class Channel {
 
   /** Stops whatever the worker is doing, and frees its memory. */
   close() {
-    this.#end(new Error("the model is closed"));
+    this.#end(failure("the model is closed", "bad_option"));
   }
 
   /** @param {Error} reason */

@@ -1,5 +1,6 @@
 // The <tensor-lathe> element.
 import { Client } from "./client.js";
+import { failure, fieldsOf } from "./errors.js";
 import { gather } from "./gather.js";
 import { Model } from "./model.js";
 
@@ -80,12 +81,12 @@ export class TensorLathe extends HTMLElement {
    */
   #tell(type, detail) {
     if (type === "edited") this.#opening = detail;
-    else this.dispatchEvent(new CustomEvent(type, { detail }));
+    else this.dispatchEvent(new CustomEvent(type, { detail: type === "error" ? fieldsOf(detail) : detail }));
   }
 
   /** @param {boolean} opensSource */
   #start(opensSource) {
-    if (!this.isConnected) return Promise.reject(new Error("the element is not in a document"));
+    if (!this.isConnected) return Promise.reject(failure("the element is not in a document", "bad_option"));
     if (!this.#screen) {
       this.#watcher.disconnect();
       this.#screen = Object.assign(idle.pop() ?? newScreen(), { listener: this.#tell.bind(this) });
@@ -100,19 +101,22 @@ export class TensorLathe extends HTMLElement {
   /**
    * Shows a model, and gives the detail of the `loaded` event.
    * @param {import("./gather.js").Source} source
+   * @param {import("./model.js").OpenOptions} [options] the edits that it starts with
    * @returns {Promise<{ name: string, format: string, inputs: import("./model.js").Value[], outputs: import("./model.js").Value[] }>}
    */
-  load(source) {
+  load(source, options = {}) {
     const files = gather(source);
     files.catch(() => {});
-    const loading = this.#start(false).then((app) => new Promise((resolve, reject) => app.open(files, resolve, reject)));
+    const loading = this.#start(false).then(
+      (app) => new Promise((resolve, reject) => app.open(files, options, resolve, (/** @type {unknown} */ error) => reject(failure(error)))),
+    );
     return (this.#loading = loading);
   }
 
   async #ready() {
     const app = await this.#start(true);
     await this.#loading?.catch(() => {});
-    if (!this.#opening) throw new Error("no model is open");
+    if (!this.#opening) throw failure("no model is open", "bad_option");
     return { app, ...this.#opening };
   }
 
@@ -137,7 +141,7 @@ export class TensorLathe extends HTMLElement {
       this.#tell("converted", { files: result.files });
       return result;
     } catch (error) {
-      this.#tell("error", { message: /** @type {Error} */ (error).message });
+      this.#tell("error", error);
       throw error;
     } finally {
       client.close();

@@ -1,4 +1,5 @@
 // A model that a script has opened.
+import { failure } from "./errors.js";
 
 const ARRAYS = {
   float32: Float32Array,
@@ -100,7 +101,7 @@ export class Model {
    */
   constructor(client, gather, inputs) {
     this.#client = client;
-    this.#gather = gather;
+    this.#gather = (/** @type {unknown} */ source) => gathered(gather, source);
     this.#inputs = inputs;
   }
 
@@ -112,7 +113,7 @@ export class Model {
    */
   static async open(client, gather, source, options) {
     try {
-      return new Model(client, gather, await client.call("open", { files: await gather(source), options }));
+      return new Model(client, gather, await client.call("open", { files: await gathered(gather, source), options }));
     } catch (error) {
       client.close();
       throw error;
@@ -208,6 +209,21 @@ export class Model {
 }
 
 /**
+ * A source's files. Whatever keeps them from being read or fetched fails as a bad file.
+ * @param {Gather} gather
+ * @param {unknown} source
+ */
+async function gathered(gather, source) {
+  try {
+    return await gather(source);
+  } catch (error) {
+    const fileError = failure(error);
+    if (typeof source === "string" || source instanceof URL) fileError.file ??= String(source);
+    throw fileError;
+  }
+}
+
+/**
  * The tensors of one of the engine's answers, whose warnings are passed on.
  * @param {{ tensors: NamedTensor[], warnings: string[] }} answer
  * @param {Warnings["onWarning"]} onWarning
@@ -230,6 +246,8 @@ function bytesOf(name, data, dtype) {
   const Kind = ARRAYS[dtype];
   const isPlain = Array.isArray(data) && Kind && !dtype.endsWith("float16");
   const array = isPlain ? Kind.from(data, dtype.endsWith("int64") ? BigInt : Number) : data;
-  if (!Kind || !(array instanceof Kind)) throw new TypeError(`the input "${name}" is ${dtype}, and needs a ${Kind?.name}`);
+  if (!Kind || !(array instanceof Kind)) {
+    throw failure(new TypeError(`the input "${name}" is ${dtype}, and needs a ${Kind?.name}`), "bad_option");
+  }
   return new Uint8Array(array.buffer, array.byteOffset, array.byteLength).slice();
 }

@@ -5,6 +5,7 @@ import { fileURLToPath } from "node:url";
 import { Worker } from "node:worker_threads";
 
 import { Channel, engineUrl } from "./channel.js";
+import { failure } from "./errors.js";
 import { HEAD_BYTES, download, isLfsPointer, sideFileUrls } from "./links.js";
 import { Model } from "./model.js";
 
@@ -58,7 +59,7 @@ class NodeChannel extends Channel {
    * @param {(share: number) => void} [onProgress]
    */
   async call(method, args, onProgress) {
-    if (args?.backend === "gpu") throw new Error("in Node, a model runs on the CPU");
+    if (args?.backend === "gpu") throw failure("in Node, a model runs on the CPU", "unsupported");
     this.#pending++;
     this.#worker.ref();
     try {

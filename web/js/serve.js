@@ -1,4 +1,5 @@
 // A worker's end of a channel. It owns a model, and takes one request at a time.
+import { fieldsOf } from "./errors.js";
 import init, { Engine } from "./wasm/engine.js";
 
 /**
@@ -28,7 +29,7 @@ export function server(post) {
       const parts = all.filter((part) => part instanceof Uint8Array);
       post({ id, result }, parts.map((part) => /** @type {ArrayBuffer} */ (part.buffer)));
     } catch (error) {
-      post({ id, error: error instanceof Error ? error.message : String(error) }, []);
+      post({ id, error: fieldsOf(error) }, []);
     }
   }
 

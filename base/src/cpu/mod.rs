@@ -26,7 +26,7 @@ pub use packed::Packed;
 use program::{Epilogue, run_program};
 pub use search::{random, search};
 #[cfg(not(target_arch = "wasm32"))]
-pub use threads::set_threads;
+pub use threads::{limit_threads, set_threads};
 
 use crate::Result;
 use crate::exec::{Form, Task, View};

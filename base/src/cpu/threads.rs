@@ -9,11 +9,22 @@ pub fn set_threads(count: usize) -> crate::Result<()> {
     rayon::ThreadPoolBuilder::new().num_threads(count).use_current_thread().build_global().map_err(crate::Error::new)
 }
 
+#[cfg(not(target_arch = "wasm32"))]
+thread_local! {
+    static MOST_THREADS: std::cell::Cell<usize> = const { std::cell::Cell::new(usize::MAX) };
+}
+
+/// From now on, the kernels that this thread starts use no more than `count` threads. It may come at any time.
+#[cfg(not(target_arch = "wasm32"))]
+pub fn limit_threads(count: usize) {
+    MOST_THREADS.set(count.max(1));
+}
+
 /// How many threads this much work is worth.
 pub fn parts_for(work: usize) -> usize {
     match work / LEAST_WORK {
         #[cfg(not(target_arch = "wasm32"))]
-        most @ 2.. => rayon::current_num_threads().min(most),
+        most @ 2.. => rayon::current_num_threads().min(most).min(MOST_THREADS.get()),
         _ => 1,
     }
 }

@@ -33,6 +33,20 @@ pub struct Placement {
 }
 
 impl Placement {
+    /// A warning for each way in which work that was meant for the GPU went to the CPU.
+    #[doc(hidden)]
+    pub fn fallbacks(&self) -> Vec<String> {
+        let mut warnings = self.warnings.clone();
+        if let Some(failure) = &self.gpu_failure {
+            warnings.push(format!("the model ran on the CPU, since {failure}"));
+        }
+        if !self.left_to_cpu.is_empty() {
+            let kinds: Vec<&str> = self.left_to_cpu.iter().map(String::as_str).collect();
+            warnings.push(format!("the GPU left ops of these kinds to the CPU: {}", kinds.join(", ")));
+        }
+        warnings
+    }
+
     /// Notes a warning, once.
     pub(super) fn warn(&mut self, warning: &str) {
         if !self.warnings.iter().any(|known| known == warning) {

@@ -10,7 +10,7 @@ use super::store::{Slot, Store};
 use super::{Accelerator, Clock, CpuNodes, Placement, Task};
 use crate::cpu::Packed;
 use crate::ir::{Dim, Graph, Tensor, ValueId};
-use crate::{Error, Result};
+use crate::{Error, Result, interrupt};
 
 /// A channels-last graph, ready to run at any input size. All its runs must use the same accelerator.
 pub struct Session {
@@ -102,6 +102,7 @@ impl Session {
         state.store.placement = Placement::default();
         state.fill(&state.store.graph.inputs.iter().map(|port| port.value).collect::<Vec<_>>(), inputs);
         for (done, (step, prepared)) in steps.iter().zip(&mut self.prepared).enumerate() {
+            interrupt::poll();
             progress(done as f32 / steps.len() as f32);
             if step.is_for_cpu && done > 0 && !steps[done - 1].is_for_cpu {
                 // All that the cluster takes from the device comes in one wait.
@@ -115,9 +116,9 @@ impl Session {
                 regions => Box::pin(control(state, step, regions, accelerator)).await,
             };
             // A device's failure shows at whichever node comes next, so none is named for it.
-            outcome.map_err(|error| match error.is_of_the_device {
+            outcome.map_err(|error| match error.is_of_the_device() {
                 true => error,
-                false => error.within(format!("node \"{}\"", step.origin)),
+                false => error.at_node(&step.origin),
             })?;
             state.store.release(&step.frees);
         }
@@ -126,7 +127,7 @@ impl Session {
 }
 
 fn check_inputs(graph: &Graph, inputs: &[Tensor]) -> Result<()> {
-    ensure!(inputs.len() == graph.inputs.len(), "the model takes {} inputs", graph.inputs.len());
+    ensure_option!(inputs.len() == graph.inputs.len(), "the model takes {} inputs", graph.inputs.len());
     let mut sizes = HashMap::new();
     for (port, tensor) in graph.inputs.iter().zip(inputs) {
         let ty = graph.ty(port.value);
@@ -135,7 +136,7 @@ fn check_inputs(graph: &Graph, inputs: &[Tensor]) -> Result<()> {
             None => dim.is(size as i64),
         };
         let has_type = ty.dtype == tensor.dtype() && ty.rank() == tensor.shape().len();
-        ensure!(
+        ensure_option!(
             has_type && ty.dims.iter().zip(tensor.shape()).all(fits),
             "input \"{}\" must be {ty}, not {}",
             port.name,
@@ -162,6 +163,8 @@ async fn control(
     let mut stacks = Stacks::of(step);
     let mut goes_on = starts || !is_loop;
     while goes_on {
+        // A body may have no steps.
+        interrupt::poll();
         let outputs = region.run_steps(values.clone(), accelerator, &|_| {}).await?;
         let inner = &mut region.state.store;
         goes_on = is_loop && holds(inner, outputs[0], accelerator).await?;

@@ -144,7 +144,10 @@ impl Constant {
     pub fn tensor(&self) -> Result<Tensor> {
         match &self.recipe {
             Recipe::Ready(tensor) => Ok(tensor.clone()),
-            Recipe::Deferred { make, .. } => make(),
+            Recipe::Deferred { make, .. } => {
+                crate::interrupt::poll();
+                make()
+            }
         }
     }
 

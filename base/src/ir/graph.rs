@@ -38,10 +38,10 @@ impl Type {
     }
 
     pub fn validate(&self) -> Result<()> {
-        ensure!(self.rank() <= limits::RANK, "a rank of {} is past the limit of {}", self.rank(), limits::RANK);
+        ensure_limit!(self.rank() <= limits::RANK, "a rank of {} is past the limit of {}", self.rank(), limits::RANK);
         for size in self.dims.iter().filter_map(Dim::known) {
             ensure!(size >= 0, "the shape {} has a negative size", list(&self.dims));
-            ensure!(
+            ensure_limit!(
                 size <= limits::AXIS,
                 "the shape {} has a size past the limit of {}",
                 list(&self.dims),

@@ -39,7 +39,7 @@ impl<T: Pod> AsRef<[u8]> for Owned<T> {
 /// The number of elements in `shape`, if a tensor of that size can be held in memory.
 pub fn element_count(dtype: DType, shape: &[usize]) -> Result<usize> {
     let bytes = shape.iter().try_fold(dtype.size().max(1), |bytes, &n| bytes.checked_mul(n.max(1)));
-    ensure!(
+    ensure_limit!(
         shape.len() <= limits::RANK && bytes.is_some_and(|bytes| bytes <= limits::BYTES),
         "a {dtype} tensor of shape {} is past the limit of 2 GiB and {} axes",
         list(shape),

@@ -17,7 +17,7 @@ pub fn verify(graph: &Graph) -> Vec<Error> {
     let mut symbols: HashSet<Symbol> = input_dims.flat_map(Dim::symbols).collect();
     for (position, node) in graph.nodes().iter().enumerate() {
         if let Err(error) = verify_node(graph, position, node, &symbols) {
-            errors.push(error.within(format!("{} \"{}\"", node.op.name(), node.origin)));
+            errors.push(error.about_node(&node.origin).within(format!("{} \"{}\"", node.op.name(), node.origin)));
         }
         errors.extend(node.op.regions().into_iter().flat_map(verify));
         symbols.extend(node.op.defined_symbols());

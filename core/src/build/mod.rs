@@ -101,11 +101,12 @@ impl Builder {
     }
 
     pub fn emit_all(&self, op: Prim, operands: &[ValueId]) -> Result<Vec<ValueId>> {
+        crate::interrupt::poll();
         if let Some(result) = self.on_complex(&op, operands)? {
             return Ok(vec![result]);
         }
         let types = op.infer(&self.graph.borrow().types(operands))?;
-        ensure!(self.graph.borrow().nodes().len() < 8 * limits::NODES, "the graph is past the limit on nodes");
+        ensure_limit!(self.graph.borrow().nodes().len() < 8 * limits::NODES, "the graph is past the limit on nodes");
         if let Prim::Bind(bind) = &op {
             self.bound.borrow_mut().insert(operands[0], bind.symbols.clone());
         }

@@ -40,7 +40,7 @@ impl Builder {
     /// Reshapes to `target`, where -1 stands for whatever is left.
     pub fn reshape_inferring(&self, x: ValueId, mut target: Vec<Dim>) -> Result<ValueId> {
         let mut have = self.dims(x);
-        ensure!(target.len() <= limits::RANK, "a rank of {} is past the limit of {}", target.len(), limits::RANK);
+        ensure_limit!(target.len() <= limits::RANK, "a rank of {} is past the limit of {}", target.len(), limits::RANK);
         let is_open = |size: &Dim| size.has_signed_symbol() && !have.contains(size) && !size.differs(&Dim::from(-1));
         let open: Vec<usize> = (0..target.len()).filter(|&axis| is_open(&target[axis])).collect();
         ensure!(target.iter().filter(|size| size.is(-1)).count() < 2, "{} has more than one -1", list(&target));

@@ -38,7 +38,7 @@ fn damaged(error: impl Display) -> Error {
 }
 
 fn too_large() -> Error {
-    Error::new("the archive unpacks past the limit of 3 GiB")
+    past_limit!("the archive unpacks past the limit of 3 GiB")
 }
 
 pub(crate) fn unpacked(archive: &File) -> Result<Files> {
@@ -68,7 +68,7 @@ fn from_zip(zip: &File) -> Result<Files> {
     let damaged = |error| invalid!("the zip is cut short or damaged ({error})");
     let mut archive = zip::ZipArchive::new(Cursor::new(zip.read_all()?)).map_err(damaged)?;
     let total = archive.decompressed_size().unwrap_or_default();
-    ensure!(total <= limits::UNZIPPED_BYTES.into(), "the zip unpacks to {total} bytes, past the limit of 3 GiB");
+    ensure_limit!(total <= limits::UNZIPPED_BYTES.into(), "the zip unpacks to {total} bytes, past the limit of 3 GiB");
     let mut files = Files::default();
     let mut allowance = limits::UNZIPPED_BYTES;
     for index in 0..archive.len() {

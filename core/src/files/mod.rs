@@ -43,13 +43,17 @@ impl File {
 
     pub fn check_range(&self, offset: u64, length: u64) -> Result<()> {
         let end = offset.saturating_add(length);
-        ensure!(end <= self.size(), "{} is cut short: it has {} bytes, and {end} are needed", self.path, self.size());
+        if end > self.size() {
+            let error = invalid!("{} is cut short: it has {} bytes, and {end} are needed", self.path, self.size());
+            return Err(error.about_file(&self.path));
+        }
         Ok(())
     }
 
     pub fn read(&self, offset: u64, length: u64) -> Result<Bytes> {
+        crate::interrupt::poll();
         self.check_range(offset, length)?;
-        ensure!(length <= limits::BYTES as u64, "{length} bytes in one piece are past the limit of 2 GiB");
+        ensure_limit!(length <= limits::BYTES as u64, "{length} bytes in one piece are past the limit of 2 GiB");
         self.blob.read_at(offset, length as usize)
     }
 
@@ -181,12 +185,12 @@ impl Files {
         let exact = namesakes.iter().find(|file| file.path.eq_ignore_ascii_case(&whole));
         let added = exact.or(namesakes.first().filter(|_| namesakes.len() == 1)).map(|&file| file.clone());
         let found = added.or_else(|| Some(File { blob: self.finder.as_ref()?(&path)?, path: path.clone() }));
-        let found =
-            found.ok_or_else(|| invalid!("{path} is missing; open the model together with its whole folder"))?;
+        let missing = || invalid!("{path} is missing; open the model together with its whole folder");
+        let found = found.ok_or_else(|| missing().about_file(&path))?;
         // Even a file that is too large to be a stand-in is read from, so that its host knows it for the model's.
         let head = found.read(0, found.size().min(64))?;
         if found.size() <= MOST_STAND_IN_BYTES {
-            refuse_stand_in(&head).map_err(|error| error.within(&path))?;
+            refuse_stand_in(&head).map_err(|error| error.in_file(&path))?;
         }
         Ok(found)
     }

@@ -25,9 +25,9 @@ enum Content {
 pub fn read(files: &Files, signature: Option<&str>) -> Result<(String, Source)> {
     let (file, content) = choose(files)?;
     let (Content::Model(format) | Content::Text(format)) = content else {
-        let inside = archive::unpacked(file).map_err(|error| error.within(&file.path))?;
+        let inside = archive::unpacked(file).map_err(|error| error.in_file(&file.path))?;
         let source = choose(&inside).and_then(|(inner, content)| read_as(content, inner, &inside, signature));
-        return Ok((file.name().to_string(), source.map_err(|error| error.within(&file.path))?));
+        return Ok((file.name().to_string(), source.map_err(|error| error.in_file(&file.path))?));
     };
     let folder = file.path.rsplit('/').nth(1).filter(|_| format == Format::SavedModel);
     Ok((folder.unwrap_or(file.name()).to_string(), read_as(content, file, files, signature)?))
@@ -56,7 +56,7 @@ fn read_as(content: Content, file: &File, files: &Files, signature: Option<&str>
                 }
             };
             if let (Some(key), Format::GraphDef | Format::Onnx | Format::Keras) = (signature, format) {
-                bail!("there is no signature \"{key}\": {format} files have none");
+                return Err(bad_option!("there is no signature \"{key}\": {format} files have none"));
             }
             match format {
                 Format::GraphDef => tf::read_graph(bytes),
@@ -72,7 +72,7 @@ fn read_as(content: Content, file: &File, files: &Files, signature: Option<&str>
                 Format::Mlir | Format::StableHlo => stablehlo::read(&bytes, format == Format::Mlir, signature),
             }
         });
-    let source = source.map_err(|error| error.within(&file.path))?;
+    let source = source.map_err(|error| error.in_file(&file.path))?;
     Ok(Source { file_bytes: file_sizes.take().into_values().sum(), ..source })
 }
 
@@ -93,7 +93,7 @@ fn checkpoint_of(meta: &File, files: &Files) -> Option<String> {
 }
 
 fn choose(files: &Files) -> Result<(&File, Content)> {
-    let identify = |file| Ok((file, sniff(file).map_err(|error| error.within(&file.path))?));
+    let identify = |file| Ok((file, sniff(file).map_err(|error| error.in_file(&file.path))?));
     // The ONNX model zoo puts tensors beside each model, and names them as graphs are named.
     let is_test_data = |file: &File| file.path.contains("test_data_set_") && file.extension() == "pb";
     let mut all = files.visible(&Notes::default());

@@ -44,7 +44,7 @@ pub fn backward(b: &Builder, mark: Mark, seeds: &[(ValueId, ValueId)], wrt: &[Va
             let parts = node.operands.iter().zip(parts).filter(|own| varying.contains(own.0));
             parts.filter_map(|(&value, part)| Some((value, part?))).try_for_each(|own| add(&mut sums, own.0, own.1))
         });
-        done.map_err(|error| error.within(format!("node \"{}\"", node.origin)))?;
+        done.map_err(|error| error.at_node(&node.origin))?;
     }
     b.set_origin(origin);
     wrt.iter().map(|&value| sums.get(&value).map_or_else(|| zeros(b, value), |&sum| Ok(sum))).collect()

@@ -47,7 +47,7 @@ pub struct Explained {
 impl Trial {
     fn first_float(&self, ports: &[Port], what: &str) -> Result<Port> {
         let is_float = |port: &&Port| self.model.lowered.values[port.value.0].dtype.is_some_and(DType::is_float);
-        ports.iter().find(is_float).cloned().ok_or_else(|| invalid!("{} has no {what} of floats", self.model.name()))
+        ports.iter().find(is_float).cloned().ok_or_else(|| bad_option!("{} has no {what} of floats", self.model.name()))
     }
 
     fn port_of(&self, value: ValueId) -> Port {
@@ -69,7 +69,7 @@ impl Trial {
         let found = trace::tensors(&self.model).into_iter().map(|own| own.1).rfind(has_maps);
         found
             .map(|own| self.port_of(own))
-            .ok_or_else(|| invalid!("{} has no layer with feature maps", self.model.name()))
+            .ok_or_else(|| bad_option!("{} has no layer with feature maps", self.model.name()))
     }
 
     pub async fn explain(&self, asked: &Explanation, progress: &dyn Fn(f32)) -> Result<Explained> {
@@ -84,11 +84,11 @@ impl Trial {
         let found = trace::values(model, &[of.value, by.value], &inputs, &self.gpu).await?;
         let (y, x) = (&found[0], &found[1]);
         let element = asked.element.or(ranked(&y.to_floats()).first().copied()).unwrap_or(0);
-        ensure!(element < y.count(), "\"{}\" is {}, and has no element {element}", of.name, y.ty());
+        ensure_option!(element < y.count(), "\"{}\" is {}, and has no element {element}", of.name, y.ty());
         let mut runner = self.differentiator(&of, Seed::Element(element), vec![by.clone()])?;
         let map = if asked.method == Method::Integrated {
             let at = lowered.inputs.iter().position(|port| port.value == by.value);
-            let (at, whole) = (at.ok_or_else(|| invalid!("\"{}\" is not an input", by.name))?, x.to_floats());
+            let (at, whole) = (at.ok_or_else(|| bad_option!("\"{}\" is not an input", by.name))?, x.to_floats());
             let mut sums = vec![0.0; whole.len()];
             for step in 0..STEPS {
                 let share = (step as f64 + 0.5) / STEPS as f64;
@@ -101,7 +101,9 @@ impl Trial {
             let gradient = runner.run(&inputs, progress).await?.outputs.remove(0).1;
             match (asked.method, Planes::of(model, x).zip(Planes::of(model, &gradient))) {
                 (Method::GradCam, Some((maps, gradient))) => weighted(&maps, &gradient)?,
-                (Method::GradCam, None) => bail!("\"{}\" is {}, which has no feature maps", by.name, x.ty()),
+                (Method::GradCam, None) => {
+                    return Err(bad_option!("\"{}\" is {}, which has no feature maps", by.name, x.ty()));
+                }
                 _ => Tensor::from_floats(DType::F32, x.shape(), gradient.to_floats().into_iter().map(f64::abs))?,
             }
         };

@@ -51,7 +51,7 @@ fn arrays_of(file: &File) -> Result<Vec<(String, Tensor)>> {
 
 /// The arrays of .npz files by their keys, and of .npy files by those files' names.
 pub fn arrays(files: &Files) -> Result<Vec<(String, Tensor)>> {
-    let all = files.all().iter().map(|file| arrays_of(file).map_err(|error| error.within(&file.path)));
+    let all = files.all().iter().map(|file| arrays_of(file).map_err(|error| error.in_file(&file.path)));
     Ok(all.collect::<Result<Vec<_>>>()?.concat())
 }
 
@@ -205,7 +205,7 @@ impl Feed {
     pub fn inputs(&self, model: &Model, files: &Files) -> Result<Fed> {
         let graph = &model.lowered.graph;
         if graph.given_inputs().len() < model.lowered.inputs.len() {
-            model.lowered.complete_graph().map_err(|error| error.within(format!("cannot run {}", model.name())))?;
+            model.lowered.complete_graph().map_err(|error| model.cannot_run(error))?;
         }
         let ports = graph.given_inputs().iter().map(|port| (port.name.as_str(), graph.ty(port.value))).collect();
         let (mut feeder, mut labels) = (Feeder { model, ports, given: BTreeMap::new() }, vec![]);
@@ -223,7 +223,7 @@ impl Feed {
                     .lines()
                     .map(|own| own.trim().into())
                     .collect();
-            } else if feeder.take(file, &decoder).map_err(|error| error.within(&file.path))? {
+            } else if feeder.take(file, &decoder).map_err(|error| error.in_file(&file.path))? {
                 has_read_any = true;
             } else {
                 samples::note_unread(file, &decoder.notes);
@@ -235,10 +235,7 @@ impl Feed {
         }
         let mut random = vec![];
         if feeder.given.len() < feeder.ports.len() {
-            let sized = feeder
-                .sized()?
-                .sample_graphs()
-                .map_err(|error| error.within(format!("cannot run {}", model.name())))?;
+            let sized = feeder.sized()?.sample_graphs().map_err(|error| model.cannot_run(error))?;
             random = random_inputs(&sized[0], &mut fastrand::Rng::with_seed(self.seed))?;
         }
         let input = |(at, &(name, _)): (usize, &(&str, &Type))| {

@@ -12,6 +12,7 @@ mod trial;
 
 pub use explain::{Explained, Explanation, Method};
 pub use feed::{Fed, Feed, arrays};
+pub(crate) use parting::parting_in_runtimes;
 pub use parting::{Parting, parting};
 pub use reading::{Look, MAPS_SHOWN, Reading};
 pub use trace::{Start, is_finite, not_finite, stored_nans};

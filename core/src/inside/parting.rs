@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::{Gpu, Inputs, trace};
 use crate::ir::{DType, Tensor};
 use crate::source::{Node, ValueId};
-use crate::{Model, Result};
+use crate::{Model, Result, Runtime};
 
 const SAMPLES: usize = 512;
 /// A tensor is compared with no more than this many of its size, around its own place in the order.
@@ -116,7 +116,38 @@ struct Finding {
     is_rearranged: [bool; 2],
 }
 
-impl Side<'_> {
+impl<'a> Side<'a> {
+    fn new(model: &'a Model, tensors: Vec<(&'a Node, ValueId)>, mut prints: Vec<Print>, inputs: &Inputs) -> Self {
+        prints.extend(inputs.iter().map(|(_, input)| Print::of(input)));
+        Self { model, tensors, prints }
+    }
+
+    async fn on_our_kernels(model: &'a Model, inputs: &Inputs, gpu: &Gpu) -> Result<Self> {
+        let tensors = trace::tensors(model);
+        let ids: Vec<ValueId> = tensors.iter().map(|(_, id)| *id).collect();
+        let prints = trace::noted(model, &ids, inputs, gpu, Print::of).await?;
+        Ok(Self::new(model, tensors, prints, inputs))
+    }
+
+    /// It has only the tensors that the runtime shows.
+    fn in_runtime(model: &'a Model, inputs: &Inputs, runtime: &dyn Runtime) -> Result<Self> {
+        let mut tensors = trace::tensors(model);
+        let ids: Vec<ValueId> = tensors.iter().map(|(_, id)| *id).collect();
+        let mut found = HashMap::new();
+        for batch in trace::batches(model, &ids, inputs)? {
+            let names: Vec<&str> = batch.iter().map(|&id| model.source.graph[id].name.as_str()).collect();
+            let mut shown: HashMap<String, Tensor> = runtime.inner_tensors(inputs, &names)?.into_iter().collect();
+            for (id, name) in batch.into_iter().zip(names) {
+                if let Some(tensor) = shown.remove(name) {
+                    found.insert(id, Print::of(&trace::decoded(model, id, tensor)?));
+                }
+            }
+        }
+        tensors.retain(|(_, id)| found.contains_key(id));
+        let prints = tensors.iter().filter_map(|(_, id)| found.remove(id)).collect();
+        Ok(Self::new(model, tensors, prints, inputs))
+    }
+
     fn findings(&self, other: &Side, same: f64) -> Vec<Finding> {
         let mut by_count = HashMap::<usize, Vec<&Print>>::new();
         other.prints.iter().for_each(|own| by_count.entry(own.count()).or_default().push(own));
@@ -172,14 +203,30 @@ impl Side<'_> {
 pub async fn parting(runs: [(&Model, &Inputs, Gpu); 2]) -> Result<Parting> {
     let mut sides = vec![];
     for (model, inputs, gpu) in &runs {
-        let tensors = trace::tensors(model);
-        let ids: Vec<ValueId> = tensors.iter().map(|own| own.1).collect();
-        let mut prints = trace::noted(model, &ids, inputs, gpu, Print::of).await?;
-        prints.extend(inputs.iter().map(|own| Print::of(&own.1)));
-        sides.push(Side { model, tensors, prints });
+        sides.push(Side::on_our_kernels(model, inputs, gpu).await?);
     }
-    let is_narrow = sides.iter().flat_map(|own| &own.prints).any(|own| own.dtype.is_float() && own.dtype.size() == 2);
-    let same = SAME[if runs[0].0.is_rough_beside(runs[1].0) { 2 } else { usize::from(is_narrow) }];
-    let [first, second] = [0, 1].map(|at| sides[at].blame(&sides[1 - at], same));
-    Ok(Parting { first_nodes: [first.0, second.0], errors: [first.1, second.1] })
+    Ok(parting_of([&sides[0], &sides[1]]))
+}
+
+/// Also says which of the runtimes showed inner tensors. Ours stand in for those of one that did not.
+pub(crate) async fn parting_in_runtimes(runs: [(&Model, &Inputs, &dyn Runtime); 2]) -> Result<(Parting, [bool; 2])> {
+    let mut sides = vec![];
+    let mut is_shown = [true; 2];
+    for (at, (model, inputs, runtime)) in runs.into_iter().enumerate() {
+        let mut side = Side::in_runtime(model, inputs, runtime)?;
+        if side.tensors.is_empty() {
+            is_shown[at] = false;
+            side = Side::on_our_kernels(model, inputs, &None).await?;
+        }
+        sides.push(side);
+    }
+    Ok((parting_of([&sides[0], &sides[1]]), is_shown))
+}
+
+fn parting_of(sides: [&Side; 2]) -> Parting {
+    let is_half = |print: &Print| print.dtype.is_float() && print.dtype.size() == 2;
+    let is_narrow = sides.iter().flat_map(|side| &side.prints).any(is_half);
+    let same = SAME[if sides[0].model.is_rough_beside(sides[1].model) { 2 } else { usize::from(is_narrow) }];
+    let [first, second] = [0, 1].map(|at| sides[at].blame(sides[1 - at], same));
+    Parting { first_nodes: [first.0, second.0], errors: [first.1, second.1] }
 }

@@ -102,7 +102,7 @@ impl Trial {
 
     /// Where this run parts from another model's, or without one from its own on the CPU.
     pub async fn parting(&self, other: Option<&Model>) -> Result<Parting> {
-        ensure!(other.is_some() || self.gpu.is_some(), "the run was not on a GPU");
+        ensure_option!(other.is_some() || self.gpu.is_some(), "the run was not on a GPU");
         let (gpu, other) = (other.and(self.gpu.clone()), other.unwrap_or(&self.model));
         let [ours, theirs] = Pair::new(&self.model, other, None).inputs(&self.fed.inputs)?;
         parting([(&self.model, &ours, self.gpu.clone()), (other, &theirs, gpu)]).await

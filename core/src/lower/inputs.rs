@@ -38,12 +38,15 @@ impl Request {
     pub fn rename(&self, inputs: &mut [Port], outputs: &mut [Port]) -> Result<()> {
         let mut ports: Vec<&mut Port> = inputs.iter_mut().chain(outputs).collect();
         if let Some(old) = self.renames.keys().find(|&old| !ports.iter().any(|port| port.name == *old)) {
-            bail!("the model has no input or output \"{old}\" to rename");
+            return Err(bad_option!("the model has no input or output \"{old}\" to rename"));
         }
         let named = |port: &Port| self.renames.get(&port.name).unwrap_or(&port.name).clone();
         for (old, new) in &self.renames {
             let is_taken = ports.iter().any(|port| port.name != *old && named(port) == *new);
-            ensure!(!is_taken && !new.is_empty(), "cannot rename \"{old}\" to \"{new}\": that name is empty or taken");
+            ensure_option!(
+                !is_taken && !new.is_empty(),
+                "cannot rename \"{old}\" to \"{new}\": that name is empty or taken"
+            );
         }
         ports.iter_mut().for_each(|port| port.name = named(port));
         Ok(())
@@ -70,7 +73,7 @@ impl<'a> Declarer<'a> {
         if let Some(name) = request.shapes.keys().find(|name| !is_known(name) && !is_known(name.trim_end_matches(":0")))
         {
             let names: Vec<&str> = inputs.iter().map(|port| port.name.as_str()).collect();
-            bail!("the model has no input \"{name}\"; it has [{}]", names.join(", "));
+            return Err(bad_option!("the model has no input \"{name}\"; it has [{}]", names.join(", ")));
         }
         Ok(declarer)
     }

@@ -201,7 +201,7 @@ fn lower_once(
     if let Some(probe) = &request.probe {
         outputs = probe.roots();
         if let Some(port) = outputs.iter().find(|port| request.is_cut() && !needed_values[port.value.0]) {
-            bail!("\"{}\" is not in the part that is cut out", port.name);
+            return Err(bad_option!("\"{}\" is not in the part that is cut out", port.name));
         }
         (needed, needed_values) = graph.needed(&outputs, &starts, dialect.is_dropped);
     }

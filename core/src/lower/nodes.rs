@@ -230,7 +230,7 @@ impl<'a> Lowering<'a> {
     fn follows_from_refusal(&self, node: &Node, error: &Error) -> bool {
         let b = &self.shared.builder;
         // What is in the way inside a branch or a loop is news in any case.
-        let lists_refusals = error.is_unsupported() && !error.obstacles.is_empty();
+        let lists_refusals = error.is_unsupported() && !error.obstacles().is_empty();
         node.inputs.iter().flatten().any(|value| {
             let is_hollow = self.values[value.0].is_some_and(|lowered| !b.dtype(lowered).is_numeric());
             match self.trust[value.0] {
@@ -256,7 +256,7 @@ impl<'a> Lowering<'a> {
             (Some(rule), None) => match self.apply(rule, node, encoding.is_some(), &[]) {
                 Ok((results, deferred)) => (results.into_iter().map(Some).collect(), refusal.or(deferred)),
                 Err(error) if encoding.is_some() || error.is_unsupported() => (vec![], refusal.or(Some(error))),
-                Err(error) => (vec![], Some(invalid!("{error}{}", self.operand_types(node)))),
+                Err(error) => (vec![], Some(error.followed_by(&self.operand_types(node)))),
             },
             (_, Some(value)) if is_supported && !self.explained[value.0] => {
                 (vec![], Some(invalid!("its input \"{}\" has no value", self.graph[value].name)))

@@ -47,7 +47,12 @@ impl Probe {
     /// The gradients, for the lowered `roots`.
     pub fn gradients(&self, b: &Builder, roots: &[ValueId], seed: Seed) -> Result<Vec<ValueId>> {
         for (port, &value) in self.roots().iter().zip(roots) {
-            ensure!(b.dtype(value).is_float(), "\"{}\" is {}, and only floats have gradients", port.name, b.ty(value));
+            ensure_option!(
+                b.dtype(value).is_float(),
+                "\"{}\" is {}, and only floats have gradients",
+                port.name,
+                b.ty(value)
+            );
         }
         b.set_origin("gradient".into());
         gradient::backward(b, Mark::default(), &[(roots[0], seed.like(b, roots[0])?)], &roots[1..])

@@ -4,7 +4,6 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{Model, OpenOptions};
-use crate::Result;
 use crate::draft::Draft;
 use crate::files::Files;
 use crate::formats::mlir::{self, Dialect};
@@ -16,6 +15,7 @@ use crate::prim::{Layout, Prim};
 use crate::raise::Raised;
 use crate::refusal::Obstacle;
 use crate::source::{Attachments, Format, ValueId};
+use crate::{ErrorKind, Result};
 
 /// What to convert to.
 #[derive(Clone, Debug)]
@@ -88,7 +88,7 @@ impl Model {
         let pipeline = &Pipeline { keeps_defaults: true, ..options.pipeline() };
         self.prepared(options, pipeline)
             .and_then(|(lowered, graph)| self.written(graph, &lowered, options, pipeline, None, progress))
-            .map_err(|error| error.within(format!("cannot convert {} to {}", self.name, options.to)))
+            .map_err(|error| self.cannot("convert", options.to, error))
     }
 
     /// The graph with the inputs and outputs that the result will have.
@@ -230,7 +230,7 @@ impl Model {
             self.warn_of_growth(model.source.file_bytes, pipeline);
             Ok(Model { conversion_warnings: pipeline.warnings.take(), ..model.converted_with(options.layout) })
         });
-        model.map_err(|error| error.within("the written file does not read back"))
+        model.map_err(|error| error.with_kind(ErrorKind::Check).within("the written file does not read back"))
     }
 
     /// The nodes that a conversion would be refused for. Nothing is written, and no large weight is computed.
@@ -243,10 +243,10 @@ impl Model {
             _ => tf::raise(&graph, pipeline),
         });
         match raised {
-            Err(error) if error.obstacles.is_empty() => {
+            Err(error) if error.obstacles().is_empty() => {
                 vec![Obstacle { op: "model".into(), node: self.name.clone(), cause: error.to_string() }]
             }
-            Err(error) => error.obstacles,
+            Err(error) => error.obstacles().to_vec(),
             Ok(_) => vec![],
         }
     }
@@ -267,7 +267,7 @@ pub(super) fn raise_onnx(graph: &Graph, opset: Option<i64>, pipeline: &Pipeline)
         matches!(node.op, Prim::Quantize(_) | Prim::Dequantize(_)) && graph.ty(node.operands[2]).dtype.size() == 2
     });
     let mut chosen = opset.unwrap_or(if is_wide { onnx::WIDE_OPSET } else { onnx::DEFAULT_OPSET });
-    ensure!(onnx::OPSETS.contains(&chosen), "opset {chosen} is not one of {first} to {last}");
+    ensure_option!(onnx::OPSETS.contains(&chosen), "opset {chosen} is not one of {first} to {last}");
     let earlier = pipeline.changes.take();
     loop {
         pipeline.changes.replace(earlier.clone());

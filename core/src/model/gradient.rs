@@ -10,13 +10,13 @@ impl Model {
     /// input, a weight or any other float tensor, it has an output `d_NAME`. Its inputs are this model's.
     pub fn gradient(&self, of: &str, wrt: &[&str]) -> Result<Self> {
         let ports = || {
-            ensure!(!wrt.is_empty(), "there is nothing to differentiate by");
+            ensure_option!(!wrt.is_empty(), "there is nothing to differentiate by");
             let repeated = wrt.iter().enumerate().find(|(at, name)| wrt[..*at].contains(name));
-            repeated.map_or(Ok(()), |(_, name)| Err(invalid!("\"{name}\" is named twice")))?;
+            repeated.map_or(Ok(()), |(_, name)| Err(bad_option!("\"{name}\" is named twice")))?;
             let ports = wrt.iter().map(|name| self.port(name)).collect::<Result<_>>()?;
             Ok(Probe { ports, gradient_of: Some((self.port(of)?, Seed::Sum)) })
         };
-        self.probed(ports().map_err(|error: crate::Error| error.within(&self.name))?)
+        self.probed(ports().map_err(|error: crate::Error| error.in_file(&self.name))?)
     }
 
     /// Why this model's gradients may not be the ones that it was trained with.

@@ -17,18 +17,18 @@ mod stream;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub use check::{Check, CheckedRun, Difference, Verdict};
+pub use check::{Check, CheckedRun, Difference, Runtime, Verdict};
 pub use convert::{ConvertOptions, Converted, ImageLayout};
 pub use plan::Device;
 pub use report::{Diagnostic, Report, Severity, Unknown, ValueInfo};
 pub use run::{Run, Runner};
 use serde::{Deserialize, Serialize};
 
-use crate::Result;
 use crate::files::Files;
 use crate::formats::{self, mlir};
 use crate::lower::{Decomposition, Lowered, Names, Request, Written, lower};
 use crate::source::{Format, Size, Source};
+use crate::{Error, Result};
 
 /// Inputs' shapes, by name.
 pub(crate) type Shapes = Vec<(String, Vec<Size>)>;
@@ -58,7 +58,7 @@ impl OpenOptions {
     /// Adds to `decompositions`, and names the file if its text is wrong.
     #[doc(hidden)]
     pub fn add_decomposition(&mut self, file: &str, text: String) -> Result<()> {
-        mlir::read_functions(&text).map_err(|error| error.within(file))?;
+        mlir::read_functions(&text).map_err(|error| error.in_file(file))?;
         self.decompositions.push(text);
         Ok(())
     }
@@ -114,7 +114,7 @@ impl Model {
     }
 
     fn new(name: String, source: Arc<Source>, request: Request) -> Result<Self> {
-        let lowered = lower(&source, formats::dialect_of(&source), &request).map_err(|error| error.within(&name))?;
+        let lowered = lower(&source, formats::dialect_of(&source), &request).map_err(|error| error.in_file(&name))?;
         let lowered = Arc::new(lowered);
         Ok(Self { name, source, request, lowered, layout: None, pins: BTreeMap::new(), conversion_warnings: vec![] })
     }
@@ -130,6 +130,12 @@ impl Model {
         self.source.size
     }
 
+    /// Whether every node that the outputs need has been lowered.
+    #[doc(hidden)]
+    pub fn is_complete(&self) -> bool {
+        self.lowered.complete_graph().is_ok()
+    }
+
     /// The format that it was read from.
     pub fn format(&self) -> Format {
         self.source.format
@@ -141,6 +147,12 @@ impl Model {
         request.shapes.remove(input);
         request.shapes.extend(shape.map(|shape| (input.to_string(), shape)));
         Ok(Self { pins: self.pins.clone(), ..Self::new(self.name.clone(), self.source.clone(), request)? })
+    }
+
+    /// The same model, under the name of the file that it has been saved as.
+    #[doc(hidden)]
+    pub fn saved_as(self, name: &str) -> Self {
+        Self { name: name.into(), ..self }
     }
 
     /// Tells [`Model::compare`] that this file was converted with `layout`.
@@ -170,6 +182,14 @@ impl Model {
     pub fn after_passes(&self, passes: &[&str], dialect: Option<mlir::Dialect>) -> Result<String> {
         let graph = crate::passes::run(self.lowered.complete_graph()?, passes)?;
         mlir::write(&graph, dialect.unwrap_or(mlir::dialect_of(&self.source)), &Default::default())
+    }
+
+    pub(crate) fn cannot_run(&self, error: Error) -> Error {
+        error.about_file(&self.name).within(format!("cannot run {}", self.name))
+    }
+
+    fn cannot(&self, verb: &str, target: Format, error: Error) -> Error {
+        error.about_file(&self.name).within(format!("cannot {verb} {} to {target}", self.name))
     }
 
     /// Whether a source node is part of the model: all are, unless the graph is cut.

@@ -141,7 +141,9 @@ impl Model {
     pub(super) fn check_pins(&self) -> Result<()> {
         for name in self.pins.keys() {
             let is_known = self.source.graph.all_nodes().any(|node| in_scope(&node.name, name));
-            ensure!(is_known, "{}: there is no node or name scope \"{name}\" to pin", self.name);
+            if !is_known {
+                return Err(bad_option!("there is no node or name scope \"{name}\" to pin").in_file(&self.name));
+            }
         }
         Ok(())
     }

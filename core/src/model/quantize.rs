@@ -33,12 +33,12 @@ impl Model {
         progress: &dyn Fn(f32),
     ) -> Result<Quantized> {
         let mut outcome = self.quantize_on(options, recipe, data, accelerator, progress).await;
-        if let Some(failure) = outcome.as_ref().err().filter(|error| error.is_of_the_device) {
+        if let Some(failure) = outcome.as_ref().err().filter(|error| error.is_of_the_device()) {
             let notice = Cause::new("device", None, format!("The CPU took over, since {failure}."));
             outcome = self.quantize_on(options, recipe, data, None, progress).await;
             outcome.iter_mut().for_each(|own| own.report.causes.push(notice.clone()));
         }
-        outcome.map_err(|error| error.within(format!("cannot quantize {} to {}", self.name, options.to)))
+        outcome.map_err(|error| self.cannot("quantize", options.to, error))
     }
 
     /// The first pictures among `data`, as the model would get them.
@@ -58,7 +58,7 @@ impl Model {
         let (mut options, pipeline) = (options.clone(), &options.pipeline());
         if options.to == Format::Onnx && recipe.mode == Mode::Int16x8 {
             let opset = *options.opset.get_or_insert(onnx::WIDE_OPSET);
-            ensure!(opset >= onnx::WIDE_OPSET, "16-bit activations need opset {} or later", onnx::WIDE_OPSET);
+            ensure_option!(opset >= onnx::WIDE_OPSET, "16-bit activations need opset {} or later", onnx::WIDE_OPSET);
         }
         let (lowered, original) = self.prepared(&options, pipeline)?;
         // ONNX has ops on 16-bit floats, so such a model's weights are already as that mode would leave them.
@@ -160,7 +160,7 @@ impl Model {
         let mut kept = HashSet::new();
         for name in names {
             let nodes: Vec<_> = self.source.graph.all_nodes().filter(|node| in_scope(&node.name, name)).collect();
-            ensure!(!nodes.is_empty(), "there is no node or name scope \"{name}\" to keep in float");
+            ensure_option!(!nodes.is_empty(), "there is no node or name scope \"{name}\" to keep in float");
             kept.extend(nodes.iter().map(|node| fusions.get(&*node.name).map_or(node.name.clone(), |&own| own.into())));
         }
         Ok(kept)
@@ -180,7 +180,7 @@ impl Model {
         // The graph may hold a tied weight twice, and the source may hold weights that are not used.
         let count = elements(&mut used).min(elements(&mut self.source_weights()));
         let bytes = count.saturating_mul(if mode == Mode::Float16 { 2 } else { 1 });
-        ensure!(bytes <= limits::BYTES as u64, "its weights would take {bytes} bytes, past the limit of 2 GiB");
+        ensure_limit!(bytes <= limits::BYTES as u64, "its weights would take {bytes} bytes, past the limit of 2 GiB");
         Ok(())
     }
 

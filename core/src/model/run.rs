@@ -8,7 +8,7 @@ use crate::exec::{Accelerator, Clock, Placement, Session, Timing};
 use crate::ir::{State, Tensor, list};
 use crate::lower::Written;
 use crate::source::Size;
-use crate::{Result, passes};
+use crate::{Error, Result, passes};
 
 /// An accelerator that fails this many runs in a row is given up. A browser bars a site that keeps losing its GPU.
 const MOST_FAILURES: usize = 2;
@@ -67,13 +67,13 @@ impl Runner {
     /// accelerator again. After two failures in a row, all runs are done on the CPU.
     pub async fn run(&mut self, inputs: &[(String, Tensor)], progress: &dyn Fn(f32)) -> Result<Run> {
         let run = match self.run_named(inputs, progress).await {
-            Err(failure) if failure.is_of_the_device => self.take_over(failure.to_string(), inputs, progress).await,
+            Err(failure) if failure.is_of_the_device() => self.take_over(failure.to_string(), inputs, progress).await,
             run => {
                 self.failures_in_a_row = 0;
                 run
             }
         };
-        run.map_err(|error| error.within(format!("cannot run {}", self.model.name)))
+        run.map_err(|error| self.model.cannot_run(error))
     }
 
     /// Does on the CPU a run that the accelerator has failed.
@@ -134,16 +134,18 @@ impl Runner {
         let expected_names: std::collections::HashSet<&String> = expected.iter().map(|port| &port.name).collect();
         let given: HashMap<&String, &Tensor> = inputs.iter().rev().map(|(name, tensor)| (name, tensor)).collect();
         if let Some((name, _)) = inputs.iter().find(|(name, _)| !expected_names.contains(name)) {
-            bail!("it has no input \"{name}\"; its inputs are {}", names());
+            return Err(bad_option!("it has no input \"{name}\"; its inputs are {}", names()));
         }
         let (mut ordered, mut shapes, mut is_tied) = (Vec::new(), Vec::new(), self.as_written || self.checks_sizes);
         for port in &expected {
-            let Some(&tensor) = given.get(&port.name) else { bail!("the input \"{}\" is missing", port.name) };
+            let Some(&tensor) = given.get(&port.name) else {
+                return Err(bad_option!("the input \"{}\" is missing", port.name));
+            };
             let shape: Vec<Size> = tensor.shape().iter().map(|&size| Size::Fixed(size as u64)).collect();
             let fits = |own: &Vec<Size>| {
                 own.len() == shape.len() && own.iter().zip(&shape).all(|(a, b)| a == b || !matches!(a, Size::Fixed(_)))
             };
-            ensure!(
+            ensure_option!(
                 port.shape.as_ref().is_none_or(fits),
                 "the input \"{}\" must be {}, not {}",
                 port.name,
@@ -169,7 +171,9 @@ impl Runner {
         for state in &states {
             ordered.push(self.state.get(&state.name).cloned().map_or_else(|| state.initial.tensor(), Ok)?);
         }
-        let (mut outputs, mut placement) = session.run(&ordered, self.accelerator.as_deref(), progress).await?;
+        // The graph is sound by now, so a node that fails was given sizes or indices that it cannot take.
+        let outcome = session.run(&ordered, self.accelerator.as_deref(), progress).await;
+        let (mut outputs, mut placement) = outcome.map_err(Error::blaming_the_caller)?;
         placement.gpu_failure = self.failure.clone();
         if !placement.left_to_cpu.is_empty() {
             let nodes = self.model.source.graph.all_nodes().filter(|node| placement.left_to_cpu.contains(&node.name));

@@ -21,7 +21,7 @@ impl Model {
     pub fn sample_inputs(&self) -> Result<Vec<Vec<(String, Tensor)>>> {
         let mut rng = fastrand::Rng::with_seed(0);
         let sets = self.sample_graphs().and_then(|all| all.iter().map(|own| random_inputs(own, &mut rng)).collect());
-        sets.map_err(|error| error.within(format!("cannot run {}", self.name)))
+        sets.map_err(|error| self.cannot_run(error))
     }
 
     /// The graph at one or two sizes that meet its demands.
@@ -54,7 +54,7 @@ impl Model {
         match first_error {
             _ if !sets.is_empty() => Ok(sets),
             Some(error) => Err(error),
-            None => bail!("no input size was found that it runs at; set its inputs' shapes"),
+            None => Err(bad_option!("no input size was found that it runs at; set its inputs' shapes")),
         }
     }
 

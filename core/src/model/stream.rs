@@ -47,7 +47,7 @@ impl Model {
             }
             Ok(model)
         };
-        let model = write().map_err(|error| error.within(format!("cannot convert {} to {}", self.name, options.to)))?;
+        let model = write().map_err(|error| self.cannot("convert", options.to, error))?;
         Ok((model, pipeline.finish()))
     }
 }

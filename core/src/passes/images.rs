@@ -52,7 +52,7 @@ pub fn in_layout(graph: &Graph, to: Layout) -> Result<Graph> {
     let (axes, mut turned) = (channel_axes(graph), Graph::default());
     let (other, there, back) = if to == Layout::ChannelsLast { (1, TO_LAST, TO_FIRST) } else { (3, TO_FIRST, TO_LAST) };
     let (inputs, outputs) = (graph.given_inputs(), graph.given_outputs());
-    ensure!(
+    ensure_option!(
         inputs.iter().chain(outputs).any(|port| axes.contains_key(&port.value)),
         "no input or output has four axes and leads to a convolution or a pooling, so there is no layout to change"
     );

@@ -52,10 +52,10 @@ const PASSES: &[(&str, Pass)] = &[
 pub fn run(graph: &Graph, names: &[&str]) -> Result<Graph> {
     names.iter().try_fold(graph.clone(), |graph, name| match PASSES.iter().find(|(known, _)| known == name) {
         Some((_, pass)) => everywhere(&graph, pass),
-        None => bail!(
+        None => Err(bad_option!(
             "there is no pass \"{name}\"; there are {}",
             ir::list(&PASSES.iter().map(|(name, _)| name).collect::<Vec<_>>())
-        ),
+        )),
     })
 }
 
@@ -117,7 +117,7 @@ pub fn rewrite_all(
             Some(values) => Ok(values),
             None => rewriter.emit_all(node.op.clone(), &operands),
         });
-        let results = results.map_err(|error| error.within(format!("node \"{}\"", node.origin)))?;
+        let results = results.map_err(|error| error.at_node(&node.origin))?;
         for (&old, new) in node.results.iter().zip(results) {
             *rewriter.uses.borrow_mut().entry(new).or_default() += uses[old.index()];
             renamed.insert(old, new);

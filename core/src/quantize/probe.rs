@@ -36,7 +36,7 @@ impl Replay {
             b.set_origin(node.origin.clone());
             let operands = copy.all(&node.operands);
             let results = rule(node, &operands).transpose().unwrap_or_else(|| b.emit_all(node.op.clone(), &operands));
-            let results = results.map_err(|error| error.within(format!("node \"{}\"", node.origin)))?;
+            let results = results.map_err(|error| error.at_node(&node.origin))?;
             copy.0.extend(node.results.iter().copied().zip(results));
         }
         Ok(copy)

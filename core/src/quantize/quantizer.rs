@@ -57,7 +57,7 @@ impl<'a> Quantizer<'a> {
             return Ok(self.known.borrow_mut().entry(leader).or_insert(grid).clone());
         }
         let name = self.layers.name(leader);
-        let missing = || invalid!("there is no range for \"{name}\"; give calibration data");
+        let missing = || bad_option!("there is no range for \"{name}\"; give calibration data");
         Ok(ranges::grid(*self.measured.ranges.get(name).ok_or_else(missing)?, dtype))
     }
 

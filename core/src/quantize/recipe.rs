@@ -173,10 +173,13 @@ impl Recipe {
             Io::Int8 | Io::Uint8 => self.mode == Mode::Int8,
             Io::Int16 => self.mode == Mode::Int16x8,
         };
-        ensure!(fits, "int8 and uint8 inputs and outputs go with the mode int8, and int16 ones with int16x8");
-        ensure!(self.percentile > 50.0 && self.percentile <= 100.0, "the percentile must be above 50, and at most 100");
-        ensure!(self.min_snr.is_none_or(f64::is_finite), "the least signal-to-noise ratio must be a number");
-        ensure!(self.random_samples <= 100_000, "the random samples are past the limit of 100,000");
+        ensure_option!(fits, "int8 and uint8 inputs and outputs go with the mode int8, and int16 ones with int16x8");
+        ensure_option!(
+            self.percentile > 50.0 && self.percentile <= 100.0,
+            "the percentile must be above 50, and at most 100"
+        );
+        ensure_option!(self.min_snr.is_none_or(f64::is_finite), "the least signal-to-noise ratio must be a number");
+        ensure_limit!(self.random_samples <= 100_000, "the random samples are past the limit of 100,000");
         Ok(())
     }
 

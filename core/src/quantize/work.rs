@@ -54,12 +54,12 @@ impl Work<'_> {
             warnings: Default::default(),
         });
         if saved.is_none() && bench.is_none() && (needs_ranges || recipe.min_snr.is_some()) {
-            ensure!(
+            ensure_option!(
                 recipe.measured.is_none(),
                 "the recipe was calibrated for other weights or settings; give calibration data"
             );
             let has_ranges = quantized::has(self.graph, &|_, node| matches!(node.op, Prim::Quantize(_)));
-            ensure!(
+            ensure_option!(
                 has_ranges && recipe.io.dtype().is_none() && recipe.min_snr.is_none(),
                 "this needs calibration data"
             );

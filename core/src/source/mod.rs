@@ -133,11 +133,19 @@ pub struct RegionBudget {
 impl RegionBudget {
     pub fn read(&self, read: impl FnOnce() -> Result<Graph>) -> Result<Graph> {
         let depth = self.depth.replace(self.depth.get() + 1);
-        ensure!(depth < limits::REGION_NESTING, "branches and loops nest past the limit of {}", limits::REGION_NESTING);
+        ensure_limit!(
+            depth < limits::REGION_NESTING,
+            "branches and loops nest past the limit of {}",
+            limits::REGION_NESTING
+        );
         let graph = read()?;
         self.depth.set(depth);
         self.nodes.set(self.nodes.get() + 1 + graph.nodes.len());
-        ensure!(self.nodes.get() <= limits::NODES, "branches and loops are past the limit of {} nodes", limits::NODES);
+        ensure_limit!(
+            self.nodes.get() <= limits::NODES,
+            "branches and loops are past the limit of {} nodes",
+            limits::NODES
+        );
         Ok(graph)
     }
 }
@@ -147,7 +155,9 @@ pub fn choose_signature(mut keys: Vec<String>, wanted: Option<&str>) -> Result<V
     let position = keys.iter().position(|key| key == wanted.unwrap_or("serving_default"));
     match (position, wanted) {
         (Some(position), _) => keys[..=position].rotate_right(1),
-        (None, Some(wanted)) => bail!("there is no signature \"{wanted}\"; the model has [{}]", keys.join(", ")),
+        (None, Some(wanted)) => {
+            return Err(bad_option!("there is no signature \"{wanted}\"; the model has [{}]", keys.join(", ")));
+        }
         (None, None) => {}
     }
     Ok(keys)
@@ -188,7 +198,7 @@ impl Size {
                 Ok(Self::Named(name.to_string()))
             }
             number => {
-                number.parse().map(Self::Fixed).map_err(|_| invalid!("\"{number}\" is neither a size nor a name"))
+                number.parse().map(Self::Fixed).map_err(|_| bad_option!("\"{number}\" is neither a size nor a name"))
             }
         };
         if text.is_empty() { Ok(vec![]) } else { text.split(',').map(size).collect() }
@@ -377,9 +387,14 @@ impl Graph {
     }
 
     pub fn add_node(&mut self, node: Node) -> Result<()> {
-        ensure!(self.nodes.len() < limits::NODES, "the graph is past the limit of {} nodes", limits::NODES);
+        ensure_limit!(self.nodes.len() < limits::NODES, "the graph is past the limit of {} nodes", limits::NODES);
         let results = node.outputs.len();
-        ensure!(results <= limits::RESULTS, "node \"{}\" is past the limit of {} results", node.name, limits::RESULTS);
+        ensure_limit!(
+            results <= limits::RESULTS,
+            "node \"{}\" is past the limit of {} results",
+            node.name,
+            limits::RESULTS
+        );
         self.nodes.push(node);
         Ok(())
     }
@@ -451,7 +466,7 @@ impl Graph {
         let known: HashMap<&str, ValueId> = nodes.chain(values).chain(ports).collect();
         let find = |name: &String| {
             let found = [name, name.trim_end_matches(":0")].into_iter().find_map(|name| known.get_key_value(name));
-            let (name, &value) = found.ok_or_else(|| invalid!("the model has no tensor named \"{name}\""))?;
+            let (name, &value) = found.ok_or_else(|| bad_option!("the model has no tensor named \"{name}\""))?;
             Ok(Port { name: name.to_string(), value })
         };
         names.iter().map(find).collect()

@@ -40,7 +40,10 @@ impl Blob for Entry {
 
     fn read_at(&self, offset: u64, length: usize) -> Result<Bytes> {
         let bytes = read(&self.file, offset as f64, offset as f64 + length as f64).map(|own| own.to_vec()).ok();
-        let changed = || Error::new(format!("{} cannot be read; it may have changed since it was opened", self.path));
+        let changed = || {
+            Error::new(format!("{} cannot be read; it may have changed since it was opened", self.path))
+                .about_file(&self.path)
+        };
         bytes.filter(|own| own.len() == length).map(Bytes::from).ok_or_else(changed)
     }
 }

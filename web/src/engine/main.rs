@@ -12,12 +12,11 @@ use inspector::Inspector;
 use js_sys::{Function, Uint8Array};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tensorlathe_core::exec::Placement;
 use tensorlathe_core::inside::Feed;
 use tensorlathe_core::quantize::{Quantized, Recipe};
 use tensorlathe_core::{
-    Accelerator, Change, ConvertOptions, DType, Dialect, Error, Format, ImageLayout, Model, OpenOptions, Result,
-    Runner, Tensor,
+    Accelerator, Change, ConvertOptions, DType, Dialect, Error, ErrorKind, Format, ImageLayout, Model, OpenOptions,
+    Result, Runner, Tensor,
 };
 use tensorlathe_gpu::Gpu;
 use wasm_bindgen::prelude::*;
@@ -127,7 +126,7 @@ impl From<(String, Tensor)> for NamedTensor {
 }
 
 fn parse<T: DeserializeOwned>(args: JsValue) -> Result<T> {
-    serde_wasm_bindgen::from_value(args).map_err(|error| Error::new(format!("bad arguments: {error}")))
+    serde_wasm_bindgen::from_value(args).map_err(|error| Error::bad_option(format!("bad arguments: {error}")))
 }
 
 fn reply(result: &impl Serialize) -> Result<JsValue> {
@@ -141,13 +140,15 @@ impl Engine {
         Self::default()
     }
 
+    /// A failure rejects with the error's fields.
     pub async fn call(
         &mut self,
         method: String,
         args: JsValue,
         progress: Function,
-    ) -> std::result::Result<JsValue, JsError> {
-        Ok(self.serve(&method, args, &|share| drop(progress.call1(&JsValue::NULL, &share.into()))).await?)
+    ) -> std::result::Result<JsValue, JsValue> {
+        let outcome = self.serve(&method, args, &|share| drop(progress.call1(&JsValue::NULL, &share.into()))).await;
+        outcome.map_err(|error| reply(&error).unwrap_or_default())
     }
 }
 
@@ -224,7 +225,8 @@ impl Engine {
             "verify" => {
                 let Verify { files, backend } = parse(args)?;
                 if model.size() > MOST_CHECKED_BYTES {
-                    return Err(Error::new("the model is too large to check in a browser; use `tensorlathe verify`"));
+                    let message = "the model is too large to check in a browser; use `tensorlathe verify`";
+                    return Err(Error::of_kind(ErrorKind::Limit, message.into()).about_file(model.name()));
                 }
                 let other = match files {
                     Some(files) => Model::open(&files::gather(files), &OpenOptions::default())?,
@@ -273,30 +275,20 @@ impl Engine {
         let Run { inputs, backend, float16 } = request;
         let tensor = |input: NamedTensor| {
             let tensor = Tensor::from_bytes(input.dtype, &input.shape, input.bytes.to_vec());
-            Ok((input.name.clone(), tensor.map_err(|error| error.within(format!("input \"{}\"", input.name)))?))
+            Ok((
+                input.name.clone(),
+                tensor.map_err(|error| error.blaming_the_caller().within(format!("input \"{}\"", input.name)))?,
+            ))
         };
         let inputs = inputs.into_iter().map(tensor).collect::<Result<Vec<_>>>()?;
         let gpu = self.accelerator(backend, float16).await?;
         let kept =
             self.runner.take().filter(|(own, _)| *own == backend).unwrap_or_else(|| (backend, model.runner(gpu)));
         let run = self.runner.insert(kept).1.run(&inputs, progress).await?;
-        let mut warnings = fallbacks(&run.placement);
+        let mut warnings = run.placement.fallbacks();
         if let (None, Some(Err(error))) = (backend, &self.gpu) {
             warnings.push(format!("the model ran on the CPU, since {error}"));
         }
         reply(&Tensors { tensors: run.outputs.into_iter().map(NamedTensor::from).collect(), warnings })
     }
-}
-
-/// A warning for each way in which work that was meant for the GPU went to the CPU.
-fn fallbacks(placement: &Placement) -> Vec<String> {
-    let mut warnings = placement.warnings.clone();
-    if let Some(failure) = &placement.gpu_failure {
-        warnings.push(format!("the model ran on the CPU, since {failure}"));
-    }
-    if !placement.left_to_cpu.is_empty() {
-        let kinds: Vec<&str> = placement.left_to_cpu.iter().map(String::as_str).collect();
-        warnings.push(format!("the GPU left ops of these kinds to the CPU: {}", kinds.join(", ")));
-    }
-    warnings
 }

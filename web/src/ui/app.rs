@@ -7,6 +7,7 @@ use js_sys::{Function, Promise};
 use serde::Serialize;
 use tensorlathe_core::{Format, ValueInfo};
 use wasm_bindgen::JsValue;
+use wasm_bindgen_futures::JsFuture;
 use yew::prelude::*;
 
 use crate::bridge::{self, Client, Opening, Raw, Worker};
@@ -20,9 +21,15 @@ pub struct Props {
     pub listener: Function,
 }
 
+/// A script's call to open a model.
+pub struct Request {
+    pub options: JsValue,
+    pub resolve: Function,
+    pub reject: Function,
+}
+
 pub enum Message {
-    /// With what resolves and what rejects a script's promise.
-    Open(Promise, Option<[Function; 2]>),
+    Open(Promise, Option<Request>),
     /// The theme and the panels.
     Configure(Option<String>, Option<String>),
     Select(String),
@@ -31,7 +38,7 @@ pub enum Message {
     /// The system's theme.
     Prefer(bool),
     /// The outcome of the load with this number.
-    Opened(usize, Result<Opened, String>),
+    Opened(usize, Result<Opened, JsValue>),
     Cancel,
     Dragging(bool),
     Error(Option<String>),
@@ -59,18 +66,21 @@ pub struct App {
 }
 
 /// A script's promise of a load. It is rejected if this is dropped before it is settled.
-struct Waiter([Function; 2]);
+struct Waiter(Request);
 
 impl Waiter {
-    fn settle(&self, outcome: Result<JsValue, &str>) {
-        let (at, value) = outcome.map_or_else(|error| (1, js_sys::Error::new(error).into()), |own| (0, own));
-        self.0[at].call1(&JsValue::NULL, &value).ok();
+    fn settle(&self, outcome: Result<JsValue, JsValue>) {
+        let called = match outcome {
+            Ok(loaded) => self.0.resolve.call1(&JsValue::NULL, &loaded),
+            Err(thrown) => self.0.reject.call1(&JsValue::NULL, &thrown),
+        };
+        called.ok();
     }
 }
 
 impl Drop for Waiter {
     fn drop(&mut self) {
-        self.settle(Err("the load was cancelled"));
+        self.settle(Err("the load was cancelled".into()));
     }
 }
 
@@ -87,18 +97,19 @@ impl App {
         Host { listener: ctx.props().listener.clone(), panels: self.panels.clone(), selection: self.selection.clone() }
     }
 
-    fn show_error(&mut self, ctx: &Context<Self>, error: Option<String>) {
-        error
-            .iter()
-            .for_each(|own| self.host(ctx).tell("error", &std::collections::BTreeMap::from([("message", own)])));
-        (self.error, self.is_dragging) = (error, false);
+    fn show_error(&mut self, ctx: &Context<Self>, thrown: Option<JsValue>) {
+        self.error = thrown.as_ref().map(bridge::message_of);
+        self.is_dragging = false;
+        if let Some(thrown) = thrown {
+            self.host(ctx).tell("error", &Raw(thrown));
+        }
     }
 
     fn show(&mut self, ctx: &Context<Self>, worker: Worker, opened: Opened) {
         let (host, overview) = (self.host(ctx), &opened.shown.overview);
         let (name, report) = (&overview.name, &overview.report);
         let loaded = Loaded { name, format: report.format, inputs: &report.inputs, outputs: &report.outputs };
-        host.tell("edited", &Opening { files: opened.files.clone(), options: Default::default() });
+        host.tell("edited", &Opening { files: opened.files.clone(), options: opened.options.clone() });
         host.tell("loaded", &loaded);
         if let Some(waiter) = self.waiter.take() {
             let loaded = host::plain(&loaded);
@@ -108,14 +119,15 @@ impl App {
     }
 }
 
-async fn open(client: Client, files: Promise) -> Result<Opened, String> {
-    let mut models = bridge::separate(&bridge::settled(files).await?).into_iter().map(Raw);
-    let opening = Opening { files: models.next().ok_or("there are no files")?, options: Default::default() };
-    client.ask::<Raw>("open", &opening).await?;
+async fn open(client: Client, files: Promise, options: Option<JsValue>) -> Result<Opened, JsValue> {
+    let options = options.map(serde_wasm_bindgen::from_value).transpose()?.unwrap_or_default();
+    let mut models = bridge::separate(&JsFuture::from(files).await?).into_iter().map(Raw);
+    let opening = Opening { files: models.next().ok_or("there are no files")?, options };
+    client.open(&opening).await?;
     let session = Session { client, side: 0, edition: 0 };
     let overview = Rc::new(session.client.ask("show", &()).await?);
     let shown = Shown { overview, picture: session.picture().await? };
-    Ok(Opened { client: session.client, files: opening.files, shown, other: models.next() })
+    Ok(Opened { client: session.client, files: opening.files, options: opening.options, shown, other: models.next() })
 }
 
 impl Component for App {
@@ -145,17 +157,18 @@ impl Component for App {
             }
             Message::Select(name) => self.selection = (self.selection.0 + 1, name),
             Message::Prefer(is_dark) => self.prefers_dark = is_dark,
-            Message::Open(files, waiter) => {
-                self.waiter = waiter.map(Waiter);
+            Message::Open(files, request) => {
+                let options = request.as_ref().map(|request| request.options.clone());
+                self.waiter = request.map(Waiter);
                 (self.loads, self.error, self.is_dragging) = (self.loads + 1, None, false);
                 let (load, client) =
                     (self.loads, self.loading.insert(self.spare.take().unwrap_or_else(Worker::start)).0.clone());
-                ctx.link().send_future(async move { Message::Opened(load, open(client, files).await) });
+                ctx.link().send_future(async move { Message::Opened(load, open(client, files, options).await) });
             }
             Message::Opened(load, outcome) => match (self.loading.take_if(|_| load == self.loads), outcome) {
                 (Some(worker), Ok(opened)) => self.show(ctx, worker, opened),
                 (Some(_), Err(error)) => {
-                    self.waiter.take().into_iter().for_each(|own| own.settle(Err(&error)));
+                    self.waiter.take().into_iter().for_each(|waiter| waiter.settle(Err(error.clone())));
                     self.show_error(ctx, Some(error));
                 }
                 (None, _) => return false,
@@ -164,7 +177,7 @@ impl Component for App {
             Message::Dragging(is_dragging) => {
                 return std::mem::replace(&mut self.is_dragging, is_dragging) != is_dragging;
             }
-            Message::Error(error) => self.show_error(ctx, error),
+            Message::Error(message) => self.show_error(ctx, message.map(JsValue::from)),
             Message::Dark(is_dark) => self.is_dark = Some(is_dark),
         }
         true

@@ -93,13 +93,22 @@ pub struct Opening {
     pub options: tensorlathe_core::OpenOptions,
 }
 
+/// The message of something that was thrown.
+pub fn message_of(thrown: &JsValue) -> String {
+    let message = thrown.dyn_ref::<js_sys::Error>().map(|error| error.message().into());
+    message.or_else(|| thrown.as_string()).unwrap_or_else(|| format!("{thrown:?}"))
+}
+
 pub async fn settled(promise: Promise) -> Result<JsValue, String> {
-    let message =
-        |error: JsValue| error.dyn_ref::<js_sys::Error>().map_or(format!("{error:?}"), |error| error.message().into());
-    JsFuture::from(promise).await.map_err(message)
+    JsFuture::from(promise).await.map_err(|thrown| message_of(&thrown))
 }
 
 impl Client {
+    /// A failure is given as it was thrown, with its kind, its file and its node.
+    pub async fn open(&self, opening: &Opening) -> Result<JsValue, JsValue> {
+        JsFuture::from(self.call("open", &crate::host::plain(opening), &JsValue::UNDEFINED)).await
+    }
+
     pub async fn ask<T: DeserializeOwned>(&self, method: &str, args: &impl Serialize) -> Result<T, String> {
         self.ask_with_progress(method, args, Callback::noop()).await
     }

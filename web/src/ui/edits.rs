@@ -126,6 +126,13 @@ pub struct History {
 }
 
 impl History {
+    pub fn starting_with(options: OpenOptions) -> Self {
+        // A script gives texts, and the command needs a file for each.
+        let numbers = 1..=options.decompositions.len();
+        let decomposition_files = numbers.map(|number| format!("decomposition{number}.mlir")).collect();
+        Self { now: Edition { options, decomposition_files }, ..Self::default() }
+    }
+
     pub fn with(&self, edition: Edition) -> Self {
         Self { past: [&self.past[..], std::slice::from_ref(&self.now)].concat(), now: edition, future: vec![] }
     }

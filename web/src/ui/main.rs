@@ -13,7 +13,7 @@ mod welcome;
 mod widgets;
 mod workspace;
 
-use app::{App, Message, Props};
+use app::{App, Message, Props, Request};
 use js_sys::{Function, Promise};
 use wasm_bindgen::prelude::*;
 
@@ -31,8 +31,8 @@ pub fn mount(root: web_sys::Element, listener: Function) -> Mounted {
 
 #[wasm_bindgen]
 impl Mounted {
-    pub fn open(&self, files: Promise, resolve: Function, reject: Function) {
-        self.0.send_message(Message::Open(files, Some([resolve, reject])));
+    pub fn open(&self, files: Promise, options: JsValue, resolve: Function, reject: Function) {
+        self.0.send_message(Message::Open(files, Some(Request { options, resolve, reject })));
     }
 
     pub fn configure(&self, theme: Option<String>, panels: Option<String>) {

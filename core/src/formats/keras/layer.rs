@@ -48,7 +48,7 @@ impl Assembler<'_> {
     ) -> Result<Vec<ValueId>> {
         self.depth += 1;
         self.calls += 1;
-        ensure!(
+        ensure_limit!(
             self.depth < limits::NESTING && self.calls < limits::NODES,
             "its models nest or repeat past the limits"
         );

@@ -220,7 +220,7 @@ impl<'a> Body<'a> {
         names: &mut Names,
         place: Place,
     ) -> Result<Vec<Binding>> {
-        ensure!(place.depth < limits::NESTING, "calls nest past the limit of {}", limits::NESTING);
+        ensure_limit!(place.depth < limits::NESTING, "calls nest past the limit of {}", limits::NESTING);
         ensure!(
             arguments.len() == region.arguments.len(),
             "it takes {} arguments, not {}",
@@ -231,11 +231,9 @@ impl<'a> Body<'a> {
         for op in &region.ops {
             let located = |error| self.module.parsed.located(op, error);
             let left = self.module.allowance.get().checked_sub(1);
-            self.module.allowance.set(
-                left.ok_or_else(|| {
-                    invalid!("with its calls inlined, it is past the limit of {} nodes", limits::NODES)
-                })?,
-            );
+            self.module.allowance.set(left.ok_or_else(|| {
+                past_limit!("with its calls inlined, it is past the limit of {} nodes", limits::NODES)
+            })?);
             let find = |name: &String| names.get(name).cloned().ok_or_else(|| invalid!("%{name} is not defined"));
             let operands = op.operands.iter().map(find).collect::<Result<Vec<_>>>().map_err(located)?;
             if TERMINATORS.contains(&op.name.as_str()) {

@@ -50,7 +50,7 @@ impl<'a> Parser<'a> {
 
     pub(super) fn nested<T>(&mut self, parse: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         self.depth += 1;
-        ensure!(self.depth <= limits::NESTING, "brackets nest past the limit of {}", limits::NESTING);
+        ensure_limit!(self.depth <= limits::NESTING, "brackets nest past the limit of {}", limits::NESTING);
         let parsed = parse(self)?;
         self.depth -= 1;
         Ok(parsed)
@@ -81,7 +81,7 @@ impl<'a> Parser<'a> {
 
     fn op(&mut self) -> Result<Op<'a>> {
         self.ops += 1;
-        ensure!(self.ops <= 4 * limits::NODES, "the text is past the limit of {} nodes", limits::NODES);
+        ensure_limit!(self.ops <= 4 * limits::NODES, "the text is past the limit of {} nodes", limits::NODES);
         let mut op = Op { place: self.s.rest().len(), ..Op::default() };
         while self.s.peek("%") {
             let name = self.value()?;

@@ -24,11 +24,11 @@ pub fn inline(graph: &mut proto::Graph, functions: &[proto::Function]) -> Result
 
 impl Inliner<'_> {
     fn expand(&mut self, nodes: Vec<proto::Node>, depth: usize) -> Result<Vec<proto::Node>> {
-        ensure!(depth < limits::NESTING, "calls nest past the limit of {}", limits::NESTING);
+        ensure_limit!(depth < limits::NESTING, "calls nest past the limit of {}", limits::NESTING);
         let mut expanded = Vec::new();
         for mut node in nodes {
             self.nodes += 1;
-            ensure!(
+            ensure_limit!(
                 self.nodes <= limits::NODES,
                 "with its calls inlined, the graph is past the limit of {} nodes",
                 limits::NODES

@@ -124,12 +124,12 @@ fn read_graph(stored: proto::Graph, captured: &[String], side_file: SideFile, bu
         if let Some(&twice) =
             outputs.iter().find(|&&output| !defined.insert(output) || graph[output].constant.is_some())
         {
-            bail!("node \"{name}\": \"{}\" already has a value", graph[twice].name);
+            return Err(invalid!("\"{}\" already has a value", graph[twice].name).at_node(&name));
         }
         if super::lower_sequence::MAKERS.contains(&op.as_str()) {
             outputs.iter().for_each(|&output| graph[output].stored = list_type());
         }
-        let within = |error: crate::Error| error.within(format!("node \"{name}\""));
+        let within = |error: crate::Error| error.at_node(&name);
         let mut regions = Vec::new();
         for attr_name in REGIONS {
             for attr in stored.attribute.extract_if(.., |attr| attr.name() == attr_name) {

@@ -38,7 +38,7 @@ fn case(c: &Cx, first: usize) -> Result<Vec<ValueId>> {
     if first + 1 >= c.node.regions.len() {
         return run();
     }
-    ensure!(first < limits::NESTING, "it has more than {} branches", limits::NESTING);
+    ensure_limit!(first < limits::NESTING, "it has more than {} branches", limits::NESTING);
     c.branch(c.equal(c.x()?, first as f64)?, &run, &|| case(c, first + 1))
 }
 

@@ -131,14 +131,14 @@ impl<'a> Library<'a> {
         flat: &mut Vec<Flat<'a>>,
     ) -> Result<()> {
         for node in nodes {
-            ensure!(
+            ensure_limit!(
                 flat.len() < limits::NODES,
                 "with its calls inlined, the graph is past the limit of {} nodes",
                 limits::NODES
             );
             let name = format!("{prefix}{}", node.name);
             let data = node.input.iter().filter(|input| !input.starts_with('^')).map(|input| resolve(input));
-            let inputs = data.collect::<Result<_>>().map_err(|error| error.within(format!("node \"{name}\"")))?;
+            let inputs = data.collect::<Result<_>>().map_err(|error| error.at_node(&name))?;
             let controls = node.input.iter().filter_map(|input| input.strip_prefix('^'));
             let controls = controls.filter(|control| !arguments.iter().any(|argument| argument.name == *control));
             let mut entry = Flat {
@@ -179,7 +179,7 @@ impl<'a> Library<'a> {
         flat: &mut Vec<Flat<'a>>,
     ) -> Result<()> {
         let (name, prefix) = (&signature.name, format!("{}/", call.name));
-        ensure!(depth < limits::NESTING, "calls of {name} nest past the limit of {}", limits::NESTING);
+        ensure_limit!(depth < limits::NESTING, "calls of {name} nest past the limit of {}", limits::NESTING);
         ensure!(
             signature.input_arg.len() == call.inputs.len(),
             "node \"{}\": {name} takes {} arguments",

@@ -74,7 +74,7 @@ fn structure(graph: &mut Graph) -> Result<()> {
             unsupported!("node \"{name}\": this use of Switch and Merge is neither a branch nor a loop")
         };
         copied += size(&node);
-        ensure!(copied <= limits::NODES, "branches and loops are past the limit of {} nodes", limits::NODES);
+        ensure_limit!(copied <= limits::NODES, "branches and loops are past the limit of {} nodes", limits::NODES);
         ends.iter().for_each(|&end| s.graph.nodes[end].role = Role::Shown);
         s.stand_ins.extend(ends.iter().map(|&end| (end, s.graph.nodes.len())));
         s.producers.resize(s.graph.values.len(), None);
@@ -131,7 +131,7 @@ impl Structurer<'_> {
             ("Merge", _) => drop(own.pop_if(|scope| matches!(scope, Scope::Side(..)))),
             _ => {}
         }
-        ensure!(
+        ensure_limit!(
             own.len() <= limits::REGION_NESTING,
             "branches and loops nest past the limit of {}",
             limits::REGION_NESTING

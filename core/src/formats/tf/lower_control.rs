@@ -131,6 +131,6 @@ fn case(c: &Cx, first: usize) -> Result<Vec<ValueId>> {
     if first + 1 >= c.node.regions.len() {
         return run();
     }
-    ensure!(first < crate::limits::NESTING, "it has more than {} branches", crate::limits::NESTING);
+    ensure_limit!(first < crate::limits::NESTING, "it has more than {} branches", crate::limits::NESTING);
     c.branch(c.equal(c.x()?, first as f64)?, &run, &|| case(c, first + 1))
 }

@@ -77,7 +77,7 @@ impl<'a> Nodes<'a> {
         self.positions
             .get(name)
             .copied()
-            .ok_or_else(|| invalid!("node \"{name}\" is missing; the file may be cut short"))
+            .ok_or_else(|| invalid!("node \"{name}\" is missing; the file may be cut short").about_node(name))
     }
 
     pub fn reachable<'n>(&self, roots: impl Iterator<Item = &'n str>) -> Result<Vec<bool>> {
@@ -136,8 +136,7 @@ impl<'a> Nodes<'a> {
             let attrs = flat.node.attr.iter().map(|(name, value)| {
                 Ok((name.clone(), xla::attr_of(flat.op, name, value).unwrap_or_else(|| attr_of(value))?))
             });
-            let attrs =
-                attrs.collect::<Result<_>>().map_err(|error| error.within(format!("node \"{}\"", flat.name)))?;
+            let attrs = attrs.collect::<Result<_>>().map_err(|error| error.at_node(&flat.name))?;
             let mut node = Node { name: flat.name.clone(), op: flat.op.to_string(), attrs, ..Node::default() };
             if let Some(plain @ ("Switch" | "Merge" | "Enter" | "Exit" | "NextIteration")) = flat.op.strip_prefix("Ref")
             {
@@ -161,8 +160,7 @@ impl<'a> Nodes<'a> {
             if flat.op.starts_with("Xla") {
                 crate::formats::stablehlo::flatten_attrs(&mut node.attrs);
             }
-            node.regions =
-                self.regions(&node, flat).map_err(|error| error.within(format!("node \"{}\"", flat.name)))?;
+            node.regions = self.regions(&node, flat).map_err(|error| error.at_node(&flat.name))?;
             placed[at] = graph.nodes.len();
             graph.add_node(node)?;
         }

@@ -30,7 +30,7 @@ pub fn transcode(text: &str, message: &str) -> Result<Vec<u8>> {
 
 /// Reads fields up to `end`, or with none up to the end of the text.
 fn fields(s: &mut Scanner, message: &str, end: &str, depth: usize, out: &mut Vec<u8>) -> Result<()> {
-    ensure!(depth <= limits::NESTING, "brackets nest past the limit of {}", limits::NESTING);
+    ensure_limit!(depth <= limits::NESTING, "brackets nest past the limit of {}", limits::NESTING);
     let known: Vec<_> = FIELDS.iter().filter(|field| field.0 == message).collect();
     while !(if end.is_empty() { s.is_done() } else { s.eat(end) }) {
         ensure!(!s.is_done(), "the file is cut short: `{end}` is missing");

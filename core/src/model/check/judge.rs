@@ -40,7 +40,7 @@ pub struct Judge<'a> {
     pub check: Check,
 }
 
-fn all_passed(outputs: &[Difference]) -> bool {
+pub fn all_passed(outputs: &[Difference]) -> bool {
     outputs.iter().all(|output| output.passed)
 }
 
@@ -57,6 +57,7 @@ impl<'a> Judge<'a> {
             runs: vec![],
             first_nodes: [None, None],
             notes: vec![],
+            runtimes: None,
         };
         Self {
             models,
@@ -79,7 +80,7 @@ impl<'a> Judge<'a> {
         }
     }
 
-    fn difference(&self, (name, expected, actual): &Paired) -> Difference {
+    pub fn difference(&self, (name, expected, actual): &Paired) -> Difference {
         let has_grid = output_grid(&self.models[0].lowered.graph, name).is_some();
         let least_scale = self.first_scales.get(name).map_or(0.0, |scale| LEAST_SHARE_OF_SCALE * scale);
         difference(name, expected, actual, self.precision.output_share(expected.dtype(), has_grid), least_scale)
@@ -102,7 +103,7 @@ impl<'a> Judge<'a> {
         let first = &found.recording;
         let is_first_set = self.check.input_sets == 0;
         let other = self.models[1];
-        let cannot_run = |error: crate::Error| error.within(format!("cannot run {}", other.name));
+        let cannot_run = |error: crate::Error| other.cannot_run(error);
         let start = self.second_start(first).map_err(cannot_run)?;
         let known = self.acquaintances.clone();
         let twins = match Twins::new(first, &start, self.precision, &known) {

@@ -5,6 +5,7 @@ mod judge;
 mod pair;
 mod recording;
 mod replay;
+mod runtimes;
 mod search;
 mod stress;
 mod tolerance;
@@ -18,6 +19,7 @@ use pair::output_grid;
 pub(crate) use pair::{Pair, input_grid};
 use recording::Recording;
 use replay::{Fork, Start, Subject};
+pub use runtimes::Runtime;
 use search::{Found, Search};
 use serde::{Deserialize, Serialize};
 use tolerance::Precision;
@@ -29,6 +31,8 @@ use crate::ir::Tensor;
 
 /// Tensors, with the names of their ports or variables.
 type Named = Vec<(String, Tensor)>;
+/// Hears of each set of inputs, by the first model's run on it, once the judge has examined it.
+type AfterSet<'a> = &'a mut dyn FnMut(&mut Judge, &Recording) -> Result<()>;
 
 /// What a check found.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -73,6 +77,9 @@ pub struct Check {
     /// What else there is to know: how an inner tensor differs, where a NaN starts, or what was not compared.
     #[serde(default)]
     pub notes: Vec<String>,
+    /// The runtime in which each model gave the outputs of `runs`, unless both ran on Tensorlathe's kernels.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub runtimes: Option<[String; 2]>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -138,18 +145,31 @@ impl Model {
         progress: &dyn Fn(f32),
     ) -> Result<Check> {
         let mut judge = Judge::new([self, other], accelerator);
-        match inputs {
-            Some(inputs) => self.compare_on_given(&mut judge, inputs, progress).await?,
-            None => self.compare_on_seeded(&mut judge, other, progress).await?,
-        }
+        self.judged(&mut judge, other, inputs, &mut |_, _| Ok(()), progress).await?;
         Ok(judge.finish())
     }
 
-    fn cannot_run(&self, error: crate::Error) -> crate::Error {
-        error.within(format!("cannot run {}", self.name))
+    async fn judged(
+        &self,
+        judge: &mut Judge<'_>,
+        other: &Model,
+        inputs: Option<Named>,
+        after_set: AfterSet<'_>,
+        progress: &dyn Fn(f32),
+    ) -> Result<()> {
+        match inputs {
+            Some(inputs) => self.compare_on_given(judge, inputs, after_set, progress).await,
+            None => self.compare_on_seeded(judge, other, after_set, progress).await,
+        }
     }
 
-    async fn compare_on_given(&self, judge: &mut Judge<'_>, inputs: Named, progress: &dyn Fn(f32)) -> Result<()> {
+    async fn compare_on_given(
+        &self,
+        judge: &mut Judge<'_>,
+        inputs: Named,
+        after_set: AfterSet<'_>,
+        progress: &dyn Fn(f32),
+    ) -> Result<()> {
         let graph = Subject::new(self).graph(&inputs).map_err(|error| self.cannot_run(error))?;
         // Only a second run shows what the first wrote.
         let runs = if graph.states.is_empty() { 1 } else { 2 };
@@ -159,6 +179,7 @@ impl Model {
             let recording = Recording::new(start, None, &mut 0).map_err(|error| self.cannot_run(error))?;
             let found = Found { recording, is_new: true, is_daring: false };
             judge.examine(&found, &|share| progress((run as f32 + share) / runs as f32)).await?;
+            after_set(judge, &found.recording)?;
             if judge.check.verdict == Verdict::Differ {
                 break;
             }
@@ -166,7 +187,13 @@ impl Model {
         Ok(())
     }
 
-    async fn compare_on_seeded(&self, judge: &mut Judge<'_>, other: &Model, progress: &dyn Fn(f32)) -> Result<()> {
+    async fn compare_on_seeded(
+        &self,
+        judge: &mut Judge<'_>,
+        other: &Model,
+        after_set: AfterSet<'_>,
+        progress: &dyn Fn(f32),
+    ) -> Result<()> {
         let mut search = Search::new(self, other, judge.precision).map_err(|error| self.cannot_run(error))?;
         // How many sets there will be is not known, so each takes a third of what is left.
         let mut left = 1.0;
@@ -174,6 +201,7 @@ impl Model {
             let found = search.next(&judge.pair.state(0)?, judge.coverage.is_mute());
             let Some(found) = found.map_err(|error| self.cannot_run(error))? else { break };
             judge.examine(&found, &|share| progress(1.0 - left * (1.0 - share / 3.0))).await?;
+            after_set(judge, &found.recording)?;
             if judge.check.verdict == Verdict::Differ {
                 return Ok(());
             }
@@ -198,8 +226,8 @@ impl Model {
         let compare = |(name, expected): &(String, Tensor)| {
             let found = ours.iter().find(|output| output.0 == *name || (ours.len(), saved.len()) == (1, 1));
             let names = || crate::ir::list(&ours.iter().map(|output| &output.0).collect::<Vec<_>>());
-            let (name, actual) = found.ok_or_else(|| invalid!("\"{name}\" is none of the outputs {}", names()))?;
-            ensure!(
+            let (name, actual) = found.ok_or_else(|| bad_option!("\"{name}\" is none of the outputs {}", names()))?;
+            ensure_option!(
                 expected.shape() == actual.shape(),
                 "\"{name}\" is {}, and was saved as {}",
                 actual.ty(),

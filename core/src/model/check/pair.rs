@@ -128,6 +128,11 @@ impl<'a> Pair<'a> {
         Ok([inputs.to_vec(), theirs.into_iter().map(coded).collect::<Result<_>>()?])
     }
 
+    /// The same for a first run, whatever has run since.
+    pub(super) fn initial_inputs(&self, inputs: &[(String, Tensor)]) -> Result<[Named; 2]> {
+        Self::new(self.models[0], self.models[1], None).inputs(inputs)
+    }
+
     /// Runs both models, and pairs their outputs.
     pub async fn run(&mut self, inputs: &[(String, Tensor)], progress: &dyn Fn(f32)) -> Result<Vec<Paired>> {
         let given = self.inputs(inputs)?;

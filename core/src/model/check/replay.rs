@@ -154,12 +154,12 @@ impl Start {
         let find = |among: &Named, name: &str| among.iter().find(|(key, _)| key == name).map(|found| found.1.clone());
         let mut tensors = Vec::new();
         for port in graph.given_inputs() {
-            let missing = || invalid!("the input \"{}\" is missing", port.name);
+            let missing = || bad_option!("the input \"{}\" is missing", port.name);
             let tensor = find(&self.inputs, &port.name).ok_or_else(missing)?;
             let ty = graph.ty(port.value);
             let sizes_fit = ty.dims.iter().zip(tensor.shape()).all(|(dim, &size)| !dim.differs(&size.into()));
             let fits = ty.dtype == tensor.dtype() && ty.rank() == tensor.shape().len() && sizes_fit;
-            ensure!(fits, "the input \"{}\" must be {ty}, not {}", port.name, tensor.ty());
+            ensure_option!(fits, "the input \"{}\" must be {ty}, not {}", port.name, tensor.ty());
             tensors.push(tensor);
         }
         for state in &graph.states {
@@ -220,6 +220,7 @@ fn learn_sizes(graph: &Graph, value: ValueId, tensor: &Tensor, sizes: &mut HashM
 
 impl Machine<'_> {
     fn graph(&mut self, graph: &Graph, inputs: Vec<Held>) -> Result<Vec<Held>> {
+        crate::interrupt::poll();
         let mut uses = vec![0usize; graph.value_count()];
         let operands = graph.nodes().iter().flat_map(|node| &node.operands);
         operands.chain(graph.outputs.iter().map(|port| &port.value)).for_each(|value| uses[value.index()] += 1);
@@ -230,10 +231,11 @@ impl Machine<'_> {
             values[port.value.index()] = Some(held);
         }
         for node in graph.nodes().iter().filter(|node| !matches!(node.op, Prim::Const(_))) {
+            crate::interrupt::poll();
             let operands = node.operands.iter().map(|&value| self.take(graph, value, &mut values, &mut uses));
             let operands = operands.collect::<Result<Vec<_>>>()?;
             let results = self.node(graph, node, operands, &mut sizes);
-            let results = results.map_err(|error| error.within(format!("node \"{}\"", node.origin)))?;
+            let results = results.map_err(|error| error.at_node(&node.origin))?;
             for (&value, held) in node.results.iter().zip(results) {
                 learn_sizes(graph, value, &held.tensor, &mut sizes);
                 values[value.index()] = Some(held);

@@ -85,7 +85,7 @@ pub(crate) fn unpacked(files: &Files, notes: &Notes) -> Result<Vec<File>> {
     let mut found = vec![];
     for file in files.visible(notes) {
         if Kind::of(file.name()) == Some(Kind::Archive) {
-            let inside = archive::unpacked(file).map_err(|error| error.within(&file.path))?;
+            let inside = archive::unpacked(file).map_err(|error| error.in_file(&file.path))?;
             found.extend(inside.visible(notes).into_iter().cloned());
         } else {
             found.push(file.clone());
@@ -137,7 +137,9 @@ fn data_files(files: &Files, notes: &Notes) -> Result<Vec<(File, Kind)>> {
 pub(crate) fn previews(files: &Files, inputs: &Inputs, images: &Images, most: usize) -> Result<Vec<Preview>> {
     let pictures =
         data_files(files, &Notes::default())?.into_iter().filter(|(_, kind)| *kind == Kind::Image).take(most);
-    pictures.map(|(file, _)| images::preview(&file, inputs, images).map_err(|error| error.within(&file.path))).collect()
+    pictures
+        .map(|(file, _)| images::preview(&file, inputs, images).map_err(|error| error.in_file(&file.path)))
+        .collect()
 }
 
 fn read(file: &File, kind: Kind, inputs: &Inputs, decoder: &Decoder) -> Stream<'static, Sample> {
@@ -156,14 +158,14 @@ fn read(file: &File, kind: Kind, inputs: &Inputs, decoder: &Decoder) -> Stream<'
     let (path, inputs) = (file.path.clone(), inputs.clone());
     let stream = match stream {
         Ok(stream) => stream,
-        Err(error) => return Box::new([Err(error.within(&path))].into_iter()),
+        Err(error) => return Box::new([Err(error.in_file(&path))].into_iter()),
     };
     Box::new(stream.zip(1..).map(move |(given, number)| {
         let name = unit.map_or_else(|| path.clone(), |unit| format!("{path}, {unit} {number}"));
         let fit = |(own, (input, ty))| fitted(own, ty).map_err(|error| error.within(format!("input \"{input}\"")));
         let inputs =
             given.and_then(|given| given.into_iter().zip(inputs.iter().map(|own| (&own.0, &own.1))).map(fit).collect());
-        inputs.map_err(|error| error.within(&name)).map(|inputs| Sample { name, inputs })
+        inputs.map_err(|error| error.about_file(&path).within(&name)).map(|inputs| Sample { name, inputs })
     }))
 }
 

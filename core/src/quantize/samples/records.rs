@@ -90,7 +90,7 @@ fn next(reader: &mut dyn Read) -> Result<Option<Vec<u8>>> {
     };
     let Some(head) = checked(8)? else { return Ok(None) };
     let length = bytemuck::pod_read_unaligned::<u64>(&head);
-    ensure!(length <= limits::BYTES as u64, "it is past the limit of 2 GiB");
+    ensure_limit!(length <= limits::BYTES as u64, "it is past the limit of 2 GiB");
     checked(length)?.ok_or_else(|| invalid!("the file is cut short")).map(Some)
 }
 

@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use js_sys::Promise;
-use tensorlathe_core::Format;
 use tensorlathe_core::view::{Detail, Difference, Picture, Rearrangement, Style, Trace};
+use tensorlathe_core::{Format, OpenOptions};
 use tensorlathe_web::{Ask, Colouring, Overview, Packed, Readings};
 use wasm_bindgen::JsValue;
 use yew::prelude::*;
@@ -28,6 +28,8 @@ pub struct Shown {
 pub struct Opened {
     pub client: Client,
     pub files: Raw,
+    /// Those that a script opened it with.
+    pub options: OpenOptions,
     pub shown: Shown,
     /// The files of a second model that came with it.
     pub other: Option<Raw>,
@@ -335,7 +337,8 @@ impl Component for Workspace {
         if let Some(Raw(files)) = &opened.other {
             ctx.link().send_message(Message::Act(Action::Compare(Some(files.clone()))));
         }
-        let (active, edition, history, edits, pending, style, trace, colouring, pair, search) = Default::default();
+        let history = History::starting_with(opened.options.clone());
+        let (active, edition, edits, pending, style, trace, colouring, pair, search) = Default::default();
         let (sides, tab) = (vec![opened.shown.clone().into()], Tab::Model);
         Self {
             sides,

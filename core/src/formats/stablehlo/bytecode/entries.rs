@@ -45,7 +45,7 @@ impl<'a> Tables<'a> {
     fn open(&self, entry: &Entry<'a>, depth: usize) -> Result<(u64, Cursor<'a>)> {
         let mut data = entry.data.clone();
         if depth == limits::NESTING {
-            return Err(data.damaged(format!("attributes or types nest past the limit of {depth}")));
+            return Err(past_limit!("attributes or types nest past the limit of {depth}"));
         }
         self.spend(ENTRY_BYTES, &data)?;
         let is_known = entry.is_encoded && ["vhlo", "builtin"].contains(&entry.dialect);

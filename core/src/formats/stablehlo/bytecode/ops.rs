@@ -93,7 +93,7 @@ impl Reader<'_> {
 
     fn op(&mut self, cursor: &mut Cursor) -> Result<Op<'static>> {
         self.ops += 1;
-        ensure!(self.ops <= 4 * limits::NODES, "the module is past the limit of {} nodes", limits::NODES);
+        ensure_limit!(self.ops <= 4 * limits::NODES, "the module is past the limit of {} nodes", limits::NODES);
         let (tables, place) = (self.tables, cursor.range.start);
         let (&(dialect, name), parts) = (cursor.pick(&tables.op_names, "op")?, cursor.byte()?);
         let (has, mut op) = (|part: u8| parts & part != 0, Op { place, ..Op::default() });
