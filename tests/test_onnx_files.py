@@ -184,3 +184,13 @@ def test_a_run_assumes_nothing_of_a_squeeze(tmp_path):
 def test_a_squeeze_that_nothing_settles_is_refused(tmp_path):
     with pytest.raises(command.Refused, match="the result's rank depends on whether n is 1"):
         converted(saved(squeezing("float[]", "y = Relu(rows)"), tmp_path), "tflite")
+
+
+def test_a_one_hot_index_past_32_bits_is_out_of_range(tmp_path):
+    constants = {"depth": np.array(4), "values": np.float32([0, 1])}
+    path = saved(parsed("g (int64[4] x) => (float[4,4] y) { y = OneHot(x, depth, values) }", **constants), tmp_path)
+    inputs = {"x": np.array([2**32 + 1, -(2**32) + 2, -1, 0])}
+    expected = judge_of(path).run(inputs)
+    assert_close(command.run(path, inputs, "cpu")[0], expected)
+    for target in ("tflite", "onnx", "pb"):
+        assert_close(judge_of(converted(path, target)[0]).run(inputs), expected)

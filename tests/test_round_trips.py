@@ -1,8 +1,10 @@
 """Converting a result again and again comes to a file that no longer changes in its ops or its size."""
 
+import numpy as np
 import pytest
 import tensorflow as tf
 
+from cases.onnx_cases import Graph
 from cases.tensorflow_cases import IMAGE, case, weights
 from harness import command, corpus
 from harness.checks import assert_close, renamed
@@ -61,6 +63,12 @@ def test_suppression(target, tmp_path):
     last = check_settles(made, [target], tmp_path)
     for inputs in made.input_sets:
         assert_close(judge_of(last).run(renamed(last, inputs)), renamed(last, judge_of(made.model).run(inputs)))
+
+
+def test_coordinates_are_wrapped_once(tmp_path):
+    made = Graph("float[n,4,5] x, int64[2,2] at", "y = GatherND(x, at)").case(tmp_path)
+    inputs = {"x": made.input_sets[1]["x"], "at": np.array([[-1, 2], [0, -4]])}
+    assert_close(judge_of(check_settles(made, ["onnx"], tmp_path)).run(inputs), judge_of(made.model).run(inputs))
 
 
 @pytest.mark.parametrize("make", [corpus.ppocr_cls, corpus.silero_vad, corpus.okay_nabu])

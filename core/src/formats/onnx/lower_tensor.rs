@@ -92,7 +92,12 @@ fn trilu(c: &Cx) -> Result<ValueId> {
 
 fn one_hot(c: &Cx) -> Result<ValueId> {
     let depth = only(c.read_sizes(c.cast(c.arg(1)?, DType::I64)?)?)?;
-    let indices = c.wrap_indices(c.cast(c.x()?, DType::I32)?, &depth)?;
+    let mut indices = c.x()?;
+    // An index past 32 bits is out of range, and must not wrap around into it.
+    if c.dtype(indices) == DType::I64 {
+        indices = c.max(c.min(indices, f64::from(i32::MAX))?, f64::from(i32::MIN))?;
+    }
+    let indices = c.wrap_indices(c.cast(indices, DType::I32)?, &depth)?;
     let values = c.unstack(c.arg(2)?, 0, 2)?;
     c.one_hot(indices, depth, c.int("axis", -1)?, [values[1], values[0]])
 }
@@ -207,7 +212,7 @@ fn gather_nd(c: &Cx) -> Result<ValueId> {
     for (axis, length) in outer.iter().enumerate().take(batch as usize) {
         coordinates.push(c.broadcast_to(positions(c, length, axis, index_dims.len())?, [outer, &[Dim::ONE]].concat())?);
     }
-    coordinates.push(c.select(c.less(indices, 0.0)?, c.add(indices, lengths)?, indices)?);
+    coordinates.push(c.wrap_coordinates(indices, lengths)?);
     c.emit(GatherNd {}, &[x, c.concat(&coordinates, -1)?])
 }
 
