@@ -1,21 +1,62 @@
-//! Embeds the site in a release build, if it has been built.
+//! Embeds the site: the one in `dist/`, or in a release build from a checkout, one that is built for it.
 
-use std::path::Path;
+use std::error::Error;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 
-fn main() -> std::io::Result<()> {
-    let site = Path::new(env!("CARGO_MANIFEST_DIR")).join("../dist");
-    let mut entries = String::new();
-    let is_release = std::env::var("PROFILE").is_ok_and(|own| own == "release");
-    if is_release {
-        println!("cargo::rerun-if-changed=../dist");
-    }
-    if is_release && site.join("tensorlathe.js").is_file() {
-        for entry in walkdir::WalkDir::new(&site).sort_by_file_name() {
-            let path = entry?.into_path();
-            if let (true, Ok(name)) = (path.is_file(), path.strip_prefix(&site)) {
-                entries += &format!("({:?}, include_bytes!({path:?})),", name.to_string_lossy().replace('\\', "/"));
-            }
+/// Cargo sets these for this build. They do not suit another, for the browser and perhaps with another toolchain.
+const OUTER_SETTINGS: [&str; 7] = [
+    "CARGO_BUILD_TARGET",
+    "CARGO_ENCODED_RUSTFLAGS",
+    "CARGO_TARGET_DIR",
+    "RUSTC",
+    "RUSTC_WORKSPACE_WRAPPER",
+    "RUSTDOC",
+    "RUSTFLAGS",
+];
+
+fn main() -> Result<(), Box<dyn Error>> {
+    let checkout = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
+    let out_dir = PathBuf::from(std::env::var_os("OUT_DIR").ok_or("OUT_DIR is not set")?);
+    let is_required = cfg!(feature = "requires-page");
+    let can_build = checkout.join("xtask/Cargo.toml").is_file();
+    println!("cargo::rerun-if-changed=../dist");
+    let mut site = checkout.join("dist");
+    if !is_whole(&site) && can_build && (is_required || std::env::var("PROFILE")? == "release") {
+        site = out_dir.join("site");
+        if !build_site(&checkout, &out_dir, is_required)? {
+            println!("cargo::warning=the page could not be built, so `tensorlathe serve` will need --site");
         }
     }
-    std::fs::write(Path::new(&std::env::var("OUT_DIR").unwrap_or_default()).join("site.rs"), format!("&[{entries}]"))
+    let mut entries = String::new();
+    if is_whole(&site) {
+        for entry in walkdir::WalkDir::new(&site).sort_by_file_name() {
+            let path = entry?.into_path();
+            let name = path.strip_prefix(&site)?.to_string_lossy().replace('\\', "/");
+            if path.is_file() {
+                entries += &format!("({name:?}, include_bytes!({path:?})),");
+            }
+        }
+    } else if is_required {
+        return Err("the page could not be built; the cause is above".into());
+    }
+    Ok(std::fs::write(out_dir.join("site.rs"), format!("&[{entries}]"))?)
+}
+
+/// The page is the last thing that a build of the site puts in place.
+fn is_whole(site: &Path) -> bool {
+    site.join("index.html").is_file()
+}
+
+/// Builds into `out_dir/site`, and says whether that worked. Rust's wasm target is installed only if `may_install`.
+fn build_site(checkout: &Path, out_dir: &Path, may_install: bool) -> std::io::Result<bool> {
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.current_dir(checkout).args(["run", "--locked", "--package", "xtask", "--target-dir"]);
+    cargo.arg(out_dir.join("target")).args(["--", "site"]).arg(out_dir);
+    cargo.args((!may_install).then_some("--no-install"));
+    for name in OUTER_SETTINGS {
+        cargo.env_remove(name);
+    }
+    // What a build script prints is taken for instructions.
+    Ok(cargo.stdout(Stdio::null()).status()?.success())
 }

@@ -1,14 +1,27 @@
-//! A profile as text.
+//! Times a model, and gives the profile as text.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Instant;
 
 use tensorlathe_core::profile::Profile;
+use tensorlathe_core::{Model, Result};
 
+use crate::backend::Backend;
+use crate::job::Job;
 use crate::text::{placement, printable, table};
 
 const SLOWEST_SHOWN: usize = 10;
 
-pub fn text(own: &Profile) -> String {
+impl Job<'_> {
+    pub fn profile(&self, model: &Model, backend: Option<Backend>, float16: bool) -> Result<Profile> {
+        let gpu = self.accelerator(backend, float16)?;
+        let start = Instant::now();
+        pollster::block_on(model.profile(gpu, Rc::new(move || start.elapsed().as_secs_f64() * 1e3)))
+    }
+}
+
+pub(crate) fn text(own: &Profile) -> String {
     let (mut by_kernel, total) = (BTreeMap::<&str, f64>::new(), own.profile.iter().map(|node| node.ms).sum::<f64>());
     own.profile.iter().for_each(|node| *by_kernel.entry(&node.kernel).or_default() += node.ms);
     let table = |title, mut rows: Vec<(&str, f64)>, most| {

@@ -1,7 +1,29 @@
 //! The JSON forms of results that have none of their own.
 
+use std::path::Path;
+
+use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
-use tensorlathe_core::view::{Curve, Diff, Difference, NodeBox, Picture};
+use tensorlathe_core::view::{Curve, Diff, Difference, NodeBox, Picture, View};
+use tensorlathe_core::{Error, Model, Result, Tensor};
+
+pub fn of(fields: &impl Serialize) -> Result<Value> {
+    serde_json::to_value(fields).map_err(Error::new)
+}
+
+/// Serde would refuse a path that is not Unicode.
+pub(crate) fn path<S: Serializer>(path: &Path, serializer: S) -> std::result::Result<S::Ok, S::Error> {
+    serializer.serialize_str(&path.to_string_lossy())
+}
+
+pub(crate) fn types(arrays: &[(String, Tensor)]) -> Value {
+    arrays.iter().map(|(name, array)| json!({ "name": name, "dtype": array.dtype(), "shape": array.shape() })).collect()
+}
+
+pub fn diff_of(models: [&Model; 2]) -> Diff {
+    let [first, second] = models.map(|model| View::new(model, None));
+    Diff::new(&first, &second)
+}
 
 pub fn diff(diff: &Diff) -> Value {
     let node = |own: &Difference| {

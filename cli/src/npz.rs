@@ -6,12 +6,11 @@ use std::path::Path;
 
 use tensorlathe_core::{Error, Result, Tensor, npy};
 
-use crate::disk::{failed, remember};
+use crate::disk::failed;
 
 pub fn read(path: &Path) -> Result<Vec<(String, Tensor)>> {
-    remember(path);
     let file = File::open(path).map_err(|error| failed(path, error))?;
-    npy::read_archive(file).map_err(|error| failed(path, error))
+    npy::read_archive(file).map_err(|error| error.in_file(&path.to_string_lossy()))
 }
 
 pub fn encode(arrays: &[(String, Tensor)]) -> Result<Vec<u8>> {

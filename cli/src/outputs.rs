@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 
 use atomic_write_file::AtomicWriteFile;
 use same_file::Handle;
-use tensorlathe_core::Result;
+use tensorlathe_core::{ErrorKind, Result};
 
-use crate::disk::{self, failed};
+use crate::convert::WrittenFile;
+use crate::disk::{Disk, are_one_file, failed};
 
 /// As many symbolic links in a row as Linux follows.
 const MOST_LINKS: usize = 40;
@@ -21,64 +22,73 @@ enum Writer {
 }
 
 /// Files that take their names only once all are whole.
-#[derive(Default)]
-pub struct Outputs {
-    files: Vec<(PathBuf, Writer)>,
+pub struct Outputs<'a> {
+    disk: &'a Disk,
+    files: Vec<(WrittenFile, Writer)>,
 }
 
-impl Outputs {
+impl<'a> Outputs<'a> {
+    /// Checking the `planned` paths now spares the user the wait for a result that cannot be saved.
+    pub fn new<'p>(disk: &'a Disk, planned: impl IntoIterator<Item = &'p Path>) -> Result<Self> {
+        check(disk, planned).map(|()| Self { disk, files: vec![] })
+    }
+
     pub fn append(&mut self, path: &Path, bytes: &[u8]) -> Result<()> {
-        let at = self.files.iter().position(|(opened, _)| opened == path).unwrap_or(self.files.len());
+        let at = self.paths().position(|opened| opened == path).unwrap_or(self.files.len());
         if at == self.files.len() {
-            check(self.paths().chain([path]))?;
-            self.files.push((path.into(), open(path).map_err(|error| failed(path, error))?));
+            check(self.disk, self.paths().chain([path]))?;
+            let writer = open(path).map_err(|error| failed(path, error))?;
+            self.files.push((WrittenFile { path: path.into(), bytes: 0 }, writer));
         }
-        let written = match &mut self.files[at].1 {
+        let (file, writer) = &mut self.files[at];
+        file.bytes += bytes.len() as u64;
+        let written = match writer {
             Writer::Atomic(file) => file.write_all(bytes),
             Writer::Direct(stream) => stream.write_all(bytes).and_then(|()| stream.flush()),
         };
         written.map_err(|error| failed(path, error))
     }
 
-    /// The first file, which may name the others, comes last.
-    pub fn finish(self) -> Result<()> {
+    pub fn finish(self) -> Result<Vec<WrittenFile>> {
         // Weights are read as they are written, so there may be more inputs by now.
-        check(self.paths())?;
-        self.files.into_iter().rev().try_for_each(|(path, writer)| match writer {
-            Writer::Atomic(file) => file.commit().map_err(|error| failed(&path, error)),
-            Writer::Direct(_) => Ok(()),
-        })
+        check(self.disk, self.paths())?;
+        let (files, writers): (Vec<_>, Vec<_>) = self.files.into_iter().unzip();
+        // The first file, which may name the others, comes last.
+        for (WrittenFile { path, .. }, writer) in files.iter().zip(writers).rev() {
+            if let Writer::Atomic(file) = writer {
+                file.commit().map_err(|error| failed(path, error))?;
+            }
+        }
+        Ok(files)
+    }
+
+    pub fn finish_with(mut self, path: &Path, bytes: &[u8]) -> Result<()> {
+        self.append(path, bytes)?;
+        self.finish().map(drop)
     }
 
     fn paths(&self) -> impl Iterator<Item = &Path> {
-        self.files.iter().map(|(path, _)| path.as_path())
+        self.files.iter().map(|(file, _)| file.path.as_path())
     }
 }
 
-pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
-    let mut outputs = Outputs::default();
-    outputs.append(path, bytes)?;
-    outputs.finish()
-}
-
 /// Refuses paths that cannot be written, that are inputs, or of which two are one file.
-///
-/// Writing checks this too. Calling it first spares the user the wait for a result that cannot be saved.
-pub fn check<'a>(paths: impl IntoIterator<Item = &'a Path>) -> Result<()> {
+fn check<'a>(disk: &Disk, paths: impl IntoIterator<Item = &'a Path>) -> Result<()> {
     let mut taken: Vec<PathBuf> = vec![];
     for path in paths {
+        let refused = |cause| Err(failed(path, cause).with_kind(ErrorKind::BadOption));
         match path.metadata() {
-            Ok(found) if found.is_dir() => return Err(failed(path, "this is a folder; name a file to write")),
+            Ok(found) if found.is_dir() => return refused("this is a folder; name a file to write"),
             Ok(found) if !found.is_file() => continue,
-            Ok(_) if disk::is_input(path) => {
-                return Err(failed(path, "this is one of the inputs, or part of one; write to another name"));
+            Ok(_) if disk.is_input(path) => {
+                return refused("this is one of the inputs, or part of one; write to another name");
             }
             Ok(found) if found.permissions().readonly() => return Err(failed(path, "this file is read-only")),
             _ => {}
         }
         let place = destination(path).map_err(|error| failed(path, error))?;
-        if taken.iter().any(|other| *other == place || disk::are_one_file(other, &place)) {
-            return Err(failed(path, "two results would be written to this file; give each a name of its own"));
+        if taken.iter().any(|other| *other == place || are_one_file(other, &place)) {
+            return refused("two results would be written to this file; give each a name of its own");
         }
         taken.push(place);
     }

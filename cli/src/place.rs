@@ -3,13 +3,14 @@
 use std::path::Path;
 
 use tensorlathe_core::plan::Plan;
-use tensorlathe_core::{ConvertOptions, Format, Model, OpenOptions, Result};
+use tensorlathe_core::{Model, OpenOptions, Result};
 
-use crate::console::{tell, warn};
+use crate::convert::Converting;
+use crate::job::Job;
 use crate::outputs::Outputs;
 use crate::text::{printable, table};
 
-pub fn text(plan: &Plan) -> String {
+pub(crate) fn text(plan: &Plan) -> String {
     let clusters = (1..).zip(&plan.clusters).map(|(number, own)| {
         let (takes, gives) = (own.inputs.join(", "), own.outputs.join(", "));
         (format!("{number} {}", own.device), format!("{} nodes; takes {takes}; gives {gives}", own.nodes.len()))
@@ -23,19 +24,28 @@ pub fn text(plan: &Plan) -> String {
     printable((text + &unmet.collect::<String>()).trim())
 }
 
-/// Writes nothing unless every cluster converts.
-pub fn export(model: &Model, options: &OpenOptions, plan: &Plan, to: Format, output: &Path) -> Result<()> {
-    let extension = output.extension().unwrap_or_default().to_string_lossy();
-    let path_of = |number: usize| output.with_extension(format!("{number}.{extension}"));
-    let mut outputs = Outputs::default();
-    for (number, cluster) in (1..).zip(&plan.clusters) {
-        let converted =
-            model.of_cluster(cluster, options).and_then(|part| part.convert(&ConvertOptions::new(to), &|_| {}));
-        let converted = converted.map_err(|error| error.within(format!("cluster {number}")))?;
-        converted.model.conversion_warnings().iter().for_each(|warning| warn(&format!("cluster {number}: {warning}")));
-        outputs.append(&path_of(number), &converted.bytes)?;
+impl Job<'_> {
+    /// `options` are those that the model was opened with. With an `output`, each cluster is also written as a model.
+    pub fn place(&self, model: &Model, options: &OpenOptions, output: Option<&Path>) -> Result<Plan> {
+        let plan = model.plan(&tensorlathe_gpu::has_kernel);
+        output.map_or(Ok(()), |output| self.export(model, options, &plan, output))?;
+        Ok(plan)
     }
-    outputs.finish()?;
-    (1..=plan.clusters.len()).for_each(|number| tell(&format!("wrote {}", path_of(number).display())));
-    Ok(())
+
+    /// Writes nothing unless every cluster converts.
+    fn export(&self, model: &Model, options: &OpenOptions, plan: &Plan, output: &Path) -> Result<()> {
+        let target = Converting::default().options(output)?;
+        let extension = output.extension().unwrap_or_default().to_string_lossy();
+        let mut outputs = Outputs::new(&self.disk, [])?;
+        for (number, cluster) in (1..).zip(&plan.clusters) {
+            let converted = model.of_cluster(cluster, options).and_then(|part| part.convert(&target, &|_| {}));
+            let converted = converted.map_err(|error| error.within(format!("cluster {number}")))?;
+            for warning in converted.model.conversion_warnings() {
+                self.warn(&format!("cluster {number}: {warning}"));
+            }
+            outputs.append(&output.with_extension(format!("{number}.{extension}")), &converted.bytes)?;
+        }
+        outputs.finish()?.iter().for_each(|file| self.tell(&format!("wrote {}", file.path.display())));
+        Ok(())
+    }
 }

@@ -2,32 +2,28 @@
 
 use std::path::{Path, PathBuf};
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{ArgGroup, Args};
-use serde::de::DeserializeOwned;
+use serde::Deserialize;
 use tensorlathe_core::quantize::{Io, Layer, Method, Mode, Quantized, Recipe, Report};
 use tensorlathe_core::{ConvertOptions, Error, Model, Result};
 
-use crate::args::Backend;
-use crate::console::{print, tell, warn};
-use crate::disk;
-use crate::outputs::{self, Outputs};
+use crate::args::named;
+use crate::backend::Backend;
+use crate::convert::Conversion;
+use crate::disk::{self, Disk};
+use crate::inputs::Media;
+use crate::job::Job;
+use crate::outputs::Outputs;
 use crate::text::{printable, table};
 
 const WORST_SHOWN: usize = 10;
 
-/// Takes one of the names that a recipe has for a setting.
-pub fn named<T: DeserializeOwned + Clone + Send + Sync + 'static>(
-    names: &'static [&str],
-) -> impl TypedValueParser<Value = T> {
-    PossibleValuesParser::new(names).try_map(|name| serde_json::from_value::<T>(name.into()))
-}
-
-#[derive(Args)]
+#[derive(Args, Default, Deserialize)]
 #[command(next_help_heading = "Quantizing", group = ArgGroup::new("asked").multiple(true))]
-pub struct Options {
+#[serde(default, deny_unknown_fields)]
+pub struct Quantizing {
     /// Store weights as float16 or int8 (dynamic), or compute in int8, or in int16 with int8 weights
-    #[arg(long, group = "asked", value_name = "MODE", value_parser = named::<Mode>(&["float16", "dynamic", "int8", "int16x8"]))]
+    #[arg(long, group = "asked", value_name = "MODE", value_parser = named::<Mode>(["float16", "dynamic", "int8", "int16x8"]))]
     quantize: Option<Mode>,
     /// Take the settings from a saved recipe. The options here override it
     #[arg(long, group = "asked", value_name = "RECIPE.json")]
@@ -39,10 +35,10 @@ pub struct Options {
     #[arg(long, requires = "asked", conflicts_with = "calibration", value_name = "N")]
     random_calibration: Option<usize>,
     /// The type of the inputs and outputs [default: float]
-    #[arg(long, requires = "asked", value_parser = named::<Io>(&["float", "int8", "uint8", "int16"]))]
+    #[arg(long, requires = "asked", value_parser = named::<Io>(["float", "int8", "uint8", "int16"]))]
     io: Option<Io>,
     /// How ranges are chosen [default: auto, the best of the others]
-    #[arg(long, requires = "asked", value_parser = named::<Method>(&["auto", "minmax", "average", "percentile", "mse"]))]
+    #[arg(long, requires = "asked", value_parser = named::<Method>(["auto", "minmax", "average", "percentile", "mse"]))]
     method: Option<Method>,
     /// [default: 99.99]
     #[arg(long, requires = "asked")]
@@ -68,20 +64,18 @@ pub struct Options {
     #[arg(long, requires = "asked")]
     backend: Option<Backend>,
     #[command(flatten)]
-    media: crate::inside::Media,
+    media: Media,
 }
 
-impl Options {
+impl Quantizing {
     /// `None` if no quantization is asked for.
-    pub fn recipe(&self) -> Result<Option<Recipe>> {
+    pub fn recipe(&self, disk: &Disk) -> Result<Option<Recipe>> {
         let mut recipe = match &self.recipe {
             Some(path) => {
                 // Saving a recipe over the one that it was made from is how a recipe is brought up to date.
-                if !self.save_recipe.as_ref().is_some_and(|saved| disk::are_one_file(saved, path)) {
-                    disk::remember(path);
-                }
-                let text = std::fs::read_to_string(path).map_err(|error| disk::failed(path, error))?;
-                Recipe::from_json(&text).map_err(|error| disk::failed(path, error))?
+                let is_updated = self.save_recipe.as_ref().is_some_and(|saved| disk::are_one_file(saved, path));
+                let text = if is_updated { Disk::default().text(path)? } else { disk.text(path)? };
+                Recipe::from_json(&text).map_err(|error| error.in_file(&path.to_string_lossy()))?
             }
             None if self.quantize.is_some() => Recipe::default(),
             None => return Ok(None),
@@ -99,33 +93,45 @@ impl Options {
         recipe.sample_rate = self.media.sample_rate.or(recipe.sample_rate);
         Ok(Some(recipe))
     }
+}
 
-    pub async fn run(&self, model: &Model, options: &ConvertOptions, recipe: &Recipe, output: &Path) -> Result<()> {
-        outputs::check([Some(output), self.save_recipe.as_deref(), self.report.as_deref()].into_iter().flatten())?;
-        let data = self.calibration.as_deref().map(disk::data).transpose()?;
+impl Job<'_> {
+    pub(crate) fn quantize(
+        &self,
+        model: &Model,
+        output: &Path,
+        options: &ConvertOptions,
+        recipe: &Recipe,
+        quantizing: &Quantizing,
+    ) -> Result<Conversion> {
+        let Quantizing { calibration, backend, save_recipe, report: report_path, .. } = quantizing;
+        let planned = [Some(output), save_recipe.as_deref(), report_path.as_deref()];
+        let mut outputs = Outputs::new(&self.disk, planned.into_iter().flatten())?;
+        let data = calibration.as_deref().map(|path| self.data(path)).transpose()?;
         let has_samples = data.is_some() || recipe.random_samples > 0;
-        let gpu = if has_samples { crate::accelerator(self.backend, false).await? } else { None };
+        let gpu = if has_samples { self.accelerator(*backend, false)? } else { None };
         let Quantized { converted, report, recipe } =
-            model.quantize(options, recipe, data.as_ref(), gpu, &crate::progress_bar()).await?;
-        let mut outputs = Outputs::default();
+            pollster::block_on(model.quantize(options, recipe, data.as_ref(), gpu, &self.progress()))?;
         outputs.append(output, &converted.bytes)?;
-        if let Some(path) = &self.save_recipe {
+        if let Some(path) = save_recipe {
             outputs.append(path, recipe.to_json()?.as_bytes())?;
         }
-        if let Some(path) = &self.report {
+        if let Some(path) = report_path {
             outputs.append(path, &serde_json::to_vec_pretty(&report).map_err(Error::new)?)?;
         }
-        outputs.finish()?;
-        converted.model.conversion_warnings().iter().for_each(|warning| warn(warning));
-        for cause in report.causes.iter().filter(|own| own.node.is_none()) {
-            warn(&cause.message);
-        }
-        tell(&format!("wrote {}", output.display()));
-        print(printable(&text(&report)).trim_end())
+        let causes = report.causes.iter().filter(|cause| cause.node.is_none()).map(|cause| &cause.message);
+        Ok(Conversion {
+            files: outputs.finish()?,
+            warnings: converted.model.conversion_warnings().iter().chain(causes).cloned().collect(),
+            model: converted.model.saved_as(&output.file_name().unwrap_or_default().to_string_lossy()),
+            changes: converted.changes,
+            quantization: Some(report),
+            recipe: Some(recipe),
+        })
     }
 }
 
-fn text(report: &Report) -> String {
+pub fn text(report: &Report) -> String {
     let Report { source_bytes, result_bytes, samples, .. } = report;
     let method = report.method.map_or(String::new(), |own| format!("; ranges by {own:?}").to_lowercase());
     let measured = match samples {
@@ -142,7 +148,7 @@ fn text(report: &Report) -> String {
         |(own, alone, all): (&Layer, f64, f64)| (own.node.clone(), format!("{alone:6.1} dB {all:6.1} dB  {}", own.op));
     let kept = report.layers.iter().filter(|own| own.is_kept).map(|own| (own.node.clone(), own.op.clone()));
     let causes = report.causes.iter().filter_map(|own| Some((own.node.clone()?, own.message.clone())));
-    format!(
+    printable(&format!(
         "{source_bytes} bytes became {result_bytes}\n{measured}\n{}{}{}{}",
         table(
             "Signal to noise",
@@ -151,5 +157,5 @@ fn text(report: &Report) -> String {
         table("Noisiest layers, alone and accumulated", worst.into_iter().take(WORST_SHOWN).map(row).collect()),
         table("Kept in float", kept.collect()),
         table("Known causes", causes.collect()),
-    )
+    ))
 }

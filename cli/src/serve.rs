@@ -3,17 +3,18 @@
 use std::hash::{BuildHasher, RandomState};
 use std::io::IsTerminal;
 use std::path::{Component, Path, PathBuf};
+use std::time::Duration;
 
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
-use tensorlathe_core::{Error, Result};
+use tensorlathe_core::{Error, Result, interrupt};
 use tiny_http::{Header, Request, Response, ResponseBox, Server};
 
-use crate::console::{print, tell};
 use crate::disk::failed;
+use crate::job::Job;
+use crate::site;
 
-const EMBEDDED: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/site.rs"));
-const NO_SITE: &str = "this build has no page in it. Use a release build; or run `cargo xtask build` in a checkout, or \
-                       `npm install tensorlathe`, and give dist/ or that package's folder as --site";
+/// How often a server that has no requests looks whether it is to stop.
+const PATIENCE: Duration = Duration::from_millis(100);
 /// The files by which the page opens a folder.
 const MAIN_FILES: [&str; 4] = ["saved_model.pb", "saved_model.pbtxt", "model.json", "config.json"];
 
@@ -42,7 +43,7 @@ impl Host<'_> {
         }
         let response = match self.site {
             Some(folder) => file_in(folder, path)?,
-            None => Response::from_data(EMBEDDED.iter().find(|own| own.0 == path)?.1).boxed(),
+            None => Response::from_data(site::files().ok()?.iter().find(|own| own.0 == path)?.1).boxed(),
         };
         let kind = mime_guess::from_path(path).first_or_octet_stream();
         Some(response.with_header(Header::from_bytes("Content-Type", kind.essence_str()).ok()?))
@@ -56,33 +57,37 @@ fn main_file(model: &Path) -> Result<PathBuf> {
     candidates.find(|own| own.is_file()).ok_or_else(|| failed(model, "name the model's file in this folder"))
 }
 
-/// It runs until it is stopped.
-pub fn serve(model: Option<&Path>, site: Option<&Path>, port: u16) -> Result<()> {
-    match site {
-        Some(folder) if !folder.join("index.html").is_file() => return Err(failed(folder, "it has no index.html")),
-        None if EMBEDDED.is_empty() => return Err(Error::new(NO_SITE)),
-        _ => {}
+impl Job<'_> {
+    /// It runs until it is stopped.
+    pub fn serve(&self, model: Option<&Path>, site: Option<&Path>, port: u16) -> Result<()> {
+        match site {
+            Some(folder) if !folder.join("index.html").is_file() => return Err(failed(folder, "it has no index.html")),
+            Some(_) => {}
+            None => _ = site::files()?,
+        }
+        let file = model.map(main_file).transpose()?;
+        let server = Server::http(("127.0.0.1", port));
+        let server = server.map_err(|error| Error::bad_option(format!("cannot listen on port {port}: {error}")))?;
+        let mut host = Host { site, model: None, port: server.server_addr().to_ip().map_or(port, |own| own.port()) };
+        let mut url = format!("http://127.0.0.1:{}/", host.port);
+        if let Some((file, folder)) = file.as_ref().and_then(|own| Some((own, own.parent()?))) {
+            let [outer, name] = [folder, file].map(|own| own.file_name().unwrap_or("model".as_ref()).to_string_lossy());
+            let (secret, coded) =
+                (RandomState::new().hash_one(()), |own: &str| utf8_percent_encode(own, NON_ALPHANUMERIC).to_string());
+            url += &format!("?url={}", coded(&format!("{secret:016x}/{}/{}", coded(&outer), coded(&name))));
+            host.model = Some((format!("{secret:016x}/{outer}/"), folder.into()));
+        }
+        self.console.print(&url)?;
+        if std::io::stdout().is_terminal() {
+            self.tell("Ctrl+C stops the server.");
+            open::that_detached(&url).unwrap_or_else(|_| self.tell("Open that address in a browser."));
+        }
+        loop {
+            interrupt::poll();
+            if let Some(request) = server.recv_timeout(PATIENCE).map_err(Error::new)? {
+                let response = host.response(&request).unwrap_or_else(|| Response::empty(404).boxed());
+                std::thread::spawn(move || request.respond(response));
+            }
+        }
     }
-    let file = model.map(main_file).transpose()?;
-    let server = Server::http(("127.0.0.1", port));
-    let server = server.map_err(|error| Error::new(format!("cannot listen on port {port}: {error}")))?;
-    let mut host = Host { site, model: None, port: server.server_addr().to_ip().map_or(port, |own| own.port()) };
-    let mut url = format!("http://127.0.0.1:{}/", host.port);
-    if let Some((file, folder)) = file.as_ref().and_then(|own| Some((own, own.parent()?))) {
-        let [outer, name] = [folder, file].map(|own| own.file_name().unwrap_or("model".as_ref()).to_string_lossy());
-        let (secret, coded) =
-            (RandomState::new().hash_one(()), |own: &str| utf8_percent_encode(own, NON_ALPHANUMERIC).to_string());
-        url += &format!("?url={}", coded(&format!("{secret:016x}/{}/{}", coded(&outer), coded(&name))));
-        host.model = Some((format!("{secret:016x}/{outer}/"), folder.into()));
-    }
-    print(&url)?;
-    if std::io::stdout().is_terminal() {
-        tell("Ctrl+C stops the server.");
-        open::that_detached(&url).unwrap_or_else(|_| tell("Open that address in a browser."));
-    }
-    for request in server.incoming_requests() {
-        let response = host.response(&request).unwrap_or_else(|| Response::empty(404).boxed());
-        std::thread::spawn(move || request.respond(response));
-    }
-    Ok(())
 }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use tensorlathe_core::view::{Diff, Difference, Status};
-use tensorlathe_core::{Check, Diagnostic, Model, Placement, Report, Severity, ValueInfo, inside};
+use tensorlathe_core::{Check, Diagnostic, Placement, Report, Severity, ValueInfo};
 
 /// Escapes control characters, so that a name in a model cannot drive the terminal.
 pub fn printable(text: &str) -> String {
@@ -77,17 +77,6 @@ pub fn placement(gpu: Option<&str>, placement: &Placement) -> String {
     placement.warnings.iter().fold(place, |text, warning| format!("{text}\nwarning: {}", printable(warning)))
 }
 
-/// What is wrong with a model as it lies, and whether none of that is an error.
-pub fn soundness(model: &Model) -> (String, bool) {
-    let (all, nan) = (model.inspect().diagnostics, inside::stored_nans(model));
-    let errors = all.iter().filter(|own| own.severity == Severity::Error).count();
-    let (line, warnings) = (
-        nan.iter().map(|own| format!("warning: {own}\n")).collect::<String>(),
-        all.len() - errors + nan.iter().count(),
-    );
-    (format!("{}{line}{errors} errors, {warnings} warnings", diagnostics(&all)), errors == 0)
-}
-
 pub fn differences(title: &str, outputs: &[tensorlathe_core::Difference]) -> String {
     let rows = outputs.iter().map(|own| {
         let verdict = match own.passed {
@@ -116,7 +105,11 @@ pub fn check(check: &Check, names: [&str; 2]) -> String {
         false if check.is_inconclusive() => "The check is inconclusive",
         false => "The models differ",
     };
-    printable(format!("{text}\n{verdict}; {}.", placement(check.gpu.as_deref(), &check.placement)).trim_start())
+    let place = match &check.runtimes {
+        Some([first, second]) => format!("{} ran in {first}, and {} in {second}", names[0], names[1]),
+        None => placement(check.gpu.as_deref(), &check.placement),
+    };
+    printable(format!("{text}\n{verdict}; {place}.").trim_start())
 }
 
 pub fn diff(diff: &Diff) -> String {

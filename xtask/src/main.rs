@@ -1,20 +1,27 @@
 //! `cargo xtask`: each task does its own set-up.
 
+mod bench;
+mod checks;
 mod order;
 mod relaxed;
 mod server;
 mod setup;
 mod site;
 
-use std::path::{Path, PathBuf};
+use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
+use std::path::Path;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
+const NATIVE_CRATES: [&str; 4] =
+    ["--workspace", "--exclude=tensorlathe-web", "--exclude=tensorlathe-fuzz", "--exclude=xtask"];
 const USAGE: &str = "usage: cargo xtask TASK
   serve [PORT]       build the page and serve it on 127.0.0.1
   build              build the page into dist/
   package            build the page, and pack it for npm into target/
+  wheel              build the Python package, with the page in it, into target/wheels/
+  setup              install and build all that the tests need
   test [PYTEST ARGS] run the tests; with arguments, only the Python ones that they pick
   lint               run the formatters' checks, the linters and the type checkers
   bench              time four models in a browser, beside ONNX Runtime Web and LiteRT.js
@@ -23,6 +30,7 @@ const USAGE: &str = "usage: cargo xtask TASK
   bench shapes       count inferred shapes, beside ONNX, ONNX Runtime and TensorFlow
   bench opening      time reading and shape inference in a browser
   bench native       time the command's CPU kernels, beside ONNX Runtime
+  bench python       time a run from Python, beside the same run from Rust
   bench scaling      time loops, transforms and joins at ten times the length, in each runtime
   bench huge         open a 5 GB model and convert a 3 GB one in a browser
   bench viewers      time opening and drawing models, beside Netron
@@ -45,15 +53,16 @@ fn run_task() -> Result<()> {
         Some(("serve", port)) => server::serve(&site::build()?, port.first().map_or(Ok(8080), |port| port.parse())?),
         Some(("build", [])) => site::build().map(drop),
         Some(("package", [])) => setup::node_packages(".").and_then(|()| site::pack(&site::build()?)),
-        Some(("test", args)) => test(args),
-        Some(("lint", [])) => lint(),
-        Some(("bench", [name]))
-            if ["shapes", "opening", "converters", "viewers", "native", "accuracy", "huge", "scaling"]
-                .contains(&name.as_str()) =>
-        {
-            run(&mut python(&prepare()?, &format!("bench.{name}")))
+        Some(("wheel", [])) => wheel(),
+        Some(("setup", [])) => checks::set_up().map(drop),
+        Some(("test", args)) => checks::test(args),
+        Some(("lint", [])) => checks::lint(),
+        Some(("bench", args)) => bench::run_named(args),
+        // The command's build script asks for this.
+        Some(("site", [folder, flags @ ..])) => {
+            ensure!(setup::has_wasm_target() || flags != ["--no-install"], "Rust's wasm target is missing");
+            site::build_into(&Path::new(folder).join("site"), &Path::new(folder).join("target"))
         }
-        Some(("bench", args)) => bench(args),
         _ => bail!(USAGE),
     }
 }
@@ -70,69 +79,40 @@ fn cargo(args: &str) -> Command {
     command
 }
 
-/// Sets up what the tests and benchmarks drive, and gives the Python that drives it.
-fn prepare() -> Result<PathBuf> {
-    setup::browser_and_adapter()?;
-    site::build()?;
-    run(&mut cargo("build --locked --profile checked"))?;
-    setup::python()
-}
-
 fn python(interpreter: &Path, module: &str) -> Command {
     let mut command = Command::new(interpreter);
-    command.env_remove("PYTHONDONTWRITEBYTECODE").env("PYTHONPATH", "tests").arg("-m").args(module.split(' '));
+    let path = std::env::join_paths(["tests", "python"].map(|folder| std::path::absolute(folder).unwrap_or_default()));
+    command.env_remove("PYTHONDONTWRITEBYTECODE").env("PYTHONPATH", path.unwrap_or_default());
+    command.arg("-m").args(module.split(' '));
     command
 }
 
-/// Optimising `core` once more for its own tests would take far longer than they do without.
-fn rust_tests() -> Command {
-    cargo("test --locked --profile checked --config profile.checked.package.tensorlathe-core.opt-level=0")
+/// Does two things at once, and waits for both.
+fn side_by_side<A: Send, B>(
+    first: impl FnOnce() -> Result<A> + Send,
+    second: impl FnOnce() -> Result<B>,
+) -> Result<(A, B)> {
+    std::thread::scope(|scope| {
+        let first = scope.spawn(first);
+        let second = second();
+        Ok((first.join().map_err(|_| anyhow!("a task has panicked"))??, second?))
+    })
 }
 
-fn test(args: &[String]) -> Result<()> {
-    let interpreter = prepare()?;
-    setup::node_packages(".")?;
-    site::pack(Path::new("dist"))?;
-    let in_parallel = || python(&interpreter, "pytest --numprocesses=2 --dist=worksteal");
-    match args {
-        // The Rust tests keep only one core busy, so the Python ones run beside them.
-        [] => std::thread::scope(|scope| {
-            let rust = scope.spawn(|| rust_tests().output());
-            let python = run(&mut in_parallel());
-            let rust = rust.join().map_err(|_| anyhow!("the Rust tests could not be waited for"))??;
-            eprint!("{}", String::from_utf8_lossy(&rust.stderr));
-            print!("{}", String::from_utf8_lossy(&rust.stdout));
-            ensure!(rust.status.success(), "the Rust tests failed");
-            python
-        }),
-        // The table's GPU column for ONNX comes from a slow suite.
-        [flag] if flag == "--op-table" => {
-            let files = std::fs::read_dir("tests")?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
-            let is_suite =
-                |file: &&PathBuf| file.file_name().is_some_and(|name| name.to_string_lossy().starts_with("test_"));
-            let mut suites: Vec<_> = files.iter().filter(is_suite).collect();
-            suites.sort();
-            run(in_parallel().arg(flag).args(suites).arg("tests/slow/test_onnx_operators_on_gpu.py"))
-        }
-        _ => run(python(&interpreter, "pytest").args(args)),
-    }
+/// Builds the command and the Python module in a profile, and puts the module in its package.
+///
+/// Every build names the same crates. Cargo would otherwise choose other features, and compile `core` again.
+fn build_native(profile: &str) -> Result<()> {
+    run(cargo("build --locked --profile").arg(profile).args(NATIVE_CRATES))?;
+    let folder = Path::new("target").join(if profile == "dev" { "debug" } else { profile });
+    let module = Path::new("python/tensorlathe").join(if cfg!(windows) { "_engine.pyd" } else { "_engine.abi3.so" });
+    // A process that has the old one loaded would crash if it were overwritten.
+    std::fs::remove_file(&module).ok();
+    std::fs::copy(folder.join(format!("{DLL_PREFIX}_engine{DLL_SUFFIX}")), module)?;
+    Ok(())
 }
 
-fn bench(args: &[String]) -> Result<()> {
-    setup::node_packages("tests/bench")?;
-    run(python(&prepare()?, "bench.inference").args(args))
-}
-
-fn lint() -> Result<()> {
-    run(&mut cargo("fmt --all --check"))?;
-    run(&mut cargo("clippy --locked --workspace --exclude tensorlathe-web --all-targets -- -D warnings"))?;
-    let packages = ["base", "core", "gpu", "web"].map(|name| format!("--package=tensorlathe-{name}"));
-    run(setup::wasm_cargo("clippy")?.args(packages).args(["--", "-D", "warnings"]))?;
-    let interpreter = setup::python()?;
-    ["ruff check", "ruff format --check", "mypy"]
-        .into_iter()
-        .try_for_each(|tool| run(&mut python(&interpreter, tool)))?;
-    site::build()?;
-    setup::node_packages(".")?;
-    run(Command::new(which::which("npm")?).args(["run", "--silent", "lint"]))
+fn wheel() -> Result<()> {
+    let (interpreter, _) = side_by_side(setup::python, site::build)?;
+    run(&mut python(&interpreter, "maturin build --release"))
 }

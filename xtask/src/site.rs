@@ -10,40 +10,85 @@ use wasm_bindgen_cli_support::Bindgen;
 
 use crate::{order, relaxed, run, setup};
 
+/// Builds the site into `dist/`.
 pub fn build() -> Result<PathBuf> {
-    run(setup::wasm_cargo("build")?.args(["--profile", "web", "--package", "tensorlathe-web"]))?;
     let site = PathBuf::from("dist");
-    if site.exists() {
-        fs::remove_dir_all(&site)?;
-    }
-    for module in ["ui", "engine"] {
-        let wasm = format!("target/web/wasm32-unknown-unknown/web/{module}.wasm");
-        Bindgen::new()
-            .input_path(wasm)
-            .web(true)?
-            .typescript(true)
-            .omit_default_module_path(false)
-            .remove_name_section(true)
-            .generate(site.join("wasm"))?;
-        order::rewrite(&site.join(format!("wasm/{module}_bg.wasm")))?;
-    }
-    relaxed::write(&site.join("wasm/engine_bg.wasm"), &site.join("wasm/engine_relaxed.wasm"))?;
-    order::rewrite(&site.join("wasm/engine_relaxed.wasm"))?;
-    copy(Path::new("static"), &site)?;
-    copy(Path::new("web/js"), &site)?;
-    fs::copy("index.html", site.join("index.html"))?;
-    list_for_offline(&site)?;
+    build_into(&site, Path::new("target"))?;
     Ok(site)
+}
+
+/// A site that would be the same is left untouched, so that what embeds it need not be built again.
+pub fn build_into(site: &Path, target_dir: &Path) -> Result<()> {
+    run(setup::wasm_cargo("build", target_dir)?.args(["--package", "tensorlathe-web"]))?;
+    let staged = target_dir.join("web/site");
+    emptied(&staged)?;
+    copy(&bound_modules(&target_dir.join("web"))?, &staged.join("wasm"))?;
+    copy(Path::new("static"), &staged)?;
+    copy(Path::new("web/js"), &staged)?;
+    fs::copy("index.html", staged.join("index.html"))?;
+    list_for_offline(&staged)?;
+    if !site.exists() || contents(site)? != contents(&staged)? {
+        emptied(site)?;
+        // The command's build takes a site that has its page for whole.
+        let page = fs::read(staged.join("index.html"))?;
+        fs::remove_file(staged.join("index.html"))?;
+        copy(&staged, site)?;
+        fs::write(site.join("index.html"), page)?;
+    }
+    Ok(())
+}
+
+/// The folder of the wasm modules and their JavaScript. They are made again only if they or this program have changed.
+fn bound_modules(build_dir: &Path) -> Result<PathBuf> {
+    let folder = build_dir.join("bound");
+    let stamp = build_dir.join("bound.stamp");
+    let compiled = |module: &str| build_dir.join(format!("{}/web/{module}.wasm", setup::WASM));
+    let sources = [compiled("ui"), compiled("engine"), std::env::current_exe()?];
+    let times = sources.iter().map(|source| source.metadata()?.modified()).collect::<std::io::Result<Vec<_>>>()?;
+    setup::unless_stamped(&stamp, format!("{times:?}").as_bytes(), || {
+        emptied(&folder)?;
+        for module in ["ui", "engine"] {
+            Bindgen::new()
+                .input_path(compiled(module))
+                .web(true)?
+                .typescript(true)
+                .omit_default_module_path(false)
+                .remove_name_section(true)
+                .generate(&folder)?;
+            order::rewrite(&folder.join(format!("{module}_bg.wasm")))?;
+        }
+        relaxed::write(&folder.join("engine_bg.wasm"), &folder.join("engine_relaxed.wasm"))?;
+        order::rewrite(&folder.join("engine_relaxed.wasm"))
+    })?;
+    Ok(folder)
+}
+
+/// Each file's path within the folder, and its bytes.
+fn contents(folder: &Path) -> Result<Vec<(String, Vec<u8>)>> {
+    let mut files = vec![];
+    for entry in walkdir::WalkDir::new(folder).sort_by_file_name() {
+        let path = entry?.into_path();
+        if path.is_file() {
+            files.push((path.strip_prefix(folder)?.to_string_lossy().replace('\\', "/"), fs::read(&path)?));
+        }
+    }
+    Ok(files)
+}
+
+fn emptied(folder: &Path) -> Result<()> {
+    if folder.exists() {
+        fs::remove_dir_all(folder)?;
+    }
+    Ok(fs::create_dir_all(folder)?)
 }
 
 /// Tells the service worker which files the page needs, and which version of them this is.
 fn list_for_offline(site: &Path) -> Result<()> {
-    let (mut names, mut hasher) = (vec![], DefaultHasher::new());
-    for entry in walkdir::WalkDir::new(site).sort_by_file_name() {
-        let path = entry?.into_path();
-        let name = path.strip_prefix(site)?.to_string_lossy().replace('\\', "/");
-        if path.is_file() && !name.ends_with(".ts") && !name.starts_with("node") && name != "offline.js" {
-            hasher.write(&fs::read(&path)?);
+    let mut names = vec![];
+    let mut hasher = DefaultHasher::new();
+    for (name, bytes) in contents(site)? {
+        if !name.ends_with(".ts") && !name.starts_with("node") && name != "offline.js" {
+            hasher.write(&bytes);
             names.push(name);
         }
     }
@@ -57,9 +102,7 @@ fn list_for_offline(site: &Path) -> Result<()> {
 /// Packs the built site and its types for npm, into `target/`.
 pub fn pack(site: &Path) -> Result<()> {
     let (package, npm) = (Path::new("target/npm"), which::which("npm")?);
-    if package.exists() {
-        fs::remove_dir_all(package)?;
-    }
+    emptied(package)?;
     copy(site, package)?;
     for (from, to) in [("web/package.json", "package.json"), ("docs/embedding.md", "README.md"), ("LICENSE", "LICENSE")]
     {

@@ -1,0 +1,108 @@
+//! Converts a model to a file.
+
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use serde::{Deserialize, Serialize};
+use tensorlathe_core::quantize::{Recipe, Report};
+use tensorlathe_core::{Change, ConvertOptions, Dialect, Error, Format, ImageLayout, Model, Result};
+
+use crate::args::{dialects, layouts};
+use crate::job::Job;
+use crate::outputs::Outputs;
+use crate::quantize::Quantizing;
+
+#[derive(Args, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Converting {
+    /// The ONNX opset [default: 17, or a later one if the model needs it]
+    #[arg(long, value_parser = clap::value_parser!(i64).range(13..=29))]
+    opset: Option<i64>,
+    /// The dialect of an .mlir file [default: stablehlo]
+    #[arg(long, value_parser = dialects())]
+    dialect: Option<Dialect>,
+    /// Give the inputs and outputs that are images this layout
+    #[arg(long, value_parser = layouts())]
+    layout: Option<ImageLayout>,
+    /// Use TFLite's fused LSTM, which keeps its state from one run to the next
+    #[arg(long)]
+    fuse_lstm: bool,
+    /// Put the weights in OUT.onnx.data, or after a TFLite file's tables [default: only past 2 GiB]
+    #[arg(long, conflicts_with = "asked")]
+    external_data: bool,
+    #[command(flatten)]
+    quantizing: Box<Quantizing>,
+}
+
+/// What a conversion wrote, and what it has to say of that.
+#[derive(Serialize)]
+pub struct Conversion {
+    /// The result, as read back.
+    #[serde(skip)]
+    pub model: Model,
+    pub files: Vec<WrittenFile>,
+    pub changes: Vec<Change>,
+    pub warnings: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub quantization: Option<Report>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recipe: Option<Recipe>,
+}
+
+#[derive(Serialize)]
+pub struct WrittenFile {
+    #[serde(serialize_with = "crate::json::path")]
+    pub path: PathBuf,
+    pub bytes: u64,
+}
+
+impl Converting {
+    /// The options for the format that the output's name asks for.
+    pub fn options(&self, output: &Path) -> Result<ConvertOptions> {
+        let refused = |cause| Err(Error::bad_option(cause).about_file(&output.to_string_lossy()));
+        let extension = output.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+        let target = match (extension.as_str(), self.opset, self.dialect) {
+            ("onnx", _, None) => Format::Onnx,
+            ("tflite", None, None) => Format::Tflite,
+            ("pb", None, None) => Format::GraphDef,
+            ("mlir", None, None | Some(Dialect::StableHlo)) => Format::StableHlo,
+            ("mlir", None, Some(_)) => Format::Mlir,
+            ("onnx" | "tflite" | "pb" | "mlir", ..) => {
+                return refused("an opset is for .onnx files, and a dialect for .mlir files");
+            }
+            _ => return refused("the output's name must end in .tflite, .onnx, .pb or .mlir"),
+        };
+        let mut options = ConvertOptions::new(target);
+        options.opset = self.opset;
+        options.dialect = self.dialect.unwrap_or_default();
+        options.layout = self.layout;
+        options.fuse_lstm = self.fuse_lstm;
+        options.external_data = self.external_data;
+        Ok(options)
+    }
+}
+
+impl Job<'_> {
+    pub fn convert(&self, model: &Model, output: &Path, converting: &Converting) -> Result<Conversion> {
+        let options = converting.options(output)?;
+        let conversion = match converting.quantizing.recipe(&self.disk)? {
+            Some(_) if options.external_data => {
+                return Err(Error::bad_option("a quantized model is written as one file, with no external data"));
+            }
+            Some(recipe) => self.quantize(model, output, &options, &recipe, &converting.quantizing)?,
+            None => self.convert_as_it_is(model, output, &options)?,
+        };
+        conversion.warnings.iter().for_each(|warning| self.warn(warning));
+        Ok(conversion)
+    }
+
+    fn convert_as_it_is(&self, model: &Model, output: &Path, options: &ConvertOptions) -> Result<Conversion> {
+        let mut outputs = Outputs::new(&self.disk, [output])?;
+        let name = output.file_name().unwrap_or_default().to_string_lossy();
+        let mut sink = |name: &str, bytes: &[u8]| outputs.append(&output.with_file_name(name), bytes);
+        let (result, changes) = model.convert_into(options, Some(&name), &mut sink, &self.progress())?;
+        let files = outputs.finish()?;
+        let warnings = result.conversion_warnings().to_vec();
+        Ok(Conversion { model: result, files, changes, warnings, quantization: None, recipe: None })
+    }
+}

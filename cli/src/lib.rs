@@ -1,0 +1,49 @@
+//! What the `tensorlathe` command does, with files on a disk. The Python package makes the same calls.
+//!
+//! This is not for other programs, and changes without notice. Use `tensorlathe-core`.
+
+#![doc(hidden)]
+// These panic on a closed pipe, and `console` does not.
+#![warn(clippy::print_stdout, clippy::print_stderr)]
+
+mod args;
+pub mod backend;
+mod bench;
+mod command;
+pub mod console;
+pub mod convert;
+pub mod disk;
+pub mod explain;
+pub mod inputs;
+pub mod job;
+pub mod json;
+mod npz;
+mod outputs;
+mod place;
+mod quantize;
+mod reading;
+mod serve;
+pub mod site;
+mod text;
+pub mod verify;
+
+use std::ffi::OsString;
+
+pub use command::execute;
+use console::Terminal;
+use job::Job;
+
+/// Runs a command line, whose first word is the program's name, and gives the exit status.
+///
+/// # Safety
+///
+/// It may set an environment variable, so no other thread may be running.
+pub unsafe fn main(words: Vec<OsString>) -> u8 {
+    #[cfg(all(unix, not(target_vendor = "apple")))]
+    if !std::env::var_os("XDG_RUNTIME_DIR").is_some_and(|folder| std::path::Path::new(&folder).is_absolute()) {
+        // Mesa's Vulkan layer looks for a Wayland socket in this folder, and prints "error: …" if none is named.
+        // SAFETY: the caller has no other thread.
+        unsafe { std::env::set_var("XDG_RUNTIME_DIR", "/dev/null") };
+    }
+    execute(words, &Job::new(&Terminal::default()))
+}

@@ -1,0 +1,47 @@
+"""Inspect, convert, quantize, check and run TensorFlow, Keras, TF.js, TFLite, ONNX and StableHLO models.
+
+model = tensorlathe.open("model.onnx", shapes={"x": [1, 3, "h", "w"]})
+result = model.convert("model.tflite", quantize="int8", calibration=samples)
+assert model.verify(result).passed
+outputs = result.run({"x": array})
+"""
+
+import os
+import sys
+
+from . import _engine
+from ._check import Check
+from ._errors import (
+    BadFileError,
+    BadOptionError,
+    CheckError,
+    Error,
+    LimitError,
+    TensorlatheWarning,
+    UnsupportedError,
+)
+from ._model import Converted, Model, open
+from ._page import serve, show
+
+__version__: str = _engine.VERSION
+__all__ = [
+    "BadFileError",
+    "BadOptionError",
+    "Check",
+    "CheckError",
+    "Converted",
+    "Error",
+    "LimitError",
+    "Model",
+    "TensorlatheWarning",
+    "UnsupportedError",
+    "open",
+    "serve",
+    "show",
+]
+
+# With no desktop, the Vulkan layer by which Mesa prefers the display's GPU only prints "error: …". This turns it off.
+if sys.platform == "linux" and "XDG_RUNTIME_DIR" not in os.environ:
+    os.environ.setdefault("NODEVICE_SELECT", "1")
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_engine.after_fork)

@@ -1,0 +1,55 @@
+"""Arrays as they cross to and from the engine. `python/src/arrays.rs` is the other side."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ._errors import BadOptionError
+
+Arrays = dict[str, NDArray[Any]]
+#: Arrays by name, a list of arrays in the model's order, or the only one.
+Inputs = Mapping[str, ArrayLike] | Sequence[ArrayLike] | ArrayLike
+#: For each array its name, its element type, its shape and its elements.
+Given = list[tuple[str, str, tuple[int, ...], bytes]]
+Taken = list[tuple[str, str, list[int], bytearray]]
+
+# NumPy works a type's name out anew each time, which takes longer than a small model's run.
+_TYPE_NAMES: dict[np.dtype[Any], str] = {}
+
+
+def as_array(name: str, value: ArrayLike) -> NDArray[Any]:
+    """An array of numbers, in this machine's byte order."""
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise BadOptionError(f'"{name}" is not an array: {error}') from error
+    if array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
+        raise BadOptionError(f'"{name}" must be an array of real numbers, not of {array.dtype.name}')
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def by_name(inputs: Inputs, names: Sequence[str]) -> Mapping[str, ArrayLike]:
+    """A list of arrays is one for each name. Any other list is the numbers of one array."""
+    if isinstance(inputs, Mapping):
+        return inputs
+    values: Sequence[Any] = [inputs]
+    if isinstance(inputs, list | tuple) and (len(names) != 1 or any(getattr(item, "shape", ()) for item in inputs)):
+        values = inputs
+    if len(values) != len(names):
+        raise BadOptionError(f"the model takes {len(names)} arrays, [{', '.join(names)}], and not {len(values)}")
+    return dict(zip(names, values, strict=True))
+
+
+def given(arrays: Mapping[str, ArrayLike]) -> Given:
+    parts = []
+    for name, value in arrays.items():
+        array = as_array(name, value)
+        type_name = _TYPE_NAMES.get(array.dtype) or _TYPE_NAMES.setdefault(array.dtype, array.dtype.name)
+        parts.append((name, type_name, array.shape, array.tobytes()))
+    return parts
+
+
+def taken(parts: Taken) -> Arrays:
+    return {name: np.ndarray(shape, type_name, elements) for name, type_name, shape, elements in parts}

@@ -1,0 +1,59 @@
+"""The Rust module, from `python/src`. Each `settings`, and each `str` that is given back, is JSON unless it says so."""
+
+from collections.abc import Callable, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Protocol, final
+
+from ._arrays import Given, Taken
+
+_Path = str | PathLike[str]
+_OnProgress = Callable[[float], object] | None
+
+__all__ = ["VERSION", "Model", "after_fork", "command", "main", "serve", "site_files"]
+
+VERSION: str
+
+class _Runtime(Protocol):
+    name: str
+    def exchange(self, inputs: Taken, names: list[str] | None) -> Given: ...
+
+@final
+class Model:
+    def __new__(
+        cls, path: _Path, settings: str, decompositions: list[tuple[str, str]], supply: Callable[[str], None] | None
+    ) -> Model: ...
+    def summary(self) -> str: ...
+    def files(self) -> list[Path]: ...
+    def inspect(self) -> str: ...
+    def convert(self, output: _Path, settings: str, progress: _OnProgress) -> tuple[Model, str]: ...
+    def run(self, inputs: Given | None, backend_name: str | None, float16: bool, progress: _OnProgress) -> Taken: ...
+    def reset(self) -> None: ...
+    def read_inputs(self, path: _Path, media: str) -> Taken: ...
+    def verify(
+        self,
+        other: Model | None,
+        inputs: Given | None,
+        expected: _Path | Given | None,
+        runtimes: Sequence[_Runtime],
+        settings: str,
+        progress: _OnProgress,
+    ) -> tuple[str, str]:
+        """Gives JSON and plain text."""
+    def gradient(self, of: str, wrt: list[str]) -> Model: ...
+    def explain(
+        self, inputs: Given | None, backend_name: str | None, settings: str, progress: _OnProgress
+    ) -> Taken: ...
+    def bench(self, backend_name: str | None, float16: bool, threads: int | None) -> str: ...
+    def place(self, output: _Path | None) -> str: ...
+    def diff(self, other: Model) -> str: ...
+    def opt(self, passes: list[str], dialect: str | None) -> str:
+        """Gives MLIR text."""
+
+def main(words: list[str]) -> int: ...
+def command(words: list[str]) -> tuple[int, str, str]:
+    """Gives an exit status, standard output and standard error."""
+
+def serve(model: _Path | None, port: int) -> None: ...
+def site_files() -> list[tuple[str, bytes]]: ...
+def after_fork() -> None: ...

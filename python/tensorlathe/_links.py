@@ -1,0 +1,203 @@
+"""Fetches a model by its link. The forms of link are those of the page, in `web/js/hosts.js`."""
+
+import http.client
+import json
+import re
+import urllib.error
+import urllib.request
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qs, quote, unquote, urljoin, urlsplit
+
+from ._errors import BadFileError, BadOptionError, LimitError
+from ._progress import Progress, Reporter
+from ._sources import Stored
+
+_HUB = "https://huggingface.co"
+#: In a link to the hub, these follow the repository's name. The first ones are followed by a file's path.
+_FILE_VIEWS = ("resolve", "blob", "raw", "blame", "edit")
+_VIEWS = (*_FILE_VIEWS, "tree", "commit", "commits")
+#: Names of files that may be opened, from the most wanted to the least.
+_PREFERENCES = (
+    r"\.(onnx|tflite|lite|pb|keras|mlir|mlirbc|stablehlo)$|(^|/)model\.json$",
+    r"(?<!\.weights)\.(h5|hdf5)$",
+    r"\.(zip|tar|tgz|tar\.gz)$",
+)
+_NO_MODEL = r"(^|/)\.|(fingerprint|keras_metadata|(^|/)(in|out)put_\d+)\.pb$"
+_HAS_EXTENSION = re.compile(r"\.[a-z]\w*$", re.IGNORECASE)
+_LFS_POINTER = b"version https://git-lfs"
+#: A listing that goes on for longer than this is not a model's.
+_MOST_PAGES = 100
+_SECONDS_OF_SILENCE = 60
+_CHUNK_BYTES = 1 << 20
+
+
+class _RefusedError(BadFileError):
+    """The host has answered, and does not give the file."""
+
+
+def download(link: str, progress: Progress) -> Stored:
+    places = _locate(link)
+    stored = Stored.temporary(".download")
+    with Reporter("Downloading", progress) as report:
+        target = _fetch(places, stored.path, report)
+    # The hub redirects to a store that keeps each file under a hash, with nothing beside it.
+    is_moved = target not in places and not _is_on_hub(places[0]) and _HAS_EXTENSION.search(urlsplit(target).path)
+    named = target if is_moved and not _HAS_EXTENSION.search(urlsplit(places[0]).path) else places[0]
+    # The file's folder names a SavedModel.
+    folder, name = [_file_name(part) for part in f"/{urlsplit(named).path.rstrip('/')}".rsplit("/", 2)[-2:]]
+    path = stored.path.parent / folder / name
+    path.parent.mkdir()
+    stored.path = stored.path.rename(path)
+    # A signature in the query may hold for the model's file alone, so the last try is without it.
+    bases = list(dict.fromkeys([*([target] if is_moved else []), *places, places[0].partition("?")[0]]))
+    stored.supply = lambda side: _fetch_side_file(bases, side, path.parent / side, progress)
+    return stored
+
+
+def _file_name(part: str) -> str:
+    return re.sub(r'[\\/:*?"<>|\x00-\x1f]', "_", unquote(part)).strip(".") or "model"
+
+
+def _fetch_side_file(bases: list[str], side: str, path: Path, progress: Progress) -> None:
+    """The reader has checked that `side` stays within the model's folder, and says so if the file is missing."""
+    if path.exists():
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    for base in bases:
+        url = urlsplit(urljoin(base, quote(side)))._replace(query=urlsplit(base).query).geturl()
+        try:
+            with Reporter("Downloading", progress) as report:
+                _fetch([url], path, report)
+        except _RefusedError:
+            continue
+        if not _is_pointer(path):
+            return
+
+
+def _fetch(places: list[str], path: Path, report: Any) -> str:
+    """Saves the first that is no Git LFS pointer, or else the last. Gives the address that it led to."""
+    for url in places:
+        with _opened(url) as response, path.open("wb") as file:
+            size = response.length
+            try:
+                while chunk := response.read(_CHUNK_BYTES):
+                    file.write(chunk)
+                    if report and size:
+                        report(file.tell() / size)
+            except (OSError, http.client.HTTPException) as error:
+                raise _unfetched(url, error) from error
+            if size is not None and file.tell() != size:
+                raise _unfetched(url, f"it ended after {file.tell()} of {size} bytes")
+        if not _is_pointer(path):
+            break
+    return str(response.url)
+
+
+def _is_pointer(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(_LFS_POINTER)) == _LFS_POINTER
+
+
+def _unfetched(url: str, cause: object, kind: type[BadFileError] = BadFileError) -> BadFileError:
+    return kind(f"{url} could not be fetched: {cause}", file=url)
+
+
+def _opened(url: str) -> Any:
+    try:
+        request = urllib.request.Request(quote(url, safe="%/:?&=#@+,;~[]!$'()*"), headers={"User-Agent": "tensorlathe"})
+        return urllib.request.urlopen(request, timeout=_SECONDS_OF_SILENCE)
+    except urllib.error.HTTPError as refusal:
+        cause = f"HTTP {refusal.code}"
+        if _is_on_hub(url) and refusal.code in (401, 403):
+            is_gated = refusal.headers.get("X-Error-Code") == "GatedRepo"
+            cause += (
+                f". The model is {'gated' if is_gated else 'gated or private, or its name is wrong'}. Tensorlathe does "
+                "not sign in: get access on its Hugging Face page, download the files, and open those."
+            )
+        refusal.close()
+        raise _unfetched(url, cause, _RefusedError) from None
+    except (OSError, ValueError, http.client.HTTPException) as error:
+        raise _unfetched(url, getattr(error, "reason", error)) from error
+
+
+def _is_on_hub(url: str) -> bool:
+    return bool(re.fullmatch(r"(www\.)?(huggingface|hf)\.co", urlsplit(url).hostname or ""))
+
+
+def _locate(link: str) -> list[str]:
+    """The address of the file that a link stands for. A second is where it is if the first gives a Git LFS pointer."""
+    if link.lower().startswith("hf://"):
+        return [_locate_on_hub(_hub_page(link))]
+    if _is_on_hub(link):
+        return [_locate_on_hub(link)]
+    address = urlsplit(link)
+    parts = [part for part in address.path.split("/") if part]
+    if address.hostname in ("github.com", "www.github.com"):
+        view = parts.pop(2) if len(parts) > 2 else "tree"
+        if view == "tree":
+            raise BadOptionError(f"{link} is a folder; give the link of the model's file in it", file=link)
+        if view not in ("blob", "raw"):
+            return [link]
+    elif address.hostname != "raw.githubusercontent.com":
+        return [link]
+    path = "/".join(parts) + (f"?{address.query}" if "token" in parse_qs(address.query) else "")
+    return [f"https://raw.githubusercontent.com/{path}", f"https://media.githubusercontent.com/media/{path}"]
+
+
+def _hub_page(link: str) -> str:
+    """The page for `hf://[KIND/]OWNER/NAME[@REVISION][/PATH]`."""
+    found = re.fullmatch(r"((?:(?:models|datasets|spaces)/)?[^/@]+/[^/@]+)(?:@(refs/[^/]+/[^/]+|[^/]+))?(.*)", link[5:])
+    if not found:
+        raise BadOptionError(f"{link} names no repository", file=link)
+    repository, revision, path = found.groups()
+    return f"{_HUB}/{repository}/{'blob' if _HAS_EXTENSION.search(path) else 'tree'}/{revision or 'main'}{path}"
+
+
+def _locate_on_hub(link: str) -> str:
+    address = urlsplit(link)
+    parts = [part for part in address.path.split("/") if part]
+    if parts[:1] == ["api"]:
+        return link
+    kind = parts.pop(0) if parts and parts[0] in ("models", "datasets", "spaces") else "models"
+    if not parts:
+        raise BadOptionError(f"{link} names no repository", file=link)
+    # The oldest repositories have no owner.
+    name_length = 1 if len(parts) > 2 and parts[1] in _VIEWS and parts[2] not in _VIEWS else 2
+    repository = "/".join(parts[:name_length])
+    # Any other page, such as a discussion, stands for the whole repository.
+    view, *rest = parts[name_length:] if parts[name_length:] and parts[name_length] in _VIEWS else ["tree"]
+    revision_length = 3 if rest[:1] == ["refs"] else 1
+    revision = "%2F".join(rest[:revision_length]) or "main"
+    inside = rest[revision_length:]
+    files = f"{_HUB}/{'' if kind == 'models' else f'{kind}/'}{repository}/resolve/{revision}/"
+    if view in _FILE_VIEWS:
+        return files + "/".join(inside) + (f"?{address.query}" if address.query else "")
+    if chosen := parse_qs(address.query).get("show_file_info"):
+        return files + quote(chosen[0])
+    listing = f"{_HUB}/api/{kind}/{repository}/tree/{'/'.join([revision, *inside])}?recursive=true"
+    paths = sorted((path for path in _listed(listing) if not re.search(_NO_MODEL, path, re.IGNORECASE)), key=len)
+    for names in _PREFERENCES:
+        for path in paths:
+            if re.search(names, path, re.IGNORECASE):
+                return files + quote(path)
+    raise BadFileError(f"{link} holds no TensorFlow, Keras, TF.js, TFLite, ONNX or StableHLO file", file=link)
+
+
+def _listed(first: str) -> Iterator[str]:
+    """The paths of the files on all pages of a listing."""
+    page = first
+    for _ in range(_MOST_PAGES):
+        with _opened(page) as response:
+            try:
+                yield from [entry["path"] for entry in json.load(response) if entry.get("type") != "directory"]
+            except (OSError, ValueError, LookupError, AttributeError, TypeError) as error:
+                raise _unfetched(page, "it is not a list of files") from error
+        following = re.search(r'<([^>]+)>\s*;\s*rel="?next', response.headers.get("Link", ""))
+        if not following:
+            return
+        page = urljoin(page, following[1])
+        if not _is_on_hub(page):
+            raise _unfetched(first, "its next page is on another host")
+    raise LimitError(f"{first} lists too many files; give the link of the model's file or folder", file=first)

@@ -1,0 +1,472 @@
+"""A model, and what can be done with it."""
+
+import contextlib
+import json
+import os
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, TypedDict
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from . import _arrays, _calibration, _engine, _sources
+from ._arrays import Arrays, Inputs
+from ._calibration import Calibration
+from ._check import Check
+from ._errors import BadFileError, BadOptionError, Error, UnsupportedError
+from ._progress import Progress, Reporter
+
+FilePath = str | os.PathLike[str]
+Backend = Literal["gpu", "cpu"] | None
+Dialect = Literal["stablehlo", "prim", "tf", "tfl"] | None
+Layout = Literal["nchw", "nhwc"] | None
+Fit = Literal["stretch", "crop"] | None
+Channels = float | Sequence[float] | None
+Names = str | Sequence[str]
+
+
+class Port(TypedDict):
+    """An input or an output. A size is a number, an expression of free sizes, or `None` if it is unknown."""
+
+    name: str
+    dtype: str | None
+    shape: list[int | str | None] | None
+
+
+def open(
+    source: Any,
+    *,
+    shapes: Mapping[str, Sequence[int | str | None]] | None = None,
+    signature: str | None = None,
+    inputs: Names = (),
+    outputs: Names = (),
+    renames: Mapping[str, str] | None = None,
+    decompositions: FilePath | Sequence[FilePath] = (),
+    pins: Mapping[str, Literal["gpu", "cpu"]] | None = None,
+    progress: Progress = None,
+) -> "Model":
+    """Reads a model, and infers its shapes. Ops that are unknown do not fail this: `Model.inspect` lists them.
+
+    Args:
+        source: A path, a link, bytes, an `onnx.ModelProto`, a Keras model, a `tf.Module`, a `tf.function` or a
+            `jax.export.Exported`. An object is taken as it is now.
+        shapes: Shapes that replace those of the inputs, by name. A size may be a name, or `None` or -1 if it is free.
+        signature: The signature to use, where there are several.
+        inputs: Tensors to make inputs of, cutting off what comes before them.
+        outputs: Tensors to make the outputs.
+        renames: New names for inputs and outputs. The other options go by the old names.
+        decompositions: MLIR files, or MLIR texts, whose functions stand for the unsupported ops of their names.
+        pins: The devices that nodes or name scopes run on when there is a GPU.
+        progress: How a download is shown. See `Model.convert`.
+    """
+    sizes = {name: [None if size == -1 else size for size in shape] for name, shape in (shapes or {}).items()}
+    cut = {"inputs": _listed(inputs), "outputs": _listed(outputs)}
+    settings = _json(shapes=sizes, signature=signature, renames=renames, pins=pins, **cut)
+    functions = [_decomposition(given) for given in _listed(decompositions)]
+
+    def opened(stored: _sources.Stored) -> Model:
+        try:
+            return Model(_engine.Model(stored.path, settings, functions, stored.supply), stored)
+        except Error as error:
+            raise stored.as_the_user_knows_it(error) from None
+
+    best, *last_resorts = _sources.forms(source, progress)
+    if not last_resorts:
+        return opened(best())
+    try:
+        model = opened(best())
+    except (BadFileError, UnsupportedError, NotImplementedError, TypeError):
+        return opened(last_resorts[0]())
+    if model._is_complete:
+        return model
+    try:
+        return opened(last_resorts[0]())
+    except Exception:
+        # Exporting needs TensorFlow, and more. The model that opened says itself which layers are in the way.
+        return model
+
+
+class Model:
+    """A model that has been read. `tensorlathe.open` gives one.
+
+    Attributes:
+        name: The name of its file or folder.
+        format: "onnx", "tflite", "keras", "savedmodel", "graphdef", "metagraph", "tfjs", "stablehlo" or "mlir".
+        inputs: The name, the type and the shape of each input.
+        outputs: The same for each output.
+    """
+
+    def __init__(self, engine: _engine.Model, stored: _sources.Stored | None, source: "Model | None" = None) -> None:
+        summary = json.loads(engine.summary())
+        self.name: str = summary["name"]
+        self.format: str = summary["format"]
+        self.inputs: list[Port] = summary["inputs"]
+        self.outputs: list[Port] = summary["outputs"]
+        self._engine = engine
+        self._input_names = [port["name"] for port in self.inputs]
+        self._options: dict[str, Any] = summary["options"]
+        self._signature: str | None = next(iter(summary["signatures"]), None)
+        self._is_complete: bool = summary["is_complete"]
+        self._stored = stored
+        self._path = stored.path.absolute() if stored else None
+        # Weights may still be read from the source's files.
+        self._source = source
+
+    def __repr__(self) -> str:
+        def described(ports: list[Port]) -> str:
+            return ", ".join(f"{port['name']}: {port['dtype']}{port['shape']}".replace("'", "") for port in ports)
+
+        return f"<tensorlathe.Model {self.name} ({described(self.inputs)}) -> ({described(self.outputs)})>"
+
+    def inspect(self) -> dict[str, Any]:
+        """The report that `tensorlathe inspect --json` prints: ports, ops, the type of every value, and problems."""
+        return _fields(self._engine.inspect())
+
+    def convert(
+        self,
+        output: FilePath,
+        *,
+        opset: int | None = None,
+        dialect: Dialect = None,
+        layout: Layout = None,
+        fuse_lstm: bool = False,
+        external_data: bool = False,
+        quantize: Literal["float16", "dynamic", "int8", "int16x8"] | None = None,
+        calibration: Calibration | None = None,
+        random_calibration: int | None = None,
+        recipe: FilePath | Mapping[str, Any] | None = None,
+        io: Literal["float", "int8", "uint8", "int16"] | None = None,
+        method: Literal["auto", "minmax", "average", "percentile", "mse"] | None = None,
+        percentile: float | None = None,
+        keep_float: Names = (),
+        min_snr: float | None = None,
+        equalise: bool = False,
+        bias_correction: bool = True,
+        save_recipe: FilePath | None = None,
+        report: FilePath | None = None,
+        backend: Backend = None,
+        mean: Channels = None,
+        std: Channels = None,
+        bgr: bool = False,
+        fit: Fit = None,
+        image_size: tuple[int, int] | None = None,
+        sample_rate: int | None = None,
+        progress: Progress = None,
+    ) -> "Converted":
+        """Writes the model in another format, and gives the result as a model.
+
+        Whatever is dropped, inflated or assumed is issued as a `TensorlatheWarning`. A failure leaves no file.
+
+        Args:
+            output: The file to write. Its extension, .tflite, .onnx, .pb or .mlir, chooses the format.
+            opset: The ONNX opset. The default is 17, or a later one if the model needs it.
+            dialect: The dialect of an .mlir file. The default is StableHLO.
+            layout: The layout to give the inputs and outputs that are images.
+            fuse_lstm: Use TFLite's fused LSTM, which keeps its state from one run to the next.
+            external_data: Put the weights outside the graph even below 2 GiB.
+            quantize: Store weights as float16 or int8 ("dynamic"), or compute in int8, or in int16 with int8 weights.
+                The options from here to `sample_rate` need this, or a `recipe`.
+            calibration: Samples of the inputs. This is a path, as for the command; an iterable of samples, or a
+                function that gives one; or a dict of arrays with the samples along their first axis. A sample is
+                what `run` takes, and may leave out a batch of one.
+            random_calibration: Calibrate on this many random inputs, which only does for timing a model.
+            recipe: Settings from a saved recipe, or from `Converted.recipe`. The other options override them.
+            io: The type of the inputs and outputs. The default is float.
+            method: How ranges are chosen. The default takes the best of the others.
+            percentile: For that method. The default is 99.99.
+            keep_float: Nodes or name scopes to keep in float.
+            min_snr: Keep as few layers in float as give the outputs this signal-to-noise ratio, in decibels.
+            equalise: Even out the channels' ranges between neighbouring layers.
+            bias_correction: Make up for the mean error that rounding a layer's weights causes.
+            save_recipe: A file for the settings and what was measured, which give the same result without the data.
+            report: A file for the whole report.
+            backend: Where the samples run. The default is the GPU if there is a hardware one.
+            mean: This and the next five say how pictures and sound become samples. See `read_inputs`.
+            progress: By default, work of over a second draws a bar in a terminal or a notebook. `True` draws it
+                anywhere, and `False` nowhere. A function is called with the share that is done.
+        """
+        quantizing = _given(
+            random_calibration=random_calibration,
+            io=io,
+            method=method,
+            percentile=percentile,
+            keep_float=_listed(keep_float) or None,
+            min_snr=min_snr,
+            equalise=equalise or None,
+            no_bias_correction=not bias_correction or None,
+            save_recipe=save_recipe,
+            report=report,
+            backend=backend,
+        )
+        media = _media(mean, std, bgr, fit, image_size, sample_rate)
+        unused = [*_given(calibration=calibration), *quantizing, *media]
+        if quantize is None and recipe is None and unused:
+            raise BadOptionError(f"{unused[0].removeprefix('no_')} is for quantizing; give quantize or recipe too")
+        if calibration is not None and random_calibration is not None:
+            raise BadOptionError("give calibration or random_calibration, not both")
+        path = Path(output).expanduser()
+        with (
+            _calibration.as_path(calibration, self._input_names, self._signature) as samples,
+            _recipe_file(recipe) as recipe_file,
+            Reporter("Quantizing" if quantize or recipe else "Converting", progress) as on_progress,
+        ):
+            quantizing |= _given(quantize=quantize, calibration=samples, recipe=recipe_file, media=media)
+            target = _given(opset=opset, dialect=dialect, layout=layout)
+            settings = _json(fuse_lstm=fuse_lstm, external_data=external_data, quantizing=quantizing, **target)
+            engine, fields = self._engine.convert(path, settings, on_progress)
+        return Converted(engine, path, self, _fields(fields))
+
+    def run(
+        self, inputs: Inputs | None = None, *, backend: Backend = None, float16: bool = False, progress: Progress = None
+    ) -> Arrays:
+        """Runs the model, and gives its outputs by name. `bfloat16` ones come as `float32`.
+
+        The first run prepares the weights. Variables keep what each run writes to them, until `reset` or a change of
+        `backend` or `float16`. Threads that run one model take turns.
+
+        Args:
+            inputs: Arrays by name, a list of arrays in the model's order, or the only array. Floats are rounded to
+                the input's type, and whole numbers take it if it holds them. The default is seeded random inputs.
+            backend: The default is the GPU if there is a hardware one.
+            float16: Let the GPU multiply large matrices in `float16`, if it can.
+            progress: See `convert`.
+        """
+        with Reporter("Running", progress) as on_progress:
+            return _arrays.taken(self._engine.run(self._given(inputs), backend, float16, on_progress))
+
+    def reset(self) -> None:
+        """Gives the variables their first values again, and frees what runs have prepared."""
+        self._engine.reset()
+
+    def read_inputs(
+        self,
+        path: FilePath,
+        *,
+        mean: Channels = None,
+        std: Channels = None,
+        bgr: bool = False,
+        fit: Fit = None,
+        image_size: tuple[int, int] | None = None,
+        sample_rate: int | None = None,
+    ) -> Arrays:
+        """Makes the inputs of a run from an .npz, .npy, CSV, picture or WAV file, or a folder of such.
+
+        Args:
+            mean: Pictures become `(pixel - mean) / std`. This is one number, or one for each channel. The default is 0.
+            std: The default is 255.
+            bgr: The model takes blue first.
+            fit: How pictures get the input's proportions. The default is to stretch them.
+            image_size: The height and the width of pictures, where the input's are free. The default is their own.
+            sample_rate: The rate, in hertz, that sound is resampled to. The default is its own.
+        """
+        media = _json(**_media(mean, std, bgr, fit, image_size, sample_rate))
+        return _arrays.taken(self._engine.read_inputs(path, media))
+
+    def verify(
+        self,
+        other: Any = None,
+        *,
+        inputs: Inputs | FilePath | None = None,
+        expected: Inputs | FilePath | None = None,
+        runtimes: bool = False,
+        against_cpu: bool = False,
+        layout: Layout = None,
+        backend: Backend = None,
+        progress: Progress = None,
+    ) -> Check:
+        """Checks that two models compute the same, and finds where they first do not.
+
+        Without `other`, this checks the model's types; or with `inputs`, that its outputs are finite.
+
+        Args:
+            other: A model, or anything that `tensorlathe.open` takes.
+            inputs: As for `run`, or a file for `read_inputs`. By default they are seeded, and reach each branch.
+            expected: The outputs that the model's own runtime gave for `inputs`, to compare with.
+            runtimes: Take each model's outputs from its format's own runtime, which must be installed. Without
+                `other`, compare that runtime with Tensorlathe's kernels. A runtime may run code that a model holds.
+            against_cpu: Find the first node where a run on the GPU parts from one on the CPU.
+            layout: The layout that `other` was converted with, unless `convert` gave it.
+            backend: The default is the GPU if there is a hardware one.
+            progress: See `convert`.
+        """
+        ways = _given(other=other, expected=expected, against_cpu=against_cpu or None)
+        if len(ways) > 1 or (runtimes and ways.keys() - {"other"}):
+            raise BadOptionError(f"give only one of {', '.join([*ways, *(['runtimes'] if runtimes else [])])}")
+        if expected is not None and inputs is None:
+            raise BadOptionError("expected needs the inputs that those outputs are for")
+        if layout is not None and other is None:
+            raise BadOptionError("layout says how the other model was converted, and there is none")
+        second = None if other is None else _as_model(other)
+        judges = []
+        if runtimes:
+            from . import _runtimes
+
+            judges = [_runtimes.of(model) for model in (self, second) if model]
+        if expected is None or isinstance(expected, str | os.PathLike):
+            saved: FilePath | _arrays.Given | None = expected
+        else:
+            saved = _arrays.given(_arrays.by_name(expected, [port["name"] for port in self.outputs]))
+        settings = _json(backend=backend or ("gpu" if against_cpu else None), layout=layout, against_cpu=against_cpu)
+        with Reporter("Checking", progress) as on_progress:
+            other_engine = second._engine if second else None
+            fields, text = self._engine.verify(other_engine, self._read(inputs), saved, judges, settings, on_progress)
+        return Check(_fields(fields), text)
+
+    def gradient(self, of: str, wrt: Names) -> "Model":
+        """The model that gives the gradients of the sum of the tensor `of`. It runs and converts like any other.
+
+        For each name in `wrt`, which may be an input, a weight or any other float tensor, it has an output `d_NAME`.
+        """
+        return Model(self._engine.gradient(of, _listed(wrt)), None, self)
+
+    def explain(
+        self,
+        inputs: Inputs | FilePath | None = None,
+        *,
+        method: Literal["saliency", "integrated", "gradcam", "sensitivity"] = "saliency",
+        of: str | None = None,
+        element: int | None = None,
+        wrt: str | None = None,
+        backend: Backend = None,
+        progress: Progress = None,
+    ) -> Arrays:
+        """What an output depends on: one map, under the name of the tensor that it is for.
+
+        "sensitivity" gives, for each node, the signal-to-noise ratio that rounding its result to 8 bits would leave.
+
+        Args:
+            inputs: As for `run`, or a file for `read_inputs`.
+            method: The gradient's size, integrated gradients from an input of zeros, Grad-CAM, or sensitivity.
+            of: The tensor to explain. The default is the first output of floats.
+            element: Its element, such as a class. The default is the greatest.
+            wrt: The input, or for Grad-CAM the layer. The default is the first of floats, or the last with maps.
+            backend: The default is the GPU if there is a hardware one.
+            progress: See `convert`.
+        """
+        settings = _json(method=method, of=of, element=element, wrt=wrt)
+        with Reporter("Explaining", progress) as on_progress:
+            return _arrays.taken(self._engine.explain(self._read(inputs), backend, settings, on_progress))
+
+    def bench(self, *, backend: Backend = None, float16: bool = False, threads: int | None = None) -> dict[str, Any]:
+        """Times runs on seeded inputs, and each node, and gives what `tensorlathe bench --json` prints.
+
+        `threads` is the most that the CPU kernels may use. The default is one for each core.
+        """
+        if threads is not None and threads < 1:
+            raise BadOptionError("threads must be at least 1")
+        return _fields(self._engine.bench(backend, float16, threads))
+
+    def place(self, output: FilePath | None = None) -> dict[str, Any]:
+        """Which nodes run on the GPU and which on the CPU, and what passes between them.
+
+        With an `output` such as "part.onnx", each cluster is also written as a model: part.1.onnx and so on.
+        """
+        return _fields(self._engine.place(output))
+
+    def diff(self, other: Any) -> dict[str, Any]:
+        """The nodes and weights that differ from those of another model, as `tensorlathe diff --json` lists them."""
+        return _fields(self._engine.diff(_as_model(other)._engine))
+
+    def opt(self, passes: Names, *, dialect: Dialect = None) -> str:
+        """The model as MLIR text, after the named passes.
+
+        They are "clean", "dilate", "merge", "recognize", "fuse", "channels-last" and "channels-first".
+        """
+        return self._engine.opt(_listed(passes), dialect)
+
+    def _given(self, inputs: Inputs | None) -> _arrays.Given | None:
+        return None if inputs is None else _arrays.given(_arrays.by_name(inputs, self._input_names))
+
+    def _read(self, inputs: Inputs | FilePath | None) -> _arrays.Given | None:
+        return self._given(self.read_inputs(inputs) if isinstance(inputs, str | os.PathLike) else inputs)
+
+    def _file(self) -> Path:
+        """Its file or folder, for another program to read. It fails if that has changed since."""
+        if self._path is None:
+            raise BadOptionError("a gradient has no file yet; convert it first")
+        self._engine.files()
+        return self._path
+
+
+class Converted(Model):
+    """The result of `Model.convert`.
+
+    Attributes:
+        path: The file that was written.
+        warnings: What the conversion dropped, inflated or assumed.
+        changes: What each pass changed, as in `{"pass": "fuse", "ops": {"relu": -3}}`.
+        quantization: The report of a quantization. Its "outputs" has each output's signal-to-noise ratio.
+        recipe: The settings of a quantization and what it measured, which give the same file again without data.
+    """
+
+    def __init__(self, engine: _engine.Model, path: Path, source: Model, fields: Mapping[str, Any]) -> None:
+        super().__init__(engine, _sources.Stored(path), source)
+        self.path = path
+        self.warnings: list[str] = fields["warnings"]
+        self.changes: list[dict[str, Any]] = fields["changes"]
+        self.quantization: dict[str, Any] | None = fields.get("quantization")
+        self.recipe: dict[str, Any] | None = fields.get("recipe")
+
+
+@contextlib.contextmanager
+def _recipe_file(recipe: FilePath | Mapping[str, Any] | None) -> Iterator[FilePath | None]:
+    if not isinstance(recipe, Mapping):
+        yield recipe
+        return
+    with tempfile.TemporaryDirectory(prefix="tensorlathe-") as folder:
+        path = Path(folder, "recipe.json")
+        path.write_text(_json(**{"version": 1, **recipe}), encoding="utf-8")
+        yield path
+
+
+def _as_model(source: Any) -> Model:
+    return source if isinstance(source, Model) else open(source)
+
+
+def _listed(items: Any) -> list[Any]:
+    return [items] if isinstance(items, str | os.PathLike) else list(items)
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _media(
+    mean: Channels, std: Channels, bgr: bool, fit: Fit, image_size: ArrayLike | None, sample_rate: int | None
+) -> dict[str, Any]:
+    if image_size is not None and np.shape(image_size) != (2,):
+        raise BadOptionError("image_size is a height and a width")
+    if sample_rate is not None and sample_rate < 1:
+        raise BadOptionError("sample_rate must be at least 1")
+    channels = {name: np.ravel(value) for name, value in _given(mean=mean, std=std).items()}
+    return channels | _given(bgr=bgr or None, fit=fit, image_size=image_size, sample_rate=sample_rate)
+
+
+def _decomposition(given: FilePath) -> tuple[str, str]:
+    """A name for messages, and the text."""
+    if isinstance(given, str) and "func.func" in given:
+        return "the decomposition", given
+    try:
+        return os.fspath(given), Path(given).read_text(encoding="utf-8")
+    except (OSError, UnicodeError) as error:
+        raise BadFileError(f"{given}: {error}", file=os.fspath(given)) from error
+
+
+def _json(**options: Any) -> str:
+    def plain(value: object) -> Any:
+        if isinstance(value, np.ndarray | np.generic):
+            return value.tolist()
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
+        if isinstance(value, Mapping):
+            return dict(value)
+        raise BadOptionError(f"an option cannot be a {type(value).__name__}")
+
+    return json.dumps(_given(**options), default=plain)
+
+
+def _fields(text: str) -> dict[str, Any]:
+    fields: dict[str, Any] = json.loads(text)
+    return fields

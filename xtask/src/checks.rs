@@ -1,0 +1,81 @@
+//! The tests and the lints.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+
+use crate::{NATIVE_CRATES, build_native, cargo, python, run, setup, side_by_side, site};
+
+/// Tells the tests that `set_up` has been done. Otherwise one that needs the page asks for it.
+const IS_SET_UP: &str = "TENSORLATHE_IS_SET_UP";
+
+/// Installs the tests' tools, and gives their Python.
+fn fetch() -> Result<PathBuf> {
+    setup::browser_and_adapter()?;
+    setup::node_packages(".")?;
+    setup::python()
+}
+
+/// Installs and builds all that the tests need, and gives their Python. Packages are fetched while crates compile.
+pub fn set_up() -> Result<PathBuf> {
+    let compile = || side_by_side(site::build, || build_native("dev"));
+    let (interpreter, (site, ())) = side_by_side(fetch, compile)?;
+    // The command and the Python module embed the site, which is only now there.
+    side_by_side(|| site::pack(&site), || build_native("dev"))?;
+    Ok(interpreter)
+}
+
+fn in_two_processes(interpreter: &Path) -> Command {
+    let mut command = python(interpreter, "pytest --numprocesses=2 --dist=worksteal");
+    command.env(IS_SET_UP, "1");
+    command
+}
+
+pub fn test(args: &[String]) -> Result<()> {
+    match args {
+        [] => {
+            let interpreter = set_up()?;
+            // The Rust tests' output is held back, so that it does not mix with the others'.
+            let rust_tests = || {
+                let output = cargo("test --locked").args(NATIVE_CRATES).output()?;
+                eprint!("{}", String::from_utf8_lossy(&output.stderr));
+                print!("{}", String::from_utf8_lossy(&output.stdout));
+                ensure!(output.status.success(), "the Rust tests failed");
+                Ok(())
+            };
+            side_by_side(rust_tests, || run(&mut in_two_processes(&interpreter))).map(drop)
+        }
+        // The table's GPU column for ONNX comes from a slow suite.
+        [flag] if flag == "--op-table" => {
+            let files = std::fs::read_dir("tests")?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
+            let is_suite =
+                |file: &&PathBuf| file.file_name().is_some_and(|name| name.to_string_lossy().starts_with("test_"));
+            let mut suites: Vec<_> = files.iter().filter(is_suite).collect();
+            suites.sort();
+            run(in_two_processes(&set_up()?).arg(flag).args(suites).arg("tests/slow/test_onnx_operators_on_gpu.py"))
+        }
+        _ => {
+            let (interpreter, ()) = side_by_side(fetch, || build_native("dev"))?;
+            run(python(&interpreter, "pytest").args(args))
+        }
+    }
+}
+
+pub fn lint() -> Result<()> {
+    run(&mut cargo("fmt --all --check"))?;
+    let native =
+        || run(&mut cargo("clippy --locked --workspace --exclude tensorlathe-web --all-targets -- -D warnings"));
+    let the_rest = || {
+        let packages = ["base", "core", "gpu", "web"].map(|name| format!("--package=tensorlathe-{name}"));
+        run(setup::wasm_cargo("clippy", Path::new("target"))?.args(packages).args(["--", "-D", "warnings"]))?;
+        let interpreter = setup::python()?;
+        for tool in ["ruff check", "ruff format --check", "mypy"] {
+            run(&mut python(&interpreter, tool))?;
+        }
+        site::build()?;
+        setup::node_packages(".")?;
+        run(Command::new(which::which("npm")?).args(["run", "--silent", "lint"]))
+    };
+    side_by_side(native, the_rest).map(drop)
+}
