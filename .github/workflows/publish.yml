@@ -1,4 +1,4 @@
-# Publishes the site to GitHub Pages, and keeps the npm package and the command that has the site in it.
+# Publishes the site to GitHub Pages.
 name: publish
 on:
   push:
@@ -16,14 +16,7 @@ jobs:
     steps:
       - uses: actions/checkout@v7
       - run: rustup update stable
-      - run: cargo xtask package
-      - run: cargo build --locked --release --package tensorlathe
-      - uses: actions/upload-artifact@v7
-        with:
-          name: packages
-          path: |
-            target/tensorlathe-*.tgz
-            target/release/tensorlathe
+      - run: cargo xtask build
       - uses: actions/upload-pages-artifact@v5
         with:
           path: dist
