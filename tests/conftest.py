@@ -1,10 +1,24 @@
+import gc
+import os
+import subprocess
+
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from harness import browser, op_table
+from harness import ROOT, browser, op_table
 
 pytest.register_assert_rewrite("harness.checks", "harness.onnx_operators")
 expect.set_options(timeout=30_000)
+
+
+class Browsers(dict):
+    """By backend. Each starts when it is first asked for."""
+
+    def __init__(self, playwright):
+        self.playwright = playwright
+
+    def __missing__(self, backend):
+        return self.setdefault(backend, browser.launch(self.playwright, webgpu=backend == "webgpu"))
 
 
 def pytest_addoption(parser):
@@ -16,17 +30,29 @@ def pytest_configure(config):
         config.pluginmanager.register(op_table.Recorder())
 
 
+def pytest_collection_finish():
+    # The frameworks are imported by now. Each full collection would otherwise go through their millions of objects.
+    gc.freeze()
+
+
 @pytest.fixture(scope="session")
-def site():
+def built():
+    """The page, the npm package and a command that has the page in it. They take minutes, and most tests need none."""
+    if "TENSORLATHE_IS_SET_UP" not in os.environ:
+        subprocess.run(["cargo", "xtask", "setup"], cwd=ROOT, check=True)
+
+
+@pytest.fixture(scope="session")
+def site(built):
     """The site's URL. It lies under a path, as it may on any host."""
     with browser.serving({"some": browser.SITE}) as url:
         yield f"{url}/some/"
 
 
 @pytest.fixture(scope="module")
-def browsers():
+def browsers(built):
     with sync_playwright() as playwright:
-        yield {"webgpu": browser.launch(playwright, True), "cpu": browser.launch(playwright, False)}
+        yield Browsers(playwright)
 
 
 @pytest.fixture

@@ -40,7 +40,7 @@ def test_cut_short(damaged):
     model, file, whole = damaged
     for share in (0.1, 0.5, 0.9):
         file.write_bytes(whole[: int(len(whole) * share)])
-        result = command.call("inspect", model)
+        result = command.spawn("inspect", model)
         assert result.returncode == 1 and file.name in result.stderr and "cut short" in result.stderr, result.stderr
 
 
@@ -53,7 +53,7 @@ def test_mutations(damaged, tmp_path):
             mutated[rng.randrange(len(whole))] = rng.choice([0, 1, 2, 3, 127, 255, rng.randrange(256)])
         file.write_bytes(mutated)
         task = rng.choice([("convert", "out.onnx"), ("convert", "out.tflite"), ("run", "out.npz", "--backend", "cpu")])
-        result = command.call(task[0], model, "-o", tmp_path / task[1], *task[2:], timeout=60)
+        result = command.spawn(task[0], model, "-o", tmp_path / task[1], *task[2:], timeout=60)
         assert result.returncode in (0, 1), result.stderr
 
 
@@ -85,16 +85,16 @@ def zipped(files):
 )
 def test_not_a_model(content, message, tmp_path):
     (tmp_path / "model.onnx").write_bytes(content)
-    result = command.call("inspect", tmp_path / "model.onnx")
+    result = command.spawn("inspect", tmp_path / "model.onnx")
     assert (result.returncode, result.stdout) == (1, "") and "model.onnx" in result.stderr and message in result.stderr
 
 
 def test_missing_variables(tmp_path):
     shutil.unpack_archive(SAMPLES / "shapes.zip", tmp_path)
     (tmp_path / "shapes/variables/variables.data-00000-of-00001").unlink()
-    assert "variables.data-00000-of-00001 is missing" in command.call("inspect", tmp_path / "shapes").stderr
+    assert "variables.data-00000-of-00001 is missing" in command.spawn("inspect", tmp_path / "shapes").stderr
     (tmp_path / "shapes/variables/variables.data-00000-of-00001").write_text("version https://git-lfs.github.com/")
-    assert "00001: this is a Git LFS pointer" in command.call("inspect", tmp_path / "shapes").stderr
+    assert "00001: this is a Git LFS pointer" in command.spawn("inspect", tmp_path / "shapes").stderr
 
 
 @pytest.mark.parametrize("system", ["Finder", "Explorer"])

@@ -9,27 +9,41 @@ import pytest
 import tensorflow as tf
 
 from cases.keras_cases import MODELS, VERSIONS, with_random_weights
-from harness import command
+from harness import cache, command
 from harness.checks import Case, assert_close, check_outputs, random_inputs
 
 CASES = [(name, version) for name, layers in MODELS.items() for version in layers.versions]
 versions = pytest.mark.parametrize("k", VERSIONS.values(), ids=map(str, VERSIONS))
 
 
-def outputs_of(model, path, inputs):
-    names = [port["name"] for port in command.inspect(path)["outputs"]]
+def results_of(model, inputs):
     values = [tf.constant(value) for value in inputs.values()]
     results = tf.nest.flatten(model(values if len(values) > 1 else values[0], training=False))
-    return dict(zip(names, map(np.asarray, results), strict=True))
+    return list(map(np.asarray, results))
+
+
+def named(path, results):
+    return dict(zip([port["name"] for port in command.inspect(path)["outputs"]], results, strict=True))
+
+
+def outputs_of(model, path, inputs):
+    return named(path, results_of(model, inputs))
 
 
 @pytest.mark.parametrize(("name", "version"), CASES)
 def test_layers(name, version, tmp_path):
-    model, input_sets = MODELS[name].model(version), MODELS[name].input_sets()
-    model.save(tmp_path / "model.keras")
-    expected = [outputs_of(model, tmp_path / "model.keras", inputs) for inputs in input_sets]
+    input_sets = MODELS[name].input_sets()
+
+    def save_and_run(folder):
+        model = MODELS[name].model(version)
+        model.save(folder / "model.keras")
+        results = [results_of(model, inputs) for inputs in input_sets]
+        model.save(folder / "model.h5")
+        return results
+
+    results = cache.generated(save_and_run, name, version, into=tmp_path)
+    expected = [named(tmp_path / "model.keras", arrays) for arrays in results]
     check_outputs(Case(tmp_path / "model.keras", input_sets, runs_on_gpu=False), expected, tmp_path)
-    model.save(tmp_path / "model.h5")
     assert_close(command.run(tmp_path / "model.h5", input_sets[1], "cpu")[0], expected[1])
 
 
@@ -87,5 +101,7 @@ def test_a_damaged_configuration_is_refused_or_read(name, tmp_path):
             with zipfile.ZipFile(tmp_path / "damaged.keras", "w") as damaged:
                 for member in whole.namelist():
                     damaged.writestr(member, json.dumps(config) if member == "config.json" else whole.read(member))
-            statuses.add(command.call("convert", tmp_path / "damaged.keras", "-o", tmp_path / "result.onnx").returncode)
+            statuses.add(
+                command.spawn("convert", tmp_path / "damaged.keras", "-o", tmp_path / "result.onnx").returncode
+            )
     assert statuses == {0, 1}

@@ -15,6 +15,8 @@ from playwright.sync_api import expect, sync_playwright
 from cases.onnx_cases import Graph
 from harness import ROOT, browser
 
+pytestmark = pytest.mark.usefixtures("built")
+
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n"
 
 

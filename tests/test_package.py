@@ -1,8 +1,10 @@
 """The packed npm package, outside the checkout."""
 
+import json
 import shutil
 import subprocess
 
+import numpy as np
 import pytest
 
 from harness import ROOT, browser, command
@@ -17,7 +19,7 @@ def call(folder, *words):
 
 
 @pytest.fixture(scope="module")
-def project(tmp_path_factory):
+def project(built, tmp_path_factory):
     folder = tmp_path_factory.mktemp("project")
     shutil.copytree(ROOT / "tests" / "apps", folder, dirs_exist_ok=True)
     shutil.copytree(SAMPLES, folder / "public")
@@ -53,6 +55,15 @@ def test_in_node(given, project, tmp_path):
     assert done.returncode == 0, done.stderr
     name = check(tmp_path / "shapes", tmp_path / "result.onnx")
     assert done.stdout == f"true {name} Error: in Node, a model runs on the CPU\n"
+
+
+def test_quantizing_and_running_in_node(project, tmp_path):
+    shutil.unpack_archive(SAMPLES / "shapes.zip", tmp_path)
+    done = call(project, "node", "convert.js", tmp_path / "shapes", tmp_path / "a.onnx", tmp_path / "half.tflite")
+    inputs = {"image": np.ones((1, 32, 32, 1), np.float32)}
+    expected = judge_of(tmp_path / "shapes").run(inputs)
+    assert_close(dict.fromkeys(expected, np.float32([json.loads(done.stdout.splitlines()[-1])])), expected)
+    assert_close(judge_of(tmp_path / "half.tflite").run(inputs), expected, 1e-2)
 
 
 @pytest.mark.parametrize("module", ["nodenext", "preserve"])

@@ -1,10 +1,8 @@
 """The site: offline, private, and served by the command."""
 
-import contextlib
 import gzip
 import http.client
 import shutil
-import subprocess
 from urllib.parse import unquote, urlsplit
 
 import numpy as np
@@ -12,6 +10,8 @@ import pytest
 from playwright.sync_api import expect
 
 from harness import ROOT, browser, command
+
+pytestmark = pytest.mark.usefixtures("built")
 
 SAMPLES = ROOT / "static" / "samples"
 
@@ -72,21 +72,12 @@ def test_how_much_a_visitor_downloads(browsers):
     assert 0 < painted <= 500_000 < gzipped_bytes(heard) <= 2_800_000
 
 
-@contextlib.contextmanager
-def served(*arguments):
-    with subprocess.Popen([command.BINARY, "serve", *arguments], stdout=subprocess.PIPE, text=True) as server:
-        try:
-            yield server.stdout.readline().strip()
-        finally:
-            server.terminate()
-
-
 @pytest.mark.parametrize("options", [[], ["--site", browser.SITE]])
 def test_the_command_serves_a_model(options, app, tmp_path):
     shutil.unpack_archive(SAMPLES / "shapes.zip", tmp_path)
     folder = (tmp_path / "shapes").rename(tmp_path / "my 100% #model")
     (tmp_path / "secret.txt").write_text("not the model's")
-    with served(folder, *options) as url:
+    with command.served(folder, *options) as url:
         app.page.goto(url)
         expect(app.page.locator(".title b")).to_have_text(folder.name)
         app.convert("ONNX")

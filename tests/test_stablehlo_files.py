@@ -232,5 +232,5 @@ def test_mutations(name, tmp_path):
         other = text[: number.start()] + rng.choice(["0", "1", "7", "-1", "9" * 18]) + text[number.end() :]
         for content in (mutated, other.encode()):
             (tmp_path / "model").write_bytes(content)
-            result = command.call("convert", tmp_path / "model", "-o", tmp_path / "result.onnx", timeout=60)
+            result = command.spawn("convert", tmp_path / "model", "-o", tmp_path / "result.onnx", timeout=60)
             assert result.returncode in (0, 1), result.stderr

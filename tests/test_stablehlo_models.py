@@ -12,7 +12,7 @@ from jax.experimental import jax2tf
 from playwright.sync_api import expect
 
 from cases import jax_models
-from harness import command, corpus, xla
+from harness import cache, command, corpus, xla
 from harness.checks import Case, assert_close, check_conversion, check_outputs, evaluate, is_full
 from harness.judges import judge_of
 
@@ -36,6 +36,10 @@ def exported(name):
 
 
 def saved(name, form, folder):
+    return cache.generated(lambda scratch: save(name, form, scratch), name, form, into=folder)
+
+
+def save(name, form, folder):
     (export, sets), path = exported(name), folder / form
     function, inputs = jax_models.MODELS[name]
     if form == "saved_model":

@@ -11,6 +11,8 @@ from playwright.sync_api import expect
 from cases.onnx_cases import Graph
 from harness import browser
 
+pytestmark = pytest.mark.usefixtures("built")
+
 SKIPPED = "b.gif: skipped, since .gif files are not read here."
 SCRIPT = """
     const [site, path, clips] = process.argv.slice(1);

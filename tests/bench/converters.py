@@ -1,5 +1,6 @@
 """Whole conversions beside the peers': time, peak memory, ops in the result, and how fast the result runs."""
 
+import os
 import statistics
 import subprocess
 import sys
@@ -28,7 +29,7 @@ def tf2onnx(model, result):
 def onnx2tf(model, result):
     if not ONNX2TF.exists():
         uv = [sys.executable, "-m", "uv", "--quiet"]
-        subprocess.run([*uv, "venv", "--python", "3.12", ONNX2TF], check=True)
+        subprocess.run([*uv, "venv", "--python", os.environ["TENSORLATHE_PYTHON_3_12"], ONNX2TF], check=True)
         subprocess.run([*uv, "pip", "install", "--python", ONNX2TF, "onnx2tf==2.6.9"], check=True)
     # It rewrites its input, and names the result itself.
     (copy := result.with_name("copy.onnx")).write_bytes(model.read_bytes())
@@ -89,7 +90,6 @@ def run_times(runs):
 
 
 def main():
-    subprocess.run(["cargo", "build", "--locked", "--release", "--package", "tensorlathe"], check=True)
     ratios = []
     for make, peer in JOBS:
         case, (target, arguments) = make(), PEERS[peer]

@@ -2,7 +2,6 @@
 
 import json
 import statistics
-import subprocess
 import tempfile
 import time
 from pathlib import Path
@@ -16,7 +15,6 @@ from harness import command, corpus
 from harness.checks import assert_close, random_inputs
 
 ROUNDS, RUNS = 3, 20
-RELEASE = command.ROOT / "target" / "release" / "tensorlathe"
 
 
 def sources(folder):
@@ -74,8 +72,6 @@ def gradient_cost(folder):
 
 
 def main():
-    subprocess.run(["cargo", "build", "--locked", "--release", "--package", "tensorlathe"], check=True)
-    command.BINARY = RELEASE
     with tempfile.TemporaryDirectory() as folder:
         for name, (source, specs) in sources(Path(folder)).items():
             inputs, model = random_inputs(specs), Path(folder, "model.onnx")

@@ -11,7 +11,8 @@ from cases import long_cases
 from cases.onnx_cases import Graph
 from harness import command
 from harness.checks import random_inputs
-from harness.judges import judge_of, tensor_name
+from harness.judges import judge_of
+from harness.tensorflow_judges import tensor_name
 
 RUNS = 5
 TURNS = (500, 5000)

@@ -16,7 +16,7 @@ from onnxruntime.tools.symbolic_shape_infer import SymbolicShapeInference
 
 from harness import command, corpus
 from harness.checks import depends_on_data, is_full
-from harness.judges import opened_graph
+from harness.tensorflow_judges import opened_graph
 
 FUNCTIONS = {"floor", "ceiling", "Min", "Max", "Mod"}
 PEERS = {

@@ -77,13 +77,13 @@ def launch(playwright, webgpu):
 class App:
     """The page, as a user sees it."""
 
-    def __init__(self, page, url):
+    def __init__(self, page, url, greeting="Drop a model here"):
         self.page, self.errors = page, []
         page.on("pageerror", lambda error: self.errors.append(error))
         page.add_init_script(RECORD_DRAWN_TEXT)
         page.goto(url)
         self.button = functools.partial(page.get_by_role, "button", exact=True)
-        expect(page.get_by_text("Drop a model here")).to_be_visible()
+        expect(page.get_by_text(greeting)).to_be_visible()
 
     def panel(self, name):
         return self.page.get_by_role("region", name=name, exact=True)

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from ai_edge_litert.interpreter import OpResolverType
 
-from . import command
+from . import cache, command
 from .judges import LiteRtJudge, judge_of
 
 TOLERANCE = 1e-4
@@ -74,13 +74,23 @@ def depends_on_data(value):
     return value["shape"] is not None and value.get("unknown", {}).get("reason", "").startswith("its size depends on")
 
 
+def true_outputs(case, judge):
+    """What the source's runtime gives for each set of inputs."""
+    key = (type(judge).__name__, case.model, case.input_sets)
+    return cache.generated(lambda _: [judge.run(inputs) for inputs in case.input_sets], *key)
+
+
+def true_shapes(case, judge, inputs, names):
+    return cache.generated(lambda _: judge.shapes(inputs, names), type(judge).__name__, case.model, inputs, names)
+
+
 def check_shapes(case, judge):
     report = command.inspect(case.model, *case.options)
     assert all(diagnostic["message"].endswith("not supported") for diagnostic in report["diagnostics"])
     for inputs in case.input_sets:
         sizes = (zip(port["shape"], np.shape(inputs[port["name"]]), strict=True) for port in report["inputs"])
         symbols = {name: size for pairs in sizes for name, size in pairs if isinstance(name, str)}
-        truth = judge.shapes(inputs, [value["name"] for value in report["values"]])
+        truth = true_shapes(case, judge, inputs, [value["name"] for value in report["values"]])
         for value in report["values"]:
             if truth[value["name"]] is None:
                 continue
@@ -136,7 +146,7 @@ def check_conversion(case, judge, expected, result, *options):
 
 def check_everything(case, folder, targets=("tflite", "onnx", "pb")):
     judge = judge_of(case.model)
-    expected = [judge.run(inputs) for inputs in case.input_sets]
+    expected = true_outputs(case, judge)
     report = check_shapes(case, judge)
     assert [[port["name"] for port in report[kind]] for kind in ("inputs", "outputs")] == [judge.inputs, judge.outputs]
     for backend in ("cpu", "gpu"):

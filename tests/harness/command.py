@@ -1,5 +1,6 @@
-"""Runs the `tensorlathe` command."""
+"""Carries out `tensorlathe` command lines: within this process, or by the command itself."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -8,9 +9,13 @@ from pathlib import Path
 
 import numpy as np
 
+from tensorlathe import _engine
+
 from . import ROOT
 
-BINARY = Path(os.environ.get("TENSORLATHE_BINARY", ROOT / "target" / "checked" / "tensorlathe"))
+BINARY = Path(os.environ.get("TENSORLATHE_BINARY", ROOT / "target" / "debug" / "tensorlathe"))
+#: Whether every call starts the command, as a benchmark or a test of another build of it needs.
+SPAWNS = "TENSORLATHE_BINARY" in os.environ
 #: Prints a command's status, seconds and peak megabytes. A child's peak starts at its parent's, so this stands between.
 MEASURE = """import resource, subprocess, sys, time
 start = time.perf_counter()
@@ -26,9 +31,18 @@ class Refused(Exception):
 listeners = []
 
 
-def call(*args, timeout=300):
+def spawn(*args, timeout=300):
+    """For a test of what only a process has, or of input that might hang or abort one."""
+    return subprocess.run([BINARY, *map(str, args)], capture_output=True, text=True, errors="replace", timeout=timeout)
+
+
+def call(*args):
     args = list(map(str, args))
-    result = subprocess.run([BINARY, *args], capture_output=True, text=True, errors="replace", timeout=timeout)
+    # `bench` sets the threads of its process.
+    if SPAWNS or args[:1] == ["bench"]:
+        result = spawn(*args)
+    else:
+        result = subprocess.CompletedProcess(args, *_engine.command(["tensorlathe", *args]))
     for listener in listeners:
         listener(args, result)
     return result
@@ -40,6 +54,15 @@ def succeed(*args):
         raise Refused(result.stderr + result.stdout)
     assert result.returncode == 0, result.stderr
     return result
+
+
+@contextlib.contextmanager
+def served(*arguments):
+    with subprocess.Popen([BINARY, "serve", *arguments], stdout=subprocess.PIPE, text=True) as server:
+        try:
+            yield server.stdout.readline().strip()
+        finally:
+            server.terminate()
 
 
 def inspect(model, *options):

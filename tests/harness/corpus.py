@@ -17,13 +17,13 @@ from filelock import FileLock
 from huggingface_hub import hf_hub_download
 from PIL import Image, ImageDraw
 
-from . import CACHE
+from . import CACHE, SHARED
 from .checks import Case, random_inputs
 from .judges import LiteRtJudge
 
 MODELS = CACHE / "models"
-#: A folder of models that are on no registry. Their tests are added when it is named.
-LOCAL = os.environ.get("TENSORLATHE_MODELS")
+#: A folder of models that are on no registry. Their tests are added when there is one.
+LOCAL = os.environ.get("TENSORLATHE_MODELS") or (str(SHARED / "models") if (SHARED / "models").is_dir() else None)
 #: Tests run in several processes, of which one at a time fills the cache.
 ALONE = FileLock(CACHE / "models.lock")
 

@@ -8,7 +8,7 @@ import numpy as np
 from onnx.reference import ReferenceEvaluator
 
 from . import command
-from .checks import assert_close, renamed
+from .checks import assert_close, renamed, true_outputs
 from .judges import judge_of
 
 TARGETS = ("tflite", "onnx", "pb")
@@ -19,7 +19,7 @@ def check_directions(case, folder, passes=None):
 
     The names of the passes that changed something are added to the set `passes`."""
     judge = judge_of(case.model)
-    expected = [judge.run(inputs) for inputs in case.input_sets]
+    expected = true_outputs(case, judge)
     converted = {}
     for stem, source in (("result", case.model), ("again", folder / "result.tflite")):
         for target in TARGETS if source.exists() else ():
@@ -54,7 +54,7 @@ class Runtimes:
 
     def __init__(self):
         self.context = multiprocessing.get_context("forkserver")
-        self.context.set_forkserver_preload([__name__])
+        self.context.set_forkserver_preload([__name__, "harness.tensorflow_judges"])
         self.pool = ProcessPoolExecutor(1, self.context)
 
     def outputs(self, model, inputs):

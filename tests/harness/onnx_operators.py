@@ -1,7 +1,8 @@
 """ONNX's own operator tests, each at its own tolerances. No case may be wrong, and none that is listed may be refused.
 
-With `TENSORLATHE_REWRITE_PASSING=1`, the list is rewritten from the ways that are run."""
+With `TENSORLATHE_REWRITE_PASSING=1`, the list is rewritten for the ways and the ops that are run."""
 
+import functools
 import os
 import re
 from dataclasses import dataclass
@@ -10,9 +11,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 from filelock import FileLock
-from onnx.backend.test.case.node import collect_testcases
 
-from . import CACHE, ROOT, command
+from . import CACHE, ROOT, cache, command
 from .judges import judge_of
 
 #: A line for each case: its name, and the ways in which it comes out right.
@@ -26,8 +26,9 @@ FROZEN_FROM = {
 #: Its stored answer counts a window's overhang as padding, unlike the other cases. ONNX Runtime decides it.
 DISPUTED = ["test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"]
 
-#: The cases that get a larger `atol` than their own: their names, the ways, and that `atol`.
-COARSER = [
+#: Cases that miss their own tolerance by rounding alone. They do not count as passing, and are wrong only past a larger
+#: `atol`. Each row has their names, the ways, and that `atol`.
+NEAR_MISSES = [
     # The stored outputs hold the rounding errors of one FFT where the right value is 0.
     ("test_dft_inverse(_opset19)?", ("cpu", "gpu", "tflite", "onnx", "pb"), 1e-6),
     # A sum of 16 samples near 100 cancels to 0, within `float32`'s rounding.
@@ -43,6 +44,7 @@ COARSER = [
 @dataclass
 class OperatorCase:
     model: Path
+    op: str
     inputs: dict
     expected: dict
     rtol: float
@@ -60,6 +62,8 @@ def is_plain(case):
 
 def written(folder):
     """Saves the plain cases' models in a folder."""
+    from onnx.backend.test.case.node import collect_testcases
+
     found = []
     for case in filter(is_plain, collect_testcases(None)):
         graph, (inputs, outputs) = case.model.graph, case.data_sets[0]
@@ -75,7 +79,7 @@ def written(folder):
 
         path, inputs = folder / f"{case.name}.onnx", named(graph.input, inputs)
         expected = judge_of(path).run(inputs) if case.name in DISPUTED else named(graph.output, outputs)
-        found.append(OperatorCase(path, inputs, expected, case.rtol, case.atol))
+        found.append(OperatorCase(path, op, inputs, expected, case.rtol, case.atol))
     return found
 
 
@@ -86,12 +90,29 @@ def outputs_by(way, model, inputs, folder):
     return judge_of(folder / f"result.{way}").run(inputs)
 
 
-def assert_right(actual, case, way):
+@functools.cache
+def by_op():
+    """The cases, by the op of their first node."""
+    # Making them takes a while, so other processes wait for the first.
+    with FileLock(CACHE / "operators.lock"):
+        cases = cache.generated(written)
+    return {op: [case for case in cases if case.op == op] for op in sorted({case.op for case in cases})}
+
+
+def passes(actual, case, way):
+    """Whether it is right at its own tolerances. It fails unless it is that, or one of the near misses."""
+    try:
+        assert_within(actual, case, case.atol)
+        return True
+    except AssertionError:
+        allowed = [atol for names, ways, atol in NEAR_MISSES if way in ways and re.fullmatch(names, case.model.stem)]
+        assert_within(actual, case, max([case.atol, *allowed]))
+        return False
+
+
+def assert_within(actual, case, atol):
     """Compares as ONNX's own runner does, but for integers, which must be equal."""
     assert actual.keys() == case.expected.keys()
-    atol = next(
-        (atol for names, ways, atol in COARSER if way in ways and re.fullmatch(names, case.model.stem)), case.atol
-    )
     for name, wanted in case.expected.items():
         assert (actual[name].dtype, actual[name].shape) == (wanted.dtype, wanted.shape), name
         if np.issubdtype(wanted.dtype, np.floating):
@@ -104,33 +125,35 @@ def read_passing():
     return {name: set(ways) for name, *ways in map(str.split, PASSING.read_text().splitlines())}
 
 
-def rewrite_passing(way, names):
+def rewrite_passing(way, tried, right):
     # Each way may be run in a process of its own.
     with FileLock(CACHE / "passing.lock"):
-        passing = {name: ways - {way} for name, ways in read_passing().items()}
-        for name in names:
+        passing = {name: ways - {way} if name in tried else ways for name, ways in read_passing().items()}
+        for name in right:
             passing.setdefault(name, set()).add(way)
         PASSING.write_text(
             "".join(f"{name} {' '.join(sorted(ways))}\n" for name, ways in sorted(passing.items()) if ways)
         )
 
 
-def check(way, cases, folder):
-    right, refusals, wrong = set(), {}, []
-    for case in cases:
-        name = case.model.stem
+def check(way, op, folder):
+    cases = {case.model.stem: case for case in by_op()[op]}
+    right = set()
+    excuses = {}
+    wrong = []
+    for name, case in cases.items():
         try:
-            assert_right(outputs_by(way, case.model, case.inputs, folder), case, way)
-            right.add(name)
+            if passes(outputs_by(way, case.model, case.inputs, folder), case, way):
+                right.add(name)
+            else:
+                excuses[name] = "it misses its own tolerance"
         except command.Refused as refusal:
-            refusals[name] = " ".join(str(refusal).split())
+            excuses[name] = " ".join(str(refusal).split())
         except Exception as error:
             wrong.append(f"{name}: {' '.join(str(error).split())[:400]}")
-    print(f"{way}: {len(right)} right and {len(refusals)} refused of {len(cases)}")
     if os.environ.get("TENSORLATHE_REWRITE_PASSING"):
-        rewrite_passing(way, right)
+        rewrite_passing(way, cases, right)
     assert not wrong, "\n".join(wrong)
-    listed = {name for name, ways in read_passing().items() if way in ways}
-    assert listed, f"{PASSING.name} lists no case for {way}"
-    lost = [f"{name}: {refusals.get(name, 'ONNX has no such case')}" for name in sorted(listed - right)]
+    listed = read_passing()
+    lost = [f"{name}: {excuse}" for name, excuse in excuses.items() if way in listed.get(name, ())]
     assert not lost, "\n".join(lost)

@@ -1,7 +1,10 @@
 """ONNX's own operator tests, run on the GPU."""
 
+import pytest
+
 from harness import onnx_operators
 
 
-def test_right_or_refused(tmp_path):
-    onnx_operators.check("gpu", onnx_operators.written(tmp_path), tmp_path)
+@pytest.mark.parametrize("op", onnx_operators.by_op())
+def test_right_or_refused(op, tmp_path):
+    onnx_operators.check("gpu", op, tmp_path)
