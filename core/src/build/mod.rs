@@ -203,6 +203,14 @@ impl Builder {
         self.graph.borrow().producer(value).map(|node| (node.op.clone(), node.operands.clone()))
     }
 
+    /// What a value is a reshape of, or else the value itself.
+    pub fn before_reshape(&self, value: ValueId) -> ValueId {
+        match self.producer(value) {
+            Some((Prim::Reshape(_), operands)) => operands[0],
+            _ => value,
+        }
+    }
+
     pub fn as_constant(&self, value: ValueId) -> Option<Constant> {
         self.graph.borrow().constant(value).cloned()
     }
@@ -216,6 +224,11 @@ impl Builder {
     pub fn is_filled_with(&self, value: ValueId, number: f64) -> bool {
         let filling = self.as_constant(value).and_then(|own| Some(own.filling()?.to_floats()[0]));
         self.splat(value).or(filling) == Some(number)
+    }
+
+    /// The only element of an integer tensor, if it is known as an expression.
+    pub fn known_size(&self, value: ValueId) -> Option<Dim> {
+        self.known_sizes(value).filter(|sizes| sizes.len() == 1)?.pop()
     }
 
     /// The elements of a small integer or bool tensor, if they are known as expressions.

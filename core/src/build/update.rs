@@ -23,10 +23,6 @@ pub fn slack(length: &Dim, size: &Dim) -> Result<Dim> {
     Ok(length - size)
 }
 
-pub fn known_index(b: &Builder, start: ValueId) -> Option<Dim> {
-    b.known_sizes(start).filter(|sizes| sizes.len() == 1)?.pop()
-}
-
 /// `x`, with `update` written over it from `starts`, which has a scalar for each axis.
 pub fn update_at(b: &Builder, x: ValueId, mut update: ValueId, starts: &[ValueId]) -> Result<ValueId> {
     let (lengths, sizes, mut masks) = (b.dims(x), b.dims(update), vec![]);
@@ -41,7 +37,7 @@ pub fn update_at(b: &Builder, x: ValueId, mut update: ValueId, starts: &[ValueId
         if size.is(0) {
             return Ok(x);
         }
-        if let (Some(start), 1) = (known_index(b, start), partial.len()) {
+        if let (Some(start), 1) = (b.known_size(start), partial.len()) {
             let ends = [b.narrow(x, axis, 0, &start)?, b.narrow(x, axis, &start + size, slack - &start)?];
             return b.concat(&[ends[0], update, ends[1]], axis as i64);
         }

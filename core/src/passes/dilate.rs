@@ -13,10 +13,6 @@ pub fn run(graph: &Graph) -> Result<Graph> {
     })
 }
 
-fn before_reshape(r: &Rewriter, x: ValueId) -> ValueId {
-    r.producer(x).filter(|(op, _)| matches!(op, Prim::Reshape(_))).map_or(x, |(_, inner)| inner[0])
-}
-
 /// A convolution that has no strides and does not pad, and its operands.
 fn plain_conv(r: &Rewriter, x: ValueId) -> Option<(Conv, Vec<ValueId>)> {
     let (Prim::Conv(conv), operands) = r.producer(x)? else { return None };
@@ -29,10 +25,10 @@ fn plain_conv(r: &Rewriter, x: ValueId) -> Option<(Conv, Vec<ValueId>)> {
 
 /// `spread` is `[blocks…, batch, space…, channels]`, and `perm` puts each block after its spatial axis.
 fn dilated(r: &Rewriter, perm: &[usize], spread: ValueId) -> Option<ValueId> {
-    let (count, result) = (perm.len().checked_sub(2)? / 2, before_reshape(r, spread));
+    let (count, result) = (perm.len().checked_sub(2)? / 2, r.before_reshape(spread));
     let back = [count].into_iter().chain((0..count).flat_map(|at| [count + 1 + at, at])).chain([2 * count + 1]);
     let (mut conv, mut operands) = plain_conv(r, result).filter(|_| back.eq(perm.iter().copied()))?;
-    let gathered = before_reshape(r, operands[0]);
+    let gathered = r.before_reshape(operands[0]);
     let (Prim::Transpose(first), source) = r.producer(gathered)? else { return None };
     if !first.perm.iter().enumerate().all(|(at, &from)| perm.get(from) == Some(&at)) || first.perm.len() != perm.len() {
         return None;
@@ -61,20 +57,20 @@ fn dilated(r: &Rewriter, perm: &[usize], spread: ValueId) -> Option<ValueId> {
 
 /// Zeros that are added before a convolution only to be cropped after it are not added.
 fn cropped(r: &Rewriter, slice: &Slice, x: ValueId) -> Option<ValueId> {
-    let (mut conv, mut operands) = r.sole_producer(x).and_then(|_| plain_conv(r, before_reshape(r, x)))?;
-    let (Prim::Pad(pad), inner) = r.producer(before_reshape(r, operands[0]))? else { return None };
+    let (mut conv, mut operands) = r.sole_producer(x).and_then(|_| plain_conv(r, r.before_reshape(x)))?;
+    let (Prim::Pad(pad), inner) = r.producer(r.before_reshape(operands[0]))? else { return None };
     let (dims, extra) = (r.dims(inner[0]), r.rank(operands[0]).checked_sub(r.rank(x))?);
     let widened = |dims: &[Dim]| [&dims[..1], &vec![Dim::ONE; extra], &dims[1..]].concat();
     // Both reshapes are those of `dilated`, which round a padded size down to a multiple that it already is.
     let rounded = |(size, &dilation): (&Dim, &i64)| size / dilation * dilation;
-    let (padded, taken) = (widened(&r.dims(before_reshape(r, operands[0]))), r.dims(operands[0]));
+    let (padded, taken) = (widened(&r.dims(r.before_reshape(operands[0]))), r.dims(operands[0]));
     let steps = [&[1], &conv.window.dilations[..], &[1]].concat();
     let is_same = padded.len() == taken.len() && (padded == taken || padded.iter().zip(&steps).map(rounded).eq(taken));
     let is_kept = |axis: usize| {
         (&pad.pads[axis].0 + &pad.pads[axis].1).is(0) && slice.axes[axis] == SliceAxis::whole(&r.dims(x)[axis])
     };
     let is_zeros = pad.mode == PadMode::Constant && r.splat(inner[1]) == Some(0.0);
-    let is_spatial = widened(&r.dims(x)) == r.dims(before_reshape(r, x)) && is_kept(0) && is_kept(dims.len() - 1);
+    let is_spatial = widened(&r.dims(x)) == r.dims(r.before_reshape(x)) && is_kept(0) && is_kept(dims.len() - 1);
     if !(is_same && is_zeros && is_spatial) {
         return None;
     }

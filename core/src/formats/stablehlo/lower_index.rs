@@ -4,7 +4,7 @@ use super::lower_reduce::Combiner;
 use super::lower_shape::{axes, axis, dims};
 use crate::Result;
 use crate::build::Builder;
-use crate::build::update::{clamped, known_index, signed, slack, update_at};
+use crate::build::update::{clamped, signed, slack, update_at};
 use crate::ir::{DType, Dim, ValueId, list};
 use crate::lower::{Cx, MultiRule, Rule};
 use crate::prim::{Binary, PadMode, Prim, inverse, permute};
@@ -30,7 +30,7 @@ pub fn slice_at(b: &Builder, mut x: ValueId, starts: &[ValueId], sizes: &[Dim]) 
     for (axis, (&start, size)) in starts.iter().zip(sizes).enumerate() {
         let slack = slack(&b.dims(x)[axis], size)?;
         let start = clamped(b, b.reshape(start, vec![])?, &slack)?;
-        x = match known_index(b, start) {
+        x = match b.known_size(start) {
             _ if slack.is(0) => x,
             Some(start) => b.narrow(x, axis, start, size)?,
             None if size.is(1) => b.unsqueeze(b.gather(x, start, axis, 0)?, &[axis as i64])?,
@@ -149,7 +149,7 @@ pub fn gather(c: &Cx, sizes: Vec<Dim>) -> Result<ValueId> {
             Start::Own(start) => start,
             _ => c.scalar(DType::I32, 0.0)?,
         };
-        match known_index(c, start) {
+        match c.known_size(start) {
             Some(start) => x = c.narrow(x, axis, start, size)?,
             None => picked.push((axis, length.clone(), start, size.clone())),
         }

@@ -77,7 +77,7 @@ impl Loop<'_> {
 
         let mut trial = Trial { builder, mark, placeholders, counters: HashMap::new(), turns };
         for (position, &placeholder) in trial.placeholders.iter().enumerate() {
-            let first = single_size(builder, self.args[position]);
+            let first = builder.known_size(self.args[position]);
             let step = step_between(builder, placeholder, outputs[position]);
             trial.counters.extend(first.zip(step).map(|(first, step)| (placeholder, Progression { first, step })));
         }
@@ -149,7 +149,7 @@ impl Trial<'_> {
         if let Some(counter) = self.counters.get(&value) {
             return Some(counter.clone());
         }
-        if let Some(first) = single_size(self.builder, value) {
+        if let Some(first) = self.builder.known_size(value) {
             return Some(Progression { first, step: 0 });
         }
         let (op, operands) = self.builder.producer(value).filter(|_| depth < MOST_DEPTH && self.is_index(value))?;
@@ -214,7 +214,7 @@ impl Trial<'_> {
         let builder = self.builder;
         let length = builder.dims(after).remove(0);
         let dims = builder.dims(mask);
-        let (Prim::Binary(Binary::Equal), pair) = builder.producer(before_reshape(builder, mask))? else { return None };
+        let (Prim::Binary(Binary::Equal), pair) = builder.producer(builder.before_reshape(mask))? else { return None };
         let index = match (self.is_iota(pair[0], &length), self.is_iota(pair[1], &length)) {
             _ if dims[0] != length || !dims[1..].iter().all(|size| size.is(1)) => return None,
             (true, _) => pair[1],
@@ -230,7 +230,7 @@ impl Trial<'_> {
     }
 
     fn is_iota(&self, value: ValueId, length: &Dim) -> bool {
-        match self.builder.producer(before_reshape(self.builder, value)) {
+        match self.builder.producer(self.builder.before_reshape(value)) {
             Some((Prim::Iota(iota), _)) => iota.length == *length,
             Some((Prim::Const(constant), _)) if constant.dtype().is_integer() => {
                 let counts = |length: i64| constant.tensor().is_ok_and(|all| all.to_ints().into_iter().eq(0..length));
@@ -241,22 +241,11 @@ impl Trial<'_> {
     }
 }
 
-fn before_reshape(builder: &Builder, value: ValueId) -> ValueId {
-    match builder.producer(value) {
-        Some((Prim::Reshape(_), operands)) => operands[0],
-        _ => value,
-    }
-}
-
-fn single_size(builder: &Builder, value: ValueId) -> Option<Dim> {
-    builder.known_sizes(value).filter(|sizes| sizes.len() == 1)?.pop()
-}
-
 /// The constant by which `next` is greater than the counter `now`.
 fn step_between(builder: &Builder, now: ValueId, next: ValueId) -> Option<i64> {
     let ty = builder.ty(now);
     let (op, pair) = builder.producer(next).filter(|_| ty.dtype.range().0 <= f64::from(i32::MIN))?;
-    let step = |value: ValueId| single_size(builder, value)?.known();
+    let step = |value: ValueId| builder.known_size(value)?.known();
     match (op, &pair[..]) {
         (Prim::Binary(Binary::Add), &[a, b]) if a == now || b == now => step(if a == now { b } else { a }),
         (Prim::Binary(Binary::Sub), &[a, b]) if a == now => step(b)?.checked_neg(),
@@ -270,8 +259,8 @@ fn conjunction(builder: &Builder, condition: ValueId) -> (Dim, BTreeSet<ValueId>
     let mut tests = BTreeSet::new();
     let mut seen = BTreeSet::new();
     let mut pending = vec![condition];
-    while let Some(value) = pending.pop().map(|value| before_reshape(builder, value)) {
-        match (single_size(builder, value), builder.producer(value)) {
+    while let Some(value) = pending.pop().map(|value| builder.before_reshape(value)) {
+        match (builder.known_size(value), builder.producer(value)) {
             _ if !seen.insert(value) => {}
             (Some(holds), _) => sizes = sizes.least(holds),
             (_, Some((Prim::Binary(Binary::And), pair))) => pending.extend(pair),

@@ -78,13 +78,9 @@ fn layer(r: &Rewriter, node: &Node, a: ValueId, b: ValueId, sides: &ImageSides) 
     }
 }
 
-fn before_reshape(r: &Rewriter, value: ValueId) -> ValueId {
-    if let Some((Prim::Reshape(_), inner)) = r.producer(value) { inner[0] } else { value }
-}
-
 /// The operand and the axes of a reduction, which may have been reshaped since.
 fn reduced(r: &Rewriter, value: ValueId, kind: Reduction) -> Option<(ValueId, Vec<usize>)> {
-    match r.producer(before_reshape(r, value))? {
+    match r.producer(r.before_reshape(value))? {
         (Prim::Reduce(op), x) if op.kind == kind => Some((x[0], op.axes)),
         _ => None,
     }
@@ -93,7 +89,7 @@ fn reduced(r: &Rewriter, value: ValueId, kind: Reduction) -> Option<(ValueId, Ve
 fn mean(r: &Rewriter, sum: ValueId, count: ValueId, sides: &ImageSides) -> Found {
     let (x, axes) = reduced(r, sum, Reduction::Sum)?;
     let size = Some(Dim::product(&permute(&r.dims(x), &axes))).filter(|size| !sides.may_be_zero(size))?;
-    let is_count = match r.producer(before_reshape(r, count))? {
+    let is_count = match r.producer(r.before_reshape(count))? {
         // A 16-bit float does not hold every count.
         (Prim::Cast(_), count) => r.dtype(x) == DType::F32 && r.known_sizes(count[0])? == [size],
         _ => scalar(r, count)? == size.known()? as f64,
@@ -137,7 +133,7 @@ fn sigmoid(r: &Rewriter, one: ValueId, sum: ValueId) -> Found {
 
 /// `a / b`, or with `log` `a - b`. Unless the maximum is taken off first, it overflows where a softmax does not.
 fn softmax(r: &Rewriter, a: ValueId, b: ValueId, log: bool) -> Found {
-    let sum = if log { unary(r, before_reshape(r, b), Unary::Log)? } else { b };
+    let sum = if log { unary(r, r.before_reshape(b), Unary::Log)? } else { b };
     let (exp, axes) = reduced(r, sum, Reduction::Sum)?;
     let (shifted, &[axis]) = (unary(r, exp, Unary::Exp)?, &axes[..]) else { return None };
     let mut kept = r.dims(exp);

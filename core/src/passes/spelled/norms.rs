@@ -1,6 +1,6 @@
 //! Finds layer normalisation over the last axis, as JAX, Flax and Keras spell it, and then its scale and its bias.
 
-use super::{Found, before_reshape, binary, reduced, scalar, unary};
+use super::{Found, binary, reduced, scalar, unary};
 use crate::Result;
 use crate::ir::{Constant, DType, Dim, Tensor, ValueId};
 use crate::passes::Rewriter;
@@ -26,7 +26,7 @@ impl Rows<'_> {
 
     /// The operands of an op on statistics, which may be done in any shape that has one element for each row.
     fn operands(&self, value: ValueId, op: Binary) -> Option<(ValueId, ValueId)> {
-        let (r, value) = (self.r, before_reshape(self.r, value));
+        let (r, value) = (self.r, self.r.before_reshape(value));
         binary(r, value, op)
             .filter(|&(a, b)| [a, b].iter().all(|&own| r.dims(own) == r.dims(value) || scalar(r, own).is_some()))
     }
@@ -61,7 +61,7 @@ impl Rows<'_> {
 
     /// The epsilon, if `value` is `root` of the variance plus that.
     fn epsilon(&self, value: ValueId, root: Unary) -> Option<f64> {
-        let sum = unary(self.r, before_reshape(self.r, value), root).filter(|_| self.is_column(value))?;
+        let sum = unary(self.r, self.r.before_reshape(value), root).filter(|_| self.is_column(value))?;
         let pair = either_way(self.operands(sum, Binary::Add)?).into_iter().find(|own| self.is_variance(own.0))?;
         scalar(self.r, pair.1)
     }
