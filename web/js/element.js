@@ -29,6 +29,14 @@ function newScreen() {
   return screen;
 }
 
+/**
+ * Of what goes wrong with the user's own edits, the UI tells only the message.
+ * @param {unknown} thrown
+ */
+function errorDetail(thrown) {
+  return { ...fieldsOf(thrown), ...(typeof thrown === "string" && { kind: null }) };
+}
+
 export class TensorLathe extends HTMLElement {
   static observedAttributes = ["src", "theme", "panels"];
   /** @type {Screen | undefined} */
@@ -81,7 +89,7 @@ export class TensorLathe extends HTMLElement {
    */
   #tell(type, detail) {
     if (type === "edited") this.#opening = detail;
-    else this.dispatchEvent(new CustomEvent(type, { detail: type === "error" ? fieldsOf(detail) : detail }));
+    else this.dispatchEvent(new CustomEvent(type, { detail: type === "error" ? errorDetail(detail) : detail }));
   }
 
   /** @param {boolean} opensSource */
@@ -107,9 +115,12 @@ export class TensorLathe extends HTMLElement {
   load(source, options = {}) {
     const files = gather(source);
     files.catch(() => {});
-    const loading = this.#start(false).then(
-      (app) => new Promise((resolve, reject) => app.open(files, options, resolve, (/** @type {unknown} */ error) => reject(failure(error)))),
-    );
+    const opened = (/** @type {import("./wasm/ui.js").Mounted} */ app) =>
+      new Promise((resolve, reject) => app.open(files, options, resolve, reject));
+    // The UI itself rejects only a load that was cancelled or had no files, and does so with a message.
+    const refused = (/** @type {unknown} */ thrown) =>
+      Promise.reject(failure(thrown, typeof thrown === "string" ? "bad_option" : "bad_file"));
+    const loading = this.#start(false).then(opened).catch(refused);
     return (this.#loading = loading);
   }
 
