@@ -6,6 +6,11 @@ use protox::prost_reflect::{DescriptorPool, Kind};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=proto");
+    // Such a build verifies the IR after each pass, and has the random graphs that the tests try the passes on.
+    println!("cargo::rustc-check-cfg=cfg(checks_itself)");
+    if std::env::var("PROFILE")? == "debug" || std::env::var_os("CARGO_CFG_DEBUG_ASSERTIONS").is_some() {
+        println!("cargo::rustc-cfg=checks_itself");
+    }
     let descriptors = protox::compile(["onnx.proto", "tensorflow.proto"], ["proto"])?;
     let (pool, mut table) = (DescriptorPool::from_file_descriptor_set(descriptors.clone())?, String::new());
     let short = |name: &str| name.trim_start_matches("tensorflow.").to_string();

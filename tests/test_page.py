@@ -28,7 +28,7 @@ def digest(path):
 
 
 @pytest.mark.parametrize("backend", RAN_ON)
-@pytest.mark.parametrize("make", corpus.FIRST_ROAD)
+@pytest.mark.parametrize("make", corpus.DISTINCT)
 def test_drop_convert_check_download(make, backend, app, tmp_path):
     case = make()
     before, report = digest(case.model), command.inspect(case.model, *case.options)

@@ -52,6 +52,8 @@ def counter(tmp_path):
 
 
 def python(script, *arguments, **options):
+    # A process that was started in the background ignores Ctrl+C, and so would its children.
+    script = f"import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n{script}"
     words = [sys.executable, "-c", script, *map(str, arguments)]
     return subprocess.Popen(words, env=ENVIRONMENT, text=True, stdout=subprocess.PIPE, **options)
 

@@ -27,7 +27,7 @@ def lstm(folder):
 
 
 @pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize("make", [*corpus.FIRST_ROAD, *([corpus.resnet8] if corpus.LOCAL else []), lstm])
+@pytest.mark.parametrize("make", [*corpus.DISTINCT, *([corpus.resnet8] if corpus.LOCAL else []), lstm])
 def test_each_mode_runs_in_its_runtime(make, target, tmp_path):
     case = make(tmp_path) if make is lstm else make()
     data = real_inputs.sentences(16) if make is corpus.minilm else pictures(case, 4, 0)

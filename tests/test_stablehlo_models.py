@@ -134,7 +134,7 @@ def test_what_is_only_nearly_a_layer_stays_as_it_is(tmp_path):
     assert_close(judge_of(tmp_path / "result.onnx").run({"arg0": x}), expected, 1e-5)
 
 
-@pytest.mark.parametrize("make", corpus.FIRST_ROAD)
+@pytest.mark.parametrize("make", corpus.DISTINCT)
 def test_a_real_model_runs_in_jax(make, tmp_path):
     case = make()
     judge = judge_of(case.model)

@@ -60,6 +60,9 @@ pub use model::{
 #[doc(hidden)]
 pub use model::{Runtime, plan, profile};
 pub use passes::Change;
+#[cfg(checks_itself)]
+#[doc(hidden)]
+pub use passes::property::shapes_hold_and_passes_change_nothing;
 pub use source::{Format, Size};
 pub use tensorlathe_base::{Error, ErrorKind, Result};
 #[doc(hidden)]

@@ -9,8 +9,6 @@ from pathlib import Path
 
 import numpy as np
 
-from tensorlathe import _engine
-
 from . import ROOT
 
 BINARY = Path(os.environ.get("TENSORLATHE_BINARY", ROOT / "target" / "debug" / "tensorlathe"))
@@ -42,6 +40,9 @@ def call(*args):
     if SPAWNS or args[:1] == ["bench"]:
         result = spawn(*args)
     else:
+        # Set-up uses the harness while the engine is still being built.
+        from tensorlathe import _engine
+
         result = subprocess.CompletedProcess(args, *_engine.command(["tensorlathe", *args]))
     for listener in listeners:
         listener(args, result)

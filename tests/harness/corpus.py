@@ -352,6 +352,9 @@ FIRST_ROAD = [mobilenet_saved_model, mobilenet_frozen, face_detection, ppocr_cls
 )
 OTHERS = [silero_vad, ppocr_rec, magika, hand_landmarks, palm_detection, emotions] + ([resnet8] if LOCAL else [])
 #: Every model whose shapes are judged. One with no inputs has ops that its own runtime lacks or refuses.
+#: The frozen MobileNetV2 lowers to the same graph as its SavedModel. What follows the lowering is tried on it only in
+#: the slow suite.
+DISTINCT = [make for make in FIRST_ROAD if make is not mobilenet_frozen]
 ALL = [*FIRST_ROAD, *OTHERS, minilm_quantized, piper, ppocr_det, guesslang, sparse_face, selfie_segmentation]
 ALL += [face_attention, okay_nabu, basic_pitch_saved_model, basic_pitch_tflite, basic_pitch_onnx]
 ALL += [keyword_lstm, mtcnn, micro_speech, resnet8_int8, mnist_lstm] if LOCAL else []

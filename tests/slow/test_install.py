@@ -65,8 +65,16 @@ def test_a_command_without_the_page(source, tmp_path, tmp_path_factory, monkeypa
 
 
 def test_cargo_builds_the_page_in(app, tmp_path, tmp_path_factory, monkeypatch):
-    installed = cargo_install(from_git(tmp_path), tmp_path, tmp_path_factory.getbasetemp() / "build")
-    check_command(installed, tmp_path, monkeypatch)
+    arguments = [*from_git(tmp_path), "--force"]
+    build_folder = tmp_path_factory.getbasetemp() / "build"
+    # Where the wasm target is only in the cache, an empty cache shows a release build that has to do without it.
+    library = subprocess.check_output(["rustc", "--print=target-libdir", "--target=wasm32-unknown-unknown"], text=True)
+    with monkeypatch.context() as patch:
+        patch.setenv("TENSORLATHE_CACHE", str(tmp_path / "empty"))
+        check_command(cargo_install(arguments, tmp_path, build_folder), tmp_path, monkeypatch)
+    if not os.path.isdir(library.strip()):
+        assert "no page in it" in command.call("serve").stderr
+        cargo_install(arguments, tmp_path, build_folder)
     check_page(app)
 
 

@@ -4,13 +4,12 @@ use anyhow::Result;
 
 use crate::{build_native, python, run, setup, side_by_side, site};
 
-/// Those that run in no browser.
-const NATIVE: [&str; 6] = ["accuracy", "converters", "native", "python", "scaling", "shapes"];
-const IN_A_BROWSER: [&str; 3] = ["huge", "opening", "viewers"];
+const NAMES: [&str; 9] =
+    ["accuracy", "converters", "huge", "native", "opening", "python", "scaling", "shapes", "viewers"];
 
 /// Arguments that name no other benchmark are for that of inference.
 pub fn run_named(args: &[String]) -> Result<()> {
-    let name = args.first().map(String::as_str).filter(|name| NATIVE.contains(name) || IN_A_BROWSER.contains(name));
+    let name = args.first().map(String::as_str).filter(|name| NAMES.contains(name));
     let fetch = || {
         setup::browser_and_adapter()?;
         if name.is_none() {
@@ -18,12 +17,7 @@ pub fn run_named(args: &[String]) -> Result<()> {
         }
         setup::python()
     };
-    let compile = || {
-        if !name.is_some_and(|name| NATIVE.contains(&name)) {
-            site::build()?;
-        }
-        build_native("release")
-    };
+    let compile = || site::build().and_then(|_| build_native("release"));
     let (interpreter, ()) = side_by_side(fetch, compile)?;
     let mut benchmark = python(&interpreter, &format!("bench.{}", name.unwrap_or("inference")));
     benchmark.args(&args[usize::from(name.is_some())..]);

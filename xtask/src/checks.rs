@@ -19,16 +19,28 @@ fn fetch() -> Result<PathBuf> {
 
 /// Installs and builds all that the tests need, and gives their Python. Packages are fetched while crates compile.
 pub fn set_up() -> Result<PathBuf> {
-    let compile = || side_by_side(site::build, || build_native("dev"));
-    let (interpreter, (site, ())) = side_by_side(fetch, compile)?;
+    let fetch_all = || {
+        let interpreter = fetch()?;
+        run(&mut python(&interpreter, "harness.fetch")).map(|()| interpreter)
+    };
+    let native = || build_native("dev").and_then(|()| run(rust_tests().arg("--no-run")));
+    let (interpreter, (site, ())) = side_by_side(fetch_all, || side_by_side(site::build, native))?;
     // The command and the Python module embed the site, which is only now there.
     side_by_side(|| site::pack(&site), || build_native("dev"))?;
     Ok(interpreter)
 }
 
+fn rust_tests() -> Command {
+    let mut command = cargo("test --locked");
+    command.args(NATIVE_CRATES);
+    command
+}
+
 fn in_two_processes(interpreter: &Path) -> Command {
     let mut command = python(interpreter, "pytest --numprocesses=2 --dist=worksteal");
     command.env(IS_SET_UP, "1");
+    // glibc would give the frameworks' memory back after each model, and then fault it in again.
+    command.env("MALLOC_TRIM_THRESHOLD_", "1073741824").env("MALLOC_MMAP_THRESHOLD_", "33554432");
     command
 }
 
@@ -37,14 +49,14 @@ pub fn test(args: &[String]) -> Result<()> {
         [] => {
             let interpreter = set_up()?;
             // The Rust tests' output is held back, so that it does not mix with the others'.
-            let rust_tests = || {
-                let output = cargo("test --locked").args(NATIVE_CRATES).output()?;
+            let rust = || {
+                let output = rust_tests().output()?;
                 eprint!("{}", String::from_utf8_lossy(&output.stderr));
                 print!("{}", String::from_utf8_lossy(&output.stdout));
                 ensure!(output.status.success(), "the Rust tests failed");
                 Ok(())
             };
-            side_by_side(rust_tests, || run(&mut in_two_processes(&interpreter))).map(drop)
+            side_by_side(rust, || run(&mut in_two_processes(&interpreter))).map(drop)
         }
         // The table's GPU column for ONNX comes from a slow suite.
         [flag] if flag == "--op-table" => {

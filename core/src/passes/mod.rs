@@ -16,8 +16,8 @@ pub mod low_rank;
 mod merge;
 pub mod native;
 mod pipeline;
-#[cfg(test)]
-mod property;
+#[cfg(checks_itself)]
+pub mod property;
 pub mod quantized;
 mod recognize;
 mod recurrent;
@@ -126,6 +126,9 @@ pub fn rewrite_all(
     let outputs = graph.outputs.iter().map(|port| Port { name: port.name.clone(), value: renamed[&port.value] });
     let mut rebuilt = rewriter.builder.finish(outputs.collect());
     rebuilt.states = graph.states.clone();
-    debug_assert_eq!(ir::verify(&rebuilt), ir::verify(graph));
+    if cfg!(checks_itself) {
+        let faults = ir::verify(&rebuilt);
+        assert!(faults.is_empty() || faults == ir::verify(graph), "a pass has broken the graph: {faults:?}");
+    }
     Ok(rebuilt)
 }

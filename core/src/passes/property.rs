@@ -3,6 +3,7 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
+use std::task::{Context, Poll, Waker};
 
 use super::{PASSES, decompose, kernels, run};
 use crate::build::{Builder, clamped_range};
@@ -18,6 +19,14 @@ const SIZES: [[usize; 3]; 3] = [[1, 9, 12], [3, 6, 7], [2, 8, 8]];
 const EMPTY_SIZES: [[usize; 3]; 4] = [[0, 8, 8], [2, 0, 8], [2, 8, 0], [0, 0, 8]];
 const SYMBOLS: [&str; 3] = ["n", "h", "w"];
 const MOST_ELEMENTS: i64 = 4000;
+
+/// A run on the CPU never waits.
+fn at_once<T>(run: impl Future<Output = T>) -> T {
+    match std::pin::pin!(run).poll(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(outcome) => outcome,
+        Poll::Pending => panic!("a run on the CPU has waited"),
+    }
+}
 
 struct Maker {
     b: Builder,
@@ -277,7 +286,7 @@ fn random_graph(seed: u64) -> Graph {
 fn execute(graph: &Graph, input: &Tensor, optimizes: bool) -> Result<Vec<Tensor>> {
     let mut session =
         Session::new(graph, &Default::default(), &|graph| kernels::prepare(graph, optimizes, &Default::default()))?;
-    Ok(pollster::block_on(session.run(std::slice::from_ref(input), None, &|_| {}))?.0)
+    Ok(at_once(session.run(std::slice::from_ref(input), None, &|_| {}))?.0)
 }
 
 fn assert_same(actual: &[Tensor], expected: &[Tensor], what: &str) {
@@ -297,8 +306,8 @@ fn note_ops(graph: &Graph, seen: &mut BTreeSet<String>) {
     }
 }
 
-#[test]
-fn shapes_hold_and_passes_change_nothing() {
+/// Panics unless that holds. `core/tests` calls it, since a test in here would have the whole crate compiled again.
+pub fn shapes_hold_and_passes_change_nothing() {
     let mut seen = BTreeSet::new();
     let mut active_passes = BTreeSet::new();
     let mut runs = 0;

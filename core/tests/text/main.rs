@@ -2,6 +2,7 @@
 
 mod inference;
 mod passes;
+mod tolerance;
 mod verifier;
 
 use tensorlathe_core::{Files, Model, OpenOptions};

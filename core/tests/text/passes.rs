@@ -173,3 +173,9 @@ fn space_to_batch_becomes_a_dilation() {
     );
     assert_gives("1x4x6x2xf32", &lines, &["dilate"], &["dilations = [2, 2]"]);
 }
+
+#[test]
+#[cfg(checks_itself)]
+fn random_graphs_keep_their_shapes_and_results() {
+    tensorlathe_core::shapes_hold_and_passes_change_nothing();
+}
