@@ -236,6 +236,13 @@ def test_bad_options_leave_no_file(keywords, cause, cnn, tmp_path):
     assert list(tmp_path.iterdir()) == [cnn]
 
 
+def test_shapes(cnn):
+    assert tensorlathe.open(cnn, shapes={"x": (-1, np.int64(3), "h", 5)}).inputs[0]["shape"][1:] == [3, "h", 5]
+    for shape in ([1, 2.5], [-2], "1,3,8,8"):
+        with pytest.raises(tensorlathe.BadOptionError, match='the shape of "x" must be a list'):
+            tensorlathe.open(cnn, shapes={"x": shape})
+
+
 def test_warnings_come_from_the_caller_s_line(cnn, tmp_path):
     with pytest.warns(tensorlathe.TensorlatheWarning, match="random inputs") as heard:
         result = tensorlathe.open(cnn).convert(tmp_path / "result.tflite", quantize="int8", random_calibration=2)

@@ -61,7 +61,7 @@ def open(
         pins: The devices that nodes or name scopes run on when there is a GPU.
         progress: How a download is shown. See `Model.convert`.
     """
-    sizes = {name: [None if size == -1 else size for size in shape] for name, shape in (shapes or {}).items()}
+    sizes = {name: _sizes(name, shape) for name, shape in (shapes or {}).items()}
     cut = {"inputs": _listed(inputs), "outputs": _listed(outputs)}
     settings = _json(shapes=sizes, signature=signature, renames=renames, pins=pins, **cut)
     functions = [_decomposition(given) for given in _listed(decompositions)]
@@ -427,6 +427,14 @@ def _as_model(source: Any) -> Model:
 
 def _listed(items: Any) -> list[Any]:
     return [items] if isinstance(items, str | os.PathLike) else list(items)
+
+
+def _sizes(name: str, shape: Sequence[int | str | None]) -> list[int | str | None]:
+    sizes = [None if size == -1 else size for size in shape]
+    are_sizes = (isinstance(size, str | None) or (isinstance(size, int | np.integer) and size >= 0) for size in sizes)
+    if isinstance(shape, str) or not all(are_sizes):
+        raise BadOptionError(f'the shape of "{name}" must be a list of sizes, names and None, not {shape!r}')
+    return sizes
 
 
 def _given(**options: Any) -> dict[str, Any]:
