@@ -21,7 +21,7 @@ def models():
     yield "Attention, 32 tokens", tensorlathe.open(ROOT / "static/samples/attention.onnx", shapes={"tokens": [1, 32]})
     yield "Mean of a 224 × 224 picture", tensorlathe.open(Graph("float[1,224,224,3] x", "y = ReduceMean(x)").model())
     yield "Relu of a 224 × 224 picture", tensorlathe.open(Graph("float[1,224,224,3] x", "y = Relu(x)").model())
-    yield "BlazeFace", tensorlathe.open(corpus.face_detection().model)
+    yield "Face detection", tensorlathe.open(corpus.face_detection().model)
 
 
 def python_ms(model, inputs):
