@@ -1,13 +1,13 @@
 //! Serves the page, and a model for it, on loopback.
 
 use std::hash::{BuildHasher, RandomState};
-use std::io::IsTerminal;
+use std::io::{IsTerminal, Write};
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use tensorlathe_core::{Error, Result, interrupt};
-use tiny_http::{Header, Request, Response, ResponseBox, Server};
+use tiny_http::{HTTPVersion, Header, Method, Request, Response, ResponseBox, Server};
 
 use crate::disk::failed;
 use crate::job::Job;
@@ -50,6 +50,15 @@ impl Host<'_> {
     }
 }
 
+/// Answers in HTTP/1.0, after which a browser closes the connection. When several come at once, `tiny_http` may leave one
+/// waiting for the thread of another, and would do so for as long as that is kept alive.
+fn respond(request: Request, response: ResponseBox) -> std::io::Result<()> {
+    let is_head = *request.method() == Method::Head;
+    let mut connection = request.into_writer();
+    response.raw_print(&mut connection, HTTPVersion(1, 0), &[], is_head, None)?;
+    connection.flush()
+}
+
 fn main_file(model: &Path) -> Result<PathBuf> {
     let whole = std::path::absolute(model).and_then(|own| own.metadata().map(|_| own));
     let whole = whole.map_err(|error| failed(model, error))?;
@@ -86,7 +95,7 @@ impl Job<'_> {
             interrupt::poll();
             if let Some(request) = server.recv_timeout(PATIENCE).map_err(Error::new)? {
                 let response = host.response(&request).unwrap_or_else(|| Response::empty(404).boxed());
-                std::thread::spawn(move || request.respond(response));
+                std::thread::spawn(move || respond(request, response));
             }
         }
     }
