@@ -43,7 +43,7 @@ impl Host<'_> {
         }
         let response = match self.site {
             Some(folder) => file_in(folder, path)?,
-            None => Response::from_data(site::files().ok()?.iter().find(|own| own.0 == path)?.1).boxed(),
+            None => Response::from_data(site::files().ok()?.iter().find(|(name, _)| *name == path)?.1).boxed(),
         };
         let kind = mime_guess::from_path(path).first_or_octet_stream();
         Some(response.with_header(Header::from_bytes("Content-Type", kind.essence_str()).ok()?))
@@ -77,12 +77,14 @@ impl Job<'_> {
         let file = model.map(main_file).transpose()?;
         let server = Server::http(("127.0.0.1", port));
         let server = server.map_err(|error| Error::bad_option(format!("cannot listen on port {port}: {error}")))?;
-        let mut host = Host { site, model: None, port: server.server_addr().to_ip().map_or(port, |own| own.port()) };
+        let mut host =
+            Host { site, model: None, port: server.server_addr().to_ip().map_or(port, |address| address.port()) };
         let mut url = format!("http://127.0.0.1:{}/", host.port);
-        if let Some((file, folder)) = file.as_ref().and_then(|own| Some((own, own.parent()?))) {
-            let [outer, name] = [folder, file].map(|own| own.file_name().unwrap_or("model".as_ref()).to_string_lossy());
-            let (secret, coded) =
-                (RandomState::new().hash_one(()), |own: &str| utf8_percent_encode(own, NON_ALPHANUMERIC).to_string());
+        if let Some((file, folder)) = file.as_ref().and_then(|file| Some((file, file.parent()?))) {
+            let [outer, name] =
+                [folder, file].map(|path| path.file_name().unwrap_or("model".as_ref()).to_string_lossy());
+            let secret = RandomState::new().hash_one(());
+            let coded = |text: &str| utf8_percent_encode(text, NON_ALPHANUMERIC).to_string();
             url += &format!("?url={}", coded(&format!("{secret:016x}/{}/{}", coded(&outer), coded(&name))));
             host.model = Some((format!("{secret:016x}/{outer}/"), folder.into()));
         }
