@@ -1,3 +1,5 @@
+"""The options and fixtures that all tests share: the built site, its server, and the browsers that open it."""
+
 import gc
 import os
 import subprocess
@@ -12,7 +14,7 @@ expect.set_options(timeout=30_000)
 
 
 class Browsers(dict):
-    """By backend. Each starts when it is first asked for."""
+    """Maps a backend to its browser, which starts when it is first asked for."""
 
     def __init__(self, playwright):
         self.playwright = playwright
@@ -37,7 +39,7 @@ def pytest_collection_finish():
 
 @pytest.fixture(scope="session")
 def built():
-    """The page, the npm package and a command that has the page in it. They take minutes, and most tests need none."""
+    """Builds the page, the npm package and a command with the page in it. That takes minutes, so few tests ask."""
     if "TENSORLATHE_IS_SET_UP" not in os.environ:
         subprocess.run(["cargo", "xtask", "setup"], cwd=ROOT, check=True)
 

@@ -105,7 +105,9 @@ def test_a_zip_as_a_desktop_makes_it(system, tmp_path):
         files |= {f"__MACOSX/{name}".replace("/saved", "/._saved"): b"\0\5\26\7" for name in files}
         files["shapes/.DS_Store"] = b"\0\0\0\1Bud1"
     else:
-        files = {name.replace("/", "\\"): own for name, own in files.items()} | {"shapes\\Thumbs.db": b"\xd0\xcf"}
+        files = {name.replace("/", "\\"): content for name, content in files.items()} | {
+            "shapes\\Thumbs.db": b"\xd0\xcf"
+        }
     (tmp_path / "Shapes.ZIP").write_bytes(zipped(files))
     assert command.inspect(tmp_path / "Shapes.ZIP") == command.inspect(SAMPLES / "shapes.zip")
 

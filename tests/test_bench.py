@@ -17,9 +17,9 @@ def test_the_profile_accounts_for_the_run(backend):
     model = corpus.mobilenet_frozen().model
     found = json.loads(command.succeed("bench", model, "--backend", backend, "--threads", 1, "--json").stdout)
     assert 0 < found["least_ms"] <= found["median_ms"] and found["runs"] >= 3
-    assert len(found["profile"]) >= 52 and {own["on_gpu"] for own in found["profile"]} == {backend == "gpu"}
-    # Both figures come from one run.
-    assert 0.5 < sum(own["ms"] for own in found["profile"]) / found["profiled_ms"] <= 1
+    assert len(found["profile"]) >= 52 and {step["on_gpu"] for step in found["profile"]} == {backend == "gpu"}
+    # Both times come from the same run, so their ratio does not depend on the machine's speed.
+    assert 0.5 < sum(step["ms"] for step in found["profile"]) / found["profiled_ms"] <= 1
 
 
 def test_the_table_names_kernels_and_nodes():
@@ -49,7 +49,7 @@ def test_the_page_lists_and_colours_the_times(device, app, tmp_path):
 
 @pytest.mark.parametrize("is_relaxed", [True, False])
 def test_both_engines_follow_a_script_s_pins(is_relaxed, app, site):
-    # The open page may still be fetching its own engine.
+    # The open page may still be fetching its engine, which would be counted among the script's requests.
     app.page.goto("about:blank")
     fetched = []
     app.page.on("request", lambda request: fetched.append(request.url))

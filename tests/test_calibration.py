@@ -30,17 +30,17 @@ def ranges(tmp_path):
 
 def records(path, features, compression=None):
     with tf.io.TFRecordWriter(str(path), compression) as writer:
-        for own in features:
+        for feature in features:
             label = tf.train.Feature(int64_list={"value": [1]})
-            writer.write(tf.train.Example(features={"feature": {"x": own, "label": label}}).SerializeToString())
+            writer.write(tf.train.Example(features={"feature": {"x": feature, "label": label}}).SerializeToString())
 
 
 def numbers(samples):
-    return [{"float_list": {"value": own.ravel()}} for own in samples]
+    return [{"float_list": {"value": sample.ravel()}} for sample in samples]
 
 
 def table(path, separator=",", end="\n", head="", point="."):
-    rows = [separator.join(repr(float(x)).replace(".", point) for x in own.ravel()) for own in SAMPLES]
+    rows = [separator.join(repr(float(x)).replace(".", point) for x in sample.ravel()) for sample in SAMPLES]
     path.write_bytes((head + end.join(rows) + end * 2).encode())
 
 
@@ -75,10 +75,10 @@ FORMS = {
     "examples.tfrecord": lambda path: records(path, numbers(SAMPLES)),
     "examples.tfrecords.gz": lambda path: records(path, numbers(SAMPLES), "GZIP"),
     "encoded.tfrecord": lambda path: records(
-        path, [{"bytes_list": {"value": [tf.io.encode_png(own).numpy()]}} for own in PIXELS]
+        path, [{"bytes_list": {"value": [tf.io.encode_png(picture).numpy()]}} for picture in PIXELS]
     ),
     "serialized.tfrecord": lambda path: records(
-        path, [{"bytes_list": {"value": [tf.io.serialize_tensor(own).numpy()]}} for own in SAMPLES]
+        path, [{"bytes_list": {"value": [tf.io.serialize_tensor(sample).numpy()]}} for sample in SAMPLES]
     ),
     "representative.tfrecord": lambda path: representative_dataset.TfRecordRepresentativeDatasetSaver(
         {"serving_default": str(path)}
@@ -106,18 +106,19 @@ def test_columns_of_several_inputs(ranges, tmp_path):
 @pytest.mark.parametrize("fit", ["stretch", "crop"])
 def test_pictures_are_resized_and_normalised(fit, tmp_path):
     """A picture on its side, as a phone saves it. Each output is one corner of one channel."""
-    picture, exif = real_inputs.photographs()[2], Image.Exif()
+    picture = real_inputs.photographs()[2]
+    exif = Image.Exif()
     exif[0x0112] = 6
     picture.rotate(90, expand=True).save(tmp_path / "photo.jpeg", quality=100, subsampling=0, exif=exif)
     margin = (picture.width - picture.height) / 2 * (fit == "crop")
     pixels = np.float32(picture.resize((2, 2), Image.BILINEAR, (margin, 0, picture.width - margin, picture.height)))
     expected = ((pixels[..., ::-1] - [1, 2, 3]) / [50, 60, 70]).transpose(2, 0, 1).ravel()
     names = [f"y{at}" for at in range(12)]
-    body = f"f = Flatten(x) {', '.join(f'p{own}' for own in names)} = Split<axis = 1>(f) "
-    model = Graph("float[n,3,h,w] x", body + " ".join(f"{own} = Abs(p{own})" for own in names)).case(tmp_path).model
+    body = f"f = Flatten(x) {', '.join(f'p{name}' for name in names)} = Split<axis = 1>(f) "
+    model = Graph("float[n,3,h,w] x", body + " ".join(f"{name} = Abs(p{name})" for name in names)).case(tmp_path).model
     options = ["--mean=1,2,3", "--std=50,60,70", "--bgr", "--fit", fit, "--image-size", 2, 2]
     report = quantize(model, tmp_path / "result.onnx", "int8", tmp_path / "photo.jpeg", *options)
-    seen = {own["name"]: own["seen"][1] for own in report["tensors"]}
+    seen = {tensor["name"]: tensor["seen"][1] for tensor in report["tensors"]}
     assert [seen[name] for name in names] == pytest.approx(expected, abs=0.05)
 
 
@@ -155,10 +156,10 @@ WRONG = {
     "wide.csv": (lambda path: path.write_text("1,2,3", "utf-16"), "(?i)UTF-8"),
     "inf.tfrecord": (lambda path: records(path, numbers(spoiled(2, np.inf))), "record 3: .* NaN or infinity"),
     "flipped.tfrecord": (
-        lambda path: damaged(path, lambda own: own[:700] + b"?" + own[701:]),
+        lambda path: damaged(path, lambda content: content[:700] + b"?" + content[701:]),
         "record 2: its checksum",
     ),
-    "cut.tfrecord": (lambda path: damaged(path, lambda own: own[:-3]), "record 7: the file is cut short"),
+    "cut.tfrecord": (lambda path: damaged(path, lambda content: content[:-3]), "record 7: the file is cut short"),
     "broken.png": (lambda path: path.write_bytes(b"\x89PNG\r\n\x1a\n..."), "the picture cannot be read"),
     "notes.txt": (lambda path: path.write_text("1"), "calibration data is .npy"),
 }
@@ -186,5 +187,5 @@ def test_memory_does_not_grow_with_the_samples(tmp_path):
         assert int(status) == 0
         return float(peak)
 
-    # The further samples hold 200 MB.
+    # The 800 further samples take 200 MB, so keeping them in memory would show.
     assert peak_megabytes(840) < peak_megabytes(40) + 20

@@ -16,7 +16,7 @@ from harness.judges import judge_of
 
 
 def verify(*args):
-    """The verdict, and all that was printed."""
+    """Runs `tensorlathe verify`, and returns the verdict and all that was printed."""
     result = command.call("verify", *args, "--backend", "cpu")
     verdict = re.search(r"^The (?:models|check is) (\w+);", result.stdout, re.MULTILINE)
     assert verdict and result.returncode == (verdict[1] != "agree"), result
@@ -199,7 +199,7 @@ def test_other_ways_to_compute_the_same(name, tmp_path):
 
 
 def test_rounding_that_a_model_amplifies(tmp_path):
-    """Folding the gain into the weights changes last bits, and the sine of thousands shows those."""
+    """Folding the gain into the weights changes their last bits, which the sine of a large number amplifies."""
     body = "a = MatMul(x, w) s = Mul(a, g) y = Sin(s)"
     source = saved(tmp_path / "source.onnx", "float[4,16] x", body, w=WEIGHTS["w"], g=GAINS * F32(3000))
     command.succeed("convert", source, "-o", tmp_path / "result.tflite")

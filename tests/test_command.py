@@ -15,7 +15,8 @@ from harness.checks import Case, assert_close, check_everything, random_inputs
 from harness.judges import judge_of
 
 SAMPLES = ROOT / "static" / "samples"
-EDGES, ATTENTION = SAMPLES / "edges.pb", SAMPLES / "attention.onnx"
+EDGES = SAMPLES / "edges.pb"
+ATTENTION = SAMPLES / "attention.onnx"
 
 
 def refusal(*args):
@@ -89,8 +90,10 @@ def test_renaming(tmp_path):
 
 
 def test_signatures_variables_and_output_order(tmp_path):
-    module, spec = tf.Module(), tf.TensorSpec([None, 3], name="x")
-    module.kernel, module.count = tf.Variable(weights(3, 2)), tf.Variable(0.0)
+    module = tf.Module()
+    spec = tf.TensorSpec([None, 3], name="x")
+    module.kernel = tf.Variable(weights(3, 2))
+    module.count = tf.Variable(0.0)
     inner = tf.function(lambda x: x @ module.kernel)
     signatures = {
         "serving_default": tf.function(lambda x: [inner(x) * float(k) for k in range(1, 13)]),

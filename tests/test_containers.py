@@ -95,7 +95,8 @@ def test_a_checkpoint_with_a_hole(tmp_path):
 
 
 def test_complex_weights_in_a_checkpoint(tmp_path):
-    weight, x = np.complex64([1 + 2j, -3 + 0.5j, -1j]), np.float32([2, -1, 3])
+    weight = np.complex64([1 + 2j, -3 + 0.5j, -1j])
+    x = np.float32([2, -1, 3])
     module = tf.Module()
     module.weight = tf.Variable(weight)
     module.call = tf.function(lambda x: tf.math.imag(tf.complex(x, x) * module.weight))

@@ -16,7 +16,7 @@ SEQUENCE = ["n", "h", 6]
 
 
 def by_batch(x):
-    """True in one of a case's two runs, and false in the other."""
+    """A condition that is true in one of a case's two runs, and false in the other."""
     return tf.shape(x)[0] > 1
 
 
@@ -53,7 +53,7 @@ def nested(x):
 
 
 def ragged(x):
-    """Each turn finds another number of rows."""
+    """A loop whose iterations each find a different number of rows."""
 
     def turn(at, found):
         return at + 1, found.write(at, tf.boolean_mask(tf.concat([x, -x], 0), tf.concat([x, -x], 0)[:, at] > -0.3))
@@ -208,7 +208,8 @@ def test_an_op_in_the_way_inside_a_loop_is_named(tmp_path):
 if corpus.LOCAL:
 
     def test_keyword_lstm(tmp_path):
-        model, options = Path(corpus.LOCAL, "kws_lstm.pb"), ["--inputs", "Mfcc"]
+        model = Path(corpus.LOCAL, "kws_lstm.pb")
+        options = ["--inputs", "Mfcc"]
         values = command.inspect(model, *options)["values"]
         assert [value for value in values if value["shape"] is None or None in value["shape"]] == []
         inputs = random_inputs({"Mfcc": [1, 25, 10]})

@@ -1,4 +1,4 @@
-"""Where runtimes' kernels part: empty tensors, ties, zero areas, extreme values and repeated indices.
+"""Inputs on which runtimes disagree: empty tensors, ties, zero areas, extreme values and repeated indices.
 
 Each model is converted once to each target, whose runtime must then agree with the source's on every input.
 """

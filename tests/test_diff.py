@@ -1,4 +1,4 @@
-"""`tensorlathe diff`."""
+"""What `tensorlathe diff` reports of two models' nodes and weights."""
 
 import json
 
@@ -13,7 +13,8 @@ def diff(first, second):
 
 
 def test_changes_are_found_though_every_node_is_renamed(tmp_path):
-    first, second = saved(network(), tmp_path / "a.onnx"), saved(sibling(), tmp_path / "b.onnx")
+    first = saved(network(), tmp_path / "a.onnx")
+    second = saved(sibling(), tmp_path / "b.onnx")
     found = {(node["status"], node["op"]): node["changes"] for node in diff(first, second)["nodes"]}
     assert found == {
         ("changed", "Conv"): ["weight input 1: 2 of 144 elements differ, by at most 2.500e-1"],
@@ -30,11 +31,12 @@ def test_changes_are_found_though_every_node_is_renamed(tmp_path):
 def test_one_attribute_deep_in_a_real_model(tmp_path):
     model = onnx.load(corpus.minilm().model)
     target = [node for node in model.graph.node if node.op_type == "Softmax"][3]
-    name, target.attribute[0].i = target.name, 2
+    name = target.name
+    target.attribute[0].i = 2
     for at, node in enumerate(model.graph.node):
         node.name = f"n{at}"
         for names in (node.input, node.output):
-            names[:] = [own.replace("/", "|") for own in names]
+            names[:] = [name.replace("/", "|") for name in names]
     (found,) = diff(corpus.minilm().model, saved(model, tmp_path / "b.onnx"))["nodes"]
     assert (found["name"], found["changes"]) == (name, ["axis: 3 → 2"])
 

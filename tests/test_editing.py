@@ -26,7 +26,7 @@ SAMPLES = browser.SITE / "samples"
 
 @pytest.fixture
 def source(app, tmp_path):
-    """A shell would act on its name."""
+    """Opens a model whose file name has shell metacharacters, which the page's command line must quote."""
     app.open(path := saved(network(), tmp_path / "-it's $(net).onnx"))
     app.button(name="Fit").click()
     return path
@@ -38,19 +38,20 @@ def rename(app, old, new):
 
 
 def converted(app, target, folder):
-    """The page's result, which must be what its command line writes."""
+    """Converts in the page, and checks that the command line which it shows writes the same file."""
     app.drawn()
     app.convert(target)
     assert app.verdict().startswith("Check passed")
     (downloads := folder / "downloads").mkdir(exist_ok=True)
-    result, line = app.download(downloads), app.page.locator(".command").inner_text()
+    result = app.download(downloads)
+    line = app.page.locator(".command").inner_text()
     subprocess.run(line.replace("tensorlathe", str(command.BINARY), 1), shell=True, cwd=folder, check=True)
     assert (folder / shlex.split(line)[4]).read_bytes() == result.read_bytes()
     return judge_of(result)
 
 
 def part_of(source, inputs, outputs):
-    """ONNX's own cut."""
+    """Cuts a model with ONNX's extractor, as a reference."""
     onnx.save(onnx.shape_inference.infer_shapes(onnx.load(source)), typed := source.with_name("typed.onnx"))
     onnx.utils.extract_model(str(typed), str(part := source.with_name("part.onnx")), inputs, outputs, False)
     return judge_of(part)
@@ -65,7 +66,8 @@ def test_outputs_names_and_sizes_with_undo(app, source, tmp_path):
     expect(app.panel("Outputs")).to_contain_text("float32[2,4,h,8]")
     rename(app, "y", "image")
     expect(app.page.get_by_role("alert")).to_contain_text("that name is empty or taken")
-    result, inputs = converted(app, "TFLite", tmp_path), random_inputs({"x": [2, 4, 8, 8]})
+    result = converted(app, "TFLite", tmp_path)
+    inputs = random_inputs({"x": [2, 4, 8, 8]})
     assert result.free_axes() == {"image": [False, False, True, False]}
     expected = judge_of(source).run(inputs) | {"first layer": part_of(source, ["x"], ["r0"]).run(inputs)["r0"]}
     assert_close(result.run({"image": inputs["x"]}), expected)
@@ -81,7 +83,8 @@ def test_outputs_names_and_sizes_with_undo(app, source, tmp_path):
 def test_extracting_a_dragged_region_and_a_group(app, source, tmp_path):
     app.menu("View", "Hide shape and weight arithmetic")
     app.button(name="Fit").click()
-    origin, corners = app.canvas().bounding_box(), [app.drawn_at(op) for op in ("MaxPool", "GlobalAveragePool")]
+    origin = app.canvas().bounding_box()
+    corners = [app.drawn_at(op) for op in ("MaxPool", "GlobalAveragePool")]
     app.page.keyboard.down("Shift")
     for corner, side, press in zip(corners, (-150, 150), (app.page.mouse.down, app.page.mouse.up), strict=True):
         app.page.mouse.move(origin["x"] + corner["x"] + side, origin["y"] + corner["y"])
@@ -106,7 +109,8 @@ def test_options_of_a_conversion(app, source, tmp_path):
     app.page.get_by_text("Options").click()
     app.page.get_by_label("Opset").select_option("21")
     app.page.get_by_label("Image layout").select_option("NHWC")
-    result, x = converted(app, "ONNX", tmp_path), random_inputs({"x": [2, 4, 8, 8]})["x"]
+    result = converted(app, "ONNX", tmp_path)
+    x = random_inputs({"x": [2, 4, 8, 8]})["x"]
     assert onnx.load(result.path).opset_import[0].version == 21
     assert_close(result.run({"x": x.transpose(0, 2, 3, 1)}), judge_of(source).run({"x": x}))
     app.page.get_by_role("radio", name="TFLite").check()
@@ -141,15 +145,16 @@ def test_exports(app, tmp_path):
     model.graph.node[-1].op_type = markup = "</text><script>alert(1)</script>&"
     app.open(saved(model, tmp_path / "odd.onnx"))
     svg = ElementTree.parse(app.saved(tmp_path, lambda: app.menu("Export", "SVG"))).getroot()
-    texts = [own.text for own in svg.findall("{*}text")]
+    texts = [label.text for label in svg.findall("{*}text")]
     assert {"x", "y", "block1", markup, "float32[n,4,7,7]"} <= set(texts) and not svg.findall(".//{*}script")
     png = Image.open(app.saved(tmp_path, lambda: app.menu("Export", "PNG"))).convert("RGB")
     assert png.size == (2 * int(svg.get("width")), 2 * int(svg.get("height")))
-    for own in svg.findall("{*}text"):
-        if own.text == "Conv":
-            assert png.getpixel((2 * float(own.get("x")), 2 * float(own.get("y")) - 20)) == (0x35, 0x58, 0x9F)
+    for label in svg.findall("{*}text"):
+        if label.text == "Conv":
+            assert png.getpixel((2 * float(label.get("x")), 2 * float(label.get("y")) - 20)) == (0x35, 0x58, 0x9F)
     app.open(source := saved(network(), tmp_path / "net.onnx"))
-    text, inputs = app.saved(tmp_path, lambda: app.menu("Export", "IR")), random_inputs({"x": [1, 4, 8, 8]})
+    text = app.saved(tmp_path, lambda: app.menu("Export", "IR"))
+    inputs = random_inputs({"x": [1, 4, 8, 8]})
     assert '"prim.conv"' in text.read_text()
     assert_close(command.run(text, inputs, "cpu")[0], judge_of(source).run(inputs))
 
@@ -184,7 +189,8 @@ def test_links_with_side_files(app, remote, site):
 @pytest.mark.parametrize("link", ["someone/net", "someone/net/tree/main/onnx", "someone/net/blob/main/onnx/model.onnx"])
 def test_hugging_face_links(link, app, remote):
     def answer(route):
-        path, headers = route.request.url.split("/", 3)[3], {"Access-Control-Allow-Origin": "*"}
+        path = route.request.url.split("/", 3)[3]
+        headers = {"Access-Control-Allow-Origin": "*"}
         if re.fullmatch(r"api/models/someone/net/tree/main(/onnx)?\?recursive=true", path):
             files = ["tf.h5", "README.md", "onnx/model_fp16.onnx", "onnx/model.onnx"]
             return route.fulfill(json=[{"path": file} for file in files], headers=headers)

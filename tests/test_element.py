@@ -1,4 +1,4 @@
-"""The element in another's page: from a second origin, under the documented content security policy."""
+"""The element embedded in another site's page, from a second origin, under the documented content security policy."""
 
 import queue
 import re
@@ -33,7 +33,7 @@ LISTEN = """
 
 @pytest.fixture
 def host(tmp_path):
-    """Gives the URL of a page with a body, and has the requests that its own server heard."""
+    """Yields a function that serves a page with a given body and returns its URL. The host's requests are recorded."""
     shutil.copytree(SAMPLES, tmp_path, dirs_exist_ok=True)
     (tmp_path / "page.css").write_text("* { font-family: cursive; color: red } .far { height: 3000px }")
     heard = queue.Queue()
@@ -61,7 +61,8 @@ def page(browsers):
 
 def test_attributes_events_and_methods(host, page, tmp_path):
     page.goto(host('<tensor-lathe src="attention.onnx" theme="dark" panels="model run"></tensor-lathe>'))
-    element, title = page.locator("tensor-lathe"), page.locator(".title b")
+    element = page.locator("tensor-lathe")
+    title = page.locator(".title b")
     expect(title).to_have_text("attention.onnx")
     expect(page.locator(".app")).to_have_class(re.compile("dark"))
     expect(page.locator(".tabs button")).to_have_text(["Model", "Run"])
@@ -86,7 +87,7 @@ def test_attributes_events_and_methods(host, page, tmp_path):
     element.evaluate("own => { own.setAttribute('panels', ''); own.setAttribute('theme', 'light'); }")
     expect(page.locator("aside, .dark")).to_have_count(0)
     heard = page.evaluate("heard")
-    assert [own[0] for own in heard] == ["loaded", "converted", "selected", "converted", "error", "loaded"]
+    assert [event[0] for event in heard] == ["loaded", "converted", "selected", "converted", "error", "loaded"]
     assert heard[0][1]["inputs"][0]["name"] == "tokens" and heard[2][1]["op"] == node.op_type
 
 
@@ -147,7 +148,8 @@ def test_adding_and_removing_one_grows_no_memory(host, page):
             session.send("HeapProfiler.collectGarbage")
         return wasm, session.send("Memory.getDOMCounters")["nodes"], session.send("Runtime.getHeapUsage")["usedSize"]
 
-    before, later = after(20), after(100)
+    before = after(20)
+    later = after(100)
     assert later[0] <= before[0] + 2**16 and later[1] <= before[1] + 300 and later[2] < before[2] + 1e6, (before, later)
 
 
@@ -179,7 +181,7 @@ def test_firefox(host, tmp_path):
     ]
     with subprocess.Popen(call, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as firefox:
         try:
-            line = next(own for own in iter(lambda: host.heard.get(timeout=120), None) if "outcome?" in own)
+            line = next(request for request in iter(lambda: host.heard.get(timeout=120), None) if "outcome?" in request)
         finally:
             firefox.terminate()
     colours, verdict = unquote(line.split()[1].partition("?")[2]).split(" ", 1)

@@ -51,10 +51,11 @@ def test_onnx(name, tmp_path):
     check_everything(case, tmp_path)
 
 
-@pytest.mark.parametrize("name", [*FUNCTIONS, *(f"onnx_{own}" for own in GRAPHS)])
+@pytest.mark.parametrize("name", [*FUNCTIONS, *(f"onnx_{name}" for name in GRAPHS)])
 def test_as_stablehlo(name, tmp_path):
     case = frozen_graph(name, tmp_path) if name in FUNCTIONS else GRAPHS[name[5:]].case(tmp_path)
-    judge, case.input_sets = judge_of(case.model), case.input_sets[-1:]
+    judge = judge_of(case.model)
+    case.input_sets = case.input_sets[-1:]
     try:
         check_conversion(case, judge, [judge.run(case.input_sets[0])], tmp_path / "result.mlir")
     except command.Refused as refusal:

@@ -106,9 +106,9 @@ def test_every_variant_compiles_is_right_and_stays_in_bounds(chromium, tmp_path)
     for graph in (ROWS, PRODUCTS, WINDOWS, MOVEMENT, LAYERS):
         check(graph.case(tmp_path))
     check(Graph("float[3,301] x", "y = Softmax(x)").case(tmp_path), {"subgroups": False})
-    # Only calibration counts values in bins.
+    # The histogram shader is used only by calibration.
     check(HALF.case(tmp_path), float16=True, calibrates=True)
-    # TensorFlow has a rule of its own for NaN.
+    # TensorFlow's argmax treats NaN differently, so it has lines of its own in the shader.
     check(tensorflow_cases.case(lambda x: tf.argmax(x, 1), [3, 5]).frozen_graph(tmp_path))
     assert list(unused_lines(shaders)) == []
 
@@ -202,7 +202,7 @@ def test_real_models_run_wholly_on_the_hardware_shaders(make, chromium):
         bind_groups = model.seen("bindGroups")
         submits = model.seen("submits")
         model.run(inputs)
-        # An input may get another buffer than in the run that also uploaded the weights.
+        # A few bind groups may be new, since an input can get another buffer than in the run that uploaded the weights.
         assert model.seen("bindGroups") - bind_groups <= 2 * len(inputs) and model.seen("submits") - submits > 1
         bind_groups = model.seen("bindGroups")
         model.run(inputs)
@@ -216,7 +216,7 @@ def test_one_long_op_is_split_among_submissions(chromium, tmp_path):
         assert model.run(case.input_sets[0])[1] == []
         submits = model.seen("submits")
         model.run(case.input_sets[0])
-        # 29 billion multiply-adds would take a slow GPU near Windows's two seconds.
+        # In one submission, 29 billion multiply-adds would bring a slow GPU near Windows's two-second timeout.
         assert model.seen("submits") - submits >= 4
 
 

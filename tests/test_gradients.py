@@ -24,9 +24,10 @@ FUNCTIONS = tensorflow_cases.FUNCTIONS | tensorflow_rare_cases.FUNCTIONS | gradi
 def test_function(name, tmp_path):
     plain = FUNCTIONS[name]
     case = plain.case(None)
-    wrt = [key for key, own in case.input_sets[0].items() if own.dtype.kind == "f"]
+    wrt = [key for key, array in case.input_sets[0].items() if array.dtype.kind == "f"]
     kept = with_gradients(plain.body, case, wrt) if wrt else []
-    # TensorFlow gives the boxes of a crop by nearest pixels the gradient of a bilinear one.
+    # That case's first result is skipped: for the boxes of a nearest-pixel crop, TensorFlow gives the gradient of a
+    # bilinear crop.
     kept = kept[name == "detection" :]
     assert kept
 
@@ -42,7 +43,7 @@ def check_keras(model, case, tmp_path, tolerance):
     """A softmax adds up to 1 whatever its input, so the gradient is of the scores before it."""
     model.layers[-1].activation = keras.activations.linear
     model.save(tmp_path / "model.keras")
-    case = Case(tmp_path / "model.keras", [{model.inputs[0].name: own} for own in case])
+    case = Case(tmp_path / "model.keras", [{model.inputs[0].name: array} for array in case])
     expected = [taped(model, inputs, inputs) for inputs in case.input_sets]
     check_gradients(case, model.layers[-1].name, expected, tmp_path, tolerance)
 
@@ -50,7 +51,7 @@ def check_keras(model, case, tmp_path, tolerance):
 @pytest.mark.parametrize("make", [corpus.emotions] + [corpus.resnet8] * bool(corpus.LOCAL))
 def test_trained_model(make, tmp_path):
     case = make()
-    inputs = [next(iter(own.values())) for own in case.input_sets[:2]]
+    inputs = [next(iter(input_set.values())) for input_set in case.input_sets[:2]]
     check_keras(keras.models.load_model(case.model, compile=False), inputs, tmp_path, 1e-3)
 
 
@@ -60,7 +61,8 @@ def test_mobilenet(tmp_path):
     graph = tf.compat.v1.GraphDef.FromString(case.model.read_bytes())
     logits = next(node.input[0] for node in graph.node if node.op == "Softmax")
     wrapped = tf.compat.v1.wrap_function(lambda: tf.import_graph_def(graph, name=""), [])
-    scores, inputs = wrapped.prune("image:0", f"{logits}:0"), case.input_sets[1]
+    scores = wrapped.prune("image:0", f"{logits}:0")
+    inputs = case.input_sets[1]
     wanted = taped(scores, inputs, inputs)["d_image"]
     for target in ("tflite", "onnx"):
         result = tmp_path / f"gradient.{target}"
@@ -74,7 +76,8 @@ def test_mobilenet(tmp_path):
 
 @pytest.mark.parametrize("form", ["keras", "saved_model", "onnx", "tflite"])
 def test_recurrent_layers(form, tmp_path):
-    layers, source = keras.layers, tmp_path / "model.keras"
+    layers = keras.layers
+    source = tmp_path / "model.keras"
     keras.utils.set_random_seed(0)
     x = layers.Input([None, 5], name="x")
     y = layers.GRU(6, name="y")(layers.Bidirectional(layers.LSTM(8, return_sequences=True))(x))
@@ -100,7 +103,7 @@ def test_weights_and_inner_tensors(tmp_path):
     with tf.GradientTape() as tape:
         hidden = tf.tanh(case.input_sets[0]["x"] @ module.w)
         y = tf.sin(hidden)
-    name = next(own["name"] for own in command.inspect(case.model)["values"] if own["name"].endswith("hidden"))
+    name = next(value["name"] for value in command.inspect(case.model)["values"] if value["name"].endswith("hidden"))
     of_w, of_hidden = tape.gradient(y, [module.w, hidden])
     check_gradients(case, "y", [{"d_w": of_w.numpy(), f"d_{name}": of_hidden.numpy()}], tmp_path)
 
@@ -111,20 +114,21 @@ def test_symbolic_gradient(tmp_path):
         return tf.tanh(x @ w) * tf.stop_gradient(tf.reduce_sum(x)), tf.exp(x)
 
     @functions.Defun(tf.float32, grad_func=functions.Defun(tf.float32, tf.float32)(lambda x, given: 7 * given * x))
-    def with_its_own(x):
+    def with_custom_gradient(x):
         return x * x
 
     with tf.Graph().as_default() as graph:
-        x, w = tf.compat.v1.placeholder(tf.float32, [None, 4], "x"), tf.compat.v1.placeholder(tf.float32, [4, 4], "w")
+        x = tf.compat.v1.placeholder(tf.float32, [None, 4], "x")
+        w = tf.compat.v1.placeholder(tf.float32, [4, 4], "w")
         first, second = inner(x, w)
         found = tf.gradients([first * first, second], [x, w])
-        with_its_own.add_to_graph(graph)
-        named = tf.compat.v1.NameAttrList(name=with_its_own.name)
+        with_custom_gradient.add_to_graph(graph)
+        named = tf.compat.v1.NameAttrList(name=with_custom_gradient.name)
         found += tf.raw_ops.SymbolicGradient(input=[x, tf.cos(x)], Tout=[tf.float32], f=named)
-        outputs = {f"y{at}": tf.identity(own, f"y{at}") for at, own in enumerate(found)}
+        outputs = {f"y{at}": tf.identity(gradient, f"y{at}") for at, gradient in enumerate(found)}
         case = Case(tmp_path / "model.pb", [random_inputs({"x": [rows, 4], "w": [4, 4]}) for rows in (1, 3)])
         with tf.compat.v1.Session() as session:
-            expected = [session.run(outputs, {x: own["x"], w: own["w"]}) for own in case.input_sets]
+            expected = [session.run(outputs, {x: inputs["x"], w: inputs["w"]}) for inputs in case.input_sets]
     case.model.write_bytes(graph.as_graph_def().SerializeToString())
     case.options = ["--outputs", ",".join(outputs)]
     assert command.inspect(case.model)["ops"]["SymbolicGradient"] >= 1
@@ -139,18 +143,21 @@ def test_symbolic_gradient_of_an_op(suffix, tmp_path):
         named.attr["T"].type = tf.float32.as_datatype_enum
         for name, value in attributes.items():
             setattr(named.attr[name], "b" if isinstance(value, bool) else "i", value)
-        return tf.raw_ops.SymbolicGradient(input=arguments + given, Tout=[own.dtype for own in arguments], f=named)
+        return tf.raw_ops.SymbolicGradient(
+            input=arguments + given, Tout=[argument.dtype for argument in arguments], f=named
+        )
 
     with tf.Graph().as_default() as graph:
-        x, w = tf.compat.v1.placeholder(tf.float32, [None, 4], "x"), tf.compat.v1.placeholder(tf.float32, [4, 4], "w")
+        x = tf.compat.v1.placeholder(tf.float32, [None, 4], "x")
+        w = tf.compat.v1.placeholder(tf.float32, [4, 4], "w")
         found = gradient("Sin", [x], [tf.exp(x)])
         found += gradient("MatMul", [x, w], [tf.cos(x)], transpose_a=False, transpose_b=True)
         found += gradient("Sum", [x, tf.constant([1])], [x[:, :1]], keep_dims=True)[:1]
         found += gradient("Unpack", [w], tf.unstack(w * w), num=4, axis=1)
-        outputs = {f"y{at}": tf.identity(own, f"y{at}") for at, own in enumerate(found)}
+        outputs = {f"y{at}": tf.identity(gradient, f"y{at}") for at, gradient in enumerate(found)}
         case = Case(tmp_path / f"model.{suffix}", [random_inputs({"x": [rows, 4], "w": [4, 4]}) for rows in (1, 3)])
         with tf.compat.v1.Session() as session:
-            expected = [session.run(outputs, {x: own["x"], w: own["w"]}) for own in case.input_sets]
+            expected = [session.run(outputs, {x: inputs["x"], w: inputs["w"]}) for inputs in case.input_sets]
     tf.io.write_graph(graph, str(tmp_path), case.model.name, as_text=suffix == "pbtxt")
     case.options = ["--outputs", ",".join(outputs)]
     check_outputs(case, expected, tmp_path)

@@ -64,7 +64,10 @@ def test_every_error_is_reported_with_its_operands(tmp_path):
     model.graph.node.append(onnx.helper.make_node("Abs", ["b"], ["kept"]))
     onnx.save(model, tmp_path / "model.onnx")
     report = command.inspect(tmp_path / "model.onnx")
-    assert [(d["severity"], d["node"], d["message"].split(" (given")[0]) for d in report["diagnostics"]] == [
+    assert [
+        (diagnostic["severity"], diagnostic["node"], diagnostic["message"].split(" (given")[0])
+        for diagnostic in report["diagnostics"]
+    ] == [
         ("error", "j", "Concat: cannot join float32[4,8] and float32[4,2] along axis 0"),
         ("error", "p", "Split: the sizes [3,4] do not add up to 8"),
         ("error", "l", "LSTM: its input and weights must have 3 axes"),

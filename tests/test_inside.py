@@ -61,7 +61,7 @@ def test_outputs_saved_from_the_model_s_own_runtime(tmp_path):
     np.savez(tmp_path / "in.npz", **case.input_sets[0])
     others = {
         "agree with": outputs,
-        "differ from": {name: own * 1.001 for name, own in outputs.items()},
+        "differ from": {name: output * 1.001 for name, output in outputs.items()},
         '"scores" is none of the outputs': {"scores": np.zeros(3)},
         "was saved as float32[2]": dict.fromkeys(outputs, np.zeros(2, np.float32)),
     }
@@ -72,14 +72,15 @@ def test_outputs_saved_from_the_model_s_own_runtime(tmp_path):
 
 
 def given(shape, path, *options):
-    """What a model whose input has this shape gets of a file."""
+    """Returns the array that a model with an input of this shape is fed from a file."""
     model = tensorflow_cases.case(tf.identity, shape).frozen_graph(path.parent).model
     command.succeed("run", model, "--input", path, "-o", path.parent / "out.npz", *options)
     return np.load(path.parent / "out.npz")["Identity_1"]
 
 
 def test_a_picture_as_the_input(tmp_path):
-    pixels, path = real_inputs.crops(1, 20, 30, 0), tmp_path / "Picture.PNG"
+    pixels = real_inputs.crops(1, 20, 30, 0)
+    path = tmp_path / "Picture.PNG"
     Image.fromarray(pixels[0]).save(path)
     np.testing.assert_allclose(given(["n", "h", "w", 3], path), pixels / 255, atol=1e-6)
     turned = given([1, 3, 20, 30], path, "--bgr", "--mean", "1,2,3", "--std", "2")
@@ -143,7 +144,7 @@ def test_saliency_and_integrated_gradients(backend, faces, tmp_path):
 @pytest.mark.parametrize("backend", ["cpu", "gpu"])
 def test_grad_cam(backend, layer, faces, tmp_path):
     _, model, x = faces
-    name = layer or [own.name for own in model.layers if len(own.output.shape) == 4][-1]
+    name = layer or [candidate.name for candidate in model.layers if len(candidate.output.shape) == 4][-1]
     with tf.GradientTape() as tape:
         tape.watch(x := tf.constant(x))
         maps, scores = keras.Model(model.inputs[0], [model.get_layer(name).output, model.outputs[0]])(x)
@@ -156,8 +157,10 @@ def test_grad_cam(backend, layer, faces, tmp_path):
 
 def test_sensitivity_foretells_the_noise_of_rounding(tmp_path):
     """The first layer has one outlier that nothing reads, and it stretches the range."""
-    first, second = tensorflow_cases.weights(64, 64) / 8, tensorflow_cases.weights(64, 256) / 8
-    first[:, 0], second[0] = 30 * first[:, 0], 0
+    first = tensorflow_cases.weights(64, 64) / 8
+    second = tensorflow_cases.weights(64, 256) / 8
+    first[:, 0] = 30 * first[:, 0]
+    second[0] = 0
 
     def body(x, rounded=None):
         for name, layer in {"wide": lambda x: x @ first, "bent": tf.tanh, "last": lambda x: x @ second}.items():
@@ -167,7 +170,8 @@ def test_sensitivity_foretells_the_noise_of_rounding(tmp_path):
                 x = tf.round(x / step) * step
         return x
 
-    model, x = tensorflow_cases.case(body, [16, 64]).frozen_graph(tmp_path).model, random_inputs({"x": [16, 64]})["x"]
+    model = tensorflow_cases.case(body, [16, 64]).frozen_graph(tmp_path).model
+    x = random_inputs({"x": [16, 64]})["x"]
     found = explained((model, None, x), tmp_path, "--method", "sensitivity")
     for name in ("wide", "bent", "last"):
         noise = np.square(body(tf.constant(x), name) - body(tf.constant(x))).sum()

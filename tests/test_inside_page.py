@@ -42,8 +42,10 @@ def likeness(first, second):
 
 @pytest.mark.parametrize("backend", ["webgpu", "cpu"])
 def test_top_class_feature_map_and_saliency(backend, app, tmp_path):
-    path, pixels = corpus.emotions().model, real_inputs.crops(1, 64, 64, 0, "L")
-    model, x = keras.models.load_model(path, compile=False), tf.constant(pixels / np.float32(255))
+    path = corpus.emotions().model
+    pixels = real_inputs.crops(1, 64, 64, 0, "L")
+    model = keras.models.load_model(path, compile=False)
+    x = tf.constant(pixels / np.float32(255))
     Image.fromarray(pixels[0, ..., 0]).save(tmp_path / "face.png")
     (tmp_path / "labels.txt").write_text("\r\n".join(EMOTIONS), "utf-8-sig")
     with tf.GradientTape() as tape:
@@ -57,7 +59,7 @@ def test_top_class_feature_map_and_saliency(backend, app, tmp_path):
     expect(classes.locator("span")).to_have_text([EMOTIONS[at] for at in np.argsort(-scores[0].numpy())[:5]])
     np.testing.assert_allclose(np.load(app.saved(tmp_path, app.button(name="Save").click)), scores, atol=1e-4)
 
-    app.click_drawn(app.until(lambda: next((own for own in app.texts() if "62,62,8" in own), None)))
+    app.click_drawn(app.until(lambda: next((text for text in app.texts() if "62,62,8" in text), None)))
     expect(panel.locator(".answer")).to_contain_text("conv2d_1 float32[1,62,62,8]", **PATIENT)
     assert likeness(brightness(panel.get_by_alt_text("Channel 3")), maps[0, ..., 3]) > 0.97
     expect(panel.get_by_role("img", name="Histogram")).to_be_visible()
@@ -78,7 +80,8 @@ def test_top_class_feature_map_and_saliency(backend, app, tmp_path):
 @pytest.mark.parametrize("backend", ["cpu"])
 @pytest.mark.parametrize("fault", ["epsilon", "nan"])
 def test_a_fault_in_a_renamed_minilm(fault, app, tmp_path):
-    source, faulty = corpus.minilm().model, tmp_path / "faulty.onnx"
+    source = corpus.minilm().model
+    faulty = tmp_path / "faulty.onnx"
     command.succeed("convert", source, "-o", faulty)
     node = faults.planted(faulty, faulty, *faults.OF_MINILM[fault])
     panel = opened(app, faulty)
@@ -98,7 +101,8 @@ def test_a_fault_in_a_renamed_minilm(fault, app, tmp_path):
 
 @pytest.mark.parametrize("backend", ["cpu"])
 def test_typed_values_and_saved_outputs(app, tmp_path):
-    model, ids = corpus.minilm().model, np.array([[101, 7592, 2088, 102]])
+    model = corpus.minilm().model
+    ids = np.array([[101, 7592, 2088, 102]])
     inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
     np.savez(tmp_path / "saved.npz", **judge_of(model).run(inputs))
     panel = opened(app, model)

@@ -62,7 +62,8 @@ def test_wheel_touch_keys_and_minimap(app, tmp_path):
     def span():
         return app.drawn_at("Sigmoid")["y"] - app.drawn_at("x")["y"]
 
-    start, length = app.drawn_at("x"), span()
+    start = app.drawn_at("x")
+    length = span()
     app.page.mouse.move(600, 400)
     app.page.mouse.wheel(20, -30)
     app.until(lambda: app.drawn_at("x") == pytest.approx({"x": start["x"] - 20, "y": start["y"] + 30}))
@@ -219,8 +220,12 @@ def test_keyboard_alone(shown):
 
 def violations(app):
     app.page.add_script_tag(path=ROOT / "node_modules" / "axe-core" / "axe.min.js")
-    found = [own for own in app.page.evaluate("axe.run()")["violations"] if own["impact"] in ("serious", "critical")]
-    return {own["id"]: [node["html"] for node in own["nodes"]] for own in found}
+    found = [
+        violation
+        for violation in app.page.evaluate("axe.run()")["violations"]
+        if violation["impact"] in ("serious", "critical")
+    ]
+    return {violation["id"]: [node["html"] for node in violation["nodes"]] for violation in found}
 
 
 @pytest.mark.parametrize(("scheme", "width"), [("light", 1400), ("dark", 1400), ("light", 390)])

@@ -92,7 +92,8 @@ def test_a_damaged_configuration_is_refused_or_read(name, tmp_path):
             yield from places(value) if isinstance(value, dict | list) else ()
 
     MODELS[name].model(3).save(tmp_path / "model.keras")
-    rng, statuses = random.Random(0), set()
+    rng = random.Random(0)
+    statuses = set()
     with zipfile.ZipFile(tmp_path / "model.keras") as whole:
         for _ in range(100):
             config = json.loads(whole.read("config.json"))

@@ -59,7 +59,8 @@ def test_nan_and_infinity_in_a_configuration(k, suffix, tmp_path):
 @versions
 def test_vocabularies_that_were_learnt(k, tmp_path):
     x = k.Input([3], dtype="int64", name="x")
-    first, second = k.layers.IntegerLookup(mask_token=0), k.layers.IntegerLookup(output_mode="tf_idf")
+    first = k.layers.IntegerLookup(mask_token=0)
+    second = k.layers.IntegerLookup(output_mode="tf_idf")
     first.adapt(np.array([5, 7, 7, 2**40, -3]))
     second.adapt(np.array([[5, 7], [7, 9]]))
     model = k.Model(x, [first(x), k.Sequential([k.Input([3], dtype="int64"), second])(x)])

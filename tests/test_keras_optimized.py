@@ -13,7 +13,7 @@ from harness import command
 from harness.checks import assert_close, random_inputs
 from harness.quantizing import float_ops, quantize, runtimes
 
-# Importing it sets a variable that would give other tests' processes Keras 2.
+# The environment is restored, since this import sets a variable that would give other tests' processes Keras 2.
 with mock.patch.dict(os.environ):
     import tensorflow_model_optimization as tfmot
 
@@ -64,7 +64,7 @@ def test_clustering(suffix, options, tmp_path):
 
 
 def trained(model):
-    """With ranges as training would have left them."""
+    """Sets the quantization ranges as training would have left them."""
     model = tfmot.quantization.keras.quantize_model(model)
     for weight in model.weights:
         if "kernel" not in weight.name and weight.name.endswith(("_min:0", "_max:0")):
@@ -82,7 +82,7 @@ def test_quantization(suffix, tmp_path):
 
 @pytest.fixture(scope="module")
 def normalized(tmp_path_factory):
-    """Some of batch normalisation's factors are negative, one is zero and one is next to it."""
+    """A model whose batch normalisation has some negative factors, one that is zero and one that is nearly zero."""
     first = layers.Conv2D(6, 3), layers.BatchNormalization(), layers.ReLU()
     second = layers.DepthwiseConv2D(2, use_bias=False), layers.BatchNormalization(), layers.ReLU(6.0)
     model = trained(model_of(*first, *second, layers.Flatten(), layers.Dense(5)))

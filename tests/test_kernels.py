@@ -62,7 +62,7 @@ def test_kernel(name, backend, tmp_path):
     for inputs in case.input_sets:
         assert_close(command.run(case.model, inputs, backend)[0], judge_of(case.model).run(inputs))
     profile = json.loads(command.succeed("bench", case.model, "--backend", backend, "--json").stdout)["profile"]
-    assert (kernel, backend == "gpu") in [(own["kernel"], own["on_gpu"]) for own in profile]
+    assert (kernel, backend == "gpu") in [(step["kernel"], step["on_gpu"]) for step in profile]
 
 
 @pytest.mark.parametrize("backend", ["cpu", "gpu"])
@@ -81,11 +81,13 @@ def test_empty_tensors(backend, tmp_path):
 @pytest.mark.parametrize("seed", range(12))
 def test_strided_transposed_convolution(seed, tmp_path):
     """The inputs are large enough for several blocks of products."""
-    draw, axes = np.random.default_rng(seed).integers, 1 + seed % 3
-    space, (inputs, outputs) = draw(*[(900, 1500), (30, 45), (8, 13)][axes - 1], axes), draw(1, 40, 2)
+    draw = np.random.default_rng(seed).integers
+    axes = 1 + seed % 3
+    space = draw(*[(900, 1500), (30, 45), (8, 13)][axes - 1], axes)
+    inputs, outputs = draw(1, 40, 2)
     strides = [draw(2, 5), *draw(1, 4, axes - 1)]
     attributes = {"strides": strides, "dilations": draw(1, 3, axes), "pads": draw(0, 3, 2 * axes)}
-    attributes["output_padding"] = [draw(own) for own in strides]
+    attributes["output_padding"] = [draw(stride) for stride in strides]
     spelled = ", ".join(f"{name} = {list(map(int, values))}" for name, values in attributes.items())
     body = f"y = ConvTranspose<{spelled}>(x, k, b) z = ConvTranspose<{spelled}>(x, given)"
     shapes = {"x": [2, int(inputs), *space.tolist()], "given": [int(inputs), int(outputs), *draw(1, 5, axes).tolist()]}

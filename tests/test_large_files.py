@@ -12,11 +12,12 @@ from harness.judges import judge_of
 @pytest.mark.parametrize("make", [corpus.face_detection, corpus.minilm])
 @pytest.mark.parametrize("target", ["onnx", "tflite"])
 def test_external_data(make, target, tmp_path):
-    case, result = make(), tmp_path / f"my result.{target}"
+    case = make()
+    result = tmp_path / f"my result.{target}"
     judge = judge_of(case.model)
     check_conversion(case, judge, [judge.run(inputs) for inputs in case.input_sets], result, "--external-data")
     if target == "onnx":
-        outside = sum(own.data_location for own in onnx.load(result, load_external_data=False).graph.initializer)
+        outside = sum(tensor.data_location for tensor in onnx.load(result, load_external_data=False).graph.initializer)
         assert (tmp_path / "my result.onnx.data").stat().st_size > 3 * result.stat().st_size
     else:
         model = schema.Model.GetRootAs(result.read_bytes())

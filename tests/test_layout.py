@@ -22,7 +22,7 @@ def picture(model, *options):
 
 
 def rects(shapes):
-    return np.array([own["rect"] for own in shapes]).reshape(-1, 4)
+    return np.array([shape["rect"] for shape in shapes]).reshape(-1, 4)
 
 
 def meeting(rect, others):
@@ -34,9 +34,11 @@ def holding(outer, inner):
 
 
 def check(drawn):
-    boxes, frames = rects(drawn["boxes"]), rects(drawn["frames"])
-    curves = np.array([own["points"] for own in drawn["curves"]])
-    hulls, everything = np.concatenate([curves.min(1), curves.max(1)], 1), np.concatenate([boxes, frames])
+    boxes = rects(drawn["boxes"])
+    frames = rects(drawn["frames"])
+    curves = np.array([curve["points"] for curve in drawn["curves"]])
+    hulls = np.concatenate([curves.min(1), curves.max(1)], 1)
+    everything = np.concatenate([boxes, frames])
     for box in boxes:
         assert meeting(box, boxes).sum() == 1
         for points in CUBIC @ curves[meeting(box, hulls)]:
@@ -45,7 +47,7 @@ def check(drawn):
     for frame in frames:
         near = everything[meeting(frame, everything)]
         assert (holding(frame, near) | holding(near, frame)).all()
-    tips = curves[[own["arrow"] for own in drawn["curves"]], 3]
+    tips = curves[[curve["arrow"] for curve in drawn["curves"]], 3]
     assert len(tips) >= len(boxes) / 4
     for x, y in tips:
         assert ((everything[:, 1] == y) & (everything[:, 0] < x) & (x < everything[:, 2])).any()
@@ -59,8 +61,9 @@ def test_no_boxes_overlap_and_no_wire_crosses_one(name):
 
 def test_an_input_that_feeds_hundreds_of_nodes_is_one_line(tmp_path):
     onnx.save(residual_blocks(80), model := tmp_path / "model.onnx")
-    closed, flat = picture(model), picture(model, "--flat")
-    assert [own["rows"] for own in closed["boxes"] if own["title"] == "block7"] == ["105 nodes · 80 alike"]
+    closed = picture(model)
+    flat = picture(model, "--flat")
+    assert [box["rows"] for box in closed["boxes"] if box["title"] == "block7"] == ["105 nodes · 80 alike"]
     assert len(flat["boxes"]) == 8403 and rects(flat["boxes"])[:, 2].max() < 500
     check(flat)
     check(picture(model, "--open-all"))
@@ -68,6 +71,6 @@ def test_an_input_that_feeds_hundreds_of_nodes_is_one_line(tmp_path):
 
 def test_a_main_path_is_straight():
     drawn = picture(corpus.mobilenet_frozen().model, "--flat")["boxes"]
-    boxes = rects([own for own in drawn if "Conv" in own["title"]])
+    boxes = rects([box for box in drawn if "Conv" in box["title"]])
     centres = (boxes[:, 0] + boxes[:, 2]) / 2
     assert np.mean(np.abs(centres - np.median(centres)) <= 1) > 0.9

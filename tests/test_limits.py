@@ -51,7 +51,7 @@ def swollen_zip(folder):
 def sparse_file(model):
     """The model, followed by zeros that take no room on disk."""
     with open(model, "ab") as file:
-        # Field 1,000, which readers skip, of 2 GiB.
+        # This starts a protobuf field of 2 GiB with the number 1,000, which readers skip as unknown.
         file.write(bytes([0xC2, 0x3E, 0x80, 0x80, 0x80, 0x80, 0x08]))
         file.truncate(file.tell() + (1 << 31))
     return model

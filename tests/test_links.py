@@ -24,7 +24,8 @@ class Mock:
     """Answers only the requests that it is told of, by their path and query."""
 
     def __init__(self, folder):
-        self.answers, self.served = {}, collections.Counter()
+        self.answers = {}
+        self.served = collections.Counter()
         graph = Graph("float[n,40] x", "a = MatMul(x, j) y = MatMul(a, k)", {"j": [40, 40], "k": [40, 40]})
         onnx.save(graph.model(), folder / "net.onnx", save_as_external_data=True, location="w 1")
         self.files = {"net.onnx": (folder / "net.onnx").read_bytes(), "w%201": (folder / "w 1").read_bytes()}
@@ -42,7 +43,7 @@ class Mock:
 
 @pytest.fixture(scope="module")
 def browsers():
-    """A browser that knows no host, so that a request which misses the mock goes nowhere."""
+    """A browser that resolves no host name, so that a request which misses the mock goes nowhere."""
     flags = ["--disable-gpu", "--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
     with sync_playwright() as playwright:
         yield {"cpu": playwright.chromium.launch(executable_path=browser.chromium(), args=flags)}

@@ -16,7 +16,7 @@ ALL_FUNCTIONS = FUNCTIONS | test_control_flow.FUNCTIONS
 
 
 def check_text(text, inputs, expected, folder, *options):
-    """TensorFlow's printer renames outputs, so they go by position."""
+    """Checks MLIR text against outputs that are matched by position, since TensorFlow's printer renames them."""
     (folder / "text.mlir").write_text(text)
     assert command.inspect(folder / "text.mlir", *options)["diagnostics"] == []
     actual = command.run(folder / "text.mlir", inputs, "cpu", *options)[0]
@@ -42,10 +42,8 @@ def test_function(name, tmp_path):
     function = ALL_FUNCTIONS[name]
     made = function.frozen_graph(tmp_path)
     inputs = made.input_sets[-1]
-    results, text = (
-        function.concrete()(*map(tf.constant, inputs.values())),
-        mlir.convert_function(function.concrete(), ""),
-    )
+    results = function.concrete()(*map(tf.constant, inputs.values()))
+    text = mlir.convert_function(function.concrete(), "")
     expected = dict(enumerate(result.numpy() for result in tf.nest.flatten(results)))
     check_text(text, inputs, expected, tmp_path)
     if name in test_control_flow.FUNCTIONS:
@@ -83,7 +81,8 @@ def test_real_model(make, tmp_path):
 
 def test_switch_and_merge_in_the_executor_dialect(tmp_path):
     made = test_control_flow.switch_and_merge_form(test_control_flow.FUNCTIONS["nested"], tmp_path)
-    judge, inputs = judge_of(made.model), made.input_sets[0]
+    judge = judge_of(made.model)
+    inputs = made.input_sets[0]
     text = pywrap_mlir.import_graphdef(judge.graph_def, "", False, ["x0"], ["DT_FLOAT"], ["1,9,12,4"], judge.outputs)
     assert "tf_executor.NextIteration.Sink" in text
     check_text(text, inputs, judge.run(inputs), tmp_path)

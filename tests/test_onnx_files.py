@@ -74,11 +74,15 @@ def test_weights_that_are_only_listed_as_inputs_stay_weights(tmp_path):
 
 def test_annotations_are_kept_or_warned_of(tmp_path):
     model = parsed("detector (float[n,3] x) => (float[n,3] y) { y = Relu(x) }")
-    model.doc_string, model.model_version, model.domain = "Finds cats.", 7, "org.example"
+    model.doc_string = "Finds cats."
+    model.model_version = 7
+    model.domain = "org.example"
     model.graph.doc_string = "The graph."
     helper.set_model_props(model, {"producer": "someone", "labels": "cat"})
     [x] = model.graph.input
-    x.doc_string, x.type.denotation, x.type.tensor_type.shape.dim[0].denotation = "Pixels.", "IMAGE", "DATA_BATCH"
+    x.doc_string = "Pixels."
+    x.type.denotation = "IMAGE"
+    x.type.tensor_type.shape.dim[0].denotation = "DATA_BATCH"
     path = saved(model, tmp_path)
 
     result, warnings = converted(path, "onnx")

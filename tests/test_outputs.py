@@ -99,7 +99,8 @@ def test_an_earlier_result_and_a_recipe_may_be_replaced(folder):
 
 @pytest.mark.parametrize("mode", [0o600, None])
 def test_a_link_is_written_through(mode, folder):
-    target, link = folder / "data" / "target.onnx", folder / "link.onnx"
+    target = folder / "data" / "target.onnx"
+    link = folder / "link.onnx"
     link.symlink_to("data/target.onnx")
     if mode:
         target.touch(mode)

@@ -31,7 +31,8 @@ def digest(path):
 @pytest.mark.parametrize("make", corpus.DISTINCT)
 def test_drop_convert_check_download(make, backend, app, tmp_path):
     case = make()
-    before, report = digest(case.model), command.inspect(case.model, *case.options)
+    before = digest(case.model)
+    report = command.inspect(case.model, *case.options)
     app.open(case.model)
     for option in case.options[1::2]:
         app.set_shape(*option.split("="))

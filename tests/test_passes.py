@@ -82,9 +82,10 @@ RECURRENT = {
 @pytest.mark.parametrize("version", VERSIONS)
 @pytest.mark.parametrize("name", RECURRENT)
 def test_recurrent_loops_fuse_for_onnx(name, version, tmp_path):
-    (layer, fused), k = RECURRENT[name], VERSIONS[version]
-    x = k.Input([None, 4], name="x")
-    model = with_random_weights(k.Model(x, layer(k.layers)(x)))
+    layer, fused = RECURRENT[name]
+    framework = VERSIONS[version]
+    x = framework.Input([None, 4], name="x")
+    model = with_random_weights(framework.Model(x, layer(framework.layers)(x)))
     model.export(str(tmp_path / "exported"))
     model.save(tmp_path / "model.keras")
     input_sets = [random_inputs({"x": shape}) for shape in ([1, 5, 4], [3, 1, 4], [2, 8, 4])]
@@ -101,7 +102,7 @@ def test_an_onnx_lstm_stays_one(tmp_path):
     body = 'a, b, c = LSTM<hidden_size = 3, direction = "bidirectional">(x, w, r, bias, , s, s)'
     graph = Graph("float[h,n,4] x, float[2,n,3] s", body, {"w": [2, 12, 4], "r": [2, 12, 3], "bias": [2, 24]})
     assert ops_after(graph.case(tmp_path), tmp_path / "result.onnx")["LSTM"] == 2
-    # Peepholes and a clip of the gates keep it a loop.
+    # An LSTM with peepholes and clipped gates stays a loop.
     assert ops_after(GRAPHS["lstm"].case(tmp_path), tmp_path / "result.onnx")["Loop"] == 2
 
 
@@ -110,14 +111,16 @@ def test_the_fused_tflite_lstm_is_used_only_when_asked_for(sequences, tmp_path):
     x = keras.Input([5, 4], name="x")
     model = with_random_weights(keras.Model(x, keras.layers.LSTM(3, return_sequences=sequences, name="y")(x)))
     model.save(source := tmp_path / "model.keras")
-    inputs, result = random_inputs({"x": [2, 5, 4]}), tmp_path / "result.tflite"
+    inputs = random_inputs({"x": [2, 5, 4]})
+    result = tmp_path / "result.tflite"
     with pytest.raises(command.Refused, match="fixed batch size; set the input's shape"):
         command.succeed("convert", source, "-o", result, "--fuse-lstm")
     for is_fused in (False, True):
         command.succeed("convert", source, "-o", result, "--shape", "x=2,5,4", *["--fuse-lstm"] * is_fused)
         assert ("UNIDIRECTIONAL_SEQUENCE_LSTM" in command.inspect(result)["ops"]) == is_fused
         run = tf.lite.Interpreter(str(result)).get_signature_runner()
-        first, second = run(**inputs), run(**inputs)
+        first = run(**inputs)
+        second = run(**inputs)
         assert_close(first, {"y": model(inputs["x"]).numpy()})
         assert np.allclose(first["y"], second["y"]) != is_fused
 
@@ -140,16 +143,18 @@ def test_a_cell_clip_is_fused_for_tflite_alone(tmp_path):
 def test_layout(layout, target, tmp_path):
     if layout == "nhwc":
         graph = Graph("float[n,4,h,w] x", "r = Relu(x) c = Conv(r, k) y = Sigmoid(c)", {"k": [2, 4, 3, 3]})
-        made, perm = graph.case(tmp_path), (0, 2, 3, 1)
+        made = graph.case(tmp_path)
+        perm = (0, 2, 3, 1)
     else:
         made = case(lambda x: tf.tanh(tf.nn.conv2d(x * 2, weights(3, 3, 4, 2), 1, "VALID")), IMAGE)
-        made, perm = made.frozen_graph(tmp_path), (0, 3, 1, 2)
+        made = made.frozen_graph(tmp_path)
+        perm = (0, 3, 1, 2)
     command.succeed("convert", made.model, "-o", result := tmp_path / f"result.{target}", "--layout", layout)
     assert "transpose" not in map(str.lower, command.inspect(result)["ops"])
     for inputs in made.input_sets:
         given, expected = (
-            {name: value.transpose(perm) for name, value in own.items()}
-            for own in (inputs, judge_of(made.model).run(inputs))
+            {name: value.transpose(perm) for name, value in arrays.items()}
+            for arrays in (inputs, judge_of(made.model).run(inputs))
         )
         assert_close(judge_of(result).run(given), expected)
     command.succeed("verify", made.model, result, "--layout", layout)

@@ -42,7 +42,10 @@ def test_a_pinned_op_runs_on_the_cpu(tmp_path):
     plan = plan_of(case.model, "--pin", "c=cpu")
     assert [cluster["device"] for cluster in plan["clusters"]] == ["gpu", "cpu", "gpu"]
     assert plan["clusters"][1]["nodes"] == ["c"]
-    assert [(own["tensor"]["name"], own["to"]) for own in plan["transfers"]] == [("b", "cpu"), ("c", "gpu")]
+    assert [(transfer["tensor"]["name"], transfer["to"]) for transfer in plan["transfers"]] == [
+        ("b", "cpu"),
+        ("c", "gpu"),
+    ]
     for inputs in case.input_sets:
         outputs, placement = command.run(case.model, inputs, "gpu", "--pin", "c=cpu")
         assert_close(outputs, judge_of(case.model).run(inputs))
@@ -72,18 +75,21 @@ def test_exported_clusters_run_in_a_chain(target, tmp_path):
     files = sorted(tmp_path.glob("part.*"))
     assert [file.name for file in files] == [f"part.{number}.{target}" for number in (1, 2, 3)]
     for inputs in case.input_sets:
-        expected, values = judge_of(case.model).run(inputs), run_in_a_chain(files, inputs)
+        expected = judge_of(case.model).run(inputs)
+        values = run_in_a_chain(files, inputs)
         assert_close({name: values[name] for name in expected}, expected)
 
 
 @pytest.mark.parametrize("make", [corpus.face_detection, corpus.mobilenet_frozen, corpus.ppocr_cls, corpus.minilm])
 def test_a_real_model_is_cut_at_a_pin(make, tmp_path):
     case = make()
-    nodes = max((own["nodes"] for own in plan_of(case.model, *case.options)["clusters"]), key=len)
+    nodes = max((cluster["nodes"] for cluster in plan_of(case.model, *case.options)["clusters"]), key=len)
     options = [*case.options, *(f"--pin={name}=cpu" for name in nodes[len(nodes) // 2 :][:5])]
     command.succeed("place", case.model, *options, "-o", tmp_path / "part.onnx")
-    files, inputs = sorted(tmp_path.glob("part.*")), case.input_sets[-1]
-    expected, values = judge_of(case.model).run(inputs), run_in_a_chain(files, renamed(files[0], inputs))
+    files = sorted(tmp_path.glob("part.*"))
+    inputs = case.input_sets[-1]
+    expected = judge_of(case.model).run(inputs)
+    values = run_in_a_chain(files, renamed(files[0], inputs))
     assert len(files) >= 3
     assert_close({name: values[name] for name in expected}, expected)
     assert_close(command.run(case.model, inputs, "gpu", *options)[0], expected)
@@ -101,7 +107,8 @@ def test_the_page_pins_colours_and_exports(app, tmp_path):
     expect(app.panel("Placement")).to_contain_text(re.compile(r"Clusters \(3\).*Transfers \(2\).*float32\[n,8\]to CPU"))
     app.until(lambda: app.box("Sigmoid")["colour"] != app.box("Mul")["colour"])
     files = [app.saved(tmp_path, app.button(name=f"Export cluster {number}").click) for number in (1, 2, 3)]
-    expected, values = judge_of(case.model).run(case.input_sets[1]), run_in_a_chain(files, case.input_sets[1])
+    expected = judge_of(case.model).run(case.input_sets[1])
+    values = run_in_a_chain(files, case.input_sets[1])
     assert_close({name: values[name] for name in expected}, expected)
     app.button(name="Unpin d").click()
     expect(app.panel("Placement")).to_contain_text("Clusters (1)")

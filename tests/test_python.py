@@ -328,7 +328,7 @@ def test_weights_are_not_taken_from_a_file_that_has_changed(tmp_path):
 
 
 def test_other_threads_run_meanwhile_and_progress_is_told(counter):
-    """The run is endless, and only its own listener ends it, once the other thread has counted in between."""
+    """The run is endless. Its progress callback ends it, once the other thread has counted between two calls."""
 
     class EnoughError(Exception):
         pass
@@ -343,7 +343,7 @@ def test_other_threads_run_meanwhile_and_progress_is_told(counter):
 
     def listen(share):
         heard.append((share, len(counts)))
-        # A thread that only ran while this function does could not count so far.
+        # If the run held the GIL, the other thread could count only during this callback, and not this far.
         if len(heard) > 50 or (len(heard) > 1 and heard[-1][1] - heard[-2][1] > 10):
             raise EnoughError
 

@@ -31,16 +31,20 @@ def lstm(folder):
 def test_each_mode_runs_in_its_runtime(make, target, tmp_path):
     case = make(tmp_path) if make is lstm else make()
     data = real_inputs.sentences(16) if make is corpus.minilm else pictures(case, 4, 0)
-    data, plain = {name: own[:4] for name, own in data.items()}, tmp_path / f"plain.{target}"
-    samples, source = one_by_one(data), judge_of(case.model)
-    expected = [source.run(own) for own in samples]
+    data = {name: array[:4] for name, array in data.items()}
+    plain = tmp_path / f"plain.{target}"
+    samples = one_by_one(data)
+    source = judge_of(case.model)
+    expected = [source.run(sample) for sample in samples]
     command.succeed("convert", case.model, "-o", plain, *case.options)
     for mode, share in MODES.items():
-        result, is_static = tmp_path / f"{mode}.{target}", mode.startswith("int")
+        result = tmp_path / f"{mode}.{target}"
+        is_static = mode.startswith("int")
         report = quantize(case.model, result, mode, data, "--method=minmax", "--backend=cpu", *case.options)
         assert report["result_bytes"] == result.stat().st_size < max(share * plain.stat().st_size, 300_000)
         for judge in runtimes(result):
-            ratio, reported = snr(expected, [judge.run(own) for own in samples]), min(report["outputs"].values())
+            ratio = snr(expected, [judge.run(sample) for sample in samples])
+            reported = min(report["outputs"].values())
             # The report leaves out the rounding that a runtime adds to a dynamic model's activations.
             assert ratio > min(reported, 50) - (12 if mode == "dynamic" else 4), (mode, reported)
             assert ratio > {"float16": 30, "int8": 0}.get(mode, 5), mode
@@ -52,8 +56,8 @@ def test_each_mode_runs_in_its_runtime(make, target, tmp_path):
 def small(folder, body, weights, inputs="float[n,3,8,8] x", changes=None):
     model = Graph(inputs, body, weights).model()
     for weight in model.graph.initializer:
-        own = (changes or {}).get(weight.name, lambda own: own)(onnx.numpy_helper.to_array(weight))
-        weight.CopyFrom(onnx.numpy_helper.from_array(np.float32(own), weight.name))
+        changed = (changes or {}).get(weight.name, lambda values: values)(onnx.numpy_helper.to_array(weight))
+        weight.CopyFrom(onnx.numpy_helper.from_array(np.float32(changed), weight.name))
     onnx.save(model, folder / "model.onnx")
     return folder / "model.onnx"
 
@@ -70,7 +74,8 @@ class TestKnownCauses:
     def test_a_pad_value_does_not_stretch_the_range(self, target, tmp_path):
         body = ints("at", 0, 0, 2, 2, 0, 0, 2, 2) + "low = Constant<value = float {-3.4028234e38}>() a = Conv(x, k) "
         body += "padded = Pad(a, at, low) y = MaxPool<kernel_shape = [3,3]>(padded)"
-        model, result = small(tmp_path, body, {"k": [4, 3, 3, 3]}), tmp_path / f"result.{target}"
+        model = small(tmp_path, body, {"k": [4, 3, 3, 3]})
+        result = tmp_path / f"result.{target}"
         report = quantize(model, result, "int8", DATA)
         assert (
             min(ratios(model, result)) > 35 and float_ops(result) == [] and cause_kinds(report) == {("mask", "padded")}
@@ -78,12 +83,13 @@ class TestKnownCauses:
 
     def test_a_pool_that_is_spelled_out(self, target, tmp_path):
         body = "a = Conv(x, k) y = MaxPool<kernel_shape = [2,3], dilations = [2,1], pads = [1,2,0,1]>(a)"
-        model, result = small(tmp_path, body, {"k": [4, 3, 3, 3]}), tmp_path / f"result.{target}"
+        model = small(tmp_path, body, {"k": [4, 3, 3, 3]})
+        result = tmp_path / f"result.{target}"
         quantize(model, result, "int8", DATA)
         assert min(ratios(model, result)) > 35 and float_ops(result) == []
 
     def test_a_bias_does_not_overflow(self, target, tmp_path):
-        changes = {"k": lambda own: own * 1e-7, "b": lambda _: [5, -4.5]}
+        changes = {"k": lambda weight: weight * 1e-7, "b": lambda _: [5, -4.5]}
         model = small(tmp_path, "y = Conv(x, k, b)", {"k": [2, 3, 1, 1], "b": [2]}, changes=changes)
         report = quantize(model, result := tmp_path / f"result.{target}", "int8", DATA)
         assert min(ratios(model, result)) > 45 and float_ops(result) == [] and cause_kinds(report) == {("bias", "y")}
@@ -93,15 +99,16 @@ class TestKnownCauses:
         body = floats("huge", 1e30) + floats("one", 1) + "scores = MatMul(x, k) off = Sub(one, mask) "
         body += "drop = Mul(off, huge) masked = Sub(scores, drop) y = Softmax(masked)"
         model = small(tmp_path, body, {"k": [8, 8]}, "float[n,3,8,8] x, float[n,1,1,8] mask")
-        # Calibration sees nothing masked.
-        mask, result = np.ones([48, 1, 1, 8], np.float32), tmp_path / f"result.{target}"
+        # The calibration mask is all ones, so calibration never sees a masked value.
+        mask = np.ones([48, 1, 1, 8], np.float32)
+        result = tmp_path / f"result.{target}"
         report = quantize(model, result, mode, DATA | {"mask": mask})
         mask[::2, ..., 5:] = 0
         assert min(ratios(model, result, HELD_OUT | {"mask": mask})) > least and (kind, "drop") in cause_kinds(report)
 
     def test_a_concat_of_different_scales_is_named(self, target, tmp_path):
         body = "a = Conv(x, k) b = Conv(x, q) y = Concat<axis = 1>(a, b)"
-        model = small(tmp_path, body, {"k": [2, 3, 1, 1], "q": [2, 3, 1, 1]}, changes={"q": lambda own: own * 50})
+        model = small(tmp_path, body, {"k": [2, 3, 1, 1], "q": [2, 3, 1, 1]}, changes={"q": lambda weight: weight * 50})
         assert cause_kinds(quantize(model, tmp_path / f"result.{target}", "int8", DATA)) == {("concat", "y")}
 
 
@@ -111,40 +118,45 @@ CHAIN_WEIGHTS = {"k": [8, 3, 3, 3], "u": [8], "d": [8, 1, 3, 3], "p": [6, 8, 1, 
 
 
 def uneven(folder):
-    """The first layer's channels are of very different sizes, which the second undoes."""
+    """A model whose first layer's channels differ greatly in magnitude, which the second layer undoes."""
     sizes = np.geomspace(1, 0.02, 8)
-    changes = {"k": lambda own: own * sizes[:, None, None, None], "u": lambda own: own * sizes}
-    changes |= {"d": lambda own: own / sizes[:, None, None, None], "p": lambda own: own / 16}
+    changes = {"k": lambda weight: weight * sizes[:, None, None, None], "u": lambda weight: weight * sizes}
+    changes |= {"d": lambda weight: weight / sizes[:, None, None, None], "p": lambda weight: weight / 16}
     return small(folder, CHAIN, CHAIN_WEIGHTS, changes=changes)
 
 
 @pytest.mark.parametrize("target", TARGETS)
 class TestFixes:
     def test_the_report_finds_the_layer_and_keeping_it_helps(self, target, tmp_path):
-        model, result = uneven(tmp_path), tmp_path / f"result.{target}"
-        report, before = quantize(model, result, "int8", DATA), ratios(model, result)
-        assert min(report["layers"], key=lambda own: own["alone"])["node"] == "e"
+        model = uneven(tmp_path)
+        result = tmp_path / f"result.{target}"
+        report = quantize(model, result, "int8", DATA)
+        before = ratios(model, result)
+        assert min(report["layers"], key=lambda layer: layer["alone"])["node"] == "e"
         assert report["layers"][-1]["accumulated"] == pytest.approx(report["outputs"]["y"], abs=0.1)
         assert ratios(model, result, DATA) == pytest.approx([report["outputs"]["y"]] * len(before), abs=1)
         # The convolutions go by the names of the activations that are fused into them.
         report = quantize(model, result, "int8", DATA, "--keep-float=a", "--keep-float=c")
-        assert [own["node"] for own in report["layers"] if own["is_kept"]] == ["b", "e"]
-        assert [own["fused"] for own in report["layers"][:2]] == [["a"], ["c"]]
+        assert [layer["node"] for layer in report["layers"] if layer["is_kept"]] == ["b", "e"]
+        assert [layer["fused"] for layer in report["layers"][:2]] == [["a"], ["c"]]
         assert min(ratios(model, result)) > max(before) + 6 and float_ops(result) != []
 
     def test_equalising(self, target, tmp_path):
-        model, result = uneven(tmp_path), tmp_path / f"result.{target}"
-        _, before = quantize(model, result, "int8", DATA), ratios(model, result)
+        model = uneven(tmp_path)
+        result = tmp_path / f"result.{target}"
+        _ = quantize(model, result, "int8", DATA)
+        before = ratios(model, result)
         quantize(model, result, "int8", DATA, "--equalise")
         assert min(ratios(model, result)) > max(before) + 6 and float_ops(result) == []
 
     def test_bias_correction(self, target, tmp_path):
         """One large weight, on an input that is all but constant, makes the others round badly."""
-        changes = {"k": lambda own: np.concatenate([np.full([1, 16], 50), own[1:]])}
+        changes = {"k": lambda weight: np.concatenate([np.full([1, 16], 50), weight[1:]])}
         model = small(tmp_path, "y = MatMul(x, k)", {"k": [64, 16]}, "float[n,64] x", changes)
         data, held_out = ({"x": random_inputs({"": ([64, 64], np.float32, 0.9, 1)}, seed)[""]} for seed in (1, 2))
         data["x"][:, 0] = held_out["x"][:, 0] = 0
-        found, result = [], tmp_path / f"result.{target}"
+        found = []
+        result = tmp_path / f"result.{target}"
         for options in (["--no-bias-correction"], []):
             quantize(model, result, "int8", data, *options)
             found.append(ratios(model, result, held_out))
@@ -152,19 +164,19 @@ class TestFixes:
 
     @pytest.mark.parametrize("budget", [22, 30])
     def test_the_search_meets_its_budget(self, budget, target, tmp_path):
-        model, result = uneven(tmp_path), tmp_path / f"result.{target}"
+        model = uneven(tmp_path)
+        result = tmp_path / f"result.{target}"
         report = quantize(model, result, "int8", DATA, "--min-snr", budget)
         assert min(ratios(model, result)) >= budget
-        assert 0 < sum(own["is_kept"] for own in report["layers"]) < len(report["layers"])
+        assert 0 < sum(layer["is_kept"] for layer in report["layers"]) < len(report["layers"])
 
     @pytest.mark.parametrize(("mode", "io"), [("int8", "int8"), ("int8", "uint8"), ("int16x8", "int16")])
     def test_integer_inputs_and_outputs(self, mode, io, target, tmp_path):
-        model, result = (
-            small(tmp_path, CHAIN, CHAIN_WEIGHTS, changes={"p": lambda own: own / 16}),
-            tmp_path / f"result.{target}",
-        )
+        model = small(tmp_path, CHAIN, CHAIN_WEIGHTS, changes={"p": lambda weight: weight / 16})
+        result = tmp_path / f"result.{target}"
         report = quantize(model, result, mode, DATA, "--io", io, "--layout", "nhwc")
-        limits, ranges = np.iinfo(io), {own["name"]: own["chosen"] for own in report["tensors"]}
+        limits = np.iinfo(io)
+        ranges = {tensor["name"]: tensor["chosen"] for tensor in report["tensors"]}
         ends = [ranges["x"], ranges[report["layers"][-1]["tensor"]]]
         given = np.interp(HELD_OUT["x"].transpose(0, 2, 3, 1), ends[0], [limits.min, limits.max]).round().astype(io)
         for judge in runtimes(result):
@@ -197,7 +209,9 @@ def test_methods_choose_their_ranges(tmp_path):
 
 
 def test_a_recipe_gives_the_same_bytes_without_the_data(tmp_path):
-    model, recipe, again = uneven(tmp_path), tmp_path / "recipe.json", tmp_path / "again.tflite"
+    model = uneven(tmp_path)
+    recipe = tmp_path / "recipe.json"
+    again = tmp_path / "again.tflite"
     quantize(model, tmp_path / "result.tflite", "int8", DATA, "--equalise", "--min-snr=36", "--save-recipe", recipe)
     command.succeed("convert", model, "-o", again, "--recipe", recipe)
     assert again.read_bytes() == (tmp_path / "result.tflite").read_bytes()
@@ -210,7 +224,8 @@ def test_a_recipe_gives_the_same_bytes_without_the_data(tmp_path):
 
 
 def test_a_recipe_of_version_1_opens(tmp_path):
-    model, result = browser.SITE / "samples" / "denoiser.tflite", tmp_path / "result.tflite"
+    model = browser.SITE / "samples" / "denoiser.tflite"
+    result = tmp_path / "result.tflite"
     command.succeed("convert", model, "-o", result, "--recipe", ROOT / "tests" / "cases" / "recipe_1.json")
     inputs = random_inputs({"noisy": ([1, 32, 32, 1], np.float32, 0, 1)})
     assert min(ratios(model, result, inputs)) > 40 and float_ops(result) == []

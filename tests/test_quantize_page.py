@@ -26,11 +26,13 @@ def finished(app):
 
 @pytest.mark.parametrize("backend", ["webgpu", "cpu"])
 def test_drop_pictures_read_the_report_keep_a_layer_download(backend, app, tmp_path):
-    case, panel, folder = corpus.emotions(), app.panel("Quantize"), tmp_path / "faces"
+    case = corpus.emotions()
+    panel = app.panel("Quantize")
+    folder = tmp_path / "faces"
     folder.mkdir()
     pixels = real_inputs.crops(6, 64, 64, 0, "L")
-    for at, own in enumerate(pixels):
-        Image.fromarray(own[..., 0]).save(folder / f"{at}.png")
+    for at, picture in enumerate(pixels):
+        Image.fromarray(picture[..., 0]).save(folder / f"{at}.png")
     app.open(case.model)
     app.button(name="Quantize").click()
     drop_data(app, folder)
@@ -54,7 +56,8 @@ def test_drop_pictures_read_the_report_keep_a_layer_download(backend, app, tmp_p
     worst.get_by_role("checkbox").click()
     reported = float(re.search(r"([\d.]+) dB", finished(app))[1])
     expect(panel.get_by_label(f"Keep {name} in float")).to_be_checked()
-    result, inputs = app.download(tmp_path), {"input_1": pixels / np.float32(127.5) - 1}
+    result = app.download(tmp_path)
+    inputs = {"input_1": pixels / np.float32(127.5) - 1}
     assert float_ops(result) != []
     assert snr([judge_of(case.model).run(inputs)], [judge_of(result).run(inputs)]) == pytest.approx(reported, abs=4)
 
@@ -65,7 +68,9 @@ def test_drop_pictures_read_the_report_keep_a_layer_download(backend, app, tmp_p
 
 
 def test_the_command_s_recipe_and_wrong_data(app, tmp_path):
-    model, result, recipe = corpus.ppocr_cls().model, tmp_path / "result.onnx", tmp_path / "recipe.json"
+    model = corpus.ppocr_cls().model
+    result = tmp_path / "result.onnx"
+    recipe = tmp_path / "recipe.json"
     np.save(tmp_path / "data.npy", real_inputs.crops(4, 48, 96, 0).transpose(0, 3, 1, 2) / np.float32(255))
     options = ["--calibration", tmp_path / "data.npy", "--equalise", "--save-recipe", recipe]
     command.succeed("convert", model, "-o", result, "--quantize=int8", *options)

@@ -87,7 +87,7 @@ def test_coordinates_that_a_detector_gives(target, tmp_path):
 
 
 def test_an_index_from_a_division(target, tmp_path):
-    """41 times the reciprocal of 41 is less than 1."""
+    """In floats, 41 times the reciprocal of 41 is less than 1, so multiplying in place of dividing moves an index."""
     body = STEPS + floats("by", 41) + "at = Div(steps, by) rows = Cast<to = 7>(at) a = Tanh(x) "
     model = saved(tmp_path, "float[n,w] x", body + "y = Gather<axis = 1>(a, rows)")
     result = tmp_path / f"result.{target}"
@@ -100,7 +100,7 @@ def test_an_index_from_a_division(target, tmp_path):
 @pytest.mark.parametrize("mode", ["float16", "dynamic", "int8"])
 @pytest.mark.parametrize("is_in_a_branch", [False, True])
 def test_constant_positions(mode, is_in_a_branch, target, tmp_path):
-    """float16 has no odd number above 2,048."""
+    """The positions must not be stored in float16, which has no odd number above 2,048."""
     use = "at = Add(x, starts) rows = Cast<to = 7>(at) found = Gather(places, rows) "
     if is_in_a_branch:
         use = f"found = If<then_branch = a () => (float[n,3000] inner) {{ {use.replace('found', 'inner')} }}, "

@@ -39,7 +39,7 @@ def test_a_float16_model(mode, target, tmp_path):
     report = quantize(model, result, mode, inputs)
     assert result.stat().st_size < 0.75 * model.stat().st_size
     assert [layer["node"] for layer in report["layers"]] == ["b", "y"]
-    # ONNX Runtime's optimizer takes it on itself to round a matmul's 16-bit input to 8 bits.
+    # ONNX Runtime's optimizer rounds a matmul's 16-bit input to 8 bits unasked, so that case gets more slack.
     slack = 4 if (mode, target) == ("int16x8", "onnx") else 1.5
     assert 30 < worst_ratio(model, result, inputs) == pytest.approx(report["outputs"]["y"], abs=slack)
     assert runtimes(result)[0].run(inputs)["y"].dtype == np.float16
@@ -96,7 +96,7 @@ def test_the_search_gives_each_choice_its_own_state(tmp_path):
 
 @targets
 def test_dynamic_counts_the_rounding_that_the_runtime_adds(target, tmp_path):
-    """One input is huge, and has no weight. It takes up all the steps that the runtime rounds the others to."""
+    """One input is huge, but its weight is zero. It stretches the range to which the runtime rounds the others."""
     weights = random_inputs({"k": [64, 64]})
     weights["k"][0] = 0
     model = saved(tmp_path, "float[1,64] x", "y = MatMul(x, k)", weights)

@@ -17,7 +17,7 @@ REFERENCE = OpResolverType.BUILTIN_REF
 
 
 def repaired(make, folder):
-    """person_detect's biases say that their scales run along an axis that they lack."""
+    """Returns a usable copy of a model: person_detect's biases name a quantization axis that they lack."""
     model = read_tflite(make().model)
     for tensor in model.subgraphs[0].tensors:
         if tensor.quantization and tensor.shape is not None and len(tensor.shape) == 1:
@@ -26,29 +26,36 @@ def repaired(make, folder):
 
 
 def samples(judge, count):
-    """Parts of photographs, which also do for spectrograms."""
+    """Makes inputs from crops of photographs, which also serve as spectrograms."""
     ((name, detail),) = judge.input_details.items()
     shape = detail["shape"]
     size = shape[1:3] if len(shape) > 2 else (49, 40)
     pixels = real_inputs.crops(count, *map(int, size), 0, "RGB" if len(shape) == 4 and shape[3] == 3 else "L")
-    return [{name: (own.astype(np.int32) - 128).astype(np.int8).reshape(shape)} for own in pixels]
+    return [{name: (picture.astype(np.int32) - 128).astype(np.int8).reshape(shape)} for picture in pixels]
 
 
 @pytest.mark.parametrize("make", MODELS)
 def test_each_op_is_within_a_step_of_the_reference(make, tmp_path):
     path = repaired(make, tmp_path)
-    judge, model = LiteRtJudge(path), read_tflite(path)
+    judge = LiteRtJudge(path)
+    model = read_tflite(path)
     options = {"experimental_op_resolver_type": REFERENCE, "experimental_preserve_all_tensors": True}
-    whole, graph, tried = judge.invoke(samples(judge, 1)[0], **options), model.subgraphs[0], 0
+    whole = judge.invoke(samples(judge, 1)[0], **options)
+    graph = model.subgraphs[0]
+    tried = 0
     for at, tensor in enumerate(graph.tensors):
         tensor.name = f"t{at}"
     for op in graph.operators:
         if op_name(model, op) in ("CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE"):
             continue
         fed = [at for at in op.inputs if at >= 0 and model.buffers[graph.tensors[at].buffer].data is None]
-        alone, own = copy.copy(model), copy.copy(graph)
-        own.operators, own.inputs, own.outputs = [op], list(dict.fromkeys(fed)), op.outputs
-        alone.subgraphs, alone.signatureDefs = [own], None
+        alone = copy.copy(model)
+        subgraph = copy.copy(graph)
+        subgraph.operators = [op]
+        subgraph.inputs = list(dict.fromkeys(fed))
+        subgraph.outputs = op.outputs
+        alone.subgraphs = [subgraph]
+        alone.signatureDefs = None
         inputs = {f"t{at}": whole.get_tensor(at) for at in fed}
         for backend in ("cpu", "gpu") if tried % 4 == 0 else ("cpu",):
             outputs = command.run(save(alone, tmp_path / "op.tflite"), inputs, backend)[0]
@@ -60,17 +67,19 @@ def test_each_op_is_within_a_step_of_the_reference(make, tmp_path):
 
 
 def scales_of(model):
-    found = (own.quantization for own in model.subgraphs[0].tensors if own.quantization and own.type == 9)
-    return {float(scale) for own in found if own.scale is not None for scale in own.scale}
+    found = (tensor.quantization for tensor in model.subgraphs[0].tensors if tensor.quantization and tensor.type == 9)
+    return {float(scale) for quantization in found if quantization.scale is not None for scale in quantization.scale}
 
 
 @pytest.mark.parametrize("make", MODELS)
 def test_to_onnx_and_back(make, tmp_path):
-    path, middle, back = repaired(make, tmp_path), tmp_path / "middle.onnx", tmp_path / "back.tflite"
+    path = repaired(make, tmp_path)
+    middle = tmp_path / "middle.onnx"
+    back = tmp_path / "back.tflite"
     command.succeed("convert", path, "-o", middle)
     command.succeed("convert", path if make is corpus.okay_nabu else middle, "-o", back)
-    weights = {own.name: onnx.numpy_helper.to_array(own) for own in onnx.load(middle).graph.initializer}
-    kept = {float(scale) for own in weights.values() if own.dtype == np.float32 for scale in own.ravel()}
+    weights = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in onnx.load(middle).graph.initializer}
+    kept = {float(scale) for weight in weights.values() if weight.dtype == np.float32 for scale in weight.ravel()}
     assert scales_of(read_tflite(back)) == scales_of(read_tflite(path)) <= kept
     assert float_ops(middle) == float_ops(back) == []
     source = LiteRtJudge(path)
@@ -78,7 +87,7 @@ def test_to_onnx_and_back(make, tmp_path):
 
     def scores(judge):
         state = {name: weights[f"{name}_initial"] for name in judge.inputs if name not in source.inputs}
-        return np.array([judge.run(own | state)[source.outputs[0]].ravel() for own in inputs], int)
+        return np.array([judge.run(sample | state)[source.outputs[0]].ravel() for sample in inputs], int)
 
     expected = scores(source)
     for actual in map(scores, [judge_of(middle), judge_of(back)]):
@@ -89,21 +98,24 @@ def test_to_onnx_and_back(make, tmp_path):
 @pytest.mark.parametrize("make", [corpus.person_detect] if corpus.LOCAL else [corpus.okay_nabu])
 def test_scales_along_a_missing_axis_are_named(make, tmp_path):
     model = read_tflite(make().model)
-    bias = next(own for own in model.subgraphs[0].tensors if own.type == 2 and np.size(own.quantization.scale) > 1)
+    bias = next(
+        tensor for tensor in model.subgraphs[0].tensors if tensor.type == 2 and np.size(tensor.quantization.scale) > 1
+    )
     bias.quantization.quantizedDimension = 3
     with pytest.raises(command.Refused, match="scales run along axis 3"):
         command.succeed("convert", save(model, tmp_path / "bad.tflite"), "-o", tmp_path / "result.onnx")
 
 
 def test_minilm(tmp_path):
-    """One flipped step moves the scales of all later layers, so runtimes differ by some of the model's error."""
-    model, arrays = corpus.minilm_quantized().model, real_inputs.sentences()
-    inputs = [{name: own[rows] for name, own in arrays.items()} for rows in (slice(0, 1), slice(1, 4))]
-    expected, exact = ([judge_of(own).run(each) for each in inputs] for own in (model, corpus.minilm().model))
-    runs = [[command.run(model, own, backend)[0] for own in inputs] for backend in ("cpu", "gpu")]
+    """One different rounding moves all later layers' scales, so runtimes differ by a part of the model's error."""
+    model = corpus.minilm_quantized().model
+    arrays = real_inputs.sentences()
+    inputs = [{name: array[rows] for name, array in arrays.items()} for rows in (slice(0, 1), slice(1, 4))]
+    expected, exact = ([judge_of(path).run(batch) for batch in inputs] for path in (model, corpus.minilm().model))
+    runs = [[command.run(model, batch, backend)[0] for batch in inputs] for backend in ("cpu", "gpu")]
     for result in (tmp_path / "result.onnx", tmp_path / "result.tflite"):
         command.succeed("convert", model, "-o", result)
         assert result.stat().st_size < 1.05 * model.stat().st_size
-        runs += [[judge.run(own) for own in inputs] for judge in runtimes(result)]
+        runs += [[judge.run(batch) for batch in inputs] for judge in runtimes(result)]
     for actual in runs:
         assert snr(exact, actual) > snr(exact, expected) - 0.5 and snr(expected, actual) > snr(exact, expected)

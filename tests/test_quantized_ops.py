@@ -18,7 +18,8 @@ from harness.checks import Case, check_everything, random_inputs
 from harness.judges import LiteRtJudge, judge_of
 from harness.quantizing import float_ops, one_by_one, op_name, read_tflite, runtimes, snr
 
-raw, fake = tf.raw_ops, tf.quantization
+raw = tf.raw_ops
+fake = tf.quantization
 IMAGES = random_inputs({"x": [8, 9, 8, 4]})
 FILTER, DEPTHWISE, MATRIX, BIAS = random_inputs({"f": [3, 3, 4, 6], "d": [3, 3, 6, 1], "m": [12, 5], "b": [6]}).values()
 
@@ -50,7 +51,7 @@ def by_tflite_converter(folder, kind):
     function = tf.function(network).get_concrete_function(tf.TensorSpec([1, 9, 8, 4], name="x"))
     converter = tf.lite.TFLiteConverter.from_concrete_functions([function])
     converter.optimizations = [tf.lite.Optimize.DEFAULT]
-    converter.representative_dataset = lambda: ([own["x"]] for own in one_by_one(IMAGES))
+    converter.representative_dataset = lambda: ([sample["x"]] for sample in one_by_one(IMAGES))
     converter._experimental_disable_per_channel = kind == "uint8"
     if kind == "int16":
         converter.target_spec.supported_ops = [
@@ -58,14 +59,16 @@ def by_tflite_converter(folder, kind):
         ]
     (folder / "model.tflite").write_bytes(converter.convert())
     model = read_tflite(folder / "model.tflite")
-    for tensor in (own for own in model.subgraphs[0].tensors if own.type == 9):
+    for tensor in (candidate for candidate in model.subgraphs[0].tensors if candidate.type == 9):
         buffer = model.buffers[tensor.buffer]
         if kind == "uint8":
-            tensor.type, tensor.quantization.zeroPoint = 3, tensor.quantization.zeroPoint + 128
+            tensor.type = 3
+            tensor.quantization.zeroPoint = tensor.quantization.zeroPoint + 128
             buffer.data = None if buffer.data is None else buffer.data ^ 128
         elif kind == "int4" and buffer.data is not None and len(tensor.shape) == 4:
             halves = (buffer.data.view(np.int8) // 17).view(np.uint8) & 15
-            tensor.type, buffer.data = 17, halves[::2] | halves[1::2] << 4
+            tensor.type = 17
+            buffer.data = halves[::2] | halves[1::2] << 4
             tensor.quantization.scale = tensor.quantization.scale * 16
             bias = next(
                 op.inputs[2]
@@ -80,7 +83,8 @@ def by_tflite_converter(folder, kind):
 
 @pytest.mark.parametrize("kind", ["int8", "uint8", "int16", "int4"])
 def test_tflite_types(kind, tmp_path):
-    model, inputs = by_tflite_converter(tmp_path, kind), one_by_one(IMAGES)[0]
+    model = by_tflite_converter(tmp_path, kind)
+    inputs = one_by_one(IMAGES)[0]
     expected = LiteRtJudge(model, OpResolverType.BUILTIN_REF).run(inputs)
     for actual in every_way(model, inputs, tmp_path):
         np.testing.assert_allclose(*actual.values(), *expected.values(), atol=2e-3 if kind == "int16" else 2.1 / 256)
@@ -96,8 +100,8 @@ def test_weights_alone_stay_narrow(tmp_path):
     converter.optimizations = [tf.lite.Optimize.DEFAULT]
     (model := tmp_path / "model.tflite").write_bytes(converter.convert())
     inputs = one_by_one(IMAGES)[0]
-    assert all(snr([judge_of(model).run(inputs)], [own]) > 40 for own in every_way(model, inputs, tmp_path))
-    assert all(own.stat().st_size < 1.2 * weights.size for own in tmp_path.glob("result.*"))
+    assert all(snr([judge_of(model).run(inputs)], [outputs]) > 40 for outputs in every_way(model, inputs, tmp_path))
+    assert all(file.stat().st_size < 1.2 * weights.size for file in tmp_path.glob("result.*"))
 
 
 ONNX_NETWORK = Graph(
@@ -128,7 +132,8 @@ def typed(graph, path):
 
 @pytest.mark.parametrize("form", ONNX_FORMS)
 def test_onnx_forms(form, tmp_path):
-    samples, model = one_by_one({"x": IMAGES["x"].transpose(0, 3, 1, 2) / 8}), tmp_path / "model.onnx"
+    samples = one_by_one({"x": IMAGES["x"].transpose(0, 3, 1, 2) / 8})
+    model = tmp_path / "model.onnx"
     reader = type("Reader", (), {"left": iter(samples), "get_next": lambda self: next(self.left, None)})()
     peer.quantize_static(typed(ONNX_NETWORK, tmp_path / "float.onnx"), model, reader, **ONNX_FORMS[form])
     expected = judge_of(model).run(samples[0])["y"]
@@ -162,11 +167,11 @@ def test_fused_products_and_choice(tmp_path):
 
 
 def trained(x):
-    """As quantization-aware training leaves a model."""
+    """A model with fake quantization ops, as quantization-aware training leaves it."""
 
-    def weights(own, axes):
-        peaks = np.abs(own).max(axes)
-        return fake.fake_quant_with_min_max_vars_per_channel(own, -peaks, peaks, narrow_range=True)
+    def weights(kernel, axes):
+        peaks = np.abs(kernel).max(axes)
+        return fake.fake_quant_with_min_max_vars_per_channel(kernel, -peaks, peaks, narrow_range=True)
 
     x = fake.fake_quant_with_min_max_args(x, -1.0, 1.01)
     x = tf.nn.relu(tf.nn.conv2d(x, weights(FILTER, (0, 1, 2)), 2, "SAME") + BIAS)
@@ -190,7 +195,9 @@ def test_a_trained_model_becomes_int8(options, tmp_path):
 
 
 def grid(prefix, low=-128, high=127, axis=-1):
-    return {f"{prefix}quantization_{key}": own for key, own in (("min_val", low), ("max_val", high), ("axis", axis))}
+    return {
+        f"{prefix}quantization_{key}": value for key, value in (("min_val", low), ("max_val", high), ("axis", axis))
+    }
 
 
 WIDE = (-(2**31), 2**31 - 1)
@@ -200,8 +207,8 @@ def to_bytes(x, scale=0.01, zero=3, **options):
     return raw.UniformQuantize(input=x, scales=scale, zero_points=zero, Tout=tf.qint8, **grid("", **options))
 
 
-def to_floats(q, scale, zero, *bounds):
-    return raw.UniformDequantize(input=q, scales=scale, zero_points=zero, Tout=tf.float32, **grid("", *bounds))
+def to_floats(quantized, scale, zero, *bounds):
+    return raw.UniformDequantize(input=quantized, scales=scale, zero_points=zero, Tout=tf.float32, **grid("", *bounds))
 
 
 def of_two(op, a, b, *bounds, **options):
@@ -216,9 +223,11 @@ def widened(x):
     return raw.UniformQuantize(input=x, scales=0.01, zero_points=3, Tout=tf.qint32, **grid("", *WIDE))
 
 
-def narrowed(q):
+def narrowed(quantized):
     numbers = {"input_scales": 0.01, "input_zero_points": 3, "output_scales": 0.07, "output_zero_points": -5}
-    return raw.UniformRequantize(input=q, Tout=tf.qint8, **numbers, **grid("input_", *WIDE), **grid("output_", -9, 3))
+    return raw.UniformRequantize(
+        input=quantized, Tout=tf.qint8, **numbers, **grid("input_", *WIDE), **grid("output_", -9, 3)
+    )
 
 
 def hybrid(op, x, weights, **options):
@@ -303,7 +312,7 @@ def test_an_unusable_range_is_refused(ends, tmp_path):
 
 @pytest.mark.parametrize("lowest", [-127, -128])
 def test_batch_norm_goes_into_the_scales_of_trained_weights(lowest, tmp_path):
-    """The second factor is negative. A weight of -128 has no opposite, so its layer must then stay in float."""
+    """The second factor is negative. As int8 cannot negate -128, a layer with that weight must stay in float."""
     rng = np.random.default_rng(0)
     weights = rng.integers(-127, 128, [3, 4, 3, 3]).astype(np.int8)
     weights[1, 0, 0, 0] = lowest

@@ -24,7 +24,7 @@ def tensorflow(folder):
             tf.random.uniform(SHAPE, 2, 5, tf.int32),
             tf.random.normal(SHAPE, 1, 2),
             tf.random.categorical(LOGITS + x, COUNT),
-            # Only a true shuffle keeps the whole, and mixes the first half.
+            # The whole result shows that a shuffle keeps every element, and its first half shows that it mixes them.
             *(tf.random.shuffle(tf.range(2.0 * COUNT))[:count] for count in (COUNT, 2 * COUNT)),
         ]
 
@@ -68,9 +68,9 @@ def test_distributions(name, tmp_path):
     for actual in results:
         for key, wanted in expected.items():
             assert (actual[key].dtype, actual[key].shape) == (wanted.dtype, wanted.shape)
-            # Eight standard errors.
+            # The margin is eight standard errors.
             margin = 8 * wanted.std() * np.sqrt(2 / COUNT)
-            moments = [[own.mean(), own.std()] for own in (actual[key], wanted)]
+            moments = [[draws.mean(), draws.std()] for draws in (actual[key], wanted)]
             np.testing.assert_allclose(*moments, atol=margin, err_msg=key)
             if wanted.dtype.kind == "i":
                 assert set(np.unique(actual[key])) == set(np.unique(wanted))

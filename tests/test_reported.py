@@ -60,10 +60,11 @@ def test_a_tiled_constant_stays_small(tmp_path):
 
 
 def test_the_fused_group_normalization(tmp_path):
-    """ONNX Runtime has it only on a GPU, so its standard twin judges."""
+    """ONNX Runtime has the fused op only on a GPU, so the equivalent standard op is the judge."""
     twin = """t = Transpose<perm = [0,3,1,2]>(x) g = GroupNormalization<num_groups = 2, epsilon = 0.1>(t, a, b)
         s = Sigmoid(g) m = Mul(g, s) y = Transpose<perm = [0,2,3,1]>(m)"""
-    image, vectors = "float[n,h,3,4] x", {"a": [4], "b": [4]}
+    image = "float[n,h,3,4] x"
+    vectors = {"a": [4], "b": [4]}
     made = Graph(image, twin, vectors, opset=21).case(tmp_path)
     expected = [judge_of(made.model).run(inputs) for inputs in made.input_sets]
     fused = "y = com.microsoft.GroupNorm<groups = 2, epsilon = 0.1, activation = 1>(x, a, b)"

@@ -12,7 +12,8 @@ from harness import command
 from harness.checks import renamed
 from harness.judges import judge_of
 
-NAN, INFINITY = np.nan, np.inf
+NAN = np.nan
+INFINITY = np.inf
 
 
 def results(source, inputs, folder, targets=("tflite", "onnx", "pb"), backends=("cpu",)):
@@ -124,7 +125,8 @@ def test_log_softmax_beside_tiny_probabilities(backend, tmp_path):
 
 def rows_with_nan(length):
     rows = np.random.default_rng(0).choice([NAN, -INFINITY, INFINITY, -2, 1, 2, 3, 5], (40, length))
-    rows[0, :4], rows[1] = [2, NAN, -INFINITY, -2], NAN
+    rows[0, :4] = [2, NAN, -INFINITY, -2]
+    rows[1] = NAN
     return np.float32(rows)
 
 
@@ -135,12 +137,14 @@ def test_argmax_and_argmin_with_nan(framework, length, tmp_path):
     if framework == "jax":
         body = each(lambda x: x.argmax(1), lambda x: x.argmin(1), lambda x: x.argmax(0))
         (source := tmp_path / "model.mlir").write_text(jax.jit(body).lower(x).as_text())
-        inputs, expected = {"arg0": x}, jax.jit(body)(x)
+        inputs = {"arg0": x}
+        expected = jax.jit(body)(x)
         assert expected[0][0] == 1
     else:
         body = each(lambda x: tf.argmax(x, 1), lambda x: tf.argmin(x, 1), lambda x: tf.argmax(x, 0))
         nodes = "a = ArgMax<axis = 1>(x0) b = ArgMin<axis = 1>(x0) c = ArgMax<axis = 0>(x0)"
         made = Graph("float[n,w] x0", nodes).case if framework == "onnx" else case(body, ["n", "w"]).frozen_graph
-        source, inputs = made(tmp_path).model, {"x0": x}
+        source = made(tmp_path).model
+        inputs = {"x0": x}
         expected = judge_of(source).run(inputs).values()
     check(source, inputs, expected, tmp_path, 0, targets=("tflite", "onnx", "pb", "mlir"), backends=("cpu", "gpu"))

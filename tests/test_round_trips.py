@@ -16,7 +16,8 @@ SETTLING_TRIPS = 3
 
 
 def check_settles(made, cycle, folder):
-    model, states = made.model, []
+    model = made.model
+    states = []
     for trip in range(SETTLING_TRIPS + 1):
         for target in cycle:
             command.succeed("convert", model, "-o", model := folder / f"trip{trip}.{target}")

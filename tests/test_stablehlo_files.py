@@ -28,7 +28,7 @@ def saved(function, folder, *specs):
 
 
 def check(function, folder, inputs=X, specs=(SPEC,)):
-    """TensorFlow's own run is the judge."""
+    """Checks a function against TensorFlow's run of it."""
     model, compiled = saved(function, folder, *specs)
     expected = {"y": compiled(*inputs.values())["y"].numpy()}
     check_outputs(Case(model, [inputs], runs_on_gpu=False), [expected], folder, ("tflite", "onnx"))
@@ -45,10 +45,12 @@ def test_each_version_since_1_0_reads_the_same(tmp_path):
         "sizes_as_operands",
         "composite",
     ):
-        (text, arrays), model, readings = CASES[name][0](), tmp_path / "model.mlirbc", set()
+        text, arrays = CASES[name][0]()
+        model = tmp_path / "model.mlirbc"
+        readings = set()
         text = text.replace("stablehlo.tan ", "stablehlo.sine ")
-        inputs = {f"arg{at}": np.asarray(own) for at, own in enumerate(arrays)}
-        expected = {f"output_{at}": own for at, own in enumerate(xla.run(text, list(inputs.values())))}
+        inputs = {f"arg{at}": np.asarray(array) for at, array in enumerate(arrays)}
+        expected = {f"output_{at}": output for at, output in enumerate(xla.run(text, list(inputs.values())))}
         for minor in range(newest + 1):
             model.write_bytes(xla.portable(text, f"1.{minor}.0"))
             assert f"StableHLO_v1.{minor}.0".encode() in model.read_bytes()
@@ -72,7 +74,8 @@ def test_platforms(tmp_path):
 def test_shape_assertions(is_disabled, tmp_path):
     checks = [jax.export.DisabledSafetyCheck("shape_assertions")] * is_disabled
     converted = jax2tf.convert(jnp.sin, polymorphic_shapes=["2*b, 4"], native_serialization_disabled_checks=checks)
-    model, odd = check(converted, tmp_path), random_inputs({"x": [3, 4]})
+    model = check(converted, tmp_path)
+    odd = random_inputs({"x": [3, 4]})
     if is_disabled:
         assert_close(command.run(model, odd, "cpu")[0], {"y": np.sin(odd["x"])})
         return
@@ -98,7 +101,7 @@ SIZED = """func.func public @main(%n: tensor<i32>, %x: tensor<?x4xf32>) -> tenso
 
 
 def frozen_call(folder, module, **attrs):
-    """TensorFlow no longer runs the first versions, but still writes them."""
+    """Writes a frozen graph that calls a module. TensorFlow can write early versions of the op, but not run them."""
     with tf.Graph().as_default() as graph:
         x = tf.compat.v1.placeholder(tf.float32, [None, 4], "x")
         tf_xla.gen_xla_ops.xla_call_module([x], module=module, Tout=[tf.float32], Sout=[[None]], name="y", **attrs)
@@ -190,7 +193,7 @@ def test_collectives_and_unknown_calls_are_shown_and_refused(tmp_path):
     }"""
     for form in (text.encode(), xla.portable(text)):
         (tmp_path / "model").write_bytes(form)
-        assert [own["shape"] for own in command.inspect(tmp_path / "model")["values"]] == [[4], [2], [2]]
+        assert [value["shape"] for value in command.inspect(tmp_path / "model")["values"]] == [[4], [2], [2]]
         with pytest.raises(command.Refused, match=r"(?s)stablehlo.all_reduce at.*custom_call@my_kernel at"):
             command.succeed("convert", tmp_path / "model", "-o", tmp_path / "result.tflite")
 
@@ -211,7 +214,8 @@ def test_damaged_text(old, new, message, tmp_path):
 
 
 def test_damaged_or_newer_bytecode(tmp_path):
-    whole, model = xla.portable(SIZED, "1.10.0"), tmp_path / "model.mlirbc"
+    whole = xla.portable(SIZED, "1.10.0")
+    model = tmp_path / "model.mlirbc"
     changed = {"version 1.99.0": whole.replace(b"1.10.0", b"1.99.0"), "version 7": whole.replace(b"R\r", b"R\x0f")}
     for message, content in [
         *changed.items(),
@@ -224,10 +228,13 @@ def test_damaged_or_newer_bytecode(tmp_path):
 
 @pytest.mark.parametrize("name", ["rare_dimension_numbers", "control_flow", "select_and_scatter", "quantized_types"])
 def test_mutations(name, tmp_path):
-    text, rng = CASES[name][0]()[0], random.Random(0)
-    numbers, whole = list(re.finditer(r"(?<![\w%#])\d+", text)), xla.portable(text)
+    text = CASES[name][0]()[0]
+    rng = random.Random(0)
+    numbers = list(re.finditer(r"(?<![\w%#])\d+", text))
+    whole = xla.portable(text)
     for _ in range(60):
-        mutated, number = bytearray(whole), rng.choice(numbers)
+        mutated = bytearray(whole)
+        number = rng.choice(numbers)
         mutated[rng.randrange(len(whole))] = rng.choice([0, 1, 3, 5, 7, 255, rng.randrange(256)])
         other = text[: number.start()] + rng.choice(["0", "1", "7", "-1", "9" * 18]) + text[number.end() :]
         for content in (mutated, other.encode()):

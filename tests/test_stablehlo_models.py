@@ -22,7 +22,8 @@ FORMS = ["text.mlir", "bytecode.mlirbc", "export.bin", "saved_model"]
 def exported(name):
     """The export, and its inputs at each size."""
     function, inputs = jax_models.MODELS[name]
-    rng, scope = np.random.default_rng(0), jax.export.SymbolicScope()
+    rng = np.random.default_rng(0)
+    scope = jax.export.SymbolicScope()
     draw = {
         "tokens": lambda shape: rng.integers(0, 50, shape, np.int32),
         "mask": lambda shape: np.int32(rng.random(shape) < 0.8),
@@ -30,8 +31,8 @@ def exported(name):
     floats = lambda shape: rng.uniform(-1, 1, shape).astype(np.float32)  # noqa: E731
     arrays = [[draw.get(key, floats)(shape) for shape in shapes] for key, (_, shapes) in inputs.items()]
     shapes = [jax.export.symbolic_shape(spec, scope=scope) for spec, _ in inputs.values()]
-    specs = [jax.ShapeDtypeStruct(shape, own[0].dtype) for shape, own in zip(shapes, arrays, strict=True)]
-    sets = [dict(zip(inputs, own, strict=True)) for own in zip(*arrays, strict=True)]
+    specs = [jax.ShapeDtypeStruct(shape, by_size[0].dtype) for shape, by_size in zip(shapes, arrays, strict=True)]
+    sets = [dict(zip(inputs, at_one_size, strict=True)) for at_one_size in zip(*arrays, strict=True)]
     return jax.export.export(jax.jit(function))(*specs), sets
 
 
@@ -40,21 +41,22 @@ def saved(name, form, folder):
 
 
 def save(name, form, folder):
-    (export, sets), path = exported(name), folder / form
+    export, sets = exported(name)
+    path = folder / form
     function, inputs = jax_models.MODELS[name]
     if form == "saved_model":
         converted = jax2tf.convert(
             function, polymorphic_shapes=[spec for spec, _ in inputs.values()], with_gradient=False
         )
-        shapes = ([size if isinstance(size, int) else None for size in own.shape] for own in export.in_avals)
+        shapes = ([size if isinstance(size, int) else None for size in argument.shape] for argument in export.in_avals)
         specs = [
-            tf.TensorSpec(shape, own.dtype, key) for shape, (key, own) in zip(shapes, sets[0].items(), strict=True)
+            tf.TensorSpec(shape, array.dtype, key) for shape, (key, array) in zip(shapes, sets[0].items(), strict=True)
         ]
         tf.saved_model.save(tf.Module(), path, tf.function(converted, autograph=False).get_concrete_function(*specs))
     else:
         forms = {".mlir": export.mlir_module().encode(), ".mlirbc": export.mlir_module_serialized}
         path.write_bytes(forms.get(path.suffix) or export.serialize())
-    return Case(path, sets), [jax.tree.map(np.asarray, jax.jit(function)(**own)) for own in sets]
+    return Case(path, sets), [jax.tree.map(np.asarray, jax.jit(function)(**input_set)) for input_set in sets]
 
 
 def check_report(case, expected):
@@ -65,7 +67,7 @@ def check_report(case, expected):
             a: b for port in report["inputs"] for a, b in zip(port["shape"], inputs[port["name"]].shape, strict=True)
         }
         shapes = {port["name"]: tuple(evaluate(size, symbols) for size in port["shape"]) for port in report["outputs"]}
-        assert shapes == {name: own.shape for name, own in outputs.items()}
+        assert shapes == {name: output.shape for name, output in outputs.items()}
     return report
 
 
@@ -75,7 +77,7 @@ def test_model(name, form, tmp_path):
     case, expected = saved(name, form, tmp_path)
     report = check_report(case, expected)
     if form == "saved_model":
-        case.input_sets = [dict(sorted(own.items())) for own in case.input_sets]
+        case.input_sets = [dict(sorted(inputs.items())) for inputs in case.input_sets]
     else:
         assert report["format"] == "stablehlo"
         written = [spec.split(", ") for spec, _ in jax_models.MODELS[name][1].values()]
@@ -130,7 +132,7 @@ def test_what_is_only_nearly_a_layer_stays_as_it_is(tmp_path):
     (tmp_path / "nearly.mlir").write_text(jax.jit(nearly).lower(x).as_text())
     ops = ops_of(tmp_path / "nearly.mlir", tmp_path / "result.onnx", "--opset", "23")
     assert not {"Gelu", "LayerNormalization", "Softmax"} & set(ops)
-    expected = {f"output_{at}": np.asarray(own) for at, own in enumerate(nearly(x))}
+    expected = {f"output_{at}": np.asarray(output) for at, output in enumerate(nearly(x))}
     assert_close(judge_of(tmp_path / "result.onnx").run({"arg0": x}), expected, 1e-5)
 
 

@@ -26,9 +26,10 @@ NOISE = """func.func @main(%a: tensor<f32>, %b: tensor<f32>) -> (tensor<20000xf3
 def test_ops(name, tmp_path):
     build, without = CASES[name]
     text, arrays = build()
-    inputs = {f"arg{at}": np.asarray(own) for at, own in enumerate(arrays)}
-    expected = {f"output_{at}": own for at, own in enumerate(xla.run(text, list(inputs.values())))}
-    model, other = tmp_path / "custom.mlir", tmp_path / "other"
+    inputs = {f"arg{at}": np.asarray(array) for at, array in enumerate(arrays)}
+    expected = {f"output_{at}": output for at, output in enumerate(xla.run(text, list(inputs.values())))}
+    model = tmp_path / "custom.mlir"
+    other = tmp_path / "other"
     model.write_text(text)
     for form in (xla.generic(text).encode(), xla.portable(xla.generic(text))):
         other.write_bytes(form)
@@ -47,13 +48,13 @@ def test_random_numbers(tmp_path):
     texts = (NOISE, (tmp_path / "result.mlir").read_text())
     expected, written = (xla.run(text, list(inputs.values())) for text in texts)
     for actual in (command.run(tmp_path / "noise.mlir", inputs, "cpu")[0].values(), written):
-        for own, theirs in zip(actual, expected, strict=True):
-            np.testing.assert_allclose(*(np.quantile(x, [0.1, 0.5, 0.9]) for x in (own, theirs)), atol=0.2)
+        for ours, theirs in zip(actual, expected, strict=True):
+            np.testing.assert_allclose(*(np.quantile(x, [0.1, 0.5, 0.9]) for x in (ours, theirs)), atol=0.2)
 
 
 def test_the_docs_name_the_ops_that_have_no_case():
-    classes = (own for own in vars(stablehlo).values() if hasattr(own, "OPERATION_NAME"))
-    listed = {own.OPERATION_NAME.removeprefix("stablehlo.") for own in classes} - set(UNSPECIFIED.split())
+    classes = (member for member in vars(stablehlo).values() if hasattr(member, "OPERATION_NAME"))
+    listed = {op_class.OPERATION_NAME.removeprefix("stablehlo.") for op_class in classes} - set(UNSPECIFIED.split())
     listed = {op for op in listed if op == "after_all" or not SET_APART.search(op)}
     texts = NOISE + "".join(build()[0] for build, _ in CASES.values())
     passing = listed & set(re.findall(r"stablehlo\.(\w+)", texts))

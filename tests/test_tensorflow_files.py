@@ -47,7 +47,8 @@ def test_graph_as_text(spelling, tmp_path):
 def train(folder, use_resource):
     """Saves two steps of training, and gives what the model computes after each."""
     with tf.Graph().as_default(), v1.Session() as session:
-        x, label = v1.placeholder(tf.float32, [None, 6], "x"), v1.placeholder(tf.float32, [None, 200], "label")
+        x = v1.placeholder(tf.float32, [None, 6], "x")
+        label = v1.placeholder(tf.float32, [None, 200], "label")
         with tf.device("/cpu:0"), v1.variable_scope("layer", use_resource=use_resource):
             table = v1.get_variable("w", [6, 200], partitioner=v1.fixed_size_partitioner(3, axis=1))
             y = tf.tanh(x @ table + v1.get_variable("b", [200]), "y")
@@ -55,7 +56,8 @@ def train(folder, use_resource):
         step = v1.train.MomentumOptimizer(0.5, 0.9).minimize(loss, v1.train.get_or_create_global_step())
         v1.summary.scalar("loss", loss)
         session.run(v1.global_variables_initializer())
-        saver, results = v1.train.Saver(sharded=True), []
+        saver = v1.train.Saver(sharded=True)
+        results = []
         for number in (1, 2):
             session.run(step, {x: INPUTS["x"], label: weights(3, 200)})
             saver.save(session, str(folder / "model.ckpt"), number)
@@ -90,7 +92,8 @@ def test_checkpoint(use_resource, tmp_path):
 
 class Tables(tf.Module):
     def __init__(self):
-        self.first, self.second = tf.Variable(weights(6, 300)), tf.Variable(weights(6, 2) + 1)
+        self.first = tf.Variable(weights(6, 300))
+        self.second = tf.Variable(weights(6, 2) + 1)
 
     @tf.function(input_signature=[tf.TensorSpec([None, 6], name="x")])
     def wide(self, x):
@@ -102,7 +105,8 @@ class Tables(tf.Module):
 
 
 def test_signatures_shards_and_text(tmp_path):
-    tables, policy = Tables(), tf.train.experimental.MaxShardSizePolicy(1000)
+    tables = Tables()
+    policy = tf.train.experimental.MaxShardSizePolicy(1000)
     options = tf.saved_model.SaveOptions(experimental_sharding_callback=policy)
     tf.saved_model.save(tables, tmp_path, {"wide": tables.wide, "narrow": tables.narrow}, options)
     assert len(list(tmp_path.glob("variables/*.data-*"))) > 5
@@ -152,7 +156,8 @@ def test_replicas_and_partitions(tmp_path):
         halves = raw.TPUPartitionedOutputV2(inputs=layer(whole), num_splits=2, partition_dims=[1, 2])
         for name, value in {"first": first, "second": second, "right": halves[1]}.items():
             tf.identity(value, name)
-    model, inputs = tmp_path / "model.pb", random_inputs({"a": [2, 6], "b": [2, 6]})
+    model = tmp_path / "model.pb"
+    inputs = random_inputs({"a": [2, 6], "b": [2, 6]})
     model.write_bytes(graph.as_graph_def().SerializeToString())
     expected = {"first": layer(inputs["a"]), "second": layer(inputs["b"])}
     expected["right"] = tf.concat(list(expected.values()), 0)[:, 2:]

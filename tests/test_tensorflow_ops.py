@@ -92,7 +92,8 @@ def test_quantizing_by_ranges(tmp_path):
     def body(x):
         x = tf.reshape(x, [-1, 6])
         kinds = itertools.product([tf.quint8, tf.qint8, tf.qint16], ["MIN_COMBINED", "MIN_FIRST", "SCALED"])
-        lows, highs = -np.linspace(0.1, 1, 6, dtype="f"), np.linspace(1.2, 0, 6, dtype="f")
+        lows = -np.linspace(0.1, 1, 6, dtype="f")
+        highs = np.linspace(1.2, 0, 6, dtype="f")
         return [
             *(round_trip(x, -0.7, 0.9, dtype, mode) for dtype, mode in kinds),
             round_trip(x, tf.reduce_min(x), tf.reduce_max(x), tf.quint8, "MIN_FIRST"),

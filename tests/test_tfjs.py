@@ -14,7 +14,8 @@ from harness.checks import Case, check_outputs, random_inputs
 
 
 def check(model, specs, folder):
-    inputs, ports = random_inputs(specs), command.inspect(model)["outputs"]
+    inputs = random_inputs(specs)
+    ports = command.inspect(model)["outputs"]
     given = [{"values": value.tolist(), "dtype": value.dtype.name} for value in inputs.values()]
     request = json.dumps({"path": str(model), "inputs": given, "outputs": [port["name"] for port in ports]})
     reply = subprocess.check_output(["node", ROOT / "tests/harness/tfjs.js"], input=request, text=True)
@@ -56,7 +57,8 @@ def test_missing_weights_are_named(tmp_path):
 
 
 def test_complex_weights_in_a_shard(tmp_path):
-    weight, x = np.complex64([1 + 2j, -3 + 0.5j, -1j]), np.float32([2, -1, 3])
+    weight = np.complex64([1 + 2j, -3 + 0.5j, -1j])
+    x = np.float32([2, -1, 3])
     nodes = [
         {"name": "x", "op": "Placeholder", "attr": {"dtype": {"type": "DT_FLOAT"}}},
         {

@@ -17,14 +17,16 @@ TANH = {"fusedActivationFunction": schema.ActivationFunctionType.TANH}
 
 
 def gates(coupled=False, peepholes=False, projected=False):
-    """For 4 features and 3 cells, projected to 2."""
-    first, width = None if coupled else True, 2 if projected else 3
-    each = [[first and shape, shape, shape, shape] for shape in ([3, 4], [3, width], [3])]
+    """The shapes of an LSTM's weights, for 4 features and 3 cells, optionally projected to 2."""
+    first = None if coupled else True
+    width = 2 if projected else 3
+    by_operand = [[first and shape, shape, shape, shape] for shape in ([3, 4], [3, width], [3])]
     peeps = [first and [3], [3], [3]] if peepholes else [None] * 3
-    return [*each[0], *each[1], *peeps, *each[2], *([[2, 3], [2]] if projected else [None] * 2)]
+    return [*by_operand[0], *by_operand[1], *peeps, *by_operand[2], *([[2, 3], [2]] if projected else [None] * 2)]
 
 
-HELD, RNN = State([2, 3]), [[3, 4], [3, 3], [3], State([2, 3])]
+HELD = State([2, 3])
+RNN = [[3, 4], [3, 3], [3], State([2, 3])]
 RECURRENT = {
     "LSTM": ([[2, 4], *gates(coupled=True, peepholes=True), HELD, HELD], [[2, 3]], schema.LSTMOptionsT(**TANH)),
     "LSTM with layer normalisation": (
@@ -106,14 +108,14 @@ def test_metadata_and_its_files_are_shown_and_kept(tmp_path):
     assert bytes(written.buffers[written.metadata[0].buffer].data) == builder.Output()
     assert zipfile.ZipFile(result).read("labels.txt") == b"cat\ndog\n"
     assert list(LiteRtJudge(result).run({"x0": np.float32([-1, 2])})["y0"]) == [0, 2]
-    # It describes the outputs, so a cut drops it.
+    # The metadata describes the outputs, so cutting the model drops it.
     command.succeed("convert", tmp_path / "model.tflite", "-o", result, "--outputs", "y0")
     assert not zipfile.is_zipfile(result)
 
 
 @pytest.mark.parametrize("make", [corpus.sparse_face, corpus.selfie_segmentation])
 def test_sparse_weights_and_mediapipe_ops(make, tmp_path):
-    """LiteRT's delegate knows the custom op of the second."""
+    """The second model has a custom op, which LiteRT's delegate implements."""
     model = make().model
     judge = LiteRtJudge(model)
     ((name, detail),) = judge.input_details.items()

@@ -48,9 +48,10 @@ def test_a_flex_op_without_a_rule_or_with_damaged_options_is_named(tmp_path):
 
 
 def integer_lstm(path, is_elaborate):
-    """Has 6 cells. The elaborate one has layer normalisation and a projection to 3, the other peepholes."""
+    """Writes an integer LSTM of 6 cells, with layer normalisation and a projection to 3, or else with peepholes."""
     rng = np.random.default_rng(0)
-    buffers, tensors = [schema.BufferT()], []
+    buffers = [schema.BufferT()]
+    tensors = []
 
     def tensor(shape, dtype, scale, zero=0, peak=None, is_variable=False):
         if peak:
@@ -62,7 +63,8 @@ def integer_lstm(path, is_elaborate):
         )
         return len(tensors) - 1
 
-    width, step = 3 if is_elaborate else 6, 1 / 64
+    width = 3 if is_elaborate else 6
+    step = 1 / 64
     state_grid = (0.008, 5)
     hidden_grid = (0.007, -3) if is_elaborate else state_grid
     scales = [0.004, 0.006, 0.008, 0.01]
@@ -96,7 +98,7 @@ def runs_in_a_row(path, sequences):
 
 
 def assert_within_steps(actual, expected):
-    """The kernel's sigmoid and tanh are in fixed point, and the state hands a step's difference on."""
+    """Allows one quantization step, since LiteRT's sigmoid and tanh are in fixed point and the state carries errors."""
     assert actual.dtype == expected.dtype
     errors = np.abs(actual.astype(int) - expected)
     assert errors.max() <= 1

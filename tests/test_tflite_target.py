@@ -31,7 +31,8 @@ def converted(case, folder, target="tflite"):
 def test_float64_size_arithmetic_is_exact(tmp_path):
     def body(x):
         sizes = tf.cast(tf.shape(x), tf.float64)
-        height, width = sizes[0], sizes[1]
+        height = sizes[0]
+        width = sizes[1]
         longest = tf.reduce_max(sizes)
         results = [
             height * 0.29,
@@ -51,7 +52,7 @@ def test_float64_size_arithmetic_is_exact(tmp_path):
         x = np.zeros(shape, np.float32)
         for actual, wanted in zip(result.run({"x0": x}).values(), body(x), strict=True):
             np.testing.assert_array_equal(actual, wanted, err_msg=str(shape))
-    # In float32, 100 * 0.29 is 29.
+    # In float32, 100 * 0.29 rounds to 29, so a result of 28 shows that float64 was used.
     assert body(np.zeros([100, 30]))[0][0] == 28
 
 
@@ -156,7 +157,7 @@ def versions(model):
 
 
 def check_versions(path):
-    """TensorFlow works the versions out anew when it rewrites a file."""
+    """Checks the op versions against TensorFlow's, which it computes anew when it rewrites a file."""
     ours = versions(unpacked(path))
     theirs = versions(schema.ModelT.InitFromPackedBuf(mlir_sparsify(path.read_bytes())))
     assert ours == {op: theirs.get(op) for op in ours}

@@ -30,7 +30,8 @@ def fed(tmp_path):
     """Gives what a model gets from a file, without the batch, and what the command says."""
 
     def run(inputs, path, *options):
-        model, output = identity(inputs, tmp_path), tmp_path / "out.npz"
+        model = identity(inputs, tmp_path)
+        output = tmp_path / "out.npz"
         said = command.succeed("run", model, "--input", path, "-o", output, "--backend=cpu", *options).stderr
         with np.load(output) as arrays:
             return arrays["y"][0], said
@@ -119,14 +120,15 @@ def wav(samples, rate):
 
 
 def tones(frequencies, rate):
-    """A quarter of a second."""
+    """Makes a quarter of a second of sound at the given frequencies."""
     return sum(0.25 * np.sin(2 * np.pi * hertz * np.arange(rate // 4) / rate) for hertz in frequencies)
 
 
 @pytest.mark.parametrize("length", [0, 0x7FFFF000, 0xFFFFFFFF], ids=hex)
 def test_streamed_sound(length, fed, tmp_path):
     whole = wav(np.random.default_rng(0).uniform(-0.9, 0.9, [50, 2]), 8000)
-    unknown, odd_chunk = struct.pack("<I", length), b"LIST\3\0\0\0abc\0"
+    unknown = struct.pack("<I", length)
+    odd_chunk = b"LIST\3\0\0\0abc\0"
     (path := tmp_path / "a.wav").write_bytes(
         b"RIFF" + unknown + whole[8:36] + odd_chunk + b"data" + unknown + whole[44:]
     )

@@ -16,70 +16,74 @@ v1 = tf.compat.v1
 CALLS = [random_inputs({"x": [batch, 3]}, seed) for seed, batch in enumerate([1, 3, 2, 3])]
 
 
-def accumulate(m, x):
-    before = m.total * 1
-    m.total.assign_add(tf.reduce_sum(x @ m.frozen, 0))
-    return x + before - m.total * 2
+def accumulate(module, x):
+    before = module.total * 1
+    module.total.assign_add(tf.reduce_sum(x @ module.frozen, 0))
+    return x + before - module.total * 2
 
 
-def swap(m, x):
-    total = m.total.read_value()
-    m.total.assign(m.other + x[0])
-    m.other.assign(total)
-    return m.total * m.other
+def swap(module, x):
+    total = module.total.read_value()
+    module.total.assign(module.other + x[0])
+    module.other.assign(total)
+    return module.total * module.other
 
 
-def in_calls(m, x):
-    add, read = tf.function(lambda y: m.total.assign_add(y)), tf.function(lambda: m.total * 1)
+def in_calls(module, x):
+    add = tf.function(lambda y: module.total.assign_add(y))
+    read = tf.function(lambda: module.total * 1)
     first = read()
     add(x[0])
     second = read()
-    m.total.assign(m.total / 2)
+    module.total.assign(module.total / 2)
     add(x[-1])
     return tf.stack([first, second, read()])
 
 
-def in_a_branch(m, x):
-    m.steps.assign_add(1)
-    tf.cond(m.steps % 2 == 0, lambda: m.total.assign_sub(x[0]), lambda: m.other.assign(m.other * m.total))
-    return m.total + m.other
+def in_a_branch(module, x):
+    module.steps.assign_add(1)
+    tf.cond(
+        module.steps % 2 == 0,
+        lambda: module.total.assign_sub(x[0]),
+        lambda: module.other.assign(module.other * module.total),
+    )
+    return module.total + module.other
 
 
-def in_a_loop(m, x):
+def in_a_loop(module, x):
     def turn(at):
-        m.total.assign(tf.tanh(m.total + x[at]))
-        m.steps.assign_add(1)
+        module.total.assign(tf.tanh(module.total + x[at]))
+        module.steps.assign_add(1)
         return [at + 1]
 
-    tf.while_loop(lambda at: (at < tf.shape(x)[0]) & (m.steps < 7), turn, [0])
-    return m.total * tf.cast(m.steps, tf.float32)
+    tf.while_loop(lambda at: (at < tf.shape(x)[0]) & (module.steps < 7), turn, [0])
+    return module.total * tf.cast(module.steps, tf.float32)
 
 
-def in_parts(m, x):
-    m.total[1:].assign(x[0, :2])
-    m.other.scatter_add(tf.IndexedSlices(x[0, :2], [2, 2]))
-    m.other.scatter_nd_update([[0]], m.total[2:])
-    return m.total - m.other
+def in_parts(module, x):
+    module.total[1:].assign(x[0, :2])
+    module.other.scatter_add(tf.IndexedSlices(x[0, :2], [2, 2]))
+    module.other.scatter_nd_update([[0]], module.total[2:])
+    return module.total - module.other
 
 
-def growing(m, x):
-    m.seen.assign(tf.concat([m.seen, x], 0))
-    return tf.reduce_sum(m.seen, 0)
+def growing(module, x):
+    module.seen.assign(tf.concat([module.seen, x], 0))
+    return tf.reduce_sum(module.seen, 0)
 
 
 BODIES = [accumulate, swap, in_calls, in_a_branch, in_a_loop, in_parts]
 
 
 def save(body, folder):
-    m = tf.Module()
-    m.frozen, m.total, m.other = (
-        tf.Variable(weights(3, 3), name="frozen"),
-        tf.Variable(weights(3)),
-        tf.Variable([1.0, 2.0, 3.0]),
-    )
-    m.steps, m.seen = tf.Variable(0), tf.Variable(weights(1, 3), shape=[None, 3])
-    function = tf.function(lambda x: {"y": body(m, x)}, [tf.TensorSpec([None, 3], name="x")], autograph=False)
-    tf.saved_model.save(m, folder, function)
+    module = tf.Module()
+    module.frozen = tf.Variable(weights(3, 3), name="frozen")
+    module.total = tf.Variable(weights(3))
+    module.other = tf.Variable([1.0, 2.0, 3.0])
+    module.steps = tf.Variable(0)
+    module.seen = tf.Variable(weights(1, 3), shape=[None, 3])
+    function = tf.function(lambda x: {"y": body(module, x)}, [tf.TensorSpec([None, 3], name="x")], autograph=False)
+    tf.saved_model.save(module, folder, function)
     return folder
 
 
@@ -89,7 +93,9 @@ def in_litert(model):
 
 
 def with_state_outside(model, names, initial):
-    judge, state, results = judge_of(model), {name: initial(name) for name in names}, []
+    judge = judge_of(model)
+    state = {name: initial(name) for name in names}
+    results = []
     assert (judge.inputs, judge.outputs) == (["x", *names], ["y", *(f"{name}_next" for name in names)])
     for inputs in CALLS:
         results.append(judge.run(inputs | state))
@@ -125,7 +131,8 @@ def test_saved_model(body, tmp_path):
 
 @pytest.mark.parametrize("body", [accumulate, swap])
 def test_tflite_and_mlir(body, tmp_path):
-    saved, model = save(body, tmp_path / "saved"), tmp_path / "model.tflite"
+    saved = save(body, tmp_path / "saved")
+    model = tmp_path / "model.tflite"
     model.write_bytes(tf.lite.TFLiteConverter.from_saved_model(str(saved)).convert())
     expected = in_litert(model)
     check_all(model, expected, tmp_path)
@@ -152,7 +159,7 @@ def test_a_variable_that_grows(tmp_path):
 
 
 def test_a_write_of_what_was_read_leaves_no_state(tmp_path):
-    model = save(lambda m, x: x + m.total.assign(m.total.read_value()), tmp_path)
+    model = save(lambda module, x: x + module.total.assign(module.total.read_value()), tmp_path)
     assert command.inspect(model)["state"] == []
 
 

@@ -40,7 +40,8 @@ __all__ = [
     "show",
 ]
 
-# With no desktop, the Vulkan layer by which Mesa prefers the display's GPU only prints "error: …". This turns it off.
+# Without a desktop, the Vulkan layer by which Mesa prefers the display's GPU does nothing but print "error: …", so it
+# is turned off.
 if sys.platform == "linux" and "XDG_RUNTIME_DIR" not in os.environ:
     os.environ.setdefault("NODEVICE_SELECT", "1")
 if hasattr(os, "register_at_fork"):

@@ -15,7 +15,7 @@ Inputs = Mapping[str, ArrayLike] | Sequence[ArrayLike] | ArrayLike
 Given = list[tuple[str, str, tuple[int, ...], bytes]]
 Taken = list[tuple[str, str, list[int], bytearray]]
 
-# NumPy works a type's name out anew each time, which takes longer than a small model's run.
+# Type names are cached, since NumPy computes one anew each time, which takes longer than a small model's run.
 _TYPE_NAMES: dict[np.dtype[Any], str] = {}
 
 
@@ -31,7 +31,7 @@ def as_array(name: str, value: ArrayLike) -> NDArray[Any]:
 
 
 def by_name(inputs: Inputs, names: Sequence[str]) -> Mapping[str, ArrayLike]:
-    """A list of arrays is one for each name. Any other list is the numbers of one array."""
+    """Names the inputs. A list of arrays holds one input each; any other list holds the numbers of a single input."""
     if isinstance(inputs, Mapping):
         return inputs
     values: Sequence[Any] = [inputs]

@@ -27,7 +27,10 @@ _MOST_SAMPLES = 100_000
 
 @contextlib.contextmanager
 def as_path(data: Calibration | None, names: Sequence[str], signature: str | None) -> Iterator[str | None]:
-    """`names` are those of the model's inputs, and `signature` is the key of the one in use."""
+    """Yields a path from which the engine can read the samples.
+
+    `names` are the names of the model's inputs, and `signature` is the key of the signature in use.
+    """
     if data is None or isinstance(data, str | os.PathLike):
         yield data if data is None else os.fspath(data)
         return
@@ -65,7 +68,7 @@ def _save_each(folder: Path, samples: Iterable[Any], names: Sequence[str], signa
 
 
 def _save(path: Path, arrays: Mapping[str, NDArray[Any]]) -> None:
-    # `np.savez` could not take an input that is named "file".
+    # The archive is written directly, since `np.savez` cannot take an array that is named "file".
     with zipfile.ZipFile(path, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:

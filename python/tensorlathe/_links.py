@@ -42,10 +42,11 @@ def download(link: str, progress: Progress) -> Stored:
     stored = Stored.temporary(".download")
     with Reporter("Downloading", progress) as report:
         target = _fetch(places, stored.path, report)
-    # The hub redirects to a store that keeps each file under a hash, with nothing beside it.
+    # Side files are also sought where a redirect led, except on the hub: it redirects to a store that keeps each file
+    # under a hash, with nothing beside it.
     is_moved = target not in places and not _is_on_hub(places[0]) and _HAS_EXTENSION.search(urlsplit(target).path)
     named = target if is_moved and not _HAS_EXTENSION.search(urlsplit(places[0]).path) else places[0]
-    # The file's folder names a SavedModel.
+    # The folder's name is kept too, since a SavedModel is named after its folder.
     folder, name = [_file_name(part) for part in f"/{urlsplit(named).path.rstrip('/')}".rsplit("/", 2)[-2:]]
     path = stored.path.parent / folder / name
     path.parent.mkdir()
@@ -61,7 +62,10 @@ def _file_name(part: str) -> str:
 
 
 def _fetch_side_file(bases: list[str], side: str, path: Path, progress: Progress) -> None:
-    """The reader has checked that `side` stays within the model's folder, and says so if the file is missing."""
+    """Downloads a side file from beside the first of `bases` that has it.
+
+    The engine's reader has checked that `side` stays within the model's folder, and it reports a missing file.
+    """
     if path.exists():
         return
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -77,7 +81,7 @@ def _fetch_side_file(bases: list[str], side: str, path: Path, progress: Progress
 
 
 def _fetch(places: list[str], path: Path, report: Any) -> str:
-    """Saves the first that is no Git LFS pointer, or else the last. Gives the address that it led to."""
+    """Saves the first of `places` that is not a Git LFS pointer, or else the last. Returns its URL after redirects."""
     for url in places:
         with _opened(url) as response, path.open("wb") as file:
             size = response.length
@@ -127,7 +131,7 @@ def _is_on_hub(url: str) -> bool:
 
 
 def _locate(link: str) -> list[str]:
-    """The address of the file that a link stands for. A second is where it is if the first gives a Git LFS pointer."""
+    """The URLs of the file that a link stands for. A second URL is for when the first gives a Git LFS pointer."""
     if link.lower().startswith("hf://"):
         return [_locate_on_hub(_hub_page(link))]
     if _is_on_hub(link):

@@ -84,7 +84,8 @@ def open(
     try:
         return opened(last_resorts[0]())
     except Exception:
-        # Exporting needs TensorFlow, and more. The model that opened says itself which layers are in the way.
+        # Exporting can fail for many reasons, such as a missing TensorFlow. The incomplete model is returned then,
+        # since it reports which of its layers are unsupported.
         return model
 
 
@@ -111,7 +112,7 @@ class Model:
         self._is_complete: bool = summary["is_complete"]
         self._stored = stored
         self._path = stored.path.absolute() if stored else None
-        # Weights may still be read from the source's files.
+        # The source is kept alive, since weights are read from its files when they are used.
         self._source = source
 
     def __repr__(self) -> str:
@@ -383,7 +384,7 @@ class Model:
         return self._given(self.read_inputs(inputs) if isinstance(inputs, str | os.PathLike) else inputs)
 
     def _file(self) -> Path:
-        """Its file or folder, for another program to read. It fails if that has changed since."""
+        """The model's file or folder, for another program to read. Fails if it has changed since it was opened."""
         if self._path is None:
             raise BadOptionError("a gradient has no file yet; convert it first")
         self._engine.files()
@@ -453,7 +454,7 @@ def _media(
 
 
 def _decomposition(given: FilePath) -> tuple[str, str]:
-    """A name for messages, and the text."""
+    """Returns a decomposition's name for messages, and its MLIR text."""
     if isinstance(given, str) and "func.func" in given:
         return "the decomposition", given
     try:

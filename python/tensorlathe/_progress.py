@@ -14,7 +14,7 @@ _WIDTH = 30
 
 
 class Reporter:
-    """As a context, gives what the engine is to call, and clears the bar afterwards."""
+    """A context manager that yields the engine's progress callback, and clears the bar on exit."""
 
     def __init__(self, title: str, progress: Progress) -> None:
         self._title = title

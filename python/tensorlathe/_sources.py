@@ -1,4 +1,7 @@
-"""Puts whatever a user gives as a model on disk. No framework is imported: one that made the object is loaded."""
+"""Puts whatever a user gives as a model on disk.
+
+No framework is imported here: if one made the object, it is already loaded.
+"""
 
 import contextlib
 import copy
@@ -70,7 +73,8 @@ def forms(source: Any, progress: Progress) -> Iterator[Callable[[], Stored]]:
     elif _is_instance(source, "onnx", "ModelProto"):
         yield lambda: _of_onnx(source)
     elif _is_instance(source, "keras", "Model") or _is_instance(source, "tf_keras", "Model"):
-        # Keras's own file keeps the layers. One that is defined by code only has its ops in an export.
+        # A Keras file keeps the layers, so it comes first. A layer that is defined by code shows its ops only in an
+        # export.
         yield lambda: _of_keras(source)
         yield lambda: _of_keras_export(source)
     elif _is_instance(source, "jax.export", "Exported"):
@@ -105,7 +109,7 @@ def _of_onnx(proto: Any) -> Stored:
         if len(content) <= onnx.checker.MAXIMUM_PROTOBUF:
             return _of_bytes("model.onnx", content)
     stored = Stored.temporary("model.onnx")
-    # Saving the weights apart takes them out of the message.
+    # The message is copied, since saving its weights to a side file removes them from it.
     onnx.save(copy.deepcopy(proto), stored.path, save_as_external_data=True, location="model.onnx.data")
     return stored
 
@@ -120,7 +124,7 @@ def _of_keras(model: Any) -> Stored:
 
 def _of_keras_export(model: Any) -> Stored:
     stored = Stored.temporary(_file_name(model.name))
-    # It prints a summary, and Keras 2 has no option against that.
+    # Exporting prints a summary, and Keras 2 has no option to silence it.
     with contextlib.redirect_stdout(io.StringIO()):
         model.export(str(stored.path))
     return stored
@@ -128,7 +132,7 @@ def _of_keras_export(model: Any) -> Stored:
 
 def _is_of_tensorflow(source: object) -> bool:
     tf = sys.modules.get("tensorflow")
-    # What `tf.saved_model.load` gives is no `tf.Module`.
+    # The object that `tf.saved_model.load` returns is not a `tf.Module`.
     return tf is not None and isinstance(
         source, tf.__internal__.tracking.AutoTrackable | tf.types.experimental.Callable
     )

@@ -18,7 +18,8 @@ RNG = np.random.default_rng(0)
 def drawings(count: int) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
     """Discs, squares and diamonds on 32 by 32 pixels, and which each is."""
     kinds = RNG.integers(0, 3, count)
-    centres, radii = RNG.uniform(11, 21, (2, count, 1, 1)), RNG.uniform(5, 10, (count, 1, 1))
+    centres = RNG.uniform(11, 21, (2, count, 1, 1))
+    radii = RNG.uniform(5, 10, (count, 1, 1))
     y, x = np.abs(np.mgrid[:32, :32][:, None] - centres)
     distances = np.stack([np.hypot(x, y), np.maximum(x, y), x + y])[kinds, np.arange(count)]
     return (distances < radii).astype(np.float32)[..., None], kinds
@@ -40,7 +41,8 @@ def shape_classifier() -> None:
 
 def edge_detector() -> None:
     """Blurs, halves and applies Sobel's operator, at any image size."""
-    smooth, slope = np.array([1, 2, 1], np.float32), np.array([-1, 0, 1], np.float32)
+    smooth = np.array([1, 2, 1], np.float32)
+    slope = np.array([-1, 0, 1], np.float32)
     blur = np.outer(smooth, smooth)[..., None, None] / 16
     sobel = np.stack([np.outer(smooth, slope), np.outer(slope, smooth)], -1)[:, :, None]
     with tf.Graph().as_default() as graph:

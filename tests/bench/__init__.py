@@ -1,1 +1,1 @@
-"""Benchmarks."""
+"""The benchmarks that `cargo xtask bench` runs. Most compare Tensorlathe with other tools, which are called peers."""

@@ -26,11 +26,11 @@ def pictures(name, size, change, mode="RGB"):
 
 
 def halves(arrays):
-    return [{name: own[first::2] for name, own in arrays.items()} for first in (0, 1)]
+    return [{name: array[first::2] for name, array in arrays.items()} for first in (0, 1)]
 
 
 def models():
-    """Each with its calibration inputs and its held-out ones."""
+    """The models to measure, each with its name, its calibration inputs and its held-out inputs."""
     yield "ResNet8", corpus.resnet8, pictures("input_1", (32, 32), lambda x: x)
     yield "FER", corpus.emotions, pictures("input_1", (64, 64), lambda x: x / 127.5 - 1, "L")
     yield "FSRCNN", corpus.fsrcnn, pictures("IteratorGetNext", (48, 48), lambda x: x / 255, "L")
@@ -40,24 +40,26 @@ def models():
 
 def by_tflite_converter(case, plain, data, result):
     """A model that TensorFlow cannot read goes through the converter's two quantizing steps, as a float TFLite file."""
-    samples = [list(own.values()) for own in one_by_one(data)]
+    samples = [list(sample.values()) for sample in one_by_one(data)]
     if case.model.suffix == ".onnx":
         calibrated = calibrator.Calibrator(calibrator.add_intermediate_tensors(plain.read_bytes()))
         yield result.write_bytes(convert.mlir_quantize(calibrated.calibrate(lambda: samples)))
         return
     if case.model.suffix == ".pb":
-        judge, shapes = judge_of(case.model), {name: [1, *own.shape[1:]] for name, own in data.items()}
+        judge = judge_of(case.model)
+        shapes = {name: [1, *array.shape[1:]] for name, array in data.items()}
         converter = tf.compat.v1.lite.TFLiteConverter.from_frozen_graph(
             str(case.model), list(data), judge.outputs, shapes
         )
     else:
         converter = tf.lite.TFLiteConverter.from_keras_model(judge_of(case.model).model)
-    converter.optimizations, converter.representative_dataset = [tf.lite.Optimize.DEFAULT], lambda: samples
+    converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    converter.representative_dataset = lambda: samples
     yield result.write_bytes(converter.convert())
 
 
 def by_onnx_runtime(case, plain, data, result):
-    """With its defaults, and with the settings that it advises for accuracy. It takes the float file that we write."""
+    """Quantizes our float file in ONNX Runtime, with its defaults and with the settings it advises for accuracy."""
 
     class Reader(peer.CalibrationDataReader):
         def __init__(self):
@@ -76,19 +78,22 @@ def by_onnx_runtime(case, plain, data, result):
 
 
 def measure(make, calibration, held_out, folder):
-    """By target: the peer's ratio, ours by default, and ours at best."""
-    case, samples, found = make(), one_by_one(held_out), {}
+    """Returns three signal-to-noise ratios for each target: the peer's, ours by default, and ours at best."""
+    case = make()
+    samples = one_by_one(held_out)
+    found = {}
     source = judge_of(case.model)
-    expected = [source.run(own) for own in samples]
-    shapes = [f"--shape={name}=1,{','.join(map(str, own.shape[1:]))}" for name, own in calibration.items()]
+    expected = [source.run(sample) for sample in samples]
+    shapes = [f"--shape={name}=1,{','.join(map(str, array.shape[1:]))}" for name, array in calibration.items()]
 
     def ratio(result):
         judge = judge_of(result)
-        runs = [judge.run(dict(zip(judge.inputs, own.values(), strict=True))) for own in samples]
-        return snr(expected, [dict(zip(source.outputs, own.values(), strict=True)) for own in runs])
+        runs = [judge.run(dict(zip(judge.inputs, sample.values(), strict=True))) for sample in samples]
+        return snr(expected, [dict(zip(source.outputs, outputs.values(), strict=True)) for outputs in runs])
 
     for target, by_peer in (("tflite", by_tflite_converter), ("onnx", by_onnx_runtime)):
-        plain, result = folder / f"plain.{target}", folder / f"result.{target}"
+        plain = folder / f"plain.{target}"
+        result = folder / f"result.{target}"
         command.succeed("convert", case.model, "-o", plain, *shapes)
         found[target] = [max(ratio(result) for _ in by_peer(case, plain, calibration, result))]
         for options in ([], BEST):
@@ -101,8 +106,8 @@ def main():
     logging.disable(logging.WARNING)
     for name, make, data in models():
         with tempfile.TemporaryDirectory() as folder:
-            for target, (theirs, own, best) in measure(make, *data, Path(folder)).items():
-                print(f"{name:12}{target:7} peer {theirs:5.1f} dB, ours {own:5.1f} dB, with {BEST[0]} {best:5.1f} dB")
+            for target, (theirs, ours, best) in measure(make, *data, Path(folder)).items():
+                print(f"{name:12}{target:7} peer {theirs:5.1f} dB, ours {ours:5.1f} dB, with {BEST[0]} {best:5.1f} dB")
 
 
 if __name__ == "__main__":

@@ -31,7 +31,7 @@ def onnx2tf(model, result):
         uv = [sys.executable, "-m", "uv", "--quiet"]
         subprocess.run([*uv, "venv", "--python", os.environ["TENSORLATHE_PYTHON_3_12"], ONNX2TF], check=True)
         subprocess.run([*uv, "pip", "install", "--python", ONNX2TF, "onnx2tf==2.6.9"], check=True)
-    # It rewrites its input, and names the result itself.
+    # This peer gets a copy, since it rewrites its input. It also chooses the result's name.
     (copy := result.with_name("copy.onnx")).write_bytes(model.read_bytes())
     result.symlink_to("copy_float32.tflite")
     return [ONNX2TF / "bin" / "onnx2tf", "-i", copy, "-o", result.parent, "-kat", *judge_of(model).inputs]
@@ -49,9 +49,11 @@ JOBS += [(make, peer) for peer in ("onnx2tf", "onnxslim") for make in (corpus.pp
 
 
 def runner(result, inputs):
-    """Runs on one thread. Peers rename inputs, so they go by the part of the name that is left."""
+    """Returns a function that runs a result on one thread. Peers rename inputs, so names are matched in part."""
     judge = judge_of(result)
-    given = {own: next(value for name, value in inputs.items() if name in own) for own in judge.inputs}
+    given = {
+        peer_name: next(value for name, value in inputs.items() if name in peer_name) for peer_name in judge.inputs
+    }
     if isinstance(judge, LiteRtJudge):
         return judge.run(given), judge.invoke(given, experimental_op_resolver_type=OpResolverType.AUTO).invoke
     options = ort.SessionOptions()
@@ -82,20 +84,22 @@ def measure(arguments, result, case):
 def run_times(runs):
     times = [[] for _ in runs]
     for _ in range(200):
-        for run, own in zip(runs, times, strict=True):
+        for run, run_times in zip(runs, times, strict=True):
             start = time.perf_counter()
             run()
-            own.append(time.perf_counter() - start)
+            run_times.append(time.perf_counter() - start)
     return map(statistics.median, times)
 
 
 def main():
     ratios = []
     for make, peer in JOBS:
-        case, (target, arguments) = make(), PEERS[peer]
+        case = make()
+        target, arguments = PEERS[peer]
         size = sum(path.stat().st_size for path in [case.model, *case.model.rglob("*")] if path.is_file())
         with tempfile.TemporaryDirectory() as folder:
-            ours, theirs = Path(folder, f"ours.{target}"), Path(folder, f"theirs.{target}")
+            ours = Path(folder, f"ours.{target}")
+            theirs = Path(folder, f"theirs.{target}")
             both = {
                 "Tensorlathe": measure([OURS, "convert", case.model, "-o", ours], ours, case),
                 peer: measure(arguments(case.model, theirs), theirs, case),

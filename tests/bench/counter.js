@@ -1,6 +1,7 @@
 // Counts what this page or worker asks of WebGPU, whichever runtime asks.
 const fresh = () => ({ dispatches: 0, bytes: 0, earlyReads: 0 });
-let [counts, reads] = [fresh(), 0];
+let counts = fresh();
+let reads = 0;
 
 function watch(kind, method, note) {
   const original = kind?.prototype[method];
@@ -30,6 +31,7 @@ watch(globalThis.GPUBuffer, "mapAsync", (mode) => (reads += Number(mode === GPUM
 /** The counts since the last call. An early read is one that a dispatch follows. */
 export function taken() {
   const all = counts;
-  [counts, reads] = [fresh(), 0];
+  counts = fresh();
+  reads = 0;
   return all;
 }

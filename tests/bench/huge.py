@@ -19,9 +19,11 @@ LAYER_BYTES = 4 * WIDTH**2
 
 
 def written(folder, gigabytes):
-    """Dense layers with their weights in a second file."""
+    """Writes a model of dense layers, with its weights in a second file."""
     block = np.random.default_rng(0).standard_normal((WIDTH, WIDTH), np.float32) / np.float32(WIDTH**0.5)
-    nodes, weights, path = [], [], folder / f"huge{gigabytes}.onnx"
+    nodes = []
+    weights = []
+    path = folder / f"huge{gigabytes}.onnx"
     with open(data := path.with_suffix(".data"), "wb") as file:
         for at in range(-(-gigabytes * 10**9 // LAYER_BYTES)):
             weights.append(onnx.TensorProto(name=f"w{at}", dims=[WIDTH] * 2, data_type=1, data_location=1))
@@ -42,7 +44,9 @@ class Peak:
     """The most megabytes that Chromium's processes held together, without mapped files."""
 
     def __init__(self, profile):
-        self.profile, self.most, self.start = str(profile).encode(), 0, time.perf_counter()
+        self.profile = str(profile).encode()
+        self.most = 0
+        self.start = time.perf_counter()
         self.ended = threading.Event()
         threading.Thread(target=self.watch, daemon=True).start()
 
@@ -50,7 +54,7 @@ class Peak:
         try:
             if self.profile in (process / "cmdline").read_bytes():
                 lines = (process / "smaps_rollup").read_text().splitlines()
-                return sum(int(own.split()[1]) for own in lines if own.startswith(("Pss_Anon", "Pss_Shmem"))) / 1e3
+                return sum(int(line.split()[1]) for line in lines if line.startswith(("Pss_Anon", "Pss_Shmem"))) / 1e3
         except OSError:
             pass
         return 0
@@ -65,11 +69,12 @@ class Peak:
 
 
 def in_the_page(playwright, url, folder, files, target=None):
-    # A private window could not page a large result out to disk.
+    # The browser gets a profile on disk, since a private window cannot page a large result out.
     with tempfile.TemporaryDirectory(dir=folder) as profile:
         options = {"executable_path": browser.chromium(), "args": ["--disable-gpu"]}
         with playwright.chromium.launch_persistent_context(profile, **options) as context:
-            app, peak = browser.App(context.pages[0], url), Peak(profile)
+            app = browser.App(context.pages[0], url)
+            peak = Peak(profile)
             app.drop(*files)
             expect(app.panel("Outputs")).to_contain_text(f"float32[batch,{WIDTH}]", timeout=browser.PATIENCE_MS)
             app.drawn()
@@ -85,15 +90,16 @@ def main():
     with (
         tempfile.TemporaryDirectory() as name,
         browser.serving({"site": browser.SITE}) as url,
-        sync_playwright() as own,
+        sync_playwright() as playwright,
     ):
-        folder, inputs = Path(name), random_inputs({"x0": [2, WIDTH]})
-        in_the_page(own, f"{url}/site/", folder, files := written(folder, 5))
+        folder = Path(name)
+        inputs = random_inputs({"x0": [2, WIDTH]})
+        in_the_page(playwright, f"{url}/site/", folder, files := written(folder, 5))
         files[1].unlink()
         files = written(folder, 3)
         expected = judge_of(files[0]).run(inputs)
         for target in ("ONNX", "TFLite"):
-            results = in_the_page(own, f"{url}/site/", folder, files, target)
+            results = in_the_page(playwright, f"{url}/site/", folder, files, target)
             assert_close(judge_of(results[0]).run(inputs), expected)
             print(f"  {sum(path.stat().st_size for path in results) / 1e9:.2f} GB, and its runtime gives the same")
             results[-1].unlink()

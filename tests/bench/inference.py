@@ -36,20 +36,21 @@ def measure(playwright, url, model, backend, is_first_only):
 
 
 def report(playwright, url, model, backend):
-    """Gives the faster peer's times over ours: for a run, and for the first result."""
+    """Prints the timings. Returns the faster peer's time divided by ours, for a run and for the first result."""
     starts = [measure(playwright, url, model, backend, start > 0) for start in range(STARTS)]
-    (adapter, rows), figures = starts[0], []
+    adapter, rows = starts[0]
+    figures = []
     print(f"{model}, {backend} ({adapter})")
     for at, row in enumerate(rows):
         if "failure" in row:
             assert row["runtime"] != "Tensorlathe", row["failure"]
             print(f"  {row['runtime']:18}fails: {row['failure']}")
             continue
-        first = statistics.median(own[at]["firstMs"] for _, own in starts)
+        first = statistics.median(timings[at]["firstMs"] for _, timings in starts)
         counts = "{dispatches:5} dispatches {bytes:9} bytes moved {earlyReads} early reads".format(**row)
         print(f"  {row['runtime']:18}{row['ms']:9.1f} ms, first {first:6.0f} ms", counts * (backend == "webgpu"))
         figures.append((row["ms"], first))
-    return [min(peers, default=own) / own for own, *peers in zip(*figures, strict=True)]
+    return [min(peers, default=ours) / ours for ours, *peers in zip(*figures, strict=True)]
 
 
 def main():

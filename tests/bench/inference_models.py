@@ -25,7 +25,8 @@ FILES = {"tflite": "model.tflite", "onnx": "model.onnx"}
 
 def application(make, folder):
     keras.utils.set_random_seed(0)
-    model, inputs = make(weights=None), random_inputs({"image": IMAGE})
+    model = make(weights=None)
+    inputs = random_inputs({"image": IMAGE})
     # With untrained statistics the output would be constant.
     for layer in model.layers:
         if isinstance(layer, keras.layers.BatchNormalization):
@@ -46,7 +47,8 @@ def face_detection(folder):
 
 
 def minilm(folder):
-    source, inputs = corpus.minilm().model, corpus.tokens([1, 128])
+    source = corpus.minilm().model
+    inputs = corpus.tokens([1, 128])
     model = onnx.load(source)
     for name in inputs:
         make_input_shape_fixed(model.graph, name, [1, 128])
@@ -73,15 +75,15 @@ def described(folder, name, array):
 
 
 def prepared():
-    """A folder with one for each model. In that, `case.json` names our file, the inputs and the right outputs."""
+    """Returns a folder with a subfolder for each model, whose `case.json` names our file, inputs and outputs."""
     root = corpus.MODELS / f"inference-{hashlib.sha256(Path(__file__).read_bytes()).hexdigest()[:12]}"
     for name, make in MAKERS.items():
         folder = root / name
         if not (folder / "case.json").exists():
             folder.mkdir(parents=True, exist_ok=True)
-            own, inputs, outputs = make(folder)
+            our_format, inputs, outputs = make(folder)
             case = {
-                "own": FILES[own],
+                "own": FILES[our_format],
                 "inputs": [described(folder, key, array) for key, array in inputs.items()],
                 "outputs": [described(folder, f"output{at}", array) for at, array in enumerate(outputs)],
             }

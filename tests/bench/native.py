@@ -14,7 +14,8 @@ import tensorflow as tf
 from harness import command, corpus
 from harness.checks import assert_close, random_inputs
 
-ROUNDS, RUNS = 3, 20
+ROUNDS = 3
+RUNS = 20
 
 
 def sources(folder):
@@ -29,7 +30,7 @@ def sources(folder):
     }
 
 
-def own_ms(model, threads, *options):
+def our_ms(model, threads, *options):
     done = command.succeed("bench", model, "--backend", "cpu", "--threads", threads, "--json", *options)
     return json.loads(done.stdout)["median_ms"]
 
@@ -49,24 +50,25 @@ def compare(model, inputs, threads):
     session = ort.InferenceSession(model, options)
     expected = dict(zip((port.name for port in session.get_outputs()), session.run(None, inputs), strict=True))
     assert_close(command.run(model, inputs, "cpu")[0], expected, tolerance=1e-3)
-    times = [(own_ms(model, threads), peer_ms(session, inputs)) for _ in range(ROUNDS)]
+    times = [(our_ms(model, threads), peer_ms(session, inputs)) for _ in range(ROUNDS)]
     return map(statistics.median, zip(*times, strict=True))
 
 
 def report(name, model, inputs):
     for threads in (1, 2):
-        own, peer = compare(model, inputs, threads)
-        print(f"{name:16}{threads} thread(s) {own:8.2f} ms, ONNX Runtime {peer:8.2f} ms ({own / peer:.2f} times)")
+        ours, peer = compare(model, inputs, threads)
+        print(f"{name:16}{threads} thread(s) {ours:8.2f} ms, ONNX Runtime {peer:8.2f} ms ({ours / peer:.2f} times)")
 
 
 def gradient_cost(folder):
     """Times MobileNetV2 and its gradient in turns."""
-    source, gradient = corpus.mobilenet_frozen().model, folder / "gradient.onnx"
+    source = corpus.mobilenet_frozen().model
+    gradient = folder / "gradient.onnx"
     graph = tf.compat.v1.GraphDef.FromString(source.read_bytes())
     logits = next(node.input[0] for node in graph.node if node.op == "Softmax")
     shape = "--shape=image=1,224,224,3"
     command.succeed("grad", source, shape, "--of", logits, "--wrt", "image", "-o", gradient)
-    times = [[own_ms(model, 1, shape) for model in (source, gradient)] for _ in range(ROUNDS)]
+    times = [[our_ms(model, 1, shape) for model in (source, gradient)] for _ in range(ROUNDS)]
     forward, both = map(statistics.median, zip(*times, strict=True))
     print(f"MobileNetV2's gradient takes {both:.1f} ms, or {both / forward:.2f} runs of {forward:.1f} ms")
 
@@ -74,8 +76,9 @@ def gradient_cost(folder):
 def main():
     with tempfile.TemporaryDirectory() as folder:
         for name, (source, specs) in sources(Path(folder)).items():
-            inputs, model = random_inputs(specs), Path(folder, "model.onnx")
-            shapes = [f"--shape={key}={','.join(map(str, own.shape))}" for key, own in inputs.items()]
+            inputs = random_inputs(specs)
+            model = Path(folder, "model.onnx")
+            shapes = [f"--shape={key}={','.join(map(str, array.shape))}" for key, array in inputs.items()]
             command.succeed("convert", source, "-o", model, *shapes)
             report(name, model, inputs)
         gradient_cost(Path(folder))

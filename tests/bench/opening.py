@@ -30,20 +30,23 @@ OPEN = """async (url) => {
 
 def blocks(count):
     """A graph of `count` nodes, in residual blocks that do arithmetic on free sizes."""
-    nodes, x = [], "x"
+    nodes = []
+    x = "x"
     for block in range(count // 10):
-        c, r, s, n, t, f, m, b, g, y = (f"{letter}{block}" for letter in "crsntfmbgy")
+        conv, relu, shape, leading, flat_shape, flat, softmax, restored, gated, y = (
+            f"{letter}{block}" for letter in "crsntfmbgy"
+        )
         nodes += [
-            helper.make_node("Conv", [x, "k"], [c], pads=[1, 1, 1, 1]),
-            helper.make_node("Relu", [c], [r]),
-            helper.make_node("Shape", [r], [s]),
-            helper.make_node("Slice", [s, "zero", "two"], [n]),
-            helper.make_node("Concat", [n, "rest"], [t], axis=0),
-            helper.make_node("Reshape", [r, t], [f]),
-            helper.make_node("Softmax", [f], [m]),
-            helper.make_node("Reshape", [m, s], [b]),
-            helper.make_node("Mul", [b, c], [g]),
-            helper.make_node("Add", [g, x], [y]),
+            helper.make_node("Conv", [x, "k"], [conv], pads=[1, 1, 1, 1]),
+            helper.make_node("Relu", [conv], [relu]),
+            helper.make_node("Shape", [relu], [shape]),
+            helper.make_node("Slice", [shape, "zero", "two"], [leading]),
+            helper.make_node("Concat", [leading, "rest"], [flat_shape], axis=0),
+            helper.make_node("Reshape", [relu, flat_shape], [flat]),
+            helper.make_node("Softmax", [flat], [softmax]),
+            helper.make_node("Reshape", [softmax, shape], [restored]),
+            helper.make_node("Mul", [restored, conv], [gated]),
+            helper.make_node("Add", [gated, x], [y]),
         ]
         x = y
     weights = [helper.make_tensor(name, 7, [1], [n]) for name, n in {"zero": 0, "two": 2, "rest": -1}.items()]

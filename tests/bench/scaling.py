@@ -31,7 +31,7 @@ def fastest_ms(work):
 
 
 def runtime_ms(model, inputs):
-    """Leaves out what a runtime does once, such as loading and planning."""
+    """Times a run in the model's runtime, without one-time work such as loading and planning."""
     judge = judge_of(model)
     if model.suffix == ".tflite":
         interpreter = judge.invoke(inputs)
@@ -71,7 +71,7 @@ def concatenation(folder, count):
 
 
 def rows():
-    """Each is a name, two lengths, and a function from a folder and a length to a model and its inputs."""
+    """The table's rows: a name, two lengths, and a function from a folder and a length to a model and its inputs."""
     makers = [(name, TURNS, make) for name, make in long_cases.LOOPS.items()] + [("DFT", SAMPLES, long_cases.transform)]
     for name, lengths, make in makers:
         yield f"{name}, fixed", lengths, lambda folder, n, make=make: (make(folder, n), long_cases.inputs_at(n))

@@ -27,7 +27,8 @@ PEERS = {
 
 def bare(path):
     """The model with no stored shapes but its inputs', whose free dimensions all get plain names."""
-    model, names = onnx.load(path), {}
+    model = onnx.load(path)
+    names = {}
     del model.graph.value_info[:]
     for value in model.graph.output:
         value.type.tensor_type.ClearField("shape")
@@ -46,7 +47,11 @@ def onnx_share(infer, model, symbols, names):
 
     graph = infer(model).graph
     types = {value.name: value.type.tensor_type for value in [*graph.value_info, *graph.output]}
-    full = {name for name, own in types.items() if own.HasField("shape") and all(map(is_plain, own.shape.dim))}
+    full = {
+        name
+        for name, tensor_type in types.items()
+        if tensor_type.HasField("shape") and all(map(is_plain, tensor_type.shape.dim))
+    }
     return len(full & names) / len(names)
 
 
@@ -72,13 +77,15 @@ def cell(measure, *args):
 
 
 def row(made, folder):
-    path, cells = made.model, [""] * (len(PEERS) + 1)
+    path = made.model
+    cells = [""] * (len(PEERS) + 1)
     if path.suffix == ".onnx":
         model, symbols = bare(path)
         onnx.save(model, path := folder / "model.onnx")
     start = time.perf_counter()
     values = command.inspect(path, *made.options)["values"]
-    seconds, counted = time.perf_counter() - start, [value for value in values if not depends_on_data(value)]
+    seconds = time.perf_counter() - start
+    counted = [value for value in values if not depends_on_data(value)]
     names = {value["name"] for value in counted}
     if path.suffix == ".onnx":
         cells[:-1] = [cell(onnx_share, infer, model, symbols, names) for infer in PEERS.values()]

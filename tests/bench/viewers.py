@@ -13,7 +13,8 @@ from playwright.sync_api import Error, sync_playwright
 from cases.large_graphs import residual_blocks
 from harness import browser, corpus
 
-ROUNDS, PATIENCE_MS = 3, 400_000
+ROUNDS = 3
+PATIENCE_MS = 400_000
 #: Each page is left alone for about as long as choosing a file takes.
 IDLE_MS = 1000
 #: The clock starts when the file is chosen, and stops at the end of the first frame for which `DONE` holds.
@@ -88,11 +89,11 @@ def ours(page, url, name, path):
 
 
 def theirs(page, url, path):
-    """Netron is kept from the network, and from asking for consent."""
+    """Times Netron, which is kept from using the network and from asking for consent."""
     page.context.add_cookies([{"name": "consent", "value": "1", "url": url}])
-    # It would take `eval` away, which Playwright needs.
+    # Netron disables `eval`, which Playwright needs, so `eval` is made read-only.
     page.add_init_script("const own = eval; Object.defineProperty(window, 'eval', { get: () => own, set() {} })")
-    page.route(lambda own: not own.startswith(url), lambda route: route.abort())
+    page.route(lambda address: not address.startswith(url), lambda route: route.abort())
     page.goto(f"{url}/netron/")
     page.locator("#open-file-button").wait_for()
     page.wait_for_timeout(IDLE_MS)
@@ -131,11 +132,11 @@ def main():
             return smoothness(page)
 
         for name, path in files(Path(folder)).items():
-            own = statistics.median(on_a_new_page(ours, name, path) for _ in range(ROUNDS))
-            line = f"{name:14}{own:6.2f} s"
+            our_seconds = statistics.median(on_a_new_page(ours, name, path) for _ in range(ROUNDS))
+            line = f"{name:14}{our_seconds:6.2f} s"
             if "000" not in name:
                 peer = statistics.median(on_a_new_page(theirs, path) for _ in range(1 if "nodes" in name else ROUNDS))
-                line += f", Netron {peer:.2f} s ({peer / own:.1f} times)"
+                line += f", Netron {peer:.2f} s ({peer / our_seconds:.1f} times)"
             print(f"{line}; {on_a_new_page(in_use, name, path)}", flush=True)
 
 

@@ -7,7 +7,7 @@ from onnx import helper, numpy_helper
 
 def setting(name, value):
     def change(node, _):
-        kept = [own for own in node.attribute if own.name != name]
+        kept = [attribute for attribute in node.attribute if attribute.name != name]
         node.ClearField("attribute")
         node.attribute.extend([*kept, helper.make_attribute(name, value)])
 
@@ -48,8 +48,9 @@ OF_MINILM = {
 
 
 def planted(source, result, op, position, change):
-    """Also renames all that is inside the model. Gives the faulty node's new name."""
-    model, names = onnx.load(source), {"": ""}
+    """Writes a copy with one fault and with all inner names changed. Returns the faulty node's new name."""
+    model = onnx.load(source)
+    names = {"": ""}
     names |= {port.name: port.name for port in (*model.graph.input, *model.graph.output)}
     faulty = [node for node in model.graph.node if node.op_type == op][position]
     change(faulty, model.graph)
@@ -59,6 +60,6 @@ def planted(source, result, op, position, change):
     for at, node in enumerate(model.graph.node):
         node.name = f"n{at}"
         for values in (node.input, node.output):
-            values[:] = [names.setdefault(own, f"t{len(names)}") for own in values]
+            values[:] = [names.setdefault(old_name, f"t{len(names)}") for old_name in values]
     onnx.save(model, result)
     return faulty.name

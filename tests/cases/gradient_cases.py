@@ -7,7 +7,7 @@ from .tensorflow_cases import IMAGE, ROWS, case, each, weights
 
 
 def on_a_grid(function):
-    """Rounding makes zeros and ties, and the gradient passes it."""
+    """Rounds the inputs to make zeros and ties. The gradient passes straight through the rounding."""
     return lambda *inputs: function(*(x + tf.stop_gradient(tf.round(2 * x) - x) for x in inputs))
 
 
@@ -23,7 +23,9 @@ def counted_loop(x, w):
 
 def nested_loops(x):
     def outer(at, y):
-        inner = tf.while_loop(lambda own, _: own < at, lambda own, z: (own + 1, tf.sin(z) + 0.3 * x), (0, y))[1]
+        inner = tf.while_loop(
+            lambda inner_turn, _: inner_turn < at, lambda inner_turn, z: (inner_turn + 1, tf.sin(z) + 0.3 * x), (0, y)
+        )[1]
         return at + 1, tf.cond(at % 2 > 0, lambda: inner * x, lambda: inner - x * x)
 
     return tf.while_loop(lambda at, _: at < 4, outer, (0, x))[1]
@@ -56,9 +58,11 @@ FUNCTIONS = {
         on_a_grid(each(tf.maximum, tf.minimum, tf.math.divide_no_nan, lambda x, y: tf.atan2(x, y + 0.5))), ROWS, ROWS
     ),
     "tied_reductions": case(
-        on_a_grid(lambda x: [own(x, 1) for own in (tf.reduce_max, tf.reduce_min, tf.reduce_prod)]), ["h", 4]
+        on_a_grid(lambda x: [reduce(x, 1) for reduce in (tf.reduce_max, tf.reduce_min, tf.reduce_prod)]), ["h", 4]
     ),
-    "tied_segments": case(on_a_grid(lambda x: [own(x, [0, 1, 0, 1, 0, 2], 3) for own in SEGMENTS]), [6, "w"]),
+    "tied_segments": case(
+        on_a_grid(lambda x: [segment_op(x, [0, 1, 0, 1, 0, 2], 3) for segment_op in SEGMENTS]), [6, "w"]
+    ),
     "tied_pools": case(on_a_grid(lambda x: tf.nn.max_pool2d(x, 3, 2, "SAME")), IMAGE),
     "stopped": case(lambda x, y: [x * tf.stop_gradient(x * y), tf.stop_gradient(y) + x], ROWS, ROWS),
     "a_free_size_that_is_one": case(
@@ -82,7 +86,7 @@ FUNCTIONS = {
     ),
     "filters": case(
         lambda x, w, bias: (
-            [tf.nn.conv2d(x, w, own, padding) + bias for own in (1, 2, 3) for padding in ("SAME", "VALID")]
+            [tf.nn.conv2d(x, w, stride, padding) + bias for stride in (1, 2, 3) for padding in ("SAME", "VALID")]
             + [tf.nn.conv2d(x, w, 1, "SAME", dilations=2), tf.nn.conv2d(x, w, 2, [[0, 0], [4, 0], [1, 3], [0, 0]])]
         ),
         IMAGE,
@@ -91,7 +95,9 @@ FUNCTIONS = {
     ),
     "depthwise_filters": case(
         lambda x, w: [
-            tf.nn.depthwise_conv2d(x, own, [1, step, step, 1], "SAME") for own in (w, w[..., :1]) for step in (1, 2)
+            tf.nn.depthwise_conv2d(x, filters, [1, step, step, 1], "SAME")
+            for filters in (w, w[..., :1])
+            for step in (1, 2)
         ],
         IMAGE,
         [3, 3, 4, 2],

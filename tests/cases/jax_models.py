@@ -38,7 +38,8 @@ def cnn(image):
 
 
 def keras_twin(keras):
-    layers, image = keras.layers, keras.Input((32, 32, 3), 1, name="image")
+    layers = keras.layers
+    image = keras.Input((32, 32, 3), 1, name="image")
     x = layers.ReLU()(layers.BatchNormalization()(layers.Conv2D(8, 3, 2, "same", use_bias=False)(image)))
     x = layers.MaxPooling2D()(x)
     y = layers.ReLU(6)(layers.BatchNormalization()(layers.DepthwiseConv2D(3, padding="same", use_bias=False)(x)))
@@ -49,7 +50,7 @@ def keras_twin(keras):
 
 def randomized(model):
     rng = np.random.default_rng(0)
-    model.set_weights([rng.uniform(-0.4, 0.4, own.shape) + ("variance" in own.name) for own in model.weights])
+    model.set_weights([rng.uniform(-0.4, 0.4, weight.shape) + ("variance" in weight.name) for weight in model.weights])
     return model
 
 
@@ -67,7 +68,7 @@ def transformer(tokens, mask):
     joint, out, wide, narrow, head = rest
     batch, length = tokens.shape
     x = jnp.take(table, tokens, axis=0) + jnp.take(places, jnp.arange(length), axis=0, mode="clip")
-    q, k, v = (own.reshape(batch, length, 2, 8) for own in jnp.split(layer_norm(x, 4, False) @ joint, 3, -1))
+    q, k, v = (part.reshape(batch, length, 2, 8) for part in jnp.split(layer_norm(x, 4, False) @ joint, 3, -1))
     scores = jnp.einsum("bqhd,bkhd->bhqk", q, k) / np.sqrt(8) + jnp.where(mask[:, None, None, :] > 0, 0, -1e9)
     x = x + jnp.einsum("bhqk,bkhd->bqhd", jax.nn.softmax(scores), v).reshape(x.shape) @ out
     x = x + jax.nn.gelu(layer_norm(x, 5, True) @ wide) @ narrow
@@ -100,7 +101,8 @@ def export_keras(folder):
     os.environ["KERAS_BACKEND"] = "jax"
     import keras
 
-    layers, image = keras.layers, keras.Input((16, 16, 3), name="image")
+    layers = keras.layers
+    image = keras.Input((16, 16, 3), name="image")
     x = layers.Activation("silu")(layers.BatchNormalization()(layers.Conv2D(8, 3, 2, "same")(image)))
     x = layers.Reshape((16, 8))(layers.AveragePooling2D(3, 2, "same")(x))
     x = layers.LayerNormalization()(x + layers.MultiHeadAttention(2, 4)(x, x))

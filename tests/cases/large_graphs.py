@@ -6,7 +6,8 @@ from onnx import helper
 
 def residual_blocks(blocks, scoped=True):
     """Blocks of 105 ops, in five parts with a skip over each. One mask feeds every part."""
-    nodes, x = [], "x"
+    nodes = []
+    x = "x"
 
     def add(op, inputs, scope):
         name = f"{scope}/{op}_{len(nodes)}" if scoped else f"{op}_{len(nodes)}"
@@ -15,7 +16,8 @@ def residual_blocks(blocks, scoped=True):
 
     for block in range(blocks):
         for part in range(5):
-            scope, y = f"block{block}/part{part}", x
+            scope = f"block{block}/part{part}"
+            y = x
             for _ in range(3):
                 product = add("MatMul", [y, "weights"], scope)
                 gate = add("Sigmoid", [add("Add", [product, "bias"], scope)], scope)

@@ -41,7 +41,7 @@ def scan_loop_with_a_condition(folder, length):
 
 
 def loop_ended_by_data(folder, length):
-    """The number of turns is hidden in a float."""
+    """A loop that counts down a float, so that its trip count cannot be read from the graph."""
     body = f"""step (int64 i, bool c, float left) => (bool d, float fewer, float[{WIDTH}] s) {{
         one = Constant<value_float = 1.0>() fewer = Sub(left, one) d = GreaterOrEqual(fewer, one) s = Gather(x, i) }}"""
     nodes = f"""shape = Shape(x) zero = Constant<value_int = 0>() turns = Gather(shape, zero)

@@ -35,7 +35,8 @@ class Graph:
         return model
 
     def case(self, folder):
-        model, path = self.model(), folder / "model.onnx"
+        model = self.model()
+        path = folder / "model.onnx"
         onnx.save(model, path)
 
         def spec(value, sizes):

@@ -6,9 +6,11 @@ import numpy as np
 
 from harness.checks import random_inputs
 
-VALUES, LARGEST = 14, 20_000
+VALUES = 14
+LARGEST = 20_000
 #: Noise of this share of a tensor's largest element stands for rounding, and may grow to `SENSITIVITY`.
-NOISE, SENSITIVITY = 1e-6, 4e-5
+NOISE = 1e-6
+SENSITIVITY = 4e-5
 
 
 class RandomValues:
@@ -18,22 +20,28 @@ class RandomValues:
     answer to compare with, and is not kept."""
 
     def __init__(self, seed, name, shapes):
-        self.rng, self.noise, self.values, self.count = random.Random(seed), np.random.default_rng(seed), {}, 0
+        self.rng = random.Random(seed)
+        self.noise = np.random.default_rng(seed)
+        self.values = {}
+        self.count = 0
         self.input_sets = [random_inputs({name: shape}, seed) for shape in shapes]
         self.keeps(name, [inputs[name] for inputs in self.input_sets] * 3)
 
     def keeps(self, name, results):
         count = len(self.input_sets)
-        clean, shaken = results[:count], results[count:]
-        scales = [np.abs(own).max() if 0 < own.size < LARGEST and 1 < own.ndim < 6 else 0 for own in clean]
+        clean = results[:count]
+        shaken = results[count:]
+        scales = [np.abs(value).max() if 0 < value.size < LARGEST and 1 < value.ndim < 6 else 0 for value in clean]
         if not all(1e-2 < scale < 1e3 for scale in scales) or not all(
-            own.shape == other.shape and np.abs(own - other).max() < SENSITIVITY * scale
-            for own, other, scale in zip(clean * 2, shaken, scales * 2, strict=True)
+            value.shape == other.shape and np.abs(value - other).max() < SENSITIVITY * scale
+            for value, other, scale in zip(clean * 2, shaken, scales * 2, strict=True)
         ):
             return False
-        noise = [self.noise.uniform(-1, 1, own.shape) * NOISE * scale for own, scale in zip(clean, scales, strict=True)]
-        shifts = noise + [-own for own in noise]
-        self.values[name] = clean + [np.float32(own + shift) for own, shift in zip(shaken, shifts, strict=True)]
+        noise = [
+            self.noise.uniform(-1, 1, value.shape) * NOISE * scale for value, scale in zip(clean, scales, strict=True)
+        ]
+        shifts = noise + [-shift for shift in noise]
+        self.values[name] = clean + [np.float32(value + shift) for value, shift in zip(shaken, shifts, strict=True)]
         return True
 
     def fill(self, proposals):

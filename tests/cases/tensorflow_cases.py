@@ -101,7 +101,7 @@ def parts(z):
 def spectra(x):
     z = tf.complex(x, x * x)
     transforms = [tf.signal.fft(z), tf.math.conj(tf.signal.ifft2d(z)), tf.signal.rfft(x, [5])]
-    return [*(part for own in transforms for part in parts(own)), tf.signal.irfft(z), tf.math.angle(z)]
+    return [*(part for transform in transforms for part in parts(transform)), tf.signal.irfft(z), tf.math.angle(z)]
 
 
 def lstm_block_cell(x, state):
@@ -118,7 +118,9 @@ def doubled(x):
     return tf.shape(x)[1:3] * 2
 
 
-nn, raw, math = tf.nn, tf.raw_ops, tf.math
+nn = tf.nn
+raw = tf.raw_ops
+math = tf.math
 INTS = (ROWS, np.int32, -9, 9)
 
 
@@ -133,7 +135,8 @@ def crop_best(image, rows):
 
 
 def scatters(x):
-    rows, updates = [[4], [0], [4]], tf.transpose(x)[:3] * 2
+    rows = [[4], [0], [4]]
+    updates = tf.transpose(x)[:3] * 2
     combining = [tf.tensor_scatter_nd_add, tf.tensor_scatter_nd_sub, tf.tensor_scatter_nd_max, tf.tensor_scatter_nd_min]
     return [
         *(scatter(tf.transpose(x), rows, updates) for scatter in combining),
@@ -143,7 +146,9 @@ def scatters(x):
 
 
 def segments(x):
-    x, unsorted, ids = tf.transpose(x), [3, 0, -1, 0, 3, 1], [0, 0, 2, 2, 2, 3]
+    x = tf.transpose(x)
+    unsorted = [3, 0, -1, 0, 3, 1]
+    ids = [0, 0, 2, 2, 2, 3]
     sparse = [tf.sparse.segment_sum, tf.sparse.segment_mean, tf.sparse.segment_sqrt_n]
     return [
         *(getattr(math, f"unsorted_segment_{kind}")(x, unsorted, 4) for kind in ("sum", "max", "min")),

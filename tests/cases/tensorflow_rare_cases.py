@@ -29,11 +29,14 @@ def suppressions(x):
 
 
 def combined_suppressions(x):
-    shared, scores = boxes_of(x)[:, :, None] * 1.2, x[..., 3:]
-    own = tf.concat([shared, shared[:, ::-1], shared * shared], 2)
+    shared = boxes_of(x)[:, :, None] * 1.2
+    scores = x[..., 3:]
+    per_class = tf.concat([shared, shared[:, ::-1], shared * shared], 2)
     return [
         *tf.image.combined_non_max_suppression(shared, scores, 2, 7, 0.5, 0.1),
-        *tf.image.combined_non_max_suppression(own, scores, 3, 20, 0.6, -0.5, pad_per_class=True, clip_boxes=False),
+        *tf.image.combined_non_max_suppression(
+            per_class, scores, 3, 20, 0.6, -0.5, pad_per_class=True, clip_boxes=False
+        ),
     ]
 
 
@@ -77,9 +80,12 @@ def sparse(x):
 
 
 def decodings(x):
-    scores, lengths = tf.transpose(x, [1, 0, 2]), tf.shape(x)[1] - tf.range(tf.shape(x)[0]) * 2
+    scores = tf.transpose(x, [1, 0, 2])
+    lengths = tf.shape(x)[1] - tf.range(tf.shape(x)[0]) * 2
     options = [{}, {"merge_repeated": True, "blank_index": 0}, {"merge_repeated": True}]
-    return [part for own in options for part in raw.CTCGreedyDecoder(inputs=scores, sequence_length=lengths, **own)]
+    return [
+        part for option in options for part in raw.CTCGreedyDecoder(inputs=scores, sequence_length=lengths, **option)
+    ]
 
 
 def old_batch_norms(x):
@@ -121,9 +127,10 @@ def old_spellings(x):
 
 
 def fourier_transforms(x):
-    z, signal = tf.complex(x, x * x), tf.signal
+    z = tf.complex(x, x * x)
+    signal = tf.signal
     complex_ones = [signal.fft2d(z), signal.fft3d(z), signal.ifft(z), signal.ifft3d(z), signal.rfft3d(x)]
-    return [*(part for own in complex_ones for part in parts(own)), signal.irfft2d(z), signal.irfft3d(z)]
+    return [*(part for result in complex_ones for part in parts(result)), signal.irfft2d(z), signal.irfft3d(z)]
 
 
 def transposed_volume(x, padding, side):
@@ -132,9 +139,10 @@ def transposed_volume(x, padding, side):
 
 
 def bitcasts(x, n):
-    n, edges = n * 230_000_001, [0.0, 1.0, np.inf, -np.inf, 3e38, -2e-38]
+    n = n * 230_000_001
+    edges = [0.0, 1.0, np.inf, -np.inf, 3e38, -2e-38]
     return [
-        *(tf.bitcast(own, tf.int32) for own in (x * 1e6, tf.where(x > -0.9, edges, x), tf.bitcast(n, tf.int8))),
+        *(tf.bitcast(operand, tf.int32) for operand in (x * 1e6, tf.where(x > -0.9, edges, x), tf.bitcast(n, tf.int8))),
         *(tf.bitcast(n, dtype) for dtype in (tf.uint32, tf.uint8, tf.int16)),
         tf.bitcast(n // 64 + 0x3F000000, tf.float32),
     ]
@@ -206,7 +214,7 @@ FUNCTIONS = {
     "bitcasts": case(bitcasts, ROWS, INTS, **ON_CPU, **ALONE),
     "long_division": case(
         lambda a, b: [
-            op(x=a, y=own) for op in (raw.FloorDiv, raw.Div) for own in (b, -b * b, b * b * b * 77, b * 0 + 1)
+            op(x=a, y=divisor) for op in (raw.FloorDiv, raw.Div) for divisor in (b, -b * b, b * b * b * 77, b * 0 + 1)
         ],
         (ROWS, np.int64, -(2**62), 2**62),
         (ROWS, np.int64, 1, 99_999),

@@ -15,14 +15,19 @@ class State(list):
 
 
 def one_op(path, op, inputs, outputs, options=None, fed=1):
-    """Each tensor is a spec of `random_inputs`, a `State` or None. The first `fed` inputs are the model's."""
-    buffers, tensors = [schema.BufferT()], []
+    """Writes a TFLite model of one op.
+
+    Each tensor is a spec of `random_inputs`, a `State` or None. The op's first `fed` inputs are the model's inputs.
+    """
+    buffers = [schema.BufferT()]
+    tensors = []
 
     def tensor(name, spec, has_data):
         data = random_inputs({name: spec}, len(tensors))[name]
         if has_data:
             buffers.append(schema.BufferT(data=data.ravel().view(np.uint8)))
-        kind, buffer = getattr(schema.TensorType, data.dtype.name.upper()), len(buffers) - 1 if has_data else 0
+        kind = getattr(schema.TensorType, data.dtype.name.upper())
+        buffer = len(buffers) - 1 if has_data else 0
         tensors.append(schema.TensorT(list(data.shape), kind, buffer, name, isVariable=isinstance(spec, State)))
         return len(tensors) - 1
 
@@ -31,17 +36,19 @@ def one_op(path, op, inputs, outputs, options=None, fed=1):
         for at, spec in enumerate(inputs)
     ]
     given = [tensor(f"y{at}", spec, False) for at, spec in enumerate(outputs)]
-    operator, number = schema.OperatorT(inputs=taken, outputs=given), getattr(schema.BuiltinOperator, op, 32)
-    code, table = (
-        schema.OperatorCodeT(builtinCode=number, deprecatedBuiltinCode=min(number, 127)),
-        type(options).__name__,
-    )
+    operator = schema.OperatorT(inputs=taken, outputs=given)
+    number = getattr(schema.BuiltinOperator, op, 32)
+    code = schema.OperatorCodeT(builtinCode=number, deprecatedBuiltinCode=min(number, 127))
+    table = type(options).__name__
     if isinstance(options, dict):
-        code.customCode, operator.customOptions = op, list(flexbuffers.Dumps(options))
+        code.customCode = op
+        operator.customOptions = list(flexbuffers.Dumps(options))
     elif hasattr(schema.BuiltinOptions2, table[:-1]):
-        operator.builtinOptions2, operator.builtinOptions2Type = options, getattr(schema.BuiltinOptions2, table[:-1])
+        operator.builtinOptions2 = options
+        operator.builtinOptions2Type = getattr(schema.BuiltinOptions2, table[:-1])
     elif options:
-        operator.builtinOptions, operator.builtinOptionsType = options, getattr(schema.BuiltinOptions, table[:-1])
+        operator.builtinOptions = options
+        operator.builtinOptionsType = getattr(schema.BuiltinOptions, table[:-1])
     graph = schema.SubGraphT(tensors=tensors, inputs=taken[:fed], outputs=given, operators=[operator])
     return save(schema.ModelT(3, [code], [graph], buffers=buffers), path)
 
@@ -75,16 +82,17 @@ def flags(*shape):
     return ints(*shape, low=0, high=2, dtype=np.bool_)
 
 
-def detection(most, each, **options):
-    options |= {"max_detections": most, "max_classes_per_detection": each, "num_classes": 3}
+def detection(most, classes_per_detection, **options):
+    options |= {"max_detections": most, "max_classes_per_detection": classes_per_detection, "num_classes": 3}
     options |= {"nms_score_threshold": 0.3, "nms_iou_threshold": 0.4}
     options |= {"y_scale": 10.0, "x_scale": 9.0, "h_scale": 5.0, "w_scale": 4.0}
-    inputs, rows = [[1, 40, 4], [1, 40, 4], ([40, 4], np.float32, 0.2, 0.8)], most * each
+    inputs = [[1, 40, 4], [1, 40, 4], ([40, 4], np.float32, 0.2, 0.8)]
+    rows = most * classes_per_detection
     return Op("TFLite_Detection_PostProcess", inputs, [[1, rows, 4], [1, rows], [1, rows], [1]], options, 2)
 
 
 def window(function, spec, start):
-    sizes = [np.int64(own) for own in ([2, 3], [1, 2], [2, 1])]
+    sizes = [np.int64(size) for size in ([2, 3], [1, 2], [2, 1])]
     result = ([3, 3], *spec[1:])
     options = schema.ReduceWindowOptionsT(getattr(schema.ReduceWindowFunction, function))
     return Op("REDUCE_WINDOW", [spec, np.asarray(start, spec[1]), *sizes], [result], options)
@@ -95,7 +103,8 @@ def sparse_lookup(combiner):
     return Op("EMBEDDING_LOOKUP_SPARSE", inputs, [[3, 2]], schema.EmbeddingLookupSparseOptionsT(combiner))
 
 
-ROWS, WIDE = [3, 4], ([3, 4], np.float32, -3, 3)
+ROWS = [3, 4]
+WIDE = ([3, 4], np.float32, -3, 3)
 SUPPRESSED = [[12, 4], [12], np.array(4, np.int32), *(np.array(limit, np.float32) for limit in (0.2, -0.5))]
 IDS = np.int32([2, 0, 2])
 

@@ -24,7 +24,7 @@ def network(stride=1, extra=False):
 
 
 def weight(model, name):
-    return onnx.numpy_helper.to_array(next(own for own in model.graph.initializer if own.name == name))
+    return onnx.numpy_helper.to_array(next(tensor for tensor in model.graph.initializer if tensor.name == name))
 
 
 def sibling():
@@ -34,7 +34,7 @@ def sibling():
         node.name = f"node{at}"
     changed = weight(model, "k1").copy()
     changed[0, 0, 0, :2] += 0.25
-    next(own for own in model.graph.initializer if own.name == "k1").raw_data = changed.tobytes()
+    next(tensor for tensor in model.graph.initializer if tensor.name == "k1").raw_data = changed.tobytes()
     return model
 
 

@@ -4,7 +4,8 @@ import os
 from pathlib import Path
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-# TensorFlow turns oneDNN on by the kind of CPU. Those kernels give other shapes, and crash in convolutions' gradients.
+# TensorFlow enables oneDNN on some kinds of CPU. It is turned off, since its kernels give other shapes, and crash in
+# the gradients of convolutions.
 os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
 os.environ["JAX_PLATFORMS"] = "cpu"
 

@@ -78,7 +78,8 @@ class App:
     """The page, as a user sees it."""
 
     def __init__(self, page, url, greeting="Drop a model here"):
-        self.page, self.errors = page, []
+        self.page = page
+        self.errors = []
         page.on("pageerror", lambda error: self.errors.append(error))
         page.add_init_script(RECORD_DRAWN_TEXT)
         page.goto(url)
@@ -89,7 +90,7 @@ class App:
         return self.page.get_by_role("region", name=name, exact=True)
 
     def drop(self, *paths, at=(400, 300)):
-        """A drag from the desktop, as the browser itself delivers it, so that folders work too."""
+        """Drops files through the browser's own drag events, as from the desktop, so that folders work too."""
         session = self.page.context.new_cdp_session(self.page)
         data = {"items": [], "files": [str(path) for path in paths], "dragOperationsMask": 1}
         for step in ("dragEnter", "dragOver", "drop"):
@@ -112,20 +113,20 @@ class App:
         for _ in range(2):
             expect(self.page.locator(".workspace")).to_have_attribute("aria-busy", "false", timeout=60_000)
             self.page.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
-        return sorted(self.canvas(side).evaluate("canvas => canvas.drawn ?? []"), key=lambda own: own["y"])
+        return sorted(self.canvas(side).evaluate("canvas => canvas.drawn ?? []"), key=lambda label: label["y"])
 
     def texts(self, side=0):
-        return [own["text"] for own in self.drawn(side)]
+        return [label["text"] for label in self.drawn(side)]
 
     def until(self, holds):
-        """What `holds` gives, once that is true."""
+        """Waits until `holds` returns a true value, and returns that value."""
         for _ in range(100):
             if found := holds():
                 return found
         raise AssertionError(f"the canvas stays as it is: {self.texts()}")
 
     def box(self, text, side=0):
-        return self.until(lambda: next((own for own in self.drawn(side) if own["text"] == text), None))
+        return self.until(lambda: next((label for label in self.drawn(side) if label["text"] == text), None))
 
     def drawn_at(self, text, side=0):
         return {axis: at for axis, at in self.box(text, side).items() if axis in "xy"}

@@ -15,7 +15,7 @@ TESTS = ROOT / "tests"
 
 
 def digest(*parts):
-    """A path stands for its file's bytes, or for those of the files in its folder."""
+    """Hashes the parts. A path stands for its file's bytes, or for those of the files in its folder."""
     hasher = hashlib.sha256()
     for part in parts:
         if isinstance(part, Path):
@@ -28,7 +28,7 @@ def digest(*parts):
 
 @functools.cache
 def generators():
-    """The frameworks' versions, the cases, and the harness that these use."""
+    """What every entry depends on: the frameworks' versions, the cases, and the harness that the cases use."""
     sources = sorted([*TESTS.glob("cases/*.py"), *TESTS.glob("harness/*.py")])
     return digest(TESTS / "requirements.txt", *sources)
 
@@ -73,7 +73,7 @@ class RelativeUnpickler(pickle.Unpickler):
 
 
 def generated(make, *key, into=None):
-    """What `make` gives for a folder that it may write to. With `into`, its files are copied there to be changed."""
+    """Returns the cached result of `make(folder)`. With `into`, its files are copied there, so they may be changed."""
     folder = entry(make, *key)
     if into:
         shutil.copytree(folder / "files", into, dirs_exist_ok=True)

@@ -28,7 +28,7 @@ class Case:
 
 
 def random_inputs(specs, seed=0):
-    """A spec is a shape, for floats in [-1, 1), or `(shape, dtype, low, high)`, or an array."""
+    """Makes seeded inputs. A spec is a shape, for floats in [-1, 1), or `(shape, dtype, low, high)`, or an array."""
     rng = np.random.default_rng(seed)
 
     def make(spec):
@@ -44,7 +44,8 @@ def random_inputs(specs, seed=0):
 def assert_close(actual, expected, tolerance=TOLERANCE):
     assert actual.keys() == expected.keys()
     for name, wanted in expected.items():
-        got, wanted = actual[name], np.asarray(wanted)
+        got = actual[name]
+        wanted = np.asarray(wanted)
         assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape), name
         if not np.issubdtype(wanted.dtype, np.floating):
             np.testing.assert_array_equal(got, wanted, err_msg=name)
@@ -97,7 +98,7 @@ def check_shapes(case, judge):
             dtype, shape = truth[value["name"]]
             inferred = [evaluate(size, symbols) for size in value["shape"]]
             if case.has_unknown_sizes:
-                inferred = [true if own is None else own for own, true in zip(inferred, shape, strict=True)]
+                inferred = [true if size is None else size for size, true in zip(inferred, shape, strict=True)]
             assert (value["dtype"], tuple(inferred)) == (dtype, shape), value
             bounds = value.get("unknown", {}).get("at_most") or shape
             assert all(size <= evaluate(bound, symbols) for size, bound in zip(shape, bounds, strict=True)), value
@@ -114,7 +115,7 @@ def check_run(case, expected, backend):
 
 
 def renamed(result, by_name):
-    """A GraphDef's names cannot hold a colon."""
+    """Changes the keys to the names that they have in `result`, since a GraphDef's names cannot hold a colon."""
     if result.suffix != ".pb":
         return by_name
     return {name.removesuffix(":0").replace(":", "_"): value for name, value in by_name.items()}
@@ -140,7 +141,7 @@ def check_result(case, result, judge, expected):
 def check_conversion(case, judge, expected, result, *options):
     command.succeed("convert", case.model, "-o", result, *case.options, *options)
     check_result(case, result, judge, expected)
-    # Our own reading of the result, which the page's check relies on.
+    # Tensorlathe must also read its result back correctly, since the page's check relies on that.
     assert_close(command.run(result, renamed(result, case.input_sets[-1]), "cpu")[0], renamed(result, expected[-1]))
 
 

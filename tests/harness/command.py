@@ -30,17 +30,17 @@ listeners = []
 
 
 def spawn(*args, timeout=300):
-    """For a test of what only a process has, or of input that might hang or abort one."""
+    """Runs the command as a process, to test what only a process has, or input that might hang or abort it."""
     return subprocess.run([BINARY, *map(str, args)], capture_output=True, text=True, errors="replace", timeout=timeout)
 
 
 def call(*args):
     args = list(map(str, args))
-    # `bench` sets the threads of its process.
+    # `bench` gets a process to itself, since it sets the number of threads for the whole process.
     if SPAWNS or args[:1] == ["bench"]:
         result = spawn(*args)
     else:
-        # Set-up uses the harness while the engine is still being built.
+        # This import is late, since set-up uses the harness while the engine is still being built.
         from tensorlathe import _engine
 
         result = subprocess.CompletedProcess(args, *_engine.command(["tensorlathe", *args]))
@@ -73,7 +73,8 @@ def inspect(model, *options):
 def run(model, inputs, backend, *options):
     """Returns the outputs, and the line that says where they were computed."""
     with tempfile.TemporaryDirectory() as folder:
-        given, taken = Path(folder, "in.npz"), Path(folder, "out.npz")
+        given = Path(folder, "in.npz")
+        taken = Path(folder, "out.npz")
         np.savez(given, **inputs)
         result = succeed("run", model, "--input", given, "-o", taken, "--backend", backend, *options)
         with np.load(taken) as outputs:

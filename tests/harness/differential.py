@@ -1,4 +1,4 @@
-"""One random graph, in every direction."""
+"""Checks one random graph's conversions between all formats, with ordinary inputs and with empty ones."""
 
 import multiprocessing
 import re
@@ -23,7 +23,8 @@ def check_directions(case, folder, passes=None):
     converted = {}
     for stem, source in (("result", case.model), ("again", folder / "result.tflite")):
         for target in TARGETS if source.exists() else ():
-            result, direction = folder / f"{stem}.{target}", f"{source.suffix[1:]} to {target}"
+            result = folder / f"{stem}.{target}"
+            direction = f"{source.suffix[1:]} to {target}"
             try:
                 said = command.succeed("convert", source, "-o", result).stderr
             except command.Refused as refusal:
@@ -31,7 +32,8 @@ def check_directions(case, folder, passes=None):
                 continue
             if passes is not None:
                 passes.update(re.findall(r"^(\w+): [+-]\d", said, re.MULTILINE))
-            converted[direction], runtime = True, judge_of(result)
+            converted[direction] = True
+            runtime = judge_of(result)
             for inputs, outputs in zip(case.input_sets, expected, strict=True):
                 actual = runtime.run(renamed(result, inputs))
                 try:
@@ -39,7 +41,8 @@ def check_directions(case, folder, passes=None):
                 except AssertionError:
                     if case.model.suffix != ".onnx" or "DFT" not in command.inspect(case.model)["ops"]:
                         raise
-                    # ONNX Runtime's transform is inexact at lengths that are no power of two, so ONNX's own decides.
+                    # ONNX Runtime's DFT is inexact unless the length is a power of two, so ONNX's reference evaluator
+                    # decides.
                     exact = ReferenceEvaluator(str(case.model)).run(None, inputs)
                     assert_close(actual, dict(zip(outputs, exact, strict=True)))
     return converted
@@ -50,7 +53,7 @@ def run_by_judge(model, inputs):
 
 
 class Runtimes:
-    """Runs models in a process of their own, since some kernels crash on an empty tensor."""
+    """Runs models in a separate process, since some runtimes' kernels crash on an empty tensor."""
 
     def __init__(self):
         self.context = multiprocessing.get_context("forkserver")
@@ -69,7 +72,8 @@ class Runtimes:
 
 
 def is_comparable(actual, expected, way, is_batch):
-    # The largest of nothing is an infinity, which runtimes do not all keep. The mean of no pixels may be 0 or NaN.
+    # The maximum of an empty axis is an infinity, which not all runtimes keep. The mean of an image with no pixels may
+    # be 0 or NaN.
     if np.isinf(expected).any() or (np.isnan(expected).any() and not is_batch):
         return False
     # Some of LiteRT's kernels leave the shape of an empty result unset.
@@ -81,7 +85,7 @@ def check_empty_inputs(case, folder, runtimes):
     `check_directions` may fail, but may not be wrong. Gives each way that was tried, and whether it answered."""
     ((name, x),) = case.input_sets[-1].items()
     answered = []
-    # ONNX leaves the mean of nothing undefined, and so is the integer that later ops may make of an infinity.
+    # ONNX leaves the mean of an empty axis undefined, as it does an integer that is cast from an infinite maximum.
     if {"ReduceMean", "ReduceMax"} & set(command.inspect(case.model)["ops"]):
         return answered
     for axis in np.flatnonzero(judge_of(case.model).free_axes()[name]):

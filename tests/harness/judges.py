@@ -11,7 +11,7 @@ ort.set_default_logger_severity(4)
 
 
 def one_thread():
-    """Further threads spin while they wait, on cores that other tests need."""
+    """Limits ONNX Runtime to one thread, since further ones spin while they wait, on cores that other tests need."""
     options = ort.SessionOptions()
     options.intra_op_num_threads = 1
     return options
@@ -42,12 +42,15 @@ class OnnxJudge:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         values = ort.InferenceSession(model.SerializeToString(), options).run(None, inputs)
         found = zip(names, values, strict=True)
-        return inner | {name: None if isinstance(own, list) else (own.dtype.name, own.shape) for name, own in found}
+        return inner | {
+            name: None if isinstance(value, list) else (value.dtype.name, value.shape) for name, value in found
+        }
 
 
 class LiteRtJudge:
     def __init__(self, path, resolver=OpResolverType.AUTO):
-        self.path, self.resolver = str(path), resolver
+        self.path = str(path)
+        self.resolver = resolver
         interpreter = Interpreter(self.path)
         aliases = next(iter(interpreter._get_full_signature_list().values()), {"inputs": {}, "outputs": {}})
 
@@ -60,7 +63,8 @@ class LiteRtJudge:
 
         self.input_details = dict(named(interpreter.get_input_details(), "inputs"))
         self.output_details = dict(named(interpreter.get_output_details(), "outputs"))
-        self.inputs, self.outputs = list(self.input_details), list(self.output_details)
+        self.inputs = list(self.input_details)
+        self.outputs = list(self.output_details)
 
     def free_axes(self):
         return {name: [size < 0 for size in detail["shape_signature"]] for name, detail in self.input_details.items()}
@@ -91,14 +95,14 @@ class LiteRtJudge:
         )
         details = interpreter.get_tensor_details()
         dtypes = [np.dtype(detail["dtype"]).name.replace("object", "resource") for detail in details]
-        found = {own["name"]: (dtype, tuple(own["shape"])) for own, dtype in zip(details, dtypes, strict=True)}
+        found = {detail["name"]: (dtype, tuple(detail["shape"])) for detail, dtype in zip(details, dtypes, strict=True)}
         # The binding leaves out a few tensors of sparse models.
         assert len(set(names) - set(found)) <= len(names) / 5
         return dict.fromkeys(names) | found
 
 
 def judge_of(path):
-    """TensorFlow and JAX take seconds to import, so that is done only for a model that needs them."""
+    """Returns a model's reference runtime. TensorFlow and JAX take seconds to import, so they load on demand."""
     suffix = Path(path).suffix
     if suffix in (".onnx", ".tflite"):
         return OnnxJudge(path) if suffix == ".onnx" else LiteRtJudge(path)

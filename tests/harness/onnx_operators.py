@@ -66,7 +66,8 @@ def written(folder):
 
     found = []
     for case in filter(is_plain, collect_testcases(None)):
-        graph, (inputs, outputs) = case.model.graph, case.data_sets[0]
+        graph = case.model.graph
+        inputs, outputs = case.data_sets[0]
         op = graph.node[0].op_type
         first = 1 if op.startswith("Reduce") else FROZEN_FROM.get(op, len(inputs))
         for value, array in zip(graph.input[first:], inputs[first:], strict=True):
@@ -77,7 +78,8 @@ def written(folder):
         def named(values, arrays):
             return {value.name: np.asarray(array) for value, array in zip(values, arrays, strict=False)}
 
-        path, inputs = folder / f"{case.name}.onnx", named(graph.input, inputs)
+        path = folder / f"{case.name}.onnx"
+        inputs = named(graph.input, inputs)
         expected = judge_of(path).run(inputs) if case.name in DISPUTED else named(graph.output, outputs)
         found.append(OperatorCase(path, op, inputs, expected, case.rtol, case.atol))
     return found
@@ -100,7 +102,7 @@ def by_op():
 
 
 def passes(actual, case, way):
-    """Whether it is right at its own tolerances. It fails unless it is that, or one of the near misses."""
+    """Whether a result is within the case's tolerances. If not, it must be a listed near miss, or this fails."""
     try:
         assert_within(actual, case, case.atol)
         return True

@@ -15,17 +15,17 @@ BUILTINS = {number: name for name, number in vars(schema.BuiltinOperator).items(
 
 
 def pictures(case, count, seed):
-    """Arrays of `count` samples of the size of a case's first."""
+    """Makes `count` samples from photographs, each of the size of the case's first input."""
     ((name, first),) = case.input_sets[0].items()
     if name == "x" and first.ndim == 4:
         return {name: real_inputs.crops(count, *first.shape[2:], seed).transpose(0, 3, 1, 2) / np.float32(127.5) - 1}
-    own = real_inputs.crops(count, *first.shape[1:3], seed, "RGB" if first.shape[3:] == (3,) else "L")
-    own = own.reshape(count, *first.shape[1:]).astype(np.float32)
-    return {name: own if case.model.stem == "resnet8" else own / 127.5 - 1}
+    pixels = real_inputs.crops(count, *first.shape[1:3], seed, "RGB" if first.shape[3:] == (3,) else "L")
+    pixels = pixels.reshape(count, *first.shape[1:]).astype(np.float32)
+    return {name: pixels if case.model.stem == "resnet8" else pixels / 127.5 - 1}
 
 
 def quantize(model, result, mode, data=None, *options):
-    """Gives the report. `data` is a path, or arrays by input name."""
+    """Quantizes a model, and returns the report. `data` is a path, or arrays by input name."""
     if isinstance(data, dict):
         np.savez(result.with_suffix(".npz"), **data)
         data = result.with_suffix(".npz")
@@ -36,7 +36,9 @@ def quantize(model, result, mode, data=None, *options):
 
 
 def one_by_one(arrays):
-    return [{name: own[at : at + 1] for name, own in arrays.items()} for at in range(len(next(iter(arrays.values()))))]
+    return [
+        {name: array[at : at + 1] for name, array in arrays.items()} for at in range(len(next(iter(arrays.values()))))
+    ]
 
 
 def runtimes(result):
@@ -47,11 +49,11 @@ def runtimes(result):
 
 
 def snr(expected, actual):
-    """In decibels, of the worst output. Both are lists of outputs by name."""
+    """The signal-to-noise ratio of the worst output, in decibels. Both arguments are lists of outputs by name."""
 
     def of(name):
         exact, rough = (
-            np.concatenate([np.ravel(own[name]) for own in runs]).astype(float) for runs in (expected, actual)
+            np.concatenate([np.ravel(outputs[name]) for outputs in runs]).astype(float) for runs in (expected, actual)
         )
         return 10 * np.log10(np.sum(exact**2) / max(np.sum((exact - rough) ** 2), 1e-30))
 
@@ -59,7 +61,7 @@ def snr(expected, actual):
 
 
 def worst_ratio(model, result, inputs):
-    """The least ratio of a result against its source, over its runtimes."""
+    """The lowest signal-to-noise ratio of a result against its source, over the result's runtimes."""
     return min(snr([judge_of(model).run(inputs)], [judge.run(inputs)]) for judge in runtimes(result))
 
 
@@ -84,7 +86,8 @@ def float_ops(result):
         is_float = [tensor.type == schema.TensorType.FLOAT32 for tensor in graph.tensors]
         found = [op_name(model, op) for op in graph.operators if any(is_float[at] for at in op.outputs)]
         return [op for op in found if op != "DEQUANTIZE"]
-    graph, users = onnx.shape_inference.infer_shapes(onnx.load(result)).graph, collections.defaultdict(list)
+    graph = onnx.shape_inference.infer_shapes(onnx.load(result)).graph
+    users = collections.defaultdict(list)
     types = {value.name: value.type.tensor_type.elem_type for value in [*graph.value_info, *graph.output]}
     for node in graph.node:
         for name in node.input:

@@ -32,11 +32,13 @@ def photographs():
 
 def crops(count, height, width, seed, mode="RGB"):
     """Seeded parts of the photographs, as bytes of shape `[count, height, width, channels]`."""
-    rng, found = np.random.default_rng(seed), []
+    rng = np.random.default_rng(seed)
+    found = []
     for at in range(count):
         picture = photographs()[at % len(photographs())]
         scale = min(picture.width / width, picture.height / height) * rng.uniform(0.3, 1)
-        left, top = rng.uniform(0, picture.width - width * scale), rng.uniform(0, picture.height - height * scale)
+        left = rng.uniform(0, picture.width - width * scale)
+        top = rng.uniform(0, picture.height - height * scale)
         box = (left, top, left + width * scale, top + height * scale)
         found.append(np.atleast_3d(picture.resize((width, height), Image.BILINEAR, box).convert(mode)))
     return np.stack(found)
@@ -58,6 +60,8 @@ def sentences(length=32):
     ids = np.zeros([len(found), length], np.int64)
     for row, sentence in zip(ids, np.random.default_rng(0).permutation(found), strict=True):
         words = re.findall(r"[a-z0-9]+|\S", sentence.lower())
-        own = [vocabulary[piece] for word in ["[CLS]", *words, "[SEP]"] for piece in pieces(word, vocabulary)][:length]
-        row[: len(own)] = own
+        token_ids = [vocabulary[piece] for word in ["[CLS]", *words, "[SEP]"] for piece in pieces(word, vocabulary)][
+            :length
+        ]
+        row[: len(token_ids)] = token_ids
     return {"input_ids": ids, "attention_mask": (ids > 0).astype(np.int64), "token_type_ids": np.zeros_like(ids)}

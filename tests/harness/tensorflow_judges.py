@@ -15,16 +15,17 @@ def tensor_name(name):
 
 def shapes_in_session(session, feeds, names):
     tensors = [session.graph.get_tensor_by_name(tensor_name(name)) for name in names]
-    # A list is a scalar, whatever it holds.
-    shapes = session.run([tf.shape(0 if t.dtype == tf.variant else t) for t in tensors], feeds)
-    return {name: (t.dtype.name, tuple(shape)) for name, t, shape in zip(names, tensors, shapes, strict=True)}
+    # A tensor list counts as a scalar, whatever it holds.
+    shapes = session.run([tf.shape(0 if tensor.dtype == tf.variant else tensor) for tensor in tensors], feeds)
+    return {name: (tensor.dtype.name, tuple(shape)) for name, tensor, shape in zip(names, tensors, shapes, strict=True)}
 
 
 class FrozenGraphJudge:
     def __init__(self, path):
         self.graph_def = tf.compat.v1.GraphDef.FromString(Path(path).read_bytes())
         used = {name.lstrip("^").split(":")[0] for node in self.graph_def.node for name in node.input}
-        self.nodes, self.depths = {node.name: node for node in self.graph_def.node}, {}
+        self.nodes = {node.name: node for node in self.graph_def.node}
+        self.depths = {}
         self.ops = {node.op for node in self.graph_def.node}
         self.inputs = [node.name for node in self.graph_def.node if node.op == "Placeholder"]
         self.shapes_stored = {
@@ -55,7 +56,7 @@ class FrozenGraphJudge:
             in_loop = any(source.op in ("LoopCond", "NextIteration") for source in sources)
             step = 0 if in_loop else {"Enter": 1, "Switch": 1, "Exit": -1, "Merge": -1}.get(node.op, 0)
             self.depths[node.name] = step + max(
-                (self.depth(s.name) for s in sources if s.op != "NextIteration"), default=0
+                (self.depth(source.name) for source in sources if source.op != "NextIteration"), default=0
             )
         return self.depths[node.name]
 
@@ -91,17 +92,19 @@ class SavedModelJudge:
     def shapes(self, inputs, names):
         meta = opened_graph(self.path, names)
         signature = meta.signature_def["serving_default"]
-        # Grappler would inline the calls too, under the same names.
+        # Grappler is turned off, since it would inline the calls too, under the same names.
         config = tf.compat.v1.ConfigProto(graph_options={"rewrite_options": {"disable_meta_optimizer": True}})
         with tf.compat.v1.Session(graph=tf.Graph(), config=config) as session:
             tf.import_graph_def(meta.graph_def, name="")
             checkpoint = str(self.path / "variables" / "variables")
             session.run(meta.saver_def.restore_op_name, {meta.saver_def.filename_tensor_name: checkpoint})
-            return shapes_in_session(session, {signature.inputs[k].name: v for k, v in inputs.items()}, names)
+            return shapes_in_session(
+                session, {signature.inputs[key].name: array for key, array in inputs.items()}, names
+            )
 
 
 def opened_graph(path, names):
-    """A value inside a function cannot be fetched, so the calls among `names` are opened up under their own names."""
+    """Inlines the calls among `names`, keeping their names, since a value inside a function cannot be fetched."""
     meta = saved_model_pb2.SavedModel.FromString((path / "saved_model.pb").read_bytes()).meta_graphs[0]
     functions = {function.signature.name: function for function in meta.graph_def.library.function}
     pending = [node for node in meta.graph_def.node if node.name in names]
@@ -131,11 +134,12 @@ def open_call(call, functions, graph_def):
 
 
 class KerasJudge:
-    """For a Keras 2 model whose layers each give one tensor."""
+    """Judges a Keras 2 model whose layers each give one tensor."""
 
     def __init__(self, path):
         self.model = tf_keras.models.load_model(path, compile=False)
-        self.inputs, self.outputs = self.model.input_names, self.model.output_names
+        self.inputs = self.model.input_names
+        self.outputs = self.model.output_names
 
     def values(self, inputs, names):
         model = tf_keras.Model(self.model.inputs, {name: self.model.get_layer(name).output for name in names})

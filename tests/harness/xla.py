@@ -16,27 +16,27 @@ def generic(text):
 
 
 def portable(text, version=None):
-    """As `jax.export` serializes a module."""
+    """Serializes a module to portable bytecode, as `jax.export` does."""
     module = parsed(text)
     return _jax.mlir.serialize_portable_artifact(module, version or stablehlo.get_current_version(), True)
 
 
 class JaxJudge:
-    """For a module that Tensorlathe has written."""
+    """Judges a StableHLO module that Tensorlathe has written."""
 
     def __init__(self, path):
         self.text = Path(path).read_text()
         self.module = parsed(self.text)
         self.main = self.module.body.operations[0]
         self.inputs, self.outputs = (
-            [ir.DictAttr(own)["tensorlathe.name"].value for own in self.main.attributes[key]]
+            [ir.DictAttr(attributes)["tensorlathe.name"].value for attributes in self.main.attributes[key]]
             if key in self.main.attributes
             else []
             for key in ("arg_attrs", "res_attrs")
         )
 
     def free_axes(self):
-        shapes = (ir.RankedTensorType(own.type).shape for own in self.main.arguments)
+        shapes = (ir.RankedTensorType(argument.type).shape for argument in self.main.arguments)
         return {name: [size < 0 for size in shape] for name, shape in zip(self.inputs, shapes, strict=True)}
 
     def run(self, inputs):

@@ -10,14 +10,15 @@ from harness.quantizing import pictures, quantize, runtimes, snr
 
 def test_errors_beside_the_peers(tmp_path):
     found = [accuracy.measure(make, *data, tmp_path) for _, make, data in accuracy.models()]
-    theirs, own, best = np.array([ratios for by_target in found for ratios in by_target.values()]).T
-    assert np.all(own >= theirs - 0.1) and np.mean(best - theirs) >= 2
+    theirs, ours, best = np.array([ratios for by_target in found for ratios in by_target.values()]).T
+    assert np.all(ours >= theirs - 0.1) and np.mean(best - theirs) >= 2
 
 
 def test_the_search_on_a_real_model(tmp_path):
-    case, result = corpus.emotions(), tmp_path / "result.tflite"
+    case = corpus.emotions()
+    result = tmp_path / "result.tflite"
     report = quantize(case.model, result, "int8", pictures(case, 56, 0), "--min-snr=30")
     held_out = pictures(case, 56, 1)
     expected = judge_of(case.model).run(held_out)
     assert min(snr([expected], [judge.run(held_out)]) for judge in runtimes(result)) >= 30
-    assert 0 < sum(own["is_kept"] for own in report["layers"]) < len(report["layers"])
+    assert 0 < sum(layer["is_kept"] for layer in report["layers"]) < len(report["layers"])

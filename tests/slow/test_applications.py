@@ -33,5 +33,5 @@ def test_family(family, tmp_path):
         for result in (tmp_path / "result.tflite", tmp_path / "result.onnx"):
             command.succeed("convert", source, "-o", result)
             judge = judge_of(result)
-            # In the deepest of these, with random weights, rounding alone passes 1e-4.
+            # In the deepest of these models, with random weights, rounding errors alone exceed 1e-4.
             assert_close(judge.run({judge.inputs[0]: images[:2]}), {judge.outputs[0]: expected}, tolerance=1e-3)

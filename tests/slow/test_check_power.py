@@ -17,7 +17,8 @@ from harness import CACHE, command, corpus, real_inputs
 from harness.judges import OnnxJudge, judge_of
 
 #: A fault counts if it changes an output by this many times the tolerance.
-LEAST, MOST = 2, 100
+LEAST = 2
+MOST = 100
 TUNING_STEPS = 5
 
 
@@ -55,7 +56,7 @@ if corpus.LOCAL:
 
 
 class UnoptimizedJudge(OnnxJudge):
-    """It starts several times as fast."""
+    """ONNX Runtime without its graph optimizer, which starts several times as fast."""
 
     def __init__(self, path):
         options = ort.SessionOptions()
@@ -95,7 +96,10 @@ def effect(actual, expected):
 def tuned(measure, seed):
     """Seeks the strength at which a fault has a seeded effect between the bounds. Gives both, or None."""
     target = LEAST * (MOST / LEAST) ** np.random.default_rng([seed, 1]).random()
-    strength, weak, strong, found = 0.01, 0, np.inf, None
+    strength = 0.01
+    weak = 0
+    strong = np.inf
+    found = None
     last = None
     for _ in range(TUNING_STEPS):
         change = measure(strength)
@@ -143,7 +147,7 @@ def slight_faults(subject, case, source, faulty):
 
 @pytest.fixture(scope="module")
 def tally():
-    """Fails in the end if the check passed 1% of the faults."""
+    """Collects the outcomes, and fails in the end if the check missed 1% of the faults."""
     outcomes = collections.defaultdict(collections.Counter)
     yield outcomes
     total = sum(outcomes.values(), collections.Counter())
@@ -209,8 +213,9 @@ CONVERTED += [keyword_lstm] if corpus.LOCAL else []
 @pytest.mark.parametrize("target", ["onnx", "tflite"])
 @pytest.mark.parametrize("make", CONVERTED)
 def test_a_right_conversion(make, target, tmp_path):
-    """The other tests have each target's runtime judge these conversions."""
-    case, result = make(), tmp_path / f"result.{target}"
+    """The check must pass these conversions, which other tests have shown to be right in each target's runtime."""
+    case = make()
+    result = tmp_path / f"result.{target}"
     command.succeed("convert", case.model, "-o", result, *case.options)
     verdict, text = verdict_of(case.model, result, *case.options)
     print(f"\n{make.__name__} to {target}: {text.splitlines()[-2]}", end="")

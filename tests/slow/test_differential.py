@@ -17,9 +17,12 @@ def tally():
     """Fails in the end if too few graphs converted in some direction."""
     outcomes = collections.defaultdict(list)
     yield outcomes
-    counts = {direction: (own.count(True), len(own)) for direction, own in sorted(outcomes.items())}
+    counts = {direction: (results.count(True), len(results)) for direction, results in sorted(outcomes.items())}
     print(
-        counts, collections.Counter(own.split(": ")[-1] for all in outcomes.values() for own in all if own is not True)
+        counts,
+        collections.Counter(
+            outcome.split(": ")[-1] for results in outcomes.values() for outcome in results if outcome is not True
+        ),
     )
     assert all(converted >= 0.95 * tried for converted, tried in counts.values()), counts
 

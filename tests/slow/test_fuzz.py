@@ -24,7 +24,7 @@ def exported():
         return jax.lax.scan(lambda state, row: (jax.nn.softmax(state @ w + row), state.max()), x[0], x)
 
     shapes = jax.export.symbolic_shape("n, 2, 4"), (4, 4)
-    return jax.export.export(jax.jit(function))(*(jax.ShapeDtypeStruct(own, np.float32) for own in shapes))
+    return jax.export.export(jax.jit(function))(*(jax.ShapeDtypeStruct(shape, np.float32) for shape in shapes))
 
 
 def as_text():
@@ -74,8 +74,10 @@ def with_little_memory():
 @pytest.mark.parametrize("make", MODELS)
 def test_mutations(make, tmp_path):
     """Most of a file is weights, so half of the changes go near its ends, where its graph is."""
-    source, rng = make().model, random.Random(0)
-    whole, model = source.read_bytes(), tmp_path / source.name
+    source = make().model
+    rng = random.Random(0)
+    whole = source.read_bytes()
+    model = tmp_path / source.name
     for number in range(MUTATIONS // len(MODELS)):
         mutated = bytearray(whole)
         for _ in range(rng.choice([1, 1, 2, 8])):

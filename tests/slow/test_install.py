@@ -18,7 +18,7 @@ SAMPLES = ROOT / "static" / "samples"
 
 
 def from_crates(folder):
-    """The libraries are taken from their own packages, in place of a registry."""
+    """Installs from the packaged crates, with the libraries' packages standing in for a registry."""
     packages = [f"--package={name}" for name in CRATES]
     subprocess.run(["cargo", "package", "--allow-dirty", "--no-verify", *packages], cwd=ROOT, check=True)
     unpacked = {}
@@ -67,7 +67,7 @@ def test_a_command_without_the_page(source, tmp_path, tmp_path_factory, monkeypa
 def test_cargo_builds_the_page_in(app, tmp_path, tmp_path_factory, monkeypatch):
     arguments = [*from_git(tmp_path), "--force"]
     build_folder = tmp_path_factory.getbasetemp() / "build"
-    # Where the wasm target is only in the cache, an empty cache shows a release build that has to do without it.
+    # If the wasm target is installed only in the cache, an empty cache tests a release build that lacks it.
     library = subprocess.check_output(["rustc", "--print=target-libdir", "--target=wasm32-unknown-unknown"], text=True)
     with monkeypatch.context() as patch:
         patch.setenv("TENSORLATHE_CACHE", str(tmp_path / "empty"))

@@ -96,7 +96,10 @@ def of(model: Model) -> Runtime:
 
 
 def _main_file(model: Model) -> tuple[Path, Model]:
-    """A runtime takes no archive, and no folder but Keras's."""
+    """Finds the file to give a runtime, which takes no archive, and no folder unless it is Keras.
+
+    The model that is returned with it keeps any unpacked files alive.
+    """
     path = model._file()
     if path.is_dir():
         files = model._engine.files()

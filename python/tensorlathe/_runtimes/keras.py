@@ -19,7 +19,7 @@ class _Runner:
         try:
             self._model = keras.models.load_model(file.path, compile=False)
         except (TypeError, ValueError) as error:
-            # Keras 2 would run the code that Keras 3 has just refused to.
+            # A model that Keras 3 refused for holding code is not retried, since Keras 2 would run that code.
             if "safe_mode" in str(error) or importlib.util.find_spec("tf_keras") is None:
                 raise
             self._keras = importlib.import_module("tf_keras")
@@ -41,7 +41,7 @@ class _Runner:
         return self._values(inputs, dict(zip(self._file.outputs, self._model.outputs, strict=True)))
 
     def inner_tensors(self, inputs: Arrays, names: list[str]) -> Arrays:
-        """Those of the layers that give one tensor. A model within a model has a graph of its own."""
+        """Gives the outputs of the named layers that have just one. A nested model's layers are in another graph."""
         layers = [layer for layer in self._model.layers if layer.name in names and not hasattr(layer, "layers")]
         tensors = {layer.name: layer.output for layer in layers if hasattr(layer.output, "dtype")}
         return self._values(inputs, tensors) if tensors else {}

@@ -34,7 +34,7 @@ class _Runner:
         return {name: _read(interpreter, detail) for name, detail in zip(self._file.outputs, details, strict=True)}
 
     def inner_tensors(self, inputs: Arrays, names: list[str]) -> Arrays:
-        # A delegate keeps its tensors to itself.
+        # The tensors inside a delegate cannot be read, so this interpreter has none.
         interpreter = Interpreter(
             str(self._file.path),
             experimental_preserve_all_tensors=True,

@@ -11,7 +11,9 @@ from . import File
 NAME = f"ONNX Runtime {onnxruntime.__version__}"
 _ONLY_FATAL = 4
 #: Protobuf's keys for `ModelProto.graph`, `GraphProto.output` and `ValueInfoProto.name`, each a field of bytes.
-_GRAPH, _OUTPUT, _NAME = b"\x3a", b"\x62", b"\x0a"
+_GRAPH = b"\x3a"
+_OUTPUT = b"\x62"
+_NAME = b"\x0a"
 
 
 def _field(key: bytes, content: bytes) -> bytes:

@@ -48,7 +48,7 @@ class _FrozenGraph:
 
 class _SavedModel:
     def __init__(self, file: File) -> None:
-        # The function does not keep its variables alive.
+        # The module is kept, since the signature's function does not keep its variables alive.
         self._module = tf.saved_model.load(str(file.path.parent))
         self._function = self._module.signatures[file.signature]
 
@@ -57,13 +57,14 @@ class _SavedModel:
         return {name: np.asarray(value) for name, value in outputs.items()}
 
     def inner_tensors(self, inputs: Arrays, names: list[str]) -> Arrays:
-        """A tensor inside a function cannot be fetched. Freezing inlines the calls."""
+        """Freezes the signature to inline its calls, since a tensor inside a function cannot be fetched."""
         frozen = convert_variables_to_constants_v2(self._function, lower_control_flow=False, aggressive_inlining=True)
         keys = sorted(self._function.structured_input_signature[1])
         feeds = {tensor.name: inputs[key] for key, tensor in zip(keys, frozen.inputs, strict=False)}
         graph_def = frozen.graph.as_graph_def()
         known = {node.name for node in graph_def.node}
-        # The file's graph calls the signature's function, so its names start with calls that these lack.
+        # The file's graph calls the signature's function, so its names have prefixes that the frozen graph's lack. Each
+        # name is therefore matched by its longest known ending.
         found = {}
         for name in names:
             parts = name.split("/")

@@ -56,7 +56,7 @@ def run(text: str, arrays: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
 
 def _call(exported: Any, arrays: list[NDArray[Any]]) -> list[Any]:
     if len(arrays) < len(exported.in_avals):
-        # The module lacks the arguments that it does not use.
+        # JAX drops unused arguments from the module, so the arrays are matched to those that it kept.
         kept = dict(zip(exported.module_kept_var_idx, arrays, strict=True))
         arrays = [kept[at] if at in kept else _zeros(aval) for at, aval in enumerate(exported.in_avals)]
     arguments, keywords = jax.tree.unflatten(exported.in_tree, arrays)
