@@ -25,15 +25,21 @@ JUDGED = re.compile(
 )
 INTRODUCTION = """# Op table
 
-`cargo xtask test --op-table` writes this page from what the tests do. [Ops and limits](ops.md) gives the reasons.
+Look up an op here to see whether it runs, and which formats it converts to. Find the section for your model's format,
+and then the op's row. For example, TensorFlow's `Acos` has "yes" in every column, so it converts to all three targets
+and runs on both the CPU and the GPU. [Ops and limits](ops.md) explains why some uses of an op are refused.
 
 | Cell | Meaning |
 | --- | --- |
-| yes | Every generated model with this op gave what its source's runtime gives. |
-| some | Some did. The others were refused, or in the GPU column left in part to the CPU. |
-| no | All were refused. |
-| CPU | With a GPU, the op ran right, but on the CPU. Integer and shape arithmetic is not counted. |
-| – | The op has a rule, and no generated model tries it this way. |
+| yes | Every test model with this op gave the same results as its source's runtime. |
+| some | Some test models did. The others were refused or, in the GPU column, ran partly on the CPU. |
+| no | Every test model with this op was refused. |
+| CPU | The op gave the right results, but fell back from the GPU to the CPU. Integer and shape arithmetic is ignored. |
+| – | The op is implemented, but no test model tries it in this way. |
+
+An op listed under "Shapes only" gets its shapes inferred, but cannot be run or converted.
+
+This page is generated from the results of the tests by `cargo xtask test --op-table`, so do not edit it by hand.
 """
 
 
