@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
 use serde::de::DeserializeOwned;
-use tensorlathe_core::{Dialect, ImageLayout};
+use tensorlathe_core::{Dialect, ImageLayout, TargetListing};
 
 use crate::backend::Backend;
 use crate::convert::Converting;
@@ -206,4 +206,12 @@ pub fn dialects() -> impl TypedValueParser<Value = Dialect> {
 
 pub fn layouts() -> impl TypedValueParser<Value = ImageLayout> {
     named(["nchw", "nhwc"])
+}
+
+/// The opsets that some target takes.
+pub fn opsets() -> impl TypedValueParser<Value = i64> {
+    let ranges: Vec<_> = TargetListing::all().iter().filter_map(TargetListing::opsets).collect();
+    let first = ranges.iter().map(|range| *range.start()).min().unwrap_or_default();
+    let last = ranges.iter().map(|range| *range.end()).max().unwrap_or_default();
+    clap::value_parser!(i64).range(first..=last)
 }

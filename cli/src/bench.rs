@@ -22,14 +22,16 @@ impl Job<'_> {
 }
 
 pub(crate) fn text(own: &Profile) -> String {
-    let (mut by_kernel, total) = (BTreeMap::<&str, f64>::new(), own.profile.iter().map(|node| node.ms).sum::<f64>());
+    let mut by_kernel = BTreeMap::<&str, f64>::new();
+    let total = own.profile.iter().map(|node| node.ms).sum::<f64>();
     own.profile.iter().for_each(|node| *by_kernel.entry(&node.kernel).or_default() += node.ms);
     let table = |title, mut rows: Vec<(&str, f64)>, most| {
         rows.sort_by(|a, b| b.1.total_cmp(&a.1));
         let row = |(name, ms): (&str, f64)| (name.into(), format!("{ms:9.3} ms {:5.1}%", ms / total * 100.0));
         table(title, rows.into_iter().take(most).map(row).collect())
     };
-    let (run, megabytes) = (&own.placement, own.profile.iter().map(|node| node.bytes as f64).sum::<f64>() / 1e6);
+    let run = &own.placement;
+    let megabytes = own.profile.iter().map(|node| node.bytes as f64).sum::<f64>() / 1e6;
     let traffic = own.gpu.as_ref().map_or(String::new(), |_| {
         format!("; {} dispatches, {} readbacks, {} bytes copied", run.dispatches, run.readbacks, run.bytes_copied)
     });

@@ -6,8 +6,8 @@ use std::path::Path;
 use clap::{CommandFactory, Parser};
 use serde::Serialize;
 use serde_json::json;
-use tensorlathe_core::view::{Rearrangement, Style, View};
 use tensorlathe_core::{Error, Model, Result};
+use tensorlathe_view::{Rearrangement, Style, View};
 
 use crate::args::{Cli, Command, Verifying};
 use crate::convert::{Conversion, Converting};
@@ -136,7 +136,7 @@ fn carry_out(command: Command, printer: &Printer) -> Result<bool> {
         }
         Command::Bench { model, backend, float16, threads, reading } => {
             // Zero stands for the number of cores.
-            tensorlathe_core::cpu::set_threads(threads.map_or(0, usize::from))?;
+            tensorlathe_cpu::set_threads(threads.map_or(0, usize::from))?;
             let profile = job.profile(&reading.open(job, &model)?, backend, float16)?;
             printer.result(&profile, || bench::text(&profile))?;
         }

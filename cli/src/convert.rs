@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use serde::{Deserialize, Serialize};
-use tensorlathe_core::quantize::{Recipe, Report};
-use tensorlathe_core::{Change, ConvertOptions, Dialect, Error, Format, ImageLayout, Model, Result};
+use tensorlathe_core::{Change, ConvertOptions, Dialect, Error, ImageLayout, Model, Result, TargetListing};
+use tensorlathe_quantize::{Recipe, Report};
 
-use crate::args::{dialects, layouts};
+use crate::args::{dialects, layouts, opsets};
 use crate::job::Job;
 use crate::outputs::Outputs;
 use crate::quantize::Quantizing;
@@ -16,7 +16,7 @@ use crate::quantize::Quantizing;
 #[serde(default, deny_unknown_fields)]
 pub struct Converting {
     /// The ONNX opset [default: 17, or a later one if the model needs it]
-    #[arg(long, value_parser = clap::value_parser!(i64).range(13..=29))]
+    #[arg(long, value_parser = opsets())]
     opset: Option<i64>,
     /// The dialect of an .mlir file [default: stablehlo]
     #[arg(long, value_parser = dialects())]
@@ -59,20 +59,10 @@ pub struct WrittenFile {
 impl Converting {
     /// The options for the format that the output's name asks for.
     pub fn options(&self, output: &Path) -> Result<ConvertOptions> {
-        let refused = |cause| Err(Error::bad_option(cause).about_file(&output.to_string_lossy()));
         let extension = output.extension().unwrap_or_default().to_string_lossy().to_lowercase();
-        let target = match (extension.as_str(), self.opset, self.dialect) {
-            ("onnx", _, None) => Format::Onnx,
-            ("tflite", None, None) => Format::Tflite,
-            ("pb", None, None) => Format::GraphDef,
-            ("mlir", None, None | Some(Dialect::StableHlo)) => Format::StableHlo,
-            ("mlir", None, Some(_)) => Format::Mlir,
-            ("onnx" | "tflite" | "pb" | "mlir", ..) => {
-                return refused("an opset is for .onnx files, and a dialect for .mlir files");
-            }
-            _ => return refused("the output's name must end in .tflite, .onnx, .pb or .mlir"),
-        };
-        let mut options = ConvertOptions::new(target);
+        let target = TargetListing::for_extension(&extension, self.opset, self.dialect)
+            .map_err(|error| error.about_file(&output.to_string_lossy()))?;
+        let mut options = ConvertOptions::new(target.format);
         options.opset = self.opset;
         options.dialect = self.dialect.unwrap_or_default();
         options.layout = self.layout;

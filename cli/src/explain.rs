@@ -2,8 +2,8 @@
 
 use clap::{Args, ValueEnum};
 use serde::Deserialize;
-use tensorlathe_core::inside::{self, Explanation};
 use tensorlathe_core::{Model, Result, Tensor};
+use tensorlathe_debug::{self as debug, Explanation};
 
 use crate::backend::Backend;
 use crate::inputs::Arrays;
@@ -59,9 +59,9 @@ impl Job<'_> {
         let trial = self.trial(model, inputs, backend)?;
         model.gradient_warning().inspect(|warning| self.warn(warning));
         let method = match method {
-            Method::Saliency => inside::Method::Saliency,
-            Method::Integrated => inside::Method::Integrated,
-            Method::Gradcam => inside::Method::GradCam,
+            Method::Saliency => debug::Method::Saliency,
+            Method::Integrated => debug::Method::Integrated,
+            Method::Gradcam => debug::Method::GradCam,
             Method::Sensitivity => {
                 return sensitivities(pollster::block_on(trial.sensitivities(of.as_deref(), &self.progress()))?);
             }

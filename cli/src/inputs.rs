@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use serde::Deserialize;
-use tensorlathe_core::inside::{Fed, Feed, Trial};
-use tensorlathe_core::quantize::samples::Kind;
-use tensorlathe_core::quantize::{Fit, Images};
 use tensorlathe_core::{Model, Result, Tensor};
+use tensorlathe_data::samples::Kind;
+use tensorlathe_data::{Fit, Images};
+use tensorlathe_debug::{Fed, Feed, Trial};
 
 use crate::args::named;
 use crate::backend::Backend;

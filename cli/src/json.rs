@@ -4,8 +4,8 @@ use std::path::Path;
 
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
-use tensorlathe_core::view::{Curve, Diff, Difference, NodeBox, Picture, View};
 use tensorlathe_core::{Error, Model, Result, Tensor};
+use tensorlathe_view::{Curve, Diff, Difference, NodeBox, Picture, View};
 
 pub fn of(fields: &impl Serialize) -> Result<Value> {
     serde_json::to_value(fields).map_err(Error::new)

@@ -4,7 +4,8 @@ use std::fs::File;
 use std::io::{Cursor, Write};
 use std::path::Path;
 
-use tensorlathe_core::{Error, Result, Tensor, npy};
+use tensorlathe_core::{Error, Result, Tensor};
+use tensorlathe_data::npy;
 
 use crate::disk::failed;
 
@@ -18,7 +19,7 @@ pub fn encode(arrays: &[(String, Tensor)]) -> Result<Vec<u8>> {
     let options = zip::write::SimpleFileOptions::default().compression_method(zip::CompressionMethod::Stored);
     for (name, tensor) in arrays {
         archive.start_file(format!("{name}.npy"), options).map_err(Error::new)?;
-        archive.write_all(&tensorlathe_core::view::npy(tensor)?).map_err(Error::new)?;
+        archive.write_all(&tensorlathe_view::npy(tensor)?).map_err(Error::new)?;
     }
     Ok(archive.finish().map_err(Error::new)?.into_inner())
 }

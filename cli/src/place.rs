@@ -12,7 +12,8 @@ use crate::text::{printable, table};
 
 pub(crate) fn text(plan: &Plan) -> String {
     let clusters = (1..).zip(&plan.clusters).map(|(number, own)| {
-        let (takes, gives) = (own.inputs.join(", "), own.outputs.join(", "));
+        let takes = own.inputs.join(", ");
+        let gives = own.outputs.join(", ");
         (format!("{number} {}", own.device), format!("{} nodes; takes {takes}; gives {gives}", own.nodes.len()))
     });
     let transfers = plan

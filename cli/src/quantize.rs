@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use clap::{ArgGroup, Args};
 use serde::Deserialize;
-use tensorlathe_core::quantize::{Io, Layer, Method, Mode, Quantized, Recipe, Report};
-use tensorlathe_core::{ConvertOptions, Error, Model, Result};
+use tensorlathe_core::{ConvertOptions, Error, Model, Quantized, Result};
+use tensorlathe_quantize::{Io, Layer, Method, Mode, Recipe, Report};
 
 use crate::args::named;
 use crate::backend::Backend;

@@ -6,7 +6,8 @@ use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
-use tensorlathe_core::{Error, Result, interrupt};
+use tensorlathe_core::{Error, Result};
+use tensorlathe_ir::interrupt;
 use tiny_http::{HTTPVersion, Header, Method, Request, Response, ResponseBox, Server};
 
 use crate::disk::failed;
@@ -84,8 +85,11 @@ impl Job<'_> {
             let [outer, name] =
                 [folder, file].map(|path| path.file_name().unwrap_or("model".as_ref()).to_string_lossy());
             let secret = RandomState::new().hash_one(());
-            let coded = |text: &str| utf8_percent_encode(text, NON_ALPHANUMERIC).to_string();
-            url += &format!("?url={}", coded(&format!("{secret:016x}/{}/{}", coded(&outer), coded(&name))));
+            let stored_form = |text: &str| utf8_percent_encode(text, NON_ALPHANUMERIC).to_string();
+            url += &format!(
+                "?url={}",
+                stored_form(&format!("{secret:016x}/{}/{}", stored_form(&outer), stored_form(&name)))
+            );
             host.model = Some((format!("{secret:016x}/{outer}/"), folder.into()));
         }
         self.console.print(&url)?;

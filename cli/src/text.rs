@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use tensorlathe_core::view::{Diff, Difference, Status};
 use tensorlathe_core::{Check, Diagnostic, Placement, Report, Severity, ValueInfo};
+use tensorlathe_view::{Diff, Difference, Status};
 
 /// Escapes control characters, so that a name in a model cannot drive the terminal.
 pub fn printable(text: &str) -> String {

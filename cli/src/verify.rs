@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use serde_json::{Value, json};
-use tensorlathe_core::{Check, Error, ErrorKind, Model, Result, Runtime, Severity, Verdict, inside};
+use tensorlathe_core::{Check, Error, ErrorKind, Model, Result, Runtime, Severity, Verdict};
+use tensorlathe_debug as debug;
 
 use crate::backend::Backend;
 use crate::inputs::Arrays;
@@ -44,7 +45,7 @@ impl Verified {
 /// What is wrong with a model as it lies. It passes if none of that is an error.
 pub fn soundness(model: &Model) -> Verified {
     let diagnostics = model.inspect().diagnostics;
-    let nan = inside::stored_nans(model).map(|start| format!("warning: {start}"));
+    let nan = debug::stored_nans(model).map(|start| format!("warning: {start}"));
     let errors: Vec<_> = diagnostics.iter().filter(|diagnostic| diagnostic.severity == Severity::Error).collect();
     let warnings = diagnostics.len() - errors.len() + nan.iter().count();
     let notes: Vec<String> = text::diagnostics(&diagnostics).lines().map(String::from).chain(nan).collect();
@@ -76,7 +77,7 @@ impl Job<'_> {
 
     /// Outputs that a model's own runtime gave.
     pub fn read_expected(&self, path: &Path) -> Result<Arrays> {
-        inside::arrays(&self.data(path)?)
+        debug::arrays(&self.data(path)?)
     }
 
     /// Runs one model. It passes if its outputs are finite, or if some are `expected` if they are those.
@@ -90,8 +91,8 @@ impl Job<'_> {
         expected: Option<(&str, Arrays)>,
     ) -> Result<Verified> {
         let trial = self.trial(model, Some(inputs), backend)?;
-        let is_finite = trial.run.outputs.iter().all(|(_, output)| inside::is_finite(output));
-        let starts = if is_finite { vec![] } else { pollster::block_on(inside::not_finite(model, &trial.fed.inputs))? };
+        let is_finite = trial.run.outputs.iter().all(|(_, output)| debug::is_finite(output));
+        let starts = if is_finite { vec![] } else { pollster::block_on(debug::not_finite(model, &trial.fed.inputs))? };
         let notes: Vec<String> = starts.iter().map(|start| format!("In {}, {start}.", model.name())).collect();
         let node = starts.first().map(|start| start.node.as_str());
         let Some((name, expected)) = expected else {
@@ -116,7 +117,7 @@ impl Job<'_> {
         inputs: Option<Arrays>,
         backend: Option<Backend>,
     ) -> Result<Verified> {
-        let [first, _] = pollster::block_on(self.trial(model, inputs, backend)?.parting(None))?.first_nodes;
+        let [first, _] = pollster::block_on(self.trial(model, inputs, backend)?.divergence(None))?.first_nodes;
         let text = match &first {
             Some(node) => format!("The GPU parts from the CPU at node \"{node}\"."),
             None => "The GPU and the CPU agree.".into(),

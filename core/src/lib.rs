@@ -1,6 +1,7 @@
 //! Reads TensorFlow, Keras, TF.js, TFLite, ONNX and StableHLO models, infers every shape, converts them and runs them.
 //!
-//! This crate uses no browser, GPU or file system: it is given [`Files`], and gives back bytes.
+//! This crate uses no browser, GPU or file system: it is given [`Files`], and gives back bytes. Each format
+//! is a cargo feature, and all are on by default: `onnx`, `tflite`, `tensorflow`, `keras`, `tfjs`, `stablehlo` and `mlir`.
 //!
 //! ```
 //! use tensorlathe_core::{ConvertOptions, Files, Format, Model, OpenOptions};
@@ -24,47 +25,34 @@
 //! ```
 
 #[macro_use]
-extern crate tensorlathe_base;
+extern crate tensorlathe_ir;
 
-mod build;
-mod draft;
-mod files;
+mod convert;
 mod formats;
-mod gradient;
-mod lower;
-mod model;
-mod passes;
-mod raise;
-mod source;
 
-// For Tensorlathe's own crates. These change without notice.
+// For Tensorlathe's other crates. These change without notice.
 #[doc(hidden)]
-pub mod inside;
+pub mod check;
 #[doc(hidden)]
-pub mod npy;
-#[doc(hidden)]
-pub mod quantize;
-#[doc(hidden)]
-pub mod view;
+pub mod model;
 
-pub use exec::{Accelerator, Placement};
-pub use files::{Blob, Files};
-pub use formats::mlir::Dialect;
 #[doc(hidden)]
-pub use formats::supported_ops;
-pub use ir::{DType, Element, Tensor};
-pub use model::{
-    Check, CheckedRun, ConvertOptions, Converted, Device, Diagnostic, Difference, ImageLayout, Model, OpenOptions,
-    Report, Run, Runner, Severity, Unknown, ValueInfo, Verdict,
-};
+pub use check::Runtime;
+pub use check::{Check, CheckedRun, Difference, Verdict};
 #[doc(hidden)]
-pub use model::{Runtime, plan, profile};
-pub use passes::Change;
-#[cfg(checks_itself)]
+pub use convert::Quantized;
+pub use convert::{ConvertOptions, Converted};
+pub use formats::Format;
 #[doc(hidden)]
-pub use passes::property::shapes_hold_and_passes_change_nothing;
-pub use source::{Format, Size};
-pub use tensorlathe_base::{Error, ErrorKind, Result};
+pub use formats::{TargetListing, supported_ops};
+pub use model::{Device, Diagnostic, Model, OpenOptions, Report, Run, Runner, Severity, Unknown, ValueInfo};
 #[doc(hidden)]
-pub use tensorlathe_base::{cpu, exec, interrupt, ir, prim};
-use tensorlathe_base::{limits, refusal};
+pub use model::{plan, profile};
+pub use tensorlathe_files::Files;
+#[doc(hidden)]
+pub use tensorlathe_format::TargetOption;
+pub use tensorlathe_format::source::Size;
+pub use tensorlathe_format::{ImageLayout, TextDialect as Dialect};
+pub use tensorlathe_ir::{Blob, DType, Element, Error, ErrorKind, Result, Tensor};
+pub use tensorlathe_passes::Change;
+pub use tensorlathe_runtime::{Accelerator, Placement};

@@ -4,8 +4,8 @@ use std::cell::{Cell, RefCell};
 use std::fmt::Display;
 use std::sync::{Arc, OnceLock};
 
-use tensorlathe_core::exec::{DeviceTensor, Form, Launch, Task};
-use tensorlathe_core::{DType, Error, Result, Tensor};
+use tensorlathe_ir::{DType, Error, Result, Tensor};
+use tensorlathe_runtime::{DeviceTensor, Form, Launch, Task};
 use wgpu::{BufferUsages, CommandEncoder, Features};
 
 use crate::batch::{Batch, Dispatch};

@@ -1,7 +1,7 @@
 //! Waits for the queued work, and copies tensors to the host.
 
-use tensorlathe_core::exec::DeviceTensor;
-use tensorlathe_core::{Result, Tensor};
+use tensorlathe_ir::{Result, Tensor};
+use tensorlathe_runtime::DeviceTensor;
 use wgpu::{Buffer, BufferUsages};
 
 use crate::device::Device;

@@ -3,10 +3,9 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use tensorlathe_core::exec::{DeviceTensor, Form, Launch, Pending, Task};
-use tensorlathe_core::ir::Type;
-use tensorlathe_core::prim::Prim;
-use tensorlathe_core::{Accelerator, Result, Tensor};
+use tensorlathe_ir::prim::Prim;
+use tensorlathe_ir::{Result, Tensor, Type};
+use tensorlathe_runtime::{Accelerator, DeviceTensor, Form, Launch, Pending, Task};
 
 use crate::device::Device;
 

@@ -18,4 +18,4 @@ pub use gpu::{Gpu, Tuning};
 #[doc(hidden)]
 pub use kernels::has_kernel;
 #[cfg(doc)]
-use tensorlathe_core::Accelerator;
+use tensorlathe_runtime::Accelerator;

@@ -4,8 +4,8 @@ use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeMap, HashSet};
 use std::rc::Rc;
 
-use tensorlathe_core::exec::{DeviceTensor, View, collapse};
-use tensorlathe_core::{DType, Result, Tensor};
+use tensorlathe_ir::{DType, Result, Tensor};
+use tensorlathe_runtime::{DeviceTensor, View, collapse};
 use wgpu::{Buffer, BufferUsages};
 
 /// Free buffers are kept up to this many bytes.

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use wgpu::{BindGroupLayout, BufferBindingType, CompilationMessageType, ComputePipeline, Device};
 
 use crate::scopes::Scopes;
-use crate::shader::{Access, Recipe, Shader};
+use crate::shader::{Access, Shader, ShaderSpec};
 
 /// A driver's message may quote the whole shader, so it is cut to this many characters.
 const LONGEST_MESSAGE: usize = 500;
@@ -21,7 +21,7 @@ pub struct Pipeline {
 #[derive(Default)]
 pub struct Pipelines {
     /// Each is a pipeline, or the compiler's message.
-    compiled: RefCell<HashMap<Recipe, Result<Pipeline, String>>>,
+    compiled: RefCell<HashMap<ShaderSpec, Result<Pipeline, String>>>,
     missing: Cell<Option<Shader>>,
 }
 

@@ -6,8 +6,8 @@
 use std::fmt::{Display, Write};
 use std::ops::Range;
 
-use tensorlathe_core::DType;
-use tensorlathe_core::exec::{DeviceTensor, View};
+use tensorlathe_ir::DType;
+use tensorlathe_runtime::{DeviceTensor, View};
 
 /// Invocations in a workgroup, for every kernel.
 pub const WORKGROUP: usize = 64;
@@ -34,7 +34,7 @@ enum Edit {
 
 /// All that decides a shader's text. That is only put together for a recipe that is new.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
-pub struct Recipe {
+pub struct ShaderSpec {
     templates: Vec<&'static str>,
     edits: Vec<Edit>,
     declarations: String,
@@ -43,7 +43,7 @@ pub struct Recipe {
 
 #[derive(Default)]
 pub struct Shader {
-    pub recipe: Recipe,
+    pub recipe: ShaderSpec,
     texts: Vec<&'static str>,
     params: Vec<i32>,
     pub buffers: Vec<(DeviceTensor, Access)>,
@@ -136,7 +136,8 @@ impl Shader {
         let mut body = format!("var rest = index; var at = p.{name}_offset;");
         self = self.param(format_args!("{name}_offset"), view.offset);
         for (axis, (&size, &stride)) in view.shape.iter().zip(&view.strides).enumerate().rev() {
-            let (size_name, stride_name) = (format!("{name}_size{axis}"), format!("{name}_stride{axis}"));
+            let size_name = format!("{name}_size{axis}");
+            let stride_name = format!("{name}_stride{axis}");
             self = self.param(&size_name, size).param(&stride_name, stride);
             _ = match axis {
                 0 => write!(body, " at += rest * p.{stride_name};"),
@@ -158,7 +159,8 @@ impl Shader {
     /// Defines `fn name(at: i32)`, which gives four elements from `at` on. `at` must lie in the tensor, and those past
     /// its end are of no use. With `is_aligned`, `at` must be a multiple of 4.
     pub fn input4(self, name: &str, is_aligned: bool, tensor: &DeviceTensor) -> Self {
-        let (one, data) = (scalar(tensor.dtype), format!("{name}_data"));
+        let one = scalar(tensor.dtype);
+        let data = format!("{name}_data");
         let (element, four) = match is_aligned {
             true => (format!("vec4<{one}>"), format!("{data}[at >> 2]")),
             false => (one.into(), format!("vec4({data}[at], {data}[at + 1], {data}[at + 2], {data}[at + 3])")),
@@ -190,7 +192,7 @@ impl Shader {
     }
 
     pub fn source(&self) -> String {
-        let Recipe { edits, declarations, fields, .. } = &self.recipe;
+        let ShaderSpec { edits, declarations, fields, .. } = &self.recipe;
         let text = self.texts.concat() + include_str!("wgsl/entry.wgsl");
         let body = edits.iter().fold(text, |text, edit| edit.applied(&text));
         let mut extensions = String::new();
@@ -225,7 +227,8 @@ impl Edit {
             }
             Self::Flag(name, holds) => {
                 let markers = [format!("@if({name})"), format!("@else({name})")];
-                let (kept, dropped) = (&markers[usize::from(!holds)], &markers[usize::from(*holds)]);
+                let kept = &markers[usize::from(!holds)];
+                let dropped = &markers[usize::from(*holds)];
                 text.lines().filter(|line| !line.contains(dropped)).map(|line| line.replace(kept, "") + "\n").collect()
             }
         }

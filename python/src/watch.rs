@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 use pyo3::exceptions::PyKeyboardInterrupt;
 use pyo3::prelude::*;
 use tensorlathe_cli::console::Console;
-use tensorlathe_core::{Error, Result, cpu, interrupt};
+use tensorlathe_core::{Error, Result};
+use tensorlathe_cpu as cpu;
+use tensorlathe_ir::interrupt;
 
 use crate::errors::exception;
 

@@ -2,12 +2,12 @@
 
 use js_sys::Uint8Array;
 use serde::{Deserialize, Serialize};
-use tensorlathe_core::exec::Timing;
-use tensorlathe_core::inside::{Explanation, Feed, Look, Method, Parting, Reading, Start, Summary};
 use tensorlathe_core::plan::Plan;
-use tensorlathe_core::quantize::Layer;
-use tensorlathe_core::view::{Finding, Listing, Measure, Rearrangement, Trace};
 use tensorlathe_core::{Format, OpenOptions, Report};
+use tensorlathe_debug::{Divergence, Explanation, Feed, Look, Method, Reading, Start, Summary};
+use tensorlathe_quantize::Layer;
+use tensorlathe_runtime::Timing;
+use tensorlathe_view::{Finding, Listing, Measure, Rearrangement, Trace};
 
 /// A question about one of the two models. Each names the type of its answer.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -103,7 +103,7 @@ pub enum Question {
     Sensitivities(Option<String>),
     Starts,
     /// From the model in the files, or else from the CPU.
-    Parting,
+    Divergence,
     /// The outputs in the files.
     Against,
 }
@@ -118,7 +118,7 @@ pub enum Answer {
     Sensitivities(Vec<(String, f64)>),
     Starts(Vec<Start>),
     /// With whether that is from another model.
-    Parted(bool, Parting),
+    Diverged(bool, Divergence),
     Differences(Vec<tensorlathe_core::Difference>),
 }
 
@@ -143,7 +143,7 @@ pub struct Overview {
 
 #[derive(Serialize, Deserialize)]
 pub struct Comparison {
-    pub differences: Listing<tensorlathe_core::view::Difference>,
+    pub differences: Listing<tensorlathe_view::Difference>,
     pub summary: String,
     pub is_same_format: bool,
 }

@@ -34,7 +34,8 @@ fn by_likeness(bodies: &[&[u8]]) -> Vec<usize> {
     for (at, own) in runs.iter().enumerate() {
         own.iter().for_each(|&run| holders.entry(run).or_default().push(at));
     }
-    let (mut left, mut order): (BTreeSet<usize>, _) = ((0..bodies.len()).collect(), vec![]);
+    let mut left: BTreeSet<usize> = (0..bodies.len()).collect();
+    let mut order = vec![];
     let mut scores: BTreeMap<usize, f32> = BTreeMap::new();
     while let Some(&first) = left.first() {
         let next = scores.iter().max_by(|a, b| a.1.total_cmp(b.1)).map_or(first, |(&at, _)| at);
@@ -52,7 +53,8 @@ fn by_likeness(bodies: &[&[u8]]) -> Vec<usize> {
 
 impl Order {
     fn of(bytes: &[u8]) -> Result<Self> {
-        let (mut imported, mut bodies) = (0, vec![]);
+        let mut imported = 0;
+        let mut bodies = vec![];
         let mut calls: HashMap<usize, usize> = HashMap::new();
         for payload in Parser::new(0).parse_all(bytes) {
             match payload? {
@@ -100,7 +102,8 @@ impl Reencode for Order {
 }
 
 pub fn rewrite(path: &Path) -> Result<()> {
-    let (bytes, mut module) = (std::fs::read(path)?, Module::new());
+    let bytes = std::fs::read(path)?;
+    let mut module = Module::new();
     Order::of(&bytes)?.parse_core_module(&mut module, Parser::new(0), &bytes)?;
     Ok(std::fs::write(path, module.finish())?)
 }

@@ -17,7 +17,8 @@ impl VisitorMut for Fuser {
         let is_product = |own: &Instr| matches!(own, Instr::Binop(Binop { op: BinaryOp::F32x4Mul }));
         let fused = || Instr::from(TernOp { op: TernaryOp::F32x4RelaxedMadd });
         for (instruction, place) in std::mem::take(&mut sequence.instrs) {
-            let (done, [sum, a, b]) = (&mut sequence.instrs, self.0);
+            let done = &mut sequence.instrs;
+            let [sum, a, b] = self.0;
             let is_sum = matches!(instruction, Instr::Binop(Binop { op: BinaryOp::F32x4Add }));
             match done.as_slice() {
                 [.., (last, _)] if is_sum && is_product(last) => {
@@ -39,7 +40,8 @@ impl VisitorMut for Fuser {
 pub fn write(strict: &Path, relaxed: &Path) -> Result<()> {
     let mut module = Module::from_file(strict)?;
     for (_, function) in module.funcs.iter_local_mut() {
-        let (entry, locals) = (function.entry_block(), [(); 3].map(|()| module.locals.add(ValType::V128)));
+        let entry = function.entry_block();
+        let locals = [(); 3].map(|()| module.locals.add(ValType::V128));
         walrus::ir::dfs_pre_order_mut(&mut Fuser(locals), function, entry);
     }
     module.emit_wasm_file(relaxed)

@@ -101,7 +101,8 @@ fn list_for_offline(site: &Path) -> Result<()> {
 
 /// Packs the built site and its types for npm, into `target/`.
 pub fn pack(site: &Path) -> Result<()> {
-    let (package, npm) = (Path::new("target/npm"), which::which("npm")?);
+    let package = Path::new("target/npm");
+    let npm = which::which("npm")?;
     emptied(package)?;
     copy(site, package)?;
     for (from, to) in [("web/package.json", "package.json"), ("docs/embedding.md", "README.md"), ("LICENSE", "LICENSE")]

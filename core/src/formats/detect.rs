@@ -1,198 +1,131 @@
-//! Finds the model among a set of files, and tells its format by its content.
+//! Finds the model among a set of files, and the reader for it. A format is told by content, and not by name.
 
-use prost::encoding::{DecodeContext, WireType, decode_key, skip_field};
+use std::cmp::Reverse;
+use std::sync::Arc;
 
-use super::scanner::Scanner;
-use super::{keras, onnx, stablehlo, tf, tfjs, tflite};
-use crate::Result;
-use crate::files::{File, Files, Notes, archive, refuse_stand_in};
-use crate::source::{Format, Source};
+use tensorlathe_files::{File, Files, Notes, archive, refuse_stand_in};
+use tensorlathe_format::source::Source;
+use tensorlathe_format::{Evidence, Folder, Head, ModelFiles, Module, Prominence, Reader};
+use tensorlathe_ir::Result;
 
-const KNOWN: &str = "Tensorlathe opens TensorFlow, Keras, TF.js, TFLite, ONNX and StableHLO models, and MLIR text";
+use super::{Format, in_a_sentence, readers};
+
 const PICKLE: &str = "this is a PyTorch checkpoint, or another pickle; export the model with torch.onnx.export";
-/// The tables of a TFLite file that is too large to read whole lie within this many bytes of its start.
-const TABLE_BYTES: u64 = 64 << 20;
+const ARCHIVE_EXTENSIONS: [&str; 4] = ["zip", "tar", "tgz", "gz"];
+const PATHS_SHOWN: usize = 8;
 
 #[derive(Clone, Copy)]
 enum Content {
-    Model(Format),
-    /// One of TensorFlow's formats, as protobuf text.
-    Text(Format),
+    Model(&'static dyn Reader),
     Archive,
 }
 
-/// Reads the model, and gives it with the name by which its user knows it.
-pub fn read(files: &Files, signature: Option<&str>) -> Result<(String, Source)> {
+pub struct Opened {
+    /// The name by which the user knows the model.
+    pub name: String,
+    pub module: Module,
+    pub entry: Arc<Source>,
+}
+
+/// Opens the model in `files` at the entry that `signature` names, or else at the default one.
+pub fn open(files: &Files, signature: Option<&str>) -> Result<Opened> {
+    let given_bytes = files.all().iter().map(File::size).sum();
+    let open_module = |reader, main: &File, all: &Files| {
+        Module::open(reader, ModelFiles::new(main.clone(), all.clone()), given_bytes, signature)
+    };
     let (file, content) = choose(files)?;
-    let (Content::Model(format) | Content::Text(format)) = content else {
-        let inside = archive::unpacked(file).map_err(|error| error.in_file(&file.path))?;
-        let source = choose(&inside).and_then(|(inner, content)| read_as(content, inner, &inside, signature));
-        return Ok((file.name().to_string(), source.map_err(|error| error.in_file(&file.path))?));
-    };
-    let folder = file.path.rsplit('/').nth(1).filter(|_| format == Format::SavedModel);
-    Ok((folder.unwrap_or(file.name()).to_string(), read_as(content, file, files, signature)?))
-}
-
-fn read_as(content: Content, file: &File, files: &Files, signature: Option<&str>) -> Result<Source> {
-    let file_sizes = std::cell::RefCell::new(std::collections::BTreeMap::from([(file.path.clone(), file.size())]));
-    let side_file = |path: &str| {
-        let side = files.beside(file, path)?;
-        file_sizes.borrow_mut().insert(side.path.clone(), side.size());
-        Ok(side)
-    };
-    let skimmed = matches!(content, Content::Model(Format::Onnx)).then(|| onnx::skim(file)).flatten();
-    let is_huge = matches!(content, Content::Model(Format::Tflite)) && file.size() > crate::limits::BYTES as u64;
-    let source =
-        skimmed.map_or_else(|| file.read(0, if is_huge { TABLE_BYTES } else { file.size() }), Ok).and_then(|bytes| {
-            let (format, bytes) = match content {
-                Content::Archive => bail!("this is another archive; unpack it first"),
-                Content::Model(
-                    format @ (Format::Tflite | Format::Mlir | Format::StableHlo | Format::Keras | Format::Tfjs),
-                ) => (format, bytes),
-                Content::Model(format) => check_complete(&bytes, format).map(|()| (format, bytes))?,
-                Content::Text(format) => {
-                    let message = format!("{format:?}").replace("GraphDef", "Graph");
-                    (format, tf::transcode(&String::from_utf8_lossy(&bytes), &message)?.into())
+    let (name, (module, entry)) = match content {
+        Content::Model(reader) => {
+            let folder = file.path.rsplit('/').nth(1).filter(|_| reader.is_named_after_folder());
+            (folder.unwrap_or(file.name()), open_module(reader, file, files)?)
+        }
+        Content::Archive => {
+            let opened = archive::unpacked(file).and_then(|unpacked| match choose(&unpacked)? {
+                (inner, Content::Model(reader)) => open_module(reader, inner, &unpacked),
+                (inner, Content::Archive) => {
+                    Err(invalid!("this is another archive; unpack it first").in_file(&inner.path))
                 }
-            };
-            if let (Some(key), Format::GraphDef | Format::Onnx | Format::Keras) = (signature, format) {
-                return Err(bad_option!("there is no signature \"{key}\": {format} files have none"));
-            }
-            match format {
-                Format::GraphDef => tf::read_graph(bytes),
-                Format::MetaGraph => {
-                    tf::read_meta_graph(bytes, checkpoint_of(file, files).as_deref(), &side_file, signature)
-                }
-                Format::SavedModel => tf::read_saved_model(bytes, &side_file, signature),
-                Format::Keras if bytes.starts_with(b"\x89HDF") => keras::read_hdf5(bytes),
-                Format::Keras => keras::read_archive(bytes, &side_file),
-                Format::Tfjs => tfjs::read(bytes, &side_file),
-                Format::Tflite => tflite::read(bytes, file, signature),
-                Format::Onnx => onnx::read(bytes, &|path| path.map_or_else(|| Ok(file.clone()), side_file)),
-                Format::Mlir | Format::StableHlo => stablehlo::read(&bytes, format == Format::Mlir, signature),
-            }
-        });
-    let source = source.map_err(|error| error.in_file(&file.path))?;
-    Ok(Source { file_bytes: file_sizes.take().into_values().sum(), ..source })
+            });
+            (file.name(), opened.map_err(|error| error.in_file(&file.path))?)
+        }
+    };
+    Ok(Opened { name: name.into(), module, entry })
 }
 
-/// The prefix of the checkpoint that a folder's `checkpoint` file calls the latest.
-fn latest_checkpoint(beside: &File, files: &Files) -> Option<String> {
-    let text = files.beside(beside, "checkpoint").and_then(|file| file.read_all()).ok()?;
-    let path = String::from_utf8_lossy(&text).split('"').nth(1)?.to_string();
-    path.rsplit(['/', '\\']).next().map(String::from)
-}
-
-/// The prefix of a MetaGraph's checkpoint: its own name, the latest, or that of the only one there is.
-fn checkpoint_of(meta: &File, files: &Files) -> Option<String> {
-    let stem = |file: &File| file.name().rsplit_once('.').map(|(stem, _)| stem.to_string());
-    let indexes: Vec<&File> = files.all().iter().filter(|file| file.extension() == "index").collect();
-    let only = indexes.first().filter(|_| indexes.len() == 1).and_then(|file| stem(file));
-    let mut candidates = [stem(meta), latest_checkpoint(meta, files), only].into_iter().flatten();
-    candidates.find(|prefix| files.beside(meta, &format!("{prefix}.index")).is_ok())
-}
-
+/// The model's main file, or the archive that holds it.
 fn choose(files: &Files) -> Result<(&File, Content)> {
-    let identify = |file| Ok((file, sniff(file).map_err(|error| error.in_file(&file.path))?));
     // The ONNX model zoo puts tensors beside each model, and names them as graphs are named.
     let is_test_data = |file: &File| file.path.contains("test_data_set_") && file.extension() == "pb";
-    let mut all = files.visible(&Notes::default());
-    all.retain(|file| files.all().len() == 1 || !is_test_data(file));
-    let those = |holds: &dyn Fn(&File) -> bool| all.iter().copied().filter(|file| holds(file)).collect::<Vec<_>>();
-    let with = |extensions: &[&str]| those(&|file| extensions.contains(&file.extension().as_str()));
-    let named = |name: &str| those(&|file| file.name().eq_ignore_ascii_case(name));
-    ensure!(named("data.pkl").is_empty() || !with(&["onnx", "tflite", "pb"]).is_empty(), "{PICKLE}");
-    let metas = with(&["meta"]);
-    let latest = metas.first().and_then(|meta| latest_checkpoint(meta, files)).map(|prefix| format!("{prefix}.meta"));
-    // The first of these that names any file decides.
-    let choices = [
-        those(&|_| all.len() == 1),
-        [named("saved_model.pb"), named("saved_model.pbtxt")].concat(),
-        named("config.json").into_iter().filter(|_| !named("model.weights.h5").is_empty()).collect(),
-        with(&["onnx", "tflite", "lite", "pb", "mlir", "mlirbc", "stablehlo", "keras", "h5", "hdf5"]),
-        named("model.json"),
-        metas.iter().copied().filter(|meta| Some(meta.name()) == latest.as_deref()).collect(),
-        metas,
-        with(&["zip", "tar", "tgz", "gz"]),
-    ];
-    let candidates = choices.into_iter().find(|files| !files.is_empty());
-    let candidates = candidates.unwrap_or_else(|| those(&|file| sniff(file).is_ok()));
-    match candidates.as_slice() {
-        [file] => identify(*file),
-        [] => bail!("none of these {} files is a model. {KNOWN}", all.len()),
-        several => {
-            let paths: Vec<&str> = several.iter().take(8).map(|file| file.path.as_str()).collect();
+    let mut visible = files.visible(&Notes::default());
+    visible.retain(|file| files.all().len() == 1 || !is_test_data(file));
+    let folder = Folder { files, visible };
+    match candidates(&folder)?[..] {
+        [file] => Ok((file, sniff(file).map_err(|error| error.in_file(&file.path))?)),
+        [] => bail!("none of these {} files is a model. {}", folder.visible.len(), what_is_opened()),
+        ref several => {
+            let paths: Vec<&str> = several.iter().take(PATHS_SHOWN).map(|file| file.path.as_str()).collect();
             bail!("there are several models here ({}); open one of them", paths.join(", "))
         }
     }
 }
 
+/// The files that could each be the model: by their names if any has a telling one, and else by their contents.
+fn candidates<'a>(folder: &Folder<'a>) -> Result<Vec<&'a File>> {
+    let extensions: Vec<&str> = readers().flat_map(|reader| reader.extensions()).copied().collect();
+    let model_files = folder.with_extension(&extensions);
+    ensure!(folder.named("data.pkl").is_empty() || !model_files.is_empty(), "{PICKLE}");
+    if folder.visible.len() == 1 {
+        return Ok(folder.visible.clone());
+    }
+    let by_name =
+        readers().filter_map(|reader| reader.main_files(folder)).chain([(Prominence::ModelFile, model_files)]);
+    let found = by_name.filter(|(_, files)| !files.is_empty());
+    // Of equals, `min_by_key` takes the first.
+    if let Some((_, files)) = found.min_by_key(|(prominence, _)| Reverse(*prominence)) {
+        return Ok(files);
+    }
+    let archives = folder.with_extension(&ARCHIVE_EXTENSIONS);
+    if !archives.is_empty() {
+        return Ok(archives);
+    }
+    Ok(folder.visible.iter().copied().filter(|file| sniff(file).is_ok()).collect())
+}
+
 fn sniff(file: &File) -> Result<Content> {
-    let head = file.read(0, file.size().min(1 << 16))?;
-    refuse_stand_in(&head)?;
-    let text = String::from_utf8_lossy(&head);
-    let text = text.trim_start_matches('\u{feff}').trim_start();
-    let format = match &head[..] {
-        [] => bail!("the file is empty"),
-        [_, _, _, _, b'T', b'F', b'L', b'3', ..] => Format::Tflite,
-        _ if archive::is_archive(&head) => return Ok(Content::Archive),
-        [0x89, b'H', b'D', b'F', ..] => Format::Keras,
-        _ if head.starts_with(stablehlo::MAGIC) => Format::StableHlo,
-        _ if text.starts_with('{') => {
-            if file.name().eq_ignore_ascii_case("config.json") {
-                Format::Keras
-            } else {
-                Format::Tfjs
-            }
-        }
+    let bytes = file.read(0, file.size().min(Head::LENGTH as u64))?;
+    refuse_stand_in(&bytes)?;
+    ensure!(!bytes.is_empty(), "the file is empty");
+    let strongest = Head::with(file, &bytes, |head| {
+        let claims = readers().filter_map(|reader| Some((reader.sniff(head)?, reader)));
+        claims.min_by_key(|(evidence, _)| Reverse(*evidence))
+    });
+    if archive::is_archive(&bytes) {
+        return Ok(Content::Archive);
+    }
+    if !matches!(strongest, Some((Evidence::Magic, _))) {
+        refuse_other_kinds(file, &bytes)?;
+    }
+    let Some((_, reader)) = strongest else { bail!("this is not a model. {}", what_is_opened()) };
+    Ok(Content::Model(reader))
+}
+
+/// Says what to do with the files that people often take for a model.
+fn refuse_other_kinds(file: &File, head: &[u8]) -> Result<()> {
+    match head {
         [0x80, 2..=5, ..] => bail!("{PICKLE}"),
+        // GGUF, and the length and the JSON that safetensors start with.
         [b'G', b'G', b'U', b'F', ..] | [_, _, _, _, 0, 0, 0, 0, b'{', b'"', ..] => {
             bail!("this file holds weights, but no graph; export the model as ONNX")
         }
         _ if file.extension() == "index" || file.extension().starts_with("data-") => {
             bail!("this is part of a checkpoint, which holds no graph; open it together with its .meta file")
         }
-        _ if ["func.func", "module", "//", "#loc", "\"builtin.module", "\"func.func"]
-            .iter()
-            .any(|start| text.starts_with(start)) =>
-        {
-            Format::Mlir
-        }
-        _ if let Some(format) = text_format(text) => return Ok(Content::Text(format)),
-        _ if stablehlo::jax::is_export(&head) => Format::StableHlo,
-        // Protobuf writers put fields in order. Field 1 is a version number, or else a graph's first node.
-        [0x08, 1, 0x12, ..] => Format::SavedModel,
-        [0x08, 2..0x40, ..] => Format::Onnx,
-        // A node starts with its name. A MetaGraph's first field lists its ops or its tags.
-        [0x0a, length @ ..] => match length.iter().skip_while(|byte| **byte >= 0x80).nth(1) {
-            Some(0x0a) if file.extension() != "meta" => Format::GraphDef,
-            Some(0x0a | 0x12 | 0x22 | 0x2a) => Format::MetaGraph,
-            _ => bail!("this is not a model. {KNOWN}"),
-        },
-        _ => bail!("this is not a model. {KNOWN}"),
-    };
-    Ok(Content::Model(format))
-}
-
-/// The format whose protobuf text starts with the field that this text does.
-fn text_format(text: &str) -> Option<Format> {
-    let mut scanner = Scanner::new(text, "#");
-    let first = scanner.word("_").ok().filter(|_| ["{", ":", "<"].iter().any(|next| scanner.peek(next)))?;
-    match first {
-        "node" | "versions" | "library" => Some(Format::GraphDef),
-        "meta_info_def" | "graph_def" => Some(Format::MetaGraph),
-        "saved_model_schema_version" | "meta_graphs" => Some(Format::SavedModel),
-        _ => None,
+        _ => Ok(()),
     }
 }
 
-/// Checks that the last top-level field of a protobuf message ends within the file.
-fn check_complete(mut bytes: &[u8], format: Format) -> Result<()> {
-    let size = bytes.len();
-    while !bytes.is_empty() {
-        let Ok((tag, wire @ (WireType::Varint | WireType::LengthDelimited))) = decode_key(&mut bytes) else { break };
-        let is_whole = skip_field(wire, tag, &mut bytes, DecodeContext::default()).is_ok();
-        ensure!(is_whole, "the file is cut short: it starts as {format}, but ends within a field after {size} bytes");
-    }
-    Ok(())
+fn what_is_opened() -> String {
+    let readable = Format::ALL.iter().filter(|format| format.reader().is_some());
+    let titles: Vec<String> = readable.map(Format::to_string).collect();
+    format!("Tensorlathe opens {} files", in_a_sentence(&titles, "and"))
 }

@@ -1,73 +1,52 @@
-//! The file formats. Each folder has a reader, the lowering rules for its ops and, for a target, raising and a writer.
+//! The formats that this build has, and how the one of a given file is found.
 
 mod detect;
-mod flatbuffer;
-pub mod half_weights;
-mod keras;
-pub mod mlir;
-pub mod onnx;
-mod scanner;
-pub mod stablehlo;
-mod tensorflow_groups;
-mod tensorflow_legal;
-mod tensorflow_linear;
-mod tensorflow_ops;
-mod tensorflow_search;
-pub mod tf;
-mod tfjs;
-pub mod tflite;
+mod table;
+mod targets;
 
-pub use detect::read;
+pub(crate) use detect::open;
+pub use table::Format;
+pub use targets::TargetListing;
+use tensorlathe_format::lower::Decomposition;
+use tensorlathe_format::source::FormatId;
+use tensorlathe_format::{Reader, Target};
+use tensorlathe_ir::Result;
 
-use prost::encoding::{WireType, encode_key, encode_varint};
+impl Format {
+    /// The format of a source that one of the table's readers gave.
+    pub(crate) fn with_id(id: FormatId) -> Result<Self> {
+        let has_id = |format: &Self| format.plugin().is_some_and(|plugin| plugin.id == id);
+        Self::ALL.iter().copied().find(has_id).ok_or_else(|| invalid!("this build lacks the format {}", id.0))
+    }
 
-use crate::lower::Dialect;
-use crate::source::{Format, Source};
+    fn reader(self) -> Option<&'static dyn Reader> {
+        self.plugin()?.reader
+    }
 
-pub fn dialect_of(source: &Source) -> &'static Dialect {
-    // Of TF.js models, only those of layers have a version of Keras.
-    dialect(if source.format == Format::Tfjs && source.opset > 0 { Format::Keras } else { source.format })
-}
-
-fn dialect(format: Format) -> &'static Dialect {
-    match format {
-        Format::Keras => &keras::DIALECT,
-        Format::GraphDef | Format::MetaGraph | Format::SavedModel | Format::Tfjs => &tf::DIALECT,
-        Format::Tflite => &tflite::DIALECT,
-        Format::Onnx => &onnx::DIALECT,
-        Format::Mlir => &mlir::DIALECT,
-        Format::StableHlo => &stablehlo::DIALECT,
+    pub(crate) fn target(self) -> Option<&'static dyn Target> {
+        self.plugin()?.target
     }
 }
 
-/// Checks the sizes of a stored tensor.
-fn tensor_shape(sizes: impl IntoIterator<Item = i64>) -> crate::Result<Vec<usize>> {
-    sizes.into_iter().map(|size| usize::try_from(size).map_err(|_| invalid!("a tensor has the size {size}"))).collect()
-}
-
-/// What comes before the `length` bytes of a protobuf field.
-fn field_head(field: u32, length: u64) -> Vec<u8> {
-    let mut head = Vec::new();
-    encode_key(field, WireType::LengthDelimited, &mut head);
-    encode_varint(length, &mut head);
-    head
-}
-
-fn damaged(error: prost::DecodeError) -> crate::Error {
-    invalid!("the file is damaged, or not a model ({error})")
+fn readers() -> impl Iterator<Item = &'static dyn Reader> {
+    Format::ALL.iter().filter_map(|format| format.reader())
 }
 
 /// The names of the ops that a format has rules for. Those that only get their shapes end in `?`.
 pub fn supported_ops(format: Format) -> Vec<String> {
-    let mut ops = dialect(format).ops();
-    // Ops that a file can borrow from another format are listed under that one.
-    match format {
-        Format::StableHlo => {}
-        Format::Tflite => ops = Dialect { includes: &[], ..tflite::DIALECT }.ops(),
-        _ => {
-            let borrowed = stablehlo::DIALECT.ops();
-            ops.retain(|op| !borrowed.contains(op));
-        }
+    format.reader().map_or_else(Vec::new, Reader::supported_ops)
+}
+
+/// The functions of a text that a user wrote to stand for ops.
+pub(crate) fn decompositions(text: &str) -> Result<Vec<Decomposition>> {
+    let read = readers().find_map(|reader| reader.decompositions(text));
+    read.unwrap_or_else(|| unsupported!("this build has no format that decompositions are written in"))
+}
+
+/// Joins names as in "a, b and c", with `conjunction` before the last.
+fn in_a_sentence(names: &[String], conjunction: &str) -> String {
+    match names {
+        [first @ .., last] if !first.is_empty() => format!("{} {conjunction} {last}", first.join(", ")),
+        _ => names.concat(),
     }
-    ops
 }

@@ -5,8 +5,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::ir::{Dim, Graph, Node, Symbol};
-use crate::prim::Prim;
+use tensorlathe_ir::prim::Prim;
+use tensorlathe_ir::{Dim, Graph, Node, Symbol};
 
 const PROBED: i64 = 2048;
 const LONGEST_PERIOD: i64 = 256;
@@ -42,7 +42,8 @@ fn conditions(graph: &Graph, node: &Node) -> Vec<Condition> {
             operands.iter().flat_map(|part| pairs(Relation::Equal, &across(&x.dims), &across(&part.dims))).collect()
         }
         Prim::MatMul(_) => {
-            let (left, (batch, rows)) = (&x.dims, operands[1].dims.split_at(operands[1].rank() - 2));
+            let left = &x.dims;
+            let (batch, rows) = operands[1].dims.split_at(operands[1].rank() - 2);
             [pairs(Relation::Broadcasts, left, batch), pairs(Relation::Equal, &left[left.len() - 1..], rows)].concat()
         }
         Prim::Conv(op) => {
@@ -52,14 +53,16 @@ fn conditions(graph: &Graph, node: &Node) -> Vec<Condition> {
         }
         Prim::Pool(_) => filled(),
         Prim::Reshape(_) | Prim::DepthToSpace(_) => {
-            let (mut before, mut after) = (x.dims.clone(), result.clone());
+            let mut before = x.dims.clone();
+            let mut after = result.clone();
             before.retain(|size| after.iter().position(|other| other == size).map(|same| after.remove(same)).is_none());
             vec![(Relation::Equal, Dim::product(&before), Dim::product(&after))]
         }
         Prim::Slice(op) => {
             let taken = op.axes.iter().zip(&x.dims).filter(|(range, _)| range.size.at_least_unless_empty(1));
-            let furthest =
-                |range: &crate::prim::SliceAxis| if range.step > 0 { range.last() } else { range.start.clone() };
+            let furthest = |range: &tensorlathe_ir::prim::SliceAxis| {
+                if range.step > 0 { range.last() } else { range.start.clone() }
+            };
             taken.map(|(range, length)| (Relation::AtLeast, length - 1, furthest(range))).collect()
         }
         _ => vec![],
@@ -123,14 +126,16 @@ impl Sizer {
 
 /// One sentence for each demand.
 pub fn demands(graph: &Graph) -> Vec<String> {
-    let (mut by_symbol, mut ties) = (BTreeMap::<Symbol, Vec<Condition>>::new(), BTreeSet::new());
+    let mut by_symbol = BTreeMap::<Symbol, Vec<Condition>>::new();
+    let mut ties = BTreeSet::new();
     for condition in open_conditions(graph) {
         let symbols = symbols_of(&condition);
         let (relation, a, b) = condition;
         match symbols.first().filter(|_| symbols.iter().all(Symbol::is_input)) {
             Some(only) if symbols.len() == 1 => by_symbol.entry(only.clone()).or_default().push((relation, a, b)),
             Some(_) if a.weight() + b.weight() <= HEAVIEST_SHOWN => {
-                let (first, second) = ((&a).min(&b), (&a).max(&b));
+                let first = (&a).min(&b);
+                let second = (&a).max(&b);
                 ties.insert(match relation {
                     Relation::Equal => format!("{first} and {second} must be equal"),
                     Relation::Broadcasts => format!("{first} and {second} must be equal, unless one is 1"),
@@ -162,12 +167,14 @@ fn passes(conditions: &[Condition], size_of: &dyn Fn(&Symbol) -> i64) -> bool {
 fn describe(name: &str, conditions: &[Condition]) -> Option<String> {
     let sizes = (1..=PROBED).chain(large_constants(conditions));
     let allowed: BTreeSet<i64> = sizes.filter(|&size| passes(conditions, &|_| size)).collect();
-    let (first, last) = (*allowed.first()?, *allowed.last()?);
+    let first = *allowed.first()?;
+    let last = *allowed.last()?;
     if allowed.len() <= 3 {
         return Some(format!("{name} must be {}", one_of(allowed.iter().copied())));
     }
     // The pattern is read from the upper half, since small sizes can pass by broadcasting.
-    let (top, has) = (last.min(PROBED), |size: i64| allowed.contains(&size));
+    let top = last.min(PROBED);
+    let has = |size: i64| allowed.contains(&size);
     let repeats = |period: &i64| ((first + top) / 2..=top - period).all(|size| has(size) == has(size + period));
     let period = (1..=LONGEST_PERIOD.min((top - first) / 4).max(1)).find(repeats)?;
     let rests: BTreeSet<i64> = (top - period + 1..=top).filter(|&size| has(size)).map(|size| size % period).collect();

@@ -1,9 +1,10 @@
 //! The same model with other outputs: gradients, or values from inside it.
 
+use tensorlathe_format::lower::{Probe, Request, Seed};
+use tensorlathe_format::source::{CUSTOM_GRADIENT, Port};
+use tensorlathe_ir::Result;
+
 use super::Model;
-use crate::Result;
-use crate::lower::{Probe, Request, Seed};
-use crate::source::{CUSTOM_GRADIENT, Port};
 
 impl Model {
     /// The model that gives the gradients of the sum of the tensor `of`. For each name in `wrt`, which may be an
@@ -16,7 +17,7 @@ impl Model {
             let ports = wrt.iter().map(|name| self.port(name)).collect::<Result<_>>()?;
             Ok(Probe { ports, gradient_of: Some((self.port(of)?, Seed::Sum)) })
         };
-        self.probed(ports().map_err(|error: crate::Error| error.in_file(&self.name))?)
+        self.probed(ports().map_err(|error: tensorlathe_ir::Error| error.in_file(&self.name))?)
     }
 
     /// Why this model's gradients may not be the ones that it was trained with.
@@ -31,13 +32,15 @@ impl Model {
     }
 
     /// An input, an output or any other tensor, by its name.
-    pub(crate) fn port(&self, name: &str) -> Result<Port> {
+    #[doc(hidden)]
+    pub fn port(&self, name: &str) -> Result<Port> {
         let known = self.lowered.inputs.iter().chain(&self.lowered.outputs).find(|port| port.name == name).cloned();
         known.map_or_else(|| Ok(self.source.graph.find(&[name.into()])?.remove(0)), Ok)
     }
 
-    pub(crate) fn probed(&self, probe: Probe) -> Result<Self> {
+    #[doc(hidden)]
+    pub fn probed(&self, probe: Probe) -> Result<Self> {
         let request = Request { probe: Some(probe), ..self.request.clone() };
-        Ok(Self { pins: self.pins.clone(), ..Self::new(self.name.clone(), self.source.clone(), request)? })
+        Ok(Self { pins: self.pins.clone(), ..self.relowered(request)? })
     }
 }

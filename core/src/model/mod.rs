@@ -1,34 +1,28 @@
 //! The public face of the crate: a model, and what can be done with it.
 
-pub(crate) mod check;
-mod convert;
-mod defaults;
 mod demands;
 mod gradient;
-mod losses;
 pub mod plan;
 pub mod profile;
-mod quantize;
 mod report;
 mod run;
-pub(crate) mod sample;
-mod stream;
+pub mod sample;
+pub mod trace;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub use check::{Check, CheckedRun, Difference, Runtime, Verdict};
-pub use convert::{ConvertOptions, Converted, ImageLayout};
 pub use plan::Device;
 pub use report::{Diagnostic, Report, Severity, Unknown, ValueInfo};
 pub use run::{Run, Runner};
 use serde::{Deserialize, Serialize};
+use tensorlathe_files::Files;
+use tensorlathe_format::lower::{Dialect, Lowered, Names, Request, Written, lower};
+use tensorlathe_format::source::{Size, Source};
+use tensorlathe_format::{ImageLayout, Module};
+use tensorlathe_ir::{Error, Result};
 
-use crate::files::Files;
-use crate::formats::{self, mlir};
-use crate::lower::{Decomposition, Lowered, Names, Request, Written, lower};
-use crate::source::{Format, Size, Source};
-use crate::{Error, Result};
+use crate::formats::{self, Format};
 
 /// Inputs' shapes, by name.
 pub(crate) type Shapes = Vec<(String, Vec<Size>)>;
@@ -58,7 +52,7 @@ impl OpenOptions {
     /// Adds to `decompositions`, and names the file if its text is wrong.
     #[doc(hidden)]
     pub fn add_decomposition(&mut self, file: &str, text: String) -> Result<()> {
-        mlir::read_functions(&text).map_err(|error| error.in_file(file))?;
+        formats::decompositions(&text).map_err(|error| error.in_file(file))?;
         self.decompositions.push(text);
         Ok(())
     }
@@ -73,14 +67,20 @@ impl OpenOptions {
 /// A model that has been read, with its shapes inferred. Clones are cheap.
 #[derive(Clone)]
 pub struct Model {
-    name: String,
-    pub(crate) source: Arc<Source>,
-    request: Request,
-    pub(crate) lowered: Arc<Lowered>,
+    pub(crate) name: String,
+    pub(crate) format: Format,
+    #[doc(hidden)]
+    pub module: Arc<Module>,
+    /// The module's entry that this model is.
+    #[doc(hidden)]
+    pub source: Arc<Source>,
+    pub(crate) request: Request,
+    #[doc(hidden)]
+    pub lowered: Arc<Lowered>,
     /// The layout that a conversion gave its images.
-    layout: Option<ImageLayout>,
-    pins: BTreeMap<String, Device>,
-    conversion_warnings: Vec<String>,
+    pub(crate) layout: Option<ImageLayout>,
+    pub(crate) pins: BTreeMap<String, Device>,
+    pub(crate) conversion_warnings: Vec<String>,
 }
 
 impl Model {
@@ -88,35 +88,57 @@ impl Model {
     ///
     /// Ops that are unknown, or whose operands do not fit, do not fail this: [`Model::inspect`] lists them.
     pub fn open(files: &Files, options: &OpenOptions) -> Result<Self> {
-        let (name, mut source) = formats::read(files, options.signature.as_deref())?;
-        let weights = source.graph.values.iter().filter_map(|value| Some(value.constant.as_ref()?.byte_count()));
-        source.size = weights.fold(0, u64::saturating_add).max(files.all().iter().map(|file| file.size()).sum());
-        Self::with_options(name, Arc::new(source), options)
+        let opened = formats::open(files, options.signature.as_deref())?;
+        Self::with_options(opened.name, Arc::new(opened.module), opened.entry, options)
     }
 
-    /// The same file under other options, but for the signature.
+    /// The same files under other options. With no signature among them, the entry stays the same.
     #[doc(hidden)]
     pub fn edited(&self, options: &OpenOptions) -> Result<Self> {
-        Self::with_options(self.name.clone(), self.source.clone(), options)
+        let source = match &options.signature {
+            Some(signature) => self.module.entry(signature)?,
+            None => self.source.clone(),
+        };
+        Self::with_options(self.name.clone(), self.module.clone(), source, options)
     }
 
-    fn with_options(name: String, source: Arc<Source>, options: &OpenOptions) -> Result<Self> {
-        let OpenOptions { shapes, inputs, outputs, renames, .. } = options.clone();
+    fn with_options(name: String, module: Arc<Module>, source: Arc<Source>, options: &OpenOptions) -> Result<Self> {
+        let OpenOptions { shapes, inputs, outputs, renames, pins, .. } = options.clone();
         let shapes =
             shapes.into_iter().map(|(name, shape)| (renames.get(&name).cloned().unwrap_or(name), shape)).collect();
-        let functions = options.decompositions.iter().map(|text| mlir::read_functions(text));
-        let functions = functions.collect::<Result<Vec<_>>>().map_err(|error| error.within("the decompositions"))?;
-        let decompositions =
-            functions.into_iter().flatten().map(|(name, own)| Decomposition { name, function: own.into() }).collect();
+        let mut decompositions = Vec::new();
+        for text in &options.decompositions {
+            decompositions.extend(formats::decompositions(text).map_err(|error| error.within("the decompositions"))?);
+        }
         let request = Request { shapes, inputs, outputs, renames, decompositions, ..Request::default() };
-        let model = Self { pins: options.pins.clone(), ..Self::new(name, source, request)? };
+        let model = Self { pins, ..Self::new(name, module, source, request)? };
         model.check_pins().map(|()| model)
     }
 
-    fn new(name: String, source: Arc<Source>, request: Request) -> Result<Self> {
-        let lowered = lower(&source, formats::dialect_of(&source), &request).map_err(|error| error.in_file(&name))?;
-        let lowered = Arc::new(lowered);
-        Ok(Self { name, source, request, lowered, layout: None, pins: BTreeMap::new(), conversion_warnings: vec![] })
+    fn new(name: String, module: Arc<Module>, source: Arc<Source>, request: Request) -> Result<Self> {
+        let lowered = lower(&source, module.reader.dialect(&source), &request).map_err(|error| error.in_file(&name))?;
+        Ok(Self {
+            name,
+            format: Format::with_id(source.format)?,
+            module,
+            source,
+            request,
+            lowered: Arc::new(lowered),
+            layout: None,
+            pins: BTreeMap::new(),
+            conversion_warnings: vec![],
+        })
+    }
+
+    /// The same entry, lowered as `request` says. It has no pins.
+    pub(crate) fn relowered(&self, request: Request) -> Result<Self> {
+        Self::new(self.name.clone(), self.module.clone(), self.source.clone(), request)
+    }
+
+    /// The rules that lower its ops.
+    #[doc(hidden)]
+    pub fn dialect(&self) -> &'static Dialect {
+        self.module.reader.dialect(&self.source)
     }
 
     /// The name of the model's file or folder.
@@ -138,7 +160,7 @@ impl Model {
 
     /// The format that it was read from.
     pub fn format(&self) -> Format {
-        self.source.format
+        self.format
     }
 
     /// The same model with one input's shape replaced, or with `None` as the file has it.
@@ -146,7 +168,7 @@ impl Model {
         let mut request = self.request.clone();
         request.shapes.remove(input);
         request.shapes.extend(shape.map(|shape| (input.to_string(), shape)));
-        Ok(Self { pins: self.pins.clone(), ..Self::new(self.name.clone(), self.source.clone(), request)? })
+        Ok(Self { pins: self.pins.clone(), ..self.relowered(request)? })
     }
 
     /// The same model, under the name of the file that it has been saved as.
@@ -162,14 +184,15 @@ impl Model {
     }
 
     /// Lowers the model for running or converting, with `shapes` in place of those it has.
-    pub(crate) fn lower_with(&self, shapes: Shapes) -> Result<Lowered> {
+    #[doc(hidden)]
+    pub fn lower_with(&self, shapes: Shapes) -> Result<Lowered> {
         self.lower_keeping(shapes, self.lowered.written.clone())
     }
 
-    fn lower_keeping(&self, shapes: Shapes, written: Written) -> Result<Lowered> {
+    pub(crate) fn lower_keeping(&self, shapes: Shapes, written: Written) -> Result<Lowered> {
         let mut request = Request { names: Names::Distinct, written, ..self.request.clone() };
         request.shapes.extend(shapes);
-        lower(&self.source, formats::dialect_of(&self.source), &request)
+        lower(&self.source, self.dialect(), &request)
     }
 
     /// The model's inputs.
@@ -177,27 +200,22 @@ impl Model {
         self.ports(&self.lowered.inputs)
     }
 
-    /// The model as MLIR text after the named passes. The dialect is by default the model's own, or else `prim`.
     #[doc(hidden)]
-    pub fn after_passes(&self, passes: &[&str], dialect: Option<mlir::Dialect>) -> Result<String> {
-        let graph = crate::passes::run(self.lowered.complete_graph()?, passes)?;
-        mlir::write(&graph, dialect.unwrap_or(mlir::dialect_of(&self.source)), &Default::default())
-    }
-
-    pub(crate) fn cannot_run(&self, error: Error) -> Error {
+    pub fn cannot_run(&self, error: Error) -> Error {
         error.about_file(&self.name).within(format!("cannot run {}", self.name))
     }
 
-    fn cannot(&self, verb: &str, target: Format, error: Error) -> Error {
+    pub(crate) fn cannot(&self, verb: &str, target: Format, error: Error) -> Error {
         error.about_file(&self.name).within(format!("cannot {verb} {} to {target}", self.name))
     }
 
     /// Whether a source node is part of the model: all are, unless the graph is cut.
-    fn includes(&self, node: usize) -> bool {
+    pub(crate) fn includes(&self, node: usize) -> bool {
         !self.request.is_cut() || self.lowered.needed[node]
     }
 
-    pub(crate) fn shows(&self, node: usize) -> bool {
+    #[doc(hidden)]
+    pub fn shows(&self, node: usize) -> bool {
         self.includes(node) && self.source.graph.nodes[node].role.is_shown()
     }
 }

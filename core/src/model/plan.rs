@@ -3,13 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde::{Deserialize, Serialize};
+use tensorlathe_format::source::{Node, Port, ValueId};
+use tensorlathe_ir::prim::Prim;
+use tensorlathe_ir::{Graph, Result, Type};
+use tensorlathe_runtime::{CpuNodes, is_float_work, stage_from};
 
 use super::{Model, OpenOptions, ValueInfo};
-use crate::Result;
-use crate::exec::{CpuNodes, is_float_work, stage_from};
-use crate::ir::{Graph, Type};
-use crate::prim::Prim;
-use crate::source::{Node, Port, ValueId};
 
 /// Where an op runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -79,10 +78,12 @@ impl Need {
 
 /// Notes the needs of the nodes whose ops depend on the inputs, and gives the greatest.
 fn note_needs<'a>(graph: &'a Graph, has_kernel: HasKernel, needs: &mut HashMap<&'a str, Need>) -> Need {
-    let (mut varies, mut greatest) = (vec![false; graph.value_count()], Need::Any);
+    let mut varies = vec![false; graph.value_count()];
+    let mut greatest = Need::Any;
     graph.inputs.iter().for_each(|port| varies[port.value.index()] = true);
     for node in graph.live_nodes() {
-        let (regions, is_drawn) = (node.op.regions(), matches!(node.op, Prim::Random(_)));
+        let regions = node.op.regions();
+        let is_drawn = matches!(node.op, Prim::Random(_));
         if regions.is_empty() && !is_drawn && !node.operands.iter().any(|value| varies[value.index()]) {
             continue;
         }
@@ -108,7 +109,8 @@ fn note_needs<'a>(graph: &'a Graph, has_kernel: HasKernel, needs: &mut HashMap<&
             _ => Need::Light,
         };
         let own = needs.entry(&node.origin).or_insert(need);
-        (*own, greatest) = (need.max(*own), need.max(greatest));
+        *own = need.max(*own);
+        greatest = need.max(greatest);
     }
     greatest
 }
@@ -119,7 +121,7 @@ fn scopes_of(name: &str) -> impl Iterator<Item = &str> {
     scopes.flat_map(|scope| [scope, scope.trim_start_matches('/')])
 }
 
-pub(super) fn in_scope(name: &str, scope: &str) -> bool {
+pub(crate) fn in_scope(name: &str, scope: &str) -> bool {
     scopes_of(name).any(|own| own == scope)
 }
 
@@ -138,7 +140,7 @@ struct Unit<'a> {
 }
 
 impl Model {
-    pub(super) fn check_pins(&self) -> Result<()> {
+    pub(crate) fn check_pins(&self) -> Result<()> {
         for name in self.pins.keys() {
             let is_known = self.source.graph.all_nodes().any(|node| in_scope(&node.name, name));
             if !is_known {
@@ -151,7 +153,8 @@ impl Model {
     /// Where each node runs when there is a GPU.
     #[doc(hidden)]
     pub fn plan(&self, has_kernel: HasKernel) -> Plan {
-        let (mut needs, mut plan) = (HashMap::new(), Plan::default());
+        let mut needs = HashMap::new();
+        let mut plan = Plan::default();
         note_needs(&self.lowered.graph, has_kernel, &mut needs);
         // What lies in a branch or loop goes by that's pin, unless it has its own.
         let mut pins = self.pins.clone();
@@ -182,13 +185,17 @@ impl Model {
 
     /// The units in running order, and for each value the one that gives it.
     fn units(&self, needs: &HashMap<&str, Need>) -> (Vec<Unit<'_>>, Vec<Option<usize>>) {
-        let (graph, lowered, mut units) = (&self.source.graph, &self.lowered, Vec::new());
-        let (mut unit_of, mut varies) = (vec![None; graph.values.len()], vec![false; graph.values.len()]);
+        let graph = &self.source.graph;
+        let lowered = &self.lowered;
+        let mut units = Vec::new();
+        let mut unit_of = vec![None; graph.values.len()];
+        let mut varies = vec![false; graph.values.len()];
         // Arithmetic on sizes is no unit, but it waits for the tensors whose sizes it takes.
         let mut sized_by = vec![BTreeSet::new(); graph.values.len()];
         lowered.inputs.iter().for_each(|port| varies[port.value.0] = true);
         for node in graph.order().into_iter().filter(|&at| lowered.needed[at]).map(|at| &graph.nodes[at]) {
-            let (inputs, need) = (|| node.inputs.iter().flatten(), needs.get(node.name.as_str()).copied());
+            let inputs = || node.inputs.iter().flatten();
+            let need = needs.get(node.name.as_str()).copied();
             let givers: Vec<usize> = inputs().filter_map(|value| unit_of[value.0]).collect();
             let earlier: BTreeSet<usize> =
                 inputs().flat_map(|value| &sized_by[value.0]).chain(&givers).copied().collect();
@@ -209,7 +216,9 @@ impl Model {
     }
 
     fn cluster(&self, units: &[Unit], unit_of: &[Option<usize>], plan: &mut Plan) {
-        let (graph, producers, mut stages) = (&self.source.graph, self.source.graph.producers(), Vec::<usize>::new());
+        let graph = &self.source.graph;
+        let producers = self.source.graph.producers();
+        let mut stages = Vec::<usize>::new();
         for unit in units {
             let least = unit.earlier.iter().map(|&at| stages[at]).max().unwrap_or(0);
             stages.push(stage_from(least, unit.device == Device::Cpu));
@@ -272,7 +281,8 @@ impl Model {
         }
         let mut cut = OpenOptions { pins: BTreeMap::new(), ..options.clone() };
         let old = |names: &[String]| names.iter().map(|name| options.old_name(name).to_string()).collect();
-        (cut.inputs, cut.outputs) = (old(&cluster.inputs), old(&cluster.outputs));
+        cut.inputs = old(&cluster.inputs);
+        cut.outputs = old(&cluster.outputs);
         let is_port = |name: &String| cut.inputs.contains(name) || cut.outputs.contains(name);
         cut.renames = options.renames.clone().into_iter().filter(|(name, _)| is_port(name)).collect();
         cut.shapes.retain(|name, _| cut.inputs.contains(name) || !options.inputs.contains(name));
@@ -283,14 +293,16 @@ impl Model {
 /// Light work goes to the GPU, unless it lies between the host and work that must be on the CPU.
 fn assign(units: &mut [Unit]) {
     // Whether all that a unit reads can be on the CPU, and whether some of that must be.
-    let (mut is_on_host, mut follows_cpu) = (Vec::<bool>::new(), Vec::<bool>::new());
+    let mut is_on_host = Vec::<bool>::new();
+    let mut follows_cpu = Vec::<bool>::new();
     for unit in units.iter() {
         let can_stay = unit.need < Need::Gpu && unit.givers.iter().all(|&at| is_on_host[at]);
         is_on_host.push(unit.need.is_for_cpu() || can_stay);
         follows_cpu.push(unit.need == Need::Cpu || (can_stay && unit.givers.iter().any(|&at| follows_cpu[at])));
     }
     // The same for the units that read it.
-    let (mut feeds_gpu, mut feeds_cpu) = (vec![false; units.len()], vec![false; units.len()]);
+    let mut feeds_gpu = vec![false; units.len()];
+    let mut feeds_cpu = vec![false; units.len()];
     for at in (0..units.len()).rev() {
         let stays = is_on_host[at] && !feeds_gpu[at] && (follows_cpu[at] || feeds_cpu[at]);
         let is_for_cpu = units[at].need.is_for_cpu() || stays;
@@ -312,7 +324,7 @@ fn assign(units: &mut [Unit]) {
 
 impl Plan {
     /// The nodes to keep off the GPU. Those that do no float work follow their operands by themselves.
-    pub(super) fn cpu_nodes(&self, graph: &Graph) -> CpuNodes {
+    pub(crate) fn cpu_nodes(&self, graph: &Graph) -> CpuNodes {
         let mut names = CpuNodes::new();
         for node in graph.live_nodes() {
             names.extend(node.op.regions().into_iter().flat_map(|region| self.cpu_nodes(region)));

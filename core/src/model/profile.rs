@@ -3,10 +3,10 @@
 use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
+use tensorlathe_ir::Result;
+use tensorlathe_runtime::{Accelerator, Clock, Placement, Timing};
 
 use super::Model;
-use crate::Result;
-use crate::exec::{Accelerator, Clock, Placement, Timing};
 
 /// Runs are timed for this long, within the bounds on their number.
 const PATIENCE_MS: f64 = 2000.0;
@@ -32,9 +32,13 @@ impl Model {
     /// Runs on seeded inputs.
     #[doc(hidden)]
     pub async fn profile(&self, gpu: Option<Rc<dyn Accelerator>>, clock: Clock) -> Result<Profile> {
-        let (inputs, mut runner, start) = (self.sample_inputs()?.remove(0), self.runner(gpu.clone()), clock());
+        let inputs = self.sample_inputs()?.remove(0);
+        let mut runner = self.runner(gpu.clone());
+        let start = clock();
         let mut placement = runner.run(&inputs, &|_| {}).await?.placement;
-        let (first_ms, deadline, mut times) = (clock() - start, clock() + PATIENCE_MS, vec![]);
+        let first_ms = clock() - start;
+        let deadline = clock() + PATIENCE_MS;
+        let mut times = vec![];
         let mut first_failure = None;
         while times.len() < *RUNS.start() || (times.len() < *RUNS.end() && clock() < deadline) {
             first_failure = first_failure.or(placement.gpu_failure);
@@ -46,7 +50,8 @@ impl Model {
             placement.warnings.push(format!("some of these runs were on the CPU, since {failure}"));
         }
         times.sort_by(f64::total_cmp);
-        let (before, profile) = (clock(), runner.profile(&inputs, clock.clone()).await?);
+        let before = clock();
+        let profile = runner.profile(&inputs, clock.clone()).await?;
         Ok(Profile {
             profiled_ms: clock() - before,
             median_ms: times[times.len() / 2],

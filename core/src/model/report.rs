@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use tensorlathe_format::lower::{Inferred, Warning};
+use tensorlathe_format::source::{Port, Size, Stored, ValueId};
+use tensorlathe_ir::{Dim, list};
 
 use super::Model;
-use crate::ir::{Dim, list};
-use crate::lower::{Inferred, Warning};
-use crate::source::{Format, Port, Size, Stored, ValueId};
+use crate::formats::Format;
 
 /// A model's interface, the type of every value in it, and what is wrong with it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -74,7 +75,8 @@ impl ValueInfo {
         format!("{}{}", self.dtype.as_deref().unwrap_or("?"), self.shape.as_deref().map_or("[…]".into(), list))
     }
 
-    pub(crate) fn inferred(name: &str, inferred: &Inferred) -> Self {
+    #[doc(hidden)]
+    pub fn inferred(name: &str, inferred: &Inferred) -> Self {
         let Inferred { dtype, dims, at_most, holds, cause, .. } = inferred;
         let sizes = |dims: &Vec<Dim>| dims.iter().map(Size::of_dim).collect::<Vec<_>>();
         let shape = dims.as_ref().map(sizes);
@@ -88,7 +90,8 @@ impl ValueInfo {
         ValueInfo { unknown, holds, ..ValueInfo::new(name, Stored { dtype: *dtype, shape }) }
     }
 
-    pub(crate) fn new(name: &str, ty: Stored) -> Self {
+    #[doc(hidden)]
+    pub fn new(name: &str, ty: Stored) -> Self {
         Self {
             name: name.to_string(),
             dtype: ty.dtype.map(|dtype| dtype.name().to_string()),
@@ -142,7 +145,8 @@ impl Model {
     pub fn overview(&self) -> Report {
         let graph = &self.source.graph;
         let nodes = || graph.nodes.iter().enumerate().filter(|(at, _)| self.shows(*at)).map(|(_, node)| node);
-        let (mut ops, mut inner_ops) = (BTreeMap::new(), BTreeMap::new());
+        let mut ops = BTreeMap::new();
+        let mut inner_ops = BTreeMap::new();
         nodes().for_each(|node| *ops.entry(node.shown_op().to_string()).or_default() += 1);
         let inner = nodes().flat_map(|node| &node.regions).flat_map(|region| region.all_nodes());
         inner.for_each(|node| *inner_ops.entry(node.shown_op().to_string()).or_default() += 1);
@@ -182,7 +186,8 @@ impl Model {
     }
 
     /// Each diagnostic, with its node's position unless it is about an input or output.
-    pub(crate) fn diagnostics(&self) -> Vec<(Option<usize>, Diagnostic)> {
+    #[doc(hidden)]
+    pub fn diagnostics(&self) -> Vec<(Option<usize>, Diagnostic)> {
         let mut all = Vec::new();
         for problem in &self.lowered.problems {
             let severity = if problem.error.is_unsupported() { Severity::Warning } else { Severity::Error };

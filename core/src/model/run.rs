@@ -3,12 +3,13 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
+use tensorlathe_format::lower::{Request, Written};
+use tensorlathe_format::source::Size;
+use tensorlathe_ir::{Error, Result, State, Tensor, list};
+use tensorlathe_passes as passes;
+use tensorlathe_runtime::{Accelerator, Clock, Placement, Session, Timing};
+
 use super::{Model, Shapes, ValueInfo};
-use crate::exec::{Accelerator, Clock, Placement, Session, Timing};
-use crate::ir::{State, Tensor, list};
-use crate::lower::Written;
-use crate::source::Size;
-use crate::{Error, Result, passes};
 
 /// An accelerator that fails this many runs in a row is given up. A browser bars a site that keeps losing its GPU.
 const MOST_FAILURES: usize = 2;
@@ -46,13 +47,25 @@ impl Model {
             model: self.clone(),
             accelerator,
             as_written: false,
-            checks_sizes: self.source.graph.nodes.iter().any(|node| node.op == crate::formats::stablehlo::ASSERTION),
+            checks_sizes: self.source.graph.nodes.iter().any(|node| self.dialect().is_size_assertion(&node.op)),
             prepared: None,
             state: HashMap::new(),
             written: self.lowered.written.clone(),
             failure: None,
             failures_in_a_row: 0,
         }
+    }
+
+    /// The model in which just those defaults are inputs that `inputs` has values for, unless that is this model.
+    pub(crate) fn taking(&self, inputs: &[(String, Tensor)]) -> Result<Option<Self>> {
+        let is_given = |name: &&String| inputs.iter().any(|(given, _)| given == *name);
+        let names = self.source.defaults.iter().map(|default| &default.port.name);
+        let overridden: Vec<String> = names.filter(is_given).cloned().collect();
+        if overridden == self.request.overridden {
+            return Ok(None);
+        }
+        let model = self.relowered(Request { overridden, ..self.request.clone() })?;
+        Ok(Some(Self { pins: self.pins.clone(), ..model }))
     }
 
     pub(crate) fn literal_runner(&self, accelerator: Option<Rc<dyn Accelerator>>) -> Runner {
@@ -93,16 +106,18 @@ impl Runner {
 
     /// Runs the model on inputs of the shapes of the last run, and gives each node's time. A GPU that has no
     /// timestamp queries gives none for its nodes.
-    pub(super) async fn profile(&mut self, inputs: &[(String, Tensor)], clock: Clock) -> Result<Vec<Timing>> {
+    pub(crate) async fn profile(&mut self, inputs: &[(String, Tensor)], clock: Clock) -> Result<Vec<Timing>> {
         let switch = |runner: &mut Self, clock: Option<Clock>| {
             let on_gpu = runner.accelerator.as_ref().map_or(vec![], |gpu| gpu.set_timing(clock.is_some()));
             (on_gpu.into_iter(), runner.prepared.as_mut().map_or(vec![], |(session, _)| session.set_clock(clock)))
         };
         switch(self, Some(clock));
-        let (run, (mut on_gpu, steps)) = (self.run(inputs, &|_| {}).await, switch(self, None));
+        let run = self.run(inputs, &|_| {}).await;
+        let (mut on_gpu, steps) = switch(self, None);
         let ops: HashMap<&str, &str> =
             self.model.source.graph.all_nodes().map(|node| (&*node.name, node.shown_op())).collect();
-        let (mut timings, mut places) = (Vec::<Timing>::new(), HashMap::new());
+        let mut timings = Vec::<Timing>::new();
+        let mut places = HashMap::new();
         for step in steps {
             let Some(ms) = step.ms.or_else(|| on_gpu.next()) else { continue };
             let on_gpu = step.ms.is_none();
@@ -136,7 +151,9 @@ impl Runner {
         if let Some((name, _)) = inputs.iter().find(|(name, _)| !expected_names.contains(name)) {
             return Err(bad_option!("it has no input \"{name}\"; its inputs are {}", names()));
         }
-        let (mut ordered, mut shapes, mut is_tied) = (Vec::new(), Vec::new(), self.as_written || self.checks_sizes);
+        let mut ordered = Vec::new();
+        let mut shapes = Vec::new();
+        let mut is_tied = self.as_written || self.checks_sizes;
         for port in &expected {
             let Some(&tensor) = given.get(&port.name) else {
                 return Err(bad_option!("the input \"{}\" is missing", port.name));
@@ -195,14 +212,15 @@ impl Runner {
             false => self.model.lower_keeping(shapes, self.written.clone())?.into(),
         };
         self.written = lowered.written.clone();
-        let (graph, model) = (lowered.complete_graph()?, Model { lowered: lowered.clone(), ..self.model.clone() });
+        let graph = lowered.complete_graph()?;
+        let model = Model { lowered: lowered.clone(), ..self.model.clone() };
         let plan = self.accelerator.as_ref().map(|gpu| model.plan(&|op, operands| gpu.has_kernel(op, operands)));
         let for_cpu = plan.map(|plan| plan.cpu_nodes(graph)).unwrap_or_default();
         Session::new(graph, &for_cpu, &|graph| passes::kernels::prepare(graph, !self.as_written, &for_cpu))
     }
 
     /// What each variable that is written holds now.
-    pub(super) fn contents(&self) -> Result<Vec<(&State, Tensor)>> {
+    pub(crate) fn contents(&self) -> Result<Vec<(&State, Tensor)>> {
         let content = |state: &State| self.state.get(&state.name).cloned().map_or_else(|| state.initial.tensor(), Ok);
         self.model.lowered.graph.states.iter().map(|state| Ok((state, content(state)?))).collect()
     }

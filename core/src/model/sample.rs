@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use tensorlathe_format::source::Size;
+use tensorlathe_ir::prim::{Binary, Prim};
+use tensorlathe_ir::{DType, Dim, Graph, Result, Tensor, ValueId, element_count};
+
 use super::demands::Sizer;
 use super::{Model, Shapes};
-use crate::Result;
-use crate::ir::{DType, Dim, Graph, Tensor, ValueId, element_count};
-use crate::prim::{Binary, Prim};
-use crate::source::Size;
 
 /// Sizes to try for free dimensions other than the first, and how much larger each further one of a tensor is.
 const SIZES: [(u64, u64); 12] =
@@ -25,8 +25,11 @@ impl Model {
     }
 
     /// The graph at one or two sizes that meet its demands.
-    pub(crate) fn sample_graphs(&self) -> Result<Vec<Graph>> {
-        let (mut tried, mut sets, mut first_error) = (Vec::<Shapes>::new(), Vec::new(), None);
+    #[doc(hidden)]
+    pub fn sample_graphs(&self) -> Result<Vec<Graph>> {
+        let mut tried = Vec::<Shapes>::new();
+        let mut sets = Vec::new();
+        let mut first_error = None;
         let sizer = Sizer::new(&self.lowered.graph);
         for batch in [1, 2, 1] {
             let skipped = if batch == 2 { sets.len() } else { 0 };
@@ -95,12 +98,12 @@ fn has_no_new_empties(model: &Model, graph: &Graph) -> bool {
     })
 }
 
-pub(crate) fn random_inputs(graph: &Graph, rng: &mut fastrand::Rng) -> Result<Vec<(String, Tensor)>> {
+pub fn random_inputs(graph: &Graph, rng: &mut fastrand::Rng) -> Result<Vec<(String, Tensor)>> {
     drawn_inputs(graph, &vec![Spread::Plain; graph.given_inputs().len()], rng)
 }
 
 /// Inputs for a graph of fixed sizes, with a spread for each.
-pub(super) fn drawn_inputs(
+pub(crate) fn drawn_inputs(
     graph: &Graph,
     spreads: &[Spread],
     rng: &mut fastrand::Rng,
@@ -125,7 +128,7 @@ pub(super) fn drawn_inputs(
 
 /// How an input's values are drawn. Integers that index a table stay within it, whatever the spread.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Spread {
+pub(crate) enum Spread {
     /// Floats in [0, 1), any byte, and 0 or 1 for other integers.
     Plain,
     /// A texture between two bounds, most of it near their middle.

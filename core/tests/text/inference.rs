@@ -128,7 +128,8 @@ fn a_runner_keeps_what_was_written() {
     }"#;
     let model = open(text).unwrap();
     assert_eq!(model.inspect().values[0].type_text(), "resource<float32[]>");
-    let (mut runner, inputs) = (model.runner(None), [("x".to_string(), Tensor::new(&[], vec![2.0f32]).unwrap())]);
+    let mut runner = model.runner(None);
+    let inputs = [("x".to_string(), Tensor::new(&[], vec![2.0f32]).unwrap())];
     let mut run = || pollster::block_on(runner.run(&inputs, &|_| {})).unwrap().outputs[0].1.values::<f32>().unwrap()[0];
     assert_eq!([run(), run(), run()], [10.0, 12.0, 14.0]);
 }

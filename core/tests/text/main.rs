@@ -14,7 +14,8 @@ fn open(text: &str) -> tensorlathe_core::Result<Model> {
 /// Writes out a function whose lines are `name = op(operands) {attributes}`, or `name = dense<…> : type`.
 /// Types are left to inference, and the last value is the result.
 fn function(input: &str, lines: &str) -> String {
-    let (mut body, mut last) = (String::new(), "x");
+    let mut body = String::new();
+    let mut last = "x";
     for (name, op) in lines.lines().filter_map(|line| line.trim().split_once(" = ")) {
         let op = match op.split_once('(') {
             Some((op, rest)) => format!("\"prim.{op}\"({rest}"),

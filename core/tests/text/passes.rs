@@ -144,7 +144,7 @@ fn a_chain_of_100_000_nodes_needs_no_deep_stack() {
         format!("%v{} = unary(%{}) {{kind = \"sin\"}}\n", at + 1, if at == 0 { "x".into() } else { format!("v{at}") })
     };
     let model = open(&function("2xf32", &(0..100_000).map(line).collect::<String>())).unwrap();
-    assert_eq!(tensorlathe_core::view::View::new(&model, None).picture().boxes.shapes.len(), 100_002);
+    assert_eq!(tensorlathe_view::View::new(&model, None).picture().boxes.shapes.len(), 100_002);
     assert!(pollster::block_on(model.compare(&model, None, None, &|_| {})).unwrap().passed);
 }
 
@@ -172,10 +172,4 @@ fn space_to_batch_becomes_a_dilation() {
         %y = reshape(%back) {{dims = [1, 4, 4, 2]}}"#
     );
     assert_gives("1x4x6x2xf32", &lines, &["dilate"], &["dilations = [2, 2]"]);
-}
-
-#[test]
-#[cfg(checks_itself)]
-fn random_graphs_keep_their_shapes_and_results() {
-    tensorlathe_core::shapes_hold_and_passes_change_nothing();
 }

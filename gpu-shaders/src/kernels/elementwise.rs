@@ -2,8 +2,8 @@
 
 use std::fmt::Write;
 
-use tensorlathe_core::DType;
-use tensorlathe_core::exec::{Argument, DeviceTensor, Program, View, collapse};
+use tensorlathe_ir::DType;
+use tensorlathe_runtime::{Argument, DeviceTensor, Program, View, collapse};
 
 use super::{aligns, dense, expression, steps_of};
 use crate::device::Device;
@@ -11,7 +11,8 @@ use crate::memory::{layout_of, viewed};
 use crate::shader::{Shader, scalar, wgsl};
 
 pub fn launch(gpu: &Device, program: &Program, x: &[DeviceTensor], out: &DeviceTensor) -> Option<()> {
-    let (mut x, mut out) = (x.to_vec(), out.clone());
+    let mut x = x.to_vec();
+    let mut out = out.clone();
     // Rows are made as long as the operands allow.
     if program.padded.is_empty() {
         let (bases, views): (Vec<_>, Vec<_>) = x.iter().map(layout_of).unzip();
@@ -60,7 +61,8 @@ pub fn define(
         }
         _ = write!(body, "let r{at} = {text}; ");
     }
-    let (result, last) = (scalar(out.dtype), program.instructions.len() - 1);
+    let result = scalar(out.dtype);
+    let last = program.instructions.len() - 1;
     let chain = format!("fn chain(own: F, row: i32, column: i32) -> vec4<{result}> {{ {body}return r{last}; }}");
     Some(shader.with(wgsl!("functions")).with(wgsl!("division")).declare(chain))
 }
@@ -75,11 +77,15 @@ fn operand(
     is_aligned: bool,
     shape: &[usize],
 ) -> Option<Shader> {
-    let ((base, own), last) = (layout_of(&if is_padded { dense(gpu, x)? } else { x.clone() }), shape.len() - 1);
+    let (base, own) = layout_of(&if is_padded { dense(gpu, x)? } else { x.clone() });
+    let last = shape.len() - 1;
     let view = if is_padded { own } else { own.spread(shape) };
     let rows = View { shape: shape[..last].to_vec(), strides: view.strides[..last].to_vec(), offset: view.offset };
-    let (name, step, one) = (format!("in{at}"), view.strides[last], scalar(x.dtype));
-    let (shader, start) = (shader.view(&format!("row{at}"), &collapse(vec![rows])[0]), format!("row{at}(row)"));
+    let name = format!("in{at}");
+    let step = view.strides[last];
+    let one = scalar(x.dtype);
+    let shader = shader.view(&format!("row{at}"), &collapse(vec![rows])[0]);
+    let start = format!("row{at}(row)");
     let (shader, value) = match step {
         0 => (shader.input(&name, one, &base), format!("vec4({name}[{start}])")),
         // A whole row reads like a padded one, so that one shader serves both.

@@ -1,10 +1,11 @@
 //! The WGSL for each elementwise op, on vectors of four. `#0`, `#1` and `#2` stand for the operands.
 
-use tensorlathe_core::DType;
-use tensorlathe_core::prim::{Binary, Prim, Unary};
+use tensorlathe_ir::DType;
+use tensorlathe_ir::prim::{Binary, Prim, Unary};
 
 pub fn template(op: &Prim, dtypes: &[DType]) -> Option<String> {
-    let (dtype, is_float) = (dtypes[0], dtypes[0].is_float());
+    let dtype = dtypes[0];
+    let is_float = dtypes[0].is_float();
     let text = match op {
         Prim::Select(_) => "select(#2, #1, #0 != I(0))",
         Prim::Cast(cast) => return converted(dtype, cast.to),

@@ -1,7 +1,7 @@
 //! Matrix multiplication, and convolution as an implicit one.
 
-use tensorlathe_core::exec::{DeviceTensor, Geometry, Sweep, View, collapse};
-use tensorlathe_core::prim::Activation;
+use tensorlathe_ir::prim::Activation;
+use tensorlathe_runtime::{DeviceTensor, Geometry, Sweep, View, collapse};
 
 use super::{Epilogue, MOST_TURNS, aligns, dense, steps_of, window, with_ends};
 use crate::Tuning;
@@ -38,9 +38,11 @@ pub fn matmul(
     epilogue: Epilogue,
     out: &DeviceTensor,
 ) -> Option<()> {
-    let (rank, batch) = (out.shape.len(), x[1].shape.len() - 2);
-    let (rows, depth, columns) =
-        (out.shape[batch..rank - 1].iter().product(), x[0].shape[rank - 1], out.shape[rank - 1]);
+    let rank = out.shape.len();
+    let batch = x[1].shape.len() - 2;
+    let rows = out.shape[batch..rank - 1].iter().product();
+    let depth = x[0].shape[rank - 1];
+    let columns = out.shape[rank - 1];
     let operand = |x: &DeviceTensor, matrix: [usize; 2]| {
         let (base, mut view) = matrices(gpu, x, &[&x.shape[..batch], &matrix].concat())?;
         view = view.spread(&[&out.shape[..batch], &matrix].concat());
@@ -49,7 +51,8 @@ pub fn matmul(
     };
     let axes = [Sweep::NONE, Sweep::NONE, Sweep { input: rows, output: rows, ..Sweep::NONE }];
     let geometry = Geometry { batch: 1, axes, in_channels: depth, out_channels: columns, groups: 1, transposed: false };
-    let (a, b) = (operand(&x[0], [rows, depth])?, operand(&x[1], [depth, columns])?);
+    let a = operand(&x[0], [rows, depth])?;
+    let b = operand(&x[1], [depth, columns])?;
     multiply(gpu, Problem { a, b, geometry, layer_step: [rows, 0] }, (x.get(2), activation, epilogue), out)
 }
 
@@ -66,7 +69,8 @@ pub fn conv(
         let shape = vec![groups, x.shape.iter().product::<usize>() / channels, channels / groups];
         (x.clone(), View { shape, strides: vec![(channels / groups) as isize, channels as isize, 1], offset: 0 })
     };
-    let (a, b) = (in_groups(&x[0], geometry.in_channels), in_groups(&x[1], geometry.out_channels));
+    let a = in_groups(&x[0], geometry.in_channels);
+    let b = in_groups(&x[1], geometry.out_channels);
     let problem = Problem { a, b, geometry: geometry.clone(), layer_step: [0, geometry.out_channels / groups] };
     multiply(gpu, problem, (x.get(2), activation, epilogue), out)
 }
@@ -81,7 +85,10 @@ fn multiply(
     let outer =
         |view: &View| View { shape: view.shape[..batch].to_vec(), strides: view.strides[..batch].to_vec(), ..*view };
     let layers = collapse(vec![outer(&a.1), outer(&b.1)]);
-    let (rows, taps, depth, columns) = (geometry.pixels(), geometry.taps(), a.1.shape[batch + 1], b.1.shape[batch + 1]);
+    let rows = geometry.pixels();
+    let taps = geometry.taps();
+    let depth = a.1.shape[batch + 1];
+    let columns = b.1.shape[batch + 1];
     let is_hardware = gpu.tuning == Tuning::Hardware;
     let is_shared = is_hardware && rows.min(columns).min(depth) >= 16;
     let is_deep = aligns(gpu, steps_of(&a.1).chain([depth as isize]));
@@ -97,7 +104,8 @@ fn multiply(
         return None;
     }
     let side = if is_shared { 8 } else { 1 };
-    let (height, width) = (side * tile_rows, side * 4 * vectors);
+    let height = side * tile_rows;
+    let width = side * 4 * vectors;
     let shader =
         Shader::new(wgsl!("gemm")).with(if is_shared { wgsl!("gemm_shared") } else { wgsl!("gemm_registers") });
     // On a software adapter one shader serves all windows, since compiling another costs more than it saves.
@@ -132,9 +140,7 @@ fn multiply(
     } else {
         shader.input("a", scalar(out.dtype), &a.0)
     };
-    let (shader, tiles) = (
-        with_ends(gpu, shader, ends, is_aligned, out)?,
-        layers[0].count() * rows.div_ceil(height) * columns.div_ceil(width),
-    );
+    let shader = with_ends(gpu, shader, ends, is_aligned, out)?;
+    let tiles = layers[0].count() * rows.div_ceil(height) * columns.div_ceil(width);
     if is_shared { gpu.dispatch(tiles, shader) } else { gpu.for_each(tiles, shader) }
 }

@@ -1,8 +1,8 @@
 //! Attention and recurrent layers.
 
-use tensorlathe_core::DType;
-use tensorlathe_core::exec::{DeviceTensor, View, collapse};
-use tensorlathe_core::prim::Cell;
+use tensorlathe_ir::DType;
+use tensorlathe_ir::prim::Cell;
+use tensorlathe_runtime::{DeviceTensor, View, collapse};
 
 use super::{MOST_TURNS, dense, movement, steps_of};
 use crate::Tuning;
@@ -47,7 +47,8 @@ pub fn attention(gpu: &Device, scale: f32, x: &[DeviceTensor], shape: &[usize]) 
         let view = view.spread(&[batch, heads, queries, keys]);
         shader = by_heads(shader, "bias", &view, 1).param("bias_key", view.strides[3]).input("bias", "f32", &base);
     }
-    let (out, tiles) = (gpu.allocate(DType::F32, shape)?, queries.div_ceil(tile));
+    let out = gpu.allocate(DType::F32, shape)?;
+    let tiles = queries.div_ceil(tile);
     let shader = shader.float("scale", scale).param("heads", heads).param("all_heads", batch * heads);
     let shader = shader.param("queries", queries).param("keys", keys).param("tiles", tiles).output("vec4f", &out);
     gpu.dispatch((batch * heads * tiles * sharers).div_ceil(WORKGROUP), shader)?;
@@ -60,14 +61,16 @@ pub fn recurrence(gpu: &Device, cell: Cell, x: &[DeviceTensor], shape: &[usize])
     let (&[time, batch, units], x) = (shape, x.iter().map(|own| dense(gpu, own)).collect::<Option<Vec<_>>>()?) else {
         return None;
     };
-    let (out, kept) = (gpu.allocate(DType::F32, &[time + 1, batch, units])?, gpu.allocate(DType::F32, &shape[1..])?);
+    let out = gpu.allocate(DType::F32, &[time + 1, batch, units])?;
+    let kept = gpu.allocate(DType::F32, &shape[1..])?;
     movement::copy(gpu, &x[2], View::dense(&shape[1..]), &out)?;
     let (phases, clip): (&[&str], _) = match cell {
         Cell::Lstm { clip } => (&["lstm"], clip.0),
         Cell::Gru { resets_after: true } => (&["reset_after"], 0.0),
         Cell::Gru { resets_after: false } => (&["reset", "reset_output"], 0.0),
     };
-    let (is_lstm, gates) = (phases == ["lstm"], x[0].shape[2] / units);
+    let is_lstm = phases == ["lstm"];
+    let gates = x[0].shape[2] / units;
     if is_lstm {
         movement::copy(gpu, &x[3], View::dense(&shape[1..]), &kept)?;
     }

@@ -10,10 +10,9 @@ mod search;
 mod window;
 
 pub use movement::dense;
-use tensorlathe_core::DType;
-use tensorlathe_core::exec::{DeviceTensor, Form, Geometry, Program, Task, View};
-use tensorlathe_core::ir::Type;
-use tensorlathe_core::prim::{Activation, Fused, Prim, Reduction};
+use tensorlathe_ir::prim::{Activation, Fused, Prim, Reduction};
+use tensorlathe_ir::{DType, Type};
+use tensorlathe_runtime::{DeviceTensor, Form, Geometry, Program, Task, View};
 
 use crate::Tuning;
 use crate::device::Device;
@@ -64,7 +63,8 @@ fn only_moves(op: &Prim) -> bool {
 }
 
 pub fn launch(gpu: &Device, task: &Task, x: &[DeviceTensor], results: &[Form]) -> Option<Vec<DeviceTensor>> {
-    let ((x, epilogue), (dtype, shape)) = (task.split(x), results.first()?);
+    let (x, epilogue) = task.split(x);
+    let (dtype, shape) = results.first()?;
     let Some(op) = task.op() else {
         let (Task::Fused(program), out) = (task, gpu.allocate(*dtype, shape)?) else { return None };
         return elementwise::launch(gpu, program, x, &out).map(|()| vec![out]);
@@ -94,7 +94,8 @@ pub fn launch(gpu: &Device, task: &Task, x: &[DeviceTensor], results: &[Form]) -
 
 /// The kernels that cannot follow strides.
 fn on_dense(gpu: &Device, op: &Prim, x: &[DeviceTensor], epilogue: Epilogue, outs: &[DeviceTensor]) -> Option<()> {
-    let (first, out) = (&x[0], &outs[0]);
+    let first = &x[0];
+    let out = &outs[0];
     if let Some(view) = View::of(op, &first.shape, &out.shape) {
         return movement::copy(gpu, first, view, out);
     }

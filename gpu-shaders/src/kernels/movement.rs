@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use tensorlathe_core::exec::{DeviceTensor, View, around, collapse, dense_strides};
-use tensorlathe_core::prim::{Pad, PadMode, Prim, Resize};
-use tensorlathe_core::{DType, Tensor};
+use tensorlathe_ir::prim::{Pad, PadMode, Prim, Resize};
+use tensorlathe_ir::{DType, Tensor};
+use tensorlathe_runtime::{DeviceTensor, View, around, collapse, dense_strides};
 
 use crate::device::Device;
 use crate::memory::{layout_of, strided, viewed};
@@ -26,7 +26,8 @@ pub fn as_view(gpu: &Device, op: &Prim, x: &DeviceTensor, shape: &[usize]) -> Op
 pub fn dense(gpu: &Device, x: &DeviceTensor) -> Option<DeviceTensor> {
     let Some(own) = strided(x) else { return Some(x.clone()) };
     if own.copy.get().is_none() {
-        let ((base, view), out) = (layout_of(x), gpu.allocate(x.dtype, &x.shape)?);
+        let (base, view) = layout_of(x);
+        let out = gpu.allocate(x.dtype, &x.shape)?;
         copy(gpu, &base, view, &out)?;
         own.copy.get_or_init(|| out);
     }
@@ -45,7 +46,8 @@ fn copy_between(gpu: &Device, x: &DeviceTensor, source: View, out: &DeviceTensor
     let is_vector = views.iter().all(is_aligned);
     for view in views.iter_mut().filter(|_| is_vector) {
         view.strides[..last].iter_mut().for_each(|stride| *stride /= 4);
-        (view.shape[last], view.offset) = (view.shape[last] / 4, view.offset / 4);
+        view.shape[last] = view.shape[last] / 4;
+        view.offset = view.offset / 4;
     }
     let element = if is_vector { "vec4u" } else { "u32" };
     let shader = Shader::new(wgsl!("copy")).view("source", &views[0]).view("to", &views[1]);
@@ -59,7 +61,8 @@ pub fn copy(gpu: &Device, x: &DeviceTensor, view: View, out: &DeviceTensor) -> O
 
 /// One dispatch for each part, so any number of parts fits the limit on bindings.
 pub fn concat(gpu: &Device, parts: &[DeviceTensor], axis: usize, out: &DeviceTensor) -> Option<()> {
-    let (strides, mut offset) = (dense_strides(&out.shape), 0);
+    let strides = dense_strides(&out.shape);
+    let mut offset = 0;
     for part in parts {
         let (base, view) = layout_of(part);
         copy_between(gpu, &base, view, out, View { shape: part.shape.clone(), strides: strides.clone(), offset })?;
@@ -92,7 +95,8 @@ pub fn pad(gpu: &Device, op: &Pad, x: &[DeviceTensor], out: &DeviceTensor) -> Op
     let (element, width) = if length == size && length.is_multiple_of(4) { ("vec4u", 4) } else { ("u32", 1) };
     axes[0] = axes[0].map(|number| number / width);
     let shader = Shader::new(wgsl!("pad")).set("source", source).set("element", element);
-    let (mut shader, mut stride) = (shader.repeat("$a", axes.len()).flag("fill", x.len() == 2), 1);
+    let mut shader = shader.repeat("$a", axes.len()).flag("fill", x.len() == 2);
+    let mut stride = 1;
     for (axis, [length, size, before]) in axes.into_iter().enumerate() {
         shader = shader.param(format_args!("length{axis}"), length).param(format_args!("size{axis}"), size);
         shader = shader.param(format_args!("before{axis}"), before).param(format_args!("stride{axis}"), stride);
@@ -104,7 +108,8 @@ pub fn pad(gpu: &Device, op: &Pad, x: &[DeviceTensor], out: &DeviceTensor) -> Op
 
 /// Gathers by coordinates into the `axes` of the data.
 pub fn gather(gpu: &Device, x: &[DeviceTensor], axes: Range<usize>, out: &DeviceTensor) -> Option<()> {
-    let ([outer, _, inner], count) = (around(&x[0].shape, axes.clone()), out.shape.iter().product::<usize>());
+    let [outer, _, inner] = around(&x[0].shape, axes.clone());
+    let count = out.shape.iter().product::<usize>();
     let shader = Shader::new(wgsl!("gather")).repeat("$d", axes.len()).set("depth", axes.len());
     let shader = x[0].shape[axes]
         .iter()
@@ -124,7 +129,8 @@ pub fn resize(gpu: &Device, op: &Resize, x: &DeviceTensor, out: &DeviceTensor) -
         } else {
             gpu.allocate(DType::F32, &[&x.shape[..axis], &out.shape[axis..]].concat())?
         };
-        let ([outer, length, inner], size) = (around(&x.shape, axis..axis + 1), out.shape[axis]);
+        let [outer, length, inner] = around(&x.shape, axis..axis + 1);
+        let size = out.shape[axis];
         let taps = op.taps(length, size, resized.scale).into_iter().flat_map(|(row, weight)| [row, weight.to_bits()]);
         let taps = table(gpu, taps.map(u32::cast_signed).collect())?;
         let shader =

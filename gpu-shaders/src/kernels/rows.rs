@@ -1,7 +1,7 @@
 //! Reductions, scans and normalisations: work along one axis.
 
-use tensorlathe_core::exec::{DeviceTensor, around, reduction_stages};
-use tensorlathe_core::prim::{ArgReduce, CumSum, LayerNorm, NanOrder, Reduce, Reduction, Softmax};
+use tensorlathe_ir::prim::{ArgReduce, CumSum, LayerNorm, NanOrder, Reduce, Reduction, Softmax};
+use tensorlathe_runtime::{DeviceTensor, around, reduction_stages};
 
 use crate::Tuning;
 use crate::device::Device;

@@ -1,8 +1,8 @@
 //! Kernels that sort or place elements by their values.
 
-use tensorlathe_core::DType;
-use tensorlathe_core::exec::{DeviceTensor, View};
-use tensorlathe_core::prim::{Reduction, Scatter};
+use tensorlathe_ir::DType;
+use tensorlathe_ir::prim::{Reduction, Scatter};
+use tensorlathe_runtime::{DeviceTensor, View};
 
 use super::movement;
 use crate::device::Device;
@@ -12,8 +12,10 @@ use crate::shader::{Access, Shader, WORK_OF_A_LOAD, scalar, wgsl};
 const FIRST_RUN: usize = 64;
 
 pub fn top_k(gpu: &Device, x: &DeviceTensor, outs: &[DeviceTensor]) -> Option<()> {
-    let (length, k) = (*x.shape.last()?, *outs[0].shape.last()?);
-    let (mut sorted, mut made) = (None, FIRST_RUN);
+    let length = *x.shape.last()?;
+    let k = *outs[0].shape.last()?;
+    let mut sorted = None;
+    let mut made = FIRST_RUN;
     loop {
         let is_last = made >= length;
         let out = if is_last { outs[1].clone() } else { gpu.allocate(DType::I32, &x.shape)? };
@@ -34,7 +36,8 @@ pub fn top_k(gpu: &Device, x: &DeviceTensor, outs: &[DeviceTensor]) -> Option<()
             return gpu.for_each(x.shape.iter().product(), shader.buffer(Access::ReadWrite, "best", "i32", &outs[0]));
         }
         gpu.for_each(x.shape.iter().product(), shader)?;
-        (sorted, made) = (Some(out), 2 * made);
+        sorted = Some(out);
+        made = 2 * made;
     }
 }
 
@@ -47,7 +50,9 @@ pub fn scatter(gpu: &Device, op: &Scatter, x: &[DeviceTensor], out: &DeviceTenso
         Some(Reduction::Max) => "max(value, update)",
         Some(Reduction::Min) => "min(value, update)",
     };
-    let (count, updates, element) = (x[2].shape.iter().product::<usize>(), x[1].shape[0], scalar(out.dtype));
+    let count = x[2].shape.iter().product::<usize>();
+    let updates = x[1].shape[0];
+    let element = scalar(out.dtype);
     movement::copy(gpu, &x[0], View::dense(&out.shape), out)?;
     let shader = Shader::new(wgsl!("scatter")).set("combined", combined).param("updates", updates);
     let shader = shader.param("inner", count / updates).input("pairs", "vec2i", &x[1]).input("updates", element, &x[2]);

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use tensorlathe_core::exec::{DeviceTensor, Geometry, Sweep};
-use tensorlathe_core::prim::{Activation, Pooling};
+use tensorlathe_ir::prim::{Activation, Pooling};
+use tensorlathe_runtime::{DeviceTensor, Geometry, Sweep};
 
 use super::{Epilogue, MOST_TURNS, aligns, with_ends};
 use crate::device::Device;
@@ -33,7 +33,8 @@ fn is_aligned(gpu: &Device, geometry: &Geometry) -> bool {
 }
 
 fn launch(gpu: &Device, geometry: &Geometry, strip: usize, shader: Shader, x: &DeviceTensor) -> Option<()> {
-    let ([_, _, across], vectors) = (geometry.axes, geometry.out_channels.div_ceil(4));
+    let [_, _, across] = geometry.axes;
+    let vectors = geometry.out_channels.div_ceil(4);
     let strips = across.output.div_ceil(strip);
     if gpu.is_software && geometry.taps() > MOST_TURNS / 3 {
         return None;
@@ -59,7 +60,8 @@ pub fn depthwise(
     epilogue: Epilogue,
     out: &DeviceTensor,
 ) -> Option<()> {
-    let (across, is_aligned) = (geometry.axes[2], is_aligned(gpu, geometry));
+    let across = geometry.axes[2];
+    let is_aligned = is_aligned(gpu, geometry);
     let run = if across.kernel <= LONGEST_RUN { across.kernel } else { 1 };
     let offset = |pixel: usize, tap: usize| across.reach(pixel, tap) + across.before;
     let offsets: BTreeSet<i64> = (0..STRIP).flat_map(|pixel| (0..run).map(move |tap| offset(pixel, tap))).collect();

@@ -3,10 +3,11 @@
 
 use fastrand::Rng;
 use pollster::block_on;
-use tensorlathe_core::exec::{Argument, DeviceTensor, Form, Instruction, Launch, Program, Task};
-use tensorlathe_core::prim::*;
-use tensorlathe_core::{Accelerator, DType, Tensor, cpu};
+use tensorlathe_cpu as cpu;
 use tensorlathe_gpu::{Gpu, Tuning};
+use tensorlathe_ir::prim::*;
+use tensorlathe_ir::{DType, Tensor};
+use tensorlathe_runtime::{Accelerator, Argument, DeviceTensor, Form, Instruction, Launch, Program, Task};
 
 mod runs;
 
@@ -28,7 +29,8 @@ fn launch(gpu: &Gpu, task: &Task, operands: &[DeviceTensor], results: &[Form]) -
 
 /// Every other operand is a view: the middle of a longer tensor, or a transposed one.
 fn upload(gpu: &Gpu, rng: &mut Rng, x: &Tensor) -> DeviceTensor {
-    let (rank, form) = (x.shape().len(), [(x.dtype(), x.shape().to_vec())]);
+    let rank = x.shape().len();
+    let form = [(x.dtype(), x.shape().to_vec())];
     let (stored, op): (Tensor, Prim) = match rng.usize(..4) {
         0 if rank > 1 => {
             let mut perm: Vec<usize> = (0..rank).collect();
@@ -37,7 +39,8 @@ fn upload(gpu: &Gpu, rng: &mut Rng, x: &Tensor) -> DeviceTensor {
             (cpu::eval(&turn, std::slice::from_ref(x)).unwrap(), Transpose { perm }.into())
         }
         1 if rank > 0 => {
-            let (axis, dims) = (rng.usize(..rank), x.ty().dims);
+            let axis = rng.usize(..rank);
+            let dims = x.ty().dims;
             let mut axes: Vec<_> = dims.iter().map(SliceAxis::whole).collect();
             axes[axis].start = dims[axis].clone();
             (cpu::eval(&Concat { axis }.into(), &[x.clone(), x.clone(), x.clone()]).unwrap(), Slice { axes }.into())
@@ -49,7 +52,8 @@ fn upload(gpu: &Gpu, rng: &mut Rng, x: &Tensor) -> DeviceTensor {
 
 fn assert_close(actual: &Tensor, expected: &Tensor, share: f64, label: &str) {
     assert_eq!(actual.ty(), expected.ty(), "{label}");
-    let (share, expected) = (if expected.dtype().is_float() { share } else { 0.0 }, expected.to_floats());
+    let share = if expected.dtype().is_float() { share } else { 0.0 };
+    let expected = expected.to_floats();
     let largest = expected.iter().fold(1.0, |most: f64, x| most.max(x.abs()));
     assert!(actual.to_floats().iter().zip(&expected).all(|(a, b)| (a - b).abs() <= share * largest), "{label}");
 }
@@ -74,7 +78,8 @@ fn assert_same(gpu: &Gpu, op: impl Into<Prim>, operands: &[Tensor]) {
 fn assert_finishes(gpu: &Gpu, rng: &mut Rng, op: impl Into<Prim>, operands: &[Tensor]) {
     let op = op.into();
     let product = cpu::eval(&op, operands).unwrap();
-    let (mut shape, last) = (product.shape().to_vec(), product.shape().len() - 1);
+    let mut shape = product.shape().to_vec();
+    let last = product.shape().len() - 1;
     let padded = if rng.bool() { vec![(1, shape[last])] } else { vec![] };
     let axis = if padded.is_empty() { rng.usize(..=last) } else { last };
     shape[axis] = if padded.is_empty() { rng.choice([1, shape[axis]]).unwrap() } else { rng.usize(1..=shape[last]) };
@@ -90,14 +95,16 @@ fn assert_finishes(gpu: &Gpu, rng: &mut Rng, op: impl Into<Prim>, operands: &[Te
         Instruction { op: Unary::Tanh.into(), arguments: vec![Argument::Result(0)] },
     ];
     let task = Task::Finished { op, arity: operands.len(), epilogue: Program { instructions, padded } };
-    let (operands, forms) = ([operands, &[residual]].concat(), [(DType::F32, expected.shape().to_vec())]);
+    let operands = [operands, &[residual]].concat();
+    let forms = [(DType::F32, expected.shape().to_vec())];
     assert_close(&cpu::run_task(&task, &operands, None, &forms).unwrap()[0], &expected, 1e-6, "the CPU's epilogue");
     assert_gives(gpu, &task, &operands, &[expected], 1e-4);
 }
 
 fn with_each_tuning(rounds: usize, case: impl Fn(&Gpu, &mut Rng)) {
     for tuning in [Tuning::Software, Tuning::Hardware] {
-        let (gpu, mut rng) = (block_on(Gpu::open_with(Some(tuning))).unwrap(), Rng::with_seed(1));
+        let gpu = block_on(Gpu::open_with(Some(tuning))).unwrap();
+        let mut rng = Rng::with_seed(1);
         (0..rounds).for_each(|_| case(&gpu, &mut rng));
     }
 }
@@ -114,15 +121,17 @@ fn activation(rng: &mut Rng) -> Activation {
 fn window(rng: &mut Rng) -> Window {
     let axes = rng.choice([1, 2, 2, 3]).unwrap();
     let mut each = |sizes: &[i64]| (0..axes).map(|_| *rng.choice(sizes).unwrap()).collect::<Vec<_>>();
-    let (kernel, strides, dilations) =
-        (each(if axes == 1 { &[3, 5, 9] } else { &[1, 2, 3] }), each(&[1, 2]), each(&[1, 1, 2]));
+    let kernel = each(if axes == 1 { &[3, 5, 9] } else { &[1, 2, 3] });
+    let strides = each(&[1, 2]);
+    let dilations = each(&[1, 1, 2]);
     let explicit = Padding::Explicit(kernel.iter().map(|&size| (rng.i64(0..size), rng.i64(0..size))).collect());
     let padding = rng.choice([explicit, Padding::Same, Padding::SameLower]).unwrap();
     Window { layout: Layout::ChannelsLast, kernel, strides, dilations, padding }
 }
 
 fn image_shape(rng: &mut Rng, window: &Window, channels: usize) -> Vec<usize> {
-    let (batch, sides) = (rng.usize(1..3), [17..40, 5..12, 5..7][window.kernel.len() - 1].clone());
+    let batch = rng.usize(1..3);
+    let sides = [17..40, 5..12, 5..7][window.kernel.len() - 1].clone();
     [vec![batch], window.kernel.iter().map(|_| rng.usize(sides.clone())).collect(), vec![channels]].concat()
 }
 
@@ -144,11 +153,13 @@ fn matmul() {
 
 #[test]
 fn large_tiles_and_float16() {
-    let (gpu, rng) = (block_on(Gpu::open_with(Some(Tuning::Hardware))).unwrap(), &mut Rng::with_seed(1));
+    let gpu = block_on(Gpu::open_with(Some(Tuning::Hardware))).unwrap();
+    let rng = &mut Rng::with_seed(1);
     for [m, k, n] in [[1031, 37, 515], [1024, 64, 512], [67, 70, 36]] {
         let operands = [random(rng, &[m, k]), random(rng, &[k, n]), random(rng, &[n])];
         assert_finishes(&gpu, rng, MatMul::default(), &operands);
-        let (op, has_float16) = (Prim::from(MatMul::default()), gpu.allow_float16(true));
+        let op = Prim::from(MatMul::default());
+        let has_float16 = gpu.allow_float16(true);
         let expected = [cpu::eval(&op, &operands).unwrap()];
         assert_gives(&gpu, &Task::Op(op), &operands, &expected, if has_float16 { 5e-3 } else { 2e-5 });
         println!("float16: {has_float16}, subgroups: {}", gpu.uses_subgroups());
@@ -167,11 +178,12 @@ fn convolution() {
         let taps = window.kernel.iter().map(|&size| size as usize);
         let shapes = [image_shape(rng, &window, groups * inputs), taps.chain([inputs, groups * outputs]).collect()];
         let operands = [random(rng, &shapes[0]), random(rng, &shapes[1]), random(rng, &[groups * outputs])];
-        let (axes, conv) = (window.kernel.len(), Conv { window, groups: groups as i64, activation: activation(rng) });
+        let axes = window.kernel.len();
+        let conv = Conv { window, groups: groups as i64, activation: activation(rng) };
         match rng.usize(..4) {
             0 => {
-                let (crop, sizes) =
-                    ([1, 0, 2].map(Into::into)[..axes].to_vec(), [9, 14, 5].map(Into::into)[..axes].to_vec());
+                let crop = [1, 0, 2].map(Into::into)[..axes].to_vec();
+                let sizes = [9, 14, 5].map(Into::into)[..axes].to_vec();
                 assert_same(gpu, ConvTranspose { window: conv.window, groups: conv.groups, crop, sizes }, &operands);
             }
             1 => assert_finishes(gpu, rng, conv, &operands),
@@ -188,7 +200,8 @@ fn convolution() {
 fn pooling() {
     with_each_tuning(20, |gpu, rng| {
         let kind = rng.choice([Pooling::Max, Pooling::Average, Pooling::AverageWithPadding]).unwrap();
-        let (channels, mut window) = (size(rng), window(rng));
+        let channels = size(rng);
+        let mut window = window(rng);
         window.dilations.fill(1);
         let shape = image_shape(rng, &window, channels);
         assert_same(gpu, Pool { kind, window, ceil: rng.bool() }, &[random(rng, &shape)]);
@@ -198,7 +211,8 @@ fn pooling() {
 #[test]
 fn attention() {
     with_each_tuning(8, |gpu, rng| {
-        let ([queries, keys], [depth, width]) = ([(); 2].map(|()| size(rng)), [(); 2].map(|()| 4 * rng.usize(1..20)));
+        let [queries, keys] = [(); 2].map(|()| size(rng));
+        let [depth, width] = [(); 2].map(|()| 4 * rng.usize(1..20));
         let heads = rng.choice([1, 3]).unwrap();
         let shapes = [[2, 3, queries, depth], [2, 3, keys, depth], [2, 3, keys, width], [2, heads, queries, keys]];
         let operands = shapes.map(|shape| random(rng, &shape));
@@ -209,7 +223,8 @@ fn attention() {
 #[test]
 fn recurrence() {
     with_each_tuning(10, |gpu, rng| {
-        let ([time, batch], units) = ([(); 2].map(|()| rng.usize(1..5)), size(rng));
+        let [time, batch] = [(); 2].map(|()| rng.usize(1..5));
+        let units = size(rng);
         let (cell, gates, last) = match rng.usize(..3) {
             0 => (Cell::Lstm { clip: Float(rng.choice([0.0, 0.4]).unwrap()) }, 4, vec![batch, units]),
             kind => (Cell::Gru { resets_after: kind == 1 }, 3, vec![units]),
@@ -222,8 +237,8 @@ fn recurrence() {
 #[test]
 fn top_k() {
     with_each_tuning(10, |gpu, rng| {
-        let (length, dtype) =
-            (rng.choice([1, 5, 64, 65, 300, 2049]).unwrap(), rng.choice([DType::F32, DType::I64]).unwrap());
+        let length = rng.choice([1, 5, 64, 65, 300, 2049]).unwrap();
+        let dtype = rng.choice([DType::F32, DType::I64]).unwrap();
         // So few values make many ties.
         assert_same(gpu, TopK { k: rng.usize(1..=length).into() }, &[integers(rng, dtype, &[3, length], 40)]);
     });
@@ -232,7 +247,9 @@ fn top_k() {
 #[test]
 fn scatter() {
     with_each_tuning(10, |gpu, rng| {
-        let (rows, count, inner) = (size(rng), size(rng), size(rng));
+        let rows = size(rng);
+        let count = size(rng);
+        let inner = size(rng);
         let picks: Vec<i32> = (0..count).map(|_| rng.i32(0..rows as i32)).collect();
         let mut pairs: Vec<[i32; 2]> = picks.iter().zip(0..).map(|(&row, update)| [row, update]).collect();
         pairs.sort_unstable();
@@ -273,7 +290,8 @@ fn elementwise() {
             &shape,
             (0..shape.iter().product()).map(|_| (rng.f64() * 30.0 - 20.0).exp()),
         );
-        let (op, wide) = (Cast { to: rng.choice([DType::F16, DType::BF16]).unwrap() }.into(), [wide.unwrap()]);
+        let op = Cast { to: rng.choice([DType::F16, DType::BF16]).unwrap() }.into();
+        let wide = [wide.unwrap()];
         let rounded = cpu::eval(&op, &wide).unwrap();
         assert_gives(gpu, &Task::Op(op), &wide, &[rounded], 0.0);
     });
@@ -299,7 +317,8 @@ fn movement() {
 #[test]
 fn rows() {
     with_each_tuning(12, |gpu, rng| {
-        let (rows, length) = (rng.usize(1..9), rng.choice([1, 7, 64, 301, 5000]).unwrap());
+        let rows = rng.usize(1..9);
+        let length = rng.choice([1, 7, 64, 301, 5000]).unwrap();
         let operands = [random(rng, &[rows, 2, length]), random(rng, &[length]), random(rng, &[length])];
         assert_same(gpu, LayerNorm { epsilon: Float(1e-3) }, &operands);
         assert_same(gpu, Softmax { log: rng.bool() }, &operands[..1]);

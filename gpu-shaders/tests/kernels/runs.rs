@@ -4,8 +4,9 @@ use std::rc::Rc;
 
 use fastrand::Rng;
 use pollster::block_on;
-use tensorlathe_core::{Files, Model, OpenOptions, Tensor};
+use tensorlathe_core::{Files, Model, OpenOptions};
 use tensorlathe_gpu::{Gpu, Tuning};
+use tensorlathe_ir::Tensor;
 
 use super::{assert_close, random};
 

@@ -1,9 +1,9 @@
 //! Answers the UI's questions about the model that it shows, and the one beside that.
 
-use tensorlathe_core::exec::Timing;
-use tensorlathe_core::quantize::Layer;
-use tensorlathe_core::view::{self, Diff, View, Weight};
 use tensorlathe_core::{ConvertOptions, Error, Model, Result, Tensor};
+use tensorlathe_quantize::Layer;
+use tensorlathe_runtime::Timing;
+use tensorlathe_view::{self as view, Diff, View, Weight};
 use tensorlathe_web::{Ask, Colouring, Comparison, Overview, Packed, Placing, Readings};
 use wasm_bindgen::JsValue;
 
@@ -31,7 +31,8 @@ impl Inspector {
     pub fn show(&mut self, side: usize, model: &Model) -> Overview {
         let view = View::new(model, self.sides[0].as_ref().map(|(_, view)| view));
         let overview = Overview { name: model.name().into(), report: model.overview(), problems: view.problems() };
-        (self.sides[side], self.weight) = (Some((model.clone(), view)), None);
+        self.sides[side] = Some((model.clone(), view));
+        self.weight = None;
         self.timings.retain(|_| side != 0);
         self.diff = self.sides[0].as_ref().zip(self.sides[1].as_ref()).map(|(a, b)| Diff::new(&a.1, &b.1));
         overview
@@ -116,7 +117,9 @@ impl Inspector {
             }),
             Ask::Counterparts => reply(&packed(bytemuck::cast_slice(&diff()?.counterparts(side, view)))),
             Ask::Close => {
-                (self.sides[side], self.diff, self.weight) = (None, None, None);
+                self.sides[side] = None;
+                self.diff = None;
+                self.weight = None;
                 reply(&())
             }
         }

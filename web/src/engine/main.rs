@@ -12,13 +12,13 @@ use inspector::Inspector;
 use js_sys::{Function, Uint8Array};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tensorlathe_core::inside::Feed;
-use tensorlathe_core::quantize::{Quantized, Recipe};
 use tensorlathe_core::{
     Accelerator, Change, ConvertOptions, DType, Dialect, Error, ErrorKind, Format, ImageLayout, Model, OpenOptions,
-    Result, Runner, Tensor,
+    Quantized, Result, Runner, Tensor,
 };
+use tensorlathe_debug::Feed;
 use tensorlathe_gpu::Gpu;
+use tensorlathe_quantize::Recipe;
 use wasm_bindgen::prelude::*;
 
 fn main() {}
@@ -37,7 +37,7 @@ pub struct Engine {
     conversion_warnings: Vec<String>,
     gpu: Option<Result<Rc<Gpu>>>,
     runner: Option<(Option<Backend>, Runner)>,
-    trial: Option<tensorlathe_core::inside::Trial>,
+    trial: Option<tensorlathe_debug::Trial>,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
@@ -67,8 +67,10 @@ struct Convert {
 impl From<Convert> for ConvertOptions {
     fn from(Convert { to, opset, dialect, layout, fuse_lstm, external_data }: Convert) -> Self {
         let mut options = Self::new(to);
-        (options.opset, options.dialect) = (opset, dialect.unwrap_or_default());
-        (options.layout, options.fuse_lstm) = (layout, fuse_lstm.unwrap_or_default());
+        options.opset = opset;
+        options.dialect = dialect.unwrap_or_default();
+        options.layout = layout;
+        options.fuse_lstm = fuse_lstm.unwrap_or_default();
         options.external_data = external_data.unwrap_or_default();
         options
     }
@@ -164,7 +166,8 @@ impl Engine {
             if let Some(Open { files, options }) = opening {
                 self.model = Some(Model::open(&files::gather(files), &options)?);
             }
-            let (model, gpu) = (self.model()?, self.accelerator(backend, None).await?);
+            let model = self.model()?;
+            let gpu = self.accelerator(backend, None).await?;
             return reply(
                 &trying::answer(&model, &mut self.trial, question, data.map(files::gather), gpu, progress).await?,
             );
@@ -173,7 +176,8 @@ impl Engine {
         match method {
             "inspect" => reply(&model.inspect()),
             "edit" => {
-                (self.model, self.runner) = (Some(model.edited(&parse(args)?)?), None);
+                self.model = Some(model.edited(&parse(args)?)?);
+                self.runner = None;
                 reply(&())
             }
             "compare" => {
@@ -183,7 +187,8 @@ impl Engine {
             "show" => reply(&self.inspector.show(0, &model)),
             "view" => parse(args).and_then(|(side, ask)| self.inspector.answer(side, ask)),
             "convert" => {
-                let (options, mut written) = (parse::<Convert>(args)?.into(), files::Written::default());
+                let options = parse::<Convert>(args)?.into();
+                let mut written = files::Written::default();
                 let mut sink = |name: &str, bytes: &[u8]| {
                     written.append(name, bytes);
                     Ok(())
@@ -196,8 +201,9 @@ impl Engine {
             }
             "quantize" => {
                 let Quantize { target, recipe, data, backend } = parse(args)?;
-                let (recipe, data, gpu) =
-                    (Recipe::from_json(&recipe)?, data.map(files::gather), self.accelerator(backend, None).await?);
+                let recipe = Recipe::from_json(&recipe)?;
+                let data = data.map(files::gather);
+                let gpu = self.accelerator(backend, None).await?;
                 let Quantized { converted, report, recipe } =
                     model.quantize(&target.into(), &recipe, data.as_ref(), gpu, progress).await?;
                 self.changes = converted.changes;

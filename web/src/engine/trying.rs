@@ -2,8 +2,9 @@
 
 use std::rc::Rc;
 
-use tensorlathe_core::inside::{self, Trial};
-use tensorlathe_core::{Accelerator, Error, Files, Model, OpenOptions, Result, view};
+use tensorlathe_core::{Accelerator, Error, Files, Model, OpenOptions, Result};
+use tensorlathe_debug::{self as debug, Trial};
+use tensorlathe_view as view;
 use tensorlathe_web::{Answer, Packed, Question};
 
 pub async fn answer(
@@ -32,13 +33,13 @@ pub async fn answer(
             Answer::Explained(asked.method, overlay, model.gradient_warning())
         }
         Question::Sensitivities(of) => Answer::Sensitivities(trial.sensitivities(of.as_deref(), progress).await?),
-        Question::Starts => Answer::Starts(inside::not_finite(model, &trial.fed.inputs).await?),
-        Question::Parting => {
+        Question::Starts => Answer::Starts(debug::not_finite(model, &trial.fed.inputs).await?),
+        Question::Divergence => {
             let other = files.map(|files| Model::open(&files, &OpenOptions::default())).transpose()?;
-            Answer::Parted(other.is_some(), trial.parting(other.as_ref()).await?)
+            Answer::Diverged(other.is_some(), trial.divergence(other.as_ref()).await?)
         }
         Question::Against => {
-            Answer::Differences(model.against(&trial.run.outputs, &inside::arrays(&files.unwrap_or_default())?)?)
+            Answer::Differences(model.against(&trial.run.outputs, &debug::arrays(&files.unwrap_or_default())?)?)
         }
     })
 }

@@ -106,8 +106,10 @@ impl App {
     }
 
     fn show(&mut self, ctx: &Context<Self>, worker: Worker, opened: Opened) {
-        let (host, overview) = (self.host(ctx), &opened.shown.overview);
-        let (name, report) = (&overview.name, &overview.report);
+        let host = self.host(ctx);
+        let overview = &opened.shown.overview;
+        let name = &overview.name;
+        let report = &overview.report;
         let loaded = Loaded { name, format: report.format, inputs: &report.inputs, outputs: &report.outputs };
         host.tell("edited", &Opening { files: opened.files.clone(), options: opened.options.clone() });
         host.tell("loaded", &loaded);
@@ -138,7 +140,8 @@ impl Component for App {
         let Some(Ok(Some(query))) = web_sys::window().map(|own| own.match_media("(prefers-color-scheme: dark)")) else {
             return Self::default();
         };
-        let (link, own) = (ctx.link().clone(), query.clone());
+        let link = ctx.link().clone();
+        let own = query.clone();
         let on_theme = EventListener::new(&query, "change", move |_| link.send_message(Message::Prefer(own.matches())));
         Self { prefers_dark: query.matches(), _on_theme: Some(on_theme), ..Self::default() }
     }
@@ -151,7 +154,9 @@ impl Component for App {
                 self.panels = panels;
             }
             Message::Reset(is_in_use) => {
-                let (loads, prefers_dark, _on_theme) = (self.loads + 1, self.prefers_dark, self._on_theme.take());
+                let loads = self.loads + 1;
+                let prefers_dark = self.prefers_dark;
+                let _on_theme = self._on_theme.take();
                 *self =
                     Self { loads, prefers_dark, _on_theme, spare: is_in_use.then(Worker::start), ..Self::default() };
             }
@@ -160,9 +165,11 @@ impl Component for App {
             Message::Open(files, request) => {
                 let options = request.as_ref().map(|request| request.options.clone());
                 self.waiter = request.map(Waiter);
-                (self.loads, self.error, self.is_dragging) = (self.loads + 1, None, false);
-                let (load, client) =
-                    (self.loads, self.loading.insert(self.spare.take().unwrap_or_else(Worker::start)).0.clone());
+                self.loads = self.loads + 1;
+                self.error = None;
+                self.is_dragging = false;
+                let load = self.loads;
+                let client = self.loading.insert(self.spare.take().unwrap_or_else(Worker::start)).0.clone();
                 ctx.link().send_future(async move { Message::Opened(load, open(client, files, options).await) });
             }
             Message::Opened(load, outcome) => match (self.loading.take_if(|_| load == self.loads), outcome) {
@@ -184,7 +191,8 @@ impl Component for App {
     }
 
     fn view(&self, ctx: &Context<Self>) -> Html {
-        let (link, is_dark) = (ctx.link(), self.is_dark.unwrap_or(self.prefers_dark));
+        let link = ctx.link();
+        let is_dark = self.is_dark.unwrap_or(self.prefers_dark);
         let on_open = link.callback(|files| Message::Open(files, None));
         let ondragover = link.callback(|event: DragEvent| {
             event.prevent_default();

@@ -141,7 +141,8 @@ pub fn on_pick(picked: Callback<Promise>) -> Callback<Event> {
 /// The same for one file of text, which it gives with its name.
 pub fn on_pick_text(picked: Callback<(String, String)>) -> Callback<Event> {
     Callback::from(move |event: Event| {
-        let (input, picked): (HtmlInputElement, _) = (event.target_unchecked_into(), picked.clone());
+        let input: HtmlInputElement = event.target_unchecked_into();
+        let picked = picked.clone();
         let Some(file) = input.files().and_then(|files| files.get(0)) else { return };
         input.set_value("");
         wasm_bindgen_futures::spawn_local(async move {

@@ -27,8 +27,8 @@ pub struct Edition {
 impl Edition {
     /// `report` is of the model as this edition has it.
     pub fn after(&self, edit: Edit, report: &Report) -> Self {
-        let (Self { mut options, mut decomposition_files }, old) =
-            (self.clone(), |name: &str| self.options.old_name(name).to_string());
+        let Self { mut options, mut decomposition_files } = self.clone();
+        let old = |name: &str| self.options.old_name(name).to_string();
         let outputs = report.outputs.iter().map(|port| old(&port.name));
         match edit {
             Edit::Shape(input, Some(shape)) => _ = options.shapes.insert(old(&input), shape),
@@ -42,7 +42,8 @@ impl Edition {
             }
             Edit::Signature(key) => {
                 options = OpenOptions::default();
-                (options.signature, options.decompositions) = (Some(key), self.options.decompositions.clone());
+                options.signature = Some(key);
+                options.decompositions = self.options.decompositions.clone();
             }
             Edit::Decompose(file, text) => {
                 decomposition_files.push(file);
@@ -57,7 +58,8 @@ impl Edition {
 
     /// For a POSIX shell.
     pub fn command(&self, model: &str, target: &Target) -> String {
-        let (options, stem) = (&self.options, model.rsplit_once('.').map_or(model, |(stem, _)| stem));
+        let options = &self.options;
+        let stem = model.rsplit_once('.').map_or(model, |(stem, _)| stem);
         let result = format!(
             "{stem}{}.{}",
             if model.ends_with(target.extension()) { ".converted" } else { "" },

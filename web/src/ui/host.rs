@@ -21,7 +21,8 @@ pub fn plain(detail: &impl Serialize) -> JsValue {
 impl Host {
     /// The page's listeners run once the UI is at rest, since they may call back into it.
     pub fn tell(&self, kind: &'static str, detail: &impl Serialize) {
-        let (listener, detail) = (self.listener.clone(), plain(detail));
+        let listener = self.listener.clone();
+        let detail = plain(detail);
         wasm_bindgen_futures::spawn_local(async move { _ = listener.call2(&JsValue::NULL, &kind.into(), &detail) });
     }
 

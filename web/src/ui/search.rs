@@ -1,6 +1,6 @@
 //! Finds nodes by name, op, shape or type.
 
-use tensorlathe_core::view::{Link, Listing};
+use tensorlathe_view::{Link, Listing};
 use tensorlathe_web::Ask;
 use yew::prelude::*;
 
@@ -20,17 +20,21 @@ pub fn Search(Props { session, field, on_jump }: &Props) -> Html {
     let query = use_state(String::new);
     let ask = (!query.trim().is_empty()).then(|| Ask::Search((*query).clone()));
     let found = use_answer::<Listing<Link>>(session, ask);
-    let (setter, own) = (query.setter(), on_jump.clone());
+    let setter = query.setter();
+    let own = on_jump.clone();
     let on_jump = Callback::from(move |item| {
         setter.set(String::new());
         own.emit(item);
     });
-    let (setter, session, first) = (query.setter(), session.clone(), on_jump.clone());
+    let setter = query.setter();
+    let session = session.clone();
+    let first = on_jump.clone();
     // Enter may come before the list does, so it asks for itself.
     let onkeydown = move |event: KeyboardEvent| match (event.key().as_str(), typed(&event)) {
         ("Escape", _) => setter.set(String::new()),
         ("Enter", query) if !query.trim().is_empty() => {
-            let (session, first) = (session.clone(), first.clone());
+            let session = session.clone();
+            let first = first.clone();
             wasm_bindgen_futures::spawn_local(async move {
                 let found = session.ask::<Listing<Link>>(Ask::Search(query)).await;
                 found.iter().filter_map(|found| found.entries.first()).for_each(|link| first.emit(link.item));

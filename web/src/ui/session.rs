@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use serde::de::DeserializeOwned;
-use tensorlathe_core::view::Picture;
+use tensorlathe_view::Picture;
 use tensorlathe_web::{Ask, Packed};
 use yew::prelude::*;
 
@@ -66,7 +66,9 @@ where
     let answer = use_state(|| None);
     let setter = answer.setter();
     use_effect_with((session.clone(), ask.clone()), move |(session, ask)| {
-        let (session, ask, is_wanted) = (session.clone(), ask.clone(), Rc::new(()));
+        let session = session.clone();
+        let ask = ask.clone();
+        let is_wanted = Rc::new(());
         let wanted = Rc::downgrade(&is_wanted);
         wasm_bindgen_futures::spawn_local(async move {
             let answer = if let Some(ask) = ask { session.ask(ask).await.ok() } else { None };

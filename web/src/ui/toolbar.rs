@@ -1,6 +1,6 @@
 //! The bar above the graph.
 
-use tensorlathe_core::view::{Measure, Rearrangement, Style};
+use tensorlathe_view::{Measure, Rearrangement, Style};
 use tensorlathe_web::Colouring;
 use yew::prelude::*;
 
@@ -21,7 +21,8 @@ pub struct Props {
 
 #[component]
 pub fn Toolbar(props: &Props) -> Html {
-    let (style, act) = (props.style, &props.act);
+    let style = props.style;
+    let act = &props.act;
     let button = |label: &'static str, action: Action, is_enabled: bool| {
         html! { <button disabled={!is_enabled} onclick={act.reform(move |_| action.clone())}>{label}</button> }
     };
@@ -75,8 +76,11 @@ struct MenuProps {
 /// It closes on Escape, and when the focus leaves it.
 #[component]
 fn Menu(MenuProps { title, children }: &MenuProps) -> Html {
-    let (is_open, menu) = (use_state(|| false), use_node_ref());
-    let ([toggled, left, escaped], own, was_open) = ([(); 3].map(|()| is_open.setter()), menu.clone(), *is_open);
+    let is_open = use_state(|| false);
+    let menu = use_node_ref();
+    let [toggled, left, escaped] = [(); 3].map(|()| is_open.setter());
+    let own = menu.clone();
+    let was_open = *is_open;
     let onfocusout = move |event: FocusEvent| {
         let next = event.related_target().and_then(|next| wasm_bindgen::JsCast::dyn_into::<web_sys::Node>(next).ok());
         left.set(was_open && own.get().is_some_and(|menu| menu.contains(next.as_ref())));

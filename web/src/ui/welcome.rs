@@ -30,7 +30,8 @@ pub fn Welcome(Props { on_open }: &Props) -> Html {
         }
     };
     let address = use_node_ref();
-    let (field, on_link) = (address.clone(), on_open.clone());
+    let field = address.clone();
+    let on_link = on_open.clone();
     let onsubmit = move |event: SubmitEvent| {
         event.prevent_default();
         field

@@ -1,7 +1,7 @@
 //! Small pieces that several panels use.
 
 use tensorlathe_core::Severity;
-use tensorlathe_core::view::{Finding, Link, Listing, Measure};
+use tensorlathe_view::{Finding, Link, Listing, Measure};
 use yew::prelude::*;
 
 pub fn severity_class(severity: Severity) -> &'static str {
@@ -75,7 +75,8 @@ pub fn findings(found: &Listing<Finding>, class: &'static str, on_jump: &Callbac
 
 /// Buttons that step through a list, `page` entries at a time.
 pub fn pager<T>(listing: &Listing<T>, page: usize, on_start: Callback<usize>) -> Html {
-    let (start, end) = (listing.start, listing.start + listing.entries.len());
+    let start = listing.start;
+    let end = listing.start + listing.entries.len();
     html! {
         if listing.total > page {
             <div class="row pager">
@@ -123,8 +124,8 @@ pub fn numbers(
 ) -> Html {
     let value = values.into_iter().map(|own| own.to_string()).collect::<Vec<_>>().join(", ");
     let onchange = move |event: Event| {
-        let (field, text): (web_sys::HtmlInputElement, _) =
-            (event.target_unchecked_into(), crate::bridge::typed(&event));
+        let field: web_sys::HtmlInputElement = event.target_unchecked_into();
+        let text = crate::bridge::typed(&event);
         let words = text.split([',', ' ']).filter(|word| !word.is_empty());
         let found = words.map(|word| word.parse().ok().filter(|x: &f64| x.is_finite())).collect::<Option<Vec<_>>>();
         field.set_custom_validity(if found.is_some() { "" } else { "Give numbers, with commas between them." });
@@ -185,7 +186,8 @@ struct ChooserProps {
 
 #[component]
 fn Chooser(ChooserProps { label, options, at, onchange }: &ChooserProps) -> Html {
-    let (list, at) = (use_node_ref(), *at as i32);
+    let list = use_node_ref();
+    let at = *at as i32;
     let own = list.clone();
     // A list that the user has touched no longer follows its options' attributes.
     use_effect(move || {
@@ -206,7 +208,8 @@ pub fn short(x: f64) -> String {
 
 /// Bars over the span from `least` to `most`, with the part of it that is `marked` shaded.
 pub fn histogram(heights: Vec<f64>, [least, most]: [f64; 2], marked: Option<[f64; 2]>) -> Html {
-    let (tallest, bins) = (heights.iter().copied().fold(f64::MIN_POSITIVE, f64::max), heights.len() as f64);
+    let tallest = heights.iter().copied().fold(f64::MIN_POSITIVE, f64::max);
+    let bins = heights.len() as f64;
     // A bin that holds anything shows.
     let bar =
         |(at, own): (usize, &f64)| format!("M{at} 40h0.85v-{:.1}h-0.85z", (own / tallest * 40.0).max(own.min(1.0)));

@@ -1,6 +1,6 @@
 //! Which part of a picture is in view.
 
-use tensorlathe_core::view::{Picture, Rect};
+use tensorlathe_view::{Picture, Rect};
 
 pub type Point = [f64; 2];
 
@@ -33,7 +33,8 @@ impl Camera {
 
     /// The whole graph if it is readable so, and otherwise its top.
     pub fn at_start(picture: &Picture, size: Point) -> Self {
-        let (whole, width) = (Self::fitting(picture, size), f64::from(picture.place(0)[2]));
+        let whole = Self::fitting(picture, size);
+        let width = f64::from(picture.place(0)[2]);
         let top = picture
             .boxes
             .seen([0.0, 0.0, f32::MAX, 150.0], usize::MAX)
@@ -74,7 +75,8 @@ impl Camera {
 
     /// The part of the picture between two corners in the view.
     pub fn between(self, a: Point, b: Point) -> Rect {
-        let ([x1, y1], [x2, y2]) = (self.to_picture(a), self.to_picture(b));
+        let [x1, y1] = self.to_picture(a);
+        let [x2, y2] = self.to_picture(b);
         [x1.min(x2), y1.min(y2), x1.max(x2), y1.max(y2)].map(|edge| edge as f32)
     }
 }

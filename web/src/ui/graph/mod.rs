@@ -7,7 +7,7 @@ mod paint;
 mod pens;
 
 pub use canvas::{Focus, Message, Pair};
-use tensorlathe_core::view::{MOST_DEVICE_NAMES, Picture, Trace};
+use tensorlathe_view::{MOST_DEVICE_NAMES, Picture, Trace};
 use tensorlathe_web::{Ask, Colouring, Packed, Placing};
 use yew::prelude::*;
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use tensorlathe_core::view::{
+use tensorlathe_view::{
     Curve, Family, HEADER_HEIGHT, MOST_DEVICE_NAMES, NodeBox, Picture, ROW_HEIGHT, Rect, TEXT_ADVANCE, TITLE_ADVANCE,
 };
 use tensorlathe_web::Colouring;
@@ -58,11 +58,12 @@ impl Theme {
         let colour = |name: &str| style.get_property_value(&format!("--{name}")).unwrap_or_default();
         let [ground, surface, ink, quiet, wire, accent] =
             ["ground", "surface", "ink", "quiet", "wire", "accent"].map(colour);
-        let (severities, statuses) =
-            (["warning", "error"].map(colour), ["sizes", "changed", "removed", "added"].map(colour));
+        let severities = ["warning", "error"].map(colour);
+        let statuses = ["sizes", "changed", "removed", "added"].map(colour);
         let families = Family::ALL.map(|family| colour(&format!("{family:?}").to_lowercase()));
         let heat = std::array::from_fn(|step| colour(&format!("heat-{step}")));
-        let (devices, mixed) = (std::array::from_fn(|at| colour(&format!("device-{at}"))), colour("mixed"));
+        let devices = std::array::from_fn(|at| colour(&format!("device-{at}")));
+        let mixed = colour("mixed");
         Some(Self { ground, surface, ink, quiet, wire, accent, severities, families, statuses, heat, devices, mixed })
     }
 }
@@ -117,7 +118,9 @@ impl Painter<'_> {
 
     /// What lies far outside the view is cut off.
     fn area(&self, [left, top, right, bottom]: Rect) -> Area {
-        let ([left, top], [right, bottom], reach) = (self.at(left, top), self.at(right, bottom), self.reach());
+        let [left, top] = self.at(left, top);
+        let [right, bottom] = self.at(right, bottom);
+        let reach = self.reach();
         [left.max(-reach), top.max(-reach), right.min(2.0 * reach), bottom.min(2.0 * reach)]
     }
 
@@ -126,9 +129,10 @@ impl Painter<'_> {
     }
 
     pub fn paint(&mut self) {
-        let (picture, zoom) = (&self.look.picture, self.camera.zoom);
-        let (view, is_near) =
-            (self.camera.between([-8.0; 2], self.size.map(|length| length + 8.0)), zoom >= LEAST_ZOOM_FOR_TITLES);
+        let picture = &self.look.picture;
+        let zoom = self.camera.zoom;
+        let view = self.camera.between([-8.0; 2], self.size.map(|length| length + 8.0));
+        let is_near = zoom >= LEAST_ZOOM_FOR_TITLES;
         let most = if is_near { usize::MAX } else { MOST_SHAPES };
         let mut frames = picture.frames.seen(view, most).found;
         frames.retain(|(_, frame)| f64::from(frame.rect[3] - frame.rect[1]) * zoom > 4.0 * SPECK);
@@ -157,7 +161,8 @@ impl Painter<'_> {
     }
 
     fn wires(&mut self, curves: &[&Curve], colour: &str, opacity: f64, width: f64) {
-        let (reach, zoom) = (self.reach(), self.camera.zoom);
+        let reach = self.reach();
+        let zoom = self.camera.zoom;
         let path = |&&Curve { ends: [x1, y1, x2, y2], bends, .. }: &&Curve| {
             let points = [self.at(x1, y1), self.at(x1, y1 + bends[0]), self.at(x2, y2 + bends[1]), self.at(x2, y2)];
             if x1 == x2 { points.map(|[x, y]| [x, y.clamp(-reach, 2.0 * reach)]) } else { points }
@@ -166,14 +171,16 @@ impl Painter<'_> {
         let tips = tips
             .map(|curve| self.at(curve.ends[2], curve.ends[3]))
             .map(|[x, y]| [[x, y], [x - 3.5, y - 7.0], [x + 3.5, y - 7.0]]);
-        let (paths, tips): (Vec<_>, Vec<_>) = (curves.iter().map(path).collect(), tips.collect());
+        let paths: Vec<_> = curves.iter().map(path).collect();
+        let tips: Vec<_> = tips.collect();
         self.pen.ink(colour, opacity);
         self.pen.curves(&paths, width.max(width * 0.5 / zoom));
         self.pen.triangles(&tips);
     }
 
     fn speck(&mut self, rect: Rect, node: &NodeBox) {
-        let ([left, top, right, bottom], least) = (self.area(rect), SPECK / self.camera.zoom);
+        let [left, top, right, bottom] = self.area(rect);
+        let least = SPECK / self.camera.zoom;
         let [x, y] = [right - left, bottom - top].map(|length| (least - length).max(0.0) / 2.0);
         self.pen.ink(
             self.look.outline(node, self.theme).unwrap_or(self.look.colour(node, self.theme)),
@@ -183,7 +190,8 @@ impl Painter<'_> {
     }
 
     fn frame(&mut self, frame: &NodeBox) {
-        let (area, is_selected) = (self.area(frame.rect), self.look.selected.contains(&(frame.item as usize)));
+        let area = self.area(frame.rect);
+        let is_selected = self.look.selected.contains(&(frame.item as usize));
         self.pen.ink(&self.theme.accent, 0.018);
         self.pen.area(area, 0.0, None);
         self.pen
@@ -192,9 +200,12 @@ impl Painter<'_> {
     }
 
     fn frame_title(&mut self, frame: &NodeBox) {
-        let (picture, [left, top], handle) =
-            (&self.look.picture, self.at(frame.rect[0], frame.rect[1]), f64::from(HANDLE));
-        let (title, summary, y) = (picture.text(frame.title), picture.text(frame.rows), top + HEADER / 2.0);
+        let picture = &self.look.picture;
+        let [left, top] = self.at(frame.rect[0], frame.rect[1]);
+        let handle = f64::from(HANDLE);
+        let title = picture.text(frame.title);
+        let summary = picture.text(frame.rows);
+        let y = top + HEADER / 2.0;
         let [wide, narrow] = [(title, TITLE_ADVANCE), (summary, TEXT_ADVANCE)]
             .map(|(text, advance)| f64::from(text.chars().count() as f32 * advance));
         self.pen.ink(self.look.colour(frame, self.theme), self.look.opacity(frame));
@@ -206,9 +217,14 @@ impl Painter<'_> {
     }
 
     fn node(&mut self, node: &NodeBox) {
-        let (area @ [left, top, right, bottom], Self { look, theme, .. }) = (self.area(node.rect), &*self);
-        let (look, theme, has_rows) = (*look, *theme, node.rows[0] < node.rows[1]);
-        let (colour, opacity, x) = (look.colour(node, theme), look.opacity(node), (left + right) / 2.0);
+        let area @ [left, top, right, bottom] = self.area(node.rect);
+        let Self { look, theme, .. } = &*self;
+        let look = *look;
+        let theme = *theme;
+        let has_rows = node.rows[0] < node.rows[1];
+        let colour = look.colour(node, theme);
+        let opacity = look.opacity(node);
+        let x = (left + right) / 2.0;
         let radius = if Family::ALL[usize::from(node.family)] == Family::Port && !has_rows { 13.0 } else { 5.0 };
         if node.has_children > 0 {
             self.pen.ink(colour, opacity * 0.35);

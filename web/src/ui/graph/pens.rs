@@ -147,7 +147,8 @@ impl Pen for SvgPen {
     }
 
     fn area(&mut self, [left, top, right, bottom]: Area, radius: f64, line: Option<f64>) {
-        let (width, height) = (right - left, bottom - top);
+        let width = right - left;
+        let height = bottom - top;
         self.add(
             format!(r#"rect x="{left:.1}" y="{top:.1}" width="{width:.1}" height="{height:.1}" rx="{radius}""#),
             line,

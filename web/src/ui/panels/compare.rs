@@ -1,6 +1,6 @@
 //! Choosing a second model, and the list of what differs.
 
-use tensorlathe_core::view::{Difference, PAGE};
+use tensorlathe_view::{Difference, PAGE};
 use tensorlathe_web::{Ask, Comparison};
 use yew::prelude::*;
 
@@ -20,7 +20,8 @@ pub struct Props {
 #[component]
 pub fn ComparePanel(Props { session, other, act }: &Props) -> Html {
     let page = use_state(|| (0, 0));
-    let (edition, setter) = (session.edition, page.setter());
+    let edition = session.edition;
+    let setter = page.setter();
     let start = if page.0 == edition { page.1 } else { 0 };
     let comparison = use_answer::<Comparison>(session, other.as_ref().map(|_| Ask::Differences(start)));
     let on_files = act.reform(|files: js_sys::Promise| Action::Compare(Some(files.into())));
@@ -29,7 +30,8 @@ pub fn ComparePanel(Props { session, other, act }: &Props) -> Html {
         bridge::dropped(&event).into_iter().for_each(|files| dropped.emit(files));
     };
     let difference = |Difference { status, op, name, other_name, changes, items }: &Difference| {
-        let (side, status) = (usize::from(items[0].is_none()), format!("{status:?}").to_lowercase());
+        let side = usize::from(items[0].is_none());
+        let status = format!("{status:?}").to_lowercase();
         let jump = Action::Jump(side, items[side].unwrap_or_default());
         html! {
             <li>

@@ -84,7 +84,11 @@ async fn work(
 
 impl ConvertPanel {
     fn reset(&mut self) {
-        (self.jobs, self.worker, self.progress, self.download, self.outcome) = (self.jobs + 1, None, None, None, None);
+        self.jobs = self.jobs + 1;
+        self.worker = None;
+        self.progress = None;
+        self.download = None;
+        self.outcome = None;
     }
 }
 
@@ -112,7 +116,8 @@ impl Component for ConvertPanel {
             Message::Start(other) => {
                 self.reset();
                 self.is_checking = other.is_some();
-                let (job, client) = (self.jobs, self.worker.insert(Worker::start()).0.clone());
+                let job = self.jobs;
+                let client = self.worker.insert(Worker::start()).0.clone();
                 let tell = ctx.link().callback(move |news| Message::Job(job, news));
                 let work = work(client, ctx.props().opening.clone(), self.target, other, tell);
                 ctx.link().send_future(async move { Message::Job(job, News::Finished(work.await)) });
@@ -124,7 +129,8 @@ impl Component for ConvertPanel {
                 let downloads = files.iter().filter_map(|file| Download::of(file.unchecked_into())).collect();
                 self.download = Some(Conversion { downloads, changes, warnings });
                 ctx.props().act.emit(Action::Converted(Raw(files.into())));
-                (self.is_checking, self.progress) = (true, None);
+                self.is_checking = true;
+                self.progress = None;
             }
             Message::Job(_, News::Finished(outcome)) => (self.worker, self.outcome) = (None, Some(outcome)),
         }
@@ -132,7 +138,8 @@ impl Component for ConvertPanel {
     }
 
     fn view(&self, ctx: &Context<Self>) -> Html {
-        let (link, Props { opening, edition, overview, act }) = (ctx.link(), ctx.props());
+        let link = ctx.link();
+        let Props { opening, edition, overview, act } = ctx.props();
         html! {
             <section aria-label="Convert">
                 <h2>{"Convert"}</h2>

@@ -1,6 +1,6 @@
 //! What the model costs: in total, by op and by group.
 
-use tensorlathe_core::view::{CostRow, Costs, Measure};
+use tensorlathe_view::{CostRow, Costs, Measure};
 use tensorlathe_web::{Ask, Colouring};
 use yew::prelude::*;
 
@@ -23,9 +23,11 @@ pub struct Props {
 
 #[component]
 pub fn CostPanel(Props { session, act }: &Props) -> Html {
-    let (by_group, order) = (use_state(|| false), use_state(|| (Column::Cost(Measure::MultiplyAdds), true)));
+    let by_group = use_state(|| false);
+    let order = use_state(|| (Column::Cost(Measure::MultiplyAdds), true));
     let Some(costs) = use_answer::<Costs>(session, Some(Ask::Costs)) else { return html! {} };
-    let ((sorted, is_descending), side) = (*order, session.side);
+    let (sorted, is_descending) = *order;
+    let side = session.side;
     let mut rows: Vec<&CostRow> = if *by_group { &costs.by_group } else { &costs.by_op }.iter().collect();
     rows.sort_by(|a, b| {
         let (a, b) = if is_descending { (b, a) } else { (a, b) };
@@ -36,7 +38,8 @@ pub fn CostPanel(Props { session, act }: &Props) -> Html {
         }
     });
     let heading = |column: Column, name: &'static str| {
-        let (setter, next) = (order.setter(), if column == sorted { !is_descending } else { column != Column::Name });
+        let setter = order.setter();
+        let next = if column == sorted { !is_descending } else { column != Column::Name };
         html! {
             <th scope="col"
                 aria-sort={(column == sorted).then_some(if is_descending { "descending" } else { "ascending" })}>
@@ -63,7 +66,8 @@ pub fn CostPanel(Props { session, act }: &Props) -> Html {
             </button>
         }
     };
-    let (choices, setter) = (vec![("Op".into(), false), ("Group".into(), true)], by_group.setter());
+    let choices = vec![("Op".into(), false), ("Group".into(), true)];
+    let setter = by_group.setter();
     html! {
         <section aria-label="Costs">
             <div class="totals">{for Measure::ALL.into_iter().zip(costs.total.cost).map(total)}</div>

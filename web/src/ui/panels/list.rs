@@ -1,6 +1,6 @@
 //! The graph as a list in running order, which a keyboard or a screen reader can walk.
 
-use tensorlathe_core::view::{Link, Listing, PAGE};
+use tensorlathe_view::{Link, Listing, PAGE};
 use tensorlathe_web::Ask;
 use yew::prelude::*;
 
@@ -16,10 +16,13 @@ pub struct Props {
 
 #[component]
 pub fn NodeList(Props { session, act }: &Props) -> Html {
-    let (place, heading) = (use_state(|| (0, 0)), use_node_ref());
-    let ((group, start), side) = (*place, session.side);
+    let place = use_state(|| (0, 0));
+    let heading = use_node_ref();
+    let (group, start) = *place;
+    let side = session.side;
     let answer = use_answer::<(Listing<Link>, Vec<Link>)>(session, Some(Ask::Members(group, start)));
-    let (setter, top) = (place.setter(), heading.clone());
+    let setter = place.setter();
+    let top = heading.clone();
     // The button that was pressed goes away, so the focus moves to the top of the new list.
     let go = Callback::from(move |place| {
         top.cast::<web_sys::HtmlElement>().map(|top| top.focus());

@@ -2,8 +2,8 @@
 
 use std::rc::Rc;
 
-use tensorlathe_core::ir::list;
 use tensorlathe_core::{Size, ValueInfo};
+use tensorlathe_ir::list;
 use tensorlathe_web::{Ask, Overview};
 use yew::prelude::*;
 
@@ -46,7 +46,8 @@ pub struct PortsProps {
 
 #[component]
 pub fn Ports(PortsProps { session, overview, on_edit }: &PortsProps) -> Html {
-    let (report, mistake) = (&overview.report, use_state(|| None::<String>));
+    let report = &overview.report;
+    let mistake = use_state(|| None::<String>);
     let demands = use_answer::<Vec<String>>(session, Some(Ask::Demands));
     let name = |port: &ValueInfo| {
         let old = port.name.clone();
@@ -54,7 +55,9 @@ pub fn Ports(PortsProps { session, overview, on_edit }: &PortsProps) -> Html {
         html! { <Field class="name" label={format!("Name of {}", port.name)} value={port.name.clone()} {onchange} /> }
     };
     let input = |port: &ValueInfo| {
-        let (input, on_edit, mistake) = (port.name.clone(), on_edit.clone(), mistake.setter());
+        let input = port.name.clone();
+        let on_edit = on_edit.clone();
+        let mistake = mistake.setter();
         let onchange = Callback::from(move |event| {
             let shape = Some(typed(&event))
                 .filter(|text| !text.trim().is_empty())
@@ -138,7 +141,9 @@ struct FieldProps {
 #[component]
 fn Field(FieldProps { class, label, value, onchange }: &FieldProps) -> Html {
     let draft = use_state(|| None::<String>);
-    let (typing, done, onchange) = (draft.setter(), draft.setter(), onchange.clone());
+    let typing = draft.setter();
+    let done = draft.setter();
+    let onchange = onchange.clone();
     let onchange = move |event| {
         onchange.emit(event);
         done.set(None);

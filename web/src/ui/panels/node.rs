@@ -1,7 +1,7 @@
 //! The selected node or group.
 
 use tensorlathe_core::Device;
-use tensorlathe_core::view::{Detail, Difference, Link, Measure, Operand, Outcome, Trace};
+use tensorlathe_view::{Detail, Difference, Link, Measure, Operand, Outcome, Trace};
 use tensorlathe_web::Ask;
 use yew::prelude::*;
 
@@ -31,7 +31,8 @@ pub fn NodePanel(props: &Props) -> Html {
         &asking,
         (selected.len() == 1).then(|| Ask::Detail(selected[0])),
     );
-    let (side, detail) = (session.side, answer.as_deref().and_then(|answer| answer.0.as_ref()));
+    let side = session.side;
+    let detail = answer.as_deref().and_then(|answer| answer.0.as_ref());
     let tracer = |label: &'static str, own: Trace| {
         let next = if *trace == own { Trace::Neighbours } else { own };
         html! {

@@ -1,6 +1,6 @@
 //! The settings by which pictures and sound become an input.
 
-use tensorlathe_core::quantize::{Fit, Images};
+use tensorlathe_data::{Fit, Images};
 use yew::prelude::*;
 
 use crate::widgets::{named, numbers, select, setter, switch};

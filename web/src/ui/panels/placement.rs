@@ -24,7 +24,9 @@ pub struct Props {
 pub fn PlacementPanel(Props { session, options, act }: &Props) -> Html {
     let format = use_state(|| Format::Onnx);
     let Some(placing) = use_answer::<Placing>(session, Some(Ask::Placing)) else { return html! {} };
-    let (Placing { plan, device_names }, to, setter) = (&*placing, *format, format.setter());
+    let Placing { plan, device_names } = &*placing;
+    let to = *format;
+    let setter = format.setter();
     let node = |name: &String, text: &str| {
         let name = name.clone();
         html! { <button class="link" onclick={act.reform(move |_| Action::Visit(0, name.clone()))}>{text}</button> }

@@ -1,7 +1,7 @@
 //! Times the model in a worker of its own, and lists each node's share.
 
-use tensorlathe_core::exec::Timing;
 use tensorlathe_core::profile::Profile;
+use tensorlathe_runtime::Timing;
 use tensorlathe_web::Readings;
 use yew::prelude::*;
 
@@ -48,7 +48,9 @@ impl Component for ProfilePanel {
         match message {
             Message::Cancel => *self = Self { jobs: self.jobs + 1, ..Self::default() },
             Message::Start(backend) => {
-                let (job, worker, opening) = (self.jobs + 1, Worker::start(), ctx.props().opening.clone());
+                let job = self.jobs + 1;
+                let worker = Worker::start();
+                let opening = ctx.props().opening.clone();
                 let client = worker.0.clone();
                 *self = Self { jobs: job, worker: Some(worker), outcome: None };
                 ctx.link().send_future(async move {
@@ -65,7 +67,8 @@ impl Component for ProfilePanel {
                     own.profile.sort_by(|a, b| b.ms.total_cmp(&a.ms));
                     ctx.props().act.emit(Action::Measured(Readings::Times(own.profile.clone())));
                 }
-                (self.worker, self.outcome) = (None, Some(outcome));
+                self.worker = None;
+                self.outcome = Some(outcome);
             }
         }
         true
@@ -96,7 +99,8 @@ impl Component for ProfilePanel {
 }
 
 fn report(own: &Profile, act: &Callback<Action>) -> Html {
-    let (total, run) = (own.profile.iter().map(|node| node.ms).sum::<f64>(), &own.placement);
+    let total = own.profile.iter().map(|node| node.ms).sum::<f64>();
+    let run = &own.placement;
     let row = |Timing { node, op, on_gpu, ms, .. }: &Timing| {
         let name = node.clone();
         html! {

@@ -1,7 +1,7 @@
 //! Choosing a target and its options, and what is in the way of each target.
 
-use tensorlathe_core::view::{Finding, Listing};
 use tensorlathe_core::{Format, ImageLayout};
+use tensorlathe_view::{Finding, Listing};
 use tensorlathe_web::Ask;
 use wasm_bindgen_futures::spawn_local;
 use yew::prelude::*;
@@ -40,11 +40,13 @@ async fn obstacles(client: Client, opening: Opening) -> Result<Vec<Listing<Findi
 
 #[component]
 pub fn TargetChoice(Props { opening, target, on_choose, act, children }: &Props) -> Html {
-    let (found, target) = (use_state(|| None), *target);
+    let found = use_state(|| None);
+    let target = *target;
     let setter = found.setter();
     // This takes about as long as a conversion, so it has a worker of its own.
     use_effect_with(opening.clone(), move |opening| {
-        let (worker, opening) = (Worker::start(), opening.clone());
+        let worker = Worker::start();
+        let opening = opening.clone();
         let client = worker.0.clone();
         setter.set(None);
         spawn_local(async move {

@@ -4,7 +4,8 @@ use tensorlathe_core::{Check, CheckedRun, Difference};
 use yew::prelude::*;
 
 pub fn verdict(check: &Check) -> Html {
-    let (gpu_ops, cpu_ops) = (check.placement.gpu_ops, check.placement.cpu_ops);
+    let gpu_ops = check.placement.gpu_ops;
+    let cpu_ops = check.placement.cpu_ops;
     let backend = match &check.gpu {
         _ if let Some(failure) = &check.placement.gpu_failure => format!("on the CPU, since {failure}."),
         Some(name) if cpu_ops == 0 => format!("on WebGPU ({name}): all {gpu_ops} float ops ran on the GPU."),

@@ -1,6 +1,6 @@
 //! One weight: its statistics, histogram and values, which are read only when asked for.
 
-use tensorlathe_core::view::{Listing, VALUES_SHOWN, Weight, npy_name};
+use tensorlathe_view::{Listing, VALUES_SHOWN, Weight, npy_name};
 use tensorlathe_web::{Ask, Packed};
 use yew::prelude::*;
 
@@ -17,17 +17,23 @@ pub struct Props {
 
 #[component]
 pub fn WeightPanel(Props { session, number, name }: &Props) -> Html {
-    let (is_open, start, number) = (use_state(|| false), use_state(|| 0), *number);
+    let is_open = use_state(|| false);
+    let start = use_state(|| 0);
+    let number = *number;
     let weight = use_answer::<Weight>(session, is_open.then_some(Ask::Weight(number)));
     let values = use_answer::<Listing<(String, String)>>(session, is_open.then_some(Ask::Values(number, *start)));
-    let (own, file) = (session.clone(), npy_name(name));
+    let own = session.clone();
+    let file = npy_name(name);
     let download = move |_| {
-        let (session, file) = (own.clone(), file.clone());
+        let session = own.clone();
+        let file = file.clone();
         wasm_bindgen_futures::spawn_local(async move {
             session.ask::<Packed>(Ask::Npy(number)).await.into_iter().for_each(|bytes| bridge::save(&file, &bytes.0));
         });
     };
-    let (was_open, opener, starter) = (*is_open, is_open.setter(), start.setter());
+    let was_open = *is_open;
+    let opener = is_open.setter();
+    let starter = start.setter();
     html! {
         <div class="weight">
             <button class="link" aria-expanded={was_open.to_string()} onclick={move |_| opener.set(!was_open)}>

@@ -15,7 +15,8 @@ fn name_of(file: &Raw) -> String {
 
 impl Workspace {
     pub(super) fn export(&mut self, ctx: &Context<Self>, export: Export) {
-        let (name, opening) = (self.sides[self.active].shown.overview.name.clone(), self.opening(ctx));
+        let name = self.sides[self.active].shown.overview.name.clone();
+        let opening = self.opening(ctx);
         if export != Export::Text {
             return self.pair.send(self.active, graph::Message::Export(name, export == Export::Svg));
         }

@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use js_sys::Promise;
-use tensorlathe_core::view::{Detail, Difference, Picture, Rearrangement, Style, Trace};
 use tensorlathe_core::{Format, OpenOptions};
+use tensorlathe_view::{Detail, Difference, Picture, Rearrangement, Style, Trace};
 use tensorlathe_web::{Ask, Colouring, Overview, Packed, Readings};
 use wasm_bindgen::JsValue;
 use yew::prelude::*;
@@ -185,7 +185,9 @@ impl Workspace {
             .first()
             .into_iter()
             .for_each(|&item| self.rearrange(ctx, 1 - side, Rearrangement::Reveal(item), Focus::Centre(item)));
-        let (session, host, first) = (self.session(ctx, side), ctx.props().host.clone(), items.first().copied());
+        let session = self.session(ctx, side);
+        let host = ctx.props().host.clone();
+        let first = items.first().copied();
         wasm_bindgen_futures::spawn_local(async move {
             let found =
                 session.ask::<(Option<Detail>, Option<Difference>)>(Ask::Detail(first.unwrap_or(usize::MAX))).await;
@@ -193,12 +195,14 @@ impl Workspace {
             host.tell("selected", &BTreeMap::from([("name", name), ("op", op)]));
         });
         self.trace = if items.is_empty() { Trace::Neighbours } else { self.trace };
-        (self.sides[side].selected, self.active) = (items, side);
+        self.sides[side].selected = items;
+        self.active = side;
     }
 
     fn follow(&mut self, ctx: &Context<Self>, history: History) {
-        let (session, before, selected) =
-            (self.session(ctx, 0), self.opening(ctx), self.sides[0].selected.first().copied());
+        let session = self.session(ctx, 0);
+        let before = self.opening(ctx);
+        let selected = self.sides[0].selected.first().copied();
         self.edits.get_or_insert_default();
         self.start(ctx, async move {
             let (detail, _): (Option<Detail>, Option<Difference>) =
@@ -241,7 +245,8 @@ impl Workspace {
                 self.rearrange(ctx, side, Rearrangement::Reveal(item), Focus::Centre(item));
             }
             Action::Walk(side, is_down) => {
-                let (session, selected) = (self.session(ctx, side), self.sides[side].selected.first().copied());
+                let session = self.session(ctx, side);
+                let selected = self.sides[side].selected.first().copied();
                 self.start(ctx, async move {
                     let (detail, _): (Option<Detail>, Option<Difference>) =
                         session.ask(Ask::Detail(selected.unwrap_or(usize::MAX))).await?;
@@ -276,8 +281,8 @@ impl Workspace {
                 }
             }
             Action::Extract => {
-                let (session, ask) =
-                    (self.session(ctx, 0), Ask::Extraction(self.sides[0].selected.clone(), self.opening(ctx).options));
+                let session = self.session(ctx, 0);
+                let ask = Ask::Extraction(self.sides[0].selected.clone(), self.opening(ctx).options);
                 self.start(ctx, async move { Ok(Message::Act(Action::Edit(Edit::Cut(session.ask(ask).await?)))) });
             }
             Action::Step(is_forward) => {
@@ -295,7 +300,9 @@ impl Workspace {
             Action::Compare(None) => {
                 let session = self.session(ctx, 1);
                 self.sides.truncate(1);
-                (self.sides[0].counterparts, self.active, self.edition) = (vec![].into(), 0, self.edition + 1);
+                self.sides[0].counterparts = vec![].into();
+                self.active = 0;
+                self.edition = self.edition + 1;
                 self.start(ctx, async move {
                     session.ask::<()>(Ask::Close).await.map(|()| Message::Act(Action::Colour(Colouring::Family)))
                 });
@@ -317,7 +324,8 @@ impl Workspace {
                 });
             }
             Action::Measured(readings) => {
-                let (session, done) = (self.session(ctx, 0), Message::Measured(readings.colourings()));
+                let session = self.session(ctx, 0);
+                let done = Message::Measured(readings.colourings());
                 self.start(ctx, async move { session.ask::<()>(Ask::Keep(readings)).await.map(|()| done) });
             }
         }
@@ -339,7 +347,8 @@ impl Component for Workspace {
         }
         let history = History::starting_with(opened.options.clone());
         let (active, edition, edits, pending, style, trace, colouring, pair, search) = Default::default();
-        let (sides, tab) = (vec![opened.shown.clone().into()], Tab::Model);
+        let sides = vec![opened.shown.clone().into()];
+        let tab = Tab::Model;
         Self {
             sides,
             active,
@@ -372,15 +381,20 @@ impl Component for Workspace {
             Message::Act(action) => self.act(ctx, action),
             Message::Rearranged(side, picture, style, focus) => {
                 let Some(side) = self.sides.get_mut(side) else { return false };
-                (side.shown.picture, side.focus, self.style) =
-                    (picture.unwrap_or(side.shown.picture.clone()), (side.focus.0 + 1, focus), style);
+                side.shown.picture = picture.unwrap_or(side.shown.picture.clone());
+                side.focus = (side.focus.0 + 1, focus);
+                self.style = style;
             }
             Message::Edited(history, shown, selected) => {
-                let (old, new, side) = (&self.history.now.options, &history.now.options, &mut self.sides[0]);
+                let old = &self.history.now.options;
+                let new = &history.now.options;
+                let side = &mut self.sides[0];
                 if (&old.inputs, &old.outputs, &old.signature) != (&new.inputs, &new.outputs, &new.signature) {
                     side.focus = (side.focus.0 + 1, selected.map_or(Focus::Start, Focus::Centre));
                 }
-                (side.shown, side.selected, self.history) = (shown, selected.into_iter().collect(), history);
+                side.shown = shown;
+                side.selected = selected.into_iter().collect();
+                self.history = history;
                 if std::mem::take(&mut self.measured).contains(&self.colouring) {
                     self.colouring = Colouring::Family;
                 }
@@ -399,7 +413,8 @@ impl Component for Workspace {
                 self.sides.truncate(1);
                 self.sides.push(shown.into());
                 self.sides[0].focus = (self.sides[0].focus.0 + 1, Focus::Start);
-                (self.tab, self.colouring) = (Tab::Compare, Colouring::Difference);
+                self.tab = Tab::Compare;
+                self.colouring = Colouring::Difference;
                 self.link(ctx);
             }
             Message::Linked(side, found) => self
@@ -411,7 +426,8 @@ impl Component for Workspace {
             Message::Measured(colourings) => {
                 self.measured.retain(|own| !colourings.contains(own));
                 self.measured.extend(colourings);
-                (self.colouring, self.edition) = (colourings[0], self.edition + 1);
+                self.colouring = colourings[0];
+                self.edition = self.edition + 1;
             }
             Message::Saved => {}
             Message::Done => self.pending -= 1,

@@ -39,7 +39,9 @@ fn shortcuts(search: NodeRef, act: Callback<Action>) -> impl Fn(KeyboardEvent) {
 }
 
 pub fn workspace(w: &Workspace, ctx: &Context<Workspace>) -> Html {
-    let (act, active, is_comparing) = (ctx.link().callback(Message::Act), w.active, w.sides.len() > 1);
+    let act = ctx.link().callback(Message::Act);
+    let active = w.active;
+    let is_comparing = w.sides.len() > 1;
     let pane = |(at, side): (usize, &super::Side)| {
         html! {
             <Pane key={at} session={w.session(ctx, at)} picture={side.shown.picture.clone()} focus={side.focus}
@@ -70,8 +72,9 @@ pub fn workspace(w: &Workspace, ctx: &Context<Workspace>) -> Html {
 }
 
 fn aside(w: &Workspace, ctx: &Context<Workspace>, act: &Callback<Action>) -> Html {
-    let (overview, session, on_jump) =
-        (&w.sides[0].shown.overview, w.session(ctx, 0), act.reform(|item| Action::Jump(0, item)));
+    let overview = &w.sides[0].shown.overview;
+    let session = w.session(ctx, 0);
+    let on_jump = act.reform(|item| Action::Jump(0, item));
     let tabs: Vec<_> = TABS.into_iter().filter(|own| ctx.props().host.shows(own.1)).collect();
     let Some(&(shown, _)) = tabs.iter().find(|own| own.0 == w.tab).or(tabs.first()) else { return html! {} };
     let tab = |(tab, name): (Tab, &'static str)| {

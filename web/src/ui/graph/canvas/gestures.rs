@@ -1,6 +1,6 @@
 //! What pointers and keys do on the canvas.
 
-use tensorlathe_core::view::{Curve, HEADER_HEIGHT, NodeBox};
+use tensorlathe_view::{Curve, HEADER_HEIGHT, NodeBox};
 use web_sys::Element;
 use yew::prelude::*;
 
@@ -37,7 +37,8 @@ fn wire_at(look: &Look, camera: Camera, at: Point) -> Option<usize> {
         look.picture.curves.seen(camera.between(at.map(|own| own - REACH), at.map(|own| own + REACH)), usize::MAX);
     let gap = |Curve { ends: [x1, y1, x2, y2], bends, .. }: &Curve| {
         let point = |step: u8| {
-            let (t, u) = (f32::from(step) / 32.0, 1.0 - f32::from(step) / 32.0);
+            let t = f32::from(step) / 32.0;
+            let u = 1.0 - f32::from(step) / 32.0;
             let along =
                 |[a, b, c, d]: [f32; 4]| f64::from(u * u * (u * a + 3.0 * t * b) + t * t * (3.0 * u * c + t * d));
             camera.to_view([along([*x1, *x1, *x2, *x2]), along([*y1, y1 + bends[0], y2 + bends[1], *y2])])
@@ -73,8 +74,9 @@ impl GraphCanvas {
     }
 
     pub(super) fn release(&mut self, props: &Props, event: &PointerEvent, camera: Camera) -> Option<Action> {
-        let (at, marquee, Props { side, look, .. }) =
-            (self.pointers.remove(&event.pointer_id())?, self.marquee.take(), props);
+        let at = self.pointers.remove(&event.pointer_id())?;
+        let marquee = self.marquee.take();
+        let Props { side, look, .. } = props;
         let mut selected = if event.shift_key() { look.selected.clone() } else { Default::default() };
         match (marquee, hit(look, camera, at)) {
             (Some([a, b]), _) if self.travelled >= CLICK_SLOP => {

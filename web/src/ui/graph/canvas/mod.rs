@@ -106,9 +106,11 @@ impl GraphCanvas {
     }
 
     fn paint(&mut self, look: &Look, camera: Camera) -> Option<()> {
-        let (canvas, ratio): (HtmlCanvasElement, _) = (self.canvas.cast()?, web_sys::window()?.device_pixel_ratio());
+        let canvas: HtmlCanvasElement = self.canvas.cast()?;
+        let ratio = web_sys::window()?.device_pixel_ratio();
         if self.theme.is_none() {
-            let (theme, map): (_, HtmlCanvasElement) = (self.theme.insert(Theme::of(&canvas)?), self.minimap.cast()?);
+            let theme = self.theme.insert(Theme::of(&canvas)?);
+            let map: HtmlCanvasElement = self.minimap.cast()?;
             let size = [map.client_width(), map.client_height()].map(f64::from);
             paint::minimap(&mut CanvasPen::new(&map, size.map(|length| length * ratio), ratio)?, look, theme, size);
         }
@@ -118,7 +120,8 @@ impl GraphCanvas {
             pen.ink("#4c7de8", 0.25);
             pen.area([x1, y1, x2, y2].map(|edge| edge / camera.zoom), 0.0, None);
         }
-        let (view, whole) = (camera.between([0.0; 2], self.size), look.picture.place(0));
+        let view = camera.between([0.0; 2], self.size);
+        let whole = look.picture.place(0);
         let [left, top, right, bottom] =
             [0, 1, 2, 3].map(|at| (view[at] / whole[2 + at % 2] * 100.0).clamp(0.0, 100.0));
         let style = format!("left:{left}%;top:{top}%;width:{}%;height:{}%", right - left, bottom - top);
@@ -149,7 +152,8 @@ impl Component for GraphCanvas {
 
     fn rendered(&mut self, ctx: &Context<Self>, is_first: bool) {
         let Some(canvas) = self.canvas.cast::<HtmlCanvasElement>().filter(|_| is_first) else { return };
-        let (wheel, resized) = (ctx.link().callback(Message::Wheel), ctx.link().callback(|()| Message::Resized));
+        let wheel = ctx.link().callback(Message::Wheel);
+        let resized = ctx.link().callback(|()| Message::Resized);
         let target = canvas.clone();
         self._on_wheel = Some(EventListener::new_with_options(
             &canvas,
@@ -176,7 +180,8 @@ impl Component for GraphCanvas {
     }
 
     fn changed(&mut self, ctx: &Context<Self>, old: &Props) -> bool {
-        let (Props { look, focus, .. }, size) = (ctx.props(), self.size);
+        let Props { look, focus, .. } = ctx.props();
+        let size = self.size;
         if *focus != old.focus {
             self.camera = match (focus.1, self.camera) {
                 (Focus::Centre(item), camera) => Some(Camera::placing(
@@ -210,7 +215,8 @@ impl Component for GraphCanvas {
             return false;
         }
         let before = *self.camera.get_or_insert_with(|| Camera::at_start(&look.picture, self.size));
-        let (mut camera, leads) = (before, !matches!(message, Message::Follow(..)));
+        let mut camera = before;
+        let leads = !matches!(message, Message::Follow(..));
         match message {
             Message::Resized | Message::Paint => _ = self.paint(look, camera),
             Message::Press(event) if event.button() == 0 => {
@@ -248,8 +254,9 @@ impl Component for GraphCanvas {
             Message::Minimap(event) => {
                 let Some(map) = self.minimap.cast::<Element>().filter(|_| event.buttons() == 1) else { return false };
                 map.set_pointer_capture(event.pointer_id()).ok();
-                let (at, size, whole) =
-                    (place_in(&self.minimap, &event), [map.client_width(), map.client_height()], look.picture.place(0));
+                let at = place_in(&self.minimap, &event);
+                let size = [map.client_width(), map.client_height()];
+                let whole = look.picture.place(0);
                 let point =
                     [0, 1].map(|axis| (at[axis] / f64::from(size[axis])).clamp(0.0, 1.0) * f64::from(whole[2 + axis]));
                 camera = Camera::placing(point, middle(self.size), camera.zoom);

@@ -1,8 +1,8 @@
 //! Where calibration data is dropped, and a preview of its pictures.
 
 use js_sys::{Array, Promise};
-use tensorlathe_core::quantize::Images;
-use tensorlathe_core::quantize::samples::Preview;
+use tensorlathe_data::Images;
+use tensorlathe_data::samples::Preview;
 use wasm_bindgen_futures::spawn_local;
 use yew::prelude::*;
 
@@ -23,7 +23,8 @@ pub struct Props {
 #[component]
 pub fn Calibration(Props { session, data, images, on_data, children }: &Props) -> Html {
     let previews = use_state(|| Ok::<Vec<Preview>, String>(vec![]));
-    let (setter, client) = (previews.setter(), session.client.clone());
+    let setter = previews.setter();
+    let client = session.client.clone();
     use_effect_with((data.clone(), images.clone(), session.edition), move |(data, images, _)| {
         let request = data.clone().map(|data| (data, images.clone()));
         spawn_local(async move {

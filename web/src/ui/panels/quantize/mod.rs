@@ -6,7 +6,7 @@ mod settings;
 
 use serde::Serialize;
 use tensorlathe_core::Format;
-use tensorlathe_core::quantize::{Recipe, Report};
+use tensorlathe_quantize::{Recipe, Report};
 use tensorlathe_web::Readings;
 use wasm_bindgen::JsCast;
 use yew::prelude::*;
@@ -77,13 +77,17 @@ struct Request {
 impl QuantizePanel {
     /// A result is for the settings that it was made with.
     fn reset(&mut self) {
-        (self.jobs, self.worker, self.progress, self.outcome) = (self.jobs + 1, None, None, None);
+        self.jobs = self.jobs + 1;
+        self.worker = None;
+        self.progress = None;
+        self.outcome = None;
     }
 
     fn start(&mut self, ctx: &Context<Self>) {
         self.reset();
-        let (job, client, opening) =
-            (self.jobs, self.worker.insert(Worker::start()).0.clone(), ctx.props().opening.clone());
+        let job = self.jobs;
+        let client = self.worker.insert(Worker::start()).0.clone();
+        let opening = ctx.props().opening.clone();
         let target = Target { to: self.to, opset: None, layout: None, fuse_lstm: false };
         let request = Request { target, recipe: self.recipe.to_json().unwrap_or_default(), data: self.data.clone() };
         let progress = ctx.link().callback(move |share| Message::Progress(job, share));
@@ -99,7 +103,8 @@ impl QuantizePanel {
     }
 
     fn result(&self, ctx: &Context<Self>, Outcome { download, warnings, report, recipe }: &Outcome) -> Html {
-        let (Props { session, selected, act, .. }, recipe) = (ctx.props(), recipe.clone());
+        let Props { session, selected, act, .. } = ctx.props();
+        let recipe = recipe.clone();
         html! {
             <>
                 {report::summary(report)}
@@ -168,14 +173,16 @@ impl Component for QuantizePanel {
                     ctx.props().act.emit(Action::Converted(Raw(js_sys::Array::of1(&file).into())));
                     Outcome { download: Download::of(file.unchecked_into()), warnings, report: report.into(), recipe }
                 });
-                (self.worker, self.outcome) = (None, Some(outcome));
+                self.worker = None;
+                self.outcome = Some(outcome);
             }
         }
         true
     }
 
     fn view(&self, ctx: &Context<Self>) -> Html {
-        let (link, on_settings) = (ctx.link(), ctx.link().callback(|own| Message::Settings(Box::new(own))));
+        let link = ctx.link();
+        let on_settings = ctx.link().callback(|own| Message::Settings(Box::new(own)));
         let targets = [Format::Tflite, Format::Onnx].map(|own| (own.to_string(), own));
         html! {
             <section aria-label="Quantize" class="quantize">

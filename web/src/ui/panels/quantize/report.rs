@@ -1,7 +1,7 @@
 //! What a quantization cost: in all, by layer, and why.
 
-use tensorlathe_core::quantize::{Cause, Layer, Range, Report};
-use tensorlathe_core::view::{Detail, Difference};
+use tensorlathe_quantize::{Cause, Layer, Range, Report};
+use tensorlathe_view::{Detail, Difference};
 use tensorlathe_web::Ask;
 use yew::prelude::*;
 
@@ -49,11 +49,11 @@ pub fn Details(Props { report, session, selected, asked, on_toggle, act }: &Prop
         .and_then(|own| own.0.as_ref())
         .filter(|_| selected.is_some())
         .map(|own| own.link.name.clone());
-    let (chosen, of_node) =
-        (use_state(|| 0), report.layers.iter().find(|own| own.nodes().any(|node| Some(node) == name.as_ref())));
+    let chosen = use_state(|| 0);
+    let of_node = report.layers.iter().find(|own| own.nodes().any(|node| Some(node) == name.as_ref()));
     let name = of_node.map(|own| own.node.clone()).or(name);
-    let (at, setter) =
-        (of_node.and_then(|layer| report.tensors.iter().position(|own| own.name == layer.tensor)), chosen.setter());
+    let at = of_node.and_then(|layer| report.tensors.iter().position(|own| own.name == layer.tensor));
+    let setter = chosen.setter();
     let follower = setter.clone();
     use_effect_with(at, move |at| at.iter().for_each(|&at| follower.set(at)));
     let link = |node: &String| {

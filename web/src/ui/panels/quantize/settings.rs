@@ -1,6 +1,6 @@
 //! The controls of a recipe.
 
-use tensorlathe_core::quantize::{Io, Method, Mode, Recipe};
+use tensorlathe_quantize::{Io, Method, Mode, Recipe};
 use yew::prelude::*;
 
 use crate::bridge;

@@ -2,8 +2,8 @@
 
 use js_sys::{Array, Promise, Reflect};
 use tensorlathe_core::ValueInfo;
-use tensorlathe_core::inside::Feed;
-use tensorlathe_core::quantize::samples::Kind;
+use tensorlathe_data::samples::Kind;
+use tensorlathe_debug::Feed;
 use wasm_bindgen::JsValue;
 use wasm_bindgen_futures::spawn_local;
 use yew::prelude::*;
@@ -46,10 +46,12 @@ pub struct Props {
 
 #[component]
 pub fn Inputs(Props { inputs, origins, files, feed, on_files, on_feed }: &Props) -> Html {
-    let (picked, dropped) = (gathering(on_files.clone()), gathering(on_files.clone()));
+    let picked = gathering(on_files.clone());
+    let dropped = gathering(on_files.clone());
     let ondrop = move |event: DragEvent| bridge::dropped(&event).into_iter().for_each(|files| dropped.emit(files));
     let input = |(at, ValueInfo { name, .. }): (usize, &ValueInfo)| {
-        let (before, key) = (feed.clone(), name.clone());
+        let before = feed.clone();
+        let key = name.clone();
         let onchange = on_feed.reform(move |event: Event| {
             let mut feed = before.clone();
             feed.typed.insert(key.clone(), bridge::typed(&event));

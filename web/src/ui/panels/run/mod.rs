@@ -5,7 +5,7 @@ mod results;
 
 use std::rc::Rc;
 
-use tensorlathe_core::inside::{Explanation, Feed, Method, Summary};
+use tensorlathe_debug::{Explanation, Feed, Method, Summary};
 use tensorlathe_web::{Answer, Overview, Question, Readings};
 use yew::prelude::*;
 
@@ -60,16 +60,21 @@ pub struct RunPanel {
 impl RunPanel {
     fn send(&mut self, ctx: &Context<Self>, question: Question, files: Option<Raw>) {
         let opening = self.worker.is_none().then(|| ctx.props().opening.clone());
-        let (client, job) = (self.worker.get_or_insert_with(Worker::start).0.clone(), self.jobs);
-        let (request, progress) = ((opening, question, files, self.backend), ctx.link().callback(Message::Progress));
-        (self.pending, self.progress) = (self.pending + 1, 0.0);
+        let client = self.worker.get_or_insert_with(Worker::start).0.clone();
+        let job = self.jobs;
+        let request = (opening, question, files, self.backend);
+        let progress = ctx.link().callback(Message::Progress);
+        self.pending = self.pending + 1;
+        self.progress = 0.0;
         ctx.link().send_future(async move {
             Message::Answered(job, client.ask_with_progress("try", &request, progress).await)
         });
     }
 
     fn run(&mut self, ctx: &Context<Self>) {
-        (self.jobs, self.pending, self.answer) = (self.jobs + 1, 0, None);
+        self.jobs = self.jobs + 1;
+        self.pending = 0;
+        self.answer = None;
         let files = self.files.iter().map(|own| &own.0).collect::<js_sys::Array>();
         self.send(ctx, Question::Run(self.feed.clone()), Some(Raw(files.into())));
     }
@@ -78,20 +83,22 @@ impl RunPanel {
         let act = &ctx.props().act;
         match &answer {
             Ok(Answer::Ran(summary)) => {
-                (self.summary, self.chosen.1) = (Some(summary.clone()), None);
+                self.summary = Some(summary.clone());
+                self.chosen.1 = None;
                 return act.emit(Action::Ran(true));
             }
             Ok(Answer::File(name, bytes)) => return bridge::save(name, &bytes.0),
-            Ok(Answer::Parted(_, parting)) => {
-                act.emit(Action::Measured(Readings::Errors(parting.errors.clone())));
-                parting.first_nodes[0].iter().for_each(|name| act.emit(Action::Visit(0, name.clone())));
+            Ok(Answer::Diverged(_, divergence)) => {
+                act.emit(Action::Measured(Readings::Errors(divergence.errors.clone())));
+                divergence.first_nodes[0].iter().for_each(|name| act.emit(Action::Visit(0, name.clone())));
             }
             Ok(Answer::Sensitivities(all)) => act.emit(Action::Measured(Readings::Sensitivities(all.clone()))),
             Err(_) if self.answer.is_none() && self.summary.is_none() && self.pending > 0 => self.jobs += 1,
             _ => {}
         }
         self.pending *= usize::from(self.summary.is_some());
-        (self.answer, self.is_new) = (Some(answer), true);
+        self.answer = Some(answer);
+        self.is_new = true;
     }
 
     fn questions(&self, ctx: &Context<Self>, summary: &Summary) -> Html {
@@ -121,9 +128,9 @@ impl RunPanel {
                 <h3>{"Find a fault"}</h3>
                 <div class="actions">
                     {button("First NaN", Question::Starts, None)}
-                    if summary.gpu.is_some() { {button("GPU against CPU", Question::Parting, None)} }
+                    if summary.gpu.is_some() { {button("GPU against CPU", Question::Divergence, None)} }
                     if let Some((_, files)) = &ctx.props().other {
-                        {button("Against the other model", Question::Parting, Some(files.clone()))}
+                        {button("Against the other model", Question::Divergence, Some(files.clone()))}
                     }
                     <label class="button">
                         {"Against saved outputs…"}<input type="file" multiple=true onchange={bridge::on_pick(on_saved)} />
@@ -166,7 +173,8 @@ impl Component for RunPanel {
                 self.run(ctx);
             }
             Message::Feed(feed) => {
-                (self.feed, self.summary) = (feed, None);
+                self.feed = feed;
+                self.summary = None;
                 self.run(ctx);
             }
             Message::Backend(backend) => self.backend = backend,
@@ -180,7 +188,8 @@ impl Component for RunPanel {
             Message::Progress(share) => self.progress = share,
             Message::Cancel => {
                 (self.worker, self.summary, self.answer, self.chosen) = Default::default();
-                (self.jobs, self.pending) = (self.jobs + 1, 0);
+                self.jobs = self.jobs + 1;
+                self.pending = 0;
                 ctx.props().act.emit(Action::Ran(false));
             }
             Message::Answered(job, _) if job != self.jobs => return false,
@@ -199,8 +208,10 @@ impl Component for RunPanel {
     }
 
     fn view(&self, ctx: &Context<Self>) -> Html {
-        let (link, Props { overview, other, act, .. }) = (ctx.link(), ctx.props());
-        let (ask, feed) = (link.callback(|question| Message::Ask(question, None)), self.feed.clone());
+        let link = ctx.link();
+        let Props { overview, other, act, .. } = ctx.props();
+        let ask = link.callback(|question| Message::Ask(question, None));
+        let feed = self.feed.clone();
         let again = Feed { seed: feed.seed + u64::from(self.summary.is_some()), ..feed.clone() };
         let backends = [("GPU, if any", None), ("CPU", Some("cpu"))].map(|(name, own)| (name.to_string(), own));
         let output = |(at, own)| {

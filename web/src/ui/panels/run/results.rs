@@ -1,6 +1,6 @@
 //! What a run gave, and what was found out about it.
 
-use tensorlathe_core::inside::{Look, MAPS_SHOWN, Method, Output, Reading};
+use tensorlathe_debug::{Look, MAPS_SHOWN, Method, Output, Reading};
 use tensorlathe_web::{Answer, Question};
 use yew::prelude::*;
 
@@ -14,7 +14,8 @@ const SENSITIVITIES_SHOWN: usize = 12;
 fn reading(own: &Reading, chosen: Option<usize>, on_choose: &Callback<usize>) -> Html {
     match own {
         Reading::Classes(classes) => {
-            let (most, least) = (classes[0].2.max(f64::MIN_POSITIVE), classes[classes.len() - 1].2.min(0.0));
+            let most = classes[0].2.max(f64::MIN_POSITIVE);
+            let least = classes[classes.len() - 1].2.min(0.0);
             let row = |&(at, ref label, score): &(usize, Option<String>, f64)| {
                 let width = format!("{:.0}%", 100.0 * (score - least) / (most - least));
                 html! {
@@ -110,14 +111,14 @@ pub fn answer(own: &Answer, names: [&str; 2], ask: &Callback<Question>, act: &Ca
             .iter()
             .map(|own| html! { <p class="note error">{format!("On the CPU, {own}. ")}{node(0, &own.node)}</p> })
             .collect(),
-        Answer::Parted(_, parting) if parting.first_nodes == [None, None] => {
+        Answer::Diverged(_, divergence) if divergence.first_nodes == [None, None] => {
             html! { <p class="note passed">{"The two runs agree."}</p> }
         }
-        Answer::Parted(is_other, parting) => html! {
+        Answer::Diverged(is_other, divergence) => html! {
             <div class="note error">
                 <b>{"The runs part ways"}</b>
                 for side in 0..=usize::from(*is_other) {
-                    if let Some(name) = &parting.first_nodes[side] { <p>{format!("In {}, at ", names[side])}{node(side, name)}</p> }
+                    if let Some(name) = &divergence.first_nodes[side] { <p>{format!("In {}, at ", names[side])}{node(side, name)}</p> }
                 }
             </div>
         },

@@ -1,0 +1,164 @@
+//! Fourier transforms of each kind, in terms of the one forward transform that is a primitive.
+
+use std::f64::consts::TAU;
+
+use tensorlathe_ir::prim::{self, Binary, PadMode, Unary};
+use tensorlathe_ir::{Constant, DType, Dim, Encoding, Result, Tensor, ValueId, element_count};
+
+use crate::{Builder, Complex};
+
+/// Up to this length, one product with a matrix is faster than anything that saves multiplications.
+pub const LONGEST_BY_MATRIX: i64 = 64;
+/// A larger table of waves is computed while running, and not written into the file.
+const MOST_STORED_WAVES: i64 = 1 << 18;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Fourier {
+    Forward,
+    Inverse,
+    /// Gives only the first half of the frequencies.
+    FromReal,
+    /// Takes only the first half of the frequencies.
+    ToReal,
+}
+
+impl Builder {
+    /// Cuts an axis short, or pads it with zeros.
+    pub fn fit(&self, x: ValueId, axis: usize, length: &Dim) -> Result<ValueId> {
+        let mut pads = vec![(Dim::ZERO, Dim::ZERO); self.rank(x)];
+        pads[axis].1 = (length - &self.dims(x)[axis]).greatest(0);
+        self.narrow(self.pad(x, pads, PadMode::Constant, None)?, axis, 0, length)
+    }
+
+    /// The discrete Fourier transform of `length` along an axis.
+    pub fn fourier(&self, (real, imaginary): Complex, axis: usize, length: &Dim, kind: Fourier) -> Result<Complex> {
+        let dtype = self.dtype(real);
+        let last = self.rank(real) - 1;
+        // The sums of a transform overflow 16-bit floats.
+        let wide = if dtype.size() < 4 { DType::F32 } else { dtype };
+        let prepared = |part: ValueId| {
+            let part = self.cast(self.move_axis(part, axis, last)?, wide)?;
+            let part = if kind == Fourier::ToReal { self.with_mirror_images(part, length)? } else { part };
+            self.fit(part, last, length)
+        };
+        let signal = (prepared(real)?, imaginary.map(prepared).transpose()?);
+        let [real, imaginary] = match kind {
+            Fourier::Forward | Fourier::FromReal => self.forward(signal, kind == Fourier::FromReal)?,
+            Fourier::Inverse | Fourier::ToReal => {
+                let count = self.cast(self.sizes(DType::I32, &[], vec![length.clone()])?, wide)?;
+                let [real, imaginary] = self.backward(signal, &|signal| self.forward(signal, false))?;
+                [self.div(real, count)?, self.div(imaginary, count)?]
+            }
+        };
+        let restored = |part: ValueId| self.move_axis(self.cast(part, dtype)?, last, axis);
+        Ok((restored(real)?, (kind != Fourier::ToReal).then(|| restored(imaginary)).transpose()?))
+    }
+
+    /// Doubles the frequencies in half a spectrum that also stand for their mirror images: all but the lowest and highest.
+    fn with_mirror_images(&self, part: ValueId, length: &Dim) -> Result<ValueId> {
+        let half = length / 2 + 1;
+        let twice = self.mul(self.iota(DType::I32, half.clone())?, 2.0)?;
+        let period = self.sizes(DType::I32, &[], vec![length.greatest(1)])?;
+        let is_single = self.equal(self.binary(Binary::FloorMod, twice, period)?, 0.0)?;
+        let weights = self.select(is_single, self.scalar(self.dtype(part), 1.0)?, 2.0)?;
+        self.mul(self.fit(part, self.rank(part) - 1, &half)?, weights)
+    }
+
+    /// The forward transform along the last axis.
+    pub fn forward(&self, (real, imaginary): Complex, onesided: bool) -> Result<[ValueId; 2]> {
+        let length = self.dims(real).pop().unwrap_or(Dim::ONE);
+        if length.known().is_some_and(|length| length <= LONGEST_BY_MATRIX) {
+            return self.forward_by_matrix((real, imaginary), onesided);
+        }
+        let parts: Vec<ValueId> = [real].into_iter().chain(imaginary).collect();
+        let spectrum = self.emit_all(prim::Fourier { onesided }.into(), &parts)?;
+        Ok([spectrum[0], spectrum[1]])
+    }
+
+    /// The inverse transform, times the length. It is the forward one with the parts swapped before and after.
+    pub fn backward(&self, signal: Complex, forward: &dyn Fn(Complex) -> Result<[ValueId; 2]>) -> Result<[ValueId; 2]> {
+        let (real, Some(imaginary)) = signal else {
+            let [real, imaginary] = forward(signal)?;
+            return Ok([real, self.unary(Unary::Neg, imaginary)?]);
+        };
+        let [imaginary, real] = forward((imaginary, Some(real)))?;
+        Ok([real, imaginary])
+    }
+
+    /// The forward transform along the last axis, at a cost that grows with the square of its length.
+    pub fn forward_by_matrix(&self, (real, imaginary): Complex, onesided: bool) -> Result<[ValueId; 2]> {
+        let dims = self.dims(real);
+        let length = dims.last().cloned().unwrap_or(Dim::ONE);
+        let dtype = self.dtype(real);
+        if length.is(1) {
+            return Ok([real, imaginary.map_or_else(|| self.filled(dtype, 0.0, dims), Ok)?]);
+        }
+        let frequencies = if onesided { &length / 2 + 1 } else { length.clone() };
+        let waves = self.waves(dtype, &length, [&length, &frequencies])?;
+        self.complex_product((real, imaginary), waves, &|signal, table| self.matmul(signal, table))
+    }
+
+    /// Multiplies complex tensors, where `times` multiplies real ones.
+    pub fn complex_product(
+        &self,
+        (real, imaginary): Complex,
+        [other_real, other_imaginary]: [ValueId; 2],
+        times: &dyn Fn(ValueId, ValueId) -> Result<ValueId>,
+    ) -> Result<[ValueId; 2]> {
+        let of_real = [times(real, other_real)?, times(real, other_imaginary)?];
+        let Some(imaginary) = imaginary else { return Ok(of_real) };
+        Ok([
+            self.sub(of_real[0], times(imaginary, other_imaginary)?)?,
+            self.add(of_real[1], times(imaginary, other_real)?)?,
+        ])
+    }
+
+    /// The parts of `exp(-2πi·row·column/period)`, for a table of the given rows and columns.
+    pub fn waves(&self, dtype: DType, period: &Dim, [rows, columns]: [&Dim; 2]) -> Result<[ValueId; 2]> {
+        if let (Some(period @ 1..), Some(rows), Some(columns)) = (period.known(), rows.known(), columns.known())
+            && rows * columns <= MOST_STORED_WAVES
+        {
+            let table = |wave| {
+                let shape = [rows as usize, columns as usize];
+                Constant::encoded(dtype, &shape, WaveTable { wave, period }, vec![]).map(|table| self.constant(table))
+            };
+            return Ok([table(Wave::Cosine)?, table(Wave::Sine)?]);
+        }
+        let rows = self.unsqueeze(self.iota(DType::I64, rows.clone())?, &[1])?;
+        self.phases(dtype, self.mul(rows, self.iota(DType::I64, columns.clone())?)?, period)
+    }
+
+    /// The parts of `exp(-2πi·steps/period)`. Whole periods are taken off in integers, where nothing is rounded.
+    pub fn phases(&self, dtype: DType, steps: ValueId, period: &Dim) -> Result<[ValueId; 2]> {
+        let period = self.sizes(DType::I64, &[], vec![period.greatest(1)])?;
+        let remainders = self.cast(self.binary(Binary::FloorMod, steps, period)?, dtype)?;
+        let angles = self.mul(self.div(remainders, self.cast(period, dtype)?)?, -TAU)?;
+        Ok([self.unary(Unary::Cos, angles)?, self.unary(Unary::Sin, angles)?])
+    }
+}
+
+#[derive(PartialEq)]
+enum Wave {
+    Cosine,
+    Sine,
+}
+
+/// A matrix of the cosines or the sines of `-2π·row·column/period`.
+#[derive(PartialEq)]
+struct WaveTable {
+    wave: Wave,
+    period: i64,
+}
+
+impl Encoding for WaveTable {
+    fn decode(&self, _parts: &[Tensor], dtype: DType, shape: &[usize]) -> Result<Tensor> {
+        let columns = shape[1] as i64;
+        let element = |position: i64| {
+            // Whole turns are taken off in integers, where that is exact.
+            let phase = position / columns * (position % columns) % self.period;
+            let angle = -TAU * phase as f64 / self.period as f64;
+            if self.wave == Wave::Cosine { angle.cos() } else { angle.sin() }
+        };
+        Tensor::from_floats(dtype, shape, (0..element_count(dtype, shape)? as i64).map(element))
+    }
+}

@@ -1,0 +1,58 @@
+//! Overwrites a part of a tensor, at a start that may be computed and is clamped so that the part fits.
+
+use tensorlathe_ir::prim::Binary;
+use tensorlathe_ir::{DType, Dim, Result, ValueId};
+
+use crate::Builder;
+
+/// Indices in a signed type that holds them.
+pub fn signed(b: &Builder, indices: ValueId) -> Result<ValueId> {
+    ensure!(b.dtype(indices).is_integer(), "needs integer indices, not {}", b.ty(indices));
+    b.cast(indices, if b.dtype(indices).range().1 > i32::MAX.into() { DType::I64 } else { DType::I32 })
+}
+
+/// The nearest `int32` indices from 0 to `most`.
+pub fn clamped(b: &Builder, indices: ValueId, most: &Dim) -> Result<ValueId> {
+    let indices = signed(b, indices)?;
+    b.cast(b.clamp(indices, 0.0, b.sizes(b.dtype(indices), &[], vec![most.clone()])?)?, DType::I32)
+}
+
+/// How far from the start of an axis a slice of `size` can begin.
+pub fn slack(length: &Dim, size: &Dim) -> Result<Dim> {
+    ensure!(!size.at_least(length + 1), "a slice of {size} does not fit into {length}");
+    Ok(length - size)
+}
+
+/// `x`, with `update` written over it from `starts`, which has a scalar for each axis.
+pub fn update_at(b: &Builder, x: ValueId, mut update: ValueId, starts: &[ValueId]) -> Result<ValueId> {
+    let lengths = b.dims(x);
+    let sizes = b.dims(update);
+    let mut masks = vec![];
+    ensure!(
+        [starts.len(), sizes.len()] == [lengths.len(); 2],
+        "it needs an update of its rank, and a start for each axis"
+    );
+    let partial: Vec<usize> = (0..sizes.len()).filter(|&axis| lengths[axis] != sizes[axis]).collect();
+    for &axis in &partial {
+        let size = &sizes[axis];
+        let slack = slack(&lengths[axis], &sizes[axis])?;
+        let start = clamped(b, b.reshape(starts[axis], vec![])?, &slack)?;
+        if size.is(0) {
+            return Ok(x);
+        }
+        if let (Some(start), 1) = (b.known_size(start), partial.len()) {
+            let ends = [b.narrow(x, axis, 0, &start)?, b.narrow(x, axis, &start + size, slack - &start)?];
+            return b.concat(&[ends[0], update, ends[1]], axis as i64);
+        }
+        let all = b.iota(DType::I32, lengths[axis].clone())?;
+        let mut is_covered = b.equal(all, start)?;
+        if !size.is(1) {
+            let within = b.sub(all, start)?;
+            let sources = clamped(b, within, &(size - 1))?;
+            update = b.gather(update, sources, axis, 0)?;
+            is_covered = b.equal(within, sources)?;
+        }
+        masks.push(b.lay_along(is_covered, axis, sizes.len())?);
+    }
+    if masks.is_empty() { Ok(update) } else { b.select(b.combine(Binary::And, &masks)?, update, x) }
+}

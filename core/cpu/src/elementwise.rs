@@ -1,0 +1,158 @@
+//! Elementwise kernels: single ops on every type.
+
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+
+use tensorlathe_ir::prim::{Binary, Prim, Unary};
+use tensorlathe_ir::{DType, Result, Tensor};
+
+use crate::movement::copy;
+use crate::program::run_program;
+use crate::{Program, View, collapse};
+
+/// Defines the float ops for one width. Each arm is its own loop, so that it vectorises.
+macro_rules! float_ops {
+    ($module:ident, $float:ty, $erf:path) => {
+        pub(crate) mod $module {
+            use super::*;
+
+            pub fn unary(op: Unary, x: &[$float], out: &mut [$float]) {
+                fn each(x: &[$float], out: &mut [$float], f: impl Fn($float) -> $float) {
+                    out.iter_mut().zip(x).for_each(|(out, &x)| *out = f(x));
+                }
+                let half_root = FRAC_1_SQRT_2 as $float;
+                let tanh_scale = (FRAC_2_SQRT_PI * FRAC_1_SQRT_2) as $float;
+                match op {
+                    Unary::Abs => each(x, out, |x| x.abs()),
+                    Unary::Neg => each(x, out, |x| -x),
+                    Unary::Sign => each(x, out, |x| if x.abs() > 0.0 { <$float>::copysign(1.0, x) } else { x }),
+                    Unary::Not => each(x, out, |x| 1.0 - x),
+                    Unary::Sqrt => each(x, out, |x| x.sqrt()),
+                    Unary::Rsqrt => each(x, out, |x| 1.0 / x.sqrt()),
+                    Unary::Exp => each(x, out, |x| x.exp()),
+                    Unary::Log => each(x, out, |x| x.ln()),
+                    Unary::Sin => each(x, out, |x| x.sin()),
+                    Unary::Cos => each(x, out, |x| x.cos()),
+                    Unary::Atan => each(x, out, |x| x.atan()),
+                    Unary::Tanh => each(x, out, |x| x.tanh()),
+                    Unary::Sigmoid => each(x, out, |x| 1.0 / (1.0 + (-x).exp())),
+                    Unary::Erf => each(x, out, $erf),
+                    Unary::Floor => each(x, out, |x| x.floor()),
+                    Unary::Ceil => each(x, out, |x| x.ceil()),
+                    Unary::Round => each(x, out, |x| x.round_ties_even()),
+                    Unary::Relu => each(x, out, |x| if x < 0.0 { 0.0 } else { x }),
+                    Unary::Relu6 => each(x, out, |x| x.clamp(0.0, 6.0)),
+                    Unary::LeakyRelu(alpha) => each(x, out, |x| if x < 0.0 { x * <$float>::from(alpha.0) } else { x }),
+                    Unary::Elu => each(x, out, |x| if x < 0.0 { x.exp_m1() } else { x }),
+                    Unary::HardSwish => each(x, out, |x| x * (x + 3.0).clamp(0.0, 6.0) / 6.0),
+                    Unary::Gelu => each(x, out, |x| 0.5 * x * (1.0 + $erf(x * half_root))),
+                    Unary::GeluTanh => {
+                        each(x, out, |x| 0.5 * x * (1.0 + (tanh_scale * (x + 0.044715 * x * x * x)).tanh()))
+                    }
+                }
+            }
+
+            /// Comparisons give 0 or 1.
+            pub fn binary(op: Binary, a: &[$float], b: &[$float], out: &mut [$float]) {
+                fn each(a: &[$float], b: &[$float], out: &mut [$float], f: impl Fn($float, $float) -> $float) {
+                    out.iter_mut().zip(a.iter().zip(b)).for_each(|(out, (&a, &b))| *out = f(a, b));
+                }
+                match op {
+                    Binary::Add => each(a, b, out, |a, b| a + b),
+                    Binary::Sub => each(a, b, out, |a, b| a - b),
+                    Binary::Mul | Binary::And => each(a, b, out, |a, b| a * b),
+                    Binary::Div => each(a, b, out, |a, b| a / b),
+                    Binary::FloorDiv => each(a, b, out, |a, b| (a / b).floor()),
+                    Binary::FloorMod => each(a, b, out, |a, b| {
+                        let rest = a % b;
+                        if rest != 0.0 && (rest < 0.0) != (b < 0.0) { rest + b } else { rest }
+                    }),
+                    Binary::Pow => each(a, b, out, |a, b| a.powf(b)),
+                    Binary::Max | Binary::Or => each(a, b, out, |a, b| if a > b || a.is_nan() { a } else { b }),
+                    Binary::Min => each(a, b, out, |a, b| if a < b || a.is_nan() { a } else { b }),
+                    Binary::PRelu => each(a, b, out, |a, b| if a < 0.0 { a * b } else { a }),
+                    Binary::BitAnd | Binary::BitOr | Binary::BitXor => out.fill(<$float>::NAN),
+                    Binary::Equal => each(a, b, out, |a, b| u8::from(a == b).into()),
+                    Binary::Less => each(a, b, out, |a, b| u8::from(a < b).into()),
+                    Binary::LessEqual => each(a, b, out, |a, b| u8::from(a <= b).into()),
+                }
+            }
+        }
+    };
+}
+
+float_ops!(single, f32, libm::erff);
+float_ops!(double, f64, libm::erf);
+
+pub fn run(op: &Prim, operands: &[Tensor], dtype: DType, shape: &[usize]) -> Result<Tensor> {
+    if operands[0].dtype() == DType::F32 {
+        return run_program(&Program::single(op, operands.len()), operands, shape)?.cast(dtype);
+    }
+    let spread = |x: &Tensor| copy(x, &collapse(vec![View::broadcast(x.shape(), shape)])[0], shape);
+    let x = operands.iter().map(spread).collect::<Result<Vec<_>>>()?;
+    match op {
+        Prim::Unary(_) | Prim::Binary(_) if x[0].dtype().is_float() => {
+            let mut out = vec![0.0; x[0].count()];
+            match op {
+                Prim::Unary(op) => double::unary(*op, &x[0].to_floats(), &mut out),
+                Prim::Binary(op) => double::binary(*op, &x[0].to_floats(), &x[1].to_floats(), &mut out),
+                _ => {}
+            }
+            Tensor::from_floats(dtype, shape, out.into_iter())
+        }
+        Prim::Unary(op) => {
+            let apply = |x: i128| match op {
+                Unary::Abs => x.abs(),
+                Unary::Neg => -x,
+                Unary::Sign => x.signum(),
+                _ => i128::from(x == 0),
+            };
+            Tensor::from_ints(dtype, shape, exact_ints(&x[0]).map(|x| apply(x) as i64).collect())
+        }
+        Prim::Binary(op) => {
+            let results = exact_ints(&x[0]).zip(exact_ints(&x[1])).map(|(a, b)| Ok(integer_binary(*op, a, b)? as i64));
+            Tensor::from_ints(dtype, shape, results.collect::<Result<_>>()?)
+        }
+        _ => {
+            let mut out = x[2].bytes().to_vec();
+            let slots = out.chunks_mut(dtype.size()).zip(x[1].bytes().chunks(dtype.size())).zip(x[0].bytes());
+            slots.filter(|(_, holds)| **holds != 0).for_each(|((slot, chosen), _)| slot.copy_from_slice(chosen));
+            Tensor::from_bytes(dtype, shape, out)
+        }
+    }
+}
+
+/// The elements of an integer tensor, in a type wide enough for both `int64` and `uint64`.
+pub fn exact_ints(x: &Tensor) -> impl Iterator<Item = i128> + use<> {
+    let is_unsigned = x.dtype() == DType::U64;
+    x.to_ints().into_iter().map(move |n| if is_unsigned { (n as u64).into() } else { n.into() })
+}
+
+fn integer_binary(op: Binary, a: i128, b: i128) -> Result<i128> {
+    let floor_div = || a / b - i128::from(a % b != 0 && (a < 0) != (b < 0));
+    Ok(match op {
+        Binary::Add => a + b,
+        Binary::Sub => a - b,
+        Binary::Mul => a.wrapping_mul(b),
+        Binary::Div | Binary::FloorDiv | Binary::FloorMod if b == 0 => bail!("divides an integer by zero"),
+        Binary::Div => a / b,
+        Binary::FloorDiv => floor_div(),
+        Binary::FloorMod => a - floor_div() * b,
+        Binary::Pow if b < 0 && a.abs() != 1 => 0,
+        Binary::Pow => a.wrapping_pow(b.unsigned_abs() as u32),
+        Binary::Max | Binary::Or => a.max(b),
+        Binary::Min | Binary::And => a.min(b),
+        Binary::PRelu => {
+            if a < 0 {
+                a.wrapping_mul(b)
+            } else {
+                a
+            }
+        }
+        Binary::BitAnd => a & b,
+        Binary::BitOr => a | b,
+        Binary::BitXor => a ^ b,
+        Binary::Equal => (a == b).into(),
+        Binary::Less => (a < b).into(),
+        Binary::LessEqual => (a <= b).into(),
+    })
+}

@@ -1,0 +1,195 @@
+//! Matmul and convolution: chooses the kernel for their types, and lays the operands out for it.
+
+use std::ops::Range;
+
+use tensorlathe_ir::prim::{Activation, Prim, permute};
+use tensorlathe_ir::{Constant, DType, Result, Tensor};
+
+use crate::conv::{self, geometry};
+use crate::depthwise::depthwise;
+use crate::gemm::Gemm;
+use crate::packed::{Packed, pair};
+use crate::program::Epilogue;
+use crate::{Geometry, View, spread};
+
+#[derive(Clone, Copy)]
+pub enum Weights<'a> {
+    Plain(&'a Tensor),
+    Packed(&'a Packed),
+}
+
+pub struct Linear<'a> {
+    pub op: &'a Prim,
+    pub x: &'a Tensor,
+    pub weights: Weights<'a>,
+    pub bias: Option<&'a Tensor>,
+    pub epilogue: Option<&'a Epilogue<'a>>,
+}
+
+/// The groups of an op that multiplies by one matrix of this shape. A depthwise convolution does not.
+fn groups_of(op: &Prim, weights: &[usize]) -> Option<usize> {
+    let groups = match op {
+        Prim::MatMul(_) if weights.len() == 2 => 1,
+        Prim::Conv(conv) => conv.groups as usize,
+        Prim::ConvTranspose(conv) => conv.groups as usize,
+        _ => return None,
+    };
+    (groups == 1 || weights[weights.len() - 2..] != [1, groups]).then_some(groups)
+}
+
+fn fits_i16(x: &Tensor) -> bool {
+    x.values::<i32>().is_some_and(|values| values.iter().fold(true, |fits, &x| fits & (x == i32::from(x as i16))))
+}
+
+/// Packs constant weights straight from where they are stored, if the op's kernel takes packed ones.
+pub fn pack(op: &Prim, weights: &Constant) -> Result<Option<Packed>> {
+    let groups = groups_of(op, weights.shape()).filter(|_| weights.dtype() == DType::F32 && weights.count() > 0);
+    let Some(groups) = groups else { return Ok(None) };
+    let (data, view) = strided(weights)?;
+    Ok(Some(packed_for(op, data.words(), &view, groups)))
+}
+
+fn packed_for(op: &Prim, data: &[f32], view: &View, groups: usize) -> Packed {
+    if spread::suits(op) { spread::pack(data, view) } else { Packed::new(data, view, groups) }
+}
+
+/// A batched product as `[m, k, n]`, and for each result matrix which matrices of the operands it multiplies.
+fn batches(a: &[usize], b: &[usize], shape: &[usize]) -> ([usize; 3], Vec<(usize, usize)>) {
+    let rank = shape.len();
+    let k = a[rank - 1];
+    let n = shape[rank - 1];
+    if b.len() == 2 {
+        return ([shape[..rank - 1].iter().product(), k, n], vec![(0, 0)]);
+    }
+    let picks = |from: &[usize]| View::broadcast(&from[..rank - 2], &shape[..rank - 2]).positions();
+    ([shape[rank - 2], k, n], picks(a).into_iter().zip(picks(b)).collect())
+}
+
+/// Appends `rows` rows of `left` times `right` to `out`.
+pub fn multiply(left: &[f32], rows: usize, right: &Packed, out: &mut Vec<f32>) {
+    let locate = &in_rows(right.depth);
+    Gemm { left, taps: 1, locate, right, bias: None, activation: Activation::None }.append(rows, out, None);
+}
+
+fn in_rows(depth: usize) -> impl Fn(Range<usize>, &mut [usize]) {
+    move |rows, offsets| offsets.iter_mut().zip(rows).for_each(|(offset, row)| *offset = row * depth)
+}
+
+impl Linear<'_> {
+    pub fn run(&self, dtype: DType, shape: &[usize]) -> Result<Tensor> {
+        let (Weights::Plain(weights), false) = (self.weights, dtype == DType::F32) else {
+            return Tensor::new(shape, self.of_floats(shape)?);
+        };
+        let has_pairs = weights.count() > 0 && fits_i16(self.x) && fits_i16(weights);
+        match self.op {
+            _ if has_pairs => self.of_pairs(weights, shape),
+            Prim::MatMul(_) if dtype == DType::F64 || !dtype.is_float() => self.wide_matmul(weights, shape),
+            _ if !dtype.is_float() && weights.count() > 0 => unsupported!("integers past 16 bits cannot be convolved"),
+            _ => {
+                let x = &self.x.cast(DType::F32)?;
+                let weights = Weights::Plain(&weights.cast(DType::F32)?);
+                let bias = self.bias.map(|bias| bias.cast(DType::F32)).transpose()?;
+                Linear { x, weights, bias: bias.as_ref(), ..*self }.run(DType::F32, shape)?.cast(dtype)
+            }
+        }
+    }
+
+    fn activation(&self) -> Activation {
+        match self.op {
+            Prim::Conv(conv) => conv.activation,
+            Prim::MatMul(matmul) => matmul.activation,
+            _ => Activation::None,
+        }
+    }
+
+    fn of_floats(&self, shape: &[usize]) -> Result<Vec<f32>> {
+        let bias = self.bias.map(Tensor::words);
+        let activation = self.activation();
+        let left = self.x.words();
+        if let Prim::MatMul(_) = self.op {
+            let mut out = Vec::with_capacity(shape.iter().product());
+            let own = if let Weights::Plain(weights) = self.weights { weights.shape() } else { &[0, 0] };
+            let ([m, k, n], pairs) = batches(self.x.shape(), own, shape);
+            for (a, b) in pairs {
+                let right = match self.weights {
+                    Weights::Plain(weights) => &Packed::new(&weights.words()[b * k * n..], &View::dense(&[k, n]), 1),
+                    Weights::Packed(packed) => packed,
+                };
+                let gemm = Gemm { left: &left[a * m * k..], taps: 1, locate: &in_rows(k), right, bias, activation };
+                gemm.append(m, &mut out, self.epilogue);
+            }
+            return Ok(out);
+        }
+        let geometry = geometry(self.op, self.x, shape)?;
+        let right = match self.weights {
+            Weights::Plain(filter) if groups_of(self.op, filter.shape()).is_none() => {
+                return Ok(depthwise(&geometry, left, filter.words(), bias, activation, self.epilogue));
+            }
+            Weights::Plain(filter) => {
+                &packed_for(self.op, filter.words(), &View::dense(filter.shape()), geometry.groups)
+            }
+            Weights::Packed(packed) => packed,
+        };
+        if spread::suits(self.op) {
+            return Ok(spread::spread(&geometry, left, right, bias, self.epilogue));
+        }
+        let gemm = Gemm { left, taps: geometry.taps(), locate: &|_, _| {}, right, bias, activation };
+        let mut out = Vec::with_capacity(shape.iter().product());
+        conv::convolve(gemm, &geometry, &mut out, self.epilogue);
+        Ok(out)
+    }
+
+    /// Quantized values, less their zero points, fit 16 bits, where one instruction multiplies and adds two.
+    fn of_pairs(&self, weights: &Tensor, shape: &[usize]) -> Result<Tensor> {
+        let [.., run, columns] = *weights.shape() else { bail!("its weights are no matrix") };
+        let two = |two: &[i32]| pair(two[0], two.get(1).copied().unwrap_or(0));
+        let left: Vec<f32> = self.x.words().chunks(run).flat_map(|run| run.chunks(2)).map(two).collect();
+        let mut out = Vec::new();
+        if let Prim::MatMul(_) = self.op {
+            let ([m, k, n], pairs) = batches(self.x.shape(), weights.shape(), shape);
+            for (a, b) in pairs {
+                let right = Packed::of_pairs(&weights.words()[b * k * n..][..k * n], n, k, 1);
+                multiply(&left[a * m * right.depth..], m, &right, &mut out);
+            }
+        } else {
+            let geometry = geometry(self.op, self.x, shape)?;
+            let geometry = Geometry { in_channels: geometry.groups * run.div_ceil(2), ..geometry };
+            let right = &Packed::of_pairs(weights.words(), columns, run, geometry.groups);
+            let taps = geometry.taps();
+            let gemm = Gemm { left: &left, taps, locate: &|_, _| {}, right, bias: None, activation: Activation::None };
+            conv::convolve(gemm, &geometry, &mut out, None);
+        }
+        Tensor::from_words(DType::I32, shape, out)
+    }
+
+    /// The product of `float64` matrices, or of integers of any size.
+    fn wide_matmul(&self, weights: &Tensor, shape: &[usize]) -> Result<Tensor> {
+        let ([m, k, n], pairs) = batches(self.x.shape(), weights.shape(), shape);
+        let cell = |(a, b): (usize, usize)| (0..m * n).map(move |at| ((a * m + at / n) * k, b * k * n + at % n));
+        let cells = pairs.into_iter().flat_map(cell);
+        let dtype = self.x.dtype();
+        if !dtype.is_float() {
+            let a = self.x.to_ints();
+            let b = weights.to_ints();
+            let dot = |(row, column)| {
+                (0..k).fold(0i64, |sum, at| sum.wrapping_add(i64::wrapping_mul(a[row + at], b[column + at * n])))
+            };
+            return Tensor::from_ints(dtype, shape, cells.map(dot).collect());
+        }
+        let a = self.x.to_floats();
+        let b = weights.to_floats();
+        let bias = self.bias.map_or(vec![0.0; n], Tensor::to_floats);
+        let (low, high) = self.activation().bounds();
+        let dot = |(row, column)| (0..k).fold(bias[column % n], |sum: f64, at| sum + a[row + at] * b[column + at * n]);
+        Tensor::from_floats(dtype, shape, cells.map(dot).map(|x| x.clamp(low.into(), high.into())))
+    }
+}
+
+/// A constant's elements as a view of a tensor, which spares a transposed weight its copy.
+fn strided(constant: &Constant) -> Result<(Tensor, View)> {
+    let Some((original, perm)) = constant.transposed_from() else {
+        return Ok((constant.tensor()?, View::dense(constant.shape())));
+    };
+    let (data, view) = strided(original)?;
+    Ok((data, View { shape: constant.shape().to_vec(), strides: permute(&view.strides, perm), ..view }))
+}

@@ -1,0 +1,145 @@
+//! Reductions, scans and normalisation.
+
+use tensorlathe_ir::prim::{ArgReduce, CumSum, NanOrder, Reduce, Reduction};
+use tensorlathe_ir::{DType, Result, Tensor};
+
+use crate::elementwise::exact_ints;
+use crate::math::{self, total};
+use crate::threads::each_part;
+use crate::{around, reduction_stages};
+
+fn fold_stages<T: Copy>(mut values: Vec<T>, stages: &[[usize; 3]], start: T, combine: impl Fn(T, T) -> T) -> Vec<T> {
+    for &[outer, length, inner] in stages {
+        let mut out = vec![start; outer * inner];
+        for (block, out) in values.chunks((length * inner).max(1)).zip(out.chunks_mut(inner.max(1))) {
+            for row in block.chunks(inner) {
+                out.iter_mut().zip(row).for_each(|(all, &x)| *all = combine(*all, x));
+            }
+        }
+        values = out;
+    }
+    values
+}
+
+pub fn reduce(op: &Reduce, x: &Tensor, shape: &[usize]) -> Result<Tensor> {
+    let stages = reduction_stages(x.shape(), &op.axes);
+    let dtype = x.dtype();
+    let count = if op.kind == Reduction::Mean { op.axes.iter().map(|&axis| x.shape()[axis]).product() } else { 1 };
+    if dtype.is_float() {
+        let values = x.to_floats();
+        let out = match op.kind {
+            Reduction::Sum | Reduction::Mean => fold_stages(values, &stages, 0.0, |a, b| a + b),
+            Reduction::Prod => fold_stages(values, &stages, 1.0, |a, b| a * b),
+            Reduction::Max => {
+                fold_stages(values, &stages, f64::NEG_INFINITY, |a, b| if a > b || a.is_nan() { a } else { b })
+            }
+            Reduction::Min => {
+                fold_stages(values, &stages, f64::INFINITY, |a, b| if a < b || a.is_nan() { a } else { b })
+            }
+        };
+        return Tensor::from_floats(dtype, shape, out.into_iter().map(|x| x / count as f64));
+    }
+    let bits = 8 * dtype.size();
+    let (least, greatest) = match dtype {
+        DType::Bool => (0, 1),
+        DType::U8 | DType::U16 | DType::U32 | DType::U64 => (0, (1 << bits) - 1),
+        _ => (-1 << (bits - 1), (1 << (bits - 1)) - 1),
+    };
+    let (start, combine): (i128, fn(i128, i128) -> i128) = match op.kind {
+        Reduction::Sum | Reduction::Mean => (0, i128::wrapping_add),
+        Reduction::Prod => (1, i128::wrapping_mul),
+        Reduction::Max => (least, i128::max),
+        Reduction::Min => (greatest, i128::min),
+    };
+    let out = fold_stages(exact_ints(x).collect(), &stages, start, combine);
+    Tensor::from_ints(dtype, shape, out.into_iter().map(|x| (x / count.max(1) as i128) as i64).collect())
+}
+
+pub fn arg_reduce(op: &ArgReduce, x: &Tensor, shape: &[usize]) -> Result<Tensor> {
+    fn positions<T: Copy>(values: &[T], [outer, length, inner]: [usize; 3], beats: impl Fn(T, T) -> bool) -> Vec<i64> {
+        let best = |lane: usize| {
+            let value = |at: usize| values[(lane / inner * length + at) * inner + lane % inner];
+            (1..length).fold(0, |best, at| if beats(value(at), value(best)) { at } else { best }) as i64
+        };
+        (0..outer * inner).map(best).collect()
+    }
+    let blocks = around(x.shape(), op.axis..op.axis + 1);
+    if !x.dtype().is_float() {
+        let beats = |a: i128, b: i128| if op.largest { a > b } else { a < b };
+        return Tensor::from_ints(op.dtype, shape, positions(&exact_ints(x).collect::<Vec<_>>(), blocks, beats));
+    }
+    let scores: Vec<f64> = x.to_floats().into_iter().map(|x| if op.largest { x } else { -x }).collect();
+    let lowest = x.dtype().range().0;
+    let beats = |a: f64, b: f64| match op.nan {
+        NanOrder::Wins => a > b || (a.is_nan() && !b.is_nan()),
+        NanOrder::Loses => a > b.max(lowest),
+        NanOrder::Unordered | NanOrder::Unspecified => a > b,
+    };
+    Tensor::from_ints(op.dtype, shape, positions(&scores, blocks, beats))
+}
+
+pub fn cumsum(op: &CumSum, x: &Tensor) -> Result<Tensor> {
+    fn scan<T: Copy + Default>(op: &CumSum, shape: &[usize], mut values: Vec<T>, add: fn(T, T) -> T) -> Vec<T> {
+        let [outer, length, inner] = around(shape, op.axis..op.axis + 1);
+        for lane in 0..outer * inner {
+            let mut sum = T::default();
+            for step in 0..length {
+                let at = if op.reverse { length - 1 - step } else { step };
+                let slot = &mut values[(lane / inner * length + at) * inner + lane % inner];
+                let next = add(sum, *slot);
+                *slot = if op.exclusive { sum } else { next };
+                sum = next;
+            }
+        }
+        values
+    }
+    if x.dtype().is_float() {
+        Tensor::from_floats(x.dtype(), x.shape(), scan(op, x.shape(), x.to_floats(), |a, b| a + b).into_iter())
+    } else {
+        Tensor::from_ints(x.dtype(), x.shape(), scan(op, x.shape(), x.to_ints(), i64::wrapping_add))
+    }
+}
+
+fn each_row(x: &Tensor, work: usize, fill: impl Fn(&[f32], &mut [f32]) + Sync) -> Vec<f32> {
+    let mut out = vec![0.0; x.count()];
+    let length = x.shape()[x.shape().len() - 1];
+    each_part(&mut out, length, work, |first, out| {
+        x.words()[first * length..].chunks(length).zip(out.chunks_mut(length)).for_each(|(row, out)| fill(row, out));
+    });
+    out
+}
+
+pub fn softmax(x: &Tensor, log: bool) -> Vec<f32> {
+    each_row(x, 30, |row, out| softmax_row(row, out, log))
+}
+
+pub fn softmax_row(row: &[f32], out: &mut [f32], log: bool) {
+    let larger = |a: f32, &b: &f32| if b > a { b } else { a };
+    let (whole, rest) = row.as_chunks::<8>();
+    let mut lanes = [f32::NEG_INFINITY; 8];
+    whole.iter().for_each(|eight| (0..8).for_each(|lane| lanes[lane] = larger(lanes[lane], &eight[lane])));
+    let largest = lanes.iter().chain(rest).fold(f32::NEG_INFINITY, larger);
+    math::exp_less(row, out, largest);
+    if log {
+        // The largest element's share, 1, is left out of the sum, whose rounding would swallow tiny shares.
+        if let Some(at) = row.iter().position(|&x| x == largest) {
+            out[at] -= 1.0;
+        }
+        let log_sum = libm::log1pf(total(out, |x| x));
+        out.iter_mut().zip(row).for_each(|(out, x)| *out = x - largest - log_sum);
+    } else {
+        let factor = 1.0 / total(out, |x| x);
+        out.iter_mut().for_each(|x| *x *= factor);
+    }
+}
+
+pub fn layer_norm(operands: &[Tensor], epsilon: f32) -> Vec<f32> {
+    let scale = operands[1].words::<f32>();
+    let bias = operands[2].words::<f32>();
+    each_row(&operands[0], 10, |row, out| {
+        let mean = total(row, |x| x) / row.len() as f32;
+        let factor = 1.0 / (total(row, |x| (x - mean) * (x - mean)) / row.len() as f32 + epsilon).sqrt();
+        let terms = row.iter().zip(scale.iter().zip(bias));
+        out.iter_mut().zip(terms).for_each(|(out, (x, (scale, bias)))| *out = (x - mean) * factor * scale + bias);
+    })
+}

@@ -1,0 +1,60 @@
+//! Transposed convolution with strides. Most taps of an output pixel fall between input pixels, so the work goes the
+//! other way: each input pixel is multiplied by all taps at once, and the products are added where they land.
+
+use tensorlathe_ir::prim::Prim;
+
+use crate::conv::Walk;
+use crate::linear::multiply;
+use crate::packed::Packed;
+use crate::program::Epilogue;
+use crate::{Geometry, Sweep, View};
+
+/// About this many products wait in cache to be added, from at least this many pixels.
+const BLOCK_PRODUCTS: usize = 32 << 10;
+const LEAST_PIXELS: usize = 48;
+
+pub fn suits(op: &Prim) -> bool {
+    matches!(op, Prim::ConvTranspose(conv) if conv.groups == 1 && conv.window.strides.iter().any(|&own| own > 1))
+}
+
+/// A row for each input channel, which holds the output channels of every tap.
+pub fn pack(data: &[f32], filter: &View) -> Packed {
+    let mut turned = filter.clone();
+    let inputs = filter.shape.len() - 2;
+    turned.shape[..=inputs].rotate_right(1);
+    turned.strides[..=inputs].rotate_right(1);
+    let mut matrix = vec![0.0; turned.count()];
+    turned.read(data, 0, &mut matrix);
+    Packed::new(&matrix, &View::dense(&[turned.shape[0], turned.shape[1..].iter().product()]), 1)
+}
+
+pub fn spread(
+    geometry: &Geometry,
+    input: &[f32],
+    filter: &Packed,
+    bias: Option<&[f32]>,
+    epilogue: Option<&Epilogue>,
+) -> Vec<f32> {
+    let channels = geometry.out_channels;
+    let pixels = geometry.pixels();
+    let mut out = bias.map_or_else(|| vec![0.0; pixels * channels], |bias| bias.repeat(pixels));
+    // The convolution that this one transposes reads where this one writes.
+    let axes = geometry.axes.map(|axis| Sweep { input: axis.output, output: axis.input, ..axis });
+    let forward = Geometry { axes, in_channels: channels, transposed: false, ..*geometry };
+    let mut walk = Walk::from(&forward, 0);
+    let mut products = vec![];
+    let block = (BLOCK_PRODUCTS / filter.columns).max(LEAST_PIXELS) * filter.depth;
+    for rows in input.chunks(block.max(1)) {
+        products.clear();
+        multiply(rows, rows.len() / filter.depth, filter, &mut products);
+        for products in products.chunks(filter.columns) {
+            let (taps, shift) = walk.next();
+            for (tap, offset) in taps {
+                let sums = out[offset + shift..][..channels].iter_mut();
+                sums.zip(&products[tap * channels..]).for_each(|(sum, product)| *sum += product);
+            }
+        }
+    }
+    epilogue.inspect(|epilogue| epilogue.apply_to_all(0, &mut out));
+    out
+}

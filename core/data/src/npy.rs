@@ -1,0 +1,95 @@
+//! NumPy's .npy and .npz files.
+
+use std::io::{Read, Seek};
+
+use npyz::{Endianness, NpyHeader, Order, TypeChar};
+use tensorlathe_cpu as cpu;
+use tensorlathe_ir::prim::Transpose;
+use tensorlathe_ir::{DType, Error, Result, Tensor, element_count};
+
+/// An array whose header has been read, and whose elements come next.
+pub struct Array<R> {
+    reader: R,
+    dtype: DType,
+    pub shape: Vec<usize>,
+    is_big_endian: bool,
+    /// Whether the first axis varies fastest, so that its slices do not follow one another.
+    pub is_fortran: bool,
+}
+
+fn kind_of(dtype: DType) -> TypeChar {
+    match dtype {
+        DType::Bool => TypeChar::Bool,
+        _ if dtype.is_float() => TypeChar::Float,
+        _ if dtype.name().starts_with('u') => TypeChar::Uint,
+        _ => TypeChar::Int,
+    }
+}
+
+fn damaged(error: std::io::Error) -> Error {
+    invalid!("the file is cut short or damaged ({error})")
+}
+
+/// The arrays of an .npz file, by name.
+pub fn read_archive(reader: impl Read + Seek) -> Result<Vec<(String, Tensor)>> {
+    let mut archive =
+        zip::ZipArchive::new(reader).map_err(|_| invalid!("this is not an .npz file; save one with numpy.savez"))?;
+    let count = archive.len();
+    let array = |index| {
+        let entry = archive.by_index(index).map_err(Error::new)?;
+        let name = entry.name().map_err(Error::new)?.to_string();
+        let name = name.strip_suffix(".npy").unwrap_or(&name);
+        let array = Array::open(entry).and_then(Array::whole);
+        Ok((name.to_string(), array.map_err(|error| error.within(format!("array \"{name}\"")))?))
+    };
+    (0..count).map(array).collect()
+}
+
+impl<R: Read> Array<R> {
+    pub fn open(mut reader: R) -> Result<Self> {
+        let header = NpyHeader::from_reader(&mut reader).map_err(Error::new)?;
+        let unsupported = || invalid!("the type {} is not supported", header.dtype().descr());
+        let npyz::DType::Plain(element) = header.dtype() else { return Err(unsupported()) };
+        let fits =
+            |dtype: &DType| kind_of(*dtype) == element.type_char() && dtype.size() as u64 == element.size_field();
+        Ok(Self {
+            reader,
+            dtype: DType::NUMERIC.into_iter().find(fits).ok_or_else(unsupported)?,
+            shape: header.shape().iter().map(|&size| usize::try_from(size).unwrap_or(usize::MAX)).collect(),
+            is_big_endian: element.endianness() == Endianness::Big,
+            is_fortran: header.order() == Order::Fortran,
+        })
+    }
+
+    /// The next elements, as they lie in the file.
+    pub fn take(&mut self, shape: &[usize]) -> Result<Tensor> {
+        let mut bytes = Vec::new();
+        let length = element_count(self.dtype, shape)? * self.dtype.size();
+        self.reader.by_ref().take(length as u64).read_to_end(&mut bytes).map_err(damaged)?;
+        ensure!(bytes.len() == length, "the array is cut short");
+        if self.is_big_endian {
+            bytes.chunks_mut(self.dtype.size()).for_each(<[u8]>::reverse);
+        }
+        Tensor::from_bytes(self.dtype, shape, bytes)
+    }
+
+    /// Reads on to the end, which is where an archive's reader compares its checksum.
+    pub fn finish(&mut self) -> Result<()> {
+        let surplus = self.reader.read(&mut [0]).map_err(damaged)?;
+        ensure!(surplus == 0, "more data follows the array; the file is damaged, or was saved to several times");
+        Ok(())
+    }
+
+    pub fn whole(mut self) -> Result<Tensor> {
+        let mut shape = self.shape.clone();
+        if self.is_fortran {
+            shape.reverse();
+        }
+        let stored = self.take(&shape)?;
+        self.finish()?;
+        if !self.is_fortran {
+            return Ok(stored);
+        }
+        cpu::eval(&Transpose { perm: (0..shape.len()).rev().collect() }.into(), &[stored])
+    }
+}

@@ -1,0 +1,21 @@
+//! Looking inside a run: its inputs, any tensor, where it goes wrong, and what an output depends on.
+//!
+//! Nothing is kept of a run but its inputs. A tensor is computed again, as the output of a copy of the model.
+
+#[macro_use]
+extern crate tensorlathe_ir;
+
+mod explain;
+mod feed;
+mod pictures;
+mod reading;
+mod trial;
+
+pub use explain::{Explained, Explanation, Method};
+pub use feed::{Fed, Feed, arrays};
+pub use reading::{Look, MAPS_SHOWN, Reading};
+pub use tensorlathe_core::check::divergence::{Divergence, divergence};
+pub use tensorlathe_core::model::trace::{Start, is_finite, not_finite, stored_nans};
+pub use trial::{Output, Summary, Trial};
+
+use tensorlathe_core::model::trace::Gpu;

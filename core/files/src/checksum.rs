@@ -1,0 +1,10 @@
+//! CRC-32C, by which TensorFlow guards its files and a recipe knows its model and its data.
+
+use crc::{CRC_32_ISCSI, Crc, Table};
+
+pub const CHECKSUM: Crc<u32, Table<16>> = Crc::<u32, Table<16>>::new(&CRC_32_ISCSI);
+
+/// The checksum as TensorFlow stores it, in records and in checkpoints.
+pub fn masked_checksum(bytes: &[u8]) -> u32 {
+    CHECKSUM.checksum(bytes).rotate_right(15).wrapping_add(0xa282_ead8)
+}

@@ -1,0 +1,34 @@
+//! What a file format is to Tensorlathe, and the machinery that all formats share.
+//!
+//! A format is a crate that gives a [`Plugin`]. Its [`Reader`] turns files into a [source graph](source), whose ops its
+//! rules [lower] to primitives. Its [`Target`] [raises](raise) primitives to its ops, and writes them to a
+//! [draft](draft::Draft). This crate knows no format by name.
+
+#[macro_use]
+extern crate tensorlathe_ir;
+
+pub mod draft;
+pub mod flatbuffer;
+pub mod lower;
+mod module;
+mod options;
+pub mod protobuf;
+mod quantized_target;
+pub mod raise;
+mod reader;
+pub mod scanner;
+pub mod source;
+mod target;
+
+pub use module::{ModelFiles, Module, SideFile};
+pub use options::{ImageLayout, TargetOption, TargetOptions, TextDialect};
+pub use quantized_target::{IntegerKernel, KernelQuery, QuantizedTarget, QuantizedTargetTraits};
+pub use reader::{Evidence, Folder, Head, Prominence, Reader};
+pub use target::{Conversion, Target, TargetTraits};
+
+/// What a format's crate gives to the table of formats: a reader, a target or both.
+pub struct Plugin {
+    pub id: source::FormatId,
+    pub reader: Option<&'static dyn Reader>,
+    pub target: Option<&'static dyn Target>,
+}

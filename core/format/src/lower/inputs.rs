@@ -1,0 +1,122 @@
+//! Gives the inputs their types, and their free dimensions their symbols.
+
+use std::collections::{BTreeMap, HashMap};
+
+use tensorlathe_ir::{Dim, Result, Symbol, Type};
+
+use crate::source::{Port, Size, Stored};
+
+/// What it means when a file gives two dimensions one name.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Names {
+    /// They are one size. This gives the clearest shapes to show.
+    #[default]
+    Shared,
+    /// Nothing. Files get names wrong, so what is run or converted must not rely on them.
+    Distinct,
+}
+
+#[derive(Clone, Default)]
+pub struct Request {
+    pub shapes: BTreeMap<String, Vec<Size>>,
+    /// Values to make inputs of.
+    pub inputs: Vec<String>,
+    /// The inputs with a default that are to be given. The others are constants.
+    pub overridden: Vec<String>,
+    /// Values to make the outputs.
+    pub outputs: Vec<String>,
+    /// New names for inputs and outputs, by their old ones.
+    pub renames: BTreeMap<String, String>,
+    pub decompositions: Vec<super::Decomposition>,
+    pub names: Names,
+    pub probe: Option<super::Probe>,
+    /// Variables that are written at other input sizes, if not at these.
+    pub written: super::Written,
+}
+
+impl Request {
+    pub fn rename(&self, inputs: &mut [Port], outputs: &mut [Port]) -> Result<()> {
+        let mut ports: Vec<&mut Port> = inputs.iter_mut().chain(outputs).collect();
+        if let Some(old) = self.renames.keys().find(|&old| !ports.iter().any(|port| port.name == *old)) {
+            return Err(bad_option!("the model has no input or output \"{old}\" to rename"));
+        }
+        let named = |port: &Port| self.renames.get(&port.name).unwrap_or(&port.name).clone();
+        for (old, new) in &self.renames {
+            let is_taken = ports.iter().any(|port| port.name != *old && named(port) == *new);
+            ensure_option!(
+                !is_taken && !new.is_empty(),
+                "cannot rename \"{old}\" to \"{new}\": that name is empty or taken"
+            );
+        }
+        ports.iter_mut().for_each(|port| port.name = named(port));
+        Ok(())
+    }
+
+    pub fn is_cut(&self) -> bool {
+        !self.inputs.is_empty() || !self.outputs.is_empty()
+    }
+}
+
+pub struct Declarer<'a> {
+    request: &'a Request,
+    inputs: &'a [Port],
+    pub labels: HashMap<Symbol, String>,
+    /// For each stem of a symbol's name, the last number that was put after it.
+    numbers: HashMap<String, usize>,
+}
+
+impl<'a> Declarer<'a> {
+    /// An input of the file's that a cut drops may have a shape too, which the cut values' then follow.
+    pub fn new(request: &'a Request, inputs: &'a [Port], own: &[Port]) -> Result<Self> {
+        let declarer = Self { request, inputs, labels: HashMap::new(), numbers: HashMap::new() };
+        let is_known = |name: &str| inputs.iter().chain(own).any(|port| port.name == name);
+        if let Some(name) = request.shapes.keys().find(|name| !is_known(name) && !is_known(name.trim_end_matches(":0")))
+        {
+            let names: Vec<&str> = inputs.iter().map(|port| port.name.as_str()).collect();
+            return Err(bad_option!("the model has no input \"{name}\"; it has [{}]", names.join(", ")));
+        }
+        Ok(declarer)
+    }
+
+    pub fn is_input(&self, name: &str) -> bool {
+        self.inputs.iter().any(|port| port.name == name)
+    }
+
+    pub fn ty(&mut self, name: &str, stored: &Stored) -> Result<Type> {
+        let given = self.request.shapes.get(name).or(self.request.shapes.get(&format!("{name}:0")));
+        let Some(dtype) = stored.dtype else { unsupported!("only tensors of a known element type can be inputs") };
+        let Some(shape) = given.or(stored.shape.as_ref()) else { unsupported!("its rank is unknown; set its shape") };
+        let mut dims: Vec<Dim> = Vec::new();
+        for (axis, size) in shape.iter().enumerate() {
+            let dim = match size {
+                Size::Fixed(size) => i64::try_from(*size).unwrap_or(i64::MAX).into(),
+                Size::Named(label) => {
+                    let shared = Symbol::input(label);
+                    let is_trusted = given.is_some()
+                        || (self.request.names == Names::Shared && !dims.contains(&shared.clone().into()));
+                    match self.labels.get(&shared) {
+                        Some(earlier) if is_trusted && earlier == label => shared.into(),
+                        _ => self.fresh(label, Some(label)),
+                    }
+                }
+                Size::Unknown if axis == 0 => self.fresh("batch", None),
+                Size::Unknown => self.fresh(&format!("d{axis}"), None),
+            };
+            dims.push(dim);
+        }
+        let ty = Type::new(dtype, dims);
+        ty.validate()?;
+        Ok(ty)
+    }
+
+    fn fresh(&mut self, stem: &str, label: Option<&str>) -> Dim {
+        let mut symbol = Symbol::input(stem);
+        let number = self.numbers.entry(stem.to_string()).or_insert(1);
+        while self.labels.contains_key(&symbol) {
+            *number += 1;
+            symbol = Symbol::input(&format!("{stem}_{number}"));
+        }
+        self.labels.insert(symbol.clone(), label.unwrap_or(symbol.name()).to_string());
+        symbol.into()
+    }
+}

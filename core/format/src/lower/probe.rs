@@ -1,0 +1,62 @@
+//! Other outputs than the model's own: values inside it, or gradients.
+
+use tensorlathe_autodiff as gradient;
+use tensorlathe_builder::Builder;
+use tensorlathe_ir::prim::Random;
+use tensorlathe_ir::{DType, Dim, Mark, Result, ValueId};
+
+use crate::source::{self, Port};
+
+#[derive(Clone)]
+pub struct Probe {
+    /// The outputs. With `gradient_of`, each gives its value's gradient.
+    pub ports: Vec<Port>,
+    pub gradient_of: Option<(Port, Seed)>,
+}
+
+/// Which weighted sum of a tensor's elements is differentiated.
+#[derive(Clone, Copy)]
+pub enum Seed {
+    Sum,
+    /// One element, counted through all axes.
+    Element(usize),
+    /// Normal noise, drawn anew on each run.
+    Noise,
+}
+
+impl Seed {
+    fn like(self, b: &Builder, y: ValueId) -> Result<ValueId> {
+        let dtype = b.dtype(y);
+        let dims = b.dims(y);
+        match self {
+            Self::Sum => b.filled(dtype, 1.0, dims),
+            Self::Element(at) => b.cast(b.equal(b.iota(DType::I32, Dim::product(&dims))?, at as f64)?, dtype),
+            Self::Noise => b.cast(b.emit(Random { normal: true, dims }, &[])?, dtype),
+        }
+    }
+}
+
+impl Probe {
+    /// All that must be computed.
+    pub fn roots(&self) -> Vec<Port> {
+        self.gradient_of.iter().map(|own| &own.0).chain(&self.ports).cloned().collect()
+    }
+
+    pub fn watched(&self) -> impl Iterator<Item = source::ValueId> {
+        self.ports.iter().filter(|_| self.gradient_of.is_some()).map(|port| port.value)
+    }
+
+    /// The gradients, for the lowered `roots`.
+    pub fn gradients(&self, b: &Builder, roots: &[ValueId], seed: Seed) -> Result<Vec<ValueId>> {
+        for (port, &value) in self.roots().iter().zip(roots) {
+            ensure_option!(
+                b.dtype(value).is_float(),
+                "\"{}\" is {}, and only floats have gradients",
+                port.name,
+                b.ty(value)
+            );
+        }
+        b.set_origin("gradient".into());
+        gradient::backward(b, Mark::default(), &[(roots[0], seed.like(b, roots[0])?)], &roots[1..])
+    }
+}

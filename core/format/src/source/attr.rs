@@ -1,0 +1,95 @@
+//! Attributes of source nodes.
+
+use std::fmt;
+
+use tensorlathe_ir::{Constant, DType, list};
+
+use super::Size;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Attr {
+    Bool(bool),
+    Int(i64),
+    Float(f32),
+    Text(String),
+    DType(DType),
+    Shape(Option<Vec<Size>>),
+    Tensor(Constant),
+    List(Vec<Attr>),
+    Dict(Attrs),
+}
+
+pub type Attrs = Vec<(String, Attr)>;
+
+impl Attr {
+    pub fn text(bytes: &[u8]) -> Self {
+        Self::Text(String::from_utf8_lossy(bytes).into_owned())
+    }
+
+    pub fn as_int(&self) -> Option<i64> {
+        match self {
+            Self::Int(n) => Some(*n),
+            Self::Bool(holds) => Some((*holds).into()),
+            _ => None,
+        }
+    }
+
+    pub fn as_float(&self) -> Option<f32> {
+        if let Self::Float(x) = self { Some(*x) } else { self.as_int().map(|n| n as f32) }
+    }
+
+    pub fn as_text(&self) -> Option<&str> {
+        if let Self::Text(text) = self { Some(text) } else { None }
+    }
+
+    pub fn as_dtype(&self) -> Option<DType> {
+        if let Self::DType(dtype) = self { Some(*dtype) } else { None }
+    }
+
+    pub fn as_list(&self) -> Option<&[Attr]> {
+        if let Self::List(items) = self { Some(items) } else { None }
+    }
+}
+
+impl super::Node {
+    pub fn attr(&self, name: &str) -> Option<&Attr> {
+        self.attrs.iter().find(|(own, _)| own == name).map(|(_, attr)| attr)
+    }
+}
+
+macro_rules! conversions {
+    ($($from:ty => $make:expr),*) => { $(impl From<$from> for Attr { fn from(value: $from) -> Self { $make(value) } })* };
+}
+conversions!(
+    bool => Attr::Bool,
+    i64 => Attr::Int,
+    usize => |n| Attr::Int(n as i64),
+    f32 => Attr::Float,
+    DType => Attr::DType,
+    &str => |text: &str| Attr::Text(text.to_string())
+);
+
+impl<T: Into<Attr>> From<Vec<T>> for Attr {
+    fn from(items: Vec<T>) -> Self {
+        Self::List(items.into_iter().map(Into::into).collect())
+    }
+}
+
+impl fmt::Display for Attr {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Bool(holds) => write!(f, "{holds}"),
+            Self::Int(n) => write!(f, "{n}"),
+            Self::Float(x) => write!(f, "{x:?}"),
+            Self::Text(text) => f.write_str(text),
+            Self::DType(dtype) => write!(f, "{dtype}"),
+            Self::Shape(Some(sizes)) => f.write_str(&list(sizes)),
+            Self::Shape(None) => f.write_str("unknown rank"),
+            Self::Tensor(constant) => write!(f, "{}", constant.ty()),
+            Self::List(items) => f.write_str(&list(items)),
+            Self::Dict(entries) => {
+                f.write_str(&list(&entries.iter().map(|(name, attr)| format!("{name}={attr}")).collect::<Vec<_>>()))
+            }
+        }
+    }
+}

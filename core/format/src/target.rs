@@ -1,0 +1,103 @@
+//! What a format must do to be converted to.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use tensorlathe_ir::{Constant, Graph, Result};
+use tensorlathe_passes::Pipeline;
+
+use crate::draft::Draft;
+use crate::lower::Lowered;
+use crate::source::Source;
+use crate::{QuantizedTarget, Reader, TargetOption, TargetOptions};
+
+/// Writes a graph of primitives as a format's files. Neutral code asks it what it can do, and never which it is.
+///
+/// The page asks every target [`Target::traits`] and [`Target::options`] before it fetches the rest of any target's code.
+pub trait Target: Sync {
+    fn traits(&self) -> TargetTraits;
+
+    /// The options that it takes.
+    fn options(&self) -> Vec<TargetOption> {
+        vec![]
+    }
+
+    /// The name that an input or an output gets, in a format that cannot spell every name.
+    fn port_name(&self, name: &str) -> String {
+        name.into()
+    }
+
+    /// Whether a result holds its variables itself, and does not take and give them as inputs and outputs.
+    fn holds_state(&self, _options: &TargetOptions) -> bool {
+        false
+    }
+
+    /// Makes up for the ways in which its runtime differs from the source's. This comes before any quantization.
+    fn prepare(&self, graph: Graph, _conversion: &Conversion) -> Result<Graph> {
+        Ok(graph)
+    }
+
+    /// Fails with all the nodes that it cannot take, as [`Target::write`] would. No large weight is computed.
+    fn check_ops(&self, graph: &Graph, conversion: &Conversion) -> Result<()>;
+
+    /// Lays out the result. A second file, for the weights, may follow the first only if `data_file` names it.
+    fn write(&self, graph: &Graph, conversion: &Conversion, data_file: Option<&str>) -> Result<Vec<Draft>>;
+
+    /// Adds to a result that is one file in memory what can only follow its finished bytes.
+    fn finish(&self, file: Bytes, _conversion: &Conversion) -> Result<Bytes> {
+        Ok(file)
+    }
+
+    /// Its integer kernels, if [`TargetTraits::holds_quantization`].
+    fn quantized(&self) -> Option<&dyn QuantizedTarget> {
+        None
+    }
+}
+
+/// What a target holds, as plain facts.
+#[derive(Clone, Copy)]
+pub struct TargetTraits {
+    /// Its name in a list of targets. One that is only for looking into a conversion has none, and is not listed.
+    pub label: Option<&'static str>,
+    /// That of its files, without the dot.
+    pub extension: &'static str,
+    /// Whether it has quantized types and `float16` weights. Otherwise quantizing is spelled out in floats.
+    pub holds_quantization: bool,
+    /// Whether an input may have a default value.
+    pub holds_default_inputs: bool,
+    /// Whether one file may be larger than what fits in memory.
+    pub holds_huge_files: bool,
+}
+
+/// One conversion, as the source's reader and the target see it.
+pub struct Conversion<'a> {
+    pub source: &'a Source,
+    pub reader: &'a dyn Reader,
+    pub lowered: &'a Lowered,
+    /// Whether the source and the result have one format.
+    pub keeps_format: bool,
+    pub options: TargetOptions,
+    pub pipeline: &'a Pipeline,
+    /// The new names of inputs and outputs, by their old ones.
+    pub renames: &'a BTreeMap<String, String>,
+    /// Whether images keep the order of their axes.
+    pub keeps_layout: bool,
+    /// Whether the result has the source's inputs and outputs, so that what the source says of them still holds.
+    pub keeps_ports: bool,
+}
+
+impl Conversion<'_> {
+    /// The values of the defaults that stay inputs, by name.
+    pub fn kept_defaults(&self) -> Vec<(String, Constant)> {
+        let initializer = |&position: &usize| {
+            let port = &self.source.defaults[position].port;
+            Some((port.name.clone(), self.source.graph[port.value].constant.clone()?))
+        };
+        self.lowered.overridden_defaults.iter().filter_map(initializer).collect()
+    }
+
+    /// Whether the weights go outside the graph, given the draft that has them inside.
+    pub fn moves_weights_out(&self, with_weights_inside: &Draft) -> bool {
+        self.options.external_data || !with_weights_inside.fits_in_memory()
+    }
+}

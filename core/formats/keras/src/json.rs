@@ -1,0 +1,34 @@
+//! JSON as Python writes it, with words for the numbers that JSON lacks.
+
+use serde_json::Value as Json;
+use tensorlathe_ir::Result;
+
+/// The class of the object that stands for NaN.
+pub const NAN: &str = "__nan__";
+
+pub fn parse(text: &[u8]) -> Result<Json> {
+    serde_json::from_str(&standard(String::from_utf8_lossy(text).trim_start_matches('\u{feff}')))
+        .map_err(|error| invalid!("its configuration is cut short or damaged ({error})"))
+}
+
+/// Respells `NaN` and `Infinity` outside strings. Settings are read as `float32`, in which 1e39 is infinite.
+fn standard(mut rest: &str) -> String {
+    let mut respelled = String::with_capacity(rest.len());
+    let mut is_in_string = false;
+    let mut is_escaped = false;
+    while let Some(letter) = rest.chars().next() {
+        if !is_in_string && let Some(after) = rest.strip_prefix("NaN") {
+            respelled += &format!(r#"{{"class_name": "{NAN}"}}"#);
+            rest = after;
+        } else if !is_in_string && let Some(after) = rest.strip_prefix("Infinity") {
+            respelled += "1e39";
+            rest = after;
+        } else {
+            is_in_string ^= letter == '"' && !is_escaped;
+            is_escaped = letter == '\\' && !is_escaped;
+            respelled.push(letter);
+            rest = &rest[letter.len_utf8()..];
+        }
+    }
+    respelled
+}

@@ -1,0 +1,159 @@
+//! Adds one call of a layer to the graph: a nested model, a wrapper around another layer, or a node of its own.
+
+use serde_json::Value as Json;
+use tensorlathe_format::source::{Attr, Attrs, ValueId};
+use tensorlathe_ir::{DType, Result, limits};
+
+use crate::calls::attrs_of;
+use crate::graph::{Arguments, Assembler, class_of, layers_of, name_of};
+use crate::lower::FOR_TRAINING;
+use crate::optimized::WRAPPERS;
+use crate::weights::Weights;
+
+/// Keras's own layers that work on text. They have no rule, but are not the user's code either.
+const ON_TEXT: [&str; 5] = ["StringLookup", "TextVectorization", "Hashing", "HashedCrossing", "DenseFeatures"];
+/// The layers that may stand where another takes an activation.
+const ACTIVATIONS: [&str; 6] = ["ReLU", "LeakyReLU", "ELU", "ThresholdedReLU", "Softmax", "Activation"];
+
+fn is_builtin(layer: &Json) -> bool {
+    let package = layer["module"].as_str().unwrap_or("keras").split('.').next();
+    matches!(package, Some("keras" | "tf_keras" | "tensorflow"))
+}
+
+/// Whether a layer, or one inside it, computes something else when it is told that it is in training.
+fn heeds_training(layer: &Json) -> bool {
+    let class = class_of(layer);
+    FOR_TRAINING.split_whitespace().any(|name| name == class)
+        || class.contains("BatchNormalization")
+        || class == "RandomCrop"
+        || WRAPPERS.contains(&class)
+        || layers_of(layer).is_some()
+}
+
+/// The name of a layer's type policy, such as `mixed_float16` or `int8_from_float32`.
+fn policy_of(config: &Json) -> &str {
+    let policy = &config["dtype"]["config"];
+    policy.get("mode").or(policy.get("name")).unwrap_or(&config["dtype"]).as_str().unwrap_or_default()
+}
+
+impl Assembler<'_> {
+    /// Adds one call of a layer, and gives its results.
+    pub(crate) fn layer(
+        &mut self,
+        layer: &Json,
+        name: &str,
+        mut arguments: Arguments,
+        weights: &Weights,
+    ) -> Result<Vec<ValueId>> {
+        self.depth += 1;
+        self.calls += 1;
+        ensure_limit!(
+            self.depth < limits::NESTING && self.calls < limits::NODES,
+            "its models nest or repeat past the limits"
+        );
+        if !heeds_training(layer) {
+            arguments.attrs.retain(|(name, _)| name != "training");
+        }
+        let results = match self.composite(layer, name, &arguments, weights)? {
+            Some(results) => results,
+            None => {
+                let (op, attrs) = self.op_of(layer, weights);
+                arguments.attrs.splice(..0, attrs);
+                self.leaf(&op, class_of(layer), name, arguments, weights)?
+            }
+        };
+        self.depth -= 1;
+        Ok(results)
+    }
+
+    /// Adds a layer that is made of others, if it is one.
+    fn composite(
+        &mut self,
+        layer: &Json,
+        name: &str,
+        arguments: &Arguments,
+        weights: &Weights,
+    ) -> Result<Option<Vec<ValueId>>> {
+        let config = &layer["config"];
+        let activation = &config["activation"];
+        let results = match (class_of(layer), layers_of(layer)) {
+            (_, Some(layers)) => self.model(layer, layers, arguments, weights, &format!("{name}/"))?,
+            ("Bidirectional", _) => self.bidirectional(config, name, arguments.clone(), weights)?,
+            ("TimeDistributed", _) => self.time_distributed(config, name, arguments, weights)?,
+            (class, _) if WRAPPERS.contains(&class) => return self.optimized(layer, name, arguments, weights),
+            _ if !is_builtin(layer) => return Ok(None),
+            // Training leaves the kernel normalized.
+            ("SpectralNormalization", _) => {
+                let mut inner = weights.of_wrapped();
+                inner.all.retain(|(path, _)| !path.trim_end_matches(":0").ends_with("vector_u"));
+                self.layer(&config["layer"], name, arguments.clone(), &inner)?
+            }
+            ("RNN", _) if class_of(&config["cell"]) == "StackedRNNCells" => {
+                self.stacked_cells(config, name, arguments, weights)?
+            }
+            ("LSTMCell" | "GRUCell" | "SimpleRNNCell", _) => self.single_step(layer, name, arguments, weights)?,
+            // A recurrent layer applies its activation at each step.
+            _ if ACTIVATIONS.contains(&class_of(activation)) && config.get("recurrent_initializer").is_none() => {
+                let mut linear = layer.clone();
+                linear["config"]["activation"] = "linear".into();
+                let sums = self.layer(&linear, &format!("{name}/linear"), arguments.clone(), weights)?;
+                self.layer(activation, name, Arguments::of(&sums), &Weights::default())?
+            }
+            _ => return Ok(None),
+        };
+        Ok(Some(results))
+    }
+
+    /// The op of a layer that is one node, and its attributes.
+    fn op_of(&mut self, layer: &Json, weights: &Weights) -> (String, Attrs) {
+        let class = class_of(layer);
+        let config = &layer["config"];
+        let mut op = class.to_string();
+        let mut attrs = attrs_of(config);
+        // An HDF5 file names no modules, but all layers except these two say whether they are trainable.
+        let is_layer = config.get("trainable").is_some() || matches!(class, "Discretization" | "CategoryEncoding");
+        let is_op =
+            layer["module"].as_str().map_or(self.release.major >= 3 && !is_layer, |module| module.contains(".ops."));
+        match class {
+            _ if is_op || matches!(class, "TFOpLambda" | "SlicingOpLambda") => {
+                let function = config["function"].as_str().unwrap_or(class).rsplit('.').next().unwrap_or_default();
+                op = format!("ops.{}", function.replace('_', "").to_lowercase());
+                attrs.retain(|(name, _)| name != "function");
+                let dtype = config["dtype"].as_str().filter(|_| class == "Cast");
+                attrs.extend(dtype.map(|dtype| ("dtype".into(), dtype.into())));
+            }
+            "RNN" => {
+                if let Some(kind) = class_of(&config["cell"]).strip_suffix("Cell") {
+                    op = kind.to_string();
+                    attrs.retain(|(name, _)| name != "cell");
+                    attrs.extend(attrs_of(&config["cell"]["config"]));
+                }
+            }
+            "SyncBatchNormalization" | "BatchNormalizationV1" => op = "BatchNormalization".into(),
+            "IntegerLookup" if config["vocabulary"].is_null() => {
+                attrs.extend(self.learnt_vocabulary(weights).map(|tokens| ("vocabulary".into(), tokens)));
+            }
+            _ => {}
+        }
+        let policy = policy_of(config);
+        if !weights.all.is_empty() && op != "IntegerLookup" && (policy.contains("int") || policy.contains("float8")) {
+            attrs.push(("quantization".into(), policy.into()));
+        }
+        let dtype = DType::from_name(policy.trim_start_matches("mixed_")).filter(|_| !op.starts_with("ops."));
+        self.other_floats.extend(dtype.filter(|&dtype| dtype.is_float() && dtype != DType::F32).map(DType::name));
+        if is_builtin(layer) && (self.known.contains(op.as_str()) || ON_TEXT.contains(&class)) {
+            (op, attrs)
+        } else {
+            let mut attrs = vec![("_layer".into(), name_of(layer).into())];
+            attrs.extend(op.strip_prefix("ops.").map(|function| ("_function".into(), function.into())));
+            ("Code".into(), attrs)
+        }
+    }
+
+    /// What `adapt` found, which an archive keeps in a text file with a token on each line.
+    fn learnt_vocabulary(&self, weights: &Weights) -> Option<Attr> {
+        let text = self.side_file?(&format!("assets/{}vocabulary.txt", weights.folder)).ok()?.read_all().ok()?;
+        let tokens = std::str::from_utf8(&text).ok()?.split_whitespace().map(|token| token.parse().ok().map(Attr::Int));
+        Some(Attr::List(tokens.collect::<Option<_>>()?))
+    }
+}

@@ -1,0 +1,127 @@
+//! What ONNX holds, and the steps of a conversion to it.
+
+use tensorlathe_format::draft::Draft;
+use tensorlathe_format::raise::{Raised, edge_cases};
+use tensorlathe_format::{
+    Conversion, QuantizedTarget, QuantizedTargetTraits, Target, TargetOption, TargetOptions, TargetTraits,
+};
+use tensorlathe_ir::prim::Prim;
+use tensorlathe_ir::{DType, Graph, Result};
+use tensorlathe_passes::{Pipeline, everywhere, quantized};
+
+use crate::annotations::Annotations;
+use crate::raise::{legalized, raise};
+use crate::raise_quantized::WIDE_OPSET;
+use crate::write::Writer;
+use crate::{ALL_OPS_OPSET, DEFAULT_OPSET, OPSETS};
+
+pub struct OnnxTarget;
+
+impl Target for OnnxTarget {
+    fn traits(&self) -> TargetTraits {
+        TargetTraits {
+            label: Some("ONNX"),
+            extension: "onnx",
+            holds_quantization: true,
+            holds_default_inputs: true,
+            holds_huge_files: false,
+        }
+    }
+
+    fn options(&self) -> Vec<TargetOption> {
+        vec![TargetOption::Opset { first: *OPSETS.start(), last: *OPSETS.end() }, TargetOption::ExternalData]
+    }
+
+    fn prepare(&self, graph: Graph, conversion: &Conversion) -> Result<Graph> {
+        if conversion.keeps_format {
+            return Ok(graph);
+        }
+        // ONNX Runtime gives 0 for the mean of nothing, where the other frameworks give NaN.
+        let graph = everywhere(&graph, &edge_cases::with_nan_for_empty_means)?;
+        if !quantized::is_quantized(&graph) {
+            return Ok(graph);
+        }
+        if conversion.reader.averages_integers() {
+            return everywhere(&graph, &|graph| quantized::unsigned_weights(&quantized::tilted_pools(graph)?));
+        }
+        everywhere(&graph, &quantized::unsigned_weights)
+    }
+
+    fn check_ops(&self, graph: &Graph, conversion: &Conversion) -> Result<()> {
+        raise(graph, conversion.options.opset.unwrap_or(ALL_OPS_OPSET), conversion.pipeline).map(drop)
+    }
+
+    fn write(&self, graph: &Graph, conversion: &Conversion, data_file: Option<&str>) -> Result<Vec<Draft>> {
+        let (raised, opset) = raise_at_some_opset(graph, conversion.options.opset, conversion.pipeline)?;
+        let writer = Writer {
+            opset,
+            labels: &conversion.lowered.labels,
+            annotations: Annotations::of(conversion.source).for_ports(conversion.renames, conversion.keeps_layout),
+            defaults: conversion.kept_defaults(),
+            states: &conversion.lowered.graph.states,
+        };
+        let in_one_file = writer.write(&raised, None)?;
+        if conversion.moves_weights_out(&in_one_file[0]) { writer.write(&raised, data_file) } else { Ok(in_one_file) }
+    }
+
+    fn quantized(&self) -> Option<&dyn QuantizedTarget> {
+        Some(self)
+    }
+}
+
+/// These are facts of ONNX Runtime. The specification leaves them open.
+impl QuantizedTarget for OnnxTarget {
+    fn kernel_traits(&self) -> QuantizedTargetTraits {
+        QuantizedTargetTraits {
+            recipe_key: "Onnx",
+            // With unsigned bytes, its sums never saturate.
+            byte_dtype: DType::U8,
+            computes_in_float16: true,
+            computes_in_int16: false,
+            pools_keep_quantization: false,
+            rounds_biases: false,
+            shrinks_recurrent_weights: true,
+            rounds_inputs_unseen: false,
+        }
+    }
+
+    fn allow_16_bit_activations(&self, options: &mut TargetOptions) -> Result<()> {
+        let opset = *options.opset.get_or_insert(WIDE_OPSET);
+        ensure_option!(opset >= WIDE_OPSET, "16-bit activations need opset {WIDE_OPSET} or later");
+        Ok(())
+    }
+
+    fn legalize(
+        &self,
+        graph: &Graph,
+        options: &mut TargetOptions,
+        pipeline: &Pipeline,
+        trial_pipeline: &Pipeline,
+    ) -> Result<Graph> {
+        let (_, opset) = raise_at_some_opset(graph, options.opset, trial_pipeline)?;
+        options.opset = Some(opset);
+        legalized(graph, opset, pipeline)
+    }
+
+    fn first_axis_of_one_scale(&self, op: &Prim, _input_rank: usize, weight_shape: &[usize]) -> Option<usize> {
+        (matches!(op, Prim::MatMul(_)) && weight_shape.len() == 2).then_some(0)
+    }
+}
+
+/// Raises at the `wanted` opset, or else at the first from the default on that takes the graph. Gives that opset too.
+fn raise_at_some_opset(graph: &Graph, wanted: Option<i64>, pipeline: &Pipeline) -> Result<(Raised, i64)> {
+    let has_16_bit_integers = quantized::has(graph, &|graph, node| {
+        matches!(node.op, Prim::Quantize(_) | Prim::Dequantize(_)) && graph.ty(node.operands[2]).dtype.size() == 2
+    });
+    let mut opset = wanted.unwrap_or(if has_16_bit_integers { WIDE_OPSET } else { DEFAULT_OPSET });
+    ensure_option!(OPSETS.contains(&opset), "opset {opset} is not one of {} to {}", OPSETS.start(), OPSETS.end());
+    let earlier_changes = pipeline.changes.take();
+    loop {
+        // What the passes of a failed attempt changed is not reported.
+        pipeline.changes.replace(earlier_changes.clone());
+        match raise(graph, opset, pipeline) {
+            Err(error) if wanted.is_none() && opset < ALL_OPS_OPSET && error.is_unsupported() => opset += 1,
+            raised => return Ok((raised?, opset)),
+        }
+    }
+}

@@ -1,0 +1,204 @@
+//! Writes an ONNX file. The graph is encoded without its weights, which are then appended as further fields of it.
+
+use std::collections::HashMap;
+
+use prost::Message;
+use tensorlathe_format::draft::{Draft, SMALL};
+use tensorlathe_format::protobuf::field_head;
+use tensorlathe_format::raise::Raised;
+use tensorlathe_format::source::{Attr, Node, Port, ValueId};
+use tensorlathe_ir::{Constant, Dim, Result, State, Symbol};
+
+use crate::annotations::Annotations;
+use crate::{CAPTURES, REGIONS, code_of, proto};
+
+const GRAPH_FIELD: u32 = 7;
+const INITIALIZER_FIELD: u32 = 5;
+const RAW_DATA_FIELD: u32 = 9;
+/// Runtimes map external data into memory where it starts on a page.
+const PAGE: u64 = 4096;
+
+/// The opsets from which each version of the IR is needed, by <https://onnx.ai/onnx/repo-docs/Versioning.html>.
+const IR_VERSIONS: [(i64, i64); 8] = [(13, 7), (15, 8), (19, 9), (21, 10), (23, 11), (24, 12), (25, 13), (28, 14)];
+
+/// What goes into a file besides the raised graph.
+pub struct Writer<'a> {
+    pub opset: i64,
+    /// The names of the inputs' free dimensions.
+    pub labels: &'a HashMap<Symbol, String>,
+    pub annotations: Annotations,
+    /// The values of the inputs that have a default, by name.
+    pub defaults: Vec<(String, Constant)>,
+    /// Their initial values become unused weights.
+    pub states: &'a [State],
+}
+
+impl Writer<'_> {
+    /// If a `data_file` is named, the large weights go there, and its draft comes second.
+    pub fn write(&self, raised: &Raised, data_file: Option<&str>) -> Result<Vec<Draft>> {
+        let graph = &raised.graph;
+        let names = graph.values.iter().map(|value| value.name.clone()).collect();
+        let mut skeleton = Scope { raised, names, labels: self.labels }.graph("main", &graph.inputs)?;
+        self.annotations.annotate(&mut skeleton);
+
+        let used = graph.values.iter().filter_map(|value| Some((value.name.clone(), value.constant.clone()?)));
+        let initial_states = self.states.iter().map(|state| (format!("{}_initial", state.name), state.initial.clone()));
+        let mut inside = Vec::new();
+        let mut outside = None::<Draft>;
+        for (name, constant) in used.chain(self.defaults.iter().cloned()).chain(initial_states) {
+            match data_file.filter(|_| constant.byte_count() >= SMALL) {
+                Some(file) => {
+                    skeleton.initializer.push(external(&name, constant, file, outside.get_or_insert_default()))
+                }
+                None => inside.push((initializer_head(&name, &constant), constant)),
+            }
+        }
+
+        let skeleton = skeleton.encode_to_vec();
+        let weight_bytes: u64 = inside.iter().map(|(head, constant)| head.len() as u64 + constant.byte_count()).sum();
+        let graph_head = field_head(GRAPH_FIELD, skeleton.len() as u64 + weight_bytes);
+        let mut draft = Draft::default();
+        draft.push([self.header().encode_to_vec(), graph_head, skeleton].concat(), None);
+        inside.into_iter().for_each(|(head, constant)| draft.push(head, Some(constant)));
+        draft.push(self.footer().encode_to_vec(), None);
+        Ok([draft].into_iter().chain(outside).collect())
+    }
+
+    /// The fields before the graph.
+    fn header(&self) -> proto::Model {
+        let ir_version = IR_VERSIONS.into_iter().rfind(|&(first_opset, _)| self.opset >= first_opset);
+        proto::Model {
+            ir_version: ir_version.map(|(_, version)| version),
+            producer_name: Some("tensorlathe".into()),
+            producer_version: Some(env!("CARGO_PKG_VERSION").into()),
+            ..Default::default()
+        }
+    }
+
+    /// The fields after the graph.
+    fn footer(&self) -> proto::Model {
+        let standard = proto::Opset { domain: Some(String::new()), version: Some(self.opset) };
+        proto::Model { opset_import: vec![standard], ..self.annotations.model_fields() }
+    }
+}
+
+/// Puts a weight into the draft of the data `file`, and gives the initializer that points to it.
+fn external(name: &str, constant: Constant, file: &str, data: &mut Draft) -> proto::Tensor {
+    let head = tensor_head(name, &constant);
+    let length = constant.byte_count();
+    let offset = data.push_aligned(constant, PAGE);
+    let entries = [("location", file.to_string()), ("offset", offset.to_string()), ("length", length.to_string())];
+    let external_data = entries.map(|(key, value)| proto::Entry { key: Some(key.into()), value: Some(value) }).into();
+    proto::Tensor { external_data, data_location: Some(1), ..head }
+}
+
+/// The bytes of an initializer, up to where its data starts.
+fn initializer_head(name: &str, constant: &Constant) -> Vec<u8> {
+    let head =
+        [tensor_head(name, constant).encode_to_vec(), field_head(RAW_DATA_FIELD, constant.byte_count())].concat();
+    [field_head(INITIALIZER_FIELD, head.len() as u64 + constant.byte_count()), head].concat()
+}
+
+fn tensor_head(name: &str, constant: &Constant) -> proto::Tensor {
+    let dims = constant.shape().iter().map(|&size| size as i64).collect();
+    proto::Tensor { name: Some(name.into()), data_type: Some(code_of(constant.dtype())), dims, ..Default::default() }
+}
+
+/// The main graph or a subgraph, with the name in the file of each of its values.
+struct Scope<'a> {
+    raised: &'a Raised,
+    names: Vec<String>,
+    labels: &'a HashMap<Symbol, String>,
+}
+
+impl Scope<'_> {
+    /// The graph without its weights.
+    fn graph(&self, name: &str, inputs: &[Port]) -> Result<proto::Graph> {
+        let ports = |ports: &[Port]| ports.iter().map(|port| self.value_info(port)).collect();
+        let node = self.raised.graph.nodes.iter().map(|node| self.node(node)).collect::<Result<_>>()?;
+        Ok(proto::Graph {
+            name: Some(name.into()),
+            node,
+            input: ports(inputs),
+            output: ports(&self.raised.graph.outputs),
+            ..Default::default()
+        })
+    }
+
+    fn value_info(&self, port: &Port) -> proto::ValueInfo {
+        let dimension = |dim: &Dim| {
+            let named = dim.substitute(&|symbol| Some(Symbol::input(self.labels.get(symbol)?).into()));
+            let label = named.symbol().and_then(|symbol| self.labels.get(symbol)).cloned();
+            let expression =
+                (named.known().is_none() && named.symbols().iter().all(Symbol::is_input)).then(|| named.to_string());
+            proto::Dimension { dim_value: dim.known(), dim_param: label.or(expression), denotation: None }
+        };
+        let ty = &self.raised.types[port.value.0];
+        let shape = Some(proto::Shape { dim: ty.dims.iter().map(dimension).collect() });
+        let tensor_type = Some(proto::TensorType { elem_type: Some(code_of(ty.dtype)), shape });
+        proto::ValueInfo {
+            name: Some(self.names[port.value.0].clone()),
+            r#type: Some(proto::Type { tensor_type, ..Default::default() }),
+            ..Default::default()
+        }
+    }
+
+    fn node(&self, node: &Node) -> Result<proto::Node> {
+        let name = |value: ValueId| self.names[value.0].clone();
+        let mut input: Vec<String> = node.inputs.iter().map(|input| input.map(name).unwrap_or_default()).collect();
+        let captured = input.split_off(input.len() - node.attr(CAPTURES).and_then(Attr::as_int).unwrap_or(0) as usize);
+        let output: Vec<String> = node.outputs.iter().copied().map(name).collect();
+        let attr = |(name, attr): &(String, Attr)| match attr {
+            Attr::Int(index) if REGIONS.contains(&name.as_str()) => {
+                let g = Some(self.subgraph(
+                    &self.raised.regions[*index as usize],
+                    &format!("{}/{name}", output[0]),
+                    &captured,
+                )?);
+                Ok(proto::Attribute { name: Some(name.clone()), r#type: Some(5), g, ..Default::default() })
+            }
+            _ => Ok(write_attr(name, attr)),
+        };
+        let attribute = node.attrs.iter().filter(|(name, _)| name != CAPTURES).map(attr).collect::<Result<_>>()?;
+        Ok(proto::Node {
+            name: Some(output[0].clone()),
+            op_type: Some(node.op.clone()),
+            input,
+            output,
+            attribute,
+            ..Default::default()
+        })
+    }
+
+    /// A subgraph's names must differ from all around it. Its last inputs are values from outside, used by name.
+    fn subgraph(&self, raised: &Raised, prefix: &str, captured: &[String]) -> Result<proto::Graph> {
+        let mut names: Vec<String> =
+            raised.graph.values.iter().map(|value| format!("{prefix}/{}", value.name)).collect();
+        let (own, outer) = raised.graph.inputs.split_at(raised.graph.inputs.len() - captured.len());
+        outer.iter().zip(captured).for_each(|(port, name)| names[port.value.0] = name.clone());
+        let scope = Scope { raised, names, labels: self.labels };
+        let mut graph = scope.graph(prefix, own)?;
+        for (name, constant) in scope
+            .names
+            .iter()
+            .zip(&raised.graph.values)
+            .filter_map(|(name, value)| Some((name, value.constant.as_ref()?)))
+        {
+            graph.initializer.push(proto::Tensor {
+                raw_data: Some(constant.tensor()?.shared_bytes()),
+                ..tensor_head(name, constant)
+            });
+        }
+        Ok(graph)
+    }
+}
+
+fn write_attr(name: &str, attr: &Attr) -> proto::Attribute {
+    let typed = |code| proto::Attribute { name: Some(name.into()), r#type: Some(code), ..Default::default() };
+    match attr {
+        Attr::Float(x) => proto::Attribute { f: Some(*x), ..typed(1) },
+        Attr::Int(_) | Attr::Bool(_) => proto::Attribute { i: attr.as_int(), ..typed(2) },
+        Attr::List(items) => proto::Attribute { ints: items.iter().filter_map(Attr::as_int).collect(), ..typed(7) },
+        text => proto::Attribute { s: Some(text.to_string().into()), ..typed(3) },
+    }
+}

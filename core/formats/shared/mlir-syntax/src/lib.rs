@@ -1,0 +1,18 @@
+//! MLIR's syntax: the tree of ops that its text and its bytecode are read into, the parser of its text, and the pieces
+//! of text that its writers share.
+//!
+//! This crate is shared by the StableHLO and MLIR formats. The syntax is at <https://mlir.llvm.org/docs/LangRef/>.
+
+#[macro_use]
+extern crate tensorlathe_ir;
+
+mod parse;
+mod parse_attrs;
+mod parse_stablehlo;
+pub mod syntax;
+pub mod text;
+
+pub use parse::parse;
+
+/// The attribute that holds the name of a function's argument or result.
+pub const NAME_ATTR: &str = "tensorlathe.name";

@@ -1,0 +1,48 @@
+//! StableHLO's ops: their lowering rules, and the one spelling that their many versions are brought to.
+//!
+//! This crate is shared, since these ops occur in StableHLO's files, in MLIR text and in TensorFlow's XLA ops.
+//! They are specified at <https://openxla.org/stablehlo/spec>.
+
+#[macro_use]
+extern crate tensorlathe_ir;
+
+mod annotate;
+mod lower_calls;
+pub mod lower_index;
+pub mod lower_linear;
+mod lower_math;
+mod lower_reduce;
+pub mod lower_shape;
+mod lower_sort;
+mod lower_special;
+pub mod lower_window;
+mod normalize;
+mod quantized_types;
+
+pub use annotate::annotate;
+pub use lower_calls::ASSERTION;
+pub use normalize::{flatten_attrs, normalized, short_name};
+pub use quantized_types::QUANTIZED_TYPES;
+use tensorlathe_format::lower::Dialect;
+
+pub static DIALECT: Dialect = Dialect {
+    rules: &[
+        lower_index::RULES,
+        lower_linear::RULES,
+        lower_math::RULES,
+        lower_shape::RULES,
+        lower_special::RULES,
+        lower_window::RULES,
+    ],
+    multi_rules: &[
+        lower_calls::RULES,
+        lower_index::MULTI_RULES,
+        lower_linear::MULTI_RULES,
+        lower_reduce::RULES,
+        lower_sort::RULES,
+        lower_window::MULTI_RULES,
+    ],
+    size_assertions: &[ASSERTION],
+    quantized_types: Some(QUANTIZED_TYPES),
+    ..Dialect::EMPTY
+};

@@ -1,0 +1,75 @@
+//! TensorFlow's ops: their lowering rules, and the protobuf messages that hold their attributes.
+//!
+//! This crate is shared, since these ops occur in TensorFlow's files, in TF.js graphs, in MLIR text and, as Flex ops, in
+//! TFLite. TFLite's ops and Keras's layers also take their meaning from them, and use the rules in [`common`].
+//! The ops are specified at <https://www.tensorflow.org/api_docs/python/tf/raw_ops>.
+
+#[macro_use]
+extern crate tensorlathe_ir;
+
+pub mod attrs;
+pub mod common;
+pub mod fields;
+mod lower;
+mod lower_control;
+mod lower_extra;
+mod lower_nn;
+mod lower_quantized;
+mod lower_ragged;
+mod lower_ranges;
+mod lower_resize;
+mod lower_search;
+mod lower_sparse;
+pub mod lower_state;
+pub mod lower_tables;
+mod lower_xla;
+mod shapes;
+pub mod variables;
+
+pub use lower_resize::resize_bicubic;
+use tensorlathe_format::lower::Dialect;
+use tensorlathe_format::source::Node;
+
+pub mod proto {
+    include!(concat!(env!("OUT_DIR"), "/tensorflow.rs"));
+}
+
+pub static DIALECT: Dialect = Dialect {
+    rules: &[
+        lower::RULES,
+        lower_control::RULES,
+        lower_extra::RULES,
+        lower_nn::RULES,
+        lower_quantized::RULES,
+        lower_ranges::RULES,
+        lower_resize::RULES,
+        lower_search::RULES,
+        lower_sparse::RULES,
+        lower_state::RULES,
+        lower_tables::RULES,
+        lower_xla::RULES,
+    ],
+    multi_rules: &[
+        lower::MULTI_RULES,
+        lower_control::MULTI_RULES,
+        lower_extra::MULTI_RULES,
+        lower_ragged::RULES,
+        lower_ranges::MULTI_RULES,
+        lower_search::MULTI_RULES,
+        lower_sparse::MULTI_RULES,
+        lower_state::MULTI_RULES,
+        lower_xla::MULTI_RULES,
+    ],
+    shape_rules: shapes::RULES,
+    // `XlaCallModule` holds a StableHLO module, which the reader inlines.
+    includes: &[&tensorlathe_stablehlo_ops::DIALECT],
+    is_dropped,
+    lost_checks: &["Assert", "CheckNumerics", "Print", "PrintV2"],
+    quantized_types: Some(tensorlathe_stablehlo_ops::QUANTIZED_TYPES),
+    ..Dialect::EMPTY
+};
+
+/// Whether a node only checks or prints, and gives nothing that is needed.
+pub fn is_dropped(node: &Node) -> bool {
+    matches!(node.op.as_str(), "Assert" | "PrintV2")
+}

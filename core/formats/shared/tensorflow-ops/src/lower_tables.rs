@@ -1,0 +1,64 @@
+//! Lowers lookup tables with integer keys. The reader has made each table's contents attributes of its handle, so a
+//! lookup is a search in constants.
+
+use tensorlathe_format::lower::{Cx, Rule};
+use tensorlathe_format::source::Attr;
+use tensorlathe_ir::{Constant, DType, Error, Result, Type, ValueId};
+
+const HANDLES: &str = "HashTable HashTableV2 AnonymousHashTable MutableHashTable MutableHashTableV2 \
+    MutableHashTableOfTensors MutableHashTableOfTensorsV2";
+
+pub const RULES: &[(&str, Rule)] = &[
+    (HANDLES, handle),
+    ("LookupTableFind LookupTableFindV2", find),
+    ("LookupTableSize LookupTableSizeV2", |c| {
+        let Some([keys, _]) = contents(c)? else { return Ok(c.opaque(Type::new(DType::I64, vec![]))) };
+        let distinct: std::collections::BTreeSet<i64> = keys.tensor()?.to_ints().into_iter().collect();
+        c.scalar(DType::I64, distinct.len() as f64)
+    }),
+];
+
+/// The attributes that the reader gives a handle. They are in no file.
+pub const CONTENTS: [&str; 2] = ["keys", "values"];
+
+pub fn is_handle(op: &str) -> bool {
+    HANDLES.split_whitespace().any(|handle| handle == op)
+}
+
+/// A bundle of the keys and the values.
+fn handle(c: &Cx) -> Result<ValueId> {
+    if let [Some(Attr::Tensor(keys)), Some(Attr::Tensor(values))] = CONTENTS.map(|name| c.attr(name)) {
+        if c.node.op.starts_with("Mutable") {
+            c.warn("it is taken to keep the contents that it was saved with");
+        }
+        return Ok(c.bundle(DType::RESOURCE, &[c.constant(keys.clone()), c.constant(values.clone())]));
+    }
+    let dtypes = [c.dtype_attr("key_dtype", DType::I64)?, c.dtype_attr("value_dtype", DType::I64)?];
+    c.defer(Error::unsupported(match dtypes.into_iter().find(|dtype| !dtype.is_numeric()) {
+        Some(dtype) => format!("tables of {dtype} are not supported"),
+        None => {
+            "tables whose contents are neither constants in the graph nor in its checkpoint are not supported".into()
+        }
+    }));
+    Ok(c.opaque(Type::new(DType::RESOURCE, vec![])))
+}
+
+/// The keys and the values of the table that is the first input. Without them the node only gets its type.
+fn contents(c: &Cx) -> Result<Option<[Constant; 2]>> {
+    let parts = c.parts(c.x()?).unwrap_or_default();
+    let contents: Vec<Constant> = parts.into_iter().filter_map(|part| c.as_constant(part)).collect();
+    let contents = contents.try_into().ok();
+    if contents.is_none() {
+        c.defer(Error::unsupported("tables whose contents are not in the file are not supported"));
+    }
+    Ok(contents)
+}
+
+fn find(c: &Cx) -> Result<ValueId> {
+    let wanted = c.arg(1)?;
+    let default = c.arg(2)?;
+    match contents(c)? {
+        Some([keys, values]) => c.look_up(wanted, &keys.tensor()?.to_ints(), values.tensor()?, default),
+        None => Ok(c.opaque(Type::new(c.dtype(default), c.dims(wanted)))),
+    }
+}

@@ -1,0 +1,27 @@
+//! StableHLO, as a source in portable bytecode or from `jax.export`, and as a target in text.
+//!
+//! It is specified at <https://openxla.org/stablehlo/spec>, and its bytecode at <https://openxla.org/stablehlo/bytecode>.
+//! The ops' rules are in the shared crate `tensorlathe-stablehlo-ops`. Its text is read as any MLIR text is.
+
+#[macro_use]
+extern crate tensorlathe_ir;
+
+mod bytecode;
+mod detect;
+mod export;
+mod legalize;
+mod raise;
+mod read;
+mod target;
+mod write;
+
+// MLIR text and TensorFlow's `XlaCallModule` hold StableHLO too.
+pub use raise::raise;
+pub use read::{source_of, with_ops};
+use tensorlathe_format::Plugin;
+use tensorlathe_format::source::FormatId;
+pub use write::write;
+
+pub const ID: FormatId = FormatId("stablehlo");
+pub static PLUGIN: Plugin =
+    Plugin { id: ID, reader: Some(&detect::StableHloReader), target: Some(&target::StableHloTarget) };

@@ -1,0 +1,198 @@
+//! Reads frozen graphs, MetaGraphs and SavedModels.
+
+use std::collections::{BTreeMap, HashMap};
+
+use bytes::Bytes;
+use prost::Message;
+use serde_json::Value as Json;
+use tensorlathe_format::SideFile;
+use tensorlathe_format::protobuf::damaged;
+use tensorlathe_format::source::{FormatId, Graph, RegionBudget, Source, choose_signature};
+use tensorlathe_ir::{Constant, Result};
+use tensorlathe_tensorflow_ops::attrs::{dtype_of, shape_of};
+use tensorlathe_tensorflow_ops::proto;
+use tensorlathe_tensorflow_ops::proto::attr_value::Value;
+use tensorlathe_tensorflow_ops::variables::variables_of;
+
+use crate::flatten::{Flat, Library, Output, parse_output};
+use crate::nodes::{Nodes, value_name};
+use crate::tables::Tables;
+use crate::variables::restored;
+use crate::{frames, json, ports, replicas};
+
+/// Up to this version of the format, a placeholder of unknown rank was stored as a scalar.
+const LAST_WITHOUT_UNKNOWN_RANK: i64 = 21;
+
+/// Adds the nodes that are lowered in place of replicas, and of `Switch` and `Merge`.
+pub fn normalized(mut graph: Graph) -> Result<Graph> {
+    replicas::unroll(&mut graph)?;
+    Ok(frames::structured(graph))
+}
+
+/// The same for a graph that names no inputs and outputs. `version` is that of the format.
+pub fn with_own_ports(graph: Graph, version: i64) -> Result<Graph> {
+    let sinks = ports::sinks(&graph);
+    let mut graph = normalized(graph)?;
+    ports::name_ports(&mut graph, &sinks);
+    for value in graph.inputs.iter().map(|port| port.value).collect::<Vec<_>>() {
+        graph[value].stored.shape.take_if(|shape| version <= LAST_WITHOUT_UNKNOWN_RANK && shape.is_empty());
+    }
+    ports::deduce_ranks(&mut graph);
+    Ok(graph)
+}
+
+pub fn read_graph(bytes: Bytes) -> Result<Source> {
+    let graph_def = Some(proto::Graph::decode(bytes).map_err(damaged)?);
+    let source = read(&proto::MetaGraph { graph_def, ..Default::default() }, crate::GRAPH_DEF.id, None, None)?;
+    // Within a function, a result goes by a name that only the op's definition explains. A frozen graph has no definitions.
+    Ok(Source { may_merge_results: true, ..source })
+}
+
+/// Reads a TF.js graph, whose constants have their values in `weights`.
+pub fn read_json(
+    graph: &Json,
+    signature: &Json,
+    weights: HashMap<String, Constant>,
+    format: FormatId,
+) -> Result<Source> {
+    let mut graph = proto::Graph::decode(Bytes::from(json::transcode(graph, "Graph")?)).map_err(damaged)?;
+    let functions = graph.library.iter_mut().flat_map(|library| &mut library.function);
+    for node in graph.node.iter_mut().chain(functions.flat_map(|function| &mut function.node_def)) {
+        let weight = weights.get(&node.name);
+        let value = node.attr.get_mut("value").and_then(|attr| attr.value.as_mut());
+        let is_readable = |weight: &&Constant| weight.dtype().is_numeric() || weight.pairs().is_some();
+        if let (Some(weight), Some(Value::Tensor(tensor))) = (weight.filter(is_readable), value) {
+            let elements = match weight.pairs() {
+                Some(pairs) => pairs.tensor()?,
+                // TF.js keeps all integers in 32 bits.
+                None => weight.tensor()?.cast(dtype_of(tensor.dtype))?,
+            };
+            tensor.tensor_content = elements.shared_bytes();
+            tensor.tensor_shape = Some(crate::write::shape(&weight.ty()));
+        }
+    }
+    let mut signature =
+        proto::Signature::decode(Bytes::from(json::transcode(signature, "Signature")?)).map_err(damaged)?;
+    for ports in [&mut signature.inputs, &mut signature.outputs] {
+        *ports = std::mem::take(ports)
+            .into_iter()
+            .map(|(key, info)| (key.trim_end_matches(":0").to_string(), info))
+            .collect();
+    }
+    let is_whole = !signature.inputs.is_empty()
+        && !signature.outputs.is_empty()
+        && signature.inputs.values().all(|info| info.dtype != 0);
+    let signature_def = is_whole.then(|| ("serving_default".to_string(), signature)).into_iter().collect();
+    read(&proto::MetaGraph { graph_def: Some(graph), signature_def, ..Default::default() }, format, None, None)
+}
+
+/// `prefix` is that of the checkpoint's files, if there are any.
+pub fn read_meta_graph(
+    bytes: Bytes,
+    prefix: Option<&str>,
+    side_file: SideFile,
+    wanted: Option<&str>,
+) -> Result<Source> {
+    let meta = proto::MetaGraph::decode(bytes).map_err(damaged)?;
+    read(&meta, crate::META_GRAPH.id, prefix.map(|prefix| (prefix, side_file)), wanted)
+}
+
+pub fn read_saved_model(bytes: Bytes, side_file: SideFile, wanted: Option<&str>) -> Result<Source> {
+    let model = proto::SavedModel::decode(bytes).map_err(damaged)?;
+    let serves = |meta: &&proto::MetaGraph| {
+        meta.meta_info_def.as_ref().is_some_and(|info| info.tags.iter().any(|tag| tag == "serve"))
+    };
+    let Some(meta) = model.meta_graphs.iter().find(serves).or(model.meta_graphs.first()) else {
+        bail!("it holds no graph")
+    };
+    read(meta, crate::SAVED_MODEL.id, Some(("variables/variables", side_file)), wanted)
+}
+
+fn read(
+    meta: &proto::MetaGraph,
+    format: FormatId,
+    checkpoint: Option<(&str, SideFile)>,
+    wanted: Option<&str>,
+) -> Result<Source> {
+    let keys = meta.signature_def.keys().filter(|key| !key.starts_with("__")).cloned().collect();
+    let signatures = choose_signature(keys, wanted)?;
+    let info = meta.meta_info_def.clone().unwrap_or_default();
+    let Some(stored) = &meta.graph_def else { bail!("it holds no graph") };
+    let ops = info.stripped_op_list.unwrap_or_default().op;
+    let library = Library::new(stored, &ops);
+    let budget = RegionBudget::default();
+    let nodes = Nodes::new(&library, &budget, library.flatten(stored)?)?;
+    let mut graph = match signatures.first() {
+        Some(key) => signed(&nodes, &meta.signature_def[key])?,
+        None if format == crate::SAVED_MODEL.id && !nodes.flat.iter().any(|node| is_input(node, meta)) => {
+            bail!("it has no signature; save it with one, as `model.export` or `signatures=` do")
+        }
+        None => {
+            let version = stored.versions.map_or(0, |versions| versions.producer.into());
+            with_own_ports(nodes.to_graph(&without_chores(&nodes, meta)?, &[])?, version)?
+        }
+    };
+    Tables::of(&nodes, checkpoint)?.attach(&mut graph);
+    let defaults = ports::defaults_of(&graph);
+    let mut variables = variables_of(&graph, &HashMap::new());
+    if let (Some(saver), Some(checkpoint)) = (&meta.saver_def, checkpoint) {
+        variables = variables_of(&graph, &restored(&nodes, saver, &variables, checkpoint)?);
+    }
+    let producer = Some(info.tensorflow_version).filter(|version| !version.is_empty());
+    let metadata =
+        producer.map(|version| ("producer".to_string(), format!("TensorFlow {version}"))).into_iter().collect();
+    Ok(Source { signatures, metadata, defaults, variables, ..Source::new(format, graph) })
+}
+
+fn is_input(node: &Flat, meta: &proto::MetaGraph) -> bool {
+    let is_path = |saver: &proto::Saver| parse_output(&saver.filename_tensor_name).0 == node.name;
+    node.op == "Placeholder" && !meta.saver_def.as_ref().is_some_and(is_path)
+}
+
+/// Which nodes to keep of a graph that has no signature. If it has variables, it may also initialise, train, save
+/// and log them. The model is what its placeholders lead to, apart from that.
+fn without_chores(nodes: &Nodes, meta: &proto::MetaGraph) -> Result<Vec<bool>> {
+    let is_training = nodes.flat.iter().any(|node| node.op.trim_start_matches("Resource").starts_with("Apply"));
+    let is_chore = |node: &Flat| {
+        let op = node.op.trim_start_matches("Resource").trim_start_matches("Sparse");
+        let is_gradient = is_training && node.name.split('/').any(|scope| scope.starts_with("gradients"));
+        op.starts_with("Apply") || op.ends_with("Summary") || is_gradient
+    };
+    // What a function computes and does not return is no output of the model.
+    if !nodes.flat.iter().any(|node| tensorlathe_tensorflow_ops::variables::is_variable(node.op)) {
+        return nodes.reachable(nodes.flat.iter().filter(|node| !node.is_inlined).map(|node| node.name.as_str()));
+    }
+    let varies = nodes.downstream(&|node| is_input(node, meta))?;
+    let chores = nodes.downstream(&is_chore)?;
+    let model = nodes.flat.iter().enumerate().filter(|(at, node)| varies[*at] && !chores[*at] && !node.is_inlined);
+    let kept = nodes.reachable(model.map(|(_, node)| node.name.as_str()))?;
+    Ok(if kept.contains(&true) { kept } else { vec![true; kept.len()] })
+}
+
+fn signed(nodes: &Nodes, signature: &proto::Signature) -> Result<Graph> {
+    let inputs = in_natural_order(&signature.inputs);
+    let outputs = in_natural_order(&signature.outputs);
+    if let Some((key, _)) = inputs.iter().chain(&outputs).find(|(_, info)| info.name.is_empty()) {
+        unsupported!("\"{key}\" is a sparse or ragged tensor, which is not supported");
+    }
+    let ends: Vec<Output> = inputs.iter().chain(&outputs).map(|(_, info)| parse_output(&info.name)).collect();
+    let mut graph = normalized(nodes.to_graph(&nodes.reachable(ends.iter().map(|(name, _)| name.as_str()))?, &ends)?)?;
+    let mut ports = graph.find(&ends.iter().map(value_name).collect::<Vec<_>>())?;
+    ports.iter_mut().zip(inputs.iter().chain(&outputs)).for_each(|(port, (key, _))| port.name = key.to_string());
+    graph.outputs = ports.split_off(inputs.len());
+    for (port, (_, info)) in ports.iter().zip(&inputs) {
+        let stored = &mut graph[port.value].stored;
+        stored.dtype = Some(dtype_of(info.dtype));
+        stored.shape = info.tensor_shape.as_ref().and_then(shape_of).or(stored.shape.take());
+    }
+    graph.inputs = ports;
+    ports::deduce_ranks(&mut graph);
+    Ok(graph)
+}
+
+/// A signature's entries have no order of their own. This one puts `output_2` before `output_10`.
+fn in_natural_order(entries: &BTreeMap<String, proto::TensorInfo>) -> Vec<(&str, &proto::TensorInfo)> {
+    let mut entries: Vec<_> = entries.iter().map(|(key, info)| (key.as_str(), info)).collect();
+    entries.sort_by_key(|(key, _)| (key.trim_end_matches(|c: char| c.is_ascii_digit()), key.len()));
+    entries
+}

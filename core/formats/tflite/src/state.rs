@@ -1,0 +1,58 @@
+//! Turns the inputs and outputs that stand for variables into TFLite's own variables.
+
+use tensorlathe_format::raise::Raised;
+use tensorlathe_format::source::{Attr, Graph, Node, Stored, ValueId};
+use tensorlathe_ir::{DType, Result, State, Type};
+
+/// Each variable is read as a run starts and written as it ends. A subgraph that runs once gives the initial values.
+pub fn keep_inside(raised: &mut Raised, states: &[State]) -> Result<()> {
+    if states.is_empty() {
+        return Ok(());
+    }
+    let mut start = Raised { graph: Graph::default(), types: vec![], regions: vec![] };
+    let inputs = raised.graph.inputs.split_off(raised.graph.inputs.len() - states.len());
+    let outputs = raised.graph.outputs.split_off(raised.graph.outputs.len() - states.len());
+    let body = std::mem::take(&mut raised.graph.nodes);
+    let attrs = vec![("init_subgraph_index".to_string(), raised.regions.len().into())];
+    raised.graph.nodes.push(Node { attrs, ..node("CALL_ONCE", &[], &[]) });
+    let mut writes = Vec::new();
+    for ((state, input), output) in states.iter().zip(inputs).zip(outputs) {
+        let first = add_handle(&mut start, &state.name);
+        start.types.push(state.initial.ty());
+        let initial = start.graph.add_constant(format!("{}/initial", state.name), state.initial.clone());
+        start.graph.nodes.push(node("ASSIGN_VARIABLE", &[first, initial], &[]));
+
+        let handle = add_handle(raised, &state.name);
+        raised.graph.nodes.push(node("READ_VARIABLE", &[handle], &[input.value]));
+        // Its default delegate keeps the first size, and writes past the variable's end.
+        if raised.types[input.value.0].shape().is_none() {
+            unsupported!(
+                "LiteRT cannot change the size of the variable \"{}\"; if an input's size decides it, set that",
+                state.name
+            );
+        }
+        writes.push(node("ASSIGN_VARIABLE", &[handle, output.value], &[]));
+    }
+    raised.graph.nodes.extend(body.into_iter().chain(writes));
+    raised.regions.push(start);
+    Ok(())
+}
+
+fn node(op: &str, inputs: &[ValueId], outputs: &[ValueId]) -> Node {
+    Node {
+        op: op.into(),
+        inputs: inputs.iter().copied().map(Some).collect(),
+        outputs: outputs.to_vec(),
+        ..Node::default()
+    }
+}
+
+fn add_handle(raised: &mut Raised, name: &str) -> ValueId {
+    let ty = Type::new(DType::RESOURCE, vec![]);
+    let handle = raised.graph.add_value(format!("{name}/handle"), Stored::from(&ty));
+    raised.types.push(ty);
+    let attrs =
+        [("container", ""), ("shared_name", name)].map(|(key, text)| (key.to_string(), Attr::from(text))).to_vec();
+    raised.graph.nodes.push(Node { attrs, ..node("VAR_HANDLE", &[], &[handle]) });
+    handle
+}

@@ -1,0 +1,91 @@
+//! Ops that only some targets have, or only the kernels, or only differentiation. They last for that step alone.
+
+use super::{Float, Prim, Primitive};
+use crate::{DType, Dim, Result, Type};
+
+/// The operands of a recurrent layer are its input `[time, batch, features]`, its state `[batch, units]`, and for each
+/// gate a matrix `[units, features]`, a matrix `[units, units]` and a bias. It gives all outputs, and the last state.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Fused {
+    /// The state is the output and the cell. The gates are input, forget, candidate and output. A clip of 0 is none.
+    Lstm {
+        cell_clip: Float,
+    },
+    /// The gates are update, reset and candidate. A last operand is the bias of the candidate's recurrent part.
+    Gru {
+        resets_after: bool,
+    },
+    /// Takes queries, keys and values `[batch, heads, positions, width]`, and maybe what to add to the scores.
+    Attention {
+        scale: Float,
+    },
+    Log1p,
+    /// A recurrent layer whose input `[time, batch, gates * units]` has passed its weights and biases. Then come the
+    /// matrix `[units, gates * units]`, the first output, and an LSTM's first cell or a GRU's last bias.
+    Recurrence(Cell),
+    /// Gives its operand. No pass looks through it.
+    Fence,
+    /// Gives its operand, as a value to differentiate by.
+    Watch(usize),
+    /// Gives its first operand. Then come pairs of a value that it depends on and its derivative by that value.
+    Slopes,
+    /// Counts the elements other than zero. The second operand holds where the first bin starts, and the bins to a unit.
+    Histogram {
+        bins: usize,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Cell {
+    Lstm { clip: Float },
+    Gru { resets_after: bool },
+}
+
+impl Fused {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Lstm { .. } | Self::Recurrence(Cell::Lstm { .. }) => "lstm",
+            Self::Gru { .. } | Self::Recurrence(Cell::Gru { .. }) => "gru",
+            Self::Fence => "fence",
+            Self::Watch(_) => "watch",
+            Self::Slopes => "slopes",
+            Self::Histogram { .. } => "histogram",
+            Self::Attention { .. } => "attention",
+            Self::Log1p => "log1p",
+        }
+    }
+}
+
+impl Primitive for Fused {
+    fn infer(&self, operands: &[&Type]) -> Result<Vec<Type>> {
+        Ok(match (self, operands) {
+            (Self::Log1p | Self::Fence | Self::Watch(_), &[x]) | (Self::Slopes, &[x, ..]) => vec![x.clone()],
+            (Self::Histogram { bins }, [_, _]) => vec![Type::new(DType::I32, vec![(*bins).into()])],
+            (Self::Recurrence(cell), &[x, _, state, _]) => {
+                ensure!(!x.dims[1].differs(&state.dims[0]), "the state {state} is not of the batch of {x}");
+                let mut types = vec![state.clone(); 2 + usize::from(matches!(cell, Cell::Lstm { .. }))];
+                types[0].dims.insert(0, x.dims[0].clone());
+                types
+            }
+            (Self::Attention { .. }, [queries, keys, values, ..]) => {
+                let differs = |a: &[Dim], b: &[Dim]| a.iter().zip(b).any(|(m, n)| m.differs(n));
+                let misfits = differs(&queries.dims[..2], &keys.dims) || differs(&keys.dims[..3], &values.dims);
+                ensure!(
+                    !misfits && !queries.dims[3].differs(&keys.dims[3]),
+                    "{queries}, {keys} and {values} do not fit"
+                );
+                vec![queries.with_dims([&queries.dims[..3], &values.dims[3..]].concat())]
+            }
+            (Self::Lstm { .. } | Self::Gru { .. }, &[x, state, ..]) => {
+                let mut types = vec![state.clone(); 2 + usize::from(matches!(self, Self::Lstm { .. }))];
+                types[0].dims.insert(0, x.dims[0].clone());
+                types
+            }
+            _ => bail!("{} has too few operands", self.name()),
+        })
+    }
+
+    fn permuted(&self, _: &[usize]) -> Option<Prim> {
+        (*self == Self::Fence).then_some(Prim::Fused(Self::Fence))
+    }
+}

@@ -1,0 +1,49 @@
+//! Keeps weights in `float16` where that loses nothing. Lowering and widening make `float32` constants of them, which
+//! would double a file's size.
+
+use half::f16;
+use tensorlathe_ir::prim::Prim;
+use tensorlathe_ir::{Constant, DType, Graph, Result, StoredForm};
+
+use crate::{self as passes, quantized};
+
+/// With fewer elements, the op that widens a weight takes more room than it saves.
+const FEWEST_ELEMENTS: u64 = 128;
+
+/// Marks the weights that `float16` holds exactly, for the target to store so. That takes reading them all, so it is
+/// only done if they would outweigh the source's `source_bytes`.
+pub fn keep(graph: &Graph, source_bytes: u64) -> Result<Option<Graph>> {
+    if weight_bytes(graph) <= source_bytes || quantized::is_quantized(graph) {
+        return Ok(None);
+    }
+    let marked = passes::everywhere(graph, &|graph| {
+        passes::rewrite(graph, |r, node, _| match &node.op {
+            Prim::Const(weights) if is_large(weights) && fits_float16(weights)? => {
+                let values = weights.cast(DType::F16)?;
+                Ok(Some(r.constant(weights.clone().with_stored_form(StoredForm {
+                    values,
+                    quantization: None,
+                    is_hybrid: false,
+                }))))
+            }
+            _ => Ok(None),
+        })
+    })?;
+    Ok(Some(marked))
+}
+
+fn is_large(weights: &Constant) -> bool {
+    weights.dtype() == DType::F32 && weights.count() >= FEWEST_ELEMENTS
+}
+
+fn fits_float16(weights: &Constant) -> Result<bool> {
+    Ok(weights.tensor()?.words::<f32>().iter().all(|&x| f16::from_f32(x).to_f32() == x))
+}
+
+fn weight_bytes(graph: &Graph) -> u64 {
+    let bytes = |node: &tensorlathe_ir::Node| match &node.op {
+        Prim::Const(weights) => weights.byte_count(),
+        op => op.regions().into_iter().map(weight_bytes).sum(),
+    };
+    graph.live_nodes().into_iter().map(bytes).sum()
+}

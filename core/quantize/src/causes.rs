@@ -1,0 +1,188 @@
+//! The known causes of a poor result, and whatever else a reader of the report's figures must know.
+
+use std::collections::{BTreeMap, HashSet};
+
+use tensorlathe_ir::prim::Prim;
+use tensorlathe_ir::{DType, Graph, Node, ValueId, list};
+
+use crate::errors::Noise;
+use crate::layers::{Layers, Role};
+use crate::quantizer::Quantizer;
+use crate::ranges::Statistics;
+use crate::{Cause, Io, Mode, weights};
+
+/// A part of a concatenation that is this many times narrower than the whole loses three bits.
+const NARROW: f32 = 8.0;
+/// In decibels.
+const LEAST_USEFUL: f64 = 10.0;
+/// A message names no more layers than this.
+const MOST_NAMED: usize = 5;
+
+pub fn of_nodes(quantizer: &Quantizer, statistics: &BTreeMap<ValueId, Statistics>) -> Vec<Cause> {
+    let layers = quantizer.layers;
+    let mut causes = vec![];
+    for &node in layers.nodes.iter().filter(|node| !node.results.is_empty()) {
+        let name = layers.layer_of(node);
+        let mut note = |kind: &str, message: String| causes.push(Cause::new(kind, Some(name), message));
+        if let Some((kind, message)) = why_in_float(layers, node) {
+            note(kind, message);
+        }
+        let overflows = |&operand: &ValueId| layers.graph.constant(operand).is_some_and(weights::overflows_float16);
+        if layers.scheme.mode == Mode::Float16 && node.operands.iter().any(overflows) {
+            note("float16", "A constant of it would overflow float16, and stays float32.".into());
+        }
+        if quantizer.kept.contains(name) {
+            continue;
+        }
+        for (kind, noted) in [("bias", &quantizer.widened), ("sum", &quantizer.coarsened)] {
+            if layers.role(node) == Some(&Role::Weighted) && noted.borrow().contains(name) {
+                note(
+                    kind,
+                    format!("Its {kind} would overflow 32 bits, so its weights have coarser steps than they need."),
+                );
+            }
+        }
+        let width = |value: &ValueId| Some(statistics.get(value)?.width()).filter(|width| *width > 0.0);
+        if let (Prim::Concat(_), Some(_), Some(whole)) = (&node.op, layers.role(node), width(&node.results[0])) {
+            let times = node.operands.iter().filter_map(width).map(|part| whole / part).fold(0.0, f32::max);
+            if times >= NARROW {
+                note(
+                    "concat",
+                    format!("It joins tensors of very different scales: one spans 1/{times:.0} of the range."),
+                );
+            }
+        }
+    }
+    let mut seen = HashSet::new();
+    causes.retain(|cause| seen.insert((cause.kind.clone(), cause.node.clone())));
+    causes
+}
+
+/// The kind of cause, and its message, for a node that is not quantized as others are.
+fn why_in_float(layers: &Layers, node: &Node) -> Option<(&'static str, String)> {
+    let Layers { graph, scheme, positions, .. } = layers;
+    let result = node.results[0];
+    if layers.masks.starts.contains(&result) {
+        let remedy = match layers.masks.padded.contains(&result) {
+            true => "it pads with the lowest value of its input's range instead",
+            false => "the nodes from here to where the mask takes effect stay in float",
+        };
+        return Some(("mask", format!("Its constant is a mask's, and would stretch the range, so {remedy}.")));
+    }
+    let computes = !matches!(node.op, Prim::Quantize(_) | Prim::Dequantize(_) | Prim::Cast(_)) && !layers.moves(node);
+    let reads_floats = layers.variables(node).into_iter().any(|operand| layers.is_float(operand));
+    let gives_floats = node.results.iter().any(|&result| layers.is_float(result));
+    let would_round = scheme.mode.needs_ranges() && computes && reads_floats && gives_floats;
+    let keeps_weights =
+        weights::would_round_positions(graph, positions, node, *scheme) && weights::has_weights(graph, node, *scheme);
+    if keeps_weights || (would_round && layers.would_round_positions(node)) {
+        Some(("position", "It computes with sizes, indices or coordinates, which stay in float.".into()))
+    } else if would_round && layers.long_sums.contains(&result) {
+        Some(("sum", "It stays in float, since a sum here or just after it could overflow 32 bits.".into()))
+    } else if would_round && layers.role_of(node).is_none() {
+        Some(("float", format!("This {} stays in float, for want of an integer kernel.", node.op.name())))
+    } else {
+        None
+    }
+}
+
+/// The inputs and outputs that did not get the integer type that was asked for.
+pub fn of_ports(layers: &Layers, io: Io) -> Option<Cause> {
+    let ports = layers.graph.given_inputs().iter().chain(layers.graph.given_outputs());
+    let exact = ports.filter(|port| layers.is_float(port.value) && layers.positions.contains(port.value));
+    let names: Vec<&String> = exact.map(|port| &port.name).collect();
+    let message = format!("These hold sizes, indices or coordinates, so they stay float: {}.", list(&names));
+    (io != Io::Float && !names.is_empty()).then(|| Cause::new("position", None, message))
+}
+
+/// The layers that a saved calibration has no ranges for.
+pub fn of_recipe(unmeasured: &HashSet<String>) -> Option<Cause> {
+    let mut names: Vec<&String> = unmeasured.iter().collect();
+    names.sort_unstable();
+    names.truncate(MOST_NAMED);
+    let message = format!(
+        "The recipe has no ranges for {} of the layers, such as {}, so they stay in float. Give calibration data to \
+         quantize them.",
+        unmeasured.len(),
+        list(&names)
+    );
+    (!names.is_empty()).then(|| Cause::new("recipe", None, message))
+}
+
+/// A ratio is high for no good reason if little or nothing was quantized.
+pub fn of_what_is_left(quantizer: &Quantizer, quantized: &Graph) -> Option<Cause> {
+    let layers = quantizer.layers;
+    if layers.members().all(|(node, _)| quantizer.kept.contains(layers.layer_of(node))) {
+        let reason = match layers.members().next() {
+            Some(_) => "every layer is kept in float",
+            None => "the model has no op or weight that this mode takes",
+        };
+        return Some(Cause::new("nothing", None, format!("Nothing was quantized: {reason}.")));
+    }
+    let [left, shrunk] = count_weights(quantized, layers.scheme.mode);
+    (left > shrunk && quantizer.kept.is_empty()).then(|| {
+        Cause::new("weights", None, format!("{}% of the weights were not quantized.", 100 * left / (left + shrunk)))
+    })
+}
+
+/// How many elements of large float constants are left as they were, and how many are shrunk.
+fn count_weights(graph: &Graph, mode: Mode) -> [u64; 2] {
+    let mut counts = [0; 2];
+    for node in graph.live_nodes() {
+        if let Prim::Const(constant) = &node.op
+            && constant.dtype().is_float()
+            && constant.count() >= weights::FEWEST
+        {
+            let stored = constant.stored_form().map_or(constant.dtype(), |stored_form| stored_form.values.dtype());
+            let is_shrunk = stored.is_integer() || (stored == DType::F16 && mode == Mode::Float16);
+            counts[usize::from(is_shrunk)] += constant.count();
+        }
+        for [left, shrunk] in node.op.regions().into_iter().map(|region| count_weights(region, mode)) {
+            counts = [counts[0] + left, counts[1] + shrunk];
+        }
+    }
+    counts
+}
+
+/// For a model that brings its ranges from training, the layers that lack some.
+pub fn of_trained(graph: &Graph) -> Vec<Cause> {
+    let nodes = graph.live_nodes();
+    let quantizes = nodes.iter().filter(|node| matches!(node.op, Prim::Quantize(_)));
+    let rounded: HashSet<ValueId> = quantizes.map(|node| node.operands[0]).collect();
+    let is_quantized_value = |value: ValueId| match graph.producer(value).map(|node| &node.op) {
+        Some(Prim::Const(constant)) => {
+            constant.stored_form().is_some_and(|stored_form| stored_form.quantization.is_some())
+        }
+        op => matches!(op, Some(Prim::Dequantize(_))),
+    };
+    let is_in_float = |node: &&Node| {
+        matches!(node.op, Prim::Conv(_) | Prim::ConvTranspose(_) | Prim::MatMul(_))
+            && !(node.operands[..2].iter().all(|&operand| is_quantized_value(operand))
+                && rounded.contains(&node.results[0]))
+    };
+    let message = "It stays in float, since the model lacks a range for it. Give calibration data to quantize it.";
+    nodes.into_iter().filter(is_in_float).map(|node| Cause::new("float", Some(&node.origin), message)).collect()
+}
+
+/// What the outputs' `ratios` do not say by themselves.
+pub fn of_outputs(noise: &BTreeMap<String, Noise>, ratios: &BTreeMap<String, f64>) -> Vec<Cause> {
+    let mut causes = vec![];
+    if ratios.values().any(|&ratio| ratio < LEAST_USEFUL) {
+        let message =
+            "An output is largely noise. Keep layers in float, ask for a least ratio, or use the dynamic mode.";
+        causes.push(Cause::new("noise", None, message));
+    }
+    for (name, noise) in noise {
+        let varying = noise.decibels_about_the_mean().filter(|&ratio| ratio < LEAST_USEFUL);
+        if noise.is_silent() {
+            let message =
+                format!("The output \"{name}\" is zero, empty or not finite on every sample, so it has no ratio.");
+            causes.push(Cause::new("silent", None, message));
+        } else if let Some(ratio) = varying.filter(|_| noise.decibels() >= LEAST_USEFUL) {
+            let message =
+                format!("The output \"{name}\" owes its ratio to its mean. What varies in it has {ratio:.1} dB.");
+            causes.push(Cause::new("offset", None, message));
+        }
+    }
+    causes
+}

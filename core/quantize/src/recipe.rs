@@ -1,0 +1,171 @@
+//! The settings of a quantization, as a JSON file.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use tensorlathe_data::Images;
+use tensorlathe_ir::{DType, Error, Result};
+
+const VERSION: u64 = 1;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    /// Weights are stored as `float16`.
+    Float16,
+    /// Weights are stored in 8 bits, and the runtime quantizes what they multiply as it goes.
+    Dynamic,
+    #[default]
+    Int8,
+    /// 16-bit activations and 8-bit weights.
+    Int16x8,
+}
+
+impl Mode {
+    pub fn needs_ranges(self) -> bool {
+        matches!(self, Self::Int8 | Self::Int16x8)
+    }
+}
+
+/// How a tensor's range is chosen.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Method {
+    /// Whichever of the others leaves the least error in the outputs.
+    #[default]
+    Auto,
+    MinMax,
+    /// The mean of each sample's least value, and of its greatest.
+    Average,
+    Percentile,
+    Mse,
+}
+
+/// The type of the inputs and outputs that were floats.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Io {
+    #[default]
+    Float,
+    Int8,
+    Uint8,
+    Int16,
+}
+
+impl Io {
+    pub(crate) fn dtype(self) -> Option<DType> {
+        [None, Some(DType::I8), Some(DType::U8), Some(DType::I16)][self as usize]
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Recipe {
+    version: u64,
+    pub mode: Mode,
+    pub io: Io,
+    pub method: Method,
+    /// The share of a tensor's values, in percent, that `Method::Percentile` keeps at each end.
+    pub percentile: f64,
+    pub bias_correction: bool,
+    pub equalise: bool,
+    /// Nodes and name scopes.
+    pub keep_float: Vec<String>,
+    /// In decibels. Further layers stay in float until the outputs reach it.
+    pub min_snr: Option<f64>,
+    pub images: Images,
+    /// The rate that sound is resampled to, in hertz. By default it keeps its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sample_rate: Option<u32>,
+    /// How many random samples to calibrate on, if there is no data.
+    pub random_samples: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) measured: Option<Measured>,
+}
+
+/// What calibration decided. Backends differ in the last bits, so only this makes a result repeatable.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Measured {
+    /// A checksum of the weights, the target and the settings that it holds for.
+    pub model: u32,
+    /// A checksum of the samples.
+    pub data: u32,
+    pub method: Method,
+    /// The layers that the search kept in float.
+    pub kept: Vec<String>,
+    /// The rest goes by tensor.
+    pub ranges: BTreeMap<String, [f32; 2]>,
+    /// What each channel is divided by.
+    pub factors: BTreeMap<String, Vec<f32>>,
+    /// What is added to each channel's bias.
+    pub shifts: BTreeMap<String, Vec<f32>>,
+}
+
+impl Default for Recipe {
+    fn default() -> Self {
+        Self {
+            version: VERSION,
+            mode: Mode::default(),
+            io: Io::default(),
+            method: Method::default(),
+            percentile: 99.99,
+            bias_correction: true,
+            equalise: false,
+            keep_float: vec![],
+            min_snr: None,
+            images: Images::default(),
+            sample_rate: None,
+            random_samples: 0,
+            measured: None,
+        }
+    }
+}
+
+impl Recipe {
+    pub fn from_json(text: &str) -> Result<Self> {
+        let wrong = |error| invalid!("this is not a recipe: {error}");
+        let value: serde_json::Value = serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(wrong)?;
+        match value["version"].as_u64() {
+            Some(VERSION) => serde_json::from_value(value).map_err(wrong),
+            Some(other) => bail!("the recipe has version {other}, and this release reads version {VERSION}"),
+            None => bail!("this is not a recipe: it has no version"),
+        }
+    }
+
+    pub fn to_json(&self) -> Result<String> {
+        Ok(serde_json::to_string_pretty(self).map_err(Error::new)? + "\n")
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        let fits = match self.io {
+            Io::Float => true,
+            Io::Int8 | Io::Uint8 => self.mode == Mode::Int8,
+            Io::Int16 => self.mode == Mode::Int16x8,
+        };
+        ensure_option!(fits, "int8 and uint8 inputs and outputs go with the mode int8, and int16 ones with int16x8");
+        ensure_option!(
+            self.percentile > 50.0 && self.percentile <= 100.0,
+            "the percentile must be above 50, and at most 100"
+        );
+        ensure_option!(self.min_snr.is_none_or(f64::is_finite), "the least signal-to-noise ratio must be a number");
+        ensure_limit!(self.random_samples <= 100_000, "the random samples are past the limit of 100,000");
+        Ok(())
+    }
+
+    /// The settings that what is measured depends on, besides the data.
+    pub(crate) fn basis(&self) -> String {
+        let Self { mode, method, percentile, bias_correction, equalise, min_snr, keep_float, images, .. } = self;
+        let settings = serde_json::json!([
+            mode,
+            method,
+            percentile,
+            bias_correction,
+            equalise,
+            images,
+            min_snr.map(|own| (own, keep_float))
+        ]);
+        // Saved recipes hold a checksum of this text, so without a rate it must stay as it is.
+        self.sample_rate.map_or_else(|| settings.to_string(), |rate| format!("{settings} at {rate} Hz"))
+    }
+}

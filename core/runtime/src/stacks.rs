@@ -1,0 +1,55 @@
+//! Gathers what a loop gives at each turn, and stacks it when the loop has ended.
+
+use tensorlathe_ir::prim::Prim;
+use tensorlathe_ir::{Error, Result, Tensor, Type};
+
+use crate::Accelerator;
+use crate::plan::Step;
+use crate::step::StepCache;
+use crate::store::Slot;
+
+pub struct Stacks<'a> {
+    types: &'a [Type],
+    /// Turn by turn, an item for each stack.
+    items: Vec<Slot>,
+}
+
+impl<'a> Stacks<'a> {
+    pub fn of(step: &'a Step) -> Self {
+        let types = match step.task.op() {
+            Some(Prim::While(op)) => &op.types[op.carried()..],
+            _ => &[],
+        };
+        Self { types, items: vec![] }
+    }
+
+    pub fn count(&self) -> usize {
+        self.types.len()
+    }
+
+    /// Takes the items off the end of a turn's results.
+    pub fn take_items(&mut self, results: &mut Vec<Slot>) {
+        self.items.extend(results.drain(results.len() - self.count()..));
+    }
+
+    /// The items that are on the device come to the host in one wait.
+    pub async fn finish(mut self, state: &mut StepCache, accelerator: Option<&dyn Accelerator>) -> Result<Vec<Slot>> {
+        let waiting: Vec<&mut Slot> = self.items.iter_mut().filter(|item| item.host.is_none()).collect();
+        if let Some(accelerator) = accelerator.filter(|_| !waiting.is_empty()) {
+            let on_device: Vec<_> = waiting.iter().filter_map(|item| item.device.clone()).collect();
+            let tensors = accelerator.download(&on_device).await.map_err(Error::of_the_device)?;
+            state.store.placement.readbacks += 1;
+            for (item, tensor) in waiting.into_iter().zip(tensors) {
+                state.store.placement.bytes_copied += 4 * tensor.count() as u64;
+                item.host = Some(tensor);
+            }
+        }
+        let stack = |(position, ty): (usize, &Type)| {
+            let items = self.items.iter().skip(position).step_by(self.count()).filter_map(|item| item.host.as_ref());
+            let parts: Vec<&[u8]> = items.map(Tensor::bytes).collect();
+            let shape = [vec![parts.len()], state.shape(&ty.dims[1..])?].concat();
+            Tensor::from_bytes(ty.dtype, &shape, parts.concat()).map(Slot::from)
+        };
+        self.types.iter().enumerate().map(stack).collect()
+    }
+}

@@ -1,0 +1,56 @@
+//! What a conversion tells the user that it drops or inflates, whatever the target.
+
+use std::collections::BTreeSet;
+
+use tensorlathe_format::Conversion;
+use tensorlathe_passes::Pipeline;
+
+use crate::model::Model;
+
+/// A result may be this many times its source's size before the user hears of it.
+const MOST_SILENT_GROWTH: f64 = 1.1;
+/// A format's fixed overhead can double a toy model, which is no news.
+const LEAST_TOLD_GROWTH_BYTES: u64 = 1024;
+
+impl Model {
+    /// For the result of a conversion, what that conversion dropped, inflated or assumed. Other models have none.
+    pub fn conversion_warnings(&self) -> &[String] {
+        &self.conversion_warnings
+    }
+
+    /// Warns of the parts of the source file that the result will lack, and of what lowering assumed.
+    pub(super) fn warn_of_dropped_parts(&self, conversion: &Conversion) {
+        let pipeline = conversion.pipeline;
+        let of_lowering = conversion.lowered.warning_lines(&self.source);
+        for warning in of_lowering.into_iter().chain(conversion.reader.losses(conversion)).chain(self.lost_checks()) {
+            pipeline.warn(warning);
+        }
+        if let [converted, others @ ..] = &self.source.signatures[..]
+            && !others.is_empty()
+        {
+            pipeline.warn(format!(
+                "only the signature \"{converted}\" is converted, and not [{}]; convert each on its own by choosing it",
+                others.join(", ")
+            ));
+        }
+    }
+
+    /// A warning of the ops that only check or print values, since no result holds them.
+    fn lost_checks(&self) -> Option<String> {
+        let dialect = self.dialect();
+        let ops = self.source.graph.all_nodes().map(|node| node.op.as_str());
+        let lost: BTreeSet<&str> = ops.filter(|op| dialect.is_lost_check(op)).collect();
+        let names = Vec::from_iter(lost).join(" and ");
+        (!names.is_empty()).then(|| format!("the {names} ops are left out, so the result checks and prints nothing"))
+    }
+
+    pub(super) fn warn_of_growth(&self, result_bytes: u64, pipeline: &Pipeline) {
+        let source_bytes = self.source.file_bytes;
+        let growth = result_bytes as f64 / source_bytes as f64;
+        if growth > MOST_SILENT_GROWTH && result_bytes >= source_bytes + LEAST_TOLD_GROWTH_BYTES {
+            pipeline.warn(format!(
+                "the result is {growth:.2} times the size of its source: {result_bytes} bytes against {source_bytes}"
+            ));
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! The list of targets and their options, from which the page, the command and Python make their choices.
+
+use serde::{Deserialize, Serialize};
+use tensorlathe_format::{QuantizedTarget, Target, TargetOption, TextDialect};
+use tensorlathe_ir::Result;
+
+use super::{Format, in_a_sentence};
+
+/// One target, as plain data.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TargetListing {
+    pub format: Format,
+    /// Its name in a menu. A target without one is not offered there.
+    pub label: Option<String>,
+    pub extension: String,
+    pub options: Vec<TargetOption>,
+    pub can_quantize: bool,
+}
+
+impl TargetListing {
+    pub fn all() -> Vec<Self> {
+        let listing = |&format: &Format| {
+            let target = format.target()?;
+            let traits = target.traits();
+            Some(Self {
+                format,
+                label: traits.label.map(String::from),
+                extension: traits.extension.into(),
+                options: target.options(),
+                can_quantize: traits.holds_quantization,
+            })
+        };
+        Format::ALL.iter().filter_map(listing).collect()
+    }
+
+    /// The first target that writes files of `extension`, and takes the options that are given.
+    pub fn for_extension(extension: &str, opset: Option<i64>, dialect: Option<TextDialect>) -> Result<Self> {
+        let all = Self::all();
+        let candidates: Vec<&Self> = all.iter().filter(|target| target.extension == extension).collect();
+        ensure_option!(!candidates.is_empty(), "the output's name must end in {}", extensions_of(&all, |_| true));
+        let takes_options = |target: &&Self| {
+            (opset.is_none() || target.opsets().is_some())
+                && dialect.is_none_or(|dialect| target.dialects().contains(&dialect))
+        };
+        candidates.into_iter().find(takes_options).cloned().ok_or_else(|| {
+            let with_opset = extensions_of(&all, |target| target.opsets().is_some());
+            let with_dialect = extensions_of(&all, |target| !target.dialects().is_empty());
+            bad_option!("an opset is for {with_opset} files, and a dialect for {with_dialect} files")
+        })
+    }
+
+    pub fn opsets(&self) -> Option<std::ops::RangeInclusive<i64>> {
+        self.options.iter().find_map(|option| match option {
+            TargetOption::Opset { first, last } => Some(*first..=*last),
+            _ => None,
+        })
+    }
+
+    pub fn dialects(&self) -> &[TextDialect] {
+        let listed = self.options.iter().find_map(|option| match option {
+            TargetOption::Dialect(dialects) => Some(dialects.as_slice()),
+            _ => None,
+        });
+        listed.unwrap_or_default()
+    }
+}
+
+/// As in ".tflite, .onnx or .pb".
+fn extensions_of(targets: &[TargetListing], is_wanted: impl Fn(&TargetListing) -> bool) -> String {
+    let wanted = targets.iter().filter(|target| is_wanted(target));
+    let mut extensions: Vec<String> = wanted.map(|target| format!(".{}", target.extension)).collect();
+    extensions.dedup();
+    in_a_sentence(&extensions, "or")
+}
+
+impl Format {
+    /// Its target, or else an error that lists those there are.
+    pub(crate) fn required_target(self) -> Result<&'static dyn Target> {
+        let Some(target) = self.target() else { unsupported!("the targets are {}", target_names(|_| true, "and")) };
+        Ok(target)
+    }
+
+    /// Its target's integer kernels, or else an error that lists the targets that have such.
+    pub(crate) fn required_quantized_target(self) -> Result<&'static dyn QuantizedTarget> {
+        let Some(target) = self.target().and_then(Target::quantized) else {
+            unsupported!("quantized models are written as {}", target_names(|target| target.can_quantize, "or"))
+        };
+        Ok(target)
+    }
+}
+
+fn target_names(is_wanted: impl Fn(&TargetListing) -> bool, conjunction: &str) -> String {
+    let wanted = TargetListing::all().into_iter().filter(is_wanted);
+    in_a_sentence(&wanted.map(|target| target.format.to_string()).collect::<Vec<_>>(), conjunction)
+}
