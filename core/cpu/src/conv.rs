@@ -14,6 +14,7 @@ use crate::{Geometry, Sweep};
 /// With fewer channels than this, a tap is too short a run for the matrix kernel.
 const FEW_CHANNELS: usize = 16;
 
+/// The geometry of a windowed op on `x`, if it is known and within the limits.
 pub fn geometry(op: &Prim, x: &Tensor, shape: &[usize]) -> Result<Geometry> {
     let geometry = Geometry::of(op, x.shape(), shape).ok_or_else(|| invalid!("the window's padding is not known"))?;
     element_count(DType::F32, &[geometry.taps()]).map_err(|_| invalid!("the window is too large"))?;
@@ -22,9 +23,9 @@ pub fn geometry(op: &Prim, x: &Tensor, shape: &[usize]) -> Result<Geometry> {
 
 /// Appends to `out` the product whose left side is the image, with the taps that the geometry says.
 pub fn convolve(gemm: Gemm, geometry: &Geometry, out: &mut Vec<f32>, epilogue: Option<&Epilogue>) {
-    let (padded, lined) = in_lines(gemm.left, geometry).unzip();
+    let (padded, padded_geometry) = in_lines(gemm.left, geometry).unzip();
     let left = padded.as_deref().unwrap_or(gemm.left);
-    let geometry = lined.as_ref().unwrap_or(geometry);
+    let geometry = padded_geometry.as_ref().unwrap_or(geometry);
     let taps = geometry.taps();
     let is_pointwise = geometry.is_pointwise();
     let locate = |pixels: Range<usize>, offsets: &mut [usize]| {
@@ -33,8 +34,8 @@ pub fn convolve(gemm: Gemm, geometry: &Geometry, out: &mut Vec<f32>, epilogue: O
         }
         let mut walk = Walk::from(geometry, pixels.start);
         for offsets in offsets.chunks_mut(taps).take(pixels.len()) {
-            let (found, shift) = walk.next();
-            found.iter().for_each(|&(tap, offset)| offsets[tap] = offset + shift);
+            let (taps_inside, shift) = walk.next();
+            taps_inside.iter().for_each(|&(tap, offset)| offsets[tap] = offset + shift);
         }
     };
     Gemm { left, taps, locate: &locate, ..gemm }.append(geometry.pixels(), out, epilogue);
@@ -45,9 +46,13 @@ fn in_lines(image: &[f32], geometry: &Geometry) -> Option<(Vec<f32>, Geometry)> 
     let [depth, height, across] = geometry.axes;
     let channels = geometry.in_channels;
     let is_plain = geometry.groups == 1 && !geometry.transposed && across.dilation == 1 && across.kernel > 1;
-    let before = usize::try_from(across.before).ok().filter(|_| is_plain && channels < FEW_CHANNELS)?;
+    if !is_plain || channels >= FEW_CHANNELS || image.is_empty() {
+        return None;
+    }
+    let before = usize::try_from(across.before).ok()?;
+    // A padded line holds the last window, and the whole input.
     let length = (across.reach(across.output - 1, across.kernel) + across.before).max((before + across.input) as i64);
-    let length = usize::try_from(length).ok().filter(|&length| length <= 2 * across.input && !image.is_empty())?;
+    let length = usize::try_from(length).ok().filter(|&length| length <= 2 * across.input)?;
     let mut padded = vec![0.0; image.len() / across.input * length];
     for (line, into) in image.chunks(across.input * channels).zip(padded.chunks_mut(length * channels)) {
         into[before * channels..][..line.len()].copy_from_slice(line);
@@ -68,21 +73,24 @@ pub(crate) struct Walk<'a> {
 }
 
 impl<'a> Walk<'a> {
+    /// Starts at an output pixel, counted over the whole batch.
     pub fn from(geometry: &'a Geometry, pixel: usize) -> Self {
         Self { geometry, pixel, alike: 0, shift: 0, taps: vec![] }
     }
 
+    /// Gives the next pixel's taps with their offsets in the input, and a shift to add to each offset.
     #[inline(always)]
     pub fn next(&mut self) -> (&[(usize, usize)], usize) {
         let geometry = self.geometry;
         let across = &self.geometry.axes[2];
         if self.alike > 0 {
-            self.alike = self.alike - 1;
-            self.shift = self.shift + across.stride as usize * geometry.in_channels;
+            self.alike -= 1;
+            self.shift += across.stride as usize * geometry.in_channels;
         } else {
             self.taps.clear();
             geometry.each_tap(self.pixel, |tap, offset| self.taps.push((tap, offset)));
             let x = self.pixel % across.output;
+            // How many strides the window can move before it leaves the input.
             let room = (across.input as i64 - 1 - across.reach(x, across.kernel - 1)).max(0) / across.stride;
             let is_inside = !geometry.transposed && across.reach(x, 0) >= 0;
             self.alike = if is_inside { room.min((across.output - 1 - x) as i64) as usize } else { 0 };
@@ -93,6 +101,7 @@ impl<'a> Walk<'a> {
     }
 }
 
+/// Max or average pooling of a `float32` tensor.
 pub fn pool(op: &Prim, kind: Pooling, x: &Tensor, shape: &[usize]) -> Result<Vec<f32>> {
     let geometry = geometry(op, x, shape)?;
     let input = x.words::<f32>();
@@ -132,13 +141,13 @@ impl Pool<'_> {
             for next in (0..channels).step_by(L::WIDTH) {
                 // The last vector may overlap the one before.
                 let channel = next.min(channels - L::WIDTH);
-                let mut all = L::splat(if kind == Pooling::Max { f32::NEG_INFINITY } else { 0.0 });
+                let mut pooled = L::splat(if kind == Pooling::Max { f32::NEG_INFINITY } else { 0.0 });
                 for (_, offset) in taps {
                     let x = L::load(&input[offset + shift + channel..]);
-                    all = if kind == Pooling::Max { all.max(x) } else { all.add_product(x, L::splat(1.0)) };
+                    pooled = if kind == Pooling::Max { pooled.max(x) } else { pooled.add_product(x, L::splat(1.0)) };
                 }
                 // SAFETY: the slice is cut to one vector.
-                unsafe { all.write(out[channel..][..L::WIDTH].as_mut_ptr()) };
+                unsafe { pooled.write(out[channel..][..L::WIDTH].as_mut_ptr()) };
             }
             if kind != Pooling::Max {
                 let count = if kind == Pooling::Average { taps.len() } else { geometry.pooled_count(pixel, kind) };

@@ -12,6 +12,7 @@ use crate::threads::each_part;
 /// Pixels that share the loads of their weights, and of their inputs where windows overlap.
 const STRIP: usize = 4;
 
+/// Convolves each channel with its filter. The epilogue is applied to each row while that is in cache.
 pub fn depthwise(
     geometry: &Geometry,
     input: &[f32],
@@ -35,8 +36,10 @@ pub fn depthwise(
             let bias = bias.unwrap_or(zeros);
             let table = &mut table;
             dispatch(Row { geometry, lines: &lines, filter, bias, zeros, activation, table, out });
-            // SAFETY: the row has just been written.
-            evaluator.iter_mut().for_each(|own| own.apply(row * length, unsafe { out.assume_init_mut() }));
+            if let Some(evaluator) = &mut evaluator {
+                // SAFETY: the row has just been written.
+                evaluator.apply(row * length, unsafe { out.assume_init_mut() });
+            }
         }
     });
     // SAFETY: every row has been written.
@@ -46,18 +49,20 @@ pub fn depthwise(
 
 /// Lists the input's lines that a row of the result reads, each with the number of its line of the filter.
 fn lines_of<'a>(geometry: &Geometry, input: &'a [f32], row: usize, lines: &mut Vec<(usize, &'a [f32])>) {
-    let [d, h, w] = &geometry.axes;
-    let (image, at) = geometry.locate(row * w.output);
-    let length = w.input * geometry.in_channels;
+    let [depth, height, width] = &geometry.axes;
+    let (image, position) = geometry.locate(row * width.output);
+    let length = width.input * geometry.in_channels;
     lines.clear();
-    for line in 0..d.kernel * h.kernel {
-        let sources = [(d, at[0], line / h.kernel), (h, at[1], line % h.kernel)];
-        if let [Some(z), Some(y)] = sources.map(|(axis, at, tap)| axis.source(at, tap, geometry.transposed)) {
-            lines.push((line, &input[((image * d.input + z) * h.input + y) * length..][..length]));
+    for line in 0..depth.kernel * height.kernel {
+        let z = depth.source(position[0], line / height.kernel, geometry.transposed);
+        let y = height.source(position[1], line % height.kernel, geometry.transposed);
+        if let (Some(z), Some(y)) = (z, y) {
+            lines.push((line, &input[((image * depth.input + z) * height.input + y) * length..][..length]));
         }
     }
 }
 
+/// The work for one row of the result.
 struct Row<'a> {
     geometry: &'a Geometry,
     lines: &'a [(usize, &'a [f32])],
@@ -76,6 +81,7 @@ impl Kernel for Row<'_> {
     #[inline(always)]
     fn run<L: Lanes, const ROWS: usize>(self) {
         let across = self.geometry.axes[2];
+        // The commonest windows get code in which their width and stride are constants.
         match (across.kernel, across.stride) {
             _ if self.bias.len() < L::WIDTH => self.strips::<Portable<1>, 1, 1>(),
             _ if across.dilation != 1 || self.geometry.transposed => self.strips::<L, 1, 1>(),
@@ -94,6 +100,7 @@ impl Row<'_> {
     fn strips<L: Lanes, const TAPS: usize, const STRIDE: usize>(mut self) {
         let across = self.geometry.axes[2];
         let channels = self.bias.len();
+        // How many input pixels a strip reads for one run of taps.
         let span = (STRIP - 1) * STRIDE + TAPS;
         let (low, high) = self.activation.bounds();
         let low = L::splat(low);
@@ -103,13 +110,14 @@ impl Row<'_> {
             let is_inside = !self.geometry.transposed
                 && across.reach(first, 0) >= 0
                 && across.reach(first + STRIP - 1, across.kernel - 1) < across.input as i64;
+            // Between two strips that touch no padding, the table's pixels only shift.
             if std::mem::replace(&mut was_inside, is_inside) && is_inside {
                 let shift = STRIP * across.stride as usize * channels;
                 for run in self.table.chunks_exact_mut(1 + span) {
                     run[1..].iter_mut().for_each(|pixel| *pixel = pixel.wrapping_add(shift));
                 }
             } else {
-                self.list(first, TAPS, span);
+                self.fill_table(first, TAPS, span);
             }
             let out = &mut self.out[first * channels..];
             let count = STRIP.min(across.output - first);
@@ -118,7 +126,8 @@ impl Row<'_> {
             while next < channels {
                 // The last vector may overlap the one before.
                 let channel = next.min(channels - L::WIDTH);
-                // SAFETY: each pointer has `channels` floats, a run's weights `TAPS` times that, and `out` `count` pixels.
+                // SAFETY: each pointer has `channels` floats, and a run's weights have `TAPS` times that.
+                // `out` has room for `count` pixels.
                 unsafe {
                     let mut sums = [L::read(self.bias.as_ptr().add(channel)); STRIP];
                     for run in self.table.chunks_exact(1 + span) {
@@ -146,13 +155,13 @@ impl Row<'_> {
 
     /// Fills the table for the strip that starts at `first`.
     #[inline(never)]
-    fn list(&mut self, first: usize, taps: usize, span: usize) {
+    fn fill_table(&mut self, first: usize, taps: usize, span: usize) {
         let across = self.geometry.axes[2];
         let channels = self.bias.len();
         self.table.clear();
-        for &(number, line) in self.lines {
+        for &(filter_line, line) in self.lines {
             for tap in (0..across.kernel).step_by(taps) {
-                self.table.push(self.filter[(number * across.kernel + tap) * channels..].as_ptr());
+                self.table.push(self.filter[(filter_line * across.kernel + tap) * channels..].as_ptr());
                 self.table.extend((0..span).map(|column| {
                     let (pixel, tap) = if taps == 1 { (first + column, tap) } else { (first, column) };
                     let x = across.source(pixel, tap, self.geometry.transposed);

@@ -83,42 +83,57 @@ macro_rules! float_ops {
 float_ops!(single, f32, libm::erff);
 float_ops!(double, f64, libm::erf);
 
+/// Runs a `Unary`, a `Binary` or a `Select`.
 pub fn run(op: &Prim, operands: &[Tensor], dtype: DType, shape: &[usize]) -> Result<Tensor> {
     if operands[0].dtype() == DType::F32 {
         return run_program(&Program::single(op, operands.len()), operands, shape)?.cast(dtype);
     }
-    let spread = |x: &Tensor| copy(x, &collapse(vec![View::broadcast(x.shape(), shape)])[0], shape);
-    let x = operands.iter().map(spread).collect::<Result<Vec<_>>>()?;
+    let broadcast = |x: &Tensor| copy(x, &collapse(vec![View::broadcast(x.shape(), shape)])[0], shape);
+    let operands = operands.iter().map(broadcast).collect::<Result<Vec<_>>>()?;
     match op {
-        Prim::Unary(_) | Prim::Binary(_) if x[0].dtype().is_float() => {
-            let mut out = vec![0.0; x[0].count()];
-            match op {
-                Prim::Unary(op) => double::unary(*op, &x[0].to_floats(), &mut out),
-                Prim::Binary(op) => double::binary(*op, &x[0].to_floats(), &x[1].to_floats(), &mut out),
-                _ => {}
-            }
-            Tensor::from_floats(dtype, shape, out.into_iter())
-        }
-        Prim::Unary(op) => {
-            let apply = |x: i128| match op {
-                Unary::Abs => x.abs(),
-                Unary::Neg => -x,
-                Unary::Sign => x.signum(),
-                _ => i128::from(x == 0),
-            };
-            Tensor::from_ints(dtype, shape, exact_ints(&x[0]).map(|x| apply(x) as i64).collect())
-        }
-        Prim::Binary(op) => {
-            let results = exact_ints(&x[0]).zip(exact_ints(&x[1])).map(|(a, b)| Ok(integer_binary(*op, a, b)? as i64));
-            Tensor::from_ints(dtype, shape, results.collect::<Result<_>>()?)
-        }
-        _ => {
-            let mut out = x[2].bytes().to_vec();
-            let slots = out.chunks_mut(dtype.size()).zip(x[1].bytes().chunks(dtype.size())).zip(x[0].bytes());
-            slots.filter(|(_, holds)| **holds != 0).for_each(|((slot, chosen), _)| slot.copy_from_slice(chosen));
-            Tensor::from_bytes(dtype, shape, out)
+        Prim::Unary(op) => run_unary(*op, &operands[0], dtype, shape),
+        Prim::Binary(op) => run_binary(*op, &operands[0], &operands[1], dtype, shape),
+        _ => select(&operands[0], &operands[1], &operands[2]),
+    }
+}
+
+fn run_unary(op: Unary, x: &Tensor, dtype: DType, shape: &[usize]) -> Result<Tensor> {
+    if x.dtype().is_float() {
+        let mut out = vec![0.0; x.count()];
+        double::unary(op, &x.to_floats(), &mut out);
+        return Tensor::from_floats(dtype, shape, out.into_iter());
+    }
+    let apply = |x: i128| match op {
+        Unary::Abs => x.abs(),
+        Unary::Neg => -x,
+        Unary::Sign => x.signum(),
+        // `Not` is the only other op that takes no floats.
+        _ => i128::from(x == 0),
+    };
+    Tensor::from_ints(dtype, shape, exact_ints(x).map(|x| apply(x) as i64).collect())
+}
+
+/// Both operands already have the result's shape.
+fn run_binary(op: Binary, a: &Tensor, b: &Tensor, dtype: DType, shape: &[usize]) -> Result<Tensor> {
+    if a.dtype().is_float() {
+        let mut out = vec![0.0; a.count()];
+        double::binary(op, &a.to_floats(), &b.to_floats(), &mut out);
+        return Tensor::from_floats(dtype, shape, out.into_iter());
+    }
+    let results = exact_ints(a).zip(exact_ints(b)).map(|(a, b)| Ok(integer_binary(op, a, b)? as i64));
+    Tensor::from_ints(dtype, shape, results.collect::<Result<_>>()?)
+}
+
+/// All three operands already have the result's shape.
+fn select(condition: &Tensor, if_true: &Tensor, if_false: &Tensor) -> Result<Tensor> {
+    let size = if_true.dtype().size();
+    let mut out = if_false.bytes().to_vec();
+    for ((slot, chosen), &holds) in out.chunks_mut(size).zip(if_true.bytes().chunks(size)).zip(condition.bytes()) {
+        if holds != 0 {
+            slot.copy_from_slice(chosen);
         }
     }
+    Tensor::from_bytes(if_true.dtype(), if_true.shape(), out)
 }
 
 /// The elements of an integer tensor, in a type wide enough for both `int64` and `uint64`.
@@ -137,6 +152,7 @@ fn integer_binary(op: Binary, a: i128, b: i128) -> Result<i128> {
         Binary::Div => a / b,
         Binary::FloorDiv => floor_div(),
         Binary::FloorMod => a - floor_div() * b,
+        // A negative power is a fraction, which truncates to 0 unless the base is 1 or -1.
         Binary::Pow if b < 0 && a.abs() != 1 => 0,
         Binary::Pow => a.wrapping_pow(b.unsigned_abs() as u32),
         Binary::Max | Binary::Or => a.max(b),

@@ -16,13 +16,18 @@ pub const ZEROS: usize = usize::MAX;
 /// A block of rows stays in cache while every panel passes over it. It has about this many elements, within the
 /// bounds on its rows.
 const BLOCK_ELEMENTS: usize = 32 << 10;
-const BLOCK_ROWS: [usize; 2] = [60, 180];
+const LEAST_BLOCK_ROWS: usize = 60;
+const MOST_BLOCK_ROWS: usize = 180;
+/// The most rows that any processor keeps in registers at once.
+const MOST_TILE_ROWS: usize = 12;
 /// With fewer rows than this for each, threads share the columns out.
 const FEW_ROWS: usize = 100;
 
+/// The product `activation(left × right + bias)`.
 #[derive(Clone, Copy)]
 pub struct Gemm<'a> {
     pub left: &'a [f32],
+    /// How many runs of `left` make one row: 1 for a matmul, and the size of the window for a convolution.
     pub taps: usize,
     /// Writes, for each of the rows and each tap, where its run of `left` starts. Unwritten entries are `ZEROS`.
     pub locate: &'a (dyn Fn(Range<usize>, &mut [usize]) + Sync),
@@ -34,7 +39,7 @@ pub struct Gemm<'a> {
 /// The result's first element. Threads write to parts that do not overlap.
 struct Out(*mut f32);
 
-// SAFETY: as above.
+// SAFETY: no two threads write to the same element.
 unsafe impl Sync for Out {}
 
 impl Gemm<'_> {
@@ -64,15 +69,19 @@ impl Gemm<'_> {
         }
     }
 
+    /// Computes `rows` of the result in the columns of `panels`. `finish` is an epilogue, with the number of elements
+    /// that come before `out` in the whole result.
+    ///
     /// # Safety
     /// `out` must be the start of a matrix that has these rows. With an epilogue, the panels must be all there are.
     unsafe fn fill(&self, rows: Range<usize>, panels: &[Panel], out: *mut f32, finish: Option<(&Epilogue, usize)>) {
         let columns = self.right.columns;
         let run = self.right.depth / self.taps;
         let zeros = vec![0.0; run * self.right.groups];
-        let most = (BLOCK_ELEMENTS / (run * self.taps.min(3) + columns)).clamp(BLOCK_ROWS[0], BLOCK_ROWS[1]);
-        let height =
-            rows.len().div_ceil(rows.len().div_ceil(most).max(1)).next_multiple_of(dispatch(TileHeight)).max(1);
+        // The rows are cut into blocks of about equal height, each a whole number of tiles.
+        let most_rows = (BLOCK_ELEMENTS / (run * self.taps.min(3) + columns)).clamp(LEAST_BLOCK_ROWS, MOST_BLOCK_ROWS);
+        let blocks = rows.len().div_ceil(most_rows).max(1);
+        let height = rows.len().div_ceil(blocks).next_multiple_of(dispatch(TileHeight)).max(1);
         let mut offsets = Vec::new();
         let mut starts = Vec::new();
         let mut finish = finish.map(|(epilogue, first)| (epilogue.evaluator(), first));
@@ -95,15 +104,14 @@ impl Gemm<'_> {
             }
             if let Some((evaluator, before)) = &mut finish {
                 // SAFETY: all the panels have just been written.
-                evaluator
-                    .apply(*before + first * columns, unsafe { std::slice::from_raw_parts_mut(out, count * columns) });
+                let block = unsafe { std::slice::from_raw_parts_mut(out, count * columns) };
+                evaluator.apply(*before + first * columns, block);
             }
         }
     }
 }
 
-const MOST_TILE_ROWS: usize = 12;
-
+/// Asks how many rows a tile has on this processor.
 struct TileHeight;
 
 impl Kernel for TileHeight {
@@ -124,6 +132,7 @@ struct Pass<'a> {
     out: *mut f32,
 }
 
+/// A pass in which each word holds two `i16`, and the sums are `i32`.
 struct Pairs<'a>(Pass<'a>);
 
 impl Kernel for Pass<'_> {
@@ -132,15 +141,18 @@ impl Kernel for Pass<'_> {
     #[inline(always)]
     fn run<L: Lanes, const ROWS: usize>(self) {
         if self.panel.width == L::WIDTH {
-            return match L::UNROLLS {
-                true => self.tiles::<L, 8, 1, false>(0..self.rows),
-                false => self.tiles::<L, ROWS, 1, false>(0..self.rows),
+            // A narrow panel takes one vector a row, which leaves registers for more rows.
+            return if L::UNROLLS {
+                self.tiles::<L, 8, 1, false>(0..self.rows)
+            } else {
+                self.tiles::<L, ROWS, 1, false>(0..self.rows)
             };
         }
+        // One or two rows that are left over get a short tile, since most of a tall one would be wasted.
         let rest = self.rows % ROWS;
-        let tall = if rest <= 2 { self.rows - rest } else { self.rows };
-        self.tiles::<L, ROWS, 2, false>(0..tall);
-        self.tiles::<L, 2, 2, false>(tall..self.rows);
+        let in_tall_tiles = if rest <= 2 { self.rows - rest } else { self.rows };
+        self.tiles::<L, ROWS, 2, false>(0..in_tall_tiles);
+        self.tiles::<L, 2, 2, false>(in_tall_tiles..self.rows);
     }
 }
 
@@ -149,9 +161,11 @@ impl Kernel for Pairs<'_> {
 
     #[inline(always)]
     fn run<L: Lanes, const ROWS: usize>(self) {
-        match self.0.panel.width == L::WIDTH {
-            true => self.0.tiles::<L, 4, 1, true>(0..self.0.rows),
-            false => self.0.tiles::<L, 4, 2, true>(0..self.0.rows),
+        let Self(pass) = self;
+        if pass.panel.width == L::WIDTH {
+            pass.tiles::<L, 4, 1, true>(0..pass.rows);
+        } else {
+            pass.tiles::<L, 4, 2, true>(0..pass.rows);
         }
     }
 }
@@ -166,8 +180,11 @@ impl Pass<'_> {
         let width = V * L::WIDTH;
         let (low, high) = activation.bounds();
         let weights = right.words[start..][..right.depth * width].as_ptr();
+        // Room for one row of the widest panel. It pads the bias, and later takes sums that overhang the result.
         let mut edge = [0.0; 16];
-        bias.inspect(|bias| edge[..filled].copy_from_slice(&bias[column..][..filled]));
+        if let Some(bias) = bias {
+            edge[..filled].copy_from_slice(&bias[column..][..filled]);
+        }
         let bias = edge;
         // Weights mostly come from far away, so the next panel is fetched while this one is used.
         let mut ahead = weights.wrapping_add(right.depth * width);
@@ -175,7 +192,7 @@ impl Pass<'_> {
         let mut first = rows.start;
         while first < rows.end {
             let starts = &self.starts[first * taps..][..ROWS * taps];
-            let mut sums: [[L; V]; ROWS] = [std::array::from_fn(|at| L::load(&bias[at * L::WIDTH..])); ROWS];
+            let mut sums: [[L; V]; ROWS] = [std::array::from_fn(|vector| L::load(&bias[vector * L::WIDTH..])); ROWS];
             // SAFETY: each start has `run` floats for each group, the panel has `taps * run` rows, and the result has
             // the block's rows.
             unsafe {
@@ -193,7 +210,7 @@ impl Pass<'_> {
                         accumulate::<L, ROWS, V, PAIRS>(&mut sums, lefts, k, 1, weights.add(width));
                         accumulate::<L, ROWS, V, PAIRS>(&mut sums, lefts, k, 2, weights.add(2 * width));
                         accumulate::<L, ROWS, V, PAIRS>(&mut sums, lefts, k, 3, weights.add(3 * width));
-                        k = k + 4;
+                        k += 4;
                         weights = weights.add(4 * width);
                     }
                     for k in k..run {
@@ -208,8 +225,8 @@ impl Pass<'_> {
                     let out = self.out.wrapping_add((first + row) * right.columns + column);
                     let exists = first + row < rows.end;
                     let to = if filled == width && exists { out } else { edge.as_mut_ptr() };
-                    for (at, sum) in sums.into_iter().enumerate() {
-                        if PAIRS { sum } else { sum.clamp(low, high) }.write(to.add(at * L::WIDTH));
+                    for (vector, sum) in sums.into_iter().enumerate() {
+                        if PAIRS { sum } else { sum.clamp(low, high) }.write(to.add(vector * L::WIDTH));
                     }
                     if filled < width && exists {
                         copy_few(edge.as_ptr(), out, filled);
@@ -224,15 +241,16 @@ impl Pass<'_> {
 /// Copies fewer than 16 floats without a call, which would push the sums out of their registers.
 #[inline(always)]
 unsafe fn copy_few(from: *const f32, to: *mut f32, count: usize) {
-    let mut at = 0;
+    let mut copied = 0;
     for size in [8, 4, 2, 1] {
         if count & size != 0 {
-            unsafe { std::ptr::copy_nonoverlapping(from.add(at), to.add(at), size) };
-            at += size;
+            unsafe { std::ptr::copy_nonoverlapping(from.add(copied), to.add(copied), size) };
+            copied += size;
         }
     }
 }
 
+/// Adds element `k + step` of each left row, times one row of the panel, to that row's sums.
 #[inline(always)]
 unsafe fn accumulate<L: Lanes, const ROWS: usize, const V: usize, const PAIRS: bool>(
     sums: &mut [[L; V]; ROWS],
@@ -242,8 +260,8 @@ unsafe fn accumulate<L: Lanes, const ROWS: usize, const V: usize, const PAIRS: b
     weights: *const f32,
 ) {
     let mut loaded = sums[0];
-    for (at, vector) in loaded.iter_mut().enumerate() {
-        *vector = unsafe { L::read(weights.add(at * L::WIDTH)) };
+    for (i, vector) in loaded.iter_mut().enumerate() {
+        *vector = unsafe { L::read(weights.add(i * L::WIDTH)) };
     }
     for (sums, left) in sums.iter_mut().zip(lefts) {
         let x = L::splat(unsafe { left.add(k).add(step).read() });

@@ -1,21 +1,24 @@
 //! Sliding windows, reductions and padding in plain numbers, as both backends' kernels want them.
 
 use tensorlathe_ir::prim::{PadMode, Pooling, Prim};
-use tensorlathe_ir::{self as ir, Dim, Result, Tensor};
+use tensorlathe_ir::{Dim, Result, Tensor, list};
 
 /// One spatial axis of a sliding window.
 #[derive(Clone, Copy, Debug)]
 pub struct Sweep {
+    /// The lengths of the input, the output and the window along this axis.
     pub input: usize,
     pub output: usize,
     pub kernel: usize,
     pub stride: i64,
     pub dilation: i64,
+    /// The padding at each end. For a transposed convolution, `before` is what is cropped.
     pub before: i64,
     pub after: i64,
 }
 
 impl Sweep {
+    /// An axis of length 1, which stands in where an op has fewer than three.
     pub const NONE: Sweep = Sweep { input: 1, output: 1, kernel: 1, stride: 1, dilation: 1, before: 0, after: 0 };
 
     /// Where a tap of an output position falls, counted from the input's start.
@@ -25,13 +28,17 @@ impl Sweep {
 
     /// The input position that a tap reads, unless it falls in the padding.
     pub fn source(&self, position: usize, tap: usize, transposed: bool) -> Option<usize> {
-        let at = if transposed {
-            let spread = position as i64 + self.before - tap as i64 * self.dilation;
-            (spread % self.stride == 0).then_some(spread / self.stride)?
+        let source = if transposed {
+            // A transposed convolution spaces its input a stride apart, and a tap may fall in between.
+            let spaced = position as i64 + self.before - tap as i64 * self.dilation;
+            if spaced % self.stride != 0 {
+                return None;
+            }
+            spaced / self.stride
         } else {
             self.reach(position, tap)
         };
-        usize::try_from(at).ok().filter(|&at| at < self.input)
+        usize::try_from(source).ok().filter(|&source| source < self.input)
     }
 }
 
@@ -39,6 +46,7 @@ impl Sweep {
 #[derive(Clone, Debug)]
 pub struct Geometry {
     pub batch: usize,
+    /// Depth, height and width.
     pub axes: [Sweep; 3],
     pub in_channels: usize,
     pub out_channels: usize,
@@ -47,6 +55,8 @@ pub struct Geometry {
 }
 
 impl Geometry {
+    /// The geometry of an op whose operand has the shape `from` and whose result has the shape `to`.
+    /// Gives `None` for an op without a window, or if the padding is not known.
     pub fn of(op: &Prim, from: &[usize], to: &[usize]) -> Option<Geometry> {
         let (window, groups) = match op {
             Prim::Conv(conv) => (&conv.window, conv.groups),
@@ -54,14 +64,14 @@ impl Geometry {
             Prim::Pool(pool) => (&pool.window, 1),
             _ => return None,
         };
-        let count = window.kernel.len();
+        let spatial_rank = window.kernel.len();
         let pads = match op {
             Prim::ConvTranspose(conv) => conv.crop.iter().map(|crop| (crop.clone(), Dim::ZERO)).collect(),
-            _ => window.pads(&Dim::of_shape(&from[1..=count])),
+            _ => window.pads(&Dim::of_shape(&from[1..=spatial_rank])),
         };
         let mut axes = [Sweep::NONE; 3];
         for (axis, (before, after)) in pads.into_iter().enumerate() {
-            axes[3 - count + axis] = Sweep {
+            axes[3 - spatial_rank + axis] = Sweep {
                 input: from[1 + axis],
                 output: to[1 + axis],
                 kernel: window.kernel[axis] as usize,
@@ -71,12 +81,13 @@ impl Geometry {
                 after: after.known()?,
             };
         }
-        let in_channels = from[count + 1];
-        let out_channels = to[count + 1];
+        let in_channels = from[spatial_rank + 1];
+        let out_channels = to[spatial_rank + 1];
         let transposed = matches!(op, Prim::ConvTranspose(_));
         Some(Geometry { batch: from[0], axes, in_channels, out_channels, groups: groups as usize, transposed })
     }
 
+    /// How many positions the window has.
     pub fn taps(&self) -> usize {
         self.axes.iter().fold(1, |taps, axis| taps.saturating_mul(axis.kernel))
     }
@@ -92,11 +103,11 @@ impl Geometry {
 
     /// Whether each output pixel reads just the input pixel in the same place.
     pub fn is_pointwise(&self) -> bool {
-        self.axes.iter().all(|a| (a.kernel, a.stride, a.before) == (1, 1, 0) && a.input == a.output)
+        self.axes.iter().all(|axis| (axis.kernel, axis.stride, axis.before) == (1, 1, 0) && axis.input == axis.output)
     }
 
     /// The image and the three coordinates of an output pixel.
-    pub fn locate(&self, pixel: usize) -> (usize, [usize; 3]) {
+    pub(crate) fn locate(&self, pixel: usize) -> (usize, [usize; 3]) {
         let [depth, height, width] = self.axes.map(|axis| axis.output);
         let row = pixel / width;
         (row / height / depth, [row / height % depth, row % height, pixel % width])
@@ -104,17 +115,17 @@ impl Geometry {
 
     /// Calls `visit(tap, offset of the input pixel)` for the taps of an output pixel that fall inside the input.
     #[inline(always)]
-    pub fn each_tap(&self, pixel: usize, mut visit: impl FnMut(usize, usize)) {
-        let (image, at) = self.locate(pixel);
-        let [d, h, w] = &self.axes;
-        for kd in 0..d.kernel {
-            let Some(z) = d.source(at[0], kd, self.transposed) else { continue };
-            for kh in 0..h.kernel {
-                let Some(y) = h.source(at[1], kh, self.transposed) else { continue };
-                let row = ((image * d.input + z) * h.input + y) * w.input;
-                for kw in 0..w.kernel {
-                    if let Some(x) = w.source(at[2], kw, self.transposed) {
-                        visit((kd * h.kernel + kh) * w.kernel + kw, (row + x) * self.in_channels);
+    pub(crate) fn each_tap(&self, pixel: usize, mut visit: impl FnMut(usize, usize)) {
+        let (image, position) = self.locate(pixel);
+        let [depth, height, width] = &self.axes;
+        for tap_z in 0..depth.kernel {
+            let Some(z) = depth.source(position[0], tap_z, self.transposed) else { continue };
+            for tap_y in 0..height.kernel {
+                let Some(y) = height.source(position[1], tap_y, self.transposed) else { continue };
+                let row = ((image * depth.input + z) * height.input + y) * width.input;
+                for tap_x in 0..width.kernel {
+                    if let Some(x) = width.source(position[2], tap_x, self.transposed) {
+                        visit((tap_z * height.kernel + tap_y) * width.kernel + tap_x, (row + x) * self.in_channels);
                     }
                 }
             }
@@ -122,14 +133,15 @@ impl Geometry {
     }
 
     /// What an average pooling divides an output pixel's sum by.
-    pub fn pooled_count(&self, pixel: usize, kind: Pooling) -> usize {
+    pub(crate) fn pooled_count(&self, pixel: usize, kind: Pooling) -> usize {
         let along = |(axis, position): (&Sweep, usize)| {
             let (before, after) = if kind == Pooling::AverageWithPadding { (axis.before, axis.after) } else { (0, 0) };
             (0..axis.kernel)
                 .filter(|&tap| (-before..axis.input as i64 + after).contains(&axis.reach(position, tap)))
                 .count()
         };
-        self.axes.iter().zip(self.locate(pixel).1).map(along).product()
+        let (_, position) = self.locate(pixel);
+        self.axes.iter().zip(position).map(along).product()
     }
 }
 
@@ -141,27 +153,36 @@ pub fn around(shape: &[usize], axes: std::ops::Range<usize>) -> [usize; 3] {
 /// A reduction of ascending `axes` as a series of reductions of `[outer, length, inner]`, one for each run of axes.
 pub fn reduction_stages(shape: &[usize], axes: &[usize]) -> Vec<[usize; 3]> {
     let mut shape = shape.to_vec();
-    let stage = |run: &[usize]| {
-        let run = run[0]..run[0] + run.len();
-        let stage = around(&shape, run.clone());
+    let mut stages = Vec::new();
+    for neighbours in axes.chunk_by(|a, b| a + 1 == *b) {
+        let run = neighbours[0]..neighbours[0] + neighbours.len();
+        stages.push(around(&shape, run.clone()));
         shape[run].fill(1);
-        stage
-    };
-    axes.chunk_by(|a, b| a + 1 == *b).map(stage).collect()
+    }
+    stages
 }
 
 /// For each position along a padded axis, the input position that it copies, or `None` for the fill.
 pub fn pad_sources(mode: PadMode, before: usize, length: usize, total: usize) -> Vec<Option<usize>> {
-    let n = length as i64;
-    let source = |at: i64| match mode {
-        _ if (0..n).contains(&at) => Some(at),
+    let length = length as i64;
+    // `position` counts from the input's first element, so it is negative in the padding before that.
+    let source = |position: i64| match mode {
+        _ if (0..length).contains(&position) => Some(position),
         PadMode::Constant => None,
-        PadMode::Edge => Some(at.clamp(0, n - 1)),
-        PadMode::Wrap => Some(at.rem_euclid(n)),
-        PadMode::Reflect => Some(at.rem_euclid((2 * n - 2).max(1))).map(|at| at.min(2 * n - 2 - at)),
-        PadMode::Symmetric => Some(at.rem_euclid(2 * n)).map(|at| at.min(2 * n - 1 - at)),
+        PadMode::Edge => Some(position.clamp(0, length - 1)),
+        PadMode::Wrap => Some(position.rem_euclid(length)),
+        PadMode::Reflect => {
+            let period = 2 * length - 2;
+            let phase = position.rem_euclid(period.max(1));
+            Some(phase.min(period - phase))
+        }
+        PadMode::Symmetric => {
+            let period = 2 * length;
+            let phase = position.rem_euclid(period);
+            Some(phase.min(period - 1 - phase))
+        }
     };
-    (0..total).map(|at| source(at as i64 - before as i64).map(|at| at as usize)).collect()
+    (0..total).map(|position| source(position as i64 - before as i64).map(|source| source as usize)).collect()
 }
 
 /// A gather of either kind as rows to copy: the data's `[outer, length, inner]`, and positions along `length`.
@@ -172,10 +193,11 @@ pub fn gather_rows(op: &Prim, shape: &[usize], indices: &Tensor) -> Result<([usi
     };
     let row = |coordinates: &[i64]| {
         coordinates.iter().zip(&shape[axes.clone()]).try_fold(0, |row, (&index, &length)| {
-            let at = if wraps && index < 0 { index + length as i64 } else { index };
-            ensure!((0..length as i64).contains(&at), "the index {index} lies outside the shape {}", ir::list(shape));
-            Ok(row * length + at as usize)
+            let position = if wraps && index < 0 { index + length as i64 } else { index };
+            ensure!((0..length as i64).contains(&position), "the index {index} lies outside the shape {}", list(shape));
+            Ok(row * length + position as usize)
         })
     };
-    Ok((around(shape, axes.clone()), indices.to_ints().chunks(axes.len()).map(row).collect::<Result<_>>()?))
+    let rows = indices.to_ints().chunks(axes.len()).map(row).collect::<Result<_>>()?;
+    Ok((around(shape, axes), rows))
 }

@@ -6,42 +6,53 @@ use tensorlathe_ir::{Result, Tensor};
 use crate::linear::multiply;
 use crate::packed::Packed;
 use crate::reduce::softmax_row;
+use crate::simd::clamp;
 use crate::threads::each_part;
 use crate::{View, math};
 
 /// Queries whose scores stay in cache together.
 const BLOCK_QUERIES: usize = 132;
 
-pub fn attention(scale: f32, x: &[Tensor], shape: &[usize]) -> Result<Tensor> {
-    let (&[_, _, queries, width], &[_, _, keys, depth]) = (shape, x[1].shape()) else { bail!("needs four axes") };
-    let biases =
-        x.get(3).map(|bias| (bias.words::<f32>(), View::broadcast(&bias.shape()[..2], &shape[..2]).positions()));
+/// Scaled dot-product attention. The operands are queries, keys and values, and maybe a bias to add to the scores.
+pub fn attention(scale: f32, operands: &[Tensor], shape: &[usize]) -> Result<Tensor> {
+    let (&[_, _, queries, width], &[_, _, keys, depth]) = (shape, operands[1].shape()) else {
+        bail!("needs four axes")
+    };
+    // A bias may be shared by batches or by heads, so each head is told which of its matrices to add.
+    let biases = operands.get(3).map(|bias| {
+        let matrix_of_head = View::broadcast(&bias.shape()[..2], &shape[..2]).positions();
+        (bias.words::<f32>(), matrix_of_head)
+    });
     let mut out = vec![0.0; shape.iter().product()];
     if keys == 0 {
         return Tensor::new(shape, out);
     }
-    each_part(&mut out, queries * width, 2 * keys, |first, out| {
+    each_part(&mut out, queries * width, 2 * keys, |first_head, out| {
         let mut scores = vec![];
-        let mut shares = vec![];
-        let mut mixed = vec![];
-        for (head, out) in (first..).zip(out.chunks_mut(queries * width)) {
-            let turned = View { shape: vec![depth, keys], strides: vec![1, depth as isize], offset: 0 };
-            let turned = Packed::new(&x[1].words()[head * keys * depth..], &turned, 1);
-            let values = Packed::new(&x[2].words()[head * keys * width..], &View::dense(&[keys, width]), 1);
-            for (start, out) in (0..).step_by(BLOCK_QUERIES).zip(out.chunks_mut(BLOCK_QUERIES * width)) {
+        let mut probabilities = vec![];
+        let mut attended = vec![];
+        for (head, out) in (first_head..).zip(out.chunks_mut(queries * width)) {
+            let transposed = View { shape: vec![depth, keys], strides: vec![1, depth as isize], offset: 0 };
+            let transposed_keys = Packed::new(&operands[1].words()[head * keys * depth..], &transposed, 1);
+            let values = Packed::new(&operands[2].words()[head * keys * width..], &View::dense(&[keys, width]), 1);
+            for (first_query, out) in (0..).step_by(BLOCK_QUERIES).zip(out.chunks_mut(BLOCK_QUERIES * width)) {
                 let rows = out.len() / width;
-                multiply(&x[0].words()[(head * queries + start) * depth..], rows, &turned, &mut scores);
-                match biases.as_ref().map(|(all, picks)| &all[(picks[head] * queries + start) * keys..]) {
-                    Some(bias) => scores.iter_mut().zip(bias).for_each(|(score, bias)| *score = *score * scale + bias),
-                    None => scores.iter_mut().for_each(|score| *score *= scale),
+                let block = &operands[0].words()[(head * queries + first_query) * depth..];
+                multiply(block, rows, &transposed_keys, &mut scores);
+                if let Some((bias, matrix_of_head)) = &biases {
+                    let bias = &bias[(matrix_of_head[head] * queries + first_query) * keys..];
+                    scores.iter_mut().zip(bias).for_each(|(score, bias)| *score = *score * scale + bias);
+                } else {
+                    scores.iter_mut().for_each(|score| *score *= scale);
                 }
-                shares.resize(scores.len(), 0.0);
-                let rows_of = scores.chunks(keys).zip(shares.chunks_mut(keys));
-                rows_of.for_each(|(row, out)| softmax_row(row, out, false));
-                multiply(&shares, rows, &values, &mut mixed);
-                out.copy_from_slice(&mixed);
+                probabilities.resize(scores.len(), 0.0);
+                for (row, out) in scores.chunks(keys).zip(probabilities.chunks_mut(keys)) {
+                    softmax_row(row, out, false);
+                }
+                multiply(&probabilities, rows, &values, &mut attended);
+                out.copy_from_slice(&attended);
                 scores.clear();
-                mixed.clear();
+                attended.clear();
             }
         }
     });
@@ -54,39 +65,47 @@ fn applied(op: Unary, x: &[f32]) -> Vec<f32> {
     out
 }
 
-/// Gives all outputs, and the last state.
-pub fn recurrence(cell: Cell, x: &[Tensor]) -> Result<Vec<Tensor>> {
-    let (&[time, batch, width], &[_, units]) = (x[0].shape(), x[2].shape()) else { bail!("needs a sequence") };
-    let columns = |first: usize, count: usize| {
-        let view = View { shape: vec![units, count], strides: vec![width as isize, 1], offset: first };
-        Packed::new(x[1].words(), &view, 1)
+/// Runs a recurrent layer over a sequence. Gives all outputs, and the last state.
+///
+/// [`Fused::Recurrence`](tensorlathe_ir::prim::Fused::Recurrence) lists the operands.
+pub fn recurrence(cell: Cell, operands: &[Tensor]) -> Result<Vec<Tensor>> {
+    let (&[time, batch, width], &[_, units]) = (operands[0].shape(), operands[2].shape()) else {
+        bail!("needs a sequence")
     };
-    let early = if cell == (Cell::Gru { resets_after: false }) { 2 * units } else { width };
-    let weights = columns(0, early);
-    let late = columns(early, width - early);
-    let mut state = x[2].words::<f32>().to_vec();
-    let mut last = x[3].words::<f32>().to_vec();
+    let pack_columns = |first: usize, count: usize| {
+        let view = View { shape: vec![units, count], strides: vec![width as isize, 1], offset: first };
+        Packed::new(operands[1].words(), &view, 1)
+    };
+    // A GRU that resets its state before the product needs its gates before it can use the candidate's columns.
+    let early_columns = if cell == (Cell::Gru { resets_after: false }) { 2 * units } else { width };
+    let early_weights = pack_columns(0, early_columns);
+    let late_weights = pack_columns(early_columns, width - early_columns);
+    let mut state = operands[2].words::<f32>().to_vec();
+    // An LSTM's cell state, or the bias of a GRU's candidate.
+    let mut cell_or_bias = operands[3].words::<f32>().to_vec();
     let mut outputs = Vec::with_capacity(time * batch * units);
     let mut sums = vec![];
-    for inputs in x[0].words::<f32>().chunks((batch * width).max(1)) {
+    for inputs in operands[0].words::<f32>().chunks((batch * width).max(1)) {
         sums.clear();
-        multiply(&state, batch, &weights, &mut sums);
-        for (row, (sums, input)) in sums.chunks_mut(early).zip(inputs.chunks(width)).enumerate() {
+        multiply(&state, batch, &early_weights, &mut sums);
+        for (row, (sums, input)) in sums.chunks_mut(early_columns).zip(inputs.chunks(width)).enumerate() {
             let output = &mut state[row * units..][..units];
             match cell {
-                Cell::Lstm { clip } => lstm(sums, input, clip.0, &mut last[row * units..][..units], output),
-                Cell::Gru { .. } => gru(sums, input, &last, &late, output),
+                Cell::Lstm { clip } => lstm(sums, input, clip.0, &mut cell_or_bias[row * units..][..units], output),
+                Cell::Gru { .. } => gru(sums, input, &cell_or_bias, &late_weights, output),
             }
         }
         outputs.extend_from_slice(&state);
     }
-    let mut results = vec![Tensor::new(&[time, batch, units], outputs)?, Tensor::new(x[2].shape(), state)?];
+    let mut results = vec![Tensor::new(&[time, batch, units], outputs)?, Tensor::new(operands[2].shape(), state)?];
     if let Cell::Lstm { .. } = cell {
-        results.push(Tensor::new(x[2].shape(), last)?);
+        results.push(Tensor::new(operands[2].shape(), cell_or_bias)?);
     }
     Ok(results)
 }
 
+/// One time step of one sequence. `sums` is the last output times the weights, and `input` the input's share of each
+/// gate. The gates are input, forget, candidate and output.
 fn lstm(sums: &mut [f32], input: &[f32], clip: f32, cell: &mut [f32], output: &mut [f32]) {
     let units = cell.len();
     let limit = if clip == 0.0 { f32::INFINITY } else { clip };
@@ -94,12 +113,16 @@ fn lstm(sums: &mut [f32], input: &[f32], clip: f32, cell: &mut [f32], output: &m
     let gates = applied(Unary::Sigmoid, sums);
     let candidate = applied(Unary::Tanh, &sums[2 * units..][..units]);
     for (unit, cell) in cell.iter_mut().enumerate() {
-        *cell = crate::simd::clamp(gates[units + unit] * *cell + gates[unit] * candidate[unit], -limit, limit);
+        let kept = gates[units + unit] * *cell;
+        let added = gates[unit] * candidate[unit];
+        *cell = clamp(kept + added, -limit, limit);
     }
     let terms = applied(Unary::Tanh, cell).into_iter().zip(&gates[3 * units..]);
     output.iter_mut().zip(terms).for_each(|(output, (cell, gate))| *output = gate * cell);
 }
 
+/// One time step of one sequence. The gates are update, reset and candidate.
+///
 /// `late` has the candidate's columns if the reset gate applies before them, and `sums` their product otherwise.
 fn gru(sums: &mut [f32], input: &[f32], bias: &[f32], late: &Packed, output: &mut [f32]) {
     let units = output.len();
@@ -109,7 +132,8 @@ fn gru(sums: &mut [f32], input: &[f32], bias: &[f32], late: &Packed, output: &mu
     let (update, reset) = gates.split_at(units);
     let mut candidate: Vec<f32> = recurrent.iter().zip(bias).zip(reset).map(|((x, b), gate)| gate * (x + b)).collect();
     if candidate.is_empty() {
-        multiply(&output.iter().zip(reset).map(|(x, gate)| x * gate).collect::<Vec<_>>(), 1, late, &mut candidate);
+        let reset_state: Vec<f32> = output.iter().zip(reset).map(|(x, gate)| x * gate).collect();
+        multiply(&reset_state, 1, late, &mut candidate);
     }
     candidate.iter_mut().zip(&input[2 * units..]).for_each(|(sum, x)| *sum += x);
     let terms = applied(Unary::Tanh, &candidate).into_iter().zip(update);

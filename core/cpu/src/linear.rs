@@ -12,12 +12,14 @@ use crate::packed::{Packed, pair};
 use crate::program::Epilogue;
 use crate::{Geometry, View, spread};
 
+/// The second operand: as the graph has it, or packed on an earlier run.
 #[derive(Clone, Copy)]
 pub enum Weights<'a> {
     Plain(&'a Tensor),
     Packed(&'a Packed),
 }
 
+/// A matmul, convolution or transposed convolution with its operands.
 pub struct Linear<'a> {
     pub op: &'a Prim,
     pub x: &'a Tensor,
@@ -34,17 +36,21 @@ fn groups_of(op: &Prim, weights: &[usize]) -> Option<usize> {
         Prim::ConvTranspose(conv) => conv.groups as usize,
         _ => return None,
     };
-    (groups == 1 || weights[weights.len() - 2..] != [1, groups]).then_some(groups)
+    let is_depthwise = groups != 1 && weights[weights.len() - 2..] == [1, groups];
+    (!is_depthwise).then_some(groups)
 }
 
+/// Whether this is an `int32` tensor whose elements all fit 16 bits.
 fn fits_i16(x: &Tensor) -> bool {
     x.values::<i32>().is_some_and(|values| values.iter().fold(true, |fits, &x| fits & (x == i32::from(x as i16))))
 }
 
 /// Packs constant weights straight from where they are stored, if the op's kernel takes packed ones.
 pub fn pack(op: &Prim, weights: &Constant) -> Result<Option<Packed>> {
-    let groups = groups_of(op, weights.shape()).filter(|_| weights.dtype() == DType::F32 && weights.count() > 0);
-    let Some(groups) = groups else { return Ok(None) };
+    let Some(groups) = groups_of(op, weights.shape()) else { return Ok(None) };
+    if weights.dtype() != DType::F32 || weights.count() == 0 {
+        return Ok(None);
+    }
     let (data, view) = strided(weights)?;
     Ok(Some(packed_for(op, data.words(), &view, groups)))
 }
@@ -71,27 +77,36 @@ pub fn multiply(left: &[f32], rows: usize, right: &Packed, out: &mut Vec<f32>) {
     Gemm { left, taps: 1, locate, right, bias: None, activation: Activation::None }.append(rows, out, None);
 }
 
+/// A [`Gemm::locate`] for a plain matrix, whose rows of `depth` elements follow one another.
 fn in_rows(depth: usize) -> impl Fn(Range<usize>, &mut [usize]) {
     move |rows, offsets| offsets.iter_mut().zip(rows).for_each(|(offset, row)| *offset = row * depth)
 }
 
 impl Linear<'_> {
+    /// Computes the result, which has `dtype` and `shape`.
     pub fn run(&self, dtype: DType, shape: &[usize]) -> Result<Tensor> {
-        let (Weights::Plain(weights), false) = (self.weights, dtype == DType::F32) else {
-            return Tensor::new(shape, self.of_floats(shape)?);
+        let weights = match self.weights {
+            Weights::Plain(weights) if dtype != DType::F32 => weights,
+            _ => return Tensor::new(shape, self.of_floats(shape)?),
         };
-        let has_pairs = weights.count() > 0 && fits_i16(self.x) && fits_i16(weights);
-        match self.op {
-            _ if has_pairs => self.of_pairs(weights, shape),
-            Prim::MatMul(_) if dtype == DType::F64 || !dtype.is_float() => self.wide_matmul(weights, shape),
-            _ if !dtype.is_float() && weights.count() > 0 => unsupported!("integers past 16 bits cannot be convolved"),
-            _ => {
-                let x = &self.x.cast(DType::F32)?;
-                let weights = Weights::Plain(&weights.cast(DType::F32)?);
-                let bias = self.bias.map(|bias| bias.cast(DType::F32)).transpose()?;
-                Linear { x, weights, bias: bias.as_ref(), ..*self }.run(DType::F32, shape)?.cast(dtype)
-            }
+        if weights.count() > 0 && fits_i16(self.x) && fits_i16(weights) {
+            return self.of_pairs(weights, shape);
         }
+        if matches!(self.op, Prim::MatMul(_)) && (dtype == DType::F64 || !dtype.is_float()) {
+            return self.wide_matmul(weights, shape);
+        }
+        if !dtype.is_float() && weights.count() > 0 {
+            unsupported!("integers past 16 bits cannot be convolved");
+        }
+        self.through_f32(weights, shape)?.cast(dtype)
+    }
+
+    /// Casts the operands to `float32`, and gives the result in that type.
+    fn through_f32(&self, weights: &Tensor, shape: &[usize]) -> Result<Tensor> {
+        let x = &self.x.cast(DType::F32)?;
+        let weights = Weights::Plain(&weights.cast(DType::F32)?);
+        let bias = self.bias.map(|bias| bias.cast(DType::F32)).transpose()?;
+        Linear { x, weights, bias: bias.as_ref(), ..*self }.run(DType::F32, shape)
     }
 
     fn activation(&self) -> Activation {
@@ -103,23 +118,41 @@ impl Linear<'_> {
     }
 
     fn of_floats(&self, shape: &[usize]) -> Result<Vec<f32>> {
+        match self.op {
+            Prim::MatMul(_) => Ok(self.float_matmul(shape)),
+            _ => self.float_convolution(shape),
+        }
+    }
+
+    fn float_matmul(&self, shape: &[usize]) -> Vec<f32> {
         let bias = self.bias.map(Tensor::words);
         let activation = self.activation();
         let left = self.x.words();
-        if let Prim::MatMul(_) = self.op {
-            let mut out = Vec::with_capacity(shape.iter().product());
-            let own = if let Weights::Plain(weights) = self.weights { weights.shape() } else { &[0, 0] };
-            let ([m, k, n], pairs) = batches(self.x.shape(), own, shape);
-            for (a, b) in pairs {
-                let right = match self.weights {
-                    Weights::Plain(weights) => &Packed::new(&weights.words()[b * k * n..], &View::dense(&[k, n]), 1),
-                    Weights::Packed(packed) => packed,
-                };
-                let gemm = Gemm { left: &left[a * m * k..], taps: 1, locate: &in_rows(k), right, bias, activation };
-                gemm.append(m, &mut out, self.epilogue);
-            }
-            return Ok(out);
+        let weights_shape = match self.weights {
+            Weights::Plain(weights) => weights.shape(),
+            // Packed weights are one matrix, and only their rank is looked at.
+            Weights::Packed(_) => &[0, 0],
+        };
+        let ([m, k, n], pairs) = batches(self.x.shape(), weights_shape, shape);
+        let mut out = Vec::with_capacity(shape.iter().product());
+        for (left_matrix, right_matrix) in pairs {
+            let right = match self.weights {
+                Weights::Plain(weights) => {
+                    &Packed::new(&weights.words()[right_matrix * k * n..], &View::dense(&[k, n]), 1)
+                }
+                Weights::Packed(packed) => packed,
+            };
+            let gemm =
+                Gemm { left: &left[left_matrix * m * k..], taps: 1, locate: &in_rows(k), right, bias, activation };
+            gemm.append(m, &mut out, self.epilogue);
         }
+        out
+    }
+
+    fn float_convolution(&self, shape: &[usize]) -> Result<Vec<f32>> {
+        let bias = self.bias.map(Tensor::words);
+        let activation = self.activation();
+        let left = self.x.words();
         let geometry = geometry(self.op, self.x, shape)?;
         let right = match self.weights {
             Weights::Plain(filter) if groups_of(self.op, filter.shape()).is_none() => {
@@ -133,6 +166,7 @@ impl Linear<'_> {
         if spread::suits(self.op) {
             return Ok(spread::spread(&geometry, left, right, bias, self.epilogue));
         }
+        // `convolve` puts in the function that locates the taps.
         let gemm = Gemm { left, taps: geometry.taps(), locate: &|_, _| {}, right, bias, activation };
         let mut out = Vec::with_capacity(shape.iter().product());
         conv::convolve(gemm, &geometry, &mut out, self.epilogue);
@@ -142,14 +176,14 @@ impl Linear<'_> {
     /// Quantized values, less their zero points, fit 16 bits, where one instruction multiplies and adds two.
     fn of_pairs(&self, weights: &Tensor, shape: &[usize]) -> Result<Tensor> {
         let [.., run, columns] = *weights.shape() else { bail!("its weights are no matrix") };
-        let two = |two: &[i32]| pair(two[0], two.get(1).copied().unwrap_or(0));
-        let left: Vec<f32> = self.x.words().chunks(run).flat_map(|run| run.chunks(2)).map(two).collect();
+        let to_word = |values: &[i32]| pair(values[0], values.get(1).copied().unwrap_or(0));
+        let left: Vec<f32> = self.x.words().chunks(run).flat_map(|run| run.chunks(2)).map(to_word).collect();
         let mut out = Vec::new();
         if let Prim::MatMul(_) = self.op {
             let ([m, k, n], pairs) = batches(self.x.shape(), weights.shape(), shape);
-            for (a, b) in pairs {
-                let right = Packed::of_pairs(&weights.words()[b * k * n..][..k * n], n, k, 1);
-                multiply(&left[a * m * right.depth..], m, &right, &mut out);
+            for (left_matrix, right_matrix) in pairs {
+                let right = Packed::of_pairs(&weights.words()[right_matrix * k * n..][..k * n], n, k, 1);
+                multiply(&left[left_matrix * m * right.depth..], m, &right, &mut out);
             }
         } else {
             let geometry = geometry(self.op, self.x, shape)?;
@@ -165,22 +199,25 @@ impl Linear<'_> {
     /// The product of `float64` matrices, or of integers of any size.
     fn wide_matmul(&self, weights: &Tensor, shape: &[usize]) -> Result<Tensor> {
         let ([m, k, n], pairs) = batches(self.x.shape(), weights.shape(), shape);
-        let cell = |(a, b): (usize, usize)| (0..m * n).map(move |at| ((a * m + at / n) * k, b * k * n + at % n));
-        let cells = pairs.into_iter().flat_map(cell);
+        // For each element of the result, where its row starts on the left and its column on the right.
+        let cells = pairs.into_iter().flat_map(|(left_matrix, right_matrix)| {
+            (0..m * n).map(move |cell| ((left_matrix * m + cell / n) * k, right_matrix * k * n + cell % n))
+        });
         let dtype = self.x.dtype();
         if !dtype.is_float() {
-            let a = self.x.to_ints();
-            let b = weights.to_ints();
+            let left = self.x.to_ints();
+            let right = weights.to_ints();
             let dot = |(row, column)| {
-                (0..k).fold(0i64, |sum, at| sum.wrapping_add(i64::wrapping_mul(a[row + at], b[column + at * n])))
+                (0..k).fold(0i64, |sum, i| sum.wrapping_add(i64::wrapping_mul(left[row + i], right[column + i * n])))
             };
             return Tensor::from_ints(dtype, shape, cells.map(dot).collect());
         }
-        let a = self.x.to_floats();
-        let b = weights.to_floats();
+        let left = self.x.to_floats();
+        let right = weights.to_floats();
         let bias = self.bias.map_or(vec![0.0; n], Tensor::to_floats);
         let (low, high) = self.activation().bounds();
-        let dot = |(row, column)| (0..k).fold(bias[column % n], |sum: f64, at| sum + a[row + at] * b[column + at * n]);
+        let dot =
+            |(row, column)| (0..k).fold(bias[column % n], |sum: f64, i| sum + left[row + i] * right[column + i * n]);
         Tensor::from_floats(dtype, shape, cells.map(dot).map(|x| x.clamp(low.into(), high.into())))
     }
 }

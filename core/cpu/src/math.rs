@@ -9,31 +9,36 @@ use crate::simd::{Kernel, Lanes, clamp, dispatch};
 
 /// Adding this leaves a number's nearest integer in the low bits.
 const ROUNDER: f32 = 12_582_912.0;
-/// The logarithm of 2, in a part whose multiples are exact and the rest.
-const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
+/// The logarithm of 2 is split into a part whose multiples are exact, and the rest.
+const LN_2_HIGH: f32 = 355.0 / 512.0;
+const LN_2_LOW: f32 = -2.121_944_4e-4;
 
+/// Horner's rule. The constant term comes first.
 #[inline(always)]
 fn polynomial<const N: usize>(x: f32, terms: [f32; N]) -> f32 {
     let mut sum = terms[N - 1];
-    for at in (0..N - 1).rev() {
-        sum = sum * x + terms[at];
+    for power in (0..N - 1).rev() {
+        sum = sum * x + terms[power];
     }
     sum
 }
 
+/// Splits `x` into `whole * ln(2) + rest`, and multiplies the Taylor series of `rest` by 2 to the power of `whole`.
 #[inline(always)]
 fn exp(x: f32) -> f32 {
+    // Past these bounds, the result is 0 or infinity in any case.
     let x = clamp(x, -104.0, 89.0);
     let rounded = x * LOG2_E + ROUNDER;
     let whole = rounded - ROUNDER;
     let twos = rounded.to_bits().wrapping_sub(ROUNDER.to_bits()).cast_signed();
-    let rest = x - whole * LN_2[0] - whole * LN_2[1];
+    let rest = x - whole * LN_2_HIGH - whole * LN_2_LOW;
     // In two halves, each power of two is a normal number.
     let power = |twos: i32| f32::from_bits(twos.wrapping_add(127).cast_unsigned() << 23);
     let series = polynomial(rest, [1.0, 1.0, 0.5, 1.0 / 6.0, 1.0 / 24.0, 1.0 / 120.0, 1.0 / 720.0, 1.0 / 5040.0]);
     series * power(twos >> 1) * power(twos.wrapping_sub(twos >> 1))
 }
 
+/// The Taylor series near zero, where the formula with an exponential would lose digits.
 #[inline(always)]
 fn tanh(x: f32) -> f32 {
     let near = x * polynomial(x * x, [1.0, -1.0 / 3.0, 2.0 / 15.0, -17.0 / 315.0, 62.0 / 2835.0]);
@@ -51,6 +56,7 @@ fn erf(x: f32) -> f32 {
     if size < 0.6 { x * series * FRAC_2_SQRT_PI } else { (1.0 - tail * exp(-size * size)).copysign(x) }
 }
 
+/// Fills the second slice with a function of each element of the first.
 struct Mapping<'a, F>(&'a [f32], &'a mut [f32], F);
 
 impl<F: Fn(f32) -> f32> Kernel for Mapping<'_, F> {
@@ -58,11 +64,12 @@ impl<F: Fn(f32) -> f32> Kernel for Mapping<'_, F> {
 
     #[inline(always)]
     fn run<L: Lanes, const ROWS: usize>(self) {
-        let length = self.0.len().min(self.1.len());
-        let x = &self.0[..length];
-        let out = &mut self.1[..length];
-        for at in 0..length {
-            out[at] = self.2(x[at]);
+        let Self(x, out, function) = self;
+        let length = x.len().min(out.len());
+        let x = &x[..length];
+        let out = &mut out[..length];
+        for i in 0..length {
+            out[i] = function(x[i]);
         }
     }
 }
@@ -79,10 +86,12 @@ macro_rules! map {
     };
 }
 
-pub fn exp_less(x: &[f32], out: &mut [f32], largest: f32) {
+/// Writes `exp(x - largest)` for each element.
+pub fn exp_shifted(x: &[f32], out: &mut [f32], largest: f32) {
     map!(x, out, |x| exp(x - largest));
 }
 
+/// Applies `op` to each element, with this file's formula where it has one.
 #[expect(clippy::redundant_closure, reason = "only a closure takes the attribute that inlines it")]
 pub fn unary(op: Unary, x: &[f32], out: &mut [f32]) {
     const SLOPE: f32 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
@@ -99,6 +108,7 @@ pub fn unary(op: Unary, x: &[f32], out: &mut [f32]) {
     }
 }
 
+/// Fills the last slice with a function of the elements of the first two.
 struct Pairing<'a, F>([&'a [f32]; 2], &'a mut [f32], F);
 
 impl<F: Fn(f32, f32) -> f32> Kernel for Pairing<'_, F> {
@@ -109,8 +119,8 @@ impl<F: Fn(f32, f32) -> f32> Kernel for Pairing<'_, F> {
         let Self([a, b], out, function) = self;
         let a = &a[..out.len()];
         let b = &b[..out.len()];
-        for at in 0..out.len() {
-            out[at] = function(a[at], b[at]);
+        for i in 0..out.len() {
+            out[i] = function(a[i], b[i]);
         }
     }
 }

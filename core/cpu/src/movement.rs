@@ -6,14 +6,17 @@ use tensorlathe_ir::{DType, Result, Tensor, element_count};
 
 use crate::{View, around, gather_rows, pad_sources};
 
+/// Copies a view of `x` out into a tensor of `shape`. A view of the whole data in order shares that data.
 pub fn copy(x: &Tensor, view: &View, shape: &[usize]) -> Result<Tensor> {
     fn words<T: Pod + Send>(x: &Tensor, view: &View, shape: &[usize]) -> Result<Tensor> {
         let mut out = vec![T::zeroed(); view.count()];
         view.read(x.words(), 0, &mut out);
         Tensor::from_words(x.dtype(), shape, out)
     }
+    if view.is_dense() && view.count() == x.count() {
+        return x.reshaped(shape);
+    }
     match x.dtype().size() {
-        _ if view.is_dense() && view.count() == x.count() => x.reshaped(shape),
         1 => words::<u8>(x, view, shape),
         2 => words::<u16>(x, view, shape),
         4 => words::<u32>(x, view, shape),
@@ -45,7 +48,8 @@ fn pick(
     let mut out = Vec::with_capacity(element_count(x.dtype(), shape)? * x.dtype().size());
     // Rows that follow one another are copied at once.
     let runs: Vec<_> = rows.chunk_by(|a, b| a.map(|row| row + 1) == *b).map(|run| (run[0], run.len())).collect();
-    let fill = fill.repeat(inner * runs.iter().filter(|run| run.0.is_none()).map(|run| run.1).max().unwrap_or(0));
+    let longest_fill = runs.iter().filter(|(row, _)| row.is_none()).map(|&(_, count)| count).max().unwrap_or(0);
+    let fill = fill.repeat(inner * longest_fill);
     for first in (0..outer).map(|block| block * length) {
         for &(row, count) in &runs {
             let from = row.map_or(&fill[..], |row| &x.bytes()[(first + row) * row_bytes..]);
@@ -55,18 +59,22 @@ fn pick(
     Tensor::from_bytes(x.dtype(), shape, out)
 }
 
+/// Runs a `Gather` or a `GatherNd`.
 pub fn gather(op: &Prim, x: &Tensor, indices: &Tensor, shape: &[usize]) -> Result<Tensor> {
     let (blocks, rows) = gather_rows(op, x.shape(), indices)?;
     pick(x, blocks, &rows.into_iter().map(Some).collect::<Vec<_>>(), &[], shape)
 }
 
+/// Pads one axis after another, from the last to the first.
 pub fn pad(op: &Pad, operands: &[Tensor], shape: &[usize]) -> Result<Tensor> {
     let mut x = operands[0].clone();
     let fill = operands.get(1).map_or(&[][..], Tensor::bytes);
     for axis in (0..shape.len()).rev().filter(|&axis| shape[axis] != operands[0].shape()[axis]) {
-        let before = op.pads[axis].0.known().unwrap_or(0) as usize;
+        let (before, _) = &op.pads[axis];
+        let before = before.known().unwrap_or(0) as usize;
         let rows = pad_sources(op.mode, before, x.shape()[axis], shape[axis]);
-        x = pick(&x, around(x.shape(), axis..axis + 1), &rows, fill, &[&x.shape()[..axis], &shape[axis..]].concat())?;
+        let padded_shape = [&x.shape()[..axis], &shape[axis..]].concat();
+        x = pick(&x, around(x.shape(), axis..axis + 1), &rows, fill, &padded_shape)?;
     }
     Ok(x)
 }
@@ -74,17 +82,19 @@ pub fn pad(op: &Pad, operands: &[Tensor], shape: &[usize]) -> Result<Tensor> {
 /// Resamples one axis after another.
 pub fn resize(op: &Resize, input: &Tensor, shape: &[usize]) -> Result<Tensor> {
     let per_position = op.taps_per_position();
+    // The nearest neighbour is only copied, so it keeps its type.
     let mut x = if per_position == 1 { input.clone() } else { input.cast(DType::F32)? };
     for resized in op.axes.iter().rev() {
         let axis = resized.axis;
         let blocks @ [_, length, inner] = around(x.shape(), axis..axis + 1);
         let taps = op.taps(length, shape[axis], resized.scale);
-        let next = [&x.shape()[..axis], &shape[axis..]].concat();
+        let resized_shape = [&x.shape()[..axis], &shape[axis..]].concat();
         if per_position == 1 {
-            x = pick(&x, blocks, &taps.iter().map(|&(row, _)| Some(row as usize)).collect::<Vec<_>>(), &[], &next)?;
+            let rows: Vec<_> = taps.iter().map(|&(row, _)| Some(row as usize)).collect();
+            x = pick(&x, blocks, &rows, &[], &resized_shape)?;
             continue;
         }
-        let mut out = vec![0.0f32; element_count(DType::F32, &next)?];
+        let mut out = vec![0.0f32; element_count(DType::F32, &resized_shape)?];
         for (block, out) in x.words::<f32>().chunks(length * inner).zip(out.chunks_mut(shape[axis] * inner)) {
             for (taps, out) in taps.chunks(per_position).zip(out.chunks_mut(inner)) {
                 for &(row, weight) in taps {
@@ -92,7 +102,7 @@ pub fn resize(op: &Resize, input: &Tensor, shape: &[usize]) -> Result<Tensor> {
                 }
             }
         }
-        x = Tensor::new(&next, out)?;
+        x = Tensor::new(&resized_shape, out)?;
     }
     x.cast(input.dtype())
 }

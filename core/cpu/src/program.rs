@@ -6,16 +6,19 @@ use tensorlathe_ir::{Result, Tensor};
 use crate::threads::each_part;
 use crate::{Argument, Program, View, collapse, math};
 
+/// How many elements go through the whole chain at a time.
 const BLOCK: usize = 1024;
 
-/// How an operand's elements are had.
+/// Where an operand's elements come from.
 enum Source<'a> {
     /// They are what the result holds before the program runs.
-    Own,
+    InPlace,
+    /// They have the result's shape.
     Dense(&'a [f32]),
+    /// They are broadcast to it.
     Strided(&'a [f32], View),
-    /// Rows of the first length, padded with zeros to the second.
-    Padded(&'a [f32], usize, usize),
+    /// Rows of `length`, padded with zeros to `padded_length`.
+    Padded { data: &'a [f32], length: usize, padded_length: usize },
 }
 
 /// A program and its operands.
@@ -30,6 +33,7 @@ pub struct Evaluator<'a> {
     blocks: Vec<f32>,
 }
 
+/// Runs a program by itself, with no convolution or matmul before it.
 pub fn run_program(program: &Program, operands: &[Tensor], shape: &[usize]) -> Result<Tensor> {
     let mut out = vec![0.0f32; shape.iter().product()];
     Epilogue::new(program, false, operands, shape)?.apply_to_all(0, &mut out);
@@ -39,19 +43,28 @@ pub fn run_program(program: &Program, operands: &[Tensor], shape: &[usize]) -> R
 impl<'a> Epilogue<'a> {
     /// With `is_in_place`, the program's first operand is what the result holds, and `operands` are the others.
     pub fn new(program: &'a Program, is_in_place: bool, operands: &'a [Tensor], shape: &[usize]) -> Result<Self> {
-        let is_other = |op: &&Prim| !matches!(op, Prim::Unary(_) | Prim::Binary(_));
-        if let Some(other) = program.instructions.iter().map(|own| &own.op).find(is_other) {
-            unsupported!("{} cannot be fused", other.name());
+        for instruction in &program.instructions {
+            if !matches!(instruction.op, Prim::Unary(_) | Prim::Binary(_)) {
+                unsupported!("{} cannot be fused", instruction.op.name());
+            }
         }
-        let source = |(at, x): (usize, &'a Tensor)| match program.padding_of(at) {
-            Some(length) => Source::Padded(x.words(), x.shape()[shape.len() - 1], length),
-            None if x.shape() == shape => Source::Dense(x.words()),
-            None => Source::Strided(x.words(), collapse(vec![View::broadcast(x.shape(), shape)]).remove(0)),
-        };
-        let others = (usize::from(is_in_place)..).zip(operands).map(source);
-        Ok(Self { program, sources: is_in_place.then_some(Source::Own).into_iter().chain(others).collect() })
+        let mut sources = Vec::with_capacity(operands.len() + 1);
+        if is_in_place {
+            sources.push(Source::InPlace);
+        }
+        for x in operands {
+            sources.push(match program.padding_of(sources.len()) {
+                Some(padded_length) => {
+                    Source::Padded { data: x.words(), length: x.shape()[shape.len() - 1], padded_length }
+                }
+                None if x.shape() == shape => Source::Dense(x.words()),
+                None => Source::Strided(x.words(), collapse(vec![View::broadcast(x.shape(), shape)]).remove(0)),
+            });
+        }
+        Ok(Self { program, sources })
     }
 
+    /// Each thread needs an evaluator to itself.
     pub fn evaluator(&'a self) -> Evaluator<'a> {
         Evaluator { epilogue: self, blocks: vec![] }
     }
@@ -72,14 +85,17 @@ impl Evaluator<'_> {
         self.blocks.resize(self.blocks.len().max((sources.len() + last + 2) * block), 0.0);
         let (loaded, rest) = self.blocks.split_at_mut(sources.len() * block);
         let (numbers, results) = rest.split_at_mut(2 * block);
+        // The last instruction writes to `out`. If it also reads what that held, it reads a copy.
         let rereads = program.instructions[last].arguments.contains(&Argument::Operand(0));
         for (start, out) in (first..).step_by(block).zip(out.chunks_mut(block)) {
             let length = out.len();
             for (source, into) in sources.iter().zip(loaded.chunks_mut(block)) {
                 match source {
-                    Source::Own if rereads => into[..length].copy_from_slice(out),
+                    Source::InPlace if rereads => into[..length].copy_from_slice(out),
                     Source::Strided(data, view) => view.read(data, start, &mut into[..length]),
-                    Source::Padded(data, own, padded) => read_padded(data, *own, *padded, start, &mut into[..length]),
+                    Source::Padded { data, length: row_length, padded_length } => {
+                        read_padded(data, *row_length, *padded_length, start, &mut into[..length])
+                    }
                     _ => {}
                 }
             }
@@ -90,16 +106,16 @@ impl Evaluator<'_> {
                     }
                 }
                 let (earlier, later) = results.split_at_mut(position * block);
-                let (own, target) =
+                let (in_place, target) =
                     if position == last { (&loaded[..], &mut *out) } else { (&*out, &mut later[..length]) };
-                let argument = |at: usize| match instruction.arguments[at] {
-                    Argument::Operand(at) => match sources[at] {
-                        Source::Own => own,
+                let argument = |slot: usize| match instruction.arguments[slot] {
+                    Argument::Operand(index) => match sources[index] {
+                        Source::InPlace => in_place,
                         Source::Dense(data) => &data[start..],
-                        _ => &loaded[at * block..],
+                        _ => &loaded[index * block..],
                     },
-                    Argument::Result(at) => &earlier[at * block..],
-                    Argument::Number(_) => &numbers[at * block..],
+                    Argument::Result(index) => &earlier[index * block..],
+                    Argument::Number(_) => &numbers[slot * block..],
                 };
                 match instruction.op {
                     Prim::Unary(op) => math::unary(op, argument(0), target),
@@ -111,17 +127,18 @@ impl Evaluator<'_> {
     }
 }
 
-fn read_padded(data: &[f32], own: usize, padded: usize, start: usize, mut into: &mut [f32]) {
+/// Fills `into` with the elements from `start` on of rows of `length` that are padded with zeros to `padded_length`.
+fn read_padded(data: &[f32], length: usize, padded_length: usize, start: usize, mut into: &mut [f32]) {
     into.fill(0.0);
-    let mut row = start / padded;
-    let mut column = start % padded;
+    let mut row = start / padded_length;
+    let mut column = start % padded_length;
     while !into.is_empty() {
-        let (run, rest) = into.split_at_mut((padded - column).min(into.len()));
+        let (run, rest) = into.split_at_mut((padded_length - column).min(into.len()));
         // Rows are short, and in a browser a call to copy costs more than this loop.
-        let values = &data[row * own..][column.min(own)..own];
+        let values = &data[row * length..][column.min(length)..length];
         run.iter_mut().zip(values).for_each(|(slot, value)| *slot += value);
         into = rest;
-        row = row + 1;
+        row += 1;
         column = 0;
     }
 }

@@ -6,45 +6,51 @@ use tensorlathe_ir::{DType, Quantization, Result, Tensor};
 use crate::simd::clamp;
 use crate::{View, collapse};
 
+/// How many scales and zero points are broadcast at a time.
 const BLOCK: usize = 1024;
 
 /// Maps each value with its scale and its zero point.
-fn mapped<T: Copy, U>(values: &[T], x: &[Tensor], map: impl Fn(T, f32, i32) -> U) -> Result<Vec<U>> {
-    let view = collapse(vec![View::broadcast(x[1].shape(), x[0].shape())]).remove(0);
-    let all_scales = x[1].cast(DType::F32)?;
-    let all_zeros = x[2].cast(DType::I32)?;
-    let mut scales = [0.0; BLOCK];
-    let mut zeros = [0; BLOCK];
+fn mapped<T: Copy, U>(values: &[T], operands: &[Tensor], map: impl Fn(T, f32, i32) -> U) -> Result<Vec<U>> {
+    let view = collapse(vec![View::broadcast(operands[1].shape(), operands[0].shape())]).remove(0);
+    let scales = operands[1].cast(DType::F32)?;
+    let zero_points = operands[2].cast(DType::I32)?;
+    let mut block_scales = [0.0; BLOCK];
+    let mut block_zero_points = [0; BLOCK];
     let mut out = Vec::with_capacity(values.len());
     for (start, values) in (0..).step_by(BLOCK).zip(values.chunks(BLOCK)) {
-        view.read(all_scales.words(), start, &mut scales[..values.len()]);
-        view.read(all_zeros.words(), start, &mut zeros[..values.len()]);
-        out.extend(values.iter().zip(scales.iter().zip(&zeros)).map(|(&x, (&scale, &zero))| map(x, scale, zero)));
+        view.read(scales.words(), start, &mut block_scales[..values.len()]);
+        view.read(zero_points.words(), start, &mut block_zero_points[..values.len()]);
+        let parameters = block_scales.iter().zip(&block_zero_points);
+        out.extend(values.iter().zip(parameters).map(|(&x, (&scale, &zero_point))| map(x, scale, zero_point)));
     }
     Ok(out)
 }
 
-pub fn quantize(op: &Quantize, x: &[Tensor]) -> Result<Tensor> {
-    let (low, high) = op.bounds(x[2].dtype());
-    let dtype = x[2].dtype();
-    let step = |x: f32, scale: f32, zero: i32| {
-        clamp((x / scale).round_ties_even() + zero as f32, low as f32, high as f32) as i32
+/// The operands are the floats, the scale and the zero point.
+pub fn quantize(op: &Quantize, operands: &[Tensor]) -> Result<Tensor> {
+    let dtype = operands[2].dtype();
+    let (low, high) = op.bounds(dtype);
+    let round = |x: f32, scale: f32, zero_point: i32| {
+        clamp((x / scale).round_ties_even() + zero_point as f32, low as f32, high as f32) as i32
     };
-    let floats = x[0].cast(DType::F32)?;
-    match dtype.size() {
-        1 => Tensor::from_words(dtype, floats.shape(), mapped(floats.words(), x, |x, s, z| step(x, s, z) as u8)?),
-        _ => Tensor::new(floats.shape(), mapped(floats.words(), x, step)?)?.cast(dtype),
+    let floats = operands[0].cast(DType::F32)?;
+    if dtype.size() == 1 {
+        let bytes = mapped(floats.words(), operands, |x, scale, zero_point| round(x, scale, zero_point) as u8)?;
+        return Tensor::from_words(dtype, floats.shape(), bytes);
     }
+    Tensor::new(floats.shape(), mapped(floats.words(), operands, round)?)?.cast(dtype)
 }
 
-pub fn dequantize(x: &[Tensor]) -> Result<Tensor> {
-    let real = |q: i32, scale: f32, zero: i32| q.wrapping_sub(zero) as f32 * scale;
-    let floats = match x[0].dtype() {
-        DType::I8 => mapped(x[0].words(), x, |q: i8, scale, zero| real(q.into(), scale, zero)),
-        DType::U8 => mapped(x[0].words(), x, |q: u8, scale, zero| real(q.into(), scale, zero)),
-        _ => mapped(x[0].cast(DType::I32)?.words(), x, real),
+/// The operands are the integers, the scale and the zero point.
+pub fn dequantize(operands: &[Tensor]) -> Result<Tensor> {
+    let integers = &operands[0];
+    let real = |q: i32, scale: f32, zero_point: i32| q.wrapping_sub(zero_point) as f32 * scale;
+    let floats = match integers.dtype() {
+        DType::I8 => mapped(integers.words(), operands, |q: i8, scale, zero_point| real(q.into(), scale, zero_point)),
+        DType::U8 => mapped(integers.words(), operands, |q: u8, scale, zero_point| real(q.into(), scale, zero_point)),
+        _ => mapped(integers.cast(DType::I32)?.words(), operands, real),
     };
-    Tensor::new(x[0].shape(), floats?)?.cast(x[1].dtype())
+    Tensor::new(integers.shape(), floats?)?.cast(operands[1].dtype())
 }
 
 /// Rounds floats to the integers that stand for them.

@@ -6,6 +6,7 @@ pub trait Lanes: Copy {
     /// Whether loops gain from being unrolled. A browser's compiler would hoist their loads, and run out of registers.
     const UNROLLS: bool = cfg!(not(target_arch = "wasm32"));
 
+    /// A vector with `x` in every lane.
     fn splat(x: f32) -> Self;
     /// # Safety
     /// `from` must point at `WIDTH` readable floats.
@@ -22,6 +23,7 @@ pub trait Lanes: Copy {
     /// Keeps NaN.
     fn clamp(self, low: Self, high: Self) -> Self;
 
+    /// Reads the first `WIDTH` floats of a slice.
     #[inline(always)]
     fn load(from: &[f32]) -> Self {
         // SAFETY: the slice is cut to WIDTH floats.
@@ -93,7 +95,7 @@ impl<const N: usize> Lanes for Portable<N> {
     #[inline(always)]
     fn add_pairs(self, a: Self, b: Self) -> Self {
         Self(std::array::from_fn(|lane| {
-            let [sum, a, b] = [self, a, b].map(|own| own.0[lane].to_bits().cast_signed());
+            let [sum, a, b] = [self, a, b].map(|vector| vector.0[lane].to_bits().cast_signed());
             let products = (i32::from(a as i16) * i32::from(b as i16)).wrapping_add((a >> 16) * (b >> 16));
             f32::from_bits(sum.wrapping_add(products).cast_unsigned())
         }))
@@ -101,9 +103,10 @@ impl<const N: usize> Lanes for Portable<N> {
 
     #[inline(always)]
     fn max(self, other: Self) -> Self {
-        Self(std::array::from_fn(
-            |lane| if other.0[lane] > self.0[lane] || other.0[lane].is_nan() { other } else { self }.0[lane],
-        ))
+        Self(std::array::from_fn(|lane| {
+            let takes_other = other.0[lane] > self.0[lane] || other.0[lane].is_nan();
+            if takes_other { other.0[lane] } else { self.0[lane] }
+        }))
     }
 
     #[inline(always)]

@@ -9,25 +9,28 @@ use crate::packed::Packed;
 use crate::program::Epilogue;
 use crate::{Geometry, Sweep, View};
 
-/// About this many products wait in cache to be added, from at least this many pixels.
+/// About this many products wait in cache to be added.
 const BLOCK_PRODUCTS: usize = 32 << 10;
+/// A block has at least this many input pixels, however many products each gives.
 const LEAST_PIXELS: usize = 48;
 
+/// Whether this kernel is the one for `op`.
 pub fn suits(op: &Prim) -> bool {
-    matches!(op, Prim::ConvTranspose(conv) if conv.groups == 1 && conv.window.strides.iter().any(|&own| own > 1))
+    matches!(op, Prim::ConvTranspose(conv) if conv.groups == 1 && conv.window.strides.iter().any(|&stride| stride > 1))
 }
 
 /// A row for each input channel, which holds the output channels of every tap.
 pub fn pack(data: &[f32], filter: &View) -> Packed {
-    let mut turned = filter.clone();
-    let inputs = filter.shape.len() - 2;
-    turned.shape[..=inputs].rotate_right(1);
-    turned.strides[..=inputs].rotate_right(1);
-    let mut matrix = vec![0.0; turned.count()];
-    turned.read(data, 0, &mut matrix);
-    Packed::new(&matrix, &View::dense(&[turned.shape[0], turned.shape[1..].iter().product()]), 1)
+    let mut by_input = filter.clone();
+    let input_axis = filter.shape.len() - 2;
+    by_input.shape[..=input_axis].rotate_right(1);
+    by_input.strides[..=input_axis].rotate_right(1);
+    let mut matrix = vec![0.0; by_input.count()];
+    by_input.read(data, 0, &mut matrix);
+    Packed::new(&matrix, &View::dense(&[by_input.shape[0], by_input.shape[1..].iter().product()]), 1)
 }
 
+/// Runs the transposed convolution, with a filter that [`pack`] has laid out.
 pub fn spread(
     geometry: &Geometry,
     input: &[f32],
@@ -55,6 +58,8 @@ pub fn spread(
             }
         }
     }
-    epilogue.inspect(|epilogue| epilogue.apply_to_all(0, &mut out));
+    if let Some(epilogue) = epilogue {
+        epilogue.apply_to_all(0, &mut out);
+    }
     out
 }

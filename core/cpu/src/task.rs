@@ -3,14 +3,17 @@
 use tensorlathe_ir::DType;
 use tensorlathe_ir::prim::{Float, Prim};
 
+/// What an instruction reads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Argument {
+    /// One of the program's operands.
     Operand(usize),
     /// The result of an earlier instruction.
     Result(usize),
     Number(Float),
 }
 
+/// A `Unary` or a `Binary`, and what it reads.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Instruction {
     pub op: Prim,
@@ -26,6 +29,7 @@ pub struct Program {
 }
 
 impl Program {
+    /// The program of one op, which reads its operands in order.
     pub fn single(op: &Prim, operands: usize) -> Self {
         let arguments = (0..operands).map(Argument::Operand).collect();
         Self { instructions: vec![Instruction { op: op.clone(), arguments }], padded: vec![] }
@@ -33,24 +37,23 @@ impl Program {
 
     /// The length to which an operand's last axis is padded, if it is.
     pub fn padding_of(&self, operand: usize) -> Option<usize> {
-        self.padded.iter().find(|(own, _)| *own == operand).map(|(_, length)| *length)
+        self.padded.iter().find(|(padded, _)| *padded == operand).map(|(_, length)| *length)
     }
 }
 
+/// What one kernel computes.
 #[derive(Clone, Debug)]
 pub enum Task {
+    /// One primitive.
     Op(Prim),
     /// Unary and binary ops on `float32`.
     Fused(Program),
     /// A convolution or matmul on the first `arity` operands. The epilogue takes its result, and then the others.
-    Finished {
-        op: Prim,
-        arity: usize,
-        epilogue: Program,
-    },
+    Finished { op: Prim, arity: usize, epilogue: Program },
 }
 
 impl Task {
+    /// The primitive at the heart of the task, unless it is only elementwise ops.
     pub fn op(&self) -> Option<&Prim> {
         match self {
             Self::Op(op) | Self::Finished { op, .. } => Some(op),
@@ -66,6 +69,7 @@ impl Task {
         }
     }
 
+    /// The kernel's name in profiles and warnings.
     pub fn kernel(&self) -> &'static str {
         match self.op() {
             Some(Prim::Conv(conv)) if conv.groups > 1 => "grouped_conv",

@@ -1,6 +1,5 @@
 //! Strided views: the one description of every op that only reorders or repeats a single tensor.
 
-use tensorlathe_ir::Dim;
 use tensorlathe_ir::prim::{Prim, permute};
 
 /// Element `[i, j, …]` of the view is element `offset + i * strides[0] + j * strides[1] + …` of the data.
@@ -11,6 +10,7 @@ pub struct View {
     pub offset: usize,
 }
 
+/// The strides of row-major data of this shape.
 pub fn dense_strides(shape: &[usize]) -> Vec<isize> {
     (1..=shape.len()).map(|axis| shape[axis..].iter().product::<usize>() as isize).collect()
 }
@@ -21,11 +21,13 @@ impl View {
         let dense = dense_strides(from);
         let view = |shape: Vec<usize>, strides: Vec<isize>| View { shape, strides, offset: 0 };
         let view = match op {
+            // Each axis is split in two: its repeats, which have a stride of 0, and its elements.
             Prim::Tile(_) => view(
                 from.iter().zip(to).flat_map(|(&n, &total)| [total / n.max(1), n]).collect(),
                 dense.iter().flat_map(|&stride| [0, stride]).collect(),
             ),
             Prim::DepthToSpace(op) => {
+                // With the blocks' rows and columns as axes, either direction swaps the same two axes.
                 let block = op.block as usize;
                 let split = if op.inverse {
                     [to[0], to[1], block, to[2], block, from[3]]
@@ -40,6 +42,7 @@ impl View {
         Some(collapse(vec![view]).remove(0))
     }
 
+    /// Row-major data, as it lies.
     pub fn dense(shape: &[usize]) -> View {
         View { shape: shape.to_vec(), strides: dense_strides(shape), offset: 0 }
     }
@@ -51,11 +54,16 @@ impl View {
             Prim::Transpose(transpose) => view(permute(&self.strides, &transpose.perm), self.offset),
             Prim::Broadcast(_) => Some(self.spread(to)),
             Prim::Slice(slice) => {
-                let ranges = || slice.axes.iter().zip(&self.strides);
-                let start = |start: &Dim| if to.contains(&0) { 0 } else { start.known().unwrap_or(0) as isize };
-                let skipped = ranges().map(|(range, stride)| start(&range.start) * stride).sum();
-                let strides = ranges().map(|(range, stride)| stride.wrapping_mul(range.step as isize));
-                view(strides.collect(), self.offset.wrapping_add_signed(skipped))
+                let is_empty = to.contains(&0);
+                let mut skipped = 0;
+                let mut strides = Vec::new();
+                for (range, stride) in slice.axes.iter().zip(&self.strides) {
+                    // The start of an empty slice may lie outside the data.
+                    let start = if is_empty { 0 } else { range.start.known().unwrap_or(0) as isize };
+                    skipped += start * stride;
+                    strides.push(stride.wrapping_mul(range.step as isize));
+                }
+                view(strides, self.offset.wrapping_add_signed(skipped))
             }
             _ => None,
         }
@@ -63,18 +71,22 @@ impl View {
 
     /// The same elements in another shape, if strides can say that.
     pub fn reshaped(&self, to: &[usize]) -> Option<View> {
-        let View { shape, strides: own, offset } = collapse(vec![self.clone()]).remove(0);
-        let mut axes = shape.into_iter().zip(own);
+        let View { shape, strides: old_strides, offset } = collapse(vec![self.clone()]).remove(0);
+        let mut old_axes = shape.into_iter().zip(old_strides);
         let mut strides = vec![0; to.len()];
-        let mut left = 1;
+        // From the innermost outward, each old axis must divide into whole new ones.
+        let mut remaining = 1;
         let mut stride = 1;
         for (&length, slot) in to.iter().zip(&mut strides).rev() {
-            if left == 1 && length != 1 {
-                (left, stride) = axes.next_back()?;
+            if remaining == 1 && length != 1 {
+                (remaining, stride) = old_axes.next_back()?;
             }
             *slot = stride;
-            left = left.is_multiple_of(length).then(|| left / length)?;
-            stride = stride * length as isize;
+            if !remaining.is_multiple_of(length) {
+                return None;
+            }
+            remaining /= length;
+            stride *= length as isize;
         }
         Some(View { shape: to.to_vec(), strides, offset })
     }
@@ -85,16 +97,20 @@ impl View {
         View { shape: to.to_vec(), strides: strides.collect(), offset: self.offset }
     }
 
+    /// Row-major data of shape `from`, broadcast to the shape `to` of the same rank.
     pub fn broadcast(from: &[usize], to: &[usize]) -> View {
         View::dense(from).spread(to)
     }
 
     /// Where each element lies in the data, in order.
     pub fn positions(&self) -> Vec<usize> {
-        self.shape.iter().zip(&self.strides).fold(vec![self.offset], |outer, (&length, &stride)| {
-            let along = |first: usize| (0..length as isize).map(move |at| first.wrapping_add_signed(at * stride));
-            outer.into_iter().flat_map(along).collect()
-        })
+        let mut positions = vec![self.offset];
+        for (&length, &stride) in self.shape.iter().zip(&self.strides) {
+            let along_axis =
+                |first: usize| (0..length as isize).map(move |index| first.wrapping_add_signed(index * stride));
+            positions = positions.into_iter().flat_map(along_axis).collect();
+        }
+        positions
     }
 
     pub fn count(&self) -> usize {
@@ -112,13 +128,14 @@ impl View {
         if into.is_empty() {
             return;
         }
+        // A row runs along the last axis. `index` holds its other coordinates, and `base` its start in the data.
         let mut row = start / length;
         let mut column = start % length;
         let mut index = vec![0; outer.len()];
         let mut base = self.offset as isize;
         for axis in (0..outer.len()).rev() {
             index[axis] = row % outer[axis];
-            row = row / outer[axis];
+            row /= outer[axis];
             base += index[axis] as isize * self.strides[axis];
         }
         while !into.is_empty() {
@@ -127,10 +144,11 @@ impl View {
             match step {
                 0 => run.fill(data[first as usize]),
                 1 => run.copy_from_slice(&data[first as usize..][..run.len()]),
-                _ => (0..).zip(run).for_each(|(at, slot): (isize, _)| *slot = data[(first + at * step) as usize]),
+                _ => (0..).zip(run).for_each(|(i, slot): (isize, _)| *slot = data[(first + i * step) as usize]),
             }
             into = rest;
             column = 0;
+            // Move to the next row, carrying into the outer axes as an odometer does.
             for axis in (0..outer.len()).rev() {
                 index[axis] += 1;
                 base = base.wrapping_add(self.strides[axis]);
@@ -150,6 +168,7 @@ pub fn collapse(views: Vec<View>) -> Vec<View> {
         views.iter().map(|view| View { shape: vec![], strides: vec![], offset: view.offset }).collect();
     let shape = views.first().map_or(&[][..], |view| &view.shape);
     for (axis, &length) in shape.iter().enumerate().filter(|(_, length)| **length != 1) {
+        // An axis merges into the one before if, in every view, one step of that one spans this one whole.
         let continues =
             |(old, new): (&View, &View)| new.strides.last() == Some(&old.strides[axis].wrapping_mul(length as isize));
         let merges = views.iter().zip(&collapsed).all(continues);

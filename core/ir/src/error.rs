@@ -37,6 +37,7 @@ struct Details {
     message: String,
     file: Option<String>,
     node: Option<String>,
+    /// Whether this began as `Unsupported`. It stays so when the kind is changed.
     input_may_be_valid: bool,
     is_of_the_device: bool,
     obstacles: Vec<Obstacle>,
@@ -51,6 +52,7 @@ impl Error {
         Self::of_kind(ErrorKind::BadFile, message.to_string())
     }
 
+    /// An error of any kind. The macros of this crate call it.
     #[doc(hidden)]
     pub fn of_kind(kind: ErrorKind, message: String) -> Self {
         Self(Box::new(Details {
@@ -106,6 +108,7 @@ impl Error {
         &self.0.obstacles
     }
 
+    /// Blames the accelerator, and not the model.
     #[doc(hidden)]
     pub fn of_the_device(mut self) -> Self {
         self.0.is_of_the_device = true;
@@ -125,6 +128,7 @@ impl Error {
         if is_unexplained { self.with_kind(ErrorKind::BadOption) } else { self }
     }
 
+    /// Attaches the nodes that the message lists. The first becomes the error's node.
     pub fn listing(mut self, obstacles: Vec<Obstacle>) -> Self {
         self.0.node = obstacles.first().map(|obstacle| obstacle.node.clone());
         self.0.obstacles = obstacles;
@@ -137,6 +141,7 @@ impl Error {
         self.prefixed(&place)
     }
 
+    /// This is not generic, so that `within` adds little code for each type that it is called with.
     fn prefixed(mut self, place: &dyn fmt::Display) -> Self {
         self.0.message = format!("{place}: {}", self.0.message);
         self
@@ -213,11 +218,13 @@ macro_rules! past_limit {
     ($($message:tt)*) => { $crate::Error::of_kind($crate::ErrorKind::Limit, format!($($message)*)) };
 }
 
+/// Returns an error of the kind `BadFile`.
 #[macro_export]
 macro_rules! bail {
     ($($message:tt)*) => { return Err($crate::invalid!($($message)*)) };
 }
 
+/// Returns an error of the kind `BadFile` unless the condition holds.
 #[macro_export]
 macro_rules! ensure {
     ($holds:expr, $($message:tt)*) => {{
@@ -244,6 +251,7 @@ macro_rules! ensure_limit {
     }};
 }
 
+/// Returns an error of the kind `Unsupported`.
 #[macro_export]
 macro_rules! unsupported {
     ($($message:tt)*) => { return Err($crate::Error::of_kind($crate::ErrorKind::Unsupported, format!($($message)*))) };

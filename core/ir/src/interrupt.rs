@@ -5,6 +5,7 @@
 #[cfg(not(target_arch = "wasm32"))]
 pub use native::{Interrupted, poll, until};
 
+/// In a browser, nothing is ever stopped here.
 #[cfg(target_arch = "wasm32")]
 pub fn poll() {}
 
@@ -17,6 +18,7 @@ mod native {
         static IS_TO_STOP: Cell<Option<fn() -> bool>> = const { Cell::new(None) };
     }
 
+    /// The work was stopped before its end.
     pub struct Interrupted;
 
     /// Marks a place where work may stop. Each loop that can take long has one.

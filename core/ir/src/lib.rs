@@ -2,6 +2,11 @@
 //!
 //! A [`Graph`] is typed SSA over a few [primitives](prim). Its sizes are expressions ([`Dim`]), and its weights are
 //! descriptions of data ([`Constant`]). This crate knows no file format, and has no kernels.
+//!
+//! - `types` holds element types, symbolic sizes and tensors, and knows nothing of graphs.
+//! - [`prim`] holds the primitives with their rules, and the graphs and constants that are made of them.
+//! - `error` and [`refusal`] report what went wrong, and [`limits`] says how much input is too much.
+//! - [`interrupt`] lets a host stop long work.
 
 #[macro_use]
 mod error;

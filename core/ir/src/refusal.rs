@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 
 use crate::{Error, ErrorKind};
 
+/// How many nodes one line of the message names. The rest are counted.
 const NODES_SHOWN: usize = 20;
 
+/// A node that cannot be handled, and why.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Obstacle {
     pub op: String,
@@ -30,15 +32,19 @@ pub fn summarize<'a>(problems: impl Iterator<Item = (&'a str, &'a str, &'a Error
             kind = error.kind();
         }
     }
-    let line = |((op, cause), mut nodes): ((&str, String), Vec<&str>)| {
-        nodes.dedup();
-        let shown: Vec<String> = nodes.iter().take(NODES_SHOWN).map(|node| format!("\"{node}\"")).collect();
-        let more =
-            if nodes.len() > shown.len() { format!(" and {} more", nodes.len() - shown.len()) } else { String::new() };
-        format!("\n  {op} at {}{more}: {cause}", shown.join(", "))
-    };
-    let lines: String = groups.into_iter().map(line).collect();
-    let message = format!("these nodes are in the way:{lines}");
+    if groups.is_empty() {
+        return None;
+    }
+    let lines: String = groups.into_iter().map(|((op, cause), nodes)| line(op, &cause, nodes)).collect();
     obstacles.dedup();
-    (!lines.is_empty()).then(|| Error::of_kind(kind, message).listing(obstacles))
+    Some(Error::of_kind(kind, format!("these nodes are in the way:{lines}")).listing(obstacles))
+}
+
+/// The message's line for the nodes of one op that share a cause.
+fn line(op: &str, cause: &str, mut nodes: Vec<&str>) -> String {
+    nodes.dedup();
+    let shown: Vec<String> = nodes.iter().take(NODES_SHOWN).map(|node| format!("\"{node}\"")).collect();
+    let hidden = nodes.len() - shown.len();
+    let more = if hidden > 0 { format!(" and {hidden} more") } else { String::new() };
+    format!("\n  {op} at {}{more}: {cause}", shown.join(", "))
 }

@@ -1,4 +1,7 @@
-//! Joins an elementwise op with the steps that give its operands.
+//! Joins an elementwise op with the steps that give its operands, so that they run as one kernel.
+//!
+//! A chain of `float32` unary and binary ops becomes one [`Program`]. It may take in one convolution or matmul, whose
+//! epilogue it then is, and pads of the last axis with zeros.
 
 use std::sync::Arc;
 
@@ -11,33 +14,46 @@ use crate::plan::Step;
 /// With its result, a task then fits WebGPU's eight storage buffers.
 const MOST_OPERANDS: usize = 7;
 const MOST_INSTRUCTIONS: usize = 24;
+/// A scalar constant is written into the program only if its magnitude is below this.
+const NUMBER_LIMIT: f64 = 1e30;
 
+/// The parts of a [`Step`] that fusion decides.
 pub struct Draft {
     pub task: Task,
     pub operands: Vec<ValueId>,
     pub origin: Arc<str>,
 }
 
-/// Gives up the step of a value, if nothing else reads that and the step passes the test.
-type Take<'a> = &'a mut dyn FnMut(ValueId, &dyn Fn(&Step) -> bool) -> Option<Step>;
+/// Takes the step that produces a value out of the plan, if that has no other consumer and the step passes the test.
+type TakeProducer<'a> = &'a mut dyn FnMut(ValueId, &dyn Fn(&Step) -> bool) -> Option<Step>;
 
 /// What a program reads.
 #[derive(Clone, Copy, PartialEq)]
 enum Source {
-    /// A value, maybe padded to this length.
-    Value(ValueId, Option<usize>),
+    /// A value, whose last axis may be padded with zeros to a length.
+    Value { value: ValueId, padded_to: Option<usize> },
     /// The result of the convolution or matmul that the program follows.
     Product,
 }
 
+/// The convolution or matmul that a program follows.
+struct Product {
+    op: Prim,
+    operands: Vec<ValueId>,
+    origin: Arc<str>,
+}
+
+/// A program that is being put together.
 #[derive(Default)]
 struct Chain {
     instructions: Vec<Instruction>,
+    /// What each [`Argument::Operand`] stands for.
     sources: Vec<Source>,
-    product: Option<(Prim, Vec<ValueId>, Arc<str>)>,
+    product: Option<Product>,
 }
 
-pub fn draft(graph: &Graph, node: &Node, take: Take) -> Draft {
+/// The task for a node. That of an elementwise op absorbs as many of its operands' producers as fit.
+pub fn draft(graph: &Graph, node: &Node, take_producer: TakeProducer) -> Draft {
     let origin = node.origin.clone();
     if !matches!(node.op, Prim::Unary(_) | Prim::Binary(_)) || graph.ty(node.results[0]).dtype != DType::F32 {
         return Draft { task: Task::Op(node.op.clone()), operands: node.operands.clone(), origin };
@@ -45,33 +61,45 @@ pub fn draft(graph: &Graph, node: &Node, take: Take) -> Draft {
     let mut chain = Chain::default();
     let mut arguments = Vec::new();
     for (position, &value) in node.operands.iter().enumerate() {
-        let is_scalar =
-            graph.ty(value).count() == Some(1) && node.operands.iter().any(|&v| graph.constant(v).is_none());
-        arguments.push(if position == 1 && node.operands[0] == value {
+        let repeats_first = position == 1 && node.operands[0] == value;
+        let argument = if repeats_first {
             arguments[0]
-        } else if let Some(number) = graph.splat(value).filter(|number| is_scalar && number.abs() < 1e30) {
-            Argument::Number(Float(number as f32))
-        } else if let Some(step) = take(value, &|step| chain.has_room_for(graph, step)) {
-            chain.absorb(graph, step)
+        } else if let Some(number) = inlined_number(graph, node, value) {
+            Argument::Number(number)
+        } else if let Some(producer) = take_producer(value, &|step| chain.has_room_for(graph, step)) {
+            chain.absorb(graph, producer)
         } else {
-            chain.read(Source::Value(value, None))
-        });
+            chain.read(Source::Value { value, padded_to: None })
+        };
+        arguments.push(argument);
     }
     chain.instructions.push(Instruction { op: node.op.clone(), arguments });
     chain.finish(origin)
 }
 
+/// The number to write into the program in place of an operand that is a scalar constant.
+fn inlined_number(graph: &Graph, node: &Node, value: ValueId) -> Option<Float> {
+    // A program takes its shape from its operands, so it must keep at least one.
+    let has_computed_operand = node.operands.iter().any(|&operand| graph.constant(operand).is_none());
+    if graph.ty(value).count() != Some(1) || !has_computed_operand {
+        return None;
+    }
+    let number = graph.splat(value)?;
+    (number.abs() < NUMBER_LIMIT).then_some(Float(number as f32))
+}
+
 /// The length to which a step pads the end of the last axis with zeros, if that is all that it does.
 fn zero_padding(graph: &Graph, step: &Step) -> Option<usize> {
     let Task::Op(Prim::Pad(pad)) = &step.task else { return None };
-    let ((before, _), others) = pad.pads.split_last()?;
+    let ((before, _), other_axes) = pad.pads.split_last()?;
     let is_zeros = pad.mode == PadMode::Constant && graph.splat(step.operands[1]) == Some(0.0);
-    let is_at_end = before.is(0) && others.iter().all(|(before, after)| before.is(0) && after.is(0));
-    let length = |value: ValueId| usize::try_from(graph.ty(value).dims.last()?.known()?).ok();
-    length(step.results[0]).filter(|_| is_zeros && is_at_end && length(step.operands[0]) > Some(0))
+    let is_at_end = before.is(0) && other_axes.iter().all(|(before, after)| before.is(0) && after.is(0));
+    let last_length = |value: ValueId| usize::try_from(graph.ty(value).dims.last()?.known()?).ok();
+    if is_zeros && is_at_end && last_length(step.operands[0])? > 0 { last_length(step.results[0]) } else { None }
 }
 
 impl Chain {
+    /// Whether `step` is of a kind that can be absorbed, and would leave the chain within its limits.
     fn has_room_for(&self, graph: &Graph, step: &Step) -> bool {
         let instructions = match &step.task {
             Task::Fused(inner) => inner.instructions.len(),
@@ -80,42 +108,53 @@ impl Chain {
             _ if zero_padding(graph, step).is_some() => 0,
             _ => return false,
         };
-        let operands = self.sources.len() + self.product.as_ref().map_or(0, |(_, operands, _)| operands.len() - 1);
+        // One of the sources is the product's result, for which its operands are bound instead.
+        let operands = self.sources.len() + self.product.as_ref().map_or(0, |product| product.operands.len() - 1);
         operands + step.operands.len() < MOST_OPERANDS && self.instructions.len() + instructions < MOST_INSTRUCTIONS
     }
 
+    /// The argument that reads `source`, which is added unless the chain reads it already.
     fn read(&mut self, source: Source) -> Argument {
-        Argument::Operand(self.sources.iter().position(|&known| known == source).unwrap_or_else(|| {
-            self.sources.push(source);
-            self.sources.len() - 1
-        }))
+        if let Some(index) = self.sources.iter().position(|&earlier| earlier == source) {
+            return Argument::Operand(index);
+        }
+        self.sources.push(source);
+        Argument::Operand(self.sources.len() - 1)
     }
 
+    /// Takes over the work of `step`, and gives the argument that reads its result.
     fn absorb(&mut self, graph: &Graph, step: Step) -> Argument {
         if let Some(length) = zero_padding(graph, &step) {
-            return self.read(Source::Value(step.operands[0], Some(length)));
+            return self.read(Source::Value { value: step.operands[0], padded_to: Some(length) });
         }
         let Step { task, mut operands, origin, .. } = step;
-        let (program, first) = match task {
+        let mut sources = Vec::new();
+        let program = match task {
             Task::Op(op) => {
-                self.product = Some((op, operands, origin));
+                self.product = Some(Product { op, operands, origin });
                 return self.read(Source::Product);
             }
-            Task::Fused(program) => (program, None),
+            Task::Fused(program) => program,
             Task::Finished { op, arity, epilogue } => {
-                self.product = Some((op, operands.drain(..arity).collect(), origin));
-                (epilogue, Some(Source::Product))
+                self.product = Some(Product { op, operands: operands.drain(..arity).collect(), origin });
+                sources.push(Source::Product);
+                epilogue
             }
         };
-        let values = (usize::from(first.is_some())..).zip(operands);
-        let sources: Vec<Source> =
-            first.into_iter().chain(values.map(|(at, value)| Source::Value(value, program.padding_of(at)))).collect();
-        let base = self.instructions.len();
+        for value in operands {
+            sources.push(Source::Value { value, padded_to: program.padding_of(sources.len()) });
+        }
+        self.append(program, &sources)
+    }
+
+    /// Appends a program whose operands are `sources`, with its arguments renumbered. Gives its result.
+    fn append(&mut self, program: Program, sources: &[Source]) -> Argument {
+        let first_instruction = self.instructions.len();
         for mut instruction in program.instructions {
             for argument in &mut instruction.arguments {
                 match *argument {
-                    Argument::Operand(at) => *argument = self.read(sources[at]),
-                    Argument::Result(at) => *argument = Argument::Result(base + at),
+                    Argument::Operand(index) => *argument = self.read(sources[index]),
+                    Argument::Result(index) => *argument = Argument::Result(first_instruction + index),
                     Argument::Number(_) => {}
                 }
             }
@@ -124,30 +163,36 @@ impl Chain {
         Argument::Result(self.instructions.len() - 1)
     }
 
+    /// Swaps the product with the first source, since an epilogue takes it as its first operand.
+    fn move_product_first(&mut self) {
+        let Some(product) = self.sources.iter().position(|source| *source == Source::Product) else { return };
+        self.sources.swap(0, product);
+        for argument in self.instructions.iter_mut().flat_map(|instruction| &mut instruction.arguments) {
+            if *argument == Argument::Operand(0) {
+                *argument = Argument::Operand(product);
+            } else if *argument == Argument::Operand(product) {
+                *argument = Argument::Operand(0);
+            }
+        }
+    }
+
+    /// `origin` names the step, unless there is a product to name it.
     fn finish(mut self, origin: Arc<str>) -> Draft {
-        // The product comes first.
-        if let Some(own) = self.sources.iter().position(|source| *source == Source::Product) {
-            self.sources.swap(0, own);
-            for argument in self.instructions.iter_mut().flat_map(|instruction| &mut instruction.arguments) {
-                if let Argument::Operand(at) = argument
-                    && [0, own].contains(at)
-                {
-                    *at = own - *at;
+        self.move_product_first();
+        let mut program = Program { instructions: self.instructions, padded: vec![] };
+        let mut values = vec![];
+        for (index, source) in self.sources.into_iter().enumerate() {
+            if let Source::Value { value, padded_to } = source {
+                values.push(value);
+                if let Some(length) = padded_to {
+                    program.padded.push((index, length));
                 }
             }
         }
-        let mut program = Program { instructions: self.instructions, padded: vec![] };
-        let mut values = vec![];
-        for (at, source) in self.sources.into_iter().enumerate() {
-            if let Source::Value(value, padding) = source {
-                values.push(value);
-                program.padded.extend(padding.map(|length| (at, length)));
-            }
-        }
-        let Some((op, own, origin)) = self.product else {
+        let Some(product) = self.product else {
             return Draft { task: Task::Fused(program), operands: values, origin };
         };
-        let task = Task::Finished { op, arity: own.len(), epilogue: program };
-        Draft { task, operands: [own, values].concat(), origin }
+        let task = Task::Finished { op: product.op, arity: product.operands.len(), epilogue: program };
+        Draft { task, operands: [product.operands, values].concat(), origin: product.origin }
     }
 }

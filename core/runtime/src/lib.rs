@@ -1,8 +1,16 @@
 //! Runs a graph of primitives: on an accelerator where one is given and can take an op, and on the CPU elsewhere.
+//!
+//! - `plan` turns a graph into steps, and `fusion` joins elementwise ops into one step.
+//! - `session` runs a plan, with its branches and loops. `stacks` gathers what a loop gives at each iteration.
+//! - `step` runs one step on either side, and `forms` works out the shapes of its results.
+//! - `store` holds the values on both sides, and `placement` reports where the work was done.
+//! - `accelerator` is what a GPU backend implements.
 
 #[macro_use]
 extern crate tensorlathe_ir;
 
+mod accelerator;
+mod forms;
 mod fusion;
 mod placement;
 mod plan;
@@ -11,15 +19,9 @@ mod stacks;
 mod step;
 mod store;
 
-use std::any::Any;
-use std::collections::HashSet;
-use std::pin::Pin;
-use std::rc::Rc;
-
-use tensorlathe_ir::prim::Prim;
-use tensorlathe_ir::{DType, Result, Tensor, Type};
-
+pub use accelerator::{Accelerator, DeviceTensor, Launch, Pending};
 pub use placement::{Clock, Placement, Timing};
+pub use plan::CpuNodes;
 #[doc(hidden)]
 pub use plan::{is_float_work, stage_from};
 pub use session::Session;
@@ -28,64 +30,3 @@ pub use tensorlathe_cpu::{
     Argument, Form, Geometry, Instruction, Program, Sweep, Task, View, around, collapse, dense_strides, gather_rows,
     pad_sources, reduction_stages,
 };
-
-/// The names of the nodes that stay on the CPU.
-pub type CpuNodes = HashSet<String>;
-
-/// A tensor in an accelerator's memory. Dropping the last clone frees it.
-#[derive(Clone)]
-pub struct DeviceTensor {
-    pub dtype: DType,
-    pub shape: Vec<usize>,
-    pub memory: Rc<dyn Any>,
-}
-
-/// What an accelerator gives later. An error means that the accelerator has failed.
-pub type Pending<'a, T> = Pin<Box<dyn Future<Output = Result<T>> + 'a>>;
-
-/// What became of a task that was offered to an accelerator.
-pub enum Launch {
-    Queued(Vec<DeviceTensor>),
-    /// There is no kernel for it, or none for its sizes.
-    Declined,
-    /// The device's compiler refused the kernel, with this message.
-    Refused(String),
-}
-
-/// A device that runs kernels.
-pub trait Accelerator {
-    /// The device's name, for people.
-    fn name(&self) -> String;
-
-    /// Opens the device again if it was lost or has failed. Says how often that has happened, since no tensor on the
-    /// device survives it.
-    #[doc(hidden)]
-    fn reopen_if_failed(&self) -> Pending<'_, usize>;
-
-    /// Copies a tensor to the device, unless the device cannot hold its type, its values or its size.
-    #[doc(hidden)]
-    fn upload(&self, tensor: &Tensor) -> Option<DeviceTensor>;
-
-    /// Whether there is a kernel for an op on operands of these types. It may still decline some sizes.
-    #[doc(hidden)]
-    fn has_kernel(&self, op: &Prim, operands: &[&Type]) -> bool;
-
-    /// Queues a task, unless the device has no kernel for it.
-    #[doc(hidden)]
-    fn launch<'a>(&'a self, task: &'a Task, operands: &'a [DeviceTensor], results: &'a [Form]) -> Pending<'a, Launch>;
-
-    /// How many dispatches have been queued since the device was opened.
-    #[doc(hidden)]
-    fn dispatches(&self) -> usize;
-
-    /// Turns the timing of tasks on or off. Gives the milliseconds of each task that was launched while it was on,
-    /// and has been waited for, or nothing if the device cannot time them.
-    #[doc(hidden)]
-    fn set_timing(&self, _is_on: bool) -> Vec<f64> {
-        vec![]
-    }
-
-    /// Waits for the queued work, and copies tensors back. Fails if any of that work failed.
-    #[doc(hidden)]
-    fn download<'a>(&'a self, tensors: &'a [DeviceTensor]) -> Pending<'a, Vec<Tensor>>;
-}

@@ -49,7 +49,7 @@ impl Placement {
 
     /// Notes a warning, once.
     pub(crate) fn warn(&mut self, warning: &str) {
-        if !self.warnings.iter().any(|known| known == warning) {
+        if !self.warnings.iter().any(|earlier| earlier == warning) {
             self.warnings.push(warning.into());
         }
     }
@@ -63,7 +63,9 @@ impl std::ops::AddAssign<&Placement> for Placement {
         self.readbacks += other.readbacks;
         self.bytes_copied += other.bytes_copied;
         self.gpu_failure = self.gpu_failure.take().or(other.gpu_failure.clone());
-        other.warnings.iter().for_each(|warning| self.warn(warning));
+        for warning in &other.warnings {
+            self.warn(warning);
+        }
         self.left_to_cpu.extend(other.left_to_cpu.iter().cloned());
     }
 }

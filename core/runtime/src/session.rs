@@ -8,22 +8,25 @@ use tensorlathe_ir::{Dim, Error, Graph, Result, Tensor, ValueId, interrupt};
 
 use crate::plan::{Step, plan};
 use crate::stacks::Stacks;
-use crate::step::{StepCache, StepTime};
+use crate::step::{RunState, StepTime};
 use crate::store::{Slot, Store};
 use crate::{Accelerator, Clock, CpuNodes, Placement};
 
 /// A channels-last graph, ready to run at any input size. All its runs must use the same accelerator.
 pub struct Session {
     steps: Vec<Step>,
+    /// One for each step.
     prepared: Vec<Prepared>,
-    state: StepCache,
+    state: RunState,
     /// How often the accelerator had been opened again at the last run.
     reopenings: Option<usize>,
 }
 
 /// What a step keeps from run to run.
 struct Prepared {
+    /// Constant weights in the CPU's order, once the CPU has run the step.
     packed: Option<Packed>,
+    /// A session for each branch of an `If`, or for the body of a `While`.
     regions: Vec<Session>,
 }
 
@@ -32,15 +35,16 @@ impl Session {
     pub fn new(graph: &Graph, for_cpu: &CpuNodes, prepare: &dyn Fn(&Graph) -> Result<Graph>) -> Result<Self> {
         let graph = prepare(graph)?;
         let steps = plan(&graph, for_cpu);
-        let prepared = |step: &Step| {
+        let mut prepared = Vec::with_capacity(steps.len());
+        for step in &steps {
             let regions = if let Task::Op(op) = &step.task { op.regions() } else { vec![] };
             let regions = regions.into_iter().map(|region| Self::new(region, for_cpu, prepare));
-            Ok(Prepared { packed: None, regions: regions.collect::<Result<_>>()? })
-        };
-        let prepared = steps.iter().map(prepared).collect::<Result<_>>()?;
-        Ok(Self { steps, prepared, state: StepCache::new(Store::new(graph)), reopenings: None })
+            prepared.push(Prepared { packed: None, regions: regions.collect::<Result<_>>()? });
+        }
+        Ok(Self { steps, prepared, state: RunState::new(Store::new(graph)), reopenings: None })
     }
 
+    /// The graph as `prepare` left it.
     pub fn graph(&self) -> &Graph {
         &self.state.store.graph
     }
@@ -48,8 +52,9 @@ impl Session {
     /// Times the steps of the next runs, or stops. Gives the steps that have run since the last call.
     #[doc(hidden)]
     pub fn set_clock(&mut self, clock: Option<Clock>) -> Vec<StepTime> {
-        let regions = self.prepared.iter_mut().flat_map(|prepared| &mut prepared.regions);
-        regions.for_each(|region| _ = region.set_clock(clock.clone()));
+        for region in self.regions_mut() {
+            region.set_clock(clock.clone());
+        }
         self.state.clock = clock;
         std::mem::take(&mut self.state.times)
     }
@@ -65,7 +70,7 @@ impl Session {
         let was_reopened = self.reopen_if_failed(accelerator).await?;
         let dispatches = || accelerator.map_or(0, Accelerator::dispatches);
         let slots = inputs.iter().cloned().map(Slot::from).collect();
-        let before = dispatches();
+        let dispatches_before = dispatches();
         let values = self.run_steps(slots, accelerator, progress).await?;
         let store = &mut self.state.store;
         let outputs = store.on_host(&values, accelerator).await?;
@@ -73,7 +78,7 @@ impl Session {
         if was_reopened {
             store.placement.warn("the GPU was lost, and has been opened again");
         }
-        Ok((outputs, Placement { dispatches: dispatches() - before, ..store.placement.clone() }))
+        Ok((outputs, Placement { dispatches: dispatches() - dispatches_before, ..store.placement.clone() }))
     }
 
     /// Says whether the device is another than at the last run. The weights are then copied to it afresh.
@@ -88,8 +93,16 @@ impl Session {
     }
 
     fn forget_device_tensors(&mut self) {
-        self.state.store.slots.iter_mut().for_each(|slot| slot.device = None);
-        self.prepared.iter_mut().flat_map(|prepared| &mut prepared.regions).for_each(Self::forget_device_tensors);
+        for slot in &mut self.state.store.slots {
+            slot.device = None;
+        }
+        for region in self.regions_mut() {
+            region.forget_device_tensors();
+        }
+    }
+
+    fn regions_mut(&mut self) -> impl Iterator<Item = &mut Session> {
+        self.prepared.iter_mut().flat_map(|prepared| &mut prepared.regions)
     }
 
     /// Leaves the outputs in their slots, and says which those are.
@@ -102,32 +115,37 @@ impl Session {
         let state = &mut self.state;
         let steps = &self.steps;
         state.store.placement = Placement::default();
-        state.fill(&state.store.graph.inputs.iter().map(|port| port.value).collect::<Vec<_>>(), inputs);
+        let input_values: Vec<ValueId> = state.store.graph.inputs.iter().map(|port| port.value).collect();
+        state.fill(&input_values, inputs);
         for (done, (step, prepared)) in steps.iter().zip(&mut self.prepared).enumerate() {
             interrupt::poll();
             progress(done as f32 / steps.len() as f32);
             if step.is_for_cpu && done > 0 && !steps[done - 1].is_for_cpu {
-                // All that the cluster takes from the device comes in one wait.
-                let cluster = steps[done..].iter().take_while(|own| own.is_for_cpu || !own.is_float_work);
-                let operands = cluster.filter(|own| own.is_for_cpu).flat_map(|own| own.operands.iter().copied());
-                let wanted: Vec<ValueId> = operands.filter(|&value| state.store.is_only_on_device(value)).collect();
-                state.store.on_host(&wanted, accelerator).await?;
+                let needed = cluster_operands_on_device(&state.store, &steps[done..]);
+                state.store.on_host(&needed, accelerator).await?;
             }
+            // A region calls this function again, and a future that holds itself must be boxed.
             let outcome = match prepared.regions.as_mut_slice() {
-                [] => state.step(step, &mut prepared.packed, accelerator).await,
-                regions => Box::pin(control(state, step, regions, accelerator)).await,
+                [] => state.run_step(step, &mut prepared.packed, accelerator).await,
+                [body] => Box::pin(run_loop(state, step, body, accelerator)).await,
+                branches => Box::pin(run_branch(state, step, branches, accelerator)).await,
             };
             // A device's failure shows at whichever node comes next, so none is named for it.
-            outcome.map_err(|error| match error.is_of_the_device() {
-                true => error,
-                false => error.at_node(&step.origin),
-            })?;
+            outcome.map_err(|error| if error.is_of_the_device() { error } else { error.at_node(&step.origin) })?;
             state.store.release(&step.frees);
         }
         Ok(state.store.graph.outputs.iter().map(|port| port.value).collect())
     }
 }
 
+/// What the cluster of CPU steps at the start of `steps` takes from the device, so that it can all come in one wait.
+fn cluster_operands_on_device(store: &Store, steps: &[Step]) -> Vec<ValueId> {
+    let cluster = steps.iter().take_while(|step| step.is_for_cpu || !step.is_float_work);
+    let operands = cluster.filter(|step| step.is_for_cpu).flat_map(|step| step.operands.iter().copied());
+    operands.filter(|&value| store.is_only_on_device(value)).collect()
+}
+
+/// Checks the inputs' types, and that a free dimension has one size in all of them.
 fn check_inputs(graph: &Graph, inputs: &[Tensor]) -> Result<()> {
     ensure_option!(inputs.len() == graph.inputs.len(), "the model takes {} inputs", graph.inputs.len());
     let mut sizes = HashMap::new();
@@ -148,38 +166,59 @@ fn check_inputs(graph: &Graph, inputs: &[Tensor]) -> Result<()> {
     Ok(())
 }
 
-async fn holds(store: &mut Store, condition: ValueId, accelerator: Option<&dyn Accelerator>) -> Result<bool> {
+/// Reads a `bool` scalar, for which the device may have to be waited for.
+async fn is_true(store: &mut Store, condition: ValueId, accelerator: Option<&dyn Accelerator>) -> Result<bool> {
     Ok(store.on_host(&[condition], accelerator).await?[0].bytes() != [0])
 }
 
-/// Runs a branch, which has two regions, or a loop, which has one.
-async fn control(
-    state: &mut StepCache,
+/// Runs an `If`: the first branch if its first operand is true, and the second if not.
+async fn run_branch(
+    state: &mut RunState,
     step: &Step,
-    regions: &mut [Session],
+    branches: &mut [Session],
     accelerator: Option<&dyn Accelerator>,
 ) -> Result<()> {
-    let is_loop = regions.len() == 1;
-    let starts = holds(&mut state.store, step.operands[0], accelerator).await?;
-    let region = &mut regions[usize::from(!is_loop && !starts)];
+    let condition = is_true(&mut state.store, step.operands[0], accelerator).await?;
+    let branch = &mut branches[if condition { 0 } else { 1 }];
+    let inputs = state.store.share(&step.operands[1..])?;
+    interrupt::poll();
+    let outputs = branch.run_steps(inputs, accelerator, &|_| {}).await?;
+    let results = branch.state.store.share(&outputs)?;
+    finish_region(state, branch, &outputs);
+    state.fill(&step.results, results);
+    Ok(())
+}
+
+/// Runs a `While`. Its first operand says whether to start, and the body's first output whether to go on.
+async fn run_loop(
+    state: &mut RunState,
+    step: &Step,
+    body: &mut Session,
+    accelerator: Option<&dyn Accelerator>,
+) -> Result<()> {
+    let mut goes_on = is_true(&mut state.store, step.operands[0], accelerator).await?;
+    // The carried values come first, and then what the body only reads.
     let mut values = state.store.share(&step.operands[1..])?;
     let mut stacks = Stacks::of(step);
-    let mut goes_on = starts || !is_loop;
     while goes_on {
-        // A body may have no steps.
+        // Each step polls too, but a body may have no steps.
         interrupt::poll();
-        let outputs = region.run_steps(values.clone(), accelerator, &|_| {}).await?;
-        let inner = &mut region.state.store;
-        goes_on = is_loop && holds(inner, outputs[0], accelerator).await?;
-        let mut results = inner.share(&outputs[usize::from(is_loop)..])?;
-        stacks.take_items(&mut results);
-        values.splice(..results.len().min(values.len()), results);
-        inner.release(&outputs);
-        state.store.placement += &inner.placement;
-        state.times.append(&mut region.state.times);
+        let outputs = body.run_steps(values.clone(), accelerator, &|_| {}).await?;
+        goes_on = is_true(&mut body.state.store, outputs[0], accelerator).await?;
+        let mut carried = body.state.store.share(&outputs[1..])?;
+        stacks.take_items(&mut carried);
+        values.splice(..carried.len().min(values.len()), carried);
+        finish_region(state, body, &outputs);
     }
     values.truncate(step.results.len() - stacks.count());
     values.extend(stacks.finish(state, accelerator).await?);
     state.fill(&step.results, values);
     Ok(())
+}
+
+/// Frees the outputs of a region that has run, and adds its counts and times to those of the graph around it.
+fn finish_region(state: &mut RunState, region: &mut Session, outputs: &[ValueId]) {
+    region.state.store.release(outputs);
+    state.store.placement += &region.state.store.placement;
+    state.times.append(&mut region.state.times);
 }

@@ -1,16 +1,18 @@
-//! Gathers what a loop gives at each turn, and stacks it when the loop has ended.
+//! Gathers what a loop gives at each iteration, and stacks it when the loop has ended.
 
 use tensorlathe_ir::prim::Prim;
 use tensorlathe_ir::{Error, Result, Tensor, Type};
 
 use crate::Accelerator;
 use crate::plan::Step;
-use crate::step::StepCache;
-use crate::store::Slot;
+use crate::step::RunState;
+use crate::store::{Slot, bytes_on_device};
 
+/// The results of a loop that are stacked along a new first axis, while they grow.
 pub struct Stacks<'a> {
+    /// The type of each finished stack.
     types: &'a [Type],
-    /// Turn by turn, an item for each stack.
+    /// Iteration by iteration, an item for each stack.
     items: Vec<Slot>,
 }
 
@@ -27,20 +29,22 @@ impl<'a> Stacks<'a> {
         self.types.len()
     }
 
-    /// Takes the items off the end of a turn's results.
+    /// Takes the items off the end of an iteration's results.
     pub fn take_items(&mut self, results: &mut Vec<Slot>) {
         self.items.extend(results.drain(results.len() - self.count()..));
     }
 
-    /// The items that are on the device come to the host in one wait.
-    pub async fn finish(mut self, state: &mut StepCache, accelerator: Option<&dyn Accelerator>) -> Result<Vec<Slot>> {
+    /// Gives the stacks, on the host. The items that are on the device come over in one wait.
+    pub async fn finish(mut self, state: &mut RunState, accelerator: Option<&dyn Accelerator>) -> Result<Vec<Slot>> {
         let waiting: Vec<&mut Slot> = self.items.iter_mut().filter(|item| item.host.is_none()).collect();
-        if let Some(accelerator) = accelerator.filter(|_| !waiting.is_empty()) {
+        if let Some(accelerator) = accelerator
+            && !waiting.is_empty()
+        {
             let on_device: Vec<_> = waiting.iter().filter_map(|item| item.device.clone()).collect();
             let tensors = accelerator.download(&on_device).await.map_err(Error::of_the_device)?;
             state.store.placement.readbacks += 1;
             for (item, tensor) in waiting.into_iter().zip(tensors) {
-                state.store.placement.bytes_copied += 4 * tensor.count() as u64;
+                state.store.placement.bytes_copied += bytes_on_device(&tensor);
                 item.host = Some(tensor);
             }
         }

@@ -17,9 +17,16 @@ impl From<Tensor> for Slot {
     }
 }
 
+/// A device holds every element in four bytes, whatever its type.
+pub fn bytes_on_device(tensor: &Tensor) -> u64 {
+    4 * tensor.count() as u64
+}
+
+/// A graph, and a slot for each of its values.
 pub struct Store {
     pub graph: Graph,
     pub slots: Vec<Slot>,
+    /// The counts of the present run.
     pub placement: Placement,
 }
 
@@ -28,6 +35,7 @@ impl Store {
         Self { slots: vec![Slot::default(); graph.value_count()], graph, placement: Placement::default() }
     }
 
+    /// The value's type in this run, or the graph's type for it while its slot is empty.
     pub fn ty(&self, value: ValueId) -> Type {
         match &self.slots[value.index()] {
             Slot { host: Some(tensor), .. } => tensor.ty(),
@@ -36,16 +44,20 @@ impl Store {
         }
     }
 
+    /// Whether reading the value on the host would mean waiting for the device.
     pub fn is_only_on_device(&self, value: ValueId) -> bool {
         matches!(self.slots[value.index()], Slot { host: None, device: Some(_) })
             && self.graph.constant(value).is_none()
     }
 
+    /// Frees the values on both sides.
     pub fn release(&mut self, values: &[ValueId]) {
-        values.iter().for_each(|value| self.slots[value.index()] = Slot::default());
+        for value in values {
+            self.slots[value.index()] = Slot::default();
+        }
     }
 
-    /// The values, for another graph.
+    /// The values' slots, for another graph. That one lacks this graph's constants, so those are read first.
     pub fn share(&mut self, values: &[ValueId]) -> Result<Vec<Slot>> {
         let share = |&value: &ValueId| {
             let slot = &mut self.slots[value.index()];
@@ -57,19 +69,24 @@ impl Store {
         values.iter().map(share).collect()
     }
 
-    /// Gives `None` if the device cannot hold the value.
+    /// The device's copy of a value, which is uploaded if need be. Gives `None` if the device cannot hold it.
     pub fn on_device(&mut self, value: ValueId, accelerator: &dyn Accelerator) -> Result<Option<DeviceTensor>> {
         let slot = &mut self.slots[value.index()];
         if slot.device.is_none() {
-            let host = slot.host.clone().map(Ok).or_else(|| self.graph.constant(value).map(|own| own.tensor()));
-            let Some(host) = host.transpose()? else { return Ok(None) };
+            let host = match (&slot.host, self.graph.constant(value)) {
+                (Some(tensor), _) => tensor.clone(),
+                (None, Some(constant)) => constant.tensor()?,
+                (None, None) => return Ok(None),
+            };
             slot.device = accelerator.upload(&host);
-            self.placement.bytes_copied += if slot.device.is_some() { 4 * host.count() as u64 } else { 0 };
+            if slot.device.is_some() {
+                self.placement.bytes_copied += bytes_on_device(&host);
+            }
         }
         Ok(slot.device.clone())
     }
 
-    /// The device is waited for once, and only if it has the only copy of one of the values.
+    /// The host's copies of the values. The device is waited for once, and only if it has the only copy of one.
     pub async fn on_host(&mut self, values: &[ValueId], accelerator: Option<&dyn Accelerator>) -> Result<Vec<Tensor>> {
         let mut waiting = Vec::new();
         let mut on_device = Vec::new();
@@ -84,11 +101,13 @@ impl Store {
                 _ => {}
             }
         }
-        if let Some(accelerator) = accelerator.filter(|_| !waiting.is_empty()) {
+        if let Some(accelerator) = accelerator
+            && !waiting.is_empty()
+        {
             self.placement.readbacks += 1;
             let tensors = accelerator.download(&on_device).await.map_err(Error::of_the_device)?;
             for (value, tensor) in waiting.into_iter().zip(tensors) {
-                self.placement.bytes_copied += 4 * tensor.count() as u64;
+                self.placement.bytes_copied += bytes_on_device(&tensor);
                 self.slots[value.index()].host = Some(tensor);
             }
         }

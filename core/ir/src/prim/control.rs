@@ -25,15 +25,18 @@ impl Hash for Region {
 }
 
 impl Region {
-    fn check(&self, what: &str, ports: &[Port], types: &[&Type]) -> Result<()> {
-        let own: Vec<&Type> = ports.iter().map(|port| self.0.ty(port.value)).collect();
-        let fits =
-            own.len() == types.len() && own.iter().zip(types).all(|(a, b)| a.dtype == b.dtype && a.rank() == b.rank());
-        ensure!(fits, "its region {what} {}, not {}", list(&own), list(types));
+    /// Checks the element types and ranks of the region's inputs or outputs. `verb` says which, for the message.
+    fn check(&self, verb: &str, ports: &[Port], expected: &[&Type]) -> Result<()> {
+        let Self(graph) = self;
+        let actual: Vec<&Type> = ports.iter().map(|port| graph.ty(port.value)).collect();
+        let is_alike = |(a, b): (&&Type, &&Type)| a.dtype == b.dtype && a.rank() == b.rank();
+        let fits = actual.len() == expected.len() && actual.iter().zip(expected).all(is_alike);
+        ensure!(fits, "its region {verb} {}, not {}", list(&actual), list(expected));
         Ok(())
     }
 }
 
+/// Splits the operands into the first, which must be a `bool` scalar, and the rest.
 fn split_condition<'a, 'b>(operands: &'a [&'b Type]) -> Result<(&'b Type, &'a [&'b Type])> {
     match operands.split_first() {
         Some((&condition, rest)) if *condition == Type::new(DType::Bool, vec![]) => Ok((condition, rest)),
@@ -45,6 +48,7 @@ fn split_condition<'a, 'b>(operands: &'a [&'b Type]) -> Result<(&'b Type, &'a [&
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct If {
     pub branches: [Region; 2],
+    /// The results' types.
     pub types: Vec<Type>,
     /// The sizes in `types` on which the branches disagree.
     pub symbols: Vec<Symbol>,
@@ -52,8 +56,9 @@ pub struct If {
 
 impl Primitive for If {
     fn infer(&self, operands: &[&Type]) -> Result<Vec<Type>> {
+        let (_, arguments) = split_condition(operands)?;
         for branch in &self.branches {
-            branch.check("takes", &branch.0.inputs, split_condition(operands)?.1)?;
+            branch.check("takes", &branch.0.inputs, arguments)?;
             branch.check("gives", &branch.0.outputs, &self.types.iter().collect::<Vec<_>>())?;
         }
         Ok(self.types.clone())
@@ -65,8 +70,9 @@ impl Primitive for If {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct While {
     pub body: Region,
+    /// The results' types.
     pub types: Vec<Type>,
-    /// The sizes in `types` that change from turn to turn.
+    /// The sizes in `types` that change from one iteration to the next.
     pub symbols: Vec<Symbol>,
     /// How many of the body's last outputs are not carried, but stacked along a new first axis as the last results.
     /// Only the pass that takes lists out of loops makes these, for a runtime that can stack.
@@ -74,17 +80,19 @@ pub struct While {
 }
 
 impl While {
+    /// How many values are carried from one iteration to the next.
     pub fn carried(&self) -> usize {
         self.types.len() - self.stacks
     }
 
-    /// The number of turns, where the loop has stacks and that number is known before it starts.
+    /// The number of iterations, where the loop has stacks and that number is known before it starts.
     pub fn counted_turns(&self) -> Option<&Dim> {
-        let turns = self.types[self.carried()..].first()?.dims.first()?;
-        turns.symbol().is_none_or(|symbol| !self.symbols.contains(symbol)).then_some(turns)
+        let iterations = self.types[self.carried()..].first()?.dims.first()?;
+        iterations.symbol().is_none_or(|symbol| !self.symbols.contains(symbol)).then_some(iterations)
     }
 
-    /// The regions of a loop that carries all its operands. The first is whether to go on, which the condition gives back.
+    /// The same loop as a condition and a body that carry all its operands.
+    /// The first of those is whether to go on, which the condition merely gives back.
     pub fn condition_and_body(&self) -> [Graph; 2] {
         let mut body = Graph::clone(&self.body.0);
         body.add_input("goes_on", Type::new(DType::Bool, vec![]));

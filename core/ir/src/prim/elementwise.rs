@@ -2,9 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Float, Prim, Primitive, broadcast_dims, exactly, is_float, same_dtype};
+use super::checks::{broadcast_dims, exactly, is_float, same_dtype};
+use super::{Float, Prim, Primitive};
 use crate::{DType, Result, Type};
 
+/// A function of one operand. Most take floats only: `Not` takes `bool`, and `Abs`, `Neg` and `Sign` also integers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", tag = "kind", content = "alpha")]
 pub enum Unary {
@@ -51,6 +53,7 @@ impl Primitive for Unary {
     }
 }
 
+/// A function of two operands of one element type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", tag = "kind")]
 pub enum Binary {
@@ -78,10 +81,12 @@ pub enum Binary {
 }
 
 impl Binary {
+    /// Whether this is a comparison, which gives `bool`.
     pub fn compares(self) -> bool {
         matches!(self, Self::Equal | Self::Less | Self::LessEqual)
     }
 
+    /// Whether rewrites may swap the operands.
     pub fn commutes(self) -> bool {
         matches!(self, Self::Add | Self::Mul | Self::Max | Self::Min | Self::And | Self::Or | Self::Equal)
     }
@@ -121,6 +126,7 @@ impl Primitive for Select {
     }
 }
 
+/// Converts the elements to another type.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Cast {
     pub to: DType,
@@ -148,6 +154,7 @@ pub enum Activation {
 }
 
 impl Activation {
+    /// The activation that does what `op` does, if there is one.
     pub fn of(op: Unary) -> Option<Self> {
         [Self::Relu, Self::Relu6].into_iter().find(|activation| activation.unary() == Some(op))
     }
@@ -160,6 +167,7 @@ impl Activation {
         }
     }
 
+    /// The lowest and the highest value that it lets through.
     pub fn bounds(self) -> (f32, f32) {
         match self {
             Self::None => (f32::NEG_INFINITY, f32::INFINITY),

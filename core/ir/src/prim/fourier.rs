@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Primitive, is_float, same_dtype};
+use super::Primitive;
+use super::checks::{is_float, same_dtype};
 use crate::{Result, Type};
 
 /// The forward transform along the last axis. It takes a real signal, or the real and imaginary parts of a complex one,

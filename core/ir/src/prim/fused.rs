@@ -29,12 +29,14 @@ pub enum Fused {
     Watch(usize),
     /// Gives its first operand. Then come pairs of a value that it depends on and its derivative by that value.
     Slopes,
-    /// Counts the elements other than zero. The second operand holds where the first bin starts, and the bins to a unit.
+    /// Counts the elements other than zero.
+    /// The second operand holds where the first bin starts, and how many bins span one unit.
     Histogram {
         bins: usize,
     },
 }
 
+/// The kind of a recurrent layer. The fields mean what those of [`Fused::Lstm`] and [`Fused::Gru`] do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Cell {
     Lstm { clip: Float },
@@ -56,6 +58,13 @@ impl Fused {
     }
 }
 
+/// The results of a recurrent layer: its outputs over time, its last output, and an LSTM's last cell.
+fn recurrent_results(x: &Type, state: &Type, is_lstm: bool) -> Vec<Type> {
+    let mut types = vec![state.clone(); if is_lstm { 3 } else { 2 }];
+    types[0].dims.insert(0, x.dims[0].clone());
+    types
+}
+
 impl Primitive for Fused {
     fn infer(&self, operands: &[&Type]) -> Result<Vec<Type>> {
         Ok(match (self, operands) {
@@ -63,23 +72,21 @@ impl Primitive for Fused {
             (Self::Histogram { bins }, [_, _]) => vec![Type::new(DType::I32, vec![(*bins).into()])],
             (Self::Recurrence(cell), &[x, _, state, _]) => {
                 ensure!(!x.dims[1].differs(&state.dims[0]), "the state {state} is not of the batch of {x}");
-                let mut types = vec![state.clone(); 2 + usize::from(matches!(cell, Cell::Lstm { .. }))];
-                types[0].dims.insert(0, x.dims[0].clone());
-                types
+                recurrent_results(x, state, matches!(cell, Cell::Lstm { .. }))
             }
             (Self::Attention { .. }, [queries, keys, values, ..]) => {
                 let differs = |a: &[Dim], b: &[Dim]| a.iter().zip(b).any(|(m, n)| m.differs(n));
-                let misfits = differs(&queries.dims[..2], &keys.dims) || differs(&keys.dims[..3], &values.dims);
+                let batch_or_heads_differ = differs(&queries.dims[..2], &keys.dims);
+                let values_misfit = differs(&keys.dims[..3], &values.dims);
+                let depths_differ = queries.dims[3].differs(&keys.dims[3]);
                 ensure!(
-                    !misfits && !queries.dims[3].differs(&keys.dims[3]),
+                    !(batch_or_heads_differ || values_misfit || depths_differ),
                     "{queries}, {keys} and {values} do not fit"
                 );
                 vec![queries.with_dims([&queries.dims[..3], &values.dims[3..]].concat())]
             }
             (Self::Lstm { .. } | Self::Gru { .. }, &[x, state, ..]) => {
-                let mut types = vec![state.clone(); 2 + usize::from(matches!(self, Self::Lstm { .. }))];
-                types[0].dims.insert(0, x.dims[0].clone());
-                types
+                recurrent_results(x, state, matches!(self, Self::Lstm { .. }))
             }
             _ => bail!("{} has too few operands", self.name()),
         })

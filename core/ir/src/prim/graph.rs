@@ -6,9 +6,11 @@ use std::sync::Arc;
 use super::Prim;
 use crate::{Constant, Dim, Result, Symbol, Type};
 
+/// A value of one graph: an input, or a result of a node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct ValueId(u32);
 
+/// A node's position in [`Graph::nodes`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct NodeId(u32);
 
@@ -24,6 +26,7 @@ impl NodeId {
     }
 }
 
+/// One use of a primitive.
 #[derive(Clone, Debug)]
 pub struct Node {
     pub op: Prim,
@@ -54,9 +57,17 @@ impl State {
     }
 }
 
+#[derive(Clone, Debug)]
+struct Value {
+    ty: Type,
+    /// An input has none.
+    producer: Option<NodeId>,
+}
+
+/// A function from input tensors to output tensors. Each value is defined once, before it is used.
 #[derive(Clone, Debug, Default)]
 pub struct Graph {
-    values: Vec<(Type, Option<NodeId>)>,
+    values: Vec<Value>,
     nodes: Vec<Node>,
     pub inputs: Vec<Port>,
     pub outputs: Vec<Port>,
@@ -82,7 +93,7 @@ impl Graph {
     }
 
     fn add_value(&mut self, ty: Type, producer: Option<NodeId>) -> ValueId {
-        self.values.push((ty, producer));
+        self.values.push(Value { ty, producer });
         ValueId(self.values.len() as u32 - 1)
     }
 
@@ -104,6 +115,7 @@ impl Graph {
         &self.outputs[..self.outputs.len() - self.states.len()]
     }
 
+    /// The inputs that hold the values of state before a run.
     pub fn state_inputs(&self) -> &[Port] {
         &self.inputs[self.given_inputs().len()..]
     }
@@ -117,21 +129,23 @@ impl Graph {
     }
 
     pub fn ty(&self, value: ValueId) -> &Type {
-        &self.values[value.index()].0
+        &self.values[value.index()].ty
     }
 
     pub fn types(&self, values: &[ValueId]) -> Vec<&Type> {
         values.iter().map(|&value| self.ty(value)).collect()
     }
 
-    pub fn producer_id(&self, value: ValueId) -> Option<NodeId> {
-        self.values[value.index()].1
+    pub(crate) fn producer_id(&self, value: ValueId) -> Option<NodeId> {
+        self.values[value.index()].producer
     }
 
+    /// The node that gives `value`. An input has none.
     pub fn producer(&self, value: ValueId) -> Option<&Node> {
         self.producer_id(value).map(|id| &self.nodes[id.index()])
     }
 
+    /// The constant that `value` is, if it is one.
     pub fn constant(&self, value: ValueId) -> Option<&Constant> {
         match &self.producer(value)?.op {
             Prim::Const(constant) => Some(constant),
@@ -142,7 +156,8 @@ impl Graph {
     /// The number that fills a small constant.
     pub fn splat(&self, value: ValueId) -> Option<f64> {
         let values = self.constant(value)?.small()?.to_floats();
-        values.first().copied().filter(|first| values.iter().all(|x| x == first))
+        let &first = values.first()?;
+        values.iter().all(|&x| x == first).then_some(first)
     }
 
     /// How often each value is an operand of a live node, or an output.
@@ -160,16 +175,20 @@ impl Graph {
         self.needed_since(Mark::default(), &self.outputs.iter().map(|port| port.value).collect::<Vec<_>>())
     }
 
-    /// Removes all other nodes.
+    /// Removes the nodes that are not [live](Self::live_nodes). Values keep their ids.
     pub fn keep_live(&mut self) {
         self.nodes = self.live_nodes().into_iter().cloned().collect();
-        self.values.iter_mut().for_each(|(_, producer)| *producer = None);
-        for (at, node) in self.nodes.iter().enumerate() {
-            node.results.iter().for_each(|result| self.values[result.index()].1 = Some(NodeId(at as u32)));
+        for value in &mut self.values {
+            value.producer = None;
+        }
+        for (position, node) in self.nodes.iter().enumerate() {
+            for result in &node.results {
+                self.values[result.index()].producer = Some(NodeId(position as u32));
+            }
         }
     }
 
-    /// The nodes that any values depend on, among those since `mark`.
+    /// The nodes since `mark` that any of `values` depends on, through a value or through a symbol, in order.
     pub fn needed_since(&self, mark: Mark, values: &[ValueId]) -> Vec<&Node> {
         let mut needed: HashSet<ValueId> = values.iter().copied().collect();
         let mut symbols: HashSet<Symbol> = HashSet::new();
@@ -192,10 +211,12 @@ impl Graph {
         dims.flat_map(Dim::symbols).chain(node.op.used_symbols()).collect()
     }
 
+    /// The present point in the building of the graph.
     pub fn mark(&self) -> Mark {
         Mark { nodes: self.nodes.len(), values: self.values.len() }
     }
 
+    /// The nodes that were added after `mark`.
     pub fn since(&self, mark: Mark) -> &[Node] {
         &self.nodes[mark.nodes..]
     }

@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Activation, Primitive, broadcast_dims, is_float, weighted};
+use super::checks::{broadcast_dims, is_float, weighted};
+use super::{Activation, Primitive};
 use crate::{Result, Type};
 
 /// `[…,M,K] × [K,N]`, or `[…,M,K] × […,K,N]` of one rank with broadcast batches. A third operand is a bias `[N]`.
@@ -15,6 +16,7 @@ pub struct MatMul {
 impl Primitive for MatMul {
     fn infer(&self, operands: &[&Type]) -> Result<Vec<Type>> {
         let (a, b) = weighted(operands)?;
+        // Integers are multiplied as they are, with no bias or activation.
         if operands.len() == 3 || self.activation != Activation::None {
             is_float(a)?;
         }

@@ -3,8 +3,9 @@
 //! Each family's file holds its attributes, its rules for operands and results, and how it follows a permutation
 //! of axes. Sizes in attributes are [`Dim`] expressions, so shape arithmetic needs no nodes.
 //!
-//! A branch holds graphs, and a constant may be an op on other constants. So graphs and constants are in this folder too.
+//! A branch holds graphs, and a constant may be an op on other constants. So both are in this folder too.
 
+mod checks;
 pub(crate) mod constant;
 mod control;
 mod elementwise;
@@ -35,12 +36,12 @@ pub use range::SliceAxis;
 pub use reduce::{ArgReduce, CumSum, LayerNorm, NanOrder, Reduce, Reduction, Softmax};
 pub use resize::{Coordinates, Interpolation, Resize, ResizeAxis, Rounding};
 pub use search::{NonZero, Random, Scatter, Suppress, TopK, Unique};
-use serde::{Deserialize, Serialize};
-
-use crate::{Constant, Dim, Graph, Result, Symbol, Type, list};
-
 pub use sizes::{Bind, Iota, Opaque, Sizes};
 pub use window::{Conv, ConvTranspose, Layout, Padding, Pool, Pooling, Window};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Constant, Dim, Graph, Result, Symbol, Type};
 
 /// What there is to know about one primitive, apart from its kernels.
 trait Primitive {
@@ -58,8 +59,10 @@ trait Primitive {
     }
 }
 
+/// Declares [`Prim`] from the primitives that have a text form, each with its name there.
 macro_rules! primitives {
     ($($kind:ident $name:literal),* $(,)?) => {
+        /// An op and its attributes.
         #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
         pub enum Prim {
             #[serde(skip)]
@@ -131,12 +134,14 @@ primitives! {
 }
 
 impl Prim {
+    /// Checks the operands and attributes, and gives the results' types.
     pub fn infer(&self, operands: &[&Type]) -> Result<Vec<Type>> {
         let types = self.rules().infer(operands)?;
         types.iter().try_for_each(Type::validate)?;
         Ok(types)
     }
 
+    /// The op that does the same to operands and results transposed by `perm`, if there is one.
     pub fn permuted(&self, perm: &[usize]) -> Option<Prim> {
         self.rules().permuted(perm)
     }
@@ -156,7 +161,9 @@ impl Prim {
     /// The same op with symbols in its attributes replaced.
     pub fn substitute(&self, value: &dyn Fn(&Symbol) -> Option<Dim>) -> Prim {
         let mut op = self.clone();
-        op.rules_mut().dims_mut().into_iter().for_each(|dim| *dim = dim.substitute(value));
+        for dim in op.rules_mut().dims_mut() {
+            *dim = dim.substitute(value);
+        }
         op
     }
 
@@ -164,11 +171,14 @@ impl Prim {
     pub fn substitute_with_types(&self, value: &dyn Fn(&Symbol) -> Option<Dim>) -> Prim {
         let mut op = self.substitute(value);
         if let Self::If(If { types, .. }) | Self::While(While { types, .. }) = &mut op {
-            types.iter_mut().flat_map(|ty| &mut ty.dims).for_each(|size| *size = size.substitute(value));
+            for size in types.iter_mut().flat_map(|ty| &mut ty.dims) {
+                *size = size.substitute(value);
+            }
         }
         op
     }
 
+    /// The symbols in the attributes, which must have values before this op runs.
     pub fn used_symbols(&self) -> Vec<Symbol> {
         match self {
             // These are the most common, and dear to copy.
@@ -177,6 +187,7 @@ impl Prim {
         }
     }
 
+    /// The graphs inside a branch or a loop. Other ops have none.
     pub fn regions(&self) -> Vec<&Graph> {
         match self {
             Self::If(op) => op.branches.iter().map(|branch| &*branch.0).collect(),
@@ -202,11 +213,13 @@ impl Prim {
     /// The symbols that get their value when this op runs.
     pub fn defined_symbols(&self) -> Vec<Symbol> {
         match self {
+            // These define none, so the copy below is spared.
             Self::Const(_) | Self::Conv(_) | Self::Reshape(_) | Self::Slice(_) | Self::Sizes(_) => vec![],
             _ => self.clone().defined_symbols_mut().to_vec(),
         }
     }
 
+    /// The same symbols, to be renamed.
     pub fn defined_symbols_mut(&mut self) -> &mut [Symbol] {
         match self {
             Self::Bind(Bind { symbols })
@@ -244,46 +257,11 @@ pub fn permute<T: Clone>(items: &[T], perm: &[usize]) -> Vec<T> {
     perm.iter().map(|&axis| items[axis].clone()).collect()
 }
 
+/// The permutation that undoes `perm`. It also says to which position each axis moves.
 pub fn inverse(perm: &[usize]) -> Vec<usize> {
     let mut inverse = vec![0; perm.len()];
-    perm.iter().enumerate().for_each(|(to, &from)| inverse[from] = to);
-    inverse
-}
-
-fn exactly<'a, const N: usize>(operands: &[&'a Type]) -> Result<[&'a Type; N]> {
-    operands.try_into().map_err(|_| invalid!("takes {N} operands, not {}", operands.len()))
-}
-
-fn has_axis(ty: &Type, axis: usize) -> Result<()> {
-    ensure!(axis < ty.rank(), "{ty} has no axis {axis}");
-    Ok(())
-}
-
-fn is_float(ty: &Type) -> Result<()> {
-    ensure!(ty.dtype.is_float(), "needs a float operand, not {ty}");
-    Ok(())
-}
-
-fn same_dtype(operands: &[&Type]) -> Result<()> {
-    ensure!(operands.windows(2).all(|pair| pair[0].dtype == pair[1].dtype), "mixes element types: {}", list(operands));
-    Ok(())
-}
-
-/// The shape that shapes of one rank broadcast to.
-fn broadcast_dims(a: &[Dim], b: &[Dim]) -> Result<Vec<Dim>> {
-    let dims: Option<Vec<Dim>> = a.iter().zip(b).map(|(m, n)| m.broadcast(n)).collect();
-    dims.filter(|_| a.len() == b.len()).ok_or_else(|| invalid!("{} and {} do not broadcast", list(a), list(b)))
-}
-
-/// Splits `[x, weights]` or `[x, weights, bias]`, and checks the bias against the weights' last axis.
-fn weighted<'a>(operands: &[&'a Type]) -> Result<(&'a Type, &'a Type)> {
-    same_dtype(operands)?;
-    let [x, weights] = exactly(&operands[..operands.len() - usize::from(operands.len() == 3)])?;
-    if let (Some(bias), Some(channels)) = (operands.get(2), weights.dims.last()) {
-        ensure!(
-            bias.rank() == 1 && !bias.dims[0].differs(channels),
-            "the bias {bias} does not fit {channels} channels"
-        );
+    for (to, &from) in perm.iter().enumerate() {
+        inverse[from] = to;
     }
-    Ok((x, weights))
+    inverse
 }

@@ -2,14 +2,17 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Layout, Prim, Primitive, SliceAxis, exactly, has_axis, inverse, permute, same_dtype};
+use super::checks::{exactly, has_axis, same_dtype};
+use super::{Layout, Prim, Primitive, SliceAxis, inverse, permute};
 use crate::{Dim, Result, Type, limits, list};
 
+/// Checks that an attribute has an item for each axis of `x`. `what` names the items, for the message.
 fn one_for_each_axis<T>(x: &Type, items: &[T], what: &str) -> Result<()> {
     ensure!(items.len() == x.rank(), "{x} needs {} {what}, not {}", x.rank(), items.len());
     Ok(())
 }
 
+/// The same elements in the same order, in the shape `dims`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Reshape {
     pub dims: Vec<Dim>,
@@ -75,6 +78,7 @@ impl Primitive for Broadcast {
     }
 }
 
+/// Takes a range of each axis.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Slice {
     pub axes: Vec<SliceAxis>,
@@ -86,7 +90,7 @@ impl Primitive for Slice {
         one_for_each_axis(x, &self.axes, "ranges")?;
         for (axis, (range, length)) in self.axes.iter().zip(&x.dims).enumerate() {
             ensure!((1..=limits::AXIS).contains(&range.step.saturating_abs()), "cannot step by {}", range.step);
-            let is_outside = |at: &Dim| at.at_least(length) || Dim::from(-1).at_least(at);
+            let is_outside = |position: &Dim| position.at_least(length) || Dim::from(-1).at_least(position);
             ensure!(
                 !range.size.at_least(1) || !(is_outside(&range.start) || is_outside(&range.last())),
                 "elements {} to {} lie outside axis {axis} of {x}",
@@ -106,6 +110,7 @@ impl Primitive for Slice {
     }
 }
 
+/// Joins its operands along an axis. They agree on every other.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Concat {
     pub axis: usize,
@@ -118,15 +123,18 @@ impl Primitive for Concat {
         same_dtype(operands)?;
         let mut ty = first.clone();
         for next in rest {
-            let pairs = ty.dims.iter().zip(&next.dims).enumerate();
-            let dims: Option<Vec<Dim>> =
-                pairs.map(|(axis, (m, n))| if axis == self.axis { Some(Dim::ZERO) } else { m.meet(n) }).collect();
-            ty.dims = dims
-                .filter(|_| next.rank() == first.rank())
-                .ok_or_else(|| invalid!("cannot join {first} and {next} along axis {}", self.axis))?;
+            // The joined axis is left at 0 here, and summed below.
+            let meet = |(axis, (size, next_size)): (usize, (&Dim, &Dim))| {
+                if axis == self.axis { Some(Dim::ZERO) } else { size.meet(next_size) }
+            };
+            let dims: Option<Vec<Dim>> = ty.dims.iter().zip(&next.dims).enumerate().map(meet).collect();
+            match dims {
+                Some(dims) if next.rank() == first.rank() => ty.dims = dims,
+                _ => bail!("cannot join {first} and {next} along axis {}", self.axis),
+            }
         }
-        ty.dims[self.axis] =
-            Dim::sum(operands.iter().map(|part| part.dims[self.axis].clone())).without_opposite_clamps();
+        let length = Dim::sum(operands.iter().map(|part| part.dims[self.axis].clone()));
+        ty.dims[self.axis] = length.without_opposite_clamps();
         Ok(vec![ty])
     }
 
@@ -135,6 +143,7 @@ impl Primitive for Concat {
     }
 }
 
+/// What the added elements are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum PadMode {
@@ -144,10 +153,13 @@ pub enum PadMode {
     Reflect,
     /// Mirrors, repeating the edge.
     Symmetric,
+    /// Repeats the edge.
     Edge,
+    /// Continues from the other end.
     Wrap,
 }
 
+/// Adds elements at the ends of axes. It never removes any.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Pad {
     /// Elements added before and after each axis.
@@ -163,7 +175,8 @@ impl Primitive for Pad {
             ensure!(fill.rank() == 0, "pads with a scalar, not {fill}");
             x
         } else {
-            exactly::<1>(operands)?[0]
+            let [x] = exactly(operands)?;
+            x
         };
         one_for_each_axis(x, &self.pads, "pairs of pads")?;
         for ((before, after), length) in self.pads.iter().zip(&x.dims) {
@@ -183,6 +196,7 @@ impl Primitive for Pad {
     }
 }
 
+/// Repeats the whole tensor along each axis.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Tile {
     pub repeats: Vec<Dim>,

@@ -3,11 +3,13 @@
 use super::Prim;
 use crate::{Constant, DType, Result, Tensor};
 
-/// An integer `q` stands for `scale * (q - zero)`. With several of each, they run along `axis`.
+/// An integer `q` stands for `scale * (q - zero point)`. With several of each, they run along `axis`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Quantization {
+    /// The type of the integers.
     pub dtype: DType,
     pub scales: Vec<f32>,
+    /// The zero points, one for each scale.
     pub zeros: Vec<i64>,
     pub axis: usize,
 }
@@ -23,20 +25,26 @@ pub struct StoredForm {
 }
 
 impl Quantization {
-    pub fn single(dtype: DType, scale: f32, zero: i64) -> Self {
-        Self { dtype, scales: vec![scale], zeros: vec![zero], axis: 0 }
+    /// One scale and one zero point for a whole tensor.
+    pub fn single(dtype: DType, scale: f32, zero_point: i64) -> Self {
+        Self { dtype, scales: vec![scale], zeros: vec![zero_point], axis: 0 }
     }
 
-    /// The grid of a `Quantize` or a `Dequantize`, unless it differs along several axes or has an unusable scale.
-    pub fn of(scale: &Constant, zero: &Constant) -> Option<Self> {
-        let mut axes = (0..scale.shape().len()).filter(|&axis| scale.shape()[axis] != 1);
-        let (axis, None, DType::F32) = (axes.next().unwrap_or(0), axes.next(), scale.dtype()) else { return None };
+    /// What the operands of a `Quantize` or a `Dequantize` say, unless they vary along several axes or a scale is
+    /// unusable.
+    pub fn of(scale: &Constant, zero_point: &Constant) -> Option<Self> {
+        let mut varying_axes = (0..scale.shape().len()).filter(|&axis| scale.shape()[axis] != 1);
+        let axis = varying_axes.next().unwrap_or(0);
+        if varying_axes.next().is_some() || scale.dtype() != DType::F32 {
+            return None;
+        }
         let scales = scale.tensor().ok()?.words::<f32>().to_vec();
-        let zeros = zero.tensor().ok()?.to_ints();
+        let zeros = zero_point.tensor().ok()?.to_ints();
         let is_usable = !scales.is_empty() && scales.iter().all(|scale| scale.is_finite() && *scale > 0.0);
-        is_usable.then(|| Self { dtype: zero.dtype(), scales, zeros, axis })
+        is_usable.then(|| Self { dtype: zero_point.dtype(), scales, zeros, axis })
     }
 
+    /// Whether one scale serves the whole tensor.
     pub fn is_single(&self) -> bool {
         self.scales.len() == 1
     }
@@ -51,32 +59,42 @@ impl Quantization {
         Ok([Tensor::new(&shape, self.scales.clone())?, Tensor::from_ints(self.dtype, &shape, self.zeros.clone())?])
     }
 
-    /// The same floats in `int8` or in `uint8`, if the grid is of either.
+    /// The same floats in another integer type. Only `int8` and `uint8` can stand in for each other.
     pub fn in_dtype(&self, dtype: DType) -> Option<Self> {
         let shift = match (self.dtype, dtype) {
             (DType::I8, DType::U8) => 128,
             (DType::U8, DType::I8) => -128,
-            (own, wanted) => (own == wanted).then_some(0)?,
+            _ if self.dtype == dtype => 0,
+            _ => return None,
         };
-        Some(Self { dtype, zeros: self.zeros.iter().map(|zero| zero + shift).collect(), ..self.clone() })
+        Some(Self { dtype, zeros: self.zeros.iter().map(|zero_point| zero_point + shift).collect(), ..self.clone() })
     }
 
-    /// The grid of a concatenation of `length` along `axis`, if each part has a scale for each slice.
+    /// The quantization of a concatenation of `length` along `axis`, if each part has a scale for each slice.
     pub fn joined<'a>(parts: impl Iterator<Item = Option<&'a Self>>, axis: usize, length: usize) -> Option<Self> {
-        let parts: Vec<&Self> = parts.map(|own| own.filter(|own| own.axis == axis)).collect::<Option<_>>()?;
-        let (scales, zeros) =
-            parts.iter().flat_map(|own| own.scales.iter().zip(&own.zeros)).map(|(a, b)| (*a, *b)).unzip();
-        Some(Self { dtype: parts.first()?.dtype, scales, zeros, axis }).filter(|own| own.scales.len() == length)
+        let parts: Vec<&Self> = parts.map(|part| part.filter(|part| part.axis == axis)).collect::<Option<_>>()?;
+        let dtype = parts.first()?.dtype;
+        let mut scales = Vec::new();
+        let mut zeros = Vec::new();
+        for part in parts {
+            for (&scale, &zero_point) in part.scales.iter().zip(&part.zeros) {
+                scales.push(scale);
+                zeros.push(zero_point);
+            }
+        }
+        (scales.len() == length).then_some(Self { dtype, scales, zeros, axis })
     }
 
-    /// The grid of the result of an op that only moves the elements of a tensor of the shape `from`.
+    /// The quantization after an op that only moves elements, from a tensor of shape `from` to one of shape `to`.
     pub fn moved(&self, op: &Prim, from: &[usize], to: &[usize]) -> Option<Self> {
-        let before = |shape: &[usize], axis: usize| shape[..axis].iter().product::<usize>();
         let axis = match op {
             _ if self.is_single() => 0,
             Prim::Transpose(op) => op.perm.iter().position(|&axis| axis == self.axis)?,
-            Prim::Reshape(_) => (0..to.len())
-                .find(|&axis| to[axis] == from[self.axis] && before(to, axis) == before(from, self.axis))?,
+            Prim::Reshape(_) => {
+                // The axis survives as one that has the same length, and as many slices before it.
+                let outer = |shape: &[usize], axis: usize| shape[..axis].iter().product::<usize>();
+                (0..to.len()).find(|&axis| to[axis] == from[self.axis] && outer(to, axis) == outer(from, self.axis))?
+            }
             _ => return None,
         };
         Some(Self { axis, ..self.clone() })

@@ -3,8 +3,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Prim, Primitive, exactly, is_float, same_dtype};
-use crate::{DType, Result, Type};
+use super::checks::{exactly, is_float, same_dtype};
+use super::{Prim, Primitive};
+use crate::{DType, Dim, Result, Type};
 
 /// `x / scale`, rounded with halves to even, plus the zero point, and clamped to `bits` bits of the zero point's type.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -22,25 +23,29 @@ impl Quantize {
     /// The least and the greatest result.
     pub fn bounds(&self, dtype: DType) -> (i64, i64) {
         let count = 1 << self.bits;
-        if dtype.range().0 < 0.0 { (-count / 2, count / 2 - 1) } else { (0, count - 1) }
+        let (lowest, _) = dtype.range();
+        if lowest < 0.0 { (-count / 2, count / 2 - 1) } else { (0, count - 1) }
     }
 }
 
-fn parameters<'a>(operands: &[&'a Type], bits: usize) -> Result<[&'a Type; 3]> {
-    let all @ [x, scale, zero] = exactly(operands)?;
+/// Checks what both ops ask of their operands, and gives the values, the scale and the zero point.
+fn checked_operands<'a>(operands: &[&'a Type], bits: usize) -> Result<[&'a Type; 3]> {
+    let [x, scale, zero_point] = exactly(operands)?;
     is_float(scale)?;
-    let is_narrow = zero.dtype.is_integer() && zero.dtype.size() <= 4 && zero.dtype != DType::U32;
-    ensure!(is_narrow && (2..=8 * zero.dtype.size()).contains(&bits), "{zero} is no zero point of {bits} bits");
-    let fits = scale.rank() == x.rank() && scale.dims.iter().zip(&x.dims).all(|(own, n)| own.is(1) || !own.differs(n));
-    ensure!(fits && zero.dims == scale.dims, "the scale {scale} and the zero point {zero} do not fit {x}");
-    Ok(all)
+    let dtype = zero_point.dtype;
+    let fits_i32 = dtype.is_integer() && dtype.size() <= 4 && dtype != DType::U32;
+    ensure!(fits_i32 && (2..=8 * dtype.size()).contains(&bits), "{zero_point} is no zero point of {bits} bits");
+    let broadcasts = |(from, to): (&Dim, &Dim)| from.is(1) || !from.differs(to);
+    let fits = scale.rank() == x.rank() && scale.dims.iter().zip(&x.dims).all(broadcasts);
+    ensure!(fits && zero_point.dims == scale.dims, "the scale {scale} and the zero point {zero_point} do not fit {x}");
+    Ok([x, scale, zero_point])
 }
 
 impl Primitive for Quantize {
     fn infer(&self, operands: &[&Type]) -> Result<Vec<Type>> {
-        let [x, scale, zero] = parameters(operands, self.bits)?;
+        let [x, scale, zero_point] = checked_operands(operands, self.bits)?;
         same_dtype(&[x, scale])?;
-        Ok(vec![zero.with_dims(x.dims.clone())])
+        Ok(vec![zero_point.with_dims(x.dims.clone())])
     }
 
     fn permuted(&self, _: &[usize]) -> Option<Prim> {
@@ -50,8 +55,8 @@ impl Primitive for Quantize {
 
 impl Primitive for Dequantize {
     fn infer(&self, operands: &[&Type]) -> Result<Vec<Type>> {
-        let [q, scale, zero] = parameters(operands, self.bits)?;
-        same_dtype(&[q, zero])?;
+        let [q, scale, zero_point] = checked_operands(operands, self.bits)?;
+        same_dtype(&[q, zero_point])?;
         Ok(vec![scale.with_dims(q.dims.clone())])
     }
 

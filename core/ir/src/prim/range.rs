@@ -23,6 +23,7 @@ pub struct SliceAxis {
 }
 
 impl SliceAxis {
+    /// All of an axis of `size`.
     pub fn whole(size: &Dim) -> Self {
         Self { start: Dim::ZERO, size: size.clone(), step: 1 }
     }
@@ -30,11 +31,12 @@ impl SliceAxis {
     /// Python's `start:end:step` on an axis of `length`. The step is not 0.
     pub fn clamped(length: &Dim, start: Option<&Dim>, end: Option<&Dim>, step: i64) -> Self {
         let (low, high) = if step > 0 { (Dim::ZERO, length.clone()) } else { (Dim::from(-1), length - 1) };
-        let place = |at: &Dim| match at.known() {
+        // A negative bound counts from the end, and one outside the axis is moved to its edge.
+        let place = |bound: &Dim| match bound.known() {
             Some(n) if n >= limits::AXIS => high.clone(),
             Some(n) if n <= -limits::AXIS => low.clone(),
-            _ if at.at_least(0) => at.least(&high),
-            _ => (at + at.is_less(0) * length).greatest(&low).least(&high),
+            _ if bound.at_least(0) => bound.least(&high),
+            _ => (bound + bound.is_less(0) * length).greatest(&low).least(&high),
         };
         if step < 0 {
             let start = start.map_or(high.clone(), place);
@@ -44,7 +46,7 @@ impl SliceAxis {
         }
         // A bound is left unclamped where the span's floor of 0 does the same, which keeps the expressions short.
         let first = match start {
-            Some(&Dim::Known(at @ 0..limits::AXIS)) if length.known().is_none() => at.into(),
+            Some(&Dim::Known(position @ 0..limits::AXIS)) if length.known().is_none() => position.into(),
             _ => start.map_or(Dim::ZERO, place),
         };
         let limit = match end {
@@ -74,7 +76,7 @@ impl SliceAxis {
         }
         let end = &self.start + &self.size * self.step;
         if self.step > 0 {
-            let from_end = |at: &Dim| Some(at - length).filter(|back| matches!(back.known(), Some(..0)));
+            let from_end = |position: &Dim| Some(position - length).filter(|back| matches!(back.known(), Some(..0)));
             let start = from_end(&self.start).filter(|_| self.start.known().is_none());
             let end = if end.at_least(length) { limits::AXIS.into() } else { end };
             return (start.unwrap_or(self.start.clone()), end);
@@ -94,11 +96,12 @@ impl SliceAxis {
     fn plain_bounds(&self, length: &Dim) -> Option<(Dim, Dim)> {
         let at_ample = |dim: &Dim| dim.substitute(&|_| Some(AMPLE.into())).known();
         let ample_length = at_ample(length)?;
-        let bound = |at: i64| match at {
+        // A position in the far half of a free axis is taken to count from the end.
+        let bound = |position: i64| match position {
             ..0 => -limits::AXIS,
-            _ if at >= ample_length => limits::AXIS,
-            _ if at > ample_length / 2 && length.known().is_none() => at - ample_length,
-            _ => at,
+            _ if position >= ample_length => limits::AXIS,
+            _ if position > ample_length / 2 && length.known().is_none() => position - ample_length,
+            _ => position,
         };
         let from_data = |dim: &Dim| {
             let symbols: BTreeSet<Symbol> = dim.symbols().into_iter().filter(|symbol| !symbol.is_input()).collect();
@@ -109,10 +112,13 @@ impl SliceAxis {
         let constant_ends = (1..=self.step.abs().min(MOST_ENDS)).map(past_last);
         let ends: Vec<Dim> = constant_ends.chain([limits::AXIS.into()]).chain(from_data(&self.size)).collect();
         let starts = [Dim::from(bound(at_ample(&self.start)?))].into_iter().chain(from_data(&self.start));
-        starts.filter(|start| self.step > 0 || start.at_least(-1)).find_map(|start| {
-            let end = ends.iter().find(|&end| Self::clamped(length, Some(&start), Some(end), self.step) == *self)?;
-            Some((start, end.clone()))
-        })
+        for start in starts.filter(|start| self.step > 0 || start.at_least(-1)) {
+            let gives_this_range = |end: &&Dim| Self::clamped(length, Some(&start), Some(end), self.step) == *self;
+            if let Some(end) = ends.iter().find(gives_this_range) {
+                return Some((start, end.clone()));
+            }
+        }
+        None
     }
 
     /// The position of the last element taken.

@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Float, Prim, Primitive, exactly, has_axis, inverse, is_float, same_dtype};
+use super::checks::{exactly, has_axis, is_float, same_dtype};
+use super::{Float, Prim, Primitive, inverse};
 use crate::{DType, Dim, Result, Type};
 
 /// On `bool`, `Max` is "any" and `Min` is "all".
@@ -16,6 +17,7 @@ pub enum Reduction {
     Min,
 }
 
+/// Combines all the elements along `axes` into one.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Reduce {
     pub kind: Reduction,
@@ -61,6 +63,7 @@ pub enum NanOrder {
 pub struct ArgReduce {
     pub largest: bool,
     pub axis: usize,
+    /// The type of the positions, `int32` or `int64`.
     pub dtype: DType,
     #[serde(default)]
     pub nan: NanOrder,
@@ -82,10 +85,13 @@ impl Primitive for ArgReduce {
     }
 }
 
+/// The running sum along an axis.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct CumSum {
     pub axis: usize,
+    /// Whether an element is left out of the sum at its position.
     pub exclusive: bool,
+    /// Whether the sum runs from the end.
     pub reverse: bool,
 }
 

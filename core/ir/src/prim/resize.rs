@@ -1,10 +1,12 @@
-//! Resampling along any axes.
+//! Resampling along any axes. The attributes follow <https://onnx.ai/onnx/operators/onnx__Resize.html>.
 
 use serde::{Deserialize, Serialize};
 
-use super::{Float, Prim, Primitive, exactly, has_axis, inverse};
+use super::checks::{exactly, has_axis};
+use super::{Float, Prim, Primitive, inverse};
 use crate::{Dim, Result, Type};
 
+/// Which input position is the nearest to a place between two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Rounding {
@@ -14,12 +16,17 @@ pub enum Rounding {
     HalfUp,
 }
 
+/// How the input positions around a place are mixed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Interpolation {
     Nearest(Rounding),
     Linear,
-    Cubic { a: Float, exclude_outside: bool },
+    /// `a` is the coefficient of Keys' kernel. With `exclude_outside`, positions outside the input have no weight.
+    Cubic {
+        a: Float,
+        exclude_outside: bool,
+    },
 }
 
 /// Where output position `x` lies in the input.
@@ -38,6 +45,7 @@ pub enum Coordinates {
     AlignCorners,
 }
 
+/// An axis to resample, and its new size.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ResizeAxis {
     pub axis: usize,
@@ -46,6 +54,7 @@ pub struct ResizeAxis {
     pub scale: Option<Float>,
 }
 
+/// Resamples some axes, which ascend.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Resize {
     pub axes: Vec<ResizeAxis>,
@@ -57,6 +66,7 @@ pub struct Resize {
 }
 
 impl Resize {
+    /// How many input positions an output position reads along one axis.
     pub fn taps_per_position(&self) -> usize {
         match self.interpolation {
             Interpolation::Nearest(_) => 1,
@@ -69,30 +79,33 @@ impl Resize {
     pub fn taps(&self, input: usize, output: usize, scale: Option<Float>) -> Vec<(u32, f32)> {
         let mut taps = Vec::with_capacity(output * self.taps_per_position());
         let last = input.saturating_sub(1) as f32;
-        let clamped = |at: f32| at.clamp(0.0, last) as u32;
+        let clamped = |place: f32| place.clamp(0.0, last) as u32;
         for position in 0..output {
-            let at = self.coordinate(position as f32, input as f32, output as f32, scale);
+            let place = self.coordinate(position as f32, input as f32, output as f32, scale);
             match self.interpolation {
                 Interpolation::Nearest(rounding) => {
                     let nearest = match rounding {
-                        Rounding::Floor => at.floor(),
-                        Rounding::Ceil => at.ceil(),
-                        Rounding::HalfDown => (at - 0.5).ceil(),
-                        Rounding::HalfUp => (at + 0.5).floor(),
+                        Rounding::Floor => place.floor(),
+                        Rounding::Ceil => place.ceil(),
+                        Rounding::HalfDown => (place - 0.5).ceil(),
+                        Rounding::HalfUp => (place + 0.5).floor(),
                     };
                     taps.push((clamped(nearest), 1.0));
                 }
                 Interpolation::Linear => {
-                    let below = at.floor();
-                    let fraction = at - at.floor();
-                    taps.extend([(clamped(below), 1.0 - fraction), (clamped(at.ceil()), fraction)]);
+                    let below = place.floor();
+                    let fraction = place - below;
+                    taps.extend([(clamped(below), 1.0 - fraction), (clamped(place.ceil()), fraction)]);
                 }
                 Interpolation::Cubic { a, exclude_outside } => {
-                    let around = [-1.0, 0.0, 1.0, 2.0].map(|offset| at.floor() + offset);
+                    let neighbours = [-1.0, 0.0, 1.0, 2.0].map(|offset| place.floor() + offset);
                     let counts = |tap: f32| !exclude_outside || (0.0..=last).contains(&tap);
-                    let weights = around.map(|tap| if counts(tap) { cubic_weight((tap - at).abs(), a.0) } else { 0.0 });
+                    let weights =
+                        neighbours.map(|tap| if counts(tap) { cubic_weight((tap - place).abs(), a.0) } else { 0.0 });
                     let total: f32 = if exclude_outside { weights.iter().sum() } else { 1.0 };
-                    taps.extend(around.into_iter().zip(weights).map(|(tap, weight)| (clamped(tap), weight / total)));
+                    taps.extend(
+                        neighbours.into_iter().zip(weights).map(|(tap, weight)| (clamped(tap), weight / total)),
+                    );
                 }
             }
         }
@@ -120,15 +133,16 @@ impl Resize {
 impl Interpolation {
     /// The weight of an input position that lies `offset` after the place that is read.
     pub fn weight(self, offset: f32) -> f32 {
-        let is_nearest = match self {
-            Self::Linear => return (1.0 - offset.abs()).max(0.0),
-            Self::Cubic { a, .. } => return if offset.abs() < 2.0 { cubic_weight(offset.abs(), a.0) } else { 0.0 },
-            Self::Nearest(Rounding::Floor) => offset > -1.0 && offset <= 0.0,
-            Self::Nearest(Rounding::Ceil) => (0.0..1.0).contains(&offset),
-            Self::Nearest(Rounding::HalfDown) => (-0.5..0.5).contains(&offset),
-            Self::Nearest(Rounding::HalfUp) => offset > -0.5 && offset <= 0.5,
-        };
-        u8::from(is_nearest).into()
+        let only_if = |is_nearest: bool| if is_nearest { 1.0 } else { 0.0 };
+        match self {
+            Self::Linear => (1.0 - offset.abs()).max(0.0),
+            Self::Cubic { a, .. } if offset.abs() < 2.0 => cubic_weight(offset.abs(), a.0),
+            Self::Cubic { .. } => 0.0,
+            Self::Nearest(Rounding::Floor) => only_if(offset > -1.0 && offset <= 0.0),
+            Self::Nearest(Rounding::Ceil) => only_if((0.0..1.0).contains(&offset)),
+            Self::Nearest(Rounding::HalfDown) => only_if((-0.5..0.5).contains(&offset)),
+            Self::Nearest(Rounding::HalfUp) => only_if(offset > -0.5 && offset <= 0.5),
+        }
     }
 }
 
@@ -161,7 +175,9 @@ impl Primitive for Resize {
     fn permuted(&self, perm: &[usize]) -> Option<Prim> {
         let mut op = self.clone();
         let moved_to = inverse(perm);
-        op.axes.iter_mut().for_each(|resized| resized.axis = moved_to[resized.axis]);
+        for resized in &mut op.axes {
+            resized.axis = moved_to[resized.axis];
+        }
         op.axes.sort_by_key(|resized| resized.axis);
         Some(op.into())
     }

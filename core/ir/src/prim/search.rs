@@ -3,7 +3,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{GatherNd, Primitive, Reduction, exactly, has_axis, same_dtype};
+use super::checks::{exactly, has_axis, same_dtype};
+use super::{GatherNd, Primitive, Reduction};
 use crate::{DType, Dim, Result, Symbol, Type};
 
 /// The coordinates of the true elements, in order, as `int64[count, rank]`.
@@ -60,17 +61,27 @@ impl Primitive for Unique {
 /// box is dropped, and the score that a box must exceed. Gives the `int32` positions of the kept boxes, best first.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Suppress {
+    /// The most boxes to keep.
     pub most: Dim,
+    /// How many were kept.
     pub count: Symbol,
 }
 
 impl Primitive for Suppress {
     fn infer(&self, operands: &[&Type]) -> Result<Vec<Type>> {
-        let [boxes, scores, overlap, least] = exactly(operands)?;
+        let [boxes, scores, overlap_threshold, score_threshold] = exactly(operands)?;
         same_dtype(operands)?;
-        let fits = matches!((&boxes.dims[..], &scores.dims[..]), ([m, corners], [n]) if !m.differs(n) && !corners.differs(&4.into()));
+        let fits = match (&boxes.dims[..], &scores.dims[..]) {
+            ([box_count, coordinates], [score_count]) => {
+                !box_count.differs(score_count) && !coordinates.differs(&4.into())
+            }
+            _ => false,
+        };
         ensure!(fits && boxes.dtype == DType::F32, "{boxes} and {scores} are not float32 boxes and their scores");
-        ensure!(overlap.rank() + least.rank() == 0, "its thresholds must be scalars, not {overlap} and {least}");
+        ensure!(
+            overlap_threshold.rank() == 0 && score_threshold.rank() == 0,
+            "its thresholds must be scalars, not {overlap_threshold} and {score_threshold}"
+        );
         Ok(vec![Type::new(DType::I32, vec![self.count.clone().into()])])
     }
 

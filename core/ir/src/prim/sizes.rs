@@ -1,8 +1,9 @@
-//! Values that come from nowhere, and the bridges between tensors and size expressions.
+//! Ops without operands, and the bridges between tensors and size expressions.
 
 use serde::{Deserialize, Serialize};
 
-use super::{Primitive, exactly};
+use super::Primitive;
+use super::checks::exactly;
 use crate::{Constant, DType, Dim, Result, Symbol, Type};
 
 impl Primitive for Constant {

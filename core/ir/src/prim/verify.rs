@@ -7,7 +7,7 @@
 
 use std::collections::HashSet;
 
-use crate::{Dim, Error, Graph, Node, Result, Symbol, list};
+use crate::{Dim, Error, Graph, Node, Port, Result, Symbol, Type, list};
 
 /// Every broken invariant, each with the node that breaks it.
 pub fn verify(graph: &Graph) -> Vec<Error> {
@@ -21,16 +21,25 @@ pub fn verify(graph: &Graph) -> Vec<Error> {
         errors.extend(node.op.regions().into_iter().flat_map(verify));
         symbols.extend(node.op.defined_symbols());
     }
-    for (kind, ports) in [("inputs", &graph.inputs), ("outputs", &graph.outputs)] {
-        errors
-            .extend(ports.iter().find(|port| port.name.is_empty()).map(|_| invalid!("one of the {kind} has no name")));
-        let mut names = HashSet::new();
-        let repeated = ports.iter().filter(|port| !names.insert(&port.name));
-        errors.extend(repeated.map(|port| invalid!("two {kind} are named \"{}\"", port.name)));
-    }
+    verify_names("inputs", &graph.inputs, &mut errors);
+    verify_names("outputs", &graph.outputs, &mut errors);
     errors
 }
 
+/// `kind` is "inputs" or "outputs", for the messages.
+fn verify_names(kind: &str, ports: &[Port], errors: &mut Vec<Error>) {
+    if ports.iter().any(|port| port.name.is_empty()) {
+        errors.push(invalid!("one of the {kind} has no name"));
+    }
+    let mut names = HashSet::new();
+    for port in ports {
+        if !names.insert(&port.name) {
+            errors.push(invalid!("two {kind} are named \"{}\"", port.name));
+        }
+    }
+}
+
+/// `symbols` are those that are defined before the node at `position`.
 fn verify_node(graph: &Graph, position: usize, node: &Node, symbols: &HashSet<Symbol>) -> Result<()> {
     let is_late = |&value| graph.producer_id(value).is_some_and(|id| id.index() >= position);
     ensure!(!node.operands.iter().any(is_late), "an operand is used before it is defined");
@@ -39,19 +48,20 @@ fn verify_node(graph: &Graph, position: usize, node: &Node, symbols: &HashSet<Sy
     }
     let inferred = node.op.infer(&graph.types(&node.operands))?;
     let stored = graph.types(&node.results);
-    let agrees = inferred.len() == stored.len()
-        && inferred.iter().zip(&stored).all(|(a, b)| {
-            a.dtype == b.dtype && a.rank() == b.rank() && !a.dims.iter().zip(&b.dims).any(|(m, n)| m.differs(n))
-        });
+    let agrees = inferred.len() == stored.len() && inferred.iter().zip(&stored).all(|(a, b)| may_be_equal(a, b));
     ensure!(agrees, "gives {} but is typed {}", list(&inferred), list(&stored));
     Ok(())
+}
+
+fn may_be_equal(a: &Type, b: &Type) -> bool {
+    a.dtype == b.dtype && a.rank() == b.rank() && !a.dims.iter().zip(&b.dims).any(|(m, n)| m.differs(n))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::DType;
     use crate::prim::{Concat, Reshape, Unary};
-    use crate::{DType, Type};
 
     #[test]
     fn lists_every_broken_node() {

@@ -4,9 +4,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Activation, Primitive, exactly, is_float, weighted};
+use super::checks::{exactly, is_float, weighted};
+use super::{Activation, Primitive};
 use crate::{DType, Dim, Result, Type, limits, list};
 
+/// Where the channels lie among the axes. The batch always comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Layout {
@@ -30,6 +32,7 @@ impl Layout {
         }
     }
 
+    /// The inverse of [`Self::split`], for sizes, axis numbers or anything else that each axis has.
     pub fn join<T>(self, batch: T, mut space: Vec<T>, channels: T) -> Vec<T> {
         space.insert(if self == Self::ChannelsFirst { 0 } else { space.len() }, channels);
         space.insert(0, batch);
@@ -50,6 +53,7 @@ impl Layout {
     }
 }
 
+/// What is added around the input before the window slides over it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Padding {
@@ -57,9 +61,11 @@ pub enum Padding {
     Same,
     /// The same, with an odd element at the start.
     SameLower,
+    /// The elements before and after each spatial axis.
     Explicit(Vec<(i64, i64)>),
 }
 
+/// A sliding window. Each list has an item for each spatial axis.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Window {
     pub layout: Layout,
@@ -85,7 +91,10 @@ impl Window {
             let stride = self.strides[axis];
             let total = ((size.div_ceil(stride) - 1) * stride + self.extent(axis) - size).greatest(0);
             match &self.padding {
-                Padding::Explicit(pads) => (pads[axis].0.into(), pads[axis].1.into()),
+                Padding::Explicit(pads) => {
+                    let (before, after) = pads[axis];
+                    (before.into(), after.into())
+                }
                 Padding::Same => (&total / 2, &total - &total / 2),
                 Padding::SameLower => (&total - &total / 2, &total / 2),
             }
@@ -101,22 +110,23 @@ impl Window {
         }
         ensure!((0..axes).all(|axis| self.extent(axis) <= limits::AXIS), "the window is too large");
         if let Padding::Explicit(pads) = &self.padding {
-            let is_sane = |&(a, b): &(i64, i64)| a.min(b) >= 0 && a.max(b) <= limits::AXIS;
+            let is_sane = |&(before, after): &(i64, i64)| before.min(after) >= 0 && before.max(after) <= limits::AXIS;
             ensure!(pads.len() == axes && pads.iter().all(is_sane), "cannot pad {axes} axes by {pads:?}");
         }
         Ok(())
     }
 
-    /// How many positions the window takes along each axis.
+    /// How many positions the window takes along each axis. With `ceil`, one that hangs over the end counts.
     pub fn positions(&self, space: &[Dim], ceil: bool) -> Result<Vec<Dim>> {
         self.validate(space.len())?;
         let along = |(axis, size): (usize, &Dim)| {
             let stride = self.strides[axis];
             let Padding::Explicit(pads) = &self.padding else { return Ok(size.div_ceil(stride)) };
-            let slack = size + pads[axis].0 + pads[axis].1 - self.extent(axis);
+            let (before, after) = pads[axis];
+            let slack = size + before + after - self.extent(axis);
             // Rounding up adds a last position, unless that one would start in the padding at the end.
             let count = if ceil {
-                (slack.div_ceil(stride) + 1).least((size + pads[axis].0).div_ceil(stride))
+                (slack.div_ceil(stride) + 1).least((size + before).div_ceil(stride))
             } else {
                 slack / stride + 1
             };
@@ -147,7 +157,7 @@ impl Window {
     }
 }
 
-/// Operands: data, filter, and an optional bias.
+/// A convolution. The operands are the data, the filter, and an optional bias.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Conv {
     #[serde(flatten)]
@@ -171,6 +181,8 @@ impl Primitive for Conv {
     }
 }
 
+/// A transposed convolution, with the operands of a [`Conv`].
+///
 /// Input position `i` and tap `k` add to output position `i * stride + k * dilation - crop`.
 /// The window's padding is not used.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -178,7 +190,9 @@ pub struct ConvTranspose {
     #[serde(flatten)]
     pub window: Window,
     pub groups: i64,
+    /// What is cut off the start of each spatial axis.
     pub crop: Vec<Dim>,
+    /// The result's spatial sizes.
     pub sizes: Vec<Dim>,
 }
 
@@ -209,6 +223,7 @@ impl Primitive for ConvTranspose {
     }
 }
 
+/// How the elements under a window are combined.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Pooling {
@@ -219,6 +234,7 @@ pub enum Pooling {
     AverageWithPadding,
 }
 
+/// Combines the elements under each position of a window, channel by channel.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Pool {
     pub kind: Pooling,

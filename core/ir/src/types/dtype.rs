@@ -24,6 +24,7 @@ pub enum DType {
 }
 
 impl DType {
+    /// Every type that is computed with.
     #[doc(hidden)]
     pub const NUMERIC: [DType; 13] = {
         use DType::*;
@@ -36,9 +37,10 @@ impl DType {
     /// What orders StableHLO's effects.
     #[doc(hidden)]
     pub const TOKEN: DType = DType::Other("token");
-    /// A list.
+    /// A complex number of two `float32`.
     #[doc(hidden)]
     pub const COMPLEX64: DType = DType::Other("complex64");
+    /// A list of tensors.
     pub const VARIANT: DType = DType::Other("variant");
 
     /// NumPy's name for the type.
@@ -80,13 +82,13 @@ impl DType {
     /// The lowest and the highest finite value.
     #[doc(hidden)]
     pub fn range(self) -> (f64, f64) {
-        let highest = |most: f64| (-most, most);
+        let symmetric = |highest: f64| (-highest, highest);
         let bits = 8 * self.size() as i32;
         match self {
-            Self::F16 => highest(half::f16::MAX.into()),
-            Self::BF16 => highest(half::bf16::MAX.into()),
-            Self::F32 => highest(f32::MAX.into()),
-            Self::F64 => highest(f64::MAX),
+            Self::F16 => symmetric(half::f16::MAX.into()),
+            Self::BF16 => symmetric(half::bf16::MAX.into()),
+            Self::F32 => symmetric(f32::MAX.into()),
+            Self::F64 => symmetric(f64::MAX),
             Self::Bool => (0.0, 1.0),
             Self::U8 | Self::U16 | Self::U32 | Self::U64 => (0.0, 2f64.powi(bits) - 1.0),
             _ => (-(2f64.powi(bits - 1)), 2f64.powi(bits - 1) - 1.0),
@@ -109,6 +111,7 @@ impl DType {
         Self::Other(if self == Self::F64 { "complex128" } else { "complex64" })
     }
 
+    /// Whether the type is computed with. `bool` is.
     #[doc(hidden)]
     pub fn is_numeric(self) -> bool {
         !matches!(self, Self::Other(_))
@@ -119,6 +122,7 @@ impl DType {
         matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64)
     }
 
+    /// `bool` is not an integer type.
     #[doc(hidden)]
     pub fn is_integer(self) -> bool {
         self.is_numeric() && !self.is_float() && self != Self::Bool

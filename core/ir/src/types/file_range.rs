@@ -25,7 +25,9 @@ impl Blob for Bytes {
     }
 }
 
-/// Some of a file's bytes. Two ranges are equal if they are the same place in the same file, so comparing reads nothing.
+/// Some of a file's bytes.
+///
+/// Two ranges are equal if they are the same place in the same file, so comparing reads nothing.
 #[derive(Clone)]
 pub enum FileRange {
     /// A slice of a file that is in memory.
@@ -42,6 +44,7 @@ impl FileRange {
         }
     }
 
+    /// Gives the bytes, from the file if they are not in memory.
     pub fn read(&self) -> Result<Bytes> {
         match self {
             Self::Loaded(bytes) => Ok(bytes.clone()),

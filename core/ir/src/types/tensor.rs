@@ -27,6 +27,7 @@ pub struct Tensor {
     bytes: Bytes,
 }
 
+/// Lends a vector of numbers to [`Bytes`] without copying it.
 struct Owned<T>(Vec<T>);
 
 impl<T: Pod> AsRef<[u8]> for Owned<T> {
@@ -37,6 +38,7 @@ impl<T: Pod> AsRef<[u8]> for Owned<T> {
 
 /// The number of elements in `shape`, if a tensor of that size can be held in memory.
 pub fn element_count(dtype: DType, shape: &[usize]) -> Result<usize> {
+    // An empty axis counts as 1, so that the other axes of an empty tensor are within the limit too.
     let bytes = shape.iter().try_fold(dtype.size().max(1), |bytes, &n| bytes.checked_mul(n.max(1)));
     ensure_limit!(
         shape.len() <= limits::RANK && bytes.is_some_and(|bytes| bytes <= limits::BYTES),
@@ -61,6 +63,7 @@ impl Tensor {
         }
         let needed = element_count(dtype, shape)? * dtype.size();
         ensure!(bytes.len() == needed, "{dtype}{} needs {needed} bytes of data but has {}", list(shape), bytes.len());
+        // Data that is not aligned is copied into 64-bit words, which suit every type.
         if !bytes.as_ptr().addr().is_multiple_of(dtype.size()) {
             bytes = Bytes::from_owner(Owned::<u64>(bytemuck::pod_collect_to_vec(&bytes))).slice(..needed);
         }
@@ -89,16 +92,16 @@ impl Tensor {
     /// Converts as a cast does: narrower integer types wrap.
     #[doc(hidden)]
     pub fn from_ints(dtype: DType, shape: &[usize], values: Vec<i64>) -> Result<Self> {
-        let each = values.iter().copied();
+        let elements = values.iter().copied();
         match dtype {
-            DType::Bool => Self::from_words(dtype, shape, each.map(|x| u8::from(x != 0)).collect()),
-            DType::I8 | DType::U8 => Self::from_words(dtype, shape, each.map(|x| x as u8).collect()),
-            DType::I16 | DType::U16 => Self::from_words(dtype, shape, each.map(|x| x as u16).collect()),
-            DType::I32 | DType::U32 => Self::from_words(dtype, shape, each.map(|x| x as u32).collect()),
-            DType::F16 => Self::new(shape, each.map(|x| f16::from_f64(x as f64)).collect()),
-            DType::BF16 => Self::new(shape, each.map(|x| bf16::from_f64(x as f64)).collect()),
-            DType::F32 => Self::new(shape, each.map(|x| x as f32).collect()),
-            DType::F64 => Self::new(shape, each.map(|x| x as f64).collect()),
+            DType::Bool => Self::from_words(dtype, shape, elements.map(|x| u8::from(x != 0)).collect()),
+            DType::I8 | DType::U8 => Self::from_words(dtype, shape, elements.map(|x| x as u8).collect()),
+            DType::I16 | DType::U16 => Self::from_words(dtype, shape, elements.map(|x| x as u16).collect()),
+            DType::I32 | DType::U32 => Self::from_words(dtype, shape, elements.map(|x| x as u32).collect()),
+            DType::F16 => Self::new(shape, elements.map(|x| f16::from_f64(x as f64)).collect()),
+            DType::BF16 => Self::new(shape, elements.map(|x| bf16::from_f64(x as f64)).collect()),
+            DType::F32 => Self::new(shape, elements.map(|x| x as f32).collect()),
+            DType::F64 => Self::new(shape, elements.map(|x| x as f64).collect()),
             _ => Self::from_words(dtype, shape, values),
         }
     }
@@ -123,11 +126,13 @@ impl Tensor {
         (self.dtype == T::DTYPE).then(|| self.words())
     }
 
+    /// The same bytes, shared and not copied.
     #[doc(hidden)]
     pub fn shared_bytes(&self) -> Bytes {
         self.bytes.clone()
     }
 
+    /// The number of elements.
     #[doc(hidden)]
     pub fn count(&self) -> usize {
         self.shape.iter().product()
@@ -144,6 +149,7 @@ impl Tensor {
         if self.bytes.is_empty() { &[] } else { bytemuck::cast_slice(&self.bytes) }
     }
 
+    /// The same data in another shape of as many elements.
     #[doc(hidden)]
     pub fn reshaped(&self, shape: &[usize]) -> Result<Self> {
         Self::from_bytes(self.dtype, shape, self.bytes.clone())
@@ -177,6 +183,7 @@ impl Tensor {
         }
     }
 
+    /// Converts the elements, as [`Self::from_floats`] and [`Self::from_ints`] describe.
     #[doc(hidden)]
     pub fn cast(&self, to: DType) -> Result<Self> {
         element_count(to, &self.shape)?;

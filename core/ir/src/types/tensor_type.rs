@@ -18,6 +18,7 @@ impl Type {
         self.dims.len()
     }
 
+    /// The same element type with other sizes.
     pub fn with_dims(&self, dims: Vec<Dim>) -> Self {
         Self::new(self.dtype, dims)
     }
@@ -32,6 +33,7 @@ impl Type {
         Some(self.shape()?.iter().fold(1, |count, &n| count.saturating_mul(n as u64)))
     }
 
+    /// Checks that no size is negative, and that the rank and the sizes are within the limits.
     pub fn validate(&self) -> Result<()> {
         ensure_limit!(self.rank() <= limits::RANK, "a rank of {} is past the limit of {}", self.rank(), limits::RANK);
         for size in self.dims.iter().filter_map(Dim::known) {

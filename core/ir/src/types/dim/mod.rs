@@ -2,7 +2,10 @@
 //!
 //! A [`Dim`] is a polynomial in canonical form over [`Atom`]s, so two sizes that algebra can show to be equal
 //! compare and hash as equal. `/` always rounds down. Arithmetic saturates.
+//!
+//! This file holds the form. `arithmetic` computes with it, `order` compares, and `text` prints and parses.
 
+mod arithmetic;
 mod order;
 mod symbol;
 mod text;
@@ -12,15 +15,14 @@ use std::sync::Arc;
 
 pub use symbol::Symbol;
 
-use crate::limits;
-
-/// Products with more terms than this are not multiplied out.
-const MOST_TERMS: usize = 32;
+/// An expression of more [weight](Dim::weight) than this is not worth carrying further.
+const MOST_WEIGHT: usize = 200;
 
 /// A factor that polynomial algebra cannot look into.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Atom {
     Symbol(Symbol),
+    /// The quotient, rounded down.
     Div(Dim, Dim),
     Min(Dim, Dim),
     Max(Dim, Dim),
@@ -31,6 +33,7 @@ pub enum Atom {
 }
 
 impl Atom {
+    /// The expressions directly inside this one.
     pub fn parts(&self) -> Vec<&Dim> {
         match self {
             Self::Symbol(_) => vec![],
@@ -46,13 +49,18 @@ type Term = (Vec<Atom>, i64);
 /// The least and the greatest possible value.
 type Bounds = (i128, i128);
 
+/// A polynomial that is not a constant. Its weight and bounds follow from its terms, and are worked out once.
 #[derive(Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Sum {
     weight: usize,
+    /// Sorted by their factors, which differ. No coefficient is 0.
     terms: Vec<Term>,
     bounds: Bounds,
 }
 
+/// An integer that may depend on symbols.
+///
+/// `Ord` is only the order in which expressions are stored. [`Dim::at_least`] and its kin compare values.
 #[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Dim {
     Known(i64),
@@ -84,6 +92,7 @@ impl Dim {
         if terms.is_empty() { constant.into() } else { Dim::from_terms(terms.into_iter().chain([(vec![], constant)])) }
     }
 
+    /// The value, if it is a constant.
     pub fn known(&self) -> Option<i64> {
         match self {
             Self::Known(n) => Some(*n),
@@ -91,6 +100,7 @@ impl Dim {
         }
     }
 
+    /// Whether this is the constant `n`.
     pub fn is(&self, n: i64) -> bool {
         self.known() == Some(n)
     }
@@ -113,9 +123,10 @@ impl Dim {
 
     /// Whether the expression is too big to be worth carrying further.
     pub fn is_unwieldy(&self) -> bool {
-        self.weight() > 200
+        self.weight() > MOST_WEIGHT
     }
 
+    /// The polynomial's terms. A constant is a term without factors, and 0 has no terms.
     pub fn terms(&self) -> Vec<Term> {
         match self {
             Self::Known(0) => vec![],
@@ -124,15 +135,17 @@ impl Dim {
         }
     }
 
+    /// Every symbol in the expression, as often as it occurs.
     pub fn symbols(&self) -> Vec<Symbol> {
         let Self::Sum(sum) = self else { return vec![] };
-        let atoms = sum.terms.iter().flat_map(|(atoms, _)| atoms);
-        atoms
-            .flat_map(|atom| match atom {
-                Atom::Symbol(symbol) => vec![symbol.clone()],
-                _ => atom.parts().into_iter().flat_map(Dim::symbols).collect(),
-            })
-            .collect()
+        let mut symbols = Vec::new();
+        for atom in sum.terms.iter().flat_map(|(atoms, _)| atoms) {
+            match atom {
+                Atom::Symbol(symbol) => symbols.push(symbol.clone()),
+                _ => symbols.extend(atom.parts().into_iter().flat_map(Dim::symbols)),
+            }
+        }
+        symbols
     }
 
     /// Whether this depends on an integer from data, which may be negative.
@@ -158,19 +171,18 @@ impl Dim {
             Atom::Min(a, b) => a.substitute(value).least(b.substitute(value)),
             Atom::Max(a, b) => a.substitute(value).greatest(b.substitute(value)),
             Atom::Group(sum) => sum.substitute(value),
-            Atom::Broadcast(sizes) => sizes.iter().fold(Dim::ONE, |all, size| {
+            Atom::Broadcast(sizes) => sizes.iter().fold(Dim::ONE, |so_far, size| {
                 let size = size.substitute(value);
-                all.broadcast(&size).unwrap_or(size)
+                so_far.broadcast(&size).unwrap_or(size)
             }),
         };
-        let term = |(atoms, times): &Term| atoms.iter().fold(Dim::Known(*times), |all, atom| all * replace(atom));
+        let term = |(atoms, coefficient): &Term| {
+            atoms.iter().fold(Dim::Known(*coefficient), |product, atom| product * replace(atom))
+        };
         Dim::sum(sum.terms.iter().map(term))
     }
 
-    pub fn div_ceil(&self, by: i64) -> Dim {
-        (self + (by - 1)) / by
-    }
-
+    /// The atom that this is, if it is nothing more.
     fn atom(&self) -> Option<&Atom> {
         let Self::Sum(sum) = self else { return None };
         match sum.terms.as_slice() {
@@ -179,13 +191,14 @@ impl Dim {
         }
     }
 
+    /// The sum of `terms` in canonical form: like terms are merged, and those that cancel are dropped.
     pub fn from_terms(terms: impl IntoIterator<Item = Term>) -> Dim {
         let mut merged = BTreeMap::<Vec<Atom>, i64>::new();
-        for (atoms, times) in terms {
+        for (atoms, coefficient) in terms {
             let total = merged.entry(atoms).or_default();
-            *total = total.saturating_add(times);
+            *total = total.saturating_add(coefficient);
         }
-        let terms: Vec<Term> = merged.into_iter().filter(|(_, times)| *times != 0).collect();
+        let terms: Vec<Term> = merged.into_iter().filter(|(_, coefficient)| *coefficient != 0).collect();
         match terms.as_slice() {
             [] => Dim::ZERO,
             [(atoms, n)] if atoms.is_empty() => Dim::Known(*n),
@@ -197,104 +210,6 @@ impl Dim {
             }
         }
     }
-
-    fn plus(&self, other: &Dim) -> Dim {
-        match (self, other) {
-            (Self::Known(a), Self::Known(b)) => Dim::Known(a.saturating_add(*b)),
-            _ => Dim::from_terms(self.terms().into_iter().chain(other.terms())),
-        }
-    }
-
-    fn minus(&self, other: &Dim) -> Dim {
-        match (self, other) {
-            (Self::Known(a), Self::Known(b)) => Dim::Known(a.saturating_sub(*b)),
-            _ => self + other * -1,
-        }
-    }
-
-    fn times(&self, other: &Dim) -> Dim {
-        if let (Self::Known(a), Self::Known(b)) = (self, other) {
-            return Dim::Known(a.saturating_mul(*b));
-        }
-        let left = self.terms();
-        let right = other.terms();
-        if left.len() > 1 && right.len() > 1 && left.len() * right.len() > MOST_TERMS {
-            return Dim::from(Atom::Group(self.clone())) * Dim::from(Atom::Group(other.clone()));
-        }
-        Dim::from_terms(left.iter().flat_map(|(a, m)| {
-            right.iter().map(move |(b, n)| {
-                let mut atoms = [a.as_slice(), b].concat();
-                atoms.sort();
-                (atoms, m.saturating_mul(*n))
-            })
-        }))
-    }
-
-    fn over(&self, divisor: &Dim) -> Dim {
-        match (self, divisor) {
-            (_, Self::Known(0)) => Atom::Div(self.clone(), Dim::ZERO).into(),
-            (_, Self::Known(d)) if *d < 0 => (self * -1) / d.saturating_neg(),
-            (Self::Known(n), Self::Known(d)) => Dim::Known(n.div_euclid(*d)),
-            (_, Self::Known(d)) => self.over_constant(*d),
-            _ => self.over_expression(divisor),
-        }
-    }
-
-    fn over_constant(&self, d: i64) -> Dim {
-        let mut whole = vec![];
-        let mut rest = vec![];
-        for (atoms, times) in self.terms() {
-            if atoms.is_empty() {
-                whole.push((vec![], times.div_euclid(d)));
-                rest.push((atoms, times.rem_euclid(d)));
-            } else if times % d == 0 {
-                whole.push((atoms, times / d));
-            } else {
-                rest.push((atoms, times));
-            }
-        }
-        // (g*x + c) / (g*k) = (x + c/g) / k
-        let common = rest.iter().filter(|(atoms, _)| !atoms.is_empty()).fold(d, |g, (_, times)| gcd(g, *times));
-        let rest = Dim::from_terms(rest.into_iter().map(|(atoms, times)| (atoms, times.div_euclid(common))));
-        let whole = Dim::from_terms(whole);
-        let d = d / common;
-        if d == 1 {
-            return whole + rest;
-        }
-        // (x/k + y) / d = (x + k*y) / (k*d)
-        for (atoms, times) in rest.terms() {
-            if let ([Atom::Div(x, Dim::Known(k))], 1) = (atoms.as_slice(), times)
-                && let Some(both) = k.checked_mul(d).filter(|both| (1..=limits::AXIS).contains(both))
-            {
-                return whole + (x + (&rest - Dim::from(atoms[0].clone())) * *k) / both;
-            }
-        }
-        whole + Dim::from(Atom::Div(rest, Dim::Known(d)))
-    }
-
-    /// Cancels what numerator and divisor share. The divisor is not zero on a run that succeeds.
-    fn over_expression(&self, divisor: &Dim) -> Dim {
-        let terms = self.terms();
-        let by = divisor.terms();
-        let Some((leading, times)) = by.last() else { return self.clone() };
-        let without = |atoms: &[Atom]| {
-            let mut left = atoms.to_vec();
-            for atom in leading {
-                left.remove(left.iter().position(|other| other == atom)?);
-            }
-            Some(left)
-        };
-        let cancelled: Vec<Term> = terms.iter().filter_map(|(atoms, n)| Some((without(atoms)?, *n))).collect();
-        if by.len() == 1 && cancelled.len() == terms.len() {
-            return Dim::from_terms(cancelled) / *times;
-        }
-        let quotient = Dim::from_terms(cancelled) / *times;
-        if &quotient * divisor == *self { quotient } else { Atom::Div(self.clone(), divisor.clone()).into() }
-    }
-}
-
-fn gcd(a: i64, b: i64) -> i64 {
-    if b == 0 { a.saturating_abs() } else { gcd(b, a.wrapping_rem(b)) }
 }
 
 impl From<i64> for Dim {
@@ -327,6 +242,7 @@ impl From<Symbol> for Dim {
     }
 }
 
+/// An atom whose bounds leave it one value becomes that constant.
 impl From<Atom> for Dim {
     fn from(atom: Atom) -> Self {
         let dim = Dim::from_terms([(vec![atom], 1)]);
@@ -336,20 +252,6 @@ impl From<Atom> for Dim {
         }
     }
 }
-
-macro_rules! operators {
-    ($($operator:ident :: $method:ident => $by:ident),*) => { $(
-        impl<T: Into<Dim>> std::ops::$operator<T> for &Dim {
-            type Output = Dim;
-            fn $method(self, other: T) -> Dim { self.$by(&other.into()) }
-        }
-        impl<T: Into<Dim>> std::ops::$operator<T> for Dim {
-            type Output = Dim;
-            fn $method(self, other: T) -> Dim { self.$by(&other.into()) }
-        }
-    )* };
-}
-operators!(Add::add => plus, Sub::sub => minus, Mul::mul => times, Div::div => over);
 
 #[cfg(test)]
 mod tests;

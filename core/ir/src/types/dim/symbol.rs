@@ -53,6 +53,7 @@ impl Symbol {
         self.kind == Kind::Input
     }
 
+    /// Whether `value` lies in the symbol's range.
     pub fn admits(&self, value: i64) -> bool {
         let (least, greatest) = self.bounds();
         (least..=greatest).contains(&value.into())

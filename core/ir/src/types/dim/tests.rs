@@ -1,3 +1,5 @@
+//! Checks the algebra of sizes against known forms, and against plain integers on random expressions.
+
 use super::*;
 
 #[test]
@@ -23,6 +25,7 @@ fn simplifies_to_canonical_text() {
     }
 }
 
+/// A random expression, and its value where the symbols `a`, `_s0` and `_v0` have `values`.
 fn random(rng: &mut fastrand::Rng, depth: usize, values: [i64; 3]) -> (Dim, i64) {
     if depth == 0 {
         let n = rng.i64(-6..9);
@@ -54,7 +57,7 @@ fn algebra_and_text_agree_with_integer_arithmetic() {
         let values = [rng.i64(0..12), rng.i64(0..12), rng.i64(-9..9)];
         let (dim, expected) = random(&mut rng, 4, values);
         let value = |symbol: &Symbol| ["a", "_s0", "_v0"].iter().position(|name| *name == symbol.name());
-        let evaluate = |dim: &Dim| dim.substitute(&|symbol| value(symbol).map(|at| values[at].into()));
+        let evaluate = |dim: &Dim| dim.substitute(&|symbol| value(symbol).map(|index| values[index].into()));
         assert_eq!(evaluate(&dim), expected.into(), "{dim} at {values:?}");
         assert_eq!(evaluate(&dim.without_opposite_clamps()), expected.into(), "{dim} without opposite clamps");
         assert_eq!(evaluate(&dim.shortened()), expected.into(), "{dim} shortened");

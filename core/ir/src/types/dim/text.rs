@@ -14,18 +14,20 @@ impl Display for Dim {
             return write!(f, "{n}");
         }
         let mut terms = self.terms();
-        terms.sort_by_key(|(atoms, times)| (*times < 0, atoms.is_empty()));
-        for (position, (atoms, times)) in terms.iter().enumerate() {
+        // Terms that are added come before those that are subtracted, and the constant is the last of its sign.
+        terms.sort_by_key(|(atoms, coefficient)| (*coefficient < 0, atoms.is_empty()));
+        for (position, (atoms, coefficient)) in terms.iter().enumerate() {
             let mut factors: Vec<String> = Vec::new();
-            if times.unsigned_abs() != 1 || atoms.is_empty() {
-                factors.push(times.unsigned_abs().to_string());
+            if coefficient.unsigned_abs() != 1 || atoms.is_empty() {
+                factors.push(coefficient.unsigned_abs().to_string());
             }
-            let alone = factors.len() + atoms.len() == 1 && (position > 0 || *times > 0);
+            // Since `/` rounds, a quotient needs parentheses next to another factor or after a leading minus.
+            let stands_alone = factors.len() + atoms.len() == 1 && (position > 0 || *coefficient > 0);
             factors.extend(atoms.iter().map(|atom| match atom {
-                Atom::Div(..) if !alone => format!("({atom})"),
+                Atom::Div(..) if !stands_alone => format!("({atom})"),
                 _ => atom.to_string(),
             }));
-            let sign = match (position, *times < 0) {
+            let sign = match (position, *coefficient < 0) {
                 (_, true) => "-",
                 (0, false) => "",
                 (_, false) => "+",
@@ -71,22 +73,28 @@ impl FromStr for Dim {
     }
 }
 
+/// Parses by recursive descent. A method gives `None` at a mistake, and `depth` counts the open parentheses.
 struct Parser<'a> {
     rest: &'a str,
 }
 
 impl Parser<'_> {
+    /// Skips `token` if it comes next, and says whether it did.
     fn eat(&mut self, token: char) -> bool {
-        self.rest.trim_start().strip_prefix(token).map(|rest| self.rest = rest).is_some()
+        let Some(rest) = self.rest.trim_start().strip_prefix(token) else { return false };
+        self.rest = rest;
+        true
     }
 
     fn sum(&mut self, depth: usize) -> Option<Dim> {
         let mut sum = if self.eat('-') { self.product(depth)? * -1 } else { self.product(depth)? };
         while !sum.is_unwieldy() {
-            match () {
-                () if self.eat('+') => sum = sum + self.product(depth)?,
-                () if self.eat('-') => sum = sum - self.product(depth)?,
-                () => break,
+            if self.eat('+') {
+                sum = sum + self.product(depth)?;
+            } else if self.eat('-') {
+                sum = sum - self.product(depth)?;
+            } else {
+                break;
             }
         }
         Some(sum)
@@ -95,32 +103,35 @@ impl Parser<'_> {
     fn product(&mut self, depth: usize) -> Option<Dim> {
         let mut product = self.factor(depth)?;
         while !product.is_unwieldy() {
-            match () {
-                () if self.eat('*') => product = product * self.factor(depth)?,
-                () if self.eat('/') => product = product / self.factor(depth)?,
-                () => break,
+            if self.eat('*') {
+                product = product * self.factor(depth)?;
+            } else if self.eat('/') {
+                product = product / self.factor(depth)?;
+            } else {
+                break;
             }
         }
         Some(product)
     }
 
+    /// A number, a symbol, a sum in parentheses, or a call such as `min(a,b)`.
     fn factor(&mut self, depth: usize) -> Option<Dim> {
         let text = self.rest.trim_start();
-        let (word, rest) =
-            text.split_at(text.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(text.len()));
+        let word_length = text.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(text.len());
+        let (word, rest) = text.split_at(word_length);
         self.rest = rest;
         if depth < limits::NESTING && self.eat('(') {
-            let mut all = self.sum(depth + 1)?;
+            let mut value = self.sum(depth + 1)?;
             while self.eat(',') {
                 let next = self.sum(depth + 1)?;
-                all = match word {
-                    "min" => all.least(next),
-                    "max" => all.greatest(next),
-                    "broadcast" => all.broadcast(&next)?,
+                value = match word {
+                    "min" => value.least(next),
+                    "max" => value.greatest(next),
+                    "broadcast" => value.broadcast(&next)?,
                     _ => return None,
                 };
             }
-            return self.eat(')').then_some(all);
+            return self.eat(')').then_some(value);
         }
         match word.chars().next()? {
             '0'..='9' => word.parse().ok().map(Dim::Known),

@@ -1,0 +1,47 @@
+//! Works out the element types and shapes of a task's results, from those that its operands have in one run.
+
+use tensorlathe_cpu::{Form, Program, Task, concrete_results};
+use tensorlathe_ir::prim::{Binary, Prim};
+use tensorlathe_ir::{DType, Result, Type, element_count, list};
+
+/// Checks the operands. Gives `None` if only running the task tells its results' sizes.
+pub fn result_forms(task: &Task, operands: &[Type]) -> Result<Option<Vec<Form>>> {
+    let forms = match task {
+        Task::Op(op @ (Prim::NonZero(_) | Prim::Unique(_) | Prim::Suppress(_))) => {
+            op.infer(&operands.iter().collect::<Vec<_>>())?;
+            return Ok(None);
+        }
+        Task::Op(op) => concrete_results(op, operands)?,
+        Task::Fused(program) => vec![(DType::F32, broadcast_shape(program, operands.to_vec())?)],
+        Task::Finished { op, arity, epilogue } => {
+            let (op_operands, epilogue_operands) = operands.split_at(*arity);
+            let results = op.infer(&op_operands.iter().collect::<Vec<_>>())?;
+            let shape = broadcast_shape(epilogue, [&results, epilogue_operands].concat())?;
+            // The epilogue works in place, so it cannot broadcast the product.
+            let product = &results[0];
+            ensure!(product.shape().as_ref() == Some(&shape), "{product} cannot be widened to {}", list(&shape));
+            vec![(DType::F32, shape)]
+        }
+    };
+    Ok(Some(forms))
+}
+
+/// The shape that a program's operands broadcast to, once they are padded.
+fn broadcast_shape(program: &Program, mut operands: Vec<Type>) -> Result<Vec<usize>> {
+    for &(operand, length) in &program.padded {
+        if let Some(last) = operands[operand].dims.last_mut() {
+            *last = length.into();
+        }
+    }
+    // Every binary op broadcasts alike, so `Add` stands for them all.
+    let mut result = operands[0].clone();
+    for operand in &operands[1..] {
+        result = Prim::from(Binary::Add).infer(&[&result, operand])?.remove(0);
+    }
+    let shape = result.shape().ok_or_else(|| invalid!("the shape {} is not known", list(&result.dims)))?;
+    for &(operand, _) in &program.padded {
+        ensure!(operands[operand].dims == result.dims, "a padded operand cannot be widened to {}", list(&shape));
+    }
+    element_count(result.dtype, &shape)?;
+    Ok(shape)
+}
