@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use prost::Message;
-use prost::encoding::decode_varint;
 use tensorlathe_files::checksum::masked_checksum;
 use tensorlathe_format::SideFile;
 use tensorlathe_format::protobuf::damaged;
@@ -12,14 +11,21 @@ use tensorlathe_ir::{Constant, DType, Encoding, Result, Tensor, element_count, l
 use tensorlathe_tensorflow_ops::attrs::{dtype_of, fixed_shape};
 use tensorlathe_tensorflow_ops::proto;
 
-const FOOTER: usize = 48;
-const MAGIC: [u8; 8] = 0xdb47_7524_8b80_fb57_u64.to_le_bytes();
-const LONGEST_KEY: usize = 1 << 16;
+use crate::checkpoint_index::{Extent, read_table, slice_key};
 
-/// A start and a length along each axis. `None` is the whole axis.
-pub type Extents = Vec<Option<(usize, usize)>>;
+/// A box within a tensor: a range along each axis.
+type Bounds = Vec<Range<usize>>;
+
+/// Where to find a checkpoint's files.
+#[derive(Clone, Copy)]
+pub struct CheckpointFiles<'a> {
+    /// Their paths up to `.index` or `.data`.
+    pub prefix: &'a str,
+    pub side_file: SideFile<'a>,
+}
 
 pub struct Checkpoint<'a> {
+    /// The serialized entry of each tensor and slice. The empty key has the header.
     entries: HashMap<Vec<u8>, Vec<u8>>,
     prefix: &'a str,
     shards: i32,
@@ -27,7 +33,7 @@ pub struct Checkpoint<'a> {
 }
 
 impl<'a> Checkpoint<'a> {
-    pub fn open(prefix: &'a str, side_file: SideFile<'a>) -> Result<Self> {
+    pub fn open(CheckpointFiles { prefix, side_file }: CheckpointFiles<'a>) -> Result<Self> {
         let index = side_file(&format!("{prefix}.index"))?;
         let entries =
             read_table(&index.read_all()?).ok_or_else(|| invalid!("{} is cut short or damaged", index.path))?;
@@ -46,6 +52,8 @@ impl<'a> Checkpoint<'a> {
         proto::BundleEntry::decode(entry.as_slice()).map_err(damaged)
     }
 
+    /// The tensor that an entry locates in a shard.
+    ///
     /// Its checksum is compared when its bytes are read, so that looking at a model reads no large weights.
     fn stored(&self, key: &[u8], entry: &proto::BundleEntry) -> Result<Constant> {
         // A complex tensor is stored as its pairs of floats.
@@ -64,7 +72,7 @@ impl<'a> Checkpoint<'a> {
     }
 
     /// The tensor under `key`, or a part of it. It may be stored whole, or in slices that are cut in any other way.
-    pub fn constant(&self, key: &[u8], wanted: Option<Extents>) -> Result<Constant> {
+    pub fn constant(&self, key: &[u8], wanted: Option<Vec<Extent>>) -> Result<Constant> {
         let entry = self.entry(key)?;
         let dtype = dtype_of(entry.dtype);
         let whole = fixed_shape(entry.shape.as_ref())?;
@@ -78,36 +86,47 @@ impl<'a> Checkpoint<'a> {
         if is_whole {
             return self.stored(key, &entry);
         }
-        let wanted = ranges(&wanted.unwrap_or(vec![None; whole.len()]), &whole)?;
-        let mut parts = Vec::new();
-        for slice in &entry.slices {
-            let extent = |extent: &proto::Extent| Some((extent.start as usize, extent.length? as usize));
-            let extents: Extents = slice.extent.iter().map(extent).collect();
-            parts.push((ranges(&extents, &whole)?, self.stored(key, &self.entry(&slice_key(key, &extents))?)?));
-        }
-        if parts.is_empty() {
-            parts.push((ranges(&vec![None; whole.len()], &whole)?, self.stored(key, &entry)?));
-        }
-        let common = |own: &[Range<usize>]| {
-            own.iter().zip(&wanted).map(|(a, b)| a.start.max(b.start)..a.end.min(b.end)).collect()
+        let wanted = match wanted {
+            Some(extents) => bounds_of(&extents, &whole)?,
+            None => full_bounds(&whole),
         };
-        let parts: Vec<(Vec<Range<usize>>, _, _)> =
-            parts.into_iter().map(|(own, part)| (common(&own), own, part)).collect();
-        let count =
-            |ranges: &[Range<usize>]| ranges.iter().fold(1usize, |count, range| count.saturating_mul(range.len()));
-        let is_sound = |(_, own, part): &(_, Vec<Range<usize>>, Constant)| {
-            part.dtype() == dtype && own.iter().map(Range::len).eq(part.shape().iter().copied())
-        };
-        let covered = parts.iter().fold(0usize, |sum, (common, ..)| sum.saturating_add(count(common)));
-        ensure!(
-            parts.iter().all(is_sound) && covered == count(&wanted),
-            "the checkpoint's slices do not make up the tensor"
-        );
-        let shape: Vec<usize> = wanted.iter().map(Range::len).collect();
-        let overlapping = parts.into_iter().filter(|(common, ..)| count(common) > 0);
-        let (slices, parts) = overlapping.map(|(common, stored, part)| (Slice { stored, common }, part)).unzip();
-        Constant::encoded(dtype, &shape, Sliced { wanted, slices }, parts)
+        assemble(dtype, wanted, self.slices(key, &entry, &whole)?)
     }
+
+    /// The slices that a tensor of the shape `whole` is stored in. One that is stored whole is its only slice.
+    fn slices(&self, key: &[u8], entry: &proto::BundleEntry, whole: &[usize]) -> Result<Vec<(Bounds, Constant)>> {
+        if entry.slices.is_empty() {
+            return Ok(vec![(full_bounds(whole), self.stored(key, entry)?)]);
+        }
+        let mut slices = Vec::new();
+        for slice in &entry.slices {
+            let extents: Vec<Extent> = slice.extent.iter().map(extent_of).collect();
+            let bounds = bounds_of(&extents, whole)?;
+            let slice_entry = self.entry(&slice_key(key, &extents))?;
+            slices.push((bounds, self.stored(key, &slice_entry)?));
+        }
+        Ok(slices)
+    }
+}
+
+/// The box `wanted` of a tensor, from the slices that overlap it.
+fn assemble(dtype: DType, wanted: Bounds, stored_slices: Vec<(Bounds, Constant)>) -> Result<Constant> {
+    let mut slices = Vec::new();
+    let mut parts = Vec::new();
+    let mut covered: usize = 0;
+    let mut all_fit = true;
+    for (stored, part) in stored_slices {
+        all_fit &= part.dtype() == dtype && stored.iter().map(Range::len).eq(part.shape().iter().copied());
+        let common = intersection(&stored, &wanted);
+        covered = covered.saturating_add(volume(&common));
+        if volume(&common) > 0 {
+            slices.push(Slice { stored, common });
+            parts.push(part);
+        }
+    }
+    ensure!(all_fit && covered == volume(&wanted), "the checkpoint's slices do not make up the tensor");
+    let shape: Vec<usize> = wanted.iter().map(Range::len).collect();
+    Constant::encoded(dtype, &shape, Sliced { wanted, slices }, parts)
 }
 
 /// The one part as it is, if its bytes have this checksum.
@@ -132,104 +151,81 @@ impl Encoding for Checksummed {
 /// The box `wanted` of a tensor that is stored in slices, each of which is a part.
 #[derive(PartialEq)]
 struct Sliced {
-    wanted: Vec<Range<usize>>,
+    wanted: Bounds,
     slices: Vec<Slice>,
 }
 
 #[derive(PartialEq)]
 struct Slice {
     /// The box that the slice holds.
-    stored: Vec<Range<usize>>,
+    stored: Bounds,
     /// What of that is wanted.
-    common: Vec<Range<usize>>,
+    common: Bounds,
 }
 
 impl Encoding for Sliced {
     fn decode(&self, parts: &[Tensor], dtype: DType, shape: &[usize]) -> Result<Tensor> {
         let mut bytes = vec![0; element_count(dtype, shape)? * dtype.size()];
         for (slice, part) in self.slices.iter().zip(parts) {
-            copy_box(&slice.common, (part.bytes(), &slice.stored), (&mut bytes, &self.wanted), dtype.size());
+            slice.copy_common(part.bytes(), &mut bytes, &self.wanted, dtype.size());
         }
         Tensor::from_bytes(dtype, shape, bytes)
     }
 }
 
-fn ranges(extents: &Extents, whole: &[usize]) -> Result<Vec<Range<usize>>> {
-    let range = |(extent, &size): (&Option<(usize, usize)>, &usize)| {
-        let (start, length) = extent.unwrap_or((0, size));
-        Some(start..start.checked_add(length).filter(|&end| end <= size)?)
-    };
-    let ranges: Option<Vec<_>> = extents.iter().zip(whole).map(range).collect();
-    ranges
-        .filter(|_| extents.len() == whole.len())
-        .ok_or_else(|| invalid!("a slice lies outside the shape {}", list(whole)))
-}
-
-/// Copies the box `part` between two dense boxes of one tensor, whose elements have `size` bytes.
-fn copy_box(part: &[Range<usize>], from: (&[u8], &[Range<usize>]), to: (&mut [u8], &[Range<usize>]), size: usize) {
-    let (row, rows) = part.split_last().map_or((1, &[][..]), |(last, rest)| (last.len(), rest));
-    for mut index in 0..rows.iter().map(Range::len).product() {
-        let mut at: Vec<usize> = part.iter().map(|range| range.start).collect();
-        for (at, range) in at.iter_mut().zip(rows).rev() {
-            *at = *at + index % range.len();
-            index = index / range.len();
+impl Slice {
+    /// Copies what is wanted of this slice, row by row, from its bytes into those of the box `wanted`.
+    fn copy_common(&self, from: &[u8], to: &mut [u8], wanted: &[Range<usize>], element_size: usize) {
+        let (row_length, outer_axes) = match self.common.split_last() {
+            Some((last, outer_axes)) => (last.len(), outer_axes),
+            None => (1, &[][..]),
+        };
+        let row_size = row_length * element_size;
+        for row in 0..outer_axes.iter().map(Range::len).product() {
+            let mut row_start: Vec<usize> = self.common.iter().map(|range| range.start).collect();
+            let mut rest = row;
+            for (coordinate, range) in row_start.iter_mut().zip(outer_axes).rev() {
+                *coordinate += rest % range.len();
+                rest /= range.len();
+            }
+            let source = &from[element_size * flat_position(&row_start, &self.stored)..][..row_size];
+            to[element_size * flat_position(&row_start, wanted)..][..row_size].copy_from_slice(source);
         }
-        let offset =
-            |own: &[Range<usize>]| size * at.iter().zip(own).fold(0, |sum, (at, own)| sum * own.len() + at - own.start);
-        to.0[offset(to.1)..][..row * size].copy_from_slice(&from.0[offset(from.1)..][..row * size]);
     }
 }
 
-/// The key of a slice: a zero, the tensor's name, its rank, and the extents, in an encoding that keeps their order.
-fn slice_key(name: &[u8], extents: &Extents) -> Vec<u8> {
-    let escaped =
-        name.iter().flat_map(|&byte| [byte, !byte].into_iter().take(1 + usize::from(matches!(byte, 0 | 255))));
-    let mut key: Vec<u8> = [0].into_iter().chain(escaped).chain([0, 1]).collect();
-    key.extend(if extents.is_empty() { vec![0] } else { vec![1, extents.len() as u8] });
-    for number in
-        extents.iter().flat_map(|extent| extent.map_or([0, -1], |(start, length)| [start as i64, length as i64]))
-    {
-        // A number of n bytes starts with n bits that differ from its sign.
-        let bits = 65 - (number ^ (number >> 63)).leading_zeros();
-        let length = bits.div_ceil(7) as usize;
-        let marked = i128::from(number) ^ (((1 << length) - 1) << (7 * length));
-        key.extend(&marked.to_be_bytes()[16 - length..]);
-    }
-    key
+/// Where a point of the tensor lies among the elements of a box, in row-major order.
+fn flat_position(point: &[usize], bounds: &[Range<usize>]) -> usize {
+    point.iter().zip(bounds).fold(0, |position, (coordinate, range)| position * range.len() + coordinate - range.start)
 }
 
-fn number(bytes: &mut &[u8]) -> Option<usize> {
-    usize::try_from(decode_varint(bytes).ok()?).ok()
+fn extent_of(stored: &proto::Extent) -> Extent {
+    match stored.length {
+        Some(length) => Extent::Part { start: stored.start as usize, length: length as usize },
+        None => Extent::Whole,
+    }
 }
 
-fn read_table(file: &[u8]) -> Option<HashMap<Vec<u8>, Vec<u8>>> {
-    let mut footer = file.last_chunk::<FOOTER>()?.strip_suffix(&MAGIC)?;
-    let _metaindex = (number(&mut footer)?, number(&mut footer)?);
-    let mut entries = HashMap::new();
-    for (_, handle) in read_block(file, footer)? {
-        entries.extend(read_block(file, &handle)?);
-    }
-    Some(entries)
+fn full_bounds(shape: &[usize]) -> Bounds {
+    shape.iter().map(|&size| 0..size).collect()
 }
 
-/// The entries of the uncompressed block that `handle` locates. Each key shares a prefix with the one before.
-fn read_block(file: &[u8], mut handle: &[u8]) -> Option<Vec<(Vec<u8>, Vec<u8>)>> {
-    let offset = number(&mut handle)?;
-    let size = number(&mut handle)?;
-    // A byte that says how it is compressed follows the block, and then the checksum of both.
-    let (checked, after) = file.get(offset..)?.split_at_checked(size.checked_add(1)?)?;
-    let block = checked.strip_suffix(&[0])?;
-    let (block, restarts) = block.split_last_chunk::<4>()?;
-    let mut rest = &block[..block.len().checked_sub((u32::from_le_bytes(*restarts) as usize).checked_mul(4)?)?];
-    let mut entries = Vec::new();
-    let mut key = Vec::new();
-    while !rest.is_empty() && key.len() < LONGEST_KEY {
-        let shared = number(&mut rest)?;
-        let own = number(&mut rest)?;
-        let value = number(&mut rest)?;
-        key.truncate(shared);
-        key.extend(rest.split_off(..own)?);
-        entries.push((key.clone(), rest.split_off(..value)?.to_vec()));
+/// The box that `extents` cover in a tensor of the shape `whole`.
+fn bounds_of(extents: &[Extent], whole: &[usize]) -> Result<Bounds> {
+    let range = |(extent, &size): (&Extent, &usize)| match *extent {
+        Extent::Whole => Some(0..size),
+        Extent::Part { start, length } => Some(start..start.checked_add(length).filter(|&end| end <= size)?),
+    };
+    match extents.iter().zip(whole).map(range).collect() {
+        Some(bounds) if extents.len() == whole.len() => Ok(bounds),
+        _ => bail!("a slice lies outside the shape {}", list(whole)),
     }
-    (rest.is_empty() && after.starts_with(&masked_checksum(checked).to_le_bytes())).then_some(entries)
+}
+
+fn intersection(first: &[Range<usize>], second: &[Range<usize>]) -> Bounds {
+    first.iter().zip(second).map(|(a, b)| a.start.max(b.start)..a.end.min(b.end)).collect()
+}
+
+fn volume(bounds: &[Range<usize>]) -> usize {
+    bounds.iter().fold(1, |count, range| count.saturating_mul(range.len()))
 }

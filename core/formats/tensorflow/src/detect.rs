@@ -4,6 +4,7 @@ use bytes::Bytes;
 use tensorlathe_files::{File, Files};
 use tensorlathe_format::lower::Dialect;
 use tensorlathe_format::protobuf::check_complete;
+use tensorlathe_format::scanner::Scanner;
 use tensorlathe_format::source::{Source, refuse_signature};
 use tensorlathe_format::{Evidence, Folder, Head, ModelFiles, Prominence, Reader};
 use tensorlathe_ir::Result;
@@ -11,6 +12,14 @@ use tensorlathe_tensorflow_ops::DIALECT;
 
 use crate::read::{read_graph, read_meta_graph, read_saved_model};
 use crate::text::transcode;
+
+/// The key that starts a protobuf field which holds a message or a string.
+const fn delimited_key(field: u8) -> u8 {
+    field << 3 | 2
+}
+
+/// The key of field 1, if that holds an integer.
+const FIRST_INTEGER_KEY: u8 = 1 << 3;
 
 /// The message at the top of a file.
 struct Message {
@@ -33,8 +42,9 @@ const SAVED_MODEL: Message = Message {
 };
 
 impl Message {
+    /// Whether `text` starts as this message does in protobuf's text format.
     fn starts_text(&self, text: &str) -> bool {
-        let mut scanner = tensorlathe_format::scanner::Scanner::new(text, "#");
+        let mut scanner = Scanner::new(text, "#");
         let is_first_field = scanner.word("_").is_ok_and(|word| self.first_fields.contains(&word));
         is_first_field && ["{", ":", "<"].iter().any(|next| scanner.peek(next))
     }
@@ -59,8 +69,9 @@ impl Message {
 
 /// Protobuf writers put fields in order. If a file starts with a message in field 1, this is that message's first key.
 fn first_inner_key(head: &Head) -> Option<u8> {
-    let [0x0a, length @ ..] = head.bytes else { return None };
-    length.iter().copied().skip_while(|byte| *byte >= 0x80).nth(1)
+    let rest = head.bytes.strip_prefix(&[delimited_key(1)])?;
+    // The message's length comes first. All of its bytes but the last have their top bit set.
+    rest.iter().copied().skip_while(|byte| *byte >= 0x80).nth(1)
 }
 
 pub struct GraphDefReader;
@@ -72,7 +83,7 @@ impl Reader for GraphDefReader {
 
     fn sniff(&self, head: &Head) -> Option<Evidence> {
         // The first node starts with its name.
-        GRAPH.evidence(head, first_inner_key(head) == Some(0x0a) && head.file.extension() != "meta")
+        GRAPH.evidence(head, first_inner_key(head) == Some(delimited_key(1)) && head.file.extension() != "meta")
     }
 
     fn read(&self, files: &ModelFiles, signature: Option<&str>) -> Result<Source> {
@@ -94,18 +105,20 @@ pub struct MetaGraphReader;
 
 impl Reader for MetaGraphReader {
     fn main_files<'a>(&self, folder: &Folder<'a>) -> Option<(Prominence, Vec<&'a File>)> {
-        let all = folder.with_extension(&["meta"]);
-        let latest_name = latest_checkpoint(all.first()?, folder.files).map(|prefix| format!("{prefix}.meta"));
+        let meta_graphs = folder.with_extension(&["meta"]);
+        let latest_name = latest_checkpoint(meta_graphs.first()?, folder.files).map(|prefix| format!("{prefix}.meta"));
         let latest: Vec<&File> =
-            all.iter().copied().filter(|meta| Some(meta.name()) == latest_name.as_deref()).collect();
-        Some((Prominence::Checkpoint, if latest.is_empty() { all } else { latest }))
+            meta_graphs.iter().copied().filter(|meta| Some(meta.name()) == latest_name.as_deref()).collect();
+        Some((Prominence::Checkpoint, if latest.is_empty() { meta_graphs } else { latest }))
     }
 
     fn sniff(&self, head: &Head) -> Option<Evidence> {
-        // The first field starts with a version, a list of ops or tags. A version looks like a frozen graph's first node.
+        // The first field starts with a version, a list of ops or tags. A version looks like a frozen graph's first
+        // node.
         let has_layout = match first_inner_key(head) {
-            Some(0x0a) => head.file.extension() == "meta",
-            key => matches!(key, Some(0x12 | 0x22 | 0x2a)),
+            Some(key) if key == delimited_key(1) => head.file.extension() == "meta",
+            Some(key) => [2, 4, 5].map(delimited_key).contains(&key),
+            None => false,
         };
         META_GRAPH.evidence(head, has_layout)
     }
@@ -138,7 +151,7 @@ impl Reader for SavedModelReader {
 
     fn sniff(&self, head: &Head) -> Option<Evidence> {
         // The schema's version is 1, and the first MetaGraph follows.
-        SAVED_MODEL.evidence(head, head.bytes.starts_with(&[0x08, 1, 0x12]))
+        SAVED_MODEL.evidence(head, head.bytes.starts_with(&[FIRST_INTEGER_KEY, 1, delimited_key(2)]))
     }
 
     fn read(&self, files: &ModelFiles, signature: Option<&str>) -> Result<Source> {
@@ -157,6 +170,7 @@ impl Reader for SavedModelReader {
 /// The prefix of the checkpoint that a folder's `checkpoint` file calls the latest.
 fn latest_checkpoint(beside: &File, files: &Files) -> Option<String> {
     let text = files.beside(beside, "checkpoint").and_then(|file| file.read_all()).ok()?;
+    // It starts with `model_checkpoint_path: "folder/prefix"`.
     let path = String::from_utf8_lossy(&text).split('"').nth(1)?.to_string();
     path.rsplit(['/', '\\']).next().map(String::from)
 }
@@ -165,7 +179,7 @@ fn latest_checkpoint(beside: &File, files: &Files) -> Option<String> {
 fn checkpoint_of(meta: &File, files: &Files) -> Option<String> {
     let stem = |file: &File| file.name().rsplit_once('.').map(|(stem, _)| stem.to_string());
     let indexes: Vec<&File> = files.all().iter().filter(|file| file.extension() == "index").collect();
-    let only = indexes.first().filter(|_| indexes.len() == 1).and_then(|file| stem(file));
+    let only = if let [index] = indexes[..] { stem(index) } else { None };
     let mut candidates = [stem(meta), latest_checkpoint(meta, files), only].into_iter().flatten();
     candidates.find(|prefix| files.beside(meta, &format!("{prefix}.index")).is_ok())
 }

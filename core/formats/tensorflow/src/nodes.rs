@@ -2,23 +2,24 @@
 
 use std::collections::HashMap;
 
-use tensorlathe_format::source::{Attr, CUSTOM_GRADIENT, Graph, Node, Port, RegionBudget, Stored};
-use tensorlathe_ir::{Result, limits};
+use tensorlathe_format::source::{Attr, CUSTOM_GRADIENT, Graph, Node, Port, RegionBudget, Size, Stored};
+use tensorlathe_ir::{DType, Result, limits};
+use tensorlathe_stablehlo_ops::flatten_attrs;
 use tensorlathe_tensorflow_ops::attrs::attr_of;
 use tensorlathe_tensorflow_ops::proto;
 
 use crate::flatten::{Flat, Library, Output, flatten_op};
 use crate::xla;
 
+/// The attributes in which branches, loops and reductions name their functions, in the order of their regions.
+const REGION_ATTRS: [&str; 6] = ["then_branch", "else_branch", "cond", "body", "branches", "computation"];
+
+/// The flat nodes of the main graph or of one function, which can be looked up by name.
 pub struct Nodes<'a> {
     library: &'a Library<'a>,
     budget: &'a RegionBudget,
     pub flat: Vec<Flat<'a>>,
     positions: HashMap<String, usize>,
-}
-
-pub fn value_name((node, index): &Output) -> String {
-    if *index == 0 { node.clone() } else { format!("{node}:{index}") }
 }
 
 impl<'a> Nodes<'a> {
@@ -34,16 +35,17 @@ impl<'a> Nodes<'a> {
     /// The functions that a branch, a loop or a gradient names.
     fn regions(&self, node: &Node, flat: &Flat) -> Result<Vec<Graph>> {
         if let ("SymbolicGradient", Some(function)) = (flat.op, flat.function()) {
-            return Ok(vec![
-                self.budget.read(|| self.differentiated(function, flat.inputs.len(), node.outputs.len()))?,
-            ]);
+            let region = self.budget.read(|| self.differentiated(function, flat.inputs.len(), node.outputs.len()))?;
+            return Ok(vec![region]);
         }
-        let named = ["then_branch", "else_branch", "cond", "body", "branches", "computation"]
-            .into_iter()
-            .filter_map(|name| node.attr(name));
-        let names =
-            named.flat_map(|attr| attr.as_list().unwrap_or(std::slice::from_ref(attr))).filter_map(Attr::as_text);
-        names.map(|name| self.budget.read(|| self.region(name))).collect()
+        let mut regions = Vec::new();
+        for attr in REGION_ATTRS.into_iter().filter_map(|name| node.attr(name)) {
+            let functions = attr.as_list().unwrap_or(std::slice::from_ref(attr));
+            for function in functions.iter().filter_map(Attr::as_text) {
+                regions.push(self.budget.read(|| self.region(function))?);
+            }
+        }
+        Ok(regions)
     }
 
     /// A function of the library, or an op. A gradient's inputs are its arguments, and one for each of its results.
@@ -59,6 +61,7 @@ impl<'a> Nodes<'a> {
         self.region_of(self.library.flatten_function(function)?)
     }
 
+    /// The graph of nodes that start with a placeholder for each argument, and end with one that gives the results.
     fn region_of(&self, flat: Vec<Flat>) -> Result<Graph> {
         let nodes = Nodes::new(self.library, self.budget, flat)?;
         let mut graph = nodes.to_graph(&vec![true; nodes.flat.len()], &[])?;
@@ -80,103 +83,131 @@ impl<'a> Nodes<'a> {
             .ok_or_else(|| invalid!("node \"{name}\" is missing; the file may be cut short").about_node(name))
     }
 
+    /// For each node, whether it is one of the `roots`, or one that they depend on.
     pub fn reachable<'n>(&self, roots: impl Iterator<Item = &'n str>) -> Result<Vec<bool>> {
         let mut reached = vec![false; self.flat.len()];
         let mut stack = roots.map(|name| self.position(name)).collect::<Result<Vec<_>>>()?;
-        while let Some(at) = stack.pop() {
-            if !std::mem::replace(&mut reached[at], true) {
-                for name in self.flat[at].inputs.iter().map(|(name, _)| name).chain(&self.flat[at].after) {
-                    stack.push(self.position(name)?);
-                }
+        while let Some(position) = stack.pop() {
+            if reached[position] {
+                continue;
+            }
+            reached[position] = true;
+            for name in self.flat[position].dependencies() {
+                stack.push(self.position(name)?);
             }
         }
         Ok(reached)
     }
 
-    /// The nodes for which `is_root` holds, and all that depend on them.
+    /// For each node, whether `is_root` holds for it, or for one that it depends on.
     pub fn downstream(&self, is_root: &dyn Fn(&Flat) -> bool) -> Result<Vec<bool>> {
-        let mut users = vec![vec![]; self.flat.len()];
-        for (at, node) in self.flat.iter().enumerate() {
-            for name in node.inputs.iter().map(|(name, _)| name).chain(&node.after) {
-                users[self.position(name)?].push(at);
+        let mut consumers = vec![vec![]; self.flat.len()];
+        for (position, node) in self.flat.iter().enumerate() {
+            for name in node.dependencies() {
+                consumers[self.position(name)?].push(position);
             }
         }
-        let mut stack: Vec<usize> = (0..users.len()).filter(|&at| is_root(&self.flat[at])).collect();
-        let mut reached = vec![false; users.len()];
-        while let Some(at) = stack.pop() {
-            reached[at] = true;
-            stack.append(&mut users[at]);
+        let mut stack: Vec<usize> = (0..self.flat.len()).filter(|&position| is_root(&self.flat[position])).collect();
+        let mut reached = vec![false; self.flat.len()];
+        while let Some(position) = stack.pop() {
+            reached[position] = true;
+            // This empties the list, so a node that is reached again adds nothing.
+            stack.append(&mut consumers[position]);
         }
         Ok(reached)
     }
 
-    /// Follows a value back through identities.
-    pub fn origin<'n>(&'n self, mut output: &'n Output) -> Result<(usize, usize)> {
+    /// Follows a value back through identities. Gives its producer, and which of that node's outputs it is.
+    pub fn origin<'n>(&'n self, mut output: &'n Output) -> Result<(&'n Flat<'a>, usize)> {
         for _ in 0..limits::RESULTS {
-            let at = self.position(&output.0)?;
-            match (self.flat[at].op, self.flat[at].inputs.get(output.1)) {
+            let producer = &self.flat[self.position(&output.node)?];
+            match (producer.op, producer.inputs.get(output.index)) {
                 ("Identity" | "IdentityN", Some(input)) => output = input,
-                _ => return Ok((at, output.1)),
+                _ => return Ok((producer, output.index)),
             }
         }
-        bail!("the identities at \"{}\" form a cycle", output.0)
+        bail!("the identities at \"{}\" form a cycle", output.node)
+    }
+
+    /// The graph that computes `ends`, without ports.
+    pub fn graph_up_to(&self, ends: &[Output]) -> Result<Graph> {
+        self.to_graph(&self.reachable(ends.iter().map(|end| end.node.as_str()))?, ends)
     }
 
     /// The `kept` nodes as a graph that has a value for each of `ends`, and no ports yet.
     pub fn to_graph(&self, kept: &[bool], ends: &[Output]) -> Result<Graph> {
-        let each_kept = || self.flat.iter().enumerate().filter(|(at, _)| kept[*at]);
+        let kept_nodes = || self.flat.iter().enumerate().filter(|(position, _)| kept[*position]);
+
+        // The file may not say how many outputs a node has. It has at least those that are used.
         let mut dtypes: Vec<_> = self.flat.iter().map(|node| self.library.output_dtypes(node)).collect();
-        for (name, index) in each_kept().flat_map(|(_, node)| &node.inputs).chain(ends) {
-            let own = &mut dtypes[self.position(name)?];
-            ensure!(*index < limits::RESULTS, "node \"{name}\" has no output {index}");
-            own.resize(own.len().max(index + 1), None);
+        for Output { node, index } in kept_nodes().flat_map(|(_, flat)| &flat.inputs).chain(ends) {
+            let producer_dtypes = &mut dtypes[self.position(node)?];
+            ensure!(*index < limits::RESULTS, "node \"{node}\" has no output {index}");
+            producer_dtypes.resize(producer_dtypes.len().max(index + 1), None);
         }
+
+        // A node may come before its producers, so all are added before any is connected.
         let mut graph = Graph::default();
-        let mut placed = vec![0; self.flat.len()];
-        for (at, flat) in each_kept() {
-            let attrs = flat.node.attr.iter().map(|(name, value)| {
-                Ok((name.clone(), xla::attr_of(flat.op, name, value).unwrap_or_else(|| attr_of(value))?))
-            });
-            let attrs = attrs.collect::<Result<_>>().map_err(|error| error.at_node(&flat.name))?;
-            let mut node = Node { name: flat.name.clone(), op: flat.op.to_string(), attrs, ..Node::default() };
-            if let Some(plain @ ("Switch" | "Merge" | "Enter" | "Exit" | "NextIteration")) = flat.op.strip_prefix("Ref")
-            {
-                node.spelling = Some(std::mem::replace(&mut node.op, plain.into()));
-            }
-            for (index, &dtype) in dtypes[at].iter().enumerate() {
-                let declared = node.attr("shape").filter(|_| flat.op == "Placeholder");
-                let recorded = node.attr("_output_shapes").and_then(|shapes| shapes.as_list()?.get(index));
-                let shape = if let Some(Attr::Shape(shape)) = declared.or(recorded) { shape.clone() } else { None };
-                let value = graph.add_value(value_name(&(flat.name.clone(), index)), Stored { dtype, shape });
-                graph[value].constant = match (flat.op, node.attr("value"), index) {
-                    ("Const", Some(Attr::Tensor(constant)), 0) => Some(constant.clone()),
-                    _ => None,
-                };
-                node.outputs.push(value);
-            }
-            node.attrs.retain(|(name, _)| name == CUSTOM_GRADIENT || !name.starts_with('_') && name != "config_proto");
-            if !flat.node.device.is_empty() {
-                node.attrs.push(("device".into(), Attr::Text(flat.node.device.clone())));
-            }
-            if flat.op.starts_with("Xla") {
-                tensorlathe_stablehlo_ops::flatten_attrs(&mut node.attrs);
-            }
-            node.regions = self.regions(&node, flat).map_err(|error| error.at_node(&flat.name))?;
-            placed[at] = graph.nodes.len();
-            graph.add_node(node)?;
+        let mut graph_positions = vec![0; self.flat.len()];
+        for (position, flat) in kept_nodes() {
+            graph_positions[position] = graph.nodes.len();
+            self.add_unconnected(&mut graph, flat, &dtypes[position])?;
         }
-        for (at, flat) in each_kept() {
-            let inputs = flat
-                .inputs
-                .iter()
-                .map(|(name, index)| Ok(Some(graph.nodes[placed[self.position(name)?]].outputs[*index])));
-            graph.nodes[placed[at]].inputs = inputs.collect::<Result<_>>()?;
-            graph.nodes[placed[at]].after =
-                flat.after.iter().map(|name| Ok(placed[self.position(name)?])).collect::<Result<_>>()?;
+        let graph_position = |name: &str| self.position(name).map(|position| graph_positions[position]);
+        for (position, flat) in kept_nodes() {
+            let value_of = |input: &Output| Ok(Some(graph.nodes[graph_position(&input.node)?].outputs[input.index]));
+            let inputs = flat.inputs.iter().map(value_of).collect::<Result<_>>()?;
+            let node = &mut graph.nodes[graph_positions[position]];
+            node.inputs = inputs;
+            node.after = flat.after.iter().map(|name| graph_position(name)).collect::<Result<_>>()?;
         }
-        for (at, flat) in each_kept().filter(|(_, flat)| flat.op == "XlaCallModule") {
-            xla::open_module(&mut graph, placed[at], flat.node, &|name| self.budget.read(|| self.region(name)));
+
+        let read_function = |name: &str| self.budget.read(|| self.region(name));
+        for (position, flat) in kept_nodes().filter(|(_, flat)| flat.op == "XlaCallModule") {
+            xla::open_module(&mut graph, graph_positions[position], flat.node, &read_function);
         }
         Ok(graph)
     }
+
+    /// Adds a node with its attributes, outputs and regions, but no inputs.
+    fn add_unconnected(&self, graph: &mut Graph, flat: &Flat, dtypes: &[Option<DType>]) -> Result<()> {
+        let mut node = Node { name: flat.name.clone(), op: flat.op.to_string(), ..Node::default() };
+        for (name, value) in &flat.node.attr {
+            let attr = xla::attr_of(flat.op, name, value).unwrap_or_else(|| attr_of(value));
+            node.attrs.push((name.clone(), attr.map_err(|error| error.at_node(&flat.name))?));
+        }
+        // The ops that steer references are read as the plain ones.
+        if let Some(plain @ ("Switch" | "Merge" | "Enter" | "Exit" | "NextIteration")) = flat.op.strip_prefix("Ref") {
+            node.spelling = Some(std::mem::replace(&mut node.op, plain.into()));
+        }
+        for (index, &dtype) in dtypes.iter().enumerate() {
+            let name = Output { node: flat.name.clone(), index }.value_name();
+            let value = graph.add_value(name, Stored { dtype, shape: stored_shape(&node, index) });
+            if let ("Const", Some(Attr::Tensor(constant)), 0) = (flat.op, node.attr("value"), index) {
+                graph[value].constant = Some(constant.clone());
+            }
+            node.outputs.push(value);
+        }
+        node.attrs.retain(|(name, _)| !is_internal_attr(name));
+        if !flat.node.device.is_empty() {
+            node.attrs.push(("device".into(), Attr::Text(flat.node.device.clone())));
+        }
+        if flat.op.starts_with("Xla") {
+            flatten_attrs(&mut node.attrs);
+        }
+        node.regions = self.regions(&node, flat).map_err(|error| error.at_node(&flat.name))?;
+        graph.add_node(node)
+    }
+}
+
+/// The shape that a placeholder declares, or that the file records for a node's output.
+fn stored_shape(node: &Node, output: usize) -> Option<Vec<Size>> {
+    let declared = if node.op == "Placeholder" { node.attr("shape") } else { None };
+    let recorded = node.attr("_output_shapes").and_then(|shapes| shapes.as_list()?.get(output));
+    if let Attr::Shape(shape) = declared.or(recorded)? { shape.clone() } else { None }
+}
+
+/// Whether an attribute only serves TensorFlow's runtime.
+fn is_internal_attr(name: &str) -> bool {
+    name != CUSTOM_GRADIENT && (name.starts_with('_') || name == "config_proto")
 }

@@ -3,23 +3,26 @@
 use tensorlathe_format::raise::{Emitter, Hoisting, Raised, RaisingRules, edge_cases};
 use tensorlathe_format::source::{Attr, ValueId};
 use tensorlathe_ir::prim::{
-    Binary, Conv, Coordinates, Interpolation, Layout, NanOrder, PadMode, Pooling, Prim, Reduction, Unary, Window,
+    Binary, Conv, Coordinates, Fused, Interpolation, Layout, NanOrder, Pad, PadMode, Pooling, Prim, Reduction, Resize,
+    Slice, Unary, Window,
 };
-use tensorlathe_ir::{self as ir, DType, Dim, Graph, Result, Type};
+use tensorlathe_ir::{DType, Dim, Graph, Result, Type};
 use tensorlathe_passes::Pipeline;
+use tensorlathe_passes::lists::Collecting;
 use tensorlathe_tensorflow_ops::common::legalize::{builtin_resize, cropping_name, padding_name};
 
 use crate::legalize::legalize;
 
-pub fn raise(graph: &ir::Graph, pipeline: &Pipeline) -> Result<Raised> {
+/// The graph in TensorFlow's ops, as the writers of frozen graphs and of MLIR text take it.
+pub fn raise(graph: &Graph, pipeline: &Pipeline) -> Result<Raised> {
     let graph = &*edge_cases::for_nan_order(graph, NanOrder::Loses)?;
     let target = RaisingRules {
         layout: Layout::ChannelsLast,
         pipeline,
-        takes: &|_, (op, _), _| Ok(*op == tensorlathe_ir::prim::Fused::Log1p),
+        takes: &|_, (op, _), _| Ok(*op == Fused::Log1p),
         // These ops' type attributes default to `float32` and `complex64`.
         takes_fourier: &|op, parts| parts[0].dtype == DType::F32 && !(op.onesided && parts.len() == 2),
-        collecting: tensorlathe_passes::lists::Collecting::InBlocks { carries_empty_tensors: true },
+        collecting: Collecting::InBlocks { carries_empty_tensors: true },
         legalize: &legalize,
         raise: &raise_op,
         raise_many,
@@ -39,7 +42,8 @@ pub fn raise(graph: &ir::Graph, pipeline: &Pipeline) -> Result<Raised> {
 /// A `While` gives back all that it takes, and so must its body.
 fn carry_last_operand(raised: &mut Raised, position: usize) {
     let node = &raised.graph.nodes[position];
-    let Some((body, &Some(operand))) = node.attr("body").and_then(Attr::as_int).zip(node.inputs.last()) else { return };
+    let Some(body) = node.attr("body").and_then(Attr::as_int) else { return };
+    let Some(&Some(operand)) = node.inputs.last() else { return };
     let name = format!("{}/{}", node.name, raised.graph[operand].name);
     let body = &mut raised.regions[body as usize].graph;
     body.outputs.extend(body.inputs.last().cloned());
@@ -49,37 +53,23 @@ fn carry_last_operand(raised: &mut Raised, position: usize) {
     raised.graph.nodes[position].outputs.push(result);
 }
 
+/// Raises a primitive that has one result. `x` holds its operands.
 fn raise_op(e: &Emitter, op: &Prim, x: &[ValueId], ty: &Type) -> Result<ValueId> {
     let node = |name: &str, inputs: &[ValueId], attrs: &[(&str, Attr)]| Ok(e.node(name, inputs, attrs, ty));
     let indices = |value| if e.ty(value).dtype == DType::I64 { Ok(value) } else { e.cast(value, DType::I32) };
     let scalar = |value: usize| e.scalar(DType::I32, value as f64);
     match op {
         Prim::Iota(op) => node("Range", &[scalar(0)?, e.scalar_size(&op.length)?, scalar(1)?], &[]),
-        Prim::Unary(op) => Ok(unary(e, *op, x[0])),
-        Prim::Binary(op) => node(&binary_name(*op, ty.dtype), x, &[]),
+        Prim::Unary(op) => unary(e, *op, x[0]),
+        Prim::Binary(op) => node(binary_name(*op, ty.dtype)?, x, &[]),
         Prim::Select(_) => node("SelectV2", x, &[]),
         Prim::Cast(_) => node("Cast", x, &[]),
         Prim::Reshape(_) => node("Reshape", &[x[0], e.reshape_target(ty.dims.clone())?], &[]),
         Prim::Transpose(op) => node("Transpose", &[x[0], e.axes(&op.perm)?], &[]),
         Prim::Broadcast(op) => node("BroadcastTo", &[x[0], e.sizes(&op.dims)?], &[]),
-        Prim::Slice(op) => {
-            let bounds = op.axes.iter().zip(e.ty(x[0]).dims).map(|(range, length)| range.python_bounds(&length));
-            let (starts, ends): (Vec<Dim>, Vec<Dim>) = bounds.unzip();
-            let steps = e.ints(op.axes.iter().map(|range| range.step))?;
-            node("StridedSlice", &[x[0], e.sizes(&starts)?, e.sizes(&ends)?, steps], &[])
-        }
+        Prim::Slice(op) => strided_slice(e, op, x[0], ty),
         Prim::Concat(op) => node("ConcatV2", &[x, &[scalar(op.axis)?]].concat(), &[]),
-        Prim::Pad(op) => {
-            let amounts: Vec<Dim> =
-                op.pads.iter().flat_map(|(before, after)| [before.clone(), after.clone()]).collect();
-            let amounts = e.reshape(e.sizes(&amounts)?, vec![ty.rank().into(), 2.into()])?;
-            match op.mode {
-                PadMode::Constant => node("PadV2", &[x[0], amounts, x[1]], &[]),
-                mode => {
-                    node("MirrorPad", &[x[0], amounts], &[("mode", format!("{mode:?}").to_uppercase().as_str().into())])
-                }
-            }
-        }
+        Prim::Pad(op) => pad(e, op, x, ty),
         Prim::Tile(op) => node("Tile", &[x[0], e.sizes(&op.repeats)?], &[]),
         Prim::Gather(op) => node("GatherV2", &[x[0], indices(x[1])?, scalar(op.axis)?], &[]),
         Prim::GatherNd(_) => node("GatherNd", &[x[0], indices(x[1])?], &[]),
@@ -91,12 +81,7 @@ fn raise_op(e: &Emitter, op: &Prim, x: &[ValueId], ty: &Type) -> Result<ValueId>
             node(if op.inverse { "SpaceToDepth" } else { "DepthToSpace" }, x, &[("block_size", op.block.into())])
         }
         Prim::Reduce(op) => {
-            let name = match (op.kind, ty.dtype) {
-                (Reduction::Max, DType::Bool) => "Any".into(),
-                (Reduction::Min, DType::Bool) => "All".into(),
-                (kind, _) => format!("{kind:?}"),
-            };
-            node(&name, &[x[0], e.axes(&op.axes)?], &[("keep_dims", true.into())])
+            node(reduction_name(op.kind, ty.dtype), &[x[0], e.axes(&op.axes)?], &[("keep_dims", true.into())])
         }
         Prim::ArgReduce(op) => {
             let squeezed = ty.with_dims([&ty.dims[..op.axis], &ty.dims[op.axis + 1..]].concat());
@@ -121,58 +106,141 @@ fn raise_op(e: &Emitter, op: &Prim, x: &[ValueId], ty: &Type) -> Result<ValueId>
             attrs.push(("ksize", over_all_axes(&op.window.kernel)));
             node(if op.kind == Pooling::Max { "MaxPool" } else { "AvgPool" }, x, &attrs)
         }
-        Prim::Resize(op) => {
-            let Some(op) = builtin_resize(op, &e.ty(x[0]).dims) else {
-                unsupported!("TensorFlow cannot resize this way")
-            };
-            let centers = matches!(op.coordinates, Coordinates::HalfPixel | Coordinates::Centers);
-            let attrs = [
-                ("align_corners", (op.coordinates == Coordinates::AlignCorners).into()),
-                ("half_pixel_centers", centers.into()),
-            ];
-            let name =
-                if op.interpolation == Interpolation::Linear { "ResizeBilinear" } else { "ResizeNearestNeighbor" };
-            node(name, &[x[0], e.sizes(&ty.dims[1..3])?], &attrs)
-        }
-        _ => unsupported!("TensorFlow has no such op"),
+        Prim::Resize(op) => resize(e, op, x[0], ty),
+        // The emitter deals with these itself.
+        Prim::Const(_) | Prim::Sizes(_) | Prim::Bind(_) => no_such_op(),
+        // These go to `raise_many`.
+        Prim::If(_)
+        | Prim::While(_)
+        | Prim::Fused(_)
+        | Prim::Fourier(_)
+        | Prim::NonZero(_)
+        | Prim::TopK(_)
+        | Prim::Unique(_)
+        | Prim::Suppress(_) => no_such_op(),
+        Prim::Opaque(_) | Prim::Quantize(_) | Prim::Dequantize(_) | Prim::LayerNorm(_) => no_such_op(),
     }
 }
 
-fn unary(e: &Emitter, op: Unary, x: ValueId) -> ValueId {
-    match op {
-        Unary::Not => e.node("LogicalNot", &[x], &[], &e.ty(x)),
-        Unary::LeakyRelu(alpha) => e.node("LeakyRelu", &[x], &[("alpha", alpha.0.into())], &e.ty(x)),
-        // The other ops carry TensorFlow's names.
-        _ => e.node(&format!("{op:?}"), &[x], &[], &e.ty(x)),
+fn no_such_op<T>() -> Result<T> {
+    unsupported!("TensorFlow has no such op")
+}
+
+fn unary(e: &Emitter, op: Unary, x: ValueId) -> Result<ValueId> {
+    let name = match op {
+        Unary::Abs => "Abs",
+        Unary::Neg => "Neg",
+        Unary::Sign => "Sign",
+        Unary::Not => "LogicalNot",
+        Unary::Sqrt => "Sqrt",
+        Unary::Rsqrt => "Rsqrt",
+        Unary::Exp => "Exp",
+        Unary::Log => "Log",
+        Unary::Sin => "Sin",
+        Unary::Cos => "Cos",
+        Unary::Atan => "Atan",
+        Unary::Tanh => "Tanh",
+        Unary::Sigmoid => "Sigmoid",
+        Unary::Erf => "Erf",
+        Unary::Floor => "Floor",
+        Unary::Ceil => "Ceil",
+        Unary::Round => "Round",
+        Unary::Relu => "Relu",
+        Unary::Relu6 => "Relu6",
+        Unary::Elu => "Elu",
+        Unary::LeakyRelu(alpha) => return Ok(e.node("LeakyRelu", &[x], &[("alpha", alpha.0.into())], &e.ty(x))),
+        // Legalizing has decomposed these.
+        Unary::HardSwish | Unary::Gelu | Unary::GeluTanh => return no_such_op(),
+    };
+    Ok(e.node(name, &[x], &[], &e.ty(x)))
+}
+
+fn binary_name(op: Binary, dtype: DType) -> Result<&'static str> {
+    Ok(match op {
+        Binary::Add => "AddV2",
+        Binary::Sub => "Sub",
+        Binary::Mul => "Mul",
+        Binary::Div if dtype.is_float() => "RealDiv",
+        Binary::Div => "Div",
+        Binary::FloorDiv => "FloorDiv",
+        Binary::FloorMod => "FloorMod",
+        Binary::Pow => "Pow",
+        Binary::Max => "Maximum",
+        Binary::Min => "Minimum",
+        Binary::And => "LogicalAnd",
+        Binary::Or => "LogicalOr",
+        Binary::BitAnd => "BitwiseAnd",
+        Binary::BitOr => "BitwiseOr",
+        Binary::BitXor => "BitwiseXor",
+        Binary::Equal => "Equal",
+        Binary::Less => "Less",
+        Binary::LessEqual => "LessEqual",
+        // Legalizing has decomposed this.
+        Binary::PRelu => return no_such_op(),
+    })
+}
+
+fn reduction_name(kind: Reduction, dtype: DType) -> &'static str {
+    match kind {
+        Reduction::Sum => "Sum",
+        Reduction::Mean => "Mean",
+        Reduction::Prod => "Prod",
+        Reduction::Max if dtype == DType::Bool => "Any",
+        Reduction::Max => "Max",
+        Reduction::Min if dtype == DType::Bool => "All",
+        Reduction::Min => "Min",
     }
 }
 
-fn binary_name(op: Binary, dtype: DType) -> String {
-    match op {
-        Binary::Add => "AddV2".into(),
-        Binary::Div if dtype.is_float() => "RealDiv".into(),
-        Binary::Max | Binary::Min => format!("{op:?}imum"),
-        Binary::And | Binary::Or => format!("Logical{op:?}"),
-        _ => format!("{op:?}").replace("Bit", "Bitwise"),
-    }
+fn strided_slice(e: &Emitter, op: &Slice, x: ValueId, ty: &Type) -> Result<ValueId> {
+    let bounds = op.axes.iter().zip(e.ty(x).dims).map(|(range, length)| range.python_bounds(&length));
+    let (starts, ends): (Vec<Dim>, Vec<Dim>) = bounds.unzip();
+    let steps = e.ints(op.axes.iter().map(|range| range.step))?;
+    Ok(e.node("StridedSlice", &[x, e.sizes(&starts)?, e.sizes(&ends)?, steps], &[], ty))
 }
 
-fn scatter(e: &Emitter, combine: Option<Reduction>, x: [ValueId; 3]) -> Result<ValueId> {
+fn pad(e: &Emitter, op: &Pad, x: &[ValueId], ty: &Type) -> Result<ValueId> {
+    let amounts: Vec<Dim> = op.pads.iter().flat_map(|(before, after)| [before.clone(), after.clone()]).collect();
+    let amounts = e.reshape(e.sizes(&amounts)?, vec![ty.rank().into(), 2.into()])?;
+    let mirror_mode = match op.mode {
+        PadMode::Constant => return Ok(e.node("PadV2", &[x[0], amounts, x[1]], &[], ty)),
+        PadMode::Reflect => "REFLECT",
+        PadMode::Symmetric => "SYMMETRIC",
+        // Legalizing has turned these into copies.
+        PadMode::Edge | PadMode::Wrap => unsupported!("TensorFlow cannot pad this way"),
+    };
+    Ok(e.node("MirrorPad", &[x[0], amounts], &[("mode", mirror_mode.into())], ty))
+}
+
+fn resize(e: &Emitter, op: &Resize, x: ValueId, ty: &Type) -> Result<ValueId> {
+    let Some(op) = builtin_resize(op, &e.ty(x).dims) else { unsupported!("TensorFlow cannot resize this way") };
+    let has_centers = matches!(op.coordinates, Coordinates::HalfPixel | Coordinates::Centers);
+    let attrs = [
+        ("align_corners", (op.coordinates == Coordinates::AlignCorners).into()),
+        ("half_pixel_centers", has_centers.into()),
+    ];
+    let name = if op.interpolation == Interpolation::Linear { "ResizeBilinear" } else { "ResizeNearestNeighbor" };
+    Ok(e.node(name, &[x, e.sizes(&ty.dims[1..3])?], &attrs, ty))
+}
+
+fn scatter(e: &Emitter, combine: Option<Reduction>, [x, indices, updates]: [ValueId; 3]) -> Result<ValueId> {
+    let ty = e.ty(x);
     let name = match combine {
         None => "TensorScatterUpdate",
+        Some(Reduction::Sum | Reduction::Mean) => "TensorScatterAdd",
         Some(Reduction::Max) => "TensorScatterMax",
         Some(Reduction::Min) => "TensorScatterMin",
         Some(Reduction::Prod) => {
-            let ids = e.reshape(x[1], e.ty(x[1]).dims[..1].to_vec())?;
-            let ty = e.ty(x[0]);
-            let products = e.node("UnsortedSegmentProd", &[x[2], ids, e.scalar_size(&ty.dims[0])?], &[], &ty);
-            return e.emit(Binary::Mul, &[x[0], products]);
+            // No scatter multiplies. Legalizing has made this one update the rows of a matrix, which are segments.
+            let ids = e.reshape(indices, e.ty(indices).dims[..1].to_vec())?;
+            let products = e.node("UnsortedSegmentProd", &[updates, ids, e.scalar_size(&ty.dims[0])?], &[], &ty);
+            return e.emit(Binary::Mul, &[x, products]);
         }
-        Some(_) => "TensorScatterAdd",
     };
-    Ok(e.node(name, &x, &[], &e.ty(x[0])))
+    Ok(e.node(name, &[x, indices, updates], &[], &ty))
 }
 
+/// Strides, dilations or kernel sizes, with a 1 added for the batch and for the channels.
 fn over_all_axes(spatial: &[i64]) -> Attr {
     [&[1], spatial, &[1]].concat().into()
 }
@@ -180,7 +248,9 @@ fn over_all_axes(spatial: &[i64]) -> Attr {
 fn window_attrs(window: &Window, padding: Option<&str>) -> Result<Vec<(&'static str, Attr)>> {
     let Some(padding) = padding else { unsupported!("TensorFlow cannot pad this way") };
     let mut attrs = vec![("padding", padding.into()), ("strides", over_all_axes(&window.strides))];
-    attrs.extend(window.dilations.iter().any(|&n| n > 1).then(|| ("dilations", over_all_axes(&window.dilations))));
+    if window.dilations.iter().any(|&dilation| dilation > 1) {
+        attrs.push(("dilations", over_all_axes(&window.dilations)));
+    }
     Ok(attrs)
 }
 
@@ -194,9 +264,10 @@ fn conv(e: &Emitter, op: &Conv, x: &[ValueId], ty: &Type) -> Result<ValueId> {
     let filter = e.ty(x[1]).dims;
     let attrs = window_attrs(window, padding_name(window, &input[1..input.len() - 1]))?;
     // The depthwise kernel takes one stride, and ignores dilation.
-    let is_plain = window.strides.iter().all(|&n| n == window.strides[0]) && window.dilations.iter().all(|&n| n == 1);
+    let has_one_stride = window.strides.iter().all(|&stride| stride == window.strides[0]);
+    let suits_depthwise = has_one_stride && window.dilations.iter().all(|&dilation| dilation == 1);
     let result = match &filter[..] {
-        [height, width, inputs, outputs] if inputs.is(1) && op.groups > 1 && is_plain => {
+        [height, width, inputs, outputs] if inputs.is(1) && op.groups > 1 && suits_depthwise => {
             let filter = e.reshape(x[1], vec![height.clone(), width.clone(), op.groups.into(), outputs / op.groups])?;
             e.node("DepthwiseConv2dNative", &[x[0], filter], &attrs, ty)
         }
@@ -207,21 +278,30 @@ fn conv(e: &Emitter, op: &Conv, x: &[ValueId], ty: &Type) -> Result<ValueId> {
         Some(&bias) if op.groups > 1 => e.node("AddV2", &[result, bias], &[], ty),
         bias => biased(e, result, bias),
     };
-    Ok(op.activation.unary().map_or(result, |activation| unary(e, activation, result)))
+    match op.activation.unary() {
+        Some(activation) => unary(e, activation, result),
+        None => Ok(result),
+    }
 }
 
+/// Transforms the last axis of a signal, which is given as its real part and perhaps its imaginary one.
 fn fourier(e: &Emitter, onesided: bool, parts: &[ValueId], ty: &Type) -> Result<Vec<ValueId>> {
     let signal = e.ty(parts[0]);
     let complex = |ty: &Type| Type::new(DType::COMPLEX64, ty.dims.clone());
     let spectrum = if onesided {
         e.node("RFFT", &[parts[0], e.sizes(&signal.dims[signal.rank() - 1..])?], &[], &complex(ty))
     } else {
-        let imaginary = parts.get(1).copied().map_or_else(|| e.scalar(DType::F32, 0.0), Ok)?;
-        e.node("FFT", &[e.node("Complex", &[parts[0], imaginary], &[], &complex(&signal))], &[], &complex(ty))
+        let imaginary = match parts.get(1) {
+            Some(&imaginary) => imaginary,
+            None => e.scalar(DType::F32, 0.0)?,
+        };
+        let complex_signal = e.node("Complex", &[parts[0], imaginary], &[], &complex(&signal));
+        e.node("FFT", &[complex_signal], &[], &complex(ty))
     };
     Ok(["Real", "Imag"].map(|part| e.node(part, &[spectrum], &[], ty)).to_vec())
 }
 
+/// Raises a primitive that may have several results, or regions.
 fn raise_many(e: &Emitter, op: &Prim, x: &[ValueId], types: &[Type]) -> Result<Vec<ValueId>> {
     let node = |name, inputs: &[ValueId], attrs: &[(&str, Attr)], types: &[Type]| {
         e.node_with_results(name, inputs.iter().copied().map(Some).collect(), attrs, types)
@@ -229,6 +309,7 @@ fn raise_many(e: &Emitter, op: &Prim, x: &[ValueId], types: &[Type]) -> Result<V
     Ok(match op {
         Prim::NonZero(_) => node("Where", x, &[], types),
         Prim::TopK(op) => node("TopKV2", &[x[0], e.scalar_size(&op.k)?], &[], types),
+        // It is the only fused op that this target takes.
         Prim::Fused(_) => node("Log1p", x, &[], types),
         Prim::Fourier(op) => fourier(e, op.onesided, x, &types[0])?,
         Prim::Unique(_) => node("Unique", x, &[], types),
@@ -240,10 +321,45 @@ fn raise_many(e: &Emitter, op: &Prim, x: &[ValueId], types: &[Type]) -> Result<V
             let attrs = [("cond", e.region(&condition)?.into()), ("body", e.region(&body)?.into())];
             node("While", x, &attrs, &e.passed_through_loop(x, types))[1..=types.len()].to_vec()
         }
-        _ => {
-            let regions =
-                op.regions().into_iter().map(|region: &Graph| e.region(region)).collect::<Result<Vec<_>>>()?;
-            node("If", x, &[("then_branch", regions[0].into()), ("else_branch", regions[1].into())], types)
+        Prim::If(_) => {
+            let branches = op.regions();
+            let attrs =
+                [("then_branch", e.region(branches[0])?.into()), ("else_branch", e.region(branches[1])?.into())];
+            node("If", x, &attrs, types)
         }
+        // These go to `raise_op`, or the emitter deals with them itself.
+        Prim::Const(_)
+        | Prim::Opaque(_)
+        | Prim::Sizes(_)
+        | Prim::Bind(_)
+        | Prim::Iota(_)
+        | Prim::Unary(_)
+        | Prim::Binary(_)
+        | Prim::Select(_)
+        | Prim::Cast(_)
+        | Prim::Quantize(_)
+        | Prim::Dequantize(_)
+        | Prim::Reshape(_)
+        | Prim::Transpose(_)
+        | Prim::Broadcast(_)
+        | Prim::Slice(_)
+        | Prim::Concat(_)
+        | Prim::Pad(_)
+        | Prim::Tile(_)
+        | Prim::Gather(_)
+        | Prim::GatherNd(_)
+        | Prim::DepthToSpace(_)
+        | Prim::Reduce(_)
+        | Prim::ArgReduce(_)
+        | Prim::CumSum(_)
+        | Prim::Softmax(_)
+        | Prim::LayerNorm(_)
+        | Prim::MatMul(_)
+        | Prim::Conv(_)
+        | Prim::ConvTranspose(_)
+        | Prim::Pool(_)
+        | Prim::Resize(_)
+        | Prim::Scatter(_)
+        | Prim::Random(_) => return no_such_op(),
     })
 }

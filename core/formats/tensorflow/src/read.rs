@@ -7,15 +7,17 @@ use prost::Message;
 use serde_json::Value as Json;
 use tensorlathe_format::SideFile;
 use tensorlathe_format::protobuf::damaged;
-use tensorlathe_format::source::{FormatId, Graph, RegionBudget, Source, choose_signature};
+use tensorlathe_format::source::{FormatId, Graph, RegionBudget, Source, ValueId, choose_signature};
 use tensorlathe_ir::{Constant, Result};
 use tensorlathe_tensorflow_ops::attrs::{dtype_of, shape_of};
 use tensorlathe_tensorflow_ops::proto;
 use tensorlathe_tensorflow_ops::proto::attr_value::Value;
-use tensorlathe_tensorflow_ops::variables::variables_of;
+use tensorlathe_tensorflow_ops::variables::{is_variable, variables_of};
 
-use crate::flatten::{Flat, Library, Output, parse_output};
-use crate::nodes::{Nodes, value_name};
+use crate::checkpoint::CheckpointFiles;
+use crate::flatten::{Flat, Library, Output};
+use crate::nodes::Nodes;
+use crate::shape::shape_message;
 use crate::tables::Tables;
 use crate::variables::restored;
 use crate::{frames, json, ports, replicas};
@@ -29,13 +31,16 @@ pub fn normalized(mut graph: Graph) -> Result<Graph> {
     Ok(frames::structured(graph))
 }
 
-/// The same for a graph that names no inputs and outputs. `version` is that of the format.
+/// Normalizes a graph that names no inputs and outputs, and works those out. `version` is that of the format.
 pub fn with_own_ports(graph: Graph, version: i64) -> Result<Graph> {
     let sinks = ports::sinks(&graph);
     let mut graph = normalized(graph)?;
     ports::name_ports(&mut graph, &sinks);
-    for value in graph.inputs.iter().map(|port| port.value).collect::<Vec<_>>() {
-        graph[value].stored.shape.take_if(|shape| version <= LAST_WITHOUT_UNKNOWN_RANK && shape.is_empty());
+    if version <= LAST_WITHOUT_UNKNOWN_RANK {
+        let inputs: Vec<ValueId> = graph.inputs.iter().map(|port| port.value).collect();
+        for input in inputs {
+            graph[input].stored.shape.take_if(|shape| shape.is_empty());
+        }
     }
     ports::deduce_ranks(&mut graph);
     Ok(graph)
@@ -44,7 +49,8 @@ pub fn with_own_ports(graph: Graph, version: i64) -> Result<Graph> {
 pub fn read_graph(bytes: Bytes) -> Result<Source> {
     let graph_def = Some(proto::Graph::decode(bytes).map_err(damaged)?);
     let source = read(&proto::MetaGraph { graph_def, ..Default::default() }, crate::GRAPH_DEF.id, None, None)?;
-    // Within a function, a result goes by a name that only the op's definition explains. A frozen graph has no definitions.
+    // Within a function, a result goes by a name that only the op's definition explains. A frozen graph has no
+    // definitions.
     Ok(Source { may_merge_results: true, ..source })
 }
 
@@ -58,32 +64,45 @@ pub fn read_json(
     let mut graph = proto::Graph::decode(Bytes::from(json::transcode(graph, "Graph")?)).map_err(damaged)?;
     let functions = graph.library.iter_mut().flat_map(|library| &mut library.function);
     for node in graph.node.iter_mut().chain(functions.flat_map(|function| &mut function.node_def)) {
-        let weight = weights.get(&node.name);
-        let value = node.attr.get_mut("value").and_then(|attr| attr.value.as_mut());
-        let is_readable = |weight: &&Constant| weight.dtype().is_numeric() || weight.pairs().is_some();
-        if let (Some(weight), Some(Value::Tensor(tensor))) = (weight.filter(is_readable), value) {
-            let elements = match weight.pairs() {
-                Some(pairs) => pairs.tensor()?,
-                // TF.js keeps all integers in 32 bits.
-                None => weight.tensor()?.cast(dtype_of(tensor.dtype))?,
-            };
-            tensor.tensor_content = elements.shared_bytes();
-            tensor.tensor_shape = Some(crate::write::shape(&weight.ty()));
+        if let Some(weight) = weights.get(&node.name) {
+            set_value(node, weight)?;
         }
     }
-    let mut signature =
-        proto::Signature::decode(Bytes::from(json::transcode(signature, "Signature")?)).map_err(damaged)?;
-    for ports in [&mut signature.inputs, &mut signature.outputs] {
-        *ports = std::mem::take(ports)
-            .into_iter()
-            .map(|(key, info)| (key.trim_end_matches(":0").to_string(), info))
-            .collect();
+    let mut meta = proto::MetaGraph { graph_def: Some(graph), ..Default::default() };
+    if let Some(signature) = signature_from_json(signature)? {
+        meta.signature_def.insert("serving_default".to_string(), signature);
     }
-    let is_whole = !signature.inputs.is_empty()
-        && !signature.outputs.is_empty()
-        && signature.inputs.values().all(|info| info.dtype != 0);
-    let signature_def = is_whole.then(|| ("serving_default".to_string(), signature)).into_iter().collect();
-    read(&proto::MetaGraph { graph_def: Some(graph), signature_def, ..Default::default() }, format, None, None)
+    read(&meta, format, None, None)
+}
+
+/// Puts a TF.js weight into the `Const` node that stands for it, unless it holds no numbers.
+fn set_value(node: &mut proto::Node, weight: &Constant) -> Result<()> {
+    let Some(Value::Tensor(tensor)) = node.attr.get_mut("value").and_then(|attr| attr.value.as_mut()) else {
+        return Ok(());
+    };
+    let elements = match weight.pairs() {
+        Some(pairs) => pairs.tensor()?,
+        // TF.js keeps all integers in 32 bits.
+        None if weight.dtype().is_numeric() => weight.tensor()?.cast(dtype_of(tensor.dtype))?,
+        None => return Ok(()),
+    };
+    tensor.tensor_content = elements.shared_bytes();
+    tensor.tensor_shape = Some(shape_message(&weight.ty()));
+    Ok(())
+}
+
+/// A TF.js signature, if it has inputs, their types, and outputs.
+fn signature_from_json(signature: &Json) -> Result<Option<proto::Signature>> {
+    let bytes = Bytes::from(json::transcode(signature, "Signature")?);
+    let mut signature = proto::Signature::decode(bytes).map_err(damaged)?;
+    for ports in [&mut signature.inputs, &mut signature.outputs] {
+        for (key, info) in std::mem::take(ports) {
+            ports.insert(key.trim_end_matches(":0").to_string(), info);
+        }
+    }
+    let has_ports = !signature.inputs.is_empty() && !signature.outputs.is_empty();
+    let has_types = signature.inputs.values().all(|info| info.dtype != 0);
+    Ok((has_ports && has_types).then_some(signature))
 }
 
 /// `prefix` is that of the checkpoint's files, if there are any.
@@ -91,13 +110,13 @@ pub fn read_meta_graph(
     bytes: Bytes,
     prefix: Option<&str>,
     side_file: SideFile,
-    wanted: Option<&str>,
+    wanted_signature: Option<&str>,
 ) -> Result<Source> {
     let meta = proto::MetaGraph::decode(bytes).map_err(damaged)?;
-    read(&meta, crate::META_GRAPH.id, prefix.map(|prefix| (prefix, side_file)), wanted)
+    read(&meta, crate::META_GRAPH.id, prefix.map(|prefix| CheckpointFiles { prefix, side_file }), wanted_signature)
 }
 
-pub fn read_saved_model(bytes: Bytes, side_file: SideFile, wanted: Option<&str>) -> Result<Source> {
+pub fn read_saved_model(bytes: Bytes, side_file: SideFile, wanted_signature: Option<&str>) -> Result<Source> {
     let model = proto::SavedModel::decode(bytes).map_err(damaged)?;
     let serves = |meta: &&proto::MetaGraph| {
         meta.meta_info_def.as_ref().is_some_and(|info| info.tags.iter().any(|tag| tag == "serve"))
@@ -105,17 +124,20 @@ pub fn read_saved_model(bytes: Bytes, side_file: SideFile, wanted: Option<&str>)
     let Some(meta) = model.meta_graphs.iter().find(serves).or(model.meta_graphs.first()) else {
         bail!("it holds no graph")
     };
-    read(meta, crate::SAVED_MODEL.id, Some(("variables/variables", side_file)), wanted)
+    let checkpoint = CheckpointFiles { prefix: "variables/variables", side_file };
+    read(meta, crate::SAVED_MODEL.id, Some(checkpoint), wanted_signature)
 }
 
+/// All the formats are read as a MetaGraph: a graph, and perhaps its signatures, its ops' definitions and its saver.
 fn read(
     meta: &proto::MetaGraph,
     format: FormatId,
-    checkpoint: Option<(&str, SideFile)>,
-    wanted: Option<&str>,
+    checkpoint: Option<CheckpointFiles>,
+    wanted_signature: Option<&str>,
 ) -> Result<Source> {
+    // Signatures such as `__saved_model_init_op` serve the loader.
     let keys = meta.signature_def.keys().filter(|key| !key.starts_with("__")).cloned().collect();
-    let signatures = choose_signature(keys, wanted)?;
+    let signatures = choose_signature(keys, wanted_signature)?;
     let info = meta.meta_info_def.clone().unwrap_or_default();
     let Some(stored) = &meta.graph_def else { bail!("it holds no graph") };
     let ops = info.stripped_op_list.unwrap_or_default().op;
@@ -123,13 +145,13 @@ fn read(
     let budget = RegionBudget::default();
     let nodes = Nodes::new(&library, &budget, library.flatten(stored)?)?;
     let mut graph = match signatures.first() {
-        Some(key) => signed(&nodes, &meta.signature_def[key])?,
+        Some(key) => graph_of_signature(&nodes, &meta.signature_def[key])?,
         None if format == crate::SAVED_MODEL.id && !nodes.flat.iter().any(|node| is_input(node, meta)) => {
             bail!("it has no signature; save it with one, as `model.export` or `signatures=` do")
         }
         None => {
             let version = stored.versions.map_or(0, |versions| versions.producer.into());
-            with_own_ports(nodes.to_graph(&without_chores(&nodes, meta)?, &[])?, version)?
+            with_own_ports(nodes.to_graph(&inference_nodes(&nodes, meta)?, &[])?, version)?
         }
     };
     Tables::of(&nodes, checkpoint)?.attach(&mut graph);
@@ -138,47 +160,56 @@ fn read(
     if let (Some(saver), Some(checkpoint)) = (&meta.saver_def, checkpoint) {
         variables = variables_of(&graph, &restored(&nodes, saver, &variables, checkpoint)?);
     }
-    let producer = Some(info.tensorflow_version).filter(|version| !version.is_empty());
-    let metadata =
-        producer.map(|version| ("producer".to_string(), format!("TensorFlow {version}"))).into_iter().collect();
-    Ok(Source { signatures, metadata, defaults, variables, ..Source::new(format, graph) })
+    let mut source = Source { signatures, defaults, variables, ..Source::new(format, graph) };
+    if !info.tensorflow_version.is_empty() {
+        source.metadata.push(("producer".to_string(), format!("TensorFlow {}", info.tensorflow_version)));
+    }
+    Ok(source)
 }
 
+/// Whether a node is a placeholder, other than the one for the checkpoint's path.
 fn is_input(node: &Flat, meta: &proto::MetaGraph) -> bool {
-    let is_path = |saver: &proto::Saver| parse_output(&saver.filename_tensor_name).0 == node.name;
+    let is_path = |saver: &proto::Saver| Output::parse(&saver.filename_tensor_name).node == node.name;
     node.op == "Placeholder" && !meta.saver_def.as_ref().is_some_and(is_path)
 }
 
 /// Which nodes to keep of a graph that has no signature. If it has variables, it may also initialise, train, save
 /// and log them. The model is what its placeholders lead to, apart from that.
-fn without_chores(nodes: &Nodes, meta: &proto::MetaGraph) -> Result<Vec<bool>> {
-    let is_training = nodes.flat.iter().any(|node| node.op.trim_start_matches("Resource").starts_with("Apply"));
-    let is_chore = |node: &Flat| {
-        let op = node.op.trim_start_matches("Resource").trim_start_matches("Sparse");
-        let is_gradient = is_training && node.name.split('/').any(|scope| scope.starts_with("gradients"));
-        op.starts_with("Apply") || op.ends_with("Summary") || is_gradient
-    };
+fn inference_nodes(nodes: &Nodes, meta: &proto::MetaGraph) -> Result<Vec<bool>> {
     // What a function computes and does not return is no output of the model.
-    if !nodes.flat.iter().any(|node| tensorlathe_tensorflow_ops::variables::is_variable(node.op)) {
+    if !nodes.flat.iter().any(|node| is_variable(node.op)) {
         return nodes.reachable(nodes.flat.iter().filter(|node| !node.is_inlined).map(|node| node.name.as_str()));
     }
-    let varies = nodes.downstream(&|node| is_input(node, meta))?;
-    let chores = nodes.downstream(&is_chore)?;
-    let model = nodes.flat.iter().enumerate().filter(|(at, node)| varies[*at] && !chores[*at] && !node.is_inlined);
+    let has_optimizer = nodes.flat.iter().any(|node| node.op.trim_start_matches("Resource").starts_with("Apply"));
+    let trains_or_logs = |node: &Flat| {
+        let op = node.op.trim_start_matches("Resource").trim_start_matches("Sparse");
+        let is_gradient = has_optimizer && node.name.split('/').any(|scope| scope.starts_with("gradients"));
+        op.starts_with("Apply") || op.ends_with("Summary") || is_gradient
+    };
+    let follows_input = nodes.downstream(&|node| is_input(node, meta))?;
+    let follows_training = nodes.downstream(&trains_or_logs)?;
+    let model = nodes
+        .flat
+        .iter()
+        .enumerate()
+        .filter(|&(position, node)| follows_input[position] && !follows_training[position] && !node.is_inlined);
     let kept = nodes.reachable(model.map(|(_, node)| node.name.as_str()))?;
     Ok(if kept.contains(&true) { kept } else { vec![true; kept.len()] })
 }
 
-fn signed(nodes: &Nodes, signature: &proto::Signature) -> Result<Graph> {
+/// The part of the graph that a signature needs, with the signature's inputs and outputs as its ports.
+fn graph_of_signature(nodes: &Nodes, signature: &proto::Signature) -> Result<Graph> {
     let inputs = in_natural_order(&signature.inputs);
     let outputs = in_natural_order(&signature.outputs);
     if let Some((key, _)) = inputs.iter().chain(&outputs).find(|(_, info)| info.name.is_empty()) {
         unsupported!("\"{key}\" is a sparse or ragged tensor, which is not supported");
     }
-    let ends: Vec<Output> = inputs.iter().chain(&outputs).map(|(_, info)| parse_output(&info.name)).collect();
-    let mut graph = normalized(nodes.to_graph(&nodes.reachable(ends.iter().map(|(name, _)| name.as_str()))?, &ends)?)?;
-    let mut ports = graph.find(&ends.iter().map(value_name).collect::<Vec<_>>())?;
-    ports.iter_mut().zip(inputs.iter().chain(&outputs)).for_each(|(port, (key, _))| port.name = key.to_string());
+    let ends: Vec<Output> = inputs.iter().chain(&outputs).map(|(_, info)| Output::parse(&info.name)).collect();
+    let mut graph = normalized(nodes.graph_up_to(&ends)?)?;
+    let mut ports = graph.find(&ends.iter().map(Output::value_name).collect::<Vec<_>>())?;
+    for (port, (key, _)) in ports.iter_mut().zip(inputs.iter().chain(&outputs)) {
+        port.name = key.to_string();
+    }
     graph.outputs = ports.split_off(inputs.len());
     for (port, (_, info)) in ports.iter().zip(&inputs) {
         let stored = &mut graph[port.value].stored;

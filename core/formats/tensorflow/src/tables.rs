@@ -5,18 +5,20 @@
 
 use std::collections::HashMap;
 
-use tensorlathe_format::SideFile;
 use tensorlathe_format::lower::{Request, lower};
 use tensorlathe_format::source::{Attr, Graph, Role, Source};
 use tensorlathe_ir::{Constant, DType, Result, ValueId};
+use tensorlathe_tensorflow_ops::DIALECT;
 use tensorlathe_tensorflow_ops::lower_tables::{CONTENTS, is_handle};
 use tensorlathe_tensorflow_ops::variables::variable_name;
 
-use crate::checkpoint::Checkpoint;
+use crate::checkpoint::{Checkpoint, CheckpointFiles};
 use crate::flatten::{Flat, Output};
-use crate::nodes::{Nodes, value_name};
+use crate::nodes::Nodes;
+use crate::outputs::dtype_attr;
 use crate::variables::{checkpoint_key, name_of_handle};
 
+/// Whether an op fills a table. Its inputs are the table's handle, the keys and the values.
 pub fn is_initializer(op: &str) -> bool {
     matches!(op, "InitializeTable" | "InitializeTableV2" | "LookupTableImport" | "LookupTableImportV2")
 }
@@ -25,27 +27,28 @@ pub fn is_initializer(op: &str) -> bool {
 #[derive(Default)]
 pub struct Tables {
     contents: HashMap<String, [Constant; 2]>,
-    /// The nodes that give them those.
+    /// The names of the nodes that fill the tables with those contents.
     initializers: Vec<String>,
 }
 
 impl Tables {
     /// A table whose contents cannot be worked out is left out, and refused where it is used.
-    pub fn of(nodes: &Nodes, checkpoint: Option<(&str, SideFile)>) -> Result<Self> {
-        let mut fillings = HashMap::<String, Vec<&Flat>>::new();
+    pub fn of(nodes: &Nodes, checkpoint: Option<CheckpointFiles>) -> Result<Self> {
+        let mut initializers_by_table = HashMap::<String, Vec<&Flat>>::new();
         for node in nodes.flat.iter().filter(|node| is_initializer(node.op) && node.inputs.len() == 3) {
-            let handle = &nodes.flat[nodes.origin(&node.inputs[0])?.0];
-            let has_numbers =
-                ["key_dtype", "value_dtype"].iter().all(|name| handle.dtype(name).is_some_and(DType::is_numeric));
+            let (handle, _) = nodes.origin(&node.inputs[0])?;
+            let has_numbers = ["key_dtype", "value_dtype"]
+                .iter()
+                .all(|name| dtype_attr(handle.node, name).is_some_and(DType::is_numeric));
             if is_handle(handle.op) && has_numbers {
-                fillings.entry(name_of_handle(handle)).or_default().push(node);
+                initializers_by_table.entry(name_of_handle(handle)).or_default().push(node);
             }
         }
         let mut tables = Self::default();
-        for (name, initializers) in fillings {
-            let found =
+        for (name, initializers) in initializers_by_table {
+            let filling =
                 filled(nodes, &initializers, checkpoint).map_err(|error| error.within(format!("table \"{name}\"")))?;
-            if let Some((initializer, contents)) = found {
+            if let Some((initializer, contents)) = filling {
                 tables.initializers.push(initializer.name.clone());
                 tables.contents.insert(name, contents);
             }
@@ -59,11 +62,13 @@ impl Tables {
             return;
         }
         for node in &mut graph.nodes {
-            node.regions.iter_mut().for_each(|region| self.attach(region));
+            for region in &mut node.regions {
+                self.attach(region);
+            }
             if is_initializer(&node.op) && self.initializers.contains(&node.name) {
                 node.role = Role::Shown;
-            } else if let Some(contents) =
-                is_handle(&node.op).then(|| self.contents.get(&variable_name(node))).flatten()
+            } else if is_handle(&node.op)
+                && let Some(contents) = self.contents.get(&variable_name(node))
             {
                 let attrs = CONTENTS.into_iter().map(String::from).zip(contents.clone().map(Attr::Tensor));
                 node.attrs.extend(attrs);
@@ -77,13 +82,15 @@ impl Tables {
 fn filled<'a>(
     nodes: &Nodes,
     initializers: &[&'a Flat<'a>],
-    checkpoint: Option<(&str, SideFile)>,
+    checkpoint: Option<CheckpointFiles>,
 ) -> Result<Option<(&'a Flat<'a>, [Constant; 2])>> {
     for &node in initializers {
-        let stored_keys = [checkpoint_key(nodes, &node.inputs[1])?, checkpoint_key(nodes, &node.inputs[2])?];
-        if let ([Some((keys, _)), Some((values, _))], Some((prefix, side_file))) = (stored_keys, checkpoint) {
-            let checkpoint = Checkpoint::open(prefix, side_file)?;
-            return Ok(Some((node, [checkpoint.constant(keys, None)?, checkpoint.constant(values, None)?])));
+        let keys = checkpoint_key(nodes, &node.inputs[1])?;
+        let values = checkpoint_key(nodes, &node.inputs[2])?;
+        if let (Some(keys), Some(values), Some(files)) = (keys, values, checkpoint) {
+            let checkpoint = Checkpoint::open(files)?;
+            let contents = [checkpoint.constant(keys.tensor, None)?, checkpoint.constant(values.tensor, None)?];
+            return Ok(Some((node, contents)));
         }
     }
     let [node] = initializers else { return Ok(None) };
@@ -92,19 +99,17 @@ fn filled<'a>(
 
 /// Two values, if they can be computed from constants alone.
 fn folded(nodes: &Nodes, values: &[Output]) -> Result<Option<[Constant; 2]>> {
-    let mut graph = nodes.to_graph(&nodes.reachable(values.iter().map(|(node, _)| node.as_str()))?, values)?;
-    graph.outputs = graph.find(&values.iter().map(value_name).collect::<Vec<_>>())?;
-    let lowered =
-        lower(&Source::new(crate::GRAPH_DEF.id, graph), &tensorlathe_tensorflow_ops::DIALECT, &Request::default())?;
+    let mut graph = nodes.graph_up_to(values)?;
+    graph.outputs = graph.find(&values.iter().map(Output::value_name).collect::<Vec<_>>())?;
+    let lowered = lower(&Source::new(crate::GRAPH_DEF.id, graph), &DIALECT, &Request::default())?;
     let Ok(graph) = lowered.complete_graph() else { return Ok(None) };
-    // A long range is not folded into a constant.
-    let mut known = HashMap::<ValueId, Constant>::new();
+    // Lowering does not fold a long range into a constant, so what is left is evaluated here.
+    let mut computed = HashMap::<ValueId, Constant>::new();
     for node in graph.live_nodes() {
-        let operands = node.operands.iter().map(|operand| known[operand].tensor()).collect::<Result<Vec<_>>>()?;
-        let (&[result], Ok(tensor)) = (&node.results[..], tensorlathe_cpu::eval(&node.op, &operands)) else {
-            return Ok(None);
-        };
-        known.insert(result, tensor.into());
+        let operands = node.operands.iter().map(|operand| computed[operand].tensor()).collect::<Result<Vec<_>>>()?;
+        let &[result] = &node.results[..] else { return Ok(None) };
+        let Ok(tensor) = tensorlathe_cpu::eval(&node.op, &operands) else { return Ok(None) };
+        computed.insert(result, tensor.into());
     }
-    Ok(graph.outputs.iter().map(|port| known[&port.value].clone()).collect::<Vec<_>>().try_into().ok())
+    Ok(graph.outputs.iter().map(|port| computed[&port.value].clone()).collect::<Vec<_>>().try_into().ok())
 }

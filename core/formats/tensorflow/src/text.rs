@@ -1,7 +1,7 @@
 //! Turns protobuf's text format into its binary one, for the messages of `tensorflow.proto`.
 //!
 //! That schema is a small part of TensorFlow's, so fields that it lacks must be passed over. The crates that parse this
-//! format refuse them.
+//! format refuse them. The format is specified at <https://protobuf.dev/reference/protobuf/textformat-spec/>.
 
 use prost::encoding::{WireType, encode_key, encode_varint};
 use tensorlathe_format::scanner::Scanner;
@@ -9,84 +9,112 @@ use tensorlathe_ir::{Result, limits};
 use tensorlathe_tensorflow_ops::attrs::code_named;
 use tensorlathe_tensorflow_ops::fields::{FIELDS, Kind};
 
+/// A field that the schema has.
+#[derive(Clone, Copy)]
+struct Field {
+    number: u32,
+    kind: &'static Kind,
+}
+
 /// The binary form of a `message`, such as `Graph`.
 pub fn transcode(text: &str, message: &str) -> Result<Vec<u8>> {
-    let mut s = Scanner::new(text, "#");
-    let mut bytes = Vec::new();
-    fields(&mut s, message, "", 0, &mut bytes).map_err(|error| s.located(error))?;
-    Ok(bytes)
+    let mut scanner = Scanner::new(text, "#");
+    read_message(&mut scanner, message, None, 0).map_err(|error| scanner.located(error))
 }
 
-/// Reads fields up to `end`, or with none up to the end of the text.
-fn fields(s: &mut Scanner, message: &str, end: &str, depth: usize, out: &mut Vec<u8>) -> Result<()> {
+/// Reads fields up to the `closing` bracket, or with none up to the end of the text.
+fn read_message(scanner: &mut Scanner, message: &str, closing: Option<&str>, depth: usize) -> Result<Vec<u8>> {
     ensure_limit!(depth <= limits::NESTING, "brackets nest past the limit of {}", limits::NESTING);
-    let known: Vec<_> = FIELDS.iter().filter(|field| field.0 == message).collect();
-    while !(if end.is_empty() { s.is_done() } else { s.eat(end) }) {
-        ensure!(!s.is_done(), "the file is cut short: `{end}` is missing");
-        let name = if s.eat("[") { s.until("]")? } else { s.word("_")? };
-        let field = known.iter().find(|field| field.1 == name).map(|(.., number, kind)| (*number, kind));
-        s.eat(":");
-        if s.eat("[") {
-            while !s.eat("]") {
-                value(s, field, depth, out)?;
-                s.eat(",");
+    let schema: Vec<_> = FIELDS.iter().filter(|(owner, ..)| *owner == message).collect();
+    let mut out = Vec::new();
+    loop {
+        match closing {
+            Some(bracket) if scanner.eat(bracket) => return Ok(out),
+            Some(bracket) => ensure!(!scanner.is_done(), "the file is cut short: `{bracket}` is missing"),
+            None if scanner.is_done() => return Ok(out),
+            None => {}
+        }
+        // An extension's name is in square brackets.
+        let name = if scanner.eat("[") { scanner.until("]")? } else { scanner.word("_")? };
+        let field = schema
+            .iter()
+            .find(|(_, field_name, ..)| *field_name == name)
+            .map(|(.., number, kind)| Field { number: *number, kind });
+        scanner.eat(":");
+        if scanner.eat("[") {
+            while !scanner.eat("]") {
+                read_value(scanner, field, depth, &mut out)?;
+                scanner.eat(",");
             }
         } else {
-            value(s, field, depth, out)?;
+            read_value(scanner, field, depth, &mut out)?;
         }
-        let _ = s.eat(",") || s.eat(";");
+        if !scanner.eat(",") {
+            scanner.eat(";");
+        }
     }
-    Ok(())
 }
 
-fn value(s: &mut Scanner, field: Option<(u32, &Kind)>, depth: usize, out: &mut Vec<u8>) -> Result<()> {
-    let mut bytes = Vec::new();
-    let wire = if let Some((_, end)) = [("{", "}"), ("<", ">")].into_iter().find(|(start, _)| s.eat(start)) {
-        let message = if let Some((_, Kind::Message(message))) = field { message } else { "" };
-        ensure!(field.is_none() || !message.is_empty(), "expected a value, not a message");
-        fields(s, message, end, depth + 1, &mut bytes)?;
-        WireType::LengthDelimited
-    } else if s.peek("\"") || s.peek("'") {
-        ensure!(matches!(field, None | Some((_, Kind::Text | Kind::Bytes))), "expected no string here");
-        while s.peek("\"") || s.peek("'") {
-            bytes.extend(s.quoted(unescape)?);
-        }
-        WireType::LengthDelimited
-    } else {
-        let word = s.word("_.+-")?;
-        let float = || {
-            word.parse::<f64>()
-                .or(word.trim_end_matches(['f', 'F']).parse())
-                .map_err(|_| invalid!("{word} is not a number"))
+/// Reads one value, and appends it to `out` unless the schema lacks its field.
+fn read_value(scanner: &mut Scanner, field: Option<Field>, depth: usize, out: &mut Vec<u8>) -> Result<()> {
+    let kind = field.map(|field| field.kind);
+    let brackets = [("{", "}"), ("<", ">")].into_iter().find(|(opening, _)| scanner.eat(opening));
+    let bytes = if let Some((_, closing)) = brackets {
+        let message = match kind {
+            Some(Kind::Message(message)) => message,
+            Some(_) => bail!("expected a value, not a message"),
+            // No message has this name, so all the fields are passed over.
+            None => "",
         };
-        match field {
-            None => return Ok(()),
-            Some((_, Kind::Float)) => {
-                bytes.extend((float()? as f32).to_le_bytes());
-                WireType::ThirtyTwoBit
-            }
-            Some((_, Kind::Double)) => {
-                bytes.extend(float()?.to_le_bytes());
-                WireType::SixtyFourBit
-            }
-            Some((_, Kind::Varint)) => {
-                encode_varint(integer(word).ok_or_else(|| invalid!("{word} is not an integer"))? as u64, &mut bytes);
-                WireType::Varint
-            }
-            Some(_) => bail!("expected a string or a message, not {word}"),
+        read_message(scanner, message, Some(closing), depth + 1)?
+    } else if is_at_string(scanner) {
+        ensure!(matches!(kind, None | Some(Kind::Text | Kind::Bytes)), "expected no string here");
+        // Strings that follow each other are joined.
+        let mut joined = Vec::new();
+        while is_at_string(scanner) {
+            joined.extend(scanner.quoted(unescape)?);
         }
+        joined
+    } else {
+        let word = scanner.word("_.+-")?;
+        return match field {
+            Some(field) => encode_number(word, field, out),
+            None => Ok(()),
+        };
     };
-    if let Some((number, _)) = field {
-        encode_key(number, wire, out);
-        if wire == WireType::LengthDelimited {
-            encode_varint(bytes.len() as u64, out);
-        }
+    if let Some(field) = field {
+        encode_key(field.number, WireType::LengthDelimited, out);
+        encode_varint(bytes.len() as u64, out);
         out.extend(bytes);
     }
     Ok(())
 }
 
-pub(crate) fn integer(word: &str) -> Option<i128> {
+fn is_at_string(scanner: &mut Scanner) -> bool {
+    scanner.peek("\"") || scanner.peek("'")
+}
+
+fn encode_number(word: &str, field: Field, out: &mut Vec<u8>) -> Result<()> {
+    match field.kind {
+        Kind::Float => prost::encoding::float::encode(field.number, &(parse_float(word)? as f32), out),
+        Kind::Double => prost::encoding::double::encode(field.number, &parse_float(word)?, out),
+        Kind::Varint => {
+            let Some(integer) = parse_integer(word) else { bail!("{word} is not an integer") };
+            encode_key(field.number, WireType::Varint, out);
+            encode_varint(integer as u64, out);
+        }
+        Kind::Message(_) | Kind::Text | Kind::Bytes => bail!("expected a string or a message, not {word}"),
+    }
+    Ok(())
+}
+
+/// A float may have the suffix `f`. The word is first tried whole, since `inf` ends so too.
+fn parse_float(word: &str) -> Result<f64> {
+    word.parse().or(word.trim_end_matches(['f', 'F']).parse()).map_err(|_| invalid!("{word} is not a number"))
+}
+
+/// Reads an integer in decimal or hexadecimal, a boolean, or the name of an element type.
+pub fn parse_integer(word: &str) -> Option<i128> {
     match word {
         "true" | "True" | "t" => Some(1),
         "false" | "False" | "f" => Some(0),
@@ -100,12 +128,26 @@ pub(crate) fn integer(word: &str) -> Option<i128> {
 
 /// The byte that the text after a backslash stands for, and how much of that text does.
 fn unescape(text: &[u8]) -> Option<(u8, usize)> {
-    let (skipped, radix, most) = if text.first()? == &b'x' { (1, 16, 2) } else { (0, 8, 3) };
+    let (prefix_length, radix, most_digits) = match text.first()? {
+        b'x' => (1, 16, 2),
+        _ => (0, 8, 3),
+    };
     let digits: Vec<u32> =
-        text[skipped..].iter().take(most).map_while(|&byte| char::from(byte).to_digit(radix)).collect();
+        text[prefix_length..].iter().take(most_digits).map_while(|&byte| char::from(byte).to_digit(radix)).collect();
     if !digits.is_empty() {
-        return Some((digits.iter().fold(0, |sum, digit| sum * radix + digit) as u8, skipped + digits.len()));
+        let code = digits.iter().fold(0, |code, digit| code * radix + digit);
+        return Some((code as u8, prefix_length + digits.len()));
     }
-    let named = b"abfnrtv\\'\"?".iter().position(|&name| name == text[0])?;
-    Some((b"\x07\x08\x0c\n\r\t\x0b\\'\"?"[named], 1))
+    let byte = match text[0] {
+        b'a' => 0x07,
+        b'b' => 0x08,
+        b'f' => 0x0c,
+        b'n' => b'\n',
+        b'r' => b'\r',
+        b't' => b'\t',
+        b'v' => 0x0b,
+        literal @ (b'\\' | b'\'' | b'"' | b'?') => literal,
+        _ => return None,
+    };
+    Some((byte, 1))
 }

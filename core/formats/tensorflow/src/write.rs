@@ -6,91 +6,54 @@ use prost::Message;
 use tensorlathe_format::draft::Draft;
 use tensorlathe_format::protobuf::field_head;
 use tensorlathe_format::raise::{Raised, without_count};
-use tensorlathe_format::source::{Attr, Node, ValueId};
-use tensorlathe_ir::{Constant, Result, Type};
+use tensorlathe_format::source::{Attr, Node, Port, ValueId};
+use tensorlathe_ir::{Constant, Result};
 use tensorlathe_tensorflow_ops::attrs::code_of;
 use tensorlathe_tensorflow_ops::proto;
 use tensorlathe_tensorflow_ops::proto::attr_value::Value;
 
+use crate::shape::shape_message;
+use crate::write_ops::{TypeOf, output_names, type_attrs};
+
 /// A version of the format from TensorFlow 2.4, which has all the ops that are written.
 const PRODUCER: i32 = 561;
 
-/// The attributes that follow from types: by the position of an operand, or with `>` from the first result.
-/// `T` is the first operand's unless an op is listed.
-const TYPE_ATTRS: &[(&str, &str)] = &[
-    ("LogicalNot LogicalAnd LogicalOr Any All NonMaxSuppressionV3 If While FFT RFFT", ""),
-    ("Range", "Tidx0"),
-    ("Cast", "SrcT0 DstT>"),
-    ("SelectV2 Conv2DBackpropInput", "T1"),
-    ("StridedSlice", "T0 Index1"),
-    ("GatherV2", "Tparams0 Tindices1 Taxis2"),
-    ("GatherNd", "Tparams0 Tindices1"),
-    ("TensorScatterUpdate TensorScatterAdd TensorScatterMax TensorScatterMin UnsortedSegmentProd", "T0 Tindices1"),
-    ("ArgMax ArgMin", "T0 output_type>"),
-    ("RandomUniform RandomStandardNormal", "T0 dtype>"),
-];
-
-/// The names of ops' outputs, by which functions refer to them. Other ops have one list, called `output`.
-const OUTPUT_NAMES: &[(&str, &[&str])] = &[
-    (
-        "Abs Neg Sign LogicalNot Sqrt Rsqrt Exp Log Log1p Sin Cos Atan Tanh Sigmoid Erf Floor Ceil Round Cast Transpose",
-        &["y"],
-    ),
-    (
-        "AddV2 Sub Mul RealDiv Div FloorDiv FloorMod Pow Maximum Minimum LogicalAnd LogicalOr Equal Less LessEqual",
-        &["z"],
-    ),
-    ("BitwiseAnd BitwiseOr BitwiseXor", &["z"]),
-    ("Relu Relu6 LeakyRelu Elu", &["activations"]),
-    ("ResizeBilinear ResizeNearestNeighbor", &["resized_images"]),
-    ("Softmax", &["softmax"]),
-    ("LogSoftmax", &["logsoftmax"]),
-    ("MatMul", &["product"]),
-    ("Cumsum Complex", &["out"]),
-    ("Where", &["index"]),
-    ("TopKV2", &["values", "indices"]),
-    ("Unique", &["y", "idx"]),
-    ("NonMaxSuppressionV3", &["selected_indices"]),
-];
-
-fn lookup<T: Copy>(table: &[(&str, T)], op: &str) -> Option<T> {
-    table.iter().find(|(ops, _)| ops.split(' ').any(|own| own == op)).map(|(_, found)| *found)
-}
+// The numbers of the fields that lead from a graph to a weight's bytes.
+const GRAPH_NODE: u32 = 1;
+const NODE_ATTR: u32 = 5;
+const ENTRY_KEY: u32 = 1;
+const ENTRY_VALUE: u32 = 2;
+const ATTR_TENSOR: u32 = 8;
+const TENSOR_CONTENT: u32 = 4;
 
 /// The nearest that a node's name can come to `name`.
 pub fn node_name(name: &str) -> String {
-    let clean = |c: char| if c.is_ascii_alphanumeric() || "_./-".contains(c) { c } else { '_' };
+    let clean = |letter: char| if letter.is_ascii_alphanumeric() || "_./-".contains(letter) { letter } else { '_' };
     let name: String = name.trim_end_matches(":0").chars().map(clean).collect();
-    if name.starts_with(|c: char| c.is_ascii_alphanumeric()) { name } else { format!("n{name}") }
+    if name.starts_with(|letter: char| letter.is_ascii_alphanumeric()) { name } else { format!("n{name}") }
 }
 
 pub fn write(raised: &Raised) -> Result<Draft> {
     let graph = &raised.graph;
-    let mut scope =
-        Scope::new(raised, "main", graph.inputs.iter().chain(&graph.outputs).map(|port| port.name.clone()).collect());
+    let port_names = graph.inputs.iter().chain(&graph.outputs).map(|port| port.name.clone()).collect();
+    let mut scope = Scope::new(raised, "main", ScopeKind::MainGraph, port_names);
     let mut nodes = Vec::new();
     for port in &graph.inputs {
         let ty = &raised.types[port.value.0];
-        let attrs = [("dtype", Value::Type(code_of(ty.dtype))), ("shape", Value::Shape(shape(ty)))];
+        let attrs = [("dtype", Value::Type(code_of(ty.dtype))), ("shape", Value::Shape(shape_message(ty)))];
         nodes.push(node(&port.name, "Placeholder", vec![], attrs));
         scope.references[port.value.0] = port.name.clone();
     }
-    let weights = scope.constants(false);
+    let weights = scope.name_constants();
     let mut functions = Vec::new();
-    nodes.extend(scope.nodes(false, &mut functions)?);
+    nodes.extend(scope.nodes(&mut functions)?);
     nodes.extend(graph.outputs.iter().map(|port| scope.identity(&port.name, port.value)));
 
+    // Protobuf merges messages that follow each other, so the graph can be written in pieces.
     let mut draft = Draft::default();
     draft.push(proto::Graph { node: nodes, ..Default::default() }.encode_to_vec(), None);
     for (name, constant) in weights {
-        // From the inside out: a tensor's content, an attribute's tensor, a map entry's value, a node's attribute.
-        let wrap = |head: Vec<u8>, (before, field): (Vec<u8>, u32)| {
-            [before, field_head(field, head.len() as u64 + constant.byte_count()), head].concat()
-        };
-        let outer = node(&name, "Const", vec![], [("dtype", Value::Type(code_of(constant.dtype())))]).encode_to_vec();
-        let key = [field_head(1, 5), b"value".to_vec()].concat();
-        let layers = [(tensor(&constant).encode_to_vec(), 4), (vec![], 8), (key, 2), (outer, 5), (vec![], 1)];
-        draft.push(layers.into_iter().fold(vec![], wrap), Some(constant));
+        draft.push(weight_head(&name, &constant), Some(constant));
     }
     let library = Some(proto::Library { function: functions, gradient: vec![] });
     let versions = Some(proto::Versions { producer: PRODUCER });
@@ -98,13 +61,24 @@ pub fn write(raised: &Raised) -> Result<Draft> {
     Ok(draft)
 }
 
-pub fn shape(ty: &Type) -> proto::Shape {
-    let dim = ty.dims.iter().map(|size| proto::Dimension { size: size.known().unwrap_or(-1) }).collect();
-    proto::Shape { dim, unknown_rank: false }
+/// A graph of one `Const` node, encoded up to where the weight's bytes start.
+fn weight_head(name: &str, constant: &Constant) -> Vec<u8> {
+    // Each message ends with a field that holds the next, so each field's length includes the weight.
+    let ending_with = |other_fields: Vec<u8>, field: u32, inner_head: Vec<u8>| {
+        [other_fields, field_head(field, inner_head.len() as u64 + constant.byte_count()), inner_head].concat()
+    };
+    let tensor = ending_with(tensor_without_content(constant).encode_to_vec(), TENSOR_CONTENT, vec![]);
+    let attr = ending_with(vec![], ATTR_TENSOR, tensor);
+    let key = b"value";
+    let entry = ending_with([field_head(ENTRY_KEY, key.len() as u64), key.to_vec()].concat(), ENTRY_VALUE, attr);
+    let without_value = node(name, "Const", vec![], [("dtype", Value::Type(code_of(constant.dtype())))]);
+    let const_node = ending_with(without_value.encode_to_vec(), NODE_ATTR, entry);
+    ending_with(vec![], GRAPH_NODE, const_node)
 }
 
-fn tensor(constant: &Constant) -> proto::Tensor {
-    proto::Tensor { dtype: code_of(constant.dtype()), tensor_shape: Some(shape(&constant.ty())), ..Default::default() }
+fn tensor_without_content(constant: &Constant) -> proto::Tensor {
+    let tensor_shape = Some(shape_message(&constant.ty()));
+    proto::Tensor { dtype: code_of(constant.dtype()), tensor_shape, ..Default::default() }
 }
 
 fn node<'a>(
@@ -118,25 +92,34 @@ fn node<'a>(
     proto::Node { name: name.into(), op: op.into(), input, attr, device: String::new() }
 }
 
-/// The main graph or a function.
+/// The main graph refers to an output as `node:0`, and a function as `node:argument:0`.
+#[derive(Clone, Copy)]
+enum ScopeKind {
+    MainGraph,
+    Function,
+}
+
+/// The main graph or a function, while it is being written.
 struct Scope<'a> {
     raised: &'a Raised,
     name: &'a str,
-    taken: HashSet<String>,
+    kind: ScopeKind,
+    taken_names: HashSet<String>,
     /// How a node's inputs spell each value.
     references: Vec<String>,
 }
 
 impl<'a> Scope<'a> {
-    fn new(raised: &'a Raised, name: &'a str, taken: HashSet<String>) -> Self {
-        Self { raised, name, taken, references: vec![String::new(); raised.types.len()] }
+    fn new(raised: &'a Raised, name: &'a str, kind: ScopeKind, taken_names: HashSet<String>) -> Self {
+        Self { raised, name, kind, taken_names, references: vec![String::new(); raised.types.len()] }
     }
 
-    fn fresh(&mut self, value: ValueId) -> String {
+    /// A name for the node that gives `value`, which no other node has.
+    fn fresh_name(&mut self, value: ValueId) -> String {
         let stem = node_name(&self.raised.graph[value].name);
         let mut name = stem.clone();
         let mut count = 1;
-        while !self.taken.insert(name.clone()) {
+        while !self.taken_names.insert(name.clone()) {
             count += 1;
             name = format!("{}__{count}", without_count(&stem));
         }
@@ -148,114 +131,130 @@ impl<'a> Scope<'a> {
         node(name, "Identity", vec![self.references[value.0].clone()], attrs)
     }
 
-    fn constants(&mut self, in_function: bool) -> Vec<(String, Constant)> {
-        let values = self.raised.graph.values.iter().enumerate();
-        let named = |(at, constant)| {
-            let name = self.fresh(ValueId(at));
-            self.references[at] = if in_function { format!("{name}:output:0") } else { name.clone() };
-            (name, constant)
-        };
-        values.filter_map(|(at, value)| Some((at, value.constant.clone()?))).map(named).collect()
+    /// Names a node for each constant. The caller writes those nodes.
+    fn name_constants(&mut self) -> Vec<(String, Constant)> {
+        let mut constants = Vec::new();
+        for (index, value) in self.raised.graph.values.iter().enumerate() {
+            let Some(constant) = &value.constant else { continue };
+            let name = self.fresh_name(ValueId(index));
+            self.references[index] = match self.kind {
+                ScopeKind::MainGraph => name.clone(),
+                ScopeKind::Function => format!("{name}:output:0"),
+            };
+            constants.push((name, constant.clone()));
+        }
+        constants
     }
 
-    fn nodes(&mut self, in_function: bool, functions: &mut Vec<proto::Function>) -> Result<Vec<proto::Node>> {
+    /// The nodes that compute. The regions of branches and loops are added to `functions`.
+    fn nodes(&mut self, functions: &mut Vec<proto::Function>) -> Result<Vec<proto::Node>> {
         let mut nodes = Vec::new();
-        for own in &self.raised.graph.nodes {
-            let name = self.fresh(own.outputs[0]);
-            let names = lookup(OUTPUT_NAMES, &own.op);
-            for (at, output) in own.outputs.iter().enumerate() {
-                self.references[output.0] = match names {
-                    _ if !in_function => format!("{name}:{at}"),
-                    Some(names) => format!("{name}:{}:0", names[at]),
-                    None => format!("{name}:output:{at}"),
+        for raised_node in &self.raised.graph.nodes {
+            let name = self.fresh_name(raised_node.outputs[0]);
+            for (index, output) in raised_node.outputs.iter().enumerate() {
+                self.references[output.0] = match (self.kind, output_names(&raised_node.op)) {
+                    (ScopeKind::MainGraph, _) => format!("{name}:{index}"),
+                    (ScopeKind::Function, Some(arguments)) => format!("{name}:{}:0", arguments[index]),
+                    (ScopeKind::Function, None) => format!("{name}:output:{index}"),
                 };
             }
-            let input = own.inputs.iter().flatten().map(|value| self.references[value.0].clone()).collect();
-            nodes.push(node(&name, &own.op, input, self.attrs(own, functions)?));
+            let inputs = raised_node.inputs.iter().flatten().map(|value| self.references[value.0].clone()).collect();
+            let mut attrs = self.derived_attrs(raised_node);
+            for (attr_name, attr) in &raised_node.attrs {
+                attrs.push((attr_name, self.attr_value(&raised_node.op, attr, functions)?));
+            }
+            nodes.push(node(&name, &raised_node.op, inputs, attrs));
         }
         Ok(nodes)
     }
 
-    fn attrs(&self, node: &'a Node, functions: &mut Vec<proto::Function>) -> Result<Vec<(&'a str, Value)>> {
+    /// The attributes that follow from the types of a node's operands and results.
+    fn derived_attrs(&self, node: &Node) -> Vec<(&'a str, Value)> {
         let types = &self.raised.types;
         let operands: Vec<i32> = node.inputs.iter().flatten().map(|value| code_of(types[value.0].dtype)).collect();
         let results: Vec<i32> = node.outputs.iter().map(|value| code_of(types[value.0].dtype)).collect();
-        let typed = |spec: &'static str| {
-            let (name, place) = spec.split_at(spec.len() - 1);
-            (name, Value::Type(place.parse().map_or(results[0], |at: usize| operands[at])))
-        };
-        let mut attrs: Vec<_> = lookup(TYPE_ATTRS, &node.op).unwrap_or("T0").split_whitespace().map(typed).collect();
-        let list = |codes: &[i32]| Value::List(proto::AttrList { r#type: codes.to_vec(), ..Default::default() });
+        let mut attrs = Vec::new();
+        for &(name, type_of) in type_attrs(&node.op) {
+            let code = match type_of {
+                TypeOf::Operand(position) => operands[position],
+                TypeOf::FirstResult => results[0],
+            };
+            attrs.push((name, Value::Type(code)));
+        }
+        let type_list = |codes: &[i32]| Value::List(proto::AttrList { r#type: codes.to_vec(), ..Default::default() });
         match node.op.as_str() {
+            // The last operand is the axis.
             "ConcatV2" => attrs.push(("N", Value::I(operands.len() as i64 - 1))),
             "While" => {
+                attrs.push(("T", type_list(&operands)));
                 // Without these, TensorFlow takes the shapes to stay as they start.
-                let shape = node.outputs.iter().map(|value| shape(&types[value.0])).collect();
-                attrs.extend([
-                    ("T", list(&operands)),
-                    ("output_shapes", Value::List(proto::AttrList { shape, ..Default::default() })),
-                ]);
+                let shape = node.outputs.iter().map(|value| shape_message(&types[value.0])).collect();
+                attrs.push(("output_shapes", Value::List(proto::AttrList { shape, ..Default::default() })));
             }
             "If" => attrs.extend([
                 ("Tcond", Value::Type(operands[0])),
-                ("Tin", list(&operands[1..])),
-                ("Tout", list(&results)),
+                ("Tin", type_list(&operands[1..])),
+                ("Tout", type_list(&results)),
             ]),
             _ => {}
         }
-        for (name, attr) in &node.attrs {
-            let value = match attr {
-                Attr::Int(at) if matches!(node.op.as_str(), "If" | "While") => {
-                    let name = format!("{}_{at}", self.name);
-                    let function = function(&self.raised.regions[*at as usize], &name, functions)?;
-                    functions.push(function);
-                    Value::Func(proto::FunctionName { name, attr: BTreeMap::new() })
-                }
-                Attr::Int(n) => Value::I(*n),
-                Attr::Bool(holds) => Value::B(*holds),
-                Attr::Float(x) => Value::F(*x),
-                Attr::List(items) => Value::List(proto::AttrList {
-                    i: items.iter().filter_map(Attr::as_int).collect(),
-                    ..Default::default()
-                }),
-                text => Value::S(text.to_string().into()),
-            };
-            attrs.push((name, value));
-        }
-        Ok(attrs)
+        attrs
+    }
+
+    /// An attribute of `op`. The integers of a branch or a loop number its regions, which become functions.
+    fn attr_value(&self, op: &str, attr: &Attr, functions: &mut Vec<proto::Function>) -> Result<Value> {
+        Ok(match attr {
+            Attr::Int(region) if matches!(op, "If" | "While") => {
+                let name = format!("{}_{region}", self.name);
+                let function = function(&self.raised.regions[*region as usize], &name, functions)?;
+                functions.push(function);
+                Value::Func(proto::FunctionName { name, attr: BTreeMap::new() })
+            }
+            Attr::Int(integer) => Value::I(*integer),
+            Attr::Bool(flag) => Value::B(*flag),
+            Attr::Float(float) => Value::F(*float),
+            Attr::List(items) => Value::List(proto::AttrList {
+                i: items.iter().filter_map(Attr::as_int).collect(),
+                ..Default::default()
+            }),
+            text => Value::S(text.to_string().into()),
+        })
     }
 }
 
+/// A region as a function. The functions that it needs in turn are added to `functions`.
 fn function(raised: &Raised, name: &str, functions: &mut Vec<proto::Function>) -> Result<proto::Function> {
     let graph = &raised.graph;
-    let args = |stem: &str, ports: &[tensorlathe_format::source::Port]| -> Vec<proto::Arg> {
-        let arg = |(at, value): (usize, ValueId)| proto::Arg {
-            name: format!("{stem}{at}"),
-            r#type: code_of(raised.types[value.0].dtype),
-            ..Default::default()
-        };
-        ports.iter().map(|port| port.value).enumerate().map(arg).collect()
-    };
-    let input_arg = args("arg", &graph.inputs);
-    let output_arg = args("result", &graph.outputs);
-    let mut scope = Scope::new(raised, name, input_arg.iter().chain(&output_arg).map(|arg| arg.name.clone()).collect());
-    graph.inputs.iter().zip(&input_arg).for_each(|(port, arg)| scope.references[port.value.0] = arg.name.clone());
-    let mut node_def = Vec::new();
-    for (name, constant) in scope.constants(true) {
-        let value = proto::Tensor { tensor_content: constant.tensor()?.shared_bytes(), ..tensor(&constant) };
-        node_def.push(node(
-            &name,
-            "Const",
-            vec![],
-            [("dtype", Value::Type(value.dtype)), ("value", Value::Tensor(value))],
-        ));
+    let input_arg = numbered_arguments(raised, "arg", &graph.inputs);
+    let output_arg = numbered_arguments(raised, "result", &graph.outputs);
+    let argument_names = input_arg.iter().chain(&output_arg).map(|arg| arg.name.clone()).collect();
+    let mut scope = Scope::new(raised, name, ScopeKind::Function, argument_names);
+    for (port, arg) in graph.inputs.iter().zip(&input_arg) {
+        scope.references[port.value.0] = arg.name.clone();
     }
-    node_def.extend(scope.nodes(true, functions)?);
-    let ret = output_arg
-        .iter()
-        .zip(&graph.outputs)
-        .map(|(arg, port)| (arg.name.clone(), scope.references[port.value.0].clone()))
-        .collect();
+
+    let mut node_def = Vec::new();
+    for (name, constant) in scope.name_constants() {
+        let tensor_content = constant.tensor()?.shared_bytes();
+        let tensor = proto::Tensor { tensor_content, ..tensor_without_content(&constant) };
+        let attrs = [("dtype", Value::Type(tensor.dtype)), ("value", Value::Tensor(tensor))];
+        node_def.push(node(&name, "Const", vec![], attrs));
+    }
+    node_def.extend(scope.nodes(functions)?);
+
+    let mut ret = BTreeMap::new();
+    for (port, arg) in graph.outputs.iter().zip(&output_arg) {
+        ret.insert(arg.name.clone(), scope.references[port.value.0].clone());
+    }
     let signature = Some(proto::Op { name: name.into(), input_arg, output_arg });
     Ok(proto::Function { signature, node_def, ret, control_ret: BTreeMap::new() })
+}
+
+fn numbered_arguments(raised: &Raised, stem: &str, ports: &[Port]) -> Vec<proto::Arg> {
+    let argument = |(index, port): (usize, &Port)| proto::Arg {
+        name: format!("{stem}{index}"),
+        r#type: code_of(raised.types[port.value.0].dtype),
+        ..Default::default()
+    };
+    ports.iter().enumerate().map(argument).collect()
 }

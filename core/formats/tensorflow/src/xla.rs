@@ -12,9 +12,9 @@ use tensorlathe_stablehlo::with_ops;
 use tensorlathe_tensorflow_ops::proto;
 use tensorlathe_tensorflow_ops::proto::attr_value::Value;
 
-/// XLA's three messages of dimension numbers have only integers and lists of them, which are read alike.
+/// Any of XLA's three messages of dimension numbers. They have only integers and lists of them, which are read alike.
 #[derive(Message)]
-struct Numbers {
+struct DimensionNumbers {
     #[prost(int64, repeated, tag = 1)]
     first: Vec<i64>,
     #[prost(int64, repeated, tag = 2)]
@@ -41,8 +41,8 @@ struct Numbers {
     twelfth: Vec<i64>,
 }
 
-/// Each message's fields in order, under StableHLO's names.
-const FIELDS: [(&str, &str); 3] = [
+/// For each family of ops, its message's fields in order, under StableHLO's names. `-` marks a number that is unused.
+const FIELD_NAMES: [(&str, &str); 3] = [
     ("XlaDot", "lhs_contracting_dimensions rhs_contracting_dimensions lhs_batching_dimensions rhs_batching_dimensions"),
     (
         "XlaGather",
@@ -57,22 +57,42 @@ const FIELDS: [(&str, &str); 3] = [
     ),
 ];
 
-/// An attribute of one of these ops that holds bytes.
+/// Reads an attribute of one of XLA's ops that holds bytes. Gives `None` for any other attribute.
 pub fn attr_of(op: &str, name: &str, value: &proto::AttrValue) -> Option<Result<Attr>> {
-    let Some(Value::S(bytes)) = value.value.as_ref().filter(|_| op.starts_with("Xla")) else { return None };
-    let Some((_, names)) = FIELDS.iter().find(|(own, _)| op.starts_with(own) && name == "dimension_numbers") else {
-        return Some(Ok(Attr::Text(format!("{} bytes", bytes.len()))));
-    };
-    let fields = |n: Numbers| {
-        let all = [n.first, n.second, n.third, n.fourth, n.fifth, n.sixth, n.seventh, n.eighth, n.ninth, n.tenth];
-        let named = names.split_whitespace().zip(all.into_iter().chain([n.eleventh, n.twelfth]));
-        let field = |(name, numbers): (&str, Vec<i64>)| {
-            let is_one = name.ends_with("_dim") || name.ends_with("_dimension");
-            (name.to_string(), if is_one { numbers.last().copied().unwrap_or(0).into() } else { numbers.into() })
-        };
-        Attr::Dict(named.filter(|own| own.0 != "-").map(field).collect())
-    };
-    Some(Numbers::decode(bytes.clone()).map(fields).map_err(damaged))
+    let Some(Value::S(bytes)) = &value.value else { return None };
+    if !op.starts_with("Xla") {
+        return None;
+    }
+    Some(match FIELD_NAMES.iter().find(|(family, _)| op.starts_with(family)) {
+        Some((_, field_names)) if name == "dimension_numbers" => read_dimension_numbers(bytes, field_names),
+        _ => Ok(Attr::Text(format!("{} bytes", bytes.len()))),
+    })
+}
+
+fn read_dimension_numbers(bytes: &Bytes, field_names: &str) -> Result<Attr> {
+    let DimensionNumbers {
+        first,
+        second,
+        third,
+        fourth,
+        fifth,
+        sixth,
+        seventh,
+        eighth,
+        ninth,
+        tenth,
+        eleventh,
+        twelfth,
+    } = DimensionNumbers::decode(bytes.clone()).map_err(damaged)?;
+    let fields = [first, second, third, fourth, fifth, sixth, seventh, eighth, ninth, tenth, eleventh, twelfth];
+    let mut entries = Vec::new();
+    for (name, axes) in field_names.split_whitespace().zip(fields).filter(|(name, _)| *name != "-") {
+        let is_single_axis = name.ends_with("_dim") || name.ends_with("_dimension");
+        // Protobuf leaves out an integer that is 0.
+        let value = if is_single_axis { axes.last().copied().unwrap_or(0).into() } else { axes.into() };
+        entries.push((name.to_string(), value));
+    }
+    Ok(Attr::Dict(entries))
 }
 
 /// Gives the graph of one of TensorFlow's functions.
@@ -82,31 +102,35 @@ type Library<'a> = &'a dyn Fn(&str) -> Result<Graph>;
 /// the call as one box, with the cause.
 pub fn open_module(graph: &mut Graph, position: usize, stored: &proto::Node, library: Library) {
     let call = graph.nodes[position].clone();
-    let sizes = (graph.nodes.len(), graph.values.len(), graph.effects.len());
-    let bytes = match stored.attr.get("module").and_then(|own| own.value.as_ref()) {
+    let first_node = graph.nodes.len();
+    let first_value = graph.values.len();
+    let first_effect = graph.effects.len();
+    let bytes = match stored.attr.get("module").and_then(|attr| attr.value.as_ref()) {
         Some(Value::S(bytes)) => bytes.clone(),
         _ => Bytes::new(),
     };
     match inline(graph, &call, &bytes, library) {
         Ok(results) => {
-            let mut after = graph.effects.split_off(sizes.2);
+            let mut after = graph.effects.split_off(first_effect);
             // Nothing in the module is an output of the graph around it, whether or not it is used.
-            let used: HashSet<_> =
-                graph.nodes[sizes.0..].iter().flat_map(|own| own.inputs.iter().flatten()).chain(&results).collect();
-            let is_spare = |at: &usize| !graph.nodes[*at].outputs.iter().any(|own| used.contains(own));
-            after.extend((sizes.0..graph.nodes.len()).filter(is_spare));
+            let used: HashSet<_> = graph.nodes[first_node..]
+                .iter()
+                .flat_map(|node| node.inputs.iter().flatten())
+                .chain(&results)
+                .collect();
+            let is_unused = |&node: &usize| !graph.nodes[node].outputs.iter().any(|output| used.contains(output));
+            after.extend((first_node..graph.nodes.len()).filter(is_unused));
             let call = &mut graph.nodes[position];
             call.after.extend(after);
             call.inputs = results.into_iter().map(Some).collect();
         }
         Err(error) => {
-            graph.nodes.truncate(sizes.0);
-            graph.values.truncate(sizes.1);
-            graph.effects.truncate(sizes.2);
+            graph.nodes.truncate(first_node);
+            graph.values.truncate(first_value);
+            graph.effects.truncate(first_effect);
             graph.nodes[position].attrs.push(("unread".into(), Attr::Text(format!("its module: {error}"))));
-            for (&value, shape) in
-                call.outputs.iter().zip(call.attr("Sout").and_then(Attr::as_list).unwrap_or_default())
-            {
+            let output_shapes = call.attr("Sout").and_then(Attr::as_list).unwrap_or_default();
+            for (&value, shape) in call.outputs.iter().zip(output_shapes) {
                 if let Attr::Shape(shape) = shape {
                     graph[value].stored.shape.clone_from(shape);
                 }
@@ -115,6 +139,7 @@ pub fn open_module(graph: &mut Graph, position: usize, stored: &proto::Node, lib
     }
 }
 
+/// Adds the nodes of the module in `bytes` to `graph`, and gives the results of its main function.
 fn inline(graph: &mut Graph, call: &Node, bytes: &Bytes, library: Library) -> Result<Vec<source::ValueId>> {
     let texts = |name: &str| -> Vec<&str> {
         call.attr(name).and_then(Attr::as_list).unwrap_or_default().iter().filter_map(Attr::as_text).collect()
@@ -123,65 +148,78 @@ fn inline(graph: &mut Graph, call: &Node, bytes: &Bytes, library: Library) -> Re
     let newest = jax::NEWEST_CONVENTION;
     ensure!(version <= newest, "the call has version {version}, and this release reads up to {newest}");
     let prefix = &format!("{}/", call.name);
-    let first = graph.nodes.len();
+    let first_node = graph.nodes.len();
     let platforms = texts("platforms");
     let results = with_ops(bytes, |parsed| {
         let module = module_of(parsed);
         let main = module.definition("main")?;
         let platform = jax::platform_among(&platforms);
-        let mut given = call.inputs.iter().flatten();
-        let mut specs = texts("dim_args_spec").into_iter();
+        let mut call_inputs = call.inputs.iter().flatten();
+        let mut size_specs = texts("dim_args_spec").into_iter();
         let mut arguments = Vec::new();
-        for (at, own) in main.regions[0].arguments.iter().enumerate() {
-            arguments.push(if at == 0 && platforms.len() > 1 {
-                jax::platform_index(graph, own.ty.stored.dtype, platform, prefix)?
-            } else if let Some(supplied) = jax::supplied(graph, main, at, platform, prefix)? {
+        for (position, argument) in main.regions[0].arguments.iter().enumerate() {
+            arguments.push(if position == 0 && platforms.len() > 1 {
+                jax::platform_index(graph, argument.ty.stored.dtype, platform, prefix)?
+            } else if let Some(supplied) = jax::supplied(graph, main, position, platform, prefix)? {
                 supplied
-            } else if let Some(spec) = specs.next() {
-                Binding::Value(size_argument(graph, call, spec, &own.ty.stored)?)
+            } else if let Some(spec) = size_specs.next() {
+                Binding::Value(size_argument(graph, call, spec, &argument.ty.stored)?)
             } else {
-                Binding::Value(*given.next().ok_or_else(|| invalid!("it takes more arguments than the call has"))?)
+                Binding::Value(
+                    *call_inputs.next().ok_or_else(|| invalid!("it takes more arguments than the call has"))?,
+                )
             });
         }
-        ensure!(given.next().is_none(), "it takes fewer arguments than the call has");
+        ensure!(call_inputs.next().is_none(), "it takes fewer arguments than the call has");
+        // The body borrows the graph, and must give it back even if inlining fails.
         let mut body = Body::new(&module);
         std::mem::swap(&mut body.graph, graph);
         let results = body.inline(&main.regions[0], &arguments, prefix);
         std::mem::swap(&mut body.graph, graph);
-        let kept = results?.into_iter().enumerate().filter(|(at, _)| !jax::gives_token(main, *at));
-        Ok(values(&kept.map(|own| own.1).collect::<Vec<_>>()))
+        let kept = results?.into_iter().enumerate().filter(|(position, _)| !jax::gives_token(main, *position));
+        Ok(values(&kept.map(|(_, result)| result).collect::<Vec<_>>()))
     })?;
     ensure!(results.len() == call.outputs.len(), "it gives {} results, not {}", results.len(), call.outputs.len());
     if texts("disabled_checks").contains(&"shape_assertions") {
-        jax::drop_assertions(&mut graph.nodes[first..]);
+        jax::drop_assertions(&mut graph.nodes[first_node..]);
     }
-    attach_callees(&mut graph.nodes[first..], &texts("function_list"), library).map(|()| results)
+    attach_callees(&mut graph.nodes[first_node..], &texts("function_list"), library)?;
+    Ok(results)
 }
 
 /// The first versions pass free sizes as arguments. `spec` is an input's number, a point, and its axis.
 fn size_argument(graph: &mut Graph, call: &Node, spec: &str, stored: &source::Stored) -> Result<source::ValueId> {
-    let parsed =
-        spec.split_once('.').and_then(|(at, axis)| Some((at.parse::<usize>().ok()?, axis.parse::<i64>().ok()?)));
-    let Some((&input, axis)) = parsed.and_then(|(at, axis)| Some((call.inputs.get(at)?, axis))) else {
-        bail!("\"{spec}\" names no axis of an input")
-    };
+    let Some((input, axis)) = parse_size_spec(call, spec) else { bail!("\"{spec}\" names no axis of an input") };
     let name = format!("{}/size_{spec}", call.name);
-    let value = graph.add_value(&name, stored.clone());
-    let attrs = vec![("dimension".into(), axis.into())];
-    let op = "stablehlo.get_dimension_size".into();
-    graph
-        .add_node(Node { name, op, attrs, inputs: vec![input], outputs: vec![value], ..Node::default() })
-        .map(|()| value)
+    let size = graph.add_value(&name, stored.clone());
+    graph.add_node(Node {
+        name,
+        op: "stablehlo.get_dimension_size".into(),
+        attrs: vec![("dimension".into(), axis.into())],
+        inputs: vec![input],
+        outputs: vec![size],
+        ..Node::default()
+    })?;
+    Ok(size)
+}
+
+fn parse_size_spec(call: &Node, spec: &str) -> Option<(Option<source::ValueId>, i64)> {
+    let (position, axis) = spec.split_once('.')?;
+    Some((*call.inputs.get(position.parse::<usize>().ok()?)?, axis.parse().ok()?))
 }
 
 /// Gives each call back into TensorFlow its function as a region.
-fn attach_callees(nodes: &mut [Node], listed: &[&str], library: Library) -> Result<()> {
+fn attach_callees(nodes: &mut [Node], function_list: &[&str], library: Library) -> Result<()> {
     for node in nodes {
-        node.regions.iter_mut().try_for_each(|region| attach_callees(&mut region.nodes, listed, library))?;
+        for region in &mut node.regions {
+            attach_callees(&mut region.nodes, function_list, library)?;
+        }
         if node.op == "stablehlo.custom_call@tf.call_tf_function" {
-            let numbered = || listed.get(usize::try_from(node.attr("called_index")?.as_int()?).ok()?).copied();
-            let name = numbered().or(node.attr("called_func").and_then(Attr::as_text));
-            node.regions = vec![library(name.ok_or_else(|| invalid!("a call into TensorFlow names no function"))?)?];
+            let index = node.attr("called_index").and_then(Attr::as_int);
+            let by_index = index.and_then(|index| function_list.get(usize::try_from(index).ok()?).copied());
+            let by_name = node.attr("called_func").and_then(Attr::as_text);
+            let Some(function) = by_index.or(by_name) else { bail!("a call into TensorFlow names no function") };
+            node.regions = vec![library(function)?];
         }
     }
     Ok(())

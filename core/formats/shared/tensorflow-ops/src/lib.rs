@@ -1,8 +1,13 @@
 //! TensorFlow's ops: their lowering rules, and the protobuf messages that hold their attributes.
 //!
-//! This crate is shared, since these ops occur in TensorFlow's files, in TF.js graphs, in MLIR text and, as Flex ops, in
-//! TFLite. TFLite's ops and Keras's layers also take their meaning from them, and use the rules in [`common`].
-//! The ops are specified at <https://www.tensorflow.org/api_docs/python/tf/raw_ops>.
+//! This crate is shared, since these ops occur in TensorFlow's files, in TF.js graphs, in MLIR text and, as Flex ops,
+//! in TFLite. TFLite's ops and Keras's layers also take their meaning from them, and use the rules in [`common`]. The
+//! ops are specified at <https://www.tensorflow.org/api_docs/python/tf/raw_ops>.
+//!
+//! [`DIALECT`] gathers the rules. `lower` has those for arithmetic and arrays, each `lower_…` file has one further
+//! family, and `shapes` types the ops that cannot be run. [`proto`] and [`fields`] are generated from
+//! `proto/tensorflow.proto`. [`attrs`] reads attributes from those messages, and [`variables`] finds a graph's
+//! variables for its reader.
 
 #[macro_use]
 extern crate tensorlathe_ir;
@@ -11,8 +16,10 @@ pub mod attrs;
 pub mod common;
 pub mod fields;
 mod lower;
+mod lower_color;
 mod lower_control;
-mod lower_extra;
+mod lower_fused;
+mod lower_math;
 mod lower_nn;
 mod lower_quantized;
 mod lower_ragged;
@@ -26,10 +33,12 @@ mod lower_xla;
 mod shapes;
 pub mod variables;
 
-pub use lower_resize::resize_bicubic;
 use tensorlathe_format::lower::Dialect;
 use tensorlathe_format::source::Node;
 
+pub use crate::lower_resize::resize_bicubic;
+
+/// The part of TensorFlow's protobuf messages that is read or written.
 pub mod proto {
     include!(concat!(env!("OUT_DIR"), "/tensorflow.rs"));
 }
@@ -37,8 +46,10 @@ pub mod proto {
 pub static DIALECT: Dialect = Dialect {
     rules: &[
         lower::RULES,
+        lower_color::RULES,
         lower_control::RULES,
-        lower_extra::RULES,
+        lower_fused::RULES,
+        lower_math::RULES,
         lower_nn::RULES,
         lower_quantized::RULES,
         lower_ranges::RULES,
@@ -52,8 +63,10 @@ pub static DIALECT: Dialect = Dialect {
     multi_rules: &[
         lower::MULTI_RULES,
         lower_control::MULTI_RULES,
-        lower_extra::MULTI_RULES,
-        lower_ragged::RULES,
+        lower_fused::MULTI_RULES,
+        lower_math::MULTI_RULES,
+        lower_nn::MULTI_RULES,
+        lower_ragged::MULTI_RULES,
         lower_ranges::MULTI_RULES,
         lower_search::MULTI_RULES,
         lower_sparse::MULTI_RULES,

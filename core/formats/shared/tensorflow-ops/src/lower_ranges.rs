@@ -7,6 +7,7 @@ use tensorlathe_format::lower::{Cx, MultiRule, Rule};
 use tensorlathe_ir::prim::{Dequantize, Unary};
 use tensorlathe_ir::{DType, Result, ValueId};
 
+use crate::common::linear::check_range;
 use crate::lower::out_dtype;
 
 pub const RULES: &[(&str, Rule)] = &[("Dequantize", dequantize)];
@@ -39,7 +40,7 @@ fn integer_range(c: &Cx, dtype: DType) -> Result<(f64, f64)> {
     ensure!(dtype.is_integer() && dtype.size() <= 4, "{dtype} is not a quantized type");
     let (lowest, highest) = dtype.range();
     let is_narrow = matches!(mode(c)?, Mode::Scaled) && c.flag("narrow_range")?;
-    Ok((lowest + f64::from(u8::from(is_narrow)), highest))
+    Ok((if is_narrow { lowest + 1.0 } else { lowest }, highest))
 }
 
 /// An end of the range, laid along the axis of the first input that it varies along, if any.
@@ -51,10 +52,11 @@ fn range_end(c: &Cx, position: usize) -> Result<ValueId> {
     }
 }
 
+/// Rounds ties away from zero, where `Unary::Round` rounds them to even.
 fn round_half_away(c: &Cx, x: ValueId) -> Result<ValueId> {
-    let size = c.unary(Unary::Abs, x)?;
-    let whole = c.unary(Unary::Floor, size)?;
-    let rounded = c.select(c.less(c.sub(size, whole)?, 0.5)?, whole, c.add(whole, 1.0)?)?;
+    let magnitude = c.unary(Unary::Abs, x)?;
+    let whole = c.unary(Unary::Floor, magnitude)?;
+    let rounded = c.select(c.less(c.sub(magnitude, whole)?, 0.5)?, whole, c.add(whole, 1.0)?)?;
     c.select(c.less(x, 0.0)?, c.unary(Unary::Neg, rounded)?, rounded)
 }
 
@@ -63,27 +65,32 @@ fn dequantize(c: &Cx) -> Result<ValueId> {
     let (lowest, highest) = integer_range(c, c.dtype(integers))?;
     let start = range_end(c, 1)?;
     let end = range_end(c, 2)?;
-    let step = c.div(c.sub(end, start)?, highest - lowest)?;
+    let scale = c.div(c.sub(end, start)?, highest - lowest)?;
     let floats = c.cast(integers, DType::F32)?;
     let result = match mode(c)? {
-        Mode::MinCombined => c.add(c.mul(c.sub(floats, lowest)?, step)?, start)?,
+        Mode::MinCombined => c.add(c.mul(c.sub(floats, lowest)?, scale)?, start)?,
         Mode::MinFirst => {
-            let is_empty = c.equal(step, 0.0)?;
-            let steps_to_start = round_half_away(c, c.div(start, c.select(is_empty, 1.0, step)?)?)?;
-            match stored_weight(c, step, c.sub(lowest, steps_to_start)?)? {
+            let is_range_empty = c.equal(scale, 0.0)?;
+            let steps_to_start = round_half_away(c, c.div(start, c.select(is_range_empty, 1.0, scale)?)?)?;
+            let zero_point = c.sub(lowest, steps_to_start)?;
+            match stored_weight(c, scale, zero_point)? {
                 Some(weight) => weight,
                 None => {
-                    let rounded_start = c.select(is_empty, start, c.mul(steps_to_start, step)?)?;
-                    c.add(c.mul(floats, step)?, c.sub(rounded_start, c.mul(step, lowest)?)?)?
+                    let rounded_start = c.select(is_range_empty, start, c.mul(steps_to_start, scale)?)?;
+                    c.add(c.mul(floats, scale)?, c.sub(rounded_start, c.mul(scale, lowest)?)?)?
                 }
             }
         }
         Mode::Scaled => {
-            let mut step = c.div(end, highest)?;
+            let mut scale = c.div(end, highest)?;
             if lowest < 0.0 {
-                step = c.max(step, c.div(start, lowest)?)?;
+                scale = c.max(scale, c.div(start, lowest)?)?;
             }
-            stored_weight(c, step, c.mul(step, 0.0)?)?.map_or_else(|| c.mul(floats, step), Ok)?
+            let zero_point = c.mul(scale, 0.0)?;
+            match stored_weight(c, scale, zero_point)? {
+                Some(weight) => weight,
+                None => c.mul(floats, scale)?,
+            }
         }
     };
     c.cast(result, out_dtype(c, "dtype", 0, DType::F32)?)
@@ -99,7 +106,10 @@ fn stored_weight(c: &Cx, scale: ValueId, zero_point: ValueId) -> Result<Option<V
     let fits = zero_points.tensor()?.to_floats().iter().all(|zero_point| (lowest..=highest).contains(zero_point));
     let operands = [integers, scale, c.cast(zero_point, dtype)?];
     let has_stored_form = dtype.size() == 1 && c.rank(integers) != 2 && fits && c.quantization_of(&operands).is_some();
-    has_stored_form.then(|| c.emit(Dequantize { bits: 8 }, &operands)).transpose()
+    if !has_stored_form {
+        return Ok(None);
+    }
+    c.emit(Dequantize { bits: 8 }, &operands).map(Some)
 }
 
 /// Gives the integers, and the range as it was adjusted.
@@ -142,9 +152,9 @@ fn quantize(c: &Cx) -> Result<Vec<ValueId>> {
 fn widened_range(c: &Cx) -> Result<[ValueId; 2]> {
     let start = range_end(c, 1)?;
     let end = range_end(c, 2)?;
-    crate::common::linear::check_range(c, start, end, |start, end| start <= end)?;
-    let size = c.max(c.max(c.unary(Unary::Abs, start)?, c.unary(Unary::Abs, end)?)?, 1.0)?;
-    let least_width = c.mul(size, c.float("ensure_minimum_range", 0.01)?)?;
+    check_range(c, start, end, |start, end| start <= end)?;
+    let magnitude = c.max(c.max(c.unary(Unary::Abs, start)?, c.unary(Unary::Abs, end)?)?, 1.0)?;
+    let least_width = c.mul(magnitude, c.float("ensure_minimum_range", 0.01)?)?;
     let start = c.min(start, 0.0)?;
     Ok([start, c.max(c.max(end, c.add(start, least_width)?)?, 0.0)?])
 }

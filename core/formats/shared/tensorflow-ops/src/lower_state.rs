@@ -1,10 +1,12 @@
 //! Lowers TensorFlow's variables, and its ops for replicas and partitions.
 
 use tensorlathe_format::lower::{Cx, MultiRule, Rule};
-use tensorlathe_ir::{DType, Result, ValueId};
+use tensorlathe_ir::{DType, Error, Result, ValueId};
 
-use crate::lower_search::{scattered, slice_updated};
+use crate::lower_search::{ScatterIndex, scattered, slice_updated};
 use crate::variables::variable_name;
+
+const MOST_PARTITIONS: i64 = 1 << 16;
 
 pub const RULES: &[(&str, Rule)] = &[
     ("VarHandleOp VariableV2 Variable", handle),
@@ -17,7 +19,7 @@ pub const RULES: &[(&str, Rule)] = &[
     ("CrossReplicaSum", |c| match c.dims(c.arg(1)?).last() {
         Some(group) if group.is(1) => c.x(),
         _ => {
-            c.defer(tensorlathe_ir::Error::unsupported("sums across replicas are not supported"));
+            c.defer(Error::unsupported("sums across replicas are not supported"));
             Ok(c.opaque(c.ty(c.x()?)))
         }
     }),
@@ -29,13 +31,14 @@ pub const MULTI_RULES: &[(&str, MultiRule)] = &[
     ("AssignSub AssignSubVariableOp", |c| write(c, c.sub(c.x()?, c.arg(1)?)?)),
     (
         "ScatterUpdate ScatterAdd ScatterSub ScatterMul ScatterDiv ScatterMax ScatterMin ResourceScatterUpdate \
-         ResourceScatterAdd ResourceScatterSub ResourceScatterMul ResourceScatterDiv ResourceScatterMax ResourceScatterMin",
-        |c| write(c, scattered(c, true)?),
+         ResourceScatterAdd ResourceScatterSub ResourceScatterMul ResourceScatterDiv ResourceScatterMax \
+         ResourceScatterMin",
+        |c| write(c, scattered(c, ScatterIndex::Row)?),
     ),
     (
         "ScatterNdUpdate ScatterNdAdd ScatterNdSub ResourceScatterNdUpdate ResourceScatterNdAdd ResourceScatterNdSub \
          ResourceScatterNdMax ResourceScatterNdMin",
-        |c| write(c, scattered(c, false)?),
+        |c| write(c, scattered(c, ScatterIndex::Point)?),
     ),
     ("StridedSliceAssign ResourceStridedSliceAssign", |c| write(c, slice_updated(c)?)),
     ("ApplyGradientDescent ResourceApplyGradientDescent", |c| write(c, c.sub(c.x()?, c.mul(c.arg(1)?, c.arg(2)?)?)?)),
@@ -44,10 +47,12 @@ pub const MULTI_RULES: &[(&str, MultiRule)] = &[
     ("TPUPartitionedOutput TPUPartitionedOutputV2", split_partitions),
 ];
 
+/// The handle of the variable that the node names.
 pub fn handle(c: &Cx) -> Result<ValueId> {
     c.handle(&variable_name(c.node)).ok_or_else(|| invalid!("it names no variable"))
 }
 
+/// A variable's present value. The context puts that in place of the handle of any variable that it knows.
 pub fn read(c: &Cx) -> Result<ValueId> {
     if c.dtype(c.x()?) == DType::RESOURCE {
         unsupported!(
@@ -57,48 +62,59 @@ pub fn read(c: &Cx) -> Result<ValueId> {
     c.x()
 }
 
-/// The ops on reference variables give the variable again.
+/// Sets the variable that is the first input. The ops on reference variables give the variable again.
 pub fn write(c: &Cx, value: ValueId) -> Result<Vec<ValueId>> {
     c.write(c.first_passed()?, value)?;
     Ok(vec![c.first_passed()?])
 }
 
-/// Into how many parts each axis of `x` is cut, or nothing if each of the `count` parts is the whole.
-fn partition_counts(c: &Cx, x: ValueId, count: usize) -> Result<Vec<usize>> {
+/// Into how many parts each axis of `x` is cut, or nothing if each of the parts is the whole.
+fn partition_counts(c: &Cx, x: ValueId, part_count: usize) -> Result<Vec<usize>> {
     let mut counts = vec![1; c.rank(x)];
     match (c.ints("partition_dims")?, c.int("partition_dim", 0)?) {
         (Some(given), _) if given.is_empty() => return Ok(vec![]),
-        (Some(given), _) => counts = given.into_iter().map(|count| count.clamp(0, 1 << 16) as usize).collect(),
+        (Some(given), _) => counts = given.into_iter().map(|count| count.clamp(0, MOST_PARTITIONS) as usize).collect(),
         (None, -1) => return Ok(vec![]),
-        (None, axis) => counts[c.axis(x, axis)?] = count,
+        (None, axis) => counts[c.axis(x, axis)?] = part_count,
     }
     let total = counts.iter().fold(1usize, |total, &count| total.saturating_mul(count));
-    ensure!(counts.len() == c.rank(x) && total == count, "{count} parts do not make a grid of {counts:?}");
+    ensure!(counts.len() == c.rank(x) && total == part_count, "{part_count} parts do not make a grid of {counts:?}");
     Ok(counts)
 }
 
+/// Puts a tensor together from its parts, which come in row-major order.
 fn join_partitions(c: &Cx) -> Result<ValueId> {
     let mut parts = c.passed();
     if c.flag("is_packed")? {
-        let count = c.ints("partition_dims")?.unwrap_or_default().iter().fold(1i64, |all, &n| all.saturating_mul(n));
-        parts = vec![c.first_passed()?; count.clamp(1, 1 << 16) as usize];
+        // One input stands for all the parts.
+        let counts = c.ints("partition_dims")?.unwrap_or_default();
+        let part_count = counts.iter().fold(1i64, |total, &count| total.saturating_mul(count));
+        parts = vec![c.first_passed()?; part_count.clamp(1, MOST_PARTITIONS) as usize];
     }
     let counts = partition_counts(c, c.read(c.first_passed()?)?, parts.len())?;
     for (axis, &count) in counts.iter().enumerate().rev() {
-        let join = |group: &[ValueId]| {
-            c.concat(&group.iter().map(|&part| c.read(part)).collect::<Result<Vec<_>>>()?, axis as i64)
-        };
-        parts = parts.chunks(count).map(join).collect::<Result<_>>()?;
+        let mut joined = Vec::new();
+        for neighbours in parts.chunks(count) {
+            let values = neighbours.iter().map(|&part| c.read(part)).collect::<Result<Vec<_>>>()?;
+            joined.push(c.concat(&values, axis as i64)?);
+        }
+        parts = joined;
     }
     Ok(parts[0])
 }
 
 fn split_partitions(c: &Cx) -> Result<Vec<ValueId>> {
-    let mut parts = vec![c.x()?];
-    let count = c.node.outputs.len();
-    for (axis, count) in partition_counts(c, c.x()?, count)?.into_iter().enumerate() {
-        parts = parts.iter().map(|&part| c.split_evenly(part, axis, count)).collect::<Result<Vec<_>>>()?.concat();
+    let x = c.x()?;
+    let part_count = c.node.outputs.len();
+    let mut parts = vec![x];
+    for (axis, count) in partition_counts(c, x, part_count)?.into_iter().enumerate() {
+        let mut smaller = Vec::new();
+        for part in parts {
+            smaller.extend(c.split_evenly(part, axis, count)?);
+        }
+        parts = smaller;
     }
-    parts.resize(count, c.x()?);
+    // If no axis is cut, each part is the whole.
+    parts.resize(part_count, x);
     Ok(parts)
 }

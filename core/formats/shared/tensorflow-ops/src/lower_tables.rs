@@ -1,6 +1,8 @@
 //! Lowers lookup tables with integer keys. The reader has made each table's contents attributes of its handle, so a
 //! lookup is a search in constants.
 
+use std::collections::BTreeSet;
+
 use tensorlathe_format::lower::{Cx, Rule};
 use tensorlathe_format::source::Attr;
 use tensorlathe_ir::{Constant, DType, Error, Result, Type, ValueId};
@@ -8,19 +10,13 @@ use tensorlathe_ir::{Constant, DType, Error, Result, Type, ValueId};
 const HANDLES: &str = "HashTable HashTableV2 AnonymousHashTable MutableHashTable MutableHashTableV2 \
     MutableHashTableOfTensors MutableHashTableOfTensorsV2";
 
-pub const RULES: &[(&str, Rule)] = &[
-    (HANDLES, handle),
-    ("LookupTableFind LookupTableFindV2", find),
-    ("LookupTableSize LookupTableSizeV2", |c| {
-        let Some([keys, _]) = contents(c)? else { return Ok(c.opaque(Type::new(DType::I64, vec![]))) };
-        let distinct: std::collections::BTreeSet<i64> = keys.tensor()?.to_ints().into_iter().collect();
-        c.scalar(DType::I64, distinct.len() as f64)
-    }),
-];
+pub const RULES: &[(&str, Rule)] =
+    &[(HANDLES, handle), ("LookupTableFind LookupTableFindV2", find), ("LookupTableSize LookupTableSizeV2", size)];
 
 /// The attributes that the reader gives a handle. They are in no file.
 pub const CONTENTS: [&str; 2] = ["keys", "values"];
 
+/// Whether an op gives a table's handle.
 pub fn is_handle(op: &str) -> bool {
     HANDLES.split_whitespace().any(|handle| handle == op)
 }
@@ -34,12 +30,13 @@ fn handle(c: &Cx) -> Result<ValueId> {
         return Ok(c.bundle(DType::RESOURCE, &[c.constant(keys.clone()), c.constant(values.clone())]));
     }
     let dtypes = [c.dtype_attr("key_dtype", DType::I64)?, c.dtype_attr("value_dtype", DType::I64)?];
-    c.defer(Error::unsupported(match dtypes.into_iter().find(|dtype| !dtype.is_numeric()) {
+    let reason = match dtypes.into_iter().find(|dtype| !dtype.is_numeric()) {
         Some(dtype) => format!("tables of {dtype} are not supported"),
         None => {
             "tables whose contents are neither constants in the graph nor in its checkpoint are not supported".into()
         }
-    }));
+    };
+    c.defer(Error::unsupported(reason));
     Ok(c.opaque(Type::new(DType::RESOURCE, vec![])))
 }
 
@@ -54,11 +51,17 @@ fn contents(c: &Cx) -> Result<Option<[Constant; 2]>> {
     Ok(contents)
 }
 
+fn size(c: &Cx) -> Result<ValueId> {
+    let Some([keys, _]) = contents(c)? else { return Ok(c.opaque(Type::new(DType::I64, vec![]))) };
+    let distinct_keys: BTreeSet<i64> = keys.tensor()?.to_ints().into_iter().collect();
+    c.scalar(DType::I64, distinct_keys.len() as f64)
+}
+
 fn find(c: &Cx) -> Result<ValueId> {
-    let wanted = c.arg(1)?;
+    let queries = c.arg(1)?;
     let default = c.arg(2)?;
     match contents(c)? {
-        Some([keys, values]) => c.look_up(wanted, &keys.tensor()?.to_ints(), values.tensor()?, default),
-        None => Ok(c.opaque(Type::new(c.dtype(default), c.dims(wanted)))),
+        Some([keys, values]) => c.look_up(queries, &keys.tensor()?.to_ints(), values.tensor()?, default),
+        None => Ok(c.opaque(Type::new(c.dtype(default), c.dims(queries)))),
     }
 }

@@ -7,11 +7,12 @@ use tensorlathe_ir::prim::{
 use tensorlathe_ir::{DType, Dim, Result, Type, ValueId};
 use tensorlathe_passes::{Rewriter, decompose, low_rank};
 
-use super::groups::{transposed_by_phases, volume_by_planes};
+use super::legalize_groups::{transposed_by_phases, volume_by_planes};
 
+/// The result of `op` in primitives that both targets take, or `None` if `op` can stay.
 pub fn decomposed(r: &Rewriter, op: &Prim, operands: &[ValueId], result: &Type) -> Result<Option<ValueId>> {
     let x = operands[0];
-    let dtype = r.dtype(operands[0]);
+    let dtype = r.dtype(x);
     Ok(Some(match op {
         Prim::LayerNorm(norm) => decompose::layer_norm(r, operands, norm.epsilon.0)?,
         Prim::Pad(pad) if matches!(pad.mode, PadMode::Edge | PadMode::Wrap) => decompose::pad_by_copying(r, pad, x)?,
@@ -34,30 +35,39 @@ pub fn decomposed(r: &Rewriter, op: &Prim, operands: &[ValueId], result: &Type) 
 
 /// The name of the padding that gives a window's pads at any input size.
 pub fn padding_name(window: &Window, space: &[Dim]) -> Option<&'static str> {
-    let pads_with = |padding| Window { padding, ..window.clone() }.pads(space) == window.pads(space);
-    [("VALID", window.no_padding()), ("SAME", Padding::Same)]
-        .into_iter()
-        .find_map(|(name, padding)| pads_with(padding).then_some(name))
+    let pads_alike = |padding| Window { padding, ..window.clone() }.pads(space) == window.pads(space);
+    if pads_alike(window.no_padding()) {
+        Some("VALID")
+    } else if pads_alike(Padding::Same) {
+        Some("SAME")
+    } else {
+        None
+    }
 }
 
 /// The same for a transposed convolution, which crops what the forward one would pad.
 pub fn cropping_name(op: &ConvTranspose, space: &[Dim]) -> Option<&'static str> {
-    let crops_with = |padding| {
+    let crops_alike = |padding| {
         let forward = Window { padding, ..op.window.clone() };
         let starts = forward.pads(&op.sizes).into_iter().map(|(before, _)| before);
         forward.positions(&op.sizes, false).is_ok_and(|positions| positions == space)
             && starts.eq(op.crop.iter().cloned())
     };
-    [("VALID", op.window.no_padding()), ("SAME", Padding::Same)]
-        .into_iter()
-        .find_map(|(name, padding)| crops_with(padding).then_some(name))
+    if crops_alike(op.window.no_padding()) {
+        Some("VALID")
+    } else if crops_alike(Padding::Same) {
+        Some("SAME")
+    } else {
+        None
+    }
 }
 
+/// Legalizes a convolution or a pool. Both targets only have `VALID` and `SAME` padding.
 fn windowed(r: &Rewriter, op: &Prim, window: &Window, operands: &[ValueId], result: &Type) -> Result<Option<ValueId>> {
     let x = operands[0];
-    let space = decompose::space_of(r, window, operands[0]);
+    let space = decompose::space_of(r, window, x);
     let padding = padding_name(window, &space);
-    let is_dilated = window.dilations.iter().any(|&n| n > 1);
+    let is_dilated = window.dilations.iter().any(|&dilation| dilation > 1);
     Ok(Some(match op {
         _ if space.len() == 1 => as_image(r, op, operands)?,
         Prim::Conv(conv) if space.len() == 3 && conv.groups > 1 && window.padding == window.no_padding() => {
@@ -68,18 +78,7 @@ fn windowed(r: &Rewriter, op: &Prim, window: &Window, operands: &[ValueId], resu
         Prim::Conv(_) => return Ok(None),
         Prim::ConvTranspose(conv) if space.len() == 3 => low_rank::transposed_by_spacing(r, conv, operands)?,
         Prim::Pool(pool) if is_dilated || space.len() == 3 => low_rank::pool_by_slices(r, pool, x, &result.dims)?,
-        Prim::Pool(pool) => {
-            let rounded_down = Pool { ceil: false, ..pool.clone() };
-            let is_unchanged =
-                Prim::from(rounded_down.clone()).infer(&[&r.ty(x)]).is_ok_and(|types| types[0].dims == result.dims);
-            match padding {
-                _ if pool.ceil && is_unchanged => r.emit(rounded_down, &[x])?,
-                Some(name) if !pool.ceil && (name == "VALID" || pool.kind != Pooling::AverageWithPadding) => {
-                    return Ok(None);
-                }
-                _ => decompose::pool_after_pad(r, pool, x, &result.dims)?,
-            }
-        }
+        Prim::Pool(pool) => return image_pool(r, pool, x, padding, result),
         Prim::ConvTranspose(conv) if is_dilated => undilated(r, conv, operands)?,
         Prim::ConvTranspose(conv) if conv.groups > 1 => transposed_by_phases(r, conv, operands)?,
         Prim::ConvTranspose(conv) if cropping_name(conv, &space).is_none() => {
@@ -87,6 +86,25 @@ fn windowed(r: &Rewriter, op: &Prim, window: &Window, operands: &[ValueId], resu
         }
         _ => return Ok(None),
     }))
+}
+
+/// Legalizes a pool over two axes without dilation. `padding` is the name of its padding, if that has one.
+fn image_pool(r: &Rewriter, pool: &Pool, x: ValueId, padding: Option<&str>, result: &Type) -> Result<Option<ValueId>> {
+    if pool.ceil {
+        // The targets round the result's size down, which may make no difference.
+        let rounded_down = Pool { ceil: false, ..pool.clone() };
+        let inferred = Prim::from(rounded_down.clone()).infer(&[&r.ty(x)]);
+        if inferred.is_ok_and(|types| types[0].dims == result.dims) {
+            return r.emit(rounded_down, &[x]).map(Some);
+        }
+    } else if let Some(name) = padding {
+        // Their averages leave the padding out.
+        let averages_padding = name != "VALID" && pool.kind == Pooling::AverageWithPadding;
+        if !averages_padding {
+            return Ok(None);
+        }
+    }
+    decompose::pool_after_pad(r, pool, x, &result.dims).map(Some)
 }
 
 /// A window over one axis, as a window over an image one pixel high.
@@ -101,13 +119,14 @@ fn as_image(r: &Rewriter, op: &Prim, operands: &[ValueId]) -> Result<ValueId> {
     | Prim::ConvTranspose(ConvTranspose { window, .. })
     | Prim::Pool(Pool { window, .. }) = &mut op
     {
-        [&mut window.kernel, &mut window.strides, &mut window.dilations]
-            .into_iter()
-            .for_each(|sizes| sizes.insert(0, 1));
+        for sizes in [&mut window.kernel, &mut window.strides, &mut window.dilations] {
+            sizes.insert(0, 1);
+        }
         if let Padding::Explicit(pads) = &mut window.padding {
             pads.insert(0, (0, 0));
         }
     }
+    // The height follows the input's batch axis, and comes first in a filter.
     for (operand, axis) in operands.iter_mut().zip([1, 0]) {
         *operand = r.unsqueeze(*operand, &[axis])?;
     }
@@ -128,10 +147,13 @@ fn undilated(r: &Rewriter, conv: &ConvTranspose, operands: &[ValueId]) -> Result
 
 /// The builtin resize that does the same as `op` on a tensor of `dims`.
 pub fn builtin_resize(op: &Resize, dims: &[Dim]) -> Option<Resize> {
-    use Coordinates::*;
+    use Coordinates::{AlignCorners, Asymmetric, Centers, HalfPixel, PytorchHalfPixel};
     use Interpolation::{Linear, Nearest};
+    let resizes_image = dims.len() == 4 && op.axes.iter().all(|resized| (1..=2).contains(&resized.axis));
+    if !resizes_image {
+        return None;
+    }
     let modes = match op.interpolation {
-        _ if dims.len() != 4 || op.axes.iter().any(|resized| !(1..=2).contains(&resized.axis)) => return None,
         Linear => [(Linear, Asymmetric), (Linear, HalfPixel), (Linear, AlignCorners)],
         _ => [
             (Nearest(Rounding::Floor), Asymmetric),
@@ -141,6 +163,7 @@ pub fn builtin_resize(op: &Resize, dims: &[Dim]) -> Option<Resize> {
     };
     let axes: Vec<ResizeAxis> = op.axes.iter().map(|resized| ResizeAxis { scale: None, ..resized.clone() }).collect();
     let mut op = op.clone();
+    // These two differ only for a result of length 1.
     if op.coordinates == PytorchHalfPixel && axes.iter().all(|resized| resized.size.at_least_unless_empty(2)) {
         op.coordinates = HalfPixel;
     }
@@ -157,23 +180,29 @@ pub fn builtin_resize(op: &Resize, dims: &[Dim]) -> Option<Resize> {
 pub fn scatter_by_segments(r: &Rewriter, op: &Scatter, operands: &[ValueId]) -> Result<Option<ValueId>> {
     let dims = r.dims(operands[0]);
     let index_dims = r.dims(operands[1]);
-    let Some((&Dim::Known(depth), outer)) = index_dims.split_last() else { return Ok(None) };
-    if op.combine.is_some() && (dims.len(), outer.len(), depth) == (2, 1, 1) && r.dtype(operands[1]) == DType::I32 {
+    let Some((&Dim::Known(depth), update_dims)) = index_dims.split_last() else { return Ok(None) };
+    let updates_matrix_rows = dims.len() == 2 && update_dims.len() == 1 && depth == 1;
+    if op.combine.is_some() && updates_matrix_rows && r.dtype(operands[1]) == DType::I32 {
         return Ok(None);
     }
-    let (indexed, tail) = dims.split_at(depth as usize);
-    let rows = Dim::product(indexed);
-    let count = Dim::product(outer);
-    let width = Dim::product(tail);
-    let x = r.reshape(operands[0], vec![rows.clone(), width.clone()])?;
-    let ids = r.reshape(r.linear_indices(operands[1], indexed)?, vec![count.clone(), Dim::ONE])?;
-    let updates = r.reshape(operands[2], vec![count.clone(), width])?;
+    let (indexed_dims, slice_dims) = dims.split_at(depth as usize);
+    let row_count = Dim::product(indexed_dims);
+    let update_count = Dim::product(update_dims);
+    let width = Dim::product(slice_dims);
+    let matrix = r.reshape(operands[0], vec![row_count.clone(), width.clone()])?;
+    let ids = r.reshape(r.linear_indices(operands[1], indexed_dims)?, vec![update_count.clone(), Dim::ONE])?;
+    let updates = r.reshape(operands[2], vec![update_count.clone(), width])?;
     if op.combine.is_some() {
-        return r.reshape(r.scatter(x, ids, updates, op.combine)?, dims).map(Some);
+        return r.reshape(r.scatter(matrix, ids, updates, op.combine)?, dims).map(Some);
     }
-    // Each row learns the number, from 1, of the last update that goes to it.
-    let numbers = r.unsqueeze(r.add(r.iota(DType::I32, count)?, 1.0)?, &[1])?;
-    let last = r.scatter(r.filled(DType::I32, 0.0, vec![rows, Dim::ONE])?, ids, numbers, Some(Reduction::Max))?;
-    let numbered = r.pad(updates, vec![(Dim::ONE, Dim::ZERO), (Dim::ZERO, Dim::ZERO)], PadMode::Constant, None)?;
-    r.reshape(r.select(r.less(0.0, last)?, r.gather(numbered, r.squeeze(last, &[1])?, 0, 0)?, x)?, dims).map(Some)
+
+    // Each row learns the number, from 1, of the last update that goes to it. It stays 0 if none does.
+    let update_numbers = r.unsqueeze(r.add(r.iota(DType::I32, update_count)?, 1.0)?, &[1])?;
+    let zeros = r.filled(DType::I32, 0.0, vec![row_count, Dim::ONE])?;
+    let last_updates = r.scatter(zeros, ids, update_numbers, Some(Reduction::Max))?;
+    let updates_from_one =
+        r.pad(updates, vec![(Dim::ONE, Dim::ZERO), (Dim::ZERO, Dim::ZERO)], PadMode::Constant, None)?;
+    let is_updated = r.less(0.0, last_updates)?;
+    let new_rows = r.gather(updates_from_one, r.squeeze(last_updates, &[1])?, 0, 0)?;
+    r.reshape(r.select(is_updated, new_rows, matrix)?, dims).map(Some)
 }
