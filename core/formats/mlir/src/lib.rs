@@ -11,21 +11,24 @@
 //!
 //! The text is a container, so this crate uses the formats whose ops it holds. Its syntax is specified at
 //! <https://mlir.llvm.org/docs/LangRef/>, and the dialects at <https://www.tensorflow.org/mlir/dialects>.
+//!
+//! `detect` recognises a text, `read` imports it, and `lower` has the rules of `prim`. `target` picks a dialect to
+//! convert to: `write` prints `tf` and `tfl`, and `write_prim` prints `prim`.
 
 #[macro_use]
 extern crate tensorlathe_ir;
 
 mod detect;
 mod lower;
-mod print;
 mod read;
 mod target;
 mod write;
+mod write_prim;
 
-pub use print::print;
 use tensorlathe_format::Plugin;
 use tensorlathe_format::lower::Dialect;
 use tensorlathe_format::source::FormatId;
+pub use write_prim::print;
 
 const ID: FormatId = FormatId("mlir");
 pub static PLUGIN: Plugin = Plugin { id: ID, reader: Some(&detect::MlirReader), target: Some(&target::MlirTarget) };

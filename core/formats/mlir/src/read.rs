@@ -26,6 +26,7 @@ pub fn read_decompositions(text: &str) -> Result<Vec<Decomposition>> {
     entry_names(&parsed)?.into_iter().map(decomposition).collect()
 }
 
+/// A text that is all StableHLO is read as a model of that format, and has its rules.
 pub fn dialect_of(source: &Source) -> &'static Dialect {
     if source.format == crate::ID { &crate::DIALECT } else { &tensorlathe_stablehlo_ops::DIALECT }
 }

@@ -7,8 +7,8 @@ use tensorlathe_stablehlo as stablehlo;
 use tensorlathe_tensorflow as tensorflow;
 use tensorlathe_tflite as tflite;
 
-use crate::print::print;
 use crate::write::write;
+use crate::write_prim::print;
 
 pub struct MlirTarget;
 

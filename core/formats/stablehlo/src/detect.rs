@@ -40,13 +40,17 @@ impl Reader for StableHloReader {
     }
 }
 
-/// What `jax.export` serializes has no magic bytes. It is a FlatBuffer that starts with the layout of a root of 18 fields or more.
+/// What `jax.export` serializes has no magic bytes. It is a FlatBuffer that starts with the vtable of a root table of
+/// 18 fields or more.
 fn is_export(head: &[u8]) -> bool {
-    let half = |at: usize| Some(usize::from(u16::from_le_bytes(*head.get(at..)?.first_chunk()?)));
-    let fits = || {
-        let root = half(0).filter(|&root| root < 256 && half(2) == Some(0))?;
-        let size = half(root).filter(|&size| size >= 40 && half(root + 2) == Some(0))?;
-        Some(root.checked_sub(size).filter(|start| (4..16).contains(start)).and_then(half)? == size)
-    };
-    fits() == Some(true)
+    // A vtable has two sizes and then an offset for each field, of two bytes each.
+    const LEAST_VTABLE_SIZE: usize = 2 * (2 + 18);
+    let u16_at = |offset: usize| Some(usize::from(u16::from_le_bytes(*head.get(offset..)?.first_chunk()?)));
+    let small_u32_at = |offset: usize| if u16_at(offset + 2)? == 0 { u16_at(offset) } else { None };
+    let Some(root @ ..256) = small_u32_at(0) else { return false };
+    // A table starts with the distance back to its vtable. Here that is also the vtable's size, as the two are
+    // adjacent.
+    let Some(distance @ LEAST_VTABLE_SIZE..) = small_u32_at(root) else { return false };
+    let Some(vtable @ 4..16) = root.checked_sub(distance) else { return false };
+    u16_at(vtable) == Some(distance)
 }

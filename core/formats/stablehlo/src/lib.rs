@@ -1,7 +1,11 @@
 //! StableHLO, as a source in portable bytecode or from `jax.export`, and as a target in text.
 //!
-//! It is specified at <https://openxla.org/stablehlo/spec>, and its bytecode at <https://openxla.org/stablehlo/bytecode>.
-//! The ops' rules are in the shared crate `tensorlathe-stablehlo-ops`. Its text is read as any MLIR text is.
+//! It is specified at <https://openxla.org/stablehlo/spec>, and its bytecode at
+//! <https://openxla.org/stablehlo/bytecode>. The ops' rules are in the shared crate `tensorlathe-stablehlo-ops`. Its
+//! text is read as any MLIR text is.
+//!
+//! `detect` recognises a file, and `read` opens it with `export` and `bytecode`. `target` drives a conversion, in which
+//! `raise` decomposes some primitives and turns the rest into ops, and `write` prints those.
 
 #[macro_use]
 extern crate tensorlathe_ir;
@@ -9,7 +13,6 @@ extern crate tensorlathe_ir;
 mod bytecode;
 mod detect;
 mod export;
-mod legalize;
 mod raise;
 mod read;
 mod target;

@@ -19,6 +19,7 @@ pub fn with_ops<T>(bytes: &Bytes, read: impl FnOnce(&Parsed) -> Result<T>) -> Re
     read(&normalized(parse(&String::from_utf8_lossy(bytes))?))
 }
 
+/// Wraps an imported function as a model of this format.
 pub fn source_of(entry: ImportedEntry) -> Source {
     Source { signatures: entry.signatures, ..Source::new(crate::ID, entry.graph) }
 }

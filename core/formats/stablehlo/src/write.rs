@@ -6,163 +6,208 @@ use tensorlathe_ir::{Result, Type};
 use tensorlathe_mlir_syntax::NAME_ATTR;
 use tensorlathe_mlir_syntax::text::{dense, joined, quoted, result_types, results, type_text};
 
-/// A value's name and type.
-type Typed = (String, String);
+/// A value's name and type, as the text has them.
+#[derive(Clone, Default)]
+struct Value {
+    name: String,
+    ty: String,
+}
 
+/// All of an op but its regions.
 #[derive(Default)]
+struct OpText<'a> {
+    name: &'a str,
+    operands: &'a [Value],
+    attrs: &'a str,
+    result_types: &'a [String],
+    location: &'a str,
+}
+
+/// Writes the ops of a region, given the region's index and arguments, and gives the values that it returns.
+type RegionBody<'a> = &'a dyn Fn(&mut Writer, usize, &[Value]) -> Result<Vec<Value>>;
+
 struct Writer {
     text: String,
-    values: usize,
+    /// The number that names the next value.
+    next_number: usize,
+    /// The level of indentation.
     depth: usize,
 }
 
-fn spelled(ty: &Type) -> String {
+fn plain_type(ty: &Type) -> String {
     type_text(ty, |_| String::new())
 }
 
-fn declared(values: &[Typed]) -> String {
-    joined(values, |(name, ty)| format!("{name}: {ty}"))
-}
-
+/// The text of a module whose `main` is the graph.
 pub fn write(raised: &Raised) -> Result<String> {
     let graph = &raised.graph;
-    let mut writer = Writer { depth: 2, ..Writer::default() };
-    let ty = |port: &Port| spelled(&raised.types[port.value.0]);
-    let named = |port: &Port| format!("{} {{{NAME_ATTR} = {}}}", ty(port), quoted(&port.name));
-    let arguments: Vec<Typed> =
-        graph.inputs.iter().zip(0..).map(|(port, at)| (format!("%arg{at}"), ty(port))).collect();
-    let inputs = joined(arguments.iter().zip(&graph.inputs), |((name, _), port)| format!("{name}: {}", named(port)));
-    writer.text = format!("module {{\n  func.func public @main({inputs}) -> ({}) {{\n", joined(&graph.outputs, named));
-    let outputs = writer.graph(raised, &arguments)?;
-    writer.op("func.return", &outputs, "", &[], "", &|_| Ok(()))?;
+    let port_type = |port: &Port| plain_type(&raised.types[port.value.0]);
+    let named_type = |port: &Port| format!("{} {{{NAME_ATTR} = {}}}", port_type(port), quoted(&port.name));
+    let mut arguments = Vec::new();
+    for (index, port) in graph.inputs.iter().enumerate() {
+        arguments.push(Value { name: format!("%arg{index}"), ty: port_type(port) });
+    }
+    let inputs =
+        joined(arguments.iter().zip(&graph.inputs), |(value, port)| format!("{}: {}", value.name, named_type(port)));
+    let outputs = joined(&graph.outputs, named_type);
+    let text = format!("module {{\n  func.func public @main({inputs}) -> ({outputs}) {{\n");
+    let mut writer = Writer { text, next_number: 0, depth: 2 };
+    let returned = writer.graph(raised, &arguments)?;
+    writer.op(&OpText { name: "func.return", operands: &returned, ..OpText::default() })?;
     Ok(writer.text + "  }\n}\n")
 }
 
 impl Writer {
-    /// `regions` writes what stands between the operands and the attributes.
-    fn op(
-        &mut self,
-        name: &str,
-        operands: &[Typed],
-        attrs: &str,
-        types: &[String],
-        location: &str,
-        regions: &dyn Fn(&mut Self) -> Result<()>,
-    ) -> Result<Vec<Typed>> {
-        let (left, names) = results(self.values, types.len());
-        self.values += usize::from(!types.is_empty());
-        self.text += &format!("{}{left}\"{name}\"({})", "  ".repeat(self.depth), joined(operands, |own| own.0.clone()));
-        regions(self)?;
-        if !attrs.is_empty() {
-            self.text.extend([" {", attrs, "}"]);
+    fn op(&mut self, op: &OpText) -> Result<Vec<Value>> {
+        self.op_with_regions(op, &|_| Ok(()))
+    }
+
+    /// `write_regions` writes what stands between the operands and the attributes.
+    fn op_with_regions(&mut self, op: &OpText, write_regions: &dyn Fn(&mut Self) -> Result<()>) -> Result<Vec<Value>> {
+        let (assignment, names) = results(self.next_number, op.result_types.len());
+        self.next_number += usize::from(!names.is_empty());
+        let operands = joined(op.operands, |value| value.name.clone());
+        self.text += &format!("{}{assignment}\"{}\"({operands})", "  ".repeat(self.depth), op.name);
+        write_regions(self)?;
+        if !op.attrs.is_empty() {
+            self.text.extend([" {", op.attrs, "}"]);
         }
-        let location = if location.is_empty() { String::new() } else { format!(" loc({})", quoted(location)) };
-        self.text +=
-            &format!(" : ({}) -> {}{location}\n", joined(operands, |own| own.1.clone()), result_types(types.to_vec()));
-        Ok(names.into_iter().zip(types.iter().cloned()).collect())
+        let operand_types = joined(op.operands, |value| value.ty.clone());
+        self.text += &format!(" : ({operand_types}) -> {}", result_types(op.result_types.to_vec()));
+        if !op.location.is_empty() {
+            self.text += &format!(" loc({})", quoted(op.location));
+        }
+        self.text += "\n";
+        Ok(names.into_iter().zip(op.result_types).map(|(name, ty)| Value { name, ty: ty.clone() }).collect())
     }
 
-    fn plain(&mut self, name: &str, operands: &[&Typed], attrs: &str, ty: &str) -> Result<Typed> {
-        let operands: Vec<Typed> = operands.iter().copied().cloned().collect();
-        Ok(self.op(&format!("stablehlo.{name}"), &operands, attrs, &[ty.into()], "", &|_| Ok(()))?.remove(0))
+    /// Writes an op of StableHLO that has one result and no regions.
+    fn simple_op(&mut self, name: &str, operands: &[&Value], attrs: &str, ty: &str) -> Result<Value> {
+        let name = &format!("stablehlo.{name}");
+        let operands: Vec<Value> = operands.iter().copied().cloned().collect();
+        Ok(self.op(&OpText { name, operands: &operands, attrs, result_types: &[ty.into()], location: "" })?.remove(0))
     }
 
-    /// Writes `count` regions that take values of `types`. `body` gets a region's number and arguments.
-    fn regions(&mut self, count: usize, types: &[String], body: Body) -> Result<()> {
-        for at in 0..count {
-            let arguments: Vec<Typed> =
-                (self.values..).zip(types).map(|(at, ty)| (format!("%{at}"), ty.clone())).collect();
-            let indent = "  ".repeat(self.depth);
-            self.text += if at == 0 { " ({\n" } else { ", {\n" };
-            if !types.is_empty() {
-                self.text += &format!("{indent}^bb0({}):\n", declared(&arguments));
+    /// Writes `count` regions, each of which takes values of `argument_types`.
+    fn regions(&mut self, count: usize, argument_types: &[String], body: RegionBody) -> Result<()> {
+        let indent = "  ".repeat(self.depth);
+        for index in 0..count {
+            let mut arguments = Vec::new();
+            for ty in argument_types {
+                arguments.push(Value { name: format!("%{}", self.next_number), ty: ty.clone() });
+                self.next_number += 1;
             }
-            self.values = self.values + types.len();
-            self.depth = self.depth + 1;
-            let given = body(self, at, &arguments)?;
-            self.op("stablehlo.return", &given, "", &[], "", &|_| Ok(()))?;
+            self.text += if index == 0 { " ({\n" } else { ", {\n" };
+            if !arguments.is_empty() {
+                let declarations = joined(&arguments, |Value { name, ty }| format!("{name}: {ty}"));
+                self.text += &format!("{indent}^bb0({declarations}):\n");
+            }
+            self.depth += 1;
+            let returned = body(self, index, &arguments)?;
+            self.op(&OpText { name: "stablehlo.return", operands: &returned, ..OpText::default() })?;
             self.depth -= 1;
-            self.text += &format!("{indent}}}{}", if at + 1 == count { ")" } else { "" });
+            self.text += &format!("{indent}}}{}", if index + 1 == count { ")" } else { "" });
         }
         Ok(())
     }
 
-    /// Regions see the values around them, so `arguments` may be any.
-    fn graph(&mut self, raised: &Raised, arguments: &[Typed]) -> Result<Vec<Typed>> {
+    /// Writes a graph's ops, and gives its outputs. A region sees the values around it, so any may be an argument.
+    fn graph(&mut self, raised: &Raised, arguments: &[Value]) -> Result<Vec<Value>> {
         let graph = &raised.graph;
-        let ty = |at: usize| spelled(&raised.types[at]);
-        let mut values = vec![Typed::default(); graph.values.len()];
-        graph.inputs.iter().zip(arguments).for_each(|(port, own)| values[port.value.0] = own.clone());
-        for (at, constant) in graph.values.iter().enumerate().filter_map(|(at, own)| Some((at, own.constant.as_ref()?)))
-        {
-            values[at] = self.plain("constant", &[], &format!("value = {}", dense(constant)?), &ty(at))?;
+        let mut values = vec![Value::default(); graph.values.len()];
+        for (port, argument) in graph.inputs.iter().zip(arguments) {
+            values[port.value.0] = argument.clone();
+        }
+        for (index, value) in graph.values.iter().enumerate() {
+            if let Some(constant) = &value.constant {
+                let attrs = format!("value = {}", dense(constant)?);
+                values[index] = self.simple_op("constant", &[], &attrs, &plain_type(&raised.types[index]))?;
+            }
         }
         for node in &graph.nodes {
-            let operands: Vec<Typed> = node.inputs.iter().flatten().map(|own| values[own.0].clone()).collect();
-            let types: Vec<String> = node.outputs.iter().map(|own| ty(own.0)).collect();
-            let given = self.node(raised, node, &operands, &types)?;
-            node.outputs.iter().zip(given).for_each(|(value, own)| values[value.0] = own);
+            let inputs: Vec<Value> = node.inputs.iter().flatten().map(|input| values[input.0].clone()).collect();
+            for (output, value) in node.outputs.iter().zip(self.node(raised, node, &inputs)?) {
+                values[output.0] = value;
+            }
         }
         Ok(graph.outputs.iter().map(|port| values[port.value.0].clone()).collect())
     }
 
-    fn node(&mut self, raised: &Raised, node: &Node, operands: &[Typed], types: &[String]) -> Result<Vec<Typed>> {
-        let own = node.attrs.iter().filter(|(name, _)| name != "applies" && name != "regions");
-        let attrs = joined(own, |(name, attr)| {
-            format!("{name} = {attr}{}", if let Attr::Int(_) = attr { " : i64" } else { "" })
-        });
-        let region = |at: usize| {
-            let number = node.attr("regions").and_then(|own| own.as_list()?.get(at)?.as_int());
-            number.map(|own| &raised.regions[own as usize]).ok_or_else(|| invalid!("a region is missing"))
-        };
-        let taken = match node.op.as_str() {
+    fn node(&mut self, raised: &Raised, node: &Node, inputs: &[Value]) -> Result<Vec<Value>> {
+        let types: Vec<String> = node.outputs.iter().map(|output| plain_type(&raised.types[output.0])).collect();
+        // The other inputs of a branch or a loop are captured by its regions, and are no operands in the text.
+        let operand_count = match node.op.as_str() {
             "if" => 1,
             "while" => types.len(),
-            _ => operands.len(),
+            _ => inputs.len(),
         };
-        let (operands, captured) = operands.split_at(taken);
-        let scalars = node.outputs.iter().map(|own| spelled(&raised.types[own.0].with_dims(vec![])));
-        let regions = |w: &mut Self| match (node.op.as_str(), node.attr("applies").and_then(Attr::as_text)) {
-            ("if", _) => w.regions(2, &[], &|w, at, _| w.graph(region(at)?, captured)),
-            ("while", _) => w.regions(2, types, &|w, at, state| match at {
-                0 => Ok(state[..1].to_vec()),
-                _ => w.graph(region(0)?, &[&state[1..], captured].concat()),
+        let (operands, captured) = inputs.split_at(operand_count);
+        let name = &format!("stablehlo.{}", node.op);
+        let op = OpText { name, operands, attrs: &attrs_text(node), result_types: &types, location: &node.name };
+        self.op_with_regions(&op, &|writer| match node.op.as_str() {
+            "if" => writer.regions(2, &[], &|writer, index, _| writer.graph(region_of(raised, node, index)?, captured)),
+            // The first carried value is the condition, so the first region only returns that.
+            "while" => writer.regions(2, &types, &|writer, index, carried| match index {
+                0 => Ok(carried[..1].to_vec()),
+                _ => writer.graph(region_of(raised, node, 0)?, &[&carried[1..], captured].concat()),
             }),
-            ("sort", Some(direction)) => {
-                let pairs: Vec<String> = scalars.clone().flat_map(|own| [own.clone(), own]).collect();
-                w.regions(1, &pairs, &|w, _, x| Ok(vec![w.compare(direction, &x[0], &x[1])?]))
-            }
-            (_, Some(name)) => {
-                w.regions(1, &scalars.clone().chain(scalars.clone()).collect::<Vec<_>>(), &|w, _, x| w.combine(name, x))
-            }
-            _ => Ok(()),
-        };
-        self.op(&format!("stablehlo.{}", node.op), operands, &attrs, types, &node.name, &regions)
+            _ => writer.scalar_region(raised, node),
+        })
     }
 
-    fn compare(&mut self, direction: &str, a: &Typed, b: &Typed) -> Result<Typed> {
+    /// Writes the region that a node's `applies` names, if it has one. It takes two scalars for each result.
+    fn scalar_region(&mut self, raised: &Raised, node: &Node) -> Result<()> {
+        let Some(applies) = node.attr("applies").and_then(Attr::as_text) else { return Ok(()) };
+        let scalars = node.outputs.iter().map(|output| plain_type(&raised.types[output.0].with_dims(vec![])));
+        if node.op == "sort" {
+            let types: Vec<String> = scalars.flat_map(|ty| [ty.clone(), ty]).collect();
+            return self.regions(1, &types, &|writer, _, x| Ok(vec![writer.compare(applies, &x[0], &x[1])?]));
+        }
+        let types: Vec<String> = scalars.clone().chain(scalars).collect();
+        self.regions(1, &types, &|writer, _, x| match x {
+            [left, left_index, right, right_index] => {
+                writer.pick_extreme(applies, [left, right], [left_index, right_index])
+            }
+            _ if applies == "replace" => Ok(vec![x[1].clone()]),
+            _ => Ok(vec![writer.simple_op(applies, &[&x[0], &x[1]], "", &x[0].ty)?]),
+        })
+    }
+
+    fn compare(&mut self, direction: &str, left: &Value, right: &Value) -> Result<Value> {
         let attrs = format!("comparison_direction = #stablehlo<comparison_direction {direction}>");
-        self.plain("compare", &[a, b], &attrs, "tensor<i1>")
+        self.simple_op("compare", &[left, right], &attrs, "tensor<i1>")
     }
 
-    /// For values and their positions, `name` is the comparison by which one wins.
-    fn combine(&mut self, name: &str, x: &[Typed]) -> Result<Vec<Typed>> {
-        let [a, i, b, j] = x else {
-            return Ok(vec![if name == "replace" {
-                x[1].clone()
-            } else {
-                self.plain(name, &[&x[0], &x[1]], "", &x[0].1)?
-            }]);
-        };
-        let beats = self.compare(name, a, b)?;
-        let is_nan = self.compare("NE", a, a)?;
-        let is_tied = self.compare("EQ", a, b)?;
-        let is_earlier = self.compare("LT", i, j)?;
-        let wins = self.plain("or", &[&beats, &is_nan], "", &beats.1)?;
-        let is_first = self.plain("and", &[&is_tied, &is_earlier], "", &beats.1)?;
-        let keeps = self.plain("or", &[&wins, &is_first], "", &beats.1)?;
-        Ok(vec![self.plain("select", &[&wins, a, b], "", &a.1)?, self.plain("select", &[&keeps, i, j], "", &i.1)?])
+    /// The value that wins the comparison, and its index. NaN wins, and a tie goes to the earlier index.
+    fn pick_extreme(
+        &mut self,
+        direction: &str,
+        [left, right]: [&Value; 2],
+        [left_index, right_index]: [&Value; 2],
+    ) -> Result<Vec<Value>> {
+        let beats = self.compare(direction, left, right)?;
+        let is_nan = self.compare("NE", left, left)?;
+        let is_tied = self.compare("EQ", left, right)?;
+        let is_earlier = self.compare("LT", left_index, right_index)?;
+        let wins = self.simple_op("or", &[&beats, &is_nan], "", &beats.ty)?;
+        let wins_tie = self.simple_op("and", &[&is_tied, &is_earlier], "", &beats.ty)?;
+        let keeps_index = self.simple_op("or", &[&wins, &wins_tie], "", &beats.ty)?;
+        let value = self.simple_op("select", &[&wins, left, right], "", &left.ty)?;
+        let index = self.simple_op("select", &[&keeps_index, left_index, right_index], "", &left_index.ty)?;
+        Ok(vec![value, index])
     }
 }
 
-type Body<'a> = &'a dyn Fn(&mut Writer, usize, &[Typed]) -> Result<Vec<Typed>>;
+/// A node's attributes, but for those that stand for its regions.
+fn attrs_text(node: &Node) -> String {
+    let attrs = node.attrs.iter().filter(|(name, _)| name != "applies" && name != "regions");
+    joined(attrs, |(name, attr)| match attr {
+        Attr::Int(_) => format!("{name} = {attr} : i64"),
+        _ => format!("{name} = {attr}"),
+    })
+}
+
+fn region_of<'a>(raised: &'a Raised, node: &Node, index: usize) -> Result<&'a Raised> {
+    let number = node.attr("regions").and_then(|numbers| numbers.as_list()?.get(index)?.as_int());
+    number.map(|number| &raised.regions[number as usize]).ok_or_else(|| invalid!("a region is missing"))
+}

@@ -1,14 +1,17 @@
 //! Reads a module: picks the function to use, names its inputs and outputs, and finds its variables.
 
 use std::collections::HashMap;
+use std::slice;
 
 use tensorlathe_format::source::{Attr, Graph, Port, choose_signature};
 use tensorlathe_ir::{Constant, Result};
-use tensorlathe_mlir_syntax::NAME_ATTR;
 use tensorlathe_mlir_syntax::syntax::{Op, Parsed, field};
 
-use crate::import::{Binding, Body, Module, values};
+use crate::binding::{Binding, values};
+use crate::body::Body;
 use crate::jax;
+use crate::module::{declarations, functions_in, module_of, module_op};
+use crate::ports::FunctionPort;
 
 /// One function of a module, with all that it calls inlined.
 pub struct ImportedEntry {
@@ -25,85 +28,112 @@ pub struct ImportedEntry {
 
 /// The keys of the functions that a user may choose.
 pub fn entry_names<'a>(parsed: &'a Parsed<'a>) -> Result<Vec<&'a str>> {
-    let functions = functions_in(contents(&parsed.ops).1);
+    let functions = functions_in(parsed);
     ensure!(!functions.is_empty(), "it holds no function");
     Ok(entries(&functions).into_iter().map(|(key, _)| key).collect())
 }
 
-pub fn module_of<'a>(parsed: &'a Parsed<'a>) -> Module<'a> {
-    Module::new(parsed, functions_in(contents(&parsed.ops).1).into_iter().collect())
-}
-
-/// The module around a file's ops, if there is one, and those ops.
-fn contents<'a>(top: &'a [Op<'a>]) -> (Option<&'a Op<'a>>, &'a [Op<'a>]) {
-    match top {
-        [op] if op.name == "builtin.module" => (Some(op), op.regions.first().map_or(&[][..], |region| &region.ops)),
-        ops => (None, ops),
-    }
-}
-
-fn functions_in<'a>(ops: &'a [Op<'a>]) -> Vec<(&'a str, &'a Op<'a>)> {
-    let defined = ops.iter().filter(|op| op.name == "func.func" && !op.regions.is_empty());
-    defined.filter_map(|op| Some((op.text("sym_name")?, op))).collect()
-}
-
-/// `platform` numbers the one to use, for a module that JAX has exported for several.
+/// Imports the function with the `wanted` key, or else the default one. `platform` is the index of the platform to use,
+/// for a module that JAX has exported for several.
 pub fn import_entry(parsed: &Parsed, wanted: Option<&str>, platform: usize) -> Result<ImportedEntry> {
-    let (wrapper, ops) = contents(&parsed.ops);
-    let named = |kind: &'static str| {
-        ops.iter().filter(move |op| op.name == kind).filter_map(|op| Some((op.text("sym_name")?, op)))
-    };
-    let functions = functions_in(ops);
-    let entries = entries(&functions);
+    let entries = entries(&functions_in(parsed));
     let signatures = choose_signature(entries.iter().map(|(key, _)| key.to_string()).collect(), wanted)?;
-    let Some(&(_, entry)) = entries.iter().find(|(key, _)| Some(*key) == signatures.first().map(String::as_str)) else {
+    let chosen_key = signatures.first().map(String::as_str);
+    let Some(&(_, function)) = entries.iter().find(|(key, _)| Some(*key) == chosen_key) else {
         bail!("it holds no function")
     };
+    let module_attr = |name| module_op(parsed)?.attr(name);
+    let entry = Entry { function, is_tflite: module_attr("tfl.schema_version").is_some() };
 
     let module = module_of(parsed);
     let mut body = Body::new(&module);
-    let starters = ops.iter().filter(|op| op.name == "tf_saved_model.session_initializer");
-    let starters = starters.flat_map(|op| op.attr("initializers").and_then(Attr::as_list).unwrap_or_default());
-    if !entry.regions[0].ops.iter().any(|op| op.name == "tfl.call_once") {
-        starters.filter_map(Attr::as_text).try_for_each(|name| body.call_once(name))?;
+    if !function.regions[0].ops.iter().any(|op| op.name == "tfl.call_once") {
+        call_initializers(&mut body, parsed)?;
     }
-    let keeps_suffix = wrapper.is_some_and(|op| op.attr("tfl.schema_version").is_some());
-    let mut arguments = Vec::new();
-    let mut by_jax = jax::argument_names(&module, entry);
-    for (at, own) in entry.regions[0].arguments.iter().enumerate() {
-        let name = port_name(entry, ["arg_attrs", "inputs"], at, keeps_suffix).or(by_jax[at].take());
-        arguments.push(match port_attr(entry, "arg_attrs", at, "tf_saved_model.bound_input") {
-            Some(variable) => Binding::Value(body.variable(&variable.to_string())?),
-            None => jax::supplied(&mut body.graph, entry, at, platform, "")?
-                .unwrap_or_else(|| body.argument(name.as_ref().unwrap_or(&own.name), &own.ty)),
-        });
-    }
-    let results = body.inline(&entry.regions[0], &arguments, "")?;
+    let arguments = entry.bind_arguments(&mut body, platform)?;
+    let results = body.inline(&function.regions[0], &arguments, "")?;
     let mut graph = body.graph;
-    for (at, result) in results.chunks(1).enumerate().filter(|(at, _)| !jax::gives_token(entry, *at)) {
-        for value in values(result) {
-            let is_free = |name: &String| !graph.inputs.iter().chain(&graph.outputs).any(|port| port.name == *name);
-            let by_jax = jax::result_name(entry, at).filter(is_free);
-            let name = port_name(entry, ["res_attrs", "outputs"], at, keeps_suffix).or(by_jax);
-            graph.outputs.push(Port { name: name.unwrap_or(format!("output_{}", graph.outputs.len())), value });
-        }
-    }
-    let signatures = if entries.len() > 1 || exported_names(entry).next().is_some() { signatures } else { vec![] };
+    entry.add_outputs(&mut graph, &results);
     if module.is_stablehlo {
         jax::name_free_sizes(&mut graph);
     }
-    let initial_value = |(name, op): (&str, &Op)| {
-        if let Some(Attr::Tensor(value)) = op.attr("value") { Some((name.to_string(), value.clone())) } else { None }
-    };
+
+    let offers_signatures = entries.len() > 1 || exported_names(function).next().is_some();
     Ok(ImportedEntry {
         graph,
-        signatures,
+        signatures: if offers_signatures { signatures } else { vec![] },
         is_stablehlo: module.is_stablehlo,
-        graph_def_version: field(wrapper.and_then(|op| op.attr("tf.versions")), "producer").and_then(Attr::as_int),
-        global_tensors: named("tf_saved_model.global_tensor").filter_map(initial_value).collect(),
+        graph_def_version: field(module_attr("tf.versions"), "producer").and_then(Attr::as_int),
+        global_tensors: global_tensors(parsed),
     })
 }
 
+/// The function that is being imported.
+struct Entry<'a> {
+    function: &'a Op<'a>,
+    /// In a module that was made from a TFLite file, a `:0` is part of a tensor's name.
+    is_tflite: bool,
+}
+
+impl Entry<'_> {
+    /// Each argument is a variable, something that JAX's calling convention supplies, or an input of the model.
+    fn bind_arguments(&self, body: &mut Body, platform: usize) -> Result<Vec<Binding>> {
+        let jax_names = jax::argument_names(body.module, self.function);
+        let mut bindings = Vec::new();
+        for (index, (argument, jax_name)) in self.function.regions[0].arguments.iter().zip(jax_names).enumerate() {
+            let port = FunctionPort::Argument(index);
+            bindings.push(if let Some(variable) = port.attr(self.function, "tf_saved_model.bound_input") {
+                Binding::Value(body.add_variable(&variable.to_string())?)
+            } else if let Some(supplied) = jax::supplied(&mut body.graph, self.function, index, platform, "")? {
+                supplied
+            } else {
+                let name = port.name(self.function, self.is_tflite).or(jax_name);
+                body.add_argument(name.as_ref().unwrap_or(&argument.name), &argument.ty)
+            });
+        }
+        Ok(bindings)
+    }
+
+    fn add_outputs(&self, graph: &mut Graph, results: &[Binding]) {
+        for (index, result) in results.iter().enumerate() {
+            if jax::gives_token(self.function, index) {
+                continue;
+            }
+            for value in values(slice::from_ref(result)) {
+                let is_unused =
+                    |name: &String| !graph.inputs.iter().chain(&graph.outputs).any(|port| port.name == *name);
+                let name = FunctionPort::Result(index)
+                    .name(self.function, self.is_tflite)
+                    .or_else(|| jax::result_name(self.function, index).filter(is_unused))
+                    .unwrap_or_else(|| format!("output_{}", graph.outputs.len()));
+                graph.outputs.push(Port { name, value });
+            }
+        }
+    }
+}
+
+/// Calls the functions that a SavedModel runs when it is loaded.
+fn call_initializers(body: &mut Body, parsed: &Parsed) -> Result<()> {
+    for op in declarations(parsed).iter().filter(|op| op.name == "tf_saved_model.session_initializer") {
+        let initializers = op.attr("initializers").and_then(Attr::as_list).unwrap_or_default();
+        for name in initializers.iter().filter_map(Attr::as_text) {
+            body.call_once(name)?;
+        }
+    }
+    Ok(())
+}
+
+fn global_tensors(parsed: &Parsed) -> HashMap<String, Constant> {
+    let mut tensors = HashMap::new();
+    for op in declarations(parsed).iter().filter(|op| op.name == "tf_saved_model.global_tensor") {
+        if let (Some(name), Some(Attr::Tensor(value))) = (op.text("sym_name"), op.attr("value")) {
+            tensors.insert(name.to_string(), value.clone());
+        }
+    }
+    tensors
+}
+
+/// The keys of a SavedModel's function, but for those that TensorFlow gives its internal ones.
 fn exported_names<'a>(function: &'a Op) -> impl Iterator<Item = &'a str> {
     let names = function.attr("tf_saved_model.exported_names").and_then(Attr::as_list).unwrap_or_default();
     names.iter().filter_map(Attr::as_text).filter(|name| !name.starts_with("__tf_saved_model"))
@@ -118,19 +148,4 @@ fn entries<'a>(functions: &[(&'a str, &'a Op<'a>)]) -> Vec<(&'a str, &'a Op<'a>)
         entries.sort_by_key(|(name, op)| (*name != "main", op.attr("tf.entry_function").is_none()));
     }
     entries
-}
-
-pub fn port_attr<'a>(function: &'a Op, list: &str, at: usize, name: &str) -> Option<&'a Attr> {
-    field(function.attr(list)?.as_list()?.get(at), name)
-}
-
-fn port_name(function: &Op, [attrs, names]: [&str; 2], at: usize, keeps_suffix: bool) -> Option<String> {
-    let own = |name| port_attr(function, attrs, at, name);
-    let key = || own("tf_saved_model.index_path")?.as_list()?.last()?.as_text();
-    let listed = || {
-        let name = field(function.attr("tf.entry_function"), names)?.as_text()?.split(',').nth(at)?;
-        Some(if keeps_suffix { name } else { name.trim_end_matches(":0") }).filter(|name| !name.is_empty())
-    };
-    let name = own(NAME_ATTR).and_then(Attr::as_text).or_else(key).or_else(listed);
-    name.or_else(|| own("tf._user_specified_name")?.as_text()).map(String::from)
 }

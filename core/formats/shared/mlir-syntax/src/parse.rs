@@ -1,4 +1,5 @@
-//! Parses ops: any in the generic form, and the custom forms that TensorFlow prints. StableHLO's have a file of their own.
+//! Parses ops: any in the generic form, and the custom forms that TensorFlow prints. StableHLO's have a file of their
+//! own.
 
 use std::collections::HashMap;
 
@@ -8,28 +9,36 @@ use tensorlathe_ir::{Result, limits};
 
 use crate::syntax::{Argument, Op, Parsed, Region};
 
+/// The characters that an identifier may have besides letters and digits.
 pub(crate) const NAME: &str = "_.$-";
 
-pub struct Parser<'a> {
+/// A recursive descent parser. Each method is named for what it reads.
+pub(crate) struct Parser<'a> {
     pub s: Scanner<'a>,
     pub(crate) depth: usize,
-    ops: usize,
+    op_count: usize,
     /// The blobs that follow the ops, in hexadecimal, by name.
     pub(crate) resources: HashMap<&'a str, &'a str>,
 }
 
+/// Parses a whole text. An error says where in it the parser stopped.
 pub fn parse(text: &str) -> Result<Parsed<'_>> {
     let mut parser = Parser::new(text);
-    let blobs = text.rsplit_once("{-#").unwrap_or_default().1.lines().filter_map(|line| line.split_once(": \""));
-    parser.resources =
-        blobs.map(|(name, blob)| (name.trim().trim_matches('"'), blob.split('"').next().unwrap_or(blob))).collect();
+    parser.resources = resources(text);
     let parsed = parser.file().map_err(|error| parser.s.located(error))?;
     Ok(Parsed { text: Some(text), ..parsed })
 }
 
+/// The `name: "0x…"` lines of the metadata, which comes last but is needed by the constants before it.
+fn resources(text: &str) -> HashMap<&str, &str> {
+    let (_, metadata) = text.rsplit_once("{-#").unwrap_or_default();
+    let entries = metadata.lines().filter_map(|line| line.split_once(": \""));
+    entries.map(|(name, blob)| (name.trim().trim_matches('"'), blob.split('"').next().unwrap_or(blob))).collect()
+}
+
 impl<'a> Parser<'a> {
     pub fn new(text: &'a str) -> Self {
-        Self { s: Scanner::new(text, "//"), depth: 0, ops: 0, resources: HashMap::new() }
+        Self { s: Scanner::new(text, "//"), depth: 0, op_count: 0, resources: HashMap::new() }
     }
 
     fn file(&mut self) -> Result<Parsed<'a>> {
@@ -40,6 +49,7 @@ impl<'a> Parser<'a> {
             } else if self.s.eat("#") {
                 let name = self.s.word(NAME)?;
                 self.s.expect("=")?;
+                // Only the aliases of locations are needed. Those of other attributes are passed over.
                 let location = if self.s.peek("loc(") { self.location()? } else { self.attr().map(|_| "")? };
                 parsed.locations.insert(name, location);
             } else {
@@ -49,6 +59,7 @@ impl<'a> Parser<'a> {
         Ok(parsed)
     }
 
+    /// Runs `parse` one level deeper. The depth is limited, so that a text cannot overflow the stack.
     pub(crate) fn nested<T>(&mut self, parse: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         self.depth += 1;
         ensure_limit!(self.depth <= limits::NESTING, "brackets nest past the limit of {}", limits::NESTING);
@@ -61,37 +72,32 @@ impl<'a> Parser<'a> {
     pub(crate) fn list<T>(&mut self, brackets: &str, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
         let (open, close) = brackets.split_at(1);
         self.s.expect(open)?;
-        self.nested(|p| {
+        self.nested(|parser| {
             let mut items = Vec::new();
-            while !p.s.eat(close) {
-                ensure!(items.is_empty() || p.s.eat(","), "expected `,` or `{close}`");
-                items.push(item(p)?);
+            while !parser.s.eat(close) {
+                ensure!(items.is_empty() || parser.s.eat(","), "expected `,` or `{close}`");
+                items.push(item(parser)?);
             }
             Ok(items)
         })
     }
 
+    /// The text inside `loc(…)`, or none if no location comes next.
     fn location(&mut self) -> Result<&'a str> {
         if self.s.peek("loc(") && self.s.eat("loc") { self.bracketed() } else { Ok("") }
     }
 
+    /// A value's name, without its `%`. The first of several results goes without `#0`.
     pub(crate) fn value(&mut self) -> Result<String> {
         self.s.expect("%")?;
         Ok(self.s.word("_.$-#")?.trim_end_matches("#0").into())
     }
 
     fn op(&mut self) -> Result<Op<'a>> {
-        self.ops += 1;
-        ensure_limit!(self.ops <= 4 * limits::NODES, "the text is past the limit of {} nodes", limits::NODES);
-        let mut op = Op { place: self.s.rest().len(), ..Op::default() };
-        while self.s.peek("%") {
-            let name = self.value()?;
-            let count = if self.s.eat(":") { self.s.word("")?.parse().ok() } else { Some(1) };
-            let count = count.filter(|count| op.results.len() + count.min(&limits::NODES) <= limits::RESULTS);
-            let count = count.ok_or_else(|| invalid!("expected a count of at most {} results", limits::RESULTS))?;
-            op.results.extend((0..count).map(|at| if at == 0 { name.to_string() } else { format!("{name}#{at}") }));
-            ensure!(self.s.eat(",") || self.s.eat("="), "expected `=`");
-        }
+        self.op_count += 1;
+        ensure_limit!(self.op_count <= 4 * limits::NODES, "the text is past the limit of {} nodes", limits::NODES);
+        let place = self.s.rest().len();
+        let mut op = Op { place, results: self.result_names()?, ..Op::default() };
         if self.s.peek("\"") {
             op.name = self.string()?;
             self.generic(&mut op)?;
@@ -103,11 +109,27 @@ impl<'a> Parser<'a> {
         Ok(op)
     }
 
+    /// The left side of an op, as in `%a, %b:2 =`.
+    fn result_names(&mut self) -> Result<Vec<String>> {
+        let mut names = Vec::new();
+        while self.s.peek("%") {
+            let name = self.value()?;
+            let count: Option<usize> = if self.s.eat(":") { self.s.word("")?.parse().ok() } else { Some(1) };
+            let Some(count) = count.filter(|&count| count <= limits::RESULTS - names.len()) else {
+                bail!("expected a count of at most {} results", limits::RESULTS)
+            };
+            names.extend((0..count).map(|index| if index == 0 { name.clone() } else { format!("{name}#{index}") }));
+            ensure!(self.s.eat(",") || self.s.eat("="), "expected `=`");
+        }
+        Ok(names)
+    }
+
+    /// The form that any op can be printed in: `"name"(operands) <{properties}> (regions) {attributes} : type`.
     fn generic(&mut self, op: &mut Op<'a>) -> Result<()> {
         op.operands = self.list("()", Self::value)?;
         op.attrs = self.properties()?;
         if self.s.peek("(") {
-            op.regions = self.list("()", |p| p.region(vec![]))?;
+            op.regions = self.regions()?;
         }
         op.attrs.extend(self.attrs()?);
         self.s.expect(":")?;
@@ -123,34 +145,49 @@ impl<'a> Parser<'a> {
         if !(self.s.peek("<{") && self.s.eat("<")) {
             return Ok(vec![]);
         }
-        self.attrs().and_then(|attrs| self.s.expect(">").map(|()| attrs))
+        let attrs = self.attrs()?;
+        self.s.expect(">")?;
+        Ok(attrs)
     }
 
     /// A block's or a function's argument, and its attributes.
     pub(crate) fn argument(&mut self) -> Result<(Argument<'a>, Attr)> {
-        let name = self.s.peek("%").then(|| self.value().and_then(|name| self.s.expect(":").map(|()| name)));
-        let name = name.transpose()?.unwrap_or_default();
+        let mut name = String::new();
+        if self.s.peek("%") {
+            name = self.value()?;
+            self.s.expect(":")?;
+        }
         let ty = self.ty()?;
         let attrs = self.attrs()?;
         Ok((Argument { name, ty, location: self.location()?.into() }, Attr::Dict(attrs)))
     }
 
+    /// A list of arguments, without their attributes.
+    pub(crate) fn arguments(&mut self) -> Result<Vec<Argument<'a>>> {
+        self.list("()", |parser| parser.argument().map(|(argument, _)| argument))
+    }
+
+    pub(crate) fn regions(&mut self) -> Result<Vec<Region<'a>>> {
+        self.list("()", |parser| parser.region(vec![]))
+    }
+
+    /// `arguments` are those that the op has declared. A block's label replaces them.
     pub(crate) fn region(&mut self, mut arguments: Vec<Argument<'a>>) -> Result<Region<'a>> {
         self.s.expect("{")?;
         if self.s.eat("^") {
             self.s.word(NAME)?;
             if self.s.peek("(") {
-                arguments = self.list("()", |p| Ok(p.argument()?.0))?;
+                arguments = self.arguments()?;
             }
             self.s.expect(":")?;
         }
-        self.nested(|p| {
+        self.nested(|parser| {
             let mut ops = Vec::new();
-            while !p.s.eat("}") {
-                if p.s.peek("^") {
+            while !parser.s.eat("}") {
+                if parser.s.peek("^") {
                     unsupported!("regions of several blocks are not supported");
                 }
-                ops.push(p.op()?);
+                ops.push(parser.op()?);
             }
             Ok(Region { arguments, ops })
         })
@@ -174,7 +211,7 @@ impl<'a> Parser<'a> {
                 op.attrs = self.attrs()?;
                 op.attrs.push(("value".into(), self.attr()?));
             }
-            name if ["stablehlo.", "chlo.", "sdy."].iter().any(|own| name.starts_with(own)) => {
+            name if ["stablehlo.", "chlo.", "sdy."].iter().any(|dialect| name.starts_with(dialect)) => {
                 self.stablehlo_form(op)?;
             }
             _ => self.short_form(op)?,
@@ -191,9 +228,7 @@ impl<'a> Parser<'a> {
         let (arguments, attrs): (Vec<_>, Vec<Attr>) = self.list("()", Self::argument)?.into_iter().unzip();
         op.attrs.push(("arg_attrs".into(), attrs.into()));
         if self.s.eat("->") {
-            let attrs =
-                if self.s.peek("(") { self.list("()", |p| Ok(p.argument()?.1))? } else { self.ty().map(|_| vec![])? };
-            op.attrs.push(("res_attrs".into(), attrs.into()));
+            op.attrs.push(("res_attrs".into(), self.result_attrs()?.into()));
         }
         if self.s.eat("attributes") {
             op.attrs.extend(self.attrs()?);
@@ -204,6 +239,16 @@ impl<'a> Parser<'a> {
         Ok(())
     }
 
+    /// Reads a function's result types, and gives the attributes of each. A lone type without brackets has none.
+    fn result_attrs(&mut self) -> Result<Vec<Attr>> {
+        if !self.s.peek("(") {
+            self.ty()?;
+            return Ok(vec![]);
+        }
+        self.list("()", |parser| parser.argument().map(|(_, attrs)| attrs))
+    }
+
+    /// An island holds a region, or in its short form wraps one op.
     fn island(&mut self, op: &mut Op<'a>) -> Result<()> {
         if self.s.peek("(") {
             op.operands = self.list("()", Self::value)?;
@@ -222,20 +267,22 @@ impl<'a> Parser<'a> {
 
     /// As in the generic form, the operands that differ by replica come before those that do not.
     fn replicate(&mut self, op: &mut Op<'a>) -> Result<()> {
-        let input = |p: &mut Self| {
-            let is_packed = !p.s.peek("[");
-            let operands = if is_packed { vec![p.value()?] } else { p.list("[]", Self::value)? };
-            p.s.expect("as")?;
-            let name = p.value()?;
-            p.s.expect(":")?;
-            Ok((is_packed, operands, Argument::from((name, p.ty()?))))
-        };
-        let mut inputs = if self.s.peek("(") { self.list("()", input)? } else { vec![] };
-        inputs.sort_by_key(|(is_packed, ..)| *is_packed);
-        op.operands = inputs.iter().flat_map(|(_, operands, _)| operands.clone()).collect();
+        let mut inputs = if self.s.peek("(") { self.list("()", Self::replica_input)? } else { vec![] };
+        inputs.sort_by_key(|input| input.is_packed);
+        op.operands = inputs.iter().flat_map(|input| input.operands.clone()).collect();
         op.attrs = self.attrs()?;
-        op.regions.push(self.region(inputs.into_iter().map(|(.., argument)| argument).collect())?);
+        op.regions.push(self.region(inputs.into_iter().map(|input| input.argument).collect())?);
         Ok(())
+    }
+
+    /// Reads `[%a, %b] as %x: type`, or for a packed input `%a as %x: type`.
+    fn replica_input(&mut self) -> Result<ReplicaInput<'a>> {
+        let is_packed = !self.s.peek("[");
+        let operands = if is_packed { vec![self.value()?] } else { self.list("[]", Self::value)? };
+        self.s.expect("as")?;
+        let name = self.value()?;
+        self.s.expect(":")?;
+        Ok(ReplicaInput { is_packed, operands, argument: Argument::from((name, self.ty()?)) })
     }
 
     /// The other custom forms are operands and keywords, then attributes and types. They stay on one line.
@@ -266,4 +313,12 @@ impl<'a> Parser<'a> {
         }
         Ok(())
     }
+}
+
+/// An input of `tf_device.replicate`.
+struct ReplicaInput<'a> {
+    /// Whether all replicas share one operand.
+    is_packed: bool,
+    operands: Vec<String>,
+    argument: Argument<'a>,
 }

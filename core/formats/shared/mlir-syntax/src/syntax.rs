@@ -14,9 +14,11 @@ pub struct Parsed<'a> {
     pub ops: Vec<Op<'a>>,
     /// What the names of locations stand for.
     pub locations: HashMap<&'a str, &'a str>,
+    /// What was parsed, unless that was bytecode.
     pub text: Option<&'a str>,
 }
 
+/// A type: of a tensor, of a scalar, or of a tuple.
 #[derive(Clone, Debug, Default)]
 pub struct Ty {
     pub stored: Stored,
@@ -24,7 +26,7 @@ pub struct Ty {
     pub coding: Option<Box<Coding>>,
     /// The type inside a resource or variant type.
     pub subtype: Option<Stored>,
-    /// Those of a tuple.
+    /// The types of a tuple's elements.
     pub parts: Option<Vec<Ty>>,
 }
 
@@ -34,6 +36,7 @@ pub struct Coding {
     pub quantization: StoredQuantization,
     /// The least and the greatest integer, if the type gives them.
     pub range: Option<[i64; 2]>,
+    /// The type of the real numbers.
     pub expressed: DType,
 }
 
@@ -73,28 +76,43 @@ pub struct Region<'a> {
     pub ops: Vec<Op<'a>>,
 }
 
+/// How deep in a location a name is looked for, and in how many of the parts at each depth.
+const DEEPEST_NAME: usize = 4;
+const MOST_LOCATION_PARTS: usize = 3;
+
 impl Parsed<'_> {
-    /// Prefixes an error with an op's place, unless it has that of an op inside.
+    /// Prefixes an error with an op's place, unless it already has that of a nested op.
     pub fn located(&self, op: &Op, error: Error) -> Error {
+        let message = error.to_string();
+        if message.starts_with("line ") || message.starts_with("offset ") {
+            return error;
+        }
         match self.text {
-            _ if ["line ", "offset "].iter().any(|start| error.to_string().starts_with(start)) => error,
             Some(text) => Scanner::at(text, op.place).located(error),
             None => error.within(format!("offset {}", op.place)),
         }
     }
 
-    /// The node's name that a location holds. It may come with the op's kind, which ends in a colon.
+    /// The node's name that a location holds, as in `"conv1"`, `"Conv2D:"("conv1")` or `fused[#loc1, #loc2]`.
     pub fn name_in<'l>(&'l self, location: &'l str, depth: usize) -> Option<&'l str> {
-        let mut inner = location.trim_start_matches("fused[").trim_start_matches("callsite(");
-        if let Some((name, rest)) = location.strip_prefix('"').and_then(|text| text.split_once('"')) {
-            if !name.ends_with(':') {
-                return name.split('@').next().filter(|name| !name.is_empty() && !rest.starts_with(':'));
-            }
-            inner = rest.strip_prefix('(')?;
+        let nested = match location.strip_prefix('"').and_then(|text| text.split_once('"')) {
+            // What ends in a colon is the op's kind, and wraps the node's name.
+            Some((kind, rest)) if kind.ends_with(':') => rest.strip_prefix('(')?,
+            // This is a file's name, followed by a line and a column.
+            Some((_, rest)) if rest.starts_with(':') => return None,
+            Some((name, _)) => return name.split('@').next().filter(|name| !name.is_empty()),
+            None => location.trim_start_matches("fused[").trim_start_matches("callsite("),
+        };
+        if depth >= DEEPEST_NAME {
+            return None;
         }
-        inner.split([',', ' ']).take(3).filter(|_| depth < 4).find_map(|part| match part.trim_end_matches([']', ')']) {
-            alias if alias.starts_with('#') => self.name_in(self.locations.get(&alias[1..])?, depth + 1),
-            text => self.name_in(text, depth + 1).filter(|_| text.starts_with('"')),
+        nested.split([',', ' ']).take(MOST_LOCATION_PARTS).find_map(|part| {
+            let part = part.trim_end_matches([']', ')']);
+            match part.strip_prefix('#') {
+                Some(alias) => self.name_in(self.locations.get(alias)?, depth + 1),
+                None if part.starts_with('"') => self.name_in(part, depth + 1),
+                None => None,
+            }
         })
     }
 }
@@ -104,19 +122,20 @@ impl Op<'_> {
         entry(&self.attrs, name)
     }
 
+    /// An attribute that is a string.
     pub fn text(&self, name: &str) -> Option<&str> {
         self.attr(name)?.as_text()
     }
 
     /// Whether this op or one inside it is of one of these dialects.
     pub fn has_dialect(&self, dialects: &[&str]) -> bool {
-        self.name.split_once('.').is_some_and(|(own, _)| dialects.contains(&own))
+        self.name.split_once('.').is_some_and(|(dialect, _)| dialects.contains(&dialect))
             || self.regions.iter().flat_map(|region| &region.ops).any(|op| op.has_dialect(dialects))
     }
 }
 
-pub fn entry<'a>(attrs: &'a Attrs, name: &str) -> Option<&'a Attr> {
-    attrs.iter().find(|(own, _)| own == name).map(|(_, attr)| attr)
+fn entry<'a>(attrs: &'a Attrs, name: &str) -> Option<&'a Attr> {
+    attrs.iter().find(|(key, _)| key == name).map(|(_, attr)| attr)
 }
 
 /// An entry of an attribute that is a dictionary.
@@ -142,7 +161,7 @@ pub fn constant_of(ty: &Stored, bytes: Bytes) -> Result<Constant> {
     let count = element_count(dtype, &shape)?;
     let is_bool = dtype == DType::Bool;
     match bytes[..] {
-        [all @ (0 | 255)] if is_bool => Constant::splat(Tensor::from_bytes(dtype, &[], vec![all & 1])?, &shape),
+        [bits @ (0 | 255)] if is_bool => Constant::splat(Tensor::from_bytes(dtype, &[], vec![bits & 1])?, &shape),
         _ if is_bool && bytes.len() == count.div_ceil(8) => {
             let packed = Constant::from_bytes(DType::U8, &[bytes.len()], bytes)?;
             Constant::encoded(dtype, &shape, PackedIntegers { bits: 1 }, vec![packed])
@@ -152,12 +171,22 @@ pub fn constant_of(ty: &Stored, bytes: Bytes) -> Result<Constant> {
     }
 }
 
-/// One complex number for all. The one part holds its real and its imaginary part.
+/// A tensor that is filled with one complex number. The encoding's only part is that number's two floats.
 #[derive(PartialEq)]
 struct RepeatedPair;
 
 impl Encoding for RepeatedPair {
     fn decode(&self, parts: &[Tensor], dtype: DType, shape: &[usize]) -> Result<Tensor> {
         Tensor::from_bytes(dtype, shape, parts[0].bytes().repeat(element_count(dtype, shape)? / 2))
+    }
+}
+
+/// An element type as MLIR spells it: `f32`, `ui8`, `i1`.
+pub(crate) fn dtype_name(dtype: DType) -> String {
+    match dtype {
+        DType::Bool => "i1".into(),
+        DType::COMPLEX64 => "complex<f32>".into(),
+        DType::Other(name) => format!("!tf_type.{name}"),
+        _ => dtype.name().replace("uint", "ui").replace("int", "i").replace("float", "f"),
     }
 }

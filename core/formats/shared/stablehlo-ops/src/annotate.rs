@@ -1,4 +1,5 @@
-//! What is easier to see, or to lower, once a module's ops are a graph.
+//! Rewrites imported nodes so that they are easier to read or to lower: a dot gets its equation, a region of one op
+//! becomes an attribute, and JAX's spellings of floor division are recognised.
 
 use std::collections::HashMap;
 
@@ -19,25 +20,30 @@ const ROUNDED_DOWN: [(&str, &str); 2] = [
     ),
 ];
 
+/// Those spellings nest their ops no deeper than this, and none has more operands than a select.
+const DEEPEST_SPELLING: usize = 5;
+const MOST_OPERANDS: usize = 3;
+
+/// For each value, the position of the node that gives it.
+type Producers = HashMap<ValueId, usize>;
+
 /// Changes the nodes from `first` on.
 pub fn annotate(graph: &mut Graph, first: usize) -> Result<()> {
-    let mut givers = HashMap::new();
-    for at in first..graph.nodes.len() {
-        let node = &graph.nodes[at];
-        givers.extend(node.outputs.iter().map(|&value| (value, at)));
+    let mut producers = Producers::new();
+    for position in first..graph.nodes.len() {
+        let node = &graph.nodes[position];
+        producers.extend(node.outputs.iter().map(|&value| (value, position)));
         match node.op.strip_prefix("stablehlo.").unwrap_or_default() {
-            "dot_general" => {
-                let rank = |at: usize| Some(graph[(*node.inputs.get(at)?)?].stored.shape.as_ref()?.len());
-                let text = rank(0).zip(rank(1)).and_then(|ranks| equation(node, ranks.into()).ok());
-                graph.nodes[at].attrs.splice(..0, text.map(|text| ("equation".into(), text.as_str().into())));
+            "dot_general" if let Some(equation) = equation_of(graph, node) => {
+                graph.nodes[position].attrs.insert(0, ("equation".into(), equation.as_str().into()));
             }
             "reduce" | "reduce_window" | "scatter" if let Some(name) = sole_op(node) => {
-                graph.nodes[at].attrs.insert(0, ("applies".into(), name.into()));
-                graph.nodes[at].regions.clear();
+                graph.nodes[position].attrs.insert(0, ("applies".into(), name.into()));
+                graph.nodes[position].regions.clear();
             }
-            "select" if let Some(plain) = rounded_down(graph, &givers, node) => {
-                graph.nodes[at].role = Role::Shown;
-                graph.add_node(plain)?;
+            "select" if let Some(replacement) = rounded_down(graph, &producers, node) => {
+                graph.nodes[position].role = Role::Shown;
+                graph.add_node(replacement)?;
             }
             _ => {}
         }
@@ -45,47 +51,78 @@ pub fn annotate(graph: &mut Graph, first: usize) -> Result<()> {
     Ok(())
 }
 
-/// The one op that a node's region applies to its two arguments.
-fn sole_op(node: &Node) -> Option<&'static str> {
-    let [Graph { inputs, nodes, outputs, .. }] = &node.regions[..] else { return None };
-    let ([a, b], [result]) = (&inputs[..], &outputs[..]) else { return None };
-    let [op] = &nodes[..] else { return (nodes.is_empty() && result.value == b.value).then_some("replace") };
-    let takes_both = [a, b].iter().all(|own| op.inputs.contains(&Some(own.value))) && op.inputs.len() == 2;
-    let name = op.op.strip_prefix("stablehlo.").filter(|_| takes_both && op.outputs == [result.value])?;
-    COMMUTATIVE.into_iter().find(|own| *own == name)
+fn equation_of(graph: &Graph, dot: &Node) -> Option<String> {
+    let rank = |operand: usize| {
+        let value = (*dot.inputs.get(operand)?)?;
+        graph[value].stored.shape.as_ref().map(Vec::len)
+    };
+    equation(dot, rank(0)?, rank(1)?).ok()
 }
 
-fn rounded_down(graph: &Graph, givers: &HashMap<ValueId, usize>, node: &Node) -> Option<Node> {
-    let &result = node.outputs.first()?;
-    let last = &graph.nodes[*givers.get(&(*node.inputs.get(2)?)?)?];
-    let (&[Some(a), Some(b)], stored) = (&last.inputs[..], &graph[result].stored) else { return None };
+/// The one op that a node's region applies to its two arguments, or `replace` if it only returns the second.
+fn sole_op(node: &Node) -> Option<&'static str> {
+    let [Graph { inputs, nodes, outputs, .. }] = &node.regions[..] else { return None };
+    let ([left, right], [result]) = (&inputs[..], &outputs[..]) else { return None };
+    let op = match &nodes[..] {
+        [] if result.value == right.value => return Some("replace"),
+        [op] => op,
+        _ => return None,
+    };
+    let takes_both = op.inputs.len() == 2 && [left, right].iter().all(|port| op.inputs.contains(&Some(port.value)));
+    if !takes_both || op.outputs != [result.value] {
+        return None;
+    }
+    let name = op.op.strip_prefix("stablehlo.")?;
+    COMMUTATIVE.into_iter().find(|listed| *listed == name)
+}
+
+/// The node that is lowered in place of a select which ends one of the `ROUNDED_DOWN` spellings on integer scalars.
+fn rounded_down(graph: &Graph, producers: &Producers, select: &Node) -> Option<Node> {
+    let &result = select.outputs.first()?;
+    let truncated = (*select.inputs.get(2)?)?;
+    let division = &graph.nodes[*producers.get(&truncated)?];
+    let [Some(dividend), Some(divisor)] = division.inputs[..] else { return None };
+    let stored = &graph[result].stored;
     if !stored.dtype?.is_integer() || !stored.shape.as_ref()?.is_empty() {
         return None;
     }
-    let text = Spelling { graph, givers, operands: [a, b] }.of(result, 5)?;
-    let (op, _) = ROUNDED_DOWN.iter().find(|(_, own)| *own == text)?;
-    let op = format!("stablehlo.{op}");
-    let inputs = last.inputs.clone();
-    Some(Node { op, inputs, role: Role::Lowered, ..node.clone() })
+    let expression = Spelling { graph, producers, dividend, divisor }.of(result, DEEPEST_SPELLING)?;
+    let (op, _) = ROUNDED_DOWN.iter().find(|(_, spelling)| *spelling == expression)?;
+    Some(Node { op: format!("stablehlo.{op}"), inputs: division.inputs.clone(), role: Role::Lowered, ..select.clone() })
 }
 
+/// Writes a value as an expression in which the dividend is `a` and the divisor is `b`.
 struct Spelling<'a> {
     graph: &'a Graph,
-    givers: &'a HashMap<ValueId, usize>,
-    operands: [ValueId; 2],
+    producers: &'a Producers,
+    dividend: ValueId,
+    divisor: ValueId,
 }
 
 impl Spelling<'_> {
-    fn of(&self, value: ValueId, depth: usize) -> Option<String> {
-        if let Some(at) = self.operands.iter().position(|own| *own == value) {
-            return Some(["a", "b"][at].into());
+    fn of(&self, value: ValueId, depth_left: usize) -> Option<String> {
+        if value == self.dividend {
+            return Some("a".into());
+        }
+        if value == self.divisor {
+            return Some("b".into());
         }
         if let Some(constant) = &self.graph[value].constant {
-            return Some(constant.small().filter(|own| own.count() == 1)?.to_ints()[0].to_string());
+            let scalar = constant.small().filter(|tensor| tensor.count() == 1)?;
+            return Some(scalar.to_ints()[0].to_string());
         }
-        let node = Some(&self.graph.nodes[*self.givers.get(&value)?]).filter(|own| own.inputs.len() <= 3)?;
-        let inputs = node.inputs.iter().map(|&input| self.of(input?, depth.checked_sub(1)?));
-        let name = node.attr("comparison_direction").map_or(node.op.strip_prefix("stablehlo."), |own| own.as_text())?;
-        Some(format!("{name}({})", inputs.collect::<Option<Vec<_>>>()?.join(",")))
+        let node = &self.graph.nodes[*self.producers.get(&value)?];
+        if node.inputs.len() > MOST_OPERANDS {
+            return None;
+        }
+        let name = match node.attr("comparison_direction") {
+            Some(direction) => direction.as_text()?,
+            None => node.op.strip_prefix("stablehlo.")?,
+        };
+        let mut operands = Vec::new();
+        for &input in &node.inputs {
+            operands.push(self.of(input?, depth_left.checked_sub(1)?)?);
+        }
+        Some(format!("{name}({})", operands.join(",")))
     }
 }

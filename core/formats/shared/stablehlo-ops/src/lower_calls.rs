@@ -3,19 +3,13 @@
 use tensorlathe_format::lower::{Cx, MultiRule, only};
 use tensorlathe_ir::{Dim, Result, ValueId, limits};
 
+/// The op in which JAX checks what it has assumed about free sizes.
 pub const ASSERTION: &str = "stablehlo.custom_call@shape_assertion";
 
 pub const RULES: &[(&str, MultiRule)] = &[
     ("stablehlo.if", |c| c.two_way_branch()),
     ("stablehlo.case", |c| case(c, 0)),
-    ("stablehlo.while", |c| {
-        let args = c.passed();
-        let Some((start, captured)) = args.split_at_checked(c.node.outputs.len()) else {
-            bail!("it has fewer operands than results")
-        };
-        let run = |region, state: &[ValueId]| c.region(region, &[state, captured].concat());
-        c.repeat_while(start, &|state| only(run(0, state)?), &|state| run(1, state))
-    }),
+    ("stablehlo.while", while_loop),
     ("stablehlo.after_all stablehlo.create_token", |_| Ok(vec![])),
     // These only guide the compiler, or say where a tensor is kept.
     (
@@ -31,7 +25,18 @@ pub const RULES: &[(&str, MultiRule)] = &[
     }),
 ];
 
-/// Runs the region that the first input numbers. A number out of range picks the last.
+fn while_loop(c: &Cx) -> Result<Vec<ValueId>> {
+    let args = c.passed();
+    let Some((initial, captured)) = args.split_at_checked(c.node.outputs.len()) else {
+        bail!("it has fewer operands than results")
+    };
+    let condition = |carried: &[ValueId]| only(c.region(0, &[carried, captured].concat())?);
+    let body = |carried: &[ValueId]| c.region(1, &[carried, captured].concat());
+    c.repeat_while(initial, &condition, &body)
+}
+
+/// Runs the region that the first input numbers, as a chain of two-way branches from region `first` on. A number out of
+/// range picks the last.
 fn case(c: &Cx, first: usize) -> Result<Vec<ValueId>> {
     let run = || c.region(first, c.passed().get(1..).unwrap_or_default());
     if first + 1 >= c.node.regions.len() {
@@ -47,9 +52,10 @@ fn assertion(c: &Cx) -> Result<Vec<ValueId>> {
         return Ok(vec![]);
     }
     let mut message = c.text("error_message", "its condition is false")?.to_string();
-    for (at, size) in c.args()[1..].iter().map(|&x| c.known_sizes(x)).enumerate() {
-        let text = size.and_then(|mut own| own.pop()).map_or("?".into(), |own| own.to_string());
-        message = message.replace(&format!("{{{at}}}"), &text);
+    for (index, &operand) in c.args()[1..].iter().enumerate() {
+        let size = c.known_sizes(operand).and_then(|mut sizes| sizes.pop());
+        let text = size.map_or("?".into(), |size| size.to_string());
+        message = message.replace(&format!("{{{index}}}"), &text);
     }
     bail!("{}", message.split(". Please see").next().unwrap_or_default().trim_end_matches([',', ' ']))
 }

@@ -9,40 +9,42 @@ use tensorlathe_format::lower::{Cx, Rule};
 use tensorlathe_ir::prim::{Binary, Reduction, Unary};
 use tensorlathe_ir::{DType, Result, Tensor, ValueId};
 
-use crate::lower_math::{by_size, each, plain};
+use crate::elementwise::{arithmetic, each, odd_function, unary};
 
 pub const RULES: &[(&str, Rule)] = &[
-    ("chlo.acos", |c| precise(c, Builder::acos)),
-    ("chlo.acosh", |c| precise(c, Builder::acosh)),
-    ("chlo.asin", |c| precise(c, Builder::asin)),
-    ("chlo.asinh", |c| precise(c, Builder::asinh)),
-    ("chlo.atanh", |c| precise(c, Builder::atanh)),
-    ("chlo.cosh", |c| precise(c, Builder::cosh)),
-    ("chlo.sinh", |c| precise(c, Builder::sinh)),
-    ("chlo.atan", |c| plain(c, Unary::Atan)),
-    ("chlo.erf", |c| plain(c, Unary::Erf)),
-    ("chlo.square", |c| each(c, |[x]| crate::lower_math::arithmetic(c, "multiply", x, x))),
+    ("chlo.acos", |c| in_float32_or_wider(c, Builder::acos)),
+    ("chlo.acosh", |c| in_float32_or_wider(c, Builder::acosh)),
+    ("chlo.asin", |c| in_float32_or_wider(c, Builder::asin)),
+    ("chlo.asinh", |c| in_float32_or_wider(c, Builder::asinh)),
+    ("chlo.atanh", |c| in_float32_or_wider(c, Builder::atanh)),
+    ("chlo.cosh", |c| in_float32_or_wider(c, Builder::cosh)),
+    ("chlo.sinh", |c| in_float32_or_wider(c, Builder::sinh)),
+    ("chlo.atan", |c| unary(c, Unary::Atan)),
+    ("chlo.erf", |c| unary(c, Unary::Erf)),
+    ("chlo.square", |c| each(c, |[x]| arithmetic(c, "multiply", x, x))),
     ("chlo.is_inf", |c| each(c, |[x]| c.equal(c.unary(Unary::Abs, x)?, f64::INFINITY))),
-    ("chlo.erfc", |c| precise(c, erfc)),
-    ("chlo.erf_inv", |c| by_size(c, |size| c.precisely(size, |size| inverse_erf(c, size)))),
-    ("chlo.lgamma", |c| precise(c, log_gamma)),
-    ("chlo.digamma", |c| precise(c, digamma)),
-    ("chlo.bessel_i1e", |c| by_size(c, |size| c.precisely(size, |size| scaled_bessel(c, size)))),
+    ("chlo.erfc", |c| in_float32_or_wider(c, erfc)),
+    ("chlo.erf_inv", |c| odd_function(c, |magnitude| c.precisely(magnitude, |magnitude| inverse_erf(c, magnitude)))),
+    ("chlo.lgamma", |c| in_float32_or_wider(c, log_gamma)),
+    ("chlo.digamma", |c| in_float32_or_wider(c, digamma)),
+    ("chlo.bessel_i1e", |c| {
+        odd_function(c, |magnitude| c.precisely(magnitude, |magnitude| scaled_bessel(c, magnitude)))
+    }),
     ("chlo.zeta", |c| each(c, |[s, q]| c.precisely(q, |q| zeta(c, c.cast(s, c.dtype(q))?, q)))),
     ("chlo.polygamma", |c| each(c, |[n, x]| c.precisely(x, |x| polygamma(c, c.cast(n, c.dtype(x))?, x)))),
     ("chlo.next_after", |c| each(c, |[x, toward]| next_after(c, x, toward))),
-    ("aten.hardswish.default", |c| plain(c, Unary::HardSwish)),
+    ("aten.hardswish.default", |c| unary(c, Unary::HardSwish)),
     ("aten.gelu.default", |c| match c.text("approximate", "none")? {
-        "none" => plain(c, Unary::Gelu),
-        "tanh" => plain(c, Unary::GeluTanh),
+        "none" => unary(c, Unary::Gelu),
+        "tanh" => unary(c, Unary::GeluTanh),
         other => unsupported!("the approximation \"{other}\" is not supported"),
     }),
 ];
 
-/// The series below are for arguments from here on. Smaller ones are first raised by this much.
+/// The series below are for arguments from here on. Smaller ones are first shifted up by this much.
 const LARGE: i32 = 6;
 
-fn precise(c: &Cx, function: fn(&Builder, ValueId) -> Result<ValueId>) -> Result<ValueId> {
+fn in_float32_or_wider(c: &Cx, function: fn(&Builder, ValueId) -> Result<ValueId>) -> Result<ValueId> {
     each(c, |[x]| c.precisely(x, |x| function(c, x)))
 }
 
@@ -67,20 +69,22 @@ fn erfc(b: &Builder, x: ValueId) -> Result<ValueId> {
 /// Newton's method, from Winitzki's estimate. `x` is not negative.
 fn inverse_erf(b: &Builder, x: ValueId) -> Result<ValueId> {
     const SHAPE: f64 = 0.147;
-    let rest = b.sub(1.0, x)?;
+    let complement = b.sub(1.0, x)?;
     let root = |x| b.unary(Unary::Sqrt, b.max(x, 0.0)?);
-    let log = b.unary(Unary::Log, b.mul(rest, b.add(x, 1.0)?)?)?;
+    let log = b.unary(Unary::Log, b.mul(complement, b.add(x, 1.0)?)?)?;
     let middle = b.add(b.mul(log, 0.5)?, 2.0 / (PI * SHAPE))?;
     let mut y = root(b.sub(root(b.sub(b.square(middle)?, b.div(log, SHAPE)?)?)?, middle)?)?;
     for _ in 0..2 {
-        let excess = b.select(b.less(x, 0.5)?, b.sub(b.unary(Unary::Erf, y)?, x)?, b.sub(rest, erfc(b, y)?)?)?;
+        // Near 1, the complement keeps the digits that the function itself loses.
+        let excess = b.select(b.less(x, 0.5)?, b.sub(b.unary(Unary::Erf, y)?, x)?, b.sub(complement, erfc(b, y)?)?)?;
         y = b.sub(y, b.mul(b.div(excess, FRAC_2_SQRT_PI)?, b.unary(Unary::Exp, b.square(y)?)?)?)?;
     }
     b.select(b.less(x, 1.0)?, y, b.select(b.equal(x, 1.0)?, b.scalar(b.dtype(x), f64::INFINITY)?, f64::NAN)?)
 }
 
-/// For `x` reflected about one half: that raised by `LARGE`, and each step on the way.
-fn raised(b: &Builder, x: ValueId) -> Result<(ValueId, Vec<ValueId>)> {
+/// Reflects an `x` below one half to `1 - x`. Gives that plus `LARGE`, and that plus each smaller whole number, which
+/// the gamma function's recurrence needs to come back down.
+fn shifted_up(b: &Builder, x: ValueId) -> Result<(ValueId, Vec<ValueId>)> {
     let x = b.max(x, b.sub(1.0, x)?)?;
     Ok((b.add(x, f64::from(LARGE))?, (0..LARGE).map(|step| b.add(x, f64::from(step))).collect::<Result<_>>()?))
 }
@@ -90,27 +94,31 @@ fn angle(b: &Builder, x: ValueId) -> Result<ValueId> {
     b.mul(b.sub(x, b.unary(Unary::Round, x)?)?, PI)
 }
 
-/// Stirling's series. Each step is taken as a share of the end, so that their product cannot overflow.
+/// Stirling's series, and below one half the reflection formula. Each step is divided by `z`, so that the product of
+/// the steps cannot overflow.
 fn log_gamma(b: &Builder, x: ValueId) -> Result<ValueId> {
-    let (z, steps) = raised(b, x)?;
+    let (z, steps) = shifted_up(b, x)?;
     let log = |x| b.unary(Unary::Log, x);
-    let shares = steps.iter().map(|&step| b.div(step, z)).collect::<Result<Vec<_>>>()?;
-    let series = b.div(polynomial(b, b.div(1.0, b.square(z)?)?, &[1.0 / 1260.0, -1.0 / 360.0, 1.0 / 12.0])?, z)?;
-    let main = b.sub(b.mul(b.sub(z, 0.5 + f64::from(LARGE))?, log(z)?)?, b.sub(z, TAU.ln() / 2.0)?)?;
-    let right = b.sub(b.add(main, series)?, log(b.combine(Binary::Mul, &shares)?)?)?;
-    let left = b.sub(b.sub(PI.ln(), log(b.unary(Unary::Abs, b.unary(Unary::Sin, angle(b, x)?)?)?)?)?, right)?;
-    b.select(b.less(x, 0.5)?, left, right)
+    let ratios = steps.iter().map(|&step| b.div(step, z)).collect::<Result<Vec<_>>>()?;
+    let inverse_square = b.div(1.0, b.square(z)?)?;
+    let series = b.div(polynomial(b, inverse_square, &[1.0 / 1260.0, -1.0 / 360.0, 1.0 / 12.0])?, z)?;
+    let leading = b.sub(b.mul(b.sub(z, 0.5 + f64::from(LARGE))?, log(z)?)?, b.sub(z, TAU.ln() / 2.0)?)?;
+    let direct = b.sub(b.add(leading, series)?, log(b.combine(Binary::Mul, &ratios)?)?)?;
+    let log_sine = log(b.unary(Unary::Abs, b.unary(Unary::Sin, angle(b, x)?)?)?)?;
+    let reflected = b.sub(b.sub(PI.ln(), log_sine)?, direct)?;
+    b.select(b.less(x, 0.5)?, reflected, direct)
 }
 
+/// The asymptotic series, and below one half the reflection formula. It is NaN at the poles.
 fn digamma(b: &Builder, x: ValueId) -> Result<ValueId> {
-    let (z, steps) = raised(b, x)?;
+    let (z, steps) = shifted_up(b, x)?;
     let inverses = steps.iter().map(|&step| b.div(1.0, step)).collect::<Result<Vec<_>>>()?;
     let series = polynomial(b, b.div(1.0, b.square(z)?)?, &[-1.0 / 252.0, 1.0 / 120.0, -1.0 / 12.0, 0.0])?;
-    let main = b.sub(b.unary(Unary::Log, z)?, b.div(0.5, z)?)?;
-    let right = b.sub(b.add(main, series)?, b.combine(Binary::Add, &inverses)?)?;
+    let leading = b.sub(b.unary(Unary::Log, z)?, b.div(0.5, z)?)?;
+    let direct = b.sub(b.add(leading, series)?, b.combine(Binary::Add, &inverses)?)?;
     let angle = angle(b, x)?;
-    let left = b.select(b.equal(angle, 0.0)?, f64::NAN, b.sub(right, b.div(PI, b.tan(angle)?)?)?)?;
-    b.select(b.less(x, 0.5)?, left, right)
+    let reflected = b.select(b.equal(angle, 0.0)?, f64::NAN, b.sub(direct, b.div(PI, b.tan(angle)?)?)?)?;
+    b.select(b.less(x, 0.5)?, reflected, direct)
 }
 
 /// Hurwitz's function: the first terms, and Euler and Maclaurin's formula for the rest.
@@ -118,42 +126,46 @@ fn zeta(b: &Builder, s: ValueId, q: ValueId) -> Result<ValueId> {
     let power = |x| b.pow(x, b.unary(Unary::Neg, s)?);
     let z = b.add(q, f64::from(2 * LARGE))?;
     let mut terms = (0..2 * LARGE).map(|step| power(b.add(q, f64::from(step))?)).collect::<Result<Vec<_>>>()?;
-    let mut rest = b.add(b.div(z, b.sub(s, 1.0)?)?, 0.5)?;
+    let mut tail = b.add(b.div(z, b.sub(s, 1.0)?)?, 0.5)?;
     let mut factor = b.div(s, z)?;
-    for (next, divisor) in [(1.0, 12.0), (3.0, -720.0), (5.0, 30_240.0)] {
-        rest = b.add(rest, b.div(factor, divisor)?)?;
-        factor = b.div(b.mul(factor, b.mul(b.add(s, next)?, b.add(s, next + 1.0)?)?)?, b.square(z)?)?;
+    // Each divisor is (2k)! over the Bernoulli number B(2k).
+    for (offset, divisor) in [(1.0, 12.0), (3.0, -720.0), (5.0, 30_240.0)] {
+        tail = b.add(tail, b.div(factor, divisor)?)?;
+        factor = b.div(b.mul(factor, b.mul(b.add(s, offset)?, b.add(s, offset + 1.0)?)?)?, b.square(z)?)?;
     }
-    terms.push(b.mul(rest, power(z)?)?);
+    terms.push(b.mul(tail, power(z)?)?);
     b.select(b.less(s, 1.0)?, f64::NAN, b.combine(Binary::Add, &terms)?)
 }
 
+/// For `n` above 0, this is `(-1)^(n + 1) n! zeta(n + 1, x)`.
 fn polygamma(b: &Builder, n: ValueId, x: ValueId) -> Result<ValueId> {
-    let next = b.add(n, 1.0)?;
+    let order = b.add(n, 1.0)?;
     let sign = b.sub(b.mul(b.binary(Binary::FloorMod, n, 2.0)?, 2.0)?, 1.0)?;
-    let general = b.mul(b.mul(sign, b.unary(Unary::Exp, log_gamma(b, next)?)?)?, zeta(b, next, x)?)?;
+    let general = b.mul(b.mul(sign, b.unary(Unary::Exp, log_gamma(b, order)?)?)?, zeta(b, order, x)?)?;
     b.select(b.equal(n, 0.0)?, digamma(b, x)?, general)
 }
 
 /// `exp(-x) I1(x)`: the mean of `x exp(x (cos t - 1)) sin² t` over half a turn, or far out its asymptotic series.
 fn scaled_bessel(b: &Builder, x: ValueId) -> Result<ValueId> {
     const POINTS: usize = 24;
+    const ASYMPTOTIC_FROM: f64 = 40.0;
     let table = |value: fn(f64) -> f64| {
-        let angles = (0..POINTS).map(|at| (at as f64 + 0.5) * PI / POINTS as f64);
-        Tensor::from_floats(b.dtype(x), &[POINTS], angles.map(value)).map(|own| b.constant(own))
+        let angles = (0..POINTS).map(|index| (index as f64 + 0.5) * PI / POINTS as f64);
+        Tensor::from_floats(b.dtype(x), &[POINTS], angles.map(value)).map(|tensor| b.constant(tensor))
     };
     let decay = b.unary(Unary::Exp, b.mul(b.unsqueeze(x, &[-1])?, table(|t| t.cos() - 1.0)?)?)?;
-    let near = b.mul(x, b.reduce(Reduction::Mean, b.mul(decay, table(|t| t.sin().powi(2))?)?, &[-1], false)?)?;
+    let integral = b.mul(x, b.reduce(Reduction::Mean, b.mul(decay, table(|t| t.sin().powi(2))?)?, &[-1], false)?)?;
     let series = polynomial(b, b.div(1.0, x)?, &[-105.0 / 1024.0, -15.0 / 128.0, -3.0 / 8.0, 1.0])?;
-    b.select(b.less(x, 40.0)?, near, b.mul(series, b.unary(Unary::Rsqrt, b.mul(x, TAU)?)?)?)
+    b.select(b.less(x, ASYMPTOTIC_FROM)?, integral, b.mul(series, b.unary(Unary::Rsqrt, b.mul(x, TAU)?)?)?)
 }
 
+/// The neighbours of a float's magnitude are those of its bits, read as an integer.
 fn next_after(b: &Builder, x: ValueId, toward: ValueId) -> Result<ValueId> {
     let is_up = b.less(x, toward)?;
     let is_outward = b.binary(Binary::Or, b.equal(is_up, b.less(0.0, x)?)?, b.equal(x, 0.0)?)?;
     let step = b.select(is_outward, b.scalar(DType::I32, 1.0)?, -1.0)?;
-    let size = b.bitcast(b.add(b.bitcast(b.unary(Unary::Abs, x)?, DType::I32)?, step)?, b.dtype(x))?;
+    let magnitude = b.bitcast(b.add(b.bitcast(b.unary(Unary::Abs, x)?, DType::I32)?, step)?, b.dtype(x))?;
     let is_negative = b.less(b.select(b.equal(x, 0.0)?, toward, x)?, 0.0)?;
-    let moved = b.select(is_negative, b.unary(Unary::Neg, size)?, size)?;
+    let moved = b.select(is_negative, b.unary(Unary::Neg, magnitude)?, magnitude)?;
     b.keeping_nan(x, b.keeping_nan(toward, b.select(b.equal(x, toward)?, toward, moved)?)?)
 }

@@ -4,6 +4,9 @@ use std::ops::Range;
 
 use tensorlathe_ir::{Error, Result};
 
+/// The bit of a section's kind that says that an alignment and padding come before its contents.
+const IS_ALIGNED: u8 = 0x80;
+
 /// The part of a file that is still to be read.
 #[derive(Clone, Default)]
 pub struct Cursor<'a> {
@@ -24,6 +27,7 @@ impl<'a> Cursor<'a> {
         invalid!("offset {}: the bytecode is damaged or cut short: {cause}", self.range.start)
     }
 
+    /// Splits off the next `length` bytes.
     pub fn take(&mut self, length: u64) -> Result<Self> {
         if length > self.range.len() as u64 {
             return Err(self.damaged(format!("{length} bytes should follow, and {} do", self.range.len())));
@@ -37,20 +41,23 @@ impl<'a> Cursor<'a> {
         Ok(self.take(1)?.rest()[0])
     }
 
-    /// The zeros at the low end of the first byte say how many more follow.
+    /// A variable-length integer. The zeros at the low end of the first byte say how many more bytes follow.
     pub fn number(&mut self) -> Result<u64> {
         let first = self.byte()?;
-        let more = first.trailing_zeros();
-        let high = self.take(more.into())?.rest().iter().rev().fold(0, |all, &byte| all << 8 | u64::from(byte));
-        Ok(if more == 8 { high } else { (high << 8 | u64::from(first)) >> (more + 1) })
+        let extra_bytes = first.trailing_zeros();
+        let following = self.take(extra_bytes.into())?.rest();
+        let high = following.iter().rev().fold(0, |number, &byte| number << 8 | u64::from(byte));
+        Ok(if extra_bytes == 8 { high } else { (high << 8 | u64::from(first)) >> (extra_bytes + 1) })
     }
 
+    /// A number in zigzag encoding, which has the sign in the lowest bit.
     pub fn signed(&mut self) -> Result<i64> {
         self.number().map(|zigzag| (zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
     }
 
+    /// A number, and the flag that is packed into its lowest bit.
     pub fn flagged(&mut self) -> Result<(u64, bool)> {
-        self.number().map(|both| (both >> 1, both & 1 == 1))
+        self.number().map(|packed| (packed >> 1, packed & 1 == 1))
     }
 
     /// The bits of an integer or a float of this width.
@@ -63,19 +70,22 @@ impl<'a> Cursor<'a> {
         (0..count).map(|_| item(self)).collect()
     }
 
+    /// A count, and that many items.
     pub fn list<T>(&mut self, item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
         let count = self.number()?;
         self.repeat(count, item)
     }
 
+    /// A length, and that many bytes.
     pub fn blob(&mut self) -> Result<Self> {
         let length = self.number()?;
         self.take(length)
     }
 
+    /// Looks up an index that the file gives. `what` names the table's entries in an error.
     pub fn entry<'t, T>(&self, table: &'t [T], index: u64, what: &str) -> Result<&'t T> {
-        let found = usize::try_from(index).ok().and_then(|index| table.get(index));
-        found.ok_or_else(|| self.damaged(format!("there is no {what} {index}")))
+        let entry = usize::try_from(index).ok().and_then(|index| table.get(index));
+        entry.ok_or_else(|| self.damaged(format!("there is no {what} {index}")))
     }
 
     /// The entry of `table` whose index comes next.
@@ -88,10 +98,10 @@ impl<'a> Cursor<'a> {
     pub fn section(&mut self) -> Result<(u8, Self)> {
         let kind = self.byte()?;
         let length = self.number()?;
-        if kind & 0x80 != 0 {
+        if kind & IS_ALIGNED != 0 {
             let alignment = self.number()?.max(1);
             self.take((alignment - self.range.start as u64 % alignment) % alignment)?;
         }
-        Ok((kind & 0x7f, self.take(length)?))
+        Ok((kind & !IS_ALIGNED, self.take(length)?))
     }
 }

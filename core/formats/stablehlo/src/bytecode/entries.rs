@@ -1,4 +1,6 @@
 //! Attributes, types and locations: VHLO's, and those of the built-in dialect that go with them.
+//!
+//! Each entry starts with a code for its kind, which each dialect numbers in its own way.
 
 use tensorlathe_format::source::{Attr, Size, Stored, StoredQuantization};
 use tensorlathe_ir::{DType, Result, Tensor, limits};
@@ -36,8 +38,31 @@ const ENUMS: [(u64, &str); 7] = [
 const ENTRY_BYTES: usize = 16;
 const UNKNOWN: DType = DType::Other("unknown");
 
+// The codes of VHLO's quantized types.
+const PER_TENSOR_QUANTIZED: u64 = 24;
+const PER_AXIS_QUANTIZED: u64 = 30;
+
+// The codes of the locations that can hold a name.
+const CALL_SITE: u64 = 10;
+const FUSED: u64 = 12;
+const FUSED_WITH_METADATA: u64 = 13;
+const NAMED: u64 = 14;
+/// How deep in a location a name is looked for.
+const DEEPEST_NAME: usize = 4;
+
 fn element(dtype: DType) -> Ty {
     Ty { stored: Stored { dtype: Some(dtype), shape: None }, ..Ty::default() }
+}
+
+/// A built-in integer type has its signedness in the two lowest bits, and its width above those.
+fn integer_dtype(packed: u64) -> DType {
+    const UNSIGNED: u64 = 2;
+    let width = packed >> 2;
+    if width == 1 {
+        return DType::Bool;
+    }
+    let prefix = if packed & 3 == UNSIGNED { "u" } else { "" };
+    DType::from_name(&format!("{prefix}int{width}")).unwrap_or(UNKNOWN)
 }
 
 impl<'a> Tables<'a> {
@@ -62,37 +87,47 @@ impl<'a> Tables<'a> {
         self.spend(8 * numbers.len(), cursor).map(|()| numbers)
     }
 
+    /// Decodes the attribute whose index comes next. `depth` counts the entries that it is nested in.
     pub(super) fn attr(&self, cursor: &mut Cursor, depth: usize) -> Result<Attr> {
         let entry = cursor.pick(&self.attrs, "attribute")?;
         let (code, mut data) = self.open(entry, depth)?;
         let depth = depth + 1;
         Ok(match (entry.dialect, code) {
-            ("vhlo", 1) | ("builtin", 0) => Attr::List(data.list(|own| self.attr(own, depth))?),
+            // An array.
+            ("vhlo", 1) | ("builtin", 0) => Attr::List(data.list(|cursor| self.attr(cursor, depth))?),
+            // A dictionary.
             ("vhlo", 6) | ("builtin", 1) => {
-                Attr::Dict(data.list(|own| Ok((self.attr(own, depth)?.to_string(), self.attr(own, depth)?)))?)
+                Attr::Dict(data.list(|cursor| Ok((self.attr(cursor, depth)?.to_string(), self.attr(cursor, depth)?)))?)
             }
             ("vhlo", 14) | ("builtin", 2 | 3) => self.string(&mut data)?,
+            // A reference to a symbol, which is read as its name.
             ("builtin", 4) => self.attr(&mut data, depth)?,
+            // A unit attribute, which is true by being there.
             ("builtin", 7) => true.into(),
+            // A boolean.
             ("vhlo", 2) => (data.number()? != 0).into(),
+            // The version of a custom call's interface.
             ("vhlo", 5) => Attr::Int(data.number()? as i64),
+            // A float or an integer.
             ("vhlo", 8 | 9) | ("builtin", 8 | 9) => {
-                let dtype = self.ty(&mut data, depth)?.stored.dtype.unwrap_or(UNKNOWN);
+                let dtype = self.dtype(&mut data, depth)?;
                 let bytes = data.bits(8 * dtype.size())?.to_le_bytes()[..dtype.size()].to_vec();
                 match Tensor::from_bytes(dtype, &[], bytes) {
-                    Ok(own) if dtype.is_float() => Attr::Float(own.to_floats()[0] as f32),
-                    Ok(own) => Attr::Int(own.to_ints()[0]),
+                    Ok(scalar) if dtype.is_float() => Attr::Float(scalar.to_floats()[0] as f32),
+                    Ok(scalar) => Attr::Int(scalar.to_ints()[0]),
                     Err(_) => dtype.into(),
                 }
             }
+            // A dense tensor.
             ("vhlo", 15) | ("builtin", 18) => {
                 let ty = self.ty(&mut data, depth)?;
                 let blob = data.blob()?;
                 let constant = constant_of(&ty.stored, self.file.slice(blob.range.clone()));
                 Attr::Tensor(constant.map_err(|error| blob.damaged(error))?)
             }
-            ("vhlo", 17) | ("builtin", 6) => self.ty(&mut data, depth)?.stored.dtype.unwrap_or(UNKNOWN).into(),
-            ("vhlo", _) if let Some((_, names)) = ENUMS.iter().find(|own| own.0 == code) => {
+            // A type.
+            ("vhlo", 17) | ("builtin", 6) => self.dtype(&mut data, depth)?.into(),
+            ("vhlo", _) if let Some((_, names)) = ENUMS.iter().find(|(listed, _)| *listed == code) => {
                 (*data.pick(&names.split(' ').collect::<Vec<_>>(), "enumerator")?).into()
             }
             ("vhlo", 26..) => return Err(data.damaged(format!("no attribute has the code {code}"))),
@@ -101,49 +136,59 @@ impl<'a> Tables<'a> {
         })
     }
 
+    /// Decodes the type whose index comes next.
     pub(super) fn ty(&self, cursor: &mut Cursor, depth: usize) -> Result<Ty> {
         self.type_of(cursor.pick(&self.types, "type")?, depth)
+    }
+
+    /// The element type of the type whose index comes next.
+    fn dtype(&self, cursor: &mut Cursor, depth: usize) -> Result<DType> {
+        Ok(self.ty(cursor, depth)?.stored.dtype.unwrap_or(UNKNOWN))
     }
 
     pub(super) fn type_of(&self, entry: &Entry<'a>, depth: usize) -> Result<Ty> {
         let (code, mut data) = self.open(entry, depth)?;
         let depth = depth + 1;
         Ok(match (entry.dialect, code) {
+            // A ranked tensor or buffer.
             ("vhlo", 20 | 21 | 41) | ("builtin", 13 | 14) => {
                 // An encoding holds the bounds of free sizes.
-                data.repeat(matches!(code, 21 | 14).into(), Cursor::number)?;
+                if matches!(code, 21 | 14) {
+                    let _encoding = data.number()?;
+                }
                 let shape = Some(self.numbers(&mut data)?.into_iter().map(Size::of_number).collect());
                 let ty = self.ty(&mut data, depth)?;
                 Ty { stored: Stored { shape, ..ty.stored }, ..ty }
             }
+            // An unranked tensor.
             ("vhlo", 25) | ("builtin", 18) => self.ty(&mut data, depth)?,
+            // A tuple.
             ("vhlo", 23) | ("builtin", 15) => {
-                Ty { parts: Some(data.list(|own| self.ty(own, depth))?), ..Ty::default() }
+                Ty { parts: Some(data.list(|cursor| self.ty(cursor, depth))?), ..Ty::default() }
             }
+            // A complex number.
             ("vhlo", 1) | ("builtin", 9) => {
                 let is_wide = self.ty(&mut data, depth)?.stored.dtype == Some(DType::F64);
                 element(DType::Other(if is_wide { "complex128" } else { "complex64" }))
             }
-            ("vhlo", 24 | 30) => self.quantized(&mut data, code == 30, depth)?,
+            ("vhlo", PER_TENSOR_QUANTIZED | PER_AXIS_QUANTIZED) => self.quantized(&mut data, code, depth)?,
             ("vhlo", 43..) => return Err(data.damaged(format!("no type has the code {code}"))),
-            ("vhlo", _) => element(DTYPES.iter().find(|own| own.0 == code).map_or(UNKNOWN, |own| own.1)),
-            ("builtin", 0) => {
-                let both = data.number()?;
-                let name = format!("{}int{}", if both & 3 == 2 { "u" } else { "" }, both >> 2);
-                element(if both >> 2 == 1 { DType::Bool } else { DType::from_name(&name).unwrap_or(UNKNOWN) })
+            ("vhlo", _) => {
+                element(DTYPES.iter().find(|(listed, _)| *listed == code).map_or(UNKNOWN, |&(_, dtype)| dtype))
             }
+            ("builtin", 0) => element(integer_dtype(data.number()?)),
             ("builtin", 3..=6) => element([DType::BF16, DType::F16, DType::F32, DType::F64][code as usize - 3]),
             _ => element(UNKNOWN),
         })
     }
 
-    fn quantized(&self, data: &mut Cursor, is_per_axis: bool, depth: usize) -> Result<Ty> {
+    fn quantized(&self, data: &mut Cursor, code: u64, depth: usize) -> Result<Ty> {
         let is_signed = data.number()? & 1 == 1;
-        let storage = self.ty(data, depth)?.stored.dtype.unwrap_or(UNKNOWN);
+        let storage = self.dtype(data, depth)?;
         let dtype = DType::from_name(&format!("{}{storage}", if is_signed { "" } else { "u" })).unwrap_or(storage);
-        let expressed = self.ty(data, depth)?.stored.dtype.unwrap_or(UNKNOWN);
+        let expressed = self.dtype(data, depth)?;
         let scale = |data: &mut Cursor| Ok(f64::from_bits(data.signed()? as u64) as f32);
-        let (quantization, range) = if is_per_axis {
+        let (quantization, range) = if code == PER_AXIS_QUANTIZED {
             let axis = data.number()? as i32;
             let range = [data.signed()?, data.signed()?];
             (StoredQuantization { axis, scales: data.list(scale)?, zero_points: self.numbers(data)? }, range)
@@ -162,10 +207,12 @@ impl<'a> Tables<'a> {
         let entry = cursor.pick(&self.attrs, "location")?;
         let (code, mut data) = self.open(entry, depth)?;
         match code {
-            _ if depth == 4 => Ok(None),
-            10 => self.name_in(&mut data, depth + 1),
-            12 | 13 => Ok(data.list(|own| self.name_in(own, depth + 1))?.into_iter().flatten().next()),
-            14 => match self.attr(&mut data, depth + 1)?.to_string() {
+            _ if depth == DEEPEST_NAME => Ok(None),
+            CALL_SITE => self.name_in(&mut data, depth + 1),
+            FUSED | FUSED_WITH_METADATA => {
+                Ok(data.list(|cursor| self.name_in(cursor, depth + 1))?.into_iter().flatten().next())
+            }
+            NAMED => match self.attr(&mut data, depth + 1)?.to_string() {
                 kind if kind.ends_with(':') => self.name_in(&mut data, depth + 1),
                 name => Ok(Some(name)),
             },

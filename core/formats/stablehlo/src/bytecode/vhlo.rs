@@ -60,21 +60,25 @@ transpose: permutation
 triangular_solve: left_side lower transpose_a unit_diagonal";
 
 /// An op's name, and whether it is past its first version. A later one than the second keeps its suffix.
-fn split(name: &str) -> (&str, bool) {
+fn split_version(name: &str) -> (&str, bool) {
     name.strip_suffix("_v2").map_or((name.trim_end_matches("_v1"), false), |plain| (plain, true))
 }
 
+/// The name that an op has in StableHLO's text.
 pub fn plain_name(name: &str) -> String {
-    match split(name).0 {
-        own @ ("func" | "call") => format!("func.{own}"),
-        own => format!("stablehlo.{own}"),
+    let (name, _) = split_version(name);
+    match name {
+        "func" | "call" => format!("func.{name}"),
+        _ => format!("stablehlo.{name}"),
     }
 }
 
+/// The names of an op's attributes, in the order in which they are stored.
 pub fn properties(name: &str) -> Vec<&'static str> {
-    let (name, is_second) = split(name);
+    let (name, is_second) = split_version(name);
     let mut lines = ATTRS.lines().filter_map(|line| line.split_once(": "));
     let (_, attrs) = lines.find(|(ops, _)| ops.split(' ').any(|op| op == name)).unwrap_or_default();
-    let kept = attrs.split_whitespace().filter(|attr| !attr.starts_with(if is_second { "1-" } else { "2+" }));
+    let other_version = if is_second { "1-" } else { "2+" };
+    let kept = attrs.split_whitespace().filter(|attr| !attr.starts_with(other_version));
     kept.map(|attr| attr.trim_start_matches("1-").trim_start_matches("2+")).collect()
 }
