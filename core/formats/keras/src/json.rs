@@ -7,16 +7,18 @@ use tensorlathe_ir::Result;
 pub const NAN: &str = "__nan__";
 
 pub fn parse(text: &[u8]) -> Result<Json> {
-    serde_json::from_str(&standard(String::from_utf8_lossy(text).trim_start_matches('\u{feff}')))
+    let text = String::from_utf8_lossy(text);
+    let without_byte_order_mark = text.trim_start_matches('\u{feff}');
+    serde_json::from_str(&to_standard_json(without_byte_order_mark))
         .map_err(|error| invalid!("its configuration is cut short or damaged ({error})"))
 }
 
 /// Respells `NaN` and `Infinity` outside strings. Settings are read as `float32`, in which 1e39 is infinite.
-fn standard(mut rest: &str) -> String {
+fn to_standard_json(mut rest: &str) -> String {
     let mut respelled = String::with_capacity(rest.len());
     let mut is_in_string = false;
     let mut is_escaped = false;
-    while let Some(letter) = rest.chars().next() {
+    while let Some(character) = rest.chars().next() {
         if !is_in_string && let Some(after) = rest.strip_prefix("NaN") {
             respelled += &format!(r#"{{"class_name": "{NAN}"}}"#);
             rest = after;
@@ -24,10 +26,10 @@ fn standard(mut rest: &str) -> String {
             respelled += "1e39";
             rest = after;
         } else {
-            is_in_string ^= letter == '"' && !is_escaped;
-            is_escaped = letter == '\\' && !is_escaped;
-            respelled.push(letter);
-            rest = &rest[letter.len_utf8()..];
+            is_in_string ^= character == '"' && !is_escaped;
+            is_escaped = character == '\\' && !is_escaped;
+            respelled.push(character);
+            rest = &rest[character.len_utf8()..];
         }
     }
     respelled

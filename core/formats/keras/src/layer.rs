@@ -4,10 +4,10 @@ use serde_json::Value as Json;
 use tensorlathe_format::source::{Attr, Attrs, ValueId};
 use tensorlathe_ir::{DType, Result, limits};
 
-use crate::calls::attrs_of;
-use crate::graph::{Arguments, Assembler, class_of, layers_of, name_of};
+use crate::assembler::{Arguments, Assembler};
+use crate::config::{attrs_of, class_of, layers_of, name_of};
 use crate::lower::FOR_TRAINING;
-use crate::optimized::WRAPPERS;
+use crate::tfmot::WRAPPERS;
 use crate::weights::Weights;
 
 /// Keras's own layers that work on text. They have no rule, but are not the user's code either.
@@ -15,6 +15,7 @@ const ON_TEXT: [&str; 5] = ["StringLookup", "TextVectorization", "Hashing", "Has
 /// The layers that may stand where another takes an activation.
 const ACTIVATIONS: [&str; 6] = ["ReLU", "LeakyReLU", "ELU", "ThresholdedReLU", "Softmax", "Activation"];
 
+/// Whether a layer's class belongs to Keras, and not to the user's code.
 fn is_builtin(layer: &Json) -> bool {
     let package = layer["module"].as_str().unwrap_or("keras").split('.').next();
     matches!(package, Some("keras" | "tf_keras" | "tensorflow"))
@@ -38,7 +39,7 @@ fn policy_of(config: &Json) -> &str {
 
 impl Assembler<'_> {
     /// Adds one call of a layer, and gives its results.
-    pub(crate) fn layer(
+    pub fn add_layer(
         &mut self,
         layer: &Json,
         name: &str,
@@ -46,9 +47,9 @@ impl Assembler<'_> {
         weights: &Weights,
     ) -> Result<Vec<ValueId>> {
         self.depth += 1;
-        self.calls += 1;
+        self.call_count += 1;
         ensure_limit!(
-            self.depth < limits::NESTING && self.calls < limits::NODES,
+            self.depth < limits::NESTING && self.call_count < limits::NODES,
             "its models nest or repeat past the limits"
         );
         if !heeds_training(layer) {
@@ -59,7 +60,7 @@ impl Assembler<'_> {
             None => {
                 let (op, attrs) = self.op_of(layer, weights);
                 arguments.attrs.splice(..0, attrs);
-                self.leaf(&op, class_of(layer), name, arguments, weights)?
+                self.add_leaf(&op, class_of(layer), name, arguments, weights)?
             }
         };
         self.depth -= 1;
@@ -77,82 +78,114 @@ impl Assembler<'_> {
         let config = &layer["config"];
         let activation = &config["activation"];
         let results = match (class_of(layer), layers_of(layer)) {
-            (_, Some(layers)) => self.model(layer, layers, arguments, weights, &format!("{name}/"))?,
-            ("Bidirectional", _) => self.bidirectional(config, name, arguments.clone(), weights)?,
+            (_, Some(layers)) => self.add_model(layer, layers, arguments, weights, &format!("{name}/"))?,
+            ("Bidirectional", _) => self.bidirectional(config, name, arguments, weights)?,
             ("TimeDistributed", _) => self.time_distributed(config, name, arguments, weights)?,
-            (class, _) if WRAPPERS.contains(&class) => return self.optimized(layer, name, arguments, weights),
+            (class, _) if WRAPPERS.contains(&class) => return self.tfmot_wrapper(layer, name, arguments, weights),
             _ if !is_builtin(layer) => return Ok(None),
             // Training leaves the kernel normalized.
             ("SpectralNormalization", _) => {
                 let mut inner = weights.of_wrapped();
-                inner.all.retain(|(path, _)| !path.trim_end_matches(":0").ends_with("vector_u"));
-                self.layer(&config["layer"], name, arguments.clone(), &inner)?
+                inner.entries.retain(|(path, _)| !path.trim_end_matches(":0").ends_with("vector_u"));
+                self.add_layer(&config["layer"], name, arguments.clone(), &inner)?
             }
             ("RNN", _) if class_of(&config["cell"]) == "StackedRNNCells" => {
                 self.stacked_cells(config, name, arguments, weights)?
             }
             ("LSTMCell" | "GRUCell" | "SimpleRNNCell", _) => self.single_step(layer, name, arguments, weights)?,
-            // A recurrent layer applies its activation at each step.
+            // An activation that is a layer becomes a second node. A recurrent layer applies it at each step instead.
             _ if ACTIVATIONS.contains(&class_of(activation)) && config.get("recurrent_initializer").is_none() => {
                 let mut linear = layer.clone();
                 linear["config"]["activation"] = "linear".into();
-                let sums = self.layer(&linear, &format!("{name}/linear"), arguments.clone(), weights)?;
-                self.layer(activation, name, Arguments::of(&sums), &Weights::default())?
+                let sums = self.add_layer(&linear, &format!("{name}/linear"), arguments.clone(), weights)?;
+                self.add_layer(activation, name, Arguments::of(&sums), &Weights::default())?
             }
             _ => return Ok(None),
         };
         Ok(Some(results))
     }
 
-    /// The op of a layer that is one node, and its attributes.
+    /// The op of a layer that is one node, and its attributes. A layer that has no rule becomes the op `Code`.
     fn op_of(&mut self, layer: &Json, weights: &Weights) -> (String, Attrs) {
+        let (op, mut attrs) = self.op_and_settings(layer, weights);
+        let policy = policy_of(&layer["config"]);
+        let is_quantized = policy.contains("int") || policy.contains("float8");
+        if is_quantized && !weights.entries.is_empty() && op != "IntegerLookup" {
+            attrs.push(("quantization".into(), policy.into()));
+        }
+        if !op.starts_with("ops.")
+            && let Some(dtype) = DType::from_name(policy.trim_start_matches("mixed_"))
+            && dtype.is_float()
+            && dtype != DType::F32
+        {
+            self.other_floats.insert(dtype.name());
+        }
+        if is_builtin(layer) && (self.supported_ops.contains(op.as_str()) || ON_TEXT.contains(&class_of(layer))) {
+            return (op, attrs);
+        }
+        let mut attrs = vec![("_layer".into(), name_of(layer).into())];
+        if let Some(function) = op.strip_prefix("ops.") {
+            attrs.push(("_function".into(), function.into()));
+        }
+        ("Code".into(), attrs)
+    }
+
+    /// The name that a layer's rule would have, and the settings that the rule would read.
+    fn op_and_settings(&self, layer: &Json, weights: &Weights) -> (String, Attrs) {
         let class = class_of(layer);
         let config = &layer["config"];
-        let mut op = class.to_string();
         let mut attrs = attrs_of(config);
-        // An HDF5 file names no modules, but all layers except these two say whether they are trainable.
-        let is_layer = config.get("trainable").is_some() || matches!(class, "Discretization" | "CategoryEncoding");
-        let is_op =
-            layer["module"].as_str().map_or(self.release.major >= 3 && !is_layer, |module| module.contains(".ops."));
-        match class {
-            _ if is_op || matches!(class, "TFOpLambda" | "SlicingOpLambda") => {
-                let function = config["function"].as_str().unwrap_or(class).rsplit('.').next().unwrap_or_default();
-                op = format!("ops.{}", function.replace('_', "").to_lowercase());
-                attrs.retain(|(name, _)| name != "function");
-                let dtype = config["dtype"].as_str().filter(|_| class == "Cast");
-                attrs.extend(dtype.map(|dtype| ("dtype".into(), dtype.into())));
+        if self.is_function(layer) {
+            attrs.retain(|(name, _)| name != "function");
+            if class == "Cast"
+                && let Some(dtype) = config["dtype"].as_str()
+            {
+                attrs.push(("dtype".into(), dtype.into()));
             }
+            let path = config["function"].as_str().unwrap_or(class);
+            let function = path.rsplit('.').next().unwrap_or_default();
+            return (format!("ops.{}", function.replace('_', "").to_lowercase()), attrs);
+        }
+        let mut op = class;
+        match class {
+            // An `RNN` around an `LSTMCell` is an `LSTM`, and so on.
             "RNN" => {
                 if let Some(kind) = class_of(&config["cell"]).strip_suffix("Cell") {
-                    op = kind.to_string();
+                    op = kind;
                     attrs.retain(|(name, _)| name != "cell");
                     attrs.extend(attrs_of(&config["cell"]["config"]));
                 }
             }
-            "SyncBatchNormalization" | "BatchNormalizationV1" => op = "BatchNormalization".into(),
+            "SyncBatchNormalization" | "BatchNormalizationV1" => op = "BatchNormalization",
             "IntegerLookup" if config["vocabulary"].is_null() => {
-                attrs.extend(self.learnt_vocabulary(weights).map(|tokens| ("vocabulary".into(), tokens)));
+                if let Some(tokens) = self.learnt_vocabulary(weights) {
+                    attrs.push(("vocabulary".into(), tokens));
+                }
             }
             _ => {}
         }
-        let policy = policy_of(config);
-        if !weights.all.is_empty() && op != "IntegerLookup" && (policy.contains("int") || policy.contains("float8")) {
-            attrs.push(("quantization".into(), policy.into()));
+        (op.to_string(), attrs)
+    }
+
+    /// Whether an entry among a model's layers is a function of `keras.ops` or of TensorFlow.
+    fn is_function(&self, layer: &Json) -> bool {
+        let class = class_of(layer);
+        if matches!(class, "TFOpLambda" | "SlicingOpLambda") {
+            return true;
         }
-        let dtype = DType::from_name(policy.trim_start_matches("mixed_")).filter(|_| !op.starts_with("ops."));
-        self.other_floats.extend(dtype.filter(|&dtype| dtype.is_float() && dtype != DType::F32).map(DType::name));
-        if is_builtin(layer) && (self.known.contains(op.as_str()) || ON_TEXT.contains(&class)) {
-            (op, attrs)
-        } else {
-            let mut attrs = vec![("_layer".into(), name_of(layer).into())];
-            attrs.extend(op.strip_prefix("ops.").map(|function| ("_function".into(), function.into())));
-            ("Code".into(), attrs)
+        if let Some(module) = layer["module"].as_str() {
+            return module.contains(".ops.");
         }
+        // An HDF5 file names no modules, but all layers except these two say whether they are trainable.
+        let is_layer =
+            layer["config"].get("trainable").is_some() || matches!(class, "Discretization" | "CategoryEncoding");
+        self.release.major >= 3 && !is_layer
     }
 
     /// What `adapt` found, which an archive keeps in a text file with a token on each line.
     fn learnt_vocabulary(&self, weights: &Weights) -> Option<Attr> {
-        let text = self.side_file?(&format!("assets/{}vocabulary.txt", weights.folder)).ok()?.read_all().ok()?;
+        let open = self.side_file?;
+        let text = open(&format!("assets/{}vocabulary.txt", weights.folder)).ok()?.read_all().ok()?;
         let tokens = std::str::from_utf8(&text).ok()?.split_whitespace().map(|token| token.parse().ok().map(Attr::Int));
         Some(Attr::List(tokens.collect::<Option<_>>()?))
     }

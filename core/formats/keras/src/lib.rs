@@ -2,26 +2,41 @@
 //!
 //! The files are described at <https://keras.io/guides/serialization_and_saving/>, and the layers at
 //! <https://keras.io/api/layers/>. Some layers changed with Keras 3, so rules ask for the release that saved the model.
+//!
+//! - `detect` recognises a file and `read` opens it. `json` parses the configuration, `config` and `calls` interpret
+//!   it, `hdf5` lists the weights, and `weights` finds each layer's among them.
+//! - The `assembler` makes the source graph. It walks a model in `models` and each of its layers in `layer`, follows
+//!   `masks`, and takes apart the layers that hold others in `wrappers`, `cells`, `tfmot` and `tfmot_quantized`.
+//! - The `lower*` modules turn the nodes into primitives, and read a node's arguments and weights through `operands`.
 
 #[macro_use]
 extern crate tensorlathe_ir;
 
+mod assembler;
 mod calls;
 mod cells;
+mod config;
 mod detect;
-mod graph;
+mod hdf5;
 mod json;
 mod layer;
 mod lower;
+mod lower_activations;
 mod lower_attention;
 mod lower_categories;
 mod lower_contrast;
+mod lower_convolutions;
 mod lower_images;
+mod lower_norms;
 mod lower_ops;
 mod lower_recurrent;
 mod lower_sound;
-mod optimized;
+mod masks;
+mod models;
+mod operands;
 mod read;
+mod tfmot;
+mod tfmot_quantized;
 mod weights;
 mod wrappers;
 
@@ -39,9 +54,12 @@ pub static PLUGIN: Plugin = Plugin { id: ID, reader: Some(&detect::KerasReader),
 pub static DIALECT: Dialect = Dialect {
     rules: &[
         lower::RULES,
+        lower_activations::RULES,
         lower_categories::RULES,
         lower_contrast::RULES,
+        lower_convolutions::RULES,
         lower_images::RULES,
+        lower_norms::RULES,
         lower_ops::RULES,
         lower_sound::RULES,
     ],

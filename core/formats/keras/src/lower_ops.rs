@@ -7,29 +7,32 @@ use tensorlathe_format::source::Attr;
 use tensorlathe_ir::prim::{Binary, Reduction, Unary};
 use tensorlathe_ir::{DType, Dim, Result, ValueId};
 
-use crate::lower::{activation, argument, literal, numbers, positional};
+use crate::lower_activations::activation;
+use crate::operands::{argument, integers, literal, named_argument, positional};
 
 pub const RULES: &[(&str, Rule)] = &[
-    ("ops.add ops.addv2", |c| binary(c, Binary::Add, false)),
-    ("ops.subtract", |c| binary(c, Binary::Sub, false)),
-    ("ops.multiply", |c| binary(c, Binary::Mul, false)),
+    ("ops.add ops.addv2", |c| binary(c, Binary::Add)),
+    ("ops.subtract", |c| binary(c, Binary::Sub)),
+    ("ops.multiply", |c| binary(c, Binary::Mul)),
     ("ops.divide ops.truedivide ops.truediv", |c| {
-        pair(c).and_then(|[a, b]| c.div(c.cast(a, DType::F32)?, c.cast(b, DType::F32)?))
+        let [a, b] = operand_pair(c)?;
+        c.div(c.cast(a, DType::F32)?, c.cast(b, DType::F32)?)
     }),
-    ("ops.maximum", |c| binary(c, Binary::Max, false)),
-    ("ops.minimum", |c| binary(c, Binary::Min, false)),
-    ("ops.power ops.pow", |c| binary(c, Binary::Pow, false)),
-    ("ops.equal ops.eq", |c| binary(c, Binary::Equal, false)),
-    ("ops.notequal ops.ne", |c| c.unary(Unary::Not, binary(c, Binary::Equal, false)?)),
-    ("ops.less", |c| binary(c, Binary::Less, false)),
-    ("ops.lessequal", |c| binary(c, Binary::LessEqual, false)),
-    ("ops.greater", |c| binary(c, Binary::Less, true)),
-    ("ops.greaterequal", |c| binary(c, Binary::LessEqual, true)),
+    ("ops.maximum", |c| binary(c, Binary::Max)),
+    ("ops.minimum", |c| binary(c, Binary::Min)),
+    ("ops.power ops.pow", |c| binary(c, Binary::Pow)),
+    ("ops.equal ops.eq", |c| binary(c, Binary::Equal)),
+    ("ops.notequal ops.ne", |c| c.unary(Unary::Not, binary(c, Binary::Equal)?)),
+    ("ops.less", |c| binary(c, Binary::Less)),
+    ("ops.lessequal", |c| binary(c, Binary::LessEqual)),
+    ("ops.greater", |c| binary_swapped(c, Binary::Less)),
+    ("ops.greaterequal", |c| binary_swapped(c, Binary::LessEqual)),
     ("ops.logicaland", |c| logical(c, Binary::And)),
     ("ops.logicalor", |c| logical(c, Binary::Or)),
     ("ops.logicalnot", |c| c.unary(Unary::Not, c.cast(c.x()?, DType::Bool)?)),
     ("ops.matmul", |c| {
-        pair(c).and_then(|[a, b]| c.matmul_transposed((a, c.flag("transpose_a")?), (b, c.flag("transpose_b")?)))
+        let [a, b] = operand_pair(c)?;
+        c.matmul_transposed((a, c.flag("transpose_a")?), (b, c.flag("transpose_b")?))
     }),
     ("ops.negative", |c| c.apply(Unary::Neg)),
     ("ops.abs ops.absolute", |c| c.apply(Unary::Abs)),
@@ -40,8 +43,9 @@ pub const RULES: &[(&str, Rule)] = &[
     ("ops.cos", |c| c.apply(Unary::Cos)),
     ("ops.square", |c| c.square(c.x()?)),
     (
-        "ops.exp ops.relu ops.relu6 ops.tanh ops.sigmoid ops.silu ops.swish ops.softplus ops.selu ops.hardsigmoid ops.hardsilu",
-        |c| activation(c, &c.node.op[4..], c.x()?),
+        "ops.exp ops.relu ops.relu6 ops.tanh ops.sigmoid ops.silu ops.swish ops.softplus ops.selu \
+         ops.hardsigmoid ops.hardsilu",
+        |c| activation(c, &c.node.op["ops.".len()..], c.x()?),
     ),
     ("ops.gelu", |c| c.apply(if c.flag("approximate")? { Unary::GeluTanh } else { Unary::Gelu })),
     ("ops.softmax", |c| c.softmax(c.x()?, c.int("axis", -1)?, false)),
@@ -57,21 +61,20 @@ pub const RULES: &[(&str, Rule)] = &[
     ("ops.all ops.reduceall", |c| reduce(c, Reduction::Min, c.cast(c.x()?, DType::Bool)?)),
     ("ops.concatenate ops.concat", |c| c.concat(&positional(c)?, c.int("axis", 0)?)),
     ("ops.stack", |c| c.stack(&positional(c)?, c.int("axis", 0)?)),
-    ("ops.expanddims", |c| c.unsqueeze(c.x()?, &numbers(c, "axis", &[])?)),
-    ("ops.squeeze", |c| c.squeeze_some_or_all(c.x()?, &numbers(c, "axis", &[])?)),
-    ("ops.flip ops.reverse", |c| c.reverse(c.x()?, &c.axis_set(c.x()?, &numbers(c, "axis", &all_axes(c)?)?)?)),
-    ("ops.broadcastto", |c| c.broadcast_to(c.x()?, numbers(c, "shape", &[])?.into_iter().map(Dim::from).collect())),
+    ("ops.expanddims", |c| c.unsqueeze(c.x()?, &integers(c, "axis", &[])?)),
+    ("ops.squeeze", |c| c.squeeze_some_or_all(c.x()?, &integers(c, "axis", &[])?)),
+    ("ops.flip ops.reverse", |c| c.reverse(c.x()?, &c.axis_set(c.x()?, &integers(c, "axis", &all_axes(c)?)?)?)),
+    ("ops.broadcastto", |c| c.broadcast_to(c.x()?, integers(c, "shape", &[])?.into_iter().map(Dim::from).collect())),
     ("ops.reshape", |c| {
-        c.reshape_inferring(
-            c.x()?,
-            numbers(c, "newshape", &numbers(c, "shape", &[])?)?.into_iter().map(Dim::from).collect(),
-        )
+        let x = c.x()?;
+        let sizes = integers(c, "newshape", &integers(c, "shape", &[])?)?;
+        c.reshape_inferring(x, sizes.into_iter().map(Dim::from).collect())
     }),
     ("ops.transpose", |c| {
         let reversed: Vec<i64> = all_axes(c)?.into_iter().rev().collect();
-        c.transpose_by(c.x()?, &numbers(c, "axes", &numbers(c, "perm", &reversed)?)?)
+        c.transpose_by(c.x()?, &integers(c, "axes", &integers(c, "perm", &reversed)?)?)
     }),
-    ("ops.getitem", index),
+    ("ops.getitem", get_item),
 ];
 
 fn all_axes(c: &Cx) -> Result<Vec<i64>> {
@@ -79,59 +82,72 @@ fn all_axes(c: &Cx) -> Result<Vec<i64>> {
 }
 
 /// Both operands, of one type. A literal takes the other's, unless that would cut off a fraction.
-fn pair(c: &Cx) -> Result<[ValueId; 2]> {
+fn operand_pair(c: &Cx) -> Result<[ValueId; 2]> {
     let tensors = [argument(c, 0, "x")?, argument(c, 1, "y")?.or(argument(c, 1, "b")?)];
-    let names = ["argument_0", if c.attr("y").is_some() { "y" } else { "argument_1" }];
-    let has_fraction = names.iter().any(|name| matches!(c.attr(name), Some(Attr::Float(_))));
+    let literal_names = ["argument_0", if c.attr("y").is_some() { "y" } else { "argument_1" }];
+    let has_fraction = literal_names.iter().any(|name| matches!(c.attr(name), Some(Attr::Float(_))));
     let widest = tensors.iter().flatten().map(|&x| c.dtype(x)).max_by_key(|dtype| (dtype.is_float(), dtype.size()));
     let dtype = widest.filter(|dtype| dtype.is_float() || !has_fraction).unwrap_or(DType::F32);
-    let operand = |at: usize| tensors[at].map_or_else(|| literal(c, names[at], dtype), |x| c.cast(x, dtype));
+    let operand = |position: usize| match tensors[position] {
+        Some(x) => c.cast(x, dtype),
+        None => literal(c, literal_names[position], dtype),
+    };
     Ok([operand(0)?, operand(1)?])
 }
 
-fn binary(c: &Cx, op: Binary, is_swapped: bool) -> Result<ValueId> {
-    let [a, b] = pair(c)?;
-    if is_swapped { c.binary(op, b, a) } else { c.binary(op, a, b) }
+fn binary(c: &Cx, op: Binary) -> Result<ValueId> {
+    let [a, b] = operand_pair(c)?;
+    c.binary(op, a, b)
 }
 
+fn binary_swapped(c: &Cx, op: Binary) -> Result<ValueId> {
+    let [a, b] = operand_pair(c)?;
+    c.binary(op, b, a)
+}
+
+/// It takes any count of operands, since the assembler also merges masks with it.
 fn logical(c: &Cx, op: Binary) -> Result<ValueId> {
-    let all = positional(c)?.into_iter().chain(argument(c, usize::MAX >> 1, "y")?);
-    c.combine(op, &all.map(|x| c.cast(x, DType::Bool)).collect::<Result<Vec<_>>>()?)
+    let operands = positional(c)?.into_iter().chain(named_argument(c, "y")?);
+    c.combine(op, &operands.map(|x| c.cast(x, DType::Bool)).collect::<Result<Vec<_>>>()?)
 }
 
 fn reduce(c: &Cx, kind: Reduction, x: ValueId) -> Result<ValueId> {
     let x = if kind == Reduction::Mean && c.release().major >= 3 { c.cast(x, DType::F32)? } else { x };
-    c.reduce(kind, x, &numbers(c, "axis", &all_axes(c)?)?, c.flag("keepdims")?)
+    c.reduce(kind, x, &integers(c, "axis", &all_axes(c)?)?, c.flag("keepdims")?)
 }
 
 /// Python's indexing by integers, slices, `None` and `...`.
-fn index(c: &Cx) -> Result<ValueId> {
+fn get_item(c: &Cx) -> Result<ValueId> {
     let Some(key) = c.attr("argument_1").or(c.attr("slice_spec")) else {
         unsupported!("indexing by a tensor is not supported")
     };
     let items = key.as_list().unwrap_or(std::slice::from_ref(key));
     let mut x = c.x()?;
     let mut axis = 0;
-    for (at, item) in items.iter().enumerate() {
+    for (position, item) in items.iter().enumerate() {
         let length = c.dims(x).get(axis).cloned().ok_or_else(|| invalid!("it indexes more axes than there are"));
         match item {
-            Attr::Text(text) if text == "None" => (x, axis) = (c.unsqueeze(x, &[axis as i64])?, axis + 1),
+            Attr::Text(text) if text == "None" => {
+                x = c.unsqueeze(x, &[axis as i64])?;
+                axis += 1;
+            }
+            // An ellipsis skips to the axes that the items after it index.
             Attr::Text(_) => {
-                axis = c.rank(x).saturating_sub(items[at + 1..].iter().filter(|item| item.as_text().is_none()).count())
+                let indexed_later = items[position + 1..].iter().filter(|item| item.as_text().is_none()).count();
+                axis = c.rank(x).saturating_sub(indexed_later);
             }
-            Attr::Int(at) => {
-                x = c.squeeze(c.narrow(x, axis, if *at < 0 { length? + *at } else { Dim::from(*at) }, 1)?, &[axis])?
+            &Attr::Int(index) => {
+                let start = if index < 0 { length? + index } else { Dim::from(index) };
+                x = c.squeeze(c.narrow(x, axis, start, 1)?, &[axis])?;
             }
-            Attr::Dict(parts) if parts.iter().all(|(_, part)| part.as_int().is_some()) => {
-                let part = |name: &str| parts.iter().find(|(own, _)| own == name).and_then(|(_, part)| part.as_int());
-                let range = clamped_range(
-                    &length?,
-                    part("start").map(Dim::from).as_ref(),
-                    part("stop").map(Dim::from).as_ref(),
-                    part("step").unwrap_or(1),
-                )?;
+            Attr::Dict(slice) if slice.iter().all(|(_, field)| field.as_int().is_some()) => {
+                let field =
+                    |name: &str| slice.iter().find(|(key, _)| key == name).and_then(|(_, field)| field.as_int());
+                let start = field("start").map(Dim::from);
+                let stop = field("stop").map(Dim::from);
+                let range = clamped_range(&length?, start.as_ref(), stop.as_ref(), field("step").unwrap_or(1))?;
                 x = c.slice(x, [(axis, range)])?;
-                axis = axis + 1;
+                axis += 1;
             }
             _ => unsupported!("indexing by {item} is not supported"),
         }

@@ -1,20 +1,15 @@
 //! Opens the files that hold a Keras model's configuration and its weights.
 
-use std::sync::Arc;
-
 use bytes::Bytes;
 use serde_json::Value as Json;
 use tensorlathe_format::SideFile;
 use tensorlathe_format::source::{FormatId, OpVersion, Release, Source};
 use tensorlathe_ir::{Constant, Result};
 
-use crate::graph::Assembler;
+use crate::assembler::Assembler;
+use crate::hdf5::{damaged, open, weights_of_archive, weights_of_model};
 use crate::json::parse;
-use crate::weights::{self, Weights, damaged};
-
-fn open(bytes: &[u8]) -> Result<Arc<hdf5_pure::File>> {
-    hdf5_pure::File::from_bytes(bytes.to_vec()).map(Arc::new).map_err(damaged)
-}
+use crate::weights::Weights;
 
 pub fn read_hdf5(bytes: Bytes) -> Result<Source> {
     let file = open(&bytes)?;
@@ -24,25 +19,23 @@ pub fn read_hdf5(bytes: Bytes) -> Result<Source> {
         bail!("this file holds only weights; save the whole model with `model.save(\"model.keras\")`")
     };
     let version = text("keras_version").unwrap_or("2");
-    assemble(&parse(config.as_bytes())?, &weights::by_name(&file)?, version, crate::ID, None)
+    assemble(&parse(config.as_bytes())?, &weights_of_model(&file)?, version, crate::ID, None)
 }
 
 /// `config` is the archive's `config.json`.
 pub fn read_archive(config: Bytes, side_file: SideFile) -> Result<Source> {
     let metadata = parse(&side_file("metadata.json")?.read_all()?)?;
-    let weights = weights::by_position(&open(&side_file("model.weights.h5")?.read_all()?)?)?;
-    assemble(&parse(&config)?, &weights, metadata["keras_version"].as_str().unwrap_or("3"), crate::ID, Some(side_file))
+    let weights = weights_of_archive(&open(&side_file("model.weights.h5")?.read_all()?)?)?;
+    let version = metadata["keras_version"].as_str().unwrap_or("3");
+    assemble(&parse(&config)?, &weights, version, crate::ID, Some(side_file))
 }
 
+/// Reads a TF.js layers model. One that TF.js saved names no release of Keras, and counts as Keras 2.
 pub fn read_layers(topology: &Json, weights: Vec<(String, Constant)>, format: FormatId) -> Result<Source> {
     let version = topology["keras_version"].as_str().filter(|version| !version.starts_with("tfjs")).unwrap_or("2");
-    assemble(
-        topology.get("model_config").unwrap_or(topology),
-        &Weights { all: weights, ..Weights::default() },
-        version,
-        format,
-        None,
-    )
+    let model = topology.get("model_config").unwrap_or(topology);
+    let weights = Weights { entries: weights, ..Weights::default() };
+    assemble(model, &weights, version, format, None)
 }
 
 fn assemble(
@@ -60,12 +53,12 @@ fn assemble(
     }
     let release = Release { major, minor };
     let mut assembler = Assembler::new(release, side_file);
-    assembler.whole_model(model, weights)?;
+    assembler.add_whole_model(model, weights)?;
     let metadata = vec![("producer".to_string(), format!("Keras {version}"))];
-    let other_floats = assembler.other_floats.iter();
-    let warnings =
-        other_floats.map(|dtype| format!("layers that Keras computes in {dtype} take and give float32 here"));
-    let warnings = warnings.collect();
+    let mut warnings = Vec::new();
+    for dtype in assembler.other_floats {
+        warnings.push(format!("layers that Keras computes in {dtype} take and give float32 here"));
+    }
     Ok(Source {
         version: OpVersion::Release(release),
         metadata,

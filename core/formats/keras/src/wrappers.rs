@@ -1,132 +1,105 @@
-//! What Keras does around a layer: wrapping it, handing its mask on, and keeping its state.
+//! Takes apart the layers that wrap another: `Bidirectional` and `TimeDistributed`.
 
 use serde_json::Value as Json;
-use tensorlathe_format::source::{Attr, Node, Release, Size, ValueId, Variable};
-use tensorlathe_ir::{Constant, DType, Result, Tensor, element_count};
+use tensorlathe_format::source::{Release, ValueId};
+use tensorlathe_ir::Result;
 
-use crate::graph::{Arguments, Assembler};
+use crate::assembler::{Arguments, Assembler};
 use crate::weights::Weights;
 
-/// Layers whose result has the mask of their first input.
-const KEEP_MASK: &str = "Dense TernaryDense Activation ReLU LeakyReLU PReLU ELU ThresholdedReLU Softmax Identity Dropout AlphaDropout \
-    SpatialDropout1D SpatialDropout2D SpatialDropout3D GaussianDropout GaussianNoise ActivityRegularization \
-    BatchNormalization LayerNormalization GroupNormalization UnitNormalization MultiHeadAttention GroupedQueryAttention \
-    Attention AdditiveAttention";
+#[derive(Clone, Copy)]
+enum Direction {
+    Forward,
+    Backward,
+}
 
-impl Assembler<'_> {
-    /// The mask of a node's first result. `masks` are those of its positional inputs, and `given` is its argument.
-    pub(crate) fn mask_after(
-        &mut self,
-        node: &Node,
-        masks: &[Option<ValueId>],
-        given: Option<ValueId>,
-    ) -> Result<Option<ValueId>> {
-        let name = &format!("{}/mask", node.name);
-        let op = node.op.as_str();
-        let is_old = self.release.major < 3;
-        let first = given.or(masks.first().copied().flatten());
-        let present: Vec<ValueId> = masks.iter().flatten().copied().collect();
-        let is_set = |name: &str| node.attr(name) == Some(&Attr::Bool(true));
-        let x: Vec<ValueId> = node.inputs.iter().take(1).flatten().copied().collect();
-        Ok(match op {
-            "Embedding" | "ReversibleEmbedding" if is_set("mask_zero") && !is_set("reverse") => {
-                Some(self.step("MaskOfIds", name, &x, vec![])?)
-            }
-            "Masking" => {
-                let attrs = node.attrs.iter().filter(|(name, _)| name == "mask_value").cloned().collect();
-                Some(self.step("MaskOfValues", name, &x, attrs)?)
-            }
-            "Add" | "Subtract" | "Multiply" | "Average" | "Maximum" | "Minimum" | "Concatenate"
-                if !present.is_empty() =>
-            {
-                let is_same = present.iter().all(|&mask| mask == present[0]);
-                let is_whole = present.len() == masks.len();
-                let is_plain = op != "Concatenate" || node.attr("axis") == Some(&Attr::Int(-1));
-                match () {
-                    () if is_plain && is_same && (is_whole || is_old) => Some(present[0]),
-                    () if op == "Concatenate" => Some(self.step("MaskOfParts", name, &present, vec![])?),
-                    () if is_old => Some(self.step("ops.logicaland", name, &present, vec![])?),
-                    () => is_whole.then(|| self.step("ops.logicalor", name, &present, vec![])).transpose()?,
-                }
-            }
-            "Rescaling" | "Normalization" => first.filter(|_| !is_old),
-            _ if op.starts_with("ops.") => None,
-            _ => first.filter(|_| is_set("return_sequences") || KEEP_MASK.split_whitespace().any(|own| own == op)),
-        })
+impl Direction {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Forward => "forward",
+            Self::Backward => "backward",
+        }
     }
 
-    /// Gives a stateful recurrent layer its variables, whose handles follow its weights.
-    pub(crate) fn keep_state(&mut self, node: &mut Node, count: usize) -> Result<()> {
-        let batch =
-            self.graph.inputs.first().and_then(|port| self.graph[port.value].stored.shape.as_ref()?.first().cloned());
-        let (Some(Size::Fixed(batch)), Some(units @ 1..)) = (batch, node.attr("units").and_then(Attr::as_int)) else {
-            unsupported!("layer \"{}\" is stateful, which needs a fixed batch size and a count of units", node.name)
-        };
-        let shape = [batch as usize, units as usize];
-        let zeros: Constant = Tensor::new(&shape, vec![0.0f32; element_count(DType::F32, &shape)?])?.into();
-        node.attrs.push(("_state".into(), node.inputs.len().into()));
-        for at in 0..count {
-            let name = format!("{}/state_{at}", node.name);
-            node.inputs.push(Some(self.step(
-                "State",
-                &name,
-                &[],
-                vec![("shared_name".into(), name.as_str().into())],
-            )?));
-            if !self.variables.iter().any(|variable| variable.name == name) {
-                self.variables.push(Variable { name, initial: Some(zeros.clone()), ..Variable::default() });
+    /// This direction's half of a bidirectional layer's weights, or of its initial state.
+    fn half_of<T>(self, items: &[T]) -> &[T] {
+        let (forward, backward) = items.split_at(items.len() / 2);
+        match self {
+            Self::Forward => forward,
+            Self::Backward => backward,
+        }
+    }
+
+    /// The arguments, with only this direction's half of the initial state.
+    fn arguments(self, both: &Arguments) -> Arguments {
+        let mut arguments = both.clone();
+        if let [x, state @ ..] = &both.positional[..] {
+            arguments.positional = [&[*x], self.half_of(state)].concat();
+        }
+        for (name, tensors) in &mut arguments.named {
+            if name == "initial_state" {
+                *tensors = self.half_of(tensors).to_vec();
             }
         }
-        Ok(())
+        arguments
     }
+}
 
-    pub(crate) fn bidirectional(
+impl Assembler<'_> {
+    /// Gives the merged output, or both outputs, and then any state of each direction.
+    pub fn bidirectional(
         &mut self,
         config: &Json,
         name: &str,
-        arguments: Arguments,
+        arguments: &Arguments,
         weights: &Weights,
     ) -> Result<Vec<ValueId>> {
-        let mut forward = config["layer"].clone();
-        let mut backward = config.get("backward_layer").unwrap_or(&config["layer"]).clone();
-        ensure!(forward["config"].is_object() && backward["config"].is_object(), "layer \"{name}\" wraps nothing");
-        let gives_sequences = forward["config"]["return_sequences"] == true;
-        backward["config"]["go_backwards"] = (forward["config"]["go_backwards"] != true).into();
-        let mut sides = Vec::new();
-        for (side, (layer, label)) in [(&mut forward, "forward"), (&mut backward, "backward")].into_iter().enumerate() {
+        let forward_layer = config["layer"].clone();
+        let mut backward_layer = config.get("backward_layer").unwrap_or(&config["layer"]).clone();
+        ensure!(
+            forward_layer["config"].is_object() && backward_layer["config"].is_object(),
+            "layer \"{name}\" wraps nothing"
+        );
+        let settings = &config["layer"]["config"];
+        let gives_sequences = settings["return_sequences"] == true;
+        backward_layer["config"]["go_backwards"] = (settings["go_backwards"] != true).into();
+
+        let mut add_direction = |direction: Direction, mut layer: Json| {
             layer["config"]["zero_output_for_mask"] = gives_sequences.into();
-            let half = |count: usize| side * count / 2..(side + 1) * count / 2;
-            let mut own = arguments.clone();
-            own.positional.splice(
-                1.min(own.positional.len())..,
-                arguments.positional.get(1..).map_or(vec![], |state| state[half(state.len())].to_vec()),
-            );
-            own.named
-                .iter_mut()
-                .filter(|(name, _)| name == "initial_state")
-                .for_each(|(_, state)| *state = state[half(state.len())].to_vec());
-            let weights = weights.with(weights.all[half(weights.all.len())].to_vec());
-            sides.push(self.layer(layer, &format!("{name}/{label}"), own, &weights)?);
-        }
-        let mask = self.masks.get(&sides[0][0]).copied();
-        let mut both = [sides[0][0], sides[1][0]];
-        if gives_sequences {
-            let axis = i64::from(forward["config"]["time_major"] != true);
-            both[1] =
-                self.step("ops.flip", &format!("{name}/reverse"), &both[1..], vec![("axis".into(), axis.into())])?;
-        }
-        let merged = match config["merge_mode"].as_str() {
-            Some("concat") => vec![self.step("Concatenate", name, &both, vec![])?],
-            Some("sum") => vec![self.step("Add", name, &both, vec![])?],
-            Some("mul") => vec![self.step("Multiply", name, &both, vec![])?],
-            Some("ave") => vec![self.step("Average", name, &both, vec![])?],
-            _ => both.to_vec(),
+            let name = format!("{name}/{}", direction.name());
+            let weights = weights.with(direction.half_of(&weights.entries).to_vec());
+            self.add_layer(&layer, &name, direction.arguments(arguments), &weights)
         };
-        self.masks.extend(merged.iter().filter_map(|&value| Some((value, mask?))));
-        Ok([&merged[..], &sides[0][1..], &sides[1][1..]].concat())
+        let forward = add_direction(Direction::Forward, forward_layer)?;
+        let backward = add_direction(Direction::Backward, backward_layer)?;
+
+        let mask = self.masks.get(&forward[0]).copied();
+        let mut backward_output = backward[0];
+        if gives_sequences {
+            backward_output = self.reverse_in_time(settings, &format!("{name}/reverse"), backward_output)?;
+        }
+        let outputs = [forward[0], backward_output];
+        let merged = match config["merge_mode"].as_str() {
+            Some("concat") => vec![self.add_op("Concatenate", name, &outputs, vec![])?],
+            Some("sum") => vec![self.add_op("Add", name, &outputs, vec![])?],
+            Some("mul") => vec![self.add_op("Multiply", name, &outputs, vec![])?],
+            Some("ave") => vec![self.add_op("Average", name, &outputs, vec![])?],
+            _ => outputs.to_vec(),
+        };
+        for &output in &merged {
+            self.set_mask(output, mask);
+        }
+        Ok([&merged[..], &forward[1..], &backward[1..]].concat())
     }
 
-    pub(crate) fn time_distributed(
+    /// Reverses a sequence that is laid out as a recurrent layer with these settings takes it.
+    pub fn reverse_in_time(&mut self, settings: &Json, name: &str, sequence: ValueId) -> Result<ValueId> {
+        let time_axis: i64 = if settings["time_major"] == true { 0 } else { 1 };
+        self.add_op("ops.flip", name, &[sequence], vec![("axis".into(), time_axis.into())])
+    }
+
+    /// Folds the axis of time into the batch, calls the layer once, and unfolds its results.
+    pub fn time_distributed(
         &mut self,
         config: &Json,
         name: &str,
@@ -136,20 +109,30 @@ impl Assembler<'_> {
         let &[Some(x)] = &arguments.positional[..] else {
             unsupported!("layer \"{name}\": TimeDistributed is supported on one input")
         };
-        let inner = format!("{name}/{}", config["layer"]["config"]["name"].as_str().unwrap_or("layer"));
-        let mask = self.masks.get(&x).copied();
-        let folded = self.step("FoldTime", &format!("{name}/fold"), &[x], vec![])?;
-        let folded_mask =
-            mask.map(|mask| self.step("FoldTime", &format!("{name}/fold_mask"), &[mask], vec![])).transpose()?;
-        self.masks.extend(folded_mask.map(|mask| (folded, mask)));
-        let mut results = self.layer(&config["layer"], &inner, Arguments::of(&[folded]), &weights.of_wrapped())?;
+        let input_mask = self.masks.get(&x).copied();
+        let folded = self.add_op("FoldTime", &format!("{name}/fold"), &[x], vec![])?;
+        let folded_mask = match input_mask {
+            Some(mask) => Some(self.add_op("FoldTime", &format!("{name}/fold_mask"), &[mask], vec![])?),
+            None => None,
+        };
+        self.set_mask(folded, folded_mask);
+
+        let layer = &config["layer"];
+        let layer_name = format!("{name}/{}", layer["config"]["name"].as_str().unwrap_or("layer"));
+        let mut results = self.add_layer(layer, &layer_name, Arguments::of(&[folded]), &weights.of_wrapped())?;
+        let hands_masks_on = self.release < Release { major: 3, minor: 16 };
         for result in &mut results {
-            let own = self.masks.get(result).copied().filter(|&own| Some(own) != folded_mask);
-            let own = own.map(|own| self.step("UnfoldTime", &format!("{name}/mask"), &[own, x], vec![])).transpose()?;
-            *result = self.step("UnfoldTime", name, &[*result, x], vec![])?;
-            self.masks.extend(
-                own.or(mask).filter(|_| self.release < Release { major: 3, minor: 16 }).map(|mask| (*result, mask)),
-            );
+            // A result has the input's mask, unless the layer has made a new one.
+            let mask = match self.masks.get(result).copied() {
+                Some(new_mask) if Some(new_mask) != folded_mask => {
+                    Some(self.add_op("UnfoldTime", &format!("{name}/mask"), &[new_mask, x], vec![])?)
+                }
+                _ => input_mask,
+            };
+            *result = self.add_op("UnfoldTime", name, &[*result, x], vec![])?;
+            if hands_masks_on {
+                self.set_mask(*result, mask);
+            }
         }
         Ok(results)
     }

@@ -2,6 +2,8 @@
 //!
 //! The JSON is a container. It holds a TensorFlow graph or a Keras configuration, which those formats' crates read.
 //! The layout is described at <https://www.tensorflow.org/js/guide/save_load>.
+//!
+//! `detect` recognises the JSON file, and `read` finds the weights and hands the model on.
 
 #[macro_use]
 extern crate tensorlathe_ir;

@@ -6,7 +6,7 @@ use tensorlathe_format::SideFile;
 use tensorlathe_format::source::{Source, tensor_shape};
 use tensorlathe_ir::{Constant, DType, Encoding, Result, Tensor, element_count};
 use tensorlathe_keras as keras;
-use tensorlathe_tensorflow as tf;
+use tensorlathe_tensorflow as tensorflow;
 
 pub fn read(bytes: Bytes, side_file: SideFile) -> Result<Source> {
     let model = keras::parse_json(&bytes)?;
@@ -16,75 +16,94 @@ pub fn read(bytes: Bytes, side_file: SideFile) -> Result<Source> {
         )
     };
     let mut weights = Vec::new();
-    for group in model["weightsManifest"].as_array().into_iter().flatten() {
-        let paths: Vec<&str> = group["paths"].as_array().into_iter().flatten().filter_map(Json::as_str).collect();
-        let shards = paths.iter().map(|path| side_file(path)?.read_all()).collect::<Result<Vec<_>>>()?;
-        let mut data = Bytes::from(shards.concat());
-        for entry in group["weights"].as_array().into_iter().flatten() {
-            let name = entry["name"].as_str().unwrap_or_default().to_string();
-            weights.push((
-                name.clone(),
-                weight(entry, &mut data).map_err(|error| error.within(format!("weight \"{name}\"")))?,
-            ));
-        }
-        // Weights have no offsets, so a surplus anywhere shifts all that follow it.
-        ensure!(
-            data.is_empty(),
-            "there are {} bytes more in {} than the manifest lists; the weights are damaged, or another model's",
-            data.len(),
-            paths.join(", ")
-        );
+    for group in items(&model["weightsManifest"]) {
+        weights.extend(read_group(group, side_file)?);
     }
-    if topology.get("node").is_none() {
+    let is_graph_model = topology.get("node").is_some();
+    if !is_graph_model {
         return keras::read_layers(topology, weights, crate::ID);
     }
-    tf::read_json(
-        topology,
-        model.get("signature").unwrap_or(&model["userDefinedMetadata"]["signature"]),
-        weights.into_iter().collect(),
-        crate::ID,
-    )
+    let signature = model.get("signature").unwrap_or(&model["userDefinedMetadata"]["signature"]);
+    tensorflow::read_json(topology, signature, weights.into_iter().collect(), crate::ID)
+}
+
+/// The items of an array. Any other value has none.
+fn items(json: &Json) -> &[Json] {
+    json.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// Reads one group of the manifest. Its weights lie one after another in its files, and may span several.
+fn read_group(group: &Json, side_file: SideFile) -> Result<Vec<(String, Constant)>> {
+    let paths: Vec<&str> = items(&group["paths"]).iter().filter_map(Json::as_str).collect();
+    let shards = paths.iter().map(|path| side_file(path)?.read_all()).collect::<Result<Vec<_>>>()?;
+    let mut data = Bytes::from(shards.concat());
+    let mut weights = Vec::new();
+    for entry in items(&group["weights"]) {
+        let name = entry["name"].as_str().unwrap_or_default();
+        let weight = take_weight(entry, &mut data).map_err(|error| error.within(format!("weight \"{name}\"")))?;
+        weights.push((name.to_string(), weight));
+    }
+    // Weights have no offsets, so a surplus anywhere shifts all that follow it.
+    ensure!(
+        data.is_empty(),
+        "there are {} bytes more in {} than the manifest lists; the weights are damaged, or another model's",
+        data.len(),
+        paths.join(", ")
+    );
+    Ok(weights)
 }
 
 /// Takes a weight off the front of `data`. One that is packed into fewer bits is unpacked when it is needed.
-fn weight(entry: &Json, data: &mut Bytes) -> Result<Constant> {
-    let shape = tensor_shape(entry["shape"].as_array().into_iter().flatten().map(|size| size.as_i64().unwrap_or(-1)))?;
-    let mut take = |length: usize| {
-        ensure!(length <= data.len(), "the weights' files are cut short");
-        Ok(data.split_to(length))
-    };
-    let numeric = |json: &Json| json["dtype"].as_str().and_then(DType::from_name);
-    let Some(dtype) = numeric(entry) else {
-        if entry["dtype"] != "string" {
-            // The only other type that TF.js has.
-            let pairs = take(element_count(DType::F64, &shape)? * 2 * DType::F32.size())?;
-            return Constant::from_bytes(DType::F32.as_complex(), &shape, pairs);
-        }
-        for _ in 0..element_count(DType::U8, &shape)? {
-            let length: u32 = bytemuck::pod_read_unaligned(&take(4)?);
-            take(length as usize)?;
-        }
+fn take_weight(entry: &Json, data: &mut Bytes) -> Result<Constant> {
+    let shape = tensor_shape(items(&entry["shape"]).iter().map(|size| size.as_i64().unwrap_or(-1)))?;
+    if entry["dtype"] == "string" {
+        skip_strings(data, element_count(DType::U8, &shape)?)?;
         return Constant::unreadable(DType::Other("string"), &shape);
+    }
+    let Some(dtype) = numeric_dtype(entry) else {
+        // The only other type that TF.js has is `complex64`.
+        let pairs = take_bytes(data, element_count(DType::F64, &shape)? * 2 * DType::F32.size())?;
+        return Constant::from_bytes(DType::F32.as_complex(), &shape, pairs);
     };
-    let packing = &entry["quantization"];
-    let stored = numeric(&entry["quantization"]).unwrap_or(dtype);
-    let packed = Constant::from_bytes(stored, &shape, take(element_count(stored, &shape)? * stored.size())?)?;
-    let Some((scale, least)) = packing["scale"].as_f64().zip(packing["min"].as_f64()) else {
-        return if stored == dtype { Ok(packed) } else { packed.cast(dtype) };
-    };
-    Constant::encoded(dtype, &shape, Scaled { scale, least }, vec![packed])
+    let quantization = &entry["quantization"];
+    let stored_dtype = numeric_dtype(quantization).unwrap_or(dtype);
+    let bytes = take_bytes(data, element_count(stored_dtype, &shape)? * stored_dtype.size())?;
+    let stored = Constant::from_bytes(stored_dtype, &shape, bytes)?;
+    match (quantization["scale"].as_f64(), quantization["min"].as_f64()) {
+        (Some(scale), Some(min)) => Constant::encoded(dtype, &shape, Scaled { scale, min }, vec![stored]),
+        _ if stored_dtype == dtype => Ok(stored),
+        _ => stored.cast(dtype),
+    }
 }
 
-/// Each integer of the one part stands for that many steps of `scale` above `least`.
+fn numeric_dtype(json: &Json) -> Option<DType> {
+    json["dtype"].as_str().and_then(DType::from_name)
+}
+
+fn take_bytes(data: &mut Bytes, length: usize) -> Result<Bytes> {
+    ensure!(length <= data.len(), "the weights' files are cut short");
+    Ok(data.split_to(length))
+}
+
+/// Each string follows its length, which has 32 bits.
+fn skip_strings(data: &mut Bytes, count: usize) -> Result<()> {
+    for _ in 0..count {
+        let length: u32 = bytemuck::pod_read_unaligned(&take_bytes(data, size_of::<u32>())?);
+        take_bytes(data, length as usize)?;
+    }
+    Ok(())
+}
+
+/// Each integer of the one part stands for that many steps of `scale` above `min`.
 #[derive(PartialEq)]
 struct Scaled {
     scale: f64,
-    least: f64,
+    min: f64,
 }
 
 impl Encoding for Scaled {
     fn decode(&self, parts: &[Tensor], dtype: DType, shape: &[usize]) -> Result<Tensor> {
-        let values = parts[0].to_floats().into_iter().map(|steps| steps * self.scale + self.least);
+        let values = parts[0].to_floats().into_iter().map(|steps| steps * self.scale + self.min);
         Tensor::from_floats(dtype, shape, values.map(|x| if dtype.is_float() { x } else { x.round() }))
     }
 }

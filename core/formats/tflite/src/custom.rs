@@ -4,48 +4,58 @@ use tensorlathe_format::lower::{Cx, MultiRule};
 use tensorlathe_format::source::{Attr, Attrs};
 use tensorlathe_ir::prim::{Reduction, Unary};
 use tensorlathe_ir::{DType, Dim, Result, ValueId};
+use tensorlathe_tensorflow_ops::common::tensors::conv_transpose;
 
+use crate::lower::window;
 use crate::schema::ACTIVATION;
 
+/// MediaPipe's transposed convolution with a bias.
+const TRANSPOSED_CONV: &str = "custom.Convolution2DTransposeBias";
+/// The code of `SAME` padding in that op's options.
+const SAME_PADDING: i32 = 1;
+/// How many entries of an op's map of options are read.
+const MOST_OPTIONS: usize = 64;
+
 pub const RULES: &[(&str, MultiRule)] = &[
-    ("custom.Convolution2DTransposeBias", |c| Ok(vec![transposed_conv(c)?])),
-    ("custom.TFLite_Detection_PostProcess", detect),
+    (TRANSPOSED_CONV, |c| Ok(vec![transposed_conv(c)?])),
+    ("custom.TFLite_Detection_PostProcess", detection_post_process),
 ];
 
-/// MediaPipe's options are the bytes of a C struct. Most other ops' are a FlexBuffers map.
+/// Reads a custom op's options. MediaPipe's are the bytes of a C struct, and most other ops' are a FlexBuffers map.
 pub fn options(op: &str, bytes: &[u8]) -> Attrs {
-    if let ("custom.Convolution2DTransposeBias", &[padding, width, height, ..]) =
-        (op, &bytemuck::pod_collect_to_vec::<u8, i32>(bytes)[..])
+    if op == TRANSPOSED_CONV
+        && let [padding, stride_w, stride_h, ..] = bytemuck::pod_collect_to_vec::<u8, i32>(bytes)[..]
     {
-        let attrs = [
-            ("padding", if padding == 1 { "SAME" } else { "VALID" }.into()),
-            ("stride_w", Attr::Int(width.into())),
-            ("stride_h", Attr::Int(height.into())),
+        return vec![
+            ("padding".into(), if padding == SAME_PADDING { "SAME" } else { "VALID" }.into()),
+            ("stride_w".into(), Attr::Int(stride_w.into())),
+            ("stride_h".into(), Attr::Int(stride_h.into())),
+            (ACTIVATION.into(), "NONE".into()),
         ];
-        return attrs
-            .into_iter()
-            .chain([(ACTIVATION, "NONE".into())])
-            .map(|(name, attr)| (name.to_string(), attr))
-            .collect();
     }
     let Ok(map) = flexbuffers::Reader::get_root(bytes).and_then(|root| root.get_map()) else { return vec![] };
-    let scalar = |value: flexbuffers::Reader<&[u8]>| {
-        let number = || value.get_i64().map(Attr::Int).or(value.get_u64().map(|n| Attr::Int(n as i64)));
-        value.get_bool().map(Attr::Bool).or(value.get_f64().map(|x| Attr::Float(x as f32))).or(number()).ok()
-    };
-    map.iter_keys()
-        .zip(map.iter_values())
-        .take(64)
-        .filter_map(|(key, value)| Some((key.to_string(), scalar(value)?)))
-        .collect()
+    let entries = map.iter_keys().zip(map.iter_values()).take(MOST_OPTIONS);
+    entries.filter_map(|(key, value)| Some((key.to_string(), scalar_option(&value)?))).collect()
+}
+
+fn scalar_option(value: &flexbuffers::Reader<&[u8]>) -> Option<Attr> {
+    if let Ok(flag) = value.get_bool() {
+        Some(Attr::Bool(flag))
+    } else if let Ok(float) = value.get_f64() {
+        Some(Attr::Float(float as f32))
+    } else if let Ok(signed) = value.get_i64() {
+        Some(Attr::Int(signed))
+    } else {
+        value.get_u64().ok().map(|unsigned| Attr::Int(unsigned as i64))
+    }
 }
 
 fn transposed_conv(c: &Cx) -> Result<ValueId> {
     let filter = c.transpose(c.arg(1)?, &[1, 2, 3, 0])?;
     let dims = c.dims(c.x()?);
-    let window = crate::lower::window(c, c.kernel_of(filter)?)?;
+    let window = window(c, c.kernel_of(filter)?)?;
     window.validate(dims.len().saturating_sub(2))?;
-    let size = |axis: usize| {
+    let output_size = |axis: usize| {
         let length = &dims[1 + axis];
         let stride = window.strides[axis];
         let kernel = window.kernel[axis];
@@ -53,53 +63,66 @@ fn transposed_conv(c: &Cx) -> Result<ValueId> {
         let cropped = (Dim::from(kernel - 1) - (length - 1) + (length - 1) / stride * stride).greatest(0);
         (length - 1) * stride + kernel - if c.text("padding", "") == Ok("SAME") { cropped } else { Dim::ZERO }
     };
-    let sizes = vec![size(0), size(1)];
-    c.emit(tensorlathe_tensorflow_ops::common::tensors::conv_transpose(window, sizes)?, &[c.x()?, filter, c.arg(2)?])
+    let sizes = vec![output_size(0), output_size(1)];
+    c.emit(conv_transpose(window, sizes)?, &[c.x()?, filter, c.arg(2)?])
 }
 
 /// Decodes boxes against their anchors, and keeps the best. Gives boxes, classes, scores and their count.
-fn detect(c: &Cx) -> Result<Vec<ValueId>> {
-    let codes = c.squeeze(c.x()?, &[0])?;
-    let all = c.squeeze(c.arg(1)?, &[0])?;
-    let codes = c.unstack(c.narrow(codes, 1, 0, 4)?, 1, 4)?;
-    let anchors = c.unstack(c.arg(2)?, 1, 4)?;
-    let code = |at: usize| c.div(codes[at], c.float(["y_scale", "x_scale", "h_scale", "w_scale"][at], 1.0)?);
-    let centre = |at: usize| c.add(c.mul(code(at)?, anchors[at + 2])?, anchors[at]);
-    let half = |at: usize| c.mul(c.mul(c.unary(Unary::Exp, code(at + 2)?)?, 0.5)?, anchors[at + 2]);
-    let boxes = c.stack(
-        &[
-            c.sub(centre(0)?, half(0)?)?,
-            c.sub(centre(1)?, half(1)?)?,
-            c.add(centre(0)?, half(0)?)?,
-            c.add(centre(1)?, half(1)?)?,
-        ],
-        1,
-    )?;
+fn detection_post_process(c: &Cx) -> Result<Vec<ValueId>> {
+    let encoded_boxes = c.squeeze(c.x()?, &[0])?;
+    let score_columns = c.squeeze(c.arg(1)?, &[0])?;
+    let boxes = decode_boxes(c, encoded_boxes)?;
 
+    let class_count = c.required_int("num_classes")?;
+    let max_detections = Dim::from(c.required_int("max_detections")?);
     // Any columns before the classes' are the background's.
-    let classes = c.required_int("num_classes")?;
-    let most = Dim::from(c.required_int("max_detections")?);
-    let scores = c.narrow(all, 1, &c.dims(all)[c.axis(all, 1)?] - classes, classes)?;
-    let least = c.scalar(DType::F32, (c.float("nms_score_threshold", 0.0)? as f32).next_down().into())?;
-    let overlap = c.scalar(DType::F32, c.float("nms_iou_threshold", 0.5)?)?;
-    let each = c.int("max_classes_per_detection", 1)?;
-    ensure!(each > 0, "it gives {each} classes for each box");
-    let found = if c.flag("use_regular_nms")? {
-        let operands = [c.unsqueeze(boxes, &[0])?, c.transpose(scores, &[1, 0])?, overlap, least];
-        let [boxes, scores, labels, count] =
-            c.suppress_classes(operands, &c.int("detections_per_class", 100)?.into(), &most)?;
+    let first_class = &c.dims(score_columns)[c.axis(score_columns, 1)?] - class_count;
+    let scores = c.narrow(score_columns, 1, first_class, class_count)?;
+    let score_threshold = c.scalar(DType::F32, (c.float("nms_score_threshold", 0.0)? as f32).next_down().into())?;
+    let iou_threshold = c.scalar(DType::F32, c.float("nms_iou_threshold", 0.5)?)?;
+    let classes_per_box = c.int("max_classes_per_detection", 1)?;
+    ensure!(classes_per_box > 0, "it gives {classes_per_box} classes for each box");
+
+    let detections = if c.flag("use_regular_nms")? {
+        // Each class is suppressed separately.
+        let operands = [c.unsqueeze(boxes, &[0])?, c.transpose(scores, &[1, 0])?, iou_threshold, score_threshold];
+        let per_class = Dim::from(c.int("detections_per_class", 100)?);
+        let [boxes, scores, labels, count] = c.suppress_classes(operands, &per_class, &max_detections)?;
         [boxes, labels, scores, count]
     } else {
-        let kept =
-            c.suppress([boxes, c.reduce(Reduction::Max, scores, &[1], false)?, overlap], Some(least), most.clone())?;
-        let [best, labels] = c.top_k(scores, each.min(classes).into(), 1, true)?;
-        let boxes = c.broadcast_to(c.unsqueeze(boxes, &[1])?, [c.dims(best), vec![4.into()]].concat())?;
-        let listed = |x| {
-            let rows = c.gather(c.fit(x, 1, &each.into())?, kept, 0, 0)?;
-            c.reshape(rows, [vec![&c.dims(kept)[0] * each], c.dims(rows).split_off(2)].concat())
+        // Boxes are suppressed once, by their best score. Each box that is kept is listed with its best classes.
+        let box_scores = c.reduce(Reduction::Max, scores, &[1], false)?;
+        let kept = c.suppress([boxes, box_scores, iou_threshold], Some(score_threshold), max_detections.clone())?;
+        let kept_count = &c.dims(kept)[0];
+        let [top_scores, labels] = c.top_k(scores, classes_per_box.min(class_count).into(), 1, true)?;
+        let boxes = c.broadcast_to(c.unsqueeze(boxes, &[1])?, [c.dims(top_scores), vec![4.into()]].concat())?;
+        let kept_rows = |x| {
+            let rows = c.gather(c.fit(x, 1, &classes_per_box.into())?, kept, 0, 0)?;
+            c.reshape(rows, [vec![kept_count * classes_per_box], c.dims(rows).split_off(2)].concat())
         };
-        [listed(boxes)?, listed(c.cast(labels, DType::F32)?)?, listed(best)?, c.float_size(&c.dims(kept)[0])?]
+        [kept_rows(boxes)?, kept_rows(c.cast(labels, DType::F32)?)?, kept_rows(top_scores)?, c.float_size(kept_count)?]
     };
-    let padded = |x| if c.rank(x) == 0 { c.cast(x, DType::F32) } else { c.fit(x, 0, &(&most * each)) };
-    found.into_iter().map(|x| c.unsqueeze(padded(x)?, &[0])).collect()
+
+    let output_length = &max_detections * classes_per_box;
+    let mut outputs = Vec::new();
+    for x in detections {
+        let padded = if c.rank(x) == 0 { c.cast(x, DType::F32)? } else { c.fit(x, 0, &output_length)? };
+        outputs.push(c.unsqueeze(padded, &[0])?);
+    }
+    Ok(outputs)
+}
+
+/// Gives each box's corners. An encoded box and its anchor are each a centre's y and x, a height and a width.
+fn decode_boxes(c: &Cx, encoded_boxes: ValueId) -> Result<ValueId> {
+    const SCALES: [&str; 4] = ["y_scale", "x_scale", "h_scale", "w_scale"];
+    let columns = c.unstack(c.narrow(encoded_boxes, 1, 0, 4)?, 1, 4)?;
+    let anchors = c.unstack(c.arg(2)?, 1, 4)?;
+    let unscaled = |column: usize| c.div(columns[column], c.float(SCALES[column], 1.0)?);
+    let centre = |axis: usize| c.add(c.mul(unscaled(axis)?, anchors[axis + 2])?, anchors[axis]);
+    let half_side = |axis: usize| c.mul(c.mul(c.unary(Unary::Exp, unscaled(axis + 2)?)?, 0.5)?, anchors[axis + 2]);
+    let top = c.sub(centre(0)?, half_side(0)?)?;
+    let left = c.sub(centre(1)?, half_side(1)?)?;
+    let bottom = c.add(centre(0)?, half_side(0)?)?;
+    let right = c.add(centre(1)?, half_side(1)?)?;
+    c.stack(&[top, left, bottom, right], 1)
 }

@@ -5,7 +5,7 @@ use tensorlathe_format::source::Source;
 use tensorlathe_format::{Conversion, Evidence, Head, ModelFiles, Reader};
 use tensorlathe_ir::{Result, limits};
 
-use crate::{DIALECT, header, read};
+use crate::{DIALECT, attachments, read};
 
 /// The tables of a file that is too large to read whole lie within this many bytes of its start.
 const TABLE_BYTES: u64 = 64 << 20;
@@ -36,7 +36,7 @@ impl Reader for TfliteReader {
     }
 
     fn losses(&self, conversion: &Conversion) -> Vec<String> {
-        header::losses(conversion)
+        attachments::losses(conversion)
     }
 
     fn averages_integers(&self) -> bool {

@@ -3,35 +3,53 @@
 //! The file's schema is <https://github.com/tensorflow/tensorflow/blob/master/tensorflow/compiler/mlir/lite/schema/schema.fbs>.
 //! Its ops are at <https://www.tensorflow.org/mlir/tfl_ops>, and its integer arithmetic at
 //! <https://ai.google.dev/edge/litert/models/quantization_spec>.
+//!
+//! - `detect` recognises a file. `read` and the `read_*` modules make a source graph of it, with the help of `sparse`,
+//!   `flex`, `custom` and `metadata`. The `lower*` modules turn its ops into primitives.
+//! - `target` lists the steps of a conversion. The `legalize*` modules rewrite what LiteRT cannot run, the `raise*`
+//!   modules turn primitives into builtin ops, and the `write*` modules make the file.
+//! - `schema` and `attachments` serve both directions.
+//!
+//! The page loads code by module. So the name of a module that only serves writing must start with `target`,
+//! `legalize`, `raise` or `write`.
 
 #[macro_use]
 extern crate tensorlathe_ir;
 
+mod attachments;
 mod custom;
 mod detect;
-mod doubles;
 mod flex;
-mod header;
-mod in_place;
-mod integer;
-mod integer_lstm;
 mod legalize;
+mod legalize_doubles;
+mod legalize_suppression;
 mod lower;
 mod lower_extra;
+mod lower_integer_lstm;
+mod lower_lstm;
 mod lower_quantized;
 mod lower_recurrent;
 mod metadata;
 mod raise;
+mod raise_in_place;
+mod raise_integer;
+mod raise_integer_inputs;
 mod raise_lstm;
 mod raise_many;
+mod raise_ops;
+mod raise_state;
+mod raise_windows;
 mod read;
+mod read_operator;
+mod read_tensor;
 mod schema;
 mod sparse;
-mod state;
-mod suppression;
 mod target;
-mod versions;
+mod target_kernels;
 mod write;
+mod write_header;
+mod write_versions;
+mod write_zip;
 
 use tensorlathe_format::Plugin;
 use tensorlathe_format::lower::Dialect;
@@ -46,7 +64,7 @@ pub use schema::complete_options;
 
 pub static DIALECT: Dialect = Dialect {
     rules: &[lower::RULES],
-    multi_rules: &[lower::MULTI_RULES, lower_extra::RULES, lower_recurrent::RULES, custom::RULES],
+    multi_rules: &[lower::MULTI_RULES, lower_extra::RULES, lower_lstm::RULES, lower_recurrent::RULES, custom::RULES],
     // A file may hold TensorFlow's ops, as Flex ops.
     includes: &[&tensorlathe_tensorflow_ops::DIALECT],
     is_dropped: tensorlathe_tensorflow_ops::is_dropped,

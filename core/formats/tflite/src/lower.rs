@@ -1,5 +1,8 @@
-//! Lowers TFLite's builtin ops.
+//! Lowers TFLite's builtin ops. Many have a twin in TensorFlow, and share its rule.
+//!
+//! The ops are listed at <https://www.tensorflow.org/mlir/tfl_ops>.
 
+use tensorlathe_builder::Fourier;
 use tensorlathe_format::lower::{Cx, MultiRule, Rule, only};
 use tensorlathe_ir::prim::{
     Activation, Binary, Conv, DepthToSpace, Interpolation, Layout, Pool, Pooling, Reduction, Rounding, Unary, Window,
@@ -51,7 +54,7 @@ pub const RULES: &[(&str, Rule)] = &[
     ("DYNAMIC_UPDATE_SLICE", linear::update_slice),
     ("BUCKETIZE", linear::bucketize),
     ("FAKE_QUANT", linear::fake_quantize),
-    ("RFFT2D", |c| linear::fourier(c, 2, tensorlathe_builder::Fourier::FromReal)),
+    ("RFFT2D", |c| linear::fourier(c, 2, Fourier::FromReal)),
     ("REAL IMAG", |c| linear::part(c, c.is("REAL"))),
     ("COMPLEX_ABS", |c| c.magnitude(c.complex_parts(c.x()?)?)),
     ("CONV_3D_TRANSPOSE", conv_transpose),
@@ -61,10 +64,10 @@ pub const RULES: &[(&str, Rule)] = &[
     // Quantizing and dequantizing surround every rule, and sparse tensors are spread out as they are read.
     ("CAST DEQUANTIZE DENSIFY", |c| c.cast(c.x()?, result_dtype(c))),
     ("QUANTIZE", |c| c.cast(c.x()?, DType::F32)),
-    ("ADD", |c| fused(c, c.apply_binary(Binary::Add)?)),
-    ("SUB", |c| fused(c, c.apply_binary(Binary::Sub)?)),
-    ("MUL", |c| fused(c, c.apply_binary(Binary::Mul)?)),
-    ("DIV", |c| fused(c, c.apply_binary(Binary::Div)?)),
+    ("ADD", |c| fused_activation(c, c.apply_binary(Binary::Add)?)),
+    ("SUB", |c| fused_activation(c, c.apply_binary(Binary::Sub)?)),
+    ("MUL", |c| fused_activation(c, c.apply_binary(Binary::Mul)?)),
+    ("DIV", |c| fused_activation(c, c.apply_binary(Binary::Div)?)),
     ("FLOOR_DIV", floor_div),
     ("FLOOR_MOD", |c| c.apply_binary(Binary::FloorMod)),
     ("POW", |c| c.apply_binary(Binary::Pow)),
@@ -104,7 +107,7 @@ pub const RULES: &[(&str, Rule)] = &[
     ("BROADCAST_TO", shared::broadcast_to),
     ("TILE", shared::tile),
     ("REVERSE_V2", shared::reverse),
-    ("CONCATENATION", |c| fused(c, c.concat(&c.args(), c.int("axis", 0)?)?)),
+    ("CONCATENATION", |c| fused_activation(c, c.concat(&c.args(), c.int("axis", 0)?)?)),
     ("PACK", |c| c.stack(&c.args(), c.int("axis", 0)?)),
     ("SLICE", shared::slice),
     ("STRIDED_SLICE", shared::strided_slice),
@@ -124,13 +127,14 @@ pub const RULES: &[(&str, Rule)] = &[
     ("RESIZE_NEAREST_NEIGHBOR", |c| shared::resize(c, c.x()?, Interpolation::Nearest(Rounding::Floor))),
     ("FULLY_CONNECTED", fully_connected),
     ("BATCH_MATMUL", |c| c.matmul_transposed((c.x()?, c.flag("adj_x")?), (c.arg(1)?, c.flag("adj_y")?))),
+    // A filter is transposed so that its spatial axes come first, and then its input and its output channels.
     ("CONV_2D", |c| conv(c, c.transpose(c.arg(1)?, &[1, 2, 3, 0])?)),
     ("DEPTHWISE_CONV_2D", |c| conv(c, c.transpose(c.arg(1)?, &[1, 2, 0, 3])?)),
     ("CONV_3D", |c| conv(c, c.arg(1)?)),
     ("TRANSPOSE_CONV", conv_transpose),
-    ("MAX_POOL_2D", |c| fused(c, pool(c, Pooling::Max, c.x()?)?)),
-    ("AVERAGE_POOL_2D", |c| fused(c, pool(c, Pooling::Average, c.x()?)?)),
-    ("L2_POOL_2D", |c| fused(c, c.unary(Unary::Sqrt, pool(c, Pooling::Average, c.square(c.x()?)?)?)?)),
+    ("MAX_POOL_2D", |c| fused_activation(c, pool(c, Pooling::Max, c.x()?)?)),
+    ("AVERAGE_POOL_2D", |c| fused_activation(c, pool(c, Pooling::Average, c.x()?)?)),
+    ("L2_POOL_2D", |c| fused_activation(c, c.unary(Unary::Sqrt, pool(c, Pooling::Average, c.square(c.x()?)?)?)?)),
     ("SOFTMAX", |c| {
         let beta = c.float("beta", 0.0)?;
         c.softmax(if beta == 1.0 { c.x()? } else { c.mul(c.x()?, beta)? }, -1, false)
@@ -138,7 +142,7 @@ pub const RULES: &[(&str, Rule)] = &[
     ("LOG_SOFTMAX", |c| c.softmax(c.x()?, -1, true)),
     ("L2_NORMALIZATION", |c| {
         let norm = c.unary(Unary::Sqrt, c.reduce(Reduction::Sum, c.square(c.x()?)?, &[-1], true)?)?;
-        fused(c, c.div(c.x()?, c.max(norm, 1e-6)?)?)
+        fused_activation(c, c.div(c.x()?, c.max(norm, 1e-6)?)?)
     }),
     ("LOCAL_RESPONSE_NORMALIZATION", |c| {
         let radius = c.int("radius", 0)?;
@@ -151,8 +155,8 @@ pub const MULTI_RULES: &[(&str, MultiRule)] = &[
     ("SPLIT", shared::split),
     ("SPLIT_V", shared::split_by_sizes),
     ("UNPACK", shared::unpack),
-    ("TOPK_V2", |c| search::top_k(c, only(c.sizes_at(1)?)?, second_dtype(c))),
-    ("UNIQUE", |c| search::unique(c, second_dtype(c))),
+    ("TOPK_V2", |c| search::top_k(c, only(c.sizes_at(1)?)?, index_dtype(c))),
+    ("UNIQUE", |c| search::unique(c, index_dtype(c))),
     ("NON_MAX_SUPPRESSION_V4 NON_MAX_SUPPRESSION_V5", suppress),
     ("ASSIGN_VARIABLE", |c| variables::write(c, c.arg(1)?)),
     ("CALL_ONCE", |c| c.initialize_variables(|| c.region(0, &[])).map(|()| vec![])),
@@ -160,11 +164,13 @@ pub const MULTI_RULES: &[(&str, MultiRule)] = &[
     ("WHILE", shared::repeat),
 ];
 
+/// The type that the file gives to the op's first result.
 fn result_dtype(c: &Cx) -> DType {
     c.stored().dtype.unwrap_or(DType::F32)
 }
 
-fn second_dtype(c: &Cx) -> DType {
+/// The type that the file gives to the op's second result, which holds indices.
+fn index_dtype(c: &Cx) -> DType {
     c.all_stored().nth(1).and_then(|stored| stored.dtype).unwrap_or(DType::I32)
 }
 
@@ -181,11 +187,13 @@ fn floor_div(c: &Cx) -> Result<ValueId> {
 
 /// Unlike TensorFlow's, this kernel also drops a box whose overlap equals the threshold.
 fn suppress(c: &Cx) -> Result<Vec<ValueId>> {
+    // So the threshold becomes the next float down.
     let overlap = c.sub(c.mul(c.arg(3)?, 1.0 - f64::from(f32::EPSILON) / 2.0)?, 1e-37)?;
     search::suppress(c, overlap, true, c.is("NON_MAX_SUPPRESSION_V5"))
 }
 
-pub fn fused(c: &Cx, x: ValueId) -> Result<ValueId> {
+/// Applies the activation that the op's options name.
+pub fn fused_activation(c: &Cx, x: ValueId) -> Result<ValueId> {
     match c.text(ACTIVATION, "NONE")? {
         "NONE" => Ok(x),
         "RELU" => c.unary(Unary::Relu, x),
@@ -215,14 +223,14 @@ fn fully_connected(c: &Cx) -> Result<ValueId> {
     } else {
         c.reshape_inferring(c.x()?, vec![(-1).into(), c.dims(weights).remove(0)])?
     };
-    let product = c.matmul(x, weights)?;
-    fused(
-        c,
-        c.optional(2)
-            .map_or(Ok(product), |bias| c.add(product, c.reshape(bias, vec![Dim::product(&c.dims(bias))])?))?,
-    )
+    let mut sums = c.matmul(x, weights)?;
+    if let Some(bias) = c.optional(2) {
+        sums = c.add(sums, c.reshape(bias, vec![Dim::product(&c.dims(bias))])?)?;
+    }
+    fused_activation(c, sums)
 }
 
+/// A window of this kernel size, with the strides, dilations and padding of the op's options.
 pub fn window(c: &Cx, kernel: Vec<i64>) -> Result<Window> {
     let axes = &["d", "h", "w"][3usize.saturating_sub(kernel.len())..];
     let strides = axes.iter().map(|axis| c.required_int(&format!("stride_{axis}"))).collect::<Result<_>>()?;
@@ -231,18 +239,26 @@ pub fn window(c: &Cx, kernel: Vec<i64>) -> Result<Window> {
 }
 
 fn conv(c: &Cx, filter: ValueId) -> Result<ValueId> {
-    let groups = c.groups_of(Layout::ChannelsLast.split(&c.ty(c.x()?))?.2, filter);
+    let input_type = c.ty(c.x()?);
+    let (_, _, channels) = Layout::ChannelsLast.split(&input_type)?;
+    let groups = c.groups_of(channels, filter);
     let op = Conv { window: window(c, c.kernel_of(filter)?)?, groups, activation: Activation::None };
-    fused(c, c.emit(op, &[c.x()?, filter].into_iter().chain(c.optional(2)).collect::<Vec<_>>())?)
+    let mut operands = vec![c.x()?, filter];
+    operands.extend(c.optional(2));
+    fused_activation(c, c.emit(op, &operands)?)
 }
 
+/// The inputs are the result's shape, the filter, the data and an optional bias.
 fn conv_transpose(c: &Cx) -> Result<ValueId> {
-    let perm: &[usize] = if c.is("TRANSPOSE_CONV") { &[1, 2, 3, 0] } else { &[0, 1, 2, 4, 3] };
+    let permutation: &[usize] = if c.is("TRANSPOSE_CONV") { &[1, 2, 3, 0] } else { &[0, 1, 2, 4, 3] };
     let sizes = c.sizes_at(0)?;
-    let filter = c.transpose(c.arg(1)?, perm)?;
-    ensure!(sizes.len() == perm.len(), "{} is not the shape of its result", list(&sizes));
-    let op = shared::conv_transpose(window(c, c.kernel_of(filter)?)?, sizes[1..perm.len() - 1].to_vec())?;
-    fused(c, c.emit(op, &[c.arg(2)?, filter].into_iter().chain(c.optional(3)).collect::<Vec<_>>())?)
+    let filter = c.transpose(c.arg(1)?, permutation)?;
+    ensure!(sizes.len() == permutation.len(), "{} is not the shape of its result", list(&sizes));
+    let spatial_sizes = sizes[1..permutation.len() - 1].to_vec();
+    let op = shared::conv_transpose(window(c, c.kernel_of(filter)?)?, spatial_sizes)?;
+    let mut operands = vec![c.arg(2)?, filter];
+    operands.extend(c.optional(3));
+    fused_activation(c, c.emit(op, &operands)?)
 }
 
 fn pool(c: &Cx, kind: Pooling, x: ValueId) -> Result<ValueId> {

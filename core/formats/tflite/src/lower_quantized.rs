@@ -5,65 +5,98 @@ use tensorlathe_format::lower::QuantizedTypes;
 use tensorlathe_format::source::{Graph, Node, Value};
 use tensorlathe_ir::{DType, Quantization, Result, StoredForm, ValueId};
 
-use crate::integer_lstm::is_integer_lstm;
+use crate::lower_integer_lstm::is_integer_lstm;
 
-pub const QUANTIZED_TYPES: QuantizedTypes = QuantizedTypes { decode, encode };
+pub const QUANTIZED_TYPES: QuantizedTypes = QuantizedTypes { decode: dequantize_inputs, encode: quantize_results };
 
-/// These take integers as they are.
+/// These ops take integers as they are.
 const RAW: &str = "CAST BITCAST SHAPE RANK IF WHILE Variable VAR_HANDLE READ_VARIABLE ASSIGN_VARIABLE DENSIFY";
-/// These give their input's integers the output's grid.
+/// These ops copy their input's integers, which then have the output's scale and zero point.
 const COPYING: &str = "RESHAPE SQUEEZE EXPAND_DIMS TRANSPOSE SLICE STRIDED_SLICE GATHER GATHER_ND TILE REVERSE_V2 \
     BROADCAST_TO DEPTH_TO_SPACE SPACE_TO_DEPTH MAX_POOL_2D AVERAGE_POOL_2D RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR";
-/// In these, 32-bit and 64-bit integers are biases. Elsewhere they are sizes and indices, whatever scale they have.
+/// In these ops, 32-bit and 64-bit integers are biases. Elsewhere they are sizes and indices, whatever scale they have.
 const BIASED: &str = "CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED TRANSPOSE_CONV LSTM UNIDIRECTIONAL_SEQUENCE_LSTM";
 
 fn is_among(node: &Node, ops: &str) -> bool {
     ops.split_whitespace().any(|op| op == node.op)
 }
 
+/// The quantization with which `node` reads or writes `value`, unless it takes the integers as they are.
 fn quantization_of(node: &Node, value: &Value, dtype: DType) -> Result<Option<Quantization>> {
-    let is_taken = dtype.size() <= 2 || is_among(node, BIASED) || node.op.ends_with("QUANTIZE");
-    let Some(own) = value.quantization.as_ref().filter(|_| is_taken && !is_among(node, RAW)) else { return Ok(None) };
+    let Some(stored) = &value.quantization else { return Ok(None) };
+    let stands_for_floats = dtype.size() <= 2 || is_among(node, BIASED) || node.op.ends_with("QUANTIZE");
+    if !stands_for_floats || is_among(node, RAW) {
+        return Ok(None);
+    }
     if !dtype.is_integer() {
         unsupported!("{dtype} is not supported as a quantized type");
     }
     let shape = value.stored.shape.as_deref().unwrap_or_default();
-    own.quantization(dtype, shape).map(Some).map_err(|error| error.within(format!("tensor \"{}\"", value.name)))
+    stored.quantization(dtype, shape).map(Some).map_err(|error| error.within(format!("tensor \"{}\"", value.name)))
 }
 
-fn decode(b: &Builder, graph: &Graph, node: &Node, inputs: &mut [Option<ValueId>]) -> Result<()> {
-    let output = node.outputs.first().map(|&value| &graph[value]);
-    let gives_floats = output.is_some_and(|own| own.stored.dtype == Some(DType::F32));
-    for (input, stored) in inputs.iter_mut().zip(&node.inputs) {
-        let (Some(input), Some(stored)) = (input, stored.map(|value| &graph[value])) else { continue };
-        if b.variable(*input).is_some() && stored.quantization.is_some() && !is_among(node, RAW) {
-            if !is_integer_lstm(graph, node) {
-                unsupported!("of the layers whose state is quantized, only LSTMs in one direction are supported");
-            }
-            continue;
+/// Replaces each quantized input by the floats that it stands for.
+fn dequantize_inputs(b: &Builder, graph: &Graph, node: &Node, inputs: &mut [Option<ValueId>]) -> Result<()> {
+    for (input, source_input) in inputs.iter_mut().zip(&node.inputs) {
+        if let (Some(input), Some(source_input)) = (input, source_input) {
+            *input = dequantized(b, graph, node, *input, &graph[*source_input])?;
         }
-        let unpacked = b.as_constant(*input).and_then(|own| Some(own.stored_form()?.values.clone()));
-        let q = unpacked.filter(|_| !b.dtype(*input).is_numeric()).map_or(*input, |values| b.constant(values));
-        let Some(mut quantization) = quantization_of(node, stored, b.dtype(q))? else { continue };
-        if let Some(output) = output.filter(|_| is_among(node, COPYING) && quantization.is_single()) {
-            quantization = quantization_of(node, output, quantization.dtype)?
-                .filter(Quantization::is_single)
-                .unwrap_or(quantization);
-        }
-        *input = match b.as_constant(q).filter(|_| gives_floats && node.op != "DEQUANTIZE") {
-            Some(values) => b.stored_form(StoredForm { values, quantization: Some(quantization), is_hybrid: true })?,
-            None => b.dequantize(q, &quantization)?,
-        };
     }
     Ok(())
 }
 
-fn encode(b: &Builder, graph: &Graph, node: &Node, results: &mut [ValueId]) -> Result<()> {
-    for (result, &value) in results.iter_mut().zip(&node.outputs).filter(|(own, _)| b.dtype(**own).is_float()) {
-        let dtype = graph[value].stored.dtype.unwrap_or(DType::F32);
-        match quantization_of(node, &graph[value], dtype)? {
+/// What the float op takes for `input`, which was lowered from the file's `tensor`.
+fn dequantized(b: &Builder, graph: &Graph, node: &Node, input: ValueId, tensor: &Value) -> Result<ValueId> {
+    if b.variable(input).is_some() && tensor.quantization.is_some() && !is_among(node, RAW) {
+        if !is_integer_lstm(graph, node) {
+            unsupported!("of the layers whose state is quantized, only LSTMs in one direction are supported");
+        }
+        return Ok(input);
+    }
+    let integers = unpacked(b, input);
+    let Some(mut quantization) = quantization_of(node, tensor, b.dtype(integers))? else { return Ok(input) };
+    let output = node.outputs.first().map(|&value| &graph[value]);
+    if is_among(node, COPYING)
+        && quantization.is_single()
+        && let Some(output) = output
+        && let Some(of_output) = quantization_of(node, output, quantization.dtype)?
+        && of_output.is_single()
+    {
+        quantization = of_output;
+    }
+    // An op that has integer weights and gives floats runs as a hybrid kernel.
+    let gives_floats = output.is_some_and(|output| output.stored.dtype == Some(DType::F32));
+    if gives_floats
+        && node.op != "DEQUANTIZE"
+        && let Some(values) = b.as_constant(integers)
+    {
+        return b.stored_form(StoredForm { values, quantization: Some(quantization), is_hybrid: true });
+    }
+    b.dequantize(integers, &quantization)
+}
+
+/// The integers of a constant whose type is packed, such as `int4`. Any other value stays as it is.
+fn unpacked(b: &Builder, value: ValueId) -> ValueId {
+    if !b.dtype(value).is_numeric()
+        && let Some(constant) = b.as_constant(value)
+        && let Some(stored_form) = constant.stored_form()
+    {
+        return b.constant(stored_form.values.clone());
+    }
+    value
+}
+
+/// Quantizes each float result whose tensor in the file is quantized.
+fn quantize_results(b: &Builder, graph: &Graph, node: &Node, results: &mut [ValueId]) -> Result<()> {
+    for (result, &output) in results.iter_mut().zip(&node.outputs) {
+        if !b.dtype(*result).is_float() {
+            continue;
+        }
+        let tensor = &graph[output];
+        let dtype = tensor.stored.dtype.unwrap_or(DType::F32);
+        match quantization_of(node, tensor, dtype)? {
             Some(quantization) => *result = b.quantize(*result, &quantization)?,
-            None => ensure!(dtype.is_float(), "its output \"{}\" is {dtype}, and has no scale", graph[value].name),
+            None => ensure!(dtype.is_float(), "its output \"{}\" is {dtype}, and has no scale", tensor.name),
         }
     }
     Ok(())

@@ -74,9 +74,10 @@ pub fn dtype_of(code: u8) -> DType {
 }
 
 pub fn code_of(dtype: DType) -> u8 {
-    DTYPES.iter().position(|&known| known == dtype).unwrap_or_default() as u8
+    DTYPES.iter().position(|&listed| listed == dtype).unwrap_or_default() as u8
 }
 
+/// How a field of an option table is stored.
 #[derive(Clone, Copy)]
 pub enum Field {
     /// An `int32`, and its default.
@@ -101,7 +102,10 @@ pub type Options = (u8, &'static str, &'static [(&'static str, Field)]);
 /// The ending of the options that number a subgraph.
 pub const SUBGRAPH_INDEX: &str = "_subgraph_index";
 pub const ACTIVATION: &str = "fused_activation_function";
+/// The tensor index of an optional input that is left out.
+pub const OMITTED_TENSOR: i32 = -1;
 
+/// The option tables of the schema's first union, `BuiltinOptions`.
 #[rustfmt::skip]
 pub const OPTIONS: &[Options] = {
     use Field::*;
@@ -182,10 +186,12 @@ pub const LATER_OPTIONS: &[Options] = &[(
     &[("reduce_function", Field::Enum(&["UNSUPPORTED", "ADD", "MUL", "MINIMUM", "MAXIMUM", "ALL", "ANY"]))],
 )];
 
+/// The option table that an op is written with.
 pub fn options_of(op: &str) -> Option<&'static Options> {
-    OPTIONS.iter().find(|(_, ops, _)| ops.split(' ').any(|own| own == op))
+    OPTIONS.iter().find(|(_, ops, _)| ops.split(' ').any(|listed| listed == op))
 }
 
+/// The options that only quantized kernels heed.
 const QUANTIZED_OPTIONS: [&str; 2] = ["pot_scale_int16", "asymmetric_quantize_inputs"];
 
 /// All of a float op's options but element types: a node's own, and the defaults of the rest.
@@ -196,7 +202,8 @@ pub fn complete_options(node: &Node) -> Attrs {
             Field::Byte => Attr::Int(0),
             Field::Float => Attr::Float(0.0),
             Field::Bool | Field::BoolOrTrue if QUANTIZED_OPTIONS.contains(&name) => return None,
-            Field::Bool | Field::BoolOrTrue => Attr::Bool(matches!(field, Field::BoolOrTrue)),
+            Field::Bool => Attr::Bool(false),
+            Field::BoolOrTrue => Attr::Bool(true),
             Field::Ints | Field::Floats => Attr::List(vec![]),
             Field::Text => "".into(),
             Field::Enum(names) => names[0].into(),
@@ -207,6 +214,7 @@ pub fn complete_options(node: &Node) -> Attrs {
     options_of(&node.op).map_or(vec![], |(.., fields)| fields.iter().filter_map(option).collect())
 }
 
+/// Makes a module for each of the schema's tables, with the slot number of each field that we use.
 macro_rules! slots {
     ($($table:ident { $($field:ident = $slot:literal),* })*) => {
         $(pub mod $table { $(pub const $field: usize = $slot;)* })*

@@ -5,53 +5,72 @@ use tensorlathe_ir::{Constant, DType, Encoding, Error, FileRange, Result, Tensor
 
 use crate::schema::{level, sparsity};
 
+/// One level of the tree. It runs along an axis, along an axis's blocks, or along an axis within a block.
 #[derive(PartialEq)]
 struct Level {
     /// How far one step at this level moves in the dense tensor.
     stride: usize,
     length: usize,
-    /// Where each parent's children start, and their positions.
-    compressed: Option<(Vec<usize>, Vec<usize>)>,
+    compressed: Option<Compressed>,
+}
+
+/// The children that the nodes of the level above have, as in a matrix of compressed sparse rows.
+#[derive(PartialEq)]
+struct Compressed {
+    /// Where each parent's children start in `positions`, and then where the last one's end.
+    starts: Vec<usize>,
+    positions: Vec<usize>,
 }
 
 fn damaged() -> Error {
     Error::new("its sparse indices are damaged")
 }
 
-fn indices(table: &Table, kind: usize) -> Result<Vec<usize>> {
-    let values = table.table(kind + 1)?.ok_or_else(damaged)?;
-    Ok(match table.scalar(kind, 0u8)? {
-        1 => values.vector::<u32>(0)?.into_iter().map(|at| at as usize).collect(),
+/// Reads a union of vectors of integers. The slot `kind_slot` says which it is, and the next one holds it.
+fn indices(table: &Table, kind_slot: usize) -> Result<Vec<usize>> {
+    let values = table.table(kind_slot + 1)?.ok_or_else(damaged)?;
+    Ok(match table.scalar(kind_slot, 0u8)? {
+        1 => values.vector::<u32>(0)?.into_iter().map(|index| index as usize).collect(),
         2 => values.vector::<u16>(0)?.into_iter().map(usize::from).collect(),
         _ => values.vector::<u8>(0)?.into_iter().map(usize::from).collect(),
     })
 }
 
+/// Reads a tensor's `SparsityParameters`. The constant is spread out only when its elements are needed.
 pub fn read(table: Table, dtype: DType, shape: Vec<usize>, values: FileRange) -> Result<Constant> {
-    let order = table.vector::<u32>(sparsity::ORDER)?;
-    let blocked = table.vector::<u32>(sparsity::BLOCKS)?;
-    let tables = table.tables(sparsity::LEVELS)?;
+    // The levels' axes. An axis numbered from the tensor's rank on runs within the blocks of one of `blocked_axes`.
+    let traversal_order = table.vector::<u32>(sparsity::ORDER)?;
+    let blocked_axes = table.vector::<u32>(sparsity::BLOCKS)?;
+    let level_tables = table.tables(sparsity::LEVELS)?;
     element_count(dtype, &shape)?;
+
     let length_of = |axis: usize| {
-        Some(tables.get(order.iter().position(|&own| own as usize == axis)?)?.scalar(level::LENGTH, 0u32).ok()? as usize)
+        let depth = traversal_order.iter().position(|&listed| listed as usize == axis)?;
+        Some(level_tables.get(depth)?.scalar(level::LENGTH, 0u32).ok()? as usize)
     };
+    let stride_of = |axis: u32| {
+        let dense_axis = match (axis as usize).checked_sub(shape.len()) {
+            Some(block) => *blocked_axes.get(block)?,
+            None => axis,
+        };
+        let later_sizes = shape.get(dense_axis as usize..)?.get(1..)?;
+        let block_length = match blocked_axes.iter().position(|&blocked| blocked == axis) {
+            Some(block) => length_of(shape.len() + block)?,
+            None => 1,
+        };
+        Some(later_sizes.iter().product::<usize>().saturating_mul(block_length))
+    };
+
     let mut levels = Vec::new();
-    for (&axis, table) in order.iter().zip(&tables).take(2 * limits::RANK) {
-        let own = (axis as usize)
-            .checked_sub(shape.len())
-            .map_or(Some(&axis), |block| blocked.get(block))
-            .map(|&own| own as usize);
-        let after = own.and_then(|own| shape.get(own..)?.get(1..)).ok_or_else(damaged)?;
-        let block = blocked
-            .iter()
-            .position(|&own| own == axis)
-            .map_or(Some(1), |block| length_of(shape.len() + block))
-            .ok_or_else(damaged)?;
-        let is_compressed = table.scalar(level::FORMAT, 0u8)? != 0;
-        let compressed = is_compressed
-            .then(|| Ok::<_, Error>((indices(table, level::SEGMENTS)?, indices(table, level::INDICES)?)))
-            .transpose()?;
-        let stride = after.iter().product::<usize>().saturating_mul(block);
+    for (&axis, table) in traversal_order.iter().zip(&level_tables).take(2 * limits::RANK) {
+        let stride = stride_of(axis).ok_or_else(damaged)?;
+        let compressed = match table.scalar(level::FORMAT, 0u8)? {
+            0 => None,
+            _ => Some(Compressed {
+                starts: indices(table, level::SEGMENTS)?,
+                positions: indices(table, level::INDICES)?,
+            }),
+        };
         let length = table.scalar(level::LENGTH, 0u32)? as usize;
         levels.push(Level { stride, length, compressed });
     }
@@ -70,26 +89,32 @@ impl Encoding for Sparse {
         let count = element_count(dtype, shape)?;
         let size = dtype.size();
         let mut bytes = vec![0; count * size];
-        let offsets = self.levels.iter().try_fold(vec![0], |offsets, level| descend(&offsets, level, count));
-        for (offset, value) in offsets.ok_or_else(damaged)?.into_iter().zip(self.values.read()?.chunks_exact(size)) {
+        let mut offsets = vec![0];
+        for level in &self.levels {
+            offsets = descend(&offsets, level, count).ok_or_else(damaged)?;
+        }
+        for (offset, value) in offsets.into_iter().zip(self.values.read()?.chunks_exact(size)) {
             bytes.chunks_mut(size).nth(offset).ok_or_else(damaged)?.copy_from_slice(value);
         }
         Tensor::from_bytes(dtype, shape, bytes)
     }
 }
 
-/// The offsets of the nodes on the next level, of which there may be at most `most`.
-fn descend(offsets: &[usize], level: &Level, most: usize) -> Option<Vec<usize>> {
-    let mut next = Vec::new();
+/// The dense offsets of the nodes on the next level. Gives `None` for damaged indices, or for more nodes than `limit`.
+fn descend(offsets: &[usize], level: &Level, limit: usize) -> Option<Vec<usize>> {
+    let mut children = Vec::new();
     for (parent, &offset) in offsets.iter().enumerate() {
-        let place = |at: usize| offset.saturating_add(at.saturating_mul(level.stride));
+        let child_offset = |position: usize| offset.saturating_add(position.saturating_mul(level.stride));
         match &level.compressed {
-            Some((starts, positions)) => {
-                next.extend(positions.get(*starts.get(parent)?..*starts.get(parent + 1)?)?.iter().copied().map(place))
+            Some(Compressed { starts, positions }) => {
+                let segment = *starts.get(parent)?..*starts.get(parent + 1)?;
+                children.extend(positions.get(segment)?.iter().copied().map(child_offset));
             }
-            None => next.extend((0..level.length.min(most)).map(place)),
+            None => children.extend((0..level.length.min(limit)).map(child_offset)),
         }
-        (next.len() <= most).then_some(())?;
+        if children.len() > limit {
+            return None;
+        }
     }
-    Some(next)
+    Some(children)
 }

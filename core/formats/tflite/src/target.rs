@@ -10,10 +10,12 @@ use tensorlathe_ir::prim::{Binary, Coordinates, Interpolation, Prim, Resize, Una
 use tensorlathe_ir::{DType, Dim, Graph, Result};
 use tensorlathe_passes::{Pipeline, everywhere, quantized};
 
-use crate::header::{Header, kept_attachments};
+use crate::attachments::kept_attachments;
 use crate::raise::{legalized, raise};
-use crate::write::draft;
-use crate::{integer, metadata};
+use crate::target_kernels::{fixed_quantization, kernel_of, resize_drifts};
+use crate::write::{LargeWeights, draft};
+use crate::write_header::Header;
+use crate::write_zip::append_files;
 
 pub struct TfliteTarget;
 
@@ -50,15 +52,15 @@ impl Target for TfliteTarget {
     fn write(&self, graph: &Graph, conversion: &Conversion, _data_file: Option<&str>) -> Result<Vec<Draft>> {
         let header = Header::new(conversion);
         let raised = raise(graph, conversion.pipeline)?;
-        let with_weights_inside = draft(&raised, &header, false)?;
+        let with_weights_inside = draft(&raised, &header, LargeWeights::Inside)?;
         if conversion.moves_weights_out(&with_weights_inside) {
-            return Ok(vec![draft(&raised, &header, true)?]);
+            return Ok(vec![draft(&raised, &header, LargeWeights::Appended)?]);
         }
         Ok(vec![with_weights_inside])
     }
 
     fn finish(&self, file: Bytes, conversion: &Conversion) -> Result<Bytes> {
-        metadata::append_files(file, &kept_attachments(conversion))
+        append_files(file, &kept_attachments(conversion))
     }
 
     fn quantized(&self) -> Option<&dyn QuantizedTarget> {
@@ -88,22 +90,26 @@ impl QuantizedTarget for TfliteTarget {
         pipeline: &Pipeline,
         trial_pipeline: &Pipeline,
     ) -> Result<Graph> {
+        // A trial finds what cannot be converted at all.
         raise(graph, trial_pipeline)?;
         legalized(graph, pipeline)
     }
 
     fn integer_kernel(&self, query: &KernelQuery) -> IntegerKernel {
-        let Some(builtin) = builtin_for(query).filter(|builtin| integer::has_kernel(builtin, query.dtype)) else {
+        let Some(builtin) = builtin_for(query) else { return IntegerKernel::Missing };
+        if kernel_of(builtin, query.dtype).is_none() {
             return IntegerKernel::Missing;
-        };
-        integer::fixed_quantization(builtin, query.dtype)
-            .map_or(IntegerKernel::AnyQuantization, IntegerKernel::FixedQuantization)
+        }
+        match fixed_quantization(builtin, query.dtype) {
+            Some(quantization) => IntegerKernel::FixedQuantization(quantization),
+            None => IntegerKernel::AnyQuantization,
+        }
     }
 
     fn resizes_inexactly(&self, resize: &Resize, input: &[Dim]) -> bool {
         let aligns_corners = resize.coordinates == Coordinates::AlignCorners;
         resize.interpolation == Interpolation::Linear
-            && resize.axes.iter().any(|side| integer::resize_drifts(&input[side.axis], &side.size, aligns_corners))
+            && resize.axes.iter().any(|side| resize_drifts(&input[side.axis], &side.size, aligns_corners))
     }
 
     fn first_axis_of_one_scale(&self, op: &Prim, input_rank: usize, weight_shape: &[usize]) -> Option<usize> {
@@ -123,25 +129,91 @@ fn builtin_for(query: &KernelQuery) -> Option<&'static str> {
         Prim::MatMul(_) if query.weight_rank == Some(2) => "FULLY_CONNECTED",
         Prim::MatMul(_) => "BATCH_MATMUL",
         Prim::Gather(_) => "GATHER",
-        Prim::Binary(Binary::Add | Binary::Sub | Binary::Mul) => "ADD",
-        Prim::Binary(Binary::PRelu) => "PRELU",
-        Prim::Binary(Binary::Max | Binary::Min) | Prim::Concat(_) => "MAXIMUM",
+        Prim::Unary(op) => builtin_for_unary(*op)?,
+        Prim::Binary(op) => builtin_for_binary(*op)?,
+        Prim::Concat(_) => "MAXIMUM",
         Prim::Pad(_) => "PADV2",
         Prim::Pool(_) => "AVERAGE_POOL_2D",
         Prim::Resize(_) => "RESIZE_BILINEAR",
         Prim::Reduce(_) => "MEAN",
         Prim::Softmax(softmax) if softmax.log => "LOG_SOFTMAX",
         Prim::Softmax(_) => "SOFTMAX",
-        Prim::Unary(Unary::Relu | Unary::Relu6) => "RELU",
-        Prim::Unary(Unary::LeakyRelu(_)) => "LEAKY_RELU",
-        Prim::Unary(Unary::HardSwish) => "HARD_SWISH",
-        Prim::Unary(Unary::Gelu | Unary::GeluTanh) => "GELU",
-        Prim::Unary(Unary::Sigmoid) => "LOGISTIC",
-        Prim::Unary(Unary::Tanh) => "TANH",
-        Prim::Unary(Unary::Elu) => "ELU",
-        Prim::Unary(Unary::Abs) => "ABS",
-        Prim::Unary(Unary::Exp) => "EXP",
-        Prim::Unary(Unary::Rsqrt) => "RSQRT",
-        _ => return None,
+        Prim::Conv(_)
+        | Prim::Const(_)
+        | Prim::Opaque(_)
+        | Prim::If(_)
+        | Prim::While(_)
+        | Prim::Fused(_)
+        | Prim::Sizes(_)
+        | Prim::Bind(_)
+        | Prim::Iota(_)
+        | Prim::Select(_)
+        | Prim::Cast(_)
+        | Prim::Quantize(_)
+        | Prim::Dequantize(_)
+        | Prim::Reshape(_)
+        | Prim::Transpose(_)
+        | Prim::Broadcast(_)
+        | Prim::Slice(_)
+        | Prim::Tile(_)
+        | Prim::GatherNd(_)
+        | Prim::DepthToSpace(_)
+        | Prim::ArgReduce(_)
+        | Prim::CumSum(_)
+        | Prim::LayerNorm(_)
+        | Prim::Fourier(_)
+        | Prim::NonZero(_)
+        | Prim::TopK(_)
+        | Prim::Unique(_)
+        | Prim::Suppress(_)
+        | Prim::Scatter(_)
+        | Prim::Random(_) => return None,
+    })
+}
+
+fn builtin_for_unary(op: Unary) -> Option<&'static str> {
+    Some(match op {
+        Unary::Relu | Unary::Relu6 => "RELU",
+        Unary::LeakyRelu(_) => "LEAKY_RELU",
+        Unary::HardSwish => "HARD_SWISH",
+        Unary::Gelu | Unary::GeluTanh => "GELU",
+        Unary::Sigmoid => "LOGISTIC",
+        Unary::Tanh => "TANH",
+        Unary::Elu => "ELU",
+        Unary::Abs => "ABS",
+        Unary::Exp => "EXP",
+        Unary::Rsqrt => "RSQRT",
+        Unary::Neg
+        | Unary::Sign
+        | Unary::Not
+        | Unary::Sqrt
+        | Unary::Log
+        | Unary::Sin
+        | Unary::Cos
+        | Unary::Atan
+        | Unary::Erf
+        | Unary::Floor
+        | Unary::Ceil
+        | Unary::Round => return None,
+    })
+}
+
+fn builtin_for_binary(op: Binary) -> Option<&'static str> {
+    Some(match op {
+        Binary::Add | Binary::Sub | Binary::Mul => "ADD",
+        Binary::PRelu => "PRELU",
+        Binary::Max | Binary::Min => "MAXIMUM",
+        Binary::Div
+        | Binary::FloorDiv
+        | Binary::FloorMod
+        | Binary::Pow
+        | Binary::And
+        | Binary::Or
+        | Binary::BitAnd
+        | Binary::BitOr
+        | Binary::BitXor
+        | Binary::Equal
+        | Binary::Less
+        | Binary::LessEqual => return None,
     })
 }

@@ -1,27 +1,50 @@
 //! Writes a TFLite file. The tables are built first, with offsets that point on to the weights, which follow them.
+//!
+//! A flatbuffer is built from its end to its start, so a place in it is known as a distance from its end.
 
 use std::collections::HashMap;
 
 use flatbuffers::{FlatBufferBuilder, Push, TableFinishedWIPOffset, WIPOffset, field_index_to_field_offset};
 use tensorlathe_format::draft::{Draft, SMALL};
 use tensorlathe_format::raise::Raised;
-use tensorlathe_format::source::{Attr, Node, Port, Value, ValueId};
-use tensorlathe_ir::{Blob, Constant, DType, Dim, Result, Symbol, Type};
+use tensorlathe_format::source::{Attr, Graph, Node, Port, StoredQuantization, Value, ValueId};
+use tensorlathe_ir::{Blob, Constant, DType, Result, Type};
 
-use crate::header::{BUFFER_LOCATION, Header};
-use crate::schema::{self, Field, alias, buffer, code, model, operator, quantization, signature, subgraph, tensor};
-use crate::versions::version_of;
+use crate::attachments::BUFFER_LOCATION;
+use crate::schema::{
+    self, Field, OMITTED_TENSOR, alias, buffer, code, model, operator, quantization, signature, subgraph, tensor,
+};
+use crate::write_header::{DefaultSizes, Header};
+use crate::write_versions::version_of;
 
 type Offset = WIPOffset<TableFinishedWIPOffset>;
 
 /// LiteRT's vector kernels want weights aligned to this many bytes.
 const ALIGNMENT: u64 = 16;
 
+const SCHEMA_VERSION: i32 = 3;
+
+/// Where the weights go that are not small.
+#[derive(Clone, Copy, PartialEq)]
+pub enum LargeWeights {
+    Inside,
+    /// After the flatbuffer, whose offsets have only 32 bits.
+    Appended,
+}
+
+/// What one field of a table holds.
 enum Slot {
     Byte(u8),
     Int(i32),
     Float(f32),
     Offset(Offset),
+}
+
+/// A weight whose place is not known until the tables are finished.
+struct PendingWeight {
+    /// How far from the end of the tables the field lies that must point to it.
+    field_from_end: usize,
+    constant: Constant,
 }
 
 struct Writer<'a> {
@@ -30,120 +53,126 @@ struct Writer<'a> {
     buffers: Vec<Offset>,
     /// The buffer that holds each weight, for all the tensors of all subgraphs that have it.
     buffer_indices: HashMap<Constant, usize>,
-    /// Each weight, and how far from the end of the tables its offset lies.
-    weights: Vec<(usize, Constant)>,
-    /// The same for those that are appended, if any are to be.
-    appended: Option<Vec<(usize, Constant)>>,
+    /// Whether a large weight that is added now goes into `appended_weights`.
+    appends: bool,
+    inner_weights: Vec<PendingWeight>,
+    appended_weights: Vec<PendingWeight>,
     /// The ops in use, with their versions.
-    kinds: Vec<(&'a str, i32)>,
+    op_codes: Vec<(&'a str, i32)>,
     /// The tensor index of each value of the subgraph being written.
-    indices: HashMap<ValueId, i32>,
+    tensor_indices: HashMap<ValueId, i32>,
 }
 
-/// With `appends`, the large weights are no part of the flatbuffer, whose offsets have 32 bits.
-pub fn draft(raised: &Raised, header: &Header, appends: bool) -> Result<Draft> {
-    let graph = &raised.graph;
-    let mut w = Writer {
+/// Lays the file out. The weights' bytes are not read until the draft is written.
+pub fn draft(raised: &Raised, header: &Header, large_weights: LargeWeights) -> Result<Draft> {
+    let mut writer = Writer {
         builder: FlatBufferBuilder::new(),
         default_sizes: DefaultSizes::choose(&header.default_sizes, &raised.types),
         buffers: vec![],
         buffer_indices: HashMap::new(),
-        weights: vec![],
-        appended: appends.then(Vec::new),
-        kinds: vec![],
-        indices: HashMap::new(),
+        appends: large_weights == LargeWeights::Appended,
+        inner_weights: vec![],
+        appended_weights: vec![],
+        op_codes: vec![],
+        tensor_indices: HashMap::new(),
     };
-    w.buffers = vec![w.table(vec![])];
-    // Subgraphs are numbered breadth first, and written last to first so that the main one's indices remain.
-    let mut all = vec![(raised, 0)];
-    for at in 0.. {
-        let Some(&(raised, _)) = all.get(at) else { break };
-        all[at].1 = all.len();
-        all.extend(raised.regions.iter().map(|region| (region, 0)));
-    }
-    let mut subgraphs = all
-        .iter()
-        .enumerate()
-        .rev()
-        .map(|(at, &(raised, first_region))| w.subgraph(raised, at, first_region))
-        .collect::<Result<Vec<_>>>()?;
-    subgraphs.reverse();
-    let codes = w.kinds.clone().into_iter().map(|(op, version)| w.code(op, version)).collect::<Result<Vec<_>>>()?;
-    let fields = vec![
-        (signature::INPUTS, w.aliases(&graph.inputs)),
-        (signature::OUTPUTS, w.aliases(&graph.outputs)),
-        (signature::KEY, w.text(&header.signature_key)),
-    ];
-    let serving = w.table(fields);
-    let mut entries = Vec::new();
-    let appended = w.appended.take();
-    let notice = appends.then(|| (BUFFER_LOCATION.into(), "outside flatbuffers".into()));
-    for (name, bytes) in header.metadata.iter().chain(&notice) {
-        let buffer = w.buffer(&Constant::from_bytes(DType::U8, &[bytes.len()], bytes.clone())?);
-        let fields = vec![(schema::metadata::NAME, w.text(name)), (schema::metadata::BUFFER, Slot::Int(buffer as i32))];
-        entries.push(w.table(fields));
-    }
-    let fields = vec![
-        (model::METADATA, w.vector(&entries)),
-        (model::VERSION, Slot::Int(3)),
-        (model::CODES, w.vector(&codes)),
-        (model::SUBGRAPHS, w.vector(&subgraphs)),
-        (model::DESCRIPTION, w.text(&header.description)),
-        (model::BUFFERS, w.vector(&w.buffers.clone())),
-        (model::SIGNATURES, w.vector(&[serving])),
-    ];
-    let root = w.table(fields);
-    w.builder.finish(root, Some("TFL3"));
+    let root = writer.model(raised, header)?;
+    writer.builder.finish(root, Some("TFL3"));
+    Ok(with_weights(writer.builder.finished_data(), writer.inner_weights, writer.appended_weights))
+}
 
-    let mut draft = Draft::from(w.builder.finished_data().to_vec());
-    let length = w.builder.finished_data().len();
-    for (from_end, constant) in w.weights {
-        let field = length - from_end;
-        let vector = (draft.size() + 4).next_multiple_of(ALIGNMENT) - 4;
-        draft.patch(field, &((vector - field as u64) as u32).to_le_bytes());
-        let gap = vec![0; (vector - draft.size()) as usize];
-        draft.push([&gap[..], &(constant.byte_count() as u32).to_le_bytes()].concat(), Some(constant));
+/// Puts the weights after the tables, and points their buffers' fields to them.
+fn with_weights(tables: &[u8], inner_weights: Vec<PendingWeight>, appended_weights: Vec<PendingWeight>) -> Draft {
+    /// A vector's elements follow its length, which takes this many bytes.
+    const LENGTH_BYTES: u64 = 4;
+    let mut draft = Draft::from(tables.to_vec());
+    for PendingWeight { field_from_end, constant } in inner_weights {
+        let field = tables.len() - field_from_end;
+        let vector_start = (draft.size() + LENGTH_BYTES).next_multiple_of(ALIGNMENT) - LENGTH_BYTES;
+        draft.patch(field, &((vector_start - field as u64) as u32).to_le_bytes());
+        let gap = vec![0; (vector_start - draft.size()) as usize];
+        let length = (constant.byte_count() as u32).to_le_bytes();
+        draft.push([&gap[..], &length].concat(), Some(constant));
     }
-    for (from_end, constant) in appended.into_iter().flatten() {
-        let place = draft.push_aligned(constant, 4 * ALIGNMENT);
-        draft.patch(length - from_end, &place.to_le_bytes());
+    for PendingWeight { field_from_end, constant } in appended_weights {
+        let file_offset = draft.push_aligned(constant, 4 * ALIGNMENT);
+        draft.patch(tables.len() - field_from_end, &file_offset.to_le_bytes());
     }
-    // Those kernels may also read a little past a weight's end.
+    // LiteRT's vector kernels may also read a little past a weight's end.
     draft.push(vec![0; ALIGNMENT as usize], None);
-    Ok(draft)
+    draft
 }
 
-/// What the inputs' free sizes are until an input is resized.
-struct DefaultSizes<'a> {
-    given: &'a HashMap<Symbol, i64>,
-    /// For the others, but for batch sizes.
-    fallback: i64,
-}
-
-impl<'a> DefaultSizes<'a> {
-    /// A size that the source does not give is 1, unless the model cannot run so.
-    fn choose(given: &'a HashMap<Symbol, i64>, types: &[Type]) -> Self {
-        let runs = |sizes: &Self| types.iter().flat_map(|ty| &ty.dims).all(|dim| dim.is(0) || sizes.of(dim) > 0);
-        let choices = [1, 8, 32, 64, 128, 256, 512].map(|fallback| Self { given, fallback });
-        choices.into_iter().find(runs).unwrap_or(Self { given, fallback: 1 })
+/// The main graph and all regions, breadth first, each with the index that its first region has in this list.
+fn breadth_first(main: &Raised) -> Vec<(&Raised, usize)> {
+    let mut graphs = vec![main];
+    let mut numbered = Vec::new();
+    while let Some(&raised) = graphs.get(numbered.len()) {
+        numbered.push((raised, graphs.len()));
+        graphs.extend(&raised.regions);
     }
-
-    fn of(&self, dim: &Dim) -> i64 {
-        let size_of = |symbol: &Symbol| {
-            let fallback = if symbol.name().starts_with("batch") { 1 } else { self.fallback };
-            symbol.is_input().then(|| Dim::from(self.given.get(symbol).copied().unwrap_or(fallback)))
-        };
-        dim.substitute(&size_of).known().unwrap_or(1)
-    }
+    numbered
 }
 
 impl<'a> Writer<'a> {
+    fn model(&mut self, main: &'a Raised, header: &Header) -> Result<Offset> {
+        // The first buffer is empty, and belongs to all the tensors that have no data.
+        self.buffers = vec![self.table(vec![])];
+        // Subgraphs are written last to first, so that the main one's tensor indices remain for the signature.
+        let mut subgraphs = Vec::new();
+        for (index, (raised, first_region)) in breadth_first(main).into_iter().enumerate().rev() {
+            subgraphs.push(self.subgraph(raised, index, first_region)?);
+        }
+        subgraphs.reverse();
+        let mut codes = Vec::new();
+        for (op, version) in self.op_codes.clone() {
+            codes.push(self.code(op, version)?);
+        }
+        let signature = self.signature(&main.graph, &header.signature_key);
+        let metadata = self.metadata(header)?;
+        let fields = vec![
+            (model::METADATA, self.vector(&metadata)),
+            (model::VERSION, Slot::Int(SCHEMA_VERSION)),
+            (model::CODES, self.vector(&codes)),
+            (model::SUBGRAPHS, self.vector(&subgraphs)),
+            (model::DESCRIPTION, self.text(&header.description)),
+            (model::BUFFERS, self.vector(&self.buffers.clone())),
+            (model::SIGNATURES, self.vector(&[signature])),
+        ];
+        Ok(self.table(fields))
+    }
+
+    fn signature(&mut self, graph: &Graph, key: &str) -> Offset {
+        let fields = vec![
+            (signature::INPUTS, self.aliases(&graph.inputs)),
+            (signature::OUTPUTS, self.aliases(&graph.outputs)),
+            (signature::KEY, self.text(key)),
+        ];
+        self.table(fields)
+    }
+
+    /// Metadata stays inside the flatbuffer, however large it is.
+    fn metadata(&mut self, header: &Header) -> Result<Vec<Offset>> {
+        let notice = self.appends.then(|| (BUFFER_LOCATION.into(), "outside flatbuffers".into()));
+        self.appends = false;
+        let mut entries = Vec::new();
+        for (name, bytes) in header.metadata.iter().chain(&notice) {
+            let buffer = self.buffer(&Constant::from_bytes(DType::U8, &[bytes.len()], bytes.clone())?);
+            let fields =
+                vec![(schema::metadata::NAME, self.text(name)), (schema::metadata::BUFFER, Slot::Int(buffer as i32))];
+            entries.push(self.table(fields));
+        }
+        Ok(entries)
+    }
+
+    /// `first_region` is the index of the subgraph that this one's first region becomes.
     fn subgraph(&mut self, raised: &'a Raised, index: usize, first_region: usize) -> Result<Offset> {
         let graph = &raised.graph;
         let values: Vec<ValueId> =
             (0..graph.values.len()).map(ValueId).filter(|&value| !graph[value].name.is_empty()).collect();
-        self.indices = values.iter().copied().zip(0..).collect();
+        self.tensor_indices = values.iter().copied().zip(0..).collect();
         let producers = graph.producers();
+        // A tensor that nothing gives a value to is a variable.
         let is_variable = |value: ValueId| {
             producers[value.0].is_none()
                 && graph[value].constant.is_none()
@@ -178,15 +207,16 @@ impl<'a> Writer<'a> {
     fn buffer(&mut self, constant: &Constant) -> usize {
         let table = self.builder.start_table();
         let slot = |field: usize| field_index_to_field_offset(field as u16);
-        let list = if let Some(appended) = self.appended.as_mut().filter(|_| constant.byte_count() >= SMALL) {
+        let pending = if self.appends && constant.byte_count() >= SMALL {
             self.builder.push_slot_always(slot(buffer::SIZE), constant.byte_count());
             self.builder.push_slot_always(slot(buffer::OFFSET), 0u64);
-            appended
+            &mut self.appended_weights
         } else {
             self.builder.push_slot_always(slot(buffer::DATA), 0u32);
-            &mut self.weights
+            &mut self.inner_weights
         };
-        list.push((self.builder.unfinished_data().len(), constant.clone()));
+        pending
+            .push(PendingWeight { field_from_end: self.builder.unfinished_data().len(), constant: constant.clone() });
         self.buffers.push(self.builder.end_table(table));
         self.buffers.len() - 1
     }
@@ -214,15 +244,19 @@ impl<'a> Writer<'a> {
     }
 
     fn tensor_list(&mut self, values: impl Iterator<Item = Option<ValueId>>) -> Slot {
-        let indices: Vec<i32> = values.map(|value| value.map_or(-1, |value| self.indices[&value])).collect();
+        let indices: Vec<i32> =
+            values.map(|value| value.map_or(OMITTED_TENSOR, |value| self.tensor_indices[&value])).collect();
         self.vector(&indices)
     }
 
+    /// A signature's names for its inputs or its outputs.
     fn aliases(&mut self, ports: &[Port]) -> Slot {
         let mut tables = Vec::new();
         for port in ports {
-            let fields =
-                vec![(alias::NAME, self.text(&port.name)), (alias::TENSOR, Slot::Int(self.indices[&port.value]))];
+            let fields = vec![
+                (alias::NAME, self.text(&port.name)),
+                (alias::TENSOR, Slot::Int(self.tensor_indices[&port.value])),
+            ];
             tables.push(self.table(fields));
         }
         self.vector(&tables)
@@ -240,28 +274,25 @@ impl<'a> Writer<'a> {
 
     fn tensor(&mut self, value: &Value, ty: &Type, is_variable: bool) -> Result<Offset> {
         let Value { name, constant, .. } = value;
-        let buffer = constant
-            .as_ref()
-            .filter(|constant| constant.count() > 0)
-            .map_or(0, |constant| self.shared_buffer(constant));
+        let buffer = match constant {
+            Some(constant) if constant.count() > 0 => self.shared_buffer(constant),
+            _ => 0,
+        };
         if !ty.dtype.is_numeric() && ![DType::RESOURCE, DType::COMPLEX64].contains(&ty.dtype) {
             unsupported!("tensor \"{name}\": {} tensors are not supported", ty.dtype);
         }
         let shape: Vec<i32> =
-            ty.dims.iter().map(|dim| self.default_sizes.of(dim).clamp(0, i32::MAX.into()) as i32).collect();
+            ty.dims.iter().map(|dim| self.default_sizes.evaluate(dim).clamp(0, i32::MAX.into()) as i32).collect();
         let mut fields = vec![
             (tensor::SHAPE, self.vector(&shape)),
             (tensor::NAME, self.text(name)),
             (tensor::BUFFER, Slot::Int(buffer as i32)),
         ];
-        fields.extend(is_variable.then_some((tensor::IS_VARIABLE, Slot::Byte(1))));
-        if let Some(own) = &value.quantization {
-            let numbers = vec![
-                (quantization::SCALE, self.vector(&own.scales)),
-                (quantization::ZERO_POINT, self.vector(&own.zero_points)),
-                (quantization::AXIS, Slot::Int(own.axis)),
-            ];
-            fields.push((tensor::QUANTIZATION, Slot::Offset(self.table(numbers))));
+        if is_variable {
+            fields.push((tensor::IS_VARIABLE, Slot::Byte(1)));
+        }
+        if let Some(stored) = &value.quantization {
+            fields.push((tensor::QUANTIZATION, Slot::Offset(self.quantization(stored))));
         }
         if ty.shape().is_none() {
             let signature: Vec<i32> = ty.dims.iter().map(|dim| dim.known().unwrap_or(-1) as i32).collect();
@@ -271,38 +302,61 @@ impl<'a> Writer<'a> {
         Ok(self.table(fields))
     }
 
+    fn quantization(&mut self, stored: &StoredQuantization) -> Offset {
+        let fields = vec![
+            (quantization::SCALE, self.vector(&stored.scales)),
+            (quantization::ZERO_POINT, self.vector(&stored.zero_points)),
+            (quantization::AXIS, Slot::Int(stored.axis)),
+        ];
+        self.table(fields)
+    }
+
     fn operator(&mut self, node: &'a Node, version: i32, first_region: usize) -> Offset {
-        let kind = (node.op.as_str(), version);
-        let code = self.kinds.iter().position(|known| *known == kind).unwrap_or(self.kinds.len());
-        self.kinds.extend((code == self.kinds.len()).then_some(kind));
-        let mut option = |name: &str, field| match node.attr(name)? {
-            Attr::Text(text) if matches!(field, Field::Text) => Some(self.text(text)),
-            Attr::Int(region) if name.ends_with(schema::SUBGRAPH_INDEX) => {
-                Some(Slot::Int(first_region as i32 + *region as i32))
-            }
-            attr => option(field, attr),
-        };
-        let options = schema::options_of(&node.op).map(|&(kind, _, options)| {
-            let given =
-                options.iter().enumerate().filter_map(|(slot, (name, field))| Some((slot, option(name, *field)?)));
-            (kind, given.collect())
-        });
+        let code = self.op_code_index(&node.op, version);
+        let options = schema::options_of(&node.op)
+            .map(|&(union_code, _, fields)| (union_code, self.option_slots(node, fields, first_region)));
         let mut fields = vec![
             (operator::CODE, Slot::Int(code as i32)),
             (operator::INPUTS, self.tensor_list(node.inputs.iter().copied())),
             (operator::OUTPUTS, self.tensor_list(node.outputs.iter().copied().map(Some))),
         ];
-        if let Some((kind, given)) = options {
-            fields.extend([
-                (operator::OPTIONS, Slot::Offset(self.table(given))),
-                (operator::OPTIONS_KIND, Slot::Byte(kind)),
-            ]);
+        if let Some((union_code, slots)) = options {
+            fields.push((operator::OPTIONS, Slot::Offset(self.table(slots))));
+            fields.push((operator::OPTIONS_KIND, Slot::Byte(union_code)));
         }
         self.table(fields)
     }
+
+    /// The place of an op and its version among the model's op codes, to which they are added if they are new.
+    fn op_code_index(&mut self, op: &'a str, version: i32) -> usize {
+        if let Some(index) = self.op_codes.iter().position(|&code| code == (op, version)) {
+            return index;
+        }
+        self.op_codes.push((op, version));
+        self.op_codes.len() - 1
+    }
+
+    /// The fields of an option table that the node has attributes for.
+    fn option_slots(&mut self, node: &Node, fields: &[(&str, Field)], first_region: usize) -> Vec<(usize, Slot)> {
+        let mut slots = Vec::new();
+        for (slot, &(name, field)) in fields.iter().enumerate() {
+            let value = match node.attr(name) {
+                None => None,
+                Some(Attr::Text(text)) if matches!(field, Field::Text) => Some(self.text(text)),
+                Some(Attr::Int(region)) if name.ends_with(schema::SUBGRAPH_INDEX) => {
+                    Some(Slot::Int(first_region as i32 + *region as i32))
+                }
+                Some(attr) => scalar_option(field, attr),
+            };
+            if let Some(value) = value {
+                slots.push((slot, value));
+            }
+        }
+        slots
+    }
 }
 
-fn option(field: Field, attr: &Attr) -> Option<Slot> {
+fn scalar_option(field: Field, attr: &Attr) -> Option<Slot> {
     Some(match field {
         Field::Int(_) => Slot::Int(attr.as_int()? as i32),
         Field::Byte | Field::Bool | Field::BoolOrTrue => Slot::Byte(attr.as_int()? as u8),

@@ -15,11 +15,14 @@ use tensorlathe_passes as passes;
 const WIDTH: i32 = 61;
 /// The last place of a mantissa that has `float64`'s 53 bits.
 const LAST_PLACE: f64 = (1 << (WIDTH - 53)) as f64;
-/// Below any other, so that a zero is always the operand that a sum shifts.
+/// The exponent of zero. It is below any other, so that a zero is always the operand that a sum shifts.
 const ZERO_EXPONENT: f64 = -10_000.0;
 /// An op takes up to some 150 of TFLite's, which only suits shapes and positions along an axis.
 const MOST_ELEMENTS: u64 = 64;
 const LONGEST_REDUCTION: i64 = 8;
+/// The bits of a `float64` that hold its fraction, and the bias of its exponent.
+const FRACTION_BITS: i64 = 52;
+const EXPONENT_BIAS: i64 = 1023;
 
 /// `mantissa * 2^exponent`, in an `int64` and an `int32` tensor.
 #[derive(Clone, Copy)]
@@ -31,6 +34,7 @@ struct Double {
 /// Replaces the `float64` arithmetic that starts from integers and constants, and ends in another type.
 pub fn emulate(graph: &Graph) -> Result<Graph> {
     passes::everywhere(graph, &|graph| {
+        // The pair of integers that stands for each `float64` value of the new graph.
         let emulated = RefCell::new(HashMap::new());
         passes::rewrite(graph, |r, node, operands| {
             let &[result] = &node.results[..] else { return Ok(None) };
@@ -39,19 +43,22 @@ pub fn emulate(graph: &Graph) -> Result<Graph> {
             let doubles = operands.iter().filter(is_double).map(|operand| emulated.borrow().get(operand).copied());
             let Some(doubles) = doubles.collect::<Option<Vec<Double>>>() else { return Ok(None) };
             if result.dtype != DType::F64 {
-                return Arithmetic(r).other_result(&node.op, &doubles);
+                return Arithmetic(r).non_double_result(&node.op, &doubles);
             }
             // The op stays for any user that cannot be replaced, which TFLite then refuses.
             let value = r.emit(node.op.clone(), operands)?;
             if result.rank() <= 1 || result.count().is_some_and(|count| count <= MOST_ELEMENTS) {
                 let double = Arithmetic(r).double_result(&node.op, operands, &doubles, result)?;
-                emulated.borrow_mut().extend(double.map(|double| (value, double)));
+                if let Some(double) = double {
+                    emulated.borrow_mut().insert(value, double);
+                }
             }
             Ok(Some(value))
         })
     })
 }
 
+/// A builder that also computes with [`Double`]s.
 struct Arithmetic<'a>(&'a Builder);
 
 impl std::ops::Deref for Arithmetic<'_> {
@@ -63,7 +70,7 @@ impl std::ops::Deref for Arithmetic<'_> {
 }
 
 impl Arithmetic<'_> {
-    /// `doubles` stand for those of the `operands` that are `float64`.
+    /// Emulates an op whose result is `float64`, if it can. `doubles` stand for the `operands` of that type.
     fn double_result(&self, op: &Prim, operands: &[ValueId], doubles: &[Double], ty: &Type) -> Result<Option<Double>> {
         Ok(Some(match (op, doubles) {
             (Prim::Const(constant), _) if constant.is_small() => return self.of_constant(&constant.tensor()?),
@@ -73,18 +80,19 @@ impl Arithmetic<'_> {
             (Prim::Unary(rounding @ (Unary::Floor | Unary::Ceil | Unary::Round)), &[x]) => {
                 self.of_integer(self.to_integer(x, *rounding)?)?
             }
-            (Prim::Binary(op), &[a, b]) => return self.combined(*op, a, b),
-            (Prim::Select(_), &[a, b]) => self.chosen(operands[0], a, b)?,
+            (Prim::Binary(op), &[a, b]) => return self.binary_result(*op, a, b),
+            (Prim::Select(_), &[a, b]) => self.select_double(operands[0], a, b)?,
             (Prim::Reduce(reduce), &[x]) if ty.count() == Some(1) => return self.reduced(reduce.kind, x, ty),
             (Prim::Reshape(_) | Prim::Transpose(_) | Prim::Broadcast(_) | Prim::Slice(_), _)
             | (Prim::Concat(_) | Prim::Tile(_) | Prim::Gather(_), _) => {
-                self.moved(doubles, &|parts| self.emit(op.clone(), &[parts, &operands[parts.len()..]].concat()))?
+                self.map_parts(doubles, &|parts| self.emit(op.clone(), &[parts, &operands[parts.len()..]].concat()))?
             }
             _ => return Ok(None),
         }))
     }
 
-    fn other_result(&self, op: &Prim, doubles: &[Double]) -> Result<Option<ValueId>> {
+    /// Emulates a comparison or a cast, which takes `float64` and gives another type.
+    fn non_double_result(&self, op: &Prim, doubles: &[Double]) -> Result<Option<ValueId>> {
         Ok(Some(match (op, doubles) {
             (Prim::Binary(comparison), &[a, b]) => self.binary(*comparison, self.difference_sign(a, b)?, 0.0)?,
             (Prim::Cast(cast), &[x]) if cast.to == DType::Bool => self.not_equal(x.mantissa, 0.0)?,
@@ -94,23 +102,25 @@ impl Arithmetic<'_> {
                 self.cast(self.mul(fraction, self.pow(2.0, exponent)?)?, cast.to)?
             }
             (Prim::Cast(cast), &[x]) => {
-                let size = Double { mantissa: self.unary(Unary::Abs, x.mantissa)?, ..x };
-                let truncated = self.mul(self.to_integer(size, Unary::Floor)?, self.unary(Unary::Sign, x.mantissa)?)?;
+                let magnitude = Double { mantissa: self.unary(Unary::Abs, x.mantissa)?, ..x };
+                let truncated =
+                    self.mul(self.to_integer(magnitude, Unary::Floor)?, self.unary(Unary::Sign, x.mantissa)?)?;
                 self.cast(truncated, cast.to)?
             }
             _ => return Ok(None),
         }))
     }
 
-    fn combined(&self, op: Binary, a: Double, b: Double) -> Result<Option<Double>> {
+    /// Emulates a binary op, if it can.
+    fn binary_result(&self, op: Binary, a: Double, b: Double) -> Result<Option<Double>> {
         Ok(Some(match op {
             Binary::Add => self.rounded(self.sum(a, b)?)?,
             Binary::Sub => self.rounded(self.sum(a, self.negated(b)?)?)?,
             Binary::Mul => self.rounded(self.product(a, b)?)?,
             Binary::Div => self.rounded(self.quotient(a, b)?)?,
             Binary::FloorDiv => self.of_integer(self.to_integer(self.rounded(self.quotient(a, b)?)?, Unary::Floor)?)?,
-            Binary::Min => self.chosen(self.less(self.difference_sign(a, b)?, 0.0)?, a, b)?,
-            Binary::Max => self.chosen(self.less(self.difference_sign(a, b)?, 0.0)?, b, a)?,
+            Binary::Min => self.select_double(self.less(self.difference_sign(a, b)?, 0.0)?, a, b)?,
+            Binary::Max => self.select_double(self.less(self.difference_sign(a, b)?, 0.0)?, b, a)?,
             _ => return Ok(None),
         }))
     }
@@ -125,23 +135,27 @@ impl Arithmetic<'_> {
             Reduction::Mean => return Ok(None),
         };
         let Some(count @ 1..=LONGEST_REDUCTION) = Dim::product(&self.dims(x.mantissa)).known() else { return Ok(None) };
-        let element = |at: i64| {
-            self.moved(&[x], &|part| self.reshape(self.narrow(self.flatten(part[0])?, 0, at, 1)?, ty.dims.clone()))
+        let element = |index: i64| {
+            self.map_parts(&[x], &|parts| {
+                self.reshape(self.narrow(self.flatten(parts[0])?, 0, index, 1)?, ty.dims.clone())
+            })
         };
-        let mut all = Some(element(0)?);
-        for at in 1..count {
-            all = all.map_or(Ok(None), |all| self.combined(op, all, element(at)?))?;
+        let mut total = element(0)?;
+        for index in 1..count {
+            let Some(next) = self.binary_result(op, total, element(index)?)? else { return Ok(None) };
+            total = next;
         }
-        Ok(all)
+        Ok(Some(total))
     }
 
-    fn moved(&self, doubles: &[Double], movement: &dyn Fn(&[ValueId]) -> Result<ValueId>) -> Result<Double> {
+    /// Applies an op that only moves elements to the mantissas, and then to the exponents.
+    fn map_parts(&self, doubles: &[Double], movement: &dyn Fn(&[ValueId]) -> Result<ValueId>) -> Result<Double> {
         let (mantissas, exponents): (Vec<_>, Vec<_>) = doubles.iter().map(|x| (x.mantissa, x.exponent)).unzip();
         Ok(Double { mantissa: movement(&mantissas)?, exponent: movement(&exponents)? })
     }
 
-    fn chosen(&self, condition: ValueId, a: Double, b: Double) -> Result<Double> {
-        self.moved(&[a, b], &|parts| self.select(condition, parts[0], parts[1]))
+    fn select_double(&self, condition: ValueId, a: Double, b: Double) -> Result<Double> {
+        self.map_parts(&[a, b], &|parts| self.select(condition, parts[0], parts[1]))
     }
 
     fn negated(&self, x: Double) -> Result<Double> {
@@ -155,8 +169,9 @@ impl Arithmetic<'_> {
         }
         let parts = |x: f64| {
             let bits = x.abs().to_bits() as i64;
-            let mantissa = ((bits & ((1 << 52) - 1)) | (1 << 52)) * LAST_PLACE as i64;
-            let exponent = (bits >> 52) - 1023 - i64::from(WIDTH - 1);
+            let leading_one = 1 << FRACTION_BITS;
+            let mantissa = ((bits & (leading_one - 1)) | leading_one) * LAST_PLACE as i64;
+            let exponent = (bits >> FRACTION_BITS) - EXPONENT_BIAS - i64::from(WIDTH - 1);
             if x == 0.0 { (0, ZERO_EXPONENT as i64) } else { (mantissa * x.signum() as i64, exponent) }
         };
         let (mantissas, exponents) = values.into_iter().map(parts).unzip();
@@ -173,21 +188,25 @@ impl Arithmetic<'_> {
         self.normalized(whole, self.cast(n, DType::F32)?)
     }
 
+    /// Gives an `int64`. `rounding` is `Floor`, `Ceil` or `Round`, which takes halves to even.
     fn to_integer(&self, x: Double, rounding: Unary) -> Result<ValueId> {
         let unit = self.power_of_two(self.unary(Unary::Neg, x.exponent)?)?;
         let floor = self.binary(Binary::FloorDiv, x.mantissa, unit)?;
-        let rest = self.binary(Binary::FloorMod, x.mantissa, unit)?;
+        let remainder = self.binary(Binary::FloorMod, x.mantissa, unit)?;
         let goes_up = match rounding {
-            Unary::Ceil => self.less(0.0, rest)?,
+            Unary::Ceil => self.less(0.0, remainder)?,
             Unary::Round => {
-                self.less(unit, self.add(self.add(rest, rest)?, self.binary(Binary::FloorMod, floor, 2.0)?)?)?
+                // Adding the floor's last bit tips an exact half upward only from an odd number.
+                let twice_remainder = self.add(remainder, remainder)?;
+                let last_bit = self.binary(Binary::FloorMod, floor, 2.0)?;
+                self.less(unit, self.add(twice_remainder, last_bit)?)?
             }
             _ => return Ok(floor),
         };
         self.add(floor, self.cast(goes_up, DType::I64)?)
     }
 
-    /// 2⁰ to 2⁶².
+    /// A table of 2⁰ to 2⁶².
     fn powers_of_two(&self) -> Result<ValueId> {
         Ok(self.constant(Tensor::new(&[63], (0..63).map(|bits| 1i64 << bits).collect())?))
     }
@@ -199,8 +218,8 @@ impl Arithmetic<'_> {
     /// Shifts the mantissa up to its full width. Its bits are counted in `estimate`.
     fn normalized(&self, x: Double, estimate: ValueId) -> Result<Double> {
         let powers = self.cast(self.powers_of_two()?, self.dtype(estimate))?;
-        let size = self.unsqueeze(self.unary(Unary::Abs, estimate)?, &[-1])?;
-        let is_reached = self.cast(self.binary(Binary::LessEqual, powers, size)?, DType::I32)?;
+        let magnitude = self.unsqueeze(self.unary(Unary::Abs, estimate)?, &[-1])?;
+        let is_reached = self.cast(self.binary(Binary::LessEqual, powers, magnitude)?, DType::I32)?;
         let bits = self.reduce(Reduction::Sum, is_reached, &[-1], false)?;
         let shift = self.max(self.sub(f64::from(WIDTH), bits)?, 0.0)?;
         Ok(Double {
@@ -209,13 +228,13 @@ impl Arithmetic<'_> {
         })
     }
 
-    /// To 53 bits, with halves to even.
+    /// Rounds to 53 bits, with halves to even.
     fn rounded(&self, x: Double) -> Result<Double> {
         let x = self.normalized(x, x.mantissa)?;
-        let is_odd =
-            self.binary(Binary::LessEqual, LAST_PLACE, self.binary(Binary::FloorMod, x.mantissa, 2.0 * LAST_PLACE)?)?;
-        let raised = self.add(self.add(x.mantissa, LAST_PLACE / 2.0 - 1.0)?, self.cast(is_odd, DType::I64)?)?;
-        Ok(Double { mantissa: self.sub(raised, self.binary(Binary::FloorMod, raised, LAST_PLACE)?)?, ..x })
+        let last_bits = self.binary(Binary::FloorMod, x.mantissa, 2.0 * LAST_PLACE)?;
+        let is_odd = self.binary(Binary::LessEqual, LAST_PLACE, last_bits)?;
+        let biased = self.add(self.add(x.mantissa, LAST_PLACE / 2.0 - 1.0)?, self.cast(is_odd, DType::I64)?)?;
+        Ok(Double { mantissa: self.sub(biased, self.binary(Binary::FloorMod, biased, LAST_PLACE)?)?, ..x })
     }
 
     /// Twice `n / unit`. What lies between two integers gives the odd number there, so that it still rounds right.
@@ -224,11 +243,12 @@ impl Arithmetic<'_> {
         self.add(self.mul(self.binary(Binary::FloorDiv, n, unit)?, 2.0)?, is_inexact)
     }
 
-    /// Both operands lose two spare bits, which leaves room for the carry.
+    /// Adds, without rounding. Both operands lose two spare bits, which leaves room for the carry.
     fn sum(&self, a: Double, b: Double) -> Result<Double> {
         let exponent = self.add(self.max(a.exponent, b.exponent)?, 2.0)?;
         let aligned = |x: Double| {
-            self.sticky_quotient(x.mantissa, self.power_of_two(self.add(self.sub(exponent, x.exponent)?, 1.0)?)?)
+            let shift = self.add(self.sub(exponent, x.exponent)?, 1.0)?;
+            self.sticky_quotient(x.mantissa, self.power_of_two(shift)?)
         };
         Ok(Double { mantissa: self.add(aligned(a)?, aligned(b)?)?, exponent })
     }
@@ -262,17 +282,17 @@ impl Arithmetic<'_> {
         let base = 2f64.powi(DIGIT_BITS);
         // With a zero's exponent, this makes a quotient that is larger than any other.
         let divisor = self.select(self.equal(b.mantissa, 0.0)?, 2f64.powi(WIDTH), b.mantissa)?;
-        let share = |n| self.div(self.cast(n, DType::F32)?, self.cast(divisor, DType::F32)?);
-        let mut rest = a.mantissa;
+        let ratio = |n| self.div(self.cast(n, DType::F32)?, self.cast(divisor, DType::F32)?);
+        let mut remainder = a.mantissa;
         let mut digits = self.scalar(DType::I64, 0.0)?;
         for _ in 0..DIGITS {
-            let digit = self.cast(self.unary(Unary::Round, self.mul(share(rest)?, base)?)?, DType::I64)?;
-            rest = self.sub(self.mul(rest, base)?, self.mul(digit, divisor)?)?;
+            let digit = self.cast(self.unary(Unary::Round, self.mul(ratio(remainder)?, base)?)?, DType::I64)?;
+            remainder = self.sub(self.mul(remainder, base)?, self.mul(digit, divisor)?)?;
             digits = self.add(self.mul(digits, base)?, digit)?;
         }
-        let leaning = self.cast(self.unary(Unary::Sign, share(rest)?)?, DType::I64)?;
+        let remainder_sign = self.cast(self.unary(Unary::Sign, ratio(remainder)?)?, DType::I64)?;
         Ok(Double {
-            mantissa: self.add(self.mul(digits, 2.0)?, leaning)?,
+            mantissa: self.add(self.mul(digits, 2.0)?, remainder_sign)?,
             exponent: self.sub(self.sub(a.exponent, b.exponent)?, f64::from(DIGITS * DIGIT_BITS + 1))?,
         })
     }

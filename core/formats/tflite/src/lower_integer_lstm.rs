@@ -36,13 +36,14 @@ pub fn hold_as_floats(variable: &mut Value) -> Result<()> {
     Ok(())
 }
 
+/// Gives the node the type, scale and zero point of each tensor that its rule rounds to, as attributes.
 pub fn note_quantizations(graph: &Graph, node: &mut Node, intermediates: &[source::ValueId]) {
     let mut tensors = vec![
         ("output_state", node.inputs[OUTPUT_STATE]),
         ("cell_state", node.inputs[CELL_STATE]),
         ("output", node.outputs.first().copied()),
     ];
-    // The kernel with 8-bit gates has twelve. Without these, the rule refuses it.
+    // The kernel with 8-bit gates has twelve intermediates. None of those is noted, so the rule refuses it.
     if intermediates.len() == INTERMEDIATES.len() {
         tensors.extend(INTERMEDIATES.into_iter().zip(intermediates.iter().copied().map(Some)));
     }
@@ -57,8 +58,9 @@ pub fn note_quantizations(graph: &Graph, node: &mut Node, intermediates: &[sourc
     }
 }
 
+/// The quantizations that an integer LSTM rounds to within a step.
 pub struct IntegerLstm {
-    /// Of the gated cell, before any projection.
+    /// That of the gated cell, before any projection.
     hidden: Quantization,
     output_state: Quantization,
     cell: Quantization,
@@ -66,13 +68,13 @@ pub struct IntegerLstm {
 }
 
 impl IntegerLstm {
-    /// `None` is for a float LSTM.
+    /// Gives `None` for a float LSTM.
     pub fn of(c: &Cx) -> Result<Option<Self>> {
         if c.attr("cell_state_scale").is_none() {
             return Ok(None);
         }
         let cell = noted_quantization(c, "cell_state")?;
-        // Converters do write such files, and LiteRT runs them without a word.
+        // Converters do write such files, and LiteRT runs them without a warning.
         if !CELL_SCALES.contains(&cell.scales[0]) {
             c.warn("its cell's scale is outside the range of LiteRT's tanh, so LiteRT gives other results than these");
         }
@@ -89,6 +91,7 @@ impl IntegerLstm {
         }))
     }
 
+    /// Clamps what goes into a gate's activation to the range of the kernel's fixed-point numbers.
     pub fn saturated(c: &Cx, gate: ValueId) -> Result<ValueId> {
         c.clamp(gate, -GATE_BOUND, GATE_BOUND)
     }
@@ -98,7 +101,8 @@ impl IntegerLstm {
     }
 
     pub fn largest_cell(&self) -> f64 {
-        self.cell.dtype.range().1 * f64::from(self.cell.scales[0])
+        let (_, highest) = self.cell.dtype.range();
+        highest * f64::from(self.cell.scales[0])
     }
 
     pub fn rounded_cell(&self, c: &Cx, cell: ValueId) -> Result<ValueId> {
@@ -109,26 +113,31 @@ impl IntegerLstm {
         rounded(c, hidden, &self.hidden)
     }
 
-    /// The kernel copies the integers, whatever their grids.
+    /// The kernel copies the integers, whatever their scales and zero points.
     pub fn hidden_as_state(&self, c: &Cx, hidden: ValueId) -> Result<ValueId> {
-        real(c, steps(c, hidden, &self.hidden)?, &self.output_state)
+        to_reals(c, to_integers(c, hidden, &self.hidden)?, &self.output_state)
     }
 
     /// The kernel clips the integers, with no regard to their zero point.
     pub fn projected_as_state(&self, c: &Cx, projected: ValueId, clip: Option<f64>) -> Result<ValueId> {
-        let steps = steps(c, projected, &self.output_state)?;
-        let most = clip.map(|clip| (clip / f64::from(self.output.scales[0])).trunc()).filter(|&most| most > 0.0);
-        real(c, most.map_or(Ok(steps), |most| c.clamp(steps, -most, most))?, &self.output_state)
+        let integers = to_integers(c, projected, &self.output_state)?;
+        let limit = clip.map(|clip| (clip / f64::from(self.output.scales[0])).trunc()).filter(|&limit| limit > 0.0);
+        let clipped = match limit {
+            Some(limit) => c.clamp(integers, -limit, limit)?,
+            None => integers,
+        };
+        to_reals(c, clipped, &self.output_state)
     }
 
     pub fn state_as_output(&self, c: &Cx, state: ValueId) -> Result<ValueId> {
         if self.output == self.output_state {
             return Ok(state);
         }
-        real(c, steps(c, state, &self.output_state)?, &self.output)
+        to_reals(c, to_integers(c, state, &self.output_state)?, &self.output)
     }
 }
 
+/// Reads what [`note_quantizations`] noted of the tensor `name`.
 fn noted_quantization(c: &Cx, name: &str) -> Result<Quantization> {
     let scale = c.float(&format!("{name}_scale"), 0.0)? as f32;
     if !(scale.is_finite() && scale > 0.0) {
@@ -139,16 +148,16 @@ fn noted_quantization(c: &Cx, name: &str) -> Result<Quantization> {
 }
 
 /// The nearest integers, as floats. `Quantize` would ask ONNX for 16-bit types, which only late opsets have.
-fn steps(c: &Cx, x: ValueId, quantization: &Quantization) -> Result<ValueId> {
+fn to_integers(c: &Cx, x: ValueId, quantization: &Quantization) -> Result<ValueId> {
     let (lowest, highest) = quantization.dtype.range();
     let nearest = c.unary(Unary::Round, c.div(x, f64::from(quantization.scales[0]))?)?;
     c.clamp(c.add(nearest, quantization.zeros[0] as f64)?, lowest, highest)
 }
 
-fn real(c: &Cx, steps: ValueId, quantization: &Quantization) -> Result<ValueId> {
-    c.mul(c.sub(steps, quantization.zeros[0] as f64)?, f64::from(quantization.scales[0]))
+fn to_reals(c: &Cx, integers: ValueId, quantization: &Quantization) -> Result<ValueId> {
+    c.mul(c.sub(integers, quantization.zeros[0] as f64)?, f64::from(quantization.scales[0]))
 }
 
 fn rounded(c: &Cx, x: ValueId, quantization: &Quantization) -> Result<ValueId> {
-    real(c, steps(c, x, quantization)?, quantization)
+    to_reals(c, to_integers(c, x, quantization)?, quantization)
 }

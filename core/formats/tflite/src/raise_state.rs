@@ -9,7 +9,8 @@ pub fn keep_inside(raised: &mut Raised, states: &[State]) -> Result<()> {
     if states.is_empty() {
         return Ok(());
     }
-    let mut start = Raised { graph: Graph::default(), types: vec![], regions: vec![] };
+    let mut initializer = Raised { graph: Graph::default(), types: vec![], regions: vec![] };
+    // The variables are the last inputs and the last outputs.
     let inputs = raised.graph.inputs.split_off(raised.graph.inputs.len() - states.len());
     let outputs = raised.graph.outputs.split_off(raised.graph.outputs.len() - states.len());
     let body = std::mem::take(&mut raised.graph.nodes);
@@ -17,14 +18,11 @@ pub fn keep_inside(raised: &mut Raised, states: &[State]) -> Result<()> {
     raised.graph.nodes.push(Node { attrs, ..node("CALL_ONCE", &[], &[]) });
     let mut writes = Vec::new();
     for ((state, input), output) in states.iter().zip(inputs).zip(outputs) {
-        let first = add_handle(&mut start, &state.name);
-        start.types.push(state.initial.ty());
-        let initial = start.graph.add_constant(format!("{}/initial", state.name), state.initial.clone());
-        start.graph.nodes.push(node("ASSIGN_VARIABLE", &[first, initial], &[]));
+        initialize(&mut initializer, state);
 
         let handle = add_handle(raised, &state.name);
         raised.graph.nodes.push(node("READ_VARIABLE", &[handle], &[input.value]));
-        // Its default delegate keeps the first size, and writes past the variable's end.
+        // LiteRT's default delegate keeps the first size, and writes past the variable's end.
         if raised.types[input.value.0].shape().is_none() {
             unsupported!(
                 "LiteRT cannot change the size of the variable \"{}\"; if an input's size decides it, set that",
@@ -34,8 +32,15 @@ pub fn keep_inside(raised: &mut Raised, states: &[State]) -> Result<()> {
         writes.push(node("ASSIGN_VARIABLE", &[handle, output.value], &[]));
     }
     raised.graph.nodes.extend(body.into_iter().chain(writes));
-    raised.regions.push(start);
+    raised.regions.push(initializer);
     Ok(())
+}
+
+fn initialize(initializer: &mut Raised, state: &State) {
+    let handle = add_handle(initializer, &state.name);
+    initializer.types.push(state.initial.ty());
+    let initial = initializer.graph.add_constant(format!("{}/initial", state.name), state.initial.clone());
+    initializer.graph.nodes.push(node("ASSIGN_VARIABLE", &[handle, initial], &[]));
 }
 
 fn node(op: &str, inputs: &[ValueId], outputs: &[ValueId]) -> Node {
@@ -47,12 +52,12 @@ fn node(op: &str, inputs: &[ValueId], outputs: &[ValueId]) -> Node {
     }
 }
 
+/// Adds a handle of the variable `name`. Handles of the same name, in any subgraph, stand for the same variable.
 fn add_handle(raised: &mut Raised, name: &str) -> ValueId {
     let ty = Type::new(DType::RESOURCE, vec![]);
     let handle = raised.graph.add_value(format!("{name}/handle"), Stored::from(&ty));
     raised.types.push(ty);
-    let attrs =
-        [("container", ""), ("shared_name", name)].map(|(key, text)| (key.to_string(), Attr::from(text))).to_vec();
+    let attrs = vec![("container".into(), Attr::from("")), ("shared_name".into(), Attr::from(name))];
     raised.graph.nodes.push(Node { attrs, ..node("VAR_HANDLE", &[], &[handle]) });
     handle
 }

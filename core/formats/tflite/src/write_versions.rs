@@ -50,8 +50,9 @@ pub fn version_of(raised: &Raised, node: &Node) -> i32 {
     op.version_for_type().max(op.version_for_features())
 }
 
-fn listed(versions: &[(DType, i32)], dtype: Option<DType>) -> i32 {
-    versions.iter().find(|(listed, _)| Some(*listed) == dtype).map_or(1, |&(_, version)| version)
+/// The version that a list gives to a type. A type that it leaves out has version 1.
+fn version_in(versions: &[(DType, i32)], dtype: Option<DType>) -> i32 {
+    versions.iter().find(|(listed_dtype, _)| Some(*listed_dtype) == dtype).map_or(1, |&(_, version)| version)
 }
 
 /// A node, with the types of its inputs and outputs.
@@ -63,9 +64,10 @@ struct Signature<'a> {
 impl Signature<'_> {
     fn version_for_type(&self) -> i32 {
         let row = BY_INPUT_TYPE.iter().find(|(ops, _)| ops.split_whitespace().any(|op| op == self.node.op));
-        row.map_or(1, |(_, versions)| listed(versions, self.input_dtype(0)))
+        row.map_or(1, |(_, versions)| version_in(versions, self.input_dtype(0)))
     }
 
+    /// The version that the op's options, ranks and weights ask for. For each op, higher versions come first.
     fn version_for_features(&self) -> i32 {
         let rank = self.input_type(0).map_or(0, Type::rank);
         let has_int8_weights = self.input_dtype(1) == Some(DType::I8);
@@ -75,7 +77,7 @@ impl Signature<'_> {
         match self.node.op.as_str() {
             // Version 1 was withdrawn.
             "BROADCAST_TO" => 2,
-            "CAST" => listed(&CASTS, self.input_dtype(0)).max(listed(&CASTS, self.output_dtype())),
+            "CAST" => version_in(&CASTS, self.input_dtype(0)).max(version_in(&CASTS, self.output_dtype())),
             "CONV_2D" if self.input_dims(0).last() != self.input_dims(1).last() => 6,
             "CONV_2D" if is_hybrid && self.has_scale_per_slice(1, 0) => 5,
             "CONV_2D" if is_hybrid => 2,
@@ -125,6 +127,7 @@ impl Signature<'_> {
         Some(self.raised.types[self.node.outputs.first()?.0].dtype)
     }
 
+    /// An integer or a flag among the op's options, or 0 if it is missing.
     fn option(&self, name: &str) -> i64 {
         self.node.attr(name).and_then(Attr::as_int).unwrap_or(0)
     }
