@@ -1,5 +1,7 @@
 //! Reads FlatBuffers tables by slot number, checking every offset. The `flatbuffers` crate reads safely only through
 //! code generated from a whole schema, and our readers need only a few fields of each.
+//!
+//! The layout is described at <https://flatbuffers.dev/internals/>.
 
 use std::cell::Cell;
 use std::ops::Range;
@@ -7,16 +9,25 @@ use std::ops::Range;
 use bytemuck::Pod;
 use tensorlathe_ir::{Error, Result};
 
+/// The size of an offset, and of the length that starts a vector or a string.
+const WORD: usize = 4;
+/// A vtable starts with its size and its table's, in 16 bits each. An entry of 16 bits follows for each slot.
+const VTABLE_HEADER: usize = 4;
+/// How many times its size may be copied out of a file.
+const ALLOWANCE_FACTOR: usize = 8;
+
+/// The bytes of a whole file.
 pub struct Buffer<'a> {
     bytes: &'a [u8],
     /// Bytes that may still be copied out. Tables can share a vector, so a small file could otherwise be endless.
     allowance: Cell<usize>,
 }
 
+/// A table in a [`Buffer`]. A slot is the number of a field, counted from 0 in the order of the schema.
 #[derive(Clone, Copy)]
 pub struct Table<'a> {
     buffer: &'a Buffer<'a>,
-    at: usize,
+    position: usize,
 }
 
 fn cut_short() -> Error {
@@ -25,25 +36,32 @@ fn cut_short() -> Error {
 
 impl<'a> Buffer<'a> {
     pub fn new(bytes: &'a [u8]) -> Self {
-        Self { bytes, allowance: Cell::new(bytes.len().saturating_mul(8)) }
+        Self { bytes, allowance: Cell::new(bytes.len().saturating_mul(ALLOWANCE_FACTOR)) }
     }
 
     pub fn root(&'a self) -> Result<Table<'a>> {
-        Ok(Table { buffer: self, at: self.follow(0)? })
+        self.table_at(0)
     }
 
-    pub fn range(&self, at: usize, length: usize) -> Result<Range<usize>> {
-        at.checked_add(length).filter(|&end| end <= self.bytes.len()).map(|end| at..end).ok_or_else(cut_short)
+    /// The `length` bytes from `start` on, if the file has them.
+    pub fn range(&self, start: usize, length: usize) -> Result<Range<usize>> {
+        match start.checked_add(length) {
+            Some(end) if end <= self.bytes.len() => Ok(start..end),
+            _ => Err(cut_short()),
+        }
     }
 
-    fn read<T: Pod>(&self, at: usize) -> Result<T> {
-        Ok(bytemuck::pod_read_unaligned(&self.bytes[self.range(at, size_of::<T>())?]))
+    fn read<T: Pod>(&self, position: usize) -> Result<T> {
+        Ok(bytemuck::pod_read_unaligned(&self.bytes[self.range(position, size_of::<T>())?]))
     }
 
-    fn follow(&self, at: usize) -> Result<usize> {
-        Ok(self.range(at, self.read::<u32>(at)? as usize)?.end)
+    /// Follows the offset that is stored at `position`, and counts from there.
+    fn table_at(&'a self, position: usize) -> Result<Table<'a>> {
+        let offset = self.read::<u32>(position)? as usize;
+        Ok(Table { buffer: self, position: self.range(position, offset)?.end })
     }
 
+    /// Takes bytes that are about to be copied from the allowance.
     fn charge(&self, range: &Range<usize>) -> Result<()> {
         let left = self.allowance.get().checked_sub(range.len());
         self.allowance.set(left.ok_or_else(|| Error::new("the file is damaged: its tables overlap"))?);
@@ -52,30 +70,31 @@ impl<'a> Buffer<'a> {
 }
 
 impl<'a> Table<'a> {
+    /// The position of a field, unless the table leaves it out.
     fn field(&self, slot: usize) -> Result<Option<usize>> {
-        let vtable = self.at as i64 - i64::from(self.buffer.read::<i32>(self.at)?);
+        let vtable = self.position as i64 - i64::from(self.buffer.read::<i32>(self.position)?);
         let vtable = usize::try_from(vtable).map_err(|_| cut_short())?;
-        let entry = 4 + 2 * slot;
+        let entry = VTABLE_HEADER + size_of::<u16>() * slot;
         if entry >= self.buffer.read::<u16>(vtable)?.into() {
             return Ok(None);
         }
         let offset = usize::from(self.buffer.read::<u16>(vtable + entry)?);
-        Ok((offset != 0).then_some(self.at + offset))
+        Ok((offset != 0).then_some(self.position + offset))
     }
 
     pub fn scalar<T: Pod>(&self, slot: usize, default: T) -> Result<T> {
-        self.field(slot)?.map_or(Ok(default), |at| self.buffer.read(at))
+        self.field(slot)?.map_or(Ok(default), |position| self.buffer.read(position))
     }
 
     pub fn table(&self, slot: usize) -> Result<Option<Table<'a>>> {
-        self.field(slot)?.map(|at| Ok(Table { buffer: self.buffer, at: self.buffer.follow(at)? })).transpose()
+        self.field(slot)?.map(|position| self.buffer.table_at(position)).transpose()
     }
 
     /// Where a vector's elements lie in the file. A missing vector is empty.
     pub fn vector_range(&self, slot: usize, element_size: usize) -> Result<Range<usize>> {
         let Some(vector) = self.table(slot)? else { return Ok(0..0) };
-        let length = (self.buffer.read::<u32>(vector.at)? as usize).saturating_mul(element_size);
-        self.buffer.range(vector.at + 4, length)
+        let length = (self.buffer.read::<u32>(vector.position)? as usize).saturating_mul(element_size);
+        self.buffer.range(vector.position + WORD, length)
     }
 
     pub fn vector<T: Pod>(&self, slot: usize) -> Result<Vec<T>> {
@@ -89,16 +108,19 @@ impl<'a> Table<'a> {
     }
 
     pub fn texts(&self, slot: usize) -> Result<Vec<String>> {
-        let text = |own: Table| {
-            let range = self.buffer.range(own.at + 4, self.buffer.read::<u32>(own.at)? as usize)?;
-            self.buffer.charge(&range).map(|()| String::from_utf8_lossy(&self.buffer.bytes[range]).into_owned())
-        };
-        self.tables(slot)?.into_iter().map(text).collect()
+        let mut texts = Vec::new();
+        for string in self.tables(slot)? {
+            let length = self.buffer.read::<u32>(string.position)? as usize;
+            let range = self.buffer.range(string.position + WORD, length)?;
+            self.buffer.charge(&range)?;
+            texts.push(String::from_utf8_lossy(&self.buffer.bytes[range]).into_owned());
+        }
+        Ok(texts)
     }
 
     pub fn tables(&self, slot: usize) -> Result<Vec<Table<'a>>> {
-        let range = self.vector_range(slot, 4)?;
+        let range = self.vector_range(slot, WORD)?;
         self.buffer.charge(&range)?;
-        range.step_by(4).map(|at| Ok(Table { buffer: self.buffer, at: self.buffer.follow(at)? })).collect()
+        range.step_by(WORD).map(|position| self.buffer.table_at(position)).collect()
     }
 }

@@ -3,6 +3,9 @@
 //! A format is a crate that gives a [`Plugin`]. Its [`Reader`] turns files into a [source graph](source), whose ops its
 //! rules [lower] to primitives. Its [`Target`] [raises](raise) primitives to its ops, and writes them to a
 //! [draft](draft::Draft). This crate knows no format by name.
+//!
+//! A [`Module`] holds the entries that have been read from a model's files. A target that holds quantized models is
+//! also a [`QuantizedTarget`]. [`protobuf`], [`flatbuffer`] and [`scanner`] help to parse the three kinds of file.
 
 #[macro_use]
 extern crate tensorlathe_ir;

@@ -85,6 +85,7 @@ impl Module {
         Ok((Self { reader, files, given_bytes, entries: Mutex::new(vec![entry.clone()]) }, entry))
     }
 
+    /// The entry that `signature` names. It is read now, unless it has been before.
     pub fn entry(&self, signature: &str) -> Result<Arc<Source>> {
         let mut entries = self.entries.lock().unwrap_or_else(PoisonError::into_inner);
         let is_wanted = |entry: &&Arc<Source>| entry.signatures.first().is_some_and(|key| key == signature);
@@ -101,6 +102,7 @@ impl Module {
     }
 }
 
+/// Sets the entry's size: that of the given files, or that of its weights if they take more.
 fn with_size(entry: Source, given_bytes: u64) -> Arc<Source> {
     let weights = entry.graph.values.iter().filter_map(|value| value.constant.as_ref());
     let weight_bytes = weights.map(Constant::byte_count).fold(0, u64::saturating_add);

@@ -55,6 +55,9 @@ pub enum ImageLayout {
 impl ImageLayout {
     #[doc(hidden)]
     pub fn order(self) -> Layout {
-        if self == Self::Nchw { Layout::ChannelsFirst } else { Layout::ChannelsLast }
+        match self {
+            Self::Nchw => Layout::ChannelsFirst,
+            Self::Nhwc => Layout::ChannelsLast,
+        }
     }
 }

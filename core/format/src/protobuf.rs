@@ -3,7 +3,7 @@
 use prost::encoding::{DecodeContext, WireType, decode_key, encode_key, encode_varint, skip_field};
 use tensorlathe_ir::{Error, Result};
 
-/// What comes before the `length` bytes of a field.
+/// The key and the length that come before the `length` bytes of a field.
 pub fn field_head(field: u32, length: u64) -> Vec<u8> {
     let mut head = Vec::new();
     encode_key(field, WireType::LengthDelimited, &mut head);
@@ -11,6 +11,7 @@ pub fn field_head(field: u32, length: u64) -> Vec<u8> {
     head
 }
 
+/// The error for a message that cannot be decoded.
 pub fn damaged(error: prost::DecodeError) -> Error {
     invalid!("the file is damaged, or not a model ({error})")
 }

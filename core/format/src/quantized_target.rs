@@ -6,6 +6,7 @@ use tensorlathe_passes::Pipeline;
 
 use crate::TargetOptions;
 
+/// The part of a [`Target`](crate::Target) that the quantizer asks.
 pub trait QuantizedTarget: Sync {
     fn kernel_traits(&self) -> QuantizedTargetTraits;
 
@@ -41,6 +42,7 @@ pub trait QuantizedTarget: Sync {
     fn first_axis_of_one_scale(&self, op: &Prim, input_rank: usize, weight_shape: &[usize]) -> Option<usize>;
 }
 
+/// How a target's runtime treats quantized models.
 #[derive(Clone, Copy, PartialEq)]
 pub struct QuantizedTargetTraits {
     /// Goes into the checksum by which a stored recipe knows its model, and so must never change.
@@ -61,6 +63,7 @@ pub struct QuantizedTargetTraits {
     pub rounds_inputs_unseen: bool,
 }
 
+/// An op that the quantizer would like to run on integers.
 pub struct KernelQuery<'a> {
     pub op: &'a Prim,
     /// The rank of its constant weights, if it is a convolution or a matmul that has such.
@@ -69,6 +72,7 @@ pub struct KernelQuery<'a> {
     pub dtype: DType,
 }
 
+/// Whether a runtime has an integer kernel for an op, and what the kernel demands of its result.
 pub enum IntegerKernel {
     Missing,
     AnyQuantization,

@@ -2,6 +2,7 @@
 
 use tensorlathe_ir::{Error, Result};
 
+/// A position in a text. Clone it to look ahead, or to go back.
 #[derive(Clone)]
 pub struct Scanner<'a> {
     text: &'a str,
@@ -22,21 +23,23 @@ impl<'a> Scanner<'a> {
 
     /// Prefixes an error with the cursor's line and column.
     pub fn located(&self, error: Error) -> Error {
-        let read = &self.text[..self.text.len() - self.rest.len()];
-        let column = read.rsplit('\n').next().unwrap_or_default().chars().count();
+        let consumed = &self.text[..self.text.len() - self.rest.len()];
+        let line = consumed.matches('\n').count() + 1;
+        let column = consumed.rsplit('\n').next().unwrap_or_default().chars().count() + 1;
         let error = if self.rest.is_empty() && !error.to_string().contains("cut short") {
             error.within("the file is cut short")
         } else {
             error
         };
-        error.within(format!("line {}, column {}", read.matches('\n').count() + 1, column + 1))
+        error.within(format!("line {line}, column {column}"))
     }
 
     /// The text from the next token on.
     pub fn rest(&mut self) -> &'a str {
         self.rest = self.rest.trim_start();
         while self.rest.starts_with(self.comment) {
-            self.rest = self.rest.split_once('\n').unwrap_or_default().1.trim_start();
+            let (_comment, next_lines) = self.rest.split_once('\n').unwrap_or_default();
+            self.rest = next_lines.trim_start();
         }
         self.rest
     }
@@ -56,20 +59,24 @@ impl<'a> Scanner<'a> {
         self.rest.starts_with(token)
     }
 
+    /// Whether `token` comes next. It is not consumed.
     pub fn peek(&mut self, token: &str) -> bool {
         self.rest().starts_with(token)
     }
 
+    /// Consumes the next `length` bytes, without skipping white space first.
     pub fn take(&mut self, length: usize) -> &'a str {
-        let taken;
-        (taken, self.rest) = self.rest.split_at(length);
+        let (taken, rest) = self.rest.split_at(length);
+        self.rest = rest;
         taken
     }
 
+    /// Consumes `token` if it comes next, and says whether it did.
     pub fn eat(&mut self, token: &str) -> bool {
         self.peek(token) && !self.take(token.len()).is_empty()
     }
 
+    /// Consumes `token`, which must come next.
     pub fn expect(&mut self, token: &str) -> Result<()> {
         ensure!(self.eat(token), "expected `{token}`");
         Ok(())
@@ -83,7 +90,7 @@ impl<'a> Scanner<'a> {
         Ok(self.take(length))
     }
 
-    /// The text up to `end`, which is passed too.
+    /// The text up to `end`, which is consumed too.
     pub fn until(&mut self, end: &str) -> Result<&'a str> {
         let Some(length) = self.rest.find(end) else { bail!("the file is cut short: `{end}` is missing") };
         Ok(&self.take(length + end.len())[..length])

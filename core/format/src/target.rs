@@ -13,7 +13,8 @@ use crate::{QuantizedTarget, Reader, TargetOption, TargetOptions};
 
 /// Writes a graph of primitives as a format's files. Neutral code asks it what it can do, and never which it is.
 ///
-/// The page asks every target [`Target::traits`] and [`Target::options`] before it fetches the rest of any target's code.
+/// The page asks every target [`Target::traits`] and [`Target::options`] before it fetches the rest of any
+/// target's code.
 pub trait Target: Sync {
     fn traits(&self) -> TargetTraits;
 
@@ -61,7 +62,7 @@ pub struct TargetTraits {
     pub label: Option<&'static str>,
     /// That of its files, without the dot.
     pub extension: &'static str,
-    /// Whether it has quantized types and `float16` weights. Otherwise quantizing is spelled out in floats.
+    /// Whether it has quantized types and `float16` weights. Otherwise quantizing is written as arithmetic on floats.
     pub holds_quantization: bool,
     /// Whether an input may have a default value.
     pub holds_default_inputs: bool,

@@ -2,25 +2,29 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
+use std::ops::Deref;
 
 use tensorlathe_builder::{Builder, axis_of};
 use tensorlathe_ir::prim::{Binary, Unary};
 use tensorlathe_ir::{DType, Dim, Error, Result, ValueId};
 
-use super::{Shared, Warning};
+use super::region::{LoweredRegion, lower_region};
+use super::{Rule, Shared, Warning};
 use crate::source::{Attr, Graph, Node, OpVersion, Release, Size, Stored};
 
+/// The context of a rule. It dereferences to the [`Builder`], so a rule reads its node and makes primitives through it.
 pub struct Cx<'a> {
     pub(super) shared: &'a Shared<'a>,
     graph: &'a Graph,
     pub node: &'a Node,
     inputs: Vec<Option<ValueId>>,
-    read: Vec<Cell<bool>>,
+    /// For each of the node's attributes, whether the rule has asked for it.
+    is_read: Vec<Cell<bool>>,
     /// What keeps the node from running, though its results have types. Each region has the key of its position.
     deferred: RefCell<BTreeMap<Option<usize>, Error>>,
 }
 
-impl std::ops::Deref for Cx<'_> {
+impl Deref for Cx<'_> {
     type Target = Builder;
 
     fn deref(&self) -> &Builder {
@@ -35,11 +39,12 @@ impl<'a> Cx<'a> {
             graph,
             node,
             inputs,
-            read: vec![Cell::new(false); node.attrs.len()],
+            is_read: vec![Cell::new(false); node.attrs.len()],
             deferred: RefCell::default(),
         }
     }
 
+    /// The rule's refusal, or else that of the first region that has one.
     pub(super) fn deferred(&self) -> Option<Error> {
         self.deferred.borrow().values().next().cloned()
     }
@@ -66,13 +71,13 @@ impl<'a> Cx<'a> {
         self.shared.warnings.borrow_mut().push(Warning { node: 0, name, op, text, assumes_size });
     }
 
+    /// The attributes that the rule has ignored, but for switches that are off and names that start with `_`.
     pub(super) fn unread_attrs(&self) -> impl Iterator<Item = &str> {
-        self.node
-            .attrs
-            .iter()
-            .zip(&self.read)
-            .filter(|((name, attr), read)| !read.get() && !name.starts_with('_') && *attr != Attr::Bool(false))
-            .map(|((name, _), _)| name.as_str())
+        let attrs = self.node.attrs.iter().zip(&self.is_read);
+        attrs.filter_map(|((name, attr), is_read)| {
+            let is_ignored = !is_read.get() && !name.starts_with('_') && *attr != Attr::Bool(false);
+            is_ignored.then_some(name.as_str())
+        })
     }
 
     /// The number of the source's op set, or 0 in a format that has none.
@@ -85,6 +90,7 @@ impl<'a> Cx<'a> {
         if let OpVersion::Release(release) = self.shared.source.version { release } else { Release::default() }
     }
 
+    /// Whether the node's op is `op`, for a rule that serves several.
     pub fn is(&self, op: &str) -> bool {
         self.node.op == op
     }
@@ -116,7 +122,7 @@ impl<'a> Cx<'a> {
     /// Lowers one of the node's regions on `args`.
     pub fn region(&self, index: usize, args: &[ValueId]) -> Result<Vec<ValueId>> {
         let graph = self.node.regions.get(index).ok_or_else(|| invalid!("its region {index} is missing"))?;
-        let outer = self.shared.aliases.borrow().clone();
+        let outer_aliases = self.shared.aliases.borrow().clone();
         for (port, &arg) in graph.inputs.iter().zip(args) {
             for (stored, size) in graph[port.value].stored.shape.iter().flatten().zip(self.dims(arg)) {
                 if let Size::Named(name) = stored {
@@ -124,12 +130,15 @@ impl<'a> Cx<'a> {
                 }
             }
         }
-        let lowered = super::lower_region(self.shared, graph, args);
-        self.shared.aliases.replace(outer);
+        let lowered = lower_region(self.shared, graph, args);
+        self.shared.aliases.replace(outer_aliases);
         let mut deferred = self.deferred.borrow_mut();
+        // A region may be lowered several times, and only the last time counts.
         deferred.remove(&Some(index));
-        let (results, error) = lowered?;
-        deferred.extend(error.map(|error| (Some(index), error)));
+        let LoweredRegion { results, refusal } = lowered?;
+        if let Some(error) = refusal {
+            deferred.insert(Some(index), error);
+        }
         Ok(results)
     }
 
@@ -150,10 +159,12 @@ impl<'a> Cx<'a> {
         self.passed_at(0)
     }
 
+    /// The input at `position` as it is.
     pub fn passed_at(&self, position: usize) -> Result<ValueId> {
         self.inputs.get(position).copied().flatten().ok_or_else(|| invalid!("its input {position} is missing"))
     }
 
+    /// The input at `position`, unless it is left out.
     pub fn optional(&self, position: usize) -> Option<ValueId> {
         let value = self.inputs.get(position).copied().flatten()?;
         let Some(variable) = self.variable(value) else { return Some(value) };
@@ -163,23 +174,28 @@ impl<'a> Cx<'a> {
         variable.current
     }
 
+    /// The input at `position`, which must be given.
     pub fn arg(&self, position: usize) -> Result<ValueId> {
         self.optional(position).ok_or_else(|| invalid!("its input {position} is missing"))
     }
 
+    /// The first input.
     pub fn x(&self) -> Result<ValueId> {
         self.arg(0)
     }
 
+    /// All the inputs that are given.
     pub fn args(&self) -> Vec<ValueId> {
         (0..self.inputs.len()).filter_map(|position| self.optional(position)).collect()
     }
 
     /// Applies a rule to other inputs, with this node's attributes.
-    pub fn with_inputs(&self, inputs: &[ValueId], rule: super::Rule) -> Result<ValueId> {
+    pub fn with_inputs(&self, inputs: &[ValueId], rule: Rule) -> Result<ValueId> {
         let other = Self::new(self.shared, self.graph, self.node, inputs.iter().copied().map(Some).collect());
         let result = rule(&other);
-        self.read.iter().zip(&other.read).for_each(|(own, other)| own.set(own.get() || other.get()));
+        for (is_read, is_read_by_rule) in self.is_read.iter().zip(&other.is_read) {
+            is_read.set(is_read.get() || is_read_by_rule.get());
+        }
         result
     }
 
@@ -210,15 +226,17 @@ impl<'a> Cx<'a> {
 
     /// An input's integers, which must be constant.
     pub fn ints_at(&self, position: usize) -> Result<Vec<i64>> {
-        let known = self.known_sizes(self.arg(position)?).and_then(|dims| dims.iter().map(Dim::known).collect());
-        let Some(known) = known else { unsupported!("its input {position} must be a constant") };
-        Ok(known)
+        let ints = self.known_sizes(self.arg(position)?).and_then(|dims| dims.iter().map(Dim::known).collect());
+        let Some(ints) = ints else { unsupported!("its input {position} must be a constant") };
+        Ok(ints)
     }
 
+    /// An input's one integer, which must be constant.
     pub fn int_at(&self, position: usize) -> Result<i64> {
         only(self.ints_at(position)?)
     }
 
+    /// An input's elements, which must be constant.
     pub fn floats_at(&self, position: usize) -> Result<Vec<f64>> {
         let Some(constant) = self.as_constant(self.arg(position)?) else {
             unsupported!("its input {position} must be a constant")
@@ -226,20 +244,24 @@ impl<'a> Cx<'a> {
         Ok(constant.tensor()?.to_floats())
     }
 
+    /// Checks an axis of `x`. A negative one counts from the end.
     pub fn axis(&self, x: ValueId, axis: i64) -> Result<usize> {
         axis_of(axis, self.rank(x))
     }
 
+    /// An attribute, which from now on counts as read. A rule may call this only to say that it can ignore one.
     pub fn attr(&self, name: &str) -> Option<&'a Attr> {
-        let position = self.node.attrs.iter().position(|(own, _)| own == name)?;
-        self.read[position].set(true);
-        Some(&self.node.attrs[position].1)
+        let position = self.node.attrs.iter().position(|(key, _)| key == name)?;
+        self.is_read[position].set(true);
+        let (_, attr) = &self.node.attrs[position];
+        Some(attr)
     }
 
+    /// An attribute that, if it is there, `convert` must accept. `kind` says what that takes, for the error.
     fn typed<T>(&self, name: &str, kind: &str, convert: impl Fn(&'a Attr) -> Option<T>) -> Result<Option<T>> {
-        self.attr(name)
-            .map(|attr| convert(attr).ok_or_else(|| invalid!("its attribute {name} must be {kind}, not {attr}")))
-            .transpose()
+        let Some(attr) = self.attr(name) else { return Ok(None) };
+        let Some(value) = convert(attr) else { bail!("its attribute {name} must be {kind}, not {attr}") };
+        Ok(Some(value))
     }
 
     pub fn int(&self, name: &str, default: i64) -> Result<i64> {
@@ -286,6 +308,7 @@ pub fn only<T>(mut values: Vec<T>) -> Result<T> {
     Ok(values.remove(0))
 }
 
+/// The error for a variable that is read before anything has given it a value.
 pub(super) fn valueless(name: &str) -> Error {
     Error::unsupported(format!("the file holds no value for the variable \"{name}\"; open it with its checkpoint"))
 }

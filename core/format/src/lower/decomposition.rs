@@ -4,13 +4,16 @@ use std::sync::Arc;
 
 use tensorlathe_ir::{Result, ValueId};
 
-use super::{Cx, Dialect, Shared, lower_region};
+use super::region::{LoweredRegion, lower_region};
+use super::{Cx, Dialect, Shared};
 use crate::source::{Node, Source};
 
+/// A function that is lowered in place of each op that has its name.
 #[derive(Clone)]
 pub struct Decomposition {
     pub name: String,
     pub function: Arc<Source>,
+    /// The rules for the ops in the function's body.
     pub dialect: &'static Dialect,
 }
 
@@ -33,15 +36,19 @@ impl Cx<'_> {
     }
 }
 
+/// The rule of a node that has a decomposition.
 pub(super) fn lower(c: &Cx) -> Result<Vec<ValueId>> {
-    c.shared.decomposition_of(c.node).ok_or_else(|| invalid!("it has no rule"))?.apply(c, &c.args())
+    let decomposition = c.shared.decomposition_of(c.node).ok_or_else(|| invalid!("it has no rule"))?;
+    decomposition.apply(c, &c.args())
 }
 
 impl Decomposition {
     /// The function stands for the op with whatever attributes it has.
     pub fn apply(&self, c: &Cx, args: &[ValueId]) -> Result<Vec<ValueId>> {
         let Self { name, function, dialect } = self;
-        c.node.attrs.iter().for_each(|(name, _)| _ = c.attr(name));
+        for (attr_name, _) in &c.node.attrs {
+            c.attr(attr_name);
+        }
         let graph = &function.graph;
         for (port, &arg) in graph.inputs.iter().zip(args) {
             let declared = graph[port.value].stored.dtype.unwrap_or(c.dtype(arg));
@@ -56,8 +63,10 @@ impl Decomposition {
         );
         let shared = Shared::new(function, dialect, c.shared.builder.clone(), &[]);
         match lower_region(&shared, graph, args) {
-            Ok((results, None)) => Ok(results),
-            Ok((_, Some(error))) | Err(error) => Err(error.within(format!("the function @{name}"))),
+            Ok(LoweredRegion { results, refusal: None }) => Ok(results),
+            Ok(LoweredRegion { refusal: Some(error), .. }) | Err(error) => {
+                Err(error.within(format!("the function @{name}")))
+            }
         }
     }
 }

@@ -8,7 +8,9 @@ use tensorlathe_ir::{Result, Type, ValueId};
 use super::Cx;
 use crate::source::{Graph, Node};
 
+/// Lowers a node that has one result.
 pub type Rule = fn(&Cx) -> Result<ValueId>;
+/// Lowers a node that may have several results.
 pub type MultiRule = fn(&Cx) -> Result<Vec<ValueId>>;
 /// Gives only the results' types, for an op that cannot be run or converted.
 pub type ShapeRule = fn(&Cx) -> Result<Vec<Type>>;
@@ -33,10 +35,13 @@ pub struct Dialect {
 
 /// For a format whose tensors carry their scales: what comes before and after the rule of a node that has such.
 pub struct QuantizedTypes {
+    /// Turns the node's quantized inputs into the floats that they stand for.
     pub decode: Recode<Option<ValueId>>,
+    /// Quantizes the rule's results.
     pub encode: Recode<ValueId>,
 }
 
+/// Replaces some of a node's lowered inputs or results in place.
 type Recode<T> = fn(&Builder, &Graph, &Node, &mut [T]) -> Result<()>;
 
 #[derive(Clone, Copy)]
@@ -68,15 +73,17 @@ impl Dialect {
         self.size_assertions.contains(&op) || self.includes.iter().any(|included| included.is_size_assertion(op))
     }
 
+    /// The rule of each op. A rule of this dialect wins over one of a dialect that it includes.
     pub(super) fn table(&self) -> HashMap<&'static str, AnyRule> {
         let one = self.rules.iter().copied().flatten().map(|&(ops, rule)| (ops, AnyRule::One(rule)));
         let many = self.multi_rules.iter().copied().flatten().map(|&(ops, rule)| (ops, AnyRule::Many(rule)));
         let shapes = self.shape_rules.iter().map(|&(ops, rule)| (ops, AnyRule::Shapes(rule)));
-        let own =
-            one.chain(many).chain(shapes).flat_map(|(ops, rule)| ops.split_whitespace().map(move |op| (op, rule)));
-        self.includes.iter().flat_map(|dialect| dialect.table()).chain(own).collect()
+        let entries = one.chain(many).chain(shapes);
+        let native = entries.flat_map(|(ops, rule)| ops.split_whitespace().map(move |op| (op, rule)));
+        self.includes.iter().flat_map(|dialect| dialect.table()).chain(native).collect()
     }
 
+    /// The ops that it has rules for, in no order.
     pub fn names(&self) -> impl Iterator<Item = &'static str> + use<> {
         self.table().into_keys()
     }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use tensorlathe_ir::{Dim, Result, Symbol, Type};
 
+use super::{Decomposition, Probe, Written};
 use crate::source::{Port, Size, Stored};
 
 /// What it means when a file gives two dimensions one name.
@@ -16,8 +17,10 @@ pub enum Names {
     Distinct,
 }
 
+/// Which part of a model to lower, and at which input sizes.
 #[derive(Clone, Default)]
 pub struct Request {
+    /// Shapes for inputs, by name, in place of the file's.
     pub shapes: BTreeMap<String, Vec<Size>>,
     /// Values to make inputs of.
     pub inputs: Vec<String>,
@@ -27,39 +30,45 @@ pub struct Request {
     pub outputs: Vec<String>,
     /// New names for inputs and outputs, by their old ones.
     pub renames: BTreeMap<String, String>,
-    pub decompositions: Vec<super::Decomposition>,
+    pub decompositions: Vec<Decomposition>,
     pub names: Names,
-    pub probe: Option<super::Probe>,
+    pub probe: Option<Probe>,
     /// Variables that are written at other input sizes, if not at these.
-    pub written: super::Written,
+    pub written: Written,
 }
 
 impl Request {
+    /// Gives the ports their new names, which must be distinct.
     pub fn rename(&self, inputs: &mut [Port], outputs: &mut [Port]) -> Result<()> {
         let mut ports: Vec<&mut Port> = inputs.iter_mut().chain(outputs).collect();
         if let Some(old) = self.renames.keys().find(|&old| !ports.iter().any(|port| port.name == *old)) {
             return Err(bad_option!("the model has no input or output \"{old}\" to rename"));
         }
-        let named = |port: &Port| self.renames.get(&port.name).unwrap_or(&port.name).clone();
+        let new_name = |port: &Port| self.renames.get(&port.name).unwrap_or(&port.name).clone();
         for (old, new) in &self.renames {
-            let is_taken = ports.iter().any(|port| port.name != *old && named(port) == *new);
+            let is_taken = ports.iter().any(|port| port.name != *old && new_name(port) == *new);
             ensure_option!(
                 !is_taken && !new.is_empty(),
                 "cannot rename \"{old}\" to \"{new}\": that name is empty or taken"
             );
         }
-        ports.iter_mut().for_each(|port| port.name = named(port));
+        for port in &mut ports {
+            port.name = new_name(port);
+        }
         Ok(())
     }
 
+    /// Whether only a part of the model is wanted.
     pub fn is_cut(&self) -> bool {
         !self.inputs.is_empty() || !self.outputs.is_empty()
     }
 }
 
+/// Makes the types of the inputs, with a distinct symbol for each free size that is not known to equal another.
 pub struct Declarer<'a> {
     request: &'a Request,
     inputs: &'a [Port],
+    /// For each symbol, the name that the file or the user gave its dimension.
     pub labels: HashMap<Symbol, String>,
     /// For each stem of a symbol's name, the last number that was put after it.
     numbers: HashMap<String, usize>,
@@ -67,21 +76,21 @@ pub struct Declarer<'a> {
 
 impl<'a> Declarer<'a> {
     /// An input of the file's that a cut drops may have a shape too, which the cut values' then follow.
-    pub fn new(request: &'a Request, inputs: &'a [Port], own: &[Port]) -> Result<Self> {
-        let declarer = Self { request, inputs, labels: HashMap::new(), numbers: HashMap::new() };
-        let is_known = |name: &str| inputs.iter().chain(own).any(|port| port.name == name);
-        if let Some(name) = request.shapes.keys().find(|name| !is_known(name) && !is_known(name.trim_end_matches(":0")))
-        {
+    pub fn new(request: &'a Request, inputs: &'a [Port], file_inputs: &[Port]) -> Result<Self> {
+        let is_port = |name: &str| inputs.iter().chain(file_inputs).any(|port| port.name == name);
+        let is_unknown = |name: &&String| !is_port(name) && !is_port(name.trim_end_matches(":0"));
+        if let Some(name) = request.shapes.keys().find(is_unknown) {
             let names: Vec<&str> = inputs.iter().map(|port| port.name.as_str()).collect();
             return Err(bad_option!("the model has no input \"{name}\"; it has [{}]", names.join(", ")));
         }
-        Ok(declarer)
+        Ok(Self { request, inputs, labels: HashMap::new(), numbers: HashMap::new() })
     }
 
     pub fn is_input(&self, name: &str) -> bool {
         self.inputs.iter().any(|port| port.name == name)
     }
 
+    /// The type of the input `name`. A shape that the user gives wins over the `stored` one.
     pub fn ty(&mut self, name: &str, stored: &Stored) -> Result<Type> {
         let given = self.request.shapes.get(name).or(self.request.shapes.get(&format!("{name}:0")));
         let Some(dtype) = stored.dtype else { unsupported!("only tensors of a known element type can be inputs") };
@@ -92,6 +101,7 @@ impl<'a> Declarer<'a> {
                 Size::Fixed(size) => i64::try_from(*size).unwrap_or(i64::MAX).into(),
                 Size::Named(label) => {
                     let shared = Symbol::input(label);
+                    // The user's names are believed. The file's are only for show, and never within one shape.
                     let is_trusted = given.is_some()
                         || (self.request.names == Names::Shared && !dims.contains(&shared.clone().into()));
                     match self.labels.get(&shared) {
@@ -109,6 +119,7 @@ impl<'a> Declarer<'a> {
         Ok(ty)
     }
 
+    /// A new symbol, named `stem` or, if that is taken, `stem_2` and so on.
     fn fresh(&mut self, stem: &str, label: Option<&str>) -> Dim {
         let mut symbol = Symbol::input(stem);
         let number = self.numbers.entry(stem.to_string()).or_insert(1);

@@ -4,25 +4,27 @@ use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use tensorlathe_builder::Builder;
-use tensorlathe_ir::prim::Prim;
-use tensorlathe_ir::{DType, Dim, Error, Result, Symbol, Type, ValueId};
+use tensorlathe_ir::{DType, Dim, Error, Type, ValueId};
 
 use super::causes::{self, Cause};
+use super::context::valueless;
 use super::inputs::Declarer;
-use super::{AnyRule, Cx, Elements, Inferred, Problem, Shared, unranked};
+use super::rules::{Outcome, unsupported_encoding};
+use super::{AnyRule, Problem, Shared};
 use crate::source::{self, Node, Size, Stored};
 
-/// The lowering of one graph: the model's, or a region's.
+/// The lowering of one graph: the model's, or a region's. Each vector but `problems` has an entry for each
+/// source value.
 pub(super) struct Lowering<'a> {
-    shared: &'a Shared<'a>,
-    graph: &'a source::Graph,
+    pub shared: &'a Shared<'a>,
+    pub graph: &'a source::Graph,
     pub values: Vec<Option<ValueId>>,
     /// The element types of values of unknown rank.
-    dtypes: Vec<Option<DType>>,
-    causes: Vec<Option<Arc<Cause>>>,
+    pub dtypes: Vec<Option<DType>>,
+    pub causes: Vec<Option<Arc<Cause>>>,
     needed: Vec<bool>,
-    /// Values that have had their turn. If one is unknown, the reason has been reported.
-    explained: Vec<bool>,
+    /// Whether lowering has come to the value. If such a value is unknown, the reason has been reported.
+    pub explained: Vec<bool>,
     trust: Vec<Trust>,
     pub problems: Vec<Problem>,
     /// The values whose gradients are wanted.
@@ -49,11 +51,8 @@ pub(super) fn stand_in(b: &Builder, stored: &Stored) -> Option<ValueId> {
     ty.validate().ok().map(|()| b.opaque(ty))
 }
 
-fn encoded(encoding: &str) -> Error {
-    Error::unsupported(format!("{encoding} tensors are not supported"))
-}
-
 impl<'a> Lowering<'a> {
+    /// Starts with the graph's constants lowered. `needed` says which values the outputs depend on.
     pub fn new(shared: &'a Shared<'a>, graph: &'a source::Graph, needed: Vec<bool>) -> Self {
         let constant = |value: &source::Value| {
             let constant = value.constant.clone()?;
@@ -77,16 +76,28 @@ impl<'a> Lowering<'a> {
         }
     }
 
+    /// Asks for the gradients of these values.
     pub fn watch(&mut self, values: impl Iterator<Item = source::ValueId>) {
         self.watched = values.collect();
-        for value in self.watched.iter().map(|own| own.0).collect::<BTreeSet<_>>() {
-            self.values[value] = self.marked(source::ValueId(value), self.values[value]);
+        let in_order: BTreeSet<usize> = self.watched.iter().map(|value| value.0).collect();
+        for index in in_order {
+            self.values[index] = self.marked(source::ValueId(index), self.values[index]);
         }
     }
 
+    /// The lowered value, behind a marker if its gradient is wanted and it can have one.
     fn marked(&self, value: source::ValueId, lowered: Option<ValueId>) -> Option<ValueId> {
         let b = &self.shared.builder;
-        lowered.filter(|_| self.watched.contains(&value)).and_then(|own| b.watch(b.read(own).ok()?).ok()).or(lowered)
+        let lowered = lowered?;
+        if !self.watched.contains(&value) {
+            return Some(lowered);
+        }
+        Some(b.read(lowered).and_then(|tensor| b.watch(tensor)).unwrap_or(lowered))
+    }
+
+    /// Whether there is a problem that the outputs depend on.
+    pub fn is_blocked(&self) -> bool {
+        self.problems.iter().any(|problem| problem.blocks)
     }
 
     /// The lowered value, or for a variable what it holds now.
@@ -115,6 +126,7 @@ impl<'a> Lowering<'a> {
         self.problems.push(Problem { node, name: name.to_string(), op: op.to_string(), error, blocks });
     }
 
+    /// Makes an input of `port`, with the type that `declarer` finds for it.
     pub fn declare(&mut self, port: &source::Port, stored: &Stored, declarer: &mut Declarer) {
         let ty = declarer.ty(&port.name, stored);
         if let (Ok(ty), Some(sizes)) = (&ty, &self.graph[port.value].stored.shape) {
@@ -128,81 +140,78 @@ impl<'a> Lowering<'a> {
         let is_list = stored.dtype == Some(DType::VARIANT);
         self.trust[port.value.0] = if is_list { Trust::Guessed } else { Trust::Exact };
         let refusal = is_list.then(|| Error::unsupported("a list or an optional value cannot be an input"));
-        if let Some(error) = refusal.or(ty.err()).or(self.graph[port.value].encoding.map(encoded)) {
+        if let Some(error) = refusal.or(ty.err()).or(self.graph[port.value].encoding.map(unsupported_encoding)) {
             self.report(None, &port.name, "input", error, self.needed[port.value.0] || declarer.is_input(&port.name));
         }
     }
 
+    /// Reports what keeps `port` from being an output, unless that has been reported at a node.
     pub fn check_output(&mut self, port: &source::Port) {
-        let b = &self.shared.builder;
-        let at = port.value.0;
-        let error = match self.values[at].map(|value| (b.variable(value), b.dtype(value))) {
-            Some((Some(variable), _)) if variable.initial.is_none() && variable.current == variable.first => {
-                Some(super::context::valueless(&variable.name))
-            }
-            Some((None, dtype))
-                if [Some(dtype), self.graph[port.value].stored.dtype].contains(&Some(DType::VARIANT)) =>
-            {
-                Some(Error::unsupported("a list cannot be an output"))
-            }
-            Some((None, dtype)) if self.values[at].is_some_and(|value| b.parts(value).is_some()) => {
-                Some(Error::unsupported(format!("{dtype} outputs are not supported")))
-            }
-            _ if self.explained[at] => None,
-            Some(_) => self.graph[port.value].encoding.map(encoded),
-            None => Some(Error::new("nothing gives this output a value")),
-        };
-        error.into_iter().for_each(|error| self.report(None, &port.name, "output", error, true));
+        if let Some(error) = self.output_error(port.value) {
+            self.report(None, &port.name, "output", error, true);
+        }
     }
 
+    fn output_error(&self, value: source::ValueId) -> Option<Error> {
+        let b = &self.shared.builder;
+        let is_explained = self.explained[value.0];
+        let Some(lowered) = self.values[value.0] else {
+            return (!is_explained).then(|| Error::new("nothing gives this output a value"));
+        };
+        let dtype = b.dtype(lowered);
+        if let Some(variable) = b.variable(lowered) {
+            if variable.initial.is_none() && variable.current == variable.first {
+                return Some(valueless(&variable.name));
+            }
+        } else if dtype == DType::VARIANT || self.graph[value].stored.dtype == Some(DType::VARIANT) {
+            return Some(Error::unsupported("a list cannot be an output"));
+        } else if b.parts(lowered).is_some() {
+            return Some(Error::unsupported(format!("{dtype} outputs are not supported")));
+        }
+        if is_explained { None } else { self.graph[value].encoding.map(unsupported_encoding) }
+    }
+
+    /// Lowers the node at `position`. If that fails its results still get types, as far as those can be had.
     pub fn node(&mut self, position: usize, is_needed: bool) {
         let b = &self.shared.builder;
         let graph = self.graph;
         let node = &graph.nodes[position];
-        let is_given = |value: &source::ValueId| self.values[value.0].is_some() || self.explained[value.0];
-        let is_done = !node.outputs.is_empty() && node.outputs.iter().all(is_given);
-        if is_done || !node.role.is_lowered() || (self.shared.dialect.is_dropped)(node) {
+        if self.is_skipped(node) {
             return;
         }
         b.set_origin(node.name.as_str().into());
-        let rule = match self.shared.rules.get(node.op.as_str()).copied() {
-            None | Some(AnyRule::Shapes(_)) if self.shared.decomposition_of(node).is_some() => {
-                Some(AnyRule::Many(super::decomposition::lower))
-            }
-            rule => rule,
-        };
-        let missing = node.inputs.iter().flatten().copied().find(|value| self.values[value.0].is_none());
+        let rule = self.rule_of(node);
+        let missing_input = node.inputs.iter().flatten().copied().find(|value| self.values[value.0].is_none());
         let encoding = node.inputs.iter().flatten().chain(&node.outputs).find_map(|&value| graph[value].encoding);
+
         // A node that nothing needs gets its shapes, but its writes do not happen.
-        let contents = (!is_needed).then(|| b.contents());
-        let earlier_warnings = self.shared.warnings.borrow().len();
-        let (results, mut error) = self.outcome(rule, node, missing, encoding);
-        contents.into_iter().for_each(|contents| b.restore(&contents));
-        if is_needed && missing.is_none() && error.is_none() {
-            self.shared.warnings.borrow_mut()[earlier_warnings..]
-                .iter_mut()
-                .for_each(|warning| warning.node = position);
+        let saved_variables = (!is_needed).then(|| b.contents());
+        let first_warning = self.shared.warnings.borrow().len();
+        let Outcome { results, mut error } = self.outcome(rule, node, missing_input, encoding);
+        if let Some(contents) = saved_variables {
+            b.restore(&contents);
+        }
+        if is_needed && missing_input.is_none() && error.is_none() {
+            for warning in &mut self.shared.warnings.borrow_mut()[first_warning..] {
+                warning.node = position;
+            }
         } else {
-            self.shared.warnings.borrow_mut().truncate(earlier_warnings);
+            self.shared.warnings.borrow_mut().truncate(first_warning);
         }
 
         let trust = self.trust_in_results(node, error.is_some());
-        let inherited = missing.filter(|_| rule.is_some()).and_then(|value| self.causes[value.0].clone());
-        for (at, &output) in node.outputs.iter().enumerate() {
-            let stored = &graph[output].stored;
-            let result = results.get(at).copied().flatten();
-            let lowered = match result {
-                Some(result) if encoding.is_some() && b.variable(result).is_none() => {
-                    stored.dtype.map(|dtype| b.opaque(Type::new(dtype, b.dims(result))))
-                }
-                Some(result) => Some(result),
-                None => stand_in(b, stored),
-            };
-            let lacks_result = || Error::unsupported(format!("its output {at} is not supported"));
-            if result.is_none() && self.needed[output.0] && missing.is_none() {
+        let inherited_cause = match (rule, missing_input) {
+            (Some(_), Some(value)) => self.causes[value.0].clone(),
+            _ => None,
+        };
+        for (index, &output) in node.outputs.iter().enumerate() {
+            let result = results.get(index).copied().flatten();
+            let lowered = self.result_or_stand_in(output, result, encoding);
+            let lacks_result = || Error::unsupported(format!("its output {index} is not supported"));
+            if result.is_none() && self.needed[output.0] && missing_input.is_none() {
                 error.get_or_insert_with(lacks_result);
             }
-            let cause = || match (&inherited, result) {
+            let cause = || match (&inherited_cause, result) {
                 (Some(cause), _) => cause.clone(),
                 (_, Some(_)) if node.regions.is_empty() => Cause::new(&node.name, causes::DATA),
                 (_, Some(_)) => Cause::new(&node.name, causes::CONTROL),
@@ -211,11 +220,38 @@ impl<'a> Lowering<'a> {
             self.assign(output, lowered, &cause);
             self.trust[output.0] = trust;
         }
+
+        let Some(error) = error else { return };
         let has_rule = matches!(rule, Some(AnyRule::One(_) | AnyRule::Many(_)));
-        let is_blocked = || !is_needed || self.problems.iter().any(|problem| problem.blocks);
-        if let Some(error) = error.filter(|error| !(has_rule && self.follows_from_refusal(node, error) && is_blocked()))
-        {
+        let is_side_effect = has_rule && self.follows_from_refusal(node, &error) && (!is_needed || self.is_blocked());
+        if !is_side_effect {
             self.report(Some(position), &node.name, node.shown_op(), error, is_needed);
+        }
+    }
+
+    /// Whether a node is left out, or has all its results already, as a constant has.
+    fn is_skipped(&self, node: &Node) -> bool {
+        let is_given = |value: &source::ValueId| self.values[value.0].is_some() || self.explained[value.0];
+        let is_done = !node.outputs.is_empty() && node.outputs.iter().all(is_given);
+        is_done || !node.role.is_lowered() || (self.shared.dialect.is_dropped)(node)
+    }
+
+    /// The value for a node's `output`. Of a node that has tensors in an unsupported `encoding`, only the shape
+    /// is kept.
+    fn result_or_stand_in(
+        &self,
+        output: source::ValueId,
+        result: Option<ValueId>,
+        encoding: Option<&str>,
+    ) -> Option<ValueId> {
+        let b = &self.shared.builder;
+        let stored = &self.graph[output].stored;
+        match result {
+            Some(result) if encoding.is_some() && b.variable(result).is_none() => {
+                stored.dtype.map(|dtype| b.opaque(Type::new(dtype, b.dims(result))))
+            }
+            Some(result) => Some(result),
+            None => stand_in(b, stored),
         }
     }
 
@@ -234,168 +270,15 @@ impl<'a> Lowering<'a> {
     /// Whether a rule's `error` may come only from what stands in for the results of a node that was refused.
     fn follows_from_refusal(&self, node: &Node, error: &Error) -> bool {
         let b = &self.shared.builder;
-        // What is in the way inside a branch or a loop is news in any case.
+        // An obstacle inside a branch or a loop is reported in any case.
         let lists_refusals = error.is_unsupported() && !error.obstacles().is_empty();
         node.inputs.iter().flatten().any(|value| {
-            let is_hollow = self.values[value.0].is_some_and(|lowered| !b.dtype(lowered).is_numeric());
+            let has_lost_contents = self.values[value.0].is_some_and(|lowered| !b.dtype(lowered).is_numeric());
             match self.trust[value.0] {
                 Trust::Exact => false,
-                Trust::Guessed => !error.is_unsupported() || (is_hollow && !lists_refusals),
+                Trust::Guessed => !error.is_unsupported() || (has_lost_contents && !lists_refusals),
                 Trust::GuessedConstant => !lists_refusals,
             }
         })
-    }
-
-    /// The node's results as far as they can be had, and what keeps it from running.
-    fn outcome(
-        &mut self,
-        rule: Option<AnyRule>,
-        node: &Node,
-        missing: Option<source::ValueId>,
-        encoding: Option<&str>,
-    ) -> (Vec<Option<ValueId>>, Option<Error>) {
-        let is_supported = matches!(rule, Some(AnyRule::One(_) | AnyRule::Many(_)));
-        let refusal =
-            if is_supported { encoding.map(encoded) } else { Some(Error::unsupported("this op is not supported")) };
-        match (rule, missing) {
-            (Some(rule), None) => match self.apply(rule, node, encoding.is_some(), &[]) {
-                Ok((results, deferred)) => (results.into_iter().map(Some).collect(), refusal.or(deferred)),
-                Err(error) if encoding.is_some() || error.is_unsupported() => (vec![], refusal.or(Some(error))),
-                Err(error) => (vec![], Some(error.followed_by(&self.operand_types(node)))),
-            },
-            (_, Some(value)) if is_supported && !self.explained[value.0] => {
-                (vec![], Some(invalid!("its input \"{}\" has no value", self.graph[value].name)))
-            }
-            (Some(rule), Some(_)) if node.regions.is_empty() => {
-                (self.without_ranks(rule, node, encoding.is_some()), refusal)
-            }
-            _ => (vec![], refusal),
-        }
-    }
-
-    fn without_ranks(&mut self, rule: AnyRule, node: &Node, shapes_only: bool) -> Vec<Option<ValueId>> {
-        let b = &self.shared.builder;
-        let contents = self.shared.builder.contents();
-        let unranked = node.inputs.iter().flatten().filter(|value| self.values[value.0].is_none());
-        let Some(dtypes) = unranked.map(|value| self.dtypes[value.0]).collect::<Option<Vec<_>>>() else {
-            return vec![];
-        };
-        let partials = unranked::infer(b, &dtypes, &|guesses| {
-            let results = self.apply(rule, node, shapes_only, guesses);
-            b.restore(&contents);
-            Ok(results?.0)
-        });
-        let result = |(partial, output): (unranked::Partial, &source::ValueId)| {
-            self.dtypes[output.0] = Some(partial.dtype);
-            let dims = partial.dims?.into_iter().map(|size| size.unwrap_or_else(|| b.fresh_size()));
-            Some(b.opaque(Type::new(partial.dtype, dims.collect())))
-        };
-        partials.into_iter().zip(&node.outputs).map(result).collect()
-    }
-
-    fn operand_types(&self, node: &Node) -> String {
-        let lowered = node.inputs.iter().flatten().filter_map(|&value| self.tensor(value));
-        let types: Vec<String> = lowered.take(8).map(|value| self.shared.builder.ty(value).to_string()).collect();
-        if types.is_empty() { String::new() } else { format!(" (given {})", types.join(", ")) }
-    }
-
-    /// With `shapes_only`, encoded operands count as floats, which gives the results their right shapes. `guesses`
-    /// stand for the operands that have no value.
-    fn apply(
-        &self,
-        rule: AnyRule,
-        node: &Node,
-        shapes_only: bool,
-        guesses: &[ValueId],
-    ) -> Result<(Vec<ValueId>, Option<Error>)> {
-        let b = &self.shared.builder;
-        let mut guesses = guesses.iter().copied();
-        let first = node.inputs.first().and_then(|&value| self.values[value?.0]);
-        let shapes_only = shapes_only && first.is_none_or(|first| b.variable(first).is_none());
-        let mut operand = |value: source::ValueId| {
-            let lowered = self.values[value.0].or_else(|| guesses.next())?;
-            Some(if shapes_only && self.graph[value].encoding.is_some() {
-                b.float_like(b.read(lowered).ok()?)
-            } else {
-                lowered
-            })
-        };
-        let mut inputs: Vec<_> = node.inputs.iter().map(|input| input.and_then(&mut operand)).collect();
-        let is_quantized = |value: &source::ValueId| self.graph[*value].quantization.is_some();
-        let quantized_types = self.shared.dialect.quantized_types.as_ref();
-        let quantized_types =
-            quantized_types.filter(|_| node.inputs.iter().flatten().chain(&node.outputs).any(is_quantized));
-        quantized_types.map_or(Ok(()), |quantized_types| (quantized_types.decode)(b, self.graph, node, &mut inputs))?;
-        let cx = Cx::new(self.shared, self.graph, node, inputs);
-        let results = match rule {
-            AnyRule::One(rule) => rule(&cx).map(|result| vec![result]),
-            AnyRule::Many(rule) => rule(&cx),
-            AnyRule::Shapes(rule) => {
-                let types = rule(&cx)?.into_iter();
-                return Ok((types.map(|ty| ty.validate().map(|()| b.opaque(ty))).collect::<Result<_>>()?, None));
-            }
-        };
-        let mut results = results.map_err(|error| cx.deferred().unwrap_or(error))?;
-        quantized_types
-            .map_or(Ok(()), |quantized_types| (quantized_types.encode)(b, self.graph, node, &mut results))?;
-        if let Some(name) =
-            self.shared.dialect.idle_attrs.and_then(|idle| cx.unread_attrs().find(|name| !idle.contains(name)))
-        {
-            unsupported!("its attribute {name} is not supported");
-        }
-        Ok((results.into_iter().map(|result| self.tidied(result, node)).collect::<Result<_>>()?, cx.deferred()))
-    }
-
-    /// Replaces sizes whose expressions have grown unwieldy by symbols.
-    fn tidied(&self, value: ValueId, node: &Node) -> Result<ValueId> {
-        let b = &self.shared.builder;
-        let mut dims = self.shared.builder.dims(value);
-        if !dims.iter().any(Dim::is_unwieldy) {
-            return Ok(value);
-        }
-        for dim in dims.iter_mut().filter(|dim| dim.is_unwieldy()) {
-            *dim = b.abbreviate(dim)?;
-            self.shared
-                .causes
-                .borrow_mut()
-                .blame(std::slice::from_ref(dim), &|| Cause::new(&node.name, causes::TOO_LONG));
-        }
-        b.reshape(value, dims)
-    }
-
-    pub fn inferred(&self, value: source::ValueId) -> Inferred {
-        let b = &self.shared.builder;
-        let own = &self.graph[value];
-        let cause = self.causes[value.0].clone();
-        let Some(mut lowered) = self.values[value.0] else {
-            return Inferred { dtype: self.dtypes[value.0], cause, ..Inferred::default() };
-        };
-        let holder =
-            |ty: Type, holds| Inferred { dtype: Some(ty.dtype), dims: Some(ty.dims), holds, ..Inferred::default() };
-        let variable = b.variable(lowered);
-        if let Some(first) = variable.as_ref().and_then(|variable| variable.first) {
-            lowered = first;
-        }
-        let elements = match b.producer(lowered) {
-            Some((Prim::Const(constant), _)) => Some(Elements::Constant(constant)),
-            Some((Prim::Sizes(sizes), _)) => Some(Elements::Sizes(sizes.values)),
-            _ => None,
-        };
-        let is_resource =
-            |name: &str| self.shared.source.variables.iter().any(|own| own.name == name && !own.is_reference);
-        match (&own.shown_as, variable, b.ty(lowered)) {
-            (Some(ty), ..) => holder(ty.clone(), b.element_type(lowered)),
-            (_, Some(variable), ty) if own.stored.dtype == Some(DType::RESOURCE) || is_resource(&variable.name) => {
-                Inferred { elements, ..holder(Type::new(DType::RESOURCE, vec![]), variable.first.map(|_| ty)) }
-            }
-            (.., ty) if own.stored.dtype == Some(DType::VARIANT) || ty.dtype == DType::VARIANT => {
-                holder(Type::new(DType::VARIANT, vec![]), b.element_type(lowered))
-            }
-            (.., ty) => {
-                let is_open = !ty.dims.iter().flat_map(Dim::symbols).all(|symbol| Symbol::is_input(&symbol));
-                let at_most = is_open.then(|| ty.dims.iter().map(|size| b.upper_bound(size)).collect()).flatten();
-                Inferred { at_most, elements, cause, ..holder(ty, None) }
-            }
-        }
     }
 }

@@ -1,16 +1,18 @@
 //! Other outputs than the model's own: values inside it, or gradients.
 
-use tensorlathe_autodiff as gradient;
+use tensorlathe_autodiff::backward;
 use tensorlathe_builder::Builder;
 use tensorlathe_ir::prim::Random;
 use tensorlathe_ir::{DType, Dim, Mark, Result, ValueId};
 
 use crate::source::{self, Port};
 
+/// What to compute in place of the model's outputs.
 #[derive(Clone)]
 pub struct Probe {
     /// The outputs. With `gradient_of`, each gives its value's gradient.
     pub ports: Vec<Port>,
+    /// The value that is differentiated.
     pub gradient_of: Option<(Port, Seed)>,
 }
 
@@ -25,23 +27,25 @@ pub enum Seed {
 }
 
 impl Seed {
+    /// The weight of each element of `y`.
     fn like(self, b: &Builder, y: ValueId) -> Result<ValueId> {
         let dtype = b.dtype(y);
         let dims = b.dims(y);
         match self {
             Self::Sum => b.filled(dtype, 1.0, dims),
-            Self::Element(at) => b.cast(b.equal(b.iota(DType::I32, Dim::product(&dims))?, at as f64)?, dtype),
+            Self::Element(index) => b.cast(b.equal(b.iota(DType::I32, Dim::product(&dims))?, index as f64)?, dtype),
             Self::Noise => b.cast(b.emit(Random { normal: true, dims }, &[])?, dtype),
         }
     }
 }
 
 impl Probe {
-    /// All that must be computed.
+    /// All that must be computed: what is differentiated, if anything is, and then the ports.
     pub fn roots(&self) -> Vec<Port> {
-        self.gradient_of.iter().map(|own| &own.0).chain(&self.ports).cloned().collect()
+        self.gradient_of.iter().map(|(port, _)| port).chain(&self.ports).cloned().collect()
     }
 
+    /// The values whose gradients are wanted.
     pub fn watched(&self) -> impl Iterator<Item = source::ValueId> {
         self.ports.iter().filter(|_| self.gradient_of.is_some()).map(|port| port.value)
     }
@@ -57,6 +61,8 @@ impl Probe {
             );
         }
         b.set_origin("gradient".into());
-        gradient::backward(b, Mark::default(), &[(roots[0], seed.like(b, roots[0])?)], &roots[1..])
+        let differentiated = roots[0];
+        let weights = seed.like(b, differentiated)?;
+        backward(b, Mark::default(), &[(differentiated, weights)], &roots[1..])
     }
 }

@@ -6,7 +6,7 @@
 use tensorlathe_ir::{Dim, Result, ValueId};
 
 use super::{Cx, Lowered};
-use crate::source::Source;
+use crate::source::{Port, Source};
 
 /// What a lowering does with an axis that may or may not have length 1.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -28,8 +28,8 @@ impl Cx<'_> {
         let doubtful = kept.iter().position(|size| !size.differs(&Dim::ONE)).filter(|_| axes.is_empty());
         match (doubtful, self.shared.doubtful_axis) {
             (None, _) | (_, DoubtfulAxis::Refused) => builder.squeeze_some_or_all(x, axes),
-            (Some(at), DoubtfulAxis::Kept) => {
-                let size = &kept[at];
+            (Some(position), DoubtfulAxis::Kept) => {
+                let size = &kept[position];
                 let axis = if size.symbols().iter().all(|symbol| symbol.is_input()) {
                     format!("the axis of length {size}")
                 } else {
@@ -38,8 +38,8 @@ impl Cx<'_> {
                 self.assume_size(format!("it is assumed to keep {axis}, which the source drops when that length is 1"));
                 self.reshape(x, kept)
             }
-            (Some(at), DoubtfulAxis::Dropped) => {
-                kept.remove(at);
+            (Some(position), DoubtfulAxis::Dropped) => {
+                kept.remove(position);
                 Ok(self.opaque(self.ty(x).with_dims(kept)))
             }
         }
@@ -49,12 +49,13 @@ impl Cx<'_> {
 /// Whether the model bears out that the doubtful axes are kept. It was lowered once with them, and is by `dropped`
 /// without them.
 pub(super) fn is_settled(source: &Source, kept: &Lowered, dropped: impl FnOnce() -> Result<Lowered>) -> Result<bool> {
-    let is_broken = |lowered: &Lowered| lowered.problems.iter().any(|it| it.blocks && !it.error.is_unsupported());
+    let is_broken =
+        |lowered: &Lowered| lowered.problems.iter().any(|problem| problem.blocks && !problem.error.is_unsupported());
     if is_broken(kept) {
         return Ok(false);
     }
     let dropped = dropped()?;
-    let is_borne_out = |output: &crate::source::Port| {
+    let is_borne_out = |output: &Port| {
         let rank_in = |lowered: &Lowered| lowered.values[output.value.0].dims.as_ref().map(Vec::len);
         let stored_rank = source.graph[output.value].stored.shape.as_ref().map(Vec::len);
         [rank_in(&dropped), stored_rank].contains(&rank_in(kept))

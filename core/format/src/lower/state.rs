@@ -6,26 +6,31 @@ use tensorlathe_builder::Builder;
 use tensorlathe_ir::{Constant, Dim, Error, Port, Result, State, Symbol, Type};
 
 use super::Problem;
+use super::nodes::stand_in;
 use crate::source::Variable;
 
-/// A round only finds more where a write hangs on a variable that the round before found.
+/// A round only finds more where a write depends on a variable that the round before found.
 const MOST_ROUNDS: usize = 16;
 
+/// The variables that a model is known to write. The model is lowered in rounds, until one finds nothing new.
 #[derive(Clone, Debug, Default)]
 pub struct Written {
     /// By name: the initial value, and which axes change their length.
     variables: BTreeMap<String, (Constant, Vec<bool>)>,
     rounds: usize,
+    /// Whether this round has found another variable, or another axis that changes.
     has_grown: bool,
 }
 
 impl Written {
+    /// Ends a round, and says whether it found nothing new.
     pub fn has_settled(&mut self) -> Result<bool> {
         self.rounds = if self.has_grown { self.rounds + 1 } else { 0 };
         ensure!(self.rounds <= MOST_ROUNDS, "the types of its variables do not settle");
         Ok(!std::mem::take(&mut self.has_grown))
     }
 
+    /// Declares each variable that is known to be written as an input, and each other as a constant.
     pub fn declare(&self, b: &Builder, variables: &[Variable]) {
         for Variable { name, initial, stored, .. } in variables {
             b.set_origin(name.as_str().into());
@@ -37,7 +42,7 @@ impl Written {
                 b.declare_variable(name, Some(initial.clone()), Some(b.input(name, ty)));
             } else {
                 let first = initial.clone().map(|initial| b.constant(initial));
-                b.declare_variable(name, initial.clone(), first.or_else(|| super::nodes::stand_in(b, stored)));
+                b.declare_variable(name, initial.clone(), first.or_else(|| stand_in(b, stored)));
             }
         }
     }
@@ -55,19 +60,23 @@ impl Written {
             let (Some(initial), Some(first), Some(last)) = (variable.initial, variable.first, variable.current) else {
                 continue;
             };
-            let own = b.ty(first);
-            let next = b.ty(last);
+            let first_type = b.ty(first);
+            let last_type = b.ty(last);
             let name = variable.name.to_string();
-            if (own.dtype, own.rank()) != (next.dtype, next.rank()) {
-                let error = Error::unsupported(format!("it changes from {own} to {next}"));
+            if (first_type.dtype, first_type.rank()) != (last_type.dtype, last_type.rank()) {
+                let error = Error::unsupported(format!("it changes from {first_type} to {last_type}"));
                 problems.push(Problem { node: None, name, op: "variable".into(), error, blocks: true });
                 continue;
             }
             if first == last && !self.variables.contains_key(&name) {
                 continue;
             }
-            let varies: Vec<bool> =
-                own.dims.iter().zip(&next.dims).map(|(m, n)| m.known().is_none() || m != n).collect();
+            let varies: Vec<bool> = first_type
+                .dims
+                .iter()
+                .zip(&last_type.dims)
+                .map(|(before, after)| before.known().is_none() || before != after)
+                .collect();
             let before = self.variables.insert(name.clone(), (initial.clone(), varies.clone()));
             self.has_grown |= before.is_none_or(|(_, before)| before != varies);
             let mut state = State { name, initial };

@@ -14,22 +14,24 @@ use tensorlathe_passes::{everywhere, rewrite};
 pub fn for_nan_order(graph: &Graph, runtime: NanOrder) -> Result<Cow<'_, Graph>> {
     let differs = |graph: &Graph, node: &Node| {
         matches!(&node.op, Prim::ArgReduce(op) if op.nan != runtime && op.nan != NanOrder::Unspecified)
-            && may_mislead(graph, node.operands[0])
+            && may_mix_nan_with_numbers(graph, node.operands[0])
     };
     if !has(graph, &differs) {
         return Ok(Cow::Borrowed(graph));
     }
     let pass = |graph: &Graph| {
         rewrite(graph, |r, node, operands| match &node.op {
-            Prim::ArgReduce(op) if differs(graph, node) => r.emit(op.clone(), &[scores(r, op, operands[0])?]).map(Some),
+            Prim::ArgReduce(op) if differs(graph, node) => {
+                r.emit(op.clone(), &[without_nan(r, op, operands[0])?]).map(Some)
+            }
             _ => Ok(None),
         })
     };
     everywhere(graph, &pass).map(Cow::Owned)
 }
 
-/// Whether a value may hold NaN among numbers. What `scores` makes does not, so converting again adds nothing.
-fn may_mislead(graph: &Graph, mut value: ValueId) -> bool {
+/// Whether a value may hold NaN among numbers. What [`without_nan`] makes does not, so converting again adds nothing.
+fn may_mix_nan_with_numbers(graph: &Graph, mut value: ValueId) -> bool {
     while let Some(node) = graph.producer(value) {
         match (&node.op, &node.operands[..]) {
             (Prim::Reshape(_) | Prim::Transpose(_) | Prim::Slice(_) | Prim::Cast(_), &[operand]) => value = operand,
@@ -39,8 +41,8 @@ fn may_mislead(graph: &Graph, mut value: ValueId) -> bool {
                     test.op == Binary::Less.into() && (test.operands == [floor, x] || test.operands == [x, floor])
                 });
                 // A floor that is NaN fills its row, if it is one for the whole row.
-                let is_wide = graph.ty(floor).dims == graph.ty(x).dims;
-                return graph.ty(value).dtype.is_float() && (!is_floored || is_wide);
+                let has_floor_per_element = graph.ty(floor).dims == graph.ty(x).dims;
+                return graph.ty(value).dtype.is_float() && (!is_floored || has_floor_per_element);
             }
             _ => break,
         }
@@ -49,14 +51,21 @@ fn may_mislead(graph: &Graph, mut value: ValueId) -> bool {
 }
 
 /// A tensor in which every runtime finds the position that `op` finds in `x`.
-fn scores(b: &Builder, op: &ArgReduce, x: ValueId) -> Result<ValueId> {
+fn without_nan(b: &Builder, op: &ArgReduce, x: ValueId) -> Result<ValueId> {
     let dtype = b.dtype(x);
-    let floored = |floor| b.select(if op.largest { b.less(floor, x)? } else { b.less(x, floor)? }, x, floor);
+    // A comparison with NaN is false, so this puts the floor in place of each NaN.
+    let floored = |floor| {
+        let is_better = if op.largest { b.less(floor, x)? } else { b.less(x, floor)? };
+        b.select(is_better, x, floor)
+    };
     match op.nan {
         NanOrder::Wins => {
+            // In a row that has NaN, the scores only tell NaN from numbers.
             let is_number = b.cast(b.equal(x, x)?, dtype)?;
-            let is_clean = b.less(0.0, b.emit(Reduce { kind: Reduction::Min, axes: vec![op.axis] }, &[is_number])?)?;
-            b.select(is_clean, x, if op.largest { b.sub(1.0, is_number)? } else { is_number })
+            let row_minimum = b.emit(Reduce { kind: Reduction::Min, axes: vec![op.axis] }, &[is_number])?;
+            let has_no_nan = b.less(0.0, row_minimum)?;
+            let nan_first = if op.largest { b.sub(1.0, is_number)? } else { is_number };
+            b.select(has_no_nan, x, nan_first)
         }
         NanOrder::Loses => {
             let (lowest, highest) = dtype.range();

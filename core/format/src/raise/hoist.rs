@@ -20,6 +20,7 @@ pub struct Hoisting {
 }
 
 impl Hoisting {
+    /// Moves each large weight that has several copies to the main graph.
     pub fn share_weights(&self, raised: &mut Raised) {
         if raised.regions.is_empty() {
             return;
@@ -30,6 +31,7 @@ impl Hoisting {
         self.hoist(raised, &shared);
     }
 
+    /// Hands the `shared` weights down to the regions that use them, at any depth.
     fn hoist(&self, raised: &mut Raised, shared: &HashSet<Constant>) {
         for position in 0..raised.graph.nodes.len() {
             let node = &raised.graph.nodes[position];
@@ -65,7 +67,9 @@ fn count_copies(raised: &Raised, copies: &mut HashMap<Constant, usize>) {
     for weight in constants.filter(|constant| constant.byte_count() >= LEAST_SHARED_BYTES) {
         *copies.entry(weight.clone()).or_default() += 1;
     }
-    raised.regions.iter().for_each(|region| count_copies(region, copies));
+    for region in &raised.regions {
+        count_copies(region, copies);
+    }
 }
 
 /// The graph's value for a weight, which is added if there is none.

@@ -27,39 +27,52 @@ pub fn without_region_path(name: &str) -> &str {
             scope.strip_prefix("main_").is_some_and(|rest| rest.chars().all(|c| matches!(c, '0'..='9' | '_')));
         is_function || ["body", "then_branch", "else_branch"].contains(&scope)
     };
-    let mut slashes = name.rmatch_indices('/').map(|(at, _)| at);
-    slashes.find(|&at| name[..at].rsplit('/').next().is_some_and(is_region)).map_or(name, |at| &name[at + 1..])
+    for (slash, _) in name.rmatch_indices('/') {
+        if name[..slash].rsplit('/').next().is_some_and(is_region) {
+            return &name[slash + 1..];
+        }
+    }
+    name
 }
 
 /// Drops unused nodes and constants, and gives every value and node a distinct name.
 pub fn named(mut graph: Graph) -> Graph {
-    let (nodes, mut values) = graph.needed(&graph.outputs, &[], |_| false);
-    let mut is_needed = nodes.into_iter();
-    graph.nodes.retain(|_| is_needed.next() == Some(true));
-    graph.nodes.iter().flat_map(|node| &node.outputs).for_each(|output| values[output.0] = true);
+    let (needed_nodes, mut is_used) = graph.needed(&graph.outputs, &[], |_| false);
+    let mut needed_nodes = needed_nodes.into_iter();
+    graph.nodes.retain(|_| needed_nodes.next() == Some(true));
+    for output in graph.nodes.iter().flat_map(|node| &node.outputs) {
+        is_used[output.0] = true;
+    }
     let ports: HashMap<usize, &Port> =
         graph.inputs.iter().chain(&graph.outputs).map(|port| (port.value.0, port)).collect();
     let mut taken: HashMap<String, usize> = ports.values().map(|port| (port.name.clone(), 1)).collect();
     // Of the values that come from one source node, the last takes its name. `_2` would be taken for a sibling's.
-    for (at, value) in graph.values.iter_mut().enumerate().rev() {
-        if let Some(port) = ports.get(&at) {
+    for (index, value) in graph.values.iter_mut().enumerate().rev() {
+        if let Some(port) = ports.get(&index) {
             value.name = port.name.clone();
-        } else if values[at] {
+        } else if is_used[index] {
             if value.name.is_empty() {
                 value.name = "value".into();
             }
-            let stem = without_count(&value.name).to_string();
-            while taken.contains_key(&value.name) {
-                let count = taken.entry(stem.clone()).or_default();
-                *count += 1;
-                value.name = format!("{stem}__{count}");
-            }
-            taken.insert(value.name.clone(), 1);
+            make_distinct(&mut value.name, &mut taken);
         } else {
             value.name = String::new();
             value.constant = None;
         }
     }
-    graph.nodes.iter_mut().for_each(|node| node.name = graph.values[node.outputs[0].0].name.clone());
+    for node in &mut graph.nodes {
+        node.name = graph.values[node.outputs[0].0].name.clone();
+    }
     graph
+}
+
+/// Gives `name` a count if it is taken, and takes it. `taken` holds for each name the last count that was put after it.
+fn make_distinct(name: &mut String, taken: &mut HashMap<String, usize>) {
+    let stem = without_count(name).to_string();
+    while taken.contains_key(name) {
+        let count = taken.entry(stem.clone()).or_default();
+        *count += 1;
+        *name = format!("{stem}__{count}");
+    }
+    taken.insert(name.clone(), 1);
 }

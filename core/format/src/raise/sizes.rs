@@ -11,9 +11,15 @@ use crate::source::ValueId;
 /// A heavier expression, such as `(h+1)/2`, is read from the shape of a tensor that has it, if there is one.
 const HEAVIEST_COMPUTED: usize = 3;
 
+/// An integer from data is clamped to this, either side of 0, before it is cast to a narrower type for sizes.
+const SATURATION_BOUND: i64 = 1 << 30;
+
+/// Where a symbol's value is read at run time.
 #[derive(Clone, Copy)]
 pub(super) enum Origin {
+    /// The size of an axis of a tensor.
     Axis(ValueId, usize),
+    /// An element of a vector of integers.
     Element(ValueId, usize),
 }
 
@@ -44,6 +50,7 @@ impl Abbreviations {
 }
 
 impl Emitter<'_> {
+    /// Notes the sizes that can from now on be read from this tensor's shape.
     pub(super) fn define_sizes_of(&self, tensor: ValueId) {
         let ty = self.ty(tensor);
         let state = &mut *self.state.borrow_mut();
@@ -64,26 +71,30 @@ impl Emitter<'_> {
         }
     }
 
+    /// Says that the `symbols` stand for the elements of `vector`.
     pub fn define_elements(&self, symbols: &[Symbol], vector: ValueId) {
-        let origins = symbols.iter().enumerate().map(|(at, symbol)| (symbol.clone(), Origin::Element(vector, at)));
+        let origins =
+            symbols.iter().enumerate().map(|(index, symbol)| (symbol.clone(), Origin::Element(vector, index)));
         self.state.borrow_mut().symbols.extend(origins);
     }
 
     /// A vector of the target's type for sizes.
     pub fn sizes(&self, dims: &[Dim]) -> Result<ValueId> {
-        if let Some(known) = dims.iter().map(Dim::known).collect::<Option<Vec<_>>>() {
-            return self.ints(known);
+        if let Some(fixed) = dims.iter().map(Dim::known).collect::<Option<Vec<_>>>() {
+            return self.ints(fixed);
         }
-        if let Some(&made) = self.state.borrow().sizes.get(dims) {
-            return Ok(made);
+        if let Some(&vector) = self.state.borrow().sizes.get(dims) {
+            return Ok(vector);
         }
-        let follows = |a: &Dim, b: &Dim| match (self.axis_with(a), self.axis_with(b)) {
+        // Constants that are neighbours make one vector, and so do neighbouring axes of one tensor.
+        let is_one_run = |a: &Dim, b: &Dim| match (self.axis_with(a), self.axis_with(b)) {
             (Some((tensor, axis)), next) => next == Some((tensor, axis + 1)),
             _ => a.known().and(b.known()).is_some(),
         };
-        let runs: Vec<&[Dim]> = dims.chunk_by(follows).collect();
+        let runs: Vec<&[Dim]> = dims.chunk_by(is_one_run).collect();
         let value = if runs.len() > 1 {
-            self.emit(Concat { axis: 0 }, &runs.into_iter().map(|run| self.sizes(run)).collect::<Result<Vec<_>>>()?)?
+            let parts = runs.into_iter().map(|run| self.sizes(run)).collect::<Result<Vec<_>>>()?;
+            self.emit(Concat { axis: 0 }, &parts)?
         } else if let Some((tensor, axis)) = self.axis_with(&dims[0]) {
             self.elements(self.shape(tensor), axis, dims.len())?
         } else {
@@ -107,25 +118,27 @@ impl Emitter<'_> {
         let is_from_data = |symbol: &Symbol| {
             !symbol.is_input() && matches!(self.state.borrow().symbols.get(symbol), Some(Origin::Element(..)))
         };
-        let is_doubtful = |dim: &Dim| {
+        let may_look_negative = |dim: &Dim| {
             let is_floored = dim.symbol().is_some_and(|symbol| self.state.borrow().floored.contains(symbol));
             !is_floored && dim.symbols().iter().any(is_from_data)
         };
-        if !dims.iter().any(is_doubtful) {
+        if !dims.iter().any(may_look_negative) {
             return self.sizes(dims);
         }
         let part = |run: &[Dim]| match run {
-            [dim] if is_doubtful(dim) => self.combined(Binary::Max, dim, &Dim::ZERO),
+            [dim] if may_look_negative(dim) => self.combined(Binary::Max, dim, &Dim::ZERO),
             _ => self.sizes(run),
         };
-        let parts = dims.chunk_by(|a, b| !is_doubtful(a) && !is_doubtful(b)).map(part);
+        let parts = dims.chunk_by(|a, b| !may_look_negative(a) && !may_look_negative(b)).map(part);
         self.emit(Concat { axis: 0 }, &parts.collect::<Result<Vec<_>>>()?)
     }
 
+    /// A size, as a tensor of rank 0.
     pub fn scalar_size(&self, dim: &Dim) -> Result<ValueId> {
         self.reshape(self.size(dim)?, vec![])
     }
 
+    /// A size, as a vector of one element.
     fn size(&self, dim: &Dim) -> Result<ValueId> {
         self.sizes(std::slice::from_ref(dim))
     }
@@ -134,24 +147,26 @@ impl Emitter<'_> {
         self.emit(op, &[self.size(a)?, self.size(b)?])
     }
 
+    /// Computes an expression, which is a sum of products of atoms.
     fn sum(&self, dim: &Dim) -> Result<ValueId> {
         let mut terms = dim.terms();
-        if let [(atoms, times)] = &terms[..]
+        if let [(atoms, coefficient)] = &terms[..]
             && let Some((last, others)) = atoms.split_last()
         {
-            let factor = Dim::from_terms([(others.to_vec(), *times)]);
+            let factor = Dim::from_terms([(others.to_vec(), *coefficient)]);
             return if factor.is(1) {
                 self.atom(last)
             } else {
                 self.combined(Binary::Mul, &factor, &last.clone().into())
             };
         }
-        terms.sort_by_key(|(atoms, times)| (*times < 0, atoms.is_empty()));
+        // Positive terms come first, so that the others can be subtracted.
+        terms.sort_by_key(|(atoms, coefficient)| (*coefficient < 0, atoms.is_empty()));
         let mut terms = terms.into_iter();
         let first = self.size(&Dim::from_terms(terms.next()))?;
-        terms.try_fold(first, |sum, (atoms, times)| {
-            let op = if times < 0 { Binary::Sub } else { Binary::Add };
-            self.emit(op, &[sum, self.size(&Dim::from_terms([(atoms, times.saturating_abs())]))?])
+        terms.try_fold(first, |sum, (atoms, coefficient)| {
+            let op = if coefficient < 0 { Binary::Sub } else { Binary::Add };
+            self.emit(op, &[sum, self.size(&Dim::from_terms([(atoms, coefficient.saturating_abs())]))?])
         })
     }
 
@@ -166,8 +181,9 @@ impl Emitter<'_> {
             }
             Atom::Broadcast(sizes) => {
                 // The largest of them, unless one is 0.
-                let largest = sizes.iter().fold(Dim::ZERO, |all, size| all.greatest(size));
-                self.size(&(largest * sizes.iter().fold(Dim::ONE, |all, size| all.least(size))))
+                let largest = sizes.iter().fold(Dim::ZERO, |largest, size| largest.greatest(size));
+                let one_unless_empty = sizes.iter().fold(Dim::ONE, |least, size| least.least(size));
+                self.size(&(largest * one_unless_empty))
             }
         }
     }
@@ -175,7 +191,7 @@ impl Emitter<'_> {
     fn symbol(&self, symbol: &Symbol) -> Result<ValueId> {
         let origin = self.state.borrow().symbols.get(symbol).copied();
         match origin.ok_or_else(|| invalid!("the size {} is not defined", symbol.name()))? {
-            Origin::Element(vector, at) => self.elements(self.saturated(vector)?, at, 1),
+            Origin::Element(vector, index) => self.elements(self.saturated(vector)?, index, 1),
             Origin::Axis(tensor, axis) => self.elements(self.shape(tensor), axis, 1),
         }
     }
@@ -192,8 +208,8 @@ impl Emitter<'_> {
 
     fn shape(&self, tensor: ValueId) -> ValueId {
         let ty = Type::new(self.target.size_dtype, vec![self.ty(tensor).rank().into()]);
-        let made = self.state.borrow().shapes.get(&tensor).copied();
-        let shape = made.unwrap_or_else(|| (self.target.shape_op)(self, tensor, &ty));
+        let cached = self.state.borrow().shapes.get(&tensor).copied();
+        let shape = cached.unwrap_or_else(|| (self.target.shape_op)(self, tensor, &ty));
         let state = &mut *self.state.borrow_mut();
         state.shapes.insert(tensor, shape);
         // No later op may now change the tensor's axes.
@@ -205,13 +221,14 @@ impl Emitter<'_> {
         self.emit(Slice { axes: vec![SliceAxis { start: start.into(), size: count.into(), step: 1 }] }, &[vector])
     }
 
-    /// Casts integers from data to the type for sizes. Formats spell "to the end" as a huge number, which must not wrap.
+    /// Casts integers from data to the type for sizes. Formats spell "to the end" as a huge number, which must
+    /// not wrap.
     fn saturated(&self, mut vector: ValueId) -> Result<ValueId> {
-        let own = self.ty(vector).dtype;
+        let from = self.ty(vector).dtype;
         let to = self.target.size_dtype;
-        if own.size() > to.size() {
-            for (op, bound) in [(Binary::Min, 1 << 30), (Binary::Max, -(1 << 30))] {
-                vector = self.emit(op, &[vector, self.cast(self.ints([bound])?, own)?])?;
+        if from.size() > to.size() {
+            for (op, bound) in [(Binary::Min, SATURATION_BOUND), (Binary::Max, -SATURATION_BOUND)] {
+                vector = self.emit(op, &[vector, self.cast(self.ints([bound])?, from)?])?;
             }
         }
         self.cast(vector, to)
@@ -222,8 +239,9 @@ impl Emitter<'_> {
 ///
 /// Beside a size of 0, runtimes refuse -1 or guess it. That is no loss only if computing it would divide by 0.
 pub fn inferable_axis(dims: &[Dim], allowed: impl Fn(usize) -> bool) -> Option<usize> {
-    let is_safe =
-        |at: usize| dims[at].may_divide_by_zero() || (0..dims.len()).all(|axis| axis == at || dims[axis].at_least(1));
+    let is_safe = |inferred: usize| {
+        dims[inferred].may_divide_by_zero() || (0..dims.len()).all(|axis| axis == inferred || dims[axis].at_least(1))
+    };
     let candidates = (0..dims.len()).filter(|&axis| dims[axis].known().is_none() && allowed(axis) && is_safe(axis));
     candidates.max_by_key(|&axis| dims[axis].weight())
 }

@@ -1,11 +1,11 @@
-//! Quantized values and coded constants in a raised graph.
+//! Quantized values in a raised graph, and constants that are stored in fewer bits than their type has.
 
 use tensorlathe_ir::{Constant, DType, Quantization, Result, StoredForm};
 
 use super::{Emitter, Raised};
 use crate::source::{Node, ValueId};
 
-/// Gives a node, without its output, that computes a coded constant. With none, the constant is written as floats.
+/// Gives a node, without its output, that computes a constant from its stored form. With none, it is written as floats.
 type Decoder<'a> = &'a dyn Fn(&mut Raised, ValueId, &StoredForm) -> Result<Option<Node>>;
 
 impl Raised {
@@ -14,22 +14,24 @@ impl Raised {
         self.graph.add_constant(name, constant)
     }
 
+    /// The scales and zero points of a value, if its integers stand for floats.
     pub fn quantization(&self, value: ValueId) -> Option<Quantization> {
-        let own = self.graph[value].quantization.as_ref()?;
+        let stored = self.graph[value].quantization.as_ref()?;
         let dtype = self.types[value.0].dtype;
         Some(Quantization {
             dtype,
-            scales: own.scales.clone(),
-            zeros: own.zero_points.clone(),
-            axis: own.axis as usize,
+            scales: stored.scales.clone(),
+            zeros: stored.zero_points.clone(),
+            axis: stored.axis as usize,
         })
     }
 
+    /// Replaces each `float32` constant that has a stored form by the node that `decoder` gives, ahead of all others.
     pub fn decode_constants(&mut self, decoder: Decoder) -> Result<()> {
         let mut nodes = Vec::new();
         for value in (0..self.graph.values.len()).map(ValueId) {
-            let constant = self.graph[value].constant.as_ref().filter(|own| own.dtype() == DType::F32);
-            let Some(stored_form) = constant.and_then(|own| own.stored_form().cloned()) else { continue };
+            let constant = self.graph[value].constant.as_ref().filter(|constant| constant.dtype() == DType::F32);
+            let Some(stored_form) = constant.and_then(|constant| constant.stored_form().cloned()) else { continue };
             if let Some(node) = decoder(self, value, &stored_form)? {
                 self.graph[value].constant = None;
                 nodes.push(Node { outputs: vec![value], ..node });
@@ -41,14 +43,15 @@ impl Raised {
 }
 
 impl Emitter<'_> {
-    /// The grid of the operands of a `Quantize` or a `Dequantize`.
+    /// The scales and zero points among the operands of a `Quantize` or a `Dequantize`, if they are constant.
     pub fn quantization_of(&self, operands: &[ValueId]) -> Option<Quantization> {
         Quantization::of(&self.as_constant(operands[1])?, &self.as_constant(operands[2])?)
     }
 
-    /// Gives integers a grid, unless they have another.
+    /// Gives integers their scales and zero points. Returns `false`, and changes nothing, if they already have others.
     pub fn set_quantization(&self, value: ValueId, quantization: &Quantization) -> bool {
-        let own = &mut self.state.borrow_mut().graph[value].quantization;
-        **own.get_or_insert_with(|| Box::new(quantization.into())) == quantization.into()
+        let state = &mut *self.state.borrow_mut();
+        let stored = state.graph[value].quantization.get_or_insert_with(|| Box::new(quantization.into()));
+        **stored == quantization.into()
     }
 }

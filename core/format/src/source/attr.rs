@@ -4,8 +4,9 @@ use std::fmt;
 
 use tensorlathe_ir::{Constant, DType, list};
 
-use super::Size;
+use super::{Node, Size};
 
+/// The value of an attribute, in terms that fit every format.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Attr {
     Bool(bool),
@@ -13,27 +14,32 @@ pub enum Attr {
     Float(f32),
     Text(String),
     DType(DType),
+    /// `None` is a shape of unknown rank.
     Shape(Option<Vec<Size>>),
     Tensor(Constant),
     List(Vec<Attr>),
     Dict(Attrs),
 }
 
+/// Attributes by name, in the file's order.
 pub type Attrs = Vec<(String, Attr)>;
 
 impl Attr {
+    /// A text from bytes that need not be valid UTF-8.
     pub fn text(bytes: &[u8]) -> Self {
         Self::Text(String::from_utf8_lossy(bytes).into_owned())
     }
 
+    /// An integer, or a boolean as 0 or 1.
     pub fn as_int(&self) -> Option<i64> {
         match self {
             Self::Int(n) => Some(*n),
-            Self::Bool(holds) => Some((*holds).into()),
+            Self::Bool(flag) => Some((*flag).into()),
             _ => None,
         }
     }
 
+    /// A float, or an integer as one.
     pub fn as_float(&self) -> Option<f32> {
         if let Self::Float(x) = self { Some(*x) } else { self.as_int().map(|n| n as f32) }
     }
@@ -51,9 +57,9 @@ impl Attr {
     }
 }
 
-impl super::Node {
+impl Node {
     pub fn attr(&self, name: &str) -> Option<&Attr> {
-        self.attrs.iter().find(|(own, _)| own == name).map(|(_, attr)| attr)
+        self.attrs.iter().find(|(key, _)| key == name).map(|(_, attr)| attr)
     }
 }
 
@@ -78,7 +84,7 @@ impl<T: Into<Attr>> From<Vec<T>> for Attr {
 impl fmt::Display for Attr {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Bool(holds) => write!(f, "{holds}"),
+            Self::Bool(flag) => write!(f, "{flag}"),
             Self::Int(n) => write!(f, "{n}"),
             Self::Float(x) => write!(f, "{x:?}"),
             Self::Text(text) => f.write_str(text),
@@ -88,7 +94,8 @@ impl fmt::Display for Attr {
             Self::Tensor(constant) => write!(f, "{}", constant.ty()),
             Self::List(items) => f.write_str(&list(items)),
             Self::Dict(entries) => {
-                f.write_str(&list(&entries.iter().map(|(name, attr)| format!("{name}={attr}")).collect::<Vec<_>>()))
+                let entries: Vec<String> = entries.iter().map(|(name, attr)| format!("{name}={attr}")).collect();
+                f.write_str(&list(&entries))
             }
         }
     }

@@ -17,6 +17,7 @@ pub struct Annotations {
 }
 
 impl Annotations {
+    /// Copies the annotations out of a model, whose `graph` has been taken out of it.
     pub(crate) fn extract(model: &proto::Model, graph: &proto::Graph) -> Self {
         let model = proto::Model {
             domain: model.domain.clone(),
@@ -42,6 +43,7 @@ impl Annotations {
         Self { model, graph }
     }
 
+    /// Those that the reader kept with `source`.
     pub fn of(source: &Source) -> Self {
         source.extras().cloned().unwrap_or_default()
     }
@@ -64,7 +66,7 @@ impl Annotations {
             if let Some(new_name) = renames.get(port.name()) {
                 port.name = Some(new_name.clone());
             }
-            if let Some(ty) = port.r#type.as_mut().filter(|_| !keeps_axes) {
+            if !keeps_axes && let Some(ty) = &mut port.r#type {
                 ty.tensor_type = None;
             }
         }
@@ -91,16 +93,19 @@ impl Annotations {
             ("training_info", !model.training_info.is_empty()),
             ("quantization_annotation", !graph.quantization_annotation.is_empty()),
         ];
-        let parts = kept_in_onnx.into_iter().filter(|_| !is_to_onnx).chain(never_kept);
-        let mut lost: Vec<&str> = parts.filter_map(|(name, is_there)| is_there.then_some(name)).collect();
-        // Every graph must have a name, so that alone is no news.
+        let mut lost = Vec::new();
+        if !is_to_onnx {
+            lost.extend(kept_in_onnx.into_iter().filter_map(|(name, is_present)| is_present.then_some(name)));
+        }
+        lost.extend(never_kept.into_iter().filter_map(|(name, is_present)| is_present.then_some(name)));
+        // Every graph must have a name, so that alone is not worth a warning.
         if !is_to_onnx && !lost.is_empty() && !graph.name().is_empty() {
             lost.push("graph name");
         }
         lost
     }
 
-    /// The model's own fields, for a result.
+    /// The fields of the model itself, for a result.
     pub(crate) fn model_fields(&self) -> proto::Model {
         proto::Model { training_info: vec![], ..self.model.clone() }
     }

@@ -7,7 +7,8 @@ use tensorlathe_format::{Conversion, Evidence, Head, ModelFiles, Reader};
 use tensorlathe_ir::Result;
 
 use crate::annotations::Annotations;
-use crate::{DIALECT, read, skim};
+use crate::dialect::DIALECT;
+use crate::{read, skim};
 
 pub struct OnnxReader;
 
@@ -22,10 +23,16 @@ impl Reader for OnnxReader {
     }
 
     fn read(&self, files: &ModelFiles, signature: Option<&str>) -> Result<Source> {
-        let bytes = skim::skim(&files.main).map_or_else(|| files.bytes(), Ok)?;
+        let bytes = match skim::skim(&files.main) {
+            Some(without_weights) => without_weights,
+            None => files.bytes()?,
+        };
         check_complete(&bytes, "ONNX")?;
         refuse_signature(signature, "ONNX")?;
-        read::read(bytes, &|path| path.map_or_else(|| Ok(files.main.clone()), |path| files.side_file(path)))
+        read::read(bytes, &|path| match path {
+            Some(path) => files.side_file(path),
+            None => Ok(files.main.clone()),
+        })
     }
 
     fn dialect(&self, _source: &Source) -> &'static Dialect {

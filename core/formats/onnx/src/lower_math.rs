@@ -4,7 +4,8 @@ use tensorlathe_format::lower::{Cx, Rule};
 use tensorlathe_ir::prim::{ArgReduce, Binary, CumSum, NanOrder, Reduction, Unary};
 use tensorlathe_ir::{DType, Result, ValueId};
 
-use crate::dtype_of;
+use crate::codes::dtype_of;
+use crate::lower_tensor::axes;
 
 pub const RULES: &[(&str, Rule)] = &[
     ("Abs", |c| c.apply(Unary::Abs)),
@@ -39,12 +40,7 @@ pub const RULES: &[(&str, Rule)] = &[
     ("BitwiseAnd", |c| c.apply_binary(Binary::BitAnd)),
     ("BitwiseOr", |c| c.apply_binary(Binary::BitOr)),
     ("BitwiseXor", |c| c.apply_binary(Binary::BitXor)),
-    ("BitShift", |c| {
-        // A shift by a negative number, or by the type's width or more, shifts everything out.
-        let width = 8.0 * c.dtype(c.x()?).size() as f64;
-        let bits = c.select(c.less(c.arg(1)?, 0.0)?, width, c.min(c.arg(1)?, width)?)?;
-        c.shift(c.x()?, c.cast(bits, DType::I32)?, c.text("direction", "")? == "LEFT")
-    }),
+    ("BitShift", bit_shift),
     ("Tan", |c| c.tan(c.x()?)),
     ("Sinh", |c| c.sinh(c.x()?)),
     ("Cosh", |c| c.cosh(c.x()?)),
@@ -106,6 +102,15 @@ pub const RULES: &[(&str, Rule)] = &[
     }),
 ];
 
+fn bit_shift(c: &Cx) -> Result<ValueId> {
+    let x = c.x()?;
+    let amount = c.arg(1)?;
+    // A shift by a negative number, or by the type's width or more, shifts everything out.
+    let width = 8.0 * c.dtype(x).size() as f64;
+    let amount = c.select(c.less(amount, 0.0)?, width, c.min(amount, width)?)?;
+    c.shift(x, c.cast(amount, DType::I32)?, c.text("direction", "")? == "LEFT")
+}
+
 /// `tanh(softplus(x))` is `n / (n + 2)` for `n = exp(x) * (exp(x) + 2)`. LiteRT's `tanh` is inexact near 0.
 fn mish(c: &Cx, x: ValueId) -> Result<ValueId> {
     // From 20 on the quotient rounds to 1, and further on its terms would overflow.
@@ -128,6 +133,7 @@ fn shrink(c: &Cx) -> Result<ValueId> {
     c.select(c.less(x, -threshold)?, c.add(x, bias)?, above)
 }
 
+/// The bounds are attributes before opset 11, and inputs since.
 fn clip(c: &Cx) -> Result<ValueId> {
     let mut x = c.x()?;
     for (position, name, op) in [(1, "min", Binary::Max), (2, "max", Binary::Min)] {
@@ -141,15 +147,16 @@ fn clip(c: &Cx) -> Result<ValueId> {
 }
 
 fn is_inf(c: &Cx) -> Result<ValueId> {
-    let mut found = c.filled(DType::Bool, 0.0, c.dims(c.x()?))?;
+    let mut is_infinite = c.filled(DType::Bool, 0.0, c.dims(c.x()?))?;
     for (name, infinity) in [("detect_negative", f64::NEG_INFINITY), ("detect_positive", f64::INFINITY)] {
         if c.int(name, 1)? != 0 {
-            found = c.binary(Binary::Or, found, c.equal(c.x()?, infinity)?)?;
+            is_infinite = c.binary(Binary::Or, is_infinite, c.equal(c.x()?, infinity)?)?;
         }
     }
-    Ok(found)
+    Ok(is_infinite)
 }
 
+/// Before opset 7, a vector of slopes runs along the channels. Since then it is broadcast like any operand.
 fn prelu(c: &Cx) -> Result<ValueId> {
     let x = c.x()?;
     let slope = c.arg(1)?;
@@ -157,16 +164,19 @@ fn prelu(c: &Cx) -> Result<ValueId> {
     c.binary(Binary::PRelu, x, if is_per_channel { c.lay_along(slope, 1, c.rank(x))? } else { slope })
 }
 
+/// The operands may differ in type. The result has the base's.
 fn pow(c: &Cx) -> Result<ValueId> {
     let base = c.x()?;
     let exponent = c.arg(1)?;
-    let common =
-        if c.dtype(base).is_float() || !c.dtype(exponent).is_float() { c.dtype(base) } else { c.dtype(exponent) };
-    c.cast(c.pow(c.cast(base, common)?, c.cast(exponent, common)?)?, c.dtype(base))
+    let only_exponent_is_float = !c.dtype(base).is_float() && c.dtype(exponent).is_float();
+    let common = c.dtype(if only_exponent_is_float { exponent } else { base });
+    let power = c.pow(c.cast(base, common)?, c.cast(exponent, common)?)?;
+    c.cast(power, c.dtype(base))
 }
 
+/// No axes mean all axes, unless the node says that they mean none.
 fn reduced_axes(c: &Cx) -> Result<Vec<i64>> {
-    let axes = crate::lower_tensor::axes(c, 1)?;
+    let axes = axes(c, 1)?;
     let may_be_empty = c.flag("noop_with_empty_axes")?;
     Ok(if axes.is_empty() && !may_be_empty { (0..c.rank(c.x()?) as i64).collect() } else { axes })
 }
@@ -175,6 +185,7 @@ fn reduce(c: &Cx, kind: Reduction, x: ValueId) -> Result<ValueId> {
     c.reduce(kind, x, &reduced_axes(c)?, c.int("keepdims", 1)? != 0)
 }
 
+/// The largest element, if it is finite, is subtracted first so that no exponential overflows.
 fn log_sum_exp(c: &Cx, x: ValueId) -> Result<ValueId> {
     let largest = c.reduce(Reduction::Max, x, &reduced_axes(c)?, true)?;
     let shift = c.select(c.less(c.unary(Unary::Abs, largest)?, f64::INFINITY)?, largest, 0.0)?;
@@ -187,9 +198,10 @@ fn arg_reduce(c: &Cx) -> Result<ValueId> {
     let axis = c.axis(x, c.int("axis", 0)?)?;
     let keep_dims = c.int("keepdims", 1)? != 0;
     let op = ArgReduce { largest: c.is("ArgMax"), axis, dtype: DType::I64, nan: NanOrder::Unordered };
-    let first = |x| c.find_extreme(op.clone(), x, keep_dims);
+    let first_extreme = |x| c.find_extreme(op.clone(), x, keep_dims);
     if !c.flag("select_last_index")? {
-        return first(x);
+        return first_extreme(x);
     }
-    c.sub(c.sizes(DType::I64, &[], vec![&c.dims(x)[axis] - 1])?, first(c.reverse(x, &[axis])?)?)
+    let last_index = c.sizes(DType::I64, &[], vec![&c.dims(x)[axis] - 1])?;
+    c.sub(last_index, first_extreme(c.reverse(x, &[axis])?)?)
 }

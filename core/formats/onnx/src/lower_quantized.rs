@@ -1,148 +1,152 @@
-//! Lowering rules for ONNX's quantized ops, and ONNX Runtime's. Each is its float op between dequantizing and quantizing.
+//! Lowers ONNX's quantized ops, and ONNX Runtime's. Each is its float op between dequantizing and quantizing.
 
 use tensorlathe_format::lower::{Cx, MultiRule, Rule};
 use tensorlathe_ir::prim::{Binary, Dequantize, Quantize, Reduction, Unary};
 use tensorlathe_ir::{Constant, DType, Dim, Error, PackedIntegers, Result, Type, ValueId};
 
-use crate::dtype_or;
-use crate::lower_nn::{average_pool, conv};
+use crate::codes::dtype_or;
+use crate::lower_nn::{average_pool, axes_from, conv, global_pool, plus_input};
 
 pub const RULES: &[(&str, Rule)] = &[
-    ("QuantizeLinear com.microsoft.QuantizeLinear", |c| {
-        let x = c.x()?;
-        let scale = c.arg(1)?;
-        let precision = dtype_or(c, "precision", c.dtype(scale))?;
-        let to = dtype_or(c, "output_dtype", DType::U8)?;
-        let to = c.optional(2).map_or(to, |zero| c.dtype(zero));
-        let (dtype, bits) =
-            c.optional(2).map(|zero| unpacked(c, zero)).map_or((to, 8 * to.size()), |own| (c.dtype(own.0), own.1));
-        if let Some(shaped) = refused(c, dtype, None) {
-            return shaped;
-        }
-        let precision = if precision.is_float() { precision } else { DType::F32 };
-        let [scale, zero] = parameters(c, c.cast(scale, precision)?, dtype)?;
-        c.emit(Quantize { bits }, &[c.cast(x, precision)?, scale, zero])
-    }),
-    ("DequantizeLinear com.microsoft.DequantizeLinear", |c| {
-        let (q, _) = unpacked(c, c.x()?);
-        let scale = c.arg(1)?;
-        let to = dtype_or(c, "output_dtype", c.dtype(scale))?;
-        if let Some(shaped) = refused(c, c.dtype(q), Some(to)) {
-            return shaped;
-        }
-        let [scale, zero] = parameters(c, c.cast(scale, to)?, c.dtype(q))?;
-        c.emit(Dequantize { bits: bits_of(c, q)? }, &[q, scale, zero])
-    }),
-    ("MatMulInteger", |c| c.matmul(centred(c, [0, 2], Along::Rows)?, centred(c, [1, 3], Along::Last)?)),
-    ("ConvInteger", |c| conv(c, centred(c, [0, 2], Along::Last)?, centred(c, [1, 3], Along::First)?, None)),
+    ("QuantizeLinear com.microsoft.QuantizeLinear", quantize_linear),
+    ("DequantizeLinear com.microsoft.DequantizeLinear", dequantize_linear),
+    ("MatMulInteger", |c| c.matmul(centred(c, 0, 2, Along::Rows)?, centred(c, 1, 3, Along::Last)?)),
+    ("ConvInteger", |c| conv(c, centred(c, 0, 2, Along::Last)?, centred(c, 1, 3, Along::First)?, None)),
     ("QLinearMatMul", |c| {
-        rounded(c, c.matmul(real(c, [0, 1, 2], Along::Rows)?, real(c, [3, 4, 5], Along::Last)?)?, 6, Along::Rows)
+        let left = dequantized_input(c, [0, 1, 2], Along::Rows)?;
+        let right = dequantized_input(c, [3, 4, 5], Along::Last)?;
+        quantized_result(c, c.matmul(left, right)?, 6, Along::Rows)
     }),
     ("QLinearConv", |c| {
-        let x = real(c, [0, 1, 2], Along::Last)?;
-        let filter = real(c, [3, 4, 5], Along::First)?;
-        rounded(c, conv(c, x, filter, bias(c, 8, [1, 4])?)?, 6, Along::Last)
+        let x = float_input(c, 0)?;
+        let filter = dequantized_input(c, [3, 4, 5], Along::First)?;
+        quantized_result(c, conv(c, x, filter, dequantized_bias(c, 8)?)?, 6, Along::Last)
     }),
-    ("com.microsoft.QGemm", |c| {
-        let weights = real(c, [3, 4, 5], if c.flag("transB")? { Along::First } else { Along::Last })?;
-        let product = c.matmul_transposed((input(c, 0)?, c.flag("transA")?), (weights, c.flag("transB")?))?;
-        let sum = bias(c, 6, [1, 4])?.map_or(Ok(product), |own| c.add(product, own))?;
-        let alpha = c.float("alpha", 1.0)?;
-        let scaled = if alpha == 1.0 { sum } else { c.mul(sum, alpha)? };
-        c.optional(7).map_or(Ok(scaled), |_| rounded(c, scaled, 7, Along::Last))
+    ("com.microsoft.QGemm", gemm),
+    ("com.microsoft.QLinearAdd", |c| {
+        quantized_result(c, c.add(float_input(c, 0)?, float_input(c, 3)?)?, 6, Along::Last)
     }),
-    ("com.microsoft.QLinearAdd", |c| rounded(c, c.add(input(c, 0)?, input(c, 3)?)?, 6, Along::Last)),
-    ("com.microsoft.QLinearMul", |c| rounded(c, c.mul(input(c, 0)?, input(c, 3)?)?, 6, Along::Last)),
-    ("com.microsoft.QLinearSigmoid", |c| of_one(c, |x| c.unary(Unary::Sigmoid, x))),
-    ("com.microsoft.QLinearLeakyRelu", |c| of_one(c, |x| c.leaky_relu(x, c.float("alpha", 0.01)? as f32))),
-    ("com.microsoft.QLinearSoftmax", |c| {
-        of_one(c, |x| {
-            let axis = c.axis(x, c.int("axis", -1)?)?;
-            if c.int("opset", 13)? >= 13 {
-                return c.softmax(x, axis as i64, false);
-            }
-            let rows = c.reshape(x, [&c.dims(x)[..axis], &[Dim::product(&c.dims(x)[axis..])]].concat())?;
-            c.reshape(c.softmax(rows, -1, false)?, c.dims(x))
-        })
+    ("com.microsoft.QLinearMul", |c| {
+        quantized_result(c, c.mul(float_input(c, 0)?, float_input(c, 3)?)?, 6, Along::Last)
     }),
-    ("com.microsoft.QLinearGlobalAveragePool", |c| {
-        pooled(c, |c| c.reduce(Reduction::Mean, c.x()?, &(2..c.rank(c.x()?) as i64).collect::<Vec<_>>(), true))
+    ("com.microsoft.QLinearSigmoid", |c| on_floats(c, |x| c.unary(Unary::Sigmoid, x))),
+    ("com.microsoft.QLinearLeakyRelu", |c| on_floats(c, |x| c.leaky_relu(x, c.float("alpha", 0.01)? as f32))),
+    ("com.microsoft.QLinearSoftmax", |c| on_floats(c, |x| softmax(c, x))),
+    ("com.microsoft.QLinearGlobalAveragePool", |c| pool(c, |c| global_pool(c, Reduction::Mean, c.x()?))),
+    ("com.microsoft.QLinearAveragePool", |c| pool(c, average_pool)),
+    ("com.microsoft.QLinearConcat", concat),
+    ("com.microsoft.QLinearWhere", |c| {
+        let selected = c.select(c.x()?, float_input(c, 1)?, float_input(c, 4)?)?;
+        quantized_result(c, selected, 7, Along::Last)
     }),
-    ("com.microsoft.QLinearAveragePool", |c| pooled(c, average_pool)),
-    ("com.microsoft.QLinearConcat", |c| {
-        let parts = (2..c.node.inputs.len()).step_by(3).map(|first| input(c, first)).collect::<Result<Vec<_>>>()?;
-        rounded(c, c.concat(&parts, c.required_int("axis")?)?, 0, Along::Last)
-    }),
-    ("com.microsoft.QLinearWhere", |c| rounded(c, c.select(c.x()?, input(c, 1)?, input(c, 4)?)?, 7, Along::Last)),
     ("com.microsoft.MatMulIntegerToFloat", |c| {
-        plus(c, c.matmul(real(c, [0, 2, 4], Along::Rows)?, real(c, [1, 3, 5], Along::Last)?)?, 6)
+        let left = dequantized_input(c, [0, 2, 4], Along::Rows)?;
+        let right = dequantized_input(c, [1, 3, 5], Along::Last)?;
+        plus_input(c, c.matmul(left, right)?, 6)
     }),
-    ("com.microsoft.DynamicQuantizeMatMul", |c| {
-        let [q, scale, zero] = dynamic(c)?;
-        let x = c.emit(Dequantize { bits: 8 }, &[q, c.with_rank(scale, c.rank(q))?, c.with_rank(zero, c.rank(q))?])?;
-        plus(c, c.matmul(x, real(c, [1, 2, 3], Along::Last)?)?, 4)
-    }),
-    ("com.microsoft.MatMulNBits", in_blocks),
+    ("com.microsoft.DynamicQuantizeMatMul", dynamic_matmul),
+    ("com.microsoft.MatMulNBits", block_matmul),
 ];
 
-pub const MULTI_RULES: &[(&str, MultiRule)] = &[("DynamicQuantizeLinear", |c| Ok(dynamic(c)?.into()))];
+pub const MULTI_RULES: &[(&str, MultiRule)] = &[("DynamicQuantizeLinear", |c| Ok(quantize_dynamically(c)?.into()))];
 
-fn dynamic(c: &Cx) -> Result<[ValueId; 3]> {
+/// <https://onnx.ai/onnx/operators/onnx__QuantizeLinear.html>
+fn quantize_linear(c: &Cx) -> Result<ValueId> {
     let x = c.x()?;
-    let axes = (0..c.rank(c.x()?) as i64).collect::<Vec<_>>();
-    let end = |kind, op| c.binary(op, c.reduce(kind, x, &axes, false)?, 0.0);
-    let least = end(Reduction::Min, Binary::Min)?;
-    let most = end(Reduction::Max, Binary::Max)?;
-    let scale = c.select(c.binary(Binary::Equal, least, most)?, 1.0, c.div(c.sub(most, least)?, 255.0)?)?;
-    let zero = c.cast(c.unary(Unary::Round, c.clamp(c.sub(0.0, c.div(least, scale)?)?, 0.0, 255.0)?)?, DType::U8)?;
-    Ok([quantized(c, x, scale, zero)?, scale, zero])
+    let scale = c.arg(1)?;
+    let precision = dtype_or(c, "precision", c.dtype(scale))?;
+    let output_dtype = dtype_or(c, "output_dtype", DType::U8)?;
+    let (dtype, bits) = match c.optional(2) {
+        Some(zero_point) => {
+            let (zero_point, bits) = unpacked(c, zero_point);
+            (c.dtype(zero_point), bits)
+        }
+        None => (output_dtype, 8 * output_dtype.size()),
+    };
+    if !dtype.is_integer() {
+        return refuse_dtype(c, dtype, dtype);
+    }
+    let precision = if precision.is_float() { precision } else { DType::F32 };
+    let (scale, zero_point) = scale_and_zero_point(c, c.cast(scale, precision)?, dtype)?;
+    c.emit(Quantize { bits }, &[c.cast(x, precision)?, scale, zero_point])
+}
+
+fn dequantize_linear(c: &Cx) -> Result<ValueId> {
+    let (integers, _) = unpacked(c, c.x()?);
+    let dtype = c.dtype(integers);
+    let scale = c.arg(1)?;
+    let output_dtype = dtype_or(c, "output_dtype", c.dtype(scale))?;
+    if !dtype.is_integer() {
+        return refuse_dtype(c, dtype, output_dtype);
+    }
+    let (scale, zero_point) = scale_and_zero_point(c, c.cast(scale, output_dtype)?, dtype)?;
+    c.emit(Dequantize { bits: bits_of(c, integers)? }, &[integers, scale, zero_point])
 }
 
 /// A 4-bit constant as bytes, or any other value as it is, with the bits that it has.
-fn unpacked(c: &Cx, q: ValueId) -> (ValueId, usize) {
-    let values = c
-        .as_constant(q)
-        .filter(|own| !own.dtype().is_numeric())
-        .and_then(|own| Some(own.stored_form()?.values.clone()));
-    values.map_or((q, 8 * c.dtype(q).size()), |own| (c.constant(own), 4))
-}
-
-fn bits_of(c: &Cx, q: ValueId) -> Result<usize> {
-    if !c.dtype(q).is_integer() {
-        unsupported!("{} is not supported as a quantized type", c.dtype(q));
+fn unpacked(c: &Cx, value: ValueId) -> (ValueId, usize) {
+    if let Some(constant) = c.as_constant(value)
+        && !constant.dtype().is_numeric()
+        && let Some(stored_form) = constant.stored_form()
+    {
+        return (c.constant(stored_form.values.clone()), 4);
     }
-    Ok(8 * c.dtype(q).size())
+    (value, 8 * c.dtype(value).size())
 }
 
-/// For a quantized type that is not supported, a result that still has its shape. Its type is that one by default.
-fn refused(c: &Cx, dtype: DType, to: Option<DType>) -> Option<Result<ValueId>> {
-    (!dtype.is_integer()).then(|| {
-        c.defer(Error::unsupported(format!("{dtype} is not supported as a quantized type")));
-        ["axis", "block_size"].into_iter().for_each(|name| _ = c.attr(name));
-        Ok(c.opaque(Type::new(to.unwrap_or(dtype), c.dims(c.x()?))))
-    })
+fn bits_of(c: &Cx, integers: ValueId) -> Result<usize> {
+    let dtype = c.dtype(integers);
+    if !dtype.is_integer() {
+        unsupported!("{dtype} is not supported as a quantized type");
+    }
+    Ok(8 * dtype.size())
 }
 
-fn quantized(c: &Cx, x: ValueId, scale: ValueId, zero: ValueId) -> Result<ValueId> {
-    c.emit(Quantize { bits: bits_of(c, zero)? }, &[x, c.with_rank(scale, c.rank(x))?, c.with_rank(zero, c.rank(x))?])
+/// Refuses a node for its `quantized` type, and gives a result that still has its shape.
+fn refuse_dtype(c: &Cx, quantized: DType, result: DType) -> Result<ValueId> {
+    c.defer(Error::unsupported(format!("{quantized} is not supported as a quantized type")));
+    c.attr("axis");
+    c.attr("block_size");
+    Ok(c.opaque(Type::new(result, c.dims(c.x()?))))
 }
 
 /// The scale and the zero point, laid out for the first input. A block's are repeated for each of its elements.
-fn parameters(c: &Cx, scale: ValueId, default: DType) -> Result<[ValueId; 2]> {
+fn scale_and_zero_point(c: &Cx, scale: ValueId, quantized: DType) -> Result<(ValueId, ValueId)> {
     let x = c.x()?;
     let axis = c.int("axis", 1)?;
-    let block = c.int("block_size", 0)?;
-    let zero =
-        c.optional(2).map_or_else(|| c.spread(c.scalar(default, 0.0)?, c.dims(scale)), |own| Ok(unpacked(c, own).0))?;
-    let lay = |own: ValueId| match () {
-        () if c.ty(own).count() == Some(1) => c.reshape(own, vec![Dim::ONE; c.rank(x)]),
-        () if block <= 0 => c.lay_along(own, c.axis(x, axis)?, c.rank(x)),
-        () => {
-            let axis = c.axis(x, axis)?;
-            c.gather(own, c.div(c.iota(DType::I32, c.dims(x).remove(axis))?, block as f64)?, axis, 0)
+    let block_size = c.int("block_size", 0)?;
+    let zero_point = match c.optional(2) {
+        Some(given) => {
+            let (zero_point, _) = unpacked(c, given);
+            zero_point
         }
+        None => c.spread(c.scalar(quantized, 0.0)?, c.dims(scale))?,
     };
-    Ok([lay(scale)?, lay(zero)?])
+    let lay_out = |parameter: ValueId| {
+        if c.ty(parameter).count() == Some(1) {
+            return c.reshape(parameter, vec![Dim::ONE; c.rank(x)]);
+        }
+        let axis = c.axis(x, axis)?;
+        if block_size <= 0 {
+            return c.lay_along(parameter, axis, c.rank(x));
+        }
+        let block_indices = c.div(c.iota(DType::I32, c.dims(x).remove(axis))?, block_size as f64)?;
+        c.gather(parameter, block_indices, axis, 0)
+    };
+    Ok((lay_out(scale)?, lay_out(zero_point)?))
+}
+
+/// The first input as bytes whose range just holds its elements and 0, with their scale and zero point.
+fn quantize_dynamically(c: &Cx) -> Result<[ValueId; 3]> {
+    let x = c.x()?;
+    let axes = axes_from(c, x, 0);
+    let least = c.binary(Binary::Min, c.reduce(Reduction::Min, x, &axes, false)?, 0.0)?;
+    let most = c.binary(Binary::Max, c.reduce(Reduction::Max, x, &axes, false)?, 0.0)?;
+    let is_all_zeros = c.binary(Binary::Equal, least, most)?;
+    let scale = c.select(is_all_zeros, 1.0, c.div(c.sub(most, least)?, 255.0)?)?;
+    let exact_zero_point = c.clamp(c.sub(0.0, c.div(least, scale)?)?, 0.0, 255.0)?;
+    let zero_point = c.cast(c.unary(Unary::Round, exact_zero_point)?, DType::U8)?;
+    Ok([quantize(c, x, scale, zero_point)?, scale, zero_point])
 }
 
 /// The axis that a vector of scales or zero points runs along.
@@ -153,91 +157,162 @@ enum Along {
     Last,
 }
 
-fn laid(c: &Cx, own: ValueId, along: Along, rank: usize) -> Result<ValueId> {
+/// Gives a scale or a zero point the `rank` of its tensor.
+fn lay_out(c: &Cx, parameter: ValueId, along: Along, rank: usize) -> Result<ValueId> {
+    if c.ty(parameter).count() == Some(1) {
+        return c.reshape(parameter, vec![Dim::ONE; rank]);
+    }
     match along {
-        _ if c.ty(own).count() == Some(1) => c.reshape(own, vec![Dim::ONE; rank]),
-        Along::First if c.rank(own) == 1 => c.lay_along(own, 0, rank),
-        Along::Rows if c.rank(own) == 1 => c.with_rank(c.unsqueeze(own, &[1])?, rank),
-        _ => c.with_rank(own, rank),
+        Along::First if c.rank(parameter) == 1 => c.lay_along(parameter, 0, rank),
+        Along::Rows if c.rank(parameter) == 1 => c.with_rank(c.unsqueeze(parameter, &[1])?, rank),
+        _ => c.with_rank(parameter, rank),
     }
 }
 
-fn dequantized(c: &Cx, q: ValueId, scale: ValueId, zero: Option<ValueId>, along: Along) -> Result<ValueId> {
-    let zero = laid(c, zero.map_or_else(|| c.scalar(c.dtype(q), 0.0), Ok)?, along, c.rank(q))?;
-    let scale = laid(c, c.cast(scale, DType::F32)?, along, c.rank(q))?;
-    let dims = if c.ty(zero).count() == Some(1) { c.dims(scale) } else { c.dims(zero) };
-    c.emit(Dequantize { bits: bits_of(c, q)? }, &[q, c.spread(scale, dims.clone())?, c.spread(zero, dims)?])
+fn quantize(c: &Cx, x: ValueId, scale: ValueId, zero_point: ValueId) -> Result<ValueId> {
+    let op = Quantize { bits: bits_of(c, zero_point)? };
+    c.emit(op, &[x, c.with_rank(scale, c.rank(x))?, c.with_rank(zero_point, c.rank(x))?])
+}
+
+fn dequantize(c: &Cx, integers: ValueId, scale: ValueId, zero_point: Option<ValueId>, along: Along) -> Result<ValueId> {
+    let zero_point = match zero_point {
+        Some(zero_point) => zero_point,
+        None => c.scalar(c.dtype(integers), 0.0)?,
+    };
+    let zero_point = lay_out(c, zero_point, along, c.rank(integers))?;
+    let scale = lay_out(c, c.cast(scale, DType::F32)?, along, c.rank(integers))?;
+    // One of the two may be single where the other is not.
+    let dims = if c.ty(zero_point).count() == Some(1) { c.dims(scale) } else { c.dims(zero_point) };
+    let op = Dequantize { bits: bits_of(c, integers)? };
+    c.emit(op, &[integers, c.spread(scale, dims.clone())?, c.spread(zero_point, dims)?])
 }
 
 /// The floats of an input, given the positions of it, its scale and its zero point.
-fn real(c: &Cx, [values, scale, zero]: [usize; 3], along: Along) -> Result<ValueId> {
-    dequantized(c, c.arg(values)?, c.arg(scale)?, c.optional(zero), along)
+fn dequantized_input(c: &Cx, [integers, scale, zero_point]: [usize; 3], along: Along) -> Result<ValueId> {
+    dequantize(c, c.arg(integers)?, c.arg(scale)?, c.optional(zero_point), along)
 }
 
-fn input(c: &Cx, first: usize) -> Result<ValueId> {
-    real(c, [first, first + 1, first + 2], Along::Last)
+/// The floats of the input at `position`, which its scale and its zero point follow.
+fn float_input(c: &Cx, position: usize) -> Result<ValueId> {
+    dequantized_input(c, [position, position + 1, position + 2], Along::Last)
 }
 
 /// An input less its zero point, as `int32`.
-fn centred(c: &Cx, [values, zero]: [usize; 2], along: Along) -> Result<ValueId> {
-    c.cast(dequantized(c, c.arg(values)?, c.scalar(DType::F32, 1.0)?, c.optional(zero), along)?, DType::I32)
+fn centred(c: &Cx, position: usize, zero_point_position: usize, along: Along) -> Result<ValueId> {
+    let integers = c.arg(position)?;
+    let unit_scale = c.scalar(DType::F32, 1.0)?;
+    c.cast(dequantize(c, integers, unit_scale, c.optional(zero_point_position), along)?, DType::I32)
 }
 
-/// A bias, whose scale is the product of two others.
-fn bias(c: &Cx, position: usize, [a, b]: [usize; 2]) -> Result<Option<ValueId>> {
-    let scale = c.mul(c.flatten(c.arg(a)?)?, c.arg(b)?)?;
-    c.optional(position).map(|own| dequantized(c, own, scale, None, Along::Last)).transpose()
+/// The floats of the bias at `position`, if it is given. Its scale is the product of the input's and the weights'.
+fn dequantized_bias(c: &Cx, position: usize) -> Result<Option<ValueId>> {
+    let input_scale = c.flatten(c.arg(1)?)?;
+    let weight_scale = c.arg(4)?;
+    let scale = c.mul(input_scale, weight_scale)?;
+    c.optional(position).map(|bias| dequantize(c, bias, scale, None, Along::Last)).transpose()
 }
 
-fn plus(c: &Cx, x: ValueId, position: usize) -> Result<ValueId> {
-    c.optional(position).map_or(Ok(x), |own| c.add(x, own))
+/// Quantizes a result. Its zero point follows its scale among the inputs, or else is 0 in the first input's type.
+fn quantized_result(c: &Cx, x: ValueId, scale_position: usize, along: Along) -> Result<ValueId> {
+    let zero_point = match c.optional(scale_position + 1) {
+        Some(zero_point) => zero_point,
+        None => c.scalar(c.dtype(c.x()?), 0.0)?,
+    };
+    let scale = lay_out(c, c.cast(c.arg(scale_position)?, DType::F32)?, along, c.rank(x))?;
+    quantize(c, x, scale, lay_out(c, zero_point, along, c.rank(x))?)
 }
 
-/// Quantizes a result. Its zero point follows its scale, or else is 0 in the first input's type.
-fn rounded(c: &Cx, x: ValueId, scale: usize, along: Along) -> Result<ValueId> {
-    let zero = c.optional(scale + 1).map_or_else(|| c.scalar(c.dtype(c.x()?), 0.0), Ok)?;
-    quantized(c, x, laid(c, c.cast(c.arg(scale)?, DType::F32)?, along, c.rank(x))?, laid(c, zero, along, c.rank(x))?)
+/// Lowers a node that has one quantized operand, and then its result's scale and zero point.
+fn on_floats(c: &Cx, op: impl Fn(ValueId) -> Result<ValueId>) -> Result<ValueId> {
+    quantized_result(c, op(float_input(c, 0)?)?, 3, Along::Last)
 }
 
-fn of_one(c: &Cx, op: impl Fn(ValueId) -> Result<ValueId>) -> Result<ValueId> {
-    rounded(c, op(input(c, 0)?)?, 3, Along::Last)
+/// The result stays a float unless the node gives a scale for it.
+fn gemm(c: &Cx) -> Result<ValueId> {
+    let transposes_weights = c.flag("transB")?;
+    let weights = dequantized_input(c, [3, 4, 5], if transposes_weights { Along::First } else { Along::Last })?;
+    let mut y = c.matmul_transposed((float_input(c, 0)?, c.flag("transA")?), (weights, transposes_weights))?;
+    if let Some(bias) = dequantized_bias(c, 6)? {
+        y = c.add(y, bias)?;
+    }
+    let alpha = c.float("alpha", 1.0)?;
+    if alpha != 1.0 {
+        y = c.mul(y, alpha)?;
+    }
+    if c.optional(7).is_some() { quantized_result(c, y, 7, Along::Last) } else { Ok(y) }
 }
 
-fn pooled(c: &Cx, rule: Rule) -> Result<ValueId> {
-    of_one(c, |x| {
-        let axis = c.axis(x, if c.flag("channels_last")? { -1 } else { 1 })?;
-        c.move_axis(c.with_inputs(&[c.move_axis(x, axis, 1)?], rule)?, 1, axis)
+/// The node says which opset's `Softmax` it stands for. Before 13, the axis is flattened with all that follow it.
+fn softmax(c: &Cx, x: ValueId) -> Result<ValueId> {
+    let axis = c.axis(x, c.int("axis", -1)?)?;
+    if c.int("opset", 13)? >= 13 {
+        return c.softmax(x, axis as i64, false);
+    }
+    let dims = c.dims(x);
+    let rows = c.reshape(x, [&dims[..axis], &[Dim::product(&dims[axis..])]].concat())?;
+    c.reshape(c.softmax(rows, -1, false)?, dims)
+}
+
+/// Applies the `rule` of a pool on floats, which takes the channels first.
+fn pool(c: &Cx, rule: Rule) -> Result<ValueId> {
+    on_floats(c, |x| {
+        let channel_axis = c.axis(x, if c.flag("channels_last")? { -1 } else { 1 })?;
+        let pooled = c.with_inputs(&[c.move_axis(x, channel_axis, 1)?], rule)?;
+        c.move_axis(pooled, 1, channel_axis)
     })
 }
 
+/// The result's scale and zero point come first, and then three inputs for each part.
+fn concat(c: &Cx) -> Result<ValueId> {
+    let positions = (2..c.node.inputs.len()).step_by(3);
+    let parts = positions.map(|position| float_input(c, position)).collect::<Result<Vec<_>>>()?;
+    quantized_result(c, c.concat(&parts, c.required_int("axis")?)?, 0, Along::Last)
+}
+
+/// The input is rounded to bytes as it comes, and then multiplied by quantized weights.
+fn dynamic_matmul(c: &Cx) -> Result<ValueId> {
+    let [bytes, scale, zero_point] = quantize_dynamically(c)?;
+    let rank = c.rank(bytes);
+    let x = c.emit(Dequantize { bits: 8 }, &[bytes, c.with_rank(scale, rank)?, c.with_rank(zero_point, rank)?])?;
+    let weights = dequantized_input(c, [1, 2, 3], Along::Last)?;
+    plus_input(c, c.matmul(x, weights)?, 4)
+}
+
 /// A product with weights of a few bits, which have a scale for each block of each column.
-fn in_blocks(c: &Cx) -> Result<ValueId> {
+fn block_matmul(c: &Cx) -> Result<ValueId> {
     let depth = c.required_int("K")?;
     let columns = c.required_int("N")?;
     let bits = c.int("bits", 4)?;
-    let block = c.required_int("block_size")?;
-    let _ = c.attr("accuracy_level");
+    let block_size = c.required_int("block_size")?;
+    c.attr("accuracy_level");
     if ![2, 4, 8].contains(&bits) || c.optional(4).is_some() {
         unsupported!("only weights of 2, 4 and 8 bits, in their own order, are supported");
     }
-    ensure!(block > 0 && depth > 0 && columns > 0, "its sizes must be above 0");
-    let blocks = (depth - 1) / block + 1;
+    ensure!(block_size > 0 && depth > 0 && columns > 0, "its sizes must be above 0");
+    let block_count = (depth - 1) / block_size + 1;
     let dtype = c.dtype(c.x()?);
-    let rows = |x: ValueId| c.reshape_inferring(x, vec![columns.into(), (-1).into()]);
-    let fields = |packed: ValueId| {
-        let Some(bytes) = c.as_constant(packed).filter(|own| own.dtype() == DType::U8) else {
-            unsupported!("its weights and zero points must be constant bytes")
-        };
-        let shape = [bytes.count() as usize * 8 / bits as usize];
-        let unpacked = Constant::encoded(DType::U8, &shape, PackedIntegers { bits: bits as usize }, vec![bytes])?;
-        c.cast(rows(c.constant(unpacked))?, dtype)
-    };
-    let by_block = |x: ValueId| c.unsqueeze(c.narrow(x, 1, 0, blocks)?, &[2]);
-    let zeros = match c.optional(3) {
-        Some(own) => by_block(if c.dtype(own) == DType::U8 { fields(own)? } else { rows(own)? })?,
+
+    // The file has the weights transposed: a row for each column, padded to whole blocks.
+    let as_rows = |x: ValueId| c.reshape_inferring(x, vec![columns.into(), (-1).into()]);
+    let unpacked_rows = |packed: ValueId| c.cast(as_rows(unpack_bytes(c, packed, bits as usize)?)?, dtype);
+    let per_block = |rows: ValueId| c.unsqueeze(c.narrow(rows, 1, 0, block_count)?, &[2]);
+    let zero_points = match c.optional(3) {
+        Some(packed) if c.dtype(packed) == DType::U8 => per_block(unpacked_rows(packed)?)?,
+        Some(floats) => per_block(as_rows(floats)?)?,
         None => c.scalar(dtype, f64::from(1 << (bits - 1)))?,
     };
-    let steps = c.reshape(fields(c.arg(1)?)?, vec![columns.into(), blocks.into(), block.into()])?;
-    let weights = c.narrow(rows(c.mul(c.sub(steps, zeros)?, by_block(rows(c.arg(2)?)?)?)?)?, 1, 0, depth)?;
-    plus(c, c.matmul(c.x()?, c.transpose(weights, &[1, 0])?)?, 5)
+    let blocks = c.reshape(unpacked_rows(c.arg(1)?)?, vec![columns.into(), block_count.into(), block_size.into()])?;
+    let steps = c.sub(blocks, zero_points)?;
+    let scales = per_block(as_rows(c.arg(2)?)?)?;
+    let weights = c.narrow(as_rows(c.mul(steps, scales)?)?, 1, 0, depth)?;
+    plus_input(c, c.matmul(c.x()?, c.transpose(weights, &[1, 0])?)?, 5)
+}
+
+/// A vector with a byte for each field of `bits` in a constant.
+fn unpack_bytes(c: &Cx, packed: ValueId, bits: usize) -> Result<ValueId> {
+    let Some(bytes) = c.as_constant(packed).filter(|constant| constant.dtype() == DType::U8) else {
+        unsupported!("its weights and zero points must be constant bytes")
+    };
+    let shape = [bytes.count() as usize * 8 / bits];
+    Ok(c.constant(Constant::encoded(DType::U8, &shape, PackedIntegers { bits }, vec![bytes])?))
 }

@@ -4,7 +4,7 @@ use tensorlathe_format::lower::{Cx, MultiRule, Rule, only};
 use tensorlathe_ir::prim::{Binary, Random, Reduction};
 use tensorlathe_ir::{DType, Dim, Result, ValueId};
 
-use crate::dtype_or;
+use crate::codes::dtype_or;
 use crate::lower_tensor::element_positions;
 
 pub const RULES: &[(&str, Rule)] = &[
@@ -14,14 +14,12 @@ pub const RULES: &[(&str, Rule)] = &[
         None => c.compress(c.flatten(c.x()?)?, c.arg(1)?, 0),
     }),
     ("ScatterND", scatter_nd),
-    ("Scatter ScatterElements", |c| {
-        let scattered =
-            c.scatter_rows(c.flatten(c.x()?)?, element_positions(c, c.arg(1)?)?, c.arg(2)?, combination(c)?)?;
-        c.reshape(scattered, c.dims(c.x()?))
-    }),
+    ("Scatter ScatterElements", scatter_elements),
     ("ReverseSequence", |c| {
-        let axes = [c.axis(c.x()?, c.int("batch_axis", 1)?)?, c.axis(c.x()?, c.int("time_axis", 0)?)?];
-        c.reverse_sequence(c.x()?, c.arg(1)?, axes)
+        let x = c.x()?;
+        let batch_axis = c.axis(x, c.int("batch_axis", 1)?)?;
+        let time_axis = c.axis(x, c.int("time_axis", 0)?)?;
+        c.reverse_sequence(x, c.arg(1)?, [batch_axis, time_axis])
     }),
     ("NonMaxSuppression", suppress),
     ("Bernoulli", |c| {
@@ -37,6 +35,7 @@ pub const RULES: &[(&str, Rule)] = &[
 
 pub const MULTI_RULES: &[(&str, MultiRule)] = &[("TopK", top_k), ("Unique", unique)];
 
+/// How a scatter combines an update with what is there. With `None` it overwrites that.
 fn combination(c: &Cx) -> Result<Option<Reduction>> {
     Ok(Some(match c.text("reduction", "none")? {
         "none" => return Ok(None),
@@ -48,6 +47,15 @@ fn combination(c: &Cx) -> Result<Option<Reduction>> {
     }))
 }
 
+fn scatter_elements(c: &Cx) -> Result<ValueId> {
+    let x = c.x()?;
+    let flat = c.flatten(x)?;
+    let positions = element_positions(c, c.arg(1)?)?;
+    let scattered = c.scatter_rows(flat, positions, c.arg(2)?, combination(c)?)?;
+    c.reshape(scattered, c.dims(x))
+}
+
+/// A negative coordinate counts from the end of its axis.
 fn scatter_nd(c: &Cx) -> Result<ValueId> {
     let x = c.x()?;
     let indices = c.arg(1)?;
@@ -60,7 +68,10 @@ fn scatter_nd(c: &Cx) -> Result<ValueId> {
 fn top_k(c: &Cx) -> Result<Vec<ValueId>> {
     let k = if c.optional(1).is_some() { only(c.sizes_at(1)?)? } else { c.required_int("k")?.into() };
     c.attr("sorted");
-    let [values, positions] = c.top_k(c.x()?, k, c.axis(c.x()?, c.int("axis", -1)?)?, c.int("largest", 1)? != 0)?;
+    let x = c.x()?;
+    let axis = c.axis(x, c.int("axis", -1)?)?;
+    let wants_largest = c.int("largest", 1)? != 0;
+    let [values, positions] = c.top_k(x, k, axis, wants_largest)?;
     Ok(vec![values, c.cast(positions, DType::I64)?])
 }
 
@@ -70,74 +81,107 @@ fn unique(c: &Cx) -> Result<Vec<ValueId>> {
         Some(_) => (c.x()?, c.axis(c.x()?, c.int("axis", 0)?)?),
         None => (c.flatten(c.x()?)?, 0),
     };
-    let dims = c.dims(c.move_axis(x, axis, 0)?);
+    let slices = c.move_axis(x, axis, 0)?;
+    let dims = c.dims(slices);
     let length = dims[0].clone();
     let is_sorted = c.int("sorted", 1)? != 0;
-    let rows = c.reshape(c.move_axis(x, axis, 0)?, vec![length.clone(), Dim::product(&dims[1..])])?;
+    let rows = c.reshape(slices, vec![length.clone(), Dim::product(&dims[1..])])?;
+    // The primitive compares single elements, so each slice is replaced by its rank among all.
     let keys = if dims.len() == 1 { x } else { row_ranks(c, rows)? };
-    let found = c.unique(keys)?;
-    let steps = c.iota(DType::I32, length.clone())?;
-    let count = only(c.dims(found[0]))?;
-    let mut places = found[1];
+    let results = c.unique(keys)?;
+    let distinct_keys = results[0];
+    let mut inverse_indices = results[1];
+    let slice_indices = c.iota(DType::I32, length.clone())?;
+    let distinct_count = only(c.dims(distinct_keys))?;
     if is_sorted {
-        let order = c.top_k(found[0], count.clone(), 0, false)?[1];
-        places = c.gather(c.scatter_rows(order, order, c.iota(DType::I32, count.clone())?, None)?, places, 0, 0)?;
+        let [_, order] = c.top_k(distinct_keys, distinct_count.clone(), 0, false)?;
+        let sorted_positions = c.scatter_rows(order, order, c.iota(DType::I32, distinct_count.clone())?, None)?;
+        inverse_indices = c.gather(sorted_positions, inverse_indices, 0, 0)?;
     }
-    let firsts = c.segments(steps, places, count.clone(), Reduction::Min)?;
-    let counts = c.segments(c.filled(DType::I32, 1.0, vec![length])?, places, count, Reduction::Sum)?;
-    let numbers = [firsts, places, counts].map(|numbers| c.cast(numbers, DType::I64));
-    [c.gather(x, firsts, axis, 0)].into_iter().chain(numbers).collect()
+    let first_indices = c.segments(slice_indices, inverse_indices, distinct_count.clone(), Reduction::Min)?;
+    let ones = c.filled(DType::I32, 1.0, vec![length])?;
+    let counts = c.segments(ones, inverse_indices, distinct_count, Reduction::Sum)?;
+
+    let mut outputs = Vec::new();
+    for integers in [first_indices, inverse_indices, counts] {
+        outputs.push(c.cast(integers, DType::I64)?);
+    }
+    outputs.insert(0, c.gather(x, first_indices, axis, 0)?);
+    Ok(outputs)
 }
 
-/// For each row, how many rows come before it in the order of a dictionary.
+/// For each row, how many rows come before it in lexicographic order.
 fn row_ranks(c: &Cx, rows: ValueId) -> Result<ValueId> {
-    let own = c.unsqueeze(rows, &[1])?;
+    let row = c.unsqueeze(rows, &[1])?;
     let other = c.unsqueeze(rows, &[0])?;
     let columns = c.iota(DType::I32, c.dims(rows).remove(1))?;
-    let first_where = |holds| c.reduce(Reduction::Min, c.select(holds, columns, f64::from(i32::MAX))?, &[2], false);
-    let is_before = c.less(first_where(c.less(other, own)?)?, first_where(c.less(own, other)?)?)?;
-    c.reduce(Reduction::Sum, c.cast(is_before, DType::I32)?, &[1], false)
+    let first_column_where =
+        |condition| c.reduce(Reduction::Min, c.select(condition, columns, f64::from(i32::MAX))?, &[2], false);
+    let first_smaller = first_column_where(c.less(other, row)?)?;
+    let first_larger = first_column_where(c.less(row, other)?)?;
+    let is_other_before = c.less(first_smaller, first_larger)?;
+    c.reduce(Reduction::Sum, c.cast(is_other_before, DType::I32)?, &[1], false)
 }
 
-/// Suppresses the boxes of each image and class in turn.
+/// Suppresses the boxes of each image and class in turn. Gives a row of image, class and box for each that is kept.
+///
+/// <https://onnx.ai/onnx/operators/onnx__NonMaxSuppression.html>
 fn suppress(c: &Cx) -> Result<ValueId> {
     let mut boxes = c.x()?;
     let scores = c.arg(1)?;
-    let [images, classes, count] = &c.dims(scores)[..] else { bail!("its scores must have 3 axes") };
+    let [images, classes, box_count] = &c.dims(scores)[..] else { bail!("its scores must have 3 axes") };
     if c.flag("center_point_box")? {
-        let halves = c.split_evenly(boxes, c.axis(boxes, 2)?, 2)?;
-        boxes = c.concat(&[c.sub(halves[0], c.mul(halves[1], 0.5)?)?, c.add(halves[0], c.mul(halves[1], 0.5)?)?], 2)?;
+        boxes = corners_of(c, boxes)?;
     }
-    let most = if c.optional(2).is_some() { only(c.values_at(2)?)?.greatest(0) } else { Dim::ZERO };
-    let overlap = c.optional(3).map_or_else(|| c.scalar(DType::F32, 0.0), Ok)?;
-    let size = |size: &Dim| c.sizes(DType::I32, &[], vec![size.clone()]);
-    let turns = images * classes;
-    let scores = c.reshape(scores, vec![turns.clone(), count.clone()])?;
-    let kept_in = |turn: ValueId| {
-        let image = c.div(turn, size(classes)?)?;
-        let class = c.binary(Binary::FloorMod, turn, size(classes)?)?;
-        let operands = [c.gather(boxes, image, 0, 0)?, c.gather(scores, turn, 0, 0)?, overlap];
-        let kept = c.suppress(operands, c.optional(4), most.clone())?;
+    let most_boxes = if c.optional(2).is_some() { only(c.values_at(2)?)?.greatest(0) } else { Dim::ZERO };
+    let overlap_threshold = match c.optional(3) {
+        Some(threshold) => threshold,
+        None => c.scalar(DType::F32, 0.0)?,
+    };
+    let scalar_size = |size: &Dim| c.sizes(DType::I32, &[], vec![size.clone()]);
+    let pair_count = images * classes;
+    let scores = c.reshape(scores, vec![pair_count.clone(), box_count.clone()])?;
+    let rows_of_pair = |pair: ValueId| {
+        let image = c.div(pair, scalar_size(classes)?)?;
+        let class = c.binary(Binary::FloorMod, pair, scalar_size(classes)?)?;
+        let operands = [c.gather(boxes, image, 0, 0)?, c.gather(scores, pair, 0, 0)?, overlap_threshold];
+        let kept = c.suppress(operands, c.optional(4), most_boxes.clone())?;
         c.stack(&[c.broadcast_to(image, c.dims(kept))?, c.broadcast_to(class, c.dims(kept))?, kept], 1)
     };
-    let first = c.scalar(DType::I32, 0.0)?;
-    if turns.is(1) {
-        return c.cast(kept_in(first)?, DType::I64);
+    let first_pair = c.scalar(DType::I32, 0.0)?;
+    if pair_count.is(1) {
+        return c.cast(rows_of_pair(first_pair)?, DType::I64);
     }
-    // The rows start with one that is dropped in the end, so that no runtime has to carry an empty tensor.
-    let start = [first, c.filled(DType::I32, 0.0, vec![Dim::ONE, 3.into()])?];
-    let turn = |state: &[ValueId]| Ok(vec![c.add(state[0], 1.0)?, c.concat(&[state[1], kept_in(state[0])?], 0)?]);
-    let rows = c.repeat_while(&start, &|state| c.less(state[0], size(&turns)?), &turn)?[1];
+
+    // The state is the pair's number and the rows so far. Those start with one that is dropped in the end, so that no
+    // runtime has to carry an empty tensor.
+    let placeholder_row = c.filled(DType::I32, 0.0, vec![Dim::ONE, 3.into()])?;
+    let has_more = |state: &[ValueId]| c.less(state[0], scalar_size(&pair_count)?);
+    let next_state = |state: &[ValueId]| {
+        let pair = state[0];
+        let rows = state[1];
+        Ok(vec![c.add(pair, 1.0)?, c.concat(&[rows, rows_of_pair(pair)?], 0)?])
+    };
+    let rows = c.repeat_while(&[first_pair, placeholder_row], &has_more, &next_state)?[1];
     c.cast(c.narrow(rows, 0, 1, &c.dims(rows)[0] - 1)?, DType::I64)
 }
 
-fn random(c: &Cx, dims: Vec<Dim>, default: DType) -> Result<ValueId> {
-    let normal = c.node.op.contains("Normal");
-    let (offset, scale) = match normal {
-        true => (c.float("mean", 0.0)?, c.float("scale", 1.0)?),
-        false => (c.float("low", 0.0)?, c.float("high", 1.0)? - c.float("low", 0.0)?),
-    };
-    let noise = c.emit(Random { normal, dims }, &[])?;
-    let noise = if (offset, scale) == (0.0, 1.0) { noise } else { c.add(c.mul(noise, scale)?, offset)? };
-    c.cast(noise, dtype_or(c, "dtype", default)?)
+/// Turns boxes that are a centre and an extent into boxes that are two corners.
+fn corners_of(c: &Cx, boxes: ValueId) -> Result<ValueId> {
+    let parts = c.split_evenly(boxes, c.axis(boxes, 2)?, 2)?;
+    let centres = parts[0];
+    let half_extents = c.mul(parts[1], 0.5)?;
+    c.concat(&[c.sub(centres, half_extents)?, c.add(centres, half_extents)?], 2)
+}
+
+/// Scales and shifts standard noise, which is normal or uniform as the op's name says.
+fn random(c: &Cx, dims: Vec<Dim>, default_dtype: DType) -> Result<ValueId> {
+    let is_normal = c.node.op.contains("Normal");
+    let offset = c.float(if is_normal { "mean" } else { "low" }, 0.0)?;
+    let scale = if is_normal { c.float("scale", 1.0)? } else { c.float("high", 1.0)? - offset };
+    let mut noise = c.emit(Random { normal: is_normal, dims }, &[])?;
+    if offset != 0.0 || scale != 1.0 {
+        noise = c.add(c.mul(noise, scale)?, offset)?;
+    }
+    c.cast(noise, dtype_or(c, "dtype", default_dtype)?)
 }

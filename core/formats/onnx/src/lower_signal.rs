@@ -7,7 +7,7 @@ use tensorlathe_format::lower::{Cx, MultiRule, Rule, only};
 use tensorlathe_ir::prim::{Reduction, Unary};
 use tensorlathe_ir::{DType, Result, Tensor, ValueId, element_count};
 
-use crate::dtype_of;
+use crate::codes::dtype_of;
 
 pub const RULES: &[(&str, Rule)] = &[
     ("DFT", dft),
@@ -22,44 +22,51 @@ pub const RULES: &[(&str, Rule)] = &[
     ("NegativeLogLikelihoodLoss", |c| likelihood_loss(c, c.x()?)),
 ];
 
-pub const MULTI_RULES: &[(&str, MultiRule)] = &[("SoftmaxCrossEntropyLoss", |c| {
-    // The largest score's share, 1, is left out of the sum, so that a small loss is not rounded to 0.
-    let shifted = c.sub(c.x()?, c.reduce(Reduction::Max, c.x()?, &[1], true)?)?;
-    let is_largest = c.equal(shifted, 0.0)?;
-    let sum = |x| c.reduce(Reduction::Sum, x, &[1], true);
-    let ties = c.sub(sum(c.cast(is_largest, c.dtype(shifted))?)?, 1.0)?;
-    let others = c.add(sum(c.select(is_largest, 0.0, c.unary(Unary::Exp, shifted)?)?)?, ties)?;
-    let logs = c.sub(shifted, c.log1p(others)?)?;
-    Ok(vec![likelihood_loss(c, logs)?, logs])
-})];
+pub const MULTI_RULES: &[(&str, MultiRule)] = &[("SoftmaxCrossEntropyLoss", cross_entropy_loss)];
 
 /// A triangle for each band, between bins that are evenly spaced in mels.
+///
+/// <https://onnx.ai/onnx/operators/onnx__MelWeightMatrix.html>
 fn mel_weights(c: &Cx) -> Result<ValueId> {
-    let numbers = (0..5).map(|position| only(c.floats_at(position)?)).collect::<Result<Vec<_>>>()?;
-    let shape = [numbers[1] as usize / 2 + 1, numbers[0] as usize];
-    let mel = |at: usize| (1.0 + numbers[at] / 700.0).log10();
-    let edge = |band: usize| {
-        let hertz = 700.0 * (10f64.powf(mel(3) + (mel(4) - mel(3)) * band as f64 / (numbers[0] + 2.0)) - 1.0);
-        ((numbers[1] + 1.0) * hertz / numbers[2]).floor()
+    let number = |position| only(c.floats_at(position)?);
+    let band_count = number(0)?;
+    let dft_length = number(1)?;
+    let sample_rate = number(2)?;
+    // Mels are a multiple of this logarithm. The factor cancels out.
+    let to_mels = |hertz: f64| (1.0 + hertz / 700.0).log10();
+    let lowest_mel = to_mels(number(3)?);
+    let highest_mel = to_mels(number(4)?);
+    let edge_bin = |edge: usize| {
+        let mel = lowest_mel + (highest_mel - lowest_mel) * edge as f64 / (band_count + 2.0);
+        let hertz = 700.0 * (10f64.powf(mel) - 1.0);
+        ((dft_length + 1.0) * hertz / sample_rate).floor()
     };
-    let weight = |at: usize| {
-        let bin = (at / shape[1]) as f64;
-        let [low, peak, high] = [0, 1, 2].map(|next| edge(at % shape[1] + next));
-        let end = if bin < peak { low } else { high };
-        if bin == peak {
-            1.0
-        } else if low < bin && bin < high {
-            (bin - end) / (peak - end)
-        } else {
-            0.0
-        }
+
+    let bands = band_count as usize;
+    let shape = [dft_length as usize / 2 + 1, bands];
+    let weight = |index: usize| {
+        let bin = (index / bands) as f64;
+        let band = index % bands;
+        triangle(bin, edge_bin(band), edge_bin(band + 1), edge_bin(band + 2))
     };
     let weights = (0..element_count(DType::F64, &shape)?).map(weight);
     c.cast(c.constant(Tensor::new(&shape, weights.collect())?), dtype_of(c.int("output_datatype", 1)?))
 }
 
+/// Rises from 0 at `low` to 1 at `peak`, and falls to 0 at `high`.
+fn triangle(x: f64, low: f64, peak: f64, high: f64) -> f64 {
+    if x == peak {
+        1.0
+    } else if low < x && x < high {
+        let foot = if x < peak { low } else { high };
+        (x - foot) / (peak - foot)
+    } else {
+        0.0
+    }
+}
+
 /// The last axis holds a real part, and may hold an imaginary one.
-fn parts(c: &Cx, x: ValueId) -> Result<Complex> {
+fn split_complex(c: &Cx, x: ValueId) -> Result<Complex> {
     let Some(count @ 1..=2) = c.dims(x).last().and_then(|size| size.known()) else {
         bail!("its last axis must have length 1 or 2")
     };
@@ -67,66 +74,98 @@ fn parts(c: &Cx, x: ValueId) -> Result<Complex> {
     Ok((parts[0], parts.get(1).copied()))
 }
 
-fn joined(c: &Cx, (real, imaginary): Complex) -> Result<ValueId> {
-    c.stack(&[real].into_iter().chain(imaginary).collect::<Vec<_>>(), -1)
+/// Undoes [`split_complex`].
+fn join_complex(c: &Cx, (real, imaginary): Complex) -> Result<ValueId> {
+    let mut parts = vec![real];
+    parts.extend(imaginary);
+    c.stack(&parts, -1)
 }
 
+/// <https://onnx.ai/onnx/operators/onnx__DFT.html>
 fn dft(c: &Cx) -> Result<ValueId> {
-    let axis = if c.optional(2).is_some() { c.int_at(2)? } else { c.int("axis", if c.opset() < 20 { 1 } else { -2 })? };
+    let default_axis = if c.opset() < 20 { 1 } else { -2 };
+    let axis = if c.optional(2).is_some() { c.int_at(2)? } else { c.int("axis", default_axis)? };
     let axis = c.axis(c.x()?, axis)?;
-    let signal = parts(c, c.x()?)?;
-    let own = c.dims(signal.0).get(axis).cloned().ok_or_else(|| invalid!("it cannot transform the last axis"))?;
-    let (kind, length) = match (c.flag("inverse")?, c.flag("onesided")?) {
-        (false, false) => (Fourier::Forward, own),
-        (false, true) => (Fourier::FromReal, own),
-        (true, false) => (Fourier::Inverse, own),
-        (true, true) => (Fourier::ToReal, (own - 1) * 2),
+    let (real, imaginary) = split_complex(c, c.x()?)?;
+    let Some(input_length) = c.dims(real).get(axis).cloned() else { bail!("it cannot transform the last axis") };
+    let (kind, default_length) = match (c.flag("inverse")?, c.flag("onesided")?) {
+        (false, false) => (Fourier::Forward, input_length),
+        (false, true) => (Fourier::FromReal, input_length),
+        (true, false) => (Fourier::Inverse, input_length),
+        (true, true) => (Fourier::ToReal, (input_length - 1) * 2),
     };
-    let length = if c.optional(1).is_some() { only(c.sizes_at(1)?)? } else { length };
-    joined(c, c.fourier(signal, axis, &length, kind)?)
+    let length = if c.optional(1).is_some() { only(c.sizes_at(1)?)? } else { default_length };
+    join_complex(c, c.fourier((real, imaginary), axis, &length, kind)?)
 }
 
+/// Gathers overlapping frames of the signal, weights them by the window if there is one, and transforms each.
 fn stft(c: &Cx) -> Result<ValueId> {
     let x = if c.rank(c.x()?) == 2 { c.unsqueeze(c.x()?, &[2])? } else { c.x()? };
     let step = only(c.sizes_at(1)?)?;
-    let length = if c.optional(3).is_some() { only(c.sizes_at(3)?)? } else { only(c.dims(c.arg(2)?))? };
-    let count = (&c.dims(x)[c.axis(x, 1)?] - &length) / &step + 1;
-    let starts = c.mul(c.unsqueeze(c.iota(DType::I32, count)?, &[1])?, c.sizes(DType::I32, &[], vec![step])?)?;
-    let frames = c.gather(x, c.add(starts, c.iota(DType::I32, length.clone())?)?, 1, 0)?;
-    let frames = c.optional(2).map_or(Ok(frames), |window| c.mul(frames, c.unsqueeze(window, &[1])?))?;
+    let frame_length = if c.optional(3).is_some() { only(c.sizes_at(3)?)? } else { only(c.dims(c.arg(2)?))? };
+    let frame_count = (&c.dims(x)[c.axis(x, 1)?] - &frame_length) / &step + 1;
+    let frame_indices = c.unsqueeze(c.iota(DType::I32, frame_count)?, &[1])?;
+    let starts = c.mul(frame_indices, c.sizes(DType::I32, &[], vec![step])?)?;
+    let sample_indices = c.add(starts, c.iota(DType::I32, frame_length.clone())?)?;
+    let mut frames = c.gather(x, sample_indices, 1, 0)?;
+    if let Some(window) = c.optional(2) {
+        frames = c.mul(frames, c.unsqueeze(window, &[1])?)?;
+    }
     let kind = if c.int("onesided", 1)? != 0 { Fourier::FromReal } else { Fourier::Forward };
-    joined(c, c.fourier(parts(c, frames)?, 2, &length, kind)?)
+    join_complex(c, c.fourier(split_complex(c, frames)?, 2, &frame_length, kind)?)
 }
 
+/// The sum of `weights[k] * cos(2πk * n / period)`. A symmetric window's period is one less than its length.
 fn cosine_window(c: &Cx, weights: &[f64]) -> Result<ValueId> {
     let length = only(c.sizes_at(0)?)?;
-    let turns =
-        c.div(c.iota(DType::F32, length.clone())?, c.float_size(length - i64::from(c.int("periodic", 1)? == 0))?)?;
-    let add = |sum, (at, &weight): (usize, &f64)| {
-        c.add(sum, c.mul(c.unary(Unary::Cos, c.mul(turns, TAU * at as f64)?)?, weight)?)
-    };
-    let window = weights.iter().enumerate().skip(1).try_fold(c.scalar(DType::F32, weights[0])?, add)?;
+    let indices = c.iota(DType::F32, length.clone())?;
+    let is_symmetric = c.int("periodic", 1)? == 0;
+    let phases = c.div(indices, c.float_size(length - i64::from(is_symmetric))?)?;
+    let mut window = c.scalar(DType::F32, weights[0])?;
+    for (harmonic, &weight) in weights.iter().enumerate().skip(1) {
+        let cosine = c.unary(Unary::Cos, c.mul(phases, TAU * harmonic as f64)?)?;
+        window = c.add(window, c.mul(cosine, weight)?)?;
+    }
     c.cast(window, dtype_of(c.int("output_datatype", 1)?))
 }
 
-fn likelihood_loss(c: &Cx, logs: ValueId) -> Result<ValueId> {
-    let dtype = c.dtype(logs);
-    let given = c.arg(1)?;
+/// The loss, and the logarithm of the softmax along axis 1.
+fn cross_entropy_loss(c: &Cx) -> Result<Vec<ValueId>> {
+    let scores = c.x()?;
+    // The largest score's share, 1, is left out of the sum, so that a small loss is not rounded to 0.
+    let shifted = c.sub(scores, c.reduce(Reduction::Max, scores, &[1], true)?)?;
+    let is_largest = c.equal(shifted, 0.0)?;
+    let sum = |x| c.reduce(Reduction::Sum, x, &[1], true);
+    let ties = c.sub(sum(c.cast(is_largest, c.dtype(shifted))?)?, 1.0)?;
+    let others = c.add(sum(c.select(is_largest, 0.0, c.unary(Unary::Exp, shifted)?)?)?, ties)?;
+    let log_probabilities = c.sub(shifted, c.log1p(others)?)?;
+    Ok(vec![likelihood_loss(c, log_probabilities)?, log_probabilities])
+}
+
+/// The classes lie along axis 1. A mean is weighted by the weights of the labels that are not ignored.
+fn likelihood_loss(c: &Cx, log_probabilities: ValueId) -> Result<ValueId> {
+    let dtype = c.dtype(log_probabilities);
+    let targets = c.arg(1)?;
     let is_ignored = match c.attr("ignore_index") {
-        Some(_) => c.equal(given, c.int("ignore_index", 0)? as f64)?,
-        None => c.filled(DType::Bool, 0.0, c.dims(given))?,
+        Some(_) => c.equal(targets, c.int("ignore_index", 0)? as f64)?,
+        None => c.filled(DType::Bool, 0.0, c.dims(targets))?,
     };
-    let labels = c.select(is_ignored, 0.0, given)?;
-    let last = c.rank(given);
-    let picked = c.gather(c.move_axis(logs, 1, last)?, labels, last, last)?;
-    let weights = c.optional(2).map_or_else(|| c.scalar(dtype, 1.0), |weights| c.gather(weights, labels, 0, 0))?;
+    let labels = c.select(is_ignored, 0.0, targets)?;
+    let last_axis = c.rank(targets);
+    let picked = c.gather(c.move_axis(log_probabilities, 1, last_axis)?, labels, last_axis, last_axis)?;
+    let weights = match c.optional(2) {
+        Some(class_weights) => c.gather(class_weights, labels, 0, 0)?,
+        None => c.scalar(dtype, 1.0)?,
+    };
     let losses = c.select(is_ignored, 0.0, c.unary(Unary::Neg, c.mul(picked, weights)?)?)?;
     let total = |x| c.reduce(Reduction::Sum, c.flatten(x)?, &[0], false);
     match c.text("reduction", "mean")? {
         "none" => Ok(losses),
         "sum" => total(losses),
         _ => c.precisely(losses, |losses| {
-            c.div(total(losses)?, total(c.cast(c.select(is_ignored, 0.0, weights)?, c.dtype(losses))?)?)
+            let total_loss = total(losses)?;
+            let counted_weights = c.cast(c.select(is_ignored, 0.0, weights)?, c.dtype(losses))?;
+            c.div(total_loss, total(counted_weights)?)
         }),
     }
 }

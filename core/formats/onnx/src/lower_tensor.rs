@@ -6,7 +6,7 @@ use tensorlathe_format::source::Attr;
 use tensorlathe_ir::prim::{Binary, DepthToSpace, Gather, GatherNd, Layout, PadMode, SliceAxis, Tile};
 use tensorlathe_ir::{DType, Dim, Result, ValueId, list};
 
-use crate::dtype_of;
+use crate::codes::dtype_of;
 
 pub const RULES: &[(&str, Rule)] = &[
     ("Identity", |c| c.x()),
@@ -37,8 +37,7 @@ pub const RULES: &[(&str, Rule)] = &[
     ("DepthToSpace SpaceToDepth", depth_to_space),
 ];
 
-pub const MULTI_RULES: &[(&str, MultiRule)] =
-    &[("Split", split), ("Dropout", dropout), ("If", |c| c.two_way_branch()), ("Loop", crate::lower_control::repeat)];
+pub const MULTI_RULES: &[(&str, MultiRule)] = &[("Split", split), ("Dropout", dropout)];
 
 /// Axes, which early opsets give as an attribute and later ones as an input.
 pub fn axes(c: &Cx, position: usize) -> Result<Vec<i64>> {
@@ -51,7 +50,10 @@ pub fn axes(c: &Cx, position: usize) -> Result<Vec<i64>> {
 
 /// Like `axes`, for integers that need not be constant.
 fn attr_or_input(c: &Cx, name: &str, position: usize) -> Result<Vec<Dim>> {
-    c.ints(name)?.map_or_else(|| c.values_at(position), |ints| Ok(ints.into_iter().map(Dim::from).collect()))
+    match c.ints(name)? {
+        Some(ints) => Ok(ints.into_iter().map(Dim::from).collect()),
+        None => c.values_at(position),
+    }
 }
 
 /// The given axes, or the first `count`.
@@ -65,8 +67,10 @@ pub fn axes_or_leading(c: &Cx, position: usize, count: usize) -> Result<Vec<usiz
 fn shape(c: &Cx) -> Result<ValueId> {
     let dims = c.dims(c.x()?);
     let rank = dims.len() as i64;
-    let place = |at: i64| (if at < 0 { at + rank } else { at }).clamp(0, rank) as usize;
-    let part = dims.get(place(c.int("start", 0)?)..place(c.int("end", rank)?)).unwrap_or_default();
+    let clamped = |axis: i64| (if axis < 0 { axis + rank } else { axis }).clamp(0, rank) as usize;
+    let start = clamped(c.int("start", 0)?);
+    let end = clamped(c.int("end", rank)?);
+    let part = dims.get(start..end).unwrap_or_default();
     c.sizes(DType::I64, &[part.len()], part.to_vec())
 }
 
@@ -83,12 +87,20 @@ fn eye_like(c: &Cx) -> Result<ValueId> {
     c.cast(c.equal(c.diagonals(c.x()?)?, c.int("k", 0)? as f64)?, dtype)
 }
 
+/// Keeps the elements on and above, or on and below, the diagonal `k`.
 fn trilu(c: &Cx) -> Result<ValueId> {
     let x = c.x()?;
-    let diagonal = c.diagonals(c.x()?)?;
-    let k = c.optional(1).map_or_else(|| c.scalar(DType::I32, 0.0), |k| c.cast(c.reshape(k, vec![])?, DType::I32))?;
-    let (low, high) = if c.int("upper", 1)? != 0 { (k, diagonal) } else { (diagonal, k) };
-    c.select(c.binary(Binary::LessEqual, low, high)?, x, 0.0)
+    let diagonals = c.diagonals(x)?;
+    let k = match c.optional(1) {
+        Some(k) => c.cast(c.reshape(k, vec![])?, DType::I32)?,
+        None => c.scalar(DType::I32, 0.0)?,
+    };
+    let is_kept = if c.int("upper", 1)? != 0 {
+        c.binary(Binary::LessEqual, k, diagonals)?
+    } else {
+        c.binary(Binary::LessEqual, diagonals, k)?
+    };
+    c.select(is_kept, x, 0.0)
 }
 
 fn one_hot(c: &Cx) -> Result<ValueId> {
@@ -99,19 +111,21 @@ fn one_hot(c: &Cx) -> Result<ValueId> {
         indices = c.max(c.min(indices, f64::from(i32::MAX))?, f64::from(i32::MIN))?;
     }
     let indices = c.wrap_indices(c.cast(indices, DType::I32)?, &depth)?;
+    // ONNX has the value for "off" first.
     let values = c.unstack(c.arg(2)?, 0, 2)?;
     c.one_hot(indices, depth, c.int("axis", -1)?, [values[1], values[0]])
 }
 
+/// Unless the node allows zeros, a size of 0 means the input's size along the same axis.
 fn reshape(c: &Cx) -> Result<ValueId> {
     let x = c.x()?;
     let mut target = attr_or_input(c, "shape", 1)?;
     if !c.flag("allowzero")? {
-        let own = c.dims(x);
-        for (size, kept) in target.iter_mut().zip(&own) {
+        let input_dims = c.dims(x);
+        for (size, input_size) in target.iter_mut().zip(&input_dims) {
             // A size taken from a shape is 0 only if the tensor is empty. One that comes from data may mean "keep".
-            if size.is(0) || (size.has_signed_symbol() && !own.contains(size)) {
-                *size = &*size + size.is_equal(0) * kept;
+            if size.is(0) || (size.has_signed_symbol() && !input_dims.contains(size)) {
+                *size = &*size + size.is_equal(0) * input_size;
             }
         }
     }
@@ -122,15 +136,18 @@ fn flatten(c: &Cx) -> Result<ValueId> {
     let x = c.x()?;
     let axis = c.int("axis", 1)?;
     let dims = c.dims(x);
-    let (rows, columns) = dims.split_at(if axis == dims.len() as i64 { dims.len() } else { c.axis(x, axis)? });
+    // The axis may also be the rank itself.
+    let split = if axis == dims.len() as i64 { dims.len() } else { c.axis(x, axis)? };
+    let (rows, columns) = dims.split_at(split);
     c.reshape(x, vec![Dim::product(rows), Dim::product(columns)])
 }
 
+/// The input and the shape are broadcast against each other, so a 1 in the shape keeps the input's size.
 fn expand(c: &Cx) -> Result<ValueId> {
     let target = c.sizes_at(1)?;
     let x = c.with_rank(c.x()?, target.len())?;
     let padded = std::iter::repeat_n(&Dim::ONE, c.rank(x) - target.len()).chain(&target);
-    let dims: Option<Vec<Dim>> = c.dims(x).iter().zip(padded).map(|(own, to)| own.broadcast(to)).collect();
+    let dims: Option<Vec<Dim>> = c.dims(x).iter().zip(padded).map(|(from, to)| from.broadcast(to)).collect();
     c.broadcast_to(x, dims.ok_or_else(|| invalid!("cannot broadcast {} to {}", c.ty(x), list(&target)))?)
 }
 
@@ -141,16 +158,17 @@ fn slice(c: &Cx) -> Result<ValueId> {
     let steps = if c.optional(4).is_some() { c.ints_at(4)? } else { vec![1; starts.len()] };
     ensure!(starts.len() == ends.len() && starts.len() == steps.len(), "starts, ends and steps differ in length");
     let mut ranges = Vec::new();
-    for (at, axis) in axes_or_leading(c, 3, starts.len())?.into_iter().enumerate() {
+    for (index, axis) in axes_or_leading(c, 3, starts.len())?.into_iter().enumerate() {
         let length = &c.dims(x)[axis];
         // Going backward, ONNX clamps a start before the axis to its first element, where Python takes nothing.
-        let may_precede = steps[at] < 0 && !starts[at].at_least(-1);
-        let start = if may_precede { starts[at].greatest(length * -1) } else { starts[at].clone() };
-        ranges.push((axis, clamped_range(length, Some(&start), Some(&ends[at]), steps[at])?));
+        let may_precede = steps[index] < 0 && !starts[index].at_least(-1);
+        let start = if may_precede { starts[index].greatest(length * -1) } else { starts[index].clone() };
+        ranges.push((axis, clamped_range(length, Some(&start), Some(&ends[index]), steps[index])?));
     }
     c.slice(x, ranges)
 }
 
+/// A negative amount crops. <https://onnx.ai/onnx/operators/onnx__Pad.html>
 fn pad(c: &Cx) -> Result<ValueId> {
     let x = c.x()?;
     let amounts = attr_or_input(c, "pads", 1)?;
@@ -169,14 +187,17 @@ fn pad(c: &Cx) -> Result<ValueId> {
         let size = &c.dims(x)[axis] + before.least(0) + after.least(0);
         crops.push((axis, SliceAxis { start: before.least(0) * -1, size, step: 1 }));
     }
-    let given = c.optional(2).filter(|&fill| c.ty(fill).count() != Some(0));
-    let fill = given.map_or_else(|| c.scalar(c.dtype(x), c.float("value", 0.0)?), Ok)?;
+    let fill = match c.optional(2) {
+        Some(fill) if c.ty(fill).count() != Some(0) => fill,
+        _ => c.scalar(c.dtype(x), c.float("value", 0.0)?)?,
+    };
     if mode != PadMode::Constant || crops.iter().all(|(_, crop)| crop.size.at_least(0)) {
         return c.pad(c.slice(x, crops)?, pads, mode, Some(fill));
     }
     // A crop may reach past the data, and into the padding at the other end.
     for (axis, crop) in &mut crops {
-        crop.size = &crop.size + &pads[*axis].0 + &pads[*axis].1;
+        let (before, after) = &pads[*axis];
+        crop.size = &crop.size + before + after;
     }
     c.slice(c.pad(x, pads, mode, Some(fill))?, crops)
 }
@@ -191,13 +212,17 @@ pub fn element_positions(c: &Cx, indices: ValueId) -> Result<ValueId> {
     let x = c.x()?;
     let indices = c.cast(indices, DType::I32)?;
     let dims = c.dims(x);
-    let along = c.axis(x, c.int("axis", 0)?)?;
+    let indexed_axis = c.axis(x, c.int("axis", 0)?)?;
     ensure!(c.rank(indices) == dims.len(), "{} and {} differ in rank", c.ty(x), c.ty(indices));
     let mut terms = Vec::new();
     for (axis, length) in c.dims(indices).iter().enumerate() {
-        let at =
-            if axis == along { c.wrap_indices(indices, &dims[axis])? } else { positions(c, length, axis, dims.len())? };
-        terms.push(c.mul(at, c.sizes(DType::I32, &[], vec![Dim::product(&dims[axis + 1..])])?)?);
+        let coordinates = if axis == indexed_axis {
+            c.wrap_indices(indices, &dims[axis])?
+        } else {
+            positions(c, length, axis, dims.len())?
+        };
+        let stride = c.sizes(DType::I32, &[], vec![Dim::product(&dims[axis + 1..])])?;
+        terms.push(c.mul(coordinates, stride)?);
     }
     c.combine(Binary::Add, &terms)
 }
@@ -206,6 +231,7 @@ fn gather_elements(c: &Cx) -> Result<ValueId> {
     c.gather(c.flatten(c.x()?)?, element_positions(c, c.arg(1)?)?, 0, 0)
 }
 
+/// The primitive has no batch axes, so each element's position along those goes before its coordinates.
 fn gather_nd(c: &Cx) -> Result<ValueId> {
     let x = c.x()?;
     let indices = c.cast(c.arg(1)?, DType::I32)?;
@@ -215,14 +241,15 @@ fn gather_nd(c: &Cx) -> Result<ValueId> {
     let Some((&Dim::Known(depth), outer)) = index_dims.split_last() else {
         unsupported!("the indices need a fixed last axis")
     };
-    let indexed = usize::try_from(batch).ok().filter(|&batch| batch <= outer.len());
-    let Some(lengths) = indexed.and_then(|batch| dims.get(batch..batch + depth as usize)) else {
+    let batch_rank = usize::try_from(batch).ok().filter(|&batch| batch <= outer.len());
+    let Some(lengths) = batch_rank.and_then(|batch| dims.get(batch..batch + depth as usize)) else {
         bail!("{} does not hold coordinates into {}", c.ty(indices), c.ty(x))
     };
     let lengths = c.sizes(DType::I32, &[lengths.len()], lengths.to_vec())?;
     let mut coordinates = Vec::new();
     for (axis, length) in outer.iter().enumerate().take(batch as usize) {
-        coordinates.push(c.broadcast_to(positions(c, length, axis, index_dims.len())?, [outer, &[Dim::ONE]].concat())?);
+        let batch_coordinate = positions(c, length, axis, index_dims.len())?;
+        coordinates.push(c.broadcast_to(batch_coordinate, [outer, &[Dim::ONE]].concat())?);
     }
     coordinates.push(c.wrap_coordinates(indices, lengths)?);
     c.emit(GatherNd {}, &[x, c.concat(&coordinates, -1)?])
@@ -238,16 +265,20 @@ fn depth_to_space(c: &Cx) -> Result<ValueId> {
         return Ok(result);
     }
     // This mode orders the deep side's channels as (channel, row, column).
-    let regrouped = |deep: ValueId, groups: Dim| {
-        let dims = c.dims(deep);
-        let split = c.reshape(c.iota(DType::I32, dims[1].clone())?, vec![groups.clone(), &dims[1] / &groups])?;
-        c.gather(deep, c.reshape(c.transpose(split, &[1, 0])?, vec![dims[1].clone()])?, 1, 0)
-    };
     if inverse {
-        regrouped(result, (block * block).into())
+        regroup_channels(c, result, (block * block).into())
     } else {
-        c.emit(op, &[regrouped(x, c.dims(result)[1].clone())?])
+        c.emit(op, &[regroup_channels(c, x, c.dims(result)[1].clone())?])
     }
+}
+
+/// Takes the channels as a matrix with this many `rows`, and transposes it.
+fn regroup_channels(c: &Cx, x: ValueId, rows: Dim) -> Result<ValueId> {
+    let channels = c.dims(x).remove(1);
+    let columns = &channels / &rows;
+    let matrix = c.reshape(c.iota(DType::I32, channels.clone())?, vec![rows, columns])?;
+    let order = c.reshape(c.transpose(matrix, &[1, 0])?, vec![channels])?;
+    c.gather(x, order, 1, 0)
 }
 
 fn split(c: &Cx) -> Result<Vec<ValueId>> {
@@ -262,16 +293,20 @@ fn split(c: &Cx) -> Result<Vec<ValueId>> {
         "has {} outputs for {parts} parts",
         c.node.outputs.len()
     );
+    // The last part gets what is left, and may be shorter.
     let mut sizes = vec![c.dims(x)[axis].div_ceil(parts); parts as usize - 1];
     sizes.push((-1).into());
     c.split(x, axis, &sizes)
 }
 
+/// Outside training it gives its input, and a mask that keeps everything.
 fn dropout(c: &Cx) -> Result<Vec<ValueId>> {
-    let is_off = |position| c.optional(position).map(|value| c.splat(value) == Some(0.0));
-    if is_off(2) == Some(false) && is_off(1) != Some(true) {
+    let is_zero = |value| c.splat(value) == Some(0.0);
+    let may_train = c.optional(2).is_some_and(|training_mode| !is_zero(training_mode));
+    if may_train && !c.optional(1).is_some_and(is_zero) {
         unsupported!("dropout in training mode is not supported");
     }
-    let mask = if c.opset() < 10 { c.dtype(c.x()?) } else { DType::Bool };
-    Ok(vec![c.x()?, c.filled(mask, 1.0, c.dims(c.x()?))?])
+    let x = c.x()?;
+    let mask_dtype = if c.opset() < 10 { c.dtype(x) } else { DType::Bool };
+    Ok(vec![x, c.filled(mask_dtype, 1.0, c.dims(x))?])
 }

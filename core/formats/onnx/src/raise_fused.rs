@@ -1,45 +1,90 @@
 //! Raises to ONNX's recurrent layers and its attention.
 
 use tensorlathe_format::raise::Emitter;
-use tensorlathe_format::source::ValueId;
+use tensorlathe_format::source::{Attr, ValueId};
 use tensorlathe_ir::prim::{Concat, Fused};
-use tensorlathe_ir::{DType, Dim, Result, Type};
+use tensorlathe_ir::{DType, Dim, Result, Tensor, Type};
 
-/// ONNX's `clip` limits what goes into the gates, and not the cell.
+// A fused recurrent layer has these three operands for each of its gates, one gate after the other.
+const INPUT_WEIGHTS: usize = 0;
+const RECURRENCE_WEIGHTS: usize = 1;
+const BIAS: usize = 2;
+const OPERANDS_PER_GATE: usize = 3;
+
+/// Whether this opset has the fused op.
 pub fn takes(op: &Fused, opset: i64) -> bool {
     match op {
+        // ONNX's `clip` limits what goes into the gates, and not the cell.
         Fused::Lstm { cell_clip } => cell_clip.0 == 0.0,
         Fused::Gru { .. } => true,
         Fused::Attention { .. } => opset >= 23,
-        _ => false,
+        Fused::Log1p
+        | Fused::Recurrence(_)
+        | Fused::Fence
+        | Fused::Watch(_)
+        | Fused::Slopes
+        | Fused::Histogram { .. } => false,
     }
 }
 
 pub fn raise(e: &Emitter, op: &Fused, x: &[ValueId], types: &[Type]) -> Result<Vec<ValueId>> {
-    // ONNX orders an LSTM's gates as input, output, forget, candidate.
-    let (name, order, mut attrs): (_, &[usize], _) = match op {
-        Fused::Attention { scale } => return Ok(vec![e.node("Attention", x, &[("scale", scale.0.into())], &types[0])]),
-        Fused::Gru { resets_after } => ("GRU", &[0, 1, 2], vec![("linear_before_reset", (*resets_after).into())]),
-        _ => ("LSTM", &[0, 3, 1, 2], vec![]),
-    };
+    match op {
+        Fused::Attention { scale } => Ok(vec![e.node("Attention", x, &[("scale", scale.0.into())], &types[0])]),
+        Fused::Gru { resets_after } => {
+            let attrs = vec![("linear_before_reset", (*resets_after).into())];
+            recurrent(e, "GRU", &[0, 1, 2], attrs, x, types)
+        }
+        // ONNX orders an LSTM's gates as input, output, forget, candidate.
+        Fused::Lstm { .. } => recurrent(e, "LSTM", &[0, 3, 1, 2], vec![], x, types),
+        Fused::Log1p
+        | Fused::Recurrence(_)
+        | Fused::Fence
+        | Fused::Watch(_)
+        | Fused::Slopes
+        | Fused::Histogram { .. } => unsupported!("ONNX has no such op"),
+    }
+}
+
+/// `x` is the sequence, the parts of the first state, and the weights. `gate_order` lists the gates as ONNX has them.
+fn recurrent(
+    e: &Emitter,
+    name: &str,
+    gate_order: &[usize],
+    mut attrs: Vec<(&str, Attr)>,
+    x: &[ValueId],
+    types: &[Type],
+) -> Result<Vec<ValueId>> {
     let (state, weights) = x[1..].split_at(types.len() - 1);
     let units = types[0].dims[2].known().unwrap_or_default();
     attrs.push(("hidden_size", units.into()));
-    let led = |x: ValueId| e.reshape(x, [vec![Dim::ONE], e.ty(x).dims].concat());
-    let gates = |part: usize| order.iter().map(|gate| weights[3 * gate + part]).collect::<Vec<_>>();
-    let joined = |parts: Vec<ValueId>| led(e.emit(Concat { axis: 0 }, &parts)?);
-    let zeros =
-        e.constant(tensorlathe_ir::Tensor::from_floats(DType::F32, &[units as usize], (0..units).map(|_| 0.0))?);
-    let mut biases = [gates(2), vec![zeros; order.len()]].concat();
-    if let Fused::Gru { .. } = op {
-        biases[5] = weights[9];
+    let of_each_gate = |operand: usize| -> Vec<ValueId> {
+        gate_order.iter().map(|gate| weights[OPERANDS_PER_GATE * gate + operand]).collect()
+    };
+
+    // ONNX has a second bias for each gate, which is added to the product with the state. Only a GRU's last gate has
+    // one in the primitive, after all the other weights.
+    let zeros = e.constant(Tensor::from_floats(DType::F32, &[units as usize], (0..units).map(|_| 0.0))?);
+    let mut recurrence_biases = vec![zeros; gate_order.len()];
+    if name == "GRU" {
+        recurrence_biases[2] = weights[OPERANDS_PER_GATE * gate_order.len()];
     }
-    let mut inputs = vec![Some(x[0]), Some(joined(gates(0))?), Some(joined(gates(1))?), Some(joined(biases)?), None];
+    let biases = [of_each_gate(BIAS), recurrence_biases].concat();
+
+    // ONNX's weights, states and results have an axis for the directions, of which there is one.
+    let add_direction_axis = |x: ValueId| e.reshape(x, [vec![Dim::ONE], e.ty(x).dims].concat());
+    let mut inputs = vec![Some(x[0])];
+    for gates in [of_each_gate(INPUT_WEIGHTS), of_each_gate(RECURRENCE_WEIGHTS), biases] {
+        inputs.push(Some(add_direction_axis(e.emit(Concat { axis: 0 }, &gates)?)?));
+    }
+    // The lengths of the sequences are left out.
+    inputs.push(None);
     for &part in state {
-        inputs.push(Some(led(part)?));
+        inputs.push(Some(add_direction_axis(part)?));
     }
-    let with_direction =
-        |ty: &Type| ty.with_dims([&ty.dims[..ty.rank() - 2], &[Dim::ONE], &ty.dims[ty.rank() - 2..]].concat());
-    let results = e.node_with_results(name, inputs, &attrs, &types.iter().map(with_direction).collect::<Vec<_>>());
+    let mut onnx_types = types.to_vec();
+    for ty in &mut onnx_types {
+        ty.dims.insert(ty.dims.len() - 2, Dim::ONE);
+    }
+    let results = e.node_with_results(name, inputs, &attrs, &onnx_types);
     results.into_iter().zip(types).map(|(result, ty)| e.reshape(result, ty.dims.clone())).collect()
 }

@@ -2,7 +2,9 @@
 
 use tensorlathe_ir::{Constant, DType, Encoding, Result, Tensor, element_count, list};
 
-/// Zeros, but for `values`. `indices` has for each of those its position in the flattened tensor, or a row of coordinates.
+/// Zeros, but for `values`.
+///
+/// `indices` has for each of those its position in the flattened tensor, or a row of coordinates.
 pub fn densified(shape: Vec<usize>, values: Constant, indices: Constant) -> Result<Constant> {
     let dtype = values.dtype();
     if !dtype.is_numeric() {
@@ -28,8 +30,9 @@ struct Coordinates {
 impl Encoding for Coordinates {
     fn decode(&self, parts: &[Tensor], dtype: DType, shape: &[usize]) -> Result<Tensor> {
         let mut bytes = vec![0; element_count(dtype, shape)? * dtype.size()];
+        let values = &parts[0];
         let mut coordinates = parts[1].to_ints().into_iter();
-        for value in parts[0].bytes().chunks(dtype.size()) {
+        for value in values.bytes().chunks(dtype.size()) {
             let mut position = 0;
             for (&length, coordinate) in self.axes.iter().zip(&mut coordinates) {
                 ensure!((0..length as i64).contains(&coordinate), "the sparse index {coordinate} is out of range");

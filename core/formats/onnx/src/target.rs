@@ -1,5 +1,7 @@
 //! What ONNX holds, and the steps of a conversion to it.
 
+use std::ops::RangeInclusive;
+
 use tensorlathe_format::draft::Draft;
 use tensorlathe_format::raise::{Raised, edge_cases};
 use tensorlathe_format::{
@@ -13,7 +15,12 @@ use crate::annotations::Annotations;
 use crate::raise::{legalized, raise};
 use crate::raise_quantized::WIDE_OPSET;
 use crate::write::Writer;
-use crate::{ALL_OPS_OPSET, DEFAULT_OPSET, OPSETS};
+
+/// The opsets that can be written.
+const OPSETS: RangeInclusive<i64> = 13..=29;
+const DEFAULT_OPSET: i64 = 17;
+/// From this opset on, nothing is refused for want of a later one.
+const ALL_OPS_OPSET: i64 = 18;
 
 pub struct OnnxTarget;
 

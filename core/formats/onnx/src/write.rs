@@ -10,11 +10,9 @@ use tensorlathe_format::source::{Attr, Node, Port, ValueId};
 use tensorlathe_ir::{Constant, Dim, Result, State, Symbol};
 
 use crate::annotations::Annotations;
-use crate::{CAPTURES, REGIONS, code_of, proto};
+use crate::codes::{EXTERNAL_LOCATION, GRAPH_FIELD, INITIALIZER_FIELD, RAW_DATA_FIELD, attr_type, code_of};
+use crate::{CAPTURES, REGIONS, proto};
 
-const GRAPH_FIELD: u32 = 7;
-const INITIALIZER_FIELD: u32 = 5;
-const RAW_DATA_FIELD: u32 = 9;
 /// Runtimes map external data into memory where it starts on a page.
 const PAGE: u64 = 4096;
 
@@ -43,25 +41,35 @@ impl Writer<'_> {
 
         let used = graph.values.iter().filter_map(|value| Some((value.name.clone(), value.constant.clone()?)));
         let initial_states = self.states.iter().map(|state| (format!("{}_initial", state.name), state.initial.clone()));
-        let mut inside = Vec::new();
-        let mut outside = None::<Draft>;
+        let mut embedded = Vec::new();
+        let mut data_draft = None::<Draft>;
         for (name, constant) in used.chain(self.defaults.iter().cloned()).chain(initial_states) {
-            match data_file.filter(|_| constant.byte_count() >= SMALL) {
-                Some(file) => {
-                    skeleton.initializer.push(external(&name, constant, file, outside.get_or_insert_default()))
-                }
-                None => inside.push((initializer_head(&name, &constant), constant)),
+            if let Some(file) = data_file
+                && constant.byte_count() >= SMALL
+            {
+                let initializer = external_initializer(&name, constant, file, data_draft.get_or_insert_default());
+                skeleton.initializer.push(initializer);
+            } else {
+                embedded.push((initializer_head(&name, &constant), constant));
             }
         }
+        let mut drafts = vec![self.model_draft(&skeleton, embedded)];
+        drafts.extend(data_draft);
+        Ok(drafts)
+    }
 
+    /// Lays out the model's file. Each of the `weights` comes with the bytes that go before its data.
+    fn model_draft(&self, skeleton: &proto::Graph, weights: Vec<(Vec<u8>, Constant)>) -> Draft {
         let skeleton = skeleton.encode_to_vec();
-        let weight_bytes: u64 = inside.iter().map(|(head, constant)| head.len() as u64 + constant.byte_count()).sum();
+        let weight_bytes: u64 = weights.iter().map(|(head, constant)| head.len() as u64 + constant.byte_count()).sum();
         let graph_head = field_head(GRAPH_FIELD, skeleton.len() as u64 + weight_bytes);
         let mut draft = Draft::default();
         draft.push([self.header().encode_to_vec(), graph_head, skeleton].concat(), None);
-        inside.into_iter().for_each(|(head, constant)| draft.push(head, Some(constant)));
+        for (head, constant) in weights {
+            draft.push(head, Some(constant));
+        }
         draft.push(self.footer().encode_to_vec(), None);
-        Ok([draft].into_iter().chain(outside).collect())
+        draft
     }
 
     /// The fields before the graph.
@@ -83,13 +91,13 @@ impl Writer<'_> {
 }
 
 /// Puts a weight into the draft of the data `file`, and gives the initializer that points to it.
-fn external(name: &str, constant: Constant, file: &str, data: &mut Draft) -> proto::Tensor {
+fn external_initializer(name: &str, constant: Constant, file: &str, data: &mut Draft) -> proto::Tensor {
     let head = tensor_head(name, &constant);
     let length = constant.byte_count();
     let offset = data.push_aligned(constant, PAGE);
     let entries = [("location", file.to_string()), ("offset", offset.to_string()), ("length", length.to_string())];
     let external_data = entries.map(|(key, value)| proto::Entry { key: Some(key.into()), value: Some(value) }).into();
-    proto::Tensor { external_data, data_location: Some(1), ..head }
+    proto::Tensor { external_data, data_location: Some(EXTERNAL_LOCATION), ..head }
 }
 
 /// The bytes of an initializer, up to where its data starts.
@@ -99,6 +107,7 @@ fn initializer_head(name: &str, constant: &Constant) -> Vec<u8> {
     [field_head(INITIALIZER_FIELD, head.len() as u64 + constant.byte_count()), head].concat()
 }
 
+/// A tensor without its data.
 fn tensor_head(name: &str, constant: &Constant) -> proto::Tensor {
     let dims = constant.shape().iter().map(|&size| size as i64).collect();
     proto::Tensor { name: Some(name.into()), data_type: Some(code_of(constant.dtype())), dims, ..Default::default() }
@@ -126,15 +135,8 @@ impl Scope<'_> {
     }
 
     fn value_info(&self, port: &Port) -> proto::ValueInfo {
-        let dimension = |dim: &Dim| {
-            let named = dim.substitute(&|symbol| Some(Symbol::input(self.labels.get(symbol)?).into()));
-            let label = named.symbol().and_then(|symbol| self.labels.get(symbol)).cloned();
-            let expression =
-                (named.known().is_none() && named.symbols().iter().all(Symbol::is_input)).then(|| named.to_string());
-            proto::Dimension { dim_value: dim.known(), dim_param: label.or(expression), denotation: None }
-        };
         let ty = &self.raised.types[port.value.0];
-        let shape = Some(proto::Shape { dim: ty.dims.iter().map(dimension).collect() });
+        let shape = Some(proto::Shape { dim: ty.dims.iter().map(|dim| self.dimension(dim)).collect() });
         let tensor_type = Some(proto::TensorType { elem_type: Some(code_of(ty.dtype)), shape });
         proto::ValueInfo {
             name: Some(self.names[port.value.0].clone()),
@@ -143,23 +145,33 @@ impl Scope<'_> {
         }
     }
 
+    /// A free size is written as its name, or as an expression in the inputs' names. One from data is left blank.
+    fn dimension(&self, dim: &Dim) -> proto::Dimension {
+        let named = dim.substitute(&|symbol| Some(Symbol::input(self.labels.get(symbol)?).into()));
+        let label = named.symbol().and_then(|symbol| self.labels.get(symbol)).cloned();
+        let follows_from_inputs = named.known().is_none() && named.symbols().iter().all(Symbol::is_input);
+        let expression = follows_from_inputs.then(|| named.to_string());
+        proto::Dimension { dim_value: dim.known(), dim_param: label.or(expression), denotation: None }
+    }
+
     fn node(&self, node: &Node) -> Result<proto::Node> {
         let name = |value: ValueId| self.names[value.0].clone();
         let mut input: Vec<String> = node.inputs.iter().map(|input| input.map(name).unwrap_or_default()).collect();
-        let captured = input.split_off(input.len() - node.attr(CAPTURES).and_then(Attr::as_int).unwrap_or(0) as usize);
+        let capture_count = node.attr(CAPTURES).and_then(Attr::as_int).unwrap_or(0) as usize;
+        let captured = input.split_off(input.len() - capture_count);
         let output: Vec<String> = node.outputs.iter().copied().map(name).collect();
-        let attr = |(name, attr): &(String, Attr)| match attr {
-            Attr::Int(index) if REGIONS.contains(&name.as_str()) => {
-                let g = Some(self.subgraph(
-                    &self.raised.regions[*index as usize],
-                    &format!("{}/{name}", output[0]),
-                    &captured,
-                )?);
-                Ok(proto::Attribute { name: Some(name.clone()), r#type: Some(5), g, ..Default::default() })
+        let mut attribute = Vec::new();
+        for (key, attr) in node.attrs.iter().filter(|(key, _)| key != CAPTURES) {
+            if let Attr::Int(index) = attr
+                && REGIONS.contains(&key.as_str())
+            {
+                let region = &self.raised.regions[*index as usize];
+                let subgraph = self.subgraph(region, &format!("{}/{key}", output[0]), &captured)?;
+                attribute.push(proto::Attribute { g: Some(subgraph), ..blank_attr(key, attr_type::GRAPH) });
+            } else {
+                attribute.push(write_attr(key, attr));
             }
-            _ => Ok(write_attr(name, attr)),
-        };
-        let attribute = node.attrs.iter().filter(|(name, _)| name != CAPTURES).map(attr).collect::<Result<_>>()?;
+        }
         Ok(proto::Node {
             name: Some(output[0].clone()),
             op_type: Some(node.op.clone()),
@@ -174,31 +186,36 @@ impl Scope<'_> {
     fn subgraph(&self, raised: &Raised, prefix: &str, captured: &[String]) -> Result<proto::Graph> {
         let mut names: Vec<String> =
             raised.graph.values.iter().map(|value| format!("{prefix}/{}", value.name)).collect();
-        let (own, outer) = raised.graph.inputs.split_at(raised.graph.inputs.len() - captured.len());
-        outer.iter().zip(captured).for_each(|(port, name)| names[port.value.0] = name.clone());
+        let (parameters, captures) = raised.graph.inputs.split_at(raised.graph.inputs.len() - captured.len());
+        for (port, outer_name) in captures.iter().zip(captured) {
+            names[port.value.0] = outer_name.clone();
+        }
         let scope = Scope { raised, names, labels: self.labels };
-        let mut graph = scope.graph(prefix, own)?;
-        for (name, constant) in scope
-            .names
-            .iter()
-            .zip(&raised.graph.values)
-            .filter_map(|(name, value)| Some((name, value.constant.as_ref()?)))
-        {
-            graph.initializer.push(proto::Tensor {
-                raw_data: Some(constant.tensor()?.shared_bytes()),
-                ..tensor_head(name, constant)
-            });
+        let mut graph = scope.graph(prefix, parameters)?;
+        for (name, value) in scope.names.iter().zip(&raised.graph.values) {
+            if let Some(constant) = &value.constant {
+                let raw_data = Some(constant.tensor()?.shared_bytes());
+                graph.initializer.push(proto::Tensor { raw_data, ..tensor_head(name, constant) });
+            }
         }
         Ok(graph)
     }
 }
 
+/// An attribute that has no value yet.
+fn blank_attr(name: &str, type_code: i32) -> proto::Attribute {
+    proto::Attribute { name: Some(name.into()), r#type: Some(type_code), ..Default::default() }
+}
+
+/// Raising makes only numbers, lists of integers, and texts.
 fn write_attr(name: &str, attr: &Attr) -> proto::Attribute {
-    let typed = |code| proto::Attribute { name: Some(name.into()), r#type: Some(code), ..Default::default() };
     match attr {
-        Attr::Float(x) => proto::Attribute { f: Some(*x), ..typed(1) },
-        Attr::Int(_) | Attr::Bool(_) => proto::Attribute { i: attr.as_int(), ..typed(2) },
-        Attr::List(items) => proto::Attribute { ints: items.iter().filter_map(Attr::as_int).collect(), ..typed(7) },
-        text => proto::Attribute { s: Some(text.to_string().into()), ..typed(3) },
+        Attr::Float(x) => proto::Attribute { f: Some(*x), ..blank_attr(name, attr_type::FLOAT) },
+        Attr::Int(_) | Attr::Bool(_) => proto::Attribute { i: attr.as_int(), ..blank_attr(name, attr_type::INT) },
+        Attr::List(items) => {
+            let ints = items.iter().filter_map(Attr::as_int).collect();
+            proto::Attribute { ints, ..blank_attr(name, attr_type::INTS) }
+        }
+        text => proto::Attribute { s: Some(text.to_string().into()), ..blank_attr(name, attr_type::STRING) },
     }
 }
