@@ -4,44 +4,63 @@ import { failure, fieldsOf } from "./errors.js";
 import { gather } from "./gather.js";
 import { Model } from "./model.js";
 
-/** @type {Promise<typeof import("./wasm/ui.js")> | undefined} */
-let ui;
+/** @typedef {import("./model.js").Value} Value */
 
 /**
+ * The UI's wasm, which is fetched when the first element starts.
+ * @type {Promise<typeof import("./wasm/ui.js")> | undefined}
+ */
+let uiModule;
+
+/**
+ * A running UI, which one element at a time shows.
  * @typedef {object} Screen
  * @property {HTMLElement} root
  * @property {Promise<import("./wasm/ui.js").Mounted>} app
- * @property {((type: string, detail: unknown) => void) | undefined} listener
+ * @property {((type: string, detail: unknown) => void) | undefined} listener that of the element that shows it
  */
 
 /**
- * Yew never lets go of an element that it has drawn in, so those of removed widgets are used again.
+ * Yew never lets go of an element that it has drawn in, so the screens of removed widgets are used again.
  * @type {Screen[]}
  */
-const idle = [];
+const idleScreens = [];
+
+async function loadUi() {
+  const module = await import("./wasm/ui.js");
+  await module.default();
+  return module;
+}
 
 function newScreen() {
   const root = document.createElement("div");
   const tell = (/** @type {string} */ type, /** @type {unknown} */ detail) => screen.listener?.(type, detail);
-  ui ??= import("./wasm/ui.js").then((module) => module.default().then(() => module));
+  uiModule ??= loadUi();
   /** @type {Screen} */
-  const screen = { root, app: ui.then((module) => module.mount(root, tell)), listener: undefined };
+  const screen = { root, app: uiModule.then((module) => module.mount(root, tell)), listener: undefined };
   return screen;
 }
+
+/** For a rejection that is reported in another way. */
+function ignore() {}
 
 /**
  * Of what goes wrong with the user's own edits, the UI tells only the message.
  * @param {unknown} thrown
  */
 function errorDetail(thrown) {
-  return { ...fieldsOf(thrown), ...(typeof thrown === "string" && { kind: null }) };
+  const fields = fieldsOf(thrown);
+  return typeof thrown === "string" ? { ...fields, kind: null } : fields;
 }
 
 export class TensorLathe extends HTMLElement {
   static observedAttributes = ["src", "theme", "panels"];
   /** @type {Screen | undefined} */
   #screen;
-  #watcher = new IntersectionObserver((entries) => entries.at(-1)?.isIntersecting && this.#start(true));
+  /** An element starts when it comes into view, unless a script uses it before that. */
+  #visibility = new IntersectionObserver((entries) => {
+    if (entries.at(-1)?.isIntersecting) this.#start({ opensSource: true });
+  });
   /**
    * The open model's files, and the options that its edits make.
    * @type {{ files: unknown, options: import("./model.js").OpenOptions } | undefined}
@@ -49,7 +68,10 @@ export class TensorLathe extends HTMLElement {
   #opening;
   /** @type {Promise<unknown> | undefined} */
   #loading;
-  /** @type {Set<Client>} */
+  /**
+   * The workers of a script's conversions that are under way.
+   * @type {Set<Client>}
+   */
   #clients = new Set();
 
   constructor() {
@@ -60,30 +82,43 @@ export class TensorLathe extends HTMLElement {
   }
 
   connectedCallback() {
-    this.#watcher.observe(this);
+    this.#visibility.observe(this);
   }
 
   disconnectedCallback() {
-    this.#watcher.disconnect();
+    this.#visibility.disconnect();
     for (const client of this.#clients) client.close();
     if (this.#screen) {
       this.#screen.listener = undefined;
       this.#screen.root.remove();
       this.#screen.app.then((app) => app.reset(false));
-      idle.push(this.#screen);
+      idleScreens.push(this.#screen);
     }
-    this.#screen = this.#opening = this.#loading = undefined;
+    this.#screen = undefined;
+    this.#opening = undefined;
+    this.#loading = undefined;
   }
 
   /** @param {string} name */
   attributeChangedCallback(name) {
-    const [src, theme, panels] = TensorLathe.observedAttributes.map((own) => this.getAttribute(own));
-    if (name !== "src") this.#screen?.app.then((app) => app.configure(theme, panels));
+    if (name === "src") this.#openSource();
+    else this.#configure();
+  }
+
+  #configure() {
+    const theme = this.getAttribute("theme");
+    const panels = this.getAttribute("panels");
+    this.#screen?.app.then((app) => app.configure(theme, panels));
+  }
+
+  #openSource() {
+    const source = this.getAttribute("src");
     // The element itself shows a failure, and tells of it in an event.
-    else if (src && this.#screen) this.load(src).catch(() => {});
+    if (source && this.#screen) this.load(source).catch(ignore);
   }
 
   /**
+   * Dispatches what the UI tells as an event. An edit is no event, and is only kept for `convert`.
    * @param {string} type
    * @param {any} detail
    */
@@ -92,16 +127,20 @@ export class TensorLathe extends HTMLElement {
     else this.dispatchEvent(new CustomEvent(type, { detail: type === "error" ? errorDetail(detail) : detail }));
   }
 
-  /** @param {boolean} opensSource */
-  #start(opensSource) {
+  /**
+   * Gives the UI, which it starts if need be.
+   * @param {{ opensSource: boolean }} options whether a UI that starts opens the `src` attribute's model
+   */
+  #start({ opensSource }) {
     if (!this.isConnected) return Promise.reject(failure("the element is not in a document", "bad_option"));
     if (!this.#screen) {
-      this.#watcher.disconnect();
-      this.#screen = Object.assign(idle.pop() ?? newScreen(), { listener: this.#tell.bind(this) });
+      this.#visibility.disconnect();
+      this.#screen = idleScreens.pop() ?? newScreen();
+      this.#screen.listener = this.#tell.bind(this);
       this.#screen.app.then((app) => app.reset(true));
       this.shadowRoot?.append(this.#screen.root);
-      this.attributeChangedCallback("theme");
-      if (opensSource) this.attributeChangedCallback("src");
+      this.#configure();
+      if (opensSource) this.#openSource();
     }
     return this.#screen.app;
   }
@@ -110,23 +149,26 @@ export class TensorLathe extends HTMLElement {
    * Shows a model, and gives the detail of the `loaded` event.
    * @param {import("./gather.js").Source} source
    * @param {import("./model.js").OpenOptions} [options] the edits that it starts with
-   * @returns {Promise<{ name: string, format: string, inputs: import("./model.js").Value[], outputs: import("./model.js").Value[] }>}
+   * @returns {Promise<{ name: string, format: string, inputs: Value[], outputs: Value[] }>}
    */
   load(source, options = {}) {
     const files = gather(source);
-    files.catch(() => {});
-    const opened = (/** @type {import("./wasm/ui.js").Mounted} */ app) =>
+    // The UI awaits the files only once it has started, and until then a failure must not count as unhandled.
+    files.catch(ignore);
+    const open = (/** @type {import("./wasm/ui.js").Mounted} */ app) =>
       new Promise((resolve, reject) => app.open(files, options, resolve, reject));
     // The UI itself rejects only a load that was cancelled or had no files, and does so with a message.
-    const refused = (/** @type {unknown} */ thrown) =>
+    const fail = (/** @type {unknown} */ thrown) =>
       Promise.reject(failure(thrown, typeof thrown === "string" ? "bad_option" : "bad_file"));
-    const loading = this.#start(false).then(opened).catch(refused);
-    return (this.#loading = loading);
+    const loading = this.#start({ opensSource: false }).then(open).catch(fail);
+    this.#loading = loading;
+    return loading;
   }
 
+  /** Waits for any load under way, and gives the UI with the open model's files and options. */
   async #ready() {
-    const app = await this.#start(true);
-    await this.#loading?.catch(() => {});
+    const app = await this.#start({ opensSource: true });
+    await this.#loading?.catch(ignore);
     if (!this.#opening) throw failure("no model is open", "bad_option");
     return { app, ...this.#opening };
   }
@@ -136,7 +178,8 @@ export class TensorLathe extends HTMLElement {
    * @param {string} name
    */
   async select(name) {
-    (await this.#ready()).app.select(name);
+    const { app } = await this.#ready();
+    app.select(name);
   }
 
   /**
@@ -144,10 +187,13 @@ export class TensorLathe extends HTMLElement {
    * @param {Parameters<Model["convert"]>[0]} options
    */
   async convert(options) {
-    const [{ files, options: edits }, client] = [await this.#ready(), new Client()];
+    const { files, options: edits } = await this.#ready();
+    // The model's files are gathered already, but calibration data is not.
+    const gatherOthers = (/** @type {any} */ source) => (source === files ? files : gather(source));
+    const client = new Client();
     this.#clients.add(client);
     try {
-      const model = await Model.open(client, (source) => (source === files ? files : gather(source)), files, edits);
+      const model = await Model.open(client, gatherOthers, files, edits);
       const result = await model.convert(options);
       this.#tell("converted", { files: result.files });
       return result;

@@ -5,6 +5,7 @@
 /** @typedef {Error & Fields} Failure */
 
 /**
+ * The fields of whatever was thrown, as plain data that can be posted to another thread.
  * @param {any} thrown an error, its fields, or its message
  * @param {Kind} [kind] for one that has none
  * @returns {Fields}
@@ -15,7 +16,7 @@ export function fieldsOf(thrown, kind = "bad_file") {
 }
 
 /**
- * The same as an `Error`. One that already is keeps its class and its stack.
+ * Whatever was thrown, as an `Error` with those fields. One that is an `Error` already keeps its class and its stack.
  * @param {any} thrown
  * @param {Kind} [kind]
  * @returns {Failure}

@@ -18,11 +18,20 @@ export async function gather(source) {
   if ("arrayBuffer" in source) return [entryOf(source)];
   if (!(source instanceof DataTransfer)) return Array.from(source, entryOf);
   const items = [...source.items].filter((item) => item.kind === "file");
-  const found = items.map((item) => {
-    const [entry, file] = [item.webkitGetAsEntry(), item.getAsFile()];
-    return entry?.isDirectory ? walk(entry) : file ? [entryOf(file)] : [];
-  });
-  return (await Promise.all(found)).flat();
+  const entriesByItem = await Promise.all(items.map(entriesOfDropped));
+  return entriesByItem.flat();
+}
+
+/**
+ * The entries of one dropped file or folder.
+ * @param {DataTransferItem} item
+ * @returns {Entry[] | Promise<Entry[]>}
+ */
+function entriesOfDropped(item) {
+  const fileOrFolder = item.webkitGetAsEntry();
+  const file = item.getAsFile();
+  if (fileOrFolder?.isDirectory) return walk(fileOrFolder);
+  return file ? [entryOf(file)] : [];
 }
 
 /**
@@ -39,27 +48,39 @@ function entryOf(file) {
  * @param {Entry[]} entries
  */
 export function separate(entries) {
-  // A model.json needs its weights, and an archive in a model's folder is its data.
-  const standsAlone = (/** @type {string} */ path) => isModel(path) && !/\.json$|\/.*\.(zip|tar|t?gz)$/i.test(path);
-  const areTwo = entries.length === 2 && entries.every(({ path }) => standsAlone(path));
-  return areTwo ? entries.map((entry) => [entry]) : [entries];
+  const areTwoModels = entries.length === 2 && entries.every(({ path }) => standsAlone(path));
+  return areTwoModels ? entries.map((entry) => [entry]) : [entries];
 }
 
 /**
- * @param {FileSystemEntry} entry
+ * Whether a file is a whole model. A model.json needs its weights, and an archive in a model's folder is its data.
+ * @param {string} path
+ */
+function standsAlone(path) {
+  const isJson = /\.json$/i.test(path);
+  const isArchiveInFolder = /\/.*\.(zip|tar|t?gz)$/i.test(path);
+  return isModel(path) && !isJson && !isArchiveInFolder;
+}
+
+/**
+ * The entries of a file, or of all files below a folder.
+ * @param {FileSystemEntry} fileOrFolder
  * @returns {Promise<Entry[]>}
  */
-async function walk(entry) {
-  if (entry.isFile) {
-    const file = await new Promise((resolve, reject) => /** @type {FileSystemFileEntry} */ (entry).file(resolve, reject));
-    return [{ path: entry.fullPath.slice(1), file }];
+async function walk(fileOrFolder) {
+  if (fileOrFolder.isFile) {
+    const fileEntry = /** @type {FileSystemFileEntry} */ (fileOrFolder);
+    const file = await new Promise((resolve, reject) => fileEntry.file(resolve, reject));
+    return [{ path: fileEntry.fullPath.slice(1), file }];
   }
-  const reader = /** @type {FileSystemDirectoryEntry} */ (entry).createReader();
+  const reader = /** @type {FileSystemDirectoryEntry} */ (fileOrFolder).createReader();
   const entries = [];
+  // A reader gives a folder's children in batches, and an empty batch at the end.
   for (;;) {
     /** @type {FileSystemEntry[]} */
     const batch = await new Promise((resolve, reject) => reader.readEntries(resolve, reject));
     if (batch.length === 0) return entries;
-    entries.push(...(await Promise.all(batch.map(walk))).flat());
+    const entriesByChild = await Promise.all(batch.map(walk));
+    entries.push(...entriesByChild.flat());
   }
 }

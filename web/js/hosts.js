@@ -4,25 +4,33 @@ const HUB = "https://huggingface.co";
 /** In a link to the hub, these follow the repository's name. The first ones are followed by a file's path. */
 const FILE_VIEWS = ["resolve", "blob", "raw", "blame", "edit"];
 const FOLDER_VIEWS = ["tree", "commit", "commits"];
+const VIEWS = [...FILE_VIEWS, ...FOLDER_VIEWS];
+const REPOSITORY_KINDS = ["models", "datasets", "spaces"];
 /** A listing that goes on for longer than this is not a model's. */
 const MOST_PAGES = 100;
 
 /** Names of files that may be opened, from the most wanted to the least. */
-const PREFERENCES = [
+const MODEL_NAMES = [
+  // A SavedModel's fingerprint and Keras metadata, and the tensors of ONNX's test data, end in .pb and are no models.
   /(?<!fingerprint|keras_metadata|(^|\/)(in|out)put_\d+)\.(onnx|tflite|lite|pb|keras|mlir|mlirbc|stablehlo)$|(^|\/)model\.json$/i,
   // On the hub, such a file mostly holds weights alone.
   /(?<!\.weights)\.(h5|hdf5)$/i,
   /\.(zip|tar|tgz|tar\.gz)$/i,
 ];
 
-/** @typedef {(url: URL) => Promise<Response>} Fetch */
+/** @typedef {(url: URL) => Promise<Response>} Fetch It throws unless the request succeeds. */
 
 /**
  * Whether a file's name is that of a model or an archive.
  * @param {string} path
  */
 export function isModel(path) {
-  return PREFERENCES.some((names) => names.test(path));
+  return MODEL_NAMES.some((pattern) => pattern.test(path));
+}
+
+/** @param {string} path */
+export function hasExtension(path) {
+  return /\.[a-z]\w*$/i.test(path);
 }
 
 /** @param {URL} url */
@@ -33,12 +41,12 @@ export function isOnHub(url) {
 /**
  * The address of the file that a link stands for. A second one is where it is if the first gives a Git LFS pointer.
  * @param {URL} link
- * @param {Fetch} fetched
+ * @param {Fetch} fetchOrThrow
  * @returns {Promise<URL[]>}
  */
-export async function locate(link, fetched) {
-  if (link.protocol === "hf:") return locate(hubPage(link), fetched);
-  if (isOnHub(link)) return [await locateOnHub(link, fetched)];
+export async function locate(link, fetchOrThrow) {
+  if (link.protocol === "hf:") return locate(hubPage(link), fetchOrThrow);
+  if (isOnHub(link)) return [await locateOnHub(link, fetchOrThrow)];
   return locateOnGitHub(link) ?? [link];
 }
 
@@ -57,6 +65,7 @@ export function explainRefusal(url, response) {
 }
 
 /**
+ * The addresses of a file on GitHub and of its Git LFS content, or `undefined` for any other link.
  * GitHub's own pages do not allow CORS, and neither does their redirect to the file.
  * @param {URL} link
  */
@@ -71,7 +80,10 @@ function locateOnGitHub(link) {
   }
   const query = link.searchParams.has("token") ? link.search : "";
   const path = [owner, name, ...rest].join("/") + query;
-  return [new URL(`https://raw.githubusercontent.com/${path}`), new URL(`https://media.githubusercontent.com/media/${path}`)];
+  return [
+    new URL(`https://raw.githubusercontent.com/${path}`),
+    new URL(`https://media.githubusercontent.com/media/${path}`),
+  ];
 }
 
 /**
@@ -82,59 +94,79 @@ function hubPage(link) {
   const form = /^hf:\/\/((?:(?:models|datasets|spaces)\/)?[^/@]+\/[^/@]+)(?:@(refs\/[^/]+\/[^/]+|[^/]+))?(.*)$/;
   const [, repository, revision = "main", path] = form.exec(link.href) ?? [];
   if (!repository) throw new Error(`${link} names no repository`);
-  return new URL(`/${repository}/${/\.[a-z]\w*$/i.test(path) ? "blob" : "tree"}/${revision}${path}`, HUB);
+  const view = hasExtension(path) ? "blob" : "tree";
+  return new URL(`/${repository}/${view}/${revision}${path}`, HUB);
 }
 
 /**
+ * Takes apart the address of a page on the hub, which is `[KIND/][OWNER/]NAME[/VIEW/REVISION/PATH]`.
  * @param {URL} link
- * @param {Fetch} fetched
  */
-async function locateOnHub(link, fetched) {
-  const parts = link.pathname.split("/").filter(Boolean);
-  if (parts[0] === "api") return link;
-  const kind = ["models", "datasets", "spaces"].includes(parts[0]) ? parts.shift() : "models";
-  const views = [...FILE_VIEWS, ...FOLDER_VIEWS];
-  // The oldest repositories have no owner.
-  const hasOwner = !views.includes(parts[1]) || parts.length === 2 || views.includes(parts[2]);
-  const repository = parts.splice(0, hasOwner ? 2 : 1).join("/");
+function parseHubLink(link) {
+  const segments = link.pathname.split("/").filter(Boolean);
+  const kind = REPOSITORY_KINDS.includes(segments[0]) ? segments.shift() : "models";
+  // The oldest repositories have no owner, so their name is followed by a view at once.
+  const hasOwner = !VIEWS.includes(segments[1]) || segments.length === 2 || VIEWS.includes(segments[2]);
+  const repository = segments.splice(0, hasOwner ? 2 : 1).join("/");
   if (!repository) throw new Error(`${link} names no repository`);
   // Any other page, such as a discussion, stands for the whole repository.
-  const [view, ...rest] = views.includes(parts[0]) ? parts : ["tree"];
-  const revision = rest.splice(0, rest[0] === "refs" ? 3 : 1).join("%2F") || "main";
-  const files = `/${kind === "models" ? "" : `${kind}/`}${repository}/resolve/${revision}/`;
-  if (FILE_VIEWS.includes(view)) return new URL(files + rest.join("/") + link.search, HUB);
+  const [view, ...rest] = VIEWS.includes(segments[0]) ? segments : ["tree"];
+  // A revision such as refs/pr/1 has three segments, and is sent as one.
+  const revisionLength = rest[0] === "refs" ? 3 : 1;
+  const revision = rest.slice(0, revisionLength).join("%2F") || "main";
+  return { kind, repository, view, revision, pathSegments: rest.slice(revisionLength) };
+}
 
-  const listing = new URL(`/api/${kind}/${repository}/tree/${[revision, ...rest].join("/")}?recursive=true`, HUB);
-  const path = link.searchParams.get("show_file_info") ?? preferred(await listed(listing, fetched));
+/**
+ * The address of a page's file. For the page of a folder or a repository, that is the most likely model in it.
+ * @param {URL} link
+ * @param {Fetch} fetchOrThrow
+ */
+async function locateOnHub(link, fetchOrThrow) {
+  const [firstSegment] = link.pathname.split("/").filter(Boolean);
+  if (firstSegment === "api") return link;
+  const { kind, repository, view, revision, pathSegments } = parseHubLink(link);
+  const kindPrefix = kind === "models" ? "" : `${kind}/`;
+  const filesRoot = `/${kindPrefix}${repository}/resolve/${revision}/`;
+  if (FILE_VIEWS.includes(view)) return new URL(filesRoot + pathSegments.join("/") + link.search, HUB);
+
+  const folder = [revision, ...pathSegments].join("/");
+  const listing = new URL(`/api/${kind}/${repository}/tree/${folder}?recursive=true`, HUB);
+  const path = link.searchParams.get("show_file_info") ?? likeliestModel(await listFiles(listing, fetchOrThrow));
   if (!path) throw new Error(`${link} holds no TensorFlow, Keras, TF.js, TFLite, ONNX or StableHLO file`);
-  return new URL(files + path.split("/").map(encodeURIComponent).join("/"), HUB);
+  return new URL(filesRoot + path.split("/").map(encodeURIComponent).join("/"), HUB);
 }
 
 /**
  * The paths of the files on all pages of a listing.
- * @param {URL} first
- * @param {Fetch} fetched
+ * @param {URL} firstPage
+ * @param {Fetch} fetchOrThrow
  */
-async function listed(first, fetched) {
+async function listFiles(firstPage, fetchOrThrow) {
   const paths = [];
-  let page = first;
+  let page = firstPage;
   for (let count = 0; count < MOST_PAGES; count++) {
-    const response = await fetched(page);
+    const response = await fetchOrThrow(page);
     /** @type {{ path: string, type?: string }[]} */
     const entries = await response.json();
     paths.push(...entries.filter(({ type }) => type !== "directory").map(({ path }) => path));
-    const next = /<([^>]+)>\s*;\s*rel="?next/.exec(response.headers.get("Link") ?? "");
-    if (!next) return paths;
-    page = new URL(next[1], page);
+    const nextLink = /<([^>]+)>\s*;\s*rel="?next/.exec(response.headers.get("Link") ?? "");
+    if (!nextLink) return paths;
+    page = new URL(nextLink[1], page);
   }
-  throw new Error(`${first} lists too many files; give the link of the model's file or folder`);
+  throw new Error(`${firstPage} lists too many files; give the link of the model's file or folder`);
 }
 
 /**
  * Of the most wanted kind of file that there is, the one with the shortest path.
  * @param {string[]} paths
  */
-function preferred(paths) {
-  const visible = paths.filter((path) => !/(^|\/)\./.test(path)).sort((a, b) => a.length - b.length);
-  return PREFERENCES.map((names) => visible.find((path) => names.test(path))).find(Boolean);
+function likeliestModel(paths) {
+  const isHidden = (/** @type {string} */ path) => /(^|\/)\./.test(path);
+  const shortestFirst = paths.filter((path) => !isHidden(path)).sort((first, second) => first.length - second.length);
+  for (const pattern of MODEL_NAMES) {
+    const path = shortestFirst.find((path) => pattern.test(path));
+    if (path) return path;
+  }
+  return undefined;
 }

@@ -1,5 +1,5 @@
 // Fetches a model by its link, and works out where its side files are.
-import { explainRefusal, isOnHub, locate } from "./hosts.js";
+import { explainRefusal, hasExtension, isOnHub, locate } from "./hosts.js";
 
 /**
  * Where a fetched model's side files are.
@@ -13,7 +13,10 @@ const LFS_POINTER = "version https://git-lfs";
 /** So many of a file's first bytes tell whether it is a Git LFS pointer. */
 export const HEAD_BYTES = LFS_POINTER.length;
 
-/** @type {Map<number, WeakRef<Origin>>} */
+/**
+ * The origins by their ids. They are held weakly, so that their side files are freed with the model.
+ * @type {Map<number, WeakRef<Origin>>}
+ */
 const origins = new Map();
 
 /** @param {AllowSharedBufferSource} head */
@@ -22,7 +25,7 @@ export function isLfsPointer(head) {
 }
 
 /** @param {URL} url */
-async function fetched(url) {
+async function fetchOrThrow(url) {
   const response = await fetch(url).catch((error) => {
     // Node says why. A browser does not, and there the usual cause is CORS.
     if (error.cause) throw new Error(`${url} could not be fetched: ${error.cause.message}`);
@@ -31,35 +34,47 @@ async function fetched(url) {
         "if it does not, download the file and drop it here.",
     );
   });
-  if (!response.ok) throw new Error(`${url} could not be fetched: HTTP ${response.status}${explainRefusal(url, response)}`);
-  return response;
+  if (response.ok) return response;
+  throw new Error(`${url} could not be fetched: HTTP ${response.status}${explainRefusal(url, response)}`);
 }
 
 /**
+ * Fetches the file that a link stands for.
  * @param {URL} link
  * @returns {Promise<import("./gather.js").Entry>}
  */
 export async function download(link) {
-  const places = await locate(link, fetched);
-  const response = await fetched(places[0]);
+  const [url, lfsUrl] = await locate(link, fetchOrThrow);
+  const response = await fetchOrThrow(url);
   let file = await response.blob();
-  if (places.length > 1 && isLfsPointer(await file.slice(0, HEAD_BYTES).arrayBuffer())) {
-    file = await (await fetched(places[1])).blob();
+  if (lfsUrl && isLfsPointer(await file.slice(0, HEAD_BYTES).arrayBuffer())) {
+    file = await (await fetchOrThrow(lfsUrl)).blob();
   }
-  const target = redirectTarget(places[0], response);
+  const redirected = redirectTarget(url, response);
   // A signature in the query may hold for the model's file alone, so the last try is without it.
-  const bases = [...(target ? [target] : []), ...places].map(String).concat(places[0].href.split("?")[0]);
-  const origin = { id: origins.size, bases: [...new Set(bases)], sideFiles: new Map() };
-  origins.set(origin.id, new WeakRef(origin));
-  // The path keeps the file's folder, which names a SavedModel.
-  const named = target && !namesFile(places[0]) ? target : places[0];
-  const path = decodeURIComponent(named.pathname.split("/").filter(Boolean).slice(-2).join("/"));
-  return { path: path || "model", file, origin };
+  const [urlWithoutQuery] = url.href.split("?");
+  const origin = newOrigin([redirected, url, lfsUrl, urlWithoutQuery].filter(Boolean).map(String));
+  const path = pathOf(redirected && !hasExtension(url.pathname) ? redirected : url);
+  return { path, file, origin };
 }
 
-/** @param {URL} url */
-function namesFile(url) {
-  return /\.[a-z]\w*$/i.test(url.pathname);
+/**
+ * @param {string[]} bases
+ * @returns {Origin}
+ */
+function newOrigin(bases) {
+  const origin = { id: origins.size, bases: [...new Set(bases)], sideFiles: new Map() };
+  origins.set(origin.id, new WeakRef(origin));
+  return origin;
+}
+
+/**
+ * A fetched file's path. It keeps the file's folder, which names a SavedModel.
+ * @param {URL} url
+ */
+function pathOf(url) {
+  const folderAndFile = url.pathname.split("/").filter(Boolean).slice(-2);
+  return decodeURIComponent(folderAndFile.join("/")) || "model";
 }
 
 /**
@@ -72,7 +87,7 @@ function redirectTarget(link, response) {
   const target = new URL(response.url);
   // A query may hold a secret, which is not for another site.
   if (target.origin === link.origin) target.search ||= link.search;
-  return namesFile(target) ? target : undefined;
+  return hasExtension(target.pathname) ? target : undefined;
 }
 
 /**
@@ -82,7 +97,9 @@ function redirectTarget(link, response) {
  */
 export function sideFileUrls({ bases }, path) {
   const relative = path.split("/").map(encodeURIComponent).join("/");
-  return bases.filter((base) => /^https?:/.test(base)).map((base) => new URL(relative + new URL(base).search, base));
+  const webBases = bases.filter((base) => /^https?:/.test(base));
+  // Each keeps its base's query, which may hold what gives access.
+  return webBases.map((base) => new URL(relative + new URL(base).search, base));
 }
 
 /**

@@ -1,6 +1,7 @@
 // A model that a script has opened.
 import { failure } from "./errors.js";
 
+/** The typed array that holds each type of element. A 16-bit float is held as its bits. */
 const ARRAYS = {
   float32: Float32Array,
   float64: Float64Array,
@@ -24,7 +25,8 @@ const ARRAYS = {
 /** @typedef {{ data: ArrayLike<number | bigint | boolean>, shape: number[] }} Input */
 /** @typedef {{ name: string, dtype: DType, shape: number[], bytes: Uint8Array<ArrayBuffer> }} NamedTensor */
 /** @typedef {{ onProgress?: (share: number) => void }} Progress */
-/** @typedef {Progress & { backend?: "gpu" | "cpu" }} RunOptions */
+/** @typedef {"gpu" | "cpu"} Backend */
+/** @typedef {Progress & { backend?: Backend }} RunOptions */
 /** @typedef {{ float16?: boolean }} Precision */
 /** @typedef {{ onWarning?: (message: string) => void }} Warnings */
 /**
@@ -39,7 +41,7 @@ const ARRAYS = {
  * @property {object} [recipe] settings, or a saved recipe
  * @property {Source} [calibration]
  * @property {number} [sampleRate] the rate that calibration sound is resampled to
- * @property {"gpu" | "cpu"} [backend] where the samples run
+ * @property {Backend} [backend] where the samples run
  */
 /**
  * @typedef {object} OpenOptions
@@ -49,7 +51,7 @@ const ARRAYS = {
  * @property {string[]} [outputs]
  * @property {Record<string, string>} [renames]
  * @property {string[]} [decompositions]
- * @property {Record<string, "gpu" | "cpu">} [pins]
+ * @property {Record<string, Backend>} [pins]
  */
 
 /**
@@ -86,36 +88,81 @@ const ARRAYS = {
  * @property {(string | null)[]} first_nodes
  * @property {string[]} notes
  */
+/**
+ * @typedef {object} Converted
+ * @property {File[]} files
+ * @property {{ pass: string, ops: Record<string, number> }[]} changes
+ * @property {string[]} warnings What the conversion dropped, inflated or assumed.
+ */
+
 /** @typedef {import("./channel.js").Channel} Channel */
-/** @typedef {(source: any) => unknown} Gather */
+/** @typedef {(source: any) => unknown} Gather Turns a source into the entries of its files, in the host's own way. */
+/** @typedef {Pick<ConvertOptions, "to" | "opset" | "dialect" | "layout" | "fuseLstm" | "externalData">} Target */
+/** @typedef {{ tensors: NamedTensor[], warnings: string[] }} Tensors */
+/** @typedef {File | { name: string, parts: Blob[] }} SentFile */
+/** @typedef {Omit<Converted, "files"> & { files: SentFile[] }} SentConversion */
+/**
+ * The arguments and the answer of each of the engine's methods that a script uses, as `web/src/requests.rs` has them.
+ * Files go as whatever a `Gather` gave.
+ * @typedef {{
+ *   open: { args: { files: unknown, options: OpenOptions }, answer: { name: string, dtype: DType }[] },
+ *   inspect: { args: {}, answer: Report },
+ *   convert: { args: Target, answer: SentConversion },
+ *   quantize: {
+ *     args: { target: Target, recipe: string, data: unknown, backend?: Backend },
+ *     answer: { converted: SentConversion, report: object, recipe: string },
+ *   },
+ *   verify: { args: { files: unknown, backend?: Backend }, answer: Check },
+ *   run: { args: { inputs: NamedTensor[], backend?: Backend } & Precision, answer: Tensors },
+ *   inputs: { args: { data: unknown, feed: { sample_rate?: number, images: object } }, answer: Tensors },
+ *   profile: { args: { backend?: Backend } & Precision, answer: Record<string, any> },
+ * }} Methods
+ */
+
+/**
+ * Calls one of the engine's methods, with the types that `Methods` gives it.
+ * @template {keyof Methods} Method
+ * @param {Channel} channel
+ * @param {Method} method
+ * @param {Methods[Method]["args"]} args
+ * @param {Progress["onProgress"]} [onProgress]
+ * @param {ArrayBuffer[]} [transfer] what the worker takes over from `args`
+ * @returns {Promise<Methods[Method]["answer"]>}
+ */
+function call(channel, method, args, onProgress, transfer) {
+  return channel.call(method, args, onProgress, transfer);
+}
 
 export class Model {
-  #client;
+  #channel;
   #gather;
   #inputs;
 
   /**
-   * @param {Channel} client
+   * @param {Channel} channel
    * @param {Gather} gather
    * @param {{ name: string, dtype: DType }[]} inputs
    */
-  constructor(client, gather, inputs) {
-    this.#client = client;
-    this.#gather = (/** @type {unknown} */ source) => gathered(gather, source);
+  constructor(channel, gather, inputs) {
+    this.#channel = channel;
+    this.#gather = (/** @type {unknown} */ source) => filesOf(source, gather);
     this.#inputs = inputs;
   }
 
   /**
-   * @param {Channel} client
+   * Opens a model in the channel's worker, which is ended if that fails.
+   * @param {Channel} channel
    * @param {Gather} gather
    * @param {unknown} source
    * @param {OpenOptions} options
    */
-  static async open(client, gather, source, options) {
+  static async open(channel, gather, source, options) {
     try {
-      return new Model(client, gather, await client.call("open", { files: await gathered(gather, source), options }));
+      const files = await filesOf(source, gather);
+      const inputs = await call(channel, "open", { files, options });
+      return new Model(channel, gather, inputs);
     } catch (error) {
-      client.close();
+      channel.close();
       throw error;
     }
   }
@@ -125,37 +172,34 @@ export class Model {
    * @returns {Promise<Report>}
    */
   inspect() {
-    return this.#client.call("inspect");
+    return call(this.#channel, "inspect", {});
   }
 
   /**
+   * Converts the model. With `quantize` or `recipe` it quantizes it too, and also gives a report and the full recipe.
    * @param {Progress & ConvertOptions} options
-   * @returns {Promise<{
-   *   files: File[], changes: { pass: string, ops: Record<string, number> }[], warnings: string[],
-   *   report?: object, recipe?: object
-   * }>} `warnings` says what the conversion dropped, inflated or assumed.
+   * @returns {Promise<Converted & { report?: object, recipe?: object }>}
    */
-  async convert({ quantize, recipe, calibration, sampleRate, backend, onProgress, ...options }) {
+  async convert(options) {
     const { to, opset, dialect, layout, fuseLstm, externalData } = options;
     const target = { to, opset, dialect, layout, fuseLstm, externalData };
-    if (quantize || recipe) {
-      const given = { ...(quantize && { mode: quantize }), ...(sampleRate !== undefined && { sample_rate: sampleRate }) };
-      const settings = JSON.stringify({ version: 1, ...recipe, ...given });
-      const request = { target, recipe: settings, data: calibration && (await this.#gather(calibration)), backend };
-      const quantized = this.#client.call("quantize", request, onProgress);
-      const [[file, report, saved], notes] = await Promise.all([quantized, this.#conversionNotes()]);
-      return { files: [file], ...notes, report, recipe: JSON.parse(saved) };
-    }
-    const converted = this.#client.call("convert", target, onProgress);
-    const [files, notes] = await Promise.all([converted, this.#conversionNotes()]);
-    return { files, ...notes };
+    if (options.quantize || options.recipe) return this.#quantize(target, options);
+    return received(await call(this.#channel, "convert", target, options.onProgress));
   }
 
-  /** Asked for straight after a conversion is, so that no other conversion comes between. */
-  async #conversionNotes() {
-    const asked = [this.#client.call("changes"), this.#client.call("conversion_warnings")];
-    const [changes, warnings] = await Promise.all(asked);
-    return { changes, warnings };
+  /**
+   * @param {Target} target
+   * @param {Progress & ConvertOptions} options
+   */
+  async #quantize(target, { quantize, recipe, calibration, sampleRate, backend, onProgress }) {
+    /** @type {Record<string, unknown>} */
+    const settings = { version: 1, ...recipe };
+    if (quantize) settings.mode = quantize;
+    if (sampleRate !== undefined) settings.sample_rate = sampleRate;
+    const recipeJson = JSON.stringify(settings);
+    const data = calibration && (await this.#gather(calibration));
+    const answer = await call(this.#channel, "quantize", { target, recipe: recipeJson, data, backend }, onProgress);
+    return { ...received(answer.converted), report: answer.report, recipe: JSON.parse(answer.recipe) };
   }
 
   /**
@@ -165,7 +209,8 @@ export class Model {
    * @returns {Promise<Check>}
    */
   async verify(other, { backend, onProgress } = {}) {
-    return this.#client.call("verify", { files: await this.#gather(other), backend }, onProgress);
+    const files = await this.#gather(other);
+    return call(this.#channel, "verify", { files, backend }, onProgress);
   }
 
   /**
@@ -175,12 +220,14 @@ export class Model {
    * @returns {Promise<Record<string, Tensor>>}
    */
   async run(inputs, { backend, float16, onProgress, onWarning } = {}) {
-    const given = Object.entries(inputs).map(([name, { data, shape }]) => {
+    const tensors = Object.entries(inputs).map(([name, { data, shape }]) => {
       const dtype = this.#inputs.find((input) => input.name === name)?.dtype ?? "float32";
       return { name, dtype, shape: Array.from(shape), bytes: bytesOf(name, data, dtype) };
     });
-    const copies = given.map(({ bytes }) => bytes.buffer);
-    return byName(await this.#client.call("run", { inputs: given, backend, float16 }, onProgress, copies), onWarning);
+    // The bytes are copies, so the worker may take them over.
+    const buffers = tensors.map(({ bytes }) => bytes.buffer);
+    const outputs = await call(this.#channel, "run", { inputs: tensors, backend, float16 }, onProgress, buffers);
+    return byName(outputs, onWarning);
   }
 
   /**
@@ -190,30 +237,31 @@ export class Model {
    * @returns {Promise<Record<string, Tensor>>}
    */
   async readInputs(source, { sampleRate, images = {}, onWarning } = {}) {
-    const request = { data: await this.#gather(source), feed: { sample_rate: sampleRate, images } };
-    return byName(await this.#client.call("inputs", request), onWarning);
+    const data = await this.#gather(source);
+    const inputs = await call(this.#channel, "inputs", { data, feed: { sample_rate: sampleRate, images } });
+    return byName(inputs, onWarning);
   }
 
   /**
    * The figures that `tensorlathe bench --json` prints.
-   * @param {{ backend?: "gpu" | "cpu" } & Precision} [options]
+   * @param {{ backend?: Backend } & Precision} [options]
    */
   profile({ backend, float16 } = {}) {
-    return this.#client.call("profile", { backend, float16 });
+    return call(this.#channel, "profile", { backend, float16 });
   }
 
   /** Ends the worker. Calls that are under way fail. */
   close() {
-    this.#client.close();
+    this.#channel.close();
   }
 }
 
 /**
  * A source's files. Whatever keeps them from being read or fetched fails as a bad file.
- * @param {Gather} gather
  * @param {unknown} source
+ * @param {Gather} gather
  */
-async function gathered(gather, source) {
+async function filesOf(source, gather) {
   try {
     return await gather(source);
   } catch (error) {
@@ -224,8 +272,17 @@ async function gathered(gather, source) {
 }
 
 /**
+ * A conversion as a script gets it. Node's worker cannot send a `File`, so it sends the name and the parts of each.
+ * @param {SentConversion} conversion
+ * @returns {Converted}
+ */
+function received({ files, changes, warnings }) {
+  return { files: files.map((file) => ("parts" in file ? new File(file.parts, file.name) : file)), changes, warnings };
+}
+
+/**
  * The tensors of one of the engine's answers, whose warnings are passed on.
- * @param {{ tensors: NamedTensor[], warnings: string[] }} answer
+ * @param {Tensors} answer
  * @param {Warnings["onWarning"]} onWarning
  */
 function byName({ tensors, warnings }, onWarning) {
@@ -243,11 +300,12 @@ function byName({ tensors, warnings }, onWarning) {
  */
 function bytesOf(name, data, dtype) {
   /** @type {any} */
-  const Kind = ARRAYS[dtype];
-  const isPlain = Array.isArray(data) && Kind && !dtype.endsWith("float16");
-  const array = isPlain ? Kind.from(data, dtype.endsWith("int64") ? BigInt : Number) : data;
-  if (!Kind || !(array instanceof Kind)) {
-    throw failure(new TypeError(`the input "${name}" is ${dtype}, and needs a ${Kind?.name}`), "bad_option");
+  const TypedArray = ARRAYS[dtype];
+  // A 16-bit float is held as its bits, which a plain number does not convert to.
+  const isConvertible = Array.isArray(data) && TypedArray && !dtype.endsWith("float16");
+  const array = isConvertible ? TypedArray.from(data, dtype.endsWith("int64") ? BigInt : Number) : data;
+  if (!TypedArray || !(array instanceof TypedArray)) {
+    throw failure(new TypeError(`the input "${name}" is ${dtype}, and needs a ${TypedArray?.name}`), "bad_option");
   }
   return new Uint8Array(array.buffer, array.byteOffset, array.byteLength).slice();
 }

@@ -1,16 +1,17 @@
 // Hands files to the user.
 
-/** Long enough for the browser to start the download. */
-const KEPT_MS = 60_000;
+/** A download's URL lasts long enough for the browser to start it. */
+const URL_LIFETIME_MS = 60_000;
 
 /**
+ * Starts a download, by a click on a link that is not in the page.
  * @param {string} name
  * @param {BlobPart} content
  */
 export function save(name, content) {
   const href = URL.createObjectURL(new Blob([content]));
   Object.assign(document.createElement("a"), { href, download: name }).click();
-  setTimeout(() => URL.revokeObjectURL(href), KEPT_MS);
+  setTimeout(() => URL.revokeObjectURL(href), URL_LIFETIME_MS);
 }
 
 /**
@@ -18,5 +19,7 @@ export function save(name, content) {
  * @param {HTMLCanvasElement} canvas
  */
 export function savePng(name, canvas) {
-  canvas.toBlob((blob) => blob && save(name, blob));
+  canvas.toBlob((blob) => {
+    if (blob) save(name, blob);
+  });
 }

@@ -20,16 +20,19 @@ function fetchNow(url) {
 
 export const storage = {
   /**
+   * Reads a range of a file's bytes at once, which only a worker may do.
    * @param {any} file
    * @param {number} start
    * @param {number} end
    * @returns {Uint8Array}
    */
   read(file, start, end) {
-    return new Uint8Array(new /** @type {any} */ (globalThis).FileReaderSync().readAsArrayBuffer(file.slice(start, end)));
+    const { FileReaderSync } = /** @type {any} */ (globalThis);
+    return new Uint8Array(new FileReaderSync().readAsArrayBuffer(file.slice(start, end)));
   },
 
   /**
+   * Finds a side file of a model that was fetched by a link.
    * @param {any} origin the model's
    * @param {string} path from the model's folder, which the reader has checked that it stays within
    * @returns {{ size: number } | undefined}
@@ -37,10 +40,12 @@ export const storage = {
   beside(origin, path) {
     if (origin.sideFiles.has(path)) return origin.sideFiles.get(path);
     let file;
+    // A Git LFS pointer is taken only if no later address has the file itself.
     for (const url of sideFileUrls(origin, path)) {
       file = fetchNow(url) ?? file;
       if (file && !isLfsPointer(storage.read(file, 0, HEAD_BYTES))) break;
     }
+    // The page keeps it for the next worker that opens this model.
     if (file) postMessage({ sideFile: { id: origin.id, path, file } });
     return file;
   },
@@ -52,6 +57,7 @@ export const storage = {
   part: (bytes) => new Blob([bytes]),
 
   /**
+   * Joins such parts into a file.
    * @param {string} name
    * @param {Blob[]} parts
    * @returns {unknown}

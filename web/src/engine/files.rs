@@ -1,4 +1,4 @@
-//! The host's files as the core's, and back.
+//! The host's files as the core's, and back. The host is a browser or Node, and `js/storage.js` hides which.
 
 use std::sync::Arc;
 
@@ -6,10 +6,31 @@ use bytes::Bytes;
 use js_sys::{Array, Reflect, Uint8Array};
 use serde::Deserialize;
 use tensorlathe_core::{Blob, Error, Files, Result};
+use tensorlathe_web::FileEntries;
 use wasm_bindgen::prelude::*;
 
+use crate::call::parse;
+
+#[wasm_bindgen(raw_module = "../storage.js")]
+extern "C" {
+    #[wasm_bindgen(js_namespace = storage, js_name = read, catch)]
+    fn read_range(file: &JsValue, start: f64, end: f64) -> std::result::Result<Uint8Array, JsValue>;
+
+    /// The file at `path` from the folder of a model's origin, or `undefined`.
+    #[wasm_bindgen(js_namespace = storage, js_name = beside)]
+    fn side_file(origin: &JsValue, path: &str) -> JsValue;
+
+    /// Copies bytes out of the engine's memory.
+    #[wasm_bindgen(js_namespace = storage, js_name = part)]
+    fn copy_out(bytes: &[u8]) -> JsValue;
+
+    #[wasm_bindgen(js_namespace = storage, js_name = file)]
+    fn file_of_parts(name: &str, parts: &Array) -> JsValue;
+}
+
+/// One of the host's files. Its bytes stay with the host, and are read a range at a time.
 #[derive(Deserialize)]
-pub struct Entry {
+struct Entry {
     path: String,
     #[serde(with = "serde_wasm_bindgen::preserve")]
     file: JsValue,
@@ -18,65 +39,67 @@ pub struct Entry {
     origin: JsValue,
 }
 
-#[wasm_bindgen(raw_module = "../storage.js")]
-extern "C" {
-    #[wasm_bindgen(js_namespace = storage, catch)]
-    fn read(file: &JsValue, start: f64, end: f64) -> std::result::Result<Uint8Array, JsValue>;
-
-    #[wasm_bindgen(js_namespace = storage)]
-    fn beside(origin: &JsValue, path: &str) -> JsValue;
-
-    #[wasm_bindgen(js_namespace = storage)]
-    fn part(bytes: &[u8]) -> JsValue;
-
-    #[wasm_bindgen(js_namespace = storage, js_name = file)]
-    fn joined(name: &str, parts: &Array) -> JsValue;
-}
-
 impl Blob for Entry {
     fn size(&self) -> u64 {
-        Reflect::get(&self.file, &"size".into()).ok().and_then(|own| own.as_f64()).unwrap_or(0.0) as u64
+        let size = Reflect::get(&self.file, &"size".into()).unwrap_or_default();
+        size.as_f64().unwrap_or(0.0) as u64
     }
 
     fn read_at(&self, offset: u64, length: usize) -> Result<Bytes> {
-        let bytes = read(&self.file, offset as f64, offset as f64 + length as f64).map(|own| own.to_vec()).ok();
-        let changed = || {
-            Error::new(format!("{} cannot be read; it may have changed since it was opened", self.path))
-                .about_file(&self.path)
-        };
-        bytes.filter(|own| own.len() == length).map(Bytes::from).ok_or_else(changed)
+        let start = offset as f64;
+        match read_range(&self.file, start, start + length as f64) {
+            Ok(bytes) if bytes.length() as usize == length => Ok(bytes.to_vec().into()),
+            _ => {
+                let message = format!("{} cannot be read; it may have changed since it was opened", self.path);
+                Err(Error::new(message).about_file(&self.path))
+            }
+        }
     }
 }
 
-pub fn gather(entries: Vec<Entry>) -> Files {
+/// The files of a request. Any other file that a reader asks for is sought beside the first that has an origin.
+pub fn gather(FileEntries(entries): FileEntries) -> Result<Files> {
+    let entries: Vec<Entry> = parse(entries)?;
     let mut files = Files::default();
     if let Some(origin) = entries.iter().map(|entry| entry.origin.clone()).find(JsValue::is_object) {
         files.find_side_files(move |path| {
-            let file = Some(beside(&origin, path)).filter(JsValue::is_object)?;
+            let file = side_file(&origin, path);
+            if !file.is_object() {
+                return None;
+            }
             Some(Arc::new(Entry { path: path.into(), file, origin: JsValue::UNDEFINED }))
         });
     }
-    entries.into_iter().for_each(|entry| files.add(&entry.path.clone(), Arc::new(entry)));
-    files
+    for entry in entries {
+        let path = entry.path.clone();
+        files.add(&path, Arc::new(entry));
+    }
+    Ok(files)
 }
 
-pub fn file(name: &str, bytes: &[u8]) -> JsValue {
-    joined(name, &Array::of1(&part(bytes)))
-}
-
-/// Files that are written a part at a time.
+/// Files that are written one after the other, each a part at a time.
 #[derive(Default)]
-pub struct Written(Vec<(String, Array)>);
+pub struct WrittenFiles {
+    files: Vec<WrittenFile>,
+}
 
-impl Written {
+struct WrittenFile {
+    name: String,
+    parts: Array,
+}
+
+impl WrittenFiles {
+    /// Adds to the last file, or starts a new one if that has another name.
     pub fn append(&mut self, name: &str, bytes: &[u8]) {
-        match self.0.last().filter(|own| own.0 == name) {
-            Some((_, parts)) => _ = parts.push(&part(bytes)),
-            None => self.0.push((name.into(), Array::of1(&part(bytes)))),
+        let part = copy_out(bytes);
+        match self.files.last() {
+            Some(last) if last.name == name => _ = last.parts.push(&part),
+            _ => self.files.push(WrittenFile { name: name.into(), parts: Array::of1(&part) }),
         }
     }
 
-    pub fn files(&self) -> Array {
-        self.0.iter().map(|(name, parts)| joined(name, parts)).collect()
+    /// An array of the host's files.
+    pub fn finish(self) -> Array {
+        self.files.iter().map(|file| file_of_parts(&file.name, &file.parts)).collect()
     }
 }

@@ -1,127 +1,238 @@
 //! Answers the UI's questions about the model that it shows, and the one beside that.
 
-use tensorlathe_core::{ConvertOptions, Error, Model, Result, Tensor};
+use tensorlathe_core::{ConvertOptions, Error, Model, OpenOptions, Result, TargetListing, Tensor};
+use tensorlathe_gpu::has_kernel;
 use tensorlathe_quantize::Layer;
 use tensorlathe_runtime::Timing;
-use tensorlathe_view::{self as view, Diff, View, Weight};
-use tensorlathe_web::{Ask, Colouring, Comparison, Overview, Packed, Placing, Readings};
-use wasm_bindgen::JsValue;
+use tensorlathe_view::{Diff, View, Weight, npy};
+use tensorlathe_web::questions::{
+    AnyQuestion, Comparison, FIRST_SIDE, GetMarks, ItemDetail, Placing, Question, Rearranged, SECOND_SIDE,
+};
+use tensorlathe_web::requests::{AskView, Compare, Overview, Show};
+use tensorlathe_web::{Colouring, NodeFigures, Packed, Raw, Readings, to_js};
 
-use crate::reply;
+use crate::call::{Args, Reply};
+use crate::open::open_model;
+use crate::state::State;
+
+#[inline(never)]
+pub fn show(state: &mut State, _: Args<Show>) -> Result<Reply<Show>> {
+    let model = state.model()?;
+    Reply::with(&state.inspector.get_or_insert_default().show(FIRST_SIDE, model))
+}
+
+#[inline(never)]
+pub fn compare(state: &mut State, args: Args<Compare>) -> Result<Reply<Compare>> {
+    let Compare { files } = args.parse()?;
+    let other = open_model(files, &OpenOptions::default())?;
+    Reply::with(&state.inspector.get_or_insert_default().show(SECOND_SIDE, other))
+}
+
+#[inline(never)]
+pub fn ask_view(state: &mut State, args: Args<AskView>) -> Result<Reply<AskView>> {
+    let AskView { side, question } = args.parse()?;
+    Reply::with(&state.inspector.get_or_insert_default().answer(side, question)?)
+}
+
+/// Serializes an answer, which must be of the type that its question names.
+fn answer_to<Q: Question>(_question: &Q, answer: &Q::Answer) -> Result<Raw> {
+    to_js(answer).map(Raw).map_err(Error::new)
+}
 
 #[derive(Default)]
 pub struct Inspector {
-    sides: [Option<(Model, View)>; 2],
+    sides: [Option<Shown>; 2],
+    /// It is there whenever both sides are.
     diff: Option<Diff>,
-    /// The weight that was last asked about, by its side and number.
-    weight: Option<([usize; 2], Tensor)>,
-    /// The first model's last profile.
-    timings: Vec<Timing>,
-    /// Those of its last quantization.
-    layers: Vec<Layer>,
-    errors: [Vec<(String, f64)>; 2],
-    sensitivities: [Vec<(String, f64)>; 2],
+    last_weight: Option<LastWeight>,
+    measurements: Measurements,
 }
 
-fn packed(bytes: &[u8]) -> Packed {
-    Packed(bytes.into())
+struct Shown {
+    model: Model,
+    view: View,
+}
+
+/// The weight that was last asked about. Each page of its values is a question of its own, so it is kept decoded.
+struct LastWeight {
+    side: usize,
+    flow: usize,
+    tensor: Tensor,
 }
 
 impl Inspector {
-    pub fn show(&mut self, side: usize, model: &Model) -> Overview {
-        let view = View::new(model, self.sides[0].as_ref().map(|(_, view)| view));
-        let overview = Overview { name: model.name().into(), report: model.overview(), problems: view.problems() };
-        self.sides[side] = Some((model.clone(), view));
-        self.weight = None;
-        self.timings.retain(|_| side != 0);
-        self.diff = self.sides[0].as_ref().zip(self.sides[1].as_ref()).map(|(a, b)| Diff::new(&a.1, &b.1));
+    fn show(&mut self, side: usize, model: Model) -> Overview {
+        let view = View::new(&model, self.sides[FIRST_SIDE].as_ref().map(|first| &first.view));
+        let overview = Overview {
+            name: model.name().into(),
+            report: model.overview(),
+            problems: view.problems(),
+            targets: TargetListing::all(),
+        };
+        self.sides[side] = Some(Shown { model, view });
+        self.last_weight = None;
+        if side == FIRST_SIDE {
+            self.measurements.timings.clear();
+        }
+        self.diff = match &self.sides {
+            [Some(first), Some(second)] => Some(Diff::new(&first.view, &second.view)),
+            _ => None,
+        };
         overview
     }
 
-    pub fn answer(&mut self, side: usize, ask: Ask) -> Result<JsValue> {
-        let Some(Some((model, view))) = self.sides.get_mut(side) else { return Err(Error::new("no model is shown")) };
-        let diff = || self.diff.as_ref().ok_or_else(|| Error::new("no models are being compared"));
-        let mut weight = |number: usize| {
-            let known = self.weight.take().filter(|(own, _)| *own == [side, number]).map(|(_, tensor)| tensor);
-            Ok::<_, Error>(
-                self.weight.insert(([side, number], known.map_or_else(|| view.weight(number), Ok)?)).1.clone(),
-            )
+    fn answer(&mut self, side: usize, question: AnyQuestion) -> Result<Raw> {
+        let Some(Some(Shown { model, view })) = self.sides.get_mut(side) else {
+            return Err(Error::new("no model is shown"));
         };
-        let plan = || model.plan(&tensorlathe_gpu::has_kernel);
-        match ask {
-            Ask::Picture => reply(&view.picture().to_parts().map(packed)),
-            Ask::Rearrange(change) => reply(&(view.rearrange(change), view.style())),
-            Ask::Detail(item) => {
-                let difference =
-                    diff().ok().and_then(|diff| diff.differences.iter().find(|own| own.items[side] == Some(item)));
-                reply(&(view.detail(item), difference))
+        let diff = self.diff.as_ref();
+        let mut weight_of = |flow| decoded_weight(&mut self.last_weight, view, side, flow);
+        match &question {
+            AnyQuestion::GetPicture(asked) => answer_to(asked, &view.picture().to_parts().map(Packed::new)),
+            AnyQuestion::Rearrange(asked) => {
+                let has_new_picture = view.rearrange(asked.0);
+                answer_to(asked, &Rearranged { has_new_picture, style: view.style() })
             }
-            Ask::Marks(selected, trace) => {
-                let marks = view.marks(&selected, trace);
-                reply(&[packed(&marks.items), packed(&marks.flows)])
+            AnyQuestion::GetMarks(asked @ GetMarks::Around { selected, trace }) => {
+                let marks = view.marks(selected, *trace);
+                answer_to(asked, &[Packed::new(&marks.items), Packed::new(&marks.flows)])
             }
-            Ask::Tints(Colouring::Family) => reply(&packed(&[])),
-            Ask::Tints(Colouring::Cost(measure)) => reply(&packed(&view.heat(measure))),
-            Ask::Tints(Colouring::Difference) => reply(&packed(&diff()?.statuses(side, view))),
-            Ask::Tints(Colouring::Placement) => reply(&packed(&view.placement_tints(&plan()))),
-            Ask::Tints(Colouring::StoredDevice) => reply(&packed(&view.device_tints())),
-            Ask::Tints(Colouring::Time) => {
-                reply(&packed(&view.time_tints(if side == 0 { &self.timings } else { &[] })))
+            AnyQuestion::GetMarks(asked @ GetMarks::Transfers) => {
+                let flows = view.transfers(&model.plan(&has_kernel));
+                answer_to(asked, &[Packed::new(&[]), Packed::new(&flows)])
             }
-            Ask::Transfers => reply(&[packed(&[]), packed(&view.transfers(&plan()))]),
-            Ask::Placing => reply(&Placing {
-                plan: plan(),
-                device_names: view.device_names().into_iter().map(Into::into).collect(),
-            }),
-            Ask::Tints(Colouring::Noise(is_alone)) => {
-                let nodes =
-                    self.layers.iter().filter(|_| side == 0).flat_map(|own| own.nodes().map(move |node| (node, own)));
-                let ratio = |(node, own): (&String, &Layer)| {
-                    Some((node.clone(), if is_alone { own.alone } else { own.accumulated }?))
-                };
-                let ratios: Vec<_> = nodes.filter_map(ratio).collect();
-                reply(&packed(&view.noise_tints(&ratios)))
+            AnyQuestion::GetTints(asked) => {
+                let tints = self.measurements.tints(asked.0, side, model, view, diff)?;
+                answer_to(asked, &Packed::new(&tints))
             }
-            Ask::Tints(Colouring::Error) => {
-                reply(&packed(&view.scale_tints(&self.errors[side], |own| 1.0 + own.log10() / 6.0)))
+            AnyQuestion::KeepReadings(asked) => {
+                self.measurements.keep(asked.0.clone());
+                answer_to(asked, &())
             }
-            Ask::Tints(Colouring::Sensitivity) => {
-                reply(&packed(&view.scale_tints(&self.sensitivities[side], |ratio| (70.0 - ratio) / 50.0)))
+            AnyQuestion::GetDetail(asked) => answer_to(asked, &item_detail(view, diff, side, asked.item)),
+            AnyQuestion::GetMembers(asked) => answer_to(asked, &view.members(asked.group, asked.start)),
+            AnyQuestion::GetProducer(asked) => answer_to(asked, &view.source_of(asked.flow)),
+            AnyQuestion::Search(asked) => answer_to(asked, &view.search(&asked.query)),
+            AnyQuestion::FindItem(asked) => answer_to(asked, &view.find(&asked.name)),
+            AnyQuestion::GetCosts(asked) => answer_to(asked, &view.costs()),
+            AnyQuestion::GetPlacing(asked) => {
+                let plan = model.plan(&has_kernel);
+                let device_names = view.device_names().into_iter().map(String::from).collect();
+                answer_to(asked, &Placing { plan, device_names })
             }
-            Ask::Giver(flow) => reply(&view.source_of(flow)),
-            Ask::Keep(readings) => {
-                match readings {
-                    Readings::Times(timings) => self.timings = timings,
-                    Readings::Noise(layers) => self.layers = layers,
-                    Readings::Errors(errors) => self.errors = errors,
-                    Readings::Sensitivities(all) => self.sensitivities[0] = all,
-                }
-                reply(&())
+            AnyQuestion::GetDemands(asked) => answer_to(asked, &model.demands()),
+            AnyQuestion::GetObstacles(asked) => answer_to(asked, &view.obstacles(&ConvertOptions::new(asked.target))),
+            AnyQuestion::GetExtraction(asked) => answer_to(asked, &view.extraction(&asked.selected, &asked.options)?),
+            AnyQuestion::GetWeightStatistics(asked) => answer_to(asked, &Weight::of(&weight_of(asked.flow)?)),
+            AnyQuestion::GetWeightValues(asked) => {
+                answer_to(asked, &View::values(&weight_of(asked.flow)?, asked.start)?)
             }
-            Ask::Search(query) => reply(&view.search(&query)),
-            Ask::Members(group, start) => reply(&view.members(group, start)),
-            Ask::Find(name) => reply(&view.find(&name)),
-            Ask::Costs => reply(&view.costs()),
-            Ask::Demands => reply(&model.demands()),
-            Ask::Obstacles(target) => reply(&view.obstacles(&ConvertOptions::new(target))),
-            Ask::Weight(number) => reply(&Weight::of(&weight(number)?)),
-            Ask::Values(number, start) => reply(&View::values(&weight(number)?, start)?),
-            Ask::Npy(number) => reply(&packed(&view::npy(&weight(number)?)?)),
-            Ask::Extraction(selected, options) => reply(&view.extraction(&selected, &options)?),
-            Ask::Differences(start) => diff().and_then(|diff| {
-                reply(&Comparison {
-                    differences: diff.listing(start),
+            AnyQuestion::GetWeightNpy(asked) => answer_to(asked, &Packed::new(&npy(&weight_of(asked.flow)?)?)),
+            AnyQuestion::GetDifferences(asked) => {
+                let diff = required(diff)?;
+                let comparison = Comparison {
+                    differences: diff.listing(asked.start),
                     summary: diff.summary(),
                     is_same_format: diff.is_same_format,
-                })
-            }),
-            Ask::Counterparts => reply(&packed(bytemuck::cast_slice(&diff()?.counterparts(side, view)))),
-            Ask::Close => {
+                };
+                answer_to(asked, &comparison)
+            }
+            AnyQuestion::GetCounterparts(asked) => {
+                let counterparts = required(diff)?.counterparts(side, view);
+                answer_to(asked, &Packed::new(bytemuck::cast_slice(&counterparts)))
+            }
+            AnyQuestion::Close(asked) => {
                 self.sides[side] = None;
                 self.diff = None;
-                self.weight = None;
-                reply(&())
+                self.last_weight = None;
+                answer_to(asked, &())
             }
         }
     }
+}
+
+fn required(diff: Option<&Diff>) -> Result<&Diff> {
+    diff.ok_or_else(|| Error::new("no models are being compared"))
+}
+
+fn item_detail(view: &View, diff: Option<&Diff>, side: usize, item: Option<usize>) -> ItemDetail {
+    let Some(item) = item else { return ItemDetail { detail: None, difference: None } };
+    let differences = diff.map_or(&[][..], |diff| &diff.differences);
+    let difference = differences.iter().find(|difference| difference.items[side] == Some(item));
+    ItemDetail { detail: view.detail(item), difference: difference.cloned() }
+}
+
+fn decoded_weight(last_weight: &mut Option<LastWeight>, view: &View, side: usize, flow: usize) -> Result<Tensor> {
+    // Another weight is freed before this one is decoded.
+    let kept = last_weight.take().filter(|last| last.side == side && last.flow == flow);
+    let tensor = match kept {
+        Some(last) => last.tensor,
+        None => view.weight(flow)?,
+    };
+    *last_weight = Some(LastWeight { side, flow, tensor: tensor.clone() });
+    Ok(tensor)
+}
+
+/// The last readings of each kind. All but the errors are of the first model alone.
+#[derive(Default)]
+struct Measurements {
+    timings: Vec<Timing>,
+    quantized_layers: Vec<Layer>,
+    errors: [NodeFigures; 2],
+    sensitivities: NodeFigures,
+}
+
+impl Measurements {
+    fn keep(&mut self, readings: Readings) {
+        match readings {
+            Readings::Times(timings) => self.timings = timings,
+            Readings::Noise(layers) => self.quantized_layers = layers,
+            Readings::Errors(errors) => self.errors = errors,
+            Readings::Sensitivities(sensitivities) => self.sensitivities = sensitivities,
+        }
+    }
+
+    /// A byte for each item, which stands for its colour.
+    fn tints(
+        &self,
+        colouring: Colouring,
+        side: usize,
+        model: &Model,
+        view: &View,
+        diff: Option<&Diff>,
+    ) -> Result<Vec<u8>> {
+        let layers = on_first_side(side, &self.quantized_layers);
+        Ok(match colouring {
+            // The picture itself holds each node's family.
+            Colouring::Family => vec![],
+            Colouring::Cost(measure) => view.heat(measure),
+            Colouring::Difference => required(diff)?.statuses(side, view),
+            Colouring::Placement => view.placement_tints(&model.plan(&has_kernel)),
+            Colouring::StoredDevice => view.device_tints(),
+            Colouring::Time => view.time_tints(on_first_side(side, &self.timings)),
+            Colouring::NoiseAlone => view.noise_tints(&ratios_by_node(layers, |layer| layer.alone)),
+            Colouring::NoiseAccumulated => view.noise_tints(&ratios_by_node(layers, |layer| layer.accumulated)),
+            // As the legend says, the ramp goes from an error of 1e-6 to one of 1.
+            Colouring::Error => view.scale_tints(&self.errors[side], |error| 1.0 + error.log10() / 6.0),
+            // This ramp goes from 70 dB down to 20 dB.
+            Colouring::Sensitivity => {
+                view.scale_tints(on_first_side(side, &self.sensitivities), |decibels| (70.0 - decibels) / 50.0)
+            }
+        })
+    }
+}
+
+fn on_first_side<T>(side: usize, readings: &[T]) -> &[T] {
+    if side == FIRST_SIDE { readings } else { &[] }
+}
+
+/// Gives each node of a layer that layer's signal-to-noise ratio, where it was measured.
+fn ratios_by_node(layers: &[Layer], ratio_of: fn(&Layer) -> Option<f64>) -> NodeFigures {
+    let mut ratios = vec![];
+    for layer in layers {
+        if let Some(ratio) = ratio_of(layer) {
+            ratios.extend(layer.nodes().map(|node| (node.clone(), ratio)));
+        }
+    }
+    ratios
 }

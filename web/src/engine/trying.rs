@@ -1,45 +1,84 @@
-//! Answers the UI's questions about one run.
+//! Makes a model's inputs from the user's files, runs it on them, and answers the UI's questions about that run.
 
-use std::rc::Rc;
+use tensorlathe_core::{Error, Files, Model, OpenOptions, Result};
+use tensorlathe_debug::{Trial, arrays, not_finite};
+use tensorlathe_view::{npy, npy_name};
+use tensorlathe_web::Packed;
+use tensorlathe_web::requests::{Open, ReadInputs, Tensors, Try};
+use tensorlathe_web::trial::{TrialAnswer, TrialQuestion};
 
-use tensorlathe_core::{Accelerator, Error, Files, Model, OpenOptions, Result};
-use tensorlathe_debug::{self as debug, Trial};
-use tensorlathe_view as view;
-use tensorlathe_web::{Answer, Packed, Question};
+use crate::call::{Args, PendingReply, Progress, Reply};
+use crate::open::open_model;
+use crate::state::State;
+use crate::{files, tensors};
 
-pub async fn answer(
-    model: &Model,
-    kept: &mut Option<Trial>,
-    question: Question,
-    files: Option<Files>,
-    gpu: Option<Rc<dyn Accelerator>>,
-    progress: &dyn Fn(f32),
-) -> Result<Answer> {
-    if let Question::Run(feed) = &question {
-        *kept = None;
-        let fed = feed.inputs(model, &files.clone().unwrap_or_default())?;
-        *kept = Some(Trial::new(model, fed, gpu, progress).await?);
+#[inline(never)]
+pub fn read_inputs(state: &State, args: Args<ReadInputs>) -> Result<Reply<ReadInputs>> {
+    let model = state.model()?;
+    let ReadInputs { data, feed } = args.parse()?;
+    let fed = feed.inputs(&model, &files::gather(data)?)?;
+    let mut warnings = fed.notes;
+    for ((name, _), origin) in fed.inputs.iter().zip(&fed.origins) {
+        if origin == "random" {
+            warnings.push(format!("no file is for the input \"{name}\", so it is random"));
+        }
     }
-    let trial = kept.as_mut().ok_or_else(|| Error::new("the model has not run"))?;
+    Reply::with(&Tensors { tensors: fed.inputs.into_iter().map(tensors::for_script).collect(), warnings })
+}
+
+#[inline(never)]
+pub fn try_model<'a>(state: &'a mut State, args: Args<Try>, progress: Progress<'a>) -> PendingReply<'a, Try> {
+    Box::pin(async move {
+        let Try { opening, question, files, backend } = args.parse()?;
+        if let Some(Open { files, options }) = opening {
+            state.model = Some(open_model(files, &options)?);
+        }
+        let model = state.model()?;
+        let gpu = state.accelerator(backend, None).await?;
+        let files = files.map(files::gather).transpose()?;
+        if let TrialQuestion::Run(feed) = &question {
+            // If this run fails, no question may be answered from the one before.
+            state.trial = None;
+            let fed = feed.inputs(&model, &files.clone().unwrap_or_default())?;
+            state.trial = Some(Trial::new(&model, fed, gpu, progress).await?);
+        }
+        let trial = state.trial.as_mut().ok_or_else(|| Error::new("the model has not run"))?;
+        Reply::with(&answer(&model, trial, question, files, progress).await?)
+    })
+}
+
+async fn answer(
+    model: &Model,
+    trial: &mut Trial,
+    question: TrialQuestion,
+    files: Option<Files>,
+    progress: Progress<'_>,
+) -> Result<TrialAnswer> {
     Ok(match question {
-        Question::Run(_) => Answer::Ran(trial.summary()?),
-        Question::Look(value, starts) => Answer::Look(value, trial.look(value, starts).await?),
-        Question::Npy(value) => {
-            let bytes = view::npy(&trial.tensor(value).await?)?;
-            Answer::File(view::npy_name(trial.name_of(value)), Packed(bytes[..].into()))
+        TrialQuestion::Run(_) => TrialAnswer::Ran(trial.summary()?),
+        TrialQuestion::Look { tensor, first_map, first_element } => {
+            TrialAnswer::Look { tensor, look: trial.look(tensor, [first_map, first_element]).await? }
         }
-        Question::Explain(asked) => {
-            let overlay = trial.overlay(&trial.explain(&asked, progress).await?)?;
-            Answer::Explained(asked.method, overlay, model.gradient_warning())
+        TrialQuestion::Npy { tensor } => {
+            let bytes = npy(&trial.tensor(tensor).await?)?;
+            TrialAnswer::File { name: npy_name(trial.name_of(tensor)), bytes: Packed::new(&bytes) }
         }
-        Question::Sensitivities(of) => Answer::Sensitivities(trial.sensitivities(of.as_deref(), progress).await?),
-        Question::Starts => Answer::Starts(debug::not_finite(model, &trial.fed.inputs).await?),
-        Question::Divergence => {
+        TrialQuestion::Explain(explanation) => {
+            let overlay = trial.overlay(&trial.explain(&explanation, progress).await?)?;
+            TrialAnswer::Explained { method: explanation.method, overlay, gradient_warning: model.gradient_warning() }
+        }
+        TrialQuestion::Sensitivities { output } => {
+            TrialAnswer::Sensitivities(trial.sensitivities(output.as_deref(), progress).await?)
+        }
+        TrialQuestion::FirstNotFinite => TrialAnswer::FirstNotFinite(not_finite(model, &trial.fed.inputs).await?),
+        TrialQuestion::Divergence => {
             let other = files.map(|files| Model::open(&files, &OpenOptions::default())).transpose()?;
-            Answer::Diverged(other.is_some(), trial.divergence(other.as_ref()).await?)
+            let divergence = trial.divergence(other.as_ref()).await?;
+            TrialAnswer::Diverged { is_from_other_model: other.is_some(), divergence }
         }
-        Question::Against => {
-            Answer::Differences(model.against(&trial.run.outputs, &debug::arrays(&files.unwrap_or_default())?)?)
+        TrialQuestion::AgainstSaved => {
+            let saved_outputs = arrays(&files.unwrap_or_default())?;
+            TrialAnswer::AgainstSaved(model.against(&trial.run.outputs, &saved_outputs)?)
         }
     })
 }

@@ -5,85 +5,78 @@ use std::rc::Rc;
 use gloo_events::EventListener;
 use js_sys::{Function, Promise};
 use serde::Serialize;
-use tensorlathe_core::{Format, ValueInfo};
+use tensorlathe_core::{Format, OpenOptions, ValueInfo};
+use tensorlathe_web::questions::FIRST_SIDE;
+use tensorlathe_web::requests::{Open, Overview, Show};
+use tensorlathe_web::{FileEntries, Raw, to_js};
 use wasm_bindgen::JsValue;
-use wasm_bindgen_futures::JsFuture;
+use wasm_bindgen_futures::{JsFuture, spawn_local};
 use yew::prelude::*;
 
-use crate::bridge::{self, Client, Opening, Raw, Worker};
-use crate::host::{self, Host};
-use crate::session::{Session, Shared};
+use crate::bridge::{Client, Counted, Host, Session, Shared, Worker, files, message_of};
 use crate::welcome::Welcome;
 use crate::workspace::{Opened, Shown, Workspace};
 
 #[derive(PartialEq, Properties)]
 pub struct Props {
+    /// Takes each event's type and detail.
     pub listener: Function,
 }
 
-/// A script's call to open a model.
-pub struct Request {
-    pub options: JsValue,
+pub enum Message {
+    /// The user chose these files.
+    Open(Promise),
+    OpenForScript {
+        files: Promise,
+        options: JsValue,
+        load: ScriptLoad,
+    },
+    /// The outcome of the load with this number.
+    Opened(usize, Result<Opened, JsValue>),
+    Cancel,
+    /// The element's attributes have changed.
+    Configure {
+        theme: Option<String>,
+        panels: Option<String>,
+    },
+    /// A script selects a node.
+    Select {
+        name: String,
+    },
+    Reset {
+        is_in_use: bool,
+    },
+    SystemPrefersDark(bool),
+    SetDark(bool),
+    Dragging(bool),
+    /// Shows an error, or clears the one that is shown.
+    Error(Option<String>),
+}
+
+/// The promise that a script holds of a load. It is rejected if this is dropped before it is settled.
+pub struct ScriptLoad {
     pub resolve: Function,
     pub reject: Function,
 }
 
-pub enum Message {
-    Open(Promise, Option<Request>),
-    /// The theme and the panels.
-    Configure(Option<String>, Option<String>),
-    Select(String),
-    /// With whether an element shows it.
-    Reset(bool),
-    /// The system's theme.
-    Prefer(bool),
-    /// The outcome of the load with this number.
-    Opened(usize, Result<Opened, JsValue>),
-    Cancel,
-    Dragging(bool),
-    Error(Option<String>),
-    Dark(bool),
-}
-
-#[derive(Default)]
-pub struct App {
-    loads: usize,
-    /// The worker of a load under way. The model before it stays until the load succeeds.
-    loading: Option<Worker>,
-    /// Started ahead, so that the engine is ready by the time a file is chosen.
-    spare: Option<Worker>,
-    /// The open model, with the number of its load.
-    model: Option<(usize, Worker, Shared<Opened>)>,
-    error: Option<String>,
-    is_dragging: bool,
-    prefers_dark: bool,
-    /// The element's theme, or the user's.
-    is_dark: Option<bool>,
-    panels: Option<String>,
-    selection: (usize, String),
-    waiter: Option<Waiter>,
-    _on_theme: Option<EventListener>,
-}
-
-/// A script's promise of a load. It is rejected if this is dropped before it is settled.
-struct Waiter(Request);
-
-impl Waiter {
+impl ScriptLoad {
     fn settle(&self, outcome: Result<JsValue, JsValue>) {
         let called = match outcome {
-            Ok(loaded) => self.0.resolve.call1(&JsValue::NULL, &loaded),
-            Err(thrown) => self.0.reject.call1(&JsValue::NULL, &thrown),
+            Ok(loaded) => self.resolve.call1(&JsValue::NULL, &loaded),
+            Err(thrown) => self.reject.call1(&JsValue::NULL, &thrown),
         };
         called.ok();
     }
 }
 
-impl Drop for Waiter {
+impl Drop for ScriptLoad {
+    /// A promise that is settled already ignores this.
     fn drop(&mut self) {
         self.settle(Err("the load was cancelled".into()));
     }
 }
 
+/// The detail of the `loaded` event.
 #[derive(Serialize)]
 struct Loaded<'a> {
     name: &'a str,
@@ -92,44 +85,146 @@ struct Loaded<'a> {
     outputs: &'a [ValueInfo],
 }
 
+struct OpenModel {
+    /// The number of its load, which gives each model a fresh workspace.
+    load: usize,
+    opened: Shared<Opened>,
+    _worker: Worker,
+}
+
+#[derive(Default)]
+pub struct App {
+    /// The number of the latest load. The outcome of any other is dropped.
+    load: usize,
+    /// The worker of a load under way. The model before it stays until the load succeeds.
+    loading: Option<Worker>,
+    script_load: Option<ScriptLoad>,
+    /// Started ahead, so that the engine is ready by the time a file is chosen.
+    spare_worker: Option<Worker>,
+    model: Option<OpenModel>,
+    error: Option<String>,
+    is_dragging: bool,
+    system_prefers_dark: bool,
+    /// The element's theme, or the user's.
+    is_dark: Option<bool>,
+    panels: Option<String>,
+    script_selection: Counted<String>,
+    system_theme_listener: Option<EventListener>,
+}
+
+/// Opens the files in the client's engine, and fetches all that the first paint needs.
+async fn open(client: Client, files: Promise, options: Option<JsValue>) -> Result<Opened, JsValue> {
+    let options: OpenOptions = match options {
+        Some(options) => serde_wasm_bindgen::from_value(options)?,
+        None => OpenOptions::default(),
+    };
+    let mut models = files::separate(&JsFuture::from(files).await?).into_iter().map(FileEntries);
+    let opening = Open { files: models.next().ok_or("there are no files")?, options };
+    client.open_or_throw(&opening).await?;
+    let overview = Rc::new(client.ask(&Show).await?);
+    let session = Session { client: client.clone(), side: FIRST_SIDE, edition: 0 };
+    let shown = Shown { overview, picture: session.picture().await? };
+    Ok(Opened { client, opening, shown, other_files: models.next() })
+}
+
 impl App {
     fn host(&self, ctx: &Context<Self>) -> Host {
-        Host { listener: ctx.props().listener.clone(), panels: self.panels.clone(), selection: self.selection.clone() }
+        Host {
+            listener: ctx.props().listener.clone(),
+            panels: self.panels.clone(),
+            selection: self.script_selection.clone(),
+        }
+    }
+
+    fn start_load(&mut self, ctx: &Context<Self>, files: Promise, options: Option<JsValue>) {
+        self.load += 1;
+        self.error = None;
+        self.is_dragging = false;
+        let worker = self.spare_worker.take().unwrap_or_else(Worker::start);
+        let client = worker.client();
+        self.loading = Some(worker);
+        let load = self.load;
+        ctx.link().send_future(async move { Message::Opened(load, open(client, files, options).await) });
+    }
+
+    fn show_model(&mut self, ctx: &Context<Self>, worker: Worker, opened: Opened) {
+        let Overview { name, report, .. } = &*opened.shown.overview;
+        let loaded = Loaded { name, format: report.format, inputs: &report.inputs, outputs: &report.outputs };
+        let host = self.host(ctx);
+        host.tell("edited", &opened.opening);
+        host.tell("loaded", &loaded);
+        if let Some(script_load) = self.script_load.take() {
+            // Like the events, this waits until the UI is at rest, and so it comes after them.
+            let loaded = to_js(&loaded).unwrap_or_default();
+            spawn_local(async move { script_load.settle(Ok(loaded)) });
+        }
+        self.model = Some(OpenModel { load: self.load, opened: opened.into(), _worker: worker });
+    }
+
+    fn fail_load(&mut self, ctx: &Context<Self>, thrown: JsValue) {
+        if let Some(script_load) = self.script_load.take() {
+            script_load.settle(Err(thrown.clone()));
+        }
+        self.show_error(ctx, Some(thrown));
     }
 
     fn show_error(&mut self, ctx: &Context<Self>, thrown: Option<JsValue>) {
-        self.error = thrown.as_ref().map(bridge::message_of);
+        self.error = thrown.as_ref().map(message_of);
         self.is_dragging = false;
         if let Some(thrown) = thrown {
             self.host(ctx).tell("error", &Raw(thrown));
         }
     }
 
-    fn show(&mut self, ctx: &Context<Self>, worker: Worker, opened: Opened) {
-        let host = self.host(ctx);
-        let overview = &opened.shown.overview;
-        let name = &overview.name;
-        let report = &overview.report;
-        let loaded = Loaded { name, format: report.format, inputs: &report.inputs, outputs: &report.outputs };
-        host.tell("edited", &Opening { files: opened.files.clone(), options: opened.options.clone() });
-        host.tell("loaded", &loaded);
-        if let Some(waiter) = self.waiter.take() {
-            let loaded = host::plain(&loaded);
-            wasm_bindgen_futures::spawn_local(async move { waiter.settle(Ok(loaded)) });
-        }
-        self.model = Some((self.loads, worker, opened.into()));
+    fn reset(&mut self, is_in_use: bool) {
+        *self = Self {
+            load: self.load + 1,
+            system_prefers_dark: self.system_prefers_dark,
+            system_theme_listener: self.system_theme_listener.take(),
+            spare_worker: is_in_use.then(Worker::start),
+            ..Self::default()
+        };
     }
-}
 
-async fn open(client: Client, files: Promise, options: Option<JsValue>) -> Result<Opened, JsValue> {
-    let options = options.map(serde_wasm_bindgen::from_value).transpose()?.unwrap_or_default();
-    let mut models = bridge::separate(&JsFuture::from(files).await?).into_iter().map(Raw);
-    let opening = Opening { files: models.next().ok_or("there are no files")?, options };
-    client.open(&opening).await?;
-    let session = Session { client, side: 0, edition: 0 };
-    let overview = Rc::new(session.client.ask("show", &()).await?);
-    let shown = Shown { overview, picture: session.picture().await? };
-    Ok(Opened { client: session.client, files: opening.files, options: opening.options, shown, other: models.next() })
+    fn header(&self, ctx: &Context<Self>, is_dark: bool) -> Html {
+        let on_open = ctx.link().callback(Message::Open);
+        html! {
+            <header>
+                <img src={files::icon_url()} alt="" />
+                <h1>{"Tensorlathe"}</h1>
+                <span class="title">{for self.model.as_ref().map(|model| title(&model.opened.shown.overview))}</span>
+                <label class="button">
+                    {"Open file"}
+                    <input type="file" multiple=true onchange={files::on_pick(on_open.clone())} />
+                </label>
+                <label class="button wide">
+                    {"Open folder"}
+                    <input type="file" webkitdirectory=true onchange={files::on_pick(on_open)} />
+                </label>
+                <button class="theme" aria-label="Dark theme" title="Dark theme" aria-pressed={is_dark.to_string()}
+                    onclick={ctx.link().callback(move |_| Message::SetDark(!is_dark))} />
+            </header>
+        }
+    }
+
+    fn banners(&self, ctx: &Context<Self>) -> Html {
+        html! {
+            <div class="banners">
+                if self.loading.is_some() {
+                    <div class="banner" role="status">
+                        <span>{"Opening…"}</span><progress aria-label="Opening" />
+                        <button onclick={ctx.link().callback(|_| Message::Cancel)}>{"Cancel"}</button>
+                    </div>
+                }
+                if let Some(error) = &self.error {
+                    <div class="banner error" role="alert">
+                        <span>{error}</span>
+                        <button onclick={ctx.link().callback(|_| Message::Error(None))}>{"Dismiss"}</button>
+                    </div>
+                }
+            </div>
+        }
+    }
 }
 
 impl Component for App {
@@ -137,111 +232,84 @@ impl Component for App {
     type Properties = Props;
 
     fn create(ctx: &Context<Self>) -> Self {
-        let Some(Ok(Some(query))) = web_sys::window().map(|own| own.match_media("(prefers-color-scheme: dark)")) else {
-            return Self::default();
-        };
-        let link = ctx.link().clone();
-        let own = query.clone();
-        let on_theme = EventListener::new(&query, "change", move |_| link.send_message(Message::Prefer(own.matches())));
-        Self { prefers_dark: query.matches(), _on_theme: Some(on_theme), ..Self::default() }
+        let query = web_sys::window().map(|window| window.match_media("(prefers-color-scheme: dark)"));
+        let Some(Ok(Some(query))) = query else { return Self::default() };
+        let listener = EventListener::new(&query, "change", {
+            let link = ctx.link().clone();
+            let query = query.clone();
+            move |_| link.send_message(Message::SystemPrefersDark(query.matches()))
+        });
+        Self { system_prefers_dark: query.matches(), system_theme_listener: Some(listener), ..Self::default() }
     }
 
     fn update(&mut self, ctx: &Context<Self>, message: Message) -> bool {
         match message {
-            Message::Configure(theme, panels) => {
-                self.is_dark =
-                    theme.and_then(|own| ["light", "dark"].iter().position(|name| own == *name)).map(|at| at == 1);
+            Message::Open(files) => {
+                self.script_load = None;
+                self.start_load(ctx, files, None);
+            }
+            Message::OpenForScript { files, options, load } => {
+                self.script_load = Some(load);
+                self.start_load(ctx, files, Some(options));
+            }
+            Message::Opened(load, _) if load != self.load => return false,
+            Message::Opened(_, outcome) => {
+                let Some(worker) = self.loading.take() else { return false };
+                match outcome {
+                    Ok(opened) => self.show_model(ctx, worker, opened),
+                    Err(thrown) => self.fail_load(ctx, thrown),
+                }
+            }
+            Message::Cancel => {
+                self.loading = None;
+                self.script_load = None;
+            }
+            Message::Configure { theme, panels } => {
+                self.is_dark = match theme.as_deref() {
+                    Some("light") => Some(false),
+                    Some("dark") => Some(true),
+                    _ => None,
+                };
                 self.panels = panels;
             }
-            Message::Reset(is_in_use) => {
-                let loads = self.loads + 1;
-                let prefers_dark = self.prefers_dark;
-                let _on_theme = self._on_theme.take();
-                *self =
-                    Self { loads, prefers_dark, _on_theme, spare: is_in_use.then(Worker::start), ..Self::default() };
-            }
-            Message::Select(name) => self.selection = (self.selection.0 + 1, name),
-            Message::Prefer(is_dark) => self.prefers_dark = is_dark,
-            Message::Open(files, request) => {
-                let options = request.as_ref().map(|request| request.options.clone());
-                self.waiter = request.map(Waiter);
-                self.loads = self.loads + 1;
-                self.error = None;
-                self.is_dragging = false;
-                let load = self.loads;
-                let client = self.loading.insert(self.spare.take().unwrap_or_else(Worker::start)).0.clone();
-                ctx.link().send_future(async move { Message::Opened(load, open(client, files, options).await) });
-            }
-            Message::Opened(load, outcome) => match (self.loading.take_if(|_| load == self.loads), outcome) {
-                (Some(worker), Ok(opened)) => self.show(ctx, worker, opened),
-                (Some(_), Err(error)) => {
-                    self.waiter.take().into_iter().for_each(|waiter| waiter.settle(Err(error.clone())));
-                    self.show_error(ctx, Some(error));
-                }
-                (None, _) => return false,
-            },
-            Message::Cancel => (self.loading, self.waiter) = (None, None),
-            Message::Dragging(is_dragging) => {
-                return std::mem::replace(&mut self.is_dragging, is_dragging) != is_dragging;
-            }
+            Message::Select { name } => self.script_selection.set(name),
+            Message::Reset { is_in_use } => self.reset(is_in_use),
+            Message::SystemPrefersDark(is_dark) => self.system_prefers_dark = is_dark,
+            Message::SetDark(is_dark) => self.is_dark = Some(is_dark),
+            Message::Dragging(is_dragging) if is_dragging == self.is_dragging => return false,
+            Message::Dragging(is_dragging) => self.is_dragging = is_dragging,
             Message::Error(message) => self.show_error(ctx, message.map(JsValue::from)),
-            Message::Dark(is_dark) => self.is_dark = Some(is_dark),
         }
         true
     }
 
     fn view(&self, ctx: &Context<Self>) -> Html {
         let link = ctx.link();
-        let is_dark = self.is_dark.unwrap_or(self.prefers_dark);
-        let on_open = link.callback(|files| Message::Open(files, None));
+        let is_dark = self.is_dark.unwrap_or(self.system_prefers_dark);
         let ondragover = link.callback(|event: DragEvent| {
             event.prevent_default();
             Message::Dragging(true)
         });
-        // A panel may have taken the drop.
         let ondrop = link.callback(|event: DragEvent| {
-            let files = (!event.default_prevented()).then(|| bridge::dropped(&event)).flatten();
-            files.map_or(Message::Dragging(false), |own| Message::Open(own, None))
+            // A panel may have taken the drop.
+            if !event.default_prevented()
+                && let Some(files) = files::dropped(&event)
+            {
+                return Message::Open(files);
+            }
+            Message::Dragging(false)
         });
         html! {
             <div class={classes!("app", is_dark.then_some("dark"), self.is_dragging.then_some("dragging"))}
-                {ondragover} {ondrop}
-                ondragleave={link.callback(|_| Message::Dragging(false))}>
-                <header>
-                    <img src={bridge::icon_url()} alt="" />
-                    <h1>{"Tensorlathe"}</h1>
-                    <span class="title">{for self.model.as_ref().map(|(_, _, opened)| title(&opened.shown))}</span>
-                    <label class="button">
-                        {"Open file"}
-                        <input type="file" multiple=true onchange={bridge::on_pick(on_open.clone())} />
-                    </label>
-                    <label class="button wide">
-                        {"Open folder"}
-                        <input type="file" webkitdirectory=true onchange={bridge::on_pick(on_open.clone())} />
-                    </label>
-                    <button class="theme" aria-label="Dark theme" title="Dark theme" aria-pressed={is_dark.to_string()}
-                        onclick={link.callback(move |_| Message::Dark(!is_dark))} />
-                </header>
-                <div class="banners">
-                    if self.loading.is_some() {
-                        <div class="banner" role="status">
-                            <span>{"Opening…"}</span><progress aria-label="Opening" />
-                            <button onclick={link.callback(|_| Message::Cancel)}>{"Cancel"}</button>
-                        </div>
-                    }
-                    if let Some(error) = &self.error {
-                        <div class="banner error" role="alert">
-                            <span>{error}</span>
-                            <button onclick={link.callback(|_| Message::Error(None))}>{"Dismiss"}</button>
-                        </div>
-                    }
-                </div>
+                {ondragover} {ondrop} ondragleave={link.callback(|_| Message::Dragging(false))}>
+                {self.header(ctx, is_dark)}
+                {self.banners(ctx)}
                 <main>
-                    if let Some((load, _, opened)) = &self.model {
-                        <Workspace key={*load} opened={opened.clone()} {is_dark} host={self.host(ctx)}
+                    if let Some(model) = &self.model {
+                        <Workspace key={model.load} opened={model.opened.clone()} {is_dark} host={self.host(ctx)}
                             on_error={link.callback(Message::Error)} />
                     } else {
-                        <Welcome {on_open} />
+                        <Welcome on_open={link.callback(Message::Open)} />
                     }
                 </main>
             </div>
@@ -249,7 +317,7 @@ impl Component for App {
     }
 }
 
-fn title(Shown { overview, .. }: &Shown) -> Html {
-    let nodes: usize = overview.report.ops.values().chain(overview.report.inner_ops.values()).sum();
-    html! { <><b>{&overview.name}</b>{format!(" {} · {nodes} nodes", overview.report.format)}</> }
+fn title(Overview { name, report, .. }: &Overview) -> Html {
+    let node_count: usize = report.ops.values().chain(report.inner_ops.values()).sum();
+    html! { <><b>{name}</b>{format!(" {} · {node_count} nodes", report.format)}</> }
 }

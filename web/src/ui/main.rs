@@ -1,22 +1,29 @@
 //! The page's UI. It holds no model: it asks an engine in a worker, and shows the plain data that comes back.
+//!
+//! Each folder uses only those below it in this list:
+//!
+//! - `app` and `welcome` are the frame of the page, and what it shows before a model is open.
+//! - `workspace` holds the state of an open model, and carries out the user's actions.
+//! - `panels` and `graph` show that state, and emit actions.
+//! - `state` has those actions, the history of edits, and the choice of a target.
+//! - `widgets` has the controls that panels share.
+//! - `bridge` reaches the engine, the user's files and the element around the UI.
 
 mod app;
 mod bridge;
-mod edits;
 mod graph;
-mod host;
 mod panels;
-mod search;
-mod session;
-mod toolbar;
+mod state;
 mod welcome;
 mod widgets;
 mod workspace;
 
-use app::{App, Message, Props, Request};
 use js_sys::{Function, Promise};
 use wasm_bindgen::prelude::*;
 
+use crate::app::{App, Message, Props, ScriptLoad};
+
+/// `js/element.js` calls [`mount`], so there is nothing to start here.
 fn main() {}
 
 /// The UI inside one element.
@@ -32,19 +39,19 @@ pub fn mount(root: web_sys::Element, listener: Function) -> Mounted {
 #[wasm_bindgen]
 impl Mounted {
     pub fn open(&self, files: Promise, options: JsValue, resolve: Function, reject: Function) {
-        self.0.send_message(Message::Open(files, Some(Request { options, resolve, reject })));
+        self.0.send_message(Message::OpenForScript { files, options, load: ScriptLoad { resolve, reject } });
     }
 
     pub fn configure(&self, theme: Option<String>, panels: Option<String>) {
-        self.0.send_message(Message::Configure(theme, panels));
+        self.0.send_message(Message::Configure { theme, panels });
     }
 
     pub fn select(&self, name: String) {
-        self.0.send_message(Message::Select(name));
+        self.0.send_message(Message::Select { name });
     }
 
     /// Closes the model, and ends the workers. One that is in use starts a new one.
     pub fn reset(&self, is_in_use: bool) {
-        self.0.send_message(Message::Reset(is_in_use));
+        self.0.send_message(Message::Reset { is_in_use });
     }
 }

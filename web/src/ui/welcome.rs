@@ -4,14 +4,20 @@ use js_sys::Promise;
 use web_sys::HtmlInputElement;
 use yew::prelude::*;
 
-use crate::bridge;
+use crate::bridge::files;
 
-/// The file, its name for people, and its format.
-const SAMPLES: [(&str, &str, &str); 4] = [
-    ("shapes.zip", "Shape classifier", "SavedModel"),
-    ("edges.pb", "Edge detector", "Frozen graph"),
-    ("denoiser.tflite", "Denoiser", "TFLite"),
-    ("attention.onnx", "Attention block", "ONNX"),
+/// A small model that the site serves.
+struct Sample {
+    file: &'static str,
+    title: &'static str,
+    subtitle: &'static str,
+}
+
+const SAMPLES: [Sample; 4] = [
+    Sample { file: "shapes.zip", title: "Shape classifier", subtitle: "SavedModel" },
+    Sample { file: "edges.pb", title: "Edge detector", subtitle: "Frozen graph" },
+    Sample { file: "denoiser.tflite", title: "Denoiser", subtitle: "TFLite" },
+    Sample { file: "attention.onnx", title: "Attention block", subtitle: "ONNX" },
 ];
 
 #[derive(PartialEq, Properties)]
@@ -21,40 +27,42 @@ pub struct Props {
 
 #[component]
 pub fn Welcome(Props { on_open }: &Props) -> Html {
-    let sample = |(file, name, format): (&str, &'static str, &'static str)| {
-        let url = bridge::sample_url(file);
+    let sample_button = |Sample { file, title, subtitle }: Sample| {
+        let url = files::sample_url(file);
         html! {
-            <button onclick={on_open.reform(move |_| bridge::gather(&url.as_str().into()))}>
-                <b>{name}</b><span>{format}</span>
+            <button onclick={on_open.reform(move |_| files::gather(&url.as_str().into()))}>
+                <b>{title}</b><span>{subtitle}</span>
             </button>
         }
     };
-    let address = use_node_ref();
-    let field = address.clone();
-    let on_link = on_open.clone();
-    let onsubmit = move |event: SubmitEvent| {
-        event.prevent_default();
-        field
-            .cast::<HtmlInputElement>()
-            .into_iter()
-            .for_each(|field| on_link.emit(bridge::gather(&field.value().trim().into())));
+    let link_field = use_node_ref();
+    let onsubmit = {
+        let link_field = link_field.clone();
+        let on_open = on_open.clone();
+        move |event: SubmitEvent| {
+            event.prevent_default();
+            if let Some(field) = link_field.cast::<HtmlInputElement>() {
+                on_open.emit(files::gather(&field.value().trim().into()));
+            }
+        }
     };
     html! {
         <div class="welcome">
             <div class="target">
                 <h2>{"Drop a model here"}</h2>
                 <p>
-                    {"TensorFlow, Keras, TF.js, TFLite, ONNX or StableHLO, as files, a folder or a zip. Drop two to compare them."}
+                    {"TensorFlow, Keras, TF.js, TFLite, ONNX or StableHLO, as files, a folder or a zip. \
+                      Drop two to compare them."}
                 </p>
                 <p>{"See every shape, convert it, and check the result on your GPU. Nothing is uploaded."}</p>
             </div>
             <form class="row" {onsubmit}>
-                <input ref={address} type="url" required=true aria-label="Link to a model"
+                <input ref={link_field} type="url" required=true aria-label="Link to a model"
                     placeholder="Or paste a link to a model file, or to Hugging Face" />
                 <button>{"Open link"}</button>
             </form>
             <h3>{"Or try a sample"}</h3>
-            <div class="samples">{for SAMPLES.map(sample)}</div>
+            <div class="samples">{for SAMPLES.map(sample_button)}</div>
         </div>
     }
 }

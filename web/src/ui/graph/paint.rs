@@ -1,105 +1,39 @@
-//! Draws the part of a picture that is in view, in the style sheet's colours. The further out, the less detail.
+//! Draws the part of a picture that is in view. The further out, the less detail.
+//!
+//! A closed group or an op is a *box*. An open group is a *frame* around its members.
 
-use std::collections::BTreeSet;
+use tensorlathe_view::{Curve, Family, HEADER_HEIGHT, Label, NodeBox, ROW_HEIGHT, Rect, TEXT_ADVANCE, TITLE_ADVANCE};
 
-use tensorlathe_view::{
-    Curve, Family, HEADER_HEIGHT, MOST_DEVICE_NAMES, NodeBox, Picture, ROW_HEIGHT, Rect, TEXT_ADVANCE, TITLE_ADVANCE,
-};
-use tensorlathe_web::Colouring;
-use web_sys::Element;
-
-use super::camera::{Camera, Point};
+use super::camera::{Camera, Point, bounds_of, shares_of};
+use super::look::{Look, Theme};
 use super::pens::{Area, Font, Pen};
-use crate::session::Shared;
+
+/// The width of the sign that opens or closes a group, at its top left.
+pub const HANDLE_WIDTH: f32 = 24.0;
 
 const LEAST_ZOOM_FOR_TITLES: f64 = 0.3;
 const LEAST_ZOOM_FOR_ROWS: f64 = 0.5;
 /// Further out than titles show, at most this many shapes of each kind are drawn. Clusters stand for more.
 const MOST_SHAPES: usize = 1200;
 /// No box is drawn smaller than this many pixels.
-const SPECK: f64 = 3.0;
-const DIMMED: f64 = 0.18;
+const SPECK_SIZE: f64 = 3.0;
+/// A frame is drawn only if it is taller than this many pixels.
+const LEAST_FRAME_HEIGHT: f64 = 4.0 * SPECK_SIZE;
+/// Shapes within this many pixels of the view are drawn too.
+const VIEW_MARGIN: f64 = 8.0;
+
 const HEADER: f64 = HEADER_HEIGHT as f64;
-/// The width of the sign that opens or closes a group, at its top left.
-pub const HANDLE: f32 = 24.0;
-
-/// All that decides how a picture is drawn.
-#[derive(Clone, PartialEq)]
-pub struct Look {
-    pub picture: Shared<Picture>,
-    pub selected: BTreeSet<usize>,
-    /// Which items stand out, and which flows.
-    pub marks: Option<Shared<[Vec<u8>; 2]>>,
-    pub dims_the_rest: bool,
-    pub tints: Option<Shared<Vec<u8>>>,
-    pub colouring: Colouring,
-    pub is_dark: bool,
-}
-
-pub struct Theme {
-    pub ground: String,
-    surface: String,
-    ink: String,
-    quiet: String,
-    wire: String,
-    accent: String,
-    /// For a warning, and for an error.
-    severities: [String; 2],
-    families: [String; Family::ALL.len()],
-    statuses: [String; 4],
-    heat: [String; 6],
-    devices: [String; MOST_DEVICE_NAMES],
-    mixed: String,
-}
-
-impl Theme {
-    pub fn of(element: &Element) -> Option<Self> {
-        let style = web_sys::window()?.get_computed_style(element).ok()??;
-        let colour = |name: &str| style.get_property_value(&format!("--{name}")).unwrap_or_default();
-        let [ground, surface, ink, quiet, wire, accent] =
-            ["ground", "surface", "ink", "quiet", "wire", "accent"].map(colour);
-        let severities = ["warning", "error"].map(colour);
-        let statuses = ["sizes", "changed", "removed", "added"].map(colour);
-        let families = Family::ALL.map(|family| colour(&format!("{family:?}").to_lowercase()));
-        let heat = std::array::from_fn(|step| colour(&format!("heat-{step}")));
-        let devices = std::array::from_fn(|at| colour(&format!("device-{at}")));
-        let mixed = colour("mixed");
-        Some(Self { ground, surface, ink, quiet, wire, accent, severities, families, statuses, heat, devices, mixed })
-    }
-}
-
-impl Look {
-    fn colour<'a>(&self, node: &NodeBox, theme: &'a Theme) -> &'a str {
-        match (
-            self.colouring,
-            self.tints.as_ref().and_then(|tints| tints.get(node.item as usize)).map(|&tint| usize::from(tint)),
-        ) {
-            (Colouring::Difference, Some(status)) => &theme.statuses[status % theme.statuses.len()],
-            (Colouring::Family, _) | (_, None) => &theme.families[usize::from(node.family)],
-            (_, Some(0)) => &theme.statuses[0],
-            (Colouring::Placement | Colouring::StoredDevice, Some(tint)) => {
-                theme.devices.get(tint - 1).unwrap_or(&theme.mixed)
-            }
-            (
-                Colouring::Cost(_) | Colouring::Time | Colouring::Noise(_) | Colouring::Error | Colouring::Sensitivity,
-                Some(heat),
-            ) => &theme.heat[heat * theme.heat.len() / 256],
-        }
-    }
-
-    fn is_lit(&self, kind: usize, at: u32) -> bool {
-        self.marks.as_ref().is_some_and(|marks| marks[kind].get(at as usize) == Some(&1))
-    }
-
-    fn opacity(&self, node: &NodeBox) -> f64 {
-        if self.dims_the_rest && self.marks.is_some() && !self.is_lit(0, node.item) { DIMMED } else { 1.0 }
-    }
-
-    fn outline<'a>(&self, node: &NodeBox, theme: &'a Theme) -> Option<&'a str> {
-        let severity = || theme.severities.get(usize::from(node.severity).checked_sub(1)?);
-        self.selected.contains(&(node.item as usize)).then_some(&theme.accent).or_else(severity).map(String::as_str)
-    }
-}
+const HANDLE: f64 = HANDLE_WIDTH as f64;
+const TITLE_COLOUR: &str = "#fff";
+const BOX_RADIUS: f64 = 5.0;
+/// An input or an output is drawn as a pill.
+const PORT_RADIUS: f64 = 13.0;
+const WIRE_WIDTH: f64 = 1.25;
+const MARKED_WIRE_WIDTH: f64 = 2.0;
+const OUTLINE_WIDTH: f64 = 2.5;
+/// The gap between a box and its outline.
+const OUTLINE_GAP: f64 = 3.0;
+const ARROW_SIZE: f64 = 7.0;
 
 /// The pen's origin is the view's corner, since a canvas holds large coordinates too coarsely.
 pub struct Painter<'a> {
@@ -107,164 +41,235 @@ pub struct Painter<'a> {
     pub look: &'a Look,
     pub theme: &'a Theme,
     pub camera: Camera,
+    /// The view's size, in pixels.
     pub size: Point,
 }
 
 impl Painter<'_> {
-    fn at(&self, x: f32, y: f32) -> Point {
+    /// Draws from back to front: frames, wires, boxes, the wires' labels, and the frames' titles.
+    pub fn paint(&mut self) {
+        let picture = &self.look.picture;
+        let zoom = self.camera.zoom;
+        let view = self.camera.between([-VIEW_MARGIN; 2], self.size.map(|length| length + VIEW_MARGIN));
+        let most_shapes = if self.shows_titles() { usize::MAX } else { MOST_SHAPES };
+
+        let mut frames = picture.frames.seen(view, most_shapes).found;
+        frames.retain(|(_, frame)| {
+            let [_, top, _, bottom] = frame.rect;
+            f64::from(bottom - top) * zoom > LEAST_FRAME_HEIGHT
+        });
+        for (_, frame) in &frames {
+            self.frame(frame);
+        }
+
+        let curves = picture.curves.seen(view, most_shapes).found.into_iter().map(|(_, curve)| curve);
+        let (marked, unmarked): (Vec<&Curve>, Vec<&Curve>) = curves.partition(|curve| self.look.is_marked(curve));
+        self.wires(&unmarked, &self.theme.wire, self.look.unmarked_opacity(), WIRE_WIDTH);
+        self.wires(&marked, &self.theme.accent, 1.0, MARKED_WIRE_WIDTH);
+
+        for (rect, node) in picture.boxes.seen(view, most_shapes).found {
+            if self.shows_titles() {
+                self.node_box(node);
+                self.node_text(node);
+            } else {
+                self.speck(rect, node);
+            }
+        }
+        if self.shows_rows() {
+            for (_, label) in picture.labels.seen(view, most_shapes).found {
+                self.wire_label(label);
+            }
+        }
+        if self.shows_titles() {
+            for (_, frame) in &frames {
+                self.frame_title(frame);
+            }
+        }
+    }
+
+    fn shows_titles(&self) -> bool {
+        self.camera.zoom >= LEAST_ZOOM_FOR_TITLES
+    }
+
+    fn shows_rows(&self) -> bool {
+        self.camera.zoom >= LEAST_ZOOM_FOR_ROWS
+    }
+
+    /// A point of the picture, from the pen's origin.
+    fn point(&self, x: f32, y: f32) -> Point {
         let [left, top] = self.camera.to_picture([0.0; 2]);
         [f64::from(x) - left, f64::from(y) - top]
     }
 
-    /// What lies far outside the view is cut off.
+    /// A rectangle of the picture, from the pen's origin. What lies far outside the view is cut off.
     fn area(&self, [left, top, right, bottom]: Rect) -> Area {
-        let [left, top] = self.at(left, top);
-        let [right, bottom] = self.at(right, bottom);
-        let reach = self.reach();
-        [left.max(-reach), top.max(-reach), right.min(2.0 * reach), bottom.min(2.0 * reach)]
+        let [left, top] = self.point(left, top);
+        let [right, bottom] = self.point(right, bottom);
+        let (least, most) = self.coordinate_limits();
+        [left.max(least), top.max(least), right.min(most), bottom.min(most)]
     }
 
-    fn reach(&self) -> f64 {
-        self.size[0].max(self.size[1]) / self.camera.zoom + 1000.0
-    }
-
-    pub fn paint(&mut self) {
-        let picture = &self.look.picture;
-        let zoom = self.camera.zoom;
-        let view = self.camera.between([-8.0; 2], self.size.map(|length| length + 8.0));
-        let is_near = zoom >= LEAST_ZOOM_FOR_TITLES;
-        let most = if is_near { usize::MAX } else { MOST_SHAPES };
-        let mut frames = picture.frames.seen(view, most).found;
-        frames.retain(|(_, frame)| f64::from(frame.rect[3] - frame.rect[1]) * zoom > 4.0 * SPECK);
-        frames.iter().for_each(|(_, frame)| self.frame(frame));
-        let curves = picture.curves.seen(view, most).found.into_iter().map(|(_, curve)| curve);
-        let (lit, others): (Vec<&Curve>, _) = curves.partition(|curve| self.look.is_lit(1, curve.flow));
-        let faint = if self.look.dims_the_rest && self.look.marks.is_some() { DIMMED } else { 1.0 };
-        self.wires(&others, &self.theme.wire, faint, 1.25);
-        self.wires(&lit, &self.theme.accent, 1.0, 2.0);
-        for (rect, node) in picture.boxes.seen(view, most).found {
-            if is_near { self.node(node) } else { self.speck(rect, node) }
-        }
-        for (_, label) in if zoom >= LEAST_ZOOM_FOR_ROWS { picture.labels.seen(view, most).found } else { vec![] } {
-            let area @ [left, top, right, bottom] = self.area(label.rect);
-            self.pen.ink(&self.theme.ground, 0.85);
-            self.pen.area(area, 3.0, None);
-            self.pen.ink(&self.theme.quiet, faint.max(0.5));
-            self.pen.text(
-                picture.text(label.text),
-                [(left + right) / 2.0, (top + bottom) / 2.0],
-                right - left + 8.0,
-                Font::Small,
-            );
-        }
-        frames.iter().filter(|_| is_near).for_each(|(_, frame)| self.frame_title(frame));
+    /// The least and the greatest coordinate at which shapes are cut off. Both lie well outside the view.
+    fn coordinate_limits(&self) -> (f64, f64) {
+        let [width, height] = self.size;
+        let reach = width.max(height) / self.camera.zoom + 1000.0;
+        (-reach, 2.0 * reach)
     }
 
     fn wires(&mut self, curves: &[&Curve], colour: &str, opacity: f64, width: f64) {
-        let reach = self.reach();
-        let zoom = self.camera.zoom;
-        let path = |&&Curve { ends: [x1, y1, x2, y2], bends, .. }: &&Curve| {
-            let points = [self.at(x1, y1), self.at(x1, y1 + bends[0]), self.at(x2, y2 + bends[1]), self.at(x2, y2)];
-            if x1 == x2 { points.map(|[x, y]| [x, y.clamp(-reach, 2.0 * reach)]) } else { points }
-        };
-        let tips = curves.iter().filter(|curve| curve.has_arrow > 0 && zoom >= LEAST_ZOOM_FOR_TITLES);
-        let tips = tips
-            .map(|curve| self.at(curve.ends[2], curve.ends[3]))
-            .map(|[x, y]| [[x, y], [x - 3.5, y - 7.0], [x + 3.5, y - 7.0]]);
-        let paths: Vec<_> = curves.iter().map(path).collect();
-        let tips: Vec<_> = tips.collect();
+        let paths: Vec<_> = curves.iter().map(|curve| self.control_points(curve)).collect();
+        let with_arrows = curves.iter().filter(|curve| curve.has_arrow > 0 && self.shows_titles());
+        let arrows: Vec<_> = with_arrows.map(|curve| self.arrow(curve)).collect();
         self.pen.ink(colour, opacity);
-        self.pen.curves(&paths, width.max(width * 0.5 / zoom));
-        self.pen.triangles(&tips);
+        // However far out the camera is, a wire keeps half of its width in pixels.
+        self.pen.curves(&paths, width.max(width * 0.5 / self.camera.zoom));
+        self.pen.triangles(&arrows);
     }
 
+    fn control_points(&self, curve: &Curve) -> [Point; 4] {
+        let [x1, y1, x2, y2] = curve.ends;
+        let [start_bend, end_bend] = curve.bends;
+        let points =
+            [self.point(x1, y1), self.point(x1, y1 + start_bend), self.point(x2, y2 + end_bend), self.point(x2, y2)];
+        if x1 != x2 {
+            return points;
+        }
+        // A vertical wire can be cut off without changing its shape.
+        let (least, most) = self.coordinate_limits();
+        points.map(|[x, y]| [x, y.clamp(least, most)])
+    }
+
+    /// The corners of a triangle that points down at a curve's end.
+    fn arrow(&self, curve: &Curve) -> [Point; 3] {
+        let [_, _, end_x, end_y] = curve.ends;
+        let [x, y] = self.point(end_x, end_y);
+        [[x, y], [x - ARROW_SIZE / 2.0, y - ARROW_SIZE], [x + ARROW_SIZE / 2.0, y - ARROW_SIZE]]
+    }
+
+    fn wire_label(&mut self, label: &Label) {
+        let area = self.area(label.rect);
+        let [left, top, right, bottom] = area;
+        self.pen.ink(&self.theme.ground, 0.85);
+        self.pen.fill(area, 3.0);
+        self.pen.ink(&self.theme.quiet, self.look.unmarked_opacity().max(0.5));
+        let centre = [(left + right) / 2.0, (top + bottom) / 2.0];
+        self.pen.text(self.look.picture.text(label.text), centre, right - left + 8.0, Font::Small);
+    }
+
+    /// A box, or a cluster of boxes that `node` stands for, as a plain patch that is large enough to see.
     fn speck(&mut self, rect: Rect, node: &NodeBox) {
         let [left, top, right, bottom] = self.area(rect);
-        let least = SPECK / self.camera.zoom;
-        let [x, y] = [right - left, bottom - top].map(|length| (least - length).max(0.0) / 2.0);
-        self.pen.ink(
-            self.look.outline(node, self.theme).unwrap_or(self.look.colour(node, self.theme)),
-            self.look.opacity(node),
-        );
-        self.pen.area([left - x, top - y, right + x, bottom + y], 0.0, None);
+        let least_length = SPECK_SIZE / self.camera.zoom;
+        let [pad_x, pad_y] = [right - left, bottom - top].map(|length| (least_length - length).max(0.0) / 2.0);
+        self.pen.ink(self.look.speck_colour(node, self.theme), self.look.opacity(node));
+        self.pen.fill([left - pad_x, top - pad_y, right + pad_x, bottom + pad_y], 0.0);
     }
 
     fn frame(&mut self, frame: &NodeBox) {
         let area = self.area(frame.rect);
-        let is_selected = self.look.selected.contains(&(frame.item as usize));
         self.pen.ink(&self.theme.accent, 0.018);
-        self.pen.area(area, 0.0, None);
-        self.pen
-            .ink(if is_selected { &self.theme.accent } else { &self.theme.wire }, if is_selected { 1.0 } else { 0.6 });
-        self.pen.area(area, 6.0, Some(if is_selected { 2.5 } else { 1.0 } / self.camera.zoom.min(1.0)));
+        self.pen.fill(area, 0.0);
+        let line_width = if self.look.is_selected(frame) {
+            self.pen.ink(&self.theme.accent, 1.0);
+            OUTLINE_WIDTH
+        } else {
+            self.pen.ink(&self.theme.wire, 0.6);
+            1.0
+        };
+        self.pen.outline(area, 6.0, line_width / self.camera.zoom.min(1.0));
     }
 
+    /// A tag at the frame's top left, with the handle, the group's title and a summary of what it holds.
     fn frame_title(&mut self, frame: &NodeBox) {
-        let picture = &self.look.picture;
-        let [left, top] = self.at(frame.rect[0], frame.rect[1]);
-        let handle = f64::from(HANDLE);
-        let title = picture.text(frame.title);
-        let summary = picture.text(frame.rows);
-        let y = top + HEADER / 2.0;
-        let [wide, narrow] = [(title, TITLE_ADVANCE), (summary, TEXT_ADVANCE)]
-            .map(|(text, advance)| f64::from(text.chars().count() as f32 * advance));
+        let [left, top, ..] = frame.rect;
+        let [left, top] = self.point(left, top);
+        let title = self.look.picture.text(frame.title);
+        let summary = self.look.picture.text(frame.rows);
+        let title_width = text_width(title, TITLE_ADVANCE);
+        let summary_width = text_width(summary, TEXT_ADVANCE);
+        let title_left = left + HANDLE;
+        let title_right = title_left + title_width;
+
         self.pen.ink(self.look.colour(frame, self.theme), self.look.opacity(frame));
-        self.pen.area([left + 2.0, top + 2.0, left + handle + wide + narrow + 18.0, top + HEADER - 2.0], 4.0, None);
-        self.pen.ink("#fff", 1.0);
-        self.pen.text("−", [left + handle / 2.0 + 1.0, y], handle, Font::Title);
-        self.pen.text(title, [left + handle + wide / 2.0, y], wide + 4.0, Font::Title);
-        self.pen.text(summary, [left + handle + wide + 10.0 + narrow / 2.0, y], narrow + 4.0, Font::Small);
+        self.pen.fill([left + 2.0, top + 2.0, title_right + summary_width + 18.0, top + HEADER - 2.0], 4.0);
+        let y = top + HEADER / 2.0;
+        self.pen.ink(TITLE_COLOUR, 1.0);
+        self.handle("−", left, top);
+        self.pen.text(title, [title_left + title_width / 2.0, y], title_width + 4.0, Font::Title);
+        self.pen.text(summary, [title_right + 10.0 + summary_width / 2.0, y], summary_width + 4.0, Font::Small);
     }
 
-    fn node(&mut self, node: &NodeBox) {
-        let area @ [left, top, right, bottom] = self.area(node.rect);
-        let Self { look, theme, .. } = &*self;
-        let look = *look;
-        let theme = *theme;
-        let has_rows = node.rows[0] < node.rows[1];
-        let colour = look.colour(node, theme);
-        let opacity = look.opacity(node);
-        let x = (left + right) / 2.0;
-        let radius = if Family::ALL[usize::from(node.family)] == Family::Port && !has_rows { 13.0 } else { 5.0 };
+    fn handle(&mut self, sign: &str, left: f64, top: f64) {
+        self.pen.text(sign, [left + HANDLE / 2.0 + 1.0, top + HEADER / 2.0], HANDLE, Font::Title);
+    }
+
+    fn node_box(&mut self, node: &NodeBox) {
+        let area = self.area(node.rect);
+        let [left, top, right, bottom] = area;
+        let [rows_start, rows_end] = node.rows;
+        let has_rows = rows_start < rows_end;
+        let is_port = Family::ALL[usize::from(node.family)] == Family::Port;
+        let radius = if is_port && !has_rows { PORT_RADIUS } else { BOX_RADIUS };
+        let colour = self.look.colour(node, self.theme);
+        let opacity = self.look.opacity(node);
+
         if node.has_children > 0 {
+            // A closed group looks like a stack, with a fainter box behind it.
             self.pen.ink(colour, opacity * 0.35);
-            self.pen.area([left + 4.0, top + 4.0, right + 4.0, bottom + 4.0], radius, None);
+            self.pen.fill(area.map(|edge| edge + 4.0), radius);
         }
         self.pen.ink(colour, opacity);
-        self.pen.area(area, radius, None);
+        self.pen.fill(area, radius);
         if has_rows {
-            self.pen.ink(&theme.surface, 1.0);
-            self.pen.area([left + 1.0, top + HEADER, right - 1.0, bottom - 1.0], 4.0, None);
+            self.pen.ink(&self.theme.surface, 1.0);
+            self.pen.fill([left + 1.0, top + HEADER, right - 1.0, bottom - 1.0], 4.0);
         }
-        if let Some(outline) = look.outline(node, theme) {
-            self.pen.ink(outline, opacity);
-            self.pen.area([left - 3.0, top - 3.0, right + 3.0, bottom + 3.0], radius + 3.0, Some(2.5));
+        if let Some(outline_colour) = self.look.outline(node, self.theme) {
+            let around = [left - OUTLINE_GAP, top - OUTLINE_GAP, right + OUTLINE_GAP, bottom + OUTLINE_GAP];
+            self.pen.ink(outline_colour, opacity);
+            self.pen.outline(around, radius + OUTLINE_GAP, OUTLINE_WIDTH);
         }
-        self.pen.ink("#fff", opacity.max(0.6));
+    }
+
+    fn node_text(&mut self, node: &NodeBox) {
+        let picture = &self.look.picture;
+        let [left, top, right, _] = self.area(node.rect);
+        let x = (left + right) / 2.0;
+        let width = right - left - 8.0;
+        let opacity = self.look.opacity(node);
+
+        self.pen.ink(TITLE_COLOUR, opacity.max(0.6));
         if node.has_children > 0 {
-            self.pen.text("+", [left + f64::from(HANDLE) / 2.0 + 1.0, top + HEADER / 2.0], HANDLE.into(), Font::Title);
+            self.handle("+", left, top);
         }
-        self.pen.text(look.picture.text(node.title), [x, top + HEADER / 2.0 + 0.5], right - left - 8.0, Font::Title);
-        self.pen.ink(&theme.ink, opacity);
-        for (row, text) in
-            look.picture.text(node.rows).lines().enumerate().filter(|_| self.camera.zoom >= LEAST_ZOOM_FOR_ROWS)
-        {
-            self.pen.text(
-                text,
-                [x, top + HEADER + 3.0 + (row as f64 + 0.5) * f64::from(ROW_HEIGHT)],
-                right - left - 8.0,
-                Font::Small,
-            );
+        self.pen.text(picture.text(node.title), [x, top + HEADER / 2.0 + 0.5], width, Font::Title);
+
+        self.pen.ink(&self.theme.ink, opacity);
+        if self.shows_rows() {
+            for (row, text) in picture.text(node.rows).lines().enumerate() {
+                let y = top + HEADER + 3.0 + (row as f64 + 0.5) * f64::from(ROW_HEIGHT);
+                self.pen.text(text, [x, y], width, Font::Small);
+            }
         }
     }
 }
 
-/// The whole picture, stretched to `size`.
-pub fn minimap(pen: &mut dyn Pen, look: &Look, theme: &Theme, size: Point) {
-    let whole = look.picture.place(0);
-    for (rect, node) in look.picture.boxes.seen(whole, MOST_SHAPES).found {
-        let [left, top, right, bottom] = [0, 1, 2, 3].map(|at| f64::from(rect[at] / whole[2 + at % 2]) * size[at % 2]);
-        pen.ink(look.outline(node, theme).unwrap_or(look.colour(node, theme)), look.opacity(node) * 0.85);
-        pen.area([left, top, right.max(left + 1.5), bottom.max(top + 1.0)], 0.0, None);
+/// The fonts are monospaced, so each character takes one `advance`.
+fn text_width(text: &str, advance: f32) -> f64 {
+    f64::from(text.chars().count() as f32 * advance)
+}
+
+/// Draws the boxes of the whole picture, stretched to a width and a height.
+pub fn paint_minimap(pen: &mut dyn Pen, look: &Look, theme: &Theme, [width, height]: Point) {
+    let picture = &look.picture;
+    for (rect, node) in picture.boxes.seen(bounds_of(picture), MOST_SHAPES).found {
+        let [left, top, right, bottom] = shares_of(picture, rect).map(f64::from);
+        let left = left * width;
+        let top = top * height;
+        // Each box is made large enough to see.
+        let right = (right * width).max(left + 1.5);
+        let bottom = (bottom * height).max(top + 1.0);
+        pen.ink(look.speck_colour(node, theme), look.opacity(node) * 0.85);
+        pen.fill([left, top, right, bottom], 0.0);
     }
 }

@@ -5,7 +5,7 @@ use web_sys::{CanvasRenderingContext2d, HtmlCanvasElement};
 
 use super::camera::Point;
 
-const FONT: &str = "ui-monospace, Menlo, Consolas, 'DejaVu Sans Mono', monospace";
+const FONT_FAMILY: &str = "ui-monospace, Menlo, Consolas, 'DejaVu Sans Mono', monospace";
 
 /// Left, top, right, bottom.
 pub type Area = [f64; 4];
@@ -18,26 +18,31 @@ pub enum Font {
 
 impl Font {
     fn css(self) -> String {
-        format!("{} {FONT}", if self == Self::Title { "600 12px" } else { "10px" })
+        match self {
+            Self::Title => format!("600 12px {FONT_FAMILY}"),
+            Self::Small => format!("10px {FONT_FAMILY}"),
+        }
     }
 }
 
-/// What follows a call of `ink` is in its colour.
+/// Draws shapes, each in the ink that was last set.
 pub trait Pen {
     fn ink(&mut self, colour: &str, opacity: f64);
-    /// Outlines an area with a line of this width, or else fills it.
-    fn area(&mut self, area: Area, radius: f64, line: Option<f64>);
+    /// Fills an area whose corners are rounded by `radius`.
+    fn fill(&mut self, area: Area, radius: f64);
+    fn outline(&mut self, area: Area, radius: f64, line_width: f64);
     /// Each curve is its start, two control points and its end.
-    fn curves(&mut self, curves: &[[Point; 4]], line: f64);
-    fn triangles(&mut self, corners: &[[Point; 3]]);
+    fn curves(&mut self, curves: &[[Point; 4]], line_width: f64);
+    fn triangles(&mut self, triangles: &[[Point; 3]]);
     /// Centres text on a point, and squeezes it into `width`.
     fn text(&mut self, text: &str, centre: Point, width: f64, font: Font);
 }
 
+/// It remembers its ink and its font, and tells the browser only of those that change.
 pub struct CanvasPen {
     context: CanvasRenderingContext2d,
     colour: String,
-    opacity: f64,
+    opacity: Option<f64>,
     font: Option<Font>,
 }
 
@@ -55,7 +60,12 @@ impl CanvasPen {
         context.scale(scale, scale).ok()?;
         context.set_text_align("center");
         context.set_text_baseline("middle");
-        Some(Self { context, colour: String::new(), opacity: -1.0, font: None })
+        Some(Self { context, colour: String::new(), opacity: None, font: None })
+    }
+
+    fn trace_rounded(&self, [left, top, right, bottom]: Area, radius: f64) {
+        self.context.begin_path();
+        self.context.round_rect_with_f64(left, top, right - left, bottom - top, radius).ok();
     }
 }
 
@@ -66,40 +76,49 @@ impl Pen for CanvasPen {
             self.context.set_stroke_style_str(colour);
             self.colour = colour.into();
         }
-        if std::mem::replace(&mut self.opacity, opacity) != opacity {
+        if self.opacity.replace(opacity) != Some(opacity) {
             self.context.set_global_alpha(opacity);
         }
     }
 
-    fn area(&mut self, [left, top, right, bottom]: Area, radius: f64, line: Option<f64>) {
-        if radius == 0.0 && line.is_none() {
-            return self.context.fill_rect(left, top, right - left, bottom - top);
+    fn fill(&mut self, area: Area, radius: f64) {
+        if radius == 0.0 {
+            let [left, top, right, bottom] = area;
+            self.context.fill_rect(left, top, right - left, bottom - top);
+        } else {
+            self.trace_rounded(area, radius);
+            self.context.fill();
         }
-        self.context.begin_path();
-        self.context.round_rect_with_f64(left, top, right - left, bottom - top, radius).ok();
-        line.into_iter().for_each(|width| self.context.set_line_width(width));
-        if line.is_some() { self.context.stroke() } else { self.context.fill() }
     }
 
-    fn curves(&mut self, curves: &[[Point; 4]], line: f64) {
-        self.context.set_line_width(line);
+    fn outline(&mut self, area: Area, radius: f64, line_width: f64) {
+        self.trace_rounded(area, radius);
+        self.context.set_line_width(line_width);
+        self.context.stroke();
+    }
+
+    fn curves(&mut self, curves: &[[Point; 4]], line_width: f64) {
+        self.context.set_line_width(line_width);
         // One path of them all is much slower to draw than many short ones.
-        for &[[x1, y1], [ax, ay], [bx, by], [x2, y2]] in curves {
+        for &[[x0, y0], [x1, y1], [x2, y2], [x3, y3]] in curves {
             self.context.begin_path();
-            self.context.move_to(x1, y1);
-            if x1 == x2 {
-                self.context.line_to(x2, y2)
+            self.context.move_to(x0, y0);
+            let is_vertical = x0 == x3;
+            if is_vertical {
+                self.context.line_to(x3, y3);
             } else {
-                self.context.bezier_curve_to(ax, ay, bx, by, x2, y2)
+                self.context.bezier_curve_to(x1, y1, x2, y2, x3, y3);
             }
             self.context.stroke();
         }
     }
 
-    fn triangles(&mut self, corners: &[[Point; 3]]) {
-        for triangle in corners {
+    fn triangles(&mut self, triangles: &[[Point; 3]]) {
+        for &corners in triangles {
             self.context.begin_path();
-            triangle.iter().for_each(|&[x, y]| self.context.line_to(x, y));
+            for [x, y] in corners {
+                self.context.line_to(x, y);
+            }
             self.context.fill();
         }
     }
@@ -116,10 +135,12 @@ impl Pen for CanvasPen {
 pub struct SvgPen {
     body: String,
     colour: String,
-    opacity: String,
+    /// The whole attribute, with a space before it. It is empty for an opaque ink.
+    opacity_attribute: String,
 }
 
 impl SvgPen {
+    /// The whole document, with all that has been drawn.
     pub fn finish(self, [width, height]: Point) -> String {
         let style = format!(
             "text{{font:{};text-anchor:middle;dominant-baseline:central}}.Title{{font:{}}}",
@@ -130,49 +151,66 @@ impl SvgPen {
         format!("<svg xmlns=\"http://www.w3.org/2000/svg\" {size}>\n<style>{style}</style>\n{}</svg>\n", self.body)
     }
 
-    fn add(&mut self, start: String, line: Option<f64>, end: &str) {
-        let paint = line.map_or("fill=".into(), |width| format!(r#"fill="none" stroke-width="{width}" stroke="#));
-        self.body += &format!("<{start} {paint}\"{}\"{}{end}\n", self.colour, self.opacity);
+    /// The attributes that fill a shape with the ink.
+    fn filled(&self) -> String {
+        format!(r#"fill="{}"{}"#, self.colour, self.opacity_attribute)
     }
-}
 
-fn points(points: &[Point]) -> String {
-    points.iter().map(|[x, y]| format!("{x:.1} {y:.1} ")).collect()
+    /// The attributes that draw a shape's line in the ink.
+    fn stroked(&self, line_width: f64) -> String {
+        format!(r#"fill="none" stroke-width="{line_width}" stroke="{}"{}"#, self.colour, self.opacity_attribute)
+    }
+
+    fn add_rect(&mut self, [left, top, right, bottom]: Area, radius: f64, paint: &str) {
+        let width = right - left;
+        let height = bottom - top;
+        let geometry = format!(r#"x="{left:.1}" y="{top:.1}" width="{width:.1}" height="{height:.1}" rx="{radius}""#);
+        self.body += &format!("<rect {geometry} {paint}/>\n");
+    }
+
+    fn add_path(&mut self, path: &str, paint: &str) {
+        self.body += &format!("<path d=\"{path}\" {paint}/>\n");
+    }
 }
 
 impl Pen for SvgPen {
     fn ink(&mut self, colour: &str, opacity: f64) {
         self.colour = escaped(colour);
-        self.opacity = if opacity < 1.0 { format!(r#" opacity="{opacity}""#) } else { String::new() };
+        self.opacity_attribute = if opacity < 1.0 { format!(r#" opacity="{opacity}""#) } else { String::new() };
     }
 
-    fn area(&mut self, [left, top, right, bottom]: Area, radius: f64, line: Option<f64>) {
-        let width = right - left;
-        let height = bottom - top;
-        self.add(
-            format!(r#"rect x="{left:.1}" y="{top:.1}" width="{width:.1}" height="{height:.1}" rx="{radius}""#),
-            line,
-            "/>",
-        );
+    fn fill(&mut self, area: Area, radius: f64) {
+        self.add_rect(area, radius, &self.filled());
     }
 
-    fn curves(&mut self, curves: &[[Point; 4]], line: f64) {
-        let path: String =
-            curves.iter().map(|curve| format!("M{}C{}", points(&curve[..1]), points(&curve[1..]))).collect();
-        self.add(format!(r#"path d="{path}""#), Some(line), "/>");
+    fn outline(&mut self, area: Area, radius: f64, line_width: f64) {
+        self.add_rect(area, radius, &self.stroked(line_width));
     }
 
-    fn triangles(&mut self, corners: &[[Point; 3]]) {
-        let path: String = corners.iter().map(|triangle| format!("M{}Z", points(triangle))).collect();
-        self.add(format!(r#"path d="{path}""#), None, "/>");
+    fn curves(&mut self, curves: &[[Point; 4]], line_width: f64) {
+        let mut path = String::new();
+        for [start, rest @ ..] in curves {
+            path += &format!("M{}C{}", coordinates(&[*start]), coordinates(rest));
+        }
+        self.add_path(&path, &self.stroked(line_width));
     }
 
-    fn text(&mut self, text: &str, [x, y]: Point, _: f64, font: Font) {
+    fn triangles(&mut self, triangles: &[[Point; 3]]) {
+        let path: String = triangles.iter().map(|corners| format!("M{}Z", coordinates(corners))).collect();
+        self.add_path(&path, &self.filled());
+    }
+
+    fn text(&mut self, text: &str, [x, y]: Point, _width: f64, font: Font) {
         let class = if font == Font::Title { r#" class="Title""# } else { "" };
-        self.add(format!(r#"text x="{x:.1}" y="{y:.1}"{class}"#), None, &format!(">{}</text>", escaped(text)));
+        self.body += &format!("<text x=\"{x:.1}\" y=\"{y:.1}\"{class} {}>{}</text>\n", self.filled(), escaped(text));
     }
 }
 
+fn coordinates(points: &[Point]) -> String {
+    points.iter().map(|[x, y]| format!("{x:.1} {y:.1} ")).collect()
+}
+
+/// Text for XML, which cannot hold U+FFFE or U+FFFF even as an escape.
 fn escaped(text: &str) -> String {
     text.replace('&', "&amp;")
         .replace('<', "&lt;")

@@ -1,94 +1,142 @@
-//! Converting and checking. Each job has a worker of its own, so the graph stays live, and cancelling just ends it.
+//! Converts the model and checks the result, or checks another file against the model.
 
 use std::rc::Rc;
 
-use js_sys::Promise;
-use serde::Serialize;
-use tensorlathe_core::{Change, Check, Format};
-use tensorlathe_web::Overview;
-use wasm_bindgen::JsCast;
+use js_sys::{Array, Promise};
+use tensorlathe_core::{Change, Check};
+use tensorlathe_web::FileEntries;
+use tensorlathe_web::requests::{Convert, Converted, Open, Overview, Verify};
 use yew::prelude::*;
 
 use super::target::TargetChoice;
 use super::verdict::verdict;
-use crate::bridge::{self, Client, Download, Opening, Raw, Worker};
-use crate::edits::{Edition, Target};
-use crate::widgets::bytes;
-use crate::workspace::Action;
+use crate::bridge::files::{self, Download};
+use crate::bridge::{Client, Job, JobNumber, settled};
+use crate::state::{Action, Edition, convert_command, targets};
+use crate::widgets::{bytes, error_lines, warnings};
 
 #[derive(PartialEq, Properties)]
 pub struct Props {
-    pub opening: Opening,
+    pub opening: Open,
     pub edition: Edition,
     pub overview: Rc<Overview>,
     pub act: Callback<Action>,
 }
 
 pub enum Message {
-    Choose(Target),
-    /// Convert, or check the given files.
-    Start(Option<Promise>),
+    Choose(Convert),
+    Start(Subject),
     Cancel,
-    /// News of the job with this number.
-    Job(usize, News),
+    FromJob(JobNumber, News),
+}
+
+/// What a job checks against the model.
+pub enum Subject {
+    /// The result of this conversion, which the job makes first.
+    Conversion(Convert),
+    /// A promise of the user's files.
+    Files(Promise),
 }
 
 pub enum News {
     Progress(f32),
-    Converted { files: js_sys::Array, changes: Vec<Change>, warnings: Vec<String> },
+    Converted(Converted),
     Finished(Result<Check, String>),
 }
 
 /// A conversion's files, and what is to be said of them.
-struct Conversion {
+struct ConversionResult {
     downloads: Vec<Download>,
     changes: Vec<Change>,
     warnings: Vec<String>,
 }
 
 pub struct ConvertPanel {
-    target: Target,
-    jobs: usize,
-    worker: Option<Worker>,
+    /// The target and the options that are chosen.
+    conversion: Convert,
+    job: Job,
     is_checking: bool,
     progress: Option<f32>,
-    download: Option<Conversion>,
-    outcome: Option<Result<Check, String>>,
+    /// The files are offered as soon as they are made, while the check still runs.
+    result: Option<ConversionResult>,
+    check: Option<Result<Check, String>>,
 }
 
-#[derive(Serialize)]
-struct Request {
-    files: Option<Raw>,
-}
-
-async fn work(
-    client: Client,
-    opening: Opening,
-    target: Target,
-    other: Option<Promise>,
-    tell: Callback<News>,
-) -> Result<Check, String> {
-    let mut request = Request { files: None };
-    client.ask::<Raw>("open", &opening).await?;
-    match other {
-        Some(files) => request.files = Some(Raw(bridge::settled(files).await?)),
-        None => {
-            let Raw(files) = client.ask_with_progress("convert", &target, tell.reform(News::Progress)).await?;
-            let changes = client.ask("changes", &()).await?;
-            let warnings = client.ask("conversion_warnings", &()).await?;
-            tell.emit(News::Converted { files: files.unchecked_into(), changes, warnings });
+async fn run_job(client: Client, opening: Open, subject: Subject, tell: Callback<News>) -> Result<Check, String> {
+    client.ask(&opening).await?;
+    let files = match subject {
+        Subject::Files(files) => Some(FileEntries(settled(files).await?)),
+        Subject::Conversion(conversion) => {
+            let converted = client.ask_with_progress(&conversion, tell.reform(News::Progress)).await?;
+            tell.emit(News::Converted(converted));
+            None
         }
-    }
-    client.ask_with_progress("verify", &request, tell.reform(News::Progress)).await
+    };
+    client.ask_with_progress(&Verify { files, backend: None }, tell.reform(News::Progress)).await
 }
 
 impl ConvertPanel {
     fn reset(&mut self) {
-        self.jobs = self.jobs + 1;
-        self.worker = None;
+        self.job.stop();
         self.progress = None;
-        self.download = None;
-        self.outcome = None;
+        self.result = None;
+        self.check = None;
+    }
+
+    fn start(&mut self, ctx: &Context<Self>, subject: Subject) {
+        self.reset();
+        self.is_checking = matches!(subject, Subject::Files(_));
+        let (job, client) = self.job.start();
+        let tell = ctx.link().callback(move |news| Message::FromJob(job, news));
+        let work = run_job(client, ctx.props().opening.clone(), subject, tell);
+        ctx.link().send_future(async move { Message::FromJob(job, News::Finished(work.await)) });
+    }
+
+    fn hear(&mut self, ctx: &Context<Self>, news: News) {
+        match news {
+            News::Progress(share) => self.progress = Some(share),
+            News::Converted(Converted { files, changes, warnings }) => {
+                let downloads = files.iter().filter_map(|file| Download::of(file.into())).collect();
+                self.result = Some(ConversionResult { downloads, changes, warnings });
+                ctx.props().act.emit(Action::Converted(files));
+                self.is_checking = true;
+                self.progress = None;
+            }
+            News::Finished(check) => {
+                self.job.stop();
+                self.check = Some(check);
+            }
+        }
+    }
+
+    fn show_result(&self, result: &ConversionResult, act: &Callback<Action>) -> Html {
+        let (class, status) = match &self.check {
+            Some(Ok(check)) if check.passed => ("primary", "checked"),
+            Some(Ok(check)) if check.is_inconclusive() => ("", "the check was inconclusive"),
+            Some(Ok(_)) => ("danger", "failed the check"),
+            _ => ("", "unchecked"),
+        };
+        let result_files: Array = result.downloads.iter().map(|download| &download.file).collect();
+        html! {
+            <>
+                {warnings(&result.warnings)}
+                for Download { file, url } in &result.downloads {
+                    <a class={classes!("button", "download", class)} href={url.clone()} download={file.name()}>
+                        {format!("Download {}", file.name())}
+                        <small>{format!("{} · {status}", bytes(file.size()))}</small>
+                    </a>
+                }
+                <button onclick={act.reform(move |_| Action::Compare(files::gather(&result_files)))}>
+                    {"Show beside the source"}
+                </button>
+                if !result.changes.is_empty() {
+                    <details class="changes">
+                        <summary>{"What the passes changed"}</summary>
+                        for change in &result.changes { <p class="quiet">{change.to_string()}</p> }
+                    </details>
+                }
+            </>
+        }
     }
 }
 
@@ -97,9 +145,8 @@ impl Component for ConvertPanel {
     type Properties = Props;
 
     fn create(ctx: &Context<Self>) -> Self {
-        let to = if ctx.props().overview.report.format == Format::Tflite { Format::Onnx } else { Format::Tflite };
-        let target = Target { to, opset: None, layout: None, fuse_lstm: false };
-        Self { target, jobs: 0, worker: None, is_checking: false, progress: None, download: None, outcome: None }
+        let conversion = Convert::new(targets::default_for_converting(&ctx.props().overview));
+        Self { conversion, job: Job::default(), is_checking: false, progress: None, result: None, check: None }
     }
 
     /// A result is for the edits that it was made with.
@@ -112,27 +159,11 @@ impl Component for ConvertPanel {
 
     fn update(&mut self, ctx: &Context<Self>, message: Message) -> bool {
         match message {
-            Message::Choose(target) => self.target = target,
-            Message::Start(other) => {
-                self.reset();
-                self.is_checking = other.is_some();
-                let job = self.jobs;
-                let client = self.worker.insert(Worker::start()).0.clone();
-                let tell = ctx.link().callback(move |news| Message::Job(job, news));
-                let work = work(client, ctx.props().opening.clone(), self.target, other, tell);
-                ctx.link().send_future(async move { Message::Job(job, News::Finished(work.await)) });
-            }
-            Message::Cancel => (self.jobs, self.worker) = (self.jobs + 1, None),
-            Message::Job(job, _) if job != self.jobs => return false,
-            Message::Job(_, News::Progress(share)) => self.progress = Some(share),
-            Message::Job(_, News::Converted { files, changes, warnings }) => {
-                let downloads = files.iter().filter_map(|file| Download::of(file.unchecked_into())).collect();
-                self.download = Some(Conversion { downloads, changes, warnings });
-                ctx.props().act.emit(Action::Converted(Raw(files.into())));
-                self.is_checking = true;
-                self.progress = None;
-            }
-            Message::Job(_, News::Finished(outcome)) => (self.worker, self.outcome) = (None, Some(outcome)),
+            Message::Choose(conversion) => self.conversion = conversion,
+            Message::Start(subject) => self.start(ctx, subject),
+            Message::Cancel => self.job.stop(),
+            Message::FromJob(job, _) if self.job.is_stale(job) => return false,
+            Message::FromJob(_, news) => self.hear(ctx, news),
         }
         true
     }
@@ -140,70 +171,40 @@ impl Component for ConvertPanel {
     fn view(&self, ctx: &Context<Self>) -> Html {
         let link = ctx.link();
         let Props { opening, edition, overview, act } = ctx.props();
+        let conversion = self.conversion;
+        let on_convert = link.callback(move |_| Message::Start(Subject::Conversion(conversion)));
+        let on_other_files = link.callback(|files| Message::Start(Subject::Files(files)));
         html! {
             <section aria-label="Convert">
                 <h2>{"Convert"}</h2>
-                <TargetChoice opening={opening.clone()} target={self.target} on_choose={link.callback(Message::Choose)}
-                    act={act.clone()}>
-                    <button class="primary" onclick={link.callback(|_| Message::Start(None))}>{"Convert"}</button>
+                <TargetChoice opening={opening.clone()} overview={overview.clone()} {conversion}
+                    on_choose={link.callback(Message::Choose)} act={act.clone()}>
+                    <button class="primary" onclick={on_convert}>{"Convert"}</button>
                 </TargetChoice>
-                if self.worker.is_some() {
+                if self.job.is_running() {
                     <div class="row" role="status">
                         <span>{if self.is_checking { "Checking…" } else { "Converting…" }}</span>
                         <progress aria-label="Progress" value={self.progress.map(|share| share.to_string())} />
                         <button onclick={link.callback(|_| Message::Cancel)}>{"Cancel"}</button>
                     </div>
                 }
-                if let Some(Ok(check)) = &self.outcome {
+                if let Some(Ok(check)) = &self.check {
                     {verdict(check)}
-                } else if let Some(Err(error)) = &self.outcome {
-                    <div class="note error" role="alert">for line in error.lines() { <p>{line.trim()}</p> }</div>
+                } else if let Some(Err(error)) = &self.check {
+                    {error_lines(error)}
                 }
-                if let Some(download) = &self.download {
-                    {self.download_link(download, act)}
+                if let Some(result) = &self.result {
+                    {self.show_result(result, act)}
                 }
                 <figure>
                     <figcaption class="quiet">{"The same as a command"}</figcaption>
-                    <code class="command">{edition.command(&overview.name, &self.target)}</code>
+                    <code class="command">{convert_command(overview, edition, &conversion)}</code>
                 </figure>
                 <label class="link">
                     {"Check another file against this model…"}
-                    <input type="file" multiple=true
-                        onchange={bridge::on_pick(link.callback(|files| Message::Start(Some(files))))} />
+                    <input type="file" multiple=true onchange={files::on_pick(on_other_files)} />
                 </label>
             </section>
-        }
-    }
-}
-
-impl ConvertPanel {
-    fn download_link(&self, conversion: &Conversion, act: &Callback<Action>) -> Html {
-        let Conversion { downloads, changes, warnings } = conversion;
-        let (class, state) = match &self.outcome {
-            Some(Ok(check)) if check.passed => ("primary", "checked"),
-            Some(Ok(check)) if check.is_inconclusive() => ("", "the check was inconclusive"),
-            Some(Ok(_)) => ("danger", "failed the check"),
-            _ => ("", "unchecked"),
-        };
-        let files: js_sys::Array = downloads.iter().map(|own| &own.file).collect();
-        html! {
-            <>
-                {crate::widgets::warnings(warnings)}
-                for Download { file, url } in downloads {
-                    <a class={classes!("button", "download", class)} href={url.clone()} download={file.name()}>
-                        {format!("Download {}", file.name())}<small>{format!("{} · {state}", bytes(file.size()))}</small>
-                    </a>
-                }
-                <button onclick={act.reform(move |_| Action::Compare(Some(bridge::gather(&files).into())))}>
-                    {"Show beside the source"}
-                </button>
-                if !changes.is_empty() {
-                    <details class="changes">
-                        <summary>{"What the passes changed"}</summary>
-                        for change in changes { <p class="quiet">{change.to_string()}</p> }
-                    </details>
-                }
-            </>
         }
     }
 }

@@ -1,12 +1,16 @@
 //! The graph as a list in running order, which a keyboard or a screen reader can walk.
 
-use tensorlathe_view::{Link, Listing, PAGE};
-use tensorlathe_web::Ask;
+use tensorlathe_view::{Link, PAGE};
+use tensorlathe_web::questions::GetMembers;
+use web_sys::HtmlElement;
 use yew::prelude::*;
 
-use crate::session::{Session, use_answer};
+use crate::bridge::{Session, use_answer};
+use crate::state::Action;
 use crate::widgets::{entry, pager};
-use crate::workspace::Action;
+
+/// Group 0 is the whole model.
+const TOP_OF_THE_MODEL: GetMembers = GetMembers { group: 0, start: 0 };
 
 #[derive(PartialEq, Properties)]
 pub struct Props {
@@ -16,46 +20,44 @@ pub struct Props {
 
 #[component]
 pub fn NodeList(Props { session, act }: &Props) -> Html {
-    let place = use_state(|| (0, 0));
-    let heading = use_node_ref();
-    let (group, start) = *place;
-    let side = session.side;
-    let answer = use_answer::<(Listing<Link>, Vec<Link>)>(session, Some(Ask::Members(group, start)));
-    let setter = place.setter();
-    let top = heading.clone();
-    // The button that was pressed goes away, so the focus moves to the top of the new list.
-    let go = Callback::from(move |place| {
-        top.cast::<web_sys::HtmlElement>().map(|top| top.focus());
-        setter.set(place);
+    let page = use_state(|| TOP_OF_THE_MODEL);
+    let path_bar = use_node_ref();
+    let answer = use_answer(session, Some(*page));
+    let Some(Some((members, path))) = answer.as_deref() else { return html! {} };
+
+    let group = page.group;
+    let on_page = Callback::from({
+        let path_bar = path_bar.clone();
+        move |next_page| {
+            // The button that was pressed goes away, so the focus moves to the top of the new list.
+            if let Some(path_bar) = path_bar.cast::<HtmlElement>() {
+                path_bar.focus().ok();
+            }
+            page.set(next_page);
+        }
     });
-    let Some((members, path)) = answer.as_deref() else { return html! {} };
-    let on_jump = act.reform(move |item| Action::Jump(side, item));
+    let on_listing = |group: usize| on_page.reform(move |_| GetMembers { group, start: 0 });
+    let side = session.side;
+    let on_jump = act.reform(move |item| Action::Jump { side, item });
     let member = |link: &Link| {
-        let item = link.item;
         html! {
             <li>
                 {entry(link, &on_jump)}
                 if link.has_children {
-                    <button class="bare" aria-label={format!("List {}", link.name)}
-                        onclick={go.reform(move |_| (item, 0))}>
+                    <button class="bare" aria-label={format!("List {}", link.name)} onclick={on_listing(link.item)}>
                         {"›"}
                     </button>
                 }
             </li>
         }
     };
-    let step = |&Link { item, ref title, .. }: &Link| {
-        html! {
-            <button class="link" onclick={go.reform(move |_| (item, 0))}>{title}</button>
-        }
-    };
     html! {
         <section aria-label="Nodes">
-            <nav class="path" ref={heading} tabindex="-1" aria-label="Groups around the list">
-                {for path.iter().map(step)}
+            <nav class="path" ref={path_bar} tabindex="-1" aria-label="Groups around the list">
+                for link in path { <button class="link" onclick={on_listing(link.item)}>{&link.title}</button> }
             </nav>
             <ol class="entries" start={(members.start + 1).to_string()}>{for members.entries.iter().map(member)}</ol>
-            {pager(members, PAGE, go.reform(move |start| (group, start)))}
+            {pager(members, PAGE, on_page.reform(move |start| GetMembers { group, start }))}
         </section>
     }
 }

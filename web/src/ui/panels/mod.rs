@@ -3,6 +3,7 @@
 mod compare;
 mod convert;
 mod costs;
+mod links;
 mod list;
 mod model;
 mod node;
@@ -24,4 +25,4 @@ pub use node::NodePanel;
 pub use placement::PlacementPanel;
 pub use profile::ProfilePanel;
 pub use quantize::QuantizePanel;
-pub use run::RunPanel;
+pub use run::{OtherModel, RunPanel};

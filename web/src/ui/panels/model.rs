@@ -4,16 +4,16 @@ use std::rc::Rc;
 
 use tensorlathe_core::{Size, ValueInfo};
 use tensorlathe_ir::list;
-use tensorlathe_web::{Ask, Overview};
+use tensorlathe_web::questions::GetDemands;
+use tensorlathe_web::requests::Overview;
 use yew::prelude::*;
 
-use crate::bridge::typed;
-use crate::edits::Edit;
-use crate::session::{Session, use_answer};
-use crate::widgets::{pair, select};
+use crate::bridge::{Session, use_answer};
+use crate::state::Edit;
+use crate::widgets::{MOST_ROWS, pair, select, typed};
 
-/// More ports or entries than this would make the page slow, and are only counted.
-const MOST_ROWS: usize = 200;
+/// A value of the metadata is cut off after this many characters.
+const MOST_METADATA_CHARACTERS: usize = 2000;
 
 /// A value's type, and why any of its sizes are unknown.
 pub fn type_of(info: &ValueInfo) -> Html {
@@ -21,18 +21,9 @@ pub fn type_of(info: &ValueInfo) -> Html {
         <>
             {info.type_text()}
             if let Some(unknown) = &info.unknown {
-                {for unknown.at_most.as_deref().map(|most| format!(", at most {}", list(most)))}
+                {for unknown.at_most.as_deref().map(|bounds| format!(", at most {}", list(bounds)))}
                 <p class="quiet">{format!("Unknown because of \"{}\": {}.", unknown.node, unknown.reason)}</p>
             }
-        </>
-    }
-}
-
-fn rows(ports: &[ValueInfo], row: impl Fn(&ValueInfo) -> Html) -> Html {
-    html! {
-        <>
-            <dl>for port in ports.iter().take(MOST_ROWS) { <div class="stacked">{row(port)}</div> }</dl>
-            if ports.len() > MOST_ROWS { <p class="quiet">{format!("And {} more.", ports.len() - MOST_ROWS)}</p> }
         </>
     }
 }
@@ -44,63 +35,19 @@ pub struct PortsProps {
     pub on_edit: Callback<Edit>,
 }
 
+/// The model's inputs, outputs and variables.
 #[component]
 pub fn Ports(PortsProps { session, overview, on_edit }: &PortsProps) -> Html {
     let report = &overview.report;
-    let mistake = use_state(|| None::<String>);
-    let demands = use_answer::<Vec<String>>(session, Some(Ask::Demands));
-    let name = |port: &ValueInfo| {
-        let old = port.name.clone();
-        let onchange = on_edit.reform(move |event| Edit::Rename(old.clone(), typed(&event).trim().into()));
-        html! { <Field class="name" label={format!("Name of {}", port.name)} value={port.name.clone()} {onchange} /> }
-    };
-    let input = |port: &ValueInfo| {
-        let input = port.name.clone();
-        let on_edit = on_edit.clone();
-        let mistake = mistake.setter();
-        let onchange = Callback::from(move |event| {
-            let shape = Some(typed(&event))
-                .filter(|text| !text.trim().is_empty())
-                .map(|text| Size::parse_shape(&text))
-                .transpose();
-            mistake.set(
-                shape.map(|shape| on_edit.emit(Edit::Shape(input.clone(), shape))).err().map(|error| error.to_string()),
-            );
-        });
-        html! {
-            <>
-                <dt>{name(port)}</dt>
-                <dd class="editable">
-                    {port.dtype.as_deref().unwrap_or("?")}
-                    <Field class="shape" label={format!("Shape of {}", port.name)} {onchange}
-                        value={port.shape.as_deref().map(list).unwrap_or_default()} />
-                </dd>
-            </>
-        }
-    };
-    let output = |port: &ValueInfo| {
-        let removal = Edit::RemoveOutput(port.name.clone());
-        html! {
-            <>
-                <dt class="editable">
-                    {name(port)}
-                    if report.outputs.len() > 1 {
-                        <button class="bare" aria-label={format!("Remove {}", port.name)}
-                            onclick={on_edit.reform(move |_| removal.clone())}>
-                            {"×"}
-                        </button>
-                    }
-                </dt>
-                <dd>{type_of(port)}</dd>
-            </>
-        }
-    };
+    let shape_error = use_state(|| None::<String>);
+    let demands = use_answer(session, Some(GetDemands));
+    let can_remove_outputs = report.outputs.len() > 1;
     html! {
         <>
             <section aria-label="Inputs">
                 <h2>{"Inputs"}</h2>
-                {rows(&report.inputs, input)}
-                if let Some(mistake) = &*mistake { <p class="note error" role="alert">{mistake}</p> }
+                {port_list(&report.inputs, &|input| input_row(input, on_edit, shape_error.setter()))}
+                if let Some(error) = &*shape_error { <p class="note error" role="alert">{error}</p> }
                 if let Some(demands) = demands {
                     for demand in demands.iter().take(MOST_ROWS) { <p class="note">{demand}</p> }
                 }
@@ -111,14 +58,17 @@ pub fn Ports(PortsProps { session, overview, on_edit }: &PortsProps) -> Html {
             if !report.optional_inputs.is_empty() {
                 <section aria-label="Inputs that have a default">
                     <h2>{"Inputs that have a default"}</h2>
-                    {rows(&report.optional_inputs, |input| html! { <><dt>{&input.name}</dt><dd>{type_of(input)}</dd></> })}
+                    {port_list(&report.optional_inputs, &read_only_row)}
                 </section>
             }
-            <section aria-label="Outputs"><h2>{"Outputs"}</h2>{rows(&report.outputs, output)}</section>
+            <section aria-label="Outputs">
+                <h2>{"Outputs"}</h2>
+                {port_list(&report.outputs, &|output| output_row(output, can_remove_outputs, on_edit))}
+            </section>
             if !report.state.is_empty() {
                 <section aria-label="Variables">
                     <h2>{"Variables"}</h2>
-                    {rows(&report.state, |own| html! { <><dt>{&own.name}</dt><dd>{type_of(own)}</dd></> })}
+                    {port_list(&report.state, &read_only_row)}
                     <p class="quiet">
                         {"Each run writes to these. They stay inside a TFLite file. In other targets each is an \
                           input, and an output with _next after its name."}
@@ -129,29 +79,101 @@ pub fn Ports(PortsProps { session, overview, on_edit }: &PortsProps) -> Html {
     }
 }
 
+fn port_list(ports: &[ValueInfo], row: &dyn Fn(&ValueInfo) -> Html) -> Html {
+    html! {
+        <>
+            <dl>for port in ports.iter().take(MOST_ROWS) { <div class="stacked">{row(port)}</div> }</dl>
+            if ports.len() > MOST_ROWS { <p class="quiet">{format!("And {} more.", ports.len() - MOST_ROWS)}</p> }
+        </>
+    }
+}
+
+fn read_only_row(port: &ValueInfo) -> Html {
+    html! { <><dt>{&port.name}</dt><dd>{type_of(port)}</dd></> }
+}
+
+fn input_row(input: &ValueInfo, on_edit: &Callback<Edit>, shape_error: UseStateSetter<Option<String>>) -> Html {
+    let on_shape = Callback::from({
+        let name = input.name.clone();
+        let on_edit = on_edit.clone();
+        move |event| match parse_shape(&typed(&event)) {
+            Ok(shape) => {
+                on_edit.emit(Edit::Shape { input: name.clone(), shape });
+                shape_error.set(None);
+            }
+            Err(error) => shape_error.set(Some(error.to_string())),
+        }
+    });
+    html! {
+        <>
+            <dt>{name_field(input, on_edit)}</dt>
+            <dd class="editable">
+                {input.dtype.as_deref().unwrap_or("?")}
+                <PortField class="shape" label={format!("Shape of {}", input.name)} onchange={on_shape}
+                    value={input.shape.as_deref().map(list).unwrap_or_default()} />
+            </dd>
+        </>
+    }
+}
+
+/// A blank text gives `None`, which restores the file's shape.
+fn parse_shape(text: &str) -> tensorlathe_core::Result<Option<Vec<Size>>> {
+    if text.trim().is_empty() { Ok(None) } else { Size::parse_shape(text).map(Some) }
+}
+
+fn output_row(output: &ValueInfo, is_removable: bool, on_edit: &Callback<Edit>) -> Html {
+    let removal = Edit::RemoveOutput(output.name.clone());
+    html! {
+        <>
+            <dt class="editable">
+                {name_field(output, on_edit)}
+                if is_removable {
+                    <button class="bare" aria-label={format!("Remove {}", output.name)}
+                        onclick={on_edit.reform(move |_| removal.clone())}>
+                        {"×"}
+                    </button>
+                }
+            </dt>
+            <dd>{type_of(output)}</dd>
+        </>
+    }
+}
+
+fn name_field(port: &ValueInfo, on_edit: &Callback<Edit>) -> Html {
+    let name = port.name.clone();
+    let onchange =
+        on_edit.reform(move |event| Edit::Rename { name: name.clone(), new_name: typed(&event).trim().into() });
+    html! { <PortField class="name" label={format!("Name of {}", port.name)} value={port.name.clone()} {onchange} /> }
+}
+
 #[derive(PartialEq, Properties)]
-struct FieldProps {
+struct PortFieldProps {
     class: &'static str,
     label: String,
     value: String,
     onchange: Callback<Event>,
 }
 
-/// A text field that keeps what is being typed while the page around it is redrawn, and shows `value` otherwise.
+/// A text field that keeps what is being typed while the page around it is redrawn. Once that is entered, it shows
+/// `value` again, so an edit that is refused leaves no trace in it.
 #[component]
-fn Field(FieldProps { class, label, value, onchange }: &FieldProps) -> Html {
+fn PortField(PortFieldProps { class, label, value, onchange }: &PortFieldProps) -> Html {
     let draft = use_state(|| None::<String>);
-    let typing = draft.setter();
-    let done = draft.setter();
-    let onchange = onchange.clone();
-    let onchange = move |event| {
-        onchange.emit(event);
-        done.set(None);
+    let oninput = {
+        let draft = draft.setter();
+        move |event: InputEvent| draft.set(Some(typed(&event)))
+    };
+    let onchange = {
+        let draft = draft.setter();
+        let onchange = onchange.clone();
+        move |event| {
+            onchange.emit(event);
+            draft.set(None);
+        }
     };
     html! {
-        <input class={*class} aria-label={label.clone()} placeholder="unknown" spellcheck="false" {onchange}
-            value={draft.as_ref().unwrap_or(value).clone()}
-            oninput={move |event: InputEvent| typing.set(Some(typed(&event)))} />
+        <input class={*class} aria-label={label.clone()} placeholder="unknown" spellcheck="false"
+            value={draft.as_ref().unwrap_or(value).clone()} {onchange} {oninput} />
     }
 }
 
@@ -163,18 +185,23 @@ pub struct AboutProps {
 
 #[component]
 pub fn About(AboutProps { overview, on_edit }: &AboutProps) -> Html {
-    let mut keys: Vec<_> = overview.report.signatures.iter().map(|key| (key.clone(), key.clone())).collect();
-    keys.sort();
-    let entry = |(key, value): (&String, &String)| pair(key, &value.chars().take(2000).collect::<String>());
+    let report = &overview.report;
+    let mut signatures: Vec<_> = report.signatures.iter().map(|key| (key.clone(), key.clone())).collect();
+    signatures.sort();
+    let metadata_row = |(key, value): (&String, &String)| {
+        let shortened: String = value.chars().take(MOST_METADATA_CHARACTERS).collect();
+        pair(key, &shortened)
+    };
     html! {
         <section aria-label="About">
             <h2>{"About"}</h2>
-            if let Some(key) = overview.report.signatures.first() {
-                {select("Signature", keys, key, on_edit.reform(Edit::Signature))}
+            // The report lists the signature that is open first.
+            if let Some(open_signature) = report.signatures.first() {
+                {select("Signature", signatures, open_signature, on_edit.reform(Edit::Signature))}
             }
             <dl>
-                {pair("format", &overview.report.format.to_string())}
-                {for overview.report.metadata.iter().take(MOST_ROWS).map(entry)}
+                {pair("format", &report.format.to_string())}
+                {for report.metadata.iter().take(MOST_ROWS).map(metadata_row)}
             </dl>
         </section>
     }

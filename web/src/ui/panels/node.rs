@@ -1,16 +1,15 @@
 //! The selected node or group.
 
 use tensorlathe_core::Device;
-use tensorlathe_view::{Detail, Difference, Link, Measure, Operand, Outcome, Trace};
-use tensorlathe_web::Ask;
+use tensorlathe_view::{Detail, Link, Measure, Operand, Outcome, Trace};
+use tensorlathe_web::questions::{FIRST_SIDE, GetDetail};
 use yew::prelude::*;
 
 use super::model::type_of;
 use super::weight::WeightPanel;
-use crate::edits::Edit;
-use crate::session::{Session, use_answer};
+use crate::bridge::{Session, use_answer};
+use crate::state::{Action, Edit};
 use crate::widgets::{figure, measure_name, pair, section, severity_class};
-use crate::workspace::Action;
 
 #[derive(PartialEq, Properties)]
 pub struct Props {
@@ -25,30 +24,19 @@ pub struct Props {
 
 #[component]
 pub fn NodePanel(props: &Props) -> Html {
-    let Props { session, selected, trace, arrangement, act, .. } = props;
-    let asking = Session { edition: session.edition + arrangement, ..session.clone() };
-    let answer = use_answer::<(Option<Detail>, Option<Difference>)>(
-        &asking,
-        (selected.len() == 1).then(|| Ask::Detail(selected[0])),
-    );
+    let Props { session, selected, arrangement, act, .. } = props;
+    let question = match selected[..] {
+        [item] => Some(GetDetail { item: Some(item) }),
+        _ => None,
+    };
+    // A group's detail says whether it is open, so a rearrangement makes it stale as an edit does.
+    let answer = use_answer(&Session { edition: session.edition + arrangement, ..session.clone() }, question);
+    let detail = answer.as_ref().and_then(|answer| answer.detail.as_ref());
+    let difference = answer.as_ref().and_then(|answer| answer.difference.as_ref());
     let side = session.side;
-    let detail = answer.as_deref().and_then(|answer| answer.0.as_ref());
-    let tracer = |label: &'static str, own: Trace| {
-        let next = if *trace == own { Trace::Neighbours } else { own };
-        html! {
-            <button aria-pressed={(*trace == own).to_string()} onclick={act.reform(move |_| Action::Trace(next))}>
-                {label}
-            </button>
-        }
-    };
-    let pin = |name: &String, device: Device| {
-        let action = Action::Edit(Edit::Pin(name.clone(), Some(device)));
-        html! { <button onclick={act.reform(move |_| action.clone())}>{format!("Pin to {device}")}</button> }
-    };
-    let toggle = detail.and_then(|own| Some((own.link.item, own.is_open?)));
     html! {
         <section class="node card" aria-label="Node">
-            <button class="bare close" aria-label="Close" onclick={act.reform(move |_| Action::Select(side, vec![]))}>
+            <button class="bare close" aria-label="Close" onclick={act.reform(move |_| Action::deselect(side))}>
                 {"×"}
             </button>
             <div aria-live="polite">
@@ -60,94 +48,138 @@ pub fn NodePanel(props: &Props) -> Html {
                     <h2>{format!("{} selected", selected.len())}</h2>
                 }
             </div>
-            <div class="actions">
-                if let Some((item, is_open)) = toggle {
-                    <button onclick={act.reform(move |_| Action::Toggle(side, item))}>
-                        {if is_open { "Close group" } else { "Open group" }}
-                    </button>
-                }
-                {tracer("Upstream", Trace::Upstream)}
-                {tracer("Downstream", Trace::Downstream)}
-                if side == 0 { <button onclick={act.reform(|_| Action::Extract)}>{"Extract"}</button> }
-                if let Some(detail) = detail.filter(|_| props.can_pin && side == 0) {
-                    for device in [Device::Cpu, Device::Gpu] { {pin(&detail.link.name, device)} }
-                }
-            </div>
-            if let Some(difference) = answer.as_deref().and_then(|answer| answer.1.as_ref()) {
+            {props.actions(detail)}
+            if let Some(difference) = difference {
                 <div class="note warning">
                     <b>{format!("{:?}", difference.status)}</b>
                     for change in &difference.changes { <p>{change}</p> }
                 </div>
             }
-            if let Some(detail) = detail { {body(props, detail)} }
+            if let Some(detail) = detail { {props.body(detail)} }
         </section>
     }
 }
 
-fn body(Props { session, act, .. }: &Props, detail: &Detail) -> Html {
-    let side = session.side;
-    let jump = |link: &Link, text: &str| {
-        let item = link.item;
+impl Props {
+    /// Only the first model can be edited and run.
+    fn is_of_first_model(&self) -> bool {
+        self.session.side == FIRST_SIDE
+    }
+
+    fn on_click(&self, action: Action) -> Callback<MouseEvent> {
+        self.act.reform(move |_| action.clone())
+    }
+
+    fn actions(&self, detail: Option<&Detail>) -> Html {
+        let side = self.session.side;
+        let can_pin = self.can_pin && self.is_of_first_model();
         html! {
-            <button class="link" title={link.name.clone()} onclick={act.reform(move |_| Action::Jump(side, item))}>
-                {text}
-            </button>
+            <div class="actions">
+                if let Some(Detail { link, is_open: Some(is_open), .. }) = detail {
+                    <button onclick={self.on_click(Action::Toggle { side, item: link.item })}>
+                        {if *is_open { "Close group" } else { "Open group" }}
+                    </button>
+                }
+                {self.trace_button("Upstream", Trace::Upstream)}
+                {self.trace_button("Downstream", Trace::Downstream)}
+                if self.is_of_first_model() { <button onclick={self.on_click(Action::Extract)}>{"Extract"}</button> }
+                if let Some(detail) = detail.filter(|_| can_pin) {
+                    for device in [Device::Cpu, Device::Gpu] { {self.pin_button(&detail.link, device)} }
+                }
+            </div>
         }
-    };
-    let quantized =
-        |text: &Option<String>| html! { if let Some(text) = text { <p class="quiet">{"Quantized: "}{text}</p> } };
-    let input = |Operand { info, quantization, from, elements, weight }: &Operand| {
+    }
+
+    /// A second press ends the trace.
+    fn trace_button(&self, label: &'static str, trace: Trace) -> Html {
+        let is_pressed = self.trace == trace;
+        let onclick = self.on_click(Action::Trace(if is_pressed { Trace::Neighbours } else { trace }));
+        html! { <button aria-pressed={is_pressed.to_string()} {onclick}>{label}</button> }
+    }
+
+    fn pin_button(&self, node: &Link, device: Device) -> Html {
+        let onclick = self.on_click(Action::Edit(Edit::Pin { name: node.name.clone(), device: Some(device) }));
+        html! { <button {onclick}>{format!("Pin to {device}")}</button> }
+    }
+
+    fn jump_button(&self, link: &Link, text: &str) -> Html {
+        let onclick = self.on_click(Action::Jump { side: self.session.side, item: link.item });
+        html! { <button class="link" title={link.name.clone()} {onclick}>{text}</button> }
+    }
+
+    fn body(&self, detail: &Detail) -> Html {
+        let costs = Measure::ALL.into_iter().zip(detail.cost).filter(|&(_, cost)| cost > 0.0);
+        let costs = costs.map(|(measure, cost)| pair(measure_name(measure), &figure(measure, cost)));
+        html! {
+            <>
+                for diagnostic in &detail.diagnostics {
+                    <p class={classes!("note", severity_class(diagnostic.severity))}>{&diagnostic.message}</p>
+                }
+                {section("Attributes", detail.attributes.iter().map(|(name, value)| pair(name, value)).collect())}
+                {section("Inputs", detail.inputs.iter().map(|input| self.input_row(input)).collect())}
+                {section("Outputs", detail.outputs.iter().map(|output| self.output_row(output)).collect())}
+                {section("Costs", costs.collect())}
+                if let Some(parent) = &detail.parent { {self.jump_button(parent, &format!("In {}", parent.name))} }
+            </>
+        }
+    }
+
+    fn input_row(&self, Operand { info, quantization, from: producer, elements, weight }: &Operand) -> Html {
+        let name = match producer {
+            Some(producer) => self.jump_button(producer, &info.name),
+            None => html! { {&info.name} },
+        };
+        // The key gives each weight a panel of its own, which starts closed.
+        let weight_panel = weight.map(|flow| {
+            let key = format!("{} {flow}", self.session.side);
+            html! { <WeightPanel {key} session={self.session.clone()} {flow} name={info.name.clone()} /> }
+        });
         html! {
             <div class="stacked">
-                <dt>{from.as_ref().map_or(html! { {&info.name} }, |from| jump(from, &info.name))}</dt>
+                <dt>{name}</dt>
                 <dd>
-                    {info.type_text()}{for elements.iter().map(|elements| format!(" = {elements}"))}
-                    {quantized(quantization)}
-                    {for weight.map(|number| html! {
-                        <WeightPanel key={format!("{side} {number}")} session={session.clone()} {number}
-                            name={info.name.clone()} />
-                    })}
+                    {info.type_text()}
+                    {for elements.iter().map(|elements| format!(" = {elements}"))}
+                    {quantization_note(quantization.as_deref())}
+                    {for weight_panel}
                 </dd>
             </div>
         }
-    };
-    let output = |Outcome { value, info, quantization, users, user_count, can_be_output }: &Outcome| {
-        let exposure = Action::Edit(Edit::AddOutput(info.name.clone()));
+    }
+
+    fn output_row(&self, output: &Outcome) -> Html {
+        let Outcome { value, info, quantization, users: consumers, user_count: consumer_count, can_be_output } = output;
         html! {
             <div class="stacked">
                 <dt>{&info.name}</dt>
                 <dd>
-                    {type_of(info)}{quantized(quantization)}
+                    {type_of(info)}
+                    {quantization_note(quantization.as_deref())}
                     <p class="users">
-                        {for users.iter().map(|user| jump(user, &format!("→ {}", user.title)))}
-                        if *user_count > users.len() {
-                            <span class="quiet">{format!("and {} more", user_count - users.len())}</span>
+                        for consumer in consumers { {self.jump_button(consumer, &format!("→ {}", consumer.title))} }
+                        if *consumer_count > consumers.len() {
+                            <span class="quiet">{format!("and {} more", consumer_count - consumers.len())}</span>
                         }
-                        if let Some(value) = value.filter(|_| side == 0) {
-                            <button class="link" onclick={act.reform(move |_| Action::Look(value))}>{"Show values"}</button>
-                        }
-                        if *can_be_output && side == 0 {
-                            <button class="link" onclick={act.reform(move |_| exposure.clone())}>
-                                {"Make an output"}
-                            </button>
+                        if self.is_of_first_model() {
+                            if let Some(tensor) = *value {
+                                <button class="link" onclick={self.on_click(Action::LookAt { tensor })}>
+                                    {"Show values"}
+                                </button>
+                            }
+                            if *can_be_output {
+                                <button class="link"
+                                    onclick={self.on_click(Action::Edit(Edit::AddOutput(info.name.clone())))}>
+                                    {"Make an output"}
+                                </button>
+                            }
                         }
                     </p>
                 </dd>
             </div>
         }
-    };
-    let costs = Measure::ALL.into_iter().zip(detail.cost).filter(|(_, cost)| *cost > 0.0);
-    let costs = costs.map(|(measure, cost)| pair(measure_name(measure), &figure(measure, cost)));
-    html! {
-        <>
-            for diagnostic in &detail.diagnostics {
-                <p class={classes!("note", severity_class(diagnostic.severity))}>{&diagnostic.message}</p>
-            }
-            {section("Attributes", detail.attributes.iter().map(|(name, value)| pair(name, value)).collect())}
-            {section("Inputs", detail.inputs.iter().map(input).collect())}
-            {section("Outputs", detail.outputs.iter().map(output).collect())}
-            {section("Costs", costs.collect())}
-            {for detail.parent.iter().map(|parent| jump(parent, &format!("In {}", parent.name)))}
-        </>
     }
+}
+
+fn quantization_note(quantization: Option<&str>) -> Html {
+    html! { if let Some(text) = quantization { <p class="quiet">{"Quantized: "}{text}</p> } }
 }

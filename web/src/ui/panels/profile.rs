@@ -3,32 +3,48 @@
 use tensorlathe_core::profile::Profile;
 use tensorlathe_runtime::Timing;
 use tensorlathe_web::Readings;
+use tensorlathe_web::questions::FIRST_SIDE;
+use tensorlathe_web::requests::{Backend, Open, TimeNodes};
 use yew::prelude::*;
 
-use crate::bridge::{Opening, Raw, Worker};
+use super::links::on_visit;
+use crate::bridge::{Client, Job, JobNumber};
+use crate::state::Action;
 use crate::widgets::{bytes, warnings};
-use crate::workspace::Action;
 
 const SLOWEST_SHOWN: usize = 100;
 
 #[derive(PartialEq, Properties)]
 pub struct Props {
-    pub opening: Opening,
+    pub opening: Open,
     pub act: Callback<Action>,
 }
 
 pub enum Message {
-    /// On this backend.
-    Start(&'static str),
+    Start(Backend),
     Cancel,
-    Finished(usize, Result<Box<Profile>, String>),
+    Finished(JobNumber, Result<Box<Profile>, String>),
 }
 
 #[derive(Default)]
 pub struct ProfilePanel {
-    jobs: usize,
-    worker: Option<Worker>,
+    job: Job,
     outcome: Option<Result<Box<Profile>, String>>,
+}
+
+/// The profile has the slowest node first.
+async fn measure(client: Client, opening: Open, backend: Backend) -> Result<Box<Profile>, String> {
+    client.ask(&opening).await?;
+    let mut profile = client.ask(&TimeNodes { backend: Some(backend), float16: None }).await?;
+    profile.profile.sort_by(|first, second| second.ms.total_cmp(&first.ms));
+    Ok(Box::new(profile))
+}
+
+impl ProfilePanel {
+    fn reset(&mut self) {
+        self.job.stop();
+        self.outcome = None;
+    }
 }
 
 impl Component for ProfilePanel {
@@ -41,33 +57,27 @@ impl Component for ProfilePanel {
 
     /// A profile is for the edits that it was made with.
     fn changed(&mut self, ctx: &Context<Self>, old: &Props) -> bool {
-        ctx.props().opening == old.opening || Component::update(self, ctx, Message::Cancel)
+        if ctx.props().opening != old.opening {
+            self.reset();
+        }
+        true
     }
 
     fn update(&mut self, ctx: &Context<Self>, message: Message) -> bool {
         match message {
-            Message::Cancel => *self = Self { jobs: self.jobs + 1, ..Self::default() },
             Message::Start(backend) => {
-                let job = self.jobs + 1;
-                let worker = Worker::start();
-                let opening = ctx.props().opening.clone();
-                let client = worker.0.clone();
-                *self = Self { jobs: job, worker: Some(worker), outcome: None };
-                ctx.link().send_future(async move {
-                    let work = async {
-                        client.ask::<Raw>("open", &opening).await?;
-                        client.ask("profile", &std::collections::BTreeMap::from([("backend", backend)])).await
-                    };
-                    Message::Finished(job, work.await)
-                });
+                self.reset();
+                let (job, client) = self.job.start();
+                let work = measure(client, ctx.props().opening.clone(), backend);
+                ctx.link().send_future(async move { Message::Finished(job, work.await) });
             }
-            Message::Finished(job, _) if job != self.jobs => return false,
-            Message::Finished(_, mut outcome) => {
-                if let Ok(own) = &mut outcome {
-                    own.profile.sort_by(|a, b| b.ms.total_cmp(&a.ms));
-                    ctx.props().act.emit(Action::Measured(Readings::Times(own.profile.clone())));
+            Message::Cancel => self.reset(),
+            Message::Finished(job, _) if self.job.is_stale(job) => return false,
+            Message::Finished(_, outcome) => {
+                if let Ok(profile) = &outcome {
+                    ctx.props().act.emit(Action::Measured(Readings::Times(profile.profile.clone())));
                 }
-                self.worker = None;
+                self.job.stop();
                 self.outcome = Some(outcome);
             }
         }
@@ -75,21 +85,27 @@ impl Component for ProfilePanel {
     }
 
     fn view(&self, ctx: &Context<Self>) -> Html {
-        let start = |backend| ctx.link().callback(move |_| Message::Start(backend));
+        let start_on = |backend| ctx.link().callback(move |_| Message::Start(backend));
         html! {
             <section aria-label="Profile">
                 <h2>{"Profile"}</h2>
                 <div class="actions">
-                    if self.worker.is_some() {
+                    if self.job.is_running() {
                         <progress aria-label="Timing" />
                         <button onclick={ctx.link().callback(|_| Message::Cancel)}>{"Cancel"}</button>
                     } else {
-                        <button onclick={start("gpu")}>{"Time on the GPU"}</button>
-                        <button onclick={start("cpu")}>{"Time on the CPU"}</button>
+                        <button onclick={start_on(Backend::Gpu)}>{"Time on the GPU"}</button>
+                        <button onclick={start_on(Backend::Cpu)}>{"Time on the CPU"}</button>
                     }
                 </div>
                 <div aria-live="polite">{match &self.outcome {
-                    Some(Ok(profile)) => report(profile, &ctx.props().act),
+                    Some(Ok(profile)) => html! {
+                        <>
+                            {summary(profile)}
+                            {warnings(&profile.placement.warnings)}
+                            {timing_table(&profile.profile, &ctx.props().act)}
+                        </>
+                    },
                     Some(Err(error)) => html! { <p class="note error">{error}</p> },
                     None => html! {},
                 }}</div>
@@ -98,44 +114,45 @@ impl Component for ProfilePanel {
     }
 }
 
-fn report(own: &Profile, act: &Callback<Action>) -> Html {
-    let total = own.profile.iter().map(|node| node.ms).sum::<f64>();
-    let run = &own.placement;
+fn summary(profile: &Profile) -> Html {
+    let Profile { median_ms, first_ms, runs, placement, .. } = profile;
+    let device = match &profile.gpu {
+        Some(gpu) if placement.gpu_failure.is_none() => format!("GPU ({gpu})"),
+        _ => "CPU".into(),
+    };
+    let inputs = profile.inputs.join(", ");
+    let copied = bytes(placement.bytes_copied as f64);
+    let traffic =
+        format!("Dispatches: {}. Readbacks: {}. Copied: {copied}.", placement.dispatches, placement.readbacks);
+    let lacks_gpu_times = placement.gpu_ops > 0 && !profile.profile.iter().any(|timing| timing.on_gpu);
+    html! {
+        <div class="note">
+            <b>{format!("{median_ms:.2} ms on the {device}")}</b>
+            <p>{format!("The median of {runs} runs with {inputs}. The first took {first_ms:.0} ms.")}</p>
+            if placement.dispatches > 0 { <p>{traffic}</p> }
+            if let Some(failure) = &placement.gpu_failure { <p>{format!("The CPU took over, since {failure}")}</p> }
+            if lacks_gpu_times { <p>{"This GPU has no timestamp queries, so its nodes have no times."}</p> }
+        </div>
+    }
+}
+
+fn timing_table(timings: &[Timing], act: &Callback<Action>) -> Html {
+    let total_ms = timings.iter().map(|timing| timing.ms).sum::<f64>().max(f64::MIN_POSITIVE);
     let row = |Timing { node, op, on_gpu, ms, .. }: &Timing| {
-        let name = node.clone();
+        let onclick = on_visit(FIRST_SIDE, node, act);
         html! {
             <tr>
-                <td>
-                    <button class="link" title={node.clone()} onclick={act.reform(move |_| Action::Visit(0, name.clone()))}>
-                        {op}
-                    </button>
-                </td>
+                <td><button class="link" title={node.clone()} {onclick}>{op}</button></td>
                 <td>{if *on_gpu { "GPU" } else { "CPU" }}</td>
                 <td>{format!("{ms:.2}")}</td>
-                <td>{format!("{:.1}%", ms / total.max(f64::MIN_POSITIVE) * 100.0)}</td>
+                <td>{format!("{:.1}%", ms / total_ms * 100.0)}</td>
             </tr>
         }
     };
-    let device =
-        own.gpu.as_ref().filter(|_| run.gpu_failure.is_none()).map_or("CPU".into(), |gpu| format!("GPU ({gpu})"));
     html! {
-        <>
-            <div class="note">
-                <b>{format!("{:.2} ms on the {device}", own.median_ms)}</b>
-                <p>{format!("The median of {} runs with {}. The first took {:.0} ms.", own.runs, own.inputs.join(", "), own.first_ms)}</p>
-                if run.dispatches > 0 {
-                    <p>{format!("Dispatches: {}. Readbacks: {}. Copied: {}.", run.dispatches, run.readbacks, bytes(run.bytes_copied as f64))}</p>
-                }
-                if let Some(failure) = &run.gpu_failure { <p>{format!("The CPU took over, since {failure}")}</p> }
-                if run.gpu_ops > 0 && !own.profile.iter().any(|node| node.on_gpu) {
-                    <p>{"This GPU has no timestamp queries, so its nodes have no times."}</p>
-                }
-            </div>
-            {warnings(&run.warnings)}
-            <table class="costs">
-                <thead><tr>for name in ["Node", "On", "ms", "Share"] { <th scope="col">{name}</th> }</tr></thead>
-                <tbody>{for own.profile.iter().take(SLOWEST_SHOWN).map(row)}</tbody>
-            </table>
-        </>
+        <table class="costs">
+            <thead><tr>for name in ["Node", "On", "ms", "Share"] { <th scope="col">{name}</th> }</tr></thead>
+            <tbody>{for timings.iter().take(SLOWEST_SHOWN).map(row)}</tbody>
+        </table>
     }
 }

@@ -1,120 +1,151 @@
 //! Choosing a target and its options, and what is in the way of each target.
 
-use tensorlathe_core::{Format, ImageLayout};
+use std::rc::Rc;
+
+use tensorlathe_core::{Format, ImageLayout, TargetListing, TargetOption};
 use tensorlathe_view::{Finding, Listing};
-use tensorlathe_web::Ask;
+use tensorlathe_web::questions::{FIRST_SIDE, GetObstacles};
+use tensorlathe_web::requests::{Convert, Open, Overview, Show};
 use wasm_bindgen_futures::spawn_local;
 use yew::prelude::*;
 
-use crate::bridge::{self, Client, Opening, Raw, Worker};
-use crate::edits::{Edit, Target};
-use crate::widgets::{findings, select, switch};
-use crate::workspace::Action;
-
-const TARGETS: [(Format, &str); 4] = [
-    (Format::Tflite, "TFLite"),
-    (Format::Onnx, "ONNX"),
-    (Format::GraphDef, "GraphDef"),
-    (Format::StableHlo, "StableHLO"),
-];
+use crate::bridge::files::{self, TextFile};
+use crate::bridge::{Client, Session, Worker};
+use crate::state::{Action, Edit, targets};
+use crate::widgets::{findings, named, select, switch};
 
 #[derive(PartialEq, Properties)]
 pub struct Props {
-    pub opening: Opening,
-    pub target: Target,
-    pub on_choose: Callback<Target>,
+    pub opening: Open,
+    pub overview: Rc<Overview>,
+    pub conversion: Convert,
+    pub on_choose: Callback<Convert>,
     pub act: Callback<Action>,
     /// What stands beside the choice of target.
     pub children: Html,
 }
 
-async fn obstacles(client: Client, opening: Opening) -> Result<Vec<Listing<Finding>>, String> {
-    client.ask::<Raw>("open", &opening).await?;
-    client.ask::<Raw>("show", &()).await?;
-    let mut found = vec![];
-    for (target, _) in TARGETS {
-        found.push(client.ask("view", &(0, Ask::Obstacles(target))).await?);
+/// The nodes that will not convert to each target that is offered.
+type Obstacles = Vec<(Format, Listing<Finding>)>;
+
+async fn find_obstacles(client: Client, opening: Open) -> Result<Obstacles, String> {
+    client.ask(&opening).await?;
+    let overview = client.ask(&Show).await?;
+    let session = Session { client, side: FIRST_SIDE, edition: 0 };
+    let mut obstacles = vec![];
+    for target in targets::offered(&overview) {
+        obstacles.push((target.format, session.ask(GetObstacles { target: target.format }).await?));
     }
-    Ok(found)
+    Ok(obstacles)
 }
 
-#[component]
-pub fn TargetChoice(Props { opening, target, on_choose, act, children }: &Props) -> Html {
-    let found = use_state(|| None);
-    let target = *target;
-    let setter = found.setter();
-    // This takes about as long as a conversion, so it has a worker of its own.
+/// The list is empty until they are found. That takes about as long as a conversion, so it has a worker of its own.
+#[hook]
+fn use_obstacles(opening: &Open) -> UseStateHandle<Obstacles> {
+    let obstacles = use_state(Obstacles::new);
+    let setter = obstacles.setter();
     use_effect_with(opening.clone(), move |opening| {
         let worker = Worker::start();
+        let client = worker.client();
         let opening = opening.clone();
-        let client = worker.0.clone();
-        setter.set(None);
+        setter.set(vec![]);
         spawn_local(async move {
-            obstacles(client.clone(), opening).await.into_iter().for_each(|all| setter.set(Some(all)));
-            drop(Worker(client));
+            if let Ok(obstacles) = find_obstacles(client.clone(), opening).await {
+                setter.set(obstacles);
+            }
+            client.close();
         });
         move || drop(worker)
     });
-    let choice = |(at, (to, name)): (usize, (Format, &'static str))| {
-        let next = Target { to, layout: target.layout, opset: None, fuse_lstm: false };
+    obstacles
+}
+
+#[component]
+pub fn TargetChoice(Props { opening, overview, conversion, on_choose, act, children }: &Props) -> Html {
+    let obstacles = use_obstacles(opening);
+    let obstacles_to = |target: &TargetListing| {
+        obstacles.iter().find(|(format, _)| *format == target.format).map(|(_, listing)| listing)
+    };
+    let radio_button = |target: &TargetListing| {
+        // The layout is the one option that all targets take.
+        let chosen = Convert { layout: conversion.layout, ..Convert::new(target.format) };
+        let obstacle_count = obstacles_to(target).map_or(0, |listing| listing.total);
         html! {
             <label>
-                <input type="radio" name="target" checked={target.to == to}
-                    onchange={on_choose.reform(move |_| next)} />{name}
-                {for found.iter().map(|all| all[at].total).filter(|&count| count > 0).map(|count| html! {
-                    <sup>{count}</sup>
-                })}
+                <input type="radio" name="target" checked={conversion.to == target.format}
+                    onchange={on_choose.reform(move |_| chosen)} />{label_of(target)}
+                if obstacle_count > 0 { <sup>{obstacle_count}</sup> }
             </label>
         }
     };
-    let own = found.iter().flatten().zip(TARGETS).find(|(_, (to, _))| *to == target.to);
+    let Some(target) = targets::listing_of(overview, conversion.to) else { return html! {} };
     html! {
         <>
             <div class="row">
                 <div class="choices" role="radiogroup" aria-label="Target">
-                    {for TARGETS.into_iter().enumerate().map(choice)}
+                    {for targets::offered(overview).map(radio_button)}
                 </div>
                 {children.clone()}
             </div>
-            <div class="obstacles">{match own {
-                None => html! { <p class="quiet">{"Looking for ops that will not convert…"}</p> },
-                Some((own, (_, name))) if own.total == 0 => html! {
-                    <p class="quiet">{format!("Every op converts to {name}.")}</p>
-                },
-                Some((own, (_, name))) => html! {
-                    <details open=true>
-                        <summary>
-                            {own.total}{if own.total == 1 { " node" } else { " nodes" }}{" will not convert to "}{name}
-                        </summary>
-                        <div class="scroll">{findings(own, "obstacle", &act.reform(|item| Action::Jump(0, item)))}</div>
-                    </details>
-                },
-            }}</div>
-            {options(target, on_choose, act)}
+            <div class="obstacles">{obstacle_list(obstacles_to(target), label_of(target), act)}</div>
+            {options(target, *conversion, on_choose, act)}
         </>
     }
 }
 
-fn options(target: Target, on_choose: &Callback<Target>, act: &Callback<Action>) -> Html {
-    let opsets = [("Default".into(), None)].into_iter().chain((13..=29).map(|opset| (opset.to_string(), Some(opset))));
-    let layouts = [("As it is", None), ("NCHW", Some(ImageLayout::Nchw)), ("NHWC", Some(ImageLayout::Nhwc))];
-    let layouts = layouts.map(|(name, own)| (name.into(), own)).into();
-    let on_layout = on_choose.reform(move |layout| Target { layout, ..target });
-    let on_opset = on_choose.reform(move |opset| Target { opset, ..target });
-    let on_fusing = on_choose.reform(move |fuse_lstm| Target { fuse_lstm, ..target });
-    let on_decomposition = bridge::on_pick_text(act.reform(|(name, text)| Action::Edit(Edit::Decompose(name, text))));
+fn label_of(target: &TargetListing) -> &str {
+    target.label.as_deref().unwrap_or_default()
+}
+
+fn obstacle_list(obstacles: Option<&Listing<Finding>>, target_label: &str, act: &Callback<Action>) -> Html {
+    let Some(obstacles) = obstacles else {
+        return html! { <p class="quiet">{"Looking for ops that will not convert…"}</p> };
+    };
+    if obstacles.total == 0 {
+        return html! { <p class="quiet">{format!("Every op converts to {target_label}.")}</p> };
+    }
+    let noun = if obstacles.total == 1 { "node" } else { "nodes" };
+    let on_jump = act.reform(|item| Action::Jump { side: FIRST_SIDE, item });
+    html! {
+        <details open=true>
+            <summary>{format!("{} {noun} will not convert to {target_label}", obstacles.total)}</summary>
+            <div class="scroll">{findings(obstacles, "obstacle", &on_jump)}</div>
+        </details>
+    }
+}
+
+fn options(target: &TargetListing, conversion: Convert, on_choose: &Callback<Convert>, act: &Callback<Action>) -> Html {
+    let layouts = named(&[("As it is", None), ("NCHW", Some(ImageLayout::Nchw)), ("NHWC", Some(ImageLayout::Nhwc))]);
+    let on_layout = on_choose.reform(move |layout| Convert { layout, ..conversion });
+    let on_decompositions =
+        act.reform(|TextFile { name, text }| Action::Edit(Edit::Decompose { file_name: name, text }));
     html! {
         <details class="options">
             <summary>{"Options"}</summary>
-            {select("Image layout", layouts, &target.layout, on_layout)}
-            if target.to == Format::Onnx {
-                {select("Opset", opsets.collect(), &target.opset, on_opset)}
-            } else if target.to == Format::Tflite {
-                {switch("Fused LSTM, which keeps its state between runs", target.fuse_lstm, on_fusing)}
-            }
+            {select("Image layout", layouts, &conversion.layout, on_layout)}
+            {for target.options.iter().filter_map(|option| control(option, conversion, on_choose))}
             <label class="link">
-                {"Add decompositions of custom ops…"}<input type="file" onchange={on_decomposition} />
+                {"Add decompositions of custom ops…"}
+                <input type="file" onchange={files::on_pick_text(on_decompositions)} />
             </label>
         </details>
+    }
+}
+
+/// The control for one of a target's options, if the page has one.
+fn control(option: &TargetOption, conversion: Convert, on_choose: &Callback<Convert>) -> Option<Html> {
+    match *option {
+        TargetOption::Opset { first, last } => {
+            let mut opsets = vec![("Default".to_string(), None)];
+            opsets.extend((first..=last).map(|opset| (opset.to_string(), Some(opset))));
+            let on_opset = on_choose.reform(move |opset| Convert { opset, ..conversion });
+            Some(select("Opset", opsets, &conversion.opset, on_opset))
+        }
+        TargetOption::FusedLstm => {
+            let on_fusing = on_choose.reform(move |is_fused| Convert { fuse_lstm: Some(is_fused), ..conversion });
+            let is_fused = conversion.fuse_lstm == Some(true);
+            Some(switch("Fused LSTM, which keeps its state between runs", is_fused, on_fusing))
+        }
+        TargetOption::Dialect(_) | TargetOption::ExternalData => None,
     }
 }

@@ -1,45 +1,62 @@
-//! Saves the picture, the IR's text or one cluster as a file.
-
-use std::collections::BTreeMap;
+//! Saves the picture, the IR's text or one cluster as a file. The last two are made in a worker of their own.
 
 use tensorlathe_core::Format;
+use tensorlathe_web::requests::{Convert, KeepCluster};
+use web_sys::File;
 use yew::Context;
 
-use super::{Export, Message, Workspace};
-use crate::bridge::{self, Raw, Worker};
-use crate::graph;
-
-fn name_of(file: &Raw) -> String {
-    web_sys::File::from(file.0.clone()).name()
-}
+use super::{Message, Workspace};
+use crate::bridge::{Client, Worker, files};
+use crate::state::{Export, targets};
 
 impl Workspace {
     pub(super) fn export(&mut self, ctx: &Context<Self>, export: Export) {
-        let name = self.sides[self.active].shown.overview.name.clone();
-        let opening = self.opening(ctx);
-        if export != Export::Text {
-            return self.pair.send(self.active, graph::Message::Export(name, export == Export::Svg));
+        match export {
+            Export::Picture(format) => {
+                let name = self.sides[self.active_side].shown.overview.name.clone();
+                self.canvases.export(self.active_side, name, format);
+            }
+            Export::Text => self.export_text(ctx),
         }
+    }
+
+    fn export_text(&mut self, ctx: &Context<Self>) {
+        let opening = self.opening(ctx);
+        let conversion = targets::text_of_primitives(self.overview());
         self.start(ctx, async move {
+            let conversion = conversion.ok_or("no target writes the IR as text")?;
             let worker = Worker::start();
-            worker.0.ask::<Raw>("open", &opening).await?;
-            let (file,) = worker.0.ask("convert", &BTreeMap::from([("to", "mlir"), ("dialect", "prim")])).await?;
-            bridge::save(&name_of(&file), &file.0);
+            let client = worker.client();
+            client.ask(&opening).await?;
+            let file = converted_file(&client, conversion).await?;
+            files::save(&file.name(), &file);
             Ok(Message::Saved)
         });
     }
 
-    pub(super) fn export_cluster(&mut self, ctx: &Context<Self>, at: usize, to: Format) {
+    pub(super) fn export_cluster(&mut self, ctx: &Context<Self>, cluster: usize, to: Format) {
         let opening = self.opening(ctx);
         self.start(ctx, async move {
             let worker = Worker::start();
-            worker.0.ask::<Raw>("open", &opening).await?;
-            worker.0.ask::<()>("cluster", &(at, &opening.options)).await?;
-            let (file,) = worker.0.ask("convert", &BTreeMap::from([("to", to)])).await?;
-            let name = name_of(&file).replace(".converted.", ".");
-            let (stem, extension) = name.rsplit_once('.').unwrap_or((&name, ""));
-            bridge::save(&format!("{stem}.{}.{extension}", at + 1), &file.0);
+            let client = worker.client();
+            client.ask(&opening).await?;
+            client.ask(&KeepCluster { cluster, options: opening.options }).await?;
+            let file = converted_file(&client, Convert::new(to)).await?;
+            files::save(&cluster_file_name(&file.name(), cluster), &file);
             Ok(Message::Saved)
         });
     }
+}
+
+/// Converts the open model, and gives the first file of the result.
+async fn converted_file(client: &Client, conversion: Convert) -> Result<File, String> {
+    let converted = client.ask(&conversion).await?;
+    Ok(converted.files.get(0).into())
+}
+
+/// Puts the cluster's number, counted from 1, before the extension.
+fn cluster_file_name(converted_name: &str, cluster: usize) -> String {
+    let name = converted_name.replace(".converted.", ".");
+    let (stem, extension) = name.rsplit_once('.').unwrap_or((&name, ""));
+    format!("{stem}.{}.{extension}", cluster + 1)
 }

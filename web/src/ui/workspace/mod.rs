@@ -1,38 +1,46 @@
-//! The state of the open model and of the one beside it, and what the user can do to it.
+//! The state of the open model and of the one beside it, and what each action does to that.
+//!
+//! An action that needs the engine starts a task, whose result comes back as a [`Message`]. The files beside this one
+//! hold the two halves of each: `navigate`, `edit`, `compare` and `export`. `view` lays the state out on the page.
 
+mod compare;
+mod edit;
 mod export;
+mod navigate;
+mod search;
+mod toolbar;
 mod view;
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use js_sys::Promise;
-use tensorlathe_core::{Format, OpenOptions};
-use tensorlathe_view::{Detail, Difference, Picture, Rearrangement, Style, Trace};
-use tensorlathe_web::{Ask, Colouring, Overview, Packed, Readings};
-use wasm_bindgen::JsValue;
+use tensorlathe_view::{Picture, Rearrangement, Style, Trace};
+use tensorlathe_web::questions::{FIRST_SIDE, KeepReadings};
+use tensorlathe_web::requests::{Open, Overview};
+use tensorlathe_web::{Colouring, FileEntries, Raw, Readings};
 use yew::prelude::*;
 
-use crate::bridge::{self, Client, Opening, Raw};
-use crate::edits::{Edit, History};
-use crate::graph::{Focus, Pair};
-use crate::host::Host;
-use crate::session::{Session, Shared};
+use crate::bridge::{Client, Counted, Host, Session, Shared};
+use crate::graph::{Canvases, Focus};
+use crate::state::{Action, History, Tab};
 
+/// What the engine gave to show of a model.
 #[derive(Clone)]
 pub struct Shown {
     pub overview: Rc<Overview>,
     pub picture: Shared<Picture>,
 }
 
+/// A model that has just been opened.
 pub struct Opened {
+    /// It reaches the engine that holds the model.
     pub client: Client,
-    pub files: Raw,
-    /// Those that a script opened it with.
-    pub options: OpenOptions,
+    /// The model's files, and the options that a script opened it with.
+    pub opening: Open,
     pub shown: Shown,
     /// The files of a second model that came with it.
-    pub other: Option<Raw>,
+    pub other_files: Option<FileEntries>,
 }
 
 #[derive(PartialEq, Properties)]
@@ -40,101 +48,77 @@ pub struct Props {
     pub opened: Shared<Opened>,
     pub is_dark: bool,
     pub host: Host,
+    /// Shows an error, or clears the one that is shown.
     pub on_error: Callback<Option<String>>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Tab {
-    Model,
-    Costs,
-    Quantize,
-    Run,
-    Nodes,
-    Compare,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Export {
-    Svg,
-    Png,
-    Text,
-}
-
-/// A number before an item is the side that it is on.
-#[derive(Clone, PartialEq)]
-pub enum Action {
-    Select(usize, Vec<usize>),
-    /// Selects an item, and brings it into view.
-    Jump(usize, usize),
-    /// Jumps to the selected item's first user, or else to its first giver.
-    Walk(usize, bool),
-    Toggle(usize, usize),
-    RearrangeAll(Rearrangement),
-    Trace(Trace),
-    Colour(Colouring),
-    Show(Tab),
-    Edit(Edit),
-    Extract,
-    /// Redoes an edit, or else undoes one.
-    Step(bool),
-    /// The second model's files, or a promise of them.
-    Compare(Option<JsValue>),
-    Export(Export),
-    ExportCluster(usize, Format),
-    /// Jumps to the node of this name.
-    Visit(usize, String),
-    /// A click on a wire, by its flow. It selects the giver, and shows the tensor if the model has run.
-    Wire(usize, usize),
-    /// Shows one of the first model's tensors.
-    Look(usize),
-    Ran(bool),
-    /// An array of the files that a conversion gave.
-    Converted(Raw),
-    /// Colours the graph by these.
-    Measured(Readings),
 }
 
 pub enum Message {
     Act(Action),
-    Rearranged(usize, Option<Shared<Picture>>, Style, Focus),
-    /// The history that the model now follows, and the item that has the selected one's name.
-    Edited(History, Shown, Option<usize>),
-    Compared(Shown, Raw),
-    /// A side, and a wire's giver and value.
-    Traced(usize, Option<(usize, Option<usize>)>),
-    Linked(usize, Vec<u32>),
-    Measured(&'static [Colouring]),
+    /// There is no picture if it has not changed.
+    Rearranged {
+        side: usize,
+        picture: Option<Shared<Picture>>,
+        style: Style,
+        focus: Focus,
+    },
+    /// The producer of a clicked wire, and the wire's tensor if that is of the main graph.
+    WireTraced {
+        side: usize,
+        producer: Option<usize>,
+        tensor: Option<usize>,
+    },
+    /// The model now follows `history`. `selected` is the item that has the name of the one selected before.
+    Edited {
+        history: History,
+        shown: Shown,
+        selected: Option<usize>,
+    },
+    Compared {
+        shown: Shown,
+        files: FileEntries,
+    },
+    Linked {
+        side: usize,
+        counterparts: Vec<u32>,
+    },
+    /// The engine has the readings for these colourings.
+    ReadingsKept(&'static [Colouring]),
     Saved,
-    Done,
     Failed(String),
+    /// Follows each task's result or failure.
+    TaskEnded,
 }
 
+/// One model on the stage.
 struct Side {
     shown: Shown,
     selected: Vec<usize>,
-    /// With a count, so that the same focus can be asked for twice.
-    focus: (usize, Focus),
+    focus: Counted<Focus>,
     /// Each item's counterpart on the other side, or 0.
     counterparts: Shared<Vec<u32>>,
 }
 
-impl From<Shown> for Side {
-    fn from(shown: Shown) -> Self {
-        Self { shown, selected: vec![], focus: (0, Focus::Start), counterparts: vec![].into() }
+impl Side {
+    fn new(shown: Shown) -> Self {
+        Self { shown, selected: vec![], focus: Counted::default(), counterparts: vec![].into() }
+    }
+
+    fn first_selected(&self) -> Option<usize> {
+        self.selected.first().copied()
     }
 }
 
 pub struct Workspace {
+    /// The open model, and then the one that it is compared with, if any.
     sides: Vec<Side>,
     /// The side that was last selected on.
-    active: usize,
+    active_side: usize,
     /// Counts the changes that make answers stale.
     edition: usize,
     history: History,
-    /// Edits wait for the one before, since each builds on its result.
-    edits: Option<Vec<Action>>,
-    /// How many requests are under way.
-    pending: usize,
+    /// While an edit is under way, this holds those that wait for it, since each builds on the one before.
+    waiting_edits: Option<Vec<Action>>,
+    running_tasks: usize,
     style: Style,
     trace: Trace,
     colouring: Colouring,
@@ -142,12 +126,12 @@ pub struct Workspace {
     measured: Vec<Colouring>,
     tab: Tab,
     /// The second model's files.
-    other: Option<Raw>,
+    other_files: Option<FileEntries>,
     has_run: bool,
-    /// How many tensors have been asked for, and the last.
-    looked_at: (usize, usize),
-    pair: Pair,
-    search: NodeRef,
+    /// The tensor that the Run panel was last asked to show.
+    looked_at: Counted<usize>,
+    canvases: Canvases,
+    search_field: NodeRef,
 }
 
 impl Workspace {
@@ -155,184 +139,84 @@ impl Workspace {
         Session { client: ctx.props().opened.client.clone(), side, edition: self.edition }
     }
 
-    fn opening(&self, ctx: &Context<Self>) -> Opening {
-        Opening { files: ctx.props().opened.files.clone(), options: self.history.now.options.clone() }
+    /// What another worker needs to open the first model, with its edits.
+    fn opening(&self, ctx: &Context<Self>) -> Open {
+        Open { files: ctx.props().opened.opening.files.clone(), options: self.history.now.options.clone() }
     }
 
-    fn start(&mut self, ctx: &Context<Self>, work: impl Future<Output = Result<Message, String>> + 'static) {
-        self.pending += 1;
-        ctx.link().send_future_batch(async move { vec![work.await.unwrap_or_else(Message::Failed), Message::Done] });
+    fn overview(&self) -> &Rc<Overview> {
+        &self.sides[FIRST_SIDE].shown.overview
     }
 
-    fn rearrange(&mut self, ctx: &Context<Self>, side: usize, change: Rearrangement, focus: Focus) {
-        let session = self.session(ctx, side);
-        self.start(ctx, async move {
-            let (has_changed, style) = session.ask(Ask::Rearrange(change)).await?;
-            let picture = if has_changed { Some(session.picture().await?) } else { None };
-            Ok(Message::Rearranged(side, picture, style, focus))
-        });
+    fn is_comparing(&self) -> bool {
+        self.sides.len() > 1
     }
 
-    /// The counterparts are selected too.
-    fn select(&mut self, ctx: &Context<Self>, side: usize, items: Vec<usize>) {
-        let linked =
-            items.iter().filter_map(|&item| self.sides[side].counterparts.get(item)).map(|&item| item as usize);
-        let linked: Vec<usize> = linked.filter(|&item| item > 0).collect();
-        if let Some(other) = self.sides.get_mut(1 - side) {
-            other.selected = linked.clone();
-        }
-        linked
-            .first()
-            .into_iter()
-            .for_each(|&item| self.rearrange(ctx, 1 - side, Rearrangement::Reveal(item), Focus::Centre(item)));
-        let session = self.session(ctx, side);
-        let host = ctx.props().host.clone();
-        let first = items.first().copied();
-        wasm_bindgen_futures::spawn_local(async move {
-            let found =
-                session.ask::<(Option<Detail>, Option<Difference>)>(Ask::Detail(first.unwrap_or(usize::MAX))).await;
-            let (name, op) = found.ok().and_then(|own| own.0).map(|own| (own.link.name, own.link.title)).unzip();
-            host.tell("selected", &BTreeMap::from([("name", name), ("op", op)]));
-        });
-        self.trace = if items.is_empty() { Trace::Neighbours } else { self.trace };
-        self.sides[side].selected = items;
-        self.active = side;
-    }
-
-    fn follow(&mut self, ctx: &Context<Self>, history: History) {
-        let session = self.session(ctx, 0);
-        let before = self.opening(ctx);
-        let selected = self.sides[0].selected.first().copied();
-        self.edits.get_or_insert_default();
-        self.start(ctx, async move {
-            let (detail, _): (Option<Detail>, Option<Difference>) =
-                session.ask(Ask::Detail(selected.unwrap_or(usize::MAX))).await?;
-            let options = history.now.options.clone();
-            if options.signature == before.options.signature {
-                session.client.ask::<()>("edit", &options).await?;
-            } else {
-                session.client.ask::<Raw>("open", &Opening { options, ..before }).await?;
-            }
-            let shown =
-                Shown { overview: Rc::new(session.client.ask("show", &()).await?), picture: session.picture().await? };
-            let selected =
-                if let Some(detail) = detail { session.ask(Ask::Find(detail.link.name)).await? } else { None };
-            Ok(Message::Edited(history, shown, selected))
-        });
-    }
-
-    fn link(&mut self, ctx: &Context<Self>) {
-        self.edition += 1;
-        for side in (0..2).filter(|_| self.sides.len() > 1).collect::<Vec<_>>() {
-            let session = self.session(ctx, side);
-            self.start(ctx, async move {
-                Ok(Message::Linked(
-                    side,
-                    bytemuck::pod_collect_to_vec(&session.ask::<Packed>(Ask::Counterparts).await?.0.to_vec()),
-                ))
-            });
-        }
+    /// Runs a task, during which the workspace is marked as busy.
+    fn start(&mut self, ctx: &Context<Self>, task: impl Future<Output = Result<Message, String>> + 'static) {
+        self.running_tasks += 1;
+        ctx.link()
+            .send_future_batch(async move { vec![task.await.unwrap_or_else(Message::Failed), Message::TaskEnded] });
     }
 
     fn act(&mut self, ctx: &Context<Self>, action: Action) {
         match action {
-            Action::Select(side, _) | Action::Jump(side, _) | Action::Walk(side, _) | Action::Toggle(side, _)
+            // The second model may have been closed since the action was made.
+            Action::Select { side, .. }
+            | Action::Jump { side, .. }
+            | Action::Walk { side, .. }
+            | Action::Toggle { side, .. }
                 if side >= self.sides.len() => {}
-            Action::Edit(_) | Action::Step(_) if let Some(waiting) = &mut self.edits => waiting.push(action),
-            Action::Select(side, items) => self.select(ctx, side, items),
-            Action::Jump(side, item) => {
+            Action::Select { side, items } => self.select(ctx, side, items),
+            Action::Jump { side, item } => {
                 self.select(ctx, side, vec![item]);
-                self.rearrange(ctx, side, Rearrangement::Reveal(item), Focus::Centre(item));
+                self.reveal(ctx, side, item);
             }
-            Action::Walk(side, is_down) => {
-                let session = self.session(ctx, side);
-                let selected = self.sides[side].selected.first().copied();
-                self.start(ctx, async move {
-                    let (detail, _): (Option<Detail>, Option<Difference>) =
-                        session.ask(Ask::Detail(selected.unwrap_or(usize::MAX))).await?;
-                    let next = detail.and_then(|own| match is_down {
-                        true => own.outputs.into_iter().flat_map(|output| output.users).next(),
-                        false => own.inputs.into_iter().find_map(|input| input.from),
-                    });
-                    Ok(Message::Act(Action::Jump(side, next.map(|link| link.item).or(selected).unwrap_or(1))))
-                });
-            }
-            Action::Toggle(side, item) => self.rearrange(ctx, side, Rearrangement::Toggle(item), Focus::Hold(item)),
-            Action::RearrangeAll(change) => {
-                if let Rearrangement::Style(style) = change {
-                    self.style = style;
-                }
-                for side in 0..self.sides.len() {
-                    self.rearrange(
-                        ctx,
-                        side,
-                        change,
-                        self.sides[side].selected.first().map_or(Focus::Start, |&item| Focus::Centre(item)),
-                    );
-                }
-            }
+            Action::Visit { side, name } => self.visit(ctx, side, name),
+            Action::Walk { side, direction } => self.walk(ctx, side, direction),
+            Action::ClickWire { side, flow } => self.trace_wire(ctx, side, flow),
+            Action::Toggle { side, item } => self.rearrange(ctx, side, Rearrangement::Toggle(item), Focus::Hold(item)),
+            Action::RearrangeAll(change) => self.rearrange_all(ctx, change),
             Action::Trace(trace) => self.trace = trace,
             Action::Colour(colouring) => self.colouring = colouring,
-            Action::Show(tab) => self.tab = tab,
-            Action::Edit(edit) => {
-                let edition = self.history.now.after(edit, &self.sides[0].shown.overview.report);
-                if edition != self.history.now {
-                    self.follow(ctx, self.history.with(edition));
-                }
-            }
-            Action::Extract => {
-                let session = self.session(ctx, 0);
-                let ask = Ask::Extraction(self.sides[0].selected.clone(), self.opening(ctx).options);
-                self.start(ctx, async move { Ok(Message::Act(Action::Edit(Edit::Cut(session.ask(ask).await?)))) });
-            }
-            Action::Step(is_forward) => {
-                self.history.stepped(is_forward).into_iter().for_each(|history| self.follow(ctx, history))
-            }
-            Action::Compare(Some(files)) => {
-                let session = self.session(ctx, 1);
-                ctx.props().on_error.emit(None);
-                self.start(ctx, async move {
-                    let files = Raw(bridge::settled(Promise::resolve(&files)).await?);
-                    let overview = Rc::new(session.client.ask("compare", &files).await?);
-                    Ok(Message::Compared(Shown { overview, picture: session.picture().await? }, files))
-                });
-            }
-            Action::Compare(None) => {
-                let session = self.session(ctx, 1);
-                self.sides.truncate(1);
-                self.sides[0].counterparts = vec![].into();
-                self.active = 0;
-                self.edition = self.edition + 1;
-                self.start(ctx, async move {
-                    session.ask::<()>(Ask::Close).await.map(|()| Message::Act(Action::Colour(Colouring::Family)))
-                });
-            }
+            Action::ShowTab(tab) => self.tab = tab,
+
+            Action::Edit(_) | Action::Step(_) if let Some(waiting) = &mut self.waiting_edits => waiting.push(action),
+            Action::Edit(edit) => self.edit(ctx, edit),
+            Action::Step(step) => self.step(ctx, step),
+            Action::Extract => self.extract(ctx),
+
+            Action::Compare(files) => self.compare(ctx, files),
+            Action::StopComparing => self.stop_comparing(ctx),
             Action::Export(export) => self.export(ctx, export),
-            Action::ExportCluster(at, to) => self.export_cluster(ctx, at, to),
-            Action::Wire(side, flow) => {
-                let session = self.session(ctx, side);
-                self.start(ctx, async move { Ok(Message::Traced(side, session.ask(Ask::Giver(flow)).await?)) });
+            Action::ExportCluster { cluster, to } => self.export_cluster(ctx, cluster, to),
+
+            Action::LookAt { tensor } => {
+                self.tab = Tab::Run;
+                self.looked_at.set(tensor);
             }
-            Action::Look(value) => (self.tab, self.looked_at) = (Tab::Run, (self.looked_at.0 + 1, value)),
-            Action::Converted(files) => ctx.props().host.tell("converted", &BTreeMap::from([("files", files)])),
-            Action::Ran(has_run) => self.has_run = has_run,
-            Action::Visit(side, name) => {
-                let session = self.session(ctx, side);
-                self.start(ctx, async move {
-                    let item: Option<usize> = session.ask(Ask::Find(name)).await?;
-                    Ok(Message::Act(item.map_or(Action::Select(side, vec![]), |item| Action::Jump(side, item))))
-                });
+            Action::HasRun(has_run) => self.has_run = has_run,
+            Action::Converted(files) => {
+                ctx.props().host.tell("converted", &BTreeMap::from([("files", Raw(files.into()))]));
             }
-            Action::Measured(readings) => {
-                let session = self.session(ctx, 0);
-                let done = Message::Measured(readings.colourings());
-                self.start(ctx, async move { session.ask::<()>(Ask::Keep(readings)).await.map(|()| done) });
-            }
+            Action::Measured(readings) => self.keep_readings(ctx, readings),
         }
     }
 
-    fn resume_edits(&mut self, ctx: &Context<Self>) {
-        self.edits.take().into_iter().flatten().for_each(|action| self.act(ctx, action));
+    fn keep_readings(&mut self, ctx: &Context<Self>, readings: Readings) {
+        let session = self.session(ctx, FIRST_SIDE);
+        self.start(ctx, async move {
+            let colourings = readings.colourings();
+            session.ask(KeepReadings(readings)).await?;
+            Ok(Message::ReadingsKept(colourings))
+        });
+    }
+
+    fn offer_colourings(&mut self, colourings: &[Colouring]) {
+        self.measured.retain(|colouring| !colourings.contains(colouring));
+        self.measured.extend(colourings);
+        self.colouring = colourings[0];
+        self.edition += 1;
     }
 }
 
@@ -342,36 +226,33 @@ impl Component for Workspace {
 
     fn create(ctx: &Context<Self>) -> Self {
         let opened = &ctx.props().opened;
-        if let Some(Raw(files)) = &opened.other {
-            ctx.link().send_message(Message::Act(Action::Compare(Some(files.clone()))));
+        if let Some(FileEntries(files)) = &opened.other_files {
+            ctx.link().send_message(Message::Act(Action::Compare(Promise::resolve(files))));
         }
-        let history = History::starting_with(opened.options.clone());
-        let (active, edition, edits, pending, style, trace, colouring, pair, search) = Default::default();
-        let sides = vec![opened.shown.clone().into()];
-        let tab = Tab::Model;
         Self {
-            sides,
-            active,
-            edition,
-            history,
-            edits,
-            pending,
-            style,
-            trace,
-            colouring,
+            sides: vec![Side::new(opened.shown.clone())],
+            active_side: FIRST_SIDE,
+            edition: 0,
+            history: History::starting_with(opened.opening.options.clone()),
+            waiting_edits: None,
+            running_tasks: 0,
+            style: Style::default(),
+            trace: Trace::default(),
+            colouring: Colouring::default(),
             measured: vec![],
-            tab,
-            other: None,
+            tab: Tab::Model,
+            other_files: None,
             has_run: false,
-            looked_at: (0, 0),
-            pair,
-            search,
+            looked_at: Counted::default(),
+            canvases: Canvases::default(),
+            search_field: NodeRef::default(),
         }
     }
 
     fn changed(&mut self, ctx: &Context<Self>, old: &Props) -> bool {
-        if ctx.props().host.selection != old.host.selection {
-            self.act(ctx, Action::Visit(0, ctx.props().host.selection.1.clone()));
+        let selection = &ctx.props().host.selection;
+        if *selection != old.host.selection {
+            self.visit(ctx, FIRST_SIDE, selection.value.clone());
         }
         true
     }
@@ -379,67 +260,34 @@ impl Component for Workspace {
     fn update(&mut self, ctx: &Context<Self>, message: Message) -> bool {
         match message {
             Message::Act(action) => self.act(ctx, action),
-            Message::Rearranged(side, picture, style, focus) => {
+            Message::Rearranged { side, picture, style, focus } => {
                 let Some(side) = self.sides.get_mut(side) else { return false };
-                side.shown.picture = picture.unwrap_or(side.shown.picture.clone());
-                side.focus = (side.focus.0 + 1, focus);
+                if let Some(picture) = picture {
+                    side.shown.picture = picture;
+                }
+                side.focus.set(focus);
                 self.style = style;
             }
-            Message::Edited(history, shown, selected) => {
-                let old = &self.history.now.options;
-                let new = &history.now.options;
-                let side = &mut self.sides[0];
-                if (&old.inputs, &old.outputs, &old.signature) != (&new.inputs, &new.outputs, &new.signature) {
-                    side.focus = (side.focus.0 + 1, selected.map_or(Focus::Start, Focus::Centre));
+            Message::WireTraced { side, producer, tensor } => self.show_wire(ctx, side, producer, tensor),
+            Message::Edited { history, shown, selected } => self.show_edited(ctx, history, shown, selected),
+            Message::Compared { shown, files } => self.show_compared(ctx, shown, files),
+            Message::Linked { side, counterparts } => {
+                if let Some(side) = self.sides.get_mut(side) {
+                    side.counterparts = counterparts.into();
                 }
-                side.shown = shown;
-                side.selected = selected.into_iter().collect();
-                self.history = history;
-                if std::mem::take(&mut self.measured).contains(&self.colouring) {
-                    self.colouring = Colouring::Family;
-                }
-                ctx.props().on_error.emit(None);
-                ctx.props().host.tell("edited", &self.opening(ctx));
-                self.link(ctx);
-                self.resume_edits(ctx);
             }
-            Message::Traced(side, found) => {
-                self.act(ctx, Action::Select(side, found.iter().map(|own| own.0).collect()));
-                let value = found.and_then(|own| own.1).filter(|_| side == 0 && (self.has_run || self.tab == Tab::Run));
-                value.into_iter().for_each(|value| self.act(ctx, Action::Look(value)));
-            }
-            Message::Compared(shown, files) => {
-                self.other = Some(files);
-                self.sides.truncate(1);
-                self.sides.push(shown.into());
-                self.sides[0].focus = (self.sides[0].focus.0 + 1, Focus::Start);
-                self.tab = Tab::Compare;
-                self.colouring = Colouring::Difference;
-                self.link(ctx);
-            }
-            Message::Linked(side, found) => self
-                .sides
-                .get_mut(side)
-                .into_iter()
-                .zip([found])
-                .for_each(|(side, found)| side.counterparts = found.into()),
-            Message::Measured(colourings) => {
-                self.measured.retain(|own| !colourings.contains(own));
-                self.measured.extend(colourings);
-                self.colouring = colourings[0];
-                self.edition = self.edition + 1;
-            }
+            Message::ReadingsKept(colourings) => self.offer_colourings(colourings),
             Message::Saved => {}
-            Message::Done => self.pending -= 1,
             Message::Failed(error) => {
                 ctx.props().on_error.emit(Some(error));
                 self.resume_edits(ctx);
             }
+            Message::TaskEnded => self.running_tasks -= 1,
         }
         true
     }
 
     fn view(&self, ctx: &Context<Self>) -> Html {
-        view::workspace(self, ctx)
+        self.layout(ctx)
     }
 }

@@ -4,119 +4,146 @@ mod data;
 mod report;
 mod settings;
 
-use serde::Serialize;
+use std::rc::Rc;
+
 use tensorlathe_core::Format;
 use tensorlathe_quantize::{Recipe, Report};
-use tensorlathe_web::Readings;
-use wasm_bindgen::JsCast;
+use tensorlathe_web::requests::{Convert, Converted, Open, Overview, Quantize, Quantized};
+use tensorlathe_web::{FileEntries, Readings};
 use yew::prelude::*;
 
-use crate::bridge::{self, Download, Opening, Raw, Worker};
-use crate::edits::Target;
-use crate::session::{Session, Shared};
-use crate::widgets::{bytes, select};
-use crate::workspace::Action;
+use crate::bridge::files::{self, Download, TextFile};
+use crate::bridge::{Client, Job, JobNumber, Session, Shared};
+use crate::state::{Action, targets};
+use crate::widgets::{bytes, error_lines, select, warnings};
 
 #[derive(PartialEq, Properties)]
 pub struct Props {
-    pub opening: Opening,
-    pub format: Format,
+    pub opening: Open,
+    pub overview: Rc<Overview>,
     pub session: Session,
     pub selected: Option<usize>,
     pub act: Callback<Action>,
 }
 
 pub enum Message {
-    Target(Format),
-    Settings(Box<Recipe>),
-    /// A recipe's file name and text.
-    Load((String, String)),
-    Data(Option<Raw>),
+    Change(Setting),
     /// Keeps a node in float, or no longer, and quantizes again.
-    Toggle(String),
+    ToggleFloat(String),
     Start,
     Cancel,
-    /// News of the job with this number.
-    Progress(usize, f32),
-    Finished(usize, Result<Box<Quantized>, String>),
+    Progress(JobNumber, f32),
+    Finished(JobNumber, Result<Box<Quantized>, String>),
 }
 
-/// What the engine answers.
-pub struct Quantized {
-    file: Raw,
-    report: Report,
-    recipe: String,
-    warnings: Vec<String>,
+pub enum Setting {
+    Target(Format),
+    Recipe(Box<Recipe>),
+    SavedRecipe(TextFile),
+    Data(Option<FileEntries>),
 }
 
-struct Outcome {
+struct QuantizationResult {
     download: Option<Download>,
     warnings: Vec<String>,
     report: Shared<Report>,
-    /// The recipe with what was measured, as JSON.
-    recipe: String,
+    /// The recipe with what was measured.
+    recipe_json: String,
 }
 
 pub struct QuantizePanel {
-    to: Format,
+    target: Format,
     recipe: Recipe,
-    data: Option<Raw>,
-    jobs: usize,
-    worker: Option<Worker>,
+    data: Option<FileEntries>,
+    job: Job,
     progress: Option<f32>,
-    outcome: Option<Result<Outcome, String>>,
+    outcome: Option<Result<QuantizationResult, String>>,
 }
 
-#[derive(Serialize)]
-struct Request {
-    target: Target,
-    recipe: String,
-    data: Option<Raw>,
+async fn run_job(
+    client: Client,
+    opening: Open,
+    request: Quantize,
+    on_progress: Callback<f32>,
+) -> Result<Box<Quantized>, String> {
+    client.ask(&opening).await?;
+    client.ask_with_progress(&request, on_progress).await.map(Box::new)
 }
 
 impl QuantizePanel {
-    /// A result is for the settings that it was made with.
+    /// A result is for the edits and the settings that it was made with, so a change of either leads here.
     fn reset(&mut self) {
-        self.jobs = self.jobs + 1;
-        self.worker = None;
+        self.job.stop();
         self.progress = None;
         self.outcome = None;
     }
 
-    fn start(&mut self, ctx: &Context<Self>) {
+    fn change(&mut self, setting: Setting) {
         self.reset();
-        let job = self.jobs;
-        let client = self.worker.insert(Worker::start()).0.clone();
-        let opening = ctx.props().opening.clone();
-        let target = Target { to: self.to, opset: None, layout: None, fuse_lstm: false };
-        let request = Request { target, recipe: self.recipe.to_json().unwrap_or_default(), data: self.data.clone() };
-        let progress = ctx.link().callback(move |share| Message::Progress(job, share));
-        ctx.link().send_future(async move {
-            let work = async {
-                client.ask::<Raw>("open", &opening).await?;
-                let (file, report, recipe) = client.ask_with_progress("quantize", &request, progress).await?;
-                let warnings = client.ask("conversion_warnings", &()).await?;
-                Ok(Box::new(Quantized { file, report, recipe, warnings }))
-            };
-            Message::Finished(job, work.await)
-        });
+        match setting {
+            Setting::Target(target) => self.target = target,
+            Setting::Recipe(recipe) => self.recipe = *recipe,
+            Setting::SavedRecipe(TextFile { name, text }) => match Recipe::from_json(&text) {
+                Ok(recipe) => self.recipe = recipe,
+                Err(error) => self.outcome = Some(Err(format!("{name}: {error}"))),
+            },
+            Setting::Data(data) => self.data = data,
+        }
     }
 
-    fn result(&self, ctx: &Context<Self>, Outcome { download, warnings, report, recipe }: &Outcome) -> Html {
+    fn toggle_float(&mut self, node: String) {
+        if self.recipe.keep_float.contains(&node) {
+            self.recipe.keep_float.retain(|kept| *kept != node);
+        } else {
+            self.recipe.keep_float.push(node);
+        }
+    }
+
+    fn start(&mut self, ctx: &Context<Self>) {
+        self.reset();
+        let (job, client) = self.job.start();
+        let request = Quantize {
+            target: Convert::new(self.target),
+            recipe: self.recipe.to_json().unwrap_or_default(),
+            data: self.data.clone(),
+            backend: None,
+        };
+        let on_progress = ctx.link().callback(move |share| Message::Progress(job, share));
+        let work = run_job(client, ctx.props().opening.clone(), request, on_progress);
+        ctx.link().send_future(async move { Message::Finished(job, work.await) });
+    }
+
+    /// Takes over the recipe with what was measured, and tells the workspace of the result.
+    fn accept(&mut self, quantized: Quantized, act: &Callback<Action>) -> QuantizationResult {
+        let Quantized { converted: Converted { files, warnings, .. }, report, recipe: recipe_json } = quantized;
+        if let Ok(recipe) = Recipe::from_json(&recipe_json) {
+            self.recipe = recipe;
+        }
+        if report.samples > 0 {
+            act.emit(Action::Measured(Readings::Noise(report.layers.clone())));
+        }
+        let download = Download::of(files.get(0).into());
+        act.emit(Action::Converted(files));
+        QuantizationResult { download, warnings, report: report.into(), recipe_json }
+    }
+
+    fn show_result(&self, ctx: &Context<Self>, result: &QuantizationResult) -> Html {
         let Props { session, selected, act, .. } = ctx.props();
-        let recipe = recipe.clone();
+        let recipe_json = result.recipe_json.clone();
+        let on_save = move |_| files::save("recipe.json", &recipe_json.as_str().into());
         html! {
             <>
-                {report::summary(report)}
-                {crate::widgets::warnings(warnings)}
-                if let Some(Download { file, url }) = download {
+                {report::summary(&result.report)}
+                {warnings(&result.warnings)}
+                if let Some(Download { file, url }) = &result.download {
                     <a class="button download primary" href={url.clone()} download={file.name()}>
                         {format!("Download {}", file.name())}<small>{bytes(file.size())}</small>
                     </a>
                 }
-                <button onclick={move |_| bridge::save("recipe.json", &recipe.as_str().into())}>{"Save recipe"}</button>
-                <report::Details report={report.clone()} session={session.clone()} selected={*selected} act={act.clone()}
-                    asked={self.recipe.keep_float.clone()} on_toggle={ctx.link().callback(Message::Toggle)} />
+                <button onclick={on_save}>{"Save recipe"}</button>
+                <report::Details report={result.report.clone()} session={session.clone()} selected={*selected}
+                    kept_by_user={self.recipe.keep_float.clone()} on_toggle={ctx.link().callback(Message::ToggleFloat)}
+                    act={act.clone()} />
             </>
         }
     }
@@ -127,8 +154,8 @@ impl Component for QuantizePanel {
     type Properties = Props;
 
     fn create(ctx: &Context<Self>) -> Self {
-        let to = if ctx.props().format == Format::Onnx { Format::Onnx } else { Format::Tflite };
-        Self { to, recipe: Recipe::default(), data: None, jobs: 0, worker: None, progress: None, outcome: None }
+        let target = targets::default_for_quantizing(&ctx.props().overview);
+        Self { target, recipe: Recipe::default(), data: None, job: Job::default(), progress: None, outcome: None }
     }
 
     fn changed(&mut self, ctx: &Context<Self>, old: &Props) -> bool {
@@ -139,42 +166,19 @@ impl Component for QuantizePanel {
     }
 
     fn update(&mut self, ctx: &Context<Self>, message: Message) -> bool {
-        if matches!(
-            message,
-            Message::Target(_) | Message::Settings(_) | Message::Load(_) | Message::Data(_) | Message::Cancel
-        ) {
-            self.reset();
-        }
         match message {
-            Message::Target(to) => self.to = to,
-            Message::Settings(recipe) => self.recipe = *recipe,
-            Message::Load((name, text)) => match Recipe::from_json(&text) {
-                Ok(recipe) => self.recipe = recipe,
-                Err(error) => self.outcome = Some(Err(format!("{name}: {error}"))),
-            },
-            Message::Data(data) => self.data = data,
-            Message::Toggle(node) => {
-                if self.recipe.keep_float.extract_if(.., |own| *own == node).count() == 0 {
-                    self.recipe.keep_float.push(node);
-                }
+            Message::Change(setting) => self.change(setting),
+            Message::ToggleFloat(node) => {
+                self.toggle_float(node);
                 self.start(ctx);
             }
             Message::Start => self.start(ctx),
-            Message::Cancel => {}
-            Message::Progress(job, _) | Message::Finished(job, _) if job != self.jobs => return false,
+            Message::Cancel => self.reset(),
+            Message::Progress(job, _) | Message::Finished(job, _) if self.job.is_stale(job) => return false,
             Message::Progress(_, share) => self.progress = Some(share),
             Message::Finished(_, outcome) => {
-                let outcome = outcome.map(|own| {
-                    let Quantized { file: Raw(file), report, recipe, warnings } = *own;
-                    self.recipe = Recipe::from_json(&recipe).unwrap_or(self.recipe.clone());
-                    if report.samples > 0 {
-                        ctx.props().act.emit(Action::Measured(Readings::Noise(report.layers.clone())));
-                    }
-                    ctx.props().act.emit(Action::Converted(Raw(js_sys::Array::of1(&file).into())));
-                    Outcome { download: Download::of(file.unchecked_into()), warnings, report: report.into(), recipe }
-                });
-                self.worker = None;
-                self.outcome = Some(outcome);
+                self.outcome = Some(outcome.map(|quantized| self.accept(*quantized, &ctx.props().act)));
+                self.job.stop();
             }
         }
         true
@@ -182,33 +186,34 @@ impl Component for QuantizePanel {
 
     fn view(&self, ctx: &Context<Self>) -> Html {
         let link = ctx.link();
-        let on_settings = ctx.link().callback(|own| Message::Settings(Box::new(own)));
-        let targets = [Format::Tflite, Format::Onnx].map(|own| (own.to_string(), own));
+        let on_change = link.callback(Message::Change);
+        let on_recipe = on_change.reform(|recipe| Setting::Recipe(Box::new(recipe)));
+        let target_choices = targets::choices(targets::quantizing(&ctx.props().overview));
         html! {
             <section aria-label="Quantize" class="quantize">
                 <h2>{"Quantize"}</h2>
                 <div class="row">
-                    {select("To", targets.to_vec(), &self.to, link.callback(Message::Target))}
-                    {settings::mode(&self.recipe, &on_settings)}
+                    {select("To", target_choices, &self.target, on_change.reform(Setting::Target))}
+                    {settings::mode(&self.recipe, &on_recipe)}
                 </div>
                 <data::Calibration session={ctx.props().session.clone()} data={self.data.clone()}
-                    images={self.recipe.images.clone()} on_data={link.callback(Message::Data)}>
-                    {settings::images(&self.recipe, &on_settings)}
+                    images={self.recipe.images.clone()} on_data={on_change.reform(Setting::Data)}>
+                    {settings::images(&self.recipe, &on_recipe)}
                 </data::Calibration>
-                {settings::further(&self.recipe, &on_settings, link.callback(Message::Load))}
+                {settings::advanced(&self.recipe, &on_recipe, on_change.reform(Setting::SavedRecipe))}
                 <div class="row">
-                    if self.worker.is_some() {
+                    if self.job.is_running() {
                         <progress aria-label="Progress" value={self.progress.map(|share| share.to_string())} />
                         <button onclick={link.callback(|_| Message::Cancel)}>{"Cancel"}</button>
                     } else {
-                        <button class="primary" onclick={link.callback(|_| Message::Start)}>{"Quantize and measure"}</button>
+                        <button class="primary" onclick={link.callback(|_| Message::Start)}>
+                            {"Quantize and measure"}
+                        </button>
                     }
                 </div>
                 {match &self.outcome {
-                    Some(Ok(outcome)) => self.result(ctx, outcome),
-                    Some(Err(error)) => html! {
-                        <div class="note error" role="alert">for line in error.lines() { <p>{line.trim()}</p> }</div>
-                    },
+                    Some(Ok(result)) => self.show_result(ctx, result),
+                    Some(Err(error)) => error_lines(error),
                     None => html! {},
                 }}
             </section>

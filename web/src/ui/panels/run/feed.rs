@@ -1,33 +1,35 @@
 //! Where a run's inputs are dropped or typed.
 
-use js_sys::{Array, Promise, Reflect};
+use js_sys::{Promise, Reflect};
 use tensorlathe_core::ValueInfo;
 use tensorlathe_data::samples::Kind;
 use tensorlathe_debug::Feed;
+use tensorlathe_web::FileEntries;
 use wasm_bindgen::JsValue;
 use wasm_bindgen_futures::spawn_local;
 use yew::prelude::*;
 
-use crate::bridge::{self, Raw};
+use crate::bridge::{files, settled};
 use crate::panels::pictures;
-use crate::widgets::{Field, setter};
+use crate::widgets::{TextField, setter, typed};
 
-pub fn name_of(Raw(entry): &Raw) -> String {
-    Reflect::get(entry, &"path".into()).ok().and_then(|path| path.as_string()).unwrap_or_default()
+fn path_of(entry: &JsValue) -> String {
+    let path = Reflect::get(entry, &"path".into()).unwrap_or_default();
+    path.as_string().unwrap_or_default()
 }
 
-/// `None` for labels, and for what is not read.
-pub fn kind(entry: &Raw) -> Option<Kind> {
-    Kind::of(&name_of(entry))
+/// Gives `None` for labels, and for what is not read.
+pub fn kind_of(entry: &JsValue) -> Option<Kind> {
+    Kind::of(&path_of(entry))
 }
 
-/// Hands on the files that a drop or a file input gives.
-pub fn gathering(on_files: Callback<Vec<Raw>>) -> Callback<Promise> {
+/// Hands on the entries of the files that a drop or a file input gives. There are none if gathering them fails.
+pub fn once_gathered(on_entries: Callback<Vec<JsValue>>) -> Callback<Promise> {
     Callback::from(move |files| {
-        let on_files = on_files.clone();
+        let on_entries = on_entries.clone();
         spawn_local(async move {
-            let files: JsValue = bridge::settled(files).await.unwrap_or_else(|_| Array::new().into());
-            on_files.emit(Array::from(&files).iter().map(Raw).collect());
+            let entries = settled(files).await.map(|files| FileEntries(files).entries());
+            on_entries.emit(entries.unwrap_or_default());
         });
     })
 }
@@ -36,63 +38,83 @@ pub fn gathering(on_files: Callback<Vec<Raw>>) -> Callback<Promise> {
 pub struct Props {
     pub inputs: Vec<ValueInfo>,
     /// Each input's type in the last run, and where it came from.
-    pub origins: Vec<[String; 2]>,
-    pub files: Vec<Raw>,
+    pub last_inputs: Vec<[String; 2]>,
+    /// The entries of the files that are fed.
+    pub entries: Vec<JsValue>,
     pub feed: Feed,
-    /// With none, all are removed.
-    pub on_files: Callback<Vec<Raw>>,
+    /// Is given new files. With none, all are removed.
+    pub on_entries: Callback<Vec<JsValue>>,
     pub on_feed: Callback<Feed>,
 }
 
 #[component]
-pub fn Inputs(Props { inputs, origins, files, feed, on_files, on_feed }: &Props) -> Html {
-    let picked = gathering(on_files.clone());
-    let dropped = gathering(on_files.clone());
-    let ondrop = move |event: DragEvent| bridge::dropped(&event).into_iter().for_each(|files| dropped.emit(files));
-    let input = |(at, ValueInfo { name, .. }): (usize, &ValueInfo)| {
-        let before = feed.clone();
-        let key = name.clone();
-        let onchange = on_feed.reform(move |event: Event| {
-            let mut feed = before.clone();
-            feed.typed.insert(key.clone(), bridge::typed(&event));
-            feed
+pub fn Inputs(props: &Props) -> Html {
+    html! {
+        <>
+            {props.drop_zone()}
+            <dl>{for props.inputs.iter().enumerate().map(|(index, input)| props.input_row(index, input))}</dl>
+        </>
+    }
+}
+
+impl Props {
+    /// An archive may hold anything.
+    fn may_hold(&self, wanted: Kind) -> bool {
+        self.entries.iter().filter_map(kind_of).any(|kind| kind == wanted || kind == Kind::Archive)
+    }
+
+    fn drop_zone(&self) -> Html {
+        let on_files = once_gathered(self.on_entries.clone());
+        let on_images = setter(&self.feed, &self.on_feed, |feed, images| feed.images = images);
+        let on_sample_rate = setter(&self.feed, &self.on_feed, |feed, rate| feed.sample_rate = rate);
+        let paths: Vec<String> = self.entries.iter().map(path_of).collect();
+        html! {
+            <div class="dropzone" ondrop={files::on_drop(on_files.clone())}>
+                <p>{"Drop an input here"}</p>
+                if paths.is_empty() {
+                    <p class="quiet">{"A picture, a WAV file, CSV, .npy or .npz, and labels as .txt"}</p>
+                } else {
+                    <p class="quiet">
+                        {paths.join(", ")}{" "}
+                        <button class="link" onclick={self.on_entries.reform(|_| vec![])}>{"Remove"}</button>
+                    </p>
+                }
+                <label class="link">
+                    {"Choose inputs…"}<input type="file" multiple=true onchange={files::on_pick(on_files)} />
+                </label>
+                if self.may_hold(Kind::Image) { {pictures::settings(&self.feed.images, &on_images)} }
+                if self.may_hold(Kind::Sound) {
+                    <div class="fields">{pictures::sample_rate(self.feed.sample_rate, &on_sample_rate)}</div>
+                }
+            </div>
+        }
+    }
+
+    /// An input's type, and a field for its values. After a run, the field's placeholder says where those came from.
+    fn input_row(&self, index: usize, input: &ValueInfo) -> Html {
+        let name = &input.name;
+        let [type_text, placeholder] = match self.last_inputs.get(index) {
+            Some(type_and_origin) => type_and_origin.clone(),
+            None => [input.type_text(), "random, or type values".into()],
+        };
+        let onchange = self.on_feed.reform({
+            let feed = self.feed.clone();
+            let name = name.clone();
+            move |event: Event| {
+                let mut feed = feed.clone();
+                feed.typed.insert(name.clone(), typed(&event));
+                feed
+            }
         });
         html! {
             <div class="stacked">
                 <dt>{name}</dt>
                 <dd class="editable">
-                    {origins.get(at).map_or(inputs[at].type_text(), |own| own[0].clone())}
-                    <Field label={format!("Values of {name}")} {onchange}
-                        placeholder={Some(origins.get(at).map_or("random, or type values".into(), |own| own[1].clone()))}
-                        value={feed.typed.get(name).cloned().unwrap_or_default()} />
+                    {type_text}
+                    <TextField label={format!("Values of {name}")} placeholder={Some(placeholder)} {onchange}
+                        value={self.feed.typed.get(name).cloned().unwrap_or_default()} />
                 </dd>
             </div>
         }
-    };
-    let on_images = setter(feed, on_feed, |feed, images| feed.images = images);
-    let on_sample_rate = setter(feed, on_feed, |feed, rate| feed.sample_rate = rate);
-    let may_hold = |wanted| files.iter().filter_map(kind).any(|found| found == wanted || found == Kind::Archive);
-    html! {
-        <>
-            <div class="dropzone" {ondrop}>
-                <p>{"Drop an input here"}</p>
-                if files.is_empty() {
-                    <p class="quiet">{"A picture, a WAV file, CSV, .npy or .npz, and labels as .txt"}</p>
-                } else {
-                    <p class="quiet">
-                        {files.iter().map(name_of).collect::<Vec<_>>().join(", ")}{" "}
-                        <button class="link" onclick={on_files.reform(|_| vec![])}>{"Remove"}</button>
-                    </p>
-                }
-                <label class="link">
-                    {"Choose inputs…"}<input type="file" multiple=true onchange={bridge::on_pick(picked)} />
-                </label>
-                if may_hold(Kind::Image) { {pictures::settings(&feed.images, &on_images)} }
-                if may_hold(Kind::Sound) {
-                    <div class="fields">{pictures::sample_rate(feed.sample_rate, &on_sample_rate)}</div>
-                }
-            </div>
-            <dl>{for inputs.iter().enumerate().map(input)}</dl>
-        </>
     }
 }

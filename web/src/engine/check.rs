@@ -1,0 +1,29 @@
+//! Checks a conversion's result, or any other model, against the open one.
+
+use tensorlathe_core::{Error, ErrorKind, OpenOptions};
+use tensorlathe_web::requests::Verify;
+
+use crate::call::{Args, PendingReply, Progress, Reply};
+use crate::open::open_model;
+use crate::state::State;
+
+/// 1.5 GiB. A check holds two models and their packed weights, in the 4 GiB that wasm has.
+const MOST_CHECKED_BYTES: u64 = 3 << 29;
+
+#[inline(never)]
+pub fn verify<'a>(state: &'a mut State, args: Args<Verify>, progress: Progress<'a>) -> PendingReply<'a, Verify> {
+    Box::pin(async move {
+        let model = state.model()?;
+        let Verify { files, backend } = args.parse()?;
+        if model.size() > MOST_CHECKED_BYTES {
+            let message = "the model is too large to check in a browser; use `tensorlathe verify`";
+            return Err(Error::of_kind(ErrorKind::Limit, message.into()).about_file(model.name()));
+        }
+        let other = match files {
+            Some(files) => open_model(files, &OpenOptions::default())?,
+            None => state.converted.take().ok_or_else(|| Error::new("nothing has been converted"))?,
+        };
+        let gpu = state.accelerator(backend, None).await?;
+        Reply::with(&model.compare(&other, None, gpu, progress).await?)
+    })
+}

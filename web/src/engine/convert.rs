@@ -1,0 +1,33 @@
+//! Converts the model, and streams the result out of the engine's memory.
+
+use tensorlathe_core::{ConvertOptions, Result};
+use tensorlathe_web::requests::{Convert, Converted};
+
+use crate::call::{Args, Progress, Reply};
+use crate::files::WrittenFiles;
+use crate::state::State;
+
+pub fn options_of(request: Convert) -> ConvertOptions {
+    let mut options = ConvertOptions::new(request.to);
+    options.opset = request.opset;
+    options.dialect = request.dialect.unwrap_or_default();
+    options.layout = request.layout;
+    options.fuse_lstm = request.fuse_lstm.unwrap_or_default();
+    options.external_data = request.external_data.unwrap_or_default();
+    options
+}
+
+#[inline(never)]
+pub fn convert(state: &mut State, args: Args<Convert>, progress: Progress) -> Result<Reply<Convert>> {
+    let model = state.model()?;
+    let options = options_of(args.parse()?);
+    let mut written = WrittenFiles::default();
+    let mut sink = |name: &str, bytes: &[u8]| {
+        written.append(name, bytes);
+        Ok(())
+    };
+    let (converted, changes) = model.convert_into(&options, None, &mut sink, progress)?;
+    let warnings = converted.conversion_warnings().to_vec();
+    state.converted = Some(converted);
+    Reply::with(&Converted { files: written.finish(), changes, warnings })
+}

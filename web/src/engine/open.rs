@@ -1,0 +1,35 @@
+//! Opens a model, edits it, and reports on it.
+
+use tensorlathe_core::{Model, OpenOptions, Result};
+use tensorlathe_web::FileEntries;
+use tensorlathe_web::requests::{Inspect, Open, Reedit};
+
+use crate::call::{Args, Reply};
+use crate::files;
+use crate::state::State;
+
+pub fn open_model(entries: FileEntries, options: &OpenOptions) -> Result<Model> {
+    Model::open(&files::gather(entries)?, options)
+}
+
+#[inline(never)]
+pub fn open(state: &mut State, args: Args<Open>) -> Result<Reply<Open>> {
+    let Open { files, options } = args.parse()?;
+    let model = state.model.insert(open_model(files, &options)?);
+    let report = model.overview();
+    Reply::with(&[report.inputs, report.optional_inputs].concat())
+}
+
+#[inline(never)]
+pub fn inspect(state: &State, _: Args<Inspect>) -> Result<Reply<Inspect>> {
+    Reply::with(&state.model()?.inspect())
+}
+
+#[inline(never)]
+pub fn reedit(state: &mut State, args: Args<Reedit>) -> Result<Reply<Reedit>> {
+    let model = state.model()?;
+    let Reedit { options } = args.parse()?;
+    state.model = Some(model.edited(&options)?);
+    state.runner = None;
+    Reply::with(&())
+}

@@ -1,0 +1,46 @@
+//! What the engine keeps from one request to the next.
+
+use std::rc::Rc;
+
+use tensorlathe_core::{Accelerator, Error, Model, Result, Runner};
+use tensorlathe_debug::Trial;
+use tensorlathe_web::requests::Backend;
+
+use crate::gpu::{self, OpenedGpu};
+use crate::inspector::Inspector;
+
+/// Every field starts as `None`, so that starting an engine calls no code of a part that is not loaded yet.
+#[derive(Default)]
+pub struct State {
+    pub model: Option<Model>,
+    pub inspector: Option<Inspector>,
+    /// The last conversion's result, until it is checked.
+    pub converted: Option<Model>,
+    pub gpu: Option<OpenedGpu>,
+    /// What a script's last run prepared, and the backend that it asked for.
+    pub runner: Option<(Option<Backend>, Runner)>,
+    /// The run that the UI asks questions about.
+    pub trial: Option<Trial>,
+}
+
+impl State {
+    pub fn model(&self) -> Result<Model> {
+        self.model.clone().ok_or_else(|| Error::new("no model is open"))
+    }
+
+    /// The GPU to run on, or `None` for the CPU. Unless a backend is asked for, that is the GPU if the browser has one.
+    pub async fn accelerator(
+        &mut self,
+        backend: Option<Backend>,
+        float16: Option<bool>,
+    ) -> Result<Option<Rc<dyn Accelerator>>> {
+        if backend == Some(Backend::Cpu) {
+            return Ok(None);
+        }
+        match gpu::accelerator(&mut self.gpu, float16 == Some(true)).await {
+            Ok(gpu) => Ok(Some(gpu)),
+            Err(error) if backend == Some(Backend::Gpu) => Err(error),
+            Err(_) => Ok(None),
+        }
+    }
+}

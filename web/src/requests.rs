@@ -1,0 +1,228 @@
+//! The engine's methods: the name, the arguments and the answer of each.
+//!
+//! An engine holds one model. [`Open`] comes first, and the other requests are about the model that it opened.
+//! `js/model.js` makes some of these requests too, so the names of their fields are part of its protocol.
+
+use js_sys::{Array, Uint8Array};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tensorlathe_core::profile::Profile;
+use tensorlathe_core::{
+    Change, Check, DType, Dialect, Format, ImageLayout, OpenOptions, Report, TargetListing, ValueInfo,
+};
+use tensorlathe_data::Images;
+use tensorlathe_data::samples::Preview;
+use tensorlathe_debug::Feed;
+use tensorlathe_view::{Finding, Listing};
+
+use crate::questions::AnyQuestion;
+use crate::trial::{TrialAnswer, TrialQuestion};
+use crate::{FileEntries, Raw};
+
+/// The arguments of one of the engine's methods.
+pub trait Request: Serialize + DeserializeOwned {
+    /// The method's name on the wire. `js/parts.js` decides by it which code to fetch ahead.
+    const METHOD: &'static str;
+    type Answer: Serialize + DeserializeOwned;
+}
+
+macro_rules! requests {
+    ($($method:literal: $request:ty => $answer:ty;)*) => {
+        $(impl Request for $request {
+            const METHOD: &'static str = $method;
+            type Answer = $answer;
+        })*
+    };
+}
+
+requests! {
+    "open": Open => Vec<ValueInfo>;
+    "inspect": Inspect => Report;
+    "edit": Reedit => ();
+    "cluster": KeepCluster => ();
+    "show": Show => Overview;
+    "compare": Compare => Overview;
+    "view": AskView => Raw;
+    "convert": Convert => Converted;
+    "quantize": Quantize => Quantized;
+    "previews": PreviewPictures => Vec<Preview>;
+    "verify": Verify => Check;
+    "run": Run => Tensors;
+    "profile": TimeNodes => Profile;
+    "inputs": ReadInputs => Tensors;
+    "try": Try => TrialAnswer;
+}
+
+/// Where a model runs. A request that names none takes the GPU, if the browser has one.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Backend {
+    Gpu,
+    Cpu,
+}
+
+/// Opens a model. The answer lists its inputs, and then those that have a default.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Open {
+    pub files: FileEntries,
+    pub options: OpenOptions,
+}
+
+/// Asks for the whole report on the model.
+#[derive(Serialize, Deserialize)]
+pub struct Inspect {}
+
+/// Gives the model these edits in place of those that it has, without opening its files again.
+#[derive(Serialize, Deserialize)]
+pub struct Reedit {
+    pub options: OpenOptions,
+}
+
+/// Cuts the model down to one of the clusters of its plan.
+#[derive(Serialize, Deserialize)]
+pub struct KeepCluster {
+    pub cluster: usize,
+    /// Those that the model was opened with.
+    pub options: OpenOptions,
+}
+
+/// Makes the view of the model, as the first of the two that can be shown.
+#[derive(Serialize, Deserialize)]
+pub struct Show;
+
+/// Opens a second model, and makes its view beside the first.
+#[derive(Serialize, Deserialize)]
+pub struct Compare {
+    pub files: FileEntries,
+}
+
+/// What the UI needs to know of a model before it asks any question.
+#[derive(PartialEq, Serialize, Deserialize)]
+pub struct Overview {
+    pub name: String,
+    /// Without values, diagnostics and demands.
+    pub report: Report,
+    pub problems: Listing<Finding>,
+    /// What it can be converted to. The UI cannot make this list, since that would link every format into it.
+    pub targets: Vec<TargetListing>,
+}
+
+/// Carries a question about a shown model. It is the question's type that names the answer's.
+#[derive(Serialize, Deserialize)]
+pub struct AskView {
+    pub side: usize,
+    pub question: AnyQuestion,
+}
+
+/// Converts the model to a target, with the options of that target.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Convert {
+    pub to: Format,
+    pub opset: Option<i64>,
+    pub dialect: Option<Dialect>,
+    pub layout: Option<ImageLayout>,
+    pub fuse_lstm: Option<bool>,
+    pub external_data: Option<bool>,
+}
+
+impl Convert {
+    /// A conversion with no option set.
+    pub fn new(to: Format) -> Self {
+        Self { to, opset: None, dialect: None, layout: None, fuse_lstm: None, external_data: None }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Converted {
+    /// A `File` for the model, and one for its weights if they lie outside it.
+    #[serde(with = "serde_wasm_bindgen::preserve")]
+    pub files: Array,
+    pub changes: Vec<Change>,
+    /// What the conversion dropped, inflated or assumed.
+    pub warnings: Vec<String>,
+}
+
+/// Converts the model and quantizes it.
+#[derive(Serialize, Deserialize)]
+pub struct Quantize {
+    pub target: Convert,
+    /// The recipe, as JSON.
+    pub recipe: String,
+    /// The samples to calibrate on.
+    pub data: Option<FileEntries>,
+    pub backend: Option<Backend>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Quantized {
+    pub converted: Converted,
+    pub report: tensorlathe_quantize::Report,
+    /// The recipe with what was measured, as JSON.
+    pub recipe: String,
+}
+
+/// Asks for the first pictures among calibration data, as the model would get them.
+#[derive(Serialize, Deserialize)]
+pub struct PreviewPictures {
+    pub data: FileEntries,
+    pub images: Images,
+}
+
+/// Checks that another model computes what this one does.
+#[derive(Serialize, Deserialize)]
+pub struct Verify {
+    /// Without files, the result of the last conversion is checked.
+    pub files: Option<FileEntries>,
+    pub backend: Option<Backend>,
+}
+
+/// Runs the model on a script's tensors.
+#[derive(Serialize, Deserialize)]
+pub struct Run {
+    #[serde(default)]
+    pub inputs: Vec<NamedTensor>,
+    pub backend: Option<Backend>,
+    pub float16: Option<bool>,
+}
+
+/// Times the model, and each of its nodes.
+#[derive(Serialize, Deserialize)]
+pub struct TimeNodes {
+    pub backend: Option<Backend>,
+    pub float16: Option<bool>,
+}
+
+/// Makes the inputs of a run from pictures, sound, tables or arrays.
+#[derive(Serialize, Deserialize)]
+pub struct ReadInputs {
+    pub data: FileEntries,
+    pub feed: Feed,
+}
+
+/// `js/serve.js` knows this answer by its `tensors`, and hands their bytes over without a copy.
+#[derive(Serialize, Deserialize)]
+pub struct Tensors {
+    pub tensors: Vec<NamedTensor>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct NamedTensor {
+    pub name: String,
+    pub dtype: DType,
+    pub shape: Vec<usize>,
+    #[serde(with = "serde_wasm_bindgen::preserve")]
+    pub bytes: Uint8Array,
+}
+
+/// Carries a question about a run.
+#[derive(Serialize, Deserialize)]
+pub struct Try {
+    /// The model to open first, in the first request that a worker gets.
+    pub opening: Option<Open>,
+    pub question: TrialQuestion,
+    /// The files that the question needs.
+    pub files: Option<FileEntries>,
+    pub backend: Option<Backend>,
+}

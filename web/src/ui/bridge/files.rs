@@ -1,0 +1,104 @@
+//! Files from the user and to the user, and those of the site itself.
+//!
+//! Gathering files may walk a folder or fetch a link, so they are handed on as a promise of their entries.
+
+use js_sys::Promise;
+use wasm_bindgen::prelude::*;
+use wasm_bindgen_futures::spawn_local;
+use web_sys::{File, HtmlCanvasElement, HtmlInputElement, Url};
+use yew::{Callback, DragEvent, Event, TargetCast};
+
+use super::client::settled;
+
+#[wasm_bindgen(raw_module = "../gather.js")]
+extern "C" {
+    /// The files of a drop, a file list or a URL.
+    pub fn gather(source: &JsValue) -> Promise;
+
+    /// The files of each model among these.
+    pub fn separate(files: &JsValue) -> Vec<JsValue>;
+}
+
+#[wasm_bindgen(raw_module = "../save.js")]
+extern "C" {
+    /// Starts a download of a text, of bytes or of a file.
+    pub fn save(name: &str, content: &JsValue);
+
+    #[wasm_bindgen(js_name = savePng)]
+    pub fn save_png(name: &str, canvas: &HtmlCanvasElement);
+}
+
+#[wasm_bindgen(raw_module = "../assets.js")]
+extern "C" {
+    #[wasm_bindgen(js_name = iconUrl)]
+    pub fn icon_url() -> String;
+
+    #[wasm_bindgen(js_name = sampleUrl)]
+    pub fn sample_url(name: &str) -> String;
+}
+
+/// A file that a link can point at, until this is dropped.
+pub struct Download {
+    pub file: File,
+    pub url: String,
+}
+
+impl Download {
+    pub fn of(file: File) -> Option<Self> {
+        let url = Url::create_object_url_with_blob(&file).ok()?;
+        Some(Self { file, url })
+    }
+}
+
+impl Drop for Download {
+    fn drop(&mut self) {
+        Url::revoke_object_url(&self.url).ok();
+    }
+}
+
+pub struct TextFile {
+    pub name: String,
+    /// It is empty if the file could not be read.
+    pub text: String,
+}
+
+/// Handles a file input's change, and lets the same file be picked again.
+pub fn on_pick(on_files: Callback<Promise>) -> Callback<Event> {
+    Callback::from(move |event: Event| {
+        let input: HtmlInputElement = event.target_unchecked_into();
+        if let Some(files) = input.files().filter(|files| files.length() > 0) {
+            on_files.emit(gather(&files));
+        }
+        input.set_value("");
+    })
+}
+
+/// Like [`on_pick`], for one file of text.
+pub fn on_pick_text(on_file: Callback<TextFile>) -> Callback<Event> {
+    Callback::from(move |event: Event| {
+        let input: HtmlInputElement = event.target_unchecked_into();
+        let Some(file) = input.files().and_then(|files| files.get(0)) else { return };
+        input.set_value("");
+        let on_file = on_file.clone();
+        spawn_local(async move {
+            let text = settled(file.text()).await.ok().and_then(|text| text.as_string());
+            on_file.emit(TextFile { name: file.name(), text: text.unwrap_or_default() });
+        });
+    })
+}
+
+/// Handles a drop on a panel.
+pub fn on_drop(on_files: Callback<Promise>) -> Callback<DragEvent> {
+    Callback::from(move |event: DragEvent| {
+        if let Some(files) = dropped(&event) {
+            on_files.emit(files);
+        }
+    })
+}
+
+/// Takes a drop, so that nothing else acts on it, and gives its files if it has any.
+pub fn dropped(event: &DragEvent) -> Option<Promise> {
+    event.prevent_default();
+    let transfer = event.data_transfer()?;
+    (transfer.files()?.length() > 0).then(|| gather(&transfer))
+}

@@ -1,0 +1,47 @@
+//! Wrappers that decide when a component's property counts as changed. Yew finds that out by comparing it.
+
+use std::ops::Deref;
+use std::rc::Rc;
+
+/// A shared value that equals only itself, so that large ones are not compared.
+pub struct Shared<T>(Rc<T>);
+
+impl<T> Clone for Shared<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<T> PartialEq for Shared<T> {
+    fn eq(&self, other: &Self) -> bool {
+        Rc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl<T> Deref for Shared<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+impl<T> From<T> for Shared<T> {
+    fn from(value: T) -> Self {
+        Self(Rc::new(value))
+    }
+}
+
+/// A value with the number of times that it was set, so that asking for the same thing twice is a change too.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Counted<T> {
+    pub count: usize,
+    pub value: T,
+}
+
+impl<T> Counted<T> {
+    pub fn set(&mut self, value: T) {
+        self.count += 1;
+        self.value = value;
+    }
+}

@@ -1,0 +1,49 @@
+//! Chooses among the targets that the engine lists, by what each can do. The UI knows no target by name.
+
+use tensorlathe_core::{Dialect, Format, TargetListing};
+use tensorlathe_web::requests::{Convert, Overview};
+
+/// The targets that a menu offers.
+pub fn offered(overview: &Overview) -> impl Iterator<Item = &TargetListing> {
+    overview.targets.iter().filter(|target| target.label.is_some())
+}
+
+pub fn quantizing(overview: &Overview) -> impl Iterator<Item = &TargetListing> {
+    offered(overview).filter(|target| target.can_quantize)
+}
+
+pub fn listing_of(overview: &Overview, format: Format) -> Option<&TargetListing> {
+    overview.targets.iter().find(|target| target.format == format)
+}
+
+/// The entries of a drop-down list of targets.
+pub fn choices<'a>(targets: impl Iterator<Item = &'a TargetListing>) -> Vec<(String, Format)> {
+    targets.map(|target| (target.format.to_string(), target.format)).collect()
+}
+
+/// The first target that is not the model's format.
+pub fn default_for_converting(overview: &Overview) -> Format {
+    let source = overview.report.format;
+    offered(overview).map(|target| target.format).find(|&format| format != source).unwrap_or(source)
+}
+
+/// The model's format if that can be quantized, and otherwise the first target that can.
+pub fn default_for_quantizing(overview: &Overview) -> Format {
+    let source = overview.report.format;
+    let formats: Vec<Format> = quantizing(overview).map(|target| target.format).collect();
+    if formats.contains(&source) { source } else { formats.first().copied().unwrap_or(source) }
+}
+
+/// The first target that has versions of its op set, or if none has, the default for converting.
+pub fn default_for_clusters(overview: &Overview) -> Format {
+    match offered(overview).find(|target| target.opsets().is_some()) {
+        Some(target) => target.format,
+        None => default_for_converting(overview),
+    }
+}
+
+/// The conversion that writes a model's primitives as text.
+pub fn text_of_primitives(overview: &Overview) -> Option<Convert> {
+    let target = overview.targets.iter().find(|target| target.dialects().contains(&Dialect::Prim))?;
+    Some(Convert { dialect: Some(Dialect::Prim), ..Convert::new(target.format) })
+}

@@ -1,0 +1,132 @@
+//! Labelled controls for settings: check boxes, text fields and drop-down lists.
+
+use web_sys::{HtmlInputElement, HtmlSelectElement};
+use yew::prelude::*;
+
+/// The text of the field that an event comes from.
+pub fn typed(event: &Event) -> String {
+    event.target_unchecked_into::<HtmlInputElement>().value()
+}
+
+/// The callback of a control for one of `settings`. It hands `on_change` a copy that `set` has put the new value in.
+pub fn setter<S: Clone + 'static, T: 'static>(
+    settings: &S,
+    on_change: &Callback<S>,
+    set: fn(&mut S, T),
+) -> Callback<T> {
+    let settings = settings.clone();
+    on_change.reform(move |value| {
+        let mut settings = settings.clone();
+        set(&mut settings, value);
+        settings
+    })
+}
+
+pub fn switch(label: &'static str, checked: bool, on_change: Callback<bool>) -> Html {
+    html! {
+        <label class="switch">
+            <input type="checkbox" {checked} onchange={on_change.reform(move |_| !checked)} />{label}
+        </label>
+    }
+}
+
+/// A field for numbers with commas between them.
+pub fn numbers(
+    label: &'static str,
+    values: impl IntoIterator<Item = impl ToString>,
+    on_change: Callback<Vec<f64>>,
+) -> Html {
+    let texts: Vec<String> = values.into_iter().map(|value| value.to_string()).collect();
+    numbers_field(label, texts.join(", "), on_change)
+}
+
+fn numbers_field(label: &'static str, value: String, on_change: Callback<Vec<f64>>) -> Html {
+    let onchange = move |event: Event| {
+        let field: HtmlInputElement = event.target_unchecked_into();
+        let numbers = parse_numbers(&field.value());
+        field.set_custom_validity(if numbers.is_some() { "" } else { "Give numbers, with commas between them." });
+        field.report_validity();
+        if let Some(numbers) = numbers {
+            on_change.emit(numbers);
+        }
+    };
+    html! { <label class="switch">{label}<TextField {label} {value} {onchange} /></label> }
+}
+
+/// Gives `None` unless each word is a finite number.
+fn parse_numbers(text: &str) -> Option<Vec<f64>> {
+    let words = text.split([',', ' ']).filter(|word| !word.is_empty());
+    words.map(|word| word.parse::<f64>().ok().filter(|number| number.is_finite())).collect()
+}
+
+#[derive(PartialEq, Properties)]
+pub struct TextFieldProps {
+    pub label: AttrValue,
+    pub value: String,
+    #[prop_or_default]
+    pub placeholder: Option<String>,
+    pub onchange: Callback<Event>,
+}
+
+/// A text field that keeps what is being typed while the page around it changes. Only a new `value` replaces that.
+#[component]
+pub fn TextField(TextFieldProps { label, value, placeholder, onchange }: &TextFieldProps) -> Html {
+    let field = use_node_ref();
+    use_effect_with((field.clone(), value.clone()), |(field, value)| {
+        if let Some(input) = field.cast::<HtmlInputElement>() {
+            input.set_value(value);
+        }
+    });
+    html! { <input type="text" ref={field} aria-label={label} placeholder={placeholder.clone()} {onchange} /> }
+}
+
+/// Choices in the form that [`select`] takes.
+pub fn named<T: Copy>(choices: &[(&str, T)]) -> Vec<(String, T)> {
+    choices.iter().map(|&(name, choice)| (name.to_string(), choice)).collect()
+}
+
+/// A drop-down list of named choices.
+pub fn select<T: Clone + PartialEq + 'static>(
+    label: &'static str,
+    choices: Vec<(String, T)>,
+    chosen: &T,
+    on_choose: Callback<T>,
+) -> Html {
+    let options: Html = choices.iter().map(|(name, _)| html! { <option>{name}</option> }).collect();
+    let selected_index = choices.iter().position(|(_, choice)| choice == chosen).unwrap_or_default();
+    let onchange = Callback::from(move |event: Event| {
+        let index = event.target_unchecked_into::<HtmlSelectElement>().selected_index();
+        if let Some((_, choice)) = choices.get(index as usize) {
+            on_choose.emit(choice.clone());
+        }
+    });
+    html! { <DropDown {label} {options} {selected_index} {onchange} /> }
+}
+
+#[derive(PartialEq, Properties)]
+struct DropDownProps {
+    label: &'static str,
+    options: Html,
+    selected_index: usize,
+    onchange: Callback<Event>,
+}
+
+#[component]
+fn DropDown(DropDownProps { label, options, selected_index, onchange }: &DropDownProps) -> Html {
+    let list = use_node_ref();
+    // A list that the user has touched no longer follows its options' attributes, so it is set after each render.
+    use_effect({
+        let list = list.clone();
+        let selected_index = *selected_index as i32;
+        move || {
+            if let Some(list) = list.cast::<HtmlSelectElement>() {
+                list.set_selected_index(selected_index);
+            }
+        }
+    });
+    html! {
+        <label class="switch">
+            {*label}<select ref={list} aria-label={*label} {onchange}>{options.clone()}</select>
+        </label>
+    }
+}
