@@ -7,20 +7,13 @@ use tensorlathe_ir::prim::Prim;
 use tensorlathe_ir::{Result, Tensor, Type};
 use tensorlathe_runtime::{Accelerator, DeviceTensor, Form, Launch, Pending, Task};
 
-use crate::device::Device;
-
-/// Which kernel variants to use.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[doc(hidden)]
-pub enum Tuning {
-    /// For a CPU in disguise, on which barriers, workgroup memory and compiling are dear, and wide loads gain nothing.
-    Software,
-    Hardware,
-}
+use crate::device::{Device, Tuning};
+use crate::kernels;
 
 /// A WebGPU device. If it is lost or fails, the next run opens another.
 pub struct Gpu {
     device: RefCell<Rc<Device>>,
+    /// What `open_with` was given, for opening the device again.
     requested_tuning: Option<Tuning>,
     reopenings: Cell<usize>,
 }
@@ -107,11 +100,14 @@ impl Accelerator for Gpu {
     }
 
     fn has_kernel(&self, op: &Prim, operands: &[&Type]) -> bool {
-        crate::has_kernel(op, operands)
+        kernels::has_kernel(op, operands)
     }
 
     fn launch<'a>(&'a self, task: &'a Task, operands: &'a [DeviceTensor], results: &'a [Form]) -> Pending<'a, Launch> {
-        Box::pin(async move { self.device().launch(task, operands, results).await })
+        Box::pin(async move {
+            let device = self.device();
+            device.launch(results, &|| kernels::launch(&device, task, operands, results)).await
+        })
     }
 
     fn dispatches(&self) -> usize {
@@ -123,6 +119,13 @@ impl Accelerator for Gpu {
     }
 
     fn download<'a>(&'a self, tensors: &'a [DeviceTensor]) -> Pending<'a, Vec<Tensor>> {
-        Box::pin(async move { self.device().download(tensors).await })
+        Box::pin(async move {
+            let device = self.device();
+            // If a view's copy cannot be made, all of its base is read, and the host follows the strides.
+            for tensor in tensors {
+                device.queue_kernels(&|| Some(vec![kernels::dense(&device, tensor)?])).await?;
+            }
+            device.download(tensors).await
+        })
     }
 }

@@ -1,61 +1,66 @@
 //! The WGSL for each elementwise op, on vectors of four. `#0`, `#1` and `#2` stand for the operands.
+//!
+//! The functions that are not WGSL's are in `functions.wgsl` and `division.wgsl`. A `bool` is held as 0 or 1.
 
 use tensorlathe_ir::DType;
 use tensorlathe_ir::prim::{Binary, Prim, Unary};
 
+/// The expression for an op on operands of these types, or `None` if a shader cannot compute it.
 pub fn template(op: &Prim, dtypes: &[DType]) -> Option<String> {
     let dtype = dtypes[0];
-    let is_float = dtypes[0].is_float();
+    let is_float = dtype.is_float();
     let text = match op {
-        Prim::Select(_) => "select(#2, #1, #0 != I(0))",
-        Prim::Cast(cast) => return converted(dtype, cast.to),
+        Prim::Select(_) => "select(#2, #1, #0 != vec4i(0))",
+        Prim::Cast(cast) => return cast_template(dtype, cast.to),
+        // The third operand is the zero point, which has the result's type.
         Prim::Quantize(op) if dtypes[2] != DType::I32 => {
             let (low, high) = op.bounds(dtypes[2]);
-            &format!("I(clamp(round(divide(#0, #1)) + F(#2), F({low}.0), F({high}.0)))")
+            &format!("vec4i(clamp(round(divide(#0, #1)) + vec4f(#2), vec4f({low}.0), vec4f({high}.0)))")
         }
-        Prim::Dequantize(_) => "F(#0 - #2) * #1",
+        Prim::Dequantize(_) => "vec4f(#0 - #2) * #1",
         Prim::Unary(Unary::Not) => "1 - #0",
         Prim::Binary(Binary::And | Binary::BitAnd) => "#0 & #1",
         Prim::Binary(Binary::Or | Binary::BitOr) => "#0 | #1",
         Prim::Binary(Binary::BitXor) => "#0 ^ #1",
-        Prim::Binary(Binary::Equal) if is_float => "I((#0 == #1) & is_number(#0))",
-        Prim::Binary(Binary::Equal) => "I(#0 == #1)",
-        Prim::Binary(Binary::Less) => "I(#0 < #1)",
-        Prim::Binary(Binary::LessEqual) => "I(#0 <= #1)",
+        Prim::Binary(Binary::Equal) if is_float => "vec4i((#0 == #1) & is_number(#0))",
+        Prim::Binary(Binary::Equal) => "vec4i(#0 == #1)",
+        Prim::Binary(Binary::Less) => "vec4i(#0 < #1)",
+        Prim::Binary(Binary::LessEqual) => "vec4i(#0 <= #1)",
         Prim::Unary(Unary::LeakyRelu(alpha)) if alpha.0.is_finite() => {
-            &format!("select(#0, #0 * {:?}f, #0 < F(0.0))", alpha.0)
+            &format!("select(#0, #0 * {:?}f, #0 < vec4f(0.0))", alpha.0)
         }
-        Prim::Unary(op) if is_float || *op == Unary::Sign => unary(*op)?,
-        Prim::Binary(op) if is_float || matches!(op, Binary::Max | Binary::Min) => binary(*op)?,
-        Prim::Unary(op @ (Unary::Abs | Unary::Neg)) => return wrapped(unary(*op)?, dtype),
-        Prim::Binary(op @ (Binary::Add | Binary::Sub | Binary::Mul)) => return wrapped(binary(*op)?, dtype),
+        Prim::Unary(op) if is_float || *op == Unary::Sign => unary_template(*op)?,
+        Prim::Binary(op) if is_float || matches!(op, Binary::Max | Binary::Min) => binary_template(*op)?,
+        Prim::Unary(op @ (Unary::Abs | Unary::Neg)) => return wrapped(unary_template(*op)?, dtype),
+        Prim::Binary(op @ (Binary::Add | Binary::Sub | Binary::Mul)) => return wrapped(binary_template(*op)?, dtype),
         _ => return None,
     };
     Some(text.into())
 }
 
-/// An integer result as its type wraps it, if `i32` can say that.
+/// An integer expression that wraps around as its type does, or `None` if an `i32` cannot hold that type.
 fn wrapped(text: &str, dtype: DType) -> Option<String> {
     let bits = 8 * dtype.size();
     match dtype {
         DType::I32 => Some(text.into()),
         DType::I8 | DType::I16 => Some(format!("extractBits({text}, 0u, {bits}u)")),
-        DType::U8 | DType::U16 => Some(format!("({text}) & I({})", (1 << bits) - 1)),
+        DType::U8 | DType::U16 => Some(format!("({text}) & vec4i({})", (1 << bits) - 1)),
         _ => None,
     }
 }
 
-fn converted(from: DType, to: DType) -> Option<String> {
+/// A 16-bit float is rounded later, by a shader of its own.
+fn cast_template(from: DType, to: DType) -> Option<String> {
     match to {
-        DType::F32 | DType::F16 | DType::BF16 => Some("F(#0)".into()),
-        DType::Bool if from.is_float() => Some("I(#0 != F(0.0))".into()),
-        DType::Bool => Some("I(#0 != I(0))".into()),
+        DType::F32 | DType::F16 | DType::BF16 => Some("vec4f(#0)".into()),
+        DType::Bool if from.is_float() => Some("vec4i(#0 != vec4f(0.0))".into()),
+        DType::Bool => Some("vec4i(#0 != vec4i(0))".into()),
         DType::I64 if !from.is_float() => Some("#0".into()),
-        _ => wrapped("I(#0)", to),
+        _ => wrapped("vec4i(#0)", to),
     }
 }
 
-fn unary(op: Unary) -> Option<&'static str> {
+fn unary_template(op: Unary) -> Option<&'static str> {
     Some(match op {
         Unary::Abs => "abs(#0)",
         Unary::Neg => "-#0",
@@ -73,17 +78,17 @@ fn unary(op: Unary) -> Option<&'static str> {
         Unary::Floor => "floor(#0)",
         Unary::Ceil => "ceil(#0)",
         Unary::Round => "round(#0)",
-        Unary::Relu => "max(#0, F(0.0))",
-        Unary::Relu6 => "clamp(#0, F(0.0), F(6.0))",
-        Unary::Elu => "select(#0, expm1(#0), #0 < F(0.0))",
-        Unary::HardSwish => "#0 * clamp(#0 + 3.0, F(0.0), F(6.0)) / 6.0",
+        Unary::Relu => "max(#0, vec4f(0.0))",
+        Unary::Relu6 => "clamp(#0, vec4f(0.0), vec4f(6.0))",
+        Unary::Elu => "select(#0, expm1(#0), #0 < vec4f(0.0))",
+        Unary::HardSwish => "#0 * clamp(#0 + 3.0, vec4f(0.0), vec4f(6.0)) / 6.0",
         Unary::Gelu => "0.5 * #0 * (1.0 + erf(#0 * 0.70710678119))",
         Unary::GeluTanh => "gelu_tanh(#0)",
         Unary::Not | Unary::LeakyRelu(_) => return None,
     })
 }
 
-fn binary(op: Binary) -> Option<&'static str> {
+fn binary_template(op: Binary) -> Option<&'static str> {
     Some(match op {
         Binary::Add => "#0 + #1",
         Binary::Sub => "#0 - #1",
@@ -94,7 +99,7 @@ fn binary(op: Binary) -> Option<&'static str> {
         Binary::Pow => "power(#0, #1)",
         Binary::Max => "max(#0, #1)",
         Binary::Min => "min(#0, #1)",
-        Binary::PRelu => "select(#0, #0 * #1, #0 < F(0.0))",
+        Binary::PRelu => "select(#0, #0 * #1, #0 < vec4f(0.0))",
         _ => return None,
     })
 }

@@ -1,4 +1,4 @@
-//! Kernels that copy elements. They treat every type as 32-bit words.
+//! Ops that move elements, and resizing. Those that only copy treat every type as 32-bit words.
 
 use std::ops::Range;
 
@@ -7,140 +7,206 @@ use tensorlathe_ir::{DType, Tensor};
 use tensorlathe_runtime::{DeviceTensor, View, around, collapse, dense_strides};
 
 use crate::device::Device;
-use crate::memory::{layout_of, strided, viewed};
+use crate::device::memory::{layout_of, strided, viewed};
 use crate::shader::{Shader, wgsl};
 
-/// The result of an op that only gives other strides to the same elements.
-pub fn as_view(gpu: &Device, op: &Prim, x: &DeviceTensor, shape: &[usize]) -> Option<DeviceTensor> {
+/// The result of a transpose, a broadcast or a slice, which only gives other strides to the same elements.
+pub fn restride(op: &Prim, x: &DeviceTensor, shape: &[usize]) -> Option<DeviceTensor> {
     let (base, view) = layout_of(x);
-    match op {
-        Prim::Reshape(_) => match view.reshaped(shape) {
-            Some(view) => Some(viewed(base, view)),
-            None => Some(DeviceTensor { shape: shape.to_vec(), ..dense(gpu, x)? }),
-        },
-        _ => Some(viewed(base, view.through(op, shape)?)),
+    Some(viewed(base, view.through(op, shape)?))
+}
+
+/// The elements are copied only if strides cannot give them the new shape.
+pub fn reshape(device: &Device, x: &DeviceTensor, shape: &[usize]) -> Option<DeviceTensor> {
+    let (base, view) = layout_of(x);
+    match view.reshaped(shape) {
+        Some(view) => Some(viewed(base, view)),
+        None => Some(DeviceTensor { shape: shape.to_vec(), ..dense(device, x)? }),
     }
 }
 
 /// The tensor with its elements in order. A view is copied, once.
-pub fn dense(gpu: &Device, x: &DeviceTensor) -> Option<DeviceTensor> {
-    let Some(own) = strided(x) else { return Some(x.clone()) };
-    if own.copy.get().is_none() {
+pub fn dense(device: &Device, x: &DeviceTensor) -> Option<DeviceTensor> {
+    let Some(strided) = strided(x) else { return Some(x.clone()) };
+    if strided.dense_copy.get().is_none() {
         let (base, view) = layout_of(x);
-        let out = gpu.allocate(x.dtype, &x.shape)?;
-        copy(gpu, &base, view, &out)?;
-        own.copy.get_or_init(|| out);
+        let out = device.allocate(x.dtype, &x.shape)?;
+        copy(device, &base, view, &out)?;
+        strided.dense_copy.get_or_init(|| out);
     }
-    own.copy.get().cloned()
+    strided.dense_copy.get().cloned()
 }
 
-fn copy_between(gpu: &Device, x: &DeviceTensor, source: View, out: &DeviceTensor, to: View) -> Option<()> {
-    let mut views = collapse(vec![source, to]);
-    let last = views[0].shape.len() - 1;
-    let is_aligned = |view: &View| {
-        view.strides[last] == 1
-            && view.shape[last].is_multiple_of(4)
-            && view.offset.is_multiple_of(4)
-            && view.strides[..last].iter().all(|n| n % 4 == 0)
-    };
-    let is_vector = views.iter().all(is_aligned);
-    for view in views.iter_mut().filter(|_| is_vector) {
-        view.strides[..last].iter_mut().for_each(|stride| *stride /= 4);
-        view.shape[last] = view.shape[last] / 4;
-        view.offset = view.offset / 4;
+pub fn all_dense(device: &Device, tensors: &[DeviceTensor]) -> Option<Vec<DeviceTensor>> {
+    tensors.iter().map(|tensor| dense(device, tensor)).collect()
+}
+
+/// Copies a view of `x` to the start of `out`.
+pub fn copy(device: &Device, x: &DeviceTensor, view: View, out: &DeviceTensor) -> Option<()> {
+    let destination = View::dense(&view.shape);
+    copy_between(device, x, view, out, destination)
+}
+
+fn copy_between(device: &Device, x: &DeviceTensor, source: View, out: &DeviceTensor, destination: View) -> Option<()> {
+    let mut views = collapse(vec![source, destination]);
+    let mut element = "u32";
+    if views.iter().all(is_whole_vectors) {
+        views.iter_mut().for_each(count_in_vectors);
+        element = "vec4u";
     }
-    let element = if is_vector { "vec4u" } else { "u32" };
-    let shader = Shader::new(wgsl!("copy")).view("source", &views[0]).view("to", &views[1]);
-    gpu.for_each(views[0].count(), shader.input("x", element, x).output(element, out))
+    let shader = Shader::new(wgsl!("copy"))
+        .view("source", &views[0])
+        .view("destination", &views[1])
+        .input("x", element, x)
+        .output(element, out);
+    device.for_each(views[0].count(), shader)
 }
 
-pub fn copy(gpu: &Device, x: &DeviceTensor, view: View, out: &DeviceTensor) -> Option<()> {
-    let to = View::dense(&view.shape);
-    copy_between(gpu, x, view, out, to)
+/// Whether a view consists of aligned vectors of four elements.
+fn is_whole_vectors(view: &View) -> bool {
+    let last = view.shape.len() - 1;
+    view.strides[last] == 1
+        && view.shape[last].is_multiple_of(4)
+        && view.offset.is_multiple_of(4)
+        && view.strides[..last].iter().all(|stride| stride % 4 == 0)
 }
 
-/// One dispatch for each part, so any number of parts fits the limit on bindings.
-pub fn concat(gpu: &Device, parts: &[DeviceTensor], axis: usize, out: &DeviceTensor) -> Option<()> {
+/// Makes a view of whole vectors count those instead of their elements.
+fn count_in_vectors(view: &mut View) {
+    let last = view.shape.len() - 1;
+    for stride in &mut view.strides[..last] {
+        *stride /= 4;
+    }
+    view.shape[last] /= 4;
+    view.offset /= 4;
+}
+
+/// Queues one dispatch for each part, so any number of parts fits the limit on bindings.
+pub fn concat(device: &Device, parts: &[DeviceTensor], axis: usize, out: &DeviceTensor) -> Option<()> {
     let strides = dense_strides(&out.shape);
     let mut offset = 0;
     for part in parts {
-        let (base, view) = layout_of(part);
-        copy_between(gpu, &base, view, out, View { shape: part.shape.clone(), strides: strides.clone(), offset })?;
+        let (base, source) = layout_of(part);
+        let destination = View { shape: part.shape.clone(), strides: strides.clone(), offset };
+        copy_between(device, &base, source, out, destination)?;
         offset += part.shape[axis] * strides[axis] as usize;
     }
     Some(())
 }
 
-fn table(gpu: &Device, entries: Vec<i32>) -> Option<DeviceTensor> {
-    gpu.upload(&Tensor::new(&[entries.len()], entries).ok()?)
+struct PaddedAxis {
+    length: usize,
+    padded_length: usize,
+    padding_before: usize,
 }
 
-pub fn pad(gpu: &Device, op: &Pad, x: &[DeviceTensor], out: &DeviceTensor) -> Option<()> {
-    let source = match op.mode {
-        PadMode::Constant => "return at;",
-        PadMode::Edge => "return clamp(at, 0, length - 1);",
-        PadMode::Wrap => "return modulo(at, length);",
-        PadMode::Reflect => "let own = modulo(at, max(2 * length - 2, 1)); return min(own, 2 * length - 2 - own);",
-        PadMode::Symmetric => "let own = modulo(at, 2 * length); return min(own, 2 * length - 1 - own);",
-    };
-    // From the innermost on: each axis's length, its padded length and the padding before it. Plain ones are merged.
-    let mut axes: Vec<[usize; 3]> = Vec::new();
-    for ((&length, &size), (before, _)) in x[0].shape.iter().zip(&out.shape).zip(&op.pads).rev() {
-        match axes.last_mut().filter(|inner| inner[0] == inner[1] && length == size) {
-            Some(inner) => *inner = [inner[0] * length, inner[1] * length, 0],
-            None => axes.push([length, size, before.known()? as usize]),
+impl PaddedAxis {
+    fn is_unpadded(&self) -> bool {
+        self.length == self.padded_length
+    }
+}
+
+/// The axes of a padding, from the innermost on. Neighbours that are not padded are merged.
+fn padded_axes(op: &Pad, shape: &[usize], padded_shape: &[usize]) -> Option<Vec<PaddedAxis>> {
+    let mut axes: Vec<PaddedAxis> = Vec::new();
+    for ((&length, &padded_length), (before, _)) in shape.iter().zip(padded_shape).zip(&op.pads).rev() {
+        if let Some(inner) = axes.last_mut()
+            && inner.is_unpadded()
+            && length == padded_length
+        {
+            let length = inner.length * length;
+            *inner = PaddedAxis { length, padded_length: length, padding_before: 0 };
+        } else {
+            axes.push(PaddedAxis { length, padded_length, padding_before: before.known()? as usize });
         }
     }
-    let [length, size, _] = *axes.first()?;
-    let (element, width) = if length == size && length.is_multiple_of(4) { ("vec4u", 4) } else { ("u32", 1) };
-    axes[0] = axes[0].map(|number| number / width);
-    let shader = Shader::new(wgsl!("pad")).set("source", source).set("element", element);
-    let mut shader = shader.repeat("$a", axes.len()).flag("fill", x.len() == 2);
-    let mut stride = 1;
-    for (axis, [length, size, before]) in axes.into_iter().enumerate() {
-        shader = shader.param(format_args!("length{axis}"), length).param(format_args!("size{axis}"), size);
-        shader = shader.param(format_args!("before{axis}"), before).param(format_args!("stride{axis}"), stride);
-        stride *= length;
-    }
-    let shader = x.iter().skip(1).fold(shader.input("x", element, &x[0]), |all, fill| all.input("fill", "u32", fill));
-    gpu.for_each(out.shape.iter().product::<usize>() / width, shader.output(element, out))
+    Some(axes)
 }
 
-/// Gathers by coordinates into the `axes` of the data.
-pub fn gather(gpu: &Device, x: &[DeviceTensor], axes: Range<usize>, out: &DeviceTensor) -> Option<()> {
+/// A second operand is the value to fill with.
+pub fn pad(device: &Device, op: &Pad, x: &[DeviceTensor], out: &DeviceTensor) -> Option<()> {
+    let mut axes = padded_axes(op, &x[0].shape, &out.shape)?;
+    let innermost = axes.first_mut()?;
+    let is_whole_vectors = innermost.is_unpadded() && innermost.length.is_multiple_of(4);
+    let element_length = if is_whole_vectors { 4 } else { 1 };
+    innermost.length /= element_length;
+    innermost.padded_length /= element_length;
+    innermost.padding_before /= element_length;
+
+    let lengths: Vec<usize> = axes.iter().map(|axis| axis.length).collect();
+    let padded_lengths: Vec<usize> = axes.iter().map(|axis| axis.padded_length).collect();
+    let paddings_before: Vec<usize> = axes.iter().map(|axis| axis.padding_before).collect();
+    let strides: Vec<usize> = (0..axes.len()).map(|axis| lengths[..axis].iter().product()).collect();
+    let mode = match op.mode {
+        PadMode::Constant => "CONSTANT",
+        PadMode::Edge => "EDGE",
+        PadMode::Wrap => "WRAP",
+        PadMode::Reflect => "REFLECT",
+        PadMode::Symmetric => "SYMMETRIC",
+    };
+    let fill = x.get(1);
+    let shader = Shader::new(wgsl!("pad"))
+        .alias("Element", if is_whole_vectors { "vec4u" } else { "u32" })
+        .constant("MODE", mode)
+        .constant("HAS_FILL", fill.is_some())
+        .unroll("follow_axis", 0..axes.len(), "")
+        .param_list("axis_length", &lengths)
+        .param_list("padded_length", &padded_lengths)
+        .param_list("padding_before", &paddings_before)
+        .param_list("axis_stride", &strides)
+        .input("x", "Element", &x[0])
+        .optional_input("fill", "u32", fill)
+        .output("Element", out);
+    device.for_each(out.shape.iter().product::<usize>() / element_length, shader)
+}
+
+/// The second operand holds coordinates along the `axes` of the first.
+pub fn gather(device: &Device, x: &[DeviceTensor], axes: Range<usize>, out: &DeviceTensor) -> Option<()> {
     let [outer, _, inner] = around(&x[0].shape, axes.clone());
-    let count = out.shape.iter().product::<usize>();
-    let shader = Shader::new(wgsl!("gather")).repeat("$d", axes.len()).set("depth", axes.len());
-    let shader = x[0].shape[axes]
-        .iter()
-        .enumerate()
-        .fold(shader, |shader, (at, &length)| shader.param(format_args!("length{at}"), length));
-    let shader = shader.param("inner", inner).param("picks", count / outer / inner);
-    gpu.for_each(count, shader.input("x", "u32", &x[0]).input("indices", "i32", &x[1]).output("u32", out))
+    let count: usize = out.shape.iter().product();
+    let shader = Shader::new(wgsl!("gather"))
+        .constant("AXES", axes.len())
+        .unroll("follow_coordinate", 0..axes.len(), "pick: i32")
+        .param_list("axis_length", &x[0].shape[axes])
+        .param("inner", inner)
+        .param("picks", count / outer / inner)
+        .input("x", "u32", &x[0])
+        .input("indices", "i32", &x[1])
+        .output("u32", out);
+    device.for_each(count, shader)
 }
 
-/// Resamples one axis after another, by the taps that the CPU uses too.
-pub fn resize(gpu: &Device, op: &Resize, x: &DeviceTensor, out: &DeviceTensor) -> Option<()> {
-    let mut x = x.clone();
-    for (at, resized) in op.axes.iter().enumerate().rev() {
+/// Resamples one axis after another, from the last to the first, by the taps that the CPU uses too.
+pub fn resize(device: &Device, op: &Resize, x: &DeviceTensor, out: &DeviceTensor) -> Option<()> {
+    let mut source = x.clone();
+    for (index, resized) in op.axes.iter().enumerate().rev() {
         let axis = resized.axis;
-        let next = if at == 0 {
+        let destination = if index == 0 {
             out.clone()
         } else {
-            gpu.allocate(DType::F32, &[&x.shape[..axis], &out.shape[axis..]].concat())?
+            device.allocate(DType::F32, &[&source.shape[..axis], &out.shape[axis..]].concat())?
         };
-        let [outer, length, inner] = around(&x.shape, axis..axis + 1);
-        let size = out.shape[axis];
-        let taps = op.taps(length, size, resized.scale).into_iter().flat_map(|(row, weight)| [row, weight.to_bits()]);
-        let taps = table(gpu, taps.map(u32::cast_signed).collect())?;
-        let shader =
-            Shader::new(wgsl!("resample")).repeat("$t", op.taps_per_position()).set("taps", op.taps_per_position());
-        let shader = shader.param("length", length).param("size", size).param("inner", inner);
-        gpu.for_each(
-            outer * size * inner,
-            shader.input("x", "f32", &x).input("taps", "vec2i", &taps).output("f32", &next),
-        )?;
-        x = next;
+        let [outer, length, inner] = around(&source.shape, axis..axis + 1);
+        let resized_length = out.shape[axis];
+        let taps = upload_taps(device, &op.taps(length, resized_length, resized.scale))?;
+        let shader = Shader::new(wgsl!("resample"))
+            .constant("TAPS", op.taps_per_position())
+            .unroll("add_tap", 0..op.taps_per_position(), "coordinate: i32, start: i32")
+            .param("length", length)
+            .param("resized_length", resized_length)
+            .param("inner", inner)
+            .input("x", "f32", &source)
+            .input("taps", "vec2i", &taps)
+            .output("f32", &destination);
+        device.for_each(outer * resized_length * inner, shader)?;
+        source = destination;
     }
     Some(())
+}
+
+/// Makes a table of each tap's coordinate and the bits of its weight.
+fn upload_taps(device: &Device, taps: &[(u32, f32)]) -> Option<DeviceTensor> {
+    let words = taps.iter().flat_map(|&(coordinate, weight)| [coordinate, weight.to_bits()]);
+    let words: Vec<i32> = words.map(u32::cast_signed).collect();
+    device.upload(&Tensor::new(&[words.len()], words).ok()?)
 }

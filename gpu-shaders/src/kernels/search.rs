@@ -1,67 +1,77 @@
 //! Kernels that sort or place elements by their values.
 
 use tensorlathe_ir::DType;
-use tensorlathe_ir::prim::{Reduction, Scatter};
+use tensorlathe_ir::prim::Scatter;
 use tensorlathe_runtime::{DeviceTensor, View};
 
-use super::movement;
+use super::movement::copy;
+use super::rows::combination_name;
 use crate::device::Device;
-use crate::shader::{Access, Shader, WORK_OF_A_LOAD, scalar, wgsl};
+use crate::shader::{Shader, WORK_OF_A_LOAD, scalar_type, wgsl};
 
-/// The runs that a sort's first pass makes. It must be a power of two.
-const FIRST_RUN: usize = 64;
+/// The length of the runs that a sort's first pass makes. It must be a power of two.
+const FIRST_RUN_LENGTH: usize = 64;
 
-pub fn top_k(gpu: &Device, x: &DeviceTensor, outs: &[DeviceTensor]) -> Option<()> {
+/// Sorts the indices of each row by a merge sort, with a dispatch for each pass.
+pub fn top_k(device: &Device, x: &DeviceTensor, values: &DeviceTensor, indices: &DeviceTensor) -> Option<()> {
     let length = *x.shape.last()?;
-    let k = *outs[0].shape.last()?;
-    let mut sorted = None;
-    let mut made = FIRST_RUN;
+    let k = *values.shape.last()?;
+    let mut sorted: Option<DeviceTensor> = None;
+    // The length of the sorted runs once the current pass is done.
+    let mut sorted_length = FIRST_RUN_LENGTH;
     loop {
-        let is_last = made >= length;
-        let out = if is_last { outs[1].clone() } else { gpu.allocate(DType::I32, &x.shape)? };
-        let mut shader = Shader::new(wgsl!("top_k"))
-            .work(FIRST_RUN * WORK_OF_A_LOAD)
-            .flag("float", x.dtype.is_float())
-            .flag("first", sorted.is_none())
-            .flag("last", is_last)
+        let is_last = sorted_length >= length;
+        let out = if is_last { indices.clone() } else { device.allocate(DType::I32, &x.shape)? };
+        let run_length = if sorted.is_some() { sorted_length / 2 } else { sorted_length };
+        let shader = Shader::new(wgsl!("top_k"))
+            .work(FIRST_RUN_LENGTH * WORK_OF_A_LOAD)
+            .constant("IS_FLOAT", x.dtype.is_float())
+            .constant("HAS_SORTED", sorted.is_some())
+            .constant("HAS_VALUES", is_last)
             .param("length", length)
             .param("k", k)
-            .param("run", if sorted.is_none() { made } else { made / 2 })
+            .param("run_length", run_length)
             .input("x", "i32", x)
-            .output("i32", &out);
-        if let Some(sorted) = &sorted {
-            shader = shader.input("sorted", "i32", sorted);
-        }
+            .output("i32", &out)
+            .optional_input("sorted", "i32", sorted.as_ref())
+            .optional_output("values", "i32", is_last.then_some(values));
+        device.for_each(x.shape.iter().product(), shader)?;
         if is_last {
-            return gpu.for_each(x.shape.iter().product(), shader.buffer(Access::ReadWrite, "best", "i32", &outs[0]));
+            return Some(());
         }
-        gpu.for_each(x.shape.iter().product(), shader)?;
         sorted = Some(out);
-        made = 2 * made;
+        sorted_length *= 2;
     }
 }
 
-/// The second operand is the table of rows and updates that the host has made of the indices.
-pub fn scatter(gpu: &Device, op: &Scatter, x: &[DeviceTensor], out: &DeviceTensor) -> Option<()> {
-    let combined = match op.combine {
-        None => "update",
-        Some(Reduction::Sum | Reduction::Mean) => "value + update",
-        Some(Reduction::Prod) => "value * update",
-        Some(Reduction::Max) => "max(value, update)",
-        Some(Reduction::Min) => "min(value, update)",
-    };
-    let count = x[2].shape.iter().product::<usize>();
-    let updates = x[1].shape[0];
-    let element = scalar(out.dtype);
-    movement::copy(gpu, &x[0], View::dense(&out.shape), out)?;
-    let shader = Shader::new(wgsl!("scatter")).set("combined", combined).param("updates", updates);
-    let shader = shader.param("inner", count / updates).input("pairs", "vec2i", &x[1]).input("updates", element, &x[2]);
-    gpu.for_each(count, shader.output(element, out))
+/// The second operand is not the indices, but the table of rows and updates that the host has made of them.
+pub fn scatter(device: &Device, op: &Scatter, x: &[DeviceTensor], out: &DeviceTensor) -> Option<()> {
+    let [data, pairs, updates] = x else { return None };
+    copy(device, data, View::dense(&out.shape), out)?;
+
+    let update_elements: usize = updates.shape.iter().product();
+    let pair_count = pairs.shape[0];
+    let shader = Shader::new(wgsl!("scatter"))
+        .with(wgsl!("combine"))
+        .alias("Scalar", scalar_type(out.dtype))
+        .constant("KIND", op.combine.map_or("LATEST", combination_name))
+        .param("pair_count", pair_count)
+        .param("inner", update_elements / pair_count)
+        .input("pairs", "vec2i", pairs)
+        .input("updates", "Scalar", updates)
+        .output("Scalar", out);
+    device.for_each(update_elements, shader)
 }
 
-pub fn histogram(gpu: &Device, x: &[DeviceTensor], out: &DeviceTensor) -> Option<()> {
-    let shader = |clears| Shader::new(wgsl!("histogram")).flag("clears", clears).output("atomic<i32>", out);
-    gpu.for_each(out.shape[0], shader(true))?;
-    let counting = shader(false).param("bins", out.shape[0]).input("x", "f32", &x[0]).input("bins", "f32", &x[1]);
-    gpu.for_each(x[0].shape.iter().product(), counting)
+/// The second operand holds where the first bin starts, and the bins to a unit.
+pub fn histogram(device: &Device, x: &[DeviceTensor], out: &DeviceTensor) -> Option<()> {
+    let bins = out.shape[0];
+    device.for_each(bins, Shader::new(wgsl!("histogram_clear")).output("atomic<i32>", out))?;
+
+    let shader = Shader::new(wgsl!("histogram"))
+        .param("bins", bins)
+        .input("x", "f32", &x[0])
+        .input("binning", "f32", &x[1])
+        .output("atomic<i32>", out);
+    device.for_each(x[0].shape.iter().product(), shader)
 }

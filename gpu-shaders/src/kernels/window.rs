@@ -1,111 +1,146 @@
-//! Depthwise convolution and pooling.
+//! Depthwise convolution and pooling, which slide a window over each channel.
 
 use std::collections::BTreeSet;
+use std::fmt::Write;
 
-use tensorlathe_ir::prim::{Activation, Pooling};
+use tensorlathe_ir::prim::Pooling;
 use tensorlathe_runtime::{DeviceTensor, Geometry, Sweep};
 
-use super::{Epilogue, MOST_TURNS, aligns, with_ends};
+use super::MOST_TURNS;
+use super::alignment::is_aligned_length;
+use super::finish::Finish;
 use crate::device::Device;
 use crate::shader::{Shader, WORK_OF_A_LOAD, wgsl};
 
-/// Pixels that one invocation of a depthwise convolution computes, so that they share their loads.
-const STRIP: usize = 4;
+/// The pixels that one invocation of a depthwise convolution computes, so that they share their loads.
+pub const STRIP_LENGTH: usize = 4;
 /// A line of at most this many taps is unrolled.
 const LONGEST_RUN: usize = 7;
-const AXES: [&str; 3] = ["d", "h", "w"];
+/// The endings of the parameters for depth, height and width.
+const AXIS_NAMES: [&str; 3] = ["d", "h", "w"];
 
-/// Gives a shader the window's sizes.
-pub fn describe(shader: Shader, geometry: &Geometry) -> Shader {
-    AXES.into_iter().zip(geometry.axes).fold(shader, |shader, (name, axis)| {
-        shader
+/// Gives a shader the window's sizes, such as `params.kernel_w`.
+pub fn with_window_params(mut shader: Shader, geometry: &Geometry) -> Shader {
+    for (name, axis) in AXIS_NAMES.into_iter().zip(geometry.axes) {
+        shader = shader
             .param(format_args!("in_{name}"), axis.input)
             .param(format_args!("out_{name}"), axis.output)
             .param(format_args!("kernel_{name}"), axis.kernel)
             .param(format_args!("stride_{name}"), axis.stride)
             .param(format_args!("dilation_{name}"), axis.dilation)
-            .param(format_args!("before_{name}"), axis.before)
-    })
-}
-
-fn is_aligned(gpu: &Device, geometry: &Geometry) -> bool {
-    geometry.in_channels == geometry.out_channels && aligns(gpu, [geometry.in_channels as isize])
-}
-
-fn launch(gpu: &Device, geometry: &Geometry, strip: usize, shader: Shader, x: &DeviceTensor) -> Option<()> {
-    let [_, _, across] = geometry.axes;
-    let vectors = geometry.out_channels.div_ceil(4);
-    let strips = across.output.div_ceil(strip);
-    if gpu.is_software && geometry.taps() > MOST_TURNS / 3 {
-        return None;
+            .param(format_args!("before_{name}"), axis.before);
     }
-    let shader = describe(shader, geometry)
-        .work(geometry.taps().saturating_mul(strip * WORK_OF_A_LOAD))
-        .flag("multiplied", geometry.in_channels != geometry.out_channels)
-        .set("strip", strip)
-        .repeat("$x", strip)
-        .param("channels", geometry.out_channels)
-        .param("in_channels", geometry.in_channels)
-        .param("vectors", vectors)
-        .param("strips", strips)
-        .input4("data", is_aligned(gpu, geometry), x);
-    gpu.for_each(geometry.pixels() / across.output * strips * vectors, shader)
+    shader
 }
 
 pub fn depthwise(
-    gpu: &Device,
+    device: &Device,
     geometry: &Geometry,
-    activation: Activation,
     x: &[DeviceTensor],
-    epilogue: Epilogue,
+    finish: Finish,
     out: &DeviceTensor,
 ) -> Option<()> {
-    let across = geometry.axes[2];
-    let is_aligned = is_aligned(gpu, geometry);
-    let run = if across.kernel <= LONGEST_RUN { across.kernel } else { 1 };
-    let offset = |pixel: usize, tap: usize| across.reach(pixel, tap) + across.before;
-    let offsets: BTreeSet<i64> = (0..STRIP).flat_map(|pixel| (0..run).map(move |tap| offset(pixel, tap))).collect();
-    let loads = offsets.iter().map(|at| format!("let at{at} = pixel_at(row, left + {at}, channel);"));
-    let sums = (0..STRIP).map(|pixel| {
-        let terms: Vec<String> = (0..run).map(|tap| format!("at{} * w{tap}", offset(pixel, tap))).collect();
-        format!("sum{pixel} += {};", terms.join(" + "))
-    });
-    let shader = Shader::new(wgsl!("window"))
-        .flag("conv", true)
-        .flag("average", false)
-        .set("body", loads.chain(sums).collect::<String>())
-        .set("run", run)
-        .repeat("$t", run)
-        .input4("weights", is_aligned, &x[1]);
-    launch(gpu, geometry, STRIP, with_ends(gpu, shader, (x.get(2), activation, epilogue), is_aligned, out)?, &x[0])
+    let [_, _, width] = geometry.axes;
+    let run_length = if width.kernel <= LONGEST_RUN { width.kernel } else { 1 };
+    let is_aligned = has_aligned_channels(device, geometry);
+    let shader = Shader::new(wgsl!("depthwise"))
+        .constant("RUN_LENGTH", run_length)
+        .declare(add_run_function(&width, run_length))
+        .vector_input("weights", is_aligned, &x[1]);
+    let shader = finish.declare(device, shader, is_aligned, out)?;
+    slide(device, geometry, STRIP_LENGTH, shader, &x[0])
 }
 
-pub fn pool(gpu: &Device, geometry: &Geometry, kind: Pooling, x: &DeviceTensor, out: &DeviceTensor) -> Option<()> {
-    let is_max = kind == Pooling::Max;
-    let body = if is_max {
-        "if u32(left) < u32(p.in_w) { let value = pixel_at(row, left, channel); \
-         sum0 = select(value, max(sum0, value), has_pixel); has_pixel = true; }"
-    } else {
-        "sum0 += pixel_at(row, left, channel);"
-    };
-    // A maximum starts from its first pixel, so only a window that has none needs an infinity.
-    let needs_infinity = is_max && geometry.axes.iter().any(has_empty_window);
-    let mut shader = Shader::new(wgsl!("window"))
-        .with(wgsl!("division"))
-        .flag("conv", false)
-        .flag("average", !is_max)
-        .set("body", body)
-        .set("run", 1)
-        .float("initial", if needs_infinity { f32::NEG_INFINITY } else { 0.0 });
-    for (name, axis) in AXES.into_iter().zip(geometry.axes) {
-        let (before, after) = if kind == Pooling::AverageWithPadding { (axis.before, axis.after) } else { (0, 0) };
-        shader = shader.param(format_args!("low_{name}"), -before);
-        shader = shader.param(format_args!("high_{name}"), axis.input as i64 + after);
+/// The WGSL that adds a run of taps to each sum of a strip. The windows overlap, and each pixel is loaded once.
+fn add_run_function(width: &Sweep, run_length: usize) -> String {
+    // How far a tap of one of the strip's windows lies from the first tap of the first.
+    let offset = |pixel: usize, tap: usize| width.reach(pixel, tap) + width.before;
+    let mut offsets = BTreeSet::new();
+    let mut additions = String::new();
+    for pixel in 0..STRIP_LENGTH {
+        let mut products = Vec::new();
+        for tap in 0..run_length {
+            offsets.insert(offset(pixel, tap));
+            products.push(format!("pixel{} * weights{tap}", offset(pixel, tap)));
+        }
+        _ = write!(additions, "sums[{pixel}] += {}; ", products.join(" + "));
     }
-    launch(gpu, geometry, 1, with_ends(gpu, shader, (None, Activation::None, None), is_aligned(gpu, geometry), out)?, x)
+
+    let mut loads = String::new();
+    for tap in 0..run_length {
+        _ = write!(loads, "let weights{tap} = weights_at(first_tap + {tap}, channel); ");
+    }
+    for offset in offsets {
+        _ = write!(loads, "let pixel{offset} = pixel_at(line_start, x + {offset}, channel); ");
+    }
+    format!("fn add_run(line_start: i32, x: i32, channel: i32, first_tap: i32) {{ {loads}{additions}}}")
+}
+
+pub fn pool(device: &Device, geometry: &Geometry, kind: Pooling, x: &DeviceTensor, out: &DeviceTensor) -> Option<()> {
+    let shader = match kind {
+        Pooling::Max => max_pool_shader(geometry),
+        Pooling::Average | Pooling::AverageWithPadding => average_pool_shader(geometry, kind),
+    };
+    let shader = shader.constant("RUN_LENGTH", 1);
+    let shader = Finish::NOTHING.declare(device, shader, has_aligned_channels(device, geometry), out)?;
+    slide(device, geometry, 1, shader, x)
+}
+
+fn max_pool_shader(geometry: &Geometry) -> Shader {
+    // A maximum starts from its first pixel, so only a window that has none needs an infinity.
+    let empty_result = if geometry.axes.iter().any(has_empty_window) { f32::NEG_INFINITY } else { 0.0 };
+    Shader::new(wgsl!("max_pool")).float_param("empty_result", empty_result)
 }
 
 /// Whether some window along an axis lies wholly in the padding.
 fn has_empty_window(axis: &Sweep) -> bool {
     (0..axis.output).any(|position| (0..axis.kernel).all(|tap| axis.source(position, tap, false).is_none()))
+}
+
+fn average_pool_shader(geometry: &Geometry, kind: Pooling) -> Shader {
+    let mut shader = Shader::new(wgsl!("average_pool")).with(wgsl!("division"));
+    for (name, axis) in AXIS_NAMES.into_iter().zip(geometry.axes) {
+        // The taps within this range count towards the divisor.
+        let mut counted = 0..axis.input as i64;
+        if kind == Pooling::AverageWithPadding {
+            counted = -axis.before..counted.end + axis.after;
+        }
+        shader =
+            shader.param(format_args!("low_{name}"), counted.start).param(format_args!("high_{name}"), counted.end);
+    }
+    shader
+}
+
+fn has_aligned_channels(device: &Device, geometry: &Geometry) -> bool {
+    geometry.in_channels == geometry.out_channels && is_aligned_length(device, geometry.in_channels)
+}
+
+/// Completes a shader with `window.wgsl`, and queues it.
+fn slide(
+    device: &Device,
+    geometry: &Geometry,
+    strip_length: usize,
+    shader: Shader,
+    image: &DeviceTensor,
+) -> Option<()> {
+    if device.is_software && geometry.taps() > MOST_TURNS / 3 {
+        return None;
+    }
+    let [_, _, width] = geometry.axes;
+    let lines = geometry.pixels() / width.output;
+    let strips = width.output.div_ceil(strip_length);
+    let vectors = geometry.out_channels.div_ceil(4);
+    let shader = with_window_params(shader, geometry)
+        .with(wgsl!("window"))
+        .work(geometry.taps().saturating_mul(strip_length * WORK_OF_A_LOAD))
+        .constant("STRIP_LENGTH", strip_length)
+        .constant("HAS_MULTIPLIER", geometry.in_channels != geometry.out_channels)
+        .unroll("start_sum", 0..strip_length, "initial: Vector")
+        .unroll("move_sum_up", 1..strip_length, "")
+        .param("channels", geometry.out_channels)
+        .param("in_channels", geometry.in_channels)
+        .param("vectors", vectors)
+        .param("strips", strips)
+        .vector_input("image", has_aligned_channels(device, geometry), image);
+    device.for_each(lines * strips * vectors, shader)
 }

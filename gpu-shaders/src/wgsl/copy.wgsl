@@ -1,5 +1,7 @@
 // Copies one strided view to another.
-fn run(group: i32, lane: i32) {
-    let index = group * WORKGROUP + lane;
-    if index < p.count { out[to(index)] = x[source(index)]; }
+//
+// Prelude: the buffers `x` and `out`; `source(index)` and `destination(index)`, an element's positions in them.
+
+fn run_item(index: i32) {
+    out[destination(index)] = x[source(index)];
 }

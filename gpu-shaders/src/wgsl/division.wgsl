@@ -1,5 +1,7 @@
 // Division and remainders as IEEE 754 has them. WGSL's own division may be 2.5 ULP off, so that floor(41 / 41) is 0:
 // https://www.w3.org/TR/WGSL/#concrete-float-accuracy. Its fma need not be fused, so the corrections are in integers.
+//
+// This file stands alone.
 
 // The biased exponent: 0 for zero and subnormals, and 255 for infinity and NaN.
 fn exponent_of(x: vec4f) -> vec4i {
@@ -8,6 +10,10 @@ fn exponent_of(x: vec4f) -> vec4i {
 
 fn is_normal_exponent(exponent: vec4i) -> vec4<bool> {
     return (exponent > vec4(0)) & (exponent < vec4(255));
+}
+
+fn are_normal(a: vec4f, b: vec4f) -> vec4<bool> {
+    return is_normal_exponent(exponent_of(a)) & is_normal_exponent(exponent_of(b));
 }
 
 // The 24 bits of a normal number's significand.
@@ -35,7 +41,7 @@ fn divide(a: vec4f, b: vec4f) -> vec4f {
     // The quotient's leading bit adds one to the exponent.
     let magnitude = (vec4u(clamp(exponent, vec4(1), vec4(254)) - 1) << vec4(23u)) + vec4u(quotient);
     let sign_bit = (bitcast<vec4u>(a) ^ bitcast<vec4u>(b)) & vec4(0x80000000u);
-    let is_normal = is_normal_exponent(exponent_of(a)) & is_normal_exponent(exponent_of(b)) & is_normal_exponent(exponent);
+    let is_normal = are_normal(a, b) & is_normal_exponent(exponent);
     return select(a / b, bitcast<vec4f>(magnitude | sign_bit), is_normal);
 }
 
@@ -53,13 +59,14 @@ fn remainder_of_magnitudes(a: vec4f, b: vec4f) -> vec4f {
     let power_of_two = bitcast<vec4f>(clamp(exponent_of(b), vec4(1), vec4(254)) << vec4(23u));
     let exact = vec4f(remainder) * 0x1p-23f * power_of_two;
     // Where there is no remainder, as for a divisor of zero, the usual formula gives NaN.
-    let is_normal = is_normal_exponent(exponent_of(a)) & is_normal_exponent(exponent_of(b));
-    return select(select(abs(a) - floor(abs(a / b)) * abs(b), exact, is_normal), abs(a), abs(a) < abs(b));
+    let by_formula = abs(a) - floor(abs(a / b)) * abs(b);
+    return select(select(by_formula, exact, are_normal(a, b)), abs(a), abs(a) < abs(b));
 }
 
 // The remainder that has the divisor's sign.
 fn floor_mod(a: vec4f, b: vec4f) -> vec4f {
     let magnitude = remainder_of_magnitudes(a, b);
     let truncated = select(magnitude, -magnitude, a < vec4f());
-    return select(truncated, truncated + b, (magnitude != vec4f()) & ((a < vec4f()) != (b < vec4f())));
+    let signs_differ = (a < vec4f()) != (b < vec4f());
+    return select(truncated, truncated + b, (magnitude != vec4f()) & signs_differ);
 }

@@ -1,35 +1,35 @@
-// Each invocation keeps a tile of the result in registers, and loads its own operands: four deep at a time if `deep`.
-fn run(group: i32, lane: i32) {
-    let index = group * WORKGROUP + lane;
-    if index >= p.count { return; }
-    let tile = index / p.tiles_across;
-    let column = (index - tile * p.tiles_across) * {{tile_columns}};
-    let row = tile % p.tiles_down * {{tile_rows}};
-    let layer = layer_at(tile / p.tiles_down);
-    let place$r = locate(row + $r);
-    let column$c = within(column + 4 * $c, p.columns);
-    let bias$c = start(layer.column + column$c);
-    var sum$r_$c = bias$c;
-    var at = layer.b;
-    for (var tap = 0; tap < p.taps; tap++) {
-        let reach = reach_of(tap);
-        let start$r = tap_start(layer, place$r, reach);
-        @if(deep) for (var k = 0; k < p.depth; k += 4) {
-        @if(deep)     let b$c_$k = b(at + $k * p.b_stride + column$c);
-        @if(deep)     let a$r = select(V(), a(max(start$r, 0) + k), start$r >= 0);
-        @if(deep)     sum$r_$c += a$r.x * b$c_0 + a$r.y * b$c_1 + a$r.z * b$c_2 + a$r.w * b$c_3;
-        @if(deep)     at += 4 * p.b_stride;
-        @else(deep) for (var k = 0; k < p.depth; k++) {
-        @else(deep)     let b$c = b(at + column$c);
-        @else(deep)     let a$r = select({{scalar}}(), a[max(start$r, 0) + k], start$r >= 0);
-        @else(deep)     sum$r_$c += a$r * b$c;
-        @else(deep)     at += p.b_stride;
+// The matrix kernel in which each invocation loads its operands by itself. An item is a tile of the result.
+//
+// Prelude: params.tiles_down and tiles_across.
+// Other files: gemm.wgsl; DEPTH_STEP, `load_b_vector` and `add_row`, from gemm_step_one.wgsl or gemm_step_four.wgsl.
+// The prelude's `unrolled_f(...)` calls f(index, ...) for each index of a loop.
+
+// The columns from one of an invocation's vectors to the next.
+const VECTOR_SPACING = 4;
+
+fn run_item(index: i32) {
+    let tile_row = index / params.tiles_across;
+    let first_column = (index - tile_row * params.tiles_across) * VECTORS * 4;
+    let first_row = tile_row % params.tiles_down * ROWS;
+    start_sums(tile_row / params.tiles_down, first_row, first_column);
+
+    var b_row_start = layer.b_start;
+    for (var tap = 0; tap < params.taps; tap++) {
+        unrolled_start_tap(reach_of(tap));
+        for (var k = 0; k < params.depth; k += DEPTH_STEP) {
+            unrolled_load_b_vector(b_row_start);
+            unrolled_add_row(k);
+            b_row_start += DEPTH_STEP * params.b_stride;
         }
     }
-    // The sums pass through one place, so that the epilogue is compiled once.
-    let sum{{tile_rows}}_$c = V();
-    for (var r = 0; r < min({{tile_rows}}, p.rows - row); r++) {
-        store(layer, row + r, column + 4 * $c, sum0_$c);
-        sum$r_$c = sum$r+_$c;
+
+    // All rows pass through the first, so that the epilogue is compiled for one row only.
+    for (var row = 0; row < min(ROWS, params.rows - first_row); row++) {
+        unrolled_store_vector(0, first_row + row, first_column);
+        unrolled_move_row_up();
     }
+}
+
+fn move_row_up(row: i32) {
+    sums[row - 1] = sums[row];
 }

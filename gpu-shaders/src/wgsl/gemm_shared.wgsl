@@ -1,39 +1,112 @@
-// A workgroup's 8 x 8 invocations load the operands together, 32 deep at a time, into workgroup memory. Each computes
-// 4 or 8 rows of 4 or 8 columns. With `half`, products are summed in float16 for that depth, and then in float32.
-@if(half) alias Held = vec4h;
-@else(half) alias Held = V;
-const TALL = {{tile_rows}} / 8;
-var<workgroup> tile_a: array<array<Held, 8>, {{tile_rows}}>;
-var<workgroup> tile_b: array<array<Held, {{tile_columns}} / 4>, 32>;
+// The matrix kernel in which a workgroup takes a tile of the result. Its SIDE x SIDE invocations load the operands
+// together into workgroup memory, one slab of their depth at a time.
+//
+// Prelude: Held, the vector in workgroup memory; USES_FLOAT16, with which products are summed in float16 within a
+// slab, and then in float32; `load_a` and `load_b`; params.tiles_down and tiles_across.
+// Other files: gemm.wgsl.
+// The prelude's `unrolled_f(...)` calls f(index, ...) for each index of a loop.
 
-fn run(group: i32, lane: i32) {
-    let across = lane % 8;
-    let down = lane / 8;
-    let column = group % p.tiles_across * {{tile_columns}} + across * 4;
-    let row = group / p.tiles_across % p.tiles_down * {{tile_rows}} + down * TALL;
-    let layer = layer_at(group / p.tiles_across / p.tiles_down);
-    let place$r = locate(row + $r);
-    let column$c = within(column + 32 * $c, p.columns);
-    var sum$r_$c = start(layer.column + column$c);
-    for (var tap = 0; tap < p.taps; tap++) {
-        let reach = reach_of(tap);
-        let start$r = tap_start(layer, place$r, reach);
-        for (var first = 0; first < p.depth; first += 32) {
-            let exists = vec4(0, 1, 2, 3) + first + across * 4 < vec4(p.depth);
-            tile_a[down * TALL + $r][across] = Held(select(V(), a(max(start$r, 0) + within(first + across * 4, p.depth)), exists & vec4(start$r >= 0)));
-            let at$k = layer.b + (tap * p.depth + min(first + down * 4 + $k, p.depth - 1)) * p.b_stride;
-            tile_b[down * 4 + $k][across + 8 * $c] = Held(select(V(), b(at$k + column$c), first + down * 4 + $k < p.depth));
+const SIDE = 8;
+const SLAB_DEPTH = 4 * SIDE;
+// The columns from one of an invocation's vectors to the next.
+const VECTOR_SPACING = 4 * SIDE;
+
+var<workgroup> a_slab: array<array<Held, SIDE>, SIDE * ROWS>;
+var<workgroup> b_slab: array<array<Held, SIDE * VECTORS>, SLAB_DEPTH>;
+
+// This invocation's place in its workgroup.
+var<private> across: i32;
+var<private> down: i32;
+
+// The same vector of four rows of `b`.
+alias Block = array<Held, 4>;
+var<private> b_blocks: array<Block, VECTORS>;
+
+alias SlabSums = array<array<Held, VECTORS>, ROWS>;
+var<private> slab_sums: SlabSums;
+
+fn run(tile: i32, lane: i32) {
+    across = lane % SIDE;
+    down = lane / SIDE;
+    let tile_row = tile / params.tiles_across;
+    let first_column = tile % params.tiles_across * VECTORS * VECTOR_SPACING + across * 4;
+    let first_row = (tile_row % params.tiles_down * SIDE + down) * ROWS;
+    start_sums(tile_row / params.tiles_down, first_row, first_column);
+
+    for (var tap = 0; tap < params.taps; tap++) {
+        unrolled_start_tap(reach_of(tap));
+        for (var slab_start = 0; slab_start < params.depth; slab_start += SLAB_DEPTH) {
+            unrolled_share_a_row(slab_start);
+            unrolled_share_b_row(tap, slab_start);
             workgroupBarrier();
-            @if(half) var part$r_$c = Held();
-            for (var k = 0; k < min(32, p.depth - first); k += 4) {
-                let b$c_$k = tile_b[k + $k][across + 8 * $c];
-                let a$r = tile_a[down * TALL + $r][k >> 2];
-                @if(half) part$r_$c += a$r.x * b$c_0 + a$r.y * b$c_1 + a$r.z * b$c_2 + a$r.w * b$c_3;
-                @else(half) sum$r_$c += a$r.x * b$c_0 + a$r.y * b$c_1 + a$r.z * b$c_2 + a$r.w * b$c_3;
-            }
-            @if(half) sum$r_$c += V(part$r_$c);
+            add_slab(min(SLAB_DEPTH, params.depth - slab_start));
             workgroupBarrier();
         }
     }
-    store(layer, row + $r, column + 32 * $c, sum$r_$c);
+    unrolled_store_row(first_row, first_column);
+}
+
+// Each invocation loads four elements of each of its rows of `a`. What lies in the padding or past the depth is zero.
+fn share_a_row(row: i32, slab_start: i32) {
+    let start = tap_starts[row];
+    let k = slab_start + across * 4;
+    let exists = (vec4(0, 1, 2, 3) + k < vec4(params.depth)) & vec4(start >= 0);
+    let loaded = load_a(max(start, 0) + within(k, params.depth));
+    a_slab[down * ROWS + row][across] = Held(select(Vector(), loaded, exists));
+}
+
+// Each invocation loads its columns of four rows of `b`.
+fn share_b_row(row: i32, tap: i32, slab_start: i32) {
+    let slab_row = down * 4 + row;
+    let k = slab_start + slab_row;
+    let row_start = layer.b_start + (tap * params.depth + min(k, params.depth - 1)) * params.b_stride;
+    unrolled_share_b_vector(slab_row, row_start, k < params.depth);
+}
+
+fn share_b_vector(vector: i32, slab_row: i32, row_start: i32, exists: bool) {
+    b_slab[slab_row][across + SIDE * vector] = Held(select(Vector(), load_b(row_start + b_columns[vector]), exists));
+}
+
+fn add_slab(depth: i32) {
+    if USES_FLOAT16 {
+        slab_sums = SlabSums();
+    }
+    for (var k = 0; k < depth; k += 4) {
+        unrolled_load_b_vector(k);
+        unrolled_add_row(k);
+    }
+    if USES_FLOAT16 {
+        unrolled_widen_row();
+    }
+}
+
+fn load_b_vector(vector: i32, k: i32) {
+    let column = across + SIDE * vector;
+    b_blocks[vector] = Block(b_slab[k][column], b_slab[k + 1][column], b_slab[k + 2][column], b_slab[k + 3][column]);
+}
+
+fn add_row(row: i32, k: i32) {
+    unrolled_add_product(row, a_slab[down * ROWS + row][k >> 2]);
+}
+
+fn add_product(vector: i32, row: i32, factors: Held) {
+    let block = b_blocks[vector];
+    let product = factors.x * block[0] + factors.y * block[1] + factors.z * block[2] + factors.w * block[3];
+    if USES_FLOAT16 {
+        slab_sums[row][vector] += product;
+    } else {
+        sums[row][vector] += Vector(product);
+    }
+}
+
+fn widen_row(row: i32) {
+    unrolled_widen_vector(row);
+}
+
+fn widen_vector(vector: i32, row: i32) {
+    sums[row][vector] += Vector(slab_sums[row][vector]);
+}
+
+fn store_row(row: i32, first_row: i32, first_column: i32) {
+    unrolled_store_vector(row, first_row + row, first_column);
 }

@@ -1,7 +1,24 @@
-fn each_row(row: i32, base: i32, first: i32) {
-    var share = {{start}};
-    for (var i = first; i < p.length; i += STEP) { share = combine(share, x[base + i * p.inner], {{kind}}); }
-    let total = gathered(share, first, {{kind}});
-    @if(mean) if first == 0 { out[row] = divide(vec4(total), vec4(f32(p.length))).x; }
-    @else(mean) if first == 0 { out[row] = total; }
+// Reduces each row to one value.
+//
+// Prelude: Scalar, KIND and IS_MEAN; the buffers `x` and `out`.
+// Other files: rows.wgsl, combine.wgsl and division.wgsl.
+
+fn process_row(row: i32, start: i32, lane: i32) {
+    var share = Scalar(0);
+    if KIND == PRODUCT {
+        share = Scalar(1);
+    } else if KIND != SUM {
+        share = x[start];
+    }
+    for (var i = lane; i < params.length; i += LANES) {
+        share = combine(share, x[start + i * params.inner], KIND);
+    }
+    let total = combine_lanes(share, lane, KIND);
+    if lane == 0 {
+        if IS_MEAN {
+            out[row] = Scalar(divide(vec4(f32(total)), vec4(f32(params.length))).x);
+        } else {
+            out[row] = total;
+        }
+    }
 }

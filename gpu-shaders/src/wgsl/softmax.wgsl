@@ -1,21 +1,52 @@
-fn each_row(row: i32, base: i32, first: i32) {
-    var share = x[base];
-    for (var i = first; i < p.length; i += STEP) { share = max(share, x[base + i]); }
-    let largest = gathered(share, first, LARGEST);
-    share = 0.0;
-    @else(log) for (var i = first; i < p.length; i += STEP) { share += exp_below(x[base + i], largest); }
-    @else(log) let sum = gathered(share, first, SUM);
-    @else(log) for (var i = first; i < p.length; i += STEP) { out[base + i] = exp_below(x[base + i], largest) / sum; }
-    // The largest element's term, 1, is kept out of the logarithm's sum, whose rounding would swallow tiny terms.
-    @if(log) var ties = 0.0;
-    @if(log) for (var i = first; i < p.length; i += STEP) {
-    @if(log)     if x[base + i] == largest { ties += 1.0; } else { share += exp_below(x[base + i], largest); }
-    @if(log) }
-    @if(log) let other_ties = gathered(ties, first, SUM) - 1.0;
-    @if(log) let log_sum = log1p(gathered(share, first, SUM) + other_ties);
-    @if(log) for (var i = first; i < p.length; i += STEP) { out[base + i] = (x[base + i] - largest) - log_sum; }
+// Softmax, or its logarithm, along the last axis.
+//
+// Prelude: IS_LOG; the buffers `x` and `out`.
+// Other files: rows.wgsl, combine.wgsl and exp_below.wgsl.
+
+fn process_row(row: i32, start: i32, lane: i32) {
+    var share = x[start];
+    for (var i = lane; i < params.length; i += LANES) {
+        share = max(share, x[start + i]);
+    }
+    let largest = combine_lanes(share, lane, LARGEST);
+    if IS_LOG {
+        store_log_softmax(start, lane, largest);
+    } else {
+        store_softmax(start, lane, largest);
+    }
 }
 
-fn log1p(x: f32) -> f32 {
-    return select(log(1.0 + x), x * (1.0 - x * (0.5 - x * (1.0 / 3.0 - x * (0.25 - x * 0.2)))), x < 0.05);
+fn store_softmax(start: i32, lane: i32, largest: f32) {
+    var share = 0.0;
+    for (var i = lane; i < params.length; i += LANES) {
+        share += exp_below(x[start + i], largest);
+    }
+    let sum = combine_lanes(share, lane, SUM);
+    for (var i = lane; i < params.length; i += LANES) {
+        out[start + i] = exp_below(x[start + i], largest) / sum;
+    }
+}
+
+// The largest element's term, 1, is kept out of the logarithm's sum, whose rounding would swallow tiny terms.
+fn store_log_softmax(start: i32, lane: i32, largest: f32) {
+    var share = 0.0;
+    var ties = 0.0;
+    for (var i = lane; i < params.length; i += LANES) {
+        if x[start + i] == largest {
+            ties += 1.0;
+        } else {
+            share += exp_below(x[start + i], largest);
+        }
+    }
+    let other_ties = combine_lanes(ties, lane, SUM) - 1.0;
+    let log_sum = log1p(combine_lanes(share, lane, SUM) + other_ties);
+    for (var i = lane; i < params.length; i += LANES) {
+        out[start + i] = (x[start + i] - largest) - log_sum;
+    }
+}
+
+// log(1 + y), which near zero comes from the Taylor series.
+fn log1p(y: f32) -> f32 {
+    let series = y * (1.0 - y * (0.5 - y * (1.0 / 3.0 - y * (0.25 - y * 0.2))));
+    return select(log(1.0 + y), series, y < 0.05);
 }

@@ -1,89 +1,96 @@
 //! One opened device: its buffers, and the queue of its dispatches.
 
+mod adapter;
+mod batch;
+mod bindings;
+mod download;
+pub mod memory;
+mod pipelines;
+mod pool;
+mod scopes;
+mod timing;
+
 use std::cell::{Cell, RefCell};
 use std::fmt::Display;
 use std::sync::{Arc, OnceLock};
 
+use batch::{Batch, Dispatch};
+use bindings::Bindings;
+use memory::{byte_size, is_held, memory_of, narrowed};
+use pipelines::Pipelines;
+use pool::{Pool, Role};
+use scopes::ErrorScopes;
 use tensorlathe_ir::{DType, Error, Result, Tensor};
-use tensorlathe_runtime::{DeviceTensor, Form, Launch, Task};
+use tensorlathe_runtime::{DeviceTensor, Form, Launch};
+use timing::Stopwatch;
 use wgpu::{BufferUsages, CommandEncoder, Features};
 
-use crate::batch::{Batch, Dispatch};
-use crate::bindings::Bindings;
-use crate::memory::{Pool, Role, byte_size, is_held, memory_of, narrowed};
-use crate::pipelines::Pipelines;
-use crate::scopes::Scopes;
-use crate::shader::{Shader, WORKGROUP};
-use crate::timing::Stopwatch;
-use crate::{Tuning, kernels};
+use crate::shader::{Shader, WORKGROUP_SIZE, wgsl};
 
 /// The multiply-adds in one submission. Windows resets a GPU that takes two seconds over one, and the slowest GPUs do
 /// this many in about half a second.
 const MOST_WORK: u64 = 1 << 33;
 /// The same for a software adapter.
 const MOST_WORK_IN_SOFTWARE: u64 = 1 << 28;
+/// No buffer is larger than this, whatever the adapter allows.
+const LARGEST_BUFFER: u64 = 1 << 32;
+
+/// Which kernel variants to use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[doc(hidden)]
+pub enum Tuning {
+    /// For a CPU in disguise, on which barriers, workgroup memory and compiling are dear, and wide loads gain nothing.
+    Software,
+    Hardware,
+}
+
+/// Queues some kernels and gives their results. It gives `None` if it cannot, or if it meets a new shader.
+type QueueKernels<'a> = &'a dyn Fn() -> Option<Vec<DeviceTensor>>;
 
 pub struct Device {
     pub raw: wgpu::Device,
     queue: wgpu::Queue,
     pub name: String,
+    /// What the adapter is. Tests may ask for the other `tuning`.
     pub is_software: bool,
     pub tuning: Tuning,
     allows_float16: Cell<bool>,
+    /// In bytes.
     largest_buffer: u64,
     pub pool: Pool,
     pub pipelines: Pipelines,
-    pub bindings: Bindings,
+    bindings: Bindings,
+    /// The dispatches that have not been submitted yet.
     batch: RefCell<Batch>,
+    /// How many dispatches have ever been queued.
     pub dispatches: Cell<usize>,
     /// They catch the errors of the work since the last download.
-    pub scopes: RefCell<Option<Scopes>>,
+    scopes: RefCell<Option<ErrorScopes>>,
     /// There is one while tasks are timed.
-    pub stopwatch: RefCell<Option<Stopwatch>>,
+    stopwatch: RefCell<Option<Stopwatch>>,
     /// Why the device can no longer be used.
     failure: Arc<OnceLock<String>>,
 }
 
 impl Device {
+    /// With a tuning given, the device has WebGPU's default limits instead of the adapter's.
     pub async fn open(tuning: Option<Tuning>) -> Result<Self> {
-        let instance = wgpu::Instance::new(wgpu::InstanceDescriptor::new_without_display_handle_from_env());
-        let options = wgpu::RequestAdapterOptions {
-            power_preference: wgpu::PowerPreference::HighPerformance,
-            ..Default::default()
-        };
-        let adapter =
-            instance.request_adapter(&options).await.map_err(|_| Error::unsupported("there is no GPU adapter"))?;
-        let required_limits = if tuning.is_some() { wgpu::Limits::default() } else { adapter.limits() };
-        let largest_buffer = required_limits.max_storage_buffer_binding_size.min(required_limits.max_buffer_size);
-        let required_features =
-            adapter.features() & (Features::TIMESTAMP_QUERY | Features::SHADER_F16 | Features::SUBGROUP);
-        let request = adapter
-            .request_device(&wgpu::DeviceDescriptor { required_limits, required_features, ..Default::default() })
-            .await;
-        let (raw, queue) =
-            request.map_err(|error| Error::unsupported(format!("the GPU could not be opened: {error}")))?;
-        let failure = Arc::new(OnceLock::new());
-        let on_loss = failure.clone();
-        raw.set_device_lost_callback(move |_, message| {
-            let cause = if message.is_empty() { message } else { format!(": {}", message.trim_end_matches('.')) };
-            _ = on_loss.set(format!("the GPU was lost{cause}"));
-        });
+        let adapter = adapter::request_best().await?;
+        let limits = if tuning.is_some() { wgpu::Limits::default() } else { adapter.limits() };
+        let largest_buffer = limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(LARGEST_BUFFER);
+        let (raw, queue) = adapter::request_device(&adapter, limits).await?;
+        let failure = adapter::watch_for_loss(&raw);
         let info = adapter.get_info();
-        let is_software = info.device_type == wgpu::DeviceType::Cpu;
-        let name = match (info.name.as_str(), is_software) {
-            ("", true) => "software adapter".to_string(),
-            ("", false) => "hardware adapter".to_string(),
-            (name, _) => name.to_string(),
-        };
+        let is_software = adapter::is_software(&info);
         Ok(Self {
             bindings: Bindings::new(&raw),
             raw,
             queue,
-            name,
+            name: adapter::display_name(&info),
             is_software,
             tuning: tuning.unwrap_or(if is_software { Tuning::Software } else { Tuning::Hardware }),
             allows_float16: Cell::new(false),
-            largest_buffer: largest_buffer.min(1 << 32),
+            largest_buffer,
             pool: Pool::default(),
             pipelines: Pipelines::default(),
             batch: RefCell::default(),
@@ -94,6 +101,7 @@ impl Device {
         })
     }
 
+    /// Says whether `float16` will be used, which also takes the feature.
     pub fn allow_float16(&self, is_allowed: bool) -> bool {
         self.allows_float16.set(is_allowed && self.has_hardware_feature(Features::SHADER_F16));
         self.uses_float16()
@@ -112,28 +120,32 @@ impl Device {
     }
 
     pub fn ensure_working(&self) -> Result<()> {
-        self.failure.get().map_or(Ok(()), |failure| Err(Error::new(failure)))
+        match self.failure.get() {
+            Some(failure) => Err(Error::new(failure)),
+            None => Ok(()),
+        }
     }
 
     /// Gives the device up, since any of its buffers may now be invalid. The first cause is the one that is told.
-    pub fn fail(&self, cause: &dyn Display) -> Error {
+    fn fail(&self, cause: &dyn Display) -> Error {
         Error::new(self.failure.get_or_init(|| format!("the GPU failed: {cause}")))
     }
 
+    /// Starts or stops timing, and gives the milliseconds of each task that was timed until now.
     pub fn set_timing(&self, is_on: bool) -> Vec<f64> {
-        self.submit(&|_| {});
+        self.submit();
         let is_on = is_on && self.raw.features().contains(Features::TIMESTAMP_QUERY);
         let stopwatch = is_on.then(|| Stopwatch::new(&self.raw, self.queue.get_timestamp_period()));
         self.stopwatch.replace(stopwatch).map_or(vec![], Stopwatch::into_milliseconds)
     }
 
     fn watch_for_errors(&self) {
-        self.scopes.borrow_mut().get_or_insert_with(|| Scopes::push(&self.raw));
+        self.scopes.borrow_mut().get_or_insert_with(|| ErrorScopes::push(&self.raw));
     }
 
-    pub fn new_buffer(&self, size: u64, usage: BufferUsages) -> wgpu::Buffer {
+    fn new_buffer(&self, size: u64, usage: BufferUsages) -> wgpu::Buffer {
         self.watch_for_errors();
-        crate::memory::new_buffer(&self.raw, size, usage)
+        memory::new_buffer(&self.raw, size, usage)
     }
 
     fn can_hold(&self, dtype: DType, shape: &[usize]) -> bool {
@@ -141,8 +153,11 @@ impl Device {
     }
 
     fn storage(&self, dtype: DType, shape: &[usize], role: Role) -> Option<DeviceTensor> {
+        if !self.can_hold(dtype, shape) {
+            return None;
+        }
         let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
-        self.can_hold(dtype, shape).then(|| self.pool.tensor(dtype, shape, role, |size| self.new_buffer(size, usage)))
+        Some(self.pool.tensor(dtype, shape, role, |size| self.new_buffer(size, usage)))
     }
 
     /// Room for a kernel's result.
@@ -150,6 +165,7 @@ impl Device {
         self.storage(dtype, shape, Role::Result)
     }
 
+    /// Gives `None` if the device cannot hold the tensor.
     pub fn upload(&self, tensor: &Tensor) -> Option<DeviceTensor> {
         let held = narrowed(tensor)?;
         let on_device = self.storage(tensor.dtype(), tensor.shape(), Role::Upload)?;
@@ -158,12 +174,15 @@ impl Device {
         Some(on_device)
     }
 
-    pub async fn launch(&self, task: &Task, operands: &[DeviceTensor], results: &[Form]) -> Result<Launch> {
+    /// Queues the kernels of one task, unless the device cannot hold its results.
+    pub async fn launch(&self, results: &[Form], queue: QueueKernels<'_>) -> Result<Launch> {
         if !results.iter().all(|(dtype, shape)| self.can_hold(*dtype, shape)) {
             return Ok(Launch::Declined);
         }
-        let launch = self.queue_kernels(&|| kernels::launch(self, task, operands, results)).await?;
-        if let (Launch::Queued(_), Some(stopwatch)) = (&launch, &mut *self.stopwatch.borrow_mut()) {
+        let launch = self.queue_kernels(queue).await?;
+        if matches!(launch, Launch::Queued(_))
+            && let Some(stopwatch) = self.stopwatch.borrow_mut().as_mut()
+        {
             stopwatch.end_task();
         }
         Ok(launch)
@@ -171,7 +190,7 @@ impl Device {
 
     /// Calls `queue` until it has all its shaders. One bad pipeline would spoil a whole submission, and a browser
     /// only tells later whether it is bad. So `queue` stops at a new shader, and starts over once that is compiled.
-    pub async fn queue_kernels(&self, queue: &dyn Fn() -> Option<Vec<DeviceTensor>>) -> Result<Launch> {
+    pub async fn queue_kernels(&self, queue: QueueKernels<'_>) -> Result<Launch> {
         loop {
             self.ensure_working()?;
             if let Some(results) = queue() {
@@ -180,34 +199,40 @@ impl Device {
             let Some(missing) = self.pipelines.take_missing() else { return Ok(Launch::Declined) };
             // The device works on what it has while this compiles.
             if !self.batch.borrow().is_empty() {
-                self.submit(&|_| {});
+                self.submit();
             }
             if let Err(message) = self.pipelines.compile(&self.raw, &missing).await {
-                return self.ensure_working().map(|()| Launch::Refused(message));
+                self.ensure_working()?;
+                return Ok(Launch::Refused(message));
             }
         }
     }
 
-    /// Queues a shader with one invocation for each of `count` items. It gets that count as `p.count`.
+    /// Queues a shader whose `run_item` is called for each of `count` items. It gets that count as `params.count`.
     pub fn for_each(&self, count: usize, shader: Shader) -> Option<()> {
-        self.dispatch(count.div_ceil(WORKGROUP), shader.param("count", count))
+        self.dispatch(count.div_ceil(WORKGROUP_SIZE), shader.with(wgsl!("for_each")).param("count", count))
     }
 
-    /// Queues a shader, in several dispatches if one would take too long.
+    /// Queues a shader, in several dispatches if one would take too long. Gives `None` if it is not compiled yet.
     pub fn dispatch(&self, workgroups: usize, shader: Shader) -> Option<()> {
         self.watch_for_errors();
-        let (pipeline, shader) = self.pipelines.find(shader)?;
+        let Some(pipeline) = self.pipelines.find(&shader) else {
+            self.pipelines.note_missing(shader);
+            return None;
+        };
         let bind_group = self.bindings.group(&self.raw, &pipeline, &shader)?;
+
         let most_work = if self.is_software { MOST_WORK_IN_SOFTWARE } else { MOST_WORK };
         let workgroup_work = shader.workgroup_work();
-        let pieces = workgroups.div_ceil((most_work / workgroup_work).max(1) as usize);
-        let piece_length = workgroups.div_ceil(pieces.max(1)).max(1);
+        let longest_piece = (most_work / workgroup_work).max(1) as usize;
+        let pieces = workgroups.div_ceil(longest_piece).max(1);
+        let piece_length = workgroups.div_ceil(pieces).max(1);
         for first in (0..workgroups).step_by(piece_length) {
             let piece = first..workgroups.min(first + piece_length);
             let params = shader.params_for(&piece);
             let work = workgroup_work * piece.len() as u64;
             if !self.batch.borrow().has_room(params.len(), work, most_work) {
-                self.submit(&|_| {});
+                self.submit();
             }
             let dispatch = Dispatch {
                 pipeline: pipeline.raw.clone(),
@@ -221,8 +246,12 @@ impl Device {
         Some(())
     }
 
-    /// Submits the queued dispatches, and after them what `finish` encodes.
-    pub fn submit(&self, finish: &dyn Fn(&mut CommandEncoder)) {
+    fn submit(&self) {
+        self.submit_with(&|_| {});
+    }
+
+    /// Submits the queued dispatches, and after them what `encode_last` encodes.
+    fn submit_with(&self, encode_last: &dyn Fn(&mut CommandEncoder)) {
         self.watch_for_errors();
         let batch = self.batch.take();
         let mut encoder = self.raw.create_command_encoder(&Default::default());
@@ -230,7 +259,7 @@ impl Device {
             self.queue.write_buffer(&self.bindings.uniforms, 0, batch.params());
             batch.encode(&self.raw, &mut encoder, self.stopwatch.borrow_mut().as_mut());
         }
-        finish(&mut encoder);
+        encode_last(&mut encoder);
         self.queue.submit([encoder.finish()]);
         self.pool.note_submission();
     }

@@ -3,17 +3,19 @@
 use wgpu::{Device, ErrorFilter, ErrorScopeGuard};
 
 /// An error scope of each kind, innermost last.
-pub struct Scopes(Vec<ErrorScopeGuard>);
+pub struct ErrorScopes {
+    guards: Vec<ErrorScopeGuard>,
+}
 
-impl Scopes {
+impl ErrorScopes {
     pub fn push(device: &Device) -> Self {
         let filters = [ErrorFilter::Validation, ErrorFilter::Internal, ErrorFilter::OutOfMemory];
-        Self(filters.map(|filter| device.push_error_scope(filter)).into())
+        Self { guards: filters.map(|filter| device.push_error_scope(filter)).into() }
     }
 
     /// A lack of memory comes first, since it causes errors of the other kinds.
     pub async fn first_error(mut self) -> Option<wgpu::Error> {
-        let popped: Vec<_> = self.0.drain(..).rev().map(ErrorScopeGuard::pop).collect();
+        let popped: Vec<_> = self.guards.drain(..).rev().map(ErrorScopeGuard::pop).collect();
         for scope in popped {
             if let Some(error) = scope.await {
                 return Some(error);
@@ -23,8 +25,11 @@ impl Scopes {
     }
 }
 
-impl Drop for Scopes {
+impl Drop for ErrorScopes {
     fn drop(&mut self) {
-        self.0.drain(..).rev().for_each(drop);
+        // Scopes must be popped from the innermost on, and a vector drops its first item first.
+        while let Some(guard) = self.guards.pop() {
+            drop(guard);
+        }
     }
 }

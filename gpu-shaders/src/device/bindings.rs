@@ -5,17 +5,18 @@ use std::collections::{HashMap, HashSet};
 
 use wgpu::{BindGroup, Buffer, BufferUsages, Device};
 
-use crate::batch::PARAMS_BYTES;
-use crate::memory::{BufferId, memory_of, new_buffer};
-use crate::pipelines::Pipeline;
+use super::batch::PARAMS_BYTES;
+use super::memory::{memory_of, new_buffer};
+use super::pipelines::Pipeline;
+use super::pool::{BufferId, Memory};
 use crate::shader::Shader;
 
 /// Runs at ever new sizes make ever new groups, so all are dropped when there are this many.
 const MOST_GROUPS: usize = 16_384;
 
 #[derive(PartialEq, Eq, Hash)]
-struct Key {
-    pipeline: usize,
+struct GroupKey {
+    pipeline_id: usize,
     /// Each with the bytes that are bound.
     buffers: Vec<(BufferId, u64)>,
 }
@@ -23,7 +24,7 @@ struct Key {
 pub struct Bindings {
     /// The parameters of one submission's dispatches. A write to it waits for the earlier submissions.
     pub uniforms: Buffer,
-    groups: RefCell<HashMap<Key, BindGroup>>,
+    groups: RefCell<HashMap<GroupKey, BindGroup>>,
 }
 
 impl Bindings {
@@ -32,21 +33,29 @@ impl Bindings {
         Self { uniforms, groups: RefCell::default() }
     }
 
+    /// The bind group for a shader's buffers. There is none if one of its tensors is a view.
     pub fn group(&self, device: &Device, pipeline: &Pipeline, shader: &Shader) -> Option<BindGroup> {
         let memories = shader.buffers.iter().map(|(tensor, _)| memory_of(tensor)).collect::<Option<Vec<_>>>()?;
         let buffers = memories.iter().map(|memory| (memory.id, memory.size)).collect();
-        let create = || {
-            let storage = memories.iter().map(|memory| (&memory.buffer, memory.size));
-            let bound = [(&self.uniforms, shader.params_bytes())].into_iter().chain(storage);
-            let entries: Vec<_> = (0..).zip(bound).map(|(at, (buffer, size))| entry(at, buffer, size)).collect();
-            let layout = &pipeline.layout;
-            device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout, entries: &entries })
-        };
+        let key = GroupKey { pipeline_id: pipeline.id, buffers };
         let mut groups = self.groups.borrow_mut();
         if groups.len() >= MOST_GROUPS {
             groups.clear();
         }
-        Some(groups.entry(Key { pipeline: pipeline.id, buffers }).or_insert_with(create).clone())
+        let group = groups.entry(key).or_insert_with(|| self.create_group(device, pipeline, shader, &memories));
+        Some(group.clone())
+    }
+
+    fn create_group(&self, device: &Device, pipeline: &Pipeline, shader: &Shader, memories: &[&Memory]) -> BindGroup {
+        let mut entries = vec![entry(0, &self.uniforms, shader.params_bytes())];
+        for (binding, memory) in (1..).zip(memories) {
+            entries.push(entry(binding, &memory.buffer, memory.size));
+        }
+        device.create_bind_group(&wgpu::BindGroupDescriptor {
+            label: None,
+            layout: &pipeline.layout,
+            entries: &entries,
+        })
     }
 
     /// Drops the groups that bind any of these buffers.

@@ -4,52 +4,58 @@ use tensorlathe_ir::{Result, Tensor};
 use tensorlathe_runtime::DeviceTensor;
 use wgpu::{Buffer, BufferUsages};
 
-use crate::device::Device;
-use crate::kernels;
-use crate::memory::{byte_size, layout_of, memory_of, widened};
-use crate::timing::Stopwatch;
+use super::Device;
+use super::memory::{byte_size, layout_of, memory_of, widened};
+use super::timing::Stopwatch;
 
 impl Device {
+    /// Of a tensor that is a view, all of the base is read.
     pub async fn download(&self, tensors: &[DeviceTensor]) -> Result<Vec<Tensor>> {
-        // If a view's copy cannot be made, all of its base is read, and the host follows the strides.
-        for tensor in tensors {
-            self.queue_kernels(&|| Some(vec![kernels::dense(self, tensor)?])).await?;
-        }
         let (bases, views): (Vec<_>, Vec<_>) = tensors.iter().map(layout_of).unzip();
-        let memories = bases.iter().map(memory_of).collect::<Option<Vec<_>>>();
-        let memories = memories.ok_or_else(|| self.fail(&"a tensor is on another device"))?;
-        let usage = BufferUsages::MAP_READ | BufferUsages::COPY_DST;
-        let mut staged: Vec<Buffer> = bases.iter().map(|base| self.new_buffer(byte_size(&base.shape), usage)).collect();
-        self.submit(&|encoder| {
-            for (memory, staging) in memories.iter().zip(&staged) {
-                encoder.copy_buffer_to_buffer(&memory.buffer, 0, staging, 0, staging.size());
-            }
-        });
+        let mut staged = self.submit_and_stage(&bases)?;
         self.bindings.forget(&self.pool.trim());
 
+        // The timestamps come back in the same wait.
         let laps = self.stopwatch.borrow_mut().as_mut().map_or(vec![], Stopwatch::take_unread);
         staged.extend(laps.iter().map(|lap| lap.staging.clone()));
         let mut contents = self.read(&staged).await?;
         let timestamps = contents.split_off(tensors.len());
-        if let Some(stopwatch) = &mut *self.stopwatch.borrow_mut() {
-            laps.iter().zip(timestamps).for_each(|(lap, words)| stopwatch.record(lap, &words));
+        if let Some(stopwatch) = self.stopwatch.borrow_mut().as_mut() {
+            for (lap, words) in laps.iter().zip(timestamps) {
+                stopwatch.record(lap, &words);
+            }
         }
-        tensors
-            .iter()
-            .zip(views)
-            .zip(contents)
-            .map(|((tensor, view), words)| widened(tensor.dtype, &view, words))
-            .collect()
+
+        let mut downloaded = Vec::new();
+        for ((tensor, view), words) in tensors.iter().zip(views).zip(contents) {
+            downloaded.push(widened(tensor.dtype, &view, words)?);
+        }
+        Ok(downloaded)
+    }
+
+    /// Submits the queued work, and after it a copy of each tensor to a new buffer that the host can read.
+    fn submit_and_stage(&self, tensors: &[DeviceTensor]) -> Result<Vec<Buffer>> {
+        let Some(memories) = tensors.iter().map(memory_of).collect::<Option<Vec<_>>>() else {
+            return Err(self.fail(&"a tensor is on another device"));
+        };
+        let usage = BufferUsages::MAP_READ | BufferUsages::COPY_DST;
+        let staged: Vec<_> = tensors.iter().map(|tensor| self.new_buffer(byte_size(&tensor.shape), usage)).collect();
+        self.submit_with(&|encoder| {
+            for (memory, staging) in memories.iter().zip(&staged) {
+                encoder.copy_buffer_to_buffer(&memory.buffer, 0, staging, 0, staging.size());
+            }
+        });
+        Ok(staged)
     }
 
     /// The words of staging buffers, which are then destroyed. Fails if any work since the last download did.
     async fn read(&self, staged: &[Buffer]) -> Result<Vec<Vec<u32>>> {
-        let map = |staging: &Buffer| {
+        let mut mappings = Vec::new();
+        for staging in staged {
             let (sender, mapped) = futures_channel::oneshot::channel();
             staging.map_async(wgpu::MapMode::Read, .., move |result| drop(sender.send(result)));
-            mapped
-        };
-        let mappings: Vec<_> = staged.iter().map(map).collect();
+            mappings.push(mapped);
+        }
         if let Some(scopes) = self.scopes.take()
             && let Some(error) = scopes.first_error().await
         {

@@ -2,17 +2,20 @@
 
 use wgpu::{Buffer, BufferUsages, CommandEncoder, Device, QuerySet};
 
-use crate::batch::MOST_DISPATCHES;
-use crate::memory::new_buffer;
+use super::batch::MOST_DISPATCHES;
+use super::memory::new_buffer;
 
 /// A pass has two timestamps of eight bytes.
 const BYTES_OF_A_PASS: u64 = 16;
 
+/// Adds up how long the device spends on each task.
 pub struct Stopwatch {
     /// Each submission uses these again.
     queries: QuerySet,
+    /// The queries' ticks, on their way to a lap's staging buffer.
     resolved: Buffer,
     nanoseconds_per_tick: f32,
+    /// The submissions since the last download.
     unread: Vec<Lap>,
     /// One for each task that has been launched.
     milliseconds: Vec<f64>,
@@ -44,7 +47,7 @@ impl Stopwatch {
     }
 
     /// The queries for a pass, by its position in the submission.
-    pub fn around(&self, pass: usize) -> wgpu::ComputePassTimestampWrites<'_> {
+    pub fn timestamp_writes(&self, pass: usize) -> wgpu::ComputePassTimestampWrites<'_> {
         wgpu::ComputePassTimestampWrites {
             query_set: &self.queries,
             beginning_of_pass_write_index: Some(2 * pass as u32),
@@ -69,10 +72,10 @@ impl Stopwatch {
     pub fn record(&mut self, lap: &Lap, words: &[u32]) {
         let ticks: Vec<[u64; 2]> = bytemuck::pod_collect_to_vec(words);
         // The last task takes in what was queued for the copy to the host.
-        let Some(last) = self.milliseconds.len().checked_sub(1) else { return };
+        let Some(last_task) = self.milliseconds.len().checked_sub(1) else { return };
         for (&task, [start, end]) in lap.tasks.iter().zip(ticks) {
             let nanoseconds = end.saturating_sub(start) as f64 * f64::from(self.nanoseconds_per_tick);
-            self.milliseconds[task.min(last)] += nanoseconds / 1e6;
+            self.milliseconds[task.min(last_task)] += nanoseconds / 1e6;
         }
     }
 

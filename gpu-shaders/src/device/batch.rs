@@ -2,7 +2,7 @@
 
 use wgpu::{BindGroup, CommandEncoder, ComputePass, ComputePipeline, Device};
 
-use crate::timing::Stopwatch;
+use super::timing::Stopwatch;
 
 /// WebGPU's default limit on workgroups along one dimension.
 const MOST_WORKGROUPS: usize = 65_535;
@@ -15,8 +15,8 @@ pub const MOST_DISPATCHES: usize = 32;
 
 #[derive(Default)]
 pub struct Batch {
-    /// Each with the offset of its parameters, in bytes.
-    dispatches: Vec<(Dispatch, u32)>,
+    dispatches: Vec<Queued>,
+    /// The parameters of all dispatches, as they go into the uniform buffer.
     params: Vec<i32>,
     /// About how many multiply-adds the dispatches do.
     work: u64,
@@ -30,19 +30,25 @@ pub struct Dispatch {
     pub task: usize,
 }
 
+struct Queued {
+    dispatch: Dispatch,
+    /// Where its parameters start, in bytes.
+    params_offset: u32,
+}
+
 impl Batch {
     pub fn is_empty(&self) -> bool {
         self.dispatches.is_empty()
     }
 
-    /// Whether there is room for a dispatch with this many parameters and this much work.
+    /// Whether there is room for a dispatch with this many parameters and this much work. An empty batch takes any.
     pub fn has_room(&self, params: usize, work: u64, most_work: u64) -> bool {
         let params_fit = 4 * (self.params.len() + params) <= PARAMS_BYTES;
         self.is_empty() || (self.dispatches.len() < MOST_DISPATCHES && params_fit && self.work + work <= most_work)
     }
 
     pub fn push(&mut self, dispatch: Dispatch, params: &[i32], work: u64) {
-        self.dispatches.push((dispatch, 4 * self.params.len() as u32));
+        self.dispatches.push(Queued { dispatch, params_offset: 4 * self.params.len() as u32 });
         self.params.extend(params);
         self.params.resize(self.params.len().next_multiple_of(PARAMS_ALIGNMENT), 0);
         self.work += work;
@@ -52,14 +58,16 @@ impl Batch {
         bytemuck::cast_slice(&self.params)
     }
 
-    /// The batch is one pass, or with a stopwatch one for each task.
+    /// Encodes the batch as one pass, or with a stopwatch as one for each task.
     pub fn encode(&self, device: &Device, encoder: &mut CommandEncoder, stopwatch: Option<&mut Stopwatch>) {
         let mut tasks = Vec::new();
-        for dispatches in self.dispatches.chunk_by(|(earlier, _), (later, _)| earlier.task == later.task) {
-            let timestamp_writes = stopwatch.as_ref().map(|stopwatch| stopwatch.around(tasks.len()));
+        for dispatches in self.dispatches.chunk_by(|earlier, later| earlier.dispatch.task == later.dispatch.task) {
+            let timestamp_writes = stopwatch.as_ref().map(|stopwatch| stopwatch.timestamp_writes(tasks.len()));
             let mut pass = encoder.begin_compute_pass(&wgpu::ComputePassDescriptor { label: None, timestamp_writes });
-            dispatches.iter().for_each(|(dispatch, offset)| dispatch.encode(*offset, &mut pass));
-            tasks.push(dispatches[0].0.task);
+            for queued in dispatches {
+                queued.encode(&mut pass);
+            }
+            tasks.push(dispatches[0].dispatch.task);
         }
         if let Some(stopwatch) = stopwatch {
             stopwatch.resolve(device, encoder, tasks);
@@ -67,11 +75,13 @@ impl Batch {
     }
 }
 
-impl Dispatch {
-    fn encode(&self, params_offset: u32, pass: &mut ComputePass) {
-        pass.set_pipeline(&self.pipeline);
-        pass.set_bind_group(0, &self.bind_group, &[params_offset]);
-        let rows = self.workgroups.div_ceil(MOST_WORKGROUPS).max(1);
-        pass.dispatch_workgroups(self.workgroups.div_ceil(rows) as u32, rows as u32, 1);
+impl Queued {
+    fn encode(&self, pass: &mut ComputePass) {
+        let Dispatch { pipeline, bind_group, workgroups, .. } = &self.dispatch;
+        pass.set_pipeline(pipeline);
+        pass.set_bind_group(0, bind_group, &[self.params_offset]);
+        // The grid may hold a few workgroups too many, which `entry.wgsl` skips.
+        let rows = workgroups.div_ceil(MOST_WORKGROUPS).max(1);
+        pass.dispatch_workgroups(workgroups.div_ceil(rows) as u32, rows as u32, 1);
     }
 }

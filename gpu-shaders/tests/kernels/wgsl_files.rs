@@ -1,0 +1,332 @@
+//! Every file in `src/wgsl` is plain WGSL: naga accepts it as it is on disk, after a small example of its prelude.
+
+use std::collections::BTreeSet;
+use std::fmt::Write;
+use std::fs;
+use std::path::PathBuf;
+
+use wgpu::naga::front::wgsl;
+use wgpu::naga::valid::{Capabilities, ValidationFlags, Validator};
+
+/// A part of a shader: some files, and what they expect from the prelude.
+struct Part {
+    /// The files' names, without `.wgsl` and with spaces between them.
+    files: &'static str,
+    /// The fields of `params`, likewise.
+    integer_params: &'static str,
+    float_params: &'static str,
+    /// Each storage buffer's name and the type of its elements.
+    buffers: &'static [(&'static str, &'static str)],
+    declarations: &'static str,
+}
+
+/// A part that expects nothing from the prelude.
+const fn files(files: &'static str) -> Part {
+    Part { files, integer_params: "", float_params: "", buffers: &[], declarations: "" }
+}
+
+const ENTRY: Part = Part {
+    integer_params: "first_workgroup end_workgroup",
+    declarations: "const WORKGROUP_SIZE = 64;",
+    ..files("entry")
+};
+const FOR_EACH: Part = Part { integer_params: "count", ..files("for_each") };
+const FLOAT_X_AND_OUT: Part = Part { buffers: &[("x", "f32"), ("out", "f32")], ..files("") };
+
+const COPY: Part = Part {
+    declarations: "
+        fn source(index: i32) -> i32 { return 2 * index; }
+        fn destination(index: i32) -> i32 { return index; }",
+    ..files("copy")
+};
+const PAD: Part = Part {
+    buffers: &[("x", "u32"), ("out", "u32")],
+    declarations: "
+        alias Element = u32;
+        const MODE = CONSTANT;
+        const HAS_FILL = true;
+        fn load_fill(position: i32) -> u32 { return 0; }
+        fn axis_length(axis: i32) -> i32 { return 3; }
+        fn padded_length(axis: i32) -> i32 { return 5; }
+        fn padding_before(axis: i32) -> i32 { return 1; }
+        fn axis_stride(axis: i32) -> i32 { return 1; }
+        fn unrolled_follow_axis() { follow_axis(0); }",
+    ..files("pad")
+};
+const GATHER: Part = Part {
+    integer_params: "inner picks",
+    buffers: &[("indices", "i32")],
+    declarations: "
+        const AXES = 1;
+        fn axis_length(axis: i32) -> i32 { return 3; }
+        fn unrolled_follow_coordinate(pick: i32) { follow_coordinate(0, pick); }",
+    ..files("gather")
+};
+const RESAMPLE: Part = Part {
+    integer_params: "length resized_length inner",
+    buffers: &[("taps", "vec2i")],
+    declarations: "
+        const TAPS = 1;
+        fn unrolled_add_tap(coordinate: i32, start: i32) { add_tap(0, coordinate, start); }",
+    ..files("resample")
+};
+const ELEMENTWISE: Part = Part {
+    integer_params: "columns",
+    declarations: "
+        fn chain(sum: vec4f, row: i32, column: i32) -> vec4f { return sigmoid(vec4f(x[column])); }
+        fn store_out(position: i32, value: vec4f, room: i32) { out[position] = value.x; }",
+    ..files("elementwise functions division")
+};
+const ROUND: Part = Part { buffers: &[("out", "u32")], declarations: "const IS_FLOAT16 = true;", ..files("round") };
+
+const TOP_K: Part = Part {
+    integer_params: "length k run_length",
+    buffers: &[("x", "i32"), ("out", "i32"), ("sorted", "i32")],
+    declarations: "
+        const IS_FLOAT = true;
+        const HAS_SORTED = true;
+        const HAS_VALUES = false;
+        fn load_sorted(position: i32) -> i32 { return sorted[position]; }
+        fn store_values(position: i32, value: i32) {}",
+    ..files("top_k")
+};
+const SCATTER: Part = Part {
+    integer_params: "pair_count inner",
+    buffers: &[("pairs", "vec2i"), ("updates", "f32"), ("out", "f32")],
+    declarations: "alias Scalar = f32; const KIND = LATEST;",
+    ..files("scatter combine")
+};
+const HISTOGRAM_CLEAR: Part = Part { buffers: &[("out", "atomic<i32>")], ..files("histogram_clear") };
+const HISTOGRAM: Part = Part {
+    integer_params: "bins",
+    buffers: &[("x", "f32"), ("binning", "f32"), ("out", "atomic<i32>")],
+    ..files("histogram")
+};
+
+const ROWS: Part =
+    Part { integer_params: "length inner", declarations: "alias Scalar = f32;", ..files("rows combine") };
+const REDUCE: Part = Part { declarations: "const KIND = SUM; const IS_MEAN = true;", ..files("reduce division") };
+const SOFTMAX: Part = Part { declarations: "const IS_LOG = true;", ..files("softmax exp_below") };
+const CUMSUM: Part = Part { declarations: "const IS_REVERSE = true; const IS_EXCLUSIVE = false;", ..files("cumsum") };
+const LAYER_NORM: Part =
+    Part { float_params: "epsilon", buffers: &[("scale", "f32"), ("bias", "f32")], ..files("layer_norm division") };
+const ARG_REDUCE: Part = Part {
+    float_params: "worst",
+    buffers: &[("x", "f32"), ("out", "i32")],
+    declarations: "const IS_FLOAT = true; const SEEKS_LARGEST = true; const NAN_ORDER = NAN_LOSES;",
+    ..files("arg_reduce")
+};
+
+const RECURRENCE: Part = Part {
+    integer_params: "units step",
+    float_params: "clip",
+    buffers: &[("inputs", "f32"), ("weights", "f32"), ("state", "f32"), ("out", "f32")],
+    declarations: "const PHASE = LSTM; fn load_candidate_bias(unit: i32) -> f32 { return 0; }",
+    ..files("recurrence functions division")
+};
+const ATTENTION: Part = Part {
+    integer_params: "queries_step keys_step values_step bias_step bias_key_step heads batch_heads queries keys tiles",
+    float_params: "scale",
+    buffers: &[("queries", "vec4f"), ("keys", "vec4f"), ("values", "vec4f"), ("out", "vec4f")],
+    declarations: "
+        const SHARERS = 8;
+        const QUERIES = 1;
+        const DEPTH_VECTORS = 1;
+        const WIDTH_VECTORS = 1;
+        const HAS_BIAS = false;
+        fn load_bias(position: i32) -> f32 { return 0; }
+        fn queries_head(head: i32) -> i32 { return 0; }
+        fn keys_head(head: i32) -> i32 { return 0; }
+        fn values_head(head: i32) -> i32 { return 0; }
+        fn bias_head(head: i32) -> i32 { return 0; }
+        fn unrolled_start_query(head: i32, first_query: i32) { start_query(0, head, first_query); }
+        fn unrolled_load_query(query: i32, start: i32) { load_query(0, query, start); }
+        fn unrolled_load_key(start: i32) { load_key(0, start); }
+        fn unrolled_load_value(start: i32) { load_value(0, start); }
+        fn unrolled_attend(key: i32) { attend(0, key); }
+        fn unrolled_add_later_product(query: i32) {}
+        fn unrolled_add_value(query: i32, rescale: f32, weight: f32) { add_value(0, query, rescale, weight); }
+        fn unrolled_merge_sum(lane: i32, rescale: f32) { merge_sum(0, lane, rescale); }
+        fn unrolled_store_query(head: i32) { store_query(0, head); }
+        fn unrolled_store_vector(query: i32, start: i32) { store_vector(0, query, start); }",
+    ..files("attention attention_sharers exp_below")
+};
+
+const FINISH: Part = Part {
+    integer_params: "has_low has_high",
+    float_params: "low high",
+    buffers: &[("out", "Vector")],
+    declarations: "
+        alias Scalar = f32;
+        const IS_FLOAT = true;
+        fn load_bias(column: i32) -> Vector { return Vector(); }
+        fn chain(sum: Vector, row: i32, column: i32) -> Vector { return sum; }
+        fn store_out(position: i32, value: Vector, room: i32) { out[position >> 2] = value; }",
+    ..files("finish")
+};
+const WINDOW_PARAMS: Part = Part {
+    integer_params: "in_d out_d kernel_d stride_d dilation_d before_d
+        in_h out_h kernel_h stride_h dilation_h before_h
+        in_w out_w kernel_w stride_w dilation_w before_w",
+    ..files("")
+};
+const WINDOW: Part = Part {
+    integer_params: "channels in_channels vectors strips",
+    declarations: "
+        const STRIP_LENGTH = 1;
+        const RUN_LENGTH = 1;
+        const HAS_MULTIPLIER = false;
+        fn load_image(position: i32) -> Vector { return Vector(); }
+        fn unrolled_start_sum(initial: Vector) { start_sum(0, initial); }
+        fn unrolled_move_sum_up() {}",
+    ..files("window")
+};
+const DEPTHWISE: Part = Part {
+    declarations: "
+        fn load_weights(position: i32) -> Vector { return Vector(); }
+        fn add_run(line_start: i32, x: i32, channel: i32, tap: i32) {
+            sums[0] += pixel_at(line_start, x, channel) * weights_at(tap, channel);
+        }",
+    ..files("depthwise")
+};
+const MAX_POOL: Part = Part { float_params: "empty_result", ..files("max_pool") };
+const AVERAGE_POOL: Part =
+    Part { integer_params: "low_d high_d low_h high_h low_w high_w", ..files("average_pool division") };
+
+const GEMM: Part = Part {
+    integer_params: "layer_rows layer_columns a_stride b_stride out_stride rows taps depth columns
+        tiles_down tiles_across",
+    declarations: "
+        const ROWS = 1;
+        const VECTORS = 1;
+        const IS_WINDOWED = true;
+        const IS_VOLUME = false;
+        const IS_TRANSPOSED = false;
+        fn layer_start_in_a(layer: i32) -> i32 { return 0; }
+        fn layer_start_in_b(layer: i32) -> i32 { return 0; }
+        fn load_a(position: i32) -> Vector { return Vector(); }
+        fn load_b(position: i32) -> Vector { return Vector(); }
+        fn unrolled_start_vector(first_column: i32) { start_vector(0, first_column); }
+        fn unrolled_start_row(first_row: i32) { start_row(0, first_row); }
+        fn unrolled_start_tap(reach: vec3i) { start_tap(0, reach); }
+        fn unrolled_load_b_vector(start: i32) { load_b_vector(0, start); }
+        fn unrolled_add_row(k: i32) { add_row(0, k); }
+        fn unrolled_store_vector(row: i32, layer_row: i32, column: i32) { store_vector(0, row, layer_row, column); }",
+    ..files("gemm")
+};
+const GEMM_REGISTERS: Part = Part { declarations: "fn unrolled_move_row_up() {}", ..files("gemm_registers") };
+const GEMM_STEP_ONE: Part = Part {
+    buffers: &[("a", "f32")],
+    declarations: "fn unrolled_add_product(row: i32, factor: Scalar) { add_product(0, row, factor); }",
+    ..files("gemm_step_one")
+};
+const GEMM_STEP_FOUR: Part = Part {
+    declarations: "fn unrolled_add_product(row: i32, factors: Vector) { add_product(0, row, factors); }",
+    ..files("gemm_step_four")
+};
+const GEMM_SHARED: Part = Part {
+    declarations: "
+        alias Held = Vector;
+        const USES_FLOAT16 = false;
+        fn unrolled_share_a_row(slab_start: i32) { share_a_row(0, slab_start); }
+        fn unrolled_share_b_row(tap: i32, slab_start: i32) { share_b_row(0, tap, slab_start); }
+        fn unrolled_share_b_vector(row: i32, start: i32, exists: bool) { share_b_vector(0, row, start, exists); }
+        fn unrolled_add_product(row: i32, factors: Held) { add_product(0, row, factors); }
+        fn unrolled_widen_row() { widen_row(0); }
+        fn unrolled_widen_vector(row: i32) { widen_vector(0, row); }
+        fn unrolled_store_row(first_row: i32, first_column: i32) { store_row(0, first_row, first_column); }",
+    ..files("gemm_shared")
+};
+
+/// Whole shaders, which between them must hold every file.
+const EXAMPLES: &[&[Part]] = &[
+    &[ENTRY, FOR_EACH, FLOAT_X_AND_OUT, COPY],
+    &[ENTRY, FOR_EACH, FLOAT_X_AND_OUT, GATHER],
+    &[ENTRY, FOR_EACH, FLOAT_X_AND_OUT, RESAMPLE],
+    &[ENTRY, FOR_EACH, FLOAT_X_AND_OUT, ELEMENTWISE],
+    &[ENTRY, FOR_EACH, PAD],
+    &[ENTRY, FOR_EACH, ROUND],
+    &[ENTRY, FOR_EACH, TOP_K],
+    &[ENTRY, FOR_EACH, SCATTER],
+    &[ENTRY, FOR_EACH, HISTOGRAM_CLEAR],
+    &[ENTRY, FOR_EACH, HISTOGRAM],
+    &[ENTRY, FOR_EACH, ROWS, files("rows_serial"), ARG_REDUCE],
+    &[ENTRY, FOR_EACH, ROWS, files("rows_serial"), FLOAT_X_AND_OUT, CUMSUM],
+    &[ENTRY, FOR_EACH, ROWS, files("rows_serial"), FLOAT_X_AND_OUT, LAYER_NORM],
+    &[ENTRY, ROWS, files("rows_workgroup lanes_tree"), FLOAT_X_AND_OUT, REDUCE],
+    &[ENTRY, ROWS, files("rows_workgroup lanes_subgroups"), FLOAT_X_AND_OUT, SOFTMAX],
+    &[ENTRY, FOR_EACH, RECURRENCE],
+    &[ENTRY, ATTENTION],
+    &[ENTRY, FOR_EACH, FINISH, WINDOW_PARAMS, WINDOW, DEPTHWISE],
+    &[ENTRY, FOR_EACH, FINISH, WINDOW_PARAMS, WINDOW, MAX_POOL],
+    &[ENTRY, FOR_EACH, FINISH, WINDOW_PARAMS, WINDOW, AVERAGE_POOL],
+    &[ENTRY, FOR_EACH, FINISH, WINDOW_PARAMS, GEMM, GEMM_REGISTERS, GEMM_STEP_ONE],
+    &[ENTRY, FOR_EACH, FINISH, WINDOW_PARAMS, GEMM, GEMM_REGISTERS, GEMM_STEP_FOUR],
+    &[ENTRY, FINISH, WINDOW_PARAMS, GEMM, GEMM_SHARED],
+];
+
+fn wgsl_folder() -> PathBuf {
+    PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("src/wgsl")
+}
+
+fn read_file(name: &str) -> String {
+    fs::read_to_string(wgsl_folder().join(name)).expect(name)
+}
+
+fn files_on_disk() -> BTreeSet<String> {
+    let entries = fs::read_dir(wgsl_folder()).unwrap();
+    entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect()
+}
+
+fn files_of(example: &[Part]) -> Vec<String> {
+    example.iter().flat_map(|part| part.files.split_whitespace()).map(|name| format!("{name}.wgsl")).collect()
+}
+
+fn prelude_of(example: &[Part]) -> String {
+    let mut prelude = String::from("@group(0) @binding(0) var<uniform> params: Params;\n");
+    let mut fields = String::new();
+    for part in example {
+        fields.extend(part.integer_params.split_whitespace().map(|name| format!("{name}: i32, ")));
+        fields.extend(part.float_params.split_whitespace().map(|name| format!("{name}: f32, ")));
+        _ = writeln!(prelude, "{}", part.declarations);
+    }
+    _ = writeln!(prelude, "struct Params {{ {fields}}}");
+    for (binding, (name, element)) in (1..).zip(example.iter().flat_map(|part| part.buffers)) {
+        _ = writeln!(prelude, "@group(0) @binding({binding}) var<storage, read_write> {name}: array<{element}>;");
+    }
+    prelude
+}
+
+#[test]
+fn each_example_is_valid_wgsl() {
+    for example in EXAMPLES {
+        let files = files_of(example);
+        let mut source = prelude_of(example);
+        source.extend(files.iter().map(|name| read_file(name)));
+
+        let module = match wgsl::parse_str(&source) {
+            Ok(module) => module,
+            Err(error) => panic!("{files:?}: {}", error.emit_to_string(&source)),
+        };
+        if let Err(error) = Validator::new(ValidationFlags::all(), Capabilities::SUBGROUP).validate(&module) {
+            panic!("{files:?}: {}", error.emit_to_string(&source));
+        }
+    }
+}
+
+#[test]
+fn each_file_is_in_an_example() {
+    let covered: BTreeSet<String> = EXAMPLES.iter().flat_map(|example| files_of(example)).collect();
+    let uncovered: Vec<String> = files_on_disk().difference(&covered).cloned().collect();
+    assert!(uncovered.is_empty(), "add these files to `EXAMPLES`: {uncovered:?}");
+}
+
+#[test]
+fn each_file_opens_by_saying_what_it_expects() {
+    const HEADINGS: [&str; 3] = ["// Prelude:", "// Other files:", "// This file stands alone."];
+    for name in files_on_disk() {
+        let text = read_file(&name);
+        let mut opening_comment = text.lines().take_while(|line| line.starts_with("//"));
+        assert!(opening_comment.any(|line| HEADINGS.iter().any(|heading| line.starts_with(heading))), "{name}");
+    }
+}
