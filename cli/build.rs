@@ -21,6 +21,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let is_required = cfg!(feature = "requires-page");
     let can_build = checkout.join("xtask/Cargo.toml").is_file();
     println!("cargo::rerun-if-changed=../dist");
+
     let mut site = checkout.join("dist");
     if !is_whole(&site) && can_build && (is_required || std::env::var("PROFILE")? == "release") {
         site = out_dir.join("site");
@@ -28,19 +29,26 @@ fn main() -> Result<(), Box<dyn Error>> {
             println!("cargo::warning=the page could not be built, so `tensorlathe serve` will need --site");
         }
     }
-    let mut entries = String::new();
-    if is_whole(&site) {
-        for entry in walkdir::WalkDir::new(&site).sort_by_file_name() {
-            let path = entry?.into_path();
-            let name = path.strip_prefix(&site)?.to_string_lossy().replace('\\', "/");
-            if path.is_file() {
-                entries += &format!("({name:?}, include_bytes!({path:?})),");
-            }
-        }
-    } else if is_required {
+    if is_required && !is_whole(&site) {
         return Err("the page could not be built; the cause is above".into());
     }
-    Ok(std::fs::write(out_dir.join("site.rs"), format!("&[{entries}]"))?)
+
+    let entries = if is_whole(&site) { embedded_entries(&site)? } else { String::new() };
+    std::fs::write(out_dir.join("site.rs"), format!("&[{entries}]"))?;
+    Ok(())
+}
+
+/// Rust source with a pair of a path and its bytes for each file of the site. `src/site.rs` includes it.
+fn embedded_entries(site: &Path) -> Result<String, Box<dyn Error>> {
+    let mut entries = String::new();
+    for entry in walkdir::WalkDir::new(site).sort_by_file_name() {
+        let path = entry?.into_path();
+        if path.is_file() {
+            let name = path.strip_prefix(site)?.to_string_lossy().replace('\\', "/");
+            entries += &format!("({name:?}, include_bytes!({path:?})),");
+        }
+    }
+    Ok(entries)
 }
 
 /// The page is the last thing that a build of the site puts in place.
@@ -53,10 +61,12 @@ fn build_site(checkout: &Path, out_dir: &Path, may_install: bool) -> std::io::Re
     let mut cargo = Command::new(env!("CARGO"));
     cargo.current_dir(checkout).args(["run", "--locked", "--package", "xtask", "--target-dir"]);
     cargo.arg(out_dir.join("target")).args(["--", "site"]).arg(out_dir);
-    cargo.args((!may_install).then_some("--no-install"));
+    if !may_install {
+        cargo.arg("--no-install");
+    }
     for name in OUTER_SETTINGS {
         cargo.env_remove(name);
     }
-    // What a build script prints is taken for instructions.
+    // Cargo would take what the child prints for instructions from this script.
     Ok(cargo.stdout(Stdio::null()).status()?.success())
 }

@@ -436,6 +436,28 @@ def test_serve_runs_until_ctrl_c():
             server.kill()
 
 
+@pytest.mark.filterwarnings("ignore::tensorlathe.TensorlatheWarning")
+def test_each_listed_target_is_written_in_its_format(cnn, tmp_path):
+    targets = tensorlathe.targets()
+    assert {target.extension for target in targets} >= {"tflite", "onnx", "pb", "mlir"}
+    model = tensorlathe.open(cnn)
+    # Where targets share an extension and a dialect, the first of them is the one that is written.
+    formats = {}
+    for target in targets:
+        for dialect in target.dialects or [None]:
+            formats.setdefault((target.extension, dialect), target.format)
+    assert set(formats.values()) == {target.format for target in targets}
+    for (extension, dialect), expected in formats.items():
+        assert model.convert(tmp_path / f"result.{extension}", dialect=dialect).format == expected
+
+
+def test_a_target_lists_its_options():
+    targets = {target.format: target for target in tensorlathe.targets()}
+    assert 17 in targets["onnx"].opsets
+    assert targets["tflite"] == tensorlathe.Target("tflite", "tflite", opsets=(), dialects=(), can_quantize=True)
+    assert not targets["graphdef"].can_quantize
+
+
 def test_the_stub_fits_the_engine():
     words = [sys.executable, "-m", "mypy.stubtest", "tensorlathe._engine", "--mypy-config-file", "pyproject.toml"]
     environment = ENVIRONMENT | {"MYPYPATH": str(ROOT / "python")}

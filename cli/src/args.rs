@@ -1,16 +1,15 @@
-//! The command line.
+//! The command line, as clap parses it. The doc comments of commands and options are the text of the help.
 
 use std::path::PathBuf;
 
-use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
-use serde::de::DeserializeOwned;
-use tensorlathe_core::{Dialect, ImageLayout, TargetListing};
+use tensorlathe_core::{Dialect, ImageLayout};
 
 use crate::backend::Backend;
+use crate::choices::{dialects, layouts, output_model_name};
 use crate::convert::Converting;
 use crate::explain::Explaining;
-use crate::inputs::Given;
+use crate::inputs::Feeding;
 use crate::reading::Reading;
 
 const EXAMPLES: &str = "Examples:
@@ -31,7 +30,7 @@ pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
     /// Print the result, or the error, as JSON. It has more than the text, such as the type or the time of every node
-    // `execute` looks for this word itself, so that bad usage is told as JSON too.
+    // `execute` looks for this word itself, so that bad usage is reported as JSON too.
     #[arg(long, global = true)]
     json: bool,
 }
@@ -48,7 +47,7 @@ pub enum Command {
     Convert {
         model: PathBuf,
         /// The file to write. Its extension chooses the format
-        #[arg(short, long, value_name = "OUT.{tflite,onnx,pb,mlir}")]
+        #[arg(short, long, value_name = output_model_name())]
         output: PathBuf,
         #[command(flatten)]
         converting: Converting,
@@ -64,7 +63,7 @@ pub enum Command {
         #[arg(long)]
         float16: bool,
         #[command(flatten)]
-        given: Given,
+        feeding: Feeding,
         #[command(flatten)]
         reading: Reading,
     },
@@ -78,7 +77,7 @@ pub enum Command {
         /// Inputs, weights or other tensors
         #[arg(long, value_name = "NAME,…", value_delimiter = ',', required = true)]
         wrt: Vec<String>,
-        #[arg(short, long, value_name = "OUT.{tflite,onnx}")]
+        #[arg(short, long, value_name = output_model_name())]
         output: PathBuf,
         #[command(flatten)]
         reading: Reading,
@@ -91,7 +90,7 @@ pub enum Command {
         #[arg(short, long, value_name = "OUT.npz")]
         output: PathBuf,
         #[command(flatten)]
-        given: Given,
+        feeding: Feeding,
         #[command(flatten)]
         reading: Reading,
     },
@@ -114,7 +113,7 @@ pub enum Command {
     Place {
         model: PathBuf,
         /// Also write each cluster as a model: OUT.1.onnx, OUT.2.onnx and so on
-        #[arg(short, long, value_name = "OUT.{tflite,onnx,pb}")]
+        #[arg(short, long, value_name = output_model_name())]
         output: Option<PathBuf>,
         #[command(flatten)]
         reading: Reading,
@@ -183,35 +182,7 @@ pub struct Verifying {
     #[arg(long, requires = "backend", conflicts_with_all = ["other", "expected"])]
     pub against_cpu: bool,
     #[command(flatten)]
-    pub given: Given,
+    pub feeding: Feeding,
     #[command(flatten)]
     pub reading: Reading,
-}
-
-/// Takes one of the names that a setting has in JSON.
-pub fn named<T: DeserializeOwned + Clone + Send + Sync + 'static>(
-    names: impl IntoIterator<Item = impl Into<PossibleValue>>,
-) -> impl TypedValueParser<Value = T> {
-    PossibleValuesParser::new(names).try_map(|name| serde_json::from_value::<T>(name.into()))
-}
-
-pub fn dialects() -> impl TypedValueParser<Value = Dialect> {
-    named([
-        PossibleValue::new("stablehlo").help("StableHLO, as JAX and XLA take it"),
-        PossibleValue::new("prim").help("Tensorlathe's own primitives"),
-        PossibleValue::new("tf").help("TensorFlow's ops"),
-        PossibleValue::new("tfl").help("TFLite's ops"),
-    ])
-}
-
-pub fn layouts() -> impl TypedValueParser<Value = ImageLayout> {
-    named(["nchw", "nhwc"])
-}
-
-/// The opsets that some target takes.
-pub fn opsets() -> impl TypedValueParser<Value = i64> {
-    let ranges: Vec<_> = TargetListing::all().iter().filter_map(TargetListing::opsets).collect();
-    let first = ranges.iter().map(|range| *range.start()).min().unwrap_or_default();
-    let last = ranges.iter().map(|range| *range.end()).max().unwrap_or_default();
-    clap::value_parser!(i64).range(first..=last)
 }

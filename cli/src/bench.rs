@@ -5,45 +5,57 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use tensorlathe_core::profile::Profile;
-use tensorlathe_core::{Model, Result};
+use tensorlathe_core::{Model, Placement, Result};
 
 use crate::backend::Backend;
 use crate::job::Job;
-use crate::text::{placement, printable, table};
+use crate::text::{self, Row, printable, table};
 
 const SLOWEST_SHOWN: usize = 10;
 
 impl Job<'_> {
+    /// Times runs of a model on seeded inputs, and each of its nodes.
     pub fn profile(&self, model: &Model, backend: Option<Backend>, float16: bool) -> Result<Profile> {
         let gpu = self.accelerator(backend, float16)?;
         let start = Instant::now();
-        pollster::block_on(model.profile(gpu, Rc::new(move || start.elapsed().as_secs_f64() * 1e3)))
+        let elapsed_ms = move || start.elapsed().as_secs_f64() * 1e3;
+        pollster::block_on(model.profile(gpu, Rc::new(elapsed_ms)))
     }
 }
 
-pub(crate) fn text(own: &Profile) -> String {
-    let mut by_kernel = BTreeMap::<&str, f64>::new();
-    let total = own.profile.iter().map(|node| node.ms).sum::<f64>();
-    own.profile.iter().for_each(|node| *by_kernel.entry(&node.kernel).or_default() += node.ms);
-    let table = |title, mut rows: Vec<(&str, f64)>, most| {
-        rows.sort_by(|a, b| b.1.total_cmp(&a.1));
-        let row = |(name, ms): (&str, f64)| (name.into(), format!("{ms:9.3} ms {:5.1}%", ms / total * 100.0));
-        table(title, rows.into_iter().take(most).map(row).collect())
-    };
-    let run = &own.placement;
-    let megabytes = own.profile.iter().map(|node| node.bytes as f64).sum::<f64>() / 1e6;
-    let traffic = own.gpu.as_ref().map_or(String::new(), |_| {
-        format!("; {} dispatches, {} readbacks, {} bytes copied", run.dispatches, run.readbacks, run.bytes_copied)
-    });
-    printable(&format!(
-        "{:.3} ms, the median of {} runs; the first took {:.1} ms\nWith {}; {}\n\
-         Kernels read and write {megabytes:.1} MB{traffic}\n{}{}",
-        own.median_ms,
-        own.runs,
-        own.first_ms,
-        own.inputs.join(", "),
-        placement(own.gpu.as_deref(), run),
-        table("By kernel", by_kernel.into_iter().collect(), usize::MAX),
-        table("Slowest nodes", own.profile.iter().map(|node| (node.node.as_str(), node.ms)).collect(), SLOWEST_SHOWN),
-    ))
+pub(crate) fn profile_text(profile: &Profile) -> String {
+    let Profile { median_ms, first_ms, runs, profile: nodes, placement, .. } = profile;
+    let mut text = format!("{median_ms:.3} ms, the median of {runs} runs; the first took {first_ms:.1} ms\n");
+    text += &format!("With {}; {}\n", profile.inputs.join(", "), text::placement(profile.gpu.as_deref(), placement));
+    text += &traffic_line(profile);
+
+    let total_ms: f64 = nodes.iter().map(|node| node.ms).sum();
+    let mut ms_by_kernel = BTreeMap::<&str, f64>::new();
+    for node in nodes {
+        *ms_by_kernel.entry(&node.kernel).or_default() += node.ms;
+    }
+    text += &table("By kernel", slowest_first(ms_by_kernel.into_iter().collect(), total_ms));
+
+    let ms_by_node = nodes.iter().map(|node| (node.node.as_str(), node.ms)).collect();
+    let mut slowest_nodes = slowest_first(ms_by_node, total_ms);
+    slowest_nodes.truncate(SLOWEST_SHOWN);
+    text += &table("Slowest nodes", slowest_nodes);
+    printable(&text)
+}
+
+/// How much memory the kernels touch, and what passes to and from the GPU.
+fn traffic_line(profile: &Profile) -> String {
+    let megabytes = profile.profile.iter().map(|node| node.bytes as f64).sum::<f64>() / 1e6;
+    let mut line = format!("Kernels read and write {megabytes:.1} MB");
+    if profile.gpu.is_some() {
+        let Placement { dispatches, readbacks, bytes_copied, .. } = profile.placement;
+        line += &format!("; {dispatches} dispatches, {readbacks} readbacks, {bytes_copied} bytes copied");
+    }
+    line + "\n"
+}
+
+/// A row for each name, with its milliseconds and its share of the total.
+fn slowest_first(mut times: Vec<(&str, f64)>, total_ms: f64) -> Vec<Row> {
+    times.sort_by(|(_, first_ms), (_, second_ms)| second_ms.total_cmp(first_ms));
+    times.into_iter().map(|(name, ms)| (name.into(), format!("{ms:9.3} ms {:5.1}%", ms / total_ms * 100.0))).collect()
 }

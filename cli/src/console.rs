@@ -9,6 +9,7 @@ use tensorlathe_core::{Error, Result};
 /// The steps of a progress bar.
 const BAR_LENGTH: u64 = 1000;
 
+/// The command shows these on a terminal. Python turns them into warnings and callbacks, or records them.
 pub trait Console {
     /// Shows a result.
     fn print(&self, text: &str) -> Result<()>;
@@ -21,27 +22,38 @@ pub trait Console {
         self.tell(&format!("warning: {message}"));
     }
 
-    /// Hears of the share of the work that is done.
+    /// Takes the share of the work that is done, from 0 to 1.
     fn progress(&self, _share: f32) {}
 
     /// Shows help, a version or a mistake in the command line.
     fn explain_usage(&self, usage: &clap::Error) {
         let text = usage.to_string();
-        if usage.use_stderr() { self.tell(text.trim_end()) } else { _ = self.print(text.trim_end()) }
+        if usage.use_stderr() {
+            self.tell(text.trim_end());
+        } else {
+            self.print(text.trim_end()).ok();
+        }
     }
 }
 
 /// Standard output and standard error, either of which may be a pipe whose reader has gone.
 #[derive(Default)]
 pub struct Terminal {
-    /// It is drawn only on a terminal, and goes when it is dropped.
+    /// The bar is drawn only on a terminal.
     bar: RefCell<Option<ProgressBar>>,
 }
 
-impl Console for Terminal {
-    /// A reader that has seen enough, as `head` soon has, is no failure.
-    fn print(&self, text: &str) -> Result<()> {
+impl Terminal {
+    /// A bar erases itself when it is dropped.
+    fn clear_bar(&self) {
         self.bar.take();
+    }
+}
+
+impl Console for Terminal {
+    /// A closed pipe is not an error, since a reader such as `head` closes it once it has enough.
+    fn print(&self, text: &str) -> Result<()> {
+        self.clear_bar();
         match writeln!(stdout(), "{text}") {
             Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(Error::new(format!("cannot print: {error}"))),
             _ => Ok(()),
@@ -50,13 +62,14 @@ impl Console for Terminal {
 
     /// If this fails, there is nowhere left to say so.
     fn tell(&self, text: &str) {
-        self.bar.take();
+        self.clear_bar();
         writeln!(stderr(), "{text}").ok();
     }
 
     fn progress(&self, share: f32) {
-        let start = || ProgressBar::new(BAR_LENGTH).with_finish(ProgressFinish::AndClear);
-        self.bar.borrow_mut().get_or_insert_with(start).set_position((share * BAR_LENGTH as f32) as u64);
+        let mut bar = self.bar.borrow_mut();
+        let bar = bar.get_or_insert_with(|| ProgressBar::new(BAR_LENGTH).with_finish(ProgressFinish::AndClear));
+        bar.set_position((share * BAR_LENGTH as f32) as u64);
     }
 
     fn explain_usage(&self, usage: &clap::Error) {

@@ -1,17 +1,19 @@
 //! Converts a model to a file.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use clap::Args;
 use serde::{Deserialize, Serialize};
 use tensorlathe_core::{Change, ConvertOptions, Dialect, Error, ImageLayout, Model, Result, TargetListing};
 use tensorlathe_quantize::{Recipe, Report};
 
-use crate::args::{dialects, layouts, opsets};
+use crate::choices::{dialects, layouts, opsets};
 use crate::job::Job;
 use crate::outputs::Outputs;
+pub use crate::outputs::WrittenFile;
 use crate::quantize::Quantizing;
 
+/// The options of a conversion, from the command's flags or from Python's keywords.
 #[derive(Args, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Converting {
@@ -34,7 +36,7 @@ pub struct Converting {
     quantizing: Box<Quantizing>,
 }
 
-/// What a conversion wrote, and what it has to say of that.
+/// The files that a conversion wrote, and its report.
 #[derive(Serialize)]
 pub struct Conversion {
     /// The result, as read back.
@@ -47,13 +49,6 @@ pub struct Conversion {
     pub quantization: Option<Report>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub recipe: Option<Recipe>,
-}
-
-#[derive(Serialize)]
-pub struct WrittenFile {
-    #[serde(serialize_with = "crate::json::path")]
-    pub path: PathBuf,
-    pub bytes: u64,
 }
 
 impl Converting {
@@ -73,6 +68,7 @@ impl Converting {
 }
 
 impl Job<'_> {
+    /// Writes `model` in the format that the name of `output` asks for, quantized if the options say so.
     pub fn convert(&self, model: &Model, output: &Path, converting: &Converting) -> Result<Conversion> {
         let options = converting.options(output)?;
         let conversion = match converting.quantizing.recipe(&self.disk)? {
@@ -80,17 +76,20 @@ impl Job<'_> {
                 return Err(Error::bad_option("a quantized model is written as one file, with no external data"));
             }
             Some(recipe) => self.quantize(model, output, &options, &recipe, &converting.quantizing)?,
-            None => self.convert_as_it_is(model, output, &options)?,
+            None => self.convert_unquantized(model, output, &options)?,
         };
-        conversion.warnings.iter().for_each(|warning| self.warn(warning));
+        for warning in &conversion.warnings {
+            self.warn(warning);
+        }
         Ok(conversion)
     }
 
-    fn convert_as_it_is(&self, model: &Model, output: &Path, options: &ConvertOptions) -> Result<Conversion> {
+    fn convert_unquantized(&self, model: &Model, output: &Path, options: &ConvertOptions) -> Result<Conversion> {
         let mut outputs = Outputs::new(&self.disk, [output])?;
-        let name = output.file_name().unwrap_or_default().to_string_lossy();
+        let output_name = output.file_name().unwrap_or_default().to_string_lossy();
+        // A target may write side files too, which go beside the output.
         let mut sink = |name: &str, bytes: &[u8]| outputs.append(&output.with_file_name(name), bytes);
-        let (result, changes) = model.convert_into(options, Some(&name), &mut sink, &self.progress())?;
+        let (result, changes) = model.convert_into(options, Some(&output_name), &mut sink, &self.progress())?;
         let files = outputs.finish()?;
         let warnings = result.conversion_warnings().to_vec();
         Ok(Conversion { model: result, files, changes, warnings, quantization: None, recipe: None })

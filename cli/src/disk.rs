@@ -1,10 +1,11 @@
 //! Reads models and data from disk, and remembers which files those were.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::fs::{File, Metadata};
-use std::io::{Read, Seek, SeekFrom};
+use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::SystemTime;
 
 use bytes::Bytes;
@@ -18,10 +19,10 @@ const CHANGED: &str = "the file has changed since it was opened; open it again";
 
 /// Puts a side file in place before it is sought, given its path from the model's folder.
 pub type Supplier = Arc<dyn Fn(&str) + Send + Sync>;
-/// Hears of what is skipped.
+/// Takes a warning about a file that is skipped.
 type Warn<'a> = &'a dyn Fn(&str);
 
-/// What shows that a file has been written to.
+/// A file's size and time of change, which show whether it has been written to since.
 #[derive(Clone, Copy, PartialEq)]
 struct Stamp {
     size: u64,
@@ -40,40 +41,53 @@ impl From<Metadata> for Stamp {
 pub struct Disk {
     /// By absolute path, since a script may change its folder while a model is open.
     inputs: Arc<Mutex<BTreeMap<PathBuf, Stamp>>>,
-    /// That of a model which was opened earlier. Its weights are read when they are needed.
+    /// The record of a model that was opened earlier. It may still grow, since weights are read when they are needed.
     earlier: Option<Box<Disk>>,
 }
 
-struct OnDisk {
-    /// As the user gave it.
+/// Whether the walk of a folder enters the folders that symbolic links lead to.
+#[derive(PartialEq)]
+enum Links {
+    Follow,
+    Ignore,
+}
+
+/// A file that is read in pieces, as they are needed.
+struct DiskFile {
+    /// The path as the user gave it, for messages.
     path: PathBuf,
     absolute: PathBuf,
     stamp: Stamp,
     disk: Disk,
 }
 
-pub fn failed(path: &Path, error: impl std::fmt::Display) -> Error {
+/// An error about the file at `path`.
+pub fn failed(path: &Path, error: impl Display) -> Error {
     Error::new(error).in_file(&path.to_string_lossy())
 }
 
-impl Blob for OnDisk {
+impl DiskFile {
+    fn read_unchanged(&self, offset: u64, length: usize) -> io::Result<Bytes> {
+        let mut file = File::open(&self.absolute)?;
+        // Another model's bytes at the same offsets would pass for weights.
+        if Stamp::from(file.metadata()?) != self.stamp {
+            return Err(io::Error::other(CHANGED));
+        }
+        let mut bytes = vec![0; length];
+        file.seek(SeekFrom::Start(offset))?;
+        file.read_exact(&mut bytes)?;
+        Ok(bytes.into())
+    }
+}
+
+impl Blob for DiskFile {
     fn size(&self) -> u64 {
         self.stamp.size
     }
 
     fn read_at(&self, offset: u64, length: usize) -> Result<Bytes> {
         self.disk.remember(&self.absolute);
-        let read = || {
-            let mut file = File::open(&self.absolute)?;
-            // Another model's bytes at the same offsets would pass for weights.
-            if Stamp::from(file.metadata()?) != self.stamp {
-                return Err(std::io::Error::other(CHANGED));
-            }
-            let mut bytes = vec![0; length];
-            file.seek(SeekFrom::Start(offset))?;
-            file.read_exact(&mut bytes).map(|()| bytes.into())
-        };
-        read().map_err(|error| failed(&self.path, error))
+        self.read_unchanged(offset, length).map_err(|error| failed(&self.path, error))
     }
 }
 
@@ -84,12 +98,12 @@ pub fn are_one_file(first: &Path, second: &Path) -> bool {
 }
 
 impl Disk {
-    /// One for later work, which also spares this one's files but adds none to them.
+    /// A record for later work. It protects this one's files too, but adds none to them.
     pub fn continued(&self) -> Self {
         Self { inputs: Arc::default(), earlier: Some(Box::new(self.clone())) }
     }
 
-    fn inputs(&self) -> std::sync::MutexGuard<'_, BTreeMap<PathBuf, Stamp>> {
+    fn inputs(&self) -> MutexGuard<'_, BTreeMap<PathBuf, Stamp>> {
         self.inputs.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -100,10 +114,15 @@ impl Disk {
         if inputs.contains_key(&path) {
             return;
         }
-        let is_saved_model = path.file_stem().is_some_and(|stem| stem == "saved_model");
-        let parts = UNREAD_PARTS.iter().filter(|_| is_saved_model).map(|name| path.with_file_name(name));
-        for file in parts.chain([path.clone()]) {
-            inputs.extend(file.metadata().map(|metadata| (file, metadata.into())));
+        let mut files = Vec::new();
+        if path.file_stem().is_some_and(|stem| stem == "saved_model") {
+            files.extend(UNREAD_PARTS.map(|name| path.with_file_name(name)));
+        }
+        files.push(path);
+        for file in files {
+            if let Ok(metadata) = file.metadata() {
+                inputs.insert(file, metadata.into());
+            }
         }
     }
 
@@ -112,16 +131,20 @@ impl Disk {
             || self.earlier.as_ref().is_some_and(|earlier| earlier.is_input(path))
     }
 
-    /// The inputs, but for the earlier ones. It fails if one of them is no longer what was read.
+    /// The inputs, without those of an earlier model. It fails if one of them has changed since it was read.
     pub fn unchanged_inputs(&self) -> Result<Vec<PathBuf>> {
-        let checked = |(path, stamp): (&PathBuf, &Stamp)| match path.metadata().map(Stamp::from) {
-            Ok(now) if now == *stamp => Ok(path.clone()),
-            Ok(_) => Err(failed(path, CHANGED)),
-            Err(error) => Err(failed(path, error)),
-        };
-        self.inputs().iter().map(checked).collect()
+        let mut paths = Vec::new();
+        for (path, stamp) in self.inputs().iter() {
+            let metadata = path.metadata().map_err(|error| failed(path, error))?;
+            if Stamp::from(metadata) != *stamp {
+                return Err(failed(path, CHANGED));
+            }
+            paths.push(path.clone());
+        }
+        Ok(paths)
     }
 
+    /// Reads a text file, and marks it as an input.
     pub(crate) fn text(&self, path: &Path) -> Result<String> {
         self.remember(path);
         std::fs::read_to_string(path).map_err(|error| failed(path, error))
@@ -132,7 +155,7 @@ impl Disk {
         if !metadata.is_file() {
             return Err(failed(path, "this is neither a file nor a folder"));
         }
-        Ok(Arc::new(OnDisk {
+        Ok(Arc::new(DiskFile {
             path: path.into(),
             absolute: absolute.into(),
             stamp: metadata.into(),
@@ -149,18 +172,18 @@ impl Disk {
     pub fn model(&self, path: &Path, supplier: Option<Supplier>, warn: Warn) -> Result<Files> {
         if path.is_dir() {
             // A link such as `latest` would make one model look like two.
-            return self.folder(path, false, warn);
+            return self.folder(path, Links::Ignore, warn);
         }
         let mut files = Files::default();
         self.add_file(&mut files, path)?;
         let folder = path.with_file_name("");
         let absolute_folder = absolute(path)?.with_file_name("");
         let disk = self.clone();
-        files.find_side_files(move |side| {
+        files.find_side_files(move |side_path| {
             if let Some(supply) = &supplier {
-                supply(side);
+                supply(side_path);
             }
-            disk.blob(&folder.join(side), &absolute_folder.join(side)).ok()
+            disk.blob(&folder.join(side_path), &absolute_folder.join(side_path)).ok()
         });
         Ok(files)
     }
@@ -168,19 +191,20 @@ impl Disk {
     /// Samples or inputs: a folder's files, one file, or what comes through a pipe.
     pub(crate) fn data(&self, path: &Path, warn: Warn) -> Result<Files> {
         if path.is_dir() {
-            return self.folder(path, true, warn);
+            return self.folder(path, Links::Follow, warn);
         }
         if !path.is_file() {
             let piped = std::fs::read(path).map_err(|error| failed(path, error))?;
             return Ok(Files::from_bytes(&path.to_string_lossy(), piped));
         }
         let mut files = Files::default();
-        self.add_file(&mut files, path).map(|()| files)
+        self.add_file(&mut files, path)?;
+        Ok(files)
     }
 
-    fn folder(&self, path: &Path, follows_links: bool, warn: Warn) -> Result<Files> {
+    fn folder(&self, path: &Path, links: Links, warn: Warn) -> Result<Files> {
         let mut files = Files::default();
-        let entries = walkdir::WalkDir::new(path).follow_links(follows_links).sort_by_file_name();
+        let entries = walkdir::WalkDir::new(path).follow_links(links == Links::Follow).sort_by_file_name();
         for (count, entry) in entries.into_iter().enumerate() {
             if count > MOST_FILES {
                 let cause = format!("the folder is past the limit of {MOST_FILES} files");
@@ -189,7 +213,7 @@ impl Disk {
             match entry {
                 Ok(entry) if entry.path().is_file() => self.add_file(&mut files, entry.path())?,
                 Ok(_) => {}
-                Err(error) => match error.path().filter(|place| place.is_symlink()) {
+                Err(error) => match error.path().filter(|unreadable| unreadable.is_symlink()) {
                     Some(link) => warn(&format!("{}: skipped, since the link is broken or circular.", link.display())),
                     None => return Err(failed(path, error)),
                 },

@@ -1,4 +1,4 @@
-//! What an output depends on.
+//! Finds what an output depends on: gradients as a model, and explanations of one run.
 
 use clap::{Args, ValueEnum};
 use serde::Deserialize;
@@ -24,6 +24,7 @@ pub enum Method {
     Sensitivity,
 }
 
+/// What to explain, and how.
 #[derive(Args, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Explaining {
@@ -43,11 +44,12 @@ pub struct Explaining {
 impl Job<'_> {
     /// The model that gives the gradients of the sum of `of`.
     pub fn gradient(&self, model: &Model, of: &str, wrt: &[String]) -> Result<Model> {
-        model.gradient_warning().inspect(|warning| self.warn(warning));
-        model.gradient(of, &wrt.iter().map(String::as_str).collect::<Vec<_>>())
+        self.warn_about_gradients(model);
+        let wrt: Vec<&str> = wrt.iter().map(String::as_str).collect();
+        model.gradient(of, &wrt)
     }
 
-    /// Gives a map, or a ratio for each node, and a summary of that.
+    /// Gives the arrays to save, which are one map or a signal-to-noise ratio for each node, and a summary of them.
     pub fn explain(
         &self,
         model: &Model,
@@ -57,25 +59,37 @@ impl Job<'_> {
     ) -> Result<(Arrays, String)> {
         let Explaining { method, of, element, wrt } = explaining;
         let trial = self.trial(model, inputs, backend)?;
-        model.gradient_warning().inspect(|warning| self.warn(warning));
+        self.warn_about_gradients(model);
         let method = match method {
             Method::Saliency => debug::Method::Saliency,
             Method::Integrated => debug::Method::Integrated,
             Method::Gradcam => debug::Method::GradCam,
             Method::Sensitivity => {
-                return sensitivities(pollster::block_on(trial.sensitivities(of.as_deref(), &self.progress()))?);
+                let ratios = pollster::block_on(trial.sensitivities(of.as_deref(), &self.progress()))?;
+                let summary = sensitivity_summary(&ratios);
+                return Ok((as_scalars(ratios)?, summary));
             }
         };
-        let asked = Explanation { method, of: of.clone(), element: *element, by: wrt.clone() };
-        let found = pollster::block_on(trial.explain(&asked, &self.progress()))?;
-        let summary = format!("element {} of {}, by {}", found.element, found.of, found.by);
-        Ok((vec![(found.by, found.map)], summary))
+        let request = Explanation { method, of: of.clone(), element: *element, by: wrt.clone() };
+        let attribution = pollster::block_on(trial.explain(&request, &self.progress()))?;
+        let summary = format!("element {} of {}, by {}", attribution.element, attribution.of, attribution.by);
+        Ok((vec![(attribution.by, attribution.map)], summary))
+    }
+
+    fn warn_about_gradients(&self, model: &Model) {
+        if let Some(warning) = model.gradient_warning() {
+            self.warn(&warning);
+        }
     }
 }
 
-fn sensitivities(ratios: Vec<(String, f64)>) -> Result<(Arrays, String)> {
-    let lines: Vec<String> =
-        ratios.iter().take(SENSITIVITIES_SHOWN).map(|(node, ratio)| format!("{ratio:6.1} dB  {node}")).collect();
-    let arrays = ratios.into_iter().map(|(node, ratio)| Ok((node, Tensor::new(&[], vec![ratio as f32])?)));
-    Ok((arrays.collect::<Result<_>>()?, lines.join("\n")))
+fn sensitivity_summary(ratios: &[(String, f64)]) -> String {
+    let shown = ratios.iter().take(SENSITIVITIES_SHOWN);
+    let lines: Vec<String> = shown.map(|(node, ratio)| format!("{ratio:6.1} dB  {node}")).collect();
+    lines.join("\n")
+}
+
+/// Each node's ratio as an array of rank 0.
+fn as_scalars(ratios: Vec<(String, f64)>) -> Result<Arrays> {
+    ratios.into_iter().map(|(node, ratio)| Ok((node, Tensor::new(&[], vec![ratio as f32])?))).collect()
 }

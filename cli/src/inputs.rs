@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use serde::Deserialize;
-use tensorlathe_core::{Model, Result, Tensor};
+use tensorlathe_core::{Files, Model, Result, Tensor};
 use tensorlathe_data::samples::Kind;
 use tensorlathe_data::{Fit, Images};
 use tensorlathe_debug::{Fed, Feed, Trial};
 
-use crate::args::named;
 use crate::backend::Backend;
+use crate::choices::named;
 use crate::job::Job;
 use crate::npz;
 
@@ -43,22 +43,24 @@ pub struct Media {
 }
 
 impl Media {
-    /// `images`, with what was given in place of its settings.
-    pub(crate) fn over(&self, mut images: Images) -> Images {
+    /// Gives `images`, with each setting that the user gave in place of the one that it has.
+    pub(crate) fn applied_to(&self, mut images: Images) -> Images {
         images.bgr |= self.bgr;
         images.fit = self.fit.unwrap_or(images.fit);
         images.size = self.image_size.last_chunk().copied().or(images.size);
-        for (setting, given) in [(&mut images.mean, &self.mean), (&mut images.std, &self.std)] {
-            if !given.is_empty() {
-                setting.clone_from(given);
-            }
+        if !self.mean.is_empty() {
+            images.mean.clone_from(&self.mean);
+        }
+        if !self.std.is_empty() {
+            images.std.clone_from(&self.std);
         }
         images
     }
 }
 
+/// What a model is run on, and where.
 #[derive(Args)]
-pub(crate) struct Given {
+pub(crate) struct Feeding {
     /// Arrays by input name, or an .npy, CSV, picture or WAV file, or a folder of such [default: seeded random inputs]
     #[arg(long, value_name = "IN.npz")]
     input: Option<PathBuf>,
@@ -69,25 +71,33 @@ pub(crate) struct Given {
     media: Media,
 }
 
-impl Given {
+impl Feeding {
+    /// The inputs from `--input`, if it was given.
     pub fn inputs(&self, job: &Job, model: &Model) -> Result<Option<Arrays>> {
         self.input.as_ref().map(|path| job.read_inputs(model, path, &self.media)).transpose()
     }
 }
 
+/// The given inputs, or else seeded random ones.
 pub fn or_seeded(inputs: Option<Arrays>, model: &Model) -> Result<Arrays> {
-    inputs.map_or_else(|| Ok(model.sample_inputs()?.remove(0)), Ok)
+    match inputs {
+        Some(inputs) => Ok(inputs),
+        None => Ok(model.sample_inputs()?.remove(0)),
+    }
 }
 
 impl Job<'_> {
-    /// An .npz file must have every input just as the model takes it.
+    /// Reads the inputs of a run from a file or a folder, and says where each came from.
+    ///
+    /// An .npz file is not fitted to the model, so it must have every input just as the model takes it.
     pub fn read_inputs(&self, model: &Model, path: &Path, media: &Media) -> Result<Arrays> {
         let kind = path.file_name().and_then(|name| Kind::of(&name.to_string_lossy()));
         if !path.is_dir() && matches!(kind, None | Some(Kind::Npz)) {
             self.disk.remember(path);
             return npz::read(path);
         }
-        let feed = Feed { images: media.over(Images::default()), sample_rate: media.sample_rate, ..Feed::default() };
+        let images = media.applied_to(Images::default());
+        let feed = Feed { images, sample_rate: media.sample_rate, ..Feed::default() };
         let Fed { inputs, origins, notes, .. } = feed.inputs(model, &self.data(path)?)?;
         for ((name, tensor), origin) in inputs.iter().zip(origins) {
             match origin.as_str() {
@@ -95,21 +105,29 @@ impl Job<'_> {
                 _ => self.tell(&format!("{name} {}: {origin}", tensor.ty())),
             }
         }
-        notes.iter().for_each(|note| self.warn(note));
+        for note in &notes {
+            self.warn(note);
+        }
         Ok(inputs)
     }
 
-    pub(crate) fn data(&self, path: &Path) -> Result<tensorlathe_core::Files> {
+    /// The files of samples or inputs at `path`.
+    pub(crate) fn data(&self, path: &Path) -> Result<Files> {
         self.disk.data(path, &|message| self.warn(message))
     }
 
-    /// A run that can be looked into.
+    /// Runs a model in such a way that its inner tensors can be examined afterwards.
     pub(crate) fn trial(&self, model: &Model, inputs: Option<Arrays>, backend: Option<Backend>) -> Result<Trial> {
-        let given = or_seeded(inputs, model)?;
-        let find = |wanted: &str| given.iter().find(|(name, _)| name == wanted).cloned();
-        let ordered: Arrays = model.inputs().iter().filter_map(|port| find(&port.name)).collect();
-        let inputs = if ordered.len() == given.len() { ordered } else { given };
+        let inputs = in_model_order(or_seeded(inputs, model)?, model);
         let fed = Fed { inputs, ..Fed::default() };
-        pollster::block_on(Trial::new(model, fed, self.accelerator(backend, false)?, &|_| {}))
+        let gpu = self.accelerator(backend, false)?;
+        pollster::block_on(Trial::new(model, fed, gpu, &|_| {}))
     }
+}
+
+/// Sorts arrays as the model's inputs are. If one of them is for no input, they are left as they are.
+fn in_model_order(given: Arrays, model: &Model) -> Arrays {
+    let array_named = |wanted: &str| given.iter().find(|(name, _)| name == wanted).cloned();
+    let ordered: Arrays = model.inputs().iter().filter_map(|port| array_named(&port.name)).collect();
+    if ordered.len() == given.len() { ordered } else { given }
 }

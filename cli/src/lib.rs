@@ -1,6 +1,13 @@
 //! What the `tensorlathe` command does, with files on a disk. The Python package makes the same calls.
 //!
 //! This is not for other programs, and changes without notice. Use `tensorlathe-core`.
+//!
+//! `args` describes the command line, with the options in `reading` and the accepted values in `choices`. `command`
+//! carries it out as a [`Job`], and `printer` shows the result, in a form from `text` or [`json`].
+//!
+//! Each kind of work is a method of [`Job`], in the file of its name: [`convert`], `quantize`, [`verify`], [`explain`],
+//! `bench`, `place` and `serve`. A job reads through [`disk`], writes through `outputs` and speaks through [`console`].
+//! It gets a run's tensors from [`inputs`] and `npz`, its GPU from [`backend`], and the page from [`site`].
 
 #![doc(hidden)]
 // These panic on a closed pipe, and `console` does not.
@@ -9,6 +16,7 @@
 mod args;
 pub mod backend;
 mod bench;
+mod choices;
 mod command;
 pub mod console;
 pub mod convert;
@@ -20,6 +28,7 @@ pub mod json;
 mod npz;
 mod outputs;
 mod place;
+mod printer;
 mod quantize;
 mod reading;
 mod serve;

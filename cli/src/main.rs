@@ -7,6 +7,8 @@ use std::process::ExitCode;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
+    let words = std::env::args_os().collect();
     // SAFETY: no other thread has started yet.
-    unsafe { tensorlathe_cli::main(std::env::args_os().collect()) }.into()
+    let status = unsafe { tensorlathe_cli::main(words) };
+    ExitCode::from(status)
 }

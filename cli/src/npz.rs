@@ -6,6 +6,8 @@ use std::path::Path;
 
 use tensorlathe_core::{Error, Result, Tensor};
 use tensorlathe_data::npy;
+use zip::write::SimpleFileOptions;
+use zip::{CompressionMethod, ZipWriter};
 
 use crate::disk::failed;
 
@@ -14,9 +16,10 @@ pub fn read(path: &Path) -> Result<Vec<(String, Tensor)>> {
     npy::read_archive(file).map_err(|error| error.in_file(&path.to_string_lossy()))
 }
 
+/// The bytes of an uncompressed .npz file.
 pub fn encode(arrays: &[(String, Tensor)]) -> Result<Vec<u8>> {
-    let mut archive = zip::ZipWriter::new(Cursor::new(Vec::new()));
-    let options = zip::write::SimpleFileOptions::default().compression_method(zip::CompressionMethod::Stored);
+    let mut archive = ZipWriter::new(Cursor::new(Vec::new()));
+    let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored);
     for (name, tensor) in arrays {
         archive.start_file(format!("{name}.npy"), options).map_err(Error::new)?;
         archive.write_all(&tensorlathe_view::npy(tensor)?).map_err(Error::new)?;

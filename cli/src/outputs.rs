@@ -6,18 +6,26 @@ use std::path::{Path, PathBuf};
 
 use atomic_write_file::AtomicWriteFile;
 use same_file::Handle;
+use serde::Serialize;
 use tensorlathe_core::{ErrorKind, Result};
 
-use crate::convert::WrittenFile;
 use crate::disk::{Disk, are_one_file, failed};
 
 /// As many symbolic links in a row as Linux follows.
 const MOST_LINKS: usize = 40;
 
+/// A file of a result, with its size.
+#[derive(Serialize)]
+pub struct WrittenFile {
+    #[serde(serialize_with = "crate::json::path")]
+    pub path: PathBuf,
+    pub bytes: u64,
+}
+
 enum Writer {
     /// A file, which takes its name once it is whole.
     Atomic(AtomicWriteFile),
-    /// A pipe, a device or standard output, which must stay what it is.
+    /// A pipe, a device or standard output, which must not be replaced by a file.
     Direct(Box<dyn Write>),
 }
 
@@ -30,17 +38,14 @@ pub struct Outputs<'a> {
 impl<'a> Outputs<'a> {
     /// Checking the `planned` paths now spares the user the wait for a result that cannot be saved.
     pub fn new<'p>(disk: &'a Disk, planned: impl IntoIterator<Item = &'p Path>) -> Result<Self> {
-        check(disk, planned).map(|()| Self { disk, files: vec![] })
+        check(disk, planned)?;
+        Ok(Self { disk, files: vec![] })
     }
 
+    /// Adds bytes to the file at `path`, which is opened by the first call that names it.
     pub fn append(&mut self, path: &Path, bytes: &[u8]) -> Result<()> {
-        let at = self.paths().position(|opened| opened == path).unwrap_or(self.files.len());
-        if at == self.files.len() {
-            check(self.disk, self.paths().chain([path]))?;
-            let writer = open(path).map_err(|error| failed(path, error))?;
-            self.files.push((WrittenFile { path: path.into(), bytes: 0 }, writer));
-        }
-        let (file, writer) = &mut self.files[at];
+        let index = self.index_or_open(path)?;
+        let (file, writer) = &mut self.files[index];
         file.bytes += bytes.len() as u64;
         let written = match writer {
             Writer::Atomic(file) => file.write_all(bytes),
@@ -49,6 +54,17 @@ impl<'a> Outputs<'a> {
         written.map_err(|error| failed(path, error))
     }
 
+    fn index_or_open(&mut self, path: &Path) -> Result<usize> {
+        if let Some(index) = self.paths().position(|opened| opened == path) {
+            return Ok(index);
+        }
+        check(self.disk, self.paths().chain([path]))?;
+        let writer = open(path).map_err(|error| failed(path, error))?;
+        self.files.push((WrittenFile { path: path.into(), bytes: 0 }, writer));
+        Ok(self.files.len() - 1)
+    }
+
+    /// Gives each file its name.
     pub fn finish(self) -> Result<Vec<WrittenFile>> {
         // Weights are read as they are written, so there may be more inputs by now.
         check(self.disk, self.paths())?;
@@ -62,6 +78,7 @@ impl<'a> Outputs<'a> {
         Ok(files)
     }
 
+    /// Writes one last file, and finishes.
     pub fn finish_with(mut self, path: &Path, bytes: &[u8]) -> Result<()> {
         self.append(path, bytes)?;
         self.finish().map(drop)
@@ -74,33 +91,37 @@ impl<'a> Outputs<'a> {
 
 /// Refuses paths that cannot be written, that are inputs, or of which two are one file.
 fn check<'a>(disk: &Disk, paths: impl IntoIterator<Item = &'a Path>) -> Result<()> {
-    let mut taken: Vec<PathBuf> = vec![];
+    let mut destinations: Vec<PathBuf> = vec![];
     for path in paths {
         let refused = |cause| Err(failed(path, cause).with_kind(ErrorKind::BadOption));
         match path.metadata() {
-            Ok(found) if found.is_dir() => return refused("this is a folder; name a file to write"),
-            Ok(found) if !found.is_file() => continue,
+            Ok(metadata) if metadata.is_dir() => return refused("this is a folder; name a file to write"),
+            Ok(metadata) if !metadata.is_file() => continue,
             Ok(_) if disk.is_input(path) => {
                 return refused("this is one of the inputs, or part of one; write to another name");
             }
-            Ok(found) if found.permissions().readonly() => return Err(failed(path, "this file is read-only")),
+            Ok(metadata) if metadata.permissions().readonly() => return Err(failed(path, "this file is read-only")),
             _ => {}
         }
-        let place = destination(path).map_err(|error| failed(path, error))?;
-        if taken.iter().any(|other| *other == place || are_one_file(other, &place)) {
+        let resolved = destination(path).map_err(|error| failed(path, error))?;
+        if destinations.iter().any(|other| *other == resolved || are_one_file(other, &resolved)) {
             return refused("two results would be written to this file; give each a name of its own");
         }
-        taken.push(place);
+        destinations.push(resolved);
     }
     Ok(())
 }
 
 fn open(path: &Path) -> io::Result<Writer> {
-    Ok(match path.metadata() {
-        Ok(found) if !found.is_file() => Writer::Direct(Box::new(File::options().write(true).open(path)?)),
-        Ok(_) if is_standard_output(path) => Writer::Direct(Box::new(io::stdout())),
-        _ => Writer::Atomic(AtomicWriteFile::open(destination(path)?)?),
-    })
+    if let Ok(metadata) = path.metadata() {
+        if !metadata.is_file() {
+            return Ok(Writer::Direct(Box::new(File::options().write(true).open(path)?)));
+        }
+        if is_standard_output(path) {
+            return Ok(Writer::Direct(Box::new(io::stdout())));
+        }
+    }
+    Ok(Writer::Atomic(AtomicWriteFile::open(destination(path)?)?))
 }
 
 fn is_standard_output(path: &Path) -> bool {
@@ -109,12 +130,12 @@ fn is_standard_output(path: &Path) -> bool {
 
 /// Where a write to `path` lands, through any symbolic links. No file need be there yet.
 fn destination(path: &Path) -> io::Result<PathBuf> {
-    let mut place = std::path::absolute(path)?;
+    let mut resolved = std::path::absolute(path)?;
     for _ in 0..MOST_LINKS {
-        let (folder, name) = place.parent().zip(place.file_name()).ok_or(io::ErrorKind::InvalidFilename)?;
+        let (folder, name) = resolved.parent().zip(resolved.file_name()).ok_or(io::ErrorKind::InvalidFilename)?;
         let folder = folder.canonicalize()?;
-        match place.read_link() {
-            Ok(target) => place = folder.join(target),
+        match resolved.read_link() {
+            Ok(target) => resolved = folder.join(target),
             Err(_) => return Ok(folder.join(name)),
         }
     }

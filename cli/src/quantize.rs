@@ -5,25 +5,27 @@ use std::path::{Path, PathBuf};
 use clap::{ArgGroup, Args};
 use serde::Deserialize;
 use tensorlathe_core::{ConvertOptions, Error, Model, Quantized, Result};
-use tensorlathe_quantize::{Io, Layer, Method, Mode, Recipe, Report};
+use tensorlathe_quantize::{Io, Method, Mode, Recipe, Report};
 
-use crate::args::named;
 use crate::backend::Backend;
+use crate::choices::named;
 use crate::convert::Conversion;
 use crate::disk::{self, Disk};
 use crate::inputs::Media;
 use crate::job::Job;
 use crate::outputs::Outputs;
-use crate::text::{printable, table};
+use crate::text::{Row, printable, table};
 
 const WORST_SHOWN: usize = 10;
 
+// The group "asked" holds the two options that ask for quantization. Each of the others requires one of them.
 #[derive(Args, Default, Deserialize)]
 #[command(next_help_heading = "Quantizing", group = ArgGroup::new("asked").multiple(true))]
 #[serde(default, deny_unknown_fields)]
 pub struct Quantizing {
     /// Store weights as float16 or int8 (dynamic), or compute in int8, or in int16 with int8 weights
-    #[arg(long, group = "asked", value_name = "MODE", value_parser = named::<Mode>(["float16", "dynamic", "int8", "int16x8"]))]
+    #[arg(long, group = "asked", value_name = "MODE")]
+    #[arg(value_parser = named::<Mode>(["float16", "dynamic", "int8", "int16x8"]))]
     quantize: Option<Mode>,
     /// Take the settings from a saved recipe. The options here override it
     #[arg(long, group = "asked", value_name = "RECIPE.json")]
@@ -68,15 +70,10 @@ pub struct Quantizing {
 }
 
 impl Quantizing {
-    /// `None` if no quantization is asked for.
+    /// The saved or default recipe, overridden by the options. It is `None` if no quantization is asked for.
     pub fn recipe(&self, disk: &Disk) -> Result<Option<Recipe>> {
         let mut recipe = match &self.recipe {
-            Some(path) => {
-                // Saving a recipe over the one that it was made from is how a recipe is brought up to date.
-                let is_updated = self.save_recipe.as_ref().is_some_and(|saved| disk::are_one_file(saved, path));
-                let text = if is_updated { Disk::default().text(path)? } else { disk.text(path)? };
-                Recipe::from_json(&text).map_err(|error| error.in_file(&path.to_string_lossy()))?
-            }
+            Some(path) => self.read_recipe(disk, path)?,
             None if self.quantize.is_some() => Recipe::default(),
             None => return Ok(None),
         };
@@ -89,13 +86,22 @@ impl Quantizing {
         recipe.keep_float.extend_from_slice(&self.keep_float);
         recipe.equalise |= self.equalise;
         recipe.bias_correction &= !self.no_bias_correction;
-        recipe.images = self.media.over(recipe.images);
+        recipe.images = self.media.applied_to(recipe.images);
         recipe.sample_rate = self.media.sample_rate.or(recipe.sample_rate);
         Ok(Some(recipe))
+    }
+
+    fn read_recipe(&self, disk: &Disk, path: &Path) -> Result<Recipe> {
+        // Saving a recipe over the one that it was made from is how a recipe is brought up to date. That file must then
+        // not be marked as an input, which could not be replaced.
+        let is_updated = self.save_recipe.as_ref().is_some_and(|saved| disk::are_one_file(saved, path));
+        let text = if is_updated { Disk::default().text(path)? } else { disk.text(path)? };
+        Recipe::from_json(&text).map_err(|error| error.in_file(&path.to_string_lossy()))
     }
 }
 
 impl Job<'_> {
+    /// Writes the quantized model, and the recipe and the report if they are asked for.
     pub(crate) fn quantize(
         &self,
         model: &Model,
@@ -107,11 +113,13 @@ impl Job<'_> {
         let Quantizing { calibration, backend, save_recipe, report: report_path, .. } = quantizing;
         let planned = [Some(output), save_recipe.as_deref(), report_path.as_deref()];
         let mut outputs = Outputs::new(&self.disk, planned.into_iter().flatten())?;
+
         let data = calibration.as_deref().map(|path| self.data(path)).transpose()?;
         let has_samples = data.is_some() || recipe.random_samples > 0;
         let gpu = if has_samples { self.accelerator(*backend, false)? } else { None };
         let Quantized { converted, report, recipe } =
             pollster::block_on(model.quantize(options, recipe, data.as_ref(), gpu, &self.progress()))?;
+
         outputs.append(output, &converted.bytes)?;
         if let Some(path) = save_recipe {
             outputs.append(path, recipe.to_json()?.as_bytes())?;
@@ -119,10 +127,14 @@ impl Job<'_> {
         if let Some(path) = report_path {
             outputs.append(path, &serde_json::to_vec_pretty(&report).map_err(Error::new)?)?;
         }
-        let causes = report.causes.iter().filter(|cause| cause.node.is_none()).map(|cause| &cause.message);
+
+        // Causes of error that belong to a node are listed in the report's text. The others become warnings.
+        let general_causes = report.causes.iter().filter(|cause| cause.node.is_none());
+        let mut warnings = converted.model.conversion_warnings().to_vec();
+        warnings.extend(general_causes.map(|cause| cause.message.clone()));
         Ok(Conversion {
             files: outputs.finish()?,
-            warnings: converted.model.conversion_warnings().iter().chain(causes).cloned().collect(),
+            warnings,
             model: converted.model.saved_as(&output.file_name().unwrap_or_default().to_string_lossy()),
             changes: converted.changes,
             quantization: Some(report),
@@ -131,31 +143,48 @@ impl Job<'_> {
     }
 }
 
-pub fn text(report: &Report) -> String {
-    let Report { source_bytes, result_bytes, samples, .. } = report;
-    let method = report.method.map_or(String::new(), |own| format!("; ranges by {own:?}").to_lowercase());
-    let measured = match samples {
-        0 => "No errors are measured without --calibration".into(),
-        _ => format!(
-            "{samples} samples ran on the {}{method}",
-            report.gpu.as_ref().map_or("CPU".into(), |own| format!("GPU ({own})"))
-        ),
+pub fn report_text(report: &Report) -> String {
+    let output_ratios = report.outputs.iter().map(|(name, ratio)| (name.clone(), format!("{ratio:.1} dB")));
+    let float_layers = report.layers.iter().filter(|layer| layer.is_kept);
+    let node_causes = report.causes.iter().filter_map(|cause| Some((cause.node.clone()?, cause.message.clone())));
+
+    let mut text = format!("{} bytes became {}\n", report.source_bytes, report.result_bytes);
+    text += &calibration_line(report);
+    text += &table("Signal to noise", output_ratios.collect());
+    text += &table("Noisiest layers, alone and accumulated", noisiest_layers(report));
+    text += &table("Kept in float", float_layers.map(|layer| (layer.node.clone(), layer.op.clone())).collect());
+    text += &table("Known causes", node_causes.collect());
+    printable(&text)
+}
+
+/// How many samples ran and where, and how the ranges were chosen.
+fn calibration_line(report: &Report) -> String {
+    if report.samples == 0 {
+        return "No errors are measured without --calibration\n".into();
+    }
+    let mut line = match &report.gpu {
+        Some(name) => format!("{} samples ran on the GPU ({name})", report.samples),
+        None => format!("{} samples ran on the CPU", report.samples),
     };
-    let mut worst: Vec<(&Layer, f64, f64)> =
-        report.layers.iter().filter_map(|own| Some((own, own.alone?, own.accumulated?))).collect();
-    worst.sort_by(|a, b| a.1.total_cmp(&b.1));
-    let row =
-        |(own, alone, all): (&Layer, f64, f64)| (own.node.clone(), format!("{alone:6.1} dB {all:6.1} dB  {}", own.op));
-    let kept = report.layers.iter().filter(|own| own.is_kept).map(|own| (own.node.clone(), own.op.clone()));
-    let causes = report.causes.iter().filter_map(|own| Some((own.node.clone()?, own.message.clone())));
-    printable(&format!(
-        "{source_bytes} bytes became {result_bytes}\n{measured}\n{}{}{}{}",
-        table(
-            "Signal to noise",
-            report.outputs.iter().map(|(name, own)| (name.clone(), format!("{own:.1} dB"))).collect()
-        ),
-        table("Noisiest layers, alone and accumulated", worst.into_iter().take(WORST_SHOWN).map(row).collect()),
-        table("Kept in float", kept.collect()),
-        table("Known causes", causes.collect()),
-    ))
+    if let Some(method) = report.method {
+        line += &format!("; ranges by {method:?}").to_lowercase();
+    }
+    line + "\n"
+}
+
+/// The layers that have the lowest signal-to-noise ratio when each is quantized alone.
+fn noisiest_layers(report: &Report) -> Vec<Row> {
+    let mut measured = Vec::new();
+    for layer in &report.layers {
+        if let (Some(alone), Some(accumulated)) = (layer.alone, layer.accumulated) {
+            measured.push((alone, accumulated, layer));
+        }
+    }
+    measured.sort_by(|(first_alone, ..), (second_alone, ..)| first_alone.total_cmp(second_alone));
+
+    let mut rows = Vec::new();
+    for (alone, accumulated, layer) in measured.into_iter().take(WORST_SHOWN) {
+        rows.push((layer.node.clone(), format!("{alone:6.1} dB {accumulated:6.1} dB  {}", layer.op)));
+    }
+    rows
 }

@@ -36,11 +36,14 @@ pub struct Reading {
 impl Reading {
     pub fn open(&self, job: &Job, path: &Path) -> Result<Model> {
         let options = self.options(job)?;
-        Model::open(&job.disk.model(path, None, &|message| job.warn(message))?, &options)
+        let files = job.disk.model(path, None, &|message| job.warn(message))?;
+        Model::open(&files, &options)
     }
 
-    /// The second model may be a sibling of the first, to which the options apply too, or its conversion, which already
-    /// has the shapes and cuts and no longer the names that they refer to.
+    /// Opens the second of two models: with the options if they apply to it, and otherwise without.
+    ///
+    /// It may be a sibling of the first, which needs the same options. Or it may be the first one's conversion, which
+    /// already has the shapes and cuts, and no longer has the names that the options refer to.
     pub fn open_counterpart(&self, job: &Job, path: &Path) -> Result<Model> {
         self.open(job, path).or_else(|_| Self::default().open(job, path))
     }
@@ -66,13 +69,16 @@ fn parse_shape(text: &str) -> std::result::Result<(String, Vec<Size>), String> {
 }
 
 fn parse_pin(text: &str) -> std::result::Result<(String, Device), String> {
-    match text.rsplit_once('=').map(|(node, device)| (node.to_string(), device.to_lowercase())) {
-        Some((node, device)) if device == "gpu" => Ok((node, Device::Gpu)),
-        Some((node, device)) if device == "cpu" => Ok((node, Device::Cpu)),
-        _ => Err("expected NODE=gpu or NODE=cpu".into()),
+    const EXPECTED: &str = "expected NODE=gpu or NODE=cpu";
+    let (node, device) = text.rsplit_once('=').ok_or(EXPECTED)?;
+    match device.to_lowercase().as_str() {
+        "gpu" => Ok((node.into(), Device::Gpu)),
+        "cpu" => Ok((node.into(), Device::Cpu)),
+        _ => Err(EXPECTED.into()),
     }
 }
 
 fn parse_rename(text: &str) -> std::result::Result<(String, String), String> {
-    text.rsplit_once('=').map(|(old, new)| (old.into(), new.into())).ok_or("expected OLD=NEW".into())
+    let (old, new) = text.rsplit_once('=').ok_or("expected OLD=NEW")?;
+    Ok((old.into(), new.into()))
 }

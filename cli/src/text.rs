@@ -3,44 +3,70 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use tensorlathe_core::{Check, Diagnostic, Placement, Report, Severity, ValueInfo};
-use tensorlathe_view::{Diff, Difference, Status};
+use tensorlathe_core::{Check, Diagnostic, Difference as OutputDifference, Placement, Report, Severity, ValueInfo};
+use tensorlathe_view::{Diff, Difference as NodeDifference, Status};
+
+/// A longer name does not widen a table's first column, but sticks out of it.
+const WIDEST_NAME_COLUMN: usize = 60;
+
+/// A line of a table: a name, and what is said of it.
+pub type Row = (String, String);
 
 /// Escapes control characters, so that a name in a model cannot drive the terminal.
 pub fn printable(text: &str) -> String {
-    text.chars()
-        .map(|c| if c.is_control() && c != '\n' { c.escape_default().to_string() } else { c.to_string() })
-        .collect()
+    let mut escaped = String::with_capacity(text.len());
+    for character in text.chars() {
+        if character.is_control() && character != '\n' {
+            escaped.extend(character.escape_default());
+        } else {
+            escaped.push(character);
+        }
+    }
+    escaped
 }
 
-pub fn table(title: &str, rows: Vec<(String, String)>) -> String {
-    let width = rows.iter().map(|(name, _)| name.chars().count().min(60)).max().unwrap_or(0);
-    let lines: String = rows.iter().map(|(name, value)| format!("  {name:width$}  {value}\n")).collect();
-    if lines.is_empty() { lines } else { format!("\n{title}\n{lines}") }
+/// Two aligned columns under a blank line and a title. A table without rows is left out, title and all.
+pub fn table(title: &str, rows: Vec<Row>) -> String {
+    let Some(longest_name) = rows.iter().map(|(name, _)| name.chars().count()).max() else { return String::new() };
+    let width = longest_name.min(WIDEST_NAME_COLUMN);
+    let mut text = format!("\n{title}\n");
+    for (name, value) in rows {
+        text += &format!("  {name:width$}  {value}\n");
+    }
+    text
 }
 
+/// What `inspect` prints.
 pub fn report(name: &str, report: &Report) -> String {
-    let ports = |ports: &[ValueInfo]| ports.iter().map(|port| (port.name.clone(), port.type_text())).collect();
-    let mut ops: Vec<_> = report.ops.iter().collect();
-    ops.sort_by_key(|(_, count)| Reverse(**count));
     let mut text = format!("{name}: {}, {} nodes\n", report.format, report.ops.values().sum::<usize>());
     if !report.signatures.is_empty() {
         text += &format!("Signatures: {}\n", report.signatures.join(", "));
     }
-    text += &table("Inputs", ports(&report.inputs));
-    text += &table("Inputs that have a default", ports(&report.optional_inputs));
-    text += &table("Outputs", ports(&report.outputs));
-    text += &table("Variables that are written", ports(&report.state));
+    text += &table("Inputs", port_rows(&report.inputs));
+    text += &table("Inputs that have a default", port_rows(&report.optional_inputs));
+    text += &table("Outputs", port_rows(&report.outputs));
+    text += &table("Variables that are written", port_rows(&report.state));
     if !report.demands.is_empty() {
         text += &format!("\nDemands\n  {}\n", report.demands.join("\n  "));
     }
-    text += &table("Unknown sizes", causes(&report.values));
-    text += &table("Ops", ops.into_iter().map(|(op, count)| (op.clone(), count.to_string())).collect());
+    text += &table("Unknown sizes", unknown_size_rows(&report.values));
+    text += &table("Ops", op_rows(report));
     printable(format!("{text}\n{}", diagnostics(&report.diagnostics)).trim_end())
 }
 
+fn port_rows(ports: &[ValueInfo]) -> Vec<Row> {
+    ports.iter().map(|port| (port.name.clone(), port.type_text())).collect()
+}
+
+/// How many nodes each op has, the commonest first.
+fn op_rows(report: &Report) -> Vec<Row> {
+    let mut ops: Vec<_> = report.ops.iter().collect();
+    ops.sort_by_key(|(_, count)| Reverse(**count));
+    ops.into_iter().map(|(op, count)| (op.clone(), count.to_string())).collect()
+}
+
 /// The nodes that cause unknown sizes, those that affect the most values first.
-fn causes(values: &[ValueInfo]) -> Vec<(String, String)> {
+fn unknown_size_rows(values: &[ValueInfo]) -> Vec<Row> {
     let mut counts = BTreeMap::<(&str, &str), usize>::new();
     for unknown in values.iter().filter_map(|value| value.unknown.as_ref()) {
         *counts.entry((&unknown.node, &unknown.reason)).or_default() += 1;
@@ -53,45 +79,59 @@ fn causes(values: &[ValueInfo]) -> Vec<(String, String)> {
         .collect()
 }
 
+/// A line for each error and warning.
 pub fn diagnostics(diagnostics: &[Diagnostic]) -> String {
-    let line = |diagnostic: &Diagnostic| {
+    let mut text = String::new();
+    for diagnostic in diagnostics {
         let severity = if diagnostic.severity == Severity::Error { "error" } else { "warning" };
-        format!("{severity}: \"{}\": {}\n", diagnostic.node, diagnostic.message)
-    };
-    printable(&diagnostics.iter().map(line).collect::<String>())
+        text += &format!("{severity}: \"{}\": {}\n", diagnostic.node, diagnostic.message);
+    }
+    printable(&text)
 }
 
+/// Says where a run took place, with a line for each of its warnings. `gpu` is the name of the GPU, if it had one.
 pub fn placement(gpu: Option<&str>, placement: &Placement) -> String {
-    let place = match gpu {
-        _ if let Some(failure) = &placement.gpu_failure => format!("ran on the CPU, since {}", printable(failure)),
-        Some(name) => {
-            let kinds: String = placement.left_to_cpu.iter().map(|kind| format!(", {kind}")).collect();
-            let kinds = kinds.strip_prefix(", ").map_or(String::new(), |kinds| format!(" (of {})", printable(kinds)));
-            format!(
-                "ran on the GPU ({name}): {} float ops there, {} on the CPU{kinds}",
-                placement.gpu_ops, placement.cpu_ops
-            )
-        }
-        None => "ran on the CPU".into(),
+    let mut text = if let Some(failure) = &placement.gpu_failure {
+        format!("ran on the CPU, since {}", printable(failure))
+    } else if let Some(name) = gpu {
+        gpu_placement(name, placement)
+    } else {
+        "ran on the CPU".into()
     };
-    placement.warnings.iter().fold(place, |text, warning| format!("{text}\nwarning: {}", printable(warning)))
+    for warning in &placement.warnings {
+        text += &format!("\nwarning: {}", printable(warning));
+    }
+    text
 }
 
-pub fn differences(title: &str, outputs: &[tensorlathe_core::Difference]) -> String {
-    let rows = outputs.iter().map(|own| {
-        let verdict = match own.passed {
-            true if own.largest > own.tolerance => "rounding",
-            true => "ok",
-            false => "DIFFERS",
-        };
-        (
-            own.name.clone(),
-            format!("largest difference {:.2e}, tolerance {:.2e}: {verdict}", own.largest, own.tolerance),
-        )
-    });
-    table(title, rows.collect())
+fn gpu_placement(gpu_name: &str, placement: &Placement) -> String {
+    let Placement { gpu_ops, cpu_ops, left_to_cpu, .. } = placement;
+    let mut text = format!("ran on the GPU ({gpu_name}): {gpu_ops} float ops there, {cpu_ops} on the CPU");
+    if !left_to_cpu.is_empty() {
+        let op_kinds: Vec<String> = left_to_cpu.iter().map(ToString::to_string).collect();
+        text += &format!(" (of {})", printable(&op_kinds.join(", ")));
+    }
+    text
 }
 
+/// A table of how far each output is from its counterpart.
+pub fn differences(title: &str, outputs: &[OutputDifference]) -> String {
+    table(title, outputs.iter().map(difference_row).collect())
+}
+
+fn difference_row(difference: &OutputDifference) -> Row {
+    let OutputDifference { name, largest, tolerance, passed, .. } = difference;
+    let verdict = if !passed {
+        "DIFFERS"
+    } else if largest > tolerance {
+        "rounding"
+    } else {
+        "ok"
+    };
+    (name.clone(), format!("largest difference {largest:.2e}, tolerance {tolerance:.2e}: {verdict}"))
+}
+
+/// What `verify` prints for two models, which are called `names`.
 pub fn check(check: &Check, names: [&str; 2]) -> String {
     let mut text = String::new();
     for run in &check.runs {
@@ -99,35 +139,49 @@ pub fn check(check: &Check, names: [&str; 2]) -> String {
             run.inputs.iter().map(|input| format!("{} {}", input.name, input.type_text())).collect();
         text += &differences(&format!("With {}", inputs.join(", ")), &run.outputs);
     }
-    text.extend(check.remarks(names).iter().map(|own| format!("\n{own}")));
-    let verdict = match check.passed {
-        true => "The models agree",
-        false if check.is_inconclusive() => "The check is inconclusive",
-        false => "The models differ",
+    for remark in check.remarks(names) {
+        text += &format!("\n{remark}");
+    }
+    let verdict = if check.passed {
+        "The models agree"
+    } else if check.is_inconclusive() {
+        "The check is inconclusive"
+    } else {
+        "The models differ"
     };
-    let place = match &check.runtimes {
-        Some([first, second]) => format!("{} ran in {first}, and {} in {second}", names[0], names[1]),
+    let [first_name, second_name] = names;
+    let where_they_ran = match &check.runtimes {
+        Some([first_runtime, second_runtime]) => {
+            format!("{first_name} ran in {first_runtime}, and {second_name} in {second_runtime}")
+        }
         None => placement(check.gpu.as_deref(), &check.placement),
     };
-    printable(format!("{text}\n{verdict}; {place}.").trim_start())
+    printable(format!("{text}\n{verdict}; {where_they_ran}.").trim_start())
 }
 
+/// What `diff` prints.
 pub fn diff(diff: &Diff) -> String {
-    let line = |Difference { status, op, name, other_name, changes, .. }: &Difference| {
-        let mut names: Vec<String> = name.iter().chain(other_name).map(|name| format!("{name:?}")).collect();
-        names.dedup();
-        let sign = match status {
-            Status::Removed => '-',
-            Status::Added => '+',
-            _ => '~',
-        };
-        format!(
-            "{sign} {op} {}\n{}",
-            names.join(" → "),
-            changes.iter().map(|change| format!("    {change}\n")).collect::<String>()
-        )
+    let mut text: String = diff.differences.iter().map(node_difference).collect();
+    text += &diff.summary();
+    if !diff.is_same_format {
+        text += "\nThe formats differ, so nodes are only linked. `tensorlathe verify` compares what they compute.";
+    }
+    printable(&text)
+}
+
+/// A line that names a node, and an indented one for each of its changes.
+fn node_difference(difference: &NodeDifference) -> String {
+    let NodeDifference { status, op, name, other_name, changes, .. } = difference;
+    let sign = match status {
+        Status::Removed => '-',
+        Status::Added => '+',
+        _ => '~',
     };
-    let lines: String = diff.differences.iter().map(line).collect();
-    let caveat = "\nThe formats differ, so nodes are only linked. `tensorlathe verify` compares what they compute.";
-    printable(&format!("{lines}{}{}", diff.summary(), if diff.is_same_format { "" } else { caveat }))
+    let mut names: Vec<String> = name.iter().chain(other_name).map(|name| format!("{name:?}")).collect();
+    names.dedup();
+    let mut text = format!("{sign} {op} {}\n", names.join(" → "));
+    for change in changes {
+        text += &format!("    {change}\n");
+    }
+    text
 }

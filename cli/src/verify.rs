@@ -24,33 +24,40 @@ impl Verified {
     fn new(model: &Model, passed: bool, text: String, node: Option<&str>, mut json: Value) -> Self {
         if !passed {
             let verdict = text.lines().next_back().unwrap_or_default();
-            let error = Error::of_kind(ErrorKind::Check, verdict.into()).in_file(model.name());
-            json["error"] = json!(node.map_or(error.clone(), |node| error.about_node(node)));
+            let mut error = Error::of_kind(ErrorKind::Check, verdict.into()).in_file(model.name());
+            if let Some(node) = node {
+                error = error.about_node(node);
+            }
+            json["error"] = json!(error);
         }
         Self { passed, text: text::printable(&text), json }
     }
 
-    /// For a check that cannot be inconclusive.
+    /// The outcome of a check of one model, which cannot be inconclusive.
     fn of_one(model: &Model, passed: bool, text: String, node: Option<&str>, notes: &[String]) -> Self {
         let verdict = if passed { Verdict::Agree } else { Verdict::Differ };
         Self::new(model, passed, text, node, json!({ "passed": passed, "verdict": verdict, "notes": notes }))
     }
 
+    /// The outcome of a comparison. A failure is laid to the first model.
     fn of_two(models: [&Model; 2], check: &Check) -> Result<Self> {
         let text = text::check(check, models.map(Model::name));
-        Ok(Self::new(models[0], check.passed, text, check.first_nodes[0].as_deref(), json::of(check)?))
+        let [first_model, _] = models;
+        let [divergent_node, _] = &check.first_nodes;
+        Ok(Self::new(first_model, check.passed, text, divergent_node.as_deref(), json::of(check)?))
     }
 }
 
-/// What is wrong with a model as it lies. It passes if none of that is an error.
+/// Lists the problems that a model shows without being run. It passes if none of them is an error.
 pub fn soundness(model: &Model) -> Verified {
     let diagnostics = model.inspect().diagnostics;
-    let nan = debug::stored_nans(model).map(|start| format!("warning: {start}"));
+    let nan_warning = debug::stored_nans(model).map(|origin| format!("warning: {origin}"));
     let errors: Vec<_> = diagnostics.iter().filter(|diagnostic| diagnostic.severity == Severity::Error).collect();
-    let warnings = diagnostics.len() - errors.len() + nan.iter().count();
-    let notes: Vec<String> = text::diagnostics(&diagnostics).lines().map(String::from).chain(nan).collect();
-    let text = lines(&notes) + &format!("{} errors, {warnings} warnings", errors.len());
-    Verified::of_one(model, errors.is_empty(), text, errors.first().map(|error| error.node.as_str()), &notes)
+    let warning_count = diagnostics.len() - errors.len() + usize::from(nan_warning.is_some());
+    let notes: Vec<String> = text::diagnostics(&diagnostics).lines().map(String::from).chain(nan_warning).collect();
+    let text = lines(&notes) + &format!("{} errors, {warning_count} warnings", errors.len());
+    let node = errors.first().map(|error| error.node.as_str());
+    Verified::of_one(model, errors.is_empty(), text, node, &notes)
 }
 
 fn lines(notes: &[String]) -> String {
@@ -61,7 +68,9 @@ impl Job<'_> {
     /// Compares two models.
     pub fn compare(&self, models: [&Model; 2], inputs: Option<Arrays>, backend: Option<Backend>) -> Result<Verified> {
         let gpu = self.accelerator(backend, false)?;
-        Verified::of_two(models, &pollster::block_on(models[0].compare(models[1], inputs, gpu, &self.progress()))?)
+        let [first, second] = models;
+        let check = pollster::block_on(first.compare(second, inputs, gpu, &self.progress()))?;
+        Verified::of_two(models, &check)
     }
 
     /// Compares two models, each in a runtime of its own.
@@ -71,18 +80,19 @@ impl Job<'_> {
         inputs: Option<Arrays>,
         runtimes: [&dyn Runtime; 2],
     ) -> Result<Verified> {
-        let check = pollster::block_on(models[0].compare_in_runtimes(models[1], inputs, runtimes, &self.progress()))?;
+        let [first, second] = models;
+        let check = pollster::block_on(first.compare_in_runtimes(second, inputs, runtimes, &self.progress()))?;
         Verified::of_two(models, &check)
     }
 
-    /// Outputs that a model's own runtime gave.
+    /// Reads the outputs that a model's own runtime gave.
     pub fn read_expected(&self, path: &Path) -> Result<Arrays> {
         debug::arrays(&self.data(path)?)
     }
 
-    /// Runs one model. It passes if its outputs are finite, or if some are `expected` if they are those.
+    /// Runs one model. It passes if its outputs agree with the `expected` ones or, without those, if they are finite.
     ///
-    /// Those come with the name by which their user knows them.
+    /// The expected outputs come with the name that an error should call them by.
     pub fn check_run(
         &self,
         model: &Model,
@@ -92,13 +102,16 @@ impl Job<'_> {
     ) -> Result<Verified> {
         let trial = self.trial(model, Some(inputs), backend)?;
         let is_finite = trial.run.outputs.iter().all(|(_, output)| debug::is_finite(output));
-        let starts = if is_finite { vec![] } else { pollster::block_on(debug::not_finite(model, &trial.fed.inputs))? };
-        let notes: Vec<String> = starts.iter().map(|start| format!("In {}, {start}.", model.name())).collect();
-        let node = starts.first().map(|start| start.node.as_str());
+        // These are the nodes where a NaN or an infinity first appears.
+        let origins = if is_finite { vec![] } else { pollster::block_on(debug::not_finite(model, &trial.fed.inputs))? };
+        let notes: Vec<String> = origins.iter().map(|origin| format!("In {}, {origin}.", model.name())).collect();
+        let node = origins.first().map(|origin| origin.node.as_str());
+
         let Some((name, expected)) = expected else {
             let verdict = if is_finite { "The outputs are finite." } else { "An output is not finite." };
             return Ok(Verified::of_one(model, is_finite, lines(&notes) + verdict, node, &notes));
         };
+
         let differences = model.against(&trial.run.outputs, &expected).map_err(|error| error.in_file(name))?;
         let passed = differences.iter().all(|difference| difference.passed);
         let verdict =
@@ -110,18 +123,19 @@ impl Job<'_> {
         Ok(verified)
     }
 
-    /// Finds where a run on the GPU parts from one on the CPU.
+    /// Finds the first node at which a run on the GPU diverges from one on the CPU.
     pub fn check_against_cpu(
         &self,
         model: &Model,
         inputs: Option<Arrays>,
         backend: Option<Backend>,
     ) -> Result<Verified> {
-        let [first, _] = pollster::block_on(self.trial(model, inputs, backend)?.divergence(None))?.first_nodes;
-        let text = match &first {
+        let trial = self.trial(model, inputs, backend)?;
+        let [divergent_node, _] = pollster::block_on(trial.divergence(None))?.first_nodes;
+        let text = match &divergent_node {
             Some(node) => format!("The GPU parts from the CPU at node \"{node}\"."),
             None => "The GPU and the CPU agree.".into(),
         };
-        Ok(Verified::of_one(model, first.is_none(), text, first.as_deref(), &[]))
+        Ok(Verified::of_one(model, divergent_node.is_none(), text, divergent_node.as_deref(), &[]))
     }
 }

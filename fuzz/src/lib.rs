@@ -5,13 +5,18 @@ use std::sync::Arc;
 use bytes::Bytes;
 use tensorlathe_core::{Files, Model, OpenOptions};
 
-pub fn files(all: &[(&str, &[u8])]) -> Files {
+/// A set of files in memory, from the name and the bytes of each.
+pub fn files(contents: &[(&str, &[u8])]) -> Files {
     let mut files = Files::default();
-    all.iter().for_each(|(name, data)| files.add(name, Arc::new(Bytes::copy_from_slice(data))));
+    for (name, bytes) in contents {
+        files.add(name, Arc::new(Bytes::copy_from_slice(bytes)));
+    }
     files
 }
 
-/// Reads a model, and infers its shapes.
-pub fn open(all: &[(&str, &[u8])]) -> Option<Model> {
-    Model::open(&files(all), &OpenOptions::default()).ok().inspect(|model| drop(model.overview()))
+/// Reads a model, and infers its shapes. An error is a fine outcome: only a panic or a hang is a finding.
+pub fn open(contents: &[(&str, &[u8])]) -> Option<Model> {
+    let model = Model::open(&files(contents), &OpenOptions::default()).ok()?;
+    drop(model.overview());
+    Some(model)
 }

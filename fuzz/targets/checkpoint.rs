@@ -1,24 +1,23 @@
-//! The table in a checkpoint's index, beside the sample SavedModel.
+//! Fuzzes the reader of the table in a checkpoint's index. The model's other files come from the sample SavedModel.
 #![no_main]
 
 use std::io::{Cursor, Read};
 use std::sync::LazyLock;
 
-const NAMES: [&str; 2] = ["shapes/saved_model.pb", "shapes/variables/variables.data-00000-of-00001"];
+const GRAPH_PATH: &str = "shapes/saved_model.pb";
+const WEIGHTS_PATH: &str = "shapes/variables/variables.data-00000-of-00001";
+const INDEX_PATH: &str = "shapes/variables/variables.index";
 
-static OTHERS: LazyLock<[Vec<u8>; 2]> = LazyLock::new(|| {
+static GRAPH: LazyLock<Vec<u8>> = LazyLock::new(|| sample_file(GRAPH_PATH));
+static WEIGHTS: LazyLock<Vec<u8>> = LazyLock::new(|| sample_file(WEIGHTS_PATH));
+
+fn sample_file(path: &str) -> Vec<u8> {
     let mut archive = zip::ZipArchive::new(Cursor::new(include_bytes!("../../static/samples/shapes.zip"))).unwrap();
-    NAMES.map(|name| {
-        let mut bytes = vec![];
-        archive.by_name(name).unwrap().read_to_end(&mut bytes).unwrap();
-        bytes
-    })
-});
+    let mut bytes = vec![];
+    archive.by_name(path).unwrap().read_to_end(&mut bytes).unwrap();
+    bytes
+}
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
-    tensorlathe_fuzz::open(&[
-        (NAMES[0], &OTHERS[0]),
-        (NAMES[1], &OTHERS[1]),
-        ("shapes/variables/variables.index", data),
-    ]);
+    tensorlathe_fuzz::open(&[(GRAPH_PATH, GRAPH.as_slice()), (WEIGHTS_PATH, WEIGHTS.as_slice()), (INDEX_PATH, data)]);
 });

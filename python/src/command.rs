@@ -8,13 +8,16 @@ use std::path::PathBuf;
 use pyo3::prelude::*;
 use tensorlathe_cli::console::Console;
 use tensorlathe_cli::job::{Job, SharedGpu};
+use tensorlathe_cli::site;
 use tensorlathe_core::Result;
 
 use crate::errors::exception;
 use crate::watch::{Listener, watched};
 
 thread_local! {
-    /// Never dropped, since the driver may be gone by the time that the process ends this thread.
+    /// The GPU that this thread's commands share.
+///
+/// It is never dropped, since the driver may be gone by the time that the process ends this thread.
     static GPU: ManuallyDrop<SharedGpu> = ManuallyDrop::default();
 }
 
@@ -36,7 +39,7 @@ impl Console for Transcript {
     }
 }
 
-/// Is the command, for a process that does nothing else.
+/// Runs the command on the real terminal, in a process that does nothing else. Gives its exit status.
 #[pyfunction]
 pub fn main(words: Vec<OsString>) -> u8 {
     // SAFETY: the GIL is held throughout, and `__main__` has started no thread.
@@ -54,6 +57,7 @@ pub fn command(py: Python, words: Vec<OsString>) -> PyResult<(u8, String, String
     })
 }
 
+/// Serves the page until Ctrl+C is pressed.
 #[pyfunction]
 pub fn serve(py: Python, model: Option<PathBuf>, port: u16) -> PyResult<()> {
     watched(py, None, || Job::new(&Listener).serve(model.as_deref(), None, port))
@@ -62,5 +66,6 @@ pub fn serve(py: Python, model: Option<PathBuf>, port: u16) -> PyResult<()> {
 /// The page's files, by their paths.
 #[pyfunction]
 pub fn site_files(py: Python) -> PyResult<Vec<(&'static str, &'static [u8])>> {
-    tensorlathe_cli::site::files().map(<[_]>::to_vec).map_err(|error| exception(py, &error))
+    let files = site::files().map_err(|error| exception(py, &error))?;
+    Ok(files.to_vec())
 }

@@ -1,13 +1,19 @@
 //! `tensorlathe._engine`: the command's jobs, for the Python code in `python/tensorlathe`.
 //!
 //! Options and reports cross as JSON, so that they have one definition. `_engine.pyi` has the types.
+//!
+//! `model` is the class that Python wraps, and `runner` keeps its state between runs. `command` and `targets` hold the
+//! free functions. Long work goes through `watch`, which releases the GIL. `arrays`, `json` and `errors` convert what
+//! crosses the border, and `runtime` lets a check call a runtime that lives in Python.
 
 mod arrays;
 mod command;
 mod errors;
+mod json;
 mod model;
 mod runner;
 mod runtime;
+mod targets;
 mod watch;
 
 use pyo3::prelude::*;
@@ -22,6 +28,8 @@ mod _engine {
     use crate::command::{command, main, serve, site_files};
     #[pymodule_export]
     use crate::model::Model;
+    #[pymodule_export]
+    use crate::targets::targets;
     #[pymodule_export]
     use crate::watch::after_fork;
 

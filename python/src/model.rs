@@ -1,8 +1,8 @@
 //! An open model, and each job that can be done with it.
 
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use pyo3::prelude::*;
 use serde::Deserialize;
@@ -11,26 +11,34 @@ use tensorlathe_cli::backend::Backend;
 use tensorlathe_cli::disk::{Disk, Supplier};
 use tensorlathe_cli::inputs::{Arrays, or_seeded};
 use tensorlathe_cli::job::Job;
+use tensorlathe_cli::json::{diff, diff_of};
 use tensorlathe_cli::verify::{self, Verified};
 use tensorlathe_core::{DType, Dialect, Error, ImageLayout, OpenOptions, Result};
 
 use crate::arrays::{self, Given, Taken};
-use crate::errors::{exception, options, to_json};
-use crate::runner::KeptRunner;
+use crate::errors::exception;
+use crate::json::{parse_options, to_json};
+use crate::runner::{KeptRunner, Settings};
 use crate::runtime::{OurKernels, OutsideRuntime};
 use crate::watch::{self, Listener, in_python, watched};
 
+/// A Python function that takes the share of the work that is done.
 type OnProgress = Option<Py<PyAny>>;
 
+/// The engine's side of `tensorlathe.Model`. Each `settings` parameter is JSON, and so is each report.
 #[pyclass(frozen, module = "tensorlathe._engine")]
 pub struct Model {
     model: tensorlathe_core::Model,
+    /// The options that it was opened with.
     options: OpenOptions,
+    /// The files that it was read from, which no result may replace.
     disk: Disk,
     input_types: HashMap<String, DType>,
+    /// It is made by the first run, and holds the values of the variables.
     runner: Mutex<Option<KeptRunner>>,
 }
 
+/// The options of `verify` that cross as JSON.
 #[derive(Deserialize)]
 struct Verifying {
     backend: Option<Backend>,
@@ -38,42 +46,64 @@ struct Verifying {
     against_cpu: bool,
 }
 
-/// Arrays, or the file that holds them.
+/// The outputs that a run should give: arrays, or the file that holds them.
 #[derive(FromPyObject)]
 enum Expected {
     File(PathBuf),
     Arrays(Vec<Given>),
 }
 
-fn backend(name: Option<&str>) -> Result<Option<Backend>> {
+fn parse_backend(name: Option<&str>) -> Result<Option<Backend>> {
     serde_json::from_value(name.into()).map_err(|error| Error::bad_option(error).within("backend"))
 }
 
+/// If `supply` raises, `in_python` stops the work, so the error need not be passed on here.
+fn side_file_supplier(supply: Py<PyAny>) -> Supplier {
+    Arc::new(move |side_path| {
+        in_python(|py| supply.call1(py, (side_path,)).map(drop)).ok();
+    })
+}
+
 impl Model {
-    fn of(model: tensorlathe_core::Model, options: OpenOptions, disk: Disk) -> Self {
+    fn wrap(model: tensorlathe_core::Model, options: OpenOptions, disk: Disk) -> Self {
         let report = model.overview();
         let ports = report.inputs.into_iter().chain(report.optional_inputs);
         let input_types = ports.filter_map(|port| Some((port.name, arrays::dtype(&port.dtype?)?))).collect();
         Self { model, options, disk, input_types, runner: Mutex::default() }
     }
 
+    /// Does `work` without the GIL, as a job that will not write over this model's files.
     fn work<T: Send>(
         &self,
         py: Python,
         progress: OnProgress,
         work: impl FnOnce(&Job) -> Result<T> + Send,
     ) -> PyResult<T> {
-        watched(py, progress, || work(&Job { disk: self.disk.continued(), ..Job::new(&Listener) }))
+        watched(py, progress, || {
+            let job = Job { disk: self.disk.continued(), ..Job::new(&Listener) };
+            work(&job)
+        })
     }
 
+    /// The given arrays as tensors, each fitted to the type of its input.
     fn inputs(&self, given: Option<Vec<Given>>) -> Result<Option<Arrays>> {
-        let fitted = |(name, tensor)| match self.input_types.get(&name) {
-            Some(&wanted) => Ok((name, arrays::fitted(tensor, wanted)?)),
-            None => Ok((name, tensor)),
-        };
-        given.map(|given| arrays::tensors(given)?.into_iter().map(fitted).collect()).transpose()
+        let Some(given) = given else { return Ok(None) };
+        let mut inputs = Arrays::new();
+        for (name, mut tensor) in arrays::from_python(given)? {
+            if let Some(&input_type) = self.input_types.get(&name) {
+                tensor = arrays::fitted(tensor, input_type)?;
+            }
+            inputs.push((name, tensor));
+        }
+        Ok(Some(inputs))
     }
 
+    /// A run that was stopped poisons the lock, but has left the state as it was.
+    fn lock_runner(&self) -> MutexGuard<'_, Option<KeptRunner>> {
+        self.runner.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Checks this model by itself: its run if there are inputs, and otherwise what shows without one.
     fn verify_alone(
         &self,
         job: &Job,
@@ -85,10 +115,12 @@ impl Model {
         match expected {
             None => job.check_run(&self.model, inputs, backend, None),
             Some(Expected::File(path)) => {
-                job.check_run(&self.model, inputs, backend, Some((&path.to_string_lossy(), job.read_expected(&path)?)))
+                let outputs = job.read_expected(&path)?;
+                job.check_run(&self.model, inputs, backend, Some((&path.to_string_lossy(), outputs)))
             }
             Some(Expected::Arrays(given)) => {
-                job.check_run(&self.model, inputs, backend, Some(("expected", arrays::tensors(given)?)))
+                let outputs = arrays::from_python(given)?;
+                job.check_run(&self.model, inputs, backend, Some(("expected", outputs)))
             }
         }
     }
@@ -105,17 +137,16 @@ impl Model {
         decompositions: Vec<(String, String)>,
         supply: Option<Py<PyAny>>,
     ) -> PyResult<Self> {
-        let supplier = supply.map(|supply| -> Supplier {
-            Arc::new(move |side| _ = in_python(|py| supply.call1(py, (side,)).map(drop)))
-        });
+        let supplier = supply.map(side_file_supplier);
         watched(py, None, || {
-            let mut options: OpenOptions = options(settings)?;
+            let mut options: OpenOptions = parse_options(settings)?;
             for (name, text) in decompositions {
                 options.add_decomposition(&name, text)?;
             }
             let job = Job::new(&Listener);
             let files = job.disk.model(&path, supplier, &|message| job.warn(message))?;
-            Ok(Self::of(tensorlathe_core::Model::open(&files, &options)?, options, job.disk))
+            let model = tensorlathe_core::Model::open(&files, &options)?;
+            Ok(Self::wrap(model, options, job.disk))
         })
     }
 
@@ -143,17 +174,21 @@ impl Model {
         self.work(py, None, |_| to_json(&self.model.inspect()))
     }
 
+    /// Gives the converted model, and the conversion's report.
     fn convert(&self, py: Python, output: PathBuf, settings: &str, progress: OnProgress) -> PyResult<(Self, String)> {
         self.work(py, progress, |job| {
-            let conversion = job.convert(&self.model, &output, &options(settings)?)?;
+            let conversion = job.convert(&self.model, &output, &parse_options(settings)?)?;
             // A large result still takes its weights from the source.
             let disk = self.disk.continued();
-            let is_of_the_model =
-                |path: &&Path| [output.as_path(), &output.with_added_extension("data")].contains(path);
-            let paths = conversion.files.iter().map(|file| file.path.as_path());
-            paths.filter(is_of_the_model).for_each(|path| disk.remember(path));
+            // A saved recipe or report is no part of the model.
+            let weights_path = output.with_added_extension("data");
+            for file in &conversion.files {
+                if file.path == output || file.path == weights_path {
+                    disk.remember(&file.path);
+                }
+            }
             let fields = to_json(&conversion)?;
-            Ok((Self::of(conversion.model, OpenOptions::default(), disk), fields))
+            Ok((Self::wrap(conversion.model, OpenOptions::default(), disk), fields))
         })
     }
 
@@ -167,26 +202,28 @@ impl Model {
     ) -> PyResult<Vec<Taken<'py>>> {
         let outputs = watched(py, progress, || {
             let inputs = or_seeded(self.inputs(inputs)?, &self.model)?;
-            let settings = (backend(backend_name)?, float16);
-            // A run that was stopped has left the state as it was.
-            let mut kept = self.runner.lock().unwrap_or_else(PoisonError::into_inner);
+            let settings = Settings { backend: parse_backend(backend_name)?, float16 };
+            let mut kept = self.lock_runner();
             let runner = match kept.as_mut() {
                 Some(runner) if runner.settings == settings => runner,
                 _ => kept.insert(KeptRunner::new(&self.model, settings)?),
             };
             arrays::widened(runner.run(&inputs)?)
         })?;
-        Ok(arrays::taken(py, &outputs))
+        Ok(arrays::to_python(py, &outputs))
     }
 
+    /// Forgets the values that runs have given the variables.
     fn reset(&self, py: Python) {
-        py.detach(|| *self.runner.lock().unwrap_or_else(PoisonError::into_inner) = None);
+        py.detach(|| *self.lock_runner() = None);
     }
 
     fn read_inputs<'py>(&self, py: Python<'py>, path: PathBuf, media: &str) -> PyResult<Vec<Taken<'py>>> {
-        let inputs =
-            self.work(py, None, |job| arrays::widened(job.read_inputs(&self.model, &path, &options(media)?)?))?;
-        Ok(arrays::taken(py, &inputs))
+        let inputs = self.work(py, None, |job| {
+            let inputs = job.read_inputs(&self.model, &path, &parse_options(media)?)?;
+            arrays::widened(inputs)
+        })?;
+        Ok(arrays::to_python(py, &inputs))
     }
 
     /// Gives the check's fields, and its text.
@@ -202,9 +239,9 @@ impl Model {
         progress: OnProgress,
     ) -> PyResult<(String, String)> {
         self.work(py, progress, |job| {
-            let Verifying { backend, layout, against_cpu } = options(settings)?;
+            let Verifying { backend, layout, against_cpu } = parse_options(settings)?;
             let inputs = self.inputs(inputs)?;
-            // A result knows the layout that it was converted with.
+            // A conversion's result already knows its layout, so that is set only if the caller names one.
             let other = other.map(|other| match layout {
                 Some(_) => other.model.clone().converted_with(layout),
                 None => other.model.clone(),
@@ -227,7 +264,8 @@ impl Model {
 
     fn gradient(&self, py: Python, of: &str, wrt: Vec<String>) -> PyResult<Self> {
         self.work(py, None, |job| {
-            Ok(Self::of(job.gradient(&self.model, of, &wrt)?, self.options.clone(), self.disk.clone()))
+            let gradient = job.gradient(&self.model, of, &wrt)?;
+            Ok(Self::wrap(gradient, self.options.clone(), self.disk.clone()))
         })
     }
 
@@ -240,17 +278,18 @@ impl Model {
         progress: OnProgress,
     ) -> PyResult<Vec<Taken<'py>>> {
         let maps = self.work(py, progress, |job| {
-            let (maps, _) =
-                job.explain(&self.model, self.inputs(inputs)?, backend(backend_name)?, &options(settings)?)?;
+            let inputs = self.inputs(inputs)?;
+            let backend = parse_backend(backend_name)?;
+            let (maps, _summary) = job.explain(&self.model, inputs, backend, &parse_options(settings)?)?;
             arrays::widened(maps)
         })?;
-        Ok(arrays::taken(py, &maps))
+        Ok(arrays::to_python(py, &maps))
     }
 
     fn bench(&self, py: Python, backend_name: Option<&str>, float16: bool, threads: Option<usize>) -> PyResult<String> {
         self.work(py, None, |job| {
             watch::limit_threads(threads.unwrap_or(usize::MAX));
-            to_json(&job.profile(&self.model, backend(backend_name)?, float16)?)
+            to_json(&job.profile(&self.model, parse_backend(backend_name)?, float16)?)
         })
     }
 
@@ -259,14 +298,14 @@ impl Model {
     }
 
     fn diff(&self, py: Python, other: &Self) -> PyResult<String> {
-        use tensorlathe_cli::json::{diff, diff_of};
         self.work(py, None, |_| Ok(diff(&diff_of([&self.model, &other.model])).to_string()))
     }
 
     fn opt(&self, py: Python, passes: Vec<String>, dialect: Option<&str>) -> PyResult<String> {
         self.work(py, None, |_| {
-            let dialect: Option<Dialect> = options(&json!(dialect).to_string())?;
-            self.model.after_passes(&passes.iter().map(String::as_str).collect::<Vec<_>>(), dialect)
+            let dialect: Option<Dialect> = parse_options(&json!(dialect).to_string())?;
+            let passes: Vec<&str> = passes.iter().map(String::as_str).collect();
+            self.model.after_passes(&passes, dialect)
         })
     }
 }

@@ -8,9 +8,15 @@ use tensorlathe_core::{Model, Result, Runner};
 
 use crate::watch::Listener;
 
-/// The backend, and whether it may multiply in `float16`.
-pub type Settings = (Option<Backend>, bool);
+/// What a runner is made for. A run that asks for anything else needs a new one.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Settings {
+    pub backend: Option<Backend>,
+    /// Whether the GPU may multiply in `float16`.
+    pub float16: bool,
+}
 
+/// A runner that a Python object can hold, and so any thread may use.
 pub struct KeptRunner {
     pub settings: Settings,
     runner: Runner,
@@ -24,8 +30,8 @@ unsafe impl Send for KeptRunner {}
 
 impl KeptRunner {
     pub fn new(model: &Model, settings: Settings) -> Result<Self> {
-        let (backend, float16) = settings;
-        let runner = model.runner(Job::new(&Listener).accelerator(backend, float16)?);
+        let gpu = Job::new(&Listener).accelerator(settings.backend, settings.float16)?;
+        let runner = model.runner(gpu);
         Ok(Self { settings, runner, fallbacks: vec![] })
     }
 
@@ -33,7 +39,9 @@ impl KeptRunner {
         let run = pollster::block_on(self.runner.run(inputs, &|share| Listener.progress(share)))?;
         let fallbacks = run.placement.fallbacks();
         if fallbacks != self.fallbacks {
-            fallbacks.iter().for_each(|fallback| Listener.warn(fallback));
+            for fallback in &fallbacks {
+                Listener.warn(fallback);
+            }
             self.fallbacks = fallbacks;
         }
         Ok(run.outputs)

@@ -10,6 +10,7 @@ use tensorlathe_core::{Error, Model, OpenOptions, Result, Runtime, Tensor};
 use crate::arrays::{self, Given};
 use crate::watch::in_python;
 
+/// A runtime that Python drives, such as ONNX Runtime.
 #[derive(FromPyObject)]
 pub struct OutsideRuntime {
     name: String,
@@ -17,17 +18,32 @@ pub struct OutsideRuntime {
     exchange: Py<PyAny>,
 }
 
+/// What a call of the runtime came to.
+enum Answer {
+    Arrays(Vec<Given>),
+    /// The message of the exception that it raised.
+    Failure(String),
+}
+
 impl OutsideRuntime {
-    /// What the runtime raises is an error for the check to weigh. Ctrl+C is not.
+    /// An exception from the runtime becomes an error for the check to weigh. Ctrl+C stops the work instead.
     fn exchange(&self, inputs: &[(String, Tensor)], names: Option<&[&str]>) -> Result<Arrays> {
-        let answer = in_python(|py| match self.exchange.call1(py, (arrays::taken(py, inputs), names)) {
-            Ok(given) => given.extract::<Vec<Given>>(py).map(Ok),
-            Err(raised) if raised.is_instance_of::<PyException>(py) => Ok(Err(raised.value(py).to_string())),
+        let answer = in_python(|py| match self.exchange.call1(py, (arrays::to_python(py, inputs), names)) {
+            Ok(outputs) => Ok(Answer::Arrays(outputs.extract(py)?)),
+            Err(raised) if raised.is_instance_of::<PyException>(py) => {
+                Ok(Answer::Failure(raised.value(py).to_string()))
+            }
             Err(raised) => Err(raised),
-        });
-        let on_one_line = |message: String| Error::new(message.split_whitespace().collect::<Vec<_>>().join(" "));
-        arrays::tensors(answer?.map_err(on_one_line)?)
+        })?;
+        match answer {
+            Answer::Arrays(outputs) => arrays::from_python(outputs),
+            Answer::Failure(message) => Err(Error::new(on_one_line(&message))),
+        }
     }
+}
+
+fn on_one_line(message: &str) -> String {
+    message.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
 impl Runtime for OutsideRuntime {
@@ -44,10 +60,10 @@ impl Runtime for OutsideRuntime {
     }
 }
 
-/// Stands on the other side, when one model is checked against its own runtime.
+/// Tensorlathe's kernels as a runtime. They are the other side when one model is checked against its own runtime.
 pub struct OurKernels<'a> {
     pub model: &'a Model,
-    /// Those that the model was opened with.
+    /// The options that the model was opened with.
     pub options: &'a OpenOptions,
     pub job: &'a Job<'a>,
     pub backend: Option<Backend>,
@@ -70,13 +86,20 @@ impl Runtime for OurKernels<'_> {
     }
 
     fn inner_tensors(&self, inputs: &[(String, Tensor)], names: &[&str]) -> Result<Arrays> {
+        // The model is cut at the wanted tensors. That part uses the names in the file, and may need fewer inputs.
         let mut options = self.options.clone();
         options.renames.clear();
         options.outputs = names.iter().map(ToString::to_string).collect();
         let part = self.model.edited(&options)?;
-        let with_old_name = |(name, input): &(String, Tensor)| (self.options.old_name(name).to_string(), input.clone());
+
         let ports = part.inputs();
-        let is_needed = |(name, _): &(String, Tensor)| ports.iter().any(|port| port.name == *name);
-        self.outputs(&part, &inputs.iter().map(with_old_name).filter(is_needed).collect::<Arrays>())
+        let mut needed_inputs = Arrays::new();
+        for (name, tensor) in inputs {
+            let old_name = self.options.old_name(name);
+            if ports.iter().any(|port| port.name == old_name) {
+                needed_inputs.push((old_name.to_string(), tensor.clone()));
+            }
+        }
+        self.outputs(&part, &needed_inputs)
     }
 }

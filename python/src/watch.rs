@@ -1,4 +1,4 @@
-//! Does work without the GIL, and takes it now and then to hear of Ctrl+C and to tell of progress.
+//! Does work without the GIL, and takes it now and then to check for Ctrl+C and to report progress.
 
 use std::cell::{Cell, RefCell};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -14,27 +14,29 @@ use tensorlathe_ir::interrupt;
 use crate::errors::exception;
 
 /// Taking the GIL may mean waiting for another thread, so it is done no more often than this.
-const PERIOD: Duration = Duration::from_millis(100);
+const POLL_PERIOD: Duration = Duration::from_millis(100);
 
 /// A child of `fork` has none of its parent's threads, and would wait for them for ever.
 static HAS_FORKED: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
-    static NEXT_LOOK: Cell<Instant> = Cell::new(Instant::now());
-    /// That of the work under way.
+    /// When the GIL is next to be taken.
+    static NEXT_POLL: Cell<Instant> = Cell::new(Instant::now());
+    /// The state of the work that is under way on this thread.
     static WATCH: RefCell<Watch> = RefCell::default();
 }
 
 #[derive(Default)]
 struct Watch {
     on_progress: Option<Py<PyAny>>,
+    /// The share of the work that is done.
     share: f32,
     warnings: Vec<String>,
     /// What Python raised meanwhile. It stops the work.
     raised: Option<PyErr>,
 }
 
-/// Keeps warnings for the end of the work, and leaves out what the command would say of its doings.
+/// The console of a call from Python. It keeps warnings for the end of the work, and drops the command's remarks.
 pub struct Listener;
 
 impl Console for Listener {
@@ -57,6 +59,7 @@ impl Console for Listener {
     }
 }
 
+/// Python calls this in the child of a `fork`.
 #[pyfunction]
 pub fn after_fork() {
     HAS_FORKED.store(true, Ordering::Relaxed);
@@ -71,29 +74,33 @@ pub fn limit_threads(count: usize) {
 pub fn in_python<T>(call: impl FnOnce(Python) -> PyResult<T>) -> Result<T> {
     Python::attach(call).map_err(|raised| {
         WATCH.with_borrow_mut(|watch| watch.raised = Some(raised));
-        NEXT_LOOK.set(Instant::now());
+        NEXT_POLL.set(Instant::now());
         Error::new("the work was stopped")
     })
 }
 
-fn is_to_stop() -> bool {
-    let now = Instant::now();
-    if now < NEXT_LOOK.get() {
+/// The work calls this often, so it looks at Python only when that is due.
+fn should_stop() -> bool {
+    if Instant::now() < NEXT_POLL.get() {
         return false;
     }
     let has_raised = WATCH.with_borrow(|watch| watch.raised.is_some());
-    if has_raised || in_python(look).is_err() {
+    if has_raised || in_python(poll_python).is_err() {
         return true;
     }
-    NEXT_LOOK.set(Instant::now() + PERIOD);
+    NEXT_POLL.set(Instant::now() + POLL_PERIOD);
     false
 }
 
-fn look(py: Python) -> PyResult<()> {
+/// Runs Python's signal handlers and the progress callback, either of which may raise.
+fn poll_python(py: Python) -> PyResult<()> {
     py.check_signals()?;
     let on_progress = WATCH.with_borrow(|watch| watch.on_progress.as_ref().map(|callable| callable.clone_ref(py)));
-    let share = WATCH.with_borrow(|watch| watch.share);
-    on_progress.map_or(Ok(()), |callable| callable.call1(py, (share,)).map(drop))
+    if let Some(on_progress) = on_progress {
+        let share = WATCH.with_borrow(|watch| watch.share);
+        on_progress.call1(py, (share,))?;
+    }
+    Ok(())
 }
 
 /// Does `work`, and then issues its warnings or raises its error.
@@ -103,16 +110,17 @@ pub fn watched<T: Send>(
     work: impl FnOnce() -> Result<T> + Send,
 ) -> PyResult<T> {
     // Python code that is called from within work may start other work.
-    let outer = WATCH.replace(Watch { on_progress, ..Watch::default() });
-    NEXT_LOOK.set(Instant::now() + PERIOD);
+    let outer_watch = WATCH.replace(Watch { on_progress, ..Watch::default() });
+    NEXT_POLL.set(Instant::now() + POLL_PERIOD);
     limit_threads(usize::MAX);
-    let outcome = py.detach(|| interrupt::until(is_to_stop, work));
-    let Watch { warnings, raised, .. } = WATCH.replace(outer);
+    let outcome = py.detach(|| interrupt::until(should_stop, work));
+    let Watch { warnings, raised, .. } = WATCH.replace(outer_watch);
     if let Some(raised) = raised {
         return Err(raised);
     }
     for warning in warnings {
         py.import("tensorlathe._errors")?.call_method1("warn", (warning,))?;
     }
-    outcome.map_err(|_| PyKeyboardInterrupt::new_err(()))?.map_err(|error| exception(py, &error))
+    let Ok(result) = outcome else { return Err(PyKeyboardInterrupt::new_err(())) };
+    result.map_err(|error| exception(py, &error))
 }

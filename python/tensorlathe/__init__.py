@@ -22,6 +22,7 @@ from ._errors import (
 )
 from ._model import Converted, Model, open
 from ._page import serve, show
+from ._targets import Target, targets
 
 __version__: str = _engine.VERSION
 __all__ = [
@@ -33,11 +34,13 @@ __all__ = [
     "Error",
     "LimitError",
     "Model",
+    "Target",
     "TensorlatheWarning",
     "UnsupportedError",
     "open",
     "serve",
     "show",
+    "targets",
 ]
 
 # Without a desktop, the Vulkan layer by which Mesa prefers the display's GPU does nothing but print "error: …", so it

@@ -10,7 +10,7 @@ from ._arrays import Given, Taken
 _Path = str | PathLike[str]
 _OnProgress = Callable[[float], object] | None
 
-__all__ = ["VERSION", "Model", "after_fork", "command", "main", "serve", "site_files"]
+__all__ = ["VERSION", "Model", "after_fork", "command", "main", "serve", "site_files", "targets"]
 
 VERSION: str
 
@@ -56,4 +56,5 @@ def command(words: list[str]) -> tuple[int, str, str]:
 
 def serve(model: _Path | None, port: int) -> None: ...
 def site_files() -> list[tuple[str, bytes]]: ...
+def targets() -> str: ...
 def after_fork() -> None: ...

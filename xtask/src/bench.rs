@@ -4,26 +4,32 @@ use anyhow::Result;
 
 use crate::{build_native, python, run, setup, side_by_side, site};
 
-const NAMES: [&str; 9] =
+/// The benchmark that runs if none is named.
+const INFERENCE: &str = "inference";
+const OTHER_BENCHMARKS: [&str; 9] =
     ["accuracy", "converters", "huge", "native", "opening", "python", "scaling", "shapes", "viewers"];
 
-/// Arguments that name no other benchmark are for that of inference.
+/// Runs the benchmark that the first argument names. If it names none, all arguments are for that of inference.
 pub fn run_named(args: &[String]) -> Result<()> {
-    let name = args.first().map(String::as_str).filter(|name| NAMES.contains(name));
-    let fetch = || {
+    let (name, benchmark_args) = match args.split_first() {
+        Some((first, rest)) if OTHER_BENCHMARKS.contains(&first.as_str()) => (first.as_str(), rest),
+        _ => (INFERENCE, args),
+    };
+    let install = || {
         setup::browser_and_adapter()?;
-        if name.is_none() {
+        if name == INFERENCE {
             setup::node_packages("tests/bench")?;
         }
         setup::python()
     };
     let compile = || site::build().and_then(|_| build_native("release"));
-    let (interpreter, ()) = side_by_side(fetch, compile)?;
-    let mut benchmark = python(&interpreter, &format!("bench.{}", name.unwrap_or("inference")));
-    benchmark.args(&args[usize::from(name.is_some())..]);
+    let (interpreter, ()) = side_by_side(install, compile)?;
+
+    let mut benchmark = python(&interpreter, &format!("bench.{name}"));
+    benchmark.args(benchmark_args);
     benchmark.env("TENSORLATHE_BINARY", std::path::absolute("target/release/tensorlathe")?);
-    // A peer's converter needs it.
-    if matches!(name, None | Some("converters")) {
+    // One of the converters that these compare with needs Python 3.12.
+    if matches!(name, INFERENCE | "converters") {
         benchmark.env("TENSORLATHE_PYTHON_3_12", setup::base_python("3.12")?);
     }
     run(&mut benchmark)

@@ -6,21 +6,32 @@ use std::path::{Component, Path};
 use anyhow::{Result, anyhow};
 use tiny_http::{Header, Response, Server};
 
+/// Serves the files in `site` until the process is stopped.
 pub fn serve(site: &Path, port: u16) -> Result<()> {
     let server = Server::http(("127.0.0.1", port)).map_err(|error| anyhow!("cannot listen on port {port}: {error}"))?;
     println!("Tensorlathe is at http://{}/", server.server_addr());
     for request in server.incoming_requests() {
-        let asked = request.url().split('?').next().unwrap_or_default().trim_start_matches('/');
-        let relative = Path::new(if asked.is_empty() { "index.html" } else { asked });
-        let path = site.join(relative);
-        let is_inside = relative.components().all(|part| matches!(part, Component::Normal(_))) && path.is_file();
-        let kind =
-            Header::from_bytes("Content-Type", mime_guess::from_path(&path).first_or_octet_stream().essence_str());
-        let sent = match (is_inside.then(|| File::open(&path)), kind) {
-            (Some(Ok(file)), Ok(kind)) => request.respond(Response::from_file(file).with_header(kind)),
-            _ => request.respond(Response::empty(404)),
+        let sent = match file_response(site, request.url()) {
+            Some(response) => request.respond(response),
+            None => request.respond(Response::empty(404)),
         };
-        sent.unwrap_or_else(|error| eprintln!("{error}"));
+        if let Err(error) = sent {
+            eprintln!("{error}");
+        }
     }
     Ok(())
+}
+
+/// The file of the site that `url` names. A path that could lead out of the site, as by `..`, is refused.
+fn file_response(site: &Path, url: &str) -> Option<Response<File>> {
+    let url_path = url.split('?').next()?.trim_start_matches('/');
+    let relative_path = Path::new(if url_path.is_empty() { "index.html" } else { url_path });
+    let stays_in_site = relative_path.components().all(|part| matches!(part, Component::Normal(_)));
+    let path = site.join(relative_path);
+    if !stays_in_site || !path.is_file() {
+        return None;
+    }
+    let media_type = mime_guess::from_path(&path).first_or_octet_stream();
+    let content_type = Header::from_bytes("Content-Type", media_type.essence_str()).ok()?;
+    Some(Response::from_file(File::open(&path).ok()?).with_header(content_type))
 }
