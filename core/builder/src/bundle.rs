@@ -5,24 +5,33 @@ use tensorlathe_ir::{DType, Type, ValueId};
 
 use crate::Builder;
 
-/// For a bundle, its element type and how many parts it has.
-pub(crate) type Form = Option<(DType, usize)>;
+/// What is needed to put a bundle together again from its parts.
+pub(crate) struct Form {
+    dtype: DType,
+    part_count: usize,
+}
 
 impl Builder {
+    /// One value of type `dtype` that stands for `parts`. It is an opaque op, whose operands are those parts.
     pub fn bundle(&self, dtype: DType, parts: &[ValueId]) -> ValueId {
         let is_handle = matches!(dtype, DType::VARIANT | DType::RESOURCE);
         let types = vec![Type::new(dtype, if is_handle { vec![] } else { self.dims(parts[0]) })];
         self.append(Prim::Opaque(Opaque { types: types.clone(), symbols: vec![] }), parts, types)[0]
     }
 
+    /// The parts of a bundle, or `None` for a plain value.
     pub fn parts(&self, value: ValueId) -> Option<Vec<ValueId>> {
         let graph = self.graph.borrow();
         let node = graph.producer(value).filter(|node| matches!(node.op, Prim::Opaque(_)))?;
         Some(node.operands.clone()).filter(|parts| !parts.is_empty())
     }
 
-    pub(crate) fn forms(&self, values: &[ValueId]) -> Vec<Form> {
-        values.iter().map(|&value| Some((self.dtype(value), self.parts(value)?.len()))).collect()
+    /// The form of each value that is a bundle.
+    pub(crate) fn forms(&self, values: &[ValueId]) -> Vec<Option<Form>> {
+        values
+            .iter()
+            .map(|&value| Some(Form { dtype: self.dtype(value), part_count: self.parts(value)?.len() }))
+            .collect()
     }
 
     /// The values, with each bundle's parts in its place.
@@ -30,11 +39,17 @@ impl Builder {
         values.iter().flat_map(|&value| self.parts(value).unwrap_or(vec![value])).collect()
     }
 
-    pub(crate) fn bundled(&self, forms: &[Form], mut parts: &[ValueId]) -> Vec<ValueId> {
-        let take = |form: &Form| {
-            let own = parts.split_off(..form.map_or(1, |(_, count)| count))?;
-            Some(form.map_or(own[0], |(dtype, _)| self.bundle(dtype, own)))
-        };
-        forms.iter().filter_map(take).collect()
+    /// Undoes `unbundled`, for values of these `forms`.
+    pub(crate) fn bundled(&self, forms: &[Option<Form>], mut remaining: &[ValueId]) -> Vec<ValueId> {
+        let mut values = Vec::new();
+        for form in forms {
+            let count = form.as_ref().map_or(1, |form| form.part_count);
+            let Some(parts) = remaining.split_off(..count) else { continue };
+            values.push(match form {
+                Some(form) => self.bundle(form.dtype, parts),
+                None => parts[0],
+            });
+        }
+        values
     }
 }

@@ -1,4 +1,4 @@
-//! Complex tensors, as bundles of their real and imaginary parts, and the primitives on them, spelled in those parts.
+//! Complex tensors, as bundles of their real and imaginary parts, and the primitives on them in terms of those parts.
 
 use tensorlathe_ir::prim::{Binary, Prim, Reduce, Reduction, Scatter, Unary};
 use tensorlathe_ir::{Constant, DType, Result, ValueId};
@@ -12,11 +12,20 @@ pub type Complex = (ValueId, Option<ValueId>);
 type Parts = [ValueId; 2];
 
 impl Builder {
+    /// Bundles the parts, which are broadcast to one shape.
     pub fn complex(&self, (real, imaginary): Complex) -> Result<ValueId> {
-        let imaginary = imaginary.map_or_else(|| self.filled(self.dtype(real), 0.0, self.dims(real)), Ok)?;
+        let imaginary = self.imaginary_or_zeros((real, imaginary))?;
+        // The sum is built only for its shape.
         let dims = self.dims(self.add(real, imaginary)?);
         let parts = [self.broadcast_to(real, dims.clone())?, self.broadcast_to(imaginary, dims)?];
         Ok(self.bundle(self.dtype(real).as_complex(), &parts))
+    }
+
+    pub(crate) fn imaginary_or_zeros(&self, (real, imaginary): Complex) -> Result<ValueId> {
+        match imaginary {
+            Some(imaginary) => Ok(imaginary),
+            None => self.filled(self.dtype(real), 0.0, self.dims(real)),
+        }
     }
 
     /// The last axis of `pairs` holds each element's real and imaginary part.
@@ -29,6 +38,7 @@ impl Builder {
         self.dtype(x).complex_part().is_some()
     }
 
+    /// The parts of a complex tensor. A real tensor has no imaginary part.
     pub fn complex_parts(&self, x: ValueId) -> Result<Complex> {
         match self.parts(x).as_deref() {
             Some(&[real, imaginary]) if self.is_complex(x) => Ok((real, Some(imaginary))),
@@ -40,7 +50,7 @@ impl Builder {
     /// Like `complex_parts`, with zeros for the imaginary part of a real tensor.
     pub fn both_parts(&self, x: ValueId) -> Result<Parts> {
         let (real, imaginary) = self.complex_parts(x)?;
-        Ok([real, imaginary.map_or_else(|| self.filled(self.dtype(real), 0.0, self.dims(real)), Ok)?])
+        Ok([real, self.imaginary_or_zeros((real, imaginary))?])
     }
 
     pub fn magnitude(&self, (real, imaginary): Complex) -> Result<ValueId> {
@@ -85,10 +95,13 @@ impl Builder {
     fn complex_cast(&self, x: ValueId, to: DType) -> Result<ValueId> {
         let (real, imaginary) = self.complex_parts(x)?;
         let Some(part) = to.complex_part() else { return self.cast(real, to) };
-        self.complex((self.cast(real, part)?, imaginary.map(|imaginary| self.cast(imaginary, part)).transpose()?))
+        let real = self.cast(real, part)?;
+        let imaginary = imaginary.map(|imaginary| self.cast(imaginary, part)).transpose()?;
+        self.complex((real, imaginary))
     }
 
-    /// Operands that are not complex, such as indices and conditions, serve both parts.
+    /// Applies `op` to the real parts, and then to the imaginary parts. Operands that are not complex, such as indices
+    /// and conditions, serve both.
     fn on_each_part(&self, op: &Prim, operands: &[ValueId]) -> Result<Parts> {
         let apply = |part: usize| {
             let operand = |&x: &ValueId| if self.is_complex(x) { Ok(self.both_parts(x)?[part]) } else { Ok(x) };
@@ -113,11 +126,26 @@ impl Builder {
         Ok([self.div(real, divisor)?, self.div(imaginary, divisor)?])
     }
 
+    /// `exp(exponent * log(base))`.
     fn complex_power(&self, base: ValueId, exponent: ValueId) -> Result<ValueId> {
         let power = self.unary(Unary::Exp, self.mul(exponent, self.unary(Unary::Log, base)?)?)?;
         // Zero has no logarithm.
         let power_of_zero = self.cast(self.equal(exponent, 0.0)?, self.dtype(base))?;
         self.select(self.equal(base, 0.0)?, power_of_zero, power)
+    }
+
+    /// The square root whose real part is not negative.
+    fn complex_sqrt(&self, [real, imaginary]: Parts) -> Result<Parts> {
+        let magnitude = self.magnitude((real, Some(imaginary)))?;
+        let larger_squared = self.mul(self.add(magnitude, self.unary(Unary::Abs, real)?)?, 0.5)?;
+        let larger = self.unary(Unary::Sqrt, larger_squared)?;
+        // The smaller part comes from a division, since a subtraction would cancel.
+        let smaller = self.div_or_zero(self.unary(Unary::Abs, imaginary)?, self.mul(larger, 2.0)?)?;
+        let is_left_half = self.less(real, 0.0)?;
+        let height = self.select(is_left_half, larger, smaller)?;
+        let root_imaginary = self.select(self.less(imaginary, 0.0)?, self.unary(Unary::Neg, height)?, height)?;
+        let root_real = self.select(is_left_half, smaller, larger)?;
+        Ok([root_real, root_imaginary])
     }
 
     /// The principal value of a function.
@@ -138,16 +166,7 @@ impl Builder {
                 let negated = self.mul(sin(real)?, self.sinh(imaginary)?)?;
                 [self.mul(cos(real)?, self.cosh(imaginary)?)?, self.unary(Unary::Neg, negated)?]
             }
-            Unary::Sqrt => {
-                // The smaller part comes from a division, since a subtraction would cancel.
-                let squared = self.mul(self.add(magnitude()?, self.unary(Unary::Abs, real)?)?, 0.5)?;
-                let larger = self.unary(Unary::Sqrt, squared)?;
-                let smaller = self.div_or_zero(self.unary(Unary::Abs, imaginary)?, self.mul(larger, 2.0)?)?;
-                let is_left = self.less(real, 0.0)?;
-                let height = self.select(is_left, larger, smaller)?;
-                let signed = self.select(self.less(imaginary, 0.0)?, self.unary(Unary::Neg, height)?, height)?;
-                [self.select(is_left, smaller, larger)?, signed]
-            }
+            Unary::Sqrt => self.complex_sqrt([real, imaginary])?,
             _ => unsupported!("this is not supported on {}", self.dtype(x)),
         })
     }

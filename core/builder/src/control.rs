@@ -1,13 +1,12 @@
 //! Builds branches and loops.
 //!
 //! A region is first built in place, where it sees the constants and sizes around it. Then its nodes are cut out into
-//! a graph of their own, and whatever they used from before the cut becomes an operand.
+//! a graph of their own, by `control_regions`, and whatever they used from before the cut becomes an operand.
 
-use std::collections::{BTreeSet, HashMap};
-use std::sync::Arc;
+use std::collections::BTreeSet;
 
-use tensorlathe_ir::prim::{Bind, If, Prim, Region, While, permute};
-use tensorlathe_ir::{DType, Dim, Graph, Mark, Node, Port, Result, Symbol, Type, ValueId};
+use tensorlathe_ir::prim::{If, Prim, While, permute};
+use tensorlathe_ir::{DType, Dim, Mark, Result, Symbol, Type, ValueId};
 
 use crate::Builder;
 
@@ -37,6 +36,7 @@ pub struct Repeated {
 }
 
 impl Builder {
+    /// Makes a scalar `bool` of a tensor that has one element.
     fn condition(&self, value: ValueId) -> Result<ValueId> {
         self.cast(self.reshape(value, vec![])?, DType::Bool)
     }
@@ -49,51 +49,79 @@ impl Builder {
         otherwise: &dyn Fn() -> Result<Vec<ValueId>>,
     ) -> Result<Vec<ValueId>> {
         let condition = self.condition(condition)?;
-        if let Some(known) = self.splat(condition) {
-            return if known != 0.0 { then() } else { otherwise() };
+        if let Some(constant) = self.splat(condition) {
+            return if constant != 0.0 { then() } else { otherwise() };
         }
         let mark = self.mark();
         let before = self.contents();
-        let first = self.with_contents(then()?, &before)?;
+        let mut then_values = self.with_contents(then()?, &before)?;
         self.restore(&before);
-        let second = self.with_contents(otherwise()?, &before)?;
+        let mut else_values = self.with_contents(otherwise()?, &before)?;
         self.restore(&before);
-        ensure!(first.len() == second.len(), "its branches give different numbers of results");
-        let pairs = first.iter().zip(&second).map(|(&a, &b)| if a == b { Ok([a, b]) } else { self.alike(a, b) });
-        let (first, second): (Vec<_>, Vec<_>) = pairs.collect::<Result<Vec<_>>>()?.into_iter().map(Into::into).unzip();
-        let forms = self.forms(&first);
-        let first = self.unbundled(&first);
-        let second = self.unbundled(&second);
-        let is_shared = |&at: &usize| first[at] == second[at] && mark.had(first[at]);
-        let differing: Vec<usize> = (0..first.len().min(second.len())).filter(|at| !is_shared(at)).collect();
-        let inner = self.symbols_since(mark);
-        let mut symbols = Vec::new();
-        let join = |&at: &usize| {
-            let a = self.ty(first[at]);
-            let b = self.ty(second[at]);
-            if a.dtype != b.dtype || a.rank() != b.rank() {
-                unsupported!("its branches give {a} and {b}; if a size decides between them, set the input's shape");
+        ensure!(then_values.len() == else_values.len(), "its branches give different numbers of results");
+        for (then_value, else_value) in then_values.iter_mut().zip(&mut else_values) {
+            if then_value != else_value {
+                [*then_value, *else_value] = self.alike(*then_value, *else_value)?;
             }
-            let size = |(m, n): (&Dim, &Dim)| {
-                if m == n && !m.symbols().iter().any(|symbol| inner.contains(symbol)) {
-                    return m.clone();
-                }
-                let size = self.widened(&mut symbols);
-                self.limit(&symbols[symbols.len() - 1], &m.greatest(n));
-                size
-            };
-            Ok(a.with_dims(a.dims.iter().zip(&b.dims).map(size).collect()))
-        };
-        let types = differing.iter().map(join).collect::<Result<_>>()?;
-        let (branches, captures) =
-            self.cut(mark, &[], [&permute(&first, &differing), &permute(&second, &differing)])?;
-        let op = Prim::If(If { branches, types, symbols });
-        let mut results = first;
-        differing
-            .iter()
-            .zip(self.emit_all(op, &[&[condition], &captures[..]].concat())?)
-            .for_each(|(&at, new)| results[at] = new);
+        }
+        let forms = self.forms(&then_values);
+        let results = self.emit_if(mark, condition, self.unbundled(&then_values), &self.unbundled(&else_values))?;
         Ok(self.without_contents(self.bundled(&forms, &results), &before))
+    }
+
+    /// Cuts the two branches built since `mark` out into an `If`. An earlier value that both give bypasses it.
+    fn emit_if(
+        &self,
+        mark: Mark,
+        condition: ValueId,
+        then_values: Vec<ValueId>,
+        else_values: &[ValueId],
+    ) -> Result<Vec<ValueId>> {
+        let is_shared = |index: usize| then_values[index] == else_values[index] && mark.had(then_values[index]);
+        let count = then_values.len().min(else_values.len());
+        let differing: Vec<usize> = (0..count).filter(|&index| !is_shared(index)).collect();
+        let then_outputs = permute(&then_values, &differing);
+        let else_outputs = permute(else_values, &differing);
+
+        let inner_symbols = self.symbols_since(mark);
+        let mut symbols = Vec::new();
+        let mut types = Vec::new();
+        for (&a, &b) in then_outputs.iter().zip(&else_outputs) {
+            types.push(self.join_types(&self.ty(a), &self.ty(b), &inner_symbols, &mut symbols)?);
+        }
+        let (branches, captures) = self.cut(mark, &[], [&then_outputs, &else_outputs])?;
+        let operands = [&[condition], &captures[..]].concat();
+        let outputs = self.emit_all(Prim::If(If { branches, types, symbols }), &operands)?;
+
+        let mut results = then_values;
+        for (&index, output) in differing.iter().zip(outputs) {
+            results[index] = output;
+        }
+        Ok(results)
+    }
+
+    /// A type that covers what two branches give. A size gets a fresh symbol, which is added to `symbols`, if the
+    /// branches disagree on it or if it has a symbol that only they know.
+    fn join_types(
+        &self,
+        a: &Type,
+        b: &Type,
+        inner_symbols: &BTreeSet<Symbol>,
+        symbols: &mut Vec<Symbol>,
+    ) -> Result<Type> {
+        if a.dtype != b.dtype || a.rank() != b.rank() {
+            unsupported!("its branches give {a} and {b}; if a size decides between them, set the input's shape");
+        }
+        let mut dims = Vec::new();
+        for (a_size, b_size) in a.dims.iter().zip(&b.dims) {
+            if a_size == b_size && !a_size.symbols().iter().any(|symbol| inner_symbols.contains(symbol)) {
+                dims.push(a_size.clone());
+            } else {
+                dims.push(self.push_fresh_size(symbols));
+                self.limit(&symbols[symbols.len() - 1], &a_size.greatest(b_size));
+            }
+        }
+        Ok(a.with_dims(dims))
     }
 
     /// Applies `body` to `start` for as long as `goes_on` holds.
@@ -108,15 +136,17 @@ impl Builder {
         if self.splat(starts) == Some(0.0) && !start.iter().any(|&value| self.is_blank(value)) {
             return Ok(start.to_vec());
         }
-        let turn = |given: &[ValueId]| {
-            let next = body(given)?;
-            ensure!(next.len() == given.len(), "its body takes {} values and gives {}", given.len(), next.len());
+        let turn = |state: &[ValueId]| {
+            let next = body(state)?;
+            ensure!(next.len() == state.len(), "its body takes {} values and gives {}", state.len(), next.len());
             Ok(Turned { again: self.condition(goes_on(&next)?)?, next, items: vec![] })
         };
         Ok(self.repeat(starts, start, None, &turn)?.last)
     }
 
     /// Takes a first turn if `starts` holds, and more while they ask for it. `turns` is their number, if that is known.
+    ///
+    /// The types of the carried values are found in rounds. Each builds a turn, and undoes it if a type had to change.
     pub fn repeat(&self, starts: ValueId, start: &[ValueId], turns: Option<&Dim>, turn: Turn) -> Result<Repeated> {
         let before = self.contents();
         let mut start = self.with_contents(start.to_vec(), &before)?;
@@ -124,54 +154,81 @@ impl Builder {
         for _ in 0..MOST_ROUNDS {
             let mark = self.mark();
             let forms = self.forms(&start);
-            let parts = carried.parameters(self);
-            let state = self.bundled(&forms, &parts);
-            let given = self.without_contents(state.clone(), &before);
-            let Turned { again, next, items } = turn(&given)?;
-            let mut next = self.with_contents(next, &before)?;
-            self.restore(&before);
-            for (next, &own) in next.iter_mut().zip(&state).filter(|(next, own)| **next != **own) {
-                *next = if self.parts(own).is_some() { self.alike(*next, own)?[0] } else { *next };
-            }
+            let parameters = carried.parameters(self);
+            let state = self.bundled(&forms, &parameters);
+            let mut turned = self.build_turn(&state, &before, turn)?;
 
-            let reforms = self.reforms(&state, &next, mark);
-            if !reforms.is_empty() {
+            let list_changes = self.list_changes(&state, &turned.next, mark);
+            if !list_changes.is_empty() {
                 self.undo(mark);
-                for (at, element, is_ragged) in reforms {
-                    start[at] =
-                        if is_ragged { self.ragged(start[at], &element)? } else { self.list_of(start[at], &element)? };
+                for ListChange { index, element, is_ragged } in list_changes {
+                    let list = start[index];
+                    start[index] = if is_ragged { self.ragged(list, &element)? } else { self.list_of(list, &element)? };
                 }
                 carried = Carried::new(self.unbundled(&start));
                 continue;
             }
-            let next = self.unbundled(&next);
-            if carried.widen(self, &parts, &next)? {
+            turned.next = self.unbundled(&turned.next);
+            if carried.widen(self, &parameters, &turned.next)? {
                 self.undo(mark);
                 continue;
             }
-            if self.splat(starts) == Some(0.0) && items.is_empty() {
+            if self.splat(starts) == Some(0.0) && turned.items.is_empty() {
                 self.undo(mark);
                 return Ok(Repeated { last: self.without_contents(start, &before), stacks: vec![] });
             }
-            let moving: Vec<usize> = (0..parts.len()).filter(|&at| carried.types[at].is_some()).collect();
-            let item_types: Vec<Type> = items.iter().map(|&item| self.ty(item)).collect();
-            let results = [vec![again], permute(&next, &moving), items].concat();
-            let ([body], captures) = self.cut(mark, &permute(&parts, &moving), [&results])?;
-            let Carried { start: mut last, types, mut symbols } = carried;
-            let mut types: Vec<Type> = types.into_iter().flatten().collect();
-            if !item_types.is_empty() {
-                let length = turns.cloned().unwrap_or_else(|| self.widened(&mut symbols));
-                types.extend(
-                    item_types.iter().map(|ty| ty.with_dims([std::slice::from_ref(&length), &ty.dims].concat())),
-                );
-            }
-            let op = Prim::While(While { body, types, symbols, stacks: item_types.len() });
-            let mut results = self.emit_all(op, &[vec![starts], permute(&last, &moving), captures].concat())?;
-            let stacks = results.split_off(moving.len());
-            moving.iter().zip(results).for_each(|(&at, result)| last[at] = result);
+            let Repeated { last, stacks } = self.emit_while(mark, starts, carried, &parameters, turned, turns)?;
             return Ok(Repeated { last: self.without_contents(self.bundled(&forms, &last), &before), stacks });
         }
         unsupported!("the types of the values that it carries do not settle")
+    }
+
+    /// Builds one turn from `state`. Both that and the next state end with the contents of the variables.
+    fn build_turn(&self, state: &[ValueId], before: &[Option<ValueId>], turn: Turn) -> Result<Turned> {
+        let Turned { again, next, items } = turn(&self.without_contents(state.to_vec(), before))?;
+        let mut next = self.with_contents(next, before)?;
+        self.restore(before);
+        // What comes in as a ragged list must go out as one.
+        for (next, &current) in next.iter_mut().zip(state) {
+            if *next != current && self.parts(current).is_some() {
+                [*next, _] = self.alike(*next, current)?;
+            }
+        }
+        Ok(Turned { again, next, items })
+    }
+
+    /// Cuts the turn built since `mark` out into a `While`, which carries only the values that change.
+    fn emit_while(
+        &self,
+        mark: Mark,
+        starts: ValueId,
+        carried: Carried,
+        parameters: &[ValueId],
+        turned: Turned,
+        turns: Option<&Dim>,
+    ) -> Result<Repeated> {
+        let Carried { start, types, mut symbols } = carried;
+        let changing: Vec<usize> = (0..parameters.len()).filter(|&index| types[index].is_some()).collect();
+        let item_types: Vec<Type> = turned.items.iter().map(|&item| self.ty(item)).collect();
+        let body_results = [vec![turned.again], permute(&turned.next, &changing), turned.items].concat();
+        let ([body], captures) = self.cut(mark, &permute(parameters, &changing), [&body_results])?;
+
+        let mut types: Vec<Type> = types.into_iter().flatten().collect();
+        if !item_types.is_empty() {
+            let length = turns.cloned().unwrap_or_else(|| self.push_fresh_size(&mut symbols));
+            for item in &item_types {
+                types.push(item.with_dims([std::slice::from_ref(&length), &item.dims].concat()));
+            }
+        }
+        let op = Prim::While(While { body, types, symbols, stacks: item_types.len() });
+        let mut results = self.emit_all(op, &[vec![starts], permute(&start, &changing), captures].concat())?;
+
+        let stacks = results.split_off(changing.len());
+        let mut last = start;
+        for (&index, result) in changing.iter().zip(results) {
+            last[index] = result;
+        }
+        Ok(Repeated { last, stacks })
     }
 
     /// Applies `body` to `start` `count` times. It gets the number of the turn, as an `int32`.
@@ -182,16 +239,23 @@ impl Builder {
         Ok(self.repeat_while(&start, &|state| self.less(state[0], count), &turn)?.split_off(1))
     }
 
-    /// The lists that a turn shows to need another form: each one's position, its element type, and whether it is ragged.
-    fn reforms(&self, state: &[ValueId], next: &[ValueId], mark: Mark) -> Vec<(usize, Type, bool)> {
-        let inner = self.symbols_since(mark);
-        let reform = |at: usize| {
-            let element = self.element_type(next[at]).filter(|_| !self.is_blank(next[at]))?;
-            let varies = element.dims.iter().flat_map(Dim::symbols).any(|symbol| inner.contains(&symbol));
-            let turns_ragged = self.dtype(next[at]) == DType::VARIANT && self.parts(state[at]).is_none();
-            (self.is_blank(state[at]) || turns_ragged).then_some((at, element, varies || turns_ragged))
-        };
-        (0..state.len()).filter_map(reform).collect()
+    /// The lists that a turn shows to need another form.
+    fn list_changes(&self, state: &[ValueId], next: &[ValueId], mark: Mark) -> Vec<ListChange> {
+        let inner_symbols = self.symbols_since(mark);
+        let mut changes = Vec::new();
+        for (index, &current) in state.iter().enumerate() {
+            let next = next[index];
+            if self.is_blank(next) {
+                continue;
+            }
+            let Some(element) = self.element_type(next) else { continue };
+            let shape_varies = element.dims.iter().flat_map(Dim::symbols).any(|symbol| inner_symbols.contains(&symbol));
+            let becomes_ragged = self.dtype(next) == DType::VARIANT && self.parts(current).is_none();
+            if self.is_blank(current) || becomes_ragged {
+                changes.push(ListChange { index, element, is_ragged: shape_varies || becomes_ragged });
+            }
+        }
+        changes
     }
 
     /// `values`, and then the contents of the variables that had some `before`.
@@ -211,53 +275,18 @@ impl Builder {
         values
     }
 
-    fn widened(&self, symbols: &mut Vec<Symbol>) -> Dim {
+    /// A new symbolic size, whose symbol is added to `symbols`.
+    fn push_fresh_size(&self, symbols: &mut Vec<Symbol>) -> Dim {
         symbols.push(self.fresh(Symbol::size));
         symbols[symbols.len() - 1].clone().into()
     }
+}
 
-    fn symbols_since(&self, mark: Mark) -> BTreeSet<Symbol> {
-        self.graph.borrow().since(mark).iter().flat_map(|node| node.op.defined_symbols()).collect()
-    }
-
-    /// Cuts the nodes since `mark` out into one region for each list of results. The regions take `parameters`, and
-    /// then the values that this gives.
-    fn cut<const N: usize>(
-        &self,
-        mark: Mark,
-        parameters: &[ValueId],
-        results: [&[ValueId]; N],
-    ) -> Result<([Region; N], Vec<ValueId>)> {
-        let graph = self.graph.borrow();
-        let nodes = results.map(|results| graph.needed_since(mark, results));
-        let all_nodes = || nodes.iter().flatten();
-        let used = all_nodes().flat_map(|node| &node.operands).chain(results.into_iter().flatten()).copied();
-        let is_copied = |value: &ValueId| {
-            graph.producer(*value).is_some_and(|node| matches!(node.op, Prim::Const(_) | Prim::Sizes(_)))
-        };
-        let (copied, captured): (BTreeSet<ValueId>, BTreeSet<ValueId>) =
-            used.filter(|&value| mark.had(value)).partition(is_copied);
-        let copied: Vec<&Node> = copied.iter().filter_map(|&value| graph.producer(value)).collect();
-        let inputs: Vec<ValueId> = parameters.iter().chain(&captured).copied().collect();
-
-        let input_dims = || graph.types(&inputs).into_iter().flat_map(|ty| &ty.dims);
-        let mut free: BTreeSet<Symbol> = input_dims().flat_map(Dim::symbols).collect();
-        free.extend(all_nodes().chain(&copied).flat_map(|node| graph.symbols_of(node)));
-        let inner = self.symbols_since(mark);
-        free.retain(|symbol| !inner.contains(symbol) && !input_dims().any(|size| size.symbol() == Some(symbol)));
-        let free: Vec<Symbol> = free.into_iter().collect();
-
-        let regions = nodes
-            .iter()
-            .zip(results)
-            .map(|(nodes, results)| region(&graph, &inputs, &free, &[&copied[..], nodes].concat(), results));
-        let regions = regions.collect::<Result<Vec<_>>>()?.try_into().map_err(|_| invalid!("a region is missing"))?;
-        drop(graph);
-        self.undo(mark);
-        let sizes = (!free.is_empty())
-            .then(|| self.sizes(DType::I32, &[free.len()], free.into_iter().map(Dim::from).collect()));
-        Ok((regions, captured.into_iter().chain(sizes.transpose()?).collect()))
-    }
+/// The form that the carried list at `index` must have before the loop starts.
+struct ListChange {
+    index: usize,
+    element: Type,
+    is_ragged: bool,
 }
 
 /// What a loop carries. A value is taken to stay as it is, until a turn shows that it does not. It then gets a type.
@@ -275,45 +304,29 @@ impl Carried {
 
     /// The values that a turn starts from.
     fn parameters(&self, b: &Builder) -> Vec<ValueId> {
-        self.start.iter().zip(&self.types).map(|(&first, ty)| ty.clone().map_or(first, |ty| b.opaque(ty))).collect()
+        let parameter = |(&start, ty): (&ValueId, &Option<Type>)| match ty {
+            Some(ty) => b.opaque(ty.clone()),
+            None => start,
+        };
+        self.start.iter().zip(&self.types).map(parameter).collect()
     }
 
     /// Makes the types cover those of `next`. Says whether any had to change.
     fn widen(&mut self, b: &Builder, parameters: &[ValueId], next: &[ValueId]) -> Result<bool> {
         let mut has_changed = false;
-        for at in (0..next.len()).filter(|&at| next[at] != parameters[at]) {
-            let own = b.ty(parameters[at]);
-            let next = b.ty(next[at]);
-            if (own.dtype, own.rank()) != (next.dtype, next.rank()) {
-                unsupported!("a value that it carries changes from {own} to {next}");
+        for index in (0..next.len()).filter(|&index| next[index] != parameters[index]) {
+            let current = b.ty(parameters[index]);
+            let next = b.ty(next[index]);
+            if (current.dtype, current.rank()) != (next.dtype, next.rank()) {
+                unsupported!("a value that it carries changes from {current} to {next}");
             }
-            let size = |(m, n): (&Dim, &Dim)| {
-                let covers = m == n || m.symbol().is_some_and(|symbol| self.symbols.contains(symbol));
-                if covers { m.clone() } else { b.widened(&mut self.symbols) }
+            let widen_size = |(size, next_size): (&Dim, &Dim)| {
+                let covers = size == next_size || size.symbol().is_some_and(|symbol| self.symbols.contains(symbol));
+                if covers { size.clone() } else { b.push_fresh_size(&mut self.symbols) }
             };
-            let widened = Some(own.with_dims(own.dims.iter().zip(&next.dims).map(size).collect()));
-            has_changed |= std::mem::replace(&mut self.types[at], widened.clone()) != widened;
+            let widened = Some(current.with_dims(current.dims.iter().zip(&next.dims).map(widen_size).collect()));
+            has_changed |= std::mem::replace(&mut self.types[index], widened.clone()) != widened;
         }
         Ok(has_changed)
     }
-}
-
-/// A graph of `nodes`. The values of the `free` symbols come in a last input.
-fn region(outer: &Graph, inputs: &[ValueId], free: &[Symbol], nodes: &[&Node], results: &[ValueId]) -> Result<Region> {
-    let builder = Builder::after(outer);
-    let input =
-        |(at, &value): (usize, &ValueId)| (value, builder.input(&format!("input_{at}"), outer.ty(value).clone()));
-    let mut renamed: HashMap<ValueId, ValueId> = inputs.iter().enumerate().map(input).collect();
-    if !free.is_empty() {
-        let sizes = builder.input("sizes", Type::new(DType::I32, vec![free.len().into()]));
-        builder.emit_all(Bind { symbols: free.to_vec() }.into(), &[sizes])?;
-    }
-    for node in nodes.iter().filter(|node| !node.results.iter().any(|result| inputs.contains(result))) {
-        builder.set_origin(node.origin.clone());
-        let operands: Vec<ValueId> = node.operands.iter().map(|value| renamed[value]).collect();
-        renamed.extend(node.results.iter().copied().zip(builder.emit_all(node.op.clone(), &operands)?));
-    }
-    let outputs =
-        results.iter().enumerate().map(|(at, value)| Port { name: format!("output_{at}"), value: renamed[value] });
-    Ok(Region(Arc::new(builder.finish(outputs.collect()))))
 }

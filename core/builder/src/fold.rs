@@ -8,26 +8,18 @@ use crate::{Builder, floats_of};
 
 /// A folded constant may have this many elements more than its operands together.
 const GROWTH: u64 = 1024;
-/// Past this many elements, it may be no larger than its largest operand, so that repeated joining cannot swell a model.
+/// Past this many elements, it may be no larger than its largest operand, so that repeated joining cannot swell a
+/// model.
 const MOST_JOINED: u64 = 1 << 24;
 /// A recipe longer than this is evaluated at once, which bounds both recursion and repeated work.
 const MOST_STEPS: usize = 16;
 
 impl Builder {
+    /// The op's result as a constant or as size expressions, if its operands are known well enough.
     pub(crate) fn folded(&self, op: &Prim, operands: &[ValueId], result: &Type) -> Result<Option<ValueId>> {
-        let (Some(shape), true) = (result.shape(), result.dtype.is_numeric()) else { return Ok(None) };
-        match op {
-            Prim::Const(_) | Prim::Opaque(_) | Prim::If(_) | Prim::While(_) | Prim::Random(_) | Prim::Fused(_) => {
-                return Ok(None);
-            }
-            // Our kernels for these compute in `float32`.
-            Prim::Conv(_) | Prim::ConvTranspose(_) | Prim::Pool(_) | Prim::Softmax(_) | Prim::LayerNorm(_)
-                if result.dtype == DType::F64 =>
-            {
-                return Ok(None);
-            }
-            _ if !op.used_symbols().is_empty() => return Ok(None),
-            _ => {}
+        let Some(shape) = result.shape() else { return Ok(None) };
+        if !is_foldable(op, result.dtype) {
+            return Ok(None);
         }
         if let Some(constants) = operands.iter().map(|&value| self.as_constant(value)).collect() {
             return match fold_constants(op, constants, result, &shape) {
@@ -44,11 +36,13 @@ impl Builder {
         if result.count() > Some(GROWTH) {
             return Ok(None);
         }
-        let folded = self.fold_sizes(op, operands, values, result)?;
-        let folded = folded.filter(|values| !values.iter().any(Dim::is_unwieldy));
-        folded.map(|values| self.sizes(result.dtype, &shape, values)).transpose()
+        match self.fold_sizes(op, operands, values, result)? {
+            Some(values) if !values.iter().any(Dim::is_unwieldy) => self.sizes(result.dtype, &shape, values).map(Some),
+            _ => Ok(None),
+        }
     }
 
+    /// Evaluates an op on size expressions. `values` has the elements of each operand, with bools as 0 and 1.
     fn fold_sizes(
         &self,
         op: &Prim,
@@ -57,63 +51,75 @@ impl Builder {
         result: &Type,
     ) -> Result<Option<Vec<Dim>>> {
         let shapes: Vec<Vec<usize>> = operands.iter().filter_map(|&value| self.ty(value).shape()).collect();
-        let spread = |at: usize| {
-            moved(&Broadcast { dims: result.dims.clone() }.into(), &shapes[at..=at], &values[at..=at], None)
-        };
-        let each = |change: &dyn Fn(&Dim) -> Dim| Some(values[0].iter().map(change).collect());
+        let broadcast = |index: usize| broadcast_sizes(&shapes[index], &values[index], &result.dims);
+        let elementwise = |change: &dyn Fn(&Dim) -> Dim| Some(values[0].iter().map(change).collect());
         Ok(match op {
-            Prim::Reshape(_) | Prim::Transpose(_) | Prim::Broadcast(_) | Prim::Slice(_) => {
-                Some(moved(op, &shapes, &values, None)?)
-            }
-            Prim::Concat(_) | Prim::Pad(_) | Prim::Tile(_) => Some(moved(op, &shapes, &values, None)?),
+            Prim::Reshape(_)
+            | Prim::Transpose(_)
+            | Prim::Broadcast(_)
+            | Prim::Slice(_)
+            | Prim::Concat(_)
+            | Prim::Pad(_)
+            | Prim::Tile(_) => Some(move_sizes(op, &shapes, &values, None)?),
             Prim::Gather(_) | Prim::GatherNd(_) => match self.as_constant(operands[1]) {
-                Some(indices) => Some(moved(op, &shapes[..1], &values[..1], Some(indices.tensor()?))?),
+                Some(indices) => Some(move_sizes(op, &shapes[..1], &values[..1], Some(indices.tensor()?))?),
                 None => None,
             },
-            Prim::Cast(cast) if matches!(cast.to, DType::I32 | DType::I64) => each(&Dim::clone),
-            Prim::Cast(cast) if cast.to == DType::Bool => each(&|n| Dim::ONE - n.is_equal(0)),
-            Prim::Unary(Unary::Not) => each(&|n| Dim::ONE - n),
-            Prim::Unary(Unary::Neg) => each(&|n| n * -1),
-            Prim::Unary(Unary::Sign) => each(&|n| n.greatest(-1).least(1)),
-            Prim::Unary(Unary::Abs) => each(&|n| n.greatest(n * -1)),
-            Prim::Binary(op) => spread(0)?.iter().zip(spread(1)?).map(|(a, b)| combine(*op, a, &b)).collect(),
+            Prim::Cast(cast) if matches!(cast.to, DType::I32 | DType::I64) => elementwise(&Dim::clone),
+            Prim::Cast(cast) if cast.to == DType::Bool => elementwise(&|n| Dim::ONE - n.is_equal(0)),
+            Prim::Unary(Unary::Not) => elementwise(&|n| Dim::ONE - n),
+            Prim::Unary(Unary::Neg) => elementwise(&|n| n * -1),
+            Prim::Unary(Unary::Sign) => elementwise(&|n| n.greatest(-1).least(1)),
+            Prim::Unary(Unary::Abs) => elementwise(&|n| n.greatest(n * -1)),
+            Prim::Binary(op) => {
+                broadcast(0)?.iter().zip(broadcast(1)?).map(|(a, b)| combine_sizes(*op, a, &b)).collect()
+            }
             Prim::Select(_) => {
-                let choices = spread(1)?.into_iter().zip(spread(2)?);
-                let choose = |(c, (a, b)): (Dim, (Dim, Dim))| &c * a + (Dim::ONE - &c) * b;
-                Some(spread(0)?.into_iter().zip(choices).map(choose).collect())
+                let choices = broadcast(1)?.into_iter().zip(broadcast(2)?);
+                let choose = |(condition, (a, b)): (Dim, (Dim, Dim))| &condition * a + (Dim::ONE - &condition) * b;
+                Some(broadcast(0)?.into_iter().zip(choices).map(choose).collect())
             }
             Prim::Reduce(reduce) if result.count() == Some(1) => {
-                let op = match reduce.kind {
-                    Reduction::Sum => Binary::Add,
-                    Reduction::Prod => Binary::Mul,
-                    Reduction::Max => Binary::Max,
-                    Reduction::Min => Binary::Min,
-                    Reduction::Mean => return Ok(None),
-                };
-                let step = |all: Dim, next: &Dim| combine(op, &all, next).filter(|all| !all.is_unwieldy());
-                values[0].split_first().and_then(|(first, rest)| Some(vec![rest.iter().try_fold(first.clone(), step)?]))
+                reduce_sizes(reduce.kind, &values[0]).map(|size| vec![size])
             }
             _ => None,
         })
     }
 }
 
+/// Whether an op whose result has the type `dtype` may be evaluated while the graph is built.
+fn is_foldable(op: &Prim, dtype: DType) -> bool {
+    match op {
+        Prim::Const(_) | Prim::Opaque(_) | Prim::If(_) | Prim::While(_) | Prim::Random(_) | Prim::Fused(_) => false,
+        // Our kernels for these compute in `float32`.
+        Prim::Conv(_) | Prim::ConvTranspose(_) | Prim::Pool(_) | Prim::Softmax(_) | Prim::LayerNorm(_)
+            if dtype == DType::F64 =>
+        {
+            false
+        }
+        _ => dtype.is_numeric() && op.used_symbols().is_empty(),
+    }
+}
+
+/// The constant that an op gives, or `None` if it would be too large. It is a recipe, which is evaluated when needed.
 fn fold_constants(op: &Prim, constants: Vec<Constant>, result: &Type, shape: &[usize]) -> Result<Option<Constant>> {
-    let budget = constants.iter().map(Constant::count).fold(GROWTH, u64::saturating_add);
-    let budget = budget.min(constants.iter().map(Constant::count).fold(MOST_JOINED, u64::max));
+    let counts = || constants.iter().map(Constant::count);
+    let growth_limit = counts().fold(GROWTH, u64::saturating_add);
+    let joining_limit = counts().fold(MOST_JOINED, u64::max);
+    let budget = growth_limit.min(joining_limit);
     if result.count() > Some(budget) || constants.iter().any(|constant| !constant.dtype().is_numeric()) {
         return Ok(None);
     }
-    if let (Prim::Dequantize(_), [values, scale, zero]) = (op, &constants[..])
-        && let Some(quantization) = Quantization::of(scale, zero)
+    if let (Prim::Dequantize(_), [values, scale, zero_point]) = (op, &constants[..])
+        && let Some(quantization) = Quantization::of(scale, zero_point)
     {
-        return floats_of(StoredForm { values: values.clone(), quantization: Some(quantization), is_hybrid: false })
-            .map(Some);
+        let stored_form = StoredForm { values: values.clone(), quantization: Some(quantization), is_hybrid: false };
+        return floats_of(stored_form).map(Some);
     }
-    // A weight that is turned back is the file's own again, and so equal to its other uses.
-    if let (Prim::Transpose(outer), [turned]) = (op, &constants[..])
-        && let Some((original, inner)) = turned.transposed_from()
-        && original.stored_form().is_some() == turned.stored_form().is_some()
+    // A weight that is transposed back is the one in the file again, and so equal to its other uses.
+    if let (Prim::Transpose(outer), [transposed]) = (op, &constants[..])
+        && let Some((original, inner)) = transposed.transposed_from()
+        && original.stored_form().is_some() == transposed.stored_form().is_some()
     {
         let perm = permute(inner, &outer.perm);
         if perm.is_sorted() {
@@ -125,51 +131,66 @@ fn fold_constants(op: &Prim, constants: Vec<Constant>, result: &Type, shape: &[u
     let folded = Constant::of_op(result.dtype, shape, op.clone(), constants, cpu::eval)?;
     // A long chain would be run again at each use, and could overflow the stack.
     let folded = if folded.steps() > MOST_STEPS { folded.tensor()?.into() } else { folded };
-    Ok(Some(stored_form.into_iter().fold(folded, Constant::with_stored_form)))
+    Ok(Some(match stored_form {
+        Some(stored_form) => folded.with_stored_form(stored_form),
+        None => folded,
+    }))
 }
 
-/// How an op's result is stored, if it holds the elements of a coded constant.
+/// How an op's result is stored, if it holds the elements of a constant that has a stored form.
 fn stored_form_after(op: &Prim, constants: &[Constant], result: &Type, shape: &[usize]) -> Result<Option<StoredForm>> {
-    let Some(stored_form) = constants.first().and_then(Constant::stored_form) else { return Ok(None) };
-    let count = if matches!(op, Prim::Concat(_)) { constants.len() } else { 1 };
-    let parts = constants[..count]
-        .iter()
-        .map(|own| own.stored_form().filter(|own| own.values.dtype() == stored_form.values.dtype()));
-    let Some(parts) = parts.collect::<Option<Vec<_>>>() else { return Ok(None) };
-    let quantization = match (op, &stored_form.quantization) {
+    let Some(first) = constants.first().and_then(Constant::stored_form) else { return Ok(None) };
+    let stored_dtype = first.values.dtype();
+    // The elements come from all operands of a concatenation, and otherwise from the first.
+    let (sources, indices) = constants.split_at(if matches!(op, Prim::Concat(_)) { constants.len() } else { 1 });
+    let mut parts = Vec::new();
+    for source in sources {
+        match source.stored_form() {
+            Some(part) if part.values.dtype() == stored_dtype => parts.push(part),
+            _ => return Ok(None),
+        }
+    }
+    let quantization = match (op, &first.quantization) {
         (Prim::Cast(_), Some(quantization)) if matches!(result.dtype, DType::F32 | DType::I32) => {
-            return Ok(Some(stored_form.clone())
-                .filter(|_| quantization.bits() <= 16 && quantization.scales.iter().all(|&own| own == 1.0)));
+            let is_exact = quantization.bits() <= 16 && quantization.scales.iter().all(|&scale| scale == 1.0);
+            return Ok(is_exact.then(|| first.clone()));
         }
         (Prim::Concat(op), _) => {
-            Quantization::joined(parts.iter().map(|own| own.quantization.as_ref()), op.axis, shape[op.axis])
+            Quantization::joined(parts.iter().map(|part| part.quantization.as_ref()), op.axis, shape[op.axis])
         }
         (Prim::Reshape(_) | Prim::Transpose(_) | Prim::Slice(_) | Prim::Gather(_), quantization) => {
             quantization.as_ref().and_then(|quantization| quantization.moved(op, constants[0].shape(), shape))
         }
         _ => return Ok(None),
     };
-    if parts.iter().any(|own| own.quantization.is_some() != quantization.is_some()) {
+    if parts.iter().any(|part| part.quantization.is_some() != quantization.is_some()) {
         return Ok(None);
     }
-    let stored = parts.iter().map(|own| &own.values).chain(&constants[count..]).cloned().collect();
-    let values = fold_constants(op, stored, &Type::new(stored_form.values.dtype(), result.dims.clone()), shape)?;
-    Ok(values.map(|values| StoredForm { values, quantization, is_hybrid: stored_form.is_hybrid }))
+    let stored_operands = parts.iter().map(|part| &part.values).chain(indices).cloned().collect();
+    let values = fold_constants(op, stored_operands, &Type::new(stored_dtype, result.dims.clone()), shape)?;
+    Ok(values.map(|values| StoredForm { values, quantization, is_hybrid: first.is_hybrid }))
 }
 
-/// Runs an op that only moves elements on their positions, to learn where each expression ends up.
-pub(crate) fn moved(op: &Prim, shapes: &[Vec<usize>], values: &[Vec<Dim>], last: Option<Tensor>) -> Result<Vec<Dim>> {
-    let mut pool = Vec::new();
+/// Runs an op that only moves elements on their positions, to learn where each expression ends up. A gather also
+/// takes `indices`.
+pub(crate) fn move_sizes(
+    op: &Prim,
+    shapes: &[Vec<usize>],
+    values: &[Vec<Dim>],
+    indices: Option<Tensor>,
+) -> Result<Vec<Dim>> {
+    let mut elements = Vec::new();
     let mut operands = Vec::new();
     for (shape, values) in shapes.iter().zip(values) {
-        operands.push(Tensor::new(shape, (pool.len() as i64..).take(values.len()).collect())?);
-        pool.extend(values);
+        operands.push(Tensor::new(shape, (elements.len() as i64..).take(values.len()).collect())?);
+        elements.extend(values);
     }
-    operands.extend(last);
-    Ok(cpu::eval(op, &operands)?.to_ints().into_iter().map(|at| pool[at as usize].clone()).collect())
+    operands.extend(indices);
+    Ok(cpu::eval(op, &operands)?.to_ints().into_iter().map(|position| elements[position as usize].clone()).collect())
 }
 
-fn combine(op: Binary, a: &Dim, b: &Dim) -> Option<Dim> {
+/// A binary op on size expressions, if an expression can hold its result.
+fn combine_sizes(op: Binary, a: &Dim, b: &Dim) -> Option<Dim> {
     Some(match op {
         Binary::Add => a + b,
         Binary::Sub => a - b,
@@ -185,4 +206,26 @@ fn combine(op: Binary, a: &Dim, b: &Dim) -> Option<Dim> {
         Binary::LessEqual => Dim::ONE - b.is_less(a),
         _ => return None,
     })
+}
+
+/// Broadcasts the size expressions of a tensor of `shape` to `dims`.
+pub(crate) fn broadcast_sizes(shape: &[usize], values: &[Dim], dims: &[Dim]) -> Result<Vec<Dim>> {
+    move_sizes(&Broadcast { dims: dims.to_vec() }.into(), &[shape.to_vec()], &[values.to_vec()], None)
+}
+
+/// Reduces size expressions to one, unless that grows unwieldy.
+fn reduce_sizes(kind: Reduction, values: &[Dim]) -> Option<Dim> {
+    let op = match kind {
+        Reduction::Sum => Binary::Add,
+        Reduction::Prod => Binary::Mul,
+        Reduction::Max => Binary::Max,
+        Reduction::Min => Binary::Min,
+        Reduction::Mean => return None,
+    };
+    let (first, rest) = values.split_first()?;
+    let mut reduced = first.clone();
+    for value in rest {
+        reduced = combine_sizes(op, &reduced, value).filter(|size| !size.is_unwieldy())?;
+    }
+    Some(reduced)
 }

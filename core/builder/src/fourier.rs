@@ -12,6 +12,7 @@ pub const LONGEST_BY_MATRIX: i64 = 64;
 /// A larger table of waves is computed while running, and not written into the file.
 const MOST_STORED_WAVES: i64 = 1 << 18;
 
+/// Which transform to take.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Fourier {
     Forward,
@@ -51,12 +52,16 @@ impl Builder {
             }
         };
         let restored = |part: ValueId| self.move_axis(self.cast(part, dtype)?, last, axis);
-        Ok((restored(real)?, (kind != Fourier::ToReal).then(|| restored(imaginary)).transpose()?))
+        let real = restored(real)?;
+        let imaginary = if kind == Fourier::ToReal { None } else { Some(restored(imaginary)?) };
+        Ok((real, imaginary))
     }
 
-    /// Doubles the frequencies in half a spectrum that also stand for their mirror images: all but the lowest and highest.
+    /// Doubles the frequencies in half a spectrum that also stand for their mirror images: all but the lowest and
+    /// highest.
     fn with_mirror_images(&self, part: ValueId, length: &Dim) -> Result<ValueId> {
         let half = length / 2 + 1;
+        // A frequency is its own mirror image if twice it is a multiple of the length.
         let twice = self.mul(self.iota(DType::I32, half.clone())?, 2.0)?;
         let period = self.sizes(DType::I32, &[], vec![length.greatest(1)])?;
         let is_single = self.equal(self.binary(Binary::FloorMod, twice, period)?, 0.0)?;
@@ -64,7 +69,7 @@ impl Builder {
         self.mul(self.fit(part, self.rank(part) - 1, &half)?, weights)
     }
 
-    /// The forward transform along the last axis.
+    /// The forward transform along the last axis. With `onesided`, it gives only the first half of the frequencies.
     pub fn forward(&self, (real, imaginary): Complex, onesided: bool) -> Result<[ValueId; 2]> {
         let length = self.dims(real).pop().unwrap_or(Dim::ONE);
         if length.known().is_some_and(|length| length <= LONGEST_BY_MATRIX) {
@@ -87,11 +92,10 @@ impl Builder {
 
     /// The forward transform along the last axis, at a cost that grows with the square of its length.
     pub fn forward_by_matrix(&self, (real, imaginary): Complex, onesided: bool) -> Result<[ValueId; 2]> {
-        let dims = self.dims(real);
-        let length = dims.last().cloned().unwrap_or(Dim::ONE);
+        let length = self.dims(real).pop().unwrap_or(Dim::ONE);
         let dtype = self.dtype(real);
         if length.is(1) {
-            return Ok([real, imaginary.map_or_else(|| self.filled(dtype, 0.0, dims), Ok)?]);
+            return Ok([real, self.imaginary_or_zeros((real, imaginary))?]);
         }
         let frequencies = if onesided { &length / 2 + 1 } else { length.clone() };
         let waves = self.waves(dtype, &length, [&length, &frequencies])?;
@@ -105,11 +109,12 @@ impl Builder {
         [other_real, other_imaginary]: [ValueId; 2],
         times: &dyn Fn(ValueId, ValueId) -> Result<ValueId>,
     ) -> Result<[ValueId; 2]> {
-        let of_real = [times(real, other_real)?, times(real, other_imaginary)?];
-        let Some(imaginary) = imaginary else { return Ok(of_real) };
+        let real_by_real = times(real, other_real)?;
+        let real_by_imaginary = times(real, other_imaginary)?;
+        let Some(imaginary) = imaginary else { return Ok([real_by_real, real_by_imaginary]) };
         Ok([
-            self.sub(of_real[0], times(imaginary, other_imaginary)?)?,
-            self.add(of_real[1], times(imaginary, other_real)?)?,
+            self.sub(real_by_real, times(imaginary, other_imaginary)?)?,
+            self.add(real_by_imaginary, times(imaginary, other_real)?)?,
         ])
     }
 
@@ -154,8 +159,10 @@ impl Encoding for WaveTable {
     fn decode(&self, _parts: &[Tensor], dtype: DType, shape: &[usize]) -> Result<Tensor> {
         let columns = shape[1] as i64;
         let element = |position: i64| {
-            // Whole turns are taken off in integers, where that is exact.
-            let phase = position / columns * (position % columns) % self.period;
+            let row = position / columns;
+            let column = position % columns;
+            // Whole periods are taken off in integers, where that is exact.
+            let phase = row * column % self.period;
             let angle = -TAU * phase as f64 / self.period as f64;
             if self.wave == Wave::Cosine { angle.cos() } else { angle.sin() }
         };

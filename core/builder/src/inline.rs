@@ -2,28 +2,35 @@
 
 use std::collections::HashMap;
 
+use tensorlathe_ir::prim::Prim;
 use tensorlathe_ir::{Dim, Graph, Result, Symbol, ValueId};
 
 use crate::Builder;
 
 impl Builder {
-    /// Gives the outputs of `region` on `args`. Its sizes become those of `args`, and those that it finds get new symbols.
+    /// Gives the outputs of `region` on `args`. Its sizes become those of `args`, and those that it finds get new
+    /// symbols.
     pub fn inline(&self, region: &Graph, args: &[ValueId]) -> Result<Vec<ValueId>> {
         let caller = self.origin();
+        // What the region's values and symbols have become in this graph.
         let mut values = HashMap::new();
         let mut sizes = HashMap::<Symbol, Dim>::new();
         for (port, &arg) in region.inputs.iter().zip(args) {
             values.insert(port.value, arg);
-            let pairs = region.ty(port.value).dims.iter().zip(self.dims(arg));
-            sizes.extend(pairs.filter_map(|(declared, size)| Some((declared.symbol()?.clone(), size))));
+            for (declared, size) in region.ty(port.value).dims.iter().zip(self.dims(arg)) {
+                if let Some(symbol) = declared.symbol() {
+                    sizes.insert(symbol.clone(), size);
+                }
+            }
         }
         for node in region.live_nodes() {
             self.set_origin(node.origin.clone());
             let operands: Vec<ValueId> = node.operands.iter().map(|operand| values[operand]).collect();
-            if let tensorlathe_ir::prim::Prim::Bind(bind) = &node.op {
+            if let Prim::Bind(bind) = &node.op {
+                // Sizes that the region read from data may be known here, so they are read again.
                 let is_signed = bind.symbols.iter().any(|symbol| symbol.admits(-1));
-                let known = if is_signed { self.read_values(operands[0]) } else { self.read_sizes(operands[0]) };
-                sizes.extend(bind.symbols.iter().cloned().zip(known?));
+                let elements = if is_signed { self.read_values(operands[0]) } else { self.read_sizes(operands[0]) };
+                sizes.extend(bind.symbols.iter().cloned().zip(elements?));
                 continue;
             }
             let mut op = node.op.clone();

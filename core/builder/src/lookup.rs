@@ -19,15 +19,15 @@ impl Builder {
             values.ty()
         );
         let values = self.constant(values);
-        let rows: BTreeMap<i64, i32> = keys.iter().copied().zip(0..).collect();
-        if rows.is_empty() {
+        let row_of_key: BTreeMap<i64, i32> = keys.iter().copied().zip(0..).collect();
+        if row_of_key.is_empty() {
             return self.broadcast_to(default, [self.dims(x), self.dims(values).split_off(1)].concat());
         }
-        let (ascending, order): (Vec<i64>, Vec<i32>) = rows.into_iter().unzip();
-        let values = self.gather(values, self.constant(Tensor::new(&[order.len()], order)?), 0, 0)?;
+        let (ascending, rows): (Vec<i64>, Vec<i32>) = row_of_key.into_iter().unzip();
+        let values = self.gather(values, self.constant(Tensor::new(&[rows.len()], rows)?), 0, 0)?;
         let [positions, is_found] = self.search_sorted(x, ascending)?;
-        let found = self.gather(values, positions, 0, 0)?;
-        self.select(self.lay_along(is_found, 0, self.rank(found))?, found, default)
+        let matches = self.gather(values, positions, 0, 0)?;
+        self.select(self.lay_along(is_found, 0, self.rank(matches))?, matches, default)
     }
 
     /// Each element's position among the distinct `ascending` keys, and whether it is one of them. The position of an
@@ -39,11 +39,13 @@ impl Builder {
         let is_narrow = self.dtype(x) == DType::I32 && [lowest, highest].iter().all(|&key| i32::try_from(key).is_ok());
         let dtype = if is_narrow { DType::I32 } else { DType::I64 };
         let x = self.cast(x, dtype)?;
-        if highest.abs_diff(lowest) == count as u64 - 1 {
-            // A float could not hold every key.
+        let are_consecutive = highest.abs_diff(lowest) == count as u64 - 1;
+        if are_consecutive {
+            // The keys go in as integer constants, since a float could not hold every one.
             let key = |key| Tensor::from_ints(dtype, &[], vec![key]).map(|key| self.constant(key));
             let nearest = self.clamp(x, key(lowest)?, key(highest)?)?;
-            return Ok([self.cast(self.sub(nearest, key(lowest)?)?, DType::I32)?, self.equal(nearest, x)?]);
+            let positions = self.cast(self.sub(nearest, key(lowest)?)?, DType::I32)?;
+            return Ok([positions, self.equal(nearest, x)?]);
         }
         // A binary search, whose steps are the same for every element.
         let keys = self.constant(Tensor::from_ints(dtype, &[count], ascending)?);

@@ -7,30 +7,34 @@ use tensorlathe_ir::{Mark, Node, Result, ValueId};
 
 use crate::Builder;
 
+/// A value, and a function that builds the derivative by that value.
 type Slope<'a> = (ValueId, &'a dyn Fn() -> Result<ValueId>);
 
 impl Builder {
-    /// Makes the ops from here on note their slopes. The graph must then go through `gradient::unmarked`.
+    /// Makes the ops from here on note their slopes. The graph must then go through autodiff's `unmarked`.
     pub fn expect_gradients(&self) {
-        self.markers.update(|count| count.or(Some(0)));
+        self.watch_count.update(|count| count.or(Some(0)));
     }
 
+    /// Whether gradients are expected, so that the graph may hold markers.
     pub fn has_markers(&self) -> bool {
-        self.markers.get().is_some()
+        self.watch_count.get().is_some()
     }
 
-    /// A copy of `x` that has a gradient of its own, even if it is a constant.
+    /// A copy of `x` that has a separate gradient, even if it is a constant.
     pub fn watch(&self, x: ValueId) -> Result<ValueId> {
-        let number = self.markers.get().unwrap_or(0);
-        self.markers.set(Some(number + 1));
+        let number = self.watch_count.get().unwrap_or(0);
+        self.watch_count.set(Some(number + 1));
         self.emit(Prim::Fused(Fused::Watch(number)), &[x])
     }
 
+    /// The value that `x` is a watched copy of, or else `x` itself.
     pub fn unwatched(&self, x: ValueId) -> ValueId {
         if let Some((Prim::Fused(Fused::Watch(_)), operands)) = self.producer(x) { operands[0] } else { x }
     }
 
-    /// `y`, with these derivatives in place of those of the ops that spell it, which may have kinks where it has none.
+    /// `y`, with these derivatives in place of those of the ops that compute it, which may have kinks where it has
+    /// none.
     pub fn with_slopes(&self, y: ValueId, slopes: &[Slope]) -> Result<ValueId> {
         if !self.has_markers() || !self.dtype(y).is_float() || self.as_constant(y).is_some() {
             return Ok(y);
@@ -42,6 +46,7 @@ impl Builder {
         self.emit(Prim::Fused(Fused::Slopes), &operands)
     }
 
+    /// `x`, as a value that depends on nothing.
     pub fn stop_gradient(&self, x: ValueId) -> Result<ValueId> {
         self.with_slopes(x, &[])
     }
@@ -51,7 +56,7 @@ impl Builder {
         self.graph.borrow().needed_since(mark, values).into_iter().cloned().collect()
     }
 
-    /// `values`, and all that those nodes take.
+    /// `values`, and the operands of the nodes since `mark` that they depend on.
     pub fn sources_since(&self, mark: Mark, values: &[ValueId]) -> HashSet<ValueId> {
         self.needed_since(mark, values).into_iter().flat_map(|node| node.operands).chain(values.to_vec()).collect()
     }

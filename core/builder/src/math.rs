@@ -1,15 +1,9 @@
 //! Arithmetic with NumPy's broadcasting, and the functions that every format composes the same way.
 
-use tensorlathe_ir::prim::{
-    ArgReduce, Binary, Cast, Float, MatMul, NanOrder, Padding, Pool, Pooling, Reduce, Reduction, Select, Softmax,
-    Unary, Window,
-};
-use tensorlathe_ir::{DType, Dim, Result, Tensor, ValueId};
+use tensorlathe_ir::prim::{ArgReduce, Binary, Cast, Float, MatMul, NanOrder, Reduce, Reduction, Select, Unary};
+use tensorlathe_ir::{DType, Result, Tensor, ValueId};
 
-use crate::{Builder, axis_of};
-
-/// In standard deviations. Further from 0, `x * factor` and `mean * factor` would cancel to few digits.
-const FARTHEST_FOLDED_MEAN: f64 = 100.0;
+use crate::{Builder, axis_of, einsum};
 
 /// A value, or a number that takes the other operand's element type.
 #[derive(Clone, Copy)]
@@ -42,6 +36,7 @@ impl Builder {
     binary_shorthands!(add => Add, sub => Sub, mul => Mul, div => Div, max => Max, min => Min, pow => Pow);
     binary_shorthands!(less => Less, equal => Equal);
 
+    /// Two operands as values. A number becomes a scalar of the other's element type.
     fn pair(&self, a: Operand, b: Operand) -> Result<[ValueId; 2]> {
         match (a, b) {
             (Operand::Value(a), Operand::Value(b)) => Ok([a, b]),
@@ -51,6 +46,7 @@ impl Builder {
         }
     }
 
+    /// The operands at one rank, with leading axes of length 1 added as NumPy does.
     fn aligned(&self, operands: &[ValueId]) -> Result<Vec<ValueId>> {
         let rank = operands.iter().map(|&x| self.rank(x)).max().unwrap_or(0);
         operands.iter().map(|&x| self.with_rank(x, rank)).collect()
@@ -65,6 +61,7 @@ impl Builder {
         self.emit(Select {}, &self.aligned(&[condition, a, b])?)
     }
 
+    /// Integers get an equivalent of the functions that the primitive defines only for floats, where there is one.
     pub fn unary(&self, op: Unary, x: ValueId) -> Result<ValueId> {
         match op {
             Unary::Relu if self.dtype(x).is_integer() => self.max(x, 0.0),
@@ -84,16 +81,19 @@ impl Builder {
 
     /// Runs `compute` in at least `float32`. Squares and sums on the way to a result can overflow 16-bit floats.
     pub fn precisely(&self, x: ValueId, compute: impl Fn(ValueId) -> Result<ValueId>) -> Result<ValueId> {
-        let own = self.dtype(x);
-        self.cast(compute(self.cast(x, if own.is_float() && own.size() < 4 { DType::F32 } else { own })?)?, own)
+        let dtype = self.dtype(x);
+        let wide = if dtype.is_float() && dtype.size() < 4 { DType::F32 } else { dtype };
+        let result = compute(self.cast(x, wide)?)?;
+        self.cast(result, dtype)
     }
 
     /// Folds `op` over one or more values.
     pub fn combine(&self, op: Binary, values: &[ValueId]) -> Result<ValueId> {
         let Some((&first, rest)) = values.split_first() else { bail!("needs at least one input") };
-        rest.iter().try_fold(first, |all, &next| self.binary(op, all, next))
+        rest.iter().try_fold(first, |combined, &next| self.binary(op, combined, next))
     }
 
+    /// In two's complement, this is `-1 - x`.
     pub fn bitwise_not(&self, x: ValueId) -> Result<ValueId> {
         self.sub(self.constant(Tensor::from_ints(self.dtype(x), &[], vec![-1])?), x)
     }
@@ -108,8 +108,8 @@ impl Builder {
 
     /// The remainder, with the sign of the dividend.
     pub fn remainder(&self, a: ValueId, b: ValueId) -> Result<ValueId> {
-        let size = self.binary(Binary::FloorMod, self.unary(Unary::Abs, a)?, self.unary(Unary::Abs, b)?)?;
-        self.select(self.less(a, 0.0)?, self.unary(Unary::Neg, size)?, size)
+        let magnitude = self.binary(Binary::FloorMod, self.unary(Unary::Abs, a)?, self.unary(Unary::Abs, b)?)?;
+        self.select(self.less(a, 0.0)?, self.unary(Unary::Neg, magnitude)?, magnitude)
     }
 
     /// `log(1 + x)`, corrected for the rounding of `1 + x`.
@@ -129,20 +129,20 @@ impl Builder {
         self.with_slopes(y, &[(x, &|| Ok(exp))])
     }
 
+    /// `log(1 + exp(x))`, as `relu(x) + log1p(exp(-|x|))` so that the exponential cannot overflow.
     pub fn softplus(&self, x: ValueId) -> Result<ValueId> {
         let small = self.unary(Unary::Exp, self.unary(Unary::Neg, self.unary(Unary::Abs, x)?)?)?;
         let y = self.add(self.unary(Unary::Relu, x)?, self.log1p(small)?)?;
         self.with_slopes(y, &[(x, &|| self.unary(Unary::Sigmoid, x))])
     }
 
-    /// `a / b`, or 0 where `b` is.
+    /// `a / b`, or 0 where `b` is 0.
     pub fn div_or_zero(&self, a: ValueId, b: ValueId) -> Result<ValueId> {
-        let over = |x| self.select(self.equal(b, 0.0)?, 0.0, self.div(x, b)?);
-        let y = over(a)?;
-        self.with_slopes(
-            y,
-            &[(a, &|| over(self.scalar(self.dtype(a), 1.0)?)), (b, &|| over(self.unary(Unary::Neg, y)?))],
-        )
+        let over_b = |x| self.select(self.equal(b, 0.0)?, 0.0, self.div(x, b)?);
+        let y = over_b(a)?;
+        let slope_by_a = || over_b(self.scalar(self.dtype(a), 1.0)?);
+        let slope_by_b = || over_b(self.unary(Unary::Neg, y)?);
+        self.with_slopes(y, &[(a, &slope_by_a), (b, &slope_by_b)])
     }
 
     pub fn softsign(&self, x: ValueId) -> Result<ValueId> {
@@ -168,8 +168,8 @@ impl Builder {
     /// `gamma * x` for positive `x`, and `gamma * alpha * (exp(x) - 1)` elsewhere.
     pub fn scaled_elu(&self, x: ValueId, alpha: f64, gamma: f64) -> Result<ValueId> {
         let elu = self.unary(Unary::Elu, x)?;
-        let bent = if alpha == 1.0 { elu } else { self.binary(Binary::PRelu, elu, alpha)? };
-        if gamma == 1.0 { Ok(bent) } else { self.mul(bent, gamma) }
+        let with_alpha = if alpha == 1.0 { elu } else { self.binary(Binary::PRelu, elu, alpha)? };
+        if gamma == 1.0 { Ok(with_alpha) } else { self.mul(with_alpha, gamma) }
     }
 
     /// Reduces `axes`, which may be negative or repeated.
@@ -185,6 +185,7 @@ impl Builder {
         self.find_extreme(ArgReduce { largest, axis, dtype, nan: NanOrder::Unspecified }, x, keep_dims)
     }
 
+    /// Like [`Self::arg_reduce`], for an op that says how NaN is ordered.
     pub fn find_extreme(&self, op: ArgReduce, x: ValueId, keep_dims: bool) -> Result<ValueId> {
         let axis = op.axis;
         let positions = self.emit(op, &[x])?;
@@ -195,63 +196,6 @@ impl Builder {
     pub fn along(&self, x: ValueId, axis: usize, op: impl Fn(ValueId) -> Result<ValueId>) -> Result<ValueId> {
         let last = self.rank(x).saturating_sub(1);
         self.move_axis(op(self.move_axis(x, axis, last)?)?, last, axis)
-    }
-
-    pub fn softmax(&self, x: ValueId, axis: i64, log: bool) -> Result<ValueId> {
-        self.along(x, axis_of(axis, self.rank(x))?, |x| self.emit(Softmax { log }, &[x]))
-    }
-
-    /// Shifts and scales `x` to mean 0 and variance 1 over `axes`.
-    pub fn standardize(&self, x: ValueId, axes: &[i64], epsilon: f64) -> Result<ValueId> {
-        self.precisely(x, |x| {
-            let centred = self.sub(x, self.reduce(Reduction::Mean, x, axes, true)?)?;
-            let variance = self.reduce(Reduction::Mean, self.square(centred)?, axes, true)?;
-            self.mul(centred, self.unary(Unary::Rsqrt, self.add(variance, epsilon)?)?)
-        })
-    }
-
-    /// Batch normalisation with stored statistics: vectors of scale, offset, mean and variance along `axis`.
-    pub fn batch_norm(&self, x: ValueId, axis: usize, vectors: [ValueId; 4], epsilon: f64) -> Result<ValueId> {
-        let dtype = if self.dtype(x) == DType::F64 { DType::F64 } else { DType::F32 };
-        let [scale, offset, mean, variance] = vectors.map(|vector| self.cast(vector, dtype));
-        let offset = offset?;
-        let mean = mean?;
-        let deviation = self.unary(Unary::Sqrt, self.add(variance?, epsilon)?)?;
-        let factor = self.div(scale?, deviation)?;
-        let laid = |vector| self.lay_along(vector, axis, self.rank(x));
-        let distances = self.as_constant(self.div(mean, deviation)?);
-        let distances = distances.and_then(|distances| Some(distances.small()?.to_floats())).unwrap_or_default();
-        self.precisely(x, |x| {
-            if distances.iter().any(|distance| distance.abs() > FARTHEST_FOLDED_MEAN) {
-                return self.add(self.mul(self.sub(x, laid(mean)?)?, laid(factor)?)?, laid(offset)?);
-            }
-            self.add(self.mul(x, laid(factor)?)?, laid(self.sub(offset, self.mul(mean, factor)?)?)?)
-        })
-    }
-
-    /// Local response normalisation: `x / (bias + alpha * sum of squares over neighbouring channels) ^ beta`.
-    pub fn local_response(
-        &self,
-        x: ValueId,
-        axis: usize,
-        reach: (i64, i64),
-        [bias, alpha, beta]: [f64; 3],
-    ) -> Result<ValueId> {
-        let size = reach.0.saturating_add(reach.1).saturating_add(1);
-        let mean = self.along(self.square(x)?, axis, |squares| {
-            let dims = self.dims(squares);
-            let Some((channels, pixels)) = dims.split_last() else { bail!("needs channels") };
-            let window = Window {
-                layout: tensorlathe_ir::prim::Layout::ChannelsLast,
-                kernel: vec![size],
-                strides: vec![1],
-                dilations: vec![1],
-                padding: Padding::Explicit(vec![reach]),
-            };
-            let rows = self.reshape(squares, vec![Dim::product(pixels), channels.clone(), Dim::ONE])?;
-            self.reshape(self.emit(Pool { kind: Pooling::AverageWithPadding, window, ceil: false }, &[rows])?, dims)
-        })?;
-        self.div(x, self.pow(self.add(self.mul(mean, alpha * size as f64)?, bias)?, beta)?)
     }
 
     /// NumPy's `matmul`.
@@ -282,6 +226,6 @@ impl Builder {
 
     /// Einstein summation, as transposes and matrix products.
     pub fn einsum(&self, equation: &str, operands: &[ValueId]) -> Result<ValueId> {
-        crate::einsum::lower(self, equation, operands)
+        einsum::lower(self, equation, operands)
     }
 }

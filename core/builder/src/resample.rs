@@ -8,6 +8,9 @@ use tensorlathe_ir::{DType, Dim, Result, ValueId};
 
 use crate::Builder;
 
+/// Closer to 0 than this, the Lanczos quotient is taken to be 1. At 0 it could not be computed.
+const LANCZOS_CENTRE: f64 = 1e-3;
+
 /// How much a tap counts, by its distance from the position that is read.
 #[derive(Clone, Copy)]
 pub enum Filter {
@@ -26,11 +29,14 @@ pub enum Filter {
 /// What becomes of taps that lie outside the axis.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Outside {
+    /// They read the nearest element.
     ReadsEdge,
+    /// They get no weight.
     Excluded,
 }
 
 impl Filter {
+    /// The distance from which on the weight is 0.
     fn radius(self) -> f64 {
         match self {
             Self::Box | Self::Triangle => 1.0,
@@ -40,6 +46,7 @@ impl Filter {
         }
     }
 
+    /// The weights, not yet normalised, of taps at each `float32` distance.
     fn weights(self, b: &Builder, distance: ValueId) -> Result<ValueId> {
         // The coefficients start with that of the highest power.
         let polynomial = |[highest, rest @ ..]: [f64; 4]| {
@@ -56,9 +63,8 @@ impl Filter {
             }
             Self::Gaussian => b.unary(Unary::Exp, b.mul(b.square(distance)?, -2.0)?)?,
             Self::Lanczos(lobes) => {
-                // Close to 0 the quotient is 1, and at 0 it could not be computed.
-                let is_central = b.less(distance, 1e-3)?;
-                let angle = b.mul(b.max(distance, 1e-3)?, PI)?;
+                let is_central = b.less(distance, LANCZOS_CENTRE)?;
+                let angle = b.mul(b.max(distance, LANCZOS_CENTRE)?, PI)?;
                 let sines = b.mul(b.unary(Unary::Sin, angle)?, b.unary(Unary::Sin, b.div(angle, lobes)?)?)?;
                 b.select(is_central, 1.0, b.div(b.mul(sines, lobes)?, b.square(angle)?)?)?
             }
@@ -82,27 +88,28 @@ impl Builder {
         let length = self.dims(x).remove(axis);
         let positions = self.unsqueeze(positions, &[1])?;
         let reach = self.mul(stretch, filter.radius())?;
-        let mut first = self.unary(Unary::Ceil, self.sub(positions, reach)?)?;
-        let mut count = self.taps_across(self.mul(reach, 2.0)?)?;
+        let mut first_tap = self.unary(Unary::Ceil, self.sub(positions, reach)?)?;
+        let mut tap_count = self.taps_across(self.mul(reach, 2.0)?)?;
         if outside == Outside::Excluded {
-            first = self.max(first, 0.0)?;
-            count = count.least(&length);
+            first_tap = self.max(first_tap, 0.0)?;
+            tap_count = tap_count.least(&length);
         }
-        let taps = self.add(first, self.iota(DType::F32, count)?)?;
+        let taps = self.add(first_tap, self.iota(DType::F32, tap_count)?)?;
         let distances = self.mul(self.unary(Unary::Abs, self.sub(taps, positions)?)?, self.div(1.0, stretch)?)?;
         let mut weights = filter.weights(self, distances)?;
         if outside == Outside::Excluded {
             weights = self.select(self.less(taps, self.float_size(length)?)?, weights, 0.0)?;
         }
         let totals = self.reduce(Reduction::Sum, weights, &[1], true)?;
-        self.weighted_taps(x, axis, taps, self.div(weights, self.select(self.equal(totals, 0.0)?, 1.0, totals)?)?)
+        let divisors = self.select(self.equal(totals, 0.0)?, 1.0, totals)?;
+        self.weighted_taps(x, axis, taps, self.div(weights, divisors)?)
     }
 
     /// Gives `size` elements along `axis`, each the mean of what a span of `width` elements covers, in part or whole.
     pub fn resample_areas(&self, x: ValueId, axis: usize, size: Dim, width: ValueId) -> Result<ValueId> {
-        let numbers = self.unsqueeze(self.iota(DType::F32, size)?, &[1])?;
-        let starts = self.mul(numbers, width)?;
-        let ends = self.mul(self.add(numbers, 1.0)?, width)?;
+        let indices = self.unsqueeze(self.iota(DType::F32, size)?, &[1])?;
+        let starts = self.mul(indices, width)?;
+        let ends = self.mul(self.add(indices, 1.0)?, width)?;
         let taps = self.add(self.unary(Unary::Floor, starts)?, self.iota(DType::F32, self.taps_across(width)?)?)?;
         let covered = self.sub(self.min(ends, self.add(taps, 1.0)?)?, self.max(starts, taps)?)?;
         self.weighted_taps(x, axis, taps, self.div(self.max(covered, 0.0)?, width)?)
@@ -138,13 +145,13 @@ impl Builder {
         Ok(self.read_sizes(whole)?.remove(0) + 1)
     }
 
-    /// `taps` are whole numbers in a float type.
+    /// Gathers at `taps`, which are whole numbers in a float type. Those outside the axis read its edge.
     fn gather_clamped(&self, x: ValueId, axis: usize, taps: ValueId) -> Result<ValueId> {
         let last = self.float_size(self.dims(x).remove(axis) - 1)?;
         self.gather(x, self.cast(self.clamp(taps, 0.0, last)?, DType::I32)?, axis, 0)
     }
 
-    /// `taps` and `weights` are matrices, with a row for each element of the result along `axis`.
+    /// Adds up the taps by their weights. Both are matrices, with a row for each element of the result along `axis`.
     fn weighted_taps(&self, x: ValueId, axis: usize, taps: ValueId, weights: ValueId) -> Result<ValueId> {
         if !self.dtype(x).is_float() {
             unsupported!("this kind of resizing needs floats");

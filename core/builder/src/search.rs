@@ -1,4 +1,4 @@
-//! Searching, sorting and scattering, as formats spell them.
+//! Searching, sorting and scattering, with the options that formats have for them.
 
 use tensorlathe_cpu as cpu;
 use tensorlathe_ir::prim::{
@@ -10,26 +10,32 @@ use crate::Builder;
 
 impl Builder {
     /// Adds an op whose result has a length, of at most `bound`, that depends on its operands' values.
-    fn search(&self, op: impl Fn(Symbol) -> Prim, operands: &[ValueId], bound: Dim) -> Result<Vec<ValueId>> {
+    ///
+    /// If they are constants, it is evaluated here: plain folding needs the result's shape beforehand.
+    fn search(&self, make_op: impl Fn(Symbol) -> Prim, operands: &[ValueId], bound: Dim) -> Result<Vec<ValueId>> {
         let count = self.fresh(Symbol::size);
         self.limit(&count, &bound);
-        let op = op(count);
-        let constants = operands.iter().map(|&value| self.as_constant(value));
+        let op = make_op(count);
         let results = self.emit_all(op.clone(), operands)?;
-        let is_known = |constant: &Constant| constant.dtype().is_numeric() && op.used_symbols().is_empty();
-        let Some(constants) = constants.map(|constant| constant.filter(is_known)).collect::<Option<Vec<_>>>() else {
+        if !op.used_symbols().is_empty() {
+            return Ok(results);
+        }
+        let numeric_constant =
+            |&value: &ValueId| self.as_constant(value).filter(|constant| constant.dtype().is_numeric());
+        let Some(constants) = operands.iter().map(numeric_constant).collect::<Option<Vec<_>>>() else {
             return Ok(results);
         };
         let tensors = constants.iter().map(Constant::tensor).collect::<Result<Vec<_>>>()?;
-        let folded = cpu::search(&op, &tensors).transpose()?;
-        Ok(folded.map_or(results, |tensors| tensors.into_iter().map(|tensor| self.constant(tensor)).collect()))
+        let Some(folded) = cpu::search(&op, &tensors) else { return Ok(results) };
+        Ok(folded?.into_iter().map(|tensor| self.constant(tensor)).collect())
     }
 
     /// The coordinates of the elements that are not zero, as `int64[count, rank]`.
     pub fn non_zero(&self, x: ValueId) -> Result<ValueId> {
-        let holds = self.with_rank(self.cast(x, DType::Bool)?, 1)?;
-        let found = self.search(|count| NonZero { count }.into(), &[holds], Dim::product(&self.dims(x)))?[0];
-        self.narrow(found, 1, 0, self.rank(x))
+        let is_non_zero = self.with_rank(self.cast(x, DType::Bool)?, 1)?;
+        let coordinates =
+            self.search(|count| NonZero { count }.into(), &[is_non_zero], Dim::product(&self.dims(x)))?[0];
+        self.narrow(coordinates, 1, 0, self.rank(x))
     }
 
     /// The slices along `axis` at which the vector `mask` is true.
@@ -37,36 +43,47 @@ impl Builder {
         self.gather(x, self.squeeze(self.non_zero(mask)?, &[1])?, axis, 0)
     }
 
+    /// The results of the [`Unique`] primitive.
     pub fn unique(&self, x: ValueId) -> Result<Vec<ValueId>> {
         self.search(|count| Unique { count }.into(), &[x], Dim::product(&self.dims(x)))
     }
 
     /// The `k` largest or smallest elements along `axis`, and their positions.
     pub fn top_k(&self, x: ValueId, k: Dim, axis: usize, largest: bool) -> Result<[ValueId; 2]> {
-        let flipped = |x| match self.dtype(x) {
-            _ if largest => Ok(x),
-            dtype if dtype.is_float() => self.unary(Unary::Neg, x),
-            _ => self.bitwise_not(x),
+        // The primitive finds the largest, so for the smallest the order is reversed before and after.
+        let flipped = |x| {
+            if largest {
+                Ok(x)
+            } else if self.dtype(x).is_float() {
+                self.unary(Unary::Neg, x)
+            } else {
+                self.bitwise_not(x)
+            }
         };
         let last = self.rank(x).saturating_sub(1);
         let best = self.emit_all(TopK { k }.into(), &[flipped(self.move_axis(x, axis, last)?)?])?;
-        Ok([self.move_axis(flipped(best[0])?, last, axis)?, self.move_axis(best[1], last, axis)?])
+        let values = self.move_axis(flipped(best[0])?, last, axis)?;
+        let positions = self.move_axis(best[1], last, axis)?;
+        Ok([values, positions])
     }
 
-    /// Non-maximum suppression. Without `least`, no score is too low.
+    /// Non-maximum suppression, which gives the positions of at most `most` boxes. Without a `score_threshold`, no
+    /// score is too low.
     pub fn suppress(
         &self,
-        [boxes, scores, overlap]: [ValueId; 3],
-        least: Option<ValueId>,
+        [boxes, scores, overlap_threshold]: [ValueId; 3],
+        score_threshold: Option<ValueId>,
         most: Dim,
     ) -> Result<ValueId> {
-        let least = least.map_or_else(|| self.scalar(DType::F32, f64::NEG_INFINITY), Ok)?;
-        let operands = [boxes, scores, self.reshape(overlap, vec![])?, self.reshape(least, vec![])?];
+        let score_threshold = score_threshold.map_or_else(|| self.scalar(DType::F32, f64::NEG_INFINITY), Ok)?;
+        let operands =
+            [boxes, scores, self.reshape(overlap_threshold, vec![])?, self.reshape(score_threshold, vec![])?];
         let operands = operands.iter().map(|&x| self.cast(x, DType::F32)).collect::<Result<Vec<_>>>()?;
         let most = most.least(Dim::product(&self.dims(scores)));
         Ok(self.search(|count| Suppress { most: most.clone(), count }.into(), &operands, most.clone())?[0])
     }
 
+    /// Writes `updates` at the coordinates along the last axis of `indices`, or combines them with what is there.
     pub fn scatter(
         &self,
         x: ValueId,
@@ -99,12 +116,15 @@ impl Builder {
             let sums = self.segments(x, ids, count, Reduction::Sum)?;
             return self.div(sums, self.lay_along(self.max(members, 1.0)?, 0, self.rank(sums))?);
         }
-        let start = match kind {
-            Reduction::Max => dtype.range().0,
-            Reduction::Min => dtype.range().1,
-            _ => f64::from(u8::from(kind == Reduction::Prod)),
+        let (lowest, highest) = dtype.range();
+        let neutral = match kind {
+            Reduction::Max => lowest,
+            Reduction::Min => highest,
+            Reduction::Prod => 1.0,
+            Reduction::Sum | Reduction::Mean => 0.0,
         };
-        self.scatter_rows(self.filled(dtype, start, [count].into_iter().chain(tail).collect())?, ids, x, Some(kind))
+        let empty_segments = self.filled(dtype, neutral, [count].into_iter().chain(tail).collect())?;
+        self.scatter_rows(empty_segments, ids, x, Some(kind))
     }
 
     /// For each position along the first of `axes`, reverses as many elements along the second as `lengths` says.
@@ -119,8 +139,8 @@ impl Builder {
 
     /// For each element, how many of the ascending `boundaries` are not above it.
     pub fn bucketize(&self, x: ValueId, boundaries: ValueId) -> Result<ValueId> {
-        let is_past =
-            self.binary(Binary::LessEqual, boundaries, self.unsqueeze(self.cast(x, self.dtype(boundaries))?, &[-1])?)?;
+        let column = self.unsqueeze(self.cast(x, self.dtype(boundaries))?, &[-1])?;
+        let is_past = self.binary(Binary::LessEqual, boundaries, column)?;
         self.reduce(Reduction::Sum, self.cast(is_past, DType::I32)?, &[-1], false)
     }
 
@@ -129,14 +149,18 @@ impl Builder {
         let strides = (1..=dims.len()).map(|next| Dim::product(&dims[next..])).collect();
         let indices = self.cast(indices, DType::I32)?;
         let strides = self.sizes(DType::I32, &[dims.len()], strides)?;
-        self.reduce(Reduction::Sum, if dims.len() == 1 { indices } else { self.mul(indices, strides)? }, &[-1], false)
+        let offsets = if dims.len() == 1 { indices } else { self.mul(indices, strides)? };
+        self.reduce(Reduction::Sum, offsets, &[-1], false)
     }
 
     /// Picks single elements by one tensor of indices for each leading axis. Those tensors broadcast together.
     pub fn pick(&self, x: ValueId, coordinates: &[ValueId]) -> Result<ValueId> {
-        let coordinates = coordinates.iter().map(|&at| self.cast(at, DType::I32)).collect::<Result<Vec<_>>>()?;
+        let coordinates =
+            coordinates.iter().map(|&indices| self.cast(indices, DType::I32)).collect::<Result<Vec<_>>>()?;
+        // The sum is built only for its shape.
         let dims = self.dims(self.combine(Binary::Add, &coordinates)?);
-        let spread = coordinates.iter().map(|&at| self.broadcast_to(at, dims.clone())).collect::<Result<Vec<_>>>()?;
-        self.emit(GatherNd {}, &[x, self.stack(&spread, -1)?])
+        let broadcast =
+            coordinates.iter().map(|&indices| self.broadcast_to(indices, dims.clone())).collect::<Result<Vec<_>>>()?;
+        self.emit(GatherNd {}, &[x, self.stack(&broadcast, -1)?])
     }
 }

@@ -1,13 +1,11 @@
-//! Reshaping, slicing, joining and indexing, as formats spell them.
+//! Reshaping, slicing, joining and padding, with the conventions that formats have for axes and sizes.
 
-use tensorlathe_ir::prim::{
-    Binary, Broadcast, Concat, Gather, Iota, Pad, PadMode, Prim, Reshape, Slice, SliceAxis, Transpose, Unary,
-};
+use tensorlathe_ir::prim::{Broadcast, Concat, Pad, PadMode, Reshape, Slice, SliceAxis, Transpose};
 use tensorlathe_ir::{DType, Dim, Result, ValueId, limits, list};
 
-use crate::{Builder, is_never_negative};
+use crate::Builder;
 
-/// An axis that may count from the end.
+/// The index of an axis that may count from the end.
 pub fn axis_of(axis: i64, rank: usize) -> Result<usize> {
     let from_start = if axis < 0 { axis.saturating_add(rank as i64) } else { axis };
     ensure!((0..rank as i64).contains(&from_start), "axis {axis} is out of range for rank {rank}");
@@ -20,14 +18,29 @@ pub fn clamped_range(length: &Dim, start: Option<&Dim>, end: Option<&Dim>, step:
     Ok(SliceAxis::clamped(length, start, end, step.clamp(-limits::AXIS, limits::AXIS)))
 }
 
+/// The size that the -1 in `target` stands for. Sizes that both shapes have cancel before the rest is divided.
+fn inferred_size(mut dims: Vec<Dim>, target: &[Dim]) -> Result<Dim> {
+    let mut divisors = Vec::new();
+    for size in target.iter().filter(|size| !size.is(-1)) {
+        if let Some(axis) = dims.iter().position(|dim| dim == size) {
+            dims.remove(axis);
+        } else {
+            divisors.push(size);
+        }
+    }
+    let divisor = Dim::product(divisors);
+    ensure!(!divisor.is(0), "the -1 in {} could be any size", list(target));
+    Ok(Dim::product(&dims) / divisor)
+}
+
 impl Builder {
     /// Repeats each attention head, on the second axis, so that there are `heads`.
     pub fn repeat_heads(&self, x: ValueId, heads: &Dim) -> Result<ValueId> {
         let mut dims = self.dims(x);
-        let mut spread = dims.clone();
-        spread.insert(2, heads / &dims[1]);
+        let mut grouped_dims = dims.clone();
+        grouped_dims.insert(2, heads / &dims[1]);
         dims[1] = heads.clone();
-        self.reshape(self.broadcast_to(self.unsqueeze(x, &[2])?, spread)?, dims)
+        self.reshape(self.broadcast_to(self.unsqueeze(x, &[2])?, grouped_dims)?, dims)
     }
 
     /// Ascending axes, without repeats.
@@ -48,28 +61,22 @@ impl Builder {
 
     /// Reshapes to `target`, where -1 stands for whatever is left.
     pub fn reshape_inferring(&self, x: ValueId, mut target: Vec<Dim>) -> Result<ValueId> {
-        let mut have = self.dims(x);
+        let dims = self.dims(x);
         ensure_limit!(target.len() <= limits::RANK, "a rank of {} is past the limit of {}", target.len(), limits::RANK);
-        let is_open = |size: &Dim| size.has_signed_symbol() && !have.contains(size) && !size.differs(&Dim::from(-1));
-        let open: Vec<usize> = (0..target.len()).filter(|&axis| is_open(&target[axis])).collect();
         ensure!(target.iter().filter(|size| size.is(-1)).count() < 2, "{} has more than one -1", list(&target));
-        if let Some(at) = target.iter().position(|size| size.is(-1)) {
-            let mut rest = Vec::new();
-            for size in target.iter().filter(|size| !size.is(-1)) {
-                match have.iter().position(|own| own == size) {
-                    Some(same) => drop(have.remove(same)),
-                    None => rest.push(size),
-                }
-            }
-            let rest = Dim::product(rest);
-            ensure!(!rest.is(0), "the -1 in {} could be any size", list(&target));
-            target[at] = Dim::product(&have) / rest;
-        } else if !open.is_empty() {
-            // Which size is -1, if any, is only known while running.
+        if let Some(axis) = target.iter().position(|size| size.is(-1)) {
+            target[axis] = inferred_size(dims, &target)?;
+            return self.reshape(x, target);
+        }
+        let may_be_inferred =
+            |size: &Dim| size.has_signed_symbol() && !dims.contains(size) && !size.differs(&Dim::from(-1));
+        let candidates: Vec<usize> = (0..target.len()).filter(|&axis| may_be_inferred(&target[axis])).collect();
+        if !candidates.is_empty() {
+            // Which size is -1, if any, is only known while running. Adding `inferred + 1` to it makes it `inferred`.
             let given: Vec<Dim> = target.iter().map(|size| size.greatest(1)).collect();
-            let left = self.abbreviate(&(Dim::product(&have) / Dim::product(&given)))?;
-            for axis in open {
-                target[axis] = self.abbreviate(&(&target[axis] + target[axis].is_less(0) * (&left + 1)))?;
+            let inferred = self.abbreviate(&(Dim::product(&dims) / Dim::product(&given)))?;
+            for axis in candidates {
+                target[axis] = self.abbreviate(&(&target[axis] + target[axis].is_less(0) * (&inferred + 1)))?;
             }
         }
         self.reshape(x, target)
@@ -91,13 +98,17 @@ impl Builder {
     /// Inserts axes of length 1, at positions counted in the result.
     pub fn unsqueeze(&self, x: ValueId, axes: &[i64]) -> Result<ValueId> {
         let mut dims = self.dims(x);
-        let mut at = axes.iter().map(|&axis| axis_of(axis, dims.len() + axes.len())).collect::<Result<Vec<_>>>()?;
-        at.sort_unstable();
-        ensure!(at.is_sorted_by(|a, b| a < b), "the axes {} repeat", list(axes));
-        at.into_iter().for_each(|axis| dims.insert(axis, Dim::ONE));
+        let mut positions =
+            axes.iter().map(|&axis| axis_of(axis, dims.len() + axes.len())).collect::<Result<Vec<_>>>()?;
+        positions.sort_unstable();
+        ensure!(positions.is_sorted_by(|a, b| a < b), "the axes {} repeat", list(axes));
+        for axis in positions {
+            dims.insert(axis, Dim::ONE);
+        }
         self.reshape(x, dims)
     }
 
+    /// Drops axes that have length 1.
     pub fn squeeze(&self, x: ValueId, axes: &[usize]) -> Result<ValueId> {
         let ty = self.ty(x);
         let (dropped, kept): (Vec<_>, Vec<_>) = ty.dims.iter().enumerate().partition(|(axis, _)| axes.contains(axis));
@@ -155,6 +166,7 @@ impl Builder {
         self.emit(Slice { axes }, &[x])
     }
 
+    /// The `size` elements from `start` on, along one axis.
     pub fn narrow(&self, x: ValueId, axis: usize, start: impl Into<Dim>, size: impl Into<Dim>) -> Result<ValueId> {
         self.slice(x, [(axis, SliceAxis { start: start.into(), size: size.into(), step: 1 })])
     }
@@ -167,17 +179,17 @@ impl Builder {
     /// Cuts an axis into parts of the given sizes, of which one may be -1.
     pub fn split(&self, x: ValueId, axis: usize, sizes: &[Dim]) -> Result<Vec<ValueId>> {
         let length = self.dims(x).swap_remove(axis);
-        let given = sizes.iter().filter(|size| !size.is(-1)).fold(Dim::ZERO, |all, size| all + size);
-        let mut start = Dim::ZERO;
-        let mut parts = Vec::new();
+        let given = sizes.iter().filter(|size| !size.is(-1)).fold(Dim::ZERO, |sum, size| sum + size);
         let sizes: Vec<Dim> =
             sizes.iter().map(|size| if size.is(-1) { &length - &given } else { size.clone() }).collect();
-        let total = sizes.iter().fold(Dim::ZERO, |all, size| all + size);
+        let total = sizes.iter().fold(Dim::ZERO, |sum, size| sum + size);
         if total.differs(&length) {
             // Each of the node's results keeps the message, so a long list would cost its square.
             ensure!(sizes.len() <= limits::RANK, "the sizes of its {} parts do not add up to {length}", sizes.len());
             bail!("the sizes {} do not add up to {length}", list(&sizes));
         }
+        let mut start = Dim::ZERO;
+        let mut parts = Vec::new();
         for size in &sizes {
             parts.push(self.narrow(x, axis, &start, size)?);
             start = start + size;
@@ -190,6 +202,7 @@ impl Builder {
         self.split(x, axis, &vec![&self.dims(x)[axis] / parts; parts])
     }
 
+    /// The slices along an axis of length `parts`, each without that axis.
     pub fn unstack(&self, x: ValueId, axis: i64, parts: usize) -> Result<Vec<ValueId>> {
         let axis = axis_of(axis, self.rank(x))?;
         self.split(x, axis, &vec![Dim::ONE; parts])?.into_iter().map(|part| self.squeeze(part, &[axis])).collect()
@@ -200,6 +213,7 @@ impl Builder {
         self.emit(Concat { axis: axis_of(axis, self.rank(first))? }, parts)
     }
 
+    /// Joins along a new axis.
     pub fn stack(&self, parts: &[ValueId], axis: i64) -> Result<ValueId> {
         self.concat(&parts.iter().map(|&part| self.unsqueeze(part, &[axis])).collect::<Result<Vec<_>>>()?, axis)
     }
@@ -208,7 +222,10 @@ impl Builder {
     pub fn pad(&self, x: ValueId, pads: Vec<(Dim, Dim)>, mode: PadMode, fill: Option<ValueId>) -> Result<ValueId> {
         let mut operands = vec![x];
         if mode == PadMode::Constant {
-            operands.push(fill.map_or_else(|| self.scalar(self.dtype(x), 0.0), |fill| self.reshape(fill, vec![]))?);
+            operands.push(match fill {
+                Some(fill) => self.reshape(fill, vec![])?,
+                None => self.scalar(self.dtype(x), 0.0)?,
+            });
         }
         self.emit(Pad { pads, mode }, &operands)
     }
@@ -224,87 +241,7 @@ impl Builder {
 
     /// The groups of a convolution whose format leaves them to be worked out from the channel counts.
     pub fn groups_of(&self, channels: &Dim, filter: ValueId) -> i64 {
-        let inputs = self.dims(filter).into_iter().nth_back(1).unwrap_or(Dim::ONE);
-        (channels / inputs).known().map_or(1, |groups| groups.max(1))
-    }
-
-    pub fn iota(&self, dtype: DType, length: Dim) -> Result<ValueId> {
-        self.cast(self.emit(Iota { length }, &[])?, dtype)
-    }
-
-    /// Column minus row, for the last two axes of `x`.
-    pub fn diagonals(&self, x: ValueId) -> Result<ValueId> {
-        let [.., rows, columns] = &self.dims(x)[..] else { bail!("needs a matrix, not {}", self.ty(x)) };
-        self.sub(self.iota(DType::I32, columns.clone())?, self.unsqueeze(self.iota(DType::I32, rows.clone())?, &[1])?)
-    }
-
-    /// `start`, `start + delta`, … short of `limit`.
-    pub fn range(&self, start: ValueId, limit: ValueId, delta: ValueId) -> Result<ValueId> {
-        let [start, limit, delta] = [start, limit, delta].map(|x| self.reshape(x, vec![]));
-        let start = start?;
-        let limit = limit?;
-        let delta = delta?;
-        ensure!(self.splat(delta) != Some(0.0), "cannot step by 0");
-        let dtype = self.dtype(start);
-        let counts_up = self.splat(start) == Some(0.0) && self.splat(delta) == Some(1.0);
-        let steps = if counts_up && !dtype.is_float() {
-            limit
-        } else if dtype.is_float() {
-            self.cast(self.unary(Unary::Ceil, self.div(self.sub(limit, start)?, delta)?)?, DType::I64)?
-        } else {
-            self.unary(Unary::Neg, self.binary(Binary::FloorDiv, self.sub(start, limit)?, delta)?)?
-        };
-        let counted = self.iota(dtype, self.read_sizes(self.max(steps, 0.0)?)?.remove(0))?;
-        let scaled = if self.splat(delta) == Some(1.0) { counted } else { self.mul(counted, delta)? };
-        if self.splat(start) == Some(0.0) { Ok(scaled) } else { self.add(scaled, start) }
-    }
-
-    /// Adds an axis of `depth` that holds `on` at each index and `off` elsewhere.
-    pub fn one_hot(&self, indices: ValueId, depth: Dim, axis: i64, [on, off]: [ValueId; 2]) -> Result<ValueId> {
-        let indices = self.unsqueeze(self.cast(indices, DType::I32)?, &[axis])?;
-        let rank = self.rank(indices);
-        let positions = self.lay_along(self.iota(DType::I32, depth)?, axis_of(axis, rank)?, rank)?;
-        self.select(self.equal(indices, positions)?, on, off)
-    }
-
-    /// Makes negative indices count from the end of an axis of `length`.
-    pub fn wrap_indices(&self, indices: ValueId, length: &Dim) -> Result<ValueId> {
-        self.wrap_coordinates(indices, self.sizes(self.dtype(indices), &[], vec![length.clone()])?)
-    }
-
-    /// The same with a tensor of `lengths` that broadcasts to the indices.
-    pub fn wrap_coordinates(&self, indices: ValueId, lengths: ValueId) -> Result<ValueId> {
-        // So that converting a result again does not wrap them again.
-        let earlier = || {
-            let (Prim::Select(_), choice) = self.producer(indices)? else { return None };
-            let (Prim::Binary(Binary::Less), test) = self.producer(choice[0])? else { return None };
-            let (Prim::Binary(Binary::Add), terms) = self.producer(choice[1])? else { return None };
-            let is_wrap = test[0] == choice[2] && terms[0] == choice[2] && self.splat(test[1]) == Some(0.0);
-            Some(is_wrap && self.known_sizes(terms[1])? == self.known_sizes(lengths)?)
-        };
-        if earlier() == Some(true) || is_never_negative(&self.graph.borrow(), indices) {
-            return Ok(indices);
-        }
-        self.select(self.less(indices, 0.0)?, self.add(indices, lengths)?, indices)
-    }
-
-    /// A gather along `axis` in which data and indices share their first `batch` axes.
-    pub fn gather(&self, x: ValueId, indices: ValueId, axis: usize, batch: usize) -> Result<ValueId> {
-        if batch == 0 {
-            return self.emit(Gather { axis, wraps: false }, &[x, indices]);
-        }
-        let dims = self.dims(x);
-        let rank = self.rank(indices);
-        ensure!(batch <= axis.min(rank), "{batch} batch axes do not fit axis {axis} and {}", self.ty(indices));
-        let count = Dim::product(&dims[..batch]);
-        let length = &dims[axis];
-        let stride = self.sizes(DType::I32, &[], vec![length.clone()])?;
-        let offsets = self.reshape(self.mul(self.iota(DType::I32, count.clone())?, stride)?, dims[..batch].to_vec())?;
-        let rows = self.add(self.cast(indices, DType::I32)?, self.lay_along(offsets, 0, rank)?)?;
-        let table_dims = [&[count * length], &dims[batch..axis], &dims[axis + 1..]].concat();
-        let picked = self.gather(self.reshape(self.move_axis(x, axis, batch)?, table_dims)?, rows, 0, 0)?;
-        let between = rank..rank + axis - batch;
-        let perm = (0..batch).chain(between.clone()).chain(batch..rank).chain(between.end..self.rank(picked));
-        self.transpose(picked, &perm.collect::<Vec<_>>())
+        let channels_per_group = self.dims(filter).into_iter().nth_back(1).unwrap_or(Dim::ONE);
+        (channels / channels_per_group).known().map_or(1, |groups| groups.max(1))
     }
 }

@@ -1,4 +1,5 @@
-//! Goes between a constant's floats and the form in which a file stores them. No element is computed until it is needed.
+//! Goes between a constant's floats and the form in which a file stores them. No element is computed until it is
+//! needed.
 
 use tensorlathe_cpu::{dequantize_tensor, quantize_tensor};
 use tensorlathe_ir::{Constant, DType, Encoding, Quantization, Result, StoredForm, Tensor};

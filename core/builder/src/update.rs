@@ -8,7 +8,8 @@ use crate::Builder;
 /// Indices in a signed type that holds them.
 pub fn signed(b: &Builder, indices: ValueId) -> Result<ValueId> {
     ensure!(b.dtype(indices).is_integer(), "needs integer indices, not {}", b.ty(indices));
-    b.cast(indices, if b.dtype(indices).range().1 > i32::MAX.into() { DType::I64 } else { DType::I32 })
+    let (_, highest) = b.dtype(indices).range();
+    b.cast(indices, if highest > i32::MAX.into() { DType::I64 } else { DType::I32 })
 }
 
 /// The nearest `int32` indices from 0 to `most`.
@@ -27,30 +28,35 @@ pub fn slack(length: &Dim, size: &Dim) -> Result<Dim> {
 pub fn update_at(b: &Builder, x: ValueId, mut update: ValueId, starts: &[ValueId]) -> Result<ValueId> {
     let lengths = b.dims(x);
     let sizes = b.dims(update);
-    let mut masks = vec![];
     ensure!(
-        [starts.len(), sizes.len()] == [lengths.len(); 2],
+        starts.len() == lengths.len() && sizes.len() == lengths.len(),
         "it needs an update of its rank, and a start for each axis"
     );
-    let partial: Vec<usize> = (0..sizes.len()).filter(|&axis| lengths[axis] != sizes[axis]).collect();
-    for &axis in &partial {
+    let partial_axes: Vec<usize> = (0..sizes.len()).filter(|&axis| lengths[axis] != sizes[axis]).collect();
+    let mut masks = vec![];
+    for &axis in &partial_axes {
         let size = &sizes[axis];
         let slack = slack(&lengths[axis], &sizes[axis])?;
         let start = clamped(b, b.reshape(starts[axis], vec![])?, &slack)?;
         if size.is(0) {
             return Ok(x);
         }
-        if let (Some(start), 1) = (b.known_size(start), partial.len()) {
-            let ends = [b.narrow(x, axis, 0, &start)?, b.narrow(x, axis, &start + size, slack - &start)?];
-            return b.concat(&[ends[0], update, ends[1]], axis as i64);
+        // With one known start, the update is joined to what lies before and after it.
+        if partial_axes.len() == 1
+            && let Some(start) = b.known_size(start)
+        {
+            let before = b.narrow(x, axis, 0, &start)?;
+            let after = b.narrow(x, axis, &start + size, slack - &start)?;
+            return b.concat(&[before, update, after], axis as i64);
         }
-        let all = b.iota(DType::I32, lengths[axis].clone())?;
-        let mut is_covered = b.equal(all, start)?;
+        // Otherwise the update is stretched to the whole axis, and a mask says where it applies.
+        let positions = b.iota(DType::I32, lengths[axis].clone())?;
+        let mut is_covered = b.equal(positions, start)?;
         if !size.is(1) {
-            let within = b.sub(all, start)?;
-            let sources = clamped(b, within, &(size - 1))?;
+            let offsets = b.sub(positions, start)?;
+            let sources = clamped(b, offsets, &(size - 1))?;
             update = b.gather(update, sources, axis, 0)?;
-            is_covered = b.equal(within, sources)?;
+            is_covered = b.equal(offsets, sources)?;
         }
         masks.push(b.lay_along(is_covered, axis, sizes.len())?);
     }

@@ -1,5 +1,6 @@
 //! Variables. The builder keeps each one's current value, so reads and writes leave no op behind.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use tensorlathe_ir::{Constant, DType, Result, Type, ValueId};
@@ -13,14 +14,16 @@ pub struct Variable {
     pub initial: Option<Constant>,
     /// What it holds when a run starts.
     pub first: Option<ValueId>,
+    /// What it holds after the ops built so far.
     pub current: Option<ValueId>,
 }
 
 #[derive(Default)]
 pub(crate) struct Variables {
-    /// In the order of their handles.
-    all: Vec<(ValueId, Variable)>,
-    by_name: std::collections::HashMap<Arc<str>, ValueId>,
+    /// In ascending order. Each is the handle of the variable at the same index of `declared`.
+    handles: Vec<ValueId>,
+    declared: Vec<Variable>,
+    handle_by_name: HashMap<Arc<str>, ValueId>,
 }
 
 impl Builder {
@@ -29,24 +32,26 @@ impl Builder {
         let handle = self.opaque(Type::new(DType::RESOURCE, vec![]));
         let name = Arc::<str>::from(name);
         let variables = &mut *self.variables.borrow_mut();
-        variables.by_name.insert(name.clone(), handle);
-        variables.all.push((handle, Variable { name, initial, first, current: first }));
+        variables.handle_by_name.insert(name.clone(), handle);
+        variables.handles.push(handle);
+        variables.declared.push(Variable { name, initial, first, current: first });
     }
 
+    /// The value by which ops refer to the variable of this name.
     pub fn handle(&self, name: &str) -> Option<ValueId> {
-        self.variables.borrow().by_name.get(name).copied()
+        self.variables.borrow().handle_by_name.get(name).copied()
     }
 
     fn position_of(&self, handle: ValueId) -> Option<usize> {
-        self.variables.borrow().all.binary_search_by_key(&handle, |(own, _)| *own).ok()
+        self.variables.borrow().handles.binary_search(&handle).ok()
     }
 
     pub fn variable(&self, handle: ValueId) -> Option<Variable> {
-        Some(self.variables.borrow().all[self.position_of(handle)?].1.clone())
+        Some(self.variables.borrow().declared[self.position_of(handle)?].clone())
     }
 
     pub fn all_variables(&self) -> Vec<Variable> {
-        self.variables.borrow().all.iter().map(|(_, variable)| variable.clone()).collect()
+        self.variables.borrow().declared.clone()
     }
 
     /// What the variable holds now, if `value` is a handle. Otherwise `value` itself.
@@ -56,8 +61,10 @@ impl Builder {
     }
 
     pub fn write(&self, handle: ValueId, value: ValueId) -> Result<()> {
-        let Some(at) = self.position_of(handle) else { unsupported!("it writes to a variable that has no value") };
-        self.variables.borrow_mut().all[at].1.current = Some(value);
+        let Some(position) = self.position_of(handle) else {
+            unsupported!("it writes to a variable that has no value")
+        };
+        self.variables.borrow_mut().declared[position].current = Some(value);
         Ok(())
     }
 
@@ -65,7 +72,7 @@ impl Builder {
     pub fn initialize_variables(&self, initialize: impl FnOnce() -> Result<Vec<ValueId>>) -> Result<()> {
         let before = self.contents();
         initialize()?;
-        for ((_, variable), before) in self.variables.borrow_mut().all.iter_mut().zip(before) {
+        for (variable, before) in self.variables.borrow_mut().declared.iter_mut().zip(before) {
             if variable.initial.is_some() {
                 variable.current = before;
             } else if let Some(value) = variable.current {
@@ -78,10 +85,13 @@ impl Builder {
 
     /// Every variable's current value.
     pub fn contents(&self) -> Vec<Option<ValueId>> {
-        self.variables.borrow().all.iter().map(|(_, variable)| variable.current).collect()
+        self.variables.borrow().declared.iter().map(|variable| variable.current).collect()
     }
 
+    /// Gives the variables the values that [`Self::contents`] gave earlier.
     pub fn restore(&self, contents: &[Option<ValueId>]) {
-        self.variables.borrow_mut().all.iter_mut().zip(contents).for_each(|((_, own), &value)| own.current = value);
+        for (variable, &value) in self.variables.borrow_mut().declared.iter_mut().zip(contents) {
+            variable.current = value;
+        }
     }
 }

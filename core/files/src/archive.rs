@@ -20,6 +20,7 @@ pub fn is_archive(head: &[u8]) -> bool {
     is_zip(head) || is_gzip(head) || is_tar(head)
 }
 
+/// A zip starts with an entry's header, or if it is empty with the end of its directory.
 fn is_zip(head: &[u8]) -> bool {
     matches!(head, [b'P', b'K', 3 | 5, ..])
 }
@@ -41,6 +42,7 @@ fn too_large() -> Error {
     past_limit!("the archive unpacks past the limit of 3 GiB")
 }
 
+/// The files in a zip, a tar or a gzip file. The kind is told by the first bytes, not by the name.
 pub fn unpacked(archive: &File) -> Result<Files> {
     let head = archive.read(0, archive.size().min(TAR_BLOCK))?;
     if is_tar(&head) {
@@ -53,7 +55,7 @@ pub fn unpacked(archive: &File) -> Result<Files> {
 }
 
 /// Reads an entry that says it has `size` bytes, out of the `allowance` that the archive has left.
-fn content(entry: &mut dyn Read, size: u64, allowance: &mut u64) -> Result<Bytes> {
+fn read_entry(entry: &mut dyn Read, size: u64, allowance: &mut u64) -> Result<Bytes> {
     *allowance = allowance.checked_sub(size).ok_or_else(too_large)?;
     let mut bytes = Vec::new();
     // Asking for one byte more takes the reader to the entry's end, where it compares checksums.
@@ -74,7 +76,7 @@ fn from_zip(zip: &File) -> Result<Files> {
     for index in 0..archive.len() {
         let mut entry = archive.by_index(index).map_err(damaged)?;
         let size = entry.size();
-        let bytes = content(&mut entry, size, &mut allowance)?;
+        let bytes = read_entry(&mut entry, size, &mut allowance)?;
         if entry.is_file() {
             files.add(&entry.name().map_err(damaged)?, Arc::new(bytes));
         }
@@ -82,23 +84,31 @@ fn from_zip(zip: &File) -> Result<Files> {
     Ok(files)
 }
 
-/// It holds a tar, or else one file that has its name without the extension.
+/// A gzip file holds a tar, or else one file that has its name without the extension.
 fn from_gzip(gzip: &File) -> Result<Files> {
     let mut decoder = MultiGzDecoder::new(gzip.reader(0));
     let mut head = Vec::new();
     decoder.by_ref().take(TAR_BLOCK).read_to_end(&mut head).map_err(damaged)?;
     let mut stream = head.as_slice().chain(decoder).take(limits::UNZIPPED_BYTES);
     let files = if is_tar(&head) {
-        // The checksum comes after the tar's padding.
-        from_tar(&mut stream).and_then(|files| io::copy(&mut stream, &mut io::sink()).map(|_| files).map_err(damaged))
+        from_gzipped_tar(&mut stream)
     } else {
         let mut bytes = Vec::new();
         let name = gzip.name().rsplit_once('.').map_or(gzip.name(), |(stem, _)| stem);
         stream.read_to_end(&mut bytes).map_err(damaged).map(|_| Files::from_bytes(name, bytes))
     };
+    // A stream that reached the limit was cut there, which explains any other error.
     if stream.limit() == 0 { Err(too_large()) } else { files }
 }
 
+fn from_gzipped_tar(stream: &mut dyn Read) -> Result<Files> {
+    let files = from_tar(stream)?;
+    // The checksum comes after the tar's padding.
+    io::copy(stream, &mut io::sink()).map_err(damaged)?;
+    Ok(files)
+}
+
+/// A link gets the content of the file that it points to.
 fn from_tar(stream: &mut dyn Read) -> Result<Files> {
     let mut allowance = limits::UNZIPPED_BYTES;
     let mut contents = HashMap::new();
@@ -112,7 +122,7 @@ fn from_tar(stream: &mut dyn Read) -> Result<Files> {
         let target = match entry.header().entry_type() {
             EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
                 let size = entry.size();
-                contents.insert(path.clone(), content(&mut entry, size, &mut allowance)?);
+                contents.insert(path.clone(), read_entry(&mut entry, size, &mut allowance)?);
                 path.clone()
             }
             EntryType::Link => normalized(&link),

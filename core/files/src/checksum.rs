@@ -4,7 +4,10 @@ use crc::{CRC_32_ISCSI, Crc, Table};
 
 pub const CHECKSUM: Crc<u32, Table<16>> = Crc::<u32, Table<16>>::new(&CRC_32_ISCSI);
 
+const MASK_ROTATION: u32 = 15;
+const MASK_DELTA: u32 = 0xa282_ead8;
+
 /// The checksum as TensorFlow stores it, in records and in checkpoints.
 pub fn masked_checksum(bytes: &[u8]) -> u32 {
-    CHECKSUM.checksum(bytes).rotate_right(15).wrapping_add(0xa282_ead8)
+    CHECKSUM.checksum(bytes).rotate_right(MASK_ROTATION).wrapping_add(MASK_DELTA)
 }
