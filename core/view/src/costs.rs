@@ -28,8 +28,12 @@ impl Measure {
 /// A figure for each `Measure`.
 pub type Cost = [f64; 4];
 
+/// The cost of two items together. Their memory is needed at different times, so it does not add up.
 fn merged(a: Cost, b: Cost) -> Cost {
-    [a[0] + b[0], a[1] + b[1], a[2] + b[2], a[3].max(b[3])]
+    let mut cost: Cost = std::array::from_fn(|measure| a[measure] + b[measure]);
+    let peak = Measure::PeakMemory as usize;
+    cost[peak] = a[peak].max(b[peak]);
+    cost
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -49,18 +53,22 @@ pub struct Costs {
     pub by_group: Vec<CostRow>,
 }
 
+/// The number of elements in a shape.
 fn count(dims: &[Dim]) -> f64 {
-    let size = |dim: &Dim| dim.known().or_else(|| dim.substitute(&|_| Some(Dim::ONE)).known().map(|size| size.max(1)));
-    dims.iter().map(|dim| size(dim).unwrap_or(1) as f64).product()
+    let size = |dim: &Dim| match dim.known() {
+        Some(size) => size,
+        None => dim.substitute(&|_| Some(Dim::ONE)).known().unwrap_or(1).max(1),
+    };
+    dims.iter().map(|dim| size(dim) as f64).product()
 }
 
 fn multiply_adds(graph: &Graph, node: &Node) -> f64 {
-    let operand = |at: usize| &graph.ty(node.operands[at]).dims[..];
-    let result = || count(&graph.ty(node.results[0]).dims);
-    let last = |dims: &[Dim]| count(&dims[dims.len() - 1..]).max(1.0);
+    let operand = |position: usize| &graph.ty(node.operands[position]).dims[..];
+    let result_count = || count(&graph.ty(node.results[0]).dims);
+    let last_size = |dims: &[Dim]| count(&dims[dims.len() - 1..]).max(1.0);
     match &node.op {
-        Prim::MatMul(_) => result() * last(operand(0)),
-        Prim::Conv(_) => result() * count(operand(1)) / last(operand(1)),
+        Prim::MatMul(_) => result_count() * last_size(operand(0)),
+        Prim::Conv(_) => result_count() * count(operand(1)) / last_size(operand(1)),
         Prim::ConvTranspose(op) => {
             let channels = op.window.layout.channel_axis(operand(0).len());
             count(operand(0)) / count(&operand(0)[channels..=channels]).max(1.0) * count(operand(1))
@@ -69,95 +77,140 @@ fn multiply_adds(graph: &Graph, node: &Node) -> f64 {
     }
 }
 
+/// Charges each primitive's work to the source node that it comes from, or to the whole model if that has no item.
 fn add_multiply_adds(graph: &Graph, names: &HashMap<&str, usize>, costs: &mut [Cost]) {
     for node in graph.live_nodes() {
-        node.op.regions().into_iter().for_each(|region| add_multiply_adds(region, names, costs));
+        for region in node.op.regions() {
+            add_multiply_adds(region, names, costs);
+        }
         let work = multiply_adds(graph, node);
         if work > 0.0 {
-            costs[names.get(&*node.origin).copied().unwrap_or(ROOT)][Measure::MultiplyAdds as usize] += work;
+            let item = names.get(&*node.origin).copied().unwrap_or(ROOT);
+            costs[item][Measure::MultiplyAdds as usize] += work;
         }
     }
 }
 
-/// Each node's own costs. A weight that several share counts for the first.
-fn own_costs(outline: &Outline) -> Vec<Cost> {
+/// Each item's costs, without those of the items within it.
+fn direct_costs(outline: &Outline) -> Vec<Cost> {
     let mut costs = vec![Cost::default(); outline.items.len()];
+    add_weights(outline, &mut costs);
+    add_multiply_adds(&outline.model.lowered.graph, &outline.by_name(), &mut costs);
+    add_peak_memory(outline, &mut costs);
+    costs
+}
+
+/// A weight that several nodes share counts for the first.
+fn add_weights(outline: &Outline, costs: &mut [Cost]) {
     let mut is_counted = vec![false; outline.flows.len()];
-    for (item, cost) in outline.items.iter().zip(&mut costs) {
-        for stored in item.takes.iter().filter_map(|&flow| outline.flows[flow].weight) {
-            let Some(weight) = outline.constant(stored).filter(|_| !std::mem::replace(&mut is_counted[stored], true))
-            else {
+    for (item, cost) in outline.items.iter().zip(costs) {
+        for stored in item.inputs.iter().filter_map(|&flow| outline.flows[flow].weight) {
+            if is_counted[stored] {
                 continue;
-            };
+            }
+            is_counted[stored] = true;
+            let Some(weight) = outline.constant(stored) else { continue };
             // Whole numbers of 32 bits and more are sizes and indices, unless they are quantized.
             let is_learnt =
                 weight.dtype().is_float() || weight.dtype().size() < 4 || outline.value(stored).quantization.is_some();
-            *cost = merged(
-                *cost,
-                [if is_learnt { weight.count() as f64 } else { 0.0 }, weight.byte_count() as f64, 0.0, 0.0],
-            );
+            if is_learnt {
+                cost[Measure::Parameters as usize] += weight.count() as f64;
+            }
+            cost[Measure::Bytes as usize] += weight.byte_count() as f64;
         }
     }
-    add_multiply_adds(&outline.model.lowered.graph, &outline.by_name(), &mut costs);
+}
 
-    let bytes = |flow: usize| {
-        let own = outline.inferred(flow).filter(|own| own.elements.is_none())?;
-        Some(own.dtype?.size() as f64 * count(own.dims.as_ref()?))
+/// Follows a run of the main graph, in which each tensor is live from its producer until its last consumer.
+fn add_peak_memory(outline: &Outline, costs: &mut [Cost]) {
+    let bytes = |&flow: &usize| {
+        let inferred = outline.inferred(flow).filter(|inferred| inferred.elements.is_none())?;
+        Some(inferred.dtype?.size() as f64 * count(inferred.dims.as_ref()?))
     };
-    let mut waiting: Vec<usize> = outline.flows.iter().map(|flow| flow.users.len()).collect();
-    let mut live: f64 = 0.0;
-    for (at, item) in
-        outline.main.iter().map(|&at| (at, &outline.items[at])).filter(|(_, item)| item.kind != Kind::Output)
-    {
-        live += item.gives.iter().filter_map(|&flow| bytes(flow)).sum::<f64>();
-        costs[at][Measure::PeakMemory as usize] = live;
-        live -= item.gives.iter().filter(|&&flow| waiting[flow] == 0).filter_map(|&flow| bytes(flow)).sum::<f64>();
-        for &flow in item.takes.iter().filter(|&&flow| outline.flows[flow].giver.is_some()) {
-            waiting[flow] -= 1;
-            live -= bytes(flow).filter(|_| waiting[flow] == 0).unwrap_or(0.0);
+    let mut consumers_left: Vec<usize> = outline.flows.iter().map(|flow| flow.consumers.len()).collect();
+    let mut live_bytes: f64 = 0.0;
+    for &id in &outline.main {
+        let item = &outline.items[id];
+        if item.kind == Kind::Output {
+            continue;
+        }
+        live_bytes += item.outputs.iter().filter_map(bytes).sum::<f64>();
+        costs[id][Measure::PeakMemory as usize] = live_bytes;
+        let unused = item.outputs.iter().filter(|&&flow| consumers_left[flow] == 0);
+        live_bytes -= unused.filter_map(bytes).sum::<f64>();
+        for &flow in item.inputs.iter().filter(|&&flow| outline.flows[flow].producer.is_some()) {
+            consumers_left[flow] -= 1;
+            if consumers_left[flow] == 0 {
+                live_bytes -= bytes(&flow).unwrap_or(0.0);
+            }
         }
     }
-    costs
 }
 
 impl View {
     /// Each item's costs, with those of all within it.
+    #[inline(never)]
     pub(crate) fn all_costs(&self) -> &[Cost] {
-        self.costs.get_or_init(|| self.outline.roll_up(own_costs(&self.outline), merged))
+        self.costs.get_or_init(|| self.outline.roll_up(direct_costs(&self.outline), merged))
     }
 
+    /// The tables of costs: in all, by op and by group.
+    #[inline(never)]
     pub fn costs(&self) -> Costs {
-        let items = &self.outline.items;
-        let all = self.all_costs();
-        let mut by_op = BTreeMap::<&str, CostRow>::new();
-        let nodes = items.iter().zip(own_costs(&self.outline)).enumerate();
-        for (at, (item, cost)) in nodes.filter(|(_, (item, _))| matches!(item.kind, Kind::Node(..))) {
-            let row = by_op.entry(&item.title).or_insert_with(|| CostRow {
-                name: item.title.clone(),
-                item: at,
-                ..CostRow::default()
-            });
-            row.nodes = row.nodes + 1;
-            row.cost = merged(row.cost, cost);
-        }
-        let mut groups: Vec<usize> = (1..items.len()).filter(|&at| items[at].kind == Kind::Group).collect();
-        groups.sort_by_key(|&at| items[at].depth);
-        let row =
-            |at: usize| CostRow { name: items[at].name.clone(), item: at, nodes: self.counts[at][0], cost: all[at] };
-        let by_group = groups.into_iter().take(MOST_ROWS).map(row).collect();
-        Costs { total: row(ROOT), by_op: by_op.into_values().take(MOST_ROWS).collect(), by_group }
+        Costs { total: self.cost_row(ROOT), by_op: self.costs_by_op(), by_group: self.costs_by_group() }
     }
 
+    fn cost_row(&self, item: usize) -> CostRow {
+        let name = self.outline.items[item].name.clone();
+        CostRow { name, item, nodes: self.counts[item].nodes, cost: self.all_costs()[item] }
+    }
+
+    fn costs_by_op(&self) -> Vec<CostRow> {
+        let costs = direct_costs(&self.outline);
+        let mut rows = BTreeMap::<&str, CostRow>::new();
+        for (id, item) in self.outline.items.iter().enumerate().filter(|(_, item)| item.is_node()) {
+            let empty_row = || CostRow { name: item.title.clone(), item: id, ..CostRow::default() };
+            let row = rows.entry(&item.title).or_insert_with(empty_row);
+            row.nodes += 1;
+            row.cost = merged(row.cost, costs[id]);
+        }
+        rows.into_values().take(MOST_ROWS).collect()
+    }
+
+    /// The groups from the outermost inwards.
+    fn costs_by_group(&self) -> Vec<CostRow> {
+        let mut by_depth: Vec<Vec<usize>> = vec![];
+        for (id, item) in self.outline.items.iter().enumerate().skip(1).filter(|(_, item)| item.is_group()) {
+            if by_depth.len() <= item.depth {
+                by_depth.resize(item.depth + 1, vec![]);
+            }
+            by_depth[item.depth].push(id);
+        }
+        by_depth.iter().flatten().take(MOST_ROWS).map(|&group| self.cost_row(group)).collect()
+    }
+
+    /// For each item, its cost by one measure as a tint, from 0 for none to 255 for the dearest.
+    #[inline(never)]
     pub fn heat(&self, measure: Measure) -> Vec<u8> {
         heat_of(&self.outline, &self.all_costs().iter().map(|cost| cost[measure as usize]).collect::<Vec<_>>())
     }
 }
 
 /// For each item, 0 if it costs nothing, and otherwise up to 255 for the dearest of the nodes, or of the groups.
+#[inline(never)]
 pub(crate) fn heat_of(outline: &Outline, costs: &[f64]) -> Vec<u8> {
-    let figures = || outline.items.iter().zip(costs).skip(1).map(|(item, &cost)| (item.children.is_empty(), cost));
-    let most =
-        [false, true].map(|is_leaf| figures().filter(|own| own.0 == is_leaf).map(|own| own.1).fold(0.0, f64::max));
-    let heat = |(is_leaf, own): (bool, f64)| ((own / most[usize::from(is_leaf)]).sqrt() * 255.0).ceil() as u8;
-    [0].into_iter().chain(figures().map(heat)).collect()
+    let below_root = || outline.items.iter().zip(costs).skip(1);
+    let mut dearest_leaf: f64 = 0.0;
+    let mut dearest_group: f64 = 0.0;
+    for (item, &cost) in below_root() {
+        let dearest = if item.has_children() { &mut dearest_group } else { &mut dearest_leaf };
+        *dearest = dearest.max(cost);
+    }
+    // The root is not drawn, and has none.
+    let mut heats = vec![0];
+    for (item, &cost) in below_root() {
+        let dearest = if item.has_children() { dearest_group } else { dearest_leaf };
+        heats.push(((cost / dearest).sqrt() * 255.0).ceil() as u8);
+    }
+    heats
 }

@@ -11,12 +11,14 @@ fn plain(op: &str) -> String {
     name.replace("1d", "").replace("2d", "").replace("3d", "")
 }
 
+/// The line on an op, if there is one.
 pub fn describe(op: &str) -> Option<&'static str> {
     let name = plain(op);
-    let is_named = |own: &str| own.strip_suffix('*').map_or(own == name, |start| name.starts_with(start));
-    LINES
-        .lines()
-        .filter_map(|line| line.split_once(": "))
-        .find(|(names, _)| names.split(' ').any(is_named))
-        .map(|(_, text)| text)
+    let matches = |pattern: &str| match pattern.strip_suffix('*') {
+        Some(prefix) => name.starts_with(prefix),
+        None => pattern == name,
+    };
+    let mut entries = LINES.lines().filter_map(|line| line.split_once(": "));
+    let (_, text) = entries.find(|(patterns, _)| patterns.split(' ').any(matches))?;
+    Some(text)
 }

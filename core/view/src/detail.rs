@@ -3,12 +3,14 @@
 use serde::{Deserialize, Serialize};
 use tensorlathe_core::{Diagnostic, ValueInfo};
 
-use crate::outline::Kind;
-use crate::queries::PAGE;
-use crate::{Cost, Link, View, clipped};
+use crate::outline::{Boundary, Kind};
+use crate::text::clipped;
+use crate::{Cost, Link, PAGE, View, describe};
 
 const LONGEST_ATTRIBUTE: usize = 2000;
-const MOST_USERS: usize = 12;
+const MOST_CONSUMERS: usize = 12;
+/// A constant with more elements than this is not written out.
+const MOST_ELEMENTS: usize = 32;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Detail {
@@ -26,6 +28,7 @@ pub struct Detail {
     pub diagnostics: Vec<Diagnostic>,
 }
 
+/// One of an item's inputs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Operand {
     pub info: ValueInfo,
@@ -37,12 +40,14 @@ pub struct Operand {
     pub weight: Option<usize>,
 }
 
+/// One of an item's outputs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Outcome {
     /// The number to ask for its values by, if it is a tensor of the main graph.
     pub value: Option<usize>,
     pub info: ValueInfo,
     pub quantization: Option<String>,
+    /// The first few of its consumers.
     pub users: Vec<Link>,
     pub user_count: usize,
     /// Whether it can be made an output of the model, and is none yet.
@@ -50,60 +55,76 @@ pub struct Outcome {
 }
 
 impl View {
-    pub fn detail(&self, item: usize) -> Option<Detail> {
+    pub fn detail(&self, id: usize) -> Option<Detail> {
         let outline = &self.outline;
-        let own = self.outline.items.get(item)?;
-        let inside = if own.kind == Kind::Group { outline.within(&[item]) } else { vec![] };
-        let [takes, gives] =
-            if inside.is_empty() { [own.takes.clone(), own.gives.clone()] } else { outline.boundary(&inside) };
-        let quantization = |flow: usize| outline.value(flow).quantization.as_ref().map(ToString::to_string);
-        let operand = |&flow: &usize| Operand {
-            info: outline.info(flow),
-            quantization: quantization(outline.flows[flow].weight.unwrap_or(flow)),
-            from: outline.flows[flow].giver.map(|giver| self.link(giver)),
-            elements: outline.elements(flow, 32),
-            weight: outline.constant(flow).filter(|own| own.dtype().is_numeric()).map(|_| flow),
+        let item = outline.items.get(id)?;
+        // A group's inputs and outputs are the flows that cross its edge.
+        let mut is_member = vec![];
+        let flows = if item.is_group() {
+            is_member = outline.within(&[id]);
+            outline.boundary(&is_member)
+        } else {
+            Boundary { entering: item.inputs.clone(), leaving: item.outputs.clone() }
         };
-        let outcome = |&flow: &usize| {
-            let mut users = outline.flows[flow].users.clone();
-            let info = outline.info(flow);
-            users.dedup();
-            users.retain(|&user| inside.get(user) != Some(&true));
-            let is_output = users.iter().any(|&user| outline.items[user].kind == Kind::Output);
-            Outcome {
-                value: (outline.is_outermost(flow) && info.holds.is_none()).then_some(flow),
-                can_be_output: outline.is_outermost(flow)
-                    && !is_output
-                    && !info.name.is_empty()
-                    && info.holds.is_none(),
-                info,
-                quantization: quantization(flow),
-                user_count: users.len(),
-                users: users.into_iter().take(MOST_USERS).map(|user| self.link(user)).collect(),
-            }
-        };
-        let attributes =
-            outline.node(item).into_iter().flat_map(|node| &node.attrs).filter(|(name, _)| !name.starts_with('_'));
-        let text = |attr: &tensorlathe_format::source::Attr| clipped(&attr.to_string(), LONGEST_ATTRIBUTE).into_owned();
-        let about = match own.kind {
+        let about = match item.kind {
             Kind::Input => Some("An input of the graph."),
             Kind::Output => Some("An output of the graph."),
-            _ => outline.node(item).and_then(|node| crate::describe(&node.op)),
+            _ => outline.node(id).and_then(|node| describe(&node.op)),
         };
+        let parent = outline.ancestry(id).skip(1).find(|&group| !self.is_dissolved(group));
+        let diagnostics = self.diagnostics.iter().filter(|(subject, _)| *subject == Some(id));
         Some(Detail {
-            link: self.link(item),
+            link: self.link(id),
             about: about.map(String::from),
-            is_open: (!own.children.is_empty() && !self.is_dissolved(item)).then_some(self.open[item]),
-            parent: outline
-                .ancestry(item)
-                .skip(1)
-                .find(|&group| !self.is_dissolved(group))
-                .map(|group| self.link(group)),
-            attributes: attributes.take(PAGE).map(|(name, attr)| (name.clone(), text(attr))).collect(),
-            inputs: takes.iter().take(PAGE).map(operand).collect(),
-            outputs: gives.iter().take(PAGE).map(outcome).collect(),
-            cost: self.all_costs()[item],
-            diagnostics: self.diagnostics.iter().filter(|own| own.0 == Some(item)).map(|own| own.1.clone()).collect(),
+            is_open: (item.has_children() && !self.is_dissolved(id)).then_some(self.open[id]),
+            parent: parent.map(|group| self.link(group)),
+            attributes: self.attributes(id),
+            inputs: flows.entering.iter().take(PAGE).map(|&flow| self.operand(flow)).collect(),
+            outputs: flows.leaving.iter().take(PAGE).map(|&flow| self.outcome(flow, &is_member)).collect(),
+            cost: self.all_costs()[id],
+            diagnostics: diagnostics.map(|(_, diagnostic)| diagnostic.clone()).collect(),
         })
+    }
+
+    /// A node's attributes as text, but for the private ones, whose names start with an underscore.
+    fn attributes(&self, item: usize) -> Vec<(String, String)> {
+        let Some(node) = self.outline.node(item) else { return vec![] };
+        let shown = node.attrs.iter().filter(|(name, _)| !name.starts_with('_')).take(PAGE);
+        shown.map(|(name, attr)| (name.clone(), clipped(&attr.to_string(), LONGEST_ATTRIBUTE).into_owned())).collect()
+    }
+
+    fn operand(&self, flow: usize) -> Operand {
+        let outline = &self.outline;
+        let has_statistics = outline.constant(flow).is_some_and(|constant| constant.dtype().is_numeric());
+        Operand {
+            info: outline.info(flow),
+            quantization: self.quantization_text(outline.flows[flow].weight.unwrap_or(flow)),
+            from: outline.flows[flow].producer.map(|producer| self.link(producer)),
+            elements: outline.elements(flow, MOST_ELEMENTS),
+            weight: has_statistics.then_some(flow),
+        }
+    }
+
+    /// For a group's output, `is_member` tells which consumers lie in the group, and are left out. Otherwise it is empty.
+    fn outcome(&self, flow: usize, is_member: &[bool]) -> Outcome {
+        let outline = &self.outline;
+        let mut consumers = outline.flows[flow].consumers.clone();
+        consumers.dedup();
+        consumers.retain(|&consumer| is_member.get(consumer) != Some(&true));
+        let is_output = consumers.iter().any(|&consumer| outline.items[consumer].kind == Kind::Output);
+        let info = outline.info(flow);
+        let is_main_tensor = outline.is_outermost(flow) && info.holds.is_none();
+        Outcome {
+            value: is_main_tensor.then_some(flow),
+            can_be_output: is_main_tensor && !is_output && !info.name.is_empty(),
+            info,
+            quantization: self.quantization_text(flow),
+            user_count: consumers.len(),
+            users: consumers.into_iter().take(MOST_CONSUMERS).map(|consumer| self.link(consumer)).collect(),
+        }
+    }
+
+    fn quantization_text(&self, flow: usize) -> Option<String> {
+        self.outline.value(flow).quantization.as_ref().map(ToString::to_string)
     }
 }

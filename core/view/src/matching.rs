@@ -7,34 +7,67 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use crate::Family;
 use crate::outline::{Kind, Outline};
 
+/// Only a constant with more elements than this tells which node it belongs to.
+const LARGEST_COMMON_CONSTANT: u64 = 8;
+
 /// For each item of each side, its match on the other.
+#[inline(never)]
 pub fn links(sides: [&Outline; 2], is_same_format: bool) -> [Vec<Option<usize>>; 2] {
-    let mut matcher =
-        Matcher { sides, links: sides.map(|outline| vec![None; outline.items.len()]), fresh: vec![], is_same_format };
+    let links = sides.map(|outline| vec![None; outline.items.len()]);
+    let mut matcher = Matcher { sides, links, pending: vec![], is_same_format };
+
     // Numbered names shift when a node is added, so a name counts for more if the op agrees.
-    matcher.pair_by(|outline, item| Some((&outline.items[item].name, sort(outline, item, is_same_format))));
+    matcher.pair_by(|outline, item| Some((&outline.items[item].name, op_key(outline, item, is_same_format))));
     if is_same_format {
-        matcher.pair_by(weights_of);
+        matcher.pair_by(hash_of_weights);
     } else {
-        matcher.pair_by(|outline, item| Some((stem(&outline.items[item].name), sort(outline, item, false))));
+        matcher.pair_by(|outline, item| Some((stem(&outline.items[item].name), op_key(outline, item, is_same_format))));
     }
-    matcher.spread(false);
+    matcher.spread(Spread::SameOp);
+
+    // Weaker evidence: the name alone, the name of the first result, and being the only input or output left.
     matcher.pair_by(|outline, item| Some(outline.items[item].name.trim_end_matches(":0")));
-    matcher.pair_by(|outline, item| Some(&outline.value(*outline.items[item].gives.first()?).name));
-    matcher.pair_by(|outline, item| matches!(outline.items[item].kind, Kind::Input | Kind::Output).then_some(()));
-    matcher.spread(false);
+    matcher.pair_by(|outline, item| Some(&outline.value(*outline.items[item].outputs.first()?).name));
+    matcher.pair_by(|outline, item| outline.items[item].is_port().then_some(()));
+    matcher.spread(Spread::SameOp);
+
     if is_same_format {
-        matcher.fresh = matcher.links[0].iter().enumerate().filter_map(|(a, &b)| Some([a, b?])).collect();
-        matcher.spread(true);
+        matcher.pending = matcher.links[0].iter().enumerate().filter_map(|(a, &b)| Some([a, b?])).collect();
+        matcher.spread(Spread::SameOpOrSole);
     }
     matcher.links
+}
+
+/// Which unmatched neighbours of a matched pair are paired in turn.
+#[derive(Clone, Copy, PartialEq)]
+enum Spread {
+    /// Those of one op, in order.
+    SameOp,
+    /// Also the only ones on each side, whatever their ops.
+    SameOpOrSole,
+}
+
+#[derive(Clone, Copy)]
+enum Relation {
+    Producers,
+    Consumers,
+    /// The regions of a branch or a loop, and the inputs of a region.
+    Members,
+}
+
+/// What two nodes must share to count as the same op.
+#[derive(PartialEq, Eq, Hash)]
+enum OpKey<'a> {
+    Name(&'a str),
+    /// Formats name their ops differently, so between two of them only the families compare.
+    Family(usize),
 }
 
 struct Matcher<'a> {
     sides: [&'a Outline; 2],
     links: [Vec<Option<usize>>; 2],
     /// Pairs whose neighbours are still to be looked at.
-    fresh: Vec<[usize; 2]>,
+    pending: Vec<[usize; 2]>,
     is_same_format: bool,
 }
 
@@ -44,93 +77,116 @@ fn class(outline: &Outline, item: usize) -> std::mem::Discriminant<Kind> {
 }
 
 impl<'a> Matcher<'a> {
+    /// Matches an item of the first side with one of the second, if both are unmatched and of one class.
     fn pair(&mut self, a: usize, b: usize) {
-        if self.links[0][a].is_none()
-            && self.links[1][b].is_none()
-            && class(self.sides[0], a) == class(self.sides[1], b)
-        {
-            (self.links[0][a], self.links[1][b]) = (Some(b), Some(a));
-            self.fresh.push([a, b]);
+        let are_unmatched = self.links[0][a].is_none() && self.links[1][b].is_none();
+        if are_unmatched && class(self.sides[0], a) == class(self.sides[1], b) {
+            self.links[0][a] = Some(b);
+            self.links[1][b] = Some(a);
+            self.pending.push([a, b]);
         }
     }
 
     /// Pairs the unmatched items whose key is the same on both sides, and that no other has.
     fn pair_by<K: Hash + Eq>(&mut self, key: impl Fn(&'a Outline, usize) -> Option<K>) {
-        let mut found = HashMap::<_, usize>::new();
-        let mut order = Vec::<[Vec<usize>; 2]>::new();
+        // A bucket holds each side's items of one key. They stay in the order of first sight, so the result repeats.
+        let mut buckets = Vec::<[Vec<usize>; 2]>::new();
+        let mut bucket_of = HashMap::<_, usize>::new();
         for (side, outline) in self.sides.into_iter().enumerate() {
             for item in (1..outline.items.len()).filter(|&item| self.links[side][item].is_none()) {
                 let Some(key) = key(outline, item) else { continue };
-                let at = *found.entry((class(outline, item), key)).or_insert(order.len());
-                order.resize_with(order.len().max(at + 1), Default::default);
-                order[at][side].push(item);
+                let bucket = *bucket_of.entry((class(outline, item), key)).or_insert(buckets.len());
+                if bucket == buckets.len() {
+                    buckets.push(Default::default());
+                }
+                buckets[bucket][side].push(item);
             }
         }
-        for [first, second] in order {
-            if let (&[a], &[b]) = (&first[..], &second[..]) {
+        for [first, second] in buckets {
+            self.pair_if_sole(&first, &second);
+        }
+    }
+
+    fn pair_if_sole(&mut self, first: &[usize], second: &[usize]) {
+        if let (&[a], &[b]) = (first, second) {
+            self.pair(a, b);
+        }
+    }
+
+    /// Pairs the unmatched neighbours of the pending pairs, and then theirs, until none is left.
+    fn spread(&mut self, spread: Spread) {
+        while let Some([a, b]) = self.pending.pop() {
+            for relation in [Relation::Producers, Relation::Consumers, Relation::Members] {
+                let first = self.unmatched_neighbours(0, a, relation);
+                let second = self.unmatched_neighbours(1, b, relation);
+                if spread == Spread::SameOpOrSole {
+                    self.pair_if_sole(&first, &second);
+                }
+                self.pair_same_ops(&first, &second);
+            }
+        }
+    }
+
+    fn unmatched_neighbours(&self, side: usize, item: usize, relation: Relation) -> Vec<usize> {
+        let mut unmatched = neighbours(self.sides[side], item, relation);
+        unmatched.retain(|&neighbour| self.links[side][neighbour].is_none());
+        unmatched
+    }
+
+    /// Pairs each item of `first` with the next one of `second` that has its op.
+    fn pair_same_ops(&mut self, first: &[usize], second: &[usize]) {
+        let mut candidates = HashMap::<_, Vec<usize>>::new();
+        for &b in second.iter().rev() {
+            candidates.entry(op_key(self.sides[1], b, self.is_same_format)).or_default().push(b);
+        }
+        for &a in first {
+            if let Some(b) = candidates.get_mut(&op_key(self.sides[0], a, self.is_same_format)).and_then(Vec::pop) {
                 self.pair(a, b);
             }
         }
     }
+}
 
-    /// Pairs the unmatched givers, users and members of matched items in order: those of one op, and if `is_loose`
-    /// also the only ones on each side.
-    fn spread(&mut self, is_loose: bool) {
-        while let Some(pair) = self.fresh.pop() {
-            for way in 0..3 {
-                let [first, second] = [0, 1].map(|side| {
-                    let mut found = neighbours(self.sides[side], pair[side], way);
-                    found.retain(|&item| self.links[side][item].is_none());
-                    found
-                });
-                if let (true, &[a], &[b]) = (is_loose, &first[..], &second[..]) {
-                    self.pair(a, b);
-                }
-                let mut by_op = HashMap::<_, Vec<usize>>::new();
-                let op = |side: usize, item: usize| sort(self.sides[side], item, self.is_same_format);
-                second.into_iter().rev().for_each(|item| by_op.entry(op(1, item)).or_default().push(item));
-                let pairs: Vec<_> =
-                    first.into_iter().filter_map(|a| Some((a, by_op.get_mut(&op(0, a))?.pop()?))).collect();
-                pairs.into_iter().for_each(|(a, b)| self.pair(a, b));
-            }
+/// `None` for a port or a group.
+fn op_key(outline: &Outline, item: usize, is_same_format: bool) -> Option<OpKey<'_>> {
+    let op = outline.node(item)?.op.as_str();
+    Some(if is_same_format { OpKey::Name(op) } else { OpKey::Family(Family::of(op) as usize) })
+}
+
+fn neighbours(outline: &Outline, id: usize, relation: Relation) -> Vec<usize> {
+    let item = &outline.items[id];
+    let mut neighbours: Vec<usize> = match relation {
+        Relation::Producers => item.inputs.iter().filter_map(|&flow| outline.flows[flow].producer).collect(),
+        Relation::Consumers => item.outputs.iter().flat_map(|&flow| &outline.flows[flow].consumers).copied().collect(),
+        Relation::Members if item.is_group() => {
+            item.children.iter().copied().filter(|&child| outline.items[child].kind == Kind::Input).collect()
+        }
+        Relation::Members => item.children.clone(),
+    };
+    neighbours.dedup();
+    neighbours
+}
+
+/// A hash of the bytes of an item's weights, if it has any.
+fn hash_of_weights(outline: &Outline, item: usize) -> Option<u64> {
+    let mut hasher = DefaultHasher::new();
+    let mut has_weights = false;
+    for constant in outline.items[item].inputs.iter().filter_map(|&flow| outline.constant(flow)) {
+        if constant.count() > LARGEST_COMMON_CONSTANT
+            && let Ok(tensor) = constant.tensor()
+        {
+            hasher.write(tensor.bytes());
+            has_weights = true;
         }
     }
+    has_weights.then(|| hasher.finish())
 }
 
-/// A node's op, or between formats its family.
-fn sort(outline: &Outline, item: usize, is_same_format: bool) -> Option<(&str, usize)> {
-    let op = outline.node(item)?.op.as_str();
-    Some(if is_same_format { (op, 0) } else { ("", Family::of(op) as usize) })
-}
-
-fn neighbours(outline: &Outline, item: usize, way: usize) -> Vec<usize> {
-    let own = &outline.items[item];
-    let mut found: Vec<usize> = match way {
-        0 => own.takes.iter().filter_map(|&flow| outline.flows[flow].giver).collect(),
-        1 => own.gives.iter().flat_map(|&flow| &outline.flows[flow].users).copied().collect(),
-        _ => own
-            .children
-            .iter()
-            .copied()
-            .filter(|&child| own.kind != Kind::Group || outline.items[child].kind == Kind::Input)
-            .collect(),
-    };
-    found.dedup();
-    found
-}
-
-fn weights_of(outline: &Outline, item: usize) -> Option<u64> {
-    let mut hasher = DefaultHasher::new();
-    let takes = outline.items[item].takes.iter();
-    let weights = takes
-        .filter_map(|&flow| outline.constant(flow))
-        .filter(|own| own.count() > 8)
-        .filter_map(|own| own.tensor().ok());
-    (weights.map(|tensor| hasher.write(tensor.bytes())).count() > 0).then(|| hasher.finish())
-}
-
-/// A name without what a conversion adds to it.
+/// A name without what a conversion adds to it: `:0`, and a count such as `__2`.
 fn stem(name: &str) -> &str {
     let name = name.trim_end_matches(":0");
-    name.rsplit_once("__").filter(|(_, count)| count.parse::<u32>().is_ok()).map_or(name, |(stem, _)| stem)
+    match name.rsplit_once("__") {
+        Some((stem, count)) if count.parse::<u32>().is_ok() => stem,
+        _ => name,
+    }
 }

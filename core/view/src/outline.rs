@@ -1,4 +1,6 @@
-//! What the viewer shows of a model: a tree of items, and the tensors that run between its leaves.
+//! What the viewer shows of a model: a tree of items, and the flows (tensors) that run between its leaves.
+//!
+//! Both are known by their index in the `Outline`, which is also how the page refers to them.
 
 use std::cell::OnceCell;
 use std::collections::{HashMap, HashSet};
@@ -6,10 +8,15 @@ use std::collections::{HashMap, HashSet};
 use tensorlathe_core::{Model, ValueInfo};
 use tensorlathe_format::lower::{Elements, Inferred};
 use tensorlathe_format::source::{Graph, Node, Port, Size, Value, ValueId};
-use tensorlathe_ir::Constant;
+use tensorlathe_ir::{Constant, Dim, list};
+
+use crate::scopes;
+use crate::text::element_texts;
 
 /// The item that holds all others.
 pub const ROOT: usize = 0;
+/// The number of the outermost graph. The others are the regions of branches and loops.
+pub const MAIN_GRAPH: usize = 0;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Kind {
@@ -18,30 +25,36 @@ pub enum Kind {
     Input,
     Output,
     /// The number of a graph, and a position in it.
-    Node(usize, usize),
+    Node {
+        graph: usize,
+        position: usize,
+    },
 }
 
 pub struct Item {
     pub kind: Kind,
     pub title: String,
     pub name: String,
-    /// It comes before its children.
+    /// A parent's index is always below those of its children.
     pub parent: usize,
     pub depth: usize,
     /// In running order, as far as groups allow.
     pub children: Vec<usize>,
-    pub takes: Vec<usize>,
-    pub gives: Vec<usize>,
+    /// The flows that it consumes.
+    pub inputs: Vec<usize>,
+    /// The flows that it produces.
+    pub outputs: Vec<usize>,
     /// Whether it only does arithmetic on sizes or constants.
     pub is_arithmetic: bool,
 }
 
+/// A value of one of the graphs, with the items at its ends.
 pub struct Flow {
     graph: usize,
     id: ValueId,
     /// `None` for a weight.
-    pub giver: Option<usize>,
-    pub users: Vec<usize>,
+    pub producer: Option<usize>,
+    pub consumers: Vec<usize>,
     /// For a weight, the flow that stores it. That is itself, unless ops only read or widen it on the way.
     pub weight: Option<usize>,
     label: OnceCell<String>,
@@ -53,26 +66,71 @@ pub struct Outline {
     pub flows: Vec<Flow>,
     /// The inputs, nodes and outputs of the main graph, in running order.
     pub main: Vec<usize>,
-    /// The way to each graph from the main one, as positions of nodes and numbers of regions.
-    paths: Vec<Vec<(usize, usize)>>,
+    /// The way to each graph from the main one.
+    paths: Vec<Vec<Step>>,
+}
+
+/// A step from a graph into a region of one of its nodes.
+#[derive(Clone, Copy)]
+struct Step {
+    position: usize,
+    region: usize,
+}
+
+/// The flows that cross the edge of a set of items.
+#[derive(Default)]
+pub struct Boundary {
+    pub entering: Vec<usize>,
+    pub leaving: Vec<usize>,
 }
 
 impl Item {
     pub fn new(kind: Kind, title: &str, name: &str) -> Self {
-        let title = title.into();
-        let name = name.into();
-        let [children, takes, gives] = Default::default();
-        Self { kind, title, name, parent: ROOT, depth: 0, children, takes, gives, is_arithmetic: false }
+        Self {
+            kind,
+            title: title.into(),
+            name: name.into(),
+            parent: ROOT,
+            depth: 0,
+            children: vec![],
+            inputs: vec![],
+            outputs: vec![],
+            is_arithmetic: false,
+        }
+    }
+
+    pub fn is_group(&self) -> bool {
+        self.kind == Kind::Group
+    }
+
+    pub fn is_node(&self) -> bool {
+        matches!(self.kind, Kind::Node { .. })
+    }
+
+    pub fn is_port(&self) -> bool {
+        matches!(self.kind, Kind::Input | Kind::Output)
+    }
+
+    /// Besides groups, branches and loops have children, which are their regions.
+    pub fn has_children(&self) -> bool {
+        !self.children.is_empty()
     }
 }
 
-fn region_title(node: &Node, at: usize) -> String {
-    match (node.shown_op().to_lowercase(), node.regions.len()) {
-        (op, 2) if op.ends_with("if") => ["then", "else"][at].into(),
-        (op, 2) if op.ends_with("while") => ["condition", "body"][at].into(),
-        (_, 1) => "body".into(),
-        _ => format!("branch {at}"),
+fn region_title(node: &Node, region: usize) -> String {
+    let op = node.shown_op().to_lowercase();
+    match node.regions.len() {
+        2 if op.ends_with("if") => ["then", "else"][region].into(),
+        2 if op.ends_with("while") => ["condition", "body"][region].into(),
+        1 => "body".into(),
+        _ => format!("branch {region}"),
     }
+}
+
+/// Both sides of a branch take all that either uses, so a region may have inputs that are nothing to it.
+fn drop_unused_inputs(leaves: &mut Vec<Item>) {
+    let used: HashSet<usize> = leaves.iter().flat_map(|leaf| &leaf.inputs).copied().collect();
+    leaves.retain(|leaf| leaf.kind != Kind::Input || used.contains(&leaf.outputs[0]));
 }
 
 impl Outline {
@@ -83,85 +141,112 @@ impl Outline {
         outline
     }
 
+    /// Adds an item as the last child of `parent`, and gives its index.
     pub fn add(&mut self, item: Item, parent: usize) -> usize {
-        let at = self.items.len();
-        item.gives.iter().for_each(|&flow| self.flows[flow].giver = Some(at));
-        item.takes.iter().for_each(|&flow| self.flows[flow].users.push(at));
-        self.items[parent].children.push(at);
+        let id = self.items.len();
+        for &flow in &item.outputs {
+            self.flows[flow].producer = Some(id);
+        }
+        for &flow in &item.inputs {
+            self.flows[flow].consumers.push(id);
+        }
+        self.items[parent].children.push(id);
         self.items.push(Item { parent, depth: self.items[parent].depth + 1, ..item });
-        at
+        id
     }
 
-    /// Gives the graph's leaves.
-    fn add_graph(&mut self, path: Vec<(usize, usize)>, parent: usize) -> Vec<usize> {
+    /// Adds the graph at the end of `path`, and its regions, under `parent`. Gives the graph's ports and nodes.
+    fn add_graph(&mut self, path: Vec<Step>, parent: usize) -> Vec<usize> {
         let model = self.model.clone();
-        let number = self.paths.len();
-        let base = self.flows.len();
         let graph = follow(&model.source.graph, &path);
+        let number = self.paths.len();
         self.paths.push(path.clone());
-        self.flows.extend(graph.values.iter().enumerate().map(|(at, value)| {
-            let weight = value.constant.is_some().then_some(base + at);
-            Flow { graph: number, id: ValueId(at), giver: None, users: vec![], weight, label: OnceCell::new() }
+
+        let first_flow = self.flows.len();
+        self.flows.extend(graph.values.iter().enumerate().map(|(index, value)| Flow {
+            graph: number,
+            id: ValueId(index),
+            producer: None,
+            consumers: vec![],
+            weight: value.constant.is_some().then_some(first_flow + index),
+            label: OnceCell::new(),
         }));
-        let leaves = self.leaves(graph, number, base);
-        let leaves = crate::scopes::add_in_scopes(self, leaves, parent);
+
+        let leaves = self.leaves(graph, number, first_flow);
+        let leaves = scopes::add_in_scopes(self, leaves, parent);
         for &leaf in &leaves {
-            let Kind::Node(_, position) = self.items[leaf].kind else { continue };
+            let Kind::Node { position, .. } = self.items[leaf].kind else { continue };
             let node = &graph.nodes[position];
-            for at in 0..node.regions.len() {
-                let title = region_title(node, at);
-                let region = self.add(Item::new(Kind::Group, &title, &format!("{}/{title}", node.name)), leaf);
-                self.add_graph([&path[..], &[(position, at)]].concat(), region);
+            for region in 0..node.regions.len() {
+                let title = region_title(node, region);
+                let group = self.add(Item::new(Kind::Group, &title, &format!("{}/{title}", node.name)), leaf);
+                self.add_graph([&path[..], &[Step { position, region }]].concat(), group);
             }
         }
         leaves
     }
 
-    /// Nodes that only hold or read a weight get no item.
-    fn leaves(&mut self, graph: &Graph, number: usize, base: usize) -> Vec<Item> {
+    /// A graph's inputs, nodes and outputs, in running order. Nodes that only hold or read a weight get no item.
+    fn leaves(&mut self, graph: &Graph, number: usize, first_flow: usize) -> Vec<Item> {
         let model = self.model.clone();
-        let is_main = number == 0;
-        let (inputs, outputs) =
-            if is_main { (&model.lowered.inputs, &model.lowered.outputs) } else { (&graph.inputs, &graph.outputs) };
-        let has_problem: HashSet<usize> = model.lowered.problems.iter().filter_map(|problem| problem.node).collect();
-        let port = |kind, port: &Port| Item::new(kind, &port.name, &port.name);
-        let mut leaves: Vec<Item> =
-            inputs.iter().map(|own| Item { gives: vec![base + own.value.0], ..port(Kind::Input, own) }).collect();
-        let mut is_given = vec![false; graph.values.len()];
-        inputs.iter().for_each(|port| is_given[port.value.0] = true);
+        let is_main = number == MAIN_GRAPH;
+        let input_ports = if is_main { &model.lowered.inputs } else { &graph.inputs };
+        let output_ports = if is_main { &model.lowered.outputs } else { &graph.outputs };
+        let faulty_nodes: HashSet<usize> = model.lowered.problems.iter().filter_map(|problem| problem.node).collect();
+        let flow_of = |value: &ValueId| first_flow + value.0;
+        let port_item = |kind, port: &Port| Item::new(kind, &port.name, &port.name);
+
+        let mut leaves = vec![];
+        let mut has_producer = vec![false; graph.values.len()];
+        for port in input_ports {
+            has_producer[port.value.0] = true;
+            leaves.push(Item { outputs: vec![flow_of(&port.value)], ..port_item(Kind::Input, port) });
+        }
         for position in graph.order() {
             let node = &graph.nodes[position];
-            let is_faulty = is_main && has_problem.contains(&position);
-            if !(if is_main { model.shows(position) } else { node.role.is_shown() }) {
+            let is_shown = if is_main { model.shows(position) } else { node.role.is_shown() };
+            if !is_shown {
                 continue;
             }
-            let takes: Vec<usize> = node.inputs.iter().flatten().map(|value| base + value.0).collect();
-            let gives = node.outputs.iter().filter(|value| !std::mem::replace(&mut is_given[value.0], true));
-            let mut gives: Vec<usize> = gives.map(|value| base + value.0).collect();
-            let is_known = gives.iter().all(|&flow| self.inferred(flow).is_some_and(|own| own.elements.is_some()));
-            for &flow in &gives {
-                self.flows[flow].weight = match (node.op.as_str(), &takes[..]) {
-                    ("VarHandleOp" | "VariableV2" | "Variable" | "VAR_HANDLE", _) if is_known => Some(flow),
-                    ("Identity" | "ReadVariableOp" | "DEQUANTIZE" | "DENSIFY", &[read]) if !is_faulty => {
-                        self.flows[read].weight
+            let mut item = Item::new(Kind::Node { graph: number, position }, node.shown_op(), &node.name);
+            item.inputs = node.inputs.iter().flatten().map(flow_of).collect();
+            for value in &node.outputs {
+                if !has_producer[value.0] {
+                    has_producer[value.0] = true;
+                    item.outputs.push(flow_of(value));
+                }
+            }
+            let is_faulty = is_main && faulty_nodes.contains(&position);
+            let has_known_results = item.outputs.iter().all(|&flow| self.has_known_elements(flow));
+            for &flow in &item.outputs {
+                self.flows[flow].weight = match (node.op.as_str(), &item.inputs[..]) {
+                    ("VarHandleOp" | "VariableV2" | "Variable" | "VAR_HANDLE", _) if has_known_results => Some(flow),
+                    ("Identity" | "ReadVariableOp" | "DEQUANTIZE" | "DENSIFY", &[operand]) if !is_faulty => {
+                        self.flows[operand].weight
                     }
                     _ => self.flows[flow].weight,
                 };
             }
-            gives.retain(|&flow| self.flows[flow].weight.is_none());
-            if !gives.is_empty() || (node.outputs.is_empty() && (!takes.is_empty() || is_faulty)) {
-                let is_arithmetic = is_known && !is_faulty && !gives.is_empty();
-                let item = Item::new(Kind::Node(number, position), node.shown_op(), &node.name);
-                leaves.push(Item { takes, gives, is_arithmetic, ..item });
+            item.outputs.retain(|&flow| self.flows[flow].weight.is_none());
+
+            let computes = !item.outputs.is_empty();
+            let is_sink = node.outputs.is_empty() && (!item.inputs.is_empty() || is_faulty);
+            if computes || is_sink {
+                item.is_arithmetic = computes && has_known_results && !is_faulty;
+                leaves.push(item);
             }
         }
-        leaves.extend(outputs.iter().map(|own| Item { takes: vec![base + own.value.0], ..port(Kind::Output, own) }));
-        // Both sides of a branch take all that either uses.
+        for port in output_ports {
+            leaves.push(Item { inputs: vec![flow_of(&port.value)], ..port_item(Kind::Output, port) });
+        }
         if !is_main {
-            let used: HashSet<usize> = leaves.iter().flat_map(|leaf| &leaf.takes).copied().collect();
-            leaves.retain(|leaf| leaf.kind != Kind::Input || used.contains(&leaf.gives[0]));
+            drop_unused_inputs(&mut leaves);
         }
         leaves
+    }
+
+    fn has_known_elements(&self, flow: usize) -> bool {
+        self.inferred(flow).is_some_and(|inferred| inferred.elements.is_some())
     }
 
     fn graph(&self, number: usize) -> &Graph {
@@ -169,7 +254,7 @@ impl Outline {
     }
 
     pub fn node(&self, item: usize) -> Option<&Node> {
-        let Kind::Node(graph, position) = self.items[item].kind else { return None };
+        let Kind::Node { graph, position } = self.items[item].kind else { return None };
         Some(&self.graph(graph).nodes[position])
     }
 
@@ -179,20 +264,23 @@ impl Outline {
 
     /// Whether a flow belongs to the main graph, and not to a branch or loop.
     pub fn is_outermost(&self, flow: usize) -> bool {
-        self.flows[flow].graph == 0
+        self.flows[flow].graph == MAIN_GRAPH
     }
 
-    /// A region that cannot run has not been lowered.
+    /// What lowering found out about a flow. A region that cannot run has not been lowered, and has nothing.
     pub fn inferred(&self, flow: usize) -> Option<&Inferred> {
         let Flow { graph, id, .. } = &self.flows[flow];
         let lowered = &self.model.lowered;
-        if *graph == 0 { lowered.values.get(id.0) } else { lowered.inside(self.graph(*graph))?.get(id.0) }
+        if *graph == MAIN_GRAPH { lowered.values.get(id.0) } else { lowered.inside(self.graph(*graph))?.get(id.0) }
     }
 
+    /// A flow's name and type: as inferred, or else as the file stores it.
     pub fn info(&self, flow: usize) -> ValueInfo {
         let Value { name, stored, .. } = self.value(flow);
-        let inferred = self.inferred(flow).filter(|own| self.is_outermost(flow) || own.dims.is_some());
-        inferred.map_or_else(|| ValueInfo::new(name, stored.clone()), |own| ValueInfo::inferred(name, own))
+        match self.inferred(flow) {
+            Some(inferred) if self.is_outermost(flow) || inferred.dims.is_some() => ValueInfo::inferred(name, inferred),
+            _ => ValueInfo::new(name, stored.clone()),
+        }
     }
 
     /// A flow's type, as text.
@@ -203,74 +291,88 @@ impl Outline {
     /// A weight's elements, as the file stores them.
     pub fn constant(&self, flow: usize) -> Option<&Constant> {
         let stored = self.flows[flow].weight?;
-        self.value(stored).constant.as_ref().or(match self.inferred(stored).and_then(|own| own.elements.as_ref()) {
+        if let Some(constant) = &self.value(stored).constant {
+            return Some(constant);
+        }
+        match &self.inferred(stored)?.elements {
             Some(Elements::Constant(constant)) => Some(constant),
             _ => None,
-        })
+        }
     }
 
-    /// The elements as text, if they are known and at most `most`.
+    /// A flow's elements as text, if they are known and there are at most `most`.
     pub fn elements(&self, flow: usize, most: usize) -> Option<String> {
-        let inferred = self.inferred(flow).filter(|_| self.value(flow).encoding.is_none())?;
-        let texts: Vec<String> = match inferred.elements.as_ref()? {
-            Elements::Sizes(sizes) => sizes
-                .iter()
-                .take(most + 1)
-                .map(|size| size.known().map_or_else(|| Size::of_dim(size).to_string(), |known| known.to_string()))
-                .collect(),
-            Elements::Constant(constant) => crate::weights::texts(constant.small().filter(|own| own.count() <= most)?),
+        if self.value(flow).encoding.is_some() {
+            return None;
+        }
+        let inferred = self.inferred(flow)?;
+        let size_text = |size: &Dim| match size.known() {
+            Some(number) => number.to_string(),
+            None => Size::of_dim(size).to_string(),
         };
+        let texts: Vec<String> = match inferred.elements.as_ref()? {
+            Elements::Sizes(sizes) => sizes.iter().take(most + 1).map(size_text).collect(),
+            Elements::Constant(constant) => element_texts(constant.small().filter(|tensor| tensor.count() <= most)?),
+        };
+        if texts.len() > most {
+            return None;
+        }
         let dims = inferred.holds.as_ref().map(|ty| &ty.dims).or(inferred.dims.as_ref())?;
-        (texts.len() <= most).then(|| if dims.is_empty() { texts.concat() } else { tensorlathe_ir::list(&texts) })
+        Some(if dims.is_empty() { texts.concat() } else { list(&texts) })
     }
 
     /// An item, and the groups around it from the inside out, short of the root.
     pub fn ancestry(&self, item: usize) -> impl Iterator<Item = usize> + '_ {
-        std::iter::successors(Some(item), |&at| Some(self.items[at].parent)).take_while(|&at| at != ROOT)
+        std::iter::successors(Some(item), |&id| Some(self.items[id].parent)).take_while(|&id| id != ROOT)
     }
 
     /// For each item, whether it is one of `items` or lies within one.
     pub fn within(&self, items: &[usize]) -> Vec<bool> {
-        let mut inside = vec![false; self.items.len()];
-        items.iter().filter(|&&item| item < self.items.len()).for_each(|&item| inside[item] = true);
-        (1..inside.len()).for_each(|at| inside[at] |= inside[self.items[at].parent]);
-        inside
+        let mut is_within = vec![false; self.items.len()];
+        for &item in items.iter().filter(|&&item| item < self.items.len()) {
+            is_within[item] = true;
+        }
+        for (id, item) in self.items.iter().enumerate().skip(1) {
+            is_within[id] |= is_within[item.parent];
+        }
+        is_within
     }
 
     /// Merges each item's value into its group's, from the inside out.
     pub fn roll_up<T: Copy>(&self, mut values: Vec<T>, merge: impl Fn(T, T) -> T) -> Vec<T> {
-        for (at, item) in self.items.iter().enumerate().skip(1).rev() {
-            values[item.parent] = merge(values[item.parent], values[at]);
+        for (id, item) in self.items.iter().enumerate().skip(1).rev() {
+            values[item.parent] = merge(values[item.parent], values[id]);
         }
         values
     }
 
-    /// The flows that enter a set of items, and those that leave it.
-    pub fn boundary(&self, inside: &[bool]) -> [Vec<usize>; 2] {
-        let [mut entering, mut leaving] = [vec![], vec![]];
-        for (at, flow) in self.flows.iter().enumerate() {
-            let is_used = |side: bool| flow.users.iter().any(|&user| inside[user] == side);
-            match flow.giver.map(|giver| inside[giver]) {
-                Some(false) if is_used(true) => entering.push(at),
-                Some(true) if is_used(false) => leaving.push(at),
-                _ => {}
+    /// The flows that enter and leave the items for which `is_member` holds.
+    pub fn boundary(&self, is_member: &[bool]) -> Boundary {
+        let mut boundary = Boundary::default();
+        for (id, flow) in self.flows.iter().enumerate() {
+            let Some(producer) = flow.producer else { continue };
+            if flow.consumers.iter().all(|&consumer| is_member[consumer] == is_member[producer]) {
+                continue;
+            }
+            if is_member[producer] {
+                boundary.leaving.push(id);
+            } else {
+                boundary.entering.push(id);
             }
         }
-        [entering, leaving]
+        boundary
     }
 
-    /// The first node, or else port, of each name.
+    /// The first node of each name, or else the first port.
     pub fn by_name(&self) -> HashMap<&str, usize> {
-        let named = |nodes: bool| {
-            let items = self.items.iter().enumerate().rev().filter(|(_, item)| item.kind != Kind::Group);
-            items
-                .filter(move |(_, item)| matches!(item.kind, Kind::Node(..)) == nodes)
-                .map(|(at, item)| (item.name.as_str(), at))
-        };
-        named(false).chain(named(true)).collect()
+        // A later entry replaces an earlier one of the same name.
+        let last_to_first = self.items.iter().enumerate().rev();
+        let ports = last_to_first.clone().filter(|(_, item)| item.is_port());
+        let nodes = last_to_first.filter(|(_, item)| item.is_node());
+        ports.chain(nodes).map(|(id, item)| (item.name.as_str(), id)).collect()
     }
 }
 
-fn follow<'a>(main: &'a Graph, path: &[(usize, usize)]) -> &'a Graph {
-    path.iter().fold(main, |graph, &(node, region)| &graph.nodes[node].regions[region])
+fn follow<'a>(main: &'a Graph, path: &[Step]) -> &'a Graph {
+    path.iter().fold(main, |graph, step| &graph.nodes[step.position].regions[step.region])
 }

@@ -2,6 +2,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::layout::Curve;
+
 pub const HEADER_HEIGHT: f32 = 26.0;
 pub const ROW_HEIGHT: f32 = 16.0;
 /// The advance of a character in the fixed-width fonts that the picture is drawn in.
@@ -15,6 +17,7 @@ pub type Rect = [f32; 4];
 /// A range of the picture's text.
 pub type Text = [u32; 2];
 
+/// The box of a node, a port or a closed group, or the frame of an open group.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct NodeBox {
@@ -30,16 +33,7 @@ pub struct NodeBox {
     pub has_children: u8,
 }
 
-/// A cubic curve from `[x1, y1]` to `[x2, y2]`. Its control points lie `bends` below those.
-#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-#[repr(C)]
-pub struct Curve {
-    pub ends: [f32; 4],
-    pub bends: [f32; 2],
-    pub flow: u32,
-    pub has_arrow: u32,
-}
-
+/// The type of a result, written under its producer.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct Label {
@@ -66,15 +60,18 @@ impl Shape for Label {
 impl Shape for Curve {
     fn bounds(&self) -> Rect {
         let [x1, y1, x2, y2] = self.ends;
+        // Only a level curve, which turns round, reaches above or below its ends.
         let reach = if y1 == y2 { y1 + self.bends[0] } else { y1 };
         [x1.min(x2), y1.min(y2).min(reach), x1.max(x2), y1.max(y2).max(reach)]
     }
 }
 
+/// Whether two rectangles overlap or touch.
 pub fn meet(a: Rect, b: Rect) -> bool {
     a[0] <= b[2] && b[0] <= a[2] && a[1] <= b[3] && b[1] <= a[3]
 }
 
+/// The smallest rectangle that holds all of these.
 fn hull(rects: impl Iterator<Item = Rect>) -> Rect {
     rects.reduce(|a, b| [a[0].min(b[0]), a[1].min(b[1]), a[2].max(b[2]), a[3].max(b[3])]).unwrap_or_default()
 }
@@ -83,6 +80,7 @@ fn hull(rects: impl Iterator<Item = Rect>) -> Rect {
 #[derive(Default)]
 pub struct Layer<T> {
     pub shapes: Vec<T>,
+    /// The bounds of the runs of each length, from single shapes up to the whole layer.
     clusters: Vec<Vec<Rect>>,
 }
 
@@ -93,9 +91,10 @@ pub struct Seen<'a, T> {
 }
 
 impl<T: Shape> Layer<T> {
-    pub fn new(mut shapes: Vec<T>) -> Self {
-        gather(&mut shapes);
-        Self::of_gathered(shapes)
+    pub fn new(shapes: Vec<T>) -> Self {
+        let mut centres: Vec<Centre> = shapes.iter().map(T::bounds).enumerate().map(Centre::of).collect();
+        gather(&mut centres);
+        Self::of_gathered(centres.iter().map(|centre| shapes[centre.shape]).collect())
     }
 
     fn of_gathered(shapes: Vec<T>) -> Self {
@@ -106,41 +105,58 @@ impl<T: Shape> Layer<T> {
         Self { shapes, clusters }
     }
 
-    /// The work is bounded by `most`, whatever the layer's size.
+    /// What lies in `view`, in at most `most` pieces. The work is bounded by `most`, whatever the layer's size.
     pub fn seen(&self, view: Rect, most: usize) -> Seen<'_, T> {
+        // Descend from the whole layer to ever smaller clusters, for as long as few enough of them are in view.
         let mut level = self.clusters.len();
-        let mut found = vec![0];
+        let mut visible = vec![0];
         while level > 0 {
-            let inner = found.iter().flat_map(|at| at * FAN..(at + 1) * FAN);
-            let inner: Vec<usize> =
-                inner.filter(|&at| self.clusters[level - 1].get(at).is_some_and(|&own| meet(own, view))).collect();
-            if inner.len() > most.max(1) {
+            let finer_bounds = &self.clusters[level - 1];
+            let is_in_view = |&index: &usize| finer_bounds.get(index).is_some_and(|&bounds| meet(bounds, view));
+            let parts = visible.iter().flat_map(|cluster| cluster * FAN..(cluster + 1) * FAN);
+            let visible_parts: Vec<usize> = parts.filter(is_in_view).collect();
+            if visible_parts.len() > most.max(1) {
                 break;
             }
-            level = level - 1;
-            found = inner;
+            level -= 1;
+            visible = visible_parts;
         }
-        let sample =
-            |at: usize| Some((*self.clusters.get(level)?.get(at)?, self.shapes.get(at * FAN.pow(level as u32))?));
-        Seen { are_single: level == 0, found: found.into_iter().filter_map(sample).collect() }
+        let with_first_shape = |cluster: usize| {
+            let bounds = *self.clusters.get(level)?.get(cluster)?;
+            Some((bounds, self.shapes.get(cluster * FAN.pow(level as u32))?))
+        };
+        Seen { are_single: level == 0, found: visible.into_iter().filter_map(with_first_shape).collect() }
     }
 }
 
-/// Halves the shapes across their longer side, again and again.
-fn gather<T: Shape>(shapes: &mut [T]) {
-    if shapes.len() <= FAN {
+/// Stands in for a shape while shapes are put in order, so that all kinds of shape share the code for that.
+struct Centre {
+    shape: usize,
+    /// Twice its x and its y, which orders them just as well.
+    doubled: [f32; 2],
+}
+
+impl Centre {
+    fn of((shape, [left, top, right, bottom]): (usize, Rect)) -> Self {
+        Self { shape, doubled: [left + right, top + bottom] }
+    }
+}
+
+/// Puts shapes in a `Layer`'s order, by halving them across their longer side again and again.
+fn gather(centres: &mut [Centre]) {
+    if centres.len() <= FAN {
         return;
     }
-    let centre = |shape: &T| [0, 1].map(|axis| shape.bounds()[axis] + shape.bounds()[axis + 2]);
-    let [left, top, right, bottom] = hull(shapes.iter().map(centre).map(|[x, y]| [x, y, x, y]));
+    let [left, top, right, bottom] = hull(centres.iter().map(|&Centre { doubled: [x, y], .. }| [x, y, x, y]));
     let axis = usize::from(bottom - top >= right - left);
-    let half = shapes.len().next_power_of_two() / 2;
-    shapes.select_nth_unstable_by(half, |a, b| centre(a)[axis].total_cmp(&centre(b)[axis]));
-    let (first, second) = shapes.split_at_mut(half);
+    let half = centres.len().next_power_of_two() / 2;
+    centres.select_nth_unstable_by(half, |a, b| a.doubled[axis].total_cmp(&b.doubled[axis]));
+    let (first, second) = centres.split_at_mut(half);
     gather(first);
     gather(second);
 }
 
+/// All that the page needs to draw a graph, and to tell what lies under the pointer.
 #[derive(Default)]
 pub struct Picture {
     /// The open groups.
@@ -162,6 +178,7 @@ impl Picture {
         self.places.get(item).copied().unwrap_or_default()
     }
 
+    /// The picture as bytes, which `from_parts` reads.
     pub fn to_parts(&self) -> [&[u8]; 6] {
         use bytemuck::cast_slice;
         let frames = cast_slice(&self.frames.shapes);

@@ -2,276 +2,308 @@
 
 use std::collections::HashMap;
 
-use crate::layout::{self, Block, End, Role, Wire};
+use crate::View;
+use crate::captions::Captions;
+use crate::layout::{self, Block, Curve, End, Margins, Role, Size, Wire, sort_indices};
 use crate::outline::ROOT;
-use crate::picture::{
-    Curve, HEADER_HEIGHT, Label, Layer, NodeBox, Picture, ROW_HEIGHT, Rect, TEXT_ADVANCE, TITLE_ADVANCE, Text,
-};
-use crate::{View, shortened};
+use crate::picture::{HEADER_HEIGHT, Label, Layer, NodeBox, Picture, Rect, TEXT_ADVANCE};
 
-const MOST_ROWS: usize = 6;
-const MOST_LABELS: usize = 3;
 const LABEL_HEIGHT: f32 = 13.0;
+/// The gap between a box and its first label.
+const LABEL_GAP: f32 = 5.0;
+const PICTURE_MARGINS: Margins = Margins { side: 40.0, top: 40.0, bottom: 40.0 };
+/// The margins within an open group. Where wires enter or leave it, their layers take the place of the last two.
+const GROUP_MARGINS: Margins = Margins { side: 8.0, top: 22.0, bottom: 24.0 };
+
+/// Stands for an end of a flow that lies beyond the group at hand. The root can, since it is no group's member.
+const OUTSIDE: usize = ROOT;
+
+/// The part of a flow that runs in one open group. Each end is a member of that group, or `OUTSIDE`.
+struct Stretch {
+    flow: usize,
+    from: usize,
+    to: Vec<usize>,
+}
 
 /// One open group's members, and the wires among them.
 #[derive(Default)]
 struct Level {
     members: Vec<usize>,
-    /// Each flow that runs here, with its giver, or `None` if it comes from outside; and likewise its users.
-    flows: Vec<(usize, Option<usize>, Vec<Option<usize>>)>,
+    stretches: Vec<Stretch>,
+    /// A block for each member, and then one for each point where a wire enters or leaves.
     blocks: Vec<Block>,
     curves: Vec<Curve>,
     /// Where each flow enters or leaves, from the group's centre.
     ports: HashMap<usize, f32>,
-    size: [f32; 2],
+    size: Size,
+    /// As a `Block`'s.
     axis: f32,
+}
+
+/// The open group that an item is drawn in.
+#[derive(Clone, Copy)]
+struct Home {
+    group: usize,
+    /// How many open groups lie around the item.
+    depth: usize,
+}
+
+/// A level's wires, and for each flow that enters or leaves it, the block where it does.
+#[derive(Default)]
+struct Wiring {
+    wires: Vec<Wire>,
+    port_blocks: Vec<(usize, usize)>,
 }
 
 struct Scene<'a> {
     view: &'a View,
     /// For each item, the one that is drawn for it: itself, or the outermost closed group around it.
     drawn: Vec<usize>,
-    /// For each item that is drawn, the group that it is drawn in, and how many lie around that.
-    homes: Vec<(usize, usize)>,
+    /// For each item that is drawn.
+    homes: Vec<Home>,
+    /// By open group.
     levels: HashMap<usize, Level>,
-    boxes: Vec<NodeBox>,
-    labels: Vec<Vec<Text>>,
-    text: String,
-    texts: HashMap<String, Text>,
+    captions: Captions<'a>,
 }
 
 pub fn picture(view: &View) -> Picture {
-    let items = &view.outline.items;
-    let levels = HashMap::from([(ROOT, Level::default())]);
+    let item_count = view.outline.items.len();
     let mut scene = Scene {
         view,
-        drawn: (0..items.len()).collect(),
-        homes: vec![(ROOT, 0); items.len()],
-        levels,
-        boxes: vec![NodeBox::default(); items.len()],
-        labels: vec![vec![]; items.len()],
-        text: String::new(),
-        texts: HashMap::new(),
+        drawn: (0..item_count).collect(),
+        homes: vec![Home { group: ROOT, depth: 0 }; item_count],
+        levels: HashMap::from([(ROOT, Level::default())]),
+        captions: Captions::new(view),
     };
-    let groups = scene.choose_members();
+    let open_groups = scene.choose_members();
     scene.add_flows();
-    groups.iter().rev().for_each(|&group| scene.arrange(group));
-    scene.assemble(&groups)
+    for &group in open_groups.iter().rev() {
+        scene.arrange(group);
+    }
+    scene.assemble(&open_groups)
 }
 
 impl Scene<'_> {
-    /// Gives the open groups, each after the one around it.
+    /// Decides what is drawn, and in which group. Gives the open groups, each after the one around it.
     fn choose_members(&mut self) -> Vec<usize> {
         let view = self.view;
-        let mut groups = vec![ROOT];
-        for (at, item) in view.outline.items.iter().enumerate().skip(1) {
+        let mut open_groups = vec![ROOT];
+        for (id, item) in view.outline.items.iter().enumerate().skip(1) {
             let parent = item.parent;
-            if self.drawn[parent] != parent || !(view.is_open(parent) || view.is_dissolved(parent)) {
-                self.drawn[at] = self.drawn[parent];
+            let shows_members = self.drawn[parent] == parent && (view.is_open(parent) || view.is_dissolved(parent));
+            if !shows_members {
+                self.drawn[id] = self.drawn[parent];
                 continue;
             }
-            self.homes[at] =
-                if view.is_dissolved(parent) { self.homes[parent] } else { (parent, self.homes[parent].1 + 1) };
-            if !view.is_dissolved(at) && !view.is_hidden(at) {
-                self.levels.entry(self.homes[at].0).or_default().members.push(at);
-                if view.is_open(at) {
-                    self.levels.insert(at, Level::default());
-                    groups.push(at);
-                }
+            self.homes[id] = if view.is_dissolved(parent) {
+                self.homes[parent]
+            } else {
+                Home { group: parent, depth: self.homes[parent].depth + 1 }
+            };
+            if view.is_dissolved(id) || view.is_hidden(id) {
+                continue;
+            }
+            self.levels.entry(self.homes[id].group).or_default().members.push(id);
+            if view.is_open(id) {
+                self.levels.insert(id, Level::default());
+                open_groups.push(id);
             }
         }
-        groups
+        open_groups
     }
 
-    /// Takes each flow from its giver out to the group that also holds a user, and in to that user.
     fn add_flows(&mut self) {
         let view = self.view;
-        for (at, flow) in view.outline.flows.iter().enumerate() {
-            let Some(giver) = flow.giver.filter(|&giver| !view.is_hidden(giver)) else { continue };
-            for &user in flow.users.iter().filter(|&&user| !view.is_hidden(user)) {
-                let mut from = self.drawn[giver];
-                let mut to = self.drawn[user];
-                let mut steps = vec![];
-                if from == to {
-                    continue;
+        for (id, flow) in view.outline.flows.iter().enumerate() {
+            let Some(producer) = flow.producer.filter(|&producer| !view.is_hidden(producer)) else { continue };
+            let from = self.drawn[producer];
+            for &consumer in flow.consumers.iter().filter(|&&consumer| !view.is_hidden(consumer)) {
+                let to = self.drawn[consumer];
+                if from != to {
+                    self.add_path(id, from, to);
+                    self.captions.add_label(from, id);
                 }
-                while self.homes[from].0 != self.homes[to].0 {
-                    if self.homes[from].1 >= self.homes[to].1 {
-                        steps.push((self.homes[from].0, Some(from), None));
-                        from = self.homes[from].0;
-                    } else {
-                        steps.push((self.homes[to].0, None, Some(to)));
-                        to = self.homes[to].0;
-                    }
-                }
-                for (group, from, to) in steps.into_iter().chain([(self.homes[from].0, Some(from), Some(to))]) {
-                    let flows = &mut self.levels.entry(group).or_default().flows;
-                    match flows.last_mut().filter(|last| last.0 == at) {
-                        Some(last) => last.2.push(to),
-                        None => flows.push((at, from, vec![to])),
-                    }
-                }
-                self.add_label(self.drawn[giver], at);
             }
         }
     }
 
-    fn intern(&mut self, text: &str) -> Text {
-        if let Some(&known) = self.texts.get(text) {
-            return known;
+    /// Takes a flow from its producer out to the group that also holds a consumer, and in to that consumer.
+    fn add_path(&mut self, flow: usize, mut from: usize, mut to: usize) {
+        loop {
+            let from_home = self.homes[from];
+            let to_home = self.homes[to];
+            if from_home.group == to_home.group {
+                self.add_stretch(from_home.group, flow, from, to);
+                return;
+            }
+            if from_home.depth >= to_home.depth {
+                self.add_stretch(from_home.group, flow, from, OUTSIDE);
+                from = from_home.group;
+            } else {
+                self.add_stretch(to_home.group, flow, OUTSIDE, to);
+                to = to_home.group;
+            }
         }
-        self.text.push_str(text);
-        let range = [self.text.len() - text.len(), self.text.len()].map(|end| end as u32);
-        self.texts.insert(text.into(), range);
-        range
     }
 
-    /// A block's results are labelled one below the other, those of the same type only once.
-    fn add_label(&mut self, item: usize, flow: usize) {
-        let label = self.intern(&shortened(self.view.outline.label(flow)));
-        if !self.labels[item].contains(&label) {
-            let label = if self.labels[item].len() < MOST_LABELS { label } else { self.intern("…") };
-            self.labels[item].truncate(MOST_LABELS);
-            self.labels[item].push(label);
+    /// Flows are added one at a time, so if this one already runs in the group, it is the last there.
+    fn add_stretch(&mut self, group: usize, flow: usize, from: usize, to: usize) {
+        let stretches = &mut self.levels.entry(group).or_default().stretches;
+        match stretches.last_mut() {
+            Some(last) if last.flow == flow => last.to.push(to),
+            _ => stretches.push(Stretch { flow, from, to: vec![to] }),
         }
     }
 
-    fn width(&self, [start, end]: Text, advance: f32) -> f32 {
-        let lines = self.text[start as usize..end as usize].lines();
-        lines.map(|line| line.chars().count()).max().unwrap_or(0) as f32 * advance
-    }
-
-    fn rows(&self, item: usize) -> Vec<String> {
-        let view = self.view;
-        let outline = &self.view.outline;
-        if !outline.items[item].children.is_empty() {
-            return vec![view.summary(item)];
-        }
-        let is_inline = |&&flow: &&usize| outline.flows[flow].giver.is_none_or(|giver| view.is_hidden(giver));
-        let row = |(at, &flow): (usize, &usize)| match outline.elements(flow, 8).filter(|text| text.len() <= 32) {
-            _ if at == MOST_ROWS => "…".into(),
-            Some(elements) => format!("= {elements}"),
-            None => shortened(outline.label(flow)).into(),
-        };
-        outline.items[item].takes.iter().filter(is_inline).take(MOST_ROWS + 1).enumerate().map(row).collect()
-    }
-
-    /// Fills in all of an item's box but its place, and gives its size if it is not open.
-    fn describe(&mut self, item: usize) -> [f32; 2] {
-        let view = self.view;
-        let own = &self.view.outline.items[item];
-        let rows = self.rows(item);
-        let title = self.intern(&shortened(&own.title));
-        let lines = self.intern(&rows.join("\n"));
-        let has_children = !own.children.is_empty();
-        self.boxes[item] = NodeBox {
-            item: item as u32,
-            title,
-            rows: lines,
-            family: view.family(item) as u16,
-            severity: view.severities[item],
-            has_children: has_children.into(),
-            ..NodeBox::default()
-        };
-        let title = self.width(title, TITLE_ADVANCE) + if has_children { 36.0 } else { 0.0 };
-        let lines = self.width(lines, TEXT_ADVANCE);
-        let width = if view.is_open(item) { title + lines } else { title.max(lines) };
-        [
-            (width + 22.0).max(64.0).ceil(),
-            HEADER_HEIGHT + if rows.is_empty() { 0.0 } else { rows.len() as f32 * ROW_HEIGHT + 6.0 },
-        ]
-    }
-
+    /// Lays out an open group. The open groups within it have been laid out already.
     fn arrange(&mut self, group: usize) {
         let mut level = self.levels.remove(&group).unwrap_or_default();
-        let mut numbers = HashMap::new();
-        for &member in &level.members {
-            let size = self.levels.get(&member).map(|own| own.size).unwrap_or_else(|| self.describe(member));
-            let labels = &self.labels[member];
-            let width = labels.iter().map(|&label| self.width(label, TEXT_ADVANCE)).fold(size[0], f32::max);
-            let room = [width, size[1] + labels.len().saturating_sub(1) as f32 * LABEL_HEIGHT];
-            numbers.insert(member, level.blocks.len());
-            let axis = self.levels.get(&member).map_or(0.0, |own| own.axis);
-            level.blocks.push(Block { size, room, axis, ..Block::default() });
-        }
-        // Flows that run from the same point to the same points share one wire.
-        let mut wires = Vec::new();
-        let mut bundles = HashMap::new();
-        let mut ports = Vec::new();
-        for (flow, from, mut to) in std::mem::take(&mut level.flows) {
-            to.sort_unstable();
-            to.dedup();
-            let offset = |item: Option<usize>| self.levels.get(&item?)?.ports.get(&flow).copied();
-            let key = |&item: &Option<usize>| (item, offset(item).map(f32::to_bits));
-            let bundle = (
-                self.drawn[self.view.outline.flows[flow].giver.unwrap_or(ROOT)],
-                key(&from),
-                to.iter().map(key).collect::<Vec<_>>(),
-            );
-            let port = *bundles.entry(bundle).or_insert_with(|| {
-                let port = level.blocks.len();
-                let blocks = &mut level.blocks;
-                let mut end = |item: Option<usize>, role| -> End {
-                    blocks.extend(item.is_none().then(|| Block { role, ..Block::default() }));
-                    item.map_or((port, Some(0.0)), |own| (numbers[&own], offset(item)))
-                };
-                let from = end(from, Role::Entry);
-                wires.push(Wire { flow, from, to: to.iter().map(|&item| end(item, Role::Exit)).collect() });
-                (port < level.blocks.len()).then_some(port)
-            });
-            ports.extend(port.map(|port| (flow, port)));
-        }
-        let has = |role| level.blocks.iter().any(|block| block.role == role);
-        let margins =
-            [8.0, HEADER_HEIGHT + if has(Role::Entry) { 0.0 } else { 22.0 }, if has(Role::Exit) { 0.0 } else { 24.0 }];
-        let (margins, least_width) = if group == ROOT { ([40.0; 3], 0.0) } else { (margins, self.describe(group)[0]) };
-        (level.size, level.curves) = layout::arrange(&mut level.blocks, &wires, margins, least_width);
-        level.ports =
-            ports.into_iter().map(|(flow, port)| (flow, level.blocks[port].at[0] - level.size[0] / 2.0)).collect();
-        let exits =
-            wires.iter().flat_map(|wire| wire.to.iter().map(|end| [&level.blocks[wire.from.0], &level.blocks[end.0]]));
-        let lowest = exits.filter(|[_, to]| to.role == Role::Exit).max_by(|a, b| a[0].at[1].total_cmp(&b[0].at[1]));
-        level.axis = lowest.map_or(0.0, |[_, exit]| exit.at[0] - level.size[0] / 2.0);
+        level.blocks = level.members.iter().map(|&member| self.block_of(member)).collect();
+        let Wiring { wires, port_blocks } = self.wire_up(&mut level);
+        let margins = if group == ROOT { PICTURE_MARGINS } else { margins_around(&level.blocks) };
+        let least_width = if group == ROOT { 0.0 } else { self.captions.describe(group).width };
+        (level.size, level.curves) = layout::arrange(&mut level.blocks, &wires, &margins, least_width);
+
+        let from_centre = |block: usize| level.blocks[block].centre - level.size.width / 2.0;
+        level.ports = port_blocks.into_iter().map(|(flow, block)| (flow, from_centre(block))).collect();
+        level.axis = main_exit(&level.blocks, &wires).map_or(0.0, from_centre);
         self.levels.insert(group, level);
     }
 
-    fn assemble(self, groups: &[usize]) -> Picture {
-        let [mut frames, mut boxes] = [vec![], vec![]];
+    fn block_of(&mut self, member: usize) -> Block {
+        let (size, axis) = match self.levels.get(&member) {
+            Some(open_group) => (open_group.size, open_group.axis),
+            None => (self.captions.describe(member), 0.0),
+        };
+        let labels = &self.captions.labels[member];
+        let room = Size {
+            width: labels.iter().map(|&label| self.captions.width(label, TEXT_ADVANCE)).fold(size.width, f32::max),
+            // The first label lies in the gap between the layers.
+            height: size.height + labels.len().saturating_sub(1) as f32 * LABEL_HEIGHT,
+        };
+        Block { size, room, axis, ..Block::default() }
+    }
+
+    /// Makes wires of a level's stretches, and adds a block for each that enters or leaves it.
+    fn wire_up(&self, level: &mut Level) -> Wiring {
+        let member_blocks: HashMap<usize, usize> = level.members.iter().copied().zip(0..).collect();
+        let mut wiring = Wiring::default();
+        // Flows that run from the same point to the same points are a bundle, and share one wire.
+        let mut port_of_bundle = HashMap::new();
+        for Stretch { flow, from, mut to } in std::mem::take(&mut level.stretches) {
+            sort_indices(&mut to, &|a, b| a.cmp(&b));
+            to.dedup();
+            let point = |&member: &usize| (member, self.port_offset(member, flow).map(f32::to_bits));
+            let producer = self.drawn[self.view.outline.flows[flow].producer.unwrap_or(ROOT)];
+            let bundle = (producer, point(&from), to.iter().map(point).collect::<Vec<_>>());
+            let port = *port_of_bundle.entry(bundle).or_insert_with(|| {
+                let port = add_port(&mut level.blocks, from, &to);
+                let end = |&member: &usize| match port {
+                    Some(block) if member == OUTSIDE => End { block, offset: Some(0.0) },
+                    _ => End { block: member_blocks[&member], offset: self.port_offset(member, flow) },
+                };
+                wiring.wires.push(Wire { flow, from: end(&from), to: to.iter().map(end).collect() });
+                port
+            });
+            wiring.port_blocks.extend(port.map(|block| (flow, block)));
+        }
+        wiring
+    }
+
+    /// Where a flow enters or leaves a member, if that is an open group.
+    fn port_offset(&self, member: usize, flow: usize) -> Option<f32> {
+        if member == OUTSIDE {
+            return None;
+        }
+        self.levels.get(&member)?.ports.get(&flow).copied()
+    }
+
+    /// Turns each level's coordinates into the picture's, from the outside in.
+    fn assemble(self, open_groups: &[usize]) -> Picture {
+        let mut frames = vec![];
+        let mut boxes = vec![];
         let mut curves = vec![];
         let mut labels = vec![];
         let mut places = vec![Rect::default(); self.drawn.len()];
-        let [width, height] = self.levels[&ROOT].size;
+        let Size { width, height } = self.levels[&ROOT].size;
         places[ROOT] = [0.0, 0.0, width, height];
-        for group in groups {
+        for group in open_groups {
             let level = &self.levels[group];
             let [left, top, ..] = places[*group];
-            let moved = |[x1, y1, x2, y2]: Rect| [x1 + left, y1 + top, x2 + left, y2 + top];
-            curves.extend(level.curves.iter().map(|curve| Curve { ends: moved(curve.ends), ..*curve }));
-            for (&member, &Block { size, at: [x, y], .. }) in level.members.iter().zip(&level.blocks) {
-                places[member] = moved([x - size[0] / 2.0, y, x + size[0] / 2.0, y + size[1]]);
-                let list = if self.levels.contains_key(&member) { &mut frames } else { &mut boxes };
-                list.push(NodeBox { rect: places[member], ..self.boxes[member] });
-                for (row, &text) in self.labels[member].iter().enumerate() {
-                    let half = self.width(text, TEXT_ADVANCE) / 2.0;
-                    let y = y + size[1] + 5.0 + row as f32 * LABEL_HEIGHT;
-                    labels.push(Label { rect: moved([x - half, y, x + half, y + LABEL_HEIGHT]), text });
+            let in_picture = |[x1, y1, x2, y2]: Rect| [x1 + left, y1 + top, x2 + left, y2 + top];
+            curves.extend(level.curves.iter().map(|curve| Curve { ends: in_picture(curve.ends), ..*curve }));
+            for (&member, block) in level.members.iter().zip(&level.blocks) {
+                places[member] = in_picture(hanging_rect(block.centre, block.top, block.size));
+                let layer = if self.levels.contains_key(&member) { &mut frames } else { &mut boxes };
+                layer.push(NodeBox { rect: places[member], ..self.captions.boxes[member] });
+                for (row, &text) in self.captions.labels[member].iter().enumerate() {
+                    let label_top = block.top + block.size.height + LABEL_GAP + row as f32 * LABEL_HEIGHT;
+                    let size = Size { width: self.captions.width(text, TEXT_ADVANCE), height: LABEL_HEIGHT };
+                    labels.push(Label { rect: in_picture(hanging_rect(block.centre, label_top, size)), text });
                 }
             }
         }
-        // What is hidden or dissolved is found at the group around it.
-        for (at, item) in self.view.outline.items.iter().enumerate().skip(1) {
-            if places[at] == Rect::default() {
-                places[at] = places[if self.drawn[at] == at { item.parent } else { self.drawn[at] }];
-            }
-        }
-        let text = self.text;
+        self.place_undrawn_items(&mut places);
         Picture {
             frames: Layer::new(frames),
             boxes: Layer::new(boxes),
             curves: Layer::new(curves),
             labels: Layer::new(labels),
             places,
-            text,
+            text: self.captions.text,
         }
     }
+
+    /// What is hidden, dissolved or in a closed group is found at the group around it.
+    fn place_undrawn_items(&self, places: &mut [Rect]) {
+        for (id, item) in self.view.outline.items.iter().enumerate().skip(1) {
+            if places[id] == Rect::default() {
+                let stand_in = if self.drawn[id] == id { item.parent } else { self.drawn[id] };
+                places[id] = places[stand_in];
+            }
+        }
+    }
+}
+
+/// If a wire with these ends enters or leaves its group, adds a block for the point where it does.
+fn add_port(blocks: &mut Vec<Block>, from: usize, to: &[usize]) -> Option<usize> {
+    let role = if from == OUTSIDE {
+        Role::Entry
+    } else if to.contains(&OUTSIDE) {
+        Role::Exit
+    } else {
+        return None;
+    };
+    blocks.push(Block { role, ..Block::default() });
+    Some(blocks.len() - 1)
+}
+
+fn margins_around(blocks: &[Block]) -> Margins {
+    let has = |role| blocks.iter().any(|block| block.role == role);
+    Margins {
+        side: GROUP_MARGINS.side,
+        top: HEADER_HEIGHT + if has(Role::Entry) { 0.0 } else { GROUP_MARGINS.top },
+        bottom: if has(Role::Exit) { 0.0 } else { GROUP_MARGINS.bottom },
+    }
+}
+
+/// The block where a group's main path leaves it: the exit of the wire that starts lowest.
+fn main_exit(blocks: &[Block], wires: &[Wire]) -> Option<usize> {
+    let mut lowest_start = f32::NEG_INFINITY;
+    let mut exit = None;
+    for wire in wires {
+        let start = blocks[wire.from.block].top;
+        if start >= lowest_start
+            && let Some(end) = wire.to.iter().find(|end| blocks[end.block].role == Role::Exit)
+        {
+            lowest_start = start;
+            exit = Some(end.block);
+        }
+    }
+    exit
+}
+
+/// The rectangle of this size whose top edge has its middle at `centre` and `top`.
+fn hanging_rect(centre: f32, top: f32, size: Size) -> Rect {
+    [centre - size.width / 2.0, top, centre + size.width / 2.0, top + size.height]
 }

@@ -4,111 +4,142 @@ use std::collections::HashMap;
 
 use crate::outline::{Item, Kind, Outline};
 
+/// The scope of the whole graph, which is also the home of the leaves whose names have none.
+const OUTERMOST: usize = 0;
+
 /// Deeper scopes are not told apart.
 const DEEPEST: usize = 16;
 
 #[derive(Default)]
 struct Scope {
     path: String,
+    /// A parent's index is always below those of its children.
     parent: usize,
-    /// How many leaves and filled scopes lie directly in it, and how many leaves at any depth.
+    /// How many leaves, and scopes that have nodes, lie directly in it.
     members: usize,
-    leaves: usize,
+    /// How many nodes lie in it, at any depth.
+    nodes: usize,
     /// Its group, or that of the scope around it if it is not worth one.
     group: Option<usize>,
 }
 
-/// Adds the leaves under `parent`, and gives their numbers.
+/// Adds the leaves to the outline, in groups under `parent`, and gives their indices.
 pub fn add_in_scopes(outline: &mut Outline, leaves: Vec<Item>, parent: usize) -> Vec<usize> {
     let (mut scopes, mut homes) = named_scopes(&leaves);
-    adopt(&scopes, &leaves, &mut homes);
-    for (&home, leaf) in homes.iter().zip(&leaves) {
-        scopes[home].members += 1;
-        scopes[home].leaves += usize::from(matches!(leaf.kind, Kind::Node(..)));
+    if scopes.len() > 1 {
+        adopt_unscoped_nodes(&scopes, &leaves, &mut homes);
     }
-    for at in (1..scopes.len()).rev() {
-        let parent = scopes[at].parent;
-        let leaves = scopes[at].leaves;
-        scopes[parent].members += usize::from(leaves > 0);
-        scopes[parent].leaves += leaves;
-    }
-    scopes[0].group = Some(parent);
-    let add = |(leaf, home)| {
+    count_members(&mut scopes, &leaves, &homes);
+    scopes[OUTERMOST].group = Some(parent);
+    let mut added = Vec::with_capacity(leaves.len());
+    for (leaf, home) in leaves.into_iter().zip(homes) {
         let group = group_of(outline, &mut scopes, home);
-        outline.add(leaf, group)
-    };
-    leaves.into_iter().zip(homes).map(add).collect()
+        added.push(outline.add(leaf, group));
+    }
+    added
 }
 
-/// The scopes, each after the one around it, and each leaf's. TFLite joins the names of fused ops with `;`.
+fn count_members(scopes: &mut [Scope], leaves: &[Item], homes: &[usize]) {
+    for (&home, leaf) in homes.iter().zip(leaves) {
+        scopes[home].members += 1;
+        scopes[home].nodes += usize::from(leaf.is_node());
+    }
+    for scope in (1..scopes.len()).rev() {
+        let Scope { parent, nodes, .. } = scopes[scope];
+        scopes[parent].members += usize::from(nodes > 0);
+        scopes[parent].nodes += nodes;
+    }
+}
+
+/// The scopes in the nodes' names, and each leaf's home: the innermost scope that it lies in.
 fn named_scopes(leaves: &[Item]) -> (Vec<Scope>, Vec<usize>) {
     let mut scopes = vec![Scope::default()];
-    let mut known = HashMap::new();
+    let mut by_path = HashMap::new();
     let mut homes = Vec::new();
     for leaf in leaves {
-        let name = leaf.name.split(';').next().filter(|_| matches!(leaf.kind, Kind::Node(..))).unwrap_or_default();
-        let paths = name
-            .match_indices('/')
-            .map(|(end, _)| &name[..end])
-            .filter(|path| !path.is_empty() && !path.ends_with('/'));
-        homes.push(paths.take(DEEPEST).fold(0, |parent, path| {
-            *known.entry(path).or_insert_with(|| {
-                scopes.push(Scope { path: path.into(), parent, ..Scope::default() });
+        // TFLite joins the names of fused ops with `;`.
+        let name = if leaf.is_node() { leaf.name.split(';').next().unwrap_or_default() } else { "" };
+        let prefixes = name.match_indices('/').map(|(end, _)| &name[..end]);
+        let mut home = OUTERMOST;
+        for path in prefixes.filter(|path| !path.is_empty() && !path.ends_with('/')).take(DEEPEST) {
+            home = *by_path.entry(path).or_insert_with(|| {
+                scopes.push(Scope { path: path.into(), parent: home, ..Scope::default() });
                 scopes.len() - 1
-            })
-        }));
+            });
+        }
+        homes.push(home);
     }
     (scopes, homes)
 }
 
-/// Exporters leave some nodes without a scope. Each joins the innermost scope that holds all its scoped neighbours,
-/// if it has one on both sides or takes nothing. Otherwise wires would leave a group only to come straight back.
-fn adopt(scopes: &[Scope], leaves: &[Item], homes: &mut [usize]) {
-    let common = |known: Option<usize>, mut b: usize| {
-        let mut a = known.unwrap_or(b);
-        while a != b {
-            (a, b) = (a.min(b), scopes[a.max(b)].parent);
-        }
-        Some(a)
-    };
-    let is_loose = |at: usize, homes: &[usize]| homes[at] == 0 && matches!(leaves[at].kind, Kind::Node(..));
-    let mut wanted = HashMap::<usize, usize>::new();
-    let mut given = HashMap::<usize, usize>::new();
-    let mut after = vec![None; leaves.len()];
-    for (at, leaf) in leaves.iter().enumerate().rev().filter(|_| scopes.len() > 1) {
-        let users = leaf.gives.iter().filter_map(|flow| wanted.get(flow).copied());
-        after[at] = if is_loose(at, homes) { users.fold(None, common) } else { Some(homes[at]) };
-        for (&flow, scope) in leaf.takes.iter().filter_map(|flow| Some((flow, after[at]?))) {
-            wanted.extend(common(wanted.get(&flow).copied(), scope).map(|scope| (flow, scope)));
+/// The innermost scope that holds both.
+fn common_scope(scopes: &[Scope], mut a: usize, mut b: usize) -> usize {
+    while a != b {
+        if a > b {
+            a = scopes[a].parent;
+        } else {
+            b = scopes[b].parent;
         }
     }
-    for (at, leaf) in leaves.iter().enumerate().filter(|_| scopes.len() > 1) {
-        if is_loose(at, homes) && after[at].is_some() {
-            homes[at] =
-                leaf.takes.iter().filter_map(|flow| given.get(flow).copied()).fold(after[at], common).unwrap_or(0);
+    a
+}
+
+/// Exporters leave some nodes without a scope. Each joins the innermost scope that holds all its scoped neighbours,
+/// if it has one on both sides or takes nothing. Otherwise wires would leave a group only to come straight back.
+fn adopt_unscoped_nodes(scopes: &[Scope], leaves: &[Item], homes: &mut [usize]) {
+    let common = |a: usize, b: usize| common_scope(scopes, a, b);
+    let is_unscoped = |leaf: &Item, home: usize| home == OUTERMOST && leaf.is_node();
+
+    // Going backwards, find the scope that holds each flow's consumers, and so each unscoped node's.
+    let mut consumed_in = HashMap::<usize, usize>::new();
+    let mut downstream_scopes = vec![None; leaves.len()];
+    for (index, leaf) in leaves.iter().enumerate().rev() {
+        downstream_scopes[index] = if is_unscoped(leaf, homes[index]) {
+            leaf.outputs.iter().filter_map(|flow| consumed_in.get(flow).copied()).reduce(common)
+        } else {
+            Some(homes[index])
+        };
+        let Some(scope) = downstream_scopes[index] else { continue };
+        for &flow in &leaf.inputs {
+            let so_far = consumed_in.entry(flow).or_insert(scope);
+            *so_far = common(*so_far, scope);
         }
-        given.extend(leaf.gives.iter().map(|&flow| (flow, homes[at])));
+    }
+
+    // Going forwards, widen that scope until it holds the node's producers too.
+    let mut produced_in = HashMap::<usize, usize>::new();
+    for (index, leaf) in leaves.iter().enumerate() {
+        if is_unscoped(leaf, homes[index])
+            && let Some(downstream) = downstream_scopes[index]
+        {
+            homes[index] =
+                leaf.inputs.iter().filter_map(|flow| produced_in.get(flow).copied()).fold(downstream, common);
+        }
+        produced_in.extend(leaf.outputs.iter().map(|&flow| (flow, homes[index])));
     }
 }
 
 /// Whether a scope holds nearly all of its graph, as the calls around a SavedModel do.
-fn is_wrapper(scopes: &[Scope], at: usize) -> bool {
-    10 * scopes[at].leaves >= 9 * scopes[0].leaves
+fn is_wrapper(scopes: &[Scope], scope: usize) -> bool {
+    10 * scopes[scope].nodes >= 9 * scopes[OUTERMOST].nodes
 }
 
-/// A wrapper gets no group. Nor does a scope with one member, whose name joins that member's.
-fn group_of(outline: &mut Outline, scopes: &mut [Scope], at: usize) -> usize {
-    if let Some(group) = scopes[at].group {
+/// The group for a scope's members, which is added when it is first asked for.
+///
+/// A wrapper gets no group of its own. Nor does a scope with one member, whose name joins that member's.
+fn group_of(outline: &mut Outline, scopes: &mut [Scope], scope: usize) -> usize {
+    if let Some(group) = scopes[scope].group {
         return group;
     }
-    let mut group = group_of(outline, scopes, scopes[at].parent);
-    let Scope { path, members, .. } = &scopes[at];
-    if *members > 1 && !is_wrapper(scopes, at) {
-        let mut outer = scopes[at].parent;
-        while outer > 0 && scopes[outer].members == 1 && !is_wrapper(scopes, outer) {
+    let mut group = group_of(outline, scopes, scopes[scope].parent);
+    let Scope { path, members, .. } = &scopes[scope];
+    if *members > 1 && !is_wrapper(scopes, scope) {
+        let mut outer = scopes[scope].parent;
+        while outer != OUTERMOST && scopes[outer].members == 1 && !is_wrapper(scopes, outer) {
             outer = scopes[outer].parent;
         }
-        group = outline.add(Item::new(Kind::Group, path[scopes[outer].path.len()..].trim_matches('/'), path), group);
+        let title = path[scopes[outer].path.len()..].trim_matches('/');
+        group = outline.add(Item::new(Kind::Group, title, path), group);
     }
-    *scopes[at].group.insert(group)
+    *scopes[scope].group.insert(group)
 }

@@ -3,12 +3,19 @@
 use serde::{Deserialize, Serialize};
 use tensorlathe_ir::{DType, Result, Tensor, list};
 
+use crate::text::element_texts;
 use crate::{Listing, View};
 
 const BINS: usize = 48;
 /// Elements are widened this many at a time.
 const CHUNK: usize = 1 << 16;
+/// How many elements `View::values` gives at a time.
 pub const VALUES_SHOWN: usize = 64;
+
+/// The magic string of an `.npy` file, and the version 1.0.
+const NPY_SIGNATURE: &[u8] = b"\x93NUMPY\x01\x00";
+/// The elements of an `.npy` file start at a multiple of this many bytes.
+const NPY_ALIGNMENT: usize = 64;
 
 /// All figures but `not_finite` are of the finite elements, as the file stores them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -23,15 +30,7 @@ pub struct Weight {
     pub histogram: Vec<usize>,
 }
 
-pub(crate) fn texts(tensor: &Tensor) -> Vec<String> {
-    match tensor.dtype() {
-        DType::F64 => tensor.to_floats().iter().map(|x| format!("{x:?}")).collect(),
-        DType::U64 => tensor.to_ints().iter().map(|&n| (n as u64).to_string()).collect(),
-        dtype if dtype.is_float() => tensor.to_floats().iter().map(|&x| format!("{:?}", x as f32)).collect(),
-        _ => tensor.to_ints().iter().map(i64::to_string).collect(),
-    }
-}
-
+/// At most `most` of a tensor's elements from `start` on, which share its bytes.
 fn part(tensor: &Tensor, start: usize, most: usize) -> Result<Tensor> {
     let start = start.min(tensor.count());
     let size = tensor.dtype().size();
@@ -39,61 +38,90 @@ fn part(tensor: &Tensor, start: usize, most: usize) -> Result<Tensor> {
     Tensor::from_bytes(tensor.dtype(), &[count], tensor.shared_bytes().slice(start * size..(start + count) * size))
 }
 
+/// A tensor's elements, without a widened copy of the whole.
+#[inline(never)]
 pub(crate) fn numbers(tensor: &Tensor) -> impl Iterator<Item = f64> {
     (0..tensor.count()).step_by(CHUNK).flat_map(|start| part(tensor, start, CHUNK)).flat_map(|part| part.to_floats())
 }
 
 impl Weight {
+    #[inline(never)]
     pub fn of(tensor: &Tensor) -> Self {
         let finite = || numbers(tensor).filter(|x| x.is_finite());
-        let (count, sum, least, most) = finite().fold((0, 0.0, f64::MAX, f64::MIN), |(count, sum, least, most), x| {
-            (count + 1, sum + x, x.min(least), x.max(most))
-        });
+        let mut count = 0;
+        let mut sum = 0.0;
+        let mut least = f64::MAX;
+        let mut most = f64::MIN;
+        for x in finite() {
+            count += 1;
+            sum += x;
+            least = x.min(least);
+            most = x.max(most);
+        }
+        let not_finite = tensor.count() - count;
+        if count == 0 {
+            return Self { not_finite, ..Self::default() };
+        }
+
+        let mean = sum / count as f64;
         let mut histogram = vec![0; BINS];
         let mut zeros = 0;
         let mut squares = 0.0;
-        let mean = sum / count as f64;
         for x in finite() {
-            histogram[(((x - least) / (most - least) * BINS as f64) as usize).min(BINS - 1)] += 1;
-            zeros = zeros + usize::from(x == 0.0);
-            squares = squares + (x - mean) * (x - mean);
+            let bin = ((x - least) / (most - least) * BINS as f64) as usize;
+            histogram[bin.min(BINS - 1)] += 1;
+            zeros += usize::from(x == 0.0);
+            squares += (x - mean) * (x - mean);
         }
-        let weight =
-            Self { least, most, mean, deviation: (squares / count as f64).sqrt(), zeros, not_finite: 0, histogram };
-        Self { not_finite: tensor.count() - count, ..if count > 0 { weight } else { Self::default() } }
+        Self { least, most, mean, deviation: (squares / count as f64).sqrt(), zeros, not_finite, histogram }
     }
 }
 
 impl View {
     /// The elements of the weight that `Operand::weight` numbers.
+    #[inline(never)]
     pub fn weight(&self, flow: usize) -> Result<Tensor> {
         let constant = self.outline.flows.get(flow).and_then(|_| self.outline.constant(flow));
         constant.ok_or_else(|| invalid!("this is not a weight"))?.tensor()
     }
 
-    /// A run of a weight's elements, each with its index.
+    /// A run of a weight's elements, each after its index.
+    #[inline(never)]
     pub fn values(tensor: &Tensor, start: usize) -> Result<Listing<(String, String)>> {
-        let index = |mut at: usize| {
-            let mut places: Vec<usize> = tensor.shape().iter().rev().map(|size| (at % size, at /= size).0).collect();
-            places.reverse();
-            list(&places)
-        };
-        let entries = (start..).zip(texts(&part(tensor, start, VALUES_SHOWN)?)).map(|(at, text)| (index(at), text));
+        let texts = element_texts(&part(tensor, start, VALUES_SHOWN)?);
+        let entries = (start..).zip(texts).map(|(offset, text)| (list(&index_at(offset, tensor.shape())), text));
         Ok(Listing { entries: entries.collect(), start, total: tensor.count() })
     }
 }
 
+/// The index of the element at an offset in row-major order.
+fn index_at(mut offset: usize, shape: &[usize]) -> Vec<usize> {
+    let mut index = vec![0; shape.len()];
+    for axis in (0..shape.len()).rev() {
+        index[axis] = offset % shape[axis];
+        offset /= shape[axis];
+    }
+    index
+}
+
+/// A file name for the tensor of this name.
+#[inline(never)]
 pub fn npy_name(tensor: &str) -> String {
     format!("{}.npy", tensor.replace(|c: char| !c.is_alphanumeric() && c != '.', "_"))
 }
 
 /// The tensor as an `.npy` file. NumPy has no bfloat16, so that is widened.
+#[inline(never)]
 pub fn npy(tensor: &Tensor) -> Result<Vec<u8>> {
     let tensor = tensor.cast(if tensor.dtype() == DType::BF16 { DType::F32 } else { tensor.dtype() })?;
     let kind = &tensor.dtype().name()[..1];
     let size = tensor.dtype().size();
     let shape: String = tensor.shape().iter().map(|size| format!("{size},")).collect();
     let fields = format!("{{'descr': '<{kind}{size}', 'fortran_order': False, 'shape': ({shape})}}");
-    let header = format!("{fields:width$}\n", width = (fields.len() + 11).next_multiple_of(64) - 11);
-    Ok([b"\x93NUMPY\x01\x00", &(header.len() as u16).to_le_bytes()[..], header.as_bytes(), tensor.bytes()].concat())
+    // The signature and the header's length come before the fields, and a newline after their padding.
+    let framing = NPY_SIGNATURE.len() + size_of::<u16>() + 1;
+    let width = (fields.len() + framing).next_multiple_of(NPY_ALIGNMENT) - framing;
+    let header = format!("{fields:width$}\n");
+    let header_length = (header.len() as u16).to_le_bytes();
+    Ok([NPY_SIGNATURE, &header_length, header.as_bytes(), tensor.bytes()].concat())
 }
