@@ -22,6 +22,7 @@ pub struct Images {
     /// One number, or one for each channel in the input's order.
     pub mean: Vec<f32>,
     pub std: Vec<f32>,
+    /// Whether the input's channels are blue, green and red, in that order.
     pub bgr: bool,
 }
 

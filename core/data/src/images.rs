@@ -1,4 +1,4 @@
-//! Pictures as an input.
+//! Pictures as an input: cropped, resized and normalized as the user's `Images` settings say.
 
 use base64::Engine;
 use image::codecs::png::PngEncoder;
@@ -8,12 +8,15 @@ use serde::{Deserialize, Serialize};
 use tensorlathe_files::File;
 use tensorlathe_ir::{DType, Error, Result, Tensor, Type, element_count};
 
-use crate::pixels::{self, Picture};
-use crate::samples::{Decoder, Inputs, only};
+use crate::inputs::{Inputs, sole_type};
+use crate::pixels::{self, Picture, Pixels};
+use crate::samples::Decoder;
 use crate::{Fit, Images};
 
+/// The most pixels that a preview has on its longer side.
 const PREVIEW_SIDE: u32 = 96;
 
+/// A small copy of a picture, as the model gets it.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Preview {
     pub name: String,
@@ -23,38 +26,72 @@ pub struct Preview {
     pub range: [f64; 2],
 }
 
-/// A picture at the input's size.
-struct Fitted {
-    picture: Picture,
+/// What an input's type says of the pictures that it takes.
+struct Layout {
+    /// `None` where the input leaves it free.
+    height: Option<i64>,
+    width: Option<i64>,
     channels: usize,
     are_channels_last: bool,
 }
 
-fn fitted(bytes: &[u8], ty: &Type, images: &Images) -> Result<Fitted> {
-    let sizes: Vec<Option<i64>> = ty.dims.iter().map(|own| own.known()).collect();
-    let (channels, are_channels_last, height, width) = match sizes[..] {
-        [.., height, width, Some(channels @ (1 | 3))] if ty.rank() <= 4 => (channels, true, height, width),
-        [.., Some(channels @ (1 | 3)), height, width] if ty.rank() <= 4 => (channels, false, height, width),
-        _ => bail!("the input is {ty}, and a picture needs one with a height, a width, and 1 or 3 channels"),
-    };
-    let Picture { pixels: whole, white, had_transparency } = pixels::decode(bytes)?;
-    let [free_height, free_width] = images.size.unwrap_or([whole.height(), whole.width()]);
-    let height = height.map_or(free_height, |own| own as u32);
-    let width = width.map_or(free_width, |own| own as u32);
-    ensure!(element_count(DType::F64, &[height as usize, width as usize, 3])? > 0, "the picture would be empty");
-    let scale = (f64::from(whole.width()) / f64::from(width)).min(f64::from(whole.height()) / f64::from(height));
-    let (across, down) = match images.fit {
-        Fit::Stretch => whole.dimensions(),
-        Fit::Crop => [width, height].map(|own| (f64::from(own) * scale).round().max(1.0) as u32).into(),
-    };
-    let part =
-        imageops::crop_imm(&whole, (whole.width() - across) / 2, (whole.height() - down) / 2, across, down).to_image();
-    let mut pixels = imageops::resize(&part, width, height, FilterType::Triangle);
-    for pixel in pixels.pixels_mut().filter(|_| channels == 1) {
-        let [red, green, blue] = pixel.0.map(u32::from);
-        pixel.0 = [((299 * red + 587 * green + 114 * blue + 500) / 1000) as u16; 3];
+impl Layout {
+    fn of(ty: &Type) -> Result<Self> {
+        let sizes: Vec<Option<i64>> = ty.dims.iter().map(|dim| dim.known()).collect();
+        match sizes[..] {
+            [.., height, width, Some(channels @ (1 | 3))] if ty.rank() <= 4 => {
+                Ok(Self { height, width, channels: channels as usize, are_channels_last: true })
+            }
+            [.., Some(channels @ (1 | 3)), height, width] if ty.rank() <= 4 => {
+                Ok(Self { height, width, channels: channels as usize, are_channels_last: false })
+            }
+            _ => bail!("the input is {ty}, and a picture needs one with a height, a width, and 1 or 3 channels"),
+        }
     }
-    Ok(Fitted { picture: Picture { pixels, white, had_transparency }, channels: channels as usize, are_channels_last })
+}
+
+/// A picture at the input's size.
+struct Fitted {
+    picture: Picture,
+    layout: Layout,
+}
+
+fn fitted(bytes: &[u8], ty: &Type, images: &Images) -> Result<Fitted> {
+    let layout = Layout::of(ty)?;
+    let picture = pixels::decode(bytes)?;
+    let [free_height, free_width] = images.size.unwrap_or([picture.pixels.height(), picture.pixels.width()]);
+    let height = layout.height.map_or(free_height, |height| height as u32);
+    let width = layout.width.map_or(free_width, |width| width as u32);
+    ensure!(element_count(DType::F64, &[height as usize, width as usize, 3])? > 0, "the picture would be empty");
+
+    let mut pixels = match images.fit {
+        Fit::Stretch => imageops::resize(&picture.pixels, width, height, FilterType::Triangle),
+        Fit::Crop => {
+            imageops::resize(&centre_crop(&picture.pixels, width, height), width, height, FilterType::Triangle)
+        }
+    };
+    if layout.channels == 1 {
+        make_grey(&mut pixels);
+    }
+    Ok(Fitted { picture: Picture { pixels, ..picture }, layout })
+}
+
+/// The largest part about the centre that has the proportions of `width` and `height`.
+fn centre_crop(pixels: &Pixels, width: u32, height: u32) -> Pixels {
+    let scale = (f64::from(pixels.width()) / f64::from(width)).min(f64::from(pixels.height()) / f64::from(height));
+    let scaled = |side: u32| (f64::from(side) * scale).round().max(1.0) as u32;
+    let left = (pixels.width() - scaled(width)) / 2;
+    let top = (pixels.height() - scaled(height)) / 2;
+    imageops::crop_imm(pixels, left, top, scaled(width), scaled(height)).to_image()
+}
+
+/// Gives all three channels the luma, by the weights of ITU-R BT.601.
+fn make_grey(pixels: &mut Pixels) {
+    for Rgb(channels) in pixels.pixels_mut() {
+        let [red, green, blue] = channels.map(u32::from);
+        let luma = (299 * red + 587 * green + 114 * blue + 500) / 1000;
+        *channels = [luma as u16; 3];
+    }
 }
 
 impl Fitted {
@@ -63,28 +100,45 @@ impl Fitted {
         f32::from(stored) / f32::from(self.picture.white / 255)
     }
 
-    /// An integer input takes the levels as they are.
+    /// A float input takes the levels normalized, and an integer one as they are.
     fn tensor(&self, ty: &Type, images: &Images) -> Result<Tensor> {
-        let pixels = &self.picture.pixels;
-        let channels = self.channels;
-        let area = pixels.len() / 3;
-        let fits = |own: &[f32]| own.len() == 1 || own.len() == channels;
+        let Layout { channels, are_channels_last, .. } = self.layout;
+        let fits = |numbers: &[f32]| numbers.len() == 1 || numbers.len() == channels;
         ensure!(fits(&images.mean) && fits(&images.std), "the mean and the deviation need one number, or {channels}");
-        let value = |at: usize| {
-            let (pixel, channel) =
-                if self.are_channels_last { (at / channels, at % channels) } else { (at % area, at / area) };
-            let level = self.level(pixels.as_raw()[3 * pixel + if images.bgr { 2 - channel } else { channel }]);
-            let [mean, std] = [&images.mean, &images.std].map(|own| own[channel % own.len()]);
+
+        let pixels = &self.picture.pixels;
+        let height = pixels.height() as usize;
+        let width = pixels.width() as usize;
+        let area = height * width;
+        let element = |index: usize| {
+            let pixel = if are_channels_last { index / channels } else { index % area };
+            let channel = if are_channels_last { index % channels } else { index / area };
+            let stored_channel = if images.bgr { 2 - channel } else { channel };
+            let level = self.level(pixels.as_raw()[3 * pixel + stored_channel]);
+            let mean = images.mean[channel % images.mean.len()];
+            let std = images.std[channel % images.std.len()];
             if ty.dtype.is_float() { (level - mean) / std } else { level.round() }
         };
-        let mut shape = [pixels.height() as usize, pixels.width() as usize, channels];
-        shape.rotate_right(usize::from(!self.are_channels_last));
-        let floats = Tensor::new(&shape, (0..area * channels).map(value).collect())?;
+        let shape = if are_channels_last { [height, width, channels] } else { [channels, height, width] };
+        let floats = Tensor::new(&shape, (0..area * channels).map(element).collect())?;
         if ty.dtype.is_float() { Ok(floats) } else { floats.cast(DType::U8) }
+    }
+
+    /// A copy of 8 bits that is small enough for a preview.
+    fn thumbnail(&self) -> RgbImage {
+        let pixels = &self.picture.pixels;
+        let longest = pixels.width().max(pixels.height()).max(PREVIEW_SIDE);
+        let [width, height] = [pixels.width(), pixels.height()].map(|side| (side * PREVIEW_SIDE / longest).max(1));
+        let small = imageops::resize(pixels, width, height, FilterType::Triangle);
+        RgbImage::from_fn(width, height, |x, y| {
+            let Rgb(channels) = small[(x, y)];
+            Rgb(channels.map(|stored| self.level(stored) as u8))
+        })
     }
 }
 
-/// `path` is that of the file which the bytes come from.
+/// A picture as an input of type `ty`, without a batch. `path` is that of the file which the bytes come from.
+#[inline(never)]
 pub fn tensor(bytes: &[u8], path: &str, ty: &Type, decoder: &Decoder) -> Result<Tensor> {
     let fitted = fitted(bytes, ty, &decoder.images)?;
     if fitted.picture.had_transparency {
@@ -93,19 +147,18 @@ pub fn tensor(bytes: &[u8], path: &str, ty: &Type, decoder: &Decoder) -> Result<
     fitted.tensor(ty, &decoder.images)
 }
 
-pub fn preview(file: &File, inputs: &Inputs, images: &Images) -> Result<Preview> {
-    let ty = &only(inputs, "a picture")?.1;
+#[inline(never)]
+pub(crate) fn preview(file: &File, inputs: &Inputs, images: &Images) -> Result<Preview> {
+    let ty = sole_type(inputs, "a picture")?;
     let fitted = fitted(&file.read_all()?, ty, images)?;
-    let span = |[low, high]: [f64; 2], x: f64| [low.min(x), high.max(x)];
-    let range = fitted.tensor(ty, images)?.to_floats().into_iter().fold([f64::INFINITY, f64::NEG_INFINITY], span);
-    let pixels = &fitted.picture.pixels;
-    let longest = pixels.width().max(pixels.height()).max(PREVIEW_SIDE);
-    let [width, height] = [pixels.width(), pixels.height()].map(|side| (side * PREVIEW_SIDE / longest).max(1));
-    let small = imageops::resize(pixels, width, height, FilterType::Triangle);
-    let shown = RgbImage::from_fn(width, height, |x, y| Rgb(small[(x, y)].0.map(|stored| fitted.level(stored) as u8)));
-    Ok(Preview { name: file.name().into(), url: data_url(&shown)?, range })
+    let elements = fitted.tensor(ty, images)?.to_floats();
+    let least = elements.iter().copied().fold(f64::INFINITY, f64::min);
+    let greatest = elements.iter().copied().fold(f64::NEG_INFINITY, f64::max);
+    Ok(Preview { name: file.name().into(), url: data_url(&fitted.thumbnail())?, range: [least, greatest] })
 }
 
+/// A picture as a PNG in a URL, which a page can show as it is.
+#[inline(never)]
 pub fn data_url(picture: &RgbImage) -> Result<String> {
     let mut png = Vec::new();
     picture.write_with_encoder(PngEncoder::new(&mut png)).map_err(Error::new)?;

@@ -1,4 +1,4 @@
-//! NumPy's .npy and .npz files.
+//! Reads NumPy's .npy and .npz files: <https://numpy.org/doc/stable/reference/generated/numpy.lib.format.html>.
 
 use std::io::{Read, Seek};
 
@@ -17,6 +17,7 @@ pub struct Array<R> {
     pub is_fortran: bool,
 }
 
+/// The letter that NumPy has for a type's kind.
 fn kind_of(dtype: DType) -> TypeChar {
     match dtype {
         DType::Bool => TypeChar::Bool,
@@ -34,18 +35,20 @@ fn damaged(error: std::io::Error) -> Error {
 pub fn read_archive(reader: impl Read + Seek) -> Result<Vec<(String, Tensor)>> {
     let mut archive =
         zip::ZipArchive::new(reader).map_err(|_| invalid!("this is not an .npz file; save one with numpy.savez"))?;
-    let count = archive.len();
-    let array = |index| {
+    let mut arrays = vec![];
+    for index in 0..archive.len() {
         let entry = archive.by_index(index).map_err(Error::new)?;
-        let name = entry.name().map_err(Error::new)?.to_string();
-        let name = name.strip_suffix(".npy").unwrap_or(&name);
-        let array = Array::open(entry).and_then(Array::whole);
-        Ok((name.to_string(), array.map_err(|error| error.within(format!("array \"{name}\"")))?))
-    };
-    (0..count).map(array).collect()
+        let file_name = entry.name().map_err(Error::new)?.to_string();
+        let name = file_name.strip_suffix(".npy").unwrap_or(&file_name);
+        let tensor =
+            Array::open(entry).and_then(Array::whole).map_err(|error| error.within(format!("array \"{name}\"")))?;
+        arrays.push((name.to_string(), tensor));
+    }
+    Ok(arrays)
 }
 
 impl<R: Read> Array<R> {
+    /// Reads the header.
     pub fn open(mut reader: R) -> Result<Self> {
         let header = NpyHeader::from_reader(&mut reader).map_err(Error::new)?;
         let unsupported = || invalid!("the type {} is not supported", header.dtype().descr());
@@ -62,7 +65,7 @@ impl<R: Read> Array<R> {
     }
 
     /// The next elements, as they lie in the file.
-    pub fn take(&mut self, shape: &[usize]) -> Result<Tensor> {
+    pub(crate) fn take(&mut self, shape: &[usize]) -> Result<Tensor> {
         let mut bytes = Vec::new();
         let length = element_count(self.dtype, shape)? * self.dtype.size();
         self.reader.by_ref().take(length as u64).read_to_end(&mut bytes).map_err(damaged)?;
@@ -74,22 +77,25 @@ impl<R: Read> Array<R> {
     }
 
     /// Reads on to the end, which is where an archive's reader compares its checksum.
-    pub fn finish(&mut self) -> Result<()> {
+    pub(crate) fn finish(&mut self) -> Result<()> {
         let surplus = self.reader.read(&mut [0]).map_err(damaged)?;
         ensure!(surplus == 0, "more data follows the array; the file is damaged, or was saved to several times");
         Ok(())
     }
 
+    /// Reads all the elements, and gives them in row-major order.
     pub fn whole(mut self) -> Result<Tensor> {
-        let mut shape = self.shape.clone();
+        // An array in Fortran's order is stored as its transpose would be.
+        let mut stored_shape = self.shape.clone();
         if self.is_fortran {
-            shape.reverse();
+            stored_shape.reverse();
         }
-        let stored = self.take(&shape)?;
+        let stored = self.take(&stored_shape)?;
         self.finish()?;
         if !self.is_fortran {
             return Ok(stored);
         }
-        cpu::eval(&Transpose { perm: (0..shape.len()).rev().collect() }.into(), &[stored])
+        let reverse_axes = Transpose { perm: (0..stored_shape.len()).rev().collect() };
+        cpu::eval(&reverse_axes.into(), &[stored])
     }
 }

@@ -31,10 +31,13 @@ struct Raster {
     orientation: Orientation,
 }
 
+/// Whether the bytes start as those of some picture format do.
+#[inline(never)]
 pub fn is_picture(bytes: &[u8]) -> bool {
     image::guess_format(bytes).is_ok()
 }
 
+#[inline(never)]
 pub fn decode(bytes: &[u8]) -> Result<Picture> {
     let raster = if bytes.starts_with(JPEG_MAGIC) { jpeg(bytes) } else { other_format(bytes).map_err(Error::new) };
     raster.and_then(on_white).map_err(|error| invalid!("the picture cannot be read: {error}"))
@@ -42,6 +45,7 @@ pub fn decode(bytes: &[u8]) -> Result<Picture> {
 
 fn other_format(bytes: &[u8]) -> image::ImageResult<Raster> {
     let mut decoder = ImageReader::new(Cursor::new(bytes)).with_guessed_format()?.into_decoder()?;
+    // This refuses a picture that would take too much memory, before any is set aside for it.
     image::Limits::default().reserve(decoder.total_bytes())?;
     let (width, height) = decoder.dimensions();
     let color = decoder.color_type();
@@ -75,37 +79,50 @@ fn jpeg(bytes: &[u8]) -> Result<Raster> {
     })
 }
 
-fn on_white(Raster { bytes, color, width, height, orientation }: Raster) -> Result<Picture> {
-    let channels = usize::from(color.channel_count());
-    let is_wide = color.bytes_per_pixel() > color.channel_count();
-    let white: u32 = if is_wide { 65_535 } else { 255 };
+/// Makes RGB of any colour type, by putting what is transparent on a white background.
+fn on_white(raster: Raster) -> Result<Picture> {
+    let Raster { bytes, color, width, height, orientation } = raster;
+    let pixel_bytes = usize::from(color.bytes_per_pixel());
+    let channel_count = usize::from(color.channel_count());
+    let has_16_bits = pixel_bytes > channel_count;
+    let white: u32 = if has_16_bits { 65_535 } else { 255 };
+    // A grey picture's one channel serves for all three.
+    let rgb_channels = if color.has_color() { [0, 1, 2] } else { [0; 3] };
+
     let mut had_transparency = false;
-    let mut values = Vec::with_capacity(bytes.len() / usize::from(color.bytes_per_pixel()) * 3);
-    for pixel in bytes.chunks_exact(color.bytes_per_pixel().into()) {
-        let channel = |at: usize| match is_wide {
-            true => u32::from(u16::from_ne_bytes([pixel[2 * at], pixel[2 * at + 1]])),
-            false => u32::from(pixel[at]),
+    let mut values = Vec::with_capacity(bytes.len() / pixel_bytes * 3);
+    for pixel in bytes.chunks_exact(pixel_bytes) {
+        let value_of = |channel: usize| {
+            if has_16_bits {
+                u32::from(u16::from_ne_bytes([pixel[2 * channel], pixel[2 * channel + 1]]))
+            } else {
+                u32::from(pixel[channel])
+            }
         };
-        let alpha = if color.has_alpha() { channel(channels - 1) } else { white };
+        let alpha = if color.has_alpha() { value_of(channel_count - 1) } else { white };
         had_transparency |= alpha < white;
-        let sources = if color.has_color() { [0, 1, 2] } else { [0; 3] };
-        values.extend(sources.map(|at| (white - ((white - channel(at)) * alpha + white / 2) / white) as u16));
+        for channel in rgb_channels {
+            // The distance from white shrinks with the opacity, and is rounded to the nearest step.
+            let darkness = ((white - value_of(channel)) * alpha + white / 2) / white;
+            values.push((white - darkness) as u16);
+        }
     }
     let pixels = Pixels::from_raw(width, height, values).filter(|pixels| !pixels.is_empty());
     let pixels = pixels.ok_or_else(|| Error::new("it has no pixels"))?;
     Ok(Picture { pixels: upright(pixels, orientation), white: white as u16, had_transparency })
 }
 
+/// Applies the orientation that a file's EXIF data gives. A vertical flip is a half turn and a horizontal flip.
 fn upright(pixels: Pixels, orientation: Orientation) -> Pixels {
     use Orientation::{FlipHorizontal, FlipVertical, Rotate90, Rotate90FlipH, Rotate180, Rotate270, Rotate270FlipH};
-    let mut turned = match orientation {
+    let mut rotated = match orientation {
         Rotate90 | Rotate90FlipH => imageops::rotate90(&pixels),
         Rotate180 | FlipVertical => imageops::rotate180(&pixels),
         Rotate270 | Rotate270FlipH => imageops::rotate270(&pixels),
         _ => pixels,
     };
     if matches!(orientation, FlipHorizontal | FlipVertical | Rotate90FlipH | Rotate270FlipH) {
-        imageops::flip_horizontal_in_place(&mut turned);
+        imageops::flip_horizontal_in_place(&mut rotated);
     }
-    turned
+    rotated
 }

@@ -2,16 +2,21 @@
 
 use std::f64::consts::PI;
 use std::io::Read;
+use std::ops::Range;
 
 use tensorlathe_files::File;
 use tensorlathe_ir::{DType, Error, Result, Tensor, Type, element_count};
 
-use crate::samples::{Decoder, shaped};
+use crate::inputs::shaped;
+use crate::samples::Decoder;
 
 /// A program that writes to a pipe cannot go back to fill in the length. It leaves 0, or a number at least this large.
 const LEAST_PLACEHOLDER: u32 = 0x7fff_0000;
 const RIFF_HEADER: usize = 12;
+/// A chunk starts with an id and its length, of four bytes each.
 const CHUNK_HEADER: usize = 8;
+/// Where the `fmt ` chunk says how many bytes a frame has: a sample of each channel.
+const FRAME_BYTES_FIELD: Range<usize> = 12..14;
 
 /// How many of the sinc's zero crossings the resampling filter spans, to each side.
 const ZERO_CROSSINGS: usize = 48;
@@ -20,12 +25,16 @@ const POINTS_PER_CROSSING: usize = 512;
 /// The cutoff as a share of the lower Nyquist frequency, which puts the whole transition band below that.
 const ROLLOFF: f64 = 0.94;
 
-/// The channels' mean, from -1 to 1, or for `int16` in its own range. It is cut or padded to a fixed length.
-/// Gives the rate too.
+/// A sound as an input of type `ty`, and its rate in hertz.
+///
+/// It is the channels' mean, from -1 to 1, or for `int16` in that type's range. It is cut or padded to a fixed length.
+#[inline(never)]
 pub fn tensor(file: &File, ty: &Type, decoder: &Decoder) -> Result<(Tensor, u32)> {
     let note = |remark: String| decoder.notes.add(&file.path, &remark);
     let long_axes: Vec<i64> = ty.dims.iter().filter_map(|size| size.known()).filter(|&size| size > 1).collect();
     ensure!(long_axes.len() <= 1, "the input is {ty}, and sound needs one with a single long axis");
+    let fixed_length = long_axes.first().map(|&size| size as usize);
+
     let (mut samples, stored_rate) =
         mono(&file.read_all()?).map_err(|error| invalid!("the sound cannot be read: {error}"))?;
     match decoder.sample_rate {
@@ -34,11 +43,14 @@ pub fn tensor(file: &File, ty: &Type, decoder: &Decoder) -> Result<(Tensor, u32)
         Some(rate) if rate != stored_rate => samples = resampled(&samples, stored_rate, rate)?,
         Some(_) => {}
     }
-    if let Some(length) = long_axes.first().map(|&size| size as usize).filter(|&size| size != samples.len()) {
+    if let Some(length) = fixed_length
+        && length != samples.len()
+    {
         let change = if length < samples.len() { "cut" } else { "padded with silence" };
         note(format!("{change} to the input's {length} samples"));
         samples.resize(element_count(DType::F32, &[length])?, 0.0);
     }
+
     let mut flat = Tensor::new(&[samples.len()], samples)?;
     if ty.dtype == DType::I16 {
         let steps = flat.to_floats().into_iter().map(|sample| (sample * 32768.0).round().clamp(-32768.0, 32767.0));
@@ -76,8 +88,9 @@ fn format_and_data(wav: &[u8]) -> Result<(&[u8], &[u8])> {
         let length: u32 = bytemuck::pod_read_unaligned(length);
         if id == b"data" && (length == 0 || length >= LEAST_PLACEHOLDER) {
             // A last byte may be the padding, and a recording may be stopped within a frame.
-            let frame_bytes = format.get(12..14).map_or(1, bytemuck::pod_read_unaligned::<u16>).max(1);
-            return Ok((format, &body[..body.len() - body.len() % usize::from(frame_bytes)]));
+            let frame_bytes = format.get(FRAME_BYTES_FIELD).map_or(1, bytemuck::pod_read_unaligned::<u16>).max(1);
+            let whole_frames = &body[..body.len() - body.len() % usize::from(frame_bytes)];
+            return Ok((format, whole_frames));
         }
         let Some((chunk, after)) = body.split_at_checked(length as usize) else { break };
         match id {
@@ -85,6 +98,7 @@ fn format_and_data(wav: &[u8]) -> Result<(&[u8], &[u8])> {
             b"fmt " => format = chunk,
             _ => {}
         }
+        // A chunk of odd length is followed by a byte of padding.
         rest = after.get(chunk.len() % 2..).unwrap_or_default();
     }
     bail!("the file is cut short")
@@ -103,16 +117,22 @@ fn resampled(samples: &[f32], from_rate: u32, to_rate: u32) -> Result<Vec<f32>> 
         let centre = index as f64 * step;
         let first = (centre - reach).ceil().max(0.0) as usize;
         let last = ((centre + reach) as usize).min(samples.len() - 1);
-        let term = |at: usize| {
-            let position = (at as f64 - centre).abs() * bandwidth * POINTS_PER_CROSSING as f64;
-            let point = position as usize;
-            f64::from(samples[at]) * (filter[point] + (position - point as f64) * (filter[point + 1] - filter[point]))
+        let term = |source: usize| {
+            let position = (source as f64 - centre).abs() * bandwidth * POINTS_PER_CROSSING as f64;
+            f64::from(samples[source]) * interpolated(&filter, position)
         };
         (bandwidth * (first..=last).map(term).sum::<f64>()) as f32
     };
     Ok((0..length).map(sample).collect())
 }
 
+/// A table's value at a position between two of its points.
+fn interpolated(table: &[f64], position: f64) -> f64 {
+    let point = position as usize;
+    table[point] + (position - point as f64) * (table[point + 1] - table[point])
+}
+
+/// The windowed sinc, this many of the table's points from its centre.
 fn filter_at(point: usize) -> f64 {
     let angle = PI * point as f64 / POINTS_PER_CROSSING as f64;
     let window_angle = angle / ZERO_CROSSINGS as f64;

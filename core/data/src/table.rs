@@ -2,9 +2,21 @@
 
 use csv::{ReaderBuilder, StringRecord, Trim};
 use tensorlathe_files::{File, Notes};
-use tensorlathe_ir::{Error, Result, Tensor, Type};
+use tensorlathe_ir::{DType, Error, Result, Tensor, Type};
 
-use crate::samples::{Inputs, Stream, names, shaped};
+use crate::inputs::{Inputs, names, shaped};
+use crate::samples::Stream;
+
+/// The first line is looked for within this many bytes.
+const HEAD_BYTES: u64 = 1 << 16;
+
+/// What a first row holds, if it is no sample.
+#[derive(Clone, Copy, PartialEq)]
+enum Header {
+    Names,
+    /// 0, 1, 2 and so on, which is how pandas names the columns of an array.
+    Positions,
+}
 
 /// Which inputs the columns are for.
 struct Columns {
@@ -14,10 +26,54 @@ struct Columns {
     owners: Option<Vec<usize>>,
 }
 
+/// The inputs' tensors in each row. What is taken for a header or an index is remarked on in `notes`.
 pub fn rows(file: &File, inputs: &Inputs, notes: &Notes) -> Result<Stream<'static, Vec<Tensor>>> {
-    let head = file.read(0, file.size().min(1 << 16))?;
-    let line = head.split(|&byte| byte == b'\n').find(|line| !line.trim_ascii().is_empty()).unwrap_or_default();
-    let separator = [b'\t', b';'].into_iter().find(|separator| line.contains(separator)).unwrap_or(b',');
+    let separator = separator_of(file)?;
+    let mut rows = filled_rows(file, separator).peekable();
+    let Some(first_row) = rows.next().transpose()? else { return Ok(Box::new(std::iter::empty())) };
+
+    let has_index = first_row[0].is_empty();
+    let labels: Vec<&str> = first_row.iter().skip(has_index.into()).collect();
+    let header = if labels.iter().all(|label| parse_decimal(label).is_none()) {
+        Some(Header::Names)
+    } else if counts_up_from_zero(&labels) && rows.peek().is_some() {
+        Some(Header::Positions)
+    } else {
+        None
+    };
+    let mut columns = Columns { skipped: usize::from(header.is_some() && has_index), owners: None };
+    if inputs.len() != 1 {
+        ensure!(
+            header == Some(Header::Names),
+            "it needs a header that says which of the inputs {} each column is for",
+            names(inputs)
+        );
+        columns.owners = Some(labels.iter().map(|label| owner(label, inputs)).collect::<Result<_>>()?);
+    } else if let Some(header) = header {
+        let reason = match header {
+            Header::Names => "holds no numbers",
+            Header::Positions => "counts up from 0",
+        };
+        notes.add(&file.path, &format!("the first row {reason}, and was skipped as a header"));
+    }
+    if columns.skipped > 0 {
+        notes.add(&file.path, "the first column has no name, and was skipped as an index");
+    }
+
+    let first_sample = header.is_none().then_some(Ok(first_row));
+    let inputs = inputs.clone();
+    Ok(Box::new(first_sample.into_iter().chain(rows).map(move |row| sample(&row?, &columns, &inputs, separator))))
+}
+
+/// A tab or a semicolon if the first line has one, and otherwise a comma.
+fn separator_of(file: &File) -> Result<u8> {
+    let head = file.read(0, file.size().min(HEAD_BYTES))?;
+    let first_line = head.split(|&byte| byte == b'\n').find(|line| !line.trim_ascii().is_empty()).unwrap_or_default();
+    Ok([b'\t', b';'].into_iter().find(|separator| first_line.contains(separator)).unwrap_or(b','))
+}
+
+/// The rows that are not empty.
+fn filled_rows(file: &File, separator: u8) -> impl Iterator<Item = Result<StringRecord>> + use<> {
     let reader = ReaderBuilder::new()
         .has_headers(false)
         .flexible(true)
@@ -25,72 +81,61 @@ pub fn rows(file: &File, inputs: &Inputs, notes: &Notes) -> Result<Stream<'stati
         .delimiter(separator)
         .from_reader(file.reader(0));
     let rows = reader.into_records().map(|row| row.map(without_trailing_separators).map_err(Error::new));
-    let mut rows = rows.filter(|row| !row.as_ref().is_ok_and(StringRecord::is_empty)).peekable();
-    let Some(first) = rows.next().transpose()? else { return Ok(Box::new(std::iter::empty())) };
-
-    let has_index = first[0].is_empty();
-    let labels: Vec<&str> = first.iter().skip(has_index.into()).collect();
-    let are_names = labels.iter().all(|label| label.replace(',', ".").parse::<f64>().is_err());
-    // This is how pandas names the columns of an array.
-    let are_positions = labels.iter().enumerate().all(|(at, label)| *label == at.to_string()) && rows.peek().is_some();
-    let has_header = are_names || are_positions;
-    let columns = Columns {
-        skipped: usize::from(has_header && has_index),
-        owners: (inputs.len() != 1).then(|| owners(are_names.then_some(&labels[..]), inputs)).transpose()?,
-    };
-    if has_header && columns.owners.is_none() {
-        let reason = if are_names { "holds no numbers" } else { "counts up from 0" };
-        notes.add(&file.path, &format!("the first row {reason}, and was skipped as a header"));
-    }
-    if columns.skipped > 0 {
-        notes.add(&file.path, "the first column has no name, and was skipped as an index");
-    }
-    let rows = (!has_header).then_some(Ok(first)).into_iter().chain(rows);
-    let inputs = inputs.clone();
-    Ok(Box::new(rows.map(move |row| sample(&row?, &columns, &inputs, separator))))
+    rows.filter(|row| !row.as_ref().is_ok_and(StringRecord::is_empty))
 }
 
 fn without_trailing_separators(mut row: StringRecord) -> StringRecord {
-    row.truncate(row.len() - row.iter().rev().take_while(|field| field.is_empty()).count());
+    let empty_fields = row.iter().rev().take_while(|field| field.is_empty()).count();
+    row.truncate(row.len() - empty_fields);
     row
 }
 
-/// A column belongs to the longest name that its own starts with.
-fn owners(header: Option<&[&str]>, inputs: &Inputs) -> Result<Vec<usize>> {
-    let Some(header) = header else {
-        bail!("it needs a header that says which of the inputs {} each column is for", names(inputs))
-    };
-    let owner = |column: &&str| {
-        let candidates = (0..inputs.len()).filter(|&at| column.starts_with(&inputs[at].0));
-        let longest = candidates.max_by_key(|&at| inputs[at].0.len());
-        longest.ok_or_else(|| invalid!("its column \"{column}\" is for none of the inputs {}", names(inputs)))
-    };
-    header.iter().map(owner).collect()
+fn counts_up_from_zero(labels: &[&str]) -> bool {
+    labels.iter().enumerate().all(|(position, label)| *label == position.to_string())
+}
+
+/// A column belongs to the input with the longest name that the column's starts with.
+fn owner(column: &str, inputs: &Inputs) -> Result<usize> {
+    let candidates = inputs.iter().enumerate().filter(|(_, (name, _))| column.starts_with(name));
+    match candidates.max_by_key(|(_, (name, _))| name.len()) {
+        Some((input, _)) => Ok(input),
+        None => bail!("its column \"{column}\" is for none of the inputs {}", names(inputs)),
+    }
 }
 
 fn sample(row: &StringRecord, columns: &Columns, inputs: &Inputs, separator: u8) -> Result<Vec<Tensor>> {
     let fields: Vec<&str> = row.iter().skip(columns.skipped).collect();
     let owners = columns.owners.as_ref();
     ensure!(owners.is_none_or(|owners| owners.len() == fields.len()), "it has {} fields, unlike the header", row.len());
-    let input = |(at, (name, ty)): (usize, &(String, Type))| {
-        let columns = (0..fields.len()).filter(|&column| owners.is_none_or(|owners| owners[column] == at));
-        let values = columns.map(|column| number(fields[column], separator)).collect::<Result<_>>();
-        values.and_then(|values| tensor(values, ty)).map_err(|error| error.within(format!("input \"{name}\"")))
-    };
-    inputs.iter().enumerate().map(input).collect()
+    let mut tensors = vec![];
+    for (input, (name, ty)) in inputs.iter().enumerate() {
+        let input_columns = (0..fields.len()).filter(|&column| owners.is_none_or(|owners| owners[column] == input));
+        let numbers: Result<Vec<f64>> = input_columns.map(|column| number(fields[column], separator)).collect();
+        let tensor = numbers.and_then(|numbers| tensor(numbers, ty));
+        tensors.push(tensor.map_err(|error| error.within(format!("input \"{name}\"")))?);
+    }
+    Ok(tensors)
 }
 
-/// A comma is a decimal one. Where commas also separate the fields, it might group thousands.
+/// A comma is a decimal one. Where commas also separate the fields, it might group thousands, and that is refused.
 fn number(field: &str, separator: u8) -> Result<f64> {
-    if let (b',', Some((whole, fraction))) = (separator, field.split_once(',')) {
+    if separator == b','
+        && let Some((whole, fraction)) = field.split_once(',')
+    {
         let may_be_thousands = fraction.len() == 3 && whole.trim_start_matches(['-', '+']) != "0";
         ensure!(!may_be_thousands, "the comma in \"{field}\" may mark decimals or thousands; save it without one");
     }
-    field.replace(',', ".").parse().map_err(|_| invalid!("\"{field}\" is not a number"))
+    parse_decimal(field).ok_or_else(|| invalid!("\"{field}\" is not a number"))
 }
 
-fn tensor(values: Vec<f64>, ty: &Type) -> Result<Tensor> {
-    let is_whole = !ty.dtype.is_float() && values.iter().all(|x| x.fract() == 0.0);
-    let flat = Tensor::new(&[values.len()], values)?;
-    shaped(if is_whole { flat.cast(tensorlathe_ir::DType::I64)? } else { flat }, ty)
+/// A number with a decimal point or a decimal comma.
+fn parse_decimal(text: &str) -> Option<f64> {
+    text.replace(',', ".").parse().ok()
+}
+
+/// Whole numbers become integers for an input that takes those. Others stay floats, which such an input refuses.
+fn tensor(numbers: Vec<f64>, ty: &Type) -> Result<Tensor> {
+    let are_integers = !ty.dtype.is_float() && numbers.iter().all(|x| x.fract() == 0.0);
+    let flat = Tensor::new(&[numbers.len()], numbers)?;
+    shaped(if are_integers { flat.cast(DType::I64)? } else { flat }, ty)
 }
