@@ -5,25 +5,32 @@ use std::collections::{BTreeMap, HashSet};
 use tensorlathe_ir::prim::Prim;
 use tensorlathe_ir::{DType, Graph, Node, ValueId, list};
 
-use crate::errors::Noise;
-use crate::layers::{Layers, Role};
+use crate::layers::Layers;
+use crate::noise::Noise;
 use crate::quantizer::Quantizer;
 use crate::ranges::Statistics;
+use crate::scheme::Role;
 use crate::{Cause, Io, Mode, weights};
 
 /// A part of a concatenation that is this many times narrower than the whole loses three bits.
 const NARROW: f32 = 8.0;
-/// In decibels.
+/// An output whose signal-to-noise ratio is below this many decibels is largely noise.
 const LEAST_USEFUL: f64 = 10.0;
 /// A message names no more layers than this.
 const MOST_NAMED: usize = 5;
 
+/// The causes that lie with single layers. Each layer has each kind at most once.
 pub fn of_nodes(quantizer: &Quantizer, statistics: &BTreeMap<ValueId, Statistics>) -> Vec<Cause> {
     let layers = quantizer.layers;
     let mut causes = vec![];
-    for &node in layers.nodes.iter().filter(|node| !node.results.is_empty()) {
-        let name = layers.layer_of(node);
-        let mut note = |kind: &str, message: String| causes.push(Cause::new(kind, Some(name), message));
+    let mut noted = HashSet::new();
+    for node in layers.producers() {
+        let layer = layers.layer_of(node);
+        let mut note = |kind: &'static str, message: String| {
+            if noted.insert((kind, layer)) {
+                causes.push(Cause::new(kind, Some(layer), message));
+            }
+        };
         if let Some((kind, message)) = why_in_float(layers, node) {
             note(kind, message);
         }
@@ -31,31 +38,33 @@ pub fn of_nodes(quantizer: &Quantizer, statistics: &BTreeMap<ValueId, Statistics
         if layers.scheme.mode == Mode::Float16 && node.operands.iter().any(overflows) {
             note("float16", "A constant of it would overflow float16, and stays float32.".into());
         }
-        if quantizer.kept.contains(name) {
+
+        if quantizer.kept.contains(layer) {
             continue;
         }
-        for (kind, noted) in [("bias", &quantizer.widened), ("sum", &quantizer.coarsened)] {
-            if layers.role(node) == Some(&Role::Weighted) && noted.borrow().contains(name) {
-                note(
-                    kind,
-                    format!("Its {kind} would overflow 32 bits, so its weights have coarser steps than they need."),
-                );
+        let Some(role) = layers.role(node) else { continue };
+        for (kind, coarsened) in [("bias", &quantizer.coarsened_for_bias), ("sum", &quantizer.coarsened_for_sum)] {
+            if *role == Role::Weighted && coarsened.borrow().contains(layer) {
+                let message =
+                    format!("Its {kind} would overflow 32 bits, so its weights have coarser steps than they need.");
+                note(kind, message);
             }
         }
-        let width = |value: &ValueId| Some(statistics.get(value)?.width()).filter(|width| *width > 0.0);
-        if let (Prim::Concat(_), Some(_), Some(whole)) = (&node.op, layers.role(node), width(&node.results[0])) {
-            let times = node.operands.iter().filter_map(width).map(|part| whole / part).fold(0.0, f32::max);
-            if times >= NARROW {
-                note(
-                    "concat",
-                    format!("It joins tensors of very different scales: one spans 1/{times:.0} of the range."),
-                );
-            }
+        if matches!(node.op, Prim::Concat(_))
+            && let Some(times) = narrowest_part(node, statistics)
+            && times >= NARROW
+        {
+            note("concat", format!("It joins tensors of very different scales: one spans 1/{times:.0} of the range."));
         }
     }
-    let mut seen = HashSet::new();
-    causes.retain(|cause| seen.insert((cause.kind.clone(), cause.node.clone())));
     causes
+}
+
+/// How many times narrower than a concatenation's range the narrowest of its operands' is.
+fn narrowest_part(concat: &Node, statistics: &BTreeMap<ValueId, Statistics>) -> Option<f32> {
+    let width = |value: &ValueId| statistics.get(value).map(Statistics::bin_width).filter(|&width| width > 0.0);
+    let whole = width(&concat.results[0])?;
+    Some(concat.operands.iter().filter_map(width).map(|part| whole / part).fold(0.0, f32::max))
 }
 
 /// The kind of cause, and its message, for a node that is not quantized as others are.
@@ -63,9 +72,10 @@ fn why_in_float(layers: &Layers, node: &Node) -> Option<(&'static str, String)> 
     let Layers { graph, scheme, positions, .. } = layers;
     let result = node.results[0];
     if layers.masks.starts.contains(&result) {
-        let remedy = match layers.masks.padded.contains(&result) {
-            true => "it pads with the lowest value of its input's range instead",
-            false => "the nodes from here to where the mask takes effect stay in float",
+        let remedy = if layers.masks.padded.contains(&result) {
+            "it pads with the lowest value of its input's range instead"
+        } else {
+            "the nodes from here to where the mask takes effect stay in float"
         };
         return Some(("mask", format!("Its constant is a mask's, and would stretch the range, so {remedy}.")));
     }
@@ -79,7 +89,7 @@ fn why_in_float(layers: &Layers, node: &Node) -> Option<(&'static str, String)> 
         Some(("position", "It computes with sizes, indices or coordinates, which stay in float.".into()))
     } else if would_round && layers.long_sums.contains(&result) {
         Some(("sum", "It stays in float, since a sum here or just after it could overflow 32 bits.".into()))
-    } else if would_round && layers.role_of(node).is_none() {
+    } else if would_round && layers.integer_role(node).is_none() {
         Some(("float", format!("This {} stays in float, for want of an integer kernel.", node.op.name())))
     } else {
         None
@@ -89,8 +99,8 @@ fn why_in_float(layers: &Layers, node: &Node) -> Option<(&'static str, String)> 
 /// The inputs and outputs that did not get the integer type that was asked for.
 pub fn of_ports(layers: &Layers, io: Io) -> Option<Cause> {
     let ports = layers.graph.given_inputs().iter().chain(layers.graph.given_outputs());
-    let exact = ports.filter(|port| layers.is_float(port.value) && layers.positions.contains(port.value));
-    let names: Vec<&String> = exact.map(|port| &port.name).collect();
+    let with_positions = ports.filter(|port| layers.is_float(port.value) && layers.positions.contains(port.value));
+    let names: Vec<&String> = with_positions.map(|port| &port.name).collect();
     let message = format!("These hold sizes, indices or coordinates, so they stay float: {}.", list(&names));
     (io != Io::Float && !names.is_empty()).then(|| Cause::new("position", None, message))
 }
@@ -119,29 +129,41 @@ pub fn of_what_is_left(quantizer: &Quantizer, quantized: &Graph) -> Option<Cause
         };
         return Some(Cause::new("nothing", None, format!("Nothing was quantized: {reason}.")));
     }
-    let [left, shrunk] = count_weights(quantized, layers.scheme.mode);
-    (left > shrunk && quantizer.kept.is_empty()).then(|| {
-        Cause::new("weights", None, format!("{}% of the weights were not quantized.", 100 * left / (left + shrunk)))
-    })
+    let mut counts = WeightCounts::default();
+    counts.add(quantized, layers.scheme.mode);
+    if counts.left <= counts.shrunk || !quantizer.kept.is_empty() {
+        return None;
+    }
+    let percent = 100 * counts.left / (counts.left + counts.shrunk);
+    Some(Cause::new("weights", None, format!("{percent}% of the weights were not quantized.")))
 }
 
 /// How many elements of large float constants are left as they were, and how many are shrunk.
-fn count_weights(graph: &Graph, mode: Mode) -> [u64; 2] {
-    let mut counts = [0; 2];
-    for node in graph.live_nodes() {
-        if let Prim::Const(constant) = &node.op
-            && constant.dtype().is_float()
-            && constant.count() >= weights::FEWEST
-        {
-            let stored = constant.stored_form().map_or(constant.dtype(), |stored_form| stored_form.values.dtype());
-            let is_shrunk = stored.is_integer() || (stored == DType::F16 && mode == Mode::Float16);
-            counts[usize::from(is_shrunk)] += constant.count();
-        }
-        for [left, shrunk] in node.op.regions().into_iter().map(|region| count_weights(region, mode)) {
-            counts = [counts[0] + left, counts[1] + shrunk];
+#[derive(Default)]
+struct WeightCounts {
+    left: u64,
+    shrunk: u64,
+}
+
+impl WeightCounts {
+    fn add(&mut self, graph: &Graph, mode: Mode) {
+        for node in graph.live_nodes() {
+            if let Prim::Const(constant) = &node.op
+                && constant.dtype().is_float()
+                && constant.count() >= weights::FEWEST_ELEMENTS
+            {
+                let stored = constant.stored_form().map_or(constant.dtype(), |stored_form| stored_form.values.dtype());
+                if stored.is_integer() || (stored == DType::F16 && mode == Mode::Float16) {
+                    self.shrunk += constant.count();
+                } else {
+                    self.left += constant.count();
+                }
+            }
+            for region in node.op.regions() {
+                self.add(region, mode);
+            }
         }
     }
-    counts
 }
 
 /// For a model that brings its ranges from training, the layers that lack some.
@@ -156,9 +178,11 @@ pub fn of_trained(graph: &Graph) -> Vec<Cause> {
         op => matches!(op, Some(Prim::Dequantize(_))),
     };
     let is_in_float = |node: &&Node| {
-        matches!(node.op, Prim::Conv(_) | Prim::ConvTranspose(_) | Prim::MatMul(_))
-            && !(node.operands[..2].iter().all(|&operand| is_quantized_value(operand))
-                && rounded.contains(&node.results[0]))
+        if !matches!(node.op, Prim::Conv(_) | Prim::ConvTranspose(_) | Prim::MatMul(_)) {
+            return false;
+        }
+        let has_quantized_operands = node.operands[..2].iter().all(|&operand| is_quantized_value(operand));
+        !has_quantized_operands || !rounded.contains(&node.results[0])
     };
     let message = "It stays in float, since the model lacks a range for it. Give calibration data to quantize it.";
     nodes.into_iter().filter(is_in_float).map(|node| Cause::new("float", Some(&node.origin), message)).collect()
@@ -173,12 +197,14 @@ pub fn of_outputs(noise: &BTreeMap<String, Noise>, ratios: &BTreeMap<String, f64
         causes.push(Cause::new("noise", None, message));
     }
     for (name, noise) in noise {
-        let varying = noise.decibels_about_the_mean().filter(|&ratio| ratio < LEAST_USEFUL);
         if noise.is_silent() {
             let message =
                 format!("The output \"{name}\" is zero, empty or not finite on every sample, so it has no ratio.");
             causes.push(Cause::new("silent", None, message));
-        } else if let Some(ratio) = varying.filter(|_| noise.decibels() >= LEAST_USEFUL) {
+        } else if let Some(ratio) = noise.decibels_about_the_mean()
+            && ratio < LEAST_USEFUL
+            && noise.decibels() >= LEAST_USEFUL
+        {
             let message =
                 format!("The output \"{name}\" owes its ratio to its mean. What varies in it has {ratio:.1} dB.");
             causes.push(Cause::new("offset", None, message));

@@ -1,66 +1,33 @@
-//! Which nodes are quantized, and which tensors share a grid. A layer is the nodes that come from one source node.
+//! Which nodes are quantized, and which tensors share a scale and a zero point.
+//!
+//! A layer is the nodes that come from one source node. It is what the user keeps in float, and what a report lists.
 
 use std::collections::{HashMap, HashSet};
 
-use tensorlathe_format::{IntegerKernel, KernelQuery, QuantizedTarget, QuantizedTargetTraits};
+use tensorlathe_format::{IntegerKernel, KernelQuery};
 use tensorlathe_ir::prim::{Activation, Binary, Interpolation, Prim, Reduction, Unary};
 use tensorlathe_ir::{DType, Graph, Node, Quantization, ValueId};
 use tensorlathe_passes::quantized::only_moves;
 
 use crate::masks::Masks;
 use crate::positions::Positions;
-use crate::{Mode, sums, weights};
+use crate::scheme::{Role, Scheme};
+use crate::{sums, weights};
 
-/// The mode of quantization, and the target whose kernels it is for.
-#[derive(Clone, Copy)]
-pub struct Scheme {
-    pub mode: Mode,
-    pub target: &'static dyn QuantizedTarget,
-}
-
-impl Scheme {
-    pub fn kernels(self) -> QuantizedTargetTraits {
-        self.target.kernel_traits()
-    }
-
-    /// The type of 8-bit activations.
-    pub fn byte(self) -> DType {
-        self.kernels().byte_dtype
-    }
-
-    pub fn dtype(self) -> DType {
-        if self.mode == Mode::Int16x8 { DType::I16 } else { self.byte() }
-    }
-}
-
-#[derive(Clone, PartialEq)]
-pub enum Role {
-    /// Only its constants shrink.
-    Stored,
-    /// A convolution or a matmul with constant weights.
-    Weighted,
-    /// It gathers from a constant, whose grid its result has.
-    Lookup,
-    /// Each operand and the result have grids of their own.
-    Free,
-    /// Its result has its operand's grid.
-    Keeps,
-    /// Its operands have its result's grid.
-    Joins,
-    Fixed(Quantization),
-}
-
+/// What can be decided of a graph's quantization without running it.
 pub struct Layers<'a> {
     pub graph: &'a Graph,
     pub scheme: Scheme,
+    /// The live ones, in running order.
     pub nodes: Vec<&'a Node>,
     /// By a node's first result.
     roles: HashMap<ValueId, Role>,
-    /// The value whose range decides another's grid.
+    /// For a value that shares another's quantization, that other. See `leader`.
     leaders: HashMap<ValueId, ValueId>,
     /// Sums and products, with the activation that a kernel applies before it rounds.
     absorbed: HashMap<ValueId, &'a Node>,
-    pub users: Vec<Vec<&'a Node>>,
+    /// By a value's index.
+    pub consumers: Vec<Vec<&'a Node>>,
     names: HashMap<ValueId, String>,
     pub masks: Masks,
     pub positions: Positions,
@@ -71,26 +38,12 @@ pub struct Layers<'a> {
 impl<'a> Layers<'a> {
     pub fn new(graph: &'a Graph, scheme: Scheme) -> Self {
         let nodes = graph.live_nodes();
-        let mut users = vec![vec![]; graph.value_count()];
-        let mut names: HashMap<_, _> = graph.inputs.iter().map(|port| (port.value, port.name.clone())).collect();
-        let mut counts: HashMap<&str, usize> = graph.inputs.iter().map(|port| (&*port.name, 1)).collect();
-        for &node in nodes.iter().rev().filter(|node| !matches!(node.op, Prim::Const(_))) {
-            node.operands.iter().for_each(|operand| users[operand.index()].push(node));
-            for &result in &node.results {
-                let count = counts.entry(&node.origin).or_default();
-                names.insert(
-                    result,
-                    if *count == 0 { node.origin.to_string() } else { format!("{}#{count}", node.origin) },
-                );
-                *count += 1;
-            }
-        }
         let mut layers = Self {
             graph,
             scheme,
+            consumers: consumers_of(graph, &nodes),
+            names: tensor_names(graph, &nodes),
             nodes,
-            users,
-            names,
             positions: Positions::of(graph),
             roles: HashMap::new(),
             leaders: HashMap::new(),
@@ -102,14 +55,32 @@ impl<'a> Layers<'a> {
             layers.masks = Masks::of(&layers);
             layers.long_sums = sums::too_long(&layers);
         }
-        for node in layers.nodes.clone().into_iter().filter(|node| !node.results.is_empty()) {
-            let role = layers.role_of(node).filter(|_| scheme.mode.needs_ranges() && !layers.needs_floats(node));
-            let can_shrink = || weights::can_shrink(graph, &layers.positions, node, scheme);
-            let role = role.or_else(|| can_shrink().then_some(Role::Stored));
-            layers.roles.extend(role.map(|role| (node.results[0], role)));
+        let producers: Vec<&Node> = layers.producers().collect();
+        for &node in &producers {
+            if let Some(role) = layers.choose_role(node) {
+                layers.roles.insert(node.results[0], role);
+            }
         }
-        layers.link();
+        for &node in &producers {
+            layers.share_quantizations(node);
+        }
         layers
+    }
+
+    /// The nodes that have results.
+    pub fn producers(&self) -> impl DoubleEndedIterator<Item = &'a Node> {
+        self.nodes.iter().copied().filter(|node| !node.results.is_empty())
+    }
+
+    /// A node that does not become an integer op may still have its weights stored in fewer bits.
+    fn choose_role(&self, node: &Node) -> Option<Role> {
+        if self.scheme.mode.needs_ranges()
+            && let Some(role) = self.integer_role(node)
+            && !self.needs_floats(node)
+        {
+            return Some(role);
+        }
+        weights::can_shrink(self.graph, &self.positions, node, self.scheme).then_some(Role::Stored)
     }
 
     /// Whether rounding a node's tensors would do more harm than noise.
@@ -138,46 +109,66 @@ impl<'a> Layers<'a> {
         self.nodes.iter().filter_map(|&node| Some((node, self.role(node)?)))
     }
 
+    /// The members whose tensors are rounded, and not only their constants.
+    pub fn integer_nodes(&self) -> impl Iterator<Item = &'a Node> {
+        self.members().filter(|(_, role)| **role != Role::Stored).map(|(node, _)| node)
+    }
+
+    /// The name of a node's layer. A node that an activation absorbs belongs to that activation's.
     pub fn layer_of(&self, node: &'a Node) -> &'a str {
-        &node.results.first().and_then(|result| self.absorbed.get(result)).map_or(node, |own| own).origin
+        match node.results.first().and_then(|result| self.absorbed.get(result)) {
+            Some(activation) => &activation.origin,
+            None => &node.origin,
+        }
     }
 
     /// Each layer's name and last node, in order.
     pub fn ends(&self) -> Vec<(&'a str, &'a Node)> {
-        let mut ends: Vec<_> = self.members().map(|own| (self.layer_of(own.0), own.0)).collect();
+        let mut ends = vec![];
         let mut seen = HashSet::new();
-        ends.reverse();
-        ends.retain(|(name, _)| seen.insert(*name));
+        for &node in self.nodes.iter().rev().filter(|node| self.role(node).is_some()) {
+            let name = self.layer_of(node);
+            if seen.insert(name) {
+                ends.push((name, node));
+            }
+        }
         ends.reverse();
         ends
     }
 
+    /// The name that recipes and reports have for a tensor.
     pub fn name(&self, value: ValueId) -> &str {
         self.names.get(&value).map_or("", String::as_str)
     }
 
     /// The source node in a tensor's name, if the tensor is not that node's last.
     pub fn origin_of_inner(name: &str) -> Option<&str> {
-        name.rsplit_once('#').filter(|(_, number)| number.parse::<usize>().is_ok()).map(|(origin, _)| origin)
+        let (origin, number) = name.rsplit_once('#')?;
+        number.parse::<usize>().is_ok().then_some(origin)
     }
 
     pub fn is_float(&self, value: ValueId) -> bool {
         self.graph.ty(value).dtype == DType::F32
     }
 
+    /// Whether a value goes into an activation inside one kernel, and so is never rounded.
     pub fn is_absorbed(&self, value: ValueId) -> bool {
         self.absorbed.contains_key(&value)
     }
 
-    pub fn sole_user(&self, value: ValueId) -> Option<&'a Node> {
-        let (&[user], false) = (&self.users[value.index()][..], self.is_output(value)) else { return None };
-        Some(user)
+    /// The one node that reads a value, unless the value is also an output.
+    fn sole_consumer(&self, value: ValueId) -> Option<&'a Node> {
+        match self.consumers[value.index()][..] {
+            [consumer] if !self.is_output(value) => Some(consumer),
+            _ => None,
+        }
     }
 
     pub fn is_output(&self, value: ValueId) -> bool {
         self.graph.outputs.iter().any(|port| port.value == value)
     }
 
+    /// The value whose range decides this one's quantization, which may be itself.
     pub fn leader(&self, mut value: ValueId) -> ValueId {
         while let Some(&next) = self.leaders.get(&value) {
             value = next;
@@ -185,31 +176,34 @@ impl<'a> Layers<'a> {
         value
     }
 
-    /// The grid that a leader has whatever is measured: the one that the model gives it, or that its op must have.
+    /// The quantization that a leader has whatever is measured: the one that its op must have, or that the model gives.
     pub fn given_quantization(&self, value: ValueId) -> Option<Quantization> {
-        let is_pair = |node: &&Node| matches!(node.op, Prim::Quantize(_) | Prim::Dequantize(_));
-        let of = |node: &Node| {
-            Quantization::of(self.graph.constant(node.operands[1])?, self.graph.constant(node.operands[2])?)
-        };
         if let Some(Role::Fixed(quantization)) = self.roles.get(&value) {
             return Some(quantization.clone());
         }
-        let own = self.graph.producer(value).filter(is_pair).or(self.sole_user(value).filter(is_pair));
-        of(own?).filter(Quantization::is_single)?.in_dtype(self.scheme.dtype())
+        let converts = |node: &&Node| matches!(node.op, Prim::Quantize(_) | Prim::Dequantize(_));
+        let conversion = self.graph.producer(value).filter(converts).or(self.sole_consumer(value).filter(converts))?;
+        let scale = self.graph.constant(conversion.operands[1])?;
+        let zero_point = self.graph.constant(conversion.operands[2])?;
+        Quantization::of(scale, zero_point).filter(Quantization::is_single)?.in_dtype(self.scheme.dtype())
     }
 
-    /// The tensors whose values calibration looks at.
+    /// The tensors whose values calibration looks at, in ascending order.
     pub fn watched(&self) -> Vec<ValueId> {
-        let members = self.members().filter(|(_, role)| **role != Role::Stored);
-        let values = members.flat_map(|(node, _)| node.operands.iter().chain(&node.results)).copied();
-        let ports = self.graph.given_inputs().iter().chain(self.graph.given_outputs()).map(|port| port.value);
-        let mut values: Vec<ValueId> = values.chain(ports).flat_map(|value| [value, self.leader(value)]).collect();
-        values.retain(|&own| self.is_float(own) && self.graph.constant(own).is_none() && !self.is_absorbed(own));
+        let of_nodes = self.integer_nodes().flat_map(|node| node.operands.iter().chain(&node.results)).copied();
+        let of_ports = self.graph.given_inputs().iter().chain(self.graph.given_outputs()).map(|port| port.value);
+        let mut values: Vec<ValueId> = of_nodes.chain(of_ports).flat_map(|value| [value, self.leader(value)]).collect();
+        values.retain(|&value| self.is_float(value) && !self.is_constant(value) && !self.is_absorbed(value));
         values.sort_unstable();
         values.dedup();
         values
     }
 
+    fn is_constant(&self, value: ValueId) -> bool {
+        self.graph.constant(value).is_some()
+    }
+
+    /// Whether a node only moves or picks elements, and so works on quantized ones as they are.
     pub fn moves(&self, node: &Node) -> bool {
         only_moves(&node.op, node.operands.get(1).and_then(|&fill| self.graph.splat(fill)))
     }
@@ -219,16 +213,20 @@ impl<'a> Layers<'a> {
         self.variables(node) == node.operands[..1]
     }
 
-    pub fn role_of(&self, node: &Node) -> Option<Role> {
-        let is_constant = |at: usize| self.graph.constant(node.operands[at]).is_some();
+    /// The role that a node has as an integer op, if the target has a kernel for it.
+    pub fn integer_role(&self, node: &Node) -> Option<Role> {
+        if !self.is_float(node.results[0]) {
+            return None;
+        }
         let is_linear = matches!(node.op, Prim::Conv(_) | Prim::ConvTranspose(_) | Prim::MatMul(_));
         let weight_rank = (is_linear && self.has_weights(node)).then(|| self.graph.ty(node.operands[1]).rank());
         let role = match &node.op {
-            _ if !self.is_float(node.results[0]) => return None,
             Prim::Conv(_) | Prim::ConvTranspose(_) if weight_rank.is_some() => Role::Weighted,
             Prim::MatMul(_) if weight_rank == Some(2) => Role::Weighted,
             Prim::MatMul(op) if node.operands.len() == 2 && op.activation == Activation::None => Role::Free,
-            Prim::Gather(_) if is_constant(0) && self.scheme.dtype().size() == 1 => Role::Lookup,
+            Prim::Gather(_) if self.is_constant(node.operands[0]) && self.scheme.has_8_bit_activations() => {
+                Role::Lookup
+            }
             _ if self.moves(node) => return None,
             Prim::Binary(Binary::Add | Binary::Sub | Binary::Mul | Binary::PRelu) => Role::Free,
             Prim::Binary(Binary::Max | Binary::Min) | Prim::Concat(_) => Role::Joins,
@@ -241,8 +239,8 @@ impl<'a> Layers<'a> {
             Prim::Unary(op) if is_quantizable(*op) => Role::Free,
             _ => return None,
         };
-        match self.scheme.target.integer_kernel(&KernelQuery { op: &node.op, weight_rank, dtype: self.scheme.dtype() })
-        {
+        let query = KernelQuery { op: &node.op, weight_rank, dtype: self.scheme.dtype() };
+        match self.scheme.target.integer_kernel(&query) {
             IntegerKernel::Missing => None,
             IntegerKernel::FixedQuantization(quantization) => Some(Role::Fixed(quantization)),
             IntegerKernel::AnyQuantization => Some(role),
@@ -251,47 +249,89 @@ impl<'a> Layers<'a> {
 
     /// A node's operands that are not constants.
     pub fn variables(&self, node: &Node) -> Vec<ValueId> {
-        node.operands.iter().copied().filter(|&own| self.graph.constant(own).is_none()).collect()
+        node.operands.iter().copied().filter(|&operand| !self.is_constant(operand)).collect()
     }
 
-    fn link(&mut self) {
-        for node in self.nodes.clone().into_iter().filter(|node| !node.results.is_empty()) {
-            let result = node.results[0];
-            let role = self.role(node);
-            let activation =
-                self.sole_user(result).filter(|user| matches!(user.op, Prim::Unary(Unary::Relu | Unary::Relu6)));
-            if role == Some(&Role::Free) && matches!(node.op, Prim::Binary(Binary::Add | Binary::Sub | Binary::Mul)) {
-                let activation = activation.filter(|user| self.role(user).is_some());
-                self.absorbed.extend(activation.map(|user| (result, user)));
-            } else if matches!(role, Some(Role::Keeps | Role::Lookup)) || (role.is_none() && self.moves(node)) {
-                self.leaders.insert(result, node.operands[0]);
-            } else if role == Some(&Role::Joins) {
-                // A tensor that nothing else reads is computed on the grid that it is wanted on.
-                for mut value in self.variables(node) {
-                    while let Some(&from) =
-                        self.leaders.get(&value).filter(|&&from| from < value && self.sole_user(value).is_some())
-                    {
-                        value = from;
-                    }
-                    let is_free = self.given_quantization(value).is_none() && self.graph.constant(value).is_none();
-                    if is_free && self.sole_user(value).is_some() && self.only_clips(value, node) {
-                        self.leaders.insert(value, result);
-                    }
+    /// Notes which of a node's tensors have no quantization of their own. The nodes must come in running order.
+    fn share_quantizations(&mut self, node: &'a Node) {
+        let result = node.results[0];
+        match self.role(node) {
+            Some(Role::Free) if matches!(node.op, Prim::Binary(Binary::Add | Binary::Sub | Binary::Mul)) => {
+                if let Some(activation) = self.sole_consumer(result)
+                    && matches!(activation.op, Prim::Unary(Unary::Relu | Unary::Relu6))
+                    && self.role(activation).is_some()
+                {
+                    self.absorbed.insert(result, activation);
                 }
             }
+            Some(Role::Keeps | Role::Lookup) => {
+                self.leaders.insert(result, node.operands[0]);
+            }
+            None if self.moves(node) => {
+                self.leaders.insert(result, node.operands[0]);
+            }
+            Some(Role::Joins) => {
+                for operand in self.variables(node) {
+                    self.follow_join(operand, node);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// A tensor that nothing but a join reads is computed with the quantization that the join wants.
+    fn follow_join(&mut self, operand: ValueId, join: &Node) {
+        // Go back to the tensor that the operand takes its quantization from.
+        let mut source = operand;
+        while let Some(&leader) = self.leaders.get(&source)
+            && leader < source
+            && self.sole_consumer(source).is_some()
+        {
+            source = leader;
+        }
+        let is_free = self.given_quantization(source).is_none() && !self.is_constant(source);
+        if is_free && self.sole_consumer(source).is_some() && self.only_clips(source, join) {
+            self.leaders.insert(source, join.results[0]);
         }
     }
 
     /// Whether clipping a value to the range of a later node's result leaves that result as it is.
     fn only_clips(&self, mut value: ValueId, join: &Node) -> bool {
-        while let Some(user) = self.sole_user(value).filter(|user| !std::ptr::eq(*user, join)) {
-            if !self.moves(user) {
+        while let Some(consumer) = self.sole_consumer(value).filter(|consumer| !std::ptr::eq(*consumer, join)) {
+            if !self.moves(consumer) {
                 return false;
             }
-            value = user.results[0];
+            value = consumer.results[0];
         }
         true
     }
+}
+
+/// The nodes that read each value, from the last to the first.
+fn consumers_of<'a>(graph: &Graph, nodes: &[&'a Node]) -> Vec<Vec<&'a Node>> {
+    let mut consumers = vec![vec![]; graph.value_count()];
+    for &node in nodes.iter().rev() {
+        for operand in &node.operands {
+            consumers[operand.index()].push(node);
+        }
+    }
+    consumers
+}
+
+/// An input has its port's name, and a source node's last tensor has that node's. The tensors before that are numbered
+/// backwards, as in `node#1`. Saved recipes depend on these names.
+fn tensor_names(graph: &Graph, nodes: &[&Node]) -> HashMap<ValueId, String> {
+    let mut names: HashMap<_, _> = graph.inputs.iter().map(|port| (port.value, port.name.clone())).collect();
+    let mut uses: HashMap<&str, usize> = graph.inputs.iter().map(|port| (&*port.name, 1)).collect();
+    for node in nodes.iter().rev().filter(|node| !matches!(node.op, Prim::Const(_))) {
+        for &result in &node.results {
+            let count = uses.entry(&node.origin).or_default();
+            let name = if *count == 0 { node.origin.to_string() } else { format!("{}#{count}", node.origin) };
+            names.insert(result, name);
+            *count += 1;
+        }
+    }
+    names
 }
 
 /// The functions of one tensor that runtimes have integer kernels for.

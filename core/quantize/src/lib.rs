@@ -1,7 +1,16 @@
 //! Post-training quantization.
 //!
-//! It works on the graph that a target takes as it is, so each tensor that the file will hold gets a range. `layers`
-//! says what is quantized, `calibrate` measures, `Quantizer` rounds, and `errors` tells what that costs.
+//! It works on the graph that a target takes as it is, so each tensor that the file will hold gets a range. A
+//! [`Recipe`] holds the settings, and [`Work`] takes the steps in order:
+//!
+//! 1. `prepare` rewrites ops into equal ones that quantize better, and `equalise` evens out the channels' ranges.
+//! 2. `layers` says which nodes are quantized under a `scheme`, and which tensors share a scale and a zero point.
+//!    `masks`, `positions` and `sums` find what must stay in float.
+//! 3. `calibrate` runs the samples through a `probe` of the graph, and `ranges` chooses each tensor's range from that.
+//!    A recipe that has `saved` the result needs no samples.
+//! 4. `search` keeps further layers in float, if the outputs must reach a signal-to-noise ratio.
+//! 5. `quantizer` rounds the tensors, and `weights` the constants.
+//! 6. `errors` measures the `noise` that this adds, and `report` and `causes` tell the user of it.
 
 #[macro_use]
 extern crate tensorlathe_ir;
@@ -12,19 +21,24 @@ mod equalise;
 mod errors;
 mod layers;
 mod masks;
+mod noise;
 mod positions;
+mod prepare;
 mod probe;
 mod quantizer;
 mod ranges;
 mod recipe;
 mod report;
+mod saved;
+mod scheme;
 mod search;
 mod sums;
 mod weights;
 mod work;
 
 pub use causes::of_outputs as causes_of_outputs;
-pub use errors::{MOST_SAMPLES, Noise};
+pub use errors::MOST_SAMPLES;
+pub use noise::Noise;
 pub use recipe::{Io, Method, Mode, Recipe};
 pub use report::{Cause, Layer, Range, Report};
 pub use work::Work;

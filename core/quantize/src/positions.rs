@@ -13,6 +13,7 @@ const MOST_COORDINATES: i64 = 4;
 /// A constant that holds this many different whole numbers and halves, and nothing else, is a table of positions.
 const FEWEST_IN_A_TABLE: usize = 8;
 
+/// How surely a value is a position. The later kind is the stronger.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Kind {
     /// Data that is multiplied by a position, or added up along a free size. It may be a coordinate, such as a share of
@@ -22,6 +23,7 @@ enum Kind {
     Position,
 }
 
+/// The values of one graph that must not be rounded.
 #[derive(Default)]
 pub struct Positions {
     kinds: HashMap<ValueId, Kind>,
@@ -34,23 +36,26 @@ impl Positions {
         Self::seeded(graph, HashSet::new(), HashMap::new())
     }
 
-    /// For a region, `wanted` holds the outputs that become indices, and `kinds` the inputs that are positions.
-    fn seeded(graph: &Graph, wanted: HashSet<ValueId>, mut kinds: HashMap<ValueId, Kind>) -> Self {
-        let nodes = graph.live_nodes();
-        let wanted = lead_to_indices(graph, wanted);
-        let integer_inputs = graph.inputs.iter().map(|port| port.value).filter(|&x| is_index_type(graph.ty(x).dtype));
-        kinds.extend(wanted.iter().copied().chain(integer_inputs).map(|value| (value, Kind::Position)));
+    /// For a region, `index_sources` holds the outputs that become indices, and `kinds` the inputs that are positions.
+    fn seeded(graph: &Graph, index_sources: HashSet<ValueId>, mut kinds: HashMap<ValueId, Kind>) -> Self {
+        // Follow indices backwards to the floats that they are made of.
+        let index_sources = lead_to_indices(graph, index_sources);
+        let inputs = graph.inputs.iter().map(|port| port.value);
+        let integer_inputs = inputs.filter(|&input| is_index_type(graph.ty(input).dtype));
+        kinds.extend(index_sources.iter().copied().chain(integer_inputs).map(|value| (value, Kind::Position)));
+
+        // Then follow all positions forwards.
         let mut positions = Self { kinds, regions: HashMap::new() };
-        for node in nodes.into_iter().filter(|node| !node.results.is_empty()) {
+        for node in graph.live_nodes().into_iter().filter(|node| !node.results.is_empty()) {
             if !mixes_features(graph, node) {
                 let tables = node.operands.iter().filter(|&&operand| is_table(graph, operand));
                 positions.kinds.extend(tables.map(|&table| (table, Kind::Position)));
             }
             for region in node.op.regions() {
-                positions.enter(node, region, &wanted);
+                positions.enter(node, region, &index_sources);
             }
             for &result in &node.results {
-                positions.mark(result, positions.inherited(graph, node).max(started(graph, node, result)));
+                positions.mark(result, positions.inherited(graph, node).max(intrinsic_kind(graph, node, result)));
             }
         }
         positions
@@ -60,27 +65,33 @@ impl Positions {
         self.kinds.get(&value).copied()
     }
 
+    /// Raises a value to `kind`, unless it has a stronger one.
     fn mark(&mut self, value: ValueId, kind: Option<Kind>) {
-        self.kinds.extend(kind.max(self.kind(value)).map(|kind| (value, kind)));
+        if let Some(strongest) = kind.max(self.kind(value)) {
+            self.kinds.insert(value, strongest);
+        }
     }
 
-    fn enter(&mut self, node: &Node, region: &Graph, wanted: &HashSet<ValueId>) {
-        let given =
-            paired(&region.inputs, &node.operands).filter_map(|(inner, outer)| Some((inner, self.kind(outer)?)));
-        let inside = Self::seeded(region, wanted_of(node, region, wanted), given.collect());
-        paired(&region.outputs, &node.results).for_each(|(inner, outer)| self.mark(outer, inside.kind(inner)));
-        self.regions.entry(node.results[0]).or_default().push(inside);
+    /// Finds the positions in one of a node's regions, and marks the node's results as that region's outputs are.
+    fn enter(&mut self, node: &Node, region: &Graph, index_sources: &HashSet<ValueId>) {
+        let input_kinds =
+            paired(&region.inputs, &node.operands).filter_map(|(input, operand)| Some((input, self.kind(operand)?)));
+        let in_region = Self::seeded(region, outputs_for(node, region, index_sources), input_kinds.collect());
+        for (output, result) in paired(&region.outputs, &node.results) {
+            self.mark(result, in_region.kind(output));
+        }
+        self.regions.entry(node.results[0]).or_default().push(in_region);
     }
 
     /// What a node's results are, by what its operands are.
     fn inherited(&self, graph: &Graph, node: &Node) -> Option<Kind> {
-        let operands = carried(node);
+        let operands = carried_operands(node);
         let strongest = operands.iter().filter_map(|&operand| self.kind(operand)).max()?;
-        let is_pure = operands.iter().all(|&x| graph.constant(x).is_some() || self.kind(x) == Some(Kind::Position));
+        let has_no_data = operands.iter().all(|&x| graph.constant(x).is_some() || self.kind(x) == Some(Kind::Position));
         match &node.op {
             _ if mixes_features(graph, node) || graph.ty(node.results[0]).dtype == DType::Bool => None,
             Prim::If(_) | Prim::While(_) | Prim::Softmax(_) => None,
-            Prim::Binary(Binary::Mul | Binary::Div) | Prim::MatMul(_) if !is_pure => Some(Kind::Scaled),
+            Prim::Binary(Binary::Mul | Binary::Div) | Prim::MatMul(_) if !has_no_data => Some(Kind::Scaled),
             Prim::Unary(Unary::Neg | Unary::Abs | Unary::Floor | Unary::Ceil | Unary::Round) => Some(strongest),
             Prim::Unary(Unary::Sqrt | Unary::Rsqrt | Unary::Exp | Unary::Log | Unary::Relu) => {
                 Some(strongest).filter(|&kind| kind == Kind::Position)
@@ -114,9 +125,9 @@ impl Positions {
     }
 
     /// Those in one of a node's regions.
-    pub fn inside(&self, node: &Node, region: &Graph) -> Option<&Self> {
-        let at = node.op.regions().into_iter().position(|other| std::ptr::eq(other, region))?;
-        self.regions.get(node.results.first()?)?.get(at)
+    pub fn in_region(&self, node: &Node, region: &Graph) -> Option<&Self> {
+        let index = node.op.regions().into_iter().position(|other| std::ptr::eq(other, region))?;
+        self.regions.get(node.results.first()?)?.get(index)
     }
 }
 
@@ -139,7 +150,7 @@ fn mixes_features(graph: &Graph, node: &Node) -> bool {
 }
 
 /// The operands that a node's results are made of, as against those that only choose among them.
-fn carried(node: &Node) -> Vec<ValueId> {
+fn carried_operands(node: &Node) -> Vec<ValueId> {
     match node.op {
         Prim::Gather(_) | Prim::GatherNd(_) => vec![node.operands[0]],
         Prim::Scatter(_) => vec![node.operands[0], node.operands[2]],
@@ -149,21 +160,21 @@ fn carried(node: &Node) -> Vec<ValueId> {
 }
 
 /// What a result is, whatever the node's operands are.
-fn started(graph: &Graph, node: &Node, result: ValueId) -> Option<Kind> {
+fn intrinsic_kind(graph: &Graph, node: &Node, result: ValueId) -> Option<Kind> {
     let is_index = is_index_type(graph.ty(result).dtype);
     let is_free = |axis: usize| graph.ty(node.operands[0]).dims[axis].known().is_none();
-    let sum =
-        |has_free_length: bool| if is_index { Some(Kind::Position) } else { has_free_length.then_some(Kind::Scaled) };
-    match &node.op {
-        Prim::Sizes(_) | Prim::Iota(_) | Prim::ArgReduce(_) | Prim::NonZero(_) => is_index.then_some(Kind::Position),
-        Prim::TopK(_) | Prim::Unique(_) | Prim::Suppress(_) => is_index.then_some(Kind::Position),
-        Prim::Reduce(op) if op.kind == Reduction::Sum => sum(op.axes.iter().copied().any(is_free)),
-        Prim::CumSum(op) => sum(is_free(op.axis)),
-        _ => None,
-    }
+    let sums_along_free_axis = match &node.op {
+        Prim::Sizes(_) | Prim::Iota(_) | Prim::ArgReduce(_) | Prim::NonZero(_) => false,
+        Prim::TopK(_) | Prim::Unique(_) | Prim::Suppress(_) => false,
+        Prim::Reduce(op) if op.kind == Reduction::Sum => op.axes.iter().copied().any(is_free),
+        Prim::CumSum(op) => is_free(op.axis),
+        // The ops above count or index. No other makes a position by itself.
+        _ => return None,
+    };
+    if is_index { Some(Kind::Position) } else { sums_along_free_axis.then_some(Kind::Scaled) }
 }
 
-/// With fixed sizes, a grid of coordinates has been folded to a constant.
+/// Whether a value is a constant table of positions. With fixed sizes, a grid of coordinates is folded to one.
 fn is_table(graph: &Graph, value: ValueId) -> bool {
     let constant = graph.constant(value).filter(|table| table.dtype() == DType::F32 && table.stored_form().is_none());
     let Some(Ok(tensor)) = constant.map(|table| table.tensor()) else { return false };
@@ -184,31 +195,40 @@ fn paired<'a>(ports: &'a [Port], values: &'a [ValueId]) -> impl Iterator<Item = 
     ports.iter().rev().map(|port| port.value).zip(values.iter().rev().copied())
 }
 
-fn wanted_of(node: &Node, region: &Graph, wanted: &HashSet<ValueId>) -> HashSet<ValueId> {
-    paired(&region.outputs, &node.results).filter(|(_, outer)| wanted.contains(outer)).map(|(inner, _)| inner).collect()
+/// The outputs of a region that give those of the node's results that are among `values`.
+fn outputs_for(node: &Node, region: &Graph, values: &HashSet<ValueId>) -> HashSet<ValueId> {
+    let pairs = paired(&region.outputs, &node.results);
+    pairs.filter(|(_, result)| values.contains(result)).map(|(output, _)| output).collect()
 }
 
-/// Adds to `wanted` the floats that become indices or boxes, back to the layers that predict them.
-fn lead_to_indices(graph: &Graph, mut wanted: HashSet<ValueId>) -> HashSet<ValueId> {
+/// Adds to `index_sources` the floats that become indices or boxes, back to the layers that predict them.
+fn lead_to_indices(graph: &Graph, mut index_sources: HashSet<ValueId>) -> HashSet<ValueId> {
     for node in graph.live_nodes().into_iter().rev() {
-        let is_wanted = node.results.iter().any(|result| wanted.contains(result));
-        let sources = match &node.op {
+        let gives_a_source = node.results.iter().any(|result| index_sources.contains(result));
+        let operands = match &node.op {
             Prim::Cast(cast) if is_index_type(cast.to) => vec![node.operands[0]],
             Prim::Suppress(_) => vec![node.operands[0]],
-            Prim::If(_) | Prim::While(_) => {
-                let mut sources = Vec::new();
-                for region in node.op.regions() {
-                    let inside = lead_to_indices(region, wanted_of(node, region, &wanted));
-                    let used = paired(&region.inputs, &node.operands).filter(|(inner, _)| inside.contains(inner));
-                    sources.extend(used.map(|(_, outer)| outer));
-                }
-                sources
-            }
-            _ if is_wanted && !mixes_features(graph, node) => carried(node),
+            Prim::If(_) | Prim::While(_) => lead_through_regions(node, &index_sources),
+            _ if gives_a_source && !mixes_features(graph, node) => carried_operands(node),
             _ => vec![],
         };
-        // Nodes that have nothing else in common share a constant such as 1.
-        wanted.extend(sources.into_iter().filter(|&x| graph.ty(x).dtype.is_float() && graph.constant(x).is_none()));
+        // Constants are left out, since nodes that have nothing else in common share one such as 1.
+        let is_float_variable = |&value: &ValueId| graph.ty(value).dtype.is_float() && graph.constant(value).is_none();
+        index_sources.extend(operands.into_iter().filter(is_float_variable));
     }
-    wanted
+    index_sources
+}
+
+/// The operands of a branch or a loop that become indices, in its regions or after it.
+fn lead_through_regions(node: &Node, index_sources: &HashSet<ValueId>) -> Vec<ValueId> {
+    let mut operands = Vec::new();
+    for region in node.op.regions() {
+        let sources_in_region = lead_to_indices(region, outputs_for(node, region, index_sources));
+        for (input, operand) in paired(&region.inputs, &node.operands) {
+            if sources_in_region.contains(&input) {
+                operands.push(operand);
+            }
+        }
+    }
+    operands
 }

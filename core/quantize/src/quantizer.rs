@@ -1,187 +1,240 @@
-//! Rounds a graph's tensors and weights to the grids that calibration chose.
+//! Rounds a graph's tensors and weights, with the scales and zero points that follow from calibration.
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 
 use tensorlathe_builder::Builder;
-use tensorlathe_ir::{DType, Graph, Node, Port, Quantization, Result, Tensor, Type, ValueId};
+use tensorlathe_ir::{Constant, DType, Graph, Node, Port, Quantization, Result, Tensor, Type, ValueId};
 use tensorlathe_passes::accumulators::{self, LARGEST_BIAS};
 
-use crate::layers::{Layers, Role};
+use crate::layers::Layers;
 use crate::probe::Replay;
 use crate::recipe::Measured;
-use crate::weights::{self, Shrinker};
+use crate::scheme::Role;
+use crate::weights::{self, Purpose, Shrinker, WEIGHT_REACH};
 use crate::{Io, ranges};
+
+/// Kernels scale their sums by a multiplier of limited range. Its reciprocal is kept to this at most.
+const LARGEST_DIVISOR: f32 = (1 << 26) as f32;
 
 pub struct Quantizer<'a> {
     pub layers: &'a Layers<'a>,
     measured: &'a Measured,
     /// Layers that stay in float.
     pub kept: HashSet<String>,
-    /// The layers whose weights got coarser steps than they need, for their biases' sake.
-    pub widened: RefCell<HashSet<&'a str>>,
-    /// Those whose weights got coarser steps for the sake of their long sums.
-    pub coarsened: RefCell<HashSet<&'a str>>,
-    /// The grids of constants, which take a pass over them to find.
-    known: RefCell<HashMap<ValueId, Quantization>>,
+    /// The layers whose weights got coarser steps than they need, so that their biases fit 32 bits.
+    pub coarsened_for_bias: RefCell<HashSet<&'a str>>,
+    /// Those whose weights got coarser steps so that their long sums do.
+    pub coarsened_for_sum: RefCell<HashSet<&'a str>>,
+    /// The quantizations of constants, which take a pass over their elements to find.
+    constant_cache: RefCell<HashMap<ValueId, Quantization>>,
 }
 
 impl<'a> Quantizer<'a> {
+    /// The layers in `kept` stay in float, and so do those that `measured` keeps.
     pub fn new(layers: &'a Layers<'a>, measured: &'a Measured, kept: &HashSet<String>) -> Self {
-        let kept = kept.iter().chain(&measured.kept).cloned().collect();
         Self {
             layers,
             measured,
-            kept,
-            widened: RefCell::default(),
-            coarsened: RefCell::default(),
-            known: RefCell::default(),
+            kept: kept.iter().chain(&measured.kept).cloned().collect(),
+            coarsened_for_bias: RefCell::default(),
+            coarsened_for_sum: RefCell::default(),
+            constant_cache: RefCell::default(),
         }
     }
 
+    /// The same, with more layers in float.
     pub fn keeping(&self, more: &[String]) -> Self {
         Self::new(self.layers, self.measured, &self.kept.iter().chain(more).cloned().collect())
     }
 
+    /// The scale and zero point of an activation, or of a constant that is used as one.
     pub fn quantization(&self, value: ValueId) -> Result<Quantization> {
         let leader = self.layers.leader(value);
-        let dtype = self.layers.scheme.dtype();
-        if let Some(quantization) = self.layers.given_quantization(leader).or(self.known.borrow().get(&leader).cloned())
-        {
+        if let Some(quantization) = self.layers.given_quantization(leader) {
             return Ok(quantization);
         }
         if let Some(constant) = self.layers.graph.constant(leader) {
-            let given = constant
-                .stored_form()
-                .and_then(|own| own.quantization.as_ref()?.in_dtype(dtype))
-                .filter(Quantization::is_single);
-            let span =
-                |[low, high]: [f32; 2], &x: &f32| if x.is_finite() { [low.min(x), high.max(x)] } else { [low, high] };
-            let quantization =
-                given.unwrap_or(ranges::quantization(constant.tensor()?.words().iter().fold([0.0; 2], span), dtype));
-            return Ok(self.known.borrow_mut().entry(leader).or_insert(quantization).clone());
+            return self.constant_quantization(leader, constant);
         }
         let name = self.layers.name(leader);
-        let missing = || bad_option!("there is no range for \"{name}\"; give calibration data");
-        Ok(ranges::quantization(*self.measured.ranges.get(name).ok_or_else(missing)?, dtype))
+        let range = self.measured.ranges.get(name);
+        let range = range.ok_or_else(|| bad_option!("there is no range for \"{name}\"; give calibration data"))?;
+        Ok(ranges::quantization(*range, self.layers.scheme.dtype()))
     }
 
-    /// The grid of a convolution's or a matmul's weights.
+    fn constant_quantization(&self, value: ValueId, constant: &Constant) -> Result<Quantization> {
+        if let Some(quantization) = self.constant_cache.borrow().get(&value) {
+            return Ok(quantization.clone());
+        }
+        let dtype = self.layers.scheme.dtype();
+        let range = finite_range(&constant.tensor()?);
+        let stored = stored_quantization(constant, dtype).filter(Quantization::is_single);
+        let quantization = stored.unwrap_or_else(|| ranges::quantization(range, dtype));
+        self.constant_cache.borrow_mut().insert(value, quantization.clone());
+        Ok(quantization)
+    }
+
+    /// The quantization of a convolution's or a matmul's weights, with a scale for each output channel.
     pub fn weight_quantization(&self, node: &'a Node) -> Result<Quantization> {
-        let constant = |at: usize| node.operands.get(at).and_then(|&own| self.layers.graph.constant(own));
         let scheme = self.layers.scheme;
-        let filter = constant(1).ok_or_else(|| invalid!("it has no weights"))?;
-        if let Some(quantization) =
-            filter.stored_form().and_then(|own| own.quantization.as_ref()?.in_dtype(scheme.byte()))
-        {
+        let constant_at = |position: usize| self.layers.graph.constant(*node.operands.get(position)?);
+        let filter = constant_at(1).ok_or_else(|| invalid!("it has no weights"))?;
+        if let Some(quantization) = stored_quantization(filter, scheme.byte_dtype()) {
             return Ok(quantization);
         }
+        let input = self.quantization(node.operands[0])?;
+        let input_scale = input.scales[0];
+        let output_scale = self.quantization(node.results[0])?.scales[0];
+        let finest_scale = output_scale / input_scale / LARGEST_DIVISOR;
         let axis = filter.shape().len() - 1;
-        let step = self.quantization(node.operands[0])?.scales[0];
-        // Kernels scale their sums by a multiplier of limited range.
-        let finest = self.quantization(node.results[0])?.scales[0] / step / (1 << 26) as f32;
-        let mut scales: Vec<f32> =
-            weights::peaks(filter, axis)?.into_iter().map(|peak| finest.max(peak / 127.0)).collect();
-        let biases = constant(2).map(|bias| bias.tensor()).transpose()?;
-        let biases: Vec<f32> = biases.iter().flat_map(Tensor::words::<f32>).map(|bias| bias.abs() / step).collect();
-        let mut raise_to = |least: Vec<f32>, noted: &RefCell<HashSet<&'a str>>| {
-            for (scale, least) in scales.iter_mut().zip(least).filter(|(scale, least)| *least > **scale) {
-                *scale = least;
-                noted.borrow_mut().insert(self.layers.layer_of(node));
-            }
+        let peaks = weights::peaks(filter, axis)?;
+        let mut scales: Vec<f32> = peaks.into_iter().map(|peak| finest_scale.max(peak / WEIGHT_REACH)).collect();
+
+        // The magnitudes of the biases, in steps of the input.
+        let biases: Vec<f32> = match constant_at(2) {
+            Some(bias) => bias.tensor()?.words::<f32>().iter().map(|bias| bias.abs() / input_scale).collect(),
+            None => vec![],
         };
-        raise_to(biases.iter().map(|bias| bias / LARGEST_BIAS).collect(), &self.widened);
+        let layer = self.layers.layer_of(node);
+        if raise_scales(&mut scales, biases.iter().map(|bias| bias / LARGEST_BIAS).collect()) {
+            self.coarsened_for_bias.borrow_mut().insert(layer);
+        }
         // With 16-bit inputs, the sums have 64 bits or are floats.
-        if scheme.dtype().size() == 1 {
-            let reach = accumulators::reach(&self.quantization(node.operands[0])?);
-            raise_to(weights::scales_for_sums(filter, reach, &biases)?, &self.coarsened);
+        if scheme.has_8_bit_activations()
+            && raise_scales(&mut scales, weights::scales_for_sums(filter, accumulators::reach(&input), &biases)?)
+        {
+            self.coarsened_for_sum.borrow_mut().insert(layer);
         }
         Ok(weights::quantization(scales, axis, scheme))
     }
 
     /// A node's results as its runtime will compute them, or `None` if it stays as it is.
     pub fn simulate(&self, b: &Builder, node: &'a Node, operands: &[ValueId]) -> Result<Option<Vec<ValueId>>> {
-        self.apply(b, node, operands, true)
+        self.quantize_node(b, node, operands, Purpose::Simulation)
     }
 
-    fn apply(
+    /// An integer op is the float op with its operands and its result rounded.
+    fn quantize_node(
         &self,
         b: &Builder,
         node: &'a Node,
         operands: &[ValueId],
-        simulates: bool,
+        purpose: Purpose,
     ) -> Result<Option<Vec<ValueId>>> {
         let layers = self.layers;
-        let Some(role) = layers.role(node).filter(|_| !self.kept.contains(layers.layer_of(node))) else {
+        let Some(role) = layers.role(node) else { return Ok(None) };
+        if self.kept.contains(layers.layer_of(node)) {
             return Ok(None);
-        };
+        }
         if *role == Role::Stored {
-            let shrinker = Shrinker { scheme: layers.scheme, kept: &self.kept, simulates };
+            let shrinker = Shrinker { scheme: layers.scheme, kept: &self.kept, purpose };
             return shrinker.apply(b, &layers.positions, node, operands).map(Some);
         }
+
         let result = node.results[0];
         let mut operands = operands.to_vec();
-        let count = if *role == Role::Weighted { 1 } else { operands.len() };
-        for (operand, &own) in operands.iter_mut().zip(&node.operands).take(count) {
-            if layers.is_float(own) && !layers.is_absorbed(own) {
-                *operand = b.rounded(
-                    *operand,
-                    &self.quantization(if matches!(role, Role::Joins | Role::Keeps) { result } else { own })?,
-                )?;
+        let activation_count = if *role == Role::Weighted { 1 } else { operands.len() };
+        for (operand, &original) in operands.iter_mut().zip(&node.operands).take(activation_count) {
+            if layers.is_float(original) && !layers.is_absorbed(original) {
+                let quantized_like = if matches!(role, Role::Joins | Role::Keeps) { result } else { original };
+                *operand = b.rounded(*operand, &self.quantization(quantized_like)?)?;
             }
         }
         if *role == Role::Weighted {
-            self.weigh(b, node, &mut operands)?;
+            self.round_weights_and_bias(b, node, &mut operands)?;
         }
-        let exact = b.emit(node.op.clone(), &operands)?;
-        Ok(Some(vec![if layers.is_absorbed(result) { exact } else { b.rounded(exact, &self.quantization(result)?)? }]))
+        let unrounded = b.emit(node.op.clone(), &operands)?;
+        if layers.is_absorbed(result) {
+            return Ok(Some(vec![unrounded]));
+        }
+        Ok(Some(vec![b.rounded(unrounded, &self.quantization(result)?)?]))
     }
 
-    fn weigh(&self, b: &Builder, node: &'a Node, operands: &mut Vec<ValueId>) -> Result<()> {
+    /// The operands are the input, the weights and perhaps a bias. Bias correction adds a bias where there is none.
+    fn round_weights_and_bias(&self, b: &Builder, node: &'a Node, operands: &mut Vec<ValueId>) -> Result<()> {
         let quantization = self.weight_quantization(node)?;
         operands[1] = b.rounded(operands[1], &quantization)?;
         if let Some(shifts) = self.measured.shifts.get(self.layers.name(node.results[0])) {
             let shifts = b.constant(Tensor::new(&[shifts.len()], shifts.clone())?);
-            let bias = operands.split_off(2).pop().map_or(Ok(shifts), |bias| b.add(bias, shifts))?;
-            operands.push(bias);
+            match operands.get_mut(2) {
+                Some(bias) => *bias = b.add(*bias, shifts)?,
+                None => operands.push(shifts),
+            }
         }
-        if let Some(bias) = operands.get_mut(2).filter(|_| !self.layers.scheme.kernels().rounds_biases) {
-            let step = self.quantization(node.operands[0])?.scales[0];
+        if let Some(bias) = operands.get_mut(2)
+            && !self.layers.scheme.kernels().rounds_biases
+        {
+            // A bias is added to the sums, so its scale is theirs: the input's times the weights'.
+            let input_scale = self.quantization(node.operands[0])?.scales[0];
+            let scales = quantization.scales.iter().map(|weight_scale| weight_scale * input_scale).collect();
             let zeros = vec![0; quantization.scales.len()];
-            let scales = quantization.scales.iter().map(|own| own * step).collect();
             *bias = b.rounded(*bias, &Quantization { dtype: DType::I32, scales, zeros, axis: 0 })?;
         }
         Ok(())
     }
 
+    /// The quantized graph, whose float inputs and outputs have the type that `io` says.
     pub fn graph(&self, io: Io) -> Result<Graph> {
         let graph = self.layers.graph;
-        let b = &Builder::after(self.layers.graph);
-        let quantization_at = |given: &[Port], port: &Port| {
-            let is_data = self.layers.is_float(port.value) && !self.layers.positions.contains(port.value);
-            let is_given = is_data && given.iter().any(|other| other.name == port.name);
-            io.dtype()
-                .filter(|_| is_given)
-                .map(|dtype| Ok(self.quantization(port.value)?.in_dtype(dtype)))
-                .unwrap_or(Ok(None))
-        };
-        let input = |port: &Port| match (quantization_at(graph.given_inputs(), port)?, graph.ty(port.value)) {
-            (Some(quantization), ty) => {
-                b.dequantize(b.input(&port.name, Type::new(quantization.dtype, ty.dims.clone())), &quantization)
-            }
-            (None, ty) => Ok(b.input(&port.name, ty.clone())),
-        };
-        let inputs = graph.inputs.iter().map(input).collect::<Result<Vec<_>>>()?;
-        let replay =
-            Replay::on(b, graph, &self.layers.nodes, inputs, |node, operands| self.apply(b, node, operands, false))?;
-        let output = |port: &Port| {
-            let own = replay[port.value];
-            let value = quantization_at(graph.given_outputs(), port)?
-                .map_or(Ok(own), |quantization| b.quantize(own, &quantization))?;
-            Ok(Port { name: port.name.clone(), value })
-        };
-        let mut quantized = b.finish(graph.outputs.iter().map(output).collect::<Result<_>>()?);
+        let b = &Builder::after(graph);
+        let mut inputs = vec![];
+        for port in &graph.inputs {
+            let ty = graph.ty(port.value);
+            inputs.push(match self.port_quantization(port, graph.given_inputs(), io)? {
+                Some(quantization) => {
+                    let integers = b.input(&port.name, Type::new(quantization.dtype, ty.dims.clone()));
+                    b.dequantize(integers, &quantization)?
+                }
+                None => b.input(&port.name, ty.clone()),
+            });
+        }
+        let quantize_node = |node, operands: &[ValueId]| self.quantize_node(b, node, operands, Purpose::File);
+        let copy = Replay::on_inputs(b, self.layers, inputs, quantize_node)?;
+        let mut outputs = vec![];
+        for port in &graph.outputs {
+            let value = match self.port_quantization(port, graph.given_outputs(), io)? {
+                Some(quantization) => b.quantize(copy[port.value], &quantization)?,
+                None => copy[port.value],
+            };
+            outputs.push(Port { name: port.name.clone(), value });
+        }
+        let mut quantized = b.finish(outputs);
         quantized.states = graph.states.clone();
         Ok(quantized)
     }
+
+    /// The quantization of a port that becomes integers. Positions do not, and nor do the ports that carry state, which
+    /// are not among `given_ports`.
+    fn port_quantization(&self, port: &Port, given_ports: &[Port], io: Io) -> Result<Option<Quantization>> {
+        let Some(dtype) = io.dtype() else { return Ok(None) };
+        let is_data = self.layers.is_float(port.value) && !self.layers.positions.contains(port.value);
+        if !is_data || !given_ports.iter().any(|given| given.name == port.name) {
+            return Ok(None);
+        }
+        Ok(self.quantization(port.value)?.in_dtype(dtype))
+    }
+}
+
+/// The quantization that a constant came with, if it can be expressed in `dtype`.
+fn stored_quantization(constant: &Constant, dtype: DType) -> Option<Quantization> {
+    constant.stored_form()?.quantization.as_ref()?.in_dtype(dtype)
+}
+
+/// The least and the greatest finite element, with zero among them.
+fn finite_range(tensor: &Tensor) -> [f32; 2] {
+    let finite = tensor.words::<f32>().iter().filter(|x| x.is_finite());
+    finite.fold([0.0; 2], |[low, high], &x| [low.min(x), high.max(x)])
+}
+
+/// Raises each scale to its least, and says whether any was below that.
+fn raise_scales(scales: &mut [f32], least_scales: Vec<f32>) -> bool {
+    let mut has_raised = false;
+    for (scale, least) in scales.iter_mut().zip(least_scales) {
+        if least > *scale {
+            *scale = least;
+            has_raised = true;
+        }
+    }
+    has_raised
 }

@@ -8,6 +8,7 @@ use tensorlathe_ir::{DType, Error, Result};
 
 const VERSION: u64 = 1;
 
+/// What is quantized, and to which types.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Mode {
@@ -15,6 +16,7 @@ pub enum Mode {
     Float16,
     /// Weights are stored in 8 bits, and the runtime quantizes what they multiply as it goes.
     Dynamic,
+    /// 8-bit activations and weights.
     #[default]
     Int8,
     /// 16-bit activations and 8-bit weights.
@@ -22,6 +24,7 @@ pub enum Mode {
 }
 
 impl Mode {
+    /// Whether activations are quantized ahead of time, which takes a range for each.
     pub fn needs_ranges(self) -> bool {
         matches!(self, Self::Int8 | Self::Int16x8)
     }
@@ -34,10 +37,13 @@ pub enum Method {
     /// Whichever of the others leaves the least error in the outputs.
     #[default]
     Auto,
+    /// The least and the greatest value seen.
     MinMax,
     /// The mean of each sample's least value, and of its greatest.
     Average,
+    /// Clips the share of the values that `Recipe::percentile` leaves out.
     Percentile,
+    /// The range with the least mean squared error.
     Mse,
 }
 
@@ -54,10 +60,16 @@ pub enum Io {
 
 impl Io {
     pub(crate) fn dtype(self) -> Option<DType> {
-        [None, Some(DType::I8), Some(DType::U8), Some(DType::I16)][self as usize]
+        match self {
+            Self::Float => None,
+            Self::Int8 => Some(DType::I8),
+            Self::Uint8 => Some(DType::U8),
+            Self::Int16 => Some(DType::I16),
+        }
     }
 }
 
+/// How to quantize a model. The recipe that a quantization gives back also holds what was measured.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Recipe {
@@ -67,9 +79,11 @@ pub struct Recipe {
     pub method: Method,
     /// The share of a tensor's values, in percent, that `Method::Percentile` keeps at each end.
     pub percentile: f64,
+    /// Whether biases make up for the mean error that rounding the weights causes.
     pub bias_correction: bool,
+    /// Whether to even out the ranges of channels between neighbouring layers first.
     pub equalise: bool,
-    /// Nodes and name scopes.
+    /// The nodes and name scopes that stay in float.
     pub keep_float: Vec<String>,
     /// In decibels. Further layers stay in float until the outputs reach it.
     pub min_snr: Option<f64>,
@@ -94,11 +108,11 @@ pub(crate) struct Measured {
     pub method: Method,
     /// The layers that the search kept in float.
     pub kept: Vec<String>,
-    /// The rest goes by tensor.
+    /// Each tensor's least and greatest value. This and the following maps go by `Layers::name`.
     pub ranges: BTreeMap<String, [f32; 2]>,
-    /// What each channel is divided by.
+    /// What equalisation divides each channel by.
     pub factors: BTreeMap<String, Vec<f32>>,
-    /// What is added to each channel's bias.
+    /// What bias correction adds to each channel's bias.
     pub shifts: BTreeMap<String, Vec<f32>>,
 }
 
@@ -124,10 +138,11 @@ impl Default for Recipe {
 
 impl Recipe {
     pub fn from_json(text: &str) -> Result<Self> {
-        let wrong = |error| invalid!("this is not a recipe: {error}");
-        let value: serde_json::Value = serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(wrong)?;
+        let not_a_recipe = |error| invalid!("this is not a recipe: {error}");
+        let without_byte_order_mark = text.trim_start_matches('\u{feff}');
+        let value: serde_json::Value = serde_json::from_str(without_byte_order_mark).map_err(not_a_recipe)?;
         match value["version"].as_u64() {
-            Some(VERSION) => serde_json::from_value(value).map_err(wrong),
+            Some(VERSION) => serde_json::from_value(value).map_err(not_a_recipe),
             Some(other) => bail!("the recipe has version {other}, and this release reads version {VERSION}"),
             None => bail!("this is not a recipe: it has no version"),
         }
@@ -137,13 +152,17 @@ impl Recipe {
         Ok(serde_json::to_string_pretty(self).map_err(Error::new)? + "\n")
     }
 
+    /// Refuses settings that are out of range, or do not go together.
     pub(crate) fn check(&self) -> Result<()> {
-        let fits = match self.io {
+        let io_fits_mode = match self.io {
             Io::Float => true,
             Io::Int8 | Io::Uint8 => self.mode == Mode::Int8,
             Io::Int16 => self.mode == Mode::Int16x8,
         };
-        ensure_option!(fits, "int8 and uint8 inputs and outputs go with the mode int8, and int16 ones with int16x8");
+        ensure_option!(
+            io_fits_mode,
+            "int8 and uint8 inputs and outputs go with the mode int8, and int16 ones with int16x8"
+        );
         ensure_option!(
             self.percentile > 50.0 && self.percentile <= 100.0,
             "the percentile must be above 50, and at most 100"
@@ -153,19 +172,21 @@ impl Recipe {
         Ok(())
     }
 
+    /// Whether the result depends on anything that is measured on samples.
+    pub(crate) fn needs_measuring(&self) -> bool {
+        self.mode.needs_ranges() || self.min_snr.is_some()
+    }
+
     /// The settings that what is measured depends on, besides the data.
+    ///
+    /// Saved recipes hold a checksum of this text, so it must never change for settings that they can have.
     pub(crate) fn basis(&self) -> String {
         let Self { mode, method, percentile, bias_correction, equalise, min_snr, keep_float, images, .. } = self;
-        let settings = serde_json::json!([
-            mode,
-            method,
-            percentile,
-            bias_correction,
-            equalise,
-            images,
-            min_snr.map(|own| (own, keep_float))
-        ]);
-        // Saved recipes hold a checksum of this text, so without a rate it must stay as it is.
-        self.sample_rate.map_or_else(|| settings.to_string(), |rate| format!("{settings} at {rate} Hz"))
+        let search = min_snr.map(|min_snr| (min_snr, keep_float));
+        let settings = serde_json::json!([mode, method, percentile, bias_correction, equalise, images, search]);
+        match self.sample_rate {
+            Some(rate) => format!("{settings} at {rate} Hz"),
+            None => settings.to_string(),
+        }
     }
 }

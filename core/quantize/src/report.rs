@@ -1,11 +1,12 @@
-//! What a quantization cost.
+//! The report on a quantization: how much each layer and output suffered, and which range each tensor got.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use tensorlathe_ir::{Node, Result, ValueId};
+use tensorlathe_ir::{Result, ValueId};
 
 use crate::Method;
+use crate::errors::LayerRatios;
 use crate::quantizer::Quantizer;
 use crate::ranges::{BINS, Statistics};
 
@@ -28,37 +29,43 @@ pub struct Report {
     pub causes: Vec<Cause>,
 }
 
+/// A source node that is quantized, or could be.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Layer {
     pub node: String,
     pub op: String,
     /// The source's nodes that are fused into it.
     pub fused: Vec<String>,
+    /// Whether it stays in float.
     pub is_kept: bool,
-    /// With this layer alone quantized.
+    /// Its result's ratio with this layer alone quantized.
     pub alone: Option<f64>,
+    /// Its result's ratio with all layers quantized.
     pub accumulated: Option<f64>,
     /// The name of its result among the tensors.
     pub tensor: String,
 }
 
 impl Layer {
+    /// All the source nodes that it stands for.
     pub fn nodes(&self) -> impl Iterator<Item = &String> {
         self.fused.iter().chain([&self.node])
     }
 }
 
+/// What calibration saw of a tensor, and what it chose.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Range {
     pub name: String,
     /// The least and the greatest value seen, with zero among them.
     pub seen: [f32; 2],
-    /// Those of the grid.
+    /// The least and the greatest value that its scale and zero point can express.
     pub chosen: [f32; 2],
     /// Of the values other than zero, over `seen`.
     pub histogram: Vec<u64>,
 }
 
+/// A reason why the result may be worse than hoped.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Cause {
     /// One of the words that docs/quantization.md lists, such as `mask` or `position`.
@@ -73,29 +80,39 @@ impl Cause {
     }
 }
 
-pub(crate) fn layers(quantizer: &Quantizer, ratios: Option<&[[f64; 2]]>) -> Vec<Layer> {
-    let layer = |(at, (name, node)): (usize, (&str, &Node))| Layer {
-        node: name.into(),
-        op: node.op.name().into(),
-        fused: vec![],
-        is_kept: quantizer.kept.contains(name),
-        alone: ratios
-            .map(|own| own[at][0])
-            .filter(|_| !quantizer.kept.contains(name) && node.op.defined_symbols().is_empty()),
-        accumulated: ratios.map(|own| own[at][1]),
-        tensor: quantizer.layers.name(node.results[0]).into(),
-    };
-    quantizer.layers.ends().into_iter().enumerate().map(layer).collect()
+/// `ratios` are in the order of `Layers::ends`, if there were samples to measure them on.
+pub(crate) fn layers(quantizer: &Quantizer, ratios: Option<&[LayerRatios]>) -> Vec<Layer> {
+    let mut layers = vec![];
+    for (index, (name, last_node)) in quantizer.layers.ends().into_iter().enumerate() {
+        let ratios = ratios.map(|ratios| ratios[index]);
+        let is_kept = quantizer.kept.contains(name);
+        // A node that finds sizes is not run a second time.
+        let was_tried_alone = !is_kept && last_node.op.defined_symbols().is_empty();
+        layers.push(Layer {
+            node: name.into(),
+            op: last_node.op.name().into(),
+            fused: vec![],
+            is_kept,
+            alone: if was_tried_alone { ratios.map(|ratios| ratios.alone) } else { None },
+            accumulated: ratios.map(|ratios| ratios.accumulated),
+            tensor: quantizer.layers.name(last_node.results[0]).into(),
+        });
+    }
+    layers
 }
 
 pub(crate) fn tensors(quantizer: &Quantizer, statistics: &BTreeMap<ValueId, Statistics>) -> Result<Vec<Range>> {
-    let range = |(&value, own): (&ValueId, &Statistics)| {
+    let mut ranges = vec![];
+    for (&value, Statistics { extremes, histogram, .. }) in statistics {
         let quantization = quantizer.quantization(value)?;
-        let name = quantizer.layers.name(value).into();
-        let chosen = <[f64; 2]>::from(quantization.dtype.range())
-            .map(|end| (end - quantization.zeros[0] as f64) as f32 * quantization.scales[0]);
-        let histogram = own.histogram.chunks(BINS / BINS_SHOWN).map(|counts| counts.iter().sum()).collect();
-        Ok(Range { name, seen: own.extremes, chosen, histogram })
-    };
-    statistics.iter().map(range).collect()
+        let dequantize = |integer: f64| (integer - quantization.zeros[0] as f64) as f32 * quantization.scales[0];
+        let (least, greatest) = quantization.dtype.range();
+        ranges.push(Range {
+            name: quantizer.layers.name(value).into(),
+            seen: *extremes,
+            chosen: [dequantize(least), dequantize(greatest)],
+            histogram: histogram.chunks(BINS / BINS_SHOWN).map(|counts| counts.iter().sum()).collect(),
+        });
+    }
+    Ok(ranges)
 }

@@ -11,9 +11,9 @@ use crate::layers::Layers;
 /// The results that must not be rounded.
 pub fn too_long(layers: &Layers) -> HashSet<ValueId> {
     let dtype = layers.scheme.dtype();
-    let mut found = HashSet::new();
-    if dtype.size() > 1 && !layers.scheme.kernels().computes_in_int16 {
-        return found;
+    let mut in_float = HashSet::new();
+    if !layers.scheme.has_8_bit_activations() && !layers.scheme.kernels().computes_in_int16 {
+        return in_float;
     }
     for node in &layers.nodes {
         let dims = || &layers.graph.ty(node.operands[0]).dims;
@@ -22,33 +22,40 @@ pub fn too_long(layers: &Layers) -> HashSet<ValueId> {
                 sum_overflows(&Dim::product(op.axes.iter().map(|&axis| &dims()[axis])), dtype)
             }
             Prim::Pool(op) if op.kind != Pooling::Max => {
-                sum_overflows(&op.window.kernel.iter().fold(Dim::ONE, |all, &size| all * size), dtype)
+                sum_overflows(&op.window.kernel.iter().fold(Dim::ONE, |count, &size| count * size), dtype)
             }
             // LiteRT adds the products of 16-bit values in 64 bits.
             Prim::MatMul(_) if dtype.size() == 1 && !layers.has_weights(node) && is_long_product(layers, node) => {
                 // ONNX Runtime would still multiply in integers, if both operands had just been dequantized.
-                found.extend(layers.variables(node).into_iter().flat_map(|operand| moved_from(layers, operand)));
+                in_float.extend(layers.variables(node).into_iter().flat_map(|operand| moved_from(layers, operand)));
                 true
             }
             _ => false,
         };
-        found.extend(overflows.then(|| node.results[0]));
+        if overflows {
+            in_float.insert(node.results[0]);
+        }
     }
-    found
+    in_float
 }
 
+/// Whether a matmul's sums could overflow. Where their length is free they could, unless they weigh by a softmax.
 fn is_long_product(layers: &Layers, node: &Node) -> bool {
-    // Shares add up to 1, however many there are.
+    // A softmax's shares add up to 1, however many there are.
     let holds_shares = |&operand: &ValueId| {
         let source = moved_from(layers, operand).last().and_then(|value| layers.graph.producer(value));
         source.is_some_and(|source| matches!(source.op, Prim::Softmax(_)))
     };
-    let inner = layers.graph.ty(node.operands[0]).dims.last().and_then(Dim::known);
-    inner.map_or_else(|| !node.operands.iter().any(holds_shares), product_overflows)
+    match layers.graph.ty(node.operands[0]).dims.last().and_then(Dim::known) {
+        Some(length) => product_overflows(length),
+        None => !node.operands.iter().any(holds_shares),
+    }
 }
 
 /// A value, and those that its elements were moved from.
 fn moved_from<'a>(layers: &'a Layers, value: ValueId) -> impl Iterator<Item = ValueId> + 'a {
-    let before = |&value: &ValueId| Some(layers.graph.producer(value).filter(|node| layers.moves(node))?.operands[0]);
-    std::iter::successors(Some(value), before)
+    std::iter::successors(Some(value), |&value| {
+        let producer = layers.graph.producer(value)?;
+        layers.moves(producer).then(|| producer.operands[0])
+    })
 }

@@ -1,4 +1,4 @@
-//! Weights in fewer bits.
+//! Stores weights in fewer bits: which ones are worth it, and with what scales.
 
 use std::collections::HashSet;
 
@@ -9,21 +9,23 @@ use tensorlathe_passes::accumulators::{BYTE_REACH, largest_sums};
 use tensorlathe_passes::rewrite_all;
 
 use crate::Mode;
-use crate::layers::Scheme;
 use crate::positions::Positions;
+use crate::scheme::Scheme;
 
 /// Fewer elements than this save less than they cost.
-pub const FEWEST: u64 = 1024;
+pub const FEWEST_ELEMENTS: u64 = 1024;
+/// A weight is at most this many steps from its zero point, to either side.
+pub const WEIGHT_REACH: f32 = 127.0;
 /// What a sum and its bias may add up to. The rest of 32 bits is left for the correction of the bias.
 const LARGEST_PLANNED_SUM: f64 = 2e9;
 
 /// The greatest magnitude in each slice along `axis`.
 pub fn peaks(weights: &Constant, axis: usize) -> Result<Vec<f32>> {
     let tensor = weights.tensor()?;
-    let run = weights.shape()[axis + 1..].iter().product::<usize>();
+    let stride = weights.shape()[axis + 1..].iter().product::<usize>();
     let mut peaks = vec![0.0f32; weights.shape()[axis]];
-    for (values, slice) in tensor.words::<f32>().chunks(run.max(1)).zip((0..peaks.len()).cycle()) {
-        peaks[slice] = values.iter().fold(peaks[slice], |most, x| x.abs().max(most));
+    for (run, slice) in tensor.words::<f32>().chunks(stride.max(1)).zip((0..peaks.len()).cycle()) {
+        peaks[slice] = run.iter().fold(peaks[slice], |peak, x| x.abs().max(peak));
     }
     ensure!(tensor.words::<f32>().iter().all(|x| x.is_finite()), "its weights are not all finite");
     Ok(peaks)
@@ -41,44 +43,49 @@ pub fn scales_for_sums(filter: &Constant, reach: [f64; 2], biases: &[f32]) -> Re
     Ok(sums.into_iter().zip(biases).map(|(sum, bias)| ((sum + f64::from(bias.abs())) / room) as f32).collect())
 }
 
-/// The symmetric grid with these scales along `axis`.
+/// The symmetric quantization with these scales along `axis`. Its zero points are the middle of the type's range.
 pub fn quantization(scales: Vec<f32>, axis: usize, scheme: Scheme) -> Quantization {
-    let zeros = vec![if scheme.byte() == DType::U8 { 128 } else { 0 }; scales.len()];
-    Quantization { dtype: scheme.byte(), axis: if scales.len() == 1 { 0 } else { axis }, scales, zeros }
+    let dtype = scheme.byte_dtype();
+    let zero_point = if dtype == DType::U8 { 128 } else { 0 };
+    let axis = if scales.len() == 1 { 0 } else { axis };
+    Quantization { dtype, axis, zeros: vec![zero_point; scales.len()], scales }
 }
 
 pub fn overflows_float16(constant: &Constant) -> bool {
     let overflows = |x: &f32| x.is_finite() && half::f16::from_f32(*x).is_infinite();
-    constant.dtype() == DType::F32 && constant.tensor().is_ok_and(|own| own.words().iter().any(overflows))
+    constant.dtype() == DType::F32 && constant.tensor().is_ok_and(|tensor| tensor.words().iter().any(overflows))
 }
 
 /// If an operand is worth shrinking without ranges, the axis along which its scales run.
-fn axis_of(op: &Prim, position: usize, weights: &Constant, scheme: Scheme) -> Option<usize> {
+fn scale_axis(op: &Prim, position: usize, weights: &Constant, scheme: Scheme) -> Option<usize> {
+    let to_float16 = scheme.mode == Mode::Float16;
+    let is_shrunk = weights.stored_form().is_some_and(|stored_form| to_float16 || stored_form.quantization.is_some());
+    if weights.dtype() != DType::F32 || is_shrunk || weights.count() == 0 {
+        return None;
+    }
     let rank = weights.shape().len();
-    let is_half = scheme.mode == Mode::Float16;
-    let is_large = weights.count() >= FEWEST;
-    let is_shrunk = weights.stored_form().is_some_and(|stored_form| is_half || stored_form.quantization.is_some());
+    let is_large = weights.count() >= FEWEST_ELEMENTS;
     let axis = match (op, position) {
-        _ if weights.dtype() != DType::F32 || is_shrunk || weights.count() == 0 => None,
-        (Prim::Conv(_) | Prim::ConvTranspose(_) | Prim::MatMul(_), 1) if is_half || is_large => Some(rank - 1),
-        (Prim::Gather(op), 0) if op.axis == 0 && is_large => Some(0),
+        (Prim::Conv(_) | Prim::ConvTranspose(_) | Prim::MatMul(_), 1) if to_float16 || is_large => rank - 1,
+        (Prim::Gather(op), 0) if op.axis == 0 && is_large => 0,
         (Prim::Fused(Fused::Lstm { .. } | Fused::Gru { .. }), 2..)
             if rank == 2 && scheme.kernels().shrinks_recurrent_weights =>
         {
-            Some(0)
+            0
         }
-        (Prim::Quantize(_) | Prim::Dequantize(_) | Prim::If(_) | Prim::While(_), _) => None,
-        _ => (is_half && is_large).then_some(0),
+        (Prim::Quantize(_) | Prim::Dequantize(_) | Prim::If(_) | Prim::While(_), _) => return None,
+        // Float16 has no scales, so it suits any op's constants, and the axis does not matter.
+        _ if to_float16 && is_large => 0,
+        _ => return None,
     };
-    axis.filter(|_| !is_half || !overflows_float16(weights))
+    if to_float16 && overflows_float16(weights) { None } else { Some(axis) }
 }
 
 /// Whether a node has constants that are worth shrinking.
 pub fn has_weights(graph: &Graph, node: &Node, scheme: Scheme) -> bool {
-    let constants = node.operands.iter().map(|&operand| graph.constant(operand));
-    constants
-        .enumerate()
-        .any(|(at, constant)| constant.is_some_and(|weights| axis_of(&node.op, at, weights, scheme).is_some()))
+    node.operands.iter().enumerate().any(|(position, &operand)| {
+        graph.constant(operand).is_some_and(|weights| scale_axis(&node.op, position, weights, scheme).is_some())
+    })
 }
 
 /// Whether shrinking a node's constants would round positions. A runtime rounds what it multiplies by 8-bit weights.
@@ -88,13 +95,22 @@ pub fn would_round_positions(graph: &Graph, positions: &Positions, node: &Node, 
 
 /// Whether a node, or one in its regions, has weights that may be shrunk.
 pub fn can_shrink(graph: &Graph, positions: &Positions, node: &Node, scheme: Scheme) -> bool {
-    let has_some = |region: &Graph| {
-        let inside = positions.inside(node, region);
-        inside
-            .is_some_and(|inside| region.live_nodes().into_iter().any(|node| can_shrink(region, inside, node, scheme)))
-    };
-    (has_weights(graph, node, scheme) && !would_round_positions(graph, positions, node, scheme))
-        || node.op.regions().into_iter().any(has_some)
+    if has_weights(graph, node, scheme) && !would_round_positions(graph, positions, node, scheme) {
+        return true;
+    }
+    node.op.regions().into_iter().any(|region| {
+        let Some(region_positions) = positions.in_region(node, region) else { return false };
+        region.live_nodes().into_iter().any(|inner| can_shrink(region, region_positions, inner, scheme))
+    })
+}
+
+/// What a quantized copy of a node is made for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    /// To be written to the file.
+    File,
+    /// To be measured. It includes the rounding that the runtime does as it goes.
+    Simulation,
 }
 
 /// Stores weights in fewer bits, and leaves their ops in float.
@@ -102,8 +118,7 @@ pub struct Shrinker<'a> {
     pub scheme: Scheme,
     /// The layers in regions that are left as they are.
     pub kept: &'a HashSet<String>,
-    /// Whether to add the rounding that the runtime does as it goes, so that it can be measured.
-    pub simulates: bool,
+    pub purpose: Purpose,
 }
 
 impl Shrinker<'_> {
@@ -112,31 +127,49 @@ impl Shrinker<'_> {
         let mut operands = operands.to_vec();
         for position in 0..operands.len() {
             let Some(weights) = b.as_constant(operands[position]) else { continue };
-            let Some(axis) = axis_of(&node.op, position, &weights, self.scheme) else { continue };
-            if self.scheme.mode == Mode::Float16 {
-                let values = weights.cast(DType::F16)?;
-                operands[position] = b.stored_form(StoredForm { values, quantization: None, is_hybrid: false })?;
-                continue;
-            }
-            let mut scales: Vec<f32> = peaks(&weights, axis)?.iter().map(|peak| (peak / 127.0).max(1e-30)).collect();
-            if let Some(axes) = self.axes_of_one_scale(&node.op, b.rank(operands[0]), &weights) {
-                let least = scales_for_sums(&weights, [0.0, BYTE_REACH], &[])?;
-                scales.iter_mut().zip(least).for_each(|(scale, least)| *scale = scale.max(least));
-                if self.simulates {
-                    operands[0] = rounded_to_its_range(b, operands[0], &axes)?;
-                }
-            }
-            let stored_form = quantized_form(&weights, quantization(scales, axis, self.scheme))?;
-            operands[position] = b.stored_form(StoredForm { is_hybrid: true, ..stored_form })?;
+            let Some(axis) = scale_axis(&node.op, position, &weights, self.scheme) else { continue };
+            let stored_form = if self.scheme.mode == Mode::Float16 {
+                StoredForm { values: weights.cast(DType::F16)?, quantization: None, is_hybrid: false }
+            } else {
+                self.in_8_bits(b, &node.op, &mut operands[0], &weights, axis)?
+            };
+            operands[position] = b.stored_form(stored_form)?;
         }
-        let shrunk_region = |region: &Graph| {
-            let Some(inside) = positions.inside(node, region) else { return Ok(region.clone()) };
-            rewrite_all(region, |r, node, operands| {
-                let shrinks = !self.kept.contains(&*node.origin) && can_shrink(region, inside, node, self.scheme);
-                shrinks.then(|| self.apply(r, inside, node, operands)).transpose()
-            })
-        };
-        b.emit_all(node.op.map_regions(shrunk_region)?, &operands)
+        let op = node.op.map_regions(|region| self.shrunk_region(positions.in_region(node, region), region))?;
+        b.emit_all(op, &operands)
+    }
+
+    /// Weights with a scale for each slice along `axis`. A simulation also rounds the op's `input`, if the runtime does.
+    fn in_8_bits(
+        &self,
+        b: &Builder,
+        op: &Prim,
+        input: &mut ValueId,
+        weights: &Constant,
+        axis: usize,
+    ) -> Result<StoredForm> {
+        let mut scales: Vec<f32> = peaks(weights, axis)?.iter().map(|peak| (peak / WEIGHT_REACH).max(1e-30)).collect();
+        if let Some(input_axes) = self.axes_of_one_scale(op, b.rank(*input), weights) {
+            let least_scales = scales_for_sums(weights, [0.0, BYTE_REACH], &[])?;
+            for (scale, least) in scales.iter_mut().zip(least_scales) {
+                *scale = scale.max(least);
+            }
+            if self.purpose == Purpose::Simulation {
+                *input = rounded_to_its_range(b, *input, &input_axes)?;
+            }
+        }
+        let stored_form = quantized_form(weights, quantization(scales, axis, self.scheme))?;
+        Ok(StoredForm { is_hybrid: true, ..stored_form })
+    }
+
+    fn shrunk_region(&self, positions: Option<&Positions>, region: &Graph) -> Result<Graph> {
+        let Some(positions) = positions else { return Ok(region.clone()) };
+        rewrite_all(region, |r, node, operands| {
+            if self.kept.contains(&*node.origin) || !can_shrink(region, positions, node, self.scheme) {
+                return Ok(None);
+            }
+            self.apply(r, positions, node, operands).map(Some)
+        })
     }
 
     /// If the runtime rounds an op's input to multiply it by 8-bit weights, the input's axes that share a scale.
@@ -150,6 +183,6 @@ impl Shrinker<'_> {
 fn rounded_to_its_range(b: &Builder, x: ValueId, axes: &[i64]) -> Result<ValueId> {
     let low = b.min(b.reduce(Reduction::Min, x, axes, true)?, 0.0)?;
     let high = b.max(b.reduce(Reduction::Max, x, axes, true)?, 0.0)?;
-    let step = b.max(b.div(b.sub(high, low)?, BYTE_REACH)?, 1e-30)?;
-    b.mul(b.unary(Unary::Round, b.div(x, step)?)?, step)
+    let scale = b.max(b.div(b.sub(high, low)?, BYTE_REACH)?, 1e-30)?;
+    b.mul(b.unary(Unary::Round, b.div(x, scale)?)?, scale)
 }

@@ -5,20 +5,26 @@ use std::collections::{BTreeMap, HashSet};
 use tensorlathe_data::samples::Samples;
 use tensorlathe_files::checksum::CHECKSUM;
 use tensorlathe_format::QuantizedTarget;
-use tensorlathe_ir::prim::{Binary, Pooling, Prim, Reduction, Unary};
-use tensorlathe_ir::{DType, Graph, Result, ValueId};
-use tensorlathe_passes::{quantized, rewrite};
+use tensorlathe_ir::prim::Prim;
+use tensorlathe_ir::{Graph, Result, ValueId};
+use tensorlathe_passes::quantized;
 use tensorlathe_runtime::Accelerator;
 
-use crate::errors::{self, MOST_SAMPLES, Noise};
-use crate::layers::{Layers, Role, Scheme};
-use crate::positions::Positions;
+use crate::errors::{self, MOST_SAMPLES};
+use crate::layers::Layers;
+use crate::noise::Noise;
 use crate::probe::Bench;
 use crate::quantizer::Quantizer;
 use crate::ranges::Statistics;
 use crate::recipe::Measured;
-use crate::{Cause, Method, Mode, Recipe, Report, calibrate, causes, equalise, report, search};
+use crate::saved::unmeasured_layers;
+use crate::scheme::{Role, Scheme};
+use crate::{Cause, Method, Mode, Recipe, Report, calibrate, causes, equalise, prepare, report, search};
 
+/// The methods that `Method::Auto` tries. Of two that do equally well, the earlier is taken.
+const AUTO_METHODS: [Method; 4] = [Method::MinMax, Method::Mse, Method::Percentile, Method::Average];
+
+/// One quantization of one graph.
 pub struct Work<'a> {
     /// In the target's own primitives.
     pub graph: &'a Graph,
@@ -29,109 +35,144 @@ pub struct Work<'a> {
     /// A checksum of the source's weights.
     pub weights: u32,
     pub samples: Option<&'a Samples>,
+    /// It is told the share of the work that is done, from 0 to 1.
     pub progress: &'a dyn Fn(f32),
 }
 
+/// What a graph is quantized by, whether it was measured now or saved in the recipe.
+struct Calibration {
+    measured: Measured,
+    /// Whether `measured` comes from the recipe. What a recipe has saved is not decided again.
+    is_saved: bool,
+    /// The layers that stay in float because a saved calibration has no ranges for them.
+    unmeasured: HashSet<String>,
+}
+
 impl Work<'_> {
-    /// Gives the quantized graph, and the recipe with what was measured.
+    /// Gives the quantized graph, the report, and the recipe with what was measured.
     pub async fn run(&self, accelerator: Option<&dyn Accelerator>) -> Result<(Graph, Report, Recipe)> {
         let recipe = self.recipe;
-        let scheme = Scheme { mode: self.recipe.mode, target: self.target };
         recipe.check()?;
+        if recipe.needs_measuring() && self.samples.is_none() && self.saved().is_none() {
+            return self.with_trained_ranges();
+        }
+        let bench = self.samples.map(|samples| self.bench(samples, accelerator));
+        let bench = bench.as_ref();
         let needs_ranges = recipe.mode.needs_ranges();
-        let data = self.samples.map(|own| own.checksum);
-        let model = CHECKSUM
-            .checksum(format!("{} {} {}", self.weights, scheme.kernels().recipe_key, recipe.basis()).as_bytes());
-        let mut saved =
-            recipe.measured.as_ref().filter(|own| own.model == model && data.is_none_or(|data| data == own.data));
-        let runs = self.samples.map_or(0, |own| {
-            let passes =
-                usize::from(needs_ranges) * (2 + usize::from(recipe.bias_correction) + usize::from(recipe.equalise));
-            passes * own.count
-                + own.count.min(MOST_SAMPLES) * if needs_ranges && recipe.method == Method::Auto { 10 } else { 2 }
-        });
-        let bench = self.samples.map(|samples| Bench {
-            samples,
-            accelerator,
-            progress: self.progress,
-            runs: [0, runs].into(),
-            warnings: Default::default(),
-        });
-        if saved.is_none() && bench.is_none() && (needs_ranges || recipe.min_snr.is_some()) {
-            ensure_option!(
-                recipe.measured.is_none(),
-                "the recipe was calibrated for other weights or settings; give calibration data"
-            );
-            let has_ranges = quantized::has(self.graph, &|_, node| matches!(node.op, Prim::Quantize(_)));
-            ensure_option!(
-                has_ranges && recipe.io.dtype().is_none() && recipe.min_snr.is_none(),
-                "this needs calibration data"
-            );
-            let report = Report { causes: causes::of_trained(self.graph), ..Report::default() };
-            return Ok((self.graph.clone(), report, recipe.clone()));
-        }
-        let mut graph = if needs_ranges { with_integer_kernels(self.graph)? } else { self.graph.clone() };
-        let mut unmeasured = saved.map_or_else(HashSet::new, |saved| unmeasured(&Layers::new(&graph, scheme), saved));
-        if bench.is_some() && !unmeasured.is_empty() {
-            saved = None;
-            unmeasured.clear();
-        }
-        // What a recipe has saved is not decided again.
-        let deciding = bench.as_ref().filter(|_| saved.is_none());
-        let mut measured = saved.cloned().unwrap_or(Measured { model, data: data.unwrap_or(0), ..Measured::default() });
+
+        let mut graph = if needs_ranges { prepare::with_integer_kernels(self.graph)? } else { self.graph.clone() };
+        let Calibration { mut measured, is_saved, unmeasured } = self.starting_calibration(&graph);
+        let bench_for_deciding = if is_saved { None } else { bench };
         if recipe.equalise && needs_ranges {
-            let layers = Layers::new(&graph, scheme);
-            if let Some(bench) = deciding {
+            let layers = Layers::new(&graph, self.scheme());
+            if let Some(bench) = bench_for_deciding {
                 measured.factors = equalise::factors(&layers, bench).await?;
             }
             graph = equalise::applied(&layers, &measured.factors)?;
         }
-        let layers = Layers::new(&graph, scheme);
-        let mut statistics = BTreeMap::new();
-        if let Some(bench) = bench.as_ref().filter(|_| needs_ranges) {
-            statistics = calibrate::statistics(&layers, bench).await?;
-        }
-        if let Some(bench) = deciding {
+
+        let layers = Layers::new(&graph, self.scheme());
+        let statistics = match bench {
+            Some(bench) if needs_ranges => calibrate::statistics(&layers, bench).await?,
+            _ => BTreeMap::new(),
+        };
+        if let Some(bench) = bench_for_deciding {
             if needs_ranges {
                 measured = self.with_ranges(&layers, &statistics, measured, bench).await?;
             }
             if let Some(min_snr) = recipe.min_snr {
-                measured.kept = search::keep(&Quantizer::new(&layers, &measured, &self.kept), min_snr, bench).await?;
+                let quantizer = Quantizer::new(&layers, &measured, &self.kept);
+                measured.kept = search::layers_to_keep(&quantizer, min_snr, bench).await?;
             }
         }
+
         let quantizer = Quantizer::new(&layers, &measured, &self.kept.union(&unmeasured).cloned().collect());
         let quantized = quantizer.graph(recipe.io)?;
-        let ratios = if let Some(bench) = &bench { Some(errors::of_layers(&quantizer, bench).await?) } else { None };
-        // A run of the file as we read it back would not show such rounding.
-        let hides_rounding = scheme.kernels().rounds_inputs_unseen
-            && recipe.mode != Mode::Float16
-            && layers.members().any(|(_, role)| *role == Role::Stored);
-        let mut simulated = BTreeMap::new();
-        if let Some(bench) = bench.as_ref().filter(|_| hides_rounding) {
-            bench.expect(2 * bench.samples.count.min(MOST_SAMPLES));
-            simulated = errors::of_outputs(&quantizer, bench).await?;
-        }
-        let mut causes = causes::of_nodes(&quantizer, &statistics);
-        causes.extend(causes::of_ports(&layers, recipe.io));
-        causes.extend(causes::of_recipe(&unmeasured));
-        causes.extend(causes::of_what_is_left(&quantizer, &quantized));
-        let of_the_device = bench.iter().flat_map(|bench| bench.warnings.take());
-        causes.extend(of_the_device.map(|warning| Cause::new("device", None, warning)));
-        let report = Report {
-            outputs: simulated.into_iter().map(|(name, noise)| (name, noise.decibels())).collect(),
-            samples: self.samples.map_or(0, |own| own.count),
-            gpu: bench.and(accelerator).map(Accelerator::name),
-            method: needs_ranges.then_some(measured.method),
-            layers: report::layers(&quantizer, ratios.as_deref()),
-            tensors: report::tensors(&quantizer, &statistics)?,
-            causes,
-            ..Report::default()
+
+        let mut report = match bench {
+            Some(bench) => self.measure_result(&quantizer, bench, accelerator).await?,
+            None => Report { layers: report::layers(&quantizer, None), ..Report::default() },
         };
+        report.method = needs_ranges.then_some(measured.method);
+        report.causes = causes::of_nodes(&quantizer, &statistics);
+        report.causes.extend(causes::of_ports(&layers, recipe.io));
+        report.causes.extend(causes::of_recipe(&unmeasured));
+        report.causes.extend(causes::of_what_is_left(&quantizer, &quantized));
+        if let Some(bench) = bench {
+            report.causes.extend(bench.warnings.take().into_iter().map(|warning| Cause::new("device", None, warning)));
+        }
+        report.tensors = report::tensors(&quantizer, &statistics)?;
+
         let mut recipe = recipe.clone();
-        recipe.measured = (needs_ranges || recipe.min_snr.is_some()).then_some(measured);
+        recipe.measured = recipe.needs_measuring().then_some(measured);
         Ok((quantized, report, recipe))
     }
 
+    fn scheme(&self) -> Scheme {
+        Scheme { mode: self.recipe.mode, target: self.target }
+    }
+
+    /// A checksum of the weights, the target and the settings. Saved recipes hold it, so its text must never change.
+    fn model_checksum(&self) -> u32 {
+        let text = format!("{} {} {}", self.weights, self.scheme().kernels().recipe_key, self.recipe.basis());
+        CHECKSUM.checksum(text.as_bytes())
+    }
+
+    /// What the recipe has saved, if that was measured for this model, and on these samples if there are any.
+    fn saved(&self) -> Option<&Measured> {
+        let measured = self.recipe.measured.as_ref()?;
+        let fits_samples = self.samples.is_none_or(|samples| samples.checksum == measured.data);
+        (fits_samples && measured.model == self.model_checksum()).then_some(measured)
+    }
+
+    /// Without samples or a saved calibration, only a model that brings its ranges from training can do, as it is.
+    fn with_trained_ranges(&self) -> Result<(Graph, Report, Recipe)> {
+        let recipe = self.recipe;
+        ensure_option!(
+            recipe.measured.is_none(),
+            "the recipe was calibrated for other weights or settings; give calibration data"
+        );
+        let has_ranges = quantized::has(self.graph, &|_, node| matches!(node.op, Prim::Quantize(_)));
+        ensure_option!(
+            has_ranges && recipe.io.dtype().is_none() && recipe.min_snr.is_none(),
+            "this needs calibration data"
+        );
+        let report = Report { causes: causes::of_trained(self.graph), ..Report::default() };
+        Ok((self.graph.clone(), report, recipe.clone()))
+    }
+
+    /// A bench that expects the runs which the recipe is known to take.
+    fn bench<'a>(&'a self, samples: &'a Samples, accelerator: Option<&'a dyn Accelerator>) -> Bench<'a> {
+        let recipe = self.recipe;
+        let bench = Bench::new(samples, accelerator, self.progress);
+        // The report compares the quantized graph with the float one, and so does the trial of each method.
+        let mut comparisons = 1;
+        if recipe.mode.needs_ranges() {
+            // The extremes and the histograms take a pass each.
+            let passes = 2 + usize::from(recipe.bias_correction) + usize::from(recipe.equalise);
+            bench.expect(passes * samples.count);
+            if recipe.method == Method::Auto {
+                comparisons += AUTO_METHODS.len();
+            }
+        }
+        bench.expect(comparisons * runs_per_comparison(samples));
+        bench
+    }
+
+    /// The saved calibration, or else an empty one. One that fits only in part is dropped if there are samples.
+    fn starting_calibration(&self, graph: &Graph) -> Calibration {
+        if let Some(saved) = self.saved() {
+            let unmeasured = unmeasured_layers(&Layers::new(graph, self.scheme()), saved);
+            if unmeasured.is_empty() || self.samples.is_none() {
+                return Calibration { measured: saved.clone(), is_saved: true, unmeasured };
+            }
+        }
+        let data = self.samples.map_or(0, |samples| samples.checksum);
+        let measured = Measured { model: self.model_checksum(), data, ..Measured::default() };
+        Calibration { measured, is_saved: false, unmeasured: HashSet::new() }
+    }
+
+    /// Adds each tensor's range to `measured`, and the corrections of the biases.
     async fn with_ranges(
         &self,
         layers: &Layers<'_>,
@@ -139,71 +180,62 @@ impl Work<'_> {
         mut measured: Measured,
         bench: &Bench<'_>,
     ) -> Result<Measured> {
-        let by = |method: Method, measured: &Measured| {
-            let range = |own: &Statistics| own.range(method, self.recipe.percentile, layers.scheme.dtype());
-            let ranges = statistics.iter().map(|(&value, own)| (layers.name(value).to_string(), range(own))).collect();
-            Measured { method, ranges, ..measured.clone() }
+        let ranges_by = |method: Method| {
+            let named_range = |(&value, tensor_statistics): (&ValueId, &Statistics)| {
+                let range = tensor_statistics.range(method, self.recipe.percentile, layers.scheme.dtype());
+                (layers.name(value).to_string(), range)
+            };
+            statistics.iter().map(named_range).collect()
         };
-        measured = by(self.recipe.method, &measured);
+        measured.method = self.recipe.method;
+        measured.ranges = ranges_by(self.recipe.method);
         if self.recipe.bias_correction {
             measured.shifts = calibrate::bias_shifts(&Quantizer::new(layers, &measured, &self.kept), bench).await?;
         }
         if self.recipe.method != Method::Auto {
             return Ok(measured);
         }
-        let mut best = f64::NEG_INFINITY;
-        for method in [Method::MinMax, Method::Mse, Method::Percentile, Method::Average] {
-            let tried = by(method, &measured);
-            let noise = errors::of_outputs(&Quantizer::new(layers, &tried, &self.kept), bench).await?;
-            let ratio = Noise::worst(noise.into_values());
-            if ratio > best {
-                best = ratio;
-                measured = tried;
+        let mut best_ratio = f64::NEG_INFINITY;
+        for method in AUTO_METHODS {
+            let candidate = Measured { method, ranges: ranges_by(method), ..measured.clone() };
+            let noises = errors::of_outputs(&Quantizer::new(layers, &candidate, &self.kept), bench).await?;
+            let ratio = Noise::worst(noises.into_values());
+            if ratio > best_ratio {
+                best_ratio = ratio;
+                measured = candidate;
             }
         }
         Ok(measured)
     }
-}
 
-/// The layers that a saved calibration does not fit, since the release that saved it made other ops of them.
-fn unmeasured(layers: &Layers, saved: &Measured) -> HashSet<String> {
-    let watched = layers.watched();
-    let names: HashSet<&str> = watched.iter().map(|&value| layers.name(value)).collect();
-    // A layer's inner tensors go by number. If one is gone, the others' numbers may have moved.
-    let gone = saved.ranges.keys().filter(|name| !names.contains(name.as_str()));
-    let renumbered: HashSet<&str> = gone.filter_map(|name| Layers::origin_of_inner(name)).collect();
-    let lacks_range = |&value: &ValueId| {
-        let leader = layers.leader(value);
-        let name = layers.name(leader);
-        let is_known = saved.ranges.contains_key(name)
-            && Layers::origin_of_inner(name).is_none_or(|origin| !renumbered.contains(origin));
-        !is_known && watched.binary_search(&leader).is_ok() && layers.given_quantization(leader).is_none()
-    };
-    let rounding = layers.members().filter(|(_, role)| **role != Role::Stored).map(|(node, _)| node);
-    let lacking = rounding.filter(|node| node.operands.iter().chain(&node.results).any(lacks_range));
-    lacking.map(|node| layers.layer_of(node).to_string()).collect()
-}
-
-/// Respells the ops that have no integer kernel, or a coarser one than their equal.
-fn with_integer_kernels(graph: &Graph) -> Result<Graph> {
-    let positions = Positions::of(graph);
-    rewrite(graph, |r, node, operands| match (&node.op, operands) {
-        (_, &[x, ..]) if r.dtype(x) != DType::F32 => Ok(None),
-        // 41 times the reciprocal of 41 is less than 1, and so another index.
-        _ if positions.keep_in_float(graph, node) => Ok(None),
-        (Prim::Binary(Binary::Div), &[x, by]) if r.as_constant(by).is_some() => r.mul(x, r.div(1.0, by)?).map(Some),
-        (Prim::Unary(Unary::Neg), &[x]) => r.mul(x, -1.0).map(Some),
-        // A pool's result has its input's grid, and a mean's has its own.
-        (Prim::Pool(pool), &[x]) if pool.kind != Pooling::Max => {
-            let window = &pool.window;
-            let axes = pool.window.layout.spatial_axes(r.rank(x));
-            let space = &r.dims(x)[axes.clone()];
-            let is_whole = space.iter().zip(&window.kernel).all(|(own, &size)| own.is(size))
-                && window.pads(space).iter().all(|(before, after)| before.is(0) && after.is(0));
-            is_whole
-                .then(|| r.reduce(Reduction::Mean, x, &axes.map(|own| own as i64).collect::<Vec<_>>(), true))
-                .transpose()
+    /// The parts of the report that take runs of the quantized graph.
+    async fn measure_result(
+        &self,
+        quantizer: &Quantizer<'_>,
+        bench: &Bench<'_>,
+        accelerator: Option<&dyn Accelerator>,
+    ) -> Result<Report> {
+        let ratios = errors::of_layers(quantizer, bench).await?;
+        let mut report = Report {
+            samples: bench.samples.count,
+            gpu: accelerator.map(Accelerator::name),
+            layers: report::layers(quantizer, Some(&ratios)),
+            ..Report::default()
+        };
+        // A runtime may round inputs as it goes, and a run of the file as we read it back would not show that.
+        let hides_rounding = self.scheme().kernels().rounds_inputs_unseen
+            && self.recipe.mode != Mode::Float16
+            && quantizer.layers.members().any(|(_, role)| *role == Role::Stored);
+        if hides_rounding {
+            bench.expect(runs_per_comparison(bench.samples));
+            let noises = errors::of_outputs(quantizer, bench).await?;
+            report.outputs = noises.into_iter().map(|(name, noise)| (name, noise.decibels())).collect();
         }
-        _ => Ok(None),
-    })
+        Ok(report)
+    }
+}
+
+/// A comparison runs both the float graph and the quantized one on some of the samples.
+fn runs_per_comparison(samples: &Samples) -> usize {
+    2 * samples.count.min(MOST_SAMPLES)
 }

@@ -1,0 +1,52 @@
+//! What a graph is quantized for, and the part that each node plays in that.
+
+use tensorlathe_format::{QuantizedTarget, QuantizedTargetTraits};
+use tensorlathe_ir::{DType, Quantization};
+
+use crate::Mode;
+
+/// The mode of quantization, and the target whose kernels it is for.
+#[derive(Clone, Copy)]
+pub struct Scheme {
+    pub mode: Mode,
+    pub target: &'static dyn QuantizedTarget,
+}
+
+impl Scheme {
+    pub fn kernels(self) -> QuantizedTargetTraits {
+        self.target.kernel_traits()
+    }
+
+    /// The type of weights, and of 8-bit activations.
+    pub fn byte_dtype(self) -> DType {
+        self.kernels().byte_dtype
+    }
+
+    /// The type of activations.
+    pub fn dtype(self) -> DType {
+        if self.mode == Mode::Int16x8 { DType::I16 } else { self.byte_dtype() }
+    }
+
+    pub fn has_8_bit_activations(self) -> bool {
+        self.dtype().size() == 1
+    }
+}
+
+/// How a node is quantized.
+#[derive(Clone, PartialEq)]
+pub enum Role {
+    /// Only its constants shrink.
+    Stored,
+    /// A convolution or a matmul with constant weights.
+    Weighted,
+    /// It gathers from a constant, whose quantization its result has.
+    Lookup,
+    /// Each operand and the result have quantizations of their own.
+    Free,
+    /// Its result has its operand's quantization.
+    Keeps,
+    /// Its operands have its result's quantization.
+    Joins,
+    /// The target's kernel dictates its result's quantization.
+    Fixed(Quantization),
+}
