@@ -1,7 +1,7 @@
 //! Reads TensorFlow, Keras, TF.js, TFLite, ONNX and StableHLO models, infers every shape, converts them and runs them.
 //!
-//! This crate uses no browser, GPU or file system: it is given [`Files`], and gives back bytes. Each format
-//! is a cargo feature, and all are on by default: `onnx`, `tflite`, `tensorflow`, `keras`, `tfjs`, `stablehlo` and `mlir`.
+//! This crate uses no browser, GPU or file system: it is given [`Files`], and gives back bytes. Each format is a cargo
+//! feature, and all are on by default: `onnx`, `tflite`, `tensorflow`, `keras`, `tfjs`, `stablehlo` and `mlir`.
 //!
 //! ```
 //! use tensorlathe_core::{ConvertOptions, Files, Format, Model, OpenOptions};
@@ -23,6 +23,16 @@
 //! assert_eq!(run.outputs[0].1.values::<f32>(), Some(&[0.0, 1.0, 0.0, 1.0][..]));
 //! # Ok::<(), tensorlathe_core::Error>(())
 //! ```
+//!
+//! # How the source is laid out
+//!
+//! - `formats` has the table of formats, and finds the reader for a set of files.
+//! - `model` has [`Model`] itself: opening, inspecting, placing, running and differentiating it.
+//! - `convert` writes a model in another format, quantized or not.
+//! - `check` compares two models.
+
+// The page downloads the code of each job separately, and goes by module path. A function that is inlined into its
+// caller is downloaded with that caller, so the methods at which a job starts are marked `#[inline(never)]`.
 
 #[macro_use]
 extern crate tensorlathe_ir;

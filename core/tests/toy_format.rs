@@ -1,6 +1,11 @@
 //! A format that is only its crate and a row of the table gets all that the others get.
 
-use tensorlathe_core::{ConvertOptions, Files, Format, Model, OpenOptions, TargetListing, Tensor, supported_ops};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use tensorlathe_core::{
+    ConvertOptions, Files, Format, Model, OpenOptions, Runner, TargetListing, Tensor, supported_ops,
+};
 use tensorlathe_ir::Constant;
 
 /// Enough for the weights to be compared by their place in the file, and not by their values.
@@ -10,11 +15,12 @@ fn weights() -> Vec<f32> {
     (0..WIDTH).map(|position| position as f32 / 8.0 - 100.0).collect()
 }
 
+/// A folder with a model of three entries, and a file that is no model.
 fn toy_files() -> Files {
     let mut file = b"TOY\nforward: Scale Shift\nremember: Accumulate\nstrange: Fly\n\0".to_vec();
     file.extend(weights().into_iter().flat_map(f32::to_le_bytes));
     let mut files = Files::from_bytes("folder/model.toy", file);
-    files.add("folder/notes.txt", std::sync::Arc::new(bytes::Bytes::from("no model")));
+    files.add("folder/notes.txt", Arc::new(Bytes::from("no model")));
     files
 }
 
@@ -22,14 +28,18 @@ fn open() -> Model {
     Model::open(&toy_files(), &OpenOptions::default()).unwrap()
 }
 
+/// The same files, at another signature.
 fn entry(model: &Model, signature: &str) -> Model {
     let mut options = OpenOptions::default();
     options.signature = Some(signature.into());
     model.edited(&options).unwrap()
 }
 
-fn threes() -> [(String, Tensor); 1] {
-    [("x".to_string(), Tensor::new(&[1, WIDTH], vec![3f32; WIDTH]).unwrap())]
+/// Runs on an input that is all threes, and gives the first output.
+fn run_on_threes(runner: &mut Runner) -> Vec<f32> {
+    let inputs = [("x".to_string(), Tensor::new(&[1, WIDTH], vec![3f32; WIDTH]).unwrap())];
+    let (_, output) = pollster::block_on(runner.run(&inputs, &|_| {})).unwrap().outputs.remove(0);
+    output.values::<f32>().unwrap().to_vec()
 }
 
 fn weight_of(model: &Model) -> Constant {
@@ -54,8 +64,7 @@ fn it_converts_to_every_target() {
     assert_eq!(targets.len(), 5);
     for target in targets {
         let converted = model.convert(&ConvertOptions::new(target.format), &|_| {}).unwrap().model;
-        let run = pollster::block_on(converted.runner(None).run(&threes(), &|_| {})).unwrap();
-        assert_eq!(run.outputs[0].1.values::<f32>().unwrap(), expected, "{}", target.format);
+        assert_eq!(run_on_threes(&mut converted.runner(None)), expected, "{}", target.format);
     }
 }
 
@@ -79,7 +88,6 @@ fn its_entries_share_their_weights_and_variables() {
     assert_ne!(weight_of(&forward), weight_of(&open()));
 
     let mut runner = remember.runner(None);
-    pollster::block_on(runner.run(&threes(), &|_| {})).unwrap();
-    let second = pollster::block_on(runner.run(&threes(), &|_| {})).unwrap();
-    assert_eq!(second.outputs[0].1.values::<f32>().unwrap()[0], -100.0 + 3.0 + 3.0);
+    run_on_threes(&mut runner);
+    assert_eq!(run_on_threes(&mut runner)[0], -100.0 + 3.0 + 3.0);
 }

@@ -1,6 +1,9 @@
 //! Looking inside a run: its inputs, any tensor, where it goes wrong, and what an output depends on.
 //!
 //! Nothing is kept of a run but its inputs. A tensor is computed again, as the output of a copy of the model.
+//!
+//! `feed` makes a run's inputs from what the user gives, and `trial` holds the run. `reading` chooses how to show a
+//! tensor, with `pictures` to paint it. `explain` and `sensitivity` use gradients to tell what an output depends on.
 
 #[macro_use]
 extern crate tensorlathe_ir;
@@ -9,6 +12,7 @@ mod explain;
 mod feed;
 mod pictures;
 mod reading;
+mod sensitivity;
 mod trial;
 
 pub use explain::{Explained, Explanation, Method};
@@ -17,5 +21,3 @@ pub use reading::{Look, MAPS_SHOWN, Reading};
 pub use tensorlathe_core::check::divergence::{Divergence, divergence};
 pub use tensorlathe_core::model::trace::{Start, is_finite, not_finite, stored_nans};
 pub use trial::{Output, Summary, Trial};
-
-use tensorlathe_core::model::trace::Gpu;

@@ -1,4 +1,4 @@
-//! A tensor as it is best read.
+//! Chooses how to show a tensor: as classes, a picture, a plot or a table.
 
 use serde::{Deserialize, Serialize};
 use tensorlathe_core::Model;
@@ -11,8 +11,16 @@ const CLASSES_SHOWN: usize = 5;
 const PLOT_POINTS: usize = 300;
 /// A vector no longer than this reads best as numbers.
 const SHORT: usize = 16;
+/// Planes with a shorter side than this are not shown as a picture.
+const LEAST_PICTURE_SIDE: usize = 8;
+/// Probabilities may add up to this much more or less than 1.
+const PROBABILITY_SLACK: f64 = 0.05;
+/// A vector with one of these in its name holds the scores of classes.
+const CLASS_WORDS: [&str; 4] = ["logit", "class", "prob", "pred"];
+/// How many feature maps a [`Look`] holds.
 pub const MAPS_SHOWN: usize = 16;
 
+/// A tensor in the form that suits it best.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Reading {
     /// The best classes, each with its number, its label and its score.
@@ -25,6 +33,7 @@ pub enum Reading {
     Table(Vec<(String, String)>),
 }
 
+/// The positions of the scores, from the greatest score down.
 pub fn ranked(scores: &[f64]) -> Vec<usize> {
     let mut order: Vec<usize> = (0..scores.len()).collect();
     order.sort_by(|&a, &b| scores[b].total_cmp(&scores[a]));
@@ -32,47 +41,60 @@ pub fn ranked(scores: &[f64]) -> Vec<usize> {
 }
 
 impl Reading {
-    /// A vector holds classes if the labels fit it, if it adds up to 1, or if its name says so. Models often have one
-    /// more class than their labels, for the background.
+    /// Chooses the form by the tensor's shape, its values and its name.
     pub(crate) fn of(model: &Model, name: &str, tensor: &Tensor, labels: &[String]) -> Result<Self> {
-        let count = tensor.count();
-        let is_vector = tensor.shape().iter().filter(|&&own| own != 1).count() == 1;
-        if is_vector && count > 0 {
+        let is_vector = tensor.shape().iter().filter(|&&size| size != 1).count() == 1;
+        if is_vector && tensor.count() > 0 {
             let values = tensor.to_floats();
-            let skipped = count.checked_sub(labels.len()).filter(|&own| own <= 1);
-            let are_shares = values.iter().all(|&own| own >= 0.0) && (values.iter().sum::<f64>() - 1.0).abs() < 0.05;
-            let is_named = ["logit", "class", "prob", "pred"].iter().any(|word| name.to_lowercase().contains(word));
-            if tensor.dtype().is_float() && (skipped.is_some() || are_shares || is_named) {
-                let class =
-                    |at: usize| (at, skipped.and_then(|own| labels.get(at.checked_sub(own)?).cloned()), values[at]);
-                return Ok(Self::Classes(ranked(&values).into_iter().take(CLASSES_SHOWN).map(class).collect()));
+            if tensor.dtype().is_float()
+                && let Some(classes) = Self::classes(name, &values, labels)
+            {
+                return Ok(classes);
             }
-            if count > SHORT {
+            if values.len() > SHORT {
                 return Ok(Self::plot(&values));
             }
         }
-        let is_image =
-            |own: &Planes| own.height.min(own.width) >= 8 && (tensor.shape().len() == 4 || own.channels <= 3);
-        Ok(match Planes::of(model, tensor).filter(is_image) {
-            Some(own) if own.channels == 3 => Self::Picture(own.painted(own.colours())?, "As a picture".into()),
-            Some(own) if own.channels == 1 && tensor.dtype().is_float() => {
-                Self::Picture(own.map(0)?, "From least to greatest".into())
-            }
-            Some(own) => Self::Picture(own.mask()?, "Each pixel's class".into()),
-            None => Self::Table(View::values(tensor, 0)?.entries.into_iter().take(SHORT).collect()),
+        let is_picture = |planes: &Planes| {
+            planes.height.min(planes.width) >= LEAST_PICTURE_SIDE && (tensor.shape().len() == 4 || planes.channels <= 3)
+        };
+        let Some(planes) = Planes::of(model, tensor).filter(is_picture) else {
+            return Ok(Self::Table(View::values(tensor, 0)?.entries.into_iter().take(SHORT).collect()));
+        };
+        Ok(match planes.channels {
+            3 => Self::Picture(planes.painted(planes.colours())?, "As a picture".into()),
+            1 if tensor.dtype().is_float() => Self::Picture(planes.map(0)?, "From least to greatest".into()),
+            _ => Self::Picture(planes.mask()?, "Each pixel's class".into()),
         })
     }
 
-    pub(crate) fn plot(values: &[f64]) -> Self {
-        let span = |own: &[f64]| {
-            own.iter()
-                .filter(|x| x.is_finite())
-                .fold(None, |all: Option<[f64; 2]>, &x| Some(all.map_or([x; 2], |[a, b]| [a.min(x), b.max(x)])))
-        };
-        Self::Plot(
-            values.chunks(values.len().div_ceil(PLOT_POINTS).max(1)).map(|own| span(own).unwrap_or_default()).collect(),
-        )
+    /// A vector holds classes if the labels fit it, if it adds up to 1, or if its name says so.
+    fn classes(name: &str, scores: &[f64], labels: &[String]) -> Option<Self> {
+        // Models often have one more class than their labels, for the background.
+        let first_labelled = scores.len().checked_sub(labels.len()).filter(|&unlabelled| unlabelled <= 1);
+        let total: f64 = scores.iter().sum();
+        let are_probabilities = scores.iter().all(|&score| score >= 0.0) && (total - 1.0).abs() < PROBABILITY_SLACK;
+        let name = name.to_lowercase();
+        let is_named_so = CLASS_WORDS.iter().any(|word| name.contains(word));
+        if first_labelled.is_none() && !are_probabilities && !is_named_so {
+            return None;
+        }
+        let label_of = |class: usize| labels.get(class.checked_sub(first_labelled?)?).cloned();
+        let best = ranked(scores).into_iter().take(CLASSES_SHOWN);
+        Some(Self::Classes(best.map(|class| (class, label_of(class), scores[class])).collect()))
     }
+
+    pub(crate) fn plot(values: &[f64]) -> Self {
+        let stretch = values.len().div_ceil(PLOT_POINTS).max(1);
+        Self::Plot(values.chunks(stretch).map(finite_bounds).collect())
+    }
+}
+
+/// The least and the greatest finite value, or zeros if there is none.
+fn finite_bounds(values: &[f64]) -> [f64; 2] {
+    let mut finite = values.iter().copied().filter(|value| value.is_finite());
+    let Some(first) = finite.next() else { return [0.0, 0.0] };
+    finite.fold([first, first], |[least, greatest], value| [least.min(value), greatest.max(value)])
 }
 
 /// All that is shown of one tensor.
@@ -87,17 +109,21 @@ pub struct Look {
 }
 
 impl Look {
-    /// The lists begin at the map and the value that `starts` numbers.
-    pub(crate) fn of(model: &Model, name: &str, tensor: &Tensor, starts: [usize; 2]) -> Result<Self> {
-        let planes = Planes::of(model, tensor);
-        let entries = planes.iter().flat_map(|own| (starts[0]..own.channels).take(MAPS_SHOWN).map(|at| own.map(at)));
-        let total = planes.as_ref().map_or(0, |own| own.channels);
+    /// The list of maps begins at the channel `first_map`, and that of values at the element `first_value`.
+    pub(crate) fn of(model: &Model, name: &str, tensor: &Tensor, first_map: usize, first_value: usize) -> Result<Self> {
+        let mut maps = Listing { entries: vec![], start: first_map, total: 0 };
+        if let Some(planes) = Planes::of(model, tensor) {
+            maps.total = planes.channels;
+            for channel in (first_map..planes.channels).take(MAPS_SHOWN) {
+                maps.entries.push(planes.map(channel)?);
+            }
+        }
         Ok(Self {
             name: name.into(),
             type_text: tensor.ty().to_string(),
             statistics: Weight::of(tensor),
-            maps: Listing { entries: entries.collect::<Result<_>>()?, start: starts[0], total },
-            values: View::values(tensor, starts[1])?,
+            maps,
+            values: View::values(tensor, first_value)?,
         })
     }
 }

@@ -1,17 +1,21 @@
 //! Compares two models on one set of inputs after another, and comes to a verdict.
+//!
+//! Each set gets an *aligned* run, in which the second model's layers take their twins' results from the first, so that
+//! rounding errors do not build up. Some sets also get a *plain* run, in which each model runs as its users run it.
 
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
+use std::sync::Arc;
 
-use tensorlathe_ir::{Result, Tensor};
+use tensorlathe_ir::{Error, Result, Tensor};
 use tensorlathe_runtime::Accelerator;
 
 use super::coverage::Coverage;
 use super::divergence::divergence;
-use super::pair::{Pair, Paired, output_quantization};
+use super::pair::{FIRST, Pair, Paired, SECOND, output_quantization};
 use super::recording::{Jitter, Recording};
 use super::replay::{Effort, Fork, Replay, Start, Step, Subject, Way};
-use super::search::Found;
+use super::search::InputSet;
 use super::tolerance::{self, Precision, difference};
 use super::twins::{Acquaintances, Twins};
 use super::weights::{self, Altered};
@@ -24,7 +28,12 @@ const PLAIN_RUNS: usize = 2;
 const LEAST_SHARE_OF_SCALE: f64 = 1e-2;
 /// Clearing an altered weight takes a run.
 const MOST_ALTERED: usize = 6;
+/// How many noisy runs may show that rounding set an output apart.
+const NOISY_RUNS: u64 = 4;
+/// For the coverage, tensors that are this near agree at any precision.
+const LEAST_AGREEING_ERROR: f64 = 1e-4;
 
+/// A check in progress.
 pub struct Judge<'a> {
     models: [&'a Model; 2],
     accelerator: Option<Rc<dyn Accelerator>>,
@@ -37,8 +46,18 @@ pub struct Judge<'a> {
     acquaintances: Rc<Acquaintances>,
     /// The choices of branches that have been tried under stress.
     stressed: HashSet<Vec<Way>>,
+    /// Each output's scale on the first set.
     first_scales: HashMap<String, f64>,
+    /// The findings so far.
     pub check: Check,
+}
+
+/// A difference inside the models, which their outputs need not show.
+struct Fault {
+    /// The node in each model at which they differ.
+    nodes: [Arc<str>; 2],
+    /// A sentence on how they differ.
+    note: String,
 }
 
 pub fn all_passed(outputs: &[Difference]) -> bool {
@@ -62,10 +81,10 @@ impl<'a> Judge<'a> {
         };
         Self {
             models,
-            precision: Precision::of(models[0], models[1]),
-            pair: Pair::new(models[0], models[1], accelerator.clone()),
+            precision: Precision::of(models[FIRST], models[SECOND]),
+            pair: Pair::new(models[FIRST], models[SECOND], accelerator.clone()),
             accelerator,
-            second: Subject::new(models[1]),
+            second: Subject::new(models[SECOND]),
             coverage: Coverage::default(),
             altered: vec![],
             acquaintances: Rc::default(),
@@ -75,16 +94,19 @@ impl<'a> Judge<'a> {
         }
     }
 
+    /// Adds a note, unless the check has it already.
     pub fn note(&mut self, note: String) {
         if !self.check.notes.contains(&note) {
             self.check.notes.push(note);
         }
     }
 
-    pub fn difference(&self, (name, expected, actual): &Paired) -> Difference {
-        let has_quantization = output_quantization(&self.models[0].lowered.graph, name).is_some();
+    /// How far apart an output is, and whether that is within its tolerance.
+    pub fn difference(&self, Paired { name, expected, actual }: &Paired) -> Difference {
+        let has_quantization = output_quantization(&self.models[FIRST].lowered.graph, name).is_some();
+        let share = self.precision.output_share(expected.dtype(), has_quantization);
         let least_scale = self.first_scales.get(name).map_or(0.0, |scale| LEAST_SHARE_OF_SCALE * scale);
-        difference(name, expected, actual, self.precision.output_share(expected.dtype(), has_quantization), least_scale)
+        difference(name, expected, actual, share, least_scale)
     }
 
     fn differences(&self, first: &Replay, second: &Replay) -> Result<Vec<Difference>> {
@@ -92,104 +114,135 @@ impl<'a> Judge<'a> {
         Ok(paired.iter().map(|output| self.difference(output)).collect())
     }
 
+    /// What the second model starts from, to match the first's run.
     fn second_start(&mut self, first: &Recording) -> Result<Start> {
         let [_, inputs] = self.pair.inputs(&first.start.inputs)?;
         // What is one op in the first model may be a loop in the second, but a fault may make a loop endless.
         let limit = first.start.limit.map(|limit| Effort { work: 20 * limit.work, turns: limit.turns.max(1 << 20) });
-        Ok(Start { graph: self.second.graph(&inputs)?, inputs, state: self.pair.state(1)?, limit, replaced: None })
+        Ok(Start { graph: self.second.graph(&inputs)?, inputs, state: self.pair.state(SECOND)?, limit, replaced: None })
     }
 
     /// Compares the models on one set. If they differ, the verdict says so afterwards.
-    pub async fn examine(&mut self, found: &Found, progress: &dyn Fn(f32)) -> Result<()> {
-        let first = &found.recording;
-        let is_first_set = self.check.input_sets == 0;
-        let other = self.models[1];
-        let cannot_run = |error: tensorlathe_ir::Error| other.cannot_run(error);
+    pub async fn examine(&mut self, set: &InputSet, progress: &dyn Fn(f32)) -> Result<()> {
+        let first = &set.recording;
+        let other = self.models[SECOND];
+        let cannot_run = |error: Error| other.cannot_run(error);
         let start = self.second_start(first).map_err(cannot_run)?;
-        let known = self.acquaintances.clone();
-        let twins = match Twins::new(first, &start, self.precision, &known) {
-            Err(_) if found.is_daring && !found.is_new => return Ok(()),
+        let acquaintances = self.acquaintances.clone();
+        let twins = match Twins::new(first, &start, self.precision, &acquaintances) {
+            Err(_) if set.is_daring && !set.is_new => return Ok(()),
             twins => twins.map_err(cannot_run)?,
         };
         self.check.input_sets += 1;
         self.check.inner_tensors += twins.count();
-        if is_first_set {
-            let scale = |(name, output): &(String, Tensor)| (name.clone(), tolerance::scale(&output.to_floats()));
-            self.first_scales = first.replay.outputs.iter().map(scale).collect();
-            (self.coverage.weights, self.altered) =
-                weights::compare([&first.start.graph, &start.graph], self.precision.weight_rounding())?;
+        if self.is_on_first_set() {
+            self.learn_scales_and_weights(first, &start)?;
         }
-        let aligned = self.differences(&first.replay, &twins.replay)?;
-        let fault = if all_passed(&aligned) { self.inner_fault(first, &twins) } else { None };
+        let is_aligned = all_passed(&self.differences(&first.replay, &twins.replay)?);
+        let mut fault = if is_aligned { self.inner_fault(first, &twins) } else { None };
+        let layers_agree = is_aligned && fault.is_none();
 
         let has_state = !first.start.graph.states.is_empty();
-        let has_news = found.is_new || fault.is_some() || !all_passed(&aligned);
-        if self.check.runs.len() < PLAIN_RUNS || has_state || has_news {
-            let inputs = &first.start.inputs;
-            let given = self.pair.inputs(inputs)?;
-            let paired = self.pair.run(inputs, progress).await?;
-            self.pair.share_state();
-            let mut outputs: Vec<Difference> = paired.iter().map(|output| self.difference(output)).collect();
-            if !all_passed(&outputs) && all_passed(&aligned) && fault.is_none() {
-                self.excuse_rounding(first, &start, &paired, &mut outputs)?;
-            }
-            let differs = !all_passed(&outputs);
-            let inputs = inputs.iter().map(|(name, tensor)| ValueInfo::new(name, (&tensor.ty()).into())).collect();
-            self.check.runs.push(CheckedRun { inputs, outputs });
-            if differs {
-                self.check.verdict = Verdict::Differ;
-                self.find_divergence(&given).await;
-            }
-            if differs || is_first_set {
-                self.find_not_finite(&paired, &given).await;
-            }
+        if self.check.runs.len() < PLAIN_RUNS || has_state || set.is_new || !layers_agree {
+            self.run_plainly(first, &start, layers_agree, progress).await?;
         }
         // Outputs that are off only in the aligned run may hide a layer that is to blame.
-        let is_open = !all_passed(&aligned) && self.check.verdict != Verdict::Differ;
-        if let Some((nodes, note)) = if is_open { self.inner_fault(first, &twins) } else { fault } {
-            if self.check.verdict != Verdict::Differ || self.check.first_nodes == [None, None] {
-                self.check.first_nodes = nodes.map(Some);
-            }
-            self.check.verdict = Verdict::Differ;
-            self.note(note);
+        if !is_aligned && self.check.verdict != Verdict::Differ {
+            fault = self.inner_fault(first, &twins);
+        }
+        if let Some(fault) = fault {
+            self.report(fault);
         }
         if self.check.verdict != Verdict::Differ {
-            let apart = self.precision.apart().max(1e-4);
+            let apart = self.precision.apart().max(LEAST_AGREEING_ERROR);
             self.coverage.add(first, &|step| twins.errors[step] <= apart);
             self.acquaintances = Rc::new(twins.acquaintances());
         }
         Ok(())
     }
 
-    /// The node in each model at which they differ, though their outputs do not show it, and a sentence on how.
-    fn inner_fault(&mut self, first: &Recording, twins: &Twins) -> Option<([String; 2], String)> {
+    fn is_on_first_set(&self) -> bool {
+        self.check.input_sets == 1
+    }
+
+    fn learn_scales_and_weights(&mut self, first: &Recording, second: &Start) -> Result<()> {
+        let scale = |(name, output): &(String, Tensor)| (name.clone(), tolerance::scale(&output.to_floats()));
+        self.first_scales = first.replay.outputs.iter().map(scale).collect();
+        (self.coverage.weights, self.altered) =
+            weights::compare(&first.start.graph, &second.graph, self.precision.weight_rounding())?;
+        Ok(())
+    }
+
+    /// Runs both models from end to end, and adds that run to the check. If `layers_agree`, rounding may excuse an
+    /// output that is past its tolerance.
+    async fn run_plainly(
+        &mut self,
+        first: &Recording,
+        second: &Start,
+        layers_agree: bool,
+        progress: &dyn Fn(f32),
+    ) -> Result<()> {
+        let inputs = &first.start.inputs;
+        let given = self.pair.inputs(inputs)?;
+        let paired = self.pair.run(inputs, progress).await?;
+        self.pair.share_state();
+        let mut outputs: Vec<Difference> = paired.iter().map(|output| self.difference(output)).collect();
+        if !all_passed(&outputs) && layers_agree {
+            self.excuse_rounding(first, second, &paired, &mut outputs)?;
+        }
+        let differs = !all_passed(&outputs);
+        let inputs = inputs.iter().map(|(name, tensor)| ValueInfo::new(name, (&tensor.ty()).into())).collect();
+        self.check.runs.push(CheckedRun { inputs, outputs });
+        if differs {
+            self.check.verdict = Verdict::Differ;
+            self.find_divergence(&given).await;
+        }
+        if differs || self.is_on_first_set() {
+            self.find_not_finite(&paired, &given).await;
+        }
+        Ok(())
+    }
+
+    /// Fails the check. Where a plain run has already led to the first nodes that differ, those stay.
+    fn report(&mut self, fault: Fault) {
+        if self.check.verdict != Verdict::Differ || self.check.first_nodes == [None, None] {
+            self.check.first_nodes = fault.nodes.map(|node| Some(node.to_string()));
+        }
+        self.check.verdict = Verdict::Differ;
+        self.note(fault.note);
+    }
+
+    /// Looks for an altered weight, then for a layer that differs, and then for one that differs under noise.
+    fn inner_fault(&mut self, first: &Recording, twins: &Twins) -> Option<Fault> {
         if self.precision == Precision::Lossy {
             return None;
         }
-        let has_run = |weight: &Altered| first.replay.steps.iter().any(|step| step.origin == weight.nodes[0]);
+        let has_run = |weight: &Altered| first.replay.steps.iter().any(|step| step.origin == weight.nodes[FIRST]);
         let (used, unused): (Vec<_>, Vec<_>) = std::mem::take(&mut self.altered).into_iter().partition(has_run);
         self.altered = unused;
         if let Some(weight) = used.iter().take(MOST_ALTERED).find(|weight| !twins.needs(&weight.repair)) {
-            let count = weight.repair.0.count();
+            let count = weight.repair.weight.count();
             let note = format!(
                 "A weight of node \"{}\" differs in {} of its {count} elements.",
-                weight.nodes[0], weight.changed
+                weight.nodes[FIRST], weight.changed
             );
-            return Some((weight.nodes.each_ref().map(ToString::to_string), note));
+            return Some(Fault { nodes: weight.nodes.clone(), note });
         }
         let Some(culprit) = twins.culprit() else { return self.fault_under_stress(first, twins) };
         let note = format!(
             "On the same operands, the result of node \"{}\" differs by {:.1e} of its scale, and {:.0e} is allowed.",
-            culprit.nodes[0],
+            culprit.nodes[FIRST],
             culprit.error,
             self.precision.apart()
         );
-        Some((culprit.nodes.each_ref().map(ToString::to_string), note))
+        Some(Fault { nodes: culprit.nodes, note })
     }
 
+    /// A layer that differs under wide noise.
+    ///
     /// It is sought once for each choice of branches, on a later set of the first size.
-    fn fault_under_stress(&mut self, first: &Recording, twins: &Twins) -> Option<([String; 2], String)> {
-        let branches = first.replay.ways.keys().filter(|way| way.1 == Fork::Branch).cloned().collect();
+    fn fault_under_stress(&mut self, first: &Recording, twins: &Twins) -> Option<Fault> {
+        let branches = first.replay.ways.keys().filter(|way| way.fork == Fork::Branch).cloned().collect();
         if self.check.input_sets <= PLAIN_RUNS || !self.stressed.insert(branches) {
             return None;
         }
@@ -197,9 +250,9 @@ impl<'a> Judge<'a> {
         let note = format!(
             "With wide noise in place of the layers before it, the result of node \"{}\" differs by {:.1e} of \
              its scale.",
-            culprit.nodes[0], culprit.error
+            culprit.nodes[FIRST], culprit.error
         );
-        Some((culprit.nodes.each_ref().map(ToString::to_string), note))
+        Some(Fault { nodes: culprit.nodes, note })
     }
 
     /// Passes the outputs that only rounding sets apart. Each layer is known to agree.
@@ -213,57 +266,71 @@ impl<'a> Judge<'a> {
         if self.precision == Precision::Lossy {
             return Ok(());
         }
-        let plain = second.run(&mut |_, _, tensor| Ok(tensor), &mut 0)?;
-        let literal = self.differences(&first.replay, &plain)?;
-        // Noise moves no tie that is exact, so in a quantized model the layers' agreement has to do.
-        let is_quantized = self.precision == Precision::Quantized;
-        let mut is_excused: Vec<bool> = literal.iter().map(|output| output.passed || is_quantized).collect();
-        for seed in 0..4 {
-            if is_excused.iter().all(|&is_excused| is_excused) {
-                break;
+        let unaligned = second.run(&mut |_, _, tensor| Ok(tensor), &mut 0)?;
+        let is_excused = self.due_to_rounding(first, second, &unaligned)?;
+        let replayed = self.pair.paired(&first.replay.outputs, &first.replay.state, &unaligned.outputs)?;
+        for (index, output) in outputs.iter_mut().enumerate() {
+            if !output.passed && is_excused[index] && self.ran_as_replayed(&paired[index], &replayed[index]) {
+                output.passed = true;
+                self.note(format!(
+                    "The output \"{}\" is past its tolerance only since the model amplifies rounding errors: layer \
+                     by layer, the two agree.",
+                    output.name
+                ));
             }
-            let mut jitter = Jitter::new(self.precision.jitter(), seed);
-            let mut add_noise = |_: usize, step: &Step, tensor: Tensor| jitter.apply(step, tensor);
-            // Either model may have the spelling that is the more sensitive.
-            let shaken = match seed % 2 {
-                0 => first.start.run(&mut add_noise, &mut 0).and_then(|noisy| self.differences(&noisy, &plain)),
-                _ => second.run(&mut add_noise, &mut 0).and_then(|noisy| self.differences(&first.replay, &noisy)),
-            };
-            // A fault's error stays as it is under noise. One that comes from rounding does not.
-            for ((is_excused, before), after) in is_excused.iter_mut().zip(&literal).zip(shaken?) {
-                *is_excused |= after.largest > 2.0 * before.largest || 2.0 * after.largest < before.largest;
-            }
-        }
-        // That speaks for these runs only if they did as the replays did. A size that was free there may
-        // decide a shape.
-        let replayed = self.pair.paired(&first.replay.outputs, &first.replay.state, &plain.outputs)?;
-        for (is_excused, (ran, replayed)) in is_excused.iter_mut().zip(paired.iter().zip(replayed)) {
-            let has_same_types = ran.1.ty() == replayed.1.ty() && ran.2.ty() == replayed.2.ty();
-            let source = (replayed.0, replayed.1, ran.1.clone());
-            *is_excused &= has_same_types && (self.accelerator.is_some() || self.difference(&source).passed);
-        }
-        for (output, _) in
-            outputs.iter_mut().zip(is_excused).filter(|(output, is_excused)| *is_excused && !output.passed)
-        {
-            output.passed = true;
-            self.note(format!(
-                "The output \"{}\" is past its tolerance only since the model amplifies rounding errors: layer \
-                 by layer, the two agree.",
-                output.name
-            ));
         }
         Ok(())
     }
 
+    /// For each output, whether rounding explains how far the `unaligned` replay of the second model is from the first.
+    fn due_to_rounding(&self, first: &Recording, second: &Start, unaligned: &Replay) -> Result<Vec<bool>> {
+        let without_noise = self.differences(&first.replay, unaligned)?;
+        // Noise moves no tie that is exact, so in a quantized model the layers' agreement has to do.
+        let is_quantized = self.precision == Precision::Quantized;
+        let mut is_excused: Vec<bool> = without_noise.iter().map(|output| output.passed || is_quantized).collect();
+        for seed in 0..NOISY_RUNS {
+            if !is_excused.contains(&false) {
+                break;
+            }
+            let mut jitter = Jitter::new(self.precision.jitter(), seed);
+            let mut add_noise = |_: usize, step: &Step, tensor: Tensor| jitter.apply(step, tensor);
+            // Either model may compute in the way that is the more sensitive, so they take turns.
+            let with_noise = if seed.is_multiple_of(2) {
+                self.differences(&first.start.run(&mut add_noise, &mut 0)?, unaligned)?
+            } else {
+                self.differences(&first.replay, &second.run(&mut add_noise, &mut 0)?)?
+            };
+            // A fault's error stays as it is under noise. One that comes from rounding does not.
+            for ((is_excused, before), after) in is_excused.iter_mut().zip(&without_noise).zip(with_noise) {
+                *is_excused |= after.largest > 2.0 * before.largest || 2.0 * after.largest < before.largest;
+            }
+        }
+        Ok(is_excused)
+    }
+
+    /// What the replays show speaks for the plain runs only if those did the same. A size that was free in a replay may
+    /// decide a shape.
+    fn ran_as_replayed(&self, ran: &Paired, replayed: &Paired) -> bool {
+        let has_same_types = ran.expected.ty() == replayed.expected.ty() && ran.actual.ty() == replayed.actual.ty();
+        let first_model_twice =
+            Paired { name: replayed.name.clone(), expected: replayed.expected.clone(), actual: ran.expected.clone() };
+        has_same_types && (self.accelerator.is_some() || self.difference(&first_model_twice).passed)
+    }
+
+    /// Finds the first node of each model at which they diverge.
+    ///
     /// This only explains the verdict, so a model that cannot be looked into still gets one.
     async fn find_divergence(&mut self, given: &[Named; 2]) {
-        let sides = [0, 1].map(|side| (self.models[side], &given[side][..], self.accelerator.clone()));
+        let sides = [FIRST, SECOND].map(|side| (self.models[side], &given[side][..], self.accelerator.clone()));
         self.check.first_nodes = divergence(sides).await.map(|divergence| divergence.first_nodes).unwrap_or_default();
     }
 
+    /// For each model that has an output with NaN or infinity, notes where those start.
     async fn find_not_finite(&mut self, paired: &[Paired], given: &[Named; 2]) {
         for (side, model) in self.models.into_iter().enumerate() {
-            if !paired.iter().all(|(_, expected, actual)| trace::is_finite([expected, actual][side])) {
+            let is_finite =
+                |output: &Paired| trace::is_finite(if side == FIRST { &output.expected } else { &output.actual });
+            if !paired.iter().all(is_finite) {
                 for start in trace::not_finite(model, &given[side]).await.unwrap_or_default() {
                     self.note(format!("In {}, {start}.", model.name));
                 }
@@ -271,12 +338,15 @@ impl<'a> Judge<'a> {
         }
     }
 
+    /// The check's result. Models that agree on too little get an inconclusive verdict.
     pub fn finish(mut self) -> Check {
         if self.pair.restarts() {
-            let name = &self.models[1].name;
+            let name = &self.models[SECOND].name;
             self.note(format!("Only {name} keeps state from one run to the next, so each of its runs started afresh."));
         }
-        if let Some(doubt) = self.coverage.doubt().filter(|_| self.check.verdict == Verdict::Agree) {
+        if self.check.verdict == Verdict::Agree
+            && let Some(doubt) = self.coverage.doubt()
+        {
             self.check.verdict = Verdict::Inconclusive;
             self.note(doubt);
         }

@@ -1,8 +1,23 @@
 //! Checks that two models compute the same. `docs/checking.md` tells how.
+//!
+//! The *first* model is the source, and the *second* is the one that is checked against it.
+//!
+//! - `search` chooses sets of inputs among the `attempts`, each of which has an `input_plan`.
+//! - `replay` and its `machine` run a model op by op, and `recording` keeps the first model's run.
+//! - `judge` examines each set. It has `twins` and its `matcher` compare the layers, `stress` try them on noise, and
+//!   `weights` compare the weights. `pair` runs both models from end to end.
+//! - `tolerance` says how far apart tensors may be, and `coverage` whether enough was compared for a verdict.
+//! - `divergence` finds the first node that differs, by each tensor's `fingerprint`.
+//! - `runtimes` repeats the check in other programs.
 
+mod attempts;
 mod coverage;
 pub mod divergence;
+mod fingerprint;
+mod input_plan;
 mod judge;
+mod machine;
+mod matcher;
 mod pair;
 mod recording;
 mod replay;
@@ -13,22 +28,22 @@ mod tolerance;
 mod twins;
 mod weights;
 
+use std::ops::Range;
 use std::rc::Rc;
 
-use judge::Judge;
-use pair::output_quantization;
-use recording::Recording;
-use replay::{Fork, Start, Subject};
-use search::{Found, Search};
 use serde::{Deserialize, Serialize};
-use tensorlathe_ir::{Result, Tensor};
+use tensorlathe_ir::{Result, Tensor, list};
 use tensorlathe_runtime::{Accelerator, Placement};
-use tolerance::Precision;
 
 use crate::model::{Model, ValueInfo};
-
+use judge::Judge;
+use pair::{FIRST, output_quantization};
 pub use pair::{Pair, input_quantization};
+use recording::Recording;
+use replay::{Fork, Start, Subject};
 pub use runtimes::Runtime;
+use search::{InputSet, Search};
+use tolerance::Precision;
 
 /// Tensors, with the names of their ports or variables.
 type Named = Vec<(String, Tensor)>;
@@ -83,6 +98,7 @@ pub struct Check {
     pub runtimes: Option<[String; 2]>,
 }
 
+/// One set of inputs on which both models ran from end to end, and how far apart their outputs were.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct CheckedRun {
@@ -112,16 +128,27 @@ impl Check {
         self.verdict == Verdict::Inconclusive
     }
 
-    /// Where the models of these names part ways, the notes, and how much was compared.
+    /// Where the models of these names diverge, the notes, and how much was compared.
     #[doc(hidden)]
     pub fn remarks(&self, names: [&str; 2]) -> Vec<String> {
-        let place = |(node, name): (&Option<String>, &str)| Some(format!("node \"{}\" of {name}", node.as_ref()?));
-        let places: Vec<String> = self.first_nodes.iter().zip(names).filter_map(place).collect();
-        let first = (!places.is_empty()).then(|| format!("They first differ at {}.", places.join(" and ")));
-        let extent = (self.verdict != Verdict::Differ).then(|| self.extent());
-        first.into_iter().chain(self.notes.clone()).chain(extent).collect()
+        let mut places = Vec::new();
+        for (node, name) in self.first_nodes.iter().zip(names) {
+            if let Some(node) = node {
+                places.push(format!("node \"{node}\" of {name}"));
+            }
+        }
+        let mut remarks = Vec::new();
+        if !places.is_empty() {
+            remarks.push(format!("They first differ at {}.", places.join(" and ")));
+        }
+        remarks.extend_from_slice(&self.notes);
+        if self.verdict != Verdict::Differ {
+            remarks.push(self.extent());
+        }
+        remarks
     }
 
+    /// A sentence on how much was compared.
     fn extent(&self) -> String {
         let weights = match self.coverage {
             // Rounding down keeps 100% for all of them.
@@ -150,6 +177,7 @@ impl Model {
         Ok(judge.finish())
     }
 
+    /// Has `judge` examine the given inputs, or else seeded ones.
     async fn judged(
         &self,
         judge: &mut Judge<'_>,
@@ -175,12 +203,12 @@ impl Model {
         // Only a second run shows what the first wrote.
         let runs = if graph.states.is_empty() { 1 } else { 2 };
         for run in 0..runs {
-            let state = judge.pair.state(0)?;
+            let state = judge.pair.state(FIRST)?;
             let start = Start { graph: graph.clone(), inputs: inputs.clone(), state, limit: None, replaced: None };
             let recording = Recording::new(start, None, &mut 0).map_err(|error| self.cannot_run(error))?;
-            let found = Found { recording, is_new: true, is_daring: false };
-            judge.examine(&found, &|share| progress((run as f32 + share) / runs as f32)).await?;
-            after_set(judge, &found.recording)?;
+            let set = InputSet { recording, is_new: true, is_daring: false };
+            judge.examine(&set, &|share| progress((run as f32 + share) / runs as f32)).await?;
+            after_set(judge, &set.recording)?;
             if judge.check.verdict == Verdict::Differ {
                 break;
             }
@@ -199,17 +227,17 @@ impl Model {
         // How many sets there will be is not known, so each takes a third of what is left.
         let mut left = 1.0;
         loop {
-            let found = search.next(&judge.pair.state(0)?, judge.coverage.is_mute());
-            let Some(found) = found.map_err(|error| self.cannot_run(error))? else { break };
-            judge.examine(&found, &|share| progress(1.0 - left * (1.0 - share / 3.0))).await?;
-            after_set(judge, &found.recording)?;
+            let next = search.next(&judge.pair.state(FIRST)?, judge.coverage.is_mute());
+            let Some(set) = next.map_err(|error| self.cannot_run(error))? else { break };
+            judge.examine(&set, &|share| progress(1.0 - left * (1.0 - share / 3.0))).await?;
+            after_set(judge, &set.recording)?;
             if judge.check.verdict == Verdict::Differ {
                 return Ok(());
             }
             left *= 2.0 / 3.0;
             progress(1.0 - left);
         }
-        let mut missed = search.one_sided().filter(|(way, _)| way.1 == Fork::Branch).map(|(way, _)| &way.0);
+        let mut missed = search.one_sided().filter(|(way, _)| way.fork == Fork::Branch).map(|(way, _)| &way.node);
         if let Some(node) = missed.next() {
             let others = match missed.count() {
                 0 => String::new(),
@@ -223,27 +251,36 @@ impl Model {
     /// Compares this model's outputs with some that another runtime gave.
     #[doc(hidden)]
     pub fn against(&self, ours: &[(String, Tensor)], saved: &[(String, Tensor)]) -> Result<Vec<Difference>> {
+        ensure!(!saved.is_empty(), "it holds no arrays");
         let precision = Precision::of(self, self);
-        let compare = |(name, expected): &(String, Tensor)| {
-            let found = ours.iter().find(|output| output.0 == *name || (ours.len(), saved.len()) == (1, 1));
-            let names = || tensorlathe_ir::list(&ours.iter().map(|output| &output.0).collect::<Vec<_>>());
-            let (name, actual) = found.ok_or_else(|| bad_option!("\"{name}\" is none of the outputs {}", names()))?;
+        // With one array on each side, the names need not match.
+        let is_only_pair = ours.len() == 1 && saved.len() == 1;
+        let mut differences = Vec::new();
+        for (saved_name, expected) in saved {
+            let Some((name, actual)) = ours.iter().find(|(name, _)| name == saved_name || is_only_pair) else {
+                let names: Vec<&String> = ours.iter().map(|(name, _)| name).collect();
+                return Err(bad_option!("\"{saved_name}\" is none of the outputs {}", list(&names)));
+            };
             ensure_option!(
                 expected.shape() == actual.shape(),
                 "\"{name}\" is {}, and was saved as {}",
                 actual.ty(),
                 expected.ty()
             );
-            let dtype = if expected.dtype().is_float() && !actual.dtype().is_float() {
-                expected.dtype()
-            } else {
-                actual.dtype()
-            };
-            let share =
-                precision.output_share(actual.dtype(), output_quantization(&self.lowered.graph, name).is_some());
-            Ok(tolerance::difference(name, &expected.cast(dtype)?, &actual.cast(dtype)?, share, 0.0))
-        };
-        ensure!(!saved.is_empty(), "it holds no arrays");
-        saved.iter().map(compare).collect()
+            let only_saved_is_float = expected.dtype().is_float() && !actual.dtype().is_float();
+            let dtype = if only_saved_is_float { expected.dtype() } else { actual.dtype() };
+            let has_quantization = output_quantization(&self.lowered.graph, name).is_some();
+            let share = precision.output_share(actual.dtype(), has_quantization);
+            differences.push(tolerance::difference(name, &expected.cast(dtype)?, &actual.cast(dtype)?, share, 0.0));
+        }
+        Ok(differences)
     }
+}
+
+/// Up to `width` indices below `length`, centred on `middle` as far as the ends allow.
+///
+/// Both models have their tensors and weights in much the same order, so a counterpart is sought only nearby.
+fn window(length: usize, middle: usize, width: usize) -> Range<usize> {
+    let start = middle.saturating_sub(width / 2).min(length.saturating_sub(width));
+    start..length.min(start + width)
 }

@@ -11,30 +11,48 @@ use tensorlathe_runtime::{Accelerator, Placement};
 use super::Named;
 use crate::model::{Model, Runner};
 
-/// An output's name, and its value in each model.
-pub type Paired = (String, Tensor, Tensor);
+/// The position of the first model, the source, in an array that has an entry for each.
+pub(super) const FIRST: usize = 0;
+/// The position of the model that is checked against the first.
+pub(super) const SECOND: usize = 1;
 
-fn quantization_of(graph: &Graph, node: &Node) -> Option<Quantization> {
-    let is_pair = matches!(node.op, Prim::Quantize(_) | Prim::Dequantize(_));
-    is_pair
-        .then(|| Quantization::of(graph.constant(node.operands[1])?, graph.constant(node.operands[2])?))?
-        .filter(Quantization::is_single)
+/// One output of both models.
+pub struct Paired {
+    pub name: String,
+    /// Its value in the first model.
+    pub expected: Tensor,
+    /// Its value in the second.
+    pub actual: Tensor,
 }
 
-/// The grid of the first op of this kind that takes an input, or a rearranged copy of it.
+/// The scale and zero point of a node that quantizes or dequantizes, if it has one of each.
+fn quantization_of(graph: &Graph, node: &Node) -> Option<Quantization> {
+    if !matches!(node.op, Prim::Quantize(_) | Prim::Dequantize(_)) {
+        return None;
+    }
+    let scale = graph.constant(node.operands[1])?;
+    let zero_point = graph.constant(node.operands[2])?;
+    Quantization::of(scale, zero_point).filter(Quantization::is_single)
+}
+
+/// The quantization of the first op of this kind that takes an input, or a rearranged copy of it.
 fn first_quantization(graph: &Graph, name: &str, is_wanted: fn(&Prim) -> bool) -> Option<Quantization> {
     let mut copies = vec![graph.inputs.iter().find(|port| port.name == name)?.value];
     for node in graph.nodes() {
-        match &node.op {
-            _ if node.operands.first().is_none_or(|x| !copies.contains(x)) => {}
-            op if is_wanted(op) => return quantization_of(graph, node),
-            op => copies.extend(node.results.first().filter(|_| quantized::only_moves(op, None))),
+        if !node.operands.first().is_some_and(|x| copies.contains(x)) {
+            continue;
+        }
+        if is_wanted(&node.op) {
+            return quantization_of(graph, node);
+        }
+        if quantized::only_moves(&node.op, None) {
+            copies.extend(node.results.first());
         }
     }
     None
 }
 
-/// The grid that an input of integers lies on.
+/// The scale and zero point of an input whose integers stand for floats.
 pub fn input_quantization(graph: &Graph, name: &str) -> Option<Quantization> {
     first_quantization(graph, name, |op| matches!(op, Prim::Dequantize(_)))
 }
@@ -47,6 +65,7 @@ pub fn input_range(graph: &Graph, name: &str) -> Option<(f64, f64)> {
     Some((real(least), real(greatest)))
 }
 
+/// The scale and zero point of an output whose integers stand for floats.
 pub fn output_quantization(graph: &Graph, name: &str) -> Option<Quantization> {
     let mut node = graph.producer(graph.outputs.iter().find(|port| port.name == name)?.value)?;
     while quantized::only_moves(&node.op, None) {
@@ -66,30 +85,33 @@ pub struct Pair<'a> {
 }
 
 impl<'a> Pair<'a> {
-    pub fn new(first: &'a Model, other: &'a Model, accelerator: Option<Rc<dyn Accelerator>>) -> Self {
-        let runners = [first.literal_runner(accelerator.clone()), other.runner(accelerator.clone())];
-        Self { models: [first, other], runners, accelerator, last_outputs: vec![], placement: Placement::default() }
+    pub fn new(first: &'a Model, second: &'a Model, accelerator: Option<Rc<dyn Accelerator>>) -> Self {
+        let runners = [first.literal_runner(accelerator.clone()), second.runner(accelerator.clone())];
+        Self { models: [first, second], runners, accelerator, last_outputs: vec![], placement: Placement::default() }
     }
 
-    /// A name as the second model's format spells it.
-    fn spelled(&self, name: &str) -> String {
-        self.models[1].format().target().map_or_else(|| name.into(), |target| target.port_name(name))
+    /// A port's name as the second model's format writes it.
+    fn name_in_second(&self, name: &str) -> String {
+        match self.models[SECOND].format().target() {
+            Some(target) => target.port_name(name),
+            None => name.into(),
+        }
     }
 
-    /// The position of the second model's port that has this name in the first.
-    pub(super) fn counterpart(&self, ports: &[(String, Tensor)], name: &str) -> Option<usize> {
-        let spelled = self.spelled(name);
-        ports.iter().position(|(other, _)| *other == name || *other == spelled)
+    /// The tensor among the second model's `outputs` that has this name in the first model.
+    fn counterpart<'t>(&self, outputs: &'t Named, name: &str) -> Option<&'t Tensor> {
+        let written_name = self.name_in_second(name);
+        outputs.iter().find(|(other, _)| *other == name || *other == written_name).map(|(_, tensor)| tensor)
     }
 
     /// Whether the second model takes one of the first's variables as an input, and gives it as an output.
     fn is_shared(&self, state: &State) -> bool {
-        self.models[1].lowered.inputs.iter().any(|port| port.name == self.spelled(&state.name))
+        self.models[SECOND].lowered.inputs.iter().any(|port| port.name == self.name_in_second(&state.name))
     }
 
     /// Whether only the second model remembers earlier runs, as a fused LSTM does. Each run then starts afresh.
     pub(super) fn restarts(&self) -> bool {
-        self.models[0].lowered.graph.states.is_empty() && !self.models[1].lowered.graph.states.is_empty()
+        self.models[FIRST].lowered.graph.states.is_empty() && !self.models[SECOND].lowered.graph.states.is_empty()
     }
 
     /// What a model's variables hold now.
@@ -102,37 +124,40 @@ impl<'a> Pair<'a> {
         self.last_outputs.clear();
     }
 
-    /// Gives tensors of the first model's `ports` the other's layout.
-    fn turned(&self, ports: &[Port], tensors: &[(String, Tensor)]) -> Result<Named> {
-        let turn = |(name, tensor): &(String, Tensor)| match self.models[1].layout {
-            Some(to) => {
-                Ok((name.clone(), images::turn(&self.models[0].lowered.graph, ports, name, tensor, to.order())?))
-            }
-            None => Ok((name.clone(), tensor.clone())),
-        };
-        tensors.iter().map(turn).collect()
+    /// Transposes tensors of the first model's `ports` into the second model's layout.
+    fn in_second_layout(&self, ports: &[Port], tensors: &[(String, Tensor)]) -> Result<Named> {
+        let Some(layout) = self.models[SECOND].layout else { return Ok(tensors.to_vec()) };
+        let graph = &self.models[FIRST].lowered.graph;
+        let mut transposed = Vec::new();
+        for (name, tensor) in tensors {
+            transposed.push((name.clone(), images::turn(graph, ports, name, tensor, layout.order())?));
+        }
+        Ok(transposed)
     }
 
     /// The first model's inputs, as each model takes them.
     pub fn inputs(&self, inputs: &[(String, Tensor)]) -> Result<[Named; 2]> {
-        let mut theirs = self.turned(self.models[0].lowered.graph.given_inputs(), inputs)?;
-        for (state, contents) in self.runners[0].contents()?.into_iter().filter(|(state, _)| self.is_shared(state)) {
-            let carried = self.counterpart(&self.last_outputs, &state.next_name());
-            theirs.push((state.name.clone(), carried.map_or(contents, |at| self.last_outputs[at].1.clone())));
+        let mut second_inputs = self.in_second_layout(self.models[FIRST].lowered.graph.given_inputs(), inputs)?;
+        for (state, contents) in self.runners[FIRST].contents()? {
+            if self.is_shared(state) {
+                let carried = self.counterpart(&self.last_outputs, &state.next_name());
+                second_inputs.push((state.name.clone(), carried.cloned().unwrap_or(contents)));
+            }
         }
-        let stored_form =
-            |(name, tensor): (String, Tensor)| match input_quantization(&self.models[1].lowered.graph, &name) {
+        for (name, tensor) in &mut second_inputs {
+            match input_quantization(&self.models[SECOND].lowered.graph, name) {
                 Some(quantization) if tensor.dtype().is_float() => {
-                    Ok((name, quantize_tensor(tensor.cast(DType::F32)?, &quantization)?))
+                    *tensor = quantize_tensor(tensor.cast(DType::F32)?, &quantization)?;
                 }
-                _ => Ok((self.spelled(&name), tensor)),
-            };
-        Ok([inputs.to_vec(), theirs.into_iter().map(stored_form).collect::<Result<_>>()?])
+                _ => *name = self.name_in_second(name),
+            }
+        }
+        Ok([inputs.to_vec(), second_inputs])
     }
 
     /// The same for a first run, whatever has run since.
     pub(super) fn initial_inputs(&self, inputs: &[(String, Tensor)]) -> Result<[Named; 2]> {
-        Self::new(self.models[0], self.models[1], None).inputs(inputs)
+        Self::new(self.models[FIRST], self.models[SECOND], None).inputs(inputs)
     }
 
     /// Runs both models, and pairs their outputs.
@@ -145,37 +170,41 @@ impl<'a> Pair<'a> {
             results.push(run.outputs);
         }
         // A runner draws new noise in each run, unless it is prepared anew, as only the first is for other sizes.
-        let draws_noise = quantized::has(&self.models[0].lowered.graph, &|_, node| matches!(node.op, Prim::Random(_)));
-        let restarts_both = draws_noise && self.models[0].lowered.graph.states.is_empty();
+        let draws_noise =
+            quantized::has(&self.models[FIRST].lowered.graph, &|_, node| matches!(node.op, Prim::Random(_)));
+        let restarts_both = draws_noise && self.models[FIRST].lowered.graph.states.is_empty();
         if restarts_both {
-            self.runners[0] = self.models[0].literal_runner(self.accelerator.clone());
+            self.runners[FIRST] = self.models[FIRST].literal_runner(self.accelerator.clone());
         }
         if restarts_both || self.restarts() {
-            self.runners[1] = self.models[1].runner(self.accelerator.clone());
+            self.runners[SECOND] = self.models[SECOND].runner(self.accelerator.clone());
         }
-        self.last_outputs = results.remove(1);
-        self.paired(&results[0], &self.state(0)?, &self.last_outputs)
+        self.last_outputs = results.remove(SECOND);
+        self.paired(&results[FIRST], &self.state(FIRST)?, &self.last_outputs)
     }
 
     /// Pairs the first model's outputs, and the state that it is left in, with the second model's outputs.
     /// Those may have another layout, and integers for floats.
-    pub(super) fn paired(&self, expected: &Named, state: &Named, actual: &Named) -> Result<Vec<Paired>> {
-        let [first, other] = self.models;
-        let mut wanted = self.turned(first.lowered.graph.given_outputs(), expected)?;
+    pub(super) fn paired(&self, first_outputs: &Named, state: &Named, second_outputs: &Named) -> Result<Vec<Paired>> {
+        let [first, second] = self.models;
+        let mut expected_outputs = self.in_second_layout(first.lowered.graph.given_outputs(), first_outputs)?;
         for shared in first.lowered.graph.states.iter().filter(|state| self.is_shared(state)) {
-            let contents = state.iter().find(|(name, _)| *name == shared.name);
-            wanted.extend(contents.map(|(_, tensor)| (shared.next_name(), tensor.clone())));
-        }
-        let paired = |(name, expected): (String, Tensor)| {
-            let at = self.counterpart(actual, &name);
-            let mut found = actual[at.ok_or_else(|| invalid!("{} has no output \"{name}\"", other.name))?].1.clone();
-            if let Some(quantization) =
-                output_quantization(&other.lowered.graph, &name).filter(|_| expected.dtype().is_float())
-            {
-                found = dequantize_tensor(found, &quantization)?.cast(expected.dtype())?;
+            if let Some((_, contents)) = state.iter().find(|(name, _)| *name == shared.name) {
+                expected_outputs.push((shared.next_name(), contents.clone()));
             }
-            Ok((name, expected, found))
-        };
-        wanted.into_iter().map(paired).collect()
+        }
+        let mut pairs = Vec::new();
+        for (name, expected) in expected_outputs {
+            let Some(mut actual) = self.counterpart(second_outputs, &name).cloned() else {
+                return Err(invalid!("{} has no output \"{name}\"", second.name));
+            };
+            if expected.dtype().is_float()
+                && let Some(quantization) = output_quantization(&second.lowered.graph, &name)
+            {
+                actual = dequantize_tensor(actual, &quantization)?.cast(expected.dtype())?;
+            }
+            pairs.push(Paired { name, expected, actual });
+        }
+        Ok(pairs)
     }
 }

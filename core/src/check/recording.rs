@@ -6,14 +6,17 @@ use super::replay::{Kind, Replay, Start, Step};
 use super::tolerance::{self, is_half};
 use crate::model::trace;
 
+/// A sample has at most this many elements.
 const SAMPLES: usize = 96;
 /// Past this many bytes, only samples are kept. A browser's whole memory is 4 GiB.
 const MOST_BYTES: usize = if usize::BITS > 32 { 1 << 30 } else { 256 << 20 };
 
 /// Elements of a tensor, from places that depend only on how many it has.
 pub struct Sample {
+    /// How many elements the whole tensor has.
     pub count: usize,
     pub values: Vec<f64>,
+    /// The magnitude that errors are measured against.
     pub scale: f64,
 }
 
@@ -49,6 +52,7 @@ pub fn is_silent(values: &[f64]) -> bool {
 /// Whether two models could hardly share these values by chance, as they could a class or a saturated softmax.
 pub fn is_telling(values: &[f64]) -> bool {
     let resolution = 1e-3 * tolerance::scale(values);
+    // Three distinct levels are telling. Fewer are only if none is a whole number.
     let mut levels: Vec<f64> = vec![];
     for &value in values.iter().filter(|value| value.is_finite()) {
         if levels.iter().all(|level| (level - value).abs() > resolution) {
@@ -72,6 +76,7 @@ impl Jitter {
         Self { amplitude, rng: fastrand::Rng::with_seed(seed) }
     }
 
+    /// Adds the noise to a step's result, if that is a float tensor which depends on the inputs.
     pub fn apply(&mut self, step: &Step, tensor: Tensor) -> Result<Tensor> {
         if !step.is_varying || !tensor.dtype().is_float() {
             return Ok(tensor);
@@ -88,12 +93,15 @@ impl Jitter {
     }
 }
 
+/// What is kept of one step's result.
 pub struct Record {
     pub sample: Sample,
     pub dtype: DType,
+    /// The whole result, if it may be compared in full and there was room for it.
     pub tensor: Option<Tensor>,
 }
 
+/// A run of the first model, with what is kept of each step.
 pub struct Recording {
     pub start: Start,
     pub replay: Replay,
@@ -104,6 +112,7 @@ pub struct Recording {
 }
 
 impl Recording {
+    /// Runs from `start`, and adds the work that it does to `work`.
     pub fn new(start: Start, mut jitter: Option<Jitter>, work: &mut u64) -> Result<Self> {
         let mut records = Vec::new();
         let mut room = MOST_BYTES;
@@ -112,7 +121,9 @@ impl Recording {
             let dtype = tensor.dtype();
             let is_kept =
                 step.is_varying && dtype.is_float() && step.kind != Kind::Unary && tensor.bytes().len() <= room;
-            room -= if is_kept { tensor.bytes().len() } else { 0 };
+            if is_kept {
+                room -= tensor.bytes().len();
+            }
             overflows = overflows || (is_half(dtype) && !trace::is_finite(&tensor));
             records.push(Record { sample: Sample::of(&tensor)?, dtype, tensor: is_kept.then(|| tensor.clone()) });
             match &mut jitter {

@@ -4,7 +4,7 @@ use tensorlathe_ir::{Result, Tensor};
 
 use super::divergence::divergence_in_runtimes;
 use super::judge::{Judge, all_passed};
-use super::pair::Paired;
+use super::pair::{FIRST, Paired, SECOND};
 use super::recording::{Jitter, Recording};
 use super::replay::Step;
 use super::{Check, CheckedRun, Difference, Named, Verdict};
@@ -22,12 +22,13 @@ pub trait Runtime {
     fn inner_tensors(&self, inputs: &[(String, Tensor)], names: &[&str]) -> Result<Vec<(String, Tensor)>>;
 }
 
-struct Outside<'a> {
+/// What the runtimes have given so far.
+struct RuntimeCheck<'a> {
     models: [&'a Model; 2],
     runtimes: [&'a dyn Runtime; 2],
     runs: Vec<CheckedRun>,
     /// The inputs of each model on which the runtimes' outputs differ.
-    telling_inputs: Option<[Named; 2]>,
+    differing_inputs: Option<[Named; 2]>,
 }
 
 impl Model {
@@ -40,29 +41,28 @@ impl Model {
         runtimes: [&dyn Runtime; 2],
         progress: &dyn Fn(f32),
     ) -> Result<Check> {
-        let mut outside = Outside { models: [self, other], runtimes, runs: vec![], telling_inputs: None };
+        let mut in_runtimes = RuntimeCheck { models: [self, other], runtimes, runs: vec![], differing_inputs: None };
         let mut judge = Judge::new([self, other], None);
-        self.judged(&mut judge, other, inputs, &mut |judge, first| outside.examine(judge, first), progress).await?;
+        self.judged(&mut judge, other, inputs, &mut |judge, first| in_runtimes.examine(judge, first), progress).await?;
         let mut check = judge.finish();
-        if let Some(inputs) = &outside.telling_inputs {
-            outside.name_first_nodes(inputs, &mut check).await;
-        } else if outside.runs.is_empty() && check.verdict == Verdict::Agree {
+        if let Some(inputs) = &in_runtimes.differing_inputs {
+            in_runtimes.name_first_nodes(inputs, &mut check).await;
+        } else if in_runtimes.runs.is_empty() && check.verdict == Verdict::Agree {
             check.verdict = Verdict::Inconclusive;
-        } else if !outside.runs.is_empty() && check.verdict == Verdict::Differ {
-            check
-                .notes
-                .push("The outputs that the runtimes gave agree, so the difference does not show in them.".into());
+        } else if !in_runtimes.runs.is_empty() && check.verdict == Verdict::Differ {
+            let note = "The outputs that the runtimes gave agree, so the difference does not show in them.";
+            check.notes.push(note.into());
         }
         Ok(Check {
             passed: check.verdict == Verdict::Agree,
-            runs: outside.runs,
+            runs: in_runtimes.runs,
             runtimes: Some(runtimes.map(Runtime::name)),
             ..check
         })
     }
 }
 
-impl Outside<'_> {
+impl RuntimeCheck<'_> {
     /// Runs the set of inputs that `judge` has just examined.
     fn examine(&mut self, judge: &mut Judge, first: &Recording) -> Result<()> {
         // Later sets go on from the state that the earlier ones left, which a runtime cannot be given.
@@ -79,34 +79,36 @@ impl Outside<'_> {
                 Err(error) => {
                     judge.note(format!("{} could not run {}: {error}", runtime.name(), self.models[side].name));
                     // Inputs that the source refuses say nothing. A result that refuses what it takes is wrong.
-                    if side == 1 {
+                    if side == SECOND {
                         judge.check.verdict = Verdict::Differ;
                     }
                     return Ok(());
                 }
             }
         }
-        let paired = judge.pair.paired(&results[0], &vec![], &results[1])?;
+        let paired = judge.pair.paired(&results[FIRST], &vec![], &results[SECOND])?;
         let mut outputs: Vec<Difference> = paired.iter().map(|output| judge.difference(output)).collect();
         if !all_passed(&outputs) {
             excuse_rounding(judge, first, &mut outputs)?;
         }
         if !all_passed(&outputs) {
             judge.check.verdict = Verdict::Differ;
-            self.telling_inputs = Some(given);
+            self.differing_inputs = Some(given);
         }
         let describe = |(name, tensor): &(String, Tensor)| ValueInfo::new(name, (&tensor.ty()).into());
         self.runs.push(CheckedRun { inputs: first.start.inputs.iter().map(describe).collect(), outputs });
         Ok(())
     }
 
+    /// Finds the first node of each model at which the runtimes diverge.
+    ///
     /// This only explains the verdict, so a runtime that shows nothing still leads to one.
     async fn name_first_nodes(&self, inputs: &[Named; 2], check: &mut Check) {
-        let sides = [0, 1].map(|side| (self.models[side], &inputs[side][..], self.runtimes[side]));
+        let sides = [FIRST, SECOND].map(|side| (self.models[side], &inputs[side][..], self.runtimes[side]));
         match divergence_in_runtimes(sides).await {
             Ok((divergence, is_shown)) => {
                 check.first_nodes = divergence.first_nodes;
-                for side in (0..2).filter(|&side| !is_shown[side]) {
+                for side in [FIRST, SECOND].into_iter().filter(|&side| !is_shown[side]) {
                     let runtime = self.runtimes[side].name();
                     let model = &self.models[side].name;
                     check.notes.push(format!("{runtime} shows no tensors inside {model}, so ours were used."));
@@ -124,12 +126,12 @@ fn excuse_rounding(judge: &mut Judge, first: &Recording, outputs: &mut [Differen
         let mut add_noise = |_: usize, step: &Step, tensor: Tensor| jitter.apply(step, tensor);
         let noisy = first.start.run(&mut add_noise, &mut 0)?;
         for ((name, exact), (_, shaken)) in first.replay.outputs.iter().zip(noisy.outputs) {
-            let paired: Paired = (name.clone(), exact.clone(), shaken);
-            let reach = judge.difference(&paired).largest;
+            let paired = Paired { name: name.clone(), expected: exact.clone(), actual: shaken };
+            let moved_by_noise = judge.difference(&paired).largest;
             let Some(output) = outputs.iter_mut().find(|output| output.name == *name && !output.passed) else {
                 continue;
             };
-            if reach.is_finite() && output.largest <= reach {
+            if moved_by_noise.is_finite() && output.largest <= moved_by_noise {
                 output.passed = true;
                 judge.note(format!(
                     "The output \"{name}\" is past its tolerance, but by less than rounding errors can move it."

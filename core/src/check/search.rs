@@ -8,17 +8,21 @@ use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 
 use tensorlathe_format::source::Size;
-use tensorlathe_ir::{DType, Error, Graph, Result};
+use tensorlathe_ir::{Error, Graph, Port, Result};
 
 use super::Named;
+use super::attempts::{self, Attempt, Change, Hindrance};
+use super::input_plan::{InputPlan, LENGTH, within};
 use super::pair::input_range;
 use super::recording::Recording;
-use super::replay::{Effort, FEW, Fork, Start, Subject, WORK_OF_AN_OP, Way};
+use super::replay::{Effort, Fork, Start, Subject, WORK_OF_AN_OP, Way};
 use super::tolerance::Precision;
 use crate::model::sample::{Spread, drawn_inputs};
 use crate::model::{Model, Shapes};
 
+/// The most sets that are compared.
 const MOST_SETS: usize = 20;
+/// The most sets that the first model is run on.
 const MOST_TRIES: usize = 80;
 /// The work that may go into reaching a branch or a layer, which is about ten runs of MobileNetV2.
 const SEARCH_WORK: u64 = 300_000_000;
@@ -26,41 +30,16 @@ const SEARCH_WORK: u64 = 300_000_000;
 const SPARE_WORK: u64 = 6_000_000;
 /// Seeded inputs may make a loop endless, or a tensor huge.
 const FIRST_LIMIT: Effort = Effort { work: 160_000_000, turns: 20_000 };
-/// What later runs may take, beyond eight times what the best did.
+/// Later runs may take this many times the effort of the best plan's run, and `MARGIN` more.
+const LIMIT_FACTOR: usize = 8;
 const MARGIN: Effort = Effort { work: 70_000_000, turns: 100 };
 const MOST_INPUT_ELEMENTS: u64 = 4 << 20;
 
-const SIGNED: Spread = Spread::Between(-3.0, 3.0);
-const PIXELS: Spread = Spread::Between(0.0, 255.0);
-const NEGATIVE: Spread = Spread::Between(-4.0, 0.0);
-const TINY: Spread = Spread::Between(-0.01, 0.01);
-/// Values for a size, a threshold or a factor.
-const SETTINGS: [f64; 6] = [16.0, 0.0, 0.5, 1.0, 2.0, -1.0];
-const SIZES: [u64; 9] = [0, 1, 2, 3, 9, 40, 130, 300, 1100];
-
-/// How to draw one set of inputs.
-#[derive(Clone)]
-struct InputPlan {
-    /// The model at the set's sizes.
-    sized: Rc<Graph>,
-    spreads: Vec<Spread>,
-}
-
-enum Attempt {
-    /// A set that is compared if the model runs on it.
-    Needed(InputPlan),
-    /// The same, while there is work to spare.
-    Spare(InputPlan),
-    /// A change to the best recipe yet, which is compared if it gets further.
-    Input(usize, Spread),
-    /// The same for all free axes of this name.
-    Size(String, u64),
-    /// Both at once: an axis gets a picture's height, and a setting a size in pixels.
-    Picture(String, usize),
-}
+/// The height that a picture with no batch axis is given.
+const PICTURE_HEIGHT: u64 = 40;
 
 /// A set of inputs, with the first model's run on it.
-pub struct Found {
+pub struct InputSet {
     pub recording: Recording,
     /// Whether it goes a way that no set before it did.
     pub is_new: bool,
@@ -68,21 +47,27 @@ pub struct Found {
     pub is_daring: bool,
 }
 
+/// Gives one set of inputs after another, and learns from the first model's run on each.
 pub struct Search<'a> {
     model: &'a Model,
     subject: Subject<'a>,
     /// If the other model is lossy: for each input, the range that it was quantized for, where it was.
     ranges: Option<Vec<Option<(f64, f64)>>>,
+    /// The model at the second of its sample sizes, or at the only one.
     second_size: Rc<Graph>,
+    /// The plan that has got furthest. Changes start from it.
     best: InputPlan,
-    /// How many layers and loops had work with the best recipe.
+    /// How many layers and loops had work with the best plan.
     best_reach: usize,
     best_effort: Effort,
     queue: VecDeque<Attempt>,
+    /// The sizes and spreads of each plan that has been run.
     tried: Vec<(Shapes, Vec<Spread>)>,
-    /// Whether the changes to the best recipe have been queued.
+    /// Whether the changes to the best plan have been queued.
     has_queued_changes: bool,
-    pub ways: BTreeMap<Way, Option<f64>>,
+    /// The ways that the sets so far have gone. A comparison with a constant has that constant.
+    ways: BTreeMap<Way, Option<f64>>,
+    /// How many sets have been given out.
     sets: usize,
     work: u64,
     /// The work of the changes alone.
@@ -93,57 +78,14 @@ pub struct Search<'a> {
     first_error: Option<Error>,
 }
 
-fn shapes_of(sized: &Graph) -> Shapes {
-    let sizes = |shape: Vec<usize>| shape.into_iter().map(|size| Size::Fixed(size as u64)).collect();
-    let shape =
-        |port: &tensorlathe_ir::Port| (port.name.clone(), sizes(sized.ty(port.value).shape().unwrap_or_default()));
-    sized.given_inputs().iter().map(shape).collect()
-}
-
-impl InputPlan {
-    fn dtype(&self, input: usize) -> DType {
-        self.sized.ty(self.sized.inputs[input].value).dtype
-    }
-
-    /// Whether an input is a few numbers that steer the work on a larger one, such as a rate or a threshold.
-    fn is_setting(&self, input: usize) -> bool {
-        let is_small = |input: usize| self.sized.ty(self.sized.inputs[input].value).count() <= Some(FEW as u64);
-        is_small(input) && !(0..self.spreads.len()).all(is_small)
-    }
-
-    /// Whether its values are amounts. Wider integers are more often lengths, masks or codes.
-    fn is_signal(&self, input: usize) -> bool {
-        let dtype = self.dtype(input);
-        !self.is_setting(input) && (dtype.is_float() || dtype.size() == 1)
-    }
-
-    fn with(&self, spread: Spread, applies: impl Fn(usize) -> bool) -> Self {
-        let spreads = self.spreads.iter().enumerate().map(|(input, &old)| if applies(input) { spread } else { old });
-        Self { sized: self.sized.clone(), spreads: spreads.collect() }
-    }
-
-    fn is_daring(&self) -> bool {
-        let is_count = |input: usize| self.dtype(input).is_integer() && self.dtype(input).size() > 1;
-        (0..self.spreads.len()).any(|input| is_count(input) && self.spreads[input] != Spread::Plain)
-    }
-}
-
-/// Keeps a spread to what a quantized model can tell apart. It cannot agree with its source on anything else.
-fn within(spread: Spread, (least, greatest): (f64, f64)) -> Spread {
-    match spread {
-        Spread::Plain if least <= 0.0 && (0.9..16.0).contains(&greatest) => spread,
-        Spread::Exactly(value) => Spread::Exactly(value.max(least).min(greatest)),
-        _ => Spread::Between(0.75 * least + 0.25 * greatest, 0.25 * least + 0.75 * greatest),
-    }
-}
-
 impl<'a> Search<'a> {
     pub fn new(model: &'a Model, other: &Model, precision: Precision) -> Result<Self> {
         let sizes: Vec<Rc<Graph>> = model.sample_graphs()?.into_iter().map(Rc::new).collect();
         let ports = sizes[0].given_inputs();
         let plain = |sized: &Rc<Graph>| InputPlan { sized: sized.clone(), spreads: vec![Spread::Plain; ports.len()] };
-        let range = |port: &tensorlathe_ir::Port| {
-            input_range(&other.lowered.graph, &port.name).filter(|_| sizes[0].ty(port.value).dtype.is_float())
+        let range = |port: &Port| {
+            let is_float = sizes[0].ty(port.value).dtype.is_float();
+            if is_float { input_range(&other.lowered.graph, &port.name) } else { None }
         };
         let mut search = Self {
             model,
@@ -165,54 +107,37 @@ impl<'a> Search<'a> {
             first_overflows: false,
             first_error: None,
         };
-        // A picture with no batch axis is one pixel high at the first size, and a detector finds nothing in that.
-        let height = model.inputs().into_iter().find_map(|port| match &port.shape?[..] {
-            [height, _, Size::Fixed(3)] if !matches!(height, Size::Fixed(_)) => Some(height.to_string()),
-            _ => None,
-        });
-        for input in (0..ports.len()).rev() {
-            if let Some(height) =
-                height.clone().filter(|_| search.best.is_setting(input) && search.best.dtype(input).is_float())
-            {
-                search.queue.push_front(Attempt::Picture(height, input));
-            }
-        }
+        search.try_next(attempts::taller_pictures(model, &search.best));
         Ok(search)
     }
 
     /// The ways that a run went, while none went the other way, if that way has anything to compare.
     pub fn one_sided(&self) -> impl Iterator<Item = (&Way, &Option<f64>)> {
-        self.ways.iter().filter(|((node, fork, holds), _)| {
-            (*fork, *holds) != (Fork::Work, true) && !self.ways.contains_key(&(node.clone(), *fork, !holds))
-        })
+        self.ways.iter().filter(|(way, _)| !way.is_at_work() && !self.ways.contains_key(&way.opposite()))
     }
 
     /// The next set. `state` is what the model's variables hold, and `is_mute` says that no output has said anything.
-    pub fn next(&mut self, state: &Named, is_mute: bool) -> Result<Option<Found>> {
+    pub fn next(&mut self, state: &Named, is_mute: bool) -> Result<Option<InputSet>> {
         while self.sets < MOST_SETS && self.tried.len() < MOST_TRIES {
-            let misses_work = self.sets == 0 || is_mute || self.one_sided().any(|(way, _)| way.1 != Fork::Comparison);
-            let budget = if misses_work { SEARCH_WORK } else { 2 * SPARE_WORK };
-            let searches = (misses_work || self.one_sided().next().is_some()) && self.search_work < budget;
-            if self.queue.is_empty() && searches && !std::mem::replace(&mut self.has_queued_changes, true) {
+            let wants_changes = self.wants_changes(is_mute);
+            if self.queue.is_empty() && wants_changes && !self.has_queued_changes {
+                self.has_queued_changes = true;
                 self.queue_changes();
             }
             let Some(attempt) = self.queue.pop_front() else { break };
-            let is_change = matches!(attempt, Attempt::Input(..) | Attempt::Size(..) | Attempt::Picture(..));
-            let work_before = self.work;
-            let recipe = match attempt {
-                Attempt::Needed(recipe) => Some(recipe),
-                Attempt::Spare(recipe) => Some(recipe).filter(|_| self.work < SPARE_WORK),
-                _ if !searches => None,
-                Attempt::Input(input, spread) => Some(self.best.with(spread, |at| at == input)),
-                Attempt::Size(name, size) => self.resized(&name, size),
-                Attempt::Picture(name, input) => {
-                    self.resized(&name, 40).map(|recipe| recipe.with(Spread::Exactly(16.0), |at| at == input))
+            let set = match attempt {
+                Attempt::Needed(plan) => self.try_fixed(plan, state),
+                Attempt::Spare(plan) if self.work < SPARE_WORK => self.try_fixed(plan, state),
+                Attempt::Change(change) if wants_changes => {
+                    let work_before = self.work;
+                    let set = self.try_change(change, state, is_mute);
+                    self.search_work += self.work - work_before;
+                    set
                 }
+                Attempt::Spare(_) | Attempt::Change(_) => None,
             };
-            let found = recipe.and_then(|recipe| self.attempt(recipe, is_change, state, is_mute));
-            self.search_work += if is_change { self.work - work_before } else { 0 };
-            if found.is_some() {
-                return Ok(found);
+            if set.is_some() {
+                return Ok(set);
             }
         }
         if self.sets > 0 {
@@ -223,138 +148,157 @@ impl<'a> Search<'a> {
         self.sets = MOST_SETS;
         let recording = recording.map_err(|error| self.first_error.take().unwrap_or(error))?;
         self.ways = recording.replay.ways.clone();
-        Ok(Some(Found { recording, is_new: true, is_daring: false }))
+        Ok(Some(InputSet { recording, is_new: true, is_daring: false }))
     }
 
-    fn record(&mut self, recipe: &InputPlan, state: &Named, limit: Option<Effort>) -> Result<Recording> {
-        let mut spreads = recipe.spreads.clone();
+    fn is_lossy(&self) -> bool {
+        self.ranges.is_some()
+    }
+
+    /// Puts attempts at the front of the queue, in their order.
+    fn try_next(&mut self, attempts: Vec<Attempt>) {
+        for attempt in attempts.into_iter().rev() {
+            self.queue.push_front(attempt);
+        }
+    }
+
+    fn queue_changes(&mut self) {
+        let thresholds = self.one_sided().filter_map(|(_, constant)| *constant).collect();
+        // Values are to blame if nothing runs, or if a comparison of them goes one way. Otherwise a size decides.
+        let blames_values = self.sets == 0 || self.one_sided().any(|(way, _)| way.fork == Fork::Comparison);
+        let hindrance = if blames_values { Hindrance::Values } else { Hindrance::Sizes };
+        self.queue.extend(attempts::changes(self.model, &self.best, thresholds, hindrance));
+    }
+
+    /// Whether something is left to reach, and there is work left to spend on reaching it.
+    fn wants_changes(&self, is_mute: bool) -> bool {
+        let misses_work = self.sets == 0 || is_mute || self.one_sided().any(|(way, _)| way.fork != Fork::Comparison);
+        if misses_work {
+            self.search_work < SEARCH_WORK
+        } else {
+            self.one_sided().next().is_some() && self.search_work < 2 * SPARE_WORK
+        }
+    }
+
+    /// Draws the inputs of `plan`, and records the first model's run on them.
+    fn record(&mut self, plan: &InputPlan, state: &Named, limit: Option<Effort>) -> Result<Recording> {
+        let mut spreads = plan.spreads.clone();
         for (spread, range) in spreads.iter_mut().zip(self.ranges.iter().flatten()) {
-            *spread = range.map_or(*spread, |range| within(*spread, range));
+            if let Some(range) = *range {
+                *spread = within(*spread, range);
+            }
         }
         let seed = self.tried.len().saturating_sub(1) as u64;
-        let mut inputs = drawn_inputs(&recipe.sized, &spreads, &mut fastrand::Rng::with_seed(seed))?;
+        let mut inputs = drawn_inputs(&plan.sized, &spreads, &mut fastrand::Rng::with_seed(seed))?;
         // A setting that worked is kept, so that what a change does is its own doing.
-        for (input, (drawn, first)) in inputs.iter_mut().zip(&self.first_inputs).enumerate() {
-            let is_plain_float = recipe.spreads[input] == Spread::Plain && recipe.dtype(input).is_float();
-            if is_plain_float && recipe.is_setting(input) && drawn.1.shape() == first.1.shape() {
-                drawn.1 = first.1.clone();
+        for (input, ((_, drawn), (_, first))) in inputs.iter_mut().zip(&self.first_inputs).enumerate() {
+            let is_plain_float = plan.spreads[input] == Spread::Plain && plan.dtype(input).is_float();
+            if is_plain_float && plan.is_setting(input) && drawn.shape() == first.shape() {
+                *drawn = first.clone();
             }
         }
         let start = Start { graph: self.subject.graph(&inputs)?, inputs, state: state.clone(), limit, replaced: None };
         Recording::new(start, None, &mut self.work)
     }
 
-    fn attempt(&mut self, recipe: InputPlan, is_change: bool, state: &Named, is_mute: bool) -> Option<Found> {
-        let key = (shapes_of(&recipe.sized), recipe.spreads.clone());
+    /// Runs the first model on `plan` within the limit. It gives `None` if the run fails, or is of no use.
+    fn try_running(&mut self, plan: &InputPlan, state: &Named) -> Option<Recording> {
+        self.tried.push((plan.shapes(), plan.spreads.clone()));
+        match self.record(plan, state, Some(self.limit)) {
+            // Past a type's range, right models may differ in which of infinity and NaN they give.
+            Ok(recording) if self.sets > 0 && plan.is_wide() && recording.overflows && !self.first_overflows => None,
+            Ok(recording) => Some(recording),
+            Err(error) => {
+                self.first_error.get_or_insert(error);
+                None
+            }
+        }
+    }
+
+    /// Tries a set that is compared whether or not it gets further.
+    fn try_fixed(&mut self, plan: InputPlan, state: &Named) -> Option<InputSet> {
+        let recording = self.try_running(&plan, state)?;
+        if self.sets == 0 {
+            return Some(self.accept_first(plan, recording));
+        }
+        let is_new = !self.new_forks(&recording).is_empty();
+        Some(self.accept(&plan, recording, is_new))
+    }
+
+    /// Tries a change to the best plan. It is compared only if it gets further.
+    fn try_change(&mut self, change: Change, state: &Named, is_mute: bool) -> Option<InputSet> {
+        let plan = match change {
+            Change::Input(input, spread) => self.best.with(spread, |other| other == input),
+            Change::Size(name, size) => self.resized(&name, size)?,
+            Change::Picture(name, input) => self.resized(&name, PICTURE_HEIGHT)?.with(LENGTH, |other| other == input),
+        };
+        let shapes = plan.shapes();
         // An empty input may reach a branch, but nothing more can be built on it.
-        let is_empty = recipe.sized.given_inputs().iter().any(|port| recipe.sized.ty(port.value).count() == Some(0));
-        let is_emptied = is_change && is_empty && shapes_of(&self.best.sized) != key.0;
-        if (is_change && self.tried.contains(&key)) || (is_emptied && self.sets == 0) {
+        let is_emptied = plan.has_empty_input() && shapes != self.best.shapes();
+        if self.tried.contains(&(shapes, plan.spreads.clone())) || (is_emptied && self.sets == 0) {
             return None;
         }
-        self.tried.push(key);
-        let recording = self.record(&recipe, state, Some(self.limit));
-        let recording = recording.map_err(|error| _ = self.first_error.get_or_insert(error)).ok()?;
-        let is_first = self.sets == 0;
-        // Past a type's range, right models may differ in which of infinity and NaN they give.
-        let is_wide = recipe.spreads.iter().any(|&spread| spread == PIXELS || spread == Spread::Wide);
-        if !is_first && is_wide && recording.overflows && !self.first_overflows {
-            return None;
+        let recording = self.try_running(&plan, state)?;
+        if self.sets == 0 {
+            return Some(self.accept_first(plan, recording));
         }
-        let ways = &recording.replay.ways;
-        let is_gain = |way: &&Way| (way.1, way.2) != (Fork::Work, false) && !self.ways.contains_key(*way);
-        let gains: Vec<Fork> = ways.keys().filter(is_gain).map(|way| way.1).collect();
-        let speaks =
-            || recording.replay.outputs.iter().any(|(_, output)| output.to_floats().iter().any(|x| x.is_normal()));
-        let is_new = is_first || !gains.is_empty() || (is_mute && is_change && speaks());
-        let reach = ways.keys().filter(|way| (way.1, way.2) == (Fork::Work, true)).count();
+
+        let new_forks = self.new_forks(&recording);
+        let is_new = !new_forks.is_empty() || (is_mute && has_nonzero_output(&recording));
         let effort = recording.replay.effort;
         // From a cheaper start, a change that went past the limit may stay within it.
         let is_cheaper = effort.work > 0 && 3 * effort.work < 2 * self.best_effort.work;
-        if is_first || (is_change && !is_emptied && reach >= self.best_reach && (is_new || is_cheaper)) {
-            self.best = recipe.clone();
-            self.best_reach = reach;
-            self.best_effort = effort;
-            self.has_queued_changes = false;
-            if is_first || is_cheaper {
-                self.limit = Effort { work: 8 * effort.work + MARGIN.work, turns: 8 * effort.turns + MARGIN.turns };
+        if !is_emptied && reach(&recording) >= self.best_reach && (is_new || is_cheaper) {
+            self.make_best(plan.clone(), &recording);
+            if is_cheaper {
+                self.limit = limit_after(effort);
             }
         }
-        if is_change && !is_new {
+        if !is_new {
             return None;
         }
-        self.ways.extend(ways.clone());
-        self.sets += 1;
-        if is_first {
-            self.first_inputs = recording.start.inputs.clone();
-            self.first_overflows = recording.overflows;
-            self.queue_spreads();
-        } else if is_change && gains.iter().any(|&fork| fork != Fork::Comparison) && self.ranges.is_none() {
-            for spread in [Spread::Wide, SIGNED] {
-                self.queue.push_front(Attempt::Needed(recipe.with(spread, |input| recipe.is_signal(input))));
-            }
+        if new_forks.iter().any(|&fork| fork != Fork::Comparison) && !self.is_lossy() {
+            self.try_next(attempts::follow_ups(&plan));
         }
-        Some(Found { recording, is_new, is_daring: recipe.is_daring() })
+        Some(self.accept(&plan, recording, true))
     }
 
-    /// Queues the sets that every check has, after the first.
-    fn queue_spreads(&mut self) {
-        let best = &self.best;
-        let has_signals = (0..best.spreads.len()).any(|input| best.is_signal(input));
-        let signed = best.with(SIGNED, |input| best.is_signal(input));
-        let resized = InputPlan { sized: self.second_size.clone(), ..signed.clone() };
-        self.queue = VecDeque::from([Attempt::Needed(resized)]);
+    /// The forks at which a run went a way that no set has gone yet. A layer with nothing to work on is no news.
+    fn new_forks(&self, recording: &Recording) -> Vec<Fork> {
+        let new_ways = recording.replay.ways.keys().filter(|way| !way.is_idle() && !self.ways.contains_key(way));
+        new_ways.map(|way| way.fork).collect()
+    }
+
+    fn make_best(&mut self, plan: InputPlan, recording: &Recording) {
+        self.best = plan;
+        self.best_reach = reach(recording);
+        self.best_effort = recording.replay.effort;
+        self.has_queued_changes = false;
+    }
+
+    /// The first set that runs is the one that all later ones start from.
+    fn accept_first(&mut self, plan: InputPlan, recording: Recording) -> InputSet {
+        self.make_best(plan.clone(), &recording);
+        self.limit = limit_after(recording.replay.effort);
+        self.first_inputs = recording.start.inputs.clone();
+        self.first_overflows = recording.overflows;
+        self.queue = VecDeque::from([attempts::second_set(&plan, self.second_size.clone())]);
         // A lossy model is only near to its source on inputs of the usual size.
-        if self.ranges.is_some() {
-            return;
+        if !self.is_lossy() {
+            self.queue.extend(attempts::other_spreads(&plan));
         }
-        // An integer beside the data is often its length, and 0 or 1 then masks nearly all of it.
-        let is_length = |input: usize| best.is_setting(input) && best.dtype(input).is_integer();
-        let pixels = best.with(PIXELS, |input| !best.is_setting(input)).with(Spread::Exactly(16.0), is_length);
-        self.queue.push_back(Attempt::Needed(pixels));
-        self.queue.push_back(Attempt::Needed(best.with(Spread::Wide, |input| best.is_signal(input) || !has_signals)));
-        for spread in [SIGNED, Spread::Wide, TINY, NEGATIVE, Spread::Wide, SIGNED, Spread::Wide] {
-            self.queue.push_back(Attempt::Spare(best.with(spread, |_| true)));
-        }
+        self.accept(&plan, recording, true)
     }
 
-    /// Queues every change of one input or size, those most likely to get further first.
-    fn queue_changes(&mut self) {
-        let mut constants: Vec<f64> = self.one_sided().filter_map(|(_, constant)| *constant).collect();
-        constants.sort_by(f64::total_cmp);
-        constants.dedup();
-        let around = |constant: &f64| [*constant, constant + 1.0, constant - 1.0];
-        let bounds: Vec<f64> =
-            constants.iter().filter(|constant| constant.is_finite()).take(4).flat_map(around).collect();
-        let (settings, others): (Vec<usize>, Vec<usize>) =
-            (0..self.best.spreads.len()).partition(|&input| self.best.is_setting(input));
-
-        let exact = || bounds.iter().chain(&SETTINGS).map(|&value| Spread::Exactly(value));
-        let mut changes = Vec::new();
-        for spread in exact() {
-            changes.extend(settings.iter().map(|&input| Attempt::Input(input, spread)));
-        }
-        let mut names: Vec<String> = vec![];
-        for size in self.model.inputs().into_iter().flat_map(|port| port.shape).flatten() {
-            if !matches!(size, Size::Fixed(_)) && !names.contains(&size.to_string()) {
-                names.push(size.to_string());
-            }
-        }
-        let resizes = SIZES.iter().flat_map(|&size| names.iter().map(move |name| Attempt::Size(name.clone(), size)));
-        let spreads = [NEGATIVE, PIXELS, Spread::Between(-255.0, 0.0), TINY].into_iter().chain(exact());
-        let redraws = spreads.flat_map(|spread| others.iter().map(move |&input| Attempt::Input(input, spread)));
-        // Values are to blame if nothing runs, or if a comparison of them goes one way. Otherwise a size decides.
-        if self.sets == 0 || self.one_sided().any(|(way, _)| way.1 == Fork::Comparison) {
-            changes.extend(redraws.chain(resizes));
-        } else {
-            changes.extend(resizes.chain(redraws));
-        }
-        self.queue.extend(changes);
+    fn accept(&mut self, plan: &InputPlan, recording: Recording, is_new: bool) -> InputSet {
+        self.ways.extend(recording.replay.ways.clone());
+        self.sets += 1;
+        InputSet { recording, is_new, is_daring: plan.is_daring() }
     }
 
-    /// The best recipe with another size, if the model takes that.
+    /// The best plan with `size` for the free axes called `name`, if the model takes that.
     fn resized(&mut self, name: &str, size: u64) -> Option<InputPlan> {
-        let mut shapes = shapes_of(&self.best.sized);
+        let mut shapes = self.best.shapes();
         for port in self.model.inputs() {
             let (_, shape) = shapes.iter_mut().find(|(input, _)| *input == port.name)?;
             for (fixed, declared) in shape.iter_mut().zip(port.shape.iter().flatten()) {
@@ -364,9 +308,24 @@ impl<'a> Search<'a> {
             }
         }
         let lowered = self.model.lower_with(shapes).ok()?;
+        // Lowering is counted as work too.
         self.work += 10 * WORK_OF_AN_OP * lowered.graph.nodes().len() as u64;
         let graph = lowered.complete_graph().ok()?;
         let is_modest = graph.inputs.iter().all(|port| graph.ty(port.value).count() <= Some(MOST_INPUT_ELEMENTS));
         is_modest.then(|| InputPlan { sized: Rc::new(graph.clone()), spreads: self.best.spreads.clone() })
     }
+}
+
+/// How many layers and loops had work in a run.
+fn reach(recording: &Recording) -> usize {
+    recording.replay.ways.keys().filter(|way| way.is_at_work()).count()
+}
+
+fn has_nonzero_output(recording: &Recording) -> bool {
+    recording.replay.outputs.iter().any(|(_, output)| output.to_floats().iter().any(|value| value.is_normal()))
+}
+
+/// The limit for later runs, given the effort of the best plan's.
+fn limit_after(effort: Effort) -> Effort {
+    Effort { work: LIMIT_FACTOR as u64 * effort.work + MARGIN.work, turns: LIMIT_FACTOR * effort.turns + MARGIN.turns }
 }

@@ -19,6 +19,7 @@ const LEAST_AMPLITUDE: f64 = 32.0;
 /// Wide noise amplifies rounding errors, in a softmax above all, so only a gross difference counts.
 const APART: f64 = 2e-3;
 
+/// Uniform noise between `-amplitude` and `amplitude`, of the type of `like`.
 fn noise(like: &Tensor, amplitude: f64, seed: u64) -> Result<Tensor> {
     let mut rng = fastrand::Rng::with_seed(seed);
     let mut values = vec![0f32; like.count()];
@@ -28,8 +29,10 @@ fn noise(like: &Tensor, amplitude: f64, seed: u64) -> Result<Tensor> {
     Tensor::new(like.shape(), values)?.cast(like.dtype())
 }
 
-/// The steps of the second model that differ, with their errors. `pairs` gives each one's step in the first model.
+/// Runs both models under the same noise, and gives the steps of the second that differ, with their errors.
+/// `pairs` gives each layer's step in the first model, by its step in the second.
 fn errors(first: &Recording, second: &Start, pairs: &HashMap<usize, usize>, seed: u64) -> Result<Vec<(usize, f64)>> {
+    // The noise that takes the place of a layer's result. It goes by the layer's step in the first model.
     let stand_in = |step: usize, tensor: &Tensor| {
         let sample = &first.records[step].sample;
         ensure!(sample.count == tensor.count(), "the noise has changed a size");
@@ -47,11 +50,16 @@ fn errors(first: &Recording, second: &Start, pairs: &HashMap<usize, usize>, seed
     let mut errors = Vec::new();
     let mut compare = |number: usize, _: &Step, tensor: Tensor| {
         let Some(&partner) = pairs.get(&number) else { return Ok(tensor) };
-        if let Some(wanted) = expected.remove(&partner).flatten().filter(|wanted| wanted.bytes() != tensor.bytes()) {
+        if let Some(wanted) = expected.remove(&partner).flatten()
+            && wanted.bytes() != tensor.bytes()
+        {
             let wanted = wanted.to_floats();
-            let error = Gap::between(&wanted, &tensor.to_floats(), tolerance::scale(&wanted).max(1.0)).relative();
+            let scale = tolerance::scale(&wanted).max(1.0);
+            let error = Gap::between(&wanted, &tensor.to_floats(), scale).relative();
             // Past a type's range, right models may differ in which of infinity and NaN they give.
-            errors.extend((error > APART && error.is_finite()).then_some((number, error)));
+            if error > APART && error.is_finite() {
+                errors.push((number, error));
+            }
         }
         stand_in(partner, &tensor)
     };
@@ -59,32 +67,42 @@ fn errors(first: &Recording, second: &Start, pairs: &HashMap<usize, usize>, seed
     Ok(errors)
 }
 
-/// The first layer that differs under noise. `layers` are the steps of the second model and of the first that
-/// are twins.
+/// The first layer that differs under noise. `steps` are the second model's. Each of `layers` is a step of the second
+/// model and its twin in the first.
 pub fn culprit(first: &Recording, second: &Start, steps: &[Step], layers: &[(usize, usize)]) -> Option<Culprit> {
     // The turns that are not watched could let rounding errors grow without bound.
     if first.replay.effort.turns > WATCHED_TURNS {
         return None;
     }
-    // Where a model has a tensor twice, it is not known which of the two the other's stands for.
-    let fingerprint = |step: usize| {
-        let sample = &first.records[step].sample;
-        (sample.count, sample.values.iter().map(|value| value.to_bits()).collect::<Vec<_>>())
-    };
-    let mut copies = HashMap::<_, usize>::new();
-    let first_layers = (0..first.records.len()).filter(|&step| first.replay.steps[step].is_layer);
-    for step in first_layers.chain(layers.iter().map(|&(_, partner)| partner)) {
-        *copies.entry(fingerprint(step)).or_default() += 1;
-    }
-    let is_unique =
-        |&(_, partner): &(usize, usize)| first.replay.steps[partner].is_layer && copies[&fingerprint(partner)] == 2;
-    let pairs: HashMap<usize, usize> = layers.iter().copied().filter(is_unique).collect();
+    let pairs = unambiguous_pairs(first, layers);
     if pairs.is_empty() {
         return None;
     }
     // Noise may make an index or a size that does not run. Rounding may tip a tie, but hardly twice at one layer.
-    let found = errors(first, second, &pairs, 1).ok().filter(|found| !found.is_empty())?;
-    let again = errors(first, second, &pairs, 2).ok()?;
-    let (step, error) = found.into_iter().find(|(step, _)| again.iter().any(|(other, _)| other == step))?;
-    Some(Culprit { nodes: [first.replay.steps[pairs[&step]].origin.clone(), steps[step].origin.clone()], error })
+    let differing = errors(first, second, &pairs, 1).ok()?;
+    if differing.is_empty() {
+        return None;
+    }
+    let differing_again = errors(first, second, &pairs, 2).ok()?;
+    let differs_again = |step: usize| differing_again.iter().any(|&(other, _)| other == step);
+    let (step, error) = differing.into_iter().find(|&(step, _)| differs_again(step))?;
+    let first_node = first.replay.steps[pairs[&step]].origin.clone();
+    Some(Culprit { nodes: [first_node, steps[step].origin.clone()], error })
+}
+
+/// Those of `layers` whose tensor each model has just once. Where a model has a tensor twice, it is not known which of
+/// the two the other's stands for.
+fn unambiguous_pairs(first: &Recording, layers: &[(usize, usize)]) -> HashMap<usize, usize> {
+    let fingerprint = |step: usize| {
+        let sample = &first.records[step].sample;
+        (sample.count, sample.values.iter().map(|value| value.to_bits()).collect::<Vec<_>>())
+    };
+    let is_layer = |step: usize| first.replay.steps[step].is_layer;
+    // How often each tensor occurs, in both models together.
+    let mut copies = HashMap::<_, usize>::new();
+    let first_layers = (0..first.records.len()).filter(|&step| is_layer(step));
+    for step in first_layers.chain(layers.iter().map(|&(_, twin)| twin)) {
+        *copies.entry(fingerprint(step)).or_default() += 1;
+    }
+    layers.iter().copied().filter(|&(_, twin)| is_layer(twin) && copies[&fingerprint(twin)] == 2).collect()
 }

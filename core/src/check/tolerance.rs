@@ -17,10 +17,15 @@ const OUTLIER_GAP: usize = 7;
 const MOST_ABOVE_MEDIAN: usize = 10;
 /// Kernels may flush numbers that are not far below this to zero.
 const LEAST_SCALE: f64 = 1e-30;
+/// The bits of an `f64` below its exponent.
+const MANTISSA_BITS: u32 = 52;
+/// The biased exponent of the magnitudes from 1/2 up to 1.
+const EXPONENT_BELOW_ONE: usize = 1022;
 
 /// How nearly two models can be expected to agree.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Precision {
+    /// Both models compute in 32-bit floats or wider.
     Single,
     /// The first model computes in 16-bit floats.
     Half,
@@ -32,25 +37,24 @@ pub enum Precision {
 
 impl Precision {
     pub fn of(first: &Model, second: &Model) -> Self {
-        let gives_halves = |graph: &Graph, node: &Node| {
-            !matches!(node.op, Prim::Const(_)) && node.results.iter().any(|&value| is_half(graph.ty(value).dtype))
-        };
         let second_rounds_more = second.rounds() && !first.rounds();
         let is_narrowed = second.has_narrow_weights() && !first.has_narrow_weights();
         if second_rounds_more || (is_narrowed && !second.holds_exact_halves_of(first)) {
             // Constants of a model that computes in 16 bits may only come about by folding.
-            let is_half = !second.rounds() && quantized::has(&first.lowered.graph, &gives_halves);
-            if is_half && !quantized::is_quantized(&second.lowered.graph) { Self::Half } else { Self::Lossy }
+            let are_both_half =
+                !second.rounds() && first.computes_in_halves() && !quantized::is_quantized(&second.lowered.graph);
+            if are_both_half { Self::Half } else { Self::Lossy }
         } else if first.rounds() {
             Self::Quantized
-        } else if quantized::has(&first.lowered.graph, &gives_halves) {
+        } else if first.computes_in_halves() {
             Self::Half
         } else {
             Self::Single
         }
     }
 
-    /// The error that an output may have, as a share of its scale. `has_grid` says that its integers stand for floats.
+    /// The error that an output may have, as a share of its scale. `has_quantization` says that its integers stand for
+    /// floats.
     pub fn output_share(self, dtype: DType, has_quantization: bool) -> f64 {
         match self {
             Self::Quantized | Self::Lossy if dtype.is_float() || has_quantization => 5e-2,
@@ -104,6 +108,15 @@ impl Model {
         quantized::has(&self.lowered.graph, &|_, node| matches!(node.op, Prim::Quantize(_)))
     }
 
+    /// Whether any op gives 16-bit floats.
+    fn computes_in_halves(&self) -> bool {
+        let gives_halves = |graph: &Graph, node: &Node| {
+            !matches!(node.op, Prim::Const(_)) && node.results.iter().any(|&value| is_half(graph.ty(value).dtype))
+        };
+        quantized::has(&self.lowered.graph, &gives_halves)
+    }
+
+    /// Whether it has weights that are quantized, or in `float16`.
     fn has_narrow_weights(&self) -> bool {
         quantized::is_quantized(&self.lowered.graph) || self.half_weights().next().is_some()
     }
@@ -134,7 +147,11 @@ fn add_fingerprints(graph: &Graph, fingerprints: &mut HashSet<(u64, u64)>) {
     for node in graph.nodes() {
         match &node.op {
             Prim::Const(weight) if weight.dtype() == DType::F32 => fingerprints.extend(fingerprint(weight)),
-            op => op.regions().into_iter().for_each(|region| add_fingerprints(region, fingerprints)),
+            op => {
+                for region in op.regions() {
+                    add_fingerprints(region, fingerprints);
+                }
+            }
         }
     }
 }
@@ -151,12 +168,17 @@ pub fn scale(values: &[f64]) -> f64 {
     if largest <= ORDINARY {
         return largest;
     }
+    largest.min(2f64.powi(exponent_without_outliers(values) as i32))
+}
+
+/// The power of two that bounds the finite values, once those far above the rest are left out.
+fn exponent_without_outliers(values: &[f64]) -> usize {
     // Bin `n` counts the magnitudes from 2^(n-1) up to 2^n, and bin 0 all that are smaller.
-    let mut bins = [0usize; 1025];
+    let mut bins = [0usize; f64::MAX_EXP as usize + 1];
     let mut zeros = 0;
     for value in values.iter().filter(|value| value.is_finite()) {
-        let biased_exponent = (value.abs().to_bits() >> 52) as usize;
-        bins[biased_exponent.saturating_sub(1022)] += 1;
+        let biased_exponent = (value.abs().to_bits() >> MANTISSA_BITS) as usize;
+        bins[biased_exponent.saturating_sub(EXPONENT_BELOW_ONE)] += 1;
         zeros += usize::from(*value == 0.0);
     }
     let highest_below = |end: usize| bins[..end].iter().rposition(|&count| count > 0);
@@ -167,6 +189,7 @@ pub fn scale(values: &[f64]) -> f64 {
     {
         top = next;
     }
+    // The median is that of the values other than 0.
     bins[0] -= zeros;
     let half = bins.iter().sum::<usize>().div_ceil(2);
     let mut counted = 0;
@@ -174,7 +197,7 @@ pub fn scale(values: &[f64]) -> f64 {
         counted += count;
         counted >= half
     });
-    largest.min(2f64.powi(top.min(median.unwrap_or(0) + MOST_ABOVE_MEDIAN) as i32))
+    top.min(median.unwrap_or(0) + MOST_ABOVE_MEDIAN)
 }
 
 /// The difference at the element where it weighs most.
@@ -186,7 +209,7 @@ pub struct Gap {
 }
 
 impl Gap {
-    /// It is infinite where a NaN or an infinity has no match.
+    /// The gap that is widest for its scale. It is infinite where a NaN or an infinity has no match.
     pub fn between(expected: &[f64], actual: &[f64], scale: f64) -> Self {
         let mut worst = Self { size: 0.0, scale };
         for (&wanted, &got) in expected.iter().zip(actual) {

@@ -11,47 +11,39 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use tensorlathe_ir::{Constant, Result, Tensor};
+use tensorlathe_ir::{Result, Tensor};
 
-use super::recording::{Jitter, Recording, Sample, is_silent};
-use super::replay::{Kind, Replay, Start, Step};
+use super::matcher::{Matcher, Partner, distance, whole_error};
+use super::recording::{Jitter, Recording};
+use super::replay::{Kind, Replacement, Replay, Start, Step};
 use super::stress;
-use super::tolerance::{self, Gap, Precision};
+use super::tolerance::Precision;
 
-/// Tensors whose samples are further apart than this, relative to their scale, have nothing to do with each other.
-const NEAR: f64 = 0.2;
-/// A tensor is compared with this many of its size, around the place of the last twin.
-const MOST_CANDIDATES: usize = 192;
-/// Samples may miss a difference, so this many tensors that look alike are compared in full.
-const MOST_TIES: usize = 3;
-/// At most one in so many quantized values may be a step off. Two rules for ties differ on an eighth of a 2×2 average.
-const TIES_ONE_IN: usize = 6;
 /// Clearing a suspect takes a run.
 const MOST_SUSPECTS: usize = 6;
-
-/// The first model's tensor that is nearest to one of the second's.
-#[derive(Clone, Copy)]
-struct Partner {
-    step: usize,
-    error: f64,
-    /// Whether all elements were compared, and not just a sample.
-    is_whole: bool,
-}
+/// An error is steady if noise changes it by no more than this factor.
+const STEADY_FACTOR: f64 = 1.5;
+/// A twin is lost if its error grows by more than this factor, and is then past rounding.
+const LOST_FACTOR: f64 = 4.0;
 
 /// A layer that computes something else in the two models.
 pub struct Culprit {
+    /// Its node in each model.
     pub nodes: [Arc<str>; 2],
     pub error: f64,
 }
 
-/// The layers that were twins on earlier sets, and so are partners however far apart they are. For each number of steps
-/// that a run of the first model had, and each step of the second model, it holds the first's step.
-#[derive(Default)]
-pub struct Acquaintances(HashMap<(usize, usize), usize>);
+/// The layers that were twins on earlier sets, and so are partners however far apart they are.
+#[derive(Clone, Default)]
+pub struct Acquaintances {
+    /// The first model's step, by the number of steps that its run had and the second model's step.
+    twins: HashMap<(usize, usize), usize>,
+}
 
+/// A run of the second model, in which each tensor has been paired with the nearest of the first's.
 pub struct Twins<'a> {
     first: &'a Recording,
-    known: &'a Acquaintances,
+    acquaintances: &'a Acquaintances,
     start: &'a Start,
     precision: Precision,
     pub replay: Replay,
@@ -61,103 +53,15 @@ pub struct Twins<'a> {
     pub errors: Vec<f64>,
 }
 
-/// Finds partners among the recorded tensors.
-struct Matcher<'a> {
-    first: &'a Recording,
-    /// The steps that give floats, by their numbers of elements.
-    by_count: HashMap<usize, Vec<usize>>,
-    last_twin: usize,
-    rounding: f64,
-}
-
-/// The root mean square of the relative errors, unless it is above `most`.
-fn distance(expected: &Sample, actual: &Sample, most: f64) -> Option<f64> {
-    let count = expected.values.len() as f64;
-    let mut squares = 0.0;
-    for (&wanted, &got) in expected.values.iter().zip(&actual.values) {
-        if wanted != got && !(wanted.is_nan() && got.is_nan()) {
-            let error = ((wanted - got).abs() / expected.scale.max(wanted.abs())).min(1.0);
-            squares += error * error;
-            if squares > most * most * count {
-                return None;
-            }
-        }
-    }
-    Some((squares / count).sqrt())
-}
-
-fn whole_error(expected: &Tensor, actual: &Tensor, kind: Kind) -> f64 {
-    if expected.dtype() == actual.dtype() && expected.bytes() == actual.bytes() {
-        return 0.0;
-    }
-    let wanted = expected.to_floats();
-    let got = actual.to_floats();
-    let gap = Gap::between(&wanted, &got, tolerance::scale(&wanted));
-    if let Kind::Dequantized(step) = kind {
-        let flips = wanted.iter().zip(&got).filter(|(a, b)| (*a - *b).abs() > step / 2.0).count();
-        if flips > 0 && flips <= 1 + wanted.len() / TIES_ONE_IN && gap.size < 1.5 * step {
-            return 0.0;
-        }
-    }
-    gap.relative()
-}
-
-impl<'a> Matcher<'a> {
-    fn new(first: &'a Recording, rounding: f64) -> Self {
-        let mut by_count = HashMap::<usize, Vec<usize>>::new();
-        for (at, (record, step)) in first.records.iter().zip(&first.replay.steps).enumerate() {
-            if step.is_varying && record.dtype.is_float() && !is_silent(&record.sample.values) {
-                by_count.entry(record.sample.count).or_default().push(at);
-            }
-        }
-        Self { first, by_count, last_twin: 0, rounding }
-    }
-
-    fn partner(&mut self, step: &Step, tensor: &Tensor) -> Result<Option<Partner>> {
-        let alike = self.by_count.get(&tensor.count()).filter(|_| step.is_varying && tensor.dtype().is_float());
-        let Some(alike) = alike else { return Ok(None) };
-        let sample = Sample::of(tensor)?;
-        let middle = alike.partition_point(|&at| at < self.last_twin);
-        let begin = middle.saturating_sub(MOST_CANDIDATES / 2).min(alike.len().saturating_sub(MOST_CANDIDATES));
-        let window = &alike[begin..alike.len().min(begin + MOST_CANDIDATES)];
-        // The twin most often comes next, and once it is found the others are ruled out by their first elements.
-        let (earlier, later) = window.split_at(middle - begin);
-        let mut most = NEAR;
-        let mut ties = Vec::new();
-        for &at in later.iter().chain(earlier.iter().rev()) {
-            if let Some(distance) = distance(&self.first.records[at].sample, &sample, most) {
-                most = most.min(distance + self.rounding / 10.0);
-                ties.push((at, distance));
-            }
-        }
-        ties.retain(|&(_, distance)| distance <= most);
-        ties.sort_by(|a, b| a.1.total_cmp(&b.1));
-        let mut best: Option<Partner> = None;
-        for &(at, _) in ties.iter().take(MOST_TIES) {
-            let record = &self.first.records[at];
-            let whole = record.tensor.as_ref().filter(|_| step.kind != Kind::Unary);
-            let error = match whole {
-                Some(expected) => whole_error(expected, tensor, step.kind),
-                None => Gap::between(&record.sample.values, &sample.values, record.sample.scale).relative(),
-            };
-            let found = Partner { step: at, error, is_whole: whole.is_some() };
-            if best.is_none_or(|best| (!found.is_whole, found.error) < (!best.is_whole, best.error)) {
-                best = Some(found);
-            }
-            if found.is_whole && error <= self.rounding / 10.0 {
-                break;
-            }
-        }
-        if let Some(twin) = best.filter(|best| best.error <= self.rounding) {
-            self.last_twin = twin.step;
-        }
-        Ok(best)
-    }
-}
-
 impl Acquaintances {
+    /// The step of `first` that was the twin of the second model's step `number`, on a run of as many steps.
+    fn twin_of(&self, first: &Recording, number: usize) -> Option<usize> {
+        self.twins.get(&(first.records.len(), number)).copied()
+    }
+
+    /// That earlier twin as the partner of `tensor`, which is the result of step `number` now.
     fn partner(&self, first: &Recording, number: usize, tensor: &Tensor) -> Option<Partner> {
-        let step = *self.0.get(&(first.records.len(), number))?;
+        let step = self.twin_of(first, number)?;
         let expected = first.records[step].tensor.as_ref().filter(|expected| expected.count() == tensor.count())?;
         let error = whole_error(expected, tensor, Kind::Sum);
         error.is_finite().then_some(Partner { step, error, is_whole: true })
@@ -165,16 +69,21 @@ impl Acquaintances {
 }
 
 impl<'a> Twins<'a> {
-    pub fn new(first: &'a Recording, start: &'a Start, precision: Precision, known: &'a Acquaintances) -> Result<Self> {
-        Self::altered(first, start, precision, known, None, None)
+    pub fn new(
+        first: &'a Recording,
+        start: &'a Start,
+        precision: Precision,
+        acquaintances: &'a Acquaintances,
+    ) -> Result<Self> {
+        Self::altered(first, start, precision, acquaintances, None, None)
     }
 
-    /// The step `repaired` is replaced by its partner, twin or not.
+    /// A run with noise, or in which the step `repaired` is replaced by its partner, twin or not.
     fn altered(
         first: &'a Recording,
         start: &'a Start,
         precision: Precision,
-        known: &'a Acquaintances,
+        acquaintances: &'a Acquaintances,
         repaired: Option<usize>,
         mut jitter: Option<Jitter>,
     ) -> Result<Self> {
@@ -184,7 +93,7 @@ impl<'a> Twins<'a> {
         let mut watcher = |number: usize, step: &Step, mut tensor: Tensor| {
             let mut partner = matcher.partner(step, &tensor)?;
             if step.is_layer && partner.is_none_or(|partner| partner.error > precision.rounding()) {
-                partner = known.partner(first, number, &tensor).or(partner);
+                partner = acquaintances.partner(first, number, &tensor).or(partner);
             }
             partners.push(partner);
             if let Some(partner) = partner {
@@ -193,7 +102,7 @@ impl<'a> Twins<'a> {
                 let is_twin = partner.error <= precision.rounding() && precision != Precision::Lossy;
                 let is_replaced =
                     (is_twin && matches!(step.kind, Kind::Sum | Kind::Dequantized(_))) || repaired == Some(number);
-                if let Some(twin) = first.records[partner.step].tensor.as_ref().filter(|_| is_replaced) {
+                if is_replaced && let Some(twin) = &first.records[partner.step].tensor {
                     tensor = twin.cast(tensor.dtype())?.reshaped(tensor.shape())?;
                 }
             }
@@ -203,11 +112,16 @@ impl<'a> Twins<'a> {
             }
         };
         let replay = start.run(&mut watcher, &mut 0)?;
-        Ok(Self { first, known, start, precision, replay, partners, errors })
+        Ok(Self { first, acquaintances, start, precision, replay, partners, errors })
     }
 
     fn twin(&self, step: usize) -> Option<Partner> {
         self.partners[step].filter(|partner| partner.error <= self.precision.rounding())
+    }
+
+    /// The twin of a step, if all their elements were compared.
+    fn whole_twin(&self, step: usize) -> Option<Partner> {
+        self.twin(step).filter(|twin| twin.is_whole)
     }
 
     /// How many of the second model's tensors have a twin.
@@ -215,74 +129,103 @@ impl<'a> Twins<'a> {
         (0..self.partners.len()).filter(|&step| self.twin(step).is_some()).count()
     }
 
-    /// Those known before, and this run's. In 16 bits or quantized, right layers may be far apart on wide inputs.
+    /// The layers that were twins before, and those that are in this run.
     pub fn acquaintances(&self) -> Acquaintances {
-        let layers = (0..self.partners.len()).filter(|&step| self.replay.steps[step].is_layer);
-        let entry = |step: usize| {
-            let twin = self.twin(step).filter(|twin| twin.is_whole && self.precision == Precision::Single)?;
-            Some(((self.first.records.len(), step), twin.step))
-        };
-        Acquaintances(self.known.0.clone().into_iter().chain(layers.filter_map(entry)).collect())
-    }
-
-    /// In running order, but first those that have been twins before: their partners are beyond doubt.
-    fn suspects(&self) -> Vec<(usize, Partner)> {
-        let steps = &self.replay.steps;
-        let whole_twin = |step: usize| self.twin(step).filter(|twin| twin.is_whole);
-        let taken: HashSet<usize> = (0..steps.len()).filter_map(whole_twin).map(|twin| twin.step).collect();
-        // One model may scale or shift in other steps than the other.
-        let mut is_settled = vec![false; steps.len()];
-        for at in (0..steps.len()).rev() {
-            if steps[at].kind == Kind::Affine && (is_settled[at] || whole_twin(at).is_some()) {
-                steps[at].operands.iter().for_each(|&operand| is_settled[operand] = true);
+        let mut acquaintances = self.acquaintances.clone();
+        // In 16 bits or quantized, right layers may be far apart on wide inputs.
+        if self.precision != Precision::Single {
+            return acquaintances;
+        }
+        for (number, step) in self.replay.steps.iter().enumerate() {
+            if step.is_layer
+                && let Some(twin) = self.whole_twin(number)
+            {
+                acquaintances.twins.insert((self.first.records.len(), number), twin.step);
             }
         }
-        let suspect = |at: usize| {
-            let partner =
-                self.partners[at].filter(|partner| partner.is_whole && partner.error > self.precision.apart())?;
-            let are_layers = steps[at].is_layer && self.first.replay.steps[partner.step].is_layer;
-            (are_layers && !is_settled[at] && !taken.contains(&partner.step)).then_some((at, partner))
-        };
-        let mut suspects: Vec<_> = (0..steps.len()).filter_map(suspect).collect();
-        suspects.sort_by_key(|&(at, _)| !self.known.0.contains_key(&(self.first.records.len(), at)));
+        acquaintances
+    }
+
+    /// The second model's layers that are near to a layer of the first but not its twin, each with that partner.
+    ///
+    /// They are in running order, but first come those that have been twins before: their partners are beyond doubt.
+    fn suspects(&self) -> Vec<(usize, Partner)> {
+        let steps = &self.replay.steps;
+        let taken: HashSet<usize> =
+            (0..steps.len()).filter_map(|number| self.whole_twin(number)).map(|twin| twin.step).collect();
+        // One model may scale or shift in other steps than the other.
+        let mut is_settled = vec![false; steps.len()];
+        for (number, step) in steps.iter().enumerate().rev() {
+            if step.kind == Kind::Affine && (is_settled[number] || self.whole_twin(number).is_some()) {
+                for &operand in &step.operands {
+                    is_settled[operand] = true;
+                }
+            }
+        }
+        let mut suspects = Vec::new();
+        for (number, step) in steps.iter().enumerate() {
+            let Some(partner) = self.partners[number] else { continue };
+            let differs = partner.is_whole && partner.error > self.precision.apart();
+            let are_layers = step.is_layer && self.first.replay.steps[partner.step].is_layer;
+            if differs && are_layers && !is_settled[number] && !taken.contains(&partner.step) {
+                suspects.push((number, partner));
+            }
+        }
+        suspects.sort_by_key(|&(number, _)| self.acquaintances.twin_of(self.first, number).is_none());
         suspects
     }
 
     /// The steps whose twins are lost in a run where something was changed.
     fn lost_in(&self, changed: &Twins) -> Vec<usize> {
-        let error_now = |step: usize, twin: Partner| match changed.partners.len() == self.partners.len() {
-            true => changed.partners[step].map_or(f64::INFINITY, |partner| {
-                // It may have become the twin of another tensor.
-                let [before, now] = [twin, partner].map(|partner| &self.first.records[partner.step].sample);
-                partner.error.max(distance(before, now, 1.0).unwrap_or(1.0))
-            }),
-            // The run went another way, so its steps have other numbers.
-            false => changed.errors[twin.step],
-        };
-        let is_lost = |&step: &usize| {
-            self.twin(step)
-                .is_some_and(|twin| error_now(step, twin) > (4.0 * twin.error).max(self.precision.rounding()))
-        };
+        let mut lost = Vec::new();
+        for step in 0..self.partners.len() {
+            let Some(twin) = self.twin(step) else { continue };
+            if self.error_in(changed, step, twin) > (LOST_FACTOR * twin.error).max(self.precision.rounding()) {
+                lost.push(step);
+            }
+        }
         // Classes and indices have no twins, but they agreed too.
-        let outputs = self.replay.outputs.iter().zip(&changed.replay.outputs).zip(&self.replay.output_steps);
-        let moved = outputs.filter(|((before, now), _)| !before.1.dtype().is_float() && before != now);
-        (0..self.partners.len()).filter(is_lost).chain(moved.filter_map(|(_, step)| *step)).collect()
+        let outputs = self.replay.outputs.iter().zip(&changed.replay.outputs);
+        for (((_, before), (_, now)), &step) in outputs.zip(&self.replay.output_steps) {
+            if !before.dtype().is_float() && before != now {
+                lost.extend(step);
+            }
+        }
+        lost
+    }
+
+    /// How far `step` is from its `twin` of this run, in a run where something was changed.
+    fn error_in(&self, changed: &Twins, step: usize, twin: Partner) -> f64 {
+        if changed.partners.len() != self.partners.len() {
+            // The run went another way, so its steps have other numbers.
+            return changed.errors[twin.step];
+        }
+        let Some(partner) = changed.partners[step] else { return f64::INFINITY };
+        // It may have become the twin of another tensor.
+        let before = &self.first.records[twin.step].sample;
+        let now = &self.first.records[partner.step].sample;
+        partner.error.max(distance(before, now, 1.0).unwrap_or(1.0))
     }
 
     /// Whether the second model needs a weight as it is, to compute what the first does.
-    pub fn needs(&self, replaced: &(Constant, Tensor)) -> bool {
+    pub fn needs(&self, replaced: &Replacement) -> bool {
         let start = Start { replaced: Some(replaced.clone()), ..self.start.clone() };
-        let changed = Twins::new(self.first, &start, self.precision, self.known);
-        changed.ok().is_none_or(|changed| !self.lost_in(&changed).is_empty())
+        match Twins::new(self.first, &start, self.precision, self.acquaintances) {
+            Ok(changed) => !self.lost_in(&changed).is_empty(),
+            Err(_) => true,
+        }
     }
 
     /// The first layer that differs under wide noise, among those that are twins now and were on an earlier set.
     pub fn culprit_under_stress(&self) -> Option<Culprit> {
-        let pair = |step: usize| {
-            let twin = self.twin(step).filter(|twin| twin.is_whole)?;
-            (self.known.0.get(&(self.first.records.len(), step)) == Some(&twin.step)).then_some((step, twin.step))
-        };
-        let layers: Vec<(usize, usize)> = (0..self.partners.len()).filter_map(pair).collect();
+        let mut layers = Vec::new();
+        for step in 0..self.partners.len() {
+            if let Some(twin) = self.whole_twin(step)
+                && self.acquaintances.twin_of(self.first, step) == Some(twin.step)
+            {
+                layers.push((step, twin.step));
+            }
+        }
         stress::culprit(self.first, self.start, &self.replay.steps, &layers)
     }
 
@@ -292,34 +235,51 @@ impl<'a> Twins<'a> {
         if suspects.is_empty() || self.precision == Precision::Lossy {
             return None;
         }
-        // A fault's error stays as it is under noise. One that comes from rounding does not.
-        let jitter = |seed| Some(Jitter::new(self.precision.jitter(), seed));
-        let noisy_first = Recording::new(self.first.start.clone(), jitter(1), &mut 0).ok()?;
-        let noisy = Twins::altered(&noisy_first, self.start, self.precision, self.known, None, jitter(2)).ok()?;
-        let is_steady = |at: usize, error: f64| {
-            let again = noisy.partners.get(at).copied().flatten();
-            again.is_some_and(|again| again.error <= 1.5 * error && error <= 1.5 * again.error)
-        };
-        suspects.retain(|&(at, partner)| is_steady(at, partner.error));
+        self.keep_steady(&mut suspects).ok()?;
 
         let steps = &self.replay.steps;
         for _ in 0..MOST_SUSPECTS {
-            let &(at, partner) = suspects.first()?;
-            let repaired = Twins::altered(self.first, self.start, self.precision, self.known, Some(at), None);
-            let mut pending = repaired.map_or(vec![at], |repaired| self.lost_in(&repaired));
-            if pending.is_empty() {
-                let nodes = [self.first.replay.steps[partner.step].origin.clone(), steps[at].origin.clone()];
+            let &(suspect, partner) = suspects.first()?;
+            let lost =
+                match Twins::altered(self.first, self.start, self.precision, self.acquaintances, Some(suspect), None) {
+                    Ok(repaired) => self.lost_in(&repaired),
+                    Err(_) => vec![suspect],
+                };
+            if lost.is_empty() {
+                let nodes = [self.first.replay.steps[partner.step].origin.clone(), steps[suspect].origin.clone()];
                 return Some(Culprit { nodes, error: partner.error });
             }
             // Those twins need the difference, so all that leads to them is cleared, in every turn of a loop.
-            let mut cleared = HashSet::from([at]);
-            while let Some(step) = pending.pop() {
-                let strays = steps[step].operands.iter().filter(|&&operand| self.twin(operand).is_none());
-                pending.extend(strays.filter(|&&operand| cleared.insert(operand)));
-            }
-            let nodes: HashSet<&str> = cleared.iter().map(|&step| &*steps[step].origin).collect();
-            suspects.retain(|&(step, _)| !nodes.contains(&*steps[step].origin));
+            let cleared = self.cleared_nodes(suspect, lost);
+            suspects.retain(|&(step, _)| !cleared.contains(&*steps[step].origin));
         }
         None
+    }
+
+    /// Drops the suspects whose errors noise changes. A fault's error stays as it is under noise, and one that comes
+    /// from rounding does not.
+    fn keep_steady(&self, suspects: &mut Vec<(usize, Partner)>) -> Result<()> {
+        let jitter = |seed| Some(Jitter::new(self.precision.jitter(), seed));
+        let noisy_first = Recording::new(self.first.start.clone(), jitter(1), &mut 0)?;
+        let noisy = Twins::altered(&noisy_first, self.start, self.precision, self.acquaintances, None, jitter(2))?;
+        suspects.retain(|&(step, partner)| {
+            let Some(&Some(again)) = noisy.partners.get(step) else { return false };
+            again.error <= STEADY_FACTOR * partner.error && partner.error <= STEADY_FACTOR * again.error
+        });
+        Ok(())
+    }
+
+    /// The node of `suspect`, and those of all steps without a twin that lead to the `pending` ones.
+    fn cleared_nodes(&self, suspect: usize, mut pending: Vec<usize>) -> HashSet<&str> {
+        let steps = &self.replay.steps;
+        let mut cleared = HashSet::from([suspect]);
+        while let Some(step) = pending.pop() {
+            for &operand in &steps[step].operands {
+                if self.twin(operand).is_none() && cleared.insert(operand) {
+                    pending.push(operand);
+                }
+            }
+        }
+        cleared.iter().map(|&step| &*steps[step].origin).collect()
     }
 }

@@ -10,7 +10,8 @@ use tensorlathe_ir::prim::Prim;
 use tensorlathe_ir::{Constant, DType, Graph, Result, Tensor};
 
 use super::recording::picked;
-use super::replay::is_linear;
+use super::replay::{Replacement, is_linear};
+use super::window;
 
 /// Weights are first compared at this many rows, in each of this many columns.
 const SAMPLED: usize = 12;
@@ -20,7 +21,14 @@ const MOST_CANDIDATES: usize = 48;
 const MOSTLY: f64 = 0.7;
 /// Masks hold anything from this to infinity, to the same end.
 const MASK: f64 = 1e4;
+/// A column's factor is the median of this many ratios.
+const RATIOS_FOR_A_FACTOR: usize = 7;
+/// No ratio is taken of a smaller element.
+const LEAST_DIVISOR: f64 = 1e-30;
+/// With fewer rows than this, a factor for each column is not allowed.
+const LEAST_SCALABLE_ROWS: usize = 3;
 
+/// What a weight is used for.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
     /// It is multiplied with, by a convolution or a matmul.
@@ -30,6 +38,7 @@ pub enum Role {
     Other,
 }
 
+/// A constant of one model that is worth comparing.
 pub struct Weight {
     pub constant: Constant,
     pub role: Role,
@@ -43,32 +52,46 @@ pub struct Weight {
 pub struct Altered {
     /// A node that uses it, in each model.
     pub nodes: [Arc<str>; 2],
+    /// How many elements differ.
     pub changed: usize,
     /// The second model's weight, and what it would be without the change.
-    pub repair: (Constant, Tensor),
+    pub repair: Replacement,
 }
 
-fn collect(graph: &Graph, places: &mut HashMap<Constant, usize>, weights: &mut Vec<Weight>) {
+/// The weights of a graph and of its regions, in the order of their first use.
+fn weights_of(graph: &Graph) -> Vec<Weight> {
+    let mut weights = Vec::new();
+    collect(graph, &mut HashMap::new(), &mut weights);
+    weights
+}
+
+/// `indices` tells where in `weights` each constant is.
+fn collect(graph: &Graph, indices: &mut HashMap<Constant, usize>, weights: &mut Vec<Weight>) {
     for node in graph.nodes() {
         let regions = node.op.regions();
-        regions.iter().for_each(|region| collect(region, places, weights));
-        for (position, &operand) in node.operands.iter().enumerate().filter(|_| regions.is_empty()) {
+        for region in &regions {
+            collect(region, indices, weights);
+        }
+        if !regions.is_empty() {
+            continue;
+        }
+        for (position, &operand) in node.operands.iter().enumerate() {
+            let Some(constant) = graph.constant(operand) else { continue };
             let role = match node.op {
                 _ if is_linear(&node.op) && position < 2 => Role::Kernel,
                 Prim::Gather(_) | Prim::GatherNd(_) | Prim::Slice(_) if position == 0 => Role::Table,
                 _ => Role::Other,
             };
-            let is_weight = |constant: &&Constant| {
-                constant.count() > 1
-                    && constant.splat_element().is_none()
-                    && (constant.dtype().is_float() || role != Role::Other)
-            };
-            let Some(constant) = graph.constant(operand).filter(is_weight) else { continue };
-            let place = *places.entry(constant.clone()).or_insert(weights.len());
-            if place == weights.len() {
+            let is_varied = constant.count() > 1 && constant.splat_element().is_none();
+            let is_weight = is_varied && (constant.dtype().is_float() || role != Role::Other);
+            if !is_weight {
+                continue;
+            }
+            let index = *indices.entry(constant.clone()).or_insert(weights.len());
+            if index == weights.len() {
                 weights.push(Weight { constant: constant.clone(), role, users: vec![], is_shared: false });
             }
-            weights[place].users.push(node.origin.clone());
+            weights[index].users.push(node.origin.clone());
         }
     }
 }
@@ -91,28 +114,40 @@ struct Likeness {
 }
 
 impl Weight {
+    /// A kernel has a column for each output channel. Any other weight is one column.
     fn columns(&self) -> usize {
-        let last_axis = self.constant.shape().last().filter(|_| self.role == Role::Kernel);
-        last_axis.copied().unwrap_or(1)
+        match self.constant.shape().last() {
+            Some(&channels) if self.role == Role::Kernel => channels,
+            _ => 1,
+        }
+    }
+
+    /// Only weights of the same size are compared.
+    fn size(&self) -> Size {
+        Size { elements: self.constant.count(), columns: self.columns() }
     }
 
     fn matrix(&self, mut values: Vec<f64>, columns: usize) -> Matrix {
         if self.constant.dtype().is_float() && self.role != Role::Kernel {
-            values.iter_mut().for_each(|value| *value = value.clamp(-MASK, MASK));
+            for value in &mut values {
+                *value = value.clamp(-MASK, MASK);
+            }
         }
-        let is_scalable = self.role == Role::Kernel && values.len() >= 3 * columns;
+        let is_scalable = self.role == Role::Kernel && values.len() >= LEAST_SCALABLE_ROWS * columns;
         Matrix { values, columns, is_scalable, dtype: self.constant.dtype(), role: self.role }
     }
 
+    /// The elements at a few evenly spaced rows and columns.
     fn sample(&self) -> Result<Matrix> {
         let columns = self.columns();
         let rows = self.constant.count() as usize / columns;
         let sampled_columns = columns.min(SAMPLED);
         let sampled_rows = rows.min(SAMPLED * SAMPLED / sampled_columns);
-        let spread =
-            |count: usize, among: usize| (0..count as u64).map(move |at| (at * among as u64 / count as u64) as usize);
-        let row = |row: usize| spread(sampled_columns, columns).map(move |column| row * columns + column);
-        let values = picked(&self.constant.tensor()?, spread(sampled_rows, rows).flat_map(row).collect())?;
+        let mut positions = Vec::new();
+        for row in evenly_spaced(sampled_rows, rows) {
+            positions.extend(evenly_spaced(sampled_columns, columns).map(|column| row * columns + column));
+        }
+        let values = picked(&self.constant.tensor()?, positions)?;
         Ok(self.matrix(values, sampled_columns))
     }
 
@@ -127,15 +162,23 @@ impl Weight {
     }
 }
 
+/// `count` indices below `length`, from 0 on.
+fn evenly_spaced(count: usize, length: usize) -> impl Iterator<Item = usize> {
+    (0..count as u64).map(move |index| (index * length as u64 / count as u64) as usize)
+}
+
 impl Matrix {
     /// What most elements of a column have been multiplied by in `other`.
     fn factor(&self, other: &Matrix, column: usize) -> f64 {
-        let places = (column..self.values.len()).step_by(self.columns).filter(|&at| self.values[at].abs() > 1e-30);
-        let mut ratios: Vec<f64> = places.take(7).map(|at| other.values[at] / self.values[at]).collect();
+        let positions = (column..self.values.len()).step_by(self.columns);
+        let divisible = positions.filter(|&position| self.values[position].abs() > LEAST_DIVISOR);
+        let ratio = |position: usize| other.values[position] / self.values[position];
+        let mut ratios: Vec<f64> = divisible.take(RATIOS_FOR_A_FACTOR).map(ratio).collect();
         ratios.sort_by(f64::total_cmp);
         ratios.get(ratios.len() / 2).copied().unwrap_or(1.0)
     }
 
+    /// The least and the greatest element.
     fn bounds(&self) -> (f64, f64) {
         self.values.iter().fold((f64::MAX, f64::MIN), |(least, most), &value| (least.min(value), most.max(value)))
     }
@@ -161,13 +204,13 @@ impl Matrix {
         let tolerance = rounding * finite.fold(0.0, |largest, value| value.abs().max(largest));
         let mut changes = Vec::new();
         let mut same = 0usize;
-        for (at, (&value, &actual)) in self.values.iter().zip(&other.values).enumerate() {
-            let expected = value * factors[at % self.columns] + offset;
+        for (position, (&value, &actual)) in self.values.iter().zip(&other.values).enumerate() {
+            let expected = value * factors[position % self.columns] + offset;
             if (expected - actual).abs() <= tolerance || expected == actual || (value.is_nan() && actual.is_nan()) {
                 // Any two weights that are mostly zeros have those in common.
                 same += usize::from(actual.abs() > 4.0 * tolerance);
             } else {
-                changes.push((at, expected));
+                changes.push((position, expected));
             }
         }
         Likeness { share: same as f64 / (same + changes.len()).max(1) as f64, changes }
@@ -175,54 +218,105 @@ impl Matrix {
 }
 
 /// The first model's weights, and those of them that the second has altered.
-pub fn compare(graphs: [&Graph; 2], rounding: f64) -> Result<(Vec<Weight>, Vec<Altered>)> {
-    let [mut ours, mut theirs] = graphs.map(|graph| {
-        let mut weights = Vec::new();
-        collect(graph, &mut HashMap::new(), &mut weights);
-        weights
-    });
-    let size = |weight: &Weight| (weight.constant.count(), weight.columns());
-    let bits = |sample: &Matrix| sample.values.iter().map(|value| value.to_bits()).collect::<Vec<_>>();
-    let samples = theirs.iter().map(Weight::sample).collect::<Result<Vec<_>>>()?;
-    let mut by_size = HashMap::<_, Vec<usize>>::new();
-    let mut by_sample = HashMap::<_, Vec<usize>>::new();
-    for (at, weight) in theirs.iter().enumerate() {
-        by_size.entry(size(weight)).or_default().push(at);
-        by_sample.entry((size(weight), bits(&samples[at]))).or_default().push(at);
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Size {
+    elements: u64,
+    columns: usize,
+}
+
+/// The second model's weights, indexed for finding those that may match one of the first's.
+struct Catalog {
+    weights: Vec<Weight>,
+    samples: Vec<Matrix>,
+    by_size: HashMap<Size, Vec<usize>>,
+    by_sample: HashMap<(Size, Vec<u64>), Vec<usize>>,
+}
+
+fn bits(sample: &Matrix) -> Vec<u64> {
+    sample.values.iter().map(|value| value.to_bits()).collect()
+}
+
+impl Catalog {
+    fn new(weights: Vec<Weight>) -> Result<Self> {
+        let samples = weights.iter().map(Weight::sample).collect::<Result<Vec<_>>>()?;
+        let mut by_size = HashMap::<_, Vec<usize>>::new();
+        let mut by_sample = HashMap::<_, Vec<usize>>::new();
+        for (index, (weight, sample)) in weights.iter().zip(&samples).enumerate() {
+            by_size.entry(weight.size()).or_default().push(index);
+            by_sample.entry((weight.size(), bits(sample))).or_default().push(index);
+        }
+        Ok(Self { weights, samples, by_size, by_sample })
     }
 
-    let mut near_misses = Vec::new();
-    let weight_count = ours.len();
-    for (place, weight) in ours.iter_mut().enumerate() {
-        let Some(alike) = by_size.get(&size(weight)) else { continue };
+    /// The weights whose sample equals that of `weight`, or else is mostly like it. `weight` is number `index` of its
+    /// model's `count`, which tells where in the order to look.
+    fn candidates(&self, weight: &Weight, index: usize, count: usize, rounding: f64) -> Result<Vec<usize>> {
+        let Some(same_size) = self.by_size.get(&weight.size()) else { return Ok(vec![]) };
         let sample = weight.sample()?;
-        let candidates = by_sample.get(&(size(weight), bits(&sample))).cloned().unwrap_or_else(|| {
-            let begin = (place * alike.len() / weight_count).saturating_sub(MOST_CANDIDATES / 2);
-            let window = alike.iter().skip(begin.min(alike.len().saturating_sub(MOST_CANDIDATES)));
-            let is_alike = |&at: &usize| sample.likeness(&samples[at], rounding).share >= MOSTLY;
-            window.take(MOST_CANDIDATES).copied().filter(is_alike).collect()
-        });
+        if let Some(same_sample) = self.by_sample.get(&(weight.size(), bits(&sample))) {
+            return Ok(same_sample.iter().copied().take(MOST_CANDIDATES).collect());
+        }
+        let nearby = &same_size[window(same_size.len(), index * same_size.len() / count, MOST_CANDIDATES)];
+        let is_alike = |&candidate: &usize| sample.likeness(&self.samples[candidate], rounding).share >= MOSTLY;
+        Ok(nearby.iter().copied().filter(is_alike).collect())
+    }
+}
+
+/// A weight of the first model and one of the second that are mostly the same.
+struct NearMiss {
+    first: usize,
+    second: usize,
+    changes: Vec<(usize, f64)>,
+}
+
+impl NearMiss {
+    fn into_altered(self, first: &Weight, second: &Weight) -> Result<Altered> {
+        let weight = second.constant.clone();
+        let mut values = weight.tensor()?.to_floats();
+        for &(position, expected) in &self.changes {
+            values[position] = expected;
+        }
+        let tensor = Tensor::from_floats(weight.dtype(), weight.shape(), values.into_iter())?;
+        Ok(Altered {
+            nodes: [first.users[0].clone(), second.users[0].clone()],
+            changed: self.changes.len(),
+            repair: Replacement { weight, tensor },
+        })
+    }
+}
+
+/// The first model's weights, and those of them that the second has altered.
+pub fn compare(first: &Graph, second: &Graph, rounding: f64) -> Result<(Vec<Weight>, Vec<Altered>)> {
+    let mut weights = weights_of(first);
+    let mut catalog = Catalog::new(weights_of(second))?;
+    let count = weights.len();
+    let mut near_misses = Vec::new();
+    for (index, weight) in weights.iter_mut().enumerate() {
         let mut near_miss = None;
-        for at in candidates.into_iter().take(MOST_CANDIDATES) {
-            let likeness = weight.likeness(&theirs[at], rounding)?;
-            if likeness.changes.is_empty() {
+        for candidate in catalog.candidates(weight, index, count, rounding)? {
+            let Likeness { share, changes } = weight.likeness(&catalog.weights[candidate], rounding)?;
+            if changes.is_empty() {
                 weight.is_shared = true;
-                theirs[at].is_shared = true;
+                catalog.weights[candidate].is_shared = true;
                 break;
             }
-            near_miss = near_miss.or((likeness.share >= MOSTLY).then_some((place, at, likeness.changes)));
+            if near_miss.is_none() && share >= MOSTLY {
+                near_miss = Some(NearMiss { first: index, second: candidate, changes });
+            }
         }
-        near_misses.extend(near_miss.filter(|_| !weight.is_shared));
+        if !weight.is_shared {
+            near_misses.extend(near_miss);
+        }
     }
 
     let mut altered = Vec::new();
-    for (place, at, changes) in near_misses.into_iter().filter(|&(_, at, _)| !theirs[at].is_shared) {
-        let constant = &theirs[at].constant;
-        let mut values = constant.tensor()?.to_floats();
-        changes.iter().for_each(|&(position, expected)| values[position] = expected);
-        let repaired = Tensor::from_floats(constant.dtype(), constant.shape(), values.into_iter())?;
-        let nodes = [ours[place].users[0].clone(), theirs[at].users[0].clone()];
-        altered.push(Altered { nodes, changed: changes.len(), repair: (constant.clone(), repaired) });
+    for near_miss in near_misses {
+        let first_weight = &weights[near_miss.first];
+        let second_weight = &catalog.weights[near_miss.second];
+        // An exact copy of another weight has not been altered.
+        if !second_weight.is_shared {
+            altered.push(near_miss.into_altered(first_weight, second_weight)?);
+        }
     }
-    Ok((ours, altered))
+    Ok((weights, altered))
 }

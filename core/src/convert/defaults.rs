@@ -14,7 +14,7 @@ const NAMES_SHOWN: usize = 8;
 
 impl Model {
     fn defaults(&self) -> impl Iterator<Item = &DefaultInput> {
-        self.lowered.frozen_defaults.iter().map(|&at| &self.source.defaults[at])
+        self.lowered.frozen_defaults.iter().map(|&index| &self.source.defaults[index])
     }
 
     /// Lowers the model for a conversion. Defaults stay inputs if the result can hold them, and otherwise the user
@@ -29,19 +29,25 @@ impl Model {
         if can_keep && !names.is_empty() && !self.lists_weights_as_inputs() && lowered.complete_graph().is_ok() {
             lowered = self.lower_overriding(&names).or_else(|| self.lower_overriding_some(names)).unwrap_or(lowered);
         }
-        if !lowered.frozen_defaults.is_empty() {
-            let name = |&at: &usize| format!("\"{}\"", self.source.defaults[at].port.name);
-            let mut names: Vec<String> = lowered.frozen_defaults.iter().take(NAMES_SHOWN).map(name).collect();
-            if lowered.frozen_defaults.len() > NAMES_SHOWN {
-                names.push(format!("and {} more", lowered.frozen_defaults.len() - NAMES_SHOWN));
-            }
-            let names = names.join(", ");
-            pipeline.warn(format!("inputs that have a default are frozen at it, and can no longer be given: {names}"));
-        }
+        self.warn_of_frozen_defaults(&lowered.frozen_defaults, pipeline);
         Ok(lowered)
     }
 
-    /// Weights that stayed inputs could be neither folded nor fused.
+    /// `frozen` holds positions in the source's list of defaults.
+    fn warn_of_frozen_defaults(&self, frozen: &[usize], pipeline: &Pipeline) {
+        if frozen.is_empty() {
+            return;
+        }
+        let quoted_name = |&index: &usize| format!("\"{}\"", self.source.defaults[index].port.name);
+        let mut names: Vec<String> = frozen.iter().take(NAMES_SHOWN).map(quoted_name).collect();
+        if frozen.len() > NAMES_SHOWN {
+            names.push(format!("and {} more", frozen.len() - NAMES_SHOWN));
+        }
+        let names = names.join(", ");
+        pipeline.warn(format!("inputs that have a default are frozen at it, and can no longer be given: {names}"));
+    }
+
+    /// Whether the defaults are just the model's weights. As inputs, those could be neither folded nor fused.
     fn lists_weights_as_inputs(&self) -> bool {
         let graph = &self.source.graph;
         let values = graph.values.iter().zip(graph.producers());
@@ -49,6 +55,7 @@ impl Model {
         self.source.defaults.len() > MOST_LISTED_WEIGHTS.max(initializers / 2)
     }
 
+    /// Lowers the model with the defaults of these names as real inputs, if all of it lowers so.
     fn lower_overriding(&self, names: &[String]) -> Option<Lowered> {
         let request = Request { overridden: names.to_vec(), ..self.request.clone() };
         let lowered = Self { request, ..self.clone() }.lower_with(vec![]).ok()?;

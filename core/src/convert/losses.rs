@@ -21,8 +21,9 @@ impl Model {
     /// Warns of the parts of the source file that the result will lack, and of what lowering assumed.
     pub(super) fn warn_of_dropped_parts(&self, conversion: &Conversion) {
         let pipeline = conversion.pipeline;
-        let of_lowering = conversion.lowered.warning_lines(&self.source);
-        for warning in of_lowering.into_iter().chain(conversion.reader.losses(conversion)).chain(self.lost_checks()) {
+        let assumptions = conversion.lowered.warning_lines(&self.source);
+        let losses = conversion.reader.losses(conversion);
+        for warning in assumptions.into_iter().chain(losses).chain(self.lost_checks()) {
             pipeline.warn(warning);
         }
         if let [converted, others @ ..] = &self.source.signatures[..]
@@ -44,6 +45,7 @@ impl Model {
         (!names.is_empty()).then(|| format!("the {names} ops are left out, so the result checks and prints nothing"))
     }
 
+    /// Warns if the result is notably larger than its source.
     pub(super) fn warn_of_growth(&self, result_bytes: u64, pipeline: &Pipeline) {
         let source_bytes = self.source.file_bytes;
         let growth = result_bytes as f64 / source_bytes as f64;

@@ -1,4 +1,7 @@
-//! Conversion: lower, raise, write, and read back.
+//! Converts a model: lowers it, has the target raise and write it, and reads the result back.
+//!
+//! This file has the steps that all conversions share. `stream` writes a result in parts, and `quantize` quantizes it
+//! first. `defaults` and `losses` deal with what a result cannot hold.
 
 mod defaults;
 mod losses;
@@ -6,18 +9,18 @@ mod quantize;
 mod stream;
 
 use bytes::Bytes;
-pub use quantize::Quantized;
 use tensorlathe_files::Files;
 use tensorlathe_format::draft::Draft;
 use tensorlathe_format::lower::Lowered;
 use tensorlathe_format::source::ValueId;
 use tensorlathe_format::{Conversion, ImageLayout, Target, TargetOptions, TextDialect as Dialect};
 use tensorlathe_ir::refusal::Obstacle;
-use tensorlathe_ir::{ErrorKind, Graph, Result, verify};
+use tensorlathe_ir::{ErrorKind, Graph, Port, Result, verify};
 use tensorlathe_passes::{self as passes, Change, Pipeline, half_weights};
 
 use crate::formats::{Format, TargetListing};
 use crate::model::{Model, OpenOptions};
+pub use quantize::Quantized;
 
 /// What to convert to.
 #[derive(Clone, Debug)]
@@ -43,6 +46,7 @@ impl ConvertOptions {
         Self { to, opset: None, dialect: Dialect::default(), layout: None, fuse_lstm: false, external_data: false }
     }
 
+    /// The settings of the passes, for a new conversion.
     pub(crate) fn pipeline(&self) -> Pipeline {
         Pipeline {
             optimizes: true,
@@ -97,7 +101,8 @@ impl Model {
         let options = ConvertOptions { dialect, ..ConvertOptions::new(listing.format) };
         let pipeline = Pipeline::default();
         let conversion = self.conversion(&self.lowered, &options, &pipeline);
-        let text = options.to.required_target()?.write(&graph, &conversion, None)?[0].finish(&|_| {})?;
+        let drafts = options.to.required_target()?.write(&graph, &conversion, None)?;
+        let text = drafts[0].finish(&|_| {})?;
         Ok(String::from_utf8_lossy(&text).into_owned())
     }
 
@@ -122,7 +127,7 @@ impl Model {
         }
     }
 
-    /// The graph with the inputs and outputs that the result will have.
+    /// Lowers the model, and gives that with a graph which has the inputs and outputs that the result will have.
     fn prepared(&self, options: &ConvertOptions, pipeline: &Pipeline) -> Result<(Lowered, Graph)> {
         let target = options.to.required_target()?;
         let lowered = self.lower_for(options, pipeline)?;
@@ -143,7 +148,7 @@ impl Model {
         Ok((lowered, graph))
     }
 
-    /// `suffix` goes into the result's name.
+    /// Writes a prepared graph into memory, and reads it back. `suffix` goes into the result's name.
     pub(crate) fn written(
         &self,
         graph: Graph,
@@ -155,20 +160,28 @@ impl Model {
     ) -> Result<Converted> {
         let conversion = self.conversion(lowered, options, pipeline);
         let target = options.to.required_target()?;
-        let bytes = target.finish(drafts(target, &graph, &conversion, None)?[0].finish(progress)?, &conversion)?;
+        let contents = drafts(target, &graph, &conversion, None)?[0].finish(progress)?;
+        let bytes = target.finish(contents, &conversion)?;
         let files = Files::from_bytes(&self.result_name(options, suffix)?, bytes.clone());
         let model = self.read_back(graph, options, pipeline, &files)?;
         Ok(Converted { bytes, model, changes: pipeline.finish() })
     }
 
+    /// The source's name with the target's extension, as in `model.onnx` or `model.int8.tflite`.
     fn result_name(&self, options: &ConvertOptions, suffix: Option<&str>) -> Result<String> {
         // A dot in a folder's name starts no extension.
         let has_extension = !self.module.reader.is_named_after_folder() || self.name.ends_with(".zip");
-        let stem = self.name.rsplit_once('.').filter(|_| has_extension).map_or(self.name.as_str(), |(stem, _)| stem);
-        let suffix = suffix.or((options.to == self.format()).then_some("converted"));
+        let stem = match self.name.rsplit_once('.') {
+            Some((stem, _)) if has_extension => stem,
+            _ => &self.name,
+        };
+        let stem = stem.trim_end_matches(".pb");
         let extension = options.to.required_target()?.traits().extension;
-        let parts: Vec<&str> = [stem.trim_end_matches(".pb")].into_iter().chain(suffix).chain([extension]).collect();
-        Ok(parts.join("."))
+        Ok(match suffix {
+            Some(suffix) => format!("{stem}.{suffix}.{extension}"),
+            None if options.to == self.format() => format!("{stem}.converted.{extension}"),
+            None => format!("{stem}.{extension}"),
+        })
     }
 
     /// Opens what was written of `graph`, checks its inputs and outputs, and gives it the conversion's warnings.
@@ -186,7 +199,7 @@ impl Model {
         let model = Model::open(files, &OpenOptions::default()).and_then(|model| {
             // The result's own lowering takes the inputs that have a default for constants.
             graph.inputs.retain(|input| !model.source.defaults.iter().any(|default| default.port.name == input.name));
-            same_interface(&graph, model.lowered.complete_graph()?)?;
+            check_interface(&graph, model.lowered.complete_graph()?)?;
             self.warn_of_growth(model.source.file_bytes, pipeline);
             Ok(Model { conversion_warnings: pipeline.warnings.take(), ..model.converted_with(options.layout) })
         });
@@ -195,6 +208,7 @@ impl Model {
 
     /// The nodes that a conversion would be refused for. Nothing is written, and no large weight is computed.
     #[doc(hidden)]
+    #[inline(never)]
     pub fn obstacles(&self, options: &ConvertOptions) -> Vec<Obstacle> {
         let pipeline = &Pipeline { reports: false, ..options.pipeline() };
         let raised = self.prepared(options, pipeline).and_then(|(lowered, graph)| {
@@ -211,10 +225,11 @@ impl Model {
 
     /// The source's ops whose results are known without running anything.
     fn folded_ops<'a>(&'a self, lowered: &'a Lowered) -> impl Iterator<Item = &'a str> {
-        let is_known = |value: &ValueId| lowered.values[value.0].elements.is_some();
-        let nodes = self.source.graph.nodes.iter().zip(&lowered.needed).filter(|(_, is_needed)| **is_needed);
-        let computed = nodes.map(|(node, _)| node).filter(|node| !node.inputs.is_empty() && !node.outputs.is_empty());
-        computed.filter(move |node| node.outputs.iter().all(is_known)).map(|node| node.shown_op())
+        let is_constant = |value: &ValueId| lowered.values[value.0].elements.is_some();
+        let nodes = self.source.graph.nodes.iter().zip(&lowered.needed);
+        let needed = nodes.filter(|(_, is_needed)| **is_needed).map(|(node, _)| node);
+        let computations = needed.filter(|node| !node.inputs.is_empty() && !node.outputs.is_empty());
+        computations.filter(move |node| node.outputs.iter().all(is_constant)).map(|node| node.shown_op())
     }
 }
 
@@ -225,19 +240,27 @@ fn drafts(target: &dyn Target, graph: &Graph, conversion: &Conversion, data_file
     target.write(halved.as_ref().unwrap_or(graph), conversion, data_file)
 }
 
-fn same_interface(source: &Graph, result: &Graph) -> Result<()> {
-    for (ours, theirs) in [(&source.inputs, result.given_inputs()), (&source.outputs, result.given_outputs())] {
-        ensure!(
-            ours.iter().map(|port| &port.name).eq(theirs.iter().map(|port| &port.name)),
-            "its inputs or outputs have other names"
-        );
-        for (port, other) in ours.iter().zip(theirs) {
-            let a = source.ty(port.value);
-            let b = result.ty(other.value);
-            let sizes_agree =
-                a.dims.iter().zip(&b.dims).all(|(m, n)| m.known().zip(n.known()).is_none_or(|(m, n)| m == n));
-            ensure!(a.dtype == b.dtype && a.rank() == b.rank() && sizes_agree, "\"{}\" is {b}, not {a}", port.name);
-        }
+/// Checks that `result` has the inputs and outputs of `source`: their names, their order and their types.
+fn check_interface(source: &Graph, result: &Graph) -> Result<()> {
+    check_ports(source, &source.inputs, result, result.given_inputs())?;
+    check_ports(source, &source.outputs, result, result.given_outputs())
+}
+
+fn check_ports(source: &Graph, source_ports: &[Port], result: &Graph, result_ports: &[Port]) -> Result<()> {
+    ensure!(
+        source_ports.iter().map(|port| &port.name).eq(result_ports.iter().map(|port| &port.name)),
+        "its inputs or outputs have other names"
+    );
+    for (source_port, result_port) in source_ports.iter().zip(result_ports) {
+        let expected = source.ty(source_port.value);
+        let actual = result.ty(result_port.value);
+        let sizes_agree =
+            expected.dims.iter().zip(&actual.dims).all(|(left, right)| match (left.known(), right.known()) {
+                (Some(left), Some(right)) => left == right,
+                _ => true,
+            });
+        let types_agree = expected.dtype == actual.dtype && expected.rank() == actual.rank() && sizes_agree;
+        ensure!(types_agree, "\"{}\" is {actual}, not {expected}", source_port.name);
     }
     Ok(())
 }

@@ -10,16 +10,18 @@ use tensorlathe_ir::Result;
 
 use super::{Format, in_a_sentence, readers};
 
-const PICKLE: &str = "this is a PyTorch checkpoint, or another pickle; export the model with torch.onnx.export";
+const PICKLE_ADVICE: &str = "this is a PyTorch checkpoint, or another pickle; export the model with torch.onnx.export";
 const ARCHIVE_EXTENSIONS: [&str; 4] = ["zip", "tar", "tgz", "gz"];
 const PATHS_SHOWN: usize = 8;
 
+/// What a file turns out to hold.
 #[derive(Clone, Copy)]
 enum Content {
     Model(&'static dyn Reader),
     Archive,
 }
 
+/// A model as its reader gave it, before it is lowered.
 pub struct Opened {
     /// The name by which the user knows the model.
     pub name: String,
@@ -30,24 +32,24 @@ pub struct Opened {
 /// Opens the model in `files` at the entry that `signature` names, or else at the default one.
 pub fn open(files: &Files, signature: Option<&str>) -> Result<Opened> {
     let given_bytes = files.all().iter().map(File::size).sum();
-    let open_module = |reader, main: &File, all: &Files| {
-        Module::open(reader, ModelFiles::new(main.clone(), all.clone()), given_bytes, signature)
+    let open_module = |reader, main: &File, files: &Files| {
+        Module::open(reader, ModelFiles::new(main.clone(), files.clone()), given_bytes, signature)
+    };
+    let open_archive = |file: &File| {
+        let unpacked = archive::unpacked(file)?;
+        match choose(&unpacked)? {
+            (inner, Content::Model(reader)) => open_module(reader, inner, &unpacked),
+            (inner, Content::Archive) => Err(invalid!("this is another archive; unpack it first").in_file(&inner.path)),
+        }
     };
     let (file, content) = choose(files)?;
-    let (name, (module, entry)) = match content {
-        Content::Model(reader) => {
-            let folder = file.path.rsplit('/').nth(1).filter(|_| reader.is_named_after_folder());
-            (folder.unwrap_or(file.name()), open_module(reader, file, files)?)
-        }
-        Content::Archive => {
-            let opened = archive::unpacked(file).and_then(|unpacked| match choose(&unpacked)? {
-                (inner, Content::Model(reader)) => open_module(reader, inner, &unpacked),
-                (inner, Content::Archive) => {
-                    Err(invalid!("this is another archive; unpack it first").in_file(&inner.path))
-                }
-            });
-            (file.name(), opened.map_err(|error| error.in_file(&file.path))?)
-        }
+    let (module, entry) = match content {
+        Content::Model(reader) => open_module(reader, file, files)?,
+        Content::Archive => open_archive(file).map_err(|error| error.in_file(&file.path))?,
+    };
+    let name = match (content, file.path.rsplit('/').nth(1)) {
+        (Content::Model(reader), Some(folder)) if reader.is_named_after_folder() => folder,
+        _ => file.name(),
     };
     Ok(Opened { name: name.into(), module, entry })
 }
@@ -73,15 +75,15 @@ fn choose(files: &Files) -> Result<(&File, Content)> {
 fn candidates<'a>(folder: &Folder<'a>) -> Result<Vec<&'a File>> {
     let extensions: Vec<&str> = readers().flat_map(|reader| reader.extensions()).copied().collect();
     let model_files = folder.with_extension(&extensions);
-    ensure!(folder.named("data.pkl").is_empty() || !model_files.is_empty(), "{PICKLE}");
+    ensure!(folder.named("data.pkl").is_empty() || !model_files.is_empty(), "{PICKLE_ADVICE}");
     if folder.visible.len() == 1 {
         return Ok(folder.visible.clone());
     }
     let by_name =
         readers().filter_map(|reader| reader.main_files(folder)).chain([(Prominence::ModelFile, model_files)]);
-    let found = by_name.filter(|(_, files)| !files.is_empty());
+    let claims = by_name.filter(|(_, files)| !files.is_empty());
     // Of equals, `min_by_key` takes the first.
-    if let Some((_, files)) = found.min_by_key(|(prominence, _)| Reverse(*prominence)) {
+    if let Some((_, files)) = claims.min_by_key(|(prominence, _)| Reverse(*prominence)) {
         return Ok(files);
     }
     let archives = folder.with_extension(&ARCHIVE_EXTENSIONS);
@@ -91,6 +93,7 @@ fn candidates<'a>(folder: &Folder<'a>) -> Result<Vec<&'a File>> {
     Ok(folder.visible.iter().copied().filter(|file| sniff(file).is_ok()).collect())
 }
 
+/// Tells what a file holds by its first bytes. The reader with the strongest evidence gets it.
 fn sniff(file: &File) -> Result<Content> {
     let bytes = file.read(0, file.size().min(Head::LENGTH as u64))?;
     refuse_stand_in(&bytes)?;
@@ -112,7 +115,8 @@ fn sniff(file: &File) -> Result<Content> {
 /// Says what to do with the files that people often take for a model.
 fn refuse_other_kinds(file: &File, head: &[u8]) -> Result<()> {
     match head {
-        [0x80, 2..=5, ..] => bail!("{PICKLE}"),
+        // A pickle starts with the opcode PROTO and its protocol's version.
+        [0x80, 2..=5, ..] => bail!("{PICKLE_ADVICE}"),
         // GGUF, and the length and the JSON that safetensors start with.
         [b'G', b'G', b'U', b'F', ..] | [_, _, _, _, 0, 0, 0, 0, b'{', b'"', ..] => {
             bail!("this file holds weights, but no graph; export the model as ONNX")

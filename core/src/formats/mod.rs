@@ -4,13 +4,14 @@ mod detect;
 mod table;
 mod targets;
 
-pub(crate) use detect::open;
-pub use table::Format;
-pub use targets::TargetListing;
 use tensorlathe_format::lower::Decomposition;
 use tensorlathe_format::source::FormatId;
 use tensorlathe_format::{Reader, Target};
 use tensorlathe_ir::Result;
+
+pub(crate) use detect::open;
+pub use table::Format;
+pub use targets::TargetListing;
 
 impl Format {
     /// The format of a source that one of the table's readers gave.

@@ -18,6 +18,7 @@ pub struct TargetListing {
 }
 
 impl TargetListing {
+    /// The targets that this build has, in the order of the table.
     pub fn all() -> Vec<Self> {
         let listing = |&format: &Format| {
             let target = format.target()?;
@@ -35,20 +36,21 @@ impl TargetListing {
 
     /// The first target that writes files of `extension`, and takes the options that are given.
     pub fn for_extension(extension: &str, opset: Option<i64>, dialect: Option<TextDialect>) -> Result<Self> {
-        let all = Self::all();
-        let candidates: Vec<&Self> = all.iter().filter(|target| target.extension == extension).collect();
-        ensure_option!(!candidates.is_empty(), "the output's name must end in {}", extensions_of(&all, |_| true));
+        let targets = Self::all();
+        let candidates: Vec<&Self> = targets.iter().filter(|target| target.extension == extension).collect();
+        ensure_option!(!candidates.is_empty(), "the output's name must end in {}", extensions_of(&targets, |_| true));
         let takes_options = |target: &&Self| {
             (opset.is_none() || target.opsets().is_some())
                 && dialect.is_none_or(|dialect| target.dialects().contains(&dialect))
         };
         candidates.into_iter().find(takes_options).cloned().ok_or_else(|| {
-            let with_opset = extensions_of(&all, |target| target.opsets().is_some());
-            let with_dialect = extensions_of(&all, |target| !target.dialects().is_empty());
+            let with_opset = extensions_of(&targets, |target| target.opsets().is_some());
+            let with_dialect = extensions_of(&targets, |target| !target.dialects().is_empty());
             bad_option!("an opset is for {with_opset} files, and a dialect for {with_dialect} files")
         })
     }
 
+    /// The opsets that it writes, if it has that option.
     pub fn opsets(&self) -> Option<std::ops::RangeInclusive<i64>> {
         self.options.iter().find_map(|option| match option {
             TargetOption::Opset { first, last } => Some(*first..=*last),
@@ -56,6 +58,7 @@ impl TargetListing {
         })
     }
 
+    /// The dialects that it writes. There are none if it lacks that option.
     pub fn dialects(&self) -> &[TextDialect] {
         let listed = self.options.iter().find_map(|option| match option {
             TargetOption::Dialect(dialects) => Some(dialects.as_slice()),

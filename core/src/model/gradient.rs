@@ -10,14 +10,17 @@ impl Model {
     /// The model that gives the gradients of the sum of the tensor `of`. For each name in `wrt`, which may be an
     /// input, a weight or any other float tensor, it has an output `d_NAME`. Its inputs are this model's.
     pub fn gradient(&self, of: &str, wrt: &[&str]) -> Result<Self> {
-        let ports = || {
-            ensure_option!(!wrt.is_empty(), "there is nothing to differentiate by");
-            let repeated = wrt.iter().enumerate().find(|(at, name)| wrt[..*at].contains(name));
-            repeated.map_or(Ok(()), |(_, name)| Err(bad_option!("\"{name}\" is named twice")))?;
-            let ports = wrt.iter().map(|name| self.port(name)).collect::<Result<_>>()?;
-            Ok(Probe { ports, gradient_of: Some((self.port(of)?, Seed::Sum)) })
-        };
-        self.probed(ports().map_err(|error: tensorlathe_ir::Error| error.in_file(&self.name))?)
+        let probe = self.gradient_probe(of, wrt).map_err(|error| error.in_file(&self.name))?;
+        self.probed(probe)
+    }
+
+    fn gradient_probe(&self, of: &str, wrt: &[&str]) -> Result<Probe> {
+        ensure_option!(!wrt.is_empty(), "there is nothing to differentiate by");
+        for (index, name) in wrt.iter().enumerate() {
+            ensure_option!(!wrt[..index].contains(name), "\"{name}\" is named twice");
+        }
+        let ports = wrt.iter().map(|name| self.port(name)).collect::<Result<_>>()?;
+        Ok(Probe { ports, gradient_of: Some((self.port(of)?, Seed::Sum)) })
     }
 
     /// Why this model's gradients may not be the ones that it was trained with.
@@ -34,10 +37,14 @@ impl Model {
     /// An input, an output or any other tensor, by its name.
     #[doc(hidden)]
     pub fn port(&self, name: &str) -> Result<Port> {
-        let known = self.lowered.inputs.iter().chain(&self.lowered.outputs).find(|port| port.name == name).cloned();
-        known.map_or_else(|| Ok(self.source.graph.find(&[name.into()])?.remove(0)), Ok)
+        let mut ports = self.lowered.inputs.iter().chain(&self.lowered.outputs);
+        match ports.find(|port| port.name == name) {
+            Some(port) => Ok(port.clone()),
+            None => Ok(self.source.graph.find(&[name.into()])?.remove(0)),
+        }
     }
 
+    /// The same model, whose outputs are the tensors or the gradients that `probe` asks for.
     #[doc(hidden)]
     pub fn probed(&self, probe: Probe) -> Result<Self> {
         let request = Request { probe: Some(probe), ..self.request.clone() };

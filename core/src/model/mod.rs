@@ -12,9 +12,6 @@ pub mod trace;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub use plan::Device;
-pub use report::{Diagnostic, Report, Severity, Unknown, ValueInfo};
-pub use run::{Run, Runner};
 use serde::{Deserialize, Serialize};
 use tensorlathe_files::Files;
 use tensorlathe_format::lower::{Dialect, Lowered, Names, Request, Written, lower};
@@ -23,6 +20,9 @@ use tensorlathe_format::{ImageLayout, Module};
 use tensorlathe_ir::{Error, Result};
 
 use crate::formats::{self, Format};
+pub use plan::Device;
+pub use report::{Diagnostic, Report, Severity, Unknown, ValueInfo};
+pub use run::{Run, Runner};
 
 /// Inputs' shapes, by name.
 pub(crate) type Shapes = Vec<(String, Vec<Size>)>;
@@ -74,7 +74,9 @@ pub struct Model {
     /// The module's entry that this model is.
     #[doc(hidden)]
     pub source: Arc<Source>,
+    /// How the source was lowered: the shapes, cuts and renames that the user chose.
     pub(crate) request: Request,
+    /// The source as primitives, with the inferred type of each of its values.
     #[doc(hidden)]
     pub lowered: Arc<Lowered>,
     /// The layout that a conversion gave its images.
@@ -104,15 +106,17 @@ impl Model {
 
     fn with_options(name: String, module: Arc<Module>, source: Arc<Source>, options: &OpenOptions) -> Result<Self> {
         let OpenOptions { shapes, inputs, outputs, renames, pins, .. } = options.clone();
-        let shapes =
-            shapes.into_iter().map(|(name, shape)| (renames.get(&name).cloned().unwrap_or(name), shape)).collect();
+        // The options go by the old names, but a request's shapes go by the new ones.
+        let new_name = |name: String| renames.get(&name).cloned().unwrap_or(name);
+        let shapes = shapes.into_iter().map(|(name, shape)| (new_name(name), shape)).collect();
         let mut decompositions = Vec::new();
         for text in &options.decompositions {
             decompositions.extend(formats::decompositions(text).map_err(|error| error.within("the decompositions"))?);
         }
         let request = Request { shapes, inputs, outputs, renames, decompositions, ..Request::default() };
         let model = Self { pins, ..Self::new(name, module, source, request)? };
-        model.check_pins().map(|()| model)
+        model.check_pins()?;
+        Ok(model)
     }
 
     fn new(name: String, module: Arc<Module>, source: Arc<Source>, request: Request) -> Result<Self> {
@@ -189,6 +193,7 @@ impl Model {
         self.lower_keeping(shapes, self.lowered.written.clone())
     }
 
+    /// Like [`Model::lower_with`], where `written` tells which variables the model is known to write.
     pub(crate) fn lower_keeping(&self, shapes: Shapes, written: Written) -> Result<Lowered> {
         let mut request = Request { names: Names::Distinct, written, ..self.request.clone() };
         request.shapes.extend(shapes);
@@ -200,11 +205,13 @@ impl Model {
         self.ports(&self.lowered.inputs)
     }
 
+    /// Words `error` as a failure to run this model.
     #[doc(hidden)]
     pub fn cannot_run(&self, error: Error) -> Error {
         error.about_file(&self.name).within(format!("cannot run {}", self.name))
     }
 
+    /// Words `error` as a failure to convert or quantize this model, whichever `verb` says.
     pub(crate) fn cannot(&self, verb: &str, target: Format, error: Error) -> Error {
         error.about_file(&self.name).within(format!("cannot {verb} {} to {target}", self.name))
     }
@@ -214,6 +221,7 @@ impl Model {
         !self.request.is_cut() || self.lowered.needed[node]
     }
 
+    /// Whether a source node is listed in reports and drawn in the graph.
     #[doc(hidden)]
     pub fn shows(&self, node: usize) -> bool {
         self.includes(node) && self.source.graph.nodes[node].role.is_shown()

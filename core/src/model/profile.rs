@@ -1,5 +1,6 @@
 //! Times a model's runs, and each node in one more.
 
+use std::ops::RangeInclusive;
 use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
@@ -9,19 +10,22 @@ use tensorlathe_runtime::{Accelerator, Clock, Placement, Timing};
 use super::Model;
 
 /// Runs are timed for this long, within the bounds on their number.
-const PATIENCE_MS: f64 = 2000.0;
-const RUNS: std::ops::RangeInclusive<usize> = 3..=1000;
+const TIME_BUDGET_MS: f64 = 2000.0;
+const RUN_COUNTS: RangeInclusive<usize> = 3..=1000;
 
+/// How long a model's runs take, and where that time goes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Profile {
     pub median_ms: f64,
     pub least_ms: f64,
-    /// With the preparation of weights and shaders.
+    /// The time of the first run, which also prepares the weights and the shaders.
     pub first_ms: f64,
+    /// How many runs the median and the least time come from.
     pub runs: usize,
     pub gpu: Option<String>,
+    /// The name and type of each input.
     pub inputs: Vec<String>,
-    /// That of the last timed run.
+    /// Where the ops of the last timed run ran.
     pub placement: Placement,
     /// The time of the run in which each node was timed.
     pub profiled_ms: f64,
@@ -29,7 +33,7 @@ pub struct Profile {
 }
 
 impl Model {
-    /// Runs on seeded inputs.
+    /// Times the model on seeded inputs.
     #[doc(hidden)]
     pub async fn profile(&self, gpu: Option<Rc<dyn Accelerator>>, clock: Clock) -> Result<Profile> {
         let inputs = self.sample_inputs()?.remove(0);
@@ -37,19 +41,23 @@ impl Model {
         let start = clock();
         let mut placement = runner.run(&inputs, &|_| {}).await?.placement;
         let first_ms = clock() - start;
-        let deadline = clock() + PATIENCE_MS;
+
+        let deadline = clock() + TIME_BUDGET_MS;
         let mut times = vec![];
         let mut first_failure = None;
-        while times.len() < *RUNS.start() || (times.len() < *RUNS.end() && clock() < deadline) {
+        while times.len() < *RUN_COUNTS.start() || (times.len() < *RUN_COUNTS.end() && clock() < deadline) {
             first_failure = first_failure.or(placement.gpu_failure);
             let before = clock();
             placement = runner.run(&inputs, &|_| {}).await?.placement;
             times.push(clock() - before);
         }
-        if let (Some(failure), None) = (first_failure, &placement.gpu_failure) {
+        if let Some(failure) = first_failure
+            && placement.gpu_failure.is_none()
+        {
             placement.warnings.push(format!("some of these runs were on the CPU, since {failure}"));
         }
         times.sort_by(f64::total_cmp);
+
         let before = clock();
         let profile = runner.profile(&inputs, clock.clone()).await?;
         Ok(Profile {

@@ -1,10 +1,10 @@
-//! What inspection finds.
+//! The report on a model: its inputs and outputs, the type of every value, and what is wrong with it.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use tensorlathe_format::lower::{Inferred, Warning};
-use tensorlathe_format::source::{Port, Size, Stored, ValueId};
+use tensorlathe_format::source::{Node, Port, Size, Stored, ValueId};
 use tensorlathe_ir::{Dim, list};
 
 use super::Model;
@@ -69,12 +69,17 @@ pub struct Unknown {
 impl ValueInfo {
     /// The type, as in `float32[batch,3]` or `resource<int32[]>`.
     pub fn type_text(&self) -> String {
-        if let (Some(held), Some(dtype @ ("resource" | "variant"))) = (&self.holds, self.dtype.as_deref()) {
+        if let Some(held) = &self.holds
+            && let Some(dtype @ ("resource" | "variant")) = self.dtype.as_deref()
+        {
             return format!("{dtype}<{}>", held.type_text());
         }
-        format!("{}{}", self.dtype.as_deref().unwrap_or("?"), self.shape.as_deref().map_or("[…]".into(), list))
+        let dtype = self.dtype.as_deref().unwrap_or("?");
+        let shape = self.shape.as_deref().map_or("[…]".into(), list);
+        format!("{dtype}{shape}")
     }
 
+    /// Describes a value by what lowering has inferred of it.
     #[doc(hidden)]
     pub fn inferred(name: &str, inferred: &Inferred) -> Self {
         let Inferred { dtype, dims, at_most, holds, cause, .. } = inferred;
@@ -90,6 +95,7 @@ impl ValueInfo {
         ValueInfo { unknown, holds, ..ValueInfo::new(name, Stored { dtype: *dtype, shape }) }
     }
 
+    /// Describes a value by its type alone.
     #[doc(hidden)]
     pub fn new(name: &str, ty: Stored) -> Self {
         Self {
@@ -102,6 +108,7 @@ impl ValueInfo {
     }
 }
 
+/// How grave a [`Diagnostic`] is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
@@ -113,6 +120,7 @@ pub enum Severity {
     Error,
 }
 
+/// Something that is wrong with a node, an input or an output.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Diagnostic {
@@ -123,10 +131,10 @@ pub struct Diagnostic {
 
 impl Model {
     /// The model's interface, the type of every value in it, and what is wrong with it.
+    #[inline(never)]
     pub fn inspect(&self) -> Report {
         let graph = &self.source.graph;
-        let nodes = graph.nodes.iter().enumerate().filter(|(at, _)| self.shows(*at));
-        let values = nodes.flat_map(|(_, node)| &node.outputs).filter(|&&value| !graph[value].name.is_empty());
+        let values = self.shown_nodes().flat_map(|node| &node.outputs).filter(|&&value| !graph[value].name.is_empty());
         Report {
             values: values.map(|&value| self.info(&graph[value].name, value)).collect(),
             diagnostics: self.diagnostics().into_iter().map(|(_, diagnostic)| diagnostic).collect(),
@@ -135,21 +143,29 @@ impl Model {
         }
     }
 
+    /// What the graph demands of the inputs' free dimensions, as sentences.
     #[doc(hidden)]
+    #[inline(never)]
     pub fn demands(&self) -> Vec<String> {
         super::demands::demands(&self.lowered.graph)
+    }
+
+    fn shown_nodes(&self) -> impl Iterator<Item = &Node> {
+        let nodes = self.source.graph.nodes.iter().enumerate();
+        nodes.filter(|(index, _)| self.shows(*index)).map(|(_, node)| node)
     }
 
     /// The report without what takes long: values, diagnostics and demands.
     #[doc(hidden)]
     pub fn overview(&self) -> Report {
-        let graph = &self.source.graph;
-        let nodes = || graph.nodes.iter().enumerate().filter(|(at, _)| self.shows(*at)).map(|(_, node)| node);
         let mut ops = BTreeMap::new();
         let mut inner_ops = BTreeMap::new();
-        nodes().for_each(|node| *ops.entry(node.shown_op().to_string()).or_default() += 1);
-        let inner = nodes().flat_map(|node| &node.regions).flat_map(|region| region.all_nodes());
-        inner.for_each(|node| *inner_ops.entry(node.shown_op().to_string()).or_default() += 1);
+        for node in self.shown_nodes() {
+            *ops.entry(node.shown_op().to_string()).or_default() += 1;
+            for inner in node.regions.iter().flat_map(|region| region.all_nodes()) {
+                *inner_ops.entry(inner.shown_op().to_string()).or_default() += 1;
+            }
+        }
         Report {
             format: self.format(),
             inputs: self.inputs(),
@@ -173,7 +189,7 @@ impl Model {
     }
 
     fn optional_inputs(&self) -> Vec<ValueInfo> {
-        let defaults = self.lowered.frozen_defaults.iter().map(|&at| &self.source.defaults[at]);
+        let defaults = self.lowered.frozen_defaults.iter().map(|&index| &self.source.defaults[index]);
         defaults.map(|default| ValueInfo::new(&default.port.name, default.declared.clone())).collect()
     }
 
@@ -188,43 +204,44 @@ impl Model {
     /// Each diagnostic, with its node's position unless it is about an input or output.
     #[doc(hidden)]
     pub fn diagnostics(&self) -> Vec<(Option<usize>, Diagnostic)> {
-        let mut all = Vec::new();
+        let mut diagnostics = Vec::new();
         for problem in &self.lowered.problems {
             let severity = if problem.error.is_unsupported() { Severity::Warning } else { Severity::Error };
-            all.push((
-                problem.node,
-                Diagnostic {
-                    severity,
-                    node: problem.name.clone(),
-                    message: format!("{}: {}", problem.op, problem.error),
-                },
-            ));
+            let message = format!("{}: {}", problem.op, problem.error);
+            diagnostics.push((problem.node, Diagnostic { severity, node: problem.name.clone(), message }));
         }
-        let warning = |node: &str, message| Diagnostic { severity: Severity::Warning, node: node.into(), message };
-        all.extend(self.source.warnings.iter().map(|text| (None, warning(&self.name, text.clone()))));
+        for text in &self.source.warnings {
+            diagnostics.push((None, warning(&self.name, text.clone())));
+        }
         for Warning { node, name, op, text, .. } in &self.lowered.warnings {
-            all.push((Some(*node), warning(name, format!("{op}: {text}"))));
+            diagnostics.push((Some(*node), warning(name, format!("{op}: {text}"))));
         }
-        let graph = &self.source.graph;
         // With an input's shape replaced, the stored shapes are for another model.
-        for (at, node) in graph.nodes.iter().enumerate().filter(|_| self.request.shapes.is_empty()) {
-            for &value in &node.outputs {
-                let (Some(stored), Some(inferred)) = (&graph[value].stored.shape, self.info("", value).shape) else {
-                    continue;
-                };
-                let clashes = |pair| matches!(pair, (&Size::Fixed(a), &Size::Fixed(b)) if a != b);
-                if !stored.is_empty() && (stored.len() != inferred.len() || stored.iter().zip(&inferred).any(clashes)) {
-                    let message = format!(
-                        "{}: the file stores the shape {}, but it is {}",
-                        node.shown_op(),
-                        list(stored),
-                        list(&inferred)
-                    );
-                    all.push((Some(at), warning(&node.name, message)));
-                }
+        if self.request.shapes.is_empty() {
+            for (index, node) in self.source.graph.nodes.iter().enumerate() {
+                let warnings = node.outputs.iter().filter_map(|&value| self.wrong_stored_shape(node, value));
+                diagnostics.extend(warnings.map(|warning| (Some(index), warning)));
             }
         }
-        all.retain(|(node, _)| node.is_none_or(|node| self.includes(node)));
-        all
+        diagnostics.retain(|(node, _)| node.is_none_or(|node| self.includes(node)));
+        diagnostics
     }
+
+    /// A warning if the shape that the file stores for an output of `node` contradicts the inferred one.
+    fn wrong_stored_shape(&self, node: &Node, output: ValueId) -> Option<Diagnostic> {
+        let stored = self.source.graph[output].stored.shape.as_ref()?;
+        let inferred = self.info("", output).shape?;
+        let clashes = |pair| matches!(pair, (&Size::Fixed(a), &Size::Fixed(b)) if a != b);
+        let differs = stored.len() != inferred.len() || stored.iter().zip(&inferred).any(clashes);
+        if stored.is_empty() || !differs {
+            return None;
+        }
+        let op = node.shown_op();
+        let message = format!("{op}: the file stores the shape {}, but it is {}", list(stored), list(&inferred));
+        Some(warning(&node.name, message))
+    }
+}
+
+fn warning(node: &str, message: String) -> Diagnostic {
+    Diagnostic { severity: Severity::Warning, node: node.into(), message }
 }

@@ -1,6 +1,6 @@
-//! Running a model.
+//! Runs a model: checks its inputs, keeps a session and the variables from run to run, and falls back to the CPU.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use tensorlathe_format::lower::{Request, Written};
@@ -9,6 +9,7 @@ use tensorlathe_ir::{Error, Result, State, Tensor, list};
 use tensorlathe_passes as passes;
 use tensorlathe_runtime::{Accelerator, Clock, Placement, Session, Timing};
 
+use super::trace::sizes;
 use super::{Model, Shapes, ValueInfo};
 
 /// An accelerator that fails this many runs in a row is given up. A browser bars a site that keeps losing its GPU.
@@ -34,6 +35,7 @@ pub struct Runner {
     prepared: Option<(Session, Shapes)>,
     /// What runs have left in the variables, by name.
     state: HashMap<String, Tensor>,
+    /// Which variables the model writes, as the last lowering found.
     written: Written,
     /// How the accelerator failed, if the CPU has taken over.
     failure: Option<String>,
@@ -56,8 +58,9 @@ impl Model {
         }
     }
 
-    /// The model in which just those defaults are inputs that `inputs` has values for, unless that is this model.
-    pub(crate) fn taking(&self, inputs: &[(String, Tensor)]) -> Result<Option<Self>> {
+    /// This model lowered again, so that an input with a default is a real input just if `inputs` has a value for it.
+    /// It is `None` if this model is already lowered so.
+    pub(crate) fn overriding_defaults(&self, inputs: &[(String, Tensor)]) -> Result<Option<Self>> {
         let is_given = |name: &&String| inputs.iter().any(|(given, _)| given == *name);
         let names = self.source.defaults.iter().map(|default| &default.port.name);
         let overridden: Vec<String> = names.filter(is_given).cloned().collect();
@@ -68,6 +71,7 @@ impl Model {
         Ok(Some(Self { pins: self.pins.clone(), ..model }))
     }
 
+    /// A runner that runs the ops just as the file has them.
     pub(crate) fn literal_runner(&self, accelerator: Option<Rc<dyn Accelerator>>) -> Runner {
         Runner { as_written: true, ..self.runner(accelerator) }
     }
@@ -79,7 +83,7 @@ impl Runner {
     /// If the accelerator fails, this run is done on the CPU, and its placement says why. The next run opens the
     /// accelerator again. After two failures in a row, all runs are done on the CPU.
     pub async fn run(&mut self, inputs: &[(String, Tensor)], progress: &dyn Fn(f32)) -> Result<Run> {
-        let run = match self.run_named(inputs, progress).await {
+        let run = match self.run_once(inputs, progress).await {
             Err(failure) if failure.is_of_the_device() => self.take_over(failure.to_string(), inputs, progress).await,
             run => {
                 self.failures_in_a_row = 0;
@@ -95,7 +99,7 @@ impl Runner {
         self.failure = Some(failure);
         self.failures_in_a_row += 1;
         self.prepared = None;
-        let run = self.run_named(inputs, progress).await;
+        let run = self.run_once(inputs, progress).await;
         if self.failures_in_a_row < MOST_FAILURES {
             self.accelerator = accelerator;
             self.failure = None;
@@ -107,78 +111,46 @@ impl Runner {
     /// Runs the model on inputs of the shapes of the last run, and gives each node's time. A GPU that has no
     /// timestamp queries gives none for its nodes.
     pub(crate) async fn profile(&mut self, inputs: &[(String, Tensor)], clock: Clock) -> Result<Vec<Timing>> {
-        let switch = |runner: &mut Self, clock: Option<Clock>| {
-            let on_gpu = runner.accelerator.as_ref().map_or(vec![], |gpu| gpu.set_timing(clock.is_some()));
-            (on_gpu.into_iter(), runner.prepared.as_mut().map_or(vec![], |(session, _)| session.set_clock(clock)))
+        // Setting or clearing the clock gives what has been measured since it was last set.
+        let set_clock = |runner: &mut Self, clock: Option<Clock>| {
+            let gpu_times = runner.accelerator.as_ref().map_or(vec![], |gpu| gpu.set_timing(clock.is_some()));
+            let steps = runner.prepared.as_mut().map_or(vec![], |(session, _)| session.set_clock(clock));
+            (gpu_times.into_iter(), steps)
         };
-        switch(self, Some(clock));
+        set_clock(self, Some(clock));
         let run = self.run(inputs, &|_| {}).await;
-        let (mut on_gpu, steps) = switch(self, None);
+        let (mut gpu_times, steps) = set_clock(self, None);
+        run?;
+
         let ops: HashMap<&str, &str> =
             self.model.source.graph.all_nodes().map(|node| (&*node.name, node.shown_op())).collect();
+        // The steps that share a node, a kernel and a device add up to one timing.
         let mut timings = Vec::<Timing>::new();
-        let mut places = HashMap::new();
+        let mut positions = HashMap::new();
         for step in steps {
-            let Some(ms) = step.ms.or_else(|| on_gpu.next()) else { continue };
             let on_gpu = step.ms.is_none();
-            let at = *places.entry((step.node.clone(), step.kernel, on_gpu)).or_insert(timings.len());
-            if at == timings.len() {
+            let Some(ms) = step.ms.or_else(|| gpu_times.next()) else { continue };
+            let position = *positions.entry((step.node.clone(), step.kernel, on_gpu)).or_insert(timings.len());
+            if position == timings.len() {
+                let node = step.node.to_string();
                 let op = ops.get(&*step.node).copied().unwrap_or("input or output").to_string();
-                timings.push(Timing {
-                    node: step.node.to_string(),
-                    op,
-                    kernel: step.kernel.into(),
-                    on_gpu,
-                    ms: 0.0,
-                    bytes: 0,
-                });
+                timings.push(Timing { node, op, kernel: step.kernel.into(), on_gpu, ms: 0.0, bytes: 0 });
             }
-            timings[at].ms += ms;
-            timings[at].bytes += step.bytes;
+            timings[position].ms += ms;
+            timings[position].bytes += step.bytes;
         }
-        run.map(|_| timings)
+        Ok(timings)
     }
 
-    async fn run_named(&mut self, inputs: &[(String, Tensor)], progress: &dyn Fn(f32)) -> Result<Run> {
-        if let Some(model) = self.model.taking(inputs)? {
+    /// Runs on the present device, with no fallback.
+    async fn run_once(&mut self, inputs: &[(String, Tensor)], progress: &dyn Fn(f32)) -> Result<Run> {
+        if let Some(model) = self.model.overriding_defaults(inputs)? {
             self.model = model;
             self.prepared = None;
         }
-        let expected = self.model.inputs();
-        let names = || list(&expected.iter().map(|port| &port.name).collect::<Vec<_>>());
-        let expected_names: std::collections::HashSet<&String> = expected.iter().map(|port| &port.name).collect();
-        let given: HashMap<&String, &Tensor> = inputs.iter().rev().map(|(name, tensor)| (name, tensor)).collect();
-        if let Some((name, _)) = inputs.iter().find(|(name, _)| !expected_names.contains(name)) {
-            return Err(bad_option!("it has no input \"{name}\"; its inputs are {}", names()));
-        }
-        let mut ordered = Vec::new();
-        let mut shapes = Vec::new();
-        let mut is_tied = self.as_written || self.checks_sizes;
-        for port in &expected {
-            let Some(&tensor) = given.get(&port.name) else {
-                return Err(bad_option!("the input \"{}\" is missing", port.name));
-            };
-            let shape: Vec<Size> = tensor.shape().iter().map(|&size| Size::Fixed(size as u64)).collect();
-            let fits = |own: &Vec<Size>| {
-                own.len() == shape.len() && own.iter().zip(&shape).all(|(a, b)| a == b || !matches!(a, Size::Fixed(_)))
-            };
-            ensure_option!(
-                port.shape.as_ref().is_none_or(fits),
-                "the input \"{}\" must be {}, not {}",
-                port.name,
-                port.type_text(),
-                tensor.ty()
-            );
-            // An empty input gets a graph of its own, lowered at its sizes.
-            is_tied |= tensor.count() == 0;
-            ordered.push(tensor.clone());
-            shapes.push((port.name.clone(), shape));
-        }
-        is_tied |= self.model.lowered.assumes_sizes();
-        // Some graphs only lower once their sizes are known.
-        if !is_tied && !self.model.lowered.problems.iter().any(|problem| problem.blocks) {
-            shapes.clear();
-        }
+        let ports = self.model.inputs();
+        let mut ordered = in_port_order(&ports, inputs)?;
+        let shapes = self.tied_shapes(&ports, &ordered);
         let prepared = match self.prepared.take().filter(|(_, tied)| *tied == shapes) {
             Some(prepared) => prepared,
             None => (self.session(shapes.clone())?, shapes),
@@ -186,7 +158,7 @@ impl Runner {
         let (session, _) = self.prepared.insert(prepared);
         let states = session.graph().states.clone();
         for state in &states {
-            ordered.push(self.state.get(&state.name).cloned().map_or_else(|| state.initial.tensor(), Ok)?);
+            ordered.push(content_of(state, &self.state)?);
         }
         // The graph is sound by now, so a node that fails was given sizes or indices that it cannot take.
         let outcome = session.run(&ordered, self.accelerator.as_deref(), progress).await;
@@ -204,12 +176,27 @@ impl Runner {
         })
     }
 
+    /// The shapes that a session for these inputs must be lowered at. There are none if one session serves all sizes.
+    fn tied_shapes(&self, ports: &[ValueInfo], inputs: &[Tensor]) -> Shapes {
+        let lowered = &self.model.lowered;
+        // An empty input gets a graph of its own, lowered at its sizes.
+        let has_empty_input = inputs.iter().any(|input| input.count() == 0);
+        // Some graphs only lower once their sizes are known.
+        let is_blocked = lowered.problems.iter().any(|problem| problem.blocks);
+        if self.as_written || self.checks_sizes || has_empty_input || lowered.assumes_sizes() || is_blocked {
+            ports.iter().zip(inputs).map(|(port, input)| (port.name.clone(), sizes(input))).collect()
+        } else {
+            vec![]
+        }
+    }
+
     fn session(&mut self, shapes: Shapes) -> Result<Session> {
-        // A model whose sizes are all fixed was lowered just the same for show.
+        // If all its sizes are fixed, the lowering that was made to inspect the model serves for running too.
         let is_fixed = |port: &ValueInfo| port.shape.iter().flatten().all(|size| matches!(size, Size::Fixed(_)));
-        let lowered = match shapes.is_empty() && self.model.inputs().iter().all(is_fixed) {
-            true => self.model.lowered.clone(),
-            false => self.model.lower_keeping(shapes, self.written.clone())?.into(),
+        let lowered = if shapes.is_empty() && self.model.inputs().iter().all(is_fixed) {
+            self.model.lowered.clone()
+        } else {
+            self.model.lower_keeping(shapes, self.written.clone())?.into()
         };
         self.written = lowered.written.clone();
         let graph = lowered.complete_graph()?;
@@ -221,7 +208,49 @@ impl Runner {
 
     /// What each variable that is written holds now.
     pub(crate) fn contents(&self) -> Result<Vec<(&State, Tensor)>> {
-        let content = |state: &State| self.state.get(&state.name).cloned().map_or_else(|| state.initial.tensor(), Ok);
-        self.model.lowered.graph.states.iter().map(|state| Ok((state, content(state)?))).collect()
+        self.model.lowered.graph.states.iter().map(|state| Ok((state, content_of(state, &self.state)?))).collect()
     }
+}
+
+/// What runs have written to a variable, or else its initial value.
+fn content_of(state: &State, written: &HashMap<String, Tensor>) -> Result<Tensor> {
+    match written.get(&state.name) {
+        Some(tensor) => Ok(tensor.clone()),
+        None => state.initial.tensor(),
+    }
+}
+
+/// Puts named inputs in the order of `ports`, and checks their names and shapes.
+fn in_port_order(ports: &[ValueInfo], inputs: &[(String, Tensor)]) -> Result<Vec<Tensor>> {
+    let port_names: HashSet<&String> = ports.iter().map(|port| &port.name).collect();
+    if let Some((name, _)) = inputs.iter().find(|(name, _)| !port_names.contains(name)) {
+        let names: Vec<&String> = ports.iter().map(|port| &port.name).collect();
+        return Err(bad_option!("it has no input \"{name}\"; its inputs are {}", list(&names)));
+    }
+    // Of two inputs with one name, the first counts.
+    let by_name: HashMap<&String, &Tensor> = inputs.iter().rev().map(|(name, tensor)| (name, tensor)).collect();
+    let mut ordered = Vec::new();
+    for port in ports {
+        let Some(&tensor) = by_name.get(&port.name) else {
+            return Err(bad_option!("the input \"{}\" is missing", port.name));
+        };
+        ensure_option!(
+            port.shape.as_ref().is_none_or(|declared| fits(declared, tensor.shape())),
+            "the input \"{}\" must be {}, not {}",
+            port.name,
+            port.type_text(),
+            tensor.ty()
+        );
+        ordered.push(tensor.clone());
+    }
+    Ok(ordered)
+}
+
+/// Whether `shape` has the declared rank, and each declared size that is fixed.
+fn fits(declared: &[Size], shape: &[usize]) -> bool {
+    let size_fits = |(declared, &size): (&Size, &usize)| match declared {
+        Size::Fixed(fixed) => *fixed == size as u64,
+        _ => true,
+    };
+    declared.len() == shape.len() && declared.iter().zip(shape).all(size_fits)
 }

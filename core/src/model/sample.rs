@@ -20,47 +20,51 @@ impl Model {
     /// are 0 or 1.
     pub fn sample_inputs(&self) -> Result<Vec<Vec<(String, Tensor)>>> {
         let mut rng = fastrand::Rng::with_seed(0);
-        let sets = self.sample_graphs().and_then(|all| all.iter().map(|own| random_inputs(own, &mut rng)).collect());
+        let graphs = self.sample_graphs().map_err(|error| self.cannot_run(error))?;
+        let sets: Result<_> = graphs.iter().map(|graph| random_inputs(graph, &mut rng)).collect();
         sets.map_err(|error| self.cannot_run(error))
     }
 
     /// The graph at one or two sizes that meet its demands.
     #[doc(hidden)]
     pub fn sample_graphs(&self) -> Result<Vec<Graph>> {
-        let mut tried = Vec::<Shapes>::new();
-        let mut sets = Vec::new();
-        let mut first_error = None;
         let sizer = Sizer::new(&self.lowered.graph);
+        let mut tried = Vec::<Shapes>::new();
+        let mut graphs = Vec::new();
+        let mut first_error = None;
+        // Each round adds at most one graph. The last is for a model that does not take a batch of 2.
         for batch in [1, 2, 1] {
-            let skipped = if batch == 2 { sets.len() } else { 0 };
+            if graphs.len() == 2 {
+                break;
+            }
+            // The second graph starts further down the list, so that its other sizes differ too.
+            let skipped = if batch == 2 { graphs.len() } else { 0 };
             for &(size, growth) in &SIZES[skipped..] {
-                if sets.len() == 2 {
-                    break;
-                }
                 let shapes = self.shapes_at(&sizer, batch, size, growth);
                 if tried.contains(&shapes) {
                     continue;
                 }
                 tried.push(shapes.clone());
-                let lowered = self.lower_with(shapes)?;
-                let is_filled = |graph: &&Graph| has_no_new_empties(self, graph);
-                match lowered.complete_graph().map(|graph| Some(graph).filter(is_filled)) {
-                    Ok(Some(graph)) => {
-                        sets.push(graph.clone());
+                match self.lower_with(shapes)?.complete_graph() {
+                    Ok(graph) if has_no_new_empties(self, graph) => {
+                        graphs.push(graph.clone());
                         break;
                     }
-                    Ok(None) => {}
+                    Ok(_) => {}
                     Err(error) => first_error = first_error.or(Some(error)),
                 }
             }
         }
-        match first_error {
-            _ if !sets.is_empty() => Ok(sets),
-            Some(error) => Err(error),
-            None => Err(bad_option!("no input size was found that it runs at; set its inputs' shapes")),
+        if graphs.is_empty() {
+            let no_size = || bad_option!("no input size was found that it runs at; set its inputs' shapes");
+            return Err(first_error.unwrap_or_else(no_size));
         }
+        Ok(graphs)
     }
 
+    /// Fixes each free axis of the inputs at the nearest size to a wish that the graph allows. The wish is `batch` for
+    /// a first axis, `size` for an input's next free axis, and `growth` more for each after that. Axes of one name get
+    /// one size.
     fn shapes_at(&self, sizer: &Sizer, batch: u64, size: u64, growth: u64) -> Shapes {
         let graph = &self.lowered.graph;
         let mut by_label = HashMap::new();
@@ -69,10 +73,14 @@ impl Model {
         for port in self.inputs() {
             let Some(mut shape) = port.shape else { continue };
             let input = graph.inputs.iter().find(|input| input.name == port.name);
-            let mut further = (0..).map(|count| size + count * growth);
+            let mut next_size = size;
             for (axis, free) in shape.iter_mut().enumerate().filter(|(_, free)| !matches!(free, Size::Fixed(_))) {
-                let next = if axis == 0 { Some(batch) } else { further.next() };
-                let chosen = by_label.entry(free.to_string()).or_insert(next.unwrap_or(size) as i64);
+                let mut wish = batch;
+                if axis > 0 {
+                    wish = next_size;
+                    next_size += growth;
+                }
+                let chosen = by_label.entry(free.to_string()).or_insert(wish as i64);
                 if let Some(symbol) = input.and_then(|input| graph.ty(input.value).dims.get(axis)?.symbol()) {
                     if !by_symbol.contains_key(symbol) {
                         let nearest = sizer.nearest(symbol, *chosen, &by_symbol);
@@ -91,13 +99,13 @@ impl Model {
 /// Whether each output has elements at these sizes, unless it never has.
 fn has_no_new_empties(model: &Model, graph: &Graph) -> bool {
     let is_empty = |graph: &Graph, value| graph.ty(value).dims.contains(&Dim::ZERO);
-    let general = &model.lowered.graph;
-    graph.outputs.iter().all(|port| {
-        !is_empty(graph, port.value)
-            || general.outputs.iter().any(|own| own.name == port.name && is_empty(general, own.value))
-    })
+    let unsized_graph = &model.lowered.graph;
+    let is_always_empty =
+        |name: &str| unsized_graph.outputs.iter().any(|port| port.name == name && is_empty(unsized_graph, port.value));
+    graph.outputs.iter().all(|port| !is_empty(graph, port.value) || is_always_empty(&port.name))
 }
 
+/// Inputs for a graph of fixed sizes, drawn as [`Model::sample_inputs`] describes.
 pub fn random_inputs(graph: &Graph, rng: &mut fastrand::Rng) -> Result<Vec<(String, Tensor)>> {
     drawn_inputs(graph, &vec![Spread::Plain; graph.given_inputs().len()], rng)
 }
@@ -139,6 +147,7 @@ pub(crate) enum Spread {
 }
 
 impl Spread {
+    /// One element. `texture` gives the texture's value at that element.
     fn draw(self, dtype: DType, rng: &mut fastrand::Rng, texture: &dyn Fn() -> f64) -> f64 {
         let is_byte = matches!(dtype, DType::U8 | DType::I8);
         let value = match self {
@@ -152,11 +161,11 @@ impl Spread {
             Self::Between(low, high) => low + (high - low) * (0.25 * rng.f64() + 0.75 * texture()),
             Self::Wide => (if rng.bool() { 0.1 } else { -0.1 }) * 2000f64.powf(rng.f64()),
         };
-        match dtype.is_integer() {
-            true if dtype.range().0 == 0.0 => value.round().abs(),
-            true => value.round(),
-            false => value,
+        if !dtype.is_integer() {
+            return value;
         }
+        let is_unsigned = dtype.range().0 == 0.0;
+        if is_unsigned { value.round().abs() } else { value.round() }
     }
 }
 
@@ -172,6 +181,7 @@ impl Texture<'_> {
         (self.patch(position, 3) + self.patch(position, 13)) / 2.0
     }
 
+    /// A random number that is the same all over the patch of this width in which `position` lies.
     fn patch(&self, mut position: usize, width: usize) -> f64 {
         let mut patch = self.seed ^ width as u64;
         for &length in self.shape.iter().rev() {
@@ -188,17 +198,19 @@ impl Texture<'_> {
 fn index_bounds(graph: &Graph) -> HashMap<ValueId, i64> {
     let mut bounds = HashMap::<ValueId, i64>::new();
     for node in graph.live_nodes().into_iter().rev() {
-        let own = node.results.first().and_then(|result| bounds.get(result)).copied();
+        let result_bound = node.results.first().and_then(|result| bounds.get(result)).copied();
+        // An op that only moves or chooses values hands its result's bound on to its operands.
         let (operands, bound) = match &node.op {
             Prim::Gather(gather) => (&node.operands[1..], graph.ty(node.operands[0]).dims[gather.axis].known()),
             Prim::Reshape(_) | Prim::Cast(_) | Prim::Transpose(_) | Prim::Slice(_) | Prim::Concat(_) => {
-                (&node.operands[..], own)
+                (&node.operands[..], result_bound)
             }
-            Prim::Binary(Binary::Min | Binary::Max) => (&node.operands[..1], own),
-            Prim::Select(_) => (&node.operands[1..], own),
+            Prim::Binary(Binary::Min | Binary::Max) => (&node.operands[..1], result_bound),
+            Prim::Select(_) => (&node.operands[1..], result_bound),
             _ => continue,
         };
-        for (&operand, bound) in operands.iter().zip(bound.into_iter().cycle()) {
+        let Some(bound) = bound else { continue };
+        for &operand in operands {
             bounds.entry(operand).and_modify(|least| *least = bound.min(*least)).or_insert(bound);
         }
     }

@@ -1,81 +1,107 @@
 //! The tensors of a run, a few at a time, and where NaN and infinity start among them.
 
+use std::fmt;
+use std::rc::Rc;
+
 use serde::{Deserialize, Serialize};
+use tensorlathe_cpu::dequantize_tensor;
 use tensorlathe_format::lower::{Elements, Probe};
 use tensorlathe_format::source::{Node, Port, Size, ValueId};
 use tensorlathe_ir::{DType, Result, Tensor};
+use tensorlathe_runtime::Accelerator;
 
 use crate::model::Model;
 
-pub type Gpu = Option<std::rc::Rc<dyn tensorlathe_runtime::Accelerator>>;
+/// The GPU to run on, or `None` for the CPU.
+pub type Gpu = Option<Rc<dyn Accelerator>>;
+/// A run's inputs, by name.
 pub type Inputs = [(String, Tensor)];
 
 /// A trace holds no more bytes than this at once, and runs the model again for the next tensors.
 const MOST_BYTES: u64 = 128 << 20;
 /// What a tensor whose size depends on data is taken to need.
-const GUESS: u64 = 1 << 20;
+const GUESSED_BYTES: u64 = 1 << 20;
+/// Every element is counted as a `float32`.
+const ELEMENT_BYTES: u64 = 4;
 
 /// The main graph's tensors that depend on the inputs, in running order, each with its node.
 pub fn tensors(model: &Model) -> Vec<(&Node, ValueId)> {
     let graph = &model.source.graph;
     let lowered = &model.lowered;
-    let nodes = graph.order().into_iter().filter(|&at| lowered.needed[at]).map(|at| &graph.nodes[at]);
-    let nodes = nodes.filter(|node| node.role.is_lowered()).collect::<Vec<_>>();
+    let needed = graph.order().into_iter().filter(|&index| lowered.needed[index]).map(|index| &graph.nodes[index]);
+    let nodes: Vec<&Node> = needed.filter(|node| node.role.is_lowered()).collect();
+
     let mut is_used = vec![false; graph.values.len()];
-    let read = nodes.iter().flat_map(|node| node.inputs.iter().flatten());
-    read.chain(lowered.outputs.iter().map(|port| &port.value)).for_each(|own| is_used[own.0] = true);
-    lowered.inputs.iter().for_each(|port| is_used[port.value.0] = false);
-    let is_plain = |value: &ValueId| {
-        let own = &lowered.values[value.0];
-        is_used[value.0] && own.elements.is_none() && own.holds.is_none() && own.dtype.is_some_and(DType::is_numeric)
-    };
-    nodes
-        .into_iter()
-        .flat_map(|node| node.outputs.iter().filter(|own| is_plain(own)).map(move |&own| (node, own)))
-        .collect()
+    for operand in nodes.iter().flat_map(|node| node.inputs.iter().flatten()) {
+        is_used[operand.0] = true;
+    }
+    for output in &lowered.outputs {
+        is_used[output.value.0] = true;
+    }
+    for input in &lowered.inputs {
+        is_used[input.value.0] = false;
+    }
+
+    let mut tensors = Vec::new();
+    for node in nodes {
+        for &value in &node.outputs {
+            let inferred = &lowered.values[value.0];
+            let is_computed = inferred.elements.is_none();
+            let is_numeric = inferred.holds.is_none() && inferred.dtype.is_some_and(DType::is_numeric);
+            if is_used[value.0] && is_computed && is_numeric {
+                tensors.push((node, value));
+            }
+        }
+    }
+    tensors
 }
 
 /// Some tensors, as the file has them. The ops run one by one.
 pub async fn values(model: &Model, ids: &[ValueId], inputs: &Inputs, gpu: &Gpu) -> Result<Vec<Tensor>> {
     let ports = ids.iter().map(|&value| Port { name: model.source.graph[value].name.clone(), value }).collect();
-    let run =
-        model.probed(Probe { ports, gradient_of: None })?.literal_runner(gpu.clone()).run(inputs, &|_| {}).await?;
-    Ok(run.outputs.into_iter().map(|own| own.1).collect())
+    let probed = model.probed(Probe { ports, gradient_of: None })?;
+    let run = probed.literal_runner(gpu.clone()).run(inputs, &|_| {}).await?;
+    Ok(run.outputs.into_iter().map(|(_, tensor)| tensor).collect())
 }
 
 /// The floats that a quantized tensor stands for, or else the tensor itself.
 pub fn decoded(model: &Model, value: ValueId, tensor: Tensor) -> Result<Tensor> {
-    match model.source.graph[value].quantization.as_ref().filter(|_| tensor.dtype().is_integer()) {
-        Some(own) => {
-            let quantization = own.quantization(tensor.dtype(), &sizes(&tensor))?;
-            tensorlathe_cpu::dequantize_tensor(tensor, &quantization)
+    match &model.source.graph[value].quantization {
+        Some(stored) if tensor.dtype().is_integer() => {
+            let quantization = stored.quantization(tensor.dtype(), &sizes(&tensor))?;
+            dequantize_tensor(tensor, &quantization)
         }
-        None => Ok(tensor),
+        _ => Ok(tensor),
     }
 }
 
+/// A tensor's shape, as fixed sizes.
 pub fn sizes(tensor: &Tensor) -> Vec<Size> {
-    tensor.shape().iter().map(|&own| Size::Fixed(own as u64)).collect()
+    tensor.shape().iter().map(|&size| Size::Fixed(size as u64)).collect()
 }
 
 /// Splits tensors into runs that fit in memory together.
 pub fn batches(model: &Model, ids: &[ValueId], inputs: &Inputs) -> Result<Vec<Vec<ValueId>>> {
-    let sized = model.lower_with(inputs.iter().map(|(name, own)| (name.clone(), sizes(own))).collect())?;
+    let sized = model.lower_with(inputs.iter().map(|(name, tensor)| (name.clone(), sizes(tensor))).collect())?;
     let mut batches = Vec::<Vec<ValueId>>::new();
     let mut room = 0;
     for &id in ids {
         let mut dims = sized.values[id.0].dims.iter().flatten();
-        let bytes = dims.try_fold(4u64, |all, own| all.checked_mul(own.known()? as u64)).unwrap_or(GUESS);
-        match batches.last_mut().filter(|_| bytes <= room) {
-            Some(last) => last.push(id),
-            None => (_, room) = (batches.push(vec![id]), MOST_BYTES),
+        let bytes = dims.try_fold(ELEMENT_BYTES, |bytes, dim| bytes.checked_mul(dim.known()? as u64));
+        let bytes = bytes.unwrap_or(GUESSED_BYTES);
+        match batches.last_mut() {
+            Some(batch) if bytes <= room => batch.push(id),
+            _ => {
+                batches.push(vec![id]);
+                room = MOST_BYTES;
+            }
         }
         room = room.saturating_sub(bytes);
     }
     Ok(batches)
 }
 
-/// What `note` makes of each tensor.
+/// Computes the tensors batch by batch, and keeps only what `note` makes of each one's decoded values.
 pub async fn noted<T>(
     model: &Model,
     ids: &[ValueId],
@@ -92,19 +118,44 @@ pub async fn noted<T>(
     Ok(notes)
 }
 
-/// Whether it holds NaN, and whether it holds infinity.
-fn oddities(tensor: &Tensor) -> [bool; 2] {
-    match tensor.values::<f32>() {
-        Some(own) => [own.iter().any(|x| x.is_nan()), own.iter().any(|x| x.is_infinite())],
-        None if tensor.dtype().is_float() => {
-            [f64::is_nan, f64::is_infinite].map(|is| tensor.to_floats().into_iter().any(is))
+/// Which kinds of value that are not finite a tensor holds.
+#[derive(Clone, Copy, Default)]
+struct NonFinite {
+    has_nan: bool,
+    has_infinity: bool,
+}
+
+impl NonFinite {
+    fn of(tensor: &Tensor) -> Self {
+        if let Some(values) = tensor.values::<f32>() {
+            let has_nan = values.iter().any(|x| x.is_nan());
+            return Self { has_nan, has_infinity: values.iter().any(|x| x.is_infinite()) };
         }
-        None => [false; 2],
+        if !tensor.dtype().is_float() {
+            return Self::default();
+        }
+        let values = tensor.to_floats();
+        Self { has_nan: values.iter().any(|x| x.is_nan()), has_infinity: values.iter().any(|x| x.is_infinite()) }
+    }
+
+    fn has(self, sought: Sought) -> bool {
+        match sought {
+            Sought::Nan => self.has_nan,
+            Sought::Infinity => self.has_infinity,
+        }
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Sought {
+    Nan,
+    Infinity,
+}
+
+/// Whether a tensor holds neither NaN nor infinity.
 pub fn is_finite(tensor: &Tensor) -> bool {
-    oddities(tensor) == [false; 2]
+    let NonFinite { has_nan, has_infinity } = NonFinite::of(tensor);
+    !has_nan && !has_infinity
 }
 
 /// Where the first NaN, or the first infinity, comes from.
@@ -118,38 +169,53 @@ pub struct Start {
     pub weight: Option<String>,
 }
 
-impl std::fmt::Display for Start {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl fmt::Display for Start {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "the first {} comes from ", if self.is_nan { "NaN" } else { "infinity" })?;
         match &self.op {
             Some(op) => write!(f, "node \"{}\" ({op})", self.node)?,
             None => write!(f, "the input \"{}\"", self.node)?,
         }
-        self.weight.iter().try_for_each(|weight| write!(f, ", whose weight \"{weight}\" holds one"))
+        if let Some(weight) = &self.weight {
+            write!(f, ", whose weight \"{weight}\" holds one")?;
+        }
+        Ok(())
     }
 }
 
-fn start(model: &Model, node: &Node, kind: usize) -> Start {
-    let holds = |value: &&ValueId| match &model.lowered.values[value.0].elements {
-        Some(Elements::Constant(own)) => own.dtype().is_float() && own.tensor().is_ok_and(|own| oddities(&own)[kind]),
-        _ => false,
+/// Describes `node` as the place where the `sought` values start, and looks for them in its weights.
+fn start_at(model: &Model, node: &Node, sought: Sought) -> Start {
+    let is_tainted_weight = |value: &&ValueId| {
+        let Some(Elements::Constant(weight)) = &model.lowered.values[value.0].elements else { return false };
+        weight.dtype().is_float() && weight.tensor().is_ok_and(|tensor| NonFinite::of(&tensor).has(sought))
     };
-    let weight = node.inputs.iter().flatten().find(holds).map(|&own| model.source.graph[own].name.clone());
-    Start { is_nan: kind == 0, node: node.name.clone(), op: Some(node.shown_op().into()), weight }
+    let weight = node.inputs.iter().flatten().find(is_tainted_weight);
+    Start {
+        is_nan: sought == Sought::Nan,
+        node: node.name.clone(),
+        op: Some(node.shown_op().into()),
+        weight: weight.map(|&value| model.source.graph[value].name.clone()),
+    }
 }
 
-/// It runs on the CPU, since a shader may take it that there is no NaN and no infinity.
+/// Where the first NaN and the first infinity of a run come from.
+///
+/// It runs on the CPU, since a shader may assume that there is no NaN and no infinity.
 pub async fn not_finite(model: &Model, inputs: &Inputs) -> Result<Vec<Start>> {
     let (nodes, ids): (Vec<_>, Vec<_>) = tensors(model).into_iter().unzip();
-    let found = noted(model, &ids, inputs, &None, oddities).await?;
-    let first = |kind: usize| match inputs.iter().find(|own| oddities(&own.1)[kind]) {
-        Some((name, _)) => Some(Start { is_nan: kind == 0, node: name.clone(), op: None, weight: None }),
-        None => Some(start(model, nodes[found.iter().position(|own| own[kind])?], kind)),
-    };
-    Ok((0..2).filter_map(first).collect())
+    let contents = noted(model, &ids, inputs, &None, NonFinite::of).await?;
+    let mut starts = Vec::new();
+    for sought in [Sought::Nan, Sought::Infinity] {
+        if let Some((name, _)) = inputs.iter().find(|(_, input)| NonFinite::of(input).has(sought)) {
+            starts.push(Start { is_nan: sought == Sought::Nan, node: name.clone(), op: None, weight: None });
+        } else if let Some(position) = contents.iter().position(|content| content.has(sought)) {
+            starts.push(start_at(model, nodes[position], sought));
+        }
+    }
+    Ok(starts)
 }
 
 /// The first node that has a NaN among its weights. Nothing runs.
 pub fn stored_nans(model: &Model) -> Option<Start> {
-    tensors(model).into_iter().map(|(node, _)| start(model, node, 0)).find(|own| own.weight.is_some())
+    tensors(model).into_iter().map(|(node, _)| start_at(model, node, Sought::Nan)).find(|start| start.weight.is_some())
 }

@@ -4,12 +4,12 @@ use tensorlathe_core::{Report, Size, Tensor};
 
 use crate::{function, open};
 
-fn report(input: &str, lines: &str) -> Report {
+fn inspect(input: &str, lines: &str) -> Report {
     open(&function(input, lines)).unwrap().inspect()
 }
 
 #[test]
-fn demands() {
+fn each_kind_of_demand_has_its_sentence() {
     let pool = |size: i64| {
         format!(
             r#"%p = pool(%x) {{kind = "max", layout = "channels_last", kernel = [{size}], strides = [{size}], dilations = [1], padding = {{explicit = [[0, 0]]}}, ceil = false}}"#
@@ -42,7 +42,7 @@ fn demands() {
         ),
     ];
     for (demand, lines) in cases {
-        assert_eq!(report(r#"1x?x?xf32, ["h", "w"]"#, &lines).demands, [demand], "{lines}");
+        assert_eq!(inspect(r#"1x?x?xf32, ["h", "w"]"#, &lines).demands, [demand], "{lines}");
     }
 }
 
@@ -55,8 +55,9 @@ fn cause(report: &Report) -> (&str, &str, Option<String>) {
 
 #[test]
 fn a_size_from_data() {
-    let found = report(r#"?x3xi1, ["n"]"#, "%at = non_zero(%x) {count = \"_s1\"}\n%y = transpose(%at) {perm = [1, 0]}");
-    assert_eq!(cause(&found), ("at", "its size depends on the values in a tensor", Some("2,3*n".into())));
+    let report =
+        inspect(r#"?x3xi1, ["n"]"#, "%at = non_zero(%x) {count = \"_s1\"}\n%y = transpose(%at) {perm = [1, 0]}");
+    assert_eq!(cause(&report), ("at", "its size depends on the values in a tensor", Some("2,3*n".into())));
 }
 
 #[test]
@@ -74,20 +75,20 @@ fn a_size_that_is_set_while_running() {
 
 #[test]
 fn an_op_that_is_not_supported() {
-    let found = report("2xf32", "%odd = swirl(%x)\n%y = unary(%odd) {kind = \"exp\"}");
-    assert_eq!(cause(&found), ("odd", "this op is not supported", None));
+    let report = inspect("2xf32", "%odd = swirl(%x)\n%y = unary(%odd) {kind = \"exp\"}");
+    assert_eq!(cause(&report), ("odd", "this op is not supported", None));
 }
 
 #[test]
 fn a_node_that_is_broken() {
-    let found = report("2xf32", "%bad = reshape(%x) {dims = [3]}\n%y = unary(%bad) {kind = \"exp\"}");
-    assert_eq!(cause(&found), ("bad", "cannot reshape float32[2] to [3] (given float32[2])", None));
+    let report = inspect("2xf32", "%bad = reshape(%x) {dims = [3]}\n%y = unary(%bad) {kind = \"exp\"}");
+    assert_eq!(cause(&report), ("bad", "cannot reshape float32[2] to [3] (given float32[2])", None));
 }
 
 #[test]
 fn an_input_of_unknown_rank() {
-    let found = report("*xf32", "%y = unary(%x) {kind = \"exp\"}");
-    assert_eq!(cause(&found), ("x", "the file does not give this input's type and rank", None));
+    let report = inspect("*xf32", "%y = unary(%x) {kind = \"exp\"}");
+    assert_eq!(cause(&report), ("x", "the file does not give this input's type and rank", None));
 }
 
 #[test]
@@ -103,17 +104,17 @@ fn branches_that_differ() {
 #[test]
 fn an_expression_that_grows_too_long() {
     // Each round uses the size twice, in ways that do not simplify.
-    let round = |at: usize| {
-        let x = if at == 0 { "x".to_string() } else { format!("v{}", at - 1) };
+    let round = |index: usize| {
+        let x = if index == 0 { "x".to_string() } else { format!("v{}", index - 1) };
         format!(
-            r#"%p{at} = pool(%{x}) {{kind = "max", layout = "channels_last", kernel = [1], strides = [{}], dilations = [1], padding = "same", ceil = false}}
-               %v{at} = concat(%{x}, %p{at}) {{axis = 1}}
+            r#"%p{index} = pool(%{x}) {{kind = "max", layout = "channels_last", kernel = [1], strides = [{}], dilations = [1], padding = "same", ceil = false}}
+               %v{index} = concat(%{x}, %p{index}) {{axis = 1}}
             "#,
-            at + 2
+            index + 2
         )
     };
-    let found = report("1x?x1xf32", &(0..40).map(round).collect::<String>());
-    assert_eq!(cause(&found).1, "the expression for its size is too long");
+    let report = inspect("1x?x1xf32", &(0..40).map(round).collect::<String>());
+    assert_eq!(cause(&report).1, "the expression for its size is too long");
 }
 
 #[test]
@@ -130,6 +131,9 @@ fn a_runner_keeps_what_was_written() {
     assert_eq!(model.inspect().values[0].type_text(), "resource<float32[]>");
     let mut runner = model.runner(None);
     let inputs = [("x".to_string(), Tensor::new(&[], vec![2.0f32]).unwrap())];
-    let mut run = || pollster::block_on(runner.run(&inputs, &|_| {})).unwrap().outputs[0].1.values::<f32>().unwrap()[0];
+    let mut run = || {
+        let (_, total_before) = pollster::block_on(runner.run(&inputs, &|_| {})).unwrap().outputs.remove(0);
+        total_before.values::<f32>().unwrap()[0]
+    };
     assert_eq!([run(), run(), run()], [10.0, 12.0, 14.0]);
 }

@@ -1,8 +1,13 @@
 //! Each pass on a small graph: what it leaves, and that the result computes the same.
 
+use tensorlathe_view::View;
+
 use crate::{function, open};
 
-/// Runs the passes, and compares the ops that are left, apart from constants, with `expected`.
+/// Runs the passes on the function of `lines`, whose input has the type `input`, and gives the resulting text.
+///
+/// The result must read back, and compute the same. Apart from constants, it must have one op for each entry of
+/// `expected`, whose line contains that entry.
 fn assert_gives(input: &str, lines: &str, passes: &[&str], expected: &[&str]) -> String {
     let before = open(&function(input, lines)).unwrap();
     let text = before.after_passes(passes, None).unwrap();
@@ -15,6 +20,7 @@ fn assert_gives(input: &str, lines: &str, passes: &[&str], expected: &[&str]) ->
     text
 }
 
+/// The attributes of a 1×2 convolution, and then its filter from two channels to two.
 const CONV: &str = r#"layout = "channels_last", kernel = [1, 2], strides = [1, 1], dilations = [1, 1], groups = 1, padding = {explicit = [[0, 0], [0, 0]]}"#;
 const FILTER: &str = "%w = dense<[[[[1.0, -2.0], [0.5, 3.0]], [[-1.0, 0.25], [2.0, 1.0]]]]> : tensor<1x2x2x2xf32>";
 
@@ -140,11 +146,12 @@ fn damaged_text_is_located() {
 
 #[test]
 fn a_chain_of_100_000_nodes_needs_no_deep_stack() {
-    let line = |at| {
-        format!("%v{} = unary(%{}) {{kind = \"sin\"}}\n", at + 1, if at == 0 { "x".into() } else { format!("v{at}") })
+    let line = |index: usize| {
+        let operand = if index == 0 { "x".to_string() } else { format!("v{index}") };
+        format!("%v{} = unary(%{operand}) {{kind = \"sin\"}}\n", index + 1)
     };
     let model = open(&function("2xf32", &(0..100_000).map(line).collect::<String>())).unwrap();
-    assert_eq!(tensorlathe_view::View::new(&model, None).picture().boxes.shapes.len(), 100_002);
+    assert_eq!(View::new(&model, None).picture().boxes.shapes.len(), 100_002);
     assert!(pollster::block_on(model.compare(&model, None, None, &|_| {})).unwrap().passed);
 }
 

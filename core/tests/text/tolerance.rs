@@ -4,6 +4,7 @@ use tensorlathe_core::Tensor;
 
 use crate::{function, open};
 
+/// Whether `actual` is within the tolerance of `expected`, as the output of a model of `float32`.
 fn passes(expected: &[f32], actual: &[f32]) -> bool {
     let model = open(&function("?xf32", r#"%y = unary(%x) {kind = "neg"}"#)).unwrap();
     let outputs = |values: &[f32]| [("y".to_string(), Tensor::new(&[values.len()], values.to_vec()).unwrap())];

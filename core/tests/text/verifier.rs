@@ -1,7 +1,10 @@
 //! Each rule that operands can break, and its message.
 
+use tensorlathe_core::Severity;
+
 use crate::{function, open};
 
+/// The constants that the cases take as operands.
 const VALUES: &str = r#"%s = dense<1.0> : tensor<f32>
     %v = dense<1.0> : tensor<3xf32>
     %narrow = dense<1.0> : tensor<4x2xf32>
@@ -14,7 +17,8 @@ const VALUES: &str = r#"%s = dense<1.0> : tensor<f32>
 
 const WINDOW: &str = r#"layout = "channels_last", strides = [1], dilations = [1]"#;
 
-/// An op on `%x`, which is `float32[4,8]`, and on the values above. `WINDOW` stands for the attributes above.
+/// Each case is a faulty op and its message. The op takes `%x`, which is `float32[4,8]`, and the values above.
+/// `WINDOW` stands for the attributes above.
 #[rustfmt::skip]
 const CASES: &[(&str, &str)] = &[
     (r#"unary(%x, %x) {kind = "exp"}"#, "takes 1 operands, not 2"),
@@ -81,15 +85,18 @@ const CASES: &[(&str, &str)] = &[
 
 #[test]
 fn all_errors_are_reported_with_node_rule_and_operands() {
-    let line = |(at, (op, _)): (usize, &(&str, &str))| format!("%y{at} = {}\n", op.replace("WINDOW", WINDOW));
-    let lines: String = CASES.iter().enumerate().map(line).collect();
-    let lines = format!("{VALUES}\n%boxes = dense<1.0> : tensor<3x4xf32>\n{lines}%fine = unary(%x) {{kind = \"exp\"}}");
+    let mut lines = format!("{VALUES}\n%boxes = dense<1.0> : tensor<3x4xf32>\n");
+    for (index, (op, _)) in CASES.iter().enumerate() {
+        lines += &format!("%y{index} = {}\n", op.replace("WINDOW", WINDOW));
+    }
+    // An op that is right still gets its type, after all those errors.
+    lines += r#"%fine = unary(%x) {kind = "exp"}"#;
     let report = open(&function("4x8xf32", &lines)).unwrap().inspect();
     assert_eq!(report.diagnostics.len(), CASES.len());
-    for (at, ((op, message), diagnostic)) in CASES.iter().zip(&report.diagnostics).enumerate() {
+    for (index, ((op, message), diagnostic)) in CASES.iter().zip(&report.diagnostics).enumerate() {
         let (rule, operands) = diagnostic.message.split_once(" (given ").unwrap_or((&diagnostic.message, ""));
         assert_eq!(rule, format!("prim.{}: {message}", op.split('(').next().unwrap()));
-        assert_eq!((&diagnostic.node, diagnostic.severity), (&format!("y{at}"), tensorlathe_core::Severity::Error));
+        assert_eq!((&diagnostic.node, diagnostic.severity), (&format!("y{index}"), Severity::Error));
         assert_eq!(operands.matches('[').count(), op.matches('%').count(), "{}", diagnostic.message);
     }
     assert_eq!(report.outputs[0].type_text(), "float32[4,8]");

@@ -1,0 +1,40 @@
+//! What quantizing must know of all the source's weights together: their size and their checksum.
+
+use tensorlathe_files::checksum::CHECKSUM;
+use tensorlathe_ir::{Constant, Graph, Result, limits};
+use tensorlathe_quantize::Mode;
+
+use crate::model::Model;
+
+impl Model {
+    fn source_weights(&self) -> impl Iterator<Item = &Constant> {
+        let constants = self.source.graph.values.iter().filter_map(|value| value.constant.as_ref());
+        constants.chain(self.source.variables.iter().filter_map(|variable| variable.initial.as_ref()))
+    }
+
+    /// Refuses a result that must be too large, before any weight is read.
+    pub(super) fn refuse_past_the_limit(&self, graph: &Graph, mode: Mode) -> Result<()> {
+        let mut used = graph.live_nodes().into_iter().filter_map(|node| graph.constant(*node.results.first()?));
+        // The graph may hold a tied weight twice, and the source may hold weights that are not used.
+        let count = float_elements(&mut used).min(float_elements(&mut self.source_weights()));
+        let element_bytes = if mode == Mode::Float16 { 2 } else { 1 };
+        let bytes = count.saturating_mul(element_bytes);
+        ensure_limit!(bytes <= limits::BYTES as u64, "its weights would take {bytes} bytes, past the limit of 2 GiB");
+        Ok(())
+    }
+
+    /// The checksum of the source's numeric weights.
+    pub(super) fn checksum(&self) -> Result<u32> {
+        let mut digest = CHECKSUM.digest();
+        for constant in self.source_weights() {
+            if constant.dtype().is_numeric() {
+                digest.update(constant.tensor()?.bytes());
+            }
+        }
+        Ok(digest.finalize())
+    }
+}
+
+fn float_elements(constants: &mut dyn Iterator<Item = &Constant>) -> u64 {
+    constants.filter(|constant| constant.dtype().is_float()).map(Constant::count).fold(0, u64::saturating_add)
+}
