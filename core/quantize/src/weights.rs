@@ -139,7 +139,7 @@ impl Shrinker<'_> {
         b.emit_all(op, &operands)
     }
 
-    /// Weights with a scale for each slice along `axis`. A simulation also rounds the op's `input`, if the runtime does.
+    /// Weights with a scale for each slice along `axis`. A simulation also rounds `input`, if the runtime does.
     fn in_8_bits(
         &self,
         b: &Builder,

@@ -105,7 +105,7 @@ impl View {
         }
     }
 
-    /// For a group's output, `is_member` tells which consumers lie in the group, and are left out. Otherwise it is empty.
+    /// For a group's output, `is_member` tells which consumers lie in the group, and are left out. A node's is empty.
     fn outcome(&self, flow: usize, is_member: &[bool]) -> Outcome {
         let outline = &self.outline;
         let mut consumers = outline.flows[flow].consumers.clone();
