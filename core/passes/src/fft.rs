@@ -1,22 +1,28 @@
-//! Spells out the Fourier transforms that a target has no op for, as fast transforms made of small matrix products.
+//! Writes the Fourier transforms that a target has no op for as fast transforms made of small matrix products.
 //!
-//! A length with small factors is split by [Cooley and Tukey's method](https://en.wikipedia.org/wiki/Cooley%E2%80%93Tukey_FFT_algorithm).
-//! Any other, and a free one, becomes a convolution of such a length by
-//! [Bluestein's](https://en.wikipedia.org/wiki/Chirp_Z-transform#Bluestein's_algorithm).
+//! A length with small factors is split by [Cooley and Tukey's method]. Any other, and a free one, becomes a
+//! convolution of such a length by [Bluestein's].
+//!
+//! [Cooley and Tukey's method]: https://en.wikipedia.org/wiki/Cooley%E2%80%93Tukey_FFT_algorithm
+//! [Bluestein's]: https://en.wikipedia.org/wiki/Chirp_Z-transform#Bluestein's_algorithm
 
 use tensorlathe_builder::{Builder, Complex, LONGEST_BY_MATRIX};
-use tensorlathe_ir::prim::{Fourier, Prim};
+use tensorlathe_ir::prim::{Fourier, PadMode, Prim};
 use tensorlathe_ir::{DType, Dim, Graph, Result, Type, ValueId};
 
-use crate::rewrite_all;
+use crate::rewriting::rewrite_all;
 
 /// The longest transform that is split off a longer one.
 const LARGEST_RADIX: i64 = 32;
-/// A length with no small factor is still done by one matrix up to here, since Bluestein's method takes three transforms.
+/// A length with no small factor is still done by one matrix up to here, since Bluestein's method takes three
+/// transforms.
 const LONGEST_PRIME_BY_MATRIX: i64 = 256;
 
 /// Whether a target has an op for a transform of a real signal, or of two parts, of these types.
 pub type TakesFourier<'a> = &'a dyn Fn(&Fourier, &[&Type]) -> bool;
+
+/// The real part and the imaginary part. Unlike a [`Complex`], it always has both.
+type Parts = [ValueId; 2];
 
 pub fn has_transform(graph: &Graph) -> bool {
     graph.nodes().iter().any(|node| matches!(node.op, Prim::Fourier(_)))
@@ -28,28 +34,46 @@ pub fn is_power_of_two(signal: &Type) -> bool {
 }
 
 pub fn run(graph: &Graph, takes: TakesFourier) -> Result<Graph> {
-    rewrite_all(graph, |builder, node, operands| {
+    rewrite_all(graph, |r, node, operands| {
         let Prim::Fourier(op) = &node.op else { return Ok(None) };
         if takes(op, &graph.types(&node.operands)) {
             return Ok(None);
         }
-        let mut dims = builder.dims(operands[0]);
-        let length = dims.pop().unwrap_or(Dim::ONE);
-        let as_rows = |part: &ValueId| builder.reshape(*part, vec![Dim::product(&dims), length.clone()]);
-        let spectrum = transform(builder, (as_rows(&operands[0])?, operands.get(1).map(as_rows).transpose()?))?;
-        let result = graph.ty(node.results[0]);
-        let frequencies = &result.dims[dims.len()];
-        let shaped = |part| builder.reshape(builder.fit(part, 1, frequencies)?, result.dims.clone());
-        spectrum.into_iter().map(shaped).collect::<Result<_>>().map(Some)
+        let mut batch_dims = r.dims(operands[0]);
+        let length = batch_dims.pop().unwrap_or(Dim::ONE);
+        let signal = (operands[0], operands.get(1).copied());
+        let rows = reshape(r, signal, vec![Dim::product(&batch_dims), length])?;
+        let spectrum = transform_rows(r, rows)?;
+
+        // A one-sided transform keeps only the first frequencies.
+        let result_dims = &graph.ty(node.results[0]).dims;
+        let frequency_count = &result_dims[batch_dims.len()];
+        let as_result = |part| r.reshape(r.fit(part, 1, frequency_count)?, result_dims.clone());
+        spectrum.into_iter().map(as_result).collect::<Result<_>>().map(Some)
     })
 }
 
+fn as_complex([real, imaginary]: Parts) -> Complex {
+    (real, Some(imaginary))
+}
+
+fn reshape(b: &Builder, (real, imaginary): Complex, dims: Vec<Dim>) -> Result<Complex> {
+    let reshape_part = |part| b.reshape(part, dims.clone());
+    Ok((reshape_part(real)?, imaginary.map(reshape_part).transpose()?))
+}
+
+/// The elementwise complex product.
+fn multiply(b: &Builder, signal: Complex, factors: Parts) -> Result<Parts> {
+    b.complex_product(signal, factors, &|left, right| b.mul(left, right))
+}
+
 /// Transforms each row of a matrix.
-fn transform(builder: &Builder, signal: Complex) -> Result<[ValueId; 2]> {
-    let length = builder.dims(signal.0).remove(1);
+fn transform_rows(b: &Builder, signal: Complex) -> Result<Parts> {
+    let (real, _) = signal;
+    let length = b.dims(real).remove(1);
     match length.known().and_then(small_factors) {
-        Some(radices) => by_factors(builder, signal, &radices),
-        None => by_convolution(builder, signal, &length),
+        Some(radices) => cooley_tukey(b, signal, &radices),
+        None => bluestein(b, signal, &length),
     }
 }
 
@@ -66,81 +90,91 @@ fn small_factors(mut length: i64) -> Option<Vec<Dim>> {
     (length <= LONGEST_PRIME_BY_MATRIX).then_some(radices)
 }
 
-/// Lays each row out as a table `[radix, rest]`. Its columns are transformed and turned by the twiddle factors, and its
-/// rows are left to the later radices. That leaves the digits of each frequency in reverse, which one transpose mends.
-fn by_factors(builder: &Builder, mut signal: Complex, radices: &[Dim]) -> Result<[ValueId; 2]> {
-    let [earlier @ .., last] = radices else { bail!("a transform needs a length") };
-    let dtype = builder.dtype(signal.0);
-    let dims = builder.dims(signal.0);
-    let mut tables = dims[0].clone();
-    let shaped = |(real, imaginary): Complex, dims: Vec<Dim>| -> Result<Complex> {
-        let shaped_part = |part| builder.reshape(part, dims.clone());
-        Ok((shaped_part(real)?, imaginary.map(shaped_part).transpose()?))
-    };
-    for (stage, radix) in earlier.iter().enumerate() {
+/// Transforms rows whose length is the product of `radices`.
+///
+/// Each stage lays a row out as a table `[radix, rest]`. Its columns are transformed and multiplied by the twiddle
+/// factors, and its rows are left to the later stages. That leaves the digits of each frequency in reverse, which one
+/// transpose mends.
+fn cooley_tukey(b: &Builder, mut signal: Complex, radices: &[Dim]) -> Result<Parts> {
+    let [earlier_radices @ .., last_radix] = radices else { bail!("a transform needs a length") };
+    let (real, _) = signal;
+    let dtype = b.dtype(real);
+    let dims = b.dims(real);
+    let mut row_count = dims[0].clone();
+    for (stage, radix) in earlier_radices.iter().enumerate() {
         let rest = Dim::product(&radices[stage + 1..]);
-        let table = shaped(signal, vec![tables.clone(), radix.clone(), rest.clone()])?;
+        let tables = reshape(b, signal, vec![row_count.clone(), radix.clone(), rest.clone()])?;
         // A product from the left transforms the columns where they lie.
-        let waves = builder.waves(dtype, radix, [radix, radix])?;
-        let [real, imaginary] = builder.complex_product(table, waves, &|part, waves| builder.matmul(waves, part))?;
-        let twiddles = builder.waves(dtype, &(radix * &rest), [radix, &rest])?;
-        let [real, imaginary] = times(builder, (real, Some(imaginary)), twiddles)?;
-        signal = (real, Some(imaginary));
-        tables = &tables * radix;
+        let dft_matrix = b.waves(dtype, radix, [radix, radix])?;
+        let columns = b.complex_product(tables, dft_matrix, &|table, matrix| b.matmul(matrix, table))?;
+        let twiddles = b.waves(dtype, &(radix * &rest), [radix, &rest])?;
+        signal = as_complex(multiply(b, as_complex(columns), twiddles)?);
+        row_count = &row_count * radix;
     }
-    let [real, imaginary] = builder.forward_by_matrix(shaped(signal, vec![tables, last.clone()])?, false)?;
-    let reversal: Vec<usize> = [0].into_iter().chain((1..=radices.len()).rev()).collect();
-    let in_order = |part| {
-        let by_digits = builder.reshape(part, [&dims[..1], radices].concat())?;
-        builder.reshape(builder.transpose(by_digits, &reversal)?, dims.clone())
-    };
-    Ok([in_order(real)?, in_order(imaginary)?])
-}
+    let last_rows = reshape(b, signal, vec![row_count, last_radix.clone()])?;
+    let [real, imaginary] = b.forward_by_matrix(last_rows, false)?;
 
-fn times(builder: &Builder, signal: Complex, factors: [ValueId; 2]) -> Result<[ValueId; 2]> {
-    builder.complex_product(signal, factors, &|a, b| builder.mul(a, b))
+    let digit_reversal: Vec<usize> = [0].into_iter().chain((1..=radices.len()).rev()).collect();
+    let in_natural_order = |part| {
+        let by_digits = b.reshape(part, [&dims[..1], radices].concat())?;
+        b.reshape(b.transpose(by_digits, &digit_reversal)?, dims.clone())
+    };
+    Ok([in_natural_order(real)?, in_natural_order(imaginary)?])
 }
 
 /// Small factors whose product is a little more than `least`.
-fn padded_factors(least: &Dim) -> Vec<Dim> {
+fn factors_of_at_least(least: &Dim) -> Vec<Dim> {
     if let Some(least) = least.known() {
         // Rounding up to five leading bits adds under 7%.
         let unit = 1 << least.max(1).ilog2().saturating_sub(4);
         return small_factors((least + unit - 1) / unit * unit).unwrap_or_default();
     }
-    // Sizes have no square root. This stays near enough to one for lengths up to millions.
-    let blocks = least.div_ceil(256).greatest(1);
-    let third = blocks.least(&blocks / 48 + 4);
-    let fourth = (&blocks - 1) / &third + 1;
+    // After two factors of 16, the rest is best split at its square root. Sizes have no square root, but this stays
+    // near enough to one for lengths up to millions.
+    let rest = least.div_ceil(16 * 16).greatest(1);
+    let third = rest.least(&rest / 48 + 4);
+    let fourth = (&rest - 1) / &third + 1;
     vec![16.into(), 16.into(), third, fourth]
 }
 
+/// Transforms rows of any length.
+///
 /// Since `2nk = n² + k² - (k - n)²`, the transform is a convolution with the chirp `exp(πi·n²/length)`, between two
-/// products with its conjugate.
-fn by_convolution(builder: &Builder, signal: Complex, length: &Dim) -> Result<[ValueId; 2]> {
-    let dtype = builder.dtype(signal.0);
-    let radices = padded_factors(&(length * 2));
+/// products with its conjugate. The convolution is done by transforms of a longer length that has small factors.
+fn bluestein(b: &Builder, signal: Complex, length: &Dim) -> Result<Parts> {
+    let (real, _) = signal;
+    let dtype = b.dtype(real);
+    let radices = factors_of_at_least(&(length * 2));
     let padded_length = Dim::product(&radices);
-    let forward = |signal| by_factors(builder, signal, &radices);
-    let conjugate_chirp = |positions| builder.phases(dtype, builder.square(positions)?, &(length * 2));
+    let forward = |signal| cooley_tukey(b, signal, &radices);
 
-    let weights = conjugate_chirp(builder.iota(DType::I64, length.clone())?)?;
-    let [real, imaginary] = times(builder, signal, weights)?;
-    let padded = |part| {
+    let weights = conjugate_chirp(b, dtype, b.iota(DType::I64, length.clone())?, length)?;
+    let [real, imaginary] = multiply(b, signal, weights)?;
+    let pad = |part| {
         let pads = vec![(Dim::ZERO, Dim::ZERO), (Dim::ZERO, &padded_length - length)];
-        builder.pad(part, pads, tensorlathe_ir::prim::PadMode::Constant, None)
+        b.pad(part, pads, PadMode::Constant, None)
     };
-    let [real, imaginary] = forward((padded(real)?, Some(padded(imaginary)?)))?;
+    let signal_spectrum = forward((pad(real)?, Some(pad(imaginary)?)))?;
+    let filter_spectrum = forward(chirp_filter(b, dtype, length, &padded_length)?)?;
+    let product = multiply(b, as_complex(signal_spectrum), filter_spectrum)?;
 
+    let [real, imaginary] = b.backward(as_complex(product), &forward)?;
+    let unpad = |part| b.narrow(part, 1, 0, length);
+    multiply(b, (unpad(real)?, Some(unpad(imaginary)?)), weights)
+}
+
+/// `exp(-πi·n²/length)` for each `n` in `positions`.
+fn conjugate_chirp(b: &Builder, dtype: DType, positions: ValueId, length: &Dim) -> Result<Parts> {
+    b.phases(dtype, b.square(positions)?, &(length * 2))
+}
+
+/// The chirp as one row of `padded_length`, divided by that length on behalf of the inverse transform.
+fn chirp_filter(b: &Builder, dtype: DType, length: &Dim, padded_length: &Dim) -> Result<Complex> {
+    let positions = b.unsqueeze(b.iota(DType::I64, padded_length.clone())?, &[0])?;
+    let count = b.sizes(DType::I64, &[], vec![padded_length.clone()])?;
     // The convolution is circular, so the end of the filter stands for negative distances.
-    let positions = builder.unsqueeze(builder.iota(DType::I64, padded_length.clone())?, &[0])?;
-    let count = builder.sizes(DType::I64, &[], vec![padded_length.clone()])?;
-    let [cosines, negated_sines] = conjugate_chirp(builder.min(positions, builder.sub(count, positions)?)?)?;
-    let count = builder.cast(count, dtype)?;
-    let filter = (builder.div(cosines, count)?, Some(builder.div(negated_sines, builder.mul(count, -1.0)?)?));
-    let [real, imaginary] = times(builder, (real, Some(imaginary)), forward(filter)?)?;
-
-    let [real, imaginary] = builder.backward((real, Some(imaginary)), &forward)?;
-    let cut = |part| builder.narrow(part, 1, 0, length);
-    times(builder, (cut(real)?, Some(cut(imaginary)?)), weights)
+    let distances = b.min(positions, b.sub(count, positions)?)?;
+    let [cosines, negated_sines] = conjugate_chirp(b, dtype, distances, length)?;
+    let count = b.cast(count, dtype)?;
+    Ok((b.div(cosines, count)?, Some(b.div(negated_sines, b.mul(count, -1.0)?)?)))
 }

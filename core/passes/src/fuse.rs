@@ -3,102 +3,139 @@
 
 use std::ops::Range;
 
-use tensorlathe_ir::prim::{Activation, Binary, Conv, PadMode, Padding, Prim};
+use tensorlathe_ir::prim::{Activation, Binary, Conv, Padding, Prim};
 use tensorlathe_ir::{Dim, Graph, Result, ValueId};
 
-use crate::{Rewriter, rewrite, trained};
+use crate::quantized::trained;
+use crate::rewriting::{LARGEST_FOLDED_BIAS, Matcher, Rewriter, largest_magnitude, rewrite};
 
-/// A larger bias is there to cancel a sum of its size, or to round it. Rounding it anew would show in the result.
-pub const LARGEST_BIAS: f64 = 256.0;
 /// With such a factor, large weights are not computed only to look at their range.
 const ORDINARY_FACTORS: Range<f64> = 1e-6..1e6;
 /// These are far from where `float32` overflows or loses digits.
 const ORDINARY_WEIGHTS: Range<f64> = 1e-25..1e25;
 
+/// The positions of these among the operands of a convolution or a matmul. The bias may be missing.
+const WEIGHTS: usize = 1;
+const BIAS: usize = 2;
+
 pub fn run(graph: &Graph) -> Result<Graph> {
     rewrite(graph, |r, node, operands| match (&node.op, operands) {
-        (Prim::Conv(conv), _) => padding(r, conv, operands),
-        (Prim::Unary(op), &[x]) => Activation::of(*op).map_or(Ok(None), |activation| activate(r, activation, x)),
-        (Prim::Binary(op), &[a, b]) if op.commutes() && r.as_constant(a).is_some() => per_channel(r, *op, b, a),
-        (Prim::Binary(op), &[a, b]) => per_channel(r, *op, a, b),
+        (Prim::Conv(conv), _) => fuse_padding(r, conv, operands),
+        (Prim::Unary(op), &[x]) => match Activation::of(*op) {
+            Some(activation) => fuse_activation(r, activation, x),
+            None => Ok(None),
+        },
+        (Prim::Binary(op), &[constant, x]) if op.commutes() && r.as_constant(constant).is_some() => {
+            fuse_per_channel(r, *op, x, constant)
+        }
+        (Prim::Binary(op), &[x, constant]) => fuse_per_channel(r, *op, x, constant),
         _ => Ok(None),
     })
 }
 
-fn padding(r: &Rewriter, conv: &Conv, operands: &[ValueId]) -> Result<Option<ValueId>> {
-    let (Some((Prim::Pad(pad), inner)), Padding::Explicit(own)) = (r.producer(operands[0]), &conv.window.padding)
-    else {
+/// Makes a fixed number of zeros around the spatial axes of a convolution's input part of its padding.
+fn fuse_padding(r: &Rewriter, conv: &Conv, operands: &[ValueId]) -> Result<Option<ValueId>> {
+    let Padding::Explicit(conv_pads) = &conv.window.padding else { return Ok(None) };
+    let Some((pad, unpadded)) = r.match_zero_pad(operands[0]) else { return Ok(None) };
+    let fixed_pads = pad.pads.iter().map(|(before, after)| before.known().zip(after.known()));
+    let Some(fixed_pads) = fixed_pads.collect::<Option<Vec<(i64, i64)>>>() else { return Ok(None) };
+    let spatial_axes = conv.window.layout.spatial_axes(fixed_pads.len());
+    if (0..fixed_pads.len()).any(|axis| !spatial_axes.contains(&axis) && fixed_pads[axis] != (0, 0)) {
         return Ok(None);
-    };
-    let spatial = conv.window.layout.spatial_axes(pad.pads.len());
-    let amounts: Option<Vec<(i64, i64)>> =
-        pad.pads.iter().map(|(before, after)| before.known().zip(after.known())).collect();
-    let is_spatial =
-        |amounts: &Vec<_>| amounts.iter().enumerate().all(|(axis, &pair)| spatial.contains(&axis) || pair == (0, 0));
-    let is_zeros = pad.mode == PadMode::Constant && r.splat(inner[1]) == Some(0.0);
-    let Some(amounts) = amounts.filter(|amounts| is_zeros && is_spatial(amounts)) else { return Ok(None) };
+    }
+
+    let mut pads = Vec::new();
+    for ((before, after), (more_before, more_after)) in conv_pads.iter().zip(&fixed_pads[spatial_axes]) {
+        pads.push((before + more_before, after + more_after));
+    }
     let mut conv = conv.clone();
-    conv.window.padding =
-        Padding::Explicit(own.iter().zip(&amounts[spatial]).map(|(a, b)| (a.0 + b.0, a.1 + b.1)).collect());
-    r.emit(conv, &[&inner[..1], &operands[1..]].concat()).map(Some)
+    conv.window.padding = Padding::Explicit(pads);
+    r.emit(conv, &[&[unpadded], &operands[WEIGHTS..]].concat()).map(Some)
 }
 
-fn activate(r: &Rewriter, activation: Activation, x: ValueId) -> Result<Option<ValueId>> {
-    let Some((mut op, operands)) = r.sole_producer(x) else { return Ok(None) };
-    let own = match &mut op {
+fn fuse_activation(r: &Rewriter, activation: Activation, x: ValueId) -> Result<Option<ValueId>> {
+    let Some((mut linear, operands)) = r.sole_producer(x) else { return Ok(None) };
+    let fused_activation = match &mut linear {
         Prim::Conv(conv) => &mut conv.activation,
-        Prim::MatMul(matmul) if r.rank(operands[1]) == 2 => &mut matmul.activation,
+        Prim::MatMul(matmul) if r.rank(operands[WEIGHTS]) == 2 => &mut matmul.activation,
         _ => return Ok(None),
     };
-    if *own != Activation::Relu6 {
-        *own = activation;
-    }
-    r.emit(op, &operands).map(Some)
-}
-
-fn per_channel(r: &Rewriter, op: Binary, x: ValueId, constant: ValueId) -> Result<Option<ValueId>> {
-    let (Some((linear, mut operands)), Some(values)) = (r.sole_producer(x), r.as_constant(constant)) else {
-        return Ok(None);
-    };
-    let dims = r.dims(x);
-    let axis = match &linear {
-        Prim::Conv(conv) if conv.activation == Activation::None => conv.window.layout.channel_axis(dims.len()),
-        Prim::ConvTranspose(conv) => conv.window.layout.channel_axis(dims.len()),
-        Prim::MatMul(matmul) if matmul.activation == Activation::None && r.rank(operands[1]) == 2 => dims.len() - 1,
-        _ => return Ok(None),
-    };
-    let fits = |(at, &size): (usize, &usize)| size == 1 || (at == axis && dims[axis] == size.into());
-    let has_weights = operands[1..].iter().all(|&weights| r.as_constant(weights).is_some());
-    if !(has_weights && values.dtype().is_float() && values.shape().iter().enumerate().all(fits)) {
-        return Ok(None);
-    }
-    let vector = r.reshape(constant, vec![Dim::from(values.shape()[axis])])?;
-    let bias = operands.get(2).copied();
-    match (op, bias) {
-        (Binary::Add | Binary::Sub, None) => {
-            let bias = r.broadcast_to(r.binary(op, 0.0, vector)?, vec![dims[axis].clone()])?;
-            if r.as_constant(bias).is_none() {
-                return Ok(None);
-            }
-            operands.push(bias);
-            return r.emit(linear, &operands).map(Some);
-        }
-        // Each new weight would be rounded to three digits or fewer, and errors that the model does not have add up.
-        _ if values.dtype().size() < 4 => return Ok(None),
-        (Binary::Mul | Binary::Div, _) => {
-            let Some(weights) = scaled_weights(r, op, operands[1], vector)? else { return Ok(None) };
-            operands[1] = weights;
-        }
-        (Binary::Add | Binary::Sub, _) => {}
-        _ => return Ok(None),
-    }
-    if let Some(bias) = bias {
-        operands[2] = r.binary(op, bias, vector)?;
-        if largest(r, bias)? > LARGEST_BIAS || largest(r, operands[2])? > LARGEST_BIAS {
-            return Ok(None);
-        }
+    // After a ReLU6, neither kind of ReLU changes anything.
+    if *fused_activation != Activation::Relu6 {
+        *fused_activation = activation;
     }
     r.emit(linear, &operands).map(Some)
+}
+
+/// Folds `op` on `x` and a constant for each channel into the weights and the bias of the linear op that gives `x`.
+fn fuse_per_channel(r: &Rewriter, op: Binary, x: ValueId, constant: ValueId) -> Result<Option<ValueId>> {
+    let Some((linear, mut operands)) = r.sole_producer(x) else { return Ok(None) };
+    let Some(elements) = r.as_constant(constant) else { return Ok(None) };
+    let dims = r.dims(x);
+    let Some(channel_axis) = channel_axis_if_linear(r, &linear, &operands, dims.len()) else { return Ok(None) };
+    let channels = &dims[channel_axis];
+    let varies_only_by_channel = (elements.shape().iter().enumerate())
+        .all(|(axis, &size)| size == 1 || (axis == channel_axis && *channels == size.into()));
+    let has_constant_parameters = operands[WEIGHTS..].iter().all(|&parameter| r.as_constant(parameter).is_some());
+    if !(has_constant_parameters && elements.dtype().is_float() && varies_only_by_channel) {
+        return Ok(None);
+    }
+
+    let vector = r.reshape(constant, vec![Dim::from(elements.shape()[channel_axis])])?;
+    let is_first_bias = matches!(op, Binary::Add | Binary::Sub) && operands.len() <= BIAS;
+    if is_first_bias {
+        let bias = r.broadcast_to(r.binary(op, 0.0, vector)?, vec![channels.clone()])?;
+        if r.as_constant(bias).is_none() {
+            return Ok(None);
+        }
+        operands.push(bias);
+        return r.emit(linear, &operands).map(Some);
+    }
+    // Each new weight would be rounded to three digits or fewer, and errors that the model does not have add up.
+    if elements.dtype().size() < 4 {
+        return Ok(None);
+    }
+    match fold_into_parameters(r, op, operands, vector)? {
+        Some(operands) => r.emit(linear, &operands).map(Some),
+        None => Ok(None),
+    }
+}
+
+/// The axis of the channels in the result, of this rank, of a convolution or a dense layer that has no activation.
+fn channel_axis_if_linear(r: &Rewriter, op: &Prim, operands: &[ValueId], rank: usize) -> Option<usize> {
+    match op {
+        Prim::Conv(conv) if conv.activation == Activation::None => Some(conv.window.layout.channel_axis(rank)),
+        Prim::ConvTranspose(conv) => Some(conv.window.layout.channel_axis(rank)),
+        Prim::MatMul(matmul) if matmul.activation == Activation::None && r.rank(operands[WEIGHTS]) == 2 => {
+            Some(rank - 1)
+        }
+        _ => None,
+    }
+}
+
+/// The operands of a linear op, with `op` on its result and `vector` folded into the weights and any bias.
+fn fold_into_parameters(
+    r: &Rewriter,
+    op: Binary,
+    mut operands: Vec<ValueId>,
+    vector: ValueId,
+) -> Result<Option<Vec<ValueId>>> {
+    match op {
+        Binary::Mul | Binary::Div => {
+            let Some(weights) = scaled_weights(r, op, operands[WEIGHTS], vector)? else { return Ok(None) };
+            operands[WEIGHTS] = weights;
+        }
+        Binary::Add | Binary::Sub => {}
+        _ => return Ok(None),
+    }
+    if let Some(&bias) = operands.get(BIAS) {
+        let new_bias = r.binary(op, bias, vector)?;
+        if largest_magnitude(r, bias)? > LARGEST_FOLDED_BIAS || largest_magnitude(r, new_bias)? > LARGEST_FOLDED_BIAS {
+            return Ok(None);
+        }
+        operands[BIAS] = new_bias;
+    }
+    Ok(Some(operands))
 }
 
 /// The weights with a factor or divisor for each channel in them, if they stay in their type's range.
@@ -107,20 +144,12 @@ fn scaled_weights(r: &Rewriter, op: Binary, weights: ValueId, vector: ValueId) -
     if constant.stored_form().is_some() {
         return trained::scaled_weights(r, op, weights, vector);
     }
-    let factor = largest(r, r.binary(op, 1.0, vector)?)?;
+    let largest_factor = largest_magnitude(r, r.binary(op, 1.0, vector)?)?;
     // An infinite factor inside the sum would meet zeros there and make NaN.
-    if factor.is_infinite() {
+    if largest_factor.is_infinite() {
         return Ok(None);
     }
     let scaled = r.binary(op, weights, vector)?;
-    let is_spared = !constant.is_small() && ORDINARY_FACTORS.contains(&factor);
-    Ok((is_spared || ORDINARY_WEIGHTS.contains(&largest(r, scaled)?)).then_some(scaled))
-}
-
-/// The largest magnitude in a constant. NaN counts as infinite, and so does a value that is not constant.
-pub fn largest(r: &Rewriter, value: ValueId) -> Result<f64> {
-    let Some(constant) = r.as_constant(value) else { return Ok(f64::INFINITY) };
-    let magnitudes =
-        constant.tensor()?.to_floats().into_iter().map(|x| if x.is_nan() { f64::INFINITY } else { x.abs() });
-    Ok(magnitudes.fold(0.0, f64::max))
+    let is_assumed_in_range = !constant.is_small() && ORDINARY_FACTORS.contains(&largest_factor);
+    Ok((is_assumed_in_range || ORDINARY_WEIGHTS.contains(&largest_magnitude(r, scaled)?)).then_some(scaled))
 }

@@ -1,81 +1,114 @@
 //! Readies a graph for our own kernels.
 
+use std::borrow::Cow;
+
 use tensorlathe_ir::prim::{Cell, Fused, Layout, MatMul, Prim};
-use tensorlathe_ir::{Graph, Node, Result, ValueId};
+use tensorlathe_ir::{Dim, Graph, Node, Result, ValueId};
 use tensorlathe_runtime::CpuNodes;
 
-use crate::{Found, Pipeline, Rewriter, fft, layers, lists, native, rewrite, rewrite_all};
+use crate::lists::{self, Collecting};
+use crate::native::{self, Found};
+use crate::pipeline::Pipeline;
+use crate::rewriting::{Rewriter, rewrite, rewrite_all};
+use crate::{fft, layers};
 
 /// An attention kernel keeps a query and its result in registers.
 const WIDEST_HEAD: i64 = 128;
 
 /// Without `optimizes`, the ops stay as the file has them. No op for the CPU is fused with one that is not.
+///
+/// Each pass rebuilds the whole graph, so one that can find nothing is skipped.
 pub fn prepare(graph: &Graph, optimizes: bool, for_cpu: &CpuNodes) -> Result<Graph> {
-    let mut owned = None;
-    if optimizes && !for_cpu.is_empty() {
-        owned = Some(fenced(graph, for_cpu)?);
+    let needs_fences = optimizes && !for_cpu.is_empty();
+    let may_have_layers = optimizes && layers::may_apply(graph);
+    let mut graph = Cow::Borrowed(graph);
+    if needs_fences {
+        graph = Cow::Owned(add_fences(&graph, for_cpu)?);
     }
-    if optimizes && layers::may_apply(graph) {
-        owned = Some(layers::everywhere(owned.as_ref().unwrap_or(graph))?);
+    if may_have_layers {
+        graph = Cow::Owned(layers::everywhere(&graph)?);
     }
-    let graph = owned.as_ref().unwrap_or(graph);
-    let mut owned = None;
-    let weighs = |node: &Node| {
-        let giver = node.operands.first().and_then(|&shares| graph.producer(shares));
-        matches!(node.op, Prim::MatMul(_)) && giver.is_some_and(|giver| matches!(giver.op, Prim::Softmax(_)))
-    };
-    if optimizes && graph.nodes().iter().any(|node| matches!(node.op, Prim::While(_)) || weighs(node)) {
-        owned = Some(native::run(owned.as_ref().unwrap_or(graph), &takes)?);
+    if optimizes && (lists::has_loop(&graph) || may_have_attention(&graph)) {
+        graph = Cow::Owned(native::run(&graph, &has_kernel)?);
     }
-    let is_layer = |node: &Node| matches!(node.op, Prim::Fused(Fused::Lstm { .. } | Fused::Gru { .. }));
-    if owned.as_ref().unwrap_or(graph).nodes().iter().any(is_layer) {
-        owned = Some(rewrite_all(owned.as_ref().unwrap_or(graph), recurrence)?);
+    if has_recurrent_layer(&graph) {
+        graph = Cow::Owned(rewrite_all(&graph, hoist_input_weights)?);
     }
-    if optimizes && lists::has_loop(owned.as_ref().unwrap_or(graph)) {
-        owned = Some(lists::run(owned.as_ref().unwrap_or(graph), lists::Collecting::Stacked)?);
+    if optimizes && lists::has_loop(&graph) {
+        graph = Cow::Owned(lists::run(&graph, Collecting::Stacked)?);
     }
-    if fft::has_transform(owned.as_ref().unwrap_or(graph)) {
-        owned = Some(fft::run(owned.as_ref().unwrap_or(graph), &|_, _| false)?);
+    if fft::has_transform(&graph) {
+        graph = Cow::Owned(fft::run(&graph, &|_, _| false)?);
     }
     let pipeline = Pipeline { optimizes, ..Pipeline::default() };
-    let graph = pipeline.simplify(owned.as_ref().unwrap_or(graph), Layout::ChannelsLast)?;
-    match optimizes && !for_cpu.is_empty() {
-        true => rewrite(&graph, |_, node, operands| Ok((node.op == Prim::Fused(Fused::Fence)).then(|| operands[0]))),
-        false => Ok(graph),
-    }
+    let graph = pipeline.simplify(&graph, Layout::ChannelsLast)?;
+    if needs_fences { remove_fences(&graph) } else { Ok(graph) }
 }
 
-fn takes(r: &Rewriter, (op, operands): &Found, _: bool) -> Result<bool> {
-    let width = |at: usize| r.dims(operands[at]).last().and_then(|size| size.known()).unwrap_or(0);
-    Ok(match op {
-        Fused::Attention { .. } => [0, 2].map(width).iter().all(|n| n % 4 == 0 && (4..=WIDEST_HEAD).contains(n)),
-        Fused::Lstm { .. } | Fused::Gru { .. } => width(0) > 0 && width(1) > 0,
+/// Whether the result of a softmax is multiplied by a matrix.
+fn may_have_attention(graph: &Graph) -> bool {
+    let is_softmax = |value| graph.producer(value).is_some_and(|producer| matches!(producer.op, Prim::Softmax(_)));
+    graph.nodes().iter().any(|node| matches!(node.op, Prim::MatMul(_)) && is_softmax(node.operands[0]))
+}
+
+fn has_recurrent_layer(graph: &Graph) -> bool {
+    graph.nodes().iter().any(|node| matches!(node.op, Prim::Fused(Fused::Lstm { .. } | Fused::Gru { .. })))
+}
+
+/// Whether we have a kernel for this fused op at these sizes.
+fn has_kernel(r: &Rewriter, (op, operands): &Found, _uses_last_cell: bool) -> Result<bool> {
+    // A free width counts as 0, which no kernel takes.
+    let width = |x: ValueId| r.dims(x).last().and_then(Dim::known).unwrap_or(0);
+    let is_head_width = |width: i64| width % 4 == 0 && (4..=WIDEST_HEAD).contains(&width);
+    Ok(match (op, &operands[..]) {
+        (Fused::Attention { .. }, &[queries, _, values, ..]) => {
+            is_head_width(width(queries)) && is_head_width(width(values))
+        }
+        (Fused::Lstm { .. } | Fused::Gru { .. }, &[input, state, ..]) => width(input) > 0 && width(state) > 0,
         _ => false,
     })
 }
 
-/// Puts a fence on each float that goes from one device to the other.
-fn fenced(graph: &Graph, for_cpu: &CpuNodes) -> Result<Graph> {
-    let side = |node: &Node| for_cpu.contains(&*node.origin);
+/// Puts a fence, which no pass looks through, on each float that goes from one device to the other.
+fn add_fences(graph: &Graph, for_cpu: &CpuNodes) -> Result<Graph> {
+    let is_for_cpu = |node: &Node| for_cpu.contains(&*node.origin);
     rewrite_all(graph, |r, node, operands| {
-        let pass = |(&old, &new): (&ValueId, &ValueId)| {
-            let crosses = graph.producer(old).is_some_and(|giver| side(giver) != side(node));
-            let is_fenced = crosses && graph.constant(old).is_none() && graph.ty(old).dtype.is_float();
-            if is_fenced { r.emit(Prim::Fused(Fused::Fence), &[new]) } else { Ok(new) }
-        };
-        let operands = node.operands.iter().zip(operands).map(pass).collect::<Result<Vec<_>>>()?;
+        let mut operands = operands.to_vec();
+        for (operand, &original) in operands.iter_mut().zip(&node.operands) {
+            let crosses = graph.producer(original).is_some_and(|producer| is_for_cpu(producer) != is_for_cpu(node));
+            if crosses && graph.constant(original).is_none() && graph.ty(original).dtype.is_float() {
+                *operand = r.emit(Prim::Fused(Fused::Fence), &[*operand])?;
+            }
+        }
         r.emit_all(node.op.clone(), &operands).map(Some)
     })
 }
 
-/// Multiplies all of a recurrent layer's inputs by their weights at once, before its first step.
-fn recurrence(r: &Rewriter, node: &Node, x: &[ValueId]) -> Result<Option<Vec<ValueId>>> {
-    let (cell, gates, last) = match node.op {
-        Prim::Fused(Fused::Lstm { cell_clip }) => (Cell::Lstm { clip: cell_clip }, &x[3..], x[2]),
-        Prim::Fused(Fused::Gru { resets_after }) => (Cell::Gru { resets_after }, &x[2..11], x[11]),
+fn remove_fences(graph: &Graph) -> Result<Graph> {
+    rewrite(graph, |_, node, operands| Ok((node.op == Prim::Fused(Fused::Fence)).then(|| operands[0])))
+}
+
+/// Multiplies all of a recurrent layer's inputs by their weights at once, before its first step. [`Fused`] gives the
+/// order of the operands.
+fn hoist_input_weights(r: &Rewriter, node: &Node, operands: &[ValueId]) -> Result<Option<Vec<ValueId>>> {
+    let (cell, gate_operands, last_operand) = match (&node.op, operands) {
+        (&Prim::Fused(Fused::Lstm { cell_clip }), [_, _, first_cell, gates @ ..]) => {
+            (Cell::Lstm { clip: cell_clip }, gates, *first_cell)
+        }
+        (&Prim::Fused(Fused::Gru { resets_after }), [_, _, gates @ .., recurrent_bias]) => {
+            (Cell::Gru { resets_after }, gates, *recurrent_bias)
+        }
         _ => return Ok(None),
     };
-    let joined = |part: usize| r.concat(&gates[part..].iter().copied().step_by(3).collect::<Vec<_>>(), 0);
-    let inputs = r.emit(MatMul::default(), &[x[0], r.transpose(joined(0)?, &[1, 0])?, joined(2)?])?;
-    r.emit_all(Prim::Fused(Fused::Recurrence(cell)), &[inputs, r.transpose(joined(1)?, &[1, 0])?, x[1], last]).map(Some)
+    let input = operands[0];
+    let first_output = operands[1];
+    // Each gate has three operands: its input weights, its recurrent weights and its bias.
+    let of_all_gates = |part: usize| r.concat(&gate_operands.chunks(3).map(|gate| gate[part]).collect::<Vec<_>>(), 0);
+
+    let input_weights = r.transpose(of_all_gates(0)?, &[1, 0])?;
+    let biases = of_all_gates(2)?;
+    let weighted_input = r.emit(MatMul::default(), &[input, input_weights, biases])?;
+    let recurrent_weights = r.transpose(of_all_gates(1)?, &[1, 0])?;
+    let recurrence = Prim::Fused(Fused::Recurrence(cell));
+    r.emit_all(recurrence, &[weighted_input, recurrent_weights, first_output, last_operand]).map(Some)
 }

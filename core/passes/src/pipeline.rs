@@ -1,5 +1,6 @@
 //! The order of the passes, and the record of what each changed.
 
+use std::borrow::Cow;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fmt;
@@ -8,7 +9,10 @@ use serde::{Deserialize, Serialize};
 use tensorlathe_ir::prim::{Layout, Prim};
 use tensorlathe_ir::{Graph, Result};
 
-use crate::{Pass, clean, dilate, fuse, layout, merge, recognize};
+use crate::clean::clean;
+use crate::op_names::kind_of;
+use crate::rewriting::Pass;
+use crate::{dilate, fuse, layers, layout, merge};
 
 /// What one pass of a conversion changed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -27,15 +31,18 @@ impl fmt::Display for Change {
     }
 }
 
+/// The options of one conversion's passes, and what those have to tell the user.
+///
 /// The default gives a graph a layout, and changes nothing else.
 #[derive(Default)]
 pub struct Pipeline {
+    /// Whether to run the passes that a target could do without.
     pub optimizes: bool,
     /// Whether to count what each pass changes, which walks the graph twice for each.
     pub reports: bool,
     /// Whether an LSTM may become an op that keeps its state from one run to the next.
     pub keeps_lstm_state: bool,
-    /// Whether the target has quantized types. Otherwise quantizing is spelled out, and weights are floats.
+    /// Whether the target has quantized types. Otherwise quantizing is written as arithmetic, and weights are floats.
     pub keeps_quantization: bool,
     /// Whether an input that has a default may stay an input, where the target can hold that.
     pub keeps_defaults: bool,
@@ -43,58 +50,58 @@ pub struct Pipeline {
     pub warnings: RefCell<Vec<String>>,
 }
 
-fn kind_of(op: &Prim) -> String {
-    match op {
-        Prim::Unary(kind) => format!("{kind:?}").to_lowercase(),
-        Prim::Binary(kind) => format!("{kind:?}").to_lowercase(),
-        _ => op.name().into(),
-    }
-}
-
 impl Pipeline {
-    /// Gives a graph the layout that a target or the kernels want.
-    pub fn simplify(&self, graph: &Graph, to: Layout) -> Result<Graph> {
-        let in_layout: Pass = match to {
+    /// Gives a graph the layout that a target or the kernels want, and optimises it if that is asked for.
+    pub fn simplify(&self, graph: &Graph, layout: Layout) -> Result<Graph> {
+        let assign_layout: Pass = match layout {
             Layout::ChannelsFirst => |graph| layout::run(graph, Layout::ChannelsFirst),
             Layout::ChannelsLast => |graph| layout::run(graph, Layout::ChannelsLast),
         };
-        let passes: &[(&str, Pass)] = match self.optimizes {
-            true => &[
+        let passes: &[(&str, Pass)] = if self.optimizes {
+            &[
                 ("dilate", dilate::run),
                 ("merge", merge::run),
-                ("recognize", recognize::run),
+                ("recognize", layers::after_merging),
                 ("fuse", fuse::run),
-                ("layout", in_layout),
+                ("layout", assign_layout),
                 ("fuse", fuse::run),
-            ],
-            false => &[("layout", in_layout)],
+            ]
+        } else {
+            &[("layout", assign_layout)]
         };
-        let mut last = None;
+        let mut graph = Cow::Borrowed(graph);
         for (name, pass) in passes {
-            last = Some(self.run(name, last.as_ref().unwrap_or(graph), pass)?);
+            graph = Cow::Owned(self.run(name, &graph, pass)?);
         }
-        self.run("clean", last.as_ref().unwrap_or(graph), clean)
+        self.run("clean", &graph, clean)
     }
 
+    /// Runs one pass, and records under `name` what it changed.
     pub fn run(&self, name: &str, graph: &Graph, pass: impl FnOnce(&Graph) -> Result<Graph>) -> Result<Graph> {
-        let result = pass(graph)?;
-        if !self.reports {
-            return Ok(result);
+        let rewritten = pass(graph)?;
+        if self.reports {
+            self.record_each_op(name, graph, -1);
+            self.record_each_op(name, &rewritten, 1);
         }
-        for (graph, sign) in [(graph, -1), (&result, 1)] {
-            let nodes = graph.live_nodes().into_iter().filter(|node| !matches!(node.op, Prim::Const(_)));
-            self.record(name, nodes.map(|node| (kind_of(&node.op), sign)));
-        }
-        Ok(result)
+        Ok(rewritten)
     }
 
+    /// Records `count` once for each live op of the graph that is not a constant.
+    fn record_each_op(&self, pass: &str, graph: &Graph, count: i64) {
+        let nodes = graph.live_nodes().into_iter().filter(|node| !matches!(node.op, Prim::Const(_)));
+        self.record(pass, nodes.map(|node| (kind_of(&node.op), count)));
+    }
+
+    /// Adds to the number of ops of each kind that `pass` has added.
     pub fn record(&self, pass: &str, counts: impl IntoIterator<Item = (String, i64)>) {
         let changes = &mut *self.changes.borrow_mut();
-        let at = changes.iter().position(|change| change.pass == pass).unwrap_or_else(|| {
+        let position = changes.iter().position(|change| change.pass == pass).unwrap_or(changes.len());
+        if position == changes.len() {
             changes.push(Change { pass: pass.into(), ops: BTreeMap::new() });
-            changes.len() - 1
-        });
-        counts.into_iter().for_each(|(op, count)| *changes[at].ops.entry(op).or_default() += count);
+        }
+        for (op, count) in counts {
+            *changes[position].ops.entry(op).or_default() += count;
+        }
     }
 
     /// Tells the user of something that the conversion drops, inflates or assumes. A text is told once.
@@ -109,7 +116,9 @@ impl Pipeline {
     /// The passes that changed something, in the order in which they first ran.
     pub fn finish(&self) -> Vec<Change> {
         let mut changes = self.changes.take();
-        changes.iter_mut().for_each(|change| change.ops.retain(|_, count| *count != 0));
+        for change in &mut changes {
+            change.ops.retain(|_, count| *count != 0);
+        }
         changes.retain(|change| !change.ops.is_empty());
         changes
     }

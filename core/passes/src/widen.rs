@@ -3,78 +3,98 @@
 use std::collections::HashMap;
 
 use tensorlathe_builder::{Builder, floats_of};
-use tensorlathe_ir::prim::{Binary, Prim, Unary};
+use tensorlathe_ir::prim::{Binary, If, Prim, Unary, While};
 use tensorlathe_ir::{Constant, DType, Graph, Node, Port, Result, StoredForm, Type, ValueId};
 
+use crate::rewriting::any_node;
+
 /// Decoding a smaller constant would take more bytes than it saves.
-const FEWEST_STORED: u64 = 128;
+const FEWEST_STORED_ELEMENTS: u64 = 128;
 
-fn is_half(dtype: DType) -> bool {
-    matches!(dtype, DType::F16 | DType::BF16)
-}
-
-fn wide(dtype: DType) -> DType {
-    if is_half(dtype) { DType::F32 } else { dtype }
-}
-
-fn wide_constant(constant: &Constant) -> Result<Constant> {
-    if is_half(constant.dtype()) { constant.cast(DType::F32) } else { Ok(constant.clone()) }
+/// What becomes of the rounding to 16 bits that a graph has.
+#[derive(Clone, Copy, PartialEq)]
+enum Rounding {
+    /// It stays where the graph casts to 16 bits, and before discontinuous ops. Large weights are stored as they were.
+    Kept,
+    Dropped,
 }
 
 /// Whether any value of the graph, or of a region in it, is a 16-bit float.
 pub fn has_halves(graph: &Graph) -> bool {
-    let is_half_value = |graph: &Graph, value: &ValueId| is_half(graph.ty(*value).dtype);
-    graph.inputs.iter().any(|port| is_half_value(graph, &port.value))
-        || crate::quantized::has(graph, &|graph, node| node.results.iter().any(|value| is_half_value(graph, value)))
+    let gives_half = |graph: &Graph, node: &Node| node.results.iter().any(|&result| is_half(graph.ty(result).dtype));
+    graph.inputs.iter().any(|port| is_half(graph.ty(port.value).dtype)) || any_node(graph, &gives_half)
 }
 
 /// For a target without ops on 16-bit floats. The inputs and outputs keep their types. Values are rounded to 16 bits
 /// only where the graph casts them so, and where that decides a comparison, an index or the like.
 pub fn run(graph: &Graph) -> Result<Graph> {
-    if has_halves(graph) { with_ports_of(graph, &widened(graph, true)?) } else { Ok(graph.clone()) }
+    if !has_halves(graph) {
+        return Ok(graph.clone());
+    }
+    with_ports_of(graph, &widen_graph(graph, Rounding::Kept)?)
 }
 
 /// The graph with `float32` for every 16-bit float, in its inputs, outputs and state too. Nothing is rounded.
 pub fn wholly(graph: &Graph) -> Result<Graph> {
-    widened(graph, false)
+    widen_graph(graph, Rounding::Dropped)
 }
 
-fn widened(graph: &Graph, keeps_rounding: bool) -> Result<Graph> {
-    let builder = Builder::after(graph);
-    let input = |port: &Port| {
+fn is_half(dtype: DType) -> bool {
+    matches!(dtype, DType::F16 | DType::BF16)
+}
+
+fn widen_dtype(dtype: DType) -> DType {
+    if is_half(dtype) { DType::F32 } else { dtype }
+}
+
+fn widen_constant(constant: &Constant) -> Result<Constant> {
+    if is_half(constant.dtype()) { constant.cast(DType::F32) } else { Ok(constant.clone()) }
+}
+
+fn widen_graph(graph: &Graph, rounding: Rounding) -> Result<Graph> {
+    let b = Builder::after(graph);
+    let mut inputs = Vec::new();
+    for port in &graph.inputs {
         let ty = graph.ty(port.value);
-        builder.input(&port.name, Type::new(wide(ty.dtype), ty.dims.clone()))
-    };
-    let rounded = |x: ValueId, to: DType| builder.cast(builder.cast(x, to)?, DType::F32);
-    let emit = |node: &Node, operands: &[ValueId]| {
-        let mut operands = operands.to_vec();
-        for (operand, &original) in operands.iter_mut().zip(&node.operands) {
-            let dtype = graph.ty(original).dtype;
-            let is_computed = graph.producer(original).is_some_and(|giver| !matches!(giver.op, Prim::Cast(_)));
-            if keeps_rounding && is_half(dtype) && is_computed && jumps(&node.op) {
-                *operand = rounded(*operand, dtype)?;
-            }
-        }
-        let mut results = builder.emit_all(wide_op(&node.op, keeps_rounding)?, &operands)?;
-        if let Prim::Cast(cast) = &node.op
-            && keeps_rounding
-            && is_half(cast.to)
-        {
-            results[0] = rounded(results[0], cast.to)?;
-        }
-        Ok(results)
-    };
-    let outputs = copy(&builder, graph, graph.inputs.iter().map(input).collect(), emit)?;
-    let mut widened = builder.finish(outputs);
+        inputs.push(b.input(&port.name, Type::new(widen_dtype(ty.dtype), ty.dims.clone())));
+    }
+    let outputs = copy_nodes(&b, graph, inputs, |node, operands| match rounding {
+        Rounding::Kept => emit_with_rounding(&b, graph, node, operands),
+        Rounding::Dropped => b.emit_all(widen_op(&node.op, rounding)?, operands),
+    })?;
+    let mut widened = b.finish(outputs);
     widened.states = graph.states.clone();
     for state in &mut widened.states {
-        state.initial = wide_constant(&state.initial)?;
+        state.initial = widen_constant(&state.initial)?;
     }
     Ok(widened)
 }
 
+/// Adds the widened form of a node of `graph`, with the rounding that [`Rounding::Kept`] keeps.
+fn emit_with_rounding(b: &Builder, graph: &Graph, node: &Node, operands: &[ValueId]) -> Result<Vec<ValueId>> {
+    let round_to = |x: ValueId, half: DType| b.cast(b.cast(x, half)?, DType::F32);
+    let mut operands = operands.to_vec();
+    if is_discontinuous(&node.op) {
+        for (operand, &original) in operands.iter_mut().zip(&node.operands) {
+            let dtype = graph.ty(original).dtype;
+            // An input is rounded already, and so is the result of a cast.
+            let is_rounded = graph.producer(original).is_none_or(|producer| matches!(producer.op, Prim::Cast(_)));
+            if is_half(dtype) && !is_rounded {
+                *operand = round_to(*operand, dtype)?;
+            }
+        }
+    }
+    let mut results = b.emit_all(widen_op(&node.op, Rounding::Kept)?, &operands)?;
+    if let Prim::Cast(cast) = &node.op
+        && is_half(cast.to)
+    {
+        results[0] = round_to(results[0], cast.to)?;
+    }
+    Ok(results)
+}
+
 /// Whether a small change in an operand can make a large one in the result.
-fn jumps(op: &Prim) -> bool {
+fn is_discontinuous(op: &Prim) -> bool {
     match op {
         Prim::Binary(op) => op.compares() || matches!(op, Binary::FloorDiv | Binary::FloorMod),
         Prim::Unary(op) => matches!(op, Unary::Floor | Unary::Ceil | Unary::Round | Unary::Sign),
@@ -83,57 +103,69 @@ fn jumps(op: &Prim) -> bool {
     }
 }
 
-fn wide_op(op: &Prim, keeps_rounding: bool) -> Result<Prim> {
-    let mut op = op.map_regions(|region| widened(region, keeps_rounding))?;
+/// The op with `float32` for the 16-bit floats in its attributes and its regions.
+fn widen_op(op: &Prim, rounding: Rounding) -> Result<Prim> {
+    let mut op = op.map_regions(|region| widen_graph(region, rounding))?;
     match &mut op {
         // A target that can stores these as they were.
-        Prim::Const(weights) if keeps_rounding && weights.dtype() == DType::F16 && weights.count() >= FEWEST_STORED => {
+        Prim::Const(weights) if rounding == Rounding::Kept && is_worth_storing_as_half(weights) => {
             *weights = floats_of(StoredForm { values: weights.clone(), quantization: None, is_hybrid: false })?
         }
-        Prim::Const(constant) => *constant = wide_constant(constant)?,
-        Prim::Cast(cast) => cast.to = wide(cast.to),
-        Prim::If(branch) => branch.types.iter_mut().for_each(|ty| ty.dtype = wide(ty.dtype)),
-        Prim::While(repeat) => repeat.types.iter_mut().for_each(|ty| ty.dtype = wide(ty.dtype)),
+        Prim::Const(constant) => *constant = widen_constant(constant)?,
+        Prim::Cast(cast) => cast.to = widen_dtype(cast.to),
+        Prim::If(If { types, .. }) | Prim::While(While { types, .. }) => {
+            for ty in types {
+                ty.dtype = widen_dtype(ty.dtype);
+            }
+        }
         _ => {}
     }
     Ok(op)
 }
 
+fn is_worth_storing_as_half(weights: &Constant) -> bool {
+    weights.dtype() == DType::F16 && weights.count() >= FEWEST_STORED_ELEMENTS
+}
+
 /// Gives a widened graph's `float32` inputs and outputs the types that they have in `original`, by casts.
 pub fn with_ports_of(original: &Graph, widened: &Graph) -> Result<Graph> {
-    let builder = Builder::after(widened);
-    let outside =
-        |inside: DType, port: &Port| if inside == DType::F32 { original.ty(port.value).dtype } else { inside };
-    let mut given = Vec::new();
+    let b = Builder::after(widened);
+    let restored_dtype = |dtype: DType, original_port: &Port| {
+        if dtype == DType::F32 { original.ty(original_port.value).dtype } else { dtype }
+    };
+
+    let mut inputs = Vec::new();
     for (port, original_port) in widened.inputs.iter().zip(&original.inputs) {
         let ty = widened.ty(port.value);
-        given.push(builder.input(&port.name, Type::new(outside(ty.dtype, original_port), ty.dims.clone())));
+        inputs.push(b.input(&port.name, Type::new(restored_dtype(ty.dtype, original_port), ty.dims.clone())));
     }
-    for (value, port) in given.iter_mut().zip(&widened.inputs) {
-        builder.set_origin(port.name.as_str().into());
-        *value = builder.cast(*value, widened.ty(port.value).dtype)?;
+    for (input, port) in inputs.iter_mut().zip(&widened.inputs) {
+        b.set_origin(port.name.as_str().into());
+        *input = b.cast(*input, widened.ty(port.value).dtype)?;
     }
-    let mut outputs = copy(&builder, widened, given, |node, operands| builder.emit_all(node.op.clone(), operands))?;
+
+    let mut outputs = copy_nodes(&b, widened, inputs, |node, operands| b.emit_all(node.op.clone(), operands))?;
     for (port, original_port) in outputs.iter_mut().zip(&original.outputs) {
-        builder.set_origin(port.name.as_str().into());
-        port.value = builder.cast(port.value, outside(builder.dtype(port.value), original_port))?;
+        b.set_origin(port.name.as_str().into());
+        port.value = b.cast(port.value, restored_dtype(b.dtype(port.value), original_port))?;
     }
-    let mut restored = builder.finish(outputs);
+    let mut restored = b.finish(outputs);
     restored.states = original.states.clone();
     Ok(restored)
 }
 
-/// Adds a graph's nodes to `builder`, as `emit` makes each of its new operands, and gives its outputs.
-fn copy(
-    builder: &Builder,
+/// Has `emit` add each live node of `graph` to `b`, given its operands there, and gives the graph's outputs there.
+/// `inputs` stand for the graph's inputs.
+fn copy_nodes(
+    b: &Builder,
     graph: &Graph,
     inputs: Vec<ValueId>,
     emit: impl Fn(&Node, &[ValueId]) -> Result<Vec<ValueId>>,
 ) -> Result<Vec<Port>> {
     let mut copies: HashMap<ValueId, ValueId> = graph.inputs.iter().map(|port| port.value).zip(inputs).collect();
     for node in graph.live_nodes() {
-        builder.set_origin(node.origin.clone());
-        let operands: Vec<ValueId> = node.operands.iter().map(|value| copies[value]).collect();
+        b.set_origin(node.origin.clone());
+        let operands: Vec<ValueId> = node.operands.iter().map(|operand| copies[operand]).collect();
         copies.extend(node.results.iter().copied().zip(emit(node, &operands)?));
     }
     Ok(graph.outputs.iter().map(|port| Port { name: port.name.clone(), value: copies[&port.value] }).collect())

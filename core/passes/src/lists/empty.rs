@@ -1,44 +1,55 @@
 //! Keeps empty tensors out of what a loop carries, since LiteRT's loops fail on them.
 
 use tensorlathe_builder::{Builder, Turned};
+use tensorlathe_ir::prim::While;
 use tensorlathe_ir::{Dim, Graph, Result, ValueId};
 
 use super::rebuild_loops;
 
 /// A value that starts empty is carried with a spare slice at the end of each axis that is empty.
 pub fn carry_no_empty_tensors(graph: &Graph) -> Result<Graph> {
-    rebuild_loops(graph, |builder, _, op, operands| {
-        let args = &operands[1..];
-        let empty_axes = |&value: &ValueId| {
-            let dims = builder.dims(value);
-            (0..dims.len()).filter(|&axis| dims[axis].is(0)).collect::<Vec<usize>>()
-        };
-        let spare_axes: Vec<Vec<usize>> = args.iter().map(empty_axes).collect();
-        if spare_axes.iter().all(Vec::is_empty) {
-            return Ok(None);
-        }
-        let resized = |values: &[ValueId], change: i64| {
-            let each = values.iter().zip(&spare_axes).map(|(&value, axes)| lengthened(builder, value, axes, change));
-            each.collect::<Result<Vec<_>>>()
-        };
-        // What the body only uses is cut out of its padded form as the carried values are.
-        let mut start = resized(args, 1)?;
-        let captured = start.split_off(op.types.len());
-        let turn = |state: &[ValueId]| {
-            let outputs = builder.inline(&op.body.0, &resized(&[state, &captured].concat(), -1)?)?;
-            Ok(Turned { again: outputs[0], next: resized(&outputs[1..], 1)?, items: vec![] })
-        };
-        resized(&builder.repeat(operands[0], &start, None, &turn)?.last, -1).map(Some)
-    })
+    rebuild_loops(graph, |b, _, op, operands| with_spare_slices(b, op, operands[0], &operands[1..]))
 }
 
-/// `value` with `change` more slices along each of `axes`.
-fn lengthened(builder: &Builder, value: ValueId, axes: &[usize], change: i64) -> Result<ValueId> {
-    let mut dims = builder.dims(value);
-    let is_empty = dims.contains(&Dim::ZERO);
-    axes.iter().for_each(|&axis| dims[axis] = &dims[axis] + change);
-    if is_empty && !axes.is_empty() {
-        return builder.filled(builder.dtype(value), 0.0, dims);
+/// The results of the loop, from one that carries no empty tensor. It is `None` if no argument is empty.
+fn with_spare_slices(b: &Builder, op: &While, starts: ValueId, arguments: &[ValueId]) -> Result<Option<Vec<ValueId>>> {
+    let spare_axes: Vec<Vec<usize>> = arguments.iter().map(|&argument| empty_axes(&b.dims(argument))).collect();
+    if spare_axes.iter().all(Vec::is_empty) {
+        return Ok(None);
     }
-    axes.iter().try_fold(value, |value, &axis| builder.fit(value, axis, &dims[axis]))
+    let resize_each = |values: &[ValueId], change: i64| -> Result<Vec<ValueId>> {
+        values.iter().zip(&spare_axes).map(|(&value, axes)| resize(b, value, axes, change)).collect()
+    };
+    let add_spares = |values: &[ValueId]| resize_each(values, 1);
+    let remove_spares = |values: &[ValueId]| resize_each(values, -1);
+
+    // What the body only captures gets spare slices too, and is cut out of them as the carried values are.
+    let padded_arguments = add_spares(arguments)?;
+    let (initial, captured) = padded_arguments.split_at(op.types.len());
+    let iteration = |state: &[ValueId]| {
+        let outputs = b.inline(&op.body.0, &remove_spares(&[state, captured].concat())?)?;
+        Ok(Turned { again: outputs[0], next: add_spares(&outputs[1..])?, items: vec![] })
+    };
+    let padded_results = b.repeat(starts, initial, None, &iteration)?.last;
+    remove_spares(&padded_results).map(Some)
+}
+
+fn empty_axes(dims: &[Dim]) -> Vec<usize> {
+    (0..dims.len()).filter(|&axis| dims[axis].is(0)).collect()
+}
+
+/// `value` with `change` more slices at the end of each of `axes`.
+fn resize(b: &Builder, mut value: ValueId, axes: &[usize], change: i64) -> Result<ValueId> {
+    let mut dims = b.dims(value);
+    let is_empty = dims.contains(&Dim::ZERO);
+    for &axis in axes {
+        dims[axis] = &dims[axis] + change;
+    }
+    if is_empty && !axes.is_empty() {
+        return b.filled(b.dtype(value), 0.0, dims);
+    }
+    for &axis in axes {
+        value = b.fit(value, axis, &dims[axis])?;
+    }
+    Ok(value)
 }
