@@ -75,7 +75,8 @@ pub fn of_npy(file: &File, inputs: &Inputs) -> Result<Stream<'static, Vec<Tensor
 pub fn of_npz(file: &File, inputs: &Inputs) -> Result<Stream<'static, Vec<Tensor>>> {
     let mut entries = open_entries(file)?;
     // `numpy.savez` gives this name to an array that was passed without one.
-    if let ([(name, _)], [(input_name, _)]) = (&mut entries[..], &inputs[..])
+    if let [(name, _)] = &mut entries[..]
+        && let [(input_name, _)] = &inputs[..]
         && name == "arr_0"
     {
         name.clone_from(input_name);

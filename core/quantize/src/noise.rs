@@ -27,7 +27,9 @@ impl Noise {
         let dtype = exact.dtype();
         if dtype == DType::Bool || (dtype.is_integer() && dtype.size() >= 4) {
             self.add_indices(exact, rough);
-        } else if let (Ok(exact), Ok(rough)) = (exact.cast(DType::F32), rough.cast(DType::F32)) {
+        } else if let Ok(exact) = exact.cast(DType::F32)
+            && let Ok(rough) = rough.cast(DType::F32)
+        {
             let rough_values = rough.words::<f32>().iter().copied();
             if exact.shape() == rough.shape() {
                 self.add_numbers(exact.words(), rough_values);

@@ -223,7 +223,9 @@ impl Diff {
 
     /// Weights compare by their elements, and other inputs by where they come from.
     fn input_change(&self, what: &str, old: &Input, new: &Input) -> Option<String> {
-        if let (Some((old_weight, old_type)), Some((new_weight, new_type))) = (old.weight, new.weight) {
+        if let Some((old_weight, old_type)) = old.weight
+            && let Some((new_weight, new_type)) = new.weight
+        {
             if old_weight.ty() != new_weight.ty() {
                 return changed(&format!("weight {what}"), Some(old_type.into()), Some(new_type.into()));
             }

@@ -108,7 +108,9 @@ impl<'a> Matcher<'a> {
     }
 
     fn pair_if_sole(&mut self, first: &[usize], second: &[usize]) {
-        if let (&[a], &[b]) = (first, second) {
+        if let [a] = *first
+            && let [b] = *second
+        {
             self.pair(a, b);
         }
     }
