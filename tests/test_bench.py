@@ -59,14 +59,13 @@ def test_both_engines_follow_a_script_s_pins(is_relaxed, app, site):
     profile, data = app.page.evaluate("""async () => {
         const { open } = await import("./tensorlathe.js");
         const { profile } = await (await open("samples/attention.onnx")).profile({ backend: "gpu" });
-        const pins = { [profile.findLast((own) => own.op === "MatMul").node]: "cpu" };
+        const pins = { [profile.findLast((timing) => timing.op === "MatMul").node]: "cpu" };
         const model = await open("samples/attention.onnx", { pins });
         const { hidden } = await model.run({ tokens: { data: [3, 1, 60], shape: [1, 3] } });
         return [await model.profile({ backend: "gpu" }), [...hidden.data]];
     }""")
-    assert {url.rsplit("/")[-1] for url in fetched if "engine_" in url} == {
-        "engine_relaxed.wasm" if is_relaxed else "engine_bg.wasm"
-    }
+    kernels = {url.rsplit("/")[-1].split(".")[0] for url in fetched if "engine-kernels" in url}
+    assert kernels == {"engine-kernels-relaxed" if is_relaxed else "engine-kernels"}
     assert min(profile["placement"]["cpu_ops"], profile["placement"]["gpu_ops"]) > 0
     expected = judge_of(browser.SITE / "samples/attention.onnx").run({"tokens": np.array([[3, 1, 60]])})["hidden"]
     np.testing.assert_allclose(data, expected.ravel(), atol=1e-5)

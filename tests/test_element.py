@@ -66,7 +66,7 @@ def test_attributes_events_and_methods(host, page, tmp_path):
     expect(title).to_have_text("attention.onnx")
     expect(page.locator(".app")).to_have_class(re.compile("dark"))
     expect(page.locator(".tabs button")).to_have_text(["Model", "Run"])
-    assert "cursive" not in title.evaluate("own => getComputedStyle(own).fontFamily")
+    assert "cursive" not in title.evaluate("element => getComputedStyle(element).fontFamily")
     page.get_by_role("button", name="Convert", exact=True).click()
     expect(page.get_by_text("Check passed")).to_be_visible()
     page.get_by_label("Shape of tokens", exact=True).fill("2,5")
@@ -74,17 +74,17 @@ def test_attributes_events_and_methods(host, page, tmp_path):
     expect(page.get_by_text("float32[2,5,16]")).to_be_visible()
 
     node = onnx.load(SAMPLES / "attention.onnx").graph.node[0]
-    element.evaluate("(own, name) => own.select(name)", node.name or node.output[0])
+    element.evaluate("(element, name) => element.select(name)", node.name or node.output[0])
     expect(page.get_by_role("region", name="Node", exact=True)).to_contain_text(node.op_type)
-    data = element.evaluate("async own => [...await (await own.convert({ to: 'tflite' })).files[0].bytes()]")
+    data = element.evaluate("async element => [...await (await element.convert({ to: 'tflite' })).files[0].bytes()]")
     (result := tmp_path / "result.tflite").write_bytes(bytes(data))
     inputs = random_inputs({"tokens": ([2, 5], "int64", 0, 64)})
     assert judge_of(result).free_axes() == {"tokens": [False, False]}
     assert_close(judge_of(result).run(inputs), judge_of(SAMPLES / "attention.onnx").run(inputs))
 
-    assert "HTTP 404" in element.evaluate("own => own.load('nothing.onnx').catch(String)")
-    assert element.evaluate("own => own.load('edges.pb')")["format"] == "graphdef"
-    element.evaluate("own => { own.setAttribute('panels', ''); own.setAttribute('theme', 'light'); }")
+    assert "HTTP 404" in element.evaluate("element => element.load('nothing.onnx').catch(String)")
+    assert element.evaluate("element => element.load('edges.pb')")["format"] == "graphdef"
+    element.evaluate("element => { element.setAttribute('panels', ''); element.setAttribute('theme', 'light'); }")
     expect(page.locator("aside, .dark")).to_have_count(0)
     heard = page.evaluate("heard")
     assert [event[0] for event in heard] == ["loaded", "converted", "selected", "converted", "error", "loaded"]
@@ -95,7 +95,7 @@ def test_it_starts_in_view_and_leaves_the_page_its_scrolling_and_keys(host, page
     page.goto(host('<div class="far"></div><tensor-lathe src="edges.pb"></tensor-lathe><div class="far"></div>'))
     page.wait_for_function("() => customElements.get('tensor-lathe')")
     page.keyboard.press("/")
-    assert page.evaluate("[workers, performance.getEntries().filter((own) => /wasm$/.test(own.name))]") == [0, []]
+    assert page.evaluate("[workers, performance.getEntries().filter((item) => /wasm$/.test(item.name))]") == [0, []]
     page.evaluate("scrollTo(0, 2950)")
     canvas = page.get_by_role("application")
     canvas.hover(position={"x": 30, "y": 300})
@@ -113,14 +113,14 @@ def test_ten_work_on_their_own(host, page):
     names = ["attention.onnx", "edges.pb", "denoiser.tflite", "shapes.zip", "edges.pb"] * 2
     page.goto(host("<tensor-lathe></tensor-lathe>" * 10))
     results = page.locator("tensor-lathe").evaluate_all(
-        """(all, names) => Promise.all(all.map(async (own, at) => {
-            await own.load(names[at]);
-            return (await own.convert({ to: "stablehlo" })).files[0].name;
+        """(all, names) => Promise.all(all.map(async (element, at) => {
+            await element.load(names[at]);
+            return (await element.convert({ to: "stablehlo" })).files[0].name;
         }))""",
         names,
     )
     assert results == [f"{Path(name).stem}.mlir" for name in names]
-    page.locator("tensor-lathe").first.evaluate("own => own.remove()")
+    page.locator("tensor-lathe").first.evaluate("element => element.remove()")
     expect(page.locator(".title b")).to_have_text(names[1:])
 
 
@@ -132,10 +132,10 @@ def test_adding_and_removing_one_grows_no_memory(host, page):
         wasm = page.evaluate(
             """async (rounds) => {
                 for (let round = 0; round < rounds; round++) {
-                    const own = document.body.appendChild(document.createElement("tensor-lathe"));
-                    await own.load("attention.onnx");
+                    const element = document.body.appendChild(document.createElement("tensor-lathe"));
+                    await element.load("attention.onnx");
                     await new Promise(requestAnimationFrame);
-                    own.remove();
+                    element.remove();
                 }
                 heard.length = 0;
                 const ui = await import(new URL("wasm/ui.js", document.querySelector("script").src));

@@ -80,13 +80,10 @@ def chromium(browsers):
 
 
 def unused_lines(shaders):
-    """The lines of the WGSL templates, under whatever flags, that none of these shaders holds."""
+    """The lines of the WGSL files that none of these shaders holds."""
     text = "\n".join(shaders)
-    for template in sorted((ROOT / "gpu-shaders" / "src" / "wgsl").glob("*.wgsl")):
-        for line in template.read_text().splitlines():
-            code = re.sub(r"@(if|else)\(\w+\)", "", line).strip()
-            if not re.search(".+".join(map(re.escape, re.split(r"\{\{\w+}}|\$\w\+?", code))), text):
-                yield f"{template.name}: {line}"
+    for file in sorted((ROOT / "gpu-shaders" / "src" / "wgsl").glob("*.wgsl")):
+        yield from (f"{file.name}: {line}" for line in file.read_text().splitlines() if line.strip() not in text)
 
 
 def test_every_variant_compiles_is_right_and_stays_in_bounds(chromium, tmp_path):

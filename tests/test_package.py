@@ -32,7 +32,7 @@ def project(built, tmp_path_factory):
 
 def check(source, result):
     port = command.inspect(source)["inputs"][0]
-    inputs = random_inputs({port["name"]: [own if isinstance(own, int) else 16 for own in port["shape"]]})
+    inputs = random_inputs({port["name"]: [size if isinstance(size, int) else 16 for size in port["shape"]]})
     assert_close(judge_of(result).run(inputs), judge_of(source).run(inputs))
     return port["name"]
 
@@ -42,8 +42,10 @@ def test_in_a_page(path, project, browsers, tmp_path):
     with browser.serving({"app": project}) as url, browsers["cpu"].new_page() as page:
         page.goto(f"{url}/app/{path}")
         element = page.locator("tensor-lathe")
-        data = element.evaluate("async own => [...await (await own.convert({ to: 'tflite' })).files[0].bytes()]")
-        assert page.locator("header img").evaluate("own => own.decode().then(() => own.width)") == 24
+        data = element.evaluate(
+            "async element => [...await (await element.convert({ to: 'tflite' })).files[0].bytes()]"
+        )
+        assert page.locator("header img").evaluate("element => element.decode().then(() => element.width)") == 24
     (tmp_path / "result.tflite").write_bytes(bytes(data))
     check(SAMPLES / "edges.pb", tmp_path / "result.tflite")
 

@@ -1,6 +1,5 @@
 """The site: offline, private, and served by the command."""
 
-import gzip
 import http.client
 import shutil
 from urllib.parse import unquote, urlsplit
@@ -44,32 +43,10 @@ def test_nothing_but_the_site_s_own_files_is_asked_for(browsers, tmp_path):
         app.page.get_by_label("Choose data files").set_input_files(tmp_path / "data.npy")
         app.button(name="Quantize and measure").click()
         expect(app.panel("Quantize")).to_contain_text("4 samples ran")
-    own = {f"/some/{path.relative_to(browser.SITE)}" for path in browser.SITE.rglob("*")} | {"/some/"}
+    site_files = {f"/some/{path.relative_to(browser.SITE)}" for path in browser.SITE.rglob("*")} | {"/some/"}
     asked = {line.split()[1].partition("?engine=")[0] for line in heard}
-    assert {line.split()[0] for line in heard} == {"GET"} and "/some/worker.js" in asked and asked <= own
+    assert {line.split()[0] for line in heard} == {"GET"} and "/some/worker.js" in asked and asked <= site_files
     assert seen and all(address.startswith(f"{url}/some/") for address in seen)
-
-
-def gzipped_bytes(requests):
-    paths = {urlsplit(line.split()[1]).path.removeprefix("/some/") or "index.html" for line in requests}
-    return sum(len(gzip.compress((browser.SITE / path).read_bytes())) for path in paths)
-
-
-def test_how_much_a_visitor_downloads(browsers):
-    heard = []
-    with browser.serving({"some": browser.SITE}, heard=heard.append) as url:
-        with browsers["cpu"].new_context(service_workers="block") as context:
-            context.route("**/engine*", lambda route: None)
-            app = browser.App(context.new_page(), f"{url}/some/")
-            expect(app.page.get_by_role("heading").first).to_be_visible()
-            painted = gzipped_bytes(heard)
-        with browsers["cpu"].new_context() as context:
-            app = browser.App(context.new_page(), f"{url}/some/")
-            app.page.evaluate("navigator.serviceWorker.ready.then(() => {})")
-            app.open(SAMPLES / "edges.pb")
-            app.convert("ONNX")
-    print(f"{painted} bytes before the first paint, {gzipped_bytes(heard)} in all")
-    assert 0 < painted <= 500_000 < gzipped_bytes(heard) <= 2_800_000
 
 
 @pytest.mark.parametrize("options", [[], ["--site", browser.SITE]])

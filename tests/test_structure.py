@@ -4,6 +4,7 @@ import graphlib
 import re
 
 import pytest
+
 from harness import ROOT
 from harness.rust_sources import code_of, crates, files_of, imports_of
 
@@ -97,6 +98,16 @@ def test_own_names_nothing():
     assert files_with(r"\bown\b") == []
 
 
+def binds_a_tuple_of_values(code):
+    # Each round drops the innermost parentheses of a call, so that only those of tuples are left.
+    call_arguments = re.compile(r"(?<=[\w!>?)])\([^()]*\)")
+    while call_arguments.search(code):
+        code = call_arguments.sub("", code)
+    return re.search(r"(?m)^ *let \([^;={}]*\)(: \([^;=]*\))? =\s*\([^;]*,[^;]*\);", re.sub(r"\belse\b", ";", code))
+
+
 def test_each_let_binds_one_value():
-    """A `let … else` may still match several values at once."""
-    assert files_with(r"\blet \([^;={}]*\)(: \([^;=]*\))? =\s*\((?:(?!\belse\b)[^;])*\);") == []
+    """A `let … else` may still match several values at once, and a function may give several."""
+    assert binds_a_tuple_of_values("let (rank, name) = (x.rank(), name_of(x, 1));")
+    assert not binds_a_tuple_of_values("let (even, odd) = (0..9).partition(|n| is_multiple(n, 2));")
+    assert [str(file.relative_to(ROOT)) for file in FILES if binds_a_tuple_of_values(code_of(file))] == []

@@ -12,7 +12,7 @@ use tensorlathe_view::{Rearrangement, Style, View};
 use crate::args::{Cli, Command, Verifying};
 use crate::convert::Converting;
 use crate::explain::Explaining;
-use crate::inputs::{Feeding, or_seeded};
+use crate::inputs::{Feeding, given_or_seeded};
 use crate::job::Job;
 use crate::outputs::Outputs;
 use crate::printer::Printer;
@@ -107,7 +107,7 @@ fn carry_out(command: Command, printer: &Printer) -> Result<u8> {
         Command::Diff { model, other, reading } => {
             let model = reading.open(job, &model)?;
             let other = reading.open_counterpart(job, &other)?;
-            let diff = json::diff_of([&model, &other]);
+            let diff = json::compare_graphs([&model, &other]);
             printer.result(&json::diff(&diff), || text::diff(&diff))?;
         }
         Command::Serve { model, port, site } => job.serve(model.as_deref(), site.as_deref(), port)?,
@@ -141,7 +141,7 @@ fn carry_out(command: Command, printer: &Printer) -> Result<u8> {
 /// Runs a model once, and saves its outputs as an .npz file.
 fn run(printer: &Printer, model: &Model, feeding: &Feeding, float16: bool, output: &Path) -> Result<()> {
     let job = printer.job;
-    let inputs = or_seeded(feeding.inputs(job, model)?, model)?;
+    let inputs = given_or_seeded(feeding.inputs(job, model)?, model)?;
     let files = Outputs::new(&job.disk, [output])?;
     let gpu = job.accelerator(feeding.backend, float16)?;
     let run = pollster::block_on(model.runner(gpu.clone()).run(&inputs, &job.progress()))?;

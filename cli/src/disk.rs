@@ -99,7 +99,7 @@ pub fn are_one_file(first: &Path, second: &Path) -> bool {
 
 impl Disk {
     /// A record for later work. It protects this one's files too, but adds none to them.
-    pub fn continued(&self) -> Self {
+    pub fn for_later_work(&self) -> Self {
         Self { inputs: Arc::default(), earlier: Some(Box::new(self.clone())) }
     }
 

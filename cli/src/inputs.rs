@@ -7,7 +7,7 @@ use serde::Deserialize;
 use tensorlathe_core::{Files, Model, Result, Tensor};
 use tensorlathe_data::samples::Kind;
 use tensorlathe_data::{Fit, Images};
-use tensorlathe_debug::{Fed, Feed, Trial};
+use tensorlathe_debug::{FedInputs, Feed, Trial};
 
 use crate::backend::Backend;
 use crate::choices::named;
@@ -79,7 +79,7 @@ impl Feeding {
 }
 
 /// The given inputs, or else seeded random ones.
-pub fn or_seeded(inputs: Option<Arrays>, model: &Model) -> Result<Arrays> {
+pub fn given_or_seeded(inputs: Option<Arrays>, model: &Model) -> Result<Arrays> {
     match inputs {
         Some(inputs) => Ok(inputs),
         None => Ok(model.sample_inputs()?.remove(0)),
@@ -98,7 +98,7 @@ impl Job<'_> {
         }
         let images = media.applied_to(Images::default());
         let feed = Feed { images, sample_rate: media.sample_rate, ..Feed::default() };
-        let Fed { inputs, origins, notes, .. } = feed.inputs(model, &self.data(path)?)?;
+        let FedInputs { inputs, origins, notes, .. } = feed.inputs(model, &self.data(path)?)?;
         for ((name, tensor), origin) in inputs.iter().zip(origins) {
             match origin.as_str() {
                 "random" => self.warn(&format!("{name} {}: random, since no file is for this input", tensor.ty())),
@@ -118,8 +118,8 @@ impl Job<'_> {
 
     /// Runs a model in such a way that its inner tensors can be examined afterwards.
     pub(crate) fn trial(&self, model: &Model, inputs: Option<Arrays>, backend: Option<Backend>) -> Result<Trial> {
-        let inputs = in_model_order(or_seeded(inputs, model)?, model);
-        let fed = Fed { inputs, ..Fed::default() };
+        let inputs = in_model_order(given_or_seeded(inputs, model)?, model);
+        let fed = FedInputs { inputs, ..FedInputs::default() };
         let gpu = self.accelerator(backend, false)?;
         pollster::block_on(Trial::new(model, fed, gpu, &|_| {}))
     }

@@ -23,7 +23,7 @@ pub(crate) fn types(arrays: &[(String, Tensor)]) -> Value {
 }
 
 /// The nodes and weights that differ between two models.
-pub fn diff_of(models: [&Model; 2]) -> Diff {
+pub fn compare_graphs(models: [&Model; 2]) -> Diff {
     let [first, second] = models.map(|model| View::new(model, None));
     Diff::new(&first, &second)
 }

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use tensorlathe_ir::prim::Prim;
 use tensorlathe_ir::{Result, Tensor, Type};
-use tensorlathe_runtime::{Accelerator, DeviceTensor, Form, Launch, Pending, Task};
+use tensorlathe_runtime::{Accelerator, ConcreteType, DeviceTensor, Launch, Pending, Task};
 
 use crate::device::{Device, Tuning};
 use crate::kernels;
@@ -103,7 +103,12 @@ impl Accelerator for Gpu {
         kernels::has_kernel(op, operands)
     }
 
-    fn launch<'a>(&'a self, task: &'a Task, operands: &'a [DeviceTensor], results: &'a [Form]) -> Pending<'a, Launch> {
+    fn launch<'a>(
+        &'a self,
+        task: &'a Task,
+        operands: &'a [DeviceTensor],
+        results: &'a [ConcreteType],
+    ) -> Pending<'a, Launch> {
         Box::pin(async move {
             let device = self.device();
             device.launch(results, &|| kernels::launch(&device, task, operands, results)).await

@@ -9,9 +9,9 @@ use serde::Deserialize;
 use serde_json::json;
 use tensorlathe_cli::backend::Backend;
 use tensorlathe_cli::disk::{Disk, Supplier};
-use tensorlathe_cli::inputs::{Arrays, or_seeded};
+use tensorlathe_cli::inputs::{Arrays, given_or_seeded};
 use tensorlathe_cli::job::Job;
-use tensorlathe_cli::json::{diff, diff_of};
+use tensorlathe_cli::json::{compare_graphs, diff};
 use tensorlathe_cli::verify::{self, Verified};
 use tensorlathe_core::{DType, Dialect, Error, ImageLayout, OpenOptions, Result};
 
@@ -80,7 +80,7 @@ impl Model {
         work: impl FnOnce(&Job) -> Result<T> + Send,
     ) -> PyResult<T> {
         watched(py, progress, || {
-            let job = Job { disk: self.disk.continued(), ..Job::new(&Listener) };
+            let job = Job { disk: self.disk.for_later_work(), ..Job::new(&Listener) };
             work(&job)
         })
     }
@@ -179,7 +179,7 @@ impl Model {
         self.work(py, progress, |job| {
             let conversion = job.convert(&self.model, &output, &parse_options(settings)?)?;
             // A large result still takes its weights from the source.
-            let disk = self.disk.continued();
+            let disk = self.disk.for_later_work();
             // A saved recipe or report is no part of the model.
             let weights_path = output.with_added_extension("data");
             for file in &conversion.files {
@@ -201,7 +201,7 @@ impl Model {
         progress: OnProgress,
     ) -> PyResult<Vec<Taken<'py>>> {
         let outputs = watched(py, progress, || {
-            let inputs = or_seeded(self.inputs(inputs)?, &self.model)?;
+            let inputs = given_or_seeded(self.inputs(inputs)?, &self.model)?;
             let settings = Settings { backend: parse_backend(backend_name)?, float16 };
             let mut kept = self.lock_runner();
             let runner = match kept.as_mut() {
@@ -298,7 +298,7 @@ impl Model {
     }
 
     fn diff(&self, py: Python, other: &Self) -> PyResult<String> {
-        self.work(py, None, |_| Ok(diff(&diff_of([&self.model, &other.model])).to_string()))
+        self.work(py, None, |_| Ok(diff(&compare_graphs([&self.model, &other.model])).to_string()))
     }
 
     fn opt(&self, py: Python, passes: Vec<String>, dialect: Option<&str>) -> PyResult<String> {

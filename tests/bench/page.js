@@ -3,14 +3,16 @@ const RUNTIMES = { Tensorlathe: null, "ONNX Runtime Web": "model.onnx", "LiteRT.
 const MODELS = ["MobileNetV2", "ResNet-50", "Face detection", "MiniLM"];
 const ARRAYS = { float32: Float32Array, int64: BigInt64Array };
 /** The runtimes take turns for this long, and for at least and at most so many rounds. The first third is warm-up. */
-const [PATIENCE_MS, LEAST_ROUNDS, MOST_ROUNDS] = [12_000, 3, 150];
+const PATIENCE_MS = 12_000;
+const LEAST_ROUNDS = 3;
+const MOST_ROUNDS = 150;
 /** An output may be off by this share of the largest right value. */
 const TOLERANCE = 1e-3;
 
 function check(outputs, expected) {
   for (const { name, data } of expected) {
     const limit = TOLERANCE * data.reduce((most, x) => Math.max(most, Math.abs(x)), 0);
-    const isRight = (own) => own.length === data.length && data.every((x, at) => Math.abs(own[at] - x) <= limit);
+    const isRight = (output) => output.length === data.length && data.every((x, at) => Math.abs(output[at] - x) <= limit);
     if (!outputs.some(isRight)) throw new Error(`${name} is wrong`);
   }
 }
@@ -36,14 +38,14 @@ async function timed(entry, expected) {
 /** A row for each runtime. With `isFirstOnly` there is one run. */
 window.measure = async (model, backend, { isFirstOnly = false, runtimes = Object.keys(RUNTIMES) } = {}) => {
   const fetched = (name) => fetch(`/models/${model}/${name}`);
-  const loaded = async (own) => {
-    return { ...own, data: new ARRAYS[own.dtype](await (await fetched(`${own.name}.bin`)).arrayBuffer()) };
+  const loaded = async (tensor) => {
+    return { ...tensor, data: new ARRAYS[tensor.dtype](await (await fetched(`${tensor.name}.bin`)).arrayBuffer()) };
   };
-  const { own, inputs, outputs } = await (await fetched("case.json")).json();
+  const { own: ourFile, inputs, outputs } = await (await fetched("case.json")).json();
   const [given, expected] = await Promise.all([inputs, outputs].map((all) => Promise.all(all.map(loaded))));
   const entries = [];
   for (const runtime of runtimes) {
-    const file = await (await fetched(RUNTIMES[runtime] ?? own)).blob();
+    const file = await (await fetched(RUNTIMES[runtime] ?? ourFile)).blob();
     entries.push(await started(runtime, backend, file, given));
     // What the last runtime still compiles in the background would slow this one.
     await new Promise((resolve) => setTimeout(resolve, 1000));
@@ -69,7 +71,8 @@ window.adapterName = async () => {
 document.querySelector("output").textContent = await window.adapterName();
 for (const button of document.querySelectorAll("button")) {
   button.addEventListener("click", async () => {
-    const [controls, backend] = [document.querySelector("fieldset"), button.value];
+    const controls = document.querySelector("fieldset");
+    const backend = button.value;
     controls.disabled = true;
     for (const model of MODELS) {
       for (const { runtime, failure, ms, firstMs, dispatches, bytes } of await window.measure(model, backend)) {

@@ -54,7 +54,7 @@ function countInWorker() {
 window.prepare = (runtime, backend, file, inputs) => {
   const counts = runtime === "Tensorlathe" && backend === "webgpu" ? countInWorker() : taken;
   // A runtime may ask whether an array is of its own page's class.
-  const own = inputs.map((input) => ({ ...input, data: new window[input.data.constructor.name](input.data) }));
+  const copies = inputs.map((input) => ({ ...input, data: new window[input.data.constructor.name](input.data) }));
   let loaded;
-  return { counts, run: async () => (await (loaded ??= LOADERS[runtime](new Blob([file]), backend, own)))() };
+  return { counts, run: async () => (await (loaded ??= LOADERS[runtime](new Blob([file]), backend, copies)))() };
 };

@@ -92,7 +92,9 @@ def theirs(page, url, path):
     """Times Netron, which is kept from using the network and from asking for consent."""
     page.context.add_cookies([{"name": "consent", "value": "1", "url": url}])
     # Netron disables `eval`, which Playwright needs, so `eval` is made read-only.
-    page.add_init_script("const own = eval; Object.defineProperty(window, 'eval', { get: () => own, set() {} })")
+    page.add_init_script(
+        "const original = eval; Object.defineProperty(window, 'eval', { get: () => original, set() {} })"
+    )
     page.route(lambda address: not address.startswith(url), lambda route: route.abort())
     page.goto(f"{url}/netron/")
     page.locator("#open-file-button").wait_for()

@@ -284,8 +284,8 @@ GRAPHS = {
         """empty = SequenceEmpty() first = SequenceInsert(empty, x)
         turns = Constant<value = int64 {3}>() yes = Constant<value = bool {1}>()
         s = Loop(turns, yes, first)
-        <body = turn (int64 i, bool on, seq(float[?,?]) own) => (bool again, seq(float[?,?]) next) {
-            again = Identity(on) scale = Cast<to = 1>(i) item = Mul(x, scale) next = SequenceInsert(own, item)
+        <body = turn (int64 i, bool on, seq(float[?,?]) carried) => (bool again, seq(float[?,?]) next) {
+            again = Identity(on) scale = Cast<to = 1>(i) item = Mul(x, scale) next = SequenceInsert(carried, item)
         }> y = ConcatFromSequence<axis = 1>(s)""",
         has_unknown_sizes=True,
     ),

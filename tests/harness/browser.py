@@ -29,7 +29,7 @@ RECORD_DRAWN_TEXT = """
     };
     context.fillText = function (text, x, y, ...rest) {
         const at = this.getTransform().transformPoint({ x, y });
-        const box = this.fills?.findLast((own) => !["#ffffff", "#1c2027"].includes(own?.colour));
+        const box = this.fills?.findLast((item) => !["#ffffff", "#1c2027"].includes(item?.colour));
         if (at.y > 0 && at.y < this.canvas.height) this.canvas.drawn.push({ text, x: at.x, y: at.y, ...box });
         fillText.call(this, text, x, y, ...rest);
     };

@@ -1,9 +1,10 @@
 """Reads the workspace's Rust sources, for the tests of its structure."""
 
 import re
-import tomllib
 from dataclasses import dataclass
 from pathlib import Path
+
+import tomllib
 
 from . import ROOT
 

@@ -12,8 +12,10 @@ from playwright.sync_api import expect
 from harness import ROOT, command
 from harness.checks import Case, assert_close, check_conversion, random_inputs
 from harness.judges import judge_of
+from harness.rust_sources import crates
 
-CRATES = ["tensorlathe-base", "tensorlathe-core", "tensorlathe-gpu", "tensorlathe"]
+LIBRARIES = [crate.name for crate in crates() if crate.folder.relative_to(ROOT).parts[0] in ("core", "gpu-shaders")]
+CRATES = [*LIBRARIES, "tensorlathe"]
 SAMPLES = ROOT / "static" / "samples"
 
 
@@ -27,7 +29,7 @@ def from_crates(folder):
         with tarfile.open(crate) as archive:
             archive.extractall(folder, filter="data")
         unpacked[name] = folder / crate.stem
-    patches = [f'--config=patch.crates-io.{name}.path="{unpacked[name]}"' for name in CRATES[:-1]]
+    patches = [f'--config=patch.crates-io.{name}.path="{unpacked[name]}"' for name in LIBRARIES]
     return ["--path", unpacked["tensorlathe"], *patches]
 
 

@@ -12,3 +12,6 @@ const SAMPLES = {
 
 /** @param {string} name */
 export const sampleUrl = (name) => SAMPLES[name].href;
+
+/** Resolves once a service worker has stored the site. It rejects in a page that may not have one. */
+export const offlineCopy = async () => navigator.serviceWorker.ready;

@@ -1,22 +1,51 @@
 // Requests to an engine in a worker, and their answers.
 import { failure } from "./errors.js";
+import { MAIN, missingPartMessage } from "./parts.js";
 
 /** @typedef {{ resolve(result: any): void, reject(error: Error): void, onProgress?: (share: number) => void }} Waiter */
 
-/** A module whose one function does a relaxed multiply-add. */
-const RELAXED = [0, 97, 115, 109, 1, 0, 0, 0, 1, 6, 1, 96, 1, 123, 1, 123, 3, 2, 1, 0];
-RELAXED.push(10, 13, 1, 11, 0, 32, 0, 32, 0, 32, 0, 253, 133, 2, 11);
-
-/** The build of the engine that suits this runtime. */
-export function engineUrl() {
-  return WebAssembly.validate(new Uint8Array(RELAXED))
-    ? new URL("./wasm/engine_relaxed.wasm", import.meta.url)
-    : new URL("./wasm/engine_bg.wasm", import.meta.url);
+/**
+ * The names of the parts that a request is likely to need. This only saves round trips, since the worker fetches any
+ * other part when it gets there. So a format is guessed from a file's name here, and told by its content in the engine.
+ * @param {string} method
+ * @param {any} args
+ * @returns {string[]}
+ */
+function likelyParts(method, args) {
+  const gpu = args?.backend !== "cpu" && globalThis.navigator && "gpu" in navigator ? ["gpu"] : [];
+  /** @param {string} format */
+  const target = (format) => ["convert", format, `${format}-target`];
+  switch (method) {
+    case "open":
+      return args.files.length === 1 ? [args.files[0].path.split(".").pop().toLowerCase()] : [];
+    case "show":
+      return ["view"];
+    case "convert":
+      return target(args.to);
+    case "quantize":
+      return ["quantize", ...target(args.target.to), ...gpu];
+    case "verify":
+      return ["check", ...gpu];
+    case "run":
+    case "profile":
+      return ["run", ...gpu];
+    case "try":
+      return ["debug"];
+    default:
+      return [];
+  }
 }
 
 export class Channel {
   #worker;
-  #started;
+  #parts;
+  /** Settles when the last request so far has been posted. Each waits for the one before, and so keeps its place. */
+  #posted;
+  /**
+   * The parts of the engine that the worker has.
+   * @type {Set<number>}
+   */
+  #sharedParts = new Set();
   /** @type {Map<number, Waiter>} */
   #waiting = new Map();
   #sent = 0;
@@ -25,18 +54,36 @@ export class Channel {
 
   /**
    * @param {{ postMessage(message: unknown, transfer: ArrayBuffer[]): void, terminate(): unknown }} worker
-   * @param {Promise<WebAssembly.Module>} engine
+   * @param {import("./parts.js").PartCache} parts
    */
-  constructor(worker, engine) {
+  constructor(worker, parts) {
     this.#worker = worker;
-    this.#started = engine.then(
-      (module) => worker.postMessage(module, []),
+    this.#parts = parts;
+    this.#posted = parts.load(MAIN).then(
+      () => worker.postMessage({ main: parts.compiled.get(MAIN), parts: parts.list() }, []),
       (error) => this.#end(failure(`the engine did not load (${error.message})`, "unsupported")),
     );
+    this.#sharedParts.add(MAIN);
   }
 
-  /** @param {{ id: number, progress?: number, error?: import("./errors.js").Fields, result?: unknown }} message */
-  receive({ id, progress, error, result }) {
+  /**
+   * @param {object} message
+   * @param {number} message.id
+   * @param {number} [message.progress]
+   * @param {import("./errors.js").Fields} [message.error]
+   * @param {unknown} [message.result]
+   * @param {{ part: number, module: WebAssembly.Module }} [message.compiledPart] one that the worker fetched itself
+   * @param {string} [message.missingPart] why it could not fetch one
+   */
+  receive({ id, progress, error, result, compiledPart, missingPart }) {
+    if (compiledPart) {
+      this.#parts.compiled.set(compiledPart.part, compiledPart.module);
+      this.#sharedParts.add(compiledPart.part);
+      return;
+    }
+    if (missingPart !== undefined) {
+      return this.#end(failure(missingPartMessage("engine", missingPart), "unsupported"));
+    }
     const waiter = this.#waiting.get(id);
     if (progress !== undefined) return waiter?.onProgress?.(progress);
     this.#waiting.delete(id);
@@ -64,8 +111,22 @@ export class Channel {
       if (this.#ended) throw this.#ended;
       const request = { id: ++this.#sent, method, args, reports: Boolean(onProgress) };
       this.#waiting.set(request.id, { resolve, reject, onProgress });
-      this.#started.then(() => this.#worker.postMessage(request, transfer)).catch(reject);
+      // If one of these fails to come, the worker tries again, and reports a part that it cannot do without.
+      const likely = this.#parts.numbersOf(likelyParts(method, args)).map((part) => this.#parts.load(part));
+      const isReady = Promise.allSettled([this.#posted, ...likely]);
+      this.#posted = isReady.then(() => this.#post(request, transfer)).catch(reject);
     });
+  }
+
+  /**
+   * Posts a request, with the compiled parts that the worker lacks.
+   * @param {object} request
+   * @param {ArrayBuffer[]} transfer
+   */
+  #post(request, transfer) {
+    const modules = [...this.#parts.compiled].filter(([part]) => !this.#sharedParts.has(part));
+    this.#worker.postMessage({ ...request, modules }, transfer);
+    for (const [part] of modules) this.#sharedParts.add(part);
   }
 
   /** Stops whatever the worker is doing, and frees its memory. */

@@ -1,25 +1,14 @@
 // The page's end of a worker.
-import { Channel, engineUrl } from "./channel.js";
+import { Channel } from "./channel.js";
 import { keepSideFile } from "./links.js";
+import { PartCache, compileFromNetwork } from "./parts.js";
+import { PARTS } from "./wasm/engine-parts.js";
 
-/** @type {Promise<WebAssembly.Module> | undefined} */
-let compiled;
 /** @type {string | undefined} */
 let relay;
 
-/** The engine is compiled while the first worker starts, and later ones share its optimised code. */
-async function compile() {
-  try {
-    const response = await fetch(engineUrl());
-    if (!response.ok) throw new Error(`HTTP ${response.status}`);
-    // Not every host knows the file's type, which compiling as it arrives insists on.
-    const headers = { "content-type": "application/wasm" };
-    return await WebAssembly.compileStreaming(new Response(response.body, { headers }));
-  } catch (error) {
-    compiled = undefined;
-    throw error;
-  }
-}
+/** The main module is compiled while the first worker starts. */
+const parts = new PartCache(PARTS, compileFromNetwork);
 
 /** A worker must come from the page's origin. If this script does not, one that does imports the real one. */
 function spawn() {
@@ -33,7 +22,7 @@ function spawn() {
 export class Client extends Channel {
   constructor() {
     const worker = spawn();
-    super(worker, (compiled ??= compile()));
+    super(worker, parts);
     worker.addEventListener("message", ({ data }) => (data.sideFile ? keepSideFile(data.sideFile) : this.receive(data)));
     worker.addEventListener("error", (event) => {
       event.preventDefault();

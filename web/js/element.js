@@ -3,6 +3,7 @@ import { Client } from "./client.js";
 import { failure, fieldsOf } from "./errors.js";
 import { gather } from "./gather.js";
 import { Model } from "./model.js";
+import { loadUi } from "./ui-loader.js";
 
 /** @typedef {import("./model.js").Value} Value */
 
@@ -25,12 +26,6 @@ let uiModule;
  * @type {Screen[]}
  */
 const idleScreens = [];
-
-async function loadUi() {
-  const module = await import("./wasm/ui.js");
-  await module.default();
-  return module;
-}
 
 function newScreen() {
   const root = document.createElement("div");

@@ -1,14 +1,18 @@
 // The engine's worker in Node. A file is bytes, or a place on disk.
-import { closeSync, openSync, readSync, statSync } from "node:fs";
+import { closeSync, openSync, readFileSync, readSync, statSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { MessageChannel, parentPort, receiveMessageOnPort } from "node:worker_threads";
 
+import { partFiles } from "./linker.js";
 import { server } from "./serve.js";
 import { storage } from "./storage.js";
 
+partFiles.read = (url) => readFileSync(new URL(url));
+
 storage.read = (/** @type {{ bytes?: Uint8Array, place: string }} */ { bytes, place }, start, end) => {
   if (bytes) return bytes.subarray(start, end);
-  const [found, file] = [new Uint8Array(end - start), openSync(place, "r")];
+  const found = new Uint8Array(end - start);
+  const file = openSync(place, "r");
   try {
     return found.subarray(0, readSync(file, found, 0, found.length, start));
   } finally {

@@ -4,16 +4,14 @@ import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { Worker } from "node:worker_threads";
 
-import { Channel, engineUrl } from "./channel.js";
+import { Channel } from "./channel.js";
 import { failure } from "./errors.js";
 import { HEAD_BYTES, download, isLfsPointer, sideFileUrls } from "./links.js";
 import { Model } from "./model.js";
+import { PartCache } from "./parts.js";
+import { PARTS } from "./wasm/engine-parts.js";
 
-/** @type {Promise<WebAssembly.Module> | undefined} */
-let compiled;
-
-/** @param {any} own */
-const revived = (own) => (Array.isArray(own?.parts) ? new File(own.parts, own.name) : own);
+const parts = new PartCache(PARTS, async (url) => WebAssembly.compile(await readFile(new URL(url))));
 
 /** @param {URL} url */
 async function bytesAt(url) {
@@ -47,7 +45,7 @@ class NodeChannel extends Channel {
 
   constructor() {
     const worker = new Worker(new URL("./node-worker.js", import.meta.url), { execArgv: [] });
-    super(worker, (compiled ??= readFile(engineUrl()).then((bytes) => WebAssembly.compile(bytes))));
+    super(worker, parts);
     this.#worker = worker.on("message", (message) => (message.wanted ? supply(message.wanted) : this.receive(message)));
     worker.on("error", (/** @type {Error} */ error) => this.fail(error.message));
   }
@@ -63,8 +61,7 @@ class NodeChannel extends Channel {
     this.#pending++;
     this.#worker.ref();
     try {
-      const result = await super.call(method, { ...args, backend: "cpu" }, onProgress);
-      return Array.isArray(result) ? result.map(revived) : result;
+      return await super.call(method, { ...args, backend: "cpu" }, onProgress);
     } finally {
       if (--this.#pending === 0) this.#worker.unref();
     }

@@ -6,10 +6,19 @@ const FILES = [""];
 
 const worker = /** @type {any} */ (self);
 const PREFIX = `tensorlathe ${worker.registration.scope} `;
-const engine = new URL(location.href).searchParams.get("engine");
+const isRelaxed = new URL(location.href).searchParams.get("engine") === "relaxed";
+
+/**
+ * A part of the engine may have a twin for relaxed SIMD. Only the one that this browser runs is kept.
+ * @param {string} path
+ */
+function suitsThisBrowser(path) {
+  if (path.includes("-relaxed.")) return isRelaxed;
+  return !(isRelaxed && FILES.includes(path.replace(".", "-relaxed.")));
+}
 
 worker.addEventListener("install", (/** @type {any} */ event) => {
-  const wanted = FILES.filter((path) => !/engine.*\.wasm$/.test(path) || path.endsWith(`/${engine}`));
+  const wanted = FILES.filter(suitsThisBrowser);
   const requests = ["./", ...wanted].map((path) => new Request(path, { cache: "no-cache" }));
   event.waitUntil(caches.open(PREFIX + VERSION).then((cache) => cache.addAll(requests)));
 });

@@ -1,8 +1,8 @@
 // The site's own page. Unlike a page that embeds the element, it takes a model from its address, and works offline.
-import { engineUrl } from "./channel.js";
+import { hasRelaxedSimd } from "./parts.js";
 import "./tensorlathe.js";
 
-/** The copy for working offline waits this long, so that it comes from the browser's cache and slows nothing. */
+/** The copy for working offline is filled in the background. It waits this long, so that it slows no first job. */
 const SETTLING_MS = 3000;
 
 const url = new URLSearchParams(location.search).get("url");
@@ -33,5 +33,5 @@ async function offerUpdates(registration) {
   await registration.update();
 }
 
-const script = `offline.js?engine=${engineUrl().pathname.split("/").pop()}`;
+const script = `offline.js?engine=${hasRelaxedSimd() ? "relaxed" : "strict"}`;
 setTimeout(() => navigator.serviceWorker?.register(script).then(offerUpdates).catch(() => {}), SETTLING_MS);

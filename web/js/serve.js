@@ -1,9 +1,10 @@
 // A worker's end of a channel. It owns a model, and takes one request at a time.
 import { fieldsOf } from "./errors.js";
+import { keepCompiled, startLinking } from "./linker.js";
 import init, { Engine } from "./wasm/engine.js";
 
 /**
- * Gives the handler of the worker's messages. The first of those is the compiled engine.
+ * Gives the handler of the worker's messages. The first of those has the engine's main module and lists its parts.
  * @param {(message: object, transfer: ArrayBuffer[]) => void} post
  */
 export function server(post) {
@@ -34,7 +35,14 @@ export function server(post) {
   }
 
   return (/** @type {any} */ message) => {
-    if (engine) queue = queue.then(() => serve(message));
-    else engine = init({ module_or_path: message }).then(() => new Engine());
+    if (engine) {
+      keepCompiled(message.modules);
+      queue = queue.then(() => serve(message));
+      return;
+    }
+    engine = init({ module_or_path: message.main }).then((mainExports) => {
+      startLinking(mainExports, message.parts, (news) => post(news, []));
+      return new Engine();
+    });
   };
 }

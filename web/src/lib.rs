@@ -10,6 +10,7 @@
 //! - `wire` has the values that pass to JavaScript as they are.
 
 mod colouring;
+mod linker;
 pub mod questions;
 pub mod requests;
 pub mod trial;

@@ -10,6 +10,9 @@ use crate::{NATIVE_CRATES, build_native, cargo, python, run, setup, side_by_side
 /// Tells the tests that `set_up` has been done. Otherwise one that needs the page asks for it.
 const IS_SET_UP: &str = "TENSORLATHE_IS_SET_UP";
 
+/// Builds the example of a format in, for its test.
+const TOY_FORMAT: &str = "--features=tensorlathe-core/toy";
+
 /// Installs the tests' tools, and gives their Python.
 fn fetch() -> Result<PathBuf> {
     setup::browser_and_adapter()?;
@@ -32,7 +35,7 @@ pub fn set_up() -> Result<PathBuf> {
 
 fn rust_tests() -> Command {
     let mut command = cargo("test --locked");
-    command.args(NATIVE_CRATES);
+    command.args(NATIVE_CRATES).arg(TOY_FORMAT);
     command
 }
 
@@ -76,11 +79,17 @@ pub fn test(args: &[String]) -> Result<()> {
 
 pub fn lint() -> Result<()> {
     run(&mut cargo("fmt --all --check"))?;
-    let native =
-        || run(&mut cargo("clippy --locked --workspace --exclude tensorlathe-web --all-targets -- -D warnings"));
+    let deny_warnings = ["--", "-D", "warnings"];
+    let native = || {
+        let all_targets = "clippy --locked --workspace --exclude tensorlathe-web --all-targets";
+        run(cargo(all_targets).arg(TOY_FORMAT).args(deny_warnings))?;
+        // A program may want only some of the formats.
+        run(cargo("clippy --locked --package tensorlathe-core --no-default-features --features onnx")
+            .args(deny_warnings))
+    };
     let the_rest = || {
-        let packages = ["base", "core", "gpu", "web"].map(|name| format!("--package=tensorlathe-{name}"));
-        run(setup::wasm_cargo("clippy", Path::new("target"))?.args(packages).args(["--", "-D", "warnings"]))?;
+        // This also lints each crate of ours that the page uses, as it is built for the browser.
+        run(setup::wasm_cargo("clippy", Path::new("target"))?.arg("--package=tensorlathe-web").args(deny_warnings))?;
         let interpreter = setup::python()?;
         for tool in ["ruff check", "ruff format --check", "mypy"] {
             run(&mut python(&interpreter, tool))?;

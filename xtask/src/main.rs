@@ -2,11 +2,10 @@
 
 mod bench;
 mod checks;
-mod order;
-mod relaxed;
 mod server;
 mod setup;
 mod site;
+mod split;
 
 use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
 use std::path::Path;
@@ -37,13 +36,9 @@ const USAGE: &str = "usage: cargo xtask TASK
   bench converters   convert models, beside TFLiteConverter, tf2onnx, onnx2tf and onnxslim";
 
 fn main() -> ExitCode {
-    run_task().map_or_else(
-        |error| {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        },
-        |()| ExitCode::SUCCESS,
-    )
+    let Err(error) = run_task() else { return ExitCode::SUCCESS };
+    eprintln!("error: {error:#}");
+    ExitCode::FAILURE
 }
 
 fn run_task() -> Result<()> {

@@ -8,7 +8,7 @@ use std::process::Command;
 use anyhow::Result;
 use wasm_bindgen_cli_support::Bindgen;
 
-use crate::{order, relaxed, run, setup};
+use crate::{run, setup, split};
 
 /// Builds the site into `dist/`.
 pub fn build() -> Result<PathBuf> {
@@ -47,18 +47,17 @@ fn bound_modules(build_dir: &Path) -> Result<PathBuf> {
     let times = sources.iter().map(|source| source.metadata()?.modified()).collect::<std::io::Result<Vec<_>>>()?;
     setup::unless_stamped(&stamp, format!("{times:?}").as_bytes(), || {
         emptied(&folder)?;
-        for module in ["ui", "engine"] {
+        for (module, parts) in [("ui", split::UI_PARTS), ("engine", split::ENGINE_PARTS)] {
             Bindgen::new()
                 .input_path(compiled(module))
                 .web(true)?
                 .typescript(true)
-                .omit_default_module_path(false)
-                .remove_name_section(true)
+                .omit_default_module_path(true)
+                .demangle(false)
                 .generate(&folder)?;
-            order::rewrite(&folder.join(format!("{module}_bg.wasm")))?;
+            split::split(module, parts, &compiled(module), &folder)?;
         }
-        relaxed::write(&folder.join("engine_bg.wasm"), &folder.join("engine_relaxed.wasm"))?;
-        order::rewrite(&folder.join("engine_relaxed.wasm"))
+        Ok(())
     })?;
     Ok(folder)
 }

@@ -6,7 +6,7 @@ use tensorlathe_ir::{DType, Type, ValueId};
 use crate::Builder;
 
 /// What is needed to put a bundle together again from its parts.
-pub(crate) struct Form {
+pub(crate) struct ConcreteType {
     dtype: DType,
     part_count: usize,
 }
@@ -27,10 +27,10 @@ impl Builder {
     }
 
     /// The form of each value that is a bundle.
-    pub(crate) fn forms(&self, values: &[ValueId]) -> Vec<Option<Form>> {
+    pub(crate) fn forms(&self, values: &[ValueId]) -> Vec<Option<ConcreteType>> {
         values
             .iter()
-            .map(|&value| Some(Form { dtype: self.dtype(value), part_count: self.parts(value)?.len() }))
+            .map(|&value| Some(ConcreteType { dtype: self.dtype(value), part_count: self.parts(value)?.len() }))
             .collect()
     }
 
@@ -40,7 +40,7 @@ impl Builder {
     }
 
     /// Undoes `unbundled`, for values of these `forms`.
-    pub(crate) fn bundled(&self, forms: &[Option<Form>], mut remaining: &[ValueId]) -> Vec<ValueId> {
+    pub(crate) fn bundled(&self, forms: &[Option<ConcreteType>], mut remaining: &[ValueId]) -> Vec<ValueId> {
         let mut values = Vec::new();
         for form in forms {
             let count = form.as_ref().map_or(1, |form| form.part_count);

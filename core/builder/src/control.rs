@@ -17,10 +17,10 @@ type Block<'a, T> = &'a dyn Fn(&[ValueId]) -> Result<T>;
 type CountedTurn<'a> = &'a dyn Fn(ValueId, &[ValueId]) -> Result<Vec<ValueId>>;
 
 /// Builds one turn of a loop from the values that it carries.
-pub type Turn<'a> = Block<'a, Turned>;
+pub type Iteration<'a> = Block<'a, IterationResult>;
 
 /// What a turn gives.
-pub struct Turned {
+pub struct IterationResult {
     /// Whether there is another turn.
     pub again: ValueId,
     pub next: Vec<ValueId>,
@@ -139,7 +139,7 @@ impl Builder {
         let turn = |state: &[ValueId]| {
             let next = body(state)?;
             ensure!(next.len() == state.len(), "its body takes {} values and gives {}", state.len(), next.len());
-            Ok(Turned { again: self.condition(goes_on(&next)?)?, next, items: vec![] })
+            Ok(IterationResult { again: self.condition(goes_on(&next)?)?, next, items: vec![] })
         };
         Ok(self.repeat(starts, start, None, &turn)?.last)
     }
@@ -147,7 +147,7 @@ impl Builder {
     /// Takes a first turn if `starts` holds, and more while they ask for it. `turns` is their number, if that is known.
     ///
     /// The types of the carried values are found in rounds. Each builds a turn, and undoes it if a type had to change.
-    pub fn repeat(&self, starts: ValueId, start: &[ValueId], turns: Option<&Dim>, turn: Turn) -> Result<Repeated> {
+    pub fn repeat(&self, starts: ValueId, start: &[ValueId], turns: Option<&Dim>, turn: Iteration) -> Result<Repeated> {
         let before = self.contents();
         let mut start = self.with_contents(start.to_vec(), &before)?;
         let mut carried = Carried::new(self.unbundled(&start));
@@ -184,8 +184,8 @@ impl Builder {
     }
 
     /// Builds one turn from `state`. Both that and the next state end with the contents of the variables.
-    fn build_turn(&self, state: &[ValueId], before: &[Option<ValueId>], turn: Turn) -> Result<Turned> {
-        let Turned { again, next, items } = turn(&self.without_contents(state.to_vec(), before))?;
+    fn build_turn(&self, state: &[ValueId], before: &[Option<ValueId>], turn: Iteration) -> Result<IterationResult> {
+        let IterationResult { again, next, items } = turn(&self.without_contents(state.to_vec(), before))?;
         let mut next = self.with_contents(next, before)?;
         self.restore(before);
         // What comes in as a ragged list must go out as one.
@@ -194,7 +194,7 @@ impl Builder {
                 [*next, _] = self.alike(*next, current)?;
             }
         }
-        Ok(Turned { again, next, items })
+        Ok(IterationResult { again, next, items })
     }
 
     /// Cuts the turn built since `mark` out into a `While`, which carries only the values that change.
@@ -204,7 +204,7 @@ impl Builder {
         starts: ValueId,
         carried: Carried,
         parameters: &[ValueId],
-        turned: Turned,
+        turned: IterationResult,
         turns: Option<&Dim>,
     ) -> Result<Repeated> {
         let Carried { start, types, mut symbols } = carried;

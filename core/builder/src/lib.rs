@@ -53,7 +53,7 @@ mod variables;
 
 pub use builder::Builder;
 pub use complex::Complex;
-pub use control::{Repeated, Turn, Turned};
+pub use control::{Iteration, IterationResult, Repeated};
 pub use fourier::{Fourier, LONGEST_BY_MATRIX};
 pub use recurrent::{Lstm, RecurrentCell, Skipped};
 pub use resample::{Filter, Outside};

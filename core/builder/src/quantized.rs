@@ -38,7 +38,7 @@ impl Builder {
     }
 
     /// Fake quantization: the nearest floats that `quantization` can hold.
-    pub fn rounded(&self, x: ValueId, quantization: &Quantization) -> Result<ValueId> {
+    pub fn fake_quantize(&self, x: ValueId, quantization: &Quantization) -> Result<ValueId> {
         match self.as_constant(x) {
             Some(constant) => self.stored_form(quantized_form(&constant, quantization.clone())?),
             None => self.dequantize(self.quantize(x, quantization)?, quantization),
@@ -47,7 +47,7 @@ impl Builder {
 
     /// Like [`Self::rounded`], for a scale and a zero point that may be computed. With `is_narrow`, the lowest step is
     /// not used.
-    pub fn rounded_by(
+    pub fn fake_quantize_by(
         &self,
         x: ValueId,
         [scale, zero_point]: [ValueId; 2],
@@ -99,7 +99,7 @@ impl Builder {
     }
 
     /// A `Quantize` or a `Dequantize` in plain arithmetic.
-    pub fn spelled_out(&self, op: &Prim, operands: &[ValueId]) -> Result<ValueId> {
+    pub fn quantization_as_arithmetic(&self, op: &Prim, operands: &[ValueId]) -> Result<ValueId> {
         let x = operands[0];
         let scale = operands[1];
         let zero_point = operands[2];

@@ -184,7 +184,7 @@ impl Builder {
     }
 
     /// Combines each element along an axis with all before it, in as many rounds as the length has bits.
-    pub fn prefixes(
+    pub fn associative_scan(
         &self,
         x: ValueId,
         axis: usize,
@@ -223,6 +223,6 @@ impl Builder {
             let ones = self.filled(self.dtype(x), 1.0, dims)?;
             x = self.narrow(self.concat(&[ones, x], axis as i64)?, axis, 0, length)?;
         }
-        oriented(self.prefixes(x, axis, &|a, b| self.mul(a, b))?)
+        oriented(self.associative_scan(x, axis, &|a, b| self.mul(a, b))?)
     }
 }

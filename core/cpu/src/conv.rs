@@ -9,7 +9,7 @@ use crate::gemm::Gemm;
 use crate::program::Epilogue;
 use crate::simd::{Kernel, Lanes, Portable, dispatch};
 use crate::threads::each_part;
-use crate::{Geometry, Sweep};
+use crate::{Geometry, WindowAxis};
 
 /// With fewer channels than this, a tap is too short a run for the matrix kernel.
 const FEW_CHANNELS: usize = 16;
@@ -57,7 +57,7 @@ fn in_lines(image: &[f32], geometry: &Geometry) -> Option<(Vec<f32>, Geometry)> 
     for (line, into) in image.chunks(across.input * channels).zip(padded.chunks_mut(length * channels)) {
         into[before * channels..][..line.len()].copy_from_slice(line);
     }
-    let across = Sweep { input: length, kernel: 1, before: 0, after: 0, ..across };
+    let across = WindowAxis { input: length, kernel: 1, before: 0, after: 0, ..across };
     Some((padded, Geometry { axes: [depth, height, across], ..*geometry }))
 }
 

@@ -5,7 +5,7 @@ use tensorlathe_ir::{Dim, Result, Tensor, list};
 
 /// One spatial axis of a sliding window.
 #[derive(Clone, Copy, Debug)]
-pub struct Sweep {
+pub struct WindowAxis {
     /// The lengths of the input, the output and the window along this axis.
     pub input: usize,
     pub output: usize,
@@ -17,9 +17,10 @@ pub struct Sweep {
     pub after: i64,
 }
 
-impl Sweep {
+impl WindowAxis {
     /// An axis of length 1, which stands in where an op has fewer than three.
-    pub const NONE: Sweep = Sweep { input: 1, output: 1, kernel: 1, stride: 1, dilation: 1, before: 0, after: 0 };
+    pub const NONE: WindowAxis =
+        WindowAxis { input: 1, output: 1, kernel: 1, stride: 1, dilation: 1, before: 0, after: 0 };
 
     /// Where a tap of an output position falls, counted from the input's start.
     pub fn reach(&self, position: usize, tap: usize) -> i64 {
@@ -47,7 +48,7 @@ impl Sweep {
 pub struct Geometry {
     pub batch: usize,
     /// Depth, height and width.
-    pub axes: [Sweep; 3],
+    pub axes: [WindowAxis; 3],
     pub in_channels: usize,
     pub out_channels: usize,
     pub groups: usize,
@@ -69,9 +70,9 @@ impl Geometry {
             Prim::ConvTranspose(conv) => conv.crop.iter().map(|crop| (crop.clone(), Dim::ZERO)).collect(),
             _ => window.pads(&Dim::of_shape(&from[1..=spatial_rank])),
         };
-        let mut axes = [Sweep::NONE; 3];
+        let mut axes = [WindowAxis::NONE; 3];
         for (axis, (before, after)) in pads.into_iter().enumerate() {
-            axes[3 - spatial_rank + axis] = Sweep {
+            axes[3 - spatial_rank + axis] = WindowAxis {
                 input: from[1 + axis],
                 output: to[1 + axis],
                 kernel: window.kernel[axis] as usize,
@@ -134,7 +135,7 @@ impl Geometry {
 
     /// What an average pooling divides an output pixel's sum by.
     pub(crate) fn pooled_count(&self, pixel: usize, kind: Pooling) -> usize {
-        let along = |(axis, position): (&Sweep, usize)| {
+        let along = |(axis, position): (&WindowAxis, usize)| {
             let (before, after) = if kind == Pooling::AverageWithPadding { (axis.before, axis.after) } else { (0, 0) };
             (0..axis.kernel)
                 .filter(|&tap| (-before..axis.input as i64 + after).contains(&axis.reach(position, tap)))

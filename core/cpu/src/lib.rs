@@ -34,13 +34,13 @@ mod task;
 mod threads;
 mod view;
 
-pub use geometry::{Geometry, Sweep, around, gather_rows, pad_sources, reduction_stages};
+pub use geometry::{Geometry, WindowAxis, around, gather_rows, pad_sources, reduction_stages};
 pub use linear::pack;
 pub use packed::Packed;
 pub use quantize::{dequantize_tensor, quantize_tensor};
 pub use run::{concrete_results, eval, run_task};
 pub use search::{random, search};
-pub use task::{Argument, Form, Instruction, Program, Task};
+pub use task::{Argument, ConcreteType, Instruction, Program, Task};
 #[cfg(not(target_arch = "wasm32"))]
 pub use threads::{limit_threads, set_threads};
 pub use view::{View, collapse, dense_strides};

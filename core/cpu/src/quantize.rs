@@ -81,6 +81,6 @@ pub fn dequantize_tensor(integers: Tensor, quantization: &Quantization) -> Resul
 /// The scale and the zero point of each element in turn.
 fn for_each_element(quantization: &Quantization, shape: &[usize]) -> impl Iterator<Item = (f64, f64)> {
     let run = shape.iter().skip(quantization.axis + 1).product::<usize>().max(1);
-    let slices = quantization.scales.iter().zip(&quantization.zeros).cycle();
+    let slices = quantization.scales.iter().zip(&quantization.zero_points).cycle();
     slices.flat_map(move |(&scale, &zero_point)| std::iter::repeat_n((scale.into(), zero_point as f64), run))
 }

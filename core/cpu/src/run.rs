@@ -5,12 +5,12 @@ use tensorlathe_ir::{DType, Dim, Result, Tensor, Type, element_count};
 
 use crate::linear::{Linear, Weights};
 use crate::program::{Epilogue, run_program};
-use crate::{Form, Packed, Task, View, conv, elementwise, layers, movement, quantize, reduce, search};
+use crate::{ConcreteType, Packed, Task, View, conv, elementwise, layers, movement, quantize, reduce, search};
 
 /// Runs one op whose attributes hold no symbols.
 pub fn eval(op: &Prim, operands: &[Tensor]) -> Result<Tensor> {
     let types: Vec<Type> = operands.iter().map(Tensor::ty).collect();
-    let Ok([(dtype, shape)]) = <[Form; 1]>::try_from(concrete_results(op, &types)?) else {
+    let Ok([(dtype, shape)]) = <[ConcreteType; 1]>::try_from(concrete_results(op, &types)?) else {
         unsupported!("cannot run {}", op.name())
     };
     // The kernels are all channels-last, so other data is transposed on its way in and out.
@@ -28,7 +28,7 @@ pub fn eval(op: &Prim, operands: &[Tensor]) -> Result<Tensor> {
 }
 
 /// Checks an op against concrete operand types, and gives the type and shape of each result.
-pub fn concrete_results(op: &Prim, operands: &[Type]) -> Result<Vec<Form>> {
+pub fn concrete_results(op: &Prim, operands: &[Type]) -> Result<Vec<ConcreteType>> {
     let types = op.infer(&operands.iter().collect::<Vec<_>>())?;
     if !op.used_symbols().is_empty() {
         unsupported!("cannot run {}", op.name());
@@ -43,7 +43,12 @@ pub fn concrete_results(op: &Prim, operands: &[Type]) -> Result<Vec<Form>> {
 
 /// Runs a checked, channels-last task. `packed` stands for the second operand, which `operands` then lacks.
 /// `forms` describes the results, unless only running tells their sizes.
-pub fn run_task(task: &Task, operands: &[Tensor], packed: Option<&Packed>, forms: &[Form]) -> Result<Vec<Tensor>> {
+pub fn run_task(
+    task: &Task,
+    operands: &[Tensor],
+    packed: Option<&Packed>,
+    forms: &[ConcreteType],
+) -> Result<Vec<Tensor>> {
     if let Some(results) = task.op().and_then(|op| search::search(op, operands)) {
         return results;
     }
@@ -51,10 +56,10 @@ pub fn run_task(task: &Task, operands: &[Tensor], packed: Option<&Packed>, forms
     let result = match task {
         Task::Op(Prim::Fused(Fused::Recurrence(cell))) => return layers::recurrence(*cell, operands),
         _ if shape.contains(&0) => Tensor::from_bytes(dtype, shape, vec![]),
-        Task::Fused(program) => run_program(program, operands, shape),
+        Task::Elementwise(program) => run_program(program, operands, shape),
         Task::Op(op) if packed.is_none() => run_op(op, operands, dtype, shape),
         Task::Op(op) => linear(op, operands, packed, None).run(dtype, shape),
-        Task::Finished { op, arity, epilogue } => {
+        Task::WithEpilogue { op, arity, epilogue } => {
             let (op_operands, epilogue_operands) = operands.split_at(arity - usize::from(packed.is_some()));
             let is_in_place = true;
             let epilogue = Epilogue::new(epilogue, is_in_place, epilogue_operands, shape)?;

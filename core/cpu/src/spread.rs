@@ -7,7 +7,7 @@ use crate::conv::Walk;
 use crate::linear::multiply;
 use crate::packed::Packed;
 use crate::program::Epilogue;
-use crate::{Geometry, Sweep, View};
+use crate::{Geometry, View, WindowAxis};
 
 /// About this many products wait in cache to be added.
 const BLOCK_PRODUCTS: usize = 32 << 10;
@@ -42,7 +42,7 @@ pub fn spread(
     let pixels = geometry.pixels();
     let mut out = bias.map_or_else(|| vec![0.0; pixels * channels], |bias| bias.repeat(pixels));
     // The convolution that this one transposes reads where this one writes.
-    let axes = geometry.axes.map(|axis| Sweep { input: axis.output, output: axis.input, ..axis });
+    let axes = geometry.axes.map(|axis| WindowAxis { input: axis.output, output: axis.input, ..axis });
     let forward = Geometry { axes, in_channels: channels, transposed: false, ..*geometry };
     let mut walk = Walk::from(&forward, 0);
     let mut products = vec![];

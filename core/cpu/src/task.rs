@@ -47,24 +47,24 @@ pub enum Task {
     /// One primitive.
     Op(Prim),
     /// Unary and binary ops on `float32`.
-    Fused(Program),
+    Elementwise(Program),
     /// A convolution or matmul on the first `arity` operands. The epilogue takes its result, and then the others.
-    Finished { op: Prim, arity: usize, epilogue: Program },
+    WithEpilogue { op: Prim, arity: usize, epilogue: Program },
 }
 
 impl Task {
     /// The primitive at the heart of the task, unless it is only elementwise ops.
     pub fn op(&self) -> Option<&Prim> {
         match self {
-            Self::Op(op) | Self::Finished { op, .. } => Some(op),
-            Self::Fused(_) => None,
+            Self::Op(op) | Self::WithEpilogue { op, .. } => Some(op),
+            Self::Elementwise(_) => None,
         }
     }
 
     /// The op's own operands, and the epilogue with its further ones.
     pub fn split<'a, T>(&'a self, operands: &'a [T]) -> (&'a [T], Option<(&'a Program, &'a [T])>) {
         match self {
-            Self::Finished { arity, epilogue, .. } => (&operands[..*arity], Some((epilogue, &operands[*arity..]))),
+            Self::WithEpilogue { arity, epilogue, .. } => (&operands[..*arity], Some((epilogue, &operands[*arity..]))),
             _ => (operands, None),
         }
     }
@@ -80,4 +80,4 @@ impl Task {
 }
 
 /// A tensor's element type and shape.
-pub type Form = (DType, Vec<usize>);
+pub type ConcreteType = (DType, Vec<usize>);

@@ -85,7 +85,7 @@ impl Samples {
     }
 
     /// A pass over no more than `most` samples, spread evenly.
-    pub fn some(&self, most: usize) -> Stream<'static, Sample> {
+    pub fn at_most(&self, most: usize) -> Stream<'static, Sample> {
         let count = self.count as u64;
         let most = most as u64;
         // Take a sample each time that `index * most` passes another multiple of `count`.

@@ -16,7 +16,7 @@ mod sensitivity;
 mod trial;
 
 pub use explain::{Explained, Explanation, Method};
-pub use feed::{Fed, Feed, arrays};
+pub use feed::{FedInputs, Feed, arrays};
 pub use reading::{Look, MAPS_SHOWN, Reading};
 pub use tensorlathe_core::check::divergence::{Divergence, divergence};
 pub use tensorlathe_core::model::trace::{Start, is_finite, not_finite, stored_nans};

@@ -8,12 +8,12 @@ use tensorlathe_core::{Model, Run};
 use tensorlathe_format::source::{Port, ValueId};
 use tensorlathe_ir::{Result, Tensor};
 
-use crate::{Fed, Look, Reading};
+use crate::{FedInputs, Look, Reading};
 
 /// A run that has been done, with the model and the inputs that it takes to do it again.
 pub struct Trial {
     pub model: Model,
-    pub fed: Fed,
+    pub fed: FedInputs,
     pub run: Run,
     /// The GPU that it ran on, unless that failed.
     pub(crate) gpu: Gpu,
@@ -48,7 +48,7 @@ pub struct Output {
 
 impl Trial {
     /// Runs the model.
-    pub async fn new(model: &Model, fed: Fed, gpu: Gpu, progress: &dyn Fn(f32)) -> Result<Self> {
+    pub async fn new(model: &Model, fed: FedInputs, gpu: Gpu, progress: &dyn Fn(f32)) -> Result<Self> {
         let run = model.runner(gpu.clone()).run(&fed.inputs, progress).await?;
         Ok(Self {
             model: model.clone(),

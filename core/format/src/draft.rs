@@ -5,7 +5,7 @@ use tensorlathe_ir::{Blob, Constant, Error, ErrorKind, Result, limits};
 
 /// A weight of fewer bytes stays with the graph when the others go outside it. Runtimes read shapes and axes
 /// from there.
-pub const SMALL: u64 = 1024;
+pub const SMALLEST_EXTERNAL_BYTES: u64 = 1024;
 
 /// The layout of a file. Its size is known, though none of its weights has been computed.
 #[derive(Default)]

@@ -39,7 +39,7 @@ struct Details {
     node: Option<String>,
     /// Whether this began as `Unsupported`. It stays so when the kind is changed.
     input_may_be_valid: bool,
-    is_of_the_device: bool,
+    is_device_failure: bool,
     obstacles: Vec<Obstacle>,
 }
 
@@ -61,7 +61,7 @@ impl Error {
             file: None,
             node: None,
             input_may_be_valid: kind == ErrorKind::Unsupported,
-            is_of_the_device: false,
+            is_device_failure: false,
             obstacles: vec![],
         }))
     }
@@ -98,8 +98,8 @@ impl Error {
 
     /// Whether the accelerator is to blame, and not the model.
     #[doc(hidden)]
-    pub fn is_of_the_device(&self) -> bool {
-        self.0.is_of_the_device
+    pub fn is_device_failure(&self) -> bool {
+        self.0.is_device_failure
     }
 
     /// The nodes that the message lists, if it lists any.
@@ -110,8 +110,8 @@ impl Error {
 
     /// Blames the accelerator, and not the model.
     #[doc(hidden)]
-    pub fn of_the_device(mut self) -> Self {
-        self.0.is_of_the_device = true;
+    pub fn blaming_the_device(mut self) -> Self {
+        self.0.is_device_failure = true;
         self
     }
 

@@ -88,7 +88,13 @@ fn add_transpose(graph: &mut Graph, x: ValueId, permutation: Permutation, origin
 }
 
 /// Transposes `tensor` as [`in_layout`] does the port called `name`, which is among `ports`.
-pub fn turn(graph: &Graph, ports: &[Port], name: &str, tensor: &Tensor, layout: Layout) -> Result<Tensor> {
+pub fn transpose_for_port(
+    graph: &Graph,
+    ports: &[Port],
+    name: &str,
+    tensor: &Tensor,
+    layout: Layout,
+) -> Result<Tensor> {
     let change = LayoutChange::to(layout);
     let Some(port) = ports.iter().find(|port| port.name == name) else { return Ok(tensor.clone()) };
     if channel_axes(graph).get(&port.value) != Some(&change.old_channel_axis) {

@@ -7,7 +7,7 @@ use tensorlathe_ir::{Dim, Graph, Node, Result, ValueId};
 use tensorlathe_runtime::CpuNodes;
 
 use crate::lists::{self, Collecting};
-use crate::native::{self, Found};
+use crate::native::{self, FusedOp};
 use crate::pipeline::Pipeline;
 use crate::rewriting::{Rewriter, rewrite, rewrite_all};
 use crate::{fft, layers};
@@ -56,7 +56,7 @@ fn has_recurrent_layer(graph: &Graph) -> bool {
 }
 
 /// Whether we have a kernel for this fused op at these sizes.
-fn has_kernel(r: &Rewriter, (op, operands): &Found, _uses_last_cell: bool) -> Result<bool> {
+fn has_kernel(r: &Rewriter, (op, operands): &FusedOp, _uses_last_cell: bool) -> Result<bool> {
     // A free width counts as 0, which no kernel takes.
     let width = |x: ValueId| r.dims(x).last().and_then(Dim::known).unwrap_or(0);
     let is_head_width = |width: i64| width % 4 == 0 && (4..=WIDEST_HEAD).contains(&width);

@@ -37,7 +37,7 @@ pub mod widen;
 
 pub use by_name::{PASSES, run};
 pub use clean::clean;
-pub use native::Found;
+pub use native::FusedOp;
 pub use pipeline::{Change, Pipeline};
 pub use quantized::accumulators;
-pub use rewriting::{Rewriter, everywhere, rewrite, rewrite_all};
+pub use rewriting::{Rewriter, any_node, everywhere, rewrite, rewrite_all};

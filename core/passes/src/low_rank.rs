@@ -6,7 +6,7 @@ use tensorlathe_ir::prim::{
 };
 use tensorlathe_ir::{Dim, Result, Type, ValueId};
 
-use crate::decompose::{conv_transpose_then_crop, pool_after_pad, space_of};
+use crate::decompose::{conv_transpose_then_crop, pool_after_pad, spatial_dims};
 
 /// The longest side of a pooling's window for which a slice is written for each tap.
 const MOST_TAPS: i64 = 1024;
@@ -139,7 +139,7 @@ pub fn transposed_by_spacing(b: &Builder, op: &ConvTranspose, operands: &[ValueI
     let input = operands[0];
     let filter = operands[1];
     let is_uncropped = op.crop.iter().all(|size| size.is(0))
-        && op.sizes == ConvTranspose::full_sizes(window, &space_of(b, window, input));
+        && op.sizes == ConvTranspose::full_sizes(window, &spatial_dims(b, window, input));
     if !is_uncropped {
         return conv_transpose_then_crop(b, op, operands);
     }

@@ -35,7 +35,7 @@ pub fn run(graph: &Graph) -> Result<Graph> {
 }
 
 /// The graph with `float32` for every 16-bit float, in its inputs, outputs and state too. Nothing is rounded.
-pub fn wholly(graph: &Graph) -> Result<Graph> {
+pub fn without_rounding(graph: &Graph) -> Result<Graph> {
     widen_graph(graph, Rounding::Dropped)
 }
 

@@ -137,6 +137,6 @@ fn mean_rounding_error<'a>(b: &Builder, quantizer: &Quantizer<'a>, copy: &Replay
         Prim::MatMul(op) => op.activation = Activation::None,
         _ => {}
     }
-    let weight_errors = b.sub(weights, b.rounded(weights, &quantization)?)?;
+    let weight_errors = b.sub(weights, b.fake_quantize(weights, &quantization)?)?;
     by_channel(b, Reduction::Mean, node, b.emit(linear_op, &[input, weight_errors])?)
 }

@@ -36,7 +36,7 @@ pub async fn of_outputs(quantizer: &Quantizer<'_>, bench: &Bench<'_>) -> Result<
     let mut exact = float_probe(quantizer.layers, &values, bench)?;
     let mut rough = quantized_probe(quantizer, &values, bench)?;
     let mut noises = vec![Noise::default(); values.len()];
-    for sample in bench.samples.some(MOST_SAMPLES) {
+    for sample in bench.samples.at_most(MOST_SAMPLES) {
         let sample = sample?;
         add_each(&mut noises, &exact.run(&sample, &[]).await?, &rough.run(&sample, &[]).await?);
     }
@@ -51,7 +51,7 @@ pub async fn of_layers(quantizer: &Quantizer<'_>, bench: &Bench<'_>) -> Result<V
     let mut rough = quantized_probe(quantizer, &results, bench)?;
     let mut alone_noises = vec![Noise::default(); results.len()];
     let mut accumulated_noises = alone_noises.clone();
-    for sample in bench.samples.some(MOST_SAMPLES) {
+    for sample in bench.samples.at_most(MOST_SAMPLES) {
         let sample = sample?;
         let tensors = exact_and_alone.run(&sample, &[]).await?;
         let (exact, alone) = tensors.split_at(results.len());

@@ -138,7 +138,7 @@ impl<'a> Quantizer<'a> {
         for (operand, &original) in operands.iter_mut().zip(&node.operands).take(activation_count) {
             if layers.is_float(original) && !layers.is_absorbed(original) {
                 let quantized_like = if matches!(role, Role::Joins | Role::Keeps) { result } else { original };
-                *operand = b.rounded(*operand, &self.quantization(quantized_like)?)?;
+                *operand = b.fake_quantize(*operand, &self.quantization(quantized_like)?)?;
             }
         }
         if *role == Role::Weighted {
@@ -148,13 +148,13 @@ impl<'a> Quantizer<'a> {
         if layers.is_absorbed(result) {
             return Ok(Some(vec![unrounded]));
         }
-        Ok(Some(vec![b.rounded(unrounded, &self.quantization(result)?)?]))
+        Ok(Some(vec![b.fake_quantize(unrounded, &self.quantization(result)?)?]))
     }
 
     /// The operands are the input, the weights and perhaps a bias. Bias correction adds a bias where there is none.
     fn round_weights_and_bias(&self, b: &Builder, node: &'a Node, operands: &mut Vec<ValueId>) -> Result<()> {
         let quantization = self.weight_quantization(node)?;
-        operands[1] = b.rounded(operands[1], &quantization)?;
+        operands[1] = b.fake_quantize(operands[1], &quantization)?;
         if let Some(shifts) = self.measured.shifts.get(self.layers.name(node.results[0])) {
             let shifts = b.constant(Tensor::new(&[shifts.len()], shifts.clone())?);
             match operands.get_mut(2) {
@@ -168,8 +168,8 @@ impl<'a> Quantizer<'a> {
             // A bias is added to the sums, so its scale is theirs: the input's times the weights'.
             let input_scale = self.quantization(node.operands[0])?.scales[0];
             let scales = quantization.scales.iter().map(|weight_scale| weight_scale * input_scale).collect();
-            let zeros = vec![0; quantization.scales.len()];
-            *bias = b.rounded(*bias, &Quantization { dtype: DType::I32, scales, zeros, axis: 0 })?;
+            let zero_points = vec![0; quantization.scales.len()];
+            *bias = b.fake_quantize(*bias, &Quantization { dtype: DType::I32, scales, zero_points, axis: 0 })?;
         }
         Ok(())
     }

@@ -105,7 +105,7 @@ pub(crate) fn tensors(quantizer: &Quantizer, statistics: &BTreeMap<ValueId, Stat
     let mut ranges = vec![];
     for (&value, Statistics { extremes, histogram, .. }) in statistics {
         let quantization = quantizer.quantization(value)?;
-        let dequantize = |integer: f64| (integer - quantization.zeros[0] as f64) as f32 * quantization.scales[0];
+        let dequantize = |integer: f64| (integer - quantization.zero_points[0] as f64) as f32 * quantization.scales[0];
         let (least, greatest) = quantization.dtype.range();
         ranges.push(Range {
             name: quantizer.layers.name(value).into(),

@@ -158,7 +158,7 @@ impl<'a> Trials<'a> {
         let mut exact_state = self.probe.state.clone();
         let mut states = vec![exact_state.clone(); choices.len()];
         let all_off = [switch_settings(&vec![false; choices[0].len()])?];
-        for sample in self.bench.samples.some(most_samples) {
+        for sample in self.bench.samples.at_most(most_samples) {
             let sample = sample?;
             let exact = self.probe.run_from(&mut exact_state, &sample, &all_off).await?;
             for (index, choice) in choices.iter().enumerate() {
@@ -203,7 +203,7 @@ async fn estimate_ratios(quantizer: &Quantizer<'_>, candidates: &[&str], bench: 
     let sample_count = bench.samples.count.min(MOST_SAMPLES);
     let draws_per_sample = MOST_SAMPLES / sample_count;
     let mut mean_squares = vec![0.0; candidates.len()];
-    for sample in bench.samples.some(sample_count) {
+    for sample in bench.samples.at_most(sample_count) {
         let sample = sample?;
         for _ in 0..draws_per_sample {
             let gradient = probe.run(&sample, &all_off).await?.remove(0).to_floats();

@@ -48,7 +48,7 @@ pub fn quantization(scales: Vec<f32>, axis: usize, scheme: Scheme) -> Quantizati
     let dtype = scheme.byte_dtype();
     let zero_point = if dtype == DType::U8 { 128 } else { 0 };
     let axis = if scales.len() == 1 { 0 } else { axis };
-    Quantization { dtype, axis, zeros: vec![zero_point; scales.len()], scales }
+    Quantization { dtype, axis, zero_points: vec![zero_point; scales.len()], scales }
 }
 
 pub fn overflows_float16(constant: &Constant) -> bool {

@@ -7,7 +7,7 @@ use tensorlathe_files::checksum::CHECKSUM;
 use tensorlathe_format::QuantizedTarget;
 use tensorlathe_ir::prim::Prim;
 use tensorlathe_ir::{Graph, Result, ValueId};
-use tensorlathe_passes::quantized;
+use tensorlathe_passes::any_node;
 use tensorlathe_runtime::Accelerator;
 
 use crate::errors::{self, MOST_SAMPLES};
@@ -132,7 +132,7 @@ impl Work<'_> {
             recipe.measured.is_none(),
             "the recipe was calibrated for other weights or settings; give calibration data"
         );
-        let has_ranges = quantized::has(self.graph, &|_, node| matches!(node.op, Prim::Quantize(_)));
+        let has_ranges = any_node(self.graph, &|_, node| matches!(node.op, Prim::Quantize(_)));
         ensure_option!(
             has_ranges && recipe.io.dtype().is_none() && recipe.min_snr.is_none(),
             "this needs calibration data"

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::pin::Pin;
 use std::rc::Rc;
 
-use tensorlathe_cpu::{Form, Task};
+use tensorlathe_cpu::{ConcreteType, Task};
 use tensorlathe_ir::prim::Prim;
 use tensorlathe_ir::{DType, Result, Tensor, Type};
 
@@ -48,7 +48,12 @@ pub trait Accelerator {
 
     /// Queues a task, unless the device has no kernel for it.
     #[doc(hidden)]
-    fn launch<'a>(&'a self, task: &'a Task, operands: &'a [DeviceTensor], results: &'a [Form]) -> Pending<'a, Launch>;
+    fn launch<'a>(
+        &'a self,
+        task: &'a Task,
+        operands: &'a [DeviceTensor],
+        results: &'a [ConcreteType],
+    ) -> Pending<'a, Launch>;
 
     /// How many dispatches have been queued since the device was opened.
     #[doc(hidden)]

@@ -1,19 +1,19 @@
 //! Works out the element types and shapes of a task's results, from those that its operands have in one run.
 
-use tensorlathe_cpu::{Form, Program, Task, concrete_results};
+use tensorlathe_cpu::{ConcreteType, Program, Task, concrete_results};
 use tensorlathe_ir::prim::{Binary, Prim};
 use tensorlathe_ir::{DType, Result, Type, element_count, list};
 
 /// Checks the operands. Gives `None` if only running the task tells its results' sizes.
-pub fn result_forms(task: &Task, operands: &[Type]) -> Result<Option<Vec<Form>>> {
+pub fn result_forms(task: &Task, operands: &[Type]) -> Result<Option<Vec<ConcreteType>>> {
     let forms = match task {
         Task::Op(op @ (Prim::NonZero(_) | Prim::Unique(_) | Prim::Suppress(_))) => {
             op.infer(&operands.iter().collect::<Vec<_>>())?;
             return Ok(None);
         }
         Task::Op(op) => concrete_results(op, operands)?,
-        Task::Fused(program) => vec![(DType::F32, broadcast_shape(program, operands.to_vec())?)],
-        Task::Finished { op, arity, epilogue } => {
+        Task::Elementwise(program) => vec![(DType::F32, broadcast_shape(program, operands.to_vec())?)],
+        Task::WithEpilogue { op, arity, epilogue } => {
             let (op_operands, epilogue_operands) = operands.split_at(*arity);
             let results = op.infer(&op_operands.iter().collect::<Vec<_>>())?;
             let shape = broadcast_shape(epilogue, [&results, epilogue_operands].concat())?;

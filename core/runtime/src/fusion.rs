@@ -102,8 +102,8 @@ impl Chain {
     /// Whether `step` is of a kind that can be absorbed, and would leave the chain within its limits.
     fn has_room_for(&self, graph: &Graph, step: &Step) -> bool {
         let instructions = match &step.task {
-            Task::Fused(inner) => inner.instructions.len(),
-            Task::Finished { epilogue, .. } if self.product.is_none() => epilogue.instructions.len(),
+            Task::Elementwise(inner) => inner.instructions.len(),
+            Task::WithEpilogue { epilogue, .. } if self.product.is_none() => epilogue.instructions.len(),
             Task::Op(Prim::Conv(_) | Prim::MatMul(_)) if self.product.is_none() => 0,
             _ if zero_padding(graph, step).is_some() => 0,
             _ => return false,
@@ -134,8 +134,8 @@ impl Chain {
                 self.product = Some(Product { op, operands, origin });
                 return self.read(Source::Product);
             }
-            Task::Fused(program) => program,
-            Task::Finished { op, arity, epilogue } => {
+            Task::Elementwise(program) => program,
+            Task::WithEpilogue { op, arity, epilogue } => {
                 self.product = Some(Product { op, operands: operands.drain(..arity).collect(), origin });
                 sources.push(Source::Product);
                 epilogue
@@ -190,9 +190,9 @@ impl Chain {
             }
         }
         let Some(product) = self.product else {
-            return Draft { task: Task::Fused(program), operands: values, origin };
+            return Draft { task: Task::Elementwise(program), operands: values, origin };
         };
-        let task = Task::Finished { op: product.op, arity: product.operands.len(), epilogue: program };
+        let task = Task::WithEpilogue { op: product.op, arity: product.operands.len(), epilogue: program };
         Draft { task, operands: [product.operands, values].concat(), origin: product.origin }
     }
 }

@@ -84,7 +84,7 @@ impl Session {
     /// Says whether the device is another than at the last run. The weights are then copied to it afresh.
     async fn reopen_if_failed(&mut self, accelerator: Option<&dyn Accelerator>) -> Result<bool> {
         let Some(accelerator) = accelerator else { return Ok(false) };
-        let reopenings = accelerator.reopen_if_failed().await.map_err(Error::of_the_device)?;
+        let reopenings = accelerator.reopen_if_failed().await.map_err(Error::blaming_the_device)?;
         let was_reopened = self.reopenings.replace(reopenings).is_some_and(|before| before != reopenings);
         if was_reopened {
             self.forget_device_tensors();
@@ -131,7 +131,7 @@ impl Session {
                 branches => Box::pin(run_branch(state, step, branches, accelerator)).await,
             };
             // A device's failure shows at whichever node comes next, so none is named for it.
-            outcome.map_err(|error| if error.is_of_the_device() { error } else { error.at_node(&step.origin) })?;
+            outcome.map_err(|error| if error.is_device_failure() { error } else { error.at_node(&step.origin) })?;
             state.store.release(&step.frees);
         }
         Ok(state.store.graph.outputs.iter().map(|port| port.value).collect())

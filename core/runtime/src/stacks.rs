@@ -41,7 +41,7 @@ impl<'a> Stacks<'a> {
             && !waiting.is_empty()
         {
             let on_device: Vec<_> = waiting.iter().filter_map(|item| item.device.clone()).collect();
-            let tensors = accelerator.download(&on_device).await.map_err(Error::of_the_device)?;
+            let tensors = accelerator.download(&on_device).await.map_err(Error::blaming_the_device)?;
             state.store.placement.readbacks += 1;
             for (item, tensor) in waiting.into_iter().zip(tensors) {
                 state.store.placement.bytes_copied += bytes_on_device(&tensor);

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use tensorlathe_cpu::{self as cpu, Form, Packed, Task, gather_rows};
+use tensorlathe_cpu::{self as cpu, ConcreteType, Packed, Task, gather_rows};
 use tensorlathe_ir::prim::{Bind, GatherNd, Prim};
 use tensorlathe_ir::{DType, Dim, Error, Result, Symbol, Tensor, Type, ValueId, list};
 
@@ -109,7 +109,7 @@ impl RunState {
     }
 
     /// Stores the results of a step that the accelerator has taken, and counts the step.
-    fn keep_device_results(&mut self, step: &Step, forms: &[Form], results: Vec<DeviceTensor>) -> Result<()> {
+    fn keep_device_results(&mut self, step: &Step, forms: &[ConcreteType], results: Vec<DeviceTensor>) -> Result<()> {
         // A reshape is free on both sides, so the host keeps its copy.
         let host = match (&step.task, &self.store.slots[step.operands[0].index()].host) {
             (Task::Op(Prim::Reshape(_)), Some(operand)) => {
@@ -131,7 +131,7 @@ impl RunState {
         &mut self,
         step: &Step,
         task: &Task,
-        forms: Option<Vec<Form>>,
+        forms: Option<Vec<ConcreteType>>,
         packed: &mut Option<Packed>,
         accelerator: Option<&dyn Accelerator>,
     ) -> Result<()> {
@@ -182,11 +182,11 @@ impl RunState {
         &mut self,
         task: &Task,
         values: &[ValueId],
-        forms: &[Form],
+        forms: &[ConcreteType],
         accelerator: &dyn Accelerator,
     ) -> Result<Option<Vec<DeviceTensor>>> {
         let Some(operands) = self.device_operands(task, values, accelerator).await? else { return Ok(None) };
-        match accelerator.launch(task, &operands, forms).await.map_err(Error::of_the_device)? {
+        match accelerator.launch(task, &operands, forms).await.map_err(Error::blaming_the_device)? {
             Launch::Queued(results) => Ok(Some(results)),
             Launch::Declined => Ok(None),
             Launch::Refused(message) => {

@@ -105,7 +105,7 @@ impl Store {
             && !waiting.is_empty()
         {
             self.placement.readbacks += 1;
-            let tensors = accelerator.download(&on_device).await.map_err(Error::of_the_device)?;
+            let tensors = accelerator.download(&on_device).await.map_err(Error::blaming_the_device)?;
             for (value, tensor) in waiting.into_iter().zip(tensors) {
                 self.placement.bytes_copied += bytes_on_device(&tensor);
                 self.slots[value.index()].host = Some(tensor);

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use tensorlathe_cpu::{dequantize_tensor, quantize_tensor};
 use tensorlathe_ir::prim::Prim;
 use tensorlathe_ir::{DType, Graph, Node, Port, Quantization, Result, State, Tensor};
-use tensorlathe_passes::{images, quantized};
+use tensorlathe_passes::{any_node, images, quantized};
 use tensorlathe_runtime::{Accelerator, Placement};
 
 use super::Named;
@@ -60,7 +60,7 @@ pub fn input_quantization(graph: &Graph, name: &str) -> Option<Quantization> {
 /// The least and the greatest value that a quantized model tells apart in an input.
 pub fn input_range(graph: &Graph, name: &str) -> Option<(f64, f64)> {
     let quantization = first_quantization(graph, name, |op| matches!(op, Prim::Quantize(_) | Prim::Dequantize(_)))?;
-    let real = |integer: f64| (integer - quantization.zeros[0] as f64) * f64::from(quantization.scales[0]);
+    let real = |integer: f64| (integer - quantization.zero_points[0] as f64) * f64::from(quantization.scales[0]);
     let (least, greatest) = quantization.dtype.range();
     Some((real(least), real(greatest)))
 }
@@ -130,7 +130,7 @@ impl<'a> Pair<'a> {
         let graph = &self.models[FIRST].lowered.graph;
         let mut transposed = Vec::new();
         for (name, tensor) in tensors {
-            transposed.push((name.clone(), images::turn(graph, ports, name, tensor, layout.order())?));
+            transposed.push((name.clone(), images::transpose_for_port(graph, ports, name, tensor, layout.order())?));
         }
         Ok(transposed)
     }
@@ -170,8 +170,7 @@ impl<'a> Pair<'a> {
             results.push(run.outputs);
         }
         // A runner draws new noise in each run, unless it is prepared anew, as only the first is for other sizes.
-        let draws_noise =
-            quantized::has(&self.models[FIRST].lowered.graph, &|_, node| matches!(node.op, Prim::Random(_)));
+        let draws_noise = any_node(&self.models[FIRST].lowered.graph, &|_, node| matches!(node.op, Prim::Random(_)));
         let restarts_both = draws_noise && self.models[FIRST].lowered.graph.states.is_empty();
         if restarts_both {
             self.runners[FIRST] = self.models[FIRST].literal_runner(self.accelerator.clone());

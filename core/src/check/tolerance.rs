@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use tensorlathe_ir::prim::Prim;
 use tensorlathe_ir::{Constant, DType, Graph, Node, Tensor};
-use tensorlathe_passes::quantized;
+use tensorlathe_passes::{any_node, quantized};
 
 use super::Difference;
 use crate::model::Model;
@@ -105,7 +105,7 @@ impl Model {
 
     /// Whether it quantizes what it computes.
     fn rounds(&self) -> bool {
-        quantized::has(&self.lowered.graph, &|_, node| matches!(node.op, Prim::Quantize(_)))
+        any_node(&self.lowered.graph, &|_, node| matches!(node.op, Prim::Quantize(_)))
     }
 
     /// Whether any op gives 16-bit floats.
@@ -113,7 +113,7 @@ impl Model {
         let gives_halves = |graph: &Graph, node: &Node| {
             !matches!(node.op, Prim::Const(_)) && node.results.iter().any(|&value| is_half(graph.ty(value).dtype))
         };
-        quantized::has(&self.lowered.graph, &gives_halves)
+        any_node(&self.lowered.graph, &gives_halves)
     }
 
     /// Whether it has weights that are quantized, or in `float16`.

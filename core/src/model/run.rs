@@ -84,7 +84,7 @@ impl Runner {
     /// accelerator again. After two failures in a row, all runs are done on the CPU.
     pub async fn run(&mut self, inputs: &[(String, Tensor)], progress: &dyn Fn(f32)) -> Result<Run> {
         let run = match self.run_once(inputs, progress).await {
-            Err(failure) if failure.is_of_the_device() => self.take_over(failure.to_string(), inputs, progress).await,
+            Err(failure) if failure.is_device_failure() => self.take_over(failure.to_string(), inputs, progress).await,
             run => {
                 self.failures_in_a_row = 0;
                 run

@@ -1,13 +1,15 @@
 //! Tests on small graphs in the text form.
 
+mod constants;
 mod inference;
 mod passes;
 mod tolerance;
 mod verifier;
 
-use tensorlathe_core::{Files, Model, OpenOptions};
+use tensorlathe_core::{Files, Model, OpenOptions, Result};
 
-fn open(text: &str) -> tensorlathe_core::Result<Model> {
+/// Opens MLIR text as a model.
+fn open(text: &str) -> Result<Model> {
     Model::open(&Files::from_bytes("test.mlir", text.to_string()), &OpenOptions::default())
 }
 

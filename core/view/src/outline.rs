@@ -271,7 +271,11 @@ impl Outline {
     pub fn inferred(&self, flow: usize) -> Option<&Inferred> {
         let Flow { graph, id, .. } = &self.flows[flow];
         let lowered = &self.model.lowered;
-        if *graph == MAIN_GRAPH { lowered.values.get(id.0) } else { lowered.inside(self.graph(*graph))?.get(id.0) }
+        if *graph == MAIN_GRAPH {
+            lowered.values.get(id.0)
+        } else {
+            lowered.region_values(self.graph(*graph))?.get(id.0)
+        }
     }
 
     /// A flow's name and type: as inferred, or else as the file stores it.

@@ -21,7 +21,7 @@ use pipelines::Pipelines;
 use pool::{Pool, Role};
 use scopes::ErrorScopes;
 use tensorlathe_ir::{DType, Error, Result, Tensor};
-use tensorlathe_runtime::{DeviceTensor, Form, Launch};
+use tensorlathe_runtime::{ConcreteType, DeviceTensor, Launch};
 use timing::Stopwatch;
 use wgpu::{BufferUsages, CommandEncoder, Features};
 
@@ -175,7 +175,7 @@ impl Device {
     }
 
     /// Queues the kernels of one task, unless the device cannot hold its results.
-    pub async fn launch(&self, results: &[Form], queue: QueueKernels<'_>) -> Result<Launch> {
+    pub async fn launch(&self, results: &[ConcreteType], queue: QueueKernels<'_>) -> Result<Launch> {
         if !results.iter().all(|(dtype, shape)| self.can_hold(*dtype, shape)) {
             return Ok(Launch::Declined);
         }

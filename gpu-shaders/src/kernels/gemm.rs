@@ -1,6 +1,6 @@
 //! Matrix multiplication, and convolution as an implicit one. `gemm.wgsl` says what layers, rows and taps are.
 
-use tensorlathe_runtime::{DeviceTensor, Geometry, Sweep, View, collapse};
+use tensorlathe_runtime::{DeviceTensor, Geometry, View, WindowAxis, collapse};
 
 use super::MOST_TURNS;
 use super::alignment::{is_aligned_length, is_aligned_view};
@@ -126,7 +126,7 @@ pub fn matmul(device: &Device, x: &[DeviceTensor], finish: Finish, out: &DeviceT
 
     let a = Matrices::broadcast(device, &x[0], layers, [rows, depth])?;
     let b = Matrices::broadcast(device, &x[1], layers, [depth, columns])?;
-    let axes = [Sweep::NONE, Sweep::NONE, Sweep { input: rows, output: rows, ..Sweep::NONE }];
+    let axes = [WindowAxis::NONE, WindowAxis::NONE, WindowAxis { input: rows, output: rows, ..WindowAxis::NONE }];
     let geometry = Geometry { batch: 1, axes, in_channels: depth, out_channels: columns, groups: 1, transposed: false };
     multiply(device, &Product { a, b, geometry, layer_rows: rows, layer_columns: 0 }, finish, out)
 }

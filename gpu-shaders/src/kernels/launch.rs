@@ -2,7 +2,7 @@
 
 use tensorlathe_ir::DType;
 use tensorlathe_ir::prim::{Activation, Fused, Prim};
-use tensorlathe_runtime::{DeviceTensor, Form, Geometry, Program, Task, View};
+use tensorlathe_runtime::{ConcreteType, DeviceTensor, Geometry, Program, Task, View};
 
 use super::finish::{Epilogue, Finish};
 use super::movement::{all_dense, dense};
@@ -14,16 +14,21 @@ use crate::device::Device;
 const COORDINATE_LIMIT: i64 = 1 << 29;
 
 /// Queues the kernels for a task, and gives the tensors that they will fill.
-pub fn launch(device: &Device, task: &Task, operands: &[DeviceTensor], results: &[Form]) -> Option<Vec<DeviceTensor>> {
+pub fn launch(
+    device: &Device,
+    task: &Task,
+    operands: &[DeviceTensor],
+    results: &[ConcreteType],
+) -> Option<Vec<DeviceTensor>> {
     let (operands, epilogue) = task.split(operands);
     let (dtype, shape) = results.first()?;
     match task {
-        Task::Fused(program) => {
+        Task::Elementwise(program) => {
             let out = device.allocate(*dtype, shape)?;
             elementwise::launch(device, program, operands, &out)?;
             Some(vec![out])
         }
-        Task::Op(op) | Task::Finished { op, .. } => {
+        Task::Op(op) | Task::WithEpilogue { op, .. } => {
             let dtypes: Vec<DType> = operands.iter().map(|operand| operand.dtype).collect();
             if !supports(op, &dtypes) {
                 return None;
@@ -137,7 +142,7 @@ type DenseKernel<'a> = &'a dyn Fn(&[DeviceTensor], &DeviceTensor) -> Option<()>;
 struct Call<'a> {
     device: &'a Device,
     operands: &'a [DeviceTensor],
-    results: &'a [Form],
+    results: &'a [ConcreteType],
 }
 
 impl Call<'_> {

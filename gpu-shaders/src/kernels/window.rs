@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt::Write;
 
 use tensorlathe_ir::prim::Pooling;
-use tensorlathe_runtime::{DeviceTensor, Geometry, Sweep};
+use tensorlathe_runtime::{DeviceTensor, Geometry, WindowAxis};
 
 use super::MOST_TURNS;
 use super::alignment::is_aligned_length;
@@ -52,7 +52,7 @@ pub fn depthwise(
 }
 
 /// The WGSL that adds a run of taps to each sum of a strip. The windows overlap, and each pixel is loaded once.
-fn add_run_function(width: &Sweep, run_length: usize) -> String {
+fn add_run_function(width: &WindowAxis, run_length: usize) -> String {
     // How far a tap of one of the strip's windows lies from the first tap of the first.
     let offset = |pixel: usize, tap: usize| width.reach(pixel, tap) + width.before;
     let mut offsets = BTreeSet::new();
@@ -93,7 +93,7 @@ fn max_pool_shader(geometry: &Geometry) -> Shader {
 }
 
 /// Whether some window along an axis lies wholly in the padding.
-fn has_empty_window(axis: &Sweep) -> bool {
+fn has_empty_window(axis: &WindowAxis) -> bool {
     (0..axis.output).any(|position| (0..axis.kernel).all(|tap| axis.source(position, tap, false).is_none()))
 }
 

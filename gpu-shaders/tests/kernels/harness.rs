@@ -6,7 +6,7 @@ use tensorlathe_cpu as cpu;
 use tensorlathe_gpu::{Gpu, Tuning};
 use tensorlathe_ir::prim::{Concat, Prim, Slice, SliceAxis, Transpose, inverse};
 use tensorlathe_ir::{DType, Tensor};
-use tensorlathe_runtime::{Accelerator, DeviceTensor, Form, Launch, Task};
+use tensorlathe_runtime::{Accelerator, ConcreteType, DeviceTensor, Launch, Task};
 
 /// The error allowed to `float32` arithmetic in another order, as a share of the largest result.
 pub const TOLERANCE: f64 = 2e-5;
@@ -38,11 +38,11 @@ pub fn random_integers(rng: &mut Rng, dtype: DType, shape: &[usize], largest: i6
     Tensor::from_ints(dtype, shape, values).unwrap()
 }
 
-pub fn form_of(tensor: &Tensor) -> Form {
+pub fn form_of(tensor: &Tensor) -> ConcreteType {
     (tensor.dtype(), tensor.shape().to_vec())
 }
 
-fn launch(gpu: &Gpu, task: &Task, operands: &[DeviceTensor], results: &[Form]) -> Vec<DeviceTensor> {
+fn launch(gpu: &Gpu, task: &Task, operands: &[DeviceTensor], results: &[ConcreteType]) -> Vec<DeviceTensor> {
     match block_on(gpu.launch(task, operands, results)).unwrap() {
         Launch::Queued(results) => results,
         Launch::Declined => panic!("{task:?} was declined for {results:?}"),

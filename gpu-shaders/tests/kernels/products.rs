@@ -44,7 +44,7 @@ fn assert_epilogue_works(gpu: &Gpu, rng: &mut Rng, op: impl Into<Prim>, operands
         Instruction { op: Unary::Tanh.into(), arguments: vec![Argument::Result(0)] },
     ];
     let padded = if lacks_channels { vec![(1, channels)] } else { vec![] };
-    let task = Task::Finished { op, arity: operands.len(), epilogue: Program { instructions, padded } };
+    let task = Task::WithEpilogue { op, arity: operands.len(), epilogue: Program { instructions, padded } };
     let operands = [operands, &[residual]].concat();
     let on_cpu = cpu::run_task(&task, &operands, None, &[form_of(&expected)]).unwrap();
     assert_close(&on_cpu[0], &expected, 1e-6, "the CPU's epilogue");

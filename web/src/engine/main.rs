@@ -1,6 +1,6 @@
 //! The engine: the core and the GPU backend, behind requests from the page. It runs in a worker.
 //!
-//! The engine's wasm is cut by function into parts, which are fetched when they are first called (see `parts`). So each
+//! The engine's wasm is cut by function into parts, which are fetched when they are first called (see `xtask/src/split`). So each
 //! request has a handler of its own, in a module for its job, and the dispatcher here holds none of their code:
 //!
 //! - A handler is `#[inline(never)]`, and an asynchronous one returns a boxed future.
@@ -15,7 +15,6 @@ mod files;
 mod gpu;
 mod inspector;
 mod open;
-mod parts;
 mod quantize;
 mod run;
 mod state;

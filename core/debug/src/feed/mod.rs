@@ -32,7 +32,7 @@ pub struct Feed {
 
 /// The inputs, in the model's order.
 #[derive(Default)]
-pub struct Fed {
+pub struct FedInputs {
     pub inputs: Vec<(String, Tensor)>,
     /// Where each comes from.
     pub origins: Vec<String>,
@@ -53,7 +53,7 @@ pub fn arrays(files: &Files) -> Result<Vec<(String, Tensor)>> {
 
 impl Feed {
     /// A value for each of the model's inputs.
-    pub fn inputs(&self, model: &Model, files: &Files) -> Result<Fed> {
+    pub fn inputs(&self, model: &Model, files: &Files) -> Result<FedInputs> {
         // An input that did not lower cannot be given a value, and the lowering's error says why.
         if model.lowered.graph.given_inputs().len() < model.lowered.inputs.len() {
             model.lowered.complete_graph().map_err(|error| model.cannot_run(error))?;
@@ -67,7 +67,7 @@ impl Feed {
         let decoder = Decoder { images: self.images.clone(), sample_rate: self.sample_rate, notes: Notes::default() };
         let labels = take_files(&mut feeder, files, &decoder)?;
 
-        let mut fed = Fed { labels, notes: decoder.notes.sentences(), ..Fed::default() };
+        let mut fed = FedInputs { labels, notes: decoder.notes.sentences(), ..FedInputs::default() };
         for (port, given) in feeder.ports.iter().zip(filler::all_inputs(&feeder, self.seed)?) {
             fed.inputs.push((port.name.to_string(), given.tensor));
             fed.origins.push(given.origin);

@@ -145,22 +145,22 @@ impl<'a> Cx<'a> {
     /// A branch as every format has it: two regions, which take the inputs after the condition.
     pub fn two_way_branch(&self) -> Result<Vec<ValueId>> {
         let condition = self.x()?;
-        let args = self.passed();
+        let args = self.raw_args();
         self.branch(condition, &|| self.region(0, &args[1..]), &|| self.region(1, &args[1..]))
     }
 
     /// The inputs as they are, for an op that hands them on. Every other way to get an input reads a variable.
-    pub fn passed(&self) -> Vec<ValueId> {
+    pub fn raw_args(&self) -> Vec<ValueId> {
         self.inputs.iter().flatten().copied().collect()
     }
 
     /// The first input as it is.
-    pub fn first_passed(&self) -> Result<ValueId> {
-        self.passed_at(0)
+    pub fn raw_x(&self) -> Result<ValueId> {
+        self.raw_arg(0)
     }
 
     /// The input at `position` as it is.
-    pub fn passed_at(&self, position: usize) -> Result<ValueId> {
+    pub fn raw_arg(&self, position: usize) -> Result<ValueId> {
         self.inputs.get(position).copied().flatten().ok_or_else(|| invalid!("its input {position} is missing"))
     }
 

@@ -88,7 +88,7 @@ impl Lowered {
     }
 
     /// What is known of the values of one of the source's regions.
-    pub fn inside(&self, region: &source::Graph) -> Option<&[Inferred]> {
+    pub fn region_values(&self, region: &source::Graph) -> Option<&[Inferred]> {
         self.region_values.get(&region_key(region)).map(Vec::as_slice)
     }
 

@@ -5,8 +5,8 @@ use std::borrow::Cow;
 use tensorlathe_builder::Builder;
 use tensorlathe_ir::prim::{ArgReduce, Binary, NanOrder, Prim, Reduce, Reduction, permute};
 use tensorlathe_ir::{DType, Dim, Graph, Node, Result, ValueId};
+use tensorlathe_passes::any_node;
 use tensorlathe_passes::layers::ImageSides;
-use tensorlathe_passes::quantized::has;
 use tensorlathe_passes::{everywhere, rewrite};
 
 /// Takes the NaNs out of each search for an extreme that does not treat them as the target's `runtime` does. This
@@ -16,7 +16,7 @@ pub fn for_nan_order(graph: &Graph, runtime: NanOrder) -> Result<Cow<'_, Graph>>
         matches!(&node.op, Prim::ArgReduce(op) if op.nan != runtime && op.nan != NanOrder::Unspecified)
             && may_mix_nan_with_numbers(graph, node.operands[0])
     };
-    if !has(graph, &differs) {
+    if !any_node(graph, &differs) {
         return Ok(Cow::Borrowed(graph));
     }
     let pass = |graph: &Graph| {

@@ -21,7 +21,7 @@ impl Raised {
         Some(Quantization {
             dtype,
             scales: stored.scales.clone(),
-            zeros: stored.zero_points.clone(),
+            zero_points: stored.zero_points.clone(),
             axis: stored.axis as usize,
         })
     }

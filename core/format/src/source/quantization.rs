@@ -18,7 +18,7 @@ impl From<&Quantization> for StoredQuantization {
     fn from(quantization: &Quantization) -> Self {
         Self {
             scales: quantization.scales.clone(),
-            zero_points: quantization.zeros.clone(),
+            zero_points: quantization.zero_points.clone(),
             axis: quantization.axis as i32,
         }
     }
@@ -31,18 +31,18 @@ impl StoredQuantization {
         let axis = if count == 1 { 0 } else { self.axis as usize };
         let fits = count == 1 || shape.get(axis) == Some(&Size::Fixed(count as u64));
         ensure!(fits, "its {count} scales run along axis {}, which is not that long", self.axis);
-        let zeros = match self.zero_points[..] {
+        let zero_points = match self.zero_points[..] {
             [] | [_] => vec![self.zero_points.first().copied().unwrap_or(0); count],
             _ => self.zero_points.clone(),
         };
         let (low, high) = dtype.range();
-        ensure!(zeros.len() == count, "it has {count} scales and {} zero points", zeros.len());
-        ensure!(zeros.iter().all(|&zero| (low..=high).contains(&(zero as f64))), "a zero point is no {dtype}");
+        ensure!(zero_points.len() == count, "it has {count} scales and {} zero points", zero_points.len());
+        ensure!(zero_points.iter().all(|&zero| (low..=high).contains(&(zero as f64))), "a zero point is no {dtype}");
         ensure!(
             self.scales.iter().all(|scale| scale.is_finite() && *scale >= 0.0),
             "a scale is negative or not finite"
         );
-        Ok(Quantization { dtype, scales: self.scales.clone(), zeros, axis })
+        Ok(Quantization { dtype, scales: self.scales.clone(), zero_points, axis })
     }
 }
 

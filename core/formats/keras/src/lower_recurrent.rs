@@ -59,7 +59,7 @@ fn recurrent(c: &Cx) -> Result<Vec<ValueId>> {
         c.recur(weighted, &initial_state, mask, &|x, state| cell.step(c, x, state))?;
     if let Some(first_variable) = first_variable {
         for (position, &value) in (first_variable..).zip(&last_state) {
-            c.write(c.passed_at(position)?, value)?;
+            c.write(c.raw_arg(position)?, value)?;
         }
     }
     ignore(c, &["return_state"]);

@@ -40,7 +40,7 @@ fn read_entry(parsed: &Parsed, signature: Option<&str>) -> Result<Source> {
     // A graph that was imported with no feeds or fetches named has neither arguments nor results.
     if graph.outputs.is_empty() && graph.inputs.is_empty() {
         graph.effects.clear();
-        graph = tensorflow::with_own_ports(graph, entry.graph_def_version.unwrap_or(i64::MAX))?;
+        graph = tensorflow::with_deduced_ports(graph, entry.graph_def_version.unwrap_or(i64::MAX))?;
     } else {
         graph = tensorflow::normalized(graph)?;
         tensorflow::deduce_ranks(&mut graph);

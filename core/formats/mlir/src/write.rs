@@ -5,7 +5,7 @@ use tensorlathe_format::raise::Raised;
 use tensorlathe_format::source::{Attr, Node, Port, ValueId};
 use tensorlathe_ir::Result;
 use tensorlathe_mlir_syntax::NAME_ATTR;
-use tensorlathe_mlir_syntax::text::{dense, float_text, joined, quoted, result_types, results, type_text};
+use tensorlathe_mlir_syntax::write_text::{dense, float_text, joined, quoted, result_types, results, type_text};
 use tensorlathe_tflite as tflite;
 
 /// The attributes that number a region, and their names in the text.

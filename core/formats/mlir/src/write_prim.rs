@@ -7,7 +7,7 @@ use serde_json::Value as Json;
 use tensorlathe_ir::prim::Prim;
 use tensorlathe_ir::{Dim, Error, Graph, Port, Result, Symbol, ValueId};
 use tensorlathe_mlir_syntax::NAME_ATTR;
-use tensorlathe_mlir_syntax::text::{dense, float_text, joined, quoted, result_types, results, type_text};
+use tensorlathe_mlir_syntax::write_text::{dense, float_text, joined, quoted, result_types, results, type_text};
 
 #[derive(Default)]
 struct Printer {

@@ -15,7 +15,7 @@ pub fn legalize(r: &Rewriter, op: &Prim, operands: &[ValueId], result: &Type, op
     if let Some(kernel_dtype) = kernel_dtype(op, dtype) {
         return in_kernel_dtype(r, op, operands, dtype, kernel_dtype, result).map(Some);
     }
-    let space = |window: &Window| decompose::space_of(r, window, x);
+    let space = |window: &Window| decompose::spatial_dims(r, window, x);
     let replacement = match op {
         Prim::Binary(Binary::BitAnd | Binary::BitOr | Binary::BitXor) if opset < 18 => {
             unsupported!("bitwise ops need opset 18 or later")

@@ -93,7 +93,7 @@ pub const RULES: &[(&str, Rule)] = &[
     ("ArgMax ArgMin", arg_reduce),
     ("CumProd", |c| c.cumprod(c.x()?, c.axis(c.x()?, c.int_at(1)?)?, c.flag("exclusive")?, c.flag("reverse")?)),
     ("LogCumSumExp", |c| {
-        c.precisely(c.x()?, |x| c.prefixes(x, c.axis(x, c.int("axis", 0)?)?, &|a, b| c.log_add_exp(a, b)))
+        c.precisely(c.x()?, |x| c.associative_scan(x, c.axis(x, c.int("axis", 0)?)?, &|a, b| c.log_add_exp(a, b)))
     }),
     ("Det", |c| c.precisely(c.x()?, |x| c.determinant(x))),
     ("CumSum", |c| {

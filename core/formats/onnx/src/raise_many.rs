@@ -166,7 +166,7 @@ fn repeat(e: &Emitter, op: &While, x: &[ValueId], types: &[Type]) -> Result<Vec<
     body.add_input("goes_on", condition_type.clone());
     body.inputs.rotate_right(2);
 
-    let trip_count = op.counted_turns();
+    let trip_count = op.trip_count();
     let mut inputs = match trip_count {
         Some(count) => {
             let always = Prim::Const(Tensor::from_ints(DType::Bool, &[], vec![1])?.into());

@@ -57,7 +57,7 @@ pub fn hybrid_product(e: &Emitter, x: ValueId, weights: ValueId, ty: &Type) -> R
     let input_zero_point = results[2];
 
     let quantized_weights = e.constant(values);
-    let weight_zero_point = e.scalar(quantization.dtype, quantization.zeros[0] as f64)?;
+    let weight_zero_point = e.scalar(quantization.dtype, quantization.zero_points[0] as f64)?;
     let inputs = [quantized_input, quantized_weights, input_zero_point, weight_zero_point];
     let sums = e.node("MatMulInteger", &inputs, &[], &Type::new(DType::I32, ty.dims.clone()));
     let sums = e.cast(sums, DType::F32)?;
@@ -71,7 +71,7 @@ pub fn hybrid_product(e: &Emitter, x: ValueId, weights: ValueId, ty: &Type) -> R
 fn suits_integer_matmul(quantization: &Quantization) -> bool {
     quantization.bits() == 8
         && (quantization.is_single() || quantization.axis == 1)
-        && quantization.zeros.iter().all(|&zero| zero == quantization.zeros[0])
+        && quantization.zero_points.iter().all(|&zero| zero == quantization.zero_points[0])
 }
 
 /// Stores each weight that has a smaller form in that form, followed by the op that makes floats of it.
@@ -88,7 +88,7 @@ fn decoding_node(raised: &mut Raised, value: ValueId, stored_form: &StoredForm, 
         let attrs = vec![("to".into(), i64::from(code_of(DType::F32)).into())];
         return Ok(Some(Node { op: "Cast".into(), inputs, attrs, ..Node::default() }));
     };
-    let is_bias = quantization.dtype == DType::I32 && quantization.zeros.iter().all(|&zero| zero == 0);
+    let is_bias = quantization.dtype == DType::I32 && quantization.zero_points.iter().all(|&zero| zero == 0);
     if !is_bias && !has_dtype(quantization.dtype, opset) {
         return Ok(None);
     }

@@ -9,7 +9,7 @@ use tensorlathe_format::{
 };
 use tensorlathe_ir::prim::Prim;
 use tensorlathe_ir::{DType, Graph, Result};
-use tensorlathe_passes::{Pipeline, everywhere, quantized};
+use tensorlathe_passes::{Pipeline, any_node, everywhere, quantized};
 
 use crate::annotations::Annotations;
 use crate::raise::{legalized, raise};
@@ -117,7 +117,7 @@ impl QuantizedTarget for OnnxTarget {
 
 /// Raises at the `wanted` opset, or else at the first from the default on that takes the graph. Gives that opset too.
 fn raise_at_some_opset(graph: &Graph, wanted: Option<i64>, pipeline: &Pipeline) -> Result<(Raised, i64)> {
-    let has_16_bit_integers = quantized::has(graph, &|graph, node| {
+    let has_16_bit_integers = any_node(graph, &|graph, node| {
         matches!(node.op, Prim::Quantize(_) | Prim::Dequantize(_)) && graph.ty(node.operands[2]).dtype.size() == 2
     });
     let mut opset = wanted.unwrap_or(if has_16_bit_integers { WIDE_OPSET } else { DEFAULT_OPSET });

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use prost::Message;
-use tensorlathe_format::draft::{Draft, SMALL};
+use tensorlathe_format::draft::{Draft, SMALLEST_EXTERNAL_BYTES};
 use tensorlathe_format::protobuf::field_head;
 use tensorlathe_format::raise::Raised;
 use tensorlathe_format::source::{Attr, Node, Port, ValueId};
@@ -45,7 +45,7 @@ impl Writer<'_> {
         let mut data_draft = None::<Draft>;
         for (name, constant) in used.chain(self.defaults.iter().cloned()).chain(initial_states) {
             if let Some(file) = data_file
-                && constant.byte_count() >= SMALL
+                && constant.byte_count() >= SMALLEST_EXTERNAL_BYTES
             {
                 let initializer = external_initializer(&name, constant, file, data_draft.get_or_insert_default());
                 skeleton.initializer.push(initializer);

@@ -20,7 +20,7 @@ mod write;
 
 // MLIR text and TensorFlow's `XlaCallModule` hold StableHLO too.
 pub use raise::raise;
-pub use read::{source_of, with_ops};
+pub use read::{source_of, with_parsed_module};
 use tensorlathe_format::Plugin;
 use tensorlathe_format::source::FormatId;
 pub use write::write;

@@ -12,7 +12,7 @@ use crate::bytecode::{self, MAGIC};
 use crate::export::Export;
 
 /// Hands `read` the ops of a module, which is bytecode or text.
-pub fn with_ops<T>(bytes: &Bytes, read: impl FnOnce(&Parsed) -> Result<T>) -> Result<T> {
+pub fn with_parsed_module<T>(bytes: &Bytes, read: impl FnOnce(&Parsed) -> Result<T>) -> Result<T> {
     if bytes.starts_with(MAGIC) {
         return read(&normalized(Parsed { ops: bytecode::parse(bytes)?, ..Parsed::default() }));
     }
@@ -27,11 +27,11 @@ pub fn source_of(entry: ImportedEntry) -> Source {
 /// Reads bytecode, or what `jax.export` serializes.
 pub fn read(bytes: &Bytes, signature: Option<&str>) -> Result<Source> {
     if bytes.starts_with(MAGIC) {
-        return with_ops(bytes, |parsed| import_entry(parsed, signature, 0)).map(source_of);
+        return with_parsed_module(bytes, |parsed| import_entry(parsed, signature, 0)).map(source_of);
     }
     let export = Export::read(bytes)?;
     let platform = jax::platform_among(&export.platforms);
-    let entry = with_ops(&export.module, |parsed| import_entry(parsed, signature, platform));
+    let entry = with_parsed_module(&export.module, |parsed| import_entry(parsed, signature, platform));
     let mut source = source_of(entry.map_err(|error| error.within("its module"))?);
     if export.skips_assertions {
         jax::drop_assertions(&mut source.graph.nodes);

@@ -4,7 +4,7 @@ use tensorlathe_format::raise::Raised;
 use tensorlathe_format::source::{Attr, Node, Port};
 use tensorlathe_ir::{Result, Type};
 use tensorlathe_mlir_syntax::NAME_ATTR;
-use tensorlathe_mlir_syntax::text::{dense, joined, quoted, result_types, results, type_text};
+use tensorlathe_mlir_syntax::write_text::{dense, joined, quoted, result_types, results, type_text};
 
 /// A value's name and type, as the text has them.
 #[derive(Clone, Default)]

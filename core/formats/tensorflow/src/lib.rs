@@ -49,7 +49,7 @@ use crate::detect::{GraphDefReader, MetaGraphReader, SavedModelReader};
 // TF.js and MLIR text hold TensorFlow's graphs too.
 pub use crate::ports::deduce_ranks;
 pub use crate::raise::raise;
-pub use crate::read::{normalized, read_json, with_own_ports};
+pub use crate::read::{normalized, read_json, with_deduced_ports};
 use crate::target::GraphDefTarget;
 
 pub static GRAPH_DEF: Plugin =

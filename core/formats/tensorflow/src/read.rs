@@ -32,7 +32,7 @@ pub fn normalized(mut graph: Graph) -> Result<Graph> {
 }
 
 /// Normalizes a graph that names no inputs and outputs, and works those out. `version` is that of the format.
-pub fn with_own_ports(graph: Graph, version: i64) -> Result<Graph> {
+pub fn with_deduced_ports(graph: Graph, version: i64) -> Result<Graph> {
     let sinks = ports::sinks(&graph);
     let mut graph = normalized(graph)?;
     ports::name_ports(&mut graph, &sinks);
@@ -151,7 +151,7 @@ fn read(
         }
         None => {
             let version = stored.versions.map_or(0, |versions| versions.producer.into());
-            with_own_ports(nodes.to_graph(&inference_nodes(&nodes, meta)?, &[])?, version)?
+            with_deduced_ports(nodes.to_graph(&inference_nodes(&nodes, meta)?, &[])?, version)?
         }
     };
     Tables::of(&nodes, checkpoint)?.attach(&mut graph);

@@ -6,7 +6,7 @@
 use prost::encoding::{WireType, encode_key, encode_varint};
 use tensorlathe_format::scanner::Scanner;
 use tensorlathe_ir::{Result, limits};
-use tensorlathe_tensorflow_ops::attrs::code_named;
+use tensorlathe_tensorflow_ops::attrs::dtype_code_named;
 use tensorlathe_tensorflow_ops::fields::{FIELDS, Kind};
 
 /// A field that the schema has.
@@ -122,7 +122,7 @@ pub fn parse_integer(word: &str) -> Option<i128> {
             .parse()
             .ok()
             .or_else(|| i128::from_str_radix(word.strip_prefix("0x")?, 16).ok())
-            .or(code_named(word).map(i128::from)),
+            .or(dtype_code_named(word).map(i128::from)),
     }
 }
 

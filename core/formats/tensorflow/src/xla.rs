@@ -8,7 +8,7 @@ use tensorlathe_format::protobuf::damaged;
 use tensorlathe_format::source::{self, Attr, Graph, Node};
 use tensorlathe_ir::Result;
 use tensorlathe_mlir_import::{Binding, Body, jax, module_of, values};
-use tensorlathe_stablehlo::with_ops;
+use tensorlathe_stablehlo::with_parsed_module;
 use tensorlathe_tensorflow_ops::proto;
 use tensorlathe_tensorflow_ops::proto::attr_value::Value;
 
@@ -150,7 +150,7 @@ fn inline(graph: &mut Graph, call: &Node, bytes: &Bytes, library: Library) -> Re
     let prefix = &format!("{}/", call.name);
     let first_node = graph.nodes.len();
     let platforms = texts("platforms");
-    let results = with_ops(bytes, |parsed| {
+    let results = with_parsed_module(bytes, |parsed| {
         let module = module_of(parsed);
         let main = module.definition("main")?;
         let platform = jax::platform_among(&platforms);
@@ -160,7 +160,7 @@ fn inline(graph: &mut Graph, call: &Node, bytes: &Bytes, library: Library) -> Re
         for (position, argument) in main.regions[0].arguments.iter().enumerate() {
             arguments.push(if position == 0 && platforms.len() > 1 {
                 jax::platform_index(graph, argument.ty.stored.dtype, platform, prefix)?
-            } else if let Some(supplied) = jax::supplied(graph, main, position, platform, prefix)? {
+            } else if let Some(supplied) = jax::supplied_argument(graph, main, position, platform, prefix)? {
                 supplied
             } else if let Some(spec) = size_specs.next() {
                 Binding::Value(size_argument(graph, call, spec, &argument.ty.stored)?)

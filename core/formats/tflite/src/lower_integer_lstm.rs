@@ -151,11 +151,11 @@ fn noted_quantization(c: &Cx, name: &str) -> Result<Quantization> {
 fn to_integers(c: &Cx, x: ValueId, quantization: &Quantization) -> Result<ValueId> {
     let (lowest, highest) = quantization.dtype.range();
     let nearest = c.unary(Unary::Round, c.div(x, f64::from(quantization.scales[0]))?)?;
-    c.clamp(c.add(nearest, quantization.zeros[0] as f64)?, lowest, highest)
+    c.clamp(c.add(nearest, quantization.zero_points[0] as f64)?, lowest, highest)
 }
 
 fn to_reals(c: &Cx, integers: ValueId, quantization: &Quantization) -> Result<ValueId> {
-    c.mul(c.sub(integers, quantization.zeros[0] as f64)?, f64::from(quantization.scales[0]))
+    c.mul(c.sub(integers, quantization.zero_points[0] as f64)?, f64::from(quantization.scales[0]))
 }
 
 fn rounded(c: &Cx, x: ValueId, quantization: &Quantization) -> Result<ValueId> {

@@ -195,7 +195,7 @@ fn with_scale_per_row(c: &Cx, weights: ValueId) -> Result<ValueId> {
     let (&[rows, _], true) = (values.shape(), quantization.is_single()) else { return Ok(weights) };
     let quantization = Quantization {
         scales: quantization.scales.repeat(rows),
-        zeros: quantization.zeros.repeat(rows),
+        zero_points: quantization.zero_points.repeat(rows),
         axis: 0,
         ..quantization
     };

@@ -93,7 +93,7 @@ pub fn recur_from_state(
     }
     let (_, last_state, outputs) = c.recur(x, &initial_state, None, cell)?;
     for (position, value) in (first_variable..).zip(last_state) {
-        c.write(c.passed_at(position)?, c.reshape(value, c.dims(c.arg(position)?))?)?;
+        c.write(c.raw_arg(position)?, c.reshape(value, c.dims(c.arg(position)?))?)?;
     }
     Ok(outputs)
 }
@@ -123,7 +123,7 @@ fn svdf(c: &Cx) -> Result<Vec<ValueId>> {
     let history = c.reshape(c.arg(STATE)?, vec![batch.clone(), filters.clone(), memory.clone()])?;
     let without_oldest = c.narrow(history, 2, 1, memory - 1)?;
     let history = c.concat(&[without_oldest, c.unsqueeze(newest, &[2])?], 2)?;
-    c.write(c.passed_at(STATE)?, c.reshape(history, c.dims(c.arg(STATE)?))?)?;
+    c.write(c.raw_arg(STATE)?, c.reshape(history, c.dims(c.arg(STATE)?))?)?;
 
     let by_unit = c.reshape(c.mul(history, time_weights)?, vec![batch.clone(), filters / rank, memory * rank])?;
     let mut sums = c.reduce(Reduction::Sum, by_unit, &[2], false)?;

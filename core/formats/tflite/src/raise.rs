@@ -6,7 +6,7 @@ use tensorlathe_format::raise::{self as raising, Raised, RaisingRules, edge_case
 use tensorlathe_ir::prim::{Layout, NanOrder, Prim};
 use tensorlathe_ir::{DType, Graph, Node, Result};
 use tensorlathe_passes::lists::Collecting;
-use tensorlathe_passes::{Pipeline, fft, quantized, widen};
+use tensorlathe_passes::{Pipeline, any_node, fft, widen};
 
 use crate::legalize::legalize;
 use crate::target_kernels::can_dequantize;
@@ -63,10 +63,10 @@ fn prepared<'a>(graph: &'a Graph, pipeline: &Pipeline) -> Result<Cow<'a, Graph>>
     if widen::has_halves(&graph) {
         graph = Cow::Owned(pipeline.run("decompose", &graph, widen::run)?);
     }
-    if quantized::has(&graph, &gives_doubles) {
+    if any_node(&graph, &gives_doubles) {
         graph = Cow::Owned(pipeline.run("decompose", &graph, legalize_doubles::emulate)?);
     }
-    if quantized::has(&graph, &|_, node| matches!(node.op, Prim::Suppress(_))) {
+    if any_node(&graph, &|_, node| matches!(node.op, Prim::Suppress(_))) {
         graph = Cow::Owned(pipeline.run("decompose", &graph, legalize_suppression::prepare)?);
     }
     Ok(graph)

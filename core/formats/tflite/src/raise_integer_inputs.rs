@@ -78,14 +78,14 @@ pub fn weight_quantization(raised: &Raised, node: &Node, dtype: DType, channel_a
         return stored.in_dtype(dtype).filter(Quantization::is_single);
     }
     let signed = stored.in_dtype(DType::I8)?;
-    let is_symmetric = signed.zeros.iter().all(|&zero_point| zero_point == 0);
+    let is_symmetric = signed.zero_points.iter().all(|&zero_point| zero_point == 0);
     (is_symmetric && (signed.is_single() || signed.axis == channel_axis)).then_some(signed)
 }
 
 fn bias_quantization(input: &Quantization, weights: &Quantization) -> Quantization {
     let dtype = if input.dtype == DType::I16 { DType::I64 } else { DType::I32 };
     let scales = weights.scales.iter().map(|scale| scale * input.scales[0]).collect();
-    Quantization { dtype, scales, zeros: vec![0; weights.scales.len()], axis: 0 }
+    Quantization { dtype, scales, zero_points: vec![0; weights.scales.len()], axis: 0 }
 }
 
 /// The quantization of each float input, if all have one and they suit the op's kernel.
@@ -153,7 +153,7 @@ fn scales_suit(op: &str, kernel: Kernel, inputs: &[QuantizedInput], output: &Qua
 fn types_suit(kernel: Kernel, inputs: &[QuantizedInput], dtype: DType) -> bool {
     inputs.iter().all(|QuantizedInput { position, quantization }| {
         let is_weights_or_bias = matches!(kernel, Kernel::Weighted(layout) if *position != layout.input);
-        is_weights_or_bias || (quantization.dtype == dtype && (dtype != DType::I16 || quantization.zeros == [0]))
+        is_weights_or_bias || (quantization.dtype == dtype && (dtype != DType::I16 || quantization.zero_points == [0]))
     })
 }
 

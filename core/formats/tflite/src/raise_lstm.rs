@@ -4,12 +4,12 @@ use tensorlathe_format::raise::Emitter;
 use tensorlathe_format::source::ValueId;
 use tensorlathe_ir::prim::{Fused, Prim, Slice, SliceAxis};
 use tensorlathe_ir::{self as ir, Result, Type};
-use tensorlathe_passes::{Found, Rewriter};
+use tensorlathe_passes::{FusedOp, Rewriter};
 
 use crate::schema::ACTIVATION;
 
 /// Whether TFLite's op can stand for this layer: an LSTM that starts from zeros, and whose last cell is unused.
-pub fn takes(r: &Rewriter, (op, operands): &Found, uses_cell: bool) -> Result<bool> {
+pub fn takes(r: &Rewriter, (op, operands): &FusedOp, uses_cell: bool) -> Result<bool> {
     let is_zeros = |&x: &ir::ValueId| match r.producer(x) {
         Some((Prim::Broadcast(_), inner)) => r.splat(inner[0]) == Some(0.0),
         _ => r.splat(x) == Some(0.0),

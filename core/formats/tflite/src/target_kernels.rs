@@ -67,7 +67,7 @@ pub fn kernel_of(op: &str, dtype: DType) -> Option<Kernel> {
 
 /// Whether LiteRT's `DEQUANTIZE` takes integers that are quantized so.
 pub fn can_dequantize(quantization: &Quantization) -> bool {
-    quantization.bits() == 8 || (quantization.dtype == DType::I16 && quantization.zeros == [0])
+    quantization.bits() == 8 || (quantization.dtype == DType::I16 && quantization.zero_points == [0])
 }
 
 /// Whether the integer kernel of a bilinear resize reads from the wrong places, at some size. It holds the ratio of the

@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 
 use flatbuffers::{FlatBufferBuilder, Push, TableFinishedWIPOffset, WIPOffset, field_index_to_field_offset};
-use tensorlathe_format::draft::{Draft, SMALL};
+use tensorlathe_format::draft::{Draft, SMALLEST_EXTERNAL_BYTES};
 use tensorlathe_format::raise::Raised;
 use tensorlathe_format::source::{Attr, Graph, Node, Port, StoredQuantization, Value, ValueId};
 use tensorlathe_ir::{Blob, Constant, DType, Result, Type};
@@ -207,7 +207,7 @@ impl<'a> Writer<'a> {
     fn buffer(&mut self, constant: &Constant) -> usize {
         let table = self.builder.start_table();
         let slot = |field: usize| field_index_to_field_offset(field as u16);
-        let pending = if self.appends && constant.byte_count() >= SMALL {
+        let pending = if self.appends && constant.byte_count() >= SMALLEST_EXTERNAL_BYTES {
             self.builder.push_slot_always(slot(buffer::SIZE), constant.byte_count());
             self.builder.push_slot_always(slot(buffer::OFFSET), 0u64);
             &mut self.appended_weights

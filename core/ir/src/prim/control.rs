@@ -86,7 +86,7 @@ impl While {
     }
 
     /// The number of iterations, where the loop has stacks and that number is known before it starts.
-    pub fn counted_turns(&self) -> Option<&Dim> {
+    pub fn trip_count(&self) -> Option<&Dim> {
         let iterations = self.types[self.carried()..].first()?.dims.first()?;
         iterations.symbol().is_none_or(|symbol| !self.symbols.contains(symbol)).then_some(iterations)
     }

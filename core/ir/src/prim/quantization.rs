@@ -10,7 +10,7 @@ pub struct Quantization {
     pub dtype: DType,
     pub scales: Vec<f32>,
     /// The zero points, one for each scale.
-    pub zeros: Vec<i64>,
+    pub zero_points: Vec<i64>,
     pub axis: usize,
 }
 
@@ -27,7 +27,7 @@ pub struct StoredForm {
 impl Quantization {
     /// One scale and one zero point for a whole tensor.
     pub fn single(dtype: DType, scale: f32, zero_point: i64) -> Self {
-        Self { dtype, scales: vec![scale], zeros: vec![zero_point], axis: 0 }
+        Self { dtype, scales: vec![scale], zero_points: vec![zero_point], axis: 0 }
     }
 
     /// What the operands of a `Quantize` or a `Dequantize` say, unless they vary along several axes or a scale is
@@ -39,9 +39,9 @@ impl Quantization {
             return None;
         }
         let scales = scale.tensor().ok()?.words::<f32>().to_vec();
-        let zeros = zero_point.tensor().ok()?.to_ints();
+        let zero_points = zero_point.tensor().ok()?.to_ints();
         let is_usable = !scales.is_empty() && scales.iter().all(|scale| scale.is_finite() && *scale > 0.0);
-        is_usable.then(|| Self { dtype: zero_point.dtype(), scales, zeros, axis })
+        is_usable.then(|| Self { dtype: zero_point.dtype(), scales, zero_points, axis })
     }
 
     /// Whether one scale serves the whole tensor.
@@ -56,7 +56,10 @@ impl Quantization {
     /// The scales and the zero points, for a tensor of `rank`.
     pub fn tensors(&self, rank: usize) -> Result<[Tensor; 2]> {
         let shape: Vec<usize> = (0..rank).map(|axis| if axis == self.axis { self.scales.len() } else { 1 }).collect();
-        Ok([Tensor::new(&shape, self.scales.clone())?, Tensor::from_ints(self.dtype, &shape, self.zeros.clone())?])
+        Ok([
+            Tensor::new(&shape, self.scales.clone())?,
+            Tensor::from_ints(self.dtype, &shape, self.zero_points.clone())?,
+        ])
     }
 
     /// The same floats in another integer type. Only `int8` and `uint8` can stand in for each other.
@@ -67,7 +70,11 @@ impl Quantization {
             _ if self.dtype == dtype => 0,
             _ => return None,
         };
-        Some(Self { dtype, zeros: self.zeros.iter().map(|zero_point| zero_point + shift).collect(), ..self.clone() })
+        Some(Self {
+            dtype,
+            zero_points: self.zero_points.iter().map(|zero_point| zero_point + shift).collect(),
+            ..self.clone()
+        })
     }
 
     /// The quantization of a concatenation of `length` along `axis`, if each part has a scale for each slice.
@@ -75,14 +82,14 @@ impl Quantization {
         let parts: Vec<&Self> = parts.map(|part| part.filter(|part| part.axis == axis)).collect::<Option<_>>()?;
         let dtype = parts.first()?.dtype;
         let mut scales = Vec::new();
-        let mut zeros = Vec::new();
+        let mut zero_points = Vec::new();
         for part in parts {
-            for (&scale, &zero_point) in part.scales.iter().zip(&part.zeros) {
+            for (&scale, &zero_point) in part.scales.iter().zip(&part.zero_points) {
                 scales.push(scale);
-                zeros.push(zero_point);
+                zero_points.push(zero_point);
             }
         }
-        (scales.len() == length).then_some(Self { dtype, scales, zeros, axis })
+        (scales.len() == length).then_some(Self { dtype, scales, zero_points, axis })
     }
 
     /// The quantization after an op that only moves elements, from a tensor of shape `from` to one of shape `to`.

@@ -8,4 +8,4 @@ mod windows;
 pub use elementwise::{erf, flattened, gelu, hard_swish, layer_norm, prelu, widened};
 pub use pad::pad_by_copying;
 pub use resize::{resize_by_gathering, resizes_agree};
-pub use windows::{conv_after_pad, conv_transpose_then_crop, cropped_and_biased, pool_after_pad, space_of};
+pub use windows::{conv_after_pad, conv_transpose_then_crop, cropped_and_biased, pool_after_pad, spatial_dims};

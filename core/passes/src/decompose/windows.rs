@@ -8,7 +8,7 @@ use tensorlathe_ir::{Dim, Result, ValueId};
 type Pads = Vec<(Dim, Dim)>;
 
 /// The sizes of the spatial axes of `x`.
-pub fn space_of(b: &Builder, window: &Window, x: ValueId) -> Vec<Dim> {
+pub fn spatial_dims(b: &Builder, window: &Window, x: ValueId) -> Vec<Dim> {
     b.dims(x)[window.layout.spatial_axes(b.rank(x))].to_vec()
 }
 
@@ -26,7 +26,7 @@ fn without_padding(window: &Window) -> Window {
 pub fn conv_after_pad(b: &Builder, conv: &Conv, operands: &[ValueId]) -> Result<ValueId> {
     let window = &conv.window;
     let x = operands[0];
-    let padded = pad_spatial_axes(b, window.layout, x, window.pads(&space_of(b, window, x)), 0.0)?;
+    let padded = pad_spatial_axes(b, window.layout, x, window.pads(&spatial_dims(b, window, x)), 0.0)?;
     b.emit(Conv { window: without_padding(window), ..conv.clone() }, &[&[padded], &operands[1..]].concat())
 }
 
@@ -34,7 +34,7 @@ pub fn conv_after_pad(b: &Builder, conv: &Conv, operands: &[ValueId]) -> Result<
 pub fn pool_after_pad(b: &Builder, pool: &Pool, x: ValueId, result: &[Dim]) -> Result<ValueId> {
     let window = &pool.window;
     let layout = window.layout;
-    let space = space_of(b, window, x);
+    let space = spatial_dims(b, window, x);
     let window_counts = &result[layout.spatial_axes(result.len())];
 
     // A pooling that rounds its size up lets the last window hang over the end of the padding.
@@ -72,7 +72,7 @@ pub fn pool_after_pad(b: &Builder, pool: &Pool, x: ValueId, result: &[Dim]) -> R
 
 /// An uncropped transposed convolution, then the crop, then the bias.
 pub fn conv_transpose_then_crop(b: &Builder, op: &ConvTranspose, operands: &[ValueId]) -> Result<ValueId> {
-    let sizes = ConvTranspose::full_sizes(&op.window, &space_of(b, &op.window, operands[0]));
+    let sizes = ConvTranspose::full_sizes(&op.window, &spatial_dims(b, &op.window, operands[0]));
     let uncropped = ConvTranspose { crop: vec![Dim::ZERO; sizes.len()], sizes, ..op.clone() };
     let sums = b.emit(uncropped, &operands[..2])?;
     cropped_and_biased(b, op, sums, operands.get(2).copied())
@@ -82,7 +82,7 @@ pub fn conv_transpose_then_crop(b: &Builder, op: &ConvTranspose, operands: &[Val
 pub fn cropped_and_biased(b: &Builder, op: &ConvTranspose, sums: ValueId, bias: Option<ValueId>) -> Result<ValueId> {
     let layout = op.window.layout;
     let mut missing = Pads::new();
-    for (axis, full_size) in space_of(b, &op.window, sums).iter().enumerate() {
+    for (axis, full_size) in spatial_dims(b, &op.window, sums).iter().enumerate() {
         missing.push((Dim::ZERO, (&op.crop[axis] + &op.sizes[axis] - full_size).greatest(0)));
     }
     let mut x = pad_spatial_axes(b, layout, sums, missing, 0.0)?;

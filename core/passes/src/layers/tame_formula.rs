@@ -95,14 +95,14 @@ struct Monomial {
 
 /// What is known of a value as a function of the variable `x`.
 #[derive(Clone, Copy)]
-struct Form {
+struct ConcreteType {
     degree: u32,
     monomial: Option<Monomial>,
     /// Whether it can be 0 only where `x` is, so that dividing by it adds no other pole.
     is_safe_divisor: bool,
 }
 
-impl Form {
+impl ConcreteType {
     fn of_monomial(monomial: Monomial) -> Self {
         Self { degree: monomial.power.unsigned_abs(), monomial: Some(monomial), is_safe_divisor: true }
     }
@@ -139,34 +139,39 @@ impl Form {
 
 /// The magnitudes of the variable at which the results of `ops` may jump, or `None` if they are not tame.
 fn discontinuities_if_tame(r: &Rewriter, ops: &Ops, variable: ValueId) -> Option<Vec<f64>> {
-    let mut forms = BTreeMap::from([(variable, Form::of_variable())]);
+    let mut forms = BTreeMap::from([(variable, ConcreteType::of_variable())]);
     let mut discontinuities = Vec::new();
     for (&result, (op, operands)) in ops {
         let form_of = |operand: &ValueId| match forms.get(operand) {
             Some(&form) => Some(form),
-            None => r.match_scalar(*operand).map(Form::of_number),
+            None => r.match_scalar(*operand).map(ConcreteType::of_number),
         };
-        let operand_forms = operands.iter().map(form_of).collect::<Option<Vec<Form>>>()?;
+        let operand_forms = operands.iter().map(form_of).collect::<Option<Vec<ConcreteType>>>()?;
         let form = match (op, &operand_forms[..]) {
-            _ if is_transcendental(op) => Form::of_degree(1),
-            (Prim::Unary(Unary::Neg), &[x]) => x.times(Form::of_number(-1.0), 1),
-            (Prim::Unary(Unary::Abs), &[x]) => Form::of_monomial(Monomial { may_be_negative: false, ..x.monomial? }),
+            _ if is_transcendental(op) => ConcreteType::of_degree(1),
+            (Prim::Unary(Unary::Neg), &[x]) => x.times(ConcreteType::of_number(-1.0), 1),
+            (Prim::Unary(Unary::Abs), &[x]) => {
+                ConcreteType::of_monomial(Monomial { may_be_negative: false, ..x.monomial? })
+            }
             (Prim::Binary(Binary::Mul), &[left, right]) => left.times(right, 1),
             (Prim::Binary(Binary::Div), &[left, right]) if right.is_safe_divisor => left.times(right, -1),
             (Prim::Binary(Binary::Pow), &[base, _]) => {
                 let exponent = r.match_scalar(operands[1]).filter(|exponent| [2.0, 3.0].contains(exponent))?;
-                Form::of_number(1.0).times(base, exponent as i32)
+                ConcreteType::of_number(1.0).times(base, exponent as i32)
             }
             (Prim::Binary(op @ (Binary::Add | Binary::Sub)), &[left, right]) => {
                 let cannot_cancel =
                     *op == Binary::Add && left.is_nonnegative_monomial() && right.is_nonnegative_monomial();
-                Form { is_safe_divisor: cannot_cancel, ..Form::of_degree(left.degree.max(right.degree)) }
+                ConcreteType {
+                    is_safe_divisor: cannot_cancel,
+                    ..ConcreteType::of_degree(left.degree.max(right.degree))
+                }
             }
             (Prim::Binary(Binary::Less | Binary::LessEqual), &[left, right]) => {
                 discontinuities.push(crossing(left.monomial?, right.monomial?)?);
-                Form::of_degree(0)
+                ConcreteType::of_degree(0)
             }
-            (Prim::Select(_), &[_, if_true, if_false]) => Form::of_degree(if_true.degree.max(if_false.degree)),
+            (Prim::Select(_), &[_, if_true, if_false]) => ConcreteType::of_degree(if_true.degree.max(if_false.degree)),
             _ => return None,
         };
         if form.degree > HIGHEST_DEGREE {

@@ -4,7 +4,7 @@
 //! innermost fills a block of a few rows, the next gathers a few blocks, and only the outermost, which seldom repeats,
 //! carries the whole list.
 
-use tensorlathe_builder::{Builder, Repeated, Turn, Turned};
+use tensorlathe_builder::{Builder, Iteration, IterationResult, Repeated};
 use tensorlathe_ir::prim::Binary;
 use tensorlathe_ir::{DType, Dim, Result, Type, ValueId};
 
@@ -84,7 +84,7 @@ pub fn repeat(
     starts: ValueId,
     initial: &[ValueId],
     trip_count: Option<&Dim>,
-    iteration: Turn,
+    iteration: Iteration,
     collecting: Collecting,
 ) -> Result<Repeated> {
     let item_types = item_types(b, initial, iteration)?;
@@ -106,7 +106,7 @@ pub fn repeat(
         Ok(outcome)
     };
     let nest = Nest { b, iteration: &counted_iteration, item_types: &item_types };
-    let Turned { next: mut last, items: lists, .. } = nest.run(&levels, starts, &initial_with_counter)?;
+    let IterationResult { next: mut last, items: lists, .. } = nest.run(&levels, starts, &initial_with_counter)?;
 
     let trip_count = match trip_count {
         Some(count) => count.clone(),
@@ -121,7 +121,7 @@ pub fn repeat(
 }
 
 /// The types of the items that an iteration gives. They are found by building one, which is then undone.
-fn item_types(b: &Builder, initial: &[ValueId], iteration: Turn) -> Result<Vec<Type>> {
+fn item_types(b: &Builder, initial: &[ValueId], iteration: Iteration) -> Result<Vec<Type>> {
     let mark = b.mark();
     let placeholders: Vec<ValueId> = initial.iter().map(|&value| b.opaque(b.ty(value))).collect();
     let types = iteration(&placeholders)?.items.iter().map(|&item| b.ty(item)).collect();
@@ -143,7 +143,7 @@ fn repeat_in_one_loop(
     b: &Builder,
     starts: ValueId,
     initial: &[ValueId],
-    iteration: Turn,
+    iteration: Iteration,
     trip_count: &Dim,
     item_types: &[Type],
 ) -> Result<Repeated> {
@@ -151,12 +151,12 @@ fn repeat_in_one_loop(
     let first_stack_position = row_position + 1;
     let writing_iteration = |state: &[ValueId]| {
         let row = state[row_position];
-        let Turned { again, mut next, items } = iteration(&state[..row_position])?;
+        let IterationResult { again, mut next, items } = iteration(&state[..row_position])?;
         next.push(b.add(row, 1.0)?);
         for (&stack, item) in state[first_stack_position..].iter().zip(items) {
             next.push(write_row(b, stack, row, item)?);
         }
-        Ok(Turned { again, next, items: vec![] })
+        Ok(IterationResult { again, next, items: vec![] })
     };
 
     let blank_stack = |item_type: &Type| b.filled(item_type.dtype, 0.0, stack_dims(trip_count, item_type));
@@ -171,19 +171,19 @@ fn repeat_in_one_loop(
 struct Nest<'a> {
     b: &'a Builder,
     /// One iteration of the original loop.
-    iteration: Turn<'a>,
+    iteration: Iteration<'a>,
     item_types: &'a [Type],
 }
 
 impl Nest<'_> {
     /// Runs the outermost of `levels`, as if that were one iteration. Each item is a vector that starts with the
     /// elements of the iterations taken. Only the last block of the whole loop can have unused rows.
-    fn run(&self, levels: &[Level], starts: ValueId, initial: &[ValueId]) -> Result<Turned> {
+    fn run(&self, levels: &[Level], starts: ValueId, initial: &[ValueId]) -> Result<IterationResult> {
         let b = self.b;
         let Some((level, inner_levels)) = levels.split_last() else {
             let outcome = (self.iteration)(initial)?;
             let items = outcome.items.iter().map(|&item| b.flatten(item)).collect::<Result<_>>()?;
-            return Ok(Turned { items, ..outcome });
+            return Ok(IterationResult { items, ..outcome });
         };
 
         // After the original loop's values come whether that goes on, the number of this level's iteration, and the
@@ -194,7 +194,8 @@ impl Nest<'_> {
         let level_iteration = |state: &[ValueId]| {
             let row = state[row_position];
             let always = b.scalar(DType::Bool, 1.0)?;
-            let Turned { again, mut next, items } = self.run(inner_levels, always, &state[..condition_position])?;
+            let IterationResult { again, mut next, items } =
+                self.run(inner_levels, always, &state[..condition_position])?;
             let next_row = b.add(row, 1.0)?;
             next.extend([again, next_row]);
             for (&list, item) in state[first_list_position..].iter().zip(items) {
@@ -204,7 +205,7 @@ impl Nest<'_> {
                 Some(most) => b.binary(Binary::And, again, b.less(next_row, most as f64)?)?,
                 None => again,
             };
-            Ok(Turned { again, next, items: vec![] })
+            Ok(IterationResult { again, next, items: vec![] })
         };
 
         let inner_row_count = Dim::product(inner_levels.iter().filter_map(Level::row_count));
@@ -218,6 +219,6 @@ impl Nest<'_> {
 
         let items =
             results[first_list_position..].iter().map(|&list| level.as_vector(b, list)).collect::<Result<_>>()?;
-        Ok(Turned { again: results[condition_position], next: results[..condition_position].to_vec(), items })
+        Ok(IterationResult { again: results[condition_position], next: results[..condition_position].to_vec(), items })
     }
 }

@@ -1,6 +1,6 @@
 //! Keeps empty tensors out of what a loop carries, since LiteRT's loops fail on them.
 
-use tensorlathe_builder::{Builder, Turned};
+use tensorlathe_builder::{Builder, IterationResult};
 use tensorlathe_ir::prim::While;
 use tensorlathe_ir::{Dim, Graph, Result, ValueId};
 
@@ -28,7 +28,7 @@ fn with_spare_slices(b: &Builder, op: &While, starts: ValueId, arguments: &[Valu
     let (initial, captured) = padded_arguments.split_at(op.types.len());
     let iteration = |state: &[ValueId]| {
         let outputs = b.inline(&op.body.0, &remove_spares(&[state, captured].concat())?)?;
-        Ok(Turned { again: outputs[0], next: add_spares(&outputs[1..])?, items: vec![] })
+        Ok(IterationResult { again: outputs[0], next: add_spares(&outputs[1..])?, items: vec![] })
     };
     let padded_results = b.repeat(starts, initial, None, &iteration)?.last;
     remove_spares(&padded_results).map(Some)

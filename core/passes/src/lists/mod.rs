@@ -18,7 +18,7 @@ mod writes;
 use std::cell::RefCell;
 use std::collections::HashMap;
 
-use tensorlathe_builder::{Builder, Repeated, Turned};
+use tensorlathe_builder::{Builder, IterationResult, Repeated};
 use tensorlathe_ir::prim::{Prim, While};
 use tensorlathe_ir::{Dim, Graph, Node, Port, Result, Symbol, ValueId};
 
@@ -216,7 +216,7 @@ impl Loop<'_> {
             let outputs = b.inline(&body, &arguments)?;
             let (next, items) = outputs[1..].split_at(kept_positions.len());
             let items = lists.iter().zip(items).map(|(list, &item)| self.as_element(&list.write, item));
-            Ok(Turned { again: outputs[0], next: next.to_vec(), items: items.collect::<Result<_>>()? })
+            Ok(IterationResult { again: outputs[0], next: next.to_vec(), items: items.collect::<Result<_>>()? })
         };
         let initial: Vec<ValueId> = kept_positions.iter().map(|&position| self.arguments[position]).collect();
         if collecting == Collecting::Stacked || lists.is_empty() {

@@ -5,7 +5,7 @@
 use tensorlathe_ir::prim::{Binary, Float, Fused, Prim};
 use tensorlathe_ir::{DType, Dim, Type, ValueId};
 
-use super::Found;
+use super::FusedOp;
 use crate::rewriting::{Matcher, Rewriter};
 
 /// `queries @ transposed_keys * scale`.
@@ -18,7 +18,7 @@ struct Scores {
 }
 
 /// The attention that ends in a matmul with these operands and this result.
-pub fn recognize(r: &Rewriter, operands: &[ValueId], result: &Type) -> Option<Found> {
+pub fn recognize(r: &Rewriter, operands: &[ValueId], result: &Type) -> Option<FusedOp> {
     let &[weights, values] = operands else { return None };
     if result.dtype != DType::F32 || result.rank() != 4 {
         return None;

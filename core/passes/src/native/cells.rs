@@ -5,13 +5,13 @@
 use tensorlathe_ir::prim::{Binary, Float, Fused, Unary};
 use tensorlathe_ir::{Graph, ValueId};
 
-use super::Found;
+use super::FusedOp;
 use super::gates::{Gate, GateReader, Source};
 use super::loop_body::LoopBody;
 use crate::rewriting::Matcher;
 
 pub struct RecurrentLayer {
-    pub fused: Found,
+    pub fused: FusedOp,
     /// The position of an LSTM's cell state among the carried values.
     pub cell: Option<usize>,
 }

@@ -15,10 +15,10 @@ use tensorlathe_ir::{Graph, Result, ValueId};
 use crate::rewriting::{Matcher, Rewriter, rewrite_all};
 
 /// A fused op, and its operands.
-pub type Found = (Fused, Vec<ValueId>);
+pub type FusedOp = (Fused, Vec<ValueId>);
 
 /// Whether the target takes this op with these operands. The flag says that an LSTM's last cell state is used.
-pub type Takes<'a> = &'a dyn Fn(&Rewriter, &Found, bool) -> Result<bool>;
+pub type Takes<'a> = &'a dyn Fn(&Rewriter, &FusedOp, bool) -> Result<bool>;
 
 pub fn run(graph: &Graph, takes: Takes) -> Result<Graph> {
     let use_counts = graph.use_counts();
@@ -45,7 +45,7 @@ pub fn run(graph: &Graph, takes: Takes) -> Result<Graph> {
 }
 
 /// The logarithm of `sum`, if that is `1 + x` and has no other use.
-fn match_log1p(r: &Rewriter, sum: ValueId) -> Option<Found> {
+fn match_log1p(r: &Rewriter, sum: ValueId) -> Option<FusedOp> {
     let x = r.match_with_scalar(sum, Binary::Add, 1.0)?;
     r.has_one_use(sum).then(|| (Fused::Log1p, vec![x]))
 }

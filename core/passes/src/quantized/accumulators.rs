@@ -17,7 +17,7 @@ const MOST_SAFE_TERMS: u64 = 1 << 15;
 /// How many steps a quantization has below its zero point, and how many above.
 pub fn reach(quantization: &Quantization) -> [f64; 2] {
     let (lowest, highest) = quantization.dtype.range();
-    let zero_point = quantization.zeros[0] as f64;
+    let zero_point = quantization.zero_points[0] as f64;
     [zero_point - lowest, highest - zero_point]
 }
 

@@ -9,7 +9,7 @@ use crate::rewriting::Rewriter;
 /// it is replaced by its arithmetic.
 pub fn legalize(r: &Rewriter, op: &Prim, operands: &[ValueId], is_native: bool) -> Result<Option<ValueId>> {
     if !is_native {
-        return r.spelled_out(op, operands).map(Some);
+        return r.quantization_as_arithmetic(op, operands).map(Some);
     }
     let x = operands[0];
     let scale = operands[1];
@@ -21,7 +21,7 @@ pub fn legalize(r: &Rewriter, op: &Prim, operands: &[ValueId], is_native: bool) 
         // It is quantized to the whole type, and clamped to the narrower range. Each step of that is a quantized op.
         Prim::Quantize(quantize) if quantize.bits < bits => {
             let (lowest, highest) = quantize.bounds(dtype);
-            let round = |x| r.rounded_by(x, [scale, zero_point], bits, false);
+            let round = |x| r.fake_quantize_by(x, [scale, zero_point], bits, false);
             let rounded = round(x)?;
             let raised = round(r.max(rounded, r.real(lowest, scale, zero_point)?)?)?;
             let clamped = r.min(raised, r.real(highest, scale, zero_point)?)?;

@@ -16,7 +16,6 @@ use tensorlathe_ir::prim::{Dequantize, Prim, Quantize};
 
 use crate::rewriting::any_node;
 
-pub use crate::rewriting::any_node as has;
 pub use legalize::legalize;
 pub use moves::{only_moves, spread};
 pub use normalize::normalize;

@@ -44,7 +44,7 @@ pub fn spread(graph: &Graph) -> Result<Graph> {
 /// Gives the result of a move the quantization of its input.
 fn spread_forward(r: &Rewriter, op: &Prim, operands: &[ValueId]) -> Result<Option<ValueId>> {
     let Some(quantization) = r.quantization_under(operands[0]) else { return Ok(None) };
-    r.rounded(r.emit(op.clone(), operands)?, &quantization).map(Some)
+    r.fake_quantize(r.emit(op.clone(), operands)?, &quantization).map(Some)
 }
 
 /// Gives the quantization of a `Quantize` to the input of each move in the chain that leads only to it.
@@ -62,7 +62,7 @@ fn spread_backward(r: &Rewriter, quantize: &Quantize, operands: &[ValueId]) -> R
         moves.push((op, move_operands));
     }
     for (op, mut move_operands) in moves.into_iter().rev() {
-        move_operands[0] = r.rounded(x, &quantization)?;
+        move_operands[0] = r.fake_quantize(x, &quantization)?;
         x = r.emit(op, &move_operands)?;
     }
     r.quantize(x, &quantization).map(Some)

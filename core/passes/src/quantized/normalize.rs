@@ -59,11 +59,13 @@ fn gather_then_dequantize(r: &Rewriter, gather: &Gather, table: ValueId, indices
 
     // Where each row has a scale and all share the zero point, the scales are gathered too.
     let gathers_scaled_rows = gather.axis == 0 && quantization.axis == 0;
-    if !gathers_scaled_rows || quantization.zeros.iter().any(|&zero_point| zero_point != quantization.zeros[0]) {
+    if !gathers_scaled_rows
+        || quantization.zero_points.iter().any(|&zero_point| zero_point != quantization.zero_points[0])
+    {
         return Ok(None);
     }
     let [scales, _] = quantization.tensors(integers.shape().len())?;
-    let unit_scale = Quantization::single(quantization.dtype, 1.0, quantization.zeros[0]);
+    let unit_scale = Quantization::single(quantization.dtype, 1.0, quantization.zero_points[0]);
     let unscaled = r.dequantize(gather_from(integers)?, &unit_scale)?;
     r.mul(unscaled, gather_from(scales.into())?).map(Some)
 }

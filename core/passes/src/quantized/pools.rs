@@ -33,7 +33,7 @@ impl QuantizedPool {
         }
         let input = r.quantization_under(pool_operands[0])?;
         let output = r.quantization_of(operands)?;
-        (input.dtype == output.dtype && input.zeros == output.zeros).then_some(Self { input, output })
+        (input.dtype == output.dtype && input.zero_points == output.zero_points).then_some(Self { input, output })
     }
 
     fn is_within_tilt(&self) -> bool {
@@ -50,7 +50,7 @@ pub fn tilted_pools(graph: &Graph) -> Result<Graph> {
         if input != output {
             return Ok(None);
         }
-        let factor = if input.zeros[0] <= LOW_ZERO_POINT { 1.0 + TILT } else { 1.0 - TILT };
+        let factor = if input.zero_points[0] <= LOW_ZERO_POINT { 1.0 + TILT } else { 1.0 - TILT };
         let tilted = Quantization { scales: vec![input.scales[0] * factor], ..input };
         r.quantize(operands[0], &tilted).map(Some)
     })

@@ -38,7 +38,7 @@ pub fn signed(graph: &Graph) -> Result<Graph> {
 
 fn has_asymmetric_unsigned_weights(graph: &Graph, node: &Node) -> bool {
     let Some((_, quantization)) = quantized_weights(graph, node) else { return false };
-    quantization.dtype == DType::U8 && quantization.is_single() && quantization.zeros != [128]
+    quantization.dtype == DType::U8 && quantization.is_single() && quantization.zero_points != [128]
 }
 
 /// Rounds the floats on the other side of a `Quantize` to `uint8`, or a `Dequantize` from it, to `int8`. Where the two
@@ -54,11 +54,11 @@ fn convert_through_int8(r: &Rewriter, op: &Prim, operands: &[ValueId]) -> Result
     let Some(signed) = unsigned.in_dtype(DType::I8) else { return Ok(None) };
     let x = operands[0];
     if matches!(op, Prim::Quantize(_)) {
-        return r.quantize(r.rounded(x, &signed)?, &unsigned).map(Some);
+        return r.quantize(r.fake_quantize(x, &signed)?, &unsigned).map(Some);
     }
     let floats = match r.producer(x) {
         Some((Prim::Quantize(_), quantize_operands)) if quantize_operands[1..] == operands[1..] => quantize_operands[0],
         _ => r.dequantize(x, &unsigned)?,
     };
-    r.rounded(floats, &signed).map(Some)
+    r.fake_quantize(floats, &signed).map(Some)
 }

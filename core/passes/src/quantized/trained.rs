@@ -17,14 +17,14 @@ fn per_channel_quantization(weights: &Constant) -> Option<Quantization> {
     let stored_form = weights.stored_form().filter(|stored_form| !stored_form.is_hybrid)?;
     let quantization = stored_form.quantization.as_ref()?;
     let axis = weights.shape().len() - 1;
-    let is_symmetric = quantization.in_dtype(DType::I8)?.zeros.iter().all(|&zero_point| zero_point == 0);
+    let is_symmetric = quantization.in_dtype(DType::I8)?.zero_points.iter().all(|&zero_point| zero_point == 0);
     if !is_symmetric || !(quantization.is_single() || quantization.axis == axis) {
         return None;
     }
     let channel_count = weights.shape()[axis];
     let scales = quantization.scales.iter().copied().cycle().take(channel_count).collect();
-    let zeros = vec![quantization.zeros[0]; channel_count];
-    Some(Quantization { dtype: quantization.dtype, scales, zeros, axis })
+    let zero_points = vec![quantization.zero_points[0]; channel_count];
+    Some(Quantization { dtype: quantization.dtype, scales, zero_points, axis })
 }
 
 /// Constant `weights` multiplied or divided by a constant `vector` along their last axis. Weights that are stored in
@@ -50,7 +50,7 @@ pub fn scaled_weights(b: &Builder, op: Binary, weights: ValueId, vector: ValueId
     if !quantization.scales.iter().all(|scale| scale.is_normal()) {
         return Ok(None);
     }
-    b.rounded(scaled, &quantization).map(Some)
+    b.fake_quantize(scaled, &quantization).map(Some)
 }
 
 /// Whether a channel with a negative factor has a weight that is stored as -128, which has no opposite in `int8`.
@@ -87,5 +87,5 @@ pub fn with_room_for_bias(b: &Builder, op: &Prim, operands: &[ValueId]) -> Resul
     if !has_changed {
         return Ok(None);
     }
-    b.emit(op.clone(), &[x, b.rounded(weights, &quantization)?, bias]).map(Some)
+    b.emit(op.clone(), &[x, b.fake_quantize(weights, &quantization)?, bias]).map(Some)
 }

@@ -62,7 +62,7 @@ fn in_layout(sample: Sample, graph: &Graph, layout: Option<ImageLayout>) -> Resu
     let mut inputs = Vec::new();
     for (tensor, port) in sample.inputs.into_iter().zip(ports) {
         inputs.push(match layout {
-            Some(layout) => images::turn(graph, ports, &port.name, &tensor, layout.order())?,
+            Some(layout) => images::transpose_for_port(graph, ports, &port.name, &tensor, layout.order())?,
             None => tensor,
         });
     }

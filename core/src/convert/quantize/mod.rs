@@ -47,7 +47,7 @@ impl Model {
     ) -> Result<Quantized> {
         let mut outcome = self.quantize_on(options, recipe, data, accelerator, progress).await;
         if let Err(failure) = &outcome
-            && failure.is_of_the_device()
+            && failure.is_device_failure()
         {
             let notice = Cause::new("device", None, format!("The CPU took over, since {failure}."));
             outcome = self.quantize_on(options, recipe, data, None, progress).await;
@@ -77,7 +77,7 @@ impl Model {
         // Where the target has ops on 16-bit floats, such a model's weights are already as that mode would leave them.
         let stays_narrow = recipe.mode == Mode::Float16 && target.kernel_traits().computes_in_float16;
         let widens = !stays_narrow && widen::has_halves(&original);
-        let graph = if widens { widen::wholly(&original)? } else { original.clone() };
+        let graph = if widens { widen::without_rounding(&original)? } else { original.clone() };
         let graph = target.legalize(&graph, &mut target_options, pipeline, &options.pipeline())?;
         let options = ConvertOptions { opset: target_options.opset, ..options.clone() };
         self.refuse_past_the_limit(&graph, recipe.mode)?;
@@ -123,7 +123,7 @@ impl Model {
     ) -> Result<BTreeMap<String, Noise>> {
         let mut pair = Pair::new(self, quantized, accelerator);
         let mut noise = BTreeMap::<String, Noise>::new();
-        for sample in samples.some(MOST_SAMPLES) {
+        for sample in samples.at_most(MOST_SAMPLES) {
             let names = self.lowered.graph.given_inputs().iter().map(|port| port.name.clone());
             let inputs: Vec<_> = names.zip(sample?.inputs).collect();
             for output in pair.run(&inputs, &|_| {}).await? {

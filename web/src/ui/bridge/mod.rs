@@ -4,11 +4,13 @@ mod client;
 pub mod files;
 mod host;
 mod job;
+mod parts;
 mod props;
 mod session;
 
 pub use client::{Client, Worker, message_of, settled};
 pub use host::Host;
 pub use job::{Job, JobNumber};
+pub use parts::load_ui_part;
 pub use props::{Counted, Shared};
 pub use session::{Session, use_answer, use_prepared};

@@ -6,7 +6,7 @@ use tensorlathe_core::{Format, ImageLayout, TargetListing, TargetOption};
 use tensorlathe_view::{Finding, Listing};
 use tensorlathe_web::questions::{FIRST_SIDE, GetObstacles};
 use tensorlathe_web::requests::{Convert, Open, Overview, Show};
-use wasm_bindgen_futures::spawn_local;
+use wasm_bindgen_futures::{JsFuture, spawn_local};
 use yew::prelude::*;
 
 use crate::bridge::files::{self, TextFile};
@@ -39,21 +39,43 @@ async fn find_obstacles(client: Client, opening: Open) -> Result<Obstacles, Stri
     Ok(obstacles)
 }
 
+/// Whether to look for obstacles, and a way to ask for that.
+///
+/// Looking takes the code of every target, which someone who only inspects a model should not have to download. So it
+/// waits until the user turns to the targets, or until the offline copy holds that code anyway.
+#[hook]
+fn use_is_search_wanted(is_wanted_at_once: bool) -> (bool, Callback<()>) {
+    let is_wanted = use_state_eq(|| is_wanted_at_once);
+    let setter = is_wanted.setter();
+    let want = Callback::from(move |()| setter.set(true));
+    let on_offline_copy = want.clone();
+    use_effect_with((), move |()| {
+        spawn_local(async move {
+            if JsFuture::from(files::offline_copy()).await.is_ok() {
+                on_offline_copy.emit(());
+            }
+        });
+    });
+    (*is_wanted, want)
+}
+
 /// The list is empty until they are found. That takes about as long as a conversion, so it has a worker of its own.
 #[hook]
-fn use_obstacles(opening: &Open) -> UseStateHandle<Obstacles> {
+fn use_obstacles(opening: Option<&Open>) -> UseStateHandle<Obstacles> {
     let obstacles = use_state(Obstacles::new);
     let setter = obstacles.setter();
-    use_effect_with(opening.clone(), move |opening| {
-        let worker = Worker::start();
-        let client = worker.client();
-        let opening = opening.clone();
+    use_effect_with(opening.cloned(), move |opening| {
         setter.set(vec![]);
-        spawn_local(async move {
-            if let Ok(obstacles) = find_obstacles(client.clone(), opening).await {
-                setter.set(obstacles);
-            }
-            client.close();
+        let worker = opening.clone().map(|opening| {
+            let worker = Worker::start();
+            let client = worker.client();
+            spawn_local(async move {
+                if let Ok(obstacles) = find_obstacles(client.clone(), opening).await {
+                    setter.set(obstacles);
+                }
+                client.close();
+            });
+            worker
         });
         move || drop(worker)
     });
@@ -62,7 +84,9 @@ fn use_obstacles(opening: &Open) -> UseStateHandle<Obstacles> {
 
 #[component]
 pub fn TargetChoice(Props { opening, overview, conversion, on_choose, act, children }: &Props) -> Html {
-    let obstacles = use_obstacles(opening);
+    // What is wrong with a model is likely to be in the way, and its user will want to know at once.
+    let (is_searching, want_search) = use_is_search_wanted(overview.problems.total > 0);
+    let obstacles = use_obstacles(is_searching.then_some(opening));
     let obstacles_to = |target: &TargetListing| {
         obstacles.iter().find(|(format, _)| *format == target.format).map(|(_, listing)| listing)
     };
@@ -82,12 +106,19 @@ pub fn TargetChoice(Props { opening, overview, conversion, on_choose, act, child
     html! {
         <>
             <div class="row">
-                <div class="choices" role="radiogroup" aria-label="Target">
+                <div class="choices" role="radiogroup" aria-label="Target"
+                    onpointerenter={want_search.reform(drop)} onfocusin={want_search.reform(drop)}>
                     {for targets::offered(overview).map(radio_button)}
                 </div>
                 {children.clone()}
             </div>
-            <div class="obstacles">{obstacle_list(obstacles_to(target), label_of(target), act)}</div>
+            <div class="obstacles">
+                if is_searching {
+                    {obstacle_list(obstacles_to(target), label_of(target), act)}
+                } else {
+                    <p><button class="link" onclick={want_search.reform(drop)}>{"Which ops are in the way?"}</button></p>
+                }
+            </div>
             {options(target, *conversion, on_choose, act)}
         </>
     }

@@ -48,9 +48,12 @@ impl Workspace {
     }
 }
 
-/// Converts the open model, and gives the first file of the result.
+/// Converts the open model to one file. A result that needs a second is refused, since renaming would part the two.
 async fn converted_file(client: &Client, conversion: Convert) -> Result<File, String> {
     let converted = client.ask(&conversion).await?;
+    if converted.files.length() > 1 {
+        return Err("the result is too large for one file; cut that part out, and convert it".into());
+    }
     Ok(converted.files.get(0).into())
 }
 

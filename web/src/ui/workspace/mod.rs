@@ -8,6 +8,7 @@ mod edit;
 mod export;
 mod navigate;
 mod search;
+mod sheets;
 mod toolbar;
 mod view;
 
@@ -83,6 +84,8 @@ pub enum Message {
     },
     /// The engine has the readings for these colourings.
     ReadingsKept(&'static [Colouring]),
+    /// The code of the sheets after the first has arrived.
+    SheetsLoaded,
     Saved,
     Failed(String),
     /// Follows each task's result or failure.
@@ -108,6 +111,15 @@ impl Side {
     }
 }
 
+/// How far the code of the sheets after the first has come.
+#[derive(Clone, Copy, PartialEq)]
+enum SheetsCode {
+    Unwanted,
+    /// It may also have failed to come. Choosing a tab then asks for it again.
+    AskedFor,
+    Loaded,
+}
+
 pub struct Workspace {
     /// The open model, and then the one that it is compared with, if any.
     sides: Vec<Side>,
@@ -125,6 +137,7 @@ pub struct Workspace {
     /// The colourings by what has been measured of the first model since its last edit.
     measured: Vec<Colouring>,
     tab: Tab,
+    sheets_code: SheetsCode,
     /// The second model's files.
     other_files: Option<FileEntries>,
     has_run: bool,
@@ -179,7 +192,12 @@ impl Workspace {
             Action::RearrangeAll(change) => self.rearrange_all(ctx, change),
             Action::Trace(trace) => self.trace = trace,
             Action::Colour(colouring) => self.colouring = colouring,
-            Action::ShowTab(tab) => self.tab = tab,
+            Action::ShowTab(tab) => {
+                self.tab = tab;
+                if self.sheets_code == SheetsCode::AskedFor {
+                    self.sheets_code = SheetsCode::Unwanted;
+                }
+            }
 
             Action::Edit(_) | Action::Step(_) if let Some(waiting) = &mut self.waiting_edits => waiting.push(action),
             Action::Edit(edit) => self.edit(ctx, edit),
@@ -241,6 +259,7 @@ impl Component for Workspace {
             colouring: Colouring::default(),
             measured: vec![],
             tab: Tab::Model,
+            sheets_code: SheetsCode::Unwanted,
             other_files: None,
             has_run: false,
             looked_at: Counted::default(),
@@ -277,6 +296,7 @@ impl Component for Workspace {
                 }
             }
             Message::ReadingsKept(colourings) => self.offer_colourings(colourings),
+            Message::SheetsLoaded => self.sheets_code = SheetsCode::Loaded,
             Message::Saved => {}
             Message::Failed(error) => {
                 ctx.props().on_error.emit(Some(error));
@@ -289,5 +309,12 @@ impl Component for Workspace {
 
     fn view(&self, ctx: &Context<Self>) -> Html {
         self.layout(ctx)
+    }
+
+    fn rendered(&mut self, ctx: &Context<Self>, _is_first: bool) {
+        if self.sheets_code == SheetsCode::Unwanted && self.open_tab(ctx).is_some_and(|tab| tab != Tab::Model) {
+            self.sheets_code = SheetsCode::AskedFor;
+            self.start(ctx, async { crate::bridge::load_ui_part("sheets").await.map(|()| Message::SheetsLoaded) });
+        }
     }
 }

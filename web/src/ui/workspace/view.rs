@@ -1,18 +1,15 @@
 //! How the workspace is laid out on the page.
 
-use tensorlathe_web::questions::{FIRST_SIDE, SECOND_SIDE};
+use tensorlathe_web::questions::FIRST_SIDE;
 use wasm_bindgen::JsCast;
 use web_sys::{HtmlElement, HtmlInputElement};
 use yew::prelude::*;
 
 use super::search::SearchBox;
 use super::toolbar::Toolbar;
-use super::{Message, Workspace};
+use super::{Message, SheetsCode, Workspace};
 use crate::graph::Pane;
-use crate::panels::{
-    About, ComparePanel, ConvertPanel, CostPanel, NodeList, NodePanel, OtherModel, PlacementPanel, Ports, ProfilePanel,
-    QuantizePanel, RunPanel,
-};
+use crate::panels::{About, ConvertPanel, NodePanel, Ports};
 use crate::state::{Action, Step, Tab};
 use crate::widgets::findings;
 
@@ -88,23 +85,31 @@ impl Workspace {
         }
     }
 
-    /// The tabs that the host allows, and their sheets.
+    /// The tabs that the host allows.
+    fn tabs(ctx: &Context<Self>) -> Vec<(Tab, &'static str)> {
+        TABS.into_iter().filter(|(_, name)| ctx.props().host.shows(name)).collect()
+    }
+
+    /// The chosen tab if the host allows it, and else the first that it does.
+    pub(super) fn open_tab(&self, ctx: &Context<Self>) -> Option<Tab> {
+        let tabs = Self::tabs(ctx);
+        tabs.iter().find(|(tab, _)| *tab == self.tab).or(tabs.first()).map(|(tab, _)| *tab)
+    }
+
     fn aside(&self, ctx: &Context<Self>, act: &Callback<Action>) -> Html {
-        let tabs: Vec<_> = TABS.into_iter().filter(|(_, name)| ctx.props().host.shows(name)).collect();
-        let open_tab = tabs.iter().find(|(tab, _)| *tab == self.tab).or(tabs.first());
-        let Some(&(open_tab, _)) = open_tab else { return html! {} };
+        let Some(open_tab) = self.open_tab(ctx) else { return html! {} };
         let tab_button = |(tab, name): (Tab, &'static str)| {
             let onclick = act.reform(move |_| Action::ShowTab(tab));
             html! { <button aria-pressed={(tab == open_tab).to_string()} {onclick}>{name}</button> }
         };
         html! {
             <aside aria-label="Panels">
-                <nav class="tabs" aria-label="Panels">{for tabs.into_iter().map(tab_button)}</nav>
-                // These three stay mounted while they are hidden, since each may have a job under way.
+                <nav class="tabs" aria-label="Panels">{for Self::tabs(ctx).into_iter().map(tab_button)}</nav>
+                // It stays mounted while it is hidden, since it may have a job under way.
                 {self.model_sheet(ctx, open_tab == Tab::Model, act)}
-                {self.quantize_sheet(ctx, open_tab == Tab::Quantize, act)}
-                {self.run_sheet(ctx, open_tab == Tab::Run, act)}
-                {self.shared_sheet(ctx, open_tab, act)}
+                if self.sheets_code == SheetsCode::Loaded {
+                    {self.further_sheets(ctx, open_tab, act)}
+                }
             </aside>
         }
     }
@@ -127,55 +132,5 @@ impl Workspace {
                 <About overview={overview.clone()} {on_edit} />
             </div>
         }
-    }
-
-    fn quantize_sheet(&self, ctx: &Context<Self>, is_open: bool, act: &Callback<Action>) -> Html {
-        let selected = if is_open { self.sides[FIRST_SIDE].first_selected() } else { None };
-        html! {
-            <div class="sheet" hidden={!is_open}>
-                <QuantizePanel opening={self.opening(ctx)} overview={self.overview().clone()}
-                    session={self.session(ctx, FIRST_SIDE)} {selected} act={act.clone()} />
-            </div>
-        }
-    }
-
-    fn run_sheet(&self, ctx: &Context<Self>, is_open: bool, act: &Callback<Action>) -> Html {
-        let other = self.other_name().zip(self.other_files.clone()).map(|(name, files)| OtherModel { name, files });
-        html! {
-            <div class="sheet" hidden={!is_open}>
-                <RunPanel opening={self.opening(ctx)} overview={self.overview().clone()} looked_at={self.looked_at}
-                    {other} act={act.clone()} />
-                if is_open {
-                    <PlacementPanel session={self.session(ctx, FIRST_SIDE)} overview={self.overview().clone()}
-                        options={self.history.now.options.clone()} act={act.clone()} />
-                }
-                <ProfilePanel opening={self.opening(ctx)} act={act.clone()} />
-            </div>
-        }
-    }
-
-    /// The sheet of the panels that are mounted only while their tab is open.
-    fn shared_sheet(&self, ctx: &Context<Self>, open_tab: Tab, act: &Callback<Action>) -> Html {
-        let act = act.clone();
-        let session = self.session(ctx, self.active_side);
-        let panel = match open_tab {
-            Tab::Model | Tab::Quantize | Tab::Run => None,
-            Tab::Costs => Some(html! { <CostPanel {session} {act} /> }),
-            // The key starts the list at the top again for another model or edition.
-            Tab::Nodes => {
-                let key = format!("{} {}", self.active_side, self.edition);
-                Some(html! { <NodeList {key} {session} {act} /> })
-            }
-            Tab::Compare => {
-                let session = self.session(ctx, FIRST_SIDE);
-                Some(html! { <ComparePanel {session} other_name={self.other_name()} {act} /> })
-            }
-        };
-        let hidden = panel.is_none();
-        html! { <div class="sheet" {hidden}>{panel.unwrap_or_default()}</div> }
-    }
-
-    fn other_name(&self) -> Option<String> {
-        self.sides.get(SECOND_SIDE).map(|side| side.shown.overview.name.clone())
     }
 }

@@ -84,7 +84,8 @@ impl Entry<'_> {
             let port = FunctionPort::Argument(index);
             bindings.push(if let Some(variable) = port.attr(self.function, "tf_saved_model.bound_input") {
                 Binding::Value(body.add_variable(&variable.to_string())?)
-            } else if let Some(supplied) = jax::supplied(&mut body.graph, self.function, index, platform, "")? {
+            } else if let Some(supplied) = jax::supplied_argument(&mut body.graph, self.function, index, platform, "")?
+            {
                 supplied
             } else {
                 let name = port.name(self.function, self.is_tflite).or(jax_name);

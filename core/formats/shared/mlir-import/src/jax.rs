@@ -37,7 +37,13 @@ pub fn platform_index(graph: &mut Graph, dtype: Option<DType>, platform: usize, 
 }
 
 /// An argument of `main` that is no input of the model: a token, or the index of the platform.
-pub fn supplied(graph: &mut Graph, main: &Op, index: usize, platform: usize, prefix: &str) -> Result<Option<Binding>> {
+pub fn supplied_argument(
+    graph: &mut Graph,
+    main: &Op,
+    index: usize,
+    platform: usize,
+    prefix: &str,
+) -> Result<Option<Binding>> {
     let attr = |name| FunctionPort::Argument(index).attr(main, name);
     let dtype = main.regions[0].arguments[index].ty.stored.dtype;
     Ok(if dtype == Some(DType::TOKEN) {

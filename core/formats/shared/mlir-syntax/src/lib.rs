@@ -18,7 +18,6 @@ pub mod syntax;
 pub mod write_text;
 
 pub use parse::parse;
-pub use write_text as text;
 
 /// The attribute that holds the name of a function's argument or result.
 pub const NAME_ATTR: &str = "tensorlathe.name";

@@ -4,7 +4,7 @@ use tensorlathe_format::source::{Size, Stored, StoredQuantization};
 use tensorlathe_ir::{DType, Result};
 
 use crate::parse::Parser;
-use crate::syntax::{Coding, Ty, dtype_name};
+use crate::syntax::{QuantizedType, Ty, dtype_name};
 
 /// The element types that are known by name only.
 const OTHER_DTYPES: &str = "string resource variant qint8 quint8 qint16 quint16 qint32 control token int2 uint2 int4 \
@@ -111,7 +111,7 @@ impl Parser<'_> {
 
 /// Reads the parameters of `!quant.uniform<i8<-127:127>:f32:1, {0.5:3, 0.25}>`: the storage type and its range, the
 /// expressed type, the axis, and each scale with its zero point.
-fn quantized_type(parameters: &str) -> Option<Coding> {
+fn quantized_type(parameters: &str) -> Option<QuantizedType> {
     let (types, numbers) = parameters.split_once(',')?;
     let mut after_storage = types.rsplit('>').next()?.split(':').skip(1).map(str::trim);
     let expressed = numeric_dtype(after_storage.next()?)?;
@@ -122,7 +122,7 @@ fn quantized_type(parameters: &str) -> Option<Coding> {
         quantization.scales.push(scale.trim().parse().ok()?);
         quantization.zero_points.push(zero_point.trim().parse().ok()?);
     }
-    Some(Coding { quantization, range: storage_range(types), expressed })
+    Some(QuantizedType { quantization, range: storage_range(types), expressed })
 }
 
 /// The bounds in a text such as `i8<-127:127>:f32`.

@@ -23,7 +23,7 @@ pub struct Parsed<'a> {
 pub struct Ty {
     pub stored: Stored,
     pub is_quantized: bool,
-    pub coding: Option<Box<Coding>>,
+    pub coding: Option<Box<QuantizedType>>,
     /// The type inside a resource or variant type.
     pub subtype: Option<Stored>,
     /// The types of a tuple's elements.
@@ -32,7 +32,7 @@ pub struct Ty {
 
 /// What a quantized type's integers stand for.
 #[derive(Clone, Debug)]
-pub struct Coding {
+pub struct QuantizedType {
     pub quantization: StoredQuantization,
     /// The least and the greatest integer, if the type gives them.
     pub range: Option<[i64; 2]>,

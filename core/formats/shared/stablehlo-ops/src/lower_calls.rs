@@ -16,7 +16,7 @@ pub const RULES: &[(&str, MultiRule)] = &[
         "stablehlo.optimization_barrier sdy.sharding_constraint sdy.reshard builtin.unrealized_conversion_cast \
         stablehlo.custom_call@Sharding stablehlo.custom_call@LayoutConstraint \
         stablehlo.custom_call@annotate_device_placement stablehlo.custom_call@xla.sdy.FuncResultSharding",
-        |c| Ok(c.passed()),
+        |c| Ok(c.raw_args()),
     ),
     (ASSERTION, assertion),
     ("stablehlo.custom_call@tf.call_tf_function", |c| match c.node.regions.len() {
@@ -26,7 +26,7 @@ pub const RULES: &[(&str, MultiRule)] = &[
 ];
 
 fn while_loop(c: &Cx) -> Result<Vec<ValueId>> {
-    let args = c.passed();
+    let args = c.raw_args();
     let Some((initial, captured)) = args.split_at_checked(c.node.outputs.len()) else {
         bail!("it has fewer operands than results")
     };
@@ -38,7 +38,7 @@ fn while_loop(c: &Cx) -> Result<Vec<ValueId>> {
 /// Runs the region that the first input numbers, as a chain of two-way branches from region `first` on. A number out of
 /// range picks the last.
 fn case(c: &Cx, first: usize) -> Result<Vec<ValueId>> {
-    let run = || c.region(first, c.passed().get(1..).unwrap_or_default());
+    let run = || c.region(first, c.raw_args().get(1..).unwrap_or_default());
     if first + 1 >= c.node.regions.len() {
         return run();
     }

@@ -7,7 +7,7 @@ use tensorlathe_ir::{DType, Dim, Result, ValueId, limits};
 use crate::attrs::{dims, distinct_axes, ints};
 use crate::elementwise::result_dtype;
 use crate::lower_linear::product;
-use crate::sliding::Sliding;
+use crate::sliding::SlidingWindow;
 
 pub const RULES: &[(&str, Rule)] = &[
     ("stablehlo.convolution", |c| convolution_by_attrs(c, dims(c, "padding")?)),
@@ -50,7 +50,7 @@ pub fn convolution(c: &Cx, dtype: DType, steps: [Vec<i64>; 3], pads: Vec<Dim>, g
             filter = c.unsqueeze(filter, &[0])?;
         }
         let sizes = c.kernel_of(filter)?.into_iter().map(Dim::Known).collect();
-        let sliding = Sliding::new(sizes, steps.clone(), pads.clone())?;
+        let sliding = SlidingWindow::new(sizes, steps.clone(), pads.clone())?;
         let mut result = convolve(c, &sliding, layout, groups.saturating_mul(batch_groups), x, filter)?;
         if let Some(axis) = added_axis {
             result = c.squeeze(result, &[axis])?;
@@ -83,7 +83,7 @@ fn checked_permutation(axes: &[i64], rank: usize) -> Result<Vec<usize>> {
 /// Emits the primitive, for operands whose axes are in its order.
 fn convolve(
     c: &Cx,
-    sliding: &Sliding,
+    sliding: &SlidingWindow,
     layout: Layout,
     groups: i64,
     mut x: ValueId,
@@ -106,7 +106,7 @@ fn convolve(
 }
 
 /// Over a dilated input and with no strides, a convolution is a transposed one with its filter reversed.
-fn as_transposed(sliding: &Sliding, window: &Window, groups: i64, space: &[Dim]) -> Option<ConvTranspose> {
+fn as_transposed(sliding: &SlidingWindow, window: &Window, groups: i64, space: &[Dim]) -> Option<ConvTranspose> {
     if !sliding.dilates_operand() || sliding.strides.iter().any(|&stride| stride != 1) {
         return None;
     }

@@ -9,7 +9,7 @@ use crate::attrs::{dims, ints};
 use crate::combiner::Combiner;
 use crate::lower_reduce::{fold, reduce};
 use crate::lower_scatter::update_rows;
-pub use crate::sliding::Sliding;
+pub use crate::sliding::SlidingWindow;
 
 pub(crate) const RULES: &[(&str, Rule)] = &[("stablehlo.select_and_scatter", select_and_scatter)];
 
@@ -18,9 +18,9 @@ pub(crate) const MULTI_RULES: &[(&str, MultiRule)] = &[
     ("stablehlo.custom_call@stablehlo.dynamic_reduce_window", dynamic_reduce_window),
 ];
 
-fn window_in_attrs(c: &Cx) -> Result<Sliding> {
+fn window_in_attrs(c: &Cx) -> Result<SlidingWindow> {
     let steps = [ints(c, "window_strides")?, ints(c, "base_dilations")?, ints(c, "window_dilations")?];
-    Sliding::new(dims(c, "window_dimensions")?, steps, dims(c, "padding")?)
+    SlidingWindow::new(dims(c, "window_dimensions")?, steps, dims(c, "padding")?)
 }
 
 /// After the initial values come the window's sizes, strides, base dilations, dilations and pads.
@@ -28,12 +28,12 @@ fn dynamic_reduce_window(c: &Cx) -> Result<Vec<ValueId>> {
     const WINDOW_OPERANDS: usize = 5;
     let first = 2 * c.node.outputs.len();
     let steps = [c.ints_at(first + 1)?, c.ints_at(first + 2)?, c.ints_at(first + 3)?];
-    reduce_window(c, &Sliding::new(c.sizes_at(first)?, steps, c.values_at(first + 4)?)?, WINDOW_OPERANDS)
+    reduce_window(c, &SlidingWindow::new(c.sizes_at(first)?, steps, c.values_at(first + 4)?)?, WINDOW_OPERANDS)
 }
 
 /// The node's inputs are the operands, their initial values, `window_operands` more that describe the window, and what
 /// its region captures.
-pub fn reduce_window(c: &Cx, sliding: &Sliding, window_operands: usize) -> Result<Vec<ValueId>> {
+pub fn reduce_window(c: &Cx, sliding: &SlidingWindow, window_operands: usize) -> Result<Vec<ValueId>> {
     let args = c.args();
     let count = c.node.outputs.len();
     ensure!(count > 0 && args.len() >= 2 * count + window_operands, "it needs a first value for each operand");
@@ -59,7 +59,13 @@ pub fn reduce_window(c: &Cx, sliding: &Sliding, window_operands: usize) -> Resul
 }
 
 /// The result as a cumulative sum or a pooling, if it is one.
-fn as_primitive(b: &Builder, sliding: &Sliding, kind: Reduction, x: ValueId, fill: ValueId) -> Result<Option<ValueId>> {
+fn as_primitive(
+    b: &Builder,
+    sliding: &SlidingWindow,
+    kind: Reduction,
+    x: ValueId,
+    fill: ValueId,
+) -> Result<Option<ValueId>> {
     let rank = b.rank(x);
     let active_axes: Vec<usize> = (0..rank).filter(|&axis| !sliding.is_identity(axis)).collect();
     if let (&[axis], Reduction::Sum) = (&active_axes[..], kind)
@@ -85,7 +91,7 @@ fn as_primitive(b: &Builder, sliding: &Sliding, kind: Reduction, x: ValueId, fil
 }
 
 /// A cumulative sum has a window as long as its axis, which is padded on one side by one less than that.
-fn as_cumulative_sum(sliding: &Sliding, axis: usize, length: &Dim) -> Option<CumSum> {
+fn as_cumulative_sum(sliding: &SlidingWindow, axis: usize, length: &Dim) -> Option<CumSum> {
     let (before, after) = &sliding.pads[axis];
     let is_dense = sliding.strides[axis] == 1 && sliding.base_dilations[axis] == 1 && sliding.dilations[axis] == 1;
     let fits =
@@ -96,7 +102,7 @@ fn as_cumulative_sum(sliding: &Sliding, axis: usize, length: &Dim) -> Option<Cum
 /// Pools along axes that are not the spatial ones of any layout. The others become a batch of images with one channel.
 fn pool_any_axes(
     b: &Builder,
-    sliding: &Sliding,
+    sliding: &SlidingWindow,
     active_axes: &[usize],
     kind: Reduction,
     x: ValueId,
@@ -118,7 +124,7 @@ fn pool_any_axes(
 /// `sliding` is over the spatial axes only. A sum is an average times the window's area.
 fn pool(
     b: &Builder,
-    sliding: &Sliding,
+    sliding: &SlidingWindow,
     layout: Layout,
     kind: Reduction,
     mut x: ValueId,
@@ -163,7 +169,7 @@ fn select_and_scatter(c: &Cx) -> Result<ValueId> {
 
 /// For each window, the index into the flattened `x` of the element that it selects. Padding has the index one past the
 /// end, and is never preferred to an element.
-fn selected_indices(c: &Cx, sliding: &Sliding, selector: &Combiner, x: ValueId) -> Result<ValueId> {
+fn selected_indices(c: &Cx, sliding: &SlidingWindow, selector: &Combiner, x: ValueId) -> Result<ValueId> {
     let count = Dim::product(&c.dims(x));
     let indices = c.iota(DType::I32, count.clone())?;
     let padding_index = c.sizes(DType::I32, &[], vec![count])?;

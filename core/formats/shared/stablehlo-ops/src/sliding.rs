@@ -9,7 +9,7 @@ use crate::lower_shape::padded;
 
 /// A window. Each field has an entry for each axis.
 #[derive(Clone)]
-pub struct Sliding {
+pub struct SlidingWindow {
     pub(crate) sizes: Vec<Dim>,
     pub(crate) strides: Vec<i64>,
     /// How far apart the operand's elements are put.
@@ -19,7 +19,7 @@ pub struct Sliding {
     pub(crate) pads: Vec<(Dim, Dim)>,
 }
 
-impl Sliding {
+impl SlidingWindow {
     /// `steps` are the strides, the base dilations and the window's dilations. `pads` has the pad before and the pad
     /// after for each axis in turn. An empty list is the default.
     pub fn new(sizes: Vec<Dim>, steps: [Vec<i64>; 3], pads: Vec<Dim>) -> Result<Self> {

@@ -42,7 +42,7 @@ pub fn code_of(dtype: DType) -> i32 {
 }
 
 /// The code of a type that is spelled as in `DT_FLOAT`. One that is not known gets a code past the known ones.
-pub fn code_named(name: &str) -> Option<i32> {
+pub fn dtype_code_named(name: &str) -> Option<i32> {
     let name = name.strip_prefix("DT_")?.trim_end_matches("_REF");
     let index = DTYPES.iter().position(|(_, listed)| *listed == name);
     Some(index.map_or(UNKNOWN_CODE, |index| index as i32 + 1))

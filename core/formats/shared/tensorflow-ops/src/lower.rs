@@ -13,7 +13,7 @@ const SELU_ALPHA: f64 = 1.673_263_242_354_377_2;
 const SELU_SCALE: f64 = 1.050_700_987_355_480_5;
 
 pub const RULES: &[(&str, Rule)] = &[
-    ("Identity RefIdentity Enter Exit", |c| c.first_passed()),
+    ("Identity RefIdentity Enter Exit", |c| c.raw_x()),
     ("StopGradient PreventGradient", |c| c.stop_gradient(c.x()?)),
     ("Snapshot CheckNumerics PlaceholderWithDefault Print", |c| c.x()),
     ("EnsureShape", ensure_shape),

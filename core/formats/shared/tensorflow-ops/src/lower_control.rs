@@ -38,7 +38,7 @@ pub const RULES: &[(&str, Rule)] = &[
 
 pub const MULTI_RULES: &[(&str, MultiRule)] = &[
     ("NoOp ControlTrigger TensorArrayCloseV3", |_| Ok(vec![])),
-    ("IdentityN", |c| Ok(c.passed())),
+    ("IdentityN", |c| Ok(c.raw_args())),
     ("If StatelessIf", |c| c.two_way_branch()),
     ("Case StatelessCase", |c| case(c, 0)),
     ("While StatelessWhile", tensors::repeat),
@@ -155,7 +155,7 @@ fn concat(c: &Cx, list: ValueId, inner_dims: Option<Vec<Dim>>) -> Result<Vec<Val
 
 /// Runs the region that the first input numbers, among those from `first` on. A number out of range picks the last.
 fn case(c: &Cx, first: usize) -> Result<Vec<ValueId>> {
-    let run_first = || c.region(first, c.passed().get(1..).unwrap_or_default());
+    let run_first = || c.region(first, c.raw_args().get(1..).unwrap_or_default());
     if first + 1 >= c.node.regions.len() {
         return run_first();
     }

@@ -99,7 +99,7 @@ fn round_trip(c: &Cx) -> Result<ValueId> {
         return c.mul(c.unary(Unary::Round, c.div(x, scale)?)?, scale);
     }
     let zero_point = c.spread(c.scalar(dtype, 0.0)?, c.dims(scale))?;
-    c.rounded_by(x, [scale, zero_point], bits as usize, is_narrow && is_range_given)
+    c.fake_quantize_by(x, [scale, zero_point], bits as usize, is_narrow && is_range_given)
 }
 
 /// The range in the op's inputs, or else in its attributes.

@@ -12,7 +12,7 @@ pub const RULES: &[(&str, Rule)] = &[
     ("VarHandleOp VariableV2 Variable", handle),
     ("ReadVariableOp", read),
     ("VarIsInitializedOp IsVariableInitialized", |c| c.x().and_then(|_| c.scalar(DType::Bool, 1.0))),
-    ("TPUReplicatedInput XlaSharding", |c| c.first_passed()),
+    ("TPUReplicatedInput XlaSharding", |c| c.raw_x()),
     ("TPUPartitionedInput TPUPartitionedInputV2", join_partitions),
     ("TPUOrdinalSelector", |c| c.filled(DType::I32, 0.0, vec![1.into()])),
     ("TPUCompilationResult", |c| c.scalar(DType::Other("string"), 0.0)),
@@ -43,7 +43,7 @@ pub const MULTI_RULES: &[(&str, MultiRule)] = &[
     ("StridedSliceAssign ResourceStridedSliceAssign", |c| write(c, slice_updated(c)?)),
     ("ApplyGradientDescent ResourceApplyGradientDescent", |c| write(c, c.sub(c.x()?, c.mul(c.arg(1)?, c.arg(2)?)?)?)),
     ("TPUReplicateMetadata", |_| Ok(vec![])),
-    ("TPUReplicatedOutput", |c| Ok(vec![c.first_passed()?])),
+    ("TPUReplicatedOutput", |c| Ok(vec![c.raw_x()?])),
     ("TPUPartitionedOutput TPUPartitionedOutputV2", split_partitions),
 ];
 
@@ -64,8 +64,8 @@ pub fn read(c: &Cx) -> Result<ValueId> {
 
 /// Sets the variable that is the first input. The ops on reference variables give the variable again.
 pub fn write(c: &Cx, value: ValueId) -> Result<Vec<ValueId>> {
-    c.write(c.first_passed()?, value)?;
-    Ok(vec![c.first_passed()?])
+    c.write(c.raw_x()?, value)?;
+    Ok(vec![c.raw_x()?])
 }
 
 /// Into how many parts each axis of `x` is cut, or nothing if each of the parts is the whole.
@@ -84,14 +84,14 @@ fn partition_counts(c: &Cx, x: ValueId, part_count: usize) -> Result<Vec<usize>>
 
 /// Puts a tensor together from its parts, which come in row-major order.
 fn join_partitions(c: &Cx) -> Result<ValueId> {
-    let mut parts = c.passed();
+    let mut parts = c.raw_args();
     if c.flag("is_packed")? {
         // One input stands for all the parts.
         let counts = c.ints("partition_dims")?.unwrap_or_default();
         let part_count = counts.iter().fold(1i64, |total, &count| total.saturating_mul(count));
-        parts = vec![c.first_passed()?; part_count.clamp(1, MOST_PARTITIONS) as usize];
+        parts = vec![c.raw_x()?; part_count.clamp(1, MOST_PARTITIONS) as usize];
     }
-    let counts = partition_counts(c, c.read(c.first_passed()?)?, parts.len())?;
+    let counts = partition_counts(c, c.read(c.raw_x()?)?, parts.len())?;
     for (axis, &count) in counts.iter().enumerate().rev() {
         let mut joined = Vec::new();
         for neighbours in parts.chunks(count) {

@@ -5,7 +5,7 @@
 use tensorlathe_builder::update::update_at;
 use tensorlathe_format::lower::{Cx, MultiRule, Rule};
 use tensorlathe_ir::{DType, Result, ValueId};
-use tensorlathe_stablehlo_ops::lower_window::{Sliding, reduce_window};
+use tensorlathe_stablehlo_ops::lower_window::{SlidingWindow, reduce_window};
 use tensorlathe_stablehlo_ops::{lower_index, lower_linear, lower_shape};
 
 /// The inputs of `XlaReduceWindow` that describe its window: sizes, strides, two kinds of dilation, and padding.
@@ -33,12 +33,12 @@ pub const RULES: &[(&str, Rule)] = &[
 pub const MULTI_RULES: &[(&str, MultiRule)] = &[
     ("XlaReduceWindow", |c| {
         let strides_and_dilations = [c.ints_at(3)?, c.ints_at(4)?, c.ints_at(5)?];
-        reduce_window(c, &Sliding::new(c.sizes_at(2)?, strides_and_dilations, c.values_at(6)?)?, WINDOW_INPUTS)
+        reduce_window(c, &SlidingWindow::new(c.sizes_at(2)?, strides_and_dilations, c.values_at(6)?)?, WINDOW_INPUTS)
     }),
     // The reader has inlined the module and made its results the call's inputs, or has noted why it could not.
     ("XlaCallModule", |c| match c.attr("unread") {
         Some(cause) => unsupported!("{cause}"),
-        None => Ok(c.passed()),
+        None => Ok(c.raw_args()),
     }),
 ];
 

@@ -10,7 +10,10 @@ const STRING: DType = DType::Other("string");
 const LONGEST_WINDOW: i64 = 1 << 30;
 
 pub const RULES: &[(&str, ShapeRule)] = &[
-    ("Lgamma Digamma StringLower StringUpper StringStrip StaticRegexReplace RegexReplace", tensors::first_type),
+    (
+        "Lgamma Digamma StringLower StringUpper StringStrip StaticRegexReplace RegexReplace",
+        tensors::type_of_first_input,
+    ),
     ("TruncatedNormal StatelessRandomUniformV2 StatelessRandomNormalV2", |c| {
         Ok(vec![Type::new(out_dtype(c, "dtype", 0, DType::F32)?, c.sizes_at(0)?)])
     }),

@@ -4,7 +4,7 @@
 
 use tensorlathe_format::source::{Attr, Size, Stored, StoredQuantization};
 use tensorlathe_ir::{DType, Result, Tensor, limits};
-use tensorlathe_mlir_syntax::syntax::{Coding, Ty, constant_of};
+use tensorlathe_mlir_syntax::syntax::{QuantizedType, Ty, constant_of};
 
 use super::cursor::Cursor;
 use super::{Entry, Tables};
@@ -198,7 +198,7 @@ impl<'a> Tables<'a> {
             (quantization, [data.signed()?, data.signed()?])
         };
         self.spend(4 * quantization.scales.len(), data)?;
-        let coding = Coding { quantization, range: Some(range), expressed };
+        let coding = QuantizedType { quantization, range: Some(range), expressed };
         Ok(Ty { is_quantized: true, coding: Some(coding.into()), ..element(dtype) })
     }
 

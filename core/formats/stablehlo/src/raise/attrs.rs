@@ -2,7 +2,7 @@
 
 use tensorlathe_format::source::Attr;
 use tensorlathe_ir::Dim;
-use tensorlathe_mlir_syntax::text::joined;
+use tensorlathe_mlir_syntax::write_text::joined;
 
 /// A dense array of integers, as in `array<i64: 1, 2>`.
 pub fn array<T: ToString>(items: impl IntoIterator<Item = T>) -> Attr {

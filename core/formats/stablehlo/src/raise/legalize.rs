@@ -54,7 +54,8 @@ pub fn legalize(r: &Rewriter, op: &Prim, operands: &[ValueId], result: &Type) ->
         }
         Prim::Conv(conv) if !has_fixed_pads(r, &conv.window, x) => decompose::conv_after_pad(r, conv, operands)?,
         Prim::ConvTranspose(conv)
-            if has_bias(operands) || dilated_input_pads(conv, &decompose::space_of(r, &conv.window, x)).is_none() =>
+            if has_bias(operands)
+                || dilated_input_pads(conv, &decompose::spatial_dims(r, &conv.window, x)).is_none() =>
         {
             decompose::conv_transpose_then_crop(r, conv, operands)?
         }
@@ -103,7 +104,7 @@ fn has_bias(operands: &[ValueId]) -> bool {
 }
 
 fn has_fixed_pads(r: &Rewriter, window: &Window, x: ValueId) -> bool {
-    let pads = window.pads(&decompose::space_of(r, window, x));
+    let pads = window.pads(&decompose::spatial_dims(r, window, x));
     pads.iter().all(|(before, after)| before.known().is_some() && after.known().is_some())
 }
 
@@ -165,7 +166,7 @@ fn tile(r: &Rewriter, repeats: &[Dim], mut x: ValueId) -> Result<ValueId> {
 
 /// An average that counts the padding, divided by the share of each window that is not padding.
 fn average_without_padding(r: &Rewriter, pool: &Pool, x: ValueId) -> Result<ValueId> {
-    let space = decompose::space_of(r, &pool.window, x);
+    let space = decompose::spatial_dims(r, &pool.window, x);
     let with_padding = Pool { kind: Pooling::AverageWithPadding, ..pool.clone() };
     let average = r.emit(with_padding.clone(), &[x])?;
     if pool.window.pads(&space).iter().all(|(before, after)| (before + after).is(0)) {

@@ -187,8 +187,14 @@ impl Component for RunPanel {
     type Message = Message;
     type Properties = Props;
 
-    fn create(_: &Context<Self>) -> Self {
-        Self::default()
+    fn create(ctx: &Context<Self>) -> Self {
+        let mut panel = Self::default();
+        // Asking to see a tensor may be what opened this panel for the first time.
+        let looked_at = ctx.props().looked_at;
+        if looked_at.count > 0 {
+            panel.ask(ctx, TrialQuestion::look_at(looked_at.value), None);
+        }
+        panel
     }
 
     fn changed(&mut self, ctx: &Context<Self>, old: &Props) -> bool {

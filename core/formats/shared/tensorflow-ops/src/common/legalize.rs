@@ -65,7 +65,7 @@ pub fn cropping_name(op: &ConvTranspose, space: &[Dim]) -> Option<&'static str> 
 /// Legalizes a convolution or a pool. Both targets only have `VALID` and `SAME` padding.
 fn windowed(r: &Rewriter, op: &Prim, window: &Window, operands: &[ValueId], result: &Type) -> Result<Option<ValueId>> {
     let x = operands[0];
-    let space = decompose::space_of(r, window, x);
+    let space = decompose::spatial_dims(r, window, x);
     let padding = padding_name(window, &space);
     let is_dilated = window.dilations.iter().any(|&dilation| dilation > 1);
     Ok(Some(match op {

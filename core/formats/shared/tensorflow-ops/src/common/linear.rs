@@ -138,7 +138,7 @@ pub fn fake_quantize(c: &Cx) -> Result<ValueId> {
     let unsigned_zero_point = c.unary(Unary::Floor, c.add(exact_zero_point, 0.5)?)?;
     let signed_dtype = if bits > 8 { DType::I16 } else { DType::I8 };
     let zero_point = c.cast(c.sub(unsigned_zero_point, (highest + 1.0) / 2.0)?, signed_dtype)?;
-    c.rounded_by(c.x()?, [scale, zero_point], bits as usize, is_narrow)
+    c.fake_quantize_by(c.x()?, [scale, zero_point], bits as usize, is_narrow)
 }
 
 /// Refuses a range that is known, and is not finite or fails `is_usable`.

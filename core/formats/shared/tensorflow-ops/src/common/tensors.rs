@@ -324,11 +324,11 @@ pub fn padding(c: &Cx, count: usize) -> Result<Padding> {
 }
 
 /// The shape rule of an op whose result has the type of its first input.
-pub fn first_type(c: &Cx) -> Result<Vec<Type>> {
+pub fn type_of_first_input(c: &Cx) -> Result<Vec<Type>> {
     Ok(vec![c.ty(c.x()?)])
 }
 
 /// A while loop. The regions are the condition and the body.
 pub fn repeat(c: &Cx) -> Result<Vec<ValueId>> {
-    c.repeat_while(&c.passed(), &|state| c.read(only(c.region(0, state)?)?), &|state| c.region(1, state))
+    c.repeat_while(&c.raw_args(), &|state| c.read(only(c.region(0, state)?)?), &|state| c.region(1, state))
 }

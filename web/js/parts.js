@@ -1,0 +1,78 @@
+// The page's side of a wasm program that is cut into parts: which build of each suits this runtime, and their fetching.
+
+/** @typedef {{ name: string, needs: number[], url: URL, relaxedUrl?: URL }} Part */
+
+/** A module whose one function does a relaxed multiply-add. */
+const RELAXED = [0, 97, 115, 109, 1, 0, 0, 0, 1, 6, 1, 96, 1, 123, 1, 123, 3, 2, 1, 0];
+RELAXED.push(10, 13, 1, 11, 0, 32, 0, 32, 0, 32, 0, 253, 133, 2, 11);
+
+export const hasRelaxedSimd = () => WebAssembly.validate(new Uint8Array(RELAXED));
+
+/** The number of the module that the others are linked to. */
+export const MAIN = 0;
+
+/** @param {string} url */
+export async function compileFromNetwork(url) {
+  const response = await fetch(url);
+  if (!response.ok) throw new Error(`HTTP ${response.status}`);
+  // Not every host knows the file's type, which compiling as it arrives insists on.
+  const headers = { "content-type": "application/wasm" };
+  return WebAssembly.compileStreaming(new Response(response.body, { headers }));
+}
+
+/**
+ * @param {string} program
+ * @param {string} cause
+ */
+export function missingPartMessage(program, cause) {
+  const advice = "check the connection, and reload the page if the site has been updated";
+  return `a part of the ${program} did not load (${cause}); ${advice}`;
+}
+
+/** A program's compiled parts. Each is fetched once, and all workers share its optimised code. */
+export class PartCache {
+  #parts;
+  #compile;
+  /** @type {Map<number, Promise<WebAssembly.Module>>} */
+  #loading = new Map();
+  /** @type {Map<number, WebAssembly.Module>} */
+  compiled = new Map();
+
+  /**
+   * @param {Part[]} parts
+   * @param {(url: string) => Promise<WebAssembly.Module>} compile
+   */
+  constructor(parts, compile) {
+    this.#parts = parts;
+    this.#compile = compile;
+  }
+
+  /** Where each part is, and the numbers of those that must be linked before it. */
+  list() {
+    const isRelaxed = hasRelaxedSimd();
+    return this.#parts.map(({ needs, url, relaxedUrl }) => ({ needs, url: ((isRelaxed && relaxedUrl) || url).href }));
+  }
+
+  /**
+   * The numbers of the parts of these names, and of those that they need. A name that no part has is passed over.
+   * @param {string[]} names
+   */
+  numbersOf(names) {
+    return this.#parts.flatMap(({ name, needs }, part) => (names.includes(name) ? [...needs, part] : []));
+  }
+
+  /**
+   * After a failure, the next call tries again.
+   * @param {number} part
+   */
+  async load(part) {
+    if (this.compiled.has(part)) return;
+    const loading = this.#loading.get(part) ?? this.#compile(this.list()[part].url);
+    this.#loading.set(part, loading);
+    try {
+      this.compiled.set(part, await loading);
+    } finally {
+      this.#loading.delete(part);
+    }
+  }
+}

@@ -1,0 +1,98 @@
+//! The parts of the engine and of the UI, and the modules that are pinned to each.
+//!
+//! After a build, `engine-parts.txt` and `ui-parts.txt` beside the linked wasm list where each function went.
+
+pub const UI_PARTS: &[Listed] = &[
+    Listed { name: "main", needs: &[], pins: "" },
+    // The UI runs on the page's thread, which must not wait for a part. So just one function is pinned, which is only
+    // called once its part is there. All that only it uses follows it.
+    Listed { name: "sheets", needs: &[], pins: "ui::workspace::sheets" },
+];
+
+/// Each comes after all that it needs. The crates under `core/formats` get further parts without being listed.
+pub const ENGINE_PARTS: &[Listed] = &[
+    Listed { name: "main", needs: &[], pins: "" },
+    // Inspecting an ONNX or a TFLite model takes some of these, and each stands alone.
+    Listed { name: "view", needs: &[], pins: "tensorlathe_view engine::inspector" },
+    Listed { name: "folding", needs: &[], pins: "tensorlathe_cpu" },
+    Listed { name: "archives", needs: &[], pins: "tensorlathe_files::archive::unpacked tar zip" },
+    Listed { name: "inflate", needs: &[], pins: "flate2 zlib_rs" },
+    Listed {
+        name: "control-flow",
+        needs: &[],
+        pins: "tensorlathe_builder::{control,inline,list,recurrent} tensorlathe_format::lower::region \
+            tensorlathe_onnx::{lower_control,lower_recurrent,lower_sequence} \
+            tensorlathe_tflite::{lower_integer_lstm,lower_lstm,lower_recurrent}",
+    },
+    Listed {
+        name: "rare-ops",
+        needs: &[],
+        pins: "tensorlathe_builder::{bits,boxes,complex,einsum,fourier,images,lookup,resample,search,special,update} \
+            tensorlathe_onnx::{lower_attention,lower_contrib,lower_images,lower_sampling,lower_search,lower_signal} \
+            tensorlathe_tensorflow_ops::common::{linear,search} tensorlathe_tflite::lower_extra",
+    },
+    Listed { name: "tensorflow-common", needs: &[], pins: "tensorlathe_tensorflow_ops::{common::tensors,variables}" },
+    // Nothing is pinned here. It gets what several of the parts below use, and the main module then need not hold.
+    Listed { name: "common", needs: &[], pins: "" },
+    Listed {
+        name: "view-details",
+        needs: &["view", "common"],
+        pins: "tensorlathe_view::{costs,devices,diff,matching,weights} tensorlathe_core::model::plan engine::cluster",
+    },
+    Listed {
+        name: "kernels",
+        needs: &["common", "folding"],
+        pins: "tensorlathe_cpu::{conv,depthwise,gemm,geometry,layers,linear,packed,run::run_task,search,simd,spread}",
+    },
+    Listed {
+        name: "passes",
+        needs: &["common"],
+        pins: "tensorlathe_passes tensorlathe_tensorflow_ops::common::legalize",
+    },
+    Listed {
+        name: "run",
+        needs: &["passes", "kernels"],
+        pins: "tensorlathe_runtime tensorlathe_core::model::{profile,run,sample} engine::run",
+    },
+    Listed { name: "gpu", needs: &["common"], pins: "tensorlathe_gpu wgpu engine::gpu" },
+    Listed {
+        name: "convert",
+        needs: &["passes"],
+        pins: "tensorlathe_core::convert tensorlathe_format::{draft,raise} engine::convert",
+    },
+    Listed { name: "check", needs: &["run"], pins: "tensorlathe_core::{check,model::trace} engine::check" },
+    Listed { name: "autodiff", needs: &["passes"], pins: "tensorlathe_autodiff" },
+    Listed { name: "data", needs: &["common"], pins: "tensorlathe_data npyz" },
+    Listed { name: "pictures", needs: &["data"], pins: "tensorlathe_data::{images,pixels} image zune_jpeg" },
+    Listed { name: "sound", needs: &["data"], pins: "tensorlathe_data::sound hound" },
+    Listed {
+        name: "quantize",
+        needs: &["convert", "check", "data"],
+        pins: "tensorlathe_quantize tensorlathe_core::convert::quantize engine::quantize",
+    },
+    Listed { name: "debug", needs: &["check", "data"], pins: "tensorlathe_debug engine::trying" },
+    Listed { name: "hdf5", needs: &["common"], pins: "hdf5_pure" },
+];
+
+pub struct Listed {
+    pub name: &'static str,
+    /// The parts that are loaded before it.
+    pub needs: &'static [&'static str],
+    /// The crates and modules whose functions it gets, with spaces between them. `a::{b,c}` is short for `a::b a::c`.
+    /// A module's name also stands for those that start with it. Where several match, the longest decides.
+    pins: &'static str,
+}
+
+impl Listed {
+    /// How the homes of its functions start.
+    pub fn prefixes(&self) -> Vec<String> {
+        let expand = |pin: &str| match pin.split_once('{') {
+            Some((parent, names)) => {
+                names.trim_end_matches('}').split(',').map(|name| parent.to_string() + name).collect()
+            }
+            None if pin.contains("::") => vec![pin.to_string()],
+            None => vec![format!("{pin}::")],
+        };
+        self.pins.split_whitespace().flat_map(expand).collect()
+    }
+}

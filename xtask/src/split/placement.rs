@@ -1,0 +1,108 @@
+//! Decides the part of each function and of each byte of data.
+
+use std::collections::BTreeSet;
+use std::fmt::Write;
+
+use super::plan::{MAIN, PartId, Plan};
+use super::program::{FunctionId, Program};
+use super::references::{ItemId, References};
+
+/// Longer functions are seldom the same by chance.
+const MOST_MERGED_BYTES: usize = 400;
+
+pub struct Placement {
+    /// The part of each item.
+    pub parts: Vec<PartId>,
+}
+
+impl Placement {
+    /// A pinned function goes to its part. Any other item goes to the last part that is loaded with all its users.
+    ///
+    /// Data is never pinned. That is what makes splitting it safe: whatever holds its address has it loaded.
+    pub fn new(plan: &Plan, program: &Program, references: &References) -> Self {
+        let mut pins: Vec<Option<PartId>> = vec![None; references.targets.len()];
+        for (pin, function) in pins.iter_mut().zip(&program.functions) {
+            *pin = plan.pin_of(function);
+        }
+        for &root in &references.roots {
+            pins[root] = Some(MAIN);
+        }
+        let first_try = Self::around(&pins, plan, references);
+        for function in first_try.likely_merged(program, references) {
+            pins[function] = pins[function].filter(|&part| part == MAIN);
+        }
+        Self::around(&pins, plan, references)
+    }
+
+    fn around(pins: &[Option<PartId>], plan: &Plan, references: &References) -> Self {
+        let mut parts = pins.to_vec();
+        let pinned = (0..pins.len()).filter(|&item| pins[item].is_some());
+        spread(plan, references, pins, &mut parts, pinned.collect());
+        // wasm-bindgen's JavaScript calls some functions by their slots, so nothing in the module refers to those.
+        let unreached: Vec<ItemId> = (0..references.callees.len()).filter(|&item| parts[item].is_none()).collect();
+        for &function in &unreached {
+            parts[function] = Some(MAIN);
+        }
+        spread(plan, references, pins, &mut parts, unreached);
+        Self { parts: parts.into_iter().map(|part| part.unwrap_or(MAIN)).collect() }
+    }
+
+    /// The compiler merges functions that have the same code, under the name of one of them. If that name pinned them,
+    /// a TFLite model could fetch all of ONNX for one short rule. These are the short functions that may be such.
+    fn likely_merged(&self, program: &Program, references: &References) -> Vec<FunctionId> {
+        let mut parts_of_users: Vec<BTreeSet<PartId>> = vec![BTreeSet::new(); references.targets.len()];
+        for (user, targets) in references.targets.iter().enumerate() {
+            for &target in targets {
+                parts_of_users[target].insert(self.parts[user]);
+            }
+        }
+        let is_likely_merged = |&function: &FunctionId| {
+            let is_shared = parts_of_users[function].len() > 1 || references.targets[function].is_empty();
+            is_shared && program.functions[function].size() <= MOST_MERGED_BYTES
+        };
+        (0..program.functions.len()).filter(is_likely_merged).collect()
+    }
+
+    /// The part of each byte of memory up to `end`. Where the linker has made pieces of data overlap, a byte is of both.
+    pub fn parts_of_bytes(&self, plan: &Plan, references: &References, end: usize) -> Vec<Option<PartId>> {
+        let mut parts_of_bytes = vec![None; end];
+        for (addresses, &part) in references.data.iter().zip(&self.parts[references.callees.len()..]) {
+            for byte in &mut parts_of_bytes[addresses.start.min(end)..addresses.end.min(end)] {
+                *byte = Some(byte.map_or(part, |other| plan.shared_by(part, other)));
+            }
+        }
+        parts_of_bytes
+    }
+
+    /// A line for each function, with its part, its size, its module and its path.
+    pub fn report(&self, plan: &Plan, program: &Program) -> String {
+        let mut functions: Vec<_> = self.parts.iter().zip(&program.functions).collect();
+        functions.sort_by_key(|(part, function)| (**part, std::cmp::Reverse(function.size())));
+        let mut report = String::new();
+        for (&part, function) in functions {
+            let part = &plan.parts[part].name;
+            _ = writeln!(report, "{part}\t{}\t{}\t{}", function.size(), function.home(), function.path());
+        }
+        report
+    }
+}
+
+/// Hands the parts of the `changed` items on to what they refer to, until nothing changes.
+fn spread(
+    plan: &Plan,
+    references: &References,
+    pins: &[Option<PartId>],
+    parts: &mut [Option<PartId>],
+    mut changed: Vec<ItemId>,
+) {
+    while let Some(user) = changed.pop() {
+        let Some(users_part) = parts[user] else { continue };
+        for &target in references.targets[user].iter().filter(|&&target| pins[target].is_none()) {
+            let part = Some(parts[target].map_or(users_part, |part| plan.shared_by(part, users_part)));
+            if part != parts[target] {
+                parts[target] = part;
+                changed.push(target);
+            }
+        }
+    }
+}
