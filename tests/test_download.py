@@ -25,9 +25,10 @@ MODELS = {
 
 
 class Visit:
-    """A first visit to the site. The offline copy is blocked, since no job waits for it."""
+    """A first visit by a user who saves data, so that nothing comes in the background that no job waits for."""
 
     def __init__(self, context, url, requests):
+        context.add_init_script("Object.defineProperty(navigator.connection, 'saveData', { value: true })")
         self.context = context
         self.url = f"{url}/some/"
         self.requests = requests
@@ -51,13 +52,13 @@ def visit(browsers):
     requests = []
     with (
         browser.serving({"some": browser.SITE}, heard=requests.append) as url,
-        browsers["webgpu"].new_context(service_workers="block") as context,
+        browsers["webgpu"].new_context() as context,
     ):
         yield Visit(context, url, requests)
 
 
 def test_the_first_paint(visit):
-    visit.context.route("**/engine*", lambda route: None)
+    visit.context.route("**/engine*.wasm", lambda route: None)
     expect(visit.start().page.get_by_role("heading").first).to_be_visible()
     print(f"{visit.gzipped_bytes()} bytes before the first paint")
     assert 200_000 < visit.gzipped_bytes() <= FIRST_PAINT_BUDGET

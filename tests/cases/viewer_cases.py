@@ -5,7 +5,7 @@ import onnx
 from .onnx_cases import Graph, ints
 
 BLOCK = "c@ = Conv<pads = [1,1,1,1]>(#, k@, v) r@ = Relu(c@) b@ = Add(r@, #) "
-LOOP = "<body = b (int64 i, bool c, float[n,3] carried) => (bool d, float[n,3] out) { d = Identity(c) out = Sin(carried) }>"
+LOOP = "<body = b (int64 i, bool c, float[n,3] held) => (bool d, float[n,3] out) { d = Identity(c) out = Sin(held) }>"
 
 
 def network(stride=1, extra=False):

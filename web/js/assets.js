@@ -12,6 +12,3 @@ const SAMPLES = {
 
 /** @param {string} name */
 export const sampleUrl = (name) => SAMPLES[name].href;
-
-/** Resolves once a service worker has stored the site. It rejects in a page that may not have one. */
-export const offlineCopy = async () => navigator.serviceWorker.ready;

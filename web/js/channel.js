@@ -17,7 +17,8 @@ function likelyParts(method, args) {
   const target = (format) => ["convert", format, `${format}-target`];
   switch (method) {
     case "open":
-      return args.files.length === 1 ? [args.files[0].path.split(".").pop().toLowerCase()] : [];
+      // Nearly every model has some constants to fold.
+      return args.files.length === 1 ? ["folding", args.files[0].path.split(".").pop().toLowerCase()] : ["folding"];
     case "show":
       return ["view"];
     case "convert":
@@ -49,6 +50,8 @@ export class Channel {
   /** @type {Map<number, Waiter>} */
   #waiting = new Map();
   #sent = 0;
+  /** Settles once the worker has been sent the engine's main module, or that has failed to come. */
+  started;
   /** @type {Error | undefined} */
   #ended;
 
@@ -59,10 +62,11 @@ export class Channel {
   constructor(worker, parts) {
     this.#worker = worker;
     this.#parts = parts;
-    this.#posted = parts.load(MAIN).then(
+    this.started = parts.load(MAIN).then(
       () => worker.postMessage({ main: parts.compiled.get(MAIN), parts: parts.list() }, []),
       (error) => this.#end(failure(`the engine did not load (${error.message})`, "unsupported")),
     );
+    this.#posted = this.started;
     this.#sharedParts.add(MAIN);
   }
 

@@ -2,13 +2,13 @@
 import { Channel } from "./channel.js";
 import { keepSideFile } from "./links.js";
 import { PartCache, compileFromNetwork } from "./parts.js";
-import { PARTS } from "./wasm/engine-parts.js";
+import { ENGINE_PARTS } from "./wasm/engine-parts.js";
 
 /** @type {string | undefined} */
 let relay;
 
 /** The main module is compiled while the first worker starts. */
-const parts = new PartCache(PARTS, compileFromNetwork);
+const engineParts = new PartCache(ENGINE_PARTS, compileFromNetwork);
 
 /** A worker must come from the page's origin. If this script does not, one that does imports the real one. */
 function spawn() {
@@ -19,10 +19,18 @@ function spawn() {
   return new Worker(relay, { type: "module" });
 }
 
+/**
+ * Starts to fetch parts of the engine that will probably be needed. Nothing waits for them, or hears of a failure.
+ * @param {string[]} names
+ */
+export function fetchInBackground(names) {
+  Promise.allSettled(engineParts.numbersOf(names).map((part) => engineParts.load(part)));
+}
+
 export class Client extends Channel {
   constructor() {
     const worker = spawn();
-    super(worker, parts);
+    super(worker, engineParts);
     worker.addEventListener("message", ({ data }) => (data.sideFile ? keepSideFile(data.sideFile) : this.receive(data)));
     worker.addEventListener("error", (event) => {
       event.preventDefault();

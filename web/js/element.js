@@ -3,13 +3,12 @@ import { Client } from "./client.js";
 import { failure, fieldsOf } from "./errors.js";
 import { gather } from "./gather.js";
 import { Model } from "./model.js";
-import { loadUi } from "./ui-loader.js";
 
 /** @typedef {import("./model.js").Value} Value */
 
 /**
  * The UI's wasm, which is fetched when the first element starts.
- * @type {Promise<typeof import("./wasm/ui.js")> | undefined}
+ * @type {Promise<typeof import("./wasm/ui.js").mount> | undefined}
  */
 let uiModule;
 
@@ -30,9 +29,10 @@ const idleScreens = [];
 function newScreen() {
   const root = document.createElement("div");
   const tell = (/** @type {string} */ type, /** @type {unknown} */ detail) => screen.listener?.(type, detail);
-  uiModule ??= loadUi();
+  // A script that only uses the API never fetches the UI.
+  uiModule ??= import("./ui-loader.js").then((loader) => loader.loadUi());
   /** @type {Screen} */
-  const screen = { root, app: uiModule.then((module) => module.mount(root, tell)), listener: undefined };
+  const screen = { root, app: uiModule.then((mount) => mount(root, tell)), listener: undefined };
   return screen;
 }
 

@@ -25,7 +25,7 @@ storage.read = (/** @type {{ bytes?: Uint8Array, place: string }} */ { bytes, pl
  * @param {import("./links.js").Origin} origin
  * @param {string} path
  */
-function fetchNow(origin, path) {
+function fetchByMainThread(origin, path) {
   const { port1: answers, port2: port } = new MessageChannel();
   const signal = new Int32Array(new SharedArrayBuffer(4));
   parentPort?.postMessage({ wanted: { origin, path, port, signal } }, [port]);
@@ -36,7 +36,7 @@ function fetchNow(origin, path) {
 }
 
 storage.beside = (origin, path) => {
-  if (origin.bases) return fetchNow(origin, path);
+  if (origin.bases) return fetchByMainThread(origin, path);
   const place = join(dirname(origin.place), path);
   const found = statSync(place, { throwIfNoEntry: false });
   return found?.isFile() ? { size: found.size, place } : undefined;

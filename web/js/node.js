@@ -9,9 +9,9 @@ import { failure } from "./errors.js";
 import { HEAD_BYTES, download, isLfsPointer, sideFileUrls } from "./links.js";
 import { Model } from "./model.js";
 import { PartCache } from "./parts.js";
-import { PARTS } from "./wasm/engine-parts.js";
+import { ENGINE_PARTS } from "./wasm/engine-parts.js";
 
-const parts = new PartCache(PARTS, async (url) => WebAssembly.compile(await readFile(new URL(url))));
+const parts = new PartCache(ENGINE_PARTS, async (url) => WebAssembly.compile(await readFile(new URL(url))));
 
 /** @param {URL} url */
 async function bytesAt(url) {

@@ -1,9 +1,8 @@
 // The site's own page. Unlike a page that embeds the element, it takes a model from its address, and works offline.
-import { hasRelaxedSimd } from "./parts.js";
+import { hasRelaxedSimd, timeForBackgroundDownloads } from "./parts.js";
 import "./tensorlathe.js";
-
-/** The copy for working offline is filled in the background. It waits this long, so that it slows no first job. */
-const SETTLING_MS = 3000;
+// The element would import this only once it starts.
+import "./ui-loader.js";
 
 const url = new URLSearchParams(location.search).get("url");
 if (url) document.querySelector("tensor-lathe")?.setAttribute("src", url);
@@ -34,4 +33,6 @@ async function offerUpdates(registration) {
 }
 
 const script = `offline.js?engine=${hasRelaxedSimd() ? "relaxed" : "strict"}`;
-setTimeout(() => navigator.serviceWorker?.register(script).then(offerUpdates).catch(() => {}), SETTLING_MS);
+timeForBackgroundDownloads()
+  .then(() => navigator.serviceWorker?.register(script).then(offerUpdates))
+  .catch(() => {});

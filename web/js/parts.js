@@ -11,6 +11,20 @@ export const hasRelaxedSimd = () => WebAssembly.validate(new Uint8Array(RELAXED)
 /** The number of the module that the others are linked to. */
 export const MAIN = 0;
 
+/** Downloads that nobody has asked for wait this long, so that they slow no first job. */
+const SETTLING_MS = 3000;
+
+/**
+ * Resolves when such downloads may start. If the user has asked the browser to save data, that is never.
+ * @returns {Promise<void>}
+ */
+export function timeForBackgroundDownloads() {
+  const savesData = /** @type {any} */ (navigator).connection?.saveData;
+  return new Promise((resolve) => {
+    if (!savesData) setTimeout(resolve, SETTLING_MS);
+  });
+}
+
 /** @param {string} url */
 export async function compileFromNetwork(url) {
   const response = await fetch(url);

@@ -1,14 +1,14 @@
 // A worker's end of a channel. It owns a model, and takes one request at a time.
 import { fieldsOf } from "./errors.js";
 import { keepCompiled, startLinking } from "./linker.js";
-import init, { Engine } from "./wasm/engine.js";
+import { Engine, initSync } from "./wasm/engine.js";
 
 /**
  * Gives the handler of the worker's messages. The first of those has the engine's main module and lists its parts.
  * @param {(message: object, transfer: ArrayBuffer[]) => void} post
  */
 export function server(post) {
-  /** @type {Promise<Engine> | undefined} */
+  /** @type {Engine | undefined} */
   let engine;
   let queue = Promise.resolve();
 
@@ -23,7 +23,7 @@ export function server(post) {
       }
     };
     try {
-      const result = await (await engine)?.call(method, args, report);
+      const result = await engine?.call(method, args, report);
       // A picture's parts and a run's outputs are large, and are handed over without a copy.
       const list = result?.tensors ?? result;
       const all = Array.isArray(list) ? list.map((part) => part?.bytes ?? part) : [];
@@ -40,9 +40,7 @@ export function server(post) {
       queue = queue.then(() => serve(message));
       return;
     }
-    engine = init({ module_or_path: message.main }).then((mainExports) => {
-      startLinking(mainExports, message.parts, (news) => post(news, []));
-      return new Engine();
-    });
+    startLinking(initSync({ module: message.main }), message.parts, (news) => post(news, []));
+    engine = new Engine();
   };
 }

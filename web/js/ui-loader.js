@@ -1,27 +1,25 @@
 // Loads the UI's wasm: its main module when the first element starts, and a part when the UI asks for it.
 import { keepCompiled, startLinking } from "./linker.js";
 import { MAIN, PartCache, compileFromNetwork, missingPartMessage } from "./parts.js";
-import { PARTS } from "./wasm/ui-parts.js";
+import { initSync, mount } from "./wasm/ui.js";
+import { UI_PARTS } from "./wasm/ui-parts.js";
 
-const parts = new PartCache(PARTS, compileFromNetwork);
+const uiParts = new PartCache(UI_PARTS, compileFromNetwork);
 
-export function loadUi() {
-  const compiling = parts.load(MAIN);
-  // The notebook widget knows a script's import by this spelling.
-  return import("./wasm/ui.js").then(async (module) => {
-    await compiling;
-    const main = /** @type {WebAssembly.Module} */ (parts.compiled.get(MAIN));
-    startLinking(await module.default({ module_or_path: main }), parts.list(), () => {});
-    return module;
-  });
+/** Gives the function that starts the UI in an element. */
+export async function loadUi() {
+  await uiParts.load(MAIN);
+  const main = /** @type {WebAssembly.Module} */ (uiParts.compiled.get(MAIN));
+  startLinking(initSync({ module: main }), uiParts.list(), () => {});
+  return mount;
 }
 
 /** @param {string} name */
 export async function loadUiPart(name) {
   try {
-    await Promise.all(parts.numbersOf([name]).map((part) => parts.load(part)));
+    await Promise.all(uiParts.numbersOf([name]).map((part) => uiParts.load(part)));
   } catch (error) {
     throw new Error(missingPartMessage("page", /** @type {Error} */ (error).message), { cause: error });
   }
-  keepCompiled([...parts.compiled]);
+  keepCompiled([...uiParts.compiled]);
 }

@@ -2,6 +2,7 @@
 
 mod bench;
 mod checks;
+mod scripts;
 mod server;
 mod setup;
 mod site;

@@ -8,7 +8,7 @@ use std::process::Command;
 use anyhow::Result;
 use wasm_bindgen_cli_support::Bindgen;
 
-use crate::{run, setup, split};
+use crate::{run, scripts, setup, split};
 
 /// Builds the site into `dist/`.
 pub fn build() -> Result<PathBuf> {
@@ -26,6 +26,7 @@ pub fn build_into(site: &Path, target_dir: &Path) -> Result<()> {
     copy(Path::new("static"), &staged)?;
     copy(Path::new("web/js"), &staged)?;
     fs::copy("index.html", staged.join("index.html"))?;
+    scripts::join(&staged)?;
     list_for_offline(&staged)?;
     if !site.exists() || contents(site)? != contents(&staged)? {
         emptied(site)?;

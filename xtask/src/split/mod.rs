@@ -71,9 +71,13 @@ pub fn split(program_name: &str, listed: &[Listed], linked: &Path, folder: &Path
         }
         entries += " },\n";
     }
-    fs::write(folder.join(format!("{program_name}-parts.js")), format!("export const PARTS = [\n{entries}];\n"))?;
-    fs::write(folder.join(format!("{program_name}-parts.d.ts")), PARTS_TYPES)?;
-    Ok(fs::write(linked.with_file_name(format!("{program_name}-parts.txt")), placement.report(&plan, &program))?)
+    let list = format!("export const {}_PARTS", program_name.to_uppercase());
+    fs::write(folder.join(format!("{program_name}-parts.js")), format!("{list} = [\n{entries}];\n"))?;
+    fs::write(folder.join(format!("{program_name}-parts.d.ts")), format!("{list}: {PART_TYPE}[];\n"))?;
+    Ok(fs::write(
+        linked.with_file_name(format!("{program_name}-parts.txt")),
+        placement.report(&plan, &program, &references),
+    )?)
 }
 
-const PARTS_TYPES: &str = "export const PARTS: { name: string, needs: number[], url: URL, relaxedUrl?: URL }[];\n";
+const PART_TYPE: &str = "{ name: string, needs: number[], url: URL, relaxedUrl?: URL }";

@@ -14,24 +14,44 @@ pub const ENGINE_PARTS: &[Listed] = &[
     Listed { name: "main", needs: &[], pins: "" },
     // Inspecting an ONNX or a TFLite model takes some of these, and each stands alone.
     Listed { name: "view", needs: &[], pins: "tensorlathe_view engine::inspector" },
-    Listed { name: "folding", needs: &[], pins: "tensorlathe_cpu" },
-    Listed { name: "archives", needs: &[], pins: "tensorlathe_files::archive::unpacked tar zip" },
+    Listed { name: "folding", needs: &[], pins: "tensorlathe_cpu::{quantize,run}" },
+    Listed { name: "archives", needs: &[], pins: "tensorlathe_files::archive::unpacked" },
+    Listed { name: "zip", needs: &[], pins: "zip::read" },
     Listed { name: "inflate", needs: &[], pins: "flate2 zlib_rs" },
     Listed {
         name: "control-flow",
         needs: &[],
-        pins: "tensorlathe_builder::{control,inline,list,recurrent} tensorlathe_format::lower::region \
-            tensorlathe_onnx::{lower_control,lower_recurrent,lower_sequence} \
-            tensorlathe_tflite::{lower_integer_lstm,lower_lstm,lower_recurrent}",
+        pins: "tensorlathe_builder::{control,inline,list,recurrent} tensorlathe_format::lower::region",
     },
     Listed {
         name: "rare-ops",
         needs: &[],
-        pins: "tensorlathe_builder::{bits,boxes,complex,einsum,fourier,images,lookup,resample,search,special,update} \
-            tensorlathe_onnx::{lower_attention,lower_contrib,lower_images,lower_sampling,lower_search,lower_signal} \
-            tensorlathe_tensorflow_ops::common::{linear,search} tensorlathe_tflite::lower_extra",
+        pins: "tensorlathe_builder::{bits,boxes,complex,einsum,fourier,images,lookup,resample,special,update}",
     },
-    Listed { name: "tensorflow-common", needs: &[], pins: "tensorlathe_tensorflow_ops::{common::tensors,variables}" },
+    Listed {
+        name: "onnx-control-flow",
+        needs: &[],
+        pins: "tensorlathe_onnx::{lower_control,lower_recurrent,lower_sequence}",
+    },
+    Listed { name: "onnx-search", needs: &[], pins: "tensorlathe_onnx::lower_search" },
+    Listed {
+        name: "onnx-rare-ops",
+        needs: &[],
+        pins: "tensorlathe_onnx::{lower_attention,lower_contrib,lower_images,lower_sampling,lower_signal}",
+    },
+    Listed {
+        name: "tflite-rare-ops",
+        needs: &[],
+        pins: "tensorlathe_tflite::{custom,lower_extra,lower_lstm,lower_recurrent} \
+            tensorlathe_tensorflow_ops::common::{linear,search}",
+    },
+    // Each format that uses a shared crate needs this, so it also gets those crates' tables of rules.
+    Listed {
+        name: "shared-rules",
+        needs: &[],
+        pins: "tensorlathe_tensorflow_ops::{common::tensors,variables} \
+            tensorlathe_tensorflow_ops::lower_state::{handle,read,write}",
+    },
     // Nothing is pinned here. It gets what several of the parts below use, and the main module then need not hold.
     Listed { name: "common", needs: &[], pins: "" },
     Listed {
@@ -41,12 +61,12 @@ pub const ENGINE_PARTS: &[Listed] = &[
     },
     Listed {
         name: "kernels",
-        needs: &["common", "folding"],
-        pins: "tensorlathe_cpu::{conv,depthwise,gemm,geometry,layers,linear,packed,run::run_task,search,simd,spread}",
+        needs: &["folding"],
+        pins: "tensorlathe_cpu::{conv,layers,linear,packed,run::run_task,search}",
     },
     Listed {
         name: "passes",
-        needs: &["common"],
+        needs: &["common", "folding"],
         pins: "tensorlathe_passes tensorlathe_tensorflow_ops::common::legalize",
     },
     Listed {
@@ -54,7 +74,7 @@ pub const ENGINE_PARTS: &[Listed] = &[
         needs: &["passes", "kernels"],
         pins: "tensorlathe_runtime tensorlathe_core::model::{profile,run,sample} engine::run",
     },
-    Listed { name: "gpu", needs: &["common"], pins: "tensorlathe_gpu wgpu engine::gpu" },
+    Listed { name: "gpu", needs: &["common", "folding"], pins: "tensorlathe_gpu wgpu engine::gpu" },
     Listed {
         name: "convert",
         needs: &["passes"],

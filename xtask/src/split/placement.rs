@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt::Write;
 
 use super::plan::{MAIN, PartId, Plan};
-use super::program::{FunctionId, Program};
+use super::program::{Function, FunctionId, Program};
 use super::references::{ItemId, References};
 
 /// Longer functions are seldom the same by chance.
@@ -27,8 +27,7 @@ impl Placement {
         for &root in &references.roots {
             pins[root] = Some(MAIN);
         }
-        let first_try = Self::around(&pins, plan, references);
-        for function in first_try.likely_merged(program, references) {
+        for function in likely_merged(program, references) {
             pins[function] = pins[function].filter(|&part| part == MAIN);
         }
         Self::around(&pins, plan, references)
@@ -47,20 +46,15 @@ impl Placement {
         Self { parts: parts.into_iter().map(|part| part.unwrap_or(MAIN)).collect() }
     }
 
-    /// The compiler merges functions that have the same code, under the name of one of them. If that name pinned them,
-    /// a TFLite model could fetch all of ONNX for one short rule. These are the short functions that may be such.
-    fn likely_merged(&self, program: &Program, references: &References) -> Vec<FunctionId> {
-        let mut parts_of_users: Vec<BTreeSet<PartId>> = vec![BTreeSet::new(); references.targets.len()];
+    /// For each item, the parts of those that refer to it.
+    fn parts_of_users(&self, references: &References) -> Vec<BTreeSet<PartId>> {
+        let mut parts_of_users = vec![BTreeSet::new(); references.targets.len()];
         for (user, targets) in references.targets.iter().enumerate() {
             for &target in targets {
                 parts_of_users[target].insert(self.parts[user]);
             }
         }
-        let is_likely_merged = |&function: &FunctionId| {
-            let is_shared = parts_of_users[function].len() > 1 || references.targets[function].is_empty();
-            is_shared && program.functions[function].size() <= MOST_MERGED_BYTES
-        };
-        (0..program.functions.len()).filter(is_likely_merged).collect()
+        parts_of_users
     }
 
     /// The part of each byte of memory up to `end`. Where the linker has made pieces of data overlap, a byte is of both.
@@ -74,14 +68,24 @@ impl Placement {
         parts_of_bytes
     }
 
-    /// A line for each function, with its part, its size, its module and its path.
-    pub fn report(&self, plan: &Plan, program: &Program) -> String {
-        let mut functions: Vec<_> = self.parts.iter().zip(&program.functions).collect();
-        functions.sort_by_key(|(part, function)| (**part, std::cmp::Reverse(function.size())));
+    /// A line for each function: its part, its size, the parts that would fetch it, its module and its path.
+    pub fn report(&self, plan: &Plan, program: &Program, references: &References) -> String {
+        let parts_of_users = self.parts_of_users(references);
+        let mut functions: Vec<(FunctionId, &Function)> = program.functions.iter().enumerate().collect();
+        functions.sort_by_key(|(id, function)| (self.parts[*id], std::cmp::Reverse(function.size())));
         let mut report = String::new();
-        for (&part, function) in functions {
-            let part = &plan.parts[part].name;
-            _ = writeln!(report, "{part}\t{}\t{}\t{}", function.size(), function.home(), function.path());
+        for (id, function) in functions {
+            let part = self.parts[id];
+            let fetchers = parts_of_users[id].iter().filter(|&&user| !plan.is_loaded_with(part, user));
+            let fetchers: Vec<&str> = fetchers.map(|&user| plan.parts[user].name.as_str()).collect();
+            let columns = [
+                &plan.parts[part].name,
+                &function.size().to_string(),
+                &fetchers.join(","),
+                &function.home(),
+                &function.path(),
+            ];
+            _ = writeln!(report, "{}", columns.map(String::as_str).join("\t"));
         }
         report
     }
@@ -105,4 +109,22 @@ fn spread(
             }
         }
     }
+}
+
+/// The compiler merges functions that have the same code, under the name of one of them. If that name pinned them, a
+/// TFLite model could fetch all of ONNX for one short rule. These are the short functions that may be such.
+fn likely_merged(program: &Program, references: &References) -> Vec<FunctionId> {
+    let mut users: Vec<BTreeSet<ItemId>> = vec![BTreeSet::new(); references.targets.len()];
+    for (user, targets) in references.targets.iter().enumerate() {
+        for &target in targets {
+            users[target].insert(user);
+        }
+    }
+    let is_likely_merged = |&function: &FunctionId| {
+        // Readers may share the method that gives their tables of rules. Unpinned, it would take those into the main module.
+        let is_shared = users[function].len() > 1 && !program.functions[function].path().contains("Reader>::");
+        let may_be_shared = is_shared || references.targets[function].is_empty();
+        may_be_shared && program.functions[function].size() <= MOST_MERGED_BYTES
+    };
+    (0..program.functions.len()).filter(is_likely_merged).collect()
 }

@@ -1,6 +1,6 @@
 //! Makes the list of a program's parts, and says which of them a function is pinned to.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
 use anyhow::{Context, Result};
@@ -51,27 +51,26 @@ impl Plan {
             plan.add(part.name, part.needs, part.prefixes())?;
         }
         let homes: Vec<String> = functions.iter().map(Function::home).collect();
-        for folder in ["core/formats/shared", "core/formats"] {
-            let mut names = Vec::new();
-            for entry in fs::read_dir(folder)? {
-                let entry = entry?;
-                if entry.path().join("Cargo.toml").exists() {
-                    names.push(entry.file_name().to_string_lossy().into_owned());
-                }
+        let shared_crates = crates_in("core/formats/shared")?;
+        for (name, manifest) in shared_crates.iter().chain(&crates_in("core/formats")?) {
+            let mut needs = vec![];
+            if !LEAN_FORMATS.contains(&name.as_str()) {
+                needs.push("common");
             }
-            names.sort();
-            names.iter().try_for_each(|name| plan.add_format(name, &homes))?;
+            if shared_crates.keys().any(|shared| manifest.contains(&format!("tensorlathe-{shared}"))) {
+                needs.push("shared-rules");
+            }
+            plan.add_format(name, &needs, &homes)?;
         }
         Ok(plan)
     }
 
     /// Adds a part for the crate `name` and one for its target, if any of the functions' `homes` lies in them.
-    fn add_format(&mut self, name: &str, homes: &[String]) -> Result<()> {
+    fn add_format(&mut self, name: &str, needs: &[&str], homes: &[String]) -> Result<()> {
         let has_functions = |prefix: &String| homes.iter().any(|home| home.starts_with(prefix));
         let root = format!("tensorlathe_{}::", name.replace('-', "_"));
         let target_prefixes = TARGET_MODULES.map(|module| format!("{root}{module}"));
         if has_functions(&root) {
-            let needs: &[&str] = if LEAN_FORMATS.contains(&name) { &[] } else { &["common"] };
             self.add(name, needs, [root])?;
         }
         if target_prefixes.iter().any(has_functions) {
@@ -114,4 +113,17 @@ impl Plan {
     pub fn shared_by(&self, first: PartId, second: PartId) -> PartId {
         self.parts[first].needs.intersection(&self.parts[second].needs).copied().max().unwrap_or(MAIN)
     }
+}
+
+/// The manifest of each crate in `folder`, by the name of the crate's folder.
+fn crates_in(folder: &str) -> Result<BTreeMap<String, String>> {
+    let mut manifests = BTreeMap::new();
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        let manifest = entry.path().join("Cargo.toml");
+        if manifest.exists() {
+            manifests.insert(entry.file_name().to_string_lossy().into_owned(), fs::read_to_string(manifest)?);
+        }
+    }
+    Ok(manifests)
 }

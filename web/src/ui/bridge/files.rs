@@ -30,10 +30,6 @@ extern "C" {
 
 #[wasm_bindgen(raw_module = "../assets.js")]
 extern "C" {
-    /// Resolves once the site has been stored for working offline, which may be never.
-    #[wasm_bindgen(js_name = offlineCopy)]
-    pub fn offline_copy() -> Promise;
-
     #[wasm_bindgen(js_name = iconUrl)]
     pub fn icon_url() -> String;
 

@@ -11,6 +11,6 @@ mod session;
 pub use client::{Client, Worker, message_of, settled};
 pub use host::Host;
 pub use job::{Job, JobNumber};
-pub use parts::load_ui_part;
+pub use parts::{load_ui_part, time_for_background_downloads};
 pub use props::{Counted, Shared};
 pub use session::{Session, use_answer, use_prepared};

@@ -10,7 +10,7 @@ use wasm_bindgen_futures::{JsFuture, spawn_local};
 use yew::prelude::*;
 
 use crate::bridge::files::{self, TextFile};
-use crate::bridge::{Client, Session, Worker};
+use crate::bridge::{Client, Session, Worker, time_for_background_downloads};
 use crate::state::{Action, Edit, targets};
 use crate::widgets::{findings, named, select, switch};
 
@@ -41,18 +41,18 @@ async fn find_obstacles(client: Client, opening: Open) -> Result<Obstacles, Stri
 
 /// Whether to look for obstacles, and a way to ask for that.
 ///
-/// Looking takes the code of every target, which someone who only inspects a model should not have to download. So it
-/// waits until the user turns to the targets, or until the offline copy holds that code anyway.
+/// Looking takes the code of every target, which someone who only inspects a model should not have to wait for. So it
+/// starts when the user turns to the targets, or else later in the background.
 #[hook]
-fn use_is_search_wanted(is_wanted_at_once: bool) -> (bool, Callback<()>) {
-    let is_wanted = use_state_eq(|| is_wanted_at_once);
+fn use_is_search_wanted() -> (bool, Callback<()>) {
+    let is_wanted = use_state_eq(|| false);
     let setter = is_wanted.setter();
     let want = Callback::from(move |()| setter.set(true));
-    let on_offline_copy = want.clone();
+    let when_settled = want.clone();
     use_effect_with((), move |()| {
         spawn_local(async move {
-            if JsFuture::from(files::offline_copy()).await.is_ok() {
-                on_offline_copy.emit(());
+            if JsFuture::from(time_for_background_downloads()).await.is_ok() {
+                when_settled.emit(());
             }
         });
     });
@@ -84,8 +84,7 @@ fn use_obstacles(opening: Option<&Open>) -> UseStateHandle<Obstacles> {
 
 #[component]
 pub fn TargetChoice(Props { opening, overview, conversion, on_choose, act, children }: &Props) -> Html {
-    // What is wrong with a model is likely to be in the way, and its user will want to know at once.
-    let (is_searching, want_search) = use_is_search_wanted(overview.problems.total > 0);
+    let (is_searching, want_search) = use_is_search_wanted();
     let obstacles = use_obstacles(is_searching.then_some(opening));
     let obstacles_to = |target: &TargetListing| {
         obstacles.iter().find(|(format, _)| *format == target.format).map(|(_, listing)| listing)
