@@ -163,3 +163,17 @@ def test_backward_slices_that_start_outside(tmp_path):
         {"x0": ramp(3), "x1": np.array(start, np.int32), "x2": np.array(end, np.int32)} for start, end in bounds
     ]
     check_targets(source, input_sets, tmp_path)
+
+
+def test_integers_past_63_bits_and_exponents_past_32(tmp_path):
+    inputs = {
+        "x": np.float64([1.5e19, 3]),
+        "base": np.int64([0, 3, -1]),
+        "exponent": np.int64([2**32, 2**32 + 1, 2**33]),
+    }
+    source = onnx_file(
+        tmp_path, "double[2] x, int64[3] base, int64[3] exponent", "wide = Cast<to = 13>(x) y = Pow(base, exponent)"
+    )
+    outputs = command.run(source, inputs, "cpu", "--outputs", "wide", "--outputs", "y")[0]
+    np.testing.assert_array_equal(outputs["wide"], inputs["x"].astype(np.uint64), strict=True)
+    np.testing.assert_array_equal(outputs["y"], inputs["base"] ** inputs["exponent"], strict=True)

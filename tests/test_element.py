@@ -125,6 +125,10 @@ def test_ten_work_on_their_own(host, page):
 
 
 def test_adding_and_removing_one_grows_no_memory(host, page):
+    # The UI's is the only wasm that the page's own thread instantiates.
+    page.add_init_script("""WebAssembly.Instance = class extends WebAssembly.Instance {
+        constructor(...args) { super(...args); globalThis.uiMemory ??= this.exports.memory; }
+    }""")
     page.goto(host(""))
     session = page.context.new_cdp_session(page)
 
@@ -138,8 +142,7 @@ def test_adding_and_removing_one_grows_no_memory(host, page):
                     element.remove();
                 }
                 heard.length = 0;
-                const ui = await import(new URL("wasm/ui.js", document.querySelector("script").src));
-                return (await ui.default()).memory.buffer.byteLength;
+                return uiMemory.buffer.byteLength;
             }""",
             rounds,
         )

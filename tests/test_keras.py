@@ -57,6 +57,22 @@ def test_layers_keep_their_order_past_ten(k, suffix, tmp_path):
 
 
 @versions
+@pytest.mark.parametrize(
+    "name", ["Identity", "ActivityRegularization", "Dropout", "SpatialDropout2D", "GaussianNoise", "RandomFlip"]
+)
+def test_a_layer_that_passes_integers_on_gives_the_type_that_keras_gives(k, name, tmp_path):
+    rates = [0.5] if name.endswith(("Dropout", "2D", "Noise")) else []
+    ids = k.Input((2, 2, 1), dtype="int32", name="ids")
+    model = k.Model(ids, getattr(k.layers, name)(*rates)(ids))
+    model.save(tmp_path / "model.keras")
+    # `float32` cannot hold this number.
+    inputs = {"ids": np.full((1, 2, 2, 1), 2**24 + 1, np.int32)}
+    (expected,) = results_of(model, inputs)
+    (actual,) = command.run(tmp_path / "model.keras", inputs, "cpu")[0].values()
+    np.testing.assert_array_equal(actual, expected, strict=True)
+
+
+@versions
 def test_a_stateful_layer_becomes_state(k, tmp_path):
     x = k.Input([3, 2], batch_size=1, name="x")
     model = with_random_weights(k.Model(x, k.layers.LSTM(4, stateful=True, name="y")(x)))

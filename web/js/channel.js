@@ -1,41 +1,9 @@
 // Requests to an engine in a worker, and their answers.
 import { failure } from "./errors.js";
+import { likelyParts } from "./likely-parts.js";
 import { MAIN, missingPartMessage } from "./parts.js";
 
 /** @typedef {{ resolve(result: any): void, reject(error: Error): void, onProgress?: (share: number) => void }} Waiter */
-
-/**
- * The names of the parts that a request is likely to need. This only saves round trips, since the worker fetches any
- * other part when it gets there. So a format is guessed from a file's name here, and told by its content in the engine.
- * @param {string} method
- * @param {any} args
- * @returns {string[]}
- */
-function likelyParts(method, args) {
-  const gpu = args?.backend !== "cpu" && globalThis.navigator && "gpu" in navigator ? ["gpu"] : [];
-  /** @param {string} format */
-  const target = (format) => ["convert", format, `${format}-target`];
-  switch (method) {
-    case "open":
-      // Nearly every model has some constants to fold.
-      return args.files.length === 1 ? ["folding", args.files[0].path.split(".").pop().toLowerCase()] : ["folding"];
-    case "show":
-      return ["view"];
-    case "convert":
-      return target(args.to);
-    case "quantize":
-      return ["quantize", ...target(args.target.to), ...gpu];
-    case "verify":
-      return ["check", ...gpu];
-    case "run":
-    case "profile":
-      return ["run", ...gpu];
-    case "try":
-      return ["debug"];
-    default:
-      return [];
-  }
-}
 
 export class Channel {
   #worker;
@@ -115,9 +83,9 @@ export class Channel {
       if (this.#ended) throw this.#ended;
       const request = { id: ++this.#sent, method, args, reports: Boolean(onProgress) };
       this.#waiting.set(request.id, { resolve, reject, onProgress });
-      // If one of these fails to come, the worker tries again, and reports a part that it cannot do without.
-      const likely = this.#parts.numbersOf(likelyParts(method, args)).map((part) => this.#parts.load(part));
-      const isReady = Promise.allSettled([this.#posted, ...likely]);
+      // If a part fails to come, the worker tries again, and reports one that it cannot do without.
+      const fetching = likelyParts(method, args).then((names) => this.#parts.loadAll(names));
+      const isReady = Promise.allSettled([this.#posted, fetching]);
       this.#posted = isReady.then(() => this.#post(request, transfer)).catch(reject);
     });
   }

@@ -24,7 +24,7 @@ function spawn() {
  * @param {string[]} names
  */
 export function fetchInBackground(names) {
-  Promise.allSettled(engineParts.numbersOf(names).map((part) => engineParts.load(part)));
+  engineParts.loadAll(names).catch(() => {});
 }
 
 export class Client extends Channel {

@@ -68,11 +68,12 @@ export class PartCache {
   }
 
   /**
-   * The numbers of the parts of these names, and of those that they need. A name that no part has is passed over.
+   * Loads the parts of these names, and those that they need. A name that no part has is passed over.
    * @param {string[]} names
    */
-  numbersOf(names) {
-    return this.#parts.flatMap(({ name, needs }, part) => (names.includes(name) ? [...needs, part] : []));
+  async loadAll(names) {
+    const wanted = this.#parts.flatMap(({ name, needs }, part) => (names.includes(name) ? [...needs, part] : []));
+    await Promise.all(wanted.map((part) => this.load(part)));
   }
 
   /**

@@ -17,7 +17,7 @@ export async function loadUi() {
 /** @param {string} name */
 export async function loadUiPart(name) {
   try {
-    await Promise.all(uiParts.numbersOf([name]).map((part) => uiParts.load(part)));
+    await uiParts.loadAll([name]);
   } catch (error) {
     throw new Error(missingPartMessage("page", /** @type {Error} */ (error).message), { cause: error });
   }

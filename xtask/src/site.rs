@@ -46,7 +46,8 @@ fn bound_modules(build_dir: &Path) -> Result<PathBuf> {
     let compiled = |module: &str| build_dir.join(format!("{}/web/{module}.wasm", setup::WASM));
     let sources = [compiled("ui"), compiled("engine"), std::env::current_exe()?];
     let times = sources.iter().map(|source| source.metadata()?.modified()).collect::<std::io::Result<Vec<_>>>()?;
-    setup::unless_stamped(&stamp, format!("{times:?}").as_bytes(), || {
+    let keeps_names = std::env::var_os(split::KEEPS_NAMES);
+    setup::unless_stamped(&stamp, format!("{times:?} {keeps_names:?}").as_bytes(), || {
         emptied(&folder)?;
         for (module, parts) in [("ui", split::UI_PARTS), ("engine", split::ENGINE_PARTS)] {
             Bindgen::new()

@@ -142,6 +142,16 @@ pub fn exact_ints(x: &Tensor) -> impl Iterator<Item = i128> + use<> {
     x.to_ints().into_iter().map(move |n| if is_unsigned { (n as u64).into() } else { n.into() })
 }
 
+/// Like `wrapping_pow`, whose exponent has only 32 bits.
+fn wrapping_power(base: i128, exponent: u64) -> i128 {
+    let low = base.wrapping_pow(exponent as u32);
+    let high_exponent = (exponent >> 32) as u32;
+    if high_exponent == 0 {
+        return low;
+    }
+    low.wrapping_mul(base.wrapping_pow(high_exponent).wrapping_pow(1 << 16).wrapping_pow(1 << 16))
+}
+
 fn integer_binary(op: Binary, a: i128, b: i128) -> Result<i128> {
     let floor_div = || a / b - i128::from(a % b != 0 && (a < 0) != (b < 0));
     Ok(match op {
@@ -154,7 +164,7 @@ fn integer_binary(op: Binary, a: i128, b: i128) -> Result<i128> {
         Binary::FloorMod => a - floor_div() * b,
         // A negative power is a fraction, which truncates to 0 unless the base is 1 or -1.
         Binary::Pow if b < 0 && a.abs() != 1 => 0,
-        Binary::Pow => a.wrapping_pow(b.unsigned_abs() as u32),
+        Binary::Pow => wrapping_power(a, b.unsigned_abs() as u64),
         Binary::Max | Binary::Or => a.max(b),
         Binary::Min | Binary::And => a.min(b),
         Binary::PRelu => {

@@ -10,7 +10,8 @@ use anyhow::Result;
 use wasm_encoder::reencode::{Reencode, RoundtripReencoder};
 use wasm_encoder::{
     CodeSection, ConstExpr, DataSection, ElementSection, Elements, EntityType, ExportKind, ExportSection, Function,
-    FunctionSection, GlobalSection, ImportSection, MemorySection, Module, TableSection, TypeSection,
+    FunctionSection, GlobalSection, ImportSection, MemorySection, Module, NameMap, NameSection, TableSection,
+    TypeSection,
 };
 use wasmparser::{ExternalKind, Operator};
 
@@ -26,6 +27,9 @@ const STATE_MODULE: &str = "main";
 const SLOTS_MODULE: &str = "slot";
 /// The export that a stub calls.
 const LOADER: &str = "load_part";
+
+/// If this variable is set, the modules name their functions, for a browser's profiler.
+pub const KEEPS_NAMES: &str = "TENSORLATHE_WASM_NAMES";
 
 struct Emitter<'a> {
     plan: &'a Plan,
@@ -111,7 +115,20 @@ impl<'a> Emitter<'a> {
         }
         module.section(&code);
         module.section(&self.data(part));
+        if std::env::var_os(KEEPS_NAMES).is_some() {
+            module.section(&self.names(&defined, &indices));
+        }
         Ok(module.finish())
+    }
+
+    fn names(&self, defined: &[FunctionId], indices: &HashMap<FunctionId, u32>) -> NameSection {
+        let mut functions = NameMap::new();
+        for function in defined {
+            functions.append(indices[function], &self.program.functions[*function].path());
+        }
+        let mut names = NameSection::new();
+        names.functions(&functions);
+        names
     }
 
     /// How often these functions call each other function.

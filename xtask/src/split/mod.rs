@@ -29,6 +29,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
 
 use anyhow::Result;
+pub use emit::KEEPS_NAMES;
 use parts::Listed;
 pub use parts::{ENGINE_PARTS, UI_PARTS};
 use placement::Placement;

@@ -105,7 +105,11 @@ pub fn passed_on(c: &Cx) -> Result<ValueId> {
             ignore(c, &[name]);
         }
     }
-    float_input(c)
+    // Augmentation layers cast whatever they get. The others only cast floats, so that token ids stay integers.
+    let op = &c.node.op;
+    let hands_on_any_type =
+        op.contains("Dropout") || ["Identity", "ActivityRegularization", "GaussianNoise"].contains(&op.as_str());
+    if hands_on_any_type && !c.dtype(c.x()?).is_float() { c.x() } else { float_input(c) }
 }
 
 fn random_fourier_features(c: &Cx) -> Result<ValueId> {

@@ -85,6 +85,8 @@ impl Tensor {
             DType::F32 => Self::new(shape, values.map(|x| x as f32).collect()),
             DType::F64 => Self::new(shape, values.collect()),
             DType::Bool => Self::from_ints(dtype, shape, values.map(|x| i64::from(x != 0.0)).collect()),
+            // Its upper half lies past what an `i64` holds. Negative numbers wrap, as for the other unsigned types.
+            DType::U64 => Self::new(shape, values.map(|x| if x < 0.0 { x as i64 as u64 } else { x as u64 }).collect()),
             _ => Self::from_ints(dtype, shape, values.map(|x| x as i64).collect()),
         }
     }

@@ -12,7 +12,7 @@ pub const RULES: &[(&str, Rule)] = &[
     ("VarHandleOp VariableV2 Variable", handle),
     ("ReadVariableOp", read),
     ("VarIsInitializedOp IsVariableInitialized", |c| c.x().and_then(|_| c.scalar(DType::Bool, 1.0))),
-    ("TPUReplicatedInput XlaSharding", |c| c.raw_x()),
+    ("TPUReplicatedInput", |c| c.raw_x()),
     ("TPUPartitionedInput TPUPartitionedInputV2", join_partitions),
     ("TPUOrdinalSelector", |c| c.filled(DType::I32, 0.0, vec![1.into()])),
     ("TPUCompilationResult", |c| c.scalar(DType::Other("string"), 0.0)),

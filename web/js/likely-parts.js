@@ -1,0 +1,47 @@
+// Guesses which parts of the engine a request will need, so that they can be fetched side by side ahead of it.
+//
+// This only saves round trips. The worker fetches any other part when it gets there, and the engine alone decides what
+// format a file is in.
+
+/**
+ * A format's part has the name of its usual extension. Bytes with no name are most often TFLite or ONNX.
+ * @param {{ path: string, file: unknown }} entry
+ */
+async function likelyFormat({ path, file }) {
+  if (path.includes(".") || !(file instanceof Blob)) return path.slice(path.lastIndexOf(".") + 1).toLowerCase();
+  const head = await file.slice(0, 8).text();
+  if (head.endsWith("TFL3")) return "tflite";
+  return head.startsWith("\x08") ? "onnx" : "";
+}
+
+/**
+ * The names of the parts that a request is likely to need.
+ * @param {string} method
+ * @param {any} args
+ * @returns {Promise<string[]>}
+ */
+export async function likelyParts(method, args) {
+  const gpu = args?.backend !== "cpu" && globalThis.navigator && "gpu" in navigator ? ["gpu"] : [];
+  /** @param {string} format */
+  const target = (format) => ["convert", format, `${format}-target`];
+  switch (method) {
+    case "open":
+      // Nearly every model has some constants to fold.
+      return args.files.length === 1 ? ["folding", await likelyFormat(args.files[0])] : ["folding"];
+    case "show":
+      return ["view"];
+    case "convert":
+      return target(args.to);
+    case "quantize":
+      return ["quantize", ...target(args.target.to), ...gpu];
+    case "verify":
+      return ["check", ...gpu];
+    case "run":
+    case "profile":
+      return ["run", ...gpu];
+    case "try":
+      return ["debug"];
+    default:
+      return [];
+  }
+}
