@@ -21,6 +21,7 @@ MODELS = {
     "denoiser.tflite": lambda: SAMPLES / "denoiser.tflite",
     "PP-OCR cls": lambda: corpus.ppocr_cls().model,
     "face detection": lambda: corpus.face_detection().model,
+    "Silero VAD": lambda: corpus.silero_vad().model,
 }
 
 
@@ -91,7 +92,7 @@ def test_obstacles_are_sought_once_they_are_asked_for(visit):
     app = visit.start()
     app.open(SAMPLES / "attention.onnx")
     assert app.texts() and "convert" not in visit.engine_parts()
-    app.button(name="Which ops are in the way?").click()
+    app.button(name="Will every op convert?").click()
     expect(app.panel("Convert")).to_contain_text("Every op converts to TFLite.")
 
 

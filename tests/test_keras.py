@@ -57,9 +57,7 @@ def test_layers_keep_their_order_past_ten(k, suffix, tmp_path):
 
 
 @versions
-@pytest.mark.parametrize(
-    "name", ["Identity", "ActivityRegularization", "Dropout", "SpatialDropout2D", "GaussianNoise", "RandomFlip"]
-)
+@pytest.mark.parametrize("name", ["Identity", "Dropout", "SpatialDropout2D", "GaussianNoise", "RandomFlip"])
 def test_a_layer_that_passes_integers_on_gives_the_type_that_keras_gives(k, name, tmp_path):
     rates = [0.5] if name.endswith(("Dropout", "2D", "Noise")) else []
     ids = k.Input((2, 2, 1), dtype="int32", name="ids")

@@ -42,9 +42,10 @@ pub const ENGINE_PARTS: &[Listed] = &[
     Listed {
         name: "tflite-rare-ops",
         needs: &[],
-        pins: "tensorlathe_tflite::{custom,lower_extra,lower_lstm,lower_recurrent} \
+        pins: "tensorlathe_tflite::{custom,lower_extra} \
             tensorlathe_tensorflow_ops::common::{linear,search}",
     },
+    Listed { name: "tflite-recurrent", needs: &[], pins: "tensorlathe_tflite::{lower_lstm,lower_recurrent}" },
     // Each format that uses a shared crate needs this, so it also gets those crates' tables of rules.
     Listed {
         name: "shared-rules",
@@ -59,11 +60,9 @@ pub const ENGINE_PARTS: &[Listed] = &[
         needs: &["view", "common"],
         pins: "tensorlathe_view::{costs,devices,diff,matching,weights} tensorlathe_core::model::plan engine::cluster",
     },
-    Listed {
-        name: "kernels",
-        needs: &["folding"],
-        pins: "tensorlathe_cpu::{conv,layers,linear,packed,run::run_task,search}",
-    },
+    // Folding a matmul takes only this much of the kernels.
+    Listed { name: "products", needs: &["folding"], pins: "tensorlathe_cpu::{linear,packed}" },
+    Listed { name: "kernels", needs: &["products"], pins: "tensorlathe_cpu::{conv,layers,run::run_task,search}" },
     Listed {
         name: "passes",
         needs: &["common", "folding"],

@@ -28,7 +28,7 @@ const METHODS_OF_ALL_FORMATS: [&str; 6] = [
     "Target>::options",
 ];
 /// The parts whose sums of products are worth fusing, where the browser has relaxed SIMD.
-const RELAXED_PARTS: [&str; 2] = ["folding", "kernels"];
+const RELAXED_PARTS: [&str; 3] = ["folding", "products", "kernels"];
 
 pub struct Part {
     pub name: String,

@@ -47,6 +47,47 @@ pub struct RaisingRules<'a> {
     pub copy: fn(&Emitter, ValueId) -> Result<ValueId>,
 }
 
+/// A pattern for the primitives that never go to [`RaisingRules::raise_many`]. With it, a target's match there names
+/// every primitive without listing these again. `Prim` must be in scope.
+#[macro_export]
+macro_rules! plain_prims {
+    () => {
+        Prim::Const(_)
+            | Prim::Opaque(_)
+            | Prim::Sizes(_)
+            | Prim::Bind(_)
+            | Prim::Iota(_)
+            | Prim::Unary(_)
+            | Prim::Binary(_)
+            | Prim::Select(_)
+            | Prim::Cast(_)
+            | Prim::Quantize(_)
+            | Prim::Dequantize(_)
+            | Prim::Reshape(_)
+            | Prim::Transpose(_)
+            | Prim::Broadcast(_)
+            | Prim::Slice(_)
+            | Prim::Concat(_)
+            | Prim::Pad(_)
+            | Prim::Tile(_)
+            | Prim::Gather(_)
+            | Prim::GatherNd(_)
+            | Prim::DepthToSpace(_)
+            | Prim::Reduce(_)
+            | Prim::ArgReduce(_)
+            | Prim::CumSum(_)
+            | Prim::Softmax(_)
+            | Prim::LayerNorm(_)
+            | Prim::MatMul(_)
+            | Prim::Conv(_)
+            | Prim::ConvTranspose(_)
+            | Prim::Pool(_)
+            | Prim::Resize(_)
+            | Prim::Scatter(_)
+            | Prim::Random(_)
+    };
+}
+
 /// Whether `op` goes to [`RaisingRules::raise_many`]. The target's `legalize` never sees such an op.
 pub(super) fn is_many(op: &Prim) -> bool {
     match op {
@@ -58,38 +99,6 @@ pub(super) fn is_many(op: &Prim) -> bool {
         | Prim::Suppress(_)
         | Prim::Fourier(_)
         | Prim::Fused(_) => true,
-        Prim::Const(_)
-        | Prim::Opaque(_)
-        | Prim::Sizes(_)
-        | Prim::Bind(_)
-        | Prim::Iota(_)
-        | Prim::Unary(_)
-        | Prim::Binary(_)
-        | Prim::Select(_)
-        | Prim::Cast(_)
-        | Prim::Quantize(_)
-        | Prim::Dequantize(_)
-        | Prim::Reshape(_)
-        | Prim::Transpose(_)
-        | Prim::Broadcast(_)
-        | Prim::Slice(_)
-        | Prim::Concat(_)
-        | Prim::Pad(_)
-        | Prim::Tile(_)
-        | Prim::Gather(_)
-        | Prim::GatherNd(_)
-        | Prim::DepthToSpace(_)
-        | Prim::Reduce(_)
-        | Prim::ArgReduce(_)
-        | Prim::CumSum(_)
-        | Prim::Softmax(_)
-        | Prim::LayerNorm(_)
-        | Prim::MatMul(_)
-        | Prim::Conv(_)
-        | Prim::ConvTranspose(_)
-        | Prim::Pool(_)
-        | Prim::Resize(_)
-        | Prim::Scatter(_)
-        | Prim::Random(_) => false,
+        plain_prims!() => false,
     }
 }

@@ -1,5 +1,6 @@
 //! Decomposes the primitives that an ONNX opset, or ONNX Runtime, cannot take as they are.
 
+use tensorlathe_format::plain_prims;
 use tensorlathe_ir::prim::{
     Binary, ConvTranspose, Coordinates, Interpolation, PadMode, Pool, Pooling, Prim, Reduce, Reduction, Resize,
     Rounding, Scatter, Unary, Window,
@@ -59,47 +60,15 @@ pub fn legalize(r: &Rewriter, op: &Prim, operands: &[ValueId], result: &Type, op
         Prim::Resize(resize) if !is_native_resize(resize, &r.dims(x), dtype) => {
             decompose::resize_by_gathering(r, resize, x)?
         }
-        Prim::Const(_)
-        | Prim::Opaque(_)
-        | Prim::Sizes(_)
-        | Prim::Bind(_)
-        | Prim::Iota(_)
-        | Prim::Unary(_)
-        | Prim::Binary(_)
-        | Prim::Select(_)
-        | Prim::Cast(_)
-        | Prim::Quantize(_)
-        | Prim::Dequantize(_)
-        | Prim::Reshape(_)
-        | Prim::Transpose(_)
-        | Prim::Broadcast(_)
-        | Prim::Slice(_)
-        | Prim::Concat(_)
-        | Prim::Pad(_)
-        | Prim::Tile(_)
-        | Prim::Gather(_)
-        | Prim::GatherNd(_)
-        | Prim::DepthToSpace(_)
-        | Prim::Reduce(_)
-        | Prim::ArgReduce(_)
-        | Prim::CumSum(_)
-        | Prim::Softmax(_)
-        | Prim::LayerNorm(_)
-        | Prim::MatMul(_)
-        | Prim::Conv(_)
-        | Prim::ConvTranspose(_)
-        | Prim::Pool(_)
-        | Prim::Resize(_)
-        | Prim::Scatter(_)
-        | Prim::Random(_)
-        | Prim::If(_)
+        Prim::If(_)
         | Prim::While(_)
         | Prim::NonZero(_)
         | Prim::TopK(_)
         | Prim::Unique(_)
         | Prim::Suppress(_)
         | Prim::Fourier(_)
-        | Prim::Fused(_) => return Ok(None),
+        | Prim::Fused(_)
+        | plain_prims!() => return Ok(None),
     };
     Ok(Some(replacement))
 }

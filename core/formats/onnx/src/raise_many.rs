@@ -2,6 +2,7 @@
 
 use std::slice;
 
+use tensorlathe_format::plain_prims;
 use tensorlathe_format::raise::{Emitter, Hoisting, Raised};
 use tensorlathe_format::source::ValueId;
 use tensorlathe_ir::prim::{Concat, Gather, If, Prim, Slice, SliceAxis, Suppress, While};
@@ -31,39 +32,7 @@ pub fn raise(e: &Emitter, op: &Prim, x: &[ValueId], types: &[Type]) -> Result<Ve
         Prim::Fourier(op) => fourier(e, op.onesided, x, &types[0]),
         Prim::If(op) => branch(e, op, x, types),
         Prim::While(op) => repeat(e, op, x, types),
-        Prim::Const(_)
-        | Prim::Opaque(_)
-        | Prim::Sizes(_)
-        | Prim::Bind(_)
-        | Prim::Iota(_)
-        | Prim::Unary(_)
-        | Prim::Binary(_)
-        | Prim::Select(_)
-        | Prim::Cast(_)
-        | Prim::Quantize(_)
-        | Prim::Dequantize(_)
-        | Prim::Reshape(_)
-        | Prim::Transpose(_)
-        | Prim::Broadcast(_)
-        | Prim::Slice(_)
-        | Prim::Concat(_)
-        | Prim::Pad(_)
-        | Prim::Tile(_)
-        | Prim::Gather(_)
-        | Prim::GatherNd(_)
-        | Prim::DepthToSpace(_)
-        | Prim::Reduce(_)
-        | Prim::ArgReduce(_)
-        | Prim::CumSum(_)
-        | Prim::Softmax(_)
-        | Prim::LayerNorm(_)
-        | Prim::MatMul(_)
-        | Prim::Conv(_)
-        | Prim::ConvTranspose(_)
-        | Prim::Pool(_)
-        | Prim::Resize(_)
-        | Prim::Scatter(_)
-        | Prim::Random(_) => bail!("{} is not raised as an op with several results", op.name()),
+        plain_prims!() => bail!("{} is not raised as an op with several results", op.name()),
     }
 }
 

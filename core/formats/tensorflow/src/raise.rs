@@ -1,5 +1,6 @@
 //! Raises primitives to TensorFlow's ops. Attributes that follow from the operands' types are left to the writers.
 
+use tensorlathe_format::plain_prims;
 use tensorlathe_format::raise::{Emitter, Hoisting, Raised, RaisingRules, edge_cases};
 use tensorlathe_format::source::{Attr, ValueId};
 use tensorlathe_ir::prim::{
@@ -328,38 +329,6 @@ fn raise_many(e: &Emitter, op: &Prim, x: &[ValueId], types: &[Type]) -> Result<V
             node("If", x, &attrs, types)
         }
         // These go to `raise_op`, or the emitter deals with them itself.
-        Prim::Const(_)
-        | Prim::Opaque(_)
-        | Prim::Sizes(_)
-        | Prim::Bind(_)
-        | Prim::Iota(_)
-        | Prim::Unary(_)
-        | Prim::Binary(_)
-        | Prim::Select(_)
-        | Prim::Cast(_)
-        | Prim::Quantize(_)
-        | Prim::Dequantize(_)
-        | Prim::Reshape(_)
-        | Prim::Transpose(_)
-        | Prim::Broadcast(_)
-        | Prim::Slice(_)
-        | Prim::Concat(_)
-        | Prim::Pad(_)
-        | Prim::Tile(_)
-        | Prim::Gather(_)
-        | Prim::GatherNd(_)
-        | Prim::DepthToSpace(_)
-        | Prim::Reduce(_)
-        | Prim::ArgReduce(_)
-        | Prim::CumSum(_)
-        | Prim::Softmax(_)
-        | Prim::LayerNorm(_)
-        | Prim::MatMul(_)
-        | Prim::Conv(_)
-        | Prim::ConvTranspose(_)
-        | Prim::Pool(_)
-        | Prim::Resize(_)
-        | Prim::Scatter(_)
-        | Prim::Random(_) => return no_such_op(),
+        plain_prims!() => return no_such_op(),
     })
 }

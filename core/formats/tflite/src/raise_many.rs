@@ -1,5 +1,6 @@
 //! Raises the primitives that have regions, several results, or a result whose length depends on data.
 
+use tensorlathe_format::plain_prims;
 use tensorlathe_format::raise::Emitter;
 use tensorlathe_format::source::{Attr, ValueId};
 use tensorlathe_ir::prim::{Binary, Fused, Prim, Slice, SliceAxis, Suppress, While};
@@ -23,40 +24,7 @@ pub fn raise(e: &Emitter, op: &Prim, x: &[ValueId], types: &[Type]) -> Result<Ve
         Prim::While(op) => repeat(e, op, x, types),
         Prim::If(_) => branch(e, &op.regions(), x, types),
         // No other layer is fused for TFLite, and `raise_ops` takes the primitives that have one result.
-        Prim::Fused(_)
-        | Prim::Const(_)
-        | Prim::Opaque(_)
-        | Prim::Sizes(_)
-        | Prim::Bind(_)
-        | Prim::Iota(_)
-        | Prim::Unary(_)
-        | Prim::Binary(_)
-        | Prim::Select(_)
-        | Prim::Cast(_)
-        | Prim::Quantize(_)
-        | Prim::Dequantize(_)
-        | Prim::Reshape(_)
-        | Prim::Transpose(_)
-        | Prim::Broadcast(_)
-        | Prim::Slice(_)
-        | Prim::Concat(_)
-        | Prim::Pad(_)
-        | Prim::Tile(_)
-        | Prim::Gather(_)
-        | Prim::GatherNd(_)
-        | Prim::DepthToSpace(_)
-        | Prim::Reduce(_)
-        | Prim::ArgReduce(_)
-        | Prim::CumSum(_)
-        | Prim::Softmax(_)
-        | Prim::LayerNorm(_)
-        | Prim::MatMul(_)
-        | Prim::Conv(_)
-        | Prim::ConvTranspose(_)
-        | Prim::Pool(_)
-        | Prim::Resize(_)
-        | Prim::Scatter(_)
-        | Prim::Random(_) => unsupported!("TFLite has no such op"),
+        Prim::Fused(_) | plain_prims!() => unsupported!("TFLite has no such op"),
     }
 }
 

@@ -115,7 +115,7 @@ pub fn TargetChoice(Props { opening, overview, conversion, on_choose, act, child
                 if is_searching {
                     {obstacle_list(obstacles_to(target), label_of(target), act)}
                 } else {
-                    <p><button class="link" onclick={want_search.reform(drop)}>{"Which ops are in the way?"}</button></p>
+                    <p><button class="link" onclick={want_search.reform(drop)}>{"Will every op convert?"}</button></p>
                 }
             </div>
             {options(target, *conversion, on_choose, act)}

@@ -11,6 +11,7 @@ mod reduce;
 mod shape;
 mod window;
 
+use tensorlathe_format::plain_prims;
 use tensorlathe_format::raise::{Emitter, Raised, RaisingRules, edge_cases};
 use tensorlathe_format::source::{Attr, ValueId};
 use tensorlathe_ir::prim::{Layout, NanOrder, Prim, Random};
@@ -131,44 +132,9 @@ fn raise_many(e: &Emitter, op: &Prim, x: &[ValueId], types: &[Type]) -> Result<V
         }
         Prim::TopK(op) => reduce::top_k(e, &op.k, x[0], &types[1]),
         // Of these, only those whose sizes depend on data can get here.
-        Prim::NonZero(_)
-        | Prim::Unique(_)
-        | Prim::Suppress(_)
-        | Prim::Const(_)
-        | Prim::Opaque(_)
-        | Prim::Fused(_)
-        | Prim::Sizes(_)
-        | Prim::Bind(_)
-        | Prim::Iota(_)
-        | Prim::Unary(_)
-        | Prim::Binary(_)
-        | Prim::Select(_)
-        | Prim::Cast(_)
-        | Prim::Quantize(_)
-        | Prim::Dequantize(_)
-        | Prim::Reshape(_)
-        | Prim::Transpose(_)
-        | Prim::Broadcast(_)
-        | Prim::Slice(_)
-        | Prim::Concat(_)
-        | Prim::Pad(_)
-        | Prim::Tile(_)
-        | Prim::Gather(_)
-        | Prim::GatherNd(_)
-        | Prim::DepthToSpace(_)
-        | Prim::Reduce(_)
-        | Prim::ArgReduce(_)
-        | Prim::CumSum(_)
-        | Prim::Softmax(_)
-        | Prim::LayerNorm(_)
-        | Prim::MatMul(_)
-        | Prim::Conv(_)
-        | Prim::ConvTranspose(_)
-        | Prim::Pool(_)
-        | Prim::Resize(_)
-        | Prim::Fourier(_)
-        | Prim::Scatter(_)
-        | Prim::Random(_) => unsupported!("{FROM_DATA}"),
+        Prim::NonZero(_) | Prim::Unique(_) | Prim::Suppress(_) | Prim::Fused(_) | Prim::Fourier(_) | plain_prims!() => {
+            unsupported!("{FROM_DATA}")
+        }
     }
 }
 
