@@ -61,5 +61,5 @@ def test_the_docs_name_the_ops_that_have_no_case():
     assert len(passing) >= 0.95 * len(listed) > 85, listed - passing
     section = (ROOT / "docs" / "ops.md").read_text().split("## Coverage")[1]
     stated = re.search(r"^\| StableHLO \|.*", section, re.MULTILINE)[0]
-    assert f"{len(passing)} of {len(listed)}" in stated
+    assert re.findall(r"-->(\d+)<", stated) == [str(len(listed)), str(len(passing))]
     assert set(re.findall(r"`(\w+)`", stated)) == listed - passing

@@ -109,8 +109,8 @@ def supported_ops():
     return table(("Format", "Supported ops or layers"), rows)
 
 
-def coverage(title):
-    return f"{len(passing_ops(title))} of {len(listed_ops(title))}"
+def op_count(ops_of, title):
+    return str(len(ops_of(title)))
 
 
 def onnx_tests():
@@ -138,7 +138,8 @@ def onnx_near_misses(way):
 
 FIGURES = {
     "supported ops": supported_ops,
-    **{f"{title} coverage": functools.partial(coverage, title) for title in OUTSIDE_LISTS},
+    **{f"{title} listed": functools.partial(op_count, listed_ops, title) for title in OUTSIDE_LISTS},
+    **{f"{title} passing": functools.partial(op_count, passing_ops, title) for title in OUTSIDE_LISTS},
     "ONNX tests": lambda: f"{len(onnx_tests()):,}",
     "ONNX results": onnx_results,
     "ONNX near misses": lambda: str(max(map(onnx_near_misses, ONNX_WAYS))),
