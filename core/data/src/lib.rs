@@ -22,7 +22,9 @@ pub mod npy;
 mod pixels;
 mod records;
 pub mod samples;
+mod scaling;
 pub mod sound;
 pub mod table;
 
 pub use image_options::{Fit, Images};
+pub use scaling::{Scaling, ScalingHint};

@@ -182,7 +182,8 @@ impl Trial {
             let grey = colours(pixel).iter().sum::<f32>() / 3.0;
             heat((magnitude / top).min(1.0)).map(|component| MAP_OPACITY * component + PICTURE_OPACITY * grey)
         })?;
-        Ok(Reading::Picture(url, format!("Element {} of {}, by {}", explained.element, explained.of, explained.by)))
+        let caption = format!("Element {} of {}, by {}", explained.element, explained.of, explained.by);
+        Ok(Reading::Picture { url, caption })
     }
 }
 

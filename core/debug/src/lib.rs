@@ -17,7 +17,7 @@ mod trial;
 
 pub use explain::{Explained, Explanation, Method};
 pub use feed::{FedInputs, Feed, arrays};
-pub use reading::{Look, MAPS_SHOWN, Reading};
+pub use reading::{Class, Detection, Look, MAPS_SHOWN, Ranking, Reading};
 pub use tensorlathe_core::check::divergence::{Divergence, divergence};
 pub use tensorlathe_core::model::trace::{Start, is_finite, not_finite, stored_nans};
-pub use trial::{Output, Summary, Trial};
+pub use trial::{Input, Output, Summary, Trial};

@@ -23,14 +23,46 @@ pub const MAPS_SHOWN: usize = 16;
 /// A tensor in the form that suits it best.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Reading {
-    /// The best classes, each with its number, its label and its score.
-    Classes(Vec<(usize, Option<String>, f64)>),
-    /// A PNG as a data URL, and what it shows.
-    Picture(String, String),
+    /// The best classes of each row of the batch, up to a limit.
+    Classes(Vec<Ranking>),
+    /// A picture, a heat map or a mask, as a PNG in a data URL.
+    Picture { url: String, caption: String },
+    /// What a detector found, and the picture in which it did, as a PNG in a data URL.
+    Boxes { url: String, detections: Vec<Detection>, caption: String },
+    /// A WAV file in a data URL.
+    Sound { url: String, caption: String },
     /// The least and the greatest value in each stretch of a vector.
     Plot(Vec<[f64; 2]>),
     /// The first values, each with its index.
     Table(Vec<(String, String)>),
+}
+
+/// The best classes for one row of a batch, with the best first.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ranking {
+    /// In a batch, the name of the row's picture.
+    pub of: Option<String>,
+    pub classes: Vec<Class>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Class {
+    pub index: usize,
+    /// Its score's position in the whole output, as an explanation takes it.
+    pub element: usize,
+    pub label: Option<String>,
+    pub score: f64,
+}
+
+/// A box, whose edges are shares of the picture's width and height, from 0 to 1.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Detection {
+    pub left: f64,
+    pub top: f64,
+    pub right: f64,
+    pub bottom: f64,
+    pub label: String,
+    pub score: Option<f64>,
 }
 
 /// The positions of the scores, from the greatest score down.
@@ -62,9 +94,11 @@ impl Reading {
             return Ok(Self::Table(View::values(tensor, 0)?.entries.into_iter().take(SHORT).collect()));
         };
         Ok(match planes.channels {
-            3 => Self::Picture(planes.painted(planes.colours())?, "As a picture".into()),
-            1 if tensor.dtype().is_float() => Self::Picture(planes.map(0)?, "From least to greatest".into()),
-            _ => Self::Picture(planes.mask()?, "Each pixel's class".into()),
+            3 => Self::Picture { url: planes.painted(planes.colours())?, caption: "As a picture".into() },
+            1 if tensor.dtype().is_float() => {
+                Self::Picture { url: planes.map(0)?, caption: "From least to greatest".into() }
+            }
+            _ => Self::Picture { url: planes.mask()?, caption: "Each pixel's class".into() },
         })
     }
 
@@ -81,7 +115,8 @@ impl Reading {
         }
         let label_of = |class: usize| labels.get(class.checked_sub(first_labelled?)?).cloned();
         let best = ranked(scores).into_iter().take(CLASSES_SHOWN);
-        Some(Self::Classes(best.map(|class| (class, label_of(class), scores[class])).collect()))
+        let classes = best.map(|index| Class { index, element: index, label: label_of(index), score: scores[index] });
+        Some(Self::Classes(vec![Ranking { of: None, classes: classes.collect() }]))
     }
 
     pub(crate) fn plot(values: &[f64]) -> Self {

@@ -24,8 +24,7 @@ pub struct Trial {
 /// What is shown of a run before any question is asked.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Summary {
-    /// Each input's type, and where it comes from.
-    pub inputs: Vec<[String; 2]>,
+    pub inputs: Vec<Input>,
     pub outputs: Vec<Output>,
     /// The GPU that it ran on.
     pub gpu: Option<String>,
@@ -33,6 +32,17 @@ pub struct Summary {
     pub warnings: Vec<String>,
     /// What was skipped or assumed in reading the inputs.
     pub notes: Vec<String>,
+}
+
+/// What is shown of one input.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Input {
+    pub name: String,
+    pub type_text: String,
+    /// Where it comes from.
+    pub origin: String,
+    /// Its pictures or its sound, as the model gets them.
+    pub previews: Vec<Reading>,
 }
 
 /// What is shown of one output.
@@ -43,7 +53,8 @@ pub struct Output {
     pub value: usize,
     pub type_text: String,
     pub is_finite: bool,
-    pub reading: Reading,
+    /// There are several for a batch of pictures.
+    pub readings: Vec<Reading>,
 }
 
 impl Trial {
@@ -61,8 +72,13 @@ impl Trial {
 
     pub fn summary(&self) -> Result<Summary> {
         let mut inputs = Vec::new();
-        for ((_, tensor), origin) in self.fed.inputs.iter().zip(&self.fed.origins) {
-            inputs.push([tensor.ty().to_string(), origin.clone()]);
+        for ((name, tensor), origin) in self.fed.inputs.iter().zip(&self.fed.origins) {
+            inputs.push(Input {
+                name: name.clone(),
+                type_text: tensor.ty().to_string(),
+                origin: origin.clone(),
+                previews: vec![],
+            });
         }
         let mut outputs = Vec::new();
         for ((name, tensor), port) in self.run.outputs.iter().zip(&self.model.lowered.outputs) {
@@ -83,7 +99,7 @@ impl Trial {
             value: port.value.0,
             type_text: tensor.ty().to_string(),
             is_finite: trace::is_finite(tensor),
-            reading: Reading::of(&self.model, name, &decoded, &self.fed.labels)?,
+            readings: vec![Reading::of(&self.model, name, &decoded, &self.fed.labels)?],
         })
     }
 

@@ -7,6 +7,7 @@ pub mod profile;
 mod report;
 mod run;
 pub mod sample;
+mod scaling;
 pub mod trace;
 
 use std::collections::BTreeMap;
