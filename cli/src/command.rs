@@ -118,7 +118,11 @@ fn carry_out(command: Command, printer: &Printer) -> Result<u8> {
         }
         Command::Picture { model, open_all, flat, hide_arithmetic, reading } => {
             let mut view = View::new(&reading.open(job, &model)?, None);
-            view.rearrange(Rearrangement::Style(Style { is_flat: flat, hides_arithmetic: hide_arithmetic }));
+            view.rearrange(Rearrangement::Style(Style {
+                is_flat: flat,
+                hides_arithmetic: hide_arithmetic,
+                shows_layers: false,
+            }));
             if open_all {
                 view.rearrange(Rearrangement::OpenAll(true));
             }

@@ -21,6 +21,10 @@ pub struct Detail {
     pub is_open: Option<bool>,
     /// The group around it, unless that is the whole model.
     pub parent: Option<Link>,
+    /// Whether it is a group of the Layers view. Its name is then no node's or scope's, so it cannot be pinned.
+    pub is_layer: bool,
+    /// The activation that is fused into a node.
+    pub activation: Option<String>,
     pub attributes: Vec<(String, String)>,
     pub inputs: Vec<Operand>,
     pub outputs: Vec<Outcome>,
@@ -31,6 +35,10 @@ pub struct Detail {
 /// One of an item's inputs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Operand {
+    /// What it is to the node, such as `filter`.
+    pub role: Option<String>,
+    /// What else is known of the tensor, such as the scale of each channel.
+    pub notes: Vec<(String, String)>,
     pub info: ValueInfo,
     pub quantization: Option<String>,
     pub from: Option<Link>,
@@ -43,6 +51,10 @@ pub struct Operand {
 /// One of an item's outputs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Outcome {
+    /// What it is to the node, such as `indices`.
+    pub role: Option<String>,
+    /// As an operand's.
+    pub notes: Vec<(String, String)>,
     /// The number to ask for its values by, if it is a tensor of the main graph.
     pub value: Option<usize>,
     pub info: ValueInfo,
@@ -78,6 +90,8 @@ impl View {
             about: about.map(String::from),
             is_open: (item.has_children() && !self.is_dissolved(id)).then_some(self.open[id]),
             parent: parent.map(|group| self.link(group)),
+            is_layer: false,
+            activation: None,
             attributes: self.attributes(id),
             inputs: flows.entering.iter().take(PAGE).map(|&flow| self.operand(flow)).collect(),
             outputs: flows.leaving.iter().take(PAGE).map(|&flow| self.outcome(flow, &is_member)).collect(),
@@ -97,6 +111,8 @@ impl View {
         let outline = &self.outline;
         let has_statistics = outline.constant(flow).is_some_and(|constant| constant.dtype().is_numeric());
         Operand {
+            role: None,
+            notes: vec![],
             info: outline.info(flow),
             quantization: self.quantization_text(outline.flows[flow].weight.unwrap_or(flow)),
             from: outline.flows[flow].producer.map(|producer| self.link(producer)),
@@ -115,6 +131,8 @@ impl View {
         let info = outline.info(flow);
         let is_main_tensor = outline.is_outermost(flow) && info.holds.is_none();
         Outcome {
+            role: None,
+            notes: vec![],
             value: is_main_tensor.then_some(flow),
             can_be_output: is_main_tensor && !is_output && !info.name.is_empty(),
             info,

@@ -21,6 +21,8 @@ pub struct Style {
     /// Whether to leave name scopes out. Branches and loops are groups all the same.
     pub is_flat: bool,
     pub hides_arithmetic: bool,
+    /// Whether to hide arithmetic, draw each recognised layer as one box, and fold repeated blocks.
+    pub shows_layers: bool,
 }
 
 /// A change that the user makes to how the graph is shown.

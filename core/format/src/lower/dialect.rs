@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use tensorlathe_builder::Builder;
 use tensorlathe_ir::{Result, Type, ValueId};
 
-use super::Cx;
+use super::{Cx, Vocabulary};
 use crate::source::{Graph, Node};
 
 /// Lowers a node that has one result.
@@ -31,6 +31,7 @@ pub struct Dialect {
     /// Ops that assert something of the inputs' sizes. Only lowering at known sizes checks them.
     pub size_assertions: &'static [&'static str],
     pub quantized_types: Option<QuantizedTypes>,
+    pub vocabulary: &'static Vocabulary,
 }
 
 /// For a format whose tensors carry their scales: what comes before and after the rule of a node that has such.
@@ -63,6 +64,7 @@ impl Dialect {
         lost_checks: &[],
         size_assertions: &[],
         quantized_types: None,
+        vocabulary: &Vocabulary::EMPTY,
     };
 
     pub fn is_lost_check(&self, op: &str) -> bool {

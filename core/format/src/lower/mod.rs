@@ -18,6 +18,7 @@ mod rules;
 mod squeeze;
 mod state;
 mod unranked;
+mod vocabulary;
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -41,6 +42,7 @@ pub use lowered::{Lowered, Problem, Warning};
 pub use model::lower;
 pub use probe::{Probe, Seed};
 pub use state::Written;
+pub use vocabulary::{Roles, Vocabulary};
 
 /// What the lowerings of a model's graph and of its regions share.
 struct Shared<'a> {

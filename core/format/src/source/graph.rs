@@ -20,6 +20,8 @@ pub struct Value {
     /// Why the elements cannot be taken at face value, where the file does not say what they stand for.
     pub encoding: Option<&'static str>,
     pub quantization: Option<Box<StoredQuantization>>,
+    /// The least and the greatest element that were seen in calibration, if the file tells.
+    pub range: Option<[f32; 2]>,
     /// The value's real type, where it is lowered to what it stands for.
     pub shown_as: Option<Type>,
 }
@@ -32,6 +34,9 @@ pub struct Node {
     /// The op's name in the file, where that is not `op`.
     pub spelling: Option<String>,
     pub attrs: Attrs,
+    /// What else the file says of the node, which is shown and never lowered. One with the name of an attribute is
+    /// shown in its place.
+    pub remarks: Attrs,
     /// `None` is an optional input that is left out.
     pub inputs: Vec<Option<ValueId>>,
     pub outputs: Vec<ValueId>,

@@ -28,7 +28,7 @@ pub fn read_tensor(position: usize, table: Table, buffers: &[FileRange]) -> Resu
     let constant =
         storage.constant(dtype, &sizes, buffers).map_err(|error| error.within(format!("tensor \"{name}\"")))?;
     let stored = Stored { dtype: Some(dtype), shape: Some(shape) };
-    Ok(Value { name, stored, constant, encoding: None, quantization, shown_as: None })
+    Ok(Value { name, stored, constant, quantization, range: read_range(table), ..Value::default() })
 }
 
 /// A tensor of floats, or one whose scales are all zero, counts as not quantized.
@@ -41,6 +41,14 @@ fn read_quantization(tensor: Table, dtype: DType) -> Result<Option<Box<StoredQua
     };
     let is_quantized = !dtype.is_float() && stored.scales.iter().any(|&scale| scale != 0.0);
     Ok(is_quantized.then(|| Box::new(stored)))
+}
+
+/// No kernel reads the range, so one that is damaged is left out.
+fn read_range(tensor: Table) -> Option<[f32; 2]> {
+    let table = tensor.table(tensor::QUANTIZATION).ok()??;
+    let least = table.vector::<f32>(quantization::MIN).ok()?.into_iter().reduce(f32::min)?;
+    let greatest = table.vector::<f32>(quantization::MAX).ok()?.into_iter().reduce(f32::max)?;
+    Some([least, greatest])
 }
 
 /// How a tensor's elements are stored.

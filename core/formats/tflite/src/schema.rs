@@ -226,7 +226,7 @@ slots! {
     code { SMALL_BUILTIN = 0, CUSTOM = 1, VERSION = 2, BUILTIN = 3 }
     subgraph { TENSORS = 0, INPUTS = 1, OUTPUTS = 2, OPERATORS = 3, NAME = 4 }
     tensor { SHAPE = 0, DTYPE = 1, BUFFER = 2, NAME = 3, QUANTIZATION = 4, IS_VARIABLE = 5, SPARSITY = 6, SIGNATURE = 7, HAS_RANK = 8 }
-    quantization { SCALE = 2, ZERO_POINT = 3, AXIS = 6 }
+    quantization { MIN = 0, MAX = 1, SCALE = 2, ZERO_POINT = 3, AXIS = 6 }
     operator { CODE = 0, INPUTS = 1, OUTPUTS = 2, OPTIONS_KIND = 3, OPTIONS = 4, CUSTOM_OPTIONS = 5, INTERMEDIATES = 8, LATER_KIND = 11, LATER = 12 }
     metadata { NAME = 0, BUFFER = 1 }
     sparsity { ORDER = 0, BLOCKS = 1, LEVELS = 2 }

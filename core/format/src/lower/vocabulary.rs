@@ -1,0 +1,81 @@
+//! A format's words for the parts of a node: the roles of its operands and results, and its fused activation.
+
+use super::Dialect;
+use crate::source::{Graph, Node};
+
+/// What the viewer asks a format about its nodes.
+pub struct Vocabulary {
+    /// Each line is ops, a colon, the roles of their operands, and after any `>` those of their results.
+    ///
+    /// A role that ends in `*` takes all the positions that the others leave. `B/weights` is `weights` for a constant,
+    /// and otherwise `B`. An op that ends in `*` is a prefix.
+    pub roles: &'static str,
+    /// The role of the operand at a position, where it depends on more than the op.
+    pub special_role: fn(&Graph, &Node, usize) -> Option<String>,
+    /// The activation or other function that a node applies, where its op does not tell.
+    pub activation: fn(&Node) -> Option<&str>,
+    /// Whether the file refers to tensors by their positions among the graph's values.
+    pub numbers_tensors: bool,
+}
+
+impl Vocabulary {
+    pub const EMPTY: Self =
+        Self { roles: "", special_role: |_, _, _| None, activation: |_| None, numbers_tensors: false };
+}
+
+/// One op's entry in a table of roles.
+#[derive(Clone, Copy, Default)]
+pub struct Roles {
+    operands: &'static str,
+    results: &'static str,
+}
+
+impl Roles {
+    /// The role of one of a node's `count` operands.
+    pub fn operand(self, position: usize, count: usize, is_constant: bool) -> Option<&'static str> {
+        let role = role_at(self.operands, position, count)?;
+        let (if_computed, if_constant) = role.split_once('/').unwrap_or((role, role));
+        Some(if is_constant { if_constant } else { if_computed })
+    }
+
+    /// The role of one of a node's `count` results.
+    pub fn result(self, position: usize, count: usize) -> Option<&'static str> {
+        role_at(self.results, position, count)
+    }
+}
+
+fn role_at(roles: &'static str, position: usize, count: usize) -> Option<&'static str> {
+    let words = || roles.split(' ').filter(|word| !word.is_empty());
+    let index = match words().position(|role| role.ends_with('*')) {
+        Some(repeated) if position > repeated => (position + words().count()).saturating_sub(count).max(repeated),
+        _ => position,
+    };
+    words().nth(index).map(|role| role.trim_end_matches('*'))
+}
+
+impl Dialect {
+    /// The roles of an op's operands and results. This searches the tables, so a caller with many nodes keeps it.
+    pub fn roles(&self, op: &str) -> Option<Roles> {
+        // The ops of a further domain, such as `com.microsoft`, are listed without it.
+        let name = op.rsplit('.').next().unwrap_or(op);
+        let is_op = |listed: &str| listed.strip_suffix('*').map_or(listed == name, |prefix| name.starts_with(prefix));
+        let mut lines = self.vocabulary.roles.split('\n').filter_map(|line| line.split_once(':'));
+        let Some((_, roles)) = lines.find(|(ops, _)| ops.split(' ').any(is_op)) else {
+            return self.includes.iter().find_map(|included| included.roles(op));
+        };
+        let (operands, results) = roles.split_once('>').unwrap_or((roles, ""));
+        Some(Roles { operands, results })
+    }
+
+    /// See [`Vocabulary::special_role`].
+    pub fn special_role(&self, graph: &Graph, node: &Node, position: usize) -> Option<String> {
+        (self.vocabulary.special_role)(graph, node, position)
+            .or_else(|| self.includes.iter().find_map(|included| included.special_role(graph, node, position)))
+    }
+
+    /// See [`Vocabulary::activation`].
+    pub fn activation<'a>(&self, node: &'a Node) -> Option<&'a str> {
+        (self.vocabulary.activation)(node)
+            .or_else(|| self.includes.iter().find_map(|included| included.activation(node)))
+    }
+}
