@@ -56,9 +56,11 @@ fn role_at(roles: &'static str, position: usize, count: usize) -> Option<&'stati
 impl Dialect {
     /// The roles of an op's operands and results. This searches the tables, so a caller with many nodes keeps it.
     pub fn roles(&self, op: &str) -> Option<Roles> {
-        // The ops of a further domain, such as `com.microsoft`, are listed without it.
+        // An op may be listed without its domain, such as `com.microsoft`.
         let name = op.rsplit('.').next().unwrap_or(op);
-        let is_op = |listed: &str| listed.strip_suffix('*').map_or(listed == name, |prefix| name.starts_with(prefix));
+        let is_op = |listed: &str| {
+            listed.strip_suffix('*').map_or(listed == name || listed == op, |prefix| name.starts_with(prefix))
+        };
         let mut lines = self.vocabulary.roles.split('\n').filter_map(|line| line.split_once(':'));
         let Some((_, roles)) = lines.find(|(ops, _)| ops.split(' ').any(is_op)) else {
             return self.includes.iter().find_map(|included| included.roles(op));

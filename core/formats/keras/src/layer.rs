@@ -8,6 +8,7 @@ use crate::assembler::{Arguments, Assembler};
 use crate::config::{attrs_of, class_of, layers_of, name_of};
 use crate::lower::FOR_TRAINING;
 use crate::tfmot::WRAPPERS;
+use crate::vocabulary::remarks_of;
 use crate::weights::Weights;
 
 /// Keras's own layers that work on text. They have no rule, but are not the user's code either.
@@ -60,7 +61,12 @@ impl Assembler<'_> {
             None => {
                 let (op, attrs) = self.op_of(layer, weights);
                 arguments.attrs.splice(..0, attrs);
-                self.add_leaf(&op, class_of(layer), name, arguments, weights)?
+                let remarks = remarks_of(&layer["config"], &arguments.attrs);
+                let results = self.add_leaf(&op, class_of(layer), name, arguments, weights)?;
+                if let Some(node) = self.graph.nodes.last_mut() {
+                    node.remarks = remarks;
+                }
+                results
             }
         };
         self.depth -= 1;

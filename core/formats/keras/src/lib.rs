@@ -8,6 +8,7 @@
 //! - The `assembler` makes the source graph. It walks a model in `models` and each of its layers in `layer`, follows
 //!   `masks`, and takes apart the layers that hold others in `wrappers`, `cells`, `tfmot` and `tfmot_quantized`.
 //! - The `lower*` modules turn the nodes into primitives, and read a node's arguments and weights through `operands`.
+//! - `vocabulary` names a node's weights and settings for the viewer.
 
 #[macro_use]
 extern crate tensorlathe_ir;
@@ -37,6 +38,7 @@ mod operands;
 mod read;
 mod tfmot;
 mod tfmot_quantized;
+mod vocabulary;
 mod weights;
 mod wrappers;
 
@@ -105,5 +107,6 @@ pub static DIALECT: Dialect = Dialect {
         "projection_dim",
         "shared_name",
     ]),
+    vocabulary: &vocabulary::VOCABULARY,
     ..Dialect::EMPTY
 };

@@ -5,6 +5,7 @@ use tensorlathe_format::lower::Dialect;
 use crate::{
     CAPTURES, lower_attention, lower_contrib, lower_control, lower_images, lower_math, lower_nn, lower_norm,
     lower_quantized, lower_recurrent, lower_sampling, lower_search, lower_sequence, lower_signal, lower_tensor,
+    vocabulary,
 };
 
 pub static DIALECT: Dialect = Dialect {
@@ -46,5 +47,6 @@ pub static DIALECT: Dialect = Dialect {
         "seed",
         "storage_order",
     ]),
+    vocabulary: &vocabulary::VOCABULARY,
     ..Dialect::EMPTY
 };

@@ -44,6 +44,7 @@ mod read_tensor;
 mod skim;
 mod sparse;
 mod target;
+mod vocabulary;
 mod write;
 
 /// The messages of `proto/onnx.proto`.

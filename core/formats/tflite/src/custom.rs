@@ -1,7 +1,7 @@
 //! The custom ops that standard ones can express: their options, and their lowering.
 
 use tensorlathe_format::lower::{Cx, MultiRule};
-use tensorlathe_format::source::{Attr, Attrs};
+use tensorlathe_format::source::{Attr, Attrs, Node};
 use tensorlathe_ir::prim::{Reduction, Unary};
 use tensorlathe_ir::{DType, Dim, Result, ValueId};
 use tensorlathe_tensorflow_ops::common::tensors::conv_transpose;
@@ -15,6 +15,8 @@ const TRANSPOSED_CONV: &str = "custom.Convolution2DTransposeBias";
 const SAME_PADDING: i32 = 1;
 /// How many entries of an op's map of options are read.
 const MOST_OPTIONS: usize = 64;
+/// A text or a list among them is shown up to this length.
+const MOST_SHOWN: usize = 1000;
 
 pub const RULES: &[(&str, MultiRule)] = &[
     (TRANSPOSED_CONV, |c| Ok(vec![transposed_conv(c)?])),
@@ -36,6 +38,28 @@ pub fn options(op: &str, bytes: &[u8]) -> Attrs {
     let Ok(map) = flexbuffers::Reader::get_root(bytes).and_then(|root| root.get_map()) else { return vec![] };
     let entries = map.iter_keys().zip(map.iter_values()).take(MOST_OPTIONS);
     entries.filter_map(|(key, value)| Some((key.to_string(), scalar_option(&value)?))).collect()
+}
+
+/// The options of a custom op that [`options`] has left out of `node`: texts and lists, or else the bare bytes.
+#[inline(never)]
+pub fn remarks(node: &Node, bytes: &[u8]) -> Attrs {
+    let Ok(map) = flexbuffers::Reader::get_root(bytes).and_then(|root| root.get_map()) else {
+        let numbers: Vec<i64> = bytes.iter().take(MOST_SHOWN).map(|&byte| byte.into()).collect();
+        return if bytes.is_empty() || !node.attrs.is_empty() {
+            vec![]
+        } else {
+            vec![("custom".into(), numbers.into())]
+        };
+    };
+    let shown = |value: flexbuffers::Reader<&[u8]>| match value.get_vector() {
+        // The library trusts a length, and may overflow with one that is damaged.
+        _ if value.length() > bytes.len().min(MOST_SHOWN) => None,
+        Ok(items) => Some(Attr::List(items.iter().filter_map(|item| scalar_option(&item)).collect())),
+        Err(_) => value.get_str().ok().map(Attr::from),
+    };
+    let entries = map.iter_keys().zip(map.iter_values()).take(MOST_OPTIONS);
+    let left_out = entries.filter(|(key, _)| node.attr(key).is_none());
+    left_out.filter_map(|(key, value)| Some((key.to_string(), shown(value)?))).collect()
 }
 
 fn scalar_option(value: &flexbuffers::Reader<&[u8]>) -> Option<Attr> {

@@ -8,7 +8,7 @@
 //!   `flex`, `custom` and `metadata`. The `lower*` modules turn its ops into primitives.
 //! - `target` lists the steps of a conversion. The `legalize*` modules rewrite what LiteRT cannot run, the `raise*`
 //!   modules turn primitives into builtin ops, and the `write*` modules make the file.
-//! - `schema` and `attachments` serve both directions.
+//! - `schema` and `attachments` serve both directions, and `vocabulary` names the parts of a node for the viewer.
 //!
 //! The page loads code by module. So the name of a module that only serves writing must start with `target`,
 //! `legalize`, `raise` or `write`.
@@ -41,11 +41,13 @@ mod raise_state;
 mod raise_windows;
 mod read;
 mod read_operator;
+mod read_remarks;
 mod read_tensor;
 mod schema;
 mod sparse;
 mod target;
 mod target_kernels;
+mod vocabulary;
 mod write;
 mod write_header;
 mod write_versions;
@@ -69,5 +71,6 @@ pub static DIALECT: Dialect = Dialect {
     includes: &[&tensorlathe_tensorflow_ops::DIALECT],
     is_dropped: tensorlathe_tensorflow_ops::is_dropped,
     quantized_types: Some(lower_quantized::QUANTIZED_TYPES),
+    vocabulary: &vocabulary::VOCABULARY,
     ..Dialect::EMPTY
 };

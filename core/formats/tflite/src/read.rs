@@ -14,6 +14,7 @@ use tensorlathe_tensorflow_ops::variables::variables_of;
 use crate::lower_integer_lstm::hold_as_floats;
 use crate::metadata;
 use crate::read_operator::{op_name, read_operator, value_at};
+use crate::read_remarks::read_remarks;
 use crate::read_tensor::read_tensor;
 use crate::schema::{self, alias, buffer, model, signature, subgraph, tensor};
 
@@ -36,6 +37,7 @@ pub fn read(bytes: Bytes, whole: &File, wanted_signature: Option<&str>) -> Resul
     let reader = Reader {
         buffers: buffer_tables.into_iter().map(|table| read_buffer(table, &bytes, whole)).collect::<Result<_>>()?,
         ops: root.tables(model::CODES)?.into_iter().map(op_name).collect::<Result<_>>()?,
+        op_codes: root.tables(model::CODES)?,
         subgraphs: root.tables(model::SUBGRAPHS)?,
         budget: RegionBudget::default(),
         initial_values: RefCell::default(),
@@ -83,6 +85,7 @@ struct Reader<'a> {
     buffers: Vec<FileRange>,
     /// The name of each op code.
     ops: Vec<String>,
+    op_codes: Vec<Table<'a>>,
     budget: RegionBudget,
     /// What each variable starts as, by its name.
     initial_values: RefCell<HashMap<String, Constant>>,
@@ -148,6 +151,8 @@ impl Reader<'_> {
         for (position, table) in subgraph.tables(subgraph::OPERATORS)?.into_iter().enumerate() {
             let mut node = read_operator(graph, table, &self.ops, position)
                 .map_err(|error| error.within(format!("operator {position}")))?;
+            // No rule reads the remarks, so damage to them does not keep the model from opening.
+            node.remarks = read_remarks(table, &node, &self.op_codes, position).unwrap_or_default();
             for (name, attr) in &node.attrs {
                 if name.ends_with(schema::SUBGRAPH_INDEX)
                     && let Some(index) = attr.as_int()

@@ -31,6 +31,7 @@ pub mod lower_window;
 mod normalize;
 mod quantized_types;
 mod sliding;
+mod vocabulary;
 
 pub use annotate::annotate;
 pub use lower_calls::ASSERTION;
@@ -59,5 +60,6 @@ pub static DIALECT: Dialect = Dialect {
     ],
     size_assertions: &[ASSERTION],
     quantized_types: Some(QUANTIZED_TYPES),
+    vocabulary: &vocabulary::VOCABULARY,
     ..Dialect::EMPTY
 };

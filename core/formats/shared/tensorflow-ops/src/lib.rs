@@ -32,6 +32,7 @@ pub mod lower_tables;
 mod lower_xla;
 mod shapes;
 pub mod variables;
+mod vocabulary;
 
 use tensorlathe_format::lower::Dialect;
 use tensorlathe_format::source::Node;
@@ -79,6 +80,7 @@ pub static DIALECT: Dialect = Dialect {
     is_dropped,
     lost_checks: &["Assert", "CheckNumerics", "Print", "PrintV2"],
     quantized_types: Some(tensorlathe_stablehlo_ops::QUANTIZED_TYPES),
+    vocabulary: &vocabulary::VOCABULARY,
     ..Dialect::EMPTY
 };
 
