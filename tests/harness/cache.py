@@ -30,6 +30,8 @@ def digest(*parts):
 def generators():
     """What every entry depends on: the frameworks' versions, the cases, and the harness that the cases use."""
     sources = sorted([*TESTS.glob("cases/*.py"), *TESTS.glob("harness/*.py")])
+    # Driving the page makes no model.
+    sources.remove(TESTS / "harness" / "browser.py")
     return digest(TESTS / "requirements.txt", *sources)
 
 
