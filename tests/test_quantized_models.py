@@ -9,6 +9,7 @@ from ai_edge_litert.interpreter import OpResolverType
 
 from cases.tflite_cases import save
 from harness import command, corpus, real_inputs
+from harness.checks import assert_close
 from harness.judges import LiteRtJudge, judge_of
 from harness.quantizing import float_ops, op_name, read_tflite, runtimes, snr
 
@@ -17,7 +18,7 @@ REFERENCE = OpResolverType.BUILTIN_REF
 
 
 def repaired(make, folder):
-    """Returns a usable copy of a model: person_detect's biases name a quantization axis that they lack."""
+    """Returns a copy of a model that LiteRT takes: person_detect's biases name a quantization axis that they lack."""
     model = read_tflite(make().model)
     for tensor in model.subgraphs[0].tensors:
         if tensor.quantization and tensor.shape is not None and len(tensor.shape) == 1:
@@ -96,13 +97,31 @@ def test_to_onnx_and_back(make, tmp_path):
 
 
 @pytest.mark.parametrize("make", [corpus.person_detect] if corpus.LOCAL else [corpus.okay_nabu])
-def test_scales_along_a_missing_axis_are_named(make, tmp_path):
+def test_a_bias_with_a_missing_axis_is_mended(make, tmp_path):
     model = read_tflite(make().model)
     bias = next(
         tensor for tensor in model.subgraphs[0].tensors if tensor.type == 2 and np.size(tensor.quantization.scale) > 1
     )
     bias.quantization.quantizedDimension = 3
-    with pytest.raises(command.Refused, match="scales run along axis 3"):
+    path = save(model, tmp_path / "bad.tflite")
+    with pytest.raises(ValueError, match="quantized_dimension"):
+        LiteRtJudge(path)
+    assert "axis 0 is used instead" in command.succeed("convert", path, "-o", tmp_path / "result.tflite").stderr
+    mended = repaired(make, tmp_path)
+    for inputs in samples(LiteRtJudge(mended), 4):
+        expected = LiteRtJudge(mended, REFERENCE).run(inputs)
+        assert_close(LiteRtJudge(tmp_path / "result.tflite", REFERENCE).run(inputs), expected)
+        for name, scores in command.run(path, inputs, "cpu")[0].items():
+            np.testing.assert_allclose(scores.astype(int), expected[name], atol=3)
+
+
+def test_a_filter_with_a_missing_axis_is_refused(tmp_path):
+    model = read_tflite(corpus.okay_nabu().model)
+    weight = next(
+        tensor for tensor in model.subgraphs[0].tensors if tensor.type == 9 and np.size(tensor.quantization.scale) > 1
+    )
+    weight.quantization.quantizedDimension = 5
+    with pytest.raises(command.Refused, match="scales run along axis 5"):
         command.succeed("convert", save(model, tmp_path / "bad.tflite"), "-o", tmp_path / "result.onnx")
 
 

@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand};
 use tensorlathe_core::{Dialect, ImageLayout};
 
-use crate::backend::Backend;
 use crate::choices::{dialects, layouts, output_model_name};
 use crate::convert::Converting;
 use crate::explain::Explaining;
@@ -94,18 +93,17 @@ pub enum Command {
         #[command(flatten)]
         reading: Reading,
     },
-    /// Time a model's runs on seeded inputs, and each of its ops
+    /// Time a model's runs, and each of its nodes
     Bench {
         model: PathBuf,
-        /// [default: the GPU if there is a hardware one]
-        #[arg(long)]
-        backend: Option<Backend>,
         /// Let the GPU multiply large matrices in float16, if it can
         #[arg(long)]
         float16: bool,
         /// How many threads the CPU kernels use [default: one for each core]
         #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
         threads: Option<u16>,
+        #[command(flatten)]
+        feeding: Feeding,
         #[command(flatten)]
         reading: Reading,
     },

@@ -4,22 +4,30 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Instant;
 
-use tensorlathe_core::profile::Profile;
+use tensorlathe_core::profile::{Profile, Timing};
 use tensorlathe_core::{Model, Placement, Result};
 
 use crate::backend::Backend;
+use crate::inputs::{Arrays, given_or_seeded};
 use crate::job::Job;
 use crate::text::{self, Row, printable, table};
 
 const SLOWEST_SHOWN: usize = 10;
 
 impl Job<'_> {
-    /// Times runs of a model on seeded inputs, and each of its nodes.
-    pub fn profile(&self, model: &Model, backend: Option<Backend>, float16: bool) -> Result<Profile> {
+    /// Times runs of a model, and each of its nodes. With no `inputs`, seeded ones are used.
+    pub fn profile(
+        &self,
+        model: &Model,
+        inputs: Option<Arrays>,
+        backend: Option<Backend>,
+        float16: bool,
+    ) -> Result<Profile> {
+        let inputs = given_or_seeded(inputs, model)?;
         let gpu = self.accelerator(backend, float16)?;
         let start = Instant::now();
         let elapsed_ms = move || start.elapsed().as_secs_f64() * 1e3;
-        pollster::block_on(model.profile(gpu, Rc::new(elapsed_ms)))
+        pollster::block_on(model.profile_on(&inputs, gpu, Rc::new(elapsed_ms)))
     }
 }
 
@@ -36,11 +44,23 @@ pub(crate) fn profile_text(profile: &Profile) -> String {
     }
     text += &table("By kernel", slowest_first(ms_by_kernel.into_iter().collect(), total_ms));
 
-    let ms_by_node = nodes.iter().map(|node| (node.node.as_str(), node.ms)).collect();
-    let mut slowest_nodes = slowest_first(ms_by_node, total_ms);
-    slowest_nodes.truncate(SLOWEST_SHOWN);
-    text += &table("Slowest nodes", slowest_nodes);
+    text += &table("Slowest nodes", slowest_nodes(nodes, total_ms));
     printable(&text)
+}
+
+/// A row for each of the slowest steps, with its main node's op and the nodes that are fused with that.
+fn slowest_nodes(timings: &[Timing], total_ms: f64) -> Vec<Row> {
+    let mut timings: Vec<&Timing> = timings.iter().collect();
+    timings.sort_by(|first, second| second.ms.total_cmp(&first.ms));
+    let row = |Timing { node, op, ms, fused, .. }: &Timing| {
+        let with_fused = if fused.is_empty() { String::new() } else { format!(", with {}", fused.join(", ")) };
+        (node.clone(), format!("{}  {op}{with_fused}", time_and_share(*ms, total_ms)))
+    };
+    timings.into_iter().take(SLOWEST_SHOWN).map(row).collect()
+}
+
+fn time_and_share(ms: f64, total_ms: f64) -> String {
+    format!("{ms:9.3} ms {:5.1}%", ms / total_ms * 100.0)
 }
 
 /// How much memory the kernels touch, and what passes to and from the GPU.
@@ -57,5 +77,5 @@ fn traffic_line(profile: &Profile) -> String {
 /// A row for each name, with its milliseconds and its share of the total.
 fn slowest_first(mut times: Vec<(&str, f64)>, total_ms: f64) -> Vec<Row> {
     times.sort_by(|(_, first_ms), (_, second_ms)| second_ms.total_cmp(first_ms));
-    times.into_iter().map(|(name, ms)| (name.into(), format!("{ms:9.3} ms {:5.1}%", ms / total_ms * 100.0))).collect()
+    times.into_iter().map(|(name, ms)| (name.into(), time_and_share(ms, total_ms))).collect()
 }

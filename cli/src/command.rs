@@ -7,7 +7,7 @@ use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
 use serde_json::json;
 use tensorlathe_core::{Error, Model, Result};
-use tensorlathe_view::{Rearrangement, Style, View};
+use tensorlathe_view::{Inspection, Rearrangement, Style, View};
 
 use crate::args::{Cli, Command, Verifying};
 use crate::convert::Converting;
@@ -69,8 +69,8 @@ fn carry_out(command: Command, printer: &Printer) -> Result<u8> {
     match command {
         Command::Inspect { model, reading } => {
             let model = reading.open(job, &model)?;
-            let report = model.inspect();
-            printer.result(&report, || text::report(model.name(), &report))?;
+            let inspection = Inspection::of(&model);
+            printer.result(&inspection, || text::report(model.name(), &inspection))?;
         }
         Command::Convert { model, output, converting, reading } => {
             let conversion = job.convert(&reading.open(job, &model)?, &output, &converting)?;
@@ -94,10 +94,11 @@ fn carry_out(command: Command, printer: &Printer) -> Result<u8> {
         Command::Explain { model, explaining, output, feeding, reading } => {
             explain(printer, &reading.open(job, &model)?, &feeding, &explaining, &output)?;
         }
-        Command::Bench { model, backend, float16, threads, reading } => {
+        Command::Bench { model, float16, threads, feeding, reading } => {
             // Zero stands for the number of cores.
             tensorlathe_cpu::set_threads(threads.map_or(0, usize::from))?;
-            let profile = job.profile(&reading.open(job, &model)?, backend, float16)?;
+            let model = reading.open(job, &model)?;
+            let profile = job.profile(&model, feeding.inputs(job, &model)?, feeding.backend, float16)?;
             printer.result(&profile, || bench::profile_text(&profile))?;
         }
         Command::Place { model, output, reading } => {

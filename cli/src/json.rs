@@ -5,6 +5,7 @@ use std::path::Path;
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 use tensorlathe_core::{Error, Model, Result, Tensor};
+pub use tensorlathe_view::Inspection;
 use tensorlathe_view::{Curve, Diff, Difference, NodeBox, Picture, View};
 
 /// Any result that can be serialized, as a JSON value.

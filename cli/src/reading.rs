@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use tensorlathe_core::{Device, Model, OpenOptions, Result, Size};
+use tensorlathe_core::{DType, Device, Model, OpenOptions, Result, Size};
 
 use crate::job::Job;
 
@@ -13,6 +13,12 @@ pub struct Reading {
     /// Set an input's shape; a dimension may be a name. Repeatable
     #[arg(long, value_name = "NAME=1,224,224,3", value_parser = parse_shape)]
     shape: Vec<(String, Vec<Size>)>,
+    /// Set a named size in every input that has it. Repeatable
+    #[arg(long, value_name = "batch=1", value_parser = parse_dim)]
+    dim: Vec<(String, i64)>,
+    /// Set an input's element type. Repeatable
+    #[arg(long, value_name = "NAME=float32", value_parser = parse_dtype)]
+    dtype: Vec<(String, DType)>,
     /// The signature to use
     #[arg(long, value_name = "KEY")]
     signature: Option<String>,
@@ -52,6 +58,8 @@ impl Reading {
         let mut options = OpenOptions::default();
         options.pins = self.pin.iter().cloned().collect();
         options.shapes = self.shape.iter().cloned().collect();
+        options.dims = self.dim.iter().cloned().collect();
+        options.dtypes = self.dtype.iter().cloned().collect();
         options.renames = self.rename.iter().cloned().collect();
         options.signature = self.signature.clone();
         options.inputs = self.inputs.clone();
@@ -66,6 +74,22 @@ impl Reading {
 fn parse_shape(text: &str) -> std::result::Result<(String, Vec<Size>), String> {
     let (name, shape) = text.rsplit_once('=').ok_or("expected NAME=SIZE,SIZE,…")?;
     Ok((name.to_string(), Size::parse_shape(shape).map_err(|error| error.to_string())?))
+}
+
+fn parse_dim(text: &str) -> std::result::Result<(String, i64), String> {
+    let (name, size) = text.rsplit_once('=').ok_or("expected NAME=SIZE, as in batch=1")?;
+    match size.trim().parse() {
+        Ok(size @ 0..) => Ok((name.into(), size)),
+        _ => Err(format!("\"{size}\" is not a size")),
+    }
+}
+
+fn parse_dtype(text: &str) -> std::result::Result<(String, DType), String> {
+    let (name, dtype) = text.rsplit_once('=').ok_or("expected NAME=TYPE, as in x=float32")?;
+    match DType::from_name(dtype) {
+        Some(dtype) => Ok((name.into(), dtype)),
+        None => Err(format!("\"{dtype}\" is not one of {}", DType::NUMERIC.map(DType::name).join(", "))),
+    }
 }
 
 fn parse_pin(text: &str) -> std::result::Result<(String, Device), String> {

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use tensorlathe_core::{Check, Diagnostic, Difference as OutputDifference, Placement, Report, Severity, ValueInfo};
-use tensorlathe_view::{Diff, Difference as NodeDifference, Status};
+use tensorlathe_view::{Diff, Difference as NodeDifference, Inspection, Status, TotalCosts};
 
 /// A longer name does not widen a table's first column, but sticks out of it.
 const WIDEST_NAME_COLUMN: usize = 60;
@@ -37,7 +37,7 @@ pub fn table(title: &str, rows: Vec<Row>) -> String {
 }
 
 /// What `inspect` prints.
-pub fn report(name: &str, report: &Report) -> String {
+pub fn report(name: &str, Inspection { report, costs }: &Inspection) -> String {
     let mut text = format!("{name}: {}, {} nodes\n", report.format, report.ops.values().sum::<usize>());
     if !report.signatures.is_empty() {
         text += &format!("Signatures: {}\n", report.signatures.join(", "));
@@ -51,11 +51,28 @@ pub fn report(name: &str, report: &Report) -> String {
     }
     text += &table("Unknown sizes", unknown_size_rows(&report.values));
     text += &table("Ops", op_rows(report));
+    text += &table("Costs", cost_rows(costs));
     printable(format!("{text}\n{}", diagnostics(&report.diagnostics)).trim_end())
 }
 
 fn port_rows(ports: &[ValueInfo]) -> Vec<Row> {
     ports.iter().map(|port| (port.name.clone(), port.type_text())).collect()
+}
+
+fn cost_rows(costs: &TotalCosts) -> Vec<Row> {
+    let mut rows = vec![
+        ("parameters".into(), costs.parameters.to_string()),
+        ("bytes of weights".into(), costs.weight_bytes.to_string()),
+        ("multiply-adds".into(), costs.multiply_adds.to_string()),
+        ("peak bytes of tensors".into(), costs.peak_bytes.to_string()),
+    ];
+    if !costs.free_sizes.is_empty() {
+        rows.push(("sizes counted as 1".into(), costs.free_sizes.join(", ")));
+    }
+    if costs.left_out > 0 {
+        rows.push(("nodes left out".into(), format!("{}, whose work cannot be counted", costs.left_out)));
+    }
+    rows
 }
 
 /// How many nodes each op has, the commonest first.

@@ -11,7 +11,7 @@ use tensorlathe_cli::backend::Backend;
 use tensorlathe_cli::disk::{Disk, Supplier};
 use tensorlathe_cli::inputs::{Arrays, given_or_seeded};
 use tensorlathe_cli::job::Job;
-use tensorlathe_cli::json::{compare_graphs, diff};
+use tensorlathe_cli::json::{Inspection, compare_graphs, diff};
 use tensorlathe_cli::verify::{self, Verified};
 use tensorlathe_core::{DType, Dialect, Error, ImageLayout, OpenOptions, Result};
 
@@ -171,7 +171,7 @@ impl Model {
     }
 
     fn inspect(&self, py: Python) -> PyResult<String> {
-        self.work(py, None, |_| to_json(&self.model.inspect()))
+        self.work(py, None, |_| to_json(&Inspection::of(&self.model)))
     }
 
     /// Gives the converted model, and the conversion's report.
@@ -286,10 +286,17 @@ impl Model {
         Ok(arrays::to_python(py, &maps))
     }
 
-    fn bench(&self, py: Python, backend_name: Option<&str>, float16: bool, threads: Option<usize>) -> PyResult<String> {
+    fn bench(
+        &self,
+        py: Python,
+        inputs: Option<Vec<Given>>,
+        backend_name: Option<&str>,
+        float16: bool,
+        threads: Option<usize>,
+    ) -> PyResult<String> {
         self.work(py, None, |job| {
             watch::limit_threads(threads.unwrap_or(usize::MAX));
-            to_json(&job.profile(&self.model, parse_backend(backend_name)?, float16)?)
+            to_json(&job.profile(&self.model, self.inputs(inputs)?, parse_backend(backend_name)?, float16)?)
         })
     }
 

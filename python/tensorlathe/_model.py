@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, TypedDict
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from . import _arrays, _calibration, _engine, _sources
 from ._arrays import Arrays, Inputs
@@ -39,6 +39,8 @@ def open(
     source: Any,
     *,
     shapes: Mapping[str, Sequence[int | str | None]] | None = None,
+    dims: Mapping[str, int] | None = None,
+    dtypes: Mapping[str, DTypeLike] | None = None,
     signature: str | None = None,
     inputs: Names = (),
     outputs: Names = (),
@@ -53,6 +55,8 @@ def open(
         source: A path, a link, bytes, an `onnx.ModelProto`, a Keras model, a `tf.Module`, a `tf.function` or a
             `jax.export.Exported`. An object is taken as it is now.
         shapes: Shapes that replace those of the inputs, by name. A size may be a name, or `None` or -1 if it is free.
+        dims: Sizes for free dimensions, in every input that has them, by the names that `Model.inputs` shows.
+        dtypes: Element types that replace those of the inputs, by name. Each is a NumPy type or its name.
         signature: The signature to use, where there are several.
         inputs: Tensors to make inputs of, cutting off what comes before them.
         outputs: Tensors to make the outputs.
@@ -63,7 +67,8 @@ def open(
     """
     sizes = {name: _sizes(name, shape) for name, shape in (shapes or {}).items()}
     cut = {"inputs": _listed(inputs), "outputs": _listed(outputs)}
-    settings = _json(shapes=sizes, signature=signature, renames=renames, pins=pins, **cut)
+    types = {name: _dtype_name(name, dtype) for name, dtype in (dtypes or {}).items()}
+    settings = _json(shapes=sizes, dims=dims, dtypes=types, signature=signature, renames=renames, pins=pins, **cut)
     functions = [_decomposition(given) for given in _listed(decompositions)]
 
     def opened(stored: _sources.Stored) -> Model:
@@ -122,7 +127,7 @@ class Model:
         return f"<tensorlathe.Model {self.name} ({described(self.inputs)}) -> ({described(self.outputs)})>"
 
     def inspect(self) -> dict[str, Any]:
-        """The report that `tensorlathe inspect --json` prints: ports, ops, the type of every value, and problems."""
+        """The report that `tensorlathe inspect --json` prints: ports, ops, costs, every value's type, and problems."""
         return _fields(self._engine.inspect())
 
     def convert(
@@ -350,14 +355,21 @@ class Model:
         with Reporter("Explaining", progress) as on_progress:
             return _arrays.taken(self._engine.explain(self._read(inputs), backend, settings, on_progress))
 
-    def bench(self, *, backend: Backend = None, float16: bool = False, threads: int | None = None) -> dict[str, Any]:
-        """Times runs on seeded inputs, and each node, and gives what `tensorlathe bench --json` prints.
+    def bench(
+        self,
+        inputs: Inputs | None = None,
+        *,
+        backend: Backend = None,
+        float16: bool = False,
+        threads: int | None = None,
+    ) -> dict[str, Any]:
+        """Times runs, and each node, and gives what `tensorlathe bench --json` prints.
 
-        `threads` is the most that the CPU kernels may use. The default is one for each core.
+        `inputs` are as for `run`. `threads` is the most that the CPU kernels may use. The default is one for each core.
         """
         if threads is not None and threads < 1:
             raise BadOptionError("threads must be at least 1")
-        return _fields(self._engine.bench(backend, float16, threads))
+        return _fields(self._engine.bench(self._given(inputs), backend, float16, threads))
 
     def place(self, output: FilePath | None = None) -> dict[str, Any]:
         """Which nodes run on the GPU and which on the CPU, and what passes between them.
@@ -436,6 +448,19 @@ def _sizes(name: str, shape: Sequence[int | str | None]) -> list[int | str | Non
     if isinstance(shape, str) or not all(are_sizes):
         raise BadOptionError(f'the shape of "{name}" must be a list of sizes, names and None, not {shape!r}')
     return sizes
+
+
+def _dtype_name(name: str, dtype: DTypeLike) -> str:
+    # NumPy lacks bfloat16, so a name goes to the engine as it is.
+    if isinstance(dtype, str):
+        return dtype
+    message = f'the type of "{name}" must be a NumPy type or its name, not {dtype!r}'
+    if dtype is None:
+        raise BadOptionError(message)
+    try:
+        return np.dtype(dtype).name
+    except TypeError as error:
+        raise BadOptionError(message) from error
 
 
 def _given(**options: Any) -> dict[str, Any]:

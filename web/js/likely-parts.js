@@ -30,6 +30,8 @@ export async function likelyParts(method, args) {
       return args.files.length === 1 ? ["folding", await likelyFormat(args.files[0])] : ["folding"];
     case "show":
       return ["view"];
+    case "inspect":
+      return ["view-details"];
     case "convert":
       return target(args.to);
     case "quantize":

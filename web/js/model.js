@@ -46,6 +46,8 @@ const ARRAYS = {
 /**
  * @typedef {object} OpenOptions
  * @property {Record<string, Shape>} [shapes]
+ * @property {Record<string, number>} [dims] sizes for free dimensions, by their names
+ * @property {Record<string, DType>} [dtypes] element types for inputs
  * @property {string} [signature]
  * @property {string[]} [inputs]
  * @property {string[]} [outputs]
@@ -74,6 +76,16 @@ const ARRAYS = {
  * @property {string[]} demands
  * @property {string[]} signatures
  * @property {Record<string, string>} metadata
+ * @property {Costs} costs
+ */
+/**
+ * @typedef {object} Costs
+ * @property {number} parameters
+ * @property {number} weight_bytes
+ * @property {number} multiply_adds
+ * @property {number} peak_bytes
+ * @property {number} left_out How many nodes' work cannot be counted.
+ * @property {string[]} free_sizes The inputs' free sizes, each of which counts as 1.
  */
 /**
  * @typedef {object} Check
@@ -115,7 +127,7 @@ const ARRAYS = {
  *   verify: { args: { files: unknown, backend?: Backend }, answer: Check },
  *   run: { args: { inputs: NamedTensor[], backend?: Backend } & Precision, answer: Tensors },
  *   inputs: { args: { data: unknown, feed: { sample_rate?: number, images: object } }, answer: Tensors },
- *   profile: { args: { backend?: Backend } & Precision, answer: Record<string, any> },
+ *   profile: { args: { inputs?: NamedTensor[], backend?: Backend } & Precision, answer: Record<string, any> },
  * }} Methods
  */
 
@@ -220,14 +232,23 @@ export class Model {
    * @returns {Promise<Record<string, Tensor>>}
    */
   async run(inputs, { backend, float16, onProgress, onWarning } = {}) {
-    const tensors = Object.entries(inputs).map(([name, { data, shape }]) => {
-      const dtype = this.#inputs.find((input) => input.name === name)?.dtype ?? "float32";
-      return { name, dtype, shape: Array.from(shape), bytes: bytesOf(name, data, dtype) };
-    });
+    const tensors = this.#named(inputs);
     // The bytes are copies, so the worker may take them over.
     const buffers = tensors.map(({ bytes }) => bytes.buffer);
     const outputs = await call(this.#channel, "run", { inputs: tensors, backend, float16 }, onProgress, buffers);
     return byName(outputs, onWarning);
+  }
+
+  /**
+   * Copies of a script's inputs, as the engine takes them.
+   * @param {Record<string, Input>} inputs
+   * @returns {NamedTensor[]}
+   */
+  #named(inputs) {
+    return Object.entries(inputs).map(([name, { data, shape }]) => {
+      const dtype = this.#inputs.find((input) => input.name === name)?.dtype ?? "float32";
+      return { name, dtype, shape: Array.from(shape), bytes: bytesOf(name, data, dtype) };
+    });
   }
 
   /**
@@ -243,11 +264,11 @@ export class Model {
   }
 
   /**
-   * The figures that `tensorlathe bench --json` prints.
-   * @param {{ backend?: Backend } & Precision} [options]
+   * The figures that `tensorlathe bench --json` prints. Without `inputs`, the model is timed on seeded ones.
+   * @param {{ inputs?: Record<string, Input>, backend?: Backend } & Precision} [options]
    */
-  profile({ backend, float16 } = {}) {
-    return call(this.#channel, "profile", { backend, float16 });
+  async profile({ inputs, backend, float16 } = {}) {
+    return call(this.#channel, "profile", { inputs: inputs && this.#named(inputs), backend, float16 });
   }
 
   /** Ends the worker. Calls that are under way fail. */

@@ -13,7 +13,7 @@ use tensorlathe_core::{
 use tensorlathe_data::Images;
 use tensorlathe_data::samples::Preview;
 use tensorlathe_debug::Feed;
-use tensorlathe_view::{Finding, Listing};
+use tensorlathe_view::{Finding, Inspection, Listing};
 
 use crate::questions::AnyQuestion;
 use crate::trial::{TrialAnswer, TrialQuestion};
@@ -37,7 +37,7 @@ macro_rules! requests {
 
 requests! {
     "open": Open => Vec<ValueInfo>;
-    "inspect": Inspect => Report;
+    "inspect": Inspect => Inspection;
     "edit": Reedit => ();
     "cluster": KeepCluster => ();
     "show": Show => Overview;
@@ -189,6 +189,8 @@ pub struct Run {
 /// Times the model, and each of its nodes.
 #[derive(Serialize, Deserialize)]
 pub struct TimeNodes {
+    /// A script's tensors. Without them the inputs are seeded.
+    pub inputs: Option<Vec<NamedTensor>>,
     pub backend: Option<Backend>,
     pub float16: Option<bool>,
 }

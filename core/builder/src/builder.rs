@@ -180,6 +180,11 @@ impl Builder {
         self.graph.borrow().producer(value).map(|node| (node.op.clone(), node.operands.clone()))
     }
 
+    /// The name of the source node that a value comes from. An input has none.
+    pub fn origin_of(&self, value: ValueId) -> Option<Arc<str>> {
+        self.graph.borrow().producer(value).map(|node| node.origin.clone())
+    }
+
     /// What a value is a reshape of, or else the value itself.
     pub fn before_reshape(&self, value: ValueId) -> ValueId {
         match self.producer(value) {

@@ -9,8 +9,9 @@ use bytes::Bytes;
 use flate2::bufread::MultiGzDecoder;
 use tar::EntryType;
 use tensorlathe_ir::{Error, Result, limits};
+use zip::result::ZipError;
 
-use crate::{File, Files};
+use crate::{File, Files, damage};
 
 const TAR_BLOCK: u64 = 512;
 const TAR_MAGIC_OFFSET: usize = 257;
@@ -35,7 +36,7 @@ fn is_tar(head: &[u8]) -> bool {
 }
 
 fn damaged(error: impl Display) -> Error {
-    invalid!("the archive is cut short or damaged ({error})")
+    damage::damaged("the archive", &error)
 }
 
 fn too_large() -> Error {
@@ -67,7 +68,7 @@ fn read_entry(entry: &mut dyn Read, size: u64, allowance: &mut u64) -> Result<By
 }
 
 fn from_zip(zip: &File) -> Result<Files> {
-    let damaged = |error| invalid!("the zip is cut short or damaged ({error})");
+    let damaged = |error: ZipError| damage::damaged("the zip", &error);
     let mut archive = zip::ZipArchive::new(Cursor::new(zip.read_all()?)).map_err(damaged)?;
     let total = archive.decompressed_size().unwrap_or_default();
     ensure_limit!(total <= limits::UNZIPPED_BYTES.into(), "the zip unpacks to {total} bytes, past the limit of 3 GiB");

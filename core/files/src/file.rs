@@ -6,6 +6,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use tensorlathe_ir::{Blob, FileRange, Result};
 
+use crate::damage::cut_short;
+
 const READ_BUFFER_BYTES: usize = 1 << 20;
 
 /// A path, and a way to read the bytes there. Clones share those.
@@ -25,8 +27,7 @@ impl File {
     pub fn check_range(&self, offset: u64, length: u64) -> Result<()> {
         let end = offset.saturating_add(length);
         if end > self.size() {
-            let error = invalid!("{} is cut short: it has {} bytes, and {end} are needed", self.path, self.size());
-            return Err(error.about_file(&self.path));
+            return Err(cut_short(&self.path, self.size(), end).about_file(&self.path));
         }
         Ok(())
     }

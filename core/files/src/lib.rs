@@ -1,14 +1,15 @@
 //! The files that make up a model or its data. This crate opens none itself: the host gives it their bytes.
 //!
 //! A [`File`] is read range by range, and [`Files`] is the set that a user gave. [`archive`] unpacks one file into such
-//! a set. [`refuse_stand_in`] recognises a failed download, [`Notes`] collects what was skipped or assumed, and
-//! [`checksum`] has the CRC-32C that several formats use.
+//! a set. [`refuse_stand_in`] recognises a failed download, and [`damage`] words the errors for one that stopped early.
+//! [`Notes`] collects what was skipped or assumed, and [`checksum`] has the CRC-32C that several formats use.
 
 #[macro_use]
 extern crate tensorlathe_ir;
 
 pub mod archive;
 pub mod checksum;
+pub mod damage;
 mod file;
 mod files;
 mod notes;

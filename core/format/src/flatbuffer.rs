@@ -7,7 +7,8 @@ use std::cell::Cell;
 use std::ops::Range;
 
 use bytemuck::Pod;
-use tensorlathe_ir::{Error, Result};
+use tensorlathe_files::damage::{cut_short, damaged};
+use tensorlathe_ir::Result;
 
 /// The size of an offset, and of the length that starts a vector or a string.
 const WORD: usize = 4;
@@ -21,6 +22,7 @@ pub struct Buffer<'a> {
     bytes: &'a [u8],
     /// Bytes that may still be copied out. Tables can share a vector, so a small file could otherwise be endless.
     allowance: Cell<usize>,
+    furthest_read: Cell<usize>,
 }
 
 /// A table in a [`Buffer`]. A slot is the number of a field, counted from 0 in the order of the schema.
@@ -30,13 +32,14 @@ pub struct Table<'a> {
     position: usize,
 }
 
-fn cut_short() -> Error {
-    Error::new("the file is cut short or damaged: it points past its end")
-}
-
 impl<'a> Buffer<'a> {
     pub fn new(bytes: &'a [u8]) -> Self {
-        Self { bytes, allowance: Cell::new(bytes.len().saturating_mul(ALLOWANCE_FACTOR)) }
+        Self { bytes, allowance: Cell::new(bytes.len().saturating_mul(ALLOWANCE_FACTOR)), furthest_read: Cell::new(0) }
+    }
+
+    /// Where the last of the ranges that have been asked for ends.
+    pub fn furthest_read(&self) -> usize {
+        self.furthest_read.get()
     }
 
     pub fn root(&'a self) -> Result<Table<'a>> {
@@ -46,8 +49,11 @@ impl<'a> Buffer<'a> {
     /// The `length` bytes from `start` on, if the file has them.
     pub fn range(&self, start: usize, length: usize) -> Result<Range<usize>> {
         match start.checked_add(length) {
-            Some(end) if end <= self.bytes.len() => Ok(start..end),
-            _ => Err(cut_short()),
+            Some(end) if end <= self.bytes.len() => {
+                self.furthest_read.set(self.furthest_read.get().max(end));
+                Ok(start..end)
+            }
+            _ => Err(cut_short("the file", self.bytes.len() as u64, (start as u64).saturating_add(length as u64))),
         }
     }
 
@@ -64,7 +70,7 @@ impl<'a> Buffer<'a> {
     /// Takes bytes that are about to be copied from the allowance.
     fn charge(&self, range: &Range<usize>) -> Result<()> {
         let left = self.allowance.get().checked_sub(range.len());
-        self.allowance.set(left.ok_or_else(|| Error::new("the file is damaged: its tables overlap"))?);
+        self.allowance.set(left.ok_or_else(|| damaged("the file", &"its tables overlap"))?);
         Ok(())
     }
 }
@@ -73,7 +79,7 @@ impl<'a> Table<'a> {
     /// The position of a field, unless the table leaves it out.
     fn field(&self, slot: usize) -> Result<Option<usize>> {
         let vtable = self.position as i64 - i64::from(self.buffer.read::<i32>(self.position)?);
-        let vtable = usize::try_from(vtable).map_err(|_| cut_short())?;
+        let vtable = usize::try_from(vtable).map_err(|_| damaged("the file", &"it points before its start"))?;
         let entry = VTABLE_HEADER + size_of::<u16>() * slot;
         if entry >= self.buffer.read::<u16>(vtable)?.into() {
             return Ok(None);

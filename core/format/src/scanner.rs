@@ -1,5 +1,6 @@
 //! A cursor over the text of a model, which skips white space and comments.
 
+use tensorlathe_files::damage::ADVICE;
 use tensorlathe_ir::{Error, Result};
 
 /// A position in a text. Clone it to look ahead, or to go back.
@@ -26,12 +27,21 @@ impl<'a> Scanner<'a> {
         let consumed = &self.text[..self.text.len() - self.rest.len()];
         let line = consumed.matches('\n').count() + 1;
         let column = consumed.rsplit('\n').next().unwrap_or_default().chars().count() + 1;
-        let error = if self.rest.is_empty() && !error.to_string().contains("cut short") {
-            error.within("the file is cut short")
+        error.within(format!("line {line}, column {column}"))
+    }
+
+    /// The same for an error that has stopped a parser here, which may be because the text is cut short.
+    pub fn stopped_by(&self, error: Error) -> Error {
+        // Each of these texts ends with a bracket or a line break, unless its last line is unfinished.
+        let is_in_unfinished_line = self.text.contains('\n') && !self.rest.contains('\n') && !self.rest.ends_with('}');
+        let error = if error.to_string().contains("cut short") {
+            error.followed_by(&format!("; {ADVICE}"))
+        } else if self.rest.is_empty() || is_in_unfinished_line {
+            invalid!("the file is cut short; {ADVICE} ({error})")
         } else {
             error
         };
-        error.within(format!("line {line}, column {column}"))
+        self.located(error)
     }
 
     /// The text from the next token on.

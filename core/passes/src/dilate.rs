@@ -8,10 +8,14 @@
 use tensorlathe_ir::prim::{Conv, Layout, Padding, Prim, Slice, SliceAxis, permute};
 use tensorlathe_ir::{Dim, Graph, Result, ValueId};
 
-use crate::rewriting::{Matcher, Rewriter, rewrite};
+use crate::rewriting::{FoldedOrigin, Matcher, Rewriter, rewrite_products};
 
 pub fn run(graph: &Graph) -> Result<Graph> {
-    rewrite(graph, |r, node, operands| match &node.op {
+    with_origin(graph, FoldedOrigin::LastOp)
+}
+
+pub(crate) fn with_origin(graph: &Graph, folded_origin: FoldedOrigin) -> Result<Graph> {
+    rewrite_products(graph, folded_origin, |r, node, operands| match &node.op {
         Prim::Transpose(transpose) => Ok(fuse_transposes(r, &transpose.perm, operands[0])),
         Prim::Slice(slice) => Ok(fuse_pad_and_crop(r, slice, operands[0])),
         _ => Ok(None),

@@ -7,7 +7,7 @@ use tensorlathe_ir::prim::{Activation, Binary, Conv, Padding, Prim};
 use tensorlathe_ir::{Dim, Graph, Result, ValueId};
 
 use crate::quantized::trained;
-use crate::rewriting::{LARGEST_FOLDED_BIAS, Matcher, Rewriter, largest_magnitude, rewrite};
+use crate::rewriting::{FoldedOrigin, LARGEST_FOLDED_BIAS, Matcher, Rewriter, largest_magnitude, rewrite_products};
 
 /// With such a factor, large weights are not computed only to look at their range.
 const ORDINARY_FACTORS: Range<f64> = 1e-6..1e6;
@@ -19,7 +19,11 @@ const WEIGHTS: usize = 1;
 const BIAS: usize = 2;
 
 pub fn run(graph: &Graph) -> Result<Graph> {
-    rewrite(graph, |r, node, operands| match (&node.op, operands) {
+    with_origin(graph, FoldedOrigin::LastOp)
+}
+
+pub(crate) fn with_origin(graph: &Graph, folded_origin: FoldedOrigin) -> Result<Graph> {
+    rewrite_products(graph, folded_origin, |r, node, operands| match (&node.op, operands) {
         (Prim::Conv(conv), _) => fuse_padding(r, conv, operands),
         (Prim::Unary(op), &[x]) => match Activation::of(*op) {
             Some(activation) => fuse_activation(r, activation, x),

@@ -40,7 +40,7 @@ pub fn prepare(graph: &Graph, optimizes: bool, for_cpu: &CpuNodes) -> Result<Gra
     if fft::has_transform(&graph) {
         graph = Cow::Owned(fft::run(&graph, &|_, _| false)?);
     }
-    let pipeline = Pipeline { optimizes, ..Pipeline::default() };
+    let pipeline = Pipeline { optimizes, keeps_product_origins: true, ..Pipeline::default() };
     let graph = pipeline.simplify(&graph, Layout::ChannelsLast)?;
     if needs_fences { remove_fences(&graph) } else { Ok(graph) }
 }

@@ -11,7 +11,7 @@ use tensorlathe_ir::{Graph, Result};
 
 use crate::clean::clean;
 use crate::op_names::kind_of;
-use crate::rewriting::Pass;
+use crate::rewriting::{FoldedOrigin, Pass};
 use crate::{dilate, fuse, layers, layout, merge};
 
 /// What one pass of a conversion changed.
@@ -46,6 +46,8 @@ pub struct Pipeline {
     pub keeps_quantization: bool,
     /// Whether an input that has a default may stay an input, where the target can hold that.
     pub keeps_defaults: bool,
+    /// Whether a convolution or a matmul keeps its origin when later ops are folded into it, as a profile needs.
+    pub keeps_product_origins: bool,
     pub changes: RefCell<Vec<Change>>,
     pub warnings: RefCell<Vec<String>>,
 }
@@ -57,14 +59,22 @@ impl Pipeline {
             Layout::ChannelsFirst => |graph| layout::run(graph, Layout::ChannelsFirst),
             Layout::ChannelsLast => |graph| layout::run(graph, Layout::ChannelsLast),
         };
+        let [dilate, fuse]: [Pass; 2] = if self.keeps_product_origins {
+            [
+                |graph| dilate::with_origin(graph, FoldedOrigin::Product),
+                |graph| fuse::with_origin(graph, FoldedOrigin::Product),
+            ]
+        } else {
+            [dilate::run, fuse::run]
+        };
         let passes: &[(&str, Pass)] = if self.optimizes {
             &[
-                ("dilate", dilate::run),
+                ("dilate", dilate),
                 ("merge", merge::run),
                 ("recognize", layers::after_merging),
-                ("fuse", fuse::run),
+                ("fuse", fuse),
                 ("layout", assign_layout),
-                ("fuse", fuse::run),
+                ("fuse", fuse),
             ]
         } else {
             &[("layout", assign_layout)]

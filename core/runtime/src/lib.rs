@@ -23,7 +23,7 @@ pub use accelerator::{Accelerator, DeviceTensor, Launch, Pending};
 pub use placement::{Clock, Placement, Timing};
 pub use plan::CpuNodes;
 #[doc(hidden)]
-pub use plan::{is_float_work, stage_from};
+pub use plan::{Step, is_float_work, stage_from};
 pub use session::Session;
 // How a step's work is described, to an accelerator as to the CPU.
 pub use tensorlathe_cpu::{

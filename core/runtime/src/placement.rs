@@ -70,7 +70,8 @@ impl std::ops::AddAssign<&Placement> for Placement {
     }
 }
 
-/// The time that one kernel of one node took. Fused ops count for one of their nodes.
+/// The time that one kernel of one node took. Nodes that are fused count for their convolution or matmul, or
+/// else for the last of them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Timing {
     pub node: String,
@@ -80,6 +81,9 @@ pub struct Timing {
     pub ms: f64,
     /// The size of the operands and results.
     pub bytes: u64,
+    /// The other nodes whose work is done in the same step, in running order.
+    #[serde(default)]
+    pub fused: Vec<String>,
 }
 
 /// Gives milliseconds since some fixed moment.

@@ -49,6 +49,18 @@ impl Session {
         &self.state.store.graph
     }
 
+    /// The steps of the graph's plan, in running order.
+    #[doc(hidden)]
+    pub fn steps(&self) -> &[Step] {
+        &self.steps
+    }
+
+    /// The sessions of its branches and loops.
+    #[doc(hidden)]
+    pub fn regions(&self) -> impl Iterator<Item = &Session> {
+        self.prepared.iter().flat_map(|prepared| &prepared.regions)
+    }
+
     /// Times the steps of the next runs, or stops. Gives the steps that have run since the last call.
     #[doc(hidden)]
     pub fn set_clock(&mut self, clock: Option<Clock>) -> Vec<StepTime> {

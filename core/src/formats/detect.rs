@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
+use tensorlathe_files::damage::ADVICE;
 use tensorlathe_files::{File, Files, Notes, archive, refuse_stand_in};
 use tensorlathe_format::source::Source;
 use tensorlathe_format::{Evidence, Folder, Head, ModelFiles, Module, Prominence, Reader};
@@ -97,7 +98,7 @@ fn candidates<'a>(folder: &Folder<'a>) -> Result<Vec<&'a File>> {
 fn sniff(file: &File) -> Result<Content> {
     let bytes = file.read(0, file.size().min(Head::LENGTH as u64))?;
     refuse_stand_in(&bytes)?;
-    ensure!(!bytes.is_empty(), "the file is empty");
+    ensure!(!bytes.is_empty(), "the file is empty; {ADVICE}");
     let strongest = Head::with(file, &bytes, |head| {
         let claims = readers().filter_map(|reader| Some((reader.sniff(head)?, reader)));
         claims.min_by_key(|(evidence, _)| Reverse(*evidence))
@@ -108,8 +109,21 @@ fn sniff(file: &File) -> Result<Content> {
     if !matches!(strongest, Some((Evidence::Magic, _))) {
         refuse_other_kinds(file, &bytes)?;
     }
-    let Some((_, reader)) = strongest else { bail!("this is not a model. {}", what_is_opened()) };
+    let Some((_, reader)) = strongest else {
+        ensure!(
+            !is_named_as_model(file),
+            "this is not a model, or it is cut short or damaged; {ADVICE}. {}",
+            what_is_opened()
+        );
+        bail!("this is not a model. {}", what_is_opened())
+    };
     Ok(Content::Model(reader))
+}
+
+/// Whether a file has the extension of a model or an archive.
+fn is_named_as_model(file: &File) -> bool {
+    let extension = file.extension();
+    readers().flat_map(|reader| reader.extensions()).chain(&ARCHIVE_EXTENSIONS).any(|known| *known == extension)
 }
 
 /// Says what to do with the files that people often take for a model.

@@ -2,10 +2,13 @@
 
 mod demands;
 mod gradient;
+mod input_types;
+mod named_sizes;
 pub mod plan;
 pub mod profile;
 mod report;
 mod run;
+mod run_steps;
 pub mod sample;
 mod scaling;
 pub mod trace;
@@ -16,9 +19,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use tensorlathe_files::Files;
 use tensorlathe_format::lower::{Dialect, Lowered, Names, Request, Written, lower};
-use tensorlathe_format::source::{Size, Source};
+use tensorlathe_format::source::{Port, Size, Source};
 use tensorlathe_format::{ImageLayout, Module};
-use tensorlathe_ir::{Error, Result};
+use tensorlathe_ir::{DType, Error, Result};
 
 use crate::formats::{self, Format};
 pub use plan::Device;
@@ -35,6 +38,11 @@ pub(crate) type Shapes = Vec<(String, Vec<Size>)>;
 pub struct OpenOptions {
     /// Shapes that replace those of the inputs, by name.
     pub shapes: BTreeMap<String, Vec<Size>>,
+    /// Sizes for free dimensions, in every input that has them, by the names that the report shows once `shapes` is
+    /// applied. `batch` also stands for each first axis that the file leaves unnamed.
+    pub dims: BTreeMap<String, i64>,
+    /// Element types that replace those of the inputs, by name.
+    pub dtypes: BTreeMap<String, DType>,
     /// The signature to use, where there are several.
     pub signature: Option<String>,
     /// Tensors to make inputs of, cutting off what comes before them.
@@ -75,7 +83,7 @@ pub struct Model {
     /// The module's entry that this model is.
     #[doc(hidden)]
     pub source: Arc<Source>,
-    /// How the source was lowered: the shapes, cuts and renames that the user chose.
+    /// How the source was lowered: the shapes, types, cuts and renames that the user chose.
     pub(crate) request: Request,
     /// The source as primitives, with the inferred type of each of its values.
     #[doc(hidden)]
@@ -106,16 +114,28 @@ impl Model {
     }
 
     fn with_options(name: String, module: Arc<Module>, source: Arc<Source>, options: &OpenOptions) -> Result<Self> {
-        let OpenOptions { shapes, inputs, outputs, renames, pins, .. } = options.clone();
-        // The options go by the old names, but a request's shapes go by the new ones.
+        let OpenOptions { shapes, dtypes, inputs, outputs, renames, pins, .. } = options.clone();
+        // The options go by the old names, but a request's shapes and types go by the new ones.
         let new_name = |name: String| renames.get(&name).cloned().unwrap_or(name);
         let shapes = shapes.into_iter().map(|(name, shape)| (new_name(name), shape)).collect();
+        let mut renamed_dtypes = BTreeMap::new();
+        for (name, dtype) in dtypes {
+            renamed_dtypes.insert(new_name(name), dtype);
+        }
+        let dtypes = renamed_dtypes;
         let mut decompositions = Vec::new();
         for text in &options.decompositions {
             decompositions.extend(formats::decompositions(text).map_err(|error| error.within("the decompositions"))?);
         }
-        let request = Request { shapes, inputs, outputs, renames, decompositions, ..Request::default() };
-        let model = Self { pins, ..Self::new(name, module, source, request)? };
+        let request = Request { shapes, dtypes, inputs, outputs, renames, decompositions, ..Request::default() };
+        let mut model = Self::new(name, module, source, request)?;
+        if !options.dtypes.is_empty() || !model.untyped_inputs().is_empty() {
+            model = model.with_settled_dtypes()?;
+        }
+        if !options.dims.is_empty() {
+            model = model.with_named_sizes(&options.dims)?;
+        }
+        model.pins = pins;
         model.check_pins()?;
         Ok(model)
     }
@@ -133,6 +153,11 @@ impl Model {
             pins: BTreeMap::new(),
             conversion_warnings: vec![],
         })
+    }
+
+    /// The inputs whose element type is not known.
+    fn untyped_inputs(&self) -> Vec<&Port> {
+        self.lowered.inputs.iter().filter(|port| self.lowered.values[port.value.0].dtype.is_none()).collect()
     }
 
     /// The same entry, lowered as `request` says. It has no pins.
@@ -172,6 +197,8 @@ impl Model {
     pub fn with_shape(&self, input: &str, shape: Option<Vec<Size>>) -> Result<Self> {
         let mut request = self.request.clone();
         request.shapes.remove(input);
+        let port = self.lowered.inputs.iter().find(|port| port.name == input);
+        request.fixed_sizes.retain(|fixed| port.is_none_or(|port| port.value != fixed.input));
         request.shapes.extend(shape.map(|shape| (input.to_string(), shape)));
         Ok(Self { pins: self.pins.clone(), ..self.relowered(request)? })
     }

@@ -217,7 +217,7 @@ impl Model {
             diagnostics.push((Some(*node), warning(name, format!("{op}: {text}"))));
         }
         // With an input's shape replaced, the stored shapes are for another model.
-        if self.request.shapes.is_empty() {
+        if self.request.shapes.is_empty() && self.request.fixed_sizes.is_empty() {
             for (index, node) in self.source.graph.nodes.iter().enumerate() {
                 let warnings = node.outputs.iter().filter_map(|&value| self.wrong_stored_shape(node, value));
                 diagnostics.extend(warnings.map(|warning| (Some(index), warning)));

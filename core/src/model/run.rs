@@ -108,9 +108,14 @@ impl Runner {
         run
     }
 
-    /// Runs the model on inputs of the shapes of the last run, and gives each node's time. A GPU that has no
-    /// timestamp queries gives none for its nodes.
-    pub(crate) async fn profile(&mut self, inputs: &[(String, Tensor)], clock: Clock) -> Result<Vec<Timing>> {
+    /// Runs the model `runs` times on inputs of the shapes of the last run, and gives the time of each step that has
+    /// run, with no op and no fused nodes yet. A GPU that has no timestamp queries gives none for its steps.
+    pub(crate) async fn time_steps(
+        &mut self,
+        inputs: &[(String, Tensor)],
+        clock: Clock,
+        runs: usize,
+    ) -> Result<Vec<Timing>> {
         // Setting or clearing the clock gives what has been measured since it was last set.
         let set_clock = |runner: &mut Self, clock: Option<Clock>| {
             let gpu_times = runner.accelerator.as_ref().map_or(vec![], |gpu| gpu.set_timing(clock.is_some()));
@@ -118,28 +123,35 @@ impl Runner {
             (gpu_times.into_iter(), steps)
         };
         set_clock(self, Some(clock));
-        let run = self.run(inputs, &|_| {}).await;
-        let (mut gpu_times, steps) = set_clock(self, None);
-        run?;
-
-        let ops: HashMap<&str, &str> =
-            self.model.source.graph.all_nodes().map(|node| (&*node.name, node.shown_op())).collect();
-        // The steps that share a node, a kernel and a device add up to one timing.
-        let mut timings = Vec::<Timing>::new();
-        let mut positions = HashMap::new();
-        for step in steps {
-            let on_gpu = step.ms.is_none();
-            let Some(ms) = step.ms.or_else(|| gpu_times.next()) else { continue };
-            let position = *positions.entry((step.node.clone(), step.kernel, on_gpu)).or_insert(timings.len());
-            if position == timings.len() {
-                let node = step.node.to_string();
-                let op = ops.get(&*step.node).copied().unwrap_or("input or output").to_string();
-                timings.push(Timing { node, op, kernel: step.kernel.into(), on_gpu, ms: 0.0, bytes: 0 });
+        let mut outcome = Ok(());
+        for _ in 0..runs {
+            outcome = self.run(inputs, &|_| {}).await.map(drop);
+            if outcome.is_err() {
+                break;
             }
-            timings[position].ms += ms;
-            timings[position].bytes += step.bytes;
+        }
+        let (mut gpu_times, steps) = set_clock(self, None);
+        outcome?;
+
+        let mut timings = Vec::new();
+        for step in steps {
+            let Some(ms) = step.ms.or_else(|| gpu_times.next()) else { continue };
+            timings.push(Timing {
+                node: step.node.to_string(),
+                op: String::new(),
+                kernel: step.kernel.into(),
+                on_gpu: step.ms.is_none(),
+                ms,
+                bytes: step.bytes,
+                fused: vec![],
+            });
         }
         Ok(timings)
+    }
+
+    /// The session of the last run, unless the GPU failed in it.
+    pub(crate) fn last_session(&self) -> Option<&Session> {
+        self.prepared.as_ref().map(|(session, _)| session)
     }
 
     /// Runs on the present device, with no fallback.

@@ -2,9 +2,11 @@
 //!
 //! A size that is not fixed counts as 1. A loop counts as one turn, and a branch as all its sides.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
+use tensorlathe_core::{Model, Report};
+use tensorlathe_format::lower::NodeStatus;
 use tensorlathe_ir::prim::Prim;
 use tensorlathe_ir::{Dim, Graph, Node};
 
@@ -39,7 +41,9 @@ fn merged(a: Cost, b: Cost) -> Cost {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct CostRow {
     pub name: String,
-    /// The group, or an op's first node.
+    /// The op, in a node's row.
+    pub op: String,
+    /// The node, the group, or an op's dearest node.
     pub item: usize,
     pub nodes: usize,
     pub cost: Cost,
@@ -51,6 +55,67 @@ pub struct Costs {
     pub by_op: Vec<CostRow>,
     /// The outermost groups, if there are too many for all.
     pub by_group: Vec<CostRow>,
+    /// The dearest nodes by each measure, if there are too many for all. They are in the order of their items.
+    pub by_node: Vec<CostRow>,
+    /// How many nodes' work is missing from these figures, since they have not been lowered or their sizes are unknown.
+    pub left_out: usize,
+}
+
+/// A model's costs in all, as reports give them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TotalCosts {
+    pub parameters: u64,
+    pub weight_bytes: u64,
+    pub multiply_adds: u64,
+    pub peak_bytes: u64,
+    /// As [`Costs::left_out`].
+    pub left_out: usize,
+    /// The inputs' free sizes, each of which counts as 1.
+    pub free_sizes: Vec<String>,
+}
+
+/// What `inspect` gives: a model's report, and its costs.
+#[derive(Serialize, Deserialize)]
+pub struct Inspection {
+    #[serde(flatten)]
+    pub report: Report,
+    pub costs: TotalCosts,
+}
+
+impl Inspection {
+    #[inline(never)]
+    pub fn of(model: &Model) -> Self {
+        Self { report: model.inspect(), costs: TotalCosts::of(model) }
+    }
+}
+
+impl TotalCosts {
+    fn of(model: &Model) -> Self {
+        let total = direct_costs(&Outline::new(model)).into_iter().fold(Cost::default(), merged);
+        let figure = |measure: Measure| total[measure as usize] as u64;
+        let mut free_sizes = Vec::new();
+        for port in &model.lowered.inputs {
+            for size in model.lowered.values[port.value.0].dims.iter().flatten().filter(|size| size.known().is_none()) {
+                let name = size.to_string();
+                if !free_sizes.contains(&name) {
+                    free_sizes.push(name);
+                }
+            }
+        }
+        Self {
+            parameters: figure(Measure::Parameters),
+            weight_bytes: figure(Measure::Bytes),
+            multiply_adds: figure(Measure::MultiplyAdds),
+            peak_bytes: figure(Measure::PeakMemory),
+            left_out: left_out(model),
+            free_sizes,
+        }
+    }
+}
+
+/// What tells which of two nodes is the dearer: multiply-adds, then parameters, then memory.
+fn dearness(cost: &Cost) -> [f64; 3] {
+    [Measure::MultiplyAdds, Measure::Parameters, Measure::PeakMemory].map(|measure| cost[measure as usize])
 }
 
 /// The number of elements in a shape.
@@ -78,10 +143,10 @@ fn multiply_adds(graph: &Graph, node: &Node) -> f64 {
 }
 
 /// Charges each primitive's work to the source node that it comes from, or to the whole model if that has no item.
-fn add_multiply_adds(graph: &Graph, names: &HashMap<&str, usize>, costs: &mut [Cost]) {
-    for node in graph.live_nodes() {
+fn add_multiply_adds(graph: &Graph, nodes: Vec<&Node>, names: &HashMap<&str, usize>, costs: &mut [Cost]) {
+    for node in nodes {
         for region in node.op.regions() {
-            add_multiply_adds(region, names, costs);
+            add_multiply_adds(region, region.live_nodes(), names, costs);
         }
         let work = multiply_adds(graph, node);
         if work > 0.0 {
@@ -91,11 +156,37 @@ fn add_multiply_adds(graph: &Graph, names: &HashMap<&str, usize>, costs: &mut [C
     }
 }
 
+/// How many of the nodes that the outputs need have work that cannot be counted.
+fn left_out(model: &Model) -> usize {
+    let lowered = &model.lowered;
+    let mut names = HashSet::new();
+    note_unknown_products(&lowered.graph, lowered.needed_primitives(), &mut names);
+    for (position, node) in model.source.graph.nodes.iter().enumerate() {
+        if lowered.needed[position] && lowered.statuses[position] != NodeStatus::Lowered {
+            names.insert(&node.name);
+        }
+    }
+    names.len()
+}
+
+/// Notes the source nodes whose convolutions or matmuls have a size that does not follow from the inputs' sizes.
+fn note_unknown_products<'a>(graph: &'a Graph, nodes: Vec<&'a Node>, names: &mut HashSet<&'a str>) {
+    for node in nodes {
+        for region in node.op.regions() {
+            note_unknown_products(region, region.live_nodes(), names);
+        }
+        if node.op.is_product() && graph.symbols_of(node).iter().any(|symbol| !symbol.is_input()) {
+            names.insert(&node.origin);
+        }
+    }
+}
+
 /// Each item's costs, without those of the items within it.
 fn direct_costs(outline: &Outline) -> Vec<Cost> {
     let mut costs = vec![Cost::default(); outline.items.len()];
     add_weights(outline, &mut costs);
-    add_multiply_adds(&outline.model.lowered.graph, &outline.by_name(), &mut costs);
+    let lowered = &outline.model.lowered;
+    add_multiply_adds(&lowered.graph, lowered.needed_primitives(), &outline.by_name(), &mut costs);
     add_peak_memory(outline, &mut costs);
     costs
 }
@@ -154,27 +245,57 @@ impl View {
         self.costs.get_or_init(|| self.outline.roll_up(direct_costs(&self.outline), merged))
     }
 
-    /// The tables of costs: in all, by op and by group.
+    /// The tables of costs: in all, by op, by group and by node.
     #[inline(never)]
     pub fn costs(&self) -> Costs {
-        Costs { total: self.cost_row(ROOT), by_op: self.costs_by_op(), by_group: self.costs_by_group() }
+        let direct = direct_costs(&self.outline);
+        Costs {
+            total: self.cost_row(ROOT),
+            by_op: self.costs_by_op(&direct),
+            by_group: self.costs_by_group(),
+            by_node: self.costs_by_node(&direct),
+            left_out: left_out(&self.outline.model),
+        }
     }
 
     fn cost_row(&self, item: usize) -> CostRow {
         let name = self.outline.items[item].name.clone();
-        CostRow { name, item, nodes: self.counts[item].nodes, cost: self.all_costs()[item] }
+        CostRow { name, op: String::new(), item, nodes: self.counts[item].nodes, cost: self.all_costs()[item] }
     }
 
-    fn costs_by_op(&self) -> Vec<CostRow> {
-        let costs = direct_costs(&self.outline);
+    fn costs_by_op(&self, costs: &[Cost]) -> Vec<CostRow> {
         let mut rows = BTreeMap::<&str, CostRow>::new();
         for (id, item) in self.outline.items.iter().enumerate().filter(|(_, item)| item.is_node()) {
             let empty_row = || CostRow { name: item.title.clone(), item: id, ..CostRow::default() };
             let row = rows.entry(&item.title).or_insert_with(empty_row);
+            if dearness(&costs[id]) > dearness(&costs[row.item]) {
+                row.item = id;
+            }
             row.nodes += 1;
             row.cost = merged(row.cost, costs[id]);
         }
         rows.into_values().take(MOST_ROWS).collect()
+    }
+
+    /// A branch or a loop has only its direct costs here, since the nodes within it have rows of their own.
+    fn costs_by_node(&self, costs: &[Cost]) -> Vec<CostRow> {
+        let items = &self.outline.items;
+        let mut nodes: Vec<usize> = (0..items.len()).filter(|&id| items[id].is_node()).collect();
+        let mut is_listed = vec![false; items.len()];
+        for measure in Measure::ALL {
+            let figure = |id: usize| costs[id][measure as usize];
+            if nodes.len() > MOST_ROWS {
+                nodes.select_nth_unstable_by(MOST_ROWS, |&a, &b| figure(b).total_cmp(&figure(a)).then(a.cmp(&b)));
+            }
+            for &id in nodes.iter().take(MOST_ROWS) {
+                is_listed[id] |= figure(id) > 0.0;
+            }
+        }
+        let row = |id: usize| {
+            let op = self.outline.node(id)?.shown_op().into();
+            Some(CostRow { name: items[id].name.clone(), op, item: id, nodes: 1, cost: costs[id] })
+        };
+        (0..items.len()).filter(|&id| is_listed[id]).filter_map(row).collect()
     }
 
     /// The groups from the outermost inwards.

@@ -32,7 +32,7 @@ mod text;
 mod view;
 mod weights;
 
-pub use costs::{Cost, CostRow, Costs, Measure};
+pub use costs::{Cost, CostRow, Costs, Inspection, Measure, TotalCosts};
 pub use describe::describe;
 pub use detail::{Detail, Operand, Outcome};
 pub use devices::MOST_DEVICE_NAMES;

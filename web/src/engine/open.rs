@@ -1,6 +1,7 @@
 //! Opens a model, edits it, and reports on it.
 
 use tensorlathe_core::{Model, OpenOptions, Result};
+use tensorlathe_view::Inspection;
 use tensorlathe_web::FileEntries;
 use tensorlathe_web::requests::{Inspect, Open, Reedit};
 
@@ -22,7 +23,7 @@ pub fn open(state: &mut State, args: Args<Open>) -> Result<Reply<Open>> {
 
 #[inline(never)]
 pub fn inspect(state: &State, _: Args<Inspect>) -> Result<Reply<Inspect>> {
-    Reply::with(&state.model()?.inspect())
+    Reply::with(&Inspection::of(state.model()?))
 }
 
 #[inline(never)]

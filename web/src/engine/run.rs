@@ -2,8 +2,8 @@
 
 use std::rc::Rc;
 
-use tensorlathe_core::Result;
-use tensorlathe_web::requests::{Run, Tensors, TimeNodes};
+use tensorlathe_core::{Result, Tensor};
+use tensorlathe_web::requests::{NamedTensor, Run, Tensors, TimeNodes};
 
 use crate::call::{Args, PendingReply, Progress, Reply};
 use crate::state::State;
@@ -14,7 +14,7 @@ pub fn run<'a>(state: &'a mut State, args: Args<Run>, progress: Progress<'a>) ->
     Box::pin(async move {
         let model = state.model()?;
         let Run { inputs, backend, float16 } = args.parse()?;
-        let inputs = inputs.into_iter().map(tensors::from_script).collect::<Result<Vec<_>>>()?;
+        let inputs = from_script(inputs)?;
         let gpu = state.accelerator(backend, float16).await?;
 
         // A runner holds the prepared session and the model's variables, so it is kept while the backend is the same.
@@ -34,8 +34,16 @@ pub fn run<'a>(state: &'a mut State, args: Args<Run>, progress: Progress<'a>) ->
 pub fn time_nodes(state: &mut State, args: Args<TimeNodes>) -> PendingReply<'_, TimeNodes> {
     Box::pin(async move {
         let model = state.model()?;
-        let TimeNodes { backend, float16 } = args.parse()?;
+        let TimeNodes { inputs, backend, float16 } = args.parse()?;
+        let inputs = match inputs {
+            Some(inputs) => from_script(inputs)?,
+            None => model.sample_inputs()?.remove(0),
+        };
         let gpu = state.accelerator(backend, float16).await?;
-        Reply::with(&model.profile(gpu, Rc::new(clock::now)).await?)
+        Reply::with(&model.profile_on(&inputs, gpu, Rc::new(clock::now)).await?)
     })
+}
+
+fn from_script(inputs: Vec<NamedTensor>) -> Result<Vec<(String, Tensor)>> {
+    inputs.into_iter().map(tensors::from_script).collect()
 }

@@ -33,6 +33,7 @@ pub const ENGINE_PARTS: &[Listed] = &[
         needs: &[],
         pins: "tensorlathe_onnx::{lower_control,lower_recurrent,lower_sequence}",
     },
+    Listed { name: "input-options", needs: &[], pins: "tensorlathe_core::model::{input_types,named_sizes}" },
     Listed { name: "onnx-search", needs: &[], pins: "tensorlathe_onnx::lower_search" },
     Listed {
         name: "onnx-rare-ops",

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use tensorlathe_ir::{Dim, Result, Symbol, Type};
+use tensorlathe_ir::{DType, Dim, Result, Symbol, Type};
 
 use super::{Decomposition, Probe, Written};
-use crate::source::{Port, Size, Stored};
+use crate::source::{Port, Size, Stored, ValueId};
 
 /// What it means when a file gives two dimensions one name.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -17,11 +17,23 @@ pub enum Names {
     Distinct,
 }
 
+/// A size for one free axis of an input. It goes by position, since the sizes' names differ from lowering to lowering.
+#[derive(Clone, Copy)]
+pub struct FixedSize {
+    pub input: ValueId,
+    pub axis: usize,
+    pub size: i64,
+}
+
 /// Which part of a model to lower, and at which input sizes.
 #[derive(Clone, Default)]
 pub struct Request {
     /// Shapes for inputs, by name, in place of the file's.
     pub shapes: BTreeMap<String, Vec<Size>>,
+    /// Sizes for axes that `shapes` and the file leave free.
+    pub fixed_sizes: Vec<FixedSize>,
+    /// Element types for inputs, by name, in place of the file's.
+    pub dtypes: BTreeMap<String, DType>,
     /// Values to make inputs of.
     pub inputs: Vec<String>,
     /// The inputs with a default that are to be given. The others are constants.
@@ -58,6 +70,16 @@ impl Request {
         Ok(())
     }
 
+    /// The element type that is given for the input `name`.
+    pub fn dtype_of(&self, name: &str) -> Option<DType> {
+        self.dtypes.get(name).or(self.dtypes.get(&format!("{name}:0"))).copied()
+    }
+
+    /// The name that the input `name` has in the file, by which the user's options go.
+    fn old_name<'a>(&'a self, name: &'a str) -> &'a str {
+        self.renames.iter().find(|(_, new)| *new == name).map_or(name, |(old, _)| old)
+    }
+
     /// Whether only a part of the model is wanted.
     pub fn is_cut(&self) -> bool {
         !self.inputs.is_empty() || !self.outputs.is_empty()
@@ -79,7 +101,7 @@ impl<'a> Declarer<'a> {
     pub fn new(request: &'a Request, inputs: &'a [Port], file_inputs: &[Port]) -> Result<Self> {
         let is_port = |name: &str| inputs.iter().chain(file_inputs).any(|port| port.name == name);
         let is_unknown = |name: &&String| !is_port(name) && !is_port(name.trim_end_matches(":0"));
-        if let Some(name) = request.shapes.keys().find(is_unknown) {
+        if let Some(name) = request.shapes.keys().chain(request.dtypes.keys()).find(is_unknown) {
             let names: Vec<&str> = inputs.iter().map(|port| port.name.as_str()).collect();
             return Err(bad_option!("the model has no input \"{name}\"; it has [{}]", names.join(", ")));
         }
@@ -90,11 +112,23 @@ impl<'a> Declarer<'a> {
         self.inputs.iter().any(|port| port.name == name)
     }
 
-    /// The type of the input `name`. A shape that the user gives wins over the `stored` one.
-    pub fn ty(&mut self, name: &str, stored: &Stored) -> Result<Type> {
+    /// The element type of the input `name`. One that the user gives wins over the `stored` one.
+    pub fn dtype(&self, name: &str, stored: &Stored) -> Option<DType> {
+        self.request.dtype_of(name).or(stored.dtype)
+    }
+
+    /// The type of an input. A shape that the user gives wins over the `stored` one.
+    pub fn ty(&mut self, port: &Port, stored: &Stored) -> Result<Type> {
+        let name = &port.name;
         let given = self.request.shapes.get(name).or(self.request.shapes.get(&format!("{name}:0")));
-        let Some(dtype) = stored.dtype else { unsupported!("only tensors of a known element type can be inputs") };
-        let Some(shape) = given.or(stored.shape.as_ref()) else { unsupported!("its rank is unknown; set its shape") };
+        let Some(dtype) = self.dtype(name, stored) else {
+            let name = self.request.old_name(name);
+            unsupported!("its element type is unknown; set it, as in --dtype {name}=float32")
+        };
+        let Some(shape) = given.or(stored.shape.as_ref()) else {
+            let name = self.request.old_name(name);
+            unsupported!("its rank is unknown; set its shape, as in --shape {name}=1,224,224,3")
+        };
         let mut dims: Vec<Dim> = Vec::new();
         for (axis, size) in shape.iter().enumerate() {
             let dim = match size {
@@ -113,6 +147,12 @@ impl<'a> Declarer<'a> {
                 Size::Unknown => self.fresh(&format!("d{axis}"), None),
             };
             dims.push(dim);
+        }
+        // These axes have had their symbols all the same, so that the names of the others stay as they were.
+        for fixed in self.request.fixed_sizes.iter().filter(|fixed| fixed.input == port.value) {
+            if let Some(dim) = dims.get_mut(fixed.axis).filter(|dim| dim.known().is_none()) {
+                *dim = fixed.size.into();
+            }
         }
         let ty = Type::new(dtype, dims);
         ty.validate()?;

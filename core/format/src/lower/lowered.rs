@@ -31,6 +31,19 @@ pub struct Warning {
     pub assumes_size: bool,
 }
 
+/// How far a source node has been lowered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NodeStatus {
+    /// It has its primitives, or needs none.
+    Lowered,
+    /// An operand's rank is unknown, and the rule has worked at some rank.
+    TypesOnly,
+    /// The rule has failed on its operands, or could not be tried on them.
+    Refused,
+    /// Its op has no rule, or one that only gives shapes.
+    NoRule,
+}
+
 /// A source, lowered as far as it could be.
 pub struct Lowered {
     /// Complete only if no problem blocks it.
@@ -45,6 +58,10 @@ pub struct Lowered {
     pub overridden_defaults: Vec<usize>,
     /// For each source node, whether the outputs depend on it.
     pub needed: Vec<bool>,
+    /// One for each source node.
+    pub statuses: Vec<NodeStatus>,
+    /// The operands of the needed nodes that have not been lowered. No output of `graph` depends on them, as it should.
+    pub(super) stranded: Vec<ir::ValueId>,
     pub problems: Vec<Problem>,
     /// Those of the nodes that the outputs depend on.
     pub warnings: Vec<Warning>,
@@ -90,6 +107,13 @@ impl Lowered {
     /// What is known of the values of one of the source's regions.
     pub fn region_values(&self, region: &source::Graph) -> Option<&[Inferred]> {
         self.region_values.get(&region_key(region)).map(Vec::as_slice)
+    }
+
+    /// The primitives that the outputs depend on, or would if every node had been lowered.
+    pub fn needed_primitives(&self) -> Vec<&ir::Node> {
+        let mut roots = self.stranded.clone();
+        roots.extend(self.graph.outputs.iter().map(|port| port.value));
+        self.graph.needed_since(ir::Mark::default(), &roots)
     }
 
     /// The graph, if every node that the outputs need was lowered. Otherwise an error that lists all that were not.

@@ -10,7 +10,7 @@ use tensorlathe_ir::{self as ir, Result};
 use super::inputs::Declarer;
 use super::nodes::Lowering;
 use super::squeeze::{self, DoubtfulAxis};
-use super::{Dialect, Inferred, Lowered, Names, Probe, Request, Seed, Shared, Written};
+use super::{Dialect, Inferred, Lowered, Names, NodeStatus, Probe, Request, Seed, Shared, Written};
 use crate::source::{Graph, Port, Source, Stored, ValueId};
 
 /// Fails only if the request does not fit the model. What is wrong with nodes is listed in the result.
@@ -128,6 +128,7 @@ fn lower_once(
     let mut values = lowering.all_inferred();
     fill_in_from_copies(&shared, &source.graph, &mut values);
 
+    let stranded = stranded_operands(&lowering, &selection.needed_nodes);
     let mut graph = b.finish(lowered_outputs);
     graph.inputs = lowered_inputs;
     graph.states = states;
@@ -135,7 +136,7 @@ fn lower_once(
         graph = tensorlathe_autodiff::unmarked(&graph)?;
     }
     if request.is_cut() {
-        graph.keep_live();
+        keep_needed(&mut graph, &stranded);
     }
     Ok(Lowered {
         graph,
@@ -145,6 +146,8 @@ fn lower_once(
         frozen_defaults: selection.frozen_defaults,
         overridden_defaults: selection.overridden_defaults,
         needed: selection.needed_nodes,
+        statuses: lowering.statuses,
+        stranded,
         problems: lowering.problems,
         // A loop's body is lowered several times, and warns each time.
         warnings: BTreeSet::from_iter(shared.warnings.take()).into_iter().collect(),
@@ -179,13 +182,39 @@ fn lower_nodes(lowering: &mut Lowering, source: &Source, selection: &Selection, 
     for position in graph.order() {
         lowering.node(position, selection.needed_nodes[position]);
         for port in graph.nodes[position].outputs.iter().filter_map(|value| pending.remove(value)) {
-            let inferred = lowering.tensor(port.value).map(|value| Stored::from(&lowering.shared.builder.ty(value)));
-            lowering.declare(port, inferred.as_ref().unwrap_or(&graph[port.value].stored), declarer);
+            let inferred = match lowering.tensor(port.value) {
+                Some(value) => Stored::from(&lowering.shared.builder.ty(value)),
+                None => Stored { dtype: lowering.dtypes[port.value.0], ..graph[port.value].stored.clone() },
+            };
+            lowering.declare(port, &inferred, declarer);
         }
     }
     for port in &selection.outputs {
         lowering.check_output(port);
     }
+}
+
+/// The lowered operands of the needed nodes that have not been lowered themselves.
+fn stranded_operands(lowering: &Lowering, needed_nodes: &[bool]) -> Vec<ir::ValueId> {
+    let mut stranded = Vec::new();
+    if lowering.is_blocked() {
+        for (position, node) in lowering.graph.nodes.iter().enumerate() {
+            if needed_nodes[position] && lowering.statuses[position] != NodeStatus::Lowered {
+                stranded.extend(node.inputs.iter().flatten().filter_map(|value| lowering.values[value.0]));
+            }
+        }
+    }
+    stranded
+}
+
+/// Removes the nodes that neither an output nor one of the `stranded` values depends on.
+fn keep_needed(graph: &mut ir::Graph, stranded: &[ir::ValueId]) {
+    let output_count = graph.outputs.len();
+    for &value in stranded {
+        graph.outputs.push(ir::Port { name: String::new(), value });
+    }
+    graph.keep_live();
+    graph.outputs.truncate(output_count);
 }
 
 /// Those of the `ports` that have a lowered value.

@@ -10,11 +10,11 @@ use super::causes::{self, Cause};
 use super::context::valueless;
 use super::inputs::Declarer;
 use super::rules::{Outcome, unsupported_encoding};
-use super::{AnyRule, Problem, Shared};
+use super::{AnyRule, NodeStatus, Problem, Shared};
 use crate::source::{self, Node, Size, Stored};
 
-/// The lowering of one graph: the model's, or a region's. Each vector but `problems` has an entry for each
-/// source value.
+/// The lowering of one graph: the model's, or a region's. Each vector but `problems` and `statuses` has an entry
+/// for each source value.
 pub(super) struct Lowering<'a> {
     pub shared: &'a Shared<'a>,
     pub graph: &'a source::Graph,
@@ -27,6 +27,8 @@ pub(super) struct Lowering<'a> {
     pub explained: Vec<bool>,
     trust: Vec<Trust>,
     pub problems: Vec<Problem>,
+    /// One for each source node.
+    pub statuses: Vec<NodeStatus>,
     /// The values whose gradients are wanted.
     watched: HashSet<source::ValueId>,
 }
@@ -72,6 +74,7 @@ impl<'a> Lowering<'a> {
             explained: vec![false; count],
             trust: vec![Trust::Exact; count],
             problems: vec![],
+            statuses: vec![NodeStatus::Lowered; graph.nodes.len()],
             watched: HashSet::new(),
         }
     }
@@ -128,7 +131,8 @@ impl<'a> Lowering<'a> {
 
     /// Makes an input of `port`, with the type that `declarer` finds for it.
     pub fn declare(&mut self, port: &source::Port, stored: &Stored, declarer: &mut Declarer) {
-        let ty = declarer.ty(&port.name, stored);
+        let ty = declarer.ty(port, stored);
+        self.dtypes[port.value.0] = declarer.dtype(&port.name, stored);
         if let (Ok(ty), Some(sizes)) = (&ty, &self.graph[port.value].stored.shape) {
             let aliases = &mut self.shared.aliases.borrow_mut();
             for (name, size) in sizes.iter().zip(&ty.dims) {
@@ -221,8 +225,14 @@ impl<'a> Lowering<'a> {
             self.trust[output.0] = trust;
         }
 
-        let Some(error) = error else { return };
         let has_rule = matches!(rule, Some(AnyRule::One(_) | AnyRule::Many(_)));
+        self.statuses[position] = match (&error, missing_input) {
+            _ if !has_rule => NodeStatus::NoRule,
+            (None, None) => NodeStatus::Lowered,
+            (None, Some(_)) if !results.is_empty() => NodeStatus::TypesOnly,
+            _ => NodeStatus::Refused,
+        };
+        let Some(error) = error else { return };
         let is_side_effect = has_rule && self.follows_from_refusal(node, &error) && (!is_needed || self.is_blocked());
         if !is_side_effect {
             self.report(Some(position), &node.name, node.shown_op(), error, is_needed);

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use hdf5_pure::{Datatype, DatatypeByteOrder, File, Group};
+use tensorlathe_files::damage;
 use tensorlathe_format::source::tensor_shape;
 use tensorlathe_ir::{Constant, DType, Encoding, Error, Result, Tensor, element_count, limits};
 
@@ -13,8 +14,11 @@ use crate::weights::Weights;
 const PARTS: [&str; 7] =
     ["forward_layer", "backward_layer", "query_dense", "key_dense", "gate_dense", "value_dense", "output_dense"];
 
+/// What errors call the file.
+const SUBJECT: &str = "the HDF5 file";
+
 pub fn damaged(error: hdf5_pure::Error) -> Error {
-    invalid!("the HDF5 file is cut short or damaged ({error})")
+    damage::damaged(SUBJECT, &error)
 }
 
 /// A dataset of an HDF5 file, which may be stored in chunks and compressed.
@@ -100,6 +104,31 @@ pub fn weights_of_archive(file: &Arc<File>) -> Result<Weights> {
     Ok(Weights { entries, by_position: true, ..Weights::default() })
 }
 
+/// The size of the file, as its superblock states it.
+///
+/// <https://support.hdfgroup.org/documentation/hdf5/latest/_f_m_t3.html#Superblock>
+fn stated_size(bytes: &[u8]) -> Option<u64> {
+    /// Where a version of the superblock has the width of its addresses, and the first of them.
+    struct Offsets {
+        width: usize,
+        addresses: usize,
+    }
+    let offsets = match bytes.strip_prefix(b"\x89HDF\r\n\x1a\n")?.first()? {
+        0 => Offsets { width: 13, addresses: 24 },
+        1 => Offsets { width: 13, addresses: 28 },
+        _ => Offsets { width: 9, addresses: 12 },
+    };
+    // The third address is that of the end of the file.
+    let width = usize::from(*bytes.get(offsets.width)?);
+    let end = bytes.get(offsets.addresses + 2 * width..)?.get(..width)?;
+    Some(end.iter().rev().fold(0, |address, &byte| address << 8 | u64::from(byte)))
+}
+
+/// Weights are read lazily, so a file that lacks some would open all the same if its size were not checked.
 pub fn open(bytes: &[u8]) -> Result<Arc<File>> {
+    let size = bytes.len() as u64;
+    if let Some(stated) = stated_size(bytes).filter(|&stated| stated > size) {
+        return Err(damage::cut_short(SUBJECT, size, stated));
+    }
     File::from_bytes(bytes.to_vec()).map(Arc::new).map_err(damaged)
 }

@@ -1,6 +1,7 @@
 //! JSON as Python writes it, with words for the numbers that JSON lacks.
 
 use serde_json::Value as Json;
+use tensorlathe_files::damage::damaged;
 use tensorlathe_ir::Result;
 
 /// The class of the object that stands for NaN.
@@ -10,7 +11,7 @@ pub fn parse(text: &[u8]) -> Result<Json> {
     let text = String::from_utf8_lossy(text);
     let without_byte_order_mark = text.trim_start_matches('\u{feff}');
     serde_json::from_str(&to_standard_json(without_byte_order_mark))
-        .map_err(|error| invalid!("its configuration is cut short or damaged ({error})"))
+        .map_err(|error| damaged("its configuration", &error))
 }
 
 /// Respells `NaN` and `Infinity` outside strings. Settings are read as `float32`, in which 1e39 is infinite.

@@ -24,8 +24,11 @@ pub fn read_hdf5(bytes: Bytes) -> Result<Source> {
 
 /// `config` is the archive's `config.json`.
 pub fn read_archive(config: Bytes, side_file: SideFile) -> Result<Source> {
-    let metadata = parse(&side_file("metadata.json")?.read_all()?)?;
-    let weights = weights_of_archive(&open(&side_file("model.weights.h5")?.read_all()?)?)?;
+    const METADATA: &str = "metadata.json";
+    const WEIGHTS: &str = "model.weights.h5";
+    let metadata = parse(&side_file(METADATA)?.read_all()?).map_err(|error| error.in_file(METADATA))?;
+    let weights_file = open(&side_file(WEIGHTS)?.read_all()?).map_err(|error| error.in_file(WEIGHTS))?;
+    let weights = weights_of_archive(&weights_file)?;
     let version = metadata["keras_version"].as_str().unwrap_or("3");
     assemble(&parse(&config)?, &weights, version, crate::ID, Some(side_file))
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use prost::Message;
+use tensorlathe_files::damage::ADVICE;
 use tensorlathe_format::protobuf::damaged;
 use tensorlathe_format::source::{
     Attr, Attrs, DefaultInput, Graph, Node, OpVersion, Port, RegionBudget, Size, Source, Stored, ValueId,
@@ -22,8 +23,10 @@ const FIRST_IR_WITH_DEFAULTS: i64 = 4;
 
 pub fn read(bytes: Bytes, side_file: SideFile) -> Result<Source> {
     let mut model = proto::Model::decode(bytes).map_err(damaged)?;
-    let Some(mut graph) = model.graph.take() else { bail!("the file is cut short or not a model: it has no graph") };
-    ensure!(!model.opset_import.is_empty(), "the file is cut short or damaged: it names no opset");
+    let Some(mut graph) = model.graph.take() else {
+        bail!("the file is cut short or not a model: it has no graph; {ADVICE}")
+    };
+    ensure!(!model.opset_import.is_empty(), "the file is cut short or damaged: it names no opset; {ADVICE}");
     functions::inline(&mut graph, &model.functions)?;
     let function_imports = model.functions.iter().flat_map(|function| &function.opset_import);
     let opset = standard_opset(model.opset_import.iter()).or(standard_opset(function_imports)).unwrap_or(0);

@@ -73,7 +73,8 @@ fn read_external(entries: &[proto::Entry], dtype: DType, shape: Vec<usize>, side
     let path = if entry(IN_THIS_FILE).is_some() { None } else { Some(entry("location").unwrap_or_default()) };
     let file = side_file(path)?;
     let offset = number("offset")?.unwrap_or(0);
-    let length = number("length")?.unwrap_or(file.size().saturating_sub(offset));
-    file.check_range(offset, length)?;
+    // Data of no stated length runs to the end of the file, which must still hold all the elements.
+    let least_length = shape.iter().fold(dtype.size() as u64, |length, &size| length.saturating_mul(size as u64));
+    let length = number("length")?.unwrap_or(file.size().saturating_sub(offset).max(least_length));
     Constant::from_range(dtype, &shape, file.range(offset, length)?)
 }

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use prost::Message;
 use tensorlathe_files::checksum::masked_checksum;
+use tensorlathe_files::damage::ADVICE;
 use tensorlathe_format::SideFile;
 use tensorlathe_format::protobuf::damaged;
 use tensorlathe_ir::{Constant, DType, Encoding, Result, Tensor, element_count, list};
@@ -29,20 +30,28 @@ pub struct Checkpoint<'a> {
     entries: HashMap<Vec<u8>, Vec<u8>>,
     prefix: &'a str,
     shards: i32,
+    /// Where the last tensor of each shard ends, by the shard's number.
+    shard_sizes: HashMap<i32, u64>,
     side_file: SideFile<'a>,
 }
 
 impl<'a> Checkpoint<'a> {
     pub fn open(CheckpointFiles { prefix, side_file }: CheckpointFiles<'a>) -> Result<Self> {
         let index = side_file(&format!("{prefix}.index"))?;
-        let entries =
-            read_table(&index.read_all()?).ok_or_else(|| invalid!("{} is cut short or damaged", index.path))?;
+        let entries = read_table(&index.read_all()?)
+            .ok_or_else(|| invalid!("{} is cut short or damaged; {ADVICE}", index.path).about_file(&index.path))?;
         let header =
             proto::BundleHeader::decode(entries.get(&[][..]).map_or(&[][..], Vec::as_slice)).map_err(damaged)?;
         if header.endianness != 0 {
             unsupported!("big-endian checkpoints are not supported");
         }
-        Ok(Self { entries, prefix, shards: header.num_shards, side_file })
+        let mut shard_sizes = HashMap::new();
+        for (_, entry) in entries.iter().filter(|(key, _)| !key.is_empty()) {
+            let entry = proto::BundleEntry::decode(entry.as_slice()).map_err(damaged)?;
+            let size: &mut u64 = shard_sizes.entry(entry.shard_id).or_default();
+            *size = (entry.offset as u64).saturating_add(entry.size as u64).max(*size);
+        }
+        Ok(Self { entries, prefix, shards: header.num_shards, shard_sizes, side_file })
     }
 
     fn entry(&self, key: &[u8]) -> Result<proto::BundleEntry> {
@@ -62,6 +71,7 @@ impl<'a> Checkpoint<'a> {
         let mut shape = fixed_shape(entry.shape.as_ref())?;
         shape.extend(complex_part.map(|_| 2));
         let shard = (self.side_file)(&format!("{}.data-{:05}-of-{:05}", self.prefix, entry.shard_id, self.shards))?;
+        shard.check_range(0, self.shard_sizes.get(&entry.shard_id).copied().unwrap_or(0))?;
         let range = shard.range(entry.offset as u64, entry.size as u64)?;
         let unchecked = Constant::from_range(dtype, &shape, range)?;
         if !dtype.is_numeric() {
@@ -142,7 +152,7 @@ impl Encoding for Checksummed {
         let Self { checksum, key, path } = self;
         ensure!(
             masked_checksum(parts[0].bytes()) == *checksum,
-            "{path} is damaged: the checksum of \"{key}\" is wrong"
+            "{path} is damaged: the checksum of \"{key}\" is wrong; {ADVICE}"
         );
         Ok(parts[0].clone())
     }

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use tensorlathe_files::damage::ADVICE;
 use tensorlathe_format::source::{Attr, CUSTOM_GRADIENT, Graph, Node, Port, RegionBudget, Size, Stored};
 use tensorlathe_ir::{DType, Result, limits};
 use tensorlathe_stablehlo_ops::flatten_attrs;
@@ -80,7 +81,7 @@ impl<'a> Nodes<'a> {
         self.positions
             .get(name)
             .copied()
-            .ok_or_else(|| invalid!("node \"{name}\" is missing; the file may be cut short").about_node(name))
+            .ok_or_else(|| invalid!("node \"{name}\" is missing; if the file is cut short, {ADVICE}").about_node(name))
     }
 
     /// For each node, whether it is one of the `roots`, or one that they depend on.

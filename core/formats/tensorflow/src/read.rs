@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use bytes::Bytes;
 use prost::Message;
 use serde_json::Value as Json;
+use tensorlathe_files::damage::ADVICE;
 use tensorlathe_format::SideFile;
 use tensorlathe_format::protobuf::damaged;
 use tensorlathe_format::source::{FormatId, Graph, RegionBudget, Source, ValueId, choose_signature};
@@ -122,7 +123,7 @@ pub fn read_saved_model(bytes: Bytes, side_file: SideFile, wanted_signature: Opt
         meta.meta_info_def.as_ref().is_some_and(|info| info.tags.iter().any(|tag| tag == "serve"))
     };
     let Some(meta) = model.meta_graphs.iter().find(serves).or(model.meta_graphs.first()) else {
-        bail!("it holds no graph")
+        bail!("it holds no graph; if the file is cut short, {ADVICE}")
     };
     let checkpoint = CheckpointFiles { prefix: "variables/variables", side_file };
     read(meta, crate::SAVED_MODEL.id, Some(checkpoint), wanted_signature)
@@ -139,7 +140,7 @@ fn read(
     let keys = meta.signature_def.keys().filter(|key| !key.starts_with("__")).cloned().collect();
     let signatures = choose_signature(keys, wanted_signature)?;
     let info = meta.meta_info_def.clone().unwrap_or_default();
-    let Some(stored) = &meta.graph_def else { bail!("it holds no graph") };
+    let Some(stored) = &meta.graph_def else { bail!("it holds no graph; if the file is cut short, {ADVICE}") };
     let ops = info.stripped_op_list.unwrap_or_default().op;
     let library = Library::new(stored, &ops);
     let budget = RegionBudget::default();

@@ -19,7 +19,7 @@ struct Field {
 /// The binary form of a `message`, such as `Graph`.
 pub fn transcode(text: &str, message: &str) -> Result<Vec<u8>> {
     let mut scanner = Scanner::new(text, "#");
-    read_message(&mut scanner, message, None, 0).map_err(|error| scanner.located(error))
+    read_message(&mut scanner, message, None, 0).map_err(|error| scanner.stopped_by(error))
 }
 
 /// Reads fields up to the `closing` bracket, or with none up to the end of the text.

@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 use serde_json::Value as Json;
+use tensorlathe_files::damage::{ADVICE, cut_short};
 use tensorlathe_format::SideFile;
 use tensorlathe_format::source::{Source, tensor_shape};
 use tensorlathe_ir::{Constant, DType, Encoding, Result, Tensor, element_count};
@@ -36,6 +37,7 @@ fn items(json: &Json) -> &[Json] {
 fn read_group(group: &Json, side_file: SideFile) -> Result<Vec<(String, Constant)>> {
     let paths: Vec<&str> = items(&group["paths"]).iter().filter_map(Json::as_str).collect();
     let shards = paths.iter().map(|path| side_file(path)?.read_all()).collect::<Result<Vec<_>>>()?;
+    check_shard_sizes(group, &paths, &shards)?;
     let mut data = Bytes::from(shards.concat());
     let mut weights = Vec::new();
     for entry in items(&group["weights"]) {
@@ -51,6 +53,28 @@ fn read_group(group: &Json, side_file: SideFile) -> Result<Vec<(String, Constant
         paths.join(", ")
     );
     Ok(weights)
+}
+
+/// Refuses a group whose files together are too small for its numbers.
+fn check_shard_sizes(group: &Json, paths: &[&str], shards: &[Bytes]) -> Result<()> {
+    let least_size = |entry: &Json| {
+        let element_size = numeric_dtype(&entry["quantization"]).or(numeric_dtype(entry)).map_or(0, DType::size);
+        let sizes = items(&entry["shape"]).iter().map(|size| size.as_u64().unwrap_or(0));
+        sizes.fold(element_size as u64, u64::saturating_mul)
+    };
+    let needed = items(&group["weights"]).iter().map(least_size).fold(0, u64::saturating_add);
+    let size: u64 = shards.iter().map(|shard| shard.len() as u64).sum();
+    if size >= needed || shards.is_empty() {
+        return Ok(());
+    }
+    // The manifest states no file's size, but converters make all but the last equally large.
+    let largest = shards.iter().map(Bytes::len).max().unwrap_or(0);
+    let suspect = paths[shards.iter().position(|shard| shard.len() < largest).unwrap_or(shards.len() - 1)];
+    let subject = match paths.len() {
+        1 => suspect.to_string(),
+        count => format!("the set of {count} weight files, probably in {suspect},"),
+    };
+    Err(cut_short(&subject, size, needed).about_file(suspect))
 }
 
 /// Takes a weight off the front of `data`. One that is packed into fewer bits is unpacked when it is needed.
@@ -81,7 +105,7 @@ fn numeric_dtype(json: &Json) -> Option<DType> {
 }
 
 fn take_bytes(data: &mut Bytes, length: usize) -> Result<Bytes> {
-    ensure!(length <= data.len(), "the weights' files are cut short");
+    ensure!(length <= data.len(), "the weights' files are cut short or damaged; {ADVICE}");
     Ok(data.split_to(length))
 }
 

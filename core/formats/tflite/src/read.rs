@@ -6,16 +6,18 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use tensorlathe_files::File;
+use tensorlathe_files::damage::ADVICE;
 use tensorlathe_format::flatbuffer::{Buffer, Table};
 use tensorlathe_format::source::{Graph, Node, Port, RegionBudget, Role, Size, Source, ValueId, choose_signature};
 use tensorlathe_ir::{Constant, DType, FileRange, Result};
 use tensorlathe_tensorflow_ops::variables::variables_of;
 
+use crate::attachments::Attachments;
 use crate::lower_integer_lstm::hold_as_floats;
 use crate::metadata;
 use crate::read_operator::{op_name, read_operator, value_at};
 use crate::read_remarks::read_remarks;
-use crate::read_tensor::read_tensor;
+use crate::read_tensor::{mend_quantization_axis, read_tensor};
 use crate::schema::{self, alias, buffer, model, signature, subgraph, tensor};
 
 /// `bytes` are the start of the `whole` file, with at least its tables.
@@ -42,14 +44,39 @@ pub fn read(bytes: Bytes, whole: &File, wanted_signature: Option<&str>) -> Resul
         budget: RegionBudget::default(),
         initial_values: RefCell::default(),
         weights: RefCell::default(),
+        mended_vectors: RefCell::default(),
     };
     let graph = reader.subgraph(entry.into(), chosen)?;
 
     let (metadata, mut attachments) = metadata::read(root, &reader.buffers, &bytes)?;
     attachments.default_shapes = default_shapes(&graph, reader.subgraphs[entry as usize])?;
     let variables = variables_of(&graph, &reader.initial_values.borrow());
+    let lost_files = lost_files_warning(&attachments, &file, &bytes);
     let extras = Some(Arc::new(attachments) as _);
-    Ok(Source { signatures, metadata, extras, variables, ..Source::new(crate::ID, graph) })
+    let mut warnings = Vec::new();
+    warnings.extend(axis_warning(&reader.mended_vectors.borrow()));
+    warnings.extend(lost_files);
+    Ok(Source { signatures, metadata, extras, variables, warnings, ..Source::new(crate::ID, graph) })
+}
+
+fn axis_warning(mended_vectors: &[String]) -> Option<String> {
+    let (first, others) = mended_vectors.split_first()?;
+    let more = if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
+    Some(format!(
+        "the file gives the bias \"{first}\"{more} a quantization axis that a vector lacks; axis 0 is used instead. \
+         TFLite Micro runs such a file, and LiteRT refuses it"
+    ))
+}
+
+/// A warning if the zip of labels and other files that follows the model starts, but cannot be read.
+fn lost_files_warning(attachments: &Attachments, file: &Buffer, bytes: &[u8]) -> Option<String> {
+    const ZIP_ENTRY: &[u8] = b"PK\x03\x04";
+    // The tables that lie last may not have been read, so the zip need not start right here.
+    let rest = &bytes[file.furthest_read()..];
+    let has_broken_zip = attachments.zip.is_none()
+        && attachments.buffers.iter().any(|(name, _)| name == "TFLITE_METADATA")
+        && rest.windows(ZIP_ENTRY.len()).any(|window| window == ZIP_ENTRY);
+    has_broken_zip.then(|| format!("the file is cut short or damaged: the files after the model are lost; {ADVICE}"))
 }
 
 /// A buffer's data is inside the flatbuffer, unless it has an offset into the file that is greater than 1.
@@ -90,6 +117,8 @@ struct Reader<'a> {
     /// What each variable starts as, by its name.
     initial_values: RefCell<HashMap<String, Constant>>,
     weights: RefCell<HashMap<WeightKey, Constant>>,
+    /// The names of the vectors whose scales the file gives an axis that they lack.
+    mended_vectors: RefCell<Vec<String>>,
 }
 
 impl Reader<'_> {
@@ -111,7 +140,11 @@ impl Reader<'_> {
 
     fn add_tensors(&self, graph: &mut Graph, subgraph: Table) -> Result<()> {
         for (position, table) in subgraph.tables(subgraph::TENSORS)?.into_iter().enumerate() {
-            graph.values.push(read_tensor(position, table, &self.buffers)?);
+            let mut value = read_tensor(position, table, &self.buffers)?;
+            if mend_quantization_axis(&mut value) {
+                self.mended_vectors.borrow_mut().push(value.name.clone());
+            }
+            graph.values.push(value);
         }
         for (position, table) in subgraph.tables(subgraph::TENSORS)?.into_iter().enumerate() {
             if table.scalar(tensor::IS_VARIABLE, 0u8)? != 0 {

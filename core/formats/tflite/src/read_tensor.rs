@@ -51,6 +51,20 @@ fn read_range(tensor: Table) -> Option<[f32; 2]> {
     Some([least, greatest])
 }
 
+/// Makes the scales of a vector run along its only axis, and says whether the file names another.
+///
+/// Early converters gave the bias of a depthwise convolution its filter's axis. TFLite Micro never looks at that.
+pub fn mend_quantization_axis(value: &mut Value) -> bool {
+    let Some(quantization) = &mut value.quantization else { return false };
+    let count = quantization.scales.len();
+    let has_one_for_each = value.stored.shape.as_deref() == Some(&[Size::Fixed(count as u64)]);
+    let is_wrong = count > 1 && has_one_for_each && quantization.axis != 0;
+    if is_wrong {
+        quantization.axis = 0;
+    }
+    is_wrong
+}
+
 /// How a tensor's elements are stored.
 struct Storage<'a> {
     sparsity: Option<Table<'a>>,

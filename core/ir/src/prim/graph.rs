@@ -36,6 +36,13 @@ pub struct Node {
     pub origin: Arc<str>,
 }
 
+impl Prim {
+    /// Whether this is a convolution or a matmul, which is the main op of whatever is fused with it.
+    pub fn is_product(&self) -> bool {
+        matches!(self, Self::Conv(_) | Self::ConvTranspose(_) | Self::MatMul(_))
+    }
+}
+
 /// An input or output, under the name that its users know.
 #[derive(Clone, Debug)]
 pub struct Port {

@@ -8,4 +8,4 @@ mod rewriter;
 pub use magnitudes::{LARGEST_FOLDED_BIAS, largest_magnitude};
 pub use matcher::{Matcher, both_orders, is_near};
 pub use regions::{any_node, everywhere};
-pub use rewriter::{Pass, Rewriter, rewrite, rewrite_all};
+pub use rewriter::{FoldedOrigin, Pass, Rewriter, rewrite, rewrite_all, rewrite_products};

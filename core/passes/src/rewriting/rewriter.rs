@@ -43,6 +43,36 @@ pub fn rewrite(graph: &Graph, rule: impl Fn(&Rewriter, &Node, &[ValueId]) -> Res
     rewrite_all(graph, |r, node, operands| Ok(rule(r, node, operands)?.map(|value| vec![value])))
 }
 
+/// The source node that a convolution or a matmul counts as coming from, once later ops have been folded into it.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum FoldedOrigin {
+    /// The last of them, whose result it gives. The tensors of a converted file and of a recipe are named so.
+    #[default]
+    LastOp,
+    /// The one that it came from before, whose work it mostly does.
+    Product,
+}
+
+/// Like [`rewrite`], for a rule that folds a node into the convolution or matmul before it.
+pub fn rewrite_products(
+    graph: &Graph,
+    folded_origin: FoldedOrigin,
+    rule: impl Fn(&Rewriter, &Node, &[ValueId]) -> Result<Option<ValueId>>,
+) -> Result<Graph> {
+    rewrite(graph, |r, node, operands| {
+        if folded_origin == FoldedOrigin::Product && !node.op.is_product() {
+            let mut sources = operands.iter().map(|&operand| r.before_reshape(operand));
+            let product = sources.find(|&source| r.producer(source).is_some_and(|(op, _)| op.is_product()));
+            if let Some(origin) = product.and_then(|product| r.origin_of(product)) {
+                r.set_origin(origin);
+            }
+        }
+        let replacement = rule(r, node, operands);
+        r.set_origin(node.origin.clone());
+        replacement
+    })
+}
+
 /// Like [`rewrite`], for a rule that replaces all of a node's results.
 pub fn rewrite_all(
     graph: &Graph,

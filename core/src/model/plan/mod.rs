@@ -11,6 +11,7 @@ mod units;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde::{Deserialize, Serialize};
+use tensorlathe_format::lower::Request;
 use tensorlathe_format::source::{Port, ValueId};
 use tensorlathe_ir::{Graph, Result};
 use tensorlathe_runtime::{CpuNodes, is_float_work};
@@ -91,8 +92,9 @@ impl Model {
         note_needs(&self.lowered.graph, has_kernel, &mut needs);
 
         let pins = self.inherited_pins();
+        let spread_pins = self.spread_pins(&pins);
         for (&name, need) in &mut needs {
-            match pin_of(&pins, name) {
+            match pin_of(&pins, name).or_else(|| spread_pins.get(name).copied()) {
                 Some(Device::Gpu) if need.is_for_cpu() => plan.unmet_pins.push(name.into()),
                 Some(Device::Gpu) => *need = Need::Gpu,
                 Some(Device::Cpu) => *need = Need::Cpu,
@@ -108,6 +110,20 @@ impl Model {
         plan.devices.extend(units.in_order.iter().map(|unit| (unit.node.name.clone(), unit.device)));
         self.add_clusters_and_transfers(&units, &mut plan);
         plan
+    }
+
+    /// For each node that is fused with a pinned one, the pin of the first such node.
+    fn spread_pins(&self, pins: &BTreeMap<String, Device>) -> HashMap<String, Device> {
+        let mut spread = HashMap::new();
+        if pins.is_empty() {
+            return spread;
+        }
+        for nodes in self.nodes_pinned_together() {
+            if let Some(pin) = nodes.iter().find_map(|name| pin_of(pins, name)) {
+                spread.extend(nodes.into_iter().map(|name| (name, pin)));
+            }
+        }
+        spread
     }
 
     /// The user's pins, where a node in a branch or a loop that has no pin takes that of the branch or loop.
@@ -156,14 +172,20 @@ impl Model {
         if !self.lowered.graph.states.is_empty() {
             unsupported!("{} writes to variables, which clusters cannot share", self.name);
         }
-        let mut cut = OpenOptions { pins: BTreeMap::new(), ..options.clone() };
+        let mut cut = OpenOptions { pins: BTreeMap::new(), dims: BTreeMap::new(), ..options.clone() };
         let old_names = |names: &[String]| names.iter().map(|name| options.old_name(name).to_string()).collect();
         cut.inputs = old_names(&cluster.inputs);
         cut.outputs = old_names(&cluster.outputs);
         let is_port = |name: &String| cut.inputs.contains(name) || cut.outputs.contains(name);
         cut.renames = options.renames.clone().into_iter().filter(|(name, _)| is_port(name)).collect();
         cut.shapes.retain(|name, _| cut.inputs.contains(name) || !options.inputs.contains(name));
-        self.edited(&cut)
+        cut.dtypes.retain(|name, _| cut.inputs.contains(name) || !options.inputs.contains(name));
+        let part = self.edited(&cut)?;
+        if options.dims.is_empty() {
+            return Ok(part);
+        }
+        // The part may name its sizes otherwise, so they are fixed by position.
+        part.relowered(Request { fixed_sizes: self.request.fixed_sizes.clone(), ..part.request.clone() })
     }
 }
 

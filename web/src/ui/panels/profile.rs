@@ -35,7 +35,7 @@ pub struct ProfilePanel {
 /// The profile has the slowest node first.
 async fn measure(client: Client, opening: Open, backend: Backend) -> Result<Box<Profile>, String> {
     client.ask(&opening).await?;
-    let mut profile = client.ask(&TimeNodes { backend: Some(backend), float16: None }).await?;
+    let mut profile = client.ask(&TimeNodes { inputs: None, backend: Some(backend), float16: None }).await?;
     profile.profile.sort_by(|first, second| second.ms.total_cmp(&first.ms));
     Ok(Box::new(profile))
 }

@@ -25,7 +25,7 @@ pub(crate) struct Parser<'a> {
 pub fn parse(text: &str) -> Result<Parsed<'_>> {
     let mut parser = Parser::new(text);
     parser.resources = resources(text);
-    let parsed = parser.file().map_err(|error| parser.s.located(error))?;
+    let parsed = parser.file().map_err(|error| parser.s.stopped_by(error))?;
     Ok(Parsed { text: Some(text), ..parsed })
 }
 

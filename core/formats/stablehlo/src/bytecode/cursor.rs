@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use tensorlathe_files::damage;
 use tensorlathe_ir::{Error, Result};
 
 /// The bit of a section's kind that says that an alignment and padding come before its contents.
@@ -24,7 +25,7 @@ impl<'a> Cursor<'a> {
     }
 
     pub fn damaged(&self, cause: impl std::fmt::Display) -> Error {
-        invalid!("offset {}: the bytecode is damaged or cut short: {cause}", self.range.start)
+        damage::damaged("the bytecode", &format_args!("offset {}: {cause}", self.range.start))
     }
 
     /// Splits off the next `length` bytes.
