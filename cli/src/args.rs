@@ -58,6 +58,9 @@ pub enum Command {
         model: PathBuf,
         #[arg(short, long, value_name = "OUT.npz")]
         output: PathBuf,
+        /// The names of the classes, one to a line [default: a .txt file in the folder of --input]
+        #[arg(long, value_name = "FILE.txt", requires = "input")]
+        labels: Option<PathBuf>,
         /// Let the GPU multiply large matrices in float16, if it can
         #[arg(long)]
         float16: bool,

@@ -12,12 +12,12 @@ use tensorlathe_view::{Inspection, Rearrangement, Style, View};
 use crate::args::{Cli, Command, Verifying};
 use crate::convert::Converting;
 use crate::explain::Explaining;
-use crate::inputs::{Feeding, given_or_seeded};
+use crate::inputs::Feeding;
 use crate::job::Job;
 use crate::outputs::Outputs;
 use crate::printer::Printer;
 use crate::verify::{self, Verified};
-use crate::{bench, json, npz, place, text};
+use crate::{bench, json, npz, place, run, text};
 
 const SUCCESS: u8 = 0;
 /// The model or a check failed.
@@ -76,8 +76,8 @@ fn carry_out(command: Command, printer: &Printer) -> Result<u8> {
             let conversion = job.convert(&reading.open(job, &model)?, &output, &converting)?;
             printer.conversion(&conversion, &output)?;
         }
-        Command::Run { model, output, float16, feeding, reading } => {
-            run(printer, &reading.open(job, &model)?, &feeding, float16, &output)?;
+        Command::Run { model, output, labels, float16, feeding, reading } => {
+            run::run(printer, &reading.open(job, &model)?, &feeding, labels.as_deref(), float16, &output)?;
         }
         Command::Verify(verifying) => {
             let Verified { passed, text, json } = verify(job, &verifying)?;
@@ -141,20 +141,6 @@ fn carry_out(command: Command, printer: &Printer) -> Result<u8> {
         }
     }
     Ok(SUCCESS)
-}
-
-/// Runs a model once, and saves its outputs as an .npz file.
-fn run(printer: &Printer, model: &Model, feeding: &Feeding, float16: bool, output: &Path) -> Result<()> {
-    let job = printer.job;
-    let inputs = given_or_seeded(feeding.inputs(job, model)?, model)?;
-    let files = Outputs::new(&job.disk, [output])?;
-    let gpu = job.accelerator(feeding.backend, float16)?;
-    let run = pollster::block_on(model.runner(gpu.clone()).run(&inputs, &job.progress()))?;
-    files.finish_with(output, &npz::encode(&run.outputs)?)?;
-
-    let gpu_name = gpu.map(|gpu| gpu.name());
-    job.tell(&text::placement(gpu_name.as_deref(), &run.placement));
-    printer.json_only(&json!({ "outputs": json::types(&run.outputs), "gpu": gpu_name, "placement": run.placement }))
 }
 
 /// Saves an explanation as an .npz file, and prints its summary.

@@ -2,7 +2,7 @@
 
 use clap::{Args, ValueEnum};
 use serde::Deserialize;
-use tensorlathe_core::{Model, Result, Tensor};
+use tensorlathe_core::{DType, Model, Result, Tensor};
 use tensorlathe_debug::{self as debug, Explanation};
 
 use crate::backend::Backend;
@@ -30,13 +30,13 @@ pub enum Method {
 pub struct Explaining {
     #[arg(long, default_value = "saliency")]
     method: Method,
-    /// The tensor to explain [default: the first output of floats]
+    /// The tensor to explain [default: the first output of floats or quantized numbers]
     #[arg(long, value_name = "OUTPUT")]
     of: Option<String>,
     /// Its element, such as a class [default: the greatest]
     #[arg(long, value_name = "N")]
     element: Option<usize>,
-    /// The input, or for Grad-CAM the layer [default: the first input of floats, or the last layer with maps]
+    /// The input, or for Grad-CAM the layer [default: the first such input, or the last layer with maps]
     #[arg(long, value_name = "NAME")]
     wrt: Option<String>,
 }
@@ -44,9 +44,17 @@ pub struct Explaining {
 impl Job<'_> {
     /// The model that gives the gradients of the sum of `of`.
     pub fn gradient(&self, model: &Model, of: &str, wrt: &[String]) -> Result<Model> {
-        self.warn_about_gradients(model);
         let wrt: Vec<&str> = wrt.iter().map(String::as_str).collect();
-        model.gradient(of, &wrt)
+        let gradient = model.gradient(of, &wrt)?;
+        let is_float = |name: &&str| {
+            let dtype = model.port(name).ok().and_then(|port| model.lowered.values[port.value.0].dtype);
+            dtype.is_none_or(DType::is_float)
+        };
+        let is_of_twin = !(is_float(&of) && wrt.iter().all(is_float));
+        if let Some(warning) = if is_of_twin { model.gradient_warning() } else { model.custom_gradient_warning() } {
+            self.warn(&warning);
+        }
+        Ok(gradient)
     }
 
     /// Gives the arrays to save, which are one map or a signal-to-noise ratio for each node, and a summary of them.
@@ -59,7 +67,9 @@ impl Job<'_> {
     ) -> Result<(Arrays, String)> {
         let Explaining { method, of, element, wrt } = explaining;
         let trial = self.trial(model, inputs, backend)?;
-        self.warn_about_gradients(model);
+        if let Some(warning) = model.gradient_warning() {
+            self.warn(&warning);
+        }
         let method = match method {
             Method::Saliency => debug::Method::Saliency,
             Method::Integrated => debug::Method::Integrated,
@@ -74,12 +84,6 @@ impl Job<'_> {
         let attribution = pollster::block_on(trial.explain(&request, &self.progress()))?;
         let summary = format!("element {} of {}, by {}", attribution.element, attribution.of, attribution.by);
         Ok((vec![(attribution.by, attribution.map)], summary))
-    }
-
-    fn warn_about_gradients(&self, model: &Model) {
-        if let Some(warning) = model.gradient_warning() {
-            self.warn(&warning);
-        }
     }
 }
 

@@ -61,7 +61,7 @@ impl Media {
 /// What a model is run on, and where.
 #[derive(Args)]
 pub(crate) struct Feeding {
-    /// Arrays by input name, or an .npy, CSV, picture or WAV file, or a folder of such [default: seeded random inputs]
+    /// Arrays by input name, or an .npy, CSV, picture or WAV file, or a folder of such, whose pictures are a batch [default: seeded random inputs]
     #[arg(long, value_name = "IN.npz")]
     input: Option<PathBuf>,
     /// [default: the GPU if there is a hardware one]
@@ -76,6 +76,11 @@ impl Feeding {
     pub fn inputs(&self, job: &Job, model: &Model) -> Result<Option<Arrays>> {
         self.input.as_ref().map(|path| job.read_inputs(model, path, &self.media)).transpose()
     }
+
+    /// Like [`Feeding::inputs`], but with every turn of a batch, and what is needed to read the outputs.
+    pub fn fed(&self, job: &Job, model: &Model) -> Result<Option<FedInputs>> {
+        self.input.as_ref().map(|path| job.feed(model, path, &self.media)).transpose()
+    }
 }
 
 /// The given inputs, or else seeded random ones.
@@ -87,28 +92,39 @@ pub fn given_or_seeded(inputs: Option<Arrays>, model: &Model) -> Result<Arrays> 
 }
 
 impl Job<'_> {
-    /// Reads the inputs of a run from a file or a folder, and says where each came from.
-    ///
-    /// An .npz file is not fitted to the model, so it must have every input just as the model takes it.
+    /// Reads the inputs of one run from a file or a folder, and says where each came from.
     pub fn read_inputs(&self, model: &Model, path: &Path, media: &Media) -> Result<Arrays> {
+        let fed = self.feed(model, path, media)?;
+        if let Some(warning) = fed.first_turn_warning() {
+            self.warn(&warning);
+        }
+        Ok(fed.inputs)
+    }
+
+    /// An .npz file is not fitted to the model, so it must have every input just as the model takes it.
+    pub(crate) fn feed(&self, model: &Model, path: &Path, media: &Media) -> Result<FedInputs> {
         let kind = path.file_name().and_then(|name| Kind::of(&name.to_string_lossy()));
         if !path.is_dir() && matches!(kind, None | Some(Kind::Npz)) {
             self.disk.remember(path);
-            return npz::read(path);
+            return Ok(FedInputs::of(in_model_order(npz::read(path)?, model)));
         }
-        let images = media.applied_to(Images::default());
-        let feed = Feed { images, sample_rate: media.sample_rate, ..Feed::default() };
-        let FedInputs { inputs, origins, notes, .. } = feed.inputs(model, &self.data(path)?)?;
-        for ((name, tensor), origin) in inputs.iter().zip(origins) {
+        let feed = Feed {
+            images: media.applied_to(Images::default()),
+            is_scaling_chosen: !media.mean.is_empty() || !media.std.is_empty(),
+            sample_rate: media.sample_rate,
+            ..Feed::default()
+        };
+        let fed = feed.inputs(model, &self.data(path)?)?;
+        for ((name, tensor), origin) in fed.inputs.iter().zip(&fed.origins) {
             match origin.as_str() {
                 "random" => self.warn(&format!("{name} {}: random, since no file is for this input", tensor.ty())),
                 _ => self.tell(&format!("{name} {}: {origin}", tensor.ty())),
             }
         }
-        for note in &notes {
+        for note in &fed.notes {
             self.warn(note);
         }
-        Ok(inputs)
+        Ok(fed)
     }
 
     /// The files of samples or inputs at `path`.
@@ -119,7 +135,7 @@ impl Job<'_> {
     /// Runs a model in such a way that its inner tensors can be examined afterwards.
     pub(crate) fn trial(&self, model: &Model, inputs: Option<Arrays>, backend: Option<Backend>) -> Result<Trial> {
         let inputs = in_model_order(given_or_seeded(inputs, model)?, model);
-        let fed = FedInputs { inputs, ..FedInputs::default() };
+        let fed = FedInputs::of(inputs);
         let gpu = self.accelerator(backend, false)?;
         pollster::block_on(Trial::new(model, fed, gpu, &|_| {}))
     }

@@ -6,7 +6,7 @@
 //! carries it out as a [`Job`], and `printer` shows the result, in a form from `text` or [`json`].
 //!
 //! Each kind of work is a method of [`Job`], in the file of its name: [`convert`], `quantize`, [`verify`], [`explain`],
-//! `bench`, `place` and `serve`. A job reads through [`disk`], writes through `outputs` and speaks through [`console`].
+//! `run`, `bench`, `place` and `serve`. A job reads through [`disk`], writes through `outputs` and speaks through [`console`].
 //! It gets a run's tensors from [`inputs`] and `npz`, its GPU from [`backend`], and the page from [`site`].
 
 #![doc(hidden)]
@@ -31,6 +31,7 @@ mod place;
 mod printer;
 mod quantize;
 mod reading;
+mod run;
 mod serve;
 pub mod site;
 mod text;

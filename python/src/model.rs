@@ -226,6 +226,21 @@ impl Model {
         Ok(arrays::to_python(py, &inputs))
     }
 
+    /// Gives the summary of a run on files.
+    fn try_on(
+        &self,
+        py: Python,
+        path: PathBuf,
+        labels: Option<PathBuf>,
+        media: &str,
+        backend_name: Option<&str>,
+    ) -> PyResult<String> {
+        self.work(py, None, |job| {
+            let backend = parse_backend(backend_name)?;
+            to_json(&job.try_on(&self.model, &path, labels.as_deref(), &parse_options(media)?, backend)?)
+        })
+    }
+
     /// Gives the check's fields, and its text.
     #[expect(clippy::too_many_arguments, reason = "they cannot cross as JSON")]
     fn verify(

@@ -259,6 +259,8 @@ class Model:
     ) -> Arrays:
         """Makes the inputs of a run from an .npz, .npy, CSV, picture or WAV file, or a folder of such.
 
+        Several pictures are a batch. With neither `mean` nor `std`, it warns if the model suggests another scaling.
+
         Args:
             mean: Pictures become `(pixel - mean) / std`. This is one number, or one for each channel. The default is 0.
             std: The default is 255.
@@ -269,6 +271,31 @@ class Model:
         """
         media = _json(**_media(mean, std, bgr, fit, image_size, sample_rate))
         return _arrays.taken(self._engine.read_inputs(path, media))
+
+    def try_on(
+        self,
+        path: FilePath,
+        *,
+        labels: FilePath | None = None,
+        mean: Channels = None,
+        std: Channels = None,
+        bgr: bool = False,
+        fit: Fit = None,
+        image_size: tuple[int, int] | None = None,
+        sample_rate: int | None = None,
+        backend: Backend = None,
+    ) -> dict[str, Any]:
+        """Runs the model on a file or a folder, and reads its outputs as classes, boxes, pictures or sound.
+
+        Each of the result's "outputs" has "readings", and each of its "inputs" has "previews".
+
+        Args:
+            labels: A text file with the name of a class on each line. The default is one in the folder.
+            mean: This and the next five say how pictures and sound become inputs. See `read_inputs`.
+            backend: The default is the GPU if there is a hardware one.
+        """
+        media = _json(**_media(mean, std, bgr, fit, image_size, sample_rate))
+        return _fields(self._engine.try_on(path, labels, media, backend))
 
     def verify(
         self,
@@ -345,9 +372,9 @@ class Model:
         Args:
             inputs: As for `run`, or a file for `read_inputs`.
             method: The gradient's size, integrated gradients from an input of zeros, Grad-CAM, or sensitivity.
-            of: The tensor to explain. The default is the first output of floats.
+            of: The tensor to explain. The default is the first output of floats or quantized numbers.
             element: Its element, such as a class. The default is the greatest.
-            wrt: The input, or for Grad-CAM the layer. The default is the first of floats, or the last with maps.
+            wrt: The input, or for Grad-CAM the layer. The default is the first such input, or the last with maps.
             backend: The default is the GPU if there is a hardware one.
             progress: See `convert`.
         """

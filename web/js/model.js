@@ -57,6 +57,24 @@ const ARRAYS = {
  */
 
 /**
+ * @typedef {object} Reading One of these is set. Each `url` is a data URL.
+ * @property {{ of: string | null, classes: { index: number, label: string | null, score: number }[] }[]} [classes]
+ * @property {{ url: string, caption: string }} [picture]
+ * @property {{ url: string, caption: string, detections: Detection[] }} [boxes]
+ * @property {{ url: string, caption: string }} [sound]
+ * @property {[number, number][]} [plot]
+ * @property {[string, string][]} [table]
+ */
+/** @typedef {{ left: number, top: number, right: number, bottom: number, label: string, score: number }} Detection */
+/**
+ * @typedef {object} Summary
+ * @property {{ name: string, origin: string, previews: Reading[] }[]} inputs
+ * @property {{ name: string, is_finite: boolean, readings: Reading[] }[]} outputs
+ * @property {string[]} notes
+ * @property {string[]} warnings
+ */
+
+/**
  * @typedef {object} Value
  * @property {string} name
  * @property {string | null} dtype
@@ -143,6 +161,16 @@ const ARRAYS = {
  */
 function call(channel, method, args, onProgress, transfer) {
   return channel.call(method, args, onProgress, transfer);
+}
+
+/**
+ * What the engine is told about a run's inputs.
+ * @param {object} images
+ * @param {number} [sampleRate]
+ */
+function feedOf(images, sampleRate) {
+  const isScalingChosen = Object.entries(images).some(([key, value]) => ["mean", "std"].includes(key) && value);
+  return { sample_rate: sampleRate, images, is_scaling_chosen: isScalingChosen };
 }
 
 export class Model {
@@ -259,8 +287,22 @@ export class Model {
    */
   async readInputs(source, { sampleRate, images = {}, onWarning } = {}) {
     const data = await this.#gather(source);
-    const inputs = await call(this.#channel, "inputs", { data, feed: { sample_rate: sampleRate, images } });
+    const inputs = await call(this.#channel, "inputs", { data, feed: feedOf(images, sampleRate) });
     return byName(inputs, onWarning);
+  }
+
+  /**
+   * Runs the model on files, and reads its outputs as classes, boxes, pictures or sound. A .txt file holds labels.
+   * @param {Source} source
+   * @param {{ sampleRate?: number, images?: object } & RunOptions & Warnings} [options]
+   * @returns {Promise<Summary>}
+   */
+  async tryOn(source, { sampleRate, images = {}, backend, onProgress, onWarning } = {}) {
+    const files = await this.#gather(source);
+    const question = { Run: feedOf(images, sampleRate) };
+    const { Ran: summary } = await call(this.#channel, "try", { question, files, backend }, onProgress);
+    for (const message of [...summary.notes, ...summary.warnings]) onWarning?.(message);
+    return summary;
   }
 
   /**

@@ -6,6 +6,8 @@
 //! `backward` walks the nodes in reverse and adds up each value's gradients. For each node, `step` picks the rule of
 //! its primitive from `elementwise`, `movement`, `reductions`, `windows` or `control`. `shapes` holds what those share.
 //! In every rule, `s` is the step, `x` an operand, `y` the result and `g` the result's gradient.
+//!
+//! `twin` rebuilds a quantized graph in floats, for gradients that are to explain it.
 
 #[macro_use]
 extern crate tensorlathe_ir;
@@ -17,6 +19,8 @@ mod movement;
 mod reductions;
 mod shapes;
 mod step;
+mod twin;
 mod windows;
 
 pub use backward::{backward, through, unmarked};
+pub use twin::float_twin;

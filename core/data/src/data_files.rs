@@ -1,7 +1,7 @@
 //! Tells which of the files that a user gave hold data, and of what kind.
 
 use tensorlathe_files::{File, Files, Notes, archive};
-use tensorlathe_ir::Result;
+use tensorlathe_ir::{Error, Result};
 
 /// The kinds of data file.
 #[derive(Clone, Copy, PartialEq)]
@@ -42,18 +42,27 @@ pub struct DataFile {
     pub kind: Kind,
 }
 
-/// The files that are not hidden, with each archive's in its place.
-pub fn unpacked(files: &Files, notes: &Notes) -> Result<Vec<File>> {
+/// Like [`unpacked_or_failed`], but an unreadable archive is an error.
+fn unpacked(files: &Files, notes: &Notes) -> Result<Vec<File>> {
+    let (plain_files, failures) = unpacked_or_failed(files, notes);
+    failures.into_iter().next().map_or(Ok(plain_files), Err)
+}
+
+/// The files that are not hidden, with each archive's in its place, and an error for each archive that is unreadable.
+pub fn unpacked_or_failed(files: &Files, notes: &Notes) -> (Vec<File>, Vec<Error>) {
     let mut plain_files = vec![];
+    let mut failures = vec![];
     for file in files.visible(notes) {
-        if Kind::of(file.name()) == Some(Kind::Archive) {
-            let contents = archive::unpacked(file).map_err(|error| error.in_file(&file.path))?;
-            plain_files.extend(contents.visible(notes).into_iter().cloned());
-        } else {
+        if Kind::of(file.name()) != Some(Kind::Archive) {
             plain_files.push(file.clone());
+            continue;
+        }
+        match archive::unpacked(file) {
+            Ok(contents) => plain_files.extend(contents.visible(notes).into_iter().cloned()),
+            Err(error) => failures.push(error.in_file(&file.path)),
         }
     }
-    Ok(plain_files)
+    (plain_files, failures)
 }
 
 /// Notes that a file was skipped. Files of one extension share a note, so that many of one kind do not hide a few of

@@ -11,10 +11,12 @@ use tensorlathe_ir::{DType, Error, Result, Tensor, Type, element_count};
 use crate::inputs::{Inputs, sole_type};
 use crate::pixels::{self, Picture, Pixels};
 use crate::samples::Decoder;
-use crate::{Fit, Images};
+use crate::{Fit, Images, PictureLayout};
 
 /// The most pixels that a preview has on its longer side.
 const PREVIEW_SIDE: u32 = 96;
+/// The same for the copy that a run's results are drawn over.
+const COPY_SIDE: u32 = 512;
 
 /// A small copy of a picture, as the model gets it.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -26,38 +28,14 @@ pub struct Preview {
     pub range: [f64; 2],
 }
 
-/// What an input's type says of the pictures that it takes.
-struct Layout {
-    /// `None` where the input leaves it free.
-    height: Option<i64>,
-    width: Option<i64>,
-    channels: usize,
-    are_channels_last: bool,
-}
-
-impl Layout {
-    fn of(ty: &Type) -> Result<Self> {
-        let sizes: Vec<Option<i64>> = ty.dims.iter().map(|dim| dim.known()).collect();
-        match sizes[..] {
-            [.., height, width, Some(channels @ (1 | 3))] if ty.rank() <= 4 => {
-                Ok(Self { height, width, channels: channels as usize, are_channels_last: true })
-            }
-            [.., Some(channels @ (1 | 3)), height, width] if ty.rank() <= 4 => {
-                Ok(Self { height, width, channels: channels as usize, are_channels_last: false })
-            }
-            _ => bail!("the input is {ty}, and a picture needs one with a height, a width, and 1 or 3 channels"),
-        }
-    }
-}
-
 /// A picture at the input's size.
 struct Fitted {
     picture: Picture,
-    layout: Layout,
+    layout: PictureLayout,
 }
 
 fn fitted(bytes: &[u8], ty: &Type, images: &Images) -> Result<Fitted> {
-    let layout = Layout::of(ty)?;
+    let layout = PictureLayout::of(ty)?;
     let picture = pixels::decode(bytes)?;
     let [free_height, free_width] = images.size.unwrap_or([picture.pixels.height(), picture.pixels.width()]);
     let height = layout.height.map_or(free_height, |height| height as u32);
@@ -100,9 +78,10 @@ impl Fitted {
         f32::from(stored) / f32::from(self.picture.white / 255)
     }
 
-    /// A float input takes the levels normalized, and an integer one as they are.
+    /// A float input takes the levels normalized, and an integer one as they are. An `int8` cannot hold
+    /// them so, and takes them less 128.
     fn tensor(&self, ty: &Type, images: &Images) -> Result<Tensor> {
-        let Layout { channels, are_channels_last, .. } = self.layout;
+        let PictureLayout { channels, are_channels_last, .. } = self.layout;
         let fits = |numbers: &[f32]| numbers.len() == 1 || numbers.len() == channels;
         ensure!(fits(&images.mean) && fits(&images.std), "the mean and the deviation need one number, or {channels}");
 
@@ -110,6 +89,7 @@ impl Fitted {
         let height = pixels.height() as usize;
         let width = pixels.width() as usize;
         let area = height * width;
+        let black = if ty.dtype == DType::I8 { -128.0 } else { 0.0 };
         let element = |index: usize| {
             let pixel = if are_channels_last { index / channels } else { index % area };
             let channel = if are_channels_last { index % channels } else { index / area };
@@ -117,18 +97,23 @@ impl Fitted {
             let level = self.level(pixels.as_raw()[3 * pixel + stored_channel]);
             let mean = images.mean[channel % images.mean.len()];
             let std = images.std[channel % images.std.len()];
-            if ty.dtype.is_float() { (level - mean) / std } else { level.round() }
+            if ty.dtype.is_float() { (level - mean) / std } else { black + level.round() }
         };
         let shape = if are_channels_last { [height, width, channels] } else { [channels, height, width] };
         let floats = Tensor::new(&shape, (0..area * channels).map(element).collect())?;
-        if ty.dtype.is_float() { Ok(floats) } else { floats.cast(DType::U8) }
+        match ty.dtype {
+            dtype if dtype.is_float() => Ok(floats),
+            DType::I8 => floats.cast(DType::I8),
+            _ => floats.cast(DType::U8),
+        }
     }
 
-    /// A copy of 8 bits that is small enough for a preview.
-    fn thumbnail(&self) -> RgbImage {
+    /// A copy of 8 bits with no side longer than `most`.
+    fn thumbnail(&self, most: u32) -> RgbImage {
         let pixels = &self.picture.pixels;
-        let longest = pixels.width().max(pixels.height()).max(PREVIEW_SIDE);
-        let [width, height] = [pixels.width(), pixels.height()].map(|side| (side * PREVIEW_SIDE / longest).max(1));
+        let longest = pixels.width().max(pixels.height()).max(most);
+        let [width, height] = [pixels.width(), pixels.height()]
+            .map(|side| (u64::from(side) * u64::from(most) / u64::from(longest)).max(1) as u32);
         let small = imageops::resize(pixels, width, height, FilterType::Triangle);
         RgbImage::from_fn(width, height, |x, y| {
             let Rgb(channels) = small[(x, y)];
@@ -140,11 +125,22 @@ impl Fitted {
 /// A picture as an input of type `ty`, without a batch. `path` is that of the file which the bytes come from.
 #[inline(never)]
 pub fn tensor(bytes: &[u8], path: &str, ty: &Type, decoder: &Decoder) -> Result<Tensor> {
+    fitted_with_notes(bytes, path, ty, decoder)?.tensor(ty, &decoder.images)
+}
+
+/// Like [`tensor`], and also gives a copy of the resized picture to show.
+#[inline(never)]
+pub fn tensor_and_copy(bytes: &[u8], path: &str, ty: &Type, decoder: &Decoder) -> Result<(Tensor, RgbImage)> {
+    let fitted = fitted_with_notes(bytes, path, ty, decoder)?;
+    Ok((fitted.tensor(ty, &decoder.images)?, fitted.thumbnail(COPY_SIDE)))
+}
+
+fn fitted_with_notes(bytes: &[u8], path: &str, ty: &Type, decoder: &Decoder) -> Result<Fitted> {
     let fitted = fitted(bytes, ty, &decoder.images)?;
     if fitted.picture.had_transparency {
         decoder.notes.add(path, "what is transparent was put on white");
     }
-    fitted.tensor(ty, &decoder.images)
+    Ok(fitted)
 }
 
 #[inline(never)]
@@ -154,7 +150,7 @@ pub(crate) fn preview(file: &File, inputs: &Inputs, images: &Images) -> Result<P
     let elements = fitted.tensor(ty, images)?.to_floats();
     let least = elements.iter().copied().fold(f64::INFINITY, f64::min);
     let greatest = elements.iter().copied().fold(f64::NEG_INFINITY, f64::max);
-    Ok(Preview { name: file.name().into(), url: data_url(&fitted.thumbnail())?, range: [least, greatest] })
+    Ok(Preview { name: file.name().into(), url: data_url(&fitted.thumbnail(PREVIEW_SIDE))?, range: [least, greatest] })
 }
 
 /// A picture as a PNG in a URL, which a page can show as it is.

@@ -5,7 +5,7 @@ use tensorlathe_files::{Files, Notes};
 use tensorlathe_ir::{Result, Tensor};
 
 use crate::data_files::{self, DataFile};
-pub use crate::data_files::{Kind, note_unread, unpacked};
+pub use crate::data_files::{Kind, note_unread, unpacked_or_failed};
 pub use crate::images::Preview;
 pub use crate::inputs::{Inputs, shaped};
 use crate::inputs::{fit_all, sole_type};

@@ -84,6 +84,18 @@ impl ScalingHint {
         (0..3).all(channel_agrees)
     }
 
+    /// Words that follow "scaled", such as "from 0 to 1".
+    pub fn description(&self) -> String {
+        match Scaling::ALL.into_iter().find(|scaling| scaling.mean() == self.mean && scaling.std() == self.std) {
+            Some(Scaling::ImageNet) => "as for ImageNet".into(),
+            Some(scaling) => format!("from {}", scaling.label()),
+            None => {
+                let scaled = |level: f32| (level - of_channel(&self.mean, 0)) / of_channel(&self.std, 0);
+                format!("from about {:.1} to {:.1}", scaled(0.0), scaled(255.0))
+            }
+        }
+    }
+
     /// The command's flags for it.
     pub fn flags(&self) -> String {
         let joined = |numbers: &[f32]| numbers.iter().map(f32::to_string).collect::<Vec<_>>().join(",");

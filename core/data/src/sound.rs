@@ -1,9 +1,10 @@
-//! WAV files as an input.
+//! WAV files as an input, and sound as a WAV file.
 
 use std::f64::consts::PI;
-use std::io::Read;
+use std::io::{Cursor, Read};
 use std::ops::Range;
 
+use base64::Engine;
 use tensorlathe_files::File;
 use tensorlathe_ir::{DType, Error, Result, Tensor, Type, element_count};
 
@@ -17,6 +18,8 @@ const RIFF_HEADER: usize = 12;
 const CHUNK_HEADER: usize = 8;
 /// Where the `fmt ` chunk says how many bytes a frame has: a sample of each channel.
 const FRAME_BYTES_FIELD: Range<usize> = 12..14;
+/// A header holds the bytes of a second in 32 bits, and each sample that is written has two.
+const HIGHEST_WRITTEN_RATE: u32 = u32::MAX / 2;
 
 /// How many of the sinc's zero crossings the resampling filter spans, to each side.
 const ZERO_CROSSINGS: usize = 48;
@@ -57,6 +60,22 @@ pub fn tensor(file: &File, ty: &Type, decoder: &Decoder) -> Result<(Tensor, u32)
         flat = Tensor::from_floats(DType::I16, flat.shape(), steps)?;
     }
     Ok((shaped(flat, ty)?, decoder.sample_rate.unwrap_or(stored_rate)))
+}
+
+/// Samples from -1 to 1 as a WAV file in a URL, which a page can play as it is.
+#[inline(never)]
+pub fn data_url(samples: &[f64], sample_rate: u32) -> Result<String> {
+    ensure!((1..=HIGHEST_WRITTEN_RATE).contains(&sample_rate), "no sound can be played at {sample_rate} Hz");
+    let spec =
+        hound::WavSpec { channels: 1, sample_rate, bits_per_sample: 16, sample_format: hound::SampleFormat::Int };
+    let mut wav = Cursor::new(Vec::new());
+    let mut writer = hound::WavWriter::new(&mut wav, spec).map_err(Error::new)?;
+    for sample in samples {
+        // The cast clamps what is too loud.
+        writer.write_sample((sample * 32768.0).round() as i16).map_err(Error::new)?;
+    }
+    writer.finalize().map_err(Error::new)?;
+    Ok(format!("data:audio/wav;base64,{}", base64::engine::general_purpose::STANDARD.encode(wav.into_inner())))
 }
 
 /// The channels' mean, and the rate.

@@ -2,22 +2,20 @@
 
 use serde::{Deserialize, Serialize};
 use tensorlathe_core::Runner;
+use tensorlathe_core::check::{input_quantization, output_quantization};
 use tensorlathe_core::model::trace::{self, Inputs};
+use tensorlathe_cpu::{dequantize_tensor, quantize_tensor};
 use tensorlathe_format::lower::{Probe, Seed};
 use tensorlathe_format::source::{Port, ValueId};
-use tensorlathe_ir::{DType, Result, Tensor};
+use tensorlathe_ir::{DType, Quantization, Result, Tensor};
 
-use crate::pictures::{Planes, heat};
+use crate::Trial;
+use crate::feed::batch::row_of;
+use crate::reading::pictures::Planes;
 use crate::reading::ranked;
-use crate::{Reading, Trial};
 
 /// How many points on the way from zeros an integrated gradient is the mean of.
 const INTEGRATION_STEPS: usize = 32;
-/// One in this many of a map's pixels may be past the top of the colour ramp. A few outliers would leave all else dark.
-const OUTLIERS_ONE_IN: usize = 200;
-/// How much of an overlay's colour is the map's, and how much the picture's grey.
-const MAP_OPACITY: f32 = 0.7;
-const PICTURE_OPACITY: f32 = 0.3;
 
 /// A way to attribute an output to the elements of an earlier tensor.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -35,11 +33,12 @@ pub enum Method {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Explanation {
     pub method: Method,
-    /// The name of the tensor to explain. The default is the first output of floats.
+    /// The name of the tensor to explain. The default is the first output of floats or quantized numbers.
     pub of: Option<String>,
-    /// Its element, counted through all axes. The default is the greatest.
+    /// Its element, counted through all axes, and for an output through all turns. The default is the greatest in
+    /// the first turn.
     pub element: Option<usize>,
-    /// The tensor to attribute it to. The default is the first input of floats, or for Grad-CAM the last tensor that
+    /// The tensor to attribute it to. The default is the first such input, or for Grad-CAM the last tensor that
     /// has feature maps.
     pub by: Option<String>,
 }
@@ -51,24 +50,49 @@ pub struct Explained {
     pub by: String,
     /// In the input's shape, or for Grad-CAM `[height, width]`.
     pub map: Tensor,
+    /// The row of the batch that the element is in, counted through all turns.
+    pub(crate) row: usize,
+    /// Whether the map has all the rows of that row's turn.
+    pub(crate) has_batch: bool,
 }
 
 impl Trial {
-    /// The first of `ports` that holds floats. `what` is the word for them in the error.
-    fn first_float(&self, ports: &[Port], what: &str) -> Result<Port> {
-        let port = ports.iter().find(|port| self.is_float(port.value));
-        port.cloned().ok_or_else(|| bad_option!("{} has no {what} of floats", self.model.name()))
+    /// The first of `ports` that stands for real numbers. `what` is the word for them in the error.
+    fn first_real(&self, ports: &[Port], what: &str) -> Result<Port> {
+        let port = ports.iter().find(|port| self.is_real(port.value));
+        let port = port.or_else(|| ports.iter().find(|port| self.has_gradient(port.value)));
+        port.cloned().ok_or_else(|| bad_option!("{} has no {what} of floats or quantized numbers", self.model.name()))
     }
 
-    pub(crate) fn is_float(&self, value: ValueId) -> bool {
-        self.model.lowered.values[value.0].dtype.is_some_and(DType::is_float)
+    /// Whether a tensor holds floats, or integers for which the file gives a scale.
+    pub(crate) fn is_real(&self, value: ValueId) -> bool {
+        let is_float = self.model.lowered.values[value.0].dtype.is_some_and(DType::is_float);
+        is_float || self.model.source.graph[value].quantization.is_some() && self.has_gradient(value)
     }
 
-    /// The tensor of this name, or else the first output of floats.
+    /// Integers of 8 or 16 bits are quantized numbers or a picture's levels, and are floats in the model's twin.
+    fn has_gradient(&self, value: ValueId) -> bool {
+        let dtype = self.model.lowered.values[value.0].dtype;
+        dtype.is_some_and(|dtype| dtype.is_float() || dtype.is_integer() && dtype.size() <= 2)
+    }
+
+    /// The scale and the zero point of a tensor of integers. Some formats leave them to the ops beside it.
+    fn quantization_of(&self, port: &Port) -> Result<Option<Quantization>> {
+        if self.model.lowered.values[port.value.0].dtype.is_some_and(DType::is_float) {
+            return Ok(None);
+        }
+        if let Some(input) = self.model.lowered.inputs.iter().find(|input| input.value == port.value) {
+            return Ok(input_quantization(&self.model.lowered.graph, &input.name));
+        }
+        let probed = self.model.probed(Probe { ports: vec![port.clone()], gradient_of: None })?;
+        Ok(output_quantization(&probed.lowered.graph, &port.name))
+    }
+
+    /// The tensor of this name, or else the first output of real numbers.
     pub(crate) fn named_or_first_output(&self, name: Option<&str>) -> Result<Port> {
         match name {
             Some(name) => self.model.port(name),
-            None => self.first_float(&self.model.lowered.outputs, "output"),
+            None => self.first_real(&self.model.lowered.outputs, "output"),
         }
     }
 
@@ -88,9 +112,7 @@ impl Trial {
         let has_maps = |value: &ValueId| {
             let inferred = &sized.values[value.0];
             let Some([_, per_image @ ..]) = inferred.dims.as_deref() else { return false };
-            inferred.dtype.is_some_and(DType::is_float)
-                && per_image.len() == 3
-                && !per_image.iter().any(|dim| dim.is(1))
+            self.has_gradient(*value) && per_image.len() == 3 && !per_image.iter().any(|dim| dim.is(1))
         };
         match trace::tensors(&self.model).into_iter().map(|(_, value)| value).rfind(has_maps) {
             Some(value) => Ok(self.port_of(value)),
@@ -104,37 +126,62 @@ impl Trial {
         let by = match (&asked.by, asked.method) {
             (Some(name), _) => self.model.port(name)?,
             (None, Method::GradCam) => self.last_feature_maps()?,
-            (None, _) => self.first_float(&self.model.lowered.inputs, "input")?,
+            (None, _) => self.first_real(&self.model.lowered.inputs, "input")?,
         };
-        let tensors = trace::values(&self.model, &[of.value, by.value], &self.fed.inputs, &self.gpu).await?;
+        let (turn, asked_element) = self.locate(&of, asked.element);
+        let inputs = self.fed.turn(turn);
+        let tensors = trace::values(&self.model, &[of.value, by.value], inputs, &self.gpu).await?;
         let y = &tensors[0];
-        let x = &tensors[1];
-        let element = asked.element.or(ranked(&y.to_floats()).first().copied()).unwrap_or(0);
+        let element = asked_element.or(ranked(&y.to_floats()).first().copied()).unwrap_or(0);
         ensure_option!(element < y.count(), "\"{}\" is {}, and has no element {element}", of.name, y.ty());
+        let size = self.batch_size();
+        let row = if y.shape().first() == Some(&size) { element / (y.count() / size) } else { 0 };
+        let x = match self.quantization_of(&by)? {
+            Some(quantization) => dequantize_tensor(tensors[1].clone(), &quantization)?,
+            None => tensors[1].clone(),
+        };
 
         let mut runner = self.differentiator(&of, Seed::Element(element), vec![by.clone()])?;
         let map = match asked.method {
             Method::Saliency => {
-                let gradient = gradient_at(&mut runner, &self.fed.inputs, progress).await?;
+                let gradient = gradient_at(&mut runner, inputs, progress).await?;
                 Tensor::from_floats(DType::F32, x.shape(), gradient.to_floats().into_iter().map(f64::abs))?
             }
-            Method::Integrated => self.integrated_gradient(&mut runner, &by, x, progress).await?,
+            Method::Integrated => self.integrated_gradient(&mut runner, inputs, &by, &x, progress).await?,
             Method::GradCam => {
-                let gradient = gradient_at(&mut runner, &self.fed.inputs, progress).await?;
-                let (Some(maps), Some(gradient)) = (Planes::of(&self.model, x), Planes::of(&self.model, &gradient))
-                else {
-                    return Err(bad_option!("\"{}\" is {}, which has no feature maps", by.name, x.ty()));
+                let gradient = gradient_at(&mut runner, inputs, progress).await?;
+                let planes =
+                    |tensor: &Tensor| Planes::of(&self.model, row_of(tensor, row, size).as_ref().unwrap_or(tensor));
+                let (Some(maps), Some(gradient)) = (planes(&x), planes(&gradient)) else {
+                    return Err(bad_option!("\"{}\" is {}, which has no feature maps", by.name, tensors[1].ty()));
                 };
                 grad_cam(&maps, &gradient)?
             }
         };
-        Ok(Explained { of: of.name, element, by: by.name, map })
+        Ok(Explained {
+            of: of.name,
+            element: asked.element.unwrap_or(element),
+            by: by.name,
+            map,
+            row: turn * size + row,
+            has_batch: asked.method != Method::GradCam,
+        })
     }
 
-    /// `runner` gives the gradient by the input `by`, whose value is `x`.
+    /// The turn that an element belongs to, and its place in that turn's tensor.
+    fn locate(&self, of: &Port, element: Option<usize>) -> (usize, Option<usize>) {
+        let position = self.model.lowered.outputs.iter().position(|port| port.value == of.value);
+        match position.zip(element).and_then(|(position, element)| self.turn_of(position, element)) {
+            Some((turn, element)) => (turn, Some(element)),
+            None => (0, element),
+        }
+    }
+
+    /// `runner` gives the gradient by the input `by`, which stands for the numbers `x`.
     async fn integrated_gradient(
         &self,
         runner: &mut Runner,
+        inputs: &Inputs,
         by: &Port,
         x: &Tensor,
         progress: &dyn Fn(f32),
@@ -142,48 +189,23 @@ impl Trial {
         let Some(position) = self.model.lowered.inputs.iter().position(|port| port.value == by.value) else {
             return Err(bad_option!("\"{}\" is not an input", by.name));
         };
-        let mut inputs = self.fed.inputs.clone();
+        let quantization = self.quantization_of(by)?;
+        let mut inputs = inputs.to_vec();
         let values = x.to_floats();
         let mut means = vec![0.0; values.len()];
         for step in 0..INTEGRATION_STEPS {
             let share = (step as f64 + 0.5) / INTEGRATION_STEPS as f64;
             let (_, scaled) = &mut inputs[position];
             *scaled = Tensor::from_floats(x.dtype(), x.shape(), values.iter().map(|value| value * share))?;
+            if let Some(quantization) = &quantization {
+                *scaled = quantize_tensor(scaled.clone(), quantization)?;
+            }
             let gradient = gradient_at(runner, &inputs, &|_| progress(share as f32)).await?;
             for (mean, slope) in means.iter_mut().zip(gradient.to_floats()) {
                 *mean += slope / INTEGRATION_STEPS as f64;
             }
         }
         Tensor::from_floats(DType::F32, x.shape(), means.iter().zip(values).map(|(mean, value)| mean * value))
-    }
-
-    /// The map's magnitudes as heat over the first input that is a picture, or else as a plot.
-    pub fn overlay(&self, explained: &Explained) -> Result<Reading> {
-        let Some(map) = Planes::of(&self.model, &explained.map) else {
-            let magnitudes: Vec<f64> = explained.map.to_floats().into_iter().map(f64::abs).collect();
-            return Ok(Reading::plot(&magnitudes));
-        };
-        let magnitude = |pixel| (0..map.channels).map(|channel| map.at(channel, pixel).abs()).fold(0.0, f32::max);
-        let magnitudes: Vec<f32> = (0..map.area()).map(magnitude).collect();
-        let top = greatest_but_outliers(magnitudes.clone());
-
-        let mut pictures = self.fed.inputs.iter().filter_map(|(_, input)| Planes::of(&self.model, input));
-        let picture = pictures.find(|picture| picture.area() >= map.area());
-        let picture = picture.as_ref().unwrap_or(&map);
-        let colours = picture.colours();
-        let url = picture.painted(|pixel| {
-            // The map is stretched over the picture by bilinear interpolation.
-            let mut magnitude = 0.0;
-            for (row, row_weight) in neighbours(pixel / picture.width, picture.height, map.height) {
-                for (column, column_weight) in neighbours(pixel % picture.width, picture.width, map.width) {
-                    magnitude += magnitudes[row * map.width + column] * row_weight * column_weight;
-                }
-            }
-            let grey = colours(pixel).iter().sum::<f32>() / 3.0;
-            heat((magnitude / top).min(1.0)).map(|component| MAP_OPACITY * component + PICTURE_OPACITY * grey)
-        })?;
-        let caption = format!("Element {} of {}, by {}", explained.element, explained.of, explained.by);
-        Ok(Reading::Picture { url, caption })
     }
 }
 
@@ -204,18 +226,4 @@ fn grad_cam(maps: &Planes, gradient: &Planes) -> Result<Tensor> {
         terms.sum::<f64>().max(0.0)
     };
     Tensor::from_floats(DType::F32, &[maps.height, maps.width], (0..maps.area()).map(activation))
-}
-
-/// The magnitude that gets the hottest colour. It is above 0.
-fn greatest_but_outliers(mut magnitudes: Vec<f32>) -> f32 {
-    let rank = magnitudes.len() - 1 - magnitudes.len() / OUTLIERS_ONE_IN;
-    let (_, magnitude, _) = magnitudes.select_nth_unstable_by(rank, f32::total_cmp);
-    magnitude.max(f32::MIN_POSITIVE)
-}
-
-/// The two indices on an axis of the map between which a pixel of the picture lies, each with its weight.
-fn neighbours(index: usize, picture_length: usize, map_length: usize) -> [(usize, f32); 2] {
-    let position = (index as f32 + 0.5) * map_length as f32 / picture_length as f32 - 0.5;
-    let position = position.clamp(0.0, (map_length - 1) as f32);
-    [(position as usize, 1.0 - position.fract()), (position.ceil() as usize, position.fract())]
 }

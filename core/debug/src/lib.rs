@@ -2,22 +2,26 @@
 //!
 //! Nothing is kept of a run but its inputs. A tensor is computed again, as the output of a copy of the model.
 //!
-//! `feed` makes a run's inputs from what the user gives, and `trial` holds the run. `reading` chooses how to show a
-//! tensor, with `pictures` to paint it. `explain` and `sensitivity` use gradients to tell what an output depends on.
+//! `feed` makes a run's inputs from what the user gives, and `trial` holds the run, whose batch `rows` takes apart.
+//! `summary` shows it, with `reading` to choose a form for each tensor. `explain` and `sensitivity` use gradients to
+//! tell what an output depends on, and `overlay` draws the answer.
 
 #[macro_use]
 extern crate tensorlathe_ir;
 
 mod explain;
 mod feed;
-mod pictures;
+mod overlay;
 mod reading;
+mod rows;
 mod sensitivity;
+mod summary;
 mod trial;
 
 pub use explain::{Explained, Explanation, Method};
 pub use feed::{FedInputs, Feed, arrays};
 pub use reading::{Class, Detection, Look, MAPS_SHOWN, Ranking, Reading};
+pub use summary::{Input, Output, Summary};
 pub use tensorlathe_core::check::divergence::{Divergence, divergence};
 pub use tensorlathe_core::model::trace::{Start, is_finite, not_finite, stored_nans};
-pub use trial::{Input, Output, Summary, Trial};
+pub use trial::Trial;

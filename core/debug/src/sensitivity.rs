@@ -21,7 +21,7 @@ impl Trial {
         let model = &self.model;
         let inputs = &self.fed.inputs;
         let of = self.named_or_first_output(of)?;
-        let floats = trace::tensors(model).into_iter().filter(|&(_, value)| self.is_float(value));
+        let floats = trace::tensors(model).into_iter().filter(|&(_, value)| self.is_real(value));
         let (nodes, values): (Vec<_>, Vec<_>) = floats.unzip();
 
         let signal = trace::noted(model, &[of.value], inputs, &self.gpu, energy).await?[0];

@@ -37,8 +37,8 @@ use tensorlathe_runtime::{Accelerator, Placement};
 
 use crate::model::{Model, ValueInfo};
 use judge::Judge;
-use pair::{FIRST, output_quantization};
-pub use pair::{Pair, input_quantization};
+use pair::FIRST;
+pub use pair::{Pair, input_quantization, output_quantization};
 use recording::Recording;
 use replay::{Fork, Start, Subject};
 pub use runtimes::Runtime;

@@ -2,13 +2,16 @@
 
 use tensorlathe_format::lower::{Probe, Request, Seed};
 use tensorlathe_format::source::{CUSTOM_GRADIENT, Port};
-use tensorlathe_ir::Result;
+use tensorlathe_ir::prim::Prim;
+use tensorlathe_ir::{Node, Result};
 
 use super::Model;
 
+const EXPLAINED_AS_TWIN: &str = "the model is quantized, so the gradients are those of its float twin, which has the same weights and rounds nothing";
+
 impl Model {
     /// The model that gives the gradients of the sum of the tensor `of`. For each name in `wrt`, which may be an
-    /// input, a weight or any other float tensor, it has an output `d_NAME`. Its inputs are this model's.
+    /// input, a weight or any other tensor of floats or quantized numbers, it has an output `d_NAME`. Its inputs are this model's.
     pub fn gradient(&self, of: &str, wrt: &[&str]) -> Result<Self> {
         let probe = self.gradient_probe(of, wrt).map_err(|error| error.in_file(&self.name))?;
         self.probed(probe)
@@ -25,6 +28,16 @@ impl Model {
 
     /// Why this model's gradients may not be the ones that it was trained with.
     pub fn gradient_warning(&self) -> Option<String> {
+        let rounds = |node: &Node| matches!(node.op, Prim::Quantize(_) | Prim::Dequantize(_));
+        let twin = self.lowered.graph.nodes().iter().any(rounds).then(|| EXPLAINED_AS_TWIN.to_string());
+        twin.into_iter()
+            .chain(self.custom_gradient_warning())
+            .reduce(|first, second| format!("{first}; also, {second}"))
+    }
+
+    /// The part of [`Model::gradient_warning`] that holds for [`Model::gradient`] too, and not only for explanations.
+    #[doc(hidden)]
+    pub fn custom_gradient_warning(&self) -> Option<String> {
         let mut nodes = self.source.graph.all_nodes().filter(|node| node.attr(CUSTOM_GRADIENT).is_some());
         let first = &nodes.next()?.name;
         let which = match nodes.count() {

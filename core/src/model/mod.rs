@@ -11,6 +11,7 @@ mod run;
 mod run_steps;
 pub mod sample;
 mod scaling;
+mod scaling_hint;
 pub mod trace;
 
 use std::collections::BTreeMap;

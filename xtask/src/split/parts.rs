@@ -82,7 +82,11 @@ pub const ENGINE_PARTS: &[Listed] = &[
     },
     Listed { name: "check", needs: &["run"], pins: "tensorlathe_core::{check,model::trace} engine::check" },
     Listed { name: "autodiff", needs: &["passes"], pins: "tensorlathe_autodiff" },
-    Listed { name: "data", needs: &["common"], pins: "tensorlathe_data npyz" },
+    Listed {
+        name: "data",
+        needs: &["common"],
+        pins: "tensorlathe_data npyz tensorlathe_core::model::scaling engine::scaling",
+    },
     Listed { name: "pictures", needs: &["data"], pins: "tensorlathe_data::{images,pixels} image zune_jpeg" },
     Listed { name: "sound", needs: &["data"], pins: "tensorlathe_data::sound hound" },
     Listed {

@@ -7,9 +7,11 @@ use tensorlathe_core::check::input_quantization;
 use tensorlathe_cpu::quantize_tensor;
 use tensorlathe_data::npy::{self, Array};
 use tensorlathe_data::samples::{Decoder, Kind, shaped};
-use tensorlathe_data::{images, sound, table};
+use tensorlathe_data::table;
 use tensorlathe_files::{File, Notes};
-use tensorlathe_ir::{DType, Result, Tensor, Type, element_count, list};
+use tensorlathe_ir::{DType, Error, Result, Tensor, Type, element_count, list};
+
+use super::batch::Sample;
 
 /// One of the model's inputs.
 #[derive(Clone, Copy)]
@@ -18,12 +20,27 @@ pub struct Input<'a> {
     pub ty: &'a Type,
 }
 
+impl Input<'_> {
+    /// Tells an error as one about this input.
+    pub fn blame(self, error: Error) -> Error {
+        error.within(format!("input \"{}\"", self.name))
+    }
+}
+
 /// An input's value.
 #[derive(Clone)]
 pub struct Given {
     pub tensor: Tensor,
     /// Where it comes from, in words for the user.
     pub origin: String,
+    /// The pictures or sounds that it is to be made of, if any.
+    pub samples: Vec<Sample>,
+}
+
+impl Given {
+    pub fn new(tensor: Tensor, origin: String) -> Self {
+        Self { tensor, origin, samples: vec![] }
+    }
 }
 
 /// Collects the values that the user gives.
@@ -32,26 +49,27 @@ pub struct Feeder<'a> {
     pub ports: Vec<Input<'a>>,
     /// The values so far, by their inputs' positions in `ports`.
     pub given: BTreeMap<usize, Given>,
+    pub is_scaling_chosen: bool,
 }
 
 impl<'a> Feeder<'a> {
-    pub fn new(model: &'a Model) -> Self {
+    pub fn new(model: &'a Model, is_scaling_chosen: bool) -> Self {
         let graph = &model.lowered.graph;
         let ports = graph.given_inputs().iter().map(|port| Input { name: &port.name, ty: graph.ty(port.value) });
-        Self { model, ports: ports.collect(), given: BTreeMap::new() }
+        Self { model, ports: ports.collect(), given: BTreeMap::new(), is_scaling_chosen }
     }
 
-    fn position_of(&self, name: &str) -> Option<usize> {
+    pub fn position_of(&self, name: &str) -> Option<usize> {
         self.ports.iter().position(|port| port.name == name)
     }
 
     /// The positions of the inputs that have no value yet.
-    fn vacant(&self) -> impl Iterator<Item = usize> {
+    pub fn vacant(&self) -> impl Iterator<Item = usize> {
         (0..self.ports.len()).filter(|position| !self.given.contains_key(position))
     }
 
     /// The input of that name, or else the first vacant one whose type `suits`. A model's only input always suits.
-    fn choose_input(&self, name: &str, suits: impl Fn(&Type) -> bool) -> Result<usize> {
+    pub fn choose_input(&self, name: &str, suits: impl Fn(&Type) -> bool) -> Result<usize> {
         if let Some(position) = self.position_of(name) {
             return Ok(position);
         }
@@ -59,6 +77,7 @@ impl<'a> Feeder<'a> {
         {
             return Ok(position);
         }
+        ensure!(self.ports.is_empty() || self.vacant().next().is_some(), "no input is left for \"{name}\"");
         let inputs: Vec<String> = self.ports.iter().map(|Input { name, ty }| format!("{name} {ty}")).collect();
         Err(invalid!("\"{name}\" fits none of the inputs {}", list(&inputs)))
     }
@@ -67,13 +86,13 @@ impl<'a> Feeder<'a> {
     fn give(&mut self, position: usize, tensor: Result<Tensor>, origin: String) -> Result<()> {
         let input = self.ports[position];
         let fitted = tensor.and_then(|tensor| self.fit(tensor, input));
-        let tensor = fitted.map_err(|error| error.within(format!("input \"{}\"", input.name)))?;
-        self.given.insert(position, Given { tensor, origin });
+        let tensor = fitted.map_err(|error| input.blame(error))?;
+        self.given.insert(position, Given::new(tensor, origin));
         Ok(())
     }
 
     /// Gives a tensor the input's type. A batch of one may be left out. Floats for a quantized input are quantized.
-    fn fit(&self, tensor: Tensor, Input { name, ty }: Input) -> Result<Tensor> {
+    pub fn fit(&self, tensor: Tensor, Input { name, ty }: Input) -> Result<Tensor> {
         let mut shape = tensor.shape().to_vec();
         if shape.len() < ty.rank() {
             shape.insert(0, 1);
@@ -105,7 +124,7 @@ impl<'a> Feeder<'a> {
     pub fn take_file(&mut self, file: &File, decoder: &Decoder) -> Result<bool> {
         match Kind::of(file.name()) {
             Some(kind @ (Kind::Npy | Kind::Npz)) => self.take_arrays(file, kind)?,
-            Some(Kind::Image) => self.take_image(file, decoder)?,
+            Some(Kind::Image) => self.take_picture(file, decoder)?,
             Some(Kind::Sound) => self.take_sound(file, decoder)?,
             Some(Kind::Table) => self.take_first_row(file, &decoder.notes)?,
             Some(Kind::Records | Kind::Archive) | None => return Ok(false),
@@ -114,6 +133,12 @@ impl<'a> Feeder<'a> {
     }
 
     fn take_arrays(&mut self, file: &File, kind: Kind) -> Result<()> {
+        let before = self.given.clone();
+        // An archive is taken whole or not at all.
+        self.take_each_array(file, kind).inspect_err(|_| self.given = before)
+    }
+
+    fn take_each_array(&mut self, file: &File, kind: Kind) -> Result<()> {
         for (name, array) in arrays_of(file)? {
             // NumPy calls the arrays that were saved without a key `arr_0`, `arr_1` and so on.
             let is_unnamed = kind == Kind::Npy || name.starts_with("arr_");
@@ -126,22 +151,6 @@ impl<'a> Feeder<'a> {
             self.give(position, Ok(array), file.name().into())?;
         }
         Ok(())
-    }
-
-    fn take_image(&mut self, file: &File, decoder: &Decoder) -> Result<()> {
-        let position = self.choose_input(stem(file), |ty| (3..=4).contains(&ty.rank()))?;
-        let ty = self.ports[position].ty;
-        // For an `int8` input the picture is read as floats, which are then fitted like any others.
-        let dtype = if ty.dtype == DType::I8 { DType::F32 } else { ty.dtype };
-        let pixels = images::tensor(&file.read_all()?, &file.path, &Type::new(dtype, ty.dims.clone()), decoder);
-        self.give(position, pixels, file.name().into())
-    }
-
-    fn take_sound(&mut self, file: &File, decoder: &Decoder) -> Result<()> {
-        let suits = |ty: &Type| ty.rank() > 0 && (ty.dtype.is_float() || ty.dtype == DType::I16);
-        let position = self.choose_input(stem(file), suits)?;
-        let (samples, rate) = sound::tensor(file, self.ports[position].ty, decoder)?;
-        self.give(position, Ok(samples), format!("{}, at {rate} Hz", file.name()))
     }
 
     /// A table is for the input of its name, or else for all that have no value yet.
@@ -166,7 +175,7 @@ impl<'a> Feeder<'a> {
 }
 
 /// A file's name without its extension.
-fn stem(file: &File) -> &str {
+pub fn stem(file: &File) -> &str {
     file.name().rsplit_once('.').map_or(file.name(), |(stem, _)| stem)
 }
 

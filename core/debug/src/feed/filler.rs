@@ -94,11 +94,11 @@ fn made_up(feeder: &Feeder, name: &str, random: &Tensor) -> Result<Given> {
     if name.contains("mask") {
         // A mask covers all that was given, or three quarters of what is random.
         let covered = if is_any_given { width } else { width - width / 4 };
-        Ok(Given { tensor: with_leading_ones(covered)?, origin: "a mask".into() })
+        Ok(Given::new(with_leading_ones(covered)?, "a mask".into()))
     } else if is_any_given && (name.contains("token_type") || name.contains("segment")) {
         // What was given is all one segment.
-        Ok(Given { tensor: with_leading_ones(0)?, origin: "zeros".into() })
+        Ok(Given::new(with_leading_ones(0)?, "zeros".into()))
     } else {
-        Ok(Given { tensor: random.clone(), origin: "random".into() })
+        Ok(Given::new(random.clone(), "random".into()))
     }
 }

@@ -1,6 +1,6 @@
 //! Other outputs than the model's own: values inside it, or gradients.
 
-use tensorlathe_autodiff::backward;
+use tensorlathe_autodiff::{backward, float_twin};
 use tensorlathe_builder::Builder;
 use tensorlathe_ir::prim::Random;
 use tensorlathe_ir::{DType, Dim, Mark, Result, ValueId};
@@ -17,6 +17,9 @@ pub struct Probe {
 }
 
 /// Which weighted sum of a tensor's elements is differentiated.
+///
+/// The plain sum is for a model of the gradient, which rounds as its source does unless it is of or by integers. The
+/// others are for explanations, which always differentiate a quantized model's float twin.
 #[derive(Clone, Copy)]
 pub enum Seed {
     Sum,
@@ -52,7 +55,9 @@ impl Probe {
 
     /// The gradients, for the lowered `roots`.
     pub fn gradients(&self, b: &Builder, roots: &[ValueId], seed: Seed) -> Result<Vec<ValueId>> {
-        for (port, &value) in self.roots().iter().zip(roots) {
+        let rounds = matches!(seed, Seed::Sum) && roots.iter().all(|&root| b.dtype(root).is_float());
+        let roots = if rounds { roots.to_vec() } else { float_twin(b, roots)? };
+        for (port, &value) in self.roots().iter().zip(&roots) {
             ensure_option!(
                 b.dtype(value).is_float(),
                 "\"{}\" is {}, and only floats have gradients",

@@ -4,7 +4,7 @@ use std::io::Cursor;
 
 use bytes::Bytes;
 use tensorlathe_format::flatbuffer::{Buffer, Table};
-use tensorlathe_ir::{FileRange, Result};
+use tensorlathe_ir::{FileRange, Result, list};
 use zip::ZipArchive;
 
 use crate::attachments::Attachments;
@@ -16,6 +16,16 @@ const LONG_TEXT: usize = 256;
 /// The buffer that describes the model and its inputs and outputs, and its texts by slot.
 const DESCRIPTION: &str = "TFLITE_METADATA";
 const TEXTS: [(usize, &str); 5] = [(0, "name"), (1, "about"), (2, "version"), (4, "author"), (5, "license")];
+/// The slots that lead from that buffer's root to the steps by which an input is prepared.
+const SUBGRAPHS: usize = 3;
+const INPUTS: usize = 2;
+const PROCESS_UNITS: usize = 4;
+/// A step has the kind of its options, and then those.
+const OPTIONS_KIND: usize = 0;
+const OPTIONS: usize = 1;
+/// The kind of `NormalizationOptions`, and the keys under which its vectors are shown, in the order of their slots.
+const NORMALIZATION: u8 = 1;
+const NORMALIZATION_KEYS: [&str; 2] = ["input mean", "input std"];
 
 /// Gives the entries to show, and the buffers and files for a conversion to keep or to warn of.
 pub fn read(root: Table, buffers: &[FileRange], file: &Bytes) -> Result<(Vec<(String, String)>, Attachments)> {
@@ -30,6 +40,7 @@ pub fn read(root: Table, buffers: &[FileRange], file: &Bytes) -> Result<(Vec<(St
         shown.push((name.clone(), summary(&bytes)));
         if name == DESCRIPTION {
             shown.extend(description_texts(&bytes));
+            shown.extend(normalization(&bytes).unwrap_or_default());
         }
         attachments.buffers.push((name, bytes));
     }
@@ -62,6 +73,26 @@ fn description_texts(bytes: &Bytes) -> Vec<(String, String)> {
         }
     }
     texts
+}
+
+/// The mean and the deviation of the first input that has them, each as a list of numbers.
+fn normalization(bytes: &[u8]) -> Result<Vec<(String, String)>> {
+    let buffer = Buffer::new(bytes);
+    let mut entries = Vec::new();
+    let Some(subgraph) = buffer.root()?.tables(SUBGRAPHS)?.first().copied() else { return Ok(entries) };
+    for input in subgraph.tables(INPUTS)? {
+        for unit in input.tables(PROCESS_UNITS)? {
+            if unit.scalar(OPTIONS_KIND, 0u8)? == NORMALIZATION
+                && let Some(options) = unit.table(OPTIONS)?
+            {
+                for (slot, key) in NORMALIZATION_KEYS.into_iter().enumerate() {
+                    entries.push((key.to_string(), list(&options.vector::<f32>(slot)?)));
+                }
+                return Ok(entries);
+            }
+        }
+    }
+    Ok(entries)
 }
 
 /// Whether a zip's last record, without a comment, ends the file.

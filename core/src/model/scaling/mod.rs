@@ -1,42 +1,84 @@
 //! What a model tells of how its pictures are to be scaled.
+//!
+//! `stem` follows the picture from the input to the first layer. The evidence is then weighed from the surest down:
+//! the `range` of a quantized input, the `metadata`, the `arithmetic` that the model does on its input, and the
+//! `statistics` of its first batch norm. Each gives nothing where it is in doubt, since a wrong hint is worse than none.
 
-use tensorlathe_data::{Images, Scaling, ScalingHint};
-use tensorlathe_ir::{Port, Type};
+mod arithmetic;
+mod metadata;
+mod range;
+mod statistics;
+mod stem;
 
-use super::Model;
+use tensorlathe_data::{Images, PictureLayout, Scaling, ScalingHint};
+use tensorlathe_format::lower::Lowered;
+use tensorlathe_format::source::{self, Source};
+use tensorlathe_ir::{DType, Port};
 
-impl Model {
-    /// Whether an input has the shape of a picture.
-    #[doc(hidden)]
-    #[inline(never)]
-    pub fn takes_pictures(&self) -> bool {
-        self.picture_input().is_some()
+use stem::Stem;
+
+/// The first input that has the shape of a picture.
+pub fn picture_input(lowered: &Lowered) -> Option<(&Port, PictureLayout)> {
+    let graph = &lowered.graph;
+    graph.given_inputs().iter().find_map(|port| Some((port, PictureLayout::if_likely(graph.ty(port.value))?)))
+}
+
+/// A hint, and whether the default scaling has any effect on the input that it is for.
+pub struct Suggestion {
+    pub hint: ScalingHint,
+    pub is_scalable: bool,
+}
+
+impl Suggestion {
+    pub fn of(source: &Source, lowered: &Lowered) -> Option<Self> {
+        let (input, layout) = picture_input(lowered)?;
+        let stem = Stem::of(&lowered.graph, input.value);
+        let dtype = lowered.graph.ty(input.value).dtype;
+        if dtype.is_integer() && !stem.is_input_dequantized {
+            return Some(Self { hint: of_plain_integers(dtype), is_scalable: false });
+        }
+        // The metadata is about the file's input, and not about one that a cut has made.
+        let is_file_input = |port: &source::Port| {
+            port.name == input.name && source.graph.inputs.iter().any(|declared| declared.value == port.value)
+        };
+        let declared = metadata::hint(&source.metadata, layout.channels);
+        let declared = declared.filter(|_| lowered.inputs.iter().any(is_file_input));
+        let hint = match &stem.quantization {
+            Some(quantization) => range::hint(quantization, layout.channels)
+                .or(declared.filter(|declared| range::can_hold(quantization, declared))),
+            None => declared,
+        };
+        // The integers of a `uint8` input are a picture's levels, unless the user scales them.
+        if dtype == DType::U8 {
+            return Some(Self { hint: hint.unwrap_or_else(|| of_plain_integers(dtype)), is_scalable: false });
+        }
+        let hint = hint.or_else(|| arithmetic::hint(&stem.steps));
+        let hint = hint.or_else(|| statistics::hint(source, lowered, &stem, layout.channels))?;
+        Some(Self { hint, is_scalable: true })
     }
 
-    fn picture_input(&self) -> Option<&Port> {
-        let graph = &self.lowered.graph;
-        let is_picture =
-            |ty: &Type| ty.rank() == 4 && [1, 3].iter().any(|&axis| ty.dims[axis].is(1) || ty.dims[axis].is(3));
-        graph.given_inputs().iter().find(|port| is_picture(graph.ty(port.value)))
+    /// A sentence with the flags to use, unless `images` meets the hint.
+    pub fn warning(&self, images: &Images) -> Option<String> {
+        let Self { hint, is_scalable } = self;
+        if !is_scalable || hint.is_met_by(images) {
+            return None;
+        }
+        let used = ScalingHint { mean: images.mean.clone(), std: images.std.clone(), reason: String::new() };
+        Some(format!(
+            "The pictures were scaled {}, but the model seems to take them scaled {}, since {}. For that, use {}.",
+            used.description(),
+            hint.description(),
+            hint.reason,
+            hint.flags()
+        ))
     }
+}
 
-    /// The scaling that the model suggests, if anything in it does.
-    #[doc(hidden)]
-    #[inline(never)]
-    pub fn scaling_hint(&self) -> Option<ScalingHint> {
-        let graph = &self.lowered.graph;
-        let input = self.picture_input()?.value;
-        let node = graph.nodes().iter().find(|node| node.operands.first() == Some(&input))?;
-        let is_quantized = matches!(node.op.name(), "quantize" | "dequantize");
-        (is_quantized && graph.splat(node.operands[1])? == 1.0)
-            .then(|| ScalingHint::new(Scaling::ZeroTo255, "its input's scale covers 0 to 255".into()))
-    }
-
-    /// A sentence with the flags to use, if the model suggests another scaling than that of `images`.
-    #[doc(hidden)]
-    #[inline(never)]
-    pub fn scaling_warning(&self, images: &Images) -> Option<String> {
-        let hint = self.scaling_hint().filter(|hint| !hint.is_met_by(images))?;
-        Some(format!("the model seems to take pictures scaled otherwise, since {}; use {}", hint.reason, hint.flags()))
+/// The scaling that gives an input of integers a picture's levels.
+fn of_plain_integers(dtype: DType) -> ScalingHint {
+    let reason = format!("its input is {dtype}, which takes whole levels");
+    match dtype {
+        DType::I8 => ScalingHint { mean: vec![128.0], std: vec![1.0], reason },
+        _ => ScalingHint::new(Scaling::ZeroTo255, reason),
     }
 }

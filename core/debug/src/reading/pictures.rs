@@ -15,6 +15,16 @@ const NAN_COLOUR: [f32; 3] = [0.0, 255.0, 0.0];
 /// From one class to the next, red, green and blue go up by this much, and wrap around.
 const CLASS_COLOUR_STEPS: [usize; 3] = [233, 151, 71];
 
+/// The numbers of black and white in the usual scalings of pictures.
+const PICTURE_SPANS: [Span; 3] =
+    [Span { low: 0.0, high: 1.0 }, Span { low: -1.0, high: 1.0 }, Span { low: 0.0, high: 255.0 }];
+/// A picture that a model makes may pass black or white by this share of the way between them.
+const OVERSHOOT: f32 = 0.15;
+/// A picture covers at least this share of that way.
+const LEAST_CONTRAST: f32 = 0.25;
+/// Planes that are more than this many times as long as they are wide may be squeezed.
+const MOST_PROPORTION: usize = 4;
+
 /// The first image of a batch. A tensor of two axes is one plane, and one of three is a batch of planes.
 pub struct Planes {
     values: Tensor,
@@ -61,6 +71,16 @@ impl Span {
         span
     }
 
+    /// The usual span of pictures that these values fill, so that their colours stay true, or else this one.
+    fn as_of_picture(self) -> Self {
+        let is_filled = |usual: &Self| {
+            let width = usual.high - usual.low;
+            let is_within = self.low >= usual.low - OVERSHOOT * width && self.high <= usual.high + OVERSHOOT * width;
+            is_within && self.high - self.low >= LEAST_CONTRAST * width
+        };
+        PICTURE_SPANS.into_iter().find(is_filled).unwrap_or(self)
+    }
+
     /// How far up the span `value` lies, from 0 to 1.
     fn share(self, value: f32) -> f32 {
         ((value - self.low) / (self.high - self.low).max(f32::MIN_POSITIVE)).clamp(0.0, 1.0)
@@ -79,6 +99,10 @@ pub fn heat(share: f32) -> [f32; 3] {
     let from = RAMP[segment];
     let to = RAMP[segment + 1];
     std::array::from_fn(|component| from[component] + (to[component] - from[component]) * fraction)
+}
+
+pub fn class_colour(class: usize) -> [f32; 3] {
+    CLASS_COLOUR_STEPS.map(|step| (class.wrapping_mul(step) % 256) as f32)
 }
 
 impl Planes {
@@ -113,11 +137,14 @@ impl Planes {
 
     /// A PNG as a data URL. `colour` gives each pixel's red, green and blue, from 0 to 255.
     pub fn painted(&self, colour: impl Fn(usize) -> [f32; 3]) -> Result<String> {
-        let row_stride = self.height.div_ceil(LONGEST_SIDE);
-        let column_stride = self.width.div_ceil(LONGEST_SIDE);
+        let longer = self.height.max(self.width);
+        let keeps_proportions = longer <= MOST_PROPORTION * self.height.min(self.width);
+        let stride = |side: usize| if keeps_proportions { longer } else { side }.div_ceil(LONGEST_SIDE);
+        let row_stride = stride(self.height);
+        let column_stride = stride(self.width);
         let paint = |x: u32, y: u32| {
             let pixel = y as usize * row_stride * self.width + x as usize * column_stride;
-            Rgb(colour(pixel).map(|component| component as u8))
+            Rgb(colour(pixel).map(|component| component.round() as u8))
         };
         data_url(&RgbImage::from_fn((self.width / column_stride) as u32, (self.height / row_stride) as u32, paint))
     }
@@ -130,21 +157,13 @@ impl Planes {
 
     /// The colour of each pixel: that of three channels, or else the first one's grey.
     pub fn colours(&self) -> impl Fn(usize) -> [f32; 3] {
-        let span = Span::of(self.values.words()[..self.channels * self.area()].iter().copied());
+        let span = Span::of(self.values.words()[..self.channels * self.area()].iter().copied()).as_of_picture();
         let channels = if self.channels == 3 { [0, 1, 2] } else { [0, 0, 0] };
         move |pixel| channels.map(|channel| 255.0 * span.share(self.at(channel, pixel)))
     }
 
-    /// A picture with a colour for each class.
-    pub fn mask(&self) -> Result<String> {
-        self.painted(|pixel| {
-            let class = self.class_at(pixel);
-            CLASS_COLOUR_STEPS.map(|step| (class.wrapping_mul(step) % 256) as f32)
-        })
-    }
-
     /// A pixel's class is its greatest channel, or its only number.
-    fn class_at(&self, pixel: usize) -> usize {
+    pub fn class_at(&self, pixel: usize) -> usize {
         if self.channels == 1 {
             return self.at(0, pixel) as usize;
         }
