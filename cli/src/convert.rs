@@ -70,12 +70,15 @@ impl Converting {
 impl Job<'_> {
     /// Writes `model` in the format that the name of `output` asks for, quantized if the options say so.
     pub fn convert(&self, model: &Model, output: &Path, converting: &Converting) -> Result<Conversion> {
-        let options = converting.options(output)?;
+        let mut options = converting.options(output)?;
         let conversion = match converting.quantizing.recipe(&self.disk)? {
             Some(_) if options.external_data => {
                 return Err(Error::bad_option("a quantized model is written as one file, with no external data"));
             }
-            Some(recipe) => self.quantize(model, output, &options, &recipe, &converting.quantizing)?,
+            Some(recipe) => {
+                converting.quantizing.undoing.fill_in_target(&recipe, &mut options);
+                self.quantize(model, output, &options, &recipe, &converting.quantizing)?
+            }
             None => self.convert_unquantized(model, output, &options)?,
         };
         for warning in &conversion.warnings {

@@ -35,6 +35,7 @@ mod run;
 mod serve;
 pub mod site;
 mod text;
+mod undoing;
 pub mod verify;
 
 use std::ffi::OsString;

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use clap::{ArgGroup, Args};
 use serde::Deserialize;
-use tensorlathe_core::{ConvertOptions, Error, Model, Quantized, Result};
-use tensorlathe_quantize::{Io, Method, Mode, Recipe, Report};
+use tensorlathe_core::{ConvertOptions, Error, Files, Model, Quantized, Result};
+use tensorlathe_quantize::{Agreement, Assessment, Io, Method, Mode, Recipe, Report};
 
 use crate::backend::Backend;
 use crate::choices::named;
@@ -15,6 +15,7 @@ use crate::inputs::Media;
 use crate::job::Job;
 use crate::outputs::Outputs;
 use crate::text::{Row, printable, table};
+use crate::undoing::Undoing;
 
 const WORST_SHOWN: usize = 10;
 
@@ -27,12 +28,12 @@ pub struct Quantizing {
     #[arg(long, group = "asked", value_name = "MODE")]
     #[arg(value_parser = named::<Mode>(["float16", "dynamic", "int8", "int16x8"]))]
     quantize: Option<Mode>,
-    /// Take the settings from a saved recipe. The options here override it
+    /// Take the settings and the target's options from a saved recipe. The options here override it
     #[arg(long, group = "asked", value_name = "RECIPE.json")]
     recipe: Option<PathBuf>,
-    /// Samples of the inputs: .npz, .npy, .csv, .tfrecord, WAV or pictures, or a folder, zip or .tar.gz of such
+    /// Samples of the inputs: .npz, .npy, .csv, .tfrecord, WAV or pictures, or a folder, zip or .tar.gz of such. Repeatable
     #[arg(long, requires = "asked", value_name = "PATH")]
-    calibration: Option<PathBuf>,
+    calibration: Vec<PathBuf>,
     /// Calibrate on this many random inputs, which only does for timing a model
     #[arg(long, requires = "asked", conflicts_with = "calibration", value_name = "N")]
     random_calibration: Option<usize>,
@@ -54,6 +55,7 @@ pub struct Quantizing {
     /// Even out the channels' ranges between neighbouring layers
     #[arg(long, requires = "asked", alias = "equalize")]
     equalise: bool,
+    /// Do not move each layer's mean error into its bias
     #[arg(long, requires = "asked")]
     no_bias_correction: bool,
     /// Save the settings and what was measured, which give the same file again without the data
@@ -67,6 +69,8 @@ pub struct Quantizing {
     backend: Option<Backend>,
     #[command(flatten)]
     media: Media,
+    #[command(flatten)]
+    pub(crate) undoing: Undoing,
 }
 
 impl Quantizing {
@@ -77,6 +81,7 @@ impl Quantizing {
             None if self.quantize.is_some() => Recipe::default(),
             None => return Ok(None),
         };
+        self.undoing.reset_settings(&mut recipe);
         recipe.mode = self.quantize.unwrap_or(recipe.mode);
         recipe.io = self.io.unwrap_or(recipe.io);
         recipe.method = self.method.unwrap_or(recipe.method);
@@ -95,8 +100,12 @@ impl Quantizing {
         // Saving a recipe over the one that it was made from is how a recipe is brought up to date. That file must then
         // not be marked as an input, which could not be replaced.
         let is_updated = self.save_recipe.as_ref().is_some_and(|saved| disk::are_one_file(saved, path));
-        let text = if is_updated { Disk::default().text(path)? } else { disk.text(path)? };
-        Recipe::from_json(&text).map_err(|error| error.in_file(&path.to_string_lossy()))
+        if !is_updated {
+            disk.remember(path);
+        }
+        // A file that is no text is to be refused as no recipe.
+        let bytes = std::fs::read(path).map_err(|error| disk::failed(path, error))?;
+        Recipe::from_json(&String::from_utf8_lossy(&bytes)).map_err(|error| error.in_file(&path.to_string_lossy()))
     }
 }
 
@@ -114,7 +123,7 @@ impl Job<'_> {
         let planned = [Some(output), save_recipe.as_deref(), report_path.as_deref()];
         let mut outputs = Outputs::new(&self.disk, planned.into_iter().flatten())?;
 
-        let data = calibration.as_deref().map(|path| self.data(path)).transpose()?;
+        let data = self.calibration_data(calibration)?;
         let has_samples = data.is_some() || recipe.random_samples > 0;
         let gpu = if has_samples { self.accelerator(*backend, false)? } else { None };
         let Quantized { converted, report, recipe } =
@@ -141,6 +150,19 @@ impl Job<'_> {
             recipe: Some(recipe),
         })
     }
+
+    /// The files at all of `paths` as one set, if there are any paths.
+    fn calibration_data(&self, paths: &[PathBuf]) -> Result<Option<Files>> {
+        let mut data = Files::default();
+        for path in paths {
+            let files = self.data(path)?;
+            if files.all().is_empty() && paths.len() > 1 {
+                self.warn(&format!("{}: skipped, since it holds no files.", path.display()));
+            }
+            data.append(files);
+        }
+        Ok((!paths.is_empty()).then_some(data))
+    }
 }
 
 pub fn report_text(report: &Report) -> String {
@@ -148,13 +170,27 @@ pub fn report_text(report: &Report) -> String {
     let float_layers = report.layers.iter().filter(|layer| layer.is_kept);
     let node_causes = report.causes.iter().filter_map(|cause| Some((cause.node.clone()?, cause.message.clone())));
 
-    let mut text = format!("{} bytes became {}\n", report.source_bytes, report.result_bytes);
+    let Assessment { grade, sentence } = &report.assessment;
+    let mut text = format!("{grade}. {sentence}\n");
+    text += &size_line(report);
     text += &calibration_line(report);
+    if let Some(Agreement { agreed, total }) = report.top_class {
+        text += &format!("The top class is the source's on {agreed} of {total}\n");
+    }
     text += &table("Signal to noise", output_ratios.collect());
     text += &table("Noisiest layers, alone and accumulated", noisiest_layers(report));
     text += &table("Kept in float", float_layers.map(|layer| (layer.node.clone(), layer.op.clone())).collect());
     text += &table("Known causes", node_causes.collect());
     printable(&text)
+}
+
+fn size_line(&Report { source_bytes, float_bytes, result_bytes, .. }: &Report) -> String {
+    let mut line = format!("{source_bytes} bytes became {result_bytes}");
+    if float_bytes > 0 {
+        let percent = 100.0 * result_bytes as f64 / float_bytes as f64;
+        line += &format!(", which is {percent:.0}% of the float conversion's {float_bytes}");
+    }
+    line + "\n"
 }
 
 /// How many samples ran and where, and how the ranges were chosen.

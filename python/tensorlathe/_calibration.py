@@ -26,13 +26,16 @@ _MOST_SAMPLES = 100_000
 
 
 @contextlib.contextmanager
-def as_path(data: Calibration | None, names: Sequence[str], signature: str | None) -> Iterator[str | None]:
-    """Yields a path from which the engine can read the samples.
+def as_paths(data: Calibration | None, names: Sequence[str], signature: str | None) -> Iterator[list[str]]:
+    """Yields the paths from which the engine can read the samples.
 
     `names` are the names of the model's inputs, and `signature` is the key of the signature in use.
     """
     if data is None or isinstance(data, str | os.PathLike):
-        yield data if data is None else os.fspath(data)
+        yield [] if data is None else [os.fspath(data)]
+        return
+    if isinstance(data, list | tuple) and data and all(isinstance(item, str | os.PathLike) for item in data):
+        yield [os.fspath(item) for item in data]
         return
     with tempfile.TemporaryDirectory(prefix="tensorlathe-") as folder:
         if isinstance(data, Mapping):
@@ -40,7 +43,7 @@ def as_path(data: Calibration | None, names: Sequence[str], signature: str | Non
         else:
             _save_each(Path(folder), data() if callable(data) else data, names, signature)
         try:
-            yield folder
+            yield [folder]
         except Error as error:
             if Path(error.file or "").parent != Path(folder):
                 raise

@@ -137,7 +137,7 @@ class Model:
         opset: int | None = None,
         dialect: Dialect = None,
         layout: Layout = None,
-        fuse_lstm: bool = False,
+        fuse_lstm: bool | None = None,
         external_data: bool = False,
         quantize: Literal["float16", "dynamic", "int8", "int16x8"] | None = None,
         calibration: Calibration | None = None,
@@ -148,14 +148,14 @@ class Model:
         percentile: float | None = None,
         keep_float: Names = (),
         min_snr: float | None = None,
-        equalise: bool = False,
-        bias_correction: bool = True,
+        equalise: bool | None = None,
+        bias_correction: bool | None = None,
         save_recipe: FilePath | None = None,
         report: FilePath | None = None,
         backend: Backend = None,
         mean: Channels = None,
         std: Channels = None,
-        bgr: bool = False,
+        bgr: bool | None = None,
         fit: Fit = None,
         image_size: tuple[int, int] | None = None,
         sample_rate: int | None = None,
@@ -174,18 +174,19 @@ class Model:
             external_data: Put the weights outside the graph even below 2 GiB.
             quantize: Store weights as float16 or int8 ("dynamic"), or compute in int8, or in int16 with int8 weights.
                 The options from here to `sample_rate` need this, or a `recipe`.
-            calibration: Samples of the inputs. This is a path, as for the command; an iterable of samples, or a
-                function that gives one; or a dict of arrays with the samples along their first axis. A sample is
-                what `run` takes, and may leave out a batch of one.
+            calibration: Samples of the inputs. This is a path or a list of paths, as for the command; an iterable of
+                samples, or a function that gives one; or a dict of arrays with the samples along their first axis. A
+                sample is what `run` takes, and may leave out a batch of one.
             random_calibration: Calibrate on this many random inputs, which only does for timing a model.
-            recipe: Settings from a saved recipe, or from `Converted.recipe`. The other options override them.
+            recipe: Settings from a saved recipe, or from `Converted.recipe`. They include the `opset`, `layout` and
+                `fuse_lstm` that it was made with. Any other option that is not `None` overrides them.
             io: The type of the inputs and outputs. The default is float.
             method: How ranges are chosen. The default takes the best of the others.
             percentile: For that method. The default is 99.99.
             keep_float: Nodes or name scopes to keep in float.
             min_snr: Keep as few layers in float as give the outputs this signal-to-noise ratio, in decibels.
             equalise: Even out the channels' ranges between neighbouring layers.
-            bias_correction: Make up for the mean error that rounding a layer's weights causes.
+            bias_correction: Make up for the mean error that rounding a layer's weights causes. This is the default.
             save_recipe: A file for the settings and what was measured, which give the same result without the data.
             report: A file for the whole report.
             backend: Where the samples run. The default is the GPU if there is a hardware one.
@@ -201,26 +202,34 @@ class Model:
             keep_float=_listed(keep_float) or None,
             min_snr=min_snr,
             equalise=equalise or None,
-            no_bias_correction=not bias_correction or None,
+            no_bias_correction=_is_off(bias_correction) or None,
             save_recipe=save_recipe,
             report=report,
             backend=backend,
         )
-        media = _media(mean, std, bgr, fit, image_size, sample_rate)
+        media = _media(mean, std, bool(bgr), fit, image_size, sample_rate)
         unused = [*_given(calibration=calibration), *quantizing, *media]
         if quantize is None and recipe is None and unused:
             raise BadOptionError(f"{unused[0].removeprefix('no_')} is for quantizing; give quantize or recipe too")
         if calibration is not None and random_calibration is not None:
             raise BadOptionError("give calibration or random_calibration, not both")
+        undoing = {
+            "no_fuse_lstm": _is_off(fuse_lstm),
+            "no_equalise": _is_off(equalise),
+            "no_bgr": _is_off(bgr),
+            "bias_correction": bool(bias_correction),
+        }
         path = Path(output).expanduser()
         with (
-            _calibration.as_path(calibration, self._input_names, self._signature) as samples,
+            _calibration.as_paths(calibration, self._input_names, self._signature) as samples,
             _recipe_file(recipe) as recipe_file,
             Reporter("Quantizing" if quantize or recipe else "Converting", progress) as on_progress,
         ):
-            quantizing |= _given(quantize=quantize, calibration=samples, recipe=recipe_file, media=media)
-            target = _given(opset=opset, dialect=dialect, layout=layout)
-            settings = _json(fuse_lstm=fuse_lstm, external_data=external_data, quantizing=quantizing, **target)
+            quantizing |= _given(
+                quantize=quantize, calibration=samples, recipe=recipe_file, media=media, undoing=undoing
+            )
+            target = _given(opset=opset, dialect=dialect, layout=layout, fuse_lstm=fuse_lstm)
+            settings = _json(external_data=external_data, quantizing=quantizing, **target)
             engine, fields = self._engine.convert(path, settings, on_progress)
         return Converted(engine, path, self, _fields(fields))
 
@@ -437,7 +446,8 @@ class Converted(Model):
         path: The file that was written.
         warnings: What the conversion dropped, inflated or assumed.
         changes: What each pass changed, as in `{"pass": "fuse", "ops": {"relu": -3}}`.
-        quantization: The report of a quantization. Its "outputs" has each output's signal-to-noise ratio.
+        quantization: The report of a quantization. Its "assessment" has a "grade" and a "sentence", and its "outputs"
+            has each output's signal-to-noise ratio.
         recipe: The settings of a quantization and what it measured, which give the same file again without data.
     """
 
@@ -492,6 +502,11 @@ def _dtype_name(name: str, dtype: DTypeLike) -> str:
 
 def _given(**options: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
+
+
+def _is_off(switch: bool | None) -> bool:
+    """Whether a switch was turned off, and not left to its default or to a recipe."""
+    return switch is not None and not switch
 
 
 def _media(

@@ -31,17 +31,34 @@ const ARRAYS = {
 /** @typedef {{ onWarning?: (message: string) => void }} Warnings */
 /**
  * @typedef {object} ConvertOptions
- * @property {"tflite" | "onnx" | "graphdef" | "stablehlo" | "mlir"} to
+ * @property {"tflite" | "onnx" | "graphdef" | "stablehlo" | "mlir"} [to] Only a saved recipe can stand in for it.
  * @property {number} [opset]
  * @property {"stablehlo" | "tf" | "tfl" | "prim"} [dialect]
  * @property {"nchw" | "nhwc"} [layout]
  * @property {boolean} [fuseLstm]
  * @property {boolean} [externalData]
  * @property {"float16" | "dynamic" | "int8" | "int16x8"} [quantize]
- * @property {object} [recipe] settings, or a saved recipe
+ * @property {Recipe} [recipe] settings, or a saved recipe, whose target is the default for the options above
  * @property {Source} [calibration]
  * @property {number} [sampleRate] the rate that calibration sound is resampled to
  * @property {Backend} [backend] where the samples run
+ */
+/** @typedef {{ format: "tflite" | "onnx", opset?: number | null, layout?: "nchw" | "nhwc" | null, fuse_lstm?: boolean }} RecipeTarget */
+/** @typedef {object & { target?: RecipeTarget }} Recipe */
+/**
+ * @typedef {object} QuantizingReport
+ * @property {{ grade: "good" | "fair" | "poor" | "unmeasured", sentence: string }} assessment
+ * @property {{ agreed: number, total: number } | null} [top_class] How often the top class is the source's.
+ * @property {number} source_bytes
+ * @property {number} float_bytes The size of the float conversion, or 0 if there is none.
+ * @property {number} result_bytes
+ * @property {number} samples
+ * @property {string | null} [gpu]
+ * @property {string | null} [method]
+ * @property {Record<string, number>} outputs Each output's signal-to-noise ratio, in decibels.
+ * @property {object[]} layers
+ * @property {object[]} tensors
+ * @property {{ kind: string, node?: string | null, message: string }[]} causes
  */
 /**
  * @typedef {object} OpenOptions
@@ -140,7 +157,7 @@ const ARRAYS = {
  *   convert: { args: Target, answer: SentConversion },
  *   quantize: {
  *     args: { target: Target, recipe: string, data: unknown, backend?: Backend },
- *     answer: { converted: SentConversion, report: object, recipe: string },
+ *     answer: { converted: SentConversion, report: QuantizingReport, recipe: string },
  *   },
  *   verify: { args: { files: unknown, backend?: Backend }, answer: Check },
  *   run: { args: { inputs: NamedTensor[], backend?: Backend } & Precision, answer: Tensors },
@@ -218,7 +235,7 @@ export class Model {
   /**
    * Converts the model. With `quantize` or `recipe` it quantizes it too, and also gives a report and the full recipe.
    * @param {Progress & ConvertOptions} options
-   * @returns {Promise<Converted & { report?: object, recipe?: object }>}
+   * @returns {Promise<Converted & { report?: QuantizingReport, recipe?: Recipe }>}
    */
   async convert(options) {
     const { to, opset, dialect, layout, fuseLstm, externalData } = options;
@@ -232,13 +249,18 @@ export class Model {
    * @param {Progress & ConvertOptions} options
    */
   async #quantize(target, { quantize, recipe, calibration, sampleRate, backend, onProgress }) {
+    // A file or a text has none of the fields, and would pass for the default settings.
+    if (recipe && Object.prototype.toString.call(recipe) !== "[object Object]") {
+      throw failure(new TypeError("this is not a recipe: give the object that its JSON holds"), "bad_option");
+    }
     /** @type {Record<string, unknown>} */
     const settings = { version: 1, ...recipe };
     if (quantize) settings.mode = quantize;
     if (sampleRate !== undefined) settings.sample_rate = sampleRate;
     const recipeJson = JSON.stringify(settings);
     const data = calibration && (await this.#gather(calibration));
-    const answer = await call(this.#channel, "quantize", { target, recipe: recipeJson, data, backend }, onProgress);
+    const request = { target: withSavedTarget(target, recipe?.target), recipe: recipeJson, data, backend };
+    const answer = await call(this.#channel, "quantize", request, onProgress);
     return { ...received(answer.converted), report: answer.report, recipe: JSON.parse(answer.recipe) };
   }
 
@@ -332,6 +354,21 @@ async function filesOf(source, gather) {
     if (typeof source === "string" || source instanceof URL) fileError.file ??= String(source);
     throw fileError;
   }
+}
+
+/**
+ * Fills in the options that a script left out from the target that a recipe was made for.
+ * @param {Target} target
+ * @param {RecipeTarget} [saved]
+ * @returns {Target}
+ */
+function withSavedTarget(target, saved) {
+  if (!saved) return target;
+  const { to = saved.format, layout = saved.layout ?? undefined } = target;
+  // The other options mean nothing to another format.
+  if (to !== saved.format) return { ...target, layout };
+  const { opset = saved.opset ?? undefined, fuseLstm = saved.fuse_lstm } = target;
+  return { ...target, to, opset, layout, fuseLstm };
 }
 
 /**

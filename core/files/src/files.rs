@@ -36,6 +36,12 @@ impl Files {
         }
     }
 
+    /// Adds the files that were added to another set.
+    #[doc(hidden)]
+    pub fn append(&mut self, other: Self) {
+        self.files.extend(other.files);
+    }
+
     /// Gives a way to open side files that were not added, by their path from the model's folder.
     ///
     /// It is asked once for each path.

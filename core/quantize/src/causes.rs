@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, HashSet};
 use tensorlathe_ir::prim::Prim;
 use tensorlathe_ir::{DType, Graph, Node, ValueId, list};
 
+use crate::earlier::is_stored_quantized;
 use crate::layers::Layers;
+use crate::naming::{MainNodes, main_node};
 use crate::noise::Noise;
 use crate::quantizer::Quantizer;
 use crate::ranges::Statistics;
@@ -15,7 +17,7 @@ use crate::{Cause, Io, Mode, weights};
 /// A part of a concatenation that is this many times narrower than the whole loses three bits.
 const NARROW: f32 = 8.0;
 /// An output whose signal-to-noise ratio is below this many decibels is largely noise.
-const LEAST_USEFUL: f64 = 10.0;
+pub const LEAST_USEFUL: f64 = 10.0;
 /// A message names no more layers than this.
 const MOST_NAMED: usize = 5;
 
@@ -106,8 +108,8 @@ pub fn of_ports(layers: &Layers, io: Io) -> Option<Cause> {
 }
 
 /// The layers that a saved calibration has no ranges for.
-pub fn of_recipe(unmeasured: &HashSet<String>) -> Option<Cause> {
-    let mut names: Vec<&String> = unmeasured.iter().collect();
+pub fn of_recipe(unmeasured: &HashSet<String>, main_nodes: &MainNodes) -> Option<Cause> {
+    let mut names: Vec<&str> = unmeasured.iter().map(|layer| main_node(main_nodes, layer)).collect();
     names.sort_unstable();
     names.truncate(MOST_NAMED);
     let message = format!(
@@ -172,9 +174,7 @@ pub fn of_trained(graph: &Graph) -> Vec<Cause> {
     let quantizes = nodes.iter().filter(|node| matches!(node.op, Prim::Quantize(_)));
     let rounded: HashSet<ValueId> = quantizes.map(|node| node.operands[0]).collect();
     let is_quantized_value = |value: ValueId| match graph.producer(value).map(|node| &node.op) {
-        Some(Prim::Const(constant)) => {
-            constant.stored_form().is_some_and(|stored_form| stored_form.quantization.is_some())
-        }
+        Some(Prim::Const(constant)) => is_stored_quantized(constant),
         op => matches!(op, Some(Prim::Dequantize(_))),
     };
     let is_in_float = |node: &&Node| {

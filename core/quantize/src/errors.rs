@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use tensorlathe_builder::Builder;
 use tensorlathe_ir::{Node, Port, Result, ValueId};
 
+use crate::classes::{Agreement, MOST_CLASSIFIED, Tallies};
 use crate::layers::Layers;
 use crate::noise::{Noise, add_each};
 use crate::probe::{Bench, Probe, Replay};
@@ -41,6 +42,29 @@ pub async fn of_outputs(quantizer: &Quantizer<'_>, bench: &Bench<'_>) -> Result<
         add_each(&mut noises, &exact.run(&sample, &[]).await?, &rough.run(&sample, &[]).await?);
     }
     Ok(ports.iter().map(|port| port.name.clone()).zip(noises).collect())
+}
+
+/// How often the quantized graph picks the float one's class, if an output holds classes.
+pub async fn top_class(quantizer: &Quantizer<'_>, bench: &Bench<'_>) -> Result<Option<Agreement>> {
+    let graph = quantizer.layers.graph;
+    let mut tallies = Tallies::new(graph);
+    if tallies.is_empty() {
+        return Ok(None);
+    }
+    let values: Vec<ValueId> = graph.given_outputs().iter().map(|port| port.value).collect();
+    let mut exact = float_probe(quantizer.layers, &values, bench)?;
+    let mut rough = quantized_probe(quantizer, &values, bench)?;
+    for sample in bench.samples.at_most(MOST_CLASSIFIED) {
+        let sample = sample?;
+        let exact_outputs = exact.run(&sample, &[]).await?;
+        for (position, rough_output) in rough.run(&sample, &[]).await?.iter().enumerate() {
+            tallies.add(&sample, position, &exact_outputs[position], rough_output);
+        }
+        if tallies.is_empty() {
+            break;
+        }
+    }
+    Ok(tallies.worst().map(|tally| tally.agreement))
 }
 
 /// The ratios of each layer, in the order of `Layers::ends`.

@@ -10,17 +10,29 @@
 //!    A recipe that has `saved` the result needs no samples.
 //! 4. `search` keeps further layers in float, if the outputs must reach a signal-to-noise ratio.
 //! 5. `quantizer` rounds the tensors, and `weights` the constants.
-//! 6. `errors` measures the `noise` that this adds, and `report` and `causes` tell the user of it.
+//! 6. `errors` measures the `noise` that this adds, and `report` and `causes` tell the user of it, with the
+//!    layers' names from `naming`.
+//!
+//! Before all that, `earlier` refuses a model that is already quantized. Afterwards the caller runs the written file
+//! beside the source, and collects `evidence`: each output's `deviation`, and the agreement on `classes`. From that,
+//! `grading` gives the `assessment`.
 
 #[macro_use]
 extern crate tensorlathe_ir;
 
+mod assessment;
 mod calibrate;
 mod causes;
+mod classes;
+mod deviation;
+mod earlier;
 mod equalise;
 mod errors;
+mod evidence;
+mod grading;
 mod layers;
 mod masks;
+mod naming;
 mod noise;
 mod positions;
 mod prepare;
@@ -36,9 +48,13 @@ mod sums;
 mod weights;
 mod work;
 
-pub use causes::of_outputs as causes_of_outputs;
+pub use assessment::{Assessment, Grade};
+pub use classes::{Agreement, MOST_CLASSIFIED};
+pub use earlier::{has_quantization, is_stored_quantized};
 pub use errors::MOST_SAMPLES;
-pub use noise::Noise;
-pub use recipe::{Io, Method, Mode, Recipe};
+pub use evidence::Evidence;
+pub use grading::conclude;
+pub use naming::MainNodes;
+pub use recipe::{Io, Method, Mode, Recipe, RecipeTarget};
 pub use report::{Cause, Layer, Range, Report};
 pub use work::Work;

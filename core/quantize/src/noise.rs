@@ -82,10 +82,20 @@ impl Noise {
         (10.0 * (self.signal / self.error).log10()).clamp(-CLEANEST, CLEANEST)
     }
 
+    /// Whether the elements were indices or truth values, which are right or wrong.
+    pub(crate) fn is_of_indices(self) -> bool {
+        self.element_count == 0.0 && self.signal > 0.0
+    }
+
+    /// The ratio of another signal's energy to this error.
+    pub(crate) fn decibels_against(self, signal: f64) -> f64 {
+        Self { signal, ..self }.decibels()
+    }
+
     /// The ratio without the signal's mean, if the signal varies.
     pub(crate) fn decibels_about_the_mean(self) -> Option<f64> {
         let signal = self.signal - self.element_sum.powi(2) / self.element_count;
-        (signal > 1e-12 * self.signal).then(|| Self { signal, ..self }.decibels())
+        (signal > 1e-12 * self.signal).then(|| self.decibels_against(signal))
     }
 
     /// With three standard errors more: about the most that as many other samples would show.

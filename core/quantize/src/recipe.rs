@@ -4,9 +4,12 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use tensorlathe_data::Images;
+use tensorlathe_files::checksum::CHECKSUM;
+use tensorlathe_format::{ImageLayout, QuantizedTarget};
 use tensorlathe_ir::{DType, Error, Result};
 
 const VERSION: u64 = 1;
+const WHAT_A_RECIPE_IS: &str = "a recipe is the JSON file of settings that a quantization saves";
 
 /// What is quantized, and to which types.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -69,11 +72,33 @@ impl Io {
     }
 }
 
+/// The format that a recipe was made for, and those of its options that change the ops.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RecipeTarget {
+    /// As in `tflite` or `onnx`.
+    pub format: String,
+    pub opset: Option<i64>,
+    /// `nchw` or `nhwc`. Without one, images keep the source's layout.
+    pub layout: Option<String>,
+    #[serde(default)]
+    pub fuse_lstm: bool,
+}
+
+impl RecipeTarget {
+    pub fn image_layout(&self) -> Option<ImageLayout> {
+        serde_json::from_value(self.layout.clone()?.into()).ok()
+    }
+}
+
 /// How to quantize a model. The recipe that a quantization gives back also holds what was measured.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Recipe {
     version: u64,
+    /// The recipe that a quantization gives back has one. One that is written by hand, or by an earlier release, may not.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target: Option<RecipeTarget>,
     pub mode: Mode,
     pub io: Io,
     pub method: Method,
@@ -120,6 +145,7 @@ impl Default for Recipe {
     fn default() -> Self {
         Self {
             version: VERSION,
+            target: None,
             mode: Mode::default(),
             io: Io::default(),
             method: Method::default(),
@@ -138,14 +164,24 @@ impl Default for Recipe {
 
 impl Recipe {
     pub fn from_json(text: &str) -> Result<Self> {
-        let not_a_recipe = |error| invalid!("this is not a recipe: {error}");
         let without_byte_order_mark = text.trim_start_matches('\u{feff}');
-        let value: serde_json::Value = serde_json::from_str(without_byte_order_mark).map_err(not_a_recipe)?;
+        let value: serde_json::Value = serde_json::from_str(without_byte_order_mark).map_err(|error| {
+            let fault = if error.is_eof() { "is empty or cut off" } else { "is not JSON" };
+            invalid!("this is not a recipe: it {fault} (line {}); {WHAT_A_RECIPE_IS}", error.line())
+        })?;
+        // Other kinds of JSON file have a version too.
+        let is_like_a_recipe = value.get("mode").is_some() || value.as_object().is_some_and(|fields| fields.len() == 1);
         match value["version"].as_u64() {
-            Some(VERSION) => serde_json::from_value(value).map_err(not_a_recipe),
-            Some(other) => bail!("the recipe has version {other}, and this release reads version {VERSION}"),
-            None => bail!("this is not a recipe: it has no version"),
+            Some(VERSION) => {}
+            Some(other) if is_like_a_recipe => {
+                bail!("the recipe has version {other}, and this release reads version {VERSION}")
+            }
+            _ => bail!("this is not a recipe: it has no version {VERSION}; {WHAT_A_RECIPE_IS}"),
         }
+        let recipe: Self = serde_json::from_value(value).map_err(|error| invalid!("this is not a recipe: {error}"))?;
+        let has_odd_layout = |target: &RecipeTarget| target.layout.is_some() && target.image_layout().is_none();
+        ensure!(!recipe.target.as_ref().is_some_and(has_odd_layout), "the recipe's layout must be nchw or nhwc");
+        Ok(recipe)
     }
 
     pub fn to_json(&self) -> Result<String> {
@@ -177,10 +213,31 @@ impl Recipe {
         self.mode.needs_ranges() || self.min_snr.is_some()
     }
 
+    /// Whether it has saved a calibration, and its settings need one.
+    pub fn has_calibration(&self) -> bool {
+        self.measured.is_some() && self.needs_measuring()
+    }
+
+    /// Whether the saved calibration is for its settings, this target, and the weights that have this checksum.
+    pub fn is_calibrated_for(&self, weights: u32, target: &dyn QuantizedTarget) -> bool {
+        self.measured.as_ref().is_some_and(|measured| measured.model == self.model_checksum(weights, target))
+    }
+
+    /// Drops the saved calibration.
+    pub fn forget_calibration(&mut self) {
+        self.measured = None;
+    }
+
+    /// A checksum of the weights, the target and the settings. Saved recipes hold it, so its text must never change.
+    pub(crate) fn model_checksum(&self, weights: u32, target: &dyn QuantizedTarget) -> u32 {
+        let text = format!("{weights} {} {}", target.kernel_traits().recipe_key, self.basis());
+        CHECKSUM.checksum(text.as_bytes())
+    }
+
     /// The settings that what is measured depends on, besides the data.
     ///
     /// Saved recipes hold a checksum of this text, so it must never change for settings that they can have.
-    pub(crate) fn basis(&self) -> String {
+    fn basis(&self) -> String {
         let Self { mode, method, percentile, bias_correction, equalise, min_snr, keep_float, images, .. } = self;
         let search = min_snr.map(|min_snr| (min_snr, keep_float));
         let settings = serde_json::json!([mode, method, percentile, bias_correction, equalise, images, search]);

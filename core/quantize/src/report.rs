@@ -5,17 +5,20 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use tensorlathe_ir::{Result, ValueId};
 
-use crate::Method;
 use crate::errors::LayerRatios;
 use crate::quantizer::Quantizer;
 use crate::ranges::{BINS, Statistics};
+use crate::{Agreement, Assessment, Method};
 
 const BINS_SHOWN: usize = 64;
 
 /// All ratios are of signal to noise, in decibels, and are measured only if there are samples.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Report {
+    pub assessment: Assessment,
     pub source_bytes: u64,
+    /// The size of the same conversion in float. It is 0 if there is none, as for a source that is quantized.
+    pub float_bytes: u64,
     pub result_bytes: u64,
     pub samples: usize,
     /// The GPU that ran them.
@@ -24,6 +27,8 @@ pub struct Report {
     pub method: Option<Method>,
     /// Each output's ratio in the written file, as read back, against the source. One with no signal has none.
     pub outputs: BTreeMap<String, f64>,
+    /// How often the result picks the source's class, if an output holds classes. Of several, this is the worst.
+    pub top_class: Option<Agreement>,
     pub layers: Vec<Layer>,
     pub tensors: Vec<Range>,
     pub causes: Vec<Cause>,
@@ -32,9 +37,10 @@ pub struct Report {
 /// A source node that is quantized, or could be.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Layer {
+    /// Its main node: the convolution or the sum, and not a batch norm or an activation that is fused after it.
     pub node: String,
     pub op: String,
-    /// The source's nodes that are fused into it.
+    /// The source's other nodes that are fused into it, in running order.
     pub fused: Vec<String>,
     /// Whether it stays in float.
     pub is_kept: bool,
@@ -47,7 +53,7 @@ pub struct Layer {
 }
 
 impl Layer {
-    /// All the source nodes that it stands for.
+    /// All the source nodes that it stands for. The main one comes last.
     pub fn nodes(&self) -> impl Iterator<Item = &String> {
         self.fused.iter().chain([&self.node])
     }

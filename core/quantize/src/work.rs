@@ -3,15 +3,15 @@
 use std::collections::{BTreeMap, HashSet};
 
 use tensorlathe_data::samples::Samples;
-use tensorlathe_files::checksum::CHECKSUM;
 use tensorlathe_format::QuantizedTarget;
 use tensorlathe_ir::prim::Prim;
-use tensorlathe_ir::{Graph, Result, ValueId};
+use tensorlathe_ir::{Graph, Node, Result, ValueId};
 use tensorlathe_passes::any_node;
 use tensorlathe_runtime::Accelerator;
 
 use crate::errors::{self, MOST_SAMPLES};
 use crate::layers::Layers;
+use crate::naming::{self, MainNodes};
 use crate::noise::Noise;
 use crate::probe::Bench;
 use crate::quantizer::Quantizer;
@@ -19,7 +19,7 @@ use crate::ranges::Statistics;
 use crate::recipe::Measured;
 use crate::saved::unmeasured_layers;
 use crate::scheme::{Role, Scheme};
-use crate::{Cause, Method, Mode, Recipe, Report, calibrate, causes, equalise, prepare, report, search};
+use crate::{Cause, Io, Method, Mode, Recipe, Report, calibrate, causes, earlier, equalise, prepare, report, search};
 
 /// The methods that `Method::Auto` tries. Of two that do equally well, the earlier is taken.
 const AUTO_METHODS: [Method; 4] = [Method::MinMax, Method::Mse, Method::Percentile, Method::Average];
@@ -30,8 +30,12 @@ pub struct Work<'a> {
     pub graph: &'a Graph,
     pub target: &'static dyn QuantizedTarget,
     pub recipe: &'a Recipe,
-    /// The layers that the recipe keeps in float.
+    /// The source nodes that the recipe keeps in float, and the layers that they were fused into.
     pub kept: HashSet<String>,
+    /// The convolutions and matmuls that passes have folded later nodes into.
+    pub main_nodes: MainNodes,
+    /// Whether the source's file holds its weights as integers. That of a model which was trained with ranges does not.
+    pub is_source_quantized: bool,
     /// A checksum of the source's weights.
     pub weights: u32,
     pub samples: Option<&'a Samples>,
@@ -53,6 +57,9 @@ impl Work<'_> {
     pub async fn run(&self, accelerator: Option<&dyn Accelerator>) -> Result<(Graph, Report, Recipe)> {
         let recipe = self.recipe;
         recipe.check()?;
+        let earlier =
+            self.is_source_quantized.then(|| earlier::what_is_left(&Layers::new(self.graph, self.scheme()), recipe.io));
+        let earlier = earlier.transpose()?;
         if recipe.needs_measuring() && self.samples.is_none() && self.saved().is_none() {
             return self.with_trained_ranges();
         }
@@ -72,21 +79,24 @@ impl Work<'_> {
         }
 
         let layers = Layers::new(&graph, self.scheme());
+        let mut main_nodes = naming::of_absorbed(&layers);
+        let kept = self.kept_layers(&main_nodes);
+        main_nodes.extend(self.main_nodes.clone());
         let statistics = match bench {
             Some(bench) if needs_ranges => calibrate::statistics(&layers, bench).await?,
             _ => BTreeMap::new(),
         };
         if let Some(bench) = bench_for_deciding {
             if needs_ranges {
-                measured = self.with_ranges(&layers, &statistics, measured, bench).await?;
+                measured = self.with_ranges(&layers, &kept, &statistics, measured, bench).await?;
             }
             if let Some(min_snr) = recipe.min_snr {
-                let quantizer = Quantizer::new(&layers, &measured, &self.kept);
+                let quantizer = Quantizer::new(&layers, &measured, &kept);
                 measured.kept = search::layers_to_keep(&quantizer, min_snr, bench).await?;
             }
         }
 
-        let quantizer = Quantizer::new(&layers, &measured, &self.kept.union(&unmeasured).cloned().collect());
+        let quantizer = Quantizer::new(&layers, &measured, &kept.union(&unmeasured).cloned().collect());
         let quantized = quantizer.graph(recipe.io)?;
 
         let mut report = match bench {
@@ -96,33 +106,35 @@ impl Work<'_> {
         report.method = needs_ranges.then_some(measured.method);
         report.causes = causes::of_nodes(&quantizer, &statistics);
         report.causes.extend(causes::of_ports(&layers, recipe.io));
-        report.causes.extend(causes::of_recipe(&unmeasured));
+        report.causes.extend(causes::of_recipe(&unmeasured, &main_nodes));
+        report.causes.extend(earlier);
         report.causes.extend(causes::of_what_is_left(&quantizer, &quantized));
         if let Some(bench) = bench {
             report.causes.extend(bench.warnings.take().into_iter().map(|warning| Cause::new("device", None, warning)));
         }
         report.tensors = report::tensors(&quantizer, &statistics)?;
+        naming::rename(&mut report, &main_nodes);
 
         let mut recipe = recipe.clone();
         recipe.measured = recipe.needs_measuring().then_some(measured);
         Ok((quantized, report, recipe))
     }
 
-    fn scheme(&self) -> Scheme {
-        Scheme { mode: self.recipe.mode, target: self.target }
+    /// The layers that the recipe keeps in float. To keep a sum is to keep the activation that has `absorbed` it.
+    fn kept_layers(&self, absorbed: &MainNodes) -> HashSet<String> {
+        let of_sums = absorbed.iter().filter(|(_, sum)| self.kept.contains(*sum)).map(|(layer, _)| layer);
+        self.kept.iter().chain(of_sums).cloned().collect()
     }
 
-    /// A checksum of the weights, the target and the settings. Saved recipes hold it, so its text must never change.
-    fn model_checksum(&self) -> u32 {
-        let text = format!("{} {} {}", self.weights, self.scheme().kernels().recipe_key, self.recipe.basis());
-        CHECKSUM.checksum(text.as_bytes())
+    fn scheme(&self) -> Scheme {
+        Scheme { mode: self.recipe.mode, target: self.target }
     }
 
     /// What the recipe has saved, if that was measured for this model, and on these samples if there are any.
     fn saved(&self) -> Option<&Measured> {
         let measured = self.recipe.measured.as_ref()?;
         let fits_samples = self.samples.is_none_or(|samples| samples.checksum == measured.data);
-        (fits_samples && measured.model == self.model_checksum()).then_some(measured)
+        (fits_samples && self.recipe.is_calibrated_for(self.weights, self.target)).then_some(measured)
     }
 
     /// Without samples or a saved calibration, only a model that brings its ranges from training can do, as it is.
@@ -132,12 +144,19 @@ impl Work<'_> {
             recipe.measured.is_none(),
             "the recipe was calibrated for other weights or settings; give calibration data"
         );
-        let has_ranges = any_node(self.graph, &|_, node| matches!(node.op, Prim::Quantize(_)));
+        ensure_option!(!self.is_source_quantized || recipe.io != Io::Float, "{}", earlier::PARTLY_QUANTIZED);
+        // Ranges for 8 bits would give a model of 8 bits, whatever the mode.
+        let gives_range = |graph: &Graph, node: &Node| {
+            matches!(node.op, Prim::Quantize(_))
+                && graph.ty(node.results[0]).dtype.size() >= self.scheme().dtype().size()
+        };
+        let has_ranges = any_node(self.graph, &gives_range);
         ensure_option!(
             has_ranges && recipe.io.dtype().is_none() && recipe.min_snr.is_none(),
             "this needs calibration data"
         );
-        let report = Report { causes: causes::of_trained(self.graph), ..Report::default() };
+        let mut report = Report { causes: causes::of_trained(self.graph), ..Report::default() };
+        naming::rename(&mut report, &self.main_nodes);
         Ok((self.graph.clone(), report, recipe.clone()))
     }
 
@@ -168,7 +187,8 @@ impl Work<'_> {
             }
         }
         let data = self.samples.map_or(0, |samples| samples.checksum);
-        let measured = Measured { model: self.model_checksum(), data, ..Measured::default() };
+        let measured =
+            Measured { model: self.recipe.model_checksum(self.weights, self.target), data, ..Measured::default() };
         Calibration { measured, is_saved: false, unmeasured: HashSet::new() }
     }
 
@@ -176,6 +196,7 @@ impl Work<'_> {
     async fn with_ranges(
         &self,
         layers: &Layers<'_>,
+        kept: &HashSet<String>,
         statistics: &BTreeMap<ValueId, Statistics>,
         mut measured: Measured,
         bench: &Bench<'_>,
@@ -190,7 +211,7 @@ impl Work<'_> {
         measured.method = self.recipe.method;
         measured.ranges = ranges_by(self.recipe.method);
         if self.recipe.bias_correction {
-            measured.shifts = calibrate::bias_shifts(&Quantizer::new(layers, &measured, &self.kept), bench).await?;
+            measured.shifts = calibrate::bias_shifts(&Quantizer::new(layers, &measured, kept), bench).await?;
         }
         if self.recipe.method != Method::Auto {
             return Ok(measured);
@@ -198,7 +219,7 @@ impl Work<'_> {
         let mut best_ratio = f64::NEG_INFINITY;
         for method in AUTO_METHODS {
             let candidate = Measured { method, ranges: ranges_by(method), ..measured.clone() };
-            let noises = errors::of_outputs(&Quantizer::new(layers, &candidate, &self.kept), bench).await?;
+            let noises = errors::of_outputs(&Quantizer::new(layers, &candidate, kept), bench).await?;
             let ratio = Noise::worst(noises.into_values());
             if ratio > best_ratio {
                 best_ratio = ratio;
@@ -230,6 +251,7 @@ impl Work<'_> {
             bench.expect(runs_per_comparison(bench.samples));
             let noises = errors::of_outputs(quantizer, bench).await?;
             report.outputs = noises.into_iter().map(|(name, noise)| (name, noise.decibels())).collect();
+            report.top_class = errors::top_class(quantizer, bench).await?;
         }
         Ok(report)
     }

@@ -3,35 +3,56 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use tensorlathe_format::source::ValueId;
+use tensorlathe_ir::prim::Prim;
 use tensorlathe_ir::{Graph, Result};
-use tensorlathe_quantize::Report;
+use tensorlathe_quantize::{MainNodes, Report};
 
 use crate::model::Model;
 use crate::model::plan::in_scope;
 
-/// For each source node that has no op of its own, the later node that it was fused into. Both go by name.
-type Fusions<'a> = BTreeMap<&'a str, &'a str>;
+/// Where the passes have put the source's nodes. A fused op has the name of the last node that went into it.
+#[derive(Default)]
+pub(super) struct Fusions<'a> {
+    /// For each source node that has lost its op, the later node that it was fused into. Both go by name.
+    layers: BTreeMap<&'a str, &'a str>,
+    pub main_nodes: MainNodes,
+}
+
+/// The source nodes that a graph's convolutions and matmuls come from.
+fn product_origins(graph: &Graph) -> HashSet<&str> {
+    let products =
+        graph.nodes().iter().filter(|node| matches!(node.op, Prim::Conv(_) | Prim::ConvTranspose(_) | Prim::MatMul(_)));
+    products.map(|node| &*node.origin).collect()
+}
 
 impl Model {
-    /// Finds the source nodes that `graph` has no op of, and where each went.
-    pub(super) fn fusions(&self, graph: &Graph) -> Fusions<'_> {
+    /// Finds the source nodes that `graph` has no op of, and where each went. `unfused` is `graph` before the passes.
+    pub(super) fn fusions(&self, unfused: &Graph, graph: &Graph) -> Fusions<'_> {
         let ops = graph.nodes().iter().filter(|node| !node.operands.is_empty());
         let origins: HashSet<&str> = ops.map(|node| &*node.origin).collect();
+        let products_before = product_origins(unfused);
+        let products_after = product_origins(graph);
+        let has_lost_product = |name: &str| products_before.contains(name) && !products_after.contains(name);
+        let has_gained_product = |name: &str| products_after.contains(name) && !products_before.contains(name);
         let varies = |value: &&ValueId| self.lowered.values[value.0].elements.is_none();
 
         let source = &self.source.graph;
         // For each value, the layer that its first consumer belongs to.
-        let mut consuming_layers = HashMap::new();
-        let mut fusions = Fusions::new();
+        let mut consuming_layers = HashMap::<ValueId, &str>::new();
+        let mut fusions = Fusions::default();
         for node in source.order().into_iter().rev().map(|index| &source.nodes[index]) {
             let name = node.name.as_str();
             let mut layer = name;
-            let has_vanished = !origins.contains(name) && !node.inputs.is_empty();
-            if has_vanished
-                && let Some(&later) = node.outputs.iter().filter(varies).find_map(|value| consuming_layers.get(value))
-            {
-                fusions.insert(name, later);
-                layer = later;
+            if let Some(&later) = node.outputs.iter().filter(varies).find_map(|value| consuming_layers.get(value)) {
+                // A convolution may still have an op to its name, such as a pad or a transpose.
+                let is_main = has_lost_product(name) && has_gained_product(later);
+                if is_main {
+                    fusions.main_nodes.entry(later.into()).or_insert_with(|| name.into());
+                }
+                if is_main || (!origins.contains(name) && !node.inputs.is_empty()) {
+                    fusions.layers.insert(name, later);
+                    layer = later;
+                }
             }
             for &operand in node.inputs.iter().flatten() {
                 consuming_layers.insert(operand, layer);
@@ -40,29 +61,38 @@ impl Model {
         fusions
     }
 
-    /// The layers of the nodes and name scopes that the user wants kept in float.
+    /// The nodes that the user wants kept in float, by name or by name scope, and the layers that they were fused into.
     pub(super) fn kept_layers(&self, names: &[String], fusions: &Fusions) -> Result<HashSet<String>> {
         let mut kept = HashSet::new();
         for name in names {
             let nodes: Vec<_> = self.source.graph.all_nodes().filter(|node| in_scope(&node.name, name)).collect();
             ensure_option!(!nodes.is_empty(), "there is no node or name scope \"{name}\" to keep in float");
             for node in nodes {
-                let layer = fusions.get(node.name.as_str()).copied().unwrap_or(&node.name);
-                kept.insert(layer.to_string());
+                kept.insert(node.name.clone());
+                kept.extend(fusions.layers.get(node.name.as_str()).map(ToString::to_string));
             }
         }
         Ok(kept)
     }
 
-    /// Gives each layer of the report the op that the source calls it, and the nodes that were fused into it.
-    pub(super) fn name_layers(&self, report: &mut Report, fusions: &Fusions) {
-        let ops: BTreeMap<_, _> = self.source.graph.all_nodes().map(|node| (&node.name, node.shown_op())).collect();
-        for layer in &mut report.layers {
+    /// Gives each layer of the report the op that the source calls it, and all the nodes that were fused into it.
+    pub(super) fn describe_layers(&self, report: &mut Report, fusions: &Fusions) {
+        let source = &self.source.graph;
+        let ops: BTreeMap<_, _> = source.all_nodes().map(|node| (&node.name, node.shown_op())).collect();
+        let mut rows = HashMap::<String, usize>::new();
+        for (row, layer) in report.layers.iter_mut().enumerate() {
             if let Some(&op) = ops.get(&layer.node) {
                 layer.op = op.into();
             }
-            let fused = fusions.iter().filter(|(_, into)| **into == layer.node);
-            layer.fused = fused.map(|(node, _)| node.to_string()).collect();
+            rows.extend(layer.nodes().map(|node| (node.clone(), row)));
+            layer.fused.clear();
+        }
+        for name in source.order().into_iter().map(|index| source.nodes[index].name.as_str()) {
+            let Some(&row) = rows.get(name).or_else(|| rows.get(*fusions.layers.get(name)?)) else { continue };
+            let layer = &mut report.layers[row];
+            if layer.node != name {
+                layer.fused.push(name.into());
+            }
         }
     }
 }

@@ -4,22 +4,23 @@
 //! result, and measures how far that is from the source.
 
 mod calibration;
+mod comparison;
 mod layers;
+mod target;
 mod weights;
 
-use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use tensorlathe_data::samples::Samples;
+use bytes::Bytes;
 use tensorlathe_files::Files;
-use tensorlathe_ir::Result;
+use tensorlathe_ir::{Blob, Result};
 use tensorlathe_passes::widen;
-use tensorlathe_quantize::{Cause, MOST_SAMPLES, Mode, Noise, Recipe, Report, Work, causes_of_outputs};
+use tensorlathe_quantize::{Cause, Evidence, Mode, Recipe, Report, Work, conclude, has_quantization};
 use tensorlathe_runtime::Accelerator;
 
-use super::{ConvertOptions, Converted};
-use crate::check::Pair;
+use super::{ConvertOptions, Converted, drafts};
 use crate::model::Model;
+use comparison::Comparison;
 
 /// The share of the progress that the quantizer's work stands for.
 const QUANTIZING_SHARE: f32 = 0.9;
@@ -79,67 +80,72 @@ impl Model {
         let widens = !stays_narrow && widen::has_halves(&original);
         let graph = if widens { widen::without_rounding(&original)? } else { original.clone() };
         let graph = target.legalize(&graph, &mut target_options, pipeline, &options.pipeline())?;
-        let options = ConvertOptions { opset: target_options.opset, ..options.clone() };
         self.refuse_past_the_limit(&graph, recipe.mode)?;
 
         let samples_in = |layout| self.samples(&lowered.graph, recipe, data, layout);
-        let fusions = self.fusions(&graph);
         let calibration = samples_in(options.layout)?;
-        let kept = self.kept_layers(&recipe.keep_float, &fusions)?;
         let weights = self.checksum()?;
-        let progress = &|share: f32| progress(QUANTIZING_SHARE * share);
-        let work = Work { graph: &graph, target, recipe, kept, weights, samples: calibration.as_ref(), progress };
-        let (quantized, mut report, recipe) = work.run(accelerator.as_deref()).await?;
+        let settings = target::settings_for(recipe, options, weights, calibration.is_some())?;
+        let fusions = self.fusions(&original, &graph);
+        let has_quantization = has_quantization(&original);
+        let work = Work {
+            graph: &graph,
+            target,
+            recipe: &settings,
+            kept: self.kept_layers(&recipe.keep_float, &fusions)?,
+            main_nodes: fusions.main_nodes.clone(),
+            is_source_quantized: has_quantization && self.has_integer_weights(),
+            weights,
+            samples: calibration.as_ref(),
+            progress: &|share: f32| progress(QUANTIZING_SHARE * share),
+        };
+        let (quantized, mut report, mut saved) = work.run(accelerator.as_deref()).await?;
+        target::explain_missing_ranges(&mut report, recipe.target.as_ref(), &options.recipe_target());
+        self.describe_layers(&mut report, &fusions);
+        // Otherwise the saved recipe, used without the data, would calibrate again on random samples.
+        if data.is_some() {
+            saved.random_samples = 0;
+        }
 
         let quantized = if widens { widen::with_ports_of(&original, &quantized)? } else { quantized };
         let suffix = format!("{:?}", recipe.mode).to_lowercase();
-        let converted = self.written(quantized, &lowered, &options, pipeline, Some(&suffix), &|_| {})?;
+        let settled_options = ConvertOptions { opset: target_options.opset, ..options.clone() };
+        let converted = self.written(quantized, &lowered, &settled_options, pipeline, Some(&suffix), &|_| {})?;
+        report.source_bytes = self.source.size;
+        report.result_bytes = converted.bytes.len() as u64;
+        // A float model may be too large for its format, where the quantized one is not.
+        report.float_bytes = if has_quantization { 0 } else { self.plain_size(options).unwrap_or(0) };
 
         // The comparison takes the samples in the source's layout.
         let samples = if options.layout.is_some() { samples_in(None)? } else { calibration };
-        if let Some(samples) = samples {
+        let mut evidence = Evidence::default();
+        if let Some(samples) = &samples {
             report.causes.extend(samples.notes.iter().map(|note| Cause::new("data", None, note)));
             // With nothing quantized, a ratio would only tell of the conversion.
             if !report.layers.is_empty() {
-                let noise = self.noise(&converted.model, &samples, accelerator).await?;
-                report_noise(&mut report, &noise);
-                if data.is_none() {
-                    report.causes.push(Cause::new("random", None, RANDOM_RANGES_NOTICE));
-                }
+                let comparison =
+                    Comparison { source: self, result: &converted.model, graph: &graph, samples, accelerator };
+                evidence =
+                    comparison.evidence(&|share| progress(QUANTIZING_SHARE + (1.0 - QUANTIZING_SHARE) * share)).await?;
+                report.causes.extend(match data {
+                    Some(data) => self.scaling_cause(&lowered.graph, recipe, data, samples),
+                    None => Some(Cause::new("random", None, RANDOM_RANGES_NOTICE)),
+                });
             }
         }
-        self.name_layers(&mut report, &fusions);
-        report.source_bytes = self.source.size;
-        report.result_bytes = converted.bytes.len() as u64;
-        Ok(Quantized { converted, report, recipe })
+        conclude(&mut report, &evidence, recipe.mode);
+        Ok(Quantized { converted, report, recipe: saved })
     }
 
-    /// Runs this model and its quantized form on the samples, and gives the noise in each output.
-    async fn noise(
-        &self,
-        quantized: &Model,
-        samples: &Samples,
-        accelerator: Option<Rc<dyn Accelerator>>,
-    ) -> Result<BTreeMap<String, Noise>> {
-        let mut pair = Pair::new(self, quantized, accelerator);
-        let mut noise = BTreeMap::<String, Noise>::new();
-        for sample in samples.at_most(MOST_SAMPLES) {
-            let names = self.lowered.graph.given_inputs().iter().map(|port| port.name.clone());
-            let inputs: Vec<_> = names.zip(sample?.inputs).collect();
-            for output in pair.run(&inputs, &|_| {}).await? {
-                noise.entry(output.name).or_default().add(&output.expected, &output.actual);
-            }
-        }
-        Ok(noise)
+    /// The size of the conversion without quantizing. Its files are only laid out, and no weight is written.
+    fn plain_size(&self, options: &ConvertOptions) -> Result<u64> {
+        let target = options.to.required_target()?;
+        let pipeline = &options.plain_pipeline();
+        let (lowered, graph) = self.prepared(options, pipeline)?;
+        let conversion = self.conversion(&lowered, options, pipeline);
+        let data_name = format!("{}.data", self.result_name(options, None)?);
+        let laid_out: u64 = drafts(target, &graph, &conversion, Some(&data_name))?.iter().map(Blob::size).sum();
+        let appended = target.finish(Bytes::new(), &conversion)?;
+        Ok(laid_out + appended.len() as u64)
     }
-}
-
-/// Gives each output the worse of two signal-to-noise ratios: the quantizer's simulated one, and the measured one.
-fn report_noise(report: &mut Report, measured: &BTreeMap<String, Noise>) {
-    let simulated = std::mem::take(&mut report.outputs);
-    for (name, noise) in measured.iter().filter(|(_, noise)| !noise.is_silent()) {
-        let ratio = noise.decibels().min(simulated.get(name).copied().unwrap_or(f64::INFINITY));
-        report.outputs.insert(name.clone(), ratio);
-    }
-    report.causes.extend(causes_of_outputs(measured, &report.outputs));
 }

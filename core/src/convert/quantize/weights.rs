@@ -1,8 +1,8 @@
-//! What quantizing must know of all the source's weights together: their size and their checksum.
+//! What quantizing must know of all the source's weights together: their size, their type and their checksum.
 
 use tensorlathe_files::checksum::CHECKSUM;
 use tensorlathe_ir::{Constant, Graph, Result, limits};
-use tensorlathe_quantize::Mode;
+use tensorlathe_quantize::{Mode, is_stored_quantized};
 
 use crate::model::Model;
 
@@ -21,6 +21,14 @@ impl Model {
         let bytes = count.saturating_mul(element_bytes);
         ensure_limit!(bytes <= limits::BYTES as u64, "its weights would take {bytes} bytes, past the limit of 2 GiB");
         Ok(())
+    }
+
+    /// Whether the source's file holds any weights as bytes. Zero points, which a model may have from its training
+    /// beside float weights, have at most one axis.
+    pub(super) fn has_integer_weights(&self) -> bool {
+        let is_bytes = |constant: &Constant| constant.dtype().is_integer() && constant.dtype().size() == 1;
+        let mut weights = self.source_weights().filter(|constant| constant.shape().len() > 1);
+        weights.any(|constant| is_bytes(constant) || is_stored_quantized(constant))
     }
 
     /// The checksum of the source's numeric weights.

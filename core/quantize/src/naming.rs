@@ -1,0 +1,36 @@
+//! Names each layer of a report after its main node: the convolution or the sum, and not what is fused after it.
+//!
+//! Elsewhere a layer goes by the last of its source nodes, whose result it gives. Saved recipes depend on that.
+
+use std::collections::{HashMap, HashSet};
+
+use crate::Report;
+use crate::layers::Layers;
+
+/// For each layer whose main node is not its last, that main node. Both go by name.
+pub type MainNodes = HashMap<String, String>;
+
+/// The layers in which an activation absorbs all that is quantized of another source node, such as a residual sum.
+pub fn of_absorbed(layers: &Layers) -> MainNodes {
+    let layer_names: HashSet<&str> = layers.ends().into_iter().map(|(name, _)| name).collect();
+    let absorbed = layers.members().map(|(node, _)| node).filter(|node| !layer_names.contains(&*node.origin));
+    absorbed.map(|node| (layers.layer_of(node).to_string(), node.origin.to_string())).collect()
+}
+
+pub fn main_node<'a>(main_nodes: &'a MainNodes, layer: &'a str) -> &'a str {
+    main_nodes.get(layer).map_or(layer, String::as_str)
+}
+
+pub fn rename(report: &mut Report, main_nodes: &MainNodes) {
+    // What is left of a main node outside its layer, such as its padding, would be a second row of the same name.
+    let taken: HashSet<&String> = report.layers.iter().filter_map(|layer| main_nodes.get(&layer.node)).collect();
+    report.layers.retain(|layer| main_nodes.contains_key(&layer.node) || !taken.contains(&layer.node));
+    for layer in &mut report.layers {
+        if let Some(main) = main_nodes.get(&layer.node) {
+            layer.fused.push(std::mem::replace(&mut layer.node, main.clone()));
+        }
+    }
+    for node in report.causes.iter_mut().filter_map(|cause| cause.node.as_mut()) {
+        *node = main_node(main_nodes, node).to_string();
+    }
+}

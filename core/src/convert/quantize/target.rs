@@ -1,0 +1,77 @@
+//! The target that a recipe remembers, and what is said when a conversion has another.
+
+use tensorlathe_format::Target;
+use tensorlathe_ir::Result;
+use tensorlathe_quantize::{Cause, Recipe, RecipeTarget, Report};
+
+use crate::convert::ConvertOptions;
+use crate::formats::Format;
+
+impl ConvertOptions {
+    /// These options as a recipe stores them.
+    #[doc(hidden)]
+    pub fn recipe_target(&self) -> RecipeTarget {
+        RecipeTarget {
+            format: format!("{:?}", self.to).to_lowercase(),
+            opset: self.opset,
+            layout: self.layout.map(|layout| format!("{layout:?}").to_lowercase()),
+            fuse_lstm: self.fuse_lstm,
+        }
+    }
+}
+
+/// The recipe for a conversion with these options. With samples, a calibration for other options is made again.
+pub(super) fn settings_for(
+    recipe: &Recipe,
+    options: &ConvertOptions,
+    weights: u32,
+    has_samples: bool,
+) -> Result<Recipe> {
+    let mut settings = recipe.clone();
+    let saved_target = settings.target.replace(options.recipe_target());
+    if !has_samples {
+        refuse_another_format(recipe, weights, options.to)?;
+    } else if saved_target.is_some() && saved_target != settings.target {
+        settings.forget_calibration();
+    }
+    Ok(settings)
+}
+
+/// Refuses a calibration that is for these weights and settings, but for another format.
+///
+/// It goes by the calibration's checksum, since recipes from earlier releases do not name their target.
+fn refuse_another_format(recipe: &Recipe, weights: u32, wanted: Format) -> Result<()> {
+    let is_calibrated_for = |format: &Format| {
+        format.target().and_then(Target::quantized).is_some_and(|target| recipe.is_calibrated_for(weights, target))
+    };
+    // Asking another target makes the page download its code.
+    if !recipe.has_calibration() || is_calibrated_for(&wanted) {
+        return Ok(());
+    }
+    match Format::ALL.iter().copied().find(is_calibrated_for) {
+        Some(saved) => Err(bad_option!(
+            "the recipe was calibrated for {saved}, whose ops differ from {wanted}'s; convert to {saved}, or give \
+             calibration data"
+        )),
+        None => Ok(()),
+    }
+}
+
+/// Where a saved calibration lacks some layers since the options are not those that it was made with, says so.
+pub(super) fn explain_missing_ranges(report: &mut Report, saved: Option<&RecipeTarget>, wanted: &RecipeTarget) {
+    let Some(saved) = saved.filter(|&saved| saved != wanted) else { return };
+    let mut differences = vec![];
+    if saved.opset != wanted.opset {
+        differences.push(saved.opset.map_or("the default opset".into(), |opset| format!("opset {opset}")));
+    }
+    if saved.layout != wanted.layout {
+        differences.push(format!("the {} layout", saved.layout.as_deref().unwrap_or("source's")));
+    }
+    if saved.fuse_lstm != wanted.fuse_lstm {
+        differences.push(if saved.fuse_lstm { "a fused LSTM" } else { "no fused LSTM" }.into());
+    }
+    let lack = report.causes.iter_mut().find(|cause| cause.kind == "recipe");
+    if let Some(Cause { message, .. }) = lack.filter(|_| !differences.is_empty()) {
+        *message += &format!(" The recipe was calibrated with {}, which gives other ops.", differences.join(" and "));
+    }
+}
