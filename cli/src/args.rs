@@ -9,6 +9,7 @@ use crate::choices::{dialects, layouts, output_model_name};
 use crate::convert::Converting;
 use crate::explain::Explaining;
 use crate::inputs::Feeding;
+use crate::picture::Viewing;
 use crate::reading::Reading;
 
 const EXAMPLES: &str = "Examples:
@@ -142,12 +143,8 @@ pub enum Command {
     #[command(hide = true)]
     Picture {
         model: PathBuf,
-        #[arg(long)]
-        open_all: bool,
-        #[arg(long)]
-        flat: bool,
-        #[arg(long)]
-        hide_arithmetic: bool,
+        #[command(flatten)]
+        viewing: Viewing,
         #[command(flatten)]
         reading: Reading,
     },

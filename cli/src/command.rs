@@ -7,7 +7,7 @@ use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
 use serde_json::json;
 use tensorlathe_core::{Error, Model, Result};
-use tensorlathe_view::{Inspection, Rearrangement, Style, View};
+use tensorlathe_view::Inspection;
 
 use crate::args::{Cli, Command, Verifying};
 use crate::convert::Converting;
@@ -117,17 +117,8 @@ fn carry_out(command: Command, printer: &Printer) -> Result<u8> {
             clap_complete::generate(shell, &mut Cli::command(), "tensorlathe", &mut script);
             job.console.print(&String::from_utf8_lossy(&script))?;
         }
-        Command::Picture { model, open_all, flat, hide_arithmetic, reading } => {
-            let mut view = View::new(&reading.open(job, &model)?, None);
-            view.rearrange(Rearrangement::Style(Style {
-                is_flat: flat,
-                hides_arithmetic: hide_arithmetic,
-                shows_layers: false,
-            }));
-            if open_all {
-                view.rearrange(Rearrangement::OpenAll(true));
-            }
-            job.console.print(&json::picture(&view.picture()).to_string())?;
+        Command::Picture { model, viewing, reading } => {
+            job.console.print(&viewing.picture_of(&reading.open(job, &model)?)?.to_string())?;
         }
         Command::Ops { format } => {
             // Each row of the table of formats is accepted, by its name in JSON.

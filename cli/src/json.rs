@@ -6,7 +6,7 @@ use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 use tensorlathe_core::{Error, Model, Result, Tensor};
 pub use tensorlathe_view::Inspection;
-use tensorlathe_view::{Curve, Diff, Difference, NodeBox, Picture, View};
+use tensorlathe_view::{Diff, Difference, View};
 
 /// Any result that can be serialized, as a JSON value.
 pub(crate) fn of(fields: &impl Serialize) -> Result<Value> {
@@ -41,25 +41,4 @@ pub fn diff(diff: &Diff) -> Value {
 fn difference(difference: &Difference) -> Value {
     let Difference { status, op, name, other_name, changes, .. } = difference;
     json!({ "status": status, "op": op, "name": name, "other_name": other_name, "changes": changes })
-}
-
-/// Where the page draws each frame, box and wire.
-pub(crate) fn picture(picture: &Picture) -> Value {
-    json!({
-        "frames": picture.frames.shapes.iter().map(|frame| node_box(picture, frame)).collect::<Value>(),
-        "boxes": picture.boxes.shapes.iter().map(|node| node_box(picture, node)).collect::<Value>(),
-        "curves": picture.curves.shapes.iter().map(curve).collect::<Value>(),
-    })
-}
-
-fn node_box(picture: &Picture, node: &NodeBox) -> Value {
-    json!({ "rect": node.rect, "title": picture.text(node.title), "rows": picture.text(node.rows) })
-}
-
-/// A wire, as the four control points of a cubic Bézier curve.
-fn curve(curve: &Curve) -> Value {
-    let [x1, y1, x2, y2] = curve.ends;
-    let [start_bend, end_bend] = curve.bends;
-    let points = [[x1, y1], [x1, y1 + start_bend], [x2, y2 + end_bend], [x2, y2]];
-    json!({ "points": points, "arrow": curve.has_arrow > 0 })
 }

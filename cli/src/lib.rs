@@ -27,6 +27,7 @@ pub mod job;
 pub mod json;
 mod npz;
 mod outputs;
+mod picture;
 mod place;
 mod printer;
 mod quantize;

@@ -301,7 +301,7 @@ impl View {
     /// The groups from the outermost inwards.
     fn costs_by_group(&self) -> Vec<CostRow> {
         let mut by_depth: Vec<Vec<usize>> = vec![];
-        for (id, item) in self.outline.items.iter().enumerate().skip(1).filter(|(_, item)| item.is_group()) {
+        for (id, item) in self.outline.items.iter().enumerate().skip(1).filter(|(_, item)| item.is_scope()) {
             if by_depth.len() <= item.depth {
                 by_depth.resize(item.depth + 1, vec![]);
             }

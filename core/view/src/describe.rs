@@ -4,7 +4,7 @@
 const LINES: &str = include_str!("descriptions.txt");
 
 /// An op's name without its domain, case, version, rank and decoration.
-fn plain(op: &str) -> String {
+pub fn plain(op: &str) -> String {
     let name = op.trim_end_matches(".default").rsplit('.').next().unwrap_or(op).replace('_', "").to_lowercase();
     let name = name.trim_start_matches("resource").trim_start_matches("stateless");
     let name = name.strip_suffix(|c: char| c.is_ascii_digit()).and_then(|name| name.strip_suffix('v')).unwrap_or(name);

@@ -2,8 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 use tensorlathe_core::{Diagnostic, ValueInfo};
+use tensorlathe_format::lower::Roles;
+use tensorlathe_format::source::Attr;
 
-use crate::outline::{Boundary, Kind};
+use crate::layer_kind::LayerKind;
+use crate::outline::{Boundary, Kind, ROOT};
 use crate::text::clipped;
 use crate::{Cost, Link, PAGE, View, describe};
 
@@ -66,6 +69,10 @@ pub struct Outcome {
     pub can_be_output: bool,
 }
 
+fn entry(name: &str, attr: &Attr) -> (String, String) {
+    (name.into(), clipped(&attr.to_string(), LONGEST_ATTRIBUTE).into_owned())
+}
+
 impl View {
     pub fn detail(&self, id: usize) -> Option<Detail> {
         let outline = &self.outline;
@@ -79,40 +86,79 @@ impl View {
             Boundary { entering: item.inputs.clone(), leaving: item.outputs.clone() }
         };
         let about = match item.kind {
+            Kind::Group => item.layer.and_then(LayerKind::about),
             Kind::Input => Some("An input of the graph."),
             Kind::Output => Some("An output of the graph."),
             _ => outline.node(id).and_then(|node| describe(&node.op)),
         };
-        let parent = outline.ancestry(id).skip(1).find(|&group| !self.is_dissolved(group));
+        let mut groups = std::iter::successors(Some(self.parent(id)), |&group| Some(self.parent(group)));
+        let parent = groups.find(|&group| !self.is_dissolved(group)).filter(|&group| group != ROOT);
+        let roles = outline.roles(id);
+        let mut operand_roles = outline.operand_roles(id, roles);
+        let operand = |&flow: &usize| self.operand(flow, operand_roles.next().flatten().map(String::from));
+        let outcome = |&flow: &usize| self.outcome(flow, self.result_role(id, roles, flow), &is_member);
         let diagnostics = self.diagnostics.iter().filter(|(subject, _)| *subject == Some(id));
         Some(Detail {
             link: self.link(id),
             about: about.map(String::from),
             is_open: (item.has_children() && !self.is_dissolved(id)).then_some(self.open[id]),
             parent: parent.map(|group| self.link(group)),
-            is_layer: false,
-            activation: None,
+            is_layer: item.layer.is_some(),
+            activation: outline.activation(id).map(String::from),
             attributes: self.attributes(id),
-            inputs: flows.entering.iter().take(PAGE).map(|&flow| self.operand(flow)).collect(),
-            outputs: flows.leaving.iter().take(PAGE).map(|&flow| self.outcome(flow, &is_member)).collect(),
+            inputs: flows.entering.iter().take(PAGE).map(operand).collect(),
+            outputs: flows.leaving.iter().take(PAGE).map(outcome).collect(),
             cost: self.all_costs()[id],
             diagnostics: diagnostics.map(|(_, diagnostic)| diagnostic.clone()).collect(),
         })
     }
 
-    /// A node's attributes as text, but for the private ones, whose names start with an underscore.
+    /// A node's attributes and remarks as text, but for the private ones, whose names start with an underscore.
     fn attributes(&self, item: usize) -> Vec<(String, String)> {
         let Some(node) = self.outline.node(item) else { return vec![] };
-        let shown = node.attrs.iter().filter(|(name, _)| !name.starts_with('_')).take(PAGE);
-        shown.map(|(name, attr)| (name.clone(), clipped(&attr.to_string(), LONGEST_ATTRIBUTE).into_owned())).collect()
+        let is_replaced = |name: &String| node.remarks.iter().take(PAGE).any(|(remarked, _)| remarked == name);
+        let attrs = node.attrs.iter().filter(|(name, _)| !is_replaced(name));
+        let shown = attrs.chain(&node.remarks).filter(|(name, _)| !name.starts_with('_')).take(PAGE);
+        shown.map(|(name, attr)| entry(name, attr)).collect()
     }
 
-    fn operand(&self, flow: usize) -> Operand {
+    fn result_role(&self, item: usize, roles: Roles, flow: usize) -> Option<String> {
+        let results = &self.outline.node(item)?.outputs;
+        let position = results.iter().position(|value| value.0 == self.outline.position_of(flow))?;
+        // The word for a sole result would only repeat the heading above it.
+        roles
+            .result(position, results.len())
+            .filter(|role| !role.starts_with("output") || results.len() > 1)
+            .map(String::from)
+    }
+
+    /// What the file says of a tensor, beyond its type and the summary of its quantization.
+    fn notes(&self, flow: usize) -> Vec<(String, String)> {
+        let outline = &self.outline;
+        let value = outline.value(outline.flows[flow].weight.unwrap_or(flow));
+        let mut notes = vec![];
+        if outline.model.dialect().vocabulary.numbers_tensors {
+            notes.push(entry("tensor", &outline.position_of(flow).into()));
+        }
+        if let Some(range) = value.range {
+            notes.push(entry("range", &range.to_vec().into()));
+        }
+        if let Some(quantization) = value.quantization.as_ref().filter(|quantization| quantization.scales.len() > 1) {
+            notes.push(entry("scales", &quantization.scales.clone().into()));
+            // The summary has a zero point that all channels share.
+            if quantization.zero_points.windows(2).any(|pair| pair[0] != pair[1]) {
+                notes.push(entry("zero points", &quantization.zero_points.clone().into()));
+            }
+        }
+        notes
+    }
+
+    fn operand(&self, flow: usize, role: Option<String>) -> Operand {
         let outline = &self.outline;
         let has_statistics = outline.constant(flow).is_some_and(|constant| constant.dtype().is_numeric());
         Operand {
-            role: None,
-            notes: vec![],
+            role,
+            notes: self.notes(flow),
             info: outline.info(flow),
             quantization: self.quantization_text(outline.flows[flow].weight.unwrap_or(flow)),
             from: outline.flows[flow].producer.map(|producer| self.link(producer)),
@@ -122,7 +168,7 @@ impl View {
     }
 
     /// For a group's output, `is_member` tells which consumers lie in the group, and are left out. A node's is empty.
-    fn outcome(&self, flow: usize, is_member: &[bool]) -> Outcome {
+    fn outcome(&self, flow: usize, role: Option<String>, is_member: &[bool]) -> Outcome {
         let outline = &self.outline;
         let mut consumers = outline.flows[flow].consumers.clone();
         consumers.dedup();
@@ -131,8 +177,8 @@ impl View {
         let info = outline.info(flow);
         let is_main_tensor = outline.is_outermost(flow) && info.holds.is_none();
         Outcome {
-            role: None,
-            notes: vec![],
+            role,
+            notes: self.notes(flow),
             value: is_main_tensor.then_some(flow),
             can_be_output: is_main_tensor && !is_output && !info.name.is_empty(),
             info,

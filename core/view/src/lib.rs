@@ -4,6 +4,9 @@
 //! `scopes` makes groups of its name scopes. A [`View`] is an outline together with which groups are open. `scene`
 //! draws a view as a [`Picture`], with its texts from `captions`, and has `layout` place each open group's members.
 //!
+//! `layers` adds the groups of the Layers view. It asks `operations` what each node does, and has `formulas`, `products`
+//! and `repeats` gather the nodes, by way of `grouping`, into groups of each `layer_kind`.
+//!
 //! The other modules answer questions about a view: `queries`, `selection` and `detail` the everyday ones, and `costs`,
 //! `weights`, `devices` and `diff` (with `matching`) the rarer ones.
 
@@ -20,11 +23,18 @@ mod detail;
 mod devices;
 mod diff;
 mod family;
+mod formulas;
+mod grouping;
+mod layer_kind;
+mod layers;
 mod layout;
 mod matching;
+mod operations;
 mod outline;
 mod picture;
+mod products;
 mod queries;
+mod repeats;
 mod scene;
 mod scopes;
 mod selection;
@@ -40,8 +50,8 @@ pub use diff::{Diff, Difference, Status};
 pub use family::Family;
 pub use layout::Curve;
 pub use picture::{
-    HEADER_HEIGHT, Label, Layer, NodeBox, Picture, ROW_HEIGHT, Rect, Seen, Shape, TEXT_ADVANCE, TITLE_ADVANCE, Text,
-    meet,
+    FOOTER_HEIGHT, HEADER_HEIGHT, Label, Layer, NodeBox, Picture, ROW_HEIGHT, Rect, Seen, Shape, TEXT_ADVANCE,
+    TITLE_ADVANCE, Text, meet,
 };
 pub use queries::{Finding, Link, Listing, PAGE};
 pub use selection::{Marks, Trace};

@@ -2,14 +2,16 @@
 //!
 //! Both are known by their index in the `Outline`, which is also how the page refers to them.
 
+use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::collections::{HashMap, HashSet};
 
 use tensorlathe_core::{Model, ValueInfo};
-use tensorlathe_format::lower::{Elements, Inferred};
+use tensorlathe_format::lower::{Elements, Inferred, Roles};
 use tensorlathe_format::source::{Graph, Node, Port, Size, Value, ValueId};
 use tensorlathe_ir::{Constant, Dim, list};
 
+use crate::layer_kind::LayerKind;
 use crate::scopes;
 use crate::text::element_texts;
 
@@ -20,7 +22,7 @@ pub const MAIN_GRAPH: usize = 0;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Kind {
-    /// A name scope, a call, or a region of a branch or loop.
+    /// A name scope, a call, a region of a branch or loop, or a layer.
     Group,
     Input,
     Output,
@@ -35,7 +37,7 @@ pub struct Item {
     pub kind: Kind,
     pub title: String,
     pub name: String,
-    /// A parent's index is always below those of its children.
+    /// Its index is below the item's. A layer is not among its parent's children, nor its own children's parent.
     pub parent: usize,
     pub depth: usize,
     /// In running order, as far as groups allow.
@@ -46,6 +48,8 @@ pub struct Item {
     pub outputs: Vec<usize>,
     /// Whether it only does arithmetic on sizes or constants.
     pub is_arithmetic: bool,
+    /// For a group that only the Layers view has.
+    pub layer: Option<LayerKind>,
 }
 
 /// A value of one of the graphs, with the items at its ends.
@@ -63,6 +67,8 @@ pub struct Flow {
 pub struct Outline {
     pub model: Model,
     pub items: Vec<Item>,
+    /// The items from here on are layers, each after those that it holds.
+    pub first_layer: usize,
     pub flows: Vec<Flow>,
     /// The inputs, nodes and outputs of the main graph, in running order.
     pub main: Vec<usize>,
@@ -96,11 +102,17 @@ impl Item {
             inputs: vec![],
             outputs: vec![],
             is_arithmetic: false,
+            layer: None,
         }
     }
 
     pub fn is_group(&self) -> bool {
         self.kind == Kind::Group
+    }
+
+    /// Whether it is a group that the file has: a name scope, a call or a region.
+    pub fn is_scope(&self) -> bool {
+        self.is_group() && self.layer.is_none()
     }
 
     pub fn is_node(&self) -> bool {
@@ -136,8 +148,16 @@ fn drop_unused_inputs(leaves: &mut Vec<Item>) {
 impl Outline {
     pub fn new(model: &Model) -> Self {
         let root = Item::new(Kind::Group, model.name(), "");
-        let mut outline = Self { model: model.clone(), items: vec![root], flows: vec![], main: vec![], paths: vec![] };
+        let mut outline = Self {
+            model: model.clone(),
+            items: vec![root],
+            first_layer: 0,
+            flows: vec![],
+            main: vec![],
+            paths: vec![],
+        };
         outline.main = outline.add_graph(vec![], ROOT);
+        outline.first_layer = outline.items.len();
         outline
     }
 
@@ -258,6 +278,53 @@ impl Outline {
         Some(&self.graph(graph).nodes[position])
     }
 
+    /// The activation that is fused into a node.
+    pub fn activation(&self, item: usize) -> Option<&str> {
+        self.model.dialect().activation(self.node(item)?)
+    }
+
+    /// The role of each of a node's input flows, from its op's `roles` or else from the format.
+    pub fn operand_roles(&self, item: usize, roles: Roles) -> impl Iterator<Item = Option<Cow<'static, str>>> {
+        let Item { kind, inputs: flows, .. } = &self.items[item];
+        let graph = self.graph(if let Kind::Node { graph, .. } = *kind { graph } else { MAIN_GRAPH });
+        self.node(item).into_iter().flat_map(move |node| {
+            let positions = (0..node.inputs.len()).filter(|&position| node.inputs[position].is_some());
+            positions.zip(flows).map(move |(position, &flow)| {
+                let is_constant = self.flows[flow].weight.is_some() || self.known_constant(flow).is_some();
+                let special = self.model.dialect().special_role(graph, node, position).map(Cow::from);
+                special.or(roles.operand(position, node.inputs.len(), is_constant).map(Cow::from))
+            })
+        })
+    }
+
+    /// The roles of a node's operands and results, as its format lists them.
+    pub fn roles(&self, item: usize) -> Roles {
+        self.node(item).and_then(|node| self.model.dialect().roles(&node.op)).unwrap_or_default()
+    }
+
+    /// The nodes of a layer in running order, or else the item itself.
+    pub fn nodes_of(&self, item: usize) -> Vec<usize> {
+        if item < self.first_layer {
+            return vec![item];
+        }
+        let mut nodes = vec![];
+        for &child in &self.items[item].children {
+            nodes.extend(self.nodes_of(child));
+        }
+        nodes
+    }
+
+    /// The last of [`Self::nodes_of`].
+    pub fn last_node(&self, item: usize) -> usize {
+        let last_child = self.items[item].children.last().filter(|_| item >= self.first_layer);
+        last_child.map_or(item, |&child| self.last_node(child))
+    }
+
+    /// A flow's position among the values of its graph.
+    pub fn position_of(&self, flow: usize) -> usize {
+        self.flows[flow].id.0
+    }
+
     pub fn value(&self, flow: usize) -> &Value {
         &self.graph(self.flows[flow].graph)[self.flows[flow].id]
     }
@@ -278,6 +345,14 @@ impl Outline {
         }
     }
 
+    /// The inferred sizes of a flow, or of the variable that it is a handle of. An unknown rank has none.
+    pub fn dims(&self, flow: usize) -> &[Dim] {
+        let dims = self
+            .inferred(flow)
+            .and_then(|inferred| inferred.holds.as_ref().map(|ty| &ty.dims).or(inferred.dims.as_ref()));
+        dims.map_or(&[], Vec::as_slice)
+    }
+
     /// A flow's name and type: as inferred, or else as the file stores it.
     pub fn info(&self, flow: usize) -> ValueInfo {
         let Value { name, stored, .. } = self.value(flow);
@@ -295,10 +370,12 @@ impl Outline {
     /// A weight's elements, as the file stores them.
     pub fn constant(&self, flow: usize) -> Option<&Constant> {
         let stored = self.flows[flow].weight?;
-        if let Some(constant) = &self.value(stored).constant {
-            return Some(constant);
-        }
-        match &self.inferred(stored)?.elements {
+        self.value(stored).constant.as_ref().or(self.known_constant(stored))
+    }
+
+    /// A flow's elements, if lowering has found them to be constant.
+    pub fn known_constant(&self, flow: usize) -> Option<&Constant> {
+        match &self.inferred(flow)?.elements {
             Some(Elements::Constant(constant)) => Some(constant),
             _ => None,
         }
@@ -336,18 +413,33 @@ impl Outline {
         for &item in items.iter().filter(|&&item| item < self.items.len()) {
             is_within[item] = true;
         }
-        for (id, item) in self.items.iter().enumerate().skip(1) {
+        for (id, layer) in self.items.iter().enumerate().skip(self.first_layer).rev() {
+            for &child in &layer.children {
+                is_within[child] |= is_within[id];
+            }
+        }
+        for (id, item) in self.items[..self.first_layer].iter().enumerate().skip(1) {
             is_within[id] |= is_within[item.parent];
         }
         is_within
     }
 
-    /// Merges each item's value into its group's, from the inside out.
+    /// Merges each item's value into its group's and its layer's, from the inside out.
     pub fn roll_up<T: Copy>(&self, mut values: Vec<T>, merge: impl Fn(T, T) -> T) -> Vec<T> {
-        for (id, item) in self.items.iter().enumerate().skip(1).rev() {
-            values[item.parent] = merge(values[item.parent], values[id]);
+        for &(group, member) in &self.memberships() {
+            values[group] = merge(values[group], values[member]);
         }
         values
+    }
+
+    /// Each group with each of its members, from the inside out. This is not generic, so all who roll up share it.
+    #[inline(never)]
+    fn memberships(&self) -> Vec<(usize, usize)> {
+        let mut pairs: Vec<_> = (1..self.first_layer).rev().map(|id| (self.items[id].parent, id)).collect();
+        for (id, layer) in self.items.iter().enumerate().skip(self.first_layer) {
+            pairs.extend(layer.children.iter().map(|&child| (id, child)));
+        }
+        pairs
     }
 
     /// The flows that enter and leave the items for which `is_member` holds.

@@ -5,6 +5,8 @@ use bytemuck::{Pod, Zeroable};
 use crate::layout::Curve;
 
 pub const HEADER_HEIGHT: f32 = 26.0;
+/// The height of the strip at the foot of a box that names its activation.
+pub const FOOTER_HEIGHT: f32 = 18.0;
 pub const ROW_HEIGHT: f32 = 16.0;
 /// The advance of a character in the fixed-width fonts that the picture is drawn in.
 pub const TITLE_ADVANCE: f32 = 7.3;
@@ -26,11 +28,15 @@ pub struct NodeBox {
     pub title: Text,
     /// Lines under the title: an op's weights, or what a closed group holds.
     pub rows: Text,
+    /// The activation that is fused into an op.
+    pub activation: Text,
     /// A position in `Family::ALL`.
-    pub family: u16,
+    pub family: u8,
     /// 1 for a warning, 2 for an error.
     pub severity: u8,
     pub has_children: u8,
+    /// Whether it is the frame of repeated blocks that are drawn as one.
+    pub is_folded: u8,
 }
 
 /// The type of a result, written under its producer.
@@ -38,7 +44,9 @@ pub struct NodeBox {
 #[repr(C)]
 pub struct Label {
     pub rect: Rect,
+    /// The short form, which is drawn.
     pub text: Text,
+    pub full_text: Text,
 }
 
 pub trait Shape: Pod {

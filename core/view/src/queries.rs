@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use tensorlathe_core::{ConvertOptions, Severity};
 
 use crate::View;
-use crate::outline::{Item, Kind, ROOT};
+use crate::outline::{Kind, ROOT};
 use crate::text::clipped;
 
 /// How many entries a list gives at a time.
@@ -64,14 +64,17 @@ impl View {
         }
     }
 
-    /// The items that have each word of `query` in their name, their op, or a result's or weight's name or type.
-    /// Those whose name or op is the whole query come first.
+    /// The items that have each word of `query` in their name, their op, their activation, or a result's or weight's
+    /// name or type. Those whose name or op is the whole query come first. The Layers view's layers are found by title.
     pub fn search(&self, query: &str) -> Listing<Link> {
         let query = query.to_lowercase().replace(", ", ",");
         let mut exact_matches = vec![];
         let mut partial_matches = vec![];
-        for (id, item) in self.outline.items.iter().enumerate().skip(1) {
-            if !query.split_whitespace().all(|word| self.mentions(item, word)) {
+        let outline = &self.outline;
+        let layers = if self.style().shows_layers { outline.first_layer..outline.items.len() } else { 0..0 };
+        for id in layers.chain(1..outline.first_layer) {
+            let item = &outline.items[id];
+            if !query.split_whitespace().all(|word| self.mentions(id, word)) {
                 continue;
             }
             if item.name.eq_ignore_ascii_case(query.trim()) || item.title.eq_ignore_ascii_case(query.trim()) {
@@ -83,12 +86,16 @@ impl View {
         Listing::of(&[exact_matches, partial_matches].concat(), 0, |&id| self.link(id))
     }
 
-    fn mentions(&self, item: &Item, word: &str) -> bool {
+    fn mentions(&self, id: usize, word: &str) -> bool {
         let outline = &self.outline;
+        let item = &outline.items[id];
+        let name = if item.layer.is_some() { "" } else { &item.name };
         let weights = item.inputs.iter().filter(|&&flow| outline.flows[flow].producer.is_none());
         let flows = item.outputs.iter().chain(weights);
         let flow_texts = flows.flat_map(|&flow| [outline.label(flow), &outline.value(flow).name]);
-        flow_texts.chain([&*item.title, &item.name]).any(|text| contains_ignoring_case(text, word))
+        flow_texts
+            .chain([&item.title, name, outline.activation(id).unwrap_or_default()])
+            .any(|text| contains_ignoring_case(text, word))
     }
 
     /// A group's members, and the groups from the root down to it.

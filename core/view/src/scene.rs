@@ -11,7 +11,11 @@ use crate::picture::{HEADER_HEIGHT, Label, Layer, NodeBox, Picture, Rect, TEXT_A
 const LABEL_HEIGHT: f32 = 13.0;
 /// The gap between a box and its first label.
 const LABEL_GAP: f32 = 5.0;
-const PICTURE_MARGINS: Margins = Margins { side: 40.0, top: 40.0, bottom: 40.0 };
+/// The least gap between a box and the next below it.
+const BOX_GAP: f32 = 44.0;
+/// The Layers view is set closer, so that a block fits on a screen.
+const BOX_GAP_AMONG_LAYERS: f32 = 30.0;
+const PICTURE_MARGINS: Margins = Margins { side: 40.0, top: 24.0, bottom: 24.0 };
 /// The margins within an open group. Where wires enter or leave it, their layers take the place of the last two.
 const GROUP_MARGINS: Margins = Margins { side: 8.0, top: 22.0, bottom: 24.0 };
 
@@ -57,8 +61,11 @@ struct Wiring {
 
 struct Scene<'a> {
     view: &'a View,
-    /// For each item, the one that is drawn for it: itself, or the outermost closed group around it.
+    /// For each item, the one that is drawn for it: itself, or the outermost closed group around it. In folded
+    /// blocks, it is the one that is drawn for its twin in the first.
     drawn: Vec<usize>,
+    /// For each item in a run of blocks that is folded, its block. For any other, `ROOT`.
+    folded_blocks: Vec<usize>,
     /// For each item that is drawn.
     homes: Vec<Home>,
     /// By open group.
@@ -71,25 +78,33 @@ pub fn picture(view: &View) -> Picture {
     let mut scene = Scene {
         view,
         drawn: (0..item_count).collect(),
+        folded_blocks: vec![ROOT; item_count],
         homes: vec![Home { group: ROOT, depth: 0 }; item_count],
         levels: HashMap::from([(ROOT, Level::default())]),
         captions: Captions::new(view),
     };
-    let open_groups = scene.choose_members();
+    let order =
+        if view.style().shows_layers { view.layers.order.clone() } else { (1..view.outline.first_layer).collect() };
+    let open_groups = scene.choose_members(&order);
     scene.add_flows();
     for &group in open_groups.iter().rev() {
         scene.arrange(group);
     }
-    scene.assemble(&open_groups)
+    scene.assemble(&open_groups, &order)
 }
 
 impl Scene<'_> {
     /// Decides what is drawn, and in which group. Gives the open groups, each after the one around it.
-    fn choose_members(&mut self) -> Vec<usize> {
+    fn choose_members(&mut self, order: &[usize]) -> Vec<usize> {
         let view = self.view;
         let mut open_groups = vec![ROOT];
-        for (id, item) in view.outline.items.iter().enumerate().skip(1) {
-            let parent = item.parent;
+        for &id in order {
+            let parent = view.parent(id);
+            self.folded_blocks[id] = if view.is_folded(parent) { id } else { self.folded_blocks[parent] };
+            if self.folded_blocks[id] != ROOT && view.layers.twins[id] != id {
+                self.drawn[id] = self.drawn[view.layers.twins[id]];
+                continue;
+            }
             let shows_members = self.drawn[parent] == parent && (view.is_open(parent) || view.is_dissolved(parent));
             if !shows_members {
                 self.drawn[id] = self.drawn[parent];
@@ -119,12 +134,19 @@ impl Scene<'_> {
             let from = self.drawn[producer];
             for &consumer in flow.consumers.iter().filter(|&&consumer| !view.is_hidden(consumer)) {
                 let to = self.drawn[consumer];
-                if from != to {
+                if from != to && !self.is_folded_away(producer, consumer) {
                     self.add_path(id, from, to);
                     self.captions.add_label(from, id);
                 }
             }
         }
+    }
+
+    /// Whether a wire lies within a folded run of blocks, and not wholly within the first.
+    fn is_folded_away(&self, producer: usize, consumer: usize) -> bool {
+        let blocks = [producer, consumer].map(|item| self.folded_blocks[item]);
+        let [first, other_first] = blocks.map(|block| self.view.layers.twins[block]);
+        first == other_first && blocks != [first; 2]
     }
 
     /// Takes a flow from its producer out to the group that also holds a consumer, and in to that consumer.
@@ -162,7 +184,8 @@ impl Scene<'_> {
         let Wiring { wires, port_blocks } = self.wire_up(&mut level);
         let margins = if group == ROOT { PICTURE_MARGINS } else { margins_around(&level.blocks) };
         let least_width = if group == ROOT { 0.0 } else { self.captions.describe(group).width };
-        (level.size, level.curves) = layout::arrange(&mut level.blocks, &wires, &margins, least_width);
+        let gap = if self.view.style().shows_layers { BOX_GAP_AMONG_LAYERS } else { BOX_GAP };
+        (level.size, level.curves) = layout::arrange(&mut level.blocks, &wires, &margins, least_width, gap);
 
         let from_centre = |block: usize| level.blocks[block].centre - level.size.width / 2.0;
         level.ports = port_blocks.into_iter().map(|(flow, block)| (flow, from_centre(block))).collect();
@@ -177,7 +200,7 @@ impl Scene<'_> {
         };
         let labels = &self.captions.labels[member];
         let room = Size {
-            width: labels.iter().map(|&label| self.captions.width(label, TEXT_ADVANCE)).fold(size.width, f32::max),
+            width: labels.iter().map(|label| self.captions.width(label.text, TEXT_ADVANCE)).fold(size.width, f32::max),
             // The first label lies in the gap between the layers.
             height: size.height + labels.len().saturating_sub(1) as f32 * LABEL_HEIGHT,
         };
@@ -219,7 +242,7 @@ impl Scene<'_> {
     }
 
     /// Turns each level's coordinates into the picture's, from the outside in.
-    fn assemble(self, open_groups: &[usize]) -> Picture {
+    fn assemble(self, open_groups: &[usize], order: &[usize]) -> Picture {
         let mut frames = vec![];
         let mut boxes = vec![];
         let mut curves = vec![];
@@ -236,14 +259,14 @@ impl Scene<'_> {
                 places[member] = in_picture(hanging_rect(block.centre, block.top, block.size));
                 let layer = if self.levels.contains_key(&member) { &mut frames } else { &mut boxes };
                 layer.push(NodeBox { rect: places[member], ..self.captions.boxes[member] });
-                for (row, &text) in self.captions.labels[member].iter().enumerate() {
+                for (row, &label) in self.captions.labels[member].iter().enumerate() {
                     let label_top = block.top + block.size.height + LABEL_GAP + row as f32 * LABEL_HEIGHT;
-                    let size = Size { width: self.captions.width(text, TEXT_ADVANCE), height: LABEL_HEIGHT };
-                    labels.push(Label { rect: in_picture(hanging_rect(block.centre, label_top, size)), text });
+                    let size = Size { width: self.captions.width(label.text, TEXT_ADVANCE), height: LABEL_HEIGHT };
+                    labels.push(Label { rect: in_picture(hanging_rect(block.centre, label_top, size)), ..label });
                 }
             }
         }
-        self.place_undrawn_items(&mut places);
+        self.place_undrawn_items(&mut places, order);
         Picture {
             frames: Layer::new(frames),
             boxes: Layer::new(boxes),
@@ -254,13 +277,17 @@ impl Scene<'_> {
         }
     }
 
-    /// What is hidden, dissolved or in a closed group is found at the group around it.
-    fn place_undrawn_items(&self, places: &mut [Rect]) {
-        for (id, item) in self.view.outline.items.iter().enumerate().skip(1) {
+    /// What is hidden, dissolved or in a closed group is found at the group around it. Outside the Layers view, a
+    /// layer is found at its last node.
+    fn place_undrawn_items(&self, places: &mut [Rect], order: &[usize]) {
+        for &id in order {
             if places[id] == Rect::default() {
-                let stand_in = if self.drawn[id] == id { item.parent } else { self.drawn[id] };
+                let stand_in = if self.drawn[id] == id { self.view.parent(id) } else { self.drawn[id] };
                 places[id] = places[stand_in];
             }
+        }
+        for layer in 1 + order.len()..places.len() {
+            places[layer] = places[self.view.outline.last_node(layer)];
         }
     }
 }

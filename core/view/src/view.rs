@@ -7,13 +7,17 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use serde::{Deserialize, Serialize};
 use tensorlathe_core::{Diagnostic, Model, Severity};
 
+use crate::layer_kind::LayerKind;
+use crate::layers::Layers;
 use crate::outline::{Item, Kind, MAIN_GRAPH, Outline, ROOT};
-use crate::{Cost, Family, Picture, scene};
+use crate::{Cost, Picture, scene};
 
 /// A model of no more items than this starts with its scopes open.
 const MOST_ITEMS_IN_FULL: usize = 400;
 /// In a larger one they are opened level by level, for as long as the picture has no more boxes than this.
 const MOST_BOXES_AT_FIRST: usize = 100;
+/// A model of more nodes than this starts in the Layers view, if that has at most half as many boxes.
+const MOST_NODES_WITHOUT_LAYERS: usize = 40;
 
 /// How the graph is drawn.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -28,9 +32,9 @@ pub struct Style {
 /// A change that the user makes to how the graph is shown.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Rearrangement {
-    /// Opens a closed group, or closes an open one.
+    /// Opens a closed group, or closes an open one. To close repeated blocks is to fold them.
     Toggle(usize),
-    /// Opens the groups around an item.
+    /// Opens the groups around an item, and changes to a style that draws it.
     Reveal(usize),
     OpenAll(bool),
     Style(Style),
@@ -39,6 +43,7 @@ pub enum Rearrangement {
 /// What the viewer knows of one model. Each vector but `diagnostics` has an entry for each item of the outline.
 pub struct View {
     pub(crate) outline: Outline,
+    pub(crate) layers: Layers,
     style: Style,
     pub(crate) open: Vec<bool>,
     /// Each diagnostic, with the item that it is about.
@@ -62,11 +67,16 @@ pub(crate) struct Counts {
 impl View {
     /// `before` is a view of the same file before an edit. It hands on its style, and which groups are open.
     pub fn new(model: &Model, before: Option<&View>) -> Self {
-        let outline = Outline::new(model);
+        let mut outline = Outline::new(model);
         let diagnostics = locate_diagnostics(model, &outline);
+        let mut open = open_at_first(&outline);
+        let severities = worst_severities(&outline, &diagnostics);
+        let layers = Layers::find(&mut outline, &severities);
+        open.resize(outline.items.len(), false);
         let mut view = Self {
             style: Style::default(),
-            open: open_at_first(&outline),
+            open,
+            layers,
             severities: worst_severities(&outline, &diagnostics),
             counts: count_contents(&outline),
             alike: count_alike(&outline),
@@ -74,15 +84,31 @@ impl View {
             diagnostics,
             outline,
         };
+        let node_count = view.counts[ROOT].essential;
+        let do_layers_help = node_count > MOST_NODES_WITHOUT_LAYERS && 2 * view.layers.box_count <= node_count;
+        view.set_style(before.map_or(Style { shows_layers: do_layers_help, ..Style::default() }, View::style));
         if let Some(before) = before {
             view.arrange_like(before);
         }
         view
     }
 
+    /// The Layers view starts with its repeated blocks in sight, and with all its layers if they are few.
+    fn set_style(&mut self, style: Style) {
+        if style.shows_layers && !self.style.shows_layers {
+            let items = &self.outline.items;
+            let are_few = self.layers.box_count <= MOST_ITEMS_IN_FULL;
+            for layer in items.iter().filter(|item| item.layer.is_some_and(|kind| are_few || kind.is_block())) {
+                for scope in self.outline.ancestry(layer.parent).take_while(|&group| items[group].is_scope()) {
+                    self.open[scope] = true;
+                }
+            }
+        }
+        self.style = style;
+    }
+
     /// An edit renumbers the items, so groups are recognized by name.
     fn arrange_like(&mut self, other: &View) {
-        self.style = other.style;
         let mut was_open = HashMap::new();
         for (item, &is_open) in other.outline.items.iter().zip(&other.open) {
             if item.has_children() {
@@ -101,18 +127,27 @@ impl View {
         match change {
             Rearrangement::Toggle(item) | Rearrangement::Reveal(item) if item == ROOT || item >= self.open.len() => {}
             Rearrangement::Toggle(item) => self.open[item] ^= self.outline.items[item].has_children(),
-            Rearrangement::Reveal(item) => {
-                for group in self.outline.ancestry(item).skip(1) {
-                    self.open[group] = true;
-                }
-                if self.counts[item].essential == 0 {
-                    self.style.hides_arithmetic = false;
-                }
-            }
+            Rearrangement::Reveal(item) => self.reveal(item),
             Rearrangement::OpenAll(is_open) => self.open[ROOT + 1..].fill(is_open),
-            Rearrangement::Style(style) => self.style = style,
+            Rearrangement::Style(style) => self.set_style(style),
         }
         self.style != old_style || self.open != old_open
+    }
+
+    fn reveal(&mut self, item: usize) {
+        let is_layer = self.outline.items[item].layer.is_some();
+        let is_among_layers = !self.layers.is_hidden[item] && !self.layers.is_dissolved[item];
+        self.style.shows_layers = is_layer || (self.style.shows_layers && is_among_layers);
+        self.style.hides_arithmetic &= self.counts[item].essential > 0;
+        let mut member = item;
+        while member != ROOT {
+            let group = self.parent(member);
+            // What lies in the first of some blocks is drawn while they are folded.
+            if member == item || !self.is_folded(group) || self.layers.twins[member] != member {
+                self.open[group] = true;
+            }
+            member = group;
+        }
     }
 
     pub fn style(&self) -> Style {
@@ -123,29 +158,36 @@ impl View {
         scene::picture(self)
     }
 
+    /// The group that holds an item in the present style.
+    pub(crate) fn parent(&self, item: usize) -> usize {
+        if self.style.shows_layers { self.layers.parents[item] } else { self.outline.items[item].parent }
+    }
+
+    /// Whether an item is drawn as a frame around its members.
     pub(crate) fn is_open(&self, item: usize) -> bool {
-        self.open[item] && self.outline.items[item].has_children()
+        (self.open[item] && self.outline.items[item].has_children()) || self.is_folded(item)
+    }
+
+    /// Whether an item is a run of blocks that are all drawn as the first.
+    pub(crate) fn is_folded(&self, item: usize) -> bool {
+        self.outline.items[item].layer == Some(LayerKind::Repeat) && !self.open[item]
     }
 
     /// Whether a group's members are drawn as if they were its parent's.
     pub(crate) fn is_dissolved(&self, item: usize) -> bool {
         let items = &self.outline.items;
-        self.style.is_flat && item != ROOT && items[item].is_group() && items[items[item].parent].is_group()
+        let parent = items[item].parent;
+        let is_name_scope = item != ROOT && items[item].is_scope() && items[parent].is_group();
+        (self.style.is_flat && is_name_scope)
+            || (self.style.shows_layers && self.layers.is_dissolved[item])
+            || self.is_folded(parent)
     }
 
     pub(crate) fn is_hidden(&self, item: usize) -> bool {
-        self.style.hides_arithmetic && (self.outline.items[item].is_arithmetic || self.counts[item].essential == 0)
-    }
-
-    pub(crate) fn family(&self, id: usize) -> Family {
-        let item = &self.outline.items[id];
-        if item.is_group() {
-            Family::Group
-        } else if item.is_arithmetic {
-            Family::Sizes
-        } else {
-            self.outline.node(id).map_or(Family::Port, |node| Family::of(&node.op))
+        if self.style.shows_layers {
+            return self.layers.is_hidden[item];
         }
+        self.style.hides_arithmetic && (self.outline.items[item].is_arithmetic || self.counts[item].essential == 0)
     }
 
     /// What a group holds, in a few words.
@@ -200,7 +242,7 @@ fn count_alike(outline: &Outline) -> Vec<usize> {
     let mut hashes = vec![0; outline.items.len()];
     let mut counts = HashMap::<u64, usize>::new();
     // Children come after their parent, so going backwards hashes them first.
-    for (id, item) in outline.items.iter().enumerate().rev() {
+    for (id, item) in outline.items[..outline.first_layer].iter().enumerate().rev() {
         let mut hasher = DefaultHasher::new();
         item.is_node().then_some(&item.title).hash(&mut hasher);
         for &child in &item.children {

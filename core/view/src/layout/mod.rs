@@ -19,7 +19,6 @@ pub use route::Curve;
 use route::Router;
 pub use sort::sort_indices;
 
-const LAYER_GAP: f32 = 44.0;
 /// The gap after the points where wires enter a group.
 const ENTRY_GAP: f32 = 18.0;
 /// A gap grows by this share of how far wires go sideways in it.
@@ -83,8 +82,14 @@ struct Span {
     bottom: f32,
 }
 
-/// Places the blocks. Gives the size of the whole, and the wires' curves.
-pub fn arrange(blocks: &mut [Block], wires: &[Wire], margins: &Margins, least_width: f32) -> (Size, Vec<Curve>) {
+/// Places the blocks, in layers at least `gap` apart. Gives the size of the whole, and the wires' curves.
+pub fn arrange(
+    blocks: &mut [Block],
+    wires: &[Wire],
+    margins: &Margins,
+    least_width: f32,
+    gap: f32,
+) -> (Size, Vec<Curve>) {
     let mut cells: Vec<Cell> = blocks.iter().map(Cell::of_block).collect();
     layering::assign_layers(wires, &mut cells);
     let trunks: Vec<Trunks> = wires.iter().map(|wire| cells::connect(wire, &mut cells)).collect();
@@ -92,7 +97,7 @@ pub fn arrange(blocks: &mut [Block], wires: &[Wire], margins: &Margins, least_wi
     place::place_cells(&layers, &mut cells);
 
     let width = centre_in_frame(&mut cells, margins.side, least_width);
-    let spans = stack_layers(&layers, blocks, &cells, margins.top);
+    let spans = stack_layers(&layers, blocks, &cells, margins.top, gap);
     let height = spans.last().map_or(margins.top, |span| span.bottom) + margins.bottom;
     for (block, cell) in blocks.iter_mut().zip(&cells) {
         block.centre = cell.x;
@@ -118,7 +123,7 @@ fn centre_in_frame(cells: &mut [Cell], margin: f32, least_width: f32) -> f32 {
 }
 
 /// Puts the layers below one another, from `top` down.
-fn stack_layers(layers: &[Vec<usize>], blocks: &[Block], cells: &[Cell], mut top: f32) -> Vec<Span> {
+fn stack_layers(layers: &[Vec<usize>], blocks: &[Block], cells: &[Cell], mut top: f32, gap: f32) -> Vec<Span> {
     let mut spans = Vec::new();
     for layer in layers {
         let mut height: f32 = 0.0;
@@ -132,7 +137,7 @@ fn stack_layers(layers: &[Vec<usize>], blocks: &[Block], cells: &[Cell], mut top
             }
         }
         spans.push(Span { top, bottom: top + height });
-        let least_gap = if height > 0.0 { LAYER_GAP } else { ENTRY_GAP };
+        let least_gap = if height > 0.0 { gap } else { ENTRY_GAP };
         top += height + (least_gap + sideways * STEEPNESS).min(WIDEST_GAP).round();
     }
     spans

@@ -19,6 +19,8 @@ const READABLE_ZOOM: f64 = 0.7;
 const TOP_BAND: f32 = 150.0;
 /// That box is shown this many pixels below the top of the view.
 const TOP_MARGIN: f64 = 64.0;
+/// A box that is brought into view is kept this many pixels from the edge.
+const EDGE_MARGIN: f64 = 16.0;
 /// The head of a box lies within this distance of its top.
 const HEAD_HEIGHT: f32 = 26.0;
 
@@ -88,6 +90,14 @@ impl Camera {
 
     pub fn pan(&mut self, pixels: Point) {
         self.offset = [0, 1].map(|axis| self.offset[axis] + pixels[axis]);
+    }
+
+    /// Pans a rectangle back from beyond the view's right or bottom edge, as far as its top left stays in view.
+    pub fn bring_into_view(&mut self, [left, top, right, bottom]: Rect, view_size: Point) {
+        let start = self.to_view([left.into(), top.into()]);
+        let end = self.to_view([right.into(), bottom.into()]);
+        let shift = |axis: usize| (view_size[axis] - EDGE_MARGIN - end[axis]).min(0.0).max(EDGE_MARGIN - start[axis]);
+        self.pan([0, 1].map(|axis| if end[axis] > view_size[axis] { shift(axis).min(0.0).round() } else { 0.0 }));
     }
 
     /// Zooms, keeping what is at `anchor` there.

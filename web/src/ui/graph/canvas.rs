@@ -4,6 +4,7 @@ use std::cell::RefCell;
 
 use gloo_events::{EventListener, EventListenerOptions};
 use gloo_render::{AnimationFrame, request_animation_frame};
+use tensorlathe_view::meet;
 use wasm_bindgen::prelude::*;
 use web_sys::{Element, HtmlCanvasElement, HtmlElement, ResizeObserver};
 use yew::html::Scope;
@@ -12,6 +13,7 @@ use yew::prelude::*;
 use super::camera::{Camera, Point, distance, head, middle, shares_of, size_of};
 use super::export::export;
 use super::gestures::{self, Pointers, ZOOM_STEP, place_in};
+use super::hit::label_at;
 use super::look::{Look, Theme};
 use super::paint::{Painter, paint_minimap};
 use super::pens::{CanvasPen, Pen};
@@ -21,6 +23,8 @@ use crate::state::{Action, PictureFormat};
 const LABEL: &str = "The model's graph. Arrows pan, plus and minus zoom, and 0 fits. Shift with up or down follows the \
                      wires, and Enter opens a group. The Nodes panel has the same as a list.";
 const MARQUEE_COLOUR: &str = "#4c7de8";
+/// How many pixels above or below the pointer a tooltip lies.
+const TIP_GAP: f64 = 16.0;
 /// An item that is centred is shown at this zoom at least.
 const LEAST_CENTRING_ZOOM: f64 = 0.9;
 /// The anchor that the other side follows is chosen among at most this many boxes.
@@ -81,6 +85,7 @@ pub enum Message {
     Press(PointerEvent),
     Move(PointerEvent),
     Release(PointerEvent),
+    Leave,
     DoubleClick(MouseEvent),
     Wheel(WheelEvent),
     Key(KeyboardEvent),
@@ -112,6 +117,7 @@ pub struct GraphCanvas {
     minimap: NodeRef,
     /// The outline on the minimap of what is in view.
     viewport: NodeRef,
+    tip: NodeRef,
     size: Point,
     /// `None` stands for the start of the graph, which depends on the canvas's size.
     camera: Option<Camera>,
@@ -158,14 +164,34 @@ impl GraphCanvas {
         }
     }
 
-    /// Takes the canvas's present size, and keeps what was in the middle of its width there.
-    fn resize(&mut self, canvas: &Element) {
-        let [old_width, _] = self.size;
-        self.size = client_size(canvas);
-        let [width, _] = self.size;
-        if let Some(camera) = &mut self.camera {
-            camera.pan([((width - old_width) / 2.0).round(), 0.0]);
+    /// Takes the canvas's present size. The top left stays put, unless that would push the selection out of view.
+    fn resize(&mut self, canvas: &Element, look: &Look) {
+        let old_size = std::mem::replace(&mut self.size, client_size(canvas));
+        if old_size != self.size
+            && !self.size.contains(&0.0)
+            && let Some(camera) = &mut self.camera
+            && let Some(&item) = look.selected.first()
+            && meet(look.picture.place(item), camera.between([0.0; 2], old_size))
+        {
+            camera.bring_into_view(look.picture.place(item), self.size);
         }
+    }
+
+    /// Shows the full form of the label at a place, or with no place or no label, nothing.
+    fn show_tip(&self, look: &Look, camera: Camera, place: Option<Point>) -> Option<()> {
+        let tip: HtmlElement = self.tip.cast()?;
+        let label = place.and_then(|place| label_at(&look.picture, camera, place));
+        if tip.hidden() != label.is_none() {
+            tip.set_hidden(label.is_none());
+        }
+        tip.set_text_content(Some(look.picture.text(label?.full_text)));
+        // It reaches towards the middle of the view, so that it stays within.
+        let [x, y] = place?;
+        let [width, height] = self.size;
+        let (across, x) = if x < width / 2.0 { ("left", x) } else { ("right", width - x) };
+        let (down, y) = if y < height / 2.0 { ("top", y) } else { ("bottom", height - y) };
+        tip.style().set_css_text(&format!("{across}:{x}px;{down}:{}px", y + TIP_GAP));
+        Some(())
     }
 
     fn request_paint(&mut self, ctx: &Context<Self>) {
@@ -190,6 +216,8 @@ impl GraphCanvas {
             pen.ink(MARQUEE_COLOUR, 0.25);
             pen.fill([x1, y1, x2, y2].map(|edge| edge / camera.zoom), 0.0);
         }
+        // What the tooltip was about may have moved.
+        self.show_tip(look, camera, None);
         self.move_viewport(look, camera)
     }
 
@@ -263,7 +291,11 @@ impl GraphCanvas {
                 }
                 self.pointers.press(&event, place_in(&self.canvas, &event));
             }
+            Message::Move(event) if self.pointers.are_up() => {
+                self.show_tip(look, *camera, Some(place_in(&self.canvas, &event)));
+            }
             Message::Move(event) => self.pointers.drag(&event, place_in(&self.canvas, &event), camera),
+            Message::Leave => _ = self.show_tip(look, *camera, None),
             Message::Release(event) => {
                 self.request_paint(ctx);
                 return self.pointers.release(&event, side, look, *camera);
@@ -326,7 +358,7 @@ impl Component for GraphCanvas {
         if matches!(message, Message::Resized | Message::Paint)
             && let Some(canvas) = self.canvas.cast::<Element>()
         {
-            self.resize(&canvas);
+            self.resize(&canvas, &props.look);
             self.next_frame = None;
         }
         if self.size.contains(&0.0) {
@@ -359,7 +391,9 @@ impl Component for GraphCanvas {
                 <canvas class="graph" ref={self.canvas.clone()} tabindex="0" role="application" aria-label={LABEL}
                     onpointerdown={link.callback(Message::Press)} onpointermove={link.callback(Message::Move)}
                     onpointerup={link.callback(Message::Release)} onpointercancel={link.callback(Message::Release)}
-                    ondblclick={link.callback(Message::DoubleClick)} onkeydown={link.callback(Message::Key)} />
+                    ondblclick={link.callback(Message::DoubleClick)} onkeydown={link.callback(Message::Key)}
+                    onpointerleave={link.callback(|_| Message::Leave)} />
+                <p class="tip card" role="tooltip" hidden=true ref={self.tip.clone()} />
                 <div class="minimap card" aria-hidden="true">
                     <canvas ref={self.minimap.clone()} onpointerdown={link.callback(Message::PointAtMinimap)}
                         onpointermove={link.callback(Message::PointAtMinimap)} />

@@ -52,6 +52,10 @@ impl Pointers {
         self.places.insert(event.pointer_id(), place);
     }
 
+    pub fn are_up(&self) -> bool {
+        self.places.is_empty()
+    }
+
     pub fn drag(&mut self, event: &PointerEvent, place: Point, camera: &mut Camera) {
         let pointer = event.pointer_id();
         let Some(last_place) = self.places.get_mut(&pointer) else { return };

@@ -1,9 +1,9 @@
-//! Finds the box or the wire that lies at a place in the view.
+//! Finds the box, the label or the wire that lies at a place in the view.
 
-use tensorlathe_view::{Curve, HEADER_HEIGHT, Picture};
+use tensorlathe_view::{Curve, HEADER_HEIGHT, Label, Picture};
 
 use super::camera::{Camera, Point, distance};
-use super::paint::HANDLE_WIDTH;
+use super::paint::{HANDLE_WIDTH, LEAST_ZOOM_FOR_ROWS};
 
 /// How many pixels from a wire a click still hits it.
 const WIRE_REACH: f64 = 7.0;
@@ -28,6 +28,15 @@ pub fn box_at(picture: &Picture, camera: Camera, place: Point) -> Option<BoxHit>
     let is_group = node.has_children > 0;
     let is_on_handle = is_group && x < left + HANDLE_WIDTH && y < top + HEADER_HEIGHT;
     Some(BoxHit { item: node.item as usize, is_group, is_on_handle })
+}
+
+/// The label of a wire that is written at a place.
+pub fn label_at(picture: &Picture, camera: Camera, place: Point) -> Option<&Label> {
+    if camera.zoom < LEAST_ZOOM_FOR_ROWS {
+        return None;
+    }
+    let &(_, label) = picture.labels.seen(camera.around(place, 1.0), usize::MAX).found.first()?;
+    Some(label)
 }
 
 /// The flow of the nearest wire within reach of a place.

@@ -107,6 +107,14 @@ impl Look {
         }
     }
 
+    /// Any other colouring says something of the node as a whole.
+    pub fn activation_colour<'a>(&self, node: &NodeBox, theme: &'a Theme) -> &'a str {
+        if self.colouring == Colouring::Family {
+            return &theme.families[Family::Activation as usize];
+        }
+        self.colour(node, theme)
+    }
+
     /// The colour of the line around a node that is selected or has a problem.
     pub fn outline<'a>(&self, node: &NodeBox, theme: &'a Theme) -> Option<&'a str> {
         if self.is_selected(node) {

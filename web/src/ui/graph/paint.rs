@@ -2,7 +2,9 @@
 //!
 //! A closed group or an op is a *box*. An open group is a *frame* around its members.
 
-use tensorlathe_view::{Curve, Family, HEADER_HEIGHT, Label, NodeBox, ROW_HEIGHT, Rect, TEXT_ADVANCE, TITLE_ADVANCE};
+use tensorlathe_view::{
+    Curve, FOOTER_HEIGHT, Family, HEADER_HEIGHT, Label, NodeBox, ROW_HEIGHT, Rect, TEXT_ADVANCE, TITLE_ADVANCE,
+};
 
 use super::camera::{Camera, Point, bounds_of, shares_of};
 use super::look::{Look, Theme};
@@ -12,7 +14,8 @@ use super::pens::{Area, Font, Pen};
 pub const HANDLE_WIDTH: f32 = 24.0;
 
 const LEAST_ZOOM_FOR_TITLES: f64 = 0.3;
-const LEAST_ZOOM_FOR_ROWS: f64 = 0.5;
+/// Further out than this, rows, activations and the labels of wires are not written.
+pub const LEAST_ZOOM_FOR_ROWS: f64 = 0.5;
 /// Further out than titles show, at most this many shapes of each kind are drawn. Clusters stand for more.
 const MOST_SHAPES: usize = 1200;
 /// No box is drawn smaller than this many pixels.
@@ -23,6 +26,7 @@ const LEAST_FRAME_HEIGHT: f64 = 4.0 * SPECK_SIZE;
 const VIEW_MARGIN: f64 = 8.0;
 
 const HEADER: f64 = HEADER_HEIGHT as f64;
+const FOOTER: f64 = FOOTER_HEIGHT as f64;
 const HANDLE: f64 = HANDLE_WIDTH as f64;
 const TITLE_COLOUR: &str = "#fff";
 const BOX_RADIUS: f64 = 5.0;
@@ -33,6 +37,8 @@ const MARKED_WIRE_WIDTH: f64 = 2.0;
 const OUTLINE_WIDTH: f64 = 2.5;
 /// The gap between a box and its outline.
 const OUTLINE_GAP: f64 = 3.0;
+/// How far what lies behind a closed group sticks out.
+const STACK_DEPTH: f64 = 4.0;
 const ARROW_SIZE: f64 = 7.0;
 
 /// The pen's origin is the view's corner, since a canvas holds large coordinates too coarsely.
@@ -71,6 +77,7 @@ impl Painter<'_> {
             if self.shows_titles() {
                 self.node_box(node);
                 self.node_text(node);
+                self.footer(node);
             } else {
                 self.speck(rect, node);
             }
@@ -177,6 +184,13 @@ impl Painter<'_> {
             1.0
         };
         self.pen.outline(area, 6.0, line_width / self.camera.zoom.min(1.0));
+        if frame.is_folded > 0 {
+            // Folded blocks look like a stack, as a closed group does.
+            let [left, top, right, bottom] = area;
+            self.pen.ink(self.look.colour(frame, self.theme), 0.35);
+            self.pen.fill([right, top + STACK_DEPTH, right + STACK_DEPTH, bottom + STACK_DEPTH], 0.0);
+            self.pen.fill([left + STACK_DEPTH, bottom, right, bottom + STACK_DEPTH], 0.0);
+        }
     }
 
     /// A tag at the frame's top left, with the handle, the group's title and a summary of what it holds.
@@ -194,7 +208,7 @@ impl Painter<'_> {
         self.pen.fill([left + 2.0, top + 2.0, title_right + summary_width + 18.0, top + HEADER - 2.0], 4.0);
         let y = top + HEADER / 2.0;
         self.pen.ink(TITLE_COLOUR, 1.0);
-        self.handle("−", left, top);
+        self.handle(if frame.is_folded > 0 { "+" } else { "−" }, left, top);
         self.pen.text(title, [title_left + title_width / 2.0, y], title_width + 4.0, Font::Title);
         self.pen.text(summary, [title_right + 10.0 + summary_width / 2.0, y], summary_width + 4.0, Font::Small);
     }
@@ -216,13 +230,14 @@ impl Painter<'_> {
         if node.has_children > 0 {
             // A closed group looks like a stack, with a fainter box behind it.
             self.pen.ink(colour, opacity * 0.35);
-            self.pen.fill(area.map(|edge| edge + 4.0), radius);
+            self.pen.fill(area.map(|edge| edge + STACK_DEPTH), radius);
         }
         self.pen.ink(colour, opacity);
         self.pen.fill(area, radius);
         if has_rows {
+            let foot = if has_activation(node) { FOOTER } else { 1.0 };
             self.pen.ink(&self.theme.surface, 1.0);
-            self.pen.fill([left + 1.0, top + HEADER, right - 1.0, bottom - 1.0], 4.0);
+            self.pen.fill([left + 1.0, top + HEADER, right - 1.0, bottom - foot], 4.0);
         }
         if let Some(outline_colour) = self.look.outline(node, self.theme) {
             let around = [left - OUTLINE_GAP, top - OUTLINE_GAP, right + OUTLINE_GAP, bottom + OUTLINE_GAP];
@@ -252,6 +267,27 @@ impl Painter<'_> {
             }
         }
     }
+
+    /// A strip at the foot of a box, which names its activation.
+    fn footer(&mut self, node: &NodeBox) {
+        if !has_activation(node) {
+            return;
+        }
+        let [left, _, right, bottom] = self.area(node.rect);
+        let opacity = self.look.opacity(node);
+        self.pen.ink(self.look.activation_colour(node, self.theme), opacity);
+        self.pen.fill([left, bottom - FOOTER, right, bottom], BOX_RADIUS);
+        if self.shows_rows() {
+            let centre = [(left + right) / 2.0, bottom - FOOTER / 2.0];
+            self.pen.ink(TITLE_COLOUR, opacity.max(0.6));
+            self.pen.text(self.look.picture.text(node.activation), centre, right - left - 8.0, Font::Small);
+        }
+    }
+}
+
+fn has_activation(node: &NodeBox) -> bool {
+    let [start, end] = node.activation;
+    start < end
 }
 
 /// The fonts are monospaced, so each character takes one `advance`.

@@ -1,0 +1,216 @@
+//! What a node does, in the few terms that layers are recognised by. The formats name their ops much alike.
+
+use std::collections::HashMap;
+
+use tensorlathe_format::source::{Attr, Node};
+
+use crate::describe::plain;
+use crate::outline::Outline;
+
+/// The variants are in runs, which the methods below rely on.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Operation {
+    /// Rearranges elements, joins or splits tensors, or makes one from sizes.
+    Move,
+    /// Keeps the elements in their order, or repeats them.
+    Reshape,
+    /// Keeps the elements but for rounding, as an identity or a quantization does.
+    Cast,
+    /// Any comparison but `Less`, or an op on booleans.
+    Logic,
+    Less,
+    Select,
+    Add,
+    Sub,
+    Mul,
+    Div,
+    Max,
+    Pow,
+    SquaredDifference,
+    Square,
+    Sqrt,
+    Rsqrt,
+    Reciprocal,
+    Neg,
+    Abs,
+    Relu,
+    Exp,
+    Erf,
+    Erfc,
+    Tanh,
+    Sigmoid,
+
+    Mean,
+    Sum,
+    ReduceMax,
+    /// A batch normalization that is made to normalize rows, which is how Keras 2 writes a layer normalization.
+    NormalizeRows,
+
+    Softmax,
+    /// A product of two computed tensors.
+    MatMul,
+    /// A product with a weight.
+    Projection,
+    Conv,
+    /// Looks rows up in a weight.
+    Lookup,
+    /// Quantizes a tensor by a scale that it finds as it runs.
+    Quantizer,
+    /// The product of such a scale and a weight's.
+    Scale,
+    Other,
+}
+
+/// The names are in the form that `plain` gives.
+const NAMES: &[(Operation, &str)] = &[
+    (
+        Operation::Move,
+        "transpose permute slice stridedslice dynamicslice realdynamicslice split splitv unpack pack concat \
+         concatenate concatenation pad tile range iota dynamiciota fill constantofshape trilu matrixbandpart",
+    ),
+    (
+        Operation::Reshape,
+        "reshape dynamicreshape flatten squeeze unsqueeze expanddims expand broadcastto broadcastindim \
+         dynamicbroadcastindim",
+    ),
+    (
+        Operation::Cast,
+        "cast castlike convert identity stopgradient dropout quantize dequantize quantizelinear dequantizelinear",
+    ),
+    (
+        Operation::Logic,
+        "compare equal notequal greater greaterequal greaterorequal lessequal lessorequal and or not logicaland \
+         logicalor logicalnot isnan",
+    ),
+    (Operation::Less, "less"),
+    (Operation::Select, "select where"),
+    (Operation::Add, "add biasadd"),
+    (Operation::Sub, "sub subtract"),
+    (Operation::Mul, "mul multiply"),
+    (Operation::Div, "div divide realdiv"),
+    (Operation::Max, "max maximum"),
+    (Operation::Pow, "pow power"),
+    (Operation::SquaredDifference, "squareddifference"),
+    (Operation::Square, "square"),
+    (Operation::Sqrt, "sqrt"),
+    (Operation::Rsqrt, "rsqrt"),
+    (Operation::Reciprocal, "reciprocal"),
+    (Operation::Neg, "neg negate"),
+    (Operation::Abs, "abs"),
+    (Operation::Relu, "relu"),
+    (Operation::Exp, "exp exponential"),
+    (Operation::Erf, "erf flexerf"),
+    (Operation::Erfc, "erfc"),
+    (Operation::Tanh, "tanh"),
+    (Operation::Sigmoid, "sigmoid logistic"),
+    (Operation::Mean, "mean reducemean globalaveragepool"),
+    (Operation::Sum, "sum reducesum"),
+    (Operation::ReduceMax, "reducemax reduce"),
+    (Operation::NormalizeRows, "fusedbatchnorm"),
+    (Operation::Softmax, "softmax"),
+    (
+        Operation::MatMul,
+        "matmul batchmatmul fusedmatmul matmulinteger matmulnbits dynamicquantizematmul gemm einsum dot dotgeneral \
+         fullyconnected dense",
+    ),
+    (Operation::Conv, "conv"),
+    (Operation::Lookup, "gather dynamicgather embedding embeddinglookup"),
+    (Operation::Quantizer, "dynamicquantizelinear"),
+];
+
+impl Operation {
+    /// Whether it computes no new numbers.
+    pub fn is_movement(self) -> bool {
+        self <= Self::Cast
+    }
+
+    /// Whether it is a movement, or works on each element alone.
+    pub fn is_simple(self) -> bool {
+        self <= Self::Sigmoid
+    }
+
+    pub fn is_reduction(self) -> bool {
+        Self::Mean <= self && self <= Self::NormalizeRows
+    }
+
+    fn named(op: &str) -> Self {
+        let name = plain(op);
+        let listed = NAMES.iter().find(|(_, names)| names.split(' ').any(|listed| listed == name));
+        listed.map_or(Self::Other, |&(operation, _)| operation)
+    }
+}
+
+/// What each item does, and whether the Layers view hides it.
+pub struct Operations {
+    pub of_item: Vec<Operation>,
+    /// Whether it is a node whose results follow from constants and sizes alone.
+    pub is_fixed: Vec<bool>,
+}
+
+impl Operations {
+    /// A node that has a severity is not fixed, so that it stays in sight.
+    pub fn new(outline: &Outline, severities: &[u8]) -> Self {
+        let item_count = outline.items.len();
+        let mut operations = Self { of_item: vec![Operation::Other; item_count], is_fixed: vec![false; item_count] };
+        let mut first_uses = HashMap::<&str, usize>::new();
+        let mut by_name = vec![Operation::Other; item_count];
+        for (id, item) in outline.items.iter().enumerate() {
+            let Some(node) = outline.node(id) else { continue };
+            let first_use = *first_uses.entry(&node.op).or_insert(id);
+            if first_use == id {
+                by_name[id] = Operation::named(&node.op);
+            }
+            let operation = operations.refine(outline, id, node, by_name[first_use]);
+            let takes_only_fixed = item.inputs.iter().all(|&flow| !operations.is_computed(outline, flow));
+            operations.of_item[id] = operation;
+            operations.is_fixed[id] =
+                item.is_arithmetic || (operation.is_simple() && takes_only_fixed && severities[id] == 0);
+        }
+        operations
+    }
+
+    /// Whether a flow depends on the elements of the model's inputs.
+    pub fn is_computed(&self, outline: &Outline, flow: usize) -> bool {
+        outline.flows[flow].producer.is_some_and(|producer| !self.is_fixed[producer])
+    }
+
+    /// The first of a node's operands that is a weight with several axes.
+    pub fn matrix(&self, outline: &Outline, item: usize) -> Option<usize> {
+        let is_matrix = |&flow: &usize| !self.is_computed(outline, flow) && outline.dims(flow).len() > 1;
+        outline.items[item].inputs.iter().copied().find(is_matrix)
+    }
+
+    /// What a node does, where its op's name does not tell all.
+    fn refine(&self, outline: &Outline, id: usize, node: &Node, named: Operation) -> Operation {
+        let item = &outline.items[id];
+        let text = |name: &str| node.attr(name).and_then(Attr::as_text);
+        let Some(&result) = item.outputs.first().filter(|_| !item.has_children()) else { return Operation::Other };
+        let has_matrix = || self.matrix(outline, id).is_some();
+        let follows_quantizer = || {
+            let mut producers = item.inputs.iter().filter_map(|&flow| outline.flows[flow].producer);
+            producers.any(|producer| self.of_item[producer] == Operation::Quantizer)
+        };
+        match named {
+            // The box of a layer would hide the activation.
+            _ if outline.activation(id).is_some() => Operation::Other,
+            Operation::MatMul if has_matrix() => Operation::Projection,
+            Operation::Lookup if !has_matrix() => Operation::Move,
+            Operation::Mul if follows_quantizer() => Operation::Scale,
+            Operation::Logic if text("comparison_direction") == Some("LT") => Operation::Less,
+            // TensorFlow's `Max` is a reduction, and ONNX's is not.
+            Operation::Max if node.op == "Max" && !node.attrs.is_empty() => Operation::ReduceMax,
+            Operation::ReduceMax => match text("applies") {
+                None | Some("maximum") => named,
+                Some("add") => Operation::Sum,
+                Some(_) => Operation::Other,
+            },
+            Operation::NormalizeRows => {
+                let is_rows = matches!(outline.dims(result), [first, _, _, last]
+                    if first.known() == Some(1) && last.known() == Some(1));
+                let is_training = node.attr("is_training").and_then(Attr::as_int) != Some(0);
+                if is_rows && is_training && text("data_format") == Some("NCHW") { named } else { Operation::Other }
+            }
+            _ => named,
+        }
+    }
+}
