@@ -15,13 +15,14 @@ use crate::outline::ROOT;
 type Values = [f32; 4];
 
 const PROBE: Values = [-2.0, -0.5, 1.0, 3.5];
+const NORMALIZED: Values = [-1.2309, -0.4924, 0.2462, 1.4771];
 /// What each layer makes of the probe.
 const RESULTS: [(LayerKind, Values); 6] = [
     (LayerKind::Gelu, [-0.0455, -0.1543, 0.8413, 3.4992]),
     (LayerKind::QuickGelu, [-0.0643, -0.1496, 0.8458, 3.491]),
     (LayerKind::Silu, [-0.2384, -0.1888, 0.7311, 3.3974]),
     (LayerKind::Softmax, [0.0037, 0.0166, 0.0743, 0.9054]),
-    (LayerKind::LayerNorm, [-1.2309, -0.4924, 0.2462, 1.4771]),
+    (LayerKind::LayerNorm, NORMALIZED),
     (LayerKind::RmsNorm, [-0.9562, -0.239, 0.4781, 1.6733]),
 ];
 /// This allows for GELU's approximation by `tanh`, and for a normalization's epsilon.
@@ -57,7 +58,7 @@ struct Search<'a> {
 }
 
 pub fn find_formulas(grouping: &mut Grouping) {
-    use Operation::{Erf, Erfc, Exp, NormalizeRows, Pow, Rsqrt, Sigmoid, Sqrt, Tanh};
+    use Operation::{Erf, Erfc, Exp, NormalizeRows, Pow, Reshape, Rsqrt, Sigmoid, Sqrt, Tanh, Transpose};
     let item_count = grouping.outline.items.len();
     let mut steps_left = LEAST_STEPS + STEPS_PER_ITEM * item_count;
     for anchor in 0..item_count {
@@ -68,8 +69,9 @@ pub fn find_formulas(grouping: &mut Grouping) {
             && let Some(formula) = (Search { grouping, anchor, steps: vec![], steps_left: &mut steps_left }).run()
         {
             let Formula { kind, mut nodes } = formula;
-            if operation == NormalizeRows {
-                grouping.absorb(&mut nodes, |source, _| source == Operation::Reshape);
+            // A formula that brings its result back into shape has begun by taking its operand out of it.
+            if operation == NormalizeRows || nodes.iter().any(|&node| grouping.operation(node) == Transpose) {
+                grouping.absorb(&mut nodes, |source, _| matches!(source, Reshape | Transpose));
             }
             grouping.gather(kind, nodes);
         }
@@ -114,7 +116,7 @@ impl Search<'_> {
 
     fn can_run(&self, node: usize) -> bool {
         let operation = self.grouping.operation(node);
-        self.grouping.is_unit(node) && Operation::Reshape <= operation && operation <= Operation::NormalizeRows
+        self.grouping.is_unit(node) && Operation::Transpose <= operation && operation <= Operation::NormalizeRows
     }
 
     /// Runs the probe from a flow, and gives the longest formula that holds the anchor.
@@ -143,22 +145,22 @@ impl Search<'_> {
     /// The layer that ends at a step, if it has a layer's values and nothing else uses what lies within it.
     fn formula_up_to(&self, end: &Step) -> Option<Formula> {
         let grouping = self.grouping;
-        let is_near = |result: &Values| (0..4).all(|lane| (end.values[lane] - result[lane]).abs() < TOLERANCE);
-        let &(kind, _) = RESULTS.iter().find(|(_, result)| is_near(result))?;
+        let (kind, result) = RESULTS.into_iter().find(|(_, result)| are_near(&end.values, result))?;
         let is_norm = matches!(kind, LayerKind::LayerNorm | LayerKind::RmsNorm);
         if grouping.operation(end.node).is_movement() || (end.has_weights && !is_norm) {
             return None;
         }
         let within = self.steps.iter().enumerate().filter(|(position, _)| end.ancestors >> position & 1 == 1);
-        let nodes: Vec<usize> = within.map(|(_, step)| step.node).collect();
-        let mut is_along_last_axis = true;
-        for &node in &nodes {
-            if node != end.node && !grouping.all_users(node, &mut |user| nodes.contains(&user)) {
+        let nodes: Vec<usize> = within.clone().map(|(_, step)| step.node).collect();
+        for (_, step) in within {
+            // TFLite folds a normalization's shift into the next layer's bias, which then takes the result before it.
+            let is_result = step.node == end.node || (is_norm && are_near(&step.values, &result));
+            if !is_result && !grouping.all_users(step.node, &mut |user| nodes.contains(&user)) {
                 return None;
             }
-            is_along_last_axis &= !grouping.operation(node).is_reduction() || self.reduces_last_axis(node);
         }
-        Some(Formula { kind: if is_norm && !is_along_last_axis { LayerKind::Normalization } else { kind }, nodes })
+        let is_other_norm = is_norm && !self.reduces_last_axis(&nodes, end.flow);
+        Some(Formula { kind: if is_other_norm { LayerKind::Normalization } else { kind }, nodes })
     }
 
     /// The sizes of a reduction's operand and of its result.
@@ -168,9 +170,16 @@ impl Search<'_> {
         [item.inputs[0], item.outputs[0]].map(|flow| outline.dims(flow))
     }
 
-    fn reduces_last_axis(&self, node: usize) -> bool {
-        let [operand, result] = self.reduced_dims(node);
-        operand.split_last().is_some_and(|(_, leading)| result.starts_with(leading))
+    /// Whether each of a formula's reductions is over what is the last axis of its result, and over no more.
+    fn reduces_last_axis(&self, nodes: &[usize], result: usize) -> bool {
+        let operation = |node: usize| self.grouping.operation(node);
+        let is_transposed = nodes.iter().any(|&node| operation(node) == Operation::Transpose);
+        let Some(last_size) = self.grouping.outline.dims(result).rchunks(1).next() else { return false };
+        nodes.iter().filter(|&&node| matches!(operation(node), Operation::Mean | Operation::Sum)).all(|&node| {
+            let [operand, reduced] = self.reduced_dims(node);
+            let keeps_the_rest = operand.split_last().is_some_and(|(_, leading)| reduced.starts_with(leading));
+            (keeps_the_rest || is_transposed) && count(operand) == count(reduced) * count(last_size)
+        })
     }
 
     /// Runs a node, if the probe has reached all its computed operands.
@@ -214,15 +223,17 @@ impl Search<'_> {
                 std::array::from_fn(|lane| elementwise(operation, a[lane], b[lane], c[lane]))
             }
         };
+        if operation == Operation::Sub && grouping.outline.activation(node).is_some() {
+            step.values = step.values.map(|value| if value < 0.0 { 0.0 } else { value });
+        }
         step.values.iter().all(|value| value.is_finite()).then_some(step)
     }
 
     fn reduce(&self, node: usize, values: Values) -> Values {
         let sum: f32 = values.iter().sum();
-        let count = |dims: &[Dim]| dims.iter().map(|size| size.known().unwrap_or(1) as f32).product::<f32>();
         let [operand, result] = self.reduced_dims(node);
         [match self.grouping.operation(node) {
-            Operation::NormalizeRows => return if values == PROBE { RESULTS[4].1 } else { [f32::NAN; 4] },
+            Operation::NormalizeRows => return if values == PROBE { NORMALIZED } else { [f32::NAN; 4] },
             Operation::ReduceMax => values.into_iter().fold(f32::MIN, f32::max),
             Operation::Mean => sum / 4.0,
             _ if self.grouping.operation(self.anchor) == Operation::Exp => sum,
@@ -255,13 +266,22 @@ impl Search<'_> {
     }
 }
 
+/// The number of elements in a shape, where a free size counts as 1.
+fn count(dims: &[Dim]) -> f32 {
+    dims.iter().map(|size| size.known().unwrap_or(1) as f32).product()
+}
+
+fn are_near(a: &Values, b: &Values) -> bool {
+    a.iter().zip(b).all(|(a, b)| (a - b).abs() < TOLERANCE)
+}
+
 /// One element of a result. An operand that is missing or unknown is NaN, and so is what cannot be computed.
 fn elementwise(operation: Operation, a: f32, b: f32, c: f32) -> f32 {
     let tanh = |x: f32| 1.0 - 2.0 / ((2.0 * x).exp() + 1.0);
     // This is within 0.0004 of the error function.
     let erf = |x: f32| tanh(x * (FRAC_2_SQRT_PI + 0.1009 * x * x));
     match operation {
-        Operation::Reshape | Operation::Cast => a,
+        Operation::Transpose | Operation::Reshape | Operation::Cast => a,
         Operation::Less if a < b => 1.0,
         Operation::Less if a >= b => 0.0,
         Operation::Select if a == 0.0 => c,

@@ -10,8 +10,9 @@ use crate::outline::Outline;
 /// The variants are in runs, which the methods below rely on.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Operation {
-    /// Rearranges elements, joins or splits tensors, or makes one from sizes.
+    /// Picks elements, joins or splits tensors, or makes one from sizes.
     Move,
+    Transpose,
     /// Keeps the elements in their order, or repeats them.
     Reshape,
     /// Keeps the elements but for rounding, as an identity or a quantization does.
@@ -65,9 +66,10 @@ pub enum Operation {
 const NAMES: &[(Operation, &str)] = &[
     (
         Operation::Move,
-        "transpose permute slice stridedslice dynamicslice realdynamicslice split splitv unpack pack concat \
+        "slice stridedslice dynamicslice realdynamicslice split splitv unpack pack concat \
          concatenate concatenation pad tile range iota dynamiciota fill constantofshape trilu matrixbandpart",
     ),
+    (Operation::Transpose, "transpose permute"),
     (
         Operation::Reshape,
         "reshape dynamicreshape flatten squeeze unsqueeze expanddims expand broadcastto broadcastindim \
@@ -162,9 +164,9 @@ impl Operations {
             }
             let operation = operations.refine(outline, id, node, by_name[first_use]);
             let takes_only_fixed = item.inputs.iter().all(|&flow| !operations.is_computed(outline, flow));
+            let needs_no_run = operation.is_simple() || outline.model.dialect().is_size_assertion(&node.op);
             operations.of_item[id] = operation;
-            operations.is_fixed[id] =
-                item.is_arithmetic || (operation.is_simple() && takes_only_fixed && severities[id] == 0);
+            operations.is_fixed[id] = item.is_arithmetic || (needs_no_run && takes_only_fixed && severities[id] == 0);
         }
         operations
     }
@@ -191,6 +193,8 @@ impl Operations {
             producers.any(|producer| self.of_item[producer] == Operation::Quantizer)
         };
         match named {
+            // TFLite keeps a variance from being negative in this way.
+            Operation::Sub if outline.activation(id) == Some("RELU") => named,
             // The box of a layer would hide the activation.
             _ if outline.activation(id).is_some() => Operation::Other,
             Operation::MatMul if has_matrix() => Operation::Projection,

@@ -3,7 +3,7 @@
 use crate::grouping::{Grouping, MOST_MEMBERS};
 use crate::layer_kind::LayerKind;
 use crate::operations::Operation::{
-    self, Add, Cast, Conv, Lookup, MatMul, Mul, Projection, Quantizer, Reshape, Scale, Softmax,
+    self, Add, Cast, Conv, Lookup, MatMul, Mul, Projection, Quantizer, Reshape, Scale, Softmax, Transpose,
 };
 
 /// The way from a softmax to each of its products is sought among this many units.
@@ -68,7 +68,9 @@ fn dense(grouping: &Grouping, product: usize) -> Option<Vec<usize>> {
     let reshapes_back = members.iter().any(|&member| grouping.operation(member) == Reshape);
     grouping.absorb(&mut members, |source, _| matches!(source, Quantizer | Scale));
     if reshapes_back {
-        grouping.absorb(&mut members, |source, member| source == Reshape && member == Projection);
+        grouping.absorb(&mut members, |source, member| {
+            matches!((source, member), (Reshape, Projection) | (Transpose, Reshape))
+        });
     }
     Some(members)
 }

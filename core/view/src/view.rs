@@ -97,7 +97,7 @@ impl View {
     fn set_style(&mut self, style: Style) {
         if style.shows_layers && !self.style.shows_layers {
             let items = &self.outline.items;
-            let are_few = self.layers.box_count <= MOST_ITEMS_IN_FULL;
+            let are_few = self.layers.box_count <= MOST_BOXES_AT_FIRST;
             for layer in items.iter().filter(|item| item.layer.is_some_and(|kind| are_few || kind.is_block())) {
                 for scope in self.outline.ancestry(layer.parent).take_while(|&group| items[group].is_scope()) {
                     self.open[scope] = true;
