@@ -57,6 +57,10 @@ impl Frame {
 }
 
 impl Candidate {
+    pub fn centred([x, y, width, height]: [f64; 4], label: String, score: f64) -> Self {
+        Self { edges: [x - width / 2.0, y - height / 2.0, x + width / 2.0, y + height / 2.0], label, score }
+    }
+
     pub fn is_box(&self) -> bool {
         let [left, top, right, bottom] = self.edges;
         left <= right && top <= bottom

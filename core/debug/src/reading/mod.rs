@@ -1,12 +1,13 @@
 //! Chooses how to show a tensor, by its shape, its values and its name.
 //!
-//! Each row of a batch is read on its own, as a `scene`. A detector's outputs are read together, by `detectors` or
-//! `yolo`, as `boxes`. Any other output may be `sound`, `classes`, or one of the `masks` and pictures that `pictures`
-//! paints. What is none of those is a plot or a table.
+//! Each row of a batch is read on its own, as a `scene`. A detector's outputs are read together, by `detectors`,
+//! `detr` or `yolo`, as `boxes`. Any other output may be `sound`, `classes`, or one of the `masks` and pictures that
+//! `pictures` paints. What is none of those is a plot or a table.
 
 mod boxes;
 mod classes;
 mod detectors;
+mod detr;
 mod masks;
 pub(crate) mod pictures;
 mod scene;
@@ -78,7 +79,10 @@ pub fn of_row(
     let setting = scene.setting;
     let mut readings = vec![None; outputs.len()];
     let frame = scene.picture.as_ref().and_then(Frame::of);
-    let find = |frame| detectors::found(setting, outputs, frame).or_else(|| yolo::found(setting, outputs, frame));
+    let find = |frame| {
+        let found = detr::found(setting, outputs).or_else(|| detectors::found(setting, outputs, frame));
+        found.or_else(|| yolo::found(setting, outputs, frame))
+    };
     let found = frame.and_then(|frame| Some((find(frame)?, frame)));
     // A detector's other outputs are left as numbers. Its scores are a vector, but not one of classes.
     if let Some((found, frame)) = found {
@@ -93,12 +97,19 @@ pub fn of_row(
     }
     for (position, (name, tensor)) in outputs.iter().enumerate() {
         readings[position] = match tensor {
+            Some(vector) if is_vector(vector) && scores_boxes(vector, outputs) => None,
             Some(vector) if is_vector(vector) => of_vector(scene, name, vector, first_elements[position], detail)?,
             Some(tensor) if detail == Detail::All => masks::reading(scene, name, tensor)?,
             _ => None,
         };
     }
     Ok(readings)
+}
+
+/// Whether a vector has a score for each of the boxes in another output, which are still to be decoded.
+fn scores_boxes(vector: &Tensor, outputs: &[(&str, Option<Tensor>)]) -> bool {
+    let has_boxes = |other: &Tensor| matches!(*other.shape(), [1, count, 4..=20] if count == vector.count());
+    outputs.iter().filter_map(|(_, other)| other.as_ref()).any(has_boxes)
 }
 
 fn of_vector(

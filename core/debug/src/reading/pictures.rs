@@ -21,7 +21,7 @@ const PICTURE_SPANS: [Span; 3] =
 /// A picture that a model makes may pass black or white by this share of the way between them.
 const OVERSHOOT: f32 = 0.15;
 /// A picture covers at least this share of that way.
-const LEAST_CONTRAST: f32 = 0.25;
+const LEAST_CONTRAST: f32 = 0.05;
 /// Planes that are more than this many times as long as they are wide may be squeezed.
 const MOST_PROPORTION: usize = 4;
 

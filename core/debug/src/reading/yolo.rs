@@ -70,13 +70,8 @@ impl Grid<'_> {
             let scores: Vec<f64> = (first_class..end).map(|field| objectness * at(row, field)).collect();
             if scores.iter().any(|&score| score >= LEAST_SCORE) {
                 let class = ranked(&scores)[0];
-                let [x, y, width, height] = std::array::from_fn(|field| at(row, field));
-                let edges = [x - width / 2.0, y - height / 2.0, x + width / 2.0, y + height / 2.0];
-                candidates.push(Candidate {
-                    edges,
-                    label: label_or_number(names.get(class), class),
-                    score: scores[class],
-                });
+                let label = label_or_number(names.get(class), class);
+                candidates.push(Candidate::centred(std::array::from_fn(|field| at(row, field)), label, scores[class]));
             }
         }
         Some(suppressed(candidates))
