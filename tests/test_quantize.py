@@ -132,13 +132,12 @@ class TestFixes:
         result = tmp_path / f"result.{target}"
         report = quantize(model, result, "int8", DATA)
         before = ratios(model, result)
-        assert min(report["layers"], key=lambda layer: layer["alone"])["node"] == "e"
+        assert min(report["layers"], key=lambda layer: layer["alone"])["node"] == "c"
         assert report["layers"][-1]["accumulated"] == pytest.approx(report["outputs"]["y"], abs=0.1)
         assert ratios(model, result, DATA) == pytest.approx([report["outputs"]["y"]] * len(before), abs=1)
-        # The convolutions go by the names of the activations that are fused into them.
         report = quantize(model, result, "int8", DATA, "--keep-float=a", "--keep-float=c")
-        assert [layer["node"] for layer in report["layers"] if layer["is_kept"]] == ["b", "e"]
-        assert [layer["fused"] for layer in report["layers"][:2]] == [["a"], ["c"]]
+        assert [layer["node"] for layer in report["layers"] if layer["is_kept"]] == ["a", "c"]
+        assert [layer["fused"] for layer in report["layers"][:2]] == [["b"], ["e"]]
         assert min(ratios(model, result)) > max(before) + 6 and float_ops(result) != []
 
     def test_equalising(self, target, tmp_path):

@@ -38,7 +38,7 @@ def test_a_float16_model(mode, target, tmp_path):
     inputs = rows(dtype=np.float16)
     report = quantize(model, result, mode, inputs)
     assert result.stat().st_size < 0.75 * model.stat().st_size
-    assert [layer["node"] for layer in report["layers"]] == ["b", "y"]
+    assert [layer["node"] for layer in report["layers"]] == ["a", "y"]
     # ONNX Runtime's optimizer rounds a matmul's 16-bit input to 8 bits unasked, so that case gets more slack.
     slack = 4 if (mode, target) == ("int16x8", "onnx") else 1.5
     assert 30 < worst_ratio(model, result, inputs) == pytest.approx(report["outputs"]["y"], abs=slack)

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use clap::{ArgGroup, Args};
 use serde::Deserialize;
 use tensorlathe_core::{ConvertOptions, Error, Files, Model, Quantized, Result};
-use tensorlathe_quantize::{Agreement, Assessment, Io, Method, Mode, Recipe, Report};
+use tensorlathe_quantize::{Assessment, Io, Method, Mode, Recipe, Report};
 
 use crate::backend::Backend;
 use crate::choices::named;
@@ -174,9 +174,6 @@ pub fn report_text(report: &Report) -> String {
     let mut text = format!("{grade}. {sentence}\n");
     text += &size_line(report);
     text += &calibration_line(report);
-    if let Some(Agreement { agreed, total }) = report.top_class {
-        text += &format!("The top class is the source's on {agreed} of {total}\n");
-    }
     text += &table("Signal to noise", output_ratios.collect());
     text += &table("Noisiest layers, alone and accumulated", noisiest_layers(report));
     text += &table("Kept in float", float_layers.map(|layer| (layer.node.clone(), layer.op.clone())).collect());

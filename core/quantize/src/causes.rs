@@ -178,7 +178,7 @@ pub fn of_trained(graph: &Graph) -> Vec<Cause> {
         op => matches!(op, Some(Prim::Dequantize(_))),
     };
     let is_in_float = |node: &&Node| {
-        if !matches!(node.op, Prim::Conv(_) | Prim::ConvTranspose(_) | Prim::MatMul(_)) {
+        if !node.op.is_product() {
             return false;
         }
         let has_quantized_operands = node.operands[..2].iter().all(|&operand| is_quantized_value(operand));

@@ -41,8 +41,7 @@ fn has_layers_left(layers: &Layers) -> bool {
         return layers.members().next().is_some();
     }
     // Other ops would mislead: one integer op may be several primitives, with floats between them.
-    let is_product = |node: &&Node| matches!(node.op, Prim::Conv(_) | Prim::ConvTranspose(_) | Prim::MatMul(_));
-    let mut products = layers.integer_nodes().filter(is_product);
+    let mut products = layers.integer_nodes().filter(|node| node.op.is_product());
     products.any(|node| !node.operands[..2].iter().all(|&operand| is_quantized(layers, operand)))
 }
 

@@ -55,6 +55,10 @@ pub fn conclude(report: &mut Report, evidence: &Evidence, mode: Mode) {
         report.causes.push(Cause::new("accuracy", None, message));
     }
     report.assessment = assessment;
+    // On samples unlike the model's real inputs, even a ruined model may agree with its source every time.
+    if !is_measured {
+        report.top_class = None;
+    }
 }
 
 /// Where the quantizer has simulated a figure, the worse of that and the measured one holds.
@@ -121,6 +125,11 @@ impl Grader<'_> {
                  fail on those that are."
             }
             (_, Some(_)) => "It was tried only on pictures that are not scaled as the model seems to expect.",
+            (None, None) if self.cause("range").is_some() => {
+                let sentence = "The samples cannot show whether it is good, since they are not scaled as the model \
+                                seems to expect its pictures.";
+                return Some(assessment(Grade::Unmeasured, sentence));
+            }
             (None, None) => return None,
         };
         Some(assessment(grade, sentence))

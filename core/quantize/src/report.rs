@@ -28,6 +28,7 @@ pub struct Report {
     /// Each output's ratio in the written file, as read back, against the source. One with no signal has none.
     pub outputs: BTreeMap<String, f64>,
     /// How often the result picks the source's class, if an output holds classes. Of several, this is the worst.
+    /// There is none if the samples were random or wrongly scaled.
     pub top_class: Option<Agreement>,
     pub layers: Vec<Layer>,
     pub tensors: Vec<Range>,

@@ -8,7 +8,7 @@ use tensorlathe_files::Files;
 use tensorlathe_format::ImageLayout;
 use tensorlathe_ir::{Graph, Result};
 use tensorlathe_passes::images;
-use tensorlathe_quantize::{Cause, Recipe};
+use tensorlathe_quantize::Recipe;
 
 use crate::model::Model;
 use crate::model::sample::random_inputs;
@@ -21,24 +21,6 @@ impl Model {
     #[inline(never)]
     pub fn previews(&self, data: &Files, images: &Images) -> Result<Vec<Preview>> {
         samples::previews(data, &inputs_of(&self.lowered.graph), images, PREVIEWS_SHOWN)
-    }
-
-    /// The model's objection to the recipe's scaling, if any of the `samples` were pictures that it applied to.
-    pub(super) fn scaling_cause(
-        &self,
-        graph: &Graph,
-        recipe: &Recipe,
-        data: &Files,
-        samples: &Samples,
-    ) -> Option<Cause> {
-        let warning = self.scaling_warning(&recipe.images)?;
-        // Pictures also come inside archives and records. Whatever holds them, another mean changes the samples.
-        let mut shifted = recipe.clone();
-        for mean in &mut shifted.images.mean {
-            *mean += 1.0;
-        }
-        let shifted_samples = self.samples(graph, &shifted, Some(data), None).ok()??;
-        (shifted_samples.checksum != samples.checksum).then(|| Cause::new("scaling", None, warning))
     }
 
     /// Samples of `graph`'s inputs, or `None` if there is no data and the recipe asks for no random ones.

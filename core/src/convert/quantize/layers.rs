@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use tensorlathe_format::source::ValueId;
-use tensorlathe_ir::prim::Prim;
 use tensorlathe_ir::{Graph, Result};
 use tensorlathe_quantize::{MainNodes, Report};
 
@@ -20,9 +19,7 @@ pub(super) struct Fusions<'a> {
 
 /// The source nodes that a graph's convolutions and matmuls come from.
 fn product_origins(graph: &Graph) -> HashSet<&str> {
-    let products =
-        graph.nodes().iter().filter(|node| matches!(node.op, Prim::Conv(_) | Prim::ConvTranspose(_) | Prim::MatMul(_)));
-    products.map(|node| &*node.origin).collect()
+    graph.nodes().iter().filter(|node| node.op.is_product()).map(|node| &*node.origin).collect()
 }
 
 impl Model {

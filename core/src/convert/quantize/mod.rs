@@ -6,6 +6,7 @@
 mod calibration;
 mod comparison;
 mod layers;
+mod scaling;
 mod target;
 mod weights;
 
