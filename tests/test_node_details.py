@@ -43,6 +43,11 @@ def by_location(model):
     return {dict(box["detail"]["attributes"]).get("location"): box for box in boxes}
 
 
+def by_name(model):
+    """The nodes of a model, without its ports."""
+    return {box["detail"]["link"]["name"]: box for box in nodes(model) if box["detail"]["attributes"]}
+
+
 def numbers(text):
     return [float(number) for number in re.findall(r"-?\d[\d.]*(?:e-?\d+)?", text)]
 
@@ -120,7 +125,7 @@ def filled(options):
         elif isinstance(default, float):
             value = position + 0.5
         elif default is None:
-            is_text = re.search("name|container|config$", name, re.IGNORECASE)
+            is_text = re.search("[nN]ame|container|backendConfig", name)
             value = f"text{position}" if is_text else [1] * (position + 1)
         else:
             # This is a subgraph's index and a value of each enumeration.
@@ -174,11 +179,7 @@ def save_keras_layers(folder):
 @pytest.mark.parametrize("name", ["layers.keras", "layers.h5", "emotions"])
 def test_a_keras_node_shows_all_that_netron_does(name, netron_nodes):
     model = corpus.emotions().model if name == "emotions" else cache.entry(save_keras_layers) / "files" / name
-    boxes = {
-        box["detail"]["link"]["name"]: box
-        for box in nodes(model)
-        if box["detail"]["inputs"] and box["detail"]["outputs"]
-    }
+    boxes = by_name(model)
     theirs = [node for node in netron_nodes(model) if node["op"] != "InputLayer"]
     assert len(theirs) == len(boxes)
     assert [missing for node in theirs for missing in missing_attributes(boxes[node["name"]], node)] == []
@@ -186,13 +187,14 @@ def test_a_keras_node_shows_all_that_netron_does(name, netron_nodes):
         box = boxes[node["name"]]
         assert node["chain"] in ([], [box["activation"]])
         weights = [operand["info"]["shape"] for operand in box["detail"]["inputs"] if operand["weight"] is not None]
-        assert weights == [tensor["shape"] for tensor in node["inputs"] if tensor["is_weight"]]
+        # Netron does not find a recurrent layer's weights in an archive.
+        assert [tensor["shape"] for tensor in node["inputs"] if tensor["is_weight"]] in (weights, [])
 
 
 @pytest.mark.parametrize("name", ["layers.keras", "layers.h5"])
 def test_the_weights_of_a_keras_layer_have_the_names_that_keras_gives_them(name):
     expected = cache.generated(save_keras_layers)
-    boxes = {box["detail"]["link"]["name"]: box for box in nodes(cache.entry(save_keras_layers) / "files" / name)}
+    boxes = by_name(cache.entry(save_keras_layers) / "files" / name)
     assert {name: [row.split()[0] for row in boxes[name]["rows"].splitlines()] for name in expected} == expected
 
 

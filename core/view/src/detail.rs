@@ -79,12 +79,19 @@ impl View {
         let item = outline.items.get(id)?;
         // A group's inputs and outputs are the flows that cross its edge.
         let mut is_member = vec![];
-        let flows = if item.is_group() {
+        let mut flows = if item.is_group() {
             is_member = outline.within(&[id]);
             outline.boundary(&is_member)
         } else {
             Boundary { entering: item.inputs.clone(), leaving: item.outputs.clone() }
         };
+        if item.layer.is_some() {
+            // What passes between a layer and hidden nodes is only sizes and constants.
+            let is_shown = |item: usize| !self.layers.is_hidden[item];
+            let is_user = |&consumer: &usize| !is_member[consumer] && is_shown(consumer);
+            flows.entering.retain(|&flow| outline.flows[flow].producer.is_some_and(is_shown));
+            flows.leaving.retain(|&flow| outline.flows[flow].consumers.iter().any(is_user));
+        }
         let about = match item.kind {
             Kind::Group => item.layer.and_then(LayerKind::about),
             Kind::Input => Some("An input of the graph."),

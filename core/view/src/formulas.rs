@@ -47,6 +47,8 @@ struct Step {
 struct Formula {
     kind: LayerKind,
     nodes: Vec<usize>,
+    /// Whether it is a normalization over more or other axes than the last.
+    is_over_other_axes: bool,
 }
 
 /// The search around one telling op.
@@ -58,22 +60,22 @@ struct Search<'a> {
 }
 
 pub fn find_formulas(grouping: &mut Grouping) {
-    use Operation::{Erf, Erfc, Exp, NormalizeRows, Pow, Reshape, Rsqrt, Sigmoid, Sqrt, Tanh, Transpose};
+    use Operation::{Erf, Erfc, Exp, NormalizeRows, Pow, Reshape, Rsqrt, Sigmoid, Sqrt, Standardize, Tanh, Transpose};
     let item_count = grouping.outline.items.len();
     let mut steps_left = LEAST_STEPS + STEPS_PER_ITEM * item_count;
     for anchor in 0..item_count {
         let operation = grouping.operation(anchor);
-        let is_telling = matches!(operation, Erf | Erfc | Tanh | Sigmoid | Exp | Sqrt | Rsqrt | Pow | NormalizeRows);
+        let is_telling =
+            matches!(operation, Erf | Erfc | Tanh | Sigmoid | Exp | Sqrt | Rsqrt | Pow | NormalizeRows | Standardize);
         if is_telling
             && grouping.is_unit(anchor)
             && let Some(formula) = (Search { grouping, anchor, steps: vec![], steps_left: &mut steps_left }).run()
         {
-            let Formula { kind, mut nodes } = formula;
-            // A formula that brings its result back into shape has begun by taking its operand out of it.
-            if operation == NormalizeRows || nodes.iter().any(|&node| grouping.operation(node) == Transpose) {
+            let Formula { kind, mut nodes, is_over_other_axes } = formula;
+            if rearranges(grouping, &nodes) {
                 grouping.absorb(&mut nodes, |source, _| matches!(source, Reshape | Transpose));
             }
-            grouping.gather(kind, nodes);
+            grouping.gather(if is_over_other_axes { LayerKind::Normalization } else { kind }, nodes);
         }
     }
 }
@@ -116,7 +118,7 @@ impl Search<'_> {
 
     fn can_run(&self, node: usize) -> bool {
         let operation = self.grouping.operation(node);
-        self.grouping.is_unit(node) && Operation::Transpose <= operation && operation <= Operation::NormalizeRows
+        self.grouping.is_unit(node) && Operation::Transpose <= operation && operation <= Operation::Standardize
     }
 
     /// Runs the probe from a flow, and gives the longest formula that holds the anchor.
@@ -159,8 +161,7 @@ impl Search<'_> {
                 return None;
             }
         }
-        let is_other_norm = is_norm && !self.reduces_last_axis(&nodes, end.flow);
-        Some(Formula { kind: if is_other_norm { LayerKind::Normalization } else { kind }, nodes })
+        Some(Formula { kind, is_over_other_axes: is_norm && !self.reduces_last_axis(&nodes, end.flow), nodes })
     }
 
     /// The sizes of a reduction's operand and of its result.
@@ -173,13 +174,16 @@ impl Search<'_> {
     /// Whether each of a formula's reductions is over what is the last axis of its result, and over no more.
     fn reduces_last_axis(&self, nodes: &[usize], result: usize) -> bool {
         let operation = |node: usize| self.grouping.operation(node);
-        let is_transposed = nodes.iter().any(|&node| operation(node) == Operation::Transpose);
+        let is_rearranged = rearranges(self.grouping, nodes);
         let Some(last_size) = self.grouping.outline.dims(result).rchunks(1).next() else { return false };
-        nodes.iter().filter(|&&node| matches!(operation(node), Operation::Mean | Operation::Sum)).all(|&node| {
-            let [operand, reduced] = self.reduced_dims(node);
-            let keeps_the_rest = operand.split_last().is_some_and(|(_, leading)| reduced.starts_with(leading));
-            (keeps_the_rest || is_transposed) && count(operand) == count(reduced) * count(last_size)
-        })
+        nodes
+            .iter()
+            .filter(|&&node| matches!(operation(node), Operation::Mean | Operation::Sum | Operation::SumOfSquares))
+            .all(|&node| {
+                let [operand, reduced] = self.reduced_dims(node);
+                let keeps_the_rest = operand.split_last().is_some_and(|(_, leading)| reduced.starts_with(leading));
+                (keeps_the_rest || is_rearranged) && count(operand) == count(reduced) * count(last_size)
+            })
     }
 
     /// Runs a node, if the probe has reached all its computed operands.
@@ -189,7 +193,7 @@ impl Search<'_> {
         let operation = grouping.operation(node);
         let ancestors = 1 << self.steps.len();
         let mut step = Step { node, flow: item.outputs[0], values: PROBE, ancestors, has_weights: false };
-        let mut operands = [None; 3];
+        let mut operands = [None; 5];
         for (position, &flow) in item.inputs.iter().enumerate() {
             let values = if grouping.is_computed(flow) {
                 let earlier = self.steps.iter().find(|earlier| earlier.flow == flow)?;
@@ -210,16 +214,20 @@ impl Search<'_> {
             Operation::Mul if node > self.anchor => Some([1.0; 4]),
             _ => None,
         };
-        let [a, b, c] = operands;
+        let [a, b, c, mean, variance] = operands;
         step.has_weights |= neutral.is_some() && (a.is_none() || b.is_none());
         step.values = match operation {
             // JAX's variance is replaced by NaN if it is over no elements.
             Operation::Select if !grouping.is_computed(item.inputs[0]) => {
                 if grouping.is_computed(*item.inputs.get(1)?) { b? } else { c? }
             }
+            Operation::Standardize => {
+                let [[scale, ..], [shift, ..], [mean, ..], [variance, ..]] = [b?, c?, mean?, variance?];
+                a?.map(|x| (x - mean) / variance.sqrt() * scale + shift)
+            }
             _ if operation.is_reduction() => self.reduce(node, a.filter(|_| b.is_none())?),
             _ => {
-                let [a, b, c] = operands.map(|values| values.or(neutral).unwrap_or([f32::NAN; 4]));
+                let [a, b, c] = [a, b, c].map(|values| values.or(neutral).unwrap_or([f32::NAN; 4]));
                 std::array::from_fn(|lane| elementwise(operation, a[lane], b[lane], c[lane]))
             }
         };
@@ -230,9 +238,10 @@ impl Search<'_> {
     }
 
     fn reduce(&self, node: usize, values: Values) -> Values {
-        let sum: f32 = values.iter().sum();
+        let operation = self.grouping.operation(node);
+        let sum: f32 = values.iter().map(|x| if operation == Operation::SumOfSquares { x * x } else { *x }).sum();
         let [operand, result] = self.reduced_dims(node);
-        [match self.grouping.operation(node) {
+        [match operation {
             Operation::NormalizeRows => return if values == PROBE { NORMALIZED } else { [f32::NAN; 4] },
             Operation::ReduceMax => values.into_iter().fold(f32::MIN, f32::max),
             Operation::Mean => sum / 4.0,
@@ -264,6 +273,13 @@ impl Search<'_> {
         }
         None
     }
+}
+
+/// Whether a formula works on its operand in another shape or order, and brings the result back.
+fn rearranges(grouping: &Grouping, nodes: &[usize]) -> bool {
+    let mut operations = nodes.iter().map(|&node| grouping.operation(node));
+    operations
+        .any(|operation| matches!(operation, Operation::Transpose | Operation::NormalizeRows | Operation::Standardize))
 }
 
 /// The number of elements in a shape, where a free size counts as 1.

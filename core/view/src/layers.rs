@@ -96,11 +96,16 @@ impl Layers {
         is_ordered[id] = true;
         self.order.push(id);
         let Some(kind) = item.layer else { return };
+        // Where a layer's members are in another order than its twin's, that twin stands for them all.
+        let twin = self.twins[id];
+        let twin_members = &outline.items[twin].children;
+        let title = |&member: &usize| &outline.items[member].title;
+        let is_in_step = item.children.iter().map(title).eq(twin_members.iter().map(title));
         for (position, &child) in item.children.iter().enumerate() {
-            self.twins[child] = match outline.items[self.twins[id]].children.get(position) {
-                _ if kind == LayerKind::Repeat => item.children[0],
-                Some(&twin) => twin,
-                None => self.twins[id],
+            self.twins[child] = match kind {
+                LayerKind::Repeat => item.children[0],
+                _ if is_in_step => twin_members[position],
+                _ => twin,
             };
             self.add_to_order(outline, child, is_ordered);
         }

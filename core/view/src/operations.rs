@@ -43,9 +43,12 @@ pub enum Operation {
 
     Mean,
     Sum,
+    SumOfSquares,
     ReduceMax,
     /// A batch normalization that is made to normalize rows, which is how Keras 2 writes a layer normalization.
     NormalizeRows,
+    /// A batch normalization whose mean and variance are computed, which is what tf2onnx makes of that.
+    Standardize,
 
     Softmax,
     /// A product of two computed tensors.
@@ -107,8 +110,10 @@ const NAMES: &[(Operation, &str)] = &[
     (Operation::Sigmoid, "sigmoid logistic"),
     (Operation::Mean, "mean reducemean globalaveragepool"),
     (Operation::Sum, "sum reducesum"),
+    (Operation::SumOfSquares, "reducesumsquare"),
     (Operation::ReduceMax, "reducemax reduce"),
     (Operation::NormalizeRows, "fusedbatchnorm"),
+    (Operation::Standardize, "batchnormalization"),
     (Operation::Softmax, "softmax"),
     (
         Operation::MatMul,
@@ -208,6 +213,9 @@ impl Operations {
                 Some("add") => Operation::Sum,
                 Some(_) => Operation::Other,
             },
+            Operation::Standardize if !item.inputs.last().is_some_and(|&last| self.is_computed(outline, last)) => {
+                Operation::Other
+            }
             Operation::NormalizeRows => {
                 let is_rows = matches!(outline.dims(result), [first, _, _, last]
                     if first.known() == Some(1) && last.known() == Some(1));

@@ -117,6 +117,8 @@ fn attention(grouping: &Grouping, softmax: usize) -> Option<Vec<usize>> {
         Projection | Conv | Quantizer => matches!(source, Quantizer | Scale),
         _ => source.is_simple() || matches!(source, Projection | Conv),
     });
+    // The projections may share the reshape of their operand to a matrix.
+    grouping.absorb(&mut members, |source, _| matches!(source, Reshape | Transpose));
     Some(members)
 }
 

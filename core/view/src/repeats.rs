@@ -8,6 +8,7 @@ use tensorlathe_format::source::Attr;
 
 use crate::grouping::Grouping;
 use crate::layer_kind::LayerKind;
+use crate::layout::sort_indices;
 use crate::outline::{Kind, ROOT};
 
 /// A block is as long as the distance from its first unit to one of the next few that are like it.
@@ -91,6 +92,9 @@ impl Sequence {
             for source in &mut sources[position] {
                 *source = positions[*source];
                 last_uses[*source] = last_uses[*source].max(position);
+            }
+            if units[position] >= outline.first_layer {
+                sort_indices(&mut sources[position], &|a, b| a.cmp(&b));
             }
         }
         let live_counts = live_counts(&last_uses);
@@ -182,10 +186,12 @@ impl Hash {
 }
 
 /// A hash of a unit's ops and settings, and of the types of its weights and results. Free sizes all count as one.
+/// The order of a layer's nodes does not count, since an exporter may give each block's branches in another.
 fn hash_of(grouping: &Grouping, unit: usize, severities: &[u8]) -> u64 {
     let outline = &*grouping.outline;
-    let mut hash = Hash(0);
+    let mut sum: u64 = 0;
     for id in outline.nodes_of(unit) {
+        let mut hash = Hash(0);
         let item = &outline.items[id];
         let (Kind::Node { graph, .. }, Some(node), false) = (item.kind, outline.node(id), item.has_children()) else {
             // A port, a branch or a loop is like nothing else.
@@ -203,6 +209,7 @@ fn hash_of(grouping: &Grouping, unit: usize, severities: &[u8]) -> u64 {
                 hash.add(size.known().unwrap_or(-1) as u64);
             }
         }
+        sum = sum.wrapping_add(hash.0);
     }
-    hash.0
+    sum
 }

@@ -10,9 +10,12 @@ use crate::schema::{self, code, operator};
 /// An option table's code in its union, the slot of the first field that is listed, and the fields from there on.
 ///
 /// After a field's name comes how it is stored: `b` for a `bool`, `i` and `l` for integers of 32 and 64 bits, `I` and
-/// `L` for vectors of those, `s` for a string, `t` for an element type, or else the names of an enumeration.
+/// `L` for vectors of those, `B` for bytes, `s` for a string, `t` for an element type, or else the names of an
+/// enumeration.
 type Fields = (u8, u8, &'static str);
 
+/// A field of bytes is shown up to this length.
+const MOST_BYTES: usize = 1000;
 const ASYMMETRIC: &str = "asymmetric_quantize_inputs:b";
 
 const OPTIONS: &[Fields] = &[
@@ -22,8 +25,9 @@ const OPTIONS: &[Fields] = &[
     (6, 2, ASYMMETRIC),
     (7, 1, ASYMMETRIC),
     (8, 1, "weights_format:DEFAULT,SHUFFLED4x16INT8"),
-    (8, 4, "quantized_bias_type:t"),
+    (8, 4, "quantized_bias_type:t quant_spec:B"),
     (14, 3, "kernel_type:FULL,BASIC asymmetric_quantize_inputs:b"),
+    (15, 0, "new_height:i new_width:i"),
     (16, 0, "subgraph:i"),
     (18, 0, "ngram_size:i max_skip_size:i include_all_ngrams:b"),
     (31, 2, ASYMMETRIC),
@@ -99,6 +103,7 @@ fn read_field(options: Table, slot: usize, storage: &str) -> Result<Attr> {
         "i" => Attr::Int(options.scalar(slot, 0i32)?.into()),
         "l" => Attr::Int(options.scalar(slot, 0i64)?),
         "I" => options.vector::<i32>(slot)?.into_iter().map(i64::from).collect::<Vec<_>>().into(),
+        "B" => options.vector::<u8>(slot)?.into_iter().take(MOST_BYTES).map(i64::from).collect::<Vec<_>>().into(),
         "L" => options.vector::<i64>(slot)?.into(),
         "s" => Attr::Text(options.text(slot)?),
         "t" => Attr::DType(schema::dtype_of(byte()?)),
