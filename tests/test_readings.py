@@ -233,6 +233,13 @@ DETECTORS = {
         "detection_scores": SCORES[None],
         "num_detections": np.float32([3]),
     },
+    "object detection API without names": {
+        "Identity": np.float32([[700, 80, 900]]),
+        "Identity_1": EDGES[None, :, [1, 0, 3, 2]],
+        "Identity_2": np.float32([CLASSES + 0.99]),
+        "Identity_3": SCORES[None],
+        "Identity_4": np.float32([3]),
+    },
     "torchvision": {"boxes": PIXEL_EDGES, "labels": CLASSES, "scores": SCORES},
     "MMDeploy": {"dets": np.column_stack([PIXEL_EDGES, SCORES])[None], "labels": CLASSES[None]},
     "YOLOv10": {"output0": np.float32([np.column_stack([PIXEL_EDGES, SCORES, CLASSES])])},
@@ -245,7 +252,7 @@ DETECTORS = {
 def test_detectors_that_give_their_results(name, tmp_path):
     folder, _ = pictures(tmp_path, 1)
     (folder / "labels.txt").write_text("\n".join(NAMES))
-    shape = [1, 64, 96, 3] if name == "object detection API" else [1, 3, 64, 96]
+    shape = [1, 64, 96, 3] if name.startswith("object detection API") else [1, 3, 64, 96]
     (finding,) = run(giving(tmp_path, shape, DETECTORS[name]), folder)[1]
     assert_boxes(finding, EDGES[:2], ["kind 2", "kind 0"], SCORES[:2])
 
@@ -269,6 +276,15 @@ def test_the_candidates_of_a_yolo_are_suppressed_as_tensorflow_does(version, tmp
     (reading,) = readings(model, folder)["output0"]
     assert_boxes(reading, edges[kept], [NAMES[number] for number in classes[kept]], scores[kept])
     assert Image.open(content(reading["boxes"])).size == (96, 64)
+
+
+def test_a_published_detector_finds_a_face(tmp_path):
+    """The fifth of this model's classes is a face, and the portrait has one above its middle."""
+    Image.fromarray(np.uint8(corpus.portrait()[::4, ::4])).save(path := tmp_path / "portrait.png")
+    (labels := tmp_path / "labels.txt").write_text("open\nclosed\npinch\npoint\nface\npointtip\npinchtip")
+    (finding,) = run(corpus.human("handtrack"), path, "--labels", labels)[1]
+    (box,) = finding["boxes"]["detections"]
+    assert box["label"] == "face" and 0.2 < box["left"] < 0.5 < box["right"] < 0.8 and box["top"] < 0.4 < box["bottom"]
 
 
 def test_offsets_from_anchors_are_neither_boxes_nor_classes(tmp_path):

@@ -106,7 +106,9 @@ impl Job<'_> {
         let kind = path.file_name().and_then(|name| Kind::of(&name.to_string_lossy()));
         if !path.is_dir() && matches!(kind, None | Some(Kind::Npz)) {
             self.disk.remember(path);
-            return Ok(FedInputs::of(in_model_order(npz::read(path)?, model)));
+            let mut fed = FedInputs::of(in_model_order(npz::read(path)?, model));
+            fed.sample_rate = media.sample_rate;
+            return Ok(fed);
         }
         let feed = Feed {
             images: media.applied_to(Images::default()),

@@ -53,7 +53,8 @@ pub struct FedInputs {
     /// How many of those one turn takes.
     pub(crate) batch_size: Option<usize>,
     pub(crate) labels: Option<Labels>,
-    pub(crate) sample_rate: Option<u32>,
+    /// The rate that the user gave for sound, in hertz.
+    pub sample_rate: Option<u32>,
 }
 
 impl FedInputs {

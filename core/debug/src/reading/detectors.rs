@@ -9,6 +9,9 @@ use super::scene::{Setting, label_or_number};
 
 /// The object detection API also gives its candidates before suppression, and other figures for each box.
 const UNUSED_WORDS: [&str; 3] = ["raw_", "anchor", "multiclass"];
+const CLASS_WORDS: [&str; 2] = ["class", "label"];
+/// Where a model's constants are quantized, the numbers of its classes miss whole ones by up to this.
+const CLASS_SLACK: f64 = 0.1;
 
 /// One of a row's outputs.
 struct Output<'a> {
@@ -48,8 +51,9 @@ struct Convention {
 }
 
 impl Convention {
-    fn of(boxes: &Output, has_count: bool, frame: Frame) -> Self {
-        let is_of_api = boxes.is_named(&["detection_boxes"]);
+    fn of(boxes: &Output, has_count: bool, vectors: usize, frame: Frame) -> Self {
+        // Besides its score and its class, the API gives each box's anchor.
+        let is_of_api = boxes.is_named(&["detection_boxes"]) || has_count && vectors == 3;
         let is_y_first = is_of_api || has_count && !boxes.is_named(&["det_boxes"]) || frame.are_channels_last;
         let words = if is_y_first { "top, left, bottom and right" } else { "left, top, right and bottom" };
         let first_class = if is_of_api { Some(1) } else { has_count.then_some(0) };
@@ -77,23 +81,24 @@ fn found_in(setting: &Setting, boxes: &Output, outputs: &[Output], frame: Frame)
     let is_valid = |output: &Output| valid.is_some_and(|valid| valid.position == output.position);
     let vectors: Vec<&Output> = outputs.iter().filter(is_vector).filter(|output| !is_valid(output)).collect();
 
-    let classes = classes_among(&vectors, width == 5);
-    let is_classes = |output: &Output| classes.is_some_and(|classes| classes.position == output.position);
-    let scores: Vec<f64> = match width {
-        5 => coordinates.iter().copied().skip(4).step_by(5).collect(),
-        _ => vectors.iter().find(|output| !is_classes(output) && output.all(is_score))?.tensor.to_floats(),
+    let scores = if width == 5 { None } else { Some(scores_among(&vectors)?) };
+    let is_scores = |output: &Output| scores.is_some_and(|scores| scores.position == output.position);
+    let classes = classes_among(vectors.iter().copied().filter(|output| !is_scores(output)).collect());
+    let scores = match scores {
+        Some(scores) => scores.tensor.to_floats(),
+        None => coordinates.iter().copied().skip(4).step_by(5).collect(),
     };
     // A box and a score alone are also what a classifier with a second head gives.
     if classes.is_none() && valid.is_none() && !boxes.is_named(&["box", "dets"]) {
         return None;
     }
 
-    let convention = Convention::of(boxes, valid.is_some(), frame);
+    let convention = Convention::of(boxes, valid.is_some(), vectors.len(), frame);
     let labels = setting.labels();
     let classes = classes.map(|classes| classes.tensor.to_floats());
     let candidate = |index: usize| {
         let order = if convention.is_y_first { [1, 0, 3, 2] } else { [0, 1, 2, 3] };
-        let class = classes.as_ref().map(|classes| classes[index] as usize);
+        let class = classes.as_ref().map(|classes| classes[index].round() as usize);
         let label = class.map(|class| label_or_number(labels.of_object(class, convention.first_class), class));
         Candidate {
             edges: order.map(|at| coordinates[index * width + at]),
@@ -111,10 +116,19 @@ fn found_in(setting: &Setting, boxes: &Output, outputs: &[Output], frame: Frame)
     })
 }
 
-/// Converters drop the outputs' names and change their order, so the classes are then told by being whole numbers.
-fn classes_among<'a>(vectors: &[&'a Output<'a>], are_scores_elsewhere: bool) -> Option<&'a Output<'a>> {
-    let whole = || vectors.iter().copied().filter(|output| output.all(is_class));
-    let named = whole().find(|output| output.is_named(&["class", "label"]) || output.tensor.dtype().is_integer());
-    let may_be_unnamed = are_scores_elsewhere || vectors.len() > 1;
-    named.or_else(|| whole().find(|output| may_be_unnamed && !output.is_named(&["score"])))
+/// Converters drop the outputs' names and change their order. The scores are then told by being fractions.
+fn scores_among<'a>(vectors: &[&'a Output<'a>]) -> Option<&'a Output<'a>> {
+    let is_possible = |output: &&Output| output.tensor.dtype().is_float() && output.all(is_score);
+    let possible = || vectors.iter().copied().filter(is_possible).filter(|output| !output.is_named(&CLASS_WORDS));
+    let named = possible().find(|output| output.is_named(&["score"]));
+    named.or_else(|| possible().find(|output| !output.all(is_class))).or_else(|| possible().next_back())
+}
+
+/// Without names, the classes are the whole numbers that stay lowest. The others are those of anchors.
+fn classes_among<'a>(mut vectors: Vec<&'a Output<'a>>) -> Option<&'a Output<'a>> {
+    vectors.retain(|output| output.all(|value| (value - value.round()).abs() < CLASS_SLACK));
+    let named = vectors.iter().find(|output| output.is_named(&CLASS_WORDS));
+    named
+        .or_else(|| vectors.iter().min_by_key(|output| output.tensor.to_floats().iter().map(|&x| x as i64).max()))
+        .copied()
 }
