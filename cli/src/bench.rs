@@ -48,15 +48,26 @@ pub(crate) fn profile_text(profile: &Profile) -> String {
     printable(&text)
 }
 
-/// A row for each of the slowest steps, with its main node's op and the nodes that are fused with that.
+/// A row for each of the slowest nodes, with the time of all its kernels.
 fn slowest_nodes(timings: &[Timing], total_ms: f64) -> Vec<Row> {
-    let mut timings: Vec<&Timing> = timings.iter().collect();
-    timings.sort_by(|first, second| second.ms.total_cmp(&first.ms));
-    let row = |Timing { node, op, ms, fused, .. }: &Timing| {
-        let with_fused = if fused.is_empty() { String::new() } else { format!(", with {}", fused.join(", ")) };
-        (node.clone(), format!("{}  {op}{with_fused}", time_and_share(*ms, total_ms)))
-    };
-    timings.into_iter().take(SLOWEST_SHOWN).map(row).collect()
+    let mut by_node = BTreeMap::<&str, Timing>::new();
+    for timing in timings {
+        let sum = by_node.entry(&timing.node).or_insert_with(|| Timing { ms: 0.0, ..timing.clone() });
+        sum.ms += timing.ms;
+        if sum.fused.is_empty() {
+            sum.fused.clone_from(&timing.fused);
+        }
+    }
+    let mut sums: Vec<Timing> = by_node.into_values().collect();
+    sums.sort_by(|first, second| second.ms.total_cmp(&first.ms));
+    let row = |sum: &Timing| (sum.node.clone(), format!("{}  {}", time_and_share(sum.ms, total_ms), work_of(sum)));
+    sums.iter().take(SLOWEST_SHOWN).map(row).collect()
+}
+
+/// A node's op, and the nodes that are fused with it. Those are named without their name scopes, which can be long.
+fn work_of(Timing { op, fused, .. }: &Timing) -> String {
+    let names: Vec<&str> = fused.iter().filter_map(|name| name.rsplit('/').next()).collect();
+    if names.is_empty() { op.clone() } else { format!("{op}, with {}", names.join(", ")) }
 }
 
 fn time_and_share(ms: f64, total_ms: f64) -> String {

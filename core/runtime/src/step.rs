@@ -31,6 +31,8 @@ pub struct RunState {
     /// The value of each symbol that has one so far.
     symbols: HashMap<Symbol, i64>,
     pub clock: Option<Clock>,
+    /// With a clock, when the present step began. Working out its sizes counts, since a small step does little else.
+    step_start: Option<f64>,
     /// With a clock, each step that has run.
     pub times: Vec<StepTime>,
     /// Seeded alike in every session, so that a model and its conversion draw the same numbers.
@@ -39,7 +41,14 @@ pub struct RunState {
 
 impl RunState {
     pub fn new(store: Store) -> Self {
-        Self { store, symbols: HashMap::new(), clock: None, times: vec![], noise: fastrand::Rng::with_seed(1) }
+        Self {
+            store,
+            symbols: HashMap::new(),
+            clock: None,
+            step_start: None,
+            times: vec![],
+            noise: fastrand::Rng::with_seed(1),
+        }
     }
 
     /// Stores values whose sizes were not worked out here, and learns the sizes that their types name.
@@ -80,6 +89,7 @@ impl RunState {
         if step.results.is_empty() {
             return Ok(());
         }
+        self.start_timing();
         let types: Vec<Type> = step.operands.iter().map(|&value| self.store.ty(value)).collect();
         let task = match &step.task {
             Task::Op(op) => &Task::Op(op.substitute(&|symbol| self.value_of(symbol))),
@@ -145,7 +155,10 @@ impl RunState {
             values.remove(1);
         }
         let operands = self.store.on_host(&values, accelerator).await?;
-        let start = self.clock.as_ref().map(|clock| clock());
+        if accelerator.is_some() {
+            // The wait for the device's results is not this step's work.
+            self.start_timing();
+        }
         let results = match (task, forms.as_deref()) {
             (Task::Op(Prim::Random(op)), Some([(_, shape)])) => vec![cpu::random(op, shape, &mut self.noise)?],
             (_, forms) => cpu::run_task(task, &operands, packed.as_ref(), forms.unwrap_or_default())?,
@@ -164,8 +177,12 @@ impl RunState {
                 self.store.slots[value.index()] = result.into();
             }
         }
-        self.note_time(step, start);
+        self.note_time(step, self.step_start);
         Ok(())
+    }
+
+    fn start_timing(&mut self) {
+        self.step_start = self.clock.as_ref().map(|clock| clock());
     }
 
     /// Records the step if there is a clock. `start` is when the CPU began it, if the CPU ran it.
