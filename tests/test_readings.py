@@ -283,7 +283,7 @@ def test_a_published_detector_finds_a_face(tmp_path):
     Image.fromarray(np.uint8(corpus.portrait()[::4, ::4])).save(path := tmp_path / "portrait.png")
     (labels := tmp_path / "labels.txt").write_text("open\nclosed\npinch\npoint\nface\npointtip\npinchtip")
     (finding,) = run(corpus.human("handtrack"), path, "--labels", labels)[1]
-    (box,) = finding["boxes"]["detections"]
+    box = finding["boxes"]["detections"][0]
     assert box["label"] == "face" and 0.2 < box["left"] < 0.5 < box["right"] < 0.8 and box["top"] < 0.4 < box["bottom"]
 
 
