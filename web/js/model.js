@@ -148,6 +148,7 @@ const ARRAYS = {
 /** @typedef {{ tensors: NamedTensor[], warnings: string[] }} Tensors */
 /** @typedef {File | { name: string, parts: Blob[] }} SentFile */
 /** @typedef {Omit<Converted, "files"> & { files: SentFile[] }} SentConversion */
+/** @typedef {{ sample_rate?: number, images: object, is_scaling_chosen: boolean }} Feed */
 /**
  * The arguments and the answer of each of the engine's methods that a script uses, as `web/src/requests.rs` has them.
  * Files go as whatever a `Gather` gave.
@@ -161,7 +162,8 @@ const ARRAYS = {
  *   },
  *   verify: { args: { files: unknown, backend?: Backend }, answer: Check },
  *   run: { args: { inputs: NamedTensor[], backend?: Backend } & Precision, answer: Tensors },
- *   inputs: { args: { data: unknown, feed: { sample_rate?: number, images: object } }, answer: Tensors },
+ *   inputs: { args: { data: unknown, feed: Feed }, answer: Tensors },
+ *   try: { args: { question: { Run: Feed }, files: unknown, backend?: Backend }, answer: { Ran: Summary } },
  *   profile: { args: { inputs?: NamedTensor[], backend?: Backend } & Precision, answer: Record<string, any> },
  * }} Methods
  */
