@@ -137,6 +137,17 @@ def test_layers_go_by_their_main_nodes(target, tmp_path):
         assert target == "onnx" or [name.split("_")[0] for name in float_ops(result)] == [op]
 
 
+def test_both_halves_of_a_separable_convolution_go_by_its_name(tmp_path):
+    model = corpus.emotions().model
+    result = tmp_path / "result.tflite"
+    data = {"input_1": real_inputs.crops(1, 64, 64, 0, "L") / np.float32(127.5) - 1}
+    report = quantize(model, result, "int8", data, "--method=minmax", "--keep-float=separable_conv2d_1")
+    names = [layer["node"] for layer in report["layers"]]
+    assert len(set(names)) == len(names) and not [name for name in names if name.startswith("batch_norm")]
+    assert [layer["node"] for layer in report["layers"] if layer["is_kept"]] == ["separable_conv2d_1"]
+    assert float_ops(result) == ["DEPTHWISE_CONV_2D", "CONV_2D"]
+
+
 @targets
 class TestQuantizedSources:
     def test_each_mode_is_refused(self, target, tmp_path):

@@ -4,8 +4,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::Report;
 use crate::layers::Layers;
+use crate::{Layer, Report};
 
 /// For each layer whose main node is not its last, that main node. Both go by name.
 pub type MainNodes = HashMap<String, String>;
@@ -22,15 +22,32 @@ pub fn main_node<'a>(main_nodes: &'a MainNodes, layer: &'a str) -> &'a str {
 }
 
 pub fn rename(report: &mut Report, main_nodes: &MainNodes) {
-    // What is left of a main node outside its layer, such as its padding, would be a second row of the same name.
-    let taken: HashSet<&String> = report.layers.iter().filter_map(|layer| main_nodes.get(&layer.node)).collect();
-    report.layers.retain(|layer| main_nodes.contains_key(&layer.node) || !taken.contains(&layer.node));
     for layer in &mut report.layers {
         if let Some(main) = main_nodes.get(&layer.node) {
             layer.fused.push(std::mem::replace(&mut layer.node, main.clone()));
         }
     }
+    report.layers = one_for_each_node(std::mem::take(&mut report.layers));
     for node in report.causes.iter_mut().filter_map(|cause| cause.node.as_mut()) {
         *node = main_node(main_nodes, node).to_string();
     }
+}
+
+/// Of a separable convolution, only the second half is fused with what follows. The two layers share the second's row,
+/// with the worse of their ratios.
+fn one_for_each_node(layers: Vec<Layer>) -> Vec<Layer> {
+    let mut rows = Vec::<Layer>::new();
+    let mut positions = HashMap::new();
+    for mut layer in layers {
+        let position = *positions.entry(layer.node.clone()).or_insert(rows.len());
+        let Some(earlier) = rows.get_mut(position) else {
+            rows.push(layer);
+            continue;
+        };
+        layer.is_kept |= earlier.is_kept;
+        layer.alone = layer.alone.into_iter().chain(earlier.alone).reduce(f64::min);
+        layer.fused.append(&mut earlier.fused);
+        *earlier = layer;
+    }
+    rows
 }

@@ -17,9 +17,13 @@ pub(super) struct Fusions<'a> {
     pub main_nodes: MainNodes,
 }
 
-/// The source nodes that a graph's convolutions and matmuls come from.
-fn product_origins(graph: &Graph) -> HashSet<&str> {
-    graph.nodes().iter().filter(|node| node.op.is_product()).map(|node| &*node.origin).collect()
+/// How many of a graph's convolutions and matmuls come from each source node.
+fn product_counts(graph: &Graph) -> HashMap<&str, usize> {
+    let mut counts = HashMap::new();
+    for node in graph.nodes().iter().filter(|node| node.op.is_product()) {
+        *counts.entry(&*node.origin).or_default() += 1;
+    }
+    counts
 }
 
 impl Model {
@@ -27,10 +31,10 @@ impl Model {
     pub(super) fn fusions(&self, unfused: &Graph, graph: &Graph) -> Fusions<'_> {
         let ops = graph.nodes().iter().filter(|node| !node.operands.is_empty());
         let origins: HashSet<&str> = ops.map(|node| &*node.origin).collect();
-        let products_before = product_origins(unfused);
-        let products_after = product_origins(graph);
-        let has_lost_product = |name: &str| products_before.contains(name) && !products_after.contains(name);
-        let has_gained_product = |name: &str| products_after.contains(name) && !products_before.contains(name);
+        let products_before = product_counts(unfused);
+        let products_after = product_counts(graph);
+        let has_lost_product = |name: &str| products_before.get(name) > products_after.get(name);
+        let has_gained_product = |name: &str| products_after.contains_key(name) && !products_before.contains_key(name);
         let varies = |value: &&ValueId| self.lowered.values[value.0].elements.is_none();
 
         let source = &self.source.graph;
@@ -41,7 +45,7 @@ impl Model {
             let name = node.name.as_str();
             let mut layer = name;
             if let Some(&later) = node.outputs.iter().filter(varies).find_map(|value| consuming_layers.get(value)) {
-                // A convolution may still have an op to its name, such as a pad or a transpose.
+                // A convolution may still have an op to its name, such as a pad, or the first half of a separable one.
                 let is_main = has_lost_product(name) && has_gained_product(later);
                 if is_main {
                     fusions.main_nodes.entry(later.into()).or_insert_with(|| name.into());
