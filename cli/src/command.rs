@@ -11,6 +11,7 @@ use tensorlathe_view::Inspection;
 
 use crate::args::{Cli, Command, Verifying};
 use crate::convert::Converting;
+use crate::diff::Comparison;
 use crate::explain::Explaining;
 use crate::inputs::Feeding;
 use crate::job::Job;
@@ -108,8 +109,8 @@ fn carry_out(command: Command, printer: &Printer) -> Result<u8> {
         Command::Diff { model, other, reading } => {
             let model = reading.open(job, &model)?;
             let other = reading.open_counterpart(job, &other)?;
-            let diff = json::compare_graphs([&model, &other]);
-            printer.result(&json::diff(&diff), || text::diff(&diff))?;
+            let comparison = Comparison::new([&model, &other]);
+            printer.result(&comparison.json(), || comparison.text())?;
         }
         Command::Serve { model, port, site } => job.serve(model.as_deref(), site.as_deref(), port)?,
         Command::Completions { shell } => {

@@ -3,7 +3,7 @@
 //! This is not for other programs, and changes without notice. Use `tensorlathe-core`.
 //!
 //! `args` describes the command line, with the options in `reading` and the accepted values in `choices`. `command`
-//! carries it out as a [`Job`], and `printer` shows the result, in a form from `text` or [`json`].
+//! carries it out as a [`Job`], and `printer` shows the result, in a form from `text`, [`json`] or [`diff`].
 //!
 //! Each kind of work is a method of [`Job`], in the file of its name: [`convert`], `quantize`, [`verify`], [`explain`],
 //! `run`, `bench`, `place` and `serve`. A job reads through [`disk`], writes through `outputs` and speaks through [`console`].
@@ -20,6 +20,7 @@ mod choices;
 mod command;
 pub mod console;
 pub mod convert;
+pub mod diff;
 pub mod disk;
 pub mod explain;
 pub mod inputs;

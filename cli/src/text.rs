@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use tensorlathe_core::{Check, Diagnostic, Difference as OutputDifference, Placement, Report, Severity, ValueInfo};
-use tensorlathe_view::{Diff, Difference as NodeDifference, Inspection, Status, TotalCosts};
+use tensorlathe_core::{Check, Diagnostic, Difference, Placement, Report, Severity, ValueInfo};
+use tensorlathe_view::{Inspection, TotalCosts};
 
 /// A longer name does not widen a table's first column, but sticks out of it.
 const WIDEST_NAME_COLUMN: usize = 60;
@@ -59,7 +59,7 @@ fn port_rows(ports: &[ValueInfo]) -> Vec<Row> {
     ports.iter().map(|port| (port.name.clone(), port.type_text())).collect()
 }
 
-fn cost_rows(costs: &TotalCosts) -> Vec<Row> {
+pub(crate) fn cost_rows(costs: &TotalCosts) -> Vec<Row> {
     let mut rows = vec![
         ("parameters".into(), costs.parameters.to_string()),
         ("bytes of weights".into(), costs.weight_bytes.to_string()),
@@ -132,12 +132,12 @@ fn gpu_placement(gpu_name: &str, placement: &Placement) -> String {
 }
 
 /// A table of how far each output is from its counterpart.
-pub fn differences(title: &str, outputs: &[OutputDifference]) -> String {
+pub fn differences(title: &str, outputs: &[Difference]) -> String {
     table(title, outputs.iter().map(difference_row).collect())
 }
 
-fn difference_row(difference: &OutputDifference) -> Row {
-    let OutputDifference { name, largest, tolerance, passed, .. } = difference;
+fn difference_row(difference: &Difference) -> Row {
+    let Difference { name, largest, tolerance, passed, .. } = difference;
     let verdict = if !passed {
         "DIFFERS"
     } else if largest > tolerance {
@@ -174,31 +174,4 @@ pub fn check(check: &Check, names: [&str; 2]) -> String {
         None => placement(check.gpu.as_deref(), &check.placement),
     };
     printable(format!("{text}\n{verdict}; {where_they_ran}.").trim_start())
-}
-
-/// What `diff` prints.
-pub fn diff(diff: &Diff) -> String {
-    let mut text: String = diff.differences.iter().map(node_difference).collect();
-    text += &diff.summary();
-    if !diff.is_same_format {
-        text += "\nThe formats differ, so nodes are only linked. `tensorlathe verify` compares what they compute.";
-    }
-    printable(&text)
-}
-
-/// A line that names a node, and an indented one for each of its changes.
-fn node_difference(difference: &NodeDifference) -> String {
-    let NodeDifference { status, op, name, other_name, changes, .. } = difference;
-    let sign = match status {
-        Status::Removed => '-',
-        Status::Added => '+',
-        _ => '~',
-    };
-    let mut names: Vec<String> = name.iter().chain(other_name).map(|name| format!("{name:?}")).collect();
-    names.dedup();
-    let mut text = format!("{sign} {op} {}\n", names.join(" → "));
-    for change in changes {
-        text += &format!("    {change}\n");
-    }
-    text
 }

@@ -131,11 +131,13 @@ impl Job<'_> {
         backend: Option<Backend>,
     ) -> Result<Verified> {
         let trial = self.trial(model, inputs, backend)?;
-        let [divergent_node, _] = pollster::block_on(trial.divergence(None))?.first_nodes;
+        let debug::Divergence { first_nodes: [divergent_node, _], drift, remark, .. } =
+            pollster::block_on(trial.divergence(None))?;
         let text = match &divergent_node {
             Some(node) => format!("The GPU parts from the CPU at node \"{node}\"."),
+            None if drift.is_some() => format!("The GPU parts from the CPU. {remark}"),
             None => "The GPU and the CPU agree.".into(),
         };
-        Ok(Verified::of_one(model, divergent_node.is_none(), text, divergent_node.as_deref(), &[]))
+        Ok(Verified::of_one(model, divergent_node.is_none() && drift.is_none(), text, divergent_node.as_deref(), &[]))
     }
 }

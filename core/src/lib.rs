@@ -29,7 +29,7 @@
 //! - `formats` has the table of formats, and finds the reader for a set of files.
 //! - `model` has [`Model`] itself: opening, inspecting, placing, running and differentiating it.
 //! - `convert` writes a model in another format, quantized or not.
-//! - `check` compares two models.
+//! - `check` compares two models, and `products` pairs their convolutions and matmuls.
 
 // The page downloads the code of each job separately, and goes by module path. A function that is inlined into its
 // caller is downloaded with that caller, so the methods at which a job starts are marked `#[inline(never)]`.
@@ -45,6 +45,8 @@ mod formats;
 pub mod check;
 #[doc(hidden)]
 pub mod model;
+#[doc(hidden)]
+pub mod products;
 
 #[doc(hidden)]
 pub use check::Runtime;

@@ -8,10 +8,11 @@ use pyo3::prelude::*;
 use serde::Deserialize;
 use serde_json::json;
 use tensorlathe_cli::backend::Backend;
+use tensorlathe_cli::diff::Comparison;
 use tensorlathe_cli::disk::{Disk, Supplier};
 use tensorlathe_cli::inputs::{Arrays, given_or_seeded};
 use tensorlathe_cli::job::Job;
-use tensorlathe_cli::json::{Inspection, compare_graphs, diff};
+use tensorlathe_cli::json::Inspection;
 use tensorlathe_cli::verify::{self, Verified};
 use tensorlathe_core::{DType, Dialect, Error, ImageLayout, OpenOptions, Result};
 
@@ -320,7 +321,7 @@ impl Model {
     }
 
     fn diff(&self, py: Python, other: &Self) -> PyResult<String> {
-        self.work(py, None, |_| Ok(diff(&compare_graphs([&self.model, &other.model])).to_string()))
+        self.work(py, None, |_| Ok(Comparison::new([&self.model, &other.model]).json().to_string()))
     }
 
     fn opt(&self, py: Python, passes: Vec<String>, dialect: Option<&str>) -> PyResult<String> {

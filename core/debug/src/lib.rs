@@ -22,6 +22,6 @@ pub use explain::{Explained, Explanation, Method};
 pub use feed::{FedInputs, Feed, arrays};
 pub use reading::{Class, Detection, Look, MAPS_SHOWN, Ranking, Reading};
 pub use summary::{Input, Output, Summary};
-pub use tensorlathe_core::check::divergence::{Divergence, divergence};
+pub use tensorlathe_core::check::divergence::Divergence;
 pub use tensorlathe_core::model::trace::{Start, is_finite, not_finite, stored_nans};
 pub use trial::Trial;

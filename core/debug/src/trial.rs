@@ -1,7 +1,6 @@
 //! One run on the user's input, and the questions that can be put to it.
 
-use tensorlathe_core::check::Pair;
-use tensorlathe_core::check::divergence::{Divergence, divergence};
+use tensorlathe_core::check::divergence::{Divergence, divergence_on};
 use tensorlathe_core::model::trace::{self, Gpu};
 use tensorlathe_core::{Model, Run};
 use tensorlathe_format::source::ValueId;
@@ -81,7 +80,6 @@ impl Trial {
         ensure_option!(other.is_some() || self.gpu.is_some(), "the run was not on a GPU");
         let other_gpu = if other.is_some() { self.gpu.clone() } else { None };
         let other = other.unwrap_or(&self.model);
-        let [ours, theirs] = Pair::new(&self.model, other, None).inputs(&self.fed.inputs)?;
-        divergence([(&self.model, &ours, self.gpu.clone()), (other, &theirs, other_gpu)]).await
+        divergence_on([&self.model, other], &self.fed.inputs, [self.gpu.clone(), other_gpu]).await
     }
 }

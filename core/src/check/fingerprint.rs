@@ -1,6 +1,6 @@
 //! What is kept of a tensor so that it can be recognized in another run, perhaps in another layout.
 
-use tensorlathe_ir::{DType, Tensor};
+use tensorlathe_ir::{DType, Quantization, Tensor};
 
 /// A fingerprint holds at most this many elements in each layout.
 const SAMPLES: usize = 512;
@@ -76,6 +76,25 @@ impl Fingerprint {
             statistics: Statistics::of(values, count),
             non_finite: values.iter().filter(|value| !value.is_finite()).count(),
         }
+    }
+
+    /// Turns the fingerprint of integers into that of the floats that they stand for, with one scale for all.
+    pub fn dequantize(&mut self, quantization: &Quantization) {
+        let scale = f64::from(quantization.scales[0]);
+        let zero_point = quantization.zero_points[0] as f64;
+        let real = |integer: f64| (integer - zero_point) * scale;
+        for value in self.sample.iter_mut().chain(&mut self.transposed_sample) {
+            *value = real(f64::from(*value)) as f32;
+        }
+        let Statistics { least, greatest, mean, root_mean_square } = self.statistics;
+        let mean_square = root_mean_square * root_mean_square - 2.0 * zero_point * mean + zero_point * zero_point;
+        self.statistics = Statistics {
+            least: real(least),
+            greatest: real(greatest),
+            mean: real(mean),
+            root_mean_square: mean_square.max(0.0).sqrt() * scale,
+        };
+        self.dtype = DType::F32;
     }
 
     pub fn count(&self) -> usize {

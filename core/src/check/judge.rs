@@ -5,13 +5,13 @@
 
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
-use std::sync::Arc;
 
 use tensorlathe_ir::{Error, Result, Tensor};
 use tensorlathe_runtime::Accelerator;
 
+use super::audit::{Audit, Fault};
 use super::coverage::Coverage;
-use super::divergence::divergence;
+use super::divergence::{divergence, edit_between_copies};
 use super::pair::{FIRST, Pair, Paired, SECOND, output_quantization};
 use super::recording::{Jitter, Recording};
 use super::replay::{Effort, Fork, Replay, Start, Step, Subject, Way};
@@ -50,14 +50,6 @@ pub struct Judge<'a> {
     first_scales: HashMap<String, f64>,
     /// The findings so far.
     pub check: Check,
-}
-
-/// A difference inside the models, which their outputs need not show.
-struct Fault {
-    /// The node in each model at which they differ.
-    nodes: [Arc<str>; 2],
-    /// A sentence on how they differ.
-    note: String,
 }
 
 pub fn all_passed(outputs: &[Difference]) -> bool {
@@ -136,7 +128,7 @@ impl<'a> Judge<'a> {
         self.check.input_sets += 1;
         self.check.inner_tensors += twins.count();
         if self.is_on_first_set() {
-            self.learn_scales_and_weights(first, &start)?;
+            self.learn_scales_and_weights(first, &start, &twins.replay)?;
         }
         let is_aligned = all_passed(&self.differences(&first.replay, &twins.replay)?);
         let mut fault = if is_aligned { self.inner_fault(first, &twins) } else { None };
@@ -149,6 +141,9 @@ impl<'a> Judge<'a> {
         // Outputs that are off only in the aligned run may hide a layer that is to blame.
         if !is_aligned && self.check.verdict != Verdict::Differ {
             fault = self.inner_fault(first, &twins);
+        }
+        if self.is_on_first_set() && self.check.verdict != Verdict::Differ {
+            fault = self.fault_under_rounding(first, &start).await.or(fault);
         }
         if let Some(fault) = fault {
             self.report(fault);
@@ -165,9 +160,10 @@ impl<'a> Judge<'a> {
         self.check.input_sets == 1
     }
 
-    fn learn_scales_and_weights(&mut self, first: &Recording, second: &Start) -> Result<()> {
-        let scale = |(name, output): &(String, Tensor)| (name.clone(), tolerance::scale(&output.to_floats()));
-        self.first_scales = first.replay.outputs.iter().map(scale).collect();
+    fn learn_scales_and_weights(&mut self, first: &Recording, second: &Start, replay: &Replay) -> Result<()> {
+        let paired = self.pair.paired(&first.replay.outputs, &first.replay.state, &replay.outputs)?;
+        let scale = |output: Paired| (output.name, tolerance::scale(&output.expected.to_floats()));
+        self.first_scales = paired.into_iter().map(scale).collect();
         (self.coverage.weights, self.altered) =
             weights::compare(&first.start.graph, &second.graph, self.precision.weight_rounding())?;
         Ok(())
@@ -210,6 +206,20 @@ impl<'a> Judge<'a> {
         }
         self.check.verdict = Verdict::Differ;
         self.note(fault.note);
+    }
+
+    /// A fault in a quantized model that may move its tensors by less than they are allowed for rounding.
+    async fn fault_under_rounding(&self, first: &Recording, second: &Start) -> Option<Fault> {
+        if !matches!(self.precision, Precision::Quantized | Precision::Lossy) {
+            return None;
+        }
+        let audit = Audit::new(self.models);
+        match audit.fault() {
+            None if audit.is_of_copies() => {
+                edit_between_copies(self.models, [&first.start.inputs, &second.inputs]).await
+            }
+            fault => fault,
+        }
     }
 
     /// Looks for an altered weight, then for a layer that differs, and then for one that differs under noise.
@@ -322,7 +332,11 @@ impl<'a> Judge<'a> {
     /// This only explains the verdict, so a model that cannot be looked into still gets one.
     async fn find_divergence(&mut self, given: &[Named; 2]) {
         let sides = [FIRST, SECOND].map(|side| (self.models[side], &given[side][..], self.accelerator.clone()));
-        self.check.first_nodes = divergence(sides).await.map(|divergence| divergence.first_nodes).unwrap_or_default();
+        let divergence = divergence(sides).await.unwrap_or_default();
+        self.check.first_nodes = divergence.first_nodes;
+        if !divergence.remark.is_empty() {
+            self.note(divergence.remark);
+        }
     }
 
     /// For each model that has an output with NaN or infinity, notes where those start.
@@ -340,6 +354,7 @@ impl<'a> Judge<'a> {
 
     /// The check's result. Models that agree on too little get an inconclusive verdict.
     pub fn finish(mut self) -> Check {
+        self.check.notes.splice(..0, self.pair.assumptions());
         if self.pair.restarts() {
             let name = &self.models[SECOND].name;
             self.note(format!("Only {name} keeps state from one run to the next, so each of its runs started afresh."));

@@ -5,30 +5,35 @@
 //! - `search` chooses sets of inputs among the `attempts`, each of which has an `input_plan`.
 //! - `replay` and its `machine` run a model op by op, and `recording` keeps the first model's run.
 //! - `judge` examines each set. It has `twins` and its `matcher` compare the layers, `stress` try them on noise, and
-//!   `weights` compare the weights. `pair` runs both models from end to end.
+//!   `weights` compare the weights. `pair` runs both models from end to end, and `ports` fits one's tensors to the other.
+//! - `audit` finds altered weights in a quantized model, from each layer's `likeness` and `surroundings`.
 //! - `tolerance` says how far apart tensors may be, and `coverage` whether enough was compared for a verdict.
-//! - `divergence` finds the first node that differs, by each tensor's `fingerprint`.
+//! - `divergence` finds the first node that differs, by a `comparison` of each tensor's `fingerprint`.
 //! - `runtimes` repeats the check in other programs.
 
 mod attempts;
+mod audit;
+mod comparison;
 mod coverage;
 pub mod divergence;
 mod fingerprint;
 mod input_plan;
 mod judge;
+mod likeness;
 mod machine;
 mod matcher;
 mod pair;
+mod ports;
 mod recording;
 mod replay;
 mod runtimes;
 mod search;
 mod stress;
+mod surroundings;
 mod tolerance;
 mod twins;
 mod weights;
 
-use std::ops::Range;
 use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
@@ -36,6 +41,7 @@ use tensorlathe_ir::{Result, Tensor, list};
 use tensorlathe_runtime::{Accelerator, Placement};
 
 use crate::model::{Model, ValueInfo};
+use crate::products::window;
 use judge::Judge;
 use pair::FIRST;
 pub use pair::{Pair, input_quantization, output_quantization};
@@ -172,9 +178,16 @@ impl Model {
         accelerator: Option<Rc<dyn Accelerator>>,
         progress: &dyn Fn(f32),
     ) -> Result<Check> {
-        let mut judge = Judge::new([self, other], accelerator);
-        self.judged(&mut judge, other, inputs, &mut |_, _| Ok(()), progress).await?;
+        let (first, notes) = self.to_compare_with(other, inputs.is_some())?;
+        let mut judge = Judge::new([&first, other], accelerator);
+        judge.check.notes = notes;
+        first.judged(&mut judge, other, inputs, &mut |_, _| Ok(()), progress).await?;
         Ok(judge.finish())
+    }
+
+    /// This model at sizes that `other` takes too, and notes on those. Inputs that are given have their sizes already.
+    fn to_compare_with(&self, other: &Model, has_inputs: bool) -> Result<(Model, Vec<String>)> {
+        if has_inputs { Ok((self.clone(), vec![])) } else { self.at_sizes_of(other) }
     }
 
     /// Has `judge` examine the given inputs, or else seeded ones.
@@ -275,12 +288,4 @@ impl Model {
         }
         Ok(differences)
     }
-}
-
-/// Up to `width` indices below `length`, centred on `middle` as far as the ends allow.
-///
-/// Both models have their tensors and weights in much the same order, so a counterpart is sought only nearby.
-fn window(length: usize, middle: usize, width: usize) -> Range<usize> {
-    let start = middle.saturating_sub(width / 2).min(length.saturating_sub(width));
-    start..length.min(start + width)
 }

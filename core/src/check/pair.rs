@@ -1,14 +1,15 @@
 //! Gives two models the same inputs and pairs their outputs, though layouts, names and quantization may differ.
 
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use tensorlathe_cpu::{dequantize_tensor, quantize_tensor};
+use tensorlathe_format::source;
 use tensorlathe_ir::prim::Prim;
-use tensorlathe_ir::{DType, Graph, Node, Port, Quantization, Result, State, Tensor};
+use tensorlathe_ir::{Graph, Node, Port, Quantization, Result, State, Tensor, list};
 use tensorlathe_passes::{any_node, images, quantized};
 use tensorlathe_runtime::{Accelerator, Placement};
 
-use super::Named;
+use super::{Named, ports};
 use crate::model::{Model, Runner};
 
 /// The position of the first model, the source, in an array that has an entry for each.
@@ -26,7 +27,7 @@ pub struct Paired {
 }
 
 /// The scale and zero point of a node that quantizes or dequantizes, if it has one of each.
-fn quantization_of(graph: &Graph, node: &Node) -> Option<Quantization> {
+pub(super) fn quantization_of(graph: &Graph, node: &Node) -> Option<Quantization> {
     if !matches!(node.op, Prim::Quantize(_) | Prim::Dequantize(_)) {
         return None;
     }
@@ -82,19 +83,48 @@ pub struct Pair<'a> {
     /// The second model's last outputs. Where it takes state as an input, they hold the next.
     last_outputs: Named,
     pub(super) placement: Placement,
+    /// A sentence for each thing that was assumed to make the models' ports fit.
+    assumptions: RefCell<Vec<String>>,
+    /// Whether an input had to be given in another shape. Outputs may then have another layout too.
+    has_other_layout: Cell<bool>,
 }
 
 impl<'a> Pair<'a> {
     pub fn new(first: &'a Model, second: &'a Model, accelerator: Option<Rc<dyn Accelerator>>) -> Self {
         let runners = [first.literal_runner(accelerator.clone()), second.runner(accelerator.clone())];
-        Self { models: [first, second], runners, accelerator, last_outputs: vec![], placement: Placement::default() }
+        Self {
+            models: [first, second],
+            runners,
+            accelerator,
+            last_outputs: vec![],
+            placement: Placement::default(),
+            assumptions: RefCell::default(),
+            has_other_layout: Cell::new(false),
+        }
+    }
+
+    /// What has been assumed so far to make the models' inputs and outputs fit, as sentences.
+    pub(super) fn assumptions(&self) -> Vec<String> {
+        self.assumptions.borrow().clone()
+    }
+
+    fn assume(&self, sentence: String) {
+        let mut assumptions = self.assumptions.borrow_mut();
+        if !assumptions.contains(&sentence) {
+            assumptions.push(sentence);
+        }
     }
 
     /// A port's name as the second model's format writes it.
     fn name_in_second(&self, name: &str) -> String {
-        match self.models[SECOND].format().target() {
-            Some(target) => target.port_name(name),
-            None => name.into(),
+        self.models[SECOND].written_name(name)
+    }
+
+    /// Notes that two ports were taken for each other, unless their names say so.
+    fn note_names(&self, kind: &str, name: &str, other_name: &str) {
+        if other_name != name && other_name != self.name_in_second(name) {
+            let second = &self.models[SECOND].name;
+            self.assume(format!("The {kind} \"{name}\" was taken to be \"{other_name}\" of {second}."));
         }
     }
 
@@ -137,22 +167,53 @@ impl<'a> Pair<'a> {
 
     /// The first model's inputs, as each model takes them.
     pub fn inputs(&self, inputs: &[(String, Tensor)]) -> Result<[Named; 2]> {
-        let mut second_inputs = self.in_second_layout(self.models[FIRST].lowered.graph.given_inputs(), inputs)?;
+        let [first, second] = self.models;
+        let counterparts = first.inputs_in(second);
+        let mut second_inputs = Vec::new();
+        for (name, tensor) in self.in_second_layout(first.lowered.graph.given_inputs(), inputs)? {
+            let position = first.lowered.inputs.iter().position(|port| port.name == name);
+            second_inputs.push(match position.and_then(|position| counterparts[position]) {
+                Some(port) => (port.name.clone(), self.fitted(&name, tensor, port)?),
+                None => (self.name_in_second(&name), tensor),
+            });
+        }
         for (state, contents) in self.runners[FIRST].contents()? {
             if self.is_shared(state) {
-                let carried = self.counterpart(&self.last_outputs, &state.next_name());
-                second_inputs.push((state.name.clone(), carried.cloned().unwrap_or(contents)));
-            }
-        }
-        for (name, tensor) in &mut second_inputs {
-            match input_quantization(&self.models[SECOND].lowered.graph, name) {
-                Some(quantization) if tensor.dtype().is_float() => {
-                    *tensor = quantize_tensor(tensor.cast(DType::F32)?, &quantization)?;
-                }
-                _ => *name = self.name_in_second(name),
+                let carried = self.counterpart(&self.last_outputs, &state.next_name()).cloned().unwrap_or(contents);
+                let name = self.name_in_second(&state.name);
+                let quantization = input_quantization(&second.lowered.graph, &name);
+                let dtype = carried.dtype();
+                second_inputs.push((name, ports::in_type(carried, dtype, [None, quantization])?));
             }
         }
         Ok([inputs.to_vec(), second_inputs])
+    }
+
+    /// The first model's input `name`, in the shape and the type of the second model's `port`.
+    fn fitted(&self, name: &str, mut tensor: Tensor, port: &source::Port) -> Result<Tensor> {
+        let [first, second] = self.models;
+        self.note_names("input", name, &port.name);
+        if let Some(dims) = ports::dims_of(second, port) {
+            let shaped = ports::in_shape(&tensor, dims)?;
+            if shaped.shape() != tensor.shape() {
+                self.has_other_layout.set(true);
+                self.assume(format!("For {}, the input \"{name}\" was rearranged to {}.", second.name, list(dims)));
+            }
+            tensor = shaped;
+        }
+        let given = input_quantization(&first.lowered.graph, name);
+        let wanted = input_quantization(&second.lowered.graph, &port.name);
+        let dtype = second.lowered.values[port.value.0].dtype.unwrap_or(tensor.dtype());
+        let has_scale = (given.is_some() && dtype.is_float()) || (wanted.is_some() && tensor.dtype().is_float());
+        if given.is_some() && wanted.is_some() && given != wanted {
+            self.assume(format!(
+                "For {}, the input \"{name}\" was quantized anew, with that model's scale.",
+                second.name
+            ));
+        } else if dtype != tensor.dtype() && !has_scale {
+            self.assume(format!("For {}, the input \"{name}\" was cast to {dtype}.", second.name));
+        }
+        ports::in_type(tensor, dtype, [given, wanted])
     }
 
     /// The same for a first run, whatever has run since.
@@ -192,18 +253,49 @@ impl<'a> Pair<'a> {
                 expected_outputs.push((shared.next_name(), contents.clone()));
             }
         }
+        let names: Vec<&str> = expected_outputs.iter().map(|(name, _)| name.as_str()).collect();
+        let other_names: Vec<&str> = second_outputs.iter().map(|(name, _)| name.as_str()).collect();
+        let positions = ports::counterparts(&names, &other_names, &|name| self.name_in_second(name));
+        let mut left: Vec<usize> = (0..other_names.len()).filter(|&other| !positions.contains(&Some(other))).collect();
         let mut pairs = Vec::new();
-        for (name, expected) in expected_outputs {
-            let Some(mut actual) = self.counterpart(second_outputs, &name).cloned() else {
-                return Err(invalid!("{} has no output \"{name}\"", second.name));
+        for (expected, position) in expected_outputs.iter().zip(positions) {
+            let (name, _) = expected;
+            let position = match position {
+                Some(position) => position,
+                None if names.len() <= other_names.len() => {
+                    left.remove(self.nearest_output(expected, second_outputs, &left)?)
+                }
+                None => return Err(invalid!("{} has no output \"{name}\"", second.name)),
             };
-            if expected.dtype().is_float()
-                && let Some(quantization) = output_quantization(&second.lowered.graph, &name)
-            {
-                actual = dequantize_tensor(actual, &quantization)?.cast(expected.dtype())?;
-            }
-            pairs.push(Paired { name, expected, actual });
+            self.note_names("output", name, other_names[position]);
+            pairs.push(self.pair_outputs(expected, &second_outputs[position])?);
         }
         Ok(pairs)
+    }
+
+    /// Which of the second model's outputs at the positions `left` is nearest to `expected`. Converters number outputs
+    /// in any order, so where names do not tell, values do.
+    fn nearest_output(&self, expected: &(String, Tensor), outputs: &Named, left: &[usize]) -> Result<usize> {
+        let mut distances = Vec::new();
+        for &position in left {
+            let Paired { expected, actual, .. } = self.pair_outputs(expected, &outputs[position])?;
+            distances.push(ports::distance(&expected, &actual));
+        }
+        let nearest = (0..left.len()).min_by(|&a, &b| distances[a].total_cmp(&distances[b]));
+        nearest.ok_or_else(|| invalid!("{} has no output \"{}\"", self.models[SECOND].name, expected.0))
+    }
+
+    fn pair_outputs(
+        &self,
+        (name, expected): &(String, Tensor),
+        (other_name, actual): &(String, Tensor),
+    ) -> Result<Paired> {
+        let [first, second] = self.models.map(|model| &model.lowered.graph);
+        let quantizations = [output_quantization(first, name), output_quantization(second, other_name)];
+        let [mut expected, actual] = ports::in_common_type([expected.clone(), actual.clone()], quantizations)?;
+        if self.has_other_layout.get() {
+            expected = ports::in_nearest_layout(&expected, &actual)?;
+        }
+        Ok(Paired { name: name.clone(), expected, actual })
     }
 }

@@ -41,9 +41,13 @@ impl Model {
         runtimes: [&dyn Runtime; 2],
         progress: &dyn Fn(f32),
     ) -> Result<Check> {
-        let mut in_runtimes = RuntimeCheck { models: [self, other], runtimes, runs: vec![], differing_inputs: None };
-        let mut judge = Judge::new([self, other], None);
-        self.judged(&mut judge, other, inputs, &mut |judge, first| in_runtimes.examine(judge, first), progress).await?;
+        let (model, notes) = self.to_compare_with(other, inputs.is_some())?;
+        let mut in_runtimes = RuntimeCheck { models: [&model, other], runtimes, runs: vec![], differing_inputs: None };
+        let mut judge = Judge::new([&model, other], None);
+        judge.check.notes = notes;
+        model
+            .judged(&mut judge, other, inputs, &mut |judge, first| in_runtimes.examine(judge, first), progress)
+            .await?;
         let mut check = judge.finish();
         if let Some(inputs) = &in_runtimes.differing_inputs {
             in_runtimes.name_first_nodes(inputs, &mut check).await;

@@ -83,9 +83,11 @@ impl<'a> Search<'a> {
         let sizes: Vec<Rc<Graph>> = model.sample_graphs()?.into_iter().map(Rc::new).collect();
         let ports = sizes[0].given_inputs();
         let plain = |sized: &Rc<Graph>| InputPlan { sized: sized.clone(), spreads: vec![Spread::Plain; ports.len()] };
+        let counterparts = model.inputs_in(other);
         let range = |port: &Port| {
             let is_float = sizes[0].ty(port.value).dtype.is_float();
-            if is_float { input_range(&other.lowered.graph, &port.name) } else { None }
+            let position = model.lowered.inputs.iter().position(|input| input.name == port.name)?;
+            input_range(&other.lowered.graph, &counterparts[position].filter(|_| is_float)?.name)
         };
         let mut search = Self {
             model,

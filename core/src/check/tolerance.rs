@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use tensorlathe_ir::prim::Prim;
+use tensorlathe_ir::prim::{Prim, Unary};
 use tensorlathe_ir::{Constant, DType, Graph, Node, Tensor};
 use tensorlathe_passes::{any_node, quantized};
 
@@ -31,7 +31,7 @@ pub enum Precision {
     Half,
     /// The first model rounds what it computes to integers. The last bit of a sum then decides a whole step.
     Quantized,
-    /// The second model rounds values or weights that the first does not.
+    /// One model rounds values or weights that the other does not.
     Lossy,
 }
 
@@ -45,7 +45,7 @@ impl Precision {
                 !second.rounds() && first.computes_in_halves() && !quantized::is_quantized(&second.lowered.graph);
             if are_both_half { Self::Half } else { Self::Lossy }
         } else if first.rounds() {
-            Self::Quantized
+            if second.rounds() || second.rounds_by_arithmetic() { Self::Quantized } else { Self::Lossy }
         } else if first.computes_in_halves() {
             Self::Half
         } else {
@@ -106,6 +106,11 @@ impl Model {
     /// Whether it quantizes what it computes.
     fn rounds(&self) -> bool {
         any_node(&self.lowered.graph, &|_, node| matches!(node.op, Prim::Quantize(_)))
+    }
+
+    /// Whether it may hold quantization as arithmetic, as a format without quantized types does.
+    fn rounds_by_arithmetic(&self) -> bool {
+        any_node(&self.lowered.graph, &|_, node| matches!(node.op, Prim::Unary(Unary::Round | Unary::Floor)))
     }
 
     /// Whether any op gives 16-bit floats.

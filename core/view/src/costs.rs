@@ -90,7 +90,7 @@ impl Inspection {
 }
 
 impl TotalCosts {
-    fn of(model: &Model) -> Self {
+    pub fn of(model: &Model) -> Self {
         let total = direct_costs(&Outline::new(model)).into_iter().fold(Cost::default(), merged);
         let figure = |measure: Measure| total[measure as usize] as u64;
         let mut free_sizes = Vec::new();

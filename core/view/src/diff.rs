@@ -1,14 +1,11 @@
-//! Says what differs between two models.
-//!
-//! Two formats express the same work differently, so between them nodes are linked, and only ports compare.
+//! Says what differs between two models: `matching` pairs their items, and `diff_changes` compares each pair.
 
 use serde::{Deserialize, Serialize};
-use tensorlathe_format::source::{Attr, Node, Size};
-use tensorlathe_ir::Constant;
 
-use crate::outline::{Item, Kind, Outline};
-use crate::text::shortened;
-use crate::{Listing, View, matching, weights};
+use crate::diff_changes::Changes;
+use crate::matching::Matching;
+use crate::outline::{Kind, Outline};
+use crate::{Listing, View};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -31,104 +28,21 @@ pub struct Difference {
     pub items: [Option<usize>; 2],
 }
 
+/// Two nodes or ports that have been matched, whether they differ or not. Each array has an entry for each model.
+pub struct MatchedPair {
+    pub items: [usize; 2],
+    /// The nodes beside each whose work the other has taken in, such as a batch norm.
+    pub fused: [Vec<usize>; 2],
+}
+
 pub struct Diff {
-    /// For each item of each model, its match in the other.
+    /// For each item of each model, its match in the other. That of a fused node is the node that has taken it in.
     pub links: [Vec<Option<usize>>; 2],
     pub differences: Vec<Difference>,
-    /// How many nodes and ports have each `Status`.
+    /// How many nodes and ports have each `Status`. Fused nodes are not among them.
     pub counts: [usize; 4],
+    pub pairs: Vec<MatchedPair>,
     pub is_same_format: bool,
-}
-
-/// One of a matched pair of items.
-#[derive(Clone, Copy)]
-struct Side<'a> {
-    outline: &'a Outline,
-    item: &'a Item,
-}
-
-impl<'a> Side<'a> {
-    /// A port's type. A free dimension's name is no part of the type in every format, so it counts only within one.
-    fn port_type(self, is_same_format: bool) -> Option<String> {
-        let flow = self.item.outputs.first().or(self.item.inputs.first())?;
-        let mut info = self.outline.info(*flow);
-        for size in info.shape.iter_mut().flatten() {
-            if !is_same_format && matches!(size, Size::Named(_)) {
-                *size = Size::Unknown;
-            }
-        }
-        Some(info.type_text())
-    }
-
-    /// What there is to compare of an input. All of it is `None` if the node has fewer.
-    fn input(self, position: usize) -> Input<'a> {
-        let outline = self.outline;
-        let Some(&flow) = self.item.inputs.get(position) else { return Input::default() };
-        let value = outline.value(flow);
-        let producer = outline.flows[flow].producer;
-        let position_among_outputs =
-            |item: usize| outline.items[item].outputs.iter().position(|&output| output == flow);
-        Input {
-            name: Some(value.name.clone()),
-            weight: outline.constant(flow).map(|constant| (constant, outline.label(flow))),
-            producer,
-            producer_output: producer.and_then(position_among_outputs),
-            quantization: value.quantization.as_ref().map(ToString::to_string),
-        }
-    }
-}
-
-#[derive(Default)]
-struct Input<'a> {
-    name: Option<String>,
-    /// Its elements, and its type as text.
-    weight: Option<(&'a Constant, &'a str)>,
-    producer: Option<usize>,
-    /// Which of the producer's outputs it is.
-    producer_output: Option<usize>,
-    quantization: Option<String>,
-}
-
-/// A line such as `axis: 1 → 2`, if the two differ.
-fn changed(what: &str, old: Option<String>, new: Option<String>) -> Option<String> {
-    if old == new {
-        return None;
-    }
-    let shown = |text: Option<String>| shortened(text.as_deref().unwrap_or("nothing")).into_owned();
-    Some(format!("{what}: {} → {}", shown(old), shown(new)))
-}
-
-/// Attributes whose names start with an underscore are private, and do not count.
-fn attribute_changes(old: &Node, new: &Node) -> Vec<String> {
-    let added = new.attrs.iter().filter(|(name, _)| old.attr(name).is_none());
-    let mut changes = vec![];
-    for (name, _) in old.attrs.iter().chain(added).filter(|(name, _)| !name.starts_with('_')) {
-        changes.extend(match (old.attr(name), new.attr(name)) {
-            (Some(Attr::Tensor(a)), Some(Attr::Tensor(b))) if a.ty() == b.ty() => {
-                distance(a, b).map(|text| format!("{name}: {text}"))
-            }
-            (a, b) => changed(name, a.map(Attr::to_string), b.map(Attr::to_string)),
-        });
-    }
-    changes
-}
-
-/// How far apart two weights of one type are, if they differ.
-fn distance(a: &Constant, b: &Constant) -> Option<String> {
-    let a = a.tensor().ok()?;
-    let b = b.tensor().ok()?;
-    if a.bytes() == b.bytes() {
-        return None;
-    }
-    let mut count = 0;
-    let mut most = 0.0;
-    for (x, y) in weights::numbers(&a).zip(weights::numbers(&b)) {
-        if x.to_bits() != y.to_bits() {
-            count += 1;
-            most = (x - y).abs().max(most);
-        }
-    }
-    Some(format!("{count} of {} elements differ, by at most {most:.3e}", a.count()))
 }
 
 /// The nodes and ports.
@@ -144,23 +58,36 @@ fn op_of(outline: &Outline, item: usize) -> &str {
     }
 }
 
+impl View {
+    /// An item's name and op.
+    pub fn name_and_op(&self, item: usize) -> [&str; 2] {
+        [&self.outline.items[item].name, op_of(&self.outline, item)]
+    }
+}
+
 impl Diff {
     #[inline(never)]
     pub fn new(first: &View, second: &View) -> Self {
         let old = &first.outline;
         let new = &second.outline;
         let sides = [old, new];
-        let is_same_format = std::ptr::eq(old.model.dialect(), new.model.dialect());
-        let links = matching::links(sides, is_same_format);
-        let mut diff = Self { links, differences: vec![], counts: [0; 4], is_same_format };
-        for item in leaves(old) {
+        let matching = Matching::new(sides);
+        let mut changes = Changes::new(&matching);
+        let links = [0, 1].map(|side| {
+            (0..sides[side].items.len()).map(|item| matching.links[side][matching.head(side, item)?]).collect()
+        });
+        let is_same_format = matching.is_same_format;
+        let mut diff = Self { links, differences: vec![], counts: [0; 4], pairs: vec![], is_same_format };
+        for item in leaves(old).filter(|&item| matching.hosts[0][item].is_none()) {
             let Some(other) = diff.links[0][item] else {
                 diff.record(sides, Status::Removed, op_of(old, item), [Some(item), None], vec![]);
                 continue;
             };
-            let changes = diff.changes(sides, [item, other]);
-            let status = if changes.is_empty() { Status::Same } else { Status::Changed };
-            diff.record(sides, status, op_of(old, item), [Some(item), Some(other)], changes);
+            let items = [item, other];
+            let lines = changes.of(items);
+            let status = if lines.is_empty() { Status::Same } else { Status::Changed };
+            diff.record(sides, status, op_of(old, item), items.map(Some), lines);
+            diff.pairs.push(MatchedPair { items, fused: [0, 1].map(|side| changes.fused(side, items[side]).to_vec()) });
         }
         for item in leaves(new) {
             if diff.links[1][item].is_none() {
@@ -168,6 +95,11 @@ impl Diff {
             }
         }
         diff
+    }
+
+    /// How many nodes of both models the other has fused into another node.
+    pub fn fused_count(&self) -> usize {
+        self.pairs.iter().flat_map(|pair| &pair.fused).map(Vec::len).sum()
     }
 
     /// Counts an item, and lists it unless it is the same.
@@ -188,65 +120,15 @@ impl Diff {
         }
     }
 
-    /// What differs between a matched pair, a line for each thing.
-    fn changes(&self, sides: [&Outline; 2], pair: [usize; 2]) -> Vec<String> {
-        let [old, new] = [0, 1].map(|side| Side { outline: sides[side], item: &sides[side].items[pair[side]] });
-        let (Some(old_node), Some(new_node)) = (sides[0].node(pair[0]), sides[1].node(pair[1])) else {
-            return self.port_changes(old, new);
-        };
-        let mut changes = vec![];
-        if !self.is_same_format {
-            return changes;
-        }
-        changes.extend(changed("op", Some(old.item.title.clone()), Some(new.item.title.clone())));
-        changes.extend(attribute_changes(old_node, new_node));
-        for position in 0..old.item.inputs.len().max(new.item.inputs.len()) {
-            let what = format!("input {position}");
-            let old_input = old.input(position);
-            let new_input = new.input(position);
-            changes.extend(self.input_change(&what, &old_input, &new_input));
-            changes.extend(changed(&format!("{what}'s quantization"), old_input.quantization, new_input.quantization));
-        }
-        changes
-    }
-
-    fn port_changes(&self, old: Side, new: Side) -> Vec<String> {
-        let mut changes = vec![];
-        let is_of_main_graph = old.item.depth == 1;
-        if is_of_main_graph {
-            let name = |side: Side| Some(side.item.name.trim_end_matches(":0").to_string());
-            changes.extend(changed("name", name(old), name(new)));
-        }
-        changes.extend(changed("type", old.port_type(self.is_same_format), new.port_type(self.is_same_format)));
-        changes
-    }
-
-    /// Weights compare by their elements, and other inputs by where they come from.
-    fn input_change(&self, what: &str, old: &Input, new: &Input) -> Option<String> {
-        if let Some((old_weight, old_type)) = old.weight
-            && let Some((new_weight, new_type)) = new.weight
-        {
-            if old_weight.ty() != new_weight.ty() {
-                return changed(&format!("weight {what}"), Some(old_type.into()), Some(new_type.into()));
-            }
-            return distance(old_weight, new_weight).map(|text| format!("weight {what}: {text}"));
-        }
-        let do_producers_match = match (old.producer, new.producer) {
-            (Some(old_producer), Some(new_producer)) => self.links[0][old_producer] == Some(new_producer),
-            (None, None) => true,
-            _ => false,
-        };
-        if do_producers_match && old.producer_output == new.producer_output {
-            return None;
-        }
-        changed(what, old.name.clone(), new.name.clone()).or_else(|| Some(format!("{what} comes from another node")))
-    }
-
     #[inline(never)]
     pub fn summary(&self) -> String {
         let [same, changed, removed, added] = self.counts;
         let kept = if self.is_same_format { "same" } else { "linked" };
-        format!("{same} {kept}, {changed} changed, {removed} removed, {added} added")
+        let fused = match self.fused_count() {
+            0 => String::new(),
+            count => format!(", {count} fused"),
+        };
+        format!("{same} {kept}, {changed} changed, {removed} removed, {added} added{fused}")
     }
 
     /// A page of the differences.
@@ -277,7 +159,9 @@ impl Diff {
     pub fn counterparts(&self, side: usize, view: &View) -> Vec<u32> {
         let links = &self.links[side];
         let mut counterparts: Vec<u32> = links.iter().map(|link| link.unwrap_or(0) as u32).collect();
-        for item in (1..links.len()).rev().filter(|&item| links[item].is_none()) {
+        let first_layer = view.outline.first_layer;
+        // Each group comes after its members.
+        for item in (1..first_layer).rev().chain(first_layer..links.len()).filter(|&item| links[item].is_none()) {
             let mut of_members = view.outline.items[item].children.iter().map(|&child| counterparts[child]);
             counterparts[item] = of_members.find(|&counterpart| counterpart > 0).unwrap_or(0);
         }

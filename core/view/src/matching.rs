@@ -1,41 +1,108 @@
-//! Matches the items of two models: by name, then by having the same weights, and then by their place beside items
-//! that have matched.
+//! Matches the items of two models.
+//!
+//! Convolutions and matmuls go by their weights, which survive fusion, quantization and a change of format. Other items go by
+//! name, by having the same weights, and by their place beside items that have matched.
 
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
+use tensorlathe_core::products::{Evidence, Pairing, Product, pairings, products};
+use tensorlathe_ir::DType;
+use tensorlathe_ir::prim::Prim;
+
 use crate::Family;
+use crate::matching_effects::{OTHER, PRODUCT, Work};
 use crate::outline::{Kind, Outline};
 
 /// Only a constant with more elements than this tells which node it belongs to.
 const LARGEST_COMMON_CONSTANT: u64 = 8;
+/// A neighbour is sought past at most this many light nodes.
+pub const LONGEST_CHAIN: usize = 12;
 
-/// For each item of each side, its match on the other.
-#[inline(never)]
-pub fn links(sides: [&Outline; 2], is_same_format: bool) -> [Vec<Option<usize>>; 2] {
-    let links = sides.map(|outline| vec![None; outline.items.len()]);
-    let mut matcher = Matcher { sides, links, pending: vec![], is_same_format };
+/// Which items of two models belong together. Each vector has an entry for each item of its side.
+pub struct Matching<'a> {
+    pub work: [Work<'a>; 2],
+    /// Each item's match on the other side.
+    pub links: [Vec<Option<usize>>; 2],
+    /// For a node that the other side has fused into another, that other node's match on this side.
+    pub hosts: [Vec<Option<usize>>; 2],
+    /// What is known of each convolution or matmul that has been paired as one.
+    pub layers: [Vec<Option<Layer>>; 2],
+    pub is_same_format: bool,
+    /// Pairs whose neighbours are still to be looked at.
+    pending: Vec<[usize; 2]>,
+}
 
-    // Numbered names shift when a node is added, so a name counts for more if the op agrees.
-    matcher.pair_by(|outline, item| Some((&outline.items[item].name, op_key(outline, item, is_same_format))));
-    if is_same_format {
-        matcher.pair_by(hash_of_weights);
-    } else {
-        matcher.pair_by(|outline, item| Some((stem(&outline.items[item].name), op_key(outline, item, is_same_format))));
+/// A node's convolution or matmul, beside its counterpart.
+#[derive(Clone, Copy)]
+pub struct Layer {
+    /// The element type that its weights are stored in.
+    pub dtype: Option<DType>,
+    pub has_equal_weights: bool,
+    /// Whether its weights have nothing to do with its counterpart's.
+    pub has_unrelated_weights: bool,
+    /// Whether both give as many elements.
+    pub gives_as_much: bool,
+}
+
+impl<'a> Matching<'a> {
+    #[inline(never)]
+    pub fn new(sides: [&'a Outline; 2]) -> Self {
+        let mut matching = Self {
+            work: sides.map(Work::new),
+            links: sides.map(|outline| vec![None; outline.items.len()]),
+            hosts: sides.map(|outline| vec![None; outline.items.len()]),
+            layers: sides.map(|outline| vec![None; outline.items.len()]),
+            is_same_format: std::ptr::eq(sides[0].model.dialect(), sides[1].model.dialect()),
+            pending: vec![],
+        };
+        matching.match_all();
+        matching
     }
-    matcher.spread(Spread::SameOp);
 
-    // Weaker evidence: the name alone, the name of the first result, and being the only input or output left.
-    matcher.pair_by(|outline, item| Some(outline.items[item].name.trim_end_matches(":0")));
-    matcher.pair_by(|outline, item| Some(&outline.value(*outline.items[item].outputs.first()?).name));
-    matcher.pair_by(|outline, item| outline.items[item].is_port().then_some(()));
-    matcher.spread(Spread::SameOp);
+    /// Goes from the strongest evidence to the weakest.
+    fn match_all(&mut self) {
+        let products = self.work.each_ref().map(|work| products(&work.outline.model.lowered));
+        let pairings = pairings([&products[0], &products[1]]);
+        let pair_products = |matching: &mut Self, evidence: &[Evidence]| {
+            for pairing in pairings.iter().filter(|pairing| evidence.contains(&pairing.evidence)) {
+                matching.pair_products(&products, pairing);
+            }
+        };
+        pair_products(self, &[Evidence::UniqueWeights]);
 
-    if is_same_format {
-        matcher.pending = matcher.links[0].iter().enumerate().filter_map(|(a, &b)| Some([a, b?])).collect();
-        matcher.spread(Spread::SameOpOrSole);
+        // Numbered names shift when a node is added, so a name counts for more if the op agrees.
+        if self.is_same_format {
+            self.pair_by(|matching, side, item| Some((matching.name(side, item), matching.op_key(side, item))));
+        }
+        pair_products(self, &[Evidence::SharedWeights]);
+        if self.is_same_format {
+            self.pair_by(|matching, side, item| hash_of_weights(matching.work[side].outline, item));
+        } else {
+            self.pair_by(|matching, side, item| Some((stem(matching.name(side, item)), matching.op_key(side, item))));
+        }
+        self.spread(Spread::SameOp);
+        pair_products(self, &[Evidence::Order, Evidence::OrderDespiteWeights]);
+        self.spread(Spread::SameOp);
+        self.spread_from_all(Spread::PastLightNodes);
+
+        // Being the only input or output left, the name alone, and the name of the first result.
+        self.pair_by(|matching, side, item| matching.work[side].outline.items[item].is_port().then_some(()));
+        self.spread(Spread::PastLightNodes);
+        for pairing in &pairings {
+            self.note_layer(&products, pairing);
+        }
+        self.find_fused();
+        self.pair_by(|matching, side, item| Some(matching.name(side, item).trim_end_matches(":0")));
+        self.pair_by(|matching, side, item| {
+            let outline = matching.work[side].outline;
+            Some(&outline.value(*outline.items[item].outputs.first()?).name)
+        });
+        self.spread(Spread::SameOp);
+        if self.is_same_format {
+            self.spread_from_all(Spread::SameOpOrSole);
+        }
     }
-    matcher.links
 }
 
 /// Which unmatched neighbours of a matched pair are paired in turn.
@@ -43,6 +110,8 @@ pub fn links(sides: [&Outline; 2], is_same_format: bool) -> [Vec<Option<usize>>;
 enum Spread {
     /// Those of one op, in order.
     SameOp,
+    /// The same, where a light node that has no match also stands for its neighbours.
+    PastLightNodes,
     /// Also the only ones on each side, whatever their ops.
     SameOpOrSole,
 }
@@ -59,16 +128,10 @@ enum Relation {
 #[derive(PartialEq, Eq, Hash)]
 enum OpKey<'a> {
     Name(&'a str),
-    /// Formats name their ops differently, so between two of them only the families compare.
+    /// Formats name their ops differently, so between two of them it is the main work that compares.
+    Work(u32),
+    /// Where that is not known, the family does.
     Family(usize),
-}
-
-struct Matcher<'a> {
-    sides: [&'a Outline; 2],
-    links: [Vec<Option<usize>>; 2],
-    /// Pairs whose neighbours are still to be looked at.
-    pending: Vec<[usize; 2]>,
-    is_same_format: bool,
 }
 
 /// Tells ports from nodes, and each kind of port from the other.
@@ -76,25 +139,88 @@ fn class(outline: &Outline, item: usize) -> std::mem::Discriminant<Kind> {
     std::mem::discriminant(&outline.items[item].kind)
 }
 
-impl<'a> Matcher<'a> {
+impl<'a> Matching<'a> {
+    fn name(&self, side: usize, item: usize) -> &'a str {
+        &self.work[side].outline.items[item].name
+    }
+
+    /// `None` for a port or a group.
+    fn op_key(&self, side: usize, item: usize) -> Option<OpKey<'a>> {
+        let work = &self.work[side];
+        let op = work.outline.node(item)?.op.as_str();
+        Some(match work.effects[item] {
+            _ if self.is_same_format => OpKey::Name(op),
+            effects if effects & PRODUCT != 0 => OpKey::Work(PRODUCT.trailing_zeros()),
+            effects if effects == 0 || effects & OTHER != 0 => OpKey::Family(Family::of(op) as usize),
+            effects => OpKey::Work(effects.trailing_zeros()),
+        })
+    }
+
+    fn is_unmatched(&self, side: usize, item: usize) -> bool {
+        self.head(side, item).is_none()
+    }
+
     /// Matches an item of the first side with one of the second, if both are unmatched and of one class.
     fn pair(&mut self, a: usize, b: usize) {
-        let are_unmatched = self.links[0][a].is_none() && self.links[1][b].is_none();
-        if are_unmatched && class(self.sides[0], a) == class(self.sides[1], b) {
+        let are_unmatched = self.is_unmatched(0, a) && self.is_unmatched(1, b);
+        if are_unmatched && class(self.work[0].outline, a) == class(self.work[1].outline, b) {
             self.links[0][a] = Some(b);
             self.links[1][b] = Some(a);
             self.pending.push([a, b]);
         }
     }
 
+    /// The nodes that two products come from.
+    fn items_of(&self, products: &[Vec<Product>; 2], pairing: &Pairing) -> Option<[usize; 2]> {
+        let item =
+            |side: usize| self.work[side].items.get(&*products[side][pairing.products[side]].node.origin).copied();
+        Some([item(0)?, item(1)?])
+    }
+
+    /// One node may hold several products, as a separable convolution does. It then hosts the nodes of all but the first.
+    fn pair_products(&mut self, products: &[Vec<Product>; 2], pairing: &Pairing) {
+        let Some(items) = self.items_of(products, pairing) else { return };
+        self.pair(items[0], items[1]);
+        for side in [0, 1] {
+            let other = 1 - side;
+            let holds_several = self.layers[other][items[other]].is_some();
+            if holds_several && self.is_unmatched(side, items[side]) {
+                self.hosts[side][items[side]] = self.links[other][items[other]];
+            }
+        }
+        self.note_layer(products, pairing);
+    }
+
+    /// Keeps what is known of two products, if their nodes are matched with each other.
+    fn note_layer(&mut self, products: &[Vec<Product>; 2], pairing: &Pairing) {
+        let Some(items) = self.items_of(products, pairing).filter(|&[a, b]| self.links[0][a] == Some(b)) else {
+            return;
+        };
+        let pair = [0, 1].map(|side| &products[side][pairing.products[side]]);
+        // A dense layer may have too few columns to tell other weights from the same ones in another order.
+        let is_telling = |product: &Product| {
+            !matches!(product.node.op, Prim::MatMul(_))
+                || product.weights.is_some_and(|weights| weights.shows_reordering())
+        };
+        for side in [0, 1] {
+            self.layers[side][items[side]].get_or_insert(Layer {
+                dtype: pair[side].weights.map(|weights| weights.stored_dtype()),
+                has_equal_weights: pairing.has_equal_weights,
+                has_unrelated_weights: pairing.evidence == Evidence::OrderDespiteWeights && is_telling(pair[side]),
+                gives_as_much: pair[0].gives_as_much_as(pair[1]),
+            });
+        }
+    }
+
     /// Pairs the unmatched items whose key is the same on both sides, and that no other has.
-    fn pair_by<K: Hash + Eq>(&mut self, key: impl Fn(&'a Outline, usize) -> Option<K>) {
+    fn pair_by<K: Hash + Eq>(&mut self, key: impl Fn(&Self, usize, usize) -> Option<K>) {
         // A bucket holds each side's items of one key. They stay in the order of first sight, so the result repeats.
         let mut buckets = Vec::<[Vec<usize>; 2]>::new();
         let mut bucket_of = HashMap::<_, usize>::new();
-        for (side, outline) in self.sides.into_iter().enumerate() {
-            for item in (1..outline.items.len()).filter(|&item| self.links[side][item].is_none()) {
-                let Some(key) = key(outline, item) else { continue };
+        for side in [0, 1] {
+            let outline = self.work[side].outline;
+            for item in (1..outline.first_layer).filter(|&item| self.is_unmatched(side, item)) {
+                let Some(key) = key(self, side, item) else { continue };
                 let bucket = *bucket_of.entry((class(outline, item), key)).or_insert(buckets.len());
                 if bucket == buckets.len() {
                     buckets.push(Default::default());
@@ -115,12 +241,17 @@ impl<'a> Matcher<'a> {
         }
     }
 
+    fn spread_from_all(&mut self, spread: Spread) {
+        self.pending = self.links[0].iter().enumerate().filter_map(|(a, &b)| Some([a, b?])).collect();
+        self.spread(spread);
+    }
+
     /// Pairs the unmatched neighbours of the pending pairs, and then theirs, until none is left.
     fn spread(&mut self, spread: Spread) {
         while let Some([a, b]) = self.pending.pop() {
             for relation in [Relation::Producers, Relation::Consumers, Relation::Members] {
-                let first = self.unmatched_neighbours(0, a, relation);
-                let second = self.unmatched_neighbours(1, b, relation);
+                let first = self.unmatched_neighbours(0, a, relation, spread);
+                let second = self.unmatched_neighbours(1, b, relation, spread);
                 if spread == Spread::SameOpOrSole {
                     self.pair_if_sole(&first, &second);
                 }
@@ -129,9 +260,20 @@ impl<'a> Matcher<'a> {
         }
     }
 
-    fn unmatched_neighbours(&self, side: usize, item: usize, relation: Relation) -> Vec<usize> {
-        let mut unmatched = neighbours(self.sides[side], item, relation);
-        unmatched.retain(|&neighbour| self.links[side][neighbour].is_none());
+    /// The nearest come first.
+    fn unmatched_neighbours(&self, side: usize, item: usize, relation: Relation, spread: Spread) -> Vec<usize> {
+        let work = &self.work[side];
+        let mut unmatched = Vec::new();
+        let mut sources = vec![item];
+        for _ in 0..=LONGEST_CHAIN {
+            let start = unmatched.len();
+            for source in sources {
+                let found = neighbours(work.outline, source, relation).into_iter();
+                unmatched.extend(found.filter(|&neighbour| self.is_unmatched(side, neighbour)));
+            }
+            sources = unmatched[start..].to_vec();
+            sources.retain(|&neighbour| spread == Spread::PastLightNodes && work.is_light(neighbour));
+        }
         unmatched
     }
 
@@ -139,20 +281,14 @@ impl<'a> Matcher<'a> {
     fn pair_same_ops(&mut self, first: &[usize], second: &[usize]) {
         let mut candidates = HashMap::<_, Vec<usize>>::new();
         for &b in second.iter().rev() {
-            candidates.entry(op_key(self.sides[1], b, self.is_same_format)).or_default().push(b);
+            candidates.entry(self.op_key(1, b)).or_default().push(b);
         }
         for &a in first {
-            if let Some(b) = candidates.get_mut(&op_key(self.sides[0], a, self.is_same_format)).and_then(Vec::pop) {
+            if let Some(b) = candidates.get_mut(&self.op_key(0, a)).and_then(Vec::pop) {
                 self.pair(a, b);
             }
         }
     }
-}
-
-/// `None` for a port or a group.
-fn op_key(outline: &Outline, item: usize, is_same_format: bool) -> Option<OpKey<'_>> {
-    let op = outline.node(item)?.op.as_str();
-    Some(if is_same_format { OpKey::Name(op) } else { OpKey::Family(Family::of(op) as usize) })
 }
 
 fn neighbours(outline: &Outline, id: usize, relation: Relation) -> Vec<usize> {

@@ -59,8 +59,10 @@ pub const ENGINE_PARTS: &[Listed] = &[
     Listed {
         name: "view-details",
         needs: &["view", "common"],
-        pins: "tensorlathe_view::{costs,devices,diff,matching,weights} tensorlathe_core::model::plan engine::cluster",
+        pins: "tensorlathe_view::{costs,devices,weights} tensorlathe_core::model::plan engine::cluster",
     },
+    Listed { name: "pairing", needs: &["common", "folding"], pins: "tensorlathe_core::products" },
+    Listed { name: "diff", needs: &["view-details", "pairing"], pins: "tensorlathe_view::{diff,matching}" },
     // Folding a matmul takes only this much of the kernels.
     Listed { name: "products", needs: &["folding"], pins: "tensorlathe_cpu::{linear,packed}" },
     Listed { name: "kernels", needs: &["products"], pins: "tensorlathe_cpu::{conv,layers,run::run_task,search}" },
@@ -80,7 +82,7 @@ pub const ENGINE_PARTS: &[Listed] = &[
         needs: &["passes"],
         pins: "tensorlathe_core::convert tensorlathe_format::{draft,raise} engine::convert",
     },
-    Listed { name: "check", needs: &["run"], pins: "tensorlathe_core::{check,model::trace} engine::check" },
+    Listed { name: "check", needs: &["run", "pairing"], pins: "tensorlathe_core::{check,model::trace} engine::check" },
     Listed { name: "autodiff", needs: &["passes"], pins: "tensorlathe_autodiff" },
     Listed {
         name: "data",
