@@ -38,11 +38,11 @@ def test_float16_is_used_only_when_asked(tmp_path):
 def test_the_page_lists_and_colours_the_times(device, app, tmp_path):
     body = "a = MatMul(x, k) b = Softmax(a) y = ReduceMax(b)"
     app.open(Graph("float[256,512] x", body, {"k": [512, 512]}).case(tmp_path).model)
-    app.button(name="Run").click()
+    app.view_of_run("Profile")
     app.button(name=f"Time on the {device}").click()
     expect(app.panel("Profile")).to_contain_text(f"ms on the {device}", timeout=browser.PATIENCE_MS)
     rows = [row.split("\t") for row in app.panel("Profile").locator("tbody tr").all_inner_texts()]
-    assert {row[0].strip(): row[1] for row in rows} == dict.fromkeys(["MatMul", "Softmax", "ReduceMax"], device)
+    assert {row[0].split()[0]: row[1] for row in rows} == dict.fromkeys(["MatMul", "Softmax", "ReduceMax"], device)
     assert sum(float(row[3].rstrip("%")) for row in rows) == pytest.approx(100, abs=0.2)
     expect(app.page.locator(".legend")).to_contain_text("Time")
 

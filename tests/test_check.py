@@ -267,7 +267,7 @@ def test_the_page_tells_of_an_inconclusive_check(app, tmp_path):
     app.open(saved(tmp_path / "silent.onnx", "float[8] x", "a = Sub(x, far) y = Relu(a)", far=F32(5000)))
     app.convert("TFLite")
     assert app.verdict().startswith("Check inconclusive")
-    assert "There are no weights" in app.page.locator(".verdict").inner_text()
+    assert "There are no weights" in app.page.locator(".verdict").text_content()
 
 
 if corpus.LOCAL:

@@ -92,7 +92,7 @@ def test_obstacles_are_sought_once_they_are_asked_for(visit):
     app = visit.start()
     app.open(SAMPLES / "attention.onnx")
     assert app.texts() and "convert" not in visit.engine_parts()
-    app.button(name="Will every op convert?").click()
+    app.tab("Convert")
     expect(app.panel("Convert")).to_contain_text("Every op converts to TFLite.")
 
 

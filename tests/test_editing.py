@@ -44,7 +44,7 @@ def converted(app, target, folder):
     assert app.verdict().startswith("Check passed")
     (downloads := folder / "downloads").mkdir(exist_ok=True)
     result = app.download(downloads)
-    line = app.page.locator(".command").inner_text()
+    line = app.command().inner_text()
     subprocess.run(line.replace("tensorlathe", str(command.BINARY), 1), shell=True, cwd=folder, check=True)
     assert (folder / shlex.split(line)[4]).read_bytes() == result.read_bytes()
     return judge_of(result)
@@ -73,11 +73,13 @@ def test_outputs_names_and_sizes_with_undo(app, source, tmp_path):
     assert_close(result.run({"image": inputs["x"]}), expected)
     for _ in range(4):
         app.canvas().press("Control+z")
-    expect(app.page.locator(".command")).not_to_contain_text("--")
+    expect(app.command()).not_to_contain_text("--")
     expect(app.button(name="Undo")).to_be_disabled()
     app.button(name="Redo").click()
+    app.tab("Model")
     app.button(name="Remove y").click()
-    expect(app.page.locator(".command")).to_contain_text(re.compile("--outputs r0$"))
+    app.tab("Convert")
+    expect(app.command()).to_contain_text(re.compile("--outputs r0$"))
 
 
 def test_extracting_a_dragged_region_and_a_group(app, source, tmp_path):
@@ -98,14 +100,15 @@ def test_extracting_a_dragged_region_and_a_group(app, source, tmp_path):
     inputs = random_inputs({"b1": [3, 4, 8, 8]})
     assert_close(converted(app, "ONNX", tmp_path).run(inputs), part_of(source, ["b1"], ["g"]).run(inputs))
     app.button(name="Undo").click()
-    app.until(lambda: app.page.locator(".command").inner_text().count("--") == 0)
+    app.until(lambda: app.command().inner_text().count("--") == 0)
     app.find("/block1")
     app.button(name="Extract").click()
-    expect(app.page.locator(".command")).to_contain_text("--inputs b0 --outputs b1")
+    expect(app.command()).to_contain_text("--inputs b0 --outputs b1")
 
 
 def test_options_of_a_conversion(app, source, tmp_path):
-    app.page.get_by_role("radio", name="ONNX").check()
+    app.tab("Convert")
+    app.choose("Target", "ONNX")
     app.page.get_by_text("Options").click()
     app.page.get_by_label("Opset").select_option("21")
     app.page.get_by_label("Image layout").select_option("NHWC")
@@ -113,13 +116,14 @@ def test_options_of_a_conversion(app, source, tmp_path):
     x = random_inputs({"x": [2, 4, 8, 8]})["x"]
     assert onnx.load(result.path).opset_import[0].version == 21
     assert_close(result.run({"x": x.transpose(0, 2, 3, 1)}), judge_of(source).run({"x": x}))
-    app.page.get_by_role("radio", name="TFLite").check()
+    app.choose("Target", "TFLite")
     app.page.get_by_label("Fused LSTM").check()
-    expect(app.page.locator(".command")).to_contain_text(re.compile("tflite' --layout nhwc --fuse-lstm$"))
+    expect(app.command()).to_contain_text(re.compile("tflite' --layout nhwc --fuse-lstm$"))
 
 
 def test_a_decomposition(app, tmp_path):
     app.open(saved(Graph("float[2] x", "y = local.Gate(x, x)").model(), tmp_path / "gate.onnx"))
+    app.tab("Convert")
     expect(app.panel("Convert")).to_contain_text("1 node will not convert")
     (tmp_path / "gate.mlir").write_text(GATE.replace("TYPE", "f32"))
     app.page.get_by_text("Options").click()
@@ -146,7 +150,7 @@ def test_exports(app, tmp_path):
     app.open(saved(model, tmp_path / "odd.onnx"))
     svg = ElementTree.parse(app.saved(tmp_path, lambda: app.menu("Export", "SVG"))).getroot()
     texts = [label.text for label in svg.findall("{*}text")]
-    assert {"x", "y", "block1", markup, "float32[n,4,7,7]"} <= set(texts) and not svg.findall(".//{*}script")
+    assert {"x", "y", "block1", markup, "n×4×7×7"} <= set(texts) and not svg.findall(".//{*}script")
     png = Image.open(app.saved(tmp_path, lambda: app.menu("Export", "PNG"))).convert("RGB")
     assert png.size == (2 * int(svg.get("width")), 2 * int(svg.get("height")))
     for label in svg.findall("{*}text"):

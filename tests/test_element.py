@@ -65,10 +65,13 @@ def test_attributes_events_and_methods(host, page, tmp_path):
     title = page.locator(".title b")
     expect(title).to_have_text("attention.onnx")
     expect(page.locator(".app")).to_have_class(re.compile("dark"))
-    expect(page.locator(".tabs button")).to_have_text(["Model", "Run"])
+    expect(page.locator(".tabs button")).to_have_text(["Model", "Convert", "Run"])
     assert "cursive" not in title.evaluate("element => getComputedStyle(element).fontFamily")
     page.get_by_role("button", name="Convert", exact=True).click()
+    page.get_by_role("button", name="Convert and check").click()
     expect(page.get_by_text("Check passed")).to_be_visible()
+    expect(page.get_by_role("radiogroup", name="Precision")).to_have_count(0)
+    page.get_by_role("button", name="Model", exact=True).click()
     page.get_by_label("Shape of tokens", exact=True).fill("2,5")
     page.keyboard.press("Enter")
     expect(page.get_by_text("float32[2,5,16]")).to_be_visible()
@@ -89,6 +92,21 @@ def test_attributes_events_and_methods(host, page, tmp_path):
     heard = page.evaluate("heard")
     assert [event[0] for event in heard] == ["loaded", "converted", "selected", "converted", "error", "loaded"]
     assert heard[0][1]["inputs"][0]["name"] == "tokens" and heard[2][1]["op"] == node.op_type
+
+
+@pytest.mark.parametrize(
+    ("panels", "tabs", "precisions"),
+    [
+        ("quantize costs", ["Convert", "Costs"], 4),
+        ("convert", ["Convert"], 5),
+        ("model quantize", ["Model", "Convert"], 5),
+    ],
+)
+def test_each_name_of_a_panel(panels, tabs, precisions, host, page):
+    page.goto(host(f'<tensor-lathe src="attention.onnx" panels="{panels}"></tensor-lathe>'))
+    expect(page.locator(".tabs button")).to_have_text(tabs)
+    page.get_by_role("button", name="Convert", exact=True).click()
+    expect(page.get_by_role("radiogroup", name="Precision").get_by_role("radio")).to_have_count(precisions)
 
 
 def test_it_starts_in_view_and_leaves_the_page_its_scrolling_and_keys(host, page):
@@ -165,7 +183,8 @@ def test_firefox(host, tmp_path):
         };
         const work = async () => {
             await element.load("shapes.zip");
-            (await shown("[aria-label=Convert] .primary")).click();
+            (await shown(".tabs button:nth-child(2)")).click();
+            (await shown(".next .primary")).click();
             const [verdict, canvas] = [await shown("[aria-label=Convert] .note"), await shown("canvas.graph")];
             const pixels = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height).data;
             return `${new Set(new Uint32Array(pixels.buffer)).size} ${verdict.textContent}`;

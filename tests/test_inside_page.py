@@ -20,15 +20,8 @@ PATIENT = {"timeout": browser.PATIENCE_MS}
 
 def opened(app, model, *inputs):
     app.open(model)
-    app.button(name="Run").click()
-    panel = app.panel("Try it")
-    if inputs:
-        box = panel.locator(".dropzone").bounding_box()
-        app.drop(*inputs, at=(box["x"] + 10, box["y"] + 10))
-    else:
-        app.button(name="Run the model").click()
-    expect(panel.get_by_role("status")).to_be_visible(**PATIENT)
-    return panel
+    app.run(*inputs)
+    return app.page.locator("aside .sheet:visible")
 
 
 def brightness(image):
@@ -57,19 +50,22 @@ def test_top_class_feature_map_and_saliency(backend, app, tmp_path):
     expect(panel.get_by_role("status")).to_contain_text("on the GPU" if backend == "webgpu" else "on the CPU")
     classes = panel.get_by_label("Top classes").get_by_role("button")
     expect(classes.locator("span")).to_have_text([EMOTIONS[at] for at in np.argsort(-scores[0].numpy())[:5]])
+    assert likeness(brightness(panel.locator(".fed img")), pixels) > 0.99
     np.testing.assert_allclose(np.load(app.saved(tmp_path, app.button(name="Save").click)), scores, atol=1e-4)
 
-    app.click_drawn(app.until(lambda: next((text for text in app.texts() if "62,62,8" in text), None)))
-    expect(panel.locator(".answer")).to_contain_text("conv2d_1 float32[1,62,62,8]", **PATIENT)
+    app.click_drawn(app.until(lambda: next((text for text in app.texts() if "62×62×8" in text), None)))
+    expect(panel.locator(".answer").first).to_contain_text("conv2d_1 float32[1,62,62,8]", **PATIENT)
     assert likeness(brightness(panel.get_by_alt_text("Channel 3")), maps[0, ..., 3]) > 0.97
     expect(panel.get_by_role("img", name="Histogram")).to_be_visible()
     np.testing.assert_allclose(np.load(app.saved(tmp_path, app.button(name="Download .npy").click)), maps, atol=1e-4)
 
     app.button(name="Saliency").click()
     assert likeness(brightness(panel.locator(".answer .picture img")), np.abs(tape.gradient(best, x))) > 0.7
+    app.view_of_run("Outputs")
     classes.nth(1).click()
+    app.view_of_run("Debugging")
     app.button(name="Grad-CAM").click()
-    expect(panel.locator(".answer")).to_contain_text(f"Element {np.argsort(-scores[0].numpy())[1]} of", **PATIENT)
+    expect(panel).to_contain_text(f"Element {np.argsort(-scores[0].numpy())[1]} of", **PATIENT)
     app.button(name="Sensitivity").click()
     expect(app.page.locator(".legend")).to_contain_text("Signal to noise", **PATIENT)
     if backend == "webgpu":
@@ -85,14 +81,13 @@ def test_a_fault_in_a_renamed_minilm(fault, app, tmp_path):
     command.succeed("convert", source, "-o", faulty)
     node = faults.planted(faulty, faulty, *faults.OF_MINILM[fault])
     panel = opened(app, faulty)
+    app.view_of_run("Debugging")
     app.button(name="First NaN").click()
     expect(panel).to_contain_text(
         f'NaN comes from node "{node}"' if fault == "nan" else "every tensor is finite", **PATIENT
     )
-    app.button(name="Compare").click()
-    app.panel("Compare").get_by_label("Drop or choose").set_input_files(source)
-    expect(app.button(name="Stop comparing")).to_be_visible(**PATIENT)
-    app.button(name="Run").click()
+    app.compare_with(source)
+    app.tab("Run")
     app.button(name="Against the other model").click()
     expect(panel).to_contain_text(f"In faulty.onnx, at {node}In ", **PATIENT)
     expect(app.page.locator(".legend")).to_contain_text("Relative error")
@@ -111,6 +106,7 @@ def test_typed_values_and_saved_outputs(app, tmp_path):
         field.fill(text)
         field.press("Enter")
         expect(panel).to_contain_text(outcome, **PATIENT)
+    app.view_of_run("Debugging")
     expect(panel).to_contain_text("our own reading of the source")
     panel.get_by_label("Against saved outputs").set_input_files(tmp_path / "saved.npz")
     expect(panel).to_contain_text("The outputs agree with the saved ones", **PATIENT)
@@ -123,7 +119,8 @@ def test_each_output_as_it_is_best_read(app, tmp_path):
 
     x = np.random.default_rng(0).uniform(0, 9, (12, 12, 5))
     np.save(tmp_path / "x.npy", x)
-    panel = opened(app, tensorflow_cases.case(body, [1, 12, 12, 5]).frozen_graph(tmp_path).model, tmp_path / "x.npy")
+    opened(app, tensorflow_cases.case(body, [1, 12, 12, 5]).frozen_graph(tmp_path).model, tmp_path / "x.npy")
+    panel = app.panel("Outputs of the run")
     expect(panel.locator("figcaption")).to_contain_text(["As a picture", "Each pixel's class", "From"])
     picture, mask = map(brightness, panel.locator(".picture img").all())
     assert likeness(picture, x[..., :3] @ [0.299, 0.587, 0.114]) > 0.99
@@ -134,5 +131,6 @@ def test_each_output_as_it_is_best_read(app, tmp_path):
 @pytest.mark.parametrize("backend", ["cpu"])
 def test_a_custom_gradient_is_warned_of(app, tmp_path):
     panel = opened(app, gradient_cases.rounding(tmp_path, is_custom=True))
+    app.view_of_run("Debugging")
     app.button(name="Saliency").click()
     expect(panel.locator(".answer .warning")).to_contain_text('rounded/IdentityN" has a custom gradient', **PATIENT)

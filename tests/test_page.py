@@ -15,11 +15,17 @@ from harness.checks import check_result
 from harness.judges import judge_of
 
 SAMPLES = browser.SITE / "samples"
+PATIENT = {"timeout": browser.PATIENCE_MS}
 RAN_ON = {"webgpu": r"on WebGPU \(.+\): all \d+ float ops ran on the GPU", "cpu": r"on the CPU \(WebAssembly SIMD\)"}
 
 
 def type_text(value):
     return f"{value['dtype']}[{','.join(map(str, value['shape']))}]"
+
+
+def wire_label(value):
+    sizes = "×".join(size if re.fullmatch(r"\w+", size) else f"({size})" for size in map(str, value["shape"]))
+    return sizes if value["dtype"] == "float32" else f"{value['dtype']} {sizes}"
 
 
 def digest(path):
@@ -38,22 +44,23 @@ def test_drop_convert_check_download(make, backend, app, tmp_path):
         app.set_shape(*option.split("="))
     for port in report["outputs"]:
         expect(app.panel("Outputs")).to_contain_text(type_text(port))
-    app.drawn_at(type_text(report["inputs"][0]))
+    app.drawn_at(wire_label(report["inputs"][0]))
     # A shape from deep inside, which the file need not store, is found and drawn on its edge.
     inner = [value for value in report["values"] if len(value["shape"]) > 2 and "Variable" not in value["name"]]
     app.page.get_by_label("Find a node").fill(type_text(inner[-3]))
     app.page.locator(".search li button").first.click()
-    app.drawn_at(type_text(inner[-3]))
+    app.drawn_at(wire_label(inner[-3]))
     expect(app.panel("Node")).to_contain_text(type_text(inner[-3]))
 
     judge = judge_of(case.model)
     expected = [judge.run(inputs) for inputs in case.input_sets]
     for target in ("TFLite", "ONNX"):
         app.convert(target)
-        assert re.match(f"Check passed {RAN_ON[backend]}", app.verdict())
+        assert app.verdict() == f"Check passed on {'WebGPU' if backend == 'webgpu' else 'the CPU'}"
+        assert re.search(RAN_ON[backend], app.details_of_check())
         for port in report["outputs"]:
             expect(app.page.get_by_role("row").filter(has_text=port["name"]).first).to_contain_text(re.compile(r"e-\d"))
-        expect(app.page.get_by_role("link", name="Download")).to_contain_text("· checked")
+        expect(app.download_link()).to_contain_text("· checked")
         check_result(case, app.download(tmp_path), judge, expected)
     assert digest(case.model) == before
 
@@ -72,21 +79,21 @@ def test_one_spoiled_weight_fails_the_check(backend, app, tmp_path):
     onnx.save(model, tmp_path / "spoiled.onnx")
     for path, verdict in ((result, "Check passed"), (tmp_path / "spoiled.onnx", "Check failed")):
         app.page.get_by_label("Check another file").set_input_files(path)
-        assert app.verdict().startswith(verdict)
-    expect(app.page.locator("tr.differs").first).to_be_visible()
+        expect(app.panel("Another file")).to_contain_text(re.compile(f"About {path.name}:{verdict}"), **PATIENT)
+    expect(app.panel("Another file").locator("p.differs")).to_be_visible()
 
 
 def test_download_is_offered_unchecked_and_the_check_can_be_cancelled(app, tmp_path):
     case = corpus.mobilenet_frozen()
     app.open(case.model)
     app.convert("TFLite")
-    expect(app.page.get_by_role("link", name="Download")).to_contain_text("unchecked", timeout=60_000)
+    expect(app.download_link()).to_contain_text("unchecked", timeout=60_000)
     expect(app.page.get_by_role("progressbar")).to_be_visible()
     app.click_drawn("Conv2D")
     expect(app.panel("Node")).to_contain_text("strides")
     app.button(name="Cancel").click()
     expect(app.page.get_by_role("progressbar")).to_have_count(0)
-    expect(app.page.get_by_role("link", name="Download")).to_contain_text("unchecked")
+    expect(app.download_link()).to_contain_text("unchecked")
     assert judge_of(app.download(tmp_path)).run(case.input_sets[0])["Identity"].shape == (1, 1000)
 
 
@@ -99,7 +106,7 @@ def test_shapes_follow_an_input(app):
     app.set_shape("image", "1, 101, w, 3")
     expect(app.panel("Outputs")).to_contain_text("float32[1,49,(w+1)/2-2]")
     expect(app.panel("Node")).to_contain_text("float32[1,49,(w+1)/2-2,2]")
-    app.drawn_at("float32[1,51,(w+1)/2,1]")
+    app.drawn_at("1×51×((w+1)/2)×1")
     app.set_shape("image", "1, 2, 2, 3")
     expect(app.panel("Problems")).to_contain_text("does not fit")
     app.set_shape("image", "1, 2x")
@@ -124,7 +131,8 @@ def test_pan_and_zoom(app):
 @pytest.mark.parametrize("name", ["Shape classifier", "Edge detector", "Denoiser", "Attention block"])
 def test_sample(name, app):
     app.page.get_by_role("button", name=name).click()
-    app.button(name="Convert").click()
+    app.tab("Convert")
+    app.button(name="Convert and check").click()
     assert app.verdict().startswith("Check passed on WebGPU")
 
 
@@ -138,7 +146,7 @@ def test_a_loop_passes_its_check(app, tmp_path):
     case = graph.case(tmp_path)
     app.open(case.model)
     app.convert("TFLite")
-    assert re.match(f"Check passed {RAN_ON['webgpu']}", app.verdict())
+    assert app.verdict() == "Check passed on WebGPU" and re.search(RAN_ON["webgpu"], app.details_of_check())
     judge = judge_of(case.model)
     check_result(case, app.download(tmp_path), judge, [judge.run(inputs) for inputs in case.input_sets])
 
@@ -161,7 +169,8 @@ def test_unknown_ops_are_shown_and_all_listed(app, tmp_path):
     expect(app.panel("Outputs")).to_contain_text('Unknown because of "y": this op is not supported.')
     app.convert("TFLite")
     assert f'my.Swirl at "{markup}", "y"' in app.verdict() and 'my.Twist at "c"' in app.verdict()
-    expect(app.page.get_by_role("link", name="Download")).to_have_count(0)
+    expect(app.download_link()).to_have_count(0)
+    app.tab("Model")
     app.panel("Problems").get_by_role("button", name=markup).click()
     expect(app.panel("Node")).to_contain_text("this op is not supported")
 

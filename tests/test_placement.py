@@ -98,7 +98,7 @@ def test_a_real_model_is_cut_at_a_pin(make, tmp_path):
 def test_the_page_pins_colours_and_exports(app, tmp_path):
     case = CHAIN.case(tmp_path)
     app.open(case.model)
-    app.button(name="Run").click()
+    app.view_of_run("Profile")
     expect(app.panel("Placement")).to_contain_text("Clusters (1)")
     app.button(name="Colour by placement").click()
     app.until(lambda: app.box("Sigmoid")["colour"] == app.box("Mul")["colour"])
@@ -123,7 +123,7 @@ def test_the_page_colours_by_stored_device(app, tmp_path):
             tf.sin(x)
     (tmp_path / "spread.pb").write_bytes(graph.as_graph_def().SerializeToString())
     app.open(tmp_path / "spread.pb")
-    app.button(name="Run").click()
+    app.view_of_run("Profile")
     app.button(name="By stored device").click()
     expect(app.page.locator(".legend")).to_contain_text(re.compile("/device:CPU:0.*/device:GPU:1"))
     app.until(lambda: app.box("Exp")["colour"] == app.box("Tanh")["colour"] != app.box("Sin")["colour"])

@@ -14,32 +14,30 @@ from harness.quantizing import float_ops, snr
 
 
 def drop_data(app, path):
-    box = app.panel("Quantize").locator(".dropzone").bounding_box()
-    app.drop(path, at=(box["x"] + 10, box["y"] + 10))
+    app.drop_on(app.panel("Convert").locator(".dropzone"), path)
 
 
 def finished(app):
-    outcome = app.panel("Quantize").get_by_role("status")
-    expect(outcome).to_be_visible(timeout=browser.PATIENCE_MS)
-    return outcome.inner_text()
+    """All that the page says of the result."""
+    app.verdict()
+    return app.panel("Convert").locator(".findings").inner_text()
 
 
 @pytest.mark.parametrize("backend", ["webgpu", "cpu"])
 def test_drop_pictures_read_the_report_keep_a_layer_download(backend, app, tmp_path):
     case = corpus.emotions()
-    panel = app.panel("Quantize")
+    panel = app.panel("Convert")
     folder = tmp_path / "faces"
     folder.mkdir()
     pixels = real_inputs.crops(6, 64, 64, 0, "L")
     for at, picture in enumerate(pixels):
         Image.fromarray(picture[..., 0]).save(folder / f"{at}.png")
     app.open(case.model)
-    app.button(name="Quantize").click()
+    app.tab("Convert")
+    app.choose("Precision", "int8")
     drop_data(app, folder)
     expect(panel.locator(".previews img")).to_have_count(6)
-    for label in ("Subtract", "Divide by"):
-        panel.get_by_label(label).fill("127.5")
-        panel.get_by_label(label).press("Enter")
+    app.choose("Scaling of calibration pictures", "−1 to 1")
     expect(panel).to_contain_text("as numbers from -1 to")
     expect(app.page.locator(".app")).not_to_have_class(re.compile("dragging"))
     app.button(name="Quantize and measure").click()
@@ -48,14 +46,22 @@ def test_drop_pictures_read_the_report_keep_a_layer_download(backend, app, tmp_p
     expect(app.page.locator(".legend")).to_contain_text("Signal to noise")
     app.page.get_by_label("Colour").select_option("Noise accumulated")
 
-    worst = panel.locator("tbody tr").first
-    name = worst.get_by_role("button").inner_text()
-    worst.get_by_role("button").click()
-    expect(panel.get_by_label("Tensor").locator("option:checked")).to_have_text(name)
+    rows = panel.locator(".layers tbody tr")
+    names = rows.get_by_role("button").all_inner_texts()
+    rows.first.get_by_role("button").click()
     expect(panel.get_by_role("img", name="Histogram").locator("rect")).to_be_visible()
-    worst.get_by_role("checkbox").click()
-    reported = float(re.search(r"([\d.]+) dB", finished(app))[1])
-    expect(panel.get_by_label(f"Keep {name} in float")).to_be_checked()
+    first_ratio = panel.get_by_role("row", name="Signal to noise").get_by_role("cell").inner_text()
+    for name in names[:2]:
+        panel.get_by_label(f"Keep {name} in float", exact=True).check()
+    place = rows.first.bounding_box()["y"]
+    app.button(name="Quantize again, with 2 ticked").click()
+    expect(panel.get_by_role("columnheader", name="Previous")).to_be_visible(timeout=browser.PATIENCE_MS)
+    assert rows.get_by_role("button").all_inner_texts() == names
+    assert rows.first.bounding_box()["y"] == pytest.approx(place, abs=2)
+    expect(rows.get_by_role("checkbox", checked=True)).to_have_count(2)
+    ratio, previous_ratio = panel.get_by_role("row", name="Signal to noise").get_by_role("cell").all_inner_texts()
+    assert previous_ratio == first_ratio != ratio
+    reported = float(ratio.removesuffix(" dB"))
     result = app.download(tmp_path)
     inputs = {"input_1": pixels / np.float32(127.5) - 1}
     assert float_ops(result) != []
@@ -65,6 +71,7 @@ def test_drop_pictures_read_the_report_keep_a_layer_download(backend, app, tmp_p
     for data in ([], ["--calibration", folder]):
         command.succeed("convert", case.model, "-o", tmp_path / "again.tflite", "--recipe", recipe, *data)
         assert (tmp_path / "again.tflite").read_bytes() == result.read_bytes()
+    expect(app.command()).to_contain_text(f"--keep-float {names[1]} --calibration faces --mean 127.5 --std 127.5")
 
 
 def test_the_command_s_recipe_and_wrong_data(app, tmp_path):
@@ -75,15 +82,16 @@ def test_the_command_s_recipe_and_wrong_data(app, tmp_path):
     options = ["--calibration", tmp_path / "data.npy", "--equalise", "--save-recipe", recipe]
     command.succeed("convert", model, "-o", result, "--quantize=int8", *options)
     app.open(model)
-    app.button(name="Quantize").click()
-    app.panel("Quantize").get_by_label("Load a recipe").set_input_files(recipe)
-    expect(app.panel("Quantize").get_by_label("Equalise")).to_be_checked()
+    app.tab("Convert")
+    app.choose("Precision", "int8")
+    app.panel("Convert").get_by_label("Load a recipe").set_input_files(recipe)
+    expect(app.panel("Convert").get_by_label("Equalise")).to_be_checked()
     app.button(name="Quantize and measure").click()
     assert "No errors are measured" in finished(app)
     assert app.download(tmp_path).read_bytes() == result.read_bytes()
     np.save(tmp_path / "data.npy", np.full([2, 3, 48, 96], np.nan))
     drop_data(app, tmp_path / "data.npy")
-    expect(app.panel("Quantize")).to_contain_text("Calibration data: 1 file")
+    expect(app.panel("Convert")).to_contain_text("Calibration data: 1 file")
     app.button(name="Quantize and measure").click()
     expect(app.page.get_by_role("alert")).to_contain_text('data.npy, sample 1: input "x": it holds NaN')
 

@@ -39,10 +39,10 @@ def test_nothing_but_the_site_s_own_files_is_asked_for(browsers, tmp_path):
         app.open(SAMPLES / "edges.pb")
         app.convert("ONNX")
         assert app.verdict().startswith("Check passed")
-        app.button(name="Quantize").click()
+        app.choose("Precision", "int8")
         app.page.get_by_label("Choose data files").set_input_files(tmp_path / "data.npy")
         app.button(name="Quantize and measure").click()
-        expect(app.panel("Quantize")).to_contain_text("4 samples ran")
+        expect(app.panel("Convert")).to_contain_text("4 samples ran")
     site_files = {f"/some/{path.relative_to(browser.SITE)}" for path in browser.SITE.rglob("*")} | {"/some/"}
     asked = {line.split()[1].partition("?engine=")[0] for line in heard}
     assert {line.split()[0] for line in heard} == {"GET"} and "/some/worker.js" in asked and asked <= site_files

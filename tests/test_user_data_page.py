@@ -51,8 +51,8 @@ def test_in_javascript(model, clips):
     assert notes == said["warnings"] == [f"{clips}/{SKIPPED}"] and said["recipe"]["sample_rate"] == 4000
 
 
-def set_rate(panel):
-    panel.get_by_label("Resample sound to, Hz").fill("4000")
+def set_rate(panel, rate):
+    panel.get_by_label("Resample sound to, Hz").fill(rate)
     panel.get_by_label("Resample sound to, Hz").press("Enter")
 
 
@@ -63,16 +63,19 @@ def test_in_the_page(app, model, clips):
     panel = app.panel("Try it")
     panel.get_by_label("Choose inputs").set_input_files(sorted(clips.iterdir()))
     expect(panel.locator(".warning")).to_contain_text(["a.wav: left at 8000 Hz", SKIPPED])
-    set_rate(panel)
+    set_rate(panel, "4000")
     expect(panel).to_contain_text("float32[1,400]")
     expect(panel.locator(".warning")).to_have_text([SKIPPED])
 
-    app.button(name="Quantize").click()
-    panel = app.panel("Quantize")
+    app.tab("Convert")
+    app.choose("Precision", "int8")
+    panel = app.panel("Convert")
     panel.get_by_label("Choose data files").set_input_files(sorted(clips.iterdir()))
     app.button(name="Quantize and measure").click()
-    expect(panel.locator(".warning")).to_contain_text(["a.wav: left at 8000 Hz", SKIPPED])
-    panel.get_by_text("Settings", exact=True).click()
-    set_rate(panel)
+    expect(panel.locator(".findings")).to_contain_text(SKIPPED)
+    expect(panel.locator(".findings")).not_to_contain_text("left at")
+    # The two tabs share the rate.
+    expect(panel.get_by_label("Resample sound to, Hz")).to_have_value("4000")
+    set_rate(panel, "")
     app.button(name="Quantize and measure").click()
-    expect(panel.locator(".warning")).to_have_text([SKIPPED])
+    expect(panel.locator(".findings")).to_contain_text("a.wav: left at 8000 Hz")

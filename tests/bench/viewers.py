@@ -45,7 +45,7 @@ FORWARD = """() => {
 ALL_OPEN = """(window.texts.has("Sigmoid") || ([...root.querySelectorAll(".menu button")]
     .findLast((button) => /^(View|Open all)/.test(button.textContent) && !button.pressed && (button.pressed = true))
     ?.click(), false))"""
-SHAPES_DRAWN = r"[...texts].some((text) => /^\w+\[/.test(text))"
+SHAPES_DRAWN = r"[...texts].some((text) => /^\w+\[|\w×\w/.test(text))"
 NETRON_DRAWN = "document.querySelector('#origin .graph-node') && !document.body.classList.contains('spinner')"
 #: Each frame pans by the wheel. Reading a pixel makes the browser finish drawing before the clock stops.
 FRAMES = """async () => {
@@ -113,7 +113,7 @@ def smoothness(page):
     frames = [page.evaluate(FRAMES)]
     page.get_by_role("button", name="Fit").click()
     frames.append(page.evaluate(FRAMES))
-    page.get_by_role("button", name="Convert", exact=True).click()
+    page.get_by_role("button", name="Convert and check").click()
     page.get_by_role("link", name="Download").wait_for(timeout=PATIENCE_MS)
     longest = page.evaluate("longest") or "under 50"
     return f"95th-percentile frame {frames[0]:.1f} ms near, {frames[1]:.1f} ms fitted; longest task {longest} ms"
@@ -130,6 +130,7 @@ def main():
 
         def in_use(page, url, name, path):
             ours(page, url, name, path)
+            page.get_by_role("button", name="Convert", exact=True).click()
             page.get_by_text("converts to").wait_for(timeout=PATIENCE_MS)
             return smoothness(page)
 

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import re
 import shutil
 import threading
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -151,14 +152,61 @@ class App:
     def click_drawn(self, text, side=0, **options):
         self.canvas(side).click(position=self.drawn_at(text, side), **options)
 
+    def tab(self, name):
+        self.page.get_by_role("navigation", name="Panels").get_by_role("button", name=name, exact=True).click()
+
+    def choose(self, question, answer):
+        """Checks a radio button. A target's name may be followed by the count of its obstacles."""
+        group = self.page.get_by_role("radiogroup", name=question, exact=True)
+        group.get_by_role("radio", name=re.compile(rf"^{re.escape(answer)}( ?\d+)?$")).check()
+
+    def drop_on(self, locator, *paths):
+        box = locator.bounding_box()
+        self.drop(*paths, at=(box["x"] + 20, box["y"] + 10))
+
     def convert(self, target):
-        self.page.get_by_role("radio", name=target).check()
-        self.button(name="Convert").click()
+        self.tab("Convert")
+        self.choose("Target", target)
+        self.button(name="Convert and check").click()
 
     def verdict(self):
-        outcome = self.panel("Convert").locator(".note")
+        """The line that judges a conversion or a quantization, or else the error."""
+        outcome = self.panel("Convert").locator(".outcome .note")
         expect(outcome).to_be_visible(timeout=PATIENCE_MS)
         return outcome.inner_text()
 
+    def details_of_check(self):
+        self.panel("Convert").get_by_text("Details of the check").click()
+        return self.panel("Convert").locator(".verdict details").inner_text()
+
+    def command(self):
+        return self.panel("Convert").locator(".command")
+
+    def download_link(self):
+        return self.page.get_by_role("link", name="Download")
+
+    def run(self, *inputs):
+        """Runs the model on these files, or else on random inputs, and waits for the run's end."""
+        self.tab("Run")
+        panel = self.panel("Try it")
+        if inputs:
+            self.drop_on(panel.locator(".dropzone"), *inputs)
+            expect(panel.locator(".dropzone")).to_contain_text(Path(inputs[0]).name)
+        else:
+            self.button(name="Run the model").click()
+        expect(panel.locator("[role=status], [role=alert]")).to_be_visible(timeout=PATIENCE_MS)
+        return panel
+
+    def view_of_run(self, name):
+        """Opens the Run tab at Outputs, Debugging or Profile, and gives that section."""
+        self.tab("Run")
+        self.choose("What to show of the run", name)
+        return self.panel("Outputs of the run" if name == "Outputs" else name)
+
+    def compare_with(self, path):
+        self.tab("Compare")
+        self.panel("Compare").get_by_label("Drop or choose").set_input_files(path)
+        expect(self.panel("Compare").locator(".row b")).to_have_text(Path(path).name, timeout=PATIENCE_MS)
+
     def download(self, folder):
-        return self.saved(folder, self.page.get_by_role("link", name="Download").click)
+        return self.saved(folder, self.download_link().click)

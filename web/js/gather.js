@@ -44,12 +44,45 @@ function entryOf(file) {
 }
 
 /**
- * Two model files that came together are two models. Anything else is one.
+ * The files of each model among those that came together.
+ *
+ * Each picked file or folder that holds a model is one. Whatever else was picked may be the weights of a loose model
+ * file, and goes with each of those.
  * @param {Entry[]} entries
  */
 export function separate(entries) {
-  const areTwoModels = entries.length === 2 && entries.every(({ path }) => standsAlone(path));
-  return areTwoModels ? entries.map((entry) => [entry]) : [entries];
+  if (entries.length === 2 && entries.every(({ path }) => standsAlone(path))) return entries.map((entry) => [entry]);
+  /** @type {Map<string, Entry[]>} */
+  const byPickedName = new Map();
+  for (const entry of entries) {
+    const [name] = entry.path.split("/");
+    if (!byPickedName.has(name)) byPickedName.set(name, []);
+    byPickedName.get(name)?.push(entry);
+  }
+  const picks = [...byPickedName.values()];
+  const hasShards = entries.some(({ path }) => /shard\d+of\d+|\.bin$/i.test(path));
+  const models = picks.filter((pick) => pick.some(({ path }) => marksModel(path, hasShards)));
+  if (models.length < 2) return [entries];
+  const sideFiles = picks.filter((pick) => !models.includes(pick)).flat();
+  return models.map((model) => (model[0].path.includes("/") ? model : [...model, ...sideFiles]));
+}
+
+/**
+ * Whether a picked file or folder with a file of this path is a model. A SavedModel's assets may hold other models.
+ * @param {string} path
+ * @param {boolean} hasShards whether there are weights for a model.json
+ */
+function marksModel(path, hasShards) {
+  return !path.startsWith("assets/") && (standsAlone(path) || (hasShards && /(^|\/)model\.json$/i.test(path)));
+}
+
+/**
+ * Whether some of the files are inputs or labels for a run, and none is a model.
+ * @param {Entry[]} entries
+ */
+export function areInputs(entries) {
+  const isInput = (/** @type {Entry} */ { path }) => /\.(png|jpe?g|jfif|webp|bmp|wave?|csv|tsv|np[yz]|txt)$/i.test(path);
+  return entries.some(isInput) && !entries.some(({ path }) => isModel(path));
 }
 
 /**

@@ -42,7 +42,10 @@ export async function likelyParts(method, args) {
     case "profile":
       return ["run", ...gpu];
     case "try":
+    case "time":
       return ["debug"];
+    case "scaling":
+      return ["data"];
     default:
       return [];
   }

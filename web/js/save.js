@@ -23,3 +23,11 @@ export function savePng(name, canvas) {
     if (blob) save(name, blob);
   });
 }
+
+/**
+ * Outside a secure context there is no clipboard, and the promise is rejected.
+ * @param {string} text
+ */
+export async function copy(text) {
+  await navigator.clipboard.writeText(text);
+}

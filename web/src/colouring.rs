@@ -29,6 +29,13 @@ pub enum Colouring {
     Sensitivity,
 }
 
+impl Colouring {
+    /// Whether it shows [`Readings`].
+    pub fn needs_readings(self) -> bool {
+        matches!(self, Self::Time | Self::NoiseAlone | Self::NoiseAccumulated | Self::Error | Self::Sensitivity)
+    }
+}
+
 /// A figure for each of some nodes, with the node's name.
 pub type NodeFigures = Vec<(String, f64)>;
 

@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tensorlathe_core::plan::Plan;
 use tensorlathe_core::{Format, OpenOptions};
-use tensorlathe_view::{Costs, Detail, Difference, Finding, Link, Listing, Rearrangement, Style, Trace, Weight};
+use tensorlathe_view::{Costs, Detail, Difference, Finding, Link, Listing, Part, Rearrangement, Style, Trace, Weight};
 
 use crate::{Colouring, Packed, Readings};
 
@@ -159,10 +159,10 @@ pub struct GetObstacles {
     pub target: Format,
 }
 
-/// Asks for the options that cut a model, which now has `options`, down to the selected items.
+/// Asks for the options that cut a model, which now has `options`, down to a part of it.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct GetExtraction {
-    pub selected: Vec<usize>,
+    pub part: Part,
     pub options: OpenOptions,
 }
 

@@ -10,10 +10,10 @@ use tensorlathe_core::profile::Profile;
 use tensorlathe_core::{
     Change, Check, DType, Dialect, Format, ImageLayout, OpenOptions, Report, TargetListing, ValueInfo,
 };
-use tensorlathe_data::Images;
 use tensorlathe_data::samples::Preview;
+use tensorlathe_data::{Images, ScalingHint};
 use tensorlathe_debug::Feed;
-use tensorlathe_view::{Finding, Inspection, Listing};
+use tensorlathe_view::{Finding, Inspection, Listing, Style};
 
 use crate::questions::AnyQuestion;
 use crate::trial::{TrialAnswer, TrialQuestion};
@@ -51,6 +51,8 @@ requests! {
     "profile": TimeNodes => Profile;
     "inputs": ReadInputs => Tensors;
     "try": Try => TrialAnswer;
+    "time": TimeOnInputs => Profile;
+    "scaling": GetScaling => PictureNeeds;
 }
 
 /// Where a model runs. A request that names none takes the GPU, if the browser has one.
@@ -103,6 +105,8 @@ pub struct Overview {
     /// Without values, diagnostics and demands.
     pub report: Report,
     pub problems: Listing<Finding>,
+    /// How its graph is drawn.
+    pub style: Style,
     /// What it can be converted to. The UI cannot make this list, since that would link every format into it.
     pub targets: Vec<TargetListing>,
 }
@@ -163,7 +167,7 @@ pub struct Quantized {
 }
 
 /// Asks for the first pictures among calibration data, as the model would get them.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct PreviewPictures {
     pub data: FileEntries,
     pub images: Images,
@@ -195,8 +199,25 @@ pub struct TimeNodes {
     pub float16: Option<bool>,
 }
 
-/// Makes the inputs of a run from pictures, sound, tables or arrays.
+/// Like [`TimeNodes`], on the user's inputs.
 #[derive(Serialize, Deserialize)]
+pub struct TimeOnInputs {
+    pub inputs: ReadInputs,
+    pub backend: Backend,
+}
+
+/// Asks what the model says of the pictures that it takes.
+#[derive(Serialize, Deserialize)]
+pub struct GetScaling;
+
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+pub struct PictureNeeds {
+    pub takes_pictures: bool,
+    pub hint: Option<ScalingHint>,
+}
+
+/// Makes the inputs of a run from pictures, sound, tables or arrays.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct ReadInputs {
     pub data: FileEntries,
     pub feed: Feed,
@@ -221,8 +242,6 @@ pub struct NamedTensor {
 /// Carries a question about a run.
 #[derive(Serialize, Deserialize)]
 pub struct Try {
-    /// The model to open first, in the first request that a worker gets.
-    pub opening: Option<Open>,
     pub question: TrialQuestion,
     /// The files that the question needs.
     pub files: Option<FileEntries>,

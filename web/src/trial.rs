@@ -7,7 +7,7 @@ use tensorlathe_debug::{Divergence, Explanation, Feed, Look, Method, Reading, St
 use crate::{NodeFigures, Packed};
 
 /// A question about a run. Some need files, which come beside it in the request.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub enum TrialQuestion {
     /// Makes the run that the other questions are about, on inputs from the files.
     Run(Feed),

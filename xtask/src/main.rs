@@ -24,6 +24,7 @@ const USAGE: &str = "usage: cargo xtask TASK
   setup              install and build all that the tests need
   test [PYTEST ARGS] run the tests; with arguments, only the Python ones that they pick
   lint               run the formatters' checks, the linters and the type checkers
+  pictures           take the docs' pictures of the page again
   bench              time four models in a browser, beside ONNX Runtime Web and LiteRT.js
   bench page         serve that benchmark, for a browser of your own
   bench accuracy     quantize models, beside TFLiteConverter and ONNX Runtime
@@ -53,6 +54,7 @@ fn run_task() -> Result<()> {
         Some(("setup", [])) => checks::set_up().map(drop),
         Some(("test", args)) => checks::test(args),
         Some(("lint", [])) => checks::lint(),
+        Some(("pictures", [])) => run(&mut python(&checks::set_up()?, "doc_pictures")),
         Some(("bench", args)) => bench::run_named(args),
         // The command's build script asks for this.
         Some(("site", [folder, flags @ ..])) => {

@@ -58,6 +58,6 @@ pub use picture::{
     TITLE_ADVANCE, Text, meet,
 };
 pub use queries::{Finding, Link, Listing, PAGE};
-pub use selection::{Marks, Trace};
+pub use selection::{Marks, Part, Trace};
 pub use view::{Rearrangement, Style, View};
 pub use weights::{VALUES_SHOWN, Weight, npy, npy_name};

@@ -16,6 +16,17 @@ pub enum Trace {
     Downstream,
 }
 
+/// What a model is cut down to.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Part {
+    /// The selected items, and those that a trace reaches from them.
+    Highlighted { selected: Vec<usize>, trace: Trace },
+    /// All that can be computed without this item.
+    Before(usize),
+    /// All that is computed from this item's results.
+    After(usize),
+}
+
 /// A byte for each item and each flow, which is 1 if it stands out.
 pub struct Marks {
     pub items: Vec<u8>,
@@ -41,10 +52,11 @@ impl View {
         Marks { items: outline.roll_up(items, u8::max), flows }
     }
 
-    /// The options that cut the model down to the selected nodes. `options` are those that it was opened with.
-    pub fn extraction(&self, selected: &[usize], options: &OpenOptions) -> Result<OpenOptions> {
+    /// The options that cut the model down to a part. `options` are those that it was opened with.
+    #[inline(never)]
+    pub fn extraction(&self, part: &Part, options: &OpenOptions) -> Result<OpenOptions> {
         let outline = &self.outline;
-        let nodes = nodes_to_extract(outline, selected)?;
+        let nodes = nodes_to_extract(outline, items_of(outline, part)?)?;
         let Boundary { entering, mut leaving } = outline.boundary(&outline.within(&nodes));
         let is_result = |&flow: &usize| {
             let producer = outline.flows[flow].producer;
@@ -60,6 +72,7 @@ impl View {
         cut.inputs = names(&entering);
         cut.outputs = names(&leaving);
         cut.shapes.retain(|name, _| cut.inputs.contains(name) || !options.inputs.contains(name));
+        cut.dtypes.retain(|name, _| cut.inputs.contains(name) || !options.inputs.contains(name));
         cut.renames.retain(|name, _| cut.inputs.contains(name) || cut.outputs.contains(name));
         Ok(cut)
     }
@@ -93,10 +106,38 @@ fn follow_flows(outline: &Outline, trace: Trace, is_reached: &mut [bool], flow_m
     }
 }
 
-/// The selected nodes of the main graph. The arithmetic on sizes and constants that they use is taken along, so that
+/// For each item, whether it is one of `items`, or lies upstream or downstream of them as `trace` says.
+fn reached_from(outline: &Outline, items: &[usize], trace: Trace) -> Vec<bool> {
+    let mut is_reached = outline.within(items);
+    if trace != Trace::Neighbours {
+        follow_flows(outline, trace, &mut is_reached, &mut vec![0; outline.flows.len()]);
+    }
+    is_reached
+}
+
+/// For each item, whether it belongs to a part.
+fn items_of(outline: &Outline, part: &Part) -> Result<Vec<bool>> {
+    let item = match part {
+        Part::Highlighted { selected, trace } => return Ok(reached_from(outline, selected, *trace)),
+        Part::Before(item) | Part::After(item) => *item,
+    };
+    ensure!(item < outline.items.len(), "there is no such node");
+    // A branch or a loop is cut around as a whole.
+    let node = outline.ancestry(item).filter(|&id| outline.items[id].is_node()).last().unwrap_or(item);
+    let is_before = matches!(part, Part::Before(_));
+    let mut is_taken = reached_from(outline, &[node], Trace::Downstream);
+    for (id, is_taken) in is_taken.iter_mut().enumerate() {
+        *is_taken = id != node && *is_taken != is_before;
+    }
+    let does_work = |&id: &usize| is_taken[id] && outline.items[id].is_node() && !outline.items[id].is_arithmetic;
+    let side = if is_before { "before" } else { "after" };
+    ensure!(outline.main.iter().any(does_work), "nothing is computed {side} \"{}\"", outline.items[node].name);
+    Ok(is_taken)
+}
+
+/// The nodes of the main graph that are taken. The arithmetic on sizes and constants that they use is taken along, so that
 /// those stay known.
-fn nodes_to_extract(outline: &Outline, selected: &[usize]) -> Result<Vec<usize>> {
-    let mut is_taken = outline.within(selected);
+fn nodes_to_extract(outline: &Outline, mut is_taken: Vec<bool>) -> Result<Vec<usize>> {
     let mut nodes = outline.main.clone();
     nodes.retain(|&id| is_taken[id] && outline.items[id].is_node());
     ensure!(!nodes.is_empty(), "select nodes of the main graph; what lies in a branch or loop cannot be extracted");

@@ -67,13 +67,11 @@ impl Inspector {
             name: model.name().into(),
             report: model.overview(),
             problems: view.problems(),
+            style: view.style(),
             targets: TargetListing::all(),
         };
         self.sides[side] = Some(Shown { model, view });
         self.last_weight = None;
-        if side == FIRST_SIDE {
-            self.measurements.timings.clear();
-        }
         self.diff = match &self.sides {
             [Some(first), Some(second)] => Some(Diff::new(&first.view, &second.view)),
             _ => None,
@@ -122,7 +120,7 @@ impl Inspector {
             }
             AnyQuestion::GetDemands(asked) => answer_to(asked, &model.demands()),
             AnyQuestion::GetObstacles(asked) => answer_to(asked, &view.obstacles(&ConvertOptions::new(asked.target))),
-            AnyQuestion::GetExtraction(asked) => answer_to(asked, &view.extraction(&asked.selected, &asked.options)?),
+            AnyQuestion::GetExtraction(asked) => answer_to(asked, &view.extraction(&asked.part, &asked.options)?),
             AnyQuestion::GetWeightStatistics(asked) => answer_to(asked, &Weight::of(&weight_of(asked.flow)?)),
             AnyQuestion::GetWeightValues(asked) => {
                 answer_to(asked, &View::values(&weight_of(asked.flow)?, asked.start)?)

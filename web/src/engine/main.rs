@@ -17,6 +17,7 @@ mod inspector;
 mod open;
 mod quantize;
 mod run;
+mod scaling;
 mod state;
 mod tensors;
 mod trying;
@@ -24,8 +25,8 @@ mod trying;
 use js_sys::Function;
 use tensorlathe_core::Error;
 use tensorlathe_web::requests::{
-    AskView, Compare, Convert, Inspect, KeepCluster, Open, PreviewPictures, Quantize, ReadInputs, Reedit, Request, Run,
-    Show, TimeNodes, Try, Verify,
+    AskView, Compare, Convert, GetScaling, Inspect, KeepCluster, Open, PreviewPictures, Quantize, ReadInputs, Reedit,
+    Request, Run, Show, TimeNodes, TimeOnInputs, Try, Verify,
 };
 use tensorlathe_web::to_js;
 use wasm_bindgen::prelude::*;
@@ -74,6 +75,8 @@ async fn dispatch(state: &mut State, method: &str, args: JsValue, progress: Prog
         TimeNodes::METHOD => run::time_nodes(state, Args::<TimeNodes>::new(args)).await?.into(),
         ReadInputs::METHOD => trying::read_inputs(state, Args::<ReadInputs>::new(args))?.into(),
         Try::METHOD => trying::try_model(state, Args::<Try>::new(args), progress).await?.into(),
+        TimeOnInputs::METHOD => trying::time_on_inputs(state, Args::<TimeOnInputs>::new(args)).await?.into(),
+        GetScaling::METHOD => scaling::picture_needs(state, Args::<GetScaling>::new(args))?.into(),
         _ => return Err(Error::new(format!("there is no request \"{method}\""))),
     })
 }

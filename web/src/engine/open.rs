@@ -23,7 +23,7 @@ pub fn open(state: &mut State, args: Args<Open>) -> Result<Reply<Open>> {
 
 #[inline(never)]
 pub fn inspect(state: &State, _: Args<Inspect>) -> Result<Reply<Inspect>> {
-    Reply::with(&Inspection::of(state.model()?))
+    Reply::with(&Inspection::of(&state.model()?))
 }
 
 #[inline(never)]

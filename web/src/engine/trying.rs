@@ -1,23 +1,25 @@
 //! Makes a model's inputs from the user's files, runs it on them, and answers the UI's questions about that run.
 
+use std::rc::Rc;
+
 use tensorlathe_core::{Error, Files, Model, OpenOptions, Result};
 use tensorlathe_debug::{Trial, arrays, not_finite};
 use tensorlathe_view::{npy, npy_name};
 use tensorlathe_web::Packed;
-use tensorlathe_web::requests::{Open, ReadInputs, Tensors, Try};
+use tensorlathe_web::requests::{ReadInputs, Tensors, TimeOnInputs, Try};
 use tensorlathe_web::trial::{TrialAnswer, TrialQuestion};
 
 use crate::call::{Args, PendingReply, Progress, Reply};
-use crate::open::open_model;
 use crate::state::State;
-use crate::{files, tensors};
+use crate::{clock, files, tensors};
 
 #[inline(never)]
 pub fn read_inputs(state: &State, args: Args<ReadInputs>) -> Result<Reply<ReadInputs>> {
     let model = state.model()?;
     let ReadInputs { data, feed } = args.parse()?;
     let fed = feed.inputs(&model, &files::gather(data)?)?;
-    let mut warnings = fed.notes;
+    let mut warnings = fed.notes.clone();
+    warnings.extend(fed.first_turn_warning());
     for ((name, _), origin) in fed.inputs.iter().zip(&fed.origins) {
         if origin == "random" {
             warnings.push(format!("no file is for the input \"{name}\", so it is random"));
@@ -27,12 +29,20 @@ pub fn read_inputs(state: &State, args: Args<ReadInputs>) -> Result<Reply<ReadIn
 }
 
 #[inline(never)]
+pub fn time_on_inputs(state: &mut State, args: Args<TimeOnInputs>) -> PendingReply<'_, TimeOnInputs> {
+    Box::pin(async move {
+        let model = state.model()?;
+        let TimeOnInputs { inputs: ReadInputs { data, feed }, backend } = args.parse()?;
+        let fed = feed.inputs(&model, &files::gather(data)?)?;
+        let gpu = state.accelerator(Some(backend), None).await?;
+        Reply::with(&model.profile_on(&fed.inputs, gpu, Rc::new(clock::now)).await?)
+    })
+}
+
+#[inline(never)]
 pub fn try_model<'a>(state: &'a mut State, args: Args<Try>, progress: Progress<'a>) -> PendingReply<'a, Try> {
     Box::pin(async move {
-        let Try { opening, question, files, backend } = args.parse()?;
-        if let Some(Open { files, options }) = opening {
-            state.model = Some(open_model(files, &options)?);
-        }
+        let Try { question, files, backend } = args.parse()?;
         let model = state.model()?;
         let gpu = state.accelerator(backend, None).await?;
         let files = files.map(files::gather).transpose()?;

@@ -34,6 +34,14 @@ pub enum Message {
     /// The outcome of the load with this number.
     Opened(usize, Result<Opened, JsValue>),
     Cancel,
+    /// The open model now has these options.
+    Edited(Open),
+    /// Closes the model, which leads back to the welcome.
+    Close,
+    /// Opens the model that was closed with its edits again, or forgets it.
+    Reopen,
+    ForgetClosed,
+    DismissNotice,
     /// The element's attributes have changed.
     Configure {
         theme: Option<String>,
@@ -89,7 +97,15 @@ struct OpenModel {
     /// The number of its load, which gives each model a fresh workspace.
     load: usize,
     opened: Shared<Opened>,
+    /// Its files, and the options that its edits make.
+    opening: Open,
     _worker: Worker,
+}
+
+/// A model that had edits when it was closed or replaced.
+struct ClosedModel {
+    name: String,
+    opening: Open,
 }
 
 #[derive(Default)]
@@ -102,7 +118,10 @@ pub struct App {
     /// Started ahead, so that the engine is ready by the time a file is chosen.
     spare_worker: Option<Worker>,
     model: Option<OpenModel>,
+    closed: Option<ClosedModel>,
     error: Option<String>,
+    /// What is to be said of the last load, though it succeeded.
+    notice: Option<String>,
     is_dragging: bool,
     system_prefers_dark: bool,
     /// The element's theme, or the user's.
@@ -124,7 +143,9 @@ async fn open(client: Client, files: Promise, options: Option<JsValue>) -> Resul
     let overview = Rc::new(client.ask(&Show).await?);
     let session = Session { client: client.clone(), side: FIRST_SIDE, edition: 0 };
     let shown = Shown { overview, picture: session.picture().await? };
-    Ok(Opened { client, opening, shown, other_files: models.next() })
+    let other_files = models.next();
+    let unopened = models.flat_map(|model| files::picked_names(&model).into_iter().next()).collect();
+    Ok(Opened { client, opening, shown, other_files, unopened })
 }
 
 impl App {
@@ -148,6 +169,10 @@ impl App {
     }
 
     fn show_model(&mut self, ctx: &Context<Self>, worker: Worker, opened: Opened) {
+        // What a script replaces is the script's to keep.
+        if self.script_load.is_none() {
+            self.close_model();
+        }
         let Overview { name, report, .. } = &*opened.shown.overview;
         let loaded = Loaded { name, format: report.format, inputs: &report.inputs, outputs: &report.outputs };
         let host = self.host(ctx);
@@ -158,7 +183,20 @@ impl App {
             let loaded = to_js(&loaded).unwrap_or_default();
             spawn_local(async move { script_load.settle(Ok(loaded)) });
         }
-        self.model = Some(OpenModel { load: self.load, opened: opened.into(), _worker: worker });
+        let opening = opened.opening.clone();
+        self.notice = (!opened.unopened.is_empty()).then(|| {
+            format!("Two models are shown at a time, so these were not opened: {}.", opened.unopened.join(", "))
+        });
+        self.model = Some(OpenModel { load: self.load, opened: opened.into(), opening, _worker: worker });
+    }
+
+    /// Edits are the user's work, so a model that has any can be opened again with them.
+    fn close_model(&mut self) {
+        self.notice = None;
+        let Some(OpenModel { opened, opening, .. }) = self.model.take() else { return };
+        if opening.options != OpenOptions::default() {
+            self.closed = Some(ClosedModel { name: opened.shown.overview.name.clone(), opening });
+        }
     }
 
     fn fail_load(&mut self, ctx: &Context<Self>, thrown: JsValue) {
@@ -193,6 +231,11 @@ impl App {
                 <img src={files::icon_url()} alt="" />
                 <h1>{"Tensorlathe"}</h1>
                 <span class="title">{for self.model.as_ref().map(|model| title(&model.opened.shown.overview))}</span>
+                if self.model.is_some() {
+                    <button class="bare shut" aria-label="Close the model" title="Close the model"
+                        onclick={ctx.link().callback(|_| Message::Close)}>{"×"}</button>
+                }
+                <span class="gap" />
                 <label class="button">
                     {"Open file"}
                     <input type="file" multiple=true onchange={files::on_pick(on_open.clone())} />
@@ -214,6 +257,19 @@ impl App {
                     <div class="banner" role="status">
                         <span>{"Opening…"}</span><progress aria-label="Opening" />
                         <button onclick={ctx.link().callback(|_| Message::Cancel)}>{"Cancel"}</button>
+                    </div>
+                }
+                if let Some(closed) = &self.closed {
+                    <div class="banner" role="status">
+                        <span>{format!("{} had edits when it was closed.", closed.name)}</span>
+                        <button onclick={ctx.link().callback(|_| Message::Reopen)}>{"Reopen it"}</button>
+                        <button onclick={ctx.link().callback(|_| Message::ForgetClosed)}>{"Forget it"}</button>
+                    </div>
+                }
+                if let Some(notice) = &self.notice {
+                    <div class="banner" role="status">
+                        <span>{notice}</span>
+                        <button onclick={ctx.link().callback(|_| Message::DismissNotice)}>{"Dismiss"}</button>
                     </div>
                 }
                 if let Some(error) = &self.error {
@@ -264,6 +320,29 @@ impl Component for App {
                 self.loading = None;
                 self.script_load = None;
             }
+            Message::Edited(opening) => {
+                self.host(ctx).tell("edited", &opening);
+                if let Some(model) = &mut self.model {
+                    model.opening = opening;
+                }
+            }
+            Message::Close => {
+                self.close_model();
+                self.error = None;
+                self.spare_worker.get_or_insert_with(Worker::start);
+                self.host(ctx).tell("edited", &None::<Open>);
+            }
+            Message::Reopen => {
+                let Some(ClosedModel { opening: Open { files: FileEntries(entries), options }, .. }) =
+                    self.closed.take()
+                else {
+                    return false;
+                };
+                self.script_load = None;
+                self.start_load(ctx, Promise::resolve(&entries), to_js(&options).ok());
+            }
+            Message::ForgetClosed => self.closed = None,
+            Message::DismissNotice => self.notice = None,
             Message::Configure { theme, panels } => {
                 self.is_dark = match theme.as_deref() {
                     Some("light") => Some(false),
@@ -307,7 +386,8 @@ impl Component for App {
                 <main>
                     if let Some(model) = &self.model {
                         <Workspace key={model.load} opened={model.opened.clone()} {is_dark} host={self.host(ctx)}
-                            on_error={link.callback(Message::Error)} />
+                            on_error={link.callback(Message::Error)} on_edited={link.callback(Message::Edited)}
+                            on_open={link.callback(Message::Open)} />
                     } else {
                         <Welcome on_open={link.callback(Message::Open)} />
                     }

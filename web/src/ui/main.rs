@@ -5,7 +5,7 @@
 //! - `app` and `welcome` are the frame of the page, and what it shows before a model is open.
 //! - `workspace` holds the state of an open model, and carries out the user's actions.
 //! - `panels` and `graph` show that state, and emit actions.
-//! - `state` has those actions, the history of edits, and the choice of a target.
+//! - `state` has those actions, the history of edits, and the list of targets.
 //! - `widgets` has the controls that panels share.
 //! - `bridge` reaches the engine, the user's files and the element around the UI.
 

@@ -2,7 +2,8 @@
 //!
 //! Gathering files may walk a folder or fetch a link, so they are handed on as a promise of their entries.
 
-use js_sys::Promise;
+use js_sys::{Promise, Reflect};
+use tensorlathe_web::FileEntries;
 use wasm_bindgen::prelude::*;
 use wasm_bindgen_futures::spawn_local;
 use web_sys::{File, HtmlCanvasElement, HtmlInputElement, Url};
@@ -17,12 +18,19 @@ extern "C" {
 
     /// The files of each model among these.
     pub fn separate(files: &JsValue) -> Vec<JsValue>;
+
+    /// Whether, by their names, these are inputs or labels, and no model.
+    #[wasm_bindgen(js_name = areInputs)]
+    pub fn are_inputs(files: &JsValue) -> bool;
 }
 
 #[wasm_bindgen(raw_module = "../save.js")]
 extern "C" {
     /// Starts a download of a text, of bytes or of a file.
     pub fn save(name: &str, content: &JsValue);
+
+    /// Puts text on the clipboard. The promise is rejected if the browser does not allow that.
+    pub fn copy(text: &str) -> Promise;
 
     #[wasm_bindgen(js_name = savePng)]
     pub fn save_png(name: &str, canvas: &HtmlCanvasElement);
@@ -54,6 +62,35 @@ impl Drop for Download {
     fn drop(&mut self) {
         Url::revoke_object_url(&self.url).ok();
     }
+}
+
+/// The path of one of the entries that [`gather`] gives.
+pub fn path_of(entry: &JsValue) -> String {
+    let path = Reflect::get(entry, &"path".into()).unwrap_or_default();
+    path.as_string().unwrap_or_default()
+}
+
+/// The names of the files and folders that the user picked, which these entries lie in.
+pub fn picked_names(files: &FileEntries) -> Vec<String> {
+    let mut names: Vec<String> = vec![];
+    for path in files.entries().iter().map(path_of) {
+        let name = path.split('/').next().unwrap_or_default();
+        // A folder's entries come together.
+        if names.last().is_none_or(|last| last != name) {
+            names.push(name.into());
+        }
+    }
+    names
+}
+
+/// Hands on the files of a drop or a file input, once they are gathered. There are none if that fails.
+pub fn once_gathered(on_files: Callback<FileEntries>) -> Callback<Promise> {
+    Callback::from(move |files| {
+        let on_files = on_files.clone();
+        spawn_local(async move {
+            on_files.emit(settled(files).await.map_or_else(|_| FileEntries::from_entries(&[]), FileEntries));
+        });
+    })
 }
 
 pub struct TextFile {

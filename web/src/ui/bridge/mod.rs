@@ -6,11 +6,13 @@ mod host;
 mod job;
 mod parts;
 mod props;
+mod scoped;
 mod session;
 
 pub use client::{Client, Worker, message_of, settled};
 pub use host::Host;
-pub use job::{Job, JobNumber};
-pub use parts::{load_ui_part, time_for_background_downloads};
-pub use props::{Counted, Shared};
+pub use job::{Finished, Job, Reporter, Task, use_job};
+pub use parts::load_ui_part;
+pub use props::{Counted, Incidental, Shared};
+pub use scoped::{Pending, Reply, use_reply, use_scoped};
 pub use session::{Session, use_answer, use_prepared};

@@ -11,13 +11,6 @@ extern "C" {
     fn fetch_part(name: &str) -> Promise;
 }
 
-#[wasm_bindgen(raw_module = "../parts.js")]
-extern "C" {
-    /// Resolves when downloads that nobody has asked for may start, which may be never.
-    #[wasm_bindgen(js_name = timeForBackgroundDownloads)]
-    pub fn time_for_background_downloads() -> Promise;
-}
-
 /// The page must not block, so whatever calls into a part waits for this first.
 pub async fn load_ui_part(name: &str) -> Result<(), String> {
     settled(fetch_part(name)).await.map(drop)

@@ -6,6 +6,12 @@ use std::rc::Rc;
 /// A shared value that equals only itself, so that large ones are not compared.
 pub struct Shared<T>(Rc<T>);
 
+impl<T> Shared<T> {
+    pub fn of_rc(value: Rc<T>) -> Self {
+        Self(value)
+    }
+}
+
 impl<T> Clone for Shared<T> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
@@ -29,6 +35,16 @@ impl<T> Deref for Shared<T> {
 impl<T> From<T> for Shared<T> {
     fn from(value: T) -> Self {
         Self(Rc::new(value))
+    }
+}
+
+/// A value that equals any other. It is for what a task carries along, but its result does not depend on.
+#[derive(Clone, Default)]
+pub struct Incidental<T>(pub T);
+
+impl<T> PartialEq for Incidental<T> {
+    fn eq(&self, _: &Self) -> bool {
+        true
     }
 }
 

@@ -1,8 +1,8 @@
-//! What the model costs: in total, by op and by group.
+//! What the model costs: in total, by node, by op and by group.
 
 use std::cmp::Ordering;
 
-use tensorlathe_view::{CostRow, Measure};
+use tensorlathe_view::{CostRow, Costs, Measure};
 use tensorlathe_web::Colouring;
 use tensorlathe_web::questions::GetCosts;
 use yew::prelude::*;
@@ -16,6 +16,14 @@ enum Column {
     Name,
     Nodes,
     Cost(Measure),
+}
+
+/// What a row of the table stands for.
+#[derive(Clone, Copy, PartialEq)]
+enum Grouping {
+    Node,
+    Op,
+    Group,
 }
 
 /// How the table is sorted.
@@ -50,35 +58,56 @@ pub struct Props {
 
 #[component]
 pub fn CostPanel(Props { session, act }: &Props) -> Html {
-    let is_by_group = use_state(|| false);
+    let grouping = use_state(|| Grouping::Node);
     let order = use_state(|| Order { column: Column::Cost(Measure::MultiplyAdds), is_descending: true });
     let Some(costs) = use_answer(session, Some(GetCosts)) else { return html! {} };
-    let rows = if *is_by_group { &costs.by_group } else { &costs.by_op };
+    let rows = match *grouping {
+        Grouping::Node => &costs.by_node,
+        Grouping::Op => &costs.by_op,
+        Grouping::Group => &costs.by_group,
+    };
+    let is_by_node = *grouping == Grouping::Node;
     let mut rows: Vec<&CostRow> = rows.iter().collect();
     rows.sort_by(|first, second| order.compare(first, second));
-    let groupings = named(&[("Op", false), ("Group", true)]);
+    let groupings = named(&[("Node", Grouping::Node), ("Op", Grouping::Op), ("Group", Grouping::Group)]);
     let on_grouping = Callback::from({
-        let is_by_group = is_by_group.setter();
-        move |choice| is_by_group.set(choice)
+        let grouping = grouping.setter();
+        move |choice| grouping.set(choice)
     });
     html! {
         <section aria-label="Costs">
             <div class="totals">
                 for (measure, cost) in Measure::ALL.into_iter().zip(costs.total.cost) { {total(measure, cost, act)} }
             </div>
+            {left_out(&costs)}
             <p class="quiet">
                 {"A free size counts as 1, and a loop as one turn. Set the inputs' shapes for exact figures."}
             </p>
-            {select("List by", groupings, &*is_by_group, on_grouping)}
+            {select("List by", groupings, &*grouping, on_grouping)}
             <table class="costs">
                 <thead><tr>
                     {heading(Column::Name, "Name", &order)}
-                    {heading(Column::Nodes, "Nodes", &order)}
+                    if !is_by_node { {heading(Column::Nodes, "Nodes", &order)} }
                     {for Measure::ALL.map(|measure| heading(Column::Cost(measure), measure_name(measure), &order))}
                 </tr></thead>
-                <tbody>{for rows.into_iter().map(|row| table_row(row, session.side, act))}</tbody>
+                <tbody>{for rows.into_iter().map(|row| table_row(row, is_by_node, session.side, act))}</tbody>
             </table>
+            if is_by_node && costs.by_node.len() < costs.total.nodes {
+                <p class="quiet">{format!("These are the dearest {} of {} nodes.", costs.by_node.len(), costs.total.nodes)}</p>
+            }
         </section>
+    }
+}
+
+/// Says so if the figures lack the work of some nodes.
+pub fn left_out(costs: &Costs) -> Html {
+    let nodes = if costs.left_out == 1 { "1 node is".into() } else { format!("{} nodes are", costs.left_out) };
+    html! {
+        if costs.left_out > 0 {
+            <p class="caveat">
+                {format!("The real costs are higher: {nodes} left out, for an unknown op or unknown shapes.")}
+            </p>
+        }
     }
 }
 
@@ -102,13 +131,16 @@ fn heading(column: Column, name: &'static str, order: &UseStateHandle<Order>) ->
     }
 }
 
-fn table_row(row: &CostRow, side: usize, act: &Callback<Action>) -> Html {
+fn table_row(row: &CostRow, is_node: bool, side: usize, act: &Callback<Action>) -> Html {
     let item = row.item;
     let on_jump = act.reform(move |_| Action::Jump { side, item });
     html! {
         <tr>
-            <td><button class="link" onclick={on_jump}>{&row.name}</button></td>
-            <td>{row.nodes}</td>
+            <td>
+                if is_node { <b>{&row.op}</b>{" "} }
+                <button class="link" title={row.name.clone()} onclick={on_jump}>{&row.name}</button>
+            </td>
+            if !is_node { <td>{row.nodes}</td> }
             for (measure, cost) in Measure::ALL.into_iter().zip(row.cost) {
                 <td>{if cost > 0.0 { figure(measure, cost) } else { "–".into() }}</td>
             }

@@ -4,13 +4,8 @@ use yew::prelude::*;
 
 use crate::state::Action;
 
-/// Handles a click by jumping to the node of this name.
-pub fn on_visit(side: usize, name: &str, act: &Callback<Action>) -> Callback<MouseEvent> {
-    let action = Action::Visit { side, name: name.into() };
-    act.reform(move |_| action.clone())
-}
-
 /// A button that shows `text`, and jumps to the node of this name.
 pub fn node_link(side: usize, name: &str, text: &str, act: &Callback<Action>) -> Html {
-    html! { <button class="link" onclick={on_visit(side, name, act)}>{text}</button> }
+    let action = Action::Visit { side, name: name.into() };
+    html! { <button class="link" title={name.to_string()} onclick={act.reform(move |_| action.clone())}>{text}</button> }
 }

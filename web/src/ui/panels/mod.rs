@@ -1,28 +1,24 @@
 //! The panels beside and over the graph.
 
+mod colours;
 mod compare;
 mod convert;
 mod costs;
 mod links;
 mod list;
+mod media;
 mod model;
 mod node;
-mod pictures;
-mod placement;
-mod profile;
-mod quantize;
 mod run;
-mod target;
+mod shell;
 mod verdict;
 mod weight;
 
 pub use compare::ComparePanel;
-pub use convert::ConvertPanel;
+pub use convert::{Allowed, ConvertPanel};
 pub use costs::CostPanel;
 pub use list::NodeList;
+pub use media::use_media;
 pub use model::{About, Ports};
 pub use node::NodePanel;
-pub use placement::PlacementPanel;
-pub use profile::ProfilePanel;
-pub use quantize::QuantizePanel;
 pub use run::{OtherModel, RunPanel};

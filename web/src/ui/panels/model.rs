@@ -2,15 +2,15 @@
 
 use std::rc::Rc;
 
-use tensorlathe_core::{Size, ValueInfo};
+use tensorlathe_core::{DType, Size, ValueInfo};
 use tensorlathe_ir::list;
 use tensorlathe_web::questions::GetDemands;
 use tensorlathe_web::requests::Overview;
 use yew::prelude::*;
 
-use crate::bridge::{Session, use_answer};
+use crate::bridge::{Session, use_answer, use_scoped};
 use crate::state::Edit;
-use crate::widgets::{MOST_ROWS, pair, select, typed};
+use crate::widgets::{MOST_ROWS, drop_down, pair, select, typed};
 
 /// A value of the metadata is cut off after this many characters.
 const MOST_METADATA_CHARACTERS: usize = 2000;
@@ -39,20 +39,21 @@ pub struct PortsProps {
 #[component]
 pub fn Ports(PortsProps { session, overview, on_edit }: &PortsProps) -> Html {
     let report = &overview.report;
-    let shape_error = use_state(|| None::<String>);
+    let (shape_error, on_shape_error) = use_scoped(overview.clone());
     let demands = use_answer(session, Some(GetDemands));
     let can_remove_outputs = report.outputs.len() > 1;
     html! {
         <>
             <section aria-label="Inputs">
                 <h2>{"Inputs"}</h2>
-                {port_list(&report.inputs, &|input| input_row(input, on_edit, shape_error.setter()))}
-                if let Some(error) = &*shape_error { <p class="note error" role="alert">{error}</p> }
+                {port_list(&report.inputs, &|input| input_row(input, on_edit, on_shape_error.clone()))}
+                if let Some(error) = &shape_error { <p class="note error" role="alert">{error}</p> }
                 if let Some(demands) = demands {
                     for demand in demands.iter().take(MOST_ROWS) { <p class="note">{demand}</p> }
                 }
                 <p class="quiet">
-                    {"In a shape, a number fixes a size and a name frees it. Clear a field to restore it."}
+                    {"In a shape, a number fixes a size and a name frees it. A name that inputs share is fixed in all of them. \
+                      Clear a field to restore it."}
                 </p>
             </section>
             if !report.optional_inputs.is_empty() {
@@ -92,28 +93,42 @@ fn read_only_row(port: &ValueInfo) -> Html {
     html! { <><dt>{&port.name}</dt><dd>{type_of(port)}</dd></> }
 }
 
-fn input_row(input: &ValueInfo, on_edit: &Callback<Edit>, shape_error: UseStateSetter<Option<String>>) -> Html {
+fn input_row(input: &ValueInfo, on_edit: &Callback<Edit>, on_error: Callback<Option<String>>) -> Html {
     let on_shape = Callback::from({
         let name = input.name.clone();
         let on_edit = on_edit.clone();
         move |event| match parse_shape(&typed(&event)) {
             Ok(shape) => {
                 on_edit.emit(Edit::Shape { input: name.clone(), shape });
-                shape_error.set(None);
+                on_error.emit(None);
             }
-            Err(error) => shape_error.set(Some(error.to_string())),
+            Err(error) => on_error.emit(Some(error.to_string())),
         }
     });
     html! {
         <>
             <dt>{name_field(input, on_edit)}</dt>
             <dd class="editable">
-                {input.dtype.as_deref().unwrap_or("?")}
+                {type_list(input, on_edit)}
                 <PortField class="shape" label={format!("Shape of {}", input.name)} onchange={on_shape}
                     value={input.shape.as_deref().map(list).unwrap_or_default()} />
             </dd>
         </>
     }
+}
+
+fn type_list(input: &ValueInfo, on_edit: &Callback<Edit>) -> Html {
+    let present = input.dtype.clone().unwrap_or("?".into());
+    let mut names: Vec<&str> = DType::NUMERIC.map(DType::name).into();
+    if !names.contains(&present.as_str()) {
+        names.insert(0, &present);
+    }
+    let choices = names.into_iter().chain(["original"]).map(|name| (name.into(), name.to_string())).collect();
+    let name = input.name.clone();
+    // Any choice that is no numeric type restores the file's.
+    let on_choose =
+        on_edit.reform(move |choice: String| Edit::Type { input: name.clone(), dtype: DType::from_name(&choice) });
+    drop_down(format!("Type of {}", input.name).into(), choices, &present, on_choose)
 }
 
 /// A blank text gives `None`, which restores the file's shape.
@@ -156,23 +171,22 @@ struct PortFieldProps {
 
 /// A text field that keeps what is being typed while the page around it is redrawn. Once that is entered, it shows
 /// `value` again, so an edit that is refused leaves no trace in it.
+///
+/// While nothing is being typed it is marked as settled, and the keys for undoing are then the workspace's.
 #[component]
 fn PortField(PortFieldProps { class, label, value, onchange }: &PortFieldProps) -> Html {
-    let draft = use_state(|| None::<String>);
-    let oninput = {
-        let draft = draft.setter();
-        move |event: InputEvent| draft.set(Some(typed(&event)))
-    };
+    let (draft, on_draft) = use_scoped::<_, Option<String>>(value.clone());
+    let oninput = on_draft.reform(|event: InputEvent| Some(typed(&event)));
     let onchange = {
-        let draft = draft.setter();
         let onchange = onchange.clone();
         move |event| {
             onchange.emit(event);
-            draft.set(None);
+            on_draft.emit(None);
         }
     };
     html! {
         <input class={*class} aria-label={label.clone()} placeholder="unknown" spellcheck="false"
+            title={value.clone()} data-settled={draft.is_none().then_some("")}
             value={draft.as_ref().unwrap_or(value).clone()} {onchange} {oninput} />
     }
 }

@@ -1,7 +1,7 @@
 //! The selected node or group.
 
 use tensorlathe_core::Device;
-use tensorlathe_view::{Detail, Link, Measure, Operand, Outcome, Trace};
+use tensorlathe_view::{Detail, Link, Measure, Operand, Outcome, Part, Trace};
 use tensorlathe_web::questions::{FIRST_SIDE, GetDetail};
 use yew::prelude::*;
 
@@ -19,6 +19,8 @@ pub struct Props {
     /// Counts the times that groups were opened or closed.
     pub arrangement: usize,
     pub can_pin: bool,
+    /// The name of the node's model, if two are shown.
+    pub model_name: Option<String>,
     pub act: Callback<Action>,
 }
 
@@ -35,13 +37,15 @@ pub fn NodePanel(props: &Props) -> Html {
     let difference = answer.as_ref().and_then(|answer| answer.difference.as_ref());
     let side = session.side;
     html! {
-        <section class="node card" aria-label="Node">
+        <section class="node" aria-label="Node">
             <button class="bare close" aria-label="Close" onclick={act.reform(move |_| Action::deselect(side))}>
                 {"×"}
             </button>
             <div aria-live="polite">
-                if let Some(Detail { link, about, .. }) = detail {
+                if let Some(name) = &props.model_name { <p class="quiet">{format!("In {name}")}</p> }
+                if let Some(Detail { link, about, activation, .. }) = detail {
                     <h2>{&link.title}</h2>
+                    if let Some(activation) = activation { <p class="about">{"Then "}<b>{activation}</b></p> }
                     if link.name != link.title { <p class="quiet">{&link.name}</p> }
                     <p class="about">{about.as_ref().unwrap_or(&link.note)}</p>
                 } else {
@@ -72,6 +76,7 @@ impl Props {
 
     fn actions(&self, detail: Option<&Detail>) -> Html {
         let side = self.session.side;
+        let part = Part::Highlighted { selected: self.selected.clone(), trace: self.trace };
         let can_pin = self.can_pin && self.is_of_first_model();
         html! {
             <div class="actions">
@@ -82,8 +87,12 @@ impl Props {
                 }
                 {self.trace_button("Upstream", Trace::Upstream)}
                 {self.trace_button("Downstream", Trace::Downstream)}
-                if self.is_of_first_model() { <button onclick={self.on_click(Action::Extract)}>{"Extract"}</button> }
-                if let Some(detail) = detail.filter(|_| can_pin) {
+                if self.is_of_first_model() {
+                    <button title="Cut the model down to what is highlighted" onclick={self.on_click(Action::Extract(part))}>
+                        {"Extract"}
+                    </button>
+                }
+                if let Some(detail) = detail.filter(|detail| can_pin && !detail.is_layer) {
                     for device in [Device::Cpu, Device::Gpu] { {self.pin_button(&detail.link, device)} }
                 }
             </div>
@@ -124,7 +133,8 @@ impl Props {
         }
     }
 
-    fn input_row(&self, Operand { info, quantization, from: producer, elements, weight }: &Operand) -> Html {
+    fn input_row(&self, input: &Operand) -> Html {
+        let Operand { info, quantization, from: producer, elements, weight, role, notes } = input;
         let name = match producer {
             Some(producer) => self.jump_button(producer, &info.name),
             None => html! { {&info.name} },
@@ -136,11 +146,12 @@ impl Props {
         });
         html! {
             <div class="stacked">
-                <dt>{name}</dt>
+                <dt>{role_label(role.as_deref())}{name}</dt>
                 <dd>
                     {info.type_text()}
                     {for elements.iter().map(|elements| format!(" = {elements}"))}
                     {quantization_note(quantization.as_deref())}
+                    {further_notes(notes)}
                     {for weight_panel}
                 </dd>
             </div>
@@ -148,13 +159,23 @@ impl Props {
     }
 
     fn output_row(&self, output: &Outcome) -> Html {
-        let Outcome { value, info, quantization, users: consumers, user_count: consumer_count, can_be_output } = output;
+        let Outcome {
+            value,
+            info,
+            quantization,
+            users: consumers,
+            user_count: consumer_count,
+            can_be_output,
+            role,
+            notes,
+        } = output;
         html! {
             <div class="stacked">
-                <dt>{&info.name}</dt>
+                <dt>{role_label(role.as_deref())}{&info.name}</dt>
                 <dd>
                     {type_of(info)}
                     {quantization_note(quantization.as_deref())}
+                    {further_notes(notes)}
                     <p class="users">
                         for consumer in consumers { {self.jump_button(consumer, &format!("→ {}", consumer.title))} }
                         if *consumer_count > consumers.len() {
@@ -180,6 +201,21 @@ impl Props {
     }
 }
 
+fn role_label(role: Option<&str>) -> Html {
+    html! { if let Some(role) = role { <b class="role">{role}</b>{" "} } }
+}
+
 fn quantization_note(quantization: Option<&str>) -> Html {
     html! { if let Some(text) = quantization { <p class="quiet">{"Quantized: "}{text}</p> } }
+}
+
+fn further_notes(notes: &[(String, String)]) -> Html {
+    html! {
+        if !notes.is_empty() {
+            <details class="further">
+                <summary>{"More"}</summary>
+                <dl>for (name, value) in notes { <div class="stacked"><dt>{name}</dt><dd>{value}</dd></div> }</dl>
+            </details>
+        }
+    }
 }

@@ -10,28 +10,36 @@ const METHOD: &str = "Both models ran on the same seeded inputs, and their layer
                       for other integers). Both rest on our reading of the source, so the Run panel can also compare \
                       with outputs from your own runtime.";
 
+/// One line, with the details folded below it. What went wrong is never folded.
 pub fn verdict(check: &Check) -> Html {
     let (tone, heading) = if check.passed {
-        ("passed", "Check passed ")
+        ("passed", "Check passed")
     } else if check.is_inconclusive() {
-        ("warning", "Check inconclusive ")
+        ("warning", "Check inconclusive")
     } else {
-        ("error", "Check failed ")
+        ("error", "Check failed")
     };
+    let is_on_gpu = check.gpu.is_some() && check.placement.gpu_failure.is_none();
+    let mut remarks = check.remarks(["the source", "the result"]).into_iter();
+    let cause = if check.passed { None } else { remarks.next() };
     html! {
         <div class="verdict">
-            <p class={classes!("note", tone)} role="status"><b>{heading}</b>{where_it_ran(check)}</p>
+            <p class={classes!("note", tone)} role="status">
+                <b>{heading}</b>{if is_on_gpu { " on WebGPU" } else { " on the CPU" }}
+            </p>
+            if let Some(cause) = cause { <p class="differs">{cause}</p> }
             {warnings(&check.placement.warnings)}
-            for remark in check.remarks(["the source", "the result"]) {
-                <p class={(!check.passed).then_some("differs")}>{remark}</p>
-            }
-            {for check.runs.iter().map(run_table)}
-            <p class="quiet">{METHOD}</p>
+            <details>
+                <summary>{"Details of the check"}</summary>
+                <p>{"It ran "}{where_it_ran(check)}</p>
+                for remark in remarks { <p>{remark}</p> }
+                {for check.runs.iter().map(run_table)}
+                <p class="quiet">{METHOD}</p>
+            </details>
         </div>
     }
 }
 
-/// The rest of the sentence that the heading starts.
 fn where_it_ran(check: &Check) -> String {
     if let Some(failure) = &check.placement.gpu_failure {
         return format!("on the CPU, since {failure}.");

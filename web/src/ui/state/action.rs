@@ -2,8 +2,8 @@
 
 use js_sys::{Array, Promise};
 use tensorlathe_core::Format;
-use tensorlathe_view::{Rearrangement, Trace};
-use tensorlathe_web::{Colouring, Readings};
+use tensorlathe_view::{Part, Rearrangement, Trace};
+use tensorlathe_web::{Colouring, FileEntries, Readings};
 
 use super::edits::{Edit, Step};
 
@@ -44,11 +44,20 @@ pub enum Action {
     Colour(Colouring),
     ShowTab(Tab),
     Edit(Edit),
-    /// Cuts the model down to the selection.
-    Extract,
+    /// Cuts the model down to a part of it.
+    Extract(Part),
+    /// Goes back from a part to the whole model.
+    RestoreWhole,
+    /// Opens the Convert tab, and starts its conversion.
+    ConvertNow,
     Step(Step),
     /// Shows a second model, from a promise of its files.
     Compare(Promise),
+    /// Takes dropped files for what they are most likely meant for.
+    Drop {
+        files: FileEntries,
+        is_on_panel: bool,
+    },
     StopComparing,
     Export(Export),
     ExportCluster {
@@ -65,6 +74,8 @@ pub enum Action {
     Converted(Array),
     /// Colours the graph by what a panel has measured.
     Measured(Readings),
+    /// Takes these colourings back, since the result that they show is gone.
+    Withdraw(&'static [Colouring]),
 }
 
 impl Action {
@@ -84,9 +95,9 @@ pub enum Direction {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Tab {
     Model,
-    Costs,
-    Quantize,
+    Convert,
     Run,
+    Costs,
     Nodes,
     Compare,
 }

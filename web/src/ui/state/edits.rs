@@ -1,6 +1,8 @@
 //! Edits to a model, and their history. An edit changes only the options that the model is opened with.
 
-use tensorlathe_core::{Device, OpenOptions, Report, Size};
+use std::collections::BTreeMap;
+
+use tensorlathe_core::{DType, Device, OpenOptions, Report, Size};
 
 /// Inputs and outputs go by the names that they have now, after any renaming.
 #[derive(Clone, PartialEq)]
@@ -9,6 +11,11 @@ pub enum Edit {
     Shape {
         input: String,
         shape: Option<Vec<Size>>,
+    },
+    /// A type of `None` restores the file's.
+    Type {
+        input: String,
+        dtype: Option<DType>,
     },
     /// An empty name restores the file's.
     Rename {
@@ -39,17 +46,26 @@ pub struct Edition {
     pub options: OpenOptions,
     /// The file that each decomposition came from, for the command line.
     pub decomposition_files: Vec<String>,
+    /// The inputs' shapes with the names that `options.dims` has since fixed, by the inputs' names in the file.
+    named_shapes: BTreeMap<String, Vec<Size>>,
 }
 
 impl Edition {
     /// `report` is of the model as this edition has it.
     pub fn after(&self, edit: Edit, report: &Report) -> Self {
-        let Self { mut options, mut decomposition_files } = self.clone();
+        let Self { mut options, mut decomposition_files, mut named_shapes } = self.clone();
         let name_in_file = |name: &str| self.options.old_name(name).to_string();
         let outputs = report.outputs.iter().map(|output| name_in_file(&output.name));
         match edit {
-            Edit::Shape { input, shape: Some(shape) } => _ = options.shapes.insert(name_in_file(&input), shape),
-            Edit::Shape { input, shape: None } => _ = options.shapes.remove(&name_in_file(&input)),
+            Edit::Shape { input, shape } => {
+                for port in &report.inputs {
+                    let shown_shape = || port.shape.clone().unwrap_or_default();
+                    named_shapes.entry(name_in_file(&port.name)).or_insert_with(shown_shape);
+                }
+                set_shape(&mut options, &mut named_shapes, name_in_file(&input), shape);
+            }
+            Edit::Type { input, dtype: Some(dtype) } => _ = options.dtypes.insert(name_in_file(&input), dtype),
+            Edit::Type { input, dtype: None } => _ = options.dtypes.remove(&name_in_file(&input)),
             Edit::Rename { name, new_name } => {
                 let original = name_in_file(&name);
                 if new_name.is_empty() || new_name == original {
@@ -77,8 +93,53 @@ impl Edition {
             Edit::Pin { name, device: Some(device) } => _ = options.pins.insert(name, device),
             Edit::Pin { name, device: None } => _ = options.pins.remove(&name),
         }
-        Self { options, decomposition_files }
+        if options.dims.is_empty() {
+            // The report then has every name.
+            named_shapes.clear();
+        }
+        Self { options, decomposition_files, named_shapes }
     }
+
+    /// Whether the model is cut down to a part of it.
+    pub fn is_part(&self) -> bool {
+        !self.options.inputs.is_empty()
+    }
+}
+
+/// Sets one input's shape. A size whose name other inputs have too is fixed, or freed again, in all of them.
+fn set_shape(
+    options: &mut OpenOptions,
+    named_shapes: &mut BTreeMap<String, Vec<Size>>,
+    input: String,
+    shape: Option<Vec<Size>>,
+) {
+    let old_shape = named_shapes.remove(&input).unwrap_or_default();
+    let is_shared = |size: &Size| named_shapes.values().flatten().any(|other| other == size);
+    let Some(mut shape) = shape else {
+        options.shapes.remove(&input);
+        options.dims.retain(|name, _| !old_shape.contains(&Size::Named(name.clone())));
+        return;
+    };
+    if shape.len() == old_shape.len() {
+        for (size, old_size) in shape.iter_mut().zip(&old_shape) {
+            let Size::Named(name) = old_size else { continue };
+            // An expression in names, such as `2*n`, has no size of its own to set.
+            let is_plain_name = name.chars().all(|character| character.is_alphanumeric() || character == '_');
+            match *size {
+                Size::Fixed(fixed) if is_plain_name && is_shared(old_size) => {
+                    options.dims.insert(name.clone(), fixed as i64);
+                    *size = old_size.clone();
+                }
+                _ if size == old_size => _ = options.dims.remove(name),
+                _ => {}
+            }
+        }
+    }
+    if shape != old_shape || shape.is_empty() {
+        options.shapes.insert(input.clone(), shape.clone());
+    }
+    named_shapes.insert(input, shape);
+    options.dims.retain(|name, _| named_shapes.values().flatten().any(|size| *size == Size::Named(name.clone())));
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -101,7 +162,7 @@ impl History {
         // A script gives texts, and the command needs a file for each.
         let numbers = 1..=options.decompositions.len();
         let decomposition_files = numbers.map(|number| format!("decomposition{number}.mlir")).collect();
-        Self { now: Edition { options, decomposition_files }, ..Self::default() }
+        Self { now: Edition { options, decomposition_files, ..Edition::default() }, ..Self::default() }
     }
 
     pub fn followed_by(&self, edition: Edition) -> Self {
@@ -124,6 +185,17 @@ impl History {
             }
         };
         Some(Self { past, now, future })
+    }
+
+    /// The last edition before the model was cut, or else the present one without its cut.
+    pub fn last_whole(&self) -> Edition {
+        if let Some(whole) = self.past.iter().rfind(|edition| !edition.is_part()) {
+            return whole.clone();
+        }
+        let mut options = OpenOptions::default();
+        options.signature = self.now.options.signature.clone();
+        options.decompositions = self.now.options.decompositions.clone();
+        Edition { options, decomposition_files: self.now.decomposition_files.clone(), ..Edition::default() }
     }
 
     pub fn can_undo(&self) -> bool {

@@ -1,10 +1,8 @@
 //! What the user can do to an open model, as plain data. Panels emit it, and the workspace acts on it.
 
 mod action;
-mod command;
 mod edits;
 pub mod targets;
 
 pub use action::{Action, Direction, Export, PictureFormat, Tab};
-pub use command::convert_command;
 pub use edits::{Edit, Edition, History, Step};

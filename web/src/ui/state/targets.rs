@@ -8,10 +8,6 @@ pub fn offered(overview: &Overview) -> impl Iterator<Item = &TargetListing> {
     overview.targets.iter().filter(|target| target.label.is_some())
 }
 
-pub fn quantizing(overview: &Overview) -> impl Iterator<Item = &TargetListing> {
-    offered(overview).filter(|target| target.can_quantize)
-}
-
 pub fn listing_of(overview: &Overview, format: Format) -> Option<&TargetListing> {
     overview.targets.iter().find(|target| target.format == format)
 }
@@ -30,7 +26,8 @@ pub fn default_for_converting(overview: &Overview) -> Format {
 /// The model's format if that can be quantized, and otherwise the first target that can.
 pub fn default_for_quantizing(overview: &Overview) -> Format {
     let source = overview.report.format;
-    let formats: Vec<Format> = quantizing(overview).map(|target| target.format).collect();
+    let formats: Vec<Format> =
+        offered(overview).filter(|target| target.can_quantize).map(|target| target.format).collect();
     if formats.contains(&source) { source } else { formats.first().copied().unwrap_or(source) }
 }
 

@@ -85,9 +85,19 @@ pub fn named<T: Copy>(choices: &[(&str, T)]) -> Vec<(String, T)> {
     choices.iter().map(|&(name, choice)| (name.to_string(), choice)).collect()
 }
 
-/// A drop-down list of named choices.
+/// A drop-down list of named choices, after its label.
 pub fn select<T: Clone + PartialEq + 'static>(
     label: &'static str,
+    choices: Vec<(String, T)>,
+    chosen: &T,
+    on_choose: Callback<T>,
+) -> Html {
+    html! { <label class="switch">{label}{drop_down(label.into(), choices, chosen, on_choose)}</label> }
+}
+
+/// A drop-down list whose label is for screen readers alone.
+pub fn drop_down<T: Clone + PartialEq + 'static>(
+    label: AttrValue,
     choices: Vec<(String, T)>,
     chosen: &T,
     on_choose: Callback<T>,
@@ -105,7 +115,7 @@ pub fn select<T: Clone + PartialEq + 'static>(
 
 #[derive(PartialEq, Properties)]
 struct DropDownProps {
-    label: &'static str,
+    label: AttrValue,
     options: Html,
     selected_index: usize,
     onchange: Callback<Event>,
@@ -124,9 +134,29 @@ fn DropDown(DropDownProps { label, options, selected_index, onchange }: &DropDow
             }
         }
     });
-    html! {
-        <label class="switch">
-            {*label}<select ref={list} aria-label={*label} {onchange}>{options.clone()}</select>
-        </label>
+    html! { <select ref={list} aria-label={label} {onchange}>{options.clone()}</select> }
+}
+
+/// One of a row of radio buttons.
+pub struct Choice {
+    pub label: Html,
+    pub is_chosen: bool,
+    /// Without this it cannot be chosen.
+    pub on_choose: Option<Callback<Event>>,
+}
+
+impl Choice {
+    /// `on_choose` is given `value`.
+    pub fn new<T: Clone + 'static>(label: &str, is_chosen: bool, value: T, on_choose: &Callback<T>) -> Self {
+        Self { label: html! { {label} }, is_chosen, on_choose: Some(on_choose.reform(move |_| value.clone())) }
     }
+}
+
+/// A row of radio buttons. No other row on the page may have the same `label`.
+pub fn radio_row(label: &'static str, choices: Vec<Choice>) -> Html {
+    let button = |Choice { label: text, is_chosen, on_choose }| {
+        let disabled = on_choose.is_none();
+        html! { <label><input type="radio" name={label} checked={is_chosen} {disabled} onchange={on_choose} />{text}</label> }
+    };
+    html! { <div class="choices" role="radiogroup" aria-label={label}>{for choices.into_iter().map(button)}</div> }
 }

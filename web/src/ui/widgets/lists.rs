@@ -32,8 +32,13 @@ pub fn entry(link: &Link, on_jump: &Callback<usize>) -> Html {
     }
 }
 
-/// A paragraph of this `class` for each finding, with a link to its node.
-pub fn findings(listing: &Listing<Finding>, class: &'static str, on_jump: &Callback<usize>) -> Html {
+/// A paragraph of this `class` for each finding, with a link to its node, and with what `remedies` offers for that.
+pub fn findings(
+    listing: &Listing<Finding>,
+    class: &'static str,
+    on_jump: &Callback<usize>,
+    remedies: &dyn Fn(usize) -> Html,
+) -> Html {
     let paragraph = |finding: &Finding| {
         html! {
             <p class={classes!(class, severity_class(finding.severity))}>
@@ -43,6 +48,7 @@ pub fn findings(listing: &Listing<Finding>, class: &'static str, on_jump: &Callb
                     {&finding.node}
                 }
                 <br />{&finding.message}
+                {for finding.item.map(remedies)}
             </p>
         }
     };

@@ -11,7 +11,7 @@ use yew::Context;
 use super::{Message, Shown, Side, Workspace};
 use crate::bridge::settled;
 use crate::graph::Focus;
-use crate::state::{Action, Tab};
+use crate::state::Tab;
 
 impl Workspace {
     pub(super) fn compare(&mut self, ctx: &Context<Self>, files: Promise) {
@@ -42,10 +42,7 @@ impl Workspace {
         self.sides[FIRST_SIDE].counterparts = vec![].into();
         self.active_side = FIRST_SIDE;
         self.edition += 1;
-        self.start(ctx, async move {
-            session.ask(Close).await?;
-            Ok(Message::Act(Action::Colour(Colouring::Family)))
-        });
+        self.start(ctx, async move { session.ask(Close).await.map(|()| Message::Done) });
     }
 
     /// Fetches the counterparts of each side's items, if there are two sides.

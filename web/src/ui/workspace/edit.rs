@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use tensorlathe_web::Colouring;
+use tensorlathe_view::{Part, Trace};
 use tensorlathe_web::questions::{FIRST_SIDE, FindItem, GetExtraction};
 use tensorlathe_web::requests::{Open, Reedit, Show};
 use yew::Context;
@@ -25,13 +25,15 @@ impl Workspace {
         }
     }
 
-    /// Cuts the model down to the selection.
-    pub(super) fn extract(&mut self, ctx: &Context<Self>) {
+    pub(super) fn restore_whole(&mut self, ctx: &Context<Self>) {
+        self.follow(ctx, self.history.followed_by(self.history.last_whole()));
+    }
+
+    pub(super) fn extract(&mut self, ctx: &Context<Self>, part: Part) {
         let session = self.session(ctx, FIRST_SIDE);
-        let selected = self.sides[FIRST_SIDE].selected.clone();
         let options = self.history.now.options.clone();
         self.start(ctx, async move {
-            let cut_options = session.ask(GetExtraction { selected, options }).await?;
+            let cut_options = session.ask(GetExtraction { part, options }).await?;
             Ok(Message::Act(Action::Edit(Edit::Cut(cut_options))))
         });
     }
@@ -68,20 +70,16 @@ impl Workspace {
         let side = &mut self.sides[FIRST_SIDE];
         if is_another_graph {
             side.focus.set(selected.map_or(Focus::Start, Focus::Centre));
+            self.trace = Trace::Neighbours;
         }
+        self.style = shown.overview.style;
         side.shown = shown;
         side.selected = Vec::from_iter(selected);
         self.history = history;
-
-        // What was measured was of the model before the edit.
-        if self.measured.contains(&self.colouring) {
-            self.colouring = Colouring::Family;
-        }
-        self.measured.clear();
         self.edition += 1;
 
         ctx.props().on_error.emit(None);
-        ctx.props().host.tell("edited", &self.opening(ctx));
+        ctx.props().on_edited.emit(self.opening(ctx));
         self.link_sides(ctx);
         self.resume_edits(ctx);
     }

@@ -30,7 +30,7 @@ impl Workspace {
             client.ask(&opening).await?;
             let file = converted_file(&client, conversion).await?;
             files::save(&file.name(), &file);
-            Ok(Message::Saved)
+            Ok(Message::Done)
         });
     }
 
@@ -43,7 +43,7 @@ impl Workspace {
             client.ask(&KeepCluster { cluster, options: opening.options }).await?;
             let file = converted_file(&client, Convert::new(to)).await?;
             files::save(&cluster_file_name(&file.name(), cluster), &file);
-            Ok(Message::Saved)
+            Ok(Message::Done)
         });
     }
 }

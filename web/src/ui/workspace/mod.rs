@@ -7,14 +7,17 @@ mod compare;
 mod edit;
 mod export;
 mod navigate;
+mod resizer;
 mod search;
 mod sheets;
+mod shortcuts;
 mod toolbar;
 mod view;
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use gloo_events::EventListener;
 use js_sys::Promise;
 use tensorlathe_view::{Picture, Rearrangement, Style, Trace};
 use tensorlathe_web::questions::{FIRST_SIDE, KeepReadings};
@@ -22,7 +25,7 @@ use tensorlathe_web::requests::{Open, Overview};
 use tensorlathe_web::{Colouring, FileEntries, Raw, Readings};
 use yew::prelude::*;
 
-use crate::bridge::{Client, Counted, Host, Session, Shared};
+use crate::bridge::{Client, Counted, Host, Session, Shared, files};
 use crate::graph::{Canvases, Focus};
 use crate::state::{Action, History, Tab};
 
@@ -42,6 +45,8 @@ pub struct Opened {
     pub shown: Shown,
     /// The files of a second model that came with it.
     pub other_files: Option<FileEntries>,
+    /// The names of any further ones.
+    pub unopened: Vec<String>,
 }
 
 #[derive(PartialEq, Properties)]
@@ -51,6 +56,10 @@ pub struct Props {
     pub host: Host,
     /// Shows an error, or clears the one that is shown.
     pub on_error: Callback<Option<String>>,
+    /// Is given the model's files and options after each edit.
+    pub on_edited: Callback<Open>,
+    /// Opens other files in place of this model.
+    pub on_open: Callback<Promise>,
 }
 
 pub enum Message {
@@ -82,11 +91,10 @@ pub enum Message {
         side: usize,
         counterparts: Vec<u32>,
     },
-    /// The engine has the readings for these colourings.
-    ReadingsKept(&'static [Colouring]),
     /// The code of the sheets after the first has arrived.
     SheetsLoaded,
-    Saved,
+    /// A task has ended that leaves nothing to show.
+    Done,
     Failed(String),
     /// Follows each task's result or failure.
     TaskEnded,
@@ -133,8 +141,9 @@ pub struct Workspace {
     running_tasks: usize,
     style: Style,
     trace: Trace,
+    /// The one that was chosen. It is shown only while there is something to colour by.
     colouring: Colouring,
-    /// The colourings by what has been measured of the first model since its last edit.
+    /// The colourings by the results that the panels show.
     measured: Vec<Colouring>,
     tab: Tab,
     sheets_code: SheetsCode,
@@ -143,8 +152,13 @@ pub struct Workspace {
     has_run: bool,
     /// The tensor that the Run panel was last asked to show.
     looked_at: Counted<usize>,
+    /// The files that were last dropped for the Run panel.
+    dropped_inputs: Counted<Option<FileEntries>>,
+    conversion_requests: Counted<()>,
     canvases: Canvases,
+    root: NodeRef,
     search_field: NodeRef,
+    _page_keys: Option<EventListener>,
 }
 
 impl Workspace {
@@ -163,6 +177,14 @@ impl Workspace {
 
     fn is_comparing(&self) -> bool {
         self.sides.len() > 1
+    }
+
+    fn shown_colouring(&self) -> Colouring {
+        let is_possible = match self.colouring {
+            Colouring::Difference => self.is_comparing(),
+            colouring => !colouring.needs_readings() || self.measured.contains(&colouring),
+        };
+        if is_possible { self.colouring } else { Colouring::Family }
     }
 
     /// Runs a task, during which the workspace is marked as busy.
@@ -199,12 +221,20 @@ impl Workspace {
                 }
             }
 
-            Action::Edit(_) | Action::Step(_) if let Some(waiting) = &mut self.waiting_edits => waiting.push(action),
+            Action::Edit(_) | Action::Step(_) | Action::RestoreWhole if let Some(waiting) = &mut self.waiting_edits => {
+                waiting.push(action)
+            }
             Action::Edit(edit) => self.edit(ctx, edit),
             Action::Step(step) => self.step(ctx, step),
-            Action::Extract => self.extract(ctx),
+            Action::Extract(part) => self.extract(ctx, part),
+            Action::RestoreWhole => self.restore_whole(ctx),
+            Action::ConvertNow => {
+                self.tab = Tab::Convert;
+                self.conversion_requests.set(());
+            }
 
             Action::Compare(files) => self.compare(ctx, files),
+            Action::Drop { files, is_on_panel } => self.take_drop(ctx, files, is_on_panel),
             Action::StopComparing => self.stop_comparing(ctx),
             Action::Export(export) => self.export(ctx, export),
             Action::ExportCluster { cluster, to } => self.export_cluster(ctx, cluster, to),
@@ -218,23 +248,28 @@ impl Workspace {
                 ctx.props().host.tell("converted", &BTreeMap::from([("files", Raw(files.into()))]));
             }
             Action::Measured(readings) => self.keep_readings(ctx, readings),
+            Action::Withdraw(colourings) => self.measured.retain(|colouring| !colourings.contains(colouring)),
         }
     }
 
-    fn keep_readings(&mut self, ctx: &Context<Self>, readings: Readings) {
-        let session = self.session(ctx, FIRST_SIDE);
-        self.start(ctx, async move {
-            let colourings = readings.colourings();
-            session.ask(KeepReadings(readings)).await?;
-            Ok(Message::ReadingsKept(colourings))
-        });
+    /// A drop on the Run or the Compare panel is for that panel, wherever in it. So are inputs beside the Run panel.
+    fn take_drop(&mut self, ctx: &Context<Self>, dropped: FileEntries, is_on_panel: bool) {
+        let FileEntries(entries) = &dropped;
+        match self.open_tab(ctx) {
+            Some(Tab::Run) if is_on_panel || files::are_inputs(entries) => self.dropped_inputs.set(Some(dropped)),
+            Some(Tab::Compare) if is_on_panel => self.compare(ctx, Promise::resolve(entries)),
+            _ => ctx.props().on_open.emit(Promise::resolve(entries)),
+        }
     }
 
-    fn offer_colourings(&mut self, colourings: &[Colouring]) {
-        self.measured.retain(|colouring| !colourings.contains(colouring));
+    /// The engine takes its requests in order, so it has the readings before the graph asks for their colours.
+    fn keep_readings(&mut self, ctx: &Context<Self>, readings: Readings) {
+        let colourings = readings.colourings();
         self.measured.extend(colourings);
         self.colouring = colourings[0];
         self.edition += 1;
+        let session = self.session(ctx, FIRST_SIDE);
+        self.start(ctx, async move { session.ask(KeepReadings(readings)).await.map(|()| Message::Done) });
     }
 }
 
@@ -247,6 +282,8 @@ impl Component for Workspace {
         if let Some(FileEntries(files)) = &opened.other_files {
             ctx.link().send_message(Message::Act(Action::Compare(Promise::resolve(files))));
         }
+        let search_field = NodeRef::default();
+        let on_key = shortcuts::on_key(search_field.clone(), ctx.link().callback(Message::Act));
         Self {
             sides: vec![Side::new(opened.shown.clone())],
             active_side: FIRST_SIDE,
@@ -254,7 +291,7 @@ impl Component for Workspace {
             history: History::starting_with(opened.opening.options.clone()),
             waiting_edits: None,
             running_tasks: 0,
-            style: Style::default(),
+            style: opened.shown.overview.style,
             trace: Trace::default(),
             colouring: Colouring::default(),
             measured: vec![],
@@ -263,8 +300,12 @@ impl Component for Workspace {
             other_files: None,
             has_run: false,
             looked_at: Counted::default(),
+            dropped_inputs: Counted::default(),
+            conversion_requests: Counted::default(),
             canvases: Canvases::default(),
-            search_field: NodeRef::default(),
+            root: NodeRef::default(),
+            _page_keys: shortcuts::listen_to_page(on_key),
+            search_field,
         }
     }
 
@@ -285,7 +326,7 @@ impl Component for Workspace {
                     side.shown.picture = picture;
                 }
                 side.focus.set(focus);
-                self.style = style;
+                self.set_style(style);
             }
             Message::WireTraced { side, producer, tensor } => self.show_wire(ctx, side, producer, tensor),
             Message::Edited { history, shown, selected } => self.show_edited(ctx, history, shown, selected),
@@ -295,9 +336,8 @@ impl Component for Workspace {
                     side.counterparts = counterparts.into();
                 }
             }
-            Message::ReadingsKept(colourings) => self.offer_colourings(colourings),
             Message::SheetsLoaded => self.sheets_code = SheetsCode::Loaded,
-            Message::Saved => {}
+            Message::Done => {}
             Message::Failed(error) => {
                 ctx.props().on_error.emit(Some(error));
                 self.resume_edits(ctx);

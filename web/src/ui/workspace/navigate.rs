@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tensorlathe_view::{Detail, Link, Rearrangement, Trace};
+use tensorlathe_view::{Detail, Link, Rearrangement, Style, Trace};
 use tensorlathe_web::questions::{FIRST_SIDE, FindItem, GetProducer, Rearrange, Rearranged};
 use wasm_bindgen_futures::spawn_local;
 use yew::Context;
@@ -99,9 +99,16 @@ impl Workspace {
         self.rearrange(ctx, side, Rearrangement::Reveal(item), Focus::Centre(item));
     }
 
+    /// Which groups there are depends on the style, and so do lists, searches and details.
+    pub(super) fn set_style(&mut self, style: Style) {
+        if std::mem::replace(&mut self.style, style) != style {
+            self.edition += 1;
+        }
+    }
+
     pub(super) fn rearrange_all(&mut self, ctx: &Context<Self>, change: Rearrangement) {
         if let Rearrangement::Style(style) = change {
-            self.style = style;
+            self.set_style(style);
         }
         for side in 0..self.sides.len() {
             let focus = self.sides[side].first_selected().map_or(Focus::Start, Focus::Centre);

@@ -1,7 +1,9 @@
 //! Finds nodes by name, op, shape or type.
 
 use tensorlathe_web::questions::Search;
+use wasm_bindgen::JsCast;
 use wasm_bindgen_futures::spawn_local;
+use web_sys::{Element, HtmlElement};
 use yew::prelude::*;
 
 use crate::bridge::{Session, use_answer};
@@ -39,17 +41,27 @@ pub fn SearchBox(Props { session, field, on_jump }: &Props) -> Html {
     let onkeydown = {
         let query = query.setter();
         let session = session.clone();
+        let field = field.clone();
         let on_choose = on_choose.clone();
         move |event: KeyboardEvent| match event.key().as_str() {
-            "Escape" => query.set(String::new()),
-            "Enter" => spawn_local(choose_first_match(session.clone(), typed(&event), on_choose.clone())),
+            "Escape" => {
+                query.set(String::new());
+                focus(field.cast());
+            }
+            "Enter" if is_in_field(&event, &field) => {
+                spawn_local(choose_first_match(session.clone(), typed(&event), on_choose.clone()));
+            }
+            "ArrowDown" | "ArrowUp" => {
+                event.prevent_default();
+                focus(next_in_line(&event, &field));
+            }
             _ => {}
         }
     };
     html! {
-        <div class="search">
+        <div class="search" {onkeydown}>
             <input ref={field.clone()} type="search" placeholder="Find a node, op or shape" aria-label="Find a node"
-                value={(*query).clone()} {oninput} {onkeydown} />
+                value={(*query).clone()} {oninput} />
             if let Some(matches) = matches {
                 <div class="card">
                     <p class="quiet" role="status">{match matches.total {
@@ -61,6 +73,30 @@ pub fn SearchBox(Props { session, field, on_jump }: &Props) -> Html {
                 </div>
             }
         </div>
+    }
+}
+
+fn is_in_field(event: &KeyboardEvent, field: &NodeRef) -> bool {
+    event.target_dyn_into::<Element>() == field.cast()
+}
+
+/// Where an arrow key leads. The field stands above the first match.
+fn next_in_line(event: &KeyboardEvent, field: &NodeRef) -> Option<Element> {
+    let is_down = event.key() == "ArrowDown";
+    let holder = event.target_dyn_into::<Element>()?.parent_element()?;
+    if is_in_field(event, field) {
+        return holder.query_selector("li button").ok()?.filter(|_| is_down);
+    }
+    let row = if is_down { holder.next_element_sibling() } else { holder.previous_element_sibling() };
+    match row {
+        Some(row) => row.first_element_child(),
+        None => field.cast().filter(|_| !is_down),
+    }
+}
+
+fn focus(element: Option<Element>) {
+    if let Some(element) = element {
+        element.unchecked_into::<HtmlElement>().focus().ok();
     }
 }
 

@@ -7,7 +7,7 @@ use web_sys::Node;
 use yew::prelude::*;
 
 use crate::state::{Action, Export, PictureFormat, Step};
-use crate::widgets::{measure_name, named, select, switch};
+use crate::widgets::{Choice, measure_name, named, radio_row, select, switch};
 
 /// The colourings that are offered only once a panel has measured what they show.
 const MEASURED_COLOURINGS: [(&str, Colouring); 5] = [
@@ -44,16 +44,23 @@ pub fn Toolbar(props: &Props) -> Html {
     let restyle = |style| Action::RearrangeAll(Rearrangement::Style(style));
     let on_grouping = act.reform(move |is_grouped: bool| restyle(Style { is_flat: !is_grouped, ..style }));
     let on_hiding = act.reform(move |hides_arithmetic| restyle(Style { hides_arithmetic, ..style }));
+    let on_layers = act.reform(move |shows_layers| restyle(Style { shows_layers, ..style }));
+    let detail_levels = [("Layers", true), ("All ops", false)]
+        .map(|(name, shows_layers)| Choice::new(name, shows_layers == style.shows_layers, shows_layers, &on_layers));
     html! {
         <div class="toolbar">
             {props.children.clone()}
+            {radio_row("Level of detail", detail_levels.into())}
             <Menu title="View">
                 <div class="row">
                     {button("Open all", Action::RearrangeAll(Rearrangement::OpenAll(true)))}
                     {button("Close all", Action::RearrangeAll(Rearrangement::OpenAll(false)))}
                 </div>
                 {switch("Group by name scope", !style.is_flat, on_grouping)}
-                {switch("Hide shape and weight arithmetic", style.hides_arithmetic, on_hiding)}
+                // The Layers view always hides it.
+                if !style.shows_layers {
+                    {switch("Hide shape and weight arithmetic", style.hides_arithmetic, on_hiding)}
+                }
             </Menu>
             {select("Colour", colourings(props), &props.colouring, act.reform(Action::Colour))}
             <span class="gap" />

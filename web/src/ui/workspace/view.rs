@@ -1,45 +1,51 @@
 //! How the workspace is laid out on the page.
 
+use tensorlathe_core::ValueInfo;
 use tensorlathe_web::questions::FIRST_SIDE;
 use wasm_bindgen::JsCast;
-use web_sys::{HtmlElement, HtmlInputElement};
+use web_sys::Element;
 use yew::prelude::*;
 
+use super::resizer::Resizer;
 use super::search::SearchBox;
 use super::toolbar::Toolbar;
-use super::{Message, SheetsCode, Workspace};
+use super::{Message, SheetsCode, Workspace, shortcuts};
+use crate::bridge::files;
 use crate::graph::Pane;
-use crate::panels::{About, ConvertPanel, NodePanel, Ports};
-use crate::state::{Action, Step, Tab};
+use crate::panels::{About, NodePanel, Ports};
+use crate::state::{Action, Tab};
 use crate::widgets::findings;
 
-const TABS: [(Tab, &str); 6] = [
-    (Tab::Model, "Model"),
-    (Tab::Quantize, "Quantize"),
-    (Tab::Costs, "Costs"),
-    (Tab::Run, "Run"),
-    (Tab::Nodes, "Nodes"),
-    (Tab::Compare, "Compare"),
+/// Each tab with its title, and the names by which a host asks for it.
+const TABS: [(Tab, &str, &[&str]); 6] = [
+    (Tab::Model, "Model", &["model"]),
+    (Tab::Convert, "Convert", &["convert", "model", "quantize"]),
+    (Tab::Run, "Run", &["run"]),
+    (Tab::Costs, "Costs", &["costs"]),
+    (Tab::Nodes, "Nodes", &["nodes"]),
+    (Tab::Compare, "Compare", &["compare"]),
 ];
 
-/// Keys that work anywhere but in a text field.
-fn shortcuts(search_field: NodeRef, act: Callback<Action>) -> impl Fn(KeyboardEvent) {
+/// Takes a drop that no panel has taken, and notes whether it fell on the side panel.
+fn on_drop(act: Callback<Action>) -> impl Fn(DragEvent) {
     move |event| {
-        if event.composed_path().get(0).has_type::<HtmlInputElement>() {
+        if event.default_prevented() {
             return;
         }
-        let is_command = event.ctrl_key() || event.meta_key();
-        match event.key().to_lowercase().as_str() {
-            "/" if !is_command => {
-                if let Some(field) = search_field.cast::<HtmlElement>() {
-                    field.focus().ok();
-                }
-            }
-            "z" if is_command => act.emit(Action::Step(if event.shift_key() { Step::Redo } else { Step::Undo })),
-            "y" if is_command => act.emit(Action::Step(Step::Redo)),
-            _ => return,
+        let target = event.composed_path().get(0).dyn_into::<Element>().ok();
+        let is_on_panel = target.is_some_and(|target| matches!(target.closest("aside"), Ok(Some(_))));
+        if let Some(dropped) = files::dropped(&event) {
+            files::once_gathered(act.reform(move |files| Action::Drop { files, is_on_panel })).emit(dropped);
         }
-        event.prevent_default();
+    }
+}
+
+/// The first few of some ports' names.
+fn names_of(ports: &[ValueInfo]) -> String {
+    match ports {
+        [] => "nothing".into(),
+        [only] => only.name.clone(),
+        [first, others @ ..] => format!("{} and {} more", first.name, others.len()),
     }
 }
 
@@ -49,17 +55,37 @@ impl Workspace {
         let side = self.active_side;
         let is_comparing = self.is_comparing();
         html! {
-            <div class={classes!("workspace", is_comparing.then_some("comparing"))}
-                aria-busy={(self.running_tasks > 0).to_string()}
-                onkeydown={shortcuts(self.search_field.clone(), act.clone())}>
-                <Toolbar style={self.style} colouring={self.colouring} {is_comparing} measured={self.measured.clone()}
-                    can_undo={self.history.can_undo()} can_redo={self.history.can_redo()} act={act.clone()}>
-                    <SearchBox session={self.session(ctx, side)} field={self.search_field.clone()}
-                        on_jump={act.reform(move |item| Action::Jump { side, item })} />
-                </Toolbar>
-                <div class="stage">{for (0..self.sides.len()).map(|side| self.pane(ctx, side, &act))}</div>
-                <div class="overlay">{self.node_panel(ctx, &act)}</div>
+            <div class={classes!("workspace", is_comparing.then_some("comparing"))} ref={self.root.clone()}
+                aria-busy={(self.running_tasks > 0).to_string()} tabindex="-1" ondrop={on_drop(act.clone())}
+                onkeydown={shortcuts::on_key(self.search_field.clone(), act.clone())}>
+                <div class="desk">
+                    <Toolbar style={self.style} colouring={self.shown_colouring()} {is_comparing}
+                        measured={self.measured.clone()} can_undo={self.history.can_undo()}
+                        can_redo={self.history.can_redo()} act={act.clone()}>
+                        <SearchBox session={self.session(ctx, side)} field={self.search_field.clone()}
+                            on_jump={act.reform(move |item| Action::Jump { side, item })} />
+                    </Toolbar>
+                    if self.history.now.is_part() { {self.part_banner(ctx, &act)} }
+                    // The node's card takes its room from the graph, and so never covers anything.
+                    <div class="dock">
+                        <div class="stage">{for (0..self.sides.len()).map(|side| self.pane(ctx, side, &act))}</div>
+                        {self.node_panel(ctx, &act)}
+                    </div>
+                </div>
                 {self.aside(ctx, &act)}
+            </div>
+        }
+    }
+
+    fn part_banner(&self, ctx: &Context<Self>, act: &Callback<Action>) -> Html {
+        let overview = self.overview();
+        let span = format!("from {} to {}", names_of(&overview.report.inputs), names_of(&overview.report.outputs));
+        let can_convert = Self::tabs(ctx).iter().any(|(tab, _)| *tab == Tab::Convert);
+        html! {
+            <div class="part" role="region" aria-label="Part">
+                <p title={span.clone()}><b>{format!("This is a part of {}", overview.name)}</b>{", "}{span}{"."}</p>
+                if can_convert { <button onclick={act.reform(|_| Action::ConvertNow)}>{"Download this part"}</button> }
+                <button onclick={act.reform(|_| Action::RestoreWhole)}>{"Back to the whole model"}</button>
             </div>
         }
     }
@@ -69,7 +95,7 @@ impl Workspace {
         html! {
             <Pane key={side} session={self.session(ctx, side)} picture={model.shown.picture.clone()} focus={model.focus}
                 selected={model.selected.clone()} counterparts={model.counterparts.clone()} trace={self.trace}
-                colouring={self.colouring} is_dark={ctx.props().is_dark} canvases={self.canvases.clone()}
+                colouring={self.shown_colouring()} is_dark={ctx.props().is_dark} canvases={self.canvases.clone()}
                 act={act.clone()} caption={self.is_comparing().then(|| model.shown.overview.name.clone())} />
         }
     }
@@ -80,14 +106,15 @@ impl Workspace {
             if !active.selected.is_empty() {
                 <NodePanel session={self.session(ctx, self.active_side)} selected={active.selected.clone()}
                     trace={self.trace} arrangement={active.focus.count} can_pin={self.tab == Tab::Run}
-                    act={act.clone()} />
+                    model_name={self.is_comparing().then(|| active.shown.overview.name.clone())} act={act.clone()} />
             }
         }
     }
 
     /// The tabs that the host allows.
     fn tabs(ctx: &Context<Self>) -> Vec<(Tab, &'static str)> {
-        TABS.into_iter().filter(|(_, name)| ctx.props().host.shows(name)).collect()
+        let allowed = TABS.into_iter().filter(|(.., names)| names.iter().any(|name| ctx.props().host.shows(name)));
+        allowed.map(|(tab, title, _)| (tab, title)).collect()
     }
 
     /// The chosen tab if the host allows it, and else the first that it does.
@@ -104,14 +131,25 @@ impl Workspace {
         };
         html! {
             <aside aria-label="Panels">
+                <Resizer workspace={self.root.clone()} />
                 <nav class="tabs" aria-label="Panels">{for Self::tabs(ctx).into_iter().map(tab_button)}</nav>
-                // It stays mounted while it is hidden, since it may have a job under way.
+                {for self.subject_of(open_tab).map(|name| html! { <p class="subject quiet">{"About "}<b>{name}</b></p> })}
                 {self.model_sheet(ctx, open_tab == Tab::Model, act)}
                 if self.sheets_code == SheetsCode::Loaded {
                     {self.further_sheets(ctx, open_tab, act)}
                 }
             </aside>
         }
+    }
+
+    /// The name of the model that a tab describes, if that is one of two.
+    fn subject_of(&self, tab: Tab) -> Option<&str> {
+        let side = match tab {
+            Tab::Model | Tab::Convert | Tab::Run => FIRST_SIDE,
+            Tab::Costs | Tab::Nodes => self.active_side,
+            Tab::Compare => return None,
+        };
+        self.is_comparing().then_some(&self.sides[side].shown.overview.name)
     }
 
     fn model_sheet(&self, ctx: &Context<Self>, is_open: bool, act: &Callback<Action>) -> Html {
@@ -121,12 +159,10 @@ impl Workspace {
         html! {
             <div class="sheet" hidden={!is_open}>
                 <Ports session={self.session(ctx, FIRST_SIDE)} overview={overview.clone()} on_edit={on_edit.clone()} />
-                <ConvertPanel opening={self.opening(ctx)} edition={self.history.now.clone()} overview={overview.clone()}
-                    act={act.clone()} />
                 if overview.problems.total > 0 {
                     <section aria-label="Problems">
                         <h2>{format!("Problems ({})", overview.problems.total)}</h2>
-                        {findings(&overview.problems, "note", &on_jump)}
+                        {findings(&overview.problems, "note", &on_jump, &|_| html! {})}
                     </section>
                 }
                 <About overview={overview.clone()} {on_edit} />

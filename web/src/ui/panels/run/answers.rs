@@ -100,12 +100,14 @@ fn not_finite_notes(starts: &[Start], act: &Callback<Action>) -> Html {
 
 /// Names the first node that differs in each of the models.
 fn divergence_note(divergence: &Divergence, model_names: &[&str], act: &Callback<Action>) -> Html {
-    if divergence.first_nodes == [None, None] {
-        return html! { <p class="note passed">{"The two runs agree."}</p> };
-    }
+    let (tone, heading) = if divergence.first_nodes != [None, None] {
+        ("error", "The runs part ways")
+    } else {
+        ("passed", "The two runs agree")
+    };
     html! {
-        <div class="note error">
-            <b>{"The runs part ways"}</b>
+        <div class={classes!("note", tone)}>
+            <b>{heading}</b>
             for (side, model_name) in model_names.iter().enumerate() {
                 if let Some(node) = &divergence.first_nodes[side] {
                     <p>{format!("In {model_name}, at ")}{node_link(side, node, node, act)}</p>

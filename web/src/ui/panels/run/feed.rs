@@ -1,119 +1,202 @@
-//! Where a run's inputs are dropped or typed.
+//! Where a run's inputs are dropped or typed, and shown as the model gets them.
 
-use js_sys::{Promise, Reflect};
+use std::collections::BTreeMap;
+
 use tensorlathe_core::ValueInfo;
 use tensorlathe_data::samples::Kind;
-use tensorlathe_debug::Feed;
+use tensorlathe_debug::{Feed, Reading, Summary};
 use tensorlathe_web::FileEntries;
+use tensorlathe_web::requests::ReadInputs;
 use wasm_bindgen::JsValue;
-use wasm_bindgen_futures::spawn_local;
 use yew::prelude::*;
 
-use crate::bridge::{files, settled};
-use crate::panels::pictures;
-use crate::widgets::{TextField, setter, typed};
+use super::readings::reading;
+use crate::bridge::{Shared, files};
+use crate::panels::media::Media;
+use crate::widgets::{MOST_ROWS, TextField, typed};
 
-fn path_of(entry: &JsValue) -> String {
-    let path = Reflect::get(entry, &"path".into()).unwrap_or_default();
-    path.as_string().unwrap_or_default()
+/// No more of the files than this are listed by name.
+const MOST_NAMES: usize = 6;
+
+/// What the user has given the model to run on.
+#[derive(Clone, PartialEq)]
+pub struct Given {
+    files: FileEntries,
+    /// The files before the last ones were added, which are gone back to if those cannot be read.
+    files_before: FileEntries,
+    /// Numbers, by their input's name.
+    typed: BTreeMap<String, String>,
+    seed: u64,
 }
 
-/// Gives `None` for labels, and for what is not read.
-pub fn kind_of(entry: &JsValue) -> Option<Kind> {
-    Kind::of(&path_of(entry))
+impl Default for Given {
+    fn default() -> Self {
+        let none = FileEntries::from_entries(&[]);
+        Self { files: none.clone(), files_before: none, typed: BTreeMap::new(), seed: 0 }
+    }
 }
 
-/// Hands on the entries of the files that a drop or a file input gives. There are none if gathering them fails.
-pub fn once_gathered(on_entries: Callback<Vec<JsValue>>) -> Callback<Promise> {
-    Callback::from(move |files| {
-        let on_entries = on_entries.clone();
-        spawn_local(async move {
-            let entries = settled(files).await.map(|files| FileEntries(files).entries());
-            on_entries.emit(entries.unwrap_or_default());
-        });
-    })
+/// What a file is for. A new file takes the place of those with the same purpose.
+#[derive(PartialEq)]
+enum Purpose {
+    Labels,
+    TheOnlyInput,
+    /// One of several inputs. They are told apart by the kind of file.
+    AnInput(Option<Kind>),
+}
+
+fn purpose_of(entry: &JsValue, input_count: usize) -> Purpose {
+    let path = files::path_of(entry);
+    if path.to_lowercase().ends_with(".txt") {
+        Purpose::Labels
+    } else if input_count == 1 {
+        Purpose::TheOnlyInput
+    } else {
+        Purpose::AnInput(Kind::of(&path))
+    }
+}
+
+impl Given {
+    /// Adds files, so that labels stay for the next picture. Files that made the run fail do not stay.
+    pub fn with_files(&self, added: &FileEntries, has_failed: bool, input_count: usize) -> Self {
+        let files_before = if has_failed { &self.files_before } else { &self.files }.clone();
+        let added = added.entries();
+        let purposes: Vec<Purpose> = added.iter().map(|entry| purpose_of(entry, input_count)).collect();
+        let mut entries = files_before.entries();
+        entries.retain(|entry| !purposes.contains(&purpose_of(entry, input_count)));
+        entries.extend(added);
+        let mut given = Self { files: FileEntries::from_entries(&entries), files_before, ..self.clone() };
+        if purposes.contains(&Purpose::TheOnlyInput) {
+            given.typed.clear();
+        }
+        given
+    }
+
+    pub fn reseeded(&self) -> Self {
+        Self { seed: self.seed + 1, ..self.clone() }
+    }
+
+    /// Whether any input is the user's, and not random.
+    pub fn has_values(&self) -> bool {
+        let has_input_file = self.files.entries().iter().any(|entry| purpose_of(entry, 1) != Purpose::Labels);
+        has_input_file || self.typed.values().any(|text| !text.trim().is_empty())
+    }
+
+    /// Numbers that were typed for an input that an edit has since removed are left out.
+    pub fn request(&self, media: &Media, ports: &[ValueInfo]) -> ReadInputs {
+        let mut typed = self.typed.clone();
+        typed.retain(|name, _| ports.iter().any(|port| port.name == *name));
+        let mut feed = Feed { typed, seed: self.seed, is_scaling_chosen: true, ..Feed::default() };
+        // Settings that no file uses must not start another run.
+        if self.may_hold(Kind::Image) {
+            feed.images = media.images().clone();
+        }
+        feed.sample_rate = media.sample_rate();
+        ReadInputs { data: self.files.clone(), feed }
+    }
+
+    /// An archive may hold anything.
+    fn may_hold(&self, wanted: Kind) -> bool {
+        let mut kinds = self.files.entries().into_iter().filter_map(|entry| Kind::of(&files::path_of(&entry)));
+        kinds.any(|kind| kind == wanted || kind == Kind::Archive)
+    }
 }
 
 #[derive(PartialEq, Properties)]
 pub struct Props {
-    pub inputs: Vec<ValueInfo>,
-    /// Each input's type in the last run, and where it came from.
-    pub last_inputs: Vec<[String; 2]>,
-    /// The entries of the files that are fed.
-    pub entries: Vec<JsValue>,
-    pub feed: Feed,
-    /// Is given new files. With none, all are removed.
-    pub on_entries: Callback<Vec<JsValue>>,
-    pub on_feed: Callback<Feed>,
+    pub ports: Vec<ValueInfo>,
+    pub given: Given,
+    pub media: Option<Media>,
+    /// What the run on `given` gave, once it has ended.
+    pub summary: Option<Shared<Summary>>,
+    pub on_files: Callback<FileEntries>,
+    pub on_given: Callback<Given>,
 }
 
 #[component]
 pub fn Inputs(props: &Props) -> Html {
+    let rows = props.ports.iter().take(MOST_ROWS).enumerate().map(|(index, port)| props.input_row(index, port));
     html! {
         <>
             {props.drop_zone()}
-            <dl>{for props.inputs.iter().enumerate().map(|(index, input)| props.input_row(index, input))}</dl>
+            if let Some(media) = &props.media {
+                if props.given.may_hold(Kind::Image) {
+                    {media.picture_settings("Scaling of pictures")}
+                    {media.show_picture_flags()}
+                }
+                if props.given.may_hold(Kind::Sound) {
+                    {media.sound_settings("Resample sound to, Hz")}
+                } else if props.gives_sound() || media.sample_rate().is_some() {
+                    {media.sound_settings("Play sound at, Hz")}
+                }
+            }
+            <dl>{for rows}</dl>
         </>
     }
 }
 
 impl Props {
-    /// An archive may hold anything.
-    fn may_hold(&self, wanted: Kind) -> bool {
-        self.entries.iter().filter_map(kind_of).any(|kind| kind == wanted || kind == Kind::Archive)
+    fn gives_sound(&self) -> bool {
+        let mut readings = self.summary.iter().flat_map(|summary| &summary.outputs).flat_map(|output| &output.readings);
+        readings.any(|reading| matches!(reading, Reading::Sound { .. }))
     }
 
     fn drop_zone(&self) -> Html {
-        let on_files = once_gathered(self.on_entries.clone());
-        let on_images = setter(&self.feed, &self.on_feed, |feed, images| feed.images = images);
-        let on_sample_rate = setter(&self.feed, &self.on_feed, |feed, rate| feed.sample_rate = rate);
-        let paths: Vec<String> = self.entries.iter().map(path_of).collect();
+        let paths: Vec<String> = self.given.files.entries().iter().map(files::path_of).collect();
+        let without_files = Given { typed: self.given.typed.clone(), ..Given::default() };
+        let takes_pictures = self.media.as_ref().is_some_and(Media::takes_pictures);
         html! {
-            <div class="dropzone" ondrop={files::on_drop(on_files.clone())}>
-                <p>{"Drop an input here"}</p>
+            <div class="dropzone">
+                <div class="row">
+                    <p>{if takes_pictures { "Drop pictures here" } else { "Drop an input here" }}</p>
+                    <label class="link">
+                        {"Choose inputs…"}
+                        <input type="file" multiple=true
+                            onchange={files::on_pick(files::once_gathered(self.on_files.clone()))} />
+                    </label>
+                </div>
                 if paths.is_empty() {
-                    <p class="quiet">{"A picture, a WAV file, CSV, .npy or .npz, and labels as .txt"}</p>
+                    <p class="quiet">{"Pictures, a WAV file, CSV, .npy or .npz, and labels as .txt"}</p>
                 } else {
                     <p class="quiet">
-                        {paths.join(", ")}{" "}
-                        <button class="link" onclick={self.on_entries.reform(|_| vec![])}>{"Remove"}</button>
+                        {paths[..paths.len().min(MOST_NAMES)].join(", ")}{" "}
+                        if paths.len() > MOST_NAMES { {format!("and {} more ", paths.len() - MOST_NAMES)} }
+                        <button class="link" onclick={self.on_given.reform(move |_| without_files.clone())}>
+                            {"Remove"}
+                        </button>
                     </p>
-                }
-                <label class="link">
-                    {"Choose inputs…"}<input type="file" multiple=true onchange={files::on_pick(on_files)} />
-                </label>
-                if self.may_hold(Kind::Image) { {pictures::settings(&self.feed.images, &on_images)} }
-                if self.may_hold(Kind::Sound) {
-                    <div class="fields">{pictures::sample_rate(self.feed.sample_rate, &on_sample_rate)}</div>
                 }
             </div>
         }
     }
 
     /// An input's type, and a field for its values. After a run, the field's placeholder says where those came from.
-    fn input_row(&self, index: usize, input: &ValueInfo) -> Html {
-        let name = &input.name;
-        let [type_text, placeholder] = match self.last_inputs.get(index) {
-            Some(type_and_origin) => type_and_origin.clone(),
-            None => [input.type_text(), "random, or type values".into()],
-        };
-        let onchange = self.on_feed.reform({
-            let feed = self.feed.clone();
+    fn input_row(&self, index: usize, port: &ValueInfo) -> Html {
+        let name = &port.name;
+        let fed = self.summary.as_ref().and_then(|summary| summary.inputs.get(index));
+        let placeholder = fed.map_or("random, or type values".into(), |input| input.origin.clone());
+        let previews = fed.map_or(&[][..], |input| &input.previews);
+        let onchange = self.on_given.reform({
+            let given = self.given.clone();
             let name = name.clone();
             move |event: Event| {
-                let mut feed = feed.clone();
-                feed.typed.insert(name.clone(), typed(&event));
-                feed
+                let mut given = given.clone();
+                given.typed.insert(name.clone(), typed(&event));
+                given.files_before = given.files.clone();
+                given
             }
         });
         html! {
             <div class="stacked">
                 <dt>{name}</dt>
                 <dd class="editable">
-                    {type_text}
+                    <span>{fed.map_or_else(|| port.type_text(), |input| input.type_text.clone())}</span>
                     <TextField label={format!("Values of {name}")} placeholder={Some(placeholder)} {onchange}
-                        value={self.feed.typed.get(name).cloned().unwrap_or_default()} />
+                        value={self.given.typed.get(name).cloned().unwrap_or_default()} />
                 </dd>
+                if !previews.is_empty() {
+                    <dd class="fed">{for previews.iter().map(|preview| reading(preview, None, &Callback::noop()))}</dd>
+                }
             </div>
         }
     }

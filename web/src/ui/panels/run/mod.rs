@@ -1,26 +1,37 @@
-//! Runs the model on the user's input, in a worker that then stays to answer questions about that run.
+//! The Run tab: the user's input, and three views of what the model does with it.
+//!
+//! `feed` takes the input, and `trial` runs the model on it. `readings` shows the outputs, `debugging` asks further
+//! questions and `answers` shows what comes back. `profile` and `placement` are about speed.
 
 mod answers;
+mod debugging;
 mod feed;
+mod placement;
+mod profile;
 mod readings;
-mod view;
+mod trial;
 
 use std::rc::Rc;
 
-use tensorlathe_debug::{Feed, Summary};
-use tensorlathe_web::questions::FIRST_SIDE;
-use tensorlathe_web::requests::{Backend, Open, Overview, Try};
+use tensorlathe_debug::{Output, Summary};
+use tensorlathe_web::requests::{Backend, Open, Overview};
 use tensorlathe_web::trial::{TrialAnswer, TrialQuestion};
-use tensorlathe_web::{FileEntries, Packed, Readings};
-use wasm_bindgen::JsValue;
-use web_sys::HtmlElement;
+use tensorlathe_web::{FileEntries, Packed};
+use wasm_bindgen_futures::spawn_local;
 use yew::prelude::*;
 
-use crate::bridge::{Counted, Worker, files};
+use super::media::Media;
+use crate::bridge::{Counted, Session, files, use_scoped};
 use crate::state::Action;
+use crate::widgets::{Choice, named, progress, radio_row, select, warnings};
+use debugging::Debugging;
+use feed::{Given, Inputs};
+use placement::PlacementPanel;
+use profile::ProfilePanel;
+use trial::{Ran, Stage, use_run};
 
 /// The model that the open one is compared with.
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub struct OtherModel {
     pub name: String,
     pub files: FileEntries,
@@ -30,31 +41,29 @@ pub struct OtherModel {
 pub struct Props {
     pub opening: Open,
     pub overview: Rc<Overview>,
+    pub session: Session,
+    pub is_shown: bool,
+    pub media: Option<Media>,
     pub other: Option<OtherModel>,
     /// The tensor that the user last asked to see, from outside this panel.
     pub looked_at: Counted<usize>,
+    /// The files that were last dropped for this panel.
+    pub dropped: Counted<Option<FileEntries>>,
     pub act: Callback<Action>,
 }
 
-pub enum Message {
-    /// The entries of new input files. With none, all are removed.
-    Files(Vec<JsValue>),
-    /// Runs the model on this feed.
-    Feed(Feed),
-    Backend(Option<Backend>),
-    Choose(Explained),
-    /// A question, with the files that it needs.
-    Ask(TrialQuestion, Option<FileEntries>),
-    Progress(f32),
-    Cancel,
-    Answered {
-        generation: usize,
-        answer: Result<TrialAnswer, String>,
-    },
+#[derive(Clone, Copy, PartialEq)]
+enum View {
+    Outputs,
+    Debugging,
+    Profile,
 }
 
-/// What an explanation is of.
-#[derive(Clone, Copy, Default)]
+const VIEWS: [(&str, View); 3] =
+    [("Outputs", View::Outputs), ("Debugging", View::Debugging), ("Profile", View::Profile)];
+
+/// The element of an output that is explained.
+#[derive(Clone, Copy, Default, PartialEq)]
 pub struct Explained {
     /// Its position among the outputs.
     output: usize,
@@ -62,186 +71,159 @@ pub struct Explained {
     element: Option<usize>,
 }
 
-#[derive(Default)]
-pub struct RunPanel {
-    /// The entries of the input files.
-    entries: Vec<JsValue>,
-    feed: Feed,
-    backend: Option<Backend>,
-    explained: Explained,
-    worker: Option<Worker>,
-    /// It grows with each run and each cancellation, so that an answer from before that is dropped.
-    generation: usize,
-    /// How many questions of this generation are not answered yet.
-    unanswered: usize,
-    progress: f32,
-    /// What the present run gave, once it has ended.
-    summary: Option<Summary>,
-    /// The last answer, or the last error.
-    answer: Option<Result<TrialAnswer, String>>,
-    answer_box: NodeRef,
-    /// Whether the answer is yet to take the focus, which brings it into view.
-    is_answer_new: bool,
-}
+#[component]
+pub fn RunPanel(props: &Props) -> Html {
+    let Props { opening, overview, session, media, act, .. } = props;
+    let (view, on_view) = use_value(View::Outputs);
+    let (backend, on_backend) = use_value(None);
+    let (share, on_progress) = use_value(0.0);
+    let (given, on_given) = use_value(Given::default());
+    // A run is asked for of one model with its edits. Other inputs or settings then run by themselves.
+    let (is_wanted, on_wanted) = use_scoped::<_, bool>(opening.clone());
+    let (look, on_look) = use_scoped::<_, Option<TrialQuestion>>(opening.clone());
 
-impl RunPanel {
-    /// The first question starts a worker, and has it open the model.
-    fn send(&mut self, ctx: &Context<Self>, question: TrialQuestion, files: Option<FileEntries>) {
-        let opening = self.worker.is_none().then(|| ctx.props().opening.clone());
-        let client = self.worker.get_or_insert_with(Worker::start).client();
-        let request = Try { opening, question, files, backend: self.backend };
-        let on_progress = ctx.link().callback(Message::Progress);
-        let generation = self.generation;
-        self.unanswered += 1;
-        self.progress = 0.0;
-        ctx.link().send_future(async move {
-            Message::Answered { generation, answer: client.ask_with_progress(&request, on_progress).await }
-        });
-    }
+    let inputs = media.as_ref().map(|media| given.request(media, &overview.report.inputs));
+    let stage = use_run(is_wanted.then(|| opening.clone()), inputs.clone(), backend, on_progress);
+    let ran = if let Stage::Ended(ran) = &stage { Some(ran.clone()) } else { None };
+    let (explained, on_explained) = use_scoped::<_, Explained>(ran.clone());
+    let on_has_run = act.reform(Action::HasRun);
+    use_effect_with(ran.is_some(), move |&has_run| on_has_run.emit(has_run));
 
-    fn forget_unanswered(&mut self) {
-        self.generation += 1;
-        self.unanswered = 0;
-    }
-
-    fn run(&mut self, ctx: &Context<Self>) {
-        self.forget_unanswered();
-        self.summary = None;
-        self.answer = None;
-        self.send(ctx, TrialQuestion::Run(self.feed.clone()), Some(FileEntries::from_entries(&self.entries)));
-    }
-
-    /// If there is no run yet, this makes one first. The worker takes its requests in order.
-    fn ask(&mut self, ctx: &Context<Self>, question: TrialQuestion, files: Option<FileEntries>) {
-        if self.summary.is_none() && self.unanswered == 0 {
-            self.run(ctx);
+    let on_run = Callback::from({
+        let on_wanted = on_wanted.clone();
+        move |given| {
+            on_given.emit(given);
+            on_wanted.emit(true);
         }
-        self.send(ctx, question, files);
-    }
+    });
+    let on_files = on_run.reform({
+        let given = given.clone();
+        let has_failed = matches!(stage, Stage::Failed(_));
+        let input_count = overview.report.inputs.len();
+        move |files| given.with_files(&files, has_failed, input_count)
+    });
+    use_on_arrival(props.dropped.count, props.dropped.value.clone(), &on_files);
 
-    fn cancel(&mut self, ctx: &Context<Self>) {
-        self.forget_unanswered();
-        self.worker = None;
-        self.summary = None;
-        self.answer = None;
-        self.explained = Explained::default();
-        ctx.props().act.emit(Action::HasRun(false));
-    }
-
-    /// A new file takes the place of those of its kind, so labels stay for the next picture.
-    fn replace_files(&mut self, new_entries: Vec<JsValue>) {
-        if new_entries.is_empty() {
-            self.entries.clear();
+    let on_question = Callback::from({
+        let on_view = on_view.clone();
+        let on_wanted = on_wanted.clone();
+        let ran = ran.clone();
+        move |question| {
+            if let TrialQuestion::Npy { .. } = question {
+                return spawn_local(save_tensor(ran.clone(), question));
+            }
+            on_look.emit(Some(question));
+            on_wanted.emit(true);
+            on_view.emit(View::Debugging);
         }
-        let new_kinds: Vec<_> = new_entries.iter().map(feed::kind_of).collect();
-        self.entries.retain(|entry| !new_kinds.contains(&feed::kind_of(entry)));
-        self.entries.extend(new_entries);
-    }
+    });
+    use_on_arrival(props.looked_at.count, Some(TrialQuestion::look_at(props.looked_at.value)), &on_question);
 
-    fn receive(&mut self, answer: Result<TrialAnswer, String>, act: &Callback<Action>) {
-        self.unanswered -= 1;
-        match answer {
-            Ok(TrialAnswer::Ran(summary)) => {
-                self.summary = Some(summary);
-                self.explained.element = None;
-                act.emit(Action::HasRun(true));
-            }
-            Ok(TrialAnswer::File { name, bytes: Packed(bytes) }) => files::save(&name, &bytes),
-            Ok(answer) => {
-                show_on_graph(&answer, act);
-                self.show(Ok(answer));
-            }
-            Err(error) => {
-                // If it is the run that failed, the questions behind it would only hide its error with theirs.
-                if self.summary.is_none() {
-                    self.forget_unanswered();
+    // Running again draws other random inputs.
+    let next_given = if ran.is_some() { given.reseeded() } else { given.clone() };
+    let on_cancel = on_wanted.reform(|()| false);
+    let running = progress("Running", (share > 0.0).then_some(share), &on_cancel);
+    let backends = named(&[("GPU, if any", None), ("CPU", Some(Backend::Cpu))]);
+    let views = VIEWS.map(|(name, choice)| Choice::new(name, choice == view, choice, &on_view));
+    html! {
+        <>
+            <section aria-label="Try it">
+                <h2>{"Input"}</h2>
+                <Inputs ports={overview.report.inputs.clone()} given={given.clone()} media={media.clone()}
+                    summary={ran.as_ref().map(|ran| ran.summary.clone())} {on_files} on_given={on_run.clone()} />
+                if let Stage::Running = stage {
+                    {running.clone()}
+                } else {
+                    <div class="row">
+                        <button class="primary" onclick={on_run.reform(move |_| next_given.clone())}>
+                            {"Run the model"}
+                        </button>
+                        {select("On the", backends, &backend, on_backend)}
+                    </div>
                 }
-                self.show(Err(error));
-            }
-        }
-    }
-
-    fn show(&mut self, answer: Result<TrialAnswer, String>) {
-        self.answer = Some(answer);
-        self.is_answer_new = true;
-    }
-}
-
-/// Colours the graph by an answer that has a figure for each node.
-fn show_on_graph(answer: &TrialAnswer, act: &Callback<Action>) {
-    match answer {
-        TrialAnswer::Diverged { divergence, .. } => {
-            act.emit(Action::Measured(Readings::Errors(divergence.errors.clone())));
-            if let Some(name) = &divergence.first_nodes[FIRST_SIDE] {
-                act.emit(Action::Visit { side: FIRST_SIDE, name: name.clone() });
-            }
-        }
-        TrialAnswer::Sensitivities(sensitivities) => {
-            act.emit(Action::Measured(Readings::Sensitivities(sensitivities.clone())));
-        }
-        _ => {}
+                if let Stage::Failed(error) = &stage { <p class="note error" role="alert">{error}</p> }
+                if let Some(ran) = &ran { {remarks(&ran.summary)} }
+            </section>
+            <div class="views">{radio_row("What to show of the run", views.into())}</div>
+            if view == View::Outputs { {outputs(ran.as_ref(), explained, &on_explained, &on_question)} }
+            // These stay mounted while they are hidden, since they hold results.
+            <div hidden={view != View::Debugging}>
+                <Debugging {ran} {look} {on_question} {explained} {on_explained} {running}
+                    model_name={overview.name.clone()} other={props.other.clone()} act={act.clone()} />
+            </div>
+            <div hidden={view != View::Profile}>
+                <ProfilePanel opening={opening.clone()} inputs={inputs.filter(|_| given.has_values())}
+                    act={act.clone()} />
+                if props.is_shown && view == View::Profile {
+                    <PlacementPanel session={session.clone()} overview={overview.clone()}
+                        options={opening.options.clone()} act={act.clone()} />
+                }
+            </div>
+        </>
     }
 }
 
-impl Component for RunPanel {
-    type Message = Message;
-    type Properties = Props;
+/// A state and its setter.
+#[hook]
+fn use_value<T>(initial: T) -> (T, Callback<T>)
+where
+    T: Clone + 'static,
+{
+    let state = use_state(|| initial);
+    ((*state).clone(), Callback::from(move |value| state.set(value)))
+}
 
-    fn create(ctx: &Context<Self>) -> Self {
-        let mut panel = Self::default();
-        // Asking to see a tensor may be what opened this panel for the first time.
-        let looked_at = ctx.props().looked_at;
-        if looked_at.count > 0 {
-            panel.ask(ctx, TrialQuestion::look_at(looked_at.value), None);
+/// Hands `value` on each time that `count` grows. That may also be what opens the panel for the first time.
+#[hook]
+fn use_on_arrival<T>(count: usize, value: Option<T>, on_arrival: &Callback<T>)
+where
+    T: 'static,
+{
+    let on_arrival = on_arrival.clone();
+    use_effect_with(count, move |&count| {
+        if let Some(value) = value.filter(|_| count > 0) {
+            on_arrival.emit(value);
         }
-        panel
+    });
+}
+
+async fn save_tensor(ran: Option<Ran>, question: TrialQuestion) {
+    let Some(ran) = ran else { return };
+    if let Ok(TrialAnswer::File { name, bytes: Packed(bytes) }) = ran.ask(question.into()).await {
+        files::save(&name, &bytes);
     }
+}
 
-    fn changed(&mut self, ctx: &Context<Self>, old: &Props) -> bool {
-        let props = ctx.props();
-        // A run is of the edits that it was made with.
-        if props.opening != old.opening {
-            let inputs = &props.overview.report.inputs;
-            self.feed.typed.retain(|name, _| inputs.iter().any(|input| input.name == *name));
-            self.cancel(ctx);
-        }
-        if props.looked_at != old.looked_at {
-            self.ask(ctx, TrialQuestion::look_at(props.looked_at.value), None);
-        }
-        true
+/// Where the model ran, and what was assumed of its inputs.
+fn remarks(summary: &Summary) -> Html {
+    let device = summary.gpu.as_ref().map_or("CPU".into(), |gpu| format!("GPU ({gpu})"));
+    html! {
+        <>
+            <p class="quiet" role="status">{format!("It ran on the {device}. Click a wire to see its tensor.")}</p>
+            for note in &summary.notes { <p class="note warning">{note}</p> }
+            {warnings(&summary.warnings)}
+        </>
     }
+}
 
-    fn update(&mut self, ctx: &Context<Self>, message: Message) -> bool {
-        match message {
-            Message::Files(entries) => {
-                self.replace_files(entries);
-                self.run(ctx);
+fn outputs(
+    ran: Option<&Ran>,
+    explained: Explained,
+    on_explained: &Callback<Explained>,
+    on_question: &Callback<TrialQuestion>,
+) -> Html {
+    let output = |(index, output): (usize, &Output)| {
+        let chosen_element = explained.element.filter(|_| explained.output == index);
+        let on_choose = on_explained.reform(move |element| Explained { output: index, element: Some(element) });
+        readings::output(output, chosen_element, on_choose, on_question)
+    };
+    html! {
+        <section aria-label="Outputs of the run">
+            if let Some(ran) = ran {
+                {for ran.summary.outputs.iter().enumerate().map(output)}
+            } else {
+                <p class="quiet">{"The outputs show here once the model has run."}</p>
             }
-            Message::Feed(feed) => {
-                self.feed = feed;
-                self.run(ctx);
-            }
-            Message::Backend(backend) => self.backend = backend,
-            Message::Choose(explained) => self.explained = explained,
-            Message::Ask(question, files) => self.ask(ctx, question, files),
-            Message::Progress(share) => self.progress = share,
-            Message::Cancel => self.cancel(ctx),
-            Message::Answered { generation, .. } if generation != self.generation => return false,
-            Message::Answered { answer, .. } => self.receive(answer, &ctx.props().act),
-        }
-        true
-    }
-
-    fn rendered(&mut self, _: &Context<Self>, _is_first_render: bool) {
-        if self.is_answer_new
-            && let Some(answer_box) = self.answer_box.cast::<HtmlElement>()
-        {
-            self.is_answer_new = false;
-            answer_box.focus().ok();
-        }
-    }
-
-    fn view(&self, ctx: &Context<Self>) -> Html {
-        self.layout(ctx)
+        </section>
     }
 }

@@ -1,15 +1,15 @@
-//! A run's outputs, each in the form that suits it: classes, a picture, a plot or a table.
+//! A run's outputs, each in the form that suits it: classes, a picture, boxes, sound, a plot or a table.
 
-use tensorlathe_debug::{Output, Reading};
+use tensorlathe_debug::{Class, Detection, Output, Ranking, Reading};
 use tensorlathe_web::trial::TrialQuestion;
 use yew::prelude::*;
 
 use crate::widgets::{pair, short};
 
-/// `chosen_class` is the one to explain, and `on_choose` is given another.
+/// `chosen_element` is that of the class to explain, and `on_choose` is given another.
 pub fn output(
     output: &Output,
-    chosen_class: Option<usize>,
+    chosen_element: Option<usize>,
     on_choose: Callback<usize>,
     ask: &Callback<TrialQuestion>,
 ) -> Html {
@@ -22,17 +22,28 @@ pub fn output(
                 <button class="link" onclick={ask.reform(move |_| TrialQuestion::Npy { tensor })}>{"Save"}</button>
             </div>
             if !output.is_finite { <p class="note warning">{"It holds NaN or infinity."}</p> }
-            {reading(&output.reading, chosen_class, &on_choose)}
+            <div class="readings">
+                {for output.readings.iter().map(|shown| reading(shown, chosen_element, &on_choose))}
+            </div>
         </div>
     }
 }
 
-pub fn reading(reading: &Reading, chosen_class: Option<usize>, on_choose: &Callback<usize>) -> Html {
+pub fn reading(reading: &Reading, chosen_element: Option<usize>, on_choose: &Callback<usize>) -> Html {
     match reading {
-        Reading::Classes(classes) => class_bars(classes, chosen_class, on_choose),
-        Reading::Picture(url, caption) => html! {
+        Reading::Classes(rankings) => {
+            rankings.iter().map(|ranking| class_bars(ranking, chosen_element, on_choose)).collect()
+        }
+        Reading::Picture { url, caption } => html! {
             <figure class="picture">
                 <img src={url.clone()} alt="" />
+                <figcaption class="quiet">{caption}</figcaption>
+            </figure>
+        },
+        Reading::Boxes { url, detections, caption } => boxes(url, detections, caption),
+        Reading::Sound { url, caption } => html! {
+            <figure class="sound">
+                <audio controls=true src={url.clone()} aria-label={caption.clone()} />
                 <figcaption class="quiet">{caption}</figcaption>
             </figure>
         },
@@ -45,27 +56,59 @@ pub fn reading(reading: &Reading, chosen_class: Option<usize>, on_choose: &Callb
     }
 }
 
-/// Its number, its label and its score.
-type Class = (usize, Option<String>, f64);
+pub fn name_of(class: &Class) -> String {
+    class.label.clone().unwrap_or_else(|| format!("class {}", class.index))
+}
 
 /// The classes come with the best first. Their bars start at 0, or at the worst score if that is negative.
-fn class_bars(classes: &[Class], chosen_class: Option<usize>, on_choose: &Callback<usize>) -> Html {
-    let score_of = |class: Option<&Class>| class.map_or(0.0, |&(_, _, score)| score);
+fn class_bars(Ranking { of, classes }: &Ranking, chosen_element: Option<usize>, on_choose: &Callback<usize>) -> Html {
+    let score_of = |class: Option<&Class>| class.map_or(0.0, |class| class.score);
     let most = score_of(classes.first()).max(f64::MIN_POSITIVE);
     let least = score_of(classes.last()).min(0.0);
-    let bar = |&(class, ref label, score): &Class| {
+    let bar = |class: &Class| {
+        let &Class { element, score, .. } = class;
         let width = format!("{:.0}%", 100.0 * (score - least) / (most - least));
-        let is_chosen = chosen_class == Some(class);
+        let is_chosen = chosen_element == Some(element);
         html! {
             <li>
-                <button aria-pressed={is_chosen.to_string()} onclick={on_choose.reform(move |_| class)}>
+                <button aria-pressed={is_chosen.to_string()} onclick={on_choose.reform(move |_| element)}>
                     <svg aria-hidden="true"><rect {width} height="100%" /></svg>
-                    <span>{label.clone().unwrap_or(format!("class {class}"))}</span>{" "}<code>{short(score)}</code>
+                    <span>{name_of(class)}</span>{" "}<code>{short(score)}</code>
                 </button>
             </li>
         }
     };
-    html! { <ol class="classes" aria-label="Top classes">{for classes.iter().map(bar)}</ol> }
+    let label = of.as_ref().map_or("Top classes".into(), |picture| format!("Top classes of {picture}"));
+    html! {
+        <div class="ranking">
+            if let Some(picture) = of { <p class="quiet">{picture}</p> }
+            <ol class="classes" aria-label={label}>{for classes.iter().map(bar)}</ol>
+        </div>
+    }
+}
+
+/// The picture with numbered boxes over it, and a list of what they hold.
+fn boxes(url: &str, detections: &[Detection], caption: &str) -> Html {
+    let percent = |share: f64| format!("{:.2}%", 100.0 * share);
+    let outline = |(index, &Detection { left, top, right, bottom, .. }): (usize, &Detection)| {
+        html! {
+            <g>
+                <rect x={percent(left)} y={percent(top)} width={percent(right - left)} height={percent(bottom - top)} />
+                <text x={percent(left)} y={percent(top)} dx="3" dy="13">{index + 1}</text>
+            </g>
+        }
+    };
+    html! {
+        <figure class="boxes">
+            <div><img src={url.to_string()} alt="" /><svg aria-hidden="true">{for detections.iter().enumerate().map(outline)}</svg></div>
+            <ol aria-label="Detections">
+                for Detection { label, score, .. } in detections {
+                    <li>{label}{" "}<code class="quiet">{for score.map(short)}</code></li>
+                }
+            </ol>
+            <figcaption class="quiet">{caption}</figcaption>
+        </figure>
+    }
 }
 
 /// Each span is the least and the greatest value in one stretch of a vector. The line goes through both.

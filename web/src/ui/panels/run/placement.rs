@@ -9,8 +9,8 @@ use tensorlathe_web::questions::{FIRST_SIDE, GetPlacing, Placing};
 use tensorlathe_web::requests::Overview;
 use yew::prelude::*;
 
-use super::links::node_link;
 use crate::bridge::{Session, use_answer};
+use crate::panels::links::node_link;
 use crate::state::{Action, Edit, targets};
 use crate::widgets::{MOST_ROWS, select};
 

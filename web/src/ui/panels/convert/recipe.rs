@@ -1,17 +1,16 @@
-//! The controls of a recipe.
+//! The choice of a precision, and the controls of a recipe.
 
 use tensorlathe_quantize::{Io, Method, Mode, Recipe};
 use yew::prelude::*;
 
-use crate::bridge::files::{self, TextFile};
-use crate::panels::pictures;
-use crate::widgets::{named, numbers, select, setter, switch};
+use super::command::word;
+use super::settings::Allowed;
+use crate::widgets::{Choice, named, numbers, radio_row, select, setter, switch};
 
 /// How many random samples stand in for calibration data, if the user asks for that.
 const RANDOM_SAMPLES: usize = 32;
 
-const MODES: [(&str, Mode); 4] =
-    [("float16", Mode::Float16), ("dynamic", Mode::Dynamic), ("int8", Mode::Int8), ("int16x8", Mode::Int16x8)];
+const MODES: [Mode; 4] = [Mode::Float16, Mode::Dynamic, Mode::Int8, Mode::Int16x8];
 
 const RANGE_METHODS: [(&str, Method); 5] = [
     ("The best of these", Method::Auto),
@@ -21,23 +20,45 @@ const RANGE_METHODS: [(&str, Method); 5] = [
     ("Least squared error", Method::Mse),
 ];
 
-pub fn mode(recipe: &Recipe, on_change: &Callback<Recipe>) -> Html {
-    let on_mode = setter(recipe, on_change, |recipe, mode| {
-        recipe.mode = mode;
-        // Float is the one type of inputs and outputs that every mode has.
-        recipe.io = Io::Float;
-    });
-    select("Mode", named(&MODES), &recipe.mode, on_mode)
+/// `why_not` says why the target cannot be quantized, if it cannot.
+pub fn precision(
+    chosen: Option<Mode>,
+    allowed: Allowed,
+    why_not: Option<String>,
+    on_choose: &Callback<Option<Mode>>,
+) -> Html {
+    let mut choices = vec![];
+    if allowed.original {
+        choices.push(Choice::new("Original", chosen.is_none(), None, on_choose));
+    }
+    for mode in MODES {
+        let mut choice = Choice::new(&word(mode), chosen == Some(mode), Some(mode), on_choose);
+        choice.on_choose.take_if(|_| why_not.is_some());
+        choices.push(choice);
+    }
+    html! {
+        <>
+            {radio_row("Precision", choices)}
+            <p class="quiet">{why_not.as_deref().unwrap_or(what_it_does(chosen))}</p>
+        </>
+    }
 }
 
-pub fn images(recipe: &Recipe, on_change: &Callback<Recipe>) -> Html {
-    pictures::settings(&recipe.images, &setter(recipe, on_change, |recipe, images| recipe.images = images))
+fn what_it_does(precision: Option<Mode>) -> &'static str {
+    match precision {
+        None => "The weights keep their types. The other choices quantize them, which makes the file smaller.",
+        Some(Mode::Float16) => "Weights take 16 bits, which halves the file. Data is needed only to measure the loss.",
+        Some(Mode::Dynamic) => "Weights take 8 bits, which quarters the file. Data is needed only to measure the loss.",
+        Some(Mode::Int8) => {
+            "Weights and activations take 8 bits, as small devices need. It needs samples of real inputs."
+        }
+        Some(Mode::Int16x8) => "Like int8, with 16-bit activations, which lose less. It needs samples of real inputs.",
+    }
 }
 
-/// The settings that are folded away. `on_load` is given a saved recipe.
-pub fn advanced(recipe: &Recipe, on_change: &Callback<Recipe>, on_load: Callback<TextFile>) -> Html {
+/// The settings that are folded away.
+pub fn advanced(recipe: &Recipe, on_change: &Callback<Recipe>) -> Html {
     let on_min_snr = setter(recipe, on_change, |recipe, ratios: Vec<f64>| recipe.min_snr = ratios.first().copied());
-    let on_sample_rate = setter(recipe, on_change, |recipe, rate| recipe.sample_rate = rate);
     let on_random = setter(recipe, on_change, |recipe, is_on| {
         recipe.random_samples = if is_on { RANDOM_SAMPLES } else { 0 };
     });
@@ -48,7 +69,6 @@ pub fn advanced(recipe: &Recipe, on_change: &Callback<Recipe>, on_load: Callback
             <div class="fields">
                 if recipe.mode.needs_ranges() { {calibration(recipe, on_change)} }
                 {numbers("Keep layers in float to reach, dB", recipe.min_snr, on_min_snr)}
-                {pictures::sample_rate(recipe.sample_rate, &on_sample_rate)}
                 {switch("Without data, use random inputs", recipe.random_samples > 0, on_random)}
             </div>
             if !recipe.keep_float.is_empty() {
@@ -57,9 +77,6 @@ pub fn advanced(recipe: &Recipe, on_change: &Callback<Recipe>, on_load: Callback
                     <button class="link" onclick={on_clear}>{"Clear"}</button>
                 </p>
             }
-            <label class="link">
-                {"Load a recipe…"}<input type="file" onchange={files::on_pick_text(on_load)} />
-            </label>
         </details>
     }
 }

@@ -1,0 +1,171 @@
+//! The command line that makes the same file as the page, with the same edits and settings.
+
+use tensorlathe_core::Size;
+use tensorlathe_quantize::{Recipe, RecipeTarget};
+use tensorlathe_web::FileEntries;
+use tensorlathe_web::requests::{Convert, Overview};
+use yew::prelude::*;
+
+use super::settings::RecipeFile;
+use super::task::{Conversion, Quantizing};
+use crate::bridge::files;
+use crate::panels::media::picture_flags;
+use crate::panels::shell::{flag, path_argument};
+use crate::state::{Edition, targets};
+use crate::widgets::Command;
+
+/// Paths in it start from the folder in which the user picked the files.
+pub fn command(overview: &Overview, edition: &Edition, conversion: &Conversion, loaded: Option<&RecipeFile>) -> Html {
+    let source = source_path(&overview.name, &conversion.opening.files);
+    let extension = targets::listing_of(overview, conversion.target.to).map_or("", |target| &target.extension);
+    let mode = conversion.quantizing.as_ref().map(|quantizing| word(quantizing.recipe.mode));
+    let result = result_name(&overview.name, mode, extension);
+
+    let mut text = format!("tensorlathe convert {} -o {}", path_argument(&source), path_argument(&result));
+    text += &edit_flags(edition);
+    // A loaded recipe is named if it is unchanged, or if there is no data to find its ranges again.
+    let quantizing = conversion.quantizing.as_ref();
+    let named_recipe = loaded.filter(|loaded| {
+        quantizing.is_some_and(|quantizing| quantizing.data.is_none() || loaded.recipe == quantizing.recipe)
+    });
+    text += &target_flags(&conversion.target, named_recipe.and_then(|file| file.recipe.target.as_ref()));
+    if let Some(quantizing) = quantizing {
+        text += &quantizing_flags(quantizing, named_recipe);
+    }
+    let picked = source.split('/').next().filter(|&name| name != ".").unwrap_or("the model's files");
+    html! { <Command caption={format!("The same as a command, in the folder that holds {picked}")} {text} /> }
+}
+
+/// The path of the model's file if it is one of the files, and otherwise that of the folder that holds them all.
+fn source_path(model_name: &str, model_files: &FileEntries) -> String {
+    let paths: Vec<String> = model_files.entries().iter().map(files::path_of).collect();
+    let mut of_that_name = paths.iter().filter(|path| path.rsplit('/').next() == Some(model_name));
+    if let Some(path) = of_that_name.next()
+        && of_that_name.next().is_none()
+    {
+        return path.clone();
+    }
+    match &files::picked_names(model_files)[..] {
+        [only] => only.clone(),
+        _ => ".".into(),
+    }
+}
+
+/// The source's name with the target's extension. It is never the source's name itself.
+fn result_name(source: &str, mode: Option<String>, extension: &str) -> String {
+    let stem = source.rsplit_once('.').map_or(source, |(stem, _)| stem);
+    match mode {
+        Some(mode) => format!("{stem}.{mode}.{extension}"),
+        None if source.to_lowercase().ends_with(extension) => format!("{stem}.converted.{extension}"),
+        None => format!("{stem}.{extension}"),
+    }
+}
+
+/// The command's word for one of a setting's choices.
+pub fn word(choice: impl std::fmt::Debug) -> String {
+    format!("{choice:?}").to_lowercase()
+}
+
+fn edit_flags(Edition { options, decomposition_files, .. }: &Edition) -> String {
+    let mut flags = String::new();
+    if let Some(signature) = &options.signature {
+        flags += &flag("signature", signature);
+    }
+    if !options.inputs.is_empty() {
+        flags += &flag("inputs", &options.inputs.join(","));
+    }
+    if !options.outputs.is_empty() {
+        flags += &flag("outputs", &options.outputs.join(","));
+    }
+    for (input, shape) in &options.shapes {
+        let sizes: Vec<String> = shape.iter().map(Size::to_string).collect();
+        flags += &flag("shape", &format!("{input}={}", sizes.join(",")));
+    }
+    for (name, size) in &options.dims {
+        flags += &flag("dim", &format!("{name}={size}"));
+    }
+    for (input, dtype) in &options.dtypes {
+        flags += &flag("dtype", &format!("{input}={}", dtype.name()));
+    }
+    for (old_name, new_name) in &options.renames {
+        flags += &flag("rename", &format!("{old_name}={new_name}"));
+    }
+    for file in decomposition_files {
+        flags += &flag("decompose", file);
+    }
+    flags
+}
+
+/// `saved` is the target of a recipe that the command names. Its options hold unless they are undone.
+fn target_flags(target: &Convert, saved: Option<&RecipeTarget>) -> String {
+    let mut flags = String::new();
+    if let Some(opset) = target.opset {
+        flags += &flag("opset", &opset.to_string());
+    } else if saved.is_some_and(|saved| saved.opset.is_some()) {
+        flags += " --no-opset";
+    }
+    if let Some(layout) = target.layout {
+        flags += &flag("layout", &word(layout));
+    } else if saved.is_some_and(|saved| saved.layout.is_some()) {
+        flags += " --no-layout";
+    }
+    if target.fuse_lstm == Some(true) {
+        flags += " --fuse-lstm";
+    } else if saved.is_some_and(|saved| saved.fuse_lstm) {
+        flags += " --no-fuse-lstm";
+    }
+    flags
+}
+
+fn quantizing_flags(Quantizing { recipe, data, .. }: &Quantizing, loaded: Option<&RecipeFile>) -> String {
+    let mut flags = flag("quantize", &word(recipe.mode));
+    if let Some(loaded) = loaded {
+        flags += &flag("recipe", &loaded.name);
+    }
+    flags += &changed_settings(recipe, loaded.map_or(&Recipe::default(), |loaded| &loaded.recipe), data.is_some());
+    let Some(data) = data else { return flags };
+    for name in files::picked_names(data) {
+        flags += &flag("calibration", &name);
+    }
+    if super::data::may_hold_pictures(data) {
+        flags += &picture_flags(&recipe.images);
+    }
+    if let Some(rate) = recipe.sample_rate {
+        flags += &flag("sample-rate", &rate.to_string());
+    }
+    flags
+}
+
+/// The flags that turn the settings of `base` into those of `recipe`.
+fn changed_settings(recipe: &Recipe, base: &Recipe, has_data: bool) -> String {
+    let mut flags = String::new();
+    if recipe.io != base.io {
+        flags += &flag("io", &word(recipe.io));
+    }
+    if recipe.method != base.method {
+        flags += &flag("method", &word(recipe.method));
+    }
+    if recipe.percentile != base.percentile {
+        flags += &flag("percentile", &recipe.percentile.to_string());
+    }
+    if recipe.bias_correction != base.bias_correction {
+        flags += if recipe.bias_correction { " --bias-correction" } else { " --no-bias-correction" };
+    }
+    if recipe.equalise != base.equalise {
+        flags += if recipe.equalise { " --equalise" } else { " --no-equalise" };
+    }
+    if recipe.min_snr != base.min_snr {
+        flags += &recipe.min_snr.map_or(" --no-min-snr".into(), |ratio| flag("min-snr", &ratio.to_string()));
+    }
+    if recipe.random_samples != base.random_samples && !has_data {
+        flags += &flag("random-calibration", &recipe.random_samples.to_string());
+    }
+    let added = recipe.keep_float.strip_prefix(&base.keep_float[..]);
+    if added.is_none() {
+        flags += " --no-keep-float";
+    }
+    for node in added.unwrap_or(&recipe.keep_float) {
+        flags += &flag("keep-float", node);
+    }
+    flags
+}

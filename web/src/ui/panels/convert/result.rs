@@ -1,0 +1,59 @@
+//! The last two steps of the Convert tab: what the check found, and the files to download.
+
+use js_sys::Array;
+use tensorlathe_quantize::Grade;
+use yew::prelude::*;
+
+use super::task::{Evidence, Outcome, Written};
+use crate::bridge::files::{self, Download};
+use crate::state::Action;
+use crate::widgets::bytes;
+
+/// Each file's link says what is known of it, since the verdict may be scrolled out of view.
+pub fn downloads(Outcome { written, evidence }: &Outcome) -> Html {
+    let (class, status) = match evidence {
+        Evidence::Unchecked => ("", "unchecked"),
+        Evidence::Checked(check) if check.passed => ("primary", "checked"),
+        Evidence::Checked(check) if check.is_inconclusive() => ("", "the check was inconclusive"),
+        Evidence::Checked(_) => ("danger", "failed the check"),
+        Evidence::Measured(measurement) => match measurement.report.assessment.grade {
+            Grade::Good => ("primary", "measured as good"),
+            Grade::Fair => ("", "measured as fair"),
+            Grade::Poor => ("danger", "measured as poor"),
+            Grade::Unmeasured => ("", "not measured"),
+        },
+    };
+    let link = |Download { file, url }: &Download| {
+        html! {
+            <a class={classes!("button", "download", class)} href={url.clone()} download={file.name()}>
+                {format!("Download {}", file.name())}<small>{format!("{} · {status}", bytes(file.size()))}</small>
+            </a>
+        }
+    };
+    written.downloads.iter().map(link).collect()
+}
+
+/// What else can be done with a result, and what the passes made of the model.
+pub fn extras(outcome: &Outcome, act: &Callback<Action>) -> Html {
+    let Written { downloads, changes, .. } = &*outcome.written;
+    let result_files: Array = downloads.iter().map(|download| &download.file).collect();
+    let on_compare = act.reform(move |_| Action::Compare(files::gather(&result_files)));
+    let on_save = outcome
+        .measurement()
+        .cloned()
+        .map(|measurement| Callback::from(move |_| files::save("recipe.json", &measurement.recipe.as_str().into())));
+    html! {
+        <>
+            <div class="actions">
+                <button onclick={on_compare}>{"Show beside the source"}</button>
+                if on_save.is_some() { <button onclick={on_save}>{"Save recipe"}</button> }
+            </div>
+            if !changes.is_empty() {
+                <details class="changes">
+                    <summary>{"What the passes changed"}</summary>
+                    for change in changes { <p class="quiet">{change.to_string()}</p> }
+                </details>
+            }
+        </>
+    }
+}
