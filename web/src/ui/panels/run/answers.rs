@@ -102,6 +102,8 @@ fn not_finite_notes(starts: &[Start], act: &Callback<Action>) -> Html {
 fn divergence_note(divergence: &Divergence, model_names: &[&str], act: &Callback<Action>) -> Html {
     let (tone, heading) = if divergence.first_nodes != [None, None] {
         ("error", "The runs part ways")
+    } else if divergence.drift.is_some() {
+        ("warning", "No single node is to blame")
     } else {
         ("passed", "The two runs agree")
     };
@@ -113,6 +115,7 @@ fn divergence_note(divergence: &Divergence, model_names: &[&str], act: &Callback
                     <p>{format!("In {model_name}, at ")}{node_link(side, node, node, act)}</p>
                 }
             }
+            if !divergence.remark.is_empty() { <p>{&divergence.remark}</p> }
         </div>
     }
 }
