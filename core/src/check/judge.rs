@@ -332,10 +332,14 @@ impl<'a> Judge<'a> {
     /// This only explains the verdict, so a model that cannot be looked into still gets one.
     async fn find_divergence(&mut self, given: &[Named; 2]) {
         let sides = [FIRST, SECOND].map(|side| (self.models[side], &given[side][..], self.accelerator.clone()));
-        let divergence = divergence(sides).await.unwrap_or_default();
+        let Ok(divergence) = divergence(sides).await else { return };
         self.check.first_nodes = divergence.first_nodes;
         if !divergence.remark.is_empty() {
             self.note(divergence.remark);
+        } else if self.precision == Precision::Lossy && self.check.first_nodes == [None, None] {
+            self.note(
+                "No node differs by more than rounding explains, but the outputs are past their tolerance.".into(),
+            );
         }
     }
 

@@ -123,12 +123,16 @@ impl Diff {
     #[inline(never)]
     pub fn summary(&self) -> String {
         let [same, changed, removed, added] = self.counts;
-        let kept = if self.is_same_format { "same" } else { "linked" };
+        let matched = if self.is_same_format {
+            format!("{same} same, {changed} changed")
+        } else {
+            format!("{} linked ({changed} with changes)", same + changed)
+        };
         let fused = match self.fused_count() {
             0 => String::new(),
             count => format!(", {count} fused"),
         };
-        format!("{same} {kept}, {changed} changed, {removed} removed, {added} added{fused}")
+        format!("{matched}, {removed} removed, {added} added{fused}")
     }
 
     /// A page of the differences.

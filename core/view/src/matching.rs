@@ -18,6 +18,8 @@ use crate::outline::{Kind, Outline};
 const LARGEST_COMMON_CONSTANT: u64 = 8;
 /// A neighbour is sought past at most this many light nodes.
 pub const LONGEST_CHAIN: usize = 12;
+/// The search past other nodes ends once it has come upon this many.
+const MOST_PASSED: usize = 16;
 
 /// Which items of two models belong together. Each vector has an entry for each item of its side.
 pub struct Matching<'a> {
@@ -86,6 +88,12 @@ impl<'a> Matching<'a> {
         self.spread(Spread::SameOp);
         self.spread_from_all(Spread::PastLightNodes);
 
+        if !self.is_same_format {
+            self.spread_from_all(Spread::PastAnyNodes);
+            self.spread_from_all(Spread::PastLightNodes);
+        }
+        self.pair_by(Self::origin_of_output);
+
         // Being the only input or output left, the name alone, and the name of the first result.
         self.pair_by(|matching, side, item| matching.work[side].outline.items[item].is_port().then_some(()));
         self.spread(Spread::PastLightNodes);
@@ -112,6 +120,8 @@ enum Spread {
     SameOp,
     /// The same, where a light node that has no match also stands for its neighbours.
     PastLightNodes,
+    /// Those of one op that are not light, past a few nodes that the formats spell out differently.
+    PastAnyNodes,
     /// Also the only ones on each side, whatever their ops.
     SameOpOrSole,
 }
@@ -132,6 +142,10 @@ enum OpKey<'a> {
     Work(u32),
     /// Where that is not known, the family does.
     Family(usize),
+    /// The family of a node that only does arithmetic on sizes or constants.
+    Arithmetic(usize),
+    /// For a node that has no primitives, its op without capitals and underscores.
+    Spelling(String),
 }
 
 /// Tells ports from nodes, and each kind of port from the other.
@@ -151,9 +165,30 @@ impl<'a> Matching<'a> {
         Some(match work.effects[item] {
             _ if self.is_same_format => OpKey::Name(op),
             effects if effects & PRODUCT != 0 => OpKey::Work(PRODUCT.trailing_zeros()),
-            effects if effects == 0 || effects & OTHER != 0 => OpKey::Family(Family::of(op) as usize),
+            _ if work.outline.items[item].is_arithmetic => OpKey::Arithmetic(Family::of(op) as usize),
+            0 => OpKey::Spelling(op.replace('_', "").to_lowercase()),
+            effects if effects & OTHER != 0 => OpKey::Family(Family::of(op) as usize),
             effects => OpKey::Work(effects.trailing_zeros()),
         })
+    }
+
+    /// The matched node that an output comes from, as an item of the first side.
+    ///
+    /// This follows the primitives, since several outputs may pass through one node on their way out.
+    fn origin_of_output(&self, side: usize, item: usize) -> Option<usize> {
+        let work = &self.work[side];
+        let graph = &work.outline.model.lowered.graph;
+        let output = Some(&work.outline.items[item]).filter(|output| output.kind == Kind::Output)?;
+        let mut value = graph.outputs.iter().find(|port| port.name == output.name)?.value;
+        for _ in 0..LONGEST_CHAIN {
+            let node = graph.producer(value)?;
+            let &origin = work.items.get(&*node.origin)?;
+            if let Some(other) = self.links[side][origin] {
+                return Some(if side == 0 { origin } else { other });
+            }
+            value = *node.operands.first()?;
+        }
+        None
     }
 
     fn is_unmatched(&self, side: usize, item: usize) -> bool {
@@ -272,7 +307,14 @@ impl<'a> Matching<'a> {
                 unmatched.extend(found.filter(|&neighbour| self.is_unmatched(side, neighbour)));
             }
             sources = unmatched[start..].to_vec();
-            sources.retain(|&neighbour| spread == Spread::PastLightNodes && work.is_light(neighbour));
+            sources.retain(|&neighbour| match spread {
+                Spread::PastLightNodes => work.is_light(neighbour),
+                Spread::PastAnyNodes => unmatched.len() < MOST_PASSED && !work.outline.items[neighbour].is_arithmetic,
+                Spread::SameOp | Spread::SameOpOrSole => false,
+            });
+        }
+        if spread == Spread::PastAnyNodes {
+            unmatched.retain(|&neighbour| work.effects[neighbour] != 0 && !work.is_light(neighbour));
         }
         unmatched
     }
