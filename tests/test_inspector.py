@@ -53,11 +53,60 @@ def test_shape_arithmetic_can_be_hidden(shown):
     assert {"Shape", "Concat"} <= set(shown.texts())
     shown.menu("View", "Hide shape and weight arithmetic")
     shown.find("Reshape")
-    assert "= [n,-1]" in shown.texts() and not {"Shape", "Concat"} & set(shown.texts())
+    assert "shape = [n,-1]" in shown.texts() and not {"Shape", "Concat"} & set(shown.texts())
+
+
+def test_minilm_fits_on_one_screen_and_opens_up(app):
+    app.page.set_viewport_size({"width": 1440, "height": 900})
+    app.open(corpus.minilm().model)
+    # Rows and labels are written only where they can be read.
+    wanted = {"input_ids", "Block ×6", "Attention", "weights 384×1536", "GELU", "last_hidden_state"}
+    assert wanted <= set(app.texts())
+    app.canvas().dblclick(position=app.drawn_at("Block ×6"))
+    app.box("Block 6")
+    app.find("layer.3/attention/self/Softmax")
+    expect(title(app)).to_have_text("Softmax")
+    app.box("Softmax")
+    app.find("layer.3/attention/self/Shape_1")
+    expect(app.page.get_by_role("radio", name="All ops")).to_be_checked()
+    app.box("Shape")
+
+
+def test_a_label_has_its_full_form_on_hover(shown):
+    tip = shown.page.get_by_role("tooltip")
+    shown.canvas().hover(position=shown.drawn_at("n×4×8×8"))
+    expect(tip).to_have_text("float32[n,4,8,8]")
+    shown.canvas().hover(position=shown.drawn_at("x"))
+    expect(tip).to_be_hidden()
+
+
+def test_roles_and_activations_are_drawn_and_found(app):
+    app.open(ROOT / "static" / "samples" / "denoiser.tflite")
+    assert {"filter 8×3×3×1", "RELU"} <= set(app.texts())
+    app.find("conv_2d relu")
+    for text in ("RELU", "filter", "bias", "quantized_bias_type"):
+        expect(app.panel("Node")).to_contain_text(text)
+
+
+def test_a_narrower_canvas_keeps_its_top_left_and_its_selection(shown):
+    place = shown.drawn_at("x")
+    shown.page.set_viewport_size({"width": 1300, "height": 900})
+    assert shown.drawn_at("x") == place
+    # The node is put where the card will be.
+    shown.page.mouse.move(300, 400)
+    shown.page.mouse.wheel(place["x"] - shown.canvas().bounding_box()["width"] + 60, 0)
+    shown.until(lambda: shown.drawn_at("x") != place)
+    at_the_edge = shown.drawn_at("x")
+    shown.click_drawn("x")
+    expect(title(shown)).to_have_text("x")
+    width = shown.canvas().bounding_box()["width"]
+    shown.until(lambda: shown.drawn_at("x")["x"] < width - 32 < at_the_edge["x"])
+    assert shown.drawn_at("x")["y"] == place["y"]
 
 
 def test_wheel_touch_keys_and_minimap(app, tmp_path):
     app.open(saved(residual_blocks(2, scoped=False), tmp_path / "tall.onnx"))
+    app.choose("Level of detail", "All ops")
 
     def span():
         return app.drawn_at("Sigmoid")["y"] - app.drawn_at("x")["y"]
@@ -142,6 +191,7 @@ def test_costs_as_a_table_and_as_colour(shown):
     # Two convolutions of 144 weights at 64 positions, a shared bias and a 4 by 3 matrix. At most three images are live.
     for total in ("Parameters 304", "Multiply-adds 18.4 k", "Peak memory 4.10 kB"):
         expect(shown.button(name=total)).to_be_visible()
+    shown.page.get_by_label("List by").select_option("Op")
     names = shown.page.locator(".costs tbody td:first-child")
     expect(names.first).to_have_text("Conv")
     shown.page.get_by_role("columnheader", name="Name").get_by_role("button").click()
@@ -163,10 +213,11 @@ def test_the_costs_of_a_real_model_are_the_published_ones(app):
 
 def test_what_will_not_convert_is_known_beforehand(app, tmp_path):
     app.open(saved(Graph("double[2] x", "r = Neg(x) y = Sin(r)").model(), tmp_path / "wide.onnx"))
+    app.tab("Convert")
     expect(app.panel("Convert")).to_contain_text("2 nodes will not convert to TFLite")
     app.panel("Convert").get_by_role("button", name="y", exact=True).click()
     expect(title(app)).to_have_text("Sin")
-    app.page.get_by_role("radio", name="ONNX").check()
+    app.choose("Target", "ONNX")
     expect(app.panel("Convert")).to_contain_text("Every op converts to ONNX.")
 
 
@@ -264,6 +315,8 @@ def test_the_theme_follows_the_system_or_the_user(shown):
 def test_a_large_graph_opens_in_groups_and_whole(app, tmp_path):
     onnx.save(residual_blocks(80), tmp_path / "large.onnx")
     app.open(tmp_path / "large.onnx")
+    app.box("Block ×400")
+    app.choose("Level of detail", "All ops")
     app.box("105 nodes · 80 alike")
     app.menu("View", "Open all")
     app.find("block79/part4/Softmax")

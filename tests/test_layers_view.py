@@ -72,6 +72,7 @@ def test_each_exporter_gives_the_same_layers(name):
     ("body", "title"),
     [
         (GELU, "GELU"),
+        (GELU.replace("Add", "Sum"), "GELU"),
         ("a = Mul(x, quick) s = Sigmoid(a) y = Mul(x, s)", "QuickGELU"),
         ("s = Sigmoid(x) y = Mul(x, s)", "SiLU"),
         ((CENTRED + SCALED).replace("@", "-1"), "LayerNorm"),

@@ -130,6 +130,9 @@ def main():
 
         def in_use(page, url, name, path):
             ours(page, url, name, path)
+            # The Layers view would fold the large graphs into a few boxes.
+            page.get_by_role("radio", name="All ops").check()
+            page.locator(".workspace[aria-busy=false]").wait_for(timeout=PATIENCE_MS)
             page.get_by_role("button", name="Convert", exact=True).click()
             page.get_by_text("converts to").wait_for(timeout=PATIENCE_MS)
             return smoothness(page)

@@ -206,7 +206,8 @@ impl Operations {
             Operation::Lookup if !has_matrix() => Operation::Move,
             Operation::Mul if follows_quantizer() => Operation::Scale,
             Operation::Logic if text("comparison_direction") == Some("LT") => Operation::Less,
-            // TensorFlow's `Max` is a reduction, and ONNX's is not.
+            // TensorFlow's `Sum` and `Max` are reductions, and ONNX's are not.
+            Operation::Sum if node.op == "Sum" && node.attrs.is_empty() && item.inputs.len() == 2 => Operation::Add,
             Operation::Max if node.op == "Max" && !node.attrs.is_empty() => Operation::ReduceMax,
             Operation::ReduceMax => match text("applies") {
                 None | Some("maximum") => named,
