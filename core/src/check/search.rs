@@ -13,7 +13,7 @@ use tensorlathe_ir::{Error, Graph, Port, Result};
 use super::Named;
 use super::attempts::{self, Attempt, Change, Hindrance};
 use super::input_plan::{InputPlan, LENGTH, within};
-use super::pair::input_range;
+use super::pair::{input_quantization, input_range};
 use super::recording::Recording;
 use super::replay::{Effort, Fork, Start, Subject, WORK_OF_AN_OP, Way};
 use super::tolerance::Precision;
@@ -188,6 +188,12 @@ impl<'a> Search<'a> {
         for (spread, range) in spreads.iter_mut().zip(self.ranges.iter().flatten()) {
             if let Some(range) = *range {
                 *spread = within(*spread, range);
+            }
+        }
+        for (spread, port) in spreads.iter_mut().zip(plan.sized.given_inputs()) {
+            // Beside its floats, a quantized model gets no patches of extreme bytes, on which it would clip.
+            if self.is_lossy() && input_quantization(&plan.sized, &port.name).is_some() {
+                *spread = Spread::Plain;
             }
         }
         let seed = self.tried.len().saturating_sub(1) as u64;

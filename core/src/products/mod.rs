@@ -11,7 +11,7 @@ use std::rc::Rc;
 
 use tensorlathe_format::lower::Lowered;
 use tensorlathe_ir::prim::Prim;
-use tensorlathe_ir::{Constant, DType, Dim, Graph, Node};
+use tensorlathe_ir::{Constant, DType, Dim, Graph, Node, ValueId};
 
 use sketch::{Resemblance, Sketch};
 
@@ -25,8 +25,17 @@ pub struct Product<'a> {
     pub node: &'a Node,
     /// `None` if both operands are computed, as in attention.
     pub weights: Option<Weights<'a>>,
-    /// The number of elements in its result, with each free size as 1.
+    place: Place,
+}
+
+/// What tells apart products that share their weights. Each free size counts as 1.
+#[derive(Clone, Copy)]
+struct Place {
+    /// The number of elements in its computed operands.
+    operand_count: u64,
     result_count: u64,
+    /// How many products lie on the longest way to it.
+    depth: usize,
 }
 
 /// A product's weights, as a matrix that has a column for each output channel.
@@ -53,7 +62,7 @@ pub struct Pairing {
 pub enum Evidence {
     /// Their weights are alike, and like no others.
     UniqueWeights,
-    /// Their weights are like others too, so the sizes of their results and their order have decided.
+    /// Their weights are like others too, so their sizes, depths and order have decided.
     SharedWeights,
     /// They have no weights, or too few to tell, and the same place among the products of their size.
     Order,
@@ -97,7 +106,7 @@ impl Product<'_> {
 
     /// Whether the results of both have as many elements.
     pub fn gives_as_much_as(&self, other: &Product) -> bool {
-        self.result_count == other.result_count
+        self.place.result_count == other.place.result_count
     }
 }
 
@@ -110,14 +119,22 @@ pub fn products(lowered: &Lowered) -> Vec<Product<'_>> {
 }
 
 fn collect<'a>(graph: &'a Graph, nodes: Vec<&'a Node>, products: &mut Vec<Product<'a>>) {
+    let size = |dim: &Dim| dim.substitute(&|_| Some(Dim::ONE)).known().unwrap_or(1).max(1) as u64;
+    let count = |value: &ValueId| graph.ty(*value).dims.iter().map(size).fold(1, u64::saturating_mul);
+    let mut depths = vec![0; graph.value_count()];
     for node in nodes {
+        let depth = node.operands.iter().map(|operand| depths[operand.index()]).max().unwrap_or(0);
+        for result in &node.results {
+            depths[result.index()] = depth + usize::from(node.op.is_product());
+        }
         for region in node.op.regions() {
             collect(region, region.live_nodes(), products);
         }
         if node.op.is_product() {
-            let size = |dim: &Dim| dim.substitute(&|_| Some(Dim::ONE)).known().unwrap_or(1).max(1) as u64;
-            let result_count = graph.ty(node.results[0]).dims.iter().map(size).fold(1, u64::saturating_mul);
-            products.push(Product { graph, node, weights: Weights::of(graph, node), result_count });
+            let computed = node.operands.iter().filter(|&&operand| graph.constant(operand).is_none());
+            let operand_count = computed.map(count).fold(0, u64::saturating_add);
+            let place = Place { operand_count, result_count: count(&node.results[0]), depth };
+            products.push(Product { graph, node, weights: Weights::of(graph, node), place });
         }
     }
 }
@@ -138,8 +155,13 @@ pub fn pairings(products: [&[Product]; 2]) -> Vec<Pairing> {
             let sketch = product.weights.and_then(|weights| {
                 sketches.entry(weights).or_insert_with(|| Sketch::of(weights).map(Rc::new)).clone()
             });
-            let result_count = product.result_count;
-            classes[class][side].push(Member { position, sketch, result_count, lookalikes: 0, is_paired: false });
+            classes[class][side].push(Member {
+                position,
+                sketch,
+                place: product.place,
+                lookalikes: 0,
+                is_paired: false,
+            });
         }
     }
     let mut pairings = Vec::new();
@@ -155,7 +177,7 @@ struct Member {
     /// Its position among all its model's products.
     position: usize,
     sketch: Option<Rc<Sketch>>,
-    result_count: u64,
+    place: Place,
     /// How many products of the other model have weights that are closely like its weights.
     lookalikes: usize,
     is_paired: bool,
@@ -166,6 +188,8 @@ struct Member {
 struct Candidate {
     is_remote: bool,
     differs_in_result: bool,
+    differs_in_operand: bool,
+    depth_gap: usize,
     resemblance: Resemblance,
     /// How far apart their places in the order are.
     displacement: usize,
@@ -183,9 +207,13 @@ fn pair_by_weights(class: &mut [Vec<Member>; 2], pairings: &mut Vec<Pairing>) {
             let is_remote = resemblance > Resemblance::Close;
             first[index].lookalikes += usize::from(!is_remote);
             second[other].lookalikes += usize::from(!is_remote);
+            let ours = first[index].place;
+            let theirs = second[other].place;
             candidates.push(Candidate {
                 is_remote,
-                differs_in_result: first[index].result_count != second[other].result_count,
+                differs_in_result: ours.result_count != theirs.result_count,
+                differs_in_operand: ours.operand_count != theirs.operand_count,
+                depth_gap: ours.depth.abs_diff(theirs.depth),
                 resemblance,
                 displacement: middle.abs_diff(other),
                 members: [index, other],
