@@ -31,6 +31,19 @@ impl Builder {
         self.narrow(self.pad(x, pads, PadMode::Constant, None)?, axis, 0, length)
     }
 
+    /// Replaces an axis by two: the frames that start at each multiple of `step`, and their `length` elements.
+    pub fn frames(&self, x: ValueId, axis: usize, length: &Dim, step: &Dim) -> Result<ValueId> {
+        let frame_count = (&self.dims(x)[axis] - length) / step + 1;
+        self.gather(x, self.frame_positions(frame_count, length, step)?, axis, 0)
+    }
+
+    /// Where each element of each of `count` frames lies in the signal.
+    pub fn frame_positions(&self, count: Dim, length: &Dim, step: &Dim) -> Result<ValueId> {
+        let frame_indices = self.unsqueeze(self.iota(DType::I32, count)?, &[1])?;
+        let starts = self.mul(frame_indices, self.sizes(DType::I32, &[], vec![step.clone()])?)?;
+        self.add(starts, self.iota(DType::I32, length.clone())?)
+    }
+
     /// The discrete Fourier transform of `length` along an axis.
     pub fn fourier(&self, (real, imaginary): Complex, axis: usize, length: &Dim, kind: Fourier) -> Result<Complex> {
         let dtype = self.dtype(real);

@@ -65,6 +65,22 @@ impl Builder {
         self.reduce(Reduction::Min, candidates, &[tap_axis], false)
     }
 
+    /// Adds each element of each window to the pixel that it stands for. `x` is `[batch, channels and taps, positions]`.
+    pub fn col2im(&self, x: ValueId, window: &Window, space: Vec<Dim>) -> Result<ValueId> {
+        let [batch, rows, positions] = &self.dims(x)[..] else { bail!("its input must have 3 axes") };
+        let pixel_indices = self.window_indices(window, &space, false)?;
+        let kernel_size = self.dims(pixel_indices).remove(space.len());
+        let channels = rows / &kernel_size;
+        let columns = self.reshape(x, vec![batch * &channels, kernel_size.clone(), positions.clone()])?;
+        let pixel_indices = self.reshape(pixel_indices, vec![positions.clone(), kernel_size])?;
+        // One more sum takes what falls on the padding, and is dropped.
+        let pixel_count = Dim::product(&space);
+        let sums =
+            self.segments(self.transpose(columns, &[2, 1, 0])?, pixel_indices, &pixel_count + 1, Reduction::Sum)?;
+        let pixels = self.narrow(sums, 0, 0, pixel_count)?;
+        self.reshape(self.transpose(pixels, &[1, 0])?, [vec![batch.clone(), channels], space].concat())
+    }
+
     /// TensorFlow's `CropAndResize`. A box is `[y1, x1, y2, x2]`, from 0 at the first pixel to 1 at the last.
     /// `owners` has the index of each box's image. Samples that lie off the image get the value `outside`.
     ///

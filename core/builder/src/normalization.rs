@@ -23,6 +23,25 @@ impl Builder {
         })
     }
 
+    /// The mean and the variance over `axes`, which are kept with length 1.
+    pub fn moments(&self, x: ValueId, axes: &[i64]) -> Result<(ValueId, ValueId)> {
+        let mean = self.reduce(Reduction::Mean, x, axes, true)?;
+        let variance = self.reduce(Reduction::Mean, self.square(self.sub(x, mean)?)?, axes, true)?;
+        Ok((mean, variance))
+    }
+
+    /// Scales `x` to a mean square of 1 over `axes`.
+    pub fn rms_normalize(&self, x: ValueId, axes: &[i64], epsilon: f64) -> Result<ValueId> {
+        let mean_square = self.reduce(Reduction::Mean, self.square(x)?, axes, true)?;
+        self.mul(x, self.unary(Unary::Rsqrt, self.add(mean_square, epsilon)?)?)
+    }
+
+    /// A softmax along the last axis, in which a row that is all minus infinity gives zeros.
+    pub fn masked_softmax(&self, scores: ValueId) -> Result<ValueId> {
+        let is_empty = self.equal(self.reduce(Reduction::Max, scores, &[-1], true)?, f64::NEG_INFINITY)?;
+        self.select(is_empty, 0.0, self.softmax(self.select(is_empty, 0.0, scores)?, -1, false)?)
+    }
+
     /// Batch normalisation with stored statistics: vectors of scale, offset, mean and variance along `axis`.
     pub fn batch_norm(&self, x: ValueId, axis: usize, vectors: [ValueId; 4], epsilon: f64) -> Result<ValueId> {
         let dtype = if self.dtype(x) == DType::F64 { DType::F64 } else { DType::F32 };

@@ -26,7 +26,7 @@ pub const ENGINE_PARTS: &[Listed] = &[
     Listed {
         name: "rare-ops",
         needs: &[],
-        pins: "tensorlathe_builder::{bits,boxes,complex,einsum,fourier,images,lookup,resample,special,update}",
+        pins: "tensorlathe_builder::{bits,boxes,complex,einsum,fourier,images,lookup,resample,sampling,special,update}",
     },
     Listed {
         name: "onnx-control-flow",

@@ -1,7 +1,7 @@
 //! Lowers ONNX's ops for transformers and other sequence models.
 
 use tensorlathe_format::lower::{Cx, MultiRule, Rule};
-use tensorlathe_ir::prim::{Activation, Binary, Conv, Layout, Padding, Reduction, Unary, Window};
+use tensorlathe_ir::prim::{Activation, Binary, Conv, Layout, Padding, Unary, Window};
 use tensorlathe_ir::{DType, Dim, Result, ValueId};
 
 pub const RULES: &[(&str, Rule)] = &[
@@ -90,10 +90,7 @@ fn attention(c: &Cx) -> Result<Vec<ValueId>> {
     let masked = mask_scores(c, capped, query_count, key_count)?;
 
     c.attr("softmax_precision");
-    // A row with no key gives zeros.
-    let is_empty = c.equal(c.reduce(Reduction::Max, masked, &[-1], true)?, f64::NEG_INFINITY)?;
-    let zero_empty_rows = |x| if masked == capped { Ok(x) } else { c.select(is_empty, 0.0, x) };
-    let weights = zero_empty_rows(c.softmax(zero_empty_rows(masked)?, -1, false)?)?;
+    let weights = if masked == capped { c.softmax(masked, -1, false)? } else { c.masked_softmax(masked)? };
     let repeated_value = c.cast(c.repeat_heads(value, &c.dims(query)[1])?, c.dtype(raw_scores))?;
     let output = c.matmul(weights, repeated_value)?;
     let output = if c.rank(c.x()?) == 3 { merge_heads(c, output)? } else { output };

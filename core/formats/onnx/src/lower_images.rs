@@ -48,21 +48,10 @@ fn max_of_cells(c: &Cx, x: ValueId, start: ValueId, end: ValueId, cell_count: i6
     c.reduce(Reduction::Max, c.select(is_in_cell, c.unsqueeze(x, &[3])?, lowest)?, &[1], false)
 }
 
-/// Adds each element of each window to the pixel that it stands for.
 fn col2im(c: &Cx) -> Result<ValueId> {
     let space = c.sizes_at(1)?;
     let window = window(c, c.ints_at(2)?)?;
-    let [batch, rows, positions] = &c.dims(c.x()?)[..] else { bail!("its input must have 3 axes") };
-    let pixel_indices = c.window_indices(&window, &space, false)?;
-    let kernel_size = c.dims(pixel_indices).remove(space.len());
-    let channels = rows / &kernel_size;
-    let columns = c.reshape(c.x()?, vec![batch * &channels, kernel_size.clone(), positions.clone()])?;
-    let pixel_indices = c.reshape(pixel_indices, vec![positions.clone(), kernel_size])?;
-    // One more sum takes what falls on the padding, and is dropped.
-    let pixel_count = Dim::product(&space);
-    let sums = c.segments(c.transpose(columns, &[2, 1, 0])?, pixel_indices, &pixel_count + 1, Reduction::Sum)?;
-    let pixels = c.narrow(sums, 0, 0, pixel_count)?;
-    c.reshape(c.transpose(pixels, &[1, 0])?, [vec![batch.clone(), channels], space].concat())
+    c.col2im(c.x()?, &window, space)
 }
 
 /// Puts each element at its index in a flattened tensor of zeros.

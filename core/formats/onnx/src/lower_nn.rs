@@ -94,10 +94,8 @@ pub fn pool_window(c: &Cx) -> Result<Window> {
     window(c, c.ints("kernel_shape")?.unwrap_or_default())
 }
 
-/// ONNX's `weights` are `[outputs, inputs, kernel…]`, and the primitive's filter is `[kernel…, inputs, outputs]`.
 pub fn conv(c: &Cx, x: ValueId, weights: ValueId, bias: Option<ValueId>) -> Result<ValueId> {
-    let permutation: Vec<usize> = (2..c.rank(weights)).chain([1, 0]).collect();
-    let filter = c.transpose(weights, &permutation)?;
+    let filter = c.conv_filter(weights)?;
     let window = window(c, c.kernel_of(filter)?)?;
     let mut operands = vec![x, filter];
     operands.extend(bias);
@@ -109,7 +107,7 @@ fn conv_transpose(c: &Cx) -> Result<ValueId> {
     let x = c.x()?;
     let weights = c.arg(1)?;
     let groups = c.int("group", 1)?;
-    let filter = transposed_conv_filter(c, weights, groups)?;
+    let filter = c.transposed_conv_filter(weights, groups)?;
     let window = window(c, c.kernel_of(filter)?)?;
     let space = c.dims(x).split_off(2);
     let output_padding = ints_or(c, "output_padding", vec![0; space.len()])?;
@@ -143,15 +141,6 @@ fn conv_transpose(c: &Cx) -> Result<ValueId> {
     let mut operands = vec![x, filter];
     operands.extend(c.optional(2));
     c.emit(op, &operands)
-}
-
-/// Turns ONNX's `[all inputs, outputs of a group, kernel…]` into `[kernel…, inputs of a group, all outputs]`.
-fn transposed_conv_filter(c: &Cx, weights: ValueId, groups: i64) -> Result<ValueId> {
-    let [inputs, outputs, kernel @ ..] = &c.dims(weights)[..] else { bail!("{} is not a filter", c.ty(weights)) };
-    ensure!(groups > 0, "cannot have {groups} groups");
-    let grouped = c.reshape(weights, vec![groups.into(), inputs / groups, outputs.clone(), Dim::product(kernel)])?;
-    let kernel_first = c.transpose(grouped, &[3, 1, 0, 2])?;
-    c.reshape(kernel_first, [kernel, &[inputs / groups, outputs * groups]].concat())
 }
 
 /// Reduces all the spatial axes of `x` to length 1.

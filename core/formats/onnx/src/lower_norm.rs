@@ -19,13 +19,6 @@ pub const RULES: &[(&str, Rule)] = &[
 pub const MULTI_RULES: &[(&str, MultiRule)] =
     &[("BatchNormalization", batch_norm), ("LayerNormalization", layer_norm_and_moments)];
 
-/// The mean and the variance over `axes`, which are kept with length 1.
-fn moments(c: &Cx, x: ValueId, axes: &[i64]) -> Result<(ValueId, ValueId)> {
-    let mean = c.reduce(Reduction::Mean, x, axes, true)?;
-    let variance = c.reduce(Reduction::Mean, c.square(c.sub(x, mean)?)?, axes, true)?;
-    Ok((mean, variance))
-}
-
 /// Applies the node's scale and bias along axis 1.
 fn scale_and_shift(c: &Cx, x: ValueId) -> Result<ValueId> {
     let per_channel = |position| c.lay_along(c.arg(position)?, 1, c.rank(x));
@@ -63,7 +56,7 @@ fn batch_norm(c: &Cx) -> Result<Vec<ValueId>> {
     if !is_training {
         return Ok(vec![c.batch_norm(x, channel_axis, [c.arg(1)?, c.arg(2)?, c.arg(3)?, c.arg(4)?], epsilon)?]);
     }
-    let (mean, variance) = moments(c, x, &[vec![0], axes_from(c, x, 2)].concat())?;
+    let (mean, variance) = c.moments(x, &[vec![0], axes_from(c, x, 2)].concat())?;
     let mean = c.flatten(mean)?;
     let variance = c.flatten(variance)?;
     let momentum = c.float("momentum", 0.9)?;
@@ -99,7 +92,7 @@ fn layer_norm_and_moments(c: &Cx) -> Result<Vec<ValueId>> {
         return Ok(vec![y]);
     }
     let axes = axes_from(c, x, c.axis(x, c.int("axis", -1)?)?);
-    let (mean, variance) = moments(c, c.cast(x, stash_dtype(c)?)?, &axes)?;
+    let (mean, variance) = c.moments(c.cast(x, stash_dtype(c)?)?, &axes)?;
     let inverse_deviation = c.unary(Unary::Rsqrt, c.add(variance, c.float("epsilon", 1e-5)?)?)?;
     Ok(vec![y, mean, inverse_deviation])
 }
@@ -124,10 +117,7 @@ fn layer_norm(c: &Cx) -> Result<ValueId> {
 
 pub fn rms_norm(c: &Cx) -> Result<ValueId> {
     let normalized = in_stash_dtype(c, c.x()?, |x| {
-        let squares = c.square(x)?;
-        let axes = axes_from(c, x, c.axis(x, c.int("axis", -1)?)?);
-        let mean_square = c.reduce(Reduction::Mean, squares, &axes, true)?;
-        c.mul(x, c.unary(Unary::Rsqrt, c.add(mean_square, c.float("epsilon", 1e-5)?)?)?)
+        c.rms_normalize(x, &axes_from(c, x, c.axis(x, c.int("axis", -1)?)?), c.float("epsilon", 1e-5)?)
     })?;
     let scale = c.arg(1)?;
     c.mul(c.cast(normalized, c.dtype(scale))?, scale)
@@ -147,7 +137,7 @@ fn lp_norm(c: &Cx) -> Result<ValueId> {
 fn mean_variance_norm(c: &Cx) -> Result<ValueId> {
     let axes = c.ints("axes")?.unwrap_or(vec![0, 2, 3]);
     c.precisely(c.x()?, |x| {
-        let (mean, variance) = moments(c, x, &axes)?;
+        let (mean, variance) = c.moments(x, &axes)?;
         c.div(c.sub(x, mean)?, c.add(c.unary(Unary::Sqrt, variance)?, c.float("epsilon", 1e-9)?)?)
     })
 }

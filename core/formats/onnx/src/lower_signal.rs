@@ -103,11 +103,7 @@ fn stft(c: &Cx) -> Result<ValueId> {
     let x = if c.rank(c.x()?) == 2 { c.unsqueeze(c.x()?, &[2])? } else { c.x()? };
     let step = only(c.sizes_at(1)?)?;
     let frame_length = if c.optional(3).is_some() { only(c.sizes_at(3)?)? } else { only(c.dims(c.arg(2)?))? };
-    let frame_count = (&c.dims(x)[c.axis(x, 1)?] - &frame_length) / &step + 1;
-    let frame_indices = c.unsqueeze(c.iota(DType::I32, frame_count)?, &[1])?;
-    let starts = c.mul(frame_indices, c.sizes(DType::I32, &[], vec![step])?)?;
-    let sample_indices = c.add(starts, c.iota(DType::I32, frame_length.clone())?)?;
-    let mut frames = c.gather(x, sample_indices, 1, 0)?;
+    let mut frames = c.frames(x, c.axis(x, 1)?, &frame_length, &step)?;
     if let Some(window) = c.optional(2) {
         frames = c.mul(frames, c.unsqueeze(window, &[1])?)?;
     }
