@@ -16,6 +16,8 @@ const LONGEST_FULL_LABEL: usize = 400;
 /// A row writes a constant out only if it has no more elements than this, and its text no more bytes.
 const MOST_ELEMENTS: usize = 8;
 const LONGEST_ELEMENTS: usize = 32;
+/// The sizes that a hidden node gives may have longer names.
+const LONGEST_SIZES: usize = 48;
 
 /// The room in the header of a box with children, for the mark that opens or closes it.
 const TOGGLE_WIDTH: f32 = 36.0;
@@ -184,8 +186,9 @@ impl<'a> Captions<'a> {
                 rows.push("…".into());
                 break;
             }
+            let longest = if outline.flows[flow].producer.is_some() { LONGEST_SIZES } else { LONGEST_ELEMENTS };
             let contents = match outline.elements(flow, MOST_ELEMENTS) {
-                Some(elements) if elements.len() <= LONGEST_ELEMENTS => format!("= {elements}"),
+                Some(elements) if elements.len() <= longest => format!("= {elements}"),
                 _ => self.weight_type(flow),
             };
             rows.push(shortened(format!("{role} {contents}").trim_start()).into());

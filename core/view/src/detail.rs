@@ -74,6 +74,7 @@ fn entry(name: &str, attr: &Attr) -> (String, String) {
 }
 
 impl View {
+    #[inline(never)]
     pub fn detail(&self, id: usize) -> Option<Detail> {
         let outline = &self.outline;
         let item = outline.items.get(id)?;

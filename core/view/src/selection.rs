@@ -35,6 +35,7 @@ pub struct Marks {
 
 impl View {
     /// The selected items, those that `trace` reaches, and the flows among and around them.
+    #[inline(never)]
     pub fn marks(&self, selected: &[usize], trace: Trace) -> Marks {
         let outline = &self.outline;
         let mut is_reached = outline.within(selected);

@@ -51,7 +51,7 @@ pub const ENGINE_PARTS: &[Listed] = &[
     Listed {
         name: "shared-rules",
         needs: &[],
-        pins: "tensorlathe_tensorflow_ops::{common::tensors,variables} \
+        pins: "tensorlathe_tensorflow_ops::{common::tensors,variables,vocabulary} \
             tensorlathe_tensorflow_ops::lower_state::{handle,read,write}",
     },
     // Nothing is pinned here. It gets what several of the parts below use, and the main module then need not hold.
@@ -59,7 +59,8 @@ pub const ENGINE_PARTS: &[Listed] = &[
     Listed {
         name: "view-details",
         needs: &["view", "common"],
-        pins: "tensorlathe_view::{costs,devices,weights} tensorlathe_core::model::plan engine::cluster",
+        pins: "tensorlathe_view::{costs,describe::describe,detail,devices,selection,weights} \
+            tensorlathe_core::model::plan engine::cluster",
     },
     Listed { name: "pairing", needs: &["common", "folding"], pins: "tensorlathe_core::products" },
     Listed { name: "diff", needs: &["view-details", "pairing"], pins: "tensorlathe_view::{diff,matching}" },
