@@ -77,6 +77,8 @@ def test_layers_that_share_their_weights_are_paired_across_formats() -> None:
         found = diff(first, second)
         layers = [comparing.layers_of(model) for model in (first, second)]
         assert comparing.rightly_paired(found["pairs"], *layers) == len(layers[0]) == len(layers[1])
+        # The ONNX file was made from the TFLite one, and has kept its names.
+        assert all(pair["name"] == pair["other_name"] for pair in found["pairs"] if pair["op"] in ("Conv", "CONV_2D"))
         assert not [node for node in found["nodes"] if node["op"] == "output" and node["status"] != "changed"]
 
 

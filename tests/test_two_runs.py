@@ -54,6 +54,12 @@ def test_the_only_inputs_are_taken_for_each_other(name: str, tmp_path: Path) -> 
     assert verify(first, faulty)["first_nodes"] == ["y", "y"]
 
 
+def test_another_layout_with_free_sizes(tmp_path: Path) -> None:
+    first = saved(tmp_path / "first.onnx", "float[n,3,h,w] x")
+    command.succeed("convert", first, "-o", second := tmp_path / "second.tflite", "--layout", "nhwc")
+    assert verify(first, second)["verdict"] == verify(second, first)["verdict"] == "agree"
+
+
 def test_outputs_are_paired_by_value_where_names_do_not_tell() -> None:
     """The two files number the same three outputs differently, and two of those have one shape."""
     first, second = corpus.basic_pitch_tflite().model, corpus.basic_pitch_onnx().model

@@ -37,11 +37,22 @@ fn axis_orders(rank: usize) -> Vec<Vec<usize>> {
     orders
 }
 
-/// The first order of axes in which the sizes `given` do not contradict those that are `wanted`.
+/// An order of axes in which the sizes `given` do not contradict those that are `wanted`.
+///
+/// Free sizes fit any order, so it is the first of those in which the most fixed sizes meet.
 fn fitting_order(given: &[Dim], wanted: &[Dim]) -> Option<Vec<usize>> {
-    let fits = |(given, wanted): (&Dim, &Dim)| given.known().zip(wanted.known()).is_none_or(|(a, b)| a == b);
-    let mut orders = axis_orders(given.len()).into_iter().filter(|_| given.len() == wanted.len());
-    orders.find(|order| permute(given, order).iter().zip(wanted).all(fits))
+    let mut best = None;
+    for order in axis_orders(given.len()).into_iter().filter(|_| given.len() == wanted.len()) {
+        let moved = permute(given, &order);
+        let fixed: Vec<_> =
+            moved.iter().zip(wanted).filter_map(|(ours, theirs)| ours.known().zip(theirs.known())).collect();
+        if fixed.iter().all(|(ours, theirs)| ours == theirs)
+            && best.as_ref().is_none_or(|(most, _)| fixed.len() > *most)
+        {
+            best = Some((fixed.len(), order));
+        }
+    }
+    best.map(|(_, order)| order)
 }
 
 fn transposed(tensor: &Tensor, order: Vec<usize>) -> Result<Tensor> {
