@@ -9,6 +9,7 @@ use tensorlathe_ir::{Blob, FileRange, Result};
 use crate::damage::cut_short;
 
 const READ_BUFFER_BYTES: usize = 1 << 20;
+const HEADER_BUFFER_BYTES: usize = 1 << 13;
 
 /// A path, and a way to read the bytes there. Clones share those.
 #[derive(Clone)]
@@ -19,6 +20,10 @@ pub struct File {
 }
 
 impl File {
+    pub fn new(path: &str, blob: Arc<dyn Blob>) -> Self {
+        Self { path: path.into(), blob }
+    }
+
     pub fn size(&self) -> u64 {
         self.blob.size()
     }
@@ -38,6 +43,12 @@ impl File {
         Ok(FileRange::Unloaded { blob: self.blob.clone(), offset, length })
     }
 
+    /// A range of the file, as a file with the same path.
+    pub fn part(&self, offset: u64, length: u64) -> Result<Self> {
+        self.check_range(offset, length)?;
+        Ok(Self::new(&self.path, Arc::new(Part { whole: self.blob.clone(), offset, length })))
+    }
+
     pub fn read(&self, offset: u64, length: u64) -> Result<Bytes> {
         self.range(offset, length)?.read()
     }
@@ -51,6 +62,11 @@ impl File {
         BufReader::with_capacity(READ_BUFFER_BYTES, Reader { file: self.clone(), position })
     }
 
+    /// The same for reading a few bytes here and there, since each seek throws the buffer away.
+    pub fn header_reader(&self, position: u64) -> BufReader<Reader> {
+        BufReader::with_capacity(HEADER_BUFFER_BYTES, Reader { file: self.clone(), position })
+    }
+
     /// The last part of the path.
     pub fn name(&self) -> &str {
         self.path.rsplit('/').next().unwrap_or_default()
@@ -59,6 +75,22 @@ impl File {
     /// What follows the name's last dot, in lower case. It is empty if the name has no dot.
     pub fn extension(&self) -> String {
         self.name().rsplit_once('.').map_or("", |(_, extension)| extension).to_ascii_lowercase()
+    }
+}
+
+struct Part {
+    whole: Arc<dyn Blob>,
+    offset: u64,
+    length: u64,
+}
+
+impl Blob for Part {
+    fn size(&self) -> u64 {
+        self.length
+    }
+
+    fn read_at(&self, offset: u64, length: usize) -> Result<Bytes> {
+        self.whole.read_at(self.offset + offset, length)
     }
 }
 

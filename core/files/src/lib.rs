@@ -1,7 +1,8 @@
 //! The files that make up a model or its data. This crate opens none itself: the host gives it their bytes.
 //!
 //! A [`File`] is read range by range, and [`Files`] is the set that a user gave. [`archive`] unpacks one file into such
-//! a set. [`refuse_stand_in`] recognises a failed download, and [`damage`] words the errors for one that stopped early.
+//! a set, and [`zip_in_place`] reads a zip's entries where they lie.
+//! [`refuse_stand_in`] recognises a failed download, and [`damage`] words the errors for one that stopped early.
 //! [`Notes`] collects what was skipped or assumed, and [`checksum`] has the CRC-32C that several formats use.
 
 #[macro_use]
@@ -14,8 +15,10 @@ mod file;
 mod files;
 mod notes;
 mod stand_in;
+mod zip_entries;
 
 pub use file::{File, Reader};
 pub use files::Files;
 pub use notes::Notes;
 pub use stand_in::refuse_stand_in;
+pub use zip_entries::zip_in_place;

@@ -103,10 +103,11 @@ fn sniff(file: &File) -> Result<Content> {
         let claims = readers().filter_map(|reader| Some((reader.sniff(head)?, reader)));
         claims.min_by_key(|(evidence, _)| Reverse(*evidence))
     });
-    if archive::is_archive(&bytes) {
-        return Ok(Content::Archive);
-    }
+    // A reader that knows a zip by its first entries reads it in place.
     if !matches!(strongest, Some((Evidence::Magic, _))) {
+        if archive::is_archive(&bytes) {
+            return Ok(Content::Archive);
+        }
         refuse_other_kinds(file, &bytes)?;
     }
     let Some((_, reader)) = strongest else {
