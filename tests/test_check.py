@@ -157,6 +157,17 @@ def test_a_weight_that_no_seeded_input_uses(tmp_path):
     assert verdict == "differ" and "differs in 1 of its 20000 elements" in text
 
 
+@pytest.mark.parametrize("is_reversed", [False, True])
+def test_a_tiny_bias_that_is_folded_into_a_shift_is_no_altered_weight(is_reversed, tmp_path):
+    rng = np.random.default_rng(0)
+    weights = {"k": rng.normal(0, 100, [8, 16]).astype(F32), "shift": rng.normal(size=16).astype(F32)}
+    bias = F32([1e-4, 1e-4] + [0] * 14)
+    source = saved(tmp_path / "a.onnx", "float[2,8] x", "m = MatMul(x, k) b = Add(m, bias) y = Add(b, shift)", bias=bias, **weights)
+    weights["shift"] += bias
+    folded = saved(tmp_path / "b.onnx", "float[2,8] x", "m = MatMul(x, k) y = Add(m, shift)", **weights)
+    assert verify(*([folded, source] if is_reversed else [source, folded]))[0] == "agree"
+
+
 def test_a_branch_that_is_not_reached(tmp_path):
     condition = "m = ReduceMax <keepdims = 0> (x) e = Sin(m) c = Greater(e, k)"
     body = branch(condition, "MatMul(x, u)", "MatMul(x, w)")

@@ -8,6 +8,8 @@ use std::sync::Arc;
 
 use tensorlathe_ir::prim::Prim;
 use tensorlathe_ir::{Constant, DType, Graph, Result, Tensor};
+use tensorlathe_passes::kernels;
+use tensorlathe_runtime::CpuNodes;
 
 use super::recording::picked;
 use super::replay::{Replacement, is_linear};
@@ -217,7 +219,7 @@ impl Matrix {
     }
 }
 
-/// The first model's weights, and those of them that the second has altered.
+/// How many elements a weight has, and in how many columns.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Size {
     elements: u64,
@@ -285,6 +287,32 @@ impl NearMiss {
     }
 }
 
+/// A model's weights once its layers are fused, which are found only if they are asked about.
+///
+/// A batch norm's shift with a tiny bias folded into it is mostly that shift, but has not been altered.
+struct Folded<'a> {
+    graph: &'a Graph,
+    weights: Option<Vec<Weight>>,
+}
+
+impl Folded<'_> {
+    fn has(&mut self, weight: &Weight, rounding: f64) -> Result<bool> {
+        if weight.role != Role::Other {
+            return Ok(false);
+        }
+        let weights = match &mut self.weights {
+            Some(weights) => weights,
+            unknown => unknown.insert(weights_of(&kernels::prepare(self.graph, true, &CpuNodes::new())?)),
+        };
+        for candidate in weights.iter().filter(|candidate| candidate.size() == weight.size()) {
+            if candidate.likeness(weight, rounding)?.changes.is_empty() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}
+
 /// The first model's weights, and those of them that the second has altered.
 pub fn compare(first: &Graph, second: &Graph, rounding: f64) -> Result<(Vec<Weight>, Vec<Altered>)> {
     let mut weights = weights_of(first);
@@ -309,14 +337,19 @@ pub fn compare(first: &Graph, second: &Graph, rounding: f64) -> Result<(Vec<Weig
         }
     }
 
+    let mut folded = [first, second].map(|graph| Folded { graph, weights: None });
     let mut altered = Vec::new();
     for near_miss in near_misses {
         let first_weight = &weights[near_miss.first];
         let second_weight = &catalog.weights[near_miss.second];
         // An exact copy of another weight has not been altered.
-        if !second_weight.is_shared {
-            altered.push(near_miss.into_altered(first_weight, second_weight)?);
+        if second_weight.is_shared
+            || folded[0].has(second_weight, rounding)?
+            || folded[1].has(first_weight, rounding)?
+        {
+            continue;
         }
+        altered.push(near_miss.into_altered(first_weight, second_weight)?);
     }
     Ok((weights, altered))
 }
