@@ -78,6 +78,7 @@ def test_inspecting_and_then_converting(name, visit):
     print(f"{name}: {visit.gzipped_bytes()} bytes to convert and check, with {sorted(visit.engine_parts())}")
     assert inspecting <= INSPECTING_BUDGET
     assert inspecting < visit.gzipped_bytes() <= CONVERTING_BUDGET
+    assert not [path for path in visit.paths() if "ui-sheets" in path]
     assert visit.engine_parts().isdisjoint({"hdf5", "keras", "pictures", "sound", "quantize"})
 
 

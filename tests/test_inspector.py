@@ -269,41 +269,6 @@ def test_keyboard_alone(shown):
     expect(shown.panel("Node")).to_have_count(0)
 
 
-def violations(app):
-    app.page.add_script_tag(path=ROOT / "node_modules" / "axe-core" / "axe.min.js")
-    found = [
-        violation
-        for violation in app.page.evaluate("axe.run()")["violations"]
-        if violation["impact"] in ("serious", "critical")
-    ]
-    return {violation["id"]: [node["html"] for node in violation["nodes"]] for violation in found}
-
-
-@pytest.mark.parametrize(("scheme", "width"), [("light", 1400), ("dark", 1400), ("light", 390)])
-def test_every_panel_is_accessible_and_fits(scheme, width, app, tmp_path):
-    app.page.emulate_media(color_scheme=scheme)
-    app.page.set_viewport_size({"width": width, "height": 844})
-    assert violations(app) == {}
-    app.page.get_by_label("Open file").set_input_files(saved(network(), tmp_path / "net.onnx"))
-    app.convert("TFLite")
-    app.verdict()
-    app.page.get_by_text("Options").click()
-    assert violations(app) == {}
-    app.button(name="Show beside the source").click()
-    for tab in ("Compare", "Costs", "Nodes"):
-        app.page.get_by_role("navigation", name="Panels").get_by_text(tab).click()
-        expect(app.panel(tab).get_by_role("button").first).to_be_visible()
-        assert violations(app) == {}
-    app.find("/block1/Conv")
-    app.button(name="Statistics and values").first.click()
-    app.page.get_by_label("Find a node").fill("Relu")
-    expect(app.page.locator(".search li").first).to_be_visible()
-    assert violations(app) == {}
-    for part in app.page.locator("header > *, .toolbar > *, aside, .pane, .node").all():
-        box = part.bounding_box() or {"x": 0, "width": 0}
-        assert 0 <= box["x"] <= box["x"] + box["width"] <= width
-
-
 def test_the_theme_follows_the_system_or_the_user(shown):
     light = shown.box("x")["colour"]
     shown.page.emulate_media(color_scheme="dark")

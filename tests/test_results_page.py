@@ -96,7 +96,7 @@ def test_a_recipe_keeps_its_target_and_wrong_files_cost_no_result(app, tmp_path)
     expect(app.panel("Another file")).to_contain_text("Check failed")
     assert app.download(tmp_path).read_bytes() == result
 
-    app.page.reload()
+    app.button(name="Close the model").click()
     app.open(source)
     app.tab("Convert")
     app.choose("Precision", "int8")

@@ -4,9 +4,14 @@
 
 pub const UI_PARTS: &[Listed] = &[
     Listed { name: "main", needs: &[], pins: "" },
-    // The UI runs on the page's thread, which must not wait for a part. So just one function is pinned, which is only
-    // called once its part is there. All that only it uses follows it.
-    Listed { name: "sheets", needs: &[], pins: "ui::workspace::sheets" },
+    // The UI runs on the page's thread, which must not wait for a part. So only such functions are pinned as are called
+    // once their part is there. All that only they use follows them.
+    Listed { name: "convert", needs: &[], pins: "ui::workspace::sheets" },
+    Listed {
+        name: "sheets",
+        needs: &["convert"],
+        pins: "ui::workspace::further_sheets ui::panels::convert::quantizing",
+    },
 ];
 
 /// Each comes after all that it needs. The crates under `core/formats` get further parts without being listed.

@@ -10,7 +10,7 @@ use yew::prelude::*;
 use super::costs::left_out;
 use crate::bridge::{Session, files, use_answer, use_scoped};
 use crate::state::Action;
-use crate::widgets::{figure, measure_name, pager};
+use crate::widgets::{brief, figure, measure_name, pager};
 
 #[derive(PartialEq, Properties)]
 pub struct Props {
@@ -36,7 +36,7 @@ pub fn ComparePanel(Props { session, overviews, act }: &Props) -> Html {
             </label>
             if let Some((other, Comparison { differences, summary, is_same_format })) = other.zip(comparison.as_deref()) {
                 <div class="row">
-                    <b class="gap">{&other.name}</b>
+                    <b class="gap">{brief(&other.name)}</b>
                     <button onclick={act.reform(|_| Action::StopComparing)}>{"Stop comparing"}</button>
                 </div>
                 if let Some((first, second)) = first_costs.zip(second_costs) { {totals(overviews, [&first, &second])} }
@@ -62,7 +62,11 @@ fn totals(overviews: &[Rc<Overview>], costs: [&Costs; 2]) -> Html {
     html! {
         <>
             <table class="figures" aria-label="Totals">
-                <thead><tr><td />for overview in overviews { <th scope="col">{&overview.name}</th> }</tr></thead>
+                <thead><tr><td />
+                    for (overview, place) in overviews.iter().zip(["First", "Second"]) {
+                        <th scope="col">{place}<small>{brief(&overview.name)}</small></th>
+                    }
+                </tr></thead>
                 <tbody>
                     {row("Nodes", costs.map(|costs| costs.total.nodes.to_string()))}
                     for measure in Measure::ALL {

@@ -18,7 +18,7 @@ pub use compare::ComparePanel;
 pub use convert::{Allowed, ConvertPanel};
 pub use costs::CostPanel;
 pub use list::NodeList;
-pub use media::use_media;
+pub use media::{Media, use_media};
 pub use model::{About, Ports};
 pub use node::NodePanel;
 pub use run::{OtherModel, RunPanel};

@@ -3,7 +3,7 @@
 use tensorlathe_core::{Check, CheckedRun, Difference, ValueInfo};
 use yew::prelude::*;
 
-use crate::widgets::warnings;
+use crate::widgets::{brief, warnings};
 
 const METHOD: &str = "Both models ran on the same seeded inputs, and their layers and weights were compared on the \
                       CPU. The tolerance is 1e-4 of an output's scale (1e-2 for 16-bit floats, 5e-2 if quantized, 0 \
@@ -67,7 +67,7 @@ pub fn difference_table(caption: String, outputs: &[Difference]) -> Html {
             <tr><th>{"Output"}</th><th>{"Difference"}</th><th>{"Tolerance"}</th></tr>
             for output in outputs {
                 <tr class={(!output.passed).then_some("differs")}>
-                    <td>{&output.name}</td>
+                    <td>{brief(&output.name)}</td>
                     <td>{scientific(output.largest)}</td>
                     <td>{scientific(output.tolerance)}</td>
                 </tr>

@@ -43,6 +43,8 @@ pub enum Action {
     Trace(Trace),
     Colour(Colouring),
     ShowTab(Tab),
+    /// Fetches the code of quantizing, and of the tabs after Convert.
+    LoadFurtherSheets,
     Edit(Edit),
     /// Cuts the model down to a part of it.
     Extract(Part),

@@ -16,6 +16,11 @@ pub fn section(title: &'static str, rows: Vec<Html>) -> Html {
     html! { if !rows.is_empty() { <h3>{title}</h3><dl>{for rows}</dl> } }
 }
 
+/// A name on one line. If it is cut short, its tooltip has all of it.
+pub fn brief(name: &str) -> Html {
+    html! { <span class="brief" title={name.to_string()}>{name}</span> }
+}
+
 /// A row of a description list.
 pub fn pair(name: &str, value: &str) -> Html {
     html! { <div><dt>{name}</dt><dd>{value}</dd></div> }
@@ -43,11 +48,13 @@ pub fn findings(
         html! {
             <p class={classes!(class, severity_class(finding.severity))}>
                 if let Some(item) = finding.item {
-                    <button class="link" onclick={on_jump.reform(move |_| item)}>{&finding.node}</button>
+                    <button class="link brief" title={finding.node.clone()} onclick={on_jump.reform(move |_| item)}>
+                        {&finding.node}
+                    </button>
                 } else {
-                    {&finding.node}
+                    {brief(&finding.node)}
                 }
-                <br />{&finding.message}
+                {&finding.message}
                 {for finding.item.map(remedies)}
             </p>
         }

@@ -41,7 +41,7 @@ pub fn Command(CommandProps { caption, text }: &CommandProps) -> Html {
                 <span class="quiet gap">{caption}</span>
                 <button {onclick} aria-live="polite">{if was_copied == Some(true) { "Copied" } else { "Copy" }}</button>
             </figcaption>
-            <code class="command">{text}</code>
+            <code class="command" tabindex="0">{text}</code>
             if was_copied == Some(false) {
                 <p class="quiet">{"The browser does not allow copying here. Click the text, and copy it by hand."}</p>
             }
@@ -55,7 +55,9 @@ pub fn scroll_to(element: &NodeRef) -> Option<()> {
     let panel = element.closest(".sheet, .steps").ok()??;
     let shown = panel.get_bounding_client_rect();
     let wanted = element.get_bounding_client_rect();
-    let to_its_top = wanted.top() - shown.top();
+    // A bar may stick to the panel's top.
+    let bar_height = panel.query_selector(".views").ok()?.map_or(0, |bar| bar.client_height());
+    let to_its_top = wanted.top() - shown.top() - f64::from(bar_height);
     let to_its_bottom = (wanted.bottom() - shown.bottom()).max(0.0);
     panel.set_scroll_top(panel.scroll_top() + to_its_bottom.min(to_its_top) as i32);
     Some(())

@@ -6,6 +6,7 @@
 mod compare;
 mod edit;
 mod export;
+mod further_sheets;
 mod navigate;
 mod resizer;
 mod search;
@@ -25,7 +26,7 @@ use tensorlathe_web::requests::{Open, Overview};
 use tensorlathe_web::{Colouring, FileEntries, Raw, Readings};
 use yew::prelude::*;
 
-use crate::bridge::{Client, Counted, Host, Session, Shared, files};
+use crate::bridge::{Client, Counted, Host, Session, Shared, files, load_ui_part};
 use crate::graph::{Canvases, Focus};
 use crate::state::{Action, History, Tab};
 
@@ -91,8 +92,8 @@ pub enum Message {
         side: usize,
         counterparts: Vec<u32>,
     },
-    /// The code of the sheets after the first has arrived.
-    SheetsLoaded,
+    /// A part of the UI's wasm has arrived.
+    PartLoaded(&'static str),
     /// A task has ended that leaves nothing to show.
     Done,
     Failed(String),
@@ -119,14 +120,9 @@ impl Side {
     }
 }
 
-/// How far the code of the sheets after the first has come.
-#[derive(Clone, Copy, PartialEq)]
-enum SheetsCode {
-    Unwanted,
-    /// It may also have failed to come. Choosing a tab then asks for it again.
-    AskedFor,
-    Loaded,
-}
+/// The parts of the UI's wasm. The second brings the first with it.
+const CONVERT_SHEET: &str = "convert";
+const FURTHER_SHEETS: &str = "sheets";
 
 pub struct Workspace {
     /// The open model, and then the one that it is compared with, if any.
@@ -146,7 +142,9 @@ pub struct Workspace {
     /// The colourings by the results that the panels show.
     measured: Vec<Colouring>,
     tab: Tab,
-    sheets_code: SheetsCode,
+    /// One of these may have failed to come. Choosing a tab then asks for it again.
+    asked_parts: Vec<&'static str>,
+    loaded_parts: Vec<&'static str>,
     /// The second model's files.
     other_files: Option<FileEntries>,
     has_run: bool,
@@ -194,6 +192,13 @@ impl Workspace {
             .send_future_batch(async move { vec![task.await.unwrap_or_else(Message::Failed), Message::TaskEnded] });
     }
 
+    fn load_part(&mut self, ctx: &Context<Self>, name: &'static str) {
+        if !self.asked_parts.contains(&name) && !self.loaded_parts.contains(&name) {
+            self.asked_parts.push(name);
+            self.start(ctx, async move { load_ui_part(name).await.map(|()| Message::PartLoaded(name)) });
+        }
+    }
+
     fn act(&mut self, ctx: &Context<Self>, action: Action) {
         match action {
             // The second model may have been closed since the action was made.
@@ -216,10 +221,9 @@ impl Workspace {
             Action::Colour(colouring) => self.colouring = colouring,
             Action::ShowTab(tab) => {
                 self.tab = tab;
-                if self.sheets_code == SheetsCode::AskedFor {
-                    self.sheets_code = SheetsCode::Unwanted;
-                }
+                self.asked_parts.clear();
             }
+            Action::LoadFurtherSheets => self.load_part(ctx, FURTHER_SHEETS),
 
             Action::Edit(_) | Action::Step(_) | Action::RestoreWhole if let Some(waiting) = &mut self.waiting_edits => {
                 waiting.push(action)
@@ -296,7 +300,8 @@ impl Component for Workspace {
             colouring: Colouring::default(),
             measured: vec![],
             tab: Tab::Model,
-            sheets_code: SheetsCode::Unwanted,
+            asked_parts: vec![],
+            loaded_parts: vec![],
             other_files: None,
             has_run: false,
             looked_at: Counted::default(),
@@ -336,7 +341,7 @@ impl Component for Workspace {
                     side.counterparts = counterparts.into();
                 }
             }
-            Message::SheetsLoaded => self.sheets_code = SheetsCode::Loaded,
+            Message::PartLoaded(name) => self.loaded_parts.push(name),
             Message::Done => {}
             Message::Failed(error) => {
                 ctx.props().on_error.emit(Some(error));
@@ -352,9 +357,10 @@ impl Component for Workspace {
     }
 
     fn rendered(&mut self, ctx: &Context<Self>, _is_first: bool) {
-        if self.sheets_code == SheetsCode::Unwanted && self.open_tab(ctx).is_some_and(|tab| tab != Tab::Model) {
-            self.sheets_code = SheetsCode::AskedFor;
-            self.start(ctx, async { crate::bridge::load_ui_part("sheets").await.map(|()| Message::SheetsLoaded) });
+        match self.open_tab(ctx) {
+            None | Some(Tab::Model) => {}
+            Some(Tab::Convert) => self.load_part(ctx, CONVERT_SHEET),
+            Some(_) => self.load_part(ctx, FURTHER_SHEETS),
         }
     }
 }

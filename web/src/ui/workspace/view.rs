@@ -9,7 +9,7 @@ use yew::prelude::*;
 use super::resizer::Resizer;
 use super::search::SearchBox;
 use super::toolbar::Toolbar;
-use super::{Message, SheetsCode, Workspace, shortcuts};
+use super::{Message, Workspace, shortcuts};
 use crate::bridge::files;
 use crate::graph::Pane;
 use crate::panels::{About, NodePanel, Ports};
@@ -133,10 +133,10 @@ impl Workspace {
             <aside aria-label="Panels">
                 <Resizer workspace={self.root.clone()} />
                 <nav class="tabs" aria-label="Panels">{for Self::tabs(ctx).into_iter().map(tab_button)}</nav>
-                {for self.subject_of(open_tab).map(|name| html! { <p class="subject quiet">{"About "}<b>{name}</b></p> })}
+                {for self.subject_of(open_tab).map(|name| html! { <p class="subject quiet brief">{"About "}<b>{name}</b></p> })}
                 {self.model_sheet(ctx, open_tab == Tab::Model, act)}
-                if self.sheets_code == SheetsCode::Loaded {
-                    {self.further_sheets(ctx, open_tab, act)}
+                if !self.loaded_parts.is_empty() {
+                    {self.later_sheets(ctx, open_tab, act)}
                 }
             </aside>
         }

@@ -7,6 +7,7 @@ mod command;
 mod data;
 mod layers;
 mod other_file;
+mod quantizing;
 mod recipe;
 mod report;
 mod result;
@@ -48,13 +49,13 @@ pub struct Props {
     pub act: Callback<Action>,
 }
 
-/// The task for these settings. There is none while quantizing waits for the settings of pictures.
+/// The task for these settings. There is none while quantizing waits for its code and the settings of pictures.
 fn conversion_for(props: &Props, settings: &Settings) -> Option<Conversion> {
     let mut quantizing = None;
     if settings.precision(&props.overview, props.allowed).is_some() {
+        let media = props.media.as_ref()?;
         let mut recipe = settings.recipe.clone();
         if settings.data.is_some() {
-            let media = props.media.as_ref()?;
             recipe.images = media.images().clone();
             recipe.sample_rate = media.sample_rate();
         }

@@ -3,7 +3,7 @@
 use tensorlathe_quantize::{Agreement, Assessment, Grade, Report};
 use yew::prelude::*;
 
-use crate::widgets::{MOST_ROWS, bytes};
+use crate::widgets::{MOST_ROWS, brief, bytes};
 
 /// The figures of an earlier run on the same model.
 pub struct Previous<'a> {
@@ -33,7 +33,7 @@ pub fn summary(report: &Report, previous: Option<&Previous>) -> Html {
 fn figures(report: &Report, previous: Option<&Previous>) -> Html {
     let row = |name: &str, figure_of: &dyn Fn(&Report) -> Option<String>| {
         let cell = |report| html! { <td>{figure_of(report).unwrap_or("–".into())}</td> };
-        html! { <tr><th scope="row">{name}</th>{cell(report)}{for previous.map(|previous| cell(previous.report))}</tr> }
+        html! { <tr><th scope="row">{brief(name)}</th>{cell(report)}{for previous.map(|previous| cell(previous.report))}</tr> }
     };
     let share_of_float = |report: &Report| {
         (report.float_bytes > 0)

@@ -7,7 +7,7 @@ use yew::prelude::*;
 use super::task::{Evidence, Outcome, Written};
 use crate::bridge::files::{self, Download};
 use crate::state::Action;
-use crate::widgets::bytes;
+use crate::widgets::{brief, bytes};
 
 /// Each file's link says what is known of it, since the verdict may be scrolled out of view.
 pub fn downloads(Outcome { written, evidence }: &Outcome) -> Html {
@@ -26,7 +26,7 @@ pub fn downloads(Outcome { written, evidence }: &Outcome) -> Html {
     let link = |Download { file, url }: &Download| {
         html! {
             <a class={classes!("button", "download", class)} href={url.clone()} download={file.name()}>
-                {format!("Download {}", file.name())}<small>{format!("{} · {status}", bytes(file.size()))}</small>
+                {brief(&format!("Download {}", file.name()))}<small>{format!("{} · {status}", bytes(file.size()))}</small>
             </a>
         }
     };

@@ -25,29 +25,38 @@ pub struct Props {
     pub act: Callback<Action>,
 }
 
-/// Finds the nodes that will not convert to each target. That takes about as long as a conversion.
+/// Finds the nodes that will not convert to a target, which takes about as long as a conversion. Only if there are any
+/// does it go on to the other targets, since each has code of its own to download.
 #[derive(Clone, PartialEq)]
-struct ObstacleSearch(Open);
+struct ObstacleSearch {
+    opening: Open,
+    target: Format,
+}
 
 impl Task for ObstacleSearch {
     type Output = Vec<(Format, Listing<Finding>)>;
 
     async fn run(self, client: Client, _: Reporter<Self::Output>) -> Result<Self::Output, String> {
-        let Self(opening) = self;
+        let Self { opening, target } = self;
         client.ask(&opening).await?;
         let overview = client.ask(&Show).await?;
         let session = Session { client, side: FIRST_SIDE, edition: 0 };
+        let others = targets::offered(&overview).map(|other| other.format).filter(|&other| other != target);
         let mut obstacles = vec![];
-        for target in targets::offered(&overview) {
-            obstacles.push((target.format, session.ask(GetObstacles { target: target.format }).await?));
+        for format in [target].into_iter().chain(others) {
+            let listing = session.ask(GetObstacles { target: format }).await?;
+            let is_clear = format == target && listing.total == 0;
+            obstacles.push((format, listing));
+            if is_clear {
+                break;
+            }
         }
         Ok(obstacles)
     }
 }
 
 #[hook]
-fn use_obstacles(opening: &Open, is_wanted: bool) -> Job<ObstacleSearch> {
-    let search = ObstacleSearch(opening.clone());
+fn use_obstacles(search: ObstacleSearch, is_wanted: bool) -> Job<ObstacleSearch> {
     let job = use_job(Some(&search));
     let is_started = job.is_running || job.output.is_some() || job.error.is_some();
     let start = job.start.clone();
@@ -62,7 +71,7 @@ fn use_obstacles(opening: &Open, is_wanted: bool) -> Job<ObstacleSearch> {
 #[component]
 pub fn TargetChoice(props: &Props) -> Html {
     let Props { opening, overview, conversion, on_choose, act, .. } = props;
-    let search = use_obstacles(opening, props.is_shown);
+    let search = use_obstacles(ObstacleSearch { opening: opening.clone(), target: conversion.to }, props.is_shown);
     let obstacles_to = |target: &TargetListing| {
         let (_, listing) = search.output.as_ref()?.iter().find(|(format, _)| *format == target.format)?;
         Some(listing)

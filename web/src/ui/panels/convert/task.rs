@@ -4,9 +4,10 @@ use js_sys::Array;
 use tensorlathe_core::{Change, Check};
 use tensorlathe_quantize::{Recipe, Report};
 use tensorlathe_web::FileEntries;
-use tensorlathe_web::requests::{Convert, Converted, Open, Quantize, Quantized, Verify};
+use tensorlathe_web::requests::{Convert, Converted, Open, Verify};
 use yew::Callback;
 
+use super::quantizing::quantize;
 use crate::bridge::files::Download;
 use crate::bridge::{Client, Incidental, Reporter, Shared, Task};
 
@@ -87,7 +88,7 @@ impl Conversion {
         self
     }
 
-    fn accept(&self, Converted { files, changes, warnings }: Converted) -> Shared<Written> {
+    pub fn accept(&self, Converted { files, changes, warnings }: Converted) -> Shared<Written> {
         let downloads = files.iter().filter_map(|file| Download::of(file.into())).collect();
         let Incidental(on_files) = &self.on_files;
         on_files.emit(files);
@@ -101,12 +102,8 @@ impl Task for Conversion {
     async fn run(self, client: Client, reporter: Reporter<Outcome>) -> Result<Outcome, String> {
         client.ask(&self.opening).await?;
         let Reporter { on_progress, on_partial } = reporter;
-        if let Some(Quantizing { recipe, data, calibrated: Incidental(calibrated) }) = &self.quantizing {
-            let recipe = calibrated.as_ref().unwrap_or(recipe).to_json().map_err(|error| error.to_string())?;
-            let request = Quantize { target: self.target, recipe, data: data.clone(), backend: None };
-            let Quantized { converted, report, recipe } = client.ask_with_progress(&request, on_progress).await?;
-            let evidence = Evidence::Measured(Measurement { report, recipe }.into());
-            return Ok(Outcome { written: self.accept(converted), evidence });
+        if let Some(quantizing) = self.quantizing.clone() {
+            return quantize(self, quantizing, client, on_progress).await;
         }
         let written = self.accept(client.ask_with_progress(&self.target, on_progress.clone()).await?);
         on_partial.emit(Outcome { written: written.clone(), evidence: Evidence::Unchecked });

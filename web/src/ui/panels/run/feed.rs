@@ -13,7 +13,7 @@ use yew::prelude::*;
 use super::readings::reading;
 use crate::bridge::{Shared, files};
 use crate::panels::media::Media;
-use crate::widgets::{MOST_ROWS, TextField, typed};
+use crate::widgets::{MOST_ROWS, TextField, brief, typed};
 
 /// No more of the files than this are listed by name.
 const MOST_NAMES: usize = 6;
@@ -70,6 +70,10 @@ impl Given {
             given.typed.clear();
         }
         given
+    }
+
+    pub fn files(&self) -> &FileEntries {
+        &self.files
     }
 
     pub fn reseeded(&self) -> Self {
@@ -188,7 +192,7 @@ impl Props {
         });
         html! {
             <div class="stacked">
-                <dt>{name}</dt>
+                <dt>{brief(name)}</dt>
                 <dd class="editable">
                     <span>{fed.map_or_else(|| port.type_text(), |input| input.type_text.clone())}</span>
                     <TextField label={format!("Values of {name}")} placeholder={Some(placeholder)} {onchange}

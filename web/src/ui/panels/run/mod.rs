@@ -11,6 +11,7 @@ mod profile;
 mod readings;
 mod trial;
 
+use std::cell::Cell;
 use std::rc::Rc;
 
 use tensorlathe_debug::{Output, Summary};
@@ -23,7 +24,7 @@ use yew::prelude::*;
 use super::media::Media;
 use crate::bridge::{Counted, Session, files, use_scoped};
 use crate::state::Action;
-use crate::widgets::{Choice, named, progress, radio_row, select, warnings};
+use crate::widgets::{Choice, named, progress, radio_row, scroll_to, select, warnings};
 use debugging::Debugging;
 use feed::{Given, Inputs};
 use placement::PlacementPanel;
@@ -119,6 +120,18 @@ pub fn RunPanel(props: &Props) -> Html {
     });
     use_on_arrival(props.looked_at.count, Some(TrialQuestion::look_at(props.looked_at.value)), &on_question);
 
+    // The outputs for new files are scrolled into view. Other settings leave the panel where the user is working in it.
+    let outputs_place = use_node_ref();
+    let has_scrolled = use_memo(given.files().clone(), |_| Cell::new(false));
+    use_effect_with(ran.clone(), {
+        let outputs_place = outputs_place.clone();
+        move |ran| {
+            if ran.is_some() && !has_scrolled.replace(true) {
+                scroll_to(&outputs_place);
+            }
+        }
+    });
+
     // Running again draws other random inputs.
     let next_given = if ran.is_some() { given.reseeded() } else { given.clone() };
     let on_cancel = on_wanted.reform(|()| false);
@@ -145,7 +158,9 @@ pub fn RunPanel(props: &Props) -> Html {
                 if let Some(ran) = &ran { {remarks(&ran.summary)} }
             </section>
             <div class="views">{radio_row("What to show of the run", views.into())}</div>
-            if view == View::Outputs { {outputs(ran.as_ref(), explained, &on_explained, &on_question)} }
+            if view == View::Outputs {
+                <div ref={outputs_place}>{outputs(ran.as_ref(), explained, &on_explained, &on_question)}</div>
+            }
             // These stay mounted while they are hidden, since they hold results.
             <div hidden={view != View::Debugging}>
                 <Debugging {ran} {look} {on_question} {explained} {on_explained} {running}

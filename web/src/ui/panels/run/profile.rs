@@ -1,5 +1,7 @@
 //! Times the model in a worker of its own, and lists each node's share.
 
+use std::collections::BTreeMap;
+
 use tensorlathe_core::profile::Profile;
 use tensorlathe_runtime::Timing;
 use tensorlathe_web::Readings;
@@ -11,7 +13,7 @@ use crate::bridge::{Client, Reporter, Task, use_job};
 use crate::panels::colours::use_colours;
 use crate::panels::links::node_link;
 use crate::state::Action;
-use crate::widgets::{bytes, progress, warnings};
+use crate::widgets::{bytes, progress, scroll_to, warnings};
 
 const SLOWEST_SHOWN: usize = 100;
 
@@ -41,9 +43,20 @@ impl Task for Profiling {
             Some(inputs) => client.ask(&TimeOnInputs { inputs, backend }).await?,
             None => client.ask(&TimeNodes { backend: Some(backend), float16: None, inputs: None }).await?,
         };
+        profile.profile = by_node(profile.profile);
         profile.profile.sort_by(|first, second| second.ms.total_cmp(&first.ms));
         Ok(profile)
     }
+}
+
+/// Adds up the steps of each node. A quantized convolution, for one, takes several.
+fn by_node(steps: Vec<Timing>) -> Vec<Timing> {
+    let mut nodes: BTreeMap<(String, bool), Timing> = BTreeMap::new();
+    for step in steps {
+        let key = (step.node.clone(), step.on_gpu);
+        nodes.entry(key).and_modify(|node| node.ms += step.ms).or_insert(step);
+    }
+    nodes.into_values().collect()
 }
 
 #[component]
@@ -57,6 +70,12 @@ pub fn ProfilePanel(Props { opening, inputs, act }: &Props) -> Html {
     let task = Profiling { opening: opening.clone(), inputs, backend: *backend };
     let job = use_job(Some(&task));
     use_colours(job.output.clone(), |profile| Some(Readings::Times(profile.profile.clone())), act);
+    let findings = use_node_ref();
+    use_effect_with((job.output.clone(), findings.clone()), |(profile, findings)| {
+        if profile.is_some() {
+            scroll_to(findings);
+        }
+    });
     let start_on = |chosen| {
         let backend = backend.setter();
         let task = Profiling { backend: chosen, ..task.clone() };
@@ -76,7 +95,7 @@ pub fn ProfilePanel(Props { opening, inputs, act }: &Props) -> Html {
                     <button onclick={start_on(Backend::Cpu)}>{"Time on the CPU"}</button>
                 </div>
             }
-            <div class="findings" aria-live="polite">
+            <div class="findings" ref={findings} aria-live="polite">
                 if let Some(profile) = &job.output {
                     {summary(profile)}
                     {warnings(&profile.placement.warnings)}
@@ -94,6 +113,8 @@ fn summary(profile: &Profile) -> Html {
         Some(gpu) if placement.gpu_failure.is_none() => format!("GPU ({gpu})"),
         _ => "CPU".into(),
     };
+    // A browser's clock may tick only ten times in a millisecond.
+    let time = if *median_ms < 0.05 { "Under 0.1 ms".into() } else { format!("{median_ms:.2} ms") };
     let inputs = profile.inputs.join(", ");
     let copied = bytes(placement.bytes_copied as f64);
     let traffic =
@@ -101,7 +122,7 @@ fn summary(profile: &Profile) -> Html {
     let lacks_gpu_times = placement.gpu_ops > 0 && !profile.profile.iter().any(|timing| timing.on_gpu);
     html! {
         <div class="note">
-            <b>{format!("{median_ms:.2} ms on the {device}")}</b>
+            <b>{format!("{time} on the {device}")}</b>
             <p>{format!("The median of {runs} runs with {inputs}. The first took {first_ms:.0} ms.")}</p>
             if placement.dispatches > 0 { <p>{traffic}</p> }
             if let Some(failure) = &placement.gpu_failure { <p>{format!("The CPU took over, since {failure}")}</p> }

@@ -4,7 +4,7 @@ use tensorlathe_debug::{Class, Detection, Output, Ranking, Reading};
 use tensorlathe_web::trial::TrialQuestion;
 use yew::prelude::*;
 
-use crate::widgets::{pair, short};
+use crate::widgets::{brief, pair, short};
 
 /// `chosen_element` is that of the class to explain, and `on_choose` is given another.
 pub fn output(
@@ -17,7 +17,8 @@ pub fn output(
     html! {
         <div class="weight">
             <div class="row">
-                <b class="gap">{&output.name}{" "}<code class="quiet">{&output.type_text}</code></b>
+                <b class="gap">{brief(&output.name)}</b>
+                <code class="quiet">{&output.type_text}</code>
                 <button class="link" onclick={ask.reform(move |_| TrialQuestion::look_at(tensor))}>{"Values"}</button>
                 <button class="link" onclick={ask.reform(move |_| TrialQuestion::Npy { tensor })}>{"Save"}</button>
             </div>
