@@ -162,7 +162,9 @@ def test_a_tiny_bias_that_is_folded_into_a_shift_is_no_altered_weight(is_reverse
     rng = np.random.default_rng(0)
     weights = {"k": rng.normal(0, 100, [8, 16]).astype(F32), "shift": rng.normal(size=16).astype(F32)}
     bias = F32([1e-4, 1e-4] + [0] * 14)
-    source = saved(tmp_path / "a.onnx", "float[2,8] x", "m = MatMul(x, k) b = Add(m, bias) y = Add(b, shift)", bias=bias, **weights)
+    source = saved(
+        tmp_path / "a.onnx", "float[2,8] x", "m = MatMul(x, k) b = Add(m, bias) y = Add(b, shift)", bias=bias, **weights
+    )
     weights["shift"] += bias
     folded = saved(tmp_path / "b.onnx", "float[2,8] x", "m = MatMul(x, k) y = Add(m, shift)", **weights)
     assert verify(*([folded, source] if is_reversed else [source, folded]))[0] == "agree"
