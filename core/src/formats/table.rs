@@ -49,6 +49,8 @@ formats! {
     Tflite = 5, "TFLite", "tflite", tensorlathe_tflite::PLUGIN;
     /// An ONNX model, whose weights may lie in other files.
     Onnx = 6, "ONNX", "onnx", tensorlathe_onnx::PLUGIN;
+    /// A program that `torch.export` has saved.
+    PyTorch = 9, "PyTorch .pt2", "pytorch", tensorlathe_pytorch::PLUGIN;
     /// A TensorFlow frozen graph.
     GraphDef = 0, "TensorFlow frozen graph", "tensorflow", tensorlathe_tensorflow::GRAPH_DEF;
     /// A TensorFlow SavedModel.

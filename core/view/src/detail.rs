@@ -125,7 +125,7 @@ impl View {
     fn attributes(&self, item: usize) -> Vec<(String, String)> {
         let Some(node) = self.outline.node(item) else { return vec![] };
         let is_replaced = |name: &String| node.remarks.iter().take(PAGE).any(|(remarked, _)| remarked == name);
-        let attrs = node.attrs.iter().filter(|(name, _)| !is_replaced(name));
+        let attrs = node.attrs.iter().filter(|(name, attr)| !is_replaced(name) && !attr.is_operands());
         let shown = attrs.chain(&node.remarks).filter(|(name, _)| !name.starts_with('_')).take(PAGE);
         shown.map(|(name, attr)| entry(name, attr)).collect()
     }

@@ -31,7 +31,15 @@ pub struct Dialect {
     /// Ops that assert something of the inputs' sizes. Only lowering at known sizes checks them.
     pub size_assertions: &'static [&'static str],
     pub quantized_types: Option<QuantizedTypes>,
+    pub around_rules: Option<AroundRules>,
     pub vocabulary: &'static Vocabulary,
+}
+
+/// What a format does to the inputs before each of its rules, and to the results after it.
+#[derive(Clone, Copy)]
+pub struct AroundRules {
+    pub before: Recode<Option<ValueId>>,
+    pub after: Recode<ValueId>,
 }
 
 /// For a format whose tensors carry their scales: what comes before and after the rule of a node that has such.
@@ -64,6 +72,7 @@ impl Dialect {
         lost_checks: &[],
         size_assertions: &[],
         quantized_types: None,
+        around_rules: None,
         vocabulary: &Vocabulary::EMPTY,
     };
 

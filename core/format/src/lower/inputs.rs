@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use tensorlathe_ir::{DType, Dim, Result, Symbol, Type};
 
 use super::{Decomposition, Probe, Written};
-use crate::source::{Port, Size, Stored, ValueId};
+use crate::source::{Port, Size, Source, Stored, ValueId};
 
 /// What it means when a file gives two dimensions one name.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -90,6 +90,8 @@ impl Request {
 pub struct Declarer<'a> {
     request: &'a Request,
     inputs: &'a [Port],
+    /// See [`Source::has_true_size_names`].
+    has_true_size_names: bool,
     /// For each symbol, the name that the file or the user gave its dimension.
     pub labels: HashMap<Symbol, String>,
     /// For each stem of a symbol's name, the last number that was put after it.
@@ -98,14 +100,16 @@ pub struct Declarer<'a> {
 
 impl<'a> Declarer<'a> {
     /// An input of the file's that a cut drops may have a shape too, which the cut values' then follow.
-    pub fn new(request: &'a Request, inputs: &'a [Port], file_inputs: &[Port]) -> Result<Self> {
+    pub fn new(request: &'a Request, inputs: &'a [Port], source: &Source) -> Result<Self> {
+        let file_inputs = &source.graph.inputs;
         let is_port = |name: &str| inputs.iter().chain(file_inputs).any(|port| port.name == name);
         let is_unknown = |name: &&String| !is_port(name) && !is_port(name.trim_end_matches(":0"));
         if let Some(name) = request.shapes.keys().chain(request.dtypes.keys()).find(is_unknown) {
             let names: Vec<&str> = inputs.iter().map(|port| port.name.as_str()).collect();
             return Err(bad_option!("the model has no input \"{name}\"; it has [{}]", names.join(", ")));
         }
-        Ok(Self { request, inputs, labels: HashMap::new(), numbers: HashMap::new() })
+        let has_true_size_names = source.has_true_size_names;
+        Ok(Self { request, inputs, has_true_size_names, labels: HashMap::new(), numbers: HashMap::new() })
     }
 
     pub fn is_input(&self, name: &str) -> bool {
@@ -135,8 +139,9 @@ impl<'a> Declarer<'a> {
                 Size::Fixed(size) => i64::try_from(*size).unwrap_or(i64::MAX).into(),
                 Size::Named(label) => {
                     let shared = Symbol::input(label);
-                    // The user's names are believed. The file's are only for show, and never within one shape.
+                    // The user's names are believed. Most files' are only for show, and never within one shape.
                     let is_trusted = given.is_some()
+                        || self.has_true_size_names
                         || (self.request.names == Names::Shared && !dims.contains(&shared.clone().into()));
                     match self.labels.get(&shared) {
                         Some(earlier) if is_trusted && earlier == label => shared.into(),

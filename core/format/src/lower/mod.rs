@@ -35,7 +35,7 @@ use squeeze::DoubtfulAxis;
 
 pub use context::{Cx, only};
 pub use decomposition::Decomposition;
-pub use dialect::{Dialect, MultiRule, QuantizedTypes, Rule, ShapeRule};
+pub use dialect::{AroundRules, Dialect, MultiRule, QuantizedTypes, Rule, ShapeRule};
 pub use inferred::{Elements, Inferred};
 pub use inputs::{FixedSize, Names, Request};
 pub use lowered::{Lowered, NodeStatus, Problem, Warning};

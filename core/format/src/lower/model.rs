@@ -95,7 +95,7 @@ fn lower_once(
     written: &mut Written,
 ) -> Result<Lowered> {
     let selection = Selection::new(source, dialect, request)?;
-    let mut declarer = Declarer::new(request, &selection.inputs, &source.graph.inputs)?;
+    let mut declarer = Declarer::new(request, &selection.inputs, source)?;
     let region_values = (request.names == Names::Shared).then(RefCell::default);
     let shared =
         Shared { region_values, doubtful_axis, ..Shared::new(source, dialect, Rc::default(), &request.decompositions) };

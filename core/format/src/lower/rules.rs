@@ -114,6 +114,10 @@ impl Lowering<'_> {
         if let Some(quantized_types) = quantized_types {
             (quantized_types.decode)(b, self.graph, node, &mut inputs)?;
         }
+        let around_rules = self.shared.dialect.around_rules.filter(|_| !shapes_only);
+        if let Some(around_rules) = around_rules {
+            (around_rules.before)(b, self.graph, node, &mut inputs)?;
+        }
 
         let c = Cx::new(self.shared, self.graph, node, inputs);
         let results = match rule {
@@ -133,6 +137,9 @@ impl Lowering<'_> {
             && let Some(name) = c.unread_attrs().find(|name| !idle_attrs.contains(name))
         {
             unsupported!("its attribute {name} is not supported");
+        }
+        if let Some(around_rules) = around_rules {
+            (around_rules.after)(b, self.graph, node, &mut results)?;
         }
         for result in &mut results {
             *result = self.with_short_sizes(*result, node)?;

@@ -12,6 +12,8 @@ pub enum Attr {
     Bool(bool),
     Int(i64),
     Float(f32),
+    /// A number of Python's, which `Float` would round.
+    Double(f64),
     Text(String),
     DType(DType),
     /// `None` is a shape of unknown rank.
@@ -19,6 +21,11 @@ pub enum Attr {
     Tensor(Constant),
     List(Vec<Attr>),
     Dict(Attrs),
+    /// In a format whose arguments all go by name: the input at `position`, which is a tensor or stands for a number.
+    Operand {
+        position: usize,
+        is_number: bool,
+    },
 }
 
 /// Attributes by name, in the file's order.
@@ -41,7 +48,19 @@ impl Attr {
 
     /// A float, or an integer as one.
     pub fn as_float(&self) -> Option<f32> {
-        if let Self::Float(x) = self { Some(*x) } else { self.as_int().map(|n| n as f32) }
+        match self {
+            Self::Float(x) => Some(*x),
+            Self::Double(x) => Some(*x as f32),
+            _ => self.as_int().map(|n| n as f32),
+        }
+    }
+
+    /// Whether this says nothing but which of the node's inputs an argument is.
+    pub fn is_operands(&self) -> bool {
+        match self {
+            Self::List(items) => !items.is_empty() && items.iter().all(Self::is_operands),
+            _ => matches!(self, Self::Operand { .. }),
+        }
     }
 
     pub fn as_text(&self) -> Option<&str> {
@@ -87,6 +106,8 @@ impl fmt::Display for Attr {
             Self::Bool(flag) => write!(f, "{flag}"),
             Self::Int(n) => write!(f, "{n}"),
             Self::Float(x) => write!(f, "{x:?}"),
+            Self::Double(x) => write!(f, "{x:?}"),
+            Self::Operand { position, .. } => write!(f, "input {position}"),
             Self::Text(text) => f.write_str(text),
             Self::DType(dtype) => write!(f, "{dtype}"),
             Self::Shape(Some(sizes)) => f.write_str(&list(sizes)),

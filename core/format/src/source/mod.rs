@@ -11,7 +11,7 @@ mod traversal;
 use std::any::Any;
 use std::sync::Arc;
 
-use tensorlathe_ir::Constant;
+use tensorlathe_ir::{Constant, Dim};
 
 pub use attr::{Attr, Attrs};
 pub use graph::{Graph, Node, Port, Role, Value, ValueId};
@@ -54,12 +54,24 @@ pub struct Source {
     pub may_merge_results: bool,
     pub defaults: Vec<DefaultInput>,
     pub variables: Vec<Variable>,
+    /// Whether sizes of the inputs that share a name are known to be equal. Most formats' files get that wrong.
+    pub has_true_size_names: bool,
+    pub size_demands: Vec<SizeDemand>,
+    /// Inputs that the model is known to take, by name: one for each input, or none.
+    pub sample_inputs: Vec<(String, Constant)>,
     /// What the reader assumed or left out, each as a clause such as "its training graph is left out".
     pub warnings: Vec<String>,
     /// In bytes: that of its files, or of its weights if they lie in others.
     pub size: u64,
     /// The bytes of the model's file and of the side files that it names, however the weights are packed in them.
     pub file_bytes: u64,
+}
+
+/// What a file says that the inputs' free sizes must meet, for its graph to be right.
+pub struct SizeDemand {
+    /// This is 0 where they do not. Its symbols have the names that the file gives those sizes.
+    pub holds: Dim,
+    pub sentence: String,
 }
 
 /// An input that need not be given, since the file has a value for it. It is not among the graph's inputs.
@@ -92,6 +104,9 @@ impl Source {
             may_merge_results: false,
             defaults: vec![],
             variables: vec![],
+            has_true_size_names: false,
+            size_demands: vec![],
+            sample_inputs: vec![],
             warnings: vec![],
             size: 0,
             file_bytes: 0,

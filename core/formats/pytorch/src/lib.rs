@@ -1,0 +1,36 @@
+//! PyTorch's exported programs: the `.pt2` files that `torch.export.save` writes.
+//!
+//! The archive is described at <https://docs.pytorch.org/docs/stable/export/pt2_archive.html>, and the JSON of its
+//! graph by <https://github.com/pytorch/pytorch/blob/main/torch/_export/serde/schema.py>.
+//!
+//! `archive` finds the graph and the weights, and `read` makes a source of them. The `lower_*` modules hold the rules
+//! of ATen's ops, which get their arguments through `arguments`.
+
+#[macro_use]
+extern crate tensorlathe_ir;
+
+mod archive;
+pub mod arguments;
+mod detect;
+mod dialect;
+mod expression;
+mod json;
+mod lower_basic;
+mod lower_control;
+mod lower_symbolic;
+mod mutation;
+mod origin;
+mod read;
+mod read_arguments;
+mod read_graph;
+mod read_types;
+mod size_demands;
+mod state;
+mod stored_types;
+mod tree;
+
+use tensorlathe_format::Plugin;
+use tensorlathe_format::source::FormatId;
+
+const ID: FormatId = FormatId("pytorch");
+pub static PLUGIN: Plugin = Plugin { id: ID, reader: Some(&detect::ProgramReader), target: None };
