@@ -125,6 +125,22 @@ def test_a_fused_and_quantized_layer(target: str, tmp_path: Path) -> None:
     )
 
 
+@pytest.mark.parametrize("target", ["onnx", "tflite"])
+def test_weights_in_float16(target: str, tmp_path: Path) -> None:
+    source = graph(tmp_path / "source.onnx", "float[n,64] x", "y = MatMul(x, w)", {"w": [64, 32]})
+    quantize(source, result := tmp_path / f"result.{target}", "float16")
+    assert changes(diff(source, result))["changed", "MatMul"][0] == "weights: float32 → float16"
+
+
+def test_a_layer_that_holds_two_convolutions(tmp_path: Path) -> None:
+    """Keras's separable convolution is one node, and becomes two."""
+    source = corpus.emotions().model
+    command.succeed("convert", source, "-o", result := tmp_path / "result.tflite")
+    found = diff(source, result)
+    assert found["nodes"] == []
+    assert {len(pair["other_fused"]) for pair in found["pairs"] if pair["op"] == "SeparableConv2D"} == {1}
+
+
 def test_a_node_that_is_dropped_is_not_fused(tmp_path: Path) -> None:
     source = normed(tmp_path / "source.onnx")
     bare = normed(tmp_path / "bare.onnx", "c = Conv(x, w) y = GlobalAveragePool(c)")

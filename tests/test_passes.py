@@ -158,7 +158,7 @@ def test_layout(layout, target, tmp_path):
         )
         assert_close(judge_of(result).run(given), expected)
     command.succeed("verify", made.model, result, "--layout", layout)
-    assert command.call("verify", made.model, result).returncode == 1
+    assert "was rearranged to" in command.succeed("verify", made.model, result).stdout
 
 
 def test_a_layout_needs_an_image(tmp_path):

@@ -127,6 +127,13 @@ def test_a_scale_that_is_made_up_for(name: str, forms: dict[str, Path], tmp_path
     assert verify(other, forms["int8"])["verdict"] == "agree"
 
 
+def test_int8_weights_beside_float16_ones(tmp_path: Path) -> None:
+    source = saved(tmp_path / "source.onnx", "float[n,64] x", "y = MatMul(x, u)", **random_inputs({"u": [64, 32]}))
+    for mode in ("float16", "dynamic"):
+        quantize(source, tmp_path / f"{mode}.tflite", mode)
+    assert verify(tmp_path / "float16.tflite", tmp_path / "dynamic.tflite")["verdict"] == "agree"
+
+
 def test_a_zeroed_filter_that_no_input_wakes(tmp_path: Path) -> None:
     source = saved(tmp_path / "source.onnx", b=F32([-50, *WEIGHTS["b"][1:]]))
     quantize(source, original := tmp_path / "original.tflite", "int8", SAMPLES)

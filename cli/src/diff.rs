@@ -11,25 +11,25 @@ pub struct Comparison<'a> {
     models: [&'a Model; 2],
     views: [View; 2],
     diff: Diff,
+    totals: [TotalCosts; 2],
+    /// How many nodes the viewer shows of each. Those that only hold a weight are not among them.
+    node_counts: [usize; 2],
 }
 
 impl<'a> Comparison<'a> {
     pub fn new(models: [&'a Model; 2]) -> Self {
         let views = models.map(|model| View::new(model, None));
-        Self { models, diff: Diff::new(&views[0], &views[1]), views }
-    }
-
-    /// How many nodes the viewer shows of a model. Those that only hold a weight are not among them.
-    fn node_count(&self, side: usize) -> usize {
-        self.views[side].costs().total.nodes
+        let diff = Diff::new(&views[0], &views[1]);
+        let node_counts = views.each_ref().map(View::node_count);
+        Self { models, views, diff, totals: models.map(TotalCosts::of), node_counts }
     }
 
     pub fn json(&self) -> Value {
         let [same, changed, removed, added] = self.diff.counts;
         let fused = self.diff.fused_count();
         let totals = [0, 1].map(|side| {
-            let mut totals = json!(TotalCosts::of(self.models[side]));
-            totals["nodes"] = self.node_count(side).into();
+            let mut totals = json!(self.totals[side]);
+            totals["nodes"] = self.node_counts[side].into();
             totals
         });
         json!({
@@ -66,8 +66,8 @@ impl<'a> Comparison<'a> {
         let columns = [0, 1].map(|side| {
             let model = self.models[side];
             let mut rows =
-                vec![(String::new(), model.name().into()), ("nodes".into(), self.node_count(side).to_string())];
-            rows.extend(text::cost_rows(&TotalCosts::of(model)));
+                vec![(String::new(), model.name().into()), ("nodes".into(), self.node_counts[side].to_string())];
+            rows.extend(text::cost_rows(&self.totals[side]));
             rows
         });
         let width = columns[0].iter().map(|(_, value)| value.chars().count()).max().unwrap_or(0);

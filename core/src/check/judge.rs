@@ -131,7 +131,10 @@ impl<'a> Judge<'a> {
             self.learn_scales_and_weights(first, &start, &twins.replay)?;
         }
         let is_aligned = all_passed(&self.differences(&first.replay, &twins.replay)?);
-        let mut fault = if is_aligned { self.inner_fault(first, &twins) } else { None };
+        let mut fault = if self.is_on_first_set() { self.fault_under_rounding(first, &start).await } else { None };
+        if is_aligned && fault.is_none() {
+            fault = self.inner_fault(first, &twins);
+        }
         let layers_agree = is_aligned && fault.is_none();
 
         let has_state = !first.start.graph.states.is_empty();
@@ -139,11 +142,8 @@ impl<'a> Judge<'a> {
             self.run_plainly(first, &start, layers_agree, progress).await?;
         }
         // Outputs that are off only in the aligned run may hide a layer that is to blame.
-        if !is_aligned && self.check.verdict != Verdict::Differ {
+        if !is_aligned && fault.is_none() && self.check.verdict != Verdict::Differ {
             fault = self.inner_fault(first, &twins);
-        }
-        if self.is_on_first_set() && self.check.verdict != Verdict::Differ {
-            fault = self.fault_under_rounding(first, &start).await.or(fault);
         }
         if let Some(fault) = fault {
             self.report(fault);

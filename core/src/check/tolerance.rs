@@ -38,7 +38,9 @@ pub enum Precision {
 impl Precision {
     pub fn of(first: &Model, second: &Model) -> Self {
         let second_rounds_more = second.rounds() && !first.rounds();
-        let is_narrowed = second.has_narrow_weights() && !first.has_narrow_weights();
+        let is_quantized = |model: &Model| quantized::is_quantized(&model.lowered.graph);
+        let is_narrowed = (second.has_narrow_weights() && !first.has_narrow_weights())
+            || (is_quantized(second) && !is_quantized(first));
         if second_rounds_more || (is_narrowed && !second.holds_exact_halves_of(first)) {
             // Constants of a model that computes in 16 bits may only come about by folding.
             let are_both_half =

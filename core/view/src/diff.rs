@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::diff_changes::Changes;
 use crate::matching::Matching;
-use crate::outline::{Kind, Outline};
+use crate::outline::{Kind, Outline, ROOT};
 use crate::{Listing, View};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -59,6 +59,10 @@ fn op_of(outline: &Outline, item: usize) -> &str {
 }
 
 impl View {
+    pub fn node_count(&self) -> usize {
+        self.counts[ROOT].nodes
+    }
+
     /// An item's name and op.
     pub fn name_and_op(&self, item: usize) -> [&str; 2] {
         [&self.outline.items[item].name, op_of(&self.outline, item)]

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use tensorlathe_core::products::{Evidence, Pairing, Product, pairings, products};
+use tensorlathe_core::products::{Evidence, Pairing, Product, Weights, pairings, products};
 use tensorlathe_ir::DType;
 use tensorlathe_ir::prim::Prim;
 
@@ -238,8 +238,9 @@ impl<'a> Matching<'a> {
                 || product.weights.is_some_and(|weights| weights.shows_reordering())
         };
         for side in [0, 1] {
+            let dtype = pair[side].weights.map(|weights| stored_dtype(self.work[side].outline, items[side], weights));
             self.layers[side][items[side]].get_or_insert(Layer {
-                dtype: pair[side].weights.map(|weights| weights.stored_dtype()),
+                dtype,
                 has_equal_weights: pairing.has_equal_weights,
                 has_unrelated_weights: pairing.evidence == Evidence::OrderDespiteWeights && is_telling(pair[side]),
                 gives_as_much: pair[0].gives_as_much_as(pair[1]),
@@ -345,6 +346,19 @@ fn neighbours(outline: &Outline, id: usize, relation: Relation) -> Vec<usize> {
     };
     neighbours.dedup();
     neighbours
+}
+
+/// The element type that the file stores a node's weights in. Lowering has widened those in 16 bits, and left no trace.
+fn stored_dtype(outline: &Outline, item: usize, weights: Weights) -> DType {
+    let inputs = &outline.items[item].inputs;
+    let preparers =
+        inputs.iter().filter_map(|&flow| outline.flows[flow].producer).map(|producer| &outline.items[producer]);
+    let flows =
+        inputs.iter().chain(preparers.filter(|preparer| preparer.is_arithmetic).flat_map(|preparer| &preparer.inputs));
+    let is_halved = flows
+        .filter_map(|&flow| outline.constant(flow))
+        .any(|stored| stored.dtype() == DType::F16 && stored.count() == weights.constant.count());
+    if is_halved { DType::F16 } else { weights.stored_dtype() }
 }
 
 /// A hash of the bytes of an item's weights, if it has any.

@@ -13,6 +13,13 @@ impl Matching<'_> {
     pub(crate) fn find_fused(&mut self) {
         // For each matched node, its work and that of the nodes that it hosts.
         let mut gathered = self.work.each_ref().map(|work| work.effects.clone());
+        for side in [0, 1] {
+            for (host, effects) in self.hosts[side].iter().zip(&self.work[side].effects) {
+                if let Some(host) = *host {
+                    gathered[side][host] |= effects;
+                }
+            }
+        }
         // What one side takes in may explain a node of the other, as a quantizer does a ReLU.
         for side in [0, 1, 0, 1] {
             for item in 1..self.links[side].len() {
