@@ -97,8 +97,24 @@ fn arranged(b: &Builder, term: &Labelled, order: &[Label]) -> Result<ValueId> {
     b.transpose(term.value, &perm.ok_or_else(|| invalid!("the output has a letter that no input has"))?)
 }
 
+/// Broadcasts each axis of length 1 that is to be contracted with a longer one of `other`.
+fn stretched(b: &Builder, term: Labelled, other: &Labelled, needed_later: &[Label]) -> Result<Labelled> {
+    let mut dims = b.dims(term.value);
+    for (label, length) in other.labels.iter().zip(b.dims(other.value)) {
+        if let Some(axis) = term.labels.iter().position(|candidate| candidate == label)
+            && dims[axis].is(1)
+            && !needed_later.contains(label)
+        {
+            dims[axis] = length;
+        }
+    }
+    Ok(Labelled { value: b.broadcast_to(term.value, dims)?, labels: term.labels })
+}
+
 /// Multiplies two terms in one matrix product, and sums over the labels that are not `needed_later`.
 fn contract(b: &Builder, left: Labelled, right: Labelled, needed_later: &[Label]) -> Result<Labelled> {
+    let left = stretched(b, left, &right, needed_later)?;
+    let right = stretched(b, right, &left, needed_later)?;
     let left = summed(b, left, &[needed_later, &right.labels].concat())?;
     let right = summed(b, right, &[needed_later, &left.labels].concat())?;
     let (shared, rows): (Vec<Label>, Vec<Label>) = left.labels.iter().partition(|label| right.labels.contains(label));

@@ -136,6 +136,25 @@ impl Builder {
         self.with_slopes(y, &[(x, &|| self.unary(Unary::Sigmoid, x))])
     }
 
+    /// `tanh(softplus(x))` is `n / (n + 2)` for `n = exp(x) * (exp(x) + 2)`. LiteRT's `tanh` is inexact near 0.
+    pub fn mish(&self, x: ValueId) -> Result<ValueId> {
+        // From 20 on the quotient rounds to 1, and further on its terms would overflow.
+        let exp = self.unary(Unary::Exp, self.min(x, 20.0)?)?;
+        let n = self.mul(exp, self.add(exp, 2.0)?)?;
+        self.mul(x, self.div(n, self.add(n, 2.0)?)?)
+    }
+
+    /// `log(sum(exp(x)))`. The largest element, if it is finite, is subtracted first so that no exponential overflows.
+    pub fn log_sum_exp(&self, x: ValueId, axes: &[i64], keep_dims: bool) -> Result<ValueId> {
+        let largest = self.reduce(Reduction::Max, x, axes, true)?;
+        let shift = self.select(self.less(self.unary(Unary::Abs, largest)?, f64::INFINITY)?, largest, 0.0)?;
+        let log = self.unary(
+            Unary::Log,
+            self.reduce(Reduction::Sum, self.unary(Unary::Exp, self.sub(x, shift)?)?, axes, keep_dims)?,
+        )?;
+        self.add(log, self.reshape(shift, self.dims(log))?)
+    }
+
     /// `a / b`, or 0 where `b` is 0.
     pub fn div_or_zero(&self, a: ValueId, b: ValueId) -> Result<ValueId> {
         let over_b = |x| self.select(self.equal(b, 0.0)?, 0.0, self.div(x, b)?);

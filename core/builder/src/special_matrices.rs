@@ -1,4 +1,4 @@
-//! Determinants and inverses of matrices, by elimination.
+//! Determinants, inverses, factors and solutions of matrices, by elimination.
 
 use tensorlathe_ir::prim::{Reduction, Unary};
 use tensorlathe_ir::{DType, Dim, Result, ValueId};
@@ -68,5 +68,49 @@ impl Builder {
         let start = [self.scalar(DType::I32, 0.0)?, self.concat(&[x, identity], -1)?];
         let reduced = self.repeat_while(&start, &goes_on, &eliminate_column)?[1];
         self.narrow(reduced, column_axis, size, size)
+    }
+
+    /// The lower Cholesky factors of the matrices in the last two axes, found one column after another.
+    pub fn cholesky(&self, x: ValueId) -> Result<ValueId> {
+        let row_axis = axis_of(-2, self.rank(x))?;
+        let column_axis = row_axis + 1;
+        let size = self.dims(x).swap_remove(column_axis);
+        let column_index = self.iota(DType::I32, size.clone())?;
+        // The columns before the step are done, and the rest hold what is still to be factored.
+        let body = |step, carried: &[ValueId]| {
+            let matrix = carried[0];
+            let pivot_index = self.unsqueeze(step, &[0])?;
+            let is_above_diagonal = self.less(self.unsqueeze(column_index, &[1])?, step)?;
+            let column = self.select(is_above_diagonal, 0.0, self.gather(matrix, pivot_index, column_axis, 0)?)?;
+            let pivot = self.gather(column, pivot_index, row_axis, 0)?;
+            let column = self.div(column, self.unary(Unary::Sqrt, pivot)?)?;
+            let remainder = self.sub(matrix, self.mul(column, self.move_axis(column, row_axis, column_axis)?)?)?;
+            let is_current = self.equal(column_index, step)?;
+            let is_done = self.less(column_index, step)?;
+            Ok(vec![self.select(is_current, column, self.select(is_done, matrix, remainder)?)?])
+        };
+        Ok(self.repeat_counted(&size, &[x], &body)?[0])
+    }
+
+    /// Solves `a x = b` by substituting one row after another. `a` and `b` have one rank, and `b` has the whole batch.
+    pub fn solve_triangular(&self, a: ValueId, b: ValueId, is_lower: bool, has_unit_diagonal: bool) -> Result<ValueId> {
+        let row_axis = axis_of(-2, self.rank(a))?;
+        let column_axis = row_axis + 1;
+        let size = self.dims(a).swap_remove(column_axis);
+        let row_index = self.unsqueeze(self.iota(DType::I32, size.clone())?, &[1])?;
+        let body = |step, carried: &[ValueId]| {
+            let matrix = carried[0];
+            // An upper triangle is solved from its last row up.
+            let current = if is_lower { step } else { self.sub(self.sizes(DType::I32, &[], vec![&size - 1])?, step)? };
+            let pivot_index = self.unsqueeze(current, &[0])?;
+            let column = self.gather(a, pivot_index, column_axis, 0)?;
+            let row = self.gather(matrix, pivot_index, row_axis, 0)?;
+            let solved =
+                if has_unit_diagonal { row } else { self.div(row, self.gather(column, pivot_index, row_axis, 0)?)? };
+            let is_unsolved = if is_lower { self.less(current, row_index)? } else { self.less(row_index, current)? };
+            let other_rows = self.select(is_unsolved, self.sub(matrix, self.mul(column, solved)?)?, matrix)?;
+            Ok(vec![self.select(self.equal(row_index, current)?, solved, other_rows)?])
+        };
+        Ok(self.repeat_counted(&size, &[b], &body)?[0])
     }
 }

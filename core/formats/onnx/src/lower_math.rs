@@ -46,7 +46,7 @@ pub const RULES: &[(&str, Rule)] = &[
     ("Cosh", |c| c.cosh(c.x()?)),
     ("Softplus", |c| c.softplus(c.x()?)),
     ("Softsign", |c| c.softsign(c.x()?)),
-    ("Mish", |c| c.precisely(c.x()?, |x| mish(c, x))),
+    ("Mish", |c| c.precisely(c.x()?, |x| c.mish(x))),
     ("Swish", |c| c.mul(c.x()?, c.unary(Unary::Sigmoid, c.mul(c.x()?, c.float("alpha", 1.0)?)?)?)),
     ("LeakyRelu", |c| c.leaky_relu(c.x()?, c.float("alpha", 0.01)? as f32)),
     ("Elu", |c| c.scaled_elu(c.x()?, c.float("alpha", 1.0)?, 1.0)),
@@ -89,7 +89,7 @@ pub const RULES: &[(&str, Rule)] = &[
     ("ReduceSumSquare", |c| reduce(c, Reduction::Sum, c.square(c.x()?)?)),
     ("ReduceL2", |c| c.precisely(c.x()?, |x| c.unary(Unary::Sqrt, reduce(c, Reduction::Sum, c.square(x)?)?))),
     ("ReduceLogSum", |c| c.precisely(c.x()?, |x| c.unary(Unary::Log, reduce(c, Reduction::Sum, x)?))),
-    ("ReduceLogSumExp", |c| c.precisely(c.x()?, |x| log_sum_exp(c, x))),
+    ("ReduceLogSumExp", |c| c.precisely(c.x()?, |x| c.log_sum_exp(x, &reduced_axes(c)?, c.int("keepdims", 1)? != 0))),
     ("ArgMax ArgMin", arg_reduce),
     ("CumProd", |c| c.cumprod(c.x()?, c.axis(c.x()?, c.int_at(1)?)?, c.flag("exclusive")?, c.flag("reverse")?)),
     ("LogCumSumExp", |c| {
@@ -109,14 +109,6 @@ fn bit_shift(c: &Cx) -> Result<ValueId> {
     let width = 8.0 * c.dtype(x).size() as f64;
     let amount = c.select(c.less(amount, 0.0)?, width, c.min(amount, width)?)?;
     c.shift(x, c.cast(amount, DType::I32)?, c.text("direction", "")? == "LEFT")
-}
-
-/// `tanh(softplus(x))` is `n / (n + 2)` for `n = exp(x) * (exp(x) + 2)`. LiteRT's `tanh` is inexact near 0.
-fn mish(c: &Cx, x: ValueId) -> Result<ValueId> {
-    // From 20 on the quotient rounds to 1, and further on its terms would overflow.
-    let exp = c.unary(Unary::Exp, c.min(x, 20.0)?)?;
-    let n = c.mul(exp, c.add(exp, 2.0)?)?;
-    c.mul(x, c.div(n, c.add(n, 2.0)?)?)
 }
 
 fn celu(c: &Cx) -> Result<ValueId> {
@@ -183,14 +175,6 @@ fn reduced_axes(c: &Cx) -> Result<Vec<i64>> {
 
 fn reduce(c: &Cx, kind: Reduction, x: ValueId) -> Result<ValueId> {
     c.reduce(kind, x, &reduced_axes(c)?, c.int("keepdims", 1)? != 0)
-}
-
-/// The largest element, if it is finite, is subtracted first so that no exponential overflows.
-fn log_sum_exp(c: &Cx, x: ValueId) -> Result<ValueId> {
-    let largest = c.reduce(Reduction::Max, x, &reduced_axes(c)?, true)?;
-    let shift = c.select(c.less(c.unary(Unary::Abs, largest)?, f64::INFINITY)?, largest, 0.0)?;
-    let log = c.unary(Unary::Log, reduce(c, Reduction::Sum, c.unary(Unary::Exp, c.sub(x, shift)?)?)?)?;
-    c.add(log, c.reshape(shift, c.dims(log))?)
 }
 
 fn arg_reduce(c: &Cx) -> Result<ValueId> {

@@ -75,52 +75,13 @@ fn top_k(c: &Cx) -> Result<Vec<ValueId>> {
     Ok(vec![values, c.cast(positions, DType::I64)?])
 }
 
-/// The distinct slices, where each first occurs, each slice's position among them, and how often each occurs.
 fn unique(c: &Cx) -> Result<Vec<ValueId>> {
     let (x, axis) = match c.attr("axis") {
         Some(_) => (c.x()?, c.axis(c.x()?, c.int("axis", 0)?)?),
         None => (c.flatten(c.x()?)?, 0),
     };
-    let slices = c.move_axis(x, axis, 0)?;
-    let dims = c.dims(slices);
-    let length = dims[0].clone();
-    let is_sorted = c.int("sorted", 1)? != 0;
-    let rows = c.reshape(slices, vec![length.clone(), Dim::product(&dims[1..])])?;
-    // The primitive compares single elements, so each slice is replaced by its rank among all.
-    let keys = if dims.len() == 1 { x } else { row_ranks(c, rows)? };
-    let results = c.unique(keys)?;
-    let distinct_keys = results[0];
-    let mut inverse_indices = results[1];
-    let slice_indices = c.iota(DType::I32, length.clone())?;
-    let distinct_count = only(c.dims(distinct_keys))?;
-    if is_sorted {
-        let [_, order] = c.top_k(distinct_keys, distinct_count.clone(), 0, false)?;
-        let sorted_positions = c.scatter_rows(order, order, c.iota(DType::I32, distinct_count.clone())?, None)?;
-        inverse_indices = c.gather(sorted_positions, inverse_indices, 0, 0)?;
-    }
-    let first_indices = c.segments(slice_indices, inverse_indices, distinct_count.clone(), Reduction::Min)?;
-    let ones = c.filled(DType::I32, 1.0, vec![length])?;
-    let counts = c.segments(ones, inverse_indices, distinct_count, Reduction::Sum)?;
-
-    let mut outputs = Vec::new();
-    for integers in [first_indices, inverse_indices, counts] {
-        outputs.push(c.cast(integers, DType::I64)?);
-    }
-    outputs.insert(0, c.gather(x, first_indices, axis, 0)?);
-    Ok(outputs)
-}
-
-/// For each row, how many rows come before it in lexicographic order.
-fn row_ranks(c: &Cx, rows: ValueId) -> Result<ValueId> {
-    let row = c.unsqueeze(rows, &[1])?;
-    let other = c.unsqueeze(rows, &[0])?;
-    let columns = c.iota(DType::I32, c.dims(rows).remove(1))?;
-    let first_column_where =
-        |condition| c.reduce(Reduction::Min, c.select(condition, columns, f64::from(i32::MAX))?, &[2], false);
-    let first_smaller = first_column_where(c.less(other, row)?)?;
-    let first_larger = first_column_where(c.less(row, other)?)?;
-    let is_other_before = c.less(first_smaller, first_larger)?;
-    c.reduce(Reduction::Sum, c.cast(is_other_before, DType::I32)?, &[1], false)
+    let [distinct, first, inverse, counts] = c.unique_slices(x, axis, c.int("sorted", 1)? != 0)?;
+    Ok(vec![distinct, c.cast(first, DType::I64)?, c.cast(inverse, DType::I64)?, c.cast(counts, DType::I64)?])
 }
 
 /// Suppresses the boxes of each image and class in turn. Gives a row of image, class and box for each that is kept.

@@ -7,10 +7,13 @@ use crate::arguments::position_of;
 
 pub static DIALECT: Dialect = Dialect {
     rules: &[
-        crate::lower_basic::RULES,
         crate::lower_symbolic::RULES,
         // Arithmetic
-
+        crate::lower_arithmetic::RULES,
+        crate::lower_creation::RULES,
+        crate::lower_functions::RULES,
+        crate::lower_products::RULES,
+        crate::lower_reduce::RULES,
         // Moving elements
 
         // Layers
@@ -19,7 +22,7 @@ pub static DIALECT: Dialect = Dialect {
         crate::lower_control::MULTI_RULES,
         crate::state::MULTI_RULES,
         // Arithmetic
-
+        crate::lower_reduce::MULTI_RULES,
         // Moving elements
 
         // Layers
@@ -45,14 +48,26 @@ pub static DIALECT: Dialect = Dialect {
 static RARE: Dialect = Dialect {
     rules: &[
         // Arithmetic
-
+        crate::lower_rare_counting::RULES,
+        crate::lower_rare_distances::RULES,
+        crate::lower_rare_factors::RULES,
+        crate::lower_rare_linalg::RULES,
+        crate::lower_rare_losses::RULES,
+        crate::lower_rare_order::RULES,
+        crate::lower_rare_random::RULES,
+        crate::lower_rare_special::RULES,
         // Moving elements
 
         // Layers
     ],
     multi_rules: &[
         // Arithmetic
-
+        crate::lower_rare_counting::MULTI_RULES,
+        crate::lower_rare_factors::MULTI_RULES,
+        crate::lower_rare_linalg::MULTI_RULES,
+        crate::lower_rare_losses::MULTI_RULES,
+        crate::lower_rare_order::MULTI_RULES,
+        crate::lower_rare_special::MULTI_RULES,
         // Moving elements
 
         // Layers
