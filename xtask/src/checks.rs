@@ -17,6 +17,7 @@ const TOY_FORMAT: &str = "--features=tensorlathe-core/toy";
 fn fetch() -> Result<PathBuf> {
     setup::browser_and_adapter()?;
     setup::node_packages(".")?;
+    setup::pytorch()?;
     setup::python()
 }
 
@@ -24,7 +25,8 @@ fn fetch() -> Result<PathBuf> {
 pub fn set_up() -> Result<PathBuf> {
     let fetch_all = || {
         let interpreter = fetch()?;
-        run(&mut python(&interpreter, "harness.fetch")).map(|()| interpreter)
+        run(&mut python(&interpreter, "harness.fetch"))?;
+        run(&mut python(&interpreter, "pytorch.exported")).map(|()| interpreter)
     };
     let native = || build_native("dev").and_then(|()| run(rust_tests().arg("--no-run")));
     let (interpreter, (site, ())) = side_by_side(fetch_all, || side_by_side(site::build, native))?;

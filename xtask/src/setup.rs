@@ -113,8 +113,17 @@ pub fn base_python(version: &str) -> Result<PathBuf> {
 
 /// The Python of an environment that has the reference runtimes and the test tools.
 pub fn python() -> Result<PathBuf> {
-    let folder = cache()?.join("venv");
-    let requirements = "tests/requirements.txt";
+    environment("venv", "tests/requirements.txt")
+}
+
+/// Installs the environment in which the tests have PyTorch export their models.
+pub fn pytorch() -> Result<()> {
+    environment("torch-venv", "tests/pytorch/requirements.txt").map(drop)
+}
+
+/// The Python of the virtual environment `name`, which has the packages that the file `requirements` lists.
+fn environment(name: &str, requirements: &str) -> Result<PathBuf> {
+    let folder = cache()?.join(name);
     let interpreter = folder.join(if cfg!(windows) { "Scripts/python.exe" } else { "bin/python" });
     unless_stamped(&folder.join("requirements.txt"), &std::fs::read(requirements)?, || {
         run(Command::new(base_python("3.11")?).args(["-m", "venv"]).arg(&folder))?;
