@@ -44,6 +44,16 @@ impl Builder {
         self.add(starts, self.iota(DType::I32, length.clone())?)
     }
 
+    /// The sum of `weights[k] * cos(2πk * phase)`, which is the shape of most window functions.
+    pub fn sum_of_cosines(&self, phases: ValueId, weights: &[f64]) -> Result<ValueId> {
+        let mut window = self.scalar(self.dtype(phases), weights[0])?;
+        for (harmonic, &weight) in weights.iter().enumerate().skip(1) {
+            let cosine = self.unary(Unary::Cos, self.mul(phases, TAU * harmonic as f64)?)?;
+            window = self.add(window, self.mul(cosine, weight)?)?;
+        }
+        Ok(window)
+    }
+
     /// The discrete Fourier transform of `length` along an axis.
     pub fn fourier(&self, (real, imaginary): Complex, axis: usize, length: &Dim, kind: Fourier) -> Result<Complex> {
         let dtype = self.dtype(real);

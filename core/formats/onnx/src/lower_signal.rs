@@ -1,7 +1,5 @@
 //! Lowers ONNX's Fourier transforms, window functions and losses.
 
-use std::f64::consts::TAU;
-
 use tensorlathe_builder::{Complex, Fourier};
 use tensorlathe_format::lower::{Cx, MultiRule, Rule, only};
 use tensorlathe_ir::prim::{Reduction, Unary};
@@ -111,17 +109,13 @@ fn stft(c: &Cx) -> Result<ValueId> {
     join_complex(c, c.fourier(split_complex(c, frames)?, 2, &frame_length, kind)?)
 }
 
-/// The sum of `weights[k] * cos(2πk * n / period)`. A symmetric window's period is one less than its length.
+/// A symmetric window's period is one less than its length.
 fn cosine_window(c: &Cx, weights: &[f64]) -> Result<ValueId> {
     let length = only(c.sizes_at(0)?)?;
     let indices = c.iota(DType::F32, length.clone())?;
     let is_symmetric = c.int("periodic", 1)? == 0;
     let phases = c.div(indices, c.float_size(length - i64::from(is_symmetric))?)?;
-    let mut window = c.scalar(DType::F32, weights[0])?;
-    for (harmonic, &weight) in weights.iter().enumerate().skip(1) {
-        let cosine = c.unary(Unary::Cos, c.mul(phases, TAU * harmonic as f64)?)?;
-        window = c.add(window, c.mul(cosine, weight)?)?;
-    }
+    let window = c.sum_of_cosines(phases, weights)?;
     c.cast(window, dtype_of(c.int("output_datatype", 1)?))
 }
 

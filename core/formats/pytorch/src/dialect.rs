@@ -17,6 +17,11 @@ pub static DIALECT: Dialect = Dialect {
         // Moving elements
 
         // Layers
+        crate::lower_attention::RULES,
+        crate::lower_conv::RULES,
+        crate::lower_norm::RULES,
+        crate::lower_pool::RULES,
+        crate::lower_resize::RULES,
     ],
     multi_rules: &[
         crate::lower_control::MULTI_RULES,
@@ -26,6 +31,9 @@ pub static DIALECT: Dialect = Dialect {
         // Moving elements
 
         // Layers
+        crate::lower_attention::MULTI_RULES,
+        crate::lower_norm::MULTI_RULES,
+        crate::lower_pool::MULTI_RULES,
     ],
     includes: &[&RARE],
     idle_attrs: Some(&[
@@ -59,6 +67,10 @@ static RARE: Dialect = Dialect {
         // Moving elements
 
         // Layers
+        crate::lower_rare_fourier::RULES,
+        crate::lower_rare_images::RULES,
+        crate::lower_rare_quantized::RULES,
+        crate::lower_rare_stft::RULES,
     ],
     multi_rules: &[
         // Arithmetic
@@ -71,6 +83,8 @@ static RARE: Dialect = Dialect {
         // Moving elements
 
         // Layers
+        crate::lower_rare_quantized::MULTI_RULES,
+        crate::lower_rare_recurrent::MULTI_RULES,
     ],
     ..Dialect::EMPTY
 };

@@ -2,7 +2,7 @@
 //!
 //! <https://onnx.ai/onnx/operators/onnx__Resize.html>
 
-use tensorlathe_builder::Builder;
+use tensorlathe_builder::{Builder, Filter, Outside};
 use tensorlathe_ir::prim::{Coordinates, Interpolation, Resize, ResizeAxis, Rounding, Unary};
 use tensorlathe_ir::{DType, Dim, Result, Tensor, ValueId, element_count};
 
@@ -29,7 +29,19 @@ pub fn resize_by_gathering(b: &Builder, op: &Resize, mut x: ValueId) -> Result<V
             (Some(input_length), Some(output_length)) => {
                 constant_taps(b, op, resized, input_length as usize, output_length as usize)?
             }
-            _ => computed_taps(b, op, resized, length)?,
+            _ => {
+                let coordinates = computed_coordinates(b, op, resized, length)?;
+                match op.interpolation {
+                    Interpolation::Nearest(rounding) => computed_taps(b, coordinates, Some(rounding), length)?,
+                    Interpolation::Linear => computed_taps(b, coordinates, None, length)?,
+                    Interpolation::Cubic { a, exclude_outside } => {
+                        let outside = if exclude_outside { Outside::Excluded } else { Outside::ReadsEdge };
+                        let stretch = b.scalar(DType::F32, 1.0)?;
+                        x = b.resample(x, axis, coordinates, Filter::Cubic(a.0.into()), stretch, outside)?;
+                        continue;
+                    }
+                }
+            }
         };
         let mut sum = None;
         for Tap { indices, weights } in taps {
@@ -69,8 +81,8 @@ fn constant_taps(
     Ok(taps)
 }
 
-/// With free sizes, the graph itself must compute the taps.
-fn computed_taps(b: &Builder, op: &Resize, resized: &ResizeAxis, length: &Dim) -> Result<Vec<Tap>> {
+/// Where in the input each position of the output lies. With free sizes, the graph itself must compute that.
+fn computed_coordinates(b: &Builder, op: &Resize, resized: &ResizeAxis, length: &Dim) -> Result<ValueId> {
     let float = |size: Dim| b.cast(b.sizes(DType::I32, &[], vec![size])?, DType::F32);
     let input_length = float(length.clone())?;
     let output_length = float(resized.size.clone())?;
@@ -84,8 +96,7 @@ fn computed_taps(b: &Builder, op: &Resize, resized: &ResizeAxis, length: &Dim) -
         Some(scale) => b.div(positions, f64::from(scale.0)),
     };
     let centres = || to_input_scale(b.add(positions, 0.5)?);
-    // Where in the input each position of the output lies.
-    let coordinates = match op.coordinates {
+    Ok(match op.coordinates {
         Coordinates::Asymmetric => to_input_scale(positions)?,
         Coordinates::Centers => centres()?,
         Coordinates::HalfPixel => b.sub(centres()?, 0.5)?,
@@ -93,15 +104,19 @@ fn computed_taps(b: &Builder, op: &Resize, resized: &ResizeAxis, length: &Dim) -
         Coordinates::PytorchHalfPixel => b.mul(b.sub(centres()?, 0.5)?, float((&resized.size - 1).least(1))?)?,
         Coordinates::AlignCorners if op.multiplies => b.mul(positions, b.div(last_index, output_gaps)?)?,
         Coordinates::AlignCorners => b.div(b.mul(positions, last_index)?, output_gaps)?,
-    };
+    })
+}
 
+/// The nearest element to each coordinate, by a `rounding`, or else the two on both sides of it.
+fn computed_taps(b: &Builder, coordinates: ValueId, rounding: Option<Rounding>, length: &Dim) -> Result<Vec<Tap>> {
+    let last_index = b.float_size(length - 1)?;
     let indices_by = |rounding: Unary, shift: f64| {
         let rounded = b.unary(rounding, b.add(coordinates, shift)?)?;
         b.cast(b.clamp(rounded, 0.0, last_index)?, DType::I32)
     };
     let fractions = b.sub(coordinates, b.unary(Unary::Floor, coordinates)?)?;
-    Ok(match op.interpolation {
-        Interpolation::Nearest(rounding) => {
+    Ok(match rounding {
+        Some(rounding) => {
             let indices = match rounding {
                 Rounding::Floor => indices_by(Unary::Floor, 0.0)?,
                 Rounding::Ceil => indices_by(Unary::Ceil, 0.0)?,
@@ -110,11 +125,10 @@ fn computed_taps(b: &Builder, op: &Resize, resized: &ResizeAxis, length: &Dim) -
             };
             vec![Tap { indices, weights: coordinates }]
         }
-        Interpolation::Linear => vec![
+        None => vec![
             Tap { indices: indices_by(Unary::Floor, 0.0)?, weights: b.sub(1.0, fractions)? },
             Tap { indices: indices_by(Unary::Ceil, 0.0)?, weights: fractions },
         ],
-        Interpolation::Cubic { .. } => unsupported!("cubic resizing needs fixed sizes here; set the input's shape"),
     })
 }
 
