@@ -60,8 +60,8 @@ def test_only_containers_and_the_table_depend_on_a_format():
 
 def test_neutral_crates_do_not_use_what_formats_share():
     users = {crate.name for crate in CRATES if crate.dependencies & SHARED_BY_FORMATS}
-    # A TFRecord file may hold TensorFlow's tensors.
-    assert users - FORMATS - SHARED_BY_FORMATS == {"tensorlathe-data"}
+    # A TFRecord file may hold TensorFlow's tensors, and a checkpoint may be a pickle.
+    assert users - FORMATS - SHARED_BY_FORMATS == {"tensorlathe-checkpoint", "tensorlathe-data"}
 
 
 def test_only_the_table_names_a_format():

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand};
 use tensorlathe_core::{Dialect, ImageLayout};
 
+use crate::checkpoint::Searching;
 use crate::choices::{dialects, layouts, output_model_name};
 use crate::convert::Converting;
 use crate::explain::Explaining;
@@ -16,6 +17,7 @@ const EXAMPLES: &str = "Examples:
   tensorlathe inspect model.onnx --shape image=1,3,h,w
   tensorlathe convert saved_model/ -o model.onnx
   tensorlathe convert model.keras -o model.tflite --quantize int8 --calibration pictures/
+  tensorlathe convert weights.pth -o weights.safetensors
   tensorlathe verify saved_model/ model.onnx
   tensorlathe run model.tflite --input cat.jpg -o outputs.npz
   tensorlathe serve model.onnx";
@@ -37,13 +39,15 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Show a model's inputs, outputs, ops and problems
+    /// Show a model's inputs, outputs, ops and problems, or a checkpoint's tensors
     Inspect {
         model: PathBuf,
         #[command(flatten)]
+        searching: Searching,
+        #[command(flatten)]
         reading: Reading,
     },
-    /// Convert a model to TFLite, ONNX, a frozen TensorFlow graph, StableHLO or other MLIR text
+    /// Convert a model to TFLite, ONNX, a frozen TensorFlow graph, StableHLO or other MLIR text; or a checkpoint to safetensors
     Convert {
         model: PathBuf,
         /// The file to write. Its extension chooses the format
@@ -120,7 +124,7 @@ pub enum Command {
         #[command(flatten)]
         reading: Reading,
     },
-    /// List the nodes and weights that differ between two models
+    /// List the nodes and weights that differ between two models, or between two checkpoints
     Diff {
         model: PathBuf,
         other: PathBuf,

@@ -10,6 +10,7 @@ use tensorlathe_core::{Error, Model, Result};
 use tensorlathe_view::Inspection;
 
 use crate::args::{Cli, Command, Verifying};
+use crate::checkpoint::{Opened, Query, names_safetensors};
 use crate::convert::Converting;
 use crate::diff::Comparison;
 use crate::explain::Explaining;
@@ -18,7 +19,7 @@ use crate::job::Job;
 use crate::outputs::Outputs;
 use crate::printer::Printer;
 use crate::verify::{self, Verified};
-use crate::{bench, json, npz, place, run, text};
+use crate::{bench, checkpoint_text, json, npz, place, run, text};
 
 const SUCCESS: u8 = 0;
 /// The model or a check failed.
@@ -56,6 +57,7 @@ fn parse(words: Vec<OsString>) -> std::result::Result<Command, clap::Error> {
 /// An output whose name does not fit the options is bad usage, and is refused before the model is read.
 fn check_target(command: &Command) -> Result<()> {
     match command {
+        Command::Convert { output, converting, .. } if names_safetensors(output) => converting.refuse_for_safetensors(),
         Command::Convert { output, converting, .. } => converting.options(output).map(drop),
         Command::Grad { output, .. } | Command::Place { output: Some(output), .. } => {
             Converting::default().options(output).map(drop)
@@ -68,15 +70,17 @@ fn check_target(command: &Command) -> Result<()> {
 fn carry_out(command: Command, printer: &Printer) -> Result<u8> {
     let job = printer.job;
     match command {
-        Command::Inspect { model, reading } => {
-            let model = reading.open(job, &model)?;
-            let inspection = Inspection::of(&model);
-            printer.result(&inspection, || text::report(model.name(), &inspection))?;
+        Command::Inspect { model, searching, reading } => {
+            inspect(printer, reading.open_any(job, &model)?, &searching.query())?;
         }
-        Command::Convert { model, output, converting, reading } => {
-            let conversion = job.convert(&reading.open(job, &model)?, &output, &converting)?;
-            printer.conversion(&conversion, &output)?;
-        }
+        Command::Convert { model, output, converting, reading } => match reading.open_any(job, &model)? {
+            Opened::Model(model) => printer.conversion(&job.convert(&model, &output, &converting)?, &output)?,
+            Opened::Checkpoint(checkpoint) => {
+                let conversion = job.convert_checkpoint(&checkpoint, &output)?;
+                job.tell(&conversion.remark());
+                printer.json_only(&conversion)?;
+            }
+        },
         Command::Run { model, output, labels, float16, feeding, reading } => {
             run::run(printer, &reading.open(job, &model)?, &feeding, labels.as_deref(), float16, &output)?;
         }
@@ -106,12 +110,18 @@ fn carry_out(command: Command, printer: &Printer) -> Result<u8> {
             let plan = job.place(&reading.open(job, &model)?, &reading.options(job)?, output.as_deref())?;
             printer.result(&plan, || place::plan_text(&plan))?;
         }
-        Command::Diff { model, other, reading } => {
-            let model = reading.open(job, &model)?;
-            let other = reading.open_counterpart(job, &other)?;
-            let comparison = Comparison::new([&model, &other]);
-            printer.result(&comparison.json(), || comparison.text())?;
-        }
+        Command::Diff { model, other, reading } => match reading.open_any(job, &model)? {
+            Opened::Model(model) => {
+                let other = reading.open_counterpart(job, &other)?;
+                let comparison = Comparison::new([&model, &other]);
+                printer.result(&comparison.json(), || comparison.text())?;
+            }
+            Opened::Checkpoint(checkpoint) => {
+                let comparison = checkpoint.compare(&job.open_checkpoint(&other)?, &job.progress())?;
+                let lines = || text::printable(&(checkpoint_text::differences(&comparison) + &comparison.summary));
+                printer.result(&comparison, lines)?;
+            }
+        },
         Command::Serve { model, port, site } => job.serve(model.as_deref(), site.as_deref(), port)?,
         Command::Completions { shell } => {
             let mut script = vec![];
@@ -135,6 +145,22 @@ fn carry_out(command: Command, printer: &Printer) -> Result<u8> {
     Ok(SUCCESS)
 }
 
+fn inspect(printer: &Printer, opened: Opened, query: &Query) -> Result<()> {
+    match opened {
+        Opened::Model(_) if *query != Query::default() => {
+            Err(Error::bad_option("--search and --statistics are for weights without a graph"))
+        }
+        Opened::Model(model) => {
+            let inspection = Inspection::of(&model);
+            printer.result(&inspection, || text::report(model.name(), &inspection))
+        }
+        Opened::Checkpoint(checkpoint) => {
+            let report = checkpoint.inspect(query, &printer.job.progress())?;
+            printer.result(&report, || checkpoint_text::report(&report))
+        }
+    }
+}
+
 /// Saves an explanation as an .npz file, and prints its summary.
 fn explain(printer: &Printer, model: &Model, feeding: &Feeding, explaining: &Explaining, output: &Path) -> Result<()> {
     let job = printer.job;
@@ -150,8 +176,13 @@ fn explain(printer: &Printer, model: &Model, feeding: &Feeding, explaining: &Exp
 /// Makes the kind of check that the options ask for.
 fn verify(job: &Job, verifying: &Verifying) -> Result<Verified> {
     let Verifying { model, other, layout, expected, against_cpu, feeding, reading } = verifying;
+    let model = match (reading.open_any(job, model)?, other) {
+        (Opened::Checkpoint(checkpoint), Some(other)) => {
+            return job.compare_checkpoints([&checkpoint, &job.open_checkpoint(other)?]);
+        }
+        (opened, _) => opened.model()?,
+    };
     let other = other.as_ref().map(|path| reading.open_counterpart(job, path)).transpose()?;
-    let model = reading.open(job, model)?;
     let inputs = feeding.inputs(job, &model)?;
     if let Some(other) = other {
         return job.compare([&model, &other.converted_with(*layout)], inputs, feeding.backend);

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use tensorlathe_core::{Change, ConvertOptions, Dialect, Error, ImageLayout, Model, Result, TargetListing};
 use tensorlathe_quantize::{Recipe, Report};
 
+use crate::checkpoint::names_safetensors;
 use crate::choices::{dialects, layouts, opsets};
 use crate::job::Job;
 use crate::outputs::Outputs;
@@ -52,8 +53,23 @@ pub struct Conversion {
 }
 
 impl Converting {
+    /// Fails if any option is set, since none applies to a safetensors file.
+    pub(crate) fn refuse_for_safetensors(&self) -> Result<()> {
+        let Self { opset, dialect, layout, fuse_lstm, external_data, quantizing } = self;
+        let is_set =
+            [opset.is_some(), dialect.is_some(), layout.is_some(), *fuse_lstm, *external_data, quantizing.is_asked()];
+        if is_set.contains(&true) {
+            return Err(Error::bad_option("tensors are written to safetensors as they are, so it takes no options"));
+        }
+        Ok(())
+    }
+
     /// The options for the format that the output's name asks for.
     pub fn options(&self, output: &Path) -> Result<ConvertOptions> {
+        if names_safetensors(output) {
+            let message = "only a checkpoint converts to safetensors, since that format holds no graph";
+            return Err(Error::bad_option(message).about_file(&output.to_string_lossy()));
+        }
         let extension = output.extension().unwrap_or_default().to_string_lossy().to_lowercase();
         let target = TargetListing::for_extension(&extension, self.opset, self.dialect)
             .map_err(|error| error.about_file(&output.to_string_lossy()))?;

@@ -6,7 +6,8 @@
 //! carries it out as a [`Job`], and `printer` shows the result, in a form from `text`, [`json`] or [`diff`].
 //!
 //! Each kind of work is a method of [`Job`], in the file of its name: [`convert`], `quantize`, [`verify`], [`explain`],
-//! `run`, `bench`, `place` and `serve`. A job reads through [`disk`], writes through `outputs` and speaks through [`console`].
+//! `run`, `bench`, `place` and `serve`. [`checkpoint`] has the work on weights without a graph.
+//! A job reads through [`disk`], writes through `outputs` and speaks through [`console`].
 //! It gets a run's tensors from [`inputs`] and `npz`, its GPU from [`backend`], and the page from [`site`].
 
 #![doc(hidden)]
@@ -16,6 +17,8 @@
 mod args;
 pub mod backend;
 mod bench;
+pub mod checkpoint;
+mod checkpoint_text;
 mod choices;
 mod command;
 pub mod console;

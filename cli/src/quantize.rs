@@ -74,6 +74,10 @@ pub struct Quantizing {
 }
 
 impl Quantizing {
+    pub(crate) fn is_asked(&self) -> bool {
+        self.quantize.is_some() || self.recipe.is_some()
+    }
+
     /// The saved or default recipe, overridden by the options. It is `None` if no quantization is asked for.
     pub fn recipe(&self, disk: &Disk) -> Result<Option<Recipe>> {
         let mut recipe = match &self.recipe {

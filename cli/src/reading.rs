@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use tensorlathe_core::{DType, Device, Model, OpenOptions, Result, Size};
 
+use crate::checkpoint::Opened;
 use crate::job::Job;
 
 #[derive(Args, Default)]
@@ -41,9 +42,14 @@ pub struct Reading {
 
 impl Reading {
     pub fn open(&self, job: &Job, path: &Path) -> Result<Model> {
+        self.open_any(job, path)?.model()
+    }
+
+    /// Opens a model, or weights without a graph.
+    pub fn open_any(&self, job: &Job, path: &Path) -> Result<Opened> {
         let options = self.options(job)?;
         let files = job.disk.model(path, None, &|message| job.warn(message))?;
-        Model::open(&files, &options)
+        Opened::of(&files, &options)
     }
 
     /// Opens the second of two models: with the options if they apply to it, and otherwise without.

@@ -56,7 +56,7 @@ pub use convert::Quantized;
 pub use convert::{ConvertOptions, Converted};
 pub use formats::Format;
 #[doc(hidden)]
-pub use formats::{TargetListing, supported_ops};
+pub use formats::{TargetListing, is_zip_of_weights, named_models, supported_ops};
 pub use model::{Device, Diagnostic, Model, OpenOptions, Report, Run, Runner, Severity, Unknown, ValueInfo};
 #[doc(hidden)]
 pub use model::{plan, profile};

@@ -2,11 +2,13 @@
 //!
 //! Options and reports cross as JSON, so that they have one definition. `_engine.pyi` has the types.
 //!
-//! `model` is the class that Python wraps, and `runner` keeps its state between runs. `command` and `targets` hold the
+//! `model` and `checkpoint` are the classes that Python wraps, and
+//! `runner` keeps its state between runs. `command` and `targets` hold the
 //! free functions. Long work goes through `watch`, which releases the GIL. `arrays`, `json` and `errors` convert what
 //! crosses the border, and `runtime` lets a check call a runtime that lives in Python.
 
 mod arrays;
+mod checkpoint;
 mod command;
 mod errors;
 mod json;
@@ -25,9 +27,11 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[pymodule]
 mod _engine {
     #[pymodule_export]
+    use crate::checkpoint::Checkpoint;
+    #[pymodule_export]
     use crate::command::{command, main, serve, site_files};
     #[pymodule_export]
-    use crate::model::Model;
+    use crate::model::{Model, open};
     #[pymodule_export]
     use crate::targets::targets;
     #[pymodule_export]

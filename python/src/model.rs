@@ -8,6 +8,7 @@ use pyo3::prelude::*;
 use serde::Deserialize;
 use serde_json::json;
 use tensorlathe_cli::backend::Backend;
+use tensorlathe_cli::checkpoint::Opened;
 use tensorlathe_cli::diff::Comparison;
 use tensorlathe_cli::disk::{Disk, Supplier};
 use tensorlathe_cli::inputs::{Arrays, given_or_seeded};
@@ -17,6 +18,7 @@ use tensorlathe_cli::verify::{self, Verified};
 use tensorlathe_core::{DType, Dialect, Error, ImageLayout, OpenOptions, Result};
 
 use crate::arrays::{self, Given, Taken};
+use crate::checkpoint::Checkpoint;
 use crate::errors::exception;
 use crate::json::{parse_options, to_json};
 use crate::runner::{KeptRunner, Settings};
@@ -62,6 +64,40 @@ fn parse_backend(name: Option<&str>) -> Result<Option<Backend>> {
 fn side_file_supplier(supply: Py<PyAny>) -> Supplier {
     Arc::new(move |side_path| {
         in_python(|py| supply.call1(py, (side_path,)).map(drop)).ok();
+    })
+}
+
+/// What [`open`] gives to Python.
+#[derive(IntoPyObject)]
+pub enum ModelOrCheckpoint {
+    Model(Py<Model>),
+    Checkpoint(Py<Checkpoint>),
+}
+
+/// `decompositions` are names and texts. `supply` is called with the path of each side file before it is sought.
+#[pyfunction]
+pub fn open(
+    py: Python,
+    path: PathBuf,
+    settings: &str,
+    decompositions: Vec<(String, String)>,
+    supply: Option<Py<PyAny>>,
+) -> PyResult<ModelOrCheckpoint> {
+    let supplier = supply.map(side_file_supplier);
+    let (opened, options, disk) = watched(py, None, || {
+        let mut options: OpenOptions = parse_options(settings)?;
+        for (name, text) in decompositions {
+            options.add_decomposition(&name, text)?;
+        }
+        let job = Job::new(&Listener);
+        let files = job.disk.model(&path, supplier, &|message| job.warn(message))?;
+        Ok((Opened::of(&files, &options)?, options, job.disk))
+    })?;
+    Ok(match opened {
+        Opened::Model(model) => ModelOrCheckpoint::Model(Py::new(py, Model::wrap(*model, options, disk))?),
+        Opened::Checkpoint(checkpoint) => {
+            ModelOrCheckpoint::Checkpoint(Py::new(py, Checkpoint { checkpoint: *checkpoint, disk })?)
+        }
     })
 }
 
@@ -129,28 +165,6 @@ impl Model {
 
 #[pymethods]
 impl Model {
-    /// `decompositions` are names and texts. `supply` is called with the path of each side file before it is sought.
-    #[new]
-    fn open(
-        py: Python,
-        path: PathBuf,
-        settings: &str,
-        decompositions: Vec<(String, String)>,
-        supply: Option<Py<PyAny>>,
-    ) -> PyResult<Self> {
-        let supplier = supply.map(side_file_supplier);
-        watched(py, None, || {
-            let mut options: OpenOptions = parse_options(settings)?;
-            for (name, text) in decompositions {
-                options.add_decomposition(&name, text)?;
-            }
-            let job = Job::new(&Listener);
-            let files = job.disk.model(&path, supplier, &|message| job.warn(message))?;
-            let model = tensorlathe_core::Model::open(&files, &options)?;
-            Ok(Self::wrap(model, options, job.disk))
-        })
-    }
-
     /// Its name, its format, its ports and the options that it was opened with.
     fn summary(&self) -> String {
         let report = self.model.overview();

@@ -11,6 +11,7 @@ import sys
 
 from . import _engine
 from ._check import Check
+from ._checkpoint import Checkpoint
 from ._errors import (
     BadFileError,
     BadOptionError,
@@ -30,6 +31,7 @@ __all__ = [
     "BadOptionError",
     "Check",
     "CheckError",
+    "Checkpoint",
     "Converted",
     "Error",
     "LimitError",

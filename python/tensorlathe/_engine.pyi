@@ -10,7 +10,7 @@ from ._arrays import Given, Taken
 _Path = str | PathLike[str]
 _OnProgress = Callable[[float], object] | None
 
-__all__ = ["VERSION", "Model", "after_fork", "command", "main", "serve", "site_files", "targets"]
+__all__ = ["VERSION", "Checkpoint", "Model", "after_fork", "command", "main", "open", "serve", "site_files", "targets"]
 
 VERSION: str
 
@@ -20,9 +20,6 @@ class _Runtime(Protocol):
 
 @final
 class Model:
-    def __new__(
-        cls, path: _Path, settings: str, decompositions: list[tuple[str, str]], supply: Callable[[str], None] | None
-    ) -> Model: ...
     def summary(self) -> str: ...
     def files(self) -> list[Path]: ...
     def inspect(self) -> str: ...
@@ -51,6 +48,20 @@ class Model:
     def opt(self, passes: list[str], dialect: str | None) -> str:
         """Gives MLIR text."""
 
+@final
+class Checkpoint:
+    def summary(self) -> str: ...
+    def files(self) -> list[Path]: ...
+    def refuse(self) -> None: ...
+    def inspect(self, search: str | None, statistics: bool) -> str: ...
+    def weight(self, name: str) -> tuple[Taken, bool]: ...
+    def convert(self, output: _Path, progress: _OnProgress) -> str: ...
+    def compare(self, other: Checkpoint, progress: _OnProgress) -> tuple[str, str]:
+        """Gives JSON and plain text."""
+
+def open(
+    path: _Path, settings: str, decompositions: list[tuple[str, str]], supply: Callable[[str], None] | None
+) -> Model | Checkpoint: ...
 def main(words: list[str]) -> int: ...
 def command(words: list[str]) -> tuple[int, str, str]:
     """Gives an exit status, standard output and standard error."""

@@ -51,6 +51,8 @@ def open(
 ) -> "Model":
     """Reads a model, and infers its shapes. Ops that are unknown do not fail this: `Model.inspect` lists them.
 
+    A file of weights without a graph gives a `Checkpoint`.
+
     Args:
         source: A path, a link, bytes, an `onnx.ModelProto`, a Keras model, a `tf.Module`, a `tf.function` or a
             `jax.export.Exported`. An object is taken as it is now.
@@ -73,9 +75,15 @@ def open(
 
     def opened(stored: _sources.Stored) -> Model:
         try:
-            return Model(_engine.Model(stored.path, settings, functions, stored.supply), stored)
+            engine = _engine.open(stored.path, settings, functions, stored.supply)
         except Error as error:
             raise stored.as_the_user_knows_it(error) from None
+        if isinstance(engine, _engine.Model):
+            return Model(engine, stored)
+        # That module imports this one.
+        from ._checkpoint import Checkpoint
+
+        return Checkpoint(engine, stored)
 
     best, *last_resorts = _sources.forms(source, progress)
     if not last_resorts:
@@ -340,7 +348,7 @@ class Model:
             raise BadOptionError("expected needs the inputs that those outputs are for")
         if layout is not None and other is None:
             raise BadOptionError("layout says how the other model was converted, and there is none")
-        second = None if other is None else _as_model(other)
+        second = None if other is None else _with_graph(other)
         judges = []
         if runtimes:
             from . import _runtimes
@@ -416,7 +424,7 @@ class Model:
 
     def diff(self, other: Any) -> dict[str, Any]:
         """The nodes and weights that differ from those of another model, as `tensorlathe diff --json` lists them."""
-        return _fields(self._engine.diff(_as_model(other)._engine))
+        return _fields(self._engine.diff(_with_graph(other)._engine))
 
     def opt(self, passes: Names, *, dialect: Dialect = None) -> str:
         """The model as MLIR text, after the named passes.
@@ -473,6 +481,13 @@ def _recipe_file(recipe: FilePath | Mapping[str, Any] | None) -> Iterator[FilePa
 
 def _as_model(source: Any) -> Model:
     return source if isinstance(source, Model) else open(source)
+
+
+def _with_graph(source: Any) -> Model:
+    model = _as_model(source)
+    # A checkpoint refuses this, and says how to export a graph.
+    model._engine.summary()
+    return model
 
 
 def _listed(items: Any) -> list[Any]:

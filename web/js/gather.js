@@ -51,7 +51,9 @@ function entryOf(file) {
  * @param {Entry[]} entries
  */
 export function separate(entries) {
-  if (entries.length === 2 && entries.every(({ path }) => standsAlone(path))) return entries.map((entry) => [entry]);
+  const areTwo = (/** @type {(path: string) => boolean} */ isWhole) =>
+    entries.length === 2 && entries.every(({ path }) => isWhole(path));
+  if (areTwo(standsAlone) || areTwo(isWholeCheckpoint)) return entries.map((entry) => [entry]);
   /** @type {Map<string, Entry[]>} */
   const byPickedName = new Map();
   for (const entry of entries) {
@@ -93,6 +95,14 @@ function standsAlone(path) {
   const isJson = /\.json$/i.test(path);
   const isArchiveInFolder = /\/.*\.(zip|tar|t?gz)$/i.test(path);
   return isModel(path) && !isJson && !isArchiveInFolder;
+}
+
+/**
+ * Whether a picked file is a checkpoint, and not one of its shards.
+ * @param {string} path
+ */
+function isWholeCheckpoint(path) {
+  return /^[^/]*(?<!\d-of-\d+)\.(safetensors|gguf|pth?|ckpt|bin|npz)$/i.test(path);
 }
 
 /**

@@ -31,7 +31,7 @@ const ARRAYS = {
 /** @typedef {{ onWarning?: (message: string) => void }} Warnings */
 /**
  * @typedef {object} ConvertOptions
- * @property {"tflite" | "onnx" | "graphdef" | "stablehlo" | "mlir"} [to] Only a saved recipe can stand in for it.
+ * @property {"tflite" | "onnx" | "graphdef" | "stablehlo" | "mlir" | "safetensors"} [to] Only a saved recipe can stand in for it.
  * @property {number} [opset]
  * @property {"stablehlo" | "tf" | "tfl" | "prim"} [dialect]
  * @property {"nchw" | "nhwc"} [layout]
@@ -142,6 +142,20 @@ const ARRAYS = {
  * @property {string[]} warnings What the conversion dropped, inflated or assumed.
  */
 
+/**
+ * @typedef {object} CheckpointReport What `inspect` gives for weights without a graph, beside `format` and `metadata`.
+ * @property {{ name: string, dtype: string, shape: number[], bytes: number, tied_to?: string, statistics?: object }[]} weights
+ * @property {{ name: string, risk: "data" | "code" | "dangerous" }[]} globals
+ * @property {string[]} warnings
+ * @property {string} export Three lines of Python that export a graph with these weights.
+ */
+/**
+ * @typedef {object} CheckpointComparison What `verify` gives for two checkpoints, beside `passed`, `verdict` and `notes`.
+ * @property {{ same: number, changed: number, removed: number, added: number }} counts
+ * @property {{ status: string, name: string, change: string, largest: number | null, relative: number | null }[]} weights
+ */
+/** @typedef {{ search?: string, statistics?: boolean }} Query */
+
 /** @typedef {import("./channel.js").Channel} Channel */
 /** @typedef {(source: any) => unknown} Gather Turns a source into the entries of its files, in the host's own way. */
 /** @typedef {Pick<ConvertOptions, "to" | "opset" | "dialect" | "layout" | "fuseLstm" | "externalData">} Target */
@@ -153,8 +167,9 @@ const ARRAYS = {
  * The arguments and the answer of each of the engine's methods that a script uses, as `web/src/requests.rs` has them.
  * Files go as whatever a `Gather` gave.
  * @typedef {{
- *   open: { args: { files: unknown, options: OpenOptions }, answer: { name: string, dtype: DType }[] },
- *   inspect: { args: {}, answer: Report },
+ *   open: { args: { files: unknown, options: OpenOptions }, answer: { name: string, dtype: DType }[] | null },
+ *   inspect: { args: Query, answer: Report },
+ *   weight: { args: { name: string }, answer: Tensors },
  *   convert: { args: Target, answer: SentConversion },
  *   quantize: {
  *     args: { target: Target, recipe: string, data: unknown, backend?: Backend },
@@ -200,12 +215,14 @@ export class Model {
   /**
    * @param {Channel} channel
    * @param {Gather} gather
-   * @param {{ name: string, dtype: DType }[]} inputs
+   * @param {{ name: string, dtype: DType }[] | null} inputs
    */
   constructor(channel, gather, inputs) {
     this.#channel = channel;
     this.#gather = (/** @type {unknown} */ source) => filesOf(source, gather);
-    this.#inputs = inputs;
+    this.#inputs = inputs ?? [];
+    /** A checkpoint has none: it can be inspected, compared, and converted to safetensors. */
+    this.hasGraph = inputs !== null;
   }
 
   /**
@@ -228,10 +245,21 @@ export class Model {
 
   /**
    * The report that `tensorlathe inspect --json` prints.
-   * @returns {Promise<Report>}
+   * @param {Query} [query] which of a checkpoint's tensors to list, and whether to read them
+   * @returns {Promise<Report & Partial<CheckpointReport>>}
    */
-  inspect() {
-    return call(this.#channel, "inspect", {});
+  inspect(query = {}) {
+    return call(this.#channel, "inspect", query);
+  }
+
+  /**
+   * The values of one of a checkpoint's tensors.
+   * @param {string} name
+   * @returns {Promise<Tensor>}
+   */
+  async weight(name) {
+    if (this.hasGraph) throw failure("weight is for a checkpoint", "bad_option");
+    return byName(await call(this.#channel, "weight", { name }), undefined)[name];
   }
 
   /**
@@ -270,7 +298,7 @@ export class Model {
    * Runs this model and another on the same seeded inputs, and compares their outputs, layers and weights.
    * @param {Source} other
    * @param {RunOptions} [options]
-   * @returns {Promise<Check>}
+   * @returns {Promise<Check & Partial<CheckpointComparison>>}
    */
   async verify(other, { backend, onProgress } = {}) {
     const files = await this.#gather(other);

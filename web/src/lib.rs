@@ -4,11 +4,13 @@
 //! to give it, so the two programs cannot disagree and still compile.
 //!
 //! - [`requests`] has the engine's methods. Scripts call some of them too, through `js/model.js`.
+//! - [`checkpoint_requests`] has those for weights without a graph.
 //! - [`questions`] has what the UI asks about a model that it shows. They all travel in one request.
 //! - [`trial`] has what the UI asks about one run of a model.
 //! - `colouring` has the ways to colour a graph, and the measurements that some of them need.
 //! - `wire` has the values that pass to JavaScript as they are.
 
+pub mod checkpoint_requests;
 mod colouring;
 mod linker;
 pub mod questions;

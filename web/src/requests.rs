@@ -34,9 +34,10 @@ macro_rules! requests {
         })*
     };
 }
+pub(crate) use requests;
 
 requests! {
-    "open": Open => Vec<ValueInfo>;
+    "open": Open => Option<Vec<ValueInfo>>;
     "inspect": Inspect => Inspection;
     "edit": Reedit => ();
     "cluster": KeepCluster => ();
@@ -63,7 +64,7 @@ pub enum Backend {
     Cpu,
 }
 
-/// Opens a model. The answer lists its inputs, and then those that have a default.
+/// Opens a model. The answer lists its inputs, and then those that have a default. It is `None` for a checkpoint.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Open {
     pub files: FileEntries,

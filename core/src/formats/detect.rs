@@ -11,7 +11,9 @@ use tensorlathe_ir::Result;
 
 use super::{Format, in_a_sentence, readers};
 
-const PICKLE_ADVICE: &str = "this is a PyTorch checkpoint, or another pickle; export the model with torch.onnx.export";
+/// The page, the command and Python then open such files with `core/checkpoint`.
+const ONLY_WEIGHTS: &str = "this file holds weights, but no graph; export the model with torch.export";
+const WEIGHT_EXTENSIONS: [&str; 6] = ["safetensors", "gguf", "npz", "pth", "pt", "ckpt"];
 const ARCHIVE_EXTENSIONS: [&str; 4] = ["zip", "tar", "tgz", "gz"];
 const PATHS_SHOWN: usize = 8;
 
@@ -74,24 +76,41 @@ fn choose(files: &Files) -> Result<(&File, Content)> {
 
 /// The files that could each be the model: by their names if any has a telling one, and else by their contents.
 fn candidates<'a>(folder: &Folder<'a>) -> Result<Vec<&'a File>> {
-    let extensions: Vec<&str> = readers().flat_map(|reader| reader.extensions()).copied().collect();
-    let model_files = folder.with_extension(&extensions);
-    ensure!(folder.named("data.pkl").is_empty() || !model_files.is_empty(), "{PICKLE_ADVICE}");
+    let named = named_candidates(folder);
+    ensure!(folder.named("data.pkl").is_empty() || !named.is_empty(), "{ONLY_WEIGHTS}");
     if folder.visible.len() == 1 {
         return Ok(folder.visible.clone());
     }
+    if !named.is_empty() {
+        return Ok(named);
+    }
+    Ok(folder.visible.iter().copied().filter(|file| sniff(file).is_ok()).collect())
+}
+
+/// The files whose names most surely mark a model, or else the archives.
+fn named_candidates<'a>(folder: &Folder<'a>) -> Vec<&'a File> {
+    let extensions: Vec<&str> = readers().flat_map(|reader| reader.extensions()).copied().collect();
+    let model_files = folder.with_extension(&extensions);
     let by_name =
         readers().filter_map(|reader| reader.main_files(folder)).chain([(Prominence::ModelFile, model_files)]);
     let claims = by_name.filter(|(_, files)| !files.is_empty());
     // Of equals, `min_by_key` takes the first.
-    if let Some((_, files)) = claims.min_by_key(|(prominence, _)| Reverse(*prominence)) {
-        return Ok(files);
+    match claims.min_by_key(|(prominence, _)| Reverse(*prominence)) {
+        Some((_, files)) => files,
+        None => folder.with_extension(&ARCHIVE_EXTENSIONS),
     }
-    let archives = folder.with_extension(&ARCHIVE_EXTENSIONS);
-    if !archives.is_empty() {
-        return Ok(archives);
-    }
-    Ok(folder.visible.iter().copied().filter(|file| sniff(file).is_ok()).collect())
+}
+
+/// The files that are taken for a model, or for an archive of one, by their names alone.
+pub fn named_models(files: &Files) -> Vec<&File> {
+    named_candidates(&Folder { files, visible: files.visible(&Notes::default()) })
+}
+
+/// Whether a zip is a checkpoint, by its name or by that of its first entry. Such a zip is not worth unpacking.
+pub fn is_zip_of_weights(file: &File, head: &[u8]) -> bool {
+    // An entry's name comes after a header of 30 bytes, which has that name's length at byte 26.
+    let first_name = head.get(26).and_then(|&length| head.get(30..30 + usize::from(length))).unwrap_or_default();
+    head.starts_with(b"PK") && (first_name.ends_with(b"/data.pkl") || WEIGHT_EXTENSIONS.contains(&&*file.extension()))
 }
 
 /// Tells what a file holds by its first bytes. The reader with the strongest evidence gets it.
@@ -105,6 +124,7 @@ fn sniff(file: &File) -> Result<Content> {
     });
     // A reader that knows a zip by its first entries reads it in place.
     if !matches!(strongest, Some((Evidence::Magic, _))) {
+        ensure!(!is_zip_of_weights(file, &bytes), "{ONLY_WEIGHTS}");
         if archive::is_archive(&bytes) {
             return Ok(Content::Archive);
         }
@@ -124,17 +144,19 @@ fn sniff(file: &File) -> Result<Content> {
 /// Whether a file has the extension of a model or an archive.
 fn is_named_as_model(file: &File) -> bool {
     let extension = file.extension();
-    readers().flat_map(|reader| reader.extensions()).chain(&ARCHIVE_EXTENSIONS).any(|known| *known == extension)
+    readers()
+        .flat_map(|reader| reader.extensions())
+        .chain(&ARCHIVE_EXTENSIONS)
+        .chain(&WEIGHT_EXTENSIONS)
+        .any(|known| *known == extension)
 }
 
 /// Says what to do with the files that people often take for a model.
 fn refuse_other_kinds(file: &File, head: &[u8]) -> Result<()> {
     match head {
-        // A pickle starts with the opcode PROTO and its protocol's version.
-        [0x80, 2..=5, ..] => bail!("{PICKLE_ADVICE}"),
-        // GGUF, and the length and the JSON that safetensors start with.
-        [b'G', b'G', b'U', b'F', ..] | [_, _, _, _, 0, 0, 0, 0, b'{', b'"', ..] => {
-            bail!("this file holds weights, but no graph; export the model as ONNX")
+        // A pickle's opcode PROTO and its protocol; GGUF; and the length and the JSON that safetensors start with.
+        [0x80, 2..=5, ..] | [b'G', b'G', b'U', b'F', ..] | [_, _, _, _, 0, 0, 0, 0, b'{', ..] => {
+            bail!("{ONLY_WEIGHTS}")
         }
         _ if file.extension() == "index" || file.extension().starts_with("data-") => {
             bail!("this is part of a checkpoint, which holds no graph; open it together with its .meta file")
@@ -146,5 +168,5 @@ fn refuse_other_kinds(file: &File, head: &[u8]) -> Result<()> {
 fn what_is_opened() -> String {
     let readable = Format::ALL.iter().filter(|format| format.reader().is_some());
     let titles: Vec<String> = readable.map(Format::to_string).collect();
-    format!("Tensorlathe opens {} files", in_a_sentence(&titles, "and"))
+    format!("Tensorlathe opens {} files, and checkpoints", in_a_sentence(&titles, "and"))
 }

@@ -10,6 +10,7 @@ use tensorlathe_format::{Reader, Target};
 use tensorlathe_ir::Result;
 
 pub(crate) use detect::open;
+pub use detect::{is_zip_of_weights, named_models};
 pub use table::Format;
 pub use targets::TargetListing;
 

@@ -11,7 +11,7 @@ import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, cast
 
 from .. import _arrays, _engine
 from .._arrays import Arrays, Given, Taken
@@ -117,4 +117,4 @@ def _main_file(model: Model) -> tuple[Path, Model]:
     else:
         with tarfile.open(path) as tar:
             tar.extractall(stored.path, filter="data")
-    return _main_file(Model(_engine.Model(stored.path, "{}", [], None), stored))
+    return _main_file(Model(cast(_engine.Model, _engine.open(stored.path, "{}", [], None)), stored))

@@ -8,6 +8,7 @@
 
 mod call;
 mod check;
+mod checkpoint;
 mod clock;
 mod cluster;
 mod convert;
@@ -59,6 +60,9 @@ impl Engine {
 }
 
 async fn dispatch(state: &mut State, method: &str, args: JsValue, progress: Progress<'_>) -> Result<JsValue, Error> {
+    if let Some(answer) = state.checkpoint.as_mut().filter(|_| method != Open::METHOD) {
+        return answer(method, args, progress);
+    }
     Ok(match method {
         Open::METHOD => open::open(state, Args::<Open>::new(args))?.into(),
         Inspect::METHOD => open::inspect(state, Args::<Inspect>::new(args))?.into(),

@@ -6,8 +6,8 @@ use tensorlathe_web::FileEntries;
 use tensorlathe_web::requests::{Inspect, Open, Reedit};
 
 use crate::call::{Args, Reply};
-use crate::files;
 use crate::state::State;
+use crate::{checkpoint, files};
 
 pub fn open_model(entries: FileEntries, options: &OpenOptions) -> Result<Model> {
     Model::open(&files::gather(entries)?, options)
@@ -16,9 +16,17 @@ pub fn open_model(entries: FileEntries, options: &OpenOptions) -> Result<Model> 
 #[inline(never)]
 pub fn open(state: &mut State, args: Args<Open>) -> Result<Reply<Open>> {
     let Open { files, options } = args.parse()?;
-    let model = state.model.insert(open_model(files, &options)?);
+    let files = files::gather(files)?;
+    state.checkpoint = None;
+    let model = match Model::open(&files, &options) {
+        Ok(model) => state.model.insert(model),
+        Err(error) => {
+            state.checkpoint = Some(checkpoint::open(error, &files, &options)?);
+            return Reply::with(&None);
+        }
+    };
     let report = model.overview();
-    Reply::with(&[report.inputs, report.optional_inputs].concat())
+    Reply::with(&Some([report.inputs, report.optional_inputs].concat()))
 }
 
 #[inline(never)]

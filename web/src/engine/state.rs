@@ -6,6 +6,7 @@ use tensorlathe_core::{Accelerator, Error, Model, Result, Runner};
 use tensorlathe_debug::Trial;
 use tensorlathe_web::requests::Backend;
 
+use crate::checkpoint::Answerer;
 use crate::gpu::{self, OpenedGpu};
 use crate::inspector::Inspector;
 
@@ -13,6 +14,8 @@ use crate::inspector::Inspector;
 #[derive(Default)]
 pub struct State {
     pub model: Option<Model>,
+    /// What is open in place of a model.
+    pub checkpoint: Option<Answerer>,
     pub inspector: Option<Inspector>,
     /// The last conversion's result, until it is checked.
     pub converted: Option<Model>,

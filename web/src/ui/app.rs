@@ -13,7 +13,8 @@ use wasm_bindgen::JsValue;
 use wasm_bindgen_futures::{JsFuture, spawn_local};
 use yew::prelude::*;
 
-use crate::bridge::{Client, Counted, Host, Session, Shared, Worker, files, message_of};
+use crate::bridge::{Client, Counted, Host, Session, Shared, Worker, files, load_ui_part, message_of};
+use crate::checkpoint::{self, ShownCheckpoint};
 use crate::welcome::Welcome;
 use crate::workspace::{Opened, Shown, Workspace};
 
@@ -32,7 +33,7 @@ pub enum Message {
         load: ScriptLoad,
     },
     /// The outcome of the load with this number.
-    Opened(usize, Result<Opened, JsValue>),
+    Opened(usize, Result<Content, JsValue>),
     Cancel,
     /// The open model now has these options.
     Edited(Open),
@@ -59,6 +60,12 @@ pub enum Message {
     Dragging(bool),
     /// Shows an error, or clears the one that is shown.
     Error(Option<String>),
+}
+
+/// What the files of a load hold.
+pub enum Content {
+    Model(Opened),
+    Checkpoint(ShownCheckpoint),
 }
 
 /// The promise that a script holds of a load. It is rejected if this is dropped before it is settled.
@@ -118,6 +125,8 @@ pub struct App {
     /// Started ahead, so that the engine is ready by the time a file is chosen.
     spare_worker: Option<Worker>,
     model: Option<OpenModel>,
+    /// What is open in place of a model, with the number of its load.
+    checkpoint: Option<(usize, ShownCheckpoint, Worker)>,
     closed: Option<ClosedModel>,
     error: Option<String>,
     /// What is to be said of the last load, though it succeeded.
@@ -132,20 +141,23 @@ pub struct App {
 }
 
 /// Opens the files in the client's engine, and fetches all that the first paint needs.
-async fn open(client: Client, files: Promise, options: Option<JsValue>) -> Result<Opened, JsValue> {
+async fn open(client: Client, files: Promise, options: Option<JsValue>) -> Result<Content, JsValue> {
     let options: OpenOptions = match options {
         Some(options) => serde_wasm_bindgen::from_value(options)?,
         None => OpenOptions::default(),
     };
     let mut models = files::separate(&JsFuture::from(files).await?).into_iter().map(FileEntries);
     let opening = Open { files: models.next().ok_or("there are no files")?, options };
-    client.open_or_throw(&opening).await?;
+    if !client.open_or_throw(&opening).await? {
+        load_ui_part("checkpoint").await?;
+        return Ok(Content::Checkpoint(checkpoint::show(client, opening, models.next()).await?));
+    }
     let overview = Rc::new(client.ask(&Show).await?);
     let session = Session { client: client.clone(), side: FIRST_SIDE, edition: 0 };
     let shown = Shown { overview, picture: session.picture().await? };
     let other_files = models.next();
     let unopened = models.flat_map(|model| files::picked_names(&model).into_iter().next()).collect();
-    Ok(Opened { client, opening, shown, other_files, unopened })
+    Ok(Content::Model(Opened { client, opening, shown, other_files, unopened }))
 }
 
 impl App {
@@ -169,20 +181,9 @@ impl App {
     }
 
     fn show_model(&mut self, ctx: &Context<Self>, worker: Worker, opened: Opened) {
-        // What a script replaces is the script's to keep.
-        if self.script_load.is_none() {
-            self.close_model();
-        }
         let Overview { name, report, .. } = &*opened.shown.overview;
         let loaded = Loaded { name, format: report.format, inputs: &report.inputs, outputs: &report.outputs };
-        let host = self.host(ctx);
-        host.tell("edited", &opened.opening);
-        host.tell("loaded", &loaded);
-        if let Some(script_load) = self.script_load.take() {
-            // Like the events, this waits until the UI is at rest, and so it comes after them.
-            let loaded = to_js(&loaded).unwrap_or_default();
-            spawn_local(async move { script_load.settle(Ok(loaded)) });
-        }
+        self.finish_load(ctx, &opened.opening, to_js(&loaded).unwrap_or_default());
         let opening = opened.opening.clone();
         self.notice = (!opened.unopened.is_empty()).then(|| {
             format!("Two models are shown at a time, so these were not opened: {}.", opened.unopened.join(", "))
@@ -190,9 +191,26 @@ impl App {
         self.model = Some(OpenModel { load: self.load, opened: opened.into(), opening, _worker: worker });
     }
 
+    /// Closes what was open, and tells the host what takes its place.
+    fn finish_load(&mut self, ctx: &Context<Self>, opening: &Open, loaded: JsValue) {
+        // What a script replaces is the script's to keep.
+        if self.script_load.is_some() {
+            self.model = None;
+        }
+        self.close_model();
+        let host = self.host(ctx);
+        host.tell("edited", opening);
+        host.tell("loaded", &Raw(loaded.clone()));
+        if let Some(script_load) = self.script_load.take() {
+            // Like the events, this waits until the UI is at rest, and so it comes after them.
+            spawn_local(async move { script_load.settle(Ok(loaded)) });
+        }
+    }
+
     /// Edits are the user's work, so a model that has any can be opened again with them.
     fn close_model(&mut self) {
         self.notice = None;
+        self.checkpoint = None;
         let Some(OpenModel { opened, opening, .. }) = self.model.take() else { return };
         if opening.options != OpenOptions::default() {
             self.closed = Some(ClosedModel { name: opened.shown.overview.name.clone(), opening });
@@ -226,12 +244,14 @@ impl App {
 
     fn header(&self, ctx: &Context<Self>, is_dark: bool) -> Html {
         let on_open = ctx.link().callback(Message::Open);
+        let title = self.model.as_ref().map(|model| title(&model.opened.shown.overview));
+        let title = title.or_else(|| Some(self.checkpoint.as_ref()?.1.title.clone()));
         html! {
             <header>
                 <img src={files::icon_url()} alt="" />
                 <h1>{"Tensorlathe"}</h1>
-                <span class="title">{for self.model.as_ref().map(|model| title(&model.opened.shown.overview))}</span>
-                if self.model.is_some() {
+                <span class="title">{for title.clone()}</span>
+                if title.is_some() {
                     <button class="bare shut" aria-label="Close the model" title="Close the model"
                         onclick={ctx.link().callback(|_| Message::Close)}>{"×"}</button>
                 }
@@ -312,7 +332,11 @@ impl Component for App {
             Message::Opened(_, outcome) => {
                 let Some(worker) = self.loading.take() else { return false };
                 match outcome {
-                    Ok(opened) => self.show_model(ctx, worker, opened),
+                    Ok(Content::Model(opened)) => self.show_model(ctx, worker, opened),
+                    Ok(Content::Checkpoint(shown)) => {
+                        self.finish_load(ctx, &shown.opening, shown.loaded.clone());
+                        self.checkpoint = Some((self.load, shown, worker));
+                    }
                     Err(thrown) => self.fail_load(ctx, thrown),
                 }
             }
@@ -388,6 +412,8 @@ impl Component for App {
                         <Workspace key={model.load} opened={model.opened.clone()} {is_dark} host={self.host(ctx)}
                             on_error={link.callback(Message::Error)} on_edited={link.callback(Message::Edited)}
                             on_open={link.callback(Message::Open)} />
+                    } else if let Some((load, shown, _)) = &self.checkpoint {
+                        {(shown.view)(*load, self.host(ctx))}
                     } else {
                         <Welcome on_open={link.callback(Message::Open)} />
                     }

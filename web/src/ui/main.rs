@@ -3,6 +3,7 @@
 //! Each folder uses only those below it in this list:
 //!
 //! - `app` and `welcome` are the frame of the page, and what it shows before a model is open.
+//! - `checkpoint` is the page for weights without a graph.
 //! - `workspace` holds the state of an open model, and carries out the user's actions.
 //! - `panels` and `graph` show that state, and emit actions.
 //! - `state` has those actions, the history of edits, and the list of targets.
@@ -11,6 +12,7 @@
 
 mod app;
 mod bridge;
+mod checkpoint;
 mod graph;
 mod panels;
 mod state;

@@ -12,6 +12,7 @@ pub const UI_PARTS: &[Listed] = &[
         needs: &["convert"],
         pins: "ui::workspace::further_sheets ui::panels::convert::quantizing",
     },
+    Listed { name: "checkpoint", needs: &["convert"], pins: "ui::checkpoint::entry" },
 ];
 
 /// Each comes after all that it needs. The crates under `core/formats` get further parts without being listed.
@@ -103,6 +104,12 @@ pub const ENGINE_PARTS: &[Listed] = &[
         pins: "tensorlathe_quantize tensorlathe_core::convert::quantize engine::quantize",
     },
     Listed { name: "debug", needs: &["check", "data"], pins: "tensorlathe_debug engine::trying" },
+    // It needs the parts that it shares code with, since that code would otherwise go into the main module.
+    Listed {
+        name: "checkpoint",
+        needs: &["view-details", "archives", "zip", "inflate"],
+        pins: "tensorlathe_checkpoint engine::checkpoint",
+    },
     Listed { name: "hdf5", needs: &["common"], pins: "hdf5_pure" },
 ];
 

@@ -61,11 +61,10 @@ impl Client {
         parse_answer(self.send(R::METHOD, to_js(request), on_progress).await?)
     }
 
-    /// A failure is given as it was thrown, with its kind, its file and its node.
-    pub async fn open_or_throw(&self, opening: &Open) -> Result<(), JsValue> {
+    /// Gives whether the files have a graph. A failure is given as it was thrown, with its kind, its file and its node.
+    pub async fn open_or_throw(&self, opening: &Open) -> Result<bool, JsValue> {
         let args = to_js(opening).unwrap_or_default();
-        JsFuture::from(self.call(Open::METHOD, &args, &JsValue::UNDEFINED)).await?;
-        Ok(())
+        Ok(!JsFuture::from(self.call(Open::METHOD, &args, &JsValue::UNDEFINED)).await?.is_null())
     }
 
     /// This is not generic, so that each kind of request adds little to the code that the first paint waits for.

@@ -22,3 +22,4 @@ pub use media::{Media, use_media};
 pub use model::{About, Ports};
 pub use node::NodePanel;
 pub use run::{OtherModel, RunPanel};
+pub use weight::tensor_contents;

@@ -5,7 +5,7 @@
 //! <https://github.com/python/cpython/blob/main/Lib/pickletools.py>, and PyTorch's files in
 //! <https://github.com/pytorch/pytorch/blob/main/torch/serialization.py>.
 //!
-//! - `machine` follows the opcodes, which `input` reads, and gives the table of objects that `object` defines.
+//! - `machine` follows the opcodes, and gives the table of objects that `object` defines.
 //! - `saved` finds the pickles and the storages of a file, and `walk` lists what they hold by dotted paths.
 //! - `torch` and `numpy` recognise the calls that would rebuild a tensor, which `stored` describes and reads.
 //! - `globals` says what Python would do with each name.
@@ -15,7 +15,6 @@ extern crate tensorlathe_ir;
 
 mod element;
 mod globals;
-mod input;
 mod machine;
 mod numpy;
 mod object;

@@ -4,10 +4,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use tensorlathe_files::{File, damage};
+use tensorlathe_files::{Cursor, File, damage};
 use tensorlathe_ir::{Error, Result, interrupt};
 
-use crate::input::Input;
 use crate::object::{Call, Id, Object, Objects};
 
 /// A tensor takes about 30 opcodes and 15 objects.
@@ -20,7 +19,7 @@ const OPCODES_BETWEEN_POLLS: u32 = 1 << 16;
 const STOP: u8 = b'.';
 
 /// Reads the pickle that `input` is at into `objects`, and gives its value.
-pub fn unpickle(input: &mut Input, objects: &mut Objects) -> Result<Id> {
+pub fn unpickle(input: &mut Cursor, objects: &mut Objects) -> Result<Id> {
     let mut machine =
         Machine { input, objects, stack: vec![], marks: vec![], memo: HashMap::new(), copied_arguments: 0 };
     for count in 0..MOST_OPCODES {
@@ -36,7 +35,7 @@ pub fn unpickle(input: &mut Input, objects: &mut Objects) -> Result<Id> {
 }
 
 struct Machine<'a> {
-    input: &'a mut Input,
+    input: &'a mut Cursor,
     objects: &'a mut Objects,
     stack: Vec<Id>,
     /// The height of the stack at each open `MARK`.

@@ -30,6 +30,12 @@ pub fn array(objects: &Objects, function: &str, call: &Call) -> Option<StoredTen
     Some(StoredTensor::dense(bytes(objects, data)?, element, shape, is_fortran))
 }
 
+/// The items of an array of Python's objects, in which `numpy.save` wraps a dict or a list.
+pub fn objects_of_array<'a>(objects: &'a Objects, function: &str, call: &Call) -> Option<&'a [Id]> {
+    core_function(function).filter(|name| *name == "multiarray._reconstruct")?;
+    objects.sequence(*objects.sequence(call.state?)?.last()?)
+}
+
 fn element_type(objects: &Objects, dtype: Id) -> Option<ElementType> {
     let ("numpy.dtype", call) = objects.call(dtype)? else { return None };
     let byte_order = objects.text(*objects.sequence(call.state?)?.get(1)?)?;

@@ -3,10 +3,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use tensorlathe_files::{File, Files, damage, zip_in_place};
+use tensorlathe_files::{Cursor, File, Files, damage, zip_in_place};
 use tensorlathe_ir::Result;
 
-use crate::input::Input;
 use crate::machine::unpickle;
 use crate::object::{Id, Object, Objects};
 use crate::torch::{StorageId, Storages};
@@ -45,7 +44,7 @@ impl Saved {
         if file.read(0, file.size().min(2))? == b"PK"[..] {
             return Self::of_entries(&zip_in_place(file)?);
         }
-        Self::filled(|saved| saved.read_pickles(&mut Input::new(file)))
+        Self::filled(|saved| saved.read_pickles(&mut Cursor::new(file)))
     }
 
     /// Reads the entries of a zip.
@@ -95,7 +94,7 @@ impl Saved {
     fn read_entry(&mut self, key: &'static str, entry: &File) -> Result<()> {
         // Reading it whole compares its checksum, and inflates it only once.
         let loaded = File::new(&entry.path, Arc::new(entry.read_all()?));
-        let root = unpickle(&mut Input::new(&loaded), &mut self.objects).map_err(|error| error.within(&entry.path))?;
+        let root = unpickle(&mut Cursor::new(&loaded), &mut self.objects).map_err(|error| error.within(&entry.path))?;
         self.roots.push((key, root));
         Ok(())
     }
@@ -125,7 +124,7 @@ impl Saved {
         Ok(())
     }
 
-    fn read_pickles(&mut self, input: &mut Input) -> Result<()> {
+    fn read_pickles(&mut self, input: &mut Cursor) -> Result<()> {
         let first = unpickle(input, &mut self.objects)?;
         if !matches!(&self.objects[first], Object::LongInt(number) if number == LEGACY_MAGIC) {
             let surplus = input.file.size() - input.position;
@@ -144,7 +143,7 @@ impl Saved {
     }
 
     /// Each storage is its number of elements, and then those. Only the references to it tell their type.
-    fn read_legacy_storages(&mut self, input: &mut Input, keys: Id) -> Result<()> {
+    fn read_legacy_storages(&mut self, input: &mut Cursor, keys: Id) -> Result<()> {
         let objects = &self.objects;
         let mut element_bytes = HashMap::new();
         for storage in objects.table.iter().filter_map(|object| StorageId::of(objects, object)) {
@@ -162,6 +161,19 @@ impl Saved {
     /// All that Python would import, as `module.name` and in alphabetical order.
     pub fn globals(&self) -> impl Iterator<Item = &str> {
         self.objects.globals.iter().map(String::as_str)
+    }
+
+    /// Whether the pickle is of a whole module, and not of its state dict.
+    pub fn is_module(&self) -> bool {
+        let Some(Object::Call(call)) = self.roots.first().map(|&(_, root)| &self.objects[root]) else { return false };
+        call.state.is_some_and(|state| self.objects.field(state, "_modules").is_some())
+    }
+
+    /// Whether the pickle is of a dict that has another under `key`.
+    pub fn has_dict_under(&self, key: &str) -> bool {
+        let Some(value) = self.roots.first().and_then(|&(_, root)| self.objects.field(root, key)) else { return false };
+        matches!(self.objects[value], Object::Dict(_))
+            || matches!(self.objects.call(value), Some(("collections.OrderedDict", _)))
     }
 
     /// The tensors and the other values. A module's tensors have the names that its state dict would give them.

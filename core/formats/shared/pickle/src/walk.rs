@@ -147,7 +147,11 @@ impl<'a> Walk<'a> {
             (_, &[wrapped, ..]) if torch::is_wrapper(function) => self.visit(wrapped),
             _ if function.starts_with("torch._utils._rebuild_") => self.rebuilt(function, &call.arguments),
             ("collections.OrderedDict" | "collections.defaultdict", _) => self.ordered_dict(call),
-            _ => self.instance(function, call),
+            _ => match numpy::objects_of_array(objects, function, call) {
+                Some(&[only]) => self.visit(only),
+                Some(items) => self.items(items),
+                None => self.instance(function, call),
+            },
         }
     }
 
@@ -201,7 +205,10 @@ impl<'a> Walk<'a> {
             return self.add_value(format!("{class}({arguments})"));
         }
         self.add_value(class.into())?;
-        self.items(&call.arguments)?;
+        // That function's are only the object's class and its base.
+        if !class.ends_with("._reconstructor") {
+            self.items(&call.arguments)?;
+        }
         self.items(&call.items)?;
         self.entries(&call.entries)?;
         let Some(state) = call.state else { return Ok(()) };

@@ -1,22 +1,23 @@
-//! Reads the arguments of a pickle's opcodes.
+//! Reads a header of unknown length field by field, and steps over the data in it.
 
 use std::io::{BufRead, BufReader, Read};
 
-use tensorlathe_files::{File, Reader, damage};
 use tensorlathe_ir::{Error, Result};
 
-/// Protocol 2 writes a NumPy array as one text.
+use crate::{File, Reader, damage};
+
+/// A pickle may hold a whole array as one text.
 const MOST_TEXT_BYTES: u64 = 1 << 28;
 const MOST_LINE_BYTES: u64 = 1 << 24;
 
-/// A position in a file of one or more pickles.
-pub struct Input {
+/// A position in a file. Going past its end is an error that says the file is cut short.
+pub struct Cursor {
     pub file: File,
     reader: BufReader<Reader>,
     pub position: u64,
 }
 
-impl Input {
+impl Cursor {
     pub fn new(file: &File) -> Self {
         Self { file: file.clone(), reader: file.header_reader(0), position: 0 }
     }
@@ -62,7 +63,7 @@ impl Input {
         self.position +=
             self.reader.by_ref().take(MOST_LINE_BYTES).read_until(b'\n', &mut bytes).map_err(Error::new)? as u64;
         if bytes.pop() != Some(b'\n') {
-            return Err(damage::damaged("the pickle", &"a line has no end"));
+            return Err(damage::damaged("the file", &"a line has no end"));
         }
         Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
