@@ -11,6 +11,29 @@ impl Builder {
         self.cast(self.emit(Iota { length }, &[])?, dtype)
     }
 
+    /// The `int32` indices 0, 1, … along one axis of a shape of `rank`.
+    pub fn positions_along(&self, length: &Dim, axis: usize, rank: usize) -> Result<ValueId> {
+        self.lay_along(self.iota(DType::I32, length.clone())?, axis, rank)
+    }
+
+    /// The positions in the flattened `x` of the elements that `indices` pick along one axis. Each index has its other
+    /// coordinates in common with its element, and is not negative.
+    pub fn element_positions(&self, x: ValueId, indices: ValueId, indexed_axis: usize) -> Result<ValueId> {
+        let dims = self.dims(x);
+        ensure!(self.rank(indices) == dims.len(), "{} and {} differ in rank", self.ty(x), self.ty(indices));
+        let mut terms = Vec::new();
+        for (axis, length) in self.dims(indices).iter().enumerate() {
+            let coordinates = if axis == indexed_axis {
+                self.cast(indices, DType::I32)?
+            } else {
+                self.positions_along(length, axis, dims.len())?
+            };
+            let stride = self.sizes(DType::I32, &[], vec![Dim::product(&dims[axis + 1..])])?;
+            terms.push(self.mul(coordinates, stride)?);
+        }
+        self.combine(Binary::Add, &terms)
+    }
+
     /// Column minus row, for the last two axes of `x`.
     pub fn diagonals(&self, x: ValueId) -> Result<ValueId> {
         let [.., rows, columns] = &self.dims(x)[..] else { bail!("needs a matrix, not {}", self.ty(x)) };

@@ -47,6 +47,7 @@ mod resample;
 mod sampling;
 mod search;
 mod shaping;
+mod shuffle;
 mod simplify;
 mod special;
 pub mod special_functions;

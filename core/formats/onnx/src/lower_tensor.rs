@@ -202,29 +202,11 @@ fn pad(c: &Cx) -> Result<ValueId> {
     c.slice(c.pad(x, pads, mode, Some(fill))?, crops)
 }
 
-/// The indices `0, 1, …` along one axis of a shape of `rank`.
-fn positions(c: &Cx, length: &Dim, axis: usize, rank: usize) -> Result<ValueId> {
-    c.lay_along(c.iota(DType::I32, length.clone())?, axis, rank)
-}
-
 /// For indices along the node's axis, their positions in the flattened first input.
 pub fn element_positions(c: &Cx, indices: ValueId) -> Result<ValueId> {
     let x = c.x()?;
-    let indices = c.cast(indices, DType::I32)?;
-    let dims = c.dims(x);
-    let indexed_axis = c.axis(x, c.int("axis", 0)?)?;
-    ensure!(c.rank(indices) == dims.len(), "{} and {} differ in rank", c.ty(x), c.ty(indices));
-    let mut terms = Vec::new();
-    for (axis, length) in c.dims(indices).iter().enumerate() {
-        let coordinates = if axis == indexed_axis {
-            c.wrap_indices(indices, &dims[axis])?
-        } else {
-            positions(c, length, axis, dims.len())?
-        };
-        let stride = c.sizes(DType::I32, &[], vec![Dim::product(&dims[axis + 1..])])?;
-        terms.push(c.mul(coordinates, stride)?);
-    }
-    c.combine(Binary::Add, &terms)
+    let axis = c.axis(x, c.int("axis", 0)?)?;
+    c.element_positions(x, c.wrap_indices(c.cast(indices, DType::I32)?, &c.dims(x)[axis])?, axis)
 }
 
 fn gather_elements(c: &Cx) -> Result<ValueId> {
@@ -248,7 +230,7 @@ fn gather_nd(c: &Cx) -> Result<ValueId> {
     let lengths = c.sizes(DType::I32, &[lengths.len()], lengths.to_vec())?;
     let mut coordinates = Vec::new();
     for (axis, length) in outer.iter().enumerate().take(batch as usize) {
-        let batch_coordinate = positions(c, length, axis, index_dims.len())?;
+        let batch_coordinate = c.positions_along(length, axis, index_dims.len())?;
         coordinates.push(c.broadcast_to(batch_coordinate, [outer, &[Dim::ONE]].concat())?);
     }
     coordinates.push(c.wrap_coordinates(indices, lengths)?);
@@ -259,26 +241,10 @@ fn depth_to_space(c: &Cx) -> Result<ValueId> {
     let x = c.x()?;
     let block = c.required_int("blocksize")?;
     let inverse = c.is("SpaceToDepth");
-    let op = DepthToSpace { block, inverse, layout: Layout::ChannelsFirst };
-    let result = c.emit(op.clone(), &[x])?;
-    if c.text("mode", "DCR")? != "CRD" {
-        return Ok(result);
+    if c.text("mode", "DCR")? == "CRD" {
+        return c.shuffle_pixels(x, block, inverse);
     }
-    // This mode orders the deep side's channels as (channel, row, column).
-    if inverse {
-        regroup_channels(c, result, (block * block).into())
-    } else {
-        c.emit(op, &[regroup_channels(c, x, c.dims(result)[1].clone())?])
-    }
-}
-
-/// Takes the channels as a matrix with this many `rows`, and transposes it.
-fn regroup_channels(c: &Cx, x: ValueId, rows: Dim) -> Result<ValueId> {
-    let channels = c.dims(x).remove(1);
-    let columns = &channels / &rows;
-    let matrix = c.reshape(c.iota(DType::I32, channels.clone())?, vec![rows, columns])?;
-    let order = c.reshape(c.transpose(matrix, &[1, 0])?, vec![channels])?;
-    c.gather(x, order, 1, 0)
+    c.emit(DepthToSpace { block, inverse, layout: Layout::ChannelsFirst }, &[x])
 }
 
 fn split(c: &Cx) -> Result<Vec<ValueId>> {

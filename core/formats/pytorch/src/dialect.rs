@@ -15,7 +15,11 @@ pub static DIALECT: Dialect = Dialect {
         crate::lower_products::RULES,
         crate::lower_reduce::RULES,
         // Moving elements
-
+        crate::lower_views::RULES,
+        crate::lower_copies::RULES,
+        crate::lower_indexing::RULES,
+        crate::lower_scatter::RULES,
+        crate::lower_writes::RULES,
         // Layers
         crate::lower_attention::RULES,
         crate::lower_conv::RULES,
@@ -29,7 +33,9 @@ pub static DIALECT: Dialect = Dialect {
         // Arithmetic
         crate::lower_reduce::MULTI_RULES,
         // Moving elements
-
+        crate::lower_views::MULTI_RULES,
+        crate::lower_copies::MULTI_RULES,
+        crate::lower_indexing::MULTI_RULES,
         // Layers
         crate::lower_attention::MULTI_RULES,
         crate::lower_norm::MULTI_RULES,
@@ -65,7 +71,7 @@ static RARE: Dialect = Dialect {
         crate::lower_rare_random::RULES,
         crate::lower_rare_special::RULES,
         // Moving elements
-
+        crate::lower_rare_tensor::RULES,
         // Layers
         crate::lower_rare_fourier::RULES,
         crate::lower_rare_images::RULES,

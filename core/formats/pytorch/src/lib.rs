@@ -9,18 +9,22 @@
 #[macro_use]
 extern crate tensorlathe_ir;
 
+mod aliasing;
 mod archive;
 pub mod arguments;
 mod detect;
 mod dialect;
 mod expression;
 mod json;
+mod layout;
 mod lower_arithmetic;
 mod lower_attention;
 mod lower_control;
 mod lower_conv;
+mod lower_copies;
 mod lower_creation;
 mod lower_functions;
+mod lower_indexing;
 mod lower_norm;
 mod lower_pool;
 mod lower_products;
@@ -37,9 +41,13 @@ mod lower_rare_random;
 mod lower_rare_recurrent;
 mod lower_rare_special;
 mod lower_rare_stft;
+mod lower_rare_tensor;
 mod lower_reduce;
 mod lower_resize;
+mod lower_scatter;
 mod lower_symbolic;
+mod lower_views;
+mod lower_writes;
 mod mutation;
 mod origin;
 mod promotion;

@@ -8,13 +8,10 @@ use tensorlathe_ir::{Result, Tensor};
 
 use crate::arguments::{AUTOCAST, IN_PLACE, IS_SIZE, NONE, OVERLOAD, number_dtype};
 use crate::json::{items, list, malformed, text};
+use crate::layout::{Layout, OPERAND_LAYOUT, RESULT_LAYOUT, needs_layouts};
 use crate::read_arguments::Written;
 use crate::read_types::{FreeSizes, STRIDED, expression_of, hint_of, is_sparse, number_type, symbol_in};
 use crate::{origin, state};
-
-/// Ops that give a view or a copy, or whose result differs, by how their operand lies in memory.
-const LAYOUT_READERS: &str = "reshape reshape_as flatten unflatten ravel contiguous to type_as _reshape_alias \
-    as_strided as_strided_copy as_strided_scatter";
 
 /// What all the graphs of a program share.
 pub struct Context<'a> {
@@ -161,8 +158,12 @@ impl<'a> GraphReader<'a> {
         if first_result.is_some_and(|name| self.is_size(scope, name)) {
             node.attrs.push((IS_SIZE.into(), true.into()));
         }
-        if LAYOUT_READERS.split(' ').any(|op| op == node.op) {
-            add_layout(scope, json, &mut node);
+        if needs_layouts(&node.op) {
+            let operand = json["inputs"][0]["arg"]["as_tensor"]["name"].as_str();
+            for (attr, tensor) in [(OPERAND_LAYOUT, operand), (RESULT_LAYOUT, first_result)] {
+                let layout = tensor.and_then(|name| example_layout(&scope.json["tensor_values"][name]));
+                node.attrs.extend(layout.map(|layout| (attr.to_string(), layout.into())));
+            }
         }
         // An op that gives nothing is written as giving one `None`.
         let results = if matches!(results[..], [Written::None]) { &[] } else { &results[..] };
@@ -270,13 +271,8 @@ fn attr_of(scope: &Scope, written: Written, inputs: &mut Vec<Option<ValueId>>) -
     })
 }
 
-/// Notes how the first operand lay in memory for the example inputs, as far as the file tells.
-fn add_layout(scope: &Scope, json: &Json, node: &mut Node) {
-    let Some(operand) = json["inputs"][0]["arg"]["as_tensor"]["name"].as_str() else { return };
-    let meta = &scope.json["tensor_values"][operand];
-    let hints = |key: &str| items(&meta[key]).iter().map(hint_of).collect::<Option<Vec<i64>>>().map(Attr::from);
-    let offset = hint_of(&meta["storage_offset"]).map(Attr::Int);
-    for (name, attr) in [("_sizes", hints("sizes")), ("_strides", hints("strides")), ("_offset", offset)] {
-        node.attrs.extend(attr.map(|attr| (name.to_string(), attr)));
-    }
+/// How a tensor lay in memory for the example inputs, unless that depends on data.
+fn example_layout(meta: &Json) -> Option<Layout> {
+    let hints = |key: &str| items(&meta[key]).iter().map(hint_of).collect::<Option<Vec<i64>>>();
+    Some(Layout { sizes: hints("sizes")?, strides: hints("strides")?, offset: hint_of(&meta["storage_offset"])? })
 }
