@@ -38,7 +38,8 @@ def test_top_class_feature_map_and_saliency(backend, app, tmp_path):
     path = corpus.emotions().model
     pixels = real_inputs.crops(1, 64, 64, 0, "L")
     model = keras.models.load_model(path, compile=False)
-    x = tf.constant(pixels / np.float32(255))
+    # The page takes this scaling from the first batch norm.
+    x = tf.constant(pixels / np.float32(127.5) - 1)
     Image.fromarray(pixels[0, ..., 0]).save(tmp_path / "face.png")
     (tmp_path / "labels.txt").write_text("\r\n".join(EMOTIONS), "utf-8-sig")
     with tf.GradientTape() as tape:

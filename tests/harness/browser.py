@@ -161,6 +161,7 @@ class App:
         group.get_by_role("radio", name=re.compile(rf"^{re.escape(answer)}( ?\d+)?$")).check()
 
     def drop_on(self, locator, *paths):
+        locator.scroll_into_view_if_needed()
         box = locator.bounding_box()
         self.drop(*paths, at=(box["x"] + 20, box["y"] + 10))
 

@@ -6,7 +6,8 @@ pub const UI_PARTS: &[Listed] = &[
     Listed { name: "main", needs: &[], pins: "" },
     // The UI runs on the page's thread, which must not wait for a part. So only such functions are pinned as are called
     // once their part is there. All that only they use follows them.
-    Listed { name: "convert", needs: &[], pins: "ui::workspace::sheets" },
+    Listed { name: "card", needs: &[], pins: "ui::workspace::card" },
+    Listed { name: "convert", needs: &["card"], pins: "ui::workspace::sheets" },
     Listed {
         name: "sheets",
         needs: &["convert"],

@@ -3,6 +3,7 @@
 //! An action that needs the engine starts a task, whose result comes back as a [`Message`]. The files beside this one
 //! hold the two halves of each: `navigate`, `edit`, `compare` and `export`. `view` lays the state out on the page.
 
+mod card;
 mod compare;
 mod edit;
 mod export;
@@ -120,7 +121,8 @@ impl Side {
     }
 }
 
-/// The parts of the UI's wasm. The second brings the first with it.
+/// The parts of the UI's wasm. Each brings those before it.
+const NODE_CARD: &str = "card";
 const CONVERT_SHEET: &str = "convert";
 const FURTHER_SHEETS: &str = "sheets";
 
@@ -142,7 +144,7 @@ pub struct Workspace {
     /// The colourings by the results that the panels show.
     measured: Vec<Colouring>,
     tab: Tab,
-    /// One of these may have failed to come. Choosing a tab then asks for it again.
+    /// One of these may have failed to come. Choosing a tab or a node then asks for it again.
     asked_parts: Vec<&'static str>,
     loaded_parts: Vec<&'static str>,
     /// The second model's files.
@@ -192,8 +194,16 @@ impl Workspace {
             .send_future_batch(async move { vec![task.await.unwrap_or_else(Message::Failed), Message::TaskEnded] });
     }
 
+    fn has_selection(&self) -> bool {
+        !self.sides[self.active_side].selected.is_empty()
+    }
+
+    fn has_part(&self, name: &str) -> bool {
+        self.loaded_parts.contains(&name)
+    }
+
     fn load_part(&mut self, ctx: &Context<Self>, name: &'static str) {
-        if !self.asked_parts.contains(&name) && !self.loaded_parts.contains(&name) {
+        if !self.asked_parts.contains(&name) && !self.has_part(name) {
             self.asked_parts.push(name);
             self.start(ctx, async move { load_ui_part(name).await.map(|()| Message::PartLoaded(name)) });
         }
@@ -357,6 +367,9 @@ impl Component for Workspace {
     }
 
     fn rendered(&mut self, ctx: &Context<Self>, _is_first: bool) {
+        if self.has_selection() {
+            self.load_part(ctx, NODE_CARD);
+        }
         match self.open_tab(ctx) {
             None | Some(Tab::Model) => {}
             Some(Tab::Convert) => self.load_part(ctx, CONVERT_SHEET),

@@ -21,6 +21,7 @@ impl Workspace {
         }
         self.sides[side].selected = items;
         self.active_side = side;
+        self.asked_parts.clear();
     }
 
     fn select_counterparts(&mut self, ctx: &Context<Self>, side: usize, items: &[usize]) {

@@ -51,7 +51,7 @@ impl Workspace {
         html! {
             <Sheets {open_tab} opening={self.opening(ctx)} edition={self.history.now.clone()} {overviews} {other}
                 active_session={self.session(ctx, self.active_side)} selected={self.sides[FIRST_SIDE].first_selected()}
-                has_further_code={self.loaded_parts.contains(&FURTHER_SHEETS)} {allowed}
+                has_further_code={self.has_part(FURTHER_SHEETS)} {allowed}
                 looked_at={self.looked_at} dropped_inputs={self.dropped_inputs.clone()}
                 conversion_requests={self.conversion_requests} act={act.clone()} />
         }

@@ -9,10 +9,10 @@ use yew::prelude::*;
 use super::resizer::Resizer;
 use super::search::SearchBox;
 use super::toolbar::Toolbar;
-use super::{Message, Workspace, shortcuts};
+use super::{CONVERT_SHEET, FURTHER_SHEETS, Message, NODE_CARD, Workspace, shortcuts};
 use crate::bridge::files;
 use crate::graph::Pane;
-use crate::panels::{About, NodePanel, Ports};
+use crate::panels::{About, Ports};
 use crate::state::{Action, Tab};
 use crate::widgets::findings;
 
@@ -69,7 +69,7 @@ impl Workspace {
                     // The node's card takes its room from the graph, and so never covers anything.
                     <div class="dock">
                         <div class="stage">{for (0..self.sides.len()).map(|side| self.pane(ctx, side, &act))}</div>
-                        {self.node_panel(ctx, &act)}
+                        if self.has_selection() && self.has_part(NODE_CARD) { {self.node_card(ctx, &act)} }
                     </div>
                 </div>
                 {self.aside(ctx, &act)}
@@ -100,17 +100,6 @@ impl Workspace {
         }
     }
 
-    fn node_panel(&self, ctx: &Context<Self>, act: &Callback<Action>) -> Html {
-        let active = &self.sides[self.active_side];
-        html! {
-            if !active.selected.is_empty() {
-                <NodePanel session={self.session(ctx, self.active_side)} selected={active.selected.clone()}
-                    trace={self.trace} arrangement={active.focus.count} can_pin={self.tab == Tab::Run}
-                    model_name={self.is_comparing().then(|| active.shown.overview.name.clone())} act={act.clone()} />
-            }
-        }
-    }
-
     /// The tabs that the host allows.
     fn tabs(ctx: &Context<Self>) -> Vec<(Tab, &'static str)> {
         let allowed = TABS.into_iter().filter(|(.., names)| names.iter().any(|name| ctx.props().host.shows(name)));
@@ -135,7 +124,7 @@ impl Workspace {
                 <nav class="tabs" aria-label="Panels">{for Self::tabs(ctx).into_iter().map(tab_button)}</nav>
                 {for self.subject_of(open_tab).map(|name| html! { <p class="subject quiet brief">{"About "}<b>{name}</b></p> })}
                 {self.model_sheet(ctx, open_tab == Tab::Model, act)}
-                if !self.loaded_parts.is_empty() {
+                if self.has_part(CONVERT_SHEET) || self.has_part(FURTHER_SHEETS) {
                     {self.later_sheets(ctx, open_tab, act)}
                 }
             </aside>
