@@ -1,4 +1,4 @@
-"""Inspect, convert, quantize, check and run TensorFlow, Keras, TF.js, TFLite, ONNX and StableHLO models.
+"""Inspect, convert, quantize, check and run PyTorch, TensorFlow, Keras, TF.js, TFLite, ONNX and StableHLO models.
 
 model = tensorlathe.open("model.onnx", shapes={"x": [1, 3, "h", "w"]})
 result = model.convert("model.tflite", quantize="int8", calibration=samples)

@@ -20,7 +20,7 @@ _FILE_VIEWS = ("resolve", "blob", "raw", "blame", "edit")
 _VIEWS = (*_FILE_VIEWS, "tree", "commit", "commits")
 #: Names of files that may be opened, from the most wanted to the least.
 _PREFERENCES = (
-    r"\.(onnx|tflite|lite|pb|keras|mlir|mlirbc|stablehlo)$|(^|/)model\.json$",
+    r"\.(onnx|tflite|lite|pt2|pb|keras|mlir|mlirbc|stablehlo)$|(^|/)model\.json$",
     r"(?<!\.weights)\.(h5|hdf5)$",
     r"\.(zip|tar|tgz|tar\.gz)$",
 )
@@ -186,7 +186,7 @@ def _locate_on_hub(link: str) -> str:
         for path in paths:
             if re.search(names, path, re.IGNORECASE):
                 return files + quote(path)
-    raise BadFileError(f"{link} holds no TensorFlow, Keras, TF.js, TFLite, ONNX or StableHLO file", file=link)
+    raise BadFileError(f"{link} holds no PyTorch, TensorFlow, Keras, TF.js, TFLite, ONNX or StableHLO file", file=link)
 
 
 def _listed(first: str) -> Iterator[str]:

@@ -47,6 +47,8 @@ def open(
     renames: Mapping[str, str] | None = None,
     decompositions: FilePath | Sequence[FilePath] = (),
     pins: Mapping[str, Literal["gpu", "cpu"]] | None = None,
+    example_inputs: Any = None,
+    dynamic_shapes: Any = None,
     progress: Progress = None,
 ) -> "Model":
     """Reads a model, and infers its shapes. Ops that are unknown do not fail this: `Model.inspect` lists them.
@@ -54,8 +56,8 @@ def open(
     A file of weights without a graph gives a `Checkpoint`.
 
     Args:
-        source: A path, a link, bytes, an `onnx.ModelProto`, a Keras model, a `tf.Module`, a `tf.function` or a
-            `jax.export.Exported`. An object is taken as it is now.
+        source: A path, a link, bytes, an `onnx.ModelProto`, a Keras model, a `tf.Module`, a `tf.function`, a
+            `jax.export.Exported`, a `torch.nn.Module` or an `ExportedProgram`. An object is taken as it is now.
         shapes: Shapes that replace those of the inputs, by name. A size may be a name, or `None` or -1 if it is free.
         dims: Sizes for free dimensions, in every input that has them, by the names that `Model.inputs` shows.
         dtypes: Element types that replace those of the inputs, by name. Each is a NumPy type or its name.
@@ -65,6 +67,8 @@ def open(
         renames: New names for inputs and outputs. The other options go by the old names.
         decompositions: MLIR files, or MLIR texts, whose functions stand for the unsupported ops of their names.
         pins: The devices that nodes or name scopes run on when there is a GPU.
+        example_inputs: What a PyTorch module is exported on: a tensor, a tuple of arguments, or a dict of keywords.
+        dynamic_shapes: Which of those sizes are free, as `torch.export.export` takes it.
         progress: How a download is shown. See `Model.convert`.
     """
     sizes = {name: _sizes(name, shape) for name, shape in (shapes or {}).items()}
@@ -85,7 +89,7 @@ def open(
 
         return Checkpoint(engine, stored)
 
-    best, *last_resorts = _sources.forms(source, progress)
+    best, *last_resorts = _sources.forms(source, progress, example_inputs, dynamic_shapes)
     if not last_resorts:
         return opened(best())
     try:
@@ -107,7 +111,8 @@ class Model:
 
     Attributes:
         name: The name of its file or folder.
-        format: "onnx", "tflite", "keras", "savedmodel", "graphdef", "metagraph", "tfjs", "stablehlo" or "mlir".
+        format: "onnx", "tflite", "pytorch", "keras", "savedmodel", "graphdef", "metagraph", "tfjs",
+            "stablehlo" or "mlir".
         inputs: The name, the type and the shape of each input.
         outputs: The same for each output.
     """

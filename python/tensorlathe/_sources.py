@@ -12,7 +12,7 @@ import shutil
 import sys
 import tempfile
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -60,9 +60,11 @@ def _is_instance(source: object, module: str, name: str) -> bool:
     return isinstance(kind, type) and isinstance(source, kind)
 
 
-def forms(source: Any, progress: Progress) -> Iterator[Callable[[], Stored]]:
+def forms(source: Any, progress: Progress, example_inputs: Any, dynamic_shapes: Any) -> Iterator[Callable[[], Stored]]:
     """The ways to store a source, from the best to the last resort."""
-    if isinstance(source, str) and re.match(r"(https?|hf)://", source, re.IGNORECASE):
+    if _is_instance(source, "torch.nn", "Module") or example_inputs is not None or dynamic_shapes is not None:
+        yield lambda: _of_pytorch(source, example_inputs, dynamic_shapes)
+    elif isinstance(source, str) and re.match(r"(https?|hf)://", source, re.IGNORECASE):
         from ._links import download
 
         yield lambda: download(source, progress)
@@ -81,12 +83,12 @@ def forms(source: Any, progress: Progress) -> Iterator[Callable[[], Stored]]:
         yield lambda: _of_bytes(f"{_file_name(source.fun_name)}.jax", source.serialize())
     elif _is_of_tensorflow(source):
         yield lambda: _of_tensorflow(source)
-    elif _is_instance(source, "torch.nn", "Module"):
-        raise UnsupportedError("PyTorch's modules are not read; export this one with torch.onnx.export")
+    elif _is_instance(source, "torch.export", "ExportedProgram"):
+        yield lambda: _of_program("model", source)
     else:
         raise BadOptionError(
-            "a model is a path, a link, bytes, an onnx.ModelProto, a Keras model, a tf.Module or a JAX export, "
-            f"not {type(source).__name__}"
+            "a model is a path, a link, bytes, an onnx.ModelProto, a Keras model, a tf.Module, a JAX export, "
+            f"a torch.nn.Module or an ExportedProgram, not {type(source).__name__}"
         )
 
 
@@ -128,6 +130,32 @@ def _of_keras_export(model: Any) -> Stored:
     with contextlib.redirect_stdout(io.StringIO()):
         model.export(str(stored.path))
     return stored
+
+
+def _of_program(name: str, program: Any) -> Stored:
+    stored = Stored.temporary(f"{_file_name(name)}.pt2")
+    sys.modules["torch"].export.save(program, stored.path)
+    return stored
+
+
+def _of_pytorch(module: Any, example_inputs: Any, dynamic_shapes: Any) -> Stored:
+    """Exports a module on one argument, on a tuple or list of them, or on a mapping of keyword arguments."""
+    if not _is_instance(module, "torch.nn", "Module"):
+        raise BadOptionError(
+            f"example_inputs and dynamic_shapes are for a torch.nn.Module, not {type(module).__name__}"
+        )
+    if example_inputs is None:
+        raise BadOptionError("a PyTorch module is exported on example_inputs; give those")
+    name = type(module).__name__
+    if isinstance(example_inputs, Mapping):
+        arguments = {"args": (), "kwargs": dict(example_inputs)}
+    else:
+        arguments = {"args": tuple(example_inputs) if isinstance(example_inputs, tuple | list) else (example_inputs,)}
+    try:
+        program = sys.modules["torch"].export.export(module, **arguments, dynamic_shapes=dynamic_shapes)
+        return _of_program(name, program)
+    except Exception as error:
+        raise UnsupportedError(f"torch.export cannot export {name}: {error}") from error
 
 
 def _is_of_tensorflow(source: object) -> bool:

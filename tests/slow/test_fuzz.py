@@ -13,6 +13,7 @@ import pytest
 import tensorflow as tf
 
 from harness import ROOT, command, corpus
+from pytorch.exported import exported as pytorch_case
 
 SECONDS = os.environ.get("TENSORLATHE_FUZZ_SECONDS", "600")
 SAMPLES = ROOT / "static" / "samples"
@@ -38,7 +39,13 @@ def example():
     return tf.train.Example(features={"feature": features}).SerializeToString()
 
 
+def programs():
+    for name in ("control_flow", "symbolic_numbers", "sizes_from_data", "names", "ranges", "guards"):
+        yield zipfile.ZipFile(pytorch_case("programs", name).path).read("model/models/model.json")
+
+
 SEEDS = {
+    "exported_program": programs,
     "protobuf_text": lambda: [str(tf.compat.v1.GraphDef.FromString((SAMPLES / "edges.pb").read_bytes())).encode()],
     "mlir_text": as_text,
     "stablehlo_bytecode": lambda: [exported().mlir_module_serialized],

@@ -12,7 +12,7 @@ const MOST_PAGES = 100;
 /** Names of files that may be opened, from the most wanted to the least. */
 const MODEL_NAMES = [
   // A SavedModel's fingerprint and Keras metadata, and the tensors of ONNX's test data, end in .pb and are no models.
-  /(?<!fingerprint|keras_metadata|(^|\/)(in|out)put_\d+)\.(onnx|tflite|lite|pb|keras|mlir|mlirbc|stablehlo)$|(^|\/)model\.json$/i,
+  /(?<!fingerprint|keras_metadata|(^|\/)(in|out)put_\d+)\.(onnx|tflite|lite|pt2|pb|keras|mlir|mlirbc|stablehlo)$|(^|\/)model\.json$/i,
   // On the hub, such a file mostly holds weights alone.
   /(?<!\.weights)\.(h5|hdf5)$/i,
   /\.(zip|tar|tgz|tar\.gz)$/i,
@@ -133,7 +133,7 @@ async function locateOnHub(link, fetchOrThrow) {
   const folder = [revision, ...pathSegments].join("/");
   const listing = new URL(`/api/${kind}/${repository}/tree/${folder}?recursive=true`, HUB);
   const path = link.searchParams.get("show_file_info") ?? likeliestModel(await listFiles(listing, fetchOrThrow));
-  if (!path) throw new Error(`${link} holds no TensorFlow, Keras, TF.js, TFLite, ONNX or StableHLO file`);
+  if (!path) throw new Error(`${link} holds no PyTorch, TensorFlow, Keras, TF.js, TFLite, ONNX or StableHLO file`);
   return new URL(filesRoot + path.split("/").map(encodeURIComponent).join("/"), HUB);
 }
 

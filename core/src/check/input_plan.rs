@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use tensorlathe_format::source::Size;
-use tensorlathe_ir::{DType, Graph, Port, Type};
+use tensorlathe_ir::{DType, Graph, Port, Tensor, Type};
 
 use super::replay::FEW;
 use crate::model::Shapes;
@@ -23,9 +23,15 @@ pub struct InputPlan {
     /// The model at the set's sizes.
     pub sized: Rc<Graph>,
     pub spreads: Vec<Spread>,
+    /// The file's sample inputs, if those are taken in place of drawn ones.
+    pub stored: Option<Vec<(String, Tensor)>>,
 }
 
 impl InputPlan {
+    pub fn drawn(sized: Rc<Graph>, spreads: Vec<Spread>) -> Self {
+        Self { sized, spreads, stored: None }
+    }
+
     fn ty(&self, input: usize) -> &Type {
         self.sized.ty(self.sized.inputs[input].value)
     }
@@ -57,7 +63,7 @@ impl InputPlan {
     /// The same plan, with `spread` for the inputs to which it `applies`.
     pub fn with(&self, spread: Spread, applies: impl Fn(usize) -> bool) -> Self {
         let spreads = self.spreads.iter().enumerate().map(|(input, &old)| if applies(input) { spread } else { old });
-        Self { sized: self.sized.clone(), spreads: spreads.collect() }
+        Self::drawn(self.sized.clone(), spreads.collect())
     }
 
     /// Whether it has integers that a model may not be meant for, such as a negative length.

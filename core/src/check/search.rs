@@ -82,7 +82,7 @@ impl<'a> Search<'a> {
     pub fn new(model: &'a Model, other: &Model, precision: Precision) -> Result<Self> {
         let sizes: Vec<Rc<Graph>> = model.sample_graphs()?.into_iter().map(Rc::new).collect();
         let ports = sizes[0].given_inputs();
-        let plain = |sized: &Rc<Graph>| InputPlan { sized: sized.clone(), spreads: vec![Spread::Plain; ports.len()] };
+        let plain = |sized: &Rc<Graph>| InputPlan::drawn(sized.clone(), vec![Spread::Plain; ports.len()]);
         let counterparts = model.inputs_in(other);
         let range = |port: &Port| {
             let is_float = sizes[0].ty(port.value).dtype.is_float();
@@ -109,6 +109,12 @@ impl<'a> Search<'a> {
             first_overflows: false,
             first_error: None,
         };
+        // The file's samples may lie outside the ranges that a lossy model was calibrated for.
+        if !search.is_lossy()
+            && let Some((inputs, sized)) = model.stored_inputs()
+        {
+            search.queue.insert(1, Attempt::Needed(InputPlan { stored: Some(inputs), ..plain(&Rc::new(sized)) }));
+        }
         search.try_next(attempts::taller_pictures(model, &search.best));
         Ok(search)
     }
@@ -205,6 +211,7 @@ impl<'a> Search<'a> {
                 *drawn = first.clone();
             }
         }
+        let inputs = plan.stored.clone().unwrap_or(inputs);
         let start = Start { graph: self.subject.graph(&inputs)?, inputs, state: state.clone(), limit, replaced: None };
         Recording::new(start, None, &mut self.work)
     }
@@ -320,7 +327,7 @@ impl<'a> Search<'a> {
         self.work += 10 * WORK_OF_AN_OP * lowered.graph.nodes().len() as u64;
         let graph = lowered.complete_graph().ok()?;
         let is_modest = graph.inputs.iter().all(|port| graph.ty(port.value).count() <= Some(MOST_INPUT_ELEMENTS));
-        is_modest.then(|| InputPlan { sized: Rc::new(graph.clone()), spreads: self.best.spreads.clone() })
+        is_modest.then(|| InputPlan::drawn(Rc::new(graph.clone()), self.best.spreads.clone()))
     }
 }
 

@@ -12,6 +12,19 @@ const MOST_SILENT_GROWTH: f64 = 1.1;
 /// A format's fixed overhead can double a toy model, which is no news.
 const LEAST_TOLD_GROWTH_BYTES: u64 = 1024;
 
+/// How many of a file's demands on sizes a warning names.
+const DEMANDS_SHOWN: usize = 3;
+
+/// A warning of what the source demands of its inputs' sizes, since the result takes any.
+fn unchecked_sizes(conversion: &Conversion) -> Option<String> {
+    let demands = &conversion.lowered.size_demands;
+    let shown: Vec<&str> = demands.iter().take(DEMANDS_SHOWN).map(|demand| demand.sentence.as_str()).collect();
+    let more = if demands.len() > shown.len() { "; `inspect` lists more" } else { "" };
+    let sentences = shown.join("; ");
+    (!shown.is_empty())
+        .then(|| format!("the result does not check the sizes that it was exported for: {sentences}{more}"))
+}
+
 impl Model {
     /// For the result of a conversion, what that conversion dropped, inflated or assumed. Other models have none.
     pub fn conversion_warnings(&self) -> &[String] {
@@ -23,7 +36,9 @@ impl Model {
         let pipeline = conversion.pipeline;
         let assumptions = conversion.lowered.warning_lines(&self.source);
         let losses = conversion.reader.losses(conversion);
-        for warning in assumptions.into_iter().chain(losses).chain(self.lost_checks()) {
+        for warning in
+            assumptions.into_iter().chain(losses).chain(self.lost_checks()).chain(unchecked_sizes(conversion))
+        {
             pipeline.warn(warning);
         }
         if let [converted, others @ ..] = &self.source.signatures[..]

@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use tensorlathe_format::lower::Lowered;
 use tensorlathe_ir::prim::{Prim, SliceAxis};
 use tensorlathe_ir::{Dim, Graph, Node, Symbol};
 
@@ -154,14 +155,21 @@ fn nested_conditions(graph: &Graph) -> Vec<Condition> {
 }
 
 impl Sizer {
-    pub fn new(graph: &Graph) -> Self {
+    pub fn new(lowered: &Lowered) -> Self {
+        let graph = &lowered.graph;
         let mut preferred = nested_conditions(graph);
         for Condition { relation, left, right } in &mut preferred {
             if *relation == Relation::Broadcasts && left.symbol().is_some() && right.symbol().is_some() {
                 *relation = Relation::Equal;
             }
         }
-        Self { needed: open_conditions(graph).into_iter().collect(), preferred }
+        let mut needed: Vec<Condition> = open_conditions(graph).into_iter().collect();
+        for demand in &lowered.size_demands {
+            let stated = Condition { relation: Relation::AtLeast, left: demand.holds.clone(), right: Dim::ONE };
+            preferred.push(stated.clone());
+            needed.push(stated);
+        }
+        Self { needed, preferred }
     }
 
     /// A size for `symbol` near to `wish` that goes with those already `chosen`, or `wish` if there is none.

@@ -12,6 +12,7 @@ mod run_steps;
 pub mod sample;
 mod scaling;
 mod scaling_hint;
+mod stored_inputs;
 pub mod trace;
 
 use std::collections::BTreeMap;

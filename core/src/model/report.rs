@@ -147,7 +147,14 @@ impl Model {
     #[doc(hidden)]
     #[inline(never)]
     pub fn demands(&self) -> Vec<String> {
-        super::demands::demands(&self.lowered.graph)
+        let stated = self.lowered.size_demands.iter().map(|demand| demand.sentence.clone());
+        let mut demands: Vec<String> = stated.collect();
+        for derived in super::demands::demands(&self.lowered.graph) {
+            if !demands.contains(&derived) {
+                demands.push(derived);
+            }
+        }
+        demands
     }
 
     fn shown_nodes(&self) -> impl Iterator<Item = &Node> {

@@ -162,6 +162,7 @@ impl Runner {
         }
         let ports = self.model.inputs();
         let mut ordered = in_port_order(&ports, inputs)?;
+        self.check_size_demands(&ordered)?;
         let shapes = self.tied_shapes(&ports, &ordered);
         let prepared = match self.prepared.take().filter(|(_, tied)| *tied == shapes) {
             Some(prepared) => prepared,
@@ -186,6 +187,15 @@ impl Runner {
             outputs: session.graph().outputs.iter().map(|port| port.name.clone()).zip(outputs).collect(),
             placement,
         })
+    }
+
+    /// Refuses sizes that the model's file says it is not right for.
+    fn check_size_demands(&self, inputs: &[Tensor]) -> Result<()> {
+        let dims_of = |input| {
+            let position = self.model.lowered.inputs.iter().position(|port| port.value == input)?;
+            Some(inputs.get(position)?.ty().dims)
+        };
+        self.model.source.open_size_demands(&dims_of).iter().find_map(|demand| demand.breach()).map_or(Ok(()), Err)
     }
 
     /// The shapes that a session for these inputs must be lowered at. There are none if one session serves all sizes.
@@ -259,7 +269,7 @@ fn in_port_order(ports: &[ValueInfo], inputs: &[(String, Tensor)]) -> Result<Vec
 }
 
 /// Whether `shape` has the declared rank, and each declared size that is fixed.
-fn fits(declared: &[Size], shape: &[usize]) -> bool {
+pub(super) fn fits(declared: &[Size], shape: &[usize]) -> bool {
     let size_fits = |(declared, &size): (&Size, &usize)| match declared {
         Size::Fixed(fixed) => *fixed == size as u64,
         _ => true,

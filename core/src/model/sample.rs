@@ -28,7 +28,7 @@ impl Model {
     /// The graph at one or two sizes that meet its demands.
     #[doc(hidden)]
     pub fn sample_graphs(&self) -> Result<Vec<Graph>> {
-        let sizer = Sizer::new(&self.lowered.graph);
+        let sizer = Sizer::new(&self.lowered);
         let mut tried = Vec::<Shapes>::new();
         let mut graphs = Vec::new();
         let mut first_error = None;
@@ -54,6 +54,9 @@ impl Model {
                     Err(error) => first_error = first_error.or(Some(error)),
                 }
             }
+        }
+        if graphs.is_empty() {
+            graphs.extend(self.stored_inputs().map(|(_, graph)| graph));
         }
         if graphs.is_empty() {
             let no_size = || bad_option!("no input size was found that it runs at; set its inputs' shapes");

@@ -1,6 +1,7 @@
 //! A line on what each op does. The formats name their ops much alike, so one line serves all.
 
-/// Each line is names, a colon, and the text. Names are in the form that `plain` gives, and `*` ends a prefix.
+/// Each line is names, a colon, and the text. Names are in the form that `plain` gives, and `*` ends a prefix. After
+/// `=` comes an op's very name, where another format means something else by its plain one.
 const LINES: &str = include_str!("descriptions.txt");
 
 /// An op's name without its domain, case, version, rank and decoration.
@@ -18,7 +19,9 @@ pub fn describe(op: &str) -> Option<&'static str> {
         Some(prefix) => name.starts_with(prefix),
         None => pattern == name,
     };
-    let mut entries = LINES.lines().filter_map(|line| line.split_once(": "));
-    let (_, text) = entries.find(|(patterns, _)| patterns.split(' ').any(matches))?;
+    let entries = || LINES.lines().filter_map(|line| line.split_once(": "));
+    let is_spelled = |pattern: &str| pattern.strip_prefix('=') == Some(op);
+    let as_spelled = entries().find(|(patterns, _)| patterns.split(' ').any(is_spelled));
+    let (_, text) = as_spelled.or_else(|| entries().find(|(patterns, _)| patterns.split(' ').any(matches)))?;
     Some(text)
 }

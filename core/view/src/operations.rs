@@ -70,25 +70,27 @@ const NAMES: &[(Operation, &str)] = &[
     (
         Operation::Move,
         "slice stridedslice dynamicslice realdynamicslice split splitv unpack pack concat \
-         concatenate concatenation pad tile range iota dynamiciota fill constantofshape trilu matrixbandpart",
+         concatenate concatenation pad tile range iota dynamiciota fill constantofshape trilu matrixbandpart \
+         cat stack chunk splitwithsizes unbind narrow repeat arange full ones zeros tril triu",
     ),
-    (Operation::Transpose, "transpose permute"),
+    (Operation::Transpose, "transpose permute t"),
     (
         Operation::Reshape,
         "reshape dynamicreshape flatten squeeze unsqueeze expanddims expand broadcastto broadcastindim \
-         dynamicbroadcastindim",
+         dynamicbroadcastindim view unsafeview unflatten",
     ),
     (
         Operation::Cast,
-        "cast castlike convert identity stopgradient dropout quantize dequantize quantizelinear dequantizelinear",
+        "cast castlike convert identity stopgradient dropout quantize dequantize quantizelinear dequantizelinear \
+         to tocopy typeas contiguous clone detach alias",
     ),
     (
         Operation::Logic,
         "compare equal notequal greater greaterequal greaterorequal lessequal lessorequal and or not logicaland \
-         logicalor logicalnot isnan",
+         logicalor logicalnot isnan eq ne gt ge le",
     ),
-    (Operation::Less, "less"),
-    (Operation::Select, "select where"),
+    (Operation::Less, "less lt"),
+    (Operation::Select, "select where maskedfill"),
     (Operation::Add, "add biasadd"),
     (Operation::Sub, "sub subtract"),
     (Operation::Mul, "mul multiply"),
@@ -111,14 +113,14 @@ const NAMES: &[(Operation, &str)] = &[
     (Operation::Mean, "mean reducemean globalaveragepool"),
     (Operation::Sum, "sum reducesum"),
     (Operation::SumOfSquares, "reducesumsquare"),
-    (Operation::ReduceMax, "reducemax reduce"),
+    (Operation::ReduceMax, "reducemax reduce amax"),
     (Operation::NormalizeRows, "fusedbatchnorm"),
     (Operation::Standardize, "batchnormalization"),
-    (Operation::Softmax, "softmax"),
+    (Operation::Softmax, "softmax safesoftmax"),
     (
         Operation::MatMul,
         "matmul batchmatmul fusedmatmul matmulinteger matmulnbits dynamicquantizematmul gemm einsum dot dotgeneral \
-         fullyconnected dense",
+         fullyconnected dense linear mm bmm addmm",
     ),
     (Operation::Conv, "conv"),
     (Operation::Lookup, "gather dynamicgather embedding embeddinglookup"),
@@ -203,6 +205,9 @@ impl Operations {
             // The box of a layer would hide the activation.
             _ if outline.activation(id).is_some() => Operation::Other,
             Operation::MatMul if has_matrix() => Operation::Projection,
+            // PyTorch's `select` takes one slice.
+            Operation::Select if node.attr("index").is_some() => Operation::Move,
+            Operation::Max if node.attr("dim").is_some() => Operation::ReduceMax,
             Operation::Lookup if !has_matrix() => Operation::Move,
             Operation::Mul if follows_quantizer() => Operation::Scale,
             Operation::Logic if text("comparison_direction") == Some("LT") => Operation::Less,

@@ -23,6 +23,7 @@ from .._sources import Stored
 _MODULES = {
     "onnx": ("onnx_runtime", "onnxruntime"),
     "tflite": ("litert", "ai-edge-litert"),
+    "pytorch": ("pytorch", "torch"),
     "graphdef": ("tensorflow", "tensorflow"),
     "savedmodel": ("tensorflow", "tensorflow"),
     "keras": ("keras", "keras"),
@@ -31,7 +32,7 @@ _MODULES = {
 
 #: How the name of a model's main file ends, among the files of its folder.
 _MAIN_FILE = re.compile(
-    r"(?<!fingerprint)(?<!keras_metadata)\.(onnx|tflite|lite|pb|pbtxt|keras|h5|hdf5|mlir|mlirbc)$", re.I
+    r"(?<!fingerprint)(?<!keras_metadata)\.(onnx|tflite|lite|pt2|pb|pbtxt|keras|h5|hdf5|mlir|mlirbc)$", re.I
 )
 
 
@@ -108,7 +109,7 @@ def _main_file(model: Model) -> tuple[Path, Model]:
         path = next((file for file in files if _MAIN_FILE.search(file.name)), files[0])
     with path.open("rb") as file:
         is_zip = file.read(2) == b"PK"
-    if (is_zip and path.suffix == ".keras") or not (is_zip or tarfile.is_tarfile(path)):
+    if (is_zip and path.suffix in (".keras", ".pt2")) or not (is_zip or tarfile.is_tarfile(path)):
         return path, model
     stored = Stored.temporary("unpacked")
     if is_zip:

@@ -53,6 +53,7 @@ pub const ENGINE_PARTS: &[Listed] = &[
         pins: "tensorlathe_tflite::{custom,lower_extra} \
             tensorlathe_tensorflow_ops::common::{linear,search}",
     },
+    Listed { name: "pytorch-rare-ops", needs: &[], pins: "tensorlathe_pytorch::{lower_control,lower_rare}" },
     Listed { name: "tflite-recurrent", needs: &[], pins: "tensorlathe_tflite::{lower_lstm,lower_recurrent}" },
     // Each format that uses a shared crate needs this, so it also gets those crates' tables of rules.
     Listed {

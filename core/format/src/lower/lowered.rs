@@ -67,6 +67,8 @@ pub struct Lowered {
     pub warnings: Vec<Warning>,
     /// For each of the inputs' symbols, the name that the file or the user gave that dimension.
     pub labels: HashMap<ir::Symbol, String>,
+    /// What the file demands of the inputs' sizes, in the graph's symbols.
+    pub size_demands: Vec<source::SizeDemand>,
     /// The variables that the model writes.
     pub written: Written,
     pub(super) region_values: RegionValues,

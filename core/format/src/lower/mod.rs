@@ -15,6 +15,7 @@ mod nodes;
 mod probe;
 mod region;
 mod rules;
+mod size_demands;
 mod squeeze;
 mod state;
 mod unranked;

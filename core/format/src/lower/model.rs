@@ -10,8 +10,8 @@ use tensorlathe_ir::{self as ir, Result};
 use super::inputs::Declarer;
 use super::nodes::Lowering;
 use super::squeeze::{self, DoubtfulAxis};
-use super::{Dialect, Inferred, Lowered, Names, NodeStatus, Probe, Request, Seed, Shared, Written};
-use crate::source::{Graph, Port, Source, Stored, ValueId};
+use super::{Dialect, Inferred, Lowered, Names, NodeStatus, Probe, Problem, Request, Seed, Shared, Written};
+use crate::source::{Graph, Port, SizeDemand, Source, Stored, ValueId};
 
 /// Fails only if the request does not fit the model. What is wrong with nodes is listed in the result.
 pub fn lower(source: &Source, dialect: &Dialect, request: &Request) -> Result<Lowered> {
@@ -111,6 +111,7 @@ fn lower_once(
     }
     lower_nodes(&mut lowering, source, &selection, &mut declarer);
     let labels = declarer.labels;
+    let size_demands = check_size_demands(&mut lowering, source, &selection.inputs);
 
     let mut outputs = selection.outputs;
     let mut lowered_inputs = lowered_ports(&lowering, &selection.inputs);
@@ -152,6 +153,7 @@ fn lower_once(
         // A loop's body is lowered several times, and warns each time.
         warnings: BTreeSet::from_iter(shared.warnings.take()).into_iter().collect(),
         labels,
+        size_demands,
         written: Written::default(),
         region_values: shared.region_values.map(RefCell::into_inner).unwrap_or_default(),
     })
@@ -192,6 +194,21 @@ fn lower_nodes(lowering: &mut Lowering, source: &Source, selection: &Selection, 
     for port in &selection.outputs {
         lowering.check_output(port);
     }
+}
+
+/// Gives those of the file's demands that the `inputs` may not meet, and reports any that they surely do not.
+fn check_size_demands(lowering: &mut Lowering, source: &Source, inputs: &[Port]) -> Vec<SizeDemand> {
+    let dims_of = |input: ValueId| {
+        let lowered = lowering.values[input.0].filter(|_| inputs.iter().any(|port| port.value == input))?;
+        Some(lowering.shared.builder.dims(lowered))
+    };
+    let demands = source.open_size_demands(&dims_of);
+    if let (Some(error), Some(first)) = (demands.iter().find_map(SizeDemand::breach), inputs.first()) {
+        // What else has gone wrong most likely follows from this.
+        lowering.problems =
+            vec![Problem { node: None, name: first.name.clone(), op: "input".into(), error, blocks: true }];
+    }
+    demands
 }
 
 /// The lowered operands of the needed nodes that have not been lowered themselves.

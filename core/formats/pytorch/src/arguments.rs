@@ -16,6 +16,8 @@ pub const OVERLOAD: &str = "_overload";
 pub const IN_PLACE: &str = "_in_place";
 /// The attribute of a node within `torch.autocast`.
 pub const AUTOCAST: &str = "_autocast";
+/// The attribute of a node within `torch.no_grad`.
+pub const NO_GRAD: &str = "_no_grad";
 /// The attribute of a node that gives an integer which is never negative.
 pub const IS_SIZE: &str = "_is_size";
 /// The text that stands for `None` in a list.

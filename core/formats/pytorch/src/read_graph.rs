@@ -6,7 +6,7 @@ use serde_json::Value as Json;
 use tensorlathe_format::source::{Attr, Graph, Node, Port, RegionBudget, Stored, ValueId};
 use tensorlathe_ir::{Result, Tensor};
 
-use crate::arguments::{AUTOCAST, IN_PLACE, IS_SIZE, NONE, OVERLOAD, number_dtype};
+use crate::arguments::{AUTOCAST, IN_PLACE, IS_SIZE, NO_GRAD, NONE, OVERLOAD, number_dtype};
 use crate::json::{items, list, malformed, text};
 use crate::layout::{Layout, OPERAND_LAYOUT, RESULT_LAYOUT, needs_layouts};
 use crate::read_arguments::Written;
@@ -21,16 +21,23 @@ pub struct Context<'a> {
     pub regions: RegionBudget,
 }
 
+/// Which of Python's `with` blocks a graph lies in.
+#[derive(Clone, Copy, Default)]
+struct Modes {
+    is_autocast: bool,
+    is_no_grad: bool,
+}
+
 /// One of the file's graphs, and what its names stand for.
 pub struct Scope<'a> {
     json: &'a Json,
     pub values: HashMap<&'a str, ValueId>,
-    is_autocast: bool,
+    modes: Modes,
 }
 
 impl<'a> Scope<'a> {
     pub fn new(json: &'a Json) -> Self {
-        Self { json, values: HashMap::new(), is_autocast: false }
+        Self { json, values: HashMap::new(), modes: Modes::default() }
     }
 
     fn value(&self, name: &str) -> Result<ValueId> {
@@ -104,9 +111,13 @@ impl<'a> GraphReader<'a> {
             let added = match target {
                 // One follows each cast, and says no more than the stored types do.
                 "torch.ops.aten._assert_tensor_metadata.default" => Ok(()),
-                "torch.ops.higher_order.wrap_with_set_grad_enabled" => self.inline(scope, node, scope.is_autocast),
+                "torch.ops.higher_order.wrap_with_set_grad_enabled" => {
+                    let is_no_grad = node["inputs"][0]["arg"]["as_bool"] == false;
+                    self.inline(scope, node, Modes { is_no_grad, ..scope.modes })
+                }
                 "torch.ops.higher_order.wrap_with_autocast" => {
-                    self.inline(scope, node, node["inputs"][2]["arg"]["as_bool"] == true)
+                    let is_autocast = node["inputs"][2]["arg"]["as_bool"] == true;
+                    self.inline(scope, node, Modes { is_autocast, ..scope.modes })
                 }
                 _ => self.add_node(scope, node, target),
             };
@@ -116,7 +127,7 @@ impl<'a> GraphReader<'a> {
     }
 
     /// Adds the nodes of a graph that `node` only calls, on the arguments that follow it.
-    fn inline(&mut self, scope: &mut Scope<'a>, node: &'a Json, is_autocast: bool) -> Result<()> {
+    fn inline(&mut self, scope: &mut Scope<'a>, node: &'a Json, modes: Modes) -> Result<()> {
         let mut arguments = Vec::new();
         for argument in list(node, "inputs")? {
             Written::read(&argument["arg"])?.add_elements(&mut arguments);
@@ -124,7 +135,7 @@ impl<'a> GraphReader<'a> {
         let mut arguments = arguments.iter().skip_while(|argument| !matches!(argument, Written::Graph(_)));
         let Some(&Written::Graph(body)) = arguments.next() else { return Err(malformed("its graph")) };
 
-        let mut inner = Scope { is_autocast, ..Scope::new(body) };
+        let mut inner = Scope { modes, ..Scope::new(body) };
         for (parameter, argument) in Written::flattened(list(body, "inputs")?)?.iter().zip(arguments) {
             if let Written::Named { name, .. } = parameter {
                 inner.values.insert(name, self.value_of(scope, argument)?);
@@ -152,7 +163,11 @@ impl<'a> GraphReader<'a> {
         node.remarks = origin::remarks(&json["metadata"]);
 
         self.add_arguments(scope, list(json, "inputs")?, &mut node)?;
-        if scope.is_autocast {
+        // A write in place leaves the tensor the gradient that it had.
+        if scope.modes.is_no_grad && node.attr(IN_PLACE).is_none() {
+            node.attrs.push((NO_GRAD.into(), true.into()));
+        }
+        if scope.modes.is_autocast {
             node.attrs.push((AUTOCAST.into(), true.into()));
         }
         if first_result.is_some_and(|name| self.is_size(scope, name)) {
@@ -185,7 +200,7 @@ impl<'a> GraphReader<'a> {
         for (position, argument) in arguments.iter().enumerate() {
             let name = text(argument, "name")?;
             match (name, Written::read(&argument["arg"])?) {
-                (_, Written::Graph(region)) => node.regions.push(self.region(region, scope.is_autocast)?),
+                (_, Written::Graph(region)) => node.regions.push(self.region(region, scope.modes)?),
                 (_, Written::None) | ("device" | "pin_memory", _) | ("layout", Written::Fixed(Attr::Int(STRIDED))) => {}
                 ("", written) => {
                     let name = unnamed.next().map_or_else(|| format!("argument_{position}"), ToString::to_string);
@@ -198,10 +213,10 @@ impl<'a> GraphReader<'a> {
     }
 
     /// A branch, or the condition or the body of a loop. It takes all that it uses as inputs.
-    fn region(&self, json: &'a Json, is_autocast: bool) -> Result<Graph> {
+    fn region(&self, json: &'a Json, modes: Modes) -> Result<Graph> {
         self.context.regions.read(|| {
             let mut reader = Self::new(self.context);
-            let mut scope = Scope { is_autocast, ..Scope::new(json) };
+            let mut scope = Scope { modes, ..Scope::new(json) };
             for (position, parameter) in Written::flattened(list(json, "inputs")?)?.iter().enumerate() {
                 let name = reader.new_name(&format!("input_{position}"));
                 let value = reader.define(&mut scope, parameter, name.clone())?;

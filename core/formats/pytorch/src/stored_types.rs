@@ -5,7 +5,7 @@ use tensorlathe_format::lower::AroundRules;
 use tensorlathe_format::source::{Graph, Node, Size};
 use tensorlathe_ir::{DType, Dim, Result, ValueId, list};
 
-use crate::arguments::AUTOCAST;
+use crate::arguments::{AUTOCAST, NO_GRAD};
 
 pub const AROUND_RULES: AroundRules = AroundRules { before: autocast, after: conform };
 
@@ -32,12 +32,16 @@ fn autocast(b: &Builder, graph: &Graph, node: &Node, inputs: &mut [Option<ValueI
 }
 
 /// Casts each result to its stored element type, and refuses one of another shape than the program was traced with.
+/// Gradients stop where they do in PyTorch.
 fn conform(b: &Builder, graph: &Graph, node: &Node, results: &mut [ValueId]) -> Result<()> {
     for (result, &output) in results.iter_mut().zip(&node.outputs) {
         let stored = &graph[output].stored;
         let (Some(dtype), Some(shape)) = (stored.dtype, &stored.shape) else { continue };
         if b.dtype(*result) != dtype {
             *result = b.cast(*result, dtype)?;
+        }
+        if dtype.is_float() && (node.attr(NO_GRAD).is_some() || node.op == "detach") {
+            *result = b.stop_gradient(*result)?;
         }
         let dims = b.dims(*result);
         let differs =
