@@ -221,6 +221,9 @@ impl<'a> Matching<'a> {
             let holds_several = self.layers[other][items[other]].is_some();
             if holds_several && self.is_unmatched(side, items[side]) {
                 self.hosts[side][items[side]] = self.links[other][items[other]];
+                if let Some(layer) = &mut self.layers[other][items[other]] {
+                    layer.has_equal_weights &= pairing.has_equal_weights;
+                }
             }
         }
         self.note_layer(products, pairing);
