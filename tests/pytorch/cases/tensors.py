@@ -165,10 +165,29 @@ def buffer_written_through_a_view() -> Case:
     class Recent(torch.nn.Module):
         def __init__(self):
             super().__init__()
-            self.register_buffer("rows", torch.randn(3, 4))
+            self.register_buffer("rows", torch.arange(12.0).view(3, 4))
 
         def forward(self, x):
             self.rows[1] = x
             return self.rows.sum(0)
 
     return Case(Recent(), [floats(4)])
+
+
+def tiny_transformer() -> Case:
+    """A step of Llama with a cache. It is exported at five tokens, and also run at one."""
+    import transformers
+
+    class Step(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            sizes = {"hidden_size": 16, "intermediate_size": 24, "num_attention_heads": 4, "num_key_value_heads": 2}
+            config = transformers.LlamaConfig(vocab_size=10, num_hidden_layers=1, initializer_range=0.3, **sizes)
+            self.model = transformers.LlamaForCausalLM(config).eval()
+
+        def forward(self, tokens, keys, values):
+            cache = transformers.DynamicCache([(keys, values)])
+            return self.model(tokens, past_key_values=cache).logits, cache.layers[0].keys, cache.layers[0].values
+
+    past = floats("batch", 2, "past", 4)
+    return Case(Step(), [ints("batch", "length"), past, past], sizes={"length": (5, 1), "past": (3, 8)})

@@ -42,7 +42,6 @@ pub const RULES: &[(&str, Rule)] = &[
     ("isneginf", |c| test_floats(c, false, &|x| c.equal(x, f64::NEG_INFINITY))),
     ("isfinite", |c| test_floats(c, true, &|x| is_finite(c, x))),
     ("isreal", |c| c.equal(c.both_parts(c.x()?)?[1], 0.0)),
-    ("where", select),
     ("logical_not", |c| c.unary(Unary::Not, truth(c, c.x()?)?)),
     ("logical_and", |c| logical(c, Binary::BitAnd)),
     ("logical_or", |c| logical(c, Binary::BitOr)),

@@ -5,6 +5,7 @@ use tensorlathe_ir::prim::{Binary, CumSum, Gather, Reduction, inverse};
 use tensorlathe_ir::{DType, Dim, Result, ValueId};
 
 use crate::arguments::{Argument, Arguments};
+use crate::lower_arithmetic;
 use crate::lower_copies::{broadcast_together, fitted};
 use crate::lower_views::axis_or_scalar;
 
@@ -34,10 +35,15 @@ pub const RULES: &[(&str, Rule)] = &[
     ("repeat_interleave", repeat_interleave),
 ];
 
-pub const MULTI_RULES: &[(&str, MultiRule)] = &[("nonzero_numpy", |c| {
-    c.ignore(&["condition"]);
-    coordinates(c, c.with_rank(c.x()?, 1)?)
-})];
+pub const MULTI_RULES: &[(&str, MultiRule)] = &[
+    ("nonzero_numpy", |c| coordinates(c, c.with_rank(c.x()?, 1)?)),
+    ("where", |c| {
+        if c.get("other").is_given() {
+            return Ok(vec![lower_arithmetic::select(c)?]);
+        }
+        coordinates(c, c.with_rank(c.tensor("condition")?, 1)?)
+    }),
+];
 
 fn mask(c: &Cx) -> Result<ValueId> {
     c.cast(c.tensor("mask")?, DType::Bool)
@@ -48,7 +54,7 @@ pub fn is_non_zero(c: &Cx, x: ValueId) -> Result<ValueId> {
 }
 
 /// For each axis, where along it the elements are that are not zero.
-pub fn coordinates(c: &Cx, x: ValueId) -> Result<Vec<ValueId>> {
+fn coordinates(c: &Cx, x: ValueId) -> Result<Vec<ValueId>> {
     c.unstack(c.non_zero(is_non_zero(c, x)?)?, 1, c.rank(x))
 }
 
