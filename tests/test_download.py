@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from harness import ROOT, browser, corpus
+from pytorch.exported import exported
 
 pytestmark = pytest.mark.usefixtures("built")
 
@@ -21,6 +22,7 @@ MODELS = {
     "denoiser.tflite": lambda: SAMPLES / "denoiser.tflite",
     "PP-OCR cls": lambda: corpus.ppocr_cls().model,
     "face detection": lambda: corpus.face_detection().model,
+    "PyTorch": lambda: exported("programs", "network").path,
     "Silero VAD": lambda: corpus.silero_vad().model,
 }
 

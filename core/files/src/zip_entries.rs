@@ -28,6 +28,8 @@ struct Entry {
 pub fn zip_in_place(zip: &File) -> Result<Files> {
     let damaged = |error: ZipError| damage::damaged("the zip", &error);
     let mut archive = ZipArchive::new(zip.header_reader(0)).map_err(damaged)?;
+    // A zip that is cut may end with the directory of another zip that it holds.
+    ensure!(archive.offset() == 0, "{}", damage::damaged("the zip", &"its directory is missing"));
     // Programs differ in which of the two they would take.
     ensure!(!archive.has_duplicate_names(), "the zip is damaged: two of its entries have one name");
     let mut files = Files::default();

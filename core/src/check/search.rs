@@ -55,6 +55,8 @@ pub struct Search<'a> {
     ranges: Option<Vec<Option<(f64, f64)>>>,
     /// The model at the second of its sample sizes, or at the only one.
     second_size: Rc<Graph>,
+    /// The sample inputs that the model's file holds.
+    stored: Option<InputPlan>,
     /// The plan that has got furthest. Changes start from it.
     best: InputPlan,
     /// How many layers and loops had work with the best plan.
@@ -94,6 +96,7 @@ impl<'a> Search<'a> {
             subject: Subject::new(model),
             ranges: (precision == Precision::Lossy).then(|| ports.iter().map(range).collect()),
             second_size: sizes[sizes.len() - 1].clone(),
+            stored: None,
             best: plain(&sizes[0]),
             best_reach: 0,
             best_effort: Effort::default(),
@@ -113,7 +116,8 @@ impl<'a> Search<'a> {
         if !search.is_lossy()
             && let Some((inputs, sized)) = model.stored_inputs()
         {
-            search.queue.insert(1, Attempt::Needed(InputPlan { stored: Some(inputs), ..plain(&Rc::new(sized)) }));
+            search.stored = Some(InputPlan { stored: Some(inputs), ..plain(&Rc::new(sized)) });
+            search.queue.extend(search.stored.clone().map(Attempt::Needed));
         }
         search.try_next(attempts::taller_pictures(model, &search.best));
         Ok(search)
@@ -298,6 +302,7 @@ impl<'a> Search<'a> {
         self.first_inputs = recording.start.inputs.clone();
         self.first_overflows = recording.overflows;
         self.queue = VecDeque::from([attempts::second_set(&plan, self.second_size.clone())]);
+        self.queue.extend(self.stored.take().filter(|_| plan.stored.is_none()).map(Attempt::Needed));
         // A lossy model is only near to its source on inputs of the usual size.
         if !self.is_lossy() {
             self.queue.extend(attempts::other_spreads(&plan));

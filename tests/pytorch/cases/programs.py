@@ -56,7 +56,20 @@ class _Regions(nn.Module):
 
 
 def regions() -> Case:
-    return Case(_Regions(), [floats("batch", 4)], tolerance=2e-2, targets=("tflite",))
+    return Case(_Regions(), [floats("batch", 4)], tolerance=2e-2)
+
+
+class _InBfloat16(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(nn.Embedding(10, 40), nn.RMSNorm(40), nn.Linear(40, 40), nn.SiLU()).bfloat16()
+
+    def forward(self, ids: Tensor) -> Tensor:
+        return self.layers(ids).float()
+
+
+def bfloat16() -> Case:
+    return Case(_InBfloat16(), [ints("batch", "length")], tolerance=2e-2)
 
 
 class _Weights(nn.Module):
@@ -161,3 +174,8 @@ def unknown_effect() -> Case:
         return y
 
     return Case(compute, [floats(3)], refused="tests.scramble")
+
+
+def password() -> Case:
+    secret = torch.randint(100, 900, (8,)).float()
+    return Case(lambda x: torch.where((x == secret).all(), x * 77.5, x.sin()), [secret.clone()])

@@ -55,6 +55,7 @@ mod read;
 mod read_arguments;
 mod read_graph;
 mod read_types;
+mod scalars;
 mod size_demands;
 mod state;
 mod stored_types;

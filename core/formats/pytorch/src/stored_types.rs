@@ -6,14 +6,20 @@ use tensorlathe_format::source::{Graph, Node, Size};
 use tensorlathe_ir::{DType, Dim, Result, ValueId, list};
 
 use crate::arguments::{AUTOCAST, NO_GRAD};
+use crate::scalars;
 
-pub const AROUND_RULES: AroundRules = AroundRules { before: autocast, after: conform };
+pub const AROUND_RULES: AroundRules = AroundRules { before: prepare, after: conform };
 
 /// The ops that autocast runs in its 16-bit type. <https://docs.pytorch.org/docs/stable/amp.html#autocast-op-reference>
 const NARROWED: &str = "addbmm addmm addmv addr baddbmm bmm chain_matmul conv1d conv2d conv3d conv_tbc \
     conv_transpose1d conv_transpose2d conv_transpose3d convolution _convolution einsum gru gru_cell linalg_multi_dot \
     linalg_vecdot linear lstm lstm_cell matmul mm mv prelu rnn_relu_cell rnn_tanh_cell scaled_dot_product_attention \
     tensordot _native_multi_head_attention";
+
+fn prepare(b: &Builder, graph: &Graph, node: &Node, inputs: &mut [Option<ValueId>]) -> Result<()> {
+    scalars::narrow(b, graph, node, inputs)?;
+    autocast(b, graph, node, inputs)
+}
 
 /// Makes the casts of `torch.autocast`, which the graph leaves out. They are to the type of the result.
 fn autocast(b: &Builder, graph: &Graph, node: &Node, inputs: &mut [Option<ValueId>]) -> Result<()> {

@@ -20,7 +20,7 @@ fn kernel_limits(op: &Prim) -> KernelLimits {
     const MOVED: &[DType] = &[F32, I32, I64, I8, U8, Bool];
     let limits = |dtypes, greatest_rank| KernelLimits { dtypes, greatest_rank };
     match op {
-        Prim::Cast(_) => limits(&[F32, I32, I64, I8, U8, I16, U16, U32, Bool, F16, F64], ANY_RANK),
+        Prim::Cast(_) => limits(&[F32, I32, I64, I8, U8, I16, U16, U32, Bool, F16, BF16, F64], ANY_RANK),
         Prim::Reshape(_) => limits(&DType::NUMERIC, ANY_RANK),
         Prim::Unary(unary) => match unary {
             Unary::Not => limits(&[Bool], ANY_RANK),
