@@ -149,6 +149,11 @@ def mistral() -> Case:
     return _text("MistralForCausalLM", sliding_window=4, **DECODER)
 
 
+def mixtral() -> Case:
+    """With so many experts, some get no token."""
+    return _text("MixtralForCausalLM", num_local_experts=8, **DECODER)
+
+
 def qwen3() -> Case:
     return _text("Qwen3ForCausalLM", head_dim=8, **DECODER)
 
@@ -159,6 +164,12 @@ def gemma2() -> Case:
 
 def phi() -> Case:
     return _text("PhiForCausalLM", **DECODER)
+
+
+def gptj() -> Case:
+    return _text(
+        "GPTJForCausalLM", vocab_size=VOCABULARY, n_embd=32, n_layer=1, n_head=4, rotary_dim=4, use_cache=False
+    )
 
 
 def gpt_neox() -> Case:

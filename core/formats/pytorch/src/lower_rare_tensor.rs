@@ -1,4 +1,4 @@
-//! Lowers the rarer ops that move elements: diagonal matrices, bags of embeddings, and views by strides.
+//! Lowers the rarer ops that move elements: diagonal matrices, bags of embeddings, experts, and views by strides.
 
 use tensorlathe_format::lower::{Cx, Rule};
 use tensorlathe_ir::prim::{Binary, PadMode, Reduction, Unary, inverse};
@@ -8,6 +8,7 @@ use crate::arguments::{Argument, Arguments};
 use crate::layout::Layout;
 use crate::lower_copies::{grids, parts};
 use crate::lower_indexing::{Selection, boundaries_passed, is_non_zero, scatter_slices};
+use crate::lower_reduce::vector_norm;
 use crate::lower_views::{diagonal, swap_axes};
 
 pub const RULES: &[(&str, Rule)] = &[
@@ -39,6 +40,9 @@ pub const RULES: &[(&str, Rule)] = &[
         clamped_selection(c)?.write(c, c.select(c.tensor("mask")?, c.tensor("values")?, 0.0)?, Some(Reduction::Sum))
     }),
     ("embedding_bag _embedding_bag _embedding_bag_forward_only", embedding_bag),
+    ("embedding_renorm", renormalize_embeddings),
+    ("_grouped_mm", |c| grouped_product(c, c.tensor("mat2")?)),
+    ("transformers.grouped_mm_fallback", |c| grouped_product(c, c.tensor("weight")?)),
     ("as_strided as_strided_copy", |c| {
         let storage = Storage::of_operand(c)?;
         c.gather(storage.elements, storage.positions(c)?, 0, 0)
@@ -165,6 +169,41 @@ fn embedding_bag(c: &Cx) -> Result<ValueId> {
         reduced = c.select(c.unsqueeze(is_filled, &[1])?, reduced, 0.0)?;
     }
     c.narrow(reduced, 0, 1, offset_count - i64::from(c.get("include_last_offset").flag()?))
+}
+
+/// Shortens each of the rows that the indices name, if its norm is above the limit.
+fn renormalize_embeddings(c: &Cx) -> Result<ValueId> {
+    const EPSILON: f64 = 1e-7;
+    let table = c.x()?;
+    let indices = c.wrap_indices(c.flatten(c.tensor("indices")?)?, &c.dims(table)[c.axis(table, 0)?])?;
+    let rows = c.gather(table, indices, 0, 0)?;
+    let norms = vector_norm(c, rows, c.get("norm_type").float()?, &[1], true)?;
+    let most = c.get("max_norm").float()?;
+    let scales = c.select(c.less(most, norms)?, c.div(most, c.add(norms, EPSILON)?)?, 1.0)?;
+    scatter_slices(c, table, 0, indices, c.mul(rows, scales)?, None)
+}
+
+/// Multiplies each run of rows by its matrix, as a mixture of experts does. The argument `offs` has the end of each
+/// run, and rows past the last give zeros.
+fn grouped_product(c: &Cx, matrices: ValueId) -> Result<ValueId> {
+    let x = c.x()?;
+    let ([length, _], [_, _, width]) = (&c.dims(x)[..], &c.dims(matrices)[..]) else {
+        unsupported!("only a matrix times a stack of matrices is supported")
+    };
+    let ends = c.tensor("offs")?;
+    // Each run takes one row too many, since LiteRT cannot multiply an empty matrix.
+    let padded = c.pad(x, vec![(Dim::ZERO, Dim::ONE), (Dim::ZERO, Dim::ZERO)], PadMode::Constant, None)?;
+    let mut products = Vec::new();
+    let mut start = Dim::ZERO;
+    for (group, end) in c.read_sizes(ends)?.into_iter().enumerate() {
+        let rows = c.narrow(padded, 0, &start, &end - &start + 1)?;
+        products.push(c.matmul(rows, c.squeeze(c.narrow(matrices, 0, group, 1)?, &[0])?)?);
+        start = end;
+    }
+    let zero_row = c.sizes(DType::I32, &[], vec![start + products.len()])?;
+    products.push(c.filled(c.dtype(x), 0.0, vec![Dim::ONE, width.clone()])?);
+    let places = c.add(c.iota(DType::I32, length.clone())?, boundaries_passed(c, ends, length)?)?;
+    c.gather(c.concat(&products, 0)?, c.min(places, zero_row)?, 0, 0)
 }
 
 /// The first operand as it lay in memory when the program was exported.
