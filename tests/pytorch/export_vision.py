@@ -1,6 +1,8 @@
-"""Exports models of `vision_models`, in PyTorch's environment: `export_vision.py FOLDER LABEL...`."""
+"""Exports models of `vision_models`, in PyTorch's environment. It reads a JSON list of `[label, weights, folder]`."""
 
+import json
 import sys
+import tempfile
 import traceback
 from pathlib import Path
 
@@ -9,18 +11,18 @@ from vision_models import MODELS
 from vision_modules import build
 
 
-def main() -> None:
-    folder, *labels = sys.argv[1:]
-    for label in labels:
-        model = MODELS[label]
+def export(label: str, trained_weights: str | None, folder: Path) -> None:
+    """A model that fails leaves its error beside the folder, so that the others are still tested."""
+    model = MODELS[label]
+    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
         try:
-            case = Case(build(model), [floats("batch", 3, model.side, model.side)], tolerance=1e-3)
-            save_case(case, Path(folder, label))
+            case = Case(build(model, trained_weights), [floats("batch", 3, model.side, model.side)])
+            save_case(case, Path(scratch, "case"))
+            Path(scratch, "case").rename(folder)
         except Exception:
-            # The test of this model fails for want of its files, and the others are still tried.
-            print(f"{label} was not exported", file=sys.stderr)
-            traceback.print_exc(limit=-2)
+            Path(f"{folder}.error").write_text(traceback.format_exc())
 
 
 if __name__ == "__main__":
-    main()
+    for label, trained_weights, folder in json.load(sys.stdin):
+        export(label, trained_weights, Path(folder))

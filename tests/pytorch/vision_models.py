@@ -13,7 +13,6 @@ class VisionModel:
     side: int = 64
     options: dict[str, Any] = field(default_factory=dict)
     is_plain: bool = False
-    is_trained: bool = False
 
     @property
     def label(self) -> str:
@@ -31,7 +30,7 @@ def torchvision(name: str, side: int = 64, is_plain: bool = False, **options: An
 ONE_EACH = (1, 1, 1, 1)
 TWO_FIRST = (2, 1, 1, 1)
 
-TRAINED = [VisionModel("timm", "resnet18.a1_in1k", 224, is_plain=True, is_trained=True)]
+TRAINED = timm("resnet18.a1_in1k", 224, is_plain=True)
 
 TIMM = [
     timm("beit_base_patch16_224", img_size=64, depth=2, embed_dim=96),
@@ -119,4 +118,4 @@ TORCHVISION = [
     torchvision("lraspp_mobilenet_v3_large", is_plain=True, **NO_BACKBONE_WEIGHTS),
 ]
 
-MODELS = {model.label: model for model in TRAINED + TIMM + TORCHVISION}
+MODELS = {model.label: model for model in [TRAINED, *TIMM, *TORCHVISION]}

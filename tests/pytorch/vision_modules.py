@@ -36,10 +36,10 @@ def calibrate_batch_norms(module: torch.nn.Module, side: int) -> None:
 
 
 @torch.no_grad()
-def build(model: VisionModel) -> torch.nn.Module:
+def build(model: VisionModel, trained_weights: str | None = None) -> torch.nn.Module:
     torch.manual_seed(0)
-    if model.is_trained:
-        return timm.create_model(model.name, pretrained=True).eval()
+    if trained_weights:
+        return timm.create_model(model.name, checkpoint_path=trained_weights).eval()
     create = timm.create_model if model.library == "timm" else torchvision.models.get_model
     module = create(model.name, num_classes=10, **model.options).eval()
     randomize_constant_parameters(module)

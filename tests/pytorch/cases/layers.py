@@ -74,7 +74,7 @@ def pools() -> Case:
     def forward(x: Tensor) -> list[Any]:
         return [
             F.max_pool2d(x, 3, 2, 1, ceil_mode=True, return_indices=True),
-            F.max_pool1d(x.flatten(2), 2, dilation=2),
+            F.max_pool2d(x, 2, dilation=(1, 2)),
             F.avg_pool2d(x, 3, 2, 1, ceil_mode=True),
             F.avg_pool2d(x, 3, 2, 1, ceil_mode=True, count_include_pad=False),
             F.avg_pool2d(x, (2, 3), ceil_mode=True, divisor_override=5),
@@ -87,8 +87,12 @@ def pools() -> Case:
 
 def pools_of_fixed_sizes() -> Case:
     def forward(x: Tensor) -> list[Any]:
+        largest, indices = F.max_pool2d(x, 3, 1, return_indices=True)
         return [
+            torch.ops.aten.max_pool2d_with_indices_backward(largest, x, [3, 3], [1, 1], [0, 0], [1, 1], False, indices),
+            torch.ops.aten.native_dropout_backward(x, x > 0, 2.0),
             F.adaptive_avg_pool2d(x, (3, 2)),
+            F.max_pool1d(x.flatten(2), 2, dilation=2),
             F.adaptive_avg_pool2d(x, (7, None)),
             F.adaptive_max_pool2d(x, 1),
             F.adaptive_avg_pool3d(x, (3, 1, 5)),
@@ -129,7 +133,8 @@ def attention() -> Case:
             attend(query[0], key[0], key[0], enable_gqa=True),
         ]
 
-    return Case(forward, [floats("batch", 4, "length", 8), floats("batch", 2, 6, 8), floats("length", 6)])
+    inputs = [floats("batch", 4, "length", 8), floats("batch", 2, 6, 8), floats("length", 6)]
+    return Case(forward, inputs, decompose="both")
 
 
 def transformer_layers() -> Case:
@@ -288,7 +293,12 @@ def narrow_quantization() -> Case:
         return [
             ops.quantize_per_tensor(x, 0.01, 60, 0, 127, torch.uint8),
             ops.quantize_per_tensor.tensor(x, scale, zero_point, -128, 127, torch.int8),
-            torch.fake_quantize_per_channel_affine(x, scales, torch.tensor([0, 1, -2], dtype=torch.int32), 1, -8, 7),
+            ops.quantize_per_channel(x, scales, torch.tensor([0, 1, -2]), 1, -8, 7, torch.int8),
+            ops.fake_quant_per_channel(x, scales, torch.tensor([3, 0, 8], dtype=torch.int32), 1, 0, 15),
         ]
 
     return Case(forward, [floats("batch", 3, 4)])
+
+
+def gelu() -> Case:
+    return Case(nn.GELU(), [floats("batch", 4, 8)])

@@ -3,7 +3,7 @@
 use tensorlathe_format::raise::Emitter;
 use tensorlathe_format::source::ValueId;
 use tensorlathe_ir::prim::{Activation, Binary, Unary};
-use tensorlathe_ir::{DType, Result, Tensor, Type};
+use tensorlathe_ir::{Constant, DType, Result, Tensor, Type};
 
 /// Applies the activation that is fused into a primitive. In ONNX it is a separate op.
 pub fn activate(e: &Emitter, activation: Activation, x: ValueId) -> Result<ValueId> {
@@ -45,6 +45,7 @@ pub fn unary(e: &Emitter, op: Unary, x: ValueId, ty: &Type) -> Result<ValueId> {
 }
 
 pub fn binary(e: &Emitter, op: Binary, a: ValueId, b: ValueId, ty: &Type) -> Result<ValueId> {
+    let b = if matches!(op, Binary::Add | Binary::Mul | Binary::Div) { without_axes(e, b)? } else { b };
     let node = |name: &str| e.node(name, &[a, b], &[], ty);
     Ok(match op {
         Binary::Add => node("Add"),
@@ -72,6 +73,18 @@ pub fn binary(e: &Emitter, op: Binary, a: ValueId, b: ValueId, ty: &Type) -> Res
         Binary::Less => node("Less"),
         Binary::LessEqual => node("LessOrEqual"),
     })
+}
+
+/// A float constant of one element as a scalar, and any other value as it is. ONNX Runtime finds formulas such as GELU's
+/// only if their numbers are scalars.
+fn without_axes(e: &Emitter, x: ValueId) -> Result<ValueId> {
+    let is_number = |constant: &Constant| {
+        constant.dtype() == DType::F32 && constant.count() == 1 && constant.stored_form().is_none()
+    };
+    match e.as_constant(x).filter(is_number).as_ref().and_then(Constant::small) {
+        Some(number) => e.scalar(DType::F32, number.to_floats()[0]),
+        None => Ok(x),
+    }
 }
 
 fn divide(e: &Emitter, dividend: ValueId, divisor: ValueId, ty: &Type) -> Result<ValueId> {

@@ -16,6 +16,10 @@ pub const RULES: &[(&str, Rule)] = &[
     ("instance_norm", instance_norm),
     ("_weight_norm _weight_norm_interface", weight_norm),
     ("dropout feature_dropout alpha_dropout feature_alpha_dropout", dropout),
+    ("native_dropout_backward", |c| {
+        let dtype = c.result_dtype()?;
+        c.mul(c.mul(c.get("grad_output").tensor_as(dtype)?, c.get("mask").tensor_as(dtype)?)?, c.get("scale").float()?)
+    }),
 ];
 
 pub const MULTI_RULES: &[(&str, MultiRule)] = &[
@@ -171,6 +175,9 @@ fn instance_norm(c: &Cx) -> Result<ValueId> {
 /// The output, and then what the op saves for its gradient. A functional op ends with the new running statistics.
 fn batch_norm(c: &Cx, is_training: bool) -> Result<Vec<ValueId>> {
     c.ignore(&["momentum"]);
+    if c.rank(c.x()?) < 2 {
+        unsupported!("an input without channels is not supported");
+    }
     let is_functional = c.node.op.ends_with("_functional");
     let empty = c.filled(DType::F32, 0.0, vec![Dim::ZERO])?;
     let mut results = Vec::new();

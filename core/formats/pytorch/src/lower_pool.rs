@@ -15,7 +15,11 @@ pub const RULES: &[(&str, Rule)] = &[
     ("adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d _adaptive_avg_pool2d _adaptive_avg_pool3d", |c| {
         adaptive_pool(c, Reduction::Mean)
     }),
-    ("max_unpool2d max_unpool3d", max_unpool),
+    ("max_unpool2d max_unpool3d", |c| unpool(c, output_sizes(c)?, None)),
+    ("max_pool2d_with_indices_backward", |c| {
+        c.ignore(&["kernel_size", "dilation", "ceil_mode"]);
+        unpool(c, c.dims(batched(c, c.tensor("self")?, 2)?).split_off(2), Some(Reduction::Sum))
+    }),
 ];
 
 pub const MULTI_RULES: &[(&str, MultiRule)] = &[
@@ -191,11 +195,10 @@ fn adaptive_largest_pixels(c: &Cx) -> Result<ValueId> {
     unbatched(c, indices, space.len())
 }
 
-/// Puts each element at its index in an image of zeros.
-fn max_unpool(c: &Cx) -> Result<ValueId> {
+/// Puts each element at its index in an image of zeros of these `sizes`. `combine` joins those that meet.
+fn unpool(c: &Cx, sizes: Vec<Dim>, combine: Option<Reduction>) -> Result<ValueId> {
     c.ignore(&["stride", "padding"]);
     let x = images(c)?;
-    let sizes = output_sizes(c)?;
     let leading = &c.dims(x)[..2];
     let plane_count = Dim::product(leading);
     let plane_size = Dim::product(&sizes);
@@ -203,6 +206,6 @@ fn max_unpool(c: &Cx) -> Result<ValueId> {
     let starts = c.mul(c.lay_along(planes, 0, c.rank(x))?, c.sizes(DType::I32, &[], vec![plane_size.clone()])?)?;
     let positions = c.add(starts, c.cast(c.tensor("indices")?, DType::I32)?)?;
     let zeros = c.filled(c.dtype(x), 0.0, vec![plane_count * plane_size])?;
-    let scattered = c.scatter_rows(zeros, c.flatten(positions)?, c.flatten(x)?, None)?;
+    let scattered = c.scatter_rows(zeros, c.flatten(positions)?, c.flatten(x)?, combine)?;
     unbatched(c, c.reshape(scattered, [leading, &sizes].concat())?, sizes.len())
 }

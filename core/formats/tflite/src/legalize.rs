@@ -175,6 +175,12 @@ fn decomposed(r: &Rewriter, op: &Prim, operands: &[ValueId], result: &Type, dtyp
             let is_best = r.equal(x, r.reduce(kind, x, &[op.axis as i64], true)?)?;
             r.arg_reduce(true, r.cast(is_best, DType::I32)?, op.axis as i64, op.dtype, true)?
         }
+        Prim::Binary(Binary::Equal)
+            if r.splat(operands[1]) == Some(f64::NEG_INFINITY)
+                && let Some((Prim::Binary(Binary::Add), terms)) = r.producer(x) =>
+        {
+            is_sum_minus_infinity(r, x, &terms)?
+        }
         Prim::Unary(Unary::Erf) => decompose::erf(r, x)?,
         Prim::Unary(Unary::Abs) if dtype.is_integer() => r.max(x, r.unary(Unary::Neg, x)?)?,
         Prim::Unary(Unary::Sign) if dtype.is_integer() => {
@@ -192,6 +198,17 @@ fn decomposed(r: &Rewriter, op: &Prim, operands: &[ValueId], result: &Type, dtyp
         Prim::Scatter(scatter) => return shared::scatter_by_segments(r, scatter, operands),
         _ => return shared::decomposed(r, op, operands, result),
     }))
+}
+
+/// LiteRT's own `ADD` clamps its `sum` to finite numbers, so its `terms` are tested too. Attention finds the scores that
+/// its mask hides in this way. The scores themselves, which come from a matmul, need no test.
+fn is_sum_minus_infinity(r: &Rewriter, sum: ValueId, terms: &[ValueId]) -> Result<ValueId> {
+    let is_product = |term: ValueId| matches!(r.producer(r.before_reshape(term)), Some((Prim::MatMul(_), _)));
+    let mut tests = Vec::new();
+    for x in terms.iter().copied().filter(|&term| !is_product(term)).chain([sum]) {
+        tests.push(r.binary(Binary::LessEqual, x, f64::NEG_INFINITY)?);
+    }
+    r.combine(Binary::Or, &tests)
 }
 
 /// Multiplies by broadcasting, and sums. The inner axis is cut into slices, so that fewer products are held at once.

@@ -47,7 +47,8 @@ pub fn gelu(b: &Builder, x: ValueId, with_tanh: bool) -> Result<ValueId> {
     } else {
         b.unary(Unary::Erf, b.div(x, SQRT_2)?)?
     };
-    b.mul(x, b.mul(b.add(gate, 1.0)?, 0.5)?)
+    // ONNX Runtime joins these ops into one again only if the half multiplies `x`.
+    b.mul(b.mul(x, 0.5)?, b.add(gate, 1.0)?)
 }
 
 pub fn hard_swish(b: &Builder, x: ValueId) -> Result<ValueId> {
