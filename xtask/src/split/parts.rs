@@ -53,7 +53,6 @@ pub const ENGINE_PARTS: &[Listed] = &[
         pins: "tensorlathe_tflite::{custom,lower_extra} \
             tensorlathe_tensorflow_ops::common::{linear,search}",
     },
-    Listed { name: "pytorch-rare-ops", needs: &[], pins: "tensorlathe_pytorch::{lower_control,lower_rare}" },
     Listed { name: "tflite-recurrent", needs: &[], pins: "tensorlathe_tflite::{lower_lstm,lower_recurrent}" },
     // Each format that uses a shared crate needs this, so it also gets those crates' tables of rules.
     Listed {
@@ -62,8 +61,18 @@ pub const ENGINE_PARTS: &[Listed] = &[
         pins: "tensorlathe_tensorflow_ops::{common::tensors,variables,vocabulary} \
             tensorlathe_tensorflow_ops::lower_state::{handle,read,write}",
     },
+    // This gets what PyTorch's reader shares with the parts below, so that it does without the rest of `common`.
+    Listed { name: "basics", needs: &[], pins: "tensorlathe_pickle::{element,stored}" },
+    Listed { name: "pytorch", needs: &["basics"], pins: "tensorlathe_pytorch" },
+    // A convolutional network needs none of these.
+    Listed {
+        name: "pytorch-more-ops",
+        needs: &["pytorch"],
+        pins: "tensorlathe_pytorch::{lower_attention,lower_creation,lower_indexing,lower_resize,lower_scatter,lower_writes}",
+    },
+    Listed { name: "pytorch-rare-ops", needs: &["pytorch"], pins: "tensorlathe_pytorch::{lower_control,lower_rare}" },
     // Nothing is pinned here. It gets what several of the parts below use, and the main module then need not hold.
-    Listed { name: "common", needs: &[], pins: "" },
+    Listed { name: "common", needs: &["basics"], pins: "" },
     Listed {
         name: "view-details",
         needs: &["view", "common"],

@@ -65,12 +65,12 @@ impl Plan {
         Ok(plan)
     }
 
-    /// Adds a part for the crate `name` and one for its target, if any of the functions' `homes` lies in them.
+    /// Adds a part for the crate `name`, unless it is listed, and one for its target, if any of the functions' `homes` lies in them.
     fn add_format(&mut self, name: &str, needs: &[&str], homes: &[String]) -> Result<()> {
         let has_functions = |prefix: &String| homes.iter().any(|home| home.starts_with(prefix));
         let root = format!("tensorlathe_{}::", name.replace('-', "_"));
         let target_prefixes = TARGET_MODULES.map(|module| format!("{root}{module}"));
-        if has_functions(&root) {
+        if has_functions(&root) && !self.parts.iter().any(|listed| listed.name == name) {
             self.add(name, needs, [root])?;
         }
         if target_prefixes.iter().any(has_functions) {

@@ -57,8 +57,7 @@ pub struct Source {
     /// Whether sizes of the inputs that share a name are known to be equal. Most formats' files get that wrong.
     pub has_true_size_names: bool,
     pub size_demands: Vec<SizeDemand>,
-    /// Inputs that the model is known to take, by name: one for each input, or none.
-    pub sample_inputs: Vec<(String, Constant)>,
+    pub sample_inputs: Option<ReadSamples>,
     /// What the reader assumed or left out, each as a clause such as "its training graph is left out".
     pub warnings: Vec<String>,
     /// In bytes: that of its files, or of its weights if they lie in others.
@@ -66,6 +65,9 @@ pub struct Source {
     /// The bytes of the model's file and of the side files that it names, however the weights are packed in them.
     pub file_bytes: u64,
 }
+
+/// Reads inputs that a model is known to take, by name. Only the check needs them, so opening does not.
+pub type ReadSamples = Box<dyn Fn() -> Vec<(String, Constant)> + Send + Sync>;
 
 /// What a file says that the inputs' free sizes must meet, for its graph to be right.
 pub struct SizeDemand {
@@ -106,7 +108,7 @@ impl Source {
             variables: vec![],
             has_true_size_names: false,
             size_demands: vec![],
-            sample_inputs: vec![],
+            sample_inputs: None,
             warnings: vec![],
             size: 0,
             file_bytes: 0,

@@ -106,6 +106,7 @@ impl Archive {
 }
 
 /// The tensors in a file that `torch.save` wrote. PyTorch leaves the file empty if it has nothing to save.
+#[inline(never)]
 pub fn pickled_tensors(file: &File) -> Result<Vec<(String, StoredTensor)>> {
     if file.size() == 0 {
         return Ok(vec![]);

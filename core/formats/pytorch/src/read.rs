@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde_json::Value as Json;
 use tensorlathe_files::File;
-use tensorlathe_format::source::{Graph, Port, RegionBudget, Source, ValueId};
+use tensorlathe_format::source::{Graph, Port, ReadSamples, RegionBudget, Source, ValueId};
 use tensorlathe_ir::{Constant, Result};
 
 use crate::archive::{self, Program, pickled_tensors};
@@ -158,7 +158,7 @@ impl<'a> ProgramReader<'a> {
     }
 
     fn finish(mut self) -> Result<Source> {
-        let sample_inputs = self.sample_inputs().unwrap_or_default();
+        let sample_inputs = self.sample_inputs();
         let mut graph = std::mem::take(&mut self.reader.graph);
         let mut watched: Vec<ValueId> = graph.inputs.iter().map(|port| port.value).collect();
         watched.extend((0..graph.values.len()).map(ValueId).filter(|&value| graph[value].constant.is_some()));
@@ -198,15 +198,19 @@ impl<'a> ProgramReader<'a> {
         Ok(())
     }
 
-    /// The inputs that the program was exported with, if the archive has a tensor for each. It runs without them.
-    fn sample_inputs(&self) -> Option<Vec<(String, Constant)>> {
-        let tensors = pickled_tensors(self.program.sample_inputs.as_ref()?).ok()?;
-        let sample = |(port, path): (&Port, &Path)| {
-            let path = tree::joined(path, ".");
-            let (_, tensor) = tensors.iter().find(|(name, _)| *name == path)?;
-            Some((port.name.clone(), tensor.constant().ok()?))
-        };
-        self.reader.graph.inputs.iter().zip(&self.input_paths).map(sample).collect()
+    /// The inputs that the program was exported with. It runs without them, so any that cannot be read is left out.
+    fn sample_inputs(&self) -> Option<ReadSamples> {
+        let file = self.program.sample_inputs.clone()?;
+        let named = |(port, path): (&Port, &Path)| (port.name.clone(), tree::joined(path, "."));
+        let paths: Vec<(String, String)> = self.reader.graph.inputs.iter().zip(&self.input_paths).map(named).collect();
+        Some(Box::new(move || {
+            let tensors = pickled_tensors(&file).unwrap_or_default();
+            let sample = |(input, path): &(String, String)| {
+                let (_, tensor) = tensors.iter().find(|(name, _)| name == path)?;
+                Some((input.clone(), tensor.constant().ok()?))
+            };
+            paths.iter().filter_map(sample).collect()
+        }))
     }
 }
 
