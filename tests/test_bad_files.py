@@ -78,9 +78,9 @@ def zipped(files):
         (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
         (b"\n<!DOCTYPE html><html>404", "a web page"),
         (b"\xef\xbb\xbf<HTML><BODY>Sign in", "download the raw file"),
-        (pickle.dumps({"weight": [1.0]}, 2), "torch.onnx.export"),
-        (zipped({"model/data.pkl": b"\x80\x02", "model/data/0": b"\x08\x07"}), "a PyTorch checkpoint"),
-        (b'\x40\0\0\0\0\0\0\0{"weight":', "weights, but no graph"),
+        (pickle.dumps({"weight": [1.0]}, 2)[:-3], "cut short"),
+        (zipped({"model/data.pkl": b"\x80\x02", "model/data/0": b"\x08\x07"}), "model/data.pkl: the file is cut short"),
+        (b'\x40\0\0\0\0\0\0\0{"weight":', "it has 18 bytes, and needs at least 72"),
     ],
 )
 def test_not_a_model(content, message, tmp_path):

@@ -81,7 +81,7 @@ def test_inspecting_and_then_converting(name, visit):
     assert inspecting <= INSPECTING_BUDGET
     assert inspecting < visit.gzipped_bytes() <= CONVERTING_BUDGET
     assert not [path for path in visit.paths() if "ui-sheets" in path]
-    assert visit.engine_parts().isdisjoint({"hdf5", "keras", "pictures", "sound", "quantize"})
+    assert visit.engine_parts().isdisjoint({"checkpoint", "pickle", "hdf5", "keras", "pictures", "sound", "quantize"})
 
 
 def test_the_content_and_not_the_name_chooses_the_reader(visit, tmp_path):

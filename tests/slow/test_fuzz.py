@@ -13,6 +13,7 @@ import pytest
 import tensorflow as tf
 
 from harness import ROOT, command, corpus
+from pytorch.checkpoints import written
 from pytorch.exported import exported as pytorch_case
 
 SECONDS = os.environ.get("TENSORLATHE_FUZZ_SECONDS", "600")
@@ -44,6 +45,16 @@ def programs():
         yield zipfile.ZipFile(pytorch_case("programs", name).path).read("model/models/model.json")
 
 
+def checkpoints(*patterns):
+    return [file.read_bytes() for pattern in patterns for file in written().glob(pattern)]
+
+
+def entries(pattern, ending):
+    for file in filter(zipfile.is_zipfile, written().glob(pattern)):
+        with zipfile.ZipFile(file) as archive:
+            yield from (archive.read(name) for name in archive.namelist() if name.endswith(ending))
+
+
 SEEDS = {
     "exported_program": programs,
     "protobuf_text": lambda: [str(tf.compat.v1.GraphDef.FromString((SAMPLES / "edges.pb").read_bytes())).encode()],
@@ -54,6 +65,10 @@ SEEDS = {
     "onnx": lambda: [(SAMPLES / "attention.onnx").read_bytes()],
     "checkpoint": lambda: [zipfile.ZipFile(SAMPLES / "shapes.zip").read("shapes/variables/variables.index")],
     "tfrecord": lambda: [example()],
+    "pickle": lambda: [*checkpoints("*.pt", "*.pth"), *entries("*.*", "data.pkl")],
+    "safetensors": lambda: checkpoints("*.safetensors", "*/*.index.json"),
+    "gguf": lambda: checkpoints("*.gguf"),
+    "npz": lambda: [*checkpoints("*.npz"), *entries("arrays.npz", ".npy")],
 }
 
 

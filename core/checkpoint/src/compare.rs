@@ -246,7 +246,7 @@ impl Distance {
         let mut clause = format!("{} of {count} differ", self.differing);
         if self.largest > 0.0 {
             clause += &format!(", by up to {:.2e}", self.largest);
-            clause.extend(self.relative().map(|relative| format!(" ({relative:.2e} of the norm)")));
+            clause.extend(self.relative().map(|relative| format!(" (relative error {relative:.2e})")));
         }
         if self.not_finite > 0 {
             clause += &format!("; {} NaN or infinite on one side", counted(self.not_finite as usize, "number"));

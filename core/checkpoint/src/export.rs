@@ -47,7 +47,10 @@ impl Checkpoint {
         };
         let is_dangerous = self.globals.iter().any(|global| Risk::of(global) == Risk::Dangerous);
         match (self.format, self.loading) {
-            (Format::TorchScript, _) => ("torch", format!("model = torch.jit.load({path}, map_location=\"cpu\")")),
+            // Recent releases have dropped the public name of this function, `torch.jit.load`.
+            (Format::TorchScript, _) => {
+                ("torch", format!("model = torch.jit._serialization.load({path}, map_location=\"cpu\")"))
+            }
             (Format::Gguf, _) => pretrained(&format!(", gguf_file={}", quoted(self.name()))),
             (Format::Npz, _) => (
                 "numpy, torch",

@@ -98,7 +98,7 @@ fn row(
 ) -> Html {
     let branch = *branch;
     // A page's security policy may forbid the attribute `style`.
-    let indent = "\u{2003}".repeat(*depth);
+    let indent = "\u{a0}".repeat(2 * depth);
     let is_selected = tensor.is_some() && tensor.as_ref().map(|tensor| &tensor.name) == props.selected.as_ref();
     let onclick = match tensor.clone() {
         Some(tensor) => props.on_select.reform(move |_| tensor.clone()),
