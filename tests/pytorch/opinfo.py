@@ -25,6 +25,9 @@ Verdict = Literal["right", "refused", "wrong"]
 #: Of an element's magnitude, plus a tenth of the largest in its tensor, since sums cancel.
 TOLERANCE = 1e-4
 
+#: PyTorch's decomposition of this op gives another second result than the op does, so it is not judged.
+DECOMPOSED_WRONGLY = "torch.ops.aten._scaled_dot_product_flash_attention_for_cpu"
+
 
 @dataclass
 class Outcome:
@@ -43,7 +46,8 @@ class Outcome:
         return bool(self.record["forms"][self.form])
 
     def __str__(self) -> str:
-        return f"{self.verdict} {self.op}/{self.path.name}: {self.reason[:300]}\n    {self.record['sample'][:300]}"
+        reason = " ".join(self.reason.split())[:400]
+        return f"{self.verdict} {self.op}/{self.path.name}: {reason}\n    {self.record['sample'][:300]}"
 
 
 def difference(actual: NDArray[Any], expected: NDArray[Any], has_free_values: bool) -> str | None:
@@ -62,15 +66,18 @@ def difference(actual: NDArray[Any], expected: NDArray[Any], has_free_values: bo
 
 
 def judge(path: Path, arrays: dict[str, NDArray[Any]], record: dict[str, Any]) -> tuple[Verdict, str]:
-    """Only an `UnsupportedError` is a refusal. Any other error calls a sound program faulty."""
+    """Only an `UnsupportedError` is a refusal, unless the program has no results to give."""
     inputs = [array for name, array in arrays.items() if name.startswith("input")]
     expected = {name: array for name, array in arrays.items() if name.startswith("output")}
     try:
-        actual = tensorlathe.open(path).run(inputs, backend="cpu")
+        model = tensorlathe.open(path)
+        results = model.run({port["name"]: x for port, x in zip(model.inputs, inputs, strict=True)}, backend="cpu")
     except tensorlathe.UnsupportedError as error:
         return "refused", str(error)
     except tensorlathe.Error as error:
-        return "wrong", f"{type(error).__name__}: {error}"
+        return "wrong" if expected else "refused", f"{type(error).__name__}: {error}"
+    # Inputs that the op writes to are further outputs.
+    actual = {name: array for name, array in results.items() if not name.endswith("_updated")}
     if len(actual) != len(expected):
         return "wrong", f"{len(actual)} outputs in place of {len(expected)}"
     for (name, array), wanted in zip(actual.items(), expected.values(), strict=True):
@@ -89,6 +96,8 @@ def outcomes(folder: Path, patterns: Sequence[str] = ("*",), most: int = sys.max
             continue
         record = json.loads(path.read_text())
         for form in record["forms"] if record["place"] < most else []:
+            if (op, form) == (DECOMPOSED_WRONGLY, "core.pt2"):
+                continue
             program = path.with_suffix(f".{form}")
             with np.load(path.with_suffix(".npz")) as arrays, warnings.catch_warnings(action="ignore"):
                 yield Outcome(op, program, record, *judge(program, dict(arrays), record))

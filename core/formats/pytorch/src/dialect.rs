@@ -68,6 +68,7 @@ static RARE: Dialect = Dialect {
         crate::lower_rare_linalg::RULES,
         crate::lower_rare_losses::RULES,
         crate::lower_rare_order::RULES,
+        crate::lower_rare_polynomials::RULES,
         crate::lower_rare_random::RULES,
         crate::lower_rare_special::RULES,
         // Moving elements

@@ -36,6 +36,7 @@ mod lower_rare_images;
 mod lower_rare_linalg;
 mod lower_rare_losses;
 mod lower_rare_order;
+mod lower_rare_polynomials;
 mod lower_rare_quantized;
 mod lower_rare_random;
 mod lower_rare_recurrent;

@@ -5,7 +5,7 @@ use tensorlathe_ir::prim::{Binary, Reduction, Unary};
 use tensorlathe_ir::{DType, Result, ValueId};
 
 use crate::arguments::{Argument, Arguments};
-use crate::promotion::{as_numbers, computing_dtype, operands, promoted_input, wide_operands, widened};
+use crate::promotion::{as_numbers, computing_dtype, operands, promoted_input, real, wide_operands, widened};
 
 pub const RULES: &[(&str, Rule)] = &[
     ("add", |c| sum(c, Binary::Add)),
@@ -197,7 +197,7 @@ fn is_close(c: &Cx) -> Result<ValueId> {
 fn test_floats(c: &Cx, of_integers: bool, test: &dyn Fn(ValueId) -> Result<ValueId>) -> Result<ValueId> {
     let x = c.x()?;
     if c.dtype(x).is_float() || c.is_complex(x) {
-        return test(crate::promotion::real(c, x)?);
+        return test(real(c, x)?);
     }
     c.filled(DType::Bool, f64::from(of_integers), c.dims(x))
 }

@@ -48,17 +48,15 @@ fn filled_with(c: &Cx, name: &str) -> Result<ValueId> {
     c.broadcast_to(c.get(name).tensor_as(made_dtype(c)?)?, made_dims(c)?)
 }
 
-/// `start + step * i`, for each `i` below `length`. `start` and `step` are scalars of `float64`.
+/// `start + step * i`, for each `i` below `length`. `start` and `step` are scalars of floats.
 fn progression(c: &Cx, start: ValueId, step: ValueId, length: Dim) -> Result<ValueId> {
-    let dtype = made_dtype(c)?;
+    let dtype = if made_dtype(c)?.is_float() { widened(made_dtype(c)?) } else { DType::F64 };
     if let (Some(start), Some(step), Some(length @ 0..=LONGEST_STORED_RANGE)) =
         (c.splat(start), c.splat(step), length.known())
     {
         let values = (0..length).map(|index| start + step * index as f64);
-        let stored_dtype = if dtype.is_float() { widened(dtype) } else { DType::F64 };
-        return Ok(c.constant(Tensor::from_floats(stored_dtype, &[length as usize], values)?));
+        return Ok(c.constant(Tensor::from_floats(dtype, &[length as usize], values)?));
     }
-    let dtype = if dtype.is_float() { widened(dtype) } else { DType::F64 };
     c.add(c.mul(c.iota(dtype, length)?, c.cast(step, dtype)?)?, c.cast(start, dtype)?)
 }
 
@@ -82,13 +80,16 @@ fn arange(c: &Cx) -> Result<ValueId> {
 /// `steps` numbers from `start` to `end`. Integers are spaced between bounds that have been truncated.
 fn evenly_spaced(c: &Cx, truncates_bounds: bool) -> Result<ValueId> {
     let steps = c.get("steps").size()?;
+    // Not every target can compute in `float64`.
+    let has_tensor = c.get("start").is_tensor() || c.get("end").is_tensor();
+    let dtype = if has_tensor && made_dtype(c)?.is_float() { widened(made_dtype(c)?) } else { DType::F64 };
     let bound = |name: &str| {
         let bound = c.reshape(real(c, c.get(name).tensor()?)?, vec![])?;
-        c.cast(if truncates_bounds { c.cast(bound, DType::I64)? } else { bound }, DType::F64)
+        c.cast(if truncates_bounds { c.cast(bound, DType::I64)? } else { bound }, dtype)
     };
     let start = bound("start")?;
     let end = bound("end")?;
-    let intervals = c.cast(c.sizes(DType::I64, &[], vec![(&steps - 1).greatest(1)])?, DType::F64)?;
+    let intervals = c.cast(c.sizes(DType::I64, &[], vec![(&steps - 1).greatest(1)])?, dtype)?;
     let values = progression(c, start, c.div(c.sub(end, start)?, intervals)?, steps.clone())?;
     // The last is `end` itself, whatever the steps have rounded to.
     let last = c.sizes(DType::I32, &[], vec![(&steps - 1).greatest(1)])?;

@@ -3,19 +3,20 @@
 use std::f64::consts::{LN_2, LOG2_E, LOG10_E};
 
 use tensorlathe_format::lower::{Cx, Rule};
-use tensorlathe_ir::prim::{Binary, Unary};
+use tensorlathe_ir::prim::{Binary, Reduction, Unary};
 use tensorlathe_ir::{Dim, Result, ValueId};
 
 use crate::arguments::{Argument, Arguments};
 use crate::lower_arithmetic::truncate;
-use crate::lower_reduce::with_axis;
-use crate::promotion::{as_numbers, promoted_input, wide_input};
+use crate::lower_reduce::{reduced_axes, with_axis};
+use crate::promotion::{as_numbers, promoted_input, real, wide_input};
 
 const SELU_ALPHA: f64 = 1.673_263_242_354_377_3;
 const SELU_SCALE: f64 = 1.050_700_987_355_480_5;
 
 pub const RULES: &[(&str, Rule)] = &[
     ("abs absolute", |c| c.magnitude(c.complex_parts(c.x()?)?)),
+    ("positive", |c| c.x()),
     ("neg negative", |c| unary(c, Unary::Neg)),
     ("sign sgn", sign),
     ("sqrt", |c| unary(c, Unary::Sqrt)),
@@ -83,6 +84,12 @@ pub const RULES: &[(&str, Rule)] = &[
     }),
     ("softmax _softmax special_softmax", |c| softmax(c, &|x, axis| c.softmax(x, axis as i64, false))),
     ("log_softmax _log_softmax special_log_softmax", |c| softmax(c, &|x, axis| c.softmax(x, axis as i64, true))),
+    ("_softmax_backward_data", |c| {
+        c.ignore(&["input_dtype"]);
+        let output = c.tensor("output")?;
+        let products = c.mul(c.tensor("grad_output")?, output)?;
+        c.sub(products, c.mul(output, c.reduce(Reduction::Sum, products, &reduced_axes(c)?, true)?)?)
+    }),
     ("_safe_softmax", |c| softmax(c, &|x, axis| c.along(x, axis, |x| c.masked_softmax(x)))),
 ];
 
@@ -121,7 +128,7 @@ fn round(c: &Cx) -> Result<ValueId> {
 }
 
 fn nan_to_num(c: &Cx) -> Result<ValueId> {
-    let x = crate::promotion::real(c, c.x()?)?;
+    let x = real(c, c.x()?)?;
     let (lowest, highest) = c.dtype(x).range();
     let for_nan = c.get("nan").or(0.0).float()?;
     let for_positive = c.get("posinf").or(highest).float()?;

@@ -148,7 +148,9 @@ fn group_norm(c: &Cx, groups: ValueId) -> Result<ValueId> {
 fn by_running_statistics(c: &Cx) -> Result<ValueId> {
     let weight = parameter(c, "weight", 1.0, 1)?;
     let bias = parameter(c, "bias", 0.0, 1)?;
-    c.batch_norm(c.x()?, 1, [weight, bias, c.tensor("running_mean")?, c.tensor("running_var")?], epsilon(c)?)
+    // PyTorch lets an empty vector through, though it has no axis of channels.
+    let axis = usize::from(c.dims(c.x()?) != [Dim::ZERO]);
+    c.batch_norm(c.x()?, axis, [weight, bias, c.tensor("running_mean")?, c.tensor("running_var")?], epsilon(c)?)
 }
 
 /// In training, a layer writes its running statistics in place, which does not change its results.

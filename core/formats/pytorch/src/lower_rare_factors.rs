@@ -21,7 +21,7 @@ pub const RULES: &[(&str, Rule)] = &[
 ];
 
 pub const MULTI_RULES: &[(&str, MultiRule)] = &[
-    ("linalg_lu_factor linalg_lu_factor_ex", |c| {
+    ("linalg_lu_factor linalg_lu_factor_ex _lu_with_info", |c| {
         let lu = pivoted_lu(c)?;
         Ok([lu.packed, lu.pivots, lu.first_zero_pivot(c)?][..c.node.outputs.len().min(3)].to_vec())
     }),
@@ -181,7 +181,7 @@ fn pivoted_lu(c: &Cx) -> Result<Lu> {
     if !c.get("pivot").or(true).flag()? {
         unsupported!("a factorization without pivots is not supported");
     }
-    Lu::of(c, floats(c, "A")?)
+    Lu::of(c, floats(c, if c.get("A").is_given() { "A" } else { "self" })?)
 }
 
 /// The vector of the reflector `step`: zeros, a one, and then what `column` has below the diagonal.

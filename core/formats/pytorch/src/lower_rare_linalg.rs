@@ -23,7 +23,6 @@ pub const RULES: &[(&str, Rule)] = &[
         let solution = substitute(c, matrix(c)?, transposed_if(c, is_right_side, floats(c, "B")?)?, is_right_side)?;
         transposed_if(c, is_right_side, solution)
     }),
-    ("triangular_solve", |c| substitute(c, floats(c, "A")?, floats(c, "self")?, c.get("transpose").flag()?)),
     ("linalg_lu_solve", |c| {
         let is_right_side = !c.get("left").or(true).flag()?;
         let lu = Lu { packed: floats(c, "LU")?, pivots: c.tensor("pivots")? };
@@ -52,6 +51,12 @@ pub const MULTI_RULES: &[(&str, MultiRule)] = &[
         with_info(c, c.inverse(x)?, &|| Lu::of(c, x)?.first_zero_pivot(c))
     }),
     ("linalg_solve linalg_solve_ex _linalg_solve_ex", solve),
+    ("triangular_solve", |c| {
+        let a = floats(c, "A")?;
+        let solution = substitute(c, a, floats(c, "self")?, c.get("transpose").flag()?)?;
+        let sizes = Matrices::of(c, solution)?;
+        Ok(vec![solution, c.broadcast_to(a, sizes.each(&[sizes.rows.clone(), sizes.rows.clone()]))?])
+    }),
     ("cholesky linalg_cholesky linalg_cholesky_ex", |c| {
         let is_upper = c.get("upper").flag()?;
         let lower = c.cholesky(symmetric(c, transposed_if(c, is_upper, matrix(c)?)?)?)?;
@@ -196,7 +201,7 @@ fn tensor_inverse(c: &Cx) -> Result<ValueId> {
 
 /// Each element's powers. Those of `vander` descend by default.
 fn vandermonde(c: &Cx) -> Result<ValueId> {
-    let x = real(c, c.get("x").tensor_as(c.result_dtype()?)?)?;
+    let x = c.with_rank(real(c, c.get("x").tensor_as(c.result_dtype()?)?)?, 1)?;
     let count = if c.get("N").is_given() { c.get("N").size()? } else { c.dims(x).pop().unwrap_or(Dim::ONE) };
     let exponents = c.iota(DType::I32, count)?;
     let ascends = c.get("increasing").or(c.is("linalg_vander")).flag()?;

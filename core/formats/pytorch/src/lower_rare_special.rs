@@ -99,7 +99,9 @@ fn hypotenuse(c: &Cx) -> Result<ValueId> {
     let longer = c.combine(Binary::Max, &sides)?;
     let shorter = c.combine(Binary::Min, &sides)?;
     let ratio = c.select(c.equal(shorter, longer)?, 1.0, c.div(shorter, longer)?)?;
-    c.mul(longer, c.unary(Unary::Sqrt, c.add(c.square(ratio)?, 1.0)?)?)
+    let length = c.mul(longer, c.unary(Unary::Sqrt, c.add(c.square(ratio)?, 1.0)?)?)?;
+    // An infinite side counts even beside NaN.
+    sides.into_iter().try_fold(length, |length, side| c.select(c.equal(side, f64::INFINITY)?, side, length))
 }
 
 fn logit(c: &Cx) -> Result<ValueId> {

@@ -42,7 +42,10 @@ pub const RULES: &[(&str, Rule)] = &[
     ("select select_copy", select),
     ("narrow narrow_copy", narrow),
     ("diagonal diagonal_copy", |c| diagonal_between(c, 0, 1)),
-    ("linalg_diagonal", |c| diagonal_between(c, -2, -1)),
+    ("linalg_diagonal", |c| {
+        c.ignore(&["A"]);
+        diagonal_between(c, -2, -1)
+    }),
     ("unfold unfold_copy", unfold),
 ];
 
