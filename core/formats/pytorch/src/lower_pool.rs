@@ -17,7 +17,7 @@ pub const RULES: &[(&str, Rule)] = &[
     }),
     ("max_unpool2d max_unpool3d", |c| unpool(c, output_sizes(c)?, None)),
     ("max_pool2d_with_indices_backward", |c| {
-        c.ignore(&["kernel_size", "dilation", "ceil_mode"]);
+        c.ignore(&["grad_output", "kernel_size", "dilation", "ceil_mode"]);
         unpool(c, c.dims(batched(c, c.tensor("self")?, 2)?).split_off(2), Some(Reduction::Sum))
     }),
 ];
