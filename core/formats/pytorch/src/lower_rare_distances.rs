@@ -1,10 +1,11 @@
 //! Lowers distances, similarities, and other sums over the elements of vectors.
 
 use tensorlathe_format::lower::{Cx, Rule};
-use tensorlathe_ir::prim::{CumSum, Reduction, Unary};
+use tensorlathe_ir::prim::{Binary, CumSum, Reduction, Unary};
 use tensorlathe_ir::{Dim, Result, ValueId};
 
 use crate::arguments::{Argument, Arguments};
+use crate::lower_arithmetic::on_any_type;
 use crate::lower_reduce::{keeps_dims, neighbours, vector_norm};
 use crate::promotion::{operands, promoted_input, real, wide_input, wide_operands, widened};
 
@@ -123,7 +124,7 @@ fn kronecker_product(c: &Cx) -> Result<ValueId> {
     let a = c.with_rank(a, rank)?;
     let b = c.with_rank(b, rank)?;
     let every_other = |first: i64| (0..rank as i64).map(|axis| 2 * axis + first).collect::<Vec<_>>();
-    let products = c.mul(c.unsqueeze(a, &every_other(1))?, c.unsqueeze(b, &every_other(0))?)?;
+    let products = on_any_type(c, Binary::Mul, c.unsqueeze(a, &every_other(1))?, c.unsqueeze(b, &every_other(0))?)?;
     c.reshape(products, c.dims(a).iter().zip(c.dims(b)).map(|(outer, inner)| outer * inner).collect())
 }
 
