@@ -140,9 +140,14 @@ def attention() -> Case:
 def transformer_layers() -> Case:
     def forward(layers: nn.ModuleList, x: Tensor) -> list[Any]:
         layer = layers[0]
-        own = layer.self_attn
+        attention = layer.self_attn
         is_padding = x[..., 0] > x[:, :1, 0]
-        projections = (own.in_proj_weight, own.in_proj_bias, own.out_proj.weight, own.out_proj.bias)
+        projections = (
+            attention.in_proj_weight,
+            attention.in_proj_bias,
+            attention.out_proj.weight,
+            attention.out_proj.bias,
+        )
         others = [
             tensor for part in (layer.norm1, layer.norm2, layer.linear1, layer.linear2) for tensor in part.parameters()
         ]

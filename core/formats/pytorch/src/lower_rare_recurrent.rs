@@ -128,9 +128,9 @@ fn cells(c: &Cx, directions: usize) -> Result<Vec<Cell>> {
     let each = parameters.len().checked_div(count).unwrap_or(0);
     let fits = (2 + bias_count..=3 + bias_count).contains(&each) && each * count == parameters.len();
     ensure!(fits, "its {} parameters do not fit its layers", parameters.len());
-    let cell = |own: &[ValueId]| {
-        let biases = [2, 3].map(|position| (bias_count > 0).then(|| own[position]));
-        Cell::new(c, [own[0], own[1]], biases, own.get(2 + bias_count).copied())
+    let cell = |tensors: &[ValueId]| {
+        let biases = [2, 3].map(|position| (bias_count > 0).then(|| tensors[position]));
+        Cell::new(c, [tensors[0], tensors[1]], biases, tensors.get(2 + bias_count).copied())
     };
     parameters.chunks(each).map(cell).collect()
 }
