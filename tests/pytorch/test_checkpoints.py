@@ -67,7 +67,7 @@ def test_safetensors_reads_the_same_bits_from_each_conversion(tmp_path: Path) ->
 
 
 def test_the_lines_to_paste_export_the_model_with_its_weights(tmp_path: Path) -> None:
-    names = ["state.bin", "training.ckpt", "module.pt", "state.safetensors", "state.npz", "script.pt"]
+    names = ["state.bin", "training.ckpt", "arguments.pth", "module.pt", "state.safetensors", "state.npz", "script.pt"]
     lines = {name: command.inspect(written() / name)["export"] for name in names}
     run_in_torch(WRITER, "export", tmp_path, stdin=json.dumps(lines))
     run = np.load(written() / "expected" / "run.npz")

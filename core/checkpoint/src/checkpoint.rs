@@ -11,7 +11,7 @@ use crate::Entry;
 /// A kind of file that holds weights.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Format {
+pub enum Kind {
     Safetensors,
     /// What `torch.save` writes, whatever its extension.
     Pth,
@@ -23,7 +23,7 @@ pub enum Format {
     Npz,
 }
 
-impl fmt::Display for Format {
+impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Safetensors => "safetensors",
@@ -53,7 +53,7 @@ pub(crate) enum Loading {
 pub struct Checkpoint {
     /// The path of its file, or of its index or its first shard.
     pub(crate) path: String,
-    pub format: Format,
+    pub format: Kind,
     pub tensors: Vec<Entry>,
     pub(crate) metadata: Vec<(String, String)>,
     /// All that its pickles name, in alphabetical order.
@@ -66,7 +66,7 @@ pub struct Checkpoint {
 }
 
 impl Checkpoint {
-    pub(crate) fn new(format: Format) -> Self {
+    pub(crate) fn new(format: Kind) -> Self {
         Self {
             path: String::new(),
             format,

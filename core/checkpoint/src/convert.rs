@@ -7,7 +7,7 @@ use tensorlathe_ir::{Error, Result};
 
 use crate::formats::safetensors::{METADATA_KEY, MOST_HEADER_BYTES, code_of};
 use crate::wording::{counted, some_of};
-use crate::{Checkpoint, Entry, Format};
+use crate::{Checkpoint, Entry, Kind};
 
 /// The header is padded to a multiple of this, so that every tensor is aligned.
 const ALIGNMENT: usize = 8;
@@ -45,10 +45,10 @@ impl Checkpoint {
 
     fn losses(&self) -> Vec<String> {
         let mut losses = self.warnings.clone();
-        if self.format == Format::TorchScript {
+        if self.format == Kind::TorchScript {
             losses.push("the model's code is dropped".into());
         }
-        if self.format != Format::Safetensors && !self.metadata.is_empty() {
+        if self.format != Kind::Safetensors && !self.metadata.is_empty() {
             let keys = some_of(self.metadata.iter().map(|(key, _)| key.as_str()));
             losses.push(format!("what is not a tensor is dropped: {keys}"));
         }
@@ -88,11 +88,9 @@ impl Checkpoint {
     /// The header, after its length.
     fn header(&self, entries: &[&Entry]) -> Result<Vec<u8>> {
         let metadata: Map<String, Value> = match self.format {
-            Format::Safetensors => {
-                self.metadata.iter().map(|(key, text)| (key.clone(), text.as_str().into())).collect()
-            }
+            Kind::Safetensors => self.metadata.iter().map(|(key, text)| (key.clone(), text.as_str().into())).collect(),
             // The `transformers` package wants to know which framework's layout the weights have.
-            Format::Pth | Format::TorchScript => Map::from_iter([("format".into(), "pt".into())]),
+            Kind::Pth | Kind::TorchScript => Map::from_iter([("format".into(), "pt".into())]),
             _ => Map::new(),
         };
         let mut fields = Map::new();

@@ -4,7 +4,7 @@ use tensorlathe_ir::Error;
 use tensorlathe_pickle::Risk;
 
 use crate::checkpoint::Loading;
-use crate::{Checkpoint, Format};
+use crate::{Checkpoint, Kind};
 
 const PICTURE: &str = "torch.randn(1, 3, 224, 224)";
 const TOKENS: &str = "torch.ones(1, 8, dtype=torch.long)";
@@ -13,7 +13,7 @@ impl Checkpoint {
     /// Why there is nothing to run, and what the [lines of Python](Self::export_lines) need from the user.
     pub(crate) fn export_advice(&self) -> String {
         let reason = match self.format {
-            Format::TorchScript => "TorchScript's code is not read, so there is no graph to run or to convert",
+            Kind::TorchScript => "TorchScript's code is not read, so there is no graph to run or to convert",
             _ => "this file holds weights, but no graph to run or to convert",
         };
         let (_, loading) = self.loading_lines();
@@ -28,7 +28,7 @@ impl Checkpoint {
         let input = if imports.contains("transformers") { TOKENS } else { PICTURE };
         let export = match self.format {
             // `torch.export` does not take a script module.
-            Format::TorchScript => format!("torch.onnx.export(model.eval(), ({input},), \"model.onnx\", dynamo=False)"),
+            Kind::TorchScript => format!("torch.onnx.export(model.eval(), ({input},), \"model.onnx\", dynamo=False)"),
             _ => format!("torch.export.save(torch.export.export(model.eval(), ({input},)), \"model.pt2\")"),
         };
         format!("import {imports}\n{loading}\n{export}")
@@ -40,7 +40,7 @@ impl Checkpoint {
         let path = quoted(&self.path);
         let folder = quoted(self.path.rsplit_once('/').map_or(".", |(folder, _)| folder));
         let from_state = |state: String| format!("model = MyModel(); model.load_state_dict({state})");
-        let safe_load = format!("torch.load({path}, map_location=\"cpu\", weights_only=True)");
+        let from_safetensors = |path: &str| format!("model = MyModel(); safetensors.torch.load_model(model, {path})");
         let pretrained = |options: &str| {
             let loading = format!("model = transformers.AutoModel.from_pretrained({folder}{options})");
             ("torch, transformers", format!("{loading}; model.config.use_cache = False"))
@@ -48,24 +48,38 @@ impl Checkpoint {
         let is_dangerous = self.globals.iter().any(|global| Risk::of(global) == Risk::Dangerous);
         match (self.format, self.loading) {
             // Recent releases have dropped the public name of this function, `torch.jit.load`.
-            (Format::TorchScript, _) => {
+            (Kind::TorchScript, _) => {
                 ("torch", format!("model = torch.jit._serialization.load({path}, map_location=\"cpu\")"))
             }
-            (Format::Gguf, _) => pretrained(&format!(", gguf_file={}", quoted(self.name()))),
-            (Format::Npz, _) => (
+            (Kind::Gguf, _) => pretrained(&format!(", gguf_file={}", quoted(self.name()))),
+            (Kind::Npz, _) => (
                 "numpy, torch",
                 from_state(format!("{{k: torch.from_numpy(v) for k, v in numpy.load({path}).items()}}")),
             ),
+            // A dangerous file should not be loaded, and `torch.load` takes no plain pickle.
+            _ if is_dangerous || self.format == Kind::Pickle => {
+                let loading = from_safetensors(&quoted(&self.converted_name()));
+                ("torch, safetensors.torch", format!("{loading}  # First convert to this file with Tensorlathe."))
+            }
             (_, Loading::Pretrained) => pretrained(""),
-            (Format::Safetensors, _) => {
-                ("torch, safetensors.torch", format!("model = MyModel(); safetensors.torch.load_model(model, {path})"))
-            }
-            (_, Loading::Module) if !is_dangerous => {
-                let load = safe_load.replace("weights_only=True)", "weights_only=False)");
-                ("torch", format!("model = {load}  # This runs the file's code, so you must trust it."))
-            }
-            (_, Loading::Within(key)) => ("torch", from_state(format!("{safe_load}[\"{key}\"]"))),
-            _ => ("torch", from_state(safe_load)),
+            (Kind::Safetensors, _) => ("torch, safetensors.torch", from_safetensors(&path)),
+            _ => ("torch", self.loading_by_torch(&path)),
+        }
+    }
+
+    fn loading_by_torch(&self, path: &str) -> String {
+        // With `weights_only`, PyTorch refuses even NumPy's arrays and numbers.
+        let is_refused = |global: &String| Risk::of(global) != Risk::Data || global.starts_with("numpy.");
+        let (weights_only, remark) = if self.globals.iter().any(is_refused) {
+            ("False", "  # This runs the file's code, so you must trust it.")
+        } else {
+            ("True", "")
+        };
+        let loaded = format!("torch.load({path}, map_location=\"cpu\", weights_only={weights_only})");
+        match self.loading {
+            Loading::Module => format!("model = {loaded}{remark}"),
+            Loading::Within(key) => format!("model = MyModel(); model.load_state_dict({loaded}[\"{key}\"]){remark}"),
+            _ => format!("model = MyModel(); model.load_state_dict({loaded}){remark}"),
         }
     }
 

@@ -10,7 +10,7 @@ use tensorlathe_pickle::Saved;
 use crate::checkpoint::Loading;
 use crate::formats::{gguf, npz, pickle, safetensors};
 use crate::wording::some_of;
-use crate::{Checkpoint, Format};
+use crate::{Checkpoint, Kind};
 
 /// How a checkpoint's name ends. In a folder, only the first of these that any file has counts.
 const ENDINGS: [&[&str]; 6] = [
@@ -104,7 +104,7 @@ fn find(files: &Files, may_unpack: bool) -> Result<Option<Checkpoint>> {
     if has_configuration && checkpoint.loading == Loading::StateDict {
         checkpoint.loading = Loading::Pretrained;
     }
-    if checkpoint.format == Format::Safetensors {
+    if checkpoint.format == Kind::Safetensors {
         checkpoint.tensors.sort_by_cached_key(|entry| natural_key(&entry.name));
     }
     Ok(Some(checkpoint))

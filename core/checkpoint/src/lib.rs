@@ -23,7 +23,7 @@ mod report;
 mod tree;
 mod wording;
 
-pub use checkpoint::{Checkpoint, Format};
+pub use checkpoint::{Checkpoint, Kind};
 pub use compare::{Comparison, Counts, Difference};
 pub use entry::Entry;
 pub use report::{Global, Query, Report, TensorInfo, Totals};

@@ -9,7 +9,7 @@ use tensorlathe_pickle::Risk;
 use tensorlathe_view::Weight;
 
 use crate::wording::{counted, some_of};
-use crate::{Checkpoint, Entry, Format};
+use crate::{Checkpoint, Entry, Kind};
 
 /// Which tensors a report lists, and what it says of each.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -24,7 +24,7 @@ pub struct Query {
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Report {
     pub name: String,
-    pub format: Format,
+    pub format: Kind,
     pub file_bytes: u64,
     pub weights: Vec<TensorInfo>,
     /// The totals of the tensors that the query picks.

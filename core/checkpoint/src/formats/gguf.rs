@@ -5,7 +5,7 @@ use tensorlathe_ir::{Error, Result, limits};
 use tensorlathe_pickle::ElementType;
 
 use crate::entry::{count_of, part};
-use crate::{Checkpoint, Entry, Format};
+use crate::{Checkpoint, Entry, Kind};
 
 const DEFAULT_ALIGNMENT: u64 = 32;
 const MOST_ENTRIES: u64 = 1_000_000;
@@ -55,7 +55,7 @@ pub fn read(file: &File) -> Result<Checkpoint> {
     let are_few = tensor_count.max(key_count) <= MOST_ENTRIES;
     ensure_limit!(are_few, "it claims {tensor_count} tensors and {key_count} keys, past the limit of {MOST_ENTRIES}");
 
-    let mut checkpoint = Checkpoint::new(Format::Gguf);
+    let mut checkpoint = Checkpoint::new(Kind::Gguf);
     for _ in 0..key_count {
         let key = string(&mut cursor)?;
         let kind = cursor.unsigned(4)?;

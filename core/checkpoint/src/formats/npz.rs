@@ -10,7 +10,7 @@ use tensorlathe_pickle::{ElementType, Saved, StoredTensor};
 
 use super::pickle;
 use crate::entry::{count_of, part};
-use crate::{Checkpoint, Entry, Format};
+use crate::{Checkpoint, Entry, Kind};
 
 /// `\x93NUMPY`, as a little-endian number.
 const MAGIC: u64 = 0x5950_4d55_4e93;
@@ -28,7 +28,7 @@ struct Header {
 }
 
 pub fn read(entries: &Files) -> Result<Checkpoint> {
-    let mut checkpoint = Checkpoint::new(Format::Npz);
+    let mut checkpoint = Checkpoint::new(Kind::Npz);
     for entry in entries.all() {
         match entry.path.strip_suffix(".npy") {
             Some(name) => add_array(&mut checkpoint, name, entry).map_err(|error| error.within(&entry.path))?,

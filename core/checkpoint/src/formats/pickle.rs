@@ -4,16 +4,16 @@ use tensorlathe_ir::Result;
 use tensorlathe_pickle::{Contents, Form, Saved};
 
 use crate::checkpoint::Loading;
-use crate::{Checkpoint, Entry, Format};
+use crate::{Checkpoint, Entry, Kind};
 
 /// The keys under which training scripts save a model's weights, from the most telling to the least.
 const STATE_DICT_KEYS: [&str; 6] = ["state_dict", "model_state_dict", "model_state", "model", "net", "params"];
 
 pub fn read(saved: &Saved) -> Result<Checkpoint> {
     let mut checkpoint = Checkpoint::new(match saved.form {
-        Form::Zip | Form::Legacy => Format::Pth,
-        Form::TorchScript => Format::TorchScript,
-        Form::Pickle => Format::Pickle,
+        Form::Zip | Form::Legacy => Kind::Pth,
+        Form::TorchScript => Kind::TorchScript,
+        Form::Pickle => Kind::Pickle,
     });
     add_contents(&mut checkpoint, "", saved)?;
     if saved.is_module() {

@@ -6,7 +6,7 @@ use tensorlathe_ir::Result;
 use tensorlathe_pickle::ElementType;
 
 use crate::entry::{count_of, part};
-use crate::{Checkpoint, Entry, Format};
+use crate::{Checkpoint, Entry, Kind};
 
 pub const METADATA_KEY: &str = "__metadata__";
 /// The format's own limit.
@@ -38,7 +38,7 @@ pub fn read(file: &File) -> Result<Checkpoint> {
     let header = serde_json::from_slice(&header.read_all()?).map_err(|error| damage::damaged("its header", &error))?;
     let Value::Object(header) = header else { return Err(damage::damaged("its header", &"it is no JSON object")) };
 
-    let mut checkpoint = Checkpoint::new(Format::Safetensors);
+    let mut checkpoint = Checkpoint::new(Kind::Safetensors);
     let mut ranges = vec![];
     for (name, description) in header {
         if name == METADATA_KEY {

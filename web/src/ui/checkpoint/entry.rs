@@ -4,7 +4,7 @@ use std::pin::Pin;
 use std::rc::Rc;
 
 use serde::Serialize;
-use tensorlathe_checkpoint::{Format, counted};
+use tensorlathe_checkpoint::{Kind, counted};
 use tensorlathe_web::checkpoint_requests::Describe;
 use tensorlathe_web::requests::Open;
 use tensorlathe_web::{FileEntries, to_js};
@@ -17,7 +17,7 @@ use crate::bridge::{Client, Host, Shared};
 #[derive(Serialize)]
 struct Loaded<'a> {
     name: &'a str,
-    format: Format,
+    format: Kind,
     inputs: &'a [String],
     outputs: &'a [String],
 }
