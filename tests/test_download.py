@@ -83,7 +83,9 @@ def test_inspecting_and_then_converting(name, visit):
     assert inspecting <= (PYTORCH_INSPECTING_BUDGET if model.suffix == ".pt2" else INSPECTING_BUDGET)
     assert inspecting < visit.gzipped_bytes() <= CONVERTING_BUDGET
     assert not [path for path in visit.paths() if "ui-sheets" in path]
-    assert visit.engine_parts().isdisjoint({"checkpoint", "pickle", "hdf5", "keras", "pictures", "sound", "quantize"})
+    # The check reads the example inputs of a .pt2, which are a pickle.
+    parts = visit.engine_parts() - ({"pickle"} if model.suffix == ".pt2" else set())
+    assert parts.isdisjoint({"checkpoint", "pickle", "hdf5", "keras", "pictures", "sound", "quantize"})
 
 
 def test_the_content_and_not_the_name_chooses_the_reader(visit, tmp_path):
