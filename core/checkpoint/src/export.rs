@@ -43,7 +43,8 @@ impl Checkpoint {
         let from_safetensors = |path: &str| format!("model = MyModel(); safetensors.torch.load_model(model, {path})");
         let pretrained = |options: &str| {
             let loading = format!("model = transformers.AutoModel.from_pretrained({folder}{options})");
-            ("torch, transformers", format!("{loading}; model.config.use_cache = False"))
+            let remark = "# AutoModel leaves out the head; name your model's class to keep it.";
+            ("torch, transformers", format!("{loading}; model.config.use_cache = False  {remark}"))
         };
         let is_dangerous = self.globals.iter().any(|global| Risk::of(global) == Risk::Dangerous);
         match (self.format, self.loading) {
