@@ -5,5 +5,5 @@ export default [
   { ignores: ["dist", "target"] },
   js.configs.recommended,
   { languageOptions: { globals: globals.browser } },
-  { files: ["tests/harness/*.js"], languageOptions: { globals: globals.node } },
+  { files: ["tests/*.js", "tests/harness/*.js"], languageOptions: { globals: globals.node } },
 ];

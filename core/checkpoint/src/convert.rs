@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use serde_json::{Map, Value, json};
 use tensorlathe_ir::{Error, Result};
 
-use crate::formats::safetensors::{METADATA_KEY, MOST_HEADER_BYTES, code_of};
+use crate::safetensors::{METADATA_KEY, MOST_HEADER_BYTES, code_of};
 use crate::wording::{counted, some_of};
 use crate::{Checkpoint, Entry, Kind};
 

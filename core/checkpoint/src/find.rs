@@ -8,9 +8,8 @@ use tensorlathe_ir::{Error, Result};
 use tensorlathe_pickle::Saved;
 
 use crate::checkpoint::Loading;
-use crate::formats::{gguf, npz, pickle, safetensors};
 use crate::wording::some_of;
-use crate::{Checkpoint, Kind};
+use crate::{Checkpoint, Kind, gguf, npz, pickle, safetensors};
 
 /// How a checkpoint's name ends. In a folder, only the first of these that any file has counts.
 const ENDINGS: [&[&str]; 6] = [

@@ -18,8 +18,11 @@ mod entry;
 mod export;
 mod find;
 mod float8;
-mod formats;
+mod gguf;
+mod npz;
+mod pickle;
 mod report;
+mod safetensors;
 mod tree;
 mod wording;
 

@@ -8,9 +8,8 @@ use tensorlathe_files::{Cursor, File, Files, damage};
 use tensorlathe_ir::{Result, list};
 use tensorlathe_pickle::{ElementType, Saved, StoredTensor};
 
-use super::pickle;
 use crate::entry::{count_of, part};
-use crate::{Checkpoint, Entry, Kind};
+use crate::{Checkpoint, Entry, Kind, pickle};
 
 /// `\x93NUMPY`, as a little-endian number.
 const MAGIC: u64 = 0x5950_4d55_4e93;
