@@ -3,7 +3,7 @@
 //! A [`Checkpoint`] is no `Model`, since it has nothing to lower or to run. A host first asks `Model::open`, and gives
 //! the files to [`Checkpoint::instead_of`] if that fails. So the page fetches none of this code for a model.
 //!
-//! - `find` picks the checkpoint among a set of files, and `formats` has a reader for each kind.
+//! - `find` picks the checkpoint among a set of files, and `safetensors`, `pickle`, `gguf` and `npz` read one.
 //! - `entry` is one tensor, whose elements stay in the file. `float8` widens the types that the IR lacks.
 //! - `report` and `tree` describe a checkpoint, and `export` says how to get a graph for it.
 //! - `compare` pairs the tensors of two checkpoints, and `convert` writes one as safetensors.
