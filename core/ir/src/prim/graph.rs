@@ -199,12 +199,16 @@ impl Graph {
     pub fn needed_since(&self, mark: Mark, values: &[ValueId]) -> Vec<&Node> {
         let mut needed: HashSet<ValueId> = values.iter().copied().collect();
         let mut symbols: HashSet<Symbol> = HashSet::new();
+        // Most graphs take no size from data, and gathering the symbols is most of the work.
+        let any_defines_size = self.since(mark).iter().any(|node| !node.op.defined_symbols().is_empty());
         let mut live = Vec::new();
         for node in self.since(mark).iter().rev() {
             let defines_size = node.op.defined_symbols().iter().any(|symbol| symbols.contains(symbol));
             if defines_size || node.results.iter().any(|value| needed.contains(value)) {
                 needed.extend(&node.operands);
-                symbols.extend(self.symbols_of(node));
+                if any_defines_size {
+                    symbols.extend(self.symbols_of(node));
+                }
                 live.push(node);
             }
         }

@@ -23,7 +23,8 @@ impl Primitive for Reshape {
         let [x] = exactly(operands)?;
         let ty = x.with_dims(self.dims.clone());
         ty.validate()?;
-        ensure!(!Dim::product(&x.dims).differs(&Dim::product(&ty.dims)), "cannot reshape {x} to {}", list(&ty.dims));
+        let may_keep_count = x.dims == ty.dims || !Dim::product(&x.dims).differs(&Dim::product(&ty.dims));
+        ensure!(may_keep_count, "cannot reshape {x} to {}", list(&ty.dims));
         Ok(vec![ty])
     }
 

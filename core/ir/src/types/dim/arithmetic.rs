@@ -27,8 +27,10 @@ impl Dim {
     }
 
     fn times(&self, other: &Dim) -> Dim {
-        if let (Self::Known(a), Self::Known(b)) = (self, other) {
-            return Dim::Known(a.saturating_mul(*b));
+        match (self, other) {
+            (Self::Known(a), Self::Known(b)) => return Dim::Known(a.saturating_mul(*b)),
+            (Self::Known(1), factor) | (factor, Self::Known(1)) => return factor.clone(),
+            _ => {}
         }
         let left = self.terms();
         let right = other.terms();
