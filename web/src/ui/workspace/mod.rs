@@ -121,7 +121,7 @@ impl Side {
     }
 }
 
-/// The parts of the UI's wasm. Each brings those before it.
+/// The workspace's parts of the UI's wasm. Each brings those before it.
 const NODE_CARD: &str = "card";
 const CONVERT_SHEET: &str = "convert";
 const FURTHER_SHEETS: &str = "sheets";
