@@ -3,6 +3,7 @@
 import json
 import random
 import re
+import struct
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
@@ -211,3 +212,19 @@ def test_a_changed_program_never_crashes(name: str, tmp_path: Path) -> None:
     for _ in range(25):
         result = command.spawn("inspect", edited(name, tmp_path / "changed.pt2", edit), timeout=60)
         assert result.returncode in (0, 1), result.stderr
+
+
+@pytest.mark.parametrize("folder", ["resnet1", "resnet18", "resnet181"])
+def test_the_file_s_name_does_not_matter(folder: str, tmp_path: Path) -> None:
+    """PyTorch names the folder after the file, and always writes Zip64's records. With a name of 8 letters those are
+    as long as the directory's first entry, so that a reader may take the second entry for the first."""
+    path = tmp_path / f"{folder}.pt2"
+    with zipfile.ZipFile(program("network")) as source, zipfile.ZipFile(path, "w") as copy:
+        for entry in source.namelist():
+            copy.writestr(entry.replace("model/", f"{folder}/", 1), source.read(entry))
+    content = path.read_bytes()
+    count, size, offset = struct.unpack("<HII", content[-12:-2])
+    record = struct.pack("<4sQHHIIQQQQ", b"PK\x06\x06", 44, 45, 45, 0, 0, count, count, size, offset)
+    locator = struct.pack("<4sIQI", b"PK\x06\x07", 0, offset + size, 1)
+    path.write_bytes(content[:-22] + record + locator + content[-22:])
+    assert command.inspect(path) == command.inspect(program("network"))

@@ -11,6 +11,7 @@ use tar::EntryType;
 use tensorlathe_ir::{Error, Result, limits};
 use zip::result::ZipError;
 
+use crate::zip_entries::without_prefix;
 use crate::{File, Files, damage};
 
 const TAR_BLOCK: u64 = 512;
@@ -69,7 +70,7 @@ fn read_entry(entry: &mut dyn Read, size: u64, allowance: &mut u64) -> Result<By
 
 fn from_zip(zip: &File) -> Result<Files> {
     let damaged = |error: ZipError| damage::damaged("the zip", &error);
-    let mut archive = zip::ZipArchive::new(Cursor::new(zip.read_all()?)).map_err(damaged)?;
+    let mut archive = zip::ZipArchive::with_config(without_prefix(), Cursor::new(zip.read_all()?)).map_err(damaged)?;
     let total = archive.decompressed_size().unwrap_or_default();
     ensure_limit!(total <= limits::UNZIPPED_BYTES.into(), "the zip unpacks to {total} bytes, past the limit of 3 GiB");
     let mut files = Files::default();

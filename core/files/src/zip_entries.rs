@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use flate2::bufread::DeflateDecoder;
 use tensorlathe_ir::{Blob, Error, Result};
+use zip::read::{ArchiveOffset, Config};
 use zip::result::ZipError;
 use zip::{CompressionMethod, ZipArchive};
 
@@ -23,13 +24,19 @@ struct Entry {
     checksum: u32,
 }
 
+/// For a zip that starts where its file does.
+///
+/// The zip crate would otherwise look for bytes before it. It can then mistake the Zip64 records that PyTorch always
+/// writes for such, or find the directory of another zip within one that is cut short.
+pub(crate) fn without_prefix() -> Config {
+    Config { archive_offset: ArchiveOffset::Known(0) }
+}
+
 /// The entries of a zip. None is read until it is asked for, and its checksum is compared when it is read whole.
 #[inline(never)]
 pub fn zip_in_place(zip: &File) -> Result<Files> {
     let damaged = |error: ZipError| damage::damaged("the zip", &error);
-    let mut archive = ZipArchive::new(zip.header_reader(0)).map_err(damaged)?;
-    // A zip that is cut may end with the directory of another zip that it holds.
-    ensure!(archive.offset() == 0, "{}", damage::damaged("the zip", &"its directory is missing"));
+    let mut archive = ZipArchive::with_config(without_prefix(), zip.header_reader(0)).map_err(damaged)?;
     // Programs differ in which of the two they would take.
     ensure!(!archive.has_duplicate_names(), "the zip is damaged: two of its entries have one name");
     let mut files = Files::default();
