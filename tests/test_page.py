@@ -25,6 +25,7 @@ def type_text(value):
 
 def wire_label(value):
     sizes = "×".join(size if re.fullmatch(r"\w+", size) else f"({size})" for size in map(str, value["shape"]))
+    sizes = sizes.replace("sequence_length", "sequence…")
     return sizes if value["dtype"] == "float32" else f"{value['dtype']} {sizes}"
 
 

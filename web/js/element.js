@@ -180,6 +180,7 @@ export class TensorLathe extends HTMLElement {
   /**
    * Converts the model as it is shown, with its edits.
    * @param {Parameters<Model["convert"]>[0]} options
+   * @returns {ReturnType<Model["convert"]>}
    */
   async convert(options) {
     const { files, options: edits } = await this.#ready();
