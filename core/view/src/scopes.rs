@@ -59,6 +59,11 @@ fn named_scopes(leaves: &[Item]) -> (Vec<Scope>, Vec<usize>) {
     for leaf in leaves {
         // TFLite joins the names of fused ops with `;`.
         let name = if leaf.is_node() { leaf.name.split(';').next().unwrap_or_default() } else { "" };
+        // Most nodes lie in a scope that is known already, which saves looking up each scope around it.
+        if let Some(&home) = name.rsplit_once('/').and_then(|(path, _)| by_path.get(path)) {
+            homes.push(home);
+            continue;
+        }
         let prefixes = name.match_indices('/').map(|(end, _)| &name[..end]);
         let mut home = OUTERMOST;
         for path in prefixes.filter(|path| !path.is_empty() && !path.ends_with('/')).take(DEEPEST) {

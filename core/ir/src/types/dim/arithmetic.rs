@@ -15,6 +15,7 @@ impl Dim {
     fn plus(&self, other: &Dim) -> Dim {
         match (self, other) {
             (Self::Known(a), Self::Known(b)) => Dim::Known(a.saturating_add(*b)),
+            (Self::Known(0), addend) | (addend, Self::Known(0)) => addend.clone(),
             _ => Dim::from_terms(self.terms().into_iter().chain(other.terms())),
         }
     }
