@@ -16,11 +16,14 @@ const host = {
 const stream = new BinaryStream(new Uint8Array(readFileSync(path)));
 const model = await new ModelFactoryService(host).open({ ...host, identifier: basename(path), stream });
 
-const tensor = ({ name, identifier, type, quantization, initializer }) => ({
+const tensor = ({ name, identifier, type, quantization, initializer, description }) => ({
     name: name.split("\n")[0],
     identifier,
     shape: type?.shape?.dimensions,
     quantization,
+    description: description || "",
+    content: type?.denotation ?? "",
+    is_variable: initializer?.category === "Variable",
     is_weight: Boolean(initializer),
 });
 const tensors = (list) => list.flatMap(({ name, value }) => value.map((item) => ({ role: name, ...tensor(item) })));

@@ -52,6 +52,10 @@ def numbers(text):
     return [float(number) for number in re.findall(r"-?\d[\d.]*(?:e-?\d+)?", text)]
 
 
+def letters(text):
+    return re.sub("[^a-z]", "", text.lower())
+
+
 def says(ours, theirs):
     """Whether our text for a setting has all that Netron's value has."""
     if isinstance(theirs, dict):
@@ -80,9 +84,7 @@ def check_quantization(ours, theirs):
     notes = dict(ours["notes"])
     scales = theirs["scale"]
     if len(scales) > 1:
-        # A very long list is cut short.
-        listed = numbers(notes["scales"].rpartition(",")[0])
-        assert listed == pytest.approx(scales[: len(listed)]) and len(listed) >= min(len(scales) - 1, 100)
+        assert numbers(notes["scales"]) == pytest.approx(scales)
         assert f"along axis {theirs['dimension']}" in ours["quantization"]
     elif scales:
         assert numbers(ours["quantization"]) == pytest.approx([scales[0], theirs["offset"][0]])
@@ -108,13 +110,26 @@ def test_a_tflite_node_shows_all_that_netron_does(make, netron_nodes):
         assert [box["activation"].lower()] == ([name.lower() for name in node["chain"]] or [""])
         for side in ("inputs", "outputs"):
             for ours, tensor in zip(box["detail"][side], node[side], strict=True):
-                assert dict(ours["notes"])["tensor"] == tensor["identifier"]
+                notes = dict(ours["notes"])
+                assert notes["tensor"] == tensor["identifier"]
+                assert notes.get("description", "") == tensor["description"]
+                assert letters(notes.get("content", "")) == letters(tensor["content"])
                 assert ours["info"]["name"] == tensor["name"] or not tensor["name"]
                 if "quantization" in tensor:
                     check_quantization(ours, tensor["quantization"])
         if "Conv" in node["op"]:
             roles = [SYNONYMS.get(tensor["role"], tensor["role"]) for tensor in node["inputs"]]
             assert [operand["role"] for operand in box["detail"]["inputs"]] == roles
+
+
+def test_a_tensor_that_holds_state_is_marked_as_netron_marks_it(netron_nodes, tmp_path):
+    model = tmp_path / "fused.tflite"
+    keras.Sequential([keras.Input([3, 2], batch_size=1), keras.layers.LSTM(4)]).save(tmp_path / "lstm.keras")
+    command.succeed("convert", tmp_path / "lstm.keras", "-o", model, "--fuse-lstm")
+    (node,) = [node for node in netron_nodes(model) if "LSTM" in node["op"]]
+    notes = [dict(operand["notes"]) for operand in by_location(model)[node["identifier"]]["detail"]["inputs"]]
+    variables = [tensor["identifier"] for tensor in node["inputs"] if tensor["is_variable"]]
+    assert [note["tensor"] for note in notes if note.get("category") == "variable"] == variables != []
 
 
 def filled(options):

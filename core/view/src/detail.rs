@@ -11,6 +11,8 @@ use crate::text::clipped;
 use crate::{Cost, Link, PAGE, View, describe};
 
 const LONGEST_ATTRIBUTE: usize = 2000;
+/// This holds a scale for each word of a large vocabulary.
+const LONGEST_LIST: usize = 4_000_000;
 const MOST_CONSUMERS: usize = 12;
 /// A constant with more elements than this is not written out.
 const MOST_ELEMENTS: usize = 32;
@@ -144,18 +146,20 @@ impl View {
     fn notes(&self, flow: usize) -> Vec<(String, String)> {
         let outline = &self.outline;
         let value = outline.value(outline.flows[flow].weight.unwrap_or(flow));
+        let by_channel = |name: &str, list: Attr| (name.into(), clipped(&list.to_string(), LONGEST_LIST).into_owned());
         let mut notes = vec![];
         if outline.model.dialect().vocabulary.numbers_tensors {
             notes.push(entry("tensor", &outline.position_of(flow).into()));
         }
+        notes.extend(value.remarks.iter().map(|(name, text)| entry(name, &text.as_str().into())));
         if let Some(range) = value.range {
             notes.push(entry("range", &range.to_vec().into()));
         }
         if let Some(quantization) = value.quantization.as_ref().filter(|quantization| quantization.scales.len() > 1) {
-            notes.push(entry("scales", &quantization.scales.clone().into()));
+            notes.push(by_channel("scales", quantization.scales.clone().into()));
             // The summary has a zero point that all channels share.
             if quantization.zero_points.windows(2).any(|pair| pair[0] != pair[1]) {
-                notes.push(entry("zero points", &quantization.zero_points.clone().into()));
+                notes.push(by_channel("zero points", quantization.zero_points.clone().into()));
             }
         }
         notes

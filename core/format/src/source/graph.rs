@@ -22,6 +22,8 @@ pub struct Value {
     pub quantization: Option<Box<StoredQuantization>>,
     /// The least and the greatest element that were seen in calibration, if the file tells.
     pub range: Option<[f32; 2]>,
+    /// What else the file says of it, which is only shown.
+    pub remarks: Vec<(&'static str, String)>,
     /// The value's real type, where it is lowered to what it stands for.
     pub shown_as: Option<Type>,
 }

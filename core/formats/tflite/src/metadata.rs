@@ -4,6 +4,7 @@ use std::io::Cursor;
 
 use bytes::Bytes;
 use tensorlathe_format::flatbuffer::{Buffer, Table};
+use tensorlathe_format::source::Graph;
 use tensorlathe_ir::{FileRange, Result, list};
 use zip::ZipArchive;
 
@@ -20,7 +21,11 @@ const TEXTS: [(usize, &str); 5] = [(0, "name"), (1, "about"), (2, "version"), (4
 const SUBGRAPHS: usize = 3;
 const INPUTS: usize = 2;
 const PROCESS_UNITS: usize = 4;
-/// A step has the kind of its options, and then those.
+/// The slot of the outputs beside `INPUTS`, and those of what is said of each input or output.
+const OUTPUTS: usize = 3;
+const PORT_DESCRIPTION: usize = 1;
+const PORT_CONTENT: usize = 3;
+/// A step, like a port's content, has the kind of its options, and then those.
 const OPTIONS_KIND: usize = 0;
 const OPTIONS: usize = 1;
 /// The kind of `NormalizationOptions`, and the keys under which its vectors are shown, in the order of their slots.
@@ -93,6 +98,37 @@ fn normalization(bytes: &[u8]) -> Result<Vec<(String, String)>> {
         }
     }
     Ok(entries)
+}
+
+/// Notes on the inputs and outputs of the subgraph at `index` what the model's description says of them.
+pub fn describe_ports(graph: &mut Graph, index: usize, attachments: &Attachments) -> Result<()> {
+    let Some((_, bytes)) = attachments.buffers.iter().find(|(name, _)| name == DESCRIPTION) else { return Ok(()) };
+    let buffer = Buffer::new(bytes);
+    let Some(subgraph) = buffer.root()?.tables(SUBGRAPHS)?.get(index).copied() else { return Ok(()) };
+    for (ports, slot) in [(&graph.inputs, INPUTS), (&graph.outputs, OUTPUTS)] {
+        for (port, table) in ports.iter().zip(subgraph.tables(slot)?) {
+            let content = table.table(PORT_CONTENT)?.map(content_text).transpose()?.unwrap_or_default();
+            let remarks = [("description", table.text(PORT_DESCRIPTION)?), ("content", content)];
+            graph.values[port.value.0].remarks.extend(remarks.into_iter().filter(|(_, text)| !text.is_empty()));
+        }
+    }
+    Ok(())
+}
+
+/// What a port holds. The kinds are numbered as in the union `ContentProperties`.
+fn content_text(content: Table) -> Result<String> {
+    let Some(properties) = content.table(OPTIONS)? else { return Ok(String::new()) };
+    Ok(match content.scalar(OPTIONS_KIND, 0u8)? {
+        1 => "feature".into(),
+        2 => match properties.scalar(0, 0u8)? {
+            1 => "image, RGB".into(),
+            2 => "image, grayscale".into(),
+            _ => "image".into(),
+        },
+        3 => "bounding box".into(),
+        4 => format!("audio, {} Hz, {} channels", properties.scalar(0, 0u32)?, properties.scalar(1, 0u32)?),
+        _ => String::new(),
+    })
 }
 
 /// Whether a zip's last record, without a comment, ends the file.

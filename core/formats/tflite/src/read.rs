@@ -46,9 +46,11 @@ pub fn read(bytes: Bytes, whole: &File, wanted_signature: Option<&str>) -> Resul
         weights: RefCell::default(),
         mended_vectors: RefCell::default(),
     };
-    let graph = reader.subgraph(entry.into(), chosen)?;
+    let mut graph = reader.subgraph(entry.into(), chosen)?;
 
     let (metadata, mut attachments) = metadata::read(root, &reader.buffers, &bytes)?;
+    // A model runs without its description, so a damaged one is only not shown.
+    metadata::describe_ports(&mut graph, entry as usize, &attachments).ok();
     attachments.default_shapes = default_shapes(&graph, reader.subgraphs[entry as usize])?;
     let variables = variables_of(&graph, &reader.initial_values.borrow());
     let lost_files = lost_files_warning(&attachments, &file, &bytes);
@@ -167,6 +169,7 @@ impl Reader<'_> {
             name = format!("state_{}", initial_values.len());
         }
         hold_as_floats(&mut graph[value])?;
+        graph[value].remarks.push(("category", "variable".into()));
         if let Some(zeros) = graph[value].constant.take() {
             initial_values.insert(name.clone(), zeros);
         }
