@@ -1,6 +1,6 @@
 //! Each pass on a small graph: what it leaves, and that the result computes the same.
 
-use tensorlathe_view::View;
+use tensorlathe_view::{Rearrangement, Style, View};
 
 use crate::{function, open};
 
@@ -151,7 +151,11 @@ fn a_chain_of_100_000_nodes_needs_no_deep_stack() {
         format!("%v{} = unary(%{operand}) {{kind = \"sin\"}}\n", index + 1)
     };
     let model = open(&function("2xf32", &(0..100_000).map(line).collect::<String>())).unwrap();
-    assert_eq!(View::new(&model, None).picture().boxes.shapes.len(), 100_002);
+    let mut view = View::new(&model, None);
+    // The Layers view folds the chain into one block.
+    assert_eq!(view.picture().boxes.shapes.len(), 3);
+    view.rearrange(Rearrangement::Style(Style::default()));
+    assert_eq!(view.picture().boxes.shapes.len(), 100_002);
     assert!(pollster::block_on(model.compare(&model, None, None, &|_| {})).unwrap().passed);
 }
 
