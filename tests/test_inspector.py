@@ -244,6 +244,10 @@ def test_source_beside_result(shown):
     shown.convert("TFLite")
     shown.button(name="Show beside the source").click()
     expect(shown.panel("Compare")).to_contain_text("net.tflite")
+    # Opening the card resizes both graphs, so the node is sought once that is done.
+    shown.find("Softmax")
+    expect(shown.panel("Node")).to_contain_text("Softmax")
+    shown.drawn()
     shown.find("MaxPool")
     shown.until(lambda: shown.drawn_at("MaxPool", 0) == pytest.approx(shown.drawn_at("MAX_POOL_2D", 1), abs=1))
 

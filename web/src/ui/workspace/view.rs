@@ -69,7 +69,12 @@ impl Workspace {
                     // The node's card takes its room from the graph, and so never covers anything.
                     <div class="dock">
                         <div class="stage">{for (0..self.sides.len()).map(|side| self.pane(ctx, side, &act))}</div>
-                        if self.has_selection() && self.has_part(NODE_CARD) { {self.node_card(ctx, &act)} }
+                        if self.has_selection() && self.has_part(NODE_CARD) {
+                            {self.node_card(ctx, &act)}
+                        } else if self.has_selection() {
+                            // Its room is taken at once, so that the node is centred in what remains.
+                            <div class="node" />
+                        }
                     </div>
                 </div>
                 {self.aside(ctx, &act)}
