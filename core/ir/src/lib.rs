@@ -18,6 +18,7 @@ pub mod refusal;
 mod types;
 
 pub use error::{Error, ErrorKind, Result};
+pub use prim::blocks::{BlockMatrix, Blocks, Grid};
 pub use prim::constant::{Constant, Kernel};
 pub use prim::encoding::{Encoding, PackedIntegers};
 pub use prim::graph::{Graph, Mark, Node, NodeId, Port, State, ValueId};

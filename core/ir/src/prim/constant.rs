@@ -7,6 +7,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::Prim;
+use super::blocks::{BlockMatrix, Blocks};
 use super::encoding::{Encoding, PackedIntegers, Retyped};
 use crate::{DType, Dim, FileRange, Result, StoredForm, Tensor, Type, element_count, interrupt, list};
 
@@ -54,6 +55,8 @@ enum Definition {
         encoding: Box<dyn Encoding>,
         parts: Vec<Constant>,
     },
+    /// A matrix that is quantized by block.
+    Blocks(Box<BlockMatrix>),
     /// Complex numbers: their real and imaginary parts, along one more axis.
     Complex(Constant),
     /// Elements of a type that is shown but not computed with, such as strings.
@@ -71,6 +74,7 @@ impl Definition {
             }
             Self::Op { op, operands, kernel } => kernel(op, &tensors(operands)?),
             Self::Encoded { encoding, parts } => encoding.decode(&tensors(parts)?, dtype, shape),
+            Self::Blocks(matrix) => matrix.decode()?.cast(dtype),
             Self::Complex(_) | Self::Unreadable => unsupported!("{dtype} tensors are not supported"),
         }
     }
@@ -81,6 +85,7 @@ impl Definition {
             Self::Op { operands: parts, .. } | Self::Encoded { parts, .. } => {
                 1 + parts.iter().map(Constant::steps).sum::<usize>()
             }
+            Self::Blocks(matrix) => 1 + matrix.codes.steps() + matrix.scales.steps(),
             Self::File(_) | Self::Splat(_) | Self::Complex(_) | Self::Unreadable => 1,
         }
     }
@@ -99,6 +104,7 @@ impl PartialEq for Definition {
             (Self::Encoded { encoding, parts }, Self::Encoded { encoding: other_encoding, parts: other_parts }) => {
                 encoding.equals(&**other_encoding as &dyn Any) && parts == other_parts
             }
+            (Self::Blocks(left), Self::Blocks(right)) => left == right,
             (Self::Complex(left), Self::Complex(right)) => left == right,
             _ => false,
         }
@@ -113,6 +119,7 @@ impl Hash for Definition {
             Self::Splat(element) => element.hash(state),
             Self::Op { op, operands, .. } => (op, operands).hash(state),
             Self::Encoded { parts, .. } => parts.hash(state),
+            Self::Blocks(matrix) => matrix.hash(state),
             Self::Complex(pairs) => pairs.hash(state),
             Self::Unreadable => {}
         }
@@ -181,6 +188,13 @@ impl Constant {
     /// What `encoding` makes of `parts`.
     pub fn encoded(dtype: DType, shape: &[usize], encoding: impl Encoding, parts: Vec<Constant>) -> Result<Self> {
         Self::new(dtype, shape, Definition::Encoded { encoding: Box::new(encoding), parts })
+    }
+
+    /// The floats `[rows, columns]` that a block matrix stands for.
+    pub fn of_blocks(dtype: DType, matrix: BlockMatrix) -> Result<Self> {
+        matrix.validate()?;
+        let shape = [matrix.rows(), matrix.columns];
+        Self::new(dtype, &shape, Definition::Blocks(matrix.into()))
     }
 
     /// A constant of a type that is shown but not computed with.
@@ -259,6 +273,16 @@ impl Constant {
     /// The real and imaginary parts of a complex constant.
     pub fn pairs(&self) -> Option<&Constant> {
         if let Definition::Complex(pairs) = &self.contents.definition { Some(pairs) } else { None }
+    }
+
+    /// The block matrix that this constant is, or is the transpose of. A small constant is only its elements.
+    pub fn blocks(&self) -> Option<Blocks<'_>> {
+        if let Definition::Blocks(matrix) = &self.contents.definition {
+            return Some(Blocks { matrix, is_transposed: false });
+        }
+        let (original, perm) = self.transposed_from()?;
+        let blocks = original.blocks()?;
+        Some(Blocks { is_transposed: blocks.is_transposed != (perm == [1, 0]), ..blocks })
     }
 
     /// The constant that this one is a transpose of, and the permutation.

@@ -5,6 +5,7 @@
 //!
 //! A branch holds graphs, and a constant may be an op on other constants. So both are in this folder too.
 
+pub(crate) mod blocks;
 mod checks;
 pub(crate) mod constant;
 mod control;
