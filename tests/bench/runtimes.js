@@ -2,17 +2,17 @@
 import { taken } from "./counter.js";
 
 const LOADERS = {
-  async Tensorlathe(file, backend, inputs) {
+  async Tensorlathe(file, { backend, threads }, inputs) {
     const { open } = await import("/site/tensorlathe.js");
-    const model = await open(file);
+    const model = await open(file, { threads });
     const given = Object.fromEntries(inputs.map((input) => [input.name, input]));
     const options = { backend: backend === "webgpu" ? "gpu" : "cpu" };
     return async () => Object.values(await model.run(given, options)).map(({ data }) => data);
   },
 
-  async "ONNX Runtime Web"(file, backend, inputs) {
+  async "ONNX Runtime Web"(file, { backend, threads }, inputs) {
     const ort = await import(`./node_modules/onnxruntime-web/dist/ort.${backend}.min.mjs`);
-    ort.env.wasm.numThreads = 1;
+    ort.env.wasm.numThreads = threads;
     const session = await ort.InferenceSession.create(await file.arrayBuffer(), { executionProviders: [backend] });
     const tensor = ({ dtype, data, shape }) => new ort.Tensor(dtype, data, shape);
     return async () => {
@@ -21,10 +21,10 @@ const LOADERS = {
     };
   },
 
-  async "LiteRT.js"(file, backend, inputs) {
+  async "LiteRT.js"(file, { backend, threads }, inputs) {
     const { loadLiteRt, loadAndCompile, Tensor } = await import("./node_modules/@litertjs/core/dist/index.js");
-    await loadLiteRt("./node_modules/@litertjs/core/wasm/");
-    const model = await loadAndCompile(await file.bytes(), { accelerator: backend });
+    await loadLiteRt("./node_modules/@litertjs/core/wasm/", { threads: threads > 1 });
+    const model = await loadAndCompile(await file.bytes(), { accelerator: backend, cpuOptions: { numThreads: threads } });
     return async () => {
       const given = inputs.map(({ data, shape }) => new Tensor(data, shape));
       const outputs = await model.run(given);
@@ -51,10 +51,10 @@ function countInWorker() {
 }
 
 /** The first call of `run` also starts the runtime and opens the model. */
-window.prepare = (runtime, backend, file, inputs) => {
-  const counts = runtime === "Tensorlathe" && backend === "webgpu" ? countInWorker() : taken;
+window.prepare = (runtime, setting, file, inputs) => {
+  const counts = runtime === "Tensorlathe" && setting.backend === "webgpu" ? countInWorker() : taken;
   // A runtime may ask whether an array is of its own page's class.
   const copies = inputs.map((input) => ({ ...input, data: new window[input.data.constructor.name](input.data) }));
   let loaded;
-  return { counts, run: async () => (await (loaded ??= LOADERS[runtime](new Blob([file]), backend, copies)))() };
+  return { counts, run: async () => (await (loaded ??= LOADERS[runtime](new Blob([file]), setting, copies)))() };
 };

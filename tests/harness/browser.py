@@ -5,9 +5,11 @@ import functools
 import os
 import re
 import shutil
+import subprocess
 import threading
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from urllib.parse import unquote
 
 from playwright.sync_api import expect
 
@@ -16,6 +18,8 @@ from . import ROOT
 SITE = ROOT / "dist"
 #: A software adapter needs seconds for one run of a real model.
 PATIENCE_MS = 240_000
+#: The headers that make a page cross-origin isolated, which lets it have threads.
+ISOLATION = {"Cross-Origin-Opener-Policy": "same-origin", "Cross-Origin-Embedder-Policy": "require-corp"}
 #: A canvas has no DOM, so it is made to keep the texts of its last frame, each with its place and its box's colour.
 RECORD_DRAWN_TEXT = """
     const context = CanvasRenderingContext2D.prototype;
@@ -73,6 +77,23 @@ def launch(playwright, webgpu):
     # Without the flag, headless Chromium has no adapter.
     flags = ["--enable-unsafe-webgpu"] if webgpu else ["--disable-gpu"]
     return playwright.chromium.launch(executable_path=chromium(), args=["--disable-quic", *flags])
+
+
+def outcome_in_firefox(url, folder, heard):
+    """Opens a page, and gives the text that it sends as `outcome?TEXT`. `heard` is a queue of the requests."""
+    (folder / "profile").mkdir()
+    call = [shutil.which("firefox-esr") or "firefox", "--headless", "--no-remote", "--profile", folder / "profile", url]
+    with subprocess.Popen(call, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as firefox:
+        try:
+            line = next(request for request in iter(lambda: heard.get(timeout=120), None) if "outcome?" in request)
+        finally:
+            firefox.terminate()
+    return unquote(line.split()[1].partition("?")[2])
+
+
+def until_isolated(page):
+    """Waits until the site's service worker is ready, and has had the untouched page reloaded."""
+    page.wait_for_function("crossOriginIsolated && document.readyState === 'complete'", timeout=PATIENCE_MS)
 
 
 class App:
