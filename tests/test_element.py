@@ -3,9 +3,7 @@
 import queue
 import re
 import shutil
-import subprocess
 from pathlib import Path
-from urllib.parse import unquote
 
 import onnx
 import pytest
@@ -192,19 +190,5 @@ def test_firefox(host, tmp_path):
         fetch(`outcome?${await work().catch(String)}`);
     """)
     url = host('<tensor-lathe></tensor-lathe><script type="module" src="test.js"></script>')
-    (tmp_path / "profile").mkdir()
-    call = [
-        shutil.which("firefox-esr") or "firefox",
-        "--headless",
-        "--no-remote",
-        "--profile",
-        tmp_path / "profile",
-        url,
-    ]
-    with subprocess.Popen(call, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as firefox:
-        try:
-            line = next(request for request in iter(lambda: host.heard.get(timeout=120), None) if "outcome?" in request)
-        finally:
-            firefox.terminate()
-    colours, verdict = unquote(line.split()[1].partition("?")[2]).split(" ", 1)
-    assert verdict.startswith("Check passed on the CPU") and int(colours) > 20, line
+    colours, verdict = browser.outcome_in_firefox(url, tmp_path, host.heard).split(" ", 1)
+    assert verdict.startswith("Check passed on the CPU") and int(colours) > 20, (colours, verdict)

@@ -198,7 +198,7 @@ def test_an_outdated_offline_copy_offers_a_reload(browsers, tmp_path):
         browsers["cpu"].new_context() as context,
     ):
         app = browser.App(context.new_page(), f"{url}/some/")
-        app.page.evaluate("navigator.serviceWorker.ready.then(() => {})")
+        browser.until_isolated(app.page)
         expect(app.button(name="Reload")).to_be_hidden()
         for name, old, new in [("index.html", "<title>", "<title>New "), ("offline.js", 'VERSION = "', 'VERSION = "2')]:
             (site / name).write_text((site / name).read_text().replace(old, new))

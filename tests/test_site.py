@@ -19,7 +19,7 @@ def test_a_reload_while_offline(browsers):
     with browsers["cpu"].new_context() as context:
         with browser.serving({"some": browser.SITE}) as url:
             page = browser.App(context.new_page(), f"{url}/some/").page
-            page.evaluate("navigator.serviceWorker.ready.then(() => {})")
+            browser.until_isolated(page)
             manifest = context.new_cdp_session(page).send("Page.getAppManifest")
             assert manifest["errors"] == [] and manifest["manifest"]["startUrl"] == f"{url}/some/"
         context.new_cdp_session(page).send("Network.clearBrowserCache")

@@ -101,7 +101,7 @@ fn carry_out(command: Command, printer: &Printer) -> Result<u8> {
         }
         Command::Bench { model, float16, threads, feeding, reading } => {
             // Zero stands for the number of cores.
-            tensorlathe_cpu::set_threads(threads.map_or(0, usize::from))?;
+            tensorlathe_cpu::set_threads(threads.map_or(0, usize::from));
             let model = reading.open(job, &model)?;
             let profile = job.profile(&model, feeding.inputs(job, &model)?, feeding.backend, float16)?;
             printer.result(&profile, || bench::profile_text(&profile))?;

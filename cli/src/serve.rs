@@ -20,6 +20,9 @@ use crate::site;
 const POLL_PERIOD: Duration = Duration::from_millis(100);
 /// The files by which the page opens a folder.
 const MAIN_FILES: [&str; 4] = ["saved_model.pb", "saved_model.pbtxt", "model.json", "config.json"];
+/// These make the page cross-origin isolated, which lets it have threads.
+const ISOLATION: [(&str, &str); 2] =
+    [("Cross-Origin-Opener-Policy", "same-origin"), ("Cross-Origin-Embedder-Policy", "require-corp")];
 
 /// What the server offers.
 struct Host<'a> {
@@ -92,7 +95,7 @@ impl Host<'_> {
     }
 
     fn site_file(&self, path: &str) -> Option<ResponseBox> {
-        let response = match self.site {
+        let mut response = match self.site {
             Some(folder) => file_in(folder, path)?,
             None => {
                 let (_, bytes) = site::files().ok()?.iter().find(|(name, _)| *name == path)?;
@@ -100,7 +103,10 @@ impl Host<'_> {
             }
         };
         let media_type = mime_guess::from_path(path).first_or_octet_stream();
-        Some(response.with_header(Header::from_bytes("Content-Type", media_type.essence_str()).ok()?))
+        for (name, value) in [("Content-Type", media_type.essence_str())].into_iter().chain(ISOLATION) {
+            response.add_header(Header::from_bytes(name, value).ok()?);
+        }
+        Some(response)
     }
 }
 

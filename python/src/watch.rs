@@ -16,7 +16,7 @@ use crate::errors::exception;
 /// Taking the GIL may mean waiting for another thread, so it is done no more often than this.
 const POLL_PERIOD: Duration = Duration::from_millis(100);
 
-/// A child of `fork` has none of its parent's threads, and would wait for them for ever.
+/// A child of `fork` has none of its parent's threads, so there are none to share work with.
 static HAS_FORKED: AtomicBool = AtomicBool::new(false);
 
 thread_local! {

@@ -105,6 +105,8 @@ def int8_mobilenet(folder):
         optimizations=[tf.lite.Optimize.DEFAULT],
         representative_dataset=lambda: ([sample["image"]] for sample in samples),
     )
+    # This folds the batch norms that tf2onnx leaves, each of which would otherwise become two integer ops.
+    quantization.quant_pre_process(folder / ONNX, folder / ONNX, skip_symbolic_shape=True)
     activations = quantization.QuantType.QUInt8
     quantization.quantize_static(
         folder / ONNX, folder / ONNX, Samples(samples), per_channel=True, activation_type=activations

@@ -4,10 +4,22 @@ import { likelyParts } from "./likely-parts.js";
 import { MAIN, missingPartMessage } from "./parts.js";
 
 /** @typedef {{ resolve(result: any): void, reject(error: Error): void, onProgress?: (share: number) => void }} Waiter */
+/** @typedef {{ postMessage(message: unknown, transfer: any[]): void, terminate(): unknown }} Thread */
+
+/** Unless more threads are asked for, the kernels use no more than these. Further ones seldom have enough to do. */
+const USUAL_THREADS = 8;
+
+/** @param {number} cores */
+export const usualThreads = (cores) => Math.min(cores, USUAL_THREADS);
 
 export class Channel {
   #worker;
   #parts;
+  #startHelper;
+  /** @type {Thread[]} */
+  #helpers = [];
+  /** How many threads the CPU kernels may use, in a request that does not say. */
+  threads = 1;
   /** Settles when the last request so far has been posted. Each waits for the one before, and so keeps its place. */
   #posted;
   /**
@@ -24,14 +36,16 @@ export class Channel {
   #ended;
 
   /**
-   * @param {{ postMessage(message: unknown, transfer: ArrayBuffer[]): void, terminate(): unknown }} worker
+   * @param {Thread} worker
    * @param {import("./parts.js").PartCache} parts
+   * @param {() => Thread} [startHelper] starts a further worker, if the parts are compiled to share their memory
    */
-  constructor(worker, parts) {
+  constructor(worker, parts, startHelper) {
+    this.#startHelper = startHelper;
     this.#worker = worker;
     this.#parts = parts;
     this.started = parts.load(MAIN).then(
-      () => worker.postMessage({ main: parts.compiled.get(MAIN), parts: parts.list() }, []),
+      () => worker.postMessage({ main: parts.compiled.get(MAIN), parts: parts.list(), isShared: Boolean(startHelper) }, []),
       (error) => this.#end(failure(`the engine did not load (${error.message})`, "unsupported")),
     );
     this.#posted = this.started;
@@ -46,8 +60,10 @@ export class Channel {
    * @param {unknown} [message.result]
    * @param {{ part: number, module: WebAssembly.Module }} [message.compiledPart] one that the worker fetched itself
    * @param {string} [message.missingPart] why it could not fetch one
+   * @param {unknown} [message.helperPort] by which it will give work to a helper
    */
-  receive({ id, progress, error, result, compiledPart, missingPart }) {
+  receive({ id, progress, error, result, compiledPart, missingPart, helperPort }) {
+    if (helperPort) return this.#addHelper(helperPort);
     if (compiledPart) {
       this.#parts.compiled.set(compiledPart.part, compiledPart.module);
       this.#sharedParts.add(compiledPart.part);
@@ -63,6 +79,14 @@ export class Channel {
     else waiter?.resolve(result);
   }
 
+  /** @param {unknown} enginePort */
+  #addHelper(enginePort) {
+    if (this.#ended || !this.#startHelper) return;
+    const helper = this.#startHelper();
+    helper.postMessage({ enginePort }, [enginePort]);
+    this.#helpers.push(helper);
+  }
+
   /**
    * After a trap the engine's memory cannot be trusted.
    * @param {string} [cause]
@@ -73,7 +97,7 @@ export class Channel {
 
   /**
    * @param {string} method
-   * @param {unknown} [args]
+   * @param {any} [args]
    * @param {(share: number) => void} [onProgress]
    * @param {ArrayBuffer[]} [transfer] what the worker takes over from `args`
    * @returns {Promise<any>}
@@ -81,7 +105,9 @@ export class Channel {
   call(method, args, onProgress, transfer = []) {
     return new Promise((resolve, reject) => {
       if (this.#ended) throw this.#ended;
-      const request = { id: ++this.#sent, method, args, reports: Boolean(onProgress) };
+      const threads = args?.threads ?? this.threads;
+      if (!Number.isInteger(threads) || threads < 1) throw failure("threads must be a whole number, at least 1", "bad_option");
+      const request = { id: ++this.#sent, method, args, reports: Boolean(onProgress), threads };
       this.#waiting.set(request.id, { resolve, reject, onProgress });
       // If a part fails to come, the worker tries again, and reports one that it cannot do without.
       const fetching = likelyParts(method, args).then((names) => this.#parts.loadAll(names));
@@ -101,7 +127,7 @@ export class Channel {
     for (const [part] of modules) this.#sharedParts.add(part);
   }
 
-  /** Stops whatever the worker is doing, and frees its memory. */
+  /** Stops whatever the worker and its helpers are doing, and frees their memory. */
   close() {
     this.#end(failure("the model is closed", "bad_option"));
   }
@@ -109,7 +135,7 @@ export class Channel {
   /** @param {Error} reason */
   #end(reason) {
     this.#ended ??= reason;
-    this.#worker.terminate();
+    for (const thread of [this.#worker, ...this.#helpers.splice(0)]) thread.terminate();
     for (const waiter of this.#waiting.values()) waiter.reject(reason);
     this.#waiting.clear();
   }

@@ -5,12 +5,18 @@ import { download } from "./links.js";
 /** @typedef {{ path: string, file: Blob, origin?: import("./links.js").Origin }} Entry */
 /** @typedef {string | URL | Blob | Iterable<Blob> | DataTransfer} Source */
 
+let isInUse = false;
+
+/** Whether a user or a script has given this page any files, which a reload would lose. */
+export const hasGathered = () => isInUse;
+
 /**
  * A drop's items are gone once its event returns, so they are taken before anything is awaited.
  * @param {Source} source
  * @returns {Promise<Entry[]>}
  */
 export async function gather(source) {
+  isInUse = true;
   if (typeof source === "string" || source instanceof URL) {
     return [await download(new URL(source, location.href))];
   }

@@ -8,7 +8,7 @@ let main;
 /** @type {(message: object) => void} */
 let tellPage;
 /** @type {Map<number, WebAssembly.Module>} */
-const compiled = new Map();
+export const compiledParts = new Map();
 /** @type {Set<number>} */
 const linked = new Set();
 
@@ -17,7 +17,7 @@ export const partFiles = {
    * The engine asks for a part in the middle of a call and cannot wait, so the request is synchronous. Node's worker
    * puts its own way in this one's place. The UI fetches its parts before it calls into them, and never gets here.
    * @param {string} url
-   * @returns {BufferSource}
+   * @returns {ArrayBuffer | Uint8Array<ArrayBuffer>}
    */
   read(url) {
     const request = new XMLHttpRequest();
@@ -40,18 +40,21 @@ export function startLinking(mainExports, partList, post) {
   tellPage = post;
 }
 
+export const listedParts = () => parts;
+
 /**
  * Keeps parts that the page has compiled, so that they need not be fetched here.
  * @param {[number, WebAssembly.Module][]} modules
  */
 export function keepCompiled(modules) {
-  for (const [part, module] of modules) compiled.set(part, module);
+  for (const [part, module] of modules) compiledParts.set(part, module);
 }
 
 /** @param {number} part */
 function compileNow(part) {
   try {
     const module = new WebAssembly.Module(partFiles.read(parts[part].url));
+    compiledParts.set(part, module);
     tellPage({ compiledPart: { part, module } });
     return module;
   } catch (error) {
@@ -67,6 +70,6 @@ export function linkNow(part) {
   for (const needed of parts[part].needs) linkNow(needed);
   // A part imports each function by the number of its slot in the shared table.
   const slot = new Proxy({}, { get: (_, number) => main.table0.get(Number(number)) });
-  new WebAssembly.Instance(compiled.get(part) ?? compileNow(part), { main, slot });
+  new WebAssembly.Instance(compiledParts.get(part) ?? compileNow(part), { main, slot });
   linked.add(part);
 }

@@ -28,6 +28,7 @@ const ARRAYS = {
 /** @typedef {"gpu" | "cpu"} Backend */
 /** @typedef {Progress & { backend?: Backend }} RunOptions */
 /** @typedef {{ float16?: boolean }} Precision */
+/** @typedef {{ threads?: number }} Threads How many the CPU kernels may use, where there can be several. */
 /** @typedef {{ onWarning?: (message: string) => void }} Warnings */
 /**
  * @typedef {object} ConvertOptions
@@ -176,10 +177,10 @@ const ARRAYS = {
  *     answer: { converted: SentConversion, report: QuantizingReport, recipe: string },
  *   },
  *   verify: { args: { files: unknown, backend?: Backend }, answer: Check },
- *   run: { args: { inputs: NamedTensor[], backend?: Backend } & Precision, answer: Tensors },
+ *   run: { args: { inputs: NamedTensor[], backend?: Backend } & Precision & Threads, answer: Tensors },
  *   inputs: { args: { data: unknown, feed: Feed }, answer: Tensors },
  *   try: { args: { question: { Run: Feed }, files: unknown, backend?: Backend }, answer: { Ran: Summary } },
- *   profile: { args: { inputs?: NamedTensor[], backend?: Backend } & Precision, answer: Record<string, any> },
+ *   profile: { args: { inputs?: NamedTensor[], backend?: Backend } & Precision & Threads, answer: Record<string, any> },
  * }} Methods
  */
 
@@ -230,9 +231,10 @@ export class Model {
    * @param {Channel} channel
    * @param {Gather} gather
    * @param {unknown} source
-   * @param {OpenOptions} options
+   * @param {OpenOptions & Threads} options
    */
-  static async open(channel, gather, source, options) {
+  static async open(channel, gather, source, { threads, ...options }) {
+    channel.threads = threads ?? channel.threads;
     try {
       const files = await filesOf(source, gather);
       const inputs = await call(channel, "open", { files, options });
@@ -308,14 +310,14 @@ export class Model {
   /**
    * Runs the model. `onWarning` hears of any work that falls back to the CPU, and why.
    * @param {Record<string, Input>} inputs
-   * @param {RunOptions & Precision & Warnings} [options]
+   * @param {RunOptions & Precision & Threads & Warnings} [options]
    * @returns {Promise<Record<string, Tensor>>}
    */
-  async run(inputs, { backend, float16, onProgress, onWarning } = {}) {
+  async run(inputs, { backend, float16, threads, onProgress, onWarning } = {}) {
     const tensors = this.#named(inputs);
     // The bytes are copies, so the worker may take them over.
     const buffers = tensors.map(({ bytes }) => bytes.buffer);
-    const outputs = await call(this.#channel, "run", { inputs: tensors, backend, float16 }, onProgress, buffers);
+    const outputs = await call(this.#channel, "run", { inputs: tensors, backend, float16, threads }, onProgress, buffers);
     return byName(outputs, onWarning);
   }
 
@@ -359,10 +361,10 @@ export class Model {
 
   /**
    * The figures that `tensorlathe bench --json` prints. Without `inputs`, the model is timed on seeded ones.
-   * @param {{ inputs?: Record<string, Input>, backend?: Backend } & Precision} [options]
+   * @param {{ inputs?: Record<string, Input>, backend?: Backend } & Precision & Threads} [options]
    */
-  async profile({ inputs, backend, float16 } = {}) {
-    return call(this.#channel, "profile", { inputs: inputs && this.#named(inputs), backend, float16 });
+  async profile({ inputs, backend, float16, threads } = {}) {
+    return call(this.#channel, "profile", { inputs: inputs && this.#named(inputs), backend, float16, threads });
   }
 
   /** Ends the worker. Calls that are under way fail. */

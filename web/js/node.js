@@ -1,17 +1,21 @@
 // The API in Node, on the CPU.
 import { readFile, readdir, stat } from "node:fs/promises";
+import { availableParallelism } from "node:os";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { Worker } from "node:worker_threads";
 
-import { Channel } from "./channel.js";
+import { Channel, usualThreads } from "./channel.js";
 import { failure } from "./errors.js";
 import { HEAD_BYTES, download, isLfsPointer, sideFileUrls } from "./links.js";
 import { Model } from "./model.js";
 import { PartCache } from "./parts.js";
+import { withSharedMemory } from "./shared-memory.js";
 import { ENGINE_PARTS } from "./wasm/engine-parts.js";
 
-const parts = new PartCache(ENGINE_PARTS, async (url) => WebAssembly.compile(await readFile(new URL(url))));
+const parts = new PartCache(ENGINE_PARTS, async (url) => WebAssembly.compile(withSharedMemory(await readFile(new URL(url)))));
+
+const startWorker = () => new Worker(new URL("./node-worker.js", import.meta.url), { execArgv: [] });
 
 /** @param {URL} url */
 async function bytesAt(url) {
@@ -44,10 +48,18 @@ class NodeChannel extends Channel {
   #pending = 0;
 
   constructor() {
-    const worker = new Worker(new URL("./node-worker.js", import.meta.url), { execArgv: [] });
-    super(worker, parts);
+    const worker = startWorker();
+    super(worker, parts, () => this.#spawnHelper());
+    this.threads = usualThreads(availableParallelism());
     this.#worker = worker.on("message", (message) => (message.wanted ? supply(message.wanted) : this.receive(message)));
     worker.on("error", (/** @type {Error} */ error) => this.fail(error.message));
+  }
+
+  #spawnHelper() {
+    const helper = startWorker().on("message", (message) => this.receive(message));
+    helper.on("error", (/** @type {Error} */ error) => this.fail(error.message));
+    helper.unref();
+    return helper;
   }
 
   /**
@@ -103,7 +115,7 @@ async function gather(source) {
 /**
  * Opens a model in a thread of its own.
  * @param {import("./gather.js").Source | Uint8Array} source a file's or a folder's path, a URL, or files
- * @param {import("./model.js").OpenOptions} [options]
+ * @param {import("./model.js").OpenOptions & import("./model.js").Threads} [options]
  */
 export function open(source, options = {}) {
   return Model.open(new NodeChannel(), gather, source, options);

@@ -1,4 +1,5 @@
-// The site's service worker. It keeps one whole version of the site, so that the page works offline.
+// The site's service worker. It keeps one whole version of the site, so that the page works offline. It also
+// adds the headers that let the page have threads, which a static host may not send.
 
 /** The build writes these in. */
 const VERSION = "";
@@ -31,9 +32,19 @@ worker.addEventListener("activate", (/** @type {any} */ event) => {
 // A new version waits until no page uses the old one, or until the user asks for it.
 worker.addEventListener("message", () => worker.skipWaiting());
 
+/** @param {Response} response */
+function isolating(response) {
+  // Such is a redirection, whose headers are hidden.
+  if (response.status === 0) return response;
+  const isolated = new Response(response.body, response);
+  isolated.headers.set("Cross-Origin-Opener-Policy", "same-origin");
+  isolated.headers.set("Cross-Origin-Embedder-Policy", "require-corp");
+  return isolated;
+}
+
 worker.addEventListener("fetch", (/** @type {any} */ event) => {
   const path = event.request.url.split("?")[0].replace(worker.registration.scope, "");
   if (path !== "" && !FILES.includes(path)) return;
   const kept = caches.match(event.request, { cacheName: PREFIX + VERSION, ignoreSearch: true });
-  event.respondWith(kept.then((response) => response ?? fetch(event.request)));
+  event.respondWith(kept.then((response) => response ?? fetch(event.request)).then(isolating));
 });

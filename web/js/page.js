@@ -1,4 +1,5 @@
 // The site's own page. Unlike a page that embeds the element, it takes a model from its address, and works offline.
+import { hasGathered } from "./gather.js";
 import { hasRelaxedSimd, timeForBackgroundDownloads } from "./parts.js";
 import "./tensorlathe.js";
 // The element would import this only once it starts.
@@ -31,6 +32,23 @@ async function offerUpdates(registration) {
   document.addEventListener("visibilitychange", () => document.hidden || registration.update().catch(() => {}));
   await registration.update();
 }
+
+let isTouched = Boolean(url);
+for (const type of ["pointerdown", "keydown", "click", "dragenter", "change"]) {
+  addEventListener(type, () => (isTouched = true), { capture: true, once: true });
+}
+
+/**
+ * The service worker isolates each page that it serves, and so gives it threads. The page of a first visit came before
+ * it, and is reloaded if nothing has been done in it. A page that was itself reloaded never is, so there can be no loop.
+ */
+function reloadForThreads() {
+  const [navigation] = /** @type {PerformanceNavigationTiming[]} */ (performance.getEntriesByType("navigation"));
+  const wouldGain = !crossOriginIsolated && !navigator.serviceWorker.controller && top === window;
+  if (wouldGain && navigation?.type === "navigate" && !isTouched && !hasGathered()) location.reload();
+}
+
+navigator.serviceWorker?.ready.then(reloadForThreads);
 
 const script = `offline.js?engine=${hasRelaxedSimd() ? "relaxed" : "strict"}`;
 timeForBackgroundDownloads()

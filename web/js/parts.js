@@ -26,9 +26,15 @@ export function timeForBackgroundDownloads() {
 }
 
 /** @param {string} url */
-export async function compileFromNetwork(url) {
+export async function fetchPart(url) {
   const response = await fetch(url);
   if (!response.ok) throw new Error(`HTTP ${response.status}`);
+  return response;
+}
+
+/** @param {string} url */
+export async function compileFromNetwork(url) {
+  const response = await fetchPart(url);
   // Not every host knows the file's type, which compiling as it arrives insists on.
   const headers = { "content-type": "application/wasm" };
   return WebAssembly.compileStreaming(new Response(response.body, { headers }));

@@ -51,10 +51,10 @@ export const storage = {
   },
 
   /**
-   * Copies bytes out of the engine's memory, to where the browser may page them to disk.
+   * Copies bytes out of the engine's memory, to where the browser may page them to disk. A blob takes no shared memory.
    * @param {Uint8Array<ArrayBuffer>} bytes
    */
-  part: (bytes) => new Blob([bytes]),
+  part: (bytes) => new Blob([bytes.buffer instanceof ArrayBuffer ? bytes : bytes.slice()]),
 
   /**
    * Joins such parts into a file.

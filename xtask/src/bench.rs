@@ -31,8 +31,8 @@ pub fn run_named(args: &[String]) -> Result<()> {
     let mut benchmark = python(&interpreter, &format!("bench.{name}"));
     benchmark.args(benchmark_args);
     benchmark.env("TENSORLATHE_BINARY", std::path::absolute("target/release/tensorlathe")?);
-    // One of the converters that these compare with needs Python 3.12.
-    if matches!(name, INFERENCE | "converters") {
+    // One of the converters that these use needs Python 3.12.
+    if matches!(name, INFERENCE | "converters" | "native") {
         benchmark.env("TENSORLATHE_PYTHON_3_12", setup::base_python("3.12")?);
     }
     run(&mut benchmark)

@@ -25,7 +25,7 @@ const USAGE: &str = "usage: cargo xtask TASK
   test [PYTEST ARGS] run the tests; with arguments, only the Python ones that they pick
   lint               run the formatters' checks, the linters and the type checkers
   pictures           take the docs' pictures of the page again
-  bench              time four models in a browser, beside ONNX Runtime Web and LiteRT.js
+  bench              time seven models in a browser, beside ONNX Runtime Web and LiteRT.js
   bench page         serve that benchmark, for a browser of your own
   bench accuracy     quantize models, beside TFLiteConverter and ONNX Runtime
   bench shapes       count inferred shapes, beside ONNX, ONNX Runtime and TensorFlow

@@ -6,6 +6,10 @@ use std::path::{Component, Path};
 use anyhow::{Result, anyhow};
 use tiny_http::{Header, Response, Server};
 
+/// These make the page cross-origin isolated, which lets it have threads.
+const ISOLATION: [(&str, &str); 2] =
+    [("Cross-Origin-Opener-Policy", "same-origin"), ("Cross-Origin-Embedder-Policy", "require-corp")];
+
 /// Serves the files in `site` until the process is stopped.
 pub fn serve(site: &Path, port: u16) -> Result<()> {
     let server = Server::http(("127.0.0.1", port)).map_err(|error| anyhow!("cannot listen on port {port}: {error}"))?;
@@ -32,6 +36,9 @@ fn file_response(site: &Path, url: &str) -> Option<Response<File>> {
         return None;
     }
     let media_type = mime_guess::from_path(&path).first_or_octet_stream();
-    let content_type = Header::from_bytes("Content-Type", media_type.essence_str()).ok()?;
-    Some(Response::from_file(File::open(&path).ok()?).with_header(content_type))
+    let mut response = Response::from_file(File::open(&path).ok()?);
+    for (name, value) in [("Content-Type", media_type.essence_str())].into_iter().chain(ISOLATION) {
+        response.add_header(Header::from_bytes(name, value).ok()?);
+    }
+    Some(response)
 }

@@ -8,6 +8,7 @@ use std::process::Command;
 use anyhow::Result;
 use wasm_bindgen_cli_support::Bindgen;
 
+use crate::split::Threads;
 use crate::{run, scripts, setup, split};
 
 /// Builds the site into `dist/`.
@@ -49,7 +50,8 @@ fn bound_modules(build_dir: &Path) -> Result<PathBuf> {
     let keeps_names = std::env::var_os(split::KEEPS_NAMES);
     setup::unless_stamped(&stamp, format!("{times:?} {keeps_names:?}").as_bytes(), || {
         emptied(&folder)?;
-        for (module, parts) in [("ui", split::UI_PARTS), ("engine", split::ENGINE_PARTS)] {
+        let programs = [("ui", split::UI_PARTS, Threads::One), ("engine", split::ENGINE_PARTS, Threads::Several)];
+        for (module, parts, threading) in programs {
             Bindgen::new()
                 .input_path(compiled(module))
                 .web(true)?
@@ -57,7 +59,7 @@ fn bound_modules(build_dir: &Path) -> Result<PathBuf> {
                 .omit_default_module_path(true)
                 .demangle(false)
                 .generate(&folder)?;
-            split::split(module, parts, &compiled(module), &folder)?;
+            split::split(module, parts, threading, &compiled(module), &folder)?;
         }
         Ok(())
     })?;

@@ -41,6 +41,8 @@ pub use quantize::{dequantize_tensor, quantize_tensor};
 pub use run::{concrete_results, eval, run_task};
 pub use search::{random, search};
 pub use task::{Argument, ConcreteType, Instruction, Program, Task};
+#[cfg(target_arch = "wasm32")]
+pub use threads::lend_threads;
 #[cfg(not(target_arch = "wasm32"))]
 pub use threads::{limit_threads, set_threads};
 pub use view::{View, collapse, dense_strides};

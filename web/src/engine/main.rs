@@ -21,6 +21,7 @@ mod run;
 mod scaling;
 mod state;
 mod tensors;
+mod threads;
 mod trying;
 
 use js_sys::Function;

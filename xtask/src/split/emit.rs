@@ -1,6 +1,6 @@
 //! Writes the main module and the parts.
 //!
-//! The main module defines the memory, the tables and the globals, and each part imports them. Every function that
+//! The main module exports the memory, the tables and the globals, and each part imports them. Every function that
 //! another module calls has a slot in the table of functions. When a part is instantiated, it puts its functions in
 //! their slots and its data in memory. `web/js/linker.js` is the other side of this.
 
@@ -15,11 +15,11 @@ use wasm_encoder::{
 };
 use wasmparser::{ExternalKind, Operator};
 
-use super::order;
 use super::placement::Placement;
 use super::plan::{MAIN, PartId, Plan};
 use super::program::{FunctionId, Program};
 use super::references::References;
+use super::{order, threads};
 
 /// The module that a part imports the memory, the tables and the globals from.
 const STATE_MODULE: &str = "main";
@@ -114,7 +114,11 @@ impl<'a> Emitter<'a> {
             code.function(&self.stub(function, indices[&self.program.exported_function(LOADER)?]));
         }
         module.section(&code);
-        module.section(&self.data(part));
+        if part == MAIN && self.program.imports_memory {
+            module.section(&threads::memory_image(self.program, &self.segments(part)));
+        } else {
+            module.section(&self.data(part));
+        }
         if std::env::var_os(KEEPS_NAMES).is_some() {
             module.section(&self.names(&defined, &indices));
         }
@@ -173,18 +177,23 @@ impl<'a> Emitter<'a> {
     }
 
     fn imports_of_main(&self) -> Result<ImportSection> {
-        let mut imports = ImportSection::new();
+        let mut imports = if self.program.imports_memory { self.memory_imports()? } else { ImportSection::new() };
         for import in &self.program.imports {
             imports.import(import.module, import.name, RoundtripReencoder.entity_type(import.ty)?);
         }
         Ok(imports)
     }
 
-    fn imports_of_part(&self, functions: &[FunctionId]) -> Result<ImportSection> {
+    fn memory_imports(&self) -> Result<ImportSection> {
         let mut imports = ImportSection::new();
         for (number, &memory) in self.program.memories.iter().enumerate() {
             imports.import(STATE_MODULE, &format!("memory{number}"), RoundtripReencoder.memory_type(memory)?);
         }
+        Ok(imports)
+    }
+
+    fn imports_of_part(&self, functions: &[FunctionId]) -> Result<ImportSection> {
+        let mut imports = self.memory_imports()?;
         for (number, table) in self.tables()?.into_iter().enumerate() {
             imports.import(STATE_MODULE, &format!("table{number}"), table);
         }
@@ -230,7 +239,11 @@ impl<'a> Emitter<'a> {
             RoundtripReencoder.parse_global(&mut globals, global.clone())?;
             exports.export(&format!("global{number}"), ExportKind::Global, number);
         }
-        module.section(&tables).section(&memories).section(&globals).section(&exports);
+        module.section(&tables);
+        if !self.program.imports_memory {
+            module.section(&memories);
+        }
+        module.section(&globals).section(&exports);
         Ok(())
     }
 
@@ -290,12 +303,20 @@ impl<'a> Emitter<'a> {
         code
     }
 
-    /// A part's bytes. To save on headers, a segment spans short gaps between them.
     fn data(&self, part: PartId) -> DataSection {
+        let mut data = DataSection::new();
+        for (address, bytes) in self.segments(part) {
+            data.active(0, &ConstExpr::i32_const(address as i32), bytes);
+        }
+        data
+    }
+
+    /// A part's bytes, with their addresses. To save on headers, a segment spans short gaps between them.
+    fn segments(&self, part: PartId) -> Vec<(usize, Vec<u8>)> {
         // The main module comes first, so it can fill a gap with zeros, which pack well. A part may find another's bytes
         // there. They are read-only, so it writes the same again.
         let longest_gap = if part == MAIN { 256 } else { 8 };
-        let mut data = DataSection::new();
+        let mut segments = Vec::new();
         for segment in &self.program.segments {
             let is_ours = |offset: usize| self.parts_of_bytes[segment.address + offset].unwrap_or(MAIN) == part;
             let byte_at = |offset: usize| if part == MAIN && !is_ours(offset) { 0 } else { segment.bytes[offset] };
@@ -304,9 +325,9 @@ impl<'a> Emitter<'a> {
             let offsets: Vec<usize> = (0..segment.bytes.len()).filter(needs_writing).collect();
             for run in offsets.chunk_by(|left, right| right - left <= longest_gap) {
                 let bytes = (run[0]..run[run.len() - 1] + 1).map(byte_at);
-                data.active(0, &ConstExpr::i32_const((segment.address + run[0]) as i32), bytes);
+                segments.push((segment.address + run[0], bytes.collect()));
             }
         }
-        data
+        segments
     }
 }

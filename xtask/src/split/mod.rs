@@ -6,7 +6,8 @@
 //! 1. `references` finds what refers to what, from the calls in the code and from the linker's relocations.
 //! 2. `parts` names the parts, and `plan` pins some functions to each by their modules. `placement` puts everything else with
 //!    what uses it.
-//! 3. `emit` writes the modules. They share one memory and one table of functions.
+//! 3. `emit` writes the modules. They share one memory and one table of functions. `threads` lets several threads
+//!    run the engine's.
 //!
 //! Until a part is loaded, each of its functions that could be called has a stub in the table, which loads the part and
 //! then makes the call. So the plan decides how much a job downloads, and never whether it works.
@@ -22,6 +23,7 @@ mod plan;
 mod program;
 mod references;
 mod relaxed;
+mod threads;
 
 use std::fmt::Write;
 use std::fs;
@@ -37,11 +39,25 @@ use plan::{MAIN, Plan};
 use program::Program;
 use references::References;
 
+/// Whether a program's memory may be shared among threads.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Threads {
+    One,
+    Several,
+}
+
 /// Splits `folder/NAME_bg.wasm`, which wasm-bindgen made of `linked`. Writes the parts and their list in its place.
-pub fn split(program_name: &str, listed: &[Listed], linked: &Path, folder: &Path) -> Result<()> {
+pub fn split(program_name: &str, listed: &[Listed], threading: Threads, linked: &Path, folder: &Path) -> Result<()> {
     let main_path = folder.join(format!("{program_name}_bg.wasm"));
     let bytes = fs::read(&main_path)?;
-    let program = Program::parse(&bytes)?;
+    let mut program = Program::parse(&bytes)?;
+    if threading == Threads::Several {
+        threads::import_memory(&mut program)?;
+        let glue = folder.join(format!("{program_name}.js"));
+        fs::write(&glue, threads::adapted_glue(&fs::read_to_string(&glue)?)?)?;
+        let types = glue.with_extension("d.ts");
+        fs::write(&types, fs::read_to_string(&types)? + threads::OUR_STARTERS_TYPES)?;
+    }
     let references = References::find(&program, &fs::read(linked)?)?;
     let plan = Plan::new(listed, &program.functions)?;
     let placement = Placement::new(&plan, &program, &references);

@@ -63,6 +63,8 @@ pub struct Program<'a> {
     /// The first is the table of functions.
     pub tables: Vec<TableType>,
     pub memories: Vec<MemoryType>,
+    /// Whether the main module is to be given its memory, and not to define it.
+    pub imports_memory: bool,
     pub globals: Vec<Global<'a>>,
     pub exports: Vec<Export<'a>>,
     /// What each slot of the table of functions starts with. A function pointer is a slot's number.

@@ -20,6 +20,20 @@ extern "C" {
     #[wasm_bindgen(method)]
     fn call(this: &Client, method: &str, args: &JsValue, on_progress: &JsValue) -> Promise;
 
+    /// Sets how many threads the CPU kernels may use in later requests.
+    #[wasm_bindgen(method, setter)]
+    pub fn set_threads(this: &Client, count: usize);
+
+    /// Whether the page is cross-origin isolated, without which it has one thread.
+    #[wasm_bindgen(js_name = isIsolated)]
+    pub fn is_isolated() -> bool;
+
+    #[wasm_bindgen(js_name = mostThreads)]
+    pub fn most_threads() -> usize;
+
+    #[wasm_bindgen(js_name = defaultThreads)]
+    pub fn default_threads() -> usize;
+
     /// Ends the worker. Requests that are under way fail.
     #[wasm_bindgen(method)]
     pub fn close(this: &Client);

@@ -9,7 +9,7 @@ mod props;
 mod scoped;
 mod session;
 
-pub use client::{Client, Worker, message_of, settled};
+pub use client::{Client, Worker, default_threads, is_isolated, message_of, most_threads, settled};
 pub use host::Host;
 pub use job::{Finished, Job, Reporter, Task, use_job};
 pub use parts::load_ui_part;

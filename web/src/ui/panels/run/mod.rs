@@ -22,7 +22,7 @@ use wasm_bindgen_futures::spawn_local;
 use yew::prelude::*;
 
 use super::media::Media;
-use crate::bridge::{Counted, Session, files, use_scoped};
+use crate::bridge::{Counted, Session, default_threads, files, is_isolated, most_threads, use_scoped};
 use crate::state::Action;
 use crate::widgets::{Choice, named, progress, radio_row, scroll_to, select, warnings};
 use debugging::Debugging;
@@ -77,6 +77,7 @@ pub fn RunPanel(props: &Props) -> Html {
     let Props { opening, overview, session, media, act, .. } = props;
     let (view, on_view) = use_value(View::Outputs);
     let (backend, on_backend) = use_value(None);
+    let (threads, on_threads) = use_value(default_threads());
     let (share, on_progress) = use_value(0.0);
     let (given, on_given) = use_value(Given::default());
     // A run is asked for of one model with its edits. Other inputs or settings then run by themselves.
@@ -84,7 +85,7 @@ pub fn RunPanel(props: &Props) -> Html {
     let (look, on_look) = use_scoped::<_, Option<TrialQuestion>>(opening.clone());
 
     let inputs = media.as_ref().map(|media| given.request(media, &overview.report.inputs));
-    let stage = use_run(is_wanted.then(|| opening.clone()), inputs.clone(), backend, on_progress);
+    let stage = use_run(is_wanted.then(|| opening.clone()), inputs.clone(), backend, threads, on_progress);
     let ran = if let Stage::Ended(ran) = &stage { Some(ran.clone()) } else { None };
     let (explained, on_explained) = use_scoped::<_, Explained>(ran.clone());
     let on_has_run = act.reform(Action::HasRun);
@@ -153,6 +154,7 @@ pub fn RunPanel(props: &Props) -> Html {
                         </button>
                         {select("On the", backends, &backend, on_backend)}
                     </div>
+                    {thread_choice(threads, on_threads)}
                 }
                 if let Stage::Failed(error) = &stage { <p class="note error" role="alert">{error}</p> }
                 if let Some(ran) = &ran { {remarks(&ran.summary)} }
@@ -167,7 +169,7 @@ pub fn RunPanel(props: &Props) -> Html {
                     model_name={overview.name.clone()} other={props.other.clone()} act={act.clone()} />
             </div>
             <div hidden={view != View::Profile}>
-                <ProfilePanel opening={opening.clone()} inputs={inputs.filter(|_| given.has_values())}
+                <ProfilePanel {threads} opening={opening.clone()} inputs={inputs.filter(|_| given.has_values())}
                     act={act.clone()} />
                 if props.is_shown && view == View::Profile {
                     <PlacementPanel session={session.clone()} overview={overview.clone()}
@@ -207,6 +209,14 @@ async fn save_tensor(ran: Option<Ran>, question: TrialQuestion) {
     if let Ok(TrialAnswer::File { name, bytes: Packed(bytes) }) = ran.ask(question.into()).await {
         files::save(&name, &bytes);
     }
+}
+
+fn thread_choice(threads: usize, on_threads: Callback<usize>) -> Html {
+    if !is_isolated() {
+        return html! { <p class="quiet">{"The CPU has one thread, since this page is not cross-origin isolated."}</p> };
+    }
+    let counts = (1..=most_threads()).map(|count| (count.to_string(), count));
+    select("CPU threads", counts.collect(), &threads, on_threads)
 }
 
 /// Where the model ran, and what was assumed of its inputs.

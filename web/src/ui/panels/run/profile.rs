@@ -22,6 +22,7 @@ pub struct Props {
     pub opening: Open,
     /// The user's input. Without one, the model is timed on random inputs of a usual size.
     pub inputs: Option<ReadInputs>,
+    pub threads: usize,
     pub act: Callback<Action>,
 }
 
@@ -30,6 +31,7 @@ struct Profiling {
     opening: Open,
     inputs: Option<ReadInputs>,
     backend: Backend,
+    threads: usize,
 }
 
 impl Task for Profiling {
@@ -37,7 +39,8 @@ impl Task for Profiling {
 
     /// The profile has the slowest node first.
     async fn run(self, client: Client, _: Reporter<Profile>) -> Result<Profile, String> {
-        let Self { opening, inputs, backend } = self;
+        let Self { opening, inputs, backend, threads } = self;
+        client.set_threads(threads);
         client.ask(&opening).await?;
         let mut profile = match inputs {
             Some(inputs) => client.ask(&TimeOnInputs { inputs, backend }).await?,
@@ -60,14 +63,14 @@ fn by_node(steps: Vec<Timing>) -> Vec<Timing> {
 }
 
 #[component]
-pub fn ProfilePanel(Props { opening, inputs, act }: &Props) -> Html {
+pub fn ProfilePanel(Props { opening, inputs, threads, act }: &Props) -> Html {
     let backend = use_state(|| Backend::Cpu);
     let mut inputs = inputs.clone();
     if let Some(inputs) = &mut inputs {
         // Other random numbers take the same time.
         inputs.feed.seed = 0;
     }
-    let task = Profiling { opening: opening.clone(), inputs, backend: *backend };
+    let task = Profiling { opening: opening.clone(), inputs, backend: *backend, threads: *threads };
     let job = use_job(Some(&task));
     use_colours(job.output.clone(), |profile| Some(Readings::Times(profile.profile.clone())), act);
     let findings = use_node_ref();
@@ -97,7 +100,7 @@ pub fn ProfilePanel(Props { opening, inputs, act }: &Props) -> Html {
             }
             <div class="findings" ref={findings} aria-live="polite">
                 if let Some(profile) = &job.output {
-                    {summary(profile)}
+                    {summary(profile, *threads)}
                     {warnings(&profile.placement.warnings)}
                     {timing_table(&profile.profile, act)}
                 }
@@ -107,11 +110,12 @@ pub fn ProfilePanel(Props { opening, inputs, act }: &Props) -> Html {
     }
 }
 
-fn summary(profile: &Profile) -> Html {
+fn summary(profile: &Profile, threads: usize) -> Html {
     let Profile { median_ms, first_ms, runs, placement, .. } = profile;
     let device = match &profile.gpu {
         Some(gpu) if placement.gpu_failure.is_none() => format!("GPU ({gpu})"),
-        _ => "CPU".into(),
+        _ if threads == 1 => "CPU, with one thread".into(),
+        _ => format!("CPU, with up to {threads} threads"),
     };
     // A browser's clock may tick only ten times in a millisecond.
     let time = if *median_ms < 0.05 { "Under 0.1 ms".into() } else { format!("{median_ms:.2} ms") };

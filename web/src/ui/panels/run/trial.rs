@@ -15,6 +15,7 @@ pub struct Trial {
     client: Client,
     inputs: ReadInputs,
     backend: Option<Backend>,
+    threads: usize,
     on_progress: Incidental<Callback<f32>>,
 }
 
@@ -48,9 +49,10 @@ impl From<TrialQuestion> for Asked {
 
 impl Trial {
     fn ask(self, Asked { question, files }: Asked) -> Pending<TrialAnswer> {
-        let Self { client, backend, on_progress: Incidental(on_progress), .. } = self;
+        let Self { client, backend, threads, on_progress: Incidental(on_progress), .. } = self;
         Box::pin(async move {
             on_progress.emit(0.0);
+            client.set_threads(threads);
             client.ask_with_progress(&Try { question, files, backend }, on_progress).await
         })
     }
@@ -68,6 +70,7 @@ pub fn use_run(
     opening: Option<Open>,
     inputs: Option<ReadInputs>,
     backend: Option<Backend>,
+    threads: usize,
     on_progress: Callback<f32>,
 ) -> Stage {
     let worker = use_memo(opening.clone(), |opening| opening.as_ref().map(|_| Worker::start()));
@@ -76,7 +79,8 @@ pub fn use_run(
         use_reply(client.clone().zip(opening), |(client, opening)| Box::pin(async move { client.ask(&opening).await }));
     let ready_client = client.clone().filter(|_| matches!(opened, Some(Ok(_))));
     let on_progress = Incidental(on_progress);
-    let trial = ready_client.zip(inputs).map(|(client, inputs)| Trial { client, inputs, backend, on_progress });
+    let trial =
+        ready_client.zip(inputs).map(|(client, inputs)| Trial { client, inputs, backend, threads, on_progress });
     let summary = use_reply(trial.clone(), |trial| {
         let ReadInputs { data, feed } = trial.inputs.clone();
         let answer = trial.ask(Asked { question: TrialQuestion::Run(feed), files: Some(data) });

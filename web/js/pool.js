@@ -1,0 +1,202 @@
+// The threads that share the CPU kernels' tasks: the engine's own, which is number 0, and its helpers.
+//
+// The engine posts a job on a board in shared memory, and starts on it at once. Any helper that is there claims tasks
+// too, so nothing waits for one to start or to wake. A helper without work spins for a while, and then goes back to its
+// event loop, from which a letter calls it. `web/src/engine/threads.rs` is the other side of this.
+import { compiledParts, keepCompiled, listedParts, startLinking } from "./linker.js";
+import { instantiate } from "./wasm/engine.js";
+
+/** The board's words. */
+const JOB = 0;
+const TASKS = 1;
+const WANTED_THREADS = 2;
+const UNCLAIMED = 3;
+const UNFINISHED = 4;
+const HEAP_LOCK = 5;
+/** After those, each thread has these. No two threads' words share a cache line. */
+const IS_IDLE = 0;
+const LETTERS_SENT = 1;
+const TASKS_DONE = 2;
+const WORDS_APART = 32;
+const MOST_THREADS = 64;
+
+const LONGEST_SPIN_MS = 2;
+/** Reading the clock takes as long as many turns of spinning. */
+const TURNS_PER_LOOK = 64;
+
+/** @type {Int32Array} */
+let board;
+/**
+ * The exports of this thread's instance.
+ * @type {any}
+ */
+let exported;
+let threadCount = 1;
+/** @type {{ port: MessagePort, partsSent: number }[]} */
+const helpers = [];
+/** @type {WebAssembly.Module} */
+let mainModule;
+/** @type {(message: object, transfer: any[]) => void} */
+let postToPage;
+
+/**
+ * @param {number} thread
+ * @param {number} word
+ */
+const wordOf = (thread, word) => (thread + 1) * WORDS_APART + word;
+
+/**
+ * Gives whether `holds` came true before it was time to sleep.
+ * @param {() => boolean} holds
+ */
+function spinUntil(holds) {
+  let deadline;
+  for (let turn = 1; !holds(); turn++) {
+    /** @type {any} */ (Atomics).pause?.();
+    if (turn % TURNS_PER_LOOK) continue;
+    deadline ??= performance.now() + LONGEST_SPIN_MS;
+    if (performance.now() > deadline) return false;
+  }
+  return true;
+}
+
+/**
+ * @param {number} thread
+ * @param {number} task
+ */
+function runTask(thread, task) {
+  exported.run_task(board[JOB], task);
+  board[wordOf(thread, TASKS_DONE)]++;
+  if (Atomics.sub(board, UNFINISHED, 1) === 1 && thread > 0) Atomics.notify(board, UNFINISHED);
+}
+
+/**
+ * Claims tasks and does them, until there are none left.
+ * @param {number} thread
+ */
+function work(thread) {
+  for (let unclaimed; (unclaimed = Atomics.load(board, UNCLAIMED)) > 0; ) {
+    const isClaimed = Atomics.compareExchange(board, UNCLAIMED, unclaimed, unclaimed - 1) === unclaimed;
+    if (isClaimed) runTask(thread, board[TASKS] - unclaimed);
+  }
+}
+
+const takesHeap = () => Atomics.compareExchange(board, HEAP_LOCK, 0, 1) === 0;
+
+export function lockHeap() {
+  while (!spinUntil(takesHeap)) Atomics.wait(board, HEAP_LOCK, 1, LONGEST_SPIN_MS);
+}
+
+export function unlockHeap() {
+  Atomics.store(board, HEAP_LOCK, 0);
+}
+
+/**
+ * Makes this thread the engine's. It needs a shared memory to have any others.
+ * @param {WebAssembly.Module} module
+ * @param {object} engineExports
+ * @param {typeof postToPage} post
+ */
+export function startPool(module, engineExports, post) {
+  mainModule = module;
+  exported = engineExports;
+  postToPage = post;
+  board = new Int32Array(new SharedArrayBuffer(4 * wordOf(MOST_THREADS, 0)));
+}
+
+/**
+ * Sets how many threads the next request may use, and starts to count their tasks anew.
+ * @param {number} count
+ */
+export function useThreads(count) {
+  if (!board) return;
+  threadCount = Math.min(count, MOST_THREADS);
+  exported.set_threads(threadCount);
+  for (let thread = 0; thread < threadCount; thread++) board[wordOf(thread, TASKS_DONE)] = 0;
+}
+
+/** How many of the shared tasks each thread has done. */
+export function tasksByThread() {
+  return Array.from({ length: threadCount }, (_, thread) => board?.[wordOf(thread, TASKS_DONE)] ?? 0);
+}
+
+/**
+ * The page starts a helper, so that it can also end it. The memory goes by a port, since the page would keep it alive.
+ * @param {number} thread
+ */
+function askForHelper(thread) {
+  const { port1: port, port2: helperPort } = new MessageChannel();
+  const stack = exported.new_stack();
+  port.postMessage({ thread, board, stack, main: mainModule, memory: exported.memory, parts: listedParts() });
+  postToPage({ helperPort }, [helperPort]);
+  return { port, partsSent: 0 };
+}
+
+/**
+ * Sends a letter to a helper that is idle, or that lacks parts.
+ * @param {number} thread
+ */
+function callHelper(thread) {
+  const helper = (helpers[thread] ??= askForHelper(thread));
+  const lacksParts = helper.partsSent < compiledParts.size;
+  if (!Atomics.exchange(board, wordOf(thread, IS_IDLE), 0) && !lacksParts) return;
+  helper.partsSent = compiledParts.size;
+  const letter = Atomics.add(board, wordOf(thread, LETTERS_SENT), 1) + 1;
+  helper.port.postMessage({ letter, modules: lacksParts ? [...compiledParts] : [] });
+}
+
+const hasEnded = () => Atomics.load(board, UNFINISHED) === 0;
+
+/**
+ * A helper that traps leaves its task unfinished. The page hears of that, and ends all the threads.
+ * @param {number} job
+ * @param {number} count
+ */
+export function shareTasks(job, count) {
+  board[JOB] = job;
+  board[TASKS] = count;
+  board[WANTED_THREADS] = Math.min(count, threadCount);
+  board[UNFINISHED] = count;
+  // The engine has claimed the first task, so that it gets the same rows of one kernel after another.
+  Atomics.store(board, UNCLAIMED, count - 1);
+  for (let thread = 1; thread < board[WANTED_THREADS]; thread++) callHelper(thread);
+  runTask(0, 0);
+  work(0);
+  if (spinUntil(hasEnded)) return;
+  for (let unfinished; (unfinished = Atomics.load(board, UNFINISHED)) > 0; ) Atomics.wait(board, UNFINISHED, unfinished);
+}
+
+/**
+ * Works until there has been nothing to do for a while, or a later letter is on its way.
+ * @param {number} thread
+ * @param {number} letter
+ */
+function stayAwake(thread, letter) {
+  const hasMail = () => Atomics.load(board, wordOf(thread, LETTERS_SENT)) !== letter;
+  const isWanted = () => Atomics.load(board, UNCLAIMED) > 0 && thread < board[WANTED_THREADS];
+  const isCalled = () => isWanted() || hasMail();
+  while (spinUntil(isCalled)) {
+    if (hasMail()) return;
+    work(thread);
+  }
+  Atomics.store(board, wordOf(thread, IS_IDLE), 1);
+}
+
+/**
+ * Makes this thread a helper of the engine at the other end of `port`.
+ * @param {MessagePort} port
+ * @param {(message: object) => void} tellPage
+ */
+export function help(port, tellPage) {
+  port.onmessage = ({ data: { thread, board: sharedBoard, stack, main, memory, parts } }) => {
+    board = sharedBoard;
+    exported = instantiate(main, memory).exports;
+    // The first global is the stack pointer.
+    exported.global0.value = stack;
+    startLinking(exported, parts, tellPage);
+    port.onmessage = ({ data: { letter, modules } }) => {
+      keepCompiled(modules);
+      stayAwake(thread, letter);
+    };
+  };
+}
