@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 
-use tensorlathe_builder::Builder;
+use tensorlathe_builder::{Builder, transformer_formulas};
 use tensorlathe_ir::prim::{CumSum, DepthToSpace, Fused, Prim, inverse};
 use tensorlathe_ir::{Result, ValueId};
 use tensorlathe_passes::decompose;
@@ -81,6 +81,9 @@ impl Step<'_> {
             Prim::LayerNorm(op) => {
                 self.through_decomposition(&|operands| decompose::layer_norm(self, operands, op.epsilon.0))?
             }
+            transformer_prims!() => {
+                self.through_decomposition(&|operands| transformer_formulas::formula(self, op, operands))?
+            }
             Prim::Resize(op) => {
                 self.through_decomposition(&|operands| decompose::resize_by_gathering(self, op, operands[0]))?
             }
@@ -101,7 +104,7 @@ impl Step<'_> {
                 Fused::Watch(_)
                 | Fused::Lstm { .. }
                 | Fused::Gru { .. }
-                | Fused::Attention { .. }
+                | Fused::Target(_)
                 | Fused::Log1p
                 | Fused::Recurrence(_)
                 | Fused::Fence

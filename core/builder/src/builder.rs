@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use tensorlathe_ir::prim::{Opaque, Prim, Sizes};
+use tensorlathe_ir::prim::{Fused, Opaque, Prim, Sizes, TargetOp};
 use tensorlathe_ir::{
     Constant, DType, Dim, Graph, Mark, Port, Result, Symbol, Tensor, Type, ValueId, interrupt, limits,
 };
@@ -101,6 +101,14 @@ impl Builder {
             return add_node();
         }
         self.emitted.borrow_mut().entry((op.clone(), operands.to_vec())).or_insert_with(add_node).clone()
+    }
+
+    /// Adds one of a target's ops, whose results have these `types`. An input that is left out is `None`.
+    pub fn target_op(&self, op: TargetOp, inputs: &[Option<ValueId>], types: Vec<Type>) -> Result<Vec<ValueId>> {
+        let count = inputs.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
+        let is_given = inputs[..count].iter().map(Option::is_some).collect();
+        let operands: Vec<ValueId> = inputs.iter().flatten().copied().collect();
+        self.emit_all(Prim::Fused(Fused::Target(Box::new(TargetOp { is_given, types, ..op }))), &operands)
     }
 
     /// A value of which only the type is known.

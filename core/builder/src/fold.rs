@@ -97,6 +97,7 @@ fn is_foldable(op: &Prim, dtype: DType) -> bool {
         {
             false
         }
+        transformer_prims!() if dtype == DType::F64 => false,
         _ => dtype.is_numeric() && op.used_symbols().is_empty(),
     }
 }

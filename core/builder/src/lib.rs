@@ -11,6 +11,7 @@
 //! | `math`, `normalization`, `shaping`, `indexing`, `quantized`, `stored_form` | Helpers that most formats need |
 //! | `variables`, `bundle`, `list`, `complex` | Values that exist only while a graph is built |
 //! | `control`, `control_regions`, `inline`, `recurrent` | Branches and loops |
+//! | `transformer`, `transformer_formulas` | Attention, its cache, RMS normalisation and rotary embedding |
 //! | `markers` | Hints for differentiation |
 //! | The others | One family of rarer composite ops each |
 //!
@@ -53,6 +54,8 @@ mod special;
 pub mod special_functions;
 mod special_matrices;
 mod stored_form;
+mod transformer;
+pub mod transformer_formulas;
 pub mod update;
 mod variables;
 

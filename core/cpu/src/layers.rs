@@ -1,63 +1,12 @@
-//! Attention and recurrent layers, on `float32`.
+//! Recurrent layers, on `float32`.
 
 use tensorlathe_ir::prim::{Cell, Unary};
 use tensorlathe_ir::{Result, Tensor};
 
 use crate::linear::multiply;
 use crate::packed::Packed;
-use crate::reduce::softmax_row;
 use crate::simd::clamp;
-use crate::threads::each_part;
 use crate::{View, math};
-
-/// Queries whose scores stay in cache together.
-const BLOCK_QUERIES: usize = 132;
-
-/// Scaled dot-product attention. The operands are queries, keys and values, and maybe a bias to add to the scores.
-pub fn attention(scale: f32, operands: &[Tensor], shape: &[usize]) -> Result<Tensor> {
-    let (&[_, _, queries, width], &[_, _, keys, depth]) = (shape, operands[1].shape()) else {
-        bail!("needs four axes")
-    };
-    // A bias may be shared by batches or by heads, so each head is told which of its matrices to add.
-    let biases = operands.get(3).map(|bias| {
-        let matrix_of_head = View::broadcast(&bias.shape()[..2], &shape[..2]).positions();
-        (bias.words::<f32>(), matrix_of_head)
-    });
-    let mut out = vec![0.0; shape.iter().product()];
-    if keys == 0 {
-        return Tensor::new(shape, out);
-    }
-    each_part(&mut out, queries * width, 2 * keys, |first_head, out| {
-        let mut scores = vec![];
-        let mut probabilities = vec![];
-        let mut attended = vec![];
-        for (head, out) in (first_head..).zip(out.chunks_mut(queries * width)) {
-            let transposed = View { shape: vec![depth, keys], strides: vec![1, depth as isize], offset: 0 };
-            let transposed_keys = Packed::new(&operands[1].words()[head * keys * depth..], &transposed, 1);
-            let values = Packed::new(&operands[2].words()[head * keys * width..], &View::dense(&[keys, width]), 1);
-            for (first_query, out) in (0..).step_by(BLOCK_QUERIES).zip(out.chunks_mut(BLOCK_QUERIES * width)) {
-                let rows = out.len() / width;
-                let block = &operands[0].words()[(head * queries + first_query) * depth..];
-                multiply(block, rows, &transposed_keys, &mut scores);
-                if let Some((bias, matrix_of_head)) = &biases {
-                    let bias = &bias[(matrix_of_head[head] * queries + first_query) * keys..];
-                    scores.iter_mut().zip(bias).for_each(|(score, bias)| *score = *score * scale + bias);
-                } else {
-                    scores.iter_mut().for_each(|score| *score *= scale);
-                }
-                probabilities.resize(scores.len(), 0.0);
-                for (row, out) in scores.chunks(keys).zip(probabilities.chunks_mut(keys)) {
-                    softmax_row(row, out, false);
-                }
-                multiply(&probabilities, rows, &values, &mut attended);
-                out.copy_from_slice(&attended);
-                scores.clear();
-                attended.clear();
-            }
-        }
-    });
-    Tensor::new(shape, out)
-}
 
 fn applied(op: Unary, x: &[f32]) -> Vec<f32> {
     let mut out = vec![0.0; x.len()];

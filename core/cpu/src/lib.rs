@@ -8,11 +8,13 @@
 //! - `linear` chooses among `gemm`, `conv`, `depthwise` and `spread`, and `packed` lays their weights out.
 //! - `program` runs chains of elementwise ops, whose formulas are in `elementwise` and `math`.
 //! - `layers`, `movement`, `quantize`, `reduce` and `search` each hold a family of kernels.
+//! - `attention` has the kernels of that op, and `transformer` those of the ops around it.
 //! - `simd` and `threads` hide the differences between processors.
 
 #[macro_use]
 extern crate tensorlathe_ir;
 
+mod attention;
 mod conv;
 mod depthwise;
 mod elementwise;
@@ -32,8 +34,10 @@ mod simd;
 mod spread;
 mod task;
 mod threads;
+mod transformer;
 mod view;
 
+pub use attention::attention;
 pub use geometry::{Geometry, WindowAxis, around, gather_rows, pad_sources, reduction_stages};
 pub use linear::pack;
 pub use packed::Packed;

@@ -8,14 +8,14 @@ use crate::elementwise::single;
 use crate::simd::{Kernel, Lanes, clamp, dispatch};
 
 /// Adding this leaves a number's nearest integer in the low bits.
-const ROUNDER: f32 = 12_582_912.0;
+pub const ROUNDER: f32 = 12_582_912.0;
 /// The logarithm of 2 is split into a part whose multiples are exact, and the rest.
-const LN_2_HIGH: f32 = 355.0 / 512.0;
-const LN_2_LOW: f32 = -2.121_944_4e-4;
+pub const LN_2_HIGH: f32 = 355.0 / 512.0;
+pub const LN_2_LOW: f32 = -2.121_944_4e-4;
 
 /// Horner's rule. The constant term comes first.
 #[inline(always)]
-fn polynomial<const N: usize>(x: f32, terms: [f32; N]) -> f32 {
+pub fn polynomial<const N: usize>(x: f32, terms: [f32; N]) -> f32 {
     let mut sum = terms[N - 1];
     for power in (0..N - 1).rev() {
         sum = sum * x + terms[power];
@@ -40,7 +40,7 @@ fn exp(x: f32) -> f32 {
 
 /// The Taylor series near zero, where the formula with an exponential would lose digits.
 #[inline(always)]
-fn tanh(x: f32) -> f32 {
+pub fn tanh(x: f32) -> f32 {
     let near = x * polynomial(x * x, [1.0, -1.0 / 3.0, 2.0 / 15.0, -17.0 / 315.0, 62.0 / 2835.0]);
     let decay = exp(-2.0 * clamp(x.abs(), 0.0, 20.0));
     if x.abs() < 0.25 { near } else { ((1.0 - decay) / (1.0 + decay)).copysign(x) }

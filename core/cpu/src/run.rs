@@ -3,8 +3,10 @@
 use tensorlathe_ir::prim::{Fused, Interpolation, Layout, Pooling, Prim, Transpose};
 use tensorlathe_ir::{DType, Dim, Result, Tensor, Type, element_count};
 
+use crate::attention::attention;
 use crate::linear::{Linear, Weights};
 use crate::program::{Epilogue, run_program};
+use crate::transformer;
 use crate::{ConcreteType, Packed, Task, View, conv, elementwise, layers, movement, quantize, reduce, search};
 
 /// Runs one op whose attributes hold no symbols.
@@ -129,7 +131,10 @@ fn run_op(op: &Prim, operands: &[Tensor], dtype: DType, shape: &[usize]) -> Resu
         Prim::Pool(pool) if dtype.is_float() || (pool.kind == Pooling::Max && dtype.size() <= 2) => {
             in_f32(&|operands| conv::pool(op, pool.kind, &operands[0], shape))
         }
-        Prim::Fused(Fused::Attention { scale }) => layers::attention(scale.0, operands, shape),
+        Prim::Attention(op) => attention(op, operands, operands[1].shape()[2], shape),
+        Prim::CacheWrite(op) => transformer::cache_write(op, operands, shape),
+        Prim::RmsNorm(op) => in_f32(&|operands| Ok(transformer::rms_norm(operands, op.epsilon.0))),
+        Prim::Rotary(op) => in_f32(&|operands| Ok(transformer::rotary(op, operands))),
         Prim::Fused(Fused::Histogram { bins }) => search::histogram(operands, *bins),
 
         // These lack a kernel for the types that the arms above leave out.
@@ -144,7 +149,13 @@ fn run_op(op: &Prim, operands: &[Tensor], dtype: DType, shape: &[usize]) -> Resu
         Prim::Opaque(_)
         | Prim::Fourier(_)
         | Prim::Fused(
-            Fused::Lstm { .. } | Fused::Gru { .. } | Fused::Log1p | Fused::Fence | Fused::Watch(_) | Fused::Slopes,
+            Fused::Lstm { .. }
+            | Fused::Gru { .. }
+            | Fused::Log1p
+            | Fused::Fence
+            | Fused::Watch(_)
+            | Fused::Slopes
+            | Fused::Target(_),
         ) => no_kernel(),
     }
 }

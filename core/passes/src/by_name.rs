@@ -5,13 +5,15 @@ use tensorlathe_ir::{Graph, Result, list};
 
 use crate::clean::clean;
 use crate::rewriting::{Pass, everywhere};
-use crate::{dilate, fuse, layers, layout, merge};
+use crate::{dilate, fuse, layers, layout, merge, transformer};
 
 pub const PASSES: &[(&str, Pass)] = &[
     ("clean", clean),
     ("dilate", dilate::run),
     ("merge", merge::run),
     ("recognize", |graph| layers::after_merging(&layers::before_merging(graph)?)),
+    ("recognize-transformer", |graph| transformer::recognize(graph, &|_, _, _| true)),
+    ("decompose-transformer", |graph| transformer::decompose(graph, &|_| false)),
     ("fuse", fuse::run),
     ("channels-last", |graph| layout::run(graph, Layout::ChannelsLast)),
     ("channels-first", |graph| layout::run(graph, Layout::ChannelsFirst)),

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use tensorlathe_builder::Builder;
 use tensorlathe_ir::prim::{Cell, Fused, Layout, MatMul, Prim};
 use tensorlathe_ir::{Dim, Graph, Node, Result, ValueId};
 use tensorlathe_runtime::CpuNodes;
@@ -10,7 +11,7 @@ use crate::lists::{self, Collecting};
 use crate::native::{self, FusedOp};
 use crate::pipeline::Pipeline;
 use crate::rewriting::{Rewriter, rewrite, rewrite_all};
-use crate::{fft, layers};
+use crate::{fft, layers, transformer};
 
 /// An attention kernel keeps a query and its result in registers.
 const WIDEST_HEAD: i64 = 128;
@@ -28,7 +29,10 @@ pub fn prepare(graph: &Graph, optimizes: bool, for_cpu: &CpuNodes) -> Result<Gra
     if may_have_layers {
         graph = Cow::Owned(layers::everywhere(&graph)?);
     }
-    if optimizes && (lists::has_loop(&graph) || may_have_attention(&graph)) {
+    if optimizes && transformer::may_recognize(&graph) {
+        graph = Cow::Owned(transformer::recognize(&graph, &suits_kernels)?);
+    }
+    if optimizes && lists::has_loop(&graph) {
         graph = Cow::Owned(native::run(&graph, &has_kernel)?);
     }
     if has_recurrent_layer(&graph) {
@@ -45,10 +49,13 @@ pub fn prepare(graph: &Graph, optimizes: bool, for_cpu: &CpuNodes) -> Result<Gra
     if needs_fences { remove_fences(&graph) } else { Ok(graph) }
 }
 
-/// Whether the result of a softmax is multiplied by a matrix.
-fn may_have_attention(graph: &Graph) -> bool {
-    let is_softmax = |value| graph.producer(value).is_some_and(|producer| matches!(producer.op, Prim::Softmax(_)));
-    graph.nodes().iter().any(|node| matches!(node.op, Prim::MatMul(_)) && is_softmax(node.operands[0]))
+/// Whether a transformer's primitive runs as one kernel on either backend. A free width counts as 0.
+fn suits_kernels(b: &Builder, op: &Prim, operands: &[ValueId]) -> bool {
+    let is_head_width = |x: ValueId| {
+        let width = b.dims(x).last().and_then(Dim::known).unwrap_or(0);
+        width % 4 == 0 && (4..=WIDEST_HEAD).contains(&width)
+    };
+    !matches!(op, Prim::Attention(_)) || (is_head_width(operands[0]) && is_head_width(operands[2]))
 }
 
 fn has_recurrent_layer(graph: &Graph) -> bool {
@@ -59,11 +66,7 @@ fn has_recurrent_layer(graph: &Graph) -> bool {
 fn has_kernel(r: &Rewriter, (op, operands): &FusedOp, _uses_last_cell: bool) -> Result<bool> {
     // A free width counts as 0, which no kernel takes.
     let width = |x: ValueId| r.dims(x).last().and_then(Dim::known).unwrap_or(0);
-    let is_head_width = |width: i64| width % 4 == 0 && (4..=WIDEST_HEAD).contains(&width);
     Ok(match (op, &operands[..]) {
-        (Fused::Attention { .. }, &[queries, _, values, ..]) => {
-            is_head_width(width(queries)) && is_head_width(width(values))
-        }
         (Fused::Lstm { .. } | Fused::Gru { .. }, &[input, state, ..]) => width(input) > 0 && width(state) > 0,
         _ => false,
     })

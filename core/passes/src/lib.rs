@@ -4,7 +4,8 @@
 //! subexpressions and leaves out dead code, and a rule that declines leaves nothing half done.
 //!
 //! - `rewriting` is what passes are made of: [`rewrite`], which applies a rule to each node, and the pattern matcher.
-//! - [`layers`] and [`native`] put coarse ops in the place of the arithmetic that an exporter has written for them.
+//! - [`layers`], [`transformer`] and [`native`] put coarse ops in the place of the arithmetic that an exporter has
+//!   written for them.
 //! - `dilate`, `merge`, `fuse`, `layout` and `clean` simplify a graph. [`lists`] takes lists out of loops.
 //! - [`decompose`], [`low_rank`], [`fft`] and [`widen`] express what a target lacks in ops that it has.
 //! - [`quantized`] and [`half_weights`] deal with how values are stored, and [`images`] with the layout of a model's
@@ -33,6 +34,7 @@ mod op_names;
 mod pipeline;
 pub mod quantized;
 mod rewriting;
+pub mod transformer;
 pub mod widen;
 
 pub use by_name::{PASSES, run};

@@ -144,7 +144,7 @@ fn mixes_features(graph: &Graph, node: &Node) -> bool {
             inner.is_none_or(|size| size > MOST_COORDINATES)
         }
         Prim::Conv(_) | Prim::ConvTranspose(_) | Prim::LayerNorm(_) | Prim::Fused(_) => true,
-        Prim::Fourier(_) | Prim::Quantize(_) | Prim::Dequantize(_) => true,
+        Prim::Fourier(_) | Prim::Quantize(_) | Prim::Dequantize(_) | Prim::Attention(_) | Prim::RmsNorm(_) => true,
         _ => false,
     }
 }

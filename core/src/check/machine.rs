@@ -293,6 +293,7 @@ impl Machine<'_> {
         let kind = match &node.op {
             op if is_linear(op) => Kind::Sum,
             Prim::Reduce(_) | Prim::Pool(_) | Prim::Softmax(_) | Prim::LayerNorm(_) | Prim::Resize(_) => Kind::Sum,
+            Prim::Attention(_) | Prim::RmsNorm(_) | Prim::Rotary(_) => Kind::Sum,
             _ if carries_a_layer => Kind::Affine,
             Prim::Binary(Binary::Add | Binary::Sub) => Kind::Affine,
             Prim::Dequantize(_) => {

@@ -86,7 +86,7 @@ impl<'a> Layers<'a> {
     fn scaling_constant(&self, node: &Node) -> Option<&'a Constant> {
         match node.op {
             Prim::Binary(Binary::Mul) => self.constant_operand(node),
-            Prim::Binary(Binary::Div) | Prim::LayerNorm(_) => self.graph.constant(node.operands[1]),
+            Prim::Binary(Binary::Div) | Prim::LayerNorm(_) | Prim::RmsNorm(_) => self.graph.constant(node.operands[1]),
             _ => None,
         }
     }

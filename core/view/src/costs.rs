@@ -133,6 +133,10 @@ fn multiply_adds(graph: &Graph, node: &Node) -> f64 {
     let last_size = |dims: &[Dim]| count(&dims[dims.len() - 1..]).max(1.0);
     match &node.op {
         Prim::MatMul(_) => result_count() * last_size(operand(0)),
+        // Each query meets each key and each value, whatever a mask or a window hides.
+        Prim::Attention(_) => {
+            count(&operand(0)[..3]) * count(&operand(1)[2..3]) * (last_size(operand(1)) + last_size(operand(2)))
+        }
         Prim::Conv(_) => result_count() * count(operand(1)) / last_size(operand(1)),
         Prim::ConvTranspose(op) => {
             let channels = op.window.layout.channel_axis(operand(0).len());
@@ -175,7 +179,8 @@ fn note_unknown_products<'a>(graph: &'a Graph, nodes: Vec<&'a Node>, names: &mut
         for region in node.op.regions() {
             note_unknown_products(region, region.live_nodes(), names);
         }
-        if node.op.is_product() && graph.symbols_of(node).iter().any(|symbol| !symbol.is_input()) {
+        let multiplies = node.op.is_product() || matches!(node.op, Prim::Attention(_));
+        if multiplies && graph.symbols_of(node).iter().any(|symbol| !symbol.is_input()) {
             names.insert(&node.origin);
         }
     }

@@ -103,7 +103,9 @@ fn effects_of(graph: &Graph, node: &Node) -> Effects {
         Prim::Const(_) | Prim::Sizes(_) | Prim::Bind(_) => 0,
         op if op.is_product() => PRODUCT | if node.operands.len() > 2 { SHIFT } else { 0 },
         Prim::Softmax(_) => SOFTMAX,
-        Prim::Pool(_) | Prim::Reduce(_) | Prim::LayerNorm(_) => POOL,
+        Prim::Pool(_) | Prim::Reduce(_) | Prim::LayerNorm(_) | Prim::RmsNorm(_) => POOL,
+        Prim::Attention(_) => PRODUCT | SOFTMAX,
+        Prim::Rotary(_) => GATE | SUM,
         Prim::Binary(Binary::Add | Binary::Sub) if graph.splat(node.operands[1]) == Some(0.0) => 0,
         Prim::Binary(Binary::Add | Binary::Sub) => {
             if has_constant {

@@ -104,11 +104,23 @@ fn launch_op(op: &Prim, call: &Call, epilogue: Option<Epilogue>) -> Option<Vec<D
         Prim::Scatter(op) => call.compute_on_dense(&|x, out| search::scatter(device, op, x, out)),
         Prim::Fused(Fused::Histogram { .. }) => call.compute_on_dense(&|x, out| search::histogram(device, x, out)),
 
-        Prim::Fused(Fused::Attention { scale }) => Some(vec![attention::launch(device, scale.0, operands, shape)?]),
+        Prim::Attention(op) => {
+            let [queries, keys, values] = [0, 1, 2].map(|position| &operands[position].shape);
+            let suits_shader =
+                queries[..2] == keys[..2] && queries[..2] == values[..2] && keys[3].max(values[3]) <= 128;
+            suits_shader.then(|| attention::launch(device, op.scale.0, operands, shape))?.map(|result| vec![result])
+        }
+        Prim::CacheWrite(_) | Prim::RmsNorm(_) | Prim::Rotary(_) => None,
         Prim::Fused(Fused::Recurrence(cell)) => recurrence::launch(device, *cell, operands, shape),
 
         Prim::Fused(
-            Fused::Lstm { .. } | Fused::Gru { .. } | Fused::Log1p | Fused::Fence | Fused::Watch(_) | Fused::Slopes,
+            Fused::Lstm { .. }
+            | Fused::Gru { .. }
+            | Fused::Log1p
+            | Fused::Fence
+            | Fused::Watch(_)
+            | Fused::Slopes
+            | Fused::Target(_),
         )
         | Prim::Fourier(_)
         | Prim::Const(_)

@@ -1,6 +1,6 @@
 //! Says which ops have a kernel, and for which types.
 
-use tensorlathe_ir::prim::{Fused, Prim, Reduction};
+use tensorlathe_ir::prim::{Attention, Fused, Prim, Reduction};
 use tensorlathe_ir::{DType, Type};
 
 use super::expression;
@@ -50,7 +50,7 @@ pub fn supports(op: &Prim, dtypes: &[DType]) -> bool {
         Prim::CumSum(_) | Prim::MatMul(_) | Prim::Conv(_) | Prim::ConvTranspose(_) => has_arithmetic,
         Prim::Resize(_) | Prim::Softmax(_) | Prim::LayerNorm(_) | Prim::Pool(_) => dtype.is_float(),
         Prim::Fused(
-            Fused::Attention { .. }
+            Fused::Target(_)
             | Fused::Recurrence(_)
             | Fused::Histogram { .. }
             | Fused::Lstm { .. }
@@ -60,6 +60,12 @@ pub fn supports(op: &Prim, dtypes: &[DType]) -> bool {
             | Fused::Watch(_)
             | Fused::Slopes,
         ) => dtype.is_float(),
+
+        Prim::Attention(op) => {
+            let plain = Attention { scale: op.scale, has_mask: op.has_mask, ..Attention::default() };
+            *op == plain && op.scale.0 > 0.0 && dtypes.iter().all(|&dtype| dtype == DType::F32)
+        }
+        Prim::CacheWrite(_) | Prim::RmsNorm(_) | Prim::Rotary(_) => false,
 
         // It is rewritten as matrix products before it runs.
         Prim::Fourier(_) => true,

@@ -2,7 +2,7 @@
 
 use tensorlathe_ir::DType;
 use tensorlathe_ir::prim::{
-    ArgReduce, Cell, CumSum, Float, Fused, LayerNorm, NanOrder, Prim, Reduce, Reduction, Softmax,
+    ArgReduce, Attention, Cell, CumSum, Float, Fused, LayerNorm, NanOrder, Prim, Reduce, Reduction, Softmax,
 };
 
 use crate::harness::{assert_same_as_cpu, random_floats, random_integers, random_size, with_each_tuning};
@@ -19,7 +19,11 @@ fn attention() {
         let operands = shapes.map(|shape| random_floats(rng, &shape));
         // With the bias or without.
         let arity = rng.usize(3..=4);
-        assert_same_as_cpu(gpu, Prim::Fused(Fused::Attention { scale: Float(0.7) }), &operands[..arity]);
+        assert_same_as_cpu(
+            gpu,
+            Attention { scale: Float(0.7), has_mask: arity == 4, ..Attention::default() },
+            &operands[..arity],
+        );
     });
 }
 

@@ -10,6 +10,7 @@ use tensorlathe_passes::lists::{self, Collecting};
 use tensorlathe_passes::{self as passes, Rewriter, fft, layers, native, quantized};
 
 use super::rules::{RaisingRules, is_many};
+use super::transformer;
 
 /// A decomposition may itself need decomposing, but never this often.
 const MOST_ROUNDS: usize = 8;
@@ -41,6 +42,7 @@ pub(super) fn legalize_for(purpose: Purpose, graph: &Graph, target: &RaisingRule
         graph = Cow::Owned(pipeline.run("recognize", &graph, layers::everywhere)?);
         graph = Cow::Owned(pipeline.run("native", &graph, |graph| native::run(graph, target.takes))?);
     }
+    graph = transformer::legalize(graph, &purpose, target)?;
     if purpose == Purpose::Raising {
         graph = rewrite_lists_and_transforms(graph, target)?;
     }

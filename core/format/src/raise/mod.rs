@@ -13,6 +13,7 @@ mod rules;
 mod sizes;
 mod stored_forms;
 mod tied;
+mod transformer;
 mod walk;
 
 use tensorlathe_ir::Type;
@@ -25,6 +26,7 @@ pub use legalize::legalized;
 pub use names::without_count;
 pub use rules::{Legalize, Raise, RaiseMany, RaisingRules};
 pub use sizes::inferable_axis;
+pub use transformer::{NoTransformerOps, TransformerOps};
 pub use walk::raise;
 
 /// A graph in a target's ops, with each value's exact type. No two values have one name.

@@ -7,7 +7,7 @@ use tensorlathe_passes::lists::Collecting;
 use tensorlathe_passes::native::Takes;
 use tensorlathe_passes::{Pipeline, Rewriter};
 
-use super::{Emitter, Raised};
+use super::{Emitter, Raised, TransformerOps};
 use crate::source::ValueId;
 
 /// Gives a replacement for an op that the target cannot take as it is. `Type` is the op's result's.
@@ -26,6 +26,7 @@ pub struct RaisingRules<'a> {
     pub pipeline: &'a Pipeline,
     /// Which fused ops the target has.
     pub takes: Takes<'a>,
+    pub transformer_ops: &'a dyn TransformerOps,
     /// Which Fourier transforms it has.
     pub takes_fourier: TakesFourier<'a>,
     /// How its loops collect a result from each iteration.
@@ -85,6 +86,7 @@ macro_rules! plain_prims {
             | Prim::Resize(_)
             | Prim::Scatter(_)
             | Prim::Random(_)
+            | tensorlathe_ir::transformer_prims!()
     };
 }
 

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 
 use tensorlathe_builder::is_never_negative;
-use tensorlathe_ir::prim::{Bind, Prim};
+use tensorlathe_ir::prim::{Bind, Fused, Prim, TargetOp};
 use tensorlathe_ir::{self as ir, Result, Type, refusal};
 use tensorlathe_passes::quantized;
 
@@ -13,7 +13,7 @@ use super::legalize::{Purpose, Refusals, legalize_for};
 use super::rules::is_many;
 use super::sizes::Abbreviations;
 use super::{Emitter, Raised, RaisingRules, names};
-use crate::source::{Graph, Port, ValueId};
+use crate::source::{Attr, Graph, Port, ValueId};
 
 /// The raised value of each of the graph's values.
 type RaisedValues = HashMap<ir::ValueId, ValueId>;
@@ -94,9 +94,20 @@ impl Emitter<'_> {
         }
         if is_many(op) {
             let types: Vec<Type> = types.iter().copied().cloned().collect();
+            if let Prim::Fused(Fused::Target(op)) = op {
+                return Ok(self.emit_target_op(op, operands, &types));
+            }
             return (self.target.raise_many)(self, op, operands, &types);
         }
         Ok(vec![self.emit_typed(op, operands, types[0])?])
+    }
+
+    fn emit_target_op(&self, op: &TargetOp, operands: &[ValueId], types: &[Type]) -> Vec<ValueId> {
+        let mut operands = operands.iter().copied();
+        let inputs = op.is_given.iter().map(|&is_given| if is_given { operands.next() } else { None }).collect();
+        let ints = op.ints.iter().map(|&(name, value)| (name, Attr::Int(value)));
+        let floats = op.floats.iter().map(|&(name, value)| (name, Attr::Float(value.0)));
+        self.node_with_results(op.name, inputs, &Vec::from_iter(ints.chain(floats)), types)
     }
 
     /// Records what is known of a `vector` whose elements `bind` names as sizes.

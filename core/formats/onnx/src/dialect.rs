@@ -3,9 +3,9 @@
 use tensorlathe_format::lower::Dialect;
 
 use crate::{
-    CAPTURES, lower_attention, lower_contrib, lower_control, lower_images, lower_math, lower_nn, lower_norm,
-    lower_quantized, lower_recurrent, lower_sampling, lower_search, lower_sequence, lower_signal, lower_tensor,
-    vocabulary,
+    CAPTURES, lower_attention, lower_contrib, lower_contrib_attention, lower_control, lower_grouped_query,
+    lower_images, lower_linear_attention, lower_math, lower_nn, lower_norm, lower_quantized, lower_recurrent,
+    lower_sampling, lower_search, lower_sequence, lower_signal, lower_tensor, vocabulary,
 };
 
 pub static DIALECT: Dialect = Dialect {
@@ -17,6 +17,7 @@ pub static DIALECT: Dialect = Dialect {
         lower_tensor::RULES,
         lower_attention::RULES,
         lower_contrib::RULES,
+        lower_contrib_attention::RULES,
         lower_images::RULES,
         lower_sampling::RULES,
         lower_quantized::RULES,
@@ -29,6 +30,9 @@ pub static DIALECT: Dialect = Dialect {
         lower_control::MULTI_RULES,
         lower_attention::MULTI_RULES,
         lower_contrib::MULTI_RULES,
+        lower_contrib_attention::MULTI_RULES,
+        lower_grouped_query::MULTI_RULES,
+        lower_linear_attention::MULTI_RULES,
         lower_nn::MULTI_RULES,
         lower_norm::MULTI_RULES,
         lower_quantized::MULTI_RULES,

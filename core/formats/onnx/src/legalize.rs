@@ -128,7 +128,8 @@ fn kernel_dtype(op: &Prim, dtype: DType) -> Option<DType> {
         | Prim::Unique(_)
         | Prim::Suppress(_)
         | Prim::Fourier(_)
-        | Prim::Fused(_) => None,
+        | Prim::Fused(_)
+        | transformer_prims!() => None,
     }
 }
 

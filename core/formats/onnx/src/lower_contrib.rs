@@ -6,9 +6,9 @@ use tensorlathe_format::lower::{Cx, MultiRule, Rule};
 use tensorlathe_ir::prim::{Binary, Float, LayerNorm, Reduction, Unary};
 use tensorlathe_ir::{DType, Dim, Result, ValueId};
 
-use crate::lower_attention::{append_to_past, merge_heads, rotary, scores, split_heads};
 use crate::lower_nn::{conv, gemm, plus_input};
 use crate::lower_norm::rms_norm;
+use crate::lower_quantized::dequantized_by_column;
 
 pub const RULES: &[(&str, Rule)] = &[
     ("com.microsoft.Gelu com.microsoft.BiasGelu", |c| c.unary(Unary::Gelu, sum_of_inputs(c, &[0, 1])?)),
@@ -21,15 +21,16 @@ pub const RULES: &[(&str, Rule)] = &[
     ("com.microsoft.FusedConv", fused_conv),
     ("com.microsoft.FusedGemm", fused_gemm),
     ("SimplifiedLayerNormalization", rms_norm),
-    ("com.microsoft.RotaryEmbedding", rotary_embedding),
 ];
 
 pub const MULTI_RULES: &[(&str, MultiRule)] = &[
     ("com.microsoft.SkipLayerNormalization", skip_layer_norm),
     ("com.microsoft.SkipSimplifiedLayerNormalization", skip_rms_norm),
-    ("com.microsoft.EmbedLayerNormalization", embed),
-    ("com.microsoft.Attention", self_attention),
-    ("com.microsoft.MultiHeadAttention", multi_head_attention),
+    ("com.microsoft.EmbedLayerNormalization", |c| embed(c, &|position| c.arg(position), c.optional(8))),
+    ("com.microsoft.QEmbedLayerNormalization", |c| {
+        // The scales of the five weights follow the mask, and then come their zero points.
+        embed(c, &|position| dequantized_by_column(c, [position, position + 6, position + 11]), None)
+    }),
 ];
 
 /// The sum of those of these inputs that are given.
@@ -91,16 +92,6 @@ fn activated(c: &Cx, x: ValueId, parameters: &[f32]) -> Result<ValueId> {
     }
 }
 
-/// The node gives a position for each token, or only that of the first.
-fn rotary_embedding(c: &Cx) -> Result<ValueId> {
-    let mut positions = c.arg(1)?;
-    let length = c.dims(c.x()?).remove(c.axis(c.x()?, -2)?);
-    if c.rank(positions) < 2 {
-        positions = c.add(c.with_rank(positions, 2)?, c.iota(c.dtype(positions), length)?)?;
-    }
-    rotary(c, c.arg(2)?, c.arg(3)?, Some(positions))
-}
-
 fn layer_norm(c: &Cx, x: ValueId, scale: ValueId, bias: Option<ValueId>) -> Result<ValueId> {
     let bias = match bias {
         Some(bias) => bias,
@@ -128,112 +119,31 @@ fn skip_layer_norm(c: &Cx) -> Result<Vec<ValueId>> {
 /// Like [`skip_layer_norm`], but the mean is not subtracted.
 fn skip_rms_norm(c: &Cx) -> Result<Vec<ValueId>> {
     let sum = sum_of_inputs(c, &[0, 1, 3])?;
-    let output = c.mul(c.mul(sum, inverse_rms(c, sum)?)?, c.arg(2)?)?;
+    let output = c.rms_norm(sum, Some(c.arg(2)?), c.float("epsilon", 1e-12)?)?;
     let mean = c.reduce(Reduction::Mean, sum, &[-1], true)?;
     Ok(vec![output, mean, inverse_rms(c, sum)?, sum])
 }
 
 /// BERT's embedding of words, positions and segments. Gives their normalized sum, the mask's lengths, and the sum.
-fn embed(c: &Cx) -> Result<Vec<ValueId>> {
+///
+/// `weight` gives the floats of the input at a position.
+fn embed(c: &Cx, weight: &dyn Fn(usize) -> Result<ValueId>, positions: Option<ValueId>) -> Result<Vec<ValueId>> {
     let ids = c.x()?;
     c.attr("mask_index_type");
     let [batch, length] = &c.dims(ids)[..] else { bail!("its ids must have 2 axes") };
-    let positions = match c.optional(8) {
+    let positions = match positions {
         Some(positions) => positions,
         None => c.iota(DType::I32, length.clone())?,
     };
-    let mut embeddings = vec![c.gather(c.arg(2)?, ids, 0, 0)?, c.gather(c.arg(3)?, positions, 0, 0)?];
+    let mut embeddings = vec![c.gather(weight(2)?, ids, 0, 0)?, c.gather(weight(3)?, positions, 0, 0)?];
     if let Some(segments) = c.optional(1) {
-        embeddings.push(c.gather(c.arg(4)?, segments, 0, 0)?);
+        embeddings.push(c.gather(weight(4)?, segments, 0, 0)?);
     }
     let sum = c.combine(Binary::Add, &embeddings)?;
     let lengths = match c.optional(7) {
         Some(mask) => c.reduce(Reduction::Sum, mask, &[1], false)?,
         None => c.filled(DType::I32, 0.0, vec![batch.clone()])?,
     };
-    Ok(vec![layer_norm(c, sum, c.arg(5)?, c.optional(6))?, lengths, sum])
-}
-
-/// One product gives the queries, the keys and the values. The past, and the present, stack keys on values.
-fn self_attention(c: &Cx) -> Result<Vec<ValueId>> {
-    let projected = plus_input(c, c.matmul(c.x()?, c.arg(1)?)?, 2)?;
-    let parts = match c.ints("qkv_hidden_sizes")? {
-        Some(widths) => {
-            let widths: Vec<Dim> = widths.into_iter().map(Dim::from).collect();
-            c.split(projected, c.axis(projected, 2)?, &widths)?
-        }
-        None => c.split_evenly(projected, c.axis(projected, 2)?, 3)?,
-    };
-    let past = c.optional(4).map(|past| c.unstack(past, 0, 2)).transpose()?;
-    let past = past.map(|past| (past[0], past[1]));
-    let [output, key, value] = attend(c, &parts, c.optional(3), c.optional(5), past)?;
-    Ok(vec![output, c.stack(&[key, value], 0)?])
-}
-
-/// The queries, the keys and the values are given, and one vector holds the biases of all three.
-fn multi_head_attention(c: &Cx) -> Result<Vec<ValueId>> {
-    let mut parts = [c.x()?, c.arg(1)?, c.arg(2)?];
-    if let Some(bias) = c.optional(3) {
-        let widths: Vec<Dim> = parts.iter().filter_map(|&part| c.dims(part).pop()).collect();
-        let biases = c.split(bias, c.axis(bias, 0)?, &widths)?;
-        ensure!(biases.len() == parts.len(), "it needs queries, keys and values");
-        for (part, bias) in parts.iter_mut().zip(biases) {
-            *part = c.add(*part, bias)?;
-        }
-    }
-    Ok(attend(c, &parts, c.optional(4), c.optional(5), c.optional(6).zip(c.optional(7)))?.to_vec())
-}
-
-/// The output, and the keys and values with their past. `parts` is the queries, the keys and the values.
-fn attend(
-    c: &Cx,
-    parts: &[ValueId],
-    mask: Option<ValueId>,
-    score_bias: Option<ValueId>,
-    past: Option<(ValueId, ValueId)>,
-) -> Result<[ValueId; 3]> {
-    let heads = c.required_int("num_heads")?;
-    let &[query, key, value] = parts else { bail!("it needs queries, keys and values") };
-    for name in ["do_rotary", "past_present_share_buffer"] {
-        if c.flag(name)? {
-            unsupported!("its attribute {name} is not supported");
-        }
-    }
-    let (past_key, past_value) = past.unzip();
-    let query = split_heads(c, query, heads)?;
-    let key = append_to_past(c, past_key, key, heads)?;
-    let value = append_to_past(c, past_value, value, heads)?;
-    let raw_scores = scores(c, query, key)?;
-    let mut scores = mask_scores(c, raw_scores, mask)?;
-    if let Some(bias) = score_bias {
-        scores = c.add(scores, bias)?;
-    }
-    let weights = c.softmax(scores, -1, false)?;
-    let output = c.matmul(weights, c.repeat_heads(value, &c.dims(raw_scores)[1])?)?;
-    Ok([merge_heads(c, output)?, key, value])
-}
-
-/// Lowers the scores of the keys that the `mask` hides, and in a causal layer of those after the query.
-fn mask_scores(c: &Cx, mut scores: ValueId, mask: Option<ValueId>) -> Result<ValueId> {
-    let penalty = c.float("mask_filter_value", -10_000.0)?;
-    let dims = c.dims(scores);
-    let dtype = c.dtype(scores);
-    let key_positions = c.iota(DType::I32, dims[3].clone())?;
-    if let Some(mask) = mask {
-        // A mask has a length for each sequence, a flag for each key, or a flag for each query and key.
-        let is_kept = match c.rank(mask) {
-            1 if !c.dims(mask)[0].differs(&dims[0]) => c.less(key_positions, c.lay_along(mask, 0, 4)?)?,
-            2 => c.less(0.0, c.unsqueeze(mask, &[1, 2])?)?,
-            3 => c.less(0.0, c.unsqueeze(mask, &[1])?)?,
-            _ => unsupported!("a mask of {} is not supported", c.ty(mask)),
-        };
-        scores = c.add(scores, c.select(is_kept, c.scalar(dtype, 0.0)?, penalty)?)?;
-    }
-    if c.flag("unidirectional")? {
-        let past_length = c.sizes(DType::I32, &[], vec![&dims[3] - &dims[2]])?;
-        let is_ahead = c.less(past_length, c.diagonals(scores)?)?;
-        let (lowest, _) = dtype.range();
-        scores = c.select(is_ahead, lowest, scores)?;
-    }
-    Ok(scores)
+    let bias = c.optional(6).map(|_| weight(6)).transpose()?;
+    Ok(vec![layer_norm(c, sum, weight(5)?, bias)?, lengths, sum])
 }

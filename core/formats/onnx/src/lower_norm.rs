@@ -116,10 +116,16 @@ fn layer_norm(c: &Cx) -> Result<ValueId> {
 }
 
 pub fn rms_norm(c: &Cx) -> Result<ValueId> {
-    let normalized = in_stash_dtype(c, c.x()?, |x| {
-        c.rms_normalize(x, &axes_from(c, x, c.axis(x, c.int("axis", -1)?)?), c.float("epsilon", 1e-5)?)
-    })?;
+    let x = c.x()?;
     let scale = c.arg(1)?;
+    let epsilon = c.float("epsilon", 1e-5)?;
+    let axes = axes_from(c, x, c.axis(x, c.int("axis", -1)?)?);
+    // The primitive covers the usual case: the last axis alone, with a scale for each of its elements.
+    let has_vector = axes.len() == 1 && c.ty(scale) == c.ty(x).with_dims(Vec::from_iter(c.dims(x).pop()));
+    if has_vector && stash_dtype(c)? != DType::F64 {
+        return c.rms_norm(x, Some(scale), epsilon);
+    }
+    let normalized = in_stash_dtype(c, x, |x| c.rms_normalize(x, &axes, epsilon))?;
     c.mul(c.cast(normalized, c.dtype(scale))?, scale)
 }
 

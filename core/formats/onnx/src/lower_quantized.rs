@@ -192,6 +192,11 @@ fn dequantized_input(c: &Cx, [integers, scale, zero_point]: [usize; 3], along: A
     dequantize(c, c.arg(integers)?, c.arg(scale)?, c.optional(zero_point), along)
 }
 
+/// Like `dequantized_input`, for an input that has one scale, or one for each column.
+pub fn dequantized_by_column(c: &Cx, positions: [usize; 3]) -> Result<ValueId> {
+    dequantized_input(c, positions, Along::Last)
+}
+
 /// The floats of the input at `position`, which its scale and its zero point follow.
 fn float_input(c: &Cx, position: usize) -> Result<ValueId> {
     dequantized_input(c, [position, position + 1, position + 2], Along::Last)

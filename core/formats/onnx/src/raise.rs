@@ -12,6 +12,7 @@ use tensorlathe_passes::{Pipeline, fft};
 
 use crate::codes::code_of;
 use crate::legalize::legalize;
+use crate::legalize_transformer::Opset;
 use crate::raise_elementwise::{activate, binary, unary};
 use crate::raise_reshape::reshape;
 use crate::raise_spatial::{conv, conv_transpose, pool, resize};
@@ -22,7 +23,8 @@ fn with_rules<T>(opset: i64, pipeline: &Pipeline, work: impl FnOnce(&RaisingRule
     work(&RaisingRules {
         layout: Layout::ChannelsFirst,
         pipeline,
-        takes: &|_, (op, _), _| Ok(raise_fused::takes(op, opset)),
+        takes: &|_, (op, _), _| Ok(raise_fused::takes(op)),
+        transformer_ops: &Opset(opset),
         // At other lengths ONNX Runtime's `DFT` is inexact: by 0.4% at 16,000.
         takes_fourier: &|_, parts| opset >= 17 && fft::is_power_of_two(parts[0]),
         collecting: Collecting::Stacked,
@@ -103,7 +105,8 @@ fn raise_op(e: &Emitter, op: &Prim, x: &[ValueId], ty: &Type, opset: i64) -> Res
         | Prim::Unique(_)
         | Prim::Suppress(_)
         | Prim::Fourier(_)
-        | Prim::Fused(_) => unsupported!("ONNX has no such op"),
+        | Prim::Fused(_)
+        | transformer_prims!() => unsupported!("ONNX has no such op"),
     }
 }
 

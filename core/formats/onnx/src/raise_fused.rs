@@ -1,4 +1,4 @@
-//! Raises to ONNX's recurrent layers and its attention.
+//! Raises to ONNX's recurrent layers.
 
 use tensorlathe_format::raise::Emitter;
 use tensorlathe_format::source::{Attr, ValueId};
@@ -11,15 +11,15 @@ const RECURRENCE_WEIGHTS: usize = 1;
 const BIAS: usize = 2;
 const OPERANDS_PER_GATE: usize = 3;
 
-/// Whether this opset has the fused op.
-pub fn takes(op: &Fused, opset: i64) -> bool {
+/// Whether ONNX has the fused op.
+pub fn takes(op: &Fused) -> bool {
     match op {
         // ONNX's `clip` limits what goes into the gates, and not the cell.
         Fused::Lstm { cell_clip } => cell_clip.0 == 0.0,
         Fused::Gru { .. } => true,
-        Fused::Attention { .. } => opset >= 23,
         Fused::Log1p
         | Fused::Recurrence(_)
+        | Fused::Target(_)
         | Fused::Fence
         | Fused::Watch(_)
         | Fused::Slopes
@@ -29,7 +29,6 @@ pub fn takes(op: &Fused, opset: i64) -> bool {
 
 pub fn raise(e: &Emitter, op: &Fused, x: &[ValueId], types: &[Type]) -> Result<Vec<ValueId>> {
     match op {
-        Fused::Attention { scale } => Ok(vec![e.node("Attention", x, &[("scale", scale.0.into())], &types[0])]),
         Fused::Gru { resets_after } => {
             let attrs = vec![("linear_before_reset", (*resets_after).into())];
             recurrent(e, "GRU", &[0, 1, 2], attrs, x, types)
@@ -38,6 +37,7 @@ pub fn raise(e: &Emitter, op: &Fused, x: &[ValueId], types: &[Type]) -> Result<V
         Fused::Lstm { .. } => recurrent(e, "LSTM", &[0, 3, 1, 2], vec![], x, types),
         Fused::Log1p
         | Fused::Recurrence(_)
+        | Fused::Target(_)
         | Fused::Fence
         | Fused::Watch(_)
         | Fused::Slopes

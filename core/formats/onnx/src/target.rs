@@ -12,6 +12,7 @@ use tensorlathe_ir::{DType, Graph, Result};
 use tensorlathe_passes::{Pipeline, any_node, everywhere, quantized};
 
 use crate::annotations::Annotations;
+use crate::legalize_transformer::opset_to_keep;
 use crate::raise::{legalized, raise};
 use crate::raise_quantized::WIDE_OPSET;
 use crate::write::Writer;
@@ -59,7 +60,8 @@ impl Target for OnnxTarget {
     }
 
     fn write(&self, graph: &Graph, conversion: &Conversion, data_file: Option<&str>) -> Result<Vec<Draft>> {
-        let (raised, opset) = raise_at_some_opset(graph, conversion.options.opset, conversion.pipeline)?;
+        let wanted_opset = conversion.options.opset.or_else(|| opset_to_keep(graph, conversion));
+        let (raised, opset) = raise_at_some_opset(graph, wanted_opset, conversion.pipeline)?;
         let writer = Writer {
             opset,
             labels: &conversion.lowered.labels,

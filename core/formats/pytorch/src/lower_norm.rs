@@ -127,7 +127,12 @@ fn rms_norm(c: &Cx) -> Result<ValueId> {
     let x = widened(c, c.x()?)?;
     let axes = normalized_axes(c)?;
     let machine_epsilon = if c.dtype(x) == DType::F64 { f64::EPSILON } else { f32::EPSILON.into() };
-    let normalized = c.rms_normalize(x, &axes, c.get("eps").or(machine_epsilon).float()?)?;
+    let epsilon = c.get("eps").or(machine_epsilon).float()?;
+    if axes.len() == 1 {
+        let scale = c.optional_tensor("weight")?.map(|weight| c.cast(weight, c.dtype(x))).transpose()?;
+        return c.rms_norm(x, scale, epsilon);
+    }
+    let normalized = c.rms_normalize(x, &axes, epsilon)?;
     scale_and_shift(c, normalized, axes[0] as usize)
 }
 

@@ -21,6 +21,7 @@ pub fn raise(graph: &Graph, pipeline: &Pipeline) -> Result<Raised> {
         layout: Layout::ChannelsLast,
         pipeline,
         takes: &|_, (op, _), _| Ok(*op == Fused::Log1p),
+        transformer_ops: &tensorlathe_format::raise::NoTransformerOps,
         // These ops' type attributes default to `float32` and `complex64`.
         takes_fourier: &|op, parts| parts[0].dtype == DType::F32 && !(op.onesided && parts.len() == 2),
         collecting: Collecting::InBlocks { carries_empty_tensors: true },
@@ -119,7 +120,9 @@ fn raise_op(e: &Emitter, op: &Prim, x: &[ValueId], ty: &Type) -> Result<ValueId>
         | Prim::TopK(_)
         | Prim::Unique(_)
         | Prim::Suppress(_) => no_such_op(),
-        Prim::Opaque(_) | Prim::Quantize(_) | Prim::Dequantize(_) | Prim::LayerNorm(_) => no_such_op(),
+        Prim::Opaque(_) | Prim::Quantize(_) | Prim::Dequantize(_) | Prim::LayerNorm(_) | transformer_prims!() => {
+            no_such_op()
+        }
     }
 }
 

@@ -84,6 +84,7 @@ fn kernel_limits(op: &Prim) -> KernelLimits {
         | Prim::Quantize(_)
         | Prim::Dequantize(_)
         | Prim::LayerNorm(_)
+        | transformer_prims!()
         | Prim::Conv(_)
         | Prim::ConvTranspose(_)
         | Prim::Pool(_)

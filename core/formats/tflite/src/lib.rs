@@ -21,6 +21,7 @@ mod custom;
 mod detect;
 mod flex;
 mod legalize;
+mod legalize_cache;
 mod legalize_doubles;
 mod legalize_suppression;
 mod lower;

@@ -9,6 +9,7 @@ use tensorlathe_passes::lists::Collecting;
 use tensorlathe_passes::{Pipeline, any_node, fft, widen};
 
 use crate::legalize::legalize;
+use crate::legalize_cache::CacheWrites;
 use crate::target_kernels::can_dequantize;
 use crate::{
     legalize_doubles, legalize_suppression, raise_in_place, raise_integer, raise_lstm, raise_many, raise_ops,
@@ -21,6 +22,7 @@ fn with_rules<T>(pipeline: &Pipeline, work: impl FnOnce(&RaisingRules) -> Result
         layout: Layout::ChannelsLast,
         pipeline,
         takes: &|r, fused, uses_cell| Ok(pipeline.keeps_lstm_state && raise_lstm::takes(r, fused, uses_cell)?),
+        transformer_ops: &CacheWrites,
         takes_fourier: &|op, parts| {
             let [real] = parts else { return false };
             op.onesided && real.dtype == DType::F32 && fft::is_power_of_two(real)

@@ -66,6 +66,7 @@ pub fn raise(e: &Emitter, op: &Prim, x: &[ValueId], ty: &Type) -> Result<ValueId
         | Prim::Sizes(_)
         | Prim::Bind(_)
         | Prim::LayerNorm(_)
+        | transformer_prims!()
         | Prim::Opaque(_)
         | Prim::If(_)
         | Prim::While(_)

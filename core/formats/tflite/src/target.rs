@@ -161,6 +161,7 @@ fn builtin_for(query: &KernelQuery) -> Option<&'static str> {
         | Prim::ArgReduce(_)
         | Prim::CumSum(_)
         | Prim::LayerNorm(_)
+        | transformer_prims!()
         | Prim::Fourier(_)
         | Prim::NonZero(_)
         | Prim::TopK(_)

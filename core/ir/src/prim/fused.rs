@@ -15,10 +15,7 @@ pub enum Fused {
     Gru {
         resets_after: bool,
     },
-    /// Takes queries, keys and values `[batch, heads, positions, width]`, and maybe what to add to the scores.
-    Attention {
-        scale: Float,
-    },
+    Target(Box<TargetOp>),
     Log1p,
     /// A recurrent layer whose input `[time, batch, gates * units]` has passed its weights and biases. Then come the
     /// matrix `[units, gates * units]`, the first output, and an LSTM's first cell or a GRU's last bias.
@@ -43,6 +40,35 @@ pub enum Cell {
     Gru { resets_after: bool },
 }
 
+/// One of a target's ops, which is written just as it stands here. So a rule that needs to look at several nodes, or
+/// to prepare operands, can choose an op while the builder is still at hand.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct TargetOp {
+    pub name: &'static str,
+    pub ints: Vec<(&'static str, i64)>,
+    pub floats: Vec<(&'static str, Float)>,
+    /// For each of its inputs, whether that is given. The node's operands are those that are.
+    pub is_given: Vec<bool>,
+    /// The types of its results.
+    pub types: Vec<Type>,
+}
+
+impl TargetOp {
+    pub fn new(name: &'static str) -> Self {
+        Self { name, ..Self::default() }
+    }
+
+    pub fn int(mut self, attribute: &'static str, value: i64) -> Self {
+        self.ints.push((attribute, value));
+        self
+    }
+
+    pub fn float(mut self, attribute: &'static str, value: Float) -> Self {
+        self.floats.push((attribute, value));
+        self
+    }
+}
+
 impl Fused {
     pub fn name(&self) -> &'static str {
         match self {
@@ -52,7 +78,7 @@ impl Fused {
             Self::Watch(_) => "watch",
             Self::Slopes => "slopes",
             Self::Histogram { .. } => "histogram",
-            Self::Attention { .. } => "attention",
+            Self::Target(op) => op.name,
             Self::Log1p => "log1p",
         }
     }
@@ -74,22 +100,17 @@ impl Primitive for Fused {
                 ensure!(!x.dims[1].differs(&state.dims[0]), "the state {state} is not of the batch of {x}");
                 recurrent_results(x, state, matches!(cell, Cell::Lstm { .. }))
             }
-            (Self::Attention { .. }, [queries, keys, values, ..]) => {
-                let differs = |a: &[Dim], b: &[Dim]| a.iter().zip(b).any(|(m, n)| m.differs(n));
-                let batch_or_heads_differ = differs(&queries.dims[..2], &keys.dims);
-                let values_misfit = differs(&keys.dims[..3], &values.dims);
-                let depths_differ = queries.dims[3].differs(&keys.dims[3]);
-                ensure!(
-                    !(batch_or_heads_differ || values_misfit || depths_differ),
-                    "{queries}, {keys} and {values} do not fit"
-                );
-                vec![queries.with_dims([&queries.dims[..3], &values.dims[3..]].concat())]
-            }
+            (Self::Target(op), _) => op.types.clone(),
             (Self::Lstm { .. } | Self::Gru { .. }, &[x, state, ..]) => {
                 recurrent_results(x, state, matches!(self, Self::Lstm { .. }))
             }
             _ => bail!("{} has too few operands", self.name()),
         })
+    }
+
+    fn dims_mut(&mut self) -> Vec<&mut Dim> {
+        let Self::Target(op) = self else { return vec![] };
+        op.types.iter_mut().flat_map(|ty| &mut ty.dims).collect()
     }
 
     fn permuted(&self, _: &[usize]) -> Option<Prim> {

@@ -23,13 +23,14 @@ mod reduce;
 mod resize;
 mod search;
 mod sizes;
+mod transformer;
 pub(crate) mod verify;
 mod window;
 
 pub use control::{If, Region, While};
 pub use elementwise::{Activation, Binary, Cast, Select, Unary};
 pub use fourier::Fourier;
-pub use fused::{Cell, Fused};
+pub use fused::{Cell, Fused, TargetOp};
 pub use linear::MatMul;
 pub use movement::{Broadcast, Concat, DepthToSpace, Gather, GatherNd, Pad, PadMode, Reshape, Slice, Tile, Transpose};
 pub use quantize::{Dequantize, Quantize};
@@ -38,6 +39,7 @@ pub use reduce::{ArgReduce, CumSum, LayerNorm, NanOrder, Reduce, Reduction, Soft
 pub use resize::{Coordinates, Interpolation, Resize, ResizeAxis, Rounding};
 pub use search::{NonZero, Random, Scatter, Suppress, TopK, Unique};
 pub use sizes::{Bind, Iota, Opaque, Sizes};
+pub use transformer::{Attention, AttentionOperands, CacheWrite, RmsNorm, Rotary};
 pub use window::{Conv, ConvTranspose, Layout, Padding, Pool, Pooling, Window};
 
 use serde::{Deserialize, Serialize};
@@ -130,7 +132,7 @@ primitives! {
     Tile "tile", Gather "gather", GatherNd "gather_nd", DepthToSpace "depth_to_space",
     Reduce "reduce", ArgReduce "arg_reduce", CumSum "cumsum", Softmax "softmax", LayerNorm "layer_norm",
     MatMul "matmul", Conv "conv", ConvTranspose "conv_transpose", Pool "pool", Resize "resize",
-    Fourier "fourier",
+    Fourier "fourier", Attention "attention", CacheWrite "cache_write", RmsNorm "rms_norm", Rotary "rotary",
     NonZero "non_zero", TopK "top_k", Unique "unique", Suppress "suppress", Scatter "scatter", Random "random",
 }
 

@@ -1,15 +1,14 @@
-//! Replaces what a target has one op for by that op: attention, a recurrent layer, or `log1p`.
+//! Replaces what a target has one op for by that op: a recurrent layer, or `log1p`.
 //!
 //! `recurrent` finds the loops that are LSTMs and GRUs. It asks `loop_body` how a loop counts and what it collects,
 //! `cells` which layer the body computes, and `gates` which weights that layer has.
 
-mod attention;
 mod cells;
 mod gates;
 mod loop_body;
 mod recurrent;
 
-use tensorlathe_ir::prim::{Activation, Binary, Fused, Prim, Unary};
+use tensorlathe_ir::prim::{Binary, Fused, Prim, Unary};
 use tensorlathe_ir::{Graph, Result, ValueId};
 
 use crate::rewriting::{Matcher, Rewriter, rewrite_all};
@@ -29,9 +28,6 @@ pub fn run(graph: &Graph, takes: Takes) -> Result<Graph> {
                 return recurrent::fuse(r, op, operands, &is_used, takes);
             }
             Prim::Unary(Unary::Log) => match_log1p(r, operands[0]),
-            Prim::MatMul(matmul) if matmul.activation == Activation::None => {
-                attention::recognize(r, operands, graph.ty(node.results[0]))
-            }
             _ => None,
         };
         let Some(candidate) = candidate else { return Ok(None) };

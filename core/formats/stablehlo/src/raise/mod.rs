@@ -30,6 +30,7 @@ pub fn raise(graph: &ir::Graph, pipeline: &Pipeline) -> Result<Raised> {
         layout: Layout::ChannelsLast,
         pipeline,
         takes: &|_, _, _| Ok(false),
+        transformer_ops: &tensorlathe_format::raise::NoTransformerOps,
         takes_fourier: &|_, _| false,
         collecting: Collecting::InPlace,
         legalize: &legalize,
@@ -110,6 +111,7 @@ fn raise_op(e: &Emitter, op: &Prim, x: &[ValueId], ty: &Type) -> Result<ValueId>
         | Prim::DepthToSpace(_)
         | Prim::Softmax(_)
         | Prim::LayerNorm(_)
+        | transformer_prims!()
         | Prim::Resize(_)
         | Prim::Fourier(_)
         | Prim::NonZero(_)

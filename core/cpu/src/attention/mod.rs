@@ -1,0 +1,171 @@
+//! Attention, which goes over the keys in tiles with a running softmax, and so never holds all of a query's scores.
+//!
+//! The queries of all the heads that share a key head are the rows of one matrix. `by_query` takes many such rows at
+//! once, and `by_key` the few that decoding a token has. Both read the keys and the values where they lie, and only
+//! those that one of their rows may see.
+
+mod by_key;
+mod by_query;
+mod tile;
+
+use std::ops::Range;
+
+use tensorlathe_ir::prim::Attention;
+use tensorlathe_ir::{DType, Result, Tensor};
+
+use crate::View;
+use crate::simd::{Kernel, Lanes, dispatch};
+use crate::threads::each_part;
+
+/// The most rows whose descriptions are held at once. It is a multiple of every tile's height.
+const BLOCK_ROWS: usize = 256;
+
+/// A mask's elements.
+#[derive(Clone, Copy)]
+enum Mask<'a> {
+    None,
+    Added(&'a [f32]),
+    Kept(&'a [u8]),
+}
+
+impl Mask<'_> {
+    #[inline(always)]
+    fn applied(self, score: f32, position: usize) -> f32 {
+        match self {
+            Self::Added(terms) => score + terms[position],
+            Self::Kept(flags) if flags[position] == 0 => f32::NEG_INFINITY,
+            _ => score,
+        }
+    }
+}
+
+/// One query of one head.
+struct Row {
+    /// The keys that its window and its sequence's length let it see.
+    keys: Range<usize>,
+    /// Where the mask has its element for the first key of all.
+    mask_start: usize,
+    /// Minus infinity if there is none.
+    sink: f32,
+}
+
+/// Neighbouring rows that share their keys and values.
+struct Block<'a> {
+    op: &'a Attention,
+    rows: &'a [Row],
+    queries: &'a [f32],
+    keys: &'a [f32],
+    values: &'a [f32],
+    depth: usize,
+    width: usize,
+    mask: Mask<'a>,
+    /// From one key's element of the mask to the next: 1, or 0 if they all share one.
+    mask_step: usize,
+    /// What a query gives for which every key is hidden.
+    blind_result: f32,
+    /// How many rows share these keys, in this block and in others.
+    group_rows: usize,
+}
+
+/// The keys from the first that one of the `rows` sees to the last.
+fn keys_seen_by(rows: &[Row]) -> Range<usize> {
+    let ranges = rows.iter().map(|row| row.keys.clone()).filter(|keys| !keys.is_empty());
+    ranges.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or(0..0)
+}
+
+/// A block, room for what is computed on the way, and its part of the result, which holds zeros.
+struct Work<'a>(&'a Block<'a>, &'a mut Vec<f32>, &'a mut [f32]);
+
+impl Kernel for Work<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<L: Lanes, const ROWS: usize>(self) {
+        let Self(block, scratch, out) = self;
+        if by_key::suits::<L>(block) {
+            by_key::attend::<L>(block, scratch, out);
+        } else {
+            by_query::attend::<L>(block, scratch, out);
+        }
+    }
+}
+
+/// The element for a sequence, of a vector that may have one for all.
+fn of_sequence(vector: Option<&Tensor>, sequence: usize) -> Option<i64> {
+    let elements = vector?.words::<i32>();
+    Some(elements[sequence.min(elements.len() - 1)].into())
+}
+
+/// Runs `op` on checked operands, for a result of `shape` that is not empty.
+///
+/// The keys and the values may have spare positions after the first `key_count`, which count for nothing.
+#[inline(never)]
+pub fn attention(op: &Attention, operands: &[Tensor], key_count: usize, shape: &[usize]) -> Result<Tensor> {
+    let widened = |x: &Tensor| if x.dtype().is_float() { x.cast(DType::F32) } else { Ok(x.clone()) };
+    let widened_operands = operands.iter().map(widened).collect::<Result<Vec<_>>>()?;
+    let x = op.operands(&widened_operands)?;
+    let (&[batch, heads, query_count, width], &[_, key_heads, _, depth]) = (shape, x.keys.shape()) else {
+        bail!("needs four axes")
+    };
+    ensure!(x.keys.shape()[2].min(x.values.shape()[2]) >= key_count, "has fewer than {key_count} keys");
+    let mask = match x.mask {
+        Some(mask) if mask.dtype() == DType::Bool => Mask::Kept(mask.bytes()),
+        Some(mask) => Mask::Added(mask.words()),
+        None => Mask::None,
+    };
+    let mask_shape = x.mask.map_or(&[1; 4][..], Tensor::shape);
+    let mask_strides = View::broadcast(mask_shape, &[batch, heads, query_count, key_count]).strides;
+
+    let describe_row = |row: usize| {
+        let sequence = row / (heads * query_count);
+        let head = row / query_count % heads;
+        let query = row % query_count;
+        let position = query as i64 + of_sequence(x.offsets, sequence).unwrap_or(0);
+        let length = of_sequence(x.lengths, sequence).unwrap_or(i64::MAX).clamp(0, key_count as i64);
+        let end = op.ahead.map_or(length, |reach| (position + i64::from(reach) + 1).clamp(0, length));
+        let start = op.behind.map_or(0, |reach| (position - i64::from(reach)).clamp(0, end));
+        let mask_index = [sequence, head, query].into_iter().zip(&mask_strides);
+        Row {
+            keys: start as usize..end as usize,
+            mask_start: mask_index.map(|(index, &stride)| index * stride as usize).sum(),
+            sink: x.sinks.map_or(f32::NEG_INFINITY, |sinks| sinks.words()[head]),
+        }
+    };
+    let group_rows = heads / key_heads * query_count;
+    let mut out = vec![0.0; shape.iter().product()];
+    each_part(&mut out, width, 2 * key_count + 1, |mut first_row, mut out| {
+        let mut rows = Vec::new();
+        let mut scratch = Vec::new();
+        while !out.is_empty() {
+            let group = first_row / group_rows;
+            let row_count = (group_rows - first_row % group_rows).min(out.len() / width).min(BLOCK_ROWS);
+            rows.clear();
+            rows.extend((first_row..first_row + row_count).map(describe_row));
+            let block = Block {
+                op,
+                rows: &rows,
+                queries: &x.queries.words()[first_row * depth..][..row_count * depth],
+                keys: matrix_of(x.keys, group),
+                values: matrix_of(x.values, group),
+                depth,
+                width,
+                mask,
+                mask_step: mask_strides[3] as usize,
+                blind_result: if op.zeroes_blind_queries || key_count == 0 { 0.0 } else { f32::NAN },
+                group_rows,
+            };
+            let (block_out, rest) = out.split_at_mut(row_count * width);
+            dispatch(Work(&block, &mut scratch, block_out));
+            out = rest;
+            first_row += row_count;
+        }
+    });
+    Tensor::new(shape, out)?.cast(operands[0].dtype())
+}
+
+/// The keys or the values of one key head of one sequence. All sequences may share those of the first.
+fn matrix_of(x: &Tensor, group: usize) -> &[f32] {
+    let shape = x.shape();
+    let size = shape[2] * shape[3];
+    &x.words()[group % (shape[0] * shape[1]) * size..][..size]
+}
