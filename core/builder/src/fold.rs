@@ -1,9 +1,10 @@
 //! Evaluates ops whose operands are known: as numbers, or as size expressions.
 
 use tensorlathe_cpu as cpu;
-use tensorlathe_ir::prim::{Binary, Broadcast, Prim, Reduction, Transpose, Unary, permute};
-use tensorlathe_ir::{Constant, DType, Dim, Quantization, Result, StoredForm, Tensor, Type, ValueId};
+use tensorlathe_ir::prim::{Binary, Broadcast, Prim, Reduction, Reshape, Transpose, Unary, permute};
+use tensorlathe_ir::{Constant, DType, Dim, Packing, Quantization, Result, StoredForm, Tensor, Type, ValueId};
 
+use crate::fold_encoded::fold_encoded;
 use crate::{Builder, floats_of};
 
 /// A folded constant may have this many elements more than its operands together.
@@ -18,7 +19,8 @@ impl Builder {
     /// The op's result as a constant or as size expressions, if its operands are known well enough.
     pub(crate) fn folded(&self, op: &Prim, operands: &[ValueId], result: &Type) -> Result<Option<ValueId>> {
         let Some(shape) = result.shape() else { return Ok(None) };
-        if !is_foldable(op, result.dtype) {
+        let moves_packed = Packing::of(result.dtype).is_some() && op.used_symbols().is_empty() && !operands.is_empty();
+        if !is_foldable(op, result.dtype) && !moves_packed {
             return Ok(None);
         }
         if let Some(constants) = operands.iter().map(|&value| self.as_constant(value)).collect() {
@@ -102,13 +104,65 @@ fn is_foldable(op: &Prim, dtype: DType) -> bool {
     }
 }
 
+/// The type of what an op gives for constants, and its shape.
+fn result_of(op: &Prim, constants: &[Constant]) -> Result<(Type, Vec<usize>)> {
+    let types: Vec<Type> = constants.iter().map(Constant::ty).collect();
+    let result = op.infer(&types.iter().collect::<Vec<_>>())?.remove(0);
+    let shape = result.shape().ok_or_else(|| invalid!("{result} has no fixed shape"))?;
+    Ok((result, shape))
+}
+
+/// [`fold_constants`], for an op whose result's type is not known yet.
+pub(crate) fn fold(op: impl Into<Prim>, constants: Vec<Constant>) -> Result<Option<Constant>> {
+    let op = op.into();
+    let (result, shape) = result_of(&op, &constants)?;
+    fold_constants(&op, constants, &result, &shape)
+}
+
+/// The constant that an op gives, however large. It is evaluated when needed.
+pub fn constant_of(op: impl Into<Prim>, constants: Vec<Constant>) -> Result<Constant> {
+    let op = op.into();
+    let (result, shape) = result_of(&op, &constants)?;
+    match fold_constants(&op, constants.clone(), &result, &shape)? {
+        Some(folded) => Ok(folded),
+        None => Constant::of_op(result.dtype, &shape, op, constants, cpu::eval),
+    }
+}
+
+/// The constant in another shape. One that gets its first shape back is the constant that it was.
+pub fn reshaped(constant: &Constant, shape: &[usize]) -> Result<Constant> {
+    let original = constant.reshaped_from().filter(|_| constant.stored_form().is_none()).unwrap_or(constant);
+    if original.shape() == shape {
+        return Ok(original.clone());
+    }
+    constant_of(Reshape { dims: Dim::of_shape(shape) }, vec![original.clone()])
+}
+
+pub fn transposed(constant: &Constant, perm: &[usize]) -> Result<Constant> {
+    if perm.is_sorted() {
+        return Ok(constant.clone());
+    }
+    constant_of(Transpose { perm: perm.to_vec() }, vec![constant.clone()])
+}
+
+/// Whether an op looks up what each byte of a weight stands for. A byte may hold four codes.
+fn decodes_bytes(op: &Prim, constants: &[Constant], result: &Type) -> bool {
+    let (Prim::Gather(_), [table, indices]) = (op, constants) else { return false };
+    table.is_small() && indices.is_encoded() && result.count() <= Some(indices.count().saturating_mul(4))
+}
+
 /// The constant that an op gives, or `None` if it would be too large. It is a recipe, which is evaluated when needed.
 fn fold_constants(op: &Prim, constants: Vec<Constant>, result: &Type, shape: &[usize]) -> Result<Option<Constant>> {
+    if let Some(encoded) = fold_encoded(op, &constants)? {
+        return Ok(Some(encoded));
+    }
     let counts = || constants.iter().map(Constant::count);
     let growth_limit = counts().fold(GROWTH, u64::saturating_add);
     let joining_limit = counts().fold(MOST_JOINED, u64::max);
     let budget = growth_limit.min(joining_limit);
-    if result.count() > Some(budget) || constants.iter().any(|constant| !constant.dtype().is_numeric()) {
+    let is_too_large = result.count() > Some(budget) && !decodes_bytes(op, &constants, result);
+    let is_numeric = result.dtype.is_numeric() && constants.iter().all(|constant| constant.dtype().is_numeric());
+    if is_too_large || !is_numeric {
         return Ok(None);
     }
     if let (Prim::Dequantize(_), [values, scale, zero_point]) = (op, &constants[..])
@@ -131,11 +185,16 @@ fn fold_constants(op: &Prim, constants: Vec<Constant>, result: &Type, shape: &[u
     let stored_form = stored_form_after(op, &constants, result, shape)?;
     let folded = Constant::of_op(result.dtype, shape, op.clone(), constants, cpu::eval)?;
     // A long chain would be run again at each use, and could overflow the stack.
-    let folded = if folded.steps() > MOST_STEPS { folded.tensor()?.into() } else { folded };
+    let folded = if is_too_long(&folded) { folded.tensor()?.into() } else { folded };
     Ok(Some(match stored_form {
         Some(stored_form) => folded.with_stored_form(stored_form),
         None => folded,
     }))
+}
+
+/// An encoded weight would lose its encoding, and is given more room.
+fn is_too_long(recipe: &Constant) -> bool {
+    recipe.steps() > if recipe.is_encoded() { 4 * MOST_STEPS } else { MOST_STEPS }
 }
 
 /// How an op's result is stored, if it holds the elements of a constant that has a stored form.

@@ -6,7 +6,7 @@
 //! | Files | What they hold |
 //! | --- | --- |
 //! | `builder` | [`Builder`] itself. Most other files add methods to it. |
-//! | `simplify`, `fold`, `ratio` | What happens to an op on its way into the graph |
+//! | `simplify`, `fold`, `fold_encoded`, `ratio` | What happens to an op on its way into the graph |
 //! | `binding` | Reading the elements of integer tensors as sizes |
 //! | `math`, `normalization`, `shaping`, `indexing`, `quantized`, `stored_form` | Helpers that most formats need |
 //! | `variables`, `bundle`, `list`, `complex` | Values that exist only while a graph is built |
@@ -32,6 +32,7 @@ mod distinct;
 mod einsum;
 mod filters;
 mod fold;
+mod fold_encoded;
 mod fourier;
 mod images;
 mod indexing;
@@ -62,6 +63,7 @@ mod variables;
 pub use builder::Builder;
 pub use complex::Complex;
 pub use control::{Iteration, IterationResult, Repeated};
+pub use fold::{constant_of, reshaped, transposed};
 pub use fourier::{Fourier, LONGEST_BY_MATRIX};
 pub use recurrent::{Lstm, RecurrentCell, Skipped};
 pub use resample::{Filter, Outside};

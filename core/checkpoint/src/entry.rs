@@ -2,10 +2,8 @@
 
 use bytes::Bytes;
 use tensorlathe_files::File;
-use tensorlathe_ir::{DType, Error, FileRange, Result, Tensor, element_count, limits, list};
+use tensorlathe_ir::{DType, Error, FileRange, Packing, Result, Tensor, element_count, limits, list};
 use tensorlathe_pickle::{ElementType, StoredTensor};
-
-use crate::float8;
 
 /// A larger tensor is read in pieces of this size. A zip's checksum is compared only for one that is read whole.
 const PIECE_BYTES: u64 = 1 << 28;
@@ -115,7 +113,7 @@ impl Entry {
             "qint8" => (DType::I8, 1),
             "quint8" => (DType::U8, 1),
             "qint32" => (DType::I32, 1),
-            name if float8::Layout::named(name).is_some() => (DType::F32, 1),
+            _ if self.float8().is_some() => (DType::F32, 1),
             name => (DType::from_name(name)?, 1),
         })
     }
@@ -123,10 +121,17 @@ impl Entry {
     /// The numbers in some of the tensor's bytes, as a vector.
     pub(crate) fn numbers(&self, bytes: Bytes) -> Result<Tensor> {
         let (dtype, _) = self.number_type().ok_or_else(|| self.not_decoded())?;
-        match float8::Layout::named(self.dtype) {
-            Some(layout) => Tensor::new(&[bytes.len()], layout.widened(&bytes)),
+        match self.float8() {
+            Some(packing) => {
+                let shape = [bytes.len()];
+                packing.unpack(Tensor::from_bytes(DType::U8, &shape, bytes)?, &shape)?.cast(dtype)
+            }
             None => Tensor::from_bytes(dtype, &[bytes.len() / dtype.size()], bytes),
         }
+    }
+
+    fn float8(&self) -> Option<Packing> {
+        Packing::of(DType::Other(self.dtype)).filter(|packing| packing.bits() == 8)
     }
 
     fn not_decoded(&self) -> Error {

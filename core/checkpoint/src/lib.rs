@@ -4,7 +4,7 @@
 //! the files to [`Checkpoint::instead_of`] if that fails. So the page fetches none of this code for a model.
 //!
 //! - `find` picks the checkpoint among a set of files, and `safetensors`, `pickle`, `gguf` and `npz` read one.
-//! - `entry` is one tensor, whose elements stay in the file. `float8` widens the types that the IR lacks.
+//! - `entry` is one tensor, whose elements stay in the file.
 //! - `report` and `tree` describe a checkpoint, and `export` says how to get a graph for it.
 //! - `compare` pairs the tensors of two checkpoints, and `convert` writes one as safetensors.
 
@@ -17,7 +17,6 @@ mod convert;
 mod entry;
 mod export;
 mod find;
-mod float8;
 mod gguf;
 mod npz;
 mod pickle;

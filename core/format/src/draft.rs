@@ -58,7 +58,7 @@ impl Draft {
             progress(*start as f32 / self.size as f32);
             sink(bytes)?;
             if let Some(constant) = constant {
-                sink(constant.tensor()?.bytes())?;
+                sink(&constant.bytes()?)?;
             }
         }
         progress(1.0);
@@ -101,7 +101,7 @@ impl Blob for Draft {
             if let Some(constant) = &piece.constant
                 && data_start < end
             {
-                append_overlap(data_start, constant.tensor()?.bytes());
+                append_overlap(data_start, &constant.bytes()?);
             }
         }
         Ok(result.into())

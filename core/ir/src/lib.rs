@@ -22,6 +22,7 @@ pub use prim::blocks::{BlockMatrix, Blocks, Grid};
 pub use prim::constant::{Constant, Kernel};
 pub use prim::encoding::{Encoding, PackedIntegers};
 pub use prim::graph::{Graph, Mark, Node, NodeId, Port, State, ValueId};
+pub use prim::packing::{Packing, pack_codes};
 pub use prim::quantization::{Quantization, StoredForm};
 pub use prim::verify::verify;
 pub use types::{Atom, Blob, DType, Dim, Element, FileRange, Symbol, Tensor, Type, element_count, list};

@@ -145,7 +145,7 @@ fn fold_into_parameters(
 /// The weights with a factor or divisor for each channel in them, if they stay in their type's range.
 fn scaled_weights(r: &Rewriter, op: Binary, weights: ValueId, vector: ValueId) -> Result<Option<ValueId>> {
     let Some(constant) = r.as_constant(weights) else { return Ok(None) };
-    if constant.stored_form().is_some() {
+    if constant.is_encoded() {
         return trained::scaled_weights(r, op, weights, vector);
     }
     let largest_factor = largest_magnitude(r, r.binary(op, 1.0, vector)?)?;

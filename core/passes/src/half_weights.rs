@@ -1,5 +1,7 @@
-//! Keeps weights in `float16` where that loses nothing. Lowering and widening make `float32` constants of them, which
-//! would double a file's size.
+//! Weights that are 16-bit floats in a graph of `float32`.
+//!
+//! A widened weight remembers its 16 bits as its stored form. This finds those that have lost that on the way, and
+//! drops it where a weight is to be quantized.
 
 use half::f16;
 use tensorlathe_ir::prim::Prim;
@@ -20,6 +22,20 @@ pub fn keep(graph: &Graph, source_bytes: u64) -> Result<Option<Graph>> {
     everywhere(graph, &mark_weights).map(Some)
 }
 
+/// Makes plain floats of the weights that are encoded but not quantized, so that passes may change their values.
+pub fn forget(graph: &Graph) -> Result<Graph> {
+    everywhere(graph, &|graph| {
+        rewrite(graph, |r, node, _| match &node.op {
+            Prim::Const(weights)
+                if weights.dtype() == DType::F32 && weights.is_encoded() && !weights.is_quantized() =>
+            {
+                Ok(Some(r.constant(weights.without_encoding()?)))
+            }
+            _ => Ok(None),
+        })
+    })
+}
+
 fn mark_weights(graph: &Graph) -> Result<Graph> {
     rewrite(graph, |r, node, _| match &node.op {
         Prim::Const(weights) if is_large_float32(weights) && fits_float16(weights)? => {
@@ -31,7 +47,7 @@ fn mark_weights(graph: &Graph) -> Result<Graph> {
 }
 
 fn is_large_float32(weights: &Constant) -> bool {
-    weights.dtype() == DType::F32 && weights.count() >= FEWEST_ELEMENTS
+    weights.dtype() == DType::F32 && !weights.is_encoded() && weights.count() >= FEWEST_ELEMENTS
 }
 
 fn fits_float16(weights: &Constant) -> Result<bool> {
@@ -41,7 +57,7 @@ fn fits_float16(weights: &Constant) -> Result<bool> {
 /// The size of the constants that the graph and its regions use.
 fn weight_bytes(graph: &Graph) -> u64 {
     let bytes_of = |node: &Node| match &node.op {
-        Prim::Const(weights) => weights.byte_count(),
+        Prim::Const(weights) => weights.stored_bytes(),
         op => op.regions().into_iter().map(weight_bytes).sum(),
     };
     graph.live_nodes().into_iter().map(bytes_of).sum()

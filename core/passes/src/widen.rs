@@ -2,19 +2,16 @@
 
 use std::collections::HashMap;
 
-use tensorlathe_builder::{Builder, floats_of};
+use tensorlathe_builder::Builder;
 use tensorlathe_ir::prim::{Binary, If, Prim, Unary, While};
-use tensorlathe_ir::{Constant, DType, Graph, Node, Port, Result, StoredForm, Type, ValueId};
+use tensorlathe_ir::{Constant, DType, Graph, Node, Port, Result, Type, ValueId};
 
 use crate::rewriting::any_node;
-
-/// Decoding a smaller constant would take more bytes than it saves.
-const FEWEST_STORED_ELEMENTS: u64 = 128;
 
 /// What becomes of the rounding to 16 bits that a graph has.
 #[derive(Clone, Copy, PartialEq)]
 enum Rounding {
-    /// It stays where the graph casts to 16 bits, and before discontinuous ops. Large weights are stored as they were.
+    /// It stays where the graph casts to 16 bits, and before discontinuous ops.
     Kept,
     Dropped,
 }
@@ -107,10 +104,6 @@ fn is_discontinuous(op: &Prim) -> bool {
 fn widen_op(op: &Prim, rounding: Rounding) -> Result<Prim> {
     let mut op = op.map_regions(|region| widen_graph(region, rounding))?;
     match &mut op {
-        // A target that can stores these as they were.
-        Prim::Const(weights) if rounding == Rounding::Kept && is_worth_storing_as_half(weights) => {
-            *weights = floats_of(StoredForm { values: weights.clone(), quantization: None, is_hybrid: false })?
-        }
         Prim::Const(constant) => *constant = widen_constant(constant)?,
         Prim::Cast(cast) => cast.to = widen_dtype(cast.to),
         Prim::If(If { types, .. }) | Prim::While(While { types, .. }) => {
@@ -121,10 +114,6 @@ fn widen_op(op: &Prim, rounding: Rounding) -> Result<Prim> {
         _ => {}
     }
     Ok(op)
-}
-
-fn is_worth_storing_as_half(weights: &Constant) -> bool {
-    weights.dtype() == DType::F16 && weights.count() >= FEWEST_STORED_ELEMENTS
 }
 
 /// Gives a widened graph's `float32` inputs and outputs the types that they have in `original`, by casts.

@@ -108,7 +108,8 @@ impl Lowering<'_> {
     ) -> Result<(Vec<ValueId>, Option<Error>)> {
         let b = &self.shared.builder;
         let mut inputs = self.lowered_inputs(node, shapes_only, guesses);
-        let is_quantized = |value: &source::ValueId| self.graph[*value].quantization.is_some();
+        let is_quantized =
+            |value: &source::ValueId| self.graph[*value].quantization.is_some() || self.graph[*value].blocks.is_some();
         let has_quantized_tensor = || node.inputs.iter().flatten().chain(&node.outputs).any(is_quantized);
         let quantized_types = self.shared.dialect.quantized_types.as_ref().filter(|_| has_quantized_tensor());
         if let Some(quantized_types) = quantized_types {

@@ -2,8 +2,10 @@
 //!
 //! A target describes itself in [`RaisingRules`]. `legalize` rewrites a graph until the target takes each primitive as
 //! it is. `walk` then shows each node to the target's rules, which append its ops through the [`Emitter`]. `sizes`
-//! adds the ops that compute size expressions at run time, and `names` names the result's values.
+//! adds the ops that compute size expressions at run time, `decoding` those that decode weights, and `names` names
+//! the result's values.
 
+mod decoding;
 pub mod edge_cases;
 mod emitter;
 mod hoist;
@@ -20,6 +22,7 @@ use tensorlathe_ir::Type;
 
 use crate::source::Graph;
 
+pub use decoding::Storage;
 pub use emitter::Emitter;
 pub use hoist::Hoisting;
 pub use legalize::legalized;

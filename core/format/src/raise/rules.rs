@@ -7,7 +7,7 @@ use tensorlathe_passes::lists::Collecting;
 use tensorlathe_passes::native::Takes;
 use tensorlathe_passes::{Pipeline, Rewriter};
 
-use super::{Emitter, Raised, TransformerOps};
+use super::{Emitter, Raised, Storage, TransformerOps};
 use crate::source::ValueId;
 
 /// Gives a replacement for an op that the target cannot take as it is. `Type` is the op's result's.
@@ -38,6 +38,7 @@ pub struct RaisingRules<'a> {
     pub quantizes: &'a dyn Fn(&Rewriter, &[ir::ValueId]) -> bool,
     /// Whether it has a convolution whose result stays an integer.
     pub convolves_integers: bool,
+    pub storage: Storage<'a>,
     /// Gives quantized ops, and constants that have a stored form, the target's form.
     pub finish: &'a dyn Fn(&mut Raised) -> Result<()>,
     /// The element type of shapes.

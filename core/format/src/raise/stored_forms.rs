@@ -2,8 +2,8 @@
 
 use tensorlathe_ir::{Constant, DType, Quantization, Result, StoredForm};
 
-use super::{Emitter, Raised};
-use crate::source::{Node, ValueId};
+use super::{Emitter, Raised, names};
+use crate::source::{Node, StoredBlocks, ValueId};
 
 /// Gives a node, without its output, that computes a constant from its stored form. With none, it is written as floats.
 type Decoder<'a> = &'a dyn Fn(&mut Raised, ValueId, &StoredForm) -> Result<Option<Node>>;
@@ -46,6 +46,16 @@ impl Emitter<'_> {
     /// The scales and zero points among the operands of a `Quantize` or a `Dequantize`, if they are constant.
     pub fn quantization_of(&self, operands: &[ValueId]) -> Option<Quantization> {
         Quantization::of(&self.as_constant(operands[1])?, &self.as_constant(operands[2])?)
+    }
+
+    /// A new constant of `integers` that stand for floats by block.
+    pub fn constant_in_blocks(&self, integers: Constant, blocks: StoredBlocks) -> ValueId {
+        let value = self.value(&integers.ty());
+        let stored = &mut self.state.borrow_mut().graph[value];
+        names::mark_as_constant(&mut stored.name);
+        stored.constant = Some(integers);
+        stored.blocks = Some(blocks.into());
+        value
     }
 
     /// Gives integers their scales and zero points. Returns `false`, and changes nothing, if they already have others.

@@ -30,10 +30,13 @@ pub fn raise(graph: &ir::Graph, target: &RaisingRules) -> Result<Raised> {
     }
     let outputs = e.emit_outputs(&graph, &values, &inputs)?;
     e.share_tied_weights(&outputs)?;
+    e.decode_weights(&outputs)?;
 
     let Emitted { graph: emitted, types, regions, .. } = e.state.into_inner();
     let mut raised = Raised { graph: Graph { inputs, outputs, ..emitted }, types, regions };
-    if target.pipeline.keeps_quantization && quantized::is_quantized(&graph) {
+    let mut constants = raised.graph.values.iter().filter_map(|value| value.constant.as_ref());
+    let has_stored_forms = constants.any(|constant| constant.stored_form().is_some());
+    if target.pipeline.keeps_quantization && (has_stored_forms || quantized::is_quantized(&graph)) {
         (target.finish)(&mut raised)?;
     }
     Ok(Raised { graph: names::named(raised.graph), ..raised })

@@ -4,7 +4,7 @@ use std::ops::{Index, IndexMut};
 
 use tensorlathe_ir::{Constant, Result, Type, limits};
 
-use super::{Attrs, Stored, StoredQuantization};
+use super::{Attrs, Stored, StoredBlocks, StoredQuantization};
 
 /// A position among a graph's values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -20,6 +20,7 @@ pub struct Value {
     /// Why the elements cannot be taken at face value, where the file does not say what they stand for.
     pub encoding: Option<&'static str>,
     pub quantization: Option<Box<StoredQuantization>>,
+    pub blocks: Option<Box<StoredBlocks>>,
     /// The least and the greatest element that were seen in calibration, if the file tells.
     pub range: Option<[f32; 2]>,
     /// What else the file says of it, which is only shown.

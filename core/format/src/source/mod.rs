@@ -15,7 +15,7 @@ use tensorlathe_ir::{Constant, Dim};
 
 pub use attr::{Attr, Attrs};
 pub use graph::{Graph, Node, Port, Role, Value, ValueId};
-pub use quantization::StoredQuantization;
+pub use quantization::{StoredBlocks, StoredQuantization};
 pub use reading::{RegionBudget, choose_signature, refuse_signature, tensor_shape};
 pub use stored::{Size, Stored};
 

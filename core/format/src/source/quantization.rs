@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use tensorlathe_ir::{DType, Quantization, Result};
+use tensorlathe_ir::{Constant, DType, Quantization, Result};
 
 use super::Size;
 
@@ -12,6 +12,13 @@ pub struct StoredQuantization {
     pub scales: Vec<f32>,
     pub zero_points: Vec<i64>,
     pub axis: i32,
+}
+
+/// A signed integer stands for itself times the scale of its block, which is a run of the last axis.
+#[derive(Clone, Debug, PartialEq)]
+pub struct StoredBlocks {
+    pub block_size: usize,
+    pub scales: Constant,
 }
 
 impl From<&Quantization> for StoredQuantization {

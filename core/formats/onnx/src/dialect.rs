@@ -3,9 +3,9 @@
 use tensorlathe_format::lower::Dialect;
 
 use crate::{
-    CAPTURES, lower_attention, lower_contrib, lower_contrib_attention, lower_control, lower_grouped_query,
-    lower_images, lower_linear_attention, lower_math, lower_nn, lower_norm, lower_quantized, lower_recurrent,
-    lower_sampling, lower_search, lower_sequence, lower_signal, lower_tensor, vocabulary,
+    CAPTURES, lower_attention, lower_blocks, lower_contrib, lower_contrib_attention, lower_control,
+    lower_grouped_query, lower_images, lower_linear_attention, lower_math, lower_nn, lower_norm, lower_quantized,
+    lower_recurrent, lower_sampling, lower_search, lower_sequence, lower_signal, lower_tensor, vocabulary,
 };
 
 pub static DIALECT: Dialect = Dialect {
@@ -16,6 +16,7 @@ pub static DIALECT: Dialect = Dialect {
         lower_search::RULES,
         lower_tensor::RULES,
         lower_attention::RULES,
+        lower_blocks::RULES,
         lower_contrib::RULES,
         lower_contrib_attention::RULES,
         lower_images::RULES,

@@ -2,9 +2,10 @@
 
 use tensorlathe_format::lower::{Cx, MultiRule, Rule};
 use tensorlathe_ir::prim::{Binary, Dequantize, Quantize, Reduction, Unary};
-use tensorlathe_ir::{Constant, DType, Dim, Error, PackedIntegers, Result, Type, ValueId};
+use tensorlathe_ir::{DType, Dim, Error, Packing, Result, Type, ValueId};
 
 use crate::codes::dtype_or;
+use crate::lower_blocks::{Blocked, numbers_of, scaled_floats};
 use crate::lower_nn::{average_pool, axes_from, conv, global_pool, plus_input};
 
 pub const RULES: &[(&str, Rule)] = &[
@@ -45,7 +46,6 @@ pub const RULES: &[(&str, Rule)] = &[
         plus_input(c, c.matmul(left, right)?, 6)
     }),
     ("com.microsoft.DynamicQuantizeMatMul", dynamic_matmul),
-    ("com.microsoft.MatMulNBits", block_matmul),
 ];
 
 pub const MULTI_RULES: &[(&str, MultiRule)] = &[("DynamicQuantizeLinear", |c| Ok(quantize_dynamically(c)?.into()))];
@@ -64,6 +64,7 @@ fn quantize_linear(c: &Cx) -> Result<ValueId> {
         None => (output_dtype, 8 * output_dtype.size()),
     };
     if !dtype.is_integer() {
+        let dtype = c.optional(2).map_or(dtype, |zero_point| c.dtype(zero_point));
         return refuse_dtype(c, dtype, dtype);
     }
     let precision = if precision.is_float() { precision } else { DType::F32 };
@@ -76,20 +77,53 @@ fn dequantize_linear(c: &Cx) -> Result<ValueId> {
     let dtype = c.dtype(integers);
     let scale = c.arg(1)?;
     let output_dtype = dtype_or(c, "output_dtype", c.dtype(scale))?;
+    let scale = c.cast(scale, output_dtype)?;
+    // Only constants of 8-bit floats have been unpacked.
+    if dtype.is_float() && integers != c.x()? {
+        return dequantize_floats(c, integers, scale);
+    }
     if !dtype.is_integer() {
         return refuse_dtype(c, dtype, output_dtype);
     }
-    let (scale, zero_point) = scale_and_zero_point(c, c.cast(scale, output_dtype)?, dtype)?;
+    if let Some(blocked) = blocked_weights(c, integers, scale)?.filter(Blocked::fill_bytes) {
+        return Ok(c.constant(blocked.floats(output_dtype)?));
+    }
+    let (scale, zero_point) = scale_and_zero_point(c, scale, dtype)?;
     c.emit(Dequantize { bits: bits_of(c, integers)? }, &[integers, scale, zero_point])
 }
 
-/// A 4-bit constant as bytes, or any other value as it is, with the bits that it has.
+/// Floats have no zero point, or one that is 0.
+fn dequantize_floats(c: &Cx, numbers: ValueId, scale: ValueId) -> Result<ValueId> {
+    let block_size = c.int("block_size", 0)?;
+    let axis = c.int("axis", 1)?;
+    if c.ty(scale).count() == Some(1) {
+        return c.mul(c.cast(numbers, c.dtype(scale))?, c.reshape(scale, vec![])?);
+    }
+    let axis = c.axis(numbers, axis)?;
+    let scale = if block_size > 0 { scale } else { c.lay_along(scale, axis, c.rank(numbers))? };
+    scaled_floats(c, numbers, scale, axis, block_size)
+}
+
+/// The operands of a `DequantizeLinear` by block, if all are constants.
+fn blocked_weights(c: &Cx, integers: ValueId, scale: ValueId) -> Result<Option<Blocked>> {
+    let (Some(integers), Some(scales)) = (c.as_constant(integers), c.as_constant(scale)) else { return Ok(None) };
+    let Ok(block_size @ 1..) = usize::try_from(c.int("block_size", 0)?) else { return Ok(None) };
+    let zero_points = c.optional(2).and_then(|given| c.as_constant(given)).map(numbers_of);
+    if zero_points.is_some() != c.optional(2).is_some() || scales.count() <= 1 {
+        return Ok(None);
+    }
+    // A block that is longer than its axis would be padded to its whole size.
+    let axis = c.axis(c.x()?, c.int("axis", 1)?)?;
+    let block_size = block_size.min(integers.shape()[axis].next_power_of_two());
+    Ok(Some(Blocked { integers, axis, block_size, scales, zero_points }))
+}
+
+/// The numbers of a constant of a type such as `int4`, or any other value as it is, with the bits that it has.
 fn unpacked(c: &Cx, value: ValueId) -> (ValueId, usize) {
     if let Some(constant) = c.as_constant(value)
-        && !constant.dtype().is_numeric()
-        && let Some(stored_form) = constant.stored_form()
+        && let Some(packing) = Packing::of(constant.dtype())
     {
-        return (c.constant(stored_form.values.clone()), 4);
+        return (c.constant(numbers_of(constant)), packing.bits());
     }
     (value, 8 * c.dtype(value).size())
 }
@@ -281,43 +315,4 @@ fn dynamic_matmul(c: &Cx) -> Result<ValueId> {
     let x = c.emit(Dequantize { bits: 8 }, &[bytes, c.with_rank(scale, rank)?, c.with_rank(zero_point, rank)?])?;
     let weights = dequantized_input(c, [1, 2, 3], Along::Last)?;
     plus_input(c, c.matmul(x, weights)?, 4)
-}
-
-/// A product with weights of a few bits, which have a scale for each block of each column.
-fn block_matmul(c: &Cx) -> Result<ValueId> {
-    let depth = c.required_int("K")?;
-    let columns = c.required_int("N")?;
-    let bits = c.int("bits", 4)?;
-    let block_size = c.required_int("block_size")?;
-    c.attr("accuracy_level");
-    if ![2, 4, 8].contains(&bits) || c.optional(4).is_some() {
-        unsupported!("only weights of 2, 4 and 8 bits, in their own order, are supported");
-    }
-    ensure!(block_size > 0 && depth > 0 && columns > 0, "its sizes must be above 0");
-    let block_count = (depth - 1) / block_size + 1;
-    let dtype = c.dtype(c.x()?);
-
-    // The file has the weights transposed: a row for each column, padded to whole blocks.
-    let as_rows = |x: ValueId| c.reshape_inferring(x, vec![columns.into(), (-1).into()]);
-    let unpacked_rows = |packed: ValueId| c.cast(as_rows(unpack_bytes(c, packed, bits as usize)?)?, dtype);
-    let per_block = |rows: ValueId| c.unsqueeze(c.narrow(rows, 1, 0, block_count)?, &[2]);
-    let zero_points = match c.optional(3) {
-        Some(packed) if c.dtype(packed) == DType::U8 => per_block(unpacked_rows(packed)?)?,
-        Some(floats) => per_block(as_rows(floats)?)?,
-        None => c.scalar(dtype, f64::from(1 << (bits - 1)))?,
-    };
-    let blocks = c.reshape(unpacked_rows(c.arg(1)?)?, vec![columns.into(), block_count.into(), block_size.into()])?;
-    let steps = c.sub(blocks, zero_points)?;
-    let scales = per_block(as_rows(c.arg(2)?)?)?;
-    let weights = c.narrow(as_rows(c.mul(steps, scales)?)?, 1, 0, depth)?;
-    plus_input(c, c.matmul(c.x()?, c.transpose(weights, &[1, 0])?)?, 5)
-}
-
-/// A vector with a byte for each field of `bits` in a constant.
-fn unpack_bytes(c: &Cx, packed: ValueId, bits: usize) -> Result<ValueId> {
-    let Some(bytes) = c.as_constant(packed).filter(|constant| constant.dtype() == DType::U8) else {
-        unsupported!("its weights and zero points must be constant bytes")
-    };
-    let shape = [bytes.count() as usize * 8 / bits];
-    Ok(c.constant(Constant::encoded(DType::U8, &shape, PackedIntegers { bits }, vec![bytes])?))
 }

@@ -1,6 +1,6 @@
 //! Raises primitives to ONNX ops, for opset 13 and later.
 
-use tensorlathe_format::raise::{self as raising, Emitter, Raised, RaisingRules, edge_cases};
+use tensorlathe_format::raise::{self as raising, Emitter, Raised, RaisingRules, Storage, edge_cases};
 use tensorlathe_format::source::{Attr, ValueId};
 use tensorlathe_ir::prim::{
     ArgReduce, Broadcast, CumSum, Layout, NanOrder, Pad, PadMode, Prim, Random, Reduce, Reduction, Scatter, Slice,
@@ -13,13 +13,15 @@ use tensorlathe_passes::{Pipeline, fft};
 use crate::codes::code_of;
 use crate::legalize::legalize;
 use crate::legalize_transformer::Opset;
+use crate::raise_blocks::WeightForms;
 use crate::raise_elementwise::{activate, binary, unary};
 use crate::raise_reshape::reshape;
 use crate::raise_spatial::{conv, conv_transpose, pool, resize};
 use crate::{raise_fused, raise_many, raise_quantized};
 
 /// Runs `work` with the rules for this opset.
-fn with_rules<T>(opset: i64, pipeline: &Pipeline, work: impl FnOnce(&RaisingRules) -> Result<T>) -> Result<T> {
+fn with_rules<T>(forms: &WeightForms, pipeline: &Pipeline, work: impl FnOnce(&RaisingRules) -> Result<T>) -> Result<T> {
+    let opset = forms.opset;
     work(&RaisingRules {
         layout: Layout::ChannelsFirst,
         pipeline,
@@ -29,10 +31,14 @@ fn with_rules<T>(opset: i64, pipeline: &Pipeline, work: impl FnOnce(&RaisingRule
         takes_fourier: &|_, parts| opset >= 17 && fft::is_power_of_two(parts[0]),
         collecting: Collecting::Stacked,
         legalize: &|r, op, operands, result| legalize(r, op, operands, result, opset),
-        raise: &|e, op, operands, result| raise_op(e, op, operands, result, opset),
+        raise: &|e, op, operands, result| raise_op(e, op, operands, result, forms),
         raise_many: raise_many::raise,
         quantizes: &|r, operands| raise_quantized::is_native(r, operands, opset),
         convolves_integers: false,
+        storage: Storage {
+            decode: &|e, constant| forms.decode(e, constant),
+            casts_from: &|packing| forms.has_type(packing),
+        },
         finish: &|raised| raise_quantized::decode_constants(raised, opset),
         size_dtype: DType::I64,
         shape_op: |e, x, ty| e.node("Shape", &[x], &[], ty),
@@ -42,20 +48,22 @@ fn with_rules<T>(opset: i64, pipeline: &Pipeline, work: impl FnOnce(&RaisingRule
 
 /// The graph in the primitives that this opset takes.
 pub fn legalized(graph: &Graph, opset: i64, pipeline: &Pipeline) -> Result<Graph> {
-    let (legal, _refusals) = with_rules(opset, pipeline, |rules| raising::legalized(graph, rules))?;
+    let (legal, _refusals) =
+        with_rules(&WeightForms::new(opset, true), pipeline, |rules| raising::legalized(graph, rules))?;
     Ok(legal)
 }
 
 /// The graph in the ops of this opset.
-pub fn raise(graph: &Graph, opset: i64, pipeline: &Pipeline) -> Result<Raised> {
+pub fn raise(graph: &Graph, forms: &WeightForms, pipeline: &Pipeline) -> Result<Raised> {
     let graph = edge_cases::for_nan_order(graph, NanOrder::Unordered)?;
-    let mut raised = with_rules(opset, pipeline, |rules| raising::raise(&graph, rules))?;
+    let mut raised = with_rules(forms, pipeline, |rules| raising::raise(&graph, rules))?;
     raise_many::HOISTING.share_weights(&mut raised);
     Ok(raised)
 }
 
 /// Raises a legal primitive with the operands `x`, whose one result has the type `ty`.
-fn raise_op(e: &Emitter, op: &Prim, x: &[ValueId], ty: &Type, opset: i64) -> Result<ValueId> {
+fn raise_op(e: &Emitter, op: &Prim, x: &[ValueId], ty: &Type, forms: &WeightForms) -> Result<ValueId> {
+    let opset = forms.opset;
     let node = |name: &str, inputs: &[ValueId], attrs: &[(&str, Attr)]| Ok(e.node(name, inputs, attrs, ty));
     match op {
         Prim::Iota(op) => iota(e, &op.length, ty),
@@ -74,6 +82,11 @@ fn raise_op(e: &Emitter, op: &Prim, x: &[ValueId], ty: &Type, opset: i64) -> Res
         Prim::Tile(op) => node("Tile", &[x[0], e.sizes(&op.repeats)?], &[]),
         Prim::Gather(op) => {
             let indices = if e.ty(x[1]).dtype == DType::I32 { x[1] } else { e.cast(x[1], DType::I64)? };
+            if op.axis == 0
+                && let Some(rows) = forms.look_up(e, x[0], indices, ty)?
+            {
+                return Ok(rows);
+            }
             node("Gather", &[x[0], indices], &[("axis", op.axis.into())])
         }
         Prim::GatherNd(_) => node("GatherND", &[x[0], e.cast(x[1], DType::I64)?], &[]),
@@ -86,7 +99,7 @@ fn raise_op(e: &Emitter, op: &Prim, x: &[ValueId], ty: &Type, opset: i64) -> Res
         Prim::CumSum(op) => cumsum(e, op, x[0], ty),
         Prim::Softmax(op) => node(if op.log { "LogSoftmax" } else { "Softmax" }, x, &[("axis", Attr::Int(-1))]),
         Prim::LayerNorm(op) => node("LayerNormalization", x, &[("epsilon", op.epsilon.0.into())]),
-        Prim::MatMul(op) => activate(e, op.activation, matmul(e, x, ty)?),
+        Prim::MatMul(op) => activate(e, op.activation, matmul(e, x, ty, forms)?),
         Prim::Conv(op) => activate(e, op.activation, conv(e, op, x, ty)?),
         Prim::ConvTranspose(op) => conv_transpose(e, op, x, ty),
         Prim::Pool(op) => Ok(pool(e, op, x[0], ty)),
@@ -181,7 +194,10 @@ fn cumsum(e: &Emitter, op: &CumSum, x: ValueId, ty: &Type) -> Result<ValueId> {
 }
 
 /// A product and its bias. `Gemm` does both, but only for matrices.
-fn matmul(e: &Emitter, x: &[ValueId], ty: &Type) -> Result<ValueId> {
+fn matmul(e: &Emitter, x: &[ValueId], ty: &Type, forms: &WeightForms) -> Result<ValueId> {
+    if let Some(product) = forms.product(e, x, ty)? {
+        return Ok(product);
+    }
     let bias = x.get(2);
     let product = match raise_quantized::hybrid_product(e, x[0], x[1], ty)? {
         Some(product) => product,

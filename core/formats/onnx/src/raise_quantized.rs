@@ -3,10 +3,11 @@
 use tensorlathe_format::raise::{Emitter, Raised};
 use tensorlathe_format::source::{Attr, Node, ValueId};
 use tensorlathe_ir::prim::Binary;
-use tensorlathe_ir::{self as ir, DType, Dim, Quantization, Result, StoredForm, Tensor, Type};
+use tensorlathe_ir::{self as ir, Constant, DType, Dim, Quantization, Result, StoredForm, Tensor, Type};
 use tensorlathe_passes::Rewriter;
 
 use crate::codes::code_of;
+use crate::raise_blocks::first_opset_of;
 
 /// The first opset that quantizes to 16 bits.
 pub const WIDE_OPSET: i64 = 21;
@@ -14,6 +15,12 @@ pub const WIDE_OPSET: i64 = 21;
 /// Whether this opset can quantize to integers of `dtype`.
 fn has_dtype(dtype: DType, opset: i64) -> bool {
     dtype.size() == 1 || (dtype.size() == 2 && opset >= WIDE_OPSET)
+}
+
+/// Whether this opset's `DequantizeLinear` takes constants that are quantized so.
+pub fn can_dequantize(quantization: &Quantization, opset: i64) -> bool {
+    let is_bias = quantization.dtype == DType::I32 && quantization.zero_points.iter().all(|&zero| zero == 0);
+    is_bias || has_dtype(quantization.dtype, opset)
 }
 
 /// The axes along which there are several scales.
@@ -36,9 +43,11 @@ pub fn linear(e: &Emitter, name: &str, x: &[ValueId], ty: &Type) -> Result<Value
         dims.push(scale_type.dims[axis].clone());
         attrs.push(("axis", axis.into()));
     }
-    let scale = e.reshape(x[1], dims.clone())?;
-    let zero_point = e.reshape(x[2], dims)?;
-    Ok(e.node(name, &[x[0], scale, zero_point], &attrs, ty))
+    let mut inputs = vec![x[0]];
+    for &parameter in &x[1..] {
+        inputs.push(e.reshape(parameter, dims.clone())?);
+    }
+    Ok(e.node(name, &inputs, &attrs, ty))
 }
 
 /// A product on integers, if the `weights` are of the kind for which the input is quantized as it comes.
@@ -88,13 +97,19 @@ fn decoding_node(raised: &mut Raised, value: ValueId, stored_form: &StoredForm, 
         let attrs = vec![("to".into(), i64::from(code_of(DType::F32)).into())];
         return Ok(Some(Node { op: "Cast".into(), inputs, attrs, ..Node::default() }));
     };
-    let is_bias = quantization.dtype == DType::I32 && quantization.zero_points.iter().all(|&zero| zero == 0);
-    if !is_bias && !has_dtype(quantization.dtype, opset) {
+    if !can_dequantize(quantization, opset) {
         return Ok(None);
     }
     let scale_rank = if quantization.is_single() { 0 } else { 1 };
     let [scale, zero] = Quantization { axis: 0, ..quantization.clone() }.tensors(scale_rank)?;
-    let inputs = vec![add("stored", stored_form.values.clone()), add("scale", scale.into()), add("zero", zero.into())];
+    let packing = stored_form.values.packing().filter(|&packing| {
+        let levels = packing.levels();
+        let holds_zero_points = quantization.zero_points.iter().all(|&zero| levels.contains(&(zero as f64)));
+        holds_zero_points && first_opset_of(packing).is_some_and(|first| opset >= first)
+    });
+    let narrowed = |integers: Constant| packing.map_or(Ok(integers.clone()), |packing| integers.packed(packing));
+    let values = narrowed(stored_form.values.clone())?;
+    let inputs = vec![add("stored", values), add("scale", scale.into()), add("zero", narrowed(zero.into())?)];
     let attrs = if quantization.is_single() { vec![] } else { vec![("axis".into(), quantization.axis.into())] };
     Ok(Some(Node { op: "DequantizeLinear".into(), inputs, attrs, ..Node::default() }))
 }

@@ -14,6 +14,7 @@ use tensorlathe_passes::{Pipeline, any_node, everywhere, quantized};
 use crate::annotations::Annotations;
 use crate::legalize_transformer::opset_to_keep;
 use crate::raise::{legalized, raise};
+use crate::raise_blocks::{WeightForms, has_only_standard_blocks};
 use crate::raise_quantized::WIDE_OPSET;
 use crate::write::Writer;
 
@@ -56,12 +57,13 @@ impl Target for OnnxTarget {
     }
 
     fn check_ops(&self, graph: &Graph, conversion: &Conversion) -> Result<()> {
-        raise(graph, conversion.options.opset.unwrap_or(ALL_OPS_OPSET), conversion.pipeline).map(drop)
+        let forms = WeightForms::new(conversion.options.opset.unwrap_or(ALL_OPS_OPSET), true);
+        raise(graph, &forms, conversion.pipeline).map(drop)
     }
 
     fn write(&self, graph: &Graph, conversion: &Conversion, data_file: Option<&str>) -> Result<Vec<Draft>> {
-        let wanted_opset = conversion.options.opset.or_else(|| opset_to_keep(graph, conversion));
-        let (raised, opset) = raise_at_some_opset(graph, wanted_opset, conversion.pipeline)?;
+        let (raised, opset) =
+            raise_at_some_opset(graph, conversion.options.opset, Some(conversion), conversion.pipeline)?;
         let writer = Writer {
             opset,
             labels: &conversion.lowered.labels,
@@ -107,7 +109,7 @@ impl QuantizedTarget for OnnxTarget {
         pipeline: &Pipeline,
         trial_pipeline: &Pipeline,
     ) -> Result<Graph> {
-        let (_, opset) = raise_at_some_opset(graph, options.opset, trial_pipeline)?;
+        let (_, opset) = raise_at_some_opset(graph, options.opset, None, trial_pipeline)?;
         options.opset = Some(opset);
         legalized(graph, opset, pipeline)
     }
@@ -117,18 +119,30 @@ impl QuantizedTarget for OnnxTarget {
     }
 }
 
-/// Raises at the `wanted` opset, or else at the first from the default on that takes the graph. Gives that opset too.
-fn raise_at_some_opset(graph: &Graph, wanted: Option<i64>, pipeline: &Pipeline) -> Result<(Raised, i64)> {
+/// Raises at the `wanted` opset, or else at the first from the default on that takes the graph and the types of its
+/// weights. Gives that opset too. A trial has no `conversion`.
+fn raise_at_some_opset(
+    graph: &Graph,
+    wanted: Option<i64>,
+    conversion: Option<&Conversion>,
+    pipeline: &Pipeline,
+) -> Result<(Raised, i64)> {
     let has_16_bit_integers = any_node(graph, &|graph, node| {
         matches!(node.op, Prim::Quantize(_) | Prim::Dequantize(_)) && graph.ty(node.operands[2]).dtype.size() == 2
     });
-    let mut opset = wanted.unwrap_or(if has_16_bit_integers { WIDE_OPSET } else { DEFAULT_OPSET });
+    let has_runtime_ops = !conversion.is_some_and(|conversion| has_only_standard_blocks(conversion.source));
+    let kept = conversion.and_then(|conversion| opset_to_keep(graph, conversion));
+    let mut opset = wanted.or(kept).unwrap_or(if has_16_bit_integers { WIDE_OPSET } else { DEFAULT_OPSET });
     ensure_option!(OPSETS.contains(&opset), "opset {opset} is not one of {} to {}", OPSETS.start(), OPSETS.end());
     let earlier_changes = pipeline.changes.take();
+    let earlier_warnings = pipeline.warnings.take();
     loop {
         // What the passes of a failed attempt changed is not reported.
         pipeline.changes.replace(earlier_changes.clone());
-        match raise(graph, opset, pipeline) {
+        pipeline.warnings.replace(earlier_warnings.clone());
+        let forms = WeightForms::new(opset, has_runtime_ops);
+        match raise(graph, &forms, pipeline) {
+            Ok(_) if wanted.is_none() && forms.wanted_opset.get() > opset => opset = forms.wanted_opset.get(),
             Err(error) if wanted.is_none() && opset < ALL_OPS_OPSET && error.is_unsupported() => opset += 1,
             raised => return Ok((raised?, opset)),
         }

@@ -22,6 +22,7 @@ MatMulInteger:A B/weights A_zero_point B_zero_point
 MatMulIntegerToFloat:A B/weights A_scale B_scale A_zero_point B_zero_point bias
 DynamicQuantizeMatMul:A weights scale zero_point bias
 MatMulNBits:A weights scales zero_points group_indices bias
+GatherBlockQuantized:table indices scales zero_points
 QLinearMatMul QLinearAdd QLinearMul:A A_scale A_zero_point B B_scale B_zero_point output_scale output_zero_point
 QGemm:A A_scale A_zero_point B/weights B_scale B_zero_point bias output_scale output_zero_point
 QLinearConcat:output_scale output_zero_point inputs*

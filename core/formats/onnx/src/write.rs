@@ -1,6 +1,6 @@
 //! Writes an ONNX file. The graph is encoded without its weights, which are then appended as further fields of it.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use prost::Message;
 use tensorlathe_format::draft::{Draft, SMALLEST_EXTERNAL_BYTES};
@@ -53,13 +53,18 @@ impl Writer<'_> {
                 embedded.push((initializer_head(&name, &constant), constant));
             }
         }
-        let mut drafts = vec![self.model_draft(&skeleton, embedded)];
+        let mut drafts = vec![self.model_draft(&skeleton, embedded, domains_of(raised))];
         drafts.extend(data_draft);
         Ok(drafts)
     }
 
     /// Lays out the model's file. Each of the `weights` comes with the bytes that go before its data.
-    fn model_draft(&self, skeleton: &proto::Graph, weights: Vec<(Vec<u8>, Constant)>) -> Draft {
+    fn model_draft(
+        &self,
+        skeleton: &proto::Graph,
+        weights: Vec<(Vec<u8>, Constant)>,
+        domains: BTreeSet<&str>,
+    ) -> Draft {
         let skeleton = skeleton.encode_to_vec();
         let weight_bytes: u64 = weights.iter().map(|(head, constant)| head.len() as u64 + constant.byte_count()).sum();
         let graph_head = field_head(GRAPH_FIELD, skeleton.len() as u64 + weight_bytes);
@@ -68,7 +73,7 @@ impl Writer<'_> {
         for (head, constant) in weights {
             draft.push(head, Some(constant));
         }
-        draft.push(self.footer().encode_to_vec(), None);
+        draft.push(self.footer(domains).encode_to_vec(), None);
         draft
     }
 
@@ -84,10 +89,22 @@ impl Writer<'_> {
     }
 
     /// The fields after the graph.
-    fn footer(&self) -> proto::Model {
+    fn footer(&self, domains: BTreeSet<&str>) -> proto::Model {
         let standard = proto::Opset { domain: Some(String::new()), version: Some(self.opset) };
-        proto::Model { opset_import: vec![standard], ..self.annotations.model_fields() }
+        let others = domains.into_iter().map(|domain| proto::Opset { domain: Some(domain.into()), version: Some(1) });
+        proto::Model { opset_import: [standard].into_iter().chain(others).collect(), ..self.annotations.model_fields() }
     }
+}
+
+/// The domain of an op such as `com.microsoft.MatMulNBits`, and its name there. A standard op has no domain.
+fn split_op(op: &str) -> (Option<&str>, &str) {
+    op.rsplit_once('.').map_or((None, op), |(domain, name)| (Some(domain), name))
+}
+
+/// The domains of the ops in a graph and in its regions.
+fn domains_of(raised: &Raised) -> BTreeSet<&str> {
+    let in_regions = raised.regions.iter().flat_map(domains_of);
+    raised.graph.nodes.iter().filter_map(|node| split_op(&node.op).0).chain(in_regions).collect()
 }
 
 /// Puts a weight into the draft of the data `file`, and gives the initializer that points to it.
@@ -172,9 +189,11 @@ impl Scope<'_> {
                 attribute.push(write_attr(key, attr));
             }
         }
+        let (domain, op_type) = split_op(&node.op);
         Ok(proto::Node {
             name: Some(output[0].clone()),
-            op_type: Some(node.op.clone()),
+            op_type: Some(op_type.into()),
+            domain: domain.map(Into::into),
             input,
             output,
             attribute,
@@ -194,7 +213,7 @@ impl Scope<'_> {
         let mut graph = scope.graph(prefix, parameters)?;
         for (name, value) in scope.names.iter().zip(&raised.graph.values) {
             if let Some(constant) = &value.constant {
-                let raw_data = Some(constant.tensor()?.shared_bytes());
+                let raw_data = Some(constant.bytes()?);
                 graph.initializer.push(proto::Tensor { raw_data, ..tensor_head(name, constant) });
             }
         }

@@ -1,7 +1,7 @@
 //! Raises primitives to TensorFlow's ops. Attributes that follow from the operands' types are left to the writers.
 
 use tensorlathe_format::plain_prims;
-use tensorlathe_format::raise::{Emitter, Hoisting, Raised, RaisingRules, edge_cases};
+use tensorlathe_format::raise::{Emitter, Hoisting, Raised, RaisingRules, Storage, edge_cases};
 use tensorlathe_format::source::{Attr, ValueId};
 use tensorlathe_ir::prim::{
     Binary, Conv, Coordinates, Fused, Interpolation, Layout, NanOrder, Pad, PadMode, Pooling, Prim, Reduction, Resize,
@@ -30,6 +30,7 @@ pub fn raise(graph: &Graph, pipeline: &Pipeline) -> Result<Raised> {
         raise_many,
         quantizes: &|_, _| false,
         convolves_integers: false,
+        storage: Storage::PLAIN,
         finish: &|_| Ok(()),
         size_dtype: DType::I32,
         shape_op: |e, x, ty| e.node("Shape", &[x], &[], ty),
@@ -73,6 +74,12 @@ fn raise_op(e: &Emitter, op: &Prim, x: &[ValueId], ty: &Type) -> Result<ValueId>
         Prim::Concat(op) => node("ConcatV2", &[x, &[scalar(op.axis)?]].concat(), &[]),
         Prim::Pad(op) => pad(e, op, x, ty),
         Prim::Tile(op) => node("Tile", &[x[0], e.sizes(&op.repeats)?], &[]),
+        Prim::Gather(op)
+            if op.axis == 0
+                && let Some(rows) = e.rows_of_encoded(x[0], x[1])? =>
+        {
+            Ok(rows)
+        }
         Prim::Gather(op) => node("GatherV2", &[x[0], indices(x[1])?, scalar(op.axis)?], &[]),
         Prim::GatherNd(_) => node("GatherNd", &[x[0], indices(x[1])?], &[]),
         Prim::Scatter(op) => scatter(e, op.combine, [x[0], indices(x[1])?, x[2]]),

@@ -1,9 +1,9 @@
 //! A quantized op is lowered as the float op, between dequantizing its inputs and quantizing its outputs.
 
-use tensorlathe_builder::Builder;
+use tensorlathe_builder::{Builder, reshaped};
 use tensorlathe_format::lower::QuantizedTypes;
-use tensorlathe_format::source::{Graph, Node, Value};
-use tensorlathe_ir::{DType, Quantization, Result, StoredForm, ValueId};
+use tensorlathe_format::source::{Graph, Node, StoredBlocks, Value};
+use tensorlathe_ir::{BlockMatrix, Constant, DType, Quantization, Result, StoredForm, ValueId};
 
 use crate::lower_integer_lstm::is_integer_lstm;
 
@@ -54,6 +54,10 @@ fn dequantized(b: &Builder, graph: &Graph, node: &Node, input: ValueId, tensor: 
         return Ok(input);
     }
     let integers = unpacked(b, input);
+    if let Some(blocks) = &tensor.blocks {
+        let Some(integers) = b.as_constant(integers) else { unsupported!("only constants can be quantized by block") };
+        return Ok(b.constant(block_floats(&integers, blocks, node.op != "DEQUANTIZE")?));
+    }
     let Some(mut quantization) = quantization_of(node, tensor, b.dtype(integers))? else { return Ok(input) };
     let output = node.outputs.first().map(|&value| &graph[value]);
     if is_among(node, COPYING)
@@ -73,6 +77,18 @@ fn dequantized(b: &Builder, graph: &Graph, node: &Node, input: ValueId, tensor: 
         return b.stored_form(StoredForm { values, quantization: Some(quantization), is_hybrid: true });
     }
     b.dequantize(integers, &quantization)
+}
+
+/// The floats that `integers` stand for, with a scale for each block of their last axis.
+#[inline(never)]
+fn block_floats(integers: &Constant, blocks: &StoredBlocks, is_hybrid: bool) -> Result<Constant> {
+    let StoredBlocks { block_size, scales } = blocks;
+    let columns = integers.shape().last().copied().unwrap_or(0);
+    let fits = integers.dtype() == DType::I8 && columns > 0 && columns.is_multiple_of(*block_size);
+    ensure!(fits, "{} cannot be in blocks of {block_size}", integers.ty());
+    let scales = reshaped(scales, &[(integers.count() / columns as u64) as usize, columns / block_size])?;
+    let matrix = BlockMatrix { is_hybrid, ..BlockMatrix::of_integers(integers, *block_size, scales, None)? };
+    reshaped(&Constant::of_blocks(DType::F32, matrix)?, integers.shape())
 }
 
 /// The integers of a constant whose type is packed, such as `int4`. Any other value stays as it is.

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use tensorlathe_format::raise::{self as raising, Raised, RaisingRules, edge_cases};
+use tensorlathe_format::raise::{self as raising, Raised, RaisingRules, Storage, edge_cases};
 use tensorlathe_ir::prim::{Layout, NanOrder, Prim};
 use tensorlathe_ir::{DType, Graph, Node, Result};
 use tensorlathe_passes::lists::Collecting;
@@ -13,7 +13,7 @@ use crate::legalize_cache::CacheWrites;
 use crate::target_kernels::can_dequantize;
 use crate::{
     legalize_doubles, legalize_suppression, raise_in_place, raise_integer, raise_lstm, raise_many, raise_ops,
-    raise_state,
+    raise_state, raise_weights,
 };
 
 /// Lends TFLite's rules to `work`. They cannot be returned, since they borrow closures.
@@ -36,6 +36,10 @@ fn with_rules<T>(pipeline: &Pipeline, work: impl FnOnce(&RaisingRules) -> Result
             quantization.is_single() && can_dequantize(&quantization)
         },
         convolves_integers: false,
+        storage: Storage {
+            decode: &raise_weights::decode,
+            casts_from: &|packing| pipeline.keeps_quantization && raise_weights::casts_from(packing),
+        },
         finish: &raise_integer::fuse,
         size_dtype: DType::I32,
         shape_op: |e, x, ty| e.node("SHAPE", &[x], &[("out_type", DType::I32.into())], ty),

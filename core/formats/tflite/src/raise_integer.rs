@@ -9,12 +9,14 @@ use tensorlathe_ir::{Constant, DType, Result, StoredForm};
 use crate::raise_integer_inputs::{
     add_stored_constant, constant_at, integer_inputs, stand_in_for_input, weight_quantization,
 };
+use crate::raise_weights::{casts_from, sign_weights};
 use crate::target_kernels::{Kernel, WEIGHTS, can_dequantize, kernel_of};
 
 /// The ratios of an input's scale to an output's that XNNPACK requantizes by.
 const REQUANTIZING_RATIOS: std::ops::RangeInclusive<f32> = 1.0 / 256.0..=128.0;
 
 pub fn fuse(raised: &mut Raised) -> Result<()> {
+    sign_weights(raised)?;
     share_quantizations(&mut raised.graph);
     let producers = raised.graph.producers();
     let consumers = consumers(&raised.graph);
@@ -51,12 +53,12 @@ pub fn fuse(raised: &mut Raised) -> Result<()> {
                 is_absorbed[quantizer] = true;
             }
         } else if let Some(weights) = hybrid_weights(raised, &node)? {
-            node.inputs[WEIGHTS] = Some(stand_in_for_input(raised, &node, WEIGHTS, weights));
+            node.inputs[WEIGHTS] = Some(stand_in_for_input(raised, &node, WEIGHTS, weights, DType::F32)?);
             node.attrs.push(("asymmetric_quantize_inputs".into(), true.into()));
         }
         raised.graph.nodes.push(node);
     }
-    raised.decode_constants(&|raised, value, stored_form| Ok(dequantizing_node(raised, value, stored_form)))
+    raised.decode_constants(&dequantizing_node)
 }
 
 /// Hands quantizations on through the ops that only move integers, forward and then backward. An input or an output
@@ -100,13 +102,15 @@ fn can_requantize(raised: &Raised, from: ValueId, to: ValueId) -> bool {
 }
 
 /// The node that computes a float constant from its stored form, if LiteRT can do that.
-fn dequantizing_node(raised: &mut Raised, value: ValueId, stored_form: &StoredForm) -> Option<Node> {
-    if !stored_form.quantization.as_ref().is_none_or(can_dequantize) {
-        return None;
+fn dequantizing_node(raised: &mut Raised, value: ValueId, stored_form: &StoredForm) -> Result<Option<Node>> {
+    let is_float16 = stored_form.values.dtype() == DType::F16;
+    if !stored_form.quantization.as_ref().map_or(is_float16, can_dequantize) {
+        return Ok(None);
     }
     let name = format!("{}/stored", raised.graph[value].name);
-    let stored = add_stored_constant(raised, name, stored_form.clone());
-    Some(Node { op: "DEQUANTIZE".into(), inputs: vec![Some(stored)], ..Node::default() })
+    let packing = stored_form.values.packing().filter(|&packing| casts_from(packing));
+    let stored = add_stored_constant(raised, name, stored_form.clone(), packing)?;
+    Ok(Some(Node { op: "DEQUANTIZE".into(), inputs: vec![Some(stored)], ..Node::default() }))
 }
 
 /// Weights for a hybrid kernel, which takes floats and quantizes them as it goes.
@@ -125,7 +129,10 @@ fn hybrid_weights(raised: &Raised, node: &Node) -> Result<Option<StoredForm>> {
     };
     let Some(quantization) = quantization else { return Ok(None) };
     let stored_form = quantized_form(weights, quantization)?;
-    if node.op != "DEPTHWISE_CONV_2D" && row_sums_overflow(&stored_form.values)? {
+    if node.op != "DEPTHWISE_CONV_2D"
+        && stored_form.values.packing().is_none()
+        && row_sums_overflow(&stored_form.values)?
+    {
         return Ok(None);
     }
     Ok(Some(stored_form))

@@ -5,10 +5,12 @@
 use tensorlathe_builder::quantized_form;
 use tensorlathe_format::raise::Raised;
 use tensorlathe_format::source::{Attr, Node, StoredQuantization, ValueId};
-use tensorlathe_ir::{Constant, DType, Dim, Quantization, Result, StoredForm, Tensor};
+use tensorlathe_ir::{Constant, DType, Dim, Packing, Quantization, Result, StoredForm, Tensor};
 use tensorlathe_passes::accumulators::{self, LARGEST_SUM};
 
-use crate::target_kernels::{Kernel, WEIGHTS, WeightedLayout, fixed_quantization, kernel_of, resize_drifts};
+use crate::target_kernels::{
+    Kernel, WEIGHTS, WeightedLayout, fixed_quantization, kernel_of, resize_drifts, takes_packed_weights,
+};
 
 /// XNNPACK fails on an op whose inputs' scales are this many times its output's.
 const LARGEST_SCALE_RATIO: f32 = 256.0;
@@ -37,14 +39,14 @@ pub fn integer_inputs(
     if let Some((position, bias)) = missing_wide_bias(raised, node, &quantized)? {
         let name = format!("{}/bias", raised.graph[output].name);
         inputs.resize(position + 1, None);
-        inputs[position] = Some(add_stored_constant(raised, name, bias));
+        inputs[position] = Some(add_stored_constant(raised, name, bias, None)?);
     }
     for QuantizedInput { position, quantization } in quantized {
         inputs[position] = match constant_at(raised, node, position) {
             Some(bias) if quantization.bits() > 16 && !bias_fits(bias, &quantization)? => return Ok(None),
             Some(constant) => {
                 let stored_form = quantized_form(constant, quantization)?;
-                Some(stand_in_for_input(raised, node, position, stored_form))
+                Some(stand_in_for_input(raised, node, position, stored_form, raised.types[output.0].dtype)?)
             }
             None => inputs[position].and_then(integers_behind),
         };
@@ -52,18 +54,36 @@ pub fn integer_inputs(
     Ok(Some(inputs))
 }
 
-/// Adds a constant of the stored values, with their scales and zero points if they have any.
-pub fn add_stored_constant(raised: &mut Raised, name: String, stored_form: StoredForm) -> ValueId {
-    let value = raised.add_constant(name, stored_form.values);
+/// Adds a constant of the stored values, with their scales and zero points if they have any. With a `packing`, it has
+/// that type.
+pub fn add_stored_constant(
+    raised: &mut Raised,
+    name: String,
+    stored_form: StoredForm,
+    packing: Option<Packing>,
+) -> Result<ValueId> {
+    let values = match packing {
+        Some(packing) => stored_form.values.packed(packing)?,
+        None => stored_form.values,
+    };
+    let value = raised.add_constant(name, values);
     let quantization = stored_form.quantization.as_ref().map(StoredQuantization::from);
     raised.graph[value].quantization = quantization.map(Box::new);
-    value
+    Ok(value)
 }
 
-/// Adds a constant to take the place, and the name, of one of a node's inputs.
-pub fn stand_in_for_input(raised: &mut Raised, node: &Node, position: usize, stored_form: StoredForm) -> ValueId {
+/// Adds a constant to take the place, and the name, of one of the inputs of a node that will give `dtype`.
+pub fn stand_in_for_input(
+    raised: &mut Raised,
+    node: &Node,
+    position: usize,
+    stored_form: StoredForm,
+    dtype: DType,
+) -> Result<ValueId> {
     let name = node.inputs[position].map(|value| raised.graph[value].name.clone()).unwrap_or_default();
-    add_stored_constant(raised, name, stored_form)
+    let is_taken = |packing: &Packing| position == WEIGHTS && takes_packed_weights(&node.op, dtype, packing.bits());
+    let packing = stored_form.values.packing().filter(is_taken);
+    add_stored_constant(raised, name, stored_form, packing)
 }
 
 pub fn constant_at<'a>(raised: &'a Raised, node: &Node, position: usize) -> Option<&'a Constant> {

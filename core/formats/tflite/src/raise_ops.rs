@@ -6,11 +6,12 @@
 use tensorlathe_format::raise::Emitter;
 use tensorlathe_format::source::{Attr, ValueId};
 use tensorlathe_ir::prim::{
-    Activation, ArgReduce, Binary, Broadcast, Concat, MatMul, Pad, PadMode, Prim, Reduce, Reduction, Select, Slice,
-    SliceAxis, Unary,
+    Activation, ArgReduce, Binary, Broadcast, Concat, Gather, MatMul, Pad, PadMode, Prim, Reduce, Reduction, Select,
+    Slice, SliceAxis, Unary,
 };
 use tensorlathe_ir::{DType, Dim, Result, Symbol, Type};
 
+use crate::raise_weights::{dense_weights, look_up};
 use crate::raise_windows::{conv, conv_transpose, pool, resize};
 use crate::schema::ACTIVATION;
 
@@ -41,7 +42,7 @@ pub fn raise(e: &Emitter, op: &Prim, x: &[ValueId], ty: &Type) -> Result<ValueId
         Prim::Concat(op) => node("CONCATENATION", x, &[("axis", op.axis.into())]),
         Prim::Pad(op) => pad(e, op, x, ty),
         Prim::Tile(op) => node("TILE", &[x[0], e.sizes(&op.repeats)?], &[]),
-        Prim::Gather(op) => node("GATHER", &[x[0], indices(x[1])?], &[("axis", op.axis.into())]),
+        Prim::Gather(op) => gather(e, op, x[0], indices(x[1])?, ty),
         Prim::GatherNd(_) => node("GATHER_ND", &[x[0], indices(x[1])?], &[]),
         Prim::DepthToSpace(op) => {
             let name = if op.inverse { "SPACE_TO_DEPTH" } else { "DEPTH_TO_SPACE" };
@@ -253,9 +254,40 @@ fn matmul(e: &Emitter, op: &MatMul, x: &[ValueId], ty: &Type) -> Result<ValueId>
     if !is_dense_layer {
         return Ok(e.node("BATCH_MATMUL", x, &[], ty));
     }
-    let inputs = vec![Some(x[0]), Some(e.transpose(weights, vec![1, 0])?), bias];
+    let rows = e.transpose(weights, vec![1, 0])?;
+    let Some(rows) = dense_weights(e, rows)? else { return product_on_decoded(e, op, x[0], rows, bias, ty) };
+    let inputs = vec![Some(x[0]), Some(rows), bias];
     let attrs = [activation_attr(op.activation), ("keep_num_dims", (ty.rank() > 2).into())];
     Ok(e.node_with_gaps("FULLY_CONNECTED", inputs, &attrs, ty))
+}
+
+/// A dense layer whose weights further ops decode. XNNPACK leaves a `FULLY_CONNECTED` on computed weights to a slower
+/// kernel, and takes a `BATCH_MATMUL`.
+fn product_on_decoded(
+    e: &Emitter,
+    op: &MatMul,
+    x: ValueId,
+    rows: ValueId,
+    bias: Option<ValueId>,
+    ty: &Type,
+) -> Result<ValueId> {
+    let mut result = e.node("BATCH_MATMUL", &[x, rows], &[("adj_y", true.into())], ty);
+    if let Some(bias) = bias {
+        result = binary(e, Binary::Add, &[result, bias], ty)?;
+    }
+    op.activation.unary().map_or(Ok(result), |activation| unary(e, activation, result, ty))
+}
+
+fn gather(e: &Emitter, op: &Gather, table: ValueId, indices: ValueId, ty: &Type) -> Result<ValueId> {
+    if op.axis == 0 {
+        if let Some(rows) = look_up(e, table, indices, ty)? {
+            return Ok(rows);
+        }
+        if let Some(rows) = e.rows_of_blocks(table, indices)? {
+            return Ok(rows);
+        }
+    }
+    Ok(e.node("GATHER", &[table, indices], &[("axis", op.axis.into())], ty))
 }
 
 fn slice(e: &Emitter, op: &Slice, x: ValueId, ty: &Type) -> Result<ValueId> {

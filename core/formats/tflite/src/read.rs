@@ -15,6 +15,7 @@ use tensorlathe_tensorflow_ops::variables::variables_of;
 use crate::attachments::Attachments;
 use crate::lower_integer_lstm::hold_as_floats;
 use crate::metadata;
+use crate::read_blocks::read_blocks;
 use crate::read_operator::{op_name, read_operator, value_at};
 use crate::read_remarks::read_remarks;
 use crate::read_tensor::{mend_quantization_axis, read_tensor};
@@ -157,6 +158,9 @@ impl Reader<'_> {
                 let key = (table.scalar(tensor::BUFFER, 0u32)?, weight.dtype(), weight.shape().to_vec());
                 *weight = self.weights.borrow_mut().entry(key).or_insert_with(|| weight.clone()).clone();
             }
+        }
+        for (position, table) in subgraph.tables(subgraph::TENSORS)?.into_iter().enumerate() {
+            read_blocks(&mut graph.values, position, table)?;
         }
         Ok(())
     }

@@ -39,6 +39,10 @@ pub fn op_code(name: &str) -> Option<i32> {
     OPS.split(' ').position(|op| op == name).map(|code| code as i32)
 }
 
+/// Kinds of a quantization's details.
+pub const BLOCKWISE_DETAILS: u8 = 2;
+pub const MULTI_AXIS_DETAILS: u8 = 3;
+
 /// Element types, from code 0 on.
 const DTYPES: [DType; 23] = {
     use DType::*;
@@ -226,7 +230,8 @@ slots! {
     code { SMALL_BUILTIN = 0, CUSTOM = 1, VERSION = 2, BUILTIN = 3 }
     subgraph { TENSORS = 0, INPUTS = 1, OUTPUTS = 2, OPERATORS = 3, NAME = 4 }
     tensor { SHAPE = 0, DTYPE = 1, BUFFER = 2, NAME = 3, QUANTIZATION = 4, IS_VARIABLE = 5, SPARSITY = 6, SIGNATURE = 7, HAS_RANK = 8 }
-    quantization { MIN = 0, MAX = 1, SCALE = 2, ZERO_POINT = 3, AXIS = 6 }
+    quantization { MIN = 0, MAX = 1, SCALE = 2, ZERO_POINT = 3, DETAILS_KIND = 4, DETAILS = 5, AXIS = 6 }
+    blockwise { SCALES = 0, ZERO_POINTS = 1, BLOCK_SIZE = 2, BLOCK_SHAPE = 3 }
     operator { CODE = 0, INPUTS = 1, OUTPUTS = 2, OPTIONS_KIND = 3, OPTIONS = 4, CUSTOM_OPTIONS = 5, INTERMEDIATES = 8, LATER_KIND = 11, LATER = 12 }
     metadata { NAME = 0, BUFFER = 1 }
     sparsity { ORDER = 0, BLOCKS = 1, LEVELS = 2 }

@@ -65,6 +65,16 @@ pub fn kernel_of(op: &str, dtype: DType) -> Option<Kernel> {
     INT8_KERNELS.iter().find(|(_, ops)| is_among(ops) && !is_among(lacking)).map(|(kernel, _)| *kernel)
 }
 
+/// Whether the kernel of `op` that gives `dtype` takes signed weights of 2 or 4 `bits`.
+pub fn takes_packed_weights(op: &str, dtype: DType, bits: usize) -> bool {
+    match op {
+        "FULLY_CONNECTED" => matches!((dtype, bits), (DType::F32 | DType::I8, _) | (DType::I16, 4)),
+        "CONV_2D" => matches!((dtype, bits), (DType::F32 | DType::I8, 4)),
+        "DEPTHWISE_CONV_2D" => (dtype, bits) == (DType::I8, 4),
+        _ => false,
+    }
+}
+
 /// Whether LiteRT's `DEQUANTIZE` takes integers that are quantized so.
 pub fn can_dequantize(quantization: &Quantization) -> bool {
     quantization.bits() == 8 || (quantization.dtype == DType::I16 && quantization.zero_points == [0])

@@ -7,12 +7,14 @@ use std::collections::HashMap;
 use flatbuffers::{FlatBufferBuilder, Push, TableFinishedWIPOffset, WIPOffset, field_index_to_field_offset};
 use tensorlathe_format::draft::{Draft, SMALLEST_EXTERNAL_BYTES};
 use tensorlathe_format::raise::Raised;
-use tensorlathe_format::source::{Attr, Graph, Node, Port, StoredQuantization, Value, ValueId};
-use tensorlathe_ir::{Blob, Constant, DType, Result, Type};
+use tensorlathe_format::source::{Attr, Graph, Node, Port, StoredBlocks, StoredQuantization, Value, ValueId};
+use tensorlathe_ir::{Blob, Constant, DType, Packing, Result, Type};
 
 use crate::attachments::BUFFER_LOCATION;
+use crate::raise_weights::casts_from;
 use crate::schema::{
-    self, Field, OMITTED_TENSOR, alias, buffer, code, model, operator, quantization, signature, subgraph, tensor,
+    self, Field, OMITTED_TENSOR, alias, blockwise, buffer, code, model, operator, quantization, signature, subgraph,
+    tensor,
 };
 use crate::write_header::{DefaultSizes, Header};
 use crate::write_versions::version_of;
@@ -178,10 +180,19 @@ impl<'a> Writer<'a> {
                 && graph[value].constant.is_none()
                 && graph.inputs.iter().all(|port| port.value != value)
         };
-        let tensors = values
-            .into_iter()
-            .map(|value| self.tensor(&graph[value], &raised.types[value.0], is_variable(value)))
-            .collect::<Result<Vec<_>>>()?;
+        // The scales of blocks are tensors too, and come after all others.
+        let mut tensors = Vec::new();
+        let mut scale_tensors = Vec::new();
+        for &value in &values {
+            let scale_index = values.len() + scale_tensors.len();
+            tensors.push(self.tensor(&graph[value], &raised.types[value.0], is_variable(value), scale_index)?);
+            if let Some(StoredBlocks { scales, .. }) = graph[value].blocks.as_deref() {
+                let name = format!("{}/scales", graph[value].name);
+                let scale_value = Value { name, constant: Some(scales.clone()), ..Value::default() };
+                scale_tensors.push(self.tensor(&scale_value, &scales.ty(), false, 0)?);
+            }
+        }
+        tensors.extend(scale_tensors);
         let operators: Vec<Offset> =
             graph.nodes.iter().map(|node| self.operator(node, version_of(raised, node), first_region)).collect();
         let fields = vec![
@@ -272,13 +283,15 @@ impl<'a> Writer<'a> {
         ]))
     }
 
-    fn tensor(&mut self, value: &Value, ty: &Type, is_variable: bool) -> Result<Offset> {
+    /// `scale_index` is that of the tensor with the scales of the value's blocks, if it has any.
+    fn tensor(&mut self, value: &Value, ty: &Type, is_variable: bool, scale_index: usize) -> Result<Offset> {
         let Value { name, constant, .. } = value;
         let buffer = match constant {
             Some(constant) if constant.count() > 0 => self.shared_buffer(constant),
             _ => 0,
         };
-        if !ty.dtype.is_numeric() && ![DType::RESOURCE, DType::COMPLEX64].contains(&ty.dtype) {
+        let is_packed_weight = constant.is_some() && Packing::of(ty.dtype).is_some_and(casts_from);
+        if !ty.dtype.is_numeric() && !is_packed_weight && ![DType::RESOURCE, DType::COMPLEX64].contains(&ty.dtype) {
             unsupported!("tensor \"{name}\": {} tensors are not supported", ty.dtype);
         }
         let shape: Vec<i32> =
@@ -293,6 +306,9 @@ impl<'a> Writer<'a> {
         }
         if let Some(stored) = &value.quantization {
             fields.push((tensor::QUANTIZATION, Slot::Offset(self.quantization(stored))));
+        }
+        if let Some(blocks) = &value.blocks {
+            fields.push((tensor::QUANTIZATION, Slot::Offset(self.blockwise(blocks.block_size, scale_index))));
         }
         if ty.shape().is_none() {
             let signature: Vec<i32> = ty.dims.iter().map(|dim| dim.known().unwrap_or(-1) as i32).collect();
@@ -309,6 +325,18 @@ impl<'a> Writer<'a> {
             (quantization::AXIS, Slot::Int(stored.axis)),
         ];
         self.table(fields)
+    }
+
+    fn blockwise(&mut self, block_size: usize, scale_index: usize) -> Offset {
+        let details = self.table(vec![
+            (blockwise::SCALES, Slot::Int(scale_index as i32)),
+            (blockwise::ZERO_POINTS, Slot::Int(OMITTED_TENSOR)),
+            (blockwise::BLOCK_SIZE, Slot::Int(block_size as i32)),
+        ]);
+        self.table(vec![
+            (quantization::DETAILS, Slot::Offset(details)),
+            (quantization::DETAILS_KIND, Slot::Byte(schema::BLOCKWISE_DETAILS)),
+        ])
     }
 
     fn operator(&mut self, node: &'a Node, version: i32, first_region: usize) -> Offset {

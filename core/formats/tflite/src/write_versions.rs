@@ -8,6 +8,9 @@ use tensorlathe_format::raise::Raised;
 use tensorlathe_format::source::{Attr, Node, ValueId};
 use tensorlathe_ir::{DType, Dim, Type};
 
+const INT2: DType = DType::Other("int2");
+const INT4: DType = DType::Other("int4");
+
 /// Versions that the type of an op's first input decides.
 #[rustfmt::skip]
 const BY_INPUT_TYPE: &[(&str, &[(DType, i32)])] = {
@@ -21,7 +24,7 @@ const BY_INPUT_TYPE: &[(&str, &[(DType, i32)])] = {
         ("BROADCAST_TO", &[(I8, 3), (I16, 3)]),
         ("CONV_2D DEPTHWISE_CONV_2D TILE", &[(I8, 3)]),
         ("DEPTH_TO_SPACE LESS_EQUAL LOG_SOFTMAX SPACE_TO_DEPTH SUM", &[(I8, 2)]),
-        ("DEQUANTIZE", &[(I8, 2), (I16, 3), (F16, 3)]),
+        ("DEQUANTIZE", &[(I8, 2), (I16, 3), (F16, 3), (INT4, 6), (INT2, 7)]),
         ("EQUAL", &[(I8, 2), (I16, 5)]),
         ("EXP LOG REDUCE_PROD SQRT FLOOR_MOD", &[(I8, 2), (I16, 2)]),
         ("FLOOR_DIV", &[(F32, 2), (I8, 3), (I16, 3)]),
@@ -42,8 +45,16 @@ const BY_INPUT_TYPE: &[(&str, &[(DType, i32)])] = {
 };
 
 /// A `CAST` has the highest version of its two types'.
-const CASTS: [(DType, i32); 6] =
-    [(DType::U32, 2), (DType::I8, 3), (DType::U16, 4), (DType::F16, 5), (DType::F64, 5), (DType::BF16, 7)];
+const CASTS: [(DType, i32); 8] = [
+    (DType::U32, 2),
+    (DType::I8, 3),
+    (DType::U16, 4),
+    (DType::F16, 5),
+    (DType::F64, 5),
+    (INT4, 6),
+    (DType::BF16, 7),
+    (INT2, 8),
+];
 
 pub fn version_of(raised: &Raised, node: &Node) -> i32 {
     let op = Signature { raised, node };
@@ -72,12 +83,14 @@ impl Signature<'_> {
         let rank = self.input_type(0).map_or(0, Type::rank);
         let has_int8_weights = self.input_dtype(1) == Some(DType::I8);
         let is_hybrid = has_int8_weights && self.input_dtype(0) == Some(DType::F32);
+        let weight_dtypes = (self.input_dtype(0), self.input_dtype(1));
         let is_dilated = self.option("dilation_w_factor") > 1 || self.option("dilation_h_factor") > 1;
         let broadcasts_many_axes = rank > 4 && self.input_dims(0) != self.input_dims(1);
         match self.node.op.as_str() {
             // Version 1 was withdrawn.
             "BROADCAST_TO" => 2,
             "CAST" => version_in(&CASTS, self.input_dtype(0)).max(version_in(&CASTS, self.output_dtype())),
+            "CONV_2D" | "DEPTHWISE_CONV_2D" if weight_dtypes == (Some(DType::I8), Some(INT4)) => 7,
             "CONV_2D" if self.input_dims(0).last() != self.input_dims(1).last() => 6,
             "CONV_2D" if is_hybrid && self.has_scale_per_slice(1, 0) => 5,
             "CONV_2D" if is_hybrid => 2,
@@ -87,6 +100,10 @@ impl Signature<'_> {
             "DEQUANTIZE" if self.input_dtype(0) == Some(DType::I8) && self.scales(self.input(0)).len() > 1 => 5,
             "DIV" if broadcasts_many_axes => 2,
             "DYNAMIC_UPDATE_SLICE" if self.input_dtype(2) == Some(DType::I64) => 2,
+            "EMBEDDING_LOOKUP" => version_in(&[(INT4, 4), (INT2, 5)], self.input_dtype(1)),
+            "FULLY_CONNECTED" if self.input_dtype(1) == Some(INT2) => 14,
+            "FULLY_CONNECTED" if weight_dtypes == (Some(DType::I16), Some(INT4)) => 13,
+            "FULLY_CONNECTED" if weight_dtypes == (Some(DType::I8), Some(INT4)) => 10,
             "FULLY_CONNECTED" if is_hybrid && self.scales(self.input(1)).len() > 1 => 12,
             "FULLY_CONNECTED" if is_hybrid && self.option("asymmetric_quantize_inputs") != 0 => 9,
             "FULLY_CONNECTED" if self.option("keep_num_dims") != 0 => 5,

@@ -30,7 +30,7 @@ pub struct BlockMatrix {
 pub enum Grid {
     /// `scale * (code - 2^(bits - 1))`.
     Symmetric,
-    /// `scale * (code - zero point)`, with zero points `uint8[rows, blocks]`.
+    /// `scale * (code - zero point)`, with zero points `uint8[rows, blocks]`, each of which is a code.
     ZeroPoints(Constant),
     /// `scale * code + offset`, with float offsets `[rows, blocks]`.
     Offsets(Constant),
@@ -57,6 +57,25 @@ impl BlockMatrix {
 
     pub fn bytes_in_block(&self) -> usize {
         self.block_size * self.bits / 8
+    }
+
+    /// The codes, the scales, and any zero points or offsets. Each has a row for each of the matrix's.
+    pub fn parts(&self) -> impl Iterator<Item = &Constant> {
+        let of_grid = match &self.grid {
+            Grid::ZeroPoints(part) | Grid::Offsets(part) => Some(part),
+            Grid::Symmetric | Grid::Levels(_) => None,
+        };
+        [&self.codes, &self.scales].into_iter().chain(of_grid)
+    }
+
+    /// The bytes of all parts, with zero points in as many bits as the codes.
+    pub fn stored_bytes(&self) -> u64 {
+        let of_grid = match &self.grid {
+            Grid::ZeroPoints(points) => points.count().div_ceil(8 / self.bits as u64),
+            Grid::Offsets(offsets) => offsets.byte_count(),
+            Grid::Symmetric | Grid::Levels(_) => 0,
+        };
+        self.codes.byte_count().saturating_add(self.scales.stored_bytes()).saturating_add(of_grid)
     }
 
     /// Checks that the parts fit each other.

@@ -1,6 +1,5 @@
 //! Constants as descriptions of data, so that a weight has an identity and is not read to be looked at.
 
-use std::any::Any;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
@@ -8,11 +7,14 @@ use bytes::Bytes;
 
 use super::Prim;
 use super::blocks::{BlockMatrix, Blocks};
-use super::encoding::{Encoding, PackedIntegers, Retyped};
-use crate::{DType, Dim, FileRange, Result, StoredForm, Tensor, Type, element_count, interrupt, list};
+use super::definition::Definition;
+use super::encoding::{Encoding, Retyped};
+use crate::{DType, Dim, FileRange, Packing, Result, StoredForm, Tensor, Type, interrupt, list};
 
 /// Constants of at most this many elements are computed at once, and compared by value.
 const SMALL: u64 = 1024;
+/// With fewer elements, the op that widens a weight of 16-bit floats takes more room than it saves.
+const FEWEST_STORED_HALVES: u64 = 128;
 
 /// Runs a primitive on tensors. Kernels lie above this crate, so whoever folds an op names the one to use.
 pub type Kernel = fn(&Prim, &[Tensor]) -> Result<Tensor>;
@@ -35,95 +37,12 @@ struct Contents {
     small: Option<Tensor>,
     /// How many reads and operations it takes to get the elements.
     steps: usize,
+    /// The narrower type that all elements were unpacked from.
+    packing: Option<Packing>,
+    /// The bytes that a file needs for the elements, or for the narrower constants that they follow from.
+    stored_bytes: u64,
     /// A hash of all that equality compares, kept so that hashing does not walk the whole definition.
     hash: u64,
-}
-
-enum Definition {
-    /// Elements that are in memory.
-    Literal(Tensor),
-    /// Little-endian elements in a file. They may be unaligned.
-    File(FileRange),
-    /// One element that stands for all.
-    Splat(Tensor),
-    Op {
-        op: Prim,
-        operands: Vec<Constant>,
-        kernel: Kernel,
-    },
-    Encoded {
-        encoding: Box<dyn Encoding>,
-        parts: Vec<Constant>,
-    },
-    /// A matrix that is quantized by block.
-    Blocks(Box<BlockMatrix>),
-    /// Complex numbers: their real and imaginary parts, along one more axis.
-    Complex(Constant),
-    /// Elements of a type that is shown but not computed with, such as strings.
-    Unreadable,
-}
-
-impl Definition {
-    fn evaluate(&self, dtype: DType, shape: &[usize]) -> Result<Tensor> {
-        let tensors = |constants: &[Constant]| constants.iter().map(Constant::tensor).collect::<Result<Vec<_>>>();
-        match self {
-            Self::Literal(tensor) => Ok(tensor.clone()),
-            Self::File(range) => Tensor::from_bytes(dtype, shape, range.read()?),
-            Self::Splat(element) => {
-                Tensor::from_bytes(dtype, shape, element.bytes().repeat(element_count(dtype, shape)?))
-            }
-            Self::Op { op, operands, kernel } => kernel(op, &tensors(operands)?),
-            Self::Encoded { encoding, parts } => encoding.decode(&tensors(parts)?, dtype, shape),
-            Self::Blocks(matrix) => matrix.decode()?.cast(dtype),
-            Self::Complex(_) | Self::Unreadable => unsupported!("{dtype} tensors are not supported"),
-        }
-    }
-
-    fn steps(&self) -> usize {
-        match self {
-            Self::Literal(_) => 0,
-            Self::Op { operands: parts, .. } | Self::Encoded { parts, .. } => {
-                1 + parts.iter().map(Constant::steps).sum::<usize>()
-            }
-            Self::Blocks(matrix) => 1 + matrix.codes.steps() + matrix.scales.steps(),
-            Self::File(_) | Self::Splat(_) | Self::Complex(_) | Self::Unreadable => 1,
-        }
-    }
-}
-
-impl PartialEq for Definition {
-    fn eq(&self, other: &Self) -> bool {
-        match (self, other) {
-            // Large elements are not compared, so only clones of one tensor are equal.
-            (Self::Literal(left), Self::Literal(right)) => left.bytes().as_ptr() == right.bytes().as_ptr(),
-            (Self::File(left), Self::File(right)) => left == right,
-            (Self::Splat(left), Self::Splat(right)) => left == right,
-            (Self::Op { op, operands, .. }, Self::Op { op: other_op, operands: other_operands, .. }) => {
-                op == other_op && operands == other_operands
-            }
-            (Self::Encoded { encoding, parts }, Self::Encoded { encoding: other_encoding, parts: other_parts }) => {
-                encoding.equals(&**other_encoding as &dyn Any) && parts == other_parts
-            }
-            (Self::Blocks(left), Self::Blocks(right)) => left == right,
-            (Self::Complex(left), Self::Complex(right)) => left == right,
-            _ => false,
-        }
-    }
-}
-
-impl Hash for Definition {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        match self {
-            Self::Literal(tensor) => tensor.bytes().as_ptr().hash(state),
-            Self::File(range) => range.hash(state),
-            Self::Splat(element) => element.hash(state),
-            Self::Op { op, operands, .. } => (op, operands).hash(state),
-            Self::Encoded { parts, .. } => parts.hash(state),
-            Self::Blocks(matrix) => matrix.hash(state),
-            Self::Complex(pairs) => pairs.hash(state),
-            Self::Unreadable => {}
-        }
-    }
 }
 
 impl Constant {
@@ -133,10 +52,18 @@ impl Constant {
             return Ok(Self::assemble(dtype, shape.to_vec(), definition, None));
         }
         let elements = definition.evaluate(dtype, shape)?;
-        match definition {
-            Definition::Splat(_) => Ok(Self::assemble(dtype, shape.to_vec(), definition, Some(elements))),
-            _ => Ok(elements.into()),
+        if let Definition::Splat(_) = definition {
+            return Ok(Self::assemble(dtype, shape.to_vec(), definition, Some(elements)));
         }
+        // Of the definition, only the type that the numbers were unpacked from is kept.
+        let definition = match definition.packing() {
+            Some(packing) => {
+                let bytes = packing.pack(&elements)?;
+                Definition::Unpacked(packing, Tensor::new(&[bytes.len()], bytes)?.into())
+            }
+            None => Definition::Literal(elements.clone()),
+        };
+        Ok(Self::assemble(dtype, shape.to_vec(), definition, Some(elements)))
     }
 
     fn assemble(dtype: DType, shape: Vec<usize>, definition: Definition, small: Option<Tensor>) -> Self {
@@ -146,7 +73,10 @@ impl Constant {
             None => (&shape, &definition).hash(&mut hasher),
         }
         let steps = if small.is_some() { 0 } else { definition.steps() };
-        let contents = Contents { dtype, shape, definition, small, steps, hash: hasher.finish() };
+        let packing = definition.packing();
+        let stored_bytes = definition.stored_bytes(dtype, count_of(&shape));
+        let contents =
+            Contents { dtype, shape, definition, small, steps, packing, stored_bytes, hash: hasher.finish() };
         Self { contents: Arc::new(contents), stored_form: None }
     }
 
@@ -160,10 +90,9 @@ impl Constant {
         if let Some(part) = dtype.complex_part() {
             return Self::complex(Self::from_range(part, &[shape, &[2]].concat(), range)?);
         }
-        if let Some(byte_dtype) = byte_for_nibbles(dtype) {
-            let bytes = Self::new(DType::U8, &[range.length() as usize], Definition::File(range))?;
-            let values = Self::encoded(byte_dtype, shape, PackedIntegers { bits: 4 }, vec![bytes])?;
-            return Ok(Self::unreadable(dtype, shape)?.with_stored_form(StoredForm::plain(values)));
+        if let Some(packing) = Packing::of(dtype) {
+            let length = usize::try_from(range.length()).unwrap_or(usize::MAX);
+            return Self::of_packed(packing, shape, Self::new(DType::U8, &[length], Definition::File(range))?);
         }
         if !dtype.is_numeric() {
             return Self::unreadable(dtype, shape);
@@ -173,6 +102,21 @@ impl Constant {
         let needed = constant.byte_count();
         ensure!(needed == length, "{dtype}{} needs {needed} bytes of data but has {length}", list(shape));
         Ok(constant)
+    }
+
+    /// A constant of a type such as `int4`, over a constant of its `bytes`. Its stored form has its numbers.
+    pub fn of_packed(packing: Packing, shape: &[usize], bytes: Constant) -> Result<Self> {
+        let dtype = packing.dtype();
+        let needed = packing.byte_count(count_of(shape));
+        let length = bytes.count();
+        ensure!(needed == length, "{dtype}{} needs {needed} bytes of data but has {length}", list(shape));
+        let numbers = Self::unpacked(packing, shape, bytes.clone())?;
+        Ok(Self::new(dtype, shape, Definition::Packed(bytes))?.with_stored_form(StoredForm::plain(numbers)))
+    }
+
+    /// The numbers that `bytes` hold.
+    pub fn unpacked(packing: Packing, shape: &[usize], bytes: Constant) -> Result<Self> {
+        Self::new(packing.unpacked_dtype(), shape, Definition::Unpacked(packing, bytes))
     }
 
     /// A constant in which `element` stands at every position.
@@ -192,6 +136,7 @@ impl Constant {
 
     /// The floats `[rows, columns]` that a block matrix stands for.
     pub fn of_blocks(dtype: DType, matrix: BlockMatrix) -> Result<Self> {
+        ensure!(dtype.is_float(), "weights in blocks stand for floats, and not for {dtype}");
         matrix.validate()?;
         let shape = [matrix.rows(), matrix.columns];
         Self::new(dtype, &shape, Definition::Blocks(matrix.into()))
@@ -208,9 +153,27 @@ impl Constant {
         Self::new(pairs.dtype().as_complex(), shape, Definition::Complex(pairs.clone()))
     }
 
-    /// The same numbers in another element type.
+    /// The same numbers in another element type. Blocks stay blocks, and 16-bit floats become the stored form.
     pub fn cast(&self, dtype: DType) -> Result<Self> {
-        Self::encoded(dtype, self.shape(), Retyped, vec![self.clone()])
+        if dtype == self.dtype() {
+            return Ok(self.clone());
+        }
+        if let Some(StoredForm { values, quantization: None, .. }) = self.stored_form() {
+            return values.cast(dtype);
+        }
+        let stays_blocks = dtype.is_float() && self.blocks().is_some();
+        match self.definition() {
+            Definition::Blocks(matrix) if stays_blocks => Self::of_blocks(dtype, (**matrix).clone()),
+            Definition::Op { op, operands, kernel } if stays_blocks => {
+                Self::of_op(dtype, self.shape(), op.clone(), vec![operands[0].cast(dtype)?], *kernel)
+            }
+            _ => {
+                let retyped = Self::encoded(dtype, self.shape(), Retyped, vec![self.clone()])?;
+                let widens_halves = dtype == DType::F32 && matches!(self.dtype(), DType::F16 | DType::BF16);
+                let is_worth_storing = widens_halves && self.count() >= FEWEST_STORED_HALVES;
+                Ok(if is_worth_storing { retyped.with_stored_form(StoredForm::plain(self.clone())) } else { retyped })
+            }
+        }
     }
 
     /// Notes how a file holds the elements. A target that can will store them so too.
@@ -220,6 +183,20 @@ impl Constant {
 
     pub fn stored_form(&self) -> Option<&StoredForm> {
         self.stored_form.as_deref()
+    }
+
+    /// The type, such as `int4`, that all of these numbers were unpacked from.
+    pub fn packing(&self) -> Option<Packing> {
+        self.contents.packing
+    }
+
+    /// The bytes that a file needs for it, with its encoding kept.
+    pub fn stored_bytes(&self) -> u64 {
+        self.stored_form().map_or(self.contents.stored_bytes, StoredForm::byte_count)
+    }
+
+    pub(super) fn definition(&self) -> &Definition {
+        &self.contents.definition
     }
 
     pub fn dtype(&self) -> DType {
@@ -239,7 +216,10 @@ impl Constant {
     }
 
     pub fn byte_count(&self) -> u64 {
-        self.count().saturating_mul(self.dtype().size() as u64)
+        match self.definition() {
+            Definition::Packed(bytes) => bytes.count(),
+            _ => self.count().saturating_mul(self.dtype().size() as u64),
+        }
     }
 
     pub fn is_small(&self) -> bool {
@@ -258,6 +238,14 @@ impl Constant {
         }
         interrupt::poll();
         self.contents.definition.evaluate(self.dtype(), self.shape())
+    }
+
+    /// The [`Self::byte_count`] bytes that a file holds for the elements.
+    pub fn bytes(&self) -> Result<Bytes> {
+        match self.definition() {
+            Definition::Packed(bytes) => bytes.bytes(),
+            _ => Ok(self.tensor()?.shared_bytes()),
+        }
     }
 
     /// The elements of a small constant, which cost nothing to look at.
@@ -292,19 +280,18 @@ impl Constant {
             _ => None,
         }
     }
+
+    /// The constant that this one is a reshape of.
+    pub fn reshaped_from(&self) -> Option<&Constant> {
+        match &self.contents.definition {
+            Definition::Op { op: Prim::Reshape(_), operands, .. } => Some(&operands[0]),
+            _ => None,
+        }
+    }
 }
 
 fn count_of(shape: &[usize]) -> u64 {
     shape.iter().fold(1, |count, &size| count.saturating_mul(size as u64))
-}
-
-/// For a 4-bit integer type, the 8-bit one that holds its values.
-fn byte_for_nibbles(dtype: DType) -> Option<DType> {
-    match dtype.name() {
-        "int4" => Some(DType::I8),
-        "uint4" => Some(DType::U8),
-        _ => None,
-    }
 }
 
 impl From<Tensor> for Constant {

@@ -5,17 +5,21 @@
 //!
 //! A branch holds graphs, and a constant may be an op on other constants. So both are in this folder too.
 
+mod block_codes;
 pub(crate) mod blocks;
 mod checks;
 pub(crate) mod constant;
 mod control;
+mod definition;
 mod elementwise;
+mod encoded;
 pub(crate) mod encoding;
 mod fourier;
 mod fused;
 pub(crate) mod graph;
 mod linear;
 mod movement;
+pub(crate) mod packing;
 pub(crate) mod quantization;
 mod quantize;
 mod range;

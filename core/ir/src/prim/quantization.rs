@@ -113,4 +113,10 @@ impl StoredForm {
     pub fn plain(values: Constant) -> Self {
         Self { values, quantization: None, is_hybrid: false }
     }
+
+    /// The bytes of the values and of their scales.
+    pub fn byte_count(&self) -> u64 {
+        let scale_count = self.quantization.as_ref().map_or(0, |quantization| quantization.scales.len());
+        self.values.stored_bytes().saturating_add((scale_count * size_of::<f32>()) as u64)
+    }
 }

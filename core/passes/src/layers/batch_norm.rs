@@ -40,11 +40,11 @@ fn is_float32_sum_of_products(r: &Rewriter, x: ValueId) -> bool {
     is_linear && r.dtype(x) == DType::F32
 }
 
-/// Whether `value` is a constant with no stored form, that varies along one axis and has no large element.
+/// Whether `value` is a constant that is not quantized, varies along one axis and has no large element.
 fn is_moderate_vector(r: &Rewriter, value: ValueId) -> bool {
     let Some(constant) = r.as_constant(value) else { return false };
     let long_axis_count = constant.shape().iter().filter(|&&size| size > 1).count();
-    if constant.stored_form().is_some() || long_axis_count != 1 {
+    if constant.is_quantized() || long_axis_count != 1 {
         return false;
     }
     largest_magnitude(r, value).is_ok_and(|magnitude| magnitude < PARAMETER_BOUND)

@@ -210,12 +210,12 @@ impl<'a> Rows<'a> {
         Some(bias)
     }
 
-    /// A constant that is the same for all rows and has no stored form, as a vector of a row's length.
+    /// A constant that is the same for all rows and is not quantized, as a vector of a row's length.
     fn constant_row(&self, value: ValueId) -> Option<ValueId> {
         let r = self.r;
         let length = self.length()?;
         let dims = r.dims(value);
-        let is_plain_row = r.as_constant(value)?.stored_form().is_none() && is_row(&dims);
+        let is_plain_row = !r.as_constant(value)?.is_quantized() && is_row(&dims);
         let flattened = r.reshape(value, vec![Dim::product(&dims)]).ok()?;
         let vector = r.spread(flattened, vec![length]).ok()?;
         (is_plain_row && r.as_constant(vector).is_some()).then_some(vector)

@@ -22,10 +22,10 @@ pub use normalize::normalize;
 pub use pools::{level_pools, tilted_pools};
 pub use signedness::{signed, unsigned_weights};
 
-/// Whether the graph, or a region in it, quantizes, dequantizes or has a constant with a stored form.
+/// Whether the graph, or a region in it, quantizes, dequantizes or has a quantized constant.
 pub fn is_quantized(graph: &Graph) -> bool {
     any_node(graph, &|_, node| match &node.op {
-        Prim::Const(constant) => constant.stored_form().is_some(),
+        Prim::Const(constant) => constant.is_quantized(),
         op => matches!(op, Prim::Quantize(_) | Prim::Dequantize(_)),
     })
 }

@@ -31,10 +31,10 @@ fn product_in_floats(r: &Rewriter, product: ValueId) -> Result<Option<ValueId>> 
     r.emit(op, &floats).map(Some)
 }
 
-/// The floats that equal `integers`, if those are a constant with a stored form or were cast from dequantized values.
+/// The floats that equal `integers`, if those are a quantized constant or were cast from dequantized values.
 fn dequantized_form(r: &Rewriter, integers: ValueId) -> Option<ValueId> {
     match r.producer(integers)? {
-        (Prim::Const(constant), _) if constant.stored_form().is_some() => r.cast(integers, DType::F32).ok(),
+        (Prim::Const(constant), _) if constant.is_quantized() => r.cast(integers, DType::F32).ok(),
         (Prim::Cast(_), operands) => {
             let floats = operands[0];
             matches!(r.producer(floats)?, (Prim::Dequantize(_), _)).then_some(floats)
@@ -49,7 +49,8 @@ fn gather_then_dequantize(r: &Rewriter, gather: &Gather, table: ValueId, indices
     let Some(StoredForm { values: integers, quantization: Some(quantization), .. }) = stored_form else {
         return Ok(None);
     };
-    if r.dtype(table) != DType::F32 || quantization.bits() > 8 {
+    // Integers of fewer bits would have to be unpacked first. A target has ops for such tables, or decodes them.
+    if r.dtype(table) != DType::F32 || quantization.bits() > 8 || integers.packing().is_some() {
         return Ok(None);
     }
     let gather_from = |constant: Constant| r.emit(gather.clone(), &[r.constant(constant), indices]);

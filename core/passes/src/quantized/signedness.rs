@@ -7,13 +7,14 @@ use tensorlathe_ir::{Constant, DType, Graph, Node, Quantization, Result, StoredF
 use super::converts_bytes;
 use crate::rewriting::{Rewriter, any_node, rewrite, rewrite_all};
 
-/// The weights of a convolution or a matmul, if they are quantized, and their quantization.
+/// The weights of a convolution or a matmul, if they are quantized to whole bytes, and their quantization.
 fn quantized_weights<'a>(graph: &'a Graph, node: &Node) -> Option<(&'a Constant, &'a Quantization)> {
     if !matches!(node.op, Prim::Conv(_) | Prim::ConvTranspose(_) | Prim::MatMul(_)) {
         return None;
     }
     let weights = graph.constant(*node.operands.get(1)?)?;
-    Some((weights, weights.stored_form()?.quantization.as_ref()?))
+    let stored_form = weights.stored_form().filter(|stored_form| stored_form.values.packing().is_none())?;
+    Some((weights, stored_form.quantization.as_ref()?))
 }
 
 /// Stores `int8` weights as `uint8`. On x86 without VNNI, ONNX Runtime's sums with `int8` weights saturate.

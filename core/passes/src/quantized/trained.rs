@@ -14,7 +14,8 @@ const OVERSIZED_BIAS: f64 = 0.75 * LARGEST_SUM;
 
 /// The quantization of weights that an integer kernel takes, with a scale for each channel along their last axis.
 fn per_channel_quantization(weights: &Constant) -> Option<Quantization> {
-    let stored_form = weights.stored_form().filter(|stored_form| !stored_form.is_hybrid)?;
+    // Integers of fewer bits would not hold what is made of them.
+    let stored_form = weights.stored_form().filter(|stored| !stored.is_hybrid && stored.values.packing().is_none())?;
     let quantization = stored_form.quantization.as_ref()?;
     let axis = weights.shape().len() - 1;
     let is_symmetric = quantization.in_dtype(DType::I8)?.zero_points.iter().all(|&zero_point| zero_point == 0);
@@ -31,9 +32,7 @@ fn per_channel_quantization(weights: &Constant) -> Option<Quantization> {
 /// fewer bits stay so, and give `None` if they cannot.
 pub fn scaled_weights(b: &Builder, op: Binary, weights: ValueId, vector: ValueId) -> Result<Option<ValueId>> {
     let scaled = b.binary(op, weights, vector)?;
-    let Some(weights) = b.as_constant(weights).filter(|weights| weights.stored_form().is_some()) else {
-        return Ok(Some(scaled));
-    };
+    let Some(weights) = b.as_constant(weights).filter(Constant::is_encoded) else { return Ok(Some(scaled)) };
     let Some(factors) = b.as_constant(b.binary(op, 1.0, vector)?) else { return Ok(None) };
     let Some(mut quantization) = per_channel_quantization(&weights) else { return Ok(None) };
     if weights.dtype() != DType::F32 {
@@ -73,7 +72,7 @@ pub fn with_room_for_bias(b: &Builder, op: &Prim, operands: &[ValueId]) -> Resul
     let Some(mut quantization) = b.as_constant(weights).as_ref().and_then(per_channel_quantization) else {
         return Ok(None);
     };
-    let Some(biases) = b.as_constant(bias).filter(|bias| bias.stored_form().is_none()) else { return Ok(None) };
+    let Some(biases) = b.as_constant(bias).filter(|bias| !bias.is_quantized()) else { return Ok(None) };
 
     // The scale of a bias is that of the input times that of the weights.
     let mut has_changed = false;

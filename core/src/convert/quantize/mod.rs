@@ -80,6 +80,8 @@ impl Model {
         let stays_narrow = recipe.mode == Mode::Float16 && target.kernel_traits().computes_in_float16;
         let widens = !stays_narrow && widen::has_halves(&original);
         let graph = if widens { widen::without_rounding(&original)? } else { original.clone() };
+        let graph =
+            if recipe.mode == Mode::Float16 { graph } else { tensorlathe_passes::half_weights::forget(&graph)? };
         let graph = target.legalize(&graph, &mut target_options, pipeline, &options.pipeline())?;
         self.refuse_past_the_limit(&graph, recipe.mode)?;
 

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use tensorlathe_files::File;
-use tensorlathe_ir::{Constant, DType, Encoding, Result, Tensor, element_count, limits, list};
+use tensorlathe_ir::{Constant, DType, Encoding, Packing, Result, Tensor, element_count, limits, list};
 
 use crate::ElementType;
 
@@ -94,10 +94,18 @@ impl StoredTensor {
             return Constant::from_bytes(dtype, &shape, Bytes::new());
         }
         let span = self.storage.range(self.offset * element_bytes, self.span() * element_bytes)?;
-        if self.is_plain() || !(dtype.is_numeric() || dtype.complex_part().is_some()) {
+        let packing = Packing::of(dtype).filter(|packing| packing.bits() == 8);
+        if self.is_plain() || !(dtype.is_numeric() || packing.is_some() || dtype.complex_part().is_some()) {
             return Constant::from_range(dtype, &shape, span);
         }
         let bytes = Constant::from_range(DType::U8, &[span.length() as usize], span)?;
+        if let Some(packing) = packing {
+            return Constant::of_packed(
+                packing,
+                &shape,
+                Constant::encoded(DType::U8, &shape, self.layout(), vec![bytes])?,
+            );
+        }
         match dtype.complex_part() {
             Some(part) => {
                 Constant::complex(Constant::encoded(part, &[&shape[..], &[2]].concat(), self.layout(), vec![bytes])?)

@@ -12,7 +12,7 @@ mod shape;
 mod window;
 
 use tensorlathe_format::plain_prims;
-use tensorlathe_format::raise::{Emitter, Raised, RaisingRules, edge_cases};
+use tensorlathe_format::raise::{Emitter, Raised, RaisingRules, Storage, edge_cases};
 use tensorlathe_format::source::{Attr, ValueId};
 use tensorlathe_ir::prim::{Layout, NanOrder, Prim, Random};
 use tensorlathe_ir::{self as ir, DType, Error, Result, Type, refusal};
@@ -38,6 +38,7 @@ pub fn raise(graph: &ir::Graph, pipeline: &Pipeline) -> Result<Raised> {
         raise_many,
         quantizes: &|_, _| false,
         convolves_integers: true,
+        storage: Storage::PLAIN,
         finish: &|_| Ok(()),
         size_dtype: DType::I32,
         shape_op: shape::shape_of,
@@ -85,6 +86,12 @@ fn raise_op(e: &Emitter, op: &Prim, x: &[ValueId], ty: &Type) -> Result<ValueId>
         Prim::Slice(op) => shape::slice(e, x[0], &op.axes, ty),
         Prim::Concat(op) => Ok(e.node("concatenate", x, &[("dimension", op.axis.into())], ty)),
         Prim::Pad(op) => shape::pad(e, &op.pads, x, ty),
+        Prim::Gather(op)
+            if op.axis == 0
+                && let Some(rows) = e.rows_of_encoded(x[0], x[1])? =>
+        {
+            Ok(rows)
+        }
         Prim::Gather(op) => indexing::gather(e, x, op.axis, e.ty(x[1]).rank(), ty),
         // The last axis of the indices holds coordinates.
         Prim::GatherNd(_) => indexing::gather(e, x, 0, e.ty(x[1]).rank() - 1, ty),
