@@ -5,7 +5,10 @@
 //!
 //! - `run` is the way in: it checks an op and picks its kernel. `task` describes the work of one step.
 //! - `view` and `geometry` put an op's attributes into plain numbers. The GPU's kernels use them too.
-//! - `linear` chooses among `gemm`, `conv`, `depthwise` and `spread`, and `packed` lays their weights out.
+//! - `linear` chooses among `gemm`, `conv`, `winograd`, `depthwise` and `spread`. `tile` and `target` are the
+//!   innermost loops of most.
+//! - `weights` chooses the form in which constants are kept, and `packed` lays them out. `blocks`, `halves` and `table`
+//!   keep few bits, which `encoded` decodes as it goes. `hybrid` multiplies codes by the rows that `rounding` gives.
 //! - `program` runs chains of elementwise ops, whose formulas are in `elementwise` and `math`.
 //! - `layers`, `movement`, `quantize`, `reduce` and `search` each hold a family of kernels.
 //! - `attention` has the kernels of that op, and `transformer` those of the ops around it.
@@ -14,12 +17,17 @@
 #[macro_use]
 extern crate tensorlathe_ir;
 
+mod aligned;
 mod attention;
+mod blocks;
 mod conv;
 mod depthwise;
 mod elementwise;
+mod encoded;
 mod gemm;
 mod geometry;
+mod halves;
+mod hybrid;
 mod layers;
 mod linear;
 mod math;
@@ -28,19 +36,25 @@ mod packed;
 mod program;
 mod quantize;
 mod reduce;
+mod rounding;
 mod run;
 mod search;
 mod simd;
 mod spread;
+mod table;
+mod target;
 mod task;
 mod threads;
+mod tile;
 mod transformer;
 mod view;
+mod weights;
+mod winograd;
+mod winograd_formulas;
+mod winograd_transforms;
 
 pub use attention::attention;
 pub use geometry::{Geometry, WindowAxis, around, gather_rows, pad_sources, reduction_stages};
-pub use linear::pack;
-pub use packed::Packed;
 pub use quantize::{dequantize_tensor, quantize_tensor};
 pub use run::{concrete_results, eval, run_task};
 pub use search::{random, search};
@@ -50,3 +64,4 @@ pub use threads::lend_threads;
 #[cfg(not(target_arch = "wasm32"))]
 pub use threads::{limit_threads, set_threads};
 pub use view::{View, collapse, dense_strides};
+pub use weights::{PackedWeights, pack};

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use tensorlathe_ir::prim::{Activation, Prim, permute};
+use tensorlathe_ir::prim::{Activation, Prim};
 use tensorlathe_ir::{Constant, DType, Result, Tensor};
 
 use crate::conv::{self, geometry};
@@ -10,6 +10,8 @@ use crate::depthwise::depthwise;
 use crate::gemm::Gemm;
 use crate::packed::{Packed, pair};
 use crate::program::Epilogue;
+use crate::weights::{groups_of, pack_matrix, packed_for};
+use crate::winograd::Winograd;
 use crate::{Geometry, View, spread};
 
 /// The second operand: as the graph has it, or packed on an earlier run.
@@ -17,6 +19,8 @@ use crate::{Geometry, View, spread};
 pub enum Weights<'a> {
     Plain(&'a Tensor),
     Packed(&'a Packed),
+    /// With the plain filter, for an input that the method declines.
+    Winograd(&'a Winograd, &'a Constant),
 }
 
 /// A matmul, convolution or transposed convolution with its operands.
@@ -28,35 +32,9 @@ pub struct Linear<'a> {
     pub epilogue: Option<&'a Epilogue<'a>>,
 }
 
-/// The groups of an op that multiplies by one matrix of this shape. A depthwise convolution does not.
-fn groups_of(op: &Prim, weights: &[usize]) -> Option<usize> {
-    let groups = match op {
-        Prim::MatMul(_) if weights.len() == 2 => 1,
-        Prim::Conv(conv) => conv.groups as usize,
-        Prim::ConvTranspose(conv) => conv.groups as usize,
-        _ => return None,
-    };
-    let is_depthwise = groups != 1 && weights[weights.len() - 2..] == [1, groups];
-    (!is_depthwise).then_some(groups)
-}
-
 /// Whether this is an `int32` tensor whose elements all fit 16 bits.
 fn fits_i16(x: &Tensor) -> bool {
     x.values::<i32>().is_some_and(|values| values.iter().fold(true, |fits, &x| fits & (x == i32::from(x as i16))))
-}
-
-/// Packs constant weights straight from where they are stored, if the op's kernel takes packed ones.
-pub fn pack(op: &Prim, weights: &Constant) -> Result<Option<Packed>> {
-    let Some(groups) = groups_of(op, weights.shape()) else { return Ok(None) };
-    if weights.dtype() != DType::F32 || weights.count() == 0 {
-        return Ok(None);
-    }
-    let (data, view) = strided(weights)?;
-    Ok(Some(packed_for(op, data.words(), &view, groups)))
-}
-
-fn packed_for(op: &Prim, data: &[f32], view: &View, groups: usize) -> Packed {
-    if spread::suits(op) { spread::pack(data, view) } else { Packed::new(data, view, groups) }
 }
 
 /// A batched product as `[m, k, n]`, and for each result matrix which matrices of the operands it multiplies.
@@ -87,6 +65,7 @@ impl Linear<'_> {
     pub fn run(&self, dtype: DType, shape: &[usize]) -> Result<Tensor> {
         let weights = match self.weights {
             Weights::Plain(weights) if dtype != DType::F32 => weights,
+            _ if dtype != DType::F32 => return self.through_f32(self.weights, shape)?.cast(dtype),
             _ => return Tensor::new(shape, self.of_floats(shape)?),
         };
         if weights.count() > 0 && fits_i16(self.x) && fits_i16(weights) {
@@ -98,13 +77,12 @@ impl Linear<'_> {
         if !dtype.is_float() && weights.count() > 0 {
             unsupported!("integers past 16 bits cannot be convolved");
         }
-        self.through_f32(weights, shape)?.cast(dtype)
+        self.through_f32(Weights::Plain(&weights.cast(DType::F32)?), shape)?.cast(dtype)
     }
 
-    /// Casts the operands to `float32`, and gives the result in that type.
-    fn through_f32(&self, weights: &Tensor, shape: &[usize]) -> Result<Tensor> {
+    /// Casts the other operands to `float32`, which the weights are, and gives the result in that type.
+    fn through_f32(&self, weights: Weights, shape: &[usize]) -> Result<Tensor> {
         let x = &self.x.cast(DType::F32)?;
-        let weights = Weights::Plain(&weights.cast(DType::F32)?);
         let bias = self.bias.map(|bias| bias.cast(DType::F32)).transpose()?;
         Linear { x, weights, bias: bias.as_ref(), ..*self }.run(DType::F32, shape)
     }
@@ -119,19 +97,19 @@ impl Linear<'_> {
 
     fn of_floats(&self, shape: &[usize]) -> Result<Vec<f32>> {
         match self.op {
-            Prim::MatMul(_) => Ok(self.float_matmul(shape)),
+            Prim::MatMul(_) => self.float_matmul(shape),
             _ => self.float_convolution(shape),
         }
     }
 
-    fn float_matmul(&self, shape: &[usize]) -> Vec<f32> {
+    fn float_matmul(&self, shape: &[usize]) -> Result<Vec<f32>> {
         let bias = self.bias.map(Tensor::words);
         let activation = self.activation();
         let left = self.x.words();
         let weights_shape = match self.weights {
             Weights::Plain(weights) => weights.shape(),
             // Packed weights are one matrix, and only their rank is looked at.
-            Weights::Packed(_) => &[0, 0],
+            Weights::Packed(_) | Weights::Winograd(..) => &[0, 0],
         };
         let ([m, k, n], pairs) = batches(self.x.shape(), weights_shape, shape);
         let mut out = Vec::with_capacity(shape.iter().product());
@@ -141,12 +119,13 @@ impl Linear<'_> {
                     &Packed::new(&weights.words()[right_matrix * k * n..], &View::dense(&[k, n]), 1)
                 }
                 Weights::Packed(packed) => packed,
+                Weights::Winograd(..) => bail!("its weights are a filter"),
             };
             let gemm =
                 Gemm { left: &left[left_matrix * m * k..], taps: 1, locate: &in_rows(k), right, bias, activation };
             gemm.append(m, &mut out, self.epilogue);
         }
-        out
+        Ok(out)
     }
 
     fn float_convolution(&self, shape: &[usize]) -> Result<Vec<f32>> {
@@ -162,6 +141,12 @@ impl Linear<'_> {
                 &packed_for(self.op, filter.words(), &View::dense(filter.shape()), geometry.groups)
             }
             Weights::Packed(packed) => packed,
+            Weights::Winograd(winograd, filter) => {
+                match winograd.convolve(&geometry, left, bias, activation, self.epilogue) {
+                    Some(out) => return Ok(out),
+                    None => &pack_matrix(self.op, filter, 1)?,
+                }
+            }
         };
         if spread::suits(self.op) {
             return Ok(spread::spread(&geometry, left, right, bias, self.epilogue));
@@ -220,13 +205,4 @@ impl Linear<'_> {
             |(row, column)| (0..k).fold(bias[column % n], |sum: f64, i| sum + left[row + i] * right[column + i * n]);
         Tensor::from_floats(dtype, shape, cells.map(dot).map(|x| x.clamp(low.into(), high.into())))
     }
-}
-
-/// A constant's elements as a view of a tensor, which spares a transposed weight its copy.
-fn strided(constant: &Constant) -> Result<(Tensor, View)> {
-    let Some((original, perm)) = constant.transposed_from() else {
-        return Ok((constant.tensor()?, View::dense(constant.shape())));
-    };
-    let (data, view) = strided(original)?;
-    Ok((data, View { shape: constant.shape().to_vec(), strides: permute(&view.strides, perm), ..view }))
 }

@@ -1,11 +1,15 @@
 //! The right side of a matrix product, in the order in which the kernel reads it.
 
-use crate::View;
-use crate::simd::{Kernel, Lanes, dispatch};
+use bytemuck::Pod;
 
-/// A matrix cut into panels two vectors wide, each stored row after row. A group's last panel may be one vector wide.
+use crate::View;
+use crate::aligned::Aligned;
+use crate::encoded::Encoded;
+use crate::simd::Vectors;
+
+/// A matrix cut into panels a few vectors wide, each stored row after row.
 pub struct Packed {
-    pub(crate) words: Vec<f32>,
+    pub(crate) elements: Elements,
     pub(crate) panels: Vec<Panel>,
     /// The matrix's rows, which is the length of each dot product.
     pub(crate) depth: usize,
@@ -15,10 +19,16 @@ pub struct Packed {
     pub(crate) holds_pairs: bool,
 }
 
+pub(crate) enum Elements {
+    Words(Aligned<f32>),
+    /// In fewer bits than a float. All panels then have the full width.
+    Encoded(Box<dyn Encoded>),
+}
+
 /// A strip of neighbouring columns, all of one group.
 #[derive(Clone, Copy)]
 pub(crate) struct Panel {
-    /// Where the panel starts in [`Packed::words`].
+    /// How many columns the panels before it have room for.
     pub start: usize,
     pub group: usize,
     /// The first column, counted in the whole matrix.
@@ -29,42 +39,41 @@ pub(crate) struct Panel {
     pub width: usize,
 }
 
-/// Asks how many floats a vector holds on this processor.
-struct VectorWidth;
+impl Panel {
+    /// Cuts each group's columns into panels of about one width, which is a multiple of `unit`.
+    pub fn cut(columns: usize, groups: usize, unit: usize) -> Vec<Self> {
+        let group_columns = columns / groups;
+        let units = group_columns.div_ceil(unit);
+        let count = group_columns.div_ceil(Vectors::here().panel_width());
+        let mut panels = Vec::with_capacity(groups * count);
+        let mut start = 0;
+        for group in 0..groups {
+            let mut first = 0;
+            for index in 0..count {
+                let width = unit * (units / count + usize::from(index < units % count));
+                let filled = width.min(group_columns - first);
+                panels.push(Self { start, group, column: group * group_columns + first, filled, width });
+                start += width;
+                first += width;
+            }
+        }
+        panels
+    }
 
-impl Kernel for VectorWidth {
-    type Output = usize;
-
-    fn run<L: Lanes, const ROWS: usize>(self) -> usize {
-        L::WIDTH
+    /// This panel's part of what [`in_panels`] gave for a matrix of `rows` rows.
+    #[inline(always)]
+    pub fn of<'a, T>(&self, elements: &'a [T], rows: usize) -> &'a [T] {
+        &elements[self.start * rows..][..self.width * rows]
     }
 }
 
 impl Packed {
     /// The view's last axis is the matrix's columns, and the others are its rows.
     pub fn new(data: &[f32], view: &View, groups: usize) -> Self {
-        let last = view.shape.len() - 1;
-        let first_column = View { shape: view.shape[..last].to_vec(), strides: view.strides[..last].to_vec(), ..*view };
-        let row_starts = first_column.positions();
-        let columns = view.shape[last];
-        let step = view.strides[last] as usize;
-        let lanes = dispatch(VectorWidth);
-        let group_columns = columns / groups;
-        let mut words = Vec::new();
-        let mut panels = Vec::new();
-        words.reserve_exact(groups * group_columns.next_multiple_of(lanes) * row_starts.len());
-        for group in 0..groups {
-            for first in (0..group_columns).step_by(2 * lanes) {
-                let column = group * group_columns + first;
-                let filled = (group_columns - first).min(2 * lanes);
-                let start = words.len();
-                let width = filled.next_multiple_of(lanes);
-                panels.push(Panel { start, group, column, filled, width });
-                words.resize(start + width * row_starts.len(), 0.0);
-                fill(&data[(column * step).min(data.len())..], &row_starts, step, filled, width, &mut words[start..]);
-            }
-        }
-        Self { words, panels, depth: row_starts.len(), columns, groups, holds_pairs: false }
+        let (&columns, rows) = view.shape.split_last().unwrap_or((&0, &[]));
+        let panels = Panel::cut(columns, groups, Vectors::here().lanes);
+        let elements = Elements::Words(in_panels(data, view, &panels));
+        Self { elements, panels, depth: rows.iter().product(), columns, groups, holds_pairs: false }
     }
 
     /// For integers that fit `i16`. Each `run` of rows is padded to an even number.
@@ -80,15 +89,34 @@ impl Packed {
     }
 }
 
-/// Copies `filled` elements that lie `step` apart from each of `rows` into a panel of `width` columns.
+/// Lays a matrix out panel after panel. The view's last axis is its columns, and the others are its rows.
+pub(crate) fn in_panels<T: Pod>(data: &[T], view: &View, panels: &[Panel]) -> Aligned<T> {
+    let last = view.shape.len() - 1;
+    let first_column = View { shape: view.shape[..last].to_vec(), strides: view.strides[..last].to_vec(), ..*view };
+    let row_starts = first_column.positions();
+    let step = view.strides[last] as usize;
+    let mut elements = Aligned::zeros(panels.last().map_or(0, |panel| panel.start + panel.width) * row_starts.len());
+    for panel in panels {
+        let data = &data[(panel.column * step).min(data.len())..];
+        fill(data, &row_starts, step, panel, &mut elements[panel.start * row_starts.len()..]);
+    }
+    elements
+}
+
+/// Copies a panel's elements, which lie `step` apart in each of `rows`.
 ///
 /// A browser compiles a function well only once it has been called often, so this is one of its own.
 #[inline(never)]
-fn fill(data: &[f32], rows: &[usize], step: usize, filled: usize, width: usize, panel: &mut [f32]) {
-    for (&row, out) in rows.iter().zip(panel.chunks_exact_mut(width)) {
-        let row = &data[row..=row + (filled - 1) * step];
+fn fill<T: Copy>(data: &[T], rows: &[usize], step: usize, panel: &Panel, into: &mut [T]) {
+    for (&row, out) in rows.iter().zip(into.chunks_exact_mut(panel.width)) {
+        let row = &data[row..=row + (panel.filled - 1) * step];
+        if step == 1 && cfg!(not(target_arch = "wasm32")) {
+            // In a browser, a call to copy so short a row costs more than the loop.
+            out[..panel.filled].copy_from_slice(row);
+            continue;
+        }
         let mut offset = 0;
-        for slot in &mut out[..filled] {
+        for slot in &mut out[..panel.filled] {
             // SAFETY: the row was just cut to hold `filled` elements that lie `step` apart.
             *slot = unsafe { *row.get_unchecked(offset) };
             offset += step;

@@ -1,10 +1,10 @@
 //! Runs chains of `float32` elementwise ops, in blocks that stay in cache.
 
-use tensorlathe_ir::prim::Prim;
+use tensorlathe_ir::prim::{Activation, Binary, Prim};
 use tensorlathe_ir::{Result, Tensor};
 
 use crate::threads::each_part;
-use crate::{Argument, Program, View, collapse, math};
+use crate::{Argument, Instruction, Program, View, collapse, math};
 
 /// How many elements go through the whole chain at a time.
 const BLOCK: usize = 1024;
@@ -25,6 +25,13 @@ enum Source<'a> {
 pub struct Epilogue<'a> {
     program: &'a Program,
     sources: Vec<Source<'a>>,
+}
+
+/// Rows to add to a product, which may lack its last columns, and what follows the sum.
+pub struct Residual<'a> {
+    pub rows: &'a [f32],
+    pub length: usize,
+    pub activation: Activation,
 }
 
 /// An epilogue with room to work in: a block for each operand and each instruction, and two for numbers.
@@ -62,6 +69,27 @@ impl<'a> Epilogue<'a> {
             });
         }
         Ok(Self { program, sources })
+    }
+
+    /// What the epilogue adds to a product of `columns` columns, if it does nothing else but an activation after that.
+    pub fn residual(&self, columns: usize) -> Option<Residual<'a>> {
+        let (sum, rest) = self.program.instructions.split_first()?;
+        let activation = match rest {
+            [] => Activation::None,
+            [Instruction { op: Prim::Unary(op), arguments }] if arguments[..] == [Argument::Result(0)] => {
+                Activation::of(*op)?
+            }
+            _ => return None,
+        };
+        let adds_both = matches!(sum.op, Prim::Binary(Binary::Add))
+            && [0, 1].iter().all(|&operand| sum.arguments.contains(&Argument::Operand(operand)));
+        match self.sources[..] {
+            [Source::InPlace, Source::Dense(rows)] if adds_both => Some(Residual { rows, length: columns, activation }),
+            [Source::InPlace, Source::Padded { data, length, .. }] if adds_both => {
+                Some(Residual { rows: data, length, activation })
+            }
+            _ => None,
+        }
     }
 
     /// Each thread needs an evaluator to itself.

@@ -7,7 +7,8 @@ use crate::attention::attention;
 use crate::linear::{Linear, Weights};
 use crate::program::{Epilogue, run_program};
 use crate::transformer;
-use crate::{ConcreteType, Packed, Task, View, conv, elementwise, layers, movement, quantize, reduce, search};
+use crate::weights::Form;
+use crate::{ConcreteType, PackedWeights, Task, View, conv, elementwise, layers, movement, quantize, reduce, search};
 
 /// Runs one op whose attributes hold no symbols.
 pub fn eval(op: &Prim, operands: &[Tensor]) -> Result<Tensor> {
@@ -43,18 +44,27 @@ pub fn concrete_results(op: &Prim, operands: &[Type]) -> Result<Vec<ConcreteType
     types.into_iter().map(form).collect()
 }
 
-/// Runs a checked, channels-last task. `packed` stands for the second operand, which `operands` then lacks.
+/// Runs a checked, channels-last task. `packed` stands for one operand, which `operands` then lacks.
 /// `forms` describes the results, unless only running tells their sizes.
 pub fn run_task(
     task: &Task,
     operands: &[Tensor],
-    packed: Option<&Packed>,
+    packed: Option<&PackedWeights>,
     forms: &[ConcreteType],
 ) -> Result<Vec<Tensor>> {
     if let Some(results) = task.op().and_then(|op| search::search(op, operands)) {
         return results;
     }
     let (dtype, ref shape) = forms[0];
+    let packed = match packed.map(|packed| &packed.0) {
+        Some(Form::Table(table)) => match task.op() {
+            Some(op) if !shape.contains(&0) => return Ok(vec![table.gather(op, &operands[0], shape)?]),
+            _ => None,
+        },
+        Some(Form::Matrix(matrix)) => Some(Weights::Packed(matrix)),
+        Some(Form::Winograd(winograd, filter)) => Some(Weights::Winograd(winograd, filter)),
+        None => None,
+    };
     let result = match task {
         Task::Op(Prim::Fused(Fused::Recurrence(cell))) => return layers::recurrence(*cell, operands),
         _ if shape.contains(&0) => Tensor::from_bytes(dtype, shape, vec![]),
@@ -75,11 +85,11 @@ pub fn run_task(
 fn linear<'a>(
     op: &'a Prim,
     operands: &'a [Tensor],
-    packed: Option<&'a Packed>,
+    packed: Option<Weights<'a>>,
     epilogue: Option<&'a Epilogue>,
 ) -> Linear<'a> {
     let (weights, bias) = match packed {
-        Some(packed) => (Weights::Packed(packed), operands.get(1)),
+        Some(packed) => (packed, operands.get(1)),
         None => (Weights::Plain(&operands[1]), operands.get(2)),
     };
     Linear { op, x: &operands[0], weights, bias, epilogue }

@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use tensorlathe_cpu::{Packed, Task};
+use tensorlathe_cpu::{PackedWeights, Task};
 use tensorlathe_ir::{Dim, Error, Graph, Result, Tensor, ValueId, interrupt};
 
 use crate::plan::{Step, plan};
@@ -25,7 +25,7 @@ pub struct Session {
 /// What a step keeps from run to run.
 struct Prepared {
     /// Constant weights in the CPU's order, once the CPU has run the step.
-    packed: Option<Packed>,
+    packed: Option<PackedWeights>,
     /// A session for each branch of an `If`, or for the body of a `While`.
     regions: Vec<Session>,
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use tensorlathe_cpu::{self as cpu, ConcreteType, Packed, Task, gather_rows};
+use tensorlathe_cpu::{self as cpu, ConcreteType, PackedWeights, Task, gather_rows};
 use tensorlathe_ir::prim::{Bind, GatherNd, Prim};
 use tensorlathe_ir::{DType, Dim, Error, Result, Symbol, Tensor, Type, ValueId, list};
 
@@ -79,7 +79,7 @@ impl RunState {
     pub async fn run_step(
         &mut self,
         step: &Step,
-        packed: &mut Option<Packed>,
+        packed: &mut Option<PackedWeights>,
         accelerator: Option<&dyn Accelerator>,
     ) -> Result<()> {
         if let Task::Op(Prim::Bind(bind)) = &step.task {
@@ -142,17 +142,18 @@ impl RunState {
         step: &Step,
         task: &Task,
         forms: Option<Vec<ConcreteType>>,
-        packed: &mut Option<Packed>,
+        packed: &mut Option<PackedWeights>,
         accelerator: Option<&dyn Accelerator>,
     ) -> Result<()> {
-        let weights = step.operands.get(1).and_then(|&weights| self.store.graph.constant(weights));
-        if let (None, Some(op), Some(weights)) = (&packed, task.op(), weights) {
-            *packed = cpu::pack(op, weights)?;
+        let position = task.op().map_or(0, PackedWeights::position);
+        let weights = step.operands.get(position).and_then(|&weights| self.store.graph.constant(weights));
+        if let (None, Some(op), Some(weights), Some([(_, shape)])) = (&packed, task.op(), weights, forms.as_deref()) {
+            *packed = cpu::pack(op, weights, shape)?;
         }
-        // Packed weights stand in for the second operand, which then need not be read at all.
+        // Packed weights stand in for their operand, which then need not be read at all.
         let mut values = step.operands.clone();
         if packed.is_some() {
-            values.remove(1);
+            values.remove(position);
         }
         let operands = self.store.on_host(&values, accelerator).await?;
         if accelerator.is_some() {

@@ -82,7 +82,7 @@ pub fn split(program_name: &str, listed: &[Listed], threading: Threads, linked: 
         let needs: Vec<usize> =
             part.needs.iter().copied().filter(|&needed| needed != MAIN && needed != number).collect();
         write!(entries, "  {{ name: {:?}, needs: {needs:?}, url: {}", part.name, write(&part.name, module)?)?;
-        if part.has_relaxed_twin {
+        if part.has_relaxed_twin || relaxed::needs_twin(module)? {
             let twin = relaxed::with_fused_multiply_adds(module)?;
             write!(entries, ", relaxedUrl: {}", write(&format!("{}-relaxed", part.name), &twin)?)?;
         }
