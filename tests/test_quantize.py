@@ -216,7 +216,7 @@ def test_a_recipe_gives_the_same_bytes_without_the_data(tmp_path):
     assert again.read_bytes() == (tmp_path / "result.tflite").read_bytes()
     with pytest.raises(command.Refused, match="calibrated for other weights or settings"):
         command.succeed("convert", small(tmp_path, CHAIN, CHAIN_WEIGHTS), "-o", again, "--recipe", recipe)
-    for change, message in (({"version": 2}, "has version 2"), ({"mod": "int8"}, "unknown field `mod`")):
+    for change, message in (({"version": 3}, "has version 3"), ({"mod": "int8"}, "unknown field `mod`")):
         (tmp_path / "odd.json").write_text(json.dumps(json.loads(recipe.read_text()) | change))
         with pytest.raises(command.Refused, match=f"odd.json: .*{message}"):
             command.succeed("convert", model, "-o", again, "--recipe", tmp_path / "odd.json")

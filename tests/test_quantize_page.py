@@ -11,6 +11,8 @@ from playwright.sync_api import expect
 from harness import browser, command, corpus, real_inputs
 from harness.judges import judge_of
 from harness.quantizing import float_ops, snr
+from small_transformer import encoder, sentences
+from test_screens import SCROLLING_SIDEWAYS, violations
 
 
 def drop_data(app, path):
@@ -109,3 +111,54 @@ def test_script(app, tmp_path):
     model = browser.SITE / "samples" / "attention.onnx"
     command.succeed("convert", model, "-o", tmp_path / "result.onnx", "--recipe", tmp_path / "recipe.json")
     assert (tmp_path / "result.onnx").read_bytes() == bytes(data)
+
+
+@pytest.mark.parametrize(("backend", "scheme"), [("cpu", "dark")])
+def test_fit_a_size_and_read_the_curve(scheme, app, tmp_path):
+    model = encoder(tmp_path / "encoder.onnx")
+    np.savez(tmp_path / "data.npz", **sentences(0))
+    panel = app.panel("Convert")
+    app.page.emulate_media(color_scheme=scheme)
+    app.open(model)
+    app.tab("Convert")
+    app.choose("Target", "ONNX")
+    app.choose("Precision", "Fit a size")
+    drop_data(app, tmp_path / "data.npz")
+    expect(panel).to_contain_text("Calibration data: 1 file")
+
+    def quantize_to(size):
+        panel.get_by_role("textbox", name="Largest size").fill(size)
+        app.page.keyboard.press("Enter")
+        app.button(name="Quantize and measure").click()
+        return app.verdict()
+
+    assert "the least size that can be had" in quantize_to("5 kB")
+    assert "differs from the original's" in quantize_to("95 kB")
+    result = app.download(tmp_path)
+    assert 90_000 < result.stat().st_size <= 95_000
+    assert snr([judge_of(model).run(sentences(1))], [judge_of(result).run(sentences(1))]) > 25
+    expect(app.command()).to_contain_text("-o encoder.mixed.onnx --max-size 95kB --calibration data.npz")
+
+    app.page.set_viewport_size({"width": 390, "height": 844})
+    plot = panel.get_by_role("img", name="The chosen mix takes 9")
+    panel.get_by_text("The curve as a table").click()
+    expect(panel.get_by_role("row", name="(chosen)")).to_have_count(1)
+    assert plot.locator("circle").count() >= 6
+    assert plot.locator(".chosen").bounding_box()["x"] < plot.locator(".limit").bounding_box()["x"]
+    assert violations(app) == {} and app.page.locator("tensor-lathe").evaluate(SCROLLING_SIDEWAYS) == []
+
+
+@pytest.mark.parametrize("backend", ["cpu"])
+def test_a_script_s_options_for_few_bits(app):
+    block_size, is_whole, size, curve = app.page.evaluate("""async () => {
+        const { open } = await import("./tensorlathe.js");
+        const model = await open("samples/attention.onnx");
+        const calibration = new File(["1,2,3,4\\n60,7,7\\n"], "tokens.csv");
+        const small = await model.convert({ to: "onnx", quantize: "int4", blockSize: 16 });
+        const whole = await model.convert({ to: "onnx", quantize: "int8", wholeInteger: true, calibration });
+        const maxSize = small.files[0].size + 2000;
+        const { files, report } = await model.convert({ to: "onnx", maxSize, blockSize: 16, calibration });
+        return [small.recipe.block_size, whole.recipe.whole_integer, [files[0].size, maxSize], report.curve];
+    }""")
+    assert block_size == 16 and is_whole and size[0] <= size[1]
+    assert [point["bytes"] for point in curve if point["is_chosen"]] == size[:1]

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use clap::{ArgGroup, Args};
 use serde::Deserialize;
 use tensorlathe_core::{ConvertOptions, Error, Files, Model, Quantized, Result};
-use tensorlathe_quantize::{Assessment, Io, Method, Mode, Recipe, Report};
+use tensorlathe_quantize::{Assessment, ByteSize, Io, Method, Mode, Recipe, Report, Tradeoff};
 
 use crate::backend::Backend;
 use crate::choices::named;
@@ -19,15 +19,19 @@ use crate::undoing::Undoing;
 
 const WORST_SHOWN: usize = 10;
 
-// The group "asked" holds the two options that ask for quantization. Each of the others requires one of them.
+// The group "asked" holds the options that ask for quantization. Each of the others requires one of them.
 #[derive(Args, Default, Deserialize)]
 #[command(next_help_heading = "Quantizing", group = ArgGroup::new("asked").multiple(true))]
 #[serde(default, deny_unknown_fields)]
 pub struct Quantizing {
-    /// Store weights as float16 or int8 (dynamic), or compute in int8, or in int16 with int8 weights
+    /// Store weights as float16, int8-weights or int4; or compute in int8, with ranges found as it runs (dynamic) or
+    /// from samples; or in int16 with int8 weights
     #[arg(long, group = "asked", value_name = "MODE")]
-    #[arg(value_parser = named::<Mode>(["float16", "dynamic", "int8", "int16x8"]))]
+    #[arg(value_parser = named::<Mode>(["float16", "dynamic", "int8", "int16x8", "int8-weights", "int4"]))]
     quantize: Option<Mode>,
+    /// Find the most accurate mix of float32, float16, int8 and int4 weights whose file fits this size, as in 20MB
+    #[arg(long, group = "asked", value_name = "SIZE")]
+    max_size: Option<ByteSize>,
     /// Take the settings and the target's options from a saved recipe. The options here override it
     #[arg(long, group = "asked", value_name = "RECIPE.json")]
     recipe: Option<PathBuf>,
@@ -37,6 +41,12 @@ pub struct Quantizing {
     /// Calibrate on this many random inputs, which only does for timing a model
     #[arg(long, requires = "asked", conflicts_with = "calibration", value_name = "N")]
     random_calibration: Option<usize>,
+    /// How many weights share a scale in int4 and int8-weights: 16, 32, 64, 128 or 256 [default: 32]
+    #[arg(long, requires = "asked", value_name = "N")]
+    block_size: Option<usize>,
+    /// In int8, quantize all of a transformer's ops and not only its matmuls, for a device that has no floats
+    #[arg(long, requires = "asked")]
+    whole_integer: bool,
     /// The type of the inputs and outputs [default: float]
     #[arg(long, requires = "asked", value_parser = named::<Io>(["float", "int8", "uint8", "int16"]))]
     io: Option<Io>,
@@ -46,7 +56,7 @@ pub struct Quantizing {
     /// [default: 99.99]
     #[arg(long, requires = "asked")]
     percentile: Option<f64>,
-    /// Keep a node, or all in a name scope, in float. Repeatable
+    /// Keep a node, all in a name scope, or all of an op type in float. Repeatable
     #[arg(long, requires = "asked", value_name = "NODE")]
     keep_float: Vec<String>,
     /// Keep as few layers in float as give the outputs this signal-to-noise ratio
@@ -75,18 +85,24 @@ pub struct Quantizing {
 
 impl Quantizing {
     pub(crate) fn is_asked(&self) -> bool {
-        self.quantize.is_some() || self.recipe.is_some()
+        self.quantize.is_some() || self.recipe.is_some() || self.max_size.is_some()
     }
 
     /// The saved or default recipe, overridden by the options. It is `None` if no quantization is asked for.
     pub fn recipe(&self, disk: &Disk) -> Result<Option<Recipe>> {
         let mut recipe = match &self.recipe {
             Some(path) => self.read_recipe(disk, path)?,
-            None if self.quantize.is_some() => Recipe::default(),
+            None if self.is_asked() => Recipe::default(),
             None => return Ok(None),
         };
         self.undoing.reset_settings(&mut recipe);
-        recipe.mode = self.quantize.unwrap_or(recipe.mode);
+        let mode_for_a_size = (self.max_size.is_some() && !recipe.mode.is_by_block()).then_some(Mode::Int4);
+        if let Some(mode) = self.quantize.or(mode_for_a_size) {
+            recipe.set_mode(mode);
+        }
+        recipe.max_size = self.max_size.or(recipe.max_size);
+        recipe.block_size = self.block_size.or(recipe.block_size);
+        recipe.whole_integer |= self.whole_integer;
         recipe.io = self.io.unwrap_or(recipe.io);
         recipe.method = self.method.unwrap_or(recipe.method);
         recipe.percentile = self.percentile.unwrap_or(recipe.percentile);
@@ -178,6 +194,10 @@ pub fn report_text(report: &Report) -> String {
     let mut text = format!("{grade}. {sentence}\n");
     text += &size_line(report);
     text += &calibration_line(report);
+    if let Some(precisions) = report.precisions() {
+        text += &format!("Layers: {precisions}\n");
+    }
+    text += &table(&format!("Size, and error of {}", report.curve_subject()), curve_rows(report));
     text += &table("Signal to noise", output_ratios.collect());
     text += &table("Noisiest layers, alone and accumulated", noisiest_layers(report));
     text += &table("Kept in float", float_layers.map(|layer| (layer.node.clone(), layer.op.clone())).collect());
@@ -209,6 +229,14 @@ fn calibration_line(report: &Report) -> String {
     line + "\n"
 }
 
+fn curve_rows(report: &Report) -> Vec<Row> {
+    let row_of = |point: &Tradeoff| {
+        let mark = if point.is_chosen { "  (chosen)" } else { "" };
+        (format!("{} bytes", point.bytes), format!("{}{mark}", point.percent()))
+    };
+    report.curve.iter().map(row_of).collect()
+}
+
 /// The layers that have the lowest signal-to-noise ratio when each is quantized alone.
 fn noisiest_layers(report: &Report) -> Vec<Row> {
     let mut measured = Vec::new();
@@ -221,7 +249,8 @@ fn noisiest_layers(report: &Report) -> Vec<Row> {
 
     let mut rows = Vec::new();
     for (alone, accumulated, layer) in measured.into_iter().take(WORST_SHOWN) {
-        rows.push((layer.node.clone(), format!("{alone:6.1} dB {accumulated:6.1} dB  {}", layer.op)));
+        let precision = layer.precision.map_or(String::new(), |precision| format!(", {}", precision.name()));
+        rows.push((layer.node.clone(), format!("{alone:6.1} dB {accumulated:6.1} dB  {}{precision}", layer.op)));
     }
     rows
 }

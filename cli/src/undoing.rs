@@ -24,6 +24,12 @@ pub struct Undoing {
     /// Do not search for layers to keep in float
     #[arg(long, requires = "asked", conflicts_with = "min_snr")]
     no_min_snr: bool,
+    /// Give all weights the mode's precision, whatever the size
+    #[arg(long, requires = "asked", conflicts_with = "max_size")]
+    no_max_size: bool,
+    /// Quantize only the matmuls and tables of a transformer
+    #[arg(long, requires = "asked", conflicts_with = "whole_integer")]
+    no_whole_integer: bool,
     /// Leave the channels' ranges as they are
     #[arg(long, requires = "asked", conflicts_with = "equalise", alias = "no-equalize")]
     no_equalise: bool,
@@ -49,6 +55,8 @@ impl Undoing {
             recipe.keep_float.clear();
         }
         recipe.min_snr.take_if(|_| self.no_min_snr);
+        recipe.max_size.take_if(|_| self.no_max_size);
+        recipe.whole_integer &= !self.no_whole_integer;
         recipe.equalise &= !self.no_equalise;
         recipe.bias_correction |= self.bias_correction;
         recipe.images.bgr &= !self.no_bgr;

@@ -152,7 +152,10 @@ class Model:
         layout: Layout = None,
         fuse_lstm: bool | None = None,
         external_data: bool = False,
-        quantize: Literal["float16", "dynamic", "int8", "int16x8"] | None = None,
+        quantize: Literal["float16", "dynamic", "int8", "int16x8", "int8-weights", "int4"] | None = None,
+        max_size: int | str | None = None,
+        block_size: int | None = None,
+        whole_integer: bool | None = None,
         calibration: Calibration | None = None,
         random_calibration: int | None = None,
         recipe: FilePath | Mapping[str, Any] | None = None,
@@ -185,8 +188,14 @@ class Model:
             layout: The layout to give the inputs and outputs that are images.
             fuse_lstm: Use TFLite's fused LSTM, which keeps its state from one run to the next.
             external_data: Put the weights outside the graph even below 2 GiB.
-            quantize: Store weights as float16 or int8 ("dynamic"), or compute in int8, or in int16 with int8 weights.
-                The options from here to `sample_rate` need this, or a `recipe`.
+            quantize: Store weights as "float16", "int8-weights" or "int4"; or compute in int8, with ranges found as it
+                runs ("dynamic") or from samples; or in int16 with int8 weights. The options from `block_size` to
+                `sample_rate` need this, a `max_size` or a `recipe`.
+            max_size: Find the most accurate mix of float32, float16, int8 and int4 weights whose file fits this size,
+                which is a number of bytes or a text such as "20MB".
+            block_size: How many weights share a scale in "int4" and "int8-weights". The default is 32.
+            whole_integer: In "int8", quantize all of a transformer's ops and not only its matmuls, for a device that
+                has no floats.
             calibration: Samples of the inputs. This is a path or a list of paths, as for the command; an iterable of
                 samples, or a function that gives one; or a dict of arrays with the samples along their first axis. A
                 sample is what `run` takes, and may leave out a batch of one.
@@ -196,7 +205,7 @@ class Model:
             io: The type of the inputs and outputs. The default is float.
             method: How ranges are chosen. The default takes the best of the others.
             percentile: For that method. The default is 99.99.
-            keep_float: Nodes or name scopes to keep in float.
+            keep_float: Nodes, name scopes or op types to keep in float.
             min_snr: Keep as few layers in float as give the outputs this signal-to-noise ratio, in decibels.
             equalise: Even out the channels' ranges between neighbouring layers.
             bias_correction: Make up for the mean error that rounding a layer's weights causes. This is the default.
@@ -208,6 +217,8 @@ class Model:
                 anywhere, and `False` nowhere. A function is called with the share that is done.
         """
         quantizing = _given(
+            block_size=block_size,
+            whole_integer=whole_integer or None,
             random_calibration=random_calibration,
             io=io,
             method=method,
@@ -222,12 +233,14 @@ class Model:
         )
         media = _media(mean, std, bool(bgr), fit, image_size, sample_rate)
         unused = [*_given(calibration=calibration), *quantizing, *media]
-        if quantize is None and recipe is None and unused:
+        is_quantizing = any(option is not None for option in (quantize, max_size, recipe))
+        if unused and not is_quantizing:
             raise BadOptionError(f"{unused[0].removeprefix('no_')} is for quantizing; give quantize or recipe too")
         if calibration is not None and random_calibration is not None:
             raise BadOptionError("give calibration or random_calibration, not both")
         undoing = {
             "no_fuse_lstm": _is_off(fuse_lstm),
+            "no_whole_integer": _is_off(whole_integer),
             "no_equalise": _is_off(equalise),
             "no_bgr": _is_off(bgr),
             "bias_correction": bool(bias_correction),
@@ -236,10 +249,10 @@ class Model:
         with (
             _calibration.as_paths(calibration, self._input_names, self._signature) as samples,
             _recipe_file(recipe) as recipe_file,
-            Reporter("Quantizing" if quantize or recipe else "Converting", progress) as on_progress,
+            Reporter("Quantizing" if is_quantizing else "Converting", progress) as on_progress,
         ):
             quantizing |= _given(
-                quantize=quantize, calibration=samples, recipe=recipe_file, media=media, undoing=undoing
+                quantize=quantize, max_size=max_size, calibration=samples, recipe=recipe_file, media=media, undoing=undoing
             )
             target = _given(opset=opset, dialect=dialect, layout=layout, fuse_lstm=fuse_lstm)
             settings = _json(external_data=external_data, quantizing=quantizing, **target)
@@ -480,7 +493,7 @@ def _recipe_file(recipe: FilePath | Mapping[str, Any] | None) -> Iterator[FilePa
         return
     with tempfile.TemporaryDirectory(prefix="tensorlathe-") as folder:
         path = Path(folder, "recipe.json")
-        path.write_text(_json(**{"version": 1, **recipe}), encoding="utf-8")
+        path.write_text(_json(**{"version": 2, **recipe}), encoding="utf-8")
         yield path
 
 

@@ -1,17 +1,17 @@
-"""The error of int8 models on held-out inputs, beside TFLiteConverter's and onnxruntime.quantization's.
+"""The error of quantized models on held-out inputs, beside TFLiteConverter's and onnxruntime.quantization's.
 
-Run as a script, it prints the figures. The slow tests assert on them.
+Run as a script, it prints the figures, or with the argument `minilm` only the sizes and cosines of MiniLM in each mode.
+The slow tests assert on them.
 """
 
 import logging
+import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
-import tensorflow as tf
 from onnxruntime import quantization as peer
-from tensorflow.lite.python import convert
-from tensorflow.lite.python.optimize import calibrator
+from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
 from harness import command, corpus, real_inputs
 from harness.judges import judge_of
@@ -19,6 +19,15 @@ from harness.quantizing import one_by_one, quantize, snr
 
 COUNT = 112
 BEST = ["--equalise"]
+#: Ours is the first by default, and ONNX Runtime's the second.
+BLOCK_SIZES = [32, 128]
+MINILM_WAYS = {
+    "int8": "--quantize=int8",
+    "int8-weights": "--quantize=int8-weights",
+    "int4, no samples": "--quantize=int4",
+    **{f"int4, blocks of {size}": f"--quantize=int4 --block-size={size}" for size in BLOCK_SIZES},
+    "20 MB": "--max-size=20MB",
+}
 
 
 def pictures(name, size, change, mode="RGB"):
@@ -40,6 +49,11 @@ def models():
 
 def by_tflite_converter(case, plain, data, result):
     """A model that TensorFlow cannot read goes through the converter's two quantizing steps, as a float TFLite file."""
+    # TensorFlow takes long to import, and MiniLM's rows do without it.
+    import tensorflow as tf
+    from tensorflow.lite.python import convert
+    from tensorflow.lite.python.optimize import calibrator
+
     samples = [list(sample.values()) for sample in one_by_one(data)]
     if case.model.suffix == ".onnx":
         calibrated = calibrator.Calibrator(calibrator.add_intermediate_tensors(plain.read_bytes()))
@@ -58,23 +72,23 @@ def by_tflite_converter(case, plain, data, result):
     yield result.write_bytes(converter.convert())
 
 
+class Reader(peer.CalibrationDataReader):
+    def __init__(self, data):
+        self.samples = iter(one_by_one(data))
+
+    def get_next(self):
+        return next(self.samples, None)
+
+
 def by_onnx_runtime(case, plain, data, result):
     """Quantizes our float file in ONNX Runtime, with its defaults and with the settings it advises for accuracy."""
-
-    class Reader(peer.CalibrationDataReader):
-        def __init__(self):
-            self.samples = iter(one_by_one(data))
-
-        def get_next(self):
-            return next(self.samples, None)
-
     unsigned = peer.QuantType.QUInt8
     for options in [
         {},
         {"per_channel": True},
         {"per_channel": True, "activation_type": unsigned, "weight_type": unsigned},
     ]:
-        yield peer.quantize_static(plain, result, Reader(), **options)
+        yield peer.quantize_static(plain, result, Reader(data), **options)
 
 
 def measure(make, calibration, held_out, folder):
@@ -102,8 +116,60 @@ def measure(make, calibration, held_out, folder):
     return found
 
 
+def minilm_by_onnx_runtime(source, calibration, result):
+    """Writes `result` with each of ONNX Runtime's quantizers in turn, and yields what it did."""
+    peer.quantize_dynamic(source, result)
+    yield "dynamic"
+    unsigned = {"activation_type": peer.QuantType.QUInt8, "weight_type": peer.QuantType.QUInt8}
+    products = {"op_types_to_quantize": ["MatMul", "Gather"]}
+    float_results = {"OpTypesToExcludeOutputQuantization": ["MatMul"]}
+    peer.quantize_static(source, result, Reader(calibration), extra_options=float_results, **products, **unsigned)
+    yield "int8"
+    for block_size in BLOCK_SIZES:
+        quantizer = MatMulNBitsQuantizer(str(source), block_size=block_size)
+        quantizer.process()
+        quantizer.model.save_model_to_file(str(result))
+        yield f"int4, blocks of {block_size}"
+
+
+def measure_minilm(folder):
+    """Yields who quantized MiniLM and how, the file's size, and its embeddings' mean cosine with the float ones."""
+    source = corpus.minilm().model
+    calibration, held_out = halves(real_inputs.sentences())
+    np.savez(data := folder / "calibration.npz", **calibration)
+
+    def embeddings(model):
+        judge = judge_of(model)
+        # A dynamic model's ranges depend on all of a batch, so each sentence runs alone.
+        states = np.concatenate([judge.run(sample)["last_hidden_state"] for sample in one_by_one(held_out)])
+        sums = np.sum(states * held_out["attention_mask"][..., None], axis=1)
+        return sums / np.linalg.norm(sums, axis=1, keepdims=True)
+
+    expected = embeddings(source)
+
+    def figures(result):
+        return result.stat().st_size, float(np.mean(np.sum(embeddings(result) * expected, axis=1)))
+
+    theirs = folder / "theirs.onnx"
+    for way in minilm_by_onnx_runtime(source, calibration, theirs):
+        yield "ONNX Runtime", way, *figures(theirs)
+    for target in ("onnx", "tflite"):
+        result = folder / f"ours.{target}"
+        for way, options in MINILM_WAYS.items():
+            samples = [] if way.endswith("no samples") else ["--calibration", data]
+            command.succeed("convert", source, "-o", result, *options.split(), *samples)
+            yield target, way, *figures(result)
+
+
 def main():
     logging.disable(logging.WARNING)
+    if sys.argv[1:] not in ([], ["minilm"]):
+        sys.exit("the only argument is minilm")
+    with tempfile.TemporaryDirectory() as folder:
+        for maker, way, size, cosine in measure_minilm(Path(folder)):
+            print(f"MiniLM      {maker:14}{way:24}{size / 1e6:6.2f} MB, mean cosine {cosine:.5f}", flush=True)
+    if sys.argv[1:]:
+        return
     for name, make, data in models():
         with tempfile.TemporaryDirectory() as folder:
             for target, (theirs, ours, best) in measure(make, *data, Path(folder)).items():

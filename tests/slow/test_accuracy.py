@@ -1,4 +1,4 @@
-"""Our int8 models lose no more than the peers' do, or than a budget allows. It needs TENSORLATHE_MODELS."""
+"""Our quantized models lose no more than the peers' do, or than a budget allows. It needs TENSORLATHE_MODELS."""
 
 import numpy as np
 
@@ -12,6 +12,17 @@ def test_errors_beside_the_peers(tmp_path):
     found = [accuracy.measure(make, *data, tmp_path) for _, make, data in accuracy.models()]
     theirs, ours, best = np.array([ratios for by_target in found for ratios in by_target.values()]).T
     assert np.all(ours >= theirs - 0.1) and np.mean(best - theirs) >= 2
+
+
+def test_minilm(tmp_path):
+    rows = list(accuracy.measure_minilm(tmp_path))
+    sizes = {(maker, way): size for maker, way, size, _ in rows}
+    errors = {(maker, way): 1 - cosine for maker, way, _, cosine in rows}
+    for target in ("onnx", "tflite"):
+        assert errors[target, "int8"] <= 0.01 and sizes[target, "int8"] < 24e6
+        assert errors[target, "20 MB"] < errors[target, "int4, blocks of 32"] / 4 and sizes[target, "20 MB"] <= 20e6
+    for way in (f"int4, blocks of {size}" for size in accuracy.BLOCK_SIZES):
+        assert errors["onnx", way] <= errors["ONNX Runtime", way] / 2
 
 
 def test_the_search_on_a_real_model(tmp_path):

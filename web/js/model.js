@@ -38,7 +38,10 @@ const ARRAYS = {
  * @property {"nchw" | "nhwc"} [layout]
  * @property {boolean} [fuseLstm]
  * @property {boolean} [externalData]
- * @property {"float16" | "dynamic" | "int8" | "int16x8"} [quantize]
+ * @property {"float16" | "dynamic" | "int8" | "int16x8" | "int8-weights" | "int4"} [quantize]
+ * @property {number | string} [maxSize] the size that a mix of precisions must fit, in bytes or as in "20MB"
+ * @property {16 | 32 | 64 | 128 | 256} [blockSize] how many weights share a scale, in "int4" and "int8-weights"
+ * @property {boolean} [wholeInteger] whether "int8" quantizes all of a transformer's ops, and not only its matmuls
  * @property {Recipe} [recipe] settings, or a saved recipe, whose target is the default for the options above
  * @property {Source} [calibration]
  * @property {number} [sampleRate] the rate that calibration sound is resampled to
@@ -53,6 +56,7 @@ const ARRAYS = {
  * @property {number} source_bytes
  * @property {number} float_bytes The size of the float conversion, or 0 if there is none.
  * @property {number} result_bytes
+ * @property {{ bytes: number, error: number, is_chosen: boolean }[]} curve With `maxSize`, the best mixes at several sizes.
  * @property {number} samples
  * @property {string | null} [gpu]
  * @property {string | null} [method]
@@ -265,14 +269,14 @@ export class Model {
   }
 
   /**
-   * Converts the model. With `quantize` or `recipe` it quantizes it too, and also gives a report and the full recipe.
+   * Converts the model. With `quantize`, `maxSize` or `recipe` it quantizes it too, and gives a report and a recipe.
    * @param {Progress & ConvertOptions} options
    * @returns {Promise<Converted & { report?: QuantizingReport, recipe?: Recipe }>}
    */
   async convert(options) {
     const { to, opset, dialect, layout, fuseLstm, externalData } = options;
     const target = { to, opset, dialect, layout, fuseLstm, externalData };
-    if (options.quantize || options.recipe) return this.#quantize(target, options);
+    if (options.quantize || options.recipe || options.maxSize !== undefined) return this.#quantize(target, options);
     return received(await call(this.#channel, "convert", target, options.onProgress));
   }
 
@@ -280,14 +284,18 @@ export class Model {
    * @param {Target} target
    * @param {Progress & ConvertOptions} options
    */
-  async #quantize(target, { quantize, recipe, calibration, sampleRate, backend, onProgress }) {
+  async #quantize(target, options) {
+    const { quantize, maxSize, blockSize, wholeInteger, recipe, calibration, sampleRate, backend, onProgress } = options;
     // A file or a text has none of the fields, and would pass for the default settings.
     if (recipe && Object.prototype.toString.call(recipe) !== "[object Object]") {
       throw failure(new TypeError("this is not a recipe: give the object that its JSON holds"), "bad_option");
     }
     /** @type {Record<string, unknown>} */
-    const settings = { version: 1, ...recipe };
+    const settings = { version: 2, ...recipe };
     if (quantize) settings.mode = quantize;
+    if (maxSize !== undefined) settings.max_size = String(maxSize);
+    if (blockSize !== undefined) settings.block_size = blockSize;
+    if (wholeInteger !== undefined) settings.whole_integer = wholeInteger;
     if (sampleRate !== undefined) settings.sample_rate = sampleRate;
     const recipeJson = JSON.stringify(settings);
     const data = calibration && (await this.#gather(calibration));

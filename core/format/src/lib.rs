@@ -25,7 +25,7 @@ mod target;
 
 pub use module::{ModelFiles, Module, SideFile};
 pub use options::{ImageLayout, TargetOption, TargetOptions, TextDialect};
-pub use quantized_target::{IntegerKernel, KernelQuery, QuantizedTarget, QuantizedTargetTraits};
+pub use quantized_target::{BlockForm, BlockQuery, IntegerKernel, KernelQuery, QuantizedTarget, QuantizedTargetTraits};
 pub use reader::{Evidence, Folder, Head, Prominence, Reader};
 pub use target::{Conversion, Target, TargetTraits};
 

@@ -40,6 +40,9 @@ pub trait QuantizedTarget: Sync {
     /// If the runtime rounds an op's float input, of `input_rank`, to multiply it by 8-bit weights: the first of the
     /// input's axes that share one scale.
     fn first_axis_of_one_scale(&self, op: &Prim, input_rank: usize, weight_shape: &[usize]) -> Option<usize>;
+
+    /// The blocks nearest to those asked for that its runtime computes with, if it has any of so many bits.
+    fn block_form(&self, query: &BlockQuery) -> Option<BlockForm>;
 }
 
 /// How a target's runtime treats quantized models.
@@ -61,6 +64,31 @@ pub struct QuantizedTargetTraits {
     pub shrinks_recurrent_weights: bool,
     /// Whether its runtime rounds what it multiplies by 8-bit weights, though the file has no op that says so.
     pub rounds_inputs_unseen: bool,
+    /// Whether a matmul of integers can give floats. Otherwise its result must be rounded too.
+    pub matmuls_give_floats: bool,
+}
+
+/// A matmul's weights or a table, which the quantizer would like to store by block.
+pub struct BlockQuery {
+    /// 4 or 8.
+    pub bits: usize,
+    /// The length of the rows that the blocks lie along.
+    pub columns: usize,
+    /// A power of two.
+    pub block_size: usize,
+    /// Whether a matmul uses it. Otherwise it is only a table.
+    pub is_multiplied: bool,
+    /// Whether the weights are neither too small nor too large for scales of `float16`.
+    pub suits_float16_scales: bool,
+}
+
+/// Blocks of integers with positive scales.
+pub struct BlockForm {
+    pub block_size: usize,
+    pub has_zero_points: bool,
+    pub has_float16_scales: bool,
+    /// Whether the runtime rounds to 8 bits what it multiplies by them.
+    pub is_hybrid: bool,
 }
 
 /// An op that the quantizer would like to run on integers.

@@ -6,34 +6,35 @@ use tensorlathe_builder::Builder;
 use tensorlathe_ir::prim::{Activation, Fused, Prim, Reduction};
 use tensorlathe_ir::{Node, Result, Tensor, ValueId};
 
-use crate::layers::Layers;
 use crate::masks::LEAST_MASK;
 use crate::probe::{Bench, Probe, Replay};
 use crate::quantizer::Quantizer;
 use crate::ranges::{BINS, Statistics};
 use crate::scheme::Role;
+use crate::smooth::Smoothing;
 
-/// A value in the copy, with zeros in place of a mask's padding, which must not count towards its range.
-fn unpadded(b: &Builder, layers: &Layers, copy: &Replay, value: ValueId) -> Result<ValueId> {
-    let x = copy[value];
-    if layers.masks.padded.contains(&value) { b.select(b.less(-LEAST_MASK, x)?, x, 0.0) } else { Ok(x) }
+/// A value in the copy as it will be rounded, with zeros in place of a mask's padding, which must not count.
+fn as_rounded(b: &Builder, smoothing: Smoothing, copy: &Replay, value: ValueId) -> Result<ValueId> {
+    let x = smoothing.smoothed(b, value, copy[value])?;
+    if smoothing.layers.masks.padded.contains(&value) { b.select(b.less(-LEAST_MASK, x)?, x, 0.0) } else { Ok(x) }
 }
 
 /// The statistics of each watched tensor. They take two passes, since a histogram's bins follow from the extremes.
-pub async fn statistics(layers: &Layers<'_>, bench: &Bench<'_>) -> Result<BTreeMap<ValueId, Statistics>> {
-    let watched = layers.watched();
-    let mut statistics = measure_extremes(layers, &watched, bench).await?;
-    measure_histograms(layers, &watched, &mut statistics, bench).await?;
+pub async fn statistics(smoothing: Smoothing<'_>, bench: &Bench<'_>) -> Result<BTreeMap<ValueId, Statistics>> {
+    let watched = smoothing.layers.watched();
+    let mut statistics = measure_extremes(smoothing, &watched, bench).await?;
+    measure_histograms(smoothing, &watched, &mut statistics, bench).await?;
     Ok(watched.into_iter().zip(statistics).collect())
 }
 
-async fn measure_extremes(layers: &Layers<'_>, watched: &[ValueId], bench: &Bench<'_>) -> Result<Vec<Statistics>> {
+async fn measure_extremes(smoothing: Smoothing<'_>, watched: &[ValueId], bench: &Bench<'_>) -> Result<Vec<Statistics>> {
+    let layers = smoothing.layers;
     let b = &Builder::after(layers.graph);
     let copy = Replay::unchanged(b, layers)?;
     let mut reductions = vec![];
     for &value in watched {
         for kind in [Reduction::Min, Reduction::Max] {
-            reductions.push(b.reduce(kind, b.flatten(unpadded(b, layers, &copy, value)?)?, &[0], true)?);
+            reductions.push(b.reduce(kind, b.flatten(as_rounded(b, smoothing, &copy, value)?)?, &[0], true)?);
         }
     }
     let mut probe = Probe::new(b, layers.graph, &copy, reductions, bench)?;
@@ -55,11 +56,12 @@ async fn measure_extremes(layers: &Layers<'_>, watched: &[ValueId], bench: &Benc
 }
 
 async fn measure_histograms(
-    layers: &Layers<'_>,
+    smoothing: Smoothing<'_>,
     watched: &[ValueId],
     statistics: &mut [Statistics],
     bench: &Bench<'_>,
 ) -> Result<()> {
+    let layers = smoothing.layers;
     let b = &Builder::after(layers.graph);
     let copy = Replay::unchanged(b, layers)?;
     let mut histograms = vec![];
@@ -67,7 +69,7 @@ async fn measure_histograms(
         let [low, _] = tensor_statistics.extremes;
         let bins_per_unit = 1.0 / tensor_statistics.bin_width().max(1e-30);
         let binning = Tensor::new(&[2], vec![low, bins_per_unit])?;
-        let x = unpadded(b, layers, &copy, value)?;
+        let x = as_rounded(b, smoothing, &copy, value)?;
         histograms.push(b.emit(Prim::Fused(Fused::Histogram { bins: BINS }), &[x, b.constant(binning)])?);
         tensor_statistics.histogram = vec![0; BINS];
     }
@@ -97,6 +99,22 @@ pub fn by_channel(b: &Builder, kind: Reduction, node: &Node, x: ValueId) -> Resu
     let channels = channel_axis(&node.op, b.rank(x)) as i64;
     let other_axes: Vec<i64> = (0..b.rank(x) as i64).filter(|&axis| axis != channels).collect();
     b.reduce(kind, x, &other_axes, false)
+}
+
+/// The greatest that each element of each of a probe's vectors gets on the samples, and at least 0.
+pub async fn greatest_of_each(mut probe: Probe<'_>, bench: &Bench<'_>) -> Result<Vec<Vec<f32>>> {
+    let mut vectors = Vec::<Vec<f32>>::new();
+    for sample in bench.samples.all() {
+        let tensors = probe.run(&sample?, &[]).await?;
+        vectors.resize(tensors.len(), vec![]);
+        for (vector, in_sample) in vectors.iter_mut().zip(tensors) {
+            vector.resize(in_sample.count(), 0.0);
+            for (greatest, &element) in vector.iter_mut().zip(in_sample.words::<f32>()) {
+                *greatest = greatest.max(element);
+            }
+        }
+    }
+    Ok(vectors)
 }
 
 /// For each layer with weights, what undoes the mean error that rounding them makes in each channel.
@@ -129,8 +147,9 @@ pub async fn bias_shifts(quantizer: &Quantizer<'_>, bench: &Bench<'_>) -> Result
 /// error is the layer applied with the weights' errors for weights.
 fn mean_rounding_error<'a>(b: &Builder, quantizer: &Quantizer<'a>, copy: &Replay, node: &'a Node) -> Result<ValueId> {
     let quantization = quantizer.weight_quantization(node)?;
-    let input = copy[node.operands[0]];
-    let weights = copy[node.operands[1]];
+    let mut operands = [copy[node.operands[0]], copy[node.operands[1]]];
+    quantizer.smoothing().apply(b, node, &mut operands)?;
+    let [input, weights] = operands;
     let mut linear_op = node.op.clone();
     match &mut linear_op {
         Prim::Conv(op) => op.activation = Activation::None,

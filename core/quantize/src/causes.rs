@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, HashSet};
 use tensorlathe_ir::prim::Prim;
 use tensorlathe_ir::{DType, Graph, Node, ValueId, list};
 
-use crate::earlier::is_stored_quantized;
 use crate::layers::Layers;
 use crate::naming::{MainNodes, main_node};
 use crate::noise::Noise;
@@ -19,7 +18,7 @@ const NARROW: f32 = 8.0;
 /// An output whose signal-to-noise ratio is below this many decibels is largely noise.
 pub const LEAST_USEFUL: f64 = 10.0;
 /// A message names no more layers than this.
-const MOST_NAMED: usize = 5;
+pub const MOST_NAMED: usize = 5;
 
 /// The causes that lie with single layers. Each layer has each kind at most once.
 pub fn of_nodes(quantizer: &Quantizer, statistics: &BTreeMap<ValueId, Statistics>) -> Vec<Cause> {
@@ -84,7 +83,8 @@ fn why_in_float(layers: &Layers, node: &Node) -> Option<(&'static str, String)> 
     let computes = !matches!(node.op, Prim::Quantize(_) | Prim::Dequantize(_) | Prim::Cast(_)) && !layers.moves(node);
     let reads_floats = layers.variables(node).into_iter().any(|operand| layers.is_float(operand));
     let gives_floats = node.results.iter().any(|&result| layers.is_float(result));
-    let would_round = scheme.mode.needs_ranges() && computes && reads_floats && gives_floats;
+    let is_in_scope = !scheme.only_products || (node.op.is_product() && layers.has_weights(node));
+    let would_round = scheme.mode.needs_ranges() && is_in_scope && computes && reads_floats && gives_floats;
     let keeps_weights =
         weights::would_round_positions(graph, positions, node, *scheme) && weights::has_weights(graph, node, *scheme);
     if keeps_weights || (would_round && layers.would_round_positions(node)) {
@@ -155,7 +155,7 @@ impl WeightCounts {
                 && constant.count() >= weights::FEWEST_ELEMENTS
             {
                 let stored = constant.stored_form().map_or(constant.dtype(), |stored_form| stored_form.values.dtype());
-                if stored.is_integer() || (stored == DType::F16 && mode == Mode::Float16) {
+                if constant.is_quantized() || (stored == DType::F16 && mode == Mode::Float16) {
                     self.shrunk += constant.count();
                 } else {
                     self.left += constant.count();
@@ -174,7 +174,7 @@ pub fn of_trained(graph: &Graph) -> Vec<Cause> {
     let quantizes = nodes.iter().filter(|node| matches!(node.op, Prim::Quantize(_)));
     let rounded: HashSet<ValueId> = quantizes.map(|node| node.operands[0]).collect();
     let is_quantized_value = |value: ValueId| match graph.producer(value).map(|node| &node.op) {
-        Some(Prim::Const(constant)) => is_stored_quantized(constant),
+        Some(Prim::Const(constant)) => constant.is_quantized(),
         op => matches!(op, Some(Prim::Dequantize(_))),
     };
     let is_in_float = |node: &&Node| {
@@ -189,12 +189,10 @@ pub fn of_trained(graph: &Graph) -> Vec<Cause> {
 }
 
 /// What the outputs' `ratios` do not say by themselves.
-pub fn of_outputs(noise: &BTreeMap<String, Noise>, ratios: &BTreeMap<String, f64>) -> Vec<Cause> {
+pub fn of_outputs(noise: &BTreeMap<String, Noise>, ratios: &BTreeMap<String, f64>, remedy: &str) -> Vec<Cause> {
     let mut causes = vec![];
     if ratios.values().any(|&ratio| ratio < LEAST_USEFUL) {
-        let message =
-            "An output is largely noise. Keep layers in float, ask for a least ratio, or use the dynamic mode.";
-        causes.push(Cause::new("noise", None, message));
+        causes.push(Cause::new("noise", None, format!("An output is largely noise. {remedy}")));
     }
     for (name, noise) in noise {
         if noise.is_silent() {

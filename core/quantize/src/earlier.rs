@@ -1,7 +1,7 @@
 //! Tells how much of a model was quantized before it came here. Rounding it again would only pass for work.
 
 use tensorlathe_ir::prim::Prim;
-use tensorlathe_ir::{Constant, DType, Graph, Node, Result, ValueId};
+use tensorlathe_ir::{DType, Graph, Node, Result, ValueId};
 use tensorlathe_passes::any_node;
 
 use crate::layers::Layers;
@@ -11,15 +11,10 @@ const ALREADY_QUANTIZED: &str =
     "it is already quantized; quantize the float model that it came from, or convert it without quantizing";
 pub const PARTLY_QUANTIZED: &str = "it is already quantized in part; give calibration data to quantize the rest";
 
-/// Whether a float constant stands for integers with a scale.
-pub fn is_stored_quantized(constant: &Constant) -> bool {
-    constant.stored_form().is_some_and(|stored_form| stored_form.quantization.is_some())
-}
-
 /// Whether any of a graph's tensors or weights is quantized.
 pub fn has_quantization(graph: &Graph) -> bool {
     any_node(graph, &|_, node| match &node.op {
-        Prim::Const(constant) => is_stored_quantized(constant),
+        Prim::Const(constant) => constant.is_quantized(),
         op => matches!(op, Prim::Quantize(_) | Prim::Dequantize(_)),
     })
 }
@@ -61,7 +56,7 @@ fn has_ports_left(layers: &Layers, io: Io) -> bool {
 fn is_quantized(layers: &Layers, mut value: ValueId) -> bool {
     while let Some(node) = layers.graph.producer(value) {
         match &node.op {
-            Prim::Const(constant) => return is_stored_quantized(constant),
+            Prim::Const(constant) => return constant.is_quantized(),
             Prim::Dequantize(_) => return true,
             op if matches!(op, Prim::Pad(_)) || layers.moves(node) => value = node.operands[0],
             _ => return false,

@@ -9,7 +9,7 @@ use tensorlathe_builder::Builder;
 use tensorlathe_ir::prim::{Activation, Binary, PadMode, Prim, Reduction, Unary};
 use tensorlathe_ir::{Graph, Node, Port, Result, Tensor};
 
-use crate::calibrate::{by_channel, channel_axis};
+use crate::calibrate::{by_channel, channel_axis, greatest_of_each};
 use crate::layers::Layers;
 use crate::probe::{Bench, Probe, Replay};
 use crate::scheme::Role;
@@ -159,18 +159,7 @@ async fn measure_peaks(layers: &Layers<'_>, pairs: &[Pair<'_>], bench: &Bench<'_
         let magnitudes = b.unary(Unary::Abs, copy[producer.results[0]])?;
         reductions.push(by_channel(b, Reduction::Max, producer, magnitudes)?);
     }
-    let mut probe = Probe::new(b, layers.graph, &copy, reductions, bench)?;
-
-    let mut peaks = vec![Vec::<f32>::new(); pairs.len()];
-    for sample in bench.samples.all() {
-        for (channel_peaks, in_sample) in peaks.iter_mut().zip(probe.run(&sample?, &[]).await?) {
-            channel_peaks.resize(in_sample.count(), 0.0);
-            for (peak, &magnitude) in channel_peaks.iter_mut().zip(in_sample.words::<f32>()) {
-                *peak = peak.max(magnitude);
-            }
-        }
-    }
-    Ok(peaks)
+    greatest_of_each(Probe::new(b, layers.graph, &copy, reductions, bench)?, bench).await
 }
 
 /// Shares each channel's loss of precision between the producer's result and the consumers' weights.

@@ -45,13 +45,13 @@ impl Bounds {
 
 /// Adds the outputs' figures to a report that has its causes and sizes, and grades it.
 pub fn conclude(report: &mut Report, evidence: &Evidence, mode: Mode) {
-    add_figures(report, evidence);
+    add_figures(report, evidence, mode);
     let grader = Grader { report, evidence, top_class: evidence.tallies.worst(), mode };
     let groundless = grader.without_grounds();
     let is_measured = groundless.is_none();
     let assessment = groundless.unwrap_or_else(|| grader.by_figures());
     if is_measured && assessment.grade == Grade::Poor && grader.cause("noise").is_none() {
-        let message = "The result is far from the original. Keep layers in float, or ask for a least ratio.";
+        let message = format!("The result is far from the original. {}", remedy(report, mode));
         report.causes.push(Cause::new("accuracy", None, message));
     }
     report.assessment = assessment;
@@ -61,15 +61,26 @@ pub fn conclude(report: &mut Report, evidence: &Evidence, mode: Mode) {
     }
 }
 
+/// What to try if a result is poor.
+fn remedy(report: &Report, mode: Mode) -> &'static str {
+    match mode {
+        _ if report.max_bytes.is_some() => "Allow a larger size.",
+        Mode::Int4 => "Give a size to fit, so that the layers that need them get more bits, or use int8-weights.",
+        Mode::Int8 | Mode::Int16x8 => "Keep layers in float, ask for a least ratio, or use the dynamic mode.",
+        Mode::Float16 | Mode::Dynamic | Mode::Int8Weights => "Keep layers in float, or ask for a least ratio.",
+    }
+}
+
 /// Where the quantizer has simulated a figure, the worse of that and the measured one holds.
-fn add_figures(report: &mut Report, evidence: &Evidence) {
+fn add_figures(report: &mut Report, evidence: &Evidence, mode: Mode) {
     let simulated_ratios = std::mem::take(&mut report.outputs);
     let noises: BTreeMap<_, _> = evidence.outputs.iter().map(|(name, output)| (name.clone(), output.noise)).collect();
     for (name, noise) in noises.iter().filter(|(_, noise)| !noise.is_silent()) {
         let ratio = noise.decibels().min(simulated_ratios.get(name).copied().unwrap_or(f64::INFINITY));
         report.outputs.insert(name.clone(), ratio);
     }
-    report.causes.extend(causes::of_outputs(&noises, &report.outputs));
+    let remedy = remedy(report, mode);
+    report.causes.extend(causes::of_outputs(&noises, &report.outputs, remedy));
 
     let simulated_agreement = report.top_class;
     report.top_class = evidence.tallies.worst().map(|tally| match simulated_agreement {
@@ -255,8 +266,10 @@ impl Grader<'_> {
     fn doubt(&self) -> Option<String> {
         let Report { samples: sample_count, float_bytes, result_bytes, .. } = *self.report;
         let tried = self.report.top_class.map_or(0, |agreement| agreement.total).max(sample_count);
-        let is_hardly_smaller =
-            float_bytes >= LEAST_JUDGED_BYTES && result_bytes as f64 > LARGEST_USEFUL_SHARE * float_bytes as f64;
+        // A mix of precisions is as large as it was asked to be.
+        let is_hardly_smaller = self.report.max_bytes.is_none()
+            && float_bytes >= LEAST_JUDGED_BYTES
+            && result_bytes as f64 > LARGEST_USEFUL_SHARE * float_bytes as f64;
         if tried < FEWEST_SAMPLES {
             Some(format!("it takes at least {FEWEST_SAMPLES} samples to tell, and there {}", were_only(tried)))
         } else if let Some(doubt) = self.evidence.outputs.iter().find_map(|(name, output)| self.doubt_of(name, output))

@@ -51,7 +51,7 @@ impl<'a> Layers<'a> {
             masks: Masks::default(),
             long_sums: HashSet::new(),
         };
-        if scheme.mode.needs_ranges() {
+        if scheme.mode.needs_ranges() && !scheme.only_products {
             layers.masks = Masks::of(&layers);
             layers.long_sums = sums::too_long(&layers);
         }
@@ -61,8 +61,10 @@ impl<'a> Layers<'a> {
                 layers.roles.insert(node.results[0], role);
             }
         }
-        for &node in &producers {
-            layers.share_quantizations(node);
+        if !scheme.only_products {
+            for &node in &producers {
+                layers.share_quantizations(node);
+            }
         }
         layers
     }
@@ -76,6 +78,7 @@ impl<'a> Layers<'a> {
     fn choose_role(&self, node: &Node) -> Option<Role> {
         if self.scheme.mode.needs_ranges()
             && let Some(role) = self.integer_role(node)
+            && (role == Role::Weighted || !self.scheme.only_products)
             && !self.needs_floats(node)
         {
             return Some(role);
@@ -111,7 +114,17 @@ impl<'a> Layers<'a> {
 
     /// The members whose tensors are rounded, and not only their constants.
     pub fn integer_nodes(&self) -> impl Iterator<Item = &'a Node> {
-        self.members().filter(|(_, role)| **role != Role::Stored).map(|(node, _)| node)
+        self.nodes.iter().copied().filter(|node| self.is_integer_node(node))
+    }
+
+    pub fn is_integer_node(&self, node: &Node) -> bool {
+        self.role(node).is_some_and(|role| *role != Role::Stored)
+    }
+
+    /// Whether an integer node's result is rounded. Among float ops, a matmul's is not, if the runtime can do without.
+    pub fn rounds_result(&self, node: &Node) -> bool {
+        let gives_floats = matches!(node.op, Prim::MatMul(_)) && self.scheme.kernels().matmuls_give_floats;
+        !(self.scheme.only_products && gives_floats)
     }
 
     /// The name of a node's layer. A node that an activation absorbs belongs to that activation's.
@@ -190,8 +203,11 @@ impl<'a> Layers<'a> {
 
     /// The tensors whose values calibration looks at, in ascending order.
     pub fn watched(&self) -> Vec<ValueId> {
-        let of_nodes = self.integer_nodes().flat_map(|node| node.operands.iter().chain(&node.results)).copied();
-        let of_ports = self.graph.given_inputs().iter().chain(self.graph.given_outputs()).map(|port| port.value);
+        let of_nodes = self.integer_nodes().flat_map(|node| {
+            node.operands.iter().chain(node.results.iter().filter(move |_| self.rounds_result(node))).copied()
+        });
+        let ports = self.graph.given_inputs().iter().chain(self.graph.given_outputs());
+        let of_ports = ports.filter(|_| !self.scheme.only_products).map(|port| port.value);
         let mut values: Vec<ValueId> = of_nodes.chain(of_ports).flat_map(|value| [value, self.leader(value)]).collect();
         values.retain(|&value| self.is_float(value) && !self.is_constant(value) && !self.is_absorbed(value));
         values.sort_unstable();

@@ -13,6 +13,12 @@
 //! 6. `errors` measures the `noise` that this adds, and `report` and `causes` tell the user of it, with the
 //!    layers' names from `naming`.
 //!
+//! Of `transformers`, only the products are quantized, and `smooth` first moves their inputs' outliers into the weights.
+//!
+//! The modes that leave activations in float take the steps of `weights_only` in place of 1 and 3. It rounds each weight
+//! of an `inventory` to its `forms`, by the moments that `compensate` gathers. For a largest size, `mix` then chooses
+//! a `precision` for each weight from the `frontier` of size against harm.
+//!
 //! Before all that, `earlier` refuses a model that is already quantized. Afterwards the caller runs the written file
 //! beside the source, and collects `evidence`: each output's `deviation`, and the agreement on `classes`. From that,
 //! `grading` gives the `assessment`.
@@ -24,17 +30,23 @@ mod assessment;
 mod calibrate;
 mod causes;
 mod classes;
+mod compensate;
 mod deviation;
 mod earlier;
 mod equalise;
 mod errors;
 mod evidence;
+mod forms;
+mod frontier;
 mod grading;
+mod inventory;
 mod layers;
 mod masks;
+mod mix;
 mod naming;
 mod noise;
 mod positions;
+mod precision;
 mod prepare;
 mod probe;
 mod quantizer;
@@ -44,17 +56,21 @@ mod report;
 mod saved;
 mod scheme;
 mod search;
+mod smooth;
 mod sums;
+mod transformers;
 mod weights;
+mod weights_only;
 mod work;
 
 pub use assessment::{Assessment, Grade};
 pub use classes::{Agreement, MOST_CLASSIFIED};
-pub use earlier::{has_quantization, is_stored_quantized};
+pub use earlier::has_quantization;
 pub use errors::MOST_SAMPLES;
 pub use evidence::Evidence;
 pub use grading::conclude;
 pub use naming::MainNodes;
-pub use recipe::{Io, Method, Mode, Recipe, RecipeTarget};
-pub use report::{Cause, Layer, Range, Report};
+pub use precision::{ByteSize, Precision};
+pub use recipe::{BLOCK_SIZES, Io, Method, Mode, Recipe, RecipeTarget};
+pub use report::{Cause, Layer, Range, Report, Tradeoff};
 pub use work::Work;

@@ -45,6 +45,7 @@ fn one_for_each_node(layers: Vec<Layer>) -> Vec<Layer> {
             continue;
         };
         layer.is_kept |= earlier.is_kept;
+        layer.precision = layer.precision.max(earlier.precision);
         layer.alone = layer.alone.into_iter().chain(earlier.alone).reduce(f64::min);
         layer.fused.append(&mut earlier.fused);
         *earlier = layer;

@@ -82,6 +82,11 @@ impl Noise {
         (10.0 * (self.signal / self.error).log10()).clamp(-CLEANEST, CLEANEST)
     }
 
+    /// The size of the error as a share of the signal's, or the share of the indices that are wrong.
+    pub(crate) fn relative_error(self) -> f64 {
+        10f64.powf(-self.decibels() / if self.is_of_indices() { 10.0 } else { 20.0 })
+    }
+
     /// Whether the elements were indices or truth values, which are right or wrong.
     pub(crate) fn is_of_indices(self) -> bool {
         self.element_count == 0.0 && self.signal > 0.0

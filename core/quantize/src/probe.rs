@@ -97,7 +97,8 @@ impl<'a> Bench<'a> {
         self.runs_expected.update(|expected| expected + runs);
     }
 
-    fn count_run(&self) {
+    /// Counts a run, or other work that takes about as long.
+    pub fn count_run(&self) {
         let done = self.runs_done.get();
         self.runs_done.set(done + 1);
         (self.progress)((done as f32 / self.runs_expected.get().max(1) as f32).min(1.0));

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
 
 use tensorlathe_builder::Builder;
 use tensorlathe_ir::{Constant, DType, Graph, Node, Port, Quantization, Result, Tensor, Type, ValueId};
@@ -11,17 +12,21 @@ use crate::layers::Layers;
 use crate::probe::Replay;
 use crate::recipe::Measured;
 use crate::scheme::Role;
-use crate::weights::{self, Purpose, Shrinker, WEIGHT_REACH};
+use crate::smooth::Smoothing;
+use crate::weights::{self, Purpose, Replacements, Shrinker, WEIGHT_REACH};
 use crate::{Io, ranges};
 
 /// Kernels scale their sums by a multiplier of limited range. Its reciprocal is kept to this at most.
 const LARGEST_DIVISOR: f32 = (1 << 26) as f32;
+/// Weights that are all zero get this scale. Times an input's, it is still a normal number.
+const FINEST_SCALE: f32 = 1e-20;
 
 pub struct Quantizer<'a> {
     pub layers: &'a Layers<'a>,
     measured: &'a Measured,
     /// Layers that stay in float.
     pub kept: HashSet<String>,
+    pub replacements: Rc<Replacements>,
     /// The layers whose weights got coarser steps than they need, so that their biases fit 32 bits.
     pub coarsened_for_bias: RefCell<HashSet<&'a str>>,
     /// Those whose weights got coarser steps so that their long sums do.
@@ -37,6 +42,7 @@ impl<'a> Quantizer<'a> {
             layers,
             measured,
             kept: kept.iter().chain(&measured.kept).cloned().collect(),
+            replacements: Rc::default(),
             coarsened_for_bias: RefCell::default(),
             coarsened_for_sum: RefCell::default(),
             constant_cache: RefCell::default(),
@@ -45,7 +51,17 @@ impl<'a> Quantizer<'a> {
 
     /// The same, with more layers in float.
     pub fn keeping(&self, more: &[String]) -> Self {
-        Self::new(self.layers, self.measured, &self.kept.iter().chain(more).cloned().collect())
+        let kept = self.kept.iter().chain(more).cloned().collect();
+        Self { replacements: self.replacements.clone(), ..Self::new(self.layers, self.measured, &kept) }
+    }
+
+    /// The same, with weights that are rounded already.
+    pub fn replacing(&self, replacements: impl Into<Rc<Replacements>>) -> Self {
+        Self { replacements: replacements.into(), ..self.keeping(&[]) }
+    }
+
+    pub fn smoothing(&self) -> Smoothing<'a> {
+        Smoothing { layers: self.layers, factors: &self.measured.smoothing }
     }
 
     /// The scale and zero point of an activation, or of a constant that is used as one.
@@ -78,21 +94,23 @@ impl<'a> Quantizer<'a> {
     /// The quantization of a convolution's or a matmul's weights, with a scale for each output channel.
     pub fn weight_quantization(&self, node: &'a Node) -> Result<Quantization> {
         let scheme = self.layers.scheme;
-        let constant_at = |position: usize| self.layers.graph.constant(*node.operands.get(position)?);
-        let filter = constant_at(1).ok_or_else(|| invalid!("it has no weights"))?;
+        let filter = &self.smoothing().constant(node, 1)?.ok_or_else(|| invalid!("it has no weights"))?;
         if let Some(quantization) = stored_quantization(filter, scheme.byte_dtype()) {
             return Ok(quantization);
         }
         let input = self.quantization(node.operands[0])?;
         let input_scale = input.scales[0];
-        let output_scale = self.quantization(node.results[0])?.scales[0];
-        let finest_scale = output_scale / input_scale / LARGEST_DIVISOR;
+        let finest_scale = if self.layers.rounds_result(node) {
+            self.quantization(node.results[0])?.scales[0] / input_scale / LARGEST_DIVISOR
+        } else {
+            FINEST_SCALE
+        };
         let axis = filter.shape().len() - 1;
         let peaks = weights::peaks(filter, axis)?;
         let mut scales: Vec<f32> = peaks.into_iter().map(|peak| finest_scale.max(peak / WEIGHT_REACH)).collect();
 
         // The magnitudes of the biases, in steps of the input.
-        let biases: Vec<f32> = match constant_at(2) {
+        let biases: Vec<f32> = match self.smoothing().constant(node, 2)? {
             Some(bias) => bias.tensor()?.words::<f32>().iter().map(|bias| bias.abs() / input_scale).collect(),
             None => vec![],
         };
@@ -128,12 +146,16 @@ impl<'a> Quantizer<'a> {
             return Ok(None);
         }
         if *role == Role::Stored {
-            let shrinker = Shrinker { scheme: layers.scheme, kept: &self.kept, purpose };
+            let shrinker =
+                Shrinker { scheme: layers.scheme, kept: &self.kept, replacements: &self.replacements, purpose };
             return shrinker.apply(b, &layers.positions, node, operands).map(Some);
         }
 
         let result = node.results[0];
         let mut operands = operands.to_vec();
+        if *role == Role::Weighted {
+            self.smoothing().apply(b, node, &mut operands)?;
+        }
         let activation_count = if *role == Role::Weighted { 1 } else { operands.len() };
         for (operand, &original) in operands.iter_mut().zip(&node.operands).take(activation_count) {
             if layers.is_float(original) && !layers.is_absorbed(original) {
@@ -145,10 +167,11 @@ impl<'a> Quantizer<'a> {
             self.round_weights_and_bias(b, node, &mut operands)?;
         }
         let unrounded = b.emit(node.op.clone(), &operands)?;
-        if layers.is_absorbed(result) {
+        if layers.is_absorbed(result) || !layers.rounds_result(node) {
             return Ok(Some(vec![unrounded]));
         }
-        Ok(Some(vec![b.fake_quantize(unrounded, &self.quantization(result)?)?]))
+        let rounded = b.fake_quantize(unrounded, &self.quantization(result)?)?;
+        Ok(Some(vec![self.smoothing().restored(b, node, rounded)?]))
     }
 
     /// The operands are the input, the weights and perhaps a bias. Bias correction adds a bias where there is none.

@@ -8,7 +8,13 @@ use tensorlathe_files::checksum::CHECKSUM;
 use tensorlathe_format::{ImageLayout, QuantizedTarget};
 use tensorlathe_ir::{DType, Error, Result};
 
-const VERSION: u64 = 1;
+use crate::smooth::Factors;
+use crate::{ByteSize, Precision};
+
+const VERSION: u64 = 2;
+/// How many weights may share a scale.
+pub const BLOCK_SIZES: [usize; 5] = [16, 32, 64, 128, 256];
+const DEFAULT_BLOCK_SIZE: usize = 32;
 const WHAT_A_RECIPE_IS: &str = "a recipe is the JSON file of settings that a quantization saves";
 
 /// What is quantized, and to which types.
@@ -24,9 +30,31 @@ pub enum Mode {
     Int8,
     /// 16-bit activations and 8-bit weights.
     Int16x8,
+    /// Weights are stored in 8 bits, by block, and all is computed in float.
+    #[serde(rename = "int8-weights")]
+    Int8Weights,
+    /// Weights are stored in 4 bits, by block, and all is computed in float.
+    Int4,
 }
 
 impl Mode {
+    /// Its name in options and recipes.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Float16 => "float16",
+            Self::Dynamic => "dynamic",
+            Self::Int8 => "int8",
+            Self::Int16x8 => "int16x8",
+            Self::Int8Weights => "int8-weights",
+            Self::Int4 => "int4",
+        }
+    }
+
+    /// Whether weights are rounded by block, and activations are left in float.
+    pub fn is_by_block(self) -> bool {
+        matches!(self, Self::Int8Weights | Self::Int4)
+    }
+
     /// Whether activations are quantized ahead of time, which takes a range for each.
     pub fn needs_ranges(self) -> bool {
         matches!(self, Self::Int8 | Self::Int16x8)
@@ -100,6 +128,14 @@ pub struct Recipe {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub target: Option<RecipeTarget>,
     pub mode: Mode,
+    /// How many weights of a row share a scale, in the modes that go by block.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub block_size: Option<usize>,
+    /// The size that the file must fit. Each weight then has the mode's precision, or a finer one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_size: Option<ByteSize>,
+    /// Whether `Mode::Int8` quantizes every op that it can in a transformer too, as a device without floats needs.
+    pub whole_integer: bool,
     pub io: Io,
     pub method: Method,
     /// The share of a tensor's values, in percent, that `Method::Percentile` keeps at each end.
@@ -108,7 +144,7 @@ pub struct Recipe {
     pub bias_correction: bool,
     /// Whether to even out the ranges of channels between neighbouring layers first.
     pub equalise: bool,
-    /// The nodes and name scopes that stay in float.
+    /// The nodes, name scopes and op types that stay in float.
     pub keep_float: Vec<String>,
     /// In decibels. Further layers stay in float until the outputs reach it.
     pub min_snr: Option<f64>,
@@ -139,6 +175,18 @@ pub(crate) struct Measured {
     pub factors: BTreeMap<String, Vec<f32>>,
     /// What bias correction adds to each channel's bias.
     pub shifts: BTreeMap<String, Vec<f32>>,
+    /// Whether the ranges are those of a transformer's products alone.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub only_products: bool,
+    /// What smoothing divides each channel by.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub smoothing: Factors,
+    /// Whether the weights' rounding was fitted to the samples. That is not saved, since it is as large as the model.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_compensated: bool,
+    /// What was chosen for each weight to fit a size, by `Weight::name`.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub precisions: BTreeMap<String, Precision>,
 }
 
 impl Default for Recipe {
@@ -147,6 +195,9 @@ impl Default for Recipe {
             version: VERSION,
             target: None,
             mode: Mode::default(),
+            block_size: None,
+            max_size: None,
+            whole_integer: false,
             io: Io::default(),
             method: Method::default(),
             percentile: 99.99,
@@ -165,7 +216,7 @@ impl Default for Recipe {
 impl Recipe {
     pub fn from_json(text: &str) -> Result<Self> {
         let without_byte_order_mark = text.trim_start_matches('\u{feff}');
-        let value: serde_json::Value = serde_json::from_str(without_byte_order_mark).map_err(|error| {
+        let mut value: serde_json::Value = serde_json::from_str(without_byte_order_mark).map_err(|error| {
             let fault = if error.is_eof() { "is empty or cut off" } else { "is not JSON" };
             invalid!("this is not a recipe: it {fault} (line {}); {WHAT_A_RECIPE_IS}", error.line())
         })?;
@@ -173,10 +224,18 @@ impl Recipe {
         let is_like_a_recipe = value.get("mode").is_some() || value.as_object().is_some_and(|fields| fields.len() == 1);
         match value["version"].as_u64() {
             Some(VERSION) => {}
-            Some(other) if is_like_a_recipe => {
-                bail!("the recipe has version {other}, and this release reads version {VERSION}")
+            Some(1) => {
+                // Its releases quantized a transformer like any other model.
+                value["whole_integer"] = value.get("whole_integer").cloned().unwrap_or(true.into());
+                value["version"] = VERSION.into();
             }
-            _ => bail!("this is not a recipe: it has no version {VERSION}; {WHAT_A_RECIPE_IS}"),
+            Some(other) if is_like_a_recipe => {
+                bail!("the recipe has version {other}, and this release reads versions 1 to {VERSION}")
+            }
+            _ => bail!("this is not a recipe: it has no version that this release reads; {WHAT_A_RECIPE_IS}"),
+        }
+        if value.get("mode").is_none() && !value["max_size"].is_null() {
+            value["mode"] = Mode::Int4.name().into();
         }
         let recipe: Self = serde_json::from_value(value).map_err(|error| invalid!("this is not a recipe: {error}"))?;
         let has_odd_layout = |target: &RecipeTarget| target.layout.is_some() && target.image_layout().is_none();
@@ -186,6 +245,24 @@ impl Recipe {
 
     pub fn to_json(&self) -> Result<String> {
         Ok(serde_json::to_string_pretty(self).map_err(Error::new)? + "\n")
+    }
+
+    /// Changes the mode, and drops the settings that the new one does not take.
+    pub fn set_mode(&mut self, mode: Mode) {
+        self.mode = mode;
+        if !mode.is_by_block() {
+            self.block_size = None;
+            self.max_size = None;
+        }
+    }
+
+    pub fn block_size(&self) -> usize {
+        self.block_size.unwrap_or(DEFAULT_BLOCK_SIZE)
+    }
+
+    /// A word for the result's name.
+    pub fn label(&self) -> &'static str {
+        if self.max_size.is_some() { "mixed" } else { self.mode.name() }
     }
 
     /// Refuses settings that are out of range, or do not go together.
@@ -198,6 +275,21 @@ impl Recipe {
         ensure_option!(
             io_fits_mode,
             "int8 and uint8 inputs and outputs go with the mode int8, and int16 ones with int16x8"
+        );
+        ensure_option!(
+            self.block_size.is_none() || self.mode.is_by_block(),
+            "a block size goes with the modes int4 and int8-weights"
+        );
+        ensure_option!(BLOCK_SIZES.contains(&self.block_size()), "the block size must be 16, 32, 64, 128 or 256");
+        ensure_option!(
+            self.max_size.is_none() || self.mode.is_by_block(),
+            "a largest size is met by a mix of precisions for the weights alone, which does not go with the mode {}; \
+             leave the mode out, or give int4 or int8-weights as the coarsest precision",
+            self.mode.name()
+        );
+        ensure_option!(
+            self.max_size.is_none() || self.min_snr.is_none(),
+            "give a largest size or a least signal-to-noise ratio, not both"
         );
         ensure_option!(
             self.percentile > 50.0 && self.percentile <= 100.0,
@@ -240,7 +332,10 @@ impl Recipe {
     fn basis(&self) -> String {
         let Self { mode, method, percentile, bias_correction, equalise, min_snr, keep_float, images, .. } = self;
         let search = min_snr.map(|min_snr| (min_snr, keep_float));
-        let settings = serde_json::json!([mode, method, percentile, bias_correction, equalise, images, search]);
+        let mut settings = serde_json::json!([mode, method, percentile, bias_correction, equalise, images, search]);
+        if mode.is_by_block() {
+            settings = serde_json::json!([settings, self.block_size(), self.max_size.map(|size| (size, keep_float))]);
+        }
         match self.sample_rate {
             Some(rate) => format!("{settings} at {rate} Hz"),
             None => settings.to_string(),

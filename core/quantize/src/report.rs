@@ -8,7 +8,7 @@ use tensorlathe_ir::{Result, ValueId};
 use crate::errors::LayerRatios;
 use crate::quantizer::Quantizer;
 use crate::ranges::{BINS, Statistics};
-use crate::{Agreement, Assessment, Method};
+use crate::{Agreement, Assessment, Method, Precision};
 
 const BINS_SHOWN: usize = 64;
 
@@ -33,6 +33,21 @@ pub struct Report {
     pub layers: Vec<Layer>,
     pub tensors: Vec<Range>,
     pub causes: Vec<Cause>,
+    /// The size that the file had to fit, if any.
+    pub max_bytes: Option<u64>,
+    /// For such a size, the best mixes of precisions at several sizes, from the smallest to the largest.
+    pub curve: Vec<Tradeoff>,
+}
+
+/// What one mix of precisions gives.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Tradeoff {
+    /// The size of its file.
+    pub bytes: u64,
+    /// The worst output's error, as a share of that output. Without samples, it is the weights' mean error instead.
+    pub error: f64,
+    /// Whether it is the mix that was written.
+    pub is_chosen: bool,
 }
 
 /// A source node that is quantized, or could be.
@@ -45,12 +60,43 @@ pub struct Layer {
     pub fused: Vec<String>,
     /// Whether it stays in float.
     pub is_kept: bool,
+    /// The coarsest among its weights, in the modes that go by block.
+    pub precision: Option<Precision>,
     /// Its result's ratio with this layer alone quantized.
     pub alone: Option<f64>,
     /// Its result's ratio with all layers quantized.
     pub accumulated: Option<f64>,
     /// The name of its result among the tensors.
     pub tensor: String,
+}
+
+impl Report {
+    /// How many layers have each precision, as in "3 in float16, 12 in int4", in the modes that go by block.
+    pub fn precisions(&self) -> Option<String> {
+        let mut counts = BTreeMap::<Precision, usize>::new();
+        for precision in self.layers.iter().filter_map(|layer| layer.precision) {
+            *counts.entry(precision).or_default() += 1;
+        }
+        let parts: Vec<String> =
+            counts.iter().map(|(precision, count)| format!("{count} in {}", precision.name())).collect();
+        (!parts.is_empty()).then(|| parts.join(", "))
+    }
+
+    /// What the errors of the curve are errors of.
+    pub fn curve_subject(&self) -> &'static str {
+        if self.samples == 0 { "the weights" } else { "the worst output" }
+    }
+}
+
+impl Tradeoff {
+    /// Its error in percent, to two significant digits or more.
+    pub fn percent(&self) -> String {
+        match 100.0 * self.error {
+            0.0 => "0%".into(),
+            ..0.001 => "under 0.001%".into(),
+            percent => format!("{percent:.*}%", (1.0 - percent.log10().floor()).max(0.0) as usize),
+        }
+    }
 }
 
 impl Layer {
@@ -100,6 +146,7 @@ pub(crate) fn layers(quantizer: &Quantizer, ratios: Option<&[LayerRatios]>) -> V
             op: last_node.op.name().into(),
             fused: vec![],
             is_kept,
+            precision: quantizer.replacements.precisions.get(name).copied().filter(|_| !is_kept),
             alone: if was_tried_alone { ratios.map(|ratios| ratios.alone) } else { None },
             accumulated: ratios.map(|ratios| ratios.accumulated),
             tensor: quantizer.layers.name(last_node.results[0]).into(),

@@ -10,6 +10,8 @@ use crate::Mode;
 pub struct Scheme {
     pub mode: Mode,
     pub target: &'static dyn QuantizedTarget,
+    /// Whether only convolutions and matmuls with weights become integer ops.
+    pub only_products: bool,
 }
 
 impl Scheme {

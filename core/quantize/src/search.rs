@@ -2,6 +2,8 @@
 //!
 //! A choice is a flag for each candidate layer, which is true if the layer is quantized.
 
+use std::collections::HashMap;
+
 use tensorlathe_autodiff::backward;
 use tensorlathe_builder::Builder;
 use tensorlathe_ir::prim::{Random, Reduction, Unary};
@@ -50,9 +52,7 @@ pub async fn layers_to_keep(quantizer: &Quantizer<'_>, min_snr: f64, bench: &Ben
         return Ok(kept);
     }
 
-    // Gradients fail on some models, and trying each layer then does instead.
-    let estimates = if count > FEW_LAYERS { estimate_ratios(&quantizer, &candidates, bench).await.ok() } else { None };
-    let ratios_alone = match estimates {
+    let ratios_alone = match estimates_if_quicker(&quantizer, &candidates, bench).await {
         Some(ratios) => ratios,
         None => trials.ratios_alone(count).await?,
     };
@@ -71,6 +71,30 @@ pub async fn layers_to_keep(quantizer: &Quantizer<'_>, min_snr: f64, bench: &Ben
     }
     kept.extend((0..count).filter(|&layer| !choice[layer]).map(|layer| candidates[layer].to_string()));
     Ok(kept)
+}
+
+/// The squared error that each layer alone leaves in the outputs, as a share of their energy.
+pub async fn harms_by_layer(quantizer: &Quantizer<'_>, bench: &Bench<'_>) -> Result<HashMap<String, f64>> {
+    let ends = quantizer.layers.ends().into_iter().filter(|(name, _)| !quantizer.kept.contains(*name));
+    let (with_switch, without): (Vec<_>, Vec<_>) = ends.partition(|(_, node)| node.op.defined_symbols().is_empty());
+    let candidates: Vec<&str> = with_switch.into_iter().map(|(name, _)| name).collect();
+    if candidates.is_empty() {
+        return Ok(HashMap::new());
+    }
+    let quantizer = quantizer.keeping(&without.into_iter().map(|(name, _)| name.into()).collect::<Vec<_>>());
+    let ratios = match estimates_if_quicker(&quantizer, &candidates, bench).await {
+        Some(ratios) => ratios,
+        None => Trials::new(&quantizer, &candidates, bench)?.ratios_alone(candidates.len()).await?,
+    };
+    Ok(candidates.into_iter().zip(ratios).map(|(name, ratio)| (name.into(), 10f64.powf(-ratio / 10.0))).collect())
+}
+
+/// How many runs `harms_by_layer` takes, roughly.
+pub const RUNS_FOR_HARMS: usize = FEW_LAYERS * FEW_SAMPLES / 2;
+
+/// Gradients fail on some models, and trying each layer must then do instead.
+async fn estimates_if_quicker(quantizer: &Quantizer<'_>, candidates: &[&str], bench: &Bench<'_>) -> Option<Vec<f64>> {
+    if candidates.len() > FEW_LAYERS { estimate_ratios(quantizer, candidates, bench).await.ok() } else { None }
 }
 
 /// The choice that quantizes each of `count` layers but those that are `kept`.

@@ -1,6 +1,6 @@
 //! Stores weights in fewer bits: which ones are worth it, and with what scales.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use tensorlathe_builder::{Builder, quantized_form};
 use tensorlathe_ir::prim::{Fused, Prim, Reduction, Unary};
@@ -8,9 +8,9 @@ use tensorlathe_ir::{Constant, DType, Graph, Node, Quantization, Result, StoredF
 use tensorlathe_passes::accumulators::{BYTE_REACH, largest_sums};
 use tensorlathe_passes::rewrite_all;
 
-use crate::Mode;
 use crate::positions::Positions;
 use crate::scheme::Scheme;
+use crate::{Mode, Precision};
 
 /// Fewer elements than this save less than they cost.
 pub const FEWEST_ELEMENTS: u64 = 1024;
@@ -29,6 +29,11 @@ pub fn peaks(weights: &Constant, axis: usize) -> Result<Vec<f32>> {
     }
     ensure!(tensor.words::<f32>().iter().all(|x| x.is_finite()), "its weights are not all finite");
     Ok(peaks)
+}
+
+/// The scale at which each slice along `axis` just fits 8 bits.
+pub fn scales_for_peaks(weights: &Constant, axis: usize) -> Result<Vec<f32>> {
+    Ok(peaks(weights, axis)?.iter().map(|peak| (peak / WEIGHT_REACH).max(1e-30)).collect())
 }
 
 /// For each channel of a filter, the least scale at which its sum fits 32 bits, if the sums are long enough to matter.
@@ -57,9 +62,9 @@ pub fn overflows_float16(constant: &Constant) -> bool {
 }
 
 /// If an operand is worth shrinking without ranges, the axis along which its scales run.
-fn scale_axis(op: &Prim, position: usize, weights: &Constant, scheme: Scheme) -> Option<usize> {
+pub fn scale_axis(op: &Prim, position: usize, weights: &Constant, scheme: Scheme) -> Option<usize> {
     let to_float16 = scheme.mode == Mode::Float16;
-    let is_shrunk = weights.stored_form().is_some_and(|stored_form| to_float16 || stored_form.quantization.is_some());
+    let is_shrunk = weights.is_quantized() || (to_float16 && weights.stored_form().is_some());
     if weights.dtype() != DType::F32 || is_shrunk || weights.count() == 0 {
         return None;
     }
@@ -113,11 +118,27 @@ pub enum Purpose {
     Simulation,
 }
 
+/// Weights as a node takes them, and the axis along which their scales would run.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Operand {
+    pub constant: Constant,
+    pub axis: usize,
+}
+
+/// Weights that were rounded beforehand, in the modes that go by block.
+#[derive(Default)]
+pub struct Replacements {
+    pub constants: HashMap<Operand, Constant>,
+    /// The coarsest among each layer's weights.
+    pub precisions: HashMap<String, Precision>,
+}
+
 /// Stores weights in fewer bits, and leaves their ops in float.
 pub struct Shrinker<'a> {
     pub scheme: Scheme,
     /// The layers in regions that are left as they are.
     pub kept: &'a HashSet<String>,
+    pub replacements: &'a Replacements,
     pub purpose: Purpose,
 }
 
@@ -128,6 +149,12 @@ impl Shrinker<'_> {
         for position in 0..operands.len() {
             let Some(weights) = b.as_constant(operands[position]) else { continue };
             let Some(axis) = scale_axis(&node.op, position, &weights, self.scheme) else { continue };
+            if self.scheme.mode.is_by_block() {
+                if let Some(rounded) = self.replacements.constants.get(&Operand { constant: weights, axis }) {
+                    operands[position] = self.replaced(b, &node.op, &mut operands[0], rounded)?;
+                }
+                continue;
+            }
             let stored_form = if self.scheme.mode == Mode::Float16 {
                 StoredForm { values: weights.cast(DType::F16)?, quantization: None, is_hybrid: false }
             } else {
@@ -139,6 +166,17 @@ impl Shrinker<'_> {
         b.emit_all(op, &operands)
     }
 
+    /// Weights that are `rounded` already. A simulation also rounds `input`, if the runtime does.
+    fn replaced(&self, b: &Builder, op: &Prim, input: &mut ValueId, rounded: &Constant) -> Result<ValueId> {
+        if self.purpose == Purpose::Simulation
+            && rounded.blocks().is_some_and(|blocks| blocks.matrix.is_hybrid)
+            && let Some(input_axes) = self.axes_of_one_scale(op, b.rank(*input), rounded)
+        {
+            *input = rounded_to_its_range(b, *input, &input_axes)?;
+        }
+        Ok(b.constant(rounded.clone()))
+    }
+
     /// Weights with a scale for each slice along `axis`. A simulation also rounds `input`, if the runtime does.
     fn in_8_bits(
         &self,
@@ -148,7 +186,7 @@ impl Shrinker<'_> {
         weights: &Constant,
         axis: usize,
     ) -> Result<StoredForm> {
-        let mut scales: Vec<f32> = peaks(weights, axis)?.iter().map(|peak| (peak / WEIGHT_REACH).max(1e-30)).collect();
+        let mut scales = scales_for_peaks(weights, axis)?;
         if let Some(input_axes) = self.axes_of_one_scale(op, b.rank(*input), weights) {
             let least_scales = scales_for_sums(weights, [0.0, BYTE_REACH], &[])?;
             for (scale, least) in scales.iter_mut().zip(least_scales) {

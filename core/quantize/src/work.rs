@@ -1,6 +1,7 @@
 //! The order of a quantization's steps.
 
 use std::collections::{BTreeMap, HashSet};
+use std::rc::Rc;
 
 use tensorlathe_data::samples::Samples;
 use tensorlathe_format::QuantizedTarget;
@@ -19,7 +20,12 @@ use crate::ranges::Statistics;
 use crate::recipe::Measured;
 use crate::saved::unmeasured_layers;
 use crate::scheme::{Role, Scheme};
-use crate::{Cause, Io, Method, Mode, Recipe, Report, calibrate, causes, earlier, equalise, prepare, report, search};
+use crate::smooth::{self, Smoothing};
+use crate::weights_only::RoundedWeights;
+use crate::{
+    Cause, Io, Method, Mode, Recipe, Report, calibrate, causes, earlier, equalise, mix, prepare, report, search,
+    transformers,
+};
 
 /// The methods that `Method::Auto` tries. Of two that do equally well, the earlier is taken.
 const AUTO_METHODS: [Method; 4] = [Method::MinMax, Method::Mse, Method::Percentile, Method::Average];
@@ -39,6 +45,9 @@ pub struct Work<'a> {
     /// A checksum of the source's weights.
     pub weights: u32,
     pub samples: Option<&'a Samples>,
+    pub are_samples_random: bool,
+    /// Gives the size of the file that a quantized graph becomes.
+    pub size_of: &'a dyn Fn(&Graph) -> Result<u64>,
     /// It is told the share of the work that is done, from 0 to 1.
     pub progress: &'a dyn Fn(f32),
 }
@@ -57,6 +66,7 @@ impl Work<'_> {
     pub async fn run(&self, accelerator: Option<&dyn Accelerator>) -> Result<(Graph, Report, Recipe)> {
         let recipe = self.recipe;
         recipe.check()?;
+        self.refuse_missing_samples()?;
         let earlier =
             self.is_source_quantized.then(|| earlier::what_is_left(&Layers::new(self.graph, self.scheme()), recipe.io));
         let earlier = earlier.transpose()?;
@@ -82,21 +92,32 @@ impl Work<'_> {
         let mut main_nodes = naming::of_absorbed(&layers);
         let kept = self.kept_layers(&main_nodes);
         main_nodes.extend(self.main_nodes.clone());
+        if let Some(bench) = bench_for_deciding.filter(|_| measured.only_products) {
+            measured.smoothing = smooth::factors(&layers, bench).await?;
+        }
+        let smoothing = Smoothing { layers: &layers, factors: &measured.smoothing };
+        smoothing.check()?;
         let statistics = match bench {
-            Some(bench) if needs_ranges => calibrate::statistics(&layers, bench).await?,
+            Some(bench) if needs_ranges => calibrate::statistics(smoothing, bench).await?,
             _ => BTreeMap::new(),
         };
+        let mut rounded = RoundedWeights::default();
+        if recipe.mode.is_by_block() {
+            rounded = self.round_weights(&layers, &mut measured, bench).await?;
+        }
+        let replacements = Rc::new(rounded.replacements);
         if let Some(bench) = bench_for_deciding {
             if needs_ranges {
                 measured = self.with_ranges(&layers, &kept, &statistics, measured, bench).await?;
             }
             if let Some(min_snr) = recipe.min_snr {
-                let quantizer = Quantizer::new(&layers, &measured, &kept);
+                let quantizer = Quantizer::new(&layers, &measured, &kept).replacing(replacements.clone());
                 measured.kept = search::layers_to_keep(&quantizer, min_snr, bench).await?;
             }
         }
 
-        let quantizer = Quantizer::new(&layers, &measured, &kept.union(&unmeasured).cloned().collect());
+        let quantizer =
+            Quantizer::new(&layers, &measured, &kept.union(&unmeasured).cloned().collect()).replacing(replacements);
         let quantized = quantizer.graph(recipe.io)?;
 
         let mut report = match bench {
@@ -104,11 +125,17 @@ impl Work<'_> {
             None => Report { layers: report::layers(&quantizer, None), ..Report::default() },
         };
         report.method = needs_ranges.then_some(measured.method);
+        report.max_bytes = recipe.max_size.map(|size| size.0);
+        report.curve = rounded.curve;
         report.causes = causes::of_nodes(&quantizer, &statistics);
+        report.causes.extend(measured.only_products.then(|| Cause::new("transformer", None, transformers::NOTICE)));
+        report.causes.extend(rounded.causes);
         report.causes.extend(causes::of_ports(&layers, recipe.io));
         report.causes.extend(causes::of_recipe(&unmeasured, &main_nodes));
         report.causes.extend(earlier);
-        report.causes.extend(causes::of_what_is_left(&quantizer, &quantized));
+        if recipe.max_size.is_none() {
+            report.causes.extend(causes::of_what_is_left(&quantizer, &quantized));
+        }
         if let Some(bench) = bench {
             report.causes.extend(bench.warnings.take().into_iter().map(|warning| Cause::new("device", None, warning)));
         }
@@ -116,8 +143,21 @@ impl Work<'_> {
         naming::rename(&mut report, &main_nodes);
 
         let mut recipe = recipe.clone();
-        recipe.measured = recipe.needs_measuring().then_some(measured);
+        let has_decided = recipe.needs_measuring() || recipe.max_size.is_some() || measured.is_compensated;
+        recipe.measured = has_decided.then_some(measured);
         Ok((quantized, report, recipe))
+    }
+
+    /// Without its samples, a recipe whose rounding was fitted to them would give a worse file than it gave.
+    fn refuse_missing_samples(&self) -> Result<()> {
+        let was_fitted = self.recipe.measured.as_ref().is_some_and(|measured| measured.is_compensated);
+        let has_real_samples = self.samples.is_some() && !self.are_samples_random;
+        ensure_option!(
+            has_real_samples || !was_fitted || !self.recipe.mode.is_by_block(),
+            "the recipe's weights were rounded to suit its samples, and a recipe does not hold weights; give the \
+             calibration data again"
+        );
+        Ok(())
     }
 
     /// The layers that the recipe keeps in float. To keep a sum is to keep the activation that has `absorbed` it.
@@ -127,14 +167,20 @@ impl Work<'_> {
     }
 
     fn scheme(&self) -> Scheme {
-        Scheme { mode: self.recipe.mode, target: self.target }
+        let Recipe { mode, whole_integer, io, .. } = *self.recipe;
+        let may_keep_floats = mode == Mode::Int8 && !whole_integer && io == Io::Float;
+        // A model that brings ranges has been trained, or checked, with them.
+        let only_products =
+            may_keep_floats && transformers::is_transformer(self.graph) && !earlier::has_quantization(self.graph);
+        Scheme { mode, target: self.target, only_products }
     }
 
     /// What the recipe has saved, if that was measured for this model, and on these samples if there are any.
     fn saved(&self) -> Option<&Measured> {
         let measured = self.recipe.measured.as_ref()?;
         let fits_samples = self.samples.is_none_or(|samples| samples.checksum == measured.data);
-        (fits_samples && self.recipe.is_calibrated_for(self.weights, self.target)).then_some(measured)
+        let fits_ops = measured.only_products == self.scheme().only_products;
+        (fits_samples && fits_ops && self.recipe.is_calibrated_for(self.weights, self.target)).then_some(measured)
     }
 
     /// Without samples or a saved calibration, only a model that brings its ranges from training can do, as it is.
@@ -168,11 +214,18 @@ impl Work<'_> {
         let mut comparisons = 1;
         if recipe.mode.needs_ranges() {
             // The extremes and the histograms take a pass each.
-            let passes = 2 + usize::from(recipe.bias_correction) + usize::from(recipe.equalise);
+            let passes = 2
+                + usize::from(recipe.bias_correction)
+                + usize::from(recipe.equalise)
+                + usize::from(self.scheme().only_products);
             bench.expect(passes * samples.count);
             if recipe.method == Method::Auto {
                 comparisons += AUTO_METHODS.len();
             }
+        }
+        if recipe.max_size.is_some() {
+            comparisons += mix::CURVE_POINTS;
+            bench.expect(search::RUNS_FOR_HARMS);
         }
         bench.expect(comparisons * runs_per_comparison(samples));
         bench
@@ -187,8 +240,8 @@ impl Work<'_> {
             }
         }
         let data = self.samples.map_or(0, |samples| samples.checksum);
-        let measured =
-            Measured { model: self.recipe.model_checksum(self.weights, self.target), data, ..Measured::default() };
+        let model = self.recipe.model_checksum(self.weights, self.target);
+        let measured = Measured { model, data, only_products: self.scheme().only_products, ..Measured::default() };
         Calibration { measured, is_saved: false, unmeasured: HashSet::new() }
     }
 

@@ -112,7 +112,7 @@ pub const ENGINE_PARTS: &[Listed] = &[
     Listed {
         name: "quantize",
         needs: &["convert", "check", "data"],
-        pins: "tensorlathe_quantize tensorlathe_core::convert::quantize engine::quantize",
+        pins: "tensorlathe_quantize tensorlathe_rounding tensorlathe_core::convert::quantize engine::quantize",
     },
     Listed { name: "debug", needs: &["check", "data"], pins: "tensorlathe_debug engine::trying" },
     // It needs the parts that it shares code with, since that code would otherwise go into the main module.

@@ -5,7 +5,8 @@ use std::ops::RangeInclusive;
 use tensorlathe_format::draft::Draft;
 use tensorlathe_format::raise::{Raised, edge_cases};
 use tensorlathe_format::{
-    Conversion, QuantizedTarget, QuantizedTargetTraits, Target, TargetOption, TargetOptions, TargetTraits,
+    BlockForm, BlockQuery, Conversion, QuantizedTarget, QuantizedTargetTraits, Target, TargetOption, TargetOptions,
+    TargetTraits,
 };
 use tensorlathe_ir::prim::Prim;
 use tensorlathe_ir::{DType, Graph, Result};
@@ -93,6 +94,7 @@ impl QuantizedTarget for OnnxTarget {
             rounds_biases: false,
             shrinks_recurrent_weights: true,
             rounds_inputs_unseen: false,
+            matmuls_give_floats: true,
         }
     }
 
@@ -116,6 +118,17 @@ impl QuantizedTarget for OnnxTarget {
 
     fn first_axis_of_one_scale(&self, op: &Prim, _input_rank: usize, weight_shape: &[usize]) -> Option<usize> {
         (matches!(op, Prim::MatMul(_)) && weight_shape.len() == 2).then_some(0)
+    }
+
+    fn block_form(&self, query: &BlockQuery) -> Option<BlockForm> {
+        const LEAST_BLOCK_SIZE: usize = 16;
+        (query.columns >= LEAST_BLOCK_SIZE).then(|| BlockForm {
+            // A row is padded to whole blocks.
+            block_size: query.block_size.min(query.columns.next_power_of_two()),
+            has_zero_points: query.bits < 8,
+            has_float16_scales: query.suits_float16_scales,
+            is_hybrid: false,
+        })
     }
 }
 

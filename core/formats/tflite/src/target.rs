@@ -3,8 +3,8 @@
 use bytes::Bytes;
 use tensorlathe_format::draft::Draft;
 use tensorlathe_format::{
-    Conversion, IntegerKernel, KernelQuery, QuantizedTarget, QuantizedTargetTraits, Target, TargetOption,
-    TargetOptions, TargetTraits,
+    BlockForm, BlockQuery, Conversion, IntegerKernel, KernelQuery, QuantizedTarget, QuantizedTargetTraits, Target,
+    TargetOption, TargetOptions, TargetTraits,
 };
 use tensorlathe_ir::prim::{Binary, Coordinates, Interpolation, Prim, Resize, Unary};
 use tensorlathe_ir::{DType, Dim, Graph, Result};
@@ -80,6 +80,7 @@ impl QuantizedTarget for TfliteTarget {
             // Its fused LSTM would need another kernel.
             shrinks_recurrent_weights: false,
             rounds_inputs_unseen: true,
+            matmuls_give_floats: false,
         }
     }
 
@@ -118,6 +119,19 @@ impl QuantizedTarget for TfliteTarget {
             Prim::Conv(conv) if input_rank == 4 && (conv.groups == 1 || weight_shape[2] == 1) => Some(1),
             _ => None,
         }
+    }
+
+    fn block_form(&self, query: &BlockQuery) -> Option<BlockForm> {
+        let BlockQuery { bits, columns, is_multiplied, .. } = *query;
+        if bits == 8 {
+            // Bytes have one scale for each row.
+            let block_size = columns;
+            return Some(BlockForm { block_size, has_zero_points: false, has_float16_scales: false, is_hybrid: false });
+        }
+        let least_block_size = if is_multiplied { 32 } else { 16 };
+        let block_size = query.block_size.max(least_block_size).min(1 << columns.trailing_zeros());
+        let form = BlockForm { block_size, has_zero_points: false, has_float16_scales: true, is_hybrid: is_multiplied };
+        (block_size >= least_block_size && query.suits_float16_scales).then_some(form)
     }
 }
 

@@ -62,12 +62,18 @@ impl Model {
         fusions
     }
 
-    /// The nodes that the user wants kept in float, by name or by name scope, and the layers that they were fused into.
+    /// The nodes that the user wants kept in float, by name, name scope or op type, and the layers that they were fused into.
     pub(super) fn kept_layers(&self, names: &[String], fusions: &Fusions) -> Result<HashSet<String>> {
         let mut kept = HashSet::new();
         for name in names {
-            let nodes: Vec<_> = self.source.graph.all_nodes().filter(|node| in_scope(&node.name, name)).collect();
-            ensure_option!(!nodes.is_empty(), "there is no node or name scope \"{name}\" to keep in float");
+            let mut nodes: Vec<_> = self.source.graph.all_nodes().filter(|node| in_scope(&node.name, name)).collect();
+            if nodes.is_empty() {
+                nodes.extend(self.source.graph.all_nodes().filter(|node| node.shown_op() == name));
+            }
+            ensure_option!(
+                !nodes.is_empty(),
+                "there is no node or name scope \"{name}\" to keep in float, and no op of that type"
+            );
             for node in nodes {
                 kept.insert(node.name.clone());
                 kept.extend(fusions.layers.get(node.name.as_str()).map(ToString::to_string));

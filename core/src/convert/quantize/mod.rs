@@ -14,8 +14,9 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 use tensorlathe_files::Files;
-use tensorlathe_ir::{Blob, Result};
-use tensorlathe_passes::widen;
+use tensorlathe_format::Conversion;
+use tensorlathe_ir::{Blob, Graph, Result};
+use tensorlathe_passes::{Pipeline, widen};
 use tensorlathe_quantize::{Cause, Evidence, Mode, Recipe, Report, Work, conclude, has_quantization};
 use tensorlathe_runtime::Accelerator;
 
@@ -91,6 +92,18 @@ impl Model {
         let settings = target::settings_for(recipe, options, weights, calibration.is_some())?;
         let fusions = self.fusions(&original, &graph);
         let has_quantization = has_quantization(&original);
+        let settled_options = ConvertOptions { opset: target_options.opset, ..options.clone() };
+        let with_ports =
+            |graph: &Graph| if widens { widen::with_ports_of(&original, graph) } else { Ok(graph.clone()) };
+        let size_of = |graph: &Graph| {
+            let trial_pipeline = &Pipeline { reports: false, ..options.pipeline() };
+            laid_out_size(
+                &with_ports(graph)?,
+                options,
+                &self.conversion(&lowered, &settled_options, trial_pipeline),
+                None,
+            )
+        };
         let work = Work {
             graph: &graph,
             target,
@@ -100,6 +113,8 @@ impl Model {
             is_source_quantized: has_quantization && self.has_integer_weights(),
             weights,
             samples: calibration.as_ref(),
+            are_samples_random: data.is_none(),
+            size_of: &size_of,
             progress: &|share: f32| progress(QUANTIZING_SHARE * share),
         };
         let (quantized, mut report, mut saved) = work.run(accelerator.as_deref()).await?;
@@ -110,12 +125,13 @@ impl Model {
             saved.random_samples = 0;
         }
 
-        let quantized = if widens { widen::with_ports_of(&original, &quantized)? } else { quantized };
-        let suffix = format!("{:?}", recipe.mode).to_lowercase();
-        let settled_options = ConvertOptions { opset: target_options.opset, ..options.clone() };
-        let converted = self.written(quantized, &lowered, &settled_options, pipeline, Some(&suffix), &|_| {})?;
+        let converted =
+            self.written(with_ports(&quantized)?, &lowered, &settled_options, pipeline, Some(recipe.label()), &|_| {})?;
         report.source_bytes = self.source.size;
         report.result_bytes = converted.bytes.len() as u64;
+        if let Some(max_size) = recipe.max_size {
+            ensure!(report.result_bytes <= max_size.0, "the file took {} bytes, over {max_size}", report.result_bytes);
+        }
         // A float model may be too large for its format, where the quantized one is not.
         report.float_bytes = if has_quantization { 0 } else { self.plain_size(options).unwrap_or(0) };
 
@@ -140,15 +156,25 @@ impl Model {
         Ok(Quantized { converted, report, recipe: saved })
     }
 
-    /// The size of the conversion without quantizing. Its files are only laid out, and no weight is written.
+    /// The size of the conversion without quantizing.
     fn plain_size(&self, options: &ConvertOptions) -> Result<u64> {
-        let target = options.to.required_target()?;
         let pipeline = &options.plain_pipeline();
         let (lowered, graph) = self.prepared(options, pipeline)?;
         let conversion = self.conversion(&lowered, options, pipeline);
         let data_name = format!("{}.data", self.result_name(options, None)?);
-        let laid_out: u64 = drafts(target, &graph, &conversion, Some(&data_name))?.iter().map(Blob::size).sum();
-        let appended = target.finish(Bytes::new(), &conversion)?;
-        Ok(laid_out + appended.len() as u64)
+        laid_out_size(&graph, options, &conversion, Some(&data_name))
     }
+}
+
+/// The size of a graph's files. They are only laid out, and no weight is written.
+fn laid_out_size(
+    graph: &Graph,
+    options: &ConvertOptions,
+    conversion: &Conversion,
+    data_file: Option<&str>,
+) -> Result<u64> {
+    let target = options.to.required_target()?;
+    let laid_out: u64 = drafts(target, graph, conversion, data_file)?.iter().map(Blob::size).sum();
+    let appended = target.finish(Bytes::new(), conversion)?;
+    Ok(laid_out + appended.len() as u64)
 }

@@ -2,7 +2,7 @@
 
 use tensorlathe_files::checksum::CHECKSUM;
 use tensorlathe_ir::{Constant, Graph, Result, limits};
-use tensorlathe_quantize::{Mode, is_stored_quantized};
+use tensorlathe_quantize::Mode;
 
 use crate::model::Model;
 
@@ -17,8 +17,11 @@ impl Model {
         let mut used = graph.live_nodes().into_iter().filter_map(|node| graph.constant(*node.results.first()?));
         // The graph may hold a tied weight twice, and the source may hold weights that are not used.
         let count = float_elements(&mut used).min(float_elements(&mut self.source_weights()));
-        let element_bytes = if mode == Mode::Float16 { 2 } else { 1 };
-        let bytes = count.saturating_mul(element_bytes);
+        let bytes = match mode {
+            Mode::Float16 => count.saturating_mul(2),
+            Mode::Int4 => count / 2,
+            Mode::Dynamic | Mode::Int8 | Mode::Int16x8 | Mode::Int8Weights => count,
+        };
         ensure_limit!(bytes <= limits::BYTES as u64, "its weights would take {bytes} bytes, past the limit of 2 GiB");
         Ok(())
     }
@@ -28,7 +31,7 @@ impl Model {
     pub(super) fn has_integer_weights(&self) -> bool {
         let is_bytes = |constant: &Constant| constant.dtype().is_integer() && constant.dtype().size() == 1;
         let mut weights = self.source_weights().filter(|constant| constant.shape().len() > 1);
-        weights.any(|constant| is_bytes(constant) || is_stored_quantized(constant))
+        weights.any(|constant| is_bytes(constant) || constant.is_quantized())
     }
 
     /// The checksum of the source's numeric weights.

@@ -139,3 +139,10 @@ pub fn dropped(event: &DragEvent) -> Option<Promise> {
     let transfer = event.data_transfer()?;
     (transfer.files()?.length() > 0).then(|| gather(&transfer))
 }
+
+/// The size of all the files together.
+pub fn total_bytes(files: &FileEntries) -> u64 {
+    let size_of =
+        |entry: &JsValue| Reflect::get(&Reflect::get(entry, &"file".into()).ok()?, &"size".into()).ok()?.as_f64();
+    files.entries().iter().filter_map(size_of).sum::<f64>() as u64
+}

@@ -41,14 +41,19 @@ pub fn numbers(
 }
 
 fn numbers_field(label: &'static str, value: String, on_change: Callback<Vec<f64>>) -> Html {
+    let on_text = move |text: String| {
+        on_change.emit(parse_numbers(&text).ok_or("Give numbers, with commas between them.")?);
+        Ok(())
+    };
+    text(label, value, on_text.into())
+}
+
+/// A field for a text. `on_change` takes it, or says what is wrong with it.
+pub fn text(label: &'static str, value: String, on_change: Callback<String, Result<(), String>>) -> Html {
     let onchange = move |event: Event| {
         let field: HtmlInputElement = event.target_unchecked_into();
-        let numbers = parse_numbers(&field.value());
-        field.set_custom_validity(if numbers.is_some() { "" } else { "Give numbers, with commas between them." });
+        field.set_custom_validity(&on_change.emit(field.value()).err().unwrap_or_default());
         field.report_validity();
-        if let Some(numbers) = numbers {
-            on_change.emit(numbers);
-        }
     };
     html! { <label class="switch">{label}<TextField {label} {value} {onchange} /></label> }
 }

@@ -1,7 +1,7 @@
 //! The command line that makes the same file as the page, with the same edits and settings.
 
 use tensorlathe_core::Size;
-use tensorlathe_quantize::{Recipe, RecipeTarget};
+use tensorlathe_quantize::{Mode, Recipe, RecipeTarget};
 use tensorlathe_web::FileEntries;
 use tensorlathe_web::requests::{Convert, Overview};
 use yew::prelude::*;
@@ -18,7 +18,7 @@ use crate::widgets::Command;
 pub fn command(overview: &Overview, edition: &Edition, conversion: &Conversion, loaded: Option<&RecipeFile>) -> Html {
     let source = source_path(&overview.name, &conversion.opening.files);
     let extension = targets::listing_of(overview, conversion.target.to).map_or("", |target| &target.extension);
-    let mode = conversion.quantizing.as_ref().map(|quantizing| word(quantizing.recipe.mode));
+    let mode = conversion.quantizing.as_ref().map(|quantizing| quantizing.recipe.label());
     let result = result_name(&overview.name, mode, extension);
 
     let mut text = format!("tensorlathe convert {} -o {}", path_argument(&source), path_argument(&result));
@@ -52,7 +52,7 @@ fn source_path(model_name: &str, model_files: &FileEntries) -> String {
 }
 
 /// The source's name with the target's extension. It is never the source's name itself.
-fn result_name(source: &str, mode: Option<String>, extension: &str) -> String {
+fn result_name(source: &str, mode: Option<&str>, extension: &str) -> String {
     let stem = source.rsplit_once('.').map_or(source, |(stem, _)| stem);
     match mode {
         Some(mode) => format!("{stem}.{mode}.{extension}"),
@@ -118,7 +118,9 @@ fn target_flags(target: &Convert, saved: Option<&RecipeTarget>) -> String {
 }
 
 fn quantizing_flags(Quantizing { recipe, data, .. }: &Quantizing, loaded: Option<&RecipeFile>) -> String {
-    let mut flags = flag("quantize", &word(recipe.mode));
+    // A size alone asks for a mix of all precisions.
+    let is_mode_implied = recipe.max_size.is_some() && recipe.mode == Mode::Int4 && loaded.is_none();
+    let mut flags = if is_mode_implied { String::new() } else { flag("quantize", recipe.mode.name()) };
     if let Some(loaded) = loaded {
         flags += &flag("recipe", &loaded.name);
     }
@@ -139,6 +141,15 @@ fn quantizing_flags(Quantizing { recipe, data, .. }: &Quantizing, loaded: Option
 /// The flags that turn the settings of `base` into those of `recipe`.
 fn changed_settings(recipe: &Recipe, base: &Recipe, has_data: bool) -> String {
     let mut flags = String::new();
+    if recipe.max_size != base.max_size {
+        flags += &recipe.max_size.map_or(" --no-max-size".into(), |size| flag("max-size", &size.to_string()));
+    }
+    if recipe.block_size() != base.block_size() && recipe.mode.is_by_block() {
+        flags += &flag("block-size", &recipe.block_size().to_string());
+    }
+    if recipe.whole_integer != base.whole_integer {
+        flags += if recipe.whole_integer { " --whole-integer" } else { " --no-whole-integer" };
+    }
     if recipe.io != base.io {
         flags += &flag("io", &word(recipe.io));
     }

@@ -120,14 +120,17 @@ impl Props {
     }
 
     fn layer_row(&self, layer: &Layer) -> Html {
-        let Layer { node, is_kept, alone, accumulated, .. } = layer;
+        let Layer { node, is_kept, precision, alone, accumulated, .. } = layer;
         let decibels = |ratio: Option<f64>| ratio.map_or(String::new(), |ratio| format!("{ratio:.1}"));
         let names: Vec<String> = layer.nodes().cloned().collect();
         let is_kept_by_quantizer = *is_kept && !has_any(self.conversion.kept_in_float(), &names);
         let checked = is_kept_by_quantizer || has_any(&self.ticked, &names);
         html! {
             <tr>
-                <td>{node_link(FIRST_SIDE, node, node, &self.act)}</td>
+                <td>
+                    {node_link(FIRST_SIDE, node, node, &self.act)}
+                    if let Some(precision) = precision { <small class="precision">{precision.name()}</small> }
+                </td>
                 <td>{decibels(*alone)}</td>
                 <td>{decibels(*accumulated)}</td>
                 <td>

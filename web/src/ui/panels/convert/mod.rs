@@ -4,6 +4,7 @@
 //! the steps out, and the other files are their parts.
 
 mod command;
+mod curve;
 mod data;
 mod layers;
 mod other_file;
@@ -78,7 +79,7 @@ fn noise_of(Measurement { report, .. }: &Measurement) -> Option<Readings> {
 
 #[component]
 pub fn ConvertPanel(props: &Props) -> Html {
-    let settings = use_state(|| Settings::new(&props.overview, props.allowed));
+    let settings = use_state(|| Settings::new(&props.overview, &props.opening.files, props.allowed));
     let conversion = conversion_for(props, &settings);
     let job = use_job(conversion.as_ref());
     let measurement = job.output.as_ref().and_then(|outcome| outcome.measurement().cloned());

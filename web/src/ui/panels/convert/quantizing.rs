@@ -6,7 +6,6 @@ use tensorlathe_quantize::Recipe;
 use tensorlathe_web::requests::{Quantize, Quantized};
 use yew::prelude::*;
 
-use super::command::word;
 use super::data::Calibration;
 use super::layers::Layers;
 use super::report::{self, Previous};
@@ -43,12 +42,14 @@ impl Flow<'_> {
     pub(super) fn quantizing_settings(&self, media: &Media) -> Html {
         let Props { opening, session, .. } = self.props;
         let Settings { recipe, recipe_file, data, .. } = self.settings;
+        let on_recipe = self.setter(|settings, recipe| settings.recipe = recipe);
         html! {
             <>
+                {for recipe::max_size(recipe, &on_recipe)}
                 <Calibration client={session.client.clone()} opening={opening.clone()} data={data.clone()}
                     media={media.clone()} on_files={self.on_data()}
                     on_remove={self.setter(|settings, ()| settings.data = None)} />
-                {recipe::advanced(recipe, &self.setter(|settings, recipe| settings.recipe = recipe))}
+                {recipe::advanced(recipe, &on_recipe)}
                 <label class="link">
                     {recipe_file.as_ref().map_or("Load a recipe…".into(), |file| {
                         format!("Loaded {}. Load another recipe…", file.name)
@@ -86,7 +87,7 @@ impl Flow<'_> {
     fn previous(&self) -> Option<Previous<'_>> {
         let Finished { task, output } = self.job.previous.as_ref().filter(|_| self.refined.is_none())?;
         let target = targets::listing_of(&self.props.overview, task.target.to)?;
-        let settings = format!("{}, {}", label_of(target), word(task.quantizing.as_ref()?.recipe.mode));
+        let settings = format!("{}, {}", label_of(target), task.quantizing.as_ref()?.recipe.label());
         (task.opening == self.props.opening).then_some(Previous { settings, report: &output.measurement()?.report })
     }
 

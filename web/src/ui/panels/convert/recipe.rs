@@ -1,16 +1,23 @@
 //! The choice of a precision, and the controls of a recipe.
 
-use tensorlathe_quantize::{Io, Method, Mode, Recipe};
+use tensorlathe_quantize::{BLOCK_SIZES, Io, Method, Mode, Recipe};
 use yew::prelude::*;
 
-use super::command::word;
-use super::settings::Allowed;
-use crate::widgets::{Choice, named, numbers, radio_row, select, setter, switch};
+use super::settings::{Aim, Allowed};
+use crate::widgets::{Choice, named, numbers, radio_row, select, setter, switch, text};
 
 /// How many random samples stand in for calibration data, if the user asks for that.
 const RANDOM_SAMPLES: usize = 32;
 
-const MODES: [Mode; 4] = [Mode::Float16, Mode::Dynamic, Mode::Int8, Mode::Int16x8];
+const AIMS: [(&str, Aim); 7] = [
+    ("float16", Aim::Mode(Mode::Float16)),
+    ("int8-weights", Aim::Mode(Mode::Int8Weights)),
+    ("int4", Aim::Mode(Mode::Int4)),
+    ("dynamic", Aim::Mode(Mode::Dynamic)),
+    ("int8", Aim::Mode(Mode::Int8)),
+    ("int16x8", Aim::Mode(Mode::Int16x8)),
+    ("Fit a size", Aim::Size),
+];
 
 const RANGE_METHODS: [(&str, Method); 5] = [
     ("The best of these", Method::Auto),
@@ -22,17 +29,17 @@ const RANGE_METHODS: [(&str, Method); 5] = [
 
 /// `why_not` says why the target cannot be quantized, if it cannot.
 pub fn precision(
-    chosen: Option<Mode>,
+    chosen: Option<Aim>,
     allowed: Allowed,
     why_not: Option<String>,
-    on_choose: &Callback<Option<Mode>>,
+    on_choose: &Callback<Option<Aim>>,
 ) -> Html {
     let mut choices = vec![];
     if allowed.original {
         choices.push(Choice::new("Original", chosen.is_none(), None, on_choose));
     }
-    for mode in MODES {
-        let mut choice = Choice::new(&word(mode), chosen == Some(mode), Some(mode), on_choose);
+    for (label, aim) in AIMS {
+        let mut choice = Choice::new(label, chosen == Some(aim), Some(aim), on_choose);
         choice.on_choose.take_if(|_| why_not.is_some());
         choices.push(choice);
     }
@@ -44,16 +51,30 @@ pub fn precision(
     }
 }
 
-fn what_it_does(precision: Option<Mode>) -> &'static str {
-    match precision {
-        None => "The weights keep their types. The other choices quantize them, which makes the file smaller.",
-        Some(Mode::Float16) => "Weights take 16 bits, which halves the file. Data is needed only to measure the loss.",
-        Some(Mode::Dynamic) => "Weights take 8 bits, which quarters the file. Data is needed only to measure the loss.",
-        Some(Mode::Int8) => {
-            "Weights and activations take 8 bits, as small devices need. It needs samples of real inputs."
+fn what_it_does(precision: Option<Aim>) -> &'static str {
+    let mode = match precision {
+        None => return "The weights keep their types. The other choices quantize them, which makes the file smaller.",
+        Some(Aim::Size) => {
+            return "Each layer gets 32, 16, 8 or 4 bits, to lose the least. Samples show which need most.";
         }
-        Some(Mode::Int16x8) => "Like int8, with 16-bit activations, which lose less. It needs samples of real inputs.",
+        Some(Aim::Mode(mode)) => mode,
+    };
+    match mode {
+        Mode::Int8Weights => "Weights take 8 bits, and all is computed in float. Data is optional, and cuts the loss.",
+        Mode::Int4 => "Matmuls and tables take 4 bits, for a seventh of the size. Data is optional, and cuts the loss.",
+        Mode::Float16 => "Weights take 16 bits, which halves the file. Data is needed only to measure the loss.",
+        Mode::Dynamic => "Weights take 8 bits, which quarters the file. Data is needed only to measure the loss.",
+        Mode::Int8 => "Weights and activations take 8 bits, as small devices need. It needs samples of real inputs.",
+        Mode::Int16x8 => "Like int8, with 16-bit activations, which lose less. It needs samples of real inputs.",
     }
+}
+
+/// The field for the size to fit, if the recipe has one.
+pub fn max_size(recipe: &Recipe, on_change: &Callback<Recipe>) -> Option<Html> {
+    let size = recipe.max_size?;
+    let on_size = setter(recipe, on_change, |recipe, size| recipe.max_size = Some(size));
+    let on_text = Callback::from(move |text: String| text.parse().map(|size| on_size.emit(size)));
+    Some(html! { <div class="fields">{text("Largest size", size.to_string(), on_text)}</div> })
 }
 
 /// The settings that are folded away.
@@ -63,12 +84,25 @@ pub fn advanced(recipe: &Recipe, on_change: &Callback<Recipe>) -> Html {
         recipe.random_samples = if is_on { RANDOM_SAMPLES } else { 0 };
     });
     let on_clear = setter(recipe, on_change, |recipe, _| recipe.keep_float.clear());
+    let on_keep = setter(recipe, on_change, |recipe, name: String| {
+        if !name.is_empty() && !recipe.keep_float.contains(&name) {
+            recipe.keep_float.push(name);
+        }
+    });
+    let on_keep = Callback::from(move |name: String| {
+        on_keep.emit(name.trim().into());
+        Ok(())
+    });
+    let block_sizes = BLOCK_SIZES.map(|size| (size.to_string(), size)).to_vec();
+    let on_block_size = setter(recipe, on_change, |recipe, size| recipe.block_size = Some(size));
     html! {
         <details class="options">
             <summary>{"Settings"}</summary>
             <div class="fields">
                 if recipe.mode.needs_ranges() { {calibration(recipe, on_change)} }
-                {numbers("Keep layers in float to reach, dB", recipe.min_snr, on_min_snr)}
+                if recipe.mode.is_by_block() { {select("Block size", block_sizes, &recipe.block_size(), on_block_size)} }
+                {text("Add a node or op type to leave in float", recipe.keep_float.last().cloned().unwrap_or_default(), on_keep)}
+                if recipe.max_size.is_none() { {numbers("Keep layers in float to reach, dB", recipe.min_snr, on_min_snr)} }
                 {switch("Without data, use random inputs", recipe.random_samples > 0, on_random)}
             </div>
             if !recipe.keep_float.is_empty() {
@@ -96,6 +130,7 @@ fn calibration(recipe: &Recipe, on_change: &Callback<Recipe>) -> Html {
     });
     let on_bias_correction = setter(recipe, on_change, |recipe, is_on| recipe.bias_correction = is_on);
     let on_equalise = setter(recipe, on_change, |recipe, is_on| recipe.equalise = is_on);
+    let on_whole_integer = setter(recipe, on_change, |recipe, is_on| recipe.whole_integer = is_on);
     html! {
         <>
             {select("Inputs and outputs", io_types, &recipe.io, on_io)}
@@ -103,6 +138,7 @@ fn calibration(recipe: &Recipe, on_change: &Callback<Recipe>) -> Html {
             {numbers("Percentile", [recipe.percentile], on_percentile)}
             {switch("Correct biases", recipe.bias_correction, on_bias_correction)}
             {switch("Equalise channels", recipe.equalise, on_equalise)}
+            if recipe.mode == Mode::Int8 { {switch("Whole-integer, even for a transformer", recipe.whole_integer, on_whole_integer)} }
         </>
     }
 }

@@ -3,6 +3,7 @@
 use tensorlathe_quantize::{Agreement, Assessment, Grade, Report};
 use yew::prelude::*;
 
+use super::curve::curve;
 use crate::widgets::{MOST_ROWS, brief, bytes};
 
 /// The figures of an earlier run on the same model.
@@ -26,6 +27,7 @@ pub fn summary(report: &Report, previous: Option<&Previous>) -> Html {
             for cause in causes_without_a_node { <p class="caveat">{&cause.message}</p> }
             {figures(report, previous)}
             <p class="quiet">{how_it_was_measured(report)}</p>
+            {for curve(report)}
         </>
     }
 }
@@ -60,7 +62,8 @@ fn figures(report: &Report, previous: Option<&Previous>) -> Html {
                         report.outputs.get(name).map(|ratio| format!("{ratio:.1} dB"))
                     })}
                 }
-                {row("Layers in float", &layers_in_float)}
+                if report.precisions().is_some() { {row("Layers by precision", &Report::precisions)} }
+                if report.max_bytes.is_none() { {row("Layers in float", &layers_in_float)} }
             </tbody>
         </table>
     }

@@ -1,10 +1,11 @@
 //! What the user has chosen in the Convert tab.
 
 use serde::de::DeserializeOwned;
-use tensorlathe_quantize::{Io, Mode, Recipe};
+use tensorlathe_quantize::{ByteSize, Io, Mode, Recipe};
 use tensorlathe_web::FileEntries;
 use tensorlathe_web::requests::{Convert, Overview};
 
+use crate::bridge::files;
 use crate::state::targets;
 
 /// Which precisions the host lets the user choose.
@@ -12,6 +13,14 @@ use crate::state::targets;
 pub struct Allowed {
     pub original: bool,
     pub quantized: bool,
+}
+
+/// How the user wants the model quantized.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Aim {
+    Mode(Mode),
+    /// The best mix of precisions that fits a size.
+    Size,
 }
 
 /// A recipe as it was loaded.
@@ -29,34 +38,48 @@ pub struct Settings {
     pub wants_quantizing: bool,
     pub recipe: Recipe,
     pub recipe_file: Option<RecipeFile>,
+    /// The size that was last asked for, or else one to start from.
+    last_size: ByteSize,
     /// The samples to calibrate on.
     pub data: Option<FileEntries>,
 }
 
 impl Settings {
-    pub fn new(overview: &Overview, allowed: Allowed) -> Self {
+    pub fn new(overview: &Overview, model_files: &FileEntries, allowed: Allowed) -> Self {
         let format = if allowed.original {
             targets::default_for_converting(overview)
         } else {
             targets::default_for_quantizing(overview)
         };
         let target = Convert::new(format);
-        Self { target, wants_quantizing: false, recipe: Recipe::default(), recipe_file: None, data: None }
+        let last_size = size_to_start_from(files::total_bytes(model_files));
+        Self { target, wants_quantizing: false, recipe: Recipe::default(), recipe_file: None, last_size, data: None }
     }
 
-    /// The mode to quantize in, or `None` to keep the model's types.
-    pub fn precision(&self, overview: &Overview, allowed: Allowed) -> Option<Mode> {
+    /// How to quantize, or `None` to keep the model's types.
+    pub fn precision(&self, overview: &Overview, allowed: Allowed) -> Option<Aim> {
         let can_quantize = targets::listing_of(overview, self.target.to).is_some_and(|target| target.can_quantize);
         let is_wanted = self.wants_quantizing || !allowed.original;
-        (is_wanted && allowed.quantized && can_quantize).then_some(self.recipe.mode)
+        (is_wanted && allowed.quantized && can_quantize).then_some(self.aim())
     }
 
-    pub fn set_precision(&mut self, precision: Option<Mode>) {
+    fn aim(&self) -> Aim {
+        if self.recipe.max_size.is_some() { Aim::Size } else { Aim::Mode(self.recipe.mode) }
+    }
+
+    pub fn set_precision(&mut self, precision: Option<Aim>) {
         self.wants_quantizing = precision.is_some();
-        if let Some(mode) = precision.filter(|&mode| mode != self.recipe.mode) {
-            self.recipe.mode = mode;
-            // Float is the one type of inputs and outputs that every mode has.
-            self.recipe.io = Io::Float;
+        let Some(aim) = precision.filter(|&aim| aim != self.aim()) else { return };
+        self.last_size = self.recipe.max_size.take().unwrap_or(self.last_size);
+        // Float is the one type of inputs and outputs that every mode has.
+        self.recipe.io = Io::Float;
+        match aim {
+            Aim::Mode(mode) => self.recipe.set_mode(mode),
+            Aim::Size => {
+                self.recipe.set_mode(Mode::Int4);
+                self.recipe.max_size = Some(self.last_size);
+                self.recipe.min_snr = None;
+            }
         }
     }
 
@@ -76,6 +99,12 @@ impl Settings {
         self.recipe = file.recipe.clone();
         self.recipe_file = Some(file);
     }
+}
+
+/// Half the source's size, to two significant digits.
+fn size_to_start_from(source_bytes: u64) -> ByteSize {
+    let half = (source_bytes / 2).max(1);
+    ByteSize(half.next_multiple_of(10_u64.pow(half.ilog10().saturating_sub(1))))
 }
 
 /// The variant of an enum that is stored under this name.

@@ -1,0 +1,48 @@
+//! The few operations on row-major matrices of floats that rounding takes.
+
+use std::ops::Range;
+
+use tensorlathe_ir::prim::MatMul;
+use tensorlathe_ir::{Result, Tensor, interrupt};
+
+/// A borrowed matrix.
+#[derive(Clone, Copy)]
+pub struct Matrix<'a> {
+    pub elements: &'a [f32],
+    pub width: usize,
+}
+
+impl Matrix<'_> {
+    /// A copy of some rows and columns.
+    pub fn part(self, rows: Range<usize>, columns: Range<usize>) -> Result<Tensor> {
+        let shape = [rows.len(), columns.len()];
+        let mut copy = Vec::with_capacity(shape[0] * shape[1]);
+        for row in rows {
+            copy.extend_from_slice(&self.elements[row * self.width..][columns.clone()]);
+        }
+        Tensor::new(&shape, copy)
+    }
+
+    /// The transpose of [`Self::part`].
+    pub fn transposed_part(self, rows: Range<usize>, columns: Range<usize>) -> Result<Tensor> {
+        let shape = [columns.len(), rows.len()];
+        let mut copy = Vec::with_capacity(shape[0] * shape[1]);
+        for column in columns {
+            copy.extend(rows.clone().map(|row| self.elements[row * self.width + column]));
+        }
+        Tensor::new(&shape, copy)
+    }
+}
+
+/// The product of two matrices, by the CPU's kernel.
+pub fn product(left: Tensor, right: Tensor) -> Result<Tensor> {
+    interrupt::poll();
+    tensorlathe_cpu::eval(&MatMul::default().into(), &[left, right])
+}
+
+/// `sums += factor * terms`.
+pub fn add_scaled(sums: &mut [f32], factor: f32, terms: &[f32]) {
+    for (sum, term) in sums.iter_mut().zip(terms) {
+        *sum += factor * term;
+    }
+}
