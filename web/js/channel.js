@@ -18,6 +18,11 @@ export class Channel {
   #startHelper;
   /** @type {Thread[]} */
   #helpers = [];
+  /**
+   * By the number of its thread, the port on which each helper will hear from the engine.
+   * @type {unknown[]}
+   */
+  #enginePorts = [];
   /** How many threads the CPU kernels may use, in a request that does not say. */
   threads = 1;
   /** Settles when the last request so far has been posted. Each waits for the one before, and so keeps its place. */
@@ -60,10 +65,15 @@ export class Channel {
    * @param {unknown} [message.result]
    * @param {{ part: number, module: WebAssembly.Module }} [message.compiledPart] one that the worker fetched itself
    * @param {string} [message.missingPart] why it could not fetch one
-   * @param {unknown} [message.helperPort] by which it will give work to a helper
+   * @param {{ thread: number, enginePort: unknown }} [message.helper] one that it may come to want
+   * @param {number} [message.wantedHelper]
    */
-  receive({ id, progress, error, result, compiledPart, missingPart, helperPort }) {
-    if (helperPort) return this.#addHelper(helperPort);
+  receive({ id, progress, error, result, compiledPart, missingPart, helper, wantedHelper }) {
+    if (helper) {
+      this.#enginePorts[helper.thread] = helper.enginePort;
+      return;
+    }
+    if (wantedHelper) return this.#addHelper(this.#enginePorts[wantedHelper]);
     if (compiledPart) {
       this.#parts.compiled.set(compiledPart.part, compiledPart.module);
       this.#sharedParts.add(compiledPart.part);

@@ -1,7 +1,7 @@
 // Makes the engine's memory. No module of the engine does that, since each thread has an instance of its own.
 
 /** 4 GiB, in pages. */
-const MOST_PAGES = 65536;
+const MOST_MEMORY_PAGES = 65536;
 
 /**
  * The addresses for all of a shared memory are set aside at once, and a phone may not have 4 GiB of them.
@@ -9,7 +9,7 @@ const MOST_PAGES = 65536;
  * @param {boolean} shared
  */
 function largestMemory(initial, shared) {
-  for (let maximum = MOST_PAGES; ; maximum /= 2) {
+  for (let maximum = MOST_MEMORY_PAGES; ; maximum /= 2) {
     try {
       return new WebAssembly.Memory({ initial, maximum, shared });
     } catch (error) {

@@ -32,7 +32,10 @@ let board;
  */
 let exported;
 let threadCount = 1;
-/** @type {{ port: MessagePort, partsSent: number }[]} */
+/**
+ * By the number of its thread, the port of each helper that may be needed.
+ * @type {{ port: MessagePort, isStarted: boolean, partsSent: number }[]}
+ */
 const helpers = [];
 /** @type {WebAssembly.Module} */
 let mainModule;
@@ -105,6 +108,17 @@ export function startPool(module, engineExports, post) {
 }
 
 /**
+ * The memory reaches a helper by a port, since the page would keep it alive. Firefox opens a port only while this thread
+ * is idle, so that is done long before the helper is needed.
+ * @param {number} thread
+ */
+function openPort(thread) {
+  const { port1: port, port2: enginePort } = new MessageChannel();
+  postToPage({ helper: { thread, enginePort } }, [enginePort]);
+  return { port, isStarted: false, partsSent: 0 };
+}
+
+/**
  * Sets how many threads the next request may use, and starts to count their tasks anew.
  * @param {number} count
  */
@@ -112,6 +126,7 @@ export function useThreads(count) {
   if (!board) return;
   threadCount = Math.min(count, MOST_THREADS);
   exported.set_threads(threadCount);
+  for (let thread = 1; thread < threadCount; thread++) helpers[thread] ??= openPort(thread);
   for (let thread = 0; thread < threadCount; thread++) board[wordOf(thread, TASKS_DONE)] = 0;
 }
 
@@ -121,15 +136,14 @@ export function tasksByThread() {
 }
 
 /**
- * The page starts a helper, so that it can also end it. The memory goes by a port, since the page would keep it alive.
+ * The page starts a helper, so that it can also end it.
  * @param {number} thread
  */
 function askForHelper(thread) {
-  const { port1: port, port2: helperPort } = new MessageChannel();
   const stack = exported.new_stack();
-  port.postMessage({ thread, board, stack, main: mainModule, memory: exported.memory, parts: listedParts() });
-  postToPage({ helperPort }, [helperPort]);
-  return { port, partsSent: 0 };
+  helpers[thread].port.postMessage({ thread, board, stack, main: mainModule, memory: exported.memory, parts: listedParts() });
+  helpers[thread].isStarted = true;
+  postToPage({ wantedHelper: thread }, []);
 }
 
 /**
@@ -137,7 +151,8 @@ function askForHelper(thread) {
  * @param {number} thread
  */
 function callHelper(thread) {
-  const helper = (helpers[thread] ??= askForHelper(thread));
+  const helper = helpers[thread];
+  if (!helper.isStarted) askForHelper(thread);
   const lacksParts = helper.partsSent < compiledParts.size;
   if (!Atomics.exchange(board, wordOf(thread, IS_IDLE), 0) && !lacksParts) return;
   helper.partsSent = compiledParts.size;
