@@ -14,8 +14,15 @@ struct Labelled {
     labels: Vec<Label>,
 }
 
+impl Builder {
+    /// Einstein summation, as transposes and matrix products.
+    pub fn einsum(&self, equation: &str, operands: &[ValueId]) -> Result<ValueId> {
+        lower(self, equation, operands)
+    }
+}
+
 /// Contracts the operands from left to right. See <https://numpy.org/doc/stable/reference/generated/numpy.einsum.html>.
-pub(crate) fn lower(b: &Builder, equation: &str, operands: &[ValueId]) -> Result<ValueId> {
+fn lower(b: &Builder, equation: &str, operands: &[ValueId]) -> Result<ValueId> {
     let equation: String = equation.split_whitespace().collect();
     let (inputs, output) = match equation.split_once("->") {
         Some((inputs, output)) => (inputs, Some(output)),

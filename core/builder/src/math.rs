@@ -3,7 +3,7 @@
 use tensorlathe_ir::prim::{ArgReduce, Binary, Cast, Float, MatMul, NanOrder, Reduce, Reduction, Select, Unary};
 use tensorlathe_ir::{DType, Result, Tensor, ValueId};
 
-use crate::{Builder, axis_of, einsum};
+use crate::{Builder, axis_of};
 
 /// A value, or a number that takes the other operand's element type.
 #[derive(Clone, Copy)]
@@ -241,10 +241,5 @@ impl Builder {
             _ => Ok(x),
         };
         self.matmul(swapped(a, swap_a)?, swapped(b, swap_b)?)
-    }
-
-    /// Einstein summation, as transposes and matrix products.
-    pub fn einsum(&self, equation: &str, operands: &[ValueId]) -> Result<ValueId> {
-        einsum::lower(self, equation, operands)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::fmt::Display;
-use std::io::{self, Cursor, Read};
+use std::io::{self, Read};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -70,7 +70,8 @@ fn read_entry(entry: &mut dyn Read, size: u64, allowance: &mut u64) -> Result<By
 
 fn from_zip(zip: &File) -> Result<Files> {
     let damaged = |error: ZipError| damage::damaged("the zip", &error);
-    let mut archive = zip::ZipArchive::with_config(without_prefix(), Cursor::new(zip.read_all()?)).map_err(damaged)?;
+    let in_memory = File::new(&zip.path, Arc::new(zip.read_all()?));
+    let mut archive = zip::ZipArchive::with_config(without_prefix(), in_memory.reader(0)).map_err(damaged)?;
     let total = archive.decompressed_size().unwrap_or_default();
     ensure_limit!(total <= limits::UNZIPPED_BYTES.into(), "the zip unpacks to {total} bytes, past the limit of 3 GiB");
     let mut files = Files::default();

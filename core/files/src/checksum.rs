@@ -1,8 +1,11 @@
 //! CRC-32C, by which TensorFlow guards its files and a recipe knows its model and its data.
 
+use std::sync::LazyLock;
+
 use crc::{CRC_32_ISCSI, Crc, Table};
 
-pub const CHECKSUM: Crc<u32, Table<16>> = Crc::<u32, Table<16>>::new(&CRC_32_ISCSI);
+/// Its table is made when it is first needed, since it would add 16 KB to the page's download.
+pub static CHECKSUM: LazyLock<Crc<u32, Table<16>>> = LazyLock::new(|| Crc::<u32, Table<16>>::new(&CRC_32_ISCSI));
 
 const MASK_ROTATION: u32 = 15;
 const MASK_DELTA: u32 = 0xa282_ead8;

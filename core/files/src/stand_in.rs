@@ -11,7 +11,7 @@ const MOST_STAND_IN_BYTES: u64 = 1 << 20;
 
 /// Refuses what a failed download leaves in a file's place, by its first bytes.
 pub fn refuse_stand_in(head: &[u8]) -> Result<()> {
-    let text = String::from_utf8_lossy(head).trim_start_matches('\u{feff}').trim_start().to_lowercase();
+    let text = String::from_utf8_lossy(head).trim_start_matches('\u{feff}').trim_start().to_ascii_lowercase();
     ensure!(
         !text.starts_with("version https://git-lfs"),
         "this is a Git LFS pointer, not the file; run `git lfs pull`"

@@ -155,7 +155,7 @@ impl Model {
                 return Ok(Some(weight.dtype()));
             }
             let Some(&result) = node.outputs.first() else { break };
-            let is_cast = node.op.to_lowercase().contains("cast");
+            let is_cast = node.op.to_ascii_lowercase().contains("cast");
             if is_cast || lowered.values[result.0].dtype != lowered.values[value.0].dtype {
                 break;
             }

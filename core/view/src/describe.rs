@@ -6,7 +6,7 @@ const LINES: &str = include_str!("descriptions.txt");
 
 /// An op's name without its domain, case, version, rank and decoration.
 pub fn plain(op: &str) -> String {
-    let name = op.trim_end_matches(".default").rsplit('.').next().unwrap_or(op).replace('_', "").to_lowercase();
+    let name = op.trim_end_matches(".default").rsplit('.').next().unwrap_or(op).replace('_', "").to_ascii_lowercase();
     let name = name.trim_start_matches("resource").trim_start_matches("stateless");
     let name = name.strip_suffix(|c: char| c.is_ascii_digit()).and_then(|name| name.strip_suffix('v')).unwrap_or(name);
     name.replace("1d", "").replace("2d", "").replace("3d", "")

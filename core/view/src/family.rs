@@ -45,7 +45,7 @@ impl Family {
     ];
 
     pub fn of(op: &str) -> Self {
-        let name = op.replace('_', "").to_lowercase();
+        let name = op.replace('_', "").to_ascii_lowercase();
         WORDS
             .iter()
             .find(|(_, words)| words.split(' ').any(|word| name.contains(word)))

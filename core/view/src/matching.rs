@@ -166,7 +166,7 @@ impl<'a> Matching<'a> {
             _ if self.is_same_format => OpKey::Name(op),
             effects if effects & PRODUCT != 0 => OpKey::Work(PRODUCT.trailing_zeros()),
             _ if work.outline.items[item].is_arithmetic => OpKey::Arithmetic(Family::of(op) as usize),
-            0 => OpKey::Spelling(op.replace('_', "").to_lowercase()),
+            0 => OpKey::Spelling(op.replace('_', "").to_ascii_lowercase()),
             effects if effects & OTHER != 0 => OpKey::Family(Family::of(op) as usize),
             effects => OpKey::Work(effects.trailing_zeros()),
         })

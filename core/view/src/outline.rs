@@ -130,7 +130,7 @@ impl Item {
 }
 
 fn region_title(node: &Node, region: usize) -> String {
-    let op = node.shown_op().to_lowercase();
+    let op = node.shown_op().to_ascii_lowercase();
     match node.regions.len() {
         2 if op.ends_with("if") => ["then", "else"][region].into(),
         2 if op.ends_with("while") => ["condition", "body"][region].into(),

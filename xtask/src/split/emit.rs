@@ -83,7 +83,9 @@ impl<'a> Emitter<'a> {
     }
 
     fn module(&self, part: PartId) -> Result<Vec<u8>> {
-        let is_defined_here = |&function: &FunctionId| self.parts[function] == part;
+        let is_defined_here = |&function: &FunctionId| {
+            self.parts[function] == part && self.program.functions[function].original.is_none()
+        };
         let defined: Vec<FunctionId> =
             (self.program.imports.len()..self.program.functions.len()).filter(is_defined_here).collect();
         let call_counts = self.call_counts(&defined);
@@ -276,7 +278,8 @@ impl<'a> Emitter<'a> {
                 code.raw(bytes_of(start, operators.original_position()).iter().copied());
                 continue;
             };
-            let callee = function_index as FunctionId;
+            let named = function_index as FunctionId;
+            let callee = self.program.functions[named].original.unwrap_or(named);
             match indices.get(&callee) {
                 Some(&index) => _ = code.instructions().call(index),
                 None => self.call_by_slot(&mut code, callee),
@@ -318,7 +321,7 @@ impl<'a> Emitter<'a> {
         let longest_gap = if part == MAIN { 256 } else { 8 };
         let mut segments = Vec::new();
         for segment in &self.program.segments {
-            let is_ours = |offset: usize| self.parts_of_bytes[segment.address + offset].unwrap_or(MAIN) == part;
+            let is_ours = |offset: usize| self.parts_of_bytes[segment.address + offset] == Some(part);
             let byte_at = |offset: usize| if part == MAIN && !is_ours(offset) { 0 } else { segment.bytes[offset] };
             // Memory starts as zeros, so those need no segment.
             let needs_writing = |&offset: &usize| segment.bytes[offset] != 0 && is_ours(offset);

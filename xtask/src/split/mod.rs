@@ -5,7 +5,7 @@
 //!
 //! 1. `references` finds what refers to what, from the calls in the code and from the linker's relocations.
 //! 2. `parts` names the parts, and `plan` pins some functions to each by their modules. `placement` puts everything else with
-//!    what uses it.
+//!    what uses it. `locations` and `copies` take out what is not needed.
 //! 3. `emit` writes the modules. They share one memory and one table of functions. `threads` lets several threads
 //!    run the engine's.
 //!
@@ -15,7 +15,9 @@
 //! Separate engines, built from cargo features, would each hold the IR and the lowering again. A user who inspects and
 //! then converts would download those twice, and each engine would need a link of its own.
 
+mod copies;
 mod emit;
+mod locations;
 mod order;
 mod parts;
 mod placement;
@@ -38,6 +40,7 @@ use placement::Placement;
 use plan::{MAIN, Plan};
 use program::Program;
 use references::References;
+use wasmparser::{BinaryReader, FunctionBody};
 
 /// Whether a program's memory may be shared among threads.
 #[derive(Clone, Copy, PartialEq)]
@@ -58,9 +61,14 @@ pub fn split(program_name: &str, listed: &[Listed], threading: Threads, linked: 
         let types = glue.with_extension("d.ts");
         fs::write(&types, fs::read_to_string(&types)? + threads::OUR_STARTERS_TYPES)?;
     }
-    let references = References::find(&program, &fs::read(linked)?)?;
+    let mut references = References::find(&program, &fs::read(linked)?)?;
+    let changed_bodies = locations::remove(&program, &mut references)?;
+    for (function, code) in &changed_bodies {
+        program.functions[*function].body = Some(FunctionBody::new(BinaryReader::new(code, 0)));
+    }
     let plan = Plan::new(listed, &program.functions)?;
     let placement = Placement::new(&plan, &program, &references);
+    copies::merge(&plan, &placement, &mut program, &mut references)?;
     let modules = emit::modules(&plan, &program, &references, &placement)?;
 
     // A part fits only the main module that it was cut from. With this in its name, a page that has outlived an

@@ -22,8 +22,17 @@ pub const ENGINE_PARTS: &[Listed] = &[
     // Inspecting an ONNX or a TFLite model takes some of these, and each stands alone.
     Listed { name: "view", needs: &[], pins: "tensorlathe_view engine::inspector" },
     Listed { name: "folding", needs: &[], pins: "tensorlathe_cpu::{quantize,run}" },
+    // These three are seldom called, and are mostly tables that gzip cannot pack.
+    Listed { name: "checksums", needs: &[], pins: "crc32fast" },
+    Listed { name: "unicode", needs: &[], pins: "core::unicode::unicode_data <str>::to_lowercase" },
+    Listed {
+        name: "digits",
+        needs: &[],
+        pins: "core::num::dec2flt::{decimal_seq,lemire,slow} serde_json::lexical::{bhcomp,bignum,math} zmij \
+            compiler_builtins::math::libm_math::rem_pio2_large",
+    },
+    Listed { name: "zip", needs: &[], pins: "zip::{extra_fields,format,read::magic_finder,read::zip_archive,types}" },
     Listed { name: "archives", needs: &[], pins: "tensorlathe_files::archive::unpacked" },
-    Listed { name: "zip", needs: &[], pins: "zip::read" },
     Listed { name: "inflate", needs: &[], pins: "flate2 zlib_rs" },
     Listed {
         name: "control-flow",
@@ -41,7 +50,8 @@ pub const ENGINE_PARTS: &[Listed] = &[
         pins: "tensorlathe_onnx::{lower_control,lower_recurrent,lower_sequence}",
     },
     Listed { name: "input-options", needs: &[], pins: "tensorlathe_core::model::{input_types,named_sizes}" },
-    Listed { name: "onnx-search", needs: &[], pins: "tensorlathe_onnx::lower_search" },
+    Listed { name: "search", needs: &[], pins: "tensorlathe_builder::{distinct,search}" },
+    Listed { name: "onnx-search", needs: &["search"], pins: "tensorlathe_onnx::lower_search" },
     Listed {
         name: "onnx-rare-ops",
         needs: &[],
@@ -130,6 +140,7 @@ pub struct Listed {
     pub needs: &'static [&'static str],
     /// The crates and modules whose functions it gets, with spaces between them. `a::{b,c}` is short for `a::b a::c`.
     /// A module's name also stands for those that start with it. Where several match, the longest decides.
+    /// A method of another crate is named by its path, such as `<str>::to_lowercase`.
     pins: &'static str,
 }
 

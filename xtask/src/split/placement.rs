@@ -13,6 +13,8 @@ const MOST_MERGED_BYTES: usize = 400;
 pub struct Placement {
     /// The part of each item.
     pub parts: Vec<PartId>,
+    /// The pieces of data that no part needs.
+    left_out: BTreeSet<ItemId>,
 }
 
 impl Placement {
@@ -43,7 +45,8 @@ impl Placement {
             parts[function] = Some(MAIN);
         }
         spread(plan, references, pins, &mut parts, unreached);
-        Self { parts: parts.into_iter().map(|part| part.unwrap_or(MAIN)).collect() }
+        let left_out = references.optional_data.iter().copied().filter(|&data| parts[data].is_none()).collect();
+        Self { parts: parts.into_iter().map(|part| part.unwrap_or(MAIN)).collect(), left_out }
     }
 
     /// For each item, the parts of those that refer to it.
@@ -57,11 +60,21 @@ impl Placement {
         parts_of_users
     }
 
-    /// The part of each byte of memory up to `end`. Where the linker has made pieces of data overlap, a byte is of both.
+    /// The part of each byte of memory up to `end`, if any needs it. Where pieces of data overlap, a byte is of both.
     pub fn parts_of_bytes(&self, plan: &Plan, references: &References, end: usize) -> Vec<Option<PartId>> {
-        let mut parts_of_bytes = vec![None; end];
-        for (addresses, &part) in references.data.iter().zip(&self.parts[references.callees.len()..]) {
-            for byte in &mut parts_of_bytes[addresses.start.min(end)..addresses.end.min(end)] {
+        let bytes_of = |data: ItemId| {
+            let addresses = references.addresses_of(data);
+            addresses.start.min(end)..addresses.end.min(end)
+        };
+        let pieces = references.callees.len()..self.parts.len();
+        // Bytes that no symbol covers stay in the main module.
+        let mut parts_of_bytes = vec![Some(MAIN); end];
+        for data in pieces.clone() {
+            parts_of_bytes[bytes_of(data)].fill(None);
+        }
+        for data in pieces.filter(|data| !self.left_out.contains(data)) {
+            let part = self.parts[data];
+            for byte in &mut parts_of_bytes[bytes_of(data)] {
                 *byte = Some(byte.map_or(part, |other| plan.shared_by(part, other)));
             }
         }
@@ -72,6 +85,7 @@ impl Placement {
     pub fn report(&self, plan: &Plan, program: &Program, references: &References) -> String {
         let parts_of_users = self.parts_of_users(references);
         let mut functions: Vec<(FunctionId, &Function)> = program.functions.iter().enumerate().collect();
+        functions.retain(|(_, function)| function.original.is_none());
         functions.sort_by_key(|(id, function)| (self.parts[*id], std::cmp::Reverse(function.size())));
         let mut report = String::new();
         for (id, function) in functions {

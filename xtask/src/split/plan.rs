@@ -100,7 +100,7 @@ impl Plan {
         if is_detecting_helper || METHODS_OF_ALL_FORMATS.iter().any(|method| path.ends_with(method)) {
             return None;
         }
-        let matching = self.pins.iter().filter(|(prefix, _)| home.starts_with(prefix));
+        let matching = self.pins.iter().filter(|(prefix, _)| home.starts_with(prefix) || path == *prefix);
         matching.max_by_key(|(prefix, _)| prefix.len()).map(|(_, part)| *part)
     }
 

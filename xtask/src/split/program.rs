@@ -1,5 +1,7 @@
 //! The sections of the engine's wasm, as wasm-bindgen leaves it.
 
+use std::ops::Range;
+
 use anyhow::{Context, Result, bail};
 use wasmparser::{
     CompositeInnerType, ConstExpr, DataKind, ElementItems, ElementKind, Export, FuncType, FunctionBody, Global, Import,
@@ -15,6 +17,8 @@ pub struct Function<'a> {
     pub type_index: u32,
     /// An imported function has none.
     pub body: Option<FunctionBody<'a>>,
+    /// The function that stands in for this one, which has the same code.
+    pub original: Option<FunctionId>,
 }
 
 impl Function<'_> {
@@ -73,6 +77,12 @@ pub struct Program<'a> {
 }
 
 impl<'a> Program<'a> {
+    /// What memory starts with at these addresses, if one segment has them all.
+    pub fn bytes_at(&self, addresses: Range<usize>) -> Option<&'a [u8]> {
+        let segment = self.segments.iter().rfind(|segment| segment.address <= addresses.start)?;
+        segment.bytes.get(addresses.start - segment.address..addresses.end - segment.address)
+    }
+
     /// Fails on any section that splitting would lose.
     pub fn parse(bytes: &'a [u8]) -> Result<Self> {
         let mut program = Self::default();
@@ -94,12 +104,17 @@ impl<'a> Program<'a> {
                         let import = import?;
                         let TypeRef::Func(type_index) = import.ty else { bail!("{} is no function", import.name) };
                         program.imports.push(import);
-                        program.functions.push(Function { symbol: "", type_index, body: None });
+                        program.functions.push(Function { symbol: "", type_index, body: None, original: None });
                     }
                 }
                 Payload::FunctionSection(type_indices) => {
                     for type_index in type_indices {
-                        program.functions.push(Function { symbol: "", type_index: type_index?, body: None });
+                        program.functions.push(Function {
+                            symbol: "",
+                            type_index: type_index?,
+                            body: None,
+                            original: None,
+                        });
                     }
                 }
                 Payload::CodeSectionEntry(body) => {

@@ -3,7 +3,7 @@
 //! Calls are read from the code. An address or a function pointer is only a number there, so those come from the
 //! relocations that the linker keeps. <https://github.com/WebAssembly/tool-conventions/blob/main/Linking.md>
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
@@ -26,6 +26,8 @@ pub struct References {
     pub data: Vec<Range<usize>>,
     /// What JavaScript can reach, and what can be written to. These stay in the main module.
     pub roots: Vec<ItemId>,
+    /// The pieces of data that are left out if nothing refers to them.
+    pub optional_data: BTreeSet<ItemId>,
 }
 
 /// What is needed of the module that the linker wrote. wasm-bindgen numbers its functions anew, and keeps their symbols
@@ -56,7 +58,8 @@ impl References {
         let callees = program.functions.iter().map(callees_of).collect::<Result<Vec<_>>>()?;
         let exported = program.exports.iter().filter(|export| export.kind == ExternalKind::Func);
         let roots = exported.map(|export| export.index as ItemId).chain(0..program.imports.len()).collect();
-        let mut references = Self { targets: callees.clone(), callees, data: vec![], roots };
+        let mut references =
+            Self { targets: callees.clone(), callees, data: vec![], roots, optional_data: BTreeSet::new() };
 
         let mut functions_by_symbol: HashMap<&str, Vec<FunctionId>> = HashMap::new();
         for (id, function) in program.functions.iter().enumerate() {
@@ -95,6 +98,10 @@ impl References {
         }
         references.add_pointers_in_data(&linked, &items_of_symbols);
         Ok(references)
+    }
+
+    pub fn addresses_of(&self, data: ItemId) -> Range<usize> {
+        self.data[data - self.callees.len()].clone()
     }
 
     fn add_data(&mut self, addresses: Range<usize>, is_read_only: bool) -> ItemId {

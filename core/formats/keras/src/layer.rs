@@ -150,7 +150,7 @@ impl Assembler<'_> {
             }
             let path = config["function"].as_str().unwrap_or(class);
             let function = path.rsplit('.').next().unwrap_or_default();
-            return (format!("ops.{}", function.replace('_', "").to_lowercase()), attrs);
+            return (format!("ops.{}", function.replace('_', "").to_ascii_lowercase()), attrs);
         }
         let mut op = class;
         match class {

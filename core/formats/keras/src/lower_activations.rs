@@ -74,7 +74,7 @@ pub fn activate(c: &Cx, setting: &str, x: ValueId) -> Result<ValueId> {
 
 /// Applies an activation. Its name may be in snake case or in camel case.
 pub fn activation(c: &Cx, name: &str, x: ValueId) -> Result<ValueId> {
-    match name.replace('_', "").to_lowercase().as_str() {
+    match name.replace('_', "").to_ascii_lowercase().as_str() {
         "linear" => Ok(x),
         "relu" => c.unary(Unary::Relu, x),
         "relu6" => c.unary(Unary::Relu6, x),

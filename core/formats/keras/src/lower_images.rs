@@ -95,7 +95,7 @@ pub fn window(c: &Cx, kernel: Vec<i64>) -> Result<Window> {
         kernel,
     };
     window.validate(window.kernel.len())?;
-    window.padding = match c.text("padding", "valid")?.to_lowercase().as_str() {
+    window.padding = match c.text("padding", "valid")?.to_ascii_lowercase().as_str() {
         "same" => Padding::Same,
         "valid" => window.no_padding(),
         "causal" => Padding::Explicit((0..window.kernel.len()).map(|axis| (window.extent(axis) - 1, 0)).collect()),

@@ -129,7 +129,7 @@ impl Function<'_> {
     fn op_name(&self, node: &Node) -> String {
         match (self.dialect, node.op.as_str()) {
             (TextDialect::Tfl, "IF") => "tf.If".into(),
-            (TextDialect::Tfl, op) => format!("tfl.{}", op.to_lowercase()),
+            (TextDialect::Tfl, op) => format!("tfl.{}", op.to_ascii_lowercase()),
             (_, op) => format!("tf.{op}"),
         }
     }

@@ -27,7 +27,7 @@ struct Activation<'a> {
 impl Activation<'_> {
     fn apply(&self, c: &Cx, x: ValueId) -> Result<ValueId> {
         let Self { name, alpha, beta } = *self;
-        match name.to_lowercase().as_str() {
+        match name.to_ascii_lowercase().as_str() {
             "relu" => c.unary(Unary::Relu, x),
             "tanh" => c.unary(Unary::Tanh, x),
             "sigmoid" => c.unary(Unary::Sigmoid, x),
@@ -52,7 +52,7 @@ fn activations<'a>(c: &'a Cx, defaults: &[&'a str], directions: usize) -> Result
     let mut alphas = c.floats("activation_alpha")?.unwrap_or_default().into_iter().map(f64::from);
     let mut betas = c.floats("activation_beta")?.unwrap_or_default().into_iter().map(f64::from);
     let with_parameters = |name: &'a str| {
-        let (alpha, beta) = match name.to_lowercase().as_str() {
+        let (alpha, beta) = match name.to_ascii_lowercase().as_str() {
             "affine" | "scaledtanh" => (alphas.next().unwrap_or(1.0), betas.next().unwrap_or(0.0)),
             "hardsigmoid" => (alphas.next().unwrap_or(0.2), betas.next().unwrap_or(0.5)),
             "leakyrelu" => (alphas.next().unwrap_or(0.01), 0.0),

@@ -38,7 +38,7 @@ pub fn transcode(json: &Json, message: &str) -> Result<Vec<u8>> {
 
 /// The member of an object that holds a field, whether it is spelled as `tensor_shape` or as `tensorShape`.
 fn member<'a>(object: &'a Json, field: &str) -> Option<&'a Json> {
-    let normalized = |name: &str| name.replace('_', "").to_lowercase();
+    let normalized = |name: &str| name.replace('_', "").to_ascii_lowercase();
     object.as_object()?.iter().find(|(key, _)| normalized(key) == normalized(field)).map(|(_, value)| value)
 }
 

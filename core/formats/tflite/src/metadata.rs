@@ -1,8 +1,9 @@
 //! Reads a TFLite file's metadata: named buffers, and files such as label lists in a zip that follows the model.
 
-use std::io::Cursor;
+use std::sync::Arc;
 
 use bytes::Bytes;
+use tensorlathe_files::File;
 use tensorlathe_format::flatbuffer::{Buffer, Table};
 use tensorlathe_format::source::Graph;
 use tensorlathe_ir::{FileRange, Result, list};
@@ -51,7 +52,7 @@ pub fn read(root: Table, buffers: &[FileRange], file: &Bytes) -> Result<(Vec<(St
     }
     // The search for a zip reads the whole of a file that has none.
     let may_have_files = attachments.buffers.iter().any(|(name, _)| name == DESCRIPTION) || ends_like_zip(file);
-    if may_have_files && let Ok(zip) = ZipArchive::new(Cursor::new(file.clone())) {
+    if may_have_files && let Ok(zip) = ZipArchive::new(File::new("", Arc::new(file.clone())).header_reader(0)) {
         shown.push(("files".into(), zip.file_names().flatten().collect::<Vec<_>>().join(", ")));
         attachments.zip = Some(file.clone());
     }

@@ -45,7 +45,7 @@ impl Theme {
             accent: colour("accent"),
             warning: colour("warning"),
             error: colour("error"),
-            families: Family::ALL.map(|family| colour(&format!("{family:?}").to_lowercase())),
+            families: Family::ALL.map(|family| colour(&format!("{family:?}").to_ascii_lowercase())),
             statuses: ["sizes", "changed", "removed", "added"].map(colour),
             heat: std::array::from_fn(|step| colour(&format!("heat-{step}"))),
             devices: std::array::from_fn(|device| colour(&format!("device-{device}"))),

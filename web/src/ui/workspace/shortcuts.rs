@@ -17,7 +17,7 @@ pub fn on_key(search_field: NodeRef, act: Callback<Action>) -> Callback<Keyboard
             |field: &HtmlInputElement| !field.has_attribute("data-settled") && !field.value().is_empty();
         let is_command = event.ctrl_key() || event.meta_key();
         let can_step = is_command && !text_field.as_ref().is_some_and(is_being_typed_in);
-        match event.key().to_lowercase().as_str() {
+        match event.key().to_ascii_lowercase().as_str() {
             "/" if !is_command && text_field.is_none() => {
                 if let Some(field) = search_field.cast::<HtmlElement>() {
                     field.focus().ok();

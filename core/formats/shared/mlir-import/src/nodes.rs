@@ -158,7 +158,7 @@ fn rule_name(op: &Op) -> String {
         ("tf", "WhileRegion") | ("tfl", "while") => "While".into(),
         ("tf", "CaseRegion") => "Case".into(),
         ("tfl", "custom") => format!("custom.{}", op.text("custom_code").unwrap_or_default()),
-        ("tfl", name) => name.to_uppercase(),
+        ("tfl", name) => name.to_ascii_uppercase(),
         ("tf" | "tf_executor", name) => name.trim_end_matches(".Source").into(),
         _ => op.name.clone(),
     }

@@ -71,7 +71,7 @@ fn cubic_by_table(
 
 /// The point `p` of the input, where the first pixel spans 0 to 1, goes to `p * scale + translation`.
 fn scale_and_translate(c: &Cx, x: ValueId, axis: usize, size: Dim) -> Result<ValueId> {
-    let filter = match c.text("kernel_type", "lanczos3")?.to_lowercase().as_str() {
+    let filter = match c.text("kernel_type", "lanczos3")?.to_ascii_lowercase().as_str() {
         "lanczos1" => Filter::Lanczos(1.0),
         "lanczos3" => Filter::Lanczos(3.0),
         "lanczos5" => Filter::Lanczos(5.0),

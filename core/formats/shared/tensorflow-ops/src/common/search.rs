@@ -73,7 +73,7 @@ pub fn sparse_to_dense(c: &Cx) -> Result<ValueId> {
 
 /// The reduction in an op's name, whether that is spelled as `SegmentMax` or as `SEGMENT_MAX`.
 pub(crate) fn reduction_named(c: &Cx) -> Reduction {
-    let op = c.node.op.to_uppercase();
+    let op = c.node.op.to_ascii_uppercase();
     let kinds =
         [("MAX", Reduction::Max), ("MIN", Reduction::Min), ("PROD", Reduction::Prod), ("MEAN", Reduction::Mean)];
     kinds.into_iter().find(|(name, _)| op.contains(name)).map_or(Reduction::Sum, |(_, kind)| kind)
@@ -116,7 +116,7 @@ pub fn reverse_sequence(c: &Cx) -> Result<ValueId> {
 
 /// Normal or uniform numbers, as the op's name says, in the shape that the first input gives.
 pub fn random(c: &Cx, dtype: DType) -> Result<ValueId> {
-    let normal = c.node.op.to_uppercase().contains("NORMAL");
+    let normal = c.node.op.to_ascii_uppercase().contains("NORMAL");
     c.cast(c.emit(Random { normal, dims: c.sizes_at(0)? }, &[])?, dtype)
 }
 
