@@ -8,9 +8,9 @@ let main;
 /** @type {(message: object) => void} */
 let tellPage;
 /** @type {Map<number, WebAssembly.Module>} */
-export const compiledParts = new Map();
-/** @type {Set<number>} */
-const linked = new Set();
+const compiled = new Map();
+/** @type {Map<number, WebAssembly.Module>} */
+export const linkedParts = new Map();
 
 export const partFiles = {
   /**
@@ -47,14 +47,13 @@ export const listedParts = () => parts;
  * @param {[number, WebAssembly.Module][]} modules
  */
 export function keepCompiled(modules) {
-  for (const [part, module] of modules) compiledParts.set(part, module);
+  for (const [part, module] of modules) compiled.set(part, module);
 }
 
 /** @param {number} part */
 function compileNow(part) {
   try {
     const module = new WebAssembly.Module(partFiles.read(parts[part].url));
-    compiledParts.set(part, module);
     tellPage({ compiledPart: { part, module } });
     return module;
   } catch (error) {
@@ -66,10 +65,11 @@ function compileNow(part) {
 
 /** @param {number} part */
 export function linkNow(part) {
-  if (linked.has(part)) return;
+  if (linkedParts.has(part)) return;
   for (const needed of parts[part].needs) linkNow(needed);
   // A part imports each function by the number of its slot in the shared table.
   const slot = new Proxy({}, { get: (_, number) => main.table0.get(Number(number)) });
-  new WebAssembly.Instance(compiledParts.get(part) ?? compileNow(part), { main, slot });
-  linked.add(part);
+  const module = compiled.get(part) ?? compileNow(part);
+  new WebAssembly.Instance(module, { main, slot });
+  linkedParts.set(part, module);
 }

@@ -3,14 +3,14 @@
 // The engine posts a job on a board in shared memory, and starts on it at once. Any helper that is there claims tasks
 // too, so nothing waits for one to start or to wake. A helper without work spins for a while, and then goes back to its
 // event loop, from which a letter calls it. `web/src/engine/threads.rs` is the other side of this.
-import { compiledParts, keepCompiled, listedParts, startLinking } from "./linker.js";
+import { keepCompiled, linkNow, linkedParts, listedParts, startLinking } from "./linker.js";
 import { instantiate } from "./wasm/engine.js";
 
 /** The board's words. */
 const JOB = 0;
 const TASKS = 1;
 const WANTED_THREADS = 2;
-const UNCLAIMED = 3;
+const OFFER = 3;
 const UNFINISHED = 4;
 const HEAP_LOCK = 5;
 /** After those, each thread has these. No two threads' words share a cache line. */
@@ -19,6 +19,12 @@ const LETTERS_SENT = 1;
 const TASKS_DONE = 2;
 const WORDS_APART = 32;
 const MOST_THREADS = 64;
+
+/**
+ * A task may call any function that the engine has linked, and each thread has a table of functions of its own. So the
+ * offer's high bits are the number of those parts, and a thread that has fewer claims nothing. The others count the tasks.
+ */
+const TASK_BITS = 23;
 
 const LONGEST_SPIN_MS = 2;
 /** Reading the clock takes as long as many turns of spinning. */
@@ -32,6 +38,8 @@ let board;
  */
 let exported;
 let threadCount = 1;
+/** How many of the engine's parts this thread has. */
+let knownParts = 0;
 /**
  * By the number of its thread, the port of each helper that may be needed.
  * @type {{ port: MessagePort, isStarted: boolean, partsSent: number }[]}
@@ -74,13 +82,19 @@ function runTask(thread, task) {
 }
 
 /**
+ * How many of an offer's tasks this thread may claim.
+ * @param {number} offer
+ */
+const unclaimedIn = (offer) => (offer >> TASK_BITS === knownParts ? offer - (knownParts << TASK_BITS) : 0);
+
+/**
  * Claims tasks and does them, until there are none left.
  * @param {number} thread
  */
 function work(thread) {
-  for (let unclaimed; (unclaimed = Atomics.load(board, UNCLAIMED)) > 0; ) {
-    const isClaimed = Atomics.compareExchange(board, UNCLAIMED, unclaimed, unclaimed - 1) === unclaimed;
-    if (isClaimed) runTask(thread, board[TASKS] - unclaimed);
+  for (let offer; unclaimedIn((offer = Atomics.load(board, OFFER))); ) {
+    const isClaimed = Atomics.compareExchange(board, OFFER, offer, offer - 1) === offer;
+    if (isClaimed) runTask(thread, board[TASKS] - unclaimedIn(offer));
   }
 }
 
@@ -153,11 +167,11 @@ function askForHelper(thread) {
 function callHelper(thread) {
   const helper = helpers[thread];
   if (!helper.isStarted) askForHelper(thread);
-  const lacksParts = helper.partsSent < compiledParts.size;
+  const lacksParts = helper.partsSent < knownParts;
   if (!Atomics.exchange(board, wordOf(thread, IS_IDLE), 0) && !lacksParts) return;
-  helper.partsSent = compiledParts.size;
+  helper.partsSent = knownParts;
   const letter = Atomics.add(board, wordOf(thread, LETTERS_SENT), 1) + 1;
-  helper.port.postMessage({ letter, modules: lacksParts ? [...compiledParts] : [] });
+  helper.port.postMessage({ letter, modules: lacksParts ? [...linkedParts] : [] });
 }
 
 const hasEnded = () => Atomics.load(board, UNFINISHED) === 0;
@@ -168,12 +182,13 @@ const hasEnded = () => Atomics.load(board, UNFINISHED) === 0;
  * @param {number} count
  */
 export function shareTasks(job, count) {
+  knownParts = linkedParts.size;
   board[JOB] = job;
   board[TASKS] = count;
   board[WANTED_THREADS] = Math.min(count, threadCount);
   board[UNFINISHED] = count;
   // The engine has claimed the first task, so that it gets the same rows of one kernel after another.
-  Atomics.store(board, UNCLAIMED, count - 1);
+  Atomics.store(board, OFFER, (knownParts << TASK_BITS) + count - 1);
   for (let thread = 1; thread < board[WANTED_THREADS]; thread++) callHelper(thread);
   runTask(0, 0);
   work(0);
@@ -188,7 +203,7 @@ export function shareTasks(job, count) {
  */
 function stayAwake(thread, letter) {
   const hasMail = () => Atomics.load(board, wordOf(thread, LETTERS_SENT)) !== letter;
-  const isWanted = () => Atomics.load(board, UNCLAIMED) > 0 && thread < board[WANTED_THREADS];
+  const isWanted = () => unclaimedIn(Atomics.load(board, OFFER)) > 0 && thread < board[WANTED_THREADS];
   const isCalled = () => isWanted() || hasMail();
   while (spinUntil(isCalled)) {
     if (hasMail()) return;
@@ -211,6 +226,8 @@ export function help(port, tellPage) {
     startLinking(exported, parts, tellPage);
     port.onmessage = ({ data: { letter, modules } }) => {
       keepCompiled(modules);
+      for (const [part] of modules) linkNow(part);
+      knownParts = Math.max(knownParts, modules.length);
       stayAwake(thread, letter);
     };
   };
