@@ -4,9 +4,12 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use tensorlathe_ir::prim::Prim;
-use tensorlathe_ir::{Result, Tensor, Type};
-use tensorlathe_runtime::{Accelerator, ConcreteType, DeviceTensor, Launch, Pending, Task};
+use tensorlathe_ir::{Constant, DType, Result, Tensor, Type};
+use tensorlathe_runtime::{
+    Accelerator, ConcreteType, DeviceTensor, Launch, PackedUpload, Pending, Task, View, WeightRows, Write,
+};
 
+use crate::device::memory::viewed;
 use crate::device::{Device, Tuning};
 use crate::kernels;
 
@@ -57,6 +60,12 @@ impl Gpu {
         self.device().pool.bytes()
     }
 
+    /// The bytes of all the tensors that have been uploaded or made room for. No other memory is ever written to.
+    #[doc(hidden)]
+    pub fn allotted_bytes(&self) -> u64 {
+        self.device().pool.allotted_bytes()
+    }
+
     /// How many shaders have been compiled.
     #[doc(hidden)]
     pub fn shader_count(&self) -> usize {
@@ -99,6 +108,10 @@ impl Accelerator for Gpu {
         self.device().upload(tensor)
     }
 
+    fn upload_weights<'a>(&'a self, weights: &'a Constant, rows: WeightRows) -> Pending<'a, Option<PackedUpload>> {
+        Box::pin(async move { self.device().upload_weights(weights, rows).await })
+    }
+
     fn has_kernel(&self, op: &Prim, operands: &[&Type]) -> bool {
         kernels::has_kernel(op, operands)
     }
@@ -112,6 +125,22 @@ impl Accelerator for Gpu {
         Box::pin(async move {
             let device = self.device();
             device.launch(results, &|| kernels::launch(&device, task, operands, results)).await
+        })
+    }
+
+    fn allocate(&self, dtype: DType, shape: &[usize]) -> Option<DeviceTensor> {
+        self.device().allocate(dtype, shape)
+    }
+
+    fn corner(&self, room: DeviceTensor, shape: &[usize]) -> DeviceTensor {
+        let view = View { shape: shape.to_vec(), ..View::dense(&room.shape) };
+        viewed(room, view)
+    }
+
+    fn write<'a>(&'a self, write: &'a Write) -> Pending<'a, Launch> {
+        Box::pin(async move {
+            let device = self.device();
+            device.launch(&[], &|| kernels::write(&device, write)).await
         })
     }
 

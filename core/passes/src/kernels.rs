@@ -11,7 +11,7 @@ use crate::lists::{self, Collecting};
 use crate::native::{self, FusedOp};
 use crate::pipeline::Pipeline;
 use crate::rewriting::{Rewriter, rewrite, rewrite_all};
-use crate::{fft, layers, transformer};
+use crate::{cache_scatter, fft, layers, transformer};
 
 /// An attention kernel keeps a query and its result in registers.
 const WIDEST_HEAD: i64 = 128;
@@ -25,6 +25,9 @@ pub fn prepare(graph: &Graph, optimizes: bool, for_cpu: &CpuNodes) -> Result<Gra
     let mut graph = Cow::Borrowed(graph);
     if needs_fences {
         graph = Cow::Owned(add_fences(&graph, for_cpu)?);
+    }
+    if optimizes && cache_scatter::may_apply(&graph) {
+        graph = Cow::Owned(cache_scatter::run(&graph)?);
     }
     if may_have_layers {
         graph = Cow::Owned(layers::everywhere(&graph)?);

@@ -6,7 +6,8 @@
 //! - `rewriting` is what passes are made of: [`rewrite`], which applies a rule to each node, and the pattern matcher.
 //! - [`layers`], [`transformer`] and [`native`] put coarse ops in the place of the arithmetic that an exporter has
 //!   written for them.
-//! - `dilate`, `merge`, `fuse`, `layout` and `clean` simplify a graph. [`lists`] takes lists out of loops.
+//! - `dilate`, `merge`, `fuse`, `layout` and `clean` simplify a graph. [`lists`] takes lists out of loops, and
+//!   `cache_scatter` the transposes from around a write into a cache.
 //! - [`decompose`], [`low_rank`], [`fft`] and [`widen`] express what a target lacks in ops that it has.
 //! - [`quantized`] and [`half_weights`] deal with how values are stored, and [`images`] with the layout of a model's
 //!   inputs and outputs.
@@ -16,6 +17,7 @@
 extern crate tensorlathe_ir;
 
 mod by_name;
+mod cache_scatter;
 mod clean;
 pub mod decompose;
 mod dilate;

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use tensorlathe_cpu::{ConcreteType, Task};
 use tensorlathe_ir::prim::Prim;
-use tensorlathe_ir::{DType, Result, Tensor, Type};
+use tensorlathe_ir::{Constant, DType, Result, Tensor, Type};
 
 /// A tensor in an accelerator's memory. Dropping the last clone frees it.
 #[derive(Clone)]
@@ -28,6 +28,40 @@ pub enum Launch {
     Refused(String),
 }
 
+/// Which axis of a weight tells its rows apart. A row is what a lookup picks, or what gives one output of a product.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum WeightRows {
+    /// As in a table.
+    FirstAxis,
+    /// As in the second operand of a matmul or a convolution.
+    LastAxis,
+}
+
+/// Weights that a device holds in the bits that their file has. Only a lookup or a product can read them.
+pub struct PackedUpload {
+    pub tensor: DeviceTensor,
+    /// What was copied for them. That is nothing if the device had them already.
+    pub bytes: u64,
+}
+
+/// A change to a tensor where it lies: `parts` are put one after another along `axis` from `start` on, and then rows are
+/// overwritten.
+pub struct Write {
+    pub room: DeviceTensor,
+    pub axis: usize,
+    pub start: usize,
+    pub parts: Vec<DeviceTensor>,
+    pub exchange: Option<Exchange>,
+}
+
+/// Rows to overwrite. They are as long as those into which `rows` divides `updates`.
+#[derive(Clone)]
+pub struct Exchange {
+    /// For each update, the row that it replaces, or -1 for none. No row is named twice.
+    pub rows: DeviceTensor,
+    pub updates: DeviceTensor,
+}
+
 /// A device that runs kernels.
 pub trait Accelerator {
     /// The device's name, for people.
@@ -42,6 +76,13 @@ pub trait Accelerator {
     #[doc(hidden)]
     fn upload(&self, tensor: &Tensor) -> Option<DeviceTensor>;
 
+    /// Copies weights to the device without decoding them, if it has kernels that decode them. An error is one in reading
+    /// them.
+    #[doc(hidden)]
+    fn upload_weights<'a>(&'a self, _weights: &'a Constant, _rows: WeightRows) -> Pending<'a, Option<PackedUpload>> {
+        Box::pin(async { Ok(None) })
+    }
+
     /// Whether there is a kernel for an op on operands of these types. It may still decline some sizes.
     #[doc(hidden)]
     fn has_kernel(&self, op: &Prim, operands: &[&Type]) -> bool;
@@ -54,6 +95,18 @@ pub trait Accelerator {
         operands: &'a [DeviceTensor],
         results: &'a [ConcreteType],
     ) -> Pending<'a, Launch>;
+
+    /// Room for a cache, whose elements are yet to be written, unless the device cannot hold it.
+    #[doc(hidden)]
+    fn allocate(&self, dtype: DType, shape: &[usize]) -> Option<DeviceTensor>;
+
+    /// A view of the start of each axis of what `allocate` gave.
+    #[doc(hidden)]
+    fn corner(&self, room: DeviceTensor, shape: &[usize]) -> DeviceTensor;
+
+    /// Queues a write, which counts as a task. If it overwrites rows, its result is what they held.
+    #[doc(hidden)]
+    fn write<'a>(&'a self, write: &'a Write) -> Pending<'a, Launch>;
 
     /// How many dispatches have been queued since the device was opened.
     #[doc(hidden)]

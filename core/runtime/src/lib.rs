@@ -4,14 +4,19 @@
 //! - `session` runs a plan, with its branches and loops. `stacks` gathers what a loop gives at each iteration.
 //! - `step` runs one step on either side, and `forms` works out the shapes of its results.
 //! - `store` holds the values on both sides, and `placement` reports where the work was done.
+//! - `carried` is a value between runs. `lineage` finds the steps that edit one, and `in_place` runs them on a `cache`.
 //! - `accelerator` is what a GPU backend implements.
 
 #[macro_use]
 extern crate tensorlathe_ir;
 
 mod accelerator;
+mod cache;
+mod carried;
 mod forms;
 mod fusion;
+mod in_place;
+mod lineage;
 mod placement;
 mod plan;
 mod session;
@@ -19,7 +24,9 @@ mod stacks;
 mod step;
 mod store;
 
-pub use accelerator::{Accelerator, DeviceTensor, Launch, Pending};
+pub use accelerator::{Accelerator, DeviceTensor, Exchange, Launch, PackedUpload, Pending, WeightRows, Write};
+#[doc(hidden)]
+pub use carried::Carried;
 pub use placement::{Clock, Placement, Timing};
 pub use plan::CpuNodes;
 #[doc(hidden)]
@@ -28,5 +35,5 @@ pub use session::Session;
 // How a step's work is described, to an accelerator as to the CPU.
 pub use tensorlathe_cpu::{
     Argument, ConcreteType, Geometry, Instruction, Program, Task, View, WindowAxis, around, collapse, dense_strides,
-    gather_rows, pad_sources, reduction_stages,
+    eval, gather_rows, pad_sources, reduction_stages,
 };

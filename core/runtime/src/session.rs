@@ -4,20 +4,25 @@
 use std::collections::HashMap;
 
 use tensorlathe_cpu::{PackedWeights, Task};
+use tensorlathe_ir::prim::Prim;
 use tensorlathe_ir::{Dim, Error, Graph, Result, Tensor, ValueId, interrupt};
 
 use crate::plan::{Step, plan};
 use crate::stacks::Stacks;
 use crate::step::{RunState, StepTime};
 use crate::store::{Slot, Store};
-use crate::{Accelerator, Clock, CpuNodes, Placement};
+use crate::{Accelerator, Carried, Clock, CpuNodes, DeviceTensor, Placement};
 
 /// A channels-last graph, ready to run at any input size. All its runs must use the same accelerator.
 pub struct Session {
     steps: Vec<Step>,
     /// One for each step.
     prepared: Vec<Prepared>,
-    state: RunState,
+    pub(crate) state: RunState,
+    /// For each output, whether it is an input of the next run. It is empty if none is.
+    is_carried_output: Vec<bool>,
+    /// Whether the last run failed or was cancelled.
+    is_unfinished: bool,
     /// How often the accelerator had been opened again at the last run.
     reopenings: Option<usize>,
 }
@@ -41,7 +46,8 @@ impl Session {
             let regions = regions.into_iter().map(|region| Self::new(region, for_cpu, prepare));
             prepared.push(Prepared { packed: None, regions: regions.collect::<Result<_>>()? });
         }
-        Ok(Self { steps, prepared, state: RunState::new(Store::new(graph)), reopenings: None })
+        let state = RunState::new(Store::new(graph));
+        Ok(Self { steps, prepared, state, is_carried_output: vec![], is_unfinished: false, reopenings: None })
     }
 
     /// The graph as `prepare` left it.
@@ -78,19 +84,87 @@ impl Session {
         accelerator: Option<&dyn Accelerator>,
         progress: &dyn Fn(f32),
     ) -> Result<(Vec<Tensor>, Placement)> {
+        let inputs: Vec<Carried> = inputs.iter().cloned().map(Carried::from).collect();
+        let (outputs, placement) = self.run_carrying(&inputs, true, accelerator, progress).await?;
+        Ok((outputs.iter().filter_map(Carried::on_host).cloned().collect(), placement))
+    }
+
+    /// Says which outputs of each run are inputs of the next, as pairs of their positions. A cache among them then grows,
+    /// and is written to, where it lies.
+    #[doc(hidden)]
+    pub fn carry(&mut self, outputs_and_inputs: &[(usize, usize)]) {
+        let mut is_carried_input = vec![false; self.graph().inputs.len()];
+        let mut is_carried_output = vec![false; self.graph().outputs.len()];
+        for &(output, input) in outputs_and_inputs {
+            is_carried_output[output] = true;
+            is_carried_input[input] = true;
+        }
+        self.note_descendants(&is_carried_input);
+        self.keep_ancestors(&is_carried_output);
+        self.is_carried_output = is_carried_output;
+    }
+
+    /// Like `run`, but the carried outputs stay where they are, unless the run `reads_all_back`.
+    #[doc(hidden)]
+    pub async fn run_carrying(
+        &mut self,
+        inputs: &[Carried],
+        reads_all_back: bool,
+        accelerator: Option<&dyn Accelerator>,
+        progress: &dyn Fn(f32),
+    ) -> Result<(Vec<Carried>, Placement)> {
         check_inputs(self.graph(), inputs)?;
+        if std::mem::replace(&mut self.is_unfinished, true) {
+            self.release_leftovers();
+        }
         let was_reopened = self.reopen_if_failed(accelerator).await?;
         let dispatches = || accelerator.map_or(0, Accelerator::dispatches);
-        let slots = inputs.iter().cloned().map(Slot::from).collect();
+        let mut slots = Vec::new();
+        for input in inputs {
+            slots.push(input.lend(accelerator, self.reopenings).await?);
+        }
         let dispatches_before = dispatches();
         let values = self.run_steps(slots, accelerator, progress).await?;
+
+        let is_read = |position: usize| reads_all_back || self.is_carried_output.get(position) != Some(&true);
+        let read: Vec<ValueId> =
+            (0..values.len()).filter(|&position| is_read(position)).map(|position| values[position]).collect();
         let store = &mut self.state.store;
-        let outputs = store.on_host(&values, accelerator).await?;
+        store.on_host(&read, accelerator).await?;
+        let mut outputs = Vec::new();
+        for (position, slot) in store.share(&values)?.into_iter().enumerate() {
+            outputs.push(Carried::keep(slot, store.ty(values[position]), is_read(position), self.reopenings));
+        }
         store.release(&values);
+        self.is_unfinished = false;
         if was_reopened {
             store.placement.warn("the GPU was lost, and has been opened again");
         }
         Ok((outputs, Placement { dispatches: dispatches() - dispatches_before, ..store.placement.clone() }))
+    }
+
+    /// The weights that the device holds packed. While they are kept, another session finds them there.
+    #[doc(hidden)]
+    pub fn packed_on_device(&self) -> Vec<DeviceTensor> {
+        let weights = self.state.store.packed_on_device.values().flatten().cloned();
+        weights.chain(self.regions().flat_map(Self::packed_on_device)).collect()
+    }
+
+    /// Whether two runs on the same inputs may differ.
+    #[doc(hidden)]
+    pub fn draws_noise(&self) -> bool {
+        let is_random = |step: &Step| matches!(step.task, Task::Op(Prim::Random(_)));
+        self.steps.iter().any(is_random) || self.regions().any(Self::draws_noise)
+    }
+
+    /// What a run that failed has left in its slots would count as another reader of a cache.
+    fn release_leftovers(&mut self) {
+        self.state.store.release_all_but_constants();
+        self.regions_mut().for_each(Self::release_leftovers);
+    }
+
+    pub(crate) fn steps_with_regions(&mut self) -> impl DoubleEndedIterator<Item = (&Step, &mut Vec<Session>)> {
+        self.steps.iter().zip(self.prepared.iter_mut().map(|prepared| &mut prepared.regions))
     }
 
     /// Says whether the device is another than at the last run. The weights are then copied to it afresh.
@@ -108,6 +182,7 @@ impl Session {
         for slot in &mut self.state.store.slots {
             slot.device = None;
         }
+        self.state.store.packed_on_device.clear();
         for region in self.regions_mut() {
             region.forget_device_tensors();
         }
@@ -158,21 +233,21 @@ fn cluster_operands_on_device(store: &Store, steps: &[Step]) -> Vec<ValueId> {
 }
 
 /// Checks the inputs' types, and that a free dimension has one size in all of them.
-fn check_inputs(graph: &Graph, inputs: &[Tensor]) -> Result<()> {
+fn check_inputs(graph: &Graph, inputs: &[Carried]) -> Result<()> {
     ensure_option!(inputs.len() == graph.inputs.len(), "the model takes {} inputs", graph.inputs.len());
     let mut sizes = HashMap::new();
-    for (port, tensor) in graph.inputs.iter().zip(inputs) {
+    for (port, input) in graph.inputs.iter().zip(inputs) {
         let ty = graph.ty(port.value);
-        let fits = |(dim, &size): (&Dim, &usize)| match dim.symbol() {
-            Some(symbol) => *sizes.entry(symbol.clone()).or_insert(size) == size,
-            None => dim.is(size as i64),
+        let given = input.ty();
+        let fits = |(dim, size): (&Dim, &Dim)| match dim.symbol() {
+            Some(symbol) => *sizes.entry(symbol.clone()).or_insert(size.known()) == size.known(),
+            None => dim == size,
         };
-        let has_type = ty.dtype == tensor.dtype() && ty.rank() == tensor.shape().len();
+        let has_type = ty.dtype == given.dtype && ty.rank() == given.rank();
         ensure_option!(
-            has_type && ty.dims.iter().zip(tensor.shape()).all(fits),
-            "input \"{}\" must be {ty}, not {}",
-            port.name,
-            tensor.ty()
+            has_type && ty.dims.iter().zip(&given.dims).all(fits),
+            "input \"{}\" must be {ty}, not {given}",
+            port.name
         );
     }
     Ok(())
@@ -193,6 +268,8 @@ async fn run_branch(
     let condition = is_true(&mut state.store, step.operands[0], accelerator).await?;
     let branch = &mut branches[if condition { 0 } else { 1 }];
     let inputs = state.store.share(&step.operands[1..])?;
+    // The branch may then overwrite what nothing after it reads.
+    state.store.release(&step.frees);
     interrupt::poll();
     let outputs = branch.run_steps(inputs, accelerator, &|_| {}).await?;
     let results = branch.state.store.share(&outputs)?;

@@ -36,6 +36,7 @@ impl<'a> Stacks<'a> {
 
     /// Gives the stacks, on the host. The items that are on the device come over in one wait.
     pub async fn finish(mut self, state: &mut RunState, accelerator: Option<&dyn Accelerator>) -> Result<Vec<Slot>> {
+        self.items.iter_mut().try_for_each(Slot::settle)?;
         let waiting: Vec<&mut Slot> = self.items.iter_mut().filter(|item| item.host.is_none()).collect();
         if let Some(accelerator) = accelerator
             && !waiting.is_empty()

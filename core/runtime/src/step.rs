@@ -1,6 +1,6 @@
 //! Runs one step: gives it to the accelerator if that will take it, and to the CPU otherwise.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use tensorlathe_cpu::{self as cpu, ConcreteType, PackedWeights, Task, gather_rows};
@@ -10,7 +10,7 @@ use tensorlathe_ir::{DType, Dim, Error, Result, Symbol, Tensor, Type, ValueId, l
 use crate::forms::result_forms;
 use crate::plan::Step;
 use crate::store::{Slot, Store};
-use crate::{Accelerator, Clock, DeviceTensor, Launch};
+use crate::{Accelerator, Clock, DeviceTensor, Launch, WeightRows};
 
 /// A shader applies the updates of one row in turn, so more than this go to the CPU.
 const MOST_UPDATES_OF_A_ROW: usize = 4096;
@@ -28,6 +28,8 @@ pub struct StepTime {
 /// What the steps of a session read and change as they run.
 pub struct RunState {
     pub store: Store,
+    /// The results by which a carried input becomes a carried output. They are made where that input lies.
+    pub carried_results: HashSet<ValueId>,
     /// The value of each symbol that has one so far.
     symbols: HashMap<Symbol, i64>,
     pub clock: Option<Clock>,
@@ -43,6 +45,7 @@ impl RunState {
     pub fn new(store: Store) -> Self {
         Self {
             store,
+            carried_results: HashSet::new(),
             symbols: HashMap::new(),
             clock: None,
             step_start: None,
@@ -99,6 +102,12 @@ impl RunState {
         // A step that does no float work goes to the device only if an operand would have to be fetched from there.
         let has_operand_on_device = step.operands.iter().any(|&value| self.store.is_only_on_device(value));
         let wants_device = !step.is_for_cpu && (step.is_float_work || has_operand_on_device);
+        if let (Task::Op(op), Some([form])) = (task, forms.as_deref())
+            && self.may_run_in_place(step)
+            && Box::pin(self.run_in_place(step, op, form, accelerator, wants_device)).await?
+        {
+            return Ok(());
+        }
         if wants_device
             && let Some(accelerator) = accelerator
             && let Some(forms) = &forms
@@ -129,11 +138,29 @@ impl RunState {
             _ => None,
         };
         for (value, device) in step.results.iter().zip(results) {
-            self.store.slots[value.index()] = Slot { host: host.clone(), device: Some(device) };
+            self.store.slots[value.index()] = Slot { host: host.clone(), device: Some(device), cache: None };
         }
+        self.count_device_step(step);
+        Ok(())
+    }
+
+    pub fn count_device_step(&mut self, step: &Step) {
         self.store.placement.gpu_ops += usize::from(step.is_float_work);
         self.note_time(step, None);
-        Ok(())
+    }
+
+    /// Counts a step whose results the CPU has stored.
+    pub fn count_host_step(&mut self, step: &Step, has_accelerator: bool) {
+        let is_filled =
+            |value: &ValueId| self.store.slots[value.index()].host.as_ref().is_none_or(|result| result.count() > 0);
+        if step.is_float_work && step.results.iter().any(is_filled) {
+            self.store.placement.cpu_ops += 1;
+            if has_accelerator {
+                // Only the model knows the node's kind, so its name stands in for that here.
+                self.store.placement.left_to_cpu.insert(step.origin.to_string());
+            }
+        }
+        self.note_time(step, self.step_start);
     }
 
     /// `task` is the step's, with its symbols replaced. `forms` is `None` if only running tells the results' sizes.
@@ -164,13 +191,6 @@ impl RunState {
             (Task::Op(Prim::Random(op)), Some([(_, shape)])) => vec![cpu::random(op, shape, &mut self.noise)?],
             (_, forms) => cpu::run_task(task, &operands, packed.as_ref(), forms.unwrap_or_default())?,
         };
-        if step.is_float_work && results.iter().any(|result| result.count() > 0) {
-            self.store.placement.cpu_ops += 1;
-            if accelerator.is_some() {
-                // Only the model knows the node's kind, so its name stands in for that here.
-                self.store.placement.left_to_cpu.insert(step.origin.to_string());
-            }
-        }
         if forms.is_none() {
             self.fill(&step.results, results.into_iter().map(Slot::from).collect());
         } else {
@@ -178,7 +198,7 @@ impl RunState {
                 self.store.slots[value.index()] = result.into();
             }
         }
-        self.note_time(step, self.step_start);
+        self.count_host_step(step, accelerator.is_some());
         Ok(())
     }
 
@@ -246,6 +266,8 @@ impl RunState {
             }
             let operand = if position == 1 && scatter_table.is_some() {
                 scatter_table.take()
+            } else if let Some(rows) = self.weight_rows(task, position, value) {
+                self.store.weights_on_device(value, rows, accelerator).await?
             } else {
                 self.store.on_device(value, accelerator)?
             };
@@ -253,6 +275,19 @@ impl RunState {
             operands.push(operand);
         }
         Ok(Some(operands))
+    }
+
+    /// How a task's operand is made of rows, if it is a large weight that a device's kernel may decode as it goes.
+    fn weight_rows(&self, task: &Task, position: usize, value: ValueId) -> Option<WeightRows> {
+        let weights = self.store.graph.constant(value).filter(|weights| !weights.is_small())?;
+        match (task.op()?, position, weights.shape()) {
+            _ if !weights.dtype().is_float() => None,
+            (Prim::Gather(gather), 0, [_, _]) if gather.axis == 0 => Some(WeightRows::FirstAxis),
+            (Prim::MatMul(_), 1, [_, _]) => Some(WeightRows::LastAxis),
+            // A depthwise filter, or one for a picture's few channels, is too shallow to gain anything.
+            (Prim::Conv(_) | Prim::ConvTranspose(_), 1, [.., (4..), _]) => Some(WeightRows::LastAxis),
+            _ => None,
+        }
     }
 }
 

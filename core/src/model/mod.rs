@@ -3,6 +3,7 @@
 mod demands;
 mod gradient;
 mod input_types;
+mod journal;
 mod named_sizes;
 pub mod plan;
 pub mod profile;

@@ -5,11 +5,11 @@ use std::rc::Rc;
 
 use tensorlathe_format::lower::{Request, Written};
 use tensorlathe_format::source::Size;
-use tensorlathe_ir::{Error, Result, State, Tensor, list};
+use tensorlathe_ir::{Error, Graph, Port, Result, State, Tensor, Type, list};
 use tensorlathe_passes as passes;
-use tensorlathe_runtime::{Accelerator, Clock, Placement, Session, Timing};
+use tensorlathe_runtime::{Accelerator, Carried, Clock, Placement, Session, Timing};
 
-use super::trace::sizes;
+use super::journal::{CarriedValues, Journal};
 use super::{Model, Shapes, ValueInfo};
 
 /// An accelerator that fails this many runs in a row is given up. A browser bars a site that keeps losing its GPU.
@@ -33,8 +33,12 @@ pub struct Runner {
     checks_sizes: bool,
     /// The session, and the input shapes that it is tied to, if any.
     prepared: Option<(Session, Shapes)>,
-    /// What runs have left in the variables, by name.
-    state: HashMap<String, Tensor>,
+    state: CarriedValues,
+    /// Pairs of an output and the input that it becomes in the next run.
+    fed_back: Vec<(String, String)>,
+    /// Whether each run leaves the state on the host too.
+    reads_state_back: bool,
+    journal: Journal,
     /// Which variables the model writes, as the last lowering found.
     written: Written,
     /// How the accelerator failed, if the CPU has taken over.
@@ -52,6 +56,9 @@ impl Model {
             checks_sizes: self.source.graph.nodes.iter().any(|node| self.dialect().is_size_assertion(&node.op)),
             prepared: None,
             state: HashMap::new(),
+            fed_back: vec![],
+            reads_state_back: false,
+            journal: Journal::default(),
             written: self.lowered.written.clone(),
             failure: None,
             failures_in_a_row: 0,
@@ -83,29 +90,90 @@ impl Runner {
     /// If the accelerator fails, this run is done on the CPU, and its placement says why. The next run opens the
     /// accelerator again. After two failures in a row, all runs are done on the CPU.
     pub async fn run(&mut self, inputs: &[(String, Tensor)], progress: &dyn Fn(f32)) -> Result<Run> {
-        let run = match self.run_once(inputs, progress).await {
+        let run = match self.run_once(inputs, &self.state.clone(), progress).await {
             Err(failure) if failure.is_device_failure() => self.take_over(failure.to_string(), inputs, progress).await,
             run => {
                 self.failures_in_a_row = 0;
                 run
             }
         };
-        run.map_err(|error| self.model.cannot_run(error))
+        let (run, state) = run.map_err(|error| self.model.cannot_run(error))?;
+        self.state.extend(state);
+        if self.accelerator.is_some() {
+            self.journal.note(inputs, &self.state);
+        }
+        Ok(run)
+    }
+
+    /// Makes each of these outputs the named input of the next run, as a decoder's `present.0.key` becomes its
+    /// `past_key_values.0.key`, and starts afresh.
+    ///
+    /// Such an output is left out of a run's results. It stays on its device, and a cache grows where it lies. The first
+    /// run must be given the input. A later one may be, to start another sequence.
+    #[doc(hidden)]
+    pub fn feed_back(&mut self, outputs_and_inputs: &[(String, String)]) -> Result<()> {
+        let outputs = &self.model.lowered.outputs;
+        let inputs = self.model.inputs();
+        for (position, (output, input)) in outputs_and_inputs.iter().enumerate() {
+            let has_default = self.model.source.defaults.iter().any(|default| default.port.name == *input);
+            let is_repeated = outputs_and_inputs[..position].iter().any(|(_, earlier)| earlier == input);
+            ensure_option!(outputs.iter().any(|port| port.name == *output), "it has no output \"{output}\"");
+            ensure_option!(inputs.iter().any(|port| port.name == *input), "it has no input \"{input}\"");
+            ensure_option!(!has_default, "the input \"{input}\" has a default, and so cannot be fed from an output");
+            ensure_option!(!is_repeated, "the input \"{input}\" is fed from two outputs");
+        }
+        self.fed_back = outputs_and_inputs.to_vec();
+        self.prepared = None;
+        self.reset();
+        Ok(())
+    }
+
+    /// Forgets what runs have left in the variables and the inputs that are fed back. The weights stay ready.
+    #[doc(hidden)]
+    pub fn reset(&mut self) {
+        self.state.clear();
+        self.journal = Journal::default();
+    }
+
+    /// A runner whose `contents` can be asked for after each run.
+    pub(crate) fn reading_state_back(self) -> Self {
+        Self { reads_state_back: true, ..self }
     }
 
     /// Does on the CPU a run that the accelerator has failed.
-    async fn take_over(&mut self, failure: String, inputs: &[(String, Tensor)], progress: &dyn Fn(f32)) -> Result<Run> {
+    async fn take_over(
+        &mut self,
+        failure: String,
+        inputs: &[(String, Tensor)],
+        progress: &dyn Fn(f32),
+    ) -> Result<(Run, CarriedValues)> {
         let accelerator = self.accelerator.take();
         self.failure = Some(failure);
         self.failures_in_a_row += 1;
         self.prepared = None;
-        let run = self.run_once(inputs, progress).await;
+        let run = match self.recover_state().await {
+            Ok(()) => self.run_once(inputs, &self.state.clone(), progress).await,
+            Err(error) => Err(error),
+        };
         if self.failures_in_a_row < MOST_FAILURES {
             self.accelerator = accelerator;
             self.failure = None;
             self.prepared = None;
         }
         run
+    }
+
+    /// Repeats the runs whose state was on the accelerator alone. The state changes only once all are done.
+    async fn recover_state(&mut self) -> Result<()> {
+        if self.state.values().any(Carried::is_only_on_device) {
+            let Journal { saved: mut state, runs, .. } = self.journal.clone();
+            for inputs in runs {
+                let (_, written) = self.run_once(&inputs, &state, &|_| {}).await?;
+                state.extend(written);
+            }
+            self.state = state;
+        }
+        Ok(())
     }
 
     /// Runs the model `runs` times on inputs of the shapes of the last run, and gives the time of each step that has
@@ -154,59 +222,90 @@ impl Runner {
         self.prepared.as_ref().map(|(session, _)| session)
     }
 
-    /// Runs on the present device, with no fallback.
-    async fn run_once(&mut self, inputs: &[(String, Tensor)], progress: &dyn Fn(f32)) -> Result<Run> {
+    /// Runs on the present device, with no fallback. Also gives the next state.
+    async fn run_once(
+        &mut self,
+        inputs: &[(String, Tensor)],
+        state: &CarriedValues,
+        progress: &dyn Fn(f32),
+    ) -> Result<(Run, CarriedValues)> {
         if let Some(model) = self.model.overriding_defaults(inputs)? {
             self.model = model;
             self.prepared = None;
         }
         let ports = self.model.inputs();
-        let mut ordered = in_port_order(&ports, inputs)?;
+        let fed_back = |name: &String| state.get(name).filter(|_| self.is_fed_back(name));
+        let mut ordered = in_port_order(&ports, inputs, &fed_back)?;
         self.check_size_demands(&ordered)?;
         let shapes = self.tied_shapes(&ports, &ordered);
-        let prepared = match self.prepared.take().filter(|(_, tied)| *tied == shapes) {
+        // These are held through the run, so that a session for other sizes need not upload them again.
+        let mut _packed_weights = vec![];
+        if let Some((outdated, _)) = self.prepared.take_if(|(_, tied)| *tied != shapes) {
+            _packed_weights = outdated.packed_on_device();
+        }
+        let prepared = match self.prepared.take() {
             Some(prepared) => prepared,
             None => (self.session(shapes.clone())?, shapes),
         };
         let (session, _) = self.prepared.insert(prepared);
-        let states = session.graph().states.clone();
-        for state in &states {
-            ordered.push(content_of(state, &self.state)?);
+        for variable in &session.graph().states {
+            ordered.push(match state.get(&variable.name) {
+                Some(content) => content.clone(),
+                None => variable.initial.tensor()?.into(),
+            });
         }
+        // Runs that draw random numbers cannot be repeated.
+        let cannot_be_repeated = || self.journal.is_full() || session.draws_noise();
+        let reads_all_back = self.reads_state_back || (self.accelerator.is_some() && cannot_be_repeated());
         // The graph is sound by now, so a node that fails was given sizes or indices that it cannot take.
-        let outcome = session.run(&ordered, self.accelerator.as_deref(), progress).await;
-        let (mut outputs, mut placement) = outcome.map_err(Error::blaming_the_caller)?;
+        let outcome = session.run_carrying(&ordered, reads_all_back, self.accelerator.as_deref(), progress).await;
+        let (mut results, mut placement) = outcome.map_err(Error::blaming_the_caller)?;
         placement.gpu_failure = self.failure.clone();
         if !placement.left_to_cpu.is_empty() {
             let nodes = self.model.source.graph.all_nodes().filter(|node| placement.left_to_cpu.contains(&node.name));
             placement.left_to_cpu = nodes.map(|node| node.shown_op().to_string()).collect();
         }
-        let written = outputs.split_off(outputs.len() - states.len());
-        self.state.extend(states.into_iter().map(|state| state.name).zip(written));
-        Ok(Run {
-            outputs: session.graph().outputs.iter().map(|port| port.name.clone()).zip(outputs).collect(),
-            placement,
-        })
+
+        let graph = session.graph();
+        let written = results.split_off(results.len() - graph.states.len());
+        let mut next_state: CarriedValues = graph.states.iter().map(|state| state.name.clone()).zip(written).collect();
+        let mut outputs = Vec::new();
+        for (port, result) in graph.outputs.iter().zip(results) {
+            let mut is_fed_back = false;
+            for (_, input) in self.fed_back.iter().filter(|(output, _)| *output == port.name) {
+                next_state.insert(input.clone(), result.clone());
+                is_fed_back = true;
+            }
+            outputs.extend(result.on_host().filter(|_| !is_fed_back).map(|tensor| (port.name.clone(), tensor.clone())));
+        }
+        Ok((Run { outputs, placement }, next_state))
+    }
+
+    fn is_fed_back(&self, input: &str) -> bool {
+        self.fed_back.iter().any(|(_, fed)| fed == input)
     }
 
     /// Refuses sizes that the model's file says it is not right for.
-    fn check_size_demands(&self, inputs: &[Tensor]) -> Result<()> {
+    fn check_size_demands(&self, inputs: &[Carried]) -> Result<()> {
         let dims_of = |input| {
             let position = self.model.lowered.inputs.iter().position(|port| port.value == input)?;
-            Some(inputs.get(position)?.ty().dims)
+            Some(inputs.get(position)?.ty().dims.clone())
         };
         self.model.source.open_size_demands(&dims_of).iter().find_map(|demand| demand.breach()).map_or(Ok(()), Err)
     }
 
     /// The shapes that a session for these inputs must be lowered at. There are none if one session serves all sizes.
-    fn tied_shapes(&self, ports: &[ValueInfo], inputs: &[Tensor]) -> Shapes {
+    fn tied_shapes(&self, ports: &[ValueInfo], inputs: &[Carried]) -> Shapes {
         let lowered = &self.model.lowered;
-        // An empty input gets a graph of its own, lowered at its sizes.
-        let has_empty_input = inputs.iter().any(|input| input.count() == 0);
+        // An empty input gets a graph of its own, lowered at its sizes. A cache starts empty in every sequence, and is
+        // not worth preparing the weights twice.
+        let is_empty =
+            |(port, input): (&ValueInfo, &Carried)| input.ty().count() == Some(0) && !self.is_fed_back(&port.name);
+        let has_empty_input = ports.iter().zip(inputs).any(is_empty);
         // Some graphs only lower once their sizes are known.
         let is_blocked = lowered.problems.iter().any(|problem| problem.blocks);
         if self.as_written || self.checks_sizes || has_empty_input || lowered.assumes_sizes() || is_blocked {
-            ports.iter().zip(inputs).map(|(port, input)| (port.name.clone(), sizes(input))).collect()
+            ports.iter().zip(inputs).map(|(port, input)| (port.name.clone(), sizes_of(input.ty()))).collect()
         } else {
             vec![]
         }
@@ -225,7 +324,22 @@ impl Runner {
         let model = Model { lowered: lowered.clone(), ..self.model.clone() };
         let plan = self.accelerator.as_ref().map(|gpu| model.plan(&|op, operands| gpu.has_kernel(op, operands)));
         let for_cpu = plan.map(|plan| plan.cpu_nodes(graph)).unwrap_or_default();
-        Session::new(graph, &for_cpu, &|graph| passes::kernels::prepare(graph, !self.as_written, &for_cpu))
+        let mut session =
+            Session::new(graph, &for_cpu, &|graph| passes::kernels::prepare(graph, !self.as_written, &for_cpu))?;
+        session.carry(&self.carried_positions(session.graph()));
+        Ok(session)
+    }
+
+    /// The positions of each output that is an input of the next run, and of that input.
+    fn carried_positions(&self, graph: &Graph) -> Vec<(usize, usize)> {
+        let position = |ports: &[Port], name: &String| ports.iter().position(|port| port.name == *name);
+        let fed_back = self
+            .fed_back
+            .iter()
+            .filter_map(|(output, input)| position(&graph.outputs, output).zip(position(&graph.inputs, input)));
+        // Variables come last on both sides.
+        let variables = (1..=graph.states.len()).map(|back| (graph.outputs.len() - back, graph.inputs.len() - back));
+        fed_back.chain(variables).collect()
     }
 
     /// What each variable that is written holds now.
@@ -234,16 +348,25 @@ impl Runner {
     }
 }
 
-/// What runs have written to a variable, or else its initial value.
-fn content_of(state: &State, written: &HashMap<String, Tensor>) -> Result<Tensor> {
+/// What runs that read it back have written to a variable, or else its initial value.
+fn content_of(state: &State, written: &CarriedValues) -> Result<Tensor> {
     match written.get(&state.name) {
-        Some(tensor) => Ok(tensor.clone()),
+        Some(content) => content.on_host().cloned().ok_or_else(|| invalid!("\"{}\" was not read back", state.name)),
         None => state.initial.tensor(),
     }
 }
 
-/// Puts named inputs in the order of `ports`, and checks their names and shapes.
-fn in_port_order(ports: &[ValueInfo], inputs: &[(String, Tensor)]) -> Result<Vec<Tensor>> {
+fn sizes_of(ty: &Type) -> Vec<Size> {
+    ty.shape().unwrap_or_default().into_iter().map(|size| Size::Fixed(size as u64)).collect()
+}
+
+/// Puts named inputs in the order of `ports`, and checks their names and shapes. `fed_back` has those that an earlier
+/// run has left.
+fn in_port_order<'a>(
+    ports: &[ValueInfo],
+    inputs: &[(String, Tensor)],
+    fed_back: &dyn Fn(&String) -> Option<&'a Carried>,
+) -> Result<Vec<Carried>> {
     let port_names: HashSet<&String> = ports.iter().map(|port| &port.name).collect();
     if let Some((name, _)) = inputs.iter().find(|(name, _)| !port_names.contains(name)) {
         let names: Vec<&String> = ports.iter().map(|port| &port.name).collect();
@@ -253,17 +376,18 @@ fn in_port_order(ports: &[ValueInfo], inputs: &[(String, Tensor)]) -> Result<Vec
     let by_name: HashMap<&String, &Tensor> = inputs.iter().rev().map(|(name, tensor)| (name, tensor)).collect();
     let mut ordered = Vec::new();
     for port in ports {
-        let Some(&tensor) = by_name.get(&port.name) else {
+        let given = by_name.get(&port.name).map(|&tensor| Carried::from(tensor.clone()));
+        let Some(input) = given.or_else(|| fed_back(&port.name).cloned()) else {
             return Err(bad_option!("the input \"{}\" is missing", port.name));
         };
         ensure_option!(
-            port.shape.as_ref().is_none_or(|declared| fits(declared, tensor.shape())),
+            port.shape.as_ref().is_none_or(|declared| fits(declared, &input.ty().shape().unwrap_or_default())),
             "the input \"{}\" must be {}, not {}",
             port.name,
             port.type_text(),
-            tensor.ty()
+            input.ty()
         );
-        ordered.push(tensor.clone());
+        ordered.push(input);
     }
     Ok(ordered)
 }

@@ -5,13 +5,16 @@ mod batch;
 mod bindings;
 mod download;
 pub mod memory;
+pub mod packing;
 mod pipelines;
 mod pool;
 mod scopes;
 mod timing;
+pub mod weights;
 
 use std::cell::{Cell, RefCell};
 use std::fmt::Display;
+use std::rc::Weak;
 use std::sync::{Arc, OnceLock};
 
 use batch::{Batch, Dispatch};
@@ -23,6 +26,7 @@ use scopes::ErrorScopes;
 use tensorlathe_ir::{DType, Error, Result, Tensor};
 use tensorlathe_runtime::{ConcreteType, DeviceTensor, Launch};
 use timing::Stopwatch;
+use weights::Weights;
 use wgpu::{BufferUsages, CommandEncoder, Features};
 
 use crate::shader::{Shader, WORKGROUP_SIZE, wgsl};
@@ -58,6 +62,10 @@ pub struct Device {
     /// In bytes.
     largest_buffer: u64,
     pub pool: Pool,
+    /// The packed weights that have been uploaded, so that their users share them.
+    weights: RefCell<Vec<Weak<Weights>>>,
+    /// The bytes of packed weights that have been written since the device was last waited for on their account.
+    staged_bytes: Cell<usize>,
     pub pipelines: Pipelines,
     bindings: Bindings,
     /// The dispatches that have not been submitted yet.
@@ -92,6 +100,8 @@ impl Device {
             allows_float16: Cell::new(false),
             largest_buffer,
             pool: Pool::default(),
+            weights: RefCell::default(),
+            staged_bytes: Cell::new(0),
             pipelines: Pipelines::default(),
             batch: RefCell::default(),
             dispatches: Cell::new(0),

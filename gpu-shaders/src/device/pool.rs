@@ -39,6 +39,8 @@ struct Buffers {
     last_id: BufferId,
     /// The bytes of all buffers, free or not.
     bytes: u64,
+    /// The bytes of all tensors that have ever been given one.
+    allotted_bytes: u64,
 }
 
 /// A buffer that returns to its pool when dropped.
@@ -80,6 +82,7 @@ impl Pool {
     pub fn tensor(&self, dtype: DType, shape: &[usize], role: Role, create: impl Fn(u64) -> Buffer) -> DeviceTensor {
         let size = byte_size(shape);
         let mut buffers = self.buffers.borrow_mut();
+        buffers.allotted_bytes += size;
         let (id, buffer) = buffers.take_free(role, size).unwrap_or_else(|| {
             buffers.bytes += size;
             buffers.last_id += 1;
@@ -91,6 +94,10 @@ impl Pool {
 
     pub fn bytes(&self) -> u64 {
         self.buffers.borrow().bytes
+    }
+
+    pub fn allotted_bytes(&self) -> u64 {
+        self.buffers.borrow().allotted_bytes
     }
 
     /// Frees the uploads that were waiting, since all work that reads them has now been submitted.

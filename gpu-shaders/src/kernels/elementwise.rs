@@ -50,8 +50,11 @@ pub fn declare_epilogue(
     Chain { device, program, is_aligned, out }.declare(shader, 1, operands, &[DType::F32])
 }
 
-/// Rounds a result to its 16-bit type. It is still held as `f32`.
+/// Rounds a result to its type, if that is a 16-bit float. It is still held as `f32`.
 pub fn round(device: &Device, out: &DeviceTensor) -> Option<()> {
+    if !matches!(out.dtype, DType::F16 | DType::BF16) {
+        return Some(());
+    }
     let shader = Shader::new(wgsl!("round")).constant("IS_FLOAT16", out.dtype == DType::F16).output("u32", out);
     device.for_each(out.shape.iter().product(), shader)
 }

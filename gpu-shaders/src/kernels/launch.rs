@@ -7,8 +7,9 @@ use tensorlathe_runtime::{ConcreteType, DeviceTensor, Geometry, Program, Task, V
 use super::finish::{Epilogue, Finish};
 use super::movement::{all_dense, dense};
 use super::support::supports;
-use super::{attention, elementwise, gemm, movement, recurrence, rows, search, window};
+use super::{attention, elementwise, gemm, movement, packed, recurrence, rotary, rows, search, window};
 use crate::device::Device;
+use crate::device::weights::weights_of;
 
 /// A window's coordinates must stay below this, to fit a shader's integers.
 const COORDINATE_LIMIT: i64 = 1 << 29;
@@ -60,11 +61,14 @@ fn launch_op(op: &Prim, call: &Call, epilogue: Option<Epilogue>) -> Option<Vec<D
         Prim::Tile(_) | Prim::DepthToSpace(_) => {
             call.fill(&|out| movement::copy(device, &dense(device, first)?, View::of(op, &first.shape, shape)?, out))
         }
-        Prim::Concat(op) => call.fill(&|out| movement::concat(device, operands, op.axis, out)),
+        Prim::Concat(op) => call.fill(&|out| movement::concat(device, operands, op.axis, 0, out)),
         Prim::Pad(op) => call.fill(&|out| movement::pad(device, op, &all_dense(device, operands)?, out)),
-        Prim::Gather(op) => {
-            call.fill(&|out| movement::gather(device, &all_dense(device, operands)?, op.axis..op.axis + 1, out))
-        }
+        Prim::Gather(op) => match weights_of(first) {
+            Some(table) => call.compute_on_dense(&|x, out| packed::gather(device, table, &x[1], out)),
+            None => {
+                call.fill(&|out| movement::gather(device, &all_dense(device, operands)?, op.axis..op.axis + 1, out))
+            }
+        },
         Prim::GatherNd(_) => {
             let indexed_axes = *operands[1].shape.last()?;
             call.fill(&|out| movement::gather(device, &all_dense(device, operands)?, 0..indexed_axes, out))
@@ -104,13 +108,11 @@ fn launch_op(op: &Prim, call: &Call, epilogue: Option<Epilogue>) -> Option<Vec<D
         Prim::Scatter(op) => call.compute_on_dense(&|x, out| search::scatter(device, op, x, out)),
         Prim::Fused(Fused::Histogram { .. }) => call.compute_on_dense(&|x, out| search::histogram(device, x, out)),
 
-        Prim::Attention(op) => {
-            let [queries, keys, values] = [0, 1, 2].map(|position| &operands[position].shape);
-            let suits_shader =
-                queries[..2] == keys[..2] && queries[..2] == values[..2] && keys[3].max(values[3]) <= 128;
-            suits_shader.then(|| attention::launch(device, op.scale.0, operands, shape))?.map(|result| vec![result])
-        }
-        Prim::CacheWrite(_) | Prim::RmsNorm(_) | Prim::Rotary(_) => None,
+        Prim::Attention(op) => Some(vec![attention::launch(device, op, operands, shape)?]),
+        Prim::RmsNorm(op) => call.compute_on_dense(&|x, out| rows::rms_norm(device, op, x, out)),
+        Prim::Rotary(op) => call.compute(&|out| rotary::launch(device, op, operands, out)),
+        // The session does this with `cache::write`, since it knows whether the cache must be copied first.
+        Prim::CacheWrite(_) => None,
         Prim::Fused(Fused::Recurrence(cell)) => recurrence::launch(device, *cell, operands, shape),
 
         Prim::Fused(
@@ -179,9 +181,7 @@ impl Call<'_> {
 
     /// Kernels compute in `f32`, so a first result of a 16-bit type is rounded afterwards.
     fn rounded(&self, outs: Vec<DeviceTensor>) -> Option<Vec<DeviceTensor>> {
-        if matches!(outs[0].dtype, DType::F16 | DType::BF16) {
-            elementwise::round(self.device, &outs[0])?;
-        }
+        elementwise::round(self.device, &outs[0])?;
         Some(outs)
     }
 }

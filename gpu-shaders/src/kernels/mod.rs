@@ -5,18 +5,23 @@
 
 mod alignment;
 mod attention;
+mod cache;
 mod elementwise;
 mod expression;
 mod finish;
 mod gemm;
 mod launch;
 mod movement;
+mod packed;
 mod recurrence;
+mod rotary;
 mod rows;
 mod search;
 mod support;
+mod tiling;
 mod window;
 
+pub use cache::write;
 pub use launch::launch;
 pub use movement::dense;
 pub use support::has_kernel;

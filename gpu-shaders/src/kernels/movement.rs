@@ -81,10 +81,11 @@ fn count_in_vectors(view: &mut View) {
     view.offset /= 4;
 }
 
-/// Queues one dispatch for each part, so any number of parts fits the limit on bindings.
-pub fn concat(device: &Device, parts: &[DeviceTensor], axis: usize, out: &DeviceTensor) -> Option<()> {
+/// Queues one dispatch for each part, so any number of parts fits the limit on bindings. The first lands at `start`
+/// along the axis.
+pub fn concat(device: &Device, parts: &[DeviceTensor], axis: usize, start: usize, out: &DeviceTensor) -> Option<()> {
     let strides = dense_strides(&out.shape);
-    let mut offset = 0;
+    let mut offset = start * strides[axis] as usize;
     for part in parts {
         let (base, source) = layout_of(part);
         let destination = View { shape: part.shape.clone(), strides: strides.clone(), offset };

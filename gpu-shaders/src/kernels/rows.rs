@@ -1,6 +1,6 @@
 //! Reductions, scans and normalizations: work along one axis, which `rows.wgsl` calls a row.
 
-use tensorlathe_ir::prim::{ArgReduce, CumSum, LayerNorm, NanOrder, Reduce, Reduction, Softmax};
+use tensorlathe_ir::prim::{ArgReduce, CumSum, LayerNorm, NanOrder, Reduce, Reduction, RmsNorm, Softmax};
 use tensorlathe_runtime::{DeviceTensor, around, reduction_stages};
 
 use crate::device::{Device, Tuning};
@@ -83,6 +83,11 @@ pub fn layer_norm(device: &Device, op: &LayerNorm, x: &[DeviceTensor], out: &Dev
         .float_param("epsilon", op.epsilon.0)
         .input("scale", "f32", &x[1])
         .input("bias", "f32", &x[2]);
+    launch(device, shader, rows_along(out, out.shape.len() - 1), Sharing::Possible, &x[0], out)
+}
+
+pub fn rms_norm(device: &Device, op: &RmsNorm, x: &[DeviceTensor], out: &DeviceTensor) -> Option<()> {
+    let shader = Shader::new(wgsl!("rms_norm")).float_param("epsilon", op.epsilon.0).input("scale", "f32", &x[1]);
     launch(device, shader, rows_along(out, out.shape.len() - 1), Sharing::Possible, &x[0], out)
 }
 

@@ -1,6 +1,6 @@
 //! Says which ops have a kernel, and for which types.
 
-use tensorlathe_ir::prim::{Attention, Fused, Prim, Reduction};
+use tensorlathe_ir::prim::{Fused, Prim, Reduction};
 use tensorlathe_ir::{DType, Type};
 
 use super::expression;
@@ -35,6 +35,7 @@ pub fn supports(op: &Prim, dtypes: &[DType]) -> bool {
         | Prim::Tile(_)
         | Prim::DepthToSpace(_)
         | Prim::Concat(_)
+        | Prim::CacheWrite(_)
         | Prim::Pad(_)
         | Prim::Gather(_)
         | Prim::GatherNd(_)
@@ -61,11 +62,7 @@ pub fn supports(op: &Prim, dtypes: &[DType]) -> bool {
             | Fused::Slopes,
         ) => dtype.is_float(),
 
-        Prim::Attention(op) => {
-            let plain = Attention { scale: op.scale, has_mask: op.has_mask, ..Attention::default() };
-            *op == plain && op.scale.0 > 0.0 && dtypes.iter().all(|&dtype| dtype == DType::F32)
-        }
-        Prim::CacheWrite(_) | Prim::RmsNorm(_) | Prim::Rotary(_) => false,
+        Prim::Attention(_) | Prim::RmsNorm(_) | Prim::Rotary(_) => dtype.is_float(),
 
         // It is rewritten as matrix products before it runs.
         Prim::Fourier(_) => true,

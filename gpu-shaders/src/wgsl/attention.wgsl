@@ -1,98 +1,72 @@
-// softmax(queries * keys * scale + bias) * values, with no matrix of scores: each sum is rescaled whenever a larger
-// score turns up. SHARERS invocations take a tile of QUERIES queries together, and deal out the keys among them.
+// What both attention kernels share: which keys a query sees, and what each of them scores. Neither kernel holds a
+// matrix of scores: each sum is rescaled whenever a larger score turns up.
 //
-// Prelude: SHARERS, QUERIES, DEPTH_VECTORS and WIDTH_VECTORS; the buffers `queries`, `keys`, `values` and `out`, whose
-// positions count vectors of four; HAS_BIAS and `load_bias`; for each operand, such as the keys, `keys_head(head)`
-// and params.keys_step; params.bias_key_step, scale, heads, batch_heads, queries, keys and tiles.
-// Other files: exp_below.wgsl; `merge_sharers`, from attention_sharers.wgsl or else from the prelude.
-// The prelude's `unrolled_f(...)` calls f(index, ...) for each index of a loop.
+// A group is one key head of one sequence. Its rows are the queries of all the heads that it serves, by position and
+// then by head, so that one pass over its keys serves them all.
+//
+// Prelude: MASK, HAS_SOFT_CAP and HAS_LENGTHS; `load_mask`, `load_offsets` and `load_lengths`; `queries_head` and
+// `mask_head`, where a head starts; params.queries_step, mask_step, mask_key_step, offsets_step, lengths_step, heads,
+// key_heads, group_heads, group_rows, queries, keys, behind, ahead and soft_cap.
+// Other files: functions.wgsl.
 
-// For each query of the tile:
-var<private> query_indices: array<i32, QUERIES>;
-var<private> scaled_queries: array<array<vec4f, DEPTH_VECTORS>, QUERIES>;
-var<private> bias_starts: array<i32, QUERIES>;
-var<private> largest_scores: array<f32, QUERIES>;
-// The sums of the keys' weights and of their weighted values. A key weighs exp(score - largest score).
-var<private> total_weights: array<f32, QUERIES>;
-var<private> sums: array<array<vec4f, WIDTH_VECTORS>, QUERIES>;
+// The kinds of mask.
+const NO_MASK = 0;
+const ADDED_MASK = 1;
+const BOOLEAN_MASK = 2;
 
-// For the current key:
-var<private> key_vectors: array<vec4f, DEPTH_VECTORS>;
-var<private> value_vectors: array<vec4f, WIDTH_VECTORS>;
-var<private> products: vec4f;
+const LOWEST_SCORE = -0x1.fffffep127f;
+// No tensor is this long, and sums of such positions still fit.
+const FARTHEST_OFFSET = 1 << 28;
 
-fn run(workgroup_index: i32, lane: i32) {
-    let tile = (workgroup_index * WORKGROUP_SIZE + lane) / SHARERS;
-    // Invocations past the last tile still reach the barriers, so they repeat the last head and store nothing.
-    let head = min(tile / params.tiles, params.batch_heads - 1);
-    unrolled_start_query(head, tile % params.tiles * QUERIES);
+struct Row {
+    // It sees no keys outside this range.
+    first_key: i32,
+    end_key: i32,
+    query_start: i32,
+    mask_start: i32,
+    // The result is laid out by position and then by head, which is how the next layer wants it.
+    out_row: i32,
+}
 
-    let keys_start = keys_head(head);
-    let values_start = values_head(head);
-    for (var key = lane % SHARERS; key < params.keys; key += SHARERS) {
-        unrolled_load_key(keys_start + key * params.keys_step);
-        unrolled_load_value(values_start + key * params.values_step);
-        unrolled_attend(key);
+// The group's last row stands in for any after it. Both ends of the range of keys rise with the index.
+fn row_of(group: i32, given_index: i32) -> Row {
+    let index = min(given_index, params.group_rows - 1);
+    let sequence = group / params.key_heads;
+    let query = index / params.group_heads;
+    let head = group * params.group_heads + index % params.group_heads;
+    let position = query + clamp(load_offsets(sequence * params.offsets_step), -FARTHEST_OFFSET, FARTHEST_OFFSET);
+    var key_count = params.keys;
+    if HAS_LENGTHS {
+        key_count = clamp(load_lengths(sequence * params.lengths_step), 0, key_count);
     }
+    let end_key = clamp(position + params.ahead + 1, 0, key_count);
+    return Row(
+        clamp(position - params.behind, 0, end_key),
+        end_key,
+        queries_head(head) + query * params.queries_step,
+        mask_head(head) + query * params.mask_step,
+        (sequence * params.queries + query) * params.heads + head % params.heads,
+    );
+}
 
-    merge_sharers(lane);
-    if lane % SHARERS == 0 && tile < params.batch_heads * params.tiles {
-        unrolled_store_query(head);
+fn sees(row: Row, key: i32) -> bool {
+    let is_in_range = key >= row.first_key && key < row.end_key;
+    if MASK == BOOLEAN_MASK {
+        return is_in_range && load_mask(row.mask_start + key * params.mask_key_step) != 0;
     }
+    return is_in_range;
 }
 
-fn start_query(query: i32, head: i32, first_query: i32) {
-    let index = min(first_query + query, params.queries - 1);
-    query_indices[query] = index;
-    unrolled_load_query(query, queries_head(head) + index * params.queries_step);
-    bias_starts[query] = bias_head(head) + index * params.bias_step;
-    // This is the lowest float.
-    largest_scores[query] = -0x1.fffffep127f;
-}
-
-fn load_query(vector: i32, query: i32, start: i32) {
-    scaled_queries[query][vector] = queries[start + vector] * params.scale;
-}
-
-fn load_key(vector: i32, start: i32) {
-    key_vectors[vector] = keys[start + vector];
-}
-
-fn load_value(vector: i32, start: i32) {
-    value_vectors[vector] = values[start + vector];
-}
-
-// Adds the current key to a query's sums.
-fn attend(query: i32, key: i32) {
-    products = scaled_queries[query][0] * key_vectors[0];
-    unrolled_add_later_product(query);
-    var score = dot(products, vec4f(1.0));
-    if HAS_BIAS {
-        score += load_bias(bias_starts[query] + key * params.bias_key_step);
+fn added_score(row: Row, key: i32) -> f32 {
+    if MASK == ADDED_MASK {
+        return bitcast<f32>(load_mask(row.mask_start + key * params.mask_key_step));
     }
-
-    let largest = max(largest_scores[query], score);
-    let rescale = exp_below(largest_scores[query], largest);
-    let weight = exp_below(score, largest);
-    largest_scores[query] = largest;
-    total_weights[query] = total_weights[query] * rescale + weight;
-    unrolled_add_value(query, rescale, weight);
+    return 0.0;
 }
 
-fn add_later_product(vector: i32, query: i32) {
-    products += scaled_queries[query][vector] * key_vectors[vector];
-}
-
-fn add_value(vector: i32, query: i32, rescale: f32, weight: f32) {
-    sums[query][vector] = sums[query][vector] * rescale + value_vectors[vector] * weight;
-}
-
-// The result is laid out by position and then by head, which is how the next layer wants it.
-fn store_query(query: i32, head: i32) {
-    let row = head / params.heads * params.queries + query_indices[query];
-    unrolled_store_vector(query, (row * params.heads + head % params.heads) * WIDTH_VECTORS);
-}
-
-fn store_vector(vector: i32, query: i32, start: i32) {
-    out[start + vector] = sums[query][vector] / total_weights[query];
+fn capped(scores: vec4f) -> vec4f {
+    if HAS_SOFT_CAP {
+        return params.soft_cap * safe_tanh(scores / params.soft_cap);
+    }
+    return scores;
 }

@@ -5,7 +5,7 @@
 //
 // Prelude: ROWS, VECTORS, IS_WINDOWED, IS_VOLUME and IS_TRANSPOSED; `layer_start_in_a`, `layer_start_in_b`, `load_bias`
 // and `store_out`; the params of the window and of the matrices.
-// Other files: finish.wgsl; VECTOR_SPACING, from gemm_registers.wgsl or gemm_shared.wgsl.
+// Other files: finish.wgsl; VECTOR_SPACING, from gemm_registers.wgsl, gemm_shared.wgsl or gemm_few_rows.wgsl.
 // The prelude's `unrolled_f(...)` calls f(index, ...) for each index of a loop.
 
 // Where a layer starts in `a` and in `b`, and its first row and column in the result.
@@ -24,7 +24,7 @@ fn start_sums(layer_index: i32, first_row: i32, first_column: i32) {
     layer.a_start = layer_start_in_a(layer_index);
     layer.b_start = layer_start_in_b(layer_index);
     layer.row = layer_index * params.layer_rows;
-    layer.column = layer_index * params.layer_columns;
+    layer.column = params.first_column + layer_index * params.layer_columns;
     unrolled_start_vector(first_column);
     unrolled_start_row(first_row);
 }

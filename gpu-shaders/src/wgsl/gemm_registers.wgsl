@@ -1,7 +1,7 @@
 // The matrix kernel in which each invocation loads its operands by itself. An item is a tile of the result.
 //
 // Prelude: params.tiles_down and tiles_across.
-// Other files: gemm.wgsl; DEPTH_STEP, `load_b_vector` and `add_row`, from gemm_step_one.wgsl or gemm_step_four.wgsl.
+// Other files: gemm.wgsl; DEPTH_STEP, `load_b_vector` and `add_row`, from one of the files gemm_step_*.wgsl.
 // The prelude's `unrolled_f(...)` calls f(index, ...) for each index of a loop.
 
 // The columns from one of an invocation's vectors to the next.

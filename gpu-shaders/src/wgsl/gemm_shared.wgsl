@@ -2,8 +2,8 @@
 // together into workgroup memory, one slab of their depth at a time.
 //
 // Prelude: Held, the vector in workgroup memory; USES_FLOAT16, with which products are summed in float16 within a
-// slab, and then in float32; `load_a` and `load_b`; params.tiles_down and tiles_across.
-// Other files: gemm.wgsl.
+// slab, and then in float32; `load_a`; params.tiles_down and tiles_across.
+// Other files: gemm.wgsl; `share_b`, from gemm_share_plain.wgsl or gemm_share_packed.wgsl.
 // The prelude's `unrolled_f(...)` calls f(index, ...) for each index of a loop.
 
 const SIDE = 8;
@@ -37,7 +37,7 @@ fn run(tile: i32, lane: i32) {
         unrolled_start_tap(reach_of(tap));
         for (var slab_start = 0; slab_start < params.depth; slab_start += SLAB_DEPTH) {
             unrolled_share_a_row(slab_start);
-            unrolled_share_b_row(tap, slab_start);
+            share_b(tap, slab_start);
             workgroupBarrier();
             add_slab(min(SLAB_DEPTH, params.depth - slab_start));
             workgroupBarrier();
@@ -53,18 +53,6 @@ fn share_a_row(row: i32, slab_start: i32) {
     let exists = (vec4(0, 1, 2, 3) + k < vec4(params.depth)) & vec4(start >= 0);
     let loaded = load_a(max(start, 0) + within(k, params.depth));
     a_slab[down * ROWS + row][across] = Held(select(Vector(), loaded, exists));
-}
-
-// Each invocation loads its columns of four rows of `b`.
-fn share_b_row(row: i32, tap: i32, slab_start: i32) {
-    let slab_row = down * 4 + row;
-    let k = slab_start + slab_row;
-    let row_start = layer.b_start + (tap * params.depth + min(k, params.depth - 1)) * params.b_stride;
-    unrolled_share_b_vector(slab_row, row_start, k < params.depth);
-}
-
-fn share_b_vector(vector: i32, slab_row: i32, row_start: i32, exists: bool) {
-    b_slab[slab_row][across + SIDE * vector] = Held(select(Vector(), load_b(row_start + b_columns[vector]), exists));
 }
 
 fn add_slab(depth: i32) {

@@ -42,7 +42,7 @@ pub fn form_of(tensor: &Tensor) -> ConcreteType {
     (tensor.dtype(), tensor.shape().to_vec())
 }
 
-fn launch(gpu: &Gpu, task: &Task, operands: &[DeviceTensor], results: &[ConcreteType]) -> Vec<DeviceTensor> {
+pub fn launch(gpu: &Gpu, task: &Task, operands: &[DeviceTensor], results: &[ConcreteType]) -> Vec<DeviceTensor> {
     match block_on(gpu.launch(task, operands, results)).unwrap() {
         Launch::Queued(results) => results,
         Launch::Declined => panic!("{task:?} was declined for {results:?}"),
@@ -51,7 +51,7 @@ fn launch(gpu: &Gpu, task: &Task, operands: &[DeviceTensor], results: &[Concrete
 }
 
 /// Puts a tensor on the device, about every other time as a view.
-fn upload_in_random_layout(gpu: &Gpu, rng: &mut Rng, x: &Tensor) -> DeviceTensor {
+pub fn upload_in_random_layout(gpu: &Gpu, rng: &mut Rng, x: &Tensor) -> DeviceTensor {
     let rank = x.shape().len();
     let (stored, restoring_op) = match rng.usize(..4) {
         0 if rank > 1 => stored_transposed(rng, x),

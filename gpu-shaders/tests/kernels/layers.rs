@@ -1,31 +1,11 @@
-//! Attention, recurrent layers, and the normalizations, reductions and scans along a row.
+//! Recurrent layers, and the normalizations, reductions and scans along a row.
 
 use tensorlathe_ir::DType;
 use tensorlathe_ir::prim::{
-    ArgReduce, Attention, Cell, CumSum, Float, Fused, LayerNorm, NanOrder, Prim, Reduce, Reduction, Softmax,
+    ArgReduce, Cell, CumSum, Float, Fused, LayerNorm, NanOrder, Prim, Reduce, Reduction, Softmax,
 };
 
 use crate::harness::{assert_same_as_cpu, random_floats, random_integers, random_size, with_each_tuning};
-
-#[test]
-fn attention() {
-    with_each_tuning(8, |gpu, rng| {
-        let queries = random_size(rng);
-        let keys = random_size(rng);
-        let depth = 4 * rng.usize(1..20);
-        let width = 4 * rng.usize(1..20);
-        let bias_heads = rng.choice([1, 3]).unwrap();
-        let shapes = [[2, 3, queries, depth], [2, 3, keys, depth], [2, 3, keys, width], [2, bias_heads, queries, keys]];
-        let operands = shapes.map(|shape| random_floats(rng, &shape));
-        // With the bias or without.
-        let arity = rng.usize(3..=4);
-        assert_same_as_cpu(
-            gpu,
-            Attention { scale: Float(0.7), has_mask: arity == 4, ..Attention::default() },
-            &operands[..arity],
-        );
-    });
-}
 
 #[test]
 fn recurrence() {

@@ -110,6 +110,7 @@ const SOFTMAX: Part = Part { declarations: "const IS_LOG = true;", ..files("soft
 const CUMSUM: Part = Part { declarations: "const IS_REVERSE = true; const IS_EXCLUSIVE = false;", ..files("cumsum") };
 const LAYER_NORM: Part =
     Part { float_params: "epsilon", buffers: &[("scale", "f32"), ("bias", "f32")], ..files("layer_norm division") };
+const RMS_NORM: Part = Part { float_params: "epsilon", buffers: &[("scale", "f32")], ..files("rms_norm") };
 const ARG_REDUCE: Part = Part {
     float_params: "worst",
     buffers: &[("x", "f32"), ("out", "i32")],
@@ -124,32 +125,100 @@ const RECURRENCE: Part = Part {
     declarations: "const PHASE = LSTM; fn load_candidate_bias(unit: i32) -> f32 { return 0; }",
     ..files("recurrence functions division")
 };
-const ATTENTION: Part = Part {
-    integer_params: "queries_step keys_step values_step bias_step bias_key_step heads batch_heads queries keys tiles",
-    float_params: "scale",
-    buffers: &[("queries", "vec4f"), ("keys", "vec4f"), ("values", "vec4f"), ("out", "vec4f")],
+const ROTARY: Part = Part {
+    integer_params: "pairs features x_step cosines_step sines_step",
+    buffers: &[("cosines", "f32"), ("sines", "f32")],
     declarations: "
-        const SHARERS = 8;
-        const QUERIES = 1;
+        const IS_INTERLEAVED = false;
+        fn x_row(row: i32) -> i32 { return row; }
+        fn cosines_row(row: i32) -> i32 { return 0; }
+        fn sines_row(row: i32) -> i32 { return 0; }",
+    ..files("rotary")
+};
+const EXCHANGE: Part = Part {
+    integer_params: "row_length",
+    buffers: &[("rows", "i32"), ("updates", "u32"), ("room", "u32"), ("out", "u32")],
+    ..files("exchange")
+};
+
+const ATTENTION_SIZES: Part = Part { integer_params: "heads width spans width_vectors", ..files("exp_below") };
+const ATTENTION: Part = Part {
+    integer_params: "queries_step keys_step values_step mask_step mask_key_step offsets_step lengths_step key_heads
+        group_heads group_rows queries keys behind ahead tiles",
+    float_params: "scale soft_cap",
+    declarations: "
+        const ROWS = 4;
         const DEPTH_VECTORS = 1;
-        const WIDTH_VECTORS = 1;
-        const HAS_BIAS = false;
-        fn load_bias(position: i32) -> f32 { return 0; }
+        const MASK = BOOLEAN_MASK;
+        const HAS_SOFT_CAP = true;
+        const HAS_LENGTHS = true;
+        fn load_mask(position: i32) -> i32 { return 1; }
+        fn load_offsets(position: i32) -> i32 { return 0; }
+        fn load_lengths(position: i32) -> i32 { return 1; }
+        fn load_queries(position: i32) -> vec4f { return vec4f(); }
+        fn load_keys(position: i32) -> vec4f { return vec4f(); }
+        fn load_values(position: i32) -> vec4f { return vec4f(); }
         fn queries_head(head: i32) -> i32 { return 0; }
         fn keys_head(head: i32) -> i32 { return 0; }
         fn values_head(head: i32) -> i32 { return 0; }
-        fn bias_head(head: i32) -> i32 { return 0; }
-        fn unrolled_start_query(head: i32, first_query: i32) { start_query(0, head, first_query); }
-        fn unrolled_load_query(query: i32, start: i32) { load_query(0, query, start); }
+        fn mask_head(head: i32) -> i32 { return 0; }",
+    ..files("attention functions division")
+};
+const ATTENTION_RESULT: Part = Part {
+    float_params: "blind_result",
+    buffers: &[("out", "vec4f")],
+    declarations: "
+        const HAS_SINKS = true;
+        fn load_sinks(head: i32) -> f32 { return 0; }
+        fn store_out(position: i32, value: vec4f, room: i32) { out[position >> 2] = value; }",
+    ..files("attention_result")
+};
+const ATTENTION_REGISTERS: Part = Part {
+    declarations: "
+        const WIDTH_VECTORS = 1;
+        fn unrolled_start_row(group: i32, first_index: i32) { start_row(0, group, first_index); }
+        fn unrolled_load_query(row: i32) { load_query(0, row); }
         fn unrolled_load_key(start: i32) { load_key(0, start); }
         fn unrolled_load_value(start: i32) { load_value(0, start); }
         fn unrolled_attend(key: i32) { attend(0, key); }
-        fn unrolled_add_later_product(query: i32) {}
-        fn unrolled_add_value(query: i32, rescale: f32, weight: f32) { add_value(0, query, rescale, weight); }
-        fn unrolled_merge_sum(lane: i32, rescale: f32) { merge_sum(0, lane, rescale); }
-        fn unrolled_store_query(head: i32) { store_query(0, head); }
-        fn unrolled_store_vector(query: i32, start: i32) { store_vector(0, query, start); }",
-    ..files("attention attention_sharers exp_below")
+        fn unrolled_add_later_product(row: i32) {}
+        fn unrolled_add_value(row: i32, rescale: f32, weight: f32) { add_value(0, row, rescale, weight); }
+        fn unrolled_store_row() { store_row(0); }
+        fn unrolled_store_vector(row: i32) { store_vector(0, row); }",
+    ..files("attention_registers")
+};
+const ATTENTION_IN_SPANS: Part = Part {
+    integer_params: "depth column_tiles span_length",
+    buffers: &[("out", "vec4f")],
+    declarations: "
+        const COLUMN_LANES = 8;
+        fn unrolled_start_quad() { start_quad(0); }
+        fn unrolled_add_products(vector: i32, key: vec4f) { add_products(0, vector, key); }
+        fn unrolled_share_scores(key: i32, exists: bool, lane: i32) { share_scores(0, key, exists, lane); }
+        fn unrolled_mask_score(quad: i32, key: i32, exists: bool) { mask_score(0, quad, key, exists); }
+        fn unrolled_share_weights(lane: i32) { share_weights(0, lane); }
+        fn unrolled_add_value(key: i32, value: vec4f) { add_value(0, key, value); }
+        fn unrolled_store_quad(left: i32, span: i32, vector: i32, lane: i32) { store_quad(0, left, span, vector, lane); }",
+    ..files("attention_shared attention_spans")
+};
+const ATTENTION_MERGE: Part = Part { buffers: &[("span_sums", "vec4f")], ..files("attention_merge") };
+
+const PACKED: Part = Part {
+    integer_params: "row_words block_size blocks_in_row scales_start shifts_start levels_start",
+    buffers: &[("packed", "vec4u")],
+    declarations: "
+        const CODE = UNSIGNED;
+        const BITS = 4;
+        const SCALING = ZERO_POINTS;
+        const HAS_HALF_SCALES = true;
+        fn word_at(position: i32) -> u32 { return packed[position >> 2][position & 3]; }",
+    ..files("packed")
+};
+const GATHER_PACKED: Part = Part {
+    integer_params: "table_rows first_row slab_rows row_length quads",
+    buffers: &[("indices", "i32"), ("out", "vec4f")],
+    declarations: "fn store_out(position: i32, value: vec4f, room: i32) { out[position >> 2] = value; }",
+    ..files("gather_packed")
 };
 
 const FINISH: Part = Part {
@@ -195,7 +264,7 @@ const AVERAGE_POOL: Part =
 
 const GEMM: Part = Part {
     integer_params: "layer_rows layer_columns a_stride b_stride out_stride rows taps depth columns
-        tiles_down tiles_across",
+        first_column tiles tiles_down tiles_across",
     declarations: "
         const ROWS = 1;
         const VECTORS = 1;
@@ -209,11 +278,12 @@ const GEMM: Part = Part {
         fn unrolled_start_vector(first_column: i32) { start_vector(0, first_column); }
         fn unrolled_start_row(first_row: i32) { start_row(0, first_row); }
         fn unrolled_start_tap(reach: vec3i) { start_tap(0, reach); }
-        fn unrolled_load_b_vector(start: i32) { load_b_vector(0, start); }
         fn unrolled_add_row(k: i32) { add_row(0, k); }
         fn unrolled_store_vector(row: i32, layer_row: i32, column: i32) { store_vector(0, row, layer_row, column); }",
     ..files("gemm")
 };
+const LOADS_B: Part =
+    Part { declarations: "fn unrolled_load_b_vector(start: i32) { load_b_vector(0, start); }", ..files("") };
 const GEMM_REGISTERS: Part = Part { declarations: "fn unrolled_move_row_up() {}", ..files("gemm_registers") };
 const GEMM_STEP_ONE: Part = Part {
     buffers: &[("a", "f32")],
@@ -229,13 +299,34 @@ const GEMM_SHARED: Part = Part {
         alias Held = Vector;
         const USES_FLOAT16 = false;
         fn unrolled_share_a_row(slab_start: i32) { share_a_row(0, slab_start); }
-        fn unrolled_share_b_row(tap: i32, slab_start: i32) { share_b_row(0, tap, slab_start); }
-        fn unrolled_share_b_vector(row: i32, start: i32, exists: bool) { share_b_vector(0, row, start, exists); }
         fn unrolled_add_product(row: i32, factors: Held) { add_product(0, row, factors); }
         fn unrolled_widen_row() { widen_row(0); }
         fn unrolled_widen_vector(row: i32) { widen_vector(0, row); }
         fn unrolled_store_row(first_row: i32, first_column: i32) { store_row(0, first_row, first_column); }",
     ..files("gemm_shared")
+};
+
+const GEMM_SHARE_PLAIN: Part = Part {
+    declarations: "
+        fn unrolled_share_b_row(tap: i32, slab_start: i32) { share_b_row(0, tap, slab_start); }
+        fn unrolled_share_b_vector(row: i32, start: i32, exists: bool) { share_b_vector(0, row, start, exists); }",
+    ..files("gemm_share_plain")
+};
+const GEMM_SHARE_PACKED: Part = Part {
+    declarations: "fn unrolled_share_b_block(position: i32, left: i32) { share_b_block(0, position, left); }",
+    ..files("gemm_share_packed gemm_packed")
+};
+const GEMM_STEP_PACKED: Part = Part { files: "gemm_step_packed gemm_packed", ..GEMM_STEP_FOUR };
+const GEMM_FEW_ROWS: Part = Part {
+    declarations: "
+        const SHARERS = 16;
+        const HAS_SMALL_BLOCKS = false;
+        fn unrolled_load_chunk(k: i32) { load_chunk(0, k); }
+        fn unrolled_add_quad(k: i32) { add_quad(0, k); }
+        fn unrolled_load_scaling(k: i32) { load_scaling(0, k); }
+        fn unrolled_decode_quad(bit: i32) { decode_quad(0, bit); }
+        fn unrolled_share_sum(lane: i32) { share_sum(0, lane); }",
+    ..files("gemm_few_rows gemm_packed")
 };
 
 /// Whole shaders, which between them must hold every file.
@@ -256,13 +347,22 @@ const EXAMPLES: &[&[Part]] = &[
     &[ENTRY, ROWS, files("rows_workgroup lanes_tree"), FLOAT_X_AND_OUT, REDUCE],
     &[ENTRY, ROWS, files("rows_workgroup lanes_subgroups"), FLOAT_X_AND_OUT, SOFTMAX],
     &[ENTRY, FOR_EACH, RECURRENCE],
-    &[ENTRY, ATTENTION],
+    &[ENTRY, FOR_EACH, ROWS, files("rows_serial"), FLOAT_X_AND_OUT, RMS_NORM],
+    &[ENTRY, FOR_EACH, FLOAT_X_AND_OUT, ROTARY],
+    &[ENTRY, FOR_EACH, EXCHANGE],
+    &[ENTRY, FOR_EACH, ATTENTION_SIZES, ATTENTION, ATTENTION_RESULT, ATTENTION_REGISTERS],
+    &[ENTRY, ATTENTION_SIZES, ATTENTION, ATTENTION_IN_SPANS],
+    &[ENTRY, FOR_EACH, ATTENTION_SIZES, ATTENTION_RESULT, ATTENTION_MERGE],
+    &[ENTRY, FOR_EACH, PACKED, GATHER_PACKED],
     &[ENTRY, FOR_EACH, FINISH, WINDOW_PARAMS, WINDOW, DEPTHWISE],
     &[ENTRY, FOR_EACH, FINISH, WINDOW_PARAMS, WINDOW, MAX_POOL],
     &[ENTRY, FOR_EACH, FINISH, WINDOW_PARAMS, WINDOW, AVERAGE_POOL],
-    &[ENTRY, FOR_EACH, FINISH, WINDOW_PARAMS, GEMM, GEMM_REGISTERS, GEMM_STEP_ONE],
-    &[ENTRY, FOR_EACH, FINISH, WINDOW_PARAMS, GEMM, GEMM_REGISTERS, GEMM_STEP_FOUR],
-    &[ENTRY, FINISH, WINDOW_PARAMS, GEMM, GEMM_SHARED],
+    &[ENTRY, FOR_EACH, FINISH, WINDOW_PARAMS, GEMM, LOADS_B, GEMM_REGISTERS, GEMM_STEP_ONE],
+    &[ENTRY, FOR_EACH, FINISH, WINDOW_PARAMS, GEMM, LOADS_B, GEMM_REGISTERS, GEMM_STEP_FOUR],
+    &[ENTRY, FINISH, WINDOW_PARAMS, GEMM, LOADS_B, GEMM_SHARED, GEMM_SHARE_PLAIN],
+    &[ENTRY, FOR_EACH, FINISH, WINDOW_PARAMS, GEMM, LOADS_B, GEMM_REGISTERS, PACKED, GEMM_STEP_PACKED],
+    &[ENTRY, FINISH, WINDOW_PARAMS, GEMM, LOADS_B, GEMM_SHARED, PACKED, GEMM_SHARE_PACKED],
+    &[ENTRY, FINISH, WINDOW_PARAMS, GEMM, PACKED, GEMM_FEW_ROWS],
 ];
 
 fn wgsl_folder() -> PathBuf {
