@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use tensorlathe_core::{Check, Diagnostic, Difference, Placement, Report, Severity, ValueInfo};
-use tensorlathe_view::{Inspection, TotalCosts};
+use tensorlathe_view::{EncodingTotals, Inspection, TotalCosts};
 
 /// A longer name does not widen a table's first column, but sticks out of it.
 const WIDEST_NAME_COLUMN: usize = 60;
@@ -37,7 +37,7 @@ pub fn table(title: &str, rows: Vec<Row>) -> String {
 }
 
 /// What `inspect` prints.
-pub fn report(name: &str, Inspection { report, costs }: &Inspection) -> String {
+pub fn report(name: &str, Inspection { report, costs, encodings }: &Inspection) -> String {
     let mut text = format!("{name}: {}, {} nodes\n", report.format, report.ops.values().sum::<usize>());
     if !report.signatures.is_empty() {
         text += &format!("Signatures: {}\n", report.signatures.join(", "));
@@ -52,11 +52,16 @@ pub fn report(name: &str, Inspection { report, costs }: &Inspection) -> String {
     text += &table("Unknown sizes", unknown_size_rows(&report.values));
     text += &table("Ops", op_rows(report));
     text += &table("Costs", cost_rows(costs));
+    text += &table("Weights", encodings.iter().map(encoding_row).collect());
     printable(format!("{text}\n{}", diagnostics(&report.diagnostics)).trim_end())
 }
 
 fn port_rows(ports: &[ValueInfo]) -> Vec<Row> {
     ports.iter().map(|port| (port.name.clone(), port.type_text())).collect()
+}
+
+fn encoding_row(EncodingTotals { encoding, parameters, bytes }: &EncodingTotals) -> Row {
+    (encoding.clone(), format!("{parameters} parameters, {bytes} bytes"))
 }
 
 pub(crate) fn cost_rows(costs: &TotalCosts) -> Vec<Row> {

@@ -135,15 +135,15 @@ def test_metadata_and_what_a_conversion_drops(tmp_path: Path) -> None:
     assert command.inspect(written() / "arrays.npz")["metadata"] == {"title": "héllo"}
 
 
-def test_gguf_blocks_are_listed_and_not_decoded(tmp_path: Path) -> None:
+def test_gguf_blocks_are_listed(tmp_path: Path) -> None:
     path = written() / "blocks.gguf"
-    report = command.inspect(path, "--statistics")
+    report = command.inspect(path)
     assert report["weights"] == expected("blocks.gguf") and len(report["weights"]) > 20
     metadata = report["metadata"]
     assert [metadata[key] for key in ("small", "epsilon", "flag", "nested")] == ["-3", "1e-5", "true", "[[1, 2], [3]]"]
     assert metadata["tokens"].startswith('["t0", "t1"') and metadata["scores"].endswith("0.5, … (40 in all)]")
-    with pytest.raises(tensorlathe.UnsupportedError, match="Q4_K tensors are not decoded"):
-        tensorlathe.open(path).weight("blk.Q4_K")
+    with pytest.raises(tensorlathe.UnsupportedError, match="IQ2_XS tensors are not decoded"):
+        tensorlathe.open(path).weight("blk.IQ2_XS")
     assert "lacks the type Q4_0 of blk.Q4_0" in refusal("convert", path, "-o", tmp_path / "blocks.safetensors")
     (tmp_path / "changed.gguf").write_bytes(path.read_bytes().replace(b"\1" * 9, b"\2" * 9, 1))
     assert [weight["name"] for weight in diff(path, tmp_path / "changed.gguf")["weights"]] == ["blk.Q4_0"]

@@ -117,6 +117,7 @@ const ARRAYS = {
  * @property {string[]} signatures
  * @property {Record<string, string>} metadata
  * @property {Costs} costs
+ * @property {{encoding: string, parameters: number, bytes: number}[]} encodings How the weights are stored.
  */
 /**
  * @typedef {object} Costs

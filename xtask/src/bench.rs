@@ -6,8 +6,19 @@ use crate::{build_native, python, run, setup, side_by_side, site};
 
 /// The benchmark that runs if none is named.
 const INFERENCE: &str = "inference";
-const OTHER_BENCHMARKS: [&str; 10] =
-    ["accuracy", "converters", "huge", "native", "opening", "python", "pytorch", "scaling", "shapes", "viewers"];
+const OTHER_BENCHMARKS: [&str; 11] = [
+    "accuracy",
+    "converters",
+    "encodings",
+    "huge",
+    "native",
+    "opening",
+    "python",
+    "pytorch",
+    "scaling",
+    "shapes",
+    "viewers",
+];
 
 /// Runs the benchmark that the first argument names. If it names none, all arguments are for that of inference.
 pub fn run_named(args: &[String]) -> Result<()> {

@@ -1,9 +1,10 @@
 //! Folds the ops that leave an encoded weight's values as they are, so that it keeps its encoding.
 
-use tensorlathe_ir::prim::{Concat, Gather, Prim, Slice, SliceAxis};
+use tensorlathe_ir::prim::{Binary, Concat, Gather, Prim, Slice, SliceAxis};
 use tensorlathe_ir::{BlockMatrix, Constant, DType, Dim, Grid, Packing, Result};
 
 use crate::fold::{fold, transposed};
+use crate::fold_scaled::as_quantized;
 
 /// The op's result, if its first operand is an encoded weight and the result can be one too.
 #[inline(never)]
@@ -25,6 +26,7 @@ pub(crate) fn fold_encoded(op: &Prim, constants: &[Constant]) -> Result<Option<C
             Some(original) => fold(op.clone(), vec![original.clone()]),
             None => Ok(None),
         },
+        Prim::Binary(Binary::Mul) if first.is_encoded() => as_quantized(first, &constants[1]),
         Prim::Slice(_) | Prim::Gather(_) | Prim::Concat(_) => fold_blocks(op, constants),
         _ => Ok(None),
     }

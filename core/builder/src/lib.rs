@@ -6,7 +6,7 @@
 //! | Files | What they hold |
 //! | --- | --- |
 //! | `builder` | [`Builder`] itself. Most other files add methods to it. |
-//! | `simplify`, `fold`, `fold_encoded`, `ratio` | What happens to an op on its way into the graph |
+//! | `simplify`, `fold`, `fold_encoded`, `fold_scaled`, `ratio` | What happens to an op on its way into the graph |
 //! | `binding` | Reading the elements of integer tensors as sizes |
 //! | `math`, `normalization`, `shaping`, `indexing`, `quantized`, `stored_form` | Helpers that most formats need |
 //! | `variables`, `bundle`, `list`, `complex` | Values that exist only while a graph is built |
@@ -33,6 +33,7 @@ mod einsum;
 mod filters;
 mod fold;
 mod fold_encoded;
+mod fold_scaled;
 mod fourier;
 mod images;
 mod indexing;

@@ -11,7 +11,7 @@ use tensorlathe_view::Status;
 use crate::wording::counted;
 use crate::{Checkpoint, Entry};
 
-/// Elements are widened this many at a time.
+/// Elements are widened this many at a time, which are whole blocks of any type.
 const CHUNK: usize = 1 << 16;
 /// A wrapper puts at most this many parts before each name, as in `state_dict.module.`.
 const MOST_PREFIX_PARTS: usize = 3;
@@ -176,12 +176,15 @@ fn difference(first: &Entry, second: &Entry) -> Result<Option<Difference>> {
 
     let mut distance = Distance::default();
     let mut are_bits_equal = true;
-    for (start, count) in first.pieces(first.unit_bytes().max(second.unit_bytes())) {
+    let has_blocks = first.is_in_blocks() || second.is_in_blocks();
+    // Blocks of two types have no pieces in common.
+    let pieces = first.pieces(first.unit_bytes().max(second.unit_bytes())).filter(|_| !(has_blocks && is_retyped));
+    for (start, count) in pieces {
         let pieces = [first.read(start, count)?, second.read(start, count)?];
         are_bits_equal &= pieces[0] == pieces[1];
         // Equal pieces count towards the norm only if another piece differs.
         let is_whole = count * first.unit_bytes() == first.bytes;
-        if are_comparable && (is_retyped || !are_bits_equal || !is_whole) {
+        if are_comparable && !has_blocks && (is_retyped || !are_bits_equal || !is_whole) {
             distance.add_pieces([first, second], pieces)?;
         }
     }
@@ -190,6 +193,9 @@ fn difference(first: &Entry, second: &Entry) -> Result<Option<Difference>> {
     }
     if !are_comparable {
         return Ok(Some(changed(format!("the bytes differ; {} is not decoded", first.dtype))));
+    }
+    if has_blocks {
+        distance.add_decoded([first, second])?;
     }
     clauses.push(distance.clause(first.count()));
     let Distance { differing, largest, .. } = distance;
@@ -216,6 +222,20 @@ impl Distance {
                 // Bits also tell apart large integers, and zeros of either sign.
                 let bits_of = |side: usize| &bytes[side][index * widths[side]..][..widths[side]];
                 self.differing += u64::from(if has_one_type { bits_of(0) != bits_of(1) } else { differs });
+            }
+        }
+        Ok(())
+    }
+
+    /// Compares by value alone, as it must where an element has no bits of its own.
+    fn add_decoded(&mut self, entries: [&Entry; 2]) -> Result<()> {
+        let count = entries[0].count();
+        for start in (0..count).step_by(CHUNK) {
+            let length = (count - start).min(CHUNK as u64);
+            let first = entries[0].numbers_at(start, length)?.to_floats();
+            let second = entries[1].numbers_at(start, length)?.to_floats();
+            for (first, second) in first.into_iter().zip(second) {
+                self.differing += u64::from(self.add_numbers(first, second));
             }
         }
         Ok(())

@@ -2,7 +2,8 @@
 
 use bytes::Bytes;
 use tensorlathe_files::File;
-use tensorlathe_ir::{DType, Error, FileRange, Packing, Result, Tensor, element_count, limits, list};
+use tensorlathe_ggml_blocks::BlockType;
+use tensorlathe_ir::{Constant, DType, Error, FileRange, Packing, Result, Tensor, element_count, limits, list};
 use tensorlathe_pickle::{ElementType, StoredTensor};
 
 /// A larger tensor is read in pieces of this size. A zip's checksum is compared only for one that is read whole.
@@ -11,8 +12,8 @@ const PIECE_BYTES: u64 = 1 << 28;
 #[derive(Clone)]
 enum Data {
     Elements(StoredTensor),
-    /// Bytes that each hold several elements, or parts of one. They are not decoded.
-    Blocks(File),
+    /// Bytes that each hold several elements, or parts of one. Only GGUF's have a type that may decode them.
+    Blocks(File, Option<&'static BlockType>),
 }
 
 /// A tensor, whose elements are read each time that they are asked for.
@@ -56,8 +57,14 @@ impl Entry {
         Self::of_elements(name, StoredTensor::dense(part(file, offset, bytes)?, element, shape, false))
     }
 
-    pub(crate) fn of_blocks(name: String, dtype: &'static str, shape: Vec<u64>, blocks: File) -> Self {
-        Self { name, dtype, shape, bytes: blocks.size(), tied_to: None, data: Data::Blocks(blocks) }
+    pub(crate) fn of_blocks(
+        name: String,
+        dtype: &'static str,
+        block_type: Option<&'static BlockType>,
+        shape: Vec<u64>,
+        blocks: File,
+    ) -> Self {
+        Self { name, dtype, shape, bytes: blocks.size(), tied_to: None, data: Data::Blocks(blocks, block_type) }
     }
 
     pub fn count(&self) -> u64 {
@@ -84,7 +91,7 @@ impl Entry {
     pub(crate) fn unit_bytes(&self) -> u64 {
         match &self.data {
             Data::Elements(stored) => stored.element.bytes as u64,
-            Data::Blocks(_) => 1,
+            Data::Blocks(..) => 1,
         }
     }
 
@@ -99,13 +106,16 @@ impl Entry {
     pub(crate) fn read(&self, start: u64, count: u64) -> Result<Bytes> {
         let bytes = match &self.data {
             Data::Elements(stored) => stored.read(start, count),
-            Data::Blocks(blocks) => blocks.read(start, count),
+            Data::Blocks(blocks, _) => blocks.read(start, count),
         };
         bytes.map_err(|error| about(&self.name, error))
     }
 
     /// The type that holds its numbers, and how many of those make an element. There is none if it is not decoded.
     pub(crate) fn number_type(&self) -> Option<(DType, usize)> {
+        if let Data::Blocks(_, block_type) = &self.data {
+            return block_type.is_some_and(BlockType::is_decoded).then_some((DType::F32, 1));
+        }
         Some(match self.dtype {
             "complex32" => (DType::F16, 2),
             "complex64" => (DType::F32, 2),
@@ -118,7 +128,20 @@ impl Entry {
         })
     }
 
-    /// The numbers in some of the tensor's bytes, as a vector.
+    pub(crate) fn is_in_blocks(&self) -> bool {
+        matches!(self.data, Data::Blocks(..))
+    }
+
+    /// The numbers of `count` elements from `start` on, which must be whole blocks if the tensor has any.
+    pub(crate) fn numbers_at(&self, start: u64, count: u64) -> Result<Tensor> {
+        let Data::Blocks(_, Some(block_type)) = self.data else { return self.numbers(self.read(start, count)?) };
+        let bytes_of = |elements: u64| elements / block_type.elements as u64 * block_type.bytes as u64;
+        let bytes = self.read(bytes_of(start), bytes_of(count))?;
+        let matrix = block_type.matrix(Constant::from_bytes(DType::U8, &[bytes.len()], bytes)?, block_type.elements)?;
+        Constant::of_blocks(DType::F32, matrix)?.tensor()
+    }
+
+    /// The numbers in some of the bytes of a tensor that has no blocks, as a vector.
     pub(crate) fn numbers(&self, bytes: Bytes) -> Result<Tensor> {
         let (dtype, _) = self.number_type().ok_or_else(|| self.not_decoded())?;
         match self.float8() {
@@ -138,7 +161,8 @@ impl Entry {
         about(&self.name, Error::unsupported(format!("the values of {} tensors are not decoded", self.dtype)))
     }
 
-    /// All the elements. 8-bit floats come as `float32`, and a complex number as two along a further axis.
+    /// All the elements. Blocks and 8-bit floats come as `float32`, and a complex number as two along a
+    /// further axis.
     pub fn values(&self) -> Result<Tensor> {
         let (dtype, per_element) = self.number_type().ok_or_else(|| self.not_decoded())?;
         let mut shape: Vec<usize> = self.shape.iter().map(|&size| size.try_into().unwrap_or(usize::MAX)).collect();
@@ -146,7 +170,7 @@ impl Entry {
             shape.push(per_element);
         }
         element_count(dtype, &shape).map_err(|error| about(&self.name, error))?;
-        self.numbers(self.read(0, self.count())?)?.reshaped(&shape)
+        self.numbers_at(0, self.count())?.reshaped(&shape)
     }
 }
 

@@ -1,6 +1,7 @@
 //! Reads the tensors and the metadata of GGUF files: <https://github.com/ggml-org/ggml/blob/master/docs/gguf.md>.
 
 use tensorlathe_files::{Cursor, File, damage};
+use tensorlathe_ggml_blocks::BlockType;
 use tensorlathe_ir::{Error, Result, limits};
 use tensorlathe_pickle::ElementType;
 
@@ -18,19 +19,6 @@ const ARRAY: u64 = 9;
 const PLAIN_TYPES: &[(u64, &str)] = &[
     (0, "float32"), (1, "float16"), (28, "float64"), (30, "bfloat16"),
     (24, "int8"), (25, "int16"), (26, "int32"), (27, "int64"),
-];
-
-/// For each type of blocks: its number, its name, and the elements and the bytes in a block.
-#[rustfmt::skip]
-const BLOCK_TYPES: &[(u64, &str, u64, u64)] = &[
-    (2, "Q4_0", 32, 18), (3, "Q4_1", 32, 20), (6, "Q5_0", 32, 22), (7, "Q5_1", 32, 24),
-    (8, "Q8_0", 32, 34), (9, "Q8_1", 32, 36), (41, "Q1_0", 128, 18),
-    (10, "Q2_K", 256, 84), (11, "Q3_K", 256, 110), (12, "Q4_K", 256, 144),
-    (13, "Q5_K", 256, 176), (14, "Q6_K", 256, 210), (15, "Q8_K", 256, 292),
-    (16, "IQ2_XXS", 256, 66), (17, "IQ2_XS", 256, 74), (22, "IQ2_S", 256, 82),
-    (18, "IQ3_XXS", 256, 98), (21, "IQ3_S", 256, 110), (19, "IQ1_S", 256, 50), (29, "IQ1_M", 256, 56),
-    (20, "IQ4_NL", 32, 18), (23, "IQ4_XS", 256, 136),
-    (34, "TQ1_0", 256, 54), (35, "TQ2_0", 256, 66), (39, "MXFP4", 32, 17), (40, "NVFP4", 64, 36),
 ];
 
 /// What the header says of a tensor.
@@ -155,12 +143,13 @@ fn tensor(
     if let Some(element) = plain.and_then(|(_, dtype)| ElementType::named(dtype)) {
         return Entry::dense(name, element, shape, file, start);
     }
-    let Some(&(_, dtype, block_elements, block_bytes)) = BLOCK_TYPES.iter().find(|known| known.0 == type_number) else {
+    let Some(block_type) = BlockType::numbered(type_number) else {
         unsupported!("tensor \"{name}\" has the type number {type_number}, which is not known");
     };
+    let block_elements = block_type.elements as u64;
     if !shape.last().is_some_and(|row| row.is_multiple_of(block_elements)) {
-        return Err(damaged(&format!("the rows of \"{name}\" are not whole blocks of {dtype}")));
+        return Err(damaged(&format!("the rows of \"{name}\" are not whole blocks of {}", block_type.name)));
     }
-    let bytes = count_of(&name, &shape)? / block_elements * block_bytes;
-    Ok(Entry::of_blocks(name, dtype, shape, part(file, start, bytes)?))
+    let bytes = count_of(&name, &shape)? / block_elements * block_type.bytes as u64;
+    Ok(Entry::of_blocks(name, block_type.name, Some(block_type), shape, part(file, start, bytes)?))
 }

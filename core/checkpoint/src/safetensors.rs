@@ -73,7 +73,7 @@ fn tensor(name: String, description: &Value, file: &File, data_start: u64) -> Re
         Entry::dense(name, element, shape, file, start)?
     } else if let Some(&(code, bits)) = PACKED_TYPES.iter().find(|(known, _)| *known == code) {
         let bytes = (count_of(&name, &shape)? * bits).div_ceil(8);
-        Entry::of_blocks(name, code, shape, part(file, start, bytes)?)
+        Entry::of_blocks(name, code, None, shape, part(file, start, bytes)?)
     } else {
         unsupported!("tensor \"{name}\" has the type {code}, which is not known");
     };

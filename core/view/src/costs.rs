@@ -10,8 +10,8 @@ use tensorlathe_format::lower::NodeStatus;
 use tensorlathe_ir::prim::Prim;
 use tensorlathe_ir::{Dim, Graph, Node};
 
-use crate::View;
 use crate::outline::{Kind, Outline, ROOT};
+use crate::{EncodingTotals, View};
 
 const MOST_ROWS: usize = 300;
 
@@ -59,6 +59,7 @@ pub struct Costs {
     pub by_node: Vec<CostRow>,
     /// How many nodes' work is missing from these figures, since they have not been lowered or their sizes are unknown.
     pub left_out: usize,
+    pub by_encoding: Vec<EncodingTotals>,
 }
 
 /// A model's costs in all, as reports give them.
@@ -80,18 +81,27 @@ pub struct Inspection {
     #[serde(flatten)]
     pub report: Report,
     pub costs: TotalCosts,
+    /// How the weights are stored.
+    #[serde(default)]
+    pub encodings: Vec<EncodingTotals>,
 }
 
 impl Inspection {
     #[inline(never)]
     pub fn of(model: &Model) -> Self {
-        Self { report: model.inspect(), costs: TotalCosts::of(model) }
+        let outline = Outline::new(model);
+        Self { report: model.inspect(), costs: TotalCosts::of_outline(&outline), encodings: outline.encoding_totals() }
     }
 }
 
 impl TotalCosts {
     pub fn of(model: &Model) -> Self {
-        let total = direct_costs(&Outline::new(model)).into_iter().fold(Cost::default(), merged);
+        Self::of_outline(&Outline::new(model))
+    }
+
+    fn of_outline(outline: &Outline) -> Self {
+        let model = &outline.model;
+        let total = direct_costs(outline).into_iter().fold(Cost::default(), merged);
         let figure = |measure: Measure| total[measure as usize] as u64;
         let mut free_sizes = Vec::new();
         for port in &model.lowered.inputs {
@@ -198,22 +208,9 @@ fn direct_costs(outline: &Outline) -> Vec<Cost> {
 
 /// A weight that several nodes share counts for the first.
 fn add_weights(outline: &Outline, costs: &mut [Cost]) {
-    let mut is_counted = vec![false; outline.flows.len()];
-    for (item, cost) in outline.items.iter().zip(costs) {
-        for stored in item.inputs.iter().filter_map(|&flow| outline.flows[flow].weight) {
-            if is_counted[stored] {
-                continue;
-            }
-            is_counted[stored] = true;
-            let Some(weight) = outline.constant(stored) else { continue };
-            // Whole numbers of 32 bits and more are sizes and indices, unless they are quantized.
-            let is_learnt =
-                weight.dtype().is_float() || weight.dtype().size() < 4 || outline.value(stored).quantization.is_some();
-            if is_learnt {
-                cost[Measure::Parameters as usize] += weight.count() as f64;
-            }
-            cost[Measure::Bytes as usize] += weight.byte_count() as f64;
-        }
+    for weight in outline.stored_weights().values() {
+        costs[weight.item][Measure::Parameters as usize] += weight.parameters as f64;
+        costs[weight.item][Measure::Bytes as usize] += weight.bytes as f64;
     }
 }
 
@@ -256,6 +253,7 @@ impl View {
         let direct = direct_costs(&self.outline);
         Costs {
             total: self.cost_row(ROOT),
+            by_encoding: self.outline.encoding_totals(),
             by_op: self.costs_by_op(&direct),
             by_group: self.costs_by_group(),
             by_node: self.costs_by_node(&direct),

@@ -152,6 +152,12 @@ impl View {
             notes.push(entry("tensor", &outline.position_of(flow).into()));
         }
         notes.extend(value.remarks.iter().map(|(name, text)| entry(name, &text.as_str().into())));
+        if let (Some(weight), Some(constant)) = (outline.first_use_of(flow), outline.constant(flow))
+            && !weight.is_plain(constant)
+        {
+            notes.push(("encoding".into(), weight.encoding));
+            notes.push(("stored bytes".into(), weight.bytes.to_string()));
+        }
         if let Some(range) = value.range {
             notes.push(entry("range", &range.to_vec().into()));
         }
@@ -167,7 +173,9 @@ impl View {
 
     fn operand(&self, flow: usize, role: Option<String>) -> Operand {
         let outline = &self.outline;
-        let has_statistics = outline.constant(flow).is_some_and(|constant| constant.dtype().is_numeric());
+        let has_statistics = outline
+            .constant(flow)
+            .is_some_and(|constant| constant.dtype().is_numeric() || constant.stored_form().is_some());
         Operand {
             role,
             notes: self.notes(flow),

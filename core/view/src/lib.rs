@@ -24,6 +24,7 @@ mod devices;
 mod diff;
 mod diff_changes;
 mod diff_defaults;
+mod encodings;
 mod family;
 mod formulas;
 mod grouping;
@@ -51,6 +52,7 @@ pub use describe::describe;
 pub use detail::{Detail, Operand, Outcome};
 pub use devices::MOST_DEVICE_NAMES;
 pub use diff::{Diff, Difference, MatchedPair, Status};
+pub use encodings::EncodingTotals;
 pub use family::Family;
 pub use layout::Curve;
 pub use picture::{

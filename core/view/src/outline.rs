@@ -278,6 +278,11 @@ impl Outline {
         Some(&self.graph(graph).nodes[position])
     }
 
+    /// The graph that an item's node lies in.
+    pub fn graph_of(&self, item: usize) -> &Graph {
+        self.graph(if let Kind::Node { graph, .. } = self.items[item].kind { graph } else { MAIN_GRAPH })
+    }
+
     /// The activation that is fused into a node.
     pub fn activation(&self, item: usize) -> Option<&str> {
         self.model.dialect().activation(self.node(item)?)
@@ -285,8 +290,8 @@ impl Outline {
 
     /// The role of each of a node's input flows, from its op's `roles` or else from the format.
     pub fn operand_roles(&self, item: usize, roles: Roles) -> impl Iterator<Item = Option<Cow<'static, str>>> {
-        let Item { kind, inputs: flows, .. } = &self.items[item];
-        let graph = self.graph(if let Kind::Node { graph, .. } = *kind { graph } else { MAIN_GRAPH });
+        let flows = &self.items[item].inputs;
+        let graph = self.graph_of(item);
         self.node(item).into_iter().flat_map(move |node| {
             let positions = (0..node.inputs.len()).filter(|&position| node.inputs[position].is_some());
             positions.zip(flows).map(move |(position, &flow)| {

@@ -82,7 +82,11 @@ impl View {
     #[inline(never)]
     pub fn weight(&self, flow: usize) -> Result<Tensor> {
         let constant = self.outline.flows.get(flow).and_then(|_| self.outline.constant(flow));
-        constant.ok_or_else(|| invalid!("this is not a weight"))?.tensor()
+        let constant = constant.ok_or_else(|| invalid!("this is not a weight"))?;
+        match self.outline.first_use_of(flow) {
+            Some(weight) => weight.numbers(constant)?.tensor(),
+            None => constant.tensor(),
+        }
     }
 
     /// A run of a weight's elements, each after its index.

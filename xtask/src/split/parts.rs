@@ -129,7 +129,7 @@ pub const ENGINE_PARTS: &[Listed] = &[
     Listed {
         name: "checkpoint",
         needs: &["view-details", "archives", "zip", "inflate"],
-        pins: "tensorlathe_checkpoint engine::checkpoint",
+        pins: "tensorlathe_checkpoint tensorlathe_ggml_blocks engine::checkpoint",
     },
     Listed { name: "hdf5", needs: &["common"], pins: "hdf5_pure" },
 ];

@@ -1,5 +1,7 @@
 //! A format's words for the parts of a node: the roles of its operands and results, and its fused activation.
 
+use tensorlathe_ir::DType;
+
 use super::Dialect;
 use crate::source::{Graph, Node};
 
@@ -16,11 +18,45 @@ pub struct Vocabulary {
     pub activation: fn(&Node) -> Option<&str>,
     /// Whether the file refers to tensors by their positions among the graph's values.
     pub numbers_tensors: bool,
+    /// The quantized weights of a node that takes their scales as further operands.
+    pub scaled_weights: fn(&Graph, &Node) -> Option<ScaledWeights>,
+}
+
+/// A node's quantized weights.
+pub struct ScaledWeights {
+    /// Their position among the node's operands.
+    pub position: usize,
+    /// The positions of their scales and zero points.
+    pub parts: Vec<usize>,
+    /// The type of their numbers, several of which may share a byte.
+    pub dtype: DType,
+    pub count: u64,
+    pub grouping: Grouping,
+}
+
+/// Which of a tensor's elements share a scale.
+#[derive(Clone, Copy)]
+pub enum Grouping {
+    Tensor,
+    Channel,
+    Block(usize),
+}
+
+impl Grouping {
+    /// That of a tensor without blocks, by the number of its scales.
+    pub fn of_scales(count: usize) -> Self {
+        if count > 1 { Self::Channel } else { Self::Tensor }
+    }
 }
 
 impl Vocabulary {
-    pub const EMPTY: Self =
-        Self { roles: "", special_role: |_, _, _| None, activation: |_| None, numbers_tensors: false };
+    pub const EMPTY: Self = Self {
+        roles: "",
+        special_role: |_, _, _| None,
+        activation: |_| None,
+        numbers_tensors: false,
+        scaled_weights: |_, _| None,
+    };
 }
 
 /// One op's entry in a table of roles.

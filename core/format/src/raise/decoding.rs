@@ -214,7 +214,9 @@ impl Decoder<'_> {
             Grid::ZeroPoints(_) | Grid::Offsets(_) => codes.map(f64::from).collect(),
         };
         let mut numbers = by_block(self.levels_of(pick(&matrix.codes)?, &levels)?, matrix.block_size)?;
-        if let Grid::ZeroPoints(zero_points) = &matrix.grid {
+        if let Grid::ZeroPoints(zero_points) = &matrix.grid
+            && zero_points.splat_element().is_none_or(|shared| shared.bytes() != [0])
+        {
             numbers = self.apply(Binary::Sub, &[numbers, of_blocks(zero_points)?])?;
         }
         numbers = self.apply(Binary::Mul, &[numbers, of_blocks(&matrix.scales)?])?;

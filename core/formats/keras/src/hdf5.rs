@@ -37,20 +37,24 @@ impl Encoding for Dataset {
     fn decode(&self, _parts: &[Tensor], dtype: DType, shape: &[usize]) -> Result<Tensor> {
         element_count(dtype, shape)?;
         let dataset = self.file.dataset(&self.path).map_err(damaged)?;
-        let half_dtype = match dataset.datatype().map_err(damaged)? {
-            Datatype::FloatingPoint { size: 2, byte_order: DatatypeByteOrder::LittleEndian, .. } => DType::F16,
-            // HDF5 has no name for this type.
-            Datatype::Opaque { size: 2, .. } => DType::BF16,
-            _ => return Tensor::new(shape, dataset.read_f32().map_err(damaged)?),
-        };
-        Tensor::from_bytes(half_dtype, shape, dataset.read_raw().map_err(damaged)?)?.cast(dtype)
+        if dtype == DType::F32 {
+            return Tensor::new(shape, dataset.read_f32().map_err(damaged)?);
+        }
+        Tensor::from_bytes(dtype, shape, dataset.read_raw().map_err(damaged)?)
     }
 }
 
+/// A dataset as `float32`. One of 16-bit floats has those as its stored form.
 fn weight(file: &Arc<File>, path: String) -> Result<Constant> {
-    let sizes = file.dataset(&path).and_then(|dataset| dataset.shape()).map_err(damaged)?;
-    let shape = tensor_shape(sizes.into_iter().map(|size| size as i64))?;
-    Constant::encoded(DType::F32, &shape, Dataset { file: file.clone(), path }, vec![])
+    let dataset = file.dataset(&path).map_err(damaged)?;
+    let shape = tensor_shape(dataset.shape().map_err(damaged)?.into_iter().map(|size| size as i64))?;
+    let dtype = match dataset.datatype().map_err(damaged)? {
+        Datatype::FloatingPoint { size: 2, byte_order: DatatypeByteOrder::LittleEndian, .. } => DType::F16,
+        // HDF5 has no name for this type.
+        Datatype::Opaque { size: 2, .. } => DType::BF16,
+        _ => DType::F32,
+    };
+    Constant::encoded(dtype, &shape, Dataset { file: file.clone(), path }, vec![])?.cast(DType::F32)
 }
 
 /// A list of names, which Keras cuts into numbered attributes if it is long.

@@ -54,6 +54,7 @@ mod skim;
 mod sparse;
 mod target;
 mod vocabulary;
+mod vocabulary_weights;
 mod write;
 
 /// The messages of `proto/onnx.proto`.

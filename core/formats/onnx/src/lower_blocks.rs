@@ -1,6 +1,6 @@
 //! Lowers the ops whose weights have a scale for each block. Those weights become block matrices, and are not read.
 
-use tensorlathe_builder::{reshaped, transposed};
+use tensorlathe_builder::{constant_of, reshaped, transposed};
 use tensorlathe_format::lower::{Cx, Rule};
 use tensorlathe_ir::prim::{Binary, Gather, Prim, inverse};
 use tensorlathe_ir::{BlockMatrix, Constant, DType, Dim, Grid, Packing, Result, Tensor, ValueId};
@@ -107,14 +107,12 @@ fn product_by_groups(c: &Cx, matrix: BlockMatrix, groups: &Constant) -> Result<V
             block_groups.push(group as i64);
         }
     }
-    let pick = |x: ValueId, positions: Vec<i64>| {
-        let indices = c.constant(Tensor::from_ints(DType::I32, &[positions.len()], positions)?);
-        c.emit(Gather { axis: c.rank(x) - 1, wraps: false }, &[x, indices])
-    };
+    if matches!(matrix.grid, Grid::ZeroPoints(_)) {
+        c.warn("its packed zero points are applied, though ONNX Runtime's CPU kernel may ignore them beside groups");
+    }
+    let indices = |positions: &[i64]| Tensor::from_ints(DType::I32, &[positions.len()], positions.to_vec());
     let picked = |part: &Constant, positions: &[i64]| {
-        let picked = pick(c.constant(part.clone()), positions.to_vec())?;
-        let Some(constant) = c.as_constant(picked) else { unsupported!("its groups differ too much in size") };
-        Ok(constant)
+        constant_of(Gather { axis: 1, wraps: false }, vec![part.clone(), indices(positions)?.into()])
     };
 
     let mut x = c.x()?;
@@ -130,7 +128,7 @@ fn product_by_groups(c: &Cx, matrix: BlockMatrix, groups: &Constant) -> Result<V
             last_column[c.rank(x) - 1] = Dim::ONE;
             x = c.concat(&[x, c.filled(c.dtype(x), 0.0, last_column)?], -1)?;
         }
-        x = pick(x, order)?;
+        x = c.gather(x, c.constant(indices(&order)?), c.rank(x) - 1, 0)?;
     } else {
         sorted.scales = picked(&matrix.scales, &block_groups)?;
     }

@@ -2,6 +2,8 @@
 
 use tensorlathe_format::lower::Vocabulary;
 
+use crate::vocabulary_weights::scaled_weights;
+
 pub static VOCABULARY: Vocabulary = Vocabulary {
     roles: ROLES,
     activation: |node| match node.op.strip_prefix("com.microsoft.")? {
@@ -9,6 +11,7 @@ pub static VOCABULARY: Vocabulary = Vocabulary {
         "GroupNorm" | "SkipGroupNorm" => (node.attr("activation")?.as_int()? == 1).then_some("SiLU"),
         _ => node.attr("activation")?.as_text(),
     },
+    scaled_weights,
     ..Vocabulary::EMPTY
 };
 

@@ -2,10 +2,12 @@
 
 use bytes::Bytes;
 use serde_json::Value as Json;
+use tensorlathe_builder::{constant_of, floats_of};
 use tensorlathe_files::damage::{ADVICE, cut_short};
 use tensorlathe_format::SideFile;
 use tensorlathe_format::source::{Source, tensor_shape};
-use tensorlathe_ir::{Constant, DType, Encoding, Result, Tensor, element_count};
+use tensorlathe_ir::prim::Binary;
+use tensorlathe_ir::{Constant, DType, Encoding, Quantization, Result, StoredForm, Tensor, element_count};
 use tensorlathe_keras as keras;
 use tensorlathe_tensorflow as tensorflow;
 
@@ -94,10 +96,26 @@ fn take_weight(entry: &Json, data: &mut Bytes) -> Result<Constant> {
     let bytes = take_bytes(data, element_count(stored_dtype, &shape)? * stored_dtype.size())?;
     let stored = Constant::from_bytes(stored_dtype, &shape, bytes)?;
     match (quantization["scale"].as_f64(), quantization["min"].as_f64()) {
+        (Some(scale), Some(min)) if dtype == DType::F32 && !stored.is_small() => scaled_weights(stored, scale, min),
         (Some(scale), Some(min)) => Constant::encoded(dtype, &shape, Scaled { scale, min }, vec![stored]),
         _ if stored_dtype == dtype => Ok(stored),
         _ => stored.cast(dtype),
     }
+}
+
+/// The floats that lie `steps` of `scale` above `min`, in a form that keeps those integers.
+fn scaled_weights(steps: Constant, scale: f64, min: f64) -> Result<Constant> {
+    /// TF.js's converter moves `min` to where zero is a whole step, but for the rounding of `float32`.
+    const MOST_NUDGE: f64 = 1e-4;
+    let zero_point = (-min / scale).round();
+    let has_zero_point = (zero_point + min / scale).abs() < MOST_NUDGE && (0.0..=255.0).contains(&zero_point);
+    if steps.dtype() == DType::U8 && has_zero_point && scale > 0.0 {
+        let quantization = Some(Quantization::single(DType::U8, scale as f32, zero_point as i64));
+        return floats_of(StoredForm { values: steps, quantization, is_hybrid: false });
+    }
+    let number = |x: f64| Tensor::new(&vec![1; steps.shape().len()], vec![x as f32]).map(Constant::from);
+    let above_min = constant_of(Binary::Mul, vec![steps.cast(DType::F32)?, number(scale)?])?;
+    constant_of(Binary::Add, vec![above_min, number(min)?])
 }
 
 fn numeric_dtype(json: &Json) -> Option<DType> {

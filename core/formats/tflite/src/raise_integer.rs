@@ -109,7 +109,13 @@ fn dequantizing_node(raised: &mut Raised, value: ValueId, stored_form: &StoredFo
     }
     let name = format!("{}/stored", raised.graph[value].name);
     let packing = stored_form.values.packing().filter(|&packing| casts_from(packing));
-    let stored = add_stored_constant(raised, name, stored_form.clone(), packing)?;
+    // XNNPACK dequantizes signed bytes once, when it loads the model, and unsigned ones at each run.
+    let signed = stored_form.quantization.as_ref().and_then(|quantization| quantization.in_dtype(DType::I8));
+    let stored_form = match (&raised.graph[value].constant, signed) {
+        (Some(floats), Some(signed)) => quantized_form(floats, signed)?,
+        _ => stored_form.clone(),
+    };
+    let stored = add_stored_constant(raised, name, stored_form, packing)?;
     Ok(Some(Node { op: "DEQUANTIZE".into(), inputs: vec![Some(stored)], ..Node::default() }))
 }
 

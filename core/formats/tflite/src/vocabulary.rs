@@ -5,7 +5,8 @@ use tensorlathe_format::source::{Graph, Node};
 
 use crate::schema::ACTIVATION;
 
-pub static VOCABULARY: Vocabulary = Vocabulary { roles: ROLES, special_role, activation, numbers_tensors: true };
+pub static VOCABULARY: Vocabulary =
+    Vocabulary { roles: ROLES, special_role, activation, numbers_tensors: true, ..Vocabulary::EMPTY };
 
 const ROLES: &str = "\
 CONV_2D DEPTHWISE_CONV_2D CONV_3D Convolution2DTransposeBias:input filter bias

@@ -28,8 +28,9 @@ impl BlockMatrix {
         let highest_bits = if is_signed { highest_bit_of_each(bits) } else { 0 };
         let bytes = match integers.packing() {
             Some(packing) if padded == columns => {
-                Constant::encoded(DType::U8, &shape, Flipped(highest_bits), vec![integers.packed_bytes(packing)?])?
+                flipped(&integers.packed_bytes(packing)?, highest_bits, DType::U8, &shape)?
             }
+            None if padded == columns => flipped(integers, highest_bits, DType::U8, &shape)?,
             _ => Constant::encoded(DType::U8, &shape, PaddedRows { bits, columns }, vec![integers.clone()])?,
         };
         let grid = match zero_points {
@@ -45,13 +46,12 @@ impl BlockMatrix {
 
     /// The codes as integers of `dtype`, which is `int8` or `uint8`. `shape` must hold all rows, in whole blocks.
     pub fn integers(&self, dtype: DType, shape: &[usize]) -> Result<Constant> {
-        let flipped = Flipped(if dtype == DType::I8 { highest_bit_of_each(self.bits) } else { 0 });
-        let codes = vec![self.codes.clone()];
+        let highest_bits = if dtype == DType::I8 { highest_bit_of_each(self.bits) } else { 0 };
         let Some(packing) = Packing::of_integers(self.bits, dtype) else {
-            return Constant::encoded(dtype, shape, flipped, codes);
+            return flipped(&self.codes, highest_bits, dtype, shape);
         };
         let length = usize::try_from(self.codes.count()).unwrap_or(usize::MAX);
-        Constant::unpacked(packing, shape, Constant::encoded(DType::U8, &[length], flipped, codes)?)
+        Constant::unpacked(packing, shape, flipped(&self.codes, highest_bits, DType::U8, &[length])?)
     }
 
     /// The zero points that go with [`Self::integers`] of `dtype`, if the grid has any.
@@ -92,13 +92,24 @@ impl Constant {
 /// Integers of `bits` as `dtype`, which is `int8` or `uint8`, with their packing.
 fn with_sign(integers: &Constant, bits: usize, dtype: DType) -> Result<Constant> {
     let shape = integers.shape();
-    let flipped = Flipped(if integers.dtype() == dtype { 0 } else { highest_bit_of_each(bits) });
+    let highest_bits = if integers.dtype() == dtype { 0 } else { highest_bit_of_each(bits) };
     let (Some(from), Some(to)) = (Packing::of_integers(bits, integers.dtype()), Packing::of_integers(bits, dtype))
     else {
-        return Constant::encoded(dtype, shape, flipped, vec![integers.clone()]);
+        return flipped(integers, highest_bits, dtype, shape);
     };
     let bytes = integers.packed_bytes(from)?;
-    Constant::unpacked(to, shape, Constant::encoded(DType::U8, bytes.shape(), flipped, vec![bytes.clone()])?)
+    Constant::unpacked(to, shape, flipped(&bytes, highest_bits, DType::U8, bytes.shape())?)
+}
+
+/// `bytes` as `dtype` and `shape`, with `bits` flipped in each. Those that are flipped back are the bytes of the file
+/// again, and so one weight with their other uses.
+fn flipped(bytes: &Constant, bits: u8, dtype: DType, shape: &[usize]) -> Result<Constant> {
+    match bytes.definition() {
+        Definition::Encoded { encoding, parts } if encoding.equals(&Flipped(bits)) => {
+            Constant::encoded(dtype, shape, Flipped(0), parts.clone())
+        }
+        _ => Constant::encoded(dtype, shape, Flipped(bits), vec![bytes.clone()]),
+    }
 }
 
 /// A byte in which the highest bit of each field of `bits` is set.
@@ -108,7 +119,7 @@ fn highest_bit_of_each(bits: usize) -> u8 {
 
 /// The bytes of the one part, with these bits flipped in each.
 #[derive(PartialEq)]
-struct Flipped(u8);
+pub(super) struct Flipped(pub u8);
 
 impl Encoding for Flipped {
     fn decode(&self, parts: &[Tensor], dtype: DType, shape: &[usize]) -> Result<Tensor> {

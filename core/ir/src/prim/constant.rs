@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::Prim;
+use super::block_codes::Flipped;
 use super::blocks::{BlockMatrix, Blocks};
 use super::definition::Definition;
 use super::encoding::{Encoding, Retyped};
@@ -285,6 +286,9 @@ impl Constant {
     pub fn reshaped_from(&self) -> Option<&Constant> {
         match &self.contents.definition {
             Definition::Op { op: Prim::Reshape(_), operands, .. } => Some(&operands[0]),
+            Definition::Encoded { encoding, parts } if encoding.equals(&Flipped(0)) => {
+                parts.first().filter(|bytes| bytes.dtype() == self.dtype())
+            }
             _ => None,
         }
     }

@@ -40,7 +40,7 @@ impl Constant {
     /// The bytes of [`Self::packed`], in any shape.
     pub fn packed_bytes(&self, packing: Packing) -> Result<Self> {
         ensure!(self.dtype() == packing.unpacked_dtype(), "{} cannot be packed as {}", self.ty(), packing.dtype());
-        match self.definition() {
+        match self.reshaped_from().unwrap_or(self).definition() {
             Definition::Unpacked(source, bytes) if *source == packing => Ok(bytes.clone()),
             _ => {
                 let length = usize::try_from(packing.byte_count(self.count())).unwrap_or(usize::MAX);

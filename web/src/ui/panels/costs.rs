@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use tensorlathe_view::{CostRow, Costs, Measure};
+use tensorlathe_view::{CostRow, Costs, EncodingTotals, Measure};
 use tensorlathe_web::Colouring;
 use tensorlathe_web::questions::GetCosts;
 use yew::prelude::*;
@@ -80,6 +80,7 @@ pub fn CostPanel(Props { session, act }: &Props) -> Html {
                 for (measure, cost) in Measure::ALL.into_iter().zip(costs.total.cost) { {total(measure, cost, act)} }
             </div>
             {left_out(&costs)}
+            for totals in &costs.by_encoding { <p class="quiet">{encoding_text(totals)}</p> }
             <p class="quiet">
                 {"A free size counts as 1, and a loop as one turn. Set the inputs' shapes for exact figures."}
             </p>
@@ -109,6 +110,11 @@ pub fn left_out(costs: &Costs) -> Html {
             </p>
         }
     }
+}
+
+fn encoding_text(EncodingTotals { encoding, parameters, bytes }: &EncodingTotals) -> String {
+    let parameters = figure(Measure::Parameters, *parameters as f64);
+    format!("{parameters} parameters as {encoding}: {}", figure(Measure::Bytes, *bytes as f64))
 }
 
 fn total(measure: Measure, cost: f64, act: &Callback<Action>) -> Html {

@@ -1,7 +1,7 @@
 //! Parses the attributes that hold a tensor's elements, as literals or as hexadecimal bytes.
 
 use bytes::Bytes;
-use tensorlathe_ir::{Constant, DType, Result, Tensor};
+use tensorlathe_ir::{Constant, DType, Packing, Result, Tensor};
 
 use crate::parse::Parser;
 use crate::syntax::constant_of;
@@ -24,13 +24,15 @@ impl Parser<'_> {
         self.s.expect(":")?;
         let ty = self.ty()?.stored;
         let literal_dtype = ty.dtype.map(|dtype| dtype.complex_part().unwrap_or(dtype));
-        let bytes = match (literal_dtype.filter(|dtype| dtype.is_numeric()), hexadecimal) {
-            (None, _) => Bytes::new(),
-            (_, Some(text)) => from_hexadecimal(&text)?,
-            // One boolean fills the tensor, and is not eight packed ones.
-            (Some(DType::Bool), _) if literals == ["true"] || literals == ["1"] => vec![u8::MAX].into(),
-            (Some(dtype), _) => elements(dtype, &literals)?.shared_bytes(),
-        };
+        let bytes =
+            match (literal_dtype.filter(|&dtype| dtype.is_numeric() || Packing::of(dtype).is_some()), hexadecimal) {
+                (None, _) => Bytes::new(),
+                (_, Some(text)) => from_hexadecimal(&text)?,
+                // One boolean fills the tensor, and is not eight packed ones.
+                (Some(DType::Bool), _) if literals == ["true"] || literals == ["1"] => vec![u8::MAX].into(),
+                (Some(dtype), _) if let Some(packing) = Packing::of(dtype) => codes(packing, &literals)?,
+                (Some(dtype), _) => elements(dtype, &literals)?.shared_bytes(),
+            };
         constant_of(&ty, bytes)
     }
 
@@ -54,6 +56,23 @@ pub(crate) fn hexadecimal_byte(text: &[u8]) -> Option<u8> {
 fn from_hexadecimal(text: &[u8]) -> Result<Bytes> {
     let bytes = text.strip_prefix(b"0x").and_then(|digits| digits.chunks(2).map(hexadecimal_byte).collect());
     bytes.ok_or_else(|| invalid!("expected hexadecimal bytes"))
+}
+
+/// A byte for each literal of a narrow type. One in decimal is printed with few digits, so the nearest number is taken.
+fn codes(packing: Packing, literals: &[&str]) -> Result<Bytes> {
+    let levels = packing.levels();
+    let code_of = |literal: &str| {
+        if let Some(digits) = literal.strip_prefix("0x") {
+            return u8::from_str_radix(digits, 16).ok();
+        }
+        let number: f64 = literal.parse().ok()?;
+        let distances = (0..=u8::MAX).zip(&levels).map(|(code, level)| (code, (level - number).abs()));
+        distances.min_by(|(_, first), (_, second)| first.total_cmp(second)).map(|(code, _)| code)
+    };
+    literals
+        .iter()
+        .map(|literal| code_of(literal).ok_or_else(|| invalid!("{literal} is not a {} value", packing.dtype())))
+        .collect()
 }
 
 /// A vector of the numbers that the literals spell.

@@ -4,15 +4,16 @@ use tensorlathe_format::source::{Size, Stored, StoredQuantization};
 use tensorlathe_ir::{DType, Result};
 
 use crate::parse::Parser;
-use crate::syntax::{QuantizedType, Ty, dtype_name};
+use crate::syntax::{NARROW_FLOATS, QuantizedType, Ty, dtype_name};
 
 /// The element types that are known by name only.
 const OTHER_DTYPES: &str = "string resource variant qint8 quint8 qint16 quint16 qint32 control token int2 uint2 int4 \
-    uint4 f4E2M1FN f6E2M3FN f6E3M2FN f8E3M4 f8E4M3 f8E4M3FN f8E4M3FNUZ f8E4M3B11FNUZ f8E5M2 f8E5M2FNUZ f8E8M0FNU tf32";
+    uint4 f6E2M3FN f6E3M2FN f8E3M4 f8E4M3 f8E4M3B11FNUZ tf32";
 const UNKNOWN: DType = DType::Other("unknown");
 
 fn other_dtype(name: &str) -> Option<DType> {
-    OTHER_DTYPES.split(' ').find(|listed| *listed == name).map(DType::Other)
+    let narrow_float = NARROW_FLOATS.iter().find(|(spelling, _)| *spelling == name).map(|(_, dtype)| *dtype);
+    narrow_float.or(OTHER_DTYPES.split(' ').find(|listed| *listed == name)).map(DType::Other)
 }
 
 /// A signed integer type, such as `si32`, is read as the signless one.

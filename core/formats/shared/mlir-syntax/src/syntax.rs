@@ -6,7 +6,9 @@ use std::collections::HashMap;
 use bytes::Bytes;
 use tensorlathe_format::scanner::Scanner;
 use tensorlathe_format::source::{Attr, Attrs, Size, Stored, StoredQuantization};
-use tensorlathe_ir::{Constant, DType, Encoding, Error, PackedIntegers, Result, Tensor, element_count};
+use tensorlathe_ir::{
+    Constant, DType, Encoding, Error, PackedIntegers, Packing, Result, Tensor, element_count, pack_codes,
+};
 
 /// The ops at the top of a text or of bytecode.
 #[derive(Default)]
@@ -155,6 +157,13 @@ pub fn constant_of(ty: &Stored, bytes: Bytes) -> Result<Constant> {
         let pair = Constant::from_bytes(part, &[2], bytes)?;
         return Constant::complex(Constant::encoded(part, &[&shape[..], &[2]].concat(), RepeatedPair, vec![pair])?);
     }
+    if let Some(packing) = Packing::of(dtype) {
+        // Each element has a byte of its own, however few bits it has.
+        let codes = constant_of(&Stored { dtype: Some(DType::U8), ..ty.clone() }, bytes)?;
+        let length = packing.byte_count(codes.count()) as usize;
+        let packed = Constant::encoded(DType::U8, &[length], JoinedCodes { bits: packing.bits() }, vec![codes])?;
+        return Constant::of_packed(packing, &shape, packed);
+    }
     if !dtype.is_numeric() {
         return Constant::unreadable(dtype, &shape);
     }
@@ -181,8 +190,33 @@ impl Encoding for RepeatedPair {
     }
 }
 
+/// The lowest `bits` of each byte of the one part, joined into whole bytes.
+#[derive(PartialEq)]
+struct JoinedCodes {
+    bits: usize,
+}
+
+impl Encoding for JoinedCodes {
+    fn decode(&self, parts: &[Tensor], _dtype: DType, shape: &[usize]) -> Result<Tensor> {
+        Tensor::new(shape, pack_codes(parts[0].bytes(), self.bits))
+    }
+}
+
+/// MLIR's spelling of each type of narrow floats whose numbers are read, and its name here.
+pub(crate) const NARROW_FLOATS: [(&str, &str); 6] = [
+    ("f4E2M1FN", "float4_e2m1"),
+    ("f8E4M3FN", "float8_e4m3fn"),
+    ("f8E4M3FNUZ", "float8_e4m3fnuz"),
+    ("f8E5M2", "float8_e5m2"),
+    ("f8E5M2FNUZ", "float8_e5m2fnuz"),
+    ("f8E8M0FNU", "float8_e8m0fnu"),
+];
+
 /// An element type as MLIR spells it: `f32`, `ui8`, `i1`.
 pub(crate) fn dtype_name(dtype: DType) -> String {
+    if let Some((spelling, _)) = NARROW_FLOATS.iter().find(|(_, name)| *name == dtype.name()) {
+        return (*spelling).into();
+    }
     match dtype {
         DType::Bool => "i1".into(),
         DType::COMPLEX64 => "complex<f32>".into(),

@@ -1,6 +1,6 @@
 //! The spellings of types, strings and constants, which all writers of MLIR text share.
 
-use tensorlathe_ir::{Constant, DType, Dim, Result, Tensor, Type};
+use tensorlathe_ir::{Constant, DType, Dim, Packing, Result, Tensor, Type};
 
 use crate::syntax::dtype_name;
 
@@ -50,7 +50,10 @@ pub fn float_text(x: f32) -> String {
 
 /// A constant as an attribute, as in `dense<[1, 2]> : tensor<2xi32>`.
 pub fn dense(constant: &Constant) -> Result<String> {
-    let tensor = constant.tensor()?;
+    let tensor = match Packing::of(constant.dtype()) {
+        Some(packing) if packing.bits() == 8 => Tensor::from_bytes(DType::U8, constant.shape(), constant.bytes()?)?,
+        _ => constant.tensor()?,
+    };
     let elements = if tensor.count() == 0 {
         String::new()
     } else if let Some(literals) = literals(&tensor) {

@@ -16,10 +16,11 @@ const DTYPES: [(u64, DType); 30] = {
     [
         (0, Bool), (2, BF16), (3, F16), (4, F32), (5, F64), (9, I64), (11, I8), (12, I16), (13, I32), (14, I64),
         (16, U8), (17, U16), (18, U32), (19, U64), (10, Other("int4")), (15, Other("uint4")), (31, Other("int2")),
-        (32, Other("uint2")), (22, DType::TOKEN), (6, Other("f8E4M3FN")), (7, Other("f8E5M2")),
-        (27, Other("f8E4M3FNUZ")), (28, Other("f8E5M2FNUZ")), (29, Other("f8E4M3B11FNUZ")), (35, Other("f8E4M3")),
-        (36, Other("f8E3M4")), (37, Other("f4E2M1FN")), (38, Other("f6E2M3FN")), (39, Other("f6E3M2FN")),
-        (40, Other("f8E8M0FNU")),
+        (32, Other("uint2")), (22, DType::TOKEN), (6, Other("float8_e4m3fn")), (7, Other("float8_e5m2")),
+        (27, Other("float8_e4m3fnuz")), (28, Other("float8_e5m2fnuz")),
+        (29, Other("f8E4M3B11FNUZ")), (35, Other("f8E4M3")),
+        (36, Other("f8E3M4")), (37, Other("float4_e2m1")), (38, Other("f6E2M3FN")), (39, Other("f6E3M2FN")),
+        (40, Other("float8_e8m0fnu")),
     ]
 };
 

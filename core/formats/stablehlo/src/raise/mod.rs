@@ -38,7 +38,11 @@ pub fn raise(graph: &ir::Graph, pipeline: &Pipeline) -> Result<Raised> {
         raise_many,
         quantizes: &|_, _| false,
         convolves_integers: true,
-        storage: Storage::PLAIN,
+        // Its text would give each narrower element a whole byte.
+        storage: Storage {
+            casts_from: &|packing| packing.bits() == 8 && packing.unpacked_dtype() == DType::F16,
+            ..Storage::PLAIN
+        },
         finish: &|_| Ok(()),
         size_dtype: DType::I32,
         shape_op: shape::shape_of,

@@ -1,0 +1,38 @@
+"""No quantized or 16-bit model grows in a conversion, and each result agrees with its source in their own runtimes."""
+
+import numpy as np
+import pytest
+
+from encoded_corpus import MODELS, MOST_GROWTH
+from harness import command
+from harness.checks import renamed
+from harness.judges import judge_of
+
+#: The relative error of models that round what they compute to 8 bits, where a last bit decides a whole step.
+ROUNDED = 0.1
+#: That of the others. ONNX Runtime computes some ops of a `float16` model in 16 bits.
+TOLERANCES = {"minilm_float16": 1e-2, "minilm_int4": 1e-4}
+TOLERANCES |= dict.fromkeys(["face_detection", "sparse_face", "hand_landmarks", "palm_detection"], 1e-4)
+
+
+@pytest.mark.parametrize("target", ["onnx", "tflite", "pb"])
+@pytest.mark.parametrize("make", MODELS)
+def test_size_and_outputs(make, target, tmp_path):
+    case = make()
+    result = tmp_path / f"result.{target}"
+    warnings = command.succeed("convert", case.model, "-o", result, *case.options).stderr
+    growth = result.stat().st_size / case.model.stat().st_size
+    assert growth <= MOST_GROWTH, warnings
+
+    inputs = renamed(result, case.input_sets[0])
+    judge = judge_of(result)
+    # A state becomes further inputs, which tests/test_variables.py feeds.
+    if judge.inputs == list(inputs):
+        actual = judge.run(inputs)
+        for name, expected in renamed(result, judge_of(case.model).run(case.input_sets[0])).items():
+            error = np.linalg.norm(actual[name].astype(np.float64) - expected) / np.linalg.norm(
+                expected.astype(np.float64)
+            )
+            assert error <= TOLERANCES.get(make.__name__, ROUNDED), name
+    else:
+        assert make.__name__ == "okay_nabu"
