@@ -16,8 +16,6 @@ SAMPLES = ROOT / "static" / "samples"
 #: Gzipped bytes of the page, its scripts and its wasm. Each budget counts all that came before it too.
 FIRST_PAINT_BUDGET = 450_000
 INSPECTING_BUDGET = 900_000
-#: A .pt2 does not fit that yet. It also needs a zip reader and a JSON parser, and its reader and rules are larger.
-PYTORCH_INSPECTING_BUDGET = 975_000
 CONVERTING_BUDGET = 1_800_000
 MODELS = {
     "attention.onnx": lambda: SAMPLES / "attention.onnx",
@@ -80,7 +78,7 @@ def test_inspecting_and_then_converting(name, visit):
     app.convert("TFLite" if model.suffix == ".onnx" else "ONNX")
     assert app.verdict().startswith("Check passed")
     print(f"{name}: {visit.gzipped_bytes()} bytes to convert and check, with {sorted(visit.engine_parts())}")
-    assert inspecting <= (PYTORCH_INSPECTING_BUDGET if model.suffix == ".pt2" else INSPECTING_BUDGET)
+    assert inspecting <= INSPECTING_BUDGET
     assert inspecting < visit.gzipped_bytes() <= CONVERTING_BUDGET
     assert not [path for path in visit.paths() if "ui-sheets" in path]
     # The check reads the example inputs of a .pt2, which are a pickle.

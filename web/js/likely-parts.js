@@ -7,12 +7,12 @@
  * A format's part has the name of its usual extension. Bytes with no name are most often TFLite or ONNX.
  * @param {{ path: string, file: unknown }} entry
  */
-async function likelyFormat({ path, file }) {
-  if (path.endsWith(".pt2")) return "pytorch";
-  if (path.includes(".") || !(file instanceof Blob)) return path.slice(path.lastIndexOf(".") + 1).toLowerCase();
+async function likelyReaders({ path, file }) {
+  if (path.endsWith(".pt2")) return ["pytorch", "zip", "checksums"];
+  if (path.includes(".") || !(file instanceof Blob)) return [path.slice(path.lastIndexOf(".") + 1).toLowerCase()];
   const head = await file.slice(0, 8).text();
-  if (head.endsWith("TFL3")) return "tflite";
-  return head.startsWith("\x08") ? "onnx" : "";
+  if (head.endsWith("TFL3")) return ["tflite"];
+  return head.startsWith("\x08") ? ["onnx"] : [];
 }
 
 /**
@@ -28,7 +28,7 @@ export async function likelyParts(method, args) {
   switch (method) {
     case "open":
       // Nearly every model has some constants to fold.
-      return args.files.length === 1 ? ["folding", await likelyFormat(args.files[0])] : ["folding"];
+      return args.files.length === 1 ? ["folding", ...(await likelyReaders(args.files[0]))] : ["folding"];
     case "show":
       return ["view"];
     case "inspect":

@@ -15,13 +15,25 @@ pub fn plain(op: &str) -> String {
 /// The line on an op, if there is one.
 pub fn describe(op: &str) -> Option<&'static str> {
     let name = plain(op);
-    let matches = |pattern: &str| match pattern.strip_suffix('*') {
-        Some(prefix) => name.starts_with(prefix),
-        None => pattern == name,
-    };
-    let entries = || LINES.lines().filter_map(|line| line.split_once(": "));
-    let is_spelled = |pattern: &str| pattern.strip_prefix('=') == Some(op);
-    let as_spelled = entries().find(|(patterns, _)| patterns.split(' ').any(is_spelled));
-    let (_, text) = as_spelled.or_else(|| entries().find(|(patterns, _)| patterns.split(' ').any(matches)))?;
+    let as_spelled = line_with(&|pattern| pattern.strip_prefix('=') == Some(op));
+    as_spelled.or_else(|| line_on(&name)).or_else(|| line_on(without_variant(&name)))
+}
+
+/// PyTorch has many ops twice, as in `view_copy`, `special_erf`, `linalg_det` and `_unsafe_index`.
+fn without_variant(name: &str) -> &str {
+    let name = ["special", "linalg", "unsafe"].into_iter().find_map(|prefix| name.strip_prefix(prefix)).unwrap_or(name);
+    name.strip_suffix("copy").unwrap_or(name)
+}
+
+fn line_on(plain_name: &str) -> Option<&'static str> {
+    line_with(&|pattern| match pattern.strip_suffix('*') {
+        Some(prefix) => plain_name.starts_with(prefix),
+        None => pattern == plain_name,
+    })
+}
+
+fn line_with(matches: &dyn Fn(&str) -> bool) -> Option<&'static str> {
+    let mut entries = LINES.lines().filter_map(|line| line.split_once(": "));
+    let (_, text) = entries.find(|(patterns, _)| patterns.split(' ').any(matches))?;
     Some(text)
 }
