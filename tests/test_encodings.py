@@ -1,5 +1,7 @@
 """Weights of few bits keep them in every target, and each result computes in its own runtime what its source does."""
 
+import subprocess
+import sys
 from functools import partial
 from typing import NamedTuple
 
@@ -10,7 +12,7 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 
 import encoded_models as models
-from harness import command
+from harness import command, corpus
 from harness.checks import TOLERANCE, assert_close
 from harness.judges import judge_of, one_thread
 
@@ -83,7 +85,7 @@ FORMS = {
     "lite_blocks": lite(models.lite_dense, "int4", 32, ops=(NBITS, DENSE), tolerance=ROUNDED),
     "lite_int4": lite(models.lite_dense, "int4", ops=("Cast", DENSE), tolerance=ROUNDED),
     "lite_int2": lite(models.lite_dense, "int2", ops=("Cast", DENSE), tolerance=ROUNDED),
-    "lite_dequantized": lite(models.lite_dense, "int4", 0, False, ops=(DEQUANTIZE, "DEQUANTIZE")),
+    "lite_dequantized": lite(models.lite_dense, "int4", 0, False, ops=("Cast", "DEQUANTIZE")),
     "lite_table": lite(models.lite_table, "int4", ops=(DEQUANTIZE, LOOKUP)),
     "lite_table_blocks": lite(models.lite_table, "int4", 32, ops=(GATHER, LOOKUP)),
     "lite_table_blocks_int2": lite(models.lite_table, "int2", 16, ops=(GATHER, LOOKUP)),
@@ -94,9 +96,11 @@ LITE_OPS = {code: name for name, code in vars(schema.BuiltinOperator).items()}
 
 
 def outputs_of(model, inputs):
-    """What a model's own runtime gives. ONNX Runtime is kept from rounding inputs unless the model asks for it."""
+    """What a model's own runtime gives. ONNX Runtime rounds the input of a product after a `DequantizeLinear`, which
+    it is kept from for the sources that have that op, and for their results."""
     judge = judge_of(model)
-    if model.suffix == ".onnx":
+    source = model.with_name("model.onnx")
+    if model.suffix == ".onnx" and source.exists() and DEQUANTIZE in command.inspect(source)["ops"]:
         options = one_thread()
         options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")
         judge.session = ort.InferenceSession(model, options)
@@ -242,3 +246,43 @@ def test_the_report_has_each_encoding_and_its_bytes(name, encoding, weight_bytes
     assert report["costs"]["parameters"] == sum(totals["parameters"] for totals in report["encodings"])
     assert 0.98 * model.stat().st_size < report["costs"]["weight_bytes"] < model.stat().st_size
     assert encoding in command.succeed("inspect", model).stdout
+
+
+def test_opening_decodes_nothing(tmp_path):
+    """The weights are a gigabyte of a file with no blocks on disk, which would be eight as floats."""
+    size = 46336
+    case = models.block_product(tmp_path)
+    model = onnx.load(case.model)
+    shapes = {"codes": [size, size // 32, 16], "scales": [size, size // 32], "bias": [size], "factors": [size]}
+    for weight in model.graph.initializer:
+        weight.dims[:] = shapes[weight.name]
+        length = int(np.prod(weight.dims)) * (1 if weight.name == "codes" else 4)
+        onnx.external_data_helper.set_external_data(weight, "weights.bin", 0, length)
+        weight.ClearField("raw_data")
+    for attribute in model.graph.node[0].attribute:
+        attribute.i = size if attribute.name in ("K", "N") else attribute.i
+    model.graph.input[0].type.tensor_type.shape.dim[2].dim_value = size
+    case.model.write_bytes(model.SerializeToString())
+    with open(tmp_path / "weights.bin", "wb") as data:
+        data.truncate(size * size // 2)
+    assert command.inspect(case.model)["encodings"][0]["parameters"] == size * size
+    line = [sys.executable, "-S", "-c", command.MEASURE, command.BINARY, "inspect", case.model]
+    status, _, megabytes = map(float, subprocess.check_output(line, text=True).split())
+    assert status == 0 and megabytes < 100
+
+
+@pytest.mark.parametrize("make", [corpus.face_detection, corpus.sparse_face, corpus.hand_landmarks, corpus.okay_nabu])
+def test_published_models_keep_their_size(make, tmp_path):
+    """ONNX has no form as small for sparse weights. tests/slow has the larger models, and judges the results."""
+    model = make().model
+    for target in ["tflite"] if make is corpus.sparse_face else ["tflite", "onnx"]:
+        command.succeed("convert", model, "-o", result := tmp_path / f"result.{target}")
+        assert result.stat().st_size <= MOST_GROWTH * model.stat().st_size
+
+
+@pytest.mark.parametrize("name", ["product_ragged", "product_hybrid", "table_int4", "float8_e4m3fn", "lite_blocks"])
+def test_the_check_passes_each_result(name, tmp_path):
+    model = FORMS[name].make(tmp_path).model
+    for target in ("onnx", "tflite", "pb"):
+        converted(model, tmp_path / f"result.{target}")
+        command.succeed("verify", model, tmp_path / f"result.{target}")

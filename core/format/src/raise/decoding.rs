@@ -45,11 +45,16 @@ impl Emitter<'_> {
         is_worth_decoding(constant)
     }
 
+    /// The `float32` values of a stored form, by a cast and arithmetic where the target's own op will not do.
+    pub fn by_arithmetic(&self, stored_form: &StoredForm) -> Result<ValueId> {
+        Decoder::new(self).dequantized(stored_form)
+    }
+
     /// The rows that `indices` pick of a table in blocks. They are decoded after they are picked.
     pub fn rows_of_blocks(&self, table: ValueId, indices: ValueId) -> Result<Option<ValueId>> {
         let Some(table) = self.as_constant(table) else { return Ok(None) };
         let Some(blocks) = table.blocks().filter(|blocks| !blocks.is_transposed) else { return Ok(None) };
-        let decoder = Decoder { e: self, decoded: RefCell::default() };
+        let decoder = Decoder::new(self);
         decoder.apply(Cast { to: table.dtype() }, &[decoder.picked_rows(blocks.matrix, indices)?]).map(Some)
     }
 
@@ -68,7 +73,7 @@ impl Emitter<'_> {
 
     /// Replaces each encoded weight that an op takes by the ops that decode it.
     pub(super) fn decode_weights(&self, outputs: &[Port]) -> Result<()> {
-        let decoder = Decoder { e: self, decoded: RefCell::default() };
+        let decoder = Decoder::new(self);
         self.replace_constants(outputs, &mut |_, constant| {
             is_worth_decoding(constant).then(|| decoder.decoded(constant)).transpose()
         })
@@ -88,7 +93,11 @@ struct Decoder<'a> {
     decoded: RefCell<HashMap<Constant, ValueId>>,
 }
 
-impl Decoder<'_> {
+impl<'a> Decoder<'a> {
+    fn new(e: &'a Emitter<'a>) -> Self {
+        Self { e, decoded: RefCell::default() }
+    }
+
     /// Emits a primitive as it is. [`Emitter::emit`] would fold it.
     fn apply(&self, op: impl Into<Prim>, operands: &[ValueId]) -> Result<ValueId> {
         let op = op.into();
@@ -131,6 +140,9 @@ impl Decoder<'_> {
     /// The elements of an encoded constant in plain ops, and in any type that holds them.
     fn spelled_out(&self, constant: &Constant) -> Result<ValueId> {
         if let Some(stored_form) = constant.stored_form() {
+            if stored_form.quantization.is_some() {
+                self.warn("quantized weights");
+            }
             return self.dequantized(stored_form);
         }
         if let Some(packing) = constant.packing() {
@@ -154,7 +166,6 @@ impl Decoder<'_> {
     fn dequantized(&self, stored_form: &StoredForm) -> Result<ValueId> {
         let numbers = self.floats(&stored_form.values)?;
         let Some(quantization) = &stored_form.quantization else { return Ok(numbers) };
-        self.warn("quantized weights");
         let [scales, zero_points] = quantization.tensors(stored_form.values.shape().len())?;
         self.scaled(numbers, Some(&zero_points.into()), &scales.into())
     }

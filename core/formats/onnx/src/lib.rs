@@ -56,6 +56,7 @@ mod target;
 mod vocabulary;
 mod vocabulary_weights;
 mod write;
+mod write_names;
 
 /// The messages of `proto/onnx.proto`.
 mod proto {

@@ -49,7 +49,7 @@ fn with_rules<T>(forms: &WeightForms, pipeline: &Pipeline, work: impl FnOnce(&Ra
 /// The graph in the primitives that this opset takes.
 pub fn legalized(graph: &Graph, opset: i64, pipeline: &Pipeline) -> Result<Graph> {
     let (legal, _refusals) =
-        with_rules(&WeightForms::new(opset, true), pipeline, |rules| raising::legalized(graph, rules))?;
+        with_rules(&WeightForms::new(opset, None), pipeline, |rules| raising::legalized(graph, rules))?;
     Ok(legal)
 }
 
@@ -201,8 +201,13 @@ fn matmul(e: &Emitter, x: &[ValueId], ty: &Type, forms: &WeightForms) -> Result<
     let bias = x.get(2);
     let product = match raise_quantized::hybrid_product(e, x[0], x[1], ty)? {
         Some(product) => product,
-        None if bias.is_some() && ty.rank() == 2 => return Ok(e.node("Gemm", x, &[], ty)),
-        None => e.node("MatMul", &x[..2], &[], ty),
+        None => {
+            let weights = forms.weights_for_floats(e, x[0], x[1])?;
+            if let Some(&bias) = bias.filter(|_| ty.rank() == 2) {
+                return Ok(e.node("Gemm", &[x[0], weights, bias], &[], ty));
+            }
+            e.node("MatMul", &[x[0], weights], &[], ty)
+        }
     };
     match bias {
         Some(&bias) => Ok(e.node("Add", &[product, bias], &[], ty)),

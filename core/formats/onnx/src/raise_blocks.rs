@@ -20,16 +20,11 @@ const BLOCK_SIZES: [usize; 5] = [16, 32, 64, 128, 256];
 pub struct WeightForms {
     pub opset: i64,
     /// Whether ONNX Runtime's own ops may be used.
-    pub has_runtime_ops: bool,
+    has_runtime_ops: bool,
+    /// Whether the weights of a product of floats may come from `DequantizeLinear`.
+    dequantizes_for_products: bool,
     /// The opset that would have held all the weights that were met.
     pub wanted_opset: Cell<i64>,
-}
-
-/// Whether a source has its blocks in standard ops alone. Its result then does too, and so runs wherever it did.
-pub fn has_only_standard_blocks(source: &Source) -> bool {
-    let nodes = || source.graph.all_nodes();
-    nodes().any(|node| node.op == "DequantizeLinear" && node.attr("block_size").and_then(Attr::as_int) > Some(0))
-        && !nodes().any(|node| [MATMUL, GATHER].contains(&node.op.as_str()))
 }
 
 /// The first opset whose `Cast` and `DequantizeLinear` take a type. ONNX Runtime has no kernels for the others.
@@ -43,8 +38,31 @@ pub fn first_opset_of(packing: Packing) -> Option<i64> {
 }
 
 impl WeightForms {
-    pub fn new(opset: i64, has_runtime_ops: bool) -> Self {
-        Self { opset, has_runtime_ops, wanted_opset: Cell::new(opset) }
+    /// A source that has its blocks in standard ops alone gets a result that does too, and so runs wherever it did.
+    pub fn new(opset: i64, source: Option<&Source>) -> Self {
+        let nodes = || source.into_iter().flat_map(|source| source.graph.all_nodes());
+        let dequantizing = || nodes().filter(|node| node.op == "DequantizeLinear");
+        let has_standard_blocks = dequantizing().any(|node| node.attr("block_size").and_then(Attr::as_int) > Some(0));
+        Self {
+            opset,
+            has_runtime_ops: !has_standard_blocks || nodes().any(|node| [MATMUL, GATHER].contains(&node.op.as_str())),
+            dequantizes_for_products: dequantizing().next().is_some(),
+            wanted_opset: Cell::new(opset),
+        }
+    }
+
+    /// The quantized `weights` of a product whose input `x` is not quantized. ONNX Runtime would join the product with a
+    /// `DequantizeLinear`, and then round `x` to 8 bits. A cast and a scaling it folds when it loads the model.
+    pub fn weights_for_floats(&self, e: &Emitter, x: ValueId, weights: ValueId) -> Result<ValueId> {
+        let is_of_floats = e.producer(x).is_none_or(|producer| producer.op != "DequantizeLinear");
+        match e.as_constant(weights).as_ref().map(|weights| (weights.dtype(), weights.stored_form())) {
+            Some((DType::F32, Some(stored_form)))
+                if stored_form.quantization.is_some() && is_of_floats && !self.dequantizes_for_products =>
+            {
+                e.by_arithmetic(stored_form)
+            }
+            _ => Ok(weights),
+        }
     }
 
     /// Whether the opset is at least `first`, which is wanted from now on.

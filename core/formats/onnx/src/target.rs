@@ -15,9 +15,10 @@ use tensorlathe_passes::{Pipeline, any_node, everywhere, quantized};
 use crate::annotations::Annotations;
 use crate::legalize_transformer::opset_to_keep;
 use crate::raise::{legalized, raise};
-use crate::raise_blocks::{WeightForms, has_only_standard_blocks};
+use crate::raise_blocks::WeightForms;
 use crate::raise_quantized::WIDE_OPSET;
 use crate::write::Writer;
+use crate::write_names;
 
 /// The opsets that can be written.
 const OPSETS: RangeInclusive<i64> = 13..=29;
@@ -51,20 +52,20 @@ impl Target for OnnxTarget {
         if !quantized::is_quantized(&graph) {
             return Ok(graph);
         }
-        if conversion.reader.averages_integers() {
-            return everywhere(&graph, &|graph| quantized::unsigned_weights(&quantized::tilted_pools(graph)?));
-        }
-        everywhere(&graph, &quantized::unsigned_weights)
+        let graph =
+            if conversion.reader.averages_integers() { everywhere(&graph, &quantized::tilted_pools)? } else { graph };
+        everywhere(&graph, &|graph| quantized::unsigned(&quantized::unsigned_weights(graph)?))
     }
 
     fn check_ops(&self, graph: &Graph, conversion: &Conversion) -> Result<()> {
-        let forms = WeightForms::new(conversion.options.opset.unwrap_or(ALL_OPS_OPSET), true);
+        let forms = WeightForms::new(conversion.options.opset.unwrap_or(ALL_OPS_OPSET), None);
         raise(graph, &forms, conversion.pipeline).map(drop)
     }
 
     fn write(&self, graph: &Graph, conversion: &Conversion, data_file: Option<&str>) -> Result<Vec<Draft>> {
-        let (raised, opset) =
+        let (mut raised, opset) =
             raise_at_some_opset(graph, conversion.options.opset, Some(conversion), conversion.pipeline)?;
+        write_names::shorten(&mut raised);
         let writer = Writer {
             opset,
             labels: &conversion.lowered.labels,
@@ -143,7 +144,6 @@ fn raise_at_some_opset(
     let has_16_bit_integers = any_node(graph, &|graph, node| {
         matches!(node.op, Prim::Quantize(_) | Prim::Dequantize(_)) && graph.ty(node.operands[2]).dtype.size() == 2
     });
-    let has_runtime_ops = !conversion.is_some_and(|conversion| has_only_standard_blocks(conversion.source));
     let kept = conversion.and_then(|conversion| opset_to_keep(graph, conversion));
     let mut opset = wanted.or(kept).unwrap_or(if has_16_bit_integers { WIDE_OPSET } else { DEFAULT_OPSET });
     ensure_option!(OPSETS.contains(&opset), "opset {opset} is not one of {} to {}", OPSETS.start(), OPSETS.end());
@@ -153,7 +153,7 @@ fn raise_at_some_opset(
         // What the passes of a failed attempt changed is not reported.
         pipeline.changes.replace(earlier_changes.clone());
         pipeline.warnings.replace(earlier_warnings.clone());
-        let forms = WeightForms::new(opset, has_runtime_ops);
+        let forms = WeightForms::new(opset, conversion.map(|conversion| conversion.source));
         match raise(graph, &forms, pipeline) {
             Ok(_) if wanted.is_none() && forms.wanted_opset.get() > opset => opset = forms.wanted_opset.get(),
             Err(error) if wanted.is_none() && opset < ALL_OPS_OPSET && error.is_unsupported() => opset += 1,

@@ -189,9 +189,10 @@ impl Scope<'_> {
                 attribute.push(write_attr(key, attr));
             }
         }
+        let is_renamed = node.name != self.raised.graph[node.outputs[0]].name && !node.name.is_empty();
         let (domain, op_type) = split_op(&node.op);
         Ok(proto::Node {
-            name: Some(output[0].clone()),
+            name: Some(if is_renamed { node.name.clone() } else { output[0].clone() }),
             op_type: Some(op_type.into()),
             domain: domain.map(Into::into),
             input,

@@ -53,6 +53,7 @@ mod target_kernels;
 mod vocabulary;
 mod write;
 mod write_header;
+mod write_sparse;
 mod write_versions;
 mod write_zip;
 

@@ -6,7 +6,7 @@ use tensorlathe_format::raise::{self as raising, Raised, RaisingRules, Storage, 
 use tensorlathe_ir::prim::{Layout, NanOrder, Prim};
 use tensorlathe_ir::{DType, Graph, Node, Result};
 use tensorlathe_passes::lists::Collecting;
-use tensorlathe_passes::{Pipeline, any_node, fft, widen};
+use tensorlathe_passes::{Pipeline, any_node, fft, layers, widen};
 
 use crate::legalize::legalize;
 use crate::legalize_cache::CacheWrites;
@@ -67,6 +67,10 @@ pub fn raise(graph: &Graph, pipeline: &Pipeline) -> Result<Raised> {
 fn prepared<'a>(graph: &'a Graph, pipeline: &Pipeline) -> Result<Cow<'a, Graph>> {
     let mut graph = Cow::Borrowed(graph);
     if widen::has_halves(&graph) {
+        // Once they are widened, rounded constants no longer mark a layer.
+        if pipeline.optimizes {
+            graph = Cow::Owned(pipeline.run("recognize", &graph, layers::everywhere)?);
+        }
         graph = Cow::Owned(pipeline.run("decompose", &graph, widen::run)?);
     }
     if any_node(&graph, &gives_doubles) {

@@ -7,19 +7,19 @@ use crate::schema::{level, sparsity};
 
 /// One level of the tree. It runs along an axis, along an axis's blocks, or along an axis within a block.
 #[derive(PartialEq)]
-struct Level {
+pub struct Level {
     /// How far one step at this level moves in the dense tensor.
     stride: usize,
-    length: usize,
-    compressed: Option<Compressed>,
+    pub length: usize,
+    pub compressed: Option<Compressed>,
 }
 
 /// The children that the nodes of the level above have, as in a matrix of compressed sparse rows.
 #[derive(PartialEq)]
-struct Compressed {
+pub struct Compressed {
     /// Where each parent's children start in `positions`, and then where the last one's end.
-    starts: Vec<usize>,
-    positions: Vec<usize>,
+    pub starts: Vec<usize>,
+    pub positions: Vec<usize>,
 }
 
 fn damaged() -> Error {
@@ -74,14 +74,16 @@ pub fn read(table: Table, dtype: DType, shape: Vec<usize>, values: FileRange) ->
         let length = table.scalar(level::LENGTH, 0u32)? as usize;
         levels.push(Level { stride, length, compressed });
     }
-    Constant::encoded(dtype, &shape, Sparse { levels, values }, vec![])
+    Constant::encoded(dtype, &shape, Sparse { traversal_order, blocked_axes, levels, values }, vec![])
 }
 
 #[derive(PartialEq)]
-struct Sparse {
-    levels: Vec<Level>,
+pub struct Sparse {
+    pub traversal_order: Vec<u32>,
+    pub blocked_axes: Vec<u32>,
+    pub levels: Vec<Level>,
     /// The elements at the tree's leaves, in order.
-    values: FileRange,
+    pub values: FileRange,
 }
 
 impl Encoding for Sparse {

@@ -15,6 +15,7 @@ use crate::raise::{legalized, raise};
 use crate::target_kernels::{fixed_quantization, kernel_of, resize_drifts};
 use crate::write::{LargeWeights, draft};
 use crate::write_header::Header;
+use crate::write_sparse::densify;
 use crate::write_zip::append_files;
 
 pub struct TfliteTarget;
@@ -51,7 +52,8 @@ impl Target for TfliteTarget {
 
     fn write(&self, graph: &Graph, conversion: &Conversion, _data_file: Option<&str>) -> Result<Vec<Draft>> {
         let header = Header::new(conversion);
-        let raised = raise(graph, conversion.pipeline)?;
+        let mut raised = raise(graph, conversion.pipeline)?;
+        densify(&mut raised);
         let with_weights_inside = draft(&raised, &header, LargeWeights::Inside)?;
         if conversion.moves_weights_out(&with_weights_inside) {
             return Ok(vec![draft(&raised, &header, LargeWeights::Appended)?]);

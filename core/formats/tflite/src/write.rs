@@ -13,10 +13,12 @@ use tensorlathe_ir::{Blob, Constant, DType, Packing, Result, Type};
 use crate::attachments::BUFFER_LOCATION;
 use crate::raise_weights::casts_from;
 use crate::schema::{
-    self, Field, OMITTED_TENSOR, alias, blockwise, buffer, code, model, operator, quantization, signature, subgraph,
-    tensor,
+    self, Field, OMITTED_TENSOR, alias, blockwise, buffer, code, level, model, operator, quantization, signature,
+    sparsity, subgraph, tensor,
 };
+use crate::sparse::{Compressed, Sparse};
 use crate::write_header::{DefaultSizes, Header};
+use crate::write_sparse::sparse_form;
 use crate::write_versions::version_of;
 
 type Offset = WIPOffset<TableFinishedWIPOffset>;
@@ -286,7 +288,11 @@ impl<'a> Writer<'a> {
     /// `scale_index` is that of the tensor with the scales of the value's blocks, if it has any.
     fn tensor(&mut self, value: &Value, ty: &Type, is_variable: bool, scale_index: usize) -> Result<Offset> {
         let Value { name, constant, .. } = value;
+        let sparse = constant.as_ref().and_then(sparse_form);
         let buffer = match constant {
+            _ if let Some(Sparse { values, .. }) = sparse => {
+                self.shared_buffer(&Constant::from_range(DType::U8, &[values.length() as usize], values.clone())?)
+            }
             Some(constant) if constant.count() > 0 => self.shared_buffer(constant),
             _ => 0,
         };
@@ -307,6 +313,9 @@ impl<'a> Writer<'a> {
         if let Some(stored) = &value.quantization {
             fields.push((tensor::QUANTIZATION, Slot::Offset(self.quantization(stored))));
         }
+        if let Some(sparse) = sparse {
+            fields.push((tensor::SPARSITY, Slot::Offset(self.sparsity(sparse))));
+        }
         if let Some(blocks) = &value.blocks {
             fields.push((tensor::QUANTIZATION, Slot::Offset(self.blockwise(blocks.block_size, scale_index))));
         }
@@ -325,6 +334,35 @@ impl<'a> Writer<'a> {
             (quantization::AXIS, Slot::Int(stored.axis)),
         ];
         self.table(fields)
+    }
+
+    fn sparsity(&mut self, sparse: &Sparse) -> Offset {
+        let mut levels = Vec::new();
+        for given in &sparse.levels {
+            let mut fields = vec![(level::LENGTH, Slot::Int(given.length as i32))];
+            if let Some(Compressed { starts, positions }) = &given.compressed {
+                fields.push((level::FORMAT, Slot::Byte(1)));
+                fields.extend(self.sparse_indices(level::SEGMENTS, starts));
+                fields.extend(self.sparse_indices(level::INDICES, positions));
+            }
+            levels.push(self.table(fields));
+        }
+        let fields = vec![
+            (sparsity::ORDER, self.vector(&sparse.traversal_order)),
+            (sparsity::BLOCKS, self.vector(&sparse.blocked_axes)),
+            (sparsity::LEVELS, self.vector(&levels)),
+        ];
+        self.table(fields)
+    }
+
+    /// A union of vectors, as the narrowest that holds the indices. Its kind has the slot before its table's.
+    fn sparse_indices(&mut self, kind_slot: usize, indices: &[usize]) -> [(usize, Slot); 2] {
+        let (kind, vector) = match indices.iter().max() {
+            Some(0x1_0000..) => (1, self.vector(&indices.iter().map(|&index| index as u32).collect::<Vec<_>>())),
+            Some(0x100..) => (2, self.vector(&indices.iter().map(|&index| index as u16).collect::<Vec<_>>())),
+            _ => (3, self.vector(&indices.iter().map(|&index| index as u8).collect::<Vec<_>>())),
+        };
+        [(kind_slot, Slot::Byte(kind)), (kind_slot + 1, Slot::Offset(self.table(vec![(0, vector)])))]
     }
 
     fn blockwise(&mut self, block_size: usize, scale_index: usize) -> Offset {

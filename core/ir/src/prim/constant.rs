@@ -1,5 +1,6 @@
 //! Constants as descriptions of data, so that a weight has an identity and is not read to be looked at.
 
+use std::any::Any;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
@@ -257,6 +258,12 @@ impl Constant {
     /// The one element that a file gives for all.
     pub fn splat_element(&self) -> Option<&Tensor> {
         if let Definition::Splat(element) = &self.contents.definition { Some(element) } else { None }
+    }
+
+    /// The encoding that gives the elements, if it is of this type.
+    pub fn encoding<E: Encoding>(&self) -> Option<&E> {
+        let Definition::Encoded { encoding, .. } = self.definition() else { return None };
+        (&**encoding as &dyn Any).downcast_ref()
     }
 
     /// The real and imaginary parts of a complex constant.

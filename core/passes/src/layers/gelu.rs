@@ -5,8 +5,9 @@
 //!
 //! <https://onnx.ai/onnx/operators/onnx__Gelu.html>
 
-use std::f64::consts::FRAC_1_SQRT_2;
+use std::f64::consts::{FRAC_1_SQRT_2, SQRT_2};
 
+use half::f16;
 use tensorlathe_cpu as cpu;
 use tensorlathe_ir::prim::{Binary, Unary};
 use tensorlathe_ir::{DType, Tensor, ValueId};
@@ -52,7 +53,14 @@ fn gate_operand(r: &Rewriter, gate: ValueId) -> Option<ValueId> {
         _ => (r.match_with_scalar(gate, Binary::Add, 1.0)?, FRAC_1_SQRT_2),
     };
     let scaled = r.match_unary(erf, Unary::Erf)?;
-    Product::of(r, scaled).factor_beside(coefficient)
+    let product = Product::of(r, scaled);
+    if r.dtype(scaled) != DType::F16 {
+        return product.factor_beside(coefficient);
+    }
+    // In 16 bits the constant is rounded, as a factor or as a divisor.
+    let rounded = |number: f64| f16::from_f64(number).to_f64();
+    let mut coefficients = [rounded(coefficient), coefficient.signum() / rounded(SQRT_2)].into_iter();
+    coefficients.find_map(|coefficient| product.factor_beside(coefficient))
 }
 
 /// The kind of GELU that the formula agrees with at every probe.

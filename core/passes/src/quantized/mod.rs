@@ -20,7 +20,7 @@ pub use legalize::legalize;
 pub use moves::{only_moves, spread};
 pub use normalize::normalize;
 pub use pools::{level_pools, tilted_pools};
-pub use signedness::{signed, unsigned_weights};
+pub use signedness::{signed, unsigned, unsigned_weights};
 
 /// Whether the graph, or a region in it, quantizes, dequantizes or has a quantized constant.
 pub fn is_quantized(graph: &Graph) -> bool {

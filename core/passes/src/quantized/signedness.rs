@@ -34,7 +34,13 @@ pub fn signed(graph: &Graph) -> Result<Graph> {
     if any_node(graph, &has_asymmetric_unsigned_weights) {
         return Ok(graph.clone());
     }
-    rewrite(graph, |r, node, operands| convert_through_int8(r, &node.op, operands))
+    rewrite(graph, |r, node, operands| convert_through(r, &node.op, operands, DType::I8))
+}
+
+/// Computes in `uint8` what is quantized as `int8`. On x86, ONNX Runtime has integer kernels only for those, and changes
+/// the sign itself only of a tensor that has one consumer.
+pub fn unsigned(graph: &Graph) -> Result<Graph> {
+    rewrite(graph, |r, node, operands| convert_through(r, &node.op, operands, DType::U8))
 }
 
 fn has_asymmetric_unsigned_weights(graph: &Graph, node: &Node) -> bool {
@@ -42,24 +48,24 @@ fn has_asymmetric_unsigned_weights(graph: &Graph, node: &Node) -> bool {
     quantization.dtype == DType::U8 && quantization.is_single() && quantization.zero_points != [128]
 }
 
-/// Rounds the floats on the other side of a `Quantize` to `uint8`, or a `Dequantize` from it, to `int8`. Where the two
-/// follow each other, no `uint8` is left.
-fn convert_through_int8(r: &Rewriter, op: &Prim, operands: &[ValueId]) -> Result<Option<ValueId>> {
+/// Rounds to `dtype` the floats on the other side of a `Quantize` to bytes of the other sign, or of a `Dequantize` from
+/// those. Where the two follow each other, no such bytes are left.
+fn convert_through(r: &Rewriter, op: &Prim, operands: &[ValueId], dtype: DType) -> Result<Option<ValueId>> {
     if !converts_bytes(op) {
         return Ok(None);
     }
-    let Some(unsigned) = r.quantization_of(operands) else { return Ok(None) };
-    if unsigned.dtype != DType::U8 || !unsigned.is_single() {
+    let Some(given) = r.quantization_of(operands) else { return Ok(None) };
+    if given.dtype == dtype || !given.is_single() {
         return Ok(None);
     }
-    let Some(signed) = unsigned.in_dtype(DType::I8) else { return Ok(None) };
+    let Some(wanted) = given.in_dtype(dtype) else { return Ok(None) };
     let x = operands[0];
     if matches!(op, Prim::Quantize(_)) {
-        return r.quantize(r.fake_quantize(x, &signed)?, &unsigned).map(Some);
+        return r.quantize(r.fake_quantize(x, &wanted)?, &given).map(Some);
     }
     let floats = match r.producer(x) {
         Some((Prim::Quantize(_), quantize_operands)) if quantize_operands[1..] == operands[1..] => quantize_operands[0],
-        _ => r.dequantize(x, &unsigned)?,
+        _ => r.dequantize(x, &given)?,
     };
-    r.fake_quantize(floats, &signed).map(Some)
+    r.fake_quantize(floats, &wanted).map(Some)
 }

@@ -1,0 +1,56 @@
+//! Shortens the names that only help to spell a quantized op out.
+//!
+//! One integer op of another format becomes a dozen nodes and constants, all named after it. Since ONNX repeats a name
+//! at each use, those names can outweigh a small model's weights.
+
+use tensorlathe_format::raise::{Raised, without_count};
+use tensorlathe_format::source::Node;
+use tensorlathe_ir::Constant;
+
+/// Names are left whole unless they take this share of the weights' bytes.
+const MOST_SHARE_OF_NAMES: f64 = 0.01;
+
+fn only_converts(node: &Node) -> bool {
+    matches!(node.op.as_str(), "QuantizeLinear" | "DequantizeLinear")
+}
+
+/// Renames the constants of a quantized graph, and the values that are not the results of the source's nodes. A node
+/// that computes something keeps its name.
+pub fn shorten(raised: &mut Raised) {
+    let graph = &mut raised.graph;
+    let name_bytes: usize = graph.values.iter().map(|value| value.name.len()).sum();
+    let constants = graph.values.iter().filter_map(|value| value.constant.as_ref());
+    let weight_bytes: u64 = constants.map(Constant::byte_count).sum();
+    if !graph.nodes.iter().any(only_converts) || name_bytes as f64 <= MOST_SHARE_OF_NAMES * weight_bytes as f64 {
+        return;
+    }
+
+    let mut keeps_name: Vec<bool> = graph.values.iter().map(|value| value.constant.is_none()).collect();
+    for node in &graph.nodes {
+        let is_weight = only_converts(node) && node.inputs[0].is_some_and(|input| graph[input].constant.is_some());
+        for &output in &node.outputs {
+            let name = &graph[output].name;
+            keeps_name[output.0] = !is_weight && without_count(name) == name;
+        }
+    }
+    for port in graph.inputs.iter().chain(&graph.outputs) {
+        keeps_name[port.value.0] = true;
+    }
+
+    // No name that stays starts with the prefix, nor does a node's.
+    let mut prefix = String::from("q");
+    while graph.values.iter().any(|value| value.name.strip_prefix(&prefix).is_some_and(is_number)) {
+        prefix.push('_');
+    }
+    let renamed = graph.values.iter_mut().zip(keeps_name).filter(|(value, keeps)| !keeps && !value.name.is_empty());
+    for (number, (value, _)) in renamed.enumerate() {
+        value.name = format!("{prefix}{number}");
+    }
+    for node in graph.nodes.iter_mut().filter(|node| only_converts(node)) {
+        node.name = graph.values[node.outputs[0].0].name.clone();
+    }
+}
+
+fn is_number(text: &str) -> bool {
+    text.parse::<usize>().is_ok()
+}
