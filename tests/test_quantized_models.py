@@ -36,7 +36,7 @@ def samples(judge, count):
 
 
 @pytest.mark.parametrize("make", MODELS)
-def test_each_op_is_within_a_step_of_the_reference(make, tmp_path):
+def test_each_op_is_exact_on_the_cpu_and_within_a_step_on_the_gpu(make, tmp_path):
     path = repaired(make, tmp_path)
     judge = LiteRtJudge(path)
     model = read_tflite(path)
@@ -62,9 +62,18 @@ def test_each_op_is_within_a_step_of_the_reference(make, tmp_path):
             outputs = command.run(save(alone, tmp_path / "op.tflite"), inputs, backend)[0]
             for at in op.outputs:
                 assert outputs[f"t{at}"].dtype == whole.get_tensor(at).dtype
-                assert np.abs(outputs[f"t{at}"].astype(int) - whole.get_tensor(at)).max() <= 1, op_name(model, op)
+                steps = np.abs(outputs[f"t{at}"].astype(int) - whole.get_tensor(at)).max()
+                assert steps <= (backend == "gpu"), op_name(model, op)
         tried += 1
     assert tried >= 4
+
+
+@pytest.mark.parametrize("make", MODELS)
+def test_a_model_gives_the_bytes_of_the_reference(make, tmp_path):
+    path = repaired(make, tmp_path)
+    judge = LiteRtJudge(path, REFERENCE)
+    for inputs in samples(judge, 8):
+        assert_close(command.run(path, inputs, "cpu")[0], judge.run(inputs))
 
 
 def scales_of(model):
@@ -111,8 +120,7 @@ def test_a_bias_with_a_missing_axis_is_mended(make, tmp_path):
     for inputs in samples(LiteRtJudge(mended), 4):
         expected = LiteRtJudge(mended, REFERENCE).run(inputs)
         assert_close(LiteRtJudge(tmp_path / "result.tflite", REFERENCE).run(inputs), expected)
-        for name, scores in command.run(path, inputs, "cpu")[0].items():
-            np.testing.assert_allclose(scores.astype(int), expected[name], atol=3)
+        assert_close(command.run(path, inputs, "cpu")[0], expected)
 
 
 def test_a_filter_with_a_missing_axis_is_refused(tmp_path):

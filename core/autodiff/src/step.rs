@@ -108,6 +108,7 @@ impl Step<'_> {
                 | Fused::Log1p
                 | Fused::Recurrence(_)
                 | Fused::Fence
+                | Fused::Integer(_)
                 | Fused::Histogram { .. },
             ) => {
                 self.arithmetic_gradient()?;

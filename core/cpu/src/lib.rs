@@ -12,6 +12,7 @@
 //! - `program` runs chains of elementwise ops, whose formulas are in `elementwise` and `math`.
 //! - `layers`, `movement`, `quantize`, `reduce` and `search` each hold a family of kernels.
 //! - `attention` has the kernels of that op, and `transformer` those of the ops around it.
+//! - `integer` is the way into the kernels for quantized ops, and `litert` has that runtime's rounding.
 //! - `simd` and `threads` hide the differences between processors.
 
 #[macro_use]
@@ -28,8 +29,21 @@ mod gemm;
 mod geometry;
 mod halves;
 mod hybrid;
+mod integer;
+mod integer_conversion;
+mod integer_depthwise;
+mod integer_finish;
+mod integer_gemm;
+mod integer_lanes;
+mod integer_pool;
+mod integer_product;
+mod integer_resize;
+mod integer_rows;
+mod integer_spread;
+mod integer_weights;
 mod layers;
 mod linear;
+mod litert;
 mod math;
 mod movement;
 mod packed;
@@ -55,6 +69,7 @@ mod winograd_transforms;
 
 pub use attention::attention;
 pub use geometry::{Geometry, WindowAxis, around, gather_rows, pad_sources, reduction_stages};
+pub use litert::{Affine, Function, Multiplier};
 pub use quantize::{dequantize_tensor, quantize_tensor};
 pub use run::{concrete_results, eval, run_task};
 pub use search::{random, search};

@@ -8,7 +8,9 @@ use crate::linear::{Linear, Weights};
 use crate::program::{Epilogue, run_program};
 use crate::transformer;
 use crate::weights::Form;
-use crate::{ConcreteType, PackedWeights, Task, View, conv, elementwise, layers, movement, quantize, reduce, search};
+use crate::{
+    ConcreteType, PackedWeights, Task, View, conv, elementwise, integer, layers, movement, quantize, reduce, search,
+};
 
 /// Runs one op whose attributes hold no symbols.
 pub fn eval(op: &Prim, operands: &[Tensor]) -> Result<Tensor> {
@@ -56,6 +58,10 @@ pub fn run_task(
         return results;
     }
     let (dtype, ref shape) = forms[0];
+    if let Some(op) = task.op().filter(|op| integer::takes(op, operands) && !shape.contains(&0)) {
+        let bytes = if let Some(PackedWeights(Form::Bytes(bytes))) = packed { Some(bytes) } else { None };
+        return integer::run(task, op, operands, bytes, shape);
+    }
     let packed = match packed.map(|packed| &packed.0) {
         Some(Form::Table(table)) => match task.op() {
             Some(op) if !shape.contains(&0) => return Ok(vec![table.gather(op, &operands[0], shape)?]),
@@ -63,7 +69,7 @@ pub fn run_task(
         },
         Some(Form::Matrix(matrix)) => Some(Weights::Packed(matrix)),
         Some(Form::Winograd(winograd, filter)) => Some(Weights::Winograd(winograd, filter)),
-        None => None,
+        Some(Form::Bytes(_)) | None => None,
     };
     let result = match task {
         Task::Op(Prim::Fused(Fused::Recurrence(cell))) => return layers::recurrence(*cell, operands),
@@ -153,6 +159,8 @@ fn run_op(op: &Prim, operands: &[Tensor], dtype: DType, shape: &[usize]) -> Resu
         Prim::NonZero(_) | Prim::TopK(_) | Prim::Unique(_) | Prim::Suppress(_) | Prim::Fused(Fused::Recurrence(_)) => {
             no_kernel()
         }
+        // `run_task` runs these, so that what folds constants need not hold their kernels.
+        Prim::Fused(Fused::Integer(_)) => no_kernel(),
         // These need a session, which keeps the regions, the symbols' values and the random generator.
         Prim::If(_) | Prim::While(_) | Prim::Bind(_) | Prim::Random(_) => no_kernel(),
         // These have no kernel at all.

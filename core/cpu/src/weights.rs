@@ -3,10 +3,11 @@
 use tensorlathe_ir::prim::{Prim, permute};
 use tensorlathe_ir::{Constant, DType, Result, Tensor};
 
+use crate::integer_weights::ByteWeights;
 use crate::packed::Packed;
 use crate::table::Table;
 use crate::winograd::{self, Winograd};
-use crate::{View, blocks, halves, spread};
+use crate::{View, blocks, halves, integer, spread};
 
 /// A smaller filter or table is kept as floats, since decoding it at each run would cost time and save little memory.
 const LEAST_ENCODED: u64 = 1 << 16;
@@ -19,6 +20,7 @@ pub(crate) enum Form {
     /// The plain filter serves for the inputs that Winograd's method declines.
     Winograd(Winograd, Constant),
     Table(Table),
+    Bytes(ByteWeights),
 }
 
 impl PackedWeights {
@@ -31,6 +33,9 @@ impl PackedWeights {
 /// Packs constant weights straight from where they are stored, if the op's kernel takes packed ones. They suit a
 /// result of the shape `result` best, and serve for any other.
 pub fn pack(op: &Prim, weights: &Constant, result: &[usize]) -> Result<Option<PackedWeights>> {
+    if let Some(op) = op.as_integer() {
+        return Ok(integer::pack(op, weights)?.map(|bytes| PackedWeights(Form::Bytes(bytes))));
+    }
     if let Prim::Gather(gather) = op {
         let table = if gather.axis == 0 && weights.count() >= LEAST_ENCODED { Table::of(weights)? } else { None };
         return Ok(table.map(|table| PackedWeights(Form::Table(table))));

@@ -88,7 +88,9 @@ fn fuse_per_channel(r: &Rewriter, op: Binary, x: ValueId, constant: ValueId) -> 
     let vector = r.reshape(constant, vec![Dim::from(elements.shape()[channel_axis])])?;
     let is_first_bias = matches!(op, Binary::Add | Binary::Sub) && operands.len() <= BIAS;
     if is_first_bias {
-        let bias = r.broadcast_to(r.binary(op, 0.0, vector)?, vec![channels.clone()])?;
+        // A bias that is added as it is keeps the integers that it is stored as.
+        let term = if op == Binary::Add { vector } else { r.binary(op, 0.0, vector)? };
+        let bias = r.broadcast_to(term, vec![channels.clone()])?;
         if r.as_constant(bias).is_none() {
             return Ok(None);
         }

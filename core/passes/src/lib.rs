@@ -11,6 +11,7 @@
 //! - [`decompose`], [`low_rank`], [`fft`] and [`widen`] express what a target lacks in ops that it has.
 //! - [`quantized`] and [`half_weights`] deal with how values are stored, and [`images`] with the layout of a model's
 //!   inputs and outputs.
+//! - [`integer`] puts ops on bytes in the place of quantized ones, for a run.
 //! - [`Pipeline`] orders the passes of a conversion, [`kernels`] those before a run, and [`run`] takes them by name.
 
 #[macro_use]
@@ -25,6 +26,7 @@ pub mod fft;
 mod fuse;
 pub mod half_weights;
 pub mod images;
+pub mod integer;
 pub mod kernels;
 pub mod layers;
 mod layout;

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use tensorlathe_cpu::{Argument, Instruction, Program, Task};
-use tensorlathe_ir::prim::{Float, PadMode, Prim};
+use tensorlathe_ir::prim::{Float, Integer, PadMode, Prim};
 use tensorlathe_ir::{DType, Graph, Node, ValueId};
 
 use crate::plan::Step;
@@ -98,6 +98,11 @@ fn zero_padding(graph: &Graph, step: &Step) -> Option<usize> {
     if is_zeros && is_at_end && last_length(step.operands[0])? > 0 { last_length(step.results[0]) } else { None }
 }
 
+/// A transposed convolution does not count, since its sizes may be symbols, which a fused task cannot hold.
+fn is_integer_product(op: &Prim) -> bool {
+    matches!(op.as_integer().and_then(Integer::float_op), Some(Prim::Conv(_) | Prim::MatMul(_)))
+}
+
 impl Chain {
     /// Whether `step` is of a kind that can be absorbed, and would leave the chain within its limits.
     fn has_room_for(&self, graph: &Graph, step: &Step) -> bool {
@@ -105,6 +110,7 @@ impl Chain {
             Task::Elementwise(inner) => inner.instructions.len(),
             Task::WithEpilogue { epilogue, .. } if self.product.is_none() => epilogue.instructions.len(),
             Task::Op(Prim::Conv(_) | Prim::MatMul(_)) if self.product.is_none() => 0,
+            Task::Op(op) if is_integer_product(op) && self.product.is_none() => 0,
             _ if zero_padding(graph, step).is_some() => 0,
             _ => return false,
         };

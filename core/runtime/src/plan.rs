@@ -33,10 +33,10 @@ fn is_lookup(graph: &Graph, node: &Node) -> bool {
     matches!(node.op, Prim::Gather(_)) && graph.constant(node.operands[0]).is_some_and(|table| !table.is_small())
 }
 
-/// Whether a node computes on floats, given that it depends on the inputs' values.
+/// Whether a node computes on floats or on the bytes that stand for them, given that it depends on the inputs' values.
 pub fn is_float_work(graph: &Graph, node: &Node) -> bool {
     let has_floats = node.operands.iter().chain(&node.results).any(|&value| graph.ty(value).dtype.is_float());
-    has_floats && !matches!(node.op, Prim::Reshape(_)) && !is_lookup(graph, node)
+    (has_floats || node.op.as_integer().is_some()) && !matches!(node.op, Prim::Reshape(_)) && !is_lookup(graph, node)
 }
 
 /// The steps that compute a graph's outputs, in the order in which they run.

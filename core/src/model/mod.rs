@@ -9,6 +9,7 @@ pub mod plan;
 pub mod profile;
 mod report;
 mod run;
+mod run_integers;
 mod run_steps;
 pub mod sample;
 mod scaling;

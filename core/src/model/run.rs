@@ -324,8 +324,10 @@ impl Runner {
         let model = Model { lowered: lowered.clone(), ..self.model.clone() };
         let plan = self.accelerator.as_ref().map(|gpu| model.plan(&|op, operands| gpu.has_kernel(op, operands)));
         let for_cpu = plan.map(|plan| plan.cpu_nodes(graph)).unwrap_or_default();
-        let mut session =
-            Session::new(graph, &for_cpu, &|graph| passes::kernels::prepare(graph, !self.as_written, &for_cpu))?;
+        let mut session = Session::new(graph, &for_cpu, &|graph| {
+            let prepared = passes::kernels::prepare(graph, !self.as_written, &for_cpu)?;
+            model.on_integers(prepared, self.accelerator.as_deref(), &for_cpu)
+        })?;
         session.carry(&self.carried_positions(session.graph()));
         Ok(session)
     }

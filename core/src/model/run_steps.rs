@@ -4,7 +4,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use tensorlathe_ir::prim::{Binary, Prim, Unary};
+use tensorlathe_ir::prim::{Binary, Integer, Prim, Unary};
 use tensorlathe_ir::{Graph, Node, ValueId};
 use tensorlathe_passes as passes;
 use tensorlathe_runtime::{CpuNodes, Session, Step, is_float_work};
@@ -66,7 +66,7 @@ fn note_planned_nodes<'a>(session: &'a Session, main_nodes: &mut MainNodes<'a>) 
             if !has_product.contains(&*node.origin) {
                 main_nodes.insert(&node.origin, &step.origin);
             }
-            if node.op.is_product() {
+            if node.op.is_product() || matches!(node.op.as_integer(), Some(Integer::Product(_))) {
                 has_product.insert(&*node.origin);
             }
         }
@@ -105,10 +105,14 @@ fn note_folded_nodes<'a>(graph: &'a Graph, main_nodes: &mut MainNodes<'a>) {
         let [result] = node.results[..] else { continue };
         let can_fold = matches!(
             node.op,
-            Prim::Unary(_) | Prim::Binary(_) | Prim::Reshape(_) | Prim::Transpose(_) | Prim::Slice(_)
+            Prim::Unary(_) | Prim::Binary(_) | Prim::Cast(_) | Prim::Reshape(_) | Prim::Transpose(_) | Prim::Slice(_)
         );
         let main = match main_nodes.get(&*node.origin).copied() {
             Some(main) if node.op.is_product() => Some(main),
+            // An integer op has taken in the rounding of its result.
+            None if matches!(node.op, Prim::Quantize(_)) => {
+                graph.producer(node.operands[0]).and_then(|producer| main_nodes.get(&*producer.origin).copied())
+            }
             noted if can_fold => {
                 let before: Option<&str> = node.operands.iter().find_map(|operand| folds_into[operand.index()]);
                 before.filter(|&before| noted.is_none_or(|noted| noted == before))
@@ -120,7 +124,8 @@ fn note_folded_nodes<'a>(graph: &'a Graph, main_nodes: &mut MainNodes<'a>) {
         {
             main_nodes.insert(&node.origin, main);
         }
-        folds_into[result.index()] = main.filter(|_| use_counts[result.index()] == 1);
+        let is_rounded = matches!(node.op, Prim::Quantize(_));
+        folds_into[result.index()] = main.filter(|_| use_counts[result.index()] == 1 && !is_rounded);
     }
 
     // For each value, the main node of the step of its first consumer.

@@ -120,6 +120,7 @@ fn launch_op(op: &Prim, call: &Call, epilogue: Option<Epilogue>) -> Option<Vec<D
             | Fused::Gru { .. }
             | Fused::Log1p
             | Fused::Fence
+            | Fused::Integer(_)
             | Fused::Watch(_)
             | Fused::Slopes
             | Fused::Target(_),

@@ -68,6 +68,7 @@ pub fn supports(op: &Prim, dtypes: &[DType]) -> bool {
         Prim::Fourier(_) => true,
 
         Prim::Const(_)
+        | Prim::Fused(Fused::Integer(_))
         | Prim::Opaque(_)
         | Prim::If(_)
         | Prim::While(_)

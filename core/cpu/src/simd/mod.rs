@@ -11,6 +11,8 @@ mod portable;
 pub mod simd128;
 
 pub use portable::Portable;
+#[cfg(all(target_arch = "wasm32", target_feature = "simd128"))]
+pub use simd128::relaxed_dot;
 
 /// No processor's vectors have more lanes.
 pub const MOST_LANES: usize = 16;

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use tensorlathe_builder::Builder;
+use tensorlathe_ir::prim::Arithmetic;
 use tensorlathe_ir::{Result, Type, ValueId};
 
 use super::{Cx, Vocabulary};
@@ -48,6 +49,8 @@ pub struct QuantizedTypes {
     pub decode: Recode<Option<ValueId>>,
     /// Quantizes the rule's results.
     pub encode: Recode<ValueId>,
+    /// How the format's runtime rounds in that node. Only a run on our kernels asks.
+    pub arithmetic: fn(&Graph, &Node) -> Arithmetic,
 }
 
 /// Replaces some of a node's lowered inputs or results in place.

@@ -21,6 +21,7 @@ pub fn takes(op: &Fused) -> bool {
         | Fused::Recurrence(_)
         | Fused::Target(_)
         | Fused::Fence
+        | Fused::Integer(_)
         | Fused::Watch(_)
         | Fused::Slopes
         | Fused::Histogram { .. } => false,
@@ -39,6 +40,7 @@ pub fn raise(e: &Emitter, op: &Fused, x: &[ValueId], types: &[Type]) -> Result<V
         | Fused::Recurrence(_)
         | Fused::Target(_)
         | Fused::Fence
+        | Fused::Integer(_)
         | Fused::Watch(_)
         | Fused::Slopes
         | Fused::Histogram { .. } => unsupported!("ONNX has no such op"),

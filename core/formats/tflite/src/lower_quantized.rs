@@ -2,12 +2,14 @@
 
 use tensorlathe_builder::{Builder, reshaped};
 use tensorlathe_format::lower::QuantizedTypes;
-use tensorlathe_format::source::{Graph, Node, StoredBlocks, Value};
+use tensorlathe_format::source::{self, Graph, Node, StoredBlocks, Value};
+use tensorlathe_ir::prim::Arithmetic;
 use tensorlathe_ir::{BlockMatrix, Constant, DType, Quantization, Result, StoredForm, ValueId};
 
 use crate::lower_integer_lstm::is_integer_lstm;
 
-pub const QUANTIZED_TYPES: QuantizedTypes = QuantizedTypes { decode: dequantize_inputs, encode: quantize_results };
+pub const QUANTIZED_TYPES: QuantizedTypes =
+    QuantizedTypes { decode: dequantize_inputs, encode: quantize_results, arithmetic };
 
 /// These ops take integers as they are.
 const RAW: &str = "CAST BITCAST SHAPE RANK IF WHILE Variable VAR_HANDLE READ_VARIABLE ASSIGN_VARIABLE DENSIFY";
@@ -19,6 +21,21 @@ const BIASED: &str = "CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED TRANSPOSE_CONV L
 
 fn is_among(node: &Node, ops: &str) -> bool {
     ops.split_whitespace().any(|op| op == node.op)
+}
+
+/// How LiteRT's reference kernel for `node` rounds.
+fn arithmetic(graph: &Graph, node: &Node) -> Arithmetic {
+    let is_float =
+        |value: Option<source::ValueId>| value.is_none_or(|value| graph[value].stored.dtype == Some(DType::F32));
+    let gives_floats = is_float(node.outputs.first().copied());
+    match node.op.as_str() {
+        "FULLY_CONNECTED" | "CONCATENATION" => Arithmetic::FloatAway,
+        "QUANTIZE" if is_float(node.inputs.first().copied().flatten()) => Arithmetic::FloatAway,
+        // These may have hybrid kernels.
+        "CONV_2D" | "BATCH_MATMUL" if gives_floats => Arithmetic::FloatAway,
+        _ if gives_floats || is_integer_lstm(graph, node) => Arithmetic::Float,
+        _ => Arithmetic::FixedPoint,
+    }
 }
 
 /// The quantization with which `node` reads or writes `value`, unless it takes the integers as they are.

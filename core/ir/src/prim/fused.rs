@@ -1,6 +1,6 @@
 //! Ops that only some targets have, or only the kernels, or only differentiation. They last for that step alone.
 
-use super::{Float, Prim, Primitive};
+use super::{Float, Integer, Prim, Primitive};
 use crate::{DType, Dim, Result, Type};
 
 /// The operands of a recurrent layer are its input `[time, batch, features]`, its state `[batch, units]`, and for each
@@ -17,6 +17,8 @@ pub enum Fused {
     },
     Target(Box<TargetOp>),
     Log1p,
+    /// A quantized op on bytes.
+    Integer(Box<Integer>),
     /// A recurrent layer whose input `[time, batch, gates * units]` has passed its weights and biases. Then come the
     /// matrix `[units, gates * units]`, the first output, and an LSTM's first cell or a GRU's last bias.
     Recurrence(Cell),
@@ -80,6 +82,7 @@ impl Fused {
             Self::Histogram { .. } => "histogram",
             Self::Target(op) => op.name,
             Self::Log1p => "log1p",
+            Self::Integer(op) => op.name(),
         }
     }
 }
@@ -95,6 +98,7 @@ impl Primitive for Fused {
     fn infer(&self, operands: &[&Type]) -> Result<Vec<Type>> {
         Ok(match (self, operands) {
             (Self::Log1p | Self::Fence | Self::Watch(_), &[x]) | (Self::Slopes, &[x, ..]) => vec![x.clone()],
+            (Self::Integer(op), _) => op.infer(operands)?,
             (Self::Histogram { bins }, [_, _]) => vec![Type::new(DType::I32, vec![(*bins).into()])],
             (Self::Recurrence(cell), &[x, _, state, _]) => {
                 ensure!(!x.dims[1].differs(&state.dims[0]), "the state {state} is not of the batch of {x}");
@@ -109,8 +113,11 @@ impl Primitive for Fused {
     }
 
     fn dims_mut(&mut self) -> Vec<&mut Dim> {
-        let Self::Target(op) = self else { return vec![] };
-        op.types.iter_mut().flat_map(|ty| &mut ty.dims).collect()
+        match self {
+            Self::Target(op) => op.types.iter_mut().flat_map(|ty| &mut ty.dims).collect(),
+            Self::Integer(op) => op.dims_mut(),
+            _ => vec![],
+        }
     }
 
     fn permuted(&self, _: &[usize]) -> Option<Prim> {

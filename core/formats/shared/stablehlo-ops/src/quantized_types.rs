@@ -3,9 +3,10 @@
 use tensorlathe_builder::Builder;
 use tensorlathe_format::lower::QuantizedTypes;
 use tensorlathe_format::source::{Attr, Graph, Node, Value};
+use tensorlathe_ir::prim::Arithmetic;
 use tensorlathe_ir::{Quantization, Result, ValueId};
 
-pub const QUANTIZED_TYPES: QuantizedTypes = QuantizedTypes { decode, encode };
+pub const QUANTIZED_TYPES: QuantizedTypes = QuantizedTypes { decode, encode, arithmetic: |_, _| Arithmetic::Float };
 
 /// Ops that hand integers on, or read them as such.
 const ON_INTEGERS: [&str; 6] = ["while", "if", "case", "optimization_barrier", "bitcast_convert", "get_dimension_size"];
