@@ -159,7 +159,7 @@ pub enum Command {
     Opt {
         #[arg(value_name = "FILE.mlir")]
         model: PathBuf,
-        /// Of clean, dilate, merge, recognize, fuse, channels-last and channels-first
+        /// Of clean, dilate, merge, recognize, recognize-transformer, decompose-transformer, fuse, channels-last and channels-first
         #[arg(long, value_name = "NAME,…", value_delimiter = ',', required = true)]
         passes: Vec<String>,
         /// [default: that of the file, or prim]

@@ -6,8 +6,9 @@ use crate::{build_native, python, run, setup, side_by_side, site};
 
 /// The benchmark that runs if none is named.
 const INFERENCE: &str = "inference";
-const OTHER_BENCHMARKS: [&str; 11] = [
+const OTHER_BENCHMARKS: [&str; 12] = [
     "accuracy",
+    "attention",
     "converters",
     "encodings",
     "huge",

@@ -15,7 +15,7 @@ pub const LN_2_LOW: f32 = -2.121_944_4e-4;
 
 /// Horner's rule. The constant term comes first.
 #[inline(always)]
-pub fn polynomial<const N: usize>(x: f32, terms: [f32; N]) -> f32 {
+fn polynomial<const N: usize>(x: f32, terms: [f32; N]) -> f32 {
     let mut sum = terms[N - 1];
     for power in (0..N - 1).rev() {
         sum = sum * x + terms[power];

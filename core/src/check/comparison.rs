@@ -131,8 +131,9 @@ impl<'a> Side<'a> {
 
     /// For each tensor, the error that rounding may have given it: `same`, or more if its operands are off already.
     fn drifting_tolerances(&self, findings: &[Finding], other_findings: &[Finding], same: f64) -> Vec<f64> {
-        let is_steep =
-            |op: &Prim| matches!(op, Prim::Softmax(_) | Prim::Unary(Unary::Sigmoid | Unary::Exp | Unary::Log));
+        let is_steep = |op: &Prim| {
+            matches!(op, Prim::Softmax(_) | Prim::Attention(_) | Prim::Unary(Unary::Sigmoid | Unary::Exp | Unary::Log))
+        };
         let primitives = self.model.lowered.graph.nodes().iter();
         let steep_nodes: HashSet<&str> =
             primitives.filter(|node| is_steep(&node.op)).map(|node| &*node.origin).collect();

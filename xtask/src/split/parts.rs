@@ -55,7 +55,7 @@ pub const ENGINE_PARTS: &[Listed] = &[
     Listed {
         name: "onnx-rare-ops",
         needs: &[],
-        pins: "tensorlathe_onnx::{lower_attention,lower_contrib,lower_contrib_attention,lower_grouped_query,lower_linear_attention,lower_images,lower_sampling,lower_signal}",
+        pins: "tensorlathe_onnx::{lower_attention,lower_contrib,lower_contrib_attention,lower_contrib_gates,lower_grouped_query,lower_linear_attention,lower_images,lower_sampling,lower_signal}",
     },
     Listed {
         name: "tflite-rare-ops",

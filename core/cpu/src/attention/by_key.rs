@@ -4,8 +4,7 @@
 use std::ops::Range;
 
 use super::tile::{
-    Strided, TILE_KEYS, add_products, cap_softly, exp_below, first_total, larger, load_pair, shift_for, store,
-    store_pair,
+    Strided, TILE_KEYS, add_products, cap_softly, exp_below, first_largest_and_total, load_pair, store_pair,
 };
 use super::{Block, Mask, Row, keys_seen_by};
 use crate::simd::Lanes;
@@ -22,7 +21,7 @@ pub fn suits<L: Lanes>(block: &Block) -> bool {
 #[inline(always)]
 pub fn attend<L: Lanes>(block: &Block, scratch: &mut Vec<f32>, out: &mut [f32]) {
     let Block { depth, width, .. } = *block;
-    scratch.resize(PASS_ROWS * (depth + width + 2 * TILE_KEYS * L::WIDTH), 0.0);
+    scratch.resize(PASS_ROWS * (depth + width + TILE_KEYS), 0.0);
     let passes = block.rows.chunks(PASS_ROWS).zip(out.chunks_mut(PASS_ROWS * width));
     for (pass, (rows, out)) in passes.enumerate() {
         let queries = &block.queries[pass * PASS_ROWS * depth..][..rows.len() * depth];
@@ -46,27 +45,25 @@ fn attend_rows<L: Lanes, const ROWS: usize>(
     let Block { depth, width, .. } = *block;
     let (scaled_queries, rest) = scratch.split_at_mut(ROWS * depth);
     let (mixtures, rest) = rest.split_at_mut(ROWS * width);
-    let (partial_sums, spare) = rest.split_at_mut(ROWS * TILE_KEYS * L::WIDTH);
+    let scores = &mut rest[..ROWS * TILE_KEYS];
     scaled_queries.fill(0.0);
     scaled_queries.iter_mut().zip(queries).for_each(|(slot, feature)| *slot = feature * block.op.scale.0);
     mixtures.fill(0.0);
     let mut largest = [0.0; ROWS];
     let mut totals = [0.0; ROWS];
     for (index, row) in rows.iter().enumerate() {
-        largest[index] = row.sink;
-        totals[index] = first_total(row.sink);
+        (largest[index], totals[index]) = first_largest_and_total(row.sink);
     }
 
     let seen = keys_seen_by(rows);
     // Tiles start at fixed keys, so that a row's result does not depend on the rows that it shares a pass with.
     for tile_start in (seen.start / TILE_KEYS * TILE_KEYS..seen.end).step_by(TILE_KEYS) {
         let keys = tile_start..seen.end.min(tile_start + TILE_KEYS);
-        multiply_keys::<L, ROWS>(block, keys.clone(), scaled_queries, partial_sums);
-        let scores = summed_across_lanes(partial_sums, spare, L::WIDTH);
+        multiply_keys::<L, ROWS>(block, keys.clone(), scaled_queries, scores);
         let tiles = scores.as_chunks_mut::<TILE_KEYS>().0.iter_mut().zip(mixtures.chunks_exact_mut(width));
         for (index, (row, (scores, mixture))) in rows.iter().zip(tiles).enumerate() {
             hide(block, row, tile_start, scores);
-            weigh(scores, &mut largest[index], &mut totals[index], mixture);
+            weigh::<L>(scores, &mut largest[index], &mut totals[index], mixture);
         }
 
         let weights = Strided { elements: scores, row_stride: TILE_KEYS, column_stride: 1 };
@@ -89,7 +86,7 @@ fn attend_rows<L: Lanes, const ROWS: usize>(
     }
 }
 
-/// For each row and each key of a tile, writes a vector whose lanes add up to their dot product.
+/// Writes each row's dot products with the keys of a tile.
 #[inline(always)]
 fn multiply_keys<L: Lanes, const ROWS: usize>(block: &Block, keys: Range<usize>, queries: &[f32], out: &mut [f32]) {
     let depth = block.depth;
@@ -115,26 +112,9 @@ fn multiply_keys<L: Lanes, const ROWS: usize>(block: &Block, keys: Range<usize>,
             feature += L::WIDTH;
         }
         for (row, [first, second]) in sums.into_iter().enumerate() {
-            let slots = &mut out[(row * TILE_KEYS + key - keys.start) * L::WIDTH..];
-            store(first, slots);
-            store(second, &mut slots[L::WIDTH..]);
+            out[row * TILE_KEYS + key - keys.start..][..2].copy_from_slice(&[first.sum(), second.sum()]);
         }
     }
-}
-
-/// The sum of each run of `lanes` floats, which is a power of two. It adds neighbours, back and forth between the two
-/// buffers, since that vectorises.
-#[inline(always)]
-fn summed_across_lanes<'a>(mut from: &'a mut [f32], mut to: &'a mut [f32], lanes: usize) -> &'a mut [f32] {
-    let mut count = from.len();
-    for _ in 0..lanes.ilog2() {
-        for (slot, [left, right]) in to.iter_mut().zip(from[..count].as_chunks::<2>().0) {
-            *slot = left + right;
-        }
-        count /= 2;
-        std::mem::swap(&mut from, &mut to);
-    }
-    &mut from[..count]
 }
 
 /// Caps and masks a row's scores in the tile from `first_key` on, and hides all slots but those of the keys that it sees.
@@ -157,27 +137,23 @@ fn hide(block: &Block, row: &Row, first_key: usize, scores: &mut [f32; TILE_KEYS
 /// Turns a row's scores into weights, measured against its largest score so far. What earlier tiles have added to its
 /// total and its mixture is rescaled to that measure.
 #[inline(always)]
-fn weigh(scores: &mut [f32; TILE_KEYS], largest: &mut f32, total: &mut f32, mixture: &mut [f32]) {
-    let new_largest = larger(*largest, folded(scores, larger));
-    let shift = shift_for(new_largest);
-    let rescale = exp_below(*largest - shift);
-    for score in &mut *scores {
-        *score = exp_below(*score - shift);
+fn weigh<L: Lanes>(scores: &mut [f32; TILE_KEYS], largest: &mut f32, total: &mut f32, mixture: &mut [f32]) {
+    let earlier = L::splat(*largest);
+    let mut lane_largest = earlier;
+    for part in scores.chunks_exact(L::WIDTH) {
+        lane_largest = lane_largest.max(L::load(part));
     }
-    *largest = new_largest;
-    *total = *total * rescale + folded(scores, |a, b| a + b);
-    mixture.iter_mut().for_each(|sum| *sum *= rescale);
-}
-
-/// Combines a tile's elements in eight lanes at once.
-#[inline(always)]
-fn folded(scores: &[f32; TILE_KEYS], combine: impl Fn(f32, f32) -> f32) -> f32 {
-    let (eights, _) = scores.as_chunks::<8>();
-    let mut lanes = eights[0];
-    for eight in &eights[1..] {
-        for lane in 0..8 {
-            lanes[lane] = combine(lanes[lane], eight[lane]);
-        }
+    *largest = lane_largest.largest();
+    let shift = L::splat(*largest);
+    let mut sums = L::splat(0.0);
+    for part in scores.chunks_exact_mut(L::WIDTH) {
+        let weights = exp_below(L::load(part).sub(shift));
+        sums = sums.add(weights);
+        weights.store(part);
     }
-    lanes[1..].iter().fold(lanes[0], |a, &b| combine(a, b))
+    let rescale = exp_below(earlier.sub(shift));
+    *total = *total * rescale.largest() + sums.sum();
+    for part in mixture.chunks_exact_mut(L::WIDTH) {
+        L::load(part).mul(rescale).store(part);
+    }
 }

@@ -6,18 +6,14 @@
 use std::ops::Range;
 
 use super::tile::{
-    Strided, TILE_KEYS, add_products, cap_softly, exp_below, first_total, larger, load_pair, shift_for, store_pair,
+    Strided, TILE_KEYS, add_products, cap_softly, exp_below, first_largest_and_total, load_pair, store_pair,
 };
 use super::{Block, Mask, Row, keys_seen_by};
-use crate::simd::Lanes;
+use crate::simd::{Lanes, MOST_LANES};
 
-/// The queries in the widest panel of any processor.
-const MOST_LANES: usize = 32;
-/// The rows of a product that are summed at once. Eight sums keep the multipliers busy, and fit all registers.
-const SUMMED_ROWS: usize = 4;
-
+/// `ROWS` is how many rows of a panel the registers hold.
 #[inline(always)]
-pub fn attend<L: Lanes>(block: &Block, scratch: &mut Vec<f32>, out: &mut [f32]) {
+pub fn attend<L: Lanes, const ROWS: usize>(block: &Block, scratch: &mut Vec<f32>, out: &mut [f32]) {
     let lanes = 2 * L::WIDTH;
     let Block { depth, width, .. } = *block;
     scratch.resize((depth + TILE_KEYS + width + 1) * lanes, 0.0);
@@ -28,20 +24,22 @@ pub fn attend<L: Lanes>(block: &Block, scratch: &mut Vec<f32>, out: &mut [f32]) 
     let mixtures = &mut rest[..width * lanes];
 
     for (panel, (rows, out)) in block.rows.chunks(lanes).zip(out.chunks_mut(lanes * width)).enumerate() {
-        let mut largest = [0.0; MOST_LANES];
-        let mut totals = [0.0; MOST_LANES];
+        let mut lane_largest = [0.0; 2 * MOST_LANES];
+        let mut lane_totals = [0.0; 2 * MOST_LANES];
         if rows.len() < lanes {
             queries.fill(0.0);
         }
         for (lane, row) in rows.iter().enumerate() {
             let query = &block.queries[(panel * lanes + lane) * depth..][..depth];
             for (slots, feature) in queries.chunks_exact_mut(lanes).zip(query) {
-                slots[lane] = feature * block.op.scale.0;
+                slots[lane] = *feature;
             }
-            largest[lane] = row.sink;
-            totals[lane] = first_total(row.sink);
+            (lane_largest[lane], lane_totals[lane]) = first_largest_and_total(row.sink);
         }
+        scale_panel(queries, [L::splat(block.op.scale.0); 2]);
         mixtures.fill(0.0);
+        let mut largest = load_pair::<L>(&lane_largest);
+        let mut totals = load_pair::<L>(&lane_totals);
 
         let seen = keys_seen_by(rows);
         // Tiles end at fixed keys, so that a row's result does not depend on the rows that it shares a panel with.
@@ -49,61 +47,83 @@ pub fn attend<L: Lanes>(block: &Block, scratch: &mut Vec<f32>, out: &mut [f32]) 
             let first_key = tile_start.max(seen.start);
             let keys = first_key..seen.end.min(tile_start + TILE_KEYS);
             let scores = &mut scores[..keys.len() * lanes];
-            scores.fill(0.0);
             let key_rows = Strided { elements: &block.keys[first_key * depth..], row_stride: depth, column_stride: 1 };
-            add_to_panel::<L>(scores, key_rows, queries);
+            multiply_panel::<L, ROWS>(scores, None, key_rows, queries);
             if let Some(cap) = block.op.soft_cap {
                 cap_softly(scores, cap.0);
             }
             hide::<L>(block, rows, keys, scores);
-            weigh::<L>(scores, &mut largest, &mut totals, mixtures);
+            let rescales = weigh(scores, &mut largest, &mut totals);
             let features =
                 Strided { elements: &block.values[first_key * width..], row_stride: 1, column_stride: width };
-            add_to_panel::<L>(mixtures, features, scores);
+            multiply_panel::<L, ROWS>(mixtures, Some(rescales), features, scores);
         }
 
-        for (lane, out) in out.chunks_exact_mut(width).enumerate() {
-            if totals[lane] == 0.0 {
-                out.fill(block.blind_result);
-                continue;
-            }
-            let factor = 1.0 / totals[lane];
+        let one = L::splat(1.0);
+        scale_panel(mixtures, [one.div(totals[0]), one.div(totals[1])]);
+        store_pair(totals, &mut lane_totals);
+        for (lane, out) in (0..lanes).zip(out.chunks_exact_mut(width)) {
             for (slot, mixture) in out.iter_mut().zip(mixtures.chunks_exact(lanes)) {
-                *slot = mixture[lane] * factor;
+                *slot = mixture[lane];
+            }
+            if lane_totals[lane] == 0.0 {
+                out.fill(block.blind_result);
             }
         }
     }
 }
 
-/// Adds `left × right` to `sums`. The last two are panels.
 #[inline(always)]
-fn add_to_panel<L: Lanes>(sums: &mut [f32], left: Strided, right: &[f32]) {
+fn scale_panel<L: Lanes>(panel: &mut [f32], factors: [L; 2]) {
+    for row in panel.chunks_exact_mut(2 * L::WIDTH) {
+        let [first, second] = load_pair::<L>(row);
+        store_pair([first.mul(factors[0]), second.mul(factors[1])], row);
+    }
+}
+
+/// Writes `left × right` to `out`. The last two are panels. With `rescales`, what `out` held times those is added.
+#[inline(always)]
+fn multiply_panel<L: Lanes, const ROWS: usize>(
+    out: &mut [f32],
+    rescales: Option<[L; 2]>,
+    left: Strided,
+    right: &[f32],
+) {
     let lanes = 2 * L::WIDTH;
-    let row_count = sums.len() / lanes;
+    let row_count = out.len() / lanes;
     let mut row = 0;
     while row < row_count {
         let left = Strided { elements: &left.elements[row * left.row_stride..], ..left };
-        let sums = &mut sums[row * lanes..];
-        row += if row + SUMMED_ROWS <= row_count {
-            add_to_rows::<L, SUMMED_ROWS>(sums, left, right)
-        } else {
-            add_to_rows::<L, 1>(sums, left, right)
+        let out = &mut out[row * lanes..];
+        // Tiles and heads mostly have a power of two of rows.
+        row += match row_count - row {
+            8.. if ROWS >= 8 => multiply_rows::<L, 8>(out, rescales, left, right),
+            4.. => multiply_rows::<L, 4>(out, rescales, left, right),
+            _ => multiply_rows::<L, 1>(out, rescales, left, right),
         };
     }
 }
 
 /// Does that for the first `ROWS` rows, and gives their number.
 #[inline(always)]
-fn add_to_rows<L: Lanes, const ROWS: usize>(sums: &mut [f32], left: Strided, right: &[f32]) -> usize {
+fn multiply_rows<L: Lanes, const ROWS: usize>(
+    out: &mut [f32],
+    rescales: Option<[L; 2]>,
+    left: Strided,
+    right: &[f32],
+) -> usize {
     let lanes = 2 * L::WIDTH;
-    let sums = &mut sums[..ROWS * lanes];
-    let mut vectors = [[L::splat(0.0); 2]; ROWS];
-    for (pair, sums) in vectors.iter_mut().zip(sums.chunks_exact(lanes)) {
-        *pair = load_pair(sums);
+    let out = &mut out[..ROWS * lanes];
+    let mut sums = [[L::splat(0.0); 2]; ROWS];
+    if let Some(rescales) = rescales {
+        for (row, pair) in sums.iter_mut().enumerate() {
+            let [first, second] = load_pair::<L>(&out[row * lanes..]);
+            *pair = [first.mul(rescales[0]), second.mul(rescales[1])];
+        }
     }
-    let vectors = add_products(vectors, left, right, lanes, right.len() / lanes);
-    for (pair, sums) in vectors.into_iter().zip(sums.chunks_exact_mut(lanes)) {
-        store_pair(pair, sums);
+    let sums = add_products(sums, left, right, lanes, right.len() / lanes);
+    for (row, pair) in sums.iter().enumerate() {
+        store_pair(*pair, &mut out[row * lanes..]);
     }
     ROWS
 }
@@ -120,8 +140,9 @@ fn hide<L: Lanes>(block: &Block, rows: &[Row], keys: Range<usize>, scores: &mut 
             let shared_position = rows[0].mask_start + key * mask_step;
             match mask {
                 Mask::Added(terms) if is_shared => {
-                    let term = terms[shared_position];
-                    scores.iter_mut().for_each(|score| *score += term);
+                    let term = L::splat(terms[shared_position]);
+                    let [first, second] = load_pair::<L>(scores);
+                    store_pair([first.add(term), second.add(term)], scores);
                 }
                 Mask::Kept(flags) if is_shared && flags[shared_position] != 0 => {}
                 _ => {
@@ -133,50 +154,29 @@ fn hide<L: Lanes>(block: &Block, rows: &[Row], keys: Range<usize>, scores: &mut 
         }
     }
     for (lane, row) in rows.iter().enumerate() {
-        let before = keys.start..row.keys.start.min(keys.end);
-        let after = row.keys.end.max(keys.start)..keys.end;
-        for key in before.chain(after) {
-            scores[(key - keys.start) * lanes + lane] = f32::NEG_INFINITY;
-        }
+        let mut hide_key = |key: usize| scores[(key - keys.start) * lanes + lane] = f32::NEG_INFINITY;
+        (keys.start..row.keys.start.min(keys.end)).for_each(&mut hide_key);
+        (row.keys.end.max(keys.start)..keys.end).for_each(&mut hide_key);
     }
 }
 
-/// Turns a tile's scores into weights, measured against each row's largest score so far. What earlier tiles have added
-/// to the totals and the mixtures is rescaled to that measure.
+/// Turns a tile's scores into weights, measured against each row's largest score so far, and adds those to the totals.
+/// Gives the factors that bring the sums of earlier tiles to that measure.
 #[inline(always)]
-fn weigh<L: Lanes>(
-    scores: &mut [f32],
-    largest: &mut [f32; MOST_LANES],
-    totals: &mut [f32; MOST_LANES],
-    mixtures: &mut [f32],
-) {
-    let lanes = 2 * L::WIDTH;
-    let mut new_largest = *largest;
-    for scores in scores.chunks_exact(lanes) {
-        for lane in 0..lanes {
-            new_largest[lane] = larger(new_largest[lane], scores[lane]);
-        }
+fn weigh<L: Lanes>(scores: &mut [f32], largest: &mut [L; 2], totals: &mut [L; 2]) -> [L; 2] {
+    let earlier = *largest;
+    for row in scores.chunks_exact(2 * L::WIDTH) {
+        let [first, second] = load_pair::<L>(row);
+        *largest = [largest[0].max(first), largest[1].max(second)];
     }
-    let mut shifts = [0.0; MOST_LANES];
-    let mut rescales = [0.0; MOST_LANES];
-    let mut new_totals = [0.0; MOST_LANES];
-    for lane in 0..lanes {
-        shifts[lane] = shift_for(new_largest[lane]);
-        rescales[lane] = exp_below(largest[lane] - shifts[lane]);
+    let rescales = [exp_below(earlier[0].sub(largest[0])), exp_below(earlier[1].sub(largest[1]))];
+    let mut sums = [L::splat(0.0); 2];
+    for row in scores.chunks_exact_mut(2 * L::WIDTH) {
+        let [first, second] = load_pair::<L>(row);
+        let weights = [exp_below(first.sub(largest[0])), exp_below(second.sub(largest[1]))];
+        sums = [sums[0].add(weights[0]), sums[1].add(weights[1])];
+        store_pair(weights, row);
     }
-    for scores in scores.chunks_exact_mut(lanes) {
-        for lane in 0..lanes {
-            scores[lane] = exp_below(scores[lane] - shifts[lane]);
-            new_totals[lane] += scores[lane];
-        }
-    }
-    for mixture in mixtures.chunks_exact_mut(lanes) {
-        for lane in 0..lanes {
-            mixture[lane] *= rescales[lane];
-        }
-    }
-    for lane in 0..lanes {
-        totals[lane] = totals[lane] * rescales[lane] + new_totals[lane];
-    }
-    *largest = new_largest;
+    *totals = [sums[0].add_product(totals[0], rescales[0]), sums[1].add_product(totals[1], rescales[1])];
+    rescales
 }

@@ -85,7 +85,7 @@ impl Kernel for Work<'_> {
         if by_key::suits::<L>(block) {
             by_key::attend::<L>(block, scratch, out);
         } else {
-            by_query::attend::<L>(block, scratch, out);
+            by_query::attend::<L, ROWS>(block, scratch, out);
         }
     }
 }

@@ -53,15 +53,9 @@ pub fn load_pair<L: Lanes>(from: &[f32]) -> [L; 2] {
 }
 
 #[inline(always)]
-pub fn store<L: Lanes>(vector: L, to: &mut [f32]) {
-    // SAFETY: the slice is cut to a vector's length.
-    unsafe { vector.write(to[..L::WIDTH].as_mut_ptr()) }
-}
-
-#[inline(always)]
 pub fn store_pair<L: Lanes>([first, second]: [L; 2], to: &mut [f32]) {
-    store(first, to);
-    store(second, &mut to[L::WIDTH..]);
+    first.store(to);
+    second.store(&mut to[L::WIDTH..]);
 }
 
 #[inline(always)]
@@ -71,34 +65,25 @@ pub fn cap_softly(scores: &mut [f32], cap: f32) {
     }
 }
 
-/// Passes over a NaN in `score`, which reaches the result through its weight.
+/// `exp(x)` for `x` up to 0. It keeps NaN, and gives 0 where the result would be far from a normal number.
 #[inline(always)]
-pub fn larger(largest: f32, score: f32) -> f32 {
-    if score > largest { score } else { largest }
+pub fn exp_below<L: Lanes>(x: L) -> L {
+    // This leaves the exponent's field in the low bits. It is 0 for the least `x`.
+    let rounder = L::splat(ROUNDER + 127.0);
+    let x = x.clamp(L::splat(-88.0), L::splat(0.0));
+    let rounded = rounder.add_product(x, L::splat(LOG2_E));
+    let whole = rounded.sub(rounder);
+    let rest = x.add_product(whole, L::splat(-LN_2_HIGH)).add_product(whole, L::splat(-LN_2_LOW));
+    let mut series = L::splat(1.0 / 720.0);
+    for term in [1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0] {
+        series = L::splat(term).add_product(series, rest);
+    }
+    series.mul(rounded.shift_left(23))
 }
 
-/// What is subtracted from a row's scores, given the largest so far. While all are hidden, any number will do.
+/// A row's largest score before any key, and the sum of its weights measured against that. The score is finite, so that
+/// subtracting it from that of a hidden key gives no NaN.
 #[inline(always)]
-pub fn shift_for(largest: f32) -> f32 {
-    if largest == f32::NEG_INFINITY { 0.0 } else { largest }
-}
-
-/// `exp(x)` for `x` up to 0. It keeps NaN, and gives 0 for what would be subnormal, on which processors are slow.
-#[inline(always)]
-pub fn exp_below(x: f32) -> f32 {
-    const LEAST: f32 = -80.0;
-    let is_tiny = x < LEAST;
-    let x = if is_tiny { LEAST } else { x };
-    let rounded = x * LOG2_E + ROUNDER;
-    let whole = rounded - ROUNDER;
-    let rest = x - whole * LN_2_HIGH - whole * LN_2_LOW;
-    let power = f32::from_bits(rounded.to_bits().wrapping_add(127) << 23);
-    let series = math::polynomial(rest, [1.0, 1.0, 0.5, 1.0 / 6.0, 1.0 / 24.0, 1.0 / 120.0, 1.0 / 720.0]);
-    if is_tiny { 0.0 } else { series * power }
-}
-
-/// The sum of a row's weights before any key: that of its sink, against which the weights are then measured.
-#[inline(always)]
-pub fn first_total(sink: f32) -> f32 {
-    exp_below(sink - shift_for(sink))
+pub fn first_largest_and_total(sink: f32) -> (f32, f32) {
+    if sink == f32::NEG_INFINITY { (f32::MIN, 0.0) } else { (sink, 1.0) }
 }

@@ -41,7 +41,6 @@ pub trait Lanes: Copy {
     fn add(self, other: Self) -> Self;
     fn sub(self, other: Self) -> Self;
     fn mul(self, other: Self) -> Self;
-    #[allow(dead_code, reason = "the kernels that divide are on their way")]
     fn div(self, other: Self) -> Self;
     /// `self + a * b`
     fn add_product(self, a: Self, b: Self) -> Self;

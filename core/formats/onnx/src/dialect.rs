@@ -3,9 +3,10 @@
 use tensorlathe_format::lower::Dialect;
 
 use crate::{
-    CAPTURES, lower_attention, lower_blocks, lower_contrib, lower_contrib_attention, lower_control,
-    lower_grouped_query, lower_images, lower_linear_attention, lower_math, lower_nn, lower_norm, lower_quantized,
-    lower_recurrent, lower_sampling, lower_search, lower_sequence, lower_signal, lower_tensor, vocabulary,
+    CAPTURES, lower_attention, lower_blocks, lower_contrib, lower_contrib_attention, lower_contrib_gates,
+    lower_control, lower_grouped_query, lower_images, lower_linear_attention, lower_math, lower_nn, lower_norm,
+    lower_quantized, lower_recurrent, lower_sampling, lower_search, lower_sequence, lower_signal, lower_tensor,
+    vocabulary,
 };
 
 pub static DIALECT: Dialect = Dialect {
@@ -19,6 +20,7 @@ pub static DIALECT: Dialect = Dialect {
         lower_blocks::RULES,
         lower_contrib::RULES,
         lower_contrib_attention::RULES,
+        lower_contrib_gates::RULES,
         lower_images::RULES,
         lower_sampling::RULES,
         lower_quantized::RULES,
@@ -32,6 +34,7 @@ pub static DIALECT: Dialect = Dialect {
         lower_attention::MULTI_RULES,
         lower_contrib::MULTI_RULES,
         lower_contrib_attention::MULTI_RULES,
+        lower_contrib_gates::MULTI_RULES,
         lower_grouped_query::MULTI_RULES,
         lower_linear_attention::MULTI_RULES,
         lower_nn::MULTI_RULES,

@@ -50,6 +50,10 @@ pub fn attention(
     if op.has_sinks || op.scale.0 <= 0.0 {
         return Ok(None);
     }
+    // ONNX Runtime rounds the scores and the weights of `float16`. That is put up with only to spare a cache its copy.
+    if b.dtype(operands.queries) == DType::F16 && !op.has_lengths && match_past(b, op, operands).is_none() {
+        return attention_in_float32(b, op, operands, opset);
+    }
     let mut op = op.clone();
     if !can_hide_keys(b, &op, operands, opset)? {
         let mask = attention_bias(b, &op, operands, b.dtype(operands.queries))?;
@@ -98,6 +102,24 @@ pub fn attention(
     let results = b.target_op(node, &inputs, types)?;
     let presents = [keys, values].into_iter().zip(results[1..].iter().copied()).collect();
     Ok(Some(Attended { output: b.split_heads(results[0], heads)?, presents }))
+}
+
+fn attention_in_float32(
+    b: &Builder,
+    op: &Attention,
+    operands: AttentionOperands<ValueId>,
+    opset: i64,
+) -> Result<Option<Attended>> {
+    let widened = |x: ValueId| if b.dtype(x) == DType::F16 { b.cast(x, DType::F32) } else { Ok(x) };
+    let wide_operands = AttentionOperands {
+        queries: widened(operands.queries)?,
+        keys: widened(operands.keys)?,
+        values: widened(operands.values)?,
+        mask: operands.mask.map(widened).transpose()?,
+        ..operands
+    };
+    let Some(attended) = attention(b, op, wide_operands, opset)? else { return Ok(None) };
+    Ok(Some(Attended { output: b.cast(attended.output, DType::F16)?, presents: vec![] }))
 }
 
 /// ONNX's op itself hides the keys past the end of a mask. ONNX Runtime needs a row for each query.

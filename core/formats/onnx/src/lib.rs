@@ -25,6 +25,7 @@ mod lower_attention;
 mod lower_blocks;
 mod lower_contrib;
 mod lower_contrib_attention;
+mod lower_contrib_gates;
 mod lower_control;
 mod lower_grouped_query;
 mod lower_images;

@@ -116,16 +116,12 @@ fn padded_mask(c: &Cx, mask: ValueId, key_count: &Dim) -> Result<ValueId> {
 /// Rotates pairs of features. `positions` picks rows of the tables. Features beyond the tables' width stay as they are.
 pub fn rotary(c: &Cx, [cos, sin]: [ValueId; 2], positions: Option<ValueId>) -> Result<ValueId> {
     let features = c.dims(c.x()?).pop().unwrap_or(Dim::ONE);
-    let mut pair_count = c.dims(cos).pop().unwrap_or(Dim::ONE);
-    let mut tables = [cos, sin];
-    // ONNX Runtime's tables may have a column for each pair of a head, even where fewer are rotated.
-    if let rotated_width @ 2.. = c.int("rotary_embedding_dim", 0)?
-        && pair_count.at_least(rotated_width / 2 + 1)
+    let pair_count = c.dims(cos).pop().unwrap_or(Dim::ONE);
+    // ONNX Runtime takes wider tables, and then reads them as if they had been reshaped.
+    if let rotated_width @ 1.. = c.int("rotary_embedding_dim", 0)?
+        && (&pair_count * 2).differs(&rotated_width.into())
     {
-        pair_count = (rotated_width / 2).into();
-        for table in &mut tables {
-            *table = c.narrow(*table, c.axis(*table, -1)?, 0, &pair_count)?;
-        }
+        unsupported!("tables of {pair_count} pairs are not supported for rotating {rotated_width} features");
     }
     let heads = match c.int("num_heads", 0)? {
         heads @ 1.. => heads,
@@ -134,8 +130,8 @@ pub fn rotary(c: &Cx, [cos, sin]: [ValueId; 2], positions: Option<ValueId>) -> R
     let x = c.split_heads(c.x()?, heads)?;
     let interleaved = c.flag("interleaved")?;
     let rotated = match positions {
-        Some(positions) => c.rotate_by_position(x, tables, positions, interleaved)?,
-        None => c.rotary(x, [c.unsqueeze(tables[0], &[1])?, c.unsqueeze(tables[1], &[1])?], interleaved)?,
+        Some(positions) => c.rotate_by_position(x, [cos, sin], positions, interleaved)?,
+        None => c.rotary(x, [c.unsqueeze(cos, &[1])?, c.unsqueeze(sin, &[1])?], interleaved)?,
     };
     if c.rank(c.x()?) == 3 { c.merge_heads(rotated) } else { Ok(rotated) }
 }

@@ -137,20 +137,15 @@ fn attend(c: &Cx, [queries, keys, values]: [ValueId; 3], extras: Extras) -> Resu
     let mut op = Attention { scale, ahead: c.flag("unidirectional")?.then_some(0), ..Attention::default() };
     let key_count = c.dims(operands.keys).remove(2);
     let penalty = c.float("mask_filter_value", -10_000.0)?;
-    let mut terms = Vec::new();
-    if let Some(mask) = extras.mask {
-        let dtype = c.dtype(queries);
-        let mut term = c.select(kept_keys(c, mask, operands)?, c.scalar(dtype, 0.0)?, penalty)?;
-        if op.ahead.is_some() && penalty < HIDING_PENALTY {
-            // A query that sees only padding then attends to all keys alike, even to those that lie ahead.
-            let starts = operands.offsets.map_or_else(|| c.for_all_sequences(0), Ok)?;
-            let positions = c.unsqueeze(c.token_positions(starts, &c.dims(queries)[2])?, &[1, 3])?;
-            let (lowest, _) = dtype.range();
-            term = c.select(c.less(positions, c.iota(DType::I32, key_count.clone())?)?, lowest, term)?;
-            op.ahead = None;
-        }
-        terms.push(term);
+    let dtype = c.dtype(queries);
+    let penalized = |mask| c.select(kept_keys(c, mask, operands)?, c.scalar(dtype, 0.0)?, penalty);
+    let mut term = extras.mask.map(penalized).transpose()?;
+    let has_other_keys = c.dims(c.split_heads(keys, heads)?)[2] != c.dims(queries)[2];
+    if op.ahead.is_some() && (has_other_keys || (term.is_some() && penalty < HIDING_PENALTY)) {
+        term = Some(lowest_ahead(c, term.map_or_else(|| c.scalar(dtype, 0.0), Ok)?, operands)?);
+        op.ahead = None;
     }
+    let mut terms = Vec::from_iter(term);
     if let Some(bias) = extras.bias {
         let is_short = operands.lengths.is_some();
         terms.push(if is_short { c.fit(bias, c.axis(bias, -1)?, &key_count)? } else { bias });
@@ -162,10 +157,22 @@ fn attend(c: &Cx, [queries, keys, values]: [ValueId; 3], extras: Extras) -> Resu
         if operands.lengths.is_some() {
             unsupported!("the scores are not supported with a buffer that the past and the present share");
         }
-        let (lowest, _) = c.dtype(queries).range();
-        outputs.push(c.cast(c.max(attention_stages(c, op, operands)?.masked, lowest)?, c.dtype(queries))?);
+        let (lowest, _) = dtype.range();
+        outputs.push(c.cast(c.max(attention_stages(c, op, operands)?.masked, lowest)?, dtype)?);
     }
     Ok(outputs)
+}
+
+/// A causal mask just as ONNX Runtime has it, for where that differs from hiding the keys ahead. It puts the lowest
+/// float into `term`, so that a query that sees only padding attends to all keys alike. The last query sees every key.
+fn lowest_ahead(c: &Cx, term: ValueId, operands: AttentionOperands<ValueId>) -> Result<ValueId> {
+    let query_count = c.dims(operands.queries).remove(2);
+    let starts = operands.offsets.map_or_else(|| c.for_all_sequences(0), Ok)?;
+    let positions = c.unsqueeze(c.token_positions(starts, &query_count)?, &[1, 3])?;
+    let is_ahead = c.less(positions, c.iota(DType::I32, c.dims(operands.keys).remove(2))?)?;
+    let is_before_last = c.less(c.positions_along(&query_count, 2, 4)?, c.for_all_sequences(&query_count - 1)?)?;
+    let (lowest, _) = c.dtype(term).range();
+    c.select(c.binary(Binary::And, is_ahead, is_before_last)?, lowest, term)
 }
 
 /// Which keys a mask keeps, in four axes that broadcast to the scores.

@@ -4,8 +4,28 @@ use tensorlathe_format::lower::{Cx, MultiRule};
 use tensorlathe_ir::prim::{Activation, Conv, Layout, Padding, Unary, Window};
 use tensorlathe_ir::{DType, Dim, Result, ValueId};
 
-pub const MULTI_RULES: &[(&str, MultiRule)] =
-    &[("LinearAttention", linear_attention), ("CausalConvWithState", causal_conv)];
+pub const MULTI_RULES: &[(&str, MultiRule)] = &[
+    ("LinearAttention", linear_attention),
+    ("CausalConvWithState", causal_conv),
+    ("com.microsoft.LinearAttention", |c| {
+        require_defaults(c, &[("state_window", 0)])?;
+        linear_attention(c)
+    }),
+    ("com.microsoft.CausalConvWithState", |c| {
+        require_defaults(c, &[("ndim", 1), ("channels_last", 0), ("state_window", 0)])?;
+        causal_conv(c)
+    }),
+];
+
+/// ONNX Runtime's ops are ONNX's, as long as their further attributes have these values.
+fn require_defaults(c: &Cx, defaults: &[(&str, i64)]) -> Result<()> {
+    for &(name, default) in defaults {
+        if c.int(name, default)? != default {
+            unsupported!("its attribute {name} is supported only as {default}");
+        }
+    }
+    Ok(())
+}
 
 // The positions of `LinearAttention`'s optional inputs.
 const PAST_STATE: usize = 3;

@@ -43,8 +43,10 @@ output mask_index sum
 com.microsoft.Attention:input weights bias mask past attention_bias past_length>output present
 Attention:query key value mask past_key past_value lengths>output present_key present_value scores
 MultiHeadAttention:query key value bias padding_mask attention_bias past_key past_value>output present_key present_value
-GroupQueryAttention:query key value past_key past_value lengths total_length cos sin>output present_key present_value
-com.microsoft.RotaryEmbedding:input position_ids cos sin
+GroupQueryAttention:query key value past_key past_value last_positions total_length cos sin position_ids attention_bias \
+sinks>output present_key present_value scores
+QAttention:input weights bias input_scale weight_scale mask input_zero_point weight_zero_point past>output present
+com.microsoft.RotaryEmbedding MRotaryEmbedding:input position_ids cos sin
 RotaryEmbedding:input cos sin position_ids
 LSTM GRU RNN:input weights recurrent_weights bias lengths initial_h initial_c peepholes>sequence last_h last_c
 BiasGelu FastGelu BiasAdd:input bias skip
