@@ -22,8 +22,8 @@ def model(tmp_path_factory):
     return encoder(tmp_path_factory.mktemp("encoder") / "encoder.onnx")
 
 
-def ratio(model, result):
-    return min(snr([judge_of(model).run(HELD_OUT)], [judge.run(HELD_OUT)]) for judge in runtimes(result))
+def ratio(model, result, inputs=HELD_OUT):
+    return min(snr([judge_of(model).run(inputs)], [judge.run(inputs)]) for judge in runtimes(result))
 
 
 @each_target
@@ -33,7 +33,7 @@ def test_outliers_do_little_harm(target, model, tmp_path):
     whole = quantize(model, rough := tmp_path / f"whole.{target}", "int8", DATA, "--whole-integer")
     assert NOTICE in cause_kinds(report) - cause_kinds(whole) and len(report["layers"]) == 13
     assert ratio(model, result) > max(ratio(model, rough) + 6, 24)
-    assert report["outputs"]["x2"] == pytest.approx(ratio(model, result), abs=4)
+    assert report["outputs"]["x2"] == pytest.approx(ratio(model, result, DATA), abs=2)
     assert report["result_bytes"] < 0.42 * report["float_bytes"]
 
     again = tmp_path / f"again.{target}"

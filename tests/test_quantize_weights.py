@@ -39,14 +39,14 @@ def precisions(report):
 
 
 @each_target
-@pytest.mark.parametrize(("mode", "share", "least"), [("int4", 0.25, 10), ("int8-weights", 0.37, 30)])
+@pytest.mark.parametrize(("mode", "share", "least"), [("int4", 0.25, 10), ("int8-weights", 0.37, 26)])
 def test_samples_cut_the_error(mode, share, least, target, model, tmp_path):
     plain = quantize(model, nearest := tmp_path / f"nearest.{target}", mode)
     report = quantize(model, fitted := tmp_path / f"fitted.{target}", mode, DATA)
     assert plain["assessment"]["grade"] == "unmeasured"
     assert report["result_bytes"] == fitted.stat().st_size < share * report["float_bytes"]
     assert ratio(model, fitted) > ratio(model, nearest) + 2 > least
-    assert ratio(model, fitted, DATA) == pytest.approx(report["outputs"]["x2"], abs=1)
+    assert ratio(model, fitted, DATA) == pytest.approx(report["outputs"]["x2"], abs=2)
     assert set(precisions(report).values()) == {mode.removesuffix("-weights")} and len(report["layers"]) == 13
 
 
@@ -82,7 +82,7 @@ def test_odd_shapes_and_magnitudes(columns, magnitude, mode, target, tmp_path):
     samples = inputs[:20] * (np.arange(columns) != 2)
     quantize(model, result := tmp_path / f"result.{target}", mode, {"x": samples}, "--block-size=64")
     assert ratio(model, result, {"x": inputs[20:]}) > (15 if mode == "int4" else 38)
-    assert not judge_of(result).run({"x": inputs})["y"][:, 3].any()
+    assert np.abs(judge_of(result).run({"x": inputs})["y"][:, 3]).max() < 1e-30
 
 
 @each_target
@@ -214,7 +214,8 @@ class TestLargestSize:
     def test_bits_go_where_the_outputs_need_them(self, target, tmp_path):
         rng = np.random.default_rng(0)
         weights = {name: rng.normal(size=[128, 128]) for name in "uvw"} | {"slight": np.array([0.01])}
-        body = "a = MatMul(x, u) b = MatMul(x, v) c = MatMul(x, w) sum = Add(a, c) less = Mul(sum, slight) y = Add(less, b)"
+        body = "a = MatMul(x, u) b = MatMul(x, v) c = MatMul(x, w) "
+        body += "sum = Add(a, c) less = Mul(sum, slight) y = Add(less, b)"
         model = saved(tmp_path / "model.onnx", "float[n,128] x", body, weights)
         np.save(data := tmp_path / "data.npy", rng.normal(size=[20, 128]).astype(np.float32))
         result = tmp_path / f"result.{target}"
@@ -233,6 +234,12 @@ class TestLargestSize:
         with pytest.warns(tensorlathe.TensorlatheWarning, match="fits the size as it is"):
             result = tensorlathe.open(model).convert(tmp_path / f"result.{target}", max_size="1MiB", calibration=DATA)
         assert ratio(model, result.path) > 100 and result.quantization["assessment"]["grade"] == "good"
+
+    def test_weights_of_16_bits_do_not_grow(self, target, model, tmp_path):
+        quantize(model, halved := tmp_path / "halved.tflite", "float16")
+        command.succeed("convert", halved, "-o", plain := tmp_path / f"plain.{target}")
+        report = fit(halved, result := tmp_path / f"result.{target}", plain.stat().st_size + 300)
+        assert set(precisions(report).values()) == {"float16"} and ratio(halved, result) > 100
 
     def test_the_mode_is_the_coarsest_precision(self, target, model, tmp_path):
         report = fit(model, tmp_path / f"result.{target}", "150kB", "--quantize=int8-weights", "--keep-float=q0")

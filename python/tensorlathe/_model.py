@@ -252,7 +252,12 @@ class Model:
             Reporter("Quantizing" if is_quantizing else "Converting", progress) as on_progress,
         ):
             quantizing |= _given(
-                quantize=quantize, max_size=max_size, calibration=samples, recipe=recipe_file, media=media, undoing=undoing
+                quantize=quantize,
+                max_size=max_size,
+                calibration=samples,
+                recipe=recipe_file,
+                media=media,
+                undoing=undoing,
             )
             target = _given(opset=opset, dialect=dialect, layout=layout, fuse_lstm=fuse_lstm)
             settings = _json(external_data=external_data, quantizing=quantizing, **target)

@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import onnx
 from onnxruntime import quantization as peer
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
@@ -111,19 +112,22 @@ def measure(make, calibration, held_out, folder):
         command.succeed("convert", case.model, "-o", plain, *shapes)
         found[target] = [max(ratio(result) for _ in by_peer(case, plain, calibration, result))]
         for options in ([], BEST):
-            quantize(case.model, result, "int8", calibration, *shapes, *options)
+            # The peers quantize every op here, in a transformer too.
+            quantize(case.model, result, "int8", calibration, "--whole-integer", *shapes, *options)
             found[target].append(ratio(result))
     return found
 
 
 def minilm_by_onnx_runtime(source, calibration, result):
     """Writes `result` with each of ONNX Runtime's quantizers in turn, and yields what it did."""
-    peer.quantize_dynamic(source, result)
+    peer.quantize_dynamic(source, result, per_channel=True)
     yield "dynamic"
     unsigned = {"activation_type": peer.QuantType.QUInt8, "weight_type": peer.QuantType.QUInt8}
-    products = {"op_types_to_quantize": ["MatMul", "Gather"]}
+    products = {"op_types_to_quantize": ["MatMul", "Gather"], "per_channel": True}
     float_results = {"OpTypesToExcludeOutputQuantization": ["MatMul"]}
-    peer.quantize_static(source, result, Reader(calibration), extra_options=float_results, **products, **unsigned)
+    # A scale for each channel takes a later opset than the source has.
+    upgraded = onnx.version_converter.convert_version(onnx.load(source), 13)
+    peer.quantize_static(upgraded, result, Reader(calibration), extra_options=float_results, **products, **unsigned)
     yield "int8"
     for block_size in BLOCK_SIZES:
         quantizer = MatMulNBitsQuantizer(str(source), block_size=block_size)

@@ -286,7 +286,8 @@ export class Model {
    * @param {Progress & ConvertOptions} options
    */
   async #quantize(target, options) {
-    const { quantize, maxSize, blockSize, wholeInteger, recipe, calibration, sampleRate, backend, onProgress } = options;
+    const { quantize, maxSize, blockSize, wholeInteger, sampleRate } = options;
+    const { recipe, calibration, backend, onProgress } = options;
     // A file or a text has none of the fields, and would pass for the default settings.
     if (recipe && Object.prototype.toString.call(recipe) !== "[object Object]") {
       throw failure(new TypeError("this is not a recipe: give the object that its JSON holds"), "bad_option");

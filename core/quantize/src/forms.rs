@@ -92,8 +92,11 @@ impl Former {
     }
 }
 
-/// A weight as it is, and in `float16` if that holds it.
+/// A weight as it is, and in `float16` if that is narrower and holds it.
 fn float_forms(weight: &Weight) -> Result<Vec<Form>> {
+    if weight.floats.stored_form().is_some() {
+        return Ok(vec![Form { precision: Precision::Float16, constant: weight.floats.clone() }]);
+    }
     let mut forms = vec![Form { precision: Precision::Float32, constant: weight.floats.clone() }];
     if !weights::overflows_float16(&weight.floats) {
         let constant = floats_of(StoredForm::plain(weight.floats.cast(DType::F16)?))?;

@@ -13,11 +13,11 @@
 //! 6. `errors` measures the `noise` that this adds, and `report` and `causes` tell the user of it, with the
 //!    layers' names from `naming`.
 //!
-//! Of `transformers`, only the products are quantized, and `smooth` first moves their inputs' outliers into the weights.
+//! Of `transformers`, only the products are quantized, and `smooth` first moves outliers into their weights.
 //!
-//! The modes that leave activations in float take the steps of `weights_only` in place of 1 and 3. It rounds each weight
-//! of an `inventory` to its `forms`, by the moments that `compensate` gathers. For a largest size, `mix` then chooses
-//! a `precision` for each weight from the `frontier` of size against harm.
+//! The modes that leave activations in float take the steps of `weights_only` in place of 1 and 3. It rounds each
+//! weight of an `inventory` to its `forms`, by the moments that `compensate` gathers. For a largest size, `mix` then
+//! chooses a `precision` for each weight from the `frontier` of size against harm.
 //!
 //! Before all that, `earlier` refuses a model that is already quantized. Afterwards the caller runs the written file
 //! beside the source, and collects `evidence`: each output's `deviation`, and the agreement on `classes`. From that,
@@ -42,6 +42,7 @@ mod grading;
 mod inventory;
 mod layers;
 mod masks;
+mod measured;
 mod mix;
 mod naming;
 mod noise;

@@ -40,8 +40,8 @@ impl<'a> Mixer<'a> {
         let least_bytes = self.file_bytes(&self.smallest_mix())?;
         ensure_option!(
             least_bytes <= max_size.0,
-            "no mix of precisions fits {max_size}; the least size that can be had is {least_bytes} bytes, so ask for {} \
-             or more",
+            "no mix of precisions fits {max_size}; the least size that can be had is {least_bytes} bytes, so ask for \
+             {} or more",
             rounded_up(least_bytes)
         );
         let weight_errors = self.weight_errors()?;

@@ -10,6 +10,7 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 #[serde(rename_all = "lowercase")]
 pub enum Precision {
     Float32,
+    /// This is also said of weights that keep the narrow floats of their source.
     Float16,
     Int8,
     Int4,

@@ -9,8 +9,8 @@ use tensorlathe_ir::{Constant, DType, Graph, Node, Port, Quantization, Result, T
 use tensorlathe_passes::accumulators::{self, LARGEST_BIAS};
 
 use crate::layers::Layers;
+use crate::measured::Measured;
 use crate::probe::Replay;
-use crate::recipe::Measured;
 use crate::scheme::Role;
 use crate::smooth::Smoothing;
 use crate::weights::{self, Purpose, Replacements, Shrinker, WEIGHT_REACH};

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use tensorlathe_ir::ValueId;
 
 use crate::layers::Layers;
-use crate::recipe::Measured;
+use crate::measured::Measured;
 
 /// The layers that a saved calibration does not fit, since the release that saved it made other ops of them.
 pub fn unmeasured_layers(layers: &Layers, saved: &Measured) -> HashSet<String> {

@@ -16,6 +16,8 @@ use crate::quantizer::Quantizer;
 
 /// Each layer's harm is told from this many samples.
 const FEW_SAMPLES: usize = 8;
+/// A mix of precisions goes by the harms themselves, and not only by their order, so they are told from this many.
+const SAMPLES_FOR_HARMS: usize = 32;
 /// Whether a choice reaches the goal is told from this many.
 const MOST_SAMPLES: usize = 64;
 /// With more layers than this, gradients tell their harm in fewer runs than trying each does.
@@ -54,7 +56,7 @@ pub async fn layers_to_keep(quantizer: &Quantizer<'_>, min_snr: f64, bench: &Ben
 
     let ratios_alone = match estimates_if_quicker(&quantizer, &candidates, bench).await {
         Some(ratios) => ratios,
-        None => trials.ratios_alone(count).await?,
+        None => trials.ratios_alone(count, FEW_SAMPLES).await?,
     };
     let mut worst_first: Vec<usize> = (0..count).collect();
     worst_first.sort_by(|&a, &b| ratios_alone[a].total_cmp(&ratios_alone[b]));
@@ -81,16 +83,15 @@ pub async fn harms_by_layer(quantizer: &Quantizer<'_>, bench: &Bench<'_>) -> Res
     if candidates.is_empty() {
         return Ok(HashMap::new());
     }
+    let trial_runs = (candidates.len() + 1) * bench.samples.count.min(SAMPLES_FOR_HARMS);
+    bench.expect(if candidates.len() > FEW_LAYERS { MOST_SAMPLES } else { trial_runs });
     let quantizer = quantizer.keeping(&without.into_iter().map(|(name, _)| name.into()).collect::<Vec<_>>());
     let ratios = match estimates_if_quicker(&quantizer, &candidates, bench).await {
         Some(ratios) => ratios,
-        None => Trials::new(&quantizer, &candidates, bench)?.ratios_alone(candidates.len()).await?,
+        None => Trials::new(&quantizer, &candidates, bench)?.ratios_alone(candidates.len(), SAMPLES_FOR_HARMS).await?,
     };
     Ok(candidates.into_iter().zip(ratios).map(|(name, ratio)| (name.into(), 10f64.powf(-ratio / 10.0))).collect())
 }
-
-/// How many runs `harms_by_layer` takes, roughly.
-pub const RUNS_FOR_HARMS: usize = FEW_LAYERS * FEW_SAMPLES / 2;
 
 /// Gradients fail on some models, and trying each layer must then do instead.
 async fn estimates_if_quicker(quantizer: &Quantizer<'_>, candidates: &[&str], bench: &Bench<'_>) -> Option<Vec<f64>> {
@@ -194,10 +195,10 @@ impl<'a> Trials<'a> {
     }
 
     /// The ratio with each of `count` layers alone quantized.
-    async fn ratios_alone(&mut self, count: usize) -> Result<Vec<f64>> {
+    async fn ratios_alone(&mut self, count: usize, most_samples: usize) -> Result<Vec<f64>> {
         let only = |quantized: usize| (0..count).map(|layer| layer == quantized).collect();
         let choices: Vec<Vec<bool>> = (0..count).map(only).collect();
-        self.ratios(&choices, FEW_SAMPLES).await
+        self.ratios(&choices, most_samples).await
     }
 
     async fn reaches(&mut self, choice: &[bool], goal: f64) -> Result<bool> {

@@ -7,11 +7,11 @@ use crate::causes::MOST_NAMED;
 use crate::forms::{self, Form, Former};
 use crate::inventory::{self, Weight};
 use crate::layers::Layers;
+use crate::measured::Measured;
 use crate::mix::Mixer;
 use crate::naming::main_node;
 use crate::probe::Bench;
 use crate::quantizer::Quantizer;
-use crate::recipe::Measured;
 use crate::weights::Replacements;
 use crate::{Cause, Mode, Precision, Tradeoff, Work, compensate};
 
@@ -103,10 +103,13 @@ impl Work<'_> {
         let mut causes = vec![];
         let mut note = |kind: &str, applies: &dyn Fn(&Weight, &Form) -> bool, what: &str| {
             let affected = weights.iter().zip(chosen).filter(|(weight, form)| applies(weight, form));
-            let names: Vec<&str> = affected.map(|(weight, _)| main_node(&self.main_nodes, &weight.layers[0])).collect();
-            if !names.is_empty() {
+            let mut names: Vec<&str> =
+                affected.map(|(weight, _)| main_node(&self.main_nodes, &weight.layers[0])).collect();
+            let count = names.len();
+            names.dedup();
+            if count > 0 {
                 let examples = list(&names[..names.len().min(MOST_NAMED)]);
-                let message = format!("{} of {} weights, such as {examples}, {what}.", names.len(), weights.len());
+                let message = format!("{count} of {} weights, as in {examples}, {what}.", weights.len());
                 causes.push(Cause::new(kind, None, message));
             }
         };

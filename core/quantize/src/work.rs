@@ -12,12 +12,12 @@ use tensorlathe_runtime::Accelerator;
 
 use crate::errors::{self, MOST_SAMPLES};
 use crate::layers::Layers;
+use crate::measured::Measured;
 use crate::naming::{self, MainNodes};
 use crate::noise::Noise;
 use crate::probe::Bench;
 use crate::quantizer::Quantizer;
 use crate::ranges::Statistics;
-use crate::recipe::Measured;
 use crate::saved::unmeasured_layers;
 use crate::scheme::{Role, Scheme};
 use crate::smooth::{self, Smoothing};
@@ -133,7 +133,8 @@ impl Work<'_> {
         report.causes.extend(causes::of_ports(&layers, recipe.io));
         report.causes.extend(causes::of_recipe(&unmeasured, &main_nodes));
         report.causes.extend(earlier);
-        if recipe.max_size.is_none() {
+        // A mix of precisions leaves weights in float on purpose.
+        if recipe.max_size.is_none() || report.layers.is_empty() {
             report.causes.extend(causes::of_what_is_left(&quantizer, &quantized));
         }
         if let Some(bench) = bench {
@@ -225,7 +226,6 @@ impl Work<'_> {
         }
         if recipe.max_size.is_some() {
             comparisons += mix::CURVE_POINTS;
-            bench.expect(search::RUNS_FOR_HARMS);
         }
         bench.expect(comparisons * runs_per_comparison(samples));
         bench

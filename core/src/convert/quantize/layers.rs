@@ -62,7 +62,7 @@ impl Model {
         fusions
     }
 
-    /// The nodes that the user wants kept in float, by name, name scope or op type, and the layers that they were fused into.
+    /// The nodes that the user wants kept in float, by name, scope or op type, and the layers that hold them.
     pub(super) fn kept_layers(&self, names: &[String], fusions: &Fusions) -> Result<HashSet<String>> {
         let mut kept = HashSet::new();
         for name in names {

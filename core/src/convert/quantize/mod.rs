@@ -81,8 +81,9 @@ impl Model {
         let stays_narrow = recipe.mode == Mode::Float16 && target.kernel_traits().computes_in_float16;
         let widens = !stays_narrow && widen::has_halves(&original);
         let graph = if widens { widen::without_rounding(&original)? } else { original.clone() };
-        let graph =
-            if recipe.mode == Mode::Float16 { graph } else { tensorlathe_passes::half_weights::forget(&graph)? };
+        // What a mix of precisions leaves alone must not grow.
+        let keeps_halves = recipe.mode == Mode::Float16 || recipe.max_size.is_some();
+        let graph = if keeps_halves { graph } else { tensorlathe_passes::half_weights::forget(&graph)? };
         let graph = target.legalize(&graph, &mut target_options, pipeline, &options.pipeline())?;
         self.refuse_past_the_limit(&graph, recipe.mode)?;
 

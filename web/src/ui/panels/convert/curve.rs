@@ -85,11 +85,11 @@ pub fn curve(report: &Report) -> Option<Html> {
         points.iter().map(|point| format!("{:.1} {:.1}", axes.x(point.bytes), axes.y(point.error))).collect();
     let subject = report.curve_subject();
     let choice = format!("{}, with an error of {}", bytes(chosen.bytes as f64), chosen.percent());
+    let description = format!("The error of {subject} at {} sizes. The chosen mix takes {choice}.", points.len());
     Some(html! {
         <>
             <h3>{"Size against error"}</h3>
-            <svg class="curve" role="img" viewBox="0 0 320 190"
-                aria-label={format!("The error of {subject} at {} sizes. The chosen mix takes {choice}.", points.len())}>
+            <svg class="curve" role="img" viewBox="0 0 320 190" aria-label={description}>
                 {axes.error_lines()}
                 {label(LEFT - 8.0, BOTTOM + 20.0, "start", bytes(sizes[0]))}
                 {label(LEFT.midpoint(RIGHT), BOTTOM + 20.0, "middle", bytes((sizes[0] * sizes[1]).sqrt()))}

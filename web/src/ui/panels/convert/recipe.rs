@@ -61,7 +61,7 @@ fn what_it_does(precision: Option<Aim>) -> &'static str {
     };
     match mode {
         Mode::Int8Weights => "Weights take 8 bits, and all is computed in float. Data is optional, and cuts the loss.",
-        Mode::Int4 => "Matmuls and tables take 4 bits, for a seventh of the size. Data is optional, and cuts the loss.",
+        Mode::Int4 => "Matmuls and tables take 4 bits, and other weights 8. Data is optional, and cuts the loss.",
         Mode::Float16 => "Weights take 16 bits, which halves the file. Data is needed only to measure the loss.",
         Mode::Dynamic => "Weights take 8 bits, which quarters the file. Data is needed only to measure the loss.",
         Mode::Int8 => "Weights and activations take 8 bits, as small devices need. It needs samples of real inputs.",
@@ -93,6 +93,7 @@ pub fn advanced(recipe: &Recipe, on_change: &Callback<Recipe>) -> Html {
         on_keep.emit(name.trim().into());
         Ok(())
     });
+    let last_kept = recipe.keep_float.last().cloned().unwrap_or_default();
     let block_sizes = BLOCK_SIZES.map(|size| (size.to_string(), size)).to_vec();
     let on_block_size = setter(recipe, on_change, |recipe, size| recipe.block_size = Some(size));
     html! {
@@ -100,9 +101,13 @@ pub fn advanced(recipe: &Recipe, on_change: &Callback<Recipe>) -> Html {
             <summary>{"Settings"}</summary>
             <div class="fields">
                 if recipe.mode.needs_ranges() { {calibration(recipe, on_change)} }
-                if recipe.mode.is_by_block() { {select("Block size", block_sizes, &recipe.block_size(), on_block_size)} }
-                {text("Add a node or op type to leave in float", recipe.keep_float.last().cloned().unwrap_or_default(), on_keep)}
-                if recipe.max_size.is_none() { {numbers("Keep layers in float to reach, dB", recipe.min_snr, on_min_snr)} }
+                if recipe.mode.is_by_block() {
+                    {select("Block size", block_sizes, &recipe.block_size(), on_block_size)}
+                }
+                {text("Add a node or op type to leave in float", last_kept, on_keep)}
+                if recipe.max_size.is_none() {
+                    {numbers("Keep layers in float to reach, dB", recipe.min_snr, on_min_snr)}
+                }
                 {switch("Without data, use random inputs", recipe.random_samples > 0, on_random)}
             </div>
             if !recipe.keep_float.is_empty() {
@@ -138,7 +143,9 @@ fn calibration(recipe: &Recipe, on_change: &Callback<Recipe>) -> Html {
             {numbers("Percentile", [recipe.percentile], on_percentile)}
             {switch("Correct biases", recipe.bias_correction, on_bias_correction)}
             {switch("Equalise channels", recipe.equalise, on_equalise)}
-            if recipe.mode == Mode::Int8 { {switch("Whole-integer, even for a transformer", recipe.whole_integer, on_whole_integer)} }
+            if recipe.mode == Mode::Int8 {
+                {switch("Whole-integer, even for a transformer", recipe.whole_integer, on_whole_integer)}
+            }
         </>
     }
 }
