@@ -100,7 +100,8 @@ impl<'a> Epilogue<'a> {
     /// `out` holds the result's elements from `first` on.
     pub fn apply_to_all(&self, first: usize, out: &mut [f32]) {
         let work = 4 * self.program.instructions.len();
-        each_part(out, 1, work, |start, out| self.evaluator().apply(first + start, out));
+        // Each thread takes whole blocks. With relaxed SIMD, the elements after a block's last vector round otherwise.
+        each_part(out, BLOCK, work, |block, out| self.evaluator().apply(first + block * BLOCK, out));
     }
 }
 
