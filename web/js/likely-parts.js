@@ -8,7 +8,7 @@
  * @param {{ path: string, file: unknown }} entry
  */
 async function likelyReaders({ path, file }) {
-  if (path.endsWith(".pt2")) return ["pytorch", "zip", "checksums"];
+  if (path.endsWith(".pt2")) return ["pytorch", "zip"];
   if (path.includes(".") || !(file instanceof Blob)) return [path.slice(path.lastIndexOf(".") + 1).toLowerCase()];
   const head = await file.slice(0, 8).text();
   if (head.endsWith("TFL3")) return ["tflite"];

@@ -10,6 +10,7 @@ use zip::read::{ArchiveOffset, Config};
 use zip::result::ZipError;
 use zip::{CompressionMethod, ZipArchive};
 
+use crate::checksum::zip_checksum;
 use crate::{File, Files, damage};
 
 /// Deflate cannot shrink data by more than this factor.
@@ -89,7 +90,7 @@ impl Blob for Entry {
         };
         // PyTorch writes 0 when it is told to save the time of computing checksums.
         let can_be_checked = length as u64 == self.size && self.checksum != 0;
-        if can_be_checked && crc32fast::hash(&bytes) != self.checksum {
+        if can_be_checked && zip_checksum(&bytes) != self.checksum {
             return Err(self.damaged(&"its checksum is wrong"));
         }
         Ok(bytes)

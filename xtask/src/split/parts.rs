@@ -52,10 +52,12 @@ pub const ENGINE_PARTS: &[Listed] = &[
     Listed { name: "input-options", needs: &[], pins: "tensorlathe_core::model::{input_types,named_sizes}" },
     Listed { name: "search", needs: &[], pins: "tensorlathe_builder::{distinct,search}" },
     Listed { name: "onnx-search", needs: &["search"], pins: "tensorlathe_onnx::lower_search" },
+    Listed { name: "onnx-blocks", needs: &[], pins: "tensorlathe_onnx::lower_blocks" },
     Listed {
         name: "onnx-rare-ops",
         needs: &[],
-        pins: "tensorlathe_onnx::{lower_attention,lower_contrib,lower_contrib_attention,lower_contrib_gates,lower_grouped_query,lower_linear_attention,lower_images,lower_sampling,lower_signal}",
+        pins: "tensorlathe_onnx::{lower_attention,lower_contrib,lower_grouped_query,lower_linear_attention} \
+            tensorlathe_onnx::{lower_images,lower_sampling,lower_signal}",
     },
     Listed {
         name: "tflite-rare-ops",
@@ -94,11 +96,16 @@ pub const ENGINE_PARTS: &[Listed] = &[
     // Folding a matmul takes only this much of the kernels.
     Listed { name: "products", needs: &["folding"], pins: "tensorlathe_cpu::{linear,packed}" },
     Listed { name: "kernels", needs: &["products"], pins: "tensorlathe_cpu::{conv,layers,run::run_task,search}" },
+    Listed { name: "attention-kernels", needs: &["products"], pins: "tensorlathe_cpu::{attention,transformer}" },
+    Listed { name: "block-kernels", needs: &["products"], pins: "tensorlathe_cpu::{blocks::pack,hybrid::round}" },
+    Listed { name: "integer-kernels", needs: &["kernels"], pins: "tensorlathe_cpu::integer::{pack,run}" },
     Listed {
         name: "passes",
         needs: &["common", "folding"],
         pins: "tensorlathe_passes tensorlathe_tensorflow_ops::common::legalize",
     },
+    Listed { name: "transformers", needs: &["passes"], pins: "tensorlathe_passes::transformer::{decompose,recognize}" },
+    Listed { name: "integer-passes", needs: &["passes"], pins: "tensorlathe_passes::integer" },
     Listed {
         name: "run",
         needs: &["passes", "kernels"],

@@ -28,7 +28,8 @@ const METHODS_OF_ALL_FORMATS: [&str; 6] = [
     "Target>::options",
 ];
 /// The parts whose sums of products are worth fusing, where the browser has relaxed SIMD.
-const RELAXED_PARTS: [&str; 3] = ["folding", "products", "kernels"];
+const RELAXED_PARTS: [&str; 6] =
+    ["folding", "products", "kernels", "attention-kernels", "block-kernels", "integer-kernels"];
 
 pub struct Part {
     pub name: String,
