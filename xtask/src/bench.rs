@@ -12,6 +12,7 @@ const OTHER_BENCHMARKS: [&str; 12] = [
     "converters",
     "encodings",
     "huge",
+    "memory",
     "native",
     "opening",
     "python",

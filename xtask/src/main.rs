@@ -31,6 +31,7 @@ const USAGE: &str = "usage: cargo xtask TASK
   bench shapes       count inferred shapes, beside ONNX, ONNX Runtime and TensorFlow
   bench opening      time reading and shape inference in a browser
   bench native       time the command's CPU kernels, beside ONNX Runtime
+  bench memory       run a 4-bit model of 1 GB, and measure the memory beside ONNX Runtime's
   bench python       time a run from Python, beside the same run from Rust
   bench scaling      time loops, transforms and joins at ten times the length, in each runtime
   bench huge         open a 5 GB model and convert a 3 GB one in a browser

@@ -33,6 +33,9 @@ pub fn depthwise(
         let mut table = vec![];
         for (row, out) in (first..).zip(out.chunks_exact_mut(length)) {
             lines_of(geometry, input, row, &mut lines);
+            if cfg!(target_arch = "wasm32") {
+                lines.iter().rev().take(geometry.axes[1].stride as usize).for_each(|(_, line)| bring_into_cache(line));
+            }
             let bias = bias.unwrap_or(zeros);
             let table = &mut table;
             dispatch(Row { geometry, lines: &lines, filter, bias, zeros, activation, table, out });
@@ -45,6 +48,16 @@ pub fn depthwise(
     // SAFETY: every row has been written.
     unsafe { result.set_len(count) };
     result
+}
+
+/// Reads an element from each line of the cache, in order. With narrow vectors, a strip's reads are so scattered that
+/// the processor does not see them coming, and wasm has no instruction to tell it.
+#[inline(never)]
+fn bring_into_cache(elements: &[f32]) {
+    for element in elements.iter().step_by(16) {
+        // SAFETY: it is a reference.
+        unsafe { std::ptr::read_volatile(element) };
+    }
 }
 
 /// Lists the input's lines that a row of the result reads, each with the number of its line of the filter.
@@ -144,8 +157,9 @@ impl Row<'_> {
                             }
                         }
                     }
-                    for (pixel, sum) in sums.into_iter().enumerate().filter(|(pixel, _)| *pixel < count) {
-                        sum.clamp(low, high).write(out.add(pixel * channels + channel));
+                    // Pixels past the row's end are written first, and where its last one then goes.
+                    for pixel in (0..STRIP).rev() {
+                        sums[pixel].clamp(low, high).write(out.add(pixel.min(count - 1) * channels + channel));
                     }
                 }
                 next += L::WIDTH;
@@ -162,11 +176,18 @@ impl Row<'_> {
         for &(filter_line, line) in self.lines {
             for tap in (0..across.kernel).step_by(taps) {
                 self.table.push(self.filter[(filter_line * across.kernel + tap) * channels..].as_ptr());
-                self.table.extend((0..span).map(|column| {
-                    let (pixel, tap) = if taps == 1 { (first + column, tap) } else { (first, column) };
-                    let x = across.source(pixel, tap, self.geometry.transposed);
-                    x.map_or(self.zeros, |x| &line[x * channels..]).as_ptr()
-                }));
+                let pixel_at = |x: Option<usize>| x.map_or(self.zeros, |x| &line[x * channels..]).as_ptr();
+                if taps == 1 {
+                    let sources =
+                        (first..first + span).map(|pixel| across.source(pixel, tap, self.geometry.transposed));
+                    self.table.extend(sources.map(pixel_at));
+                } else {
+                    // A position before the line's start wraps around to one past its end.
+                    let start = across.reach(first, 0).clamp(-(span as i64), across.input as i64) as usize;
+                    let sources =
+                        (0..span).map(|column| Some(start.wrapping_add(column)).filter(|&x| x < across.input));
+                    self.table.extend(sources.map(pixel_at));
+                }
             }
         }
     }

@@ -7,7 +7,7 @@ use tensorlathe_ir::prim::Activation;
 
 use crate::aligned::Aligned;
 use crate::encoded::Straight;
-use crate::packed::{Elements, Packed, Panel};
+use crate::packed::{Elements, Packed, Panel, even_share};
 use crate::program::Epilogue;
 use crate::simd::{MOST_PANEL_WIDTH, Vectors};
 use crate::target::Target;
@@ -21,8 +21,9 @@ pub const ZEROS: usize = usize::MAX;
 const BLOCK_ELEMENTS: usize = 32 << 10;
 const LEAST_BLOCK_ROWS: usize = 144;
 const MOST_BLOCK_ROWS: usize = 192;
-/// A chunk of a panel stays in cache while it passes over a block. It has at most about this many weights.
-const CHUNK_WEIGHTS: usize = 8 << 10;
+/// A strip of panels, or a chunk of one long panel, stays in cache while it passes over a block. It has at most about
+/// this many weights.
+const PASS_WEIGHTS: usize = 32 << 10;
 /// With fewer rows than this for each, threads share the columns out.
 const FEW_ROWS: usize = 100;
 /// Fetching a weight from memory takes as long as using it for this many rows.
@@ -51,13 +52,17 @@ struct Chunk {
 /// What one thread keeps from block to block.
 struct Workspace {
     chunks: Vec<Chunk>,
+    /// The most panels that one pass takes.
+    strip_panels: usize,
+    /// A panel longer than the columns.
+    bias: Vec<f32>,
     /// What a tap in the padding reads.
     zeros: Vec<f32>,
     offsets: Vec<usize>,
     starts: Vec<*const f32>,
     /// A block's sums for one panel, between its chunks.
     partial_sums: Aligned<f32>,
-    /// The floats of one chunk of encoded weights.
+    /// The floats of the encoded weights that one pass takes.
     decoded: Aligned<f32>,
 }
 
@@ -121,8 +126,7 @@ impl<'a> Gemm<'a> {
         let run = self.right.depth / self.taps;
         // The rows are cut into blocks of about equal height, each a whole number of tiles.
         let most_rows = (BLOCK_ELEMENTS / (run * self.taps.min(3) + columns)).clamp(LEAST_BLOCK_ROWS, MOST_BLOCK_ROWS);
-        let blocks = rows.len().div_ceil(most_rows).max(1);
-        let height = rows.len().div_ceil(blocks).max(1).next_multiple_of(WHOLE_TILES);
+        let height = even_share(rows.len(), most_rows).next_multiple_of(WHOLE_TILES);
         let mut workspace = None;
         let mut finish = finish.map(|(epilogue, first)| (epilogue.evaluator(), first));
         for first in rows.clone().step_by(height) {
@@ -148,7 +152,7 @@ impl<'a> Gemm<'a> {
     }
 
     /// A panel's biases, and zeros after them.
-    fn bias_of(&self, panel: &Panel) -> [f32; MOST_PANEL_WIDTH] {
+    pub(crate) fn bias_of(&self, panel: &Panel) -> [f32; MOST_PANEL_WIDTH] {
         let mut padded = [0.0; MOST_PANEL_WIDTH];
         if let Some(bias) = self.bias {
             padded[..panel.filled].copy_from_slice(&bias[panel.column..][..panel.filled]);
@@ -161,13 +165,20 @@ impl<'a> Gemm<'a> {
         let width = Vectors::here().panel_width();
         let run = self.right.depth / self.taps;
         let encoded = if let Elements::Encoded(encoded) = &self.right.elements { Some(encoded) } else { None };
-        let chunks = self.chunks(CHUNK_WEIGHTS / width, encoded.map_or(4, |encoded| encoded.rows_decoded_together()));
+        let chunks = self.chunks(PASS_WEIGHTS / width, encoded.map_or(4, |encoded| encoded.rows_decoded_together()));
+        let panel_weights = chunks[0].rows.len() * width;
+        let strip_panels = if chunks.len() > 1 { 1 } else { PASS_WEIGHTS / panel_weights.max(1) };
+        let strip_panels = strip_panels.clamp(1, self.right.panels.len().max(1));
+        let mut bias = self.bias.unwrap_or_default().to_vec();
+        bias.resize(self.right.columns + width, 0.0);
         Workspace {
+            strip_panels,
+            bias,
             zeros: vec![0.0; run * self.right.groups],
             offsets: vec![],
             starts: vec![],
-            partial_sums: Aligned::zeros(if chunks.len() > 1 { height * width } else { 0 }),
-            decoded: Aligned::zeros(encoded.map_or(0, |_| chunks[0].rows.len() * width)),
+            partial_sums: Aligned::zeros(if chunks.len() > 1 { (height + MOST_TILE_ROWS) * width } else { 0 }),
+            decoded: Aligned::zeros(encoded.map_or(0, |_| strip_panels * panel_weights)),
             chunks,
         }
     }
@@ -175,7 +186,6 @@ impl<'a> Gemm<'a> {
     /// Cuts the right side's rows into chunks of about `most` rows. A run is cut only at multiples of `unit`.
     fn chunks(&self, most: usize, unit: usize) -> Vec<Chunk> {
         let run = self.right.depth / self.taps;
-        let even_share = |count: usize, most: usize| count.div_ceil(count.div_ceil(most.max(1)).max(1)).max(1);
         let chunk_taps = even_share(self.taps, most / run.max(1));
         let chunk_run = even_share(run, most).next_multiple_of(unit);
         let mut chunks = Vec::new();
@@ -194,7 +204,7 @@ impl<'a> Gemm<'a> {
     /// # Safety
     /// The target must have the block's rows, and the workspace room for them.
     unsafe fn fill_block(&self, block: Range<usize>, panels: &[Panel], target: &Target, workspace: &mut Workspace) {
-        let Workspace { chunks, zeros, offsets, starts, partial_sums, decoded } = workspace;
+        let Workspace { chunks, strip_panels, bias, zeros, offsets, starts, partial_sums, decoded } = workspace;
         let Packed { elements, depth, holds_pairs, .. } = self.right;
         // The last tile may reach past the block.
         offsets.clear();
@@ -206,18 +216,21 @@ impl<'a> Gemm<'a> {
             _ => self.left[offset..][..zeros.len()].as_ptr(),
         }));
         let partial_sums = partial_sums.as_mut_ptr();
-        for panel in panels {
-            let bias = self.bias_of(panel);
+        for strip in Panel::strips(panels, *strip_panels) {
+            let panel = &strip[0];
             let width = panel.width;
             let before_group = panel.group * depth / self.taps;
             for (index, Chunk { taps, run, rows }) in chunks.iter().enumerate() {
                 let weights = match elements {
-                    Elements::Words(words) => &panel.of(words, *depth)[rows.start * width..rows.end * width],
+                    Elements::Words(words) => &words[panel.start * depth + rows.start * width..],
                     Elements::Encoded(encoded) => {
-                        encoded.decode(panel, rows.clone(), decoded);
-                        &decoded[..rows.len() * width]
+                        for (panel, into) in strip.iter().zip(decoded.chunks_mut(rows.len() * width)) {
+                            encoded.decode(panel, rows.clone(), into);
+                        }
+                        &decoded[..]
                     }
                 };
+                let weights = &weights[..strip.len() * rows.len() * width];
                 let is_last = index + 1 == chunks.len();
                 let pass = Pass {
                     starts,
@@ -226,8 +239,11 @@ impl<'a> Gemm<'a> {
                     taps: taps.clone(),
                     run: before_group + run.start..before_group + run.end,
                     weights,
+                    panels: strip.len(),
                     width,
-                    initial: if index == 0 { bias.as_ptr() } else { partial_sums },
+                    ahead: weights.as_ptr_range().end,
+                    ahead_length: weights.len(),
+                    initial: if index == 0 { bias[panel.column..].as_ptr() } else { partial_sums },
                     initial_stride: if index == 0 { 0 } else { width },
                     target: if is_last {
                         target.at(block.start, panel.column, panel.filled)

@@ -1,7 +1,7 @@
 //! Sliding windows, reductions and padding in plain numbers, as both backends' kernels want them.
 
-use tensorlathe_ir::prim::{PadMode, Pooling, Prim};
-use tensorlathe_ir::{Dim, Result, Tensor, list};
+use tensorlathe_ir::prim::{PadMode, Padding, Pooling, Prim, Window};
+use tensorlathe_ir::{Result, Tensor, list};
 
 /// One spatial axis of a sliding window.
 #[derive(Clone, Copy, Debug)]
@@ -66,20 +66,20 @@ impl Geometry {
             _ => return None,
         };
         let spatial_rank = window.kernel.len();
-        let pads = match op {
-            Prim::ConvTranspose(conv) => conv.crop.iter().map(|crop| (crop.clone(), Dim::ZERO)).collect(),
-            _ => window.pads(&Dim::of_shape(&from[1..=spatial_rank])),
-        };
         let mut axes = [WindowAxis::NONE; 3];
-        for (axis, (before, after)) in pads.into_iter().enumerate() {
+        for axis in 0..spatial_rank {
+            let (before, after) = match op {
+                Prim::ConvTranspose(conv) => (conv.crop[axis].known()?, 0),
+                _ => pads_of(window, axis, from[1 + axis]),
+            };
             axes[3 - spatial_rank + axis] = WindowAxis {
                 input: from[1 + axis],
                 output: to[1 + axis],
                 kernel: window.kernel[axis] as usize,
                 stride: window.strides[axis],
                 dilation: window.dilations[axis],
-                before: before.known()?,
-                after: after.known()?,
+                before,
+                after,
             };
         }
         let in_channels = from[spatial_rank + 1];
@@ -143,6 +143,18 @@ impl Geometry {
         };
         let (_, position) = self.locate(pixel);
         self.axes.iter().zip(position).map(along).product()
+    }
+}
+
+/// [`Window::pads`] for one axis of a known size. Each run asks for this, and plain numbers are far faster than sizes.
+fn pads_of(window: &Window, axis: usize, size: usize) -> (i64, i64) {
+    let stride = window.strides[axis];
+    let size = size as i64;
+    let total = (((size + stride - 1) / stride - 1) * stride + window.extent(axis) - size).max(0);
+    match &window.padding {
+        Padding::Explicit(pads) => pads[axis],
+        Padding::Same => (total / 2, total - total / 2),
+        Padding::SameLower => (total - total / 2, total / 2),
     }
 }
 

@@ -54,16 +54,16 @@ fn levels_as_bytes(levels: &[f32]) -> Option<[f32; MOST_LANES]> {
 impl Straight for Hybrid<'_> {
     unsafe fn multiply(&self, rows: Range<usize>, panel: &Panel, bias: &[f32; MOST_PANEL_WIDTH], target: &Target) {
         let row_words = self.layout.row_words();
+        let mut sums = Sums([[0.0; MOST_PANEL_WIDTH]; TILE_ROWS]);
         let mut first = rows.start;
         while first < rows.end {
             // One or two rows are done sooner one by one than in a tile.
             let count = if rows.end - first <= 2 { 1 } else { TILE_ROWS.min(rows.end - first) };
-            let mut sums = Sums([*bias; TILE_ROWS]);
             let left = |row: usize| &self.rows[(first + row.min(count - 1)) * row_words..][..row_words];
             if count == 1 {
-                self.add_products([left(0)], panel, &mut sums);
+                self.write_sums([left(0)], panel, bias, &mut sums);
             } else {
-                self.add_products::<TILE_ROWS>(std::array::from_fn(left), panel, &mut sums);
+                self.write_sums::<TILE_ROWS>(std::array::from_fn(left), panel, bias, &mut sums);
             }
             // SAFETY: the caller vouches for the rows.
             unsafe { target.at(first - rows.start, 0, target.columns).write_rows(sums.0.as_flattened(), count) };
@@ -77,8 +77,8 @@ impl Straight for Hybrid<'_> {
 struct Sums([[f32; MOST_PANEL_WIDTH]; TILE_ROWS]);
 
 impl Hybrid<'_> {
-    fn add_products<const R: usize>(&self, lefts: [&[f32]; R], panel: &Panel, sums: &mut Sums) {
-        let tile = Tile { hybrid: self, lefts, panel, sums };
+    fn write_sums<const R: usize>(&self, lefts: [&[f32]; R], panel: &Panel, bias: &[f32], sums: &mut Sums) {
+        let tile = Tile { hybrid: self, lefts, panel, bias, sums };
         match (self.layout.bits, self.layout.field_bits, self.levels.is_some()) {
             (_, 8, true) => dispatch(Coded::<R, 4, 8, true>(tile)),
             (_, _, true) => dispatch(Coded::<R, 4, 16, true>(tile)),
@@ -97,6 +97,7 @@ struct Tile<'a, const R: usize> {
     hybrid: &'a Hybrid<'a>,
     lefts: [&'a [f32]; R],
     panel: &'a Panel,
+    bias: &'a [f32],
     sums: &'a mut Sums,
 }
 
@@ -117,9 +118,12 @@ impl<const R: usize, const BITS: u32, const FIELD: u32, const HAS_LEVELS: bool> 
 impl<const R: usize, const BITS: u32, const FIELD: u32, const HAS_LEVELS: bool> Coded<'_, R, BITS, FIELD, HAS_LEVELS> {
     #[inline(always)]
     fn blocks<L: Lanes, const V: usize>(self) {
-        let Tile { hybrid, lefts, panel, sums } = self.0;
+        let Tile { hybrid, lefts, panel, bias, sums } = self.0;
         let PackedBlocks { blocks, block_words, .. } = *hybrid.weights;
         let width = V * L::WIDTH;
+        for row in &mut sums.0[..R] {
+            row[..width].copy_from_slice(&bias[..width]);
+        }
         let levels = L::load(hybrid.levels.as_ref().unwrap_or(&[0.0; MOST_LANES]));
         let lefts = lefts.map(<[f32]>::as_ptr);
         let mut words = panel.of(&hybrid.weights.words, blocks * block_words).as_ptr().cast::<f32>();

@@ -7,8 +7,9 @@
 //! - `view` and `geometry` put an op's attributes into plain numbers. The GPU's kernels use them too.
 //! - `linear` chooses among `gemm`, `conv`, `winograd`, `depthwise` and `spread`. `tile` and `target` are the
 //!   innermost loops of most.
-//! - `weights` chooses the form in which constants are kept, and `packed` lays them out. `blocks`, `halves` and `table`
-//!   keep few bits, which `encoded` decodes as it goes. `hybrid` multiplies codes by the rows that `rounding` gives.
+//! - `weights` chooses the form in which constants are kept, and `packed` lays them out. `blocks`, `other_codes`,
+//!   `halves` and `table` keep few bits, which `encoded` decodes as it goes. `hybrid` multiplies codes by the rows that
+//!   `rounding` gives.
 //! - `program` runs chains of elementwise ops, whose formulas are in `elementwise` and `math`.
 //! - `layers`, `movement`, `quantize`, `reduce` and `search` each hold a family of kernels.
 //! - `attention` has the kernels of that op, and `transformer` those of the ops around it.
@@ -46,6 +47,7 @@ mod linear;
 mod litert;
 mod math;
 mod movement;
+mod other_codes;
 mod packed;
 mod program;
 mod quantize;

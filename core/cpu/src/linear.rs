@@ -3,24 +3,21 @@
 use std::ops::Range;
 
 use tensorlathe_ir::prim::{Activation, Prim};
-use tensorlathe_ir::{Constant, DType, Result, Tensor};
+use tensorlathe_ir::{DType, Result, Tensor};
 
 use crate::conv::{self, geometry};
 use crate::depthwise::depthwise;
 use crate::gemm::Gemm;
 use crate::packed::{Packed, pair};
 use crate::program::Epilogue;
-use crate::weights::{groups_of, pack_matrix, packed_for};
-use crate::winograd::Winograd;
-use crate::{Geometry, View, spread};
+use crate::weights::{groups_of, packed_for};
+use crate::{Geometry, View, spread, winograd};
 
 /// The second operand: as the graph has it, or packed on an earlier run.
 #[derive(Clone, Copy)]
 pub enum Weights<'a> {
     Plain(&'a Tensor),
     Packed(&'a Packed),
-    /// With the plain filter, for an input that the method declines.
-    Winograd(&'a Winograd, &'a Constant),
 }
 
 /// A matmul, convolution or transposed convolution with its operands.
@@ -97,19 +94,19 @@ impl Linear<'_> {
 
     fn of_floats(&self, shape: &[usize]) -> Result<Vec<f32>> {
         match self.op {
-            Prim::MatMul(_) => self.float_matmul(shape),
+            Prim::MatMul(_) => Ok(self.float_matmul(shape)),
             _ => self.float_convolution(shape),
         }
     }
 
-    fn float_matmul(&self, shape: &[usize]) -> Result<Vec<f32>> {
+    fn float_matmul(&self, shape: &[usize]) -> Vec<f32> {
         let bias = self.bias.map(Tensor::words);
         let activation = self.activation();
         let left = self.x.words();
         let weights_shape = match self.weights {
             Weights::Plain(weights) => weights.shape(),
             // Packed weights are one matrix, and only their rank is looked at.
-            Weights::Packed(_) | Weights::Winograd(..) => &[0, 0],
+            Weights::Packed(_) => &[0, 0],
         };
         let ([m, k, n], pairs) = batches(self.x.shape(), weights_shape, shape);
         let mut out = Vec::with_capacity(shape.iter().product());
@@ -119,13 +116,12 @@ impl Linear<'_> {
                     &Packed::new(&weights.words()[right_matrix * k * n..], &View::dense(&[k, n]), 1)
                 }
                 Weights::Packed(packed) => packed,
-                Weights::Winograd(..) => bail!("its weights are a filter"),
             };
             let gemm =
                 Gemm { left: &left[left_matrix * m * k..], taps: 1, locate: &in_rows(k), right, bias, activation };
             gemm.append(m, &mut out, self.epilogue);
         }
-        Ok(out)
+        out
     }
 
     fn float_convolution(&self, shape: &[usize]) -> Result<Vec<f32>> {
@@ -141,18 +137,19 @@ impl Linear<'_> {
                 &packed_for(self.op, filter.words(), &View::dense(filter.shape()), geometry.groups)
             }
             Weights::Packed(packed) => packed,
-            Weights::Winograd(winograd, filter) => {
-                match winograd.convolve(&geometry, left, bias, activation, self.epilogue) {
-                    Some(out) => return Ok(out),
-                    None => &pack_matrix(self.op, filter, 1)?,
-                }
-            }
         };
         if spread::suits(self.op) {
             return Ok(spread::spread(&geometry, left, right, bias, self.epilogue));
         }
         // `convolve` puts in the function that locates the taps.
         let gemm = Gemm { left, taps: geometry.taps(), locate: &|_, _| {}, right, bias, activation };
+        // Plain weights are those of folding and of the check, which are better served by the sums as they are defined.
+        if let Weights::Packed(_) = self.weights
+            && let Some(side) = winograd::best_side(&geometry)
+            && let Some(out) = winograd::convolve(&gemm, &geometry, side, self.epilogue)
+        {
+            return Ok(out);
+        }
         let mut out = Vec::with_capacity(shape.iter().product());
         conv::convolve(gemm, &geometry, &mut out, self.epilogue);
         Ok(out)

@@ -1,6 +1,6 @@
 //! `float32` exponentials without branches or calls, so that loops over them vectorise. They keep NaN and infinity.
 
-use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LOG2_E};
+use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LN_2, LOG2_E};
 
 use tensorlathe_ir::prim::{Binary, Unary};
 
@@ -56,6 +56,23 @@ fn erf(x: f32) -> f32 {
     if size < 0.6 { x * series * FRAC_2_SQRT_PI } else { (1.0 - tail * exp(-size * size)).copysign(x) }
 }
 
+/// `x` times the share of a normal distribution that lies below it. The binary logarithm of the tail past `|x|` is a
+/// polynomial, and so is the power of that logarithm's fraction. Both are fitted for the least largest error.
+#[inline(always)]
+fn gelu(x: f32) -> f32 {
+    // Past this, the tail is less than the rounding of 1.
+    const REACH: f32 = 5.6;
+    let size = x.abs();
+    let terms =
+        [-1.0, -1.151_112_6, -0.459_126_2, -0.052_790_996, 7.539_698_4e-3, -5.274_799e-4, -1.907_253e-5, 4.220_105e-6];
+    let logarithm = polynomial(size, terms);
+    let rounded = logarithm + ROUNDER;
+    let fraction = logarithm - (rounded - ROUNDER);
+    let power = polynomial(fraction, [1.0, LN_2, 0.240_222_42, 0.055_507_336, 9.671_52e-3, 1.326_475e-3]);
+    let tail = if size < REACH { f32::from_bits(power.to_bits().wrapping_add(rounded.to_bits() << 23)) } else { 0.0 };
+    x * if x < 0.0 { tail } else { 1.0 - tail }
+}
+
 /// Fills the second slice with a function of each element of the first.
 struct Mapping<'a, F>(&'a [f32], &'a mut [f32], F);
 
@@ -102,7 +119,7 @@ pub fn unary(op: Unary, x: &[f32], out: &mut [f32]) {
         Unary::Tanh => map!(x, out, |x| tanh(x)),
         Unary::Erf => map!(x, out, |x| erf(x)),
         Unary::Sigmoid => map!(x, out, |x: f32| 1.0 / (1.0 + exp(-x))),
-        Unary::Gelu => map!(x, out, |x| 0.5 * x * (1.0 + erf(x * FRAC_1_SQRT_2))),
+        Unary::Gelu => map!(x, out, |x| gelu(x)),
         Unary::GeluTanh => map!(x, out, |x| 0.5 * x * (1.0 + tanh(SLOPE * (x + 0.044_715 * x * x * x)))),
         _ => single::unary(op, x, out),
     }
@@ -152,6 +169,18 @@ pub fn total(values: &[f32], function: impl Fn(f32) -> f32) -> f32 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn gelu_is_within_a_few_roundings_of_its_operand() {
+        let x: Vec<f32> = (0..u32::MAX).step_by(9973).map(f32::from_bits).chain([0.0, f32::INFINITY]).collect();
+        let mut out = vec![0.0; x.len()];
+        unary(Unary::Gelu, &x, &mut out);
+        for (&x, got) in x.iter().zip(out) {
+            let wanted = (0.5 * f64::from(x) * libm::erfc(-f64::from(x) / 2.0_f64.sqrt())) as f32;
+            let is_close = (got - wanted).abs() <= 3e-7 * x.abs() + 1e-44;
+            assert!(is_close || got == wanted || (got.is_nan() && x.is_nan()), "Gelu({x}) = {got}, not {wanted}");
+        }
+    }
 
     #[test]
     fn each_is_within_a_few_roundings_of_libm() {

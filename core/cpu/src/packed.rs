@@ -60,6 +60,12 @@ impl Panel {
         panels
     }
 
+    /// Cuts panels into strips: runs of at most `most` neighbours that are of one group and one size.
+    pub fn strips(panels: &[Self], most: usize) -> impl Iterator<Item = &[Self]> {
+        let runs = panels.chunk_by(|a, b| a.group == b.group && a.width == b.width && a.filled == b.filled);
+        runs.flat_map(move |run| run.chunks(even_share(run.len(), most)))
+    }
+
     /// This panel's part of what [`in_panels`] gave for a matrix of `rows` rows.
     #[inline(always)]
     pub fn of<'a, T>(&self, elements: &'a [T], rows: usize) -> &'a [T] {
@@ -87,6 +93,11 @@ impl Packed {
         }
         Self { holds_pairs: true, ..Self::new(&words, &View::dense(&[words.len() / columns, columns]), groups) }
     }
+}
+
+/// The size of the fewest parts of at most `most`, all about equal, into which `count` can be cut. It is at least 1.
+pub(crate) fn even_share(count: usize, most: usize) -> usize {
+    count.div_ceil(count.div_ceil(most.max(1)).max(1)).max(1)
 }
 
 /// Lays a matrix out panel after panel. The view's last axis is its columns, and the others are its rows.

@@ -68,7 +68,6 @@ pub fn run_task(
             _ => None,
         },
         Some(Form::Matrix(matrix)) => Some(Weights::Packed(matrix)),
-        Some(Form::Winograd(winograd, filter)) => Some(Weights::Winograd(winograd, filter)),
         Some(Form::Bytes(_)) | None => None,
     };
     let result = match task {

@@ -1,5 +1,7 @@
 //! Where the sums of a product go, with the activation and the residual that are applied while they are in registers.
 
+use std::mem::MaybeUninit;
+
 use tensorlathe_ir::prim::Activation;
 
 use crate::program::{Epilogue, Residual};
@@ -54,7 +56,7 @@ impl Target {
             out: self.out.wrapping_add(row * self.stride + column),
             columns,
             addend: self.addend.wrapping_add(row * self.addend_stride + column),
-            addend_columns: self.addend_columns.saturating_sub(column).min(columns),
+            addend_columns: self.addend_columns.saturating_sub(column),
             ..*self
         }
     }
@@ -64,27 +66,46 @@ impl Target {
     /// # Safety
     /// The result and the addend must have these rows.
     pub unsafe fn write_rows(&self, sums: &[f32], count: usize) {
-        dispatch(StoredSums(&sums[..count * MOST_PANEL_WIDTH], self));
+        dispatch(StoredSums { sums: sums[..count * MOST_PANEL_WIDTH].as_ptr(), rows: count, target: *self });
     }
 
-    /// Writes the first `count` rows of a tile, from row `first` on. Only its last vector may pass the columns' end.
+    /// Writes the first `count` rows of a tile. Only its last vector may pass the columns' end.
     ///
     /// # Safety
     /// The result and the addend must have these rows.
     #[inline(always)]
-    pub unsafe fn write<L: Lanes, const ROWS: usize, const V: usize>(
-        &self,
-        first: usize,
-        count: usize,
-        mut tile: [[L; V]; ROWS],
-    ) {
-        let lanes_within = |columns: usize, vector: usize| columns.saturating_sub(vector * L::WIDTH).min(L::WIDTH);
-        if self.addend_columns > 0 {
+    pub unsafe fn write<L: Lanes, const ROWS: usize, const V: usize>(&self, count: usize, tile: [[L; V]; ROWS]) {
+        let width = V * L::WIDTH;
+        let has_whole_vectors = self.columns == width && self.addend_columns.min(width).is_multiple_of(L::WIDTH);
+        if count == ROWS && (L::HAS_MASKS || has_whole_vectors) {
+            return unsafe { self.write_whole::<L, ROWS, V>(tile, L::HAS_MASKS) };
+        }
+        // The rare case is a call, which keeps the common one short and its sums in registers.
+        let mut stored = [[MaybeUninit::<f32>::uninit(); MOST_PANEL_WIDTH]; ROWS];
+        for row in 0..ROWS {
             for vector in 0..V {
-                let lanes = lanes_within(self.addend_columns, vector);
+                unsafe { tile[row][vector].write(stored[row][vector * L::WIDTH..].as_mut_ptr().cast()) };
+            }
+        }
+        // A copy is passed, since the compiler would otherwise keep this target in memory.
+        dispatch(StoredSums { sums: stored.as_ptr().cast(), rows: count, target: *self });
+    }
+
+    /// Writes all rows of a tile. Without `is_masked`, all vectors of the result and the addend are whole.
+    #[inline(always)]
+    unsafe fn write_whole<L: Lanes, const ROWS: usize, const V: usize>(
+        &self,
+        mut tile: [[L; V]; ROWS],
+        is_masked: bool,
+    ) {
+        for vector in 0..V {
+            let column = vector * L::WIDTH;
+            if column < self.addend_columns {
+                let lanes = L::WIDTH.min(self.addend_columns - column);
                 for (row, sums) in tile.iter_mut().enumerate() {
-                    let offset = (first + row.min(count - 1)) * self.addend_stride + vector * L::WIDTH;
-                    sums[vector] = sums[vector].add(unsafe { read_some(self.addend.wrapping_add(offset), lanes) });
+                    let from = self.addend.wrapping_add(row * self.addend_stride + column);
+                    let addend = unsafe { if is_masked { L::read_first(from, lanes) } else { L::read(from) } };
+                    sums[vector] = sums[vector].add(addend);
                 }
             }
         }
@@ -93,48 +114,53 @@ impl Target {
                 *sum = sum.clamp(L::splat(low), L::splat(high));
             }
         }
-        let last_lanes = lanes_within(self.columns, V - 1);
-        for (row, sums) in tile.into_iter().enumerate() {
-            if row == count {
-                break;
+        for (row, sums) in tile.iter().enumerate() {
+            for (vector, sum) in sums.iter().enumerate() {
+                let column = vector * L::WIDTH;
+                unsafe {
+                    let out = self.out.add(row * self.stride).add(column);
+                    if is_masked && vector == V - 1 {
+                        sum.write_first(out, self.columns - column)
+                    } else {
+                        sum.write(out)
+                    }
+                }
             }
-            unsafe {
-                let out = self.out.add((first + row) * self.stride);
-                for (vector, sum) in sums[..V - 1].iter().enumerate() {
-                    sum.write(out.add(vector * L::WIDTH));
-                }
-                let last = out.add((V - 1) * L::WIDTH);
-                if L::HAS_MASKS || last_lanes < L::WIDTH {
-                    sums[V - 1].write_first(last, last_lanes);
-                } else {
-                    sums[V - 1].write(last);
-                }
+        }
+    }
+
+    /// Asks for what a tile will write and add, which mostly lies outside the cache.
+    #[inline(always)]
+    pub fn fetch<L: Lanes, const ROWS: usize, const V: usize>(&self) {
+        for row in 0..ROWS {
+            for line in 0..(V * L::WIDTH).div_ceil(16) {
+                L::prefetch(self.out.wrapping_add(row * self.stride + 16 * line));
+                L::prefetch(self.addend.wrapping_add(row * self.addend_stride + 16 * line));
             }
         }
     }
 }
 
-/// Rows of sums that lie in memory, [`MOST_PANEL_WIDTH`] apart, and a target that has been vouched for.
-struct StoredSums<'a>(&'a [f32], &'a Target);
+/// Rows of sums that lie in memory, [`MOST_PANEL_WIDTH`] apart and in whole vectors, and a target that has those rows.
+struct StoredSums {
+    sums: *const f32,
+    rows: usize,
+    target: Target,
+}
 
-impl Kernel for StoredSums<'_> {
+impl Kernel for StoredSums {
     type Output = ();
 
     #[inline(always)]
     fn run<L: Lanes, const ROWS: usize>(self) {
-        let Self(sums, target) = self;
+        let Self { sums, rows, target } = self;
         for column in (0..target.columns).step_by(L::WIDTH) {
-            let target = target.at(0, column, L::WIDTH.min(target.columns - column));
-            for (row, sums) in sums.chunks_exact(MOST_PANEL_WIDTH).enumerate() {
-                // SAFETY: the caller of `write_rows` has vouched for the rows.
-                unsafe { target.write(row, 1, [[L::load(&sums[column..])]]) };
+            let lanes = L::WIDTH.min(target.columns - column);
+            for row in 0..rows {
+                let target = target.at(row, column, lanes);
+                // SAFETY: whoever made this has vouched for the rows.
+                unsafe { target.write_whole([[L::read(sums.add(row * MOST_PANEL_WIDTH + column))]], true) };
             }
         }
     }
-}
-
-/// [`Lanes::read_first`], with a quick way for a whole vector.
-#[inline(always)]
-unsafe fn read_some<L: Lanes>(from: *const f32, count: usize) -> L {
-    unsafe { if L::HAS_MASKS || count < L::WIDTH { L::read_first(from, count) } else { L::read(from) } }
 }

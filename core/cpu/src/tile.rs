@@ -10,7 +10,7 @@ pub const MOST_TILE_ROWS: usize = 12;
 /// A block of this many rows is a whole number of tiles on every processor.
 pub const WHOLE_TILES: usize = if cfg!(target_arch = "wasm32") { 4 } else { 24 };
 
-/// The product of a block of rows with some rows of a panel.
+/// The product of a block of rows with neighbouring panels of one width, or with some rows of one panel.
 pub struct Pass<'a> {
     /// For each row, where the run of each of its `taps_in_row` taps starts. [`MOST_TILE_ROWS`] more rows follow.
     pub starts: &'a [*const f32],
@@ -19,12 +19,18 @@ pub struct Pass<'a> {
     /// The taps that take part, and the elements of each one's run that do.
     pub taps: Range<usize>,
     pub run: Range<usize>,
-    /// A row of `width` columns for each of those elements.
+    /// For each panel, a row of `width` columns for each of those elements.
     pub weights: &'a [f32],
+    pub panels: usize,
     pub width: usize,
+    /// Weights mostly come from far away, so those that are needed next are fetched, evenly, while these are used.
+    pub ahead: *const f32,
+    pub ahead_length: usize,
     /// What the sums start from, in rows that lie `initial_stride` apart. It may be what the target then replaces.
+    /// Unless the stride is 0, [`MOST_TILE_ROWS`] more rows follow.
     pub initial: *const f32,
     pub initial_stride: usize,
+    /// Its columns are those that each panel fills.
     pub target: Target,
 }
 
@@ -34,7 +40,7 @@ impl Pass<'_> {
     /// # Safety
     /// The pointers must lead to what their fields say, and the target must have the rows.
     pub unsafe fn run(&self, holds_pairs: bool) {
-        assert!(self.weights.len() >= self.taps.len() * self.run.len() * self.width);
+        assert!(self.weights.len() >= self.panels * self.taps.len() * self.run.len() * self.width);
         if holds_pairs { dispatch(Tiles::<true>(self)) } else { dispatch(Tiles::<false>(self)) }
     }
 }
@@ -86,44 +92,49 @@ impl<const PAIRS: bool> Tiles<'_, PAIRS> {
         let pass = self.0;
         let width = pass.width;
         let run = pass.run.len();
-        // Weights mostly come from far away, so those that follow are fetched, evenly, while these are used.
         let fetches = (V * L::WIDTH).div_ceil(16);
-        let mut ahead = pass.weights.as_ptr_range().end;
-        let ahead_step = (4 * width / fetches).div_ceil(rows.len().div_ceil(ROWS).max(1)).min(16);
+        let all_fetches = rows.len().div_ceil(ROWS) * pass.panels * pass.taps.len() * (run / 4) * fetches;
+        let ahead_step = pass.ahead_length.div_ceil(all_fetches.max(1)).min(16);
+        let mut ahead = pass.ahead;
+        let Pass { taps_in_row, initial_stride, target, .. } = *pass;
         let mut first = rows.start;
         while first < rows.end {
-            let starts = &pass.starts[first * pass.taps_in_row..][..ROWS * pass.taps_in_row];
+            let starts = pass.starts[first * taps_in_row..][..ROWS * taps_in_row].as_ptr();
             let count = ROWS.min(rows.end - first);
-            // SAFETY: the caller of `Pass::run` has vouched for the pointers, and it has checked the weights.
-            unsafe {
-                let mut tile = [[L::splat(0.0); V]; ROWS];
-                for (row, sums) in tile.iter_mut().enumerate() {
-                    *sums = read_row(pass.initial.add((first + row.min(count - 1)) * pass.initial_stride));
-                }
-                let mut weights = pass.weights.as_ptr();
-                for tap in pass.taps.clone() {
-                    let mut lefts = [weights; ROWS];
-                    for (row, left) in lefts.iter_mut().enumerate() {
-                        *left = starts.get_unchecked(row * pass.taps_in_row + tap).add(pass.run.start);
+            let mut weights = pass.weights.as_ptr();
+            for panel in 0..pass.panels {
+                let target = target.at(first, panel * width, target.columns);
+                target.fetch::<L, ROWS, V>();
+                // SAFETY: the caller of `Pass::run` has vouched for the pointers, and it has checked the weights.
+                unsafe {
+                    let mut tile = [[L::splat(0.0); V]; ROWS];
+                    for (row, sums) in tile.iter_mut().enumerate() {
+                        *sums = read_row(pass.initial.add((first + row) * initial_stride + panel * width));
                     }
-                    let mut k = 0;
-                    while L::UNROLLS && k + 4 <= run {
-                        for step in 0..4 {
-                            if step < fetches {
-                                L::prefetch(ahead);
-                                ahead = ahead.wrapping_add(ahead_step);
+                    for tap in pass.taps.clone() {
+                        let mut lefts = [weights; ROWS];
+                        for (row, left) in lefts.iter_mut().enumerate() {
+                            *left = starts.add(row * taps_in_row + tap).read().add(pass.run.start);
+                        }
+                        let mut k = 0;
+                        while L::UNROLLS && k + 4 <= run {
+                            for step in 0..4 {
+                                if step < fetches {
+                                    L::prefetch(ahead);
+                                    ahead = ahead.wrapping_add(ahead_step);
+                                }
+                                accumulate::<L, ROWS, V, PAIRS>(&mut tile, lefts, k, step, weights);
+                                weights = weights.add(width);
                             }
-                            accumulate::<L, ROWS, V, PAIRS>(&mut tile, lefts, k, step, weights);
+                            k += 4;
+                        }
+                        for k in k..run {
+                            accumulate::<L, ROWS, V, PAIRS>(&mut tile, lefts, k, 0, weights);
                             weights = weights.add(width);
                         }
-                        k += 4;
                     }
-                    for k in k..run {
-                        accumulate::<L, ROWS, V, PAIRS>(&mut tile, lefts, k, 0, weights);
-                        weights = weights.add(width);
-                    }
+                    target.write(count, tile);
                 }
-                pass.target.write(first, count, tile);
             }
             first += ROWS;
         }

@@ -1,15 +1,14 @@
 //! Chooses the form in which a step keeps its constant weights from run to run.
 
 use tensorlathe_ir::prim::{Prim, permute};
-use tensorlathe_ir::{Constant, DType, Result, Tensor};
+use tensorlathe_ir::{Constant, DType, Result, StoredForm, Tensor};
 
 use crate::integer_weights::ByteWeights;
 use crate::packed::Packed;
 use crate::table::Table;
-use crate::winograd::{self, Winograd};
-use crate::{View, blocks, halves, integer, spread};
+use crate::{View, blocks, halves, integer, other_codes, spread};
 
-/// A smaller filter or table is kept as floats, since decoding it at each run would cost time and save little memory.
+/// Fewer weights than this may be kept as floats, since decoding them at each run would cost time and save little memory.
 const LEAST_ENCODED: u64 = 1 << 16;
 
 /// A constant operand as its kernel reads it.
@@ -17,8 +16,6 @@ pub struct PackedWeights(pub(crate) Form);
 
 pub(crate) enum Form {
     Matrix(Packed),
-    /// The plain filter serves for the inputs that Winograd's method declines.
-    Winograd(Winograd, Constant),
     Table(Table),
     Bytes(ByteWeights),
 }
@@ -30,34 +27,39 @@ impl PackedWeights {
     }
 }
 
-/// Packs constant weights straight from where they are stored, if the op's kernel takes packed ones. They suit a
-/// result of the shape `result` best, and serve for any other.
-pub fn pack(op: &Prim, weights: &Constant, result: &[usize]) -> Result<Option<PackedWeights>> {
+/// Packs constant weights straight from where they are stored, if the op's kernel takes packed ones.
+pub fn pack(op: &Prim, weights: &Constant) -> Result<Option<PackedWeights>> {
     if let Some(op) = op.as_integer() {
         return Ok(integer::pack(op, weights)?.map(|bytes| PackedWeights(Form::Bytes(bytes))));
     }
     if let Prim::Gather(gather) = op {
-        let table = if gather.axis == 0 && weights.count() >= LEAST_ENCODED { Table::of(weights)? } else { None };
+        let is_large_and_encoded = weights.count() >= LEAST_ENCODED && weights.is_encoded();
+        let table = if gather.axis == 0 && is_large_and_encoded { Table::of(weights)? } else { None };
         return Ok(table.map(|table| PackedWeights(Form::Table(table))));
     }
     let Some(groups) = groups_of(op, weights.shape()) else { return Ok(None) };
     if !matches!(weights.dtype(), DType::F32 | DType::F16 | DType::BF16) || weights.count() == 0 {
         return Ok(None);
     }
-    if let Prim::Conv(conv) = op
-        && let Some(side) = winograd::best_side(conv, weights.shape(), result)
-    {
-        let (data, view) = strided_floats(weights)?;
-        return Ok(Some(PackedWeights(Form::Winograd(Winograd::new(data.words(), &view, side), weights.clone()))));
-    }
     Ok(Some(PackedWeights(Form::Matrix(pack_matrix(op, weights, groups)?))))
 }
 
 /// Packs float weights for the matrix kernel, in no more bits than they are stored in where it can decode those.
-pub(crate) fn pack_matrix(op: &Prim, weights: &Constant, groups: usize) -> Result<Packed> {
+fn pack_matrix(op: &Prim, weights: &Constant, groups: usize) -> Result<Packed> {
     let is_matmul = matches!(op, Prim::MatMul(_));
-    if let Some(blocks) = weights.blocks().filter(|blocks| is_matmul && blocks.is_transposed) {
-        return blocks::pack(blocks.matrix);
+    if let Some(blocks) = weights.blocks().filter(|_| is_matmul) {
+        return if blocks.is_transposed {
+            blocks::pack(blocks.matrix)
+        } else {
+            other_codes::pack_by_rows(blocks.matrix)
+        };
+    }
+    if let Some(StoredForm { values, quantization: Some(quantization), .. }) = weights.stored_form()
+        && is_matmul
+        && weights.count() >= LEAST_ENCODED
+        && let Some(matrix) = other_codes::in_blocks(values, quantization)?
+    {
+        return blocks::pack(&matrix);
     }
     // Encoded panels have the full width, of which narrow groups would fill little.
     let is_large_filter = groups == 1 && weights.count() >= LEAST_ENCODED && !spread::suits(op);
@@ -67,8 +69,8 @@ pub(crate) fn pack_matrix(op: &Prim, weights: &Constant, groups: usize) -> Resul
             return Ok(packed);
         }
     }
-    let (data, view) = strided_floats(weights)?;
-    Ok(packed_for(op, data.words(), &view, groups))
+    let (data, view) = strided(weights)?;
+    Ok(packed_for(op, data.cast(DType::F32)?.words(), &view, groups))
 }
 
 pub(crate) fn packed_for(op: &Prim, data: &[f32], view: &View, groups: usize) -> Packed {
@@ -93,13 +95,8 @@ pub(crate) fn stored_halves(constant: &Constant) -> Option<&Constant> {
     stored.into_iter().chain([constant]).find(|values| matches!(values.dtype(), DType::F16 | DType::BF16))
 }
 
-fn strided_floats(constant: &Constant) -> Result<(Tensor, View)> {
-    let (data, view) = strided(constant)?;
-    Ok((data.cast(DType::F32)?, view))
-}
-
 /// A constant's elements as a view of a tensor, which spares a transposed weight its copy.
-fn strided(constant: &Constant) -> Result<(Tensor, View)> {
+pub(crate) fn strided(constant: &Constant) -> Result<(Tensor, View)> {
     let Some((original, perm)) = constant.transposed_from() else {
         return Ok((constant.tensor()?, View::dense(constant.shape())));
     };

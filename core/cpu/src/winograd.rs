@@ -1,215 +1,245 @@
 //! Convolution with a 3 by 3 window by Winograd's method: tiles of the input are transformed so that each of their
 //! points needs one matrix product, which for 4 by 4 results is a quarter of the multiplications.
+//!
+//! The filter is transformed as the work goes, a chunk at a time. Kept, it would take four times the memory, and fetching
+//! it would take as long as transforming it does.
 
 use std::ops::Range;
 
-use tensorlathe_ir::prim::{Activation, Conv};
-
+use crate::Geometry;
 use crate::aligned::Aligned;
-use crate::packed::{Panel, in_panels};
+use crate::gemm::Gemm;
+use crate::packed::{Elements, Panel, even_share};
 use crate::program::Epilogue;
 use crate::simd::{MOST_LANES, MOST_PANEL_WIDTH, Vectors, dispatch};
 use crate::target::Target;
 use crate::threads::{each_part, parts_for};
 use crate::tile::{MOST_TILE_ROWS, Pass};
 use crate::winograd_transforms::{Filter, Inputs, Results};
-use crate::{Geometry, View};
 
-/// What transforming one point of one channel costs, in multiply-adds.
-const TRANSFORM_WORK: f32 = 12.0;
-/// The transformed tiles of a block stay in cache. They have about this many elements, within the bounds on their count.
-const BLOCK_ELEMENTS: usize = 64 << 10;
-const LEAST_BLOCK_TILES: usize = 24;
+/// What it costs, in multiply-adds, to transform one point of a weight, and of a channel of a tile.
+const FILTER_WORK: f32 = 4.0;
+const TILE_WORK: f32 = 12.0;
+/// The transformed tiles of a block stay in cache while the whole filter passes over them.
 const MOST_BLOCK_TILES: usize = 60;
+/// With fewer tiles than this for each, threads share the result's channels out.
+const FEW_TILES: usize = 30;
+/// A transformed chunk of a panel has at most about this many elements.
+const CHUNK_POINTS: usize = 72 << 10;
 
-/// A transformed filter.
-pub struct Winograd {
-    /// The points along each side of a tile: 4 or 6. It has two results fewer.
-    side: usize,
-    /// For each panel, a matrix for each point.
-    words: Aligned<f32>,
-    panels: Vec<Panel>,
-}
-
-/// The side of the tiles with which a convolution that has this result is fastest, unless it is faster without any.
-pub fn best_side(conv: &Conv, filter: &[usize], result: &[usize]) -> Option<usize> {
-    let (&[3, 3, inputs, outputs], &[batch, height, width, _]) = (filter, result) else { return None };
-    let is_plain = conv.groups == 1 && conv.window.strides == [1, 1] && conv.window.dilations == [1, 1];
-    if !is_plain || inputs.min(outputs) < MOST_LANES {
+/// The points along each side of the fastest tiles, which is 4 or 6, unless the convolution is faster without any.
+/// A tile has two results fewer.
+pub fn best_side(geometry: &Geometry) -> Option<usize> {
+    let Geometry { batch, axes: [depth, height, width], in_channels, out_channels, .. } = *geometry;
+    let is_flat = depth.kernel == 1 && depth.input == 1 && depth.output == 1 && depth.before == 0;
+    let is_plain = [height, width].iter().all(|axis| axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1);
+    if !is_flat || !is_plain || geometry.groups > 1 || geometry.transposed || in_channels.min(out_channels) < MOST_LANES
+    {
         return None;
     }
-    let weights = inputs as f32 * outputs as f32;
-    // Fetching a weight from memory takes about as long as using it for a row for each lane.
-    let fetch_rows = Vectors::here().lanes as f32;
+    let weights = in_channels as f32 * out_channels as f32;
     let work = |side: usize| {
-        let tiles = (batch * height.div_ceil(side - 2) * width.div_ceil(side - 2)) as f32;
-        (side * side) as f32 * (weights * (tiles + fetch_rows) + tiles * (inputs + outputs) as f32 * TRANSFORM_WORK)
+        let tiles = (batch * height.output.div_ceil(side - 2) * width.output.div_ceil(side - 2)) as f32;
+        let tile_work = weights + (in_channels + out_channels) as f32 * TILE_WORK;
+        (side * side) as f32 * (weights * FILTER_WORK + tiles * tile_work)
     };
-    let direct_work = 9.0 * weights * ((batch * height * width) as f32 + fetch_rows);
-    // Larger tiles take more memory, and longer to prepare, so they must win clearly.
-    let side = if work(6) < 0.85 * work(4) { 6 } else { 4 };
-    (work(side) < 0.85 * direct_work).then_some(side)
+    let side = if work(6) < work(4) { 6 } else { 4 };
+    (work(side) < 0.85 * 9.0 * weights * geometry.pixels() as f32).then_some(side)
 }
 
-impl Winograd {
-    /// Transforms a filter `[3, 3, inputs, outputs]`.
-    #[inline(never)]
-    pub fn new(data: &[f32], filter: &View, side: usize) -> Self {
-        let inputs = filter.shape[2];
-        let panels = Panel::cut(filter.shape[3], 1, Vectors::here().lanes);
-        let depth = side * side * inputs;
-        let mut words = Aligned::zeros(panels.iter().map(|panel| panel.width * depth).sum());
-        for panel in &panels {
-            let taps = &in_panels(data, filter, &[Panel { start: 0, ..*panel }]);
-            let points = &mut words[panel.start * depth..][..panel.width * depth];
-            if side == 4 { dispatch(Filter::<4> { taps, points }) } else { dispatch(Filter::<6> { taps, points }) }
-        }
-        Self { side, words, panels }
-    }
+/// Convolves the product's left side, which is the image, in tiles of `side` by `side` points.
+///
+/// Gives `None` if a result is huge or not finite. The transforms spread such a number's error over its whole tile, and
+/// turn infinity into NaN.
+#[inline(never)]
+pub fn convolve(gemm: &Gemm, geometry: &Geometry, side: usize, epilogue: Option<&Epilogue>) -> Option<Vec<f32>> {
+    let count = geometry.pixels() * geometry.out_channels;
+    let mut out = Vec::with_capacity(count);
+    let target = Target::plain(out.as_mut_ptr(), geometry.out_channels);
+    let (target, epilogue) = target.ending_with(gemm.activation, epilogue, 0);
+    let [_, down, across] = geometry.axes.map(|axis| axis.output.div_ceil(side - 2));
+    let job = Job { gemm, geometry, target, down, across };
 
-    /// Gives `None` if a result is huge or not finite. The transforms spread such a number's error over its whole tile,
-    /// and turn infinity into NaN.
-    #[inline(never)]
-    pub fn convolve(
-        &self,
-        geometry: &Geometry,
-        input: &[f32],
-        bias: Option<&[f32]>,
-        activation: Activation,
-        epilogue: Option<&Epilogue>,
-    ) -> Option<Vec<f32>> {
-        let count = geometry.pixels() * geometry.out_channels;
-        let mut out = Vec::with_capacity(count);
-        let target = Target::plain(out.as_mut_ptr(), geometry.out_channels);
-        let (target, epilogue) = target.ending_with(activation, epilogue, 0);
-        let mut bias = bias.unwrap_or_default().to_vec();
-        bias.resize(geometry.out_channels + MOST_LANES, 0.0);
-        let [_, down, across] = geometry.axes.map(|axis| axis.output.div_ceil(self.side - 2));
-        let job = Job { filter: self, geometry, input, bias: &bias, target, down, across };
-
-        let tiles = geometry.batch * down * across;
-        let work = (tiles * geometry.out_channels).saturating_mul(self.side * self.side * geometry.in_channels);
-        let parts = parts_for(work);
-        // With few tiles, it is better that each thread transforms them all than that each reads all the weights.
-        let by_columns = tiles < LEAST_BLOCK_TILES * parts && self.panels.len() >= parts;
-        let share = |part: usize, count: usize| count * part / parts..count * (part + 1) / parts;
-        let mut are_trusted = vec![true; parts];
-        each_part(&mut are_trusted, 1, work / parts, |first, are_trusted| {
-            for (part, is_trusted) in (first..).zip(are_trusted) {
-                let tiles = if by_columns { 0..tiles } else { share(part, tiles) };
-                let panels = if by_columns { &self.panels[share(part, self.panels.len())] } else { &self.panels };
-                *is_trusted = if self.side == 4 { job.fill::<4>(tiles, panels) } else { job.fill::<6>(tiles, panels) };
-            }
-        });
-        if are_trusted.contains(&false) {
-            return None;
+    let panels = &gemm.right.panels[..];
+    let tiles = geometry.batch * down * across;
+    let work = (tiles * geometry.out_channels).saturating_mul(side * side * geometry.in_channels);
+    let parts = parts_for(work);
+    let by_columns = tiles < FEW_TILES * parts && panels.len() >= parts;
+    let share = |part: usize, count: usize| count * part / parts..count * (part + 1) / parts;
+    let mut are_trusted = vec![true; parts];
+    each_part(&mut are_trusted, 1, work / parts, |first, are_trusted| {
+        for (part, is_trusted) in (first..).zip(are_trusted) {
+            let tiles = if by_columns { 0..tiles } else { share(part, tiles) };
+            let panels = if by_columns { &panels[share(part, panels.len())] } else { panels };
+            *is_trusted = if side == 4 { job.fill::<4>(tiles, panels) } else { job.fill::<6>(tiles, panels) };
         }
-        // SAFETY: the parts have written every element.
-        unsafe { out.set_len(count) };
-        if let Some(epilogue) = epilogue {
-            epilogue.apply_to_all(0, &mut out);
-        }
-        Some(out)
+    });
+    if are_trusted.contains(&false) {
+        return None;
     }
+    // SAFETY: the parts have written every element.
+    unsafe { out.set_len(count) };
+    if let Some(epilogue) = epilogue {
+        epilogue.apply_to_all(0, &mut out);
+    }
+    Some(out)
 }
 
 /// One convolution, whose target has room for the whole result.
 struct Job<'a> {
-    filter: &'a Winograd,
+    gemm: &'a Gemm<'a>,
     geometry: &'a Geometry,
-    input: &'a [f32],
-    /// A vector longer than the channels.
-    bias: &'a [f32],
     target: Target,
     /// How many tiles an image has along each axis.
     down: usize,
     across: usize,
 }
 
+/// A matrix for each point of a tile.
+struct Points {
+    elements: Aligned<f32>,
+    stride: usize,
+}
+
+impl Points {
+    fn new(points: usize, length: usize) -> Self {
+        // They lie a line further apart than they need, so that they do not all fall in one set of the cache.
+        let stride = length + MOST_LANES;
+        // A pass may read rows past the last.
+        Self { elements: Aligned::zeros(points * stride + MOST_TILE_ROWS * MOST_PANEL_WIDTH), stride }
+    }
+}
+
+/// What one thread keeps from block to block.
+struct Workspace {
+    inputs: Points,
+    /// Where each tile of the block starts in the first point's inputs.
+    starts: Vec<*const f32>,
+    /// The input channels of a chunk.
+    chunk: usize,
+    /// A chunk's taps, if the filter is encoded.
+    decoded: Vec<f32>,
+    weights: Points,
+    products: Points,
+}
+
 impl Job<'_> {
     /// Computes some tiles in the channels of `panels`, and says whether all their results can be trusted.
     fn fill<const N: usize>(&self, tiles: Range<usize>, panels: &[Panel]) -> bool {
         let channels = self.geometry.in_channels;
-        let most_tiles = if channels > 64 { MOST_BLOCK_TILES } else { BLOCK_ELEMENTS / (N * N * channels) };
-        let blocks = tiles.len().div_ceil(most_tiles.clamp(LEAST_BLOCK_TILES, MOST_BLOCK_TILES)).max(1);
-        let height = tiles.len().div_ceil(blocks).max(1).next_multiple_of(MOST_TILE_ROWS);
-        // The points lie a line further apart than they need, so that they do not all fall in one set of the cache.
-        let input_stride = height.min(tiles.len()) * channels + MOST_LANES;
-        let product_stride = height.min(tiles.len()) * Vectors::here().panel_width() + MOST_LANES;
-        let mut inputs = Aligned::zeros(N * N * input_stride);
-        let mut products = Aligned::zeros(N * N * product_stride);
-        let zeros = vec![0.0; channels.max(MOST_PANEL_WIDTH)];
-        let mut starts = Vec::new();
+        let width = Vectors::here().panel_width();
+        let height = even_share(tiles.len(), MOST_BLOCK_TILES).next_multiple_of(MOST_TILE_ROWS).min(tiles.len().max(1));
+        let chunk = even_share(channels, CHUNK_POINTS / (N * N * width));
+        let mut workspace = Workspace {
+            inputs: Points::new(N * N, height * channels),
+            starts: vec![],
+            chunk,
+            decoded: vec![],
+            weights: Points::new(N * N, chunk * width),
+            products: Points::new(N * N, height * width),
+        };
+        let zeros = vec![0.0; channels];
         for first in tiles.clone().step_by(height) {
-            let block = first..tiles.end.min(first + height);
-            for (row, tile) in block.clone().enumerate() {
-                let pixels = &self.pixels::<N>(tile, &zeros);
-                dispatch(Inputs { pixels, channels, points: &mut inputs[row * channels..], stride: input_stride });
+            let corners: Vec<_> = (first..tiles.end.min(first + height)).map(|tile| self.corner::<N>(tile)).collect();
+            let Workspace { inputs: Points { elements, stride }, starts, .. } = &mut workspace;
+            for (row, &corner) in corners.iter().enumerate() {
+                let pixels = &self.pixels::<N>(corner, &zeros);
+                dispatch(Inputs { pixels, channels, points: &mut elements[row * channels..], stride: *stride });
             }
             starts.clear();
-            starts.extend((0..block.len()).map(|row| inputs[row * channels..].as_ptr()));
-            starts.resize(block.len() + MOST_TILE_ROWS, inputs.as_ptr());
+            starts.extend((0..corners.len()).map(|row| elements[row * channels..].as_ptr()));
+            starts.resize(corners.len() + MOST_TILE_ROWS, elements.as_ptr());
             for panel in panels {
-                let matrices = panel.of(&self.filter.words, N * N * channels).chunks(channels * panel.width);
-                for (point, weights) in matrices.enumerate() {
-                    let pass = Pass {
-                        starts: &starts,
-                        taps_in_row: 1,
-                        rows: block.len(),
-                        taps: 0..1,
-                        run: point * input_stride..point * input_stride + channels,
-                        weights,
-                        width: panel.width,
-                        initial: zeros.as_ptr(),
-                        initial_stride: 0,
-                        target: Target::plain(products[point * product_stride..].as_mut_ptr(), panel.width),
-                    };
-                    // SAFETY: each point has inputs, and room for products, for the block's rows.
-                    unsafe { pass.run(false) };
+                for start in (0..channels).step_by(chunk) {
+                    self.add_products::<N>(panel, start, &mut workspace);
                 }
-                for (row, tile) in block.clone().enumerate() {
-                    if !self.write_results::<N>(tile, panel, &products[row * panel.width..], product_stride) {
-                        return false;
-                    }
+                if !self.write_results::<N>(&corners, panel, &workspace.products) {
+                    return false;
                 }
             }
         }
         true
     }
 
+    /// Transforms the chunk of a panel from the input channel `start` on, and multiplies the block's tiles by it.
+    fn add_products<const N: usize>(&self, panel: &Panel, start: usize, workspace: &mut Workspace) {
+        let Workspace { inputs, starts, chunk, decoded, weights, products } = workspace;
+        let channels = self.geometry.in_channels;
+        let width = panel.width;
+        let end = channels.min(start + *chunk);
+        let length = (end - start) * width;
+        let (taps, tap_stride) = match &self.gemm.right.elements {
+            Elements::Words(words) => (&panel.of(words, 9 * channels)[start * width..], channels * width),
+            Elements::Encoded(encoded) => {
+                decoded.resize(9 * length, 0.0);
+                for (tap, into) in decoded.chunks_mut(length).enumerate() {
+                    encoded.decode(panel, tap * channels + start..tap * channels + end, into);
+                }
+                (&decoded[..], length)
+            }
+        };
+        dispatch(Filter::<N> { taps, tap_stride, length, points: &mut weights.elements, stride: weights.stride });
+
+        // While a point is multiplied, a piece of the next chunk's taps is fetched. The next panel follows the last tap.
+        let next_chunk = taps.as_ptr().wrapping_add(length + if end == channels { 8 * tap_stride } else { 0 });
+        let pieces = N * N / 9;
+        let zeros = [0.0; MOST_PANEL_WIDTH];
+        for point in 0..N * N {
+            let sums = products.elements[point * products.stride..].as_mut_ptr();
+            let pass = Pass {
+                starts,
+                taps_in_row: 1,
+                rows: starts.len() - MOST_TILE_ROWS,
+                taps: 0..1,
+                run: point * inputs.stride + start..point * inputs.stride + end,
+                weights: &weights.elements[point * weights.stride..][..length],
+                panels: 1,
+                width,
+                ahead: next_chunk.wrapping_add(8.min(point / pieces) * tap_stride + point % pieces * length / pieces),
+                ahead_length: length / pieces,
+                initial: if start == 0 { zeros.as_ptr() } else { sums },
+                initial_stride: if start == 0 { 0 } else { width },
+                target: Target::plain(sums, width),
+            };
+            // SAFETY: each point has inputs, and room for products, for the block's rows.
+            unsafe { pass.run(false) };
+        }
+    }
+
     /// The image that a tile lies in, and the line and the column of its first result.
-    fn locate(&self, tile: usize) -> [usize; 3] {
-        let results = self.filter.side - 2;
+    fn corner<const N: usize>(&self, tile: usize) -> [usize; 3] {
         let row = tile / self.across;
-        [row / self.down, row % self.down * results, tile % self.across * results]
+        [row / self.down, row % self.down * (N - 2), tile % self.across * (N - 2)]
     }
 
     /// The input from each pixel of a tile on, or `zeros` in the padding.
-    fn pixels<'a, const N: usize>(&'a self, tile: usize, zeros: &'a [f32]) -> [[&'a [f32]; N]; N] {
-        let [image, top, left] = self.locate(tile);
+    fn pixels<'a, const N: usize>(&'a self, [image, top, left]: [usize; 3], zeros: &'a [f32]) -> [[&'a [f32]; N]; N] {
         let [_, height, width] = &self.geometry.axes;
         let mut pixels = [[zeros; N]; N];
         for (y, line) in pixels.iter_mut().enumerate() {
             let Some(y) = height.source(top, y, false) else { continue };
             for (x, pixel) in line.iter_mut().enumerate() {
                 let Some(x) = width.source(left, x, false) else { continue };
-                *pixel = &self.input[((image * height.input + y) * width.input + x) * self.geometry.in_channels..];
+                *pixel = &self.gemm.left[((image * height.input + y) * width.input + x) * self.geometry.in_channels..];
             }
         }
         pixels
     }
 
-    fn write_results<const N: usize>(&self, tile: usize, panel: &Panel, products: &[f32], stride: usize) -> bool {
-        let [image, top, left] = self.locate(tile);
+    /// Says whether the results can be trusted.
+    fn write_results<const N: usize>(&self, corners: &[[usize; 3]], panel: &Panel, products: &Points) -> bool {
         let [_, lines, line] = self.geometry.axes.map(|axis| axis.output);
-        dispatch(Results::<N> {
-            products,
-            stride,
-            bias: &self.bias[panel.column..],
-            target: self.target.at((image * lines + top) * line + left, panel.column, panel.filled),
-            line,
-            height: (N - 2).min(lines - top),
-            width: (N - 2).min(line - left),
+        let bias = &self.gemm.bias_of(panel);
+        corners.iter().enumerate().all(|(row, &[image, top, left])| {
+            dispatch(Results::<N> {
+                products: &products.elements[row * panel.width..],
+                stride: products.stride,
+                bias,
+                target: self.target.at((image * lines + top) * line + left, panel.column, panel.filled),
+                line,
+                height: (N - 2).min(lines - top),
+                width: (N - 2).min(line - left),
+            })
         })
     }
 }

@@ -9,6 +9,7 @@ const NEAR: f32 = 0.625;
 const FAR: f32 = 1.5;
 const SQUARES_PRODUCT: f32 = NEAR * NEAR * FAR * FAR;
 const SQUARES_SUM: f32 = NEAR * NEAR + FAR * FAR;
+const SQUARES_GAP: f32 = FAR * FAR - NEAR * NEAR;
 
 /// `sum + factor * x`
 #[inline(always)]
@@ -21,17 +22,16 @@ fn plus<L: Lanes>(sum: L, factor: f32, x: L) -> L {
 pub fn of_filter<L: Lanes, const N: usize>(taps: [L; 3]) -> [L; N] {
     let mut points = [taps[0]; N];
     points[N - 1] = taps[2];
-    let pairs: &[(f32, f32)] = if N == 4 {
-        &[(1.0, 0.5)]
-    } else {
-        points[0] = taps[0].mul(L::splat(1.0 / SQUARES_PRODUCT));
-        const GAP: f32 = FAR * FAR - NEAR * NEAR;
-        &[(NEAR, -0.5 / (NEAR * NEAR * GAP)), (FAR, 0.5 / (FAR * FAR * GAP))]
-    };
-    for (pair, &(point, factor)) in pairs.iter().enumerate() {
+    if N == 4 {
+        let even = taps[0].add(taps[2]);
+        points[1] = even.add(taps[1]);
+        points[2] = even.sub(taps[1]);
+        return points;
+    }
+    for (first, point) in [(1, NEAR), (3, FAR)] {
         let even = plus(taps[0], point * point, taps[2]);
-        points[2 * pair + 1] = plus(even, point, taps[1]).mul(L::splat(factor));
-        points[2 * pair + 2] = plus(even, -point, taps[1]).mul(L::splat(factor));
+        points[first] = plus(even, point, taps[1]);
+        points[first + 1] = plus(even, -point, taps[1]);
     }
     points
 }
@@ -59,19 +59,23 @@ pub fn of_inputs<L: Lanes, const N: usize>(x: [L; N]) -> [L; N] {
 }
 
 /// The `N - 2` results, from the products at each point. Any further ones mean nothing.
+///
+/// The divisors of the interpolation are applied here, where they join factors that are needed anyway.
 #[inline(always)]
 pub fn results<L: Lanes, const N: usize>(products: [L; N]) -> [L; 4] {
     let near_sum = products[1].add(products[2]);
     let near_gap = products[1].sub(products[2]);
     if N == 4 {
-        return [products[0].add(near_sum), products[3].add(near_gap), near_sum, near_gap];
+        return [plus(products[0], 0.5, near_sum), plus(products[3], 0.5, near_gap), near_sum, near_gap];
     }
     let far_sum = products[3].add(products[N - 2]);
     let far_gap = products[3].sub(products[N - 2]);
+    let near = -0.5 / (NEAR * NEAR * SQUARES_GAP);
+    let far = 0.5 / (FAR * FAR * SQUARES_GAP);
     [
-        products[0].add(near_sum).add(far_sum),
-        plus(near_gap.mul(L::splat(NEAR)), FAR, far_gap),
-        plus(near_sum.mul(L::splat(NEAR * NEAR)), FAR * FAR, far_sum),
-        plus(plus(products[N - 1], NEAR * NEAR * NEAR, near_gap), FAR * FAR * FAR, far_gap),
+        plus(plus(products[0].mul(L::splat(1.0 / SQUARES_PRODUCT)), near, near_sum), far, far_sum),
+        plus(near_gap.mul(L::splat(near * NEAR)), far * FAR, far_gap),
+        plus(near_sum.mul(L::splat(near * NEAR * NEAR)), far * FAR * FAR, far_sum),
+        plus(plus(products[N - 1], near * NEAR * NEAR * NEAR, near_gap), far * FAR * FAR * FAR, far_gap),
     ]
 }

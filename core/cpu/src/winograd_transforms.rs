@@ -9,10 +9,14 @@ use crate::winograd_formulas::{of_filter, of_inputs, results};
 /// Results whose squares add up to more than this are not trusted.
 const MOST_ENERGY: f32 = 1e13;
 
-/// Fills `points` with `N * N` runs, from the nine runs of `taps`.
+/// Writes a run of `length` weights for each point, from one for each tap. The runs lie their strides apart.
 pub struct Filter<'a, const N: usize> {
     pub taps: &'a [f32],
+    pub tap_stride: usize,
+    /// A whole number of vectors.
+    pub length: usize,
     pub points: &'a mut [f32],
+    pub stride: usize,
 }
 
 impl<const N: usize> Kernel for Filter<'_, N> {
@@ -20,17 +24,22 @@ impl<const N: usize> Kernel for Filter<'_, N> {
 
     #[inline(always)]
     fn run<L: Lanes, const ROWS: usize>(self) {
-        let run = self.taps.len() / 9;
-        for first in (0..run).step_by(L::WIDTH) {
-            let tap = |tap: usize| &self.taps[tap * run + first..];
-            let mut columns = [[L::splat(0.0); N]; 3];
-            for (x, column) in columns.iter_mut().enumerate() {
-                *column = of_filter([L::load(tap(x)), L::load(tap(3 + x)), L::load(tap(6 + x))]);
-            }
-            let [left, middle, right] = &columns;
-            for y in 0..N {
-                for (x, point) in of_filter::<L, N>([left[y], middle[y], right[y]]).iter().enumerate() {
-                    point.store(&mut self.points[(y * N + x) * run + first..]);
+        let Self { taps, tap_stride, length, points, stride } = self;
+        let taps = taps[..8 * tap_stride + length].as_ptr();
+        let points = points[..(N * N - 1) * stride + length].as_mut_ptr();
+        for first in (0..length / L::WIDTH).map(|vector| vector * L::WIDTH) {
+            // SAFETY: both slices are cut to their last run.
+            unsafe {
+                let tap = |tap: usize| taps.add(tap * tap_stride + first);
+                let left = of_filter::<L, N>([L::read(tap(0)), L::read(tap(3)), L::read(tap(6))]);
+                let middle = of_filter::<L, N>([L::read(tap(1)), L::read(tap(4)), L::read(tap(7))]);
+                let right = of_filter::<L, N>([L::read(tap(2)), L::read(tap(5)), L::read(tap(8))]);
+                let mut to = points.add(first);
+                for y in 0..N {
+                    for point in of_filter::<L, N>([left[y], middle[y], right[y]]) {
+                        point.write(to);
+                        to = to.wrapping_add(stride);
+                    }
                 }
             }
         }
@@ -115,19 +124,24 @@ impl<const N: usize> Kernel for Results<'_, N> {
                 *column = results(points);
             }
             let bias = L::load(&bias[channel..]);
-            let target = target.at(0, channel, L::WIDTH.min(target.columns - channel));
+            let lanes = L::WIDTH.min(target.columns - channel);
             for y in 0..height {
                 let mut points = [energy; N];
                 for (point, column) in points.iter_mut().zip(&columns) {
                     *point = column[y];
                 }
-                let mut pixels = [[bias]; 4];
-                for (pixel, result) in pixels.iter_mut().zip(results(points)).take(N - 2) {
-                    energy = energy.add_product(result, result);
-                    pixel[0] = result.add(bias);
+                let [first, second, third, fourth] = results(points);
+                energy = energy.add(first.mul(first).add_product(second, second));
+                let target = target.at(y * line, channel, lanes);
+                // SAFETY, in both: the target has the tile's pixels.
+                if N == 4 {
+                    unsafe { target.write(width, [[first.add(bias)], [second.add(bias)]]) };
+                    continue;
                 }
-                // SAFETY: the target has the tile's pixels.
-                unsafe { target.write(y * line, width.min(N - 2), pixels) };
+                energy = energy.add(third.mul(third).add_product(fourth, fourth));
+                unsafe {
+                    target.write(width, [[first.add(bias)], [second.add(bias)], [third.add(bias)], [fourth.add(bias)]])
+                };
             }
         }
         energy.sum() < MOST_ENERGY

@@ -1,11 +1,54 @@
 //! Works out the element types and shapes of a task's results, from those that its operands have in one run.
 
+use std::collections::HashMap;
+
 use tensorlathe_cpu::{ConcreteType, Program, Task, concrete_results};
 use tensorlathe_ir::prim::{Binary, Prim};
-use tensorlathe_ir::{DType, Result, Type, element_count, list};
+use tensorlathe_ir::{DType, Result, Symbol, Type, ValueId, element_count, list};
+
+use crate::plan::Step;
+use crate::store::Store;
+
+/// A step whose operands have been checked, with the sizes at which that was done.
+pub struct Checked {
+    /// The step's task with its symbols replaced, if it has any.
+    pub task: Option<Task>,
+    /// It is `None` if only running the task tells its results' sizes.
+    pub forms: Option<Vec<ConcreteType>>,
+    /// The operands that are no constants.
+    shapes: Vec<(ValueId, Option<Vec<usize>>)>,
+    sizes: Vec<(Symbol, Option<i64>)>,
+}
+
+impl Checked {
+    pub fn new(step: &Step, store: &Store, symbols: &HashMap<Symbol, i64>) -> Result<Self> {
+        let used_symbols = step.task.op().map_or(vec![], Prim::used_symbols);
+        let task = match &step.task {
+            Task::Op(op) if !used_symbols.is_empty() => {
+                Some(Task::Op(op.substitute(&|symbol| symbols.get(symbol).map(|&size| size.into()))))
+            }
+            _ => None,
+        };
+        let types: Vec<Type> = step.operands.iter().map(|&value| store.ty(value)).collect();
+        let forms = result_forms(task.as_ref().unwrap_or(&step.task), &types)?;
+        let computed = step.operands.iter().filter(|&&value| store.graph.constant(value).is_none());
+        Ok(Self {
+            task,
+            forms,
+            shapes: computed.map(|&value| (value, store.shape(value).map(<[usize]>::to_vec))).collect(),
+            sizes: used_symbols.iter().map(|symbol| (symbol.clone(), symbols.get(symbol).copied())).collect(),
+        })
+    }
+
+    /// Whether the operands' shapes, and the symbols that the op uses, are what they were.
+    pub fn still_holds(&self, store: &Store, symbols: &HashMap<Symbol, i64>) -> bool {
+        self.shapes.iter().all(|(value, shape)| store.shape(*value) == shape.as_deref())
+            && self.sizes.iter().all(|(symbol, size)| symbols.get(symbol) == size.as_ref())
+    }
+}
 
 /// Checks the operands. Gives `None` if only running the task tells its results' sizes.
-pub fn result_forms(task: &Task, operands: &[Type]) -> Result<Option<Vec<ConcreteType>>> {
+fn result_forms(task: &Task, operands: &[Type]) -> Result<Option<Vec<ConcreteType>>> {
     let forms = match task {
         Task::Op(op @ (Prim::NonZero(_) | Prim::Unique(_) | Prim::Suppress(_))) => {
             op.infer(&operands.iter().collect::<Vec<_>>())?;

@@ -1,13 +1,14 @@
 //! Runs one step: gives it to the accelerator if that will take it, and to the CPU otherwise.
 
 use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
 use std::sync::Arc;
 
 use tensorlathe_cpu::{self as cpu, ConcreteType, PackedWeights, Task, gather_rows};
 use tensorlathe_ir::prim::{Bind, GatherNd, Prim};
 use tensorlathe_ir::{DType, Dim, Error, Result, Symbol, Tensor, Type, ValueId, list};
 
-use crate::forms::result_forms;
+use crate::forms::Checked;
 use crate::plan::Step;
 use crate::store::{Slot, Store};
 use crate::{Accelerator, Clock, DeviceTensor, Launch, WeightRows};
@@ -32,6 +33,8 @@ pub struct RunState {
     pub carried_results: HashSet<ValueId>,
     /// The value of each symbol that has one so far.
     symbols: HashMap<Symbol, i64>,
+    /// For each step's first result, what the step's last check found.
+    checks: Vec<Option<Rc<Checked>>>,
     pub clock: Option<Clock>,
     /// With a clock, when the present step began. Working out its sizes counts, since a small step does little else.
     step_start: Option<f64>,
@@ -44,6 +47,7 @@ pub struct RunState {
 impl RunState {
     pub fn new(store: Store) -> Self {
         Self {
+            checks: vec![None; store.slots.len()],
             store,
             carried_results: HashSet::new(),
             symbols: HashMap::new(),
@@ -93,16 +97,13 @@ impl RunState {
             return Ok(());
         }
         self.start_timing();
-        let types: Vec<Type> = step.operands.iter().map(|&value| self.store.ty(value)).collect();
-        let task = match &step.task {
-            Task::Op(op) => &Task::Op(op.substitute(&|symbol| self.value_of(symbol))),
-            fused => fused,
-        };
-        let forms = result_forms(task, &types)?;
+        let checked = self.checked(step)?;
+        let task = checked.task.as_ref().unwrap_or(&step.task);
+        let forms = checked.forms.as_deref();
         // A step that does no float work goes to the device only if an operand would have to be fetched from there.
         let has_operand_on_device = step.operands.iter().any(|&value| self.store.is_only_on_device(value));
         let wants_device = !step.is_for_cpu && (step.is_float_work || has_operand_on_device);
-        if let (Task::Op(op), Some([form])) = (task, forms.as_deref())
+        if let (Task::Op(op), Some([form])) = (task, forms)
             && self.may_run_in_place(step)
             && Box::pin(self.run_in_place(step, op, form, accelerator, wants_device)).await?
         {
@@ -110,12 +111,21 @@ impl RunState {
         }
         if wants_device
             && let Some(accelerator) = accelerator
-            && let Some(forms) = &forms
+            && let Some(forms) = forms
             && let Some(results) = self.launch(task, &step.operands, forms, accelerator).await?
         {
             return self.keep_device_results(step, forms, results);
         }
         self.run_on_cpu(step, task, forms, packed, accelerator).await
+    }
+
+    /// Checks a step at this run's sizes. That takes longer than a small kernel, so it is done only when they change.
+    fn checked(&mut self, step: &Step) -> Result<Rc<Checked>> {
+        let last_check = &mut self.checks[step.results[0].index()];
+        match last_check {
+            Some(checked) if checked.still_holds(&self.store, &self.symbols) => Ok(checked.clone()),
+            _ => Ok(last_check.insert(Checked::new(step, &self.store, &self.symbols)?.into()).clone()),
+        }
     }
 
     /// Gives the symbols of a `Bind` the elements of `values`.
@@ -168,14 +178,14 @@ impl RunState {
         &mut self,
         step: &Step,
         task: &Task,
-        forms: Option<Vec<ConcreteType>>,
+        forms: Option<&[ConcreteType]>,
         packed: &mut Option<PackedWeights>,
         accelerator: Option<&dyn Accelerator>,
     ) -> Result<()> {
         let position = task.op().map_or(0, PackedWeights::position);
         let weights = step.operands.get(position).and_then(|&weights| self.store.graph.constant(weights));
-        if let (None, Some(op), Some(weights), Some([(_, shape)])) = (&packed, task.op(), weights, forms.as_deref()) {
-            *packed = cpu::pack(op, weights, shape)?;
+        if let (None, Some(op), Some(weights)) = (&packed, task.op(), weights) {
+            *packed = cpu::pack(op, weights)?;
         }
         // Packed weights stand in for their operand, which then need not be read at all.
         let mut values = step.operands.clone();
@@ -187,7 +197,7 @@ impl RunState {
             // The wait for the device's results is not this step's work.
             self.start_timing();
         }
-        let results = match (task, forms.as_deref()) {
+        let results = match (task, forms) {
             (Task::Op(Prim::Random(op)), Some([(_, shape)])) => vec![cpu::random(op, shape, &mut self.noise)?],
             (_, forms) => cpu::run_task(task, &operands, packed.as_ref(), forms.unwrap_or_default())?,
         };

@@ -72,6 +72,15 @@ impl Store {
         }
     }
 
+    /// The value's shape in this run, unless its slot is empty.
+    pub fn shape(&self, value: ValueId) -> Option<&[usize]> {
+        match &self.slots[value.index()] {
+            Slot { host: Some(tensor), .. } => Some(tensor.shape()),
+            Slot { device: Some(tensor), .. } => Some(&tensor.shape),
+            Slot { cache, .. } => cache.as_ref().map(|cache| &cache.shape[..]),
+        }
+    }
+
     /// Whether reading the value on the host would mean waiting for the device.
     pub fn is_only_on_device(&self, value: ValueId) -> bool {
         matches!(self.slots[value.index()], Slot { host: None, device: Some(_), .. })

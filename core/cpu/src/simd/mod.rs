@@ -126,6 +126,9 @@ pub trait Lanes: Copy {
     /// `from` must point at `count` readable floats.
     #[inline(always)]
     unsafe fn read_first(from: *const f32, count: usize) -> Self {
+        if count == Self::WIDTH {
+            return unsafe { Self::read(from) };
+        }
         let mut lanes = [0.0; MOST_LANES];
         unsafe {
             copy_few::<Self>(from, lanes.as_mut_ptr(), count);
@@ -139,6 +142,9 @@ pub trait Lanes: Copy {
     /// `to` must point at `count` writable floats.
     #[inline(always)]
     unsafe fn write_first(self, to: *mut f32, count: usize) {
+        if count == Self::WIDTH {
+            return unsafe { self.write(to) };
+        }
         let mut lanes = [0.0; MOST_LANES];
         unsafe {
             self.write(lanes.as_mut_ptr());
@@ -165,12 +171,12 @@ pub trait Lanes: Copy {
     fn prefetch(_: *const f32) {}
 }
 
-/// Copies at most a vector's floats without a call, which would push a kernel's sums out of their registers.
+/// Copies fewer than a vector's floats without a call, which would push a kernel's sums out of their registers.
 #[inline(always)]
 unsafe fn copy_few<L: Lanes>(from: *const f32, to: *mut f32, count: usize) {
     let mut copied = 0;
     for size in [8, 4, 2, 1] {
-        if size <= L::WIDTH && count & size != 0 {
+        if size < L::WIDTH && count & size != 0 {
             unsafe { std::ptr::copy_nonoverlapping(from.add(copied), to.add(copied), size) };
             copied += size;
         }

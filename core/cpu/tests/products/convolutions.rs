@@ -61,10 +61,12 @@ fn dense_and_grouped() {
 #[test]
 fn with_16_bit_filters() {
     let rng = &mut Rng::with_seed(2);
-    for (dtype, side, inputs) in [(DType::F16, 1, 1100), (DType::BF16, 2, 300), (DType::F16, 3, 130)] {
-        let x = random(rng, &[1, 4, 5, inputs]);
+    for (dtype, side, inputs) in
+        [(DType::F16, 1, 1100), (DType::BF16, 2, 300), (DType::F16, 3, 130), (DType::BF16, 3, 130)]
+    {
+        let x = random(rng, &[1, 6, 7, inputs]);
         let filter = crate::encoded::stored_in(dtype, &random(rng, &[side, side, inputs, 67]));
-        check(rng, &x, &filter, 2, 1);
+        check(rng, &x, &filter, if dtype == DType::F16 { 2 } else { 1 }, 1);
     }
 }
 
@@ -84,12 +86,12 @@ fn depthwise() {
     }
 }
 
-/// The smaller images get tiles of 2 by 2, and the larger ones of 4 by 4.
+/// The smallest images get tiles of 2 by 2, and the larger ones of 4 by 4.
 #[test]
 fn winograd() {
     let rng = &mut Rng::with_seed(4);
-    for side in [5, 6, 7, 8, 9, 11, 14, 19, 26, 37] {
-        let inputs = rng.usize(24..100);
+    for side in [3, 4, 4, 5, 6, 7, 8, 9, 11, 14, 19, 26, 37] {
+        let inputs = rng.usize(24..if side < 9 { 600 } else { 100 });
         let image = [rng.usize(1..3), side, side + rng.usize(..3), inputs];
         let filter = [3, 3, inputs, rng.usize(24..100)];
         let x = random(rng, &image);

@@ -1,9 +1,9 @@
 //! Matmuls and gathers whose weights are floats, 16-bit floats or blocks of codes.
 
 use fastrand::Rng;
-use tensorlathe_cpu::{Task, eval, pack, run_task};
+use tensorlathe_cpu::{Task, dequantize_tensor, eval, pack, run_task};
 use tensorlathe_ir::prim::{Float, Gather, MatMul, Prim, Transpose};
-use tensorlathe_ir::{BlockMatrix, Constant, DType, Grid, StoredForm, Tensor};
+use tensorlathe_ir::{BlockMatrix, Constant, DType, Grid, Quantization, StoredForm, Tensor};
 
 use crate::steps::{Case, random, random_activation, result_shape};
 
@@ -96,6 +96,30 @@ fn blocks_times_floats() {
     }
 }
 
+/// A matrix of 300 by 251 integers from `-range` up to `range`, with one scale or one for each index along `axis`.
+fn random_quantized(rng: &mut Rng, dtype: DType, range: i64, axis: Option<usize>) -> Constant {
+    let shape = [300, 251];
+    let middle = if dtype == DType::U8 { range } else { 0 };
+    let mut integers = |count: usize| (0..count).map(|_| middle + rng.i64(-range..range)).collect::<Vec<_>>();
+    let values = Tensor::from_ints(dtype, &shape, integers(shape[0] * shape[1])).unwrap();
+    let zero_points = integers(axis.map_or(1, |axis| shape[axis]));
+    let scales = zero_points.iter().map(|_| 0.01 + rng.f32()).collect();
+    let quantization = Quantization { dtype, scales, zero_points, axis: axis.unwrap_or(0) };
+    let floats = Constant::from(dequantize_tensor(values.clone(), &quantization).unwrap());
+    floats.with_stored_form(StoredForm { values: values.into(), quantization: Some(quantization), is_hybrid: false })
+}
+
+#[test]
+fn integers_with_a_scale_for_each_channel() {
+    let rng = &mut Rng::with_seed(7);
+    for round in 0..18 {
+        let dtype = [DType::I8, DType::U8][round % 2];
+        let weights = random_quantized(rng, dtype, [2, 8, 128][round % 3], [None, Some(1), Some(0)][round / 6]);
+        let x = random(rng, &[ROW_COUNTS[round % 7], 300]);
+        check(rng, &x, &x, &weights);
+    }
+}
+
 /// Rows whose blocks lie near, but not on, grids of 8 bits, and those rows rounded.
 fn nearly_rounded(rng: &mut Rng, shape: [usize; 2], block_size: usize) -> [Tensor; 2] {
     let mut given = vec![];
@@ -146,11 +170,12 @@ fn rows_of_tables() {
     let rng = &mut Rng::with_seed(6);
     let mut tables: Vec<Constant> = (0..15).map(|kind| random_blocks(rng, kind, 1100, 32, false)).collect();
     tables.extend([DType::F16, DType::BF16].map(|dtype| stored_in(dtype, &random(rng, &[1100, 7, 11]))));
+    tables.extend([None, Some(0), Some(1)].map(|axis| random_quantized(rng, DType::I8, 128, axis)));
     let op = &Prim::from(Gather { axis: 0, wraps: true });
     for table in tables {
-        let indices = Tensor::new(&[2, 3], vec![0_i64, 1099, -1, 5, 6, -1100]).unwrap();
+        let indices = Tensor::new(&[2, 3], vec![0_i64, 299, -1, 5, 6, -300]).unwrap();
         let shape = result_shape(op, &table.tensor().unwrap(), &indices.clone().into());
-        let packed = pack(op, &table, &shape).unwrap();
+        let packed = pack(op, &table).unwrap();
         assert!(packed.is_some());
         let forms = [(DType::F32, shape)];
         let run = |indices: Tensor| run_task(&Task::Op(op.clone()), &[indices], packed.as_ref(), &forms);

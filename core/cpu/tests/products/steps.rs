@@ -47,7 +47,7 @@ impl Case<'_> {
             operands.push(addend);
             Task::WithEpilogue { op: self.op.clone(), arity, epilogue }
         };
-        let packed = pack(self.op, self.weights, &shape).unwrap();
+        let packed = pack(self.op, self.weights).unwrap();
         if packed.is_none() {
             operands.insert(1, self.weights.tensor().unwrap());
         }
