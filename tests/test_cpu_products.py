@@ -6,8 +6,8 @@
 import numpy as np
 import onnx
 import pytest
-import tensorlathe
 
+import tensorlathe
 from bench.memory import measured, write_model
 from cases.onnx_cases import Graph
 from harness import command
@@ -74,12 +74,18 @@ def write_half_model(path, width, words, layers):
     onnx.save(model, path)
 
 
-@pytest.mark.parametrize(("write", "layers"), [(write_model, 160), (write_half_model, 48)])
-def test_a_run_never_holds_the_weights_as_floats(write, layers, tmp_path):
-    """Those would take twice a file of `float16`, and six times one of 4 bits."""
+@pytest.mark.parametrize(
+    ("write", "layers", "name"),
+    [(write_model, 160, "model.onnx"), (write_half_model, 48, "model.onnx"), (write_half_model, 48, "model.tflite")],
+)
+def test_a_run_holds_the_weights_once_and_never_as_floats(write, layers, name, tmp_path):
+    """Floats would take twice a file of `float16`, and six times one of 4 bits."""
     np.savez(tmp_path / "in.npz", tokens=np.array([[1, 2, 3]]))
     run = [command.BINARY, "run", "--backend", "cpu", "--input", tmp_path / "in.npz", "-o", tmp_path / "out.npz"]
     write(tmp_path / "idle.onnx", 64, 64, 1)
     write(tmp_path / "model.onnx", 1024, 8000, layers)
-    (_, idle), (_, peak) = (measured(*run, tmp_path / name) for name in ("idle.onnx", "model.onnx"))
-    assert peak - idle < 1.6 * (tmp_path / "model.onnx").stat().st_size / 1e6
+    if name != "model.onnx":
+        command.succeed("convert", tmp_path / "model.onnx", "-o", tmp_path / name)
+    _, idle = measured(*run, tmp_path / "idle.onnx")
+    _, peak = measured(*run, tmp_path / name)
+    assert peak - idle < 1.6 * (tmp_path / name).stat().st_size / 1e6

@@ -1,7 +1,7 @@
 """Measures the memory in which the command runs a 4-bit model of about 1 GB, beside ONNX Runtime.
 
-Name `cpu` or `gpu` to measure only that backend. With a software adapter, the GPU's buffers are in the process's memory,
-and so are counted. With a hardware one they are not.
+Name `cpu` or `gpu` to measure only that backend. With a software adapter, the GPU's buffers are in the process's
+memory, and so are counted. With a hardware one they are not.
 """
 
 import subprocess
@@ -72,7 +72,9 @@ def report(name, arguments_for, idle_model, model):
     _, idle = measured(*arguments_for(idle_model))
     seconds, peak = measured(*arguments_for(model))
     ratio = (peak - idle) / (model.stat().st_size / 1e6)
-    print(f"{name:18}{seconds:7.1f} s, peak {peak:6.0f} MB, idle {idle:4.0f} MB: {ratio:.2f} times the file", flush=True)
+    print(
+        f"{name:18}{seconds:7.1f} s, peak {peak:6.0f} MB, idle {idle:4.0f} MB: {ratio:.2f} times the file", flush=True
+    )
 
 
 def main():

@@ -6,7 +6,7 @@ use crate::{build_native, python, run, setup, side_by_side, site};
 
 /// The benchmark that runs if none is named.
 const INFERENCE: &str = "inference";
-const OTHER_BENCHMARKS: [&str; 12] = [
+const OTHER_BENCHMARKS: &[&str] = &[
     "accuracy",
     "attention",
     "converters",

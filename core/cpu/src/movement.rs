@@ -4,13 +4,18 @@ use bytemuck::Pod;
 use tensorlathe_ir::prim::{Pad, Prim, Resize};
 use tensorlathe_ir::{DType, Result, Tensor, element_count};
 
+use crate::threads::each_part;
 use crate::{View, around, gather_rows, pad_sources};
+
+/// Roughly what copying one element costs, in multiply-adds.
+const COPY_WORK: usize = 6;
 
 /// Copies a view of `x` out into a tensor of `shape`. A view of the whole data in order shares that data.
 pub fn copy(x: &Tensor, view: &View, shape: &[usize]) -> Result<Tensor> {
-    fn words<T: Pod + Send>(x: &Tensor, view: &View, shape: &[usize]) -> Result<Tensor> {
+    fn words<T: Pod + Send + Sync>(x: &Tensor, view: &View, shape: &[usize]) -> Result<Tensor> {
         let mut out = vec![T::zeroed(); view.count()];
-        view.read(x.words(), 0, &mut out);
+        let data = x.words();
+        each_part(&mut out, 1, COPY_WORK, |first, out| view.read(data, first, out));
         Tensor::from_words(x.dtype(), shape, out)
     }
     if view.is_dense() && view.count() == x.count() {

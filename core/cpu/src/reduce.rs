@@ -5,6 +5,7 @@ use tensorlathe_ir::{DType, Result, Tensor};
 
 use crate::elementwise::exact_ints;
 use crate::math::{self, total};
+use crate::simd::{Kernel, Lanes, dispatch};
 use crate::threads::each_part;
 use crate::{around, reduction_stages};
 
@@ -156,11 +157,51 @@ pub fn softmax_row(row: &[f32], out: &mut [f32], log: bool) {
 pub fn layer_norm(operands: &[Tensor], epsilon: f32) -> Vec<f32> {
     let scale = operands[1].words::<f32>();
     let bias = operands[2].words::<f32>();
-    each_row(&operands[0], LAYER_NORM_WORK, |row, out| {
-        let mean = total(row, |x| x) / row.len() as f32;
-        let variance = total(row, |x| (x - mean) * (x - mean)) / row.len() as f32;
-        let factor = 1.0 / (variance + epsilon).sqrt();
+    each_row(&operands[0], LAYER_NORM_WORK, |row, out| dispatch(Normalizing { row, scale, bias, epsilon, out }))
+}
+
+/// The layer norm of one row.
+struct Normalizing<'a> {
+    row: &'a [f32],
+    scale: &'a [f32],
+    bias: &'a [f32],
+    epsilon: f32,
+    out: &'a mut [f32],
+}
+
+impl Kernel for Normalizing<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<L: Lanes, const ROWS: usize>(self) {
+        let Self { row, scale, bias, epsilon, out } = self;
+        let mean = mean_of::<L>(row, None);
+        let factor = 1.0 / (mean_of::<L>(row, Some(mean)) + epsilon).sqrt();
         let terms = row.iter().zip(scale.iter().zip(bias));
-        out.iter_mut().zip(terms).for_each(|(out, (x, (scale, bias)))| *out = (x - mean) * factor * scale + bias);
-    })
+        for (out, (x, (scale, bias))) in out.iter_mut().zip(terms) {
+            *out = (x - mean) * factor * scale + bias;
+        }
+    }
+}
+
+/// The mean of a row, or of its squared distances from a centre. Short runs are summed in lanes, and those sums in `f64`.
+#[inline(always)]
+fn mean_of<L: Lanes>(row: &[f32], centre: Option<f32>) -> f32 {
+    let mut total = 0.0;
+    for run in row.chunks(32 * L::WIDTH) {
+        let vectors = run.chunks_exact(L::WIDTH);
+        let rest = vectors.remainder().iter().map(|&x| centre.map_or(x, |centre| (x - centre) * (x - centre)));
+        let mut sums = L::splat(0.0);
+        for x in vectors {
+            sums = match centre {
+                Some(centre) => {
+                    let distance = L::load(x).sub(L::splat(centre));
+                    sums.add_product(distance, distance)
+                }
+                None => sums.add(L::load(x)),
+            };
+        }
+        total += f64::from(sums.sum()) + rest.map(f64::from).sum::<f64>();
+    }
+    (total / row.len() as f64) as f32
 }

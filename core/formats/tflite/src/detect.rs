@@ -23,7 +23,12 @@ impl Reader for TfliteReader {
 
     fn read(&self, files: &ModelFiles, signature: Option<&str>) -> Result<Source> {
         let is_huge = files.main.size() > limits::BYTES as u64;
-        let bytes = if is_huge { files.first_bytes(TABLE_BYTES)? } else { files.bytes()? };
+        let bytes = match is_huge {
+            true => files.first_bytes(TABLE_BYTES)?,
+            // Unlike `files.bytes()`, this lets go of them once the graph has been read.
+            false if read::leaves_weights_in(&files.main) => files.main.read_all()?,
+            false => files.bytes()?,
+        };
         read::read(bytes, &files.main, signature)
     }
 

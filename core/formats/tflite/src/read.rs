@@ -21,6 +21,14 @@ use crate::read_remarks::read_remarks;
 use crate::read_tensor::{mend_quantization_axis, read_tensor};
 use crate::schema::{self, alias, buffer, model, signature, subgraph, tensor};
 
+/// A run of a larger file would hold much memory twice: its weights as they lie there, and as the kernels pack them.
+const MOST_KEPT_BYTES: u64 = 100 << 20;
+
+/// Whether weights are read from the file when they are needed, and the file is not kept in memory.
+pub fn leaves_weights_in(file: &File) -> bool {
+    file.size() > MOST_KEPT_BYTES
+}
+
 /// `bytes` are the start of the `whole` file, with at least its tables.
 pub fn read(bytes: Bytes, whole: &File, wanted_signature: Option<&str>) -> Result<Source> {
     let file = Buffer::new(&bytes);
@@ -86,10 +94,14 @@ fn lost_files_warning(attachments: &Attachments, file: &Buffer, bytes: &[u8]) ->
 fn read_buffer(table: Table, flatbuffer: &Bytes, whole: &File) -> Result<FileRange> {
     let offset = table.scalar(buffer::OFFSET, 0u64)?;
     let size = table.scalar(buffer::SIZE, 0u64)?;
-    match offset {
-        0 | 1 => Ok(FileRange::Loaded(flatbuffer.slice(table.vector_range(buffer::DATA, 1)?))),
-        _ => whole.range(offset, size),
+    if offset > 1 {
+        return whole.range(offset, size);
     }
+    let range = table.vector_range(buffer::DATA, 1)?;
+    if leaves_weights_in(whole) {
+        return whole.range(range.start as u64, range.len() as u64);
+    }
+    Ok(FileRange::Loaded(flatbuffer.slice(range)))
 }
 
 /// The shapes of the inputs whose free sizes start at something other than 1.
