@@ -215,7 +215,7 @@ def test_firefox(model, tmp_path):
 
 
 def test_the_kernels_use_nothing_that_is_plain_memory_in_wasm():
-    """`core/cpu/src/threads.rs` says why. `simd` may keep what it has found out about a native processor."""
+    """`core/cpu/src/threads/mod.rs` says why. `simd` may keep what it has found out about a native processor."""
     kernels = ROOT / "core" / "cpu" / "src"
     files = [file for file in kernels.rglob("*.rs") if not {"threads", "simd"} & set(file.relative_to(kernels).parts)]
     shared_state = re.compile(r"\b(thread_local|static mut|Atomic[A-Z]\w+|Mutex|RwLock|OnceLock|LazyLock)\b")
