@@ -9,6 +9,7 @@ import pytest
 import tensorflow as tf
 from playwright.sync_api import expect
 
+import gpu_models
 from cases import tensorflow_cases
 from cases.onnx_cases import Graph, floats, ints
 from harness import ROOT, command, corpus, strict_gpu
@@ -102,6 +103,12 @@ def test_every_variant_compiles_is_right_and_stays_in_bounds(chromium, tmp_path)
 
     for graph in (ROWS, PRODUCTS, WINDOWS, MOVEMENT, LAYERS):
         check(graph.case(tmp_path))
+    check(gpu_models.packed_weights(tmp_path))
+    check(gpu_models.decoder_layer(tmp_path))
+    check(gpu_models.integer_layers(tmp_path))
+    # Only a software adapter keeps attention in registers, and unpacks the bytes of a dot product.
+    check(LAYERS.case(tmp_path), {"hardware": False})
+    check(gpu_models.dynamic_layer(tmp_path), {"hardware": False})
     check(Graph("float[3,301] x", "y = Softmax(x)").case(tmp_path), {"subgroups": False})
     # The histogram shader is used only by calibration.
     check(HALF.case(tmp_path), float16=True, calibrates=True)

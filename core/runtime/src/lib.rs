@@ -34,6 +34,6 @@ pub use plan::{Step, is_float_work, stage_from};
 pub use session::Session;
 // How a step's work is described, to an accelerator as to the CPU.
 pub use tensorlathe_cpu::{
-    Argument, ConcreteType, Geometry, Instruction, Program, Task, View, WindowAxis, around, collapse, dense_strides,
-    eval, gather_rows, pad_sources, reduction_stages,
+    Argument, ConcreteType, Geometry, Instruction, Multiplier, Program, Task, View, WindowAxis, around, collapse,
+    dense_strides, eval, gather_rows, pad_sources, reduction_stages,
 };

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use tensorlathe_cpu::{self as cpu, ConcreteType, PackedWeights, Task, gather_rows};
-use tensorlathe_ir::prim::{Bind, GatherNd, Prim};
+use tensorlathe_ir::prim::{Bind, GatherNd, Integer, Prim};
 use tensorlathe_ir::{DType, Dim, Error, Result, Symbol, Tensor, Type, ValueId, list};
 
 use crate::forms::Checked;
@@ -276,6 +276,8 @@ impl RunState {
             }
             let operand = if position == 1 && scatter_table.is_some() {
                 scatter_table.take()
+            } else if task.op().and_then(Prim::as_integer).is_some() && self.store.graph.ty(value).dtype == DType::F64 {
+                self.store.words_on_device(value, accelerator)?
             } else if let Some(rows) = self.weight_rows(task, position, value) {
                 self.store.weights_on_device(value, rows, accelerator).await?
             } else {
@@ -290,8 +292,10 @@ impl RunState {
     /// How a task's operand is made of rows, if it is a large weight that a device's kernel may decode as it goes.
     fn weight_rows(&self, task: &Task, position: usize, value: ValueId) -> Option<WeightRows> {
         let weights = self.store.graph.constant(value).filter(|weights| !weights.is_small())?;
-        match (task.op()?, position, weights.shape()) {
-            _ if !weights.dtype().is_float() => None,
+        let op = task.op()?;
+        let integer_op = op.as_integer().and_then(Integer::float_op);
+        match (integer_op.unwrap_or(op), position, weights.shape()) {
+            _ if integer_op.is_none() && !weights.dtype().is_float() => None,
             (Prim::Gather(gather), 0, [_, _]) if gather.axis == 0 => Some(WeightRows::FirstAxis),
             (Prim::MatMul(_), 1, [_, _]) => Some(WeightRows::LastAxis),
             // A depthwise filter, or one for a picture's few channels, is too shallow to gain anything.

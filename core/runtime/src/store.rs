@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use tensorlathe_ir::prim::Prim;
-use tensorlathe_ir::{Dim, Error, Graph, Result, Tensor, Type, ValueId};
+use tensorlathe_ir::{DType, Dim, Error, Graph, Result, Tensor, Type, ValueId};
 
 use crate::cache::Cache;
 use crate::{Accelerator, DeviceTensor, Placement, WeightRows};
@@ -150,6 +150,18 @@ impl Store {
             Some(packed) => Ok(Some(packed.clone())),
             None => self.on_device(value, accelerator),
         }
+    }
+
+    /// A constant's bits as `int32`, which is how a device takes the `float64` multipliers of an integer product.
+    pub fn words_on_device(&mut self, value: ValueId, accelerator: &dyn Accelerator) -> Result<Option<DeviceTensor>> {
+        let key = (value, WeightRows::FirstAxis);
+        if let Some(constant) = self.graph.constant(value).filter(|_| !self.packed_on_device.contains_key(&key)) {
+            let bytes = constant.tensor()?.shared_bytes();
+            let words = Tensor::from_bytes(DType::I32, &[bytes.len() / 4], bytes)?;
+            self.placement.bytes_copied += bytes_on_device(&words);
+            self.packed_on_device.insert(key, accelerator.upload(&words));
+        }
+        Ok(self.packed_on_device.get(&key).cloned().flatten())
     }
 
     /// The host's copies of the values. The device is waited for once, and only if it has the only copy of one.

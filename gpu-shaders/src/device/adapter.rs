@@ -3,10 +3,13 @@
 use std::sync::{Arc, OnceLock};
 
 use tensorlathe_ir::{Error, Result};
-use wgpu::{Adapter, AdapterInfo, Device, Features, Limits, Queue};
+use wgpu::{Adapter, AdapterInfo, Device, Features, Instance, Limits, Queue};
 
-pub async fn request_best() -> Result<Adapter> {
-    let instance = wgpu::Instance::new(wgpu::InstanceDescriptor::new_without_display_handle_from_env());
+pub fn new_instance() -> Instance {
+    Instance::new(wgpu::InstanceDescriptor::new_without_display_handle_from_env())
+}
+
+pub async fn request_best(instance: &Instance) -> Result<Adapter> {
     let options =
         wgpu::RequestAdapterOptions { power_preference: wgpu::PowerPreference::HighPerformance, ..Default::default() };
     instance.request_adapter(&options).await.map_err(|_| Error::unsupported("there is no GPU adapter"))

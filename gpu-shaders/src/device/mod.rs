@@ -27,7 +27,7 @@ use tensorlathe_ir::{DType, Error, Result, Tensor};
 use tensorlathe_runtime::{ConcreteType, DeviceTensor, Launch};
 use timing::Stopwatch;
 use weights::Weights;
-use wgpu::{BufferUsages, CommandEncoder, Features};
+use wgpu::{BufferUsages, CommandEncoder, Features, WgslLanguageFeatures};
 
 use crate::shader::{Shader, WORKGROUP_SIZE, wgsl};
 
@@ -59,6 +59,8 @@ pub struct Device {
     pub is_software: bool,
     pub tuning: Tuning,
     allows_float16: Cell<bool>,
+    /// Whether its WGSL has `dot4I8Packed`.
+    has_packed_dots: bool,
     /// In bytes.
     largest_buffer: u64,
     pub pool: Pool,
@@ -83,7 +85,8 @@ pub struct Device {
 impl Device {
     /// With a tuning given, the device has WebGPU's default limits instead of the adapter's.
     pub async fn open(tuning: Option<Tuning>) -> Result<Self> {
-        let adapter = adapter::request_best().await?;
+        let instance = adapter::new_instance();
+        let adapter = adapter::request_best(&instance).await?;
         let limits = if tuning.is_some() { wgpu::Limits::default() } else { adapter.limits() };
         let largest_buffer = limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(LARGEST_BUFFER);
         let (raw, queue) = adapter::request_device(&adapter, limits).await?;
@@ -98,6 +101,9 @@ impl Device {
             is_software,
             tuning: tuning.unwrap_or(if is_software { Tuning::Software } else { Tuning::Hardware }),
             allows_float16: Cell::new(false),
+            has_packed_dots: instance
+                .wgsl_language_features()
+                .contains(WgslLanguageFeatures::Packed4x8IntegerDotProduct),
             largest_buffer,
             pool: Pool::default(),
             weights: RefCell::default(),
@@ -123,6 +129,11 @@ impl Device {
 
     pub fn uses_subgroups(&self) -> bool {
         self.has_hardware_feature(Features::SUBGROUP)
+    }
+
+    /// A software adapter has no instruction for them, and unpacks the bytes either way.
+    pub fn uses_packed_dots(&self) -> bool {
+        self.tuning == Tuning::Hardware && self.has_packed_dots
     }
 
     fn has_hardware_feature(&self, feature: Features) -> bool {

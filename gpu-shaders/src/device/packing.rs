@@ -16,7 +16,9 @@ pub enum Code {
     Unsigned {
         bits: usize,
     },
-    SignedByte,
+    Signed {
+        bits: usize,
+    },
     /// A position in a table of floats.
     Level {
         bits: usize,
@@ -28,8 +30,7 @@ impl Code {
         match self {
             Self::Float32 => 32,
             Self::Float16 | Self::BFloat16 => 16,
-            Self::SignedByte => 8,
-            Self::Unsigned { bits } | Self::Level { bits } => bits,
+            Self::Unsigned { bits } | Self::Signed { bits } | Self::Level { bits } => bits,
         }
     }
 }
@@ -40,7 +41,7 @@ pub enum Scaling {
     None,
     /// `scale * code`, with unsigned codes counted from the middle of their range.
     Symmetric,
-    /// `scale * (code - zero point)`.
+    /// `scale * (code - zero point)`. Signed codes and their zero points are counted from the lowest code.
     ZeroPoints,
     /// `scale * code + offset`.
     Offsets,
@@ -94,7 +95,7 @@ impl Source {
     }
 
     fn has_few_bits(&self) -> bool {
-        self.block_matrix().is_some() || self.scaled_bytes().is_some() || self.half_floats().is_some()
+        self.block_matrix().is_some() || self.scaled_bytes().is_some() || self.narrow_elements().is_some()
     }
 
     fn row_axis(&self) -> usize {
@@ -128,9 +129,10 @@ impl Source {
         (is_bytes && is_by_row && has_byte_points).then_some((&stored.values, quantization))
     }
 
-    fn half_floats(&self) -> Option<&Constant> {
+    /// The elements, if they are floats of 16 bits, or the bytes of an integer product.
+    fn narrow_elements(&self) -> Option<&Constant> {
         let values = narrowest(&self.constant);
-        matches!(values.dtype(), DType::F16 | DType::BF16).then_some(values)
+        matches!(values.dtype(), DType::F16 | DType::BF16 | DType::I8 | DType::U8).then_some(values)
     }
 
     /// Reads the weights.
@@ -141,16 +143,23 @@ impl Source {
         if let Some((bytes, quantization)) = self.scaled_bytes() {
             return self.pack_bytes(bytes, quantization);
         }
-        let values = self.half_floats().unwrap_or(&self.constant);
+        let values = self.narrow_elements().unwrap_or(&self.constant);
+        let mut packing = self.pack_unscaled(values)?;
+        // An integer product takes whole bytes.
+        if values.dtype().is_float() {
+            self.narrow(&mut packing, values)?;
+        }
+        Ok(packing)
+    }
+
+    fn pack_unscaled(&self, values: &Constant) -> Result<Packing> {
         let code = match values.dtype() {
             DType::F16 => Code::Float16,
             DType::BF16 => Code::BFloat16,
+            DType::I8 => Code::Signed { bits: 8 },
+            DType::U8 => Code::Unsigned { bits: 8 },
             _ => Code::Float32,
         };
-        self.pack_unscaled(code, values)
-    }
-
-    fn pack_unscaled(&self, code: Code, values: &Constant) -> Result<Packing> {
         let rows = self.row_count();
         let mut codes = values.tensor()?;
         if self.rows == WeightRows::LastAxis {
@@ -164,14 +173,42 @@ impl Source {
     }
 
     fn pack_bytes(&self, bytes: &Constant, quantization: &Quantization) -> Result<Packing> {
-        let code = if bytes.dtype() == DType::I8 { Code::SignedByte } else { Code::Unsigned { bits: 8 } };
-        let mut packing = self.pack_unscaled(code, bytes)?;
+        let mut packing = self.pack_unscaled(bytes)?;
+        let lowest = |bits: usize| if bytes.dtype() == DType::I8 { -(1 << (bits - 1)) } else { 0 };
+        let fits_a_byte = |point: i64, bits: usize| u8::try_from(point - lowest(bits)).is_ok();
+        if bytes
+            .packing()
+            .is_some_and(|narrow| quantization.zero_points.iter().all(|&point| fits_a_byte(point, narrow.bits())))
+        {
+            self.narrow(&mut packing, bytes)?;
+        }
+        let bits = packing.format.code.bits();
+        let zero_points: Vec<u8> = quantization.zero_points.iter().map(|point| (point - lowest(bits)) as u8).collect();
         let repeats = packing.rows / quantization.scales.len();
         packing.format.scaling = Scaling::ZeroPoints;
         packing.scales = Some(Tensor::new(&[packing.rows], quantization.scales.repeat(repeats))?);
-        packing.shifts =
-            Some(Tensor::from_ints(bytes.dtype(), &[packing.rows], quantization.zero_points.repeat(repeats))?);
+        packing.shifts = Some(Tensor::new(&[packing.rows], zero_points.repeat(repeats))?);
         Ok(packing)
+    }
+
+    /// Gives the codes the fewer bits that `values` have in their file, as `int4` or `float8`, if each run of them then
+    /// fills whole bytes.
+    fn narrow(&self, packing: &mut Packing, values: &Constant) -> Result<()> {
+        let shape = values.shape();
+        let run_length = shape[shape.len() - if self.rows == WeightRows::FirstAxis { 1 } else { 2 }];
+        let fills_bytes = |bits: usize| matches!(bits, 2 | 4 | 8) && (run_length * bits).is_multiple_of(8);
+        let Some(narrow) = values.packing().filter(|narrow| fills_bytes(narrow.bits())) else { return Ok(()) };
+        let bits = narrow.bits();
+        packing.codes = Constant::from(packing.codes.clone()).packed_bytes(narrow)?.tensor()?;
+        packing.format.code = match values.dtype() {
+            DType::I8 => Code::Signed { bits },
+            DType::U8 => Code::Unsigned { bits },
+            _ => {
+                packing.levels = Some(Tensor::from_floats(DType::F32, &[1 << bits], narrow.levels().into_iter())?);
+                Code::Level { bits }
+            }
+        };
+        Ok(())
     }
 }
 

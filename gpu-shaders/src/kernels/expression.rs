@@ -3,7 +3,7 @@
 //! The functions that are not WGSL's are in `functions.wgsl` and `division.wgsl`. A `bool` is held as 0 or 1.
 
 use tensorlathe_ir::DType;
-use tensorlathe_ir::prim::{Binary, Prim, Unary};
+use tensorlathe_ir::prim::{Binary, Fused, Integer, Prim, Quantize, Unary};
 
 /// The expression for an op on operands of these types, or `None` if a shader cannot compute it.
 pub fn template(op: &Prim, dtypes: &[DType]) -> Option<String> {
@@ -13,9 +13,9 @@ pub fn template(op: &Prim, dtypes: &[DType]) -> Option<String> {
         Prim::Select(_) => "select(#2, #1, #0 != vec4i(0))",
         Prim::Cast(cast) => return cast_template(dtype, cast.to),
         // The third operand is the zero point, which has the result's type.
-        Prim::Quantize(op) if dtypes[2] != DType::I32 => {
-            let (low, high) = op.bounds(dtypes[2]);
-            &format!("vec4i(clamp(round(divide(#0, #1)) + vec4f(#2), vec4f({low}.0), vec4f({high}.0)))")
+        Prim::Quantize(op) if dtypes[2] != DType::I32 => &quantize_template(op, dtypes[2], "round"),
+        Prim::Fused(Fused::Integer(op)) if **op == Integer::QuantizeAway => {
+            &quantize_template(&Quantize { bits: 8 }, dtypes[2], "round_away")
         }
         Prim::Dequantize(_) => "vec4f(#0 - #2) * #1",
         Prim::Unary(Unary::Not) => "1 - #0",
@@ -36,6 +36,11 @@ pub fn template(op: &Prim, dtypes: &[DType]) -> Option<String> {
         _ => return None,
     };
     Some(text.into())
+}
+
+fn quantize_template(op: &Quantize, dtype: DType, rounding: &str) -> String {
+    let (low, high) = op.bounds(dtype);
+    format!("vec4i(clamp({rounding}(divide(#0, #1)) + vec4f(#2), vec4f({low}.0), vec4f({high}.0)))")
 }
 
 /// An integer expression that wraps around as its type does, or `None` if an `i32` cannot hold that type.

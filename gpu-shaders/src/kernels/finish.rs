@@ -29,13 +29,36 @@ impl Finish<'_> {
     /// Gives a shader `load_bias(column)`, `store_out`, and `finished(sum, row, column)`, which applies the activation
     /// and the epilogue. A row is one of `out`, along its last axis. With `is_aligned`, columns come in multiples of 4.
     pub fn declare(self, device: &Device, shader: Shader, is_aligned: bool, out: &DeviceTensor) -> Option<Shader> {
+        let shader =
+            shader.alias("Sum", "Vector").declare("fn completed(sum: Sum, column: i32) -> Vector { return sum; }");
+        self.declare_after_completion(device, shader, is_aligned, out)
+    }
+
+    /// The same for sums of `i32`, whatever the result's type. The shader must have `completed(sum, column)`.
+    pub fn declare_for_integer_sums(
+        self,
+        device: &Device,
+        shader: Shader,
+        is_aligned: bool,
+        out: &DeviceTensor,
+    ) -> Option<Shader> {
+        self.declare_after_completion(device, shader.alias("Sum", "vec4i"), is_aligned, out)
+    }
+
+    fn declare_after_completion(
+        self,
+        device: &Device,
+        shader: Shader,
+        is_aligned: bool,
+        out: &DeviceTensor,
+    ) -> Option<Shader> {
         let mut shader = shader
             .with(wgsl!("finish"))
             .alias("Scalar", scalar_type(out.dtype))
             .constant("IS_FLOAT", out.dtype.is_float());
         shader = match self.bias {
             Some(bias) => shader.vector_input("bias", is_aligned, &dense(device, bias)?),
-            None => shader.optional_input("bias", "Vector", None),
+            None => shader.optional_input("bias", "Sum", None),
         };
 
         let (low, high) = self.activation.bounds();

@@ -7,7 +7,7 @@ use tensorlathe_runtime::{ConcreteType, DeviceTensor, Geometry, Program, Task, V
 use super::finish::{Epilogue, Finish};
 use super::movement::{all_dense, dense};
 use super::support::supports;
-use super::{attention, elementwise, gemm, movement, packed, recurrence, rotary, rows, search, window};
+use super::{attention, elementwise, gemm, integer, movement, packed, recurrence, rotary, rows, search, window};
 use crate::device::Device;
 use crate::device::weights::weights_of;
 
@@ -113,6 +113,11 @@ fn launch_op(op: &Prim, call: &Call, epilogue: Option<Epilogue>) -> Option<Vec<D
         Prim::Rotary(op) => call.compute(&|out| rotary::launch(device, op, operands, out)),
         // The session does this with `cache::write`, since it knows whether the cache must be copied first.
         Prim::CacheWrite(_) => None,
+        Prim::Fused(Fused::Integer(op)) => {
+            let geometry =
+                op.float_op().and_then(|op| Geometry::of(op, &first.shape, shape)).filter(has_small_coordinates);
+            call.fill(&|out| integer::launch(device, op, geometry.as_ref(), operands, epilogue, out))
+        }
         Prim::Fused(Fused::Recurrence(cell)) => recurrence::launch(device, *cell, operands, shape),
 
         Prim::Fused(
@@ -120,7 +125,6 @@ fn launch_op(op: &Prim, call: &Call, epilogue: Option<Epilogue>) -> Option<Vec<D
             | Fused::Gru { .. }
             | Fused::Log1p
             | Fused::Fence
-            | Fused::Integer(_)
             | Fused::Watch(_)
             | Fused::Slopes
             | Fused::Target(_),

@@ -10,6 +10,8 @@ mod elementwise;
 mod expression;
 mod finish;
 mod gemm;
+mod integer;
+mod integer_product;
 mod launch;
 mod movement;
 mod packed;

@@ -24,7 +24,7 @@ pub fn with_weights(shader: Shader, weights: &Weights, slab: &Slab, loading: Loa
         Code::Float16 => "FLOAT16",
         Code::BFloat16 => "BFLOAT16",
         Code::Unsigned { .. } => "UNSIGNED",
-        Code::SignedByte => "SIGNED_BYTE",
+        Code::Signed { .. } => "SIGNED",
         Code::Level { .. } => "LEVEL",
     };
     let scaling = match format.scaling {

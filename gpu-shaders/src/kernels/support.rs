@@ -1,9 +1,9 @@
 //! Says which ops have a kernel, and for which types.
 
-use tensorlathe_ir::prim::{Fused, Prim, Reduction};
+use tensorlathe_ir::prim::{Fused, Pooling, Prim, Reduction};
 use tensorlathe_ir::{DType, Type};
 
-use super::expression;
+use super::{expression, integer};
 use crate::device::memory::is_held;
 
 /// Whether there is a kernel for an op on operands of these types.
@@ -14,7 +14,8 @@ pub fn has_kernel(op: &Prim, operands: &[&Type]) -> bool {
 
 pub fn supports(op: &Prim, dtypes: &[DType]) -> bool {
     let Some(&dtype) = dtypes.first() else { return false };
-    if !dtypes.iter().copied().all(is_held) {
+    // An integer product's `float64` multipliers come as words.
+    if op.as_integer().is_none() && !dtypes.iter().copied().all(is_held) {
         return false;
     }
     // Integers are held as `i32` whatever their type, so other ones only go through ops that cannot overflow.
@@ -49,7 +50,9 @@ pub fn supports(op: &Prim, dtypes: &[DType]) -> bool {
         },
         Prim::Scatter(op) => has_arithmetic || matches!(op.combine, None | Some(Reduction::Max | Reduction::Min)),
         Prim::CumSum(_) | Prim::MatMul(_) | Prim::Conv(_) | Prim::ConvTranspose(_) => has_arithmetic,
-        Prim::Resize(_) | Prim::Softmax(_) | Prim::LayerNorm(_) | Prim::Pool(_) => dtype.is_float(),
+        Prim::Resize(_) | Prim::Softmax(_) | Prim::LayerNorm(_) => dtype.is_float(),
+        Prim::Pool(op) => dtype.is_float() || (op.kind == Pooling::Max && matches!(dtype, DType::I8 | DType::U8)),
+        Prim::Fused(Fused::Integer(op)) => integer::supports(op, dtype),
         Prim::Fused(
             Fused::Target(_)
             | Fused::Recurrence(_)
@@ -68,7 +71,6 @@ pub fn supports(op: &Prim, dtypes: &[DType]) -> bool {
         Prim::Fourier(_) => true,
 
         Prim::Const(_)
-        | Prim::Fused(Fused::Integer(_))
         | Prim::Opaque(_)
         | Prim::If(_)
         | Prim::While(_)

@@ -13,8 +13,10 @@ const SHORTEST_SHARED_SIDE: usize = 16;
 const LARGE_TILE_SIDE: usize = 64;
 /// With this many of the larger shared tiles, a GPU of middling size is still kept busy.
 const MANY_TILES: usize = 128;
-/// Sharers of a depth read 256 neighbouring bytes at once, or twice that if each would still have several turns.
+/// So many invocations share a depth, or twice as many if each would still have several steps.
 const FEWEST_SHARERS: usize = 16;
+/// Only a product of bytes has anything to do before and after its loops.
+const NO_HOOKS: &str = "fn start_depth() {} fn end_depth() {}";
 
 /// Who computes a tile.
 #[derive(Clone, Copy, PartialEq)]
@@ -44,6 +46,8 @@ pub enum Operands {
         is_a_aligned: bool,
     },
     Packed(Format),
+    /// Words of four bytes, with the second operand by column.
+    Bytes,
 }
 
 fn chunk_length(format: Format) -> usize {
@@ -66,9 +70,13 @@ impl Tiling {
     }
 
     /// The tiling of `gemm_few_rows.wgsl`, for a matmul that it suits.
-    pub fn for_few_rows(tuning: Tuning, rows: usize, depth: usize, format: Format) -> Option<Self> {
-        let is_deep = depth / chunk_length(format) >= 4 * FEWEST_SHARERS;
-        let team = Team::Sharers(if is_deep { 2 * FEWEST_SHARERS } else { FEWEST_SHARERS });
+    pub fn for_few_rows(tuning: Tuning, rows: usize, depth: usize, operands: Operands) -> Option<Self> {
+        let steps = match operands {
+            Operands::Plain { .. } => return None,
+            Operands::Packed(format) => depth / chunk_length(format),
+            Operands::Bytes => depth,
+        };
+        let team = Team::Sharers(if steps >= 4 * FEWEST_SHARERS { 2 * FEWEST_SHARERS } else { FEWEST_SHARERS });
         let tiling = Self { team, rows: if rows == 1 { 1 } else { 4 }, vectors: 1 };
         (tuning == Tuning::Hardware && rows < SHORTEST_SHARED_SIDE).then_some(tiling)
     }
@@ -104,65 +112,88 @@ impl Tiling {
             .unroll("start_tap", 0..rows, "reach: vec3i")
             .unroll("add_row", 0..rows, "k: i32")
             .unroll("store_vector", 0..vectors, "row: i32, layer_row: i32, first_column: i32");
-        if let Operands::Packed(_) = operands {
-            shader = shader.with(wgsl!("gemm_packed"));
-        }
-        match (team, operands) {
-            (Team::Sharers(sharers), Operands::Packed(format)) => self.with_sharers(shader, sharers, format),
-            (Team::Workgroup, _) => self.with_shared_tile(shader, operands, uses_float16),
-            _ => self.with_registers(shader, operands),
+        shader = match operands {
+            Operands::Plain { .. } => shader.declare(NO_HOOKS),
+            Operands::Packed(_) => shader.declare(NO_HOOKS).with(wgsl!("gemm_packed")),
+            Operands::Bytes => shader
+                .with(wgsl!("integer_dot"))
+                .unroll("load_zero_points", 0..vectors, "")
+                .unroll("subtract_from_row", 0..rows, "")
+                .unroll("subtract_from_vector", 0..vectors, "row: i32"),
+        };
+        match team {
+            Team::Invocation => {
+                self.with_step(shader, operands).with(wgsl!("gemm_registers")).unroll("move_row_up", 1..rows, "")
+            }
+            Team::Workgroup => self.with_shared_tile(shader, operands, uses_float16),
+            Team::Sharers(sharers) => self.with_sharers(shader, sharers, operands),
         }
     }
 
-    fn with_registers(self, shader: Shader, operands: Operands) -> Shader {
+    /// The inner step in which an invocation loads its operands by itself.
+    fn with_step(self, shader: Shader, operands: Operands) -> Shader {
         let (step, parameters) = match operands {
             Operands::Plain { is_a_aligned: false } => (wgsl!("gemm_step_one"), "row: i32, factor: Scalar"),
             Operands::Plain { is_a_aligned: true } => (wgsl!("gemm_step_four"), "row: i32, factors: Vector"),
             Operands::Packed(_) => (wgsl!("gemm_step_packed"), "row: i32, factors: Vector"),
+            Operands::Bytes => (wgsl!("integer_step"), "row: i32, a_word: i32"),
         };
-        shader
-            .with(wgsl!("gemm_registers"))
-            .with(step)
-            .unroll("load_b_vector", 0..self.vectors, "start: i32")
-            .unroll("add_product", 0..self.vectors, parameters)
-            .unroll("move_row_up", 1..self.rows, "")
+        shader.with(step).unroll("load_b_vector", 0..self.vectors, "start: i32").unroll(
+            "add_product",
+            0..self.vectors,
+            parameters,
+        )
     }
 
     fn with_shared_tile(self, shader: Shader, operands: Operands, uses_float16: bool) -> Shader {
         let Self { rows, vectors, .. } = self;
         let shader = shader
             .with(wgsl!("gemm_shared"))
-            .constant("USES_FLOAT16", uses_float16)
             .unroll("share_a_row", 0..rows, "slab_start: i32")
             .unroll("load_b_vector", 0..vectors, "start: i32")
             .unroll("add_product", 0..vectors, "row: i32, factors: Held")
-            .unroll("widen_row", 0..rows, "")
-            .unroll("widen_vector", 0..vectors, "row: i32")
             .unroll("store_row", 0..rows, "first_row: i32, first_column: i32");
-        let shader = match operands {
-            Operands::Plain { .. } => shader
+        let shader =
+            if uses_float16 { shader.enable_float16().alias("Held", "vec4h") } else { shader.alias("Held", "Sum") };
+        let with_plain_slab = |shader: Shader| {
+            shader
+                .with(wgsl!("gemm_slab_plain"))
+                .constant("USES_FLOAT16", uses_float16)
+                .unroll("widen_row", 0..rows, "")
+                .unroll("widen_vector", 0..vectors, "row: i32")
+        };
+        match operands {
+            Operands::Plain { .. } => with_plain_slab(shader)
                 .with(wgsl!("gemm_share_plain"))
                 .unroll("share_b_row", 0..4, "tap: i32, slab_start: i32")
                 .unroll("share_b_vector", 0..vectors, "slab_row: i32, row_start: i32, exists: bool"),
-            Operands::Packed(_) => shader.with(wgsl!("gemm_share_packed")).unroll(
+            Operands::Packed(_) => with_plain_slab(shader).with(wgsl!("gemm_share_packed")).unroll(
                 "share_b_block",
                 0..vectors,
                 "position: i32, rows_left: i32",
             ),
-        };
-        if uses_float16 { shader.enable_float16().alias("Held", "vec4h") } else { shader.alias("Held", "Vector") }
+            Operands::Bytes => shader
+                .with(wgsl!("integer_slab"))
+                .unroll("share_b_row", 0..4, "tap: i32, slab_start: i32")
+                .unroll("share_b_vector", 0..vectors, "slab_row: i32, position: i32")
+                .unroll("add_padding", 0..vectors, ""),
+        }
     }
 
-    fn with_sharers(self, shader: Shader, sharers: usize, format: Format) -> Shader {
+    fn with_sharers(self, shader: Shader, sharers: usize, operands: Operands) -> Shader {
+        let shader = shader.with(wgsl!("gemm_few_rows")).constant("SHARERS", sharers).unroll(
+            "share_sum",
+            0..self.rows,
+            "lane: i32",
+        );
+        let Operands::Packed(format) = operands else { return self.with_step(shader, operands) };
         let chunk_length = chunk_length(format);
         shader
-            .with(wgsl!("gemm_few_rows"))
-            .constant("SHARERS", sharers)
+            .with(wgsl!("gemm_chunk"))
             .constant("HAS_SMALL_BLOCKS", format.blocks_in_row > 1 && !format.block_size.is_multiple_of(chunk_length))
             .unroll("load_chunk", 0..4, "k: i32")
             .unroll("add_quad", 0..chunk_length / QUAD_LENGTH, "chunk_start: i32")
             .unroll("load_scaling", 0..4, "k: i32")
             .unroll("decode_quad", 0..4, "bit: i32")
-            .unroll("share_sum", 0..self.rows, "lane: i32")
     }
 }

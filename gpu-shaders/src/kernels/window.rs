@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt::Write;
 
+use tensorlathe_ir::DType;
 use tensorlathe_ir::prim::Pooling;
 use tensorlathe_runtime::{DeviceTensor, Geometry, WindowAxis};
 
@@ -33,6 +34,14 @@ pub fn with_window_params(mut shader: Shader, geometry: &Geometry) -> Shader {
     shader
 }
 
+/// What a window reads of a pixel.
+#[derive(Clone, Copy)]
+pub enum Pixels {
+    AsTheyAre,
+    /// The pixel less this WGSL expression, which is its zero point.
+    Less(&'static str),
+}
+
 pub fn depthwise(
     device: &Device,
     geometry: &Geometry,
@@ -40,15 +49,17 @@ pub fn depthwise(
     finish: Finish,
     out: &DeviceTensor,
 ) -> Option<()> {
+    let is_aligned = has_aligned_channels(device, geometry);
+    let shader = depthwise_shader(geometry).vector_input("weights", is_aligned, &x[1]);
+    let shader = finish.declare(device, shader, is_aligned, out)?;
+    slide(device, geometry, STRIP_LENGTH, shader, &x[0], Pixels::AsTheyAre)
+}
+
+/// It still lacks `load_weights`.
+pub fn depthwise_shader(geometry: &Geometry) -> Shader {
     let [_, _, width] = geometry.axes;
     let run_length = if width.kernel <= LONGEST_RUN { width.kernel } else { 1 };
-    let is_aligned = has_aligned_channels(device, geometry);
-    let shader = Shader::new(wgsl!("depthwise"))
-        .constant("RUN_LENGTH", run_length)
-        .declare(add_run_function(&width, run_length))
-        .vector_input("weights", is_aligned, &x[1]);
-    let shader = finish.declare(device, shader, is_aligned, out)?;
-    slide(device, geometry, STRIP_LENGTH, shader, &x[0])
+    Shader::new(wgsl!("depthwise")).constant("RUN_LENGTH", run_length).declare(add_run_function(&width, run_length))
 }
 
 /// The WGSL that adds a run of taps to each sum of a strip. The windows overlap, and each pixel is loaded once.
@@ -78,17 +89,21 @@ fn add_run_function(width: &WindowAxis, run_length: usize) -> String {
 
 pub fn pool(device: &Device, geometry: &Geometry, kind: Pooling, x: &DeviceTensor, out: &DeviceTensor) -> Option<()> {
     let shader = match kind {
-        Pooling::Max => max_pool_shader(geometry),
-        Pooling::Average | Pooling::AverageWithPadding => average_pool_shader(geometry, kind),
+        Pooling::Max => max_pool_shader(geometry, x.dtype),
+        Pooling::Average | Pooling::AverageWithPadding => average_pool_shader(geometry, kind)
+            .with(wgsl!("division"))
+            .declare("fn averaged(sum: vec4f, count: i32) -> vec4f { return divide(sum, vec4(f32(count))); }"),
     };
     let shader = shader.constant("RUN_LENGTH", 1);
     let shader = Finish::NOTHING.declare(device, shader, has_aligned_channels(device, geometry), out)?;
-    slide(device, geometry, 1, shader, x)
+    slide(device, geometry, 1, shader, x, Pixels::AsTheyAre)
 }
 
-fn max_pool_shader(geometry: &Geometry) -> Shader {
+fn max_pool_shader(geometry: &Geometry, dtype: DType) -> Shader {
     // A maximum starts from its first pixel, so only a window that has none needs an infinity.
-    let empty_result = if geometry.axes.iter().any(has_empty_window) { f32::NEG_INFINITY } else { 0.0 };
+    let (lowest, _) = dtype.range();
+    let least = if dtype.is_float() { f32::NEG_INFINITY } else { lowest as f32 };
+    let empty_result = if geometry.axes.iter().any(has_empty_window) { least } else { 0.0 };
     Shader::new(wgsl!("max_pool")).float_param("empty_result", empty_result)
 }
 
@@ -97,8 +112,9 @@ fn has_empty_window(axis: &WindowAxis) -> bool {
     (0..axis.output).any(|position| (0..axis.kernel).all(|tap| axis.source(position, tap, false).is_none()))
 }
 
-fn average_pool_shader(geometry: &Geometry, kind: Pooling) -> Shader {
-    let mut shader = Shader::new(wgsl!("average_pool")).with(wgsl!("division"));
+/// It still lacks `averaged`.
+pub fn average_pool_shader(geometry: &Geometry, kind: Pooling) -> Shader {
+    let mut shader = Shader::new(wgsl!("average_pool"));
     for (name, axis) in AXIS_NAMES.into_iter().zip(geometry.axes) {
         // The taps within this range count towards the divisor.
         let mut counted = 0..axis.input as i64;
@@ -111,17 +127,18 @@ fn average_pool_shader(geometry: &Geometry, kind: Pooling) -> Shader {
     shader
 }
 
-fn has_aligned_channels(device: &Device, geometry: &Geometry) -> bool {
+pub fn has_aligned_channels(device: &Device, geometry: &Geometry) -> bool {
     geometry.in_channels == geometry.out_channels && is_aligned_length(device, geometry.in_channels)
 }
 
 /// Completes a shader with `window.wgsl`, and queues it.
-fn slide(
+pub fn slide(
     device: &Device,
     geometry: &Geometry,
     strip_length: usize,
     shader: Shader,
     image: &DeviceTensor,
+    pixels: Pixels,
 ) -> Option<()> {
     if device.is_software && geometry.taps() > MOST_TURNS / 3 {
         return None;
@@ -135,12 +152,18 @@ fn slide(
         .work(geometry.taps().saturating_mul(strip_length * WORK_OF_A_LOAD))
         .constant("STRIP_LENGTH", strip_length)
         .constant("HAS_MULTIPLIER", geometry.in_channels != geometry.out_channels)
-        .unroll("start_sum", 0..strip_length, "initial: Vector")
+        .unroll("start_sum", 0..strip_length, "initial: Sum")
         .unroll("move_sum_up", 1..strip_length, "")
         .param("channels", geometry.out_channels)
         .param("in_channels", geometry.in_channels)
         .param("vectors", vectors)
         .param("strips", strips)
-        .vector_input("image", has_aligned_channels(device, geometry), image);
+        .vector_input("pixels", has_aligned_channels(device, geometry), image);
+    let shader = match pixels {
+        Pixels::AsTheyAre => shader.declare("fn load_image(position: i32) -> Sum { return load_pixels(position); }"),
+        Pixels::Less(zero_point) => shader.declare(format_args!(
+            "fn load_image(position: i32) -> Sum {{ return load_pixels(position) - {zero_point}; }}"
+        )),
+    };
     device.for_each(lines * strips * vectors, shader)
 }

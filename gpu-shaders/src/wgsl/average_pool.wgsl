@@ -1,10 +1,10 @@
 // Average pooling, in strips of one pixel and runs of one tap.
 //
 // Prelude: params.low_w and high_w, between which taps are counted, and the same for h and d.
-// Other files: window.wgsl and division.wgsl.
+// Other files: window.wgsl; `averaged(sum, count)`, from integer_average.wgsl or else from the prelude.
 
-fn initial_sum(channel: i32) -> Vector {
-    return Vector();
+fn initial_sum(channel: i32) -> Sum {
+    return Sum();
 }
 
 fn add_run(line_start: i32, x: i32, channel: i32, tap: i32) {
@@ -12,7 +12,7 @@ fn add_run(line_start: i32, x: i32, channel: i32, tap: i32) {
 }
 
 fn complete_sums(corner: vec3i) {
-    sums[0] = divide(sums[0], Vector(f32(counted_taps(corner))));
+    sums[0] = averaged(sums[0], counted_taps(corner));
 }
 
 fn counted_taps(corner: vec3i) -> i32 {

@@ -4,11 +4,11 @@
 // of the strip's windows read it.
 // Other files: window.wgsl.
 
-fn initial_sum(channel: i32) -> Vector {
+fn initial_sum(channel: i32) -> Sum {
     return load_bias(channel);
 }
 
-fn weights_at(tap: i32, channel: i32) -> Vector {
+fn weights_at(tap: i32, channel: i32) -> Sum {
     return load_weights(tap * params.channels + channel);
 }
 

@@ -1,10 +1,12 @@
 // What follows a sum of products: a clamp that keeps NaN, and the epilogue's elementwise ops.
 //
-// Prelude: Scalar and IS_FLOAT; `chain`, the epilogue; params.low, high, has_low and has_high.
+// Prelude: Scalar and IS_FLOAT; Sum, and `completed`, which makes a Vector of one; `chain`, the epilogue;
+// params.low, high, has_low and has_high.
 
 alias Vector = vec4<Scalar>;
 
-fn finished(sum: Vector, row: i32, column: i32) -> Vector {
+fn finished(raw_sum: Sum, row: i32, column: i32) -> Vector {
+    let sum = completed(raw_sum, column);
     var value = sum;
     if IS_FLOAT {
         let low = Vector(Scalar(params.low));

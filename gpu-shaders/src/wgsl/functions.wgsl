@@ -114,3 +114,9 @@ fn arctangent(x: vec4f) -> vec4f {
 fn is_number(x: vec4f) -> vec4<bool> {
     return (bitcast<vec4u>(x) & vec4(0x7fffffffu)) <= vec4(0x7f800000u);
 }
+
+// The nearest integer, with halves going away from zero.
+fn round_away(x: vec4f) -> vec4f {
+    let whole = trunc(x);
+    return select(whole, whole + sign(x), abs(x - whole) >= vec4f(0.5));
+}

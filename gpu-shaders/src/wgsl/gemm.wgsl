@@ -5,7 +5,8 @@
 //
 // Prelude: ROWS, VECTORS, IS_WINDOWED, IS_VOLUME and IS_TRANSPOSED; `layer_start_in_a`, `layer_start_in_b`, `load_bias`
 // and `store_out`; the params of the window and of the matrices.
-// Other files: finish.wgsl; VECTOR_SPACING, from gemm_registers.wgsl, gemm_shared.wgsl or gemm_few_rows.wgsl.
+// Other files: finish.wgsl; VECTOR_SPACING, from gemm_registers.wgsl, gemm_shared.wgsl or gemm_few_rows.wgsl;
+// `start_depth` and `end_depth`, which go around a kernel's loops, from integer_dot.wgsl or else from the prelude.
 // The prelude's `unrolled_f(...)` calls f(index, ...) for each index of a loop.
 
 // Where a layer starts in `a` and in `b`, and its first row and column in the result.
@@ -17,7 +18,7 @@ var<private> pixels: array<vec4i, ROWS>;
 var<private> tap_starts: array<i32, ROWS>;
 // For each vector: the column of `b` from which it is loaded.
 var<private> b_columns: array<i32, VECTORS>;
-var<private> sums: array<array<Vector, VECTORS>, ROWS>;
+var<private> sums: array<array<Sum, VECTORS>, ROWS>;
 
 // Finds an invocation's rows and columns, and starts its sums from the bias.
 fn start_sums(layer_index: i32, first_row: i32, first_column: i32) {
@@ -27,6 +28,7 @@ fn start_sums(layer_index: i32, first_row: i32, first_column: i32) {
     layer.column = params.first_column + layer_index * params.layer_columns;
     unrolled_start_vector(first_column);
     unrolled_start_row(first_row);
+    start_depth();
 }
 
 fn start_vector(vector: i32, first_column: i32) {

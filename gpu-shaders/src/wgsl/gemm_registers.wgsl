@@ -1,7 +1,7 @@
 // The matrix kernel in which each invocation loads its operands by itself. An item is a tile of the result.
 //
 // Prelude: params.tiles_down and tiles_across.
-// Other files: gemm.wgsl; DEPTH_STEP, `load_b_vector` and `add_row`, from one of the files gemm_step_*.wgsl.
+// Other files: gemm.wgsl; DEPTH_STEP, `load_b_vector` and `add_row`, from gemm_step_*.wgsl or integer_step.wgsl.
 // The prelude's `unrolled_f(...)` calls f(index, ...) for each index of a loop.
 
 // The columns from one of an invocation's vectors to the next.
@@ -22,6 +22,7 @@ fn run_item(index: i32) {
             b_row_start += DEPTH_STEP * params.b_stride;
         }
     }
+    end_depth();
 
     // All rows pass through the first, so that the epilogue is compiled for one row only.
     for (var row = 0; row < min(ROWS, params.rows - first_row); row++) {

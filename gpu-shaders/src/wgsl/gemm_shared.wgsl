@@ -1,9 +1,9 @@
 // The matrix kernel in which a workgroup takes a tile of the result. Its SIDE x SIDE invocations load the operands
 // together into workgroup memory, one slab of their depth at a time.
 //
-// Prelude: Held, the vector in workgroup memory; USES_FLOAT16, with which products are summed in float16 within a
-// slab, and then in float32; `load_a`; params.tiles_down and tiles_across.
-// Other files: gemm.wgsl; `share_b`, from gemm_share_plain.wgsl or gemm_share_packed.wgsl.
+// Prelude: Held, the vector in workgroup memory; params.tiles_down and tiles_across.
+// Other files: gemm.wgsl; `share_a_row`, `share_b`, `add_slab` and `add_product`, from integer_slab.wgsl, or from
+// gemm_slab_plain.wgsl with gemm_share_plain.wgsl or gemm_share_packed.wgsl.
 // The prelude's `unrolled_f(...)` calls f(index, ...) for each index of a loop.
 
 const SIDE = 8;
@@ -21,9 +21,6 @@ var<private> down: i32;
 // The same vector of four rows of `b`.
 alias Block = array<Held, 4>;
 var<private> b_blocks: array<Block, VECTORS>;
-
-alias SlabSums = array<array<Held, VECTORS>, ROWS>;
-var<private> slab_sums: SlabSums;
 
 fn run(tile: i32, lane: i32) {
     across = lane % SIDE;
@@ -43,29 +40,8 @@ fn run(tile: i32, lane: i32) {
             workgroupBarrier();
         }
     }
+    end_depth();
     unrolled_store_row(first_row, first_column);
-}
-
-// Each invocation loads four elements of each of its rows of `a`. What lies in the padding or past the depth is zero.
-fn share_a_row(row: i32, slab_start: i32) {
-    let start = tap_starts[row];
-    let k = slab_start + across * 4;
-    let exists = (vec4(0, 1, 2, 3) + k < vec4(params.depth)) & vec4(start >= 0);
-    let loaded = load_a(max(start, 0) + within(k, params.depth));
-    a_slab[down * ROWS + row][across] = Held(select(Vector(), loaded, exists));
-}
-
-fn add_slab(depth: i32) {
-    if USES_FLOAT16 {
-        slab_sums = SlabSums();
-    }
-    for (var k = 0; k < depth; k += 4) {
-        unrolled_load_b_vector(k);
-        unrolled_add_row(k);
-    }
-    if USES_FLOAT16 {
-        unrolled_widen_row();
-    }
 }
 
 fn load_b_vector(vector: i32, k: i32) {
@@ -75,24 +51,6 @@ fn load_b_vector(vector: i32, k: i32) {
 
 fn add_row(row: i32, k: i32) {
     unrolled_add_product(row, a_slab[down * ROWS + row][k >> 2]);
-}
-
-fn add_product(vector: i32, row: i32, factors: Held) {
-    let block = b_blocks[vector];
-    let product = factors.x * block[0] + factors.y * block[1] + factors.z * block[2] + factors.w * block[3];
-    if USES_FLOAT16 {
-        slab_sums[row][vector] += product;
-    } else {
-        sums[row][vector] += Vector(product);
-    }
-}
-
-fn widen_row(row: i32) {
-    unrolled_widen_vector(row);
-}
-
-fn widen_vector(vector: i32, row: i32) {
-    sums[row][vector] += Vector(slab_sums[row][vector]);
 }
 
 fn store_row(row: i32, first_row: i32, first_column: i32) {

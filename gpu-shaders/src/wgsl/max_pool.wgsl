@@ -5,8 +5,8 @@
 
 var<private> has_pixel: bool;
 
-fn initial_sum(channel: i32) -> Vector {
-    return Vector(params.empty_result);
+fn initial_sum(channel: i32) -> Sum {
+    return Sum(Scalar(params.empty_result));
 }
 
 fn add_run(line_start: i32, x: i32, channel: i32, tap: i32) {

@@ -9,7 +9,7 @@ const FLOAT32 = 0;
 const FLOAT16 = 1;
 const BFLOAT16 = 2;
 const UNSIGNED = 3;
-const SIGNED_BYTE = 4;
+const SIGNED = 4;
 const LEVEL = 5;
 
 // What each block has.
@@ -20,8 +20,9 @@ const OFFSETS = 3;
 
 // Branches that are not taken are compiled too, and may not shift by 32.
 const INTEGER_BITS = u32(min(BITS, 8));
-// With its top bit flipped, a signed byte is an unsigned one that is 128 larger.
-const FLIPPED_BITS = select(0u, 0x80808080u, CODE == SIGNED_BYTE);
+// With its top bit flipped, a signed code counts from the lowest.
+const TOP_BITS = select(select(0xaaaaaaaau, 0x88888888u, BITS == 4), 0x80808080u, BITS == 8);
+const FLIPPED_BITS = select(0u, TOP_BITS, CODE == SIGNED);
 
 // A weight is scale * (code - zero_point) + offset.
 struct BlockScaling { scale: f32, zero_point: f32, offset: f32 }
@@ -37,7 +38,7 @@ fn scaling_at(row: i32, position: i32) -> BlockScaling {
         scaling.zero_point = f32(1u << (INTEGER_BITS - 1u));
     }
     if SCALING == ZERO_POINTS {
-        let bytes = word_at(params.shifts_start + (block >> 2)) ^ FLIPPED_BITS;
+        let bytes = word_at(params.shifts_start + (block >> 2));
         scaling.zero_point = f32((bytes >> u32(8 * (block & 3))) & 0xffu);
     }
     if SCALING == OFFSETS {

@@ -8,7 +8,7 @@
 // The prelude's `unrolled_f(...)` calls f(index, ...) for each index of a loop.
 
 // One for each pixel of the strip.
-var<private> sums: array<Vector, STRIP_LENGTH>;
+var<private> sums: array<Sum, STRIP_LENGTH>;
 
 fn run_item(index: i32) {
     let strip = index / params.vectors;
@@ -27,7 +27,7 @@ fn run_item(index: i32) {
     store_strip(out_line, first_x, channel);
 }
 
-fn start_sum(pixel: i32, initial: Vector) {
+fn start_sum(pixel: i32, initial: Sum) {
     sums[pixel] = initial;
 }
 
@@ -75,15 +75,15 @@ fn move_sum_up(pixel: i32) {
 }
 
 // What four channels of the result read from a pixel of the image. The padding is zero.
-fn pixel_at(line_start: i32, x: i32, channel: i32) -> Vector {
+fn pixel_at(line_start: i32, x: i32, channel: i32) -> Sum {
     let start = (line_start + clamp(x, 0, params.in_w - 1)) * params.in_channels;
-    var value: Vector;
+    var value: Sum;
     if HAS_MULTIPLIER {
         let multiplier = params.channels / params.in_channels;
         let starts = start + min(vec4(0, 1, 2, 3) + channel, vec4(params.channels - 1)) / multiplier;
-        value = Vector(load_image(starts.x).x, load_image(starts.y).x, load_image(starts.z).x, load_image(starts.w).x);
+        value = Sum(load_image(starts.x).x, load_image(starts.y).x, load_image(starts.z).x, load_image(starts.w).x);
     } else {
         value = load_image(start + channel);
     }
-    return select(Vector(), value, u32(x) < u32(params.in_w));
+    return select(Sum(), value, u32(x) < u32(params.in_w));
 }

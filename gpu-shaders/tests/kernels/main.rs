@@ -6,6 +6,7 @@
 
 mod elements;
 mod harness;
+mod integer;
 mod layers;
 mod packed;
 mod products;

@@ -6,7 +6,7 @@ use tensorlathe_builder::floats_of;
 use tensorlathe_cpu as cpu;
 use tensorlathe_gpu::{Gpu, Tuning};
 use tensorlathe_ir::prim::{Activation, Conv, Float, Gather, Layout, MatMul, Padding, Prim, Transpose, Window};
-use tensorlathe_ir::{BlockMatrix, Constant, DType, Grid, Quantization, StoredForm, Tensor};
+use tensorlathe_ir::{BlockMatrix, Constant, DType, Grid, Packing, Quantization, StoredForm, Tensor};
 use tensorlathe_runtime::{Accelerator, Task, WeightRows};
 
 use crate::harness::{
@@ -112,6 +112,30 @@ fn sixteen_bit_floats_and_scaled_bytes() {
             assert_decodes(gpu, rng, MatMul::default(), &weights, &[x]);
         }
     });
+}
+
+#[test]
+fn types_that_are_narrower_than_a_byte_or_than_float16_stay_so() {
+    let gpu = block_on(Gpu::open_with(Some(Tuning::Hardware))).unwrap();
+    let rng = &mut Rng::with_seed(1);
+    for (name, rows) in [("int4", 1), ("uint2", 6), ("int2", 35), ("float8_e4m3fn", 1)] {
+        let packing = Packing::of(DType::Other(name)).unwrap();
+        let length = packing.byte_count(20 * 128);
+        // No code of this `float8` is then NaN.
+        let bytes = random_bytes(rng, DType::U8, &[length as usize], 0xf0)
+            .tensor()
+            .unwrap()
+            .bytes()
+            .iter()
+            .map(|byte| byte & 0xfe)
+            .collect::<Vec<u8>>();
+        let bytes = Tensor::new(&[bytes.len()], bytes).unwrap().into();
+        let mut stored = Constant::of_packed(packing, &[20, 128], bytes).unwrap().stored_form().unwrap().clone();
+        let dtype = stored.values.dtype();
+        stored.quantization = (!dtype.is_float()).then(|| Quantization::single(dtype, 0.1, 1));
+        let uploaded = assert_serves_both(&gpu, rng, &floats_of(stored).unwrap(), rows);
+        assert!(uploaded <= length + 1024, "{name} took {uploaded} bytes");
+    }
 }
 
 #[test]

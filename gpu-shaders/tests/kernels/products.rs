@@ -64,7 +64,7 @@ fn random_activation(rng: &mut Rng) -> Activation {
     rng.choice([Activation::None, Activation::Relu, Activation::Relu6]).unwrap()
 }
 
-fn random_window(rng: &mut Rng) -> Window {
+pub fn random_window(rng: &mut Rng) -> Window {
     let axes = rng.choice([1, 2, 2, 3]).unwrap();
     let mut for_each_axis = |choices: &[i64]| (0..axes).map(|_| *rng.choice(choices).unwrap()).collect::<Vec<_>>();
     let kernel = for_each_axis(if axes == 1 { &[3, 5, 9] } else { &[1, 2, 3] });
@@ -75,7 +75,7 @@ fn random_window(rng: &mut Rng) -> Window {
     Window { layout: Layout::ChannelsLast, kernel, strides, dilations, padding }
 }
 
-fn random_image_shape(rng: &mut Rng, window: &Window, channels: usize) -> Vec<usize> {
+pub fn random_image_shape(rng: &mut Rng, window: &Window, channels: usize) -> Vec<usize> {
     let sides = match window.kernel.len() {
         1 => 17..40,
         2 => 5..12,

@@ -227,7 +227,9 @@ const FINISH: Part = Part {
     buffers: &[("out", "Vector")],
     declarations: "
         alias Scalar = f32;
+        alias Sum = Vector;
         const IS_FLOAT = true;
+        fn completed(sum: Sum, column: i32) -> Vector { return sum; }
         fn load_bias(column: i32) -> Vector { return Vector(); }
         fn chain(sum: Vector, row: i32, column: i32) -> Vector { return sum; }
         fn store_out(position: i32, value: Vector, room: i32) { out[position >> 2] = value; }",
@@ -245,8 +247,8 @@ const WINDOW: Part = Part {
         const STRIP_LENGTH = 1;
         const RUN_LENGTH = 1;
         const HAS_MULTIPLIER = false;
-        fn load_image(position: i32) -> Vector { return Vector(); }
-        fn unrolled_start_sum(initial: Vector) { start_sum(0, initial); }
+        fn load_image(position: i32) -> Sum { return Sum(); }
+        fn unrolled_start_sum(initial: Sum) { start_sum(0, initial); }
         fn unrolled_move_sum_up() {}",
     ..files("window")
 };
@@ -259,8 +261,11 @@ const DEPTHWISE: Part = Part {
     ..files("depthwise")
 };
 const MAX_POOL: Part = Part { float_params: "empty_result", ..files("max_pool") };
-const AVERAGE_POOL: Part =
-    Part { integer_params: "low_d high_d low_h high_h low_w high_w", ..files("average_pool division") };
+const AVERAGE_POOL: Part = Part {
+    integer_params: "low_d high_d low_h high_h low_w high_w",
+    declarations: "fn averaged(sum: vec4f, count: i32) -> vec4f { return sum / f32(count); }",
+    ..files("average_pool")
+};
 
 const GEMM: Part = Part {
     integer_params: "layer_rows layer_columns a_stride b_stride out_stride rows taps depth columns
@@ -282,6 +287,7 @@ const GEMM: Part = Part {
         fn unrolled_store_vector(row: i32, layer_row: i32, column: i32) { store_vector(0, row, layer_row, column); }",
     ..files("gemm")
 };
+const NO_HOOKS: Part = Part { declarations: "fn start_depth() {} fn end_depth() {}", ..files("") };
 const LOADS_B: Part =
     Part { declarations: "fn unrolled_load_b_vector(start: i32) { load_b_vector(0, start); }", ..files("") };
 const GEMM_REGISTERS: Part = Part { declarations: "fn unrolled_move_row_up() {}", ..files("gemm_registers") };
@@ -296,16 +302,20 @@ const GEMM_STEP_FOUR: Part = Part {
 };
 const GEMM_SHARED: Part = Part {
     declarations: "
-        alias Held = Vector;
-        const USES_FLOAT16 = false;
+        alias Held = Sum;
         fn unrolled_share_a_row(slab_start: i32) { share_a_row(0, slab_start); }
         fn unrolled_add_product(row: i32, factors: Held) { add_product(0, row, factors); }
-        fn unrolled_widen_row() { widen_row(0); }
-        fn unrolled_widen_vector(row: i32) { widen_vector(0, row); }
         fn unrolled_store_row(first_row: i32, first_column: i32) { store_row(0, first_row, first_column); }",
     ..files("gemm_shared")
 };
 
+const GEMM_SLAB_PLAIN: Part = Part {
+    declarations: "
+        const USES_FLOAT16 = false;
+        fn unrolled_widen_row() { widen_row(0); }
+        fn unrolled_widen_vector(row: i32) { widen_vector(0, row); }",
+    ..files("gemm_slab_plain")
+};
 const GEMM_SHARE_PLAIN: Part = Part {
     declarations: "
         fn unrolled_share_b_row(tap: i32, slab_start: i32) { share_b_row(0, tap, slab_start); }
@@ -318,15 +328,85 @@ const GEMM_SHARE_PACKED: Part = Part {
 };
 const GEMM_STEP_PACKED: Part = Part { files: "gemm_step_packed gemm_packed", ..GEMM_STEP_FOUR };
 const GEMM_FEW_ROWS: Part = Part {
+    declarations: "const SHARERS = 16; fn unrolled_share_sum(lane: i32) { share_sum(0, lane); }",
+    ..files("gemm_few_rows")
+};
+const GEMM_CHUNK: Part = Part {
     declarations: "
-        const SHARERS = 16;
         const HAS_SMALL_BLOCKS = false;
         fn unrolled_load_chunk(k: i32) { load_chunk(0, k); }
         fn unrolled_add_quad(k: i32) { add_quad(0, k); }
         fn unrolled_load_scaling(k: i32) { load_scaling(0, k); }
-        fn unrolled_decode_quad(bit: i32) { decode_quad(0, bit); }
-        fn unrolled_share_sum(lane: i32) { share_sum(0, lane); }",
-    ..files("gemm_few_rows gemm_packed")
+        fn unrolled_decode_quad(bit: i32) { decode_quad(0, bit); }",
+    ..files("gemm_chunk gemm_packed")
+};
+
+const RESCALE: Part = Part { integer_params: "zero_point lowest highest", ..files("integer_rescale") };
+const INTEGER_FINISH: Part = Part {
+    declarations: "
+        alias Sum = vec4i;
+        fn load_bias(column: i32) -> Sum { return Sum(); }
+        fn load_multipliers(column: i32) -> Vector { return Vector(); }
+        fn chain(sum: Vector, row: i32, column: i32) -> Vector { return sum; }
+        fn store_out(position: i32, value: Vector, room: i32) { out[position >> 2] = value; }",
+    ..FINISH
+};
+const TO_BYTES: Part = Part {
+    integer_params: "multiplier_count",
+    declarations: "alias Scalar = i32; const IS_FLOAT = false; const RESCALING = DOUBLE;",
+    ..files("integer_to_bytes integer_dot_builtin")
+};
+const TO_FLOATS: Part = Part {
+    declarations: "alias Scalar = f32; const IS_FLOAT = true; fn load_float_bias(column: i32) -> vec4f { return vec4f(); }",
+    ..files("integer_to_floats integer_dot_unpacked")
+};
+const INTEGER_DOT: Part = Part {
+    integer_params: "padding_position row_words",
+    buffers: &[("a", "i32"), ("weights", "i32")],
+    declarations: "
+        const HAS_WEIGHT_ZERO_POINTS = true;
+        const FLIPPED_WEIGHT_BITS = 0;
+        fn weight_zero_points(column: i32) -> vec4i { return vec4(1); }
+        fn unrolled_load_zero_points() { load_zero_points(0); }
+        fn unrolled_subtract_from_row() { subtract_from_row(0); }
+        fn unrolled_subtract_from_vector(row: i32) { subtract_from_vector(0, row); }",
+    ..files("integer_dot")
+};
+const INTEGER_STEP: Part = Part {
+    declarations: "fn unrolled_add_product(row: i32, a_word: i32) { add_product(0, row, a_word); }",
+    ..files("integer_step")
+};
+const INTEGER_SLAB: Part = Part {
+    declarations: "
+        fn unrolled_share_b_row(tap: i32, slab_start: i32) { share_b_row(0, tap, slab_start); }
+        fn unrolled_share_b_vector(row: i32, position: i32) { share_b_vector(0, row, position); }
+        fn unrolled_add_padding() { add_padding(0); }",
+    ..files("integer_slab")
+};
+const INTEGER_WORDS: Part = Part {
+    integer_params: "run_length run_words step",
+    buffers: &[("x", "i32"), ("out", "i32")],
+    declarations: "
+        const FLIPPED_BITS = 0;
+        fn run_start(run: i32) -> i32 { return run; }
+        fn load_zero_point(position: i32) -> i32 { return 0; }",
+    ..files("integer_words")
+};
+const INTEGER_MEAN: Part = Part {
+    integer_params: "significand exponent input_zero_point terms divisor",
+    float_params: "input_scale output_scale",
+    buffers: &[("sums", "i32"), ("out", "i32")],
+    declarations: "const AVERAGING = AS_FLOATS;",
+    ..files("integer_mean integer_average division")
+};
+const INTEGER_TABLE: Part = Part {
+    buffers: &[("table", "i32"), ("out", "i32")],
+    declarations: "
+        fn load_high(position: i32) -> i32 { return 0; }
+        fn load_low(position: i32) -> i32 { return position; }
+        fn high_position(index: i32) -> i32 { return 0; }
+        fn low_position(index: i32) -> i32 { return index; }",
+    ..files("integer_table")
 };
 
 /// Whole shaders, which between them must hold every file.
@@ -357,12 +437,17 @@ const EXAMPLES: &[&[Part]] = &[
     &[ENTRY, FOR_EACH, FINISH, WINDOW_PARAMS, WINDOW, DEPTHWISE],
     &[ENTRY, FOR_EACH, FINISH, WINDOW_PARAMS, WINDOW, MAX_POOL],
     &[ENTRY, FOR_EACH, FINISH, WINDOW_PARAMS, WINDOW, AVERAGE_POOL],
-    &[ENTRY, FOR_EACH, FINISH, WINDOW_PARAMS, GEMM, LOADS_B, GEMM_REGISTERS, GEMM_STEP_ONE],
-    &[ENTRY, FOR_EACH, FINISH, WINDOW_PARAMS, GEMM, LOADS_B, GEMM_REGISTERS, GEMM_STEP_FOUR],
-    &[ENTRY, FINISH, WINDOW_PARAMS, GEMM, LOADS_B, GEMM_SHARED, GEMM_SHARE_PLAIN],
-    &[ENTRY, FOR_EACH, FINISH, WINDOW_PARAMS, GEMM, LOADS_B, GEMM_REGISTERS, PACKED, GEMM_STEP_PACKED],
-    &[ENTRY, FINISH, WINDOW_PARAMS, GEMM, LOADS_B, GEMM_SHARED, PACKED, GEMM_SHARE_PACKED],
-    &[ENTRY, FINISH, WINDOW_PARAMS, GEMM, PACKED, GEMM_FEW_ROWS],
+    &[ENTRY, FOR_EACH, FINISH, WINDOW_PARAMS, GEMM, NO_HOOKS, LOADS_B, GEMM_REGISTERS, GEMM_STEP_ONE],
+    &[ENTRY, FOR_EACH, FINISH, WINDOW_PARAMS, GEMM, NO_HOOKS, LOADS_B, GEMM_REGISTERS, GEMM_STEP_FOUR],
+    &[ENTRY, FINISH, WINDOW_PARAMS, GEMM, NO_HOOKS, LOADS_B, GEMM_SHARED, GEMM_SLAB_PLAIN, GEMM_SHARE_PLAIN],
+    &[ENTRY, FOR_EACH, FINISH, WINDOW_PARAMS, GEMM, NO_HOOKS, LOADS_B, GEMM_REGISTERS, PACKED, GEMM_STEP_PACKED],
+    &[ENTRY, FINISH, WINDOW_PARAMS, GEMM, NO_HOOKS, LOADS_B, GEMM_SHARED, GEMM_SLAB_PLAIN, PACKED, GEMM_SHARE_PACKED],
+    &[ENTRY, FINISH, WINDOW_PARAMS, GEMM, NO_HOOKS, PACKED, GEMM_FEW_ROWS, GEMM_CHUNK],
+    &[ENTRY, INTEGER_FINISH, TO_BYTES, RESCALE, WINDOW_PARAMS, GEMM, LOADS_B, INTEGER_DOT, GEMM_SHARED, INTEGER_SLAB],
+    &[ENTRY, INTEGER_FINISH, TO_FLOATS, WINDOW_PARAMS, GEMM, LOADS_B, INTEGER_DOT, GEMM_FEW_ROWS, INTEGER_STEP],
+    &[ENTRY, FOR_EACH, INTEGER_WORDS],
+    &[ENTRY, FOR_EACH, INTEGER_MEAN, RESCALE],
+    &[ENTRY, FOR_EACH, INTEGER_TABLE],
 ];
 
 fn wgsl_folder() -> PathBuf {
