@@ -95,6 +95,11 @@ impl Precision {
     }
 }
 
+fn is_hybrid(weights: &Constant) -> bool {
+    let of_blocks = weights.blocks().map(|blocks| blocks.matrix.is_hybrid);
+    of_blocks.or(weights.stored_form().map(|stored_form| stored_form.is_hybrid)) == Some(true)
+}
+
 pub fn is_half(dtype: DType) -> bool {
     matches!(dtype, DType::F16 | DType::BF16)
 }
@@ -105,9 +110,12 @@ impl Model {
         matches!(Precision::of(self, other), Precision::Quantized | Precision::Lossy)
     }
 
-    /// Whether it quantizes what it computes.
+    /// Whether it quantizes what it computes, or has weights whose kernels do.
     fn rounds(&self) -> bool {
-        any_node(&self.lowered.graph, &|_, node| matches!(node.op, Prim::Quantize(_)))
+        any_node(&self.lowered.graph, &|graph, node| match &node.op {
+            op if op.is_product() => graph.constant(node.operands[1]).is_some_and(is_hybrid),
+            op => matches!(op, Prim::Quantize(_)),
+        })
     }
 
     /// Whether it may hold quantization as arithmetic, as a format without quantized types does.

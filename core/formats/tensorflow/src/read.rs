@@ -73,7 +73,21 @@ pub fn read_json(
     if let Some(signature) = signature_from_json(signature)? {
         meta.signature_def.insert("serving_default".to_string(), signature);
     }
-    read(&meta, format, None, None)
+    let mut source = read(&meta, format, None, None)?;
+    restore_encodings(&mut source.graph, &weights);
+    Ok(source)
+}
+
+/// Gives each `Const` node its TF.js weight back, where the file packs that. A node's message holds only the floats.
+fn restore_encodings(graph: &mut Graph, weights: &HashMap<String, Constant>) {
+    for node in graph.nodes.iter().filter(|node| node.op == "Const") {
+        if let Some(weight) = weights.get(&node.name).filter(|weight| weight.is_encoded())
+            && let Some(constant) = node.outputs.first().and_then(|value| graph.values[value.0].constant.as_mut())
+            && constant.ty() == weight.ty()
+        {
+            *constant = weight.clone();
+        }
+    }
 }
 
 /// Puts a TF.js weight into the `Const` node that stands for it, unless it holds no numbers.

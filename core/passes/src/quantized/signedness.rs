@@ -63,9 +63,16 @@ fn convert_through(r: &Rewriter, op: &Prim, operands: &[ValueId], dtype: DType) 
     if matches!(op, Prim::Quantize(_)) {
         return r.quantize(r.fake_quantize(x, &wanted)?, &given).map(Some);
     }
-    let floats = match r.producer(x) {
-        Some((Prim::Quantize(_), quantize_operands)) if quantize_operands[1..] == operands[1..] => quantize_operands[0],
-        _ => r.dequantize(x, &given)?,
+    // The integers may have been made with another scale than they are read with, as those of a tilted pooling are.
+    let integers = match r.producer(x) {
+        Some((quantize @ Prim::Quantize(_), quantize_operands))
+            if converts_bytes(&quantize)
+                && let Some(made_with) =
+                    r.quantization_of(&quantize_operands).and_then(|made| made.in_dtype(dtype)) =>
+        {
+            r.quantize(quantize_operands[0], &made_with)?
+        }
+        _ => r.quantize(r.dequantize(x, &given)?, &wanted)?,
     };
-    r.fake_quantize(floats, &wanted).map(Some)
+    r.dequantize(integers, &wanted).map(Some)
 }
