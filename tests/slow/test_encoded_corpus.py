@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from encoded_corpus import MODELS, MOST_GROWTH
-from harness import command
+from harness import command, corpus
 from harness.checks import renamed
 from harness.judges import judge_of
 
@@ -13,6 +13,10 @@ ROUNDED = 0.1
 #: That of the others. ONNX Runtime computes some ops of a `float16` model in 16 bits.
 TOLERANCES = {"minilm_float16": 1e-2, "minilm_int4": 1e-4}
 TOLERANCES |= dict.fromkeys(["face_detection", "sparse_face", "hand_landmarks", "palm_detection"], 1e-4)
+#: Only TFLite has a form as small for sparse weights. A GraphDef spells each quantized op out in a dozen nodes, which
+#: outweigh the weights of a tiny model.
+GROWING = {("sparse_face", "onnx"), ("sparse_face", "pb")}
+GROWING |= {(name, "pb") for name in ("okay_nabu", "micro_speech", "resnet8_int8")}
 
 
 @pytest.mark.parametrize("target", ["onnx", "tflite", "pb"])
@@ -22,7 +26,10 @@ def test_size_and_outputs(make, target, tmp_path):
     result = tmp_path / f"result.{target}"
     warnings = command.succeed("convert", case.model, "-o", result, *case.options).stderr
     growth = result.stat().st_size / case.model.stat().st_size
-    assert growth <= MOST_GROWTH, warnings
+    if (make.__name__, target) in GROWING:
+        assert f"{growth:.2f} times the size of its source" in warnings
+    else:
+        assert growth <= MOST_GROWTH
 
     inputs = renamed(result, case.input_sets[0])
     judge = judge_of(result)
@@ -30,9 +37,18 @@ def test_size_and_outputs(make, target, tmp_path):
     if judge.inputs == list(inputs):
         actual = judge.run(inputs)
         for name, expected in renamed(result, judge_of(case.model).run(case.input_sets[0])).items():
-            error = np.linalg.norm(actual[name].astype(np.float64) - expected) / np.linalg.norm(
-                expected.astype(np.float64)
+            exact = expected.astype(np.float64)
+            assert np.linalg.norm(actual[name] - exact) <= TOLERANCES.get(make.__name__, ROUNDED) * np.linalg.norm(
+                exact
             )
-            assert error <= TOLERANCES.get(make.__name__, ROUNDED), name
     else:
         assert make.__name__ == "okay_nabu"
+
+
+@pytest.mark.parametrize("target", ["onnx", "tflite", "pb"])
+@pytest.mark.parametrize("name", ["meet", "movenet-lightning", "handtrack"])
+def test_size_of_packed_tfjs_models(name, target, tmp_path):
+    """tests/test_tfjs.py judges these results."""
+    model = corpus.human(name)
+    command.succeed("convert", model, "-o", result := tmp_path / f"result.{target}")
+    assert result.stat().st_size <= MOST_GROWTH * (model.stat().st_size + model.with_suffix(".bin").stat().st_size)
