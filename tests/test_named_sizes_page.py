@@ -10,7 +10,7 @@ SHAPES = [[1, "s", 128], [1, "s", 64], [1, "s", 64], [1, 2, "p", 32], [1, 2, "p"
 def test_a_size_that_is_fixed_in_one_input_is_fixed_in_all(app, tmp_path):
     app.open(MODELS["grouped"].case(tmp_path).model)
     app.set_shape("q", "1, s, 128")
-    for name, shape in [("k", "1, s, 64"), ("pv", "1, 2, p, 32"), ("last", "1")]:
+    for name, shape in [("k", "[1,s,64]"), ("pv", "[1,2,p,32]"), ("last", "[1]")]:
         expect(app.page.get_by_label(f"Shape of {name}", exact=True)).to_have_value(shape)
     expect(app.panel("Outputs")).to_contain_text("float32[1,s,128]")
     app.convert("TFLite")

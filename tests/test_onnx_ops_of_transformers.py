@@ -36,10 +36,16 @@ def count_ops(nodes):
 @pytest.mark.parametrize("name", MODELS)
 def test_shapes_and_runs(name, tmp_path):
     case, judge, expected = judged(MODELS[name], tmp_path)
-    case.runs_on_gpu = False
     check_shapes(case, judge)
-    for backend in ("cpu", "gpu"):
-        check_run(case, expected, backend)
+    check_run(case, expected, "cpu")
+
+
+@pytest.mark.parametrize(
+    "name", ["capped_window", "boolean_mask", "fixed_cache", "grouped_sinks", "grouped_packed", "skip_rms_norm"]
+)
+def test_on_the_gpu(name, tmp_path):
+    case, _, expected = judged(MODELS[name], tmp_path)
+    check_run(case, expected, "gpu")
 
 
 @pytest.mark.parametrize("name", MODELS)

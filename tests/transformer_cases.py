@@ -246,9 +246,10 @@ MODELS = {
     "multimodal_rotary": Model(
         Graph(
             "float[2,5,32] x, int64[3,2,5] at",
-            """y = com.microsoft.MRotaryEmbedding<mrope_section = [4, 3, 1], scale = 0.5>(x, at, cos, sin)
-            z = com.microsoft.MRotaryEmbedding<mrope_section = [5, 2, 1], mrope_layout = 1, interleaved = 1>
-                (x, at, cos, sin)""",
+            """y = com.microsoft.MRotaryEmbedding<num_heads = 2, mrope_section = [4, 3, 1], scale = 0.5>
+                (x, at, cos, sin)
+            z = com.microsoft.MRotaryEmbedding<num_heads = 2, mrope_section = [5, 2, 1], mrope_layout = 1,
+                interleaved = 1>(x, at, cos, sin)""",
             {"cos": [9, 8], "sin": [9, 8]},
         ),
         [{"x": [2, 5, 32], "at": ([3, 2, 5], np.int64, 0, 9)}],

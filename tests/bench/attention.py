@@ -1,10 +1,10 @@
 """Times attention on one thread: a decoding step as we write it for LiteRT and ONNX Runtime, and our CPU kernel.
 
-Each time is the median of many runs, in milliseconds, with the least in brackets.
+Each time is the least of many runs, in milliseconds. The peers are timed by their thread's clock, so that other work on
+the machine does not count against them.
 """
 
 import json
-import statistics
 import tempfile
 import time
 from pathlib import Path
@@ -18,7 +18,7 @@ from harness import command
 from harness.checks import assert_close, random_inputs
 from harness.judges import LiteRtJudge, judge_of
 
-SECONDS = 1
+SECONDS = 0.3
 HEADS = 8
 KEY_HEADS = 2
 WIDTH = 64
@@ -38,17 +38,13 @@ def saved(folder, name, specs, body, opset=24):
     return path, inputs
 
 
-def shown(median, least):
-    return f"{median:7.3f} ({least:.3f})"
-
-
 def timed(run):
     times = []
-    deadline = time.perf_counter() + SECONDS
-    while (start := time.perf_counter()) < deadline:
+    deadline = time.thread_time() + SECONDS
+    while (start := time.thread_time()) < deadline:
         run()
-        times.append((time.perf_counter() - start) * 1e3)
-    return shown(statistics.median(times), min(times))
+        times.append((time.thread_time() - start) * 1e3)
+    return f"{min(times):7.3f}"
 
 
 def in_litert(model, inputs):
@@ -73,8 +69,7 @@ def in_our_kernels(model, inputs):
     given = model.with_suffix(".npz")
     np.savez(given, **inputs)
     done = command.succeed("bench", model, "--input", given, "--backend", "cpu", "--threads", 1, "--json")
-    profile = json.loads(done.stdout)
-    return shown(profile["median_ms"], profile["least_ms"])
+    return f"{json.loads(done.stdout)['least_ms']:7.3f}"
 
 
 def spelled_out(folder, axis=2):

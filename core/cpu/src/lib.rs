@@ -12,7 +12,7 @@
 //!   `rounding` gives.
 //! - `program` runs chains of elementwise ops, whose formulas are in `elementwise` and `math`.
 //! - `layers`, `movement`, `quantize`, `reduce` and `search` each hold a family of kernels.
-//! - `attention` has the kernels of that op, and `transformer` those of the ops around it.
+//! - The `attention` modules have the kernels of that op, and `transformer` those of the ops around it.
 //! - `integer` is the way into the kernels for quantized ops, and `litert` has that runtime's rounding.
 //! - `simd` and `threads` hide the differences between processors.
 
@@ -21,6 +21,9 @@ extern crate tensorlathe_ir;
 
 mod aligned;
 mod attention;
+mod attention_by_key;
+mod attention_by_query;
+mod attention_tile;
 mod blocks;
 mod conv;
 mod depthwise;

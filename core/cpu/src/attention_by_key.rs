@@ -3,10 +3,10 @@
 
 use std::ops::Range;
 
-use super::tile::{
+use crate::attention::{Block, Mask, Row, keys_seen_by};
+use crate::attention_tile::{
     Strided, TILE_KEYS, add_products, cap_softly, exp_below, first_largest_and_total, load_pair, store_pair,
 };
-use super::{Block, Mask, Row, keys_seen_by};
 use crate::simd::Lanes;
 
 /// The rows that share one pass over the keys.

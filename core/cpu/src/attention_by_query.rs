@@ -5,10 +5,10 @@
 
 use std::ops::Range;
 
-use super::tile::{
+use crate::attention::{Block, Mask, Row, keys_seen_by};
+use crate::attention_tile::{
     Strided, TILE_KEYS, add_products, cap_softly, exp_below, first_largest_and_total, load_pair, store_pair,
 };
-use super::{Block, Mask, Row, keys_seen_by};
 use crate::simd::{Lanes, MOST_LANES};
 
 /// `ROWS` is how many rows of a panel the registers hold.

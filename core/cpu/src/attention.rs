@@ -1,28 +1,24 @@
 //! Attention, which goes over the keys in tiles with a running softmax, and so never holds all of a query's scores.
 //!
-//! The queries of all the heads that share a key head are the rows of one matrix. `by_query` takes many such rows at
-//! once, and `by_key` the few that decoding a token has. Both read the keys and the values where they lie, and only
-//! those that one of their rows may see.
-
-mod by_key;
-mod by_query;
-mod tile;
+//! The queries of all the heads that share a key head are the rows of one matrix. `attention_by_query` takes many such
+//! rows at once, and `attention_by_key` the few that decoding a token has. Both read the keys and the values where they
+//! lie, and only those that one of their rows may see.
 
 use std::ops::Range;
 
 use tensorlathe_ir::prim::Attention;
 use tensorlathe_ir::{DType, Result, Tensor};
 
-use crate::View;
 use crate::simd::{Kernel, Lanes, dispatch};
 use crate::threads::each_part;
+use crate::{View, attention_by_key, attention_by_query};
 
 /// The most rows whose descriptions are held at once. It is a multiple of every tile's height.
 const BLOCK_ROWS: usize = 256;
 
 /// A mask's elements.
 #[derive(Clone, Copy)]
-enum Mask<'a> {
+pub enum Mask<'a> {
     None,
     Added(&'a [f32]),
     Kept(&'a [u8]),
@@ -30,7 +26,7 @@ enum Mask<'a> {
 
 impl Mask<'_> {
     #[inline(always)]
-    fn applied(self, score: f32, position: usize) -> f32 {
+    pub fn applied(self, score: f32, position: usize) -> f32 {
         match self {
             Self::Added(terms) => score + terms[position],
             Self::Kept(flags) if flags[position] == 0 => f32::NEG_INFINITY,
@@ -40,35 +36,35 @@ impl Mask<'_> {
 }
 
 /// One query of one head.
-struct Row {
+pub struct Row {
     /// The keys that its window and its sequence's length let it see.
-    keys: Range<usize>,
+    pub keys: Range<usize>,
     /// Where the mask has its element for the first key of all.
-    mask_start: usize,
+    pub mask_start: usize,
     /// Minus infinity if there is none.
-    sink: f32,
+    pub sink: f32,
 }
 
 /// Neighbouring rows that share their keys and values.
-struct Block<'a> {
-    op: &'a Attention,
-    rows: &'a [Row],
-    queries: &'a [f32],
-    keys: &'a [f32],
-    values: &'a [f32],
-    depth: usize,
-    width: usize,
-    mask: Mask<'a>,
+pub struct Block<'a> {
+    pub op: &'a Attention,
+    pub rows: &'a [Row],
+    pub queries: &'a [f32],
+    pub keys: &'a [f32],
+    pub values: &'a [f32],
+    pub depth: usize,
+    pub width: usize,
+    pub mask: Mask<'a>,
     /// From one key's element of the mask to the next: 1, or 0 if they all share one.
-    mask_step: usize,
+    pub mask_step: usize,
     /// What a query gives for which every key is hidden.
-    blind_result: f32,
+    pub blind_result: f32,
     /// How many rows share these keys, in this block and in others.
-    group_rows: usize,
+    pub group_rows: usize,
 }
 
 /// The keys from the first that one of the `rows` sees to the last.
-fn keys_seen_by(rows: &[Row]) -> Range<usize> {
+pub fn keys_seen_by(rows: &[Row]) -> Range<usize> {
     let ranges = rows.iter().map(|row| row.keys.clone()).filter(|keys| !keys.is_empty());
     ranges.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or(0..0)
 }
@@ -82,10 +78,10 @@ impl Kernel for Work<'_> {
     #[inline(always)]
     fn run<L: Lanes, const ROWS: usize>(self) {
         let Self(block, scratch, out) = self;
-        if by_key::suits::<L>(block) {
-            by_key::attend::<L>(block, scratch, out);
+        if attention_by_key::suits::<L>(block) {
+            attention_by_key::attend::<L>(block, scratch, out);
         } else {
-            by_query::attend::<L, ROWS>(block, scratch, out);
+            attention_by_query::attend::<L, ROWS>(block, scratch, out);
         }
     }
 }
