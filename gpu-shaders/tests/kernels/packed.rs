@@ -87,6 +87,17 @@ fn assert_serves_both(gpu: &Gpu, rng: &mut Rng, matrix: &Constant, rows: usize) 
 const ROWS: [usize; 3] = [1, 6, 35];
 
 #[test]
+fn blocks_of_each_grid() {
+    let gpu = block_on(Gpu::open_with(Some(Tuning::Hardware))).unwrap();
+    let rng = &mut Rng::with_seed(1);
+    for (grid, (bits, block_size, rows)) in [(4, 32, 1), (2, 16, 35), (8, 4, 6), (4, 32, 35)].into_iter().enumerate() {
+        let matrix = random_blocks(rng, [37, 67], bits, block_size, grid);
+        assert_serves_both(&gpu, rng, &matrix, rows);
+    }
+}
+
+#[test]
+#[ignore = "the slow suite runs it"]
 fn blocks_of_all_bits_and_grids() {
     with_each_tuning(1, |gpu, rng| {
         for case in 0..12 {
@@ -99,6 +110,7 @@ fn blocks_of_all_bits_and_grids() {
 }
 
 #[test]
+#[ignore = "the slow suite runs it"]
 fn sixteen_bit_floats_and_scaled_bytes() {
     with_each_tuning(1, |gpu, rng| {
         for (case, dtype) in [DType::F16, DType::BF16, DType::I8, DType::U8].into_iter().enumerate() {
@@ -186,6 +198,7 @@ fn tied_weights_are_uploaded_once() {
 
 /// A row of so few codes takes 16 bytes and its scale 4, so few weights fill more than a binding of 128 MiB.
 #[test]
+#[ignore = "the slow suite runs it"]
 fn weights_past_the_binding_limit_lie_in_several_buffers() {
     let gpu = block_on(Gpu::open_with(Some(Tuning::Hardware))).unwrap();
     let rng = &mut Rng::with_seed(1);

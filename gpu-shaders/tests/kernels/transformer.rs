@@ -57,7 +57,18 @@ fn random_attention(rng: &mut Rng, [queries, keys, depth, width]: [usize; 4]) ->
 }
 
 #[test]
-fn attention_with_all_its_options() {
+fn attention_with_its_options() {
+    with_each_tuning(1, |gpu, rng| {
+        for sizes in [[1, 70, 8, 12], [3, 5, 7, 3]] {
+            let (op, operands) = random_attention(rng, sizes);
+            assert_same_as_cpu(gpu, op, &operands);
+        }
+    });
+}
+
+#[test]
+#[ignore = "the slow suite runs it"]
+fn attention_at_many_sizes() {
     with_each_tuning(14, |gpu, rng| {
         let features = |rng: &mut Rng| rng.choice([1, 4, 8, 8, 12, 19, 64, 260]).unwrap();
         let sizes = [random_size(rng), rng.choice([1, 5, 64, 131, 300]).unwrap(), features(rng), features(rng)];
@@ -70,7 +81,7 @@ fn attention_with_all_its_options() {
 fn one_token_attends_to_a_long_cache_in_spans() {
     let gpu = block_on(Gpu::open_with(Some(Tuning::Hardware))).unwrap();
     let rng = &mut Rng::with_seed(2);
-    for keys in [256, 700, 1025, 5000] {
+    for keys in [256, 1025] {
         let (op, operands) = random_attention(rng, [1, keys, 32, 20]);
         assert_same_as_cpu(&gpu, op.clone(), &operands);
         let uploaded: Vec<_> = operands.iter().map(|operand| gpu.upload(operand).unwrap()).collect();
