@@ -50,5 +50,10 @@ def test_size_and_outputs(make, target, tmp_path):
 def test_size_of_packed_tfjs_models(name, target, tmp_path):
     """tests/test_tfjs.py judges these results."""
     model = corpus.human(name)
-    command.succeed("convert", model, "-o", result := tmp_path / f"result.{target}")
-    assert result.stat().st_size <= MOST_GROWTH * (model.stat().st_size + model.with_suffix(".bin").stat().st_size)
+    warnings = command.succeed("convert", model, "-o", result := tmp_path / f"result.{target}").stderr
+    growth = result.stat().st_size / (model.stat().st_size + model.with_suffix(".bin").stat().st_size)
+    # In a GraphDef, each of this model's many small weights takes five more nodes.
+    if (name, target) == ("handtrack", "pb"):
+        assert growth < 1.25 and "times the size of its source" in warnings
+    else:
+        assert growth <= MOST_GROWTH
