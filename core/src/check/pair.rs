@@ -92,7 +92,7 @@ pub struct Pair<'a> {
 impl<'a> Pair<'a> {
     pub fn new(first: &'a Model, second: &'a Model, accelerator: Option<Rc<dyn Accelerator>>) -> Self {
         let runners = [first.literal_runner(accelerator.clone()), second.runner(accelerator.clone())];
-        let runners = runners.map(Runner::reading_state_back);
+        let runners = runners.map(Runner::for_comparing);
         Self {
             models: [first, second],
             runners,
@@ -235,10 +235,10 @@ impl<'a> Pair<'a> {
         let draws_noise = any_node(&self.models[FIRST].lowered.graph, &|_, node| matches!(node.op, Prim::Random(_)));
         let restarts_both = draws_noise && self.models[FIRST].lowered.graph.states.is_empty();
         if restarts_both {
-            self.runners[FIRST] = self.models[FIRST].literal_runner(self.accelerator.clone()).reading_state_back();
+            self.runners[FIRST] = self.models[FIRST].literal_runner(self.accelerator.clone()).for_comparing();
         }
         if restarts_both || self.restarts() {
-            self.runners[SECOND] = self.models[SECOND].runner(self.accelerator.clone()).reading_state_back();
+            self.runners[SECOND] = self.models[SECOND].runner(self.accelerator.clone()).for_comparing();
         }
         self.last_outputs = results.remove(SECOND);
         self.paired(&results[FIRST], &self.state(FIRST)?, &self.last_outputs)

@@ -29,6 +29,8 @@ pub struct Runner {
     accelerator: Option<Rc<dyn Accelerator>>,
     /// Whether to run the ops just as the file has them, with no pass that a conversion also uses to simplify.
     as_written: bool,
+    /// Whether quantized ops round as their format's runtime does. Otherwise they are float ops between exact roundings.
+    runs_on_integers: bool,
     /// Whether the model has assertions on its sizes, which only lowering it at those sizes checks.
     checks_sizes: bool,
     /// The session, and the input shapes that it is tied to, if any.
@@ -53,6 +55,7 @@ impl Model {
             model: self.clone(),
             accelerator,
             as_written: false,
+            runs_on_integers: true,
             checks_sizes: self.source.graph.nodes.iter().any(|node| self.dialect().is_size_assertion(&node.op)),
             prepared: None,
             state: HashMap::new(),
@@ -80,7 +83,7 @@ impl Model {
 
     /// A runner that runs the ops just as the file has them.
     pub(crate) fn literal_runner(&self, accelerator: Option<Rc<dyn Accelerator>>) -> Runner {
-        Runner { as_written: true, ..self.runner(accelerator) }
+        Runner { as_written: true, runs_on_integers: false, ..self.runner(accelerator) }
     }
 }
 
@@ -135,9 +138,10 @@ impl Runner {
         self.journal = Journal::default();
     }
 
-    /// A runner whose `contents` can be asked for after each run.
-    pub(crate) fn reading_state_back(self) -> Self {
-        Self { reads_state_back: true, ..self }
+    /// A runner whose `contents` can be asked for after each run, and which rounds alike in every format. Runtimes
+    /// differ by a step here and there, and many layers make enough of that to fail a right conversion.
+    pub(crate) fn for_comparing(self) -> Self {
+        Self { reads_state_back: true, runs_on_integers: false, ..self }
     }
 
     /// Does on the CPU a run that the accelerator has failed.
@@ -326,6 +330,9 @@ impl Runner {
         let for_cpu = plan.map(|plan| plan.cpu_nodes(graph)).unwrap_or_default();
         let mut session = Session::new(graph, &for_cpu, &|graph| {
             let prepared = passes::kernels::prepare(graph, !self.as_written, &for_cpu)?;
+            if !self.runs_on_integers {
+                return Ok(prepared);
+            }
             model.on_integers(prepared, self.accelerator.as_deref(), &for_cpu)
         })?;
         session.carry(&self.carried_positions(session.graph()));
