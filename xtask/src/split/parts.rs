@@ -50,6 +50,7 @@ pub const ENGINE_PARTS: &[Listed] = &[
         pins: "tensorlathe_onnx::{lower_control,lower_recurrent,lower_sequence}",
     },
     Listed { name: "input-options", needs: &[], pins: "tensorlathe_core::model::{input_types,named_sizes}" },
+    Listed { name: "formulas", needs: &[], pins: "tensorlathe_builder::transformer_formulas" },
     Listed { name: "search", needs: &[], pins: "tensorlathe_builder::{distinct,search}" },
     Listed { name: "onnx-search", needs: &["search"], pins: "tensorlathe_onnx::lower_search" },
     Listed { name: "onnx-blocks", needs: &[], pins: "tensorlathe_onnx::lower_blocks" },
@@ -88,7 +89,7 @@ pub const ENGINE_PARTS: &[Listed] = &[
     Listed {
         name: "view-details",
         needs: &["view", "common"],
-        pins: "tensorlathe_view::{costs,describe::describe,detail,devices,selection,weights} \
+        pins: "tensorlathe_view::{costs,describe::describe,describe::line_,detail,devices,encodings,selection,weights} \
             tensorlathe_core::model::plan engine::cluster",
     },
     Listed { name: "pairing", needs: &["common", "folding"], pins: "tensorlathe_core::products" },
@@ -104,7 +105,11 @@ pub const ENGINE_PARTS: &[Listed] = &[
         needs: &["common", "folding"],
         pins: "tensorlathe_passes tensorlathe_tensorflow_ops::common::legalize",
     },
-    Listed { name: "transformers", needs: &["passes"], pins: "tensorlathe_passes::transformer::{decompose,recognize}" },
+    Listed {
+        name: "transformers",
+        needs: &["passes", "formulas"],
+        pins: "tensorlathe_passes::transformer::{decompose,recognize}",
+    },
     Listed { name: "integer-passes", needs: &["passes"], pins: "tensorlathe_passes::integer" },
     Listed {
         name: "run",
