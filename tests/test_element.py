@@ -95,9 +95,9 @@ def test_attributes_events_and_methods(host, page, tmp_path):
 @pytest.mark.parametrize(
     ("panels", "tabs", "precisions"),
     [
-        ("quantize costs", ["Convert", "Costs"], 4),
-        ("convert", ["Convert"], 5),
-        ("model quantize", ["Model", "Convert"], 5),
+        ("quantize costs", ["Convert", "Costs"], 7),
+        ("convert", ["Convert"], 8),
+        ("model quantize", ["Model", "Convert"], 8),
     ],
 )
 def test_each_name_of_a_panel(panels, tabs, precisions, host, page):

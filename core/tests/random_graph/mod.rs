@@ -185,6 +185,35 @@ impl Maker {
         }
     }
 
+    /// One of a transformer's ops, or the formula of its norm. `x` is taken as `[batch, heads, positions, width]`.
+    fn transformer(&self, x: ValueId) -> Result<ValueId> {
+        let b = &self.b;
+        let dims = b.dims(x);
+        let [_, _, positions, width] = &dims[..] else { bail!("not four axes") };
+        match self.below(5) {
+            0 => {
+                let op = Attention {
+                    soft_cap: self.pick(&[None, Some(Float(2.0))]),
+                    behind: self.pick(&[None, Some(2)]),
+                    ahead: self.pick(&[None, Some(0)]),
+                    ..Attention::default()
+                };
+                b.attention(op, AttentionOperands::new(x, b.unary(Unary::Tanh, x)?, x))
+            }
+            1 => {
+                let cache = b.emit(Concat { axis: 2 }, &[x, x])?;
+                let start = self.pick(&[Dim::ZERO, positions.clone()]);
+                b.write_cache(cache, b.unary(Unary::Neg, x)?, b.for_all_sequences(start)?, None)
+            }
+            2 => b.rms_norm(x, Some(self.weights(std::slice::from_ref(width))?), 0.1),
+            3 => b.rotary(x, [self.weights(&[Dim::ONE])?, self.weights(&[Dim::ONE])?], self.below(2) == 0),
+            _ => {
+                let mean_square = b.reduce(Reduction::Mean, b.square(x)?, &[-1], true)?;
+                b.mul(x, b.unary(Unary::Rsqrt, b.add(mean_square, 0.1)?)?)
+            }
+        }
+    }
+
     /// A convolution of every second column, as TensorFlow writes it.
     fn dilated_by_batches(&self, x: ValueId) -> Result<ValueId> {
         let b = &self.b;
@@ -266,12 +295,13 @@ impl Maker {
     /// Any op on `x`. `values` are the graph's so far, from its input on, and `depth` counts the regions around the op.
     fn step(&self, values: &[ValueId], x: ValueId, depth: usize) -> Result<ValueId> {
         let other = self.pick(values);
-        let result = match self.below(if depth < DEEPEST_REGION { 13 } else { 11 }) {
+        let result = match self.below(if depth < DEEPEST_REGION { 14 } else { 12 }) {
             0..2 => self.layer(x),
             2..5 => self.movement(x, other),
             5..9 => self.arithmetic(x, other),
             9 => self.discontinuous(x, values[0]),
             10 => self.decomposed(x),
+            11 => self.transformer(x),
             _ => self.branch_or_loop(values, x, depth),
         }?;
         let count = Dim::product(&self.b.dims(result));
