@@ -54,7 +54,11 @@ def decoder_layer(folder):
         {"gain": [16], "cos": [8, 8], "sin": [8, 8]},
         opset=24,
     )
-    given = {"position": np.int64([[5]]), "start": np.int64([77]), "mask": (rng.random((9, 9)) < 0.7) | np.eye(9, dtype=bool)}
+    given = {
+        "position": np.int64([[5]]),
+        "start": np.int64([77]),
+        "mask": (rng.random((9, 9)) < 0.7) | np.eye(9, dtype=bool),
+    }
     return saved(folder, graph, {}, given)
 
 
@@ -63,7 +67,8 @@ def integer_layers(folder):
     rng = np.random.default_rng(0)
 
     def requantized(name, value):
-        return f"{name}_bytes = QuantizeLinear({value}, step, middle) {name} = DequantizeLinear({name}_bytes, step, middle) "
+        quantized = f"{name}_bytes = QuantizeLinear({value}, step, middle)"
+        return f"{quantized} {name} = DequantizeLinear({name}_bytes, step, middle) "
 
     graph = Graph(
         "float[1,64,4,4] image",

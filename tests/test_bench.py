@@ -18,8 +18,9 @@ def test_the_profile_accounts_for_the_run(backend):
     found = json.loads(command.succeed("bench", model, "--backend", backend, "--threads", 1, "--json").stdout)
     assert 0 < found["least_ms"] <= found["median_ms"] and found["runs"] >= 3
     assert len(found["profile"]) >= 52 and {step["on_gpu"] for step in found["profile"]} == {backend == "gpu"}
-    # Both times come from the same run, so their ratio does not depend on the machine's speed.
-    assert 0.5 < sum(step["ms"] for step in found["profile"]) / found["profiled_ms"] <= 1
+    # The nodes' times come from the profiled runs, and are scaled down if those were slower than the median run.
+    whole_ms = min(found["profiled_ms"], found["median_ms"])
+    assert 0.5 < sum(step["ms"] for step in found["profile"]) / whole_ms <= 1 + 1e-9
 
 
 def test_the_table_names_kernels_and_nodes():

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import gpu_models
-from harness import command, corpus
+from harness import command
 from harness.checks import assert_close
 from harness.judges import judge_of
 
