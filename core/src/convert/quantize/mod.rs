@@ -82,7 +82,7 @@ impl Model {
         let widens = !stays_narrow && widen::has_halves(&original);
         let graph = if widens { widen::without_rounding(&original)? } else { original.clone() };
         // What a mix of precisions leaves alone must not grow.
-        let keeps_halves = recipe.mode == Mode::Float16 || recipe.max_size.is_some();
+        let keeps_halves = recipe.max_size.is_some();
         let graph = if keeps_halves { graph } else { tensorlathe_passes::half_weights::forget(&graph)? };
         let graph = target.legalize(&graph, &mut target_options, pipeline, &options.pipeline())?;
         self.refuse_past_the_limit(&graph, recipe.mode)?;
