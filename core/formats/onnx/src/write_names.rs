@@ -3,6 +3,8 @@
 //! One integer op of another format becomes a dozen nodes and constants, all named after it. Since ONNX repeats a name
 //! at each use, those names can outweigh a small model's weights.
 
+use std::collections::HashSet;
+
 use tensorlathe_format::raise::{Raised, without_count};
 use tensorlathe_format::source::Node;
 use tensorlathe_ir::Constant;
@@ -37,20 +39,16 @@ pub fn shorten(raised: &mut Raised) {
         keeps_name[port.value.0] = true;
     }
 
-    // No name that stays starts with the prefix, nor does a node's.
-    let mut prefix = String::from("q");
-    while graph.values.iter().any(|value| value.name.strip_prefix(&prefix).is_some_and(is_number)) {
-        prefix.push('_');
-    }
+    // A file that was written so before has names of this form, and some of those stay.
+    let kept_values = graph.values.iter().zip(&keeps_name).filter(|(_, keeps)| **keeps).map(|(value, _)| &value.name);
+    let kept_nodes = graph.nodes.iter().filter(|node| !only_converts(node)).map(|node| &node.name);
+    let taken: HashSet<String> = kept_values.chain(kept_nodes).cloned().collect();
+    let free_names = (0_usize..).map(|number| format!("q{number}")).filter(|name| !taken.contains(name));
     let renamed = graph.values.iter_mut().zip(keeps_name).filter(|(value, keeps)| !keeps && !value.name.is_empty());
-    for (number, (value, _)) in renamed.enumerate() {
-        value.name = format!("{prefix}{number}");
+    for ((value, _), name) in renamed.zip(free_names) {
+        value.name = name;
     }
     for node in graph.nodes.iter_mut().filter(|node| only_converts(node)) {
         node.name = graph.values[node.outputs[0].0].name.clone();
     }
-}
-
-fn is_number(text: &str) -> bool {
-    text.parse::<usize>().is_ok()
 }
