@@ -43,7 +43,9 @@ pub fn shorten(raised: &mut Raised) {
     let kept_values = graph.values.iter().zip(&keeps_name).filter(|(_, keeps)| **keeps).map(|(value, _)| &value.name);
     let kept_nodes = graph.nodes.iter().filter(|node| !only_converts(node)).map(|node| &node.name);
     let taken: HashSet<String> = kept_values.chain(kept_nodes).cloned().collect();
-    let free_names = (0_usize..).map(|number| format!("q{number}")).filter(|name| !taken.contains(name));
+    // With one length for all, the file's size does not depend on which numbers are free.
+    let digits = graph.values.len().to_string().len();
+    let free_names = (0_usize..).map(|number| format!("q{number:0digits$}")).filter(|name| !taken.contains(name));
     let renamed = graph.values.iter_mut().zip(keeps_name).filter(|(value, keeps)| !keeps && !value.name.is_empty());
     for ((value, _), name) in renamed.zip(free_names) {
         value.name = name;
