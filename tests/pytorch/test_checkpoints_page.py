@@ -35,7 +35,9 @@ def test_the_tree_the_search_and_a_tensor(app: browser.App, tmp_path: Path) -> N
 
     app.open(written() / "blocks.gguf")
     app.button(name="Q4_K").click()
-    expect(app.panel("Tensor")).to_contain_text("Q4_K tensors are not decoded")
+    expect(app.panel("Tensor")).to_contain_text("1 to 64 of 1536")
+    app.button(name="IQ2_XS").click()
+    expect(app.panel("Tensor")).to_contain_text("IQ2_XS tensors are not decoded")
     app.open(ATTENTION)
     assert app.texts()
 
