@@ -71,16 +71,20 @@ fn carry_out(command: Command, printer: &Printer) -> Result<u8> {
     let job = printer.job;
     match command {
         Command::Inspect { model, searching, reading } => {
-            inspect(printer, reading.open_any(job, &model)?, &searching.query())?;
+            let query = searching.query();
+            let opened = reading.open_preferring_weights(job, &model, query != Query::default())?;
+            inspect(printer, opened, &query)?;
         }
-        Command::Convert { model, output, converting, reading } => match reading.open_any(job, &model)? {
-            Opened::Model(model) => printer.conversion(&job.convert(&model, &output, &converting)?, &output)?,
-            Opened::Checkpoint(checkpoint) => {
-                let conversion = job.convert_checkpoint(&checkpoint, &output)?;
-                job.tell(&conversion.remark());
-                printer.json_only(&conversion)?;
+        Command::Convert { model, output, converting, reading } => {
+            match reading.open_preferring_weights(job, &model, names_safetensors(&output))? {
+                Opened::Model(model) => printer.conversion(&job.convert(&model, &output, &converting)?, &output)?,
+                Opened::Checkpoint(checkpoint) => {
+                    let conversion = job.convert_checkpoint(&checkpoint, &output)?;
+                    job.tell(&conversion.remark());
+                    printer.json_only(&conversion)?;
+                }
             }
-        },
+        }
         Command::Run { model, output, labels, float16, feeding, reading } => {
             run::run(printer, &reading.open(job, &model)?, &feeding, labels.as_deref(), float16, &output)?;
         }

@@ -52,6 +52,16 @@ impl Reading {
         Opened::of(&files, &options)
     }
 
+    /// The same, but gives a language model as its weights alone if those are wanted.
+    pub fn open_preferring_weights(&self, job: &Job, path: &Path, is_wanted: bool) -> Result<Opened> {
+        match self.open_any(job, path)? {
+            model @ Opened::Model(_) if is_wanted => {
+                Ok(job.open_checkpoint(path).map_or(model, |checkpoint| Opened::Checkpoint(checkpoint.into())))
+            }
+            opened => Ok(opened),
+        }
+    }
+
     /// Opens the second of two models: with the options if they apply to it, and otherwise without.
     ///
     /// It may be a sibling of the first, which needs the same options. Or it may be the first one's conversion, which

@@ -1,7 +1,8 @@
 //! Reads TensorFlow, Keras, TF.js, TFLite, ONNX and StableHLO models, infers every shape, converts them and runs them.
 //!
 //! This crate uses no browser, GPU or file system: it is given [`Files`], and gives back bytes. Each format is a cargo
-//! feature, and all are on by default: `onnx`, `tflite`, `pytorch`, `tensorflow`, `keras`, `tfjs`, `stablehlo` and `mlir`.
+//! feature, and all are on by default: `onnx`, `tflite`, `pytorch`, `hub`, `gguf`, `tensorflow`, `keras`, `tfjs`,
+//! `stablehlo` and `mlir`.
 //!
 //! ```
 //! use tensorlathe_core::{ConvertOptions, Files, Format, Model, OpenOptions};

@@ -62,6 +62,8 @@ pub struct Checkpoint {
     pub(crate) unread: Vec<String>,
     pub(crate) warnings: Vec<String>,
     pub(crate) loading: Loading,
+    /// Why no graph was built, if the files name an architecture.
+    pub(crate) refusal: Option<String>,
     pub(crate) file_bytes: u64,
 }
 
@@ -76,6 +78,7 @@ impl Checkpoint {
             unread: vec![],
             warnings: vec![],
             loading: Loading::default(),
+            refusal: None,
             file_bytes: 0,
         }
     }

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 
 use serde_json::{Map, Value, json};
 use tensorlathe_ir::{Error, Result};
+use tensorlathe_weight_files::safetensors::{METADATA_KEY, MOST_HEADER_BYTES, code_of};
 
-use crate::safetensors::{METADATA_KEY, MOST_HEADER_BYTES, code_of};
 use crate::wording::{counted, some_of};
 use crate::{Checkpoint, Entry, Kind};
 

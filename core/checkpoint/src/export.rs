@@ -19,7 +19,10 @@ impl Checkpoint {
         let (_, loading) = self.loading_lines();
         let needs =
             if loading.contains("MyModel") { "your model's class and an example input" } else { "an example input" };
-        format!("{reason}. To export one, put {needs} in these lines of Python, and open the file that they write")
+        let cause = self.refusal.as_ref().map_or_else(String::new, |refusal| format!(" ({refusal})"));
+        format!(
+            "{reason}{cause}. To export one, put {needs} in these lines of Python, and open the file that they write"
+        )
     }
 
     /// Three lines that load the weights into a module, and export that.

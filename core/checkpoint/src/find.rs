@@ -4,12 +4,13 @@ use std::collections::{BTreeSet, HashMap};
 
 use serde_json::Value;
 use tensorlathe_files::{File, Files, Notes, archive, damage, refuse_stand_in, zip_in_place};
-use tensorlathe_ir::{Error, Result};
+use tensorlathe_ir::{Error, ErrorKind, Result};
 use tensorlathe_pickle::Saved;
+use tensorlathe_weight_files::{gguf, safetensors};
 
 use crate::checkpoint::Loading;
 use crate::wording::some_of;
-use crate::{Checkpoint, Kind, gguf, npz, pickle, safetensors};
+use crate::{Checkpoint, Kind, npz, pickle};
 
 /// How a checkpoint's name ends. In a folder, only the first of these that any file has counts.
 const ENDINGS: [&[&str]; 6] = [
@@ -38,18 +39,30 @@ impl Checkpoint {
     /// The checkpoint in files that did not open as a model. If they hold none, the error is the model's.
     #[inline(never)]
     pub fn instead_of(model_error: Error, files: &Files) -> Result<Self> {
-        let mut checkpoint = find(files, true)?.ok_or(model_error)?;
-        checkpoint.globals = BTreeSet::from_iter(checkpoint.globals).into_iter().collect();
-        checkpoint.make_names_distinct();
-        checkpoint.find_ties();
+        // Such an error comes only once a model has been read.
+        if model_error.kind() == ErrorKind::BadOption {
+            return Err(model_error);
+        }
+        let Some(mut checkpoint) = Self::among(files)? else { return Err(model_error) };
+        if checkpoint.loading == Loading::Pretrained || checkpoint.format == Kind::Gguf {
+            checkpoint.refusal = model_error.file().is_some_and(has_architecture).then(|| model_error.to_string());
+        }
         Ok(checkpoint)
     }
 
-    /// Opens files that are to be compared with a checkpoint.
+    /// Opens the weights in some files, even if they are those of a language model.
     pub fn open(files: &Files) -> Result<Self> {
         let name = files.all().first().map_or("", |file| &file.path);
         let advice = "weights without a graph are compared only with safetensors, PyTorch checkpoints, GGUF and .npz";
-        Self::instead_of(bad_option!("this is no checkpoint; {advice}").in_file(name), files)
+        Self::among(files)?.ok_or_else(|| bad_option!("this is no checkpoint; {advice}").in_file(name))
+    }
+
+    fn among(files: &Files) -> Result<Option<Self>> {
+        let Some(mut checkpoint) = find(files, true)? else { return Ok(None) };
+        checkpoint.globals = BTreeSet::from_iter(checkpoint.globals).into_iter().collect();
+        checkpoint.make_names_distinct();
+        checkpoint.find_ties();
+        Ok(Some(checkpoint))
     }
 
     /// A pickle's keys `a.b`, and `b` within `a`, give one name.
@@ -72,6 +85,12 @@ impl Checkpoint {
         let keys: BTreeSet<String> = self.metadata.iter().map(|(key, _)| key.clone()).collect();
         self.metadata.extend(shard.metadata.into_iter().filter(|(key, _)| !keys.contains(key)));
     }
+}
+
+/// Whether a file of this path names an architecture, from which a graph may be built for the weights.
+fn has_architecture(path: &str) -> bool {
+    let path = path.to_ascii_lowercase();
+    path.ends_with("config.json") || path.ends_with(".gguf")
 }
 
 fn find(files: &Files, may_unpack: bool) -> Result<Option<Checkpoint>> {
@@ -112,7 +131,8 @@ fn find(files: &Files, may_unpack: bool) -> Result<Option<Checkpoint>> {
 /// The files that may each be the checkpoint. There are none beside a model, since they may be its weights or inputs.
 fn candidates<'a>(files: &'a Files, visible: &[&'a File]) -> Vec<&'a File> {
     // On the Hugging Face hub, this file holds the same weights for TensorFlow.
-    if tensorlathe_core::named_models(files).iter().any(|file| file.name() != "tf_model.h5") {
+    let is_other_model = |file: &&File| file.name() != "tf_model.h5" && !has_architecture(&file.path);
+    if tensorlathe_core::named_models(files).iter().any(is_other_model) {
         return vec![];
     }
     let depth = |file: &&File| file.path.matches('/').count();
@@ -146,8 +166,12 @@ fn content_of(file: &File) -> Result<Option<Content>> {
 
 fn read_file(file: &File, content: Content, may_unpack: bool) -> Result<Option<Checkpoint>> {
     let read = match content {
-        Content::Safetensors => safetensors::read(file).map(Some),
-        Content::Gguf => gguf::read(file).map(Some),
+        Content::Safetensors => safetensors::read(file).map(|safetensors::Header { tensors, metadata }| {
+            Some(Checkpoint { tensors, metadata, ..Checkpoint::new(Kind::Safetensors) })
+        }),
+        Content::Gguf => gguf::read(file).map(|gguf::Header { tensors, metadata }| {
+            Some(Checkpoint { tensors, metadata: metadata.texts(), ..Checkpoint::new(Kind::Gguf) })
+        }),
         Content::Pickle => Saved::read(file).and_then(|saved| pickle::read(&saved)).map(Some),
         Content::Zip => read_zip(file, may_unpack),
         Content::Archive if may_unpack => read_archive(file),

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use tensorlathe_files::{Cursor, File, Files, damage};
 use tensorlathe_ir::{Result, list};
 use tensorlathe_pickle::{ElementType, Saved, StoredTensor};
+use tensorlathe_weight_files::{count_of, part};
 
-use crate::entry::{count_of, part};
 use crate::{Checkpoint, Entry, Kind, pickle};
 
 /// `\x93NUMPY`, as a little-endian number.

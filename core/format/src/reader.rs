@@ -103,6 +103,8 @@ pub enum Prominence {
     Checkpoint,
     /// A list of other files.
     Manifest,
+    /// What the folder's model files were exported from. It gives way to one such file, but not to several.
+    Original,
     /// A file that has a model's extension.
     ModelFile,
     /// The whole folder is one model, and other model files in it are parts of that.

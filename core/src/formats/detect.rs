@@ -93,9 +93,14 @@ fn named_candidates<'a>(folder: &Folder<'a>) -> Vec<&'a File> {
     let model_files = folder.with_extension(&extensions);
     let by_name =
         readers().filter_map(|reader| reader.main_files(folder)).chain([(Prominence::ModelFile, model_files)]);
-    let claims = by_name.filter(|(_, files)| !files.is_empty());
+    let mut claims: Vec<_> = by_name.filter(|(_, files)| !files.is_empty()).collect();
+    if claims.iter().any(|(prominence, _)| *prominence == Prominence::Original) {
+        // On the Hugging Face hub, tf_model.h5 holds only the same weights for TensorFlow.
+        let is_one_export = |files: &[&File]| matches!(files, [file] if file.name() != "tf_model.h5");
+        claims.retain(|(prominence, files)| *prominence != Prominence::ModelFile || is_one_export(files));
+    }
     // Of equals, `min_by_key` takes the first.
-    match claims.min_by_key(|(prominence, _)| Reverse(*prominence)) {
+    match claims.into_iter().min_by_key(|(prominence, _)| Reverse(*prominence)) {
         Some((_, files)) => files,
         None => folder.with_extension(&ARCHIVE_EXTENSIONS),
     }

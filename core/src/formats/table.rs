@@ -51,6 +51,10 @@ formats! {
     Onnx = 6, "ONNX", "onnx", tensorlathe_onnx::PLUGIN;
     /// A program that `torch.export` has saved.
     PyTorch = 9, "PyTorch .pt2", "pytorch", tensorlathe_pytorch::PLUGIN;
+    /// A language model's folder, as Hugging Face's transformers saves it.
+    Hub = 10, "Hugging Face", "hub", tensorlathe_hub::PLUGIN;
+    /// A language model for llama.cpp.
+    Gguf = 11, "GGUF", "gguf", tensorlathe_gguf::PLUGIN;
     /// A TensorFlow frozen graph.
     GraphDef = 0, "TensorFlow frozen graph", "tensorflow", tensorlathe_tensorflow::GRAPH_DEF;
     /// A TensorFlow SavedModel.

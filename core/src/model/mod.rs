@@ -169,6 +169,13 @@ impl Model {
         Self::new(self.name.clone(), self.module.clone(), self.source.clone(), request)
     }
 
+    /// Another graph of the same files, such as a language model's with other outputs or with its weights rounded.
+    #[doc(hidden)]
+    pub fn with_source(&self, source: Source) -> Result<Self> {
+        let source = Source { size: self.source.size, file_bytes: self.source.file_bytes, ..source };
+        Self::new(self.name.clone(), self.module.clone(), Arc::new(source), Request::default())
+    }
+
     /// The rules that lower its ops.
     #[doc(hidden)]
     pub fn dialect(&self) -> &'static Dialect {

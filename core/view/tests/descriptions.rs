@@ -5,9 +5,17 @@ use tensorlathe_view::describe;
 
 #[test]
 fn every_supported_op_has_a_line() {
-    let ops = [Format::GraphDef, Format::Keras, Format::Tflite, Format::Onnx, Format::StableHlo, Format::PyTorch]
-        .map(supported_ops)
-        .concat();
+    let ops = [
+        Format::GraphDef,
+        Format::Keras,
+        Format::Tflite,
+        Format::Onnx,
+        Format::StableHlo,
+        Format::PyTorch,
+        Format::Hub,
+    ]
+    .map(supported_ops)
+    .concat();
     let lacking: Vec<&String> = ops.iter().filter(|op| describe(op.trim_end_matches('?')).is_none()).collect();
     assert!(lacking.is_empty(), "{lacking:?}");
 }

@@ -50,7 +50,7 @@ struct Contents {
 impl Constant {
     fn new(dtype: DType, shape: &[usize], definition: Definition) -> Result<Self> {
         Type::new(dtype, Dim::of_shape(shape)).validate()?;
-        if count_of(shape) > SMALL || !dtype.is_numeric() {
+        if count_of(shape) > SMALL || !dtype.is_numeric() || definition.has_deferred_part() {
             return Ok(Self::assemble(dtype, shape.to_vec(), definition, None));
         }
         let elements = definition.evaluate(dtype, shape)?;
@@ -104,6 +104,20 @@ impl Constant {
         let needed = constant.byte_count();
         ensure!(needed == length, "{dtype}{} needs {needed} bytes of data but has {length}", list(shape));
         Ok(constant)
+    }
+
+    /// Numbers in a file, which are not read until they are needed even if they are few. Nor is what follows from them
+    /// computed. A language model has hundreds of small vectors, and by link each read is a request.
+    pub fn deferred(dtype: DType, shape: &[usize], range: FileRange) -> Result<Self> {
+        Type::new(dtype, Dim::of_shape(shape)).validate()?;
+        let length = range.length();
+        let constant = Self::assemble(dtype, shape.to_vec(), Definition::File(range), None);
+        ensure!(constant.byte_count() == length, "{length} bytes are not the data of {dtype}{}", list(shape));
+        Ok(constant)
+    }
+
+    pub(super) fn is_deferred(&self) -> bool {
+        self.is_small() && self.dtype().is_numeric() && self.small().is_none()
     }
 
     /// A constant of a type such as `int4`, over a constant of its `bytes`. Its stored form has its numbers.

@@ -51,6 +51,13 @@ impl Definition {
         }
     }
 
+    pub fn has_deferred_part(&self) -> bool {
+        match self {
+            Self::Op { operands: parts, .. } | Self::Encoded { parts, .. } => parts.iter().any(Constant::is_deferred),
+            _ => false,
+        }
+    }
+
     pub fn steps(&self) -> usize {
         match self {
             Self::Literal(_) => 0,

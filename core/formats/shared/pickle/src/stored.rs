@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use tensorlathe_files::File;
-use tensorlathe_ir::{Constant, DType, Encoding, Packing, Result, Tensor, element_count, limits, list};
+use tensorlathe_ir::{Constant, DType, Encoding, FileRange, Packing, Result, Tensor, element_count, limits, list};
 
 use crate::ElementType;
 
@@ -84,16 +84,33 @@ impl StoredTensor {
         Ok(self.layout().gather(&span, start, count as usize).into())
     }
 
+    /// Like [`Self::constant`], but a small tensor that lies plainly in its file is not read at once either.
+    pub fn deferred_constant(&self) -> Result<Constant> {
+        self.validate()?;
+        if !self.is_plain() || self.count() == 0 || !self.element.dtype.is_numeric() {
+            return self.constant();
+        }
+        Constant::deferred(self.element.dtype, &self.sizes(), self.span_in_file()?)
+    }
+
+    fn sizes(&self) -> Vec<usize> {
+        self.shape.iter().map(|&size| usize::try_from(size).unwrap_or(usize::MAX)).collect()
+    }
+
+    fn span_in_file(&self) -> Result<FileRange> {
+        let element_bytes = self.element.bytes as u64;
+        self.storage.range(self.offset * element_bytes, self.span() * element_bytes)
+    }
+
     /// The tensor as a weight, which is read each time that it is needed. Tied tensors give equal constants.
     pub fn constant(&self) -> Result<Constant> {
         self.validate()?;
         let dtype = self.element.dtype;
-        let shape: Vec<usize> = self.shape.iter().map(|&size| usize::try_from(size).unwrap_or(usize::MAX)).collect();
-        let element_bytes = self.element.bytes as u64;
+        let shape = self.sizes();
         if self.count() == 0 {
             return Constant::from_bytes(dtype, &shape, Bytes::new());
         }
-        let span = self.storage.range(self.offset * element_bytes, self.span() * element_bytes)?;
+        let span = self.span_in_file()?;
         let packing = Packing::of(dtype).filter(|packing| packing.bits() == 8);
         if self.is_plain() || !(dtype.is_numeric() || packing.is_some() || dtype.complex_part().is_some()) {
             return Constant::from_range(dtype, &shape, span);

@@ -1,4 +1,4 @@
-//! One tensor of a checkpoint.
+//! One tensor of a file of weights.
 
 use bytes::Bytes;
 use tensorlathe_files::File;
@@ -31,7 +31,7 @@ pub struct Entry {
 
 /// Where a tensor's elements lie, and how. Tied tensors have equal places.
 #[derive(PartialEq, Hash)]
-pub(crate) struct Place {
+pub struct Place {
     start: FileRange,
     dtype: &'static str,
     shape: Vec<u64>,
@@ -41,7 +41,7 @@ pub(crate) struct Place {
 impl Eq for Place {}
 
 impl Entry {
-    pub(crate) fn of_elements(name: String, stored: StoredTensor) -> Result<Self> {
+    pub fn of_elements(name: String, stored: StoredTensor) -> Result<Self> {
         stored.validate().map_err(|error| about(&name, error))?;
         let bytes = stored.count() * stored.element.bytes as u64;
         // Strides of 0 let a few bytes stand for any number of elements.
@@ -52,12 +52,12 @@ impl Entry {
     }
 
     /// A tensor that lies at `offset` in row-major order.
-    pub(crate) fn dense(name: String, element: ElementType, shape: Vec<u64>, file: &File, offset: u64) -> Result<Self> {
+    pub fn dense(name: String, element: ElementType, shape: Vec<u64>, file: &File, offset: u64) -> Result<Self> {
         let bytes = count_of(&name, &shape)? * element.bytes as u64;
         Self::of_elements(name, StoredTensor::dense(part(file, offset, bytes)?, element, shape, false))
     }
 
-    pub(crate) fn of_blocks(
+    pub fn of_blocks(
         name: String,
         dtype: &'static str,
         block_type: Option<&'static BlockType>,
@@ -76,7 +76,7 @@ impl Entry {
         format!("{}{}", self.dtype, list(&self.shape))
     }
 
-    pub(crate) fn place(&self) -> Option<Place> {
+    pub fn place(&self) -> Option<Place> {
         let Data::Elements(stored) = &self.data else { return None };
         let start = stored.storage.range(stored.offset.checked_mul(stored.element.bytes as u64)?, 0).ok()?;
         (self.bytes > 0).then(|| Place {
@@ -88,7 +88,7 @@ impl Entry {
     }
 
     /// The bytes of what [`Entry::read`] counts: an element, or for blocks a byte.
-    pub(crate) fn unit_bytes(&self) -> u64 {
+    pub fn unit_bytes(&self) -> u64 {
         match &self.data {
             Data::Elements(stored) => stored.element.bytes as u64,
             Data::Blocks(..) => 1,
@@ -96,14 +96,14 @@ impl Entry {
     }
 
     /// The start and the length of each piece in which to read the tensor, if a unit takes `unit_bytes` in memory.
-    pub(crate) fn pieces(&self, unit_bytes: u64) -> impl Iterator<Item = (u64, u64)> {
+    pub fn pieces(&self, unit_bytes: u64) -> impl Iterator<Item = (u64, u64)> {
         let units = self.bytes / self.unit_bytes();
         let step = PIECE_BYTES / unit_bytes;
         (0..units.div_ceil(step)).map(move |piece| (piece * step, step.min(units - piece * step)))
     }
 
     /// Some of the tensor's bytes: little-endian, and in row-major order.
-    pub(crate) fn read(&self, start: u64, count: u64) -> Result<Bytes> {
+    pub fn read(&self, start: u64, count: u64) -> Result<Bytes> {
         let bytes = match &self.data {
             Data::Elements(stored) => stored.read(start, count),
             Data::Blocks(blocks, _) => blocks.read(start, count),
@@ -112,7 +112,7 @@ impl Entry {
     }
 
     /// The type that holds its numbers, and how many of those make an element. There is none if it is not decoded.
-    pub(crate) fn number_type(&self) -> Option<(DType, usize)> {
+    pub fn number_type(&self) -> Option<(DType, usize)> {
         if let Data::Blocks(_, block_type) = &self.data {
             return block_type.is_some_and(BlockType::is_decoded).then_some((DType::F32, 1));
         }
@@ -128,12 +128,12 @@ impl Entry {
         })
     }
 
-    pub(crate) fn is_in_blocks(&self) -> bool {
+    pub fn is_in_blocks(&self) -> bool {
         matches!(self.data, Data::Blocks(..))
     }
 
     /// The numbers of `count` elements from `start` on, which must be whole blocks if the tensor has any.
-    pub(crate) fn numbers_at(&self, start: u64, count: u64) -> Result<Tensor> {
+    pub fn numbers_at(&self, start: u64, count: u64) -> Result<Tensor> {
         let Data::Blocks(_, Some(block_type)) = self.data else { return self.numbers(self.read(start, count)?) };
         let bytes_of = |elements: u64| elements / block_type.elements as u64 * block_type.bytes as u64;
         let bytes = self.read(bytes_of(start), bytes_of(count))?;
@@ -142,7 +142,7 @@ impl Entry {
     }
 
     /// The numbers in some of the bytes of a tensor that has no blocks, as a vector.
-    pub(crate) fn numbers(&self, bytes: Bytes) -> Result<Tensor> {
+    pub fn numbers(&self, bytes: Bytes) -> Result<Tensor> {
         let (dtype, _) = self.number_type().ok_or_else(|| self.not_decoded())?;
         match self.float8() {
             Some(packing) => {
@@ -161,6 +161,21 @@ impl Entry {
         about(&self.name, Error::unsupported(format!("the values of {} tensors are not decoded", self.dtype)))
     }
 
+    /// The tensor as a weight of floats, of which nothing is read until its elements are needed.
+    pub fn floats(&self) -> Result<Constant> {
+        let shape: Vec<usize> = self.shape.iter().map(|&size| size.try_into().unwrap_or(usize::MAX)).collect();
+        let constant = match (&self.data, &shape[..]) {
+            (Data::Elements(stored), _) if stored.element.dtype.is_float() => stored.deferred_constant(),
+            (Data::Blocks(blocks, Some(block_type)), &[rows, columns]) if block_type.is_decoded() => {
+                let row_bytes = columns / block_type.elements * block_type.bytes;
+                let bytes = Constant::deferred(DType::U8, &[rows, row_bytes], blocks.range(0, blocks.size())?)?;
+                block_type.matrix(bytes, columns).and_then(|matrix| Constant::of_blocks(DType::F32, matrix))
+            }
+            _ => Err(Error::unsupported(format!("a weight of the type {} is not supported", self.type_text()))),
+        };
+        constant.map_err(|error| about(&self.name, error))
+    }
+
     /// All the elements. Blocks and 8-bit floats come as `float32`, and a complex number as two along a
     /// further axis.
     pub fn values(&self) -> Result<Tensor> {
@@ -174,12 +189,12 @@ impl Entry {
     }
 }
 
-pub(crate) fn about(tensor: &str, error: Error) -> Error {
+pub fn about(tensor: &str, error: Error) -> Error {
     error.about_node(tensor).within(format_args!("tensor \"{tensor}\""))
 }
 
 /// The number of elements in a shape that a file gives. Bits or bytes of so many do not overflow.
-pub(crate) fn count_of(tensor: &str, shape: &[u64]) -> Result<u64> {
+pub fn count_of(tensor: &str, shape: &[u64]) -> Result<u64> {
     ensure_limit!(shape.len() <= limits::RANK, "tensor \"{tensor}\" is past the limit of {} axes", limits::RANK);
     let bound = shape.iter().fold(1, |count: u64, &size| count.saturating_mul(size.max(1)));
     ensure_limit!(bound < 1 << 48, "tensor \"{tensor}\": the shape {} is too large", list(shape));
@@ -187,7 +202,7 @@ pub(crate) fn count_of(tensor: &str, shape: &[u64]) -> Result<u64> {
 }
 
 /// A range of a file. The error does not name the file, since the caller's does.
-pub(crate) fn part(file: &File, offset: u64, length: u64) -> Result<File> {
+pub fn part(file: &File, offset: u64, length: u64) -> Result<File> {
     let cut_short = |_| tensorlathe_files::damage::cut_short("the file", file.size(), offset.saturating_add(length));
     file.part(offset, length).map_err(cut_short)
 }

@@ -5,14 +5,11 @@ use tensorlathe_ggml_blocks::BlockType;
 use tensorlathe_ir::{Error, Result, limits};
 use tensorlathe_pickle::ElementType;
 
-use crate::entry::{count_of, part};
-use crate::{Checkpoint, Entry, Kind};
+use crate::metadata::read_text;
+use crate::{Entry, Metadata, count_of, part};
 
 const DEFAULT_ALIGNMENT: u64 = 32;
 const MOST_ENTRIES: u64 = 1_000_000;
-const SHOWN_ITEMS: u64 = 16;
-const STRING: u64 = 8;
-const ARRAY: u64 = 9;
 
 /// The types whose elements stand alone, by their numbers.
 #[rustfmt::skip]
@@ -30,7 +27,13 @@ struct Description {
     offset: u64,
 }
 
-pub fn read(file: &File) -> Result<Checkpoint> {
+/// What a file lists.
+pub struct Header {
+    pub metadata: Metadata,
+    pub tensors: Vec<Entry>,
+}
+
+pub fn read(file: &File) -> Result<Header> {
     let mut cursor = Cursor::new(file);
     let _magic = cursor.unsigned(4)?;
     match cursor.unsigned(4)? as u32 {
@@ -43,89 +46,26 @@ pub fn read(file: &File) -> Result<Checkpoint> {
     let are_few = tensor_count.max(key_count) <= MOST_ENTRIES;
     ensure_limit!(are_few, "it claims {tensor_count} tensors and {key_count} keys, past the limit of {MOST_ENTRIES}");
 
-    let mut checkpoint = Checkpoint::new(Kind::Gguf);
-    for _ in 0..key_count {
-        let key = string(&mut cursor)?;
-        let kind = cursor.unsigned(4)?;
-        checkpoint.metadata.push((key, value(&mut cursor, kind, 0)?));
-    }
+    let metadata = Metadata::read(&mut cursor, key_count)?;
     let descriptions = (0..tensor_count).map(|_| description(&mut cursor)).collect::<Result<Vec<_>>>()?;
-    let data_start = cursor.position.next_multiple_of(alignment(&checkpoint.metadata)?);
-    for description in descriptions {
-        checkpoint.tensors.push(tensor(description, file, data_start)?);
-    }
-    Ok(checkpoint)
+    let data_start = cursor.position.next_multiple_of(alignment(&metadata)?);
+    let tensors = descriptions.into_iter().map(|description| tensor(description, file, data_start));
+    Ok(Header { metadata, tensors: tensors.collect::<Result<_>>()? })
 }
 
 fn damaged(cause: &str) -> Error {
     damage::damaged("its header", &cause)
 }
 
-fn alignment(metadata: &[(String, String)]) -> Result<u64> {
-    let Some((_, text)) = metadata.iter().find(|(key, _)| key == "general.alignment") else {
-        return Ok(DEFAULT_ALIGNMENT);
-    };
-    let alignment = text.parse::<u32>().ok().filter(|alignment| alignment.is_power_of_two());
+fn alignment(metadata: &Metadata) -> Result<u64> {
+    let Some(value) = metadata.get("general.alignment") else { return Ok(DEFAULT_ALIGNMENT) };
+    let alignment = value.as_int().and_then(|number| u32::try_from(number).ok());
+    let alignment = alignment.filter(|alignment| alignment.is_power_of_two());
     alignment.map(u64::from).ok_or_else(|| damaged("its alignment is no power of two"))
 }
 
-fn string(cursor: &mut Cursor) -> Result<String> {
-    Ok(String::from_utf8_lossy(&cursor.counted(8)?).into_owned())
-}
-
-/// The bytes of a number or a flag of this kind.
-fn width_of(kind: u64) -> Result<usize> {
-    match kind {
-        0 | 1 | 7 => Ok(1),
-        2 | 3 => Ok(2),
-        4..=6 => Ok(4),
-        10..=12 => Ok(8),
-        _ => Err(damaged(&format!("{kind} is no type of a value"))),
-    }
-}
-
-/// A value of the metadata, as it is shown.
-fn value(cursor: &mut Cursor, kind: u64, depth: usize) -> Result<String> {
-    let width = match kind {
-        STRING => return string(cursor),
-        ARRAY => return array(cursor, depth),
-        _ => width_of(kind)?,
-    };
-    let bits = cursor.unsigned(width)?;
-    let spare_bits = 64 - 8 * width;
-    Ok(match kind {
-        1 | 3 | 5 | 11 => ((bits << spare_bits) as i64 >> spare_bits).to_string(),
-        6 => format!("{:?}", f32::from_bits(bits as u32)),
-        12 => format!("{:?}", f64::from_bits(bits)),
-        7 => (bits != 0).to_string(),
-        _ => bits.to_string(),
-    })
-}
-
-/// The first items of an array, which may be a whole vocabulary.
-fn array(cursor: &mut Cursor, depth: usize) -> Result<String> {
-    ensure_limit!(depth < limits::NESTING, "its arrays nest past the limit of {}", limits::NESTING);
-    let kind = cursor.unsigned(4)?;
-    let count = cursor.unsigned(8)?;
-    let mut items = vec![];
-    for _ in 0..count.min(SHOWN_ITEMS) {
-        let item = value(cursor, kind, depth + 1)?;
-        items.push(if kind == STRING { serde_json::Value::from(item).to_string() } else { item });
-    }
-    let rest = count.saturating_sub(SHOWN_ITEMS);
-    if matches!(kind, STRING | ARRAY) {
-        (0..rest).try_for_each(|_| value(cursor, kind, depth + 1).map(drop))?;
-    } else {
-        cursor.skip(rest.saturating_mul(width_of(kind)? as u64))?;
-    }
-    if rest > 0 {
-        items.push(format!("… ({count} in all)"));
-    }
-    Ok(format!("[{}]", items.join(", ")))
-}
-
 fn description(cursor: &mut Cursor) -> Result<Description> {
-    let name = string(cursor)?;
+    let name = read_text(cursor)?;
     let rank = cursor.unsigned(4)?;
     ensure_limit!(rank <= limits::RANK as u64, "tensor \"{name}\" is past the limit of {} axes", limits::RANK);
     let mut shape = (0..rank).map(|_| cursor.unsigned(8)).collect::<Result<Vec<_>>>()?;

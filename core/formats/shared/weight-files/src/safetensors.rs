@@ -5,8 +5,7 @@ use tensorlathe_files::{Cursor, File, damage};
 use tensorlathe_ir::Result;
 use tensorlathe_pickle::ElementType;
 
-use crate::entry::{count_of, part};
-use crate::{Checkpoint, Entry, Kind};
+use crate::{Entry, count_of, part};
 
 pub const METADATA_KEY: &str = "__metadata__";
 /// The format's own limit.
@@ -30,7 +29,14 @@ pub fn code_of(dtype: &str) -> Option<&'static str> {
     TYPES.iter().copied().chain(packed).find(|(_, name)| *name == dtype).map(|(code, _)| code)
 }
 
-pub fn read(file: &File) -> Result<Checkpoint> {
+/// What a file lists.
+#[derive(Default)]
+pub struct Header {
+    pub tensors: Vec<Entry>,
+    pub metadata: Vec<(String, String)>,
+}
+
+pub fn read(file: &File) -> Result<Header> {
     let mut cursor = Cursor::new(file);
     let length = cursor.unsigned(8)?;
     let header = cursor.skip(length)?;
@@ -38,19 +44,19 @@ pub fn read(file: &File) -> Result<Checkpoint> {
     let header = serde_json::from_slice(&header.read_all()?).map_err(|error| damage::damaged("its header", &error))?;
     let Value::Object(header) = header else { return Err(damage::damaged("its header", &"it is no JSON object")) };
 
-    let mut checkpoint = Checkpoint::new(Kind::Safetensors);
+    let mut listed = Header::default();
     let mut ranges = vec![];
     for (name, description) in header {
         if name == METADATA_KEY {
-            checkpoint.metadata = texts_of(&description);
+            listed.metadata = texts_of(&description);
             continue;
         }
         let (entry, start) = tensor(name, &description, file, cursor.position)?;
         ranges.push((start, start + entry.bytes));
-        checkpoint.tensors.push(entry);
+        listed.tensors.push(entry);
     }
     check_tiling(ranges, cursor.position, file.size())?;
-    Ok(checkpoint)
+    Ok(listed)
 }
 
 /// The fields of a JSON object, each as text.
