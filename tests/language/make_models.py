@@ -166,6 +166,7 @@ def save_results(folder, results):
 
 
 def main(root):
+    root.mkdir(exist_ok=True)
     tokenizers = dict(bytes=byte_level(), qwen=byte_level(QWEN_WORDS))
     tokenizers |= dict(llama=sentence_piece(adds_space=True), gemma=sentence_piece(adds_space=False))
     for name, (model_type, tokenizer, settings) in DECODERS.items():

@@ -192,7 +192,7 @@ def test_a_folder_as_people_save_it(tmp_path):
 
 def test_its_weights_still_convert_to_safetensors(tmp_path):
     command.succeed("convert", tiny("mistral"), "-o", tmp_path / "joined.safetensors")
-    assert len(command.inspect(tmp_path / "joined.safetensors")["tensors"]) == 21
+    assert len(command.inspect(tmp_path / "joined.safetensors")["weights"]) == 21
 
 
 def with_adapter(base, adapter, folder, **settings):
@@ -234,7 +234,7 @@ def test_a_model_of_140_gb_opens_from_its_header(tmp_path):
     folder = with_settings("llama", tmp_path / "model", num_attention_heads=64, num_key_value_heads=8, **settings)
     header = {}
     end = 0
-    for tensor in command.inspect(folder / "model.safetensors")["tensors"]:
+    for tensor in command.inspect(folder / "model.safetensors")["weights"]:
         shape = [sizes[size] for size in tensor["shape"]]
         for name in {tensor["name"].replace(".1.", f".{layer}.") for layer in range(1, 80)}:
             header[name] = dict(dtype="BF16", shape=shape, data_offsets=[end, end + 2 * int(np.prod(shape))])
