@@ -196,14 +196,14 @@ class LiteModel:
         self.graph.operators.append(operator)
         return output
 
-    def case(self, folder, x):
+    def case(self, folder, x, **further_inputs):
         names = [tensor.name for tensor in self.graph.tensors]
-        self.graph.inputs = [names.index("x")]
+        self.graph.inputs = [names.index(name) for name in ("x", *further_inputs)]
         self.graph.outputs = [names.index("y")]
         builder = flatbuffers.Builder()
         builder.Finish(self.model.Pack(builder), b"TFL3")
         (folder / "model.tflite").write_bytes(builder.Output())
-        return Case(folder / "model.tflite", [{"x": x}])
+        return Case(folder / "model.tflite", [{"x": x} | further_inputs])
 
 
 def lite_dense(folder, kind, block_size=0, is_hybrid=True, has_zero_points=False):

@@ -105,6 +105,41 @@ def binary(name, options=None, scale=0.1):
     return add
 
 
+def divide(model):
+    """LiteRT refuses a divisor whose byte is 0, and leaves one that stands for 0 open."""
+    scale, zero_point = model.grid()
+    divisors = np.setdiff1d(every_byte(model), [0, zero_point]).astype(model.dtype)
+    left = model.input(every_byte(model).reshape(256, 1).repeat(model.pick(1, len(divisors)), 1), model.grid())
+    right = model.pick(model.input, model.constant)(divisors, (scale, zero_point))
+    model.op("DIV", [left, right], model.grid(0.02), schema.DivOptionsT(model.activation()))
+
+
+def l2_normalization(model):
+    scale, zero_point = model.grid()
+    rows = model.bytes([40, model.pick(1, 2, 7, 33, 40000)])
+    rows[0] = zero_point
+    model.op(
+        "L2_NORMALIZATION",
+        [model.input(rows, (scale, zero_point))],
+        (1 / 128, model.lowest + 128),
+        schema.L2NormOptionsT(),
+    )
+
+
+def product(model):
+    axes = model.constant(np.int32(model.pick([1], [2], [0, 2], [3, 2])))
+    x = model.input(model.bytes([2, 5, 3, 2]).repeat(model.pick(1, 9), 1), (model.grid(0.01)[0], model.size(20)))
+    model.op("REDUCE_PROD", [x, axes], model.grid(0.002), schema.ReducerOptionsT(model.pick(0, 1)))
+
+
+def rescaling_concatenation(model):
+    """A ratio of scales that is a power of two gives many halves. The parts may share their scale."""
+    first = (model.pick(1 / 32, model.grid()[0]), model.grid()[1])
+    parts = [model.input(every_byte(model), grid) for grid in (first, model.pick(first, model.grid()))]
+    result = (model.pick(1 / 16, model.grid()[0]), model.grid()[1])
+    model.op("CONCATENATION", parts, result, schema.ConcatenationOptionsT(0))
+
+
 def prelu(model):
     slopes = model.constant(model.bytes([1, 1, 40]), model.grid(0.005))
     model.op("PRELU", [model.input(model.bytes([1, 9, 9, 40]), model.grid()), slopes], model.grid())
@@ -247,7 +282,9 @@ EITHER_SIGN = {
     "add": binary("ADD", schema.AddOptionsT),
     "sub": binary("SUB", schema.SubOptionsT),
     "mul": binary("MUL", schema.MulOptionsT, 0.3),
+    "div": divide,
     "prelu": prelu,
+    "l2_normalization": l2_normalization,
     "maximum": alike("MAXIMUM"),
     "concatenation": alike("CONCATENATION", schema.ConcatenationOptionsT(1)),
     "relu": unary("RELU"),
@@ -271,6 +308,7 @@ EITHER_SIGN = {
     "max_pool": pool("MAX_POOL_2D"),
     "mean": reduction("MEAN", 0.03),
     "sum": reduction("SUM", 1),
+    "bilinear": resize("RESIZE_BILINEAR", schema.ResizeBilinearOptionsT),
     "nearest": resize("RESIZE_NEAREST_NEIGHBOR", schema.ResizeNearestNeighborOptionsT),
 }
 SIGNED = {
@@ -281,8 +319,9 @@ SIGNED = {
     "log": of_positives("LOG"),
     "rsqrt": of_positives("RSQRT"),
     "batch_matmul": batch_matmul,
-    "bilinear": resize("RESIZE_BILINEAR", schema.ResizeBilinearOptionsT),
+    "reduce_prod": product,
 }
+UNSIGNED = {"rescaling_concatenation": rescaling_concatenation}
 
 
 def hybrid(model):

@@ -12,10 +12,10 @@ from onnx import helper, numpy_helper
 from harness import command
 from harness.checks import assert_close
 from harness.judges import LiteRtJudge
-from integer_cases import EITHER_SIGN, SIGNED, Model, hybrid
+from integer_cases import EITHER_SIGN, SIGNED, UNSIGNED, Model, hybrid
 
 REFERENCE = OpResolverType.BUILTIN_REF
-OPS = EITHER_SIGN | SIGNED
+OPS = EITHER_SIGN | SIGNED | UNSIGNED
 COPIES = 12
 
 
@@ -27,7 +27,8 @@ def assert_as_litert(model, folder, tolerance=0):
 
 
 @pytest.mark.parametrize(
-    ("name", "dtype"), [(name, "int8") for name in OPS] + [(name, "uint8") for name in EITHER_SIGN]
+    ("name", "dtype"),
+    [(name, "int8") for name in EITHER_SIGN | SIGNED] + [(name, "uint8") for name in EITHER_SIGN | UNSIGNED],
 )
 def test_an_op_gives_the_bytes_of_litert(name, dtype, tmp_path):
     model = Model(np.dtype(dtype).type)

@@ -99,16 +99,6 @@ def test_padding_after_a_prompt_or_a_chunk(tmp_path):
                 assert_close(*({name: side[name][at] for name, at in tokens.items()} for side in (actual, expected)))
 
 
-@pytest.mark.parametrize(
-    ("attributes", "cause"),
-    [(", sliding_window_cache = 1", "only a window"), (', k_quant_type = "PER_TENSOR"', "quantized cache")],
-)
-def test_other_caches_are_refused(attributes, cause, tmp_path):
-    model = grouped_query(attributes).case(tmp_path).model
-    with pytest.raises(command.Refused, match=cause):
-        command.succeed("convert", model, "-o", tmp_path / "result.onnx")
-
-
 def test_no_keys_give_zeros(tmp_path):
     model = Graph("float[1,2,3,4] q, float[1,1,t,4] k, float[1,1,t,4] v", "y = Attention(q, k, v)", opset=23)
     inputs = random_inputs({"q": [1, 2, 3, 4], "k": [1, 1, 0, 4], "v": [1, 1, 0, 4]})

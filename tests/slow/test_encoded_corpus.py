@@ -13,10 +13,8 @@ ROUNDED = 0.1
 #: That of the others. ONNX Runtime computes some ops of a `float16` model in 16 bits.
 TOLERANCES = {"minilm_float16": 1e-2, "minilm_int4": 1e-4}
 TOLERANCES |= dict.fromkeys(["face_detection", "sparse_face", "hand_landmarks", "palm_detection"], 1e-4)
-#: Only TFLite has a form as small for sparse weights. A GraphDef spells each quantized op out in a dozen nodes, which
-#: outweigh the weights of a tiny model.
-GROWING = {("sparse_face", "onnx"), ("sparse_face", "pb")}
-GROWING |= {(name, "pb") for name in ("okay_nabu", "micro_speech", "resnet8_int8")}
+#: A GraphDef spells each quantized op out in a dozen nodes, which outweigh the weights of a tiny model.
+GROWING = {(name, "pb") for name in ("okay_nabu", "micro_speech", "resnet8_int8")}
 
 
 @pytest.mark.parametrize("target", ["onnx", "tflite", "pb"])
@@ -36,11 +34,10 @@ def test_size_and_outputs(make, target, tmp_path):
     # A state becomes further inputs, which tests/test_variables.py feeds.
     if judge.inputs == list(inputs):
         actual = judge.run(inputs)
+        tolerance = ROUNDED if "to 8 bits" in warnings else TOLERANCES.get(make.__name__, ROUNDED)
         for name, expected in renamed(result, judge_of(case.model).run(case.input_sets[0])).items():
             exact = expected.astype(np.float64)
-            assert np.linalg.norm(actual[name] - exact) <= TOLERANCES.get(make.__name__, ROUNDED) * np.linalg.norm(
-                exact
-            )
+            assert np.linalg.norm(actual[name] - exact) <= tolerance * np.linalg.norm(exact)
     else:
         assert make.__name__ == "okay_nabu"
 

@@ -145,10 +145,11 @@ pub fn transposed(constant: &Constant, perm: &[usize]) -> Result<Constant> {
     constant_of(Transpose { perm: perm.to_vec() }, vec![constant.clone()])
 }
 
-/// Whether an op looks up what each byte of a weight stands for. A byte may hold four codes.
+/// Whether an op looks up what each byte of a weight stands for. A byte may hold eight bits of a mask.
 fn decodes_bytes(op: &Prim, constants: &[Constant], result: &Type) -> bool {
     let (Prim::Gather(_), [table, indices]) = (op, constants) else { return false };
-    table.is_small() && indices.is_encoded() && result.count() <= Some(indices.count().saturating_mul(4))
+    let is_of_bytes = indices.is_encoded() || (indices.is_small() && table.shape() == [256, 8]);
+    table.count() <= 256 * 8 && is_of_bytes && result.count() <= Some(indices.count().saturating_mul(8))
 }
 
 /// The constant that an op gives, or `None` if it would be too large. It is a recipe, which is evaluated when needed.
@@ -192,9 +193,10 @@ fn fold_constants(op: &Prim, constants: Vec<Constant>, result: &Type, shape: &[u
     }))
 }
 
-/// An encoded weight would lose its encoding, and is given more room.
+/// An encoded or a sparse weight would lose its encoding, and is given more room.
 fn is_too_long(recipe: &Constant) -> bool {
-    recipe.steps() > if recipe.is_encoded() { 4 * MOST_STEPS } else { MOST_STEPS }
+    let steps = recipe.steps();
+    steps > 4 * MOST_STEPS || (steps > MOST_STEPS && !recipe.is_encoded() && !recipe.is_sparse())
 }
 
 /// How an op's result is stored, if it holds the elements of a constant that has a stored form.

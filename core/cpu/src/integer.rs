@@ -13,7 +13,7 @@ use crate::integer_finish::sign_bit;
 use crate::integer_lanes::Instructions;
 use crate::integer_product::{self, Product, Weights};
 use crate::integer_weights::ByteWeights;
-use crate::litert::Softmax;
+use crate::litert::{self, Softmax};
 use crate::program::Epilogue;
 use crate::threads::each_part;
 use crate::{Task, View, collapse, integer_pool, integer_resize};
@@ -76,6 +76,11 @@ pub fn run(
         Integer::Average(average) => integer_pool::average(average, x, shape),
         Integer::Table => look_up(operands, shape),
         Integer::Softmax { scale, factor, log } => softmax(x, f64::from(scale.0) * f64::from(factor.0), *log),
+        Integer::ReduceProd(product) => litert::reduce_prod(product, x, shape),
+        Integer::L2Normalize { zero_point } => litert::l2_normalize(x, *zero_point),
+        Integer::Resize(Prim::Resize(resize)) if x.dtype() == DType::U8 => {
+            litert::resize_unsigned(x, resize.coordinates, shape)
+        }
         Integer::Resize(Prim::Resize(resize)) => integer_resize::resize(x, resize.coordinates, shape),
         Integer::Resize(other) => unsupported!("{} is no resize", other.name()),
         Integer::QuantizeAway => quantize(operands, true),

@@ -99,7 +99,7 @@ fn divide(average: &IntegerAverage, sums: &[i32], count: usize, out: &mut [u8]) 
     let count = count.max(1);
     let pairs = out.iter_mut().zip(sums);
     match (arithmetic, op) {
-        (Arithmetic::Float | Arithmetic::FloatAway, _) => {
+        (Arithmetic::Float | Arithmetic::FloatAway | Arithmetic::FloatRatio, _) => {
             let multiplier = input_scale.0 / (output_scale.0 * count as f32);
             pairs.for_each(|(out, &sum)| *out = byte(nearest_even(sum as f32 * multiplier).wrapping_add(zero_point)));
         }

@@ -63,6 +63,7 @@ pub struct TargetTraits {
     /// That of its files, without the dot.
     pub extension: &'static str,
     /// Whether it has quantized types and `float16` weights. Otherwise quantizing is written as arithmetic on floats.
+    /// [`Target::quantized`] tells the same, but the page needs this before it has fetched that code.
     pub holds_quantization: bool,
     /// Whether an input may have a default value.
     pub holds_default_inputs: bool,

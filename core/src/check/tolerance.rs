@@ -95,11 +95,6 @@ impl Precision {
     }
 }
 
-fn is_hybrid(weights: &Constant) -> bool {
-    let of_blocks = weights.blocks().map(|blocks| blocks.matrix.is_hybrid);
-    of_blocks.or(weights.stored_form().map(|stored_form| stored_form.is_hybrid)) == Some(true)
-}
-
 pub fn is_half(dtype: DType) -> bool {
     matches!(dtype, DType::F16 | DType::BF16)
 }
@@ -113,7 +108,7 @@ impl Model {
     /// Whether it quantizes what it computes, or has weights whose kernels do.
     fn rounds(&self) -> bool {
         any_node(&self.lowered.graph, &|graph, node| match &node.op {
-            op if op.is_product() => graph.constant(node.operands[1]).is_some_and(is_hybrid),
+            op if op.is_product() => graph.constant(node.operands[1]).is_some_and(Constant::is_hybrid),
             op => matches!(op, Prim::Quantize(_)),
         })
     }

@@ -162,6 +162,29 @@ impl Weight {
         let columns = self.columns();
         Ok(self.matrix(ours.to_floats(), columns).likeness(&other.matrix(theirs.to_floats(), columns), rounding))
     }
+
+    /// Whether both are kernels in blocks, and `other` only adds one number to each block. A target whose blocks have no
+    /// offsets moves those into a second product, where any input shows a fault.
+    fn differs_by_offsets(&self, other: &Weight, rounding: f64) -> Result<bool> {
+        let block_size_of = |weight: &Weight| {
+            let blocks = weight.constant.blocks().filter(|blocks| blocks.is_transposed && weight.role == Role::Kernel);
+            blocks.map(|blocks| blocks.matrix.block_size)
+        };
+        let Some(block_size) = block_size_of(self).filter(|&size| block_size_of(other) == Some(size)) else {
+            return Ok(false);
+        };
+        let ours = self.constant.tensor()?.to_floats();
+        let tolerance = rounding * ours.iter().fold(0.0, |largest, value| value.abs().max(largest));
+        let theirs = other.constant.tensor()?.to_floats();
+        let differences: Vec<f64> = ours.iter().zip(theirs).map(|(ours, theirs)| theirs - ours).collect();
+        let columns = self.columns();
+        let is_offset = |rows: &[f64]| {
+            rows.iter()
+                .enumerate()
+                .all(|(position, difference)| (difference - rows[position % columns]).abs() <= tolerance)
+        };
+        Ok(differences.chunks(block_size * columns).all(is_offset))
+    }
 }
 
 /// `count` indices below `length`, from 0 on.
@@ -323,7 +346,7 @@ pub fn compare(first: &Graph, second: &Graph, rounding: f64) -> Result<(Vec<Weig
         let mut near_miss = None;
         for candidate in catalog.candidates(weight, index, count, rounding)? {
             let Likeness { share, changes } = weight.likeness(&catalog.weights[candidate], rounding)?;
-            if changes.is_empty() {
+            if changes.is_empty() || weight.differs_by_offsets(&catalog.weights[candidate], rounding)? {
                 weight.is_shared = true;
                 catalog.weights[candidate].is_shared = true;
                 break;

@@ -10,10 +10,11 @@ use tensorlathe_runtime::{Accelerator, CpuNodes};
 
 use super::Model;
 
-/// Whether a graph quantizes what it computes, or has weights whose kernels do.
+/// Whether a graph quantizes what it computes, or has weights whose kernels do. The kernels for blocks round their
+/// input themselves, and need no pass.
 fn has_integer_work(graph: &Graph) -> bool {
     graph.nodes().iter().any(|node| match &node.op {
-        Prim::Const(constant) => constant.stored_form().is_some_and(|stored| stored.is_hybrid),
+        Prim::Const(constant) => constant.is_hybrid() && constant.blocks().is_none(),
         op => matches!(op, Prim::Quantize(_) | Prim::Dequantize(_)),
     })
 }

@@ -18,7 +18,11 @@ pub fn supports(op: &Integer, dtype: DType) -> bool {
         // A product that would round floats to bytes first is better off with weights that it decodes.
         Integer::Product(_) => !dtype.is_float(),
         Integer::Table | Integer::Average(_) | Integer::QuantizeAway => true,
-        Integer::Softmax { .. } | Integer::Resize(_) | Integer::Range => false,
+        Integer::Softmax { .. }
+        | Integer::ReduceProd(_)
+        | Integer::L2Normalize { .. }
+        | Integer::Resize(_)
+        | Integer::Range => false,
     }
 }
 
@@ -40,7 +44,11 @@ pub fn launch(
             _ => pool(device, average, geometry?, &dense(device, &x[0])?, out),
         },
         Integer::QuantizeAway => elementwise::launch(device, &Program::single(&op.clone().into(), x.len()), x, out),
-        Integer::Softmax { .. } | Integer::Resize(_) | Integer::Range => None,
+        Integer::Softmax { .. }
+        | Integer::ReduceProd(_)
+        | Integer::L2Normalize { .. }
+        | Integer::Resize(_)
+        | Integer::Range => None,
     }
 }
 
@@ -63,7 +71,7 @@ fn look_up(device: &Device, x: &[DeviceTensor], out: &DeviceTensor) -> Option<()
 fn with_averaging(shader: Shader, average: &IntegerAverage, divisor: usize) -> Shader {
     let IntegerAverage { input_scale, output_scale, .. } = average;
     let averaging = match (average.arithmetic, &average.op) {
-        (Arithmetic::Float | Arithmetic::FloatAway, _) => "AS_FLOATS",
+        (Arithmetic::Float | Arithmetic::FloatAway | Arithmetic::FloatRatio, _) => "AS_FLOATS",
         (Arithmetic::FixedPoint, Prim::Pool(_)) => "LITERT_POOLING",
         (Arithmetic::FixedPoint, _) => "LITERT_REDUCTION",
     };

@@ -50,6 +50,18 @@ impl Multiplier {
         shifted(times(shifted(x, self.exponent.max(0)), self.significand), self.exponent.min(0))
     }
 
+    /// The product with a wide number, for which only 15 bits of the significand count. Halves go up.
+    pub fn apply_to_wide(self, x: i64) -> i32 {
+        let significand = i64::from(self.significand.saturating_add(1 << 15) >> 16);
+        let bits = (15 - self.exponent).clamp(1, 62);
+        ((x * significand + (1 << (bits - 1))) >> bits) as i32
+    }
+
+    /// This factor times `2^exponent`.
+    pub fn doubled(self, exponent: i32) -> Self {
+        Self { exponent: self.exponent + exponent, ..self }
+    }
+
     /// This factor over a positive `count`, with the bits that do not fit cut off.
     pub fn over(self, count: usize) -> Self {
         let gained_bits = (count.ilog2() as i32).min(31 + self.exponent);
@@ -109,10 +121,13 @@ pub fn log(x: i32) -> i32 {
     shifted(times(exponent, nearest(std::f64::consts::LN_2, 0)) + of_rest, 1)
 }
 
-/// `2^20 / sqrt(x)` for a positive integer below 2^16, by five of Newton's steps.
-pub fn inverse_root(x: i32) -> i32 {
+/// The factor `1 / sqrt(x)`, by five of Newton's steps. Less than 1 counts as 1.
+pub fn inverse_root(x: i32) -> Multiplier {
     if x <= 1 {
-        return 1 << 20;
+        return Multiplier { significand: i32::MAX, exponent: 0 };
+    }
+    if x >= 1 << 29 {
+        return inverse_root(x / 4).doubled(-1);
     }
     // The operand is scaled by a power of 4. It and the estimate have 3 bits before the point.
     let quadruplings = (x.leading_zeros() as i32 - 1) / 2 - 1;
@@ -124,5 +139,5 @@ pub fn inverse_root(x: i32) -> i32 {
     }
     let significand = times(estimate, nearest(std::f64::consts::FRAC_1_SQRT_2, 0));
     let exponent = quadruplings - 11;
-    Multiplier { significand: significand << exponent.max(0), exponent: 20 + exponent.min(0) }.apply(1)
+    Multiplier { significand: significand << exponent.max(0), exponent: exponent.min(0) }
 }

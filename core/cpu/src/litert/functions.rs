@@ -7,7 +7,7 @@ use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 use tensorlathe_ir::prim::{Binary, ByteRange, Prim, Unary};
 use tensorlathe_ir::{DType, Result, Tensor};
 
-use super::fixed_point::{Multiplier, inverse_root, shifted};
+use super::fixed_point::{Multiplier, inverse_of_one_plus, inverse_root, shifted, times};
 
 /// A scale and a zero point.
 #[derive(Clone, Copy, PartialEq)]
@@ -25,6 +25,10 @@ pub enum Function {
     Requantize,
     /// The change of scale in a rectifier, whose bounds are applied after it.
     Rectify,
+    /// The change of scale in a concatenation, of bytes that have this zero point.
+    Concatenate {
+        zero_point: i32,
+    },
     Abs,
     Rsqrt,
     LeakyRelu(f32),
@@ -32,6 +36,7 @@ pub enum Function {
     Add,
     Sub,
     Mul,
+    Div,
     PRelu,
     SquaredDifference,
 }
@@ -62,6 +67,7 @@ impl Function {
             Prim::Binary(Binary::Add) => Self::Add,
             Prim::Binary(Binary::Sub) => Self::Sub,
             Prim::Binary(Binary::Mul) => Self::Mul,
+            Prim::Binary(Binary::Div) => Self::Div,
             Prim::Binary(Binary::PRelu) => Self::PRelu,
             _ => return None,
         })
@@ -101,11 +107,17 @@ impl Function {
                 Box::new(move |x, _| precise.apply(x))
             }
             Self::Rectify => Box::new(move |x, _| rescaling.apply(x)),
+            Self::Concatenate { zero_point } => {
+                let factor = first * (1.0 / output);
+                let term = -zero_point as f32 * factor;
+                Box::new(move |x, _| ((x + zero_point) as f32 * factor + term).round() as i32)
+            }
             Self::Abs => Box::new(move |x, _| rescaling.apply(x.abs())),
             Self::Rsqrt => {
-                let Multiplier { significand, exponent } = Multiplier::of(1.0 / f64::from(first.sqrt() * output));
-                let multiplier = Multiplier { significand, exponent: exponent - 20 };
-                Box::new(move |x, _| if x > 0 { multiplier.apply(inverse_root(x)) } else { i32::MAX })
+                let multiplier = Multiplier::of(1.0 / f64::from(first.sqrt() * output)).doubled(-20);
+                Box::new(
+                    move |x, _| if x > 0 { multiplier.apply(inverse_root(x).doubled(20).apply(1)) } else { i32::MAX },
+                )
             }
             Self::LeakyRelu(alpha) => {
                 let slope = ratio(first * alpha.abs());
@@ -126,12 +138,29 @@ impl Function {
                 let of_product = ratio(first * second);
                 Box::new(move |a, b| of_product.apply(a * b))
             }
+            Self::Div => {
+                let of_quotient = Multiplier::of(f64::from(first / (second * output)));
+                Box::new(move |a, b| divide(a, b, of_quotient))
+            }
             Self::PRelu => {
                 let of_product = ratio(first * second);
                 Box::new(move |x, slope| if x >= 0 { rescaling.apply(x) } else { of_product.apply(x * slope) })
             }
         }
     }
+}
+
+/// `factor * dividend / divisor`, by way of the divisor's inverse. LiteRT leaves a divisor of 0 open, and here the
+/// quotient then saturates, as that of floats does.
+fn divide(dividend: i32, divisor: i32, factor: Multiplier) -> i32 {
+    if divisor == 0 {
+        return dividend.signum() * i32::MAX;
+    }
+    let dividend = dividend * divisor.signum();
+    let divisor = divisor.abs();
+    let inverse = inverse_of_one_plus((divisor << divisor.leading_zeros()) & i32::MAX);
+    let headroom = (dividend ^ (dividend >> 31)).leading_zeros() as i32 - 1;
+    factor.doubled(-headroom - divisor.ilog2() as i32).apply(times(dividend << headroom, inverse))
 }
 
 /// `x * clamp(x / 6 + 1/2, 0, 1)`, with 16 bits for every number.

@@ -5,8 +5,10 @@
 
 mod fixed_point;
 mod functions;
+mod layers;
 mod softmax;
 
 pub use fixed_point::Multiplier;
 pub use functions::{Affine, Function};
+pub use layers::{l2_normalize, reduce_prod, resize_unsigned};
 pub use softmax::Softmax;

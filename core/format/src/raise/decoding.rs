@@ -18,7 +18,7 @@ const LEAST_SAVED_BYTES: u64 = 256;
 /// A table of what each byte stands for has up to 4 KiB.
 const LEAST_SAVED_BY_TABLE: u64 = 4096;
 
-const BY_ROWS: Gather = Gather { axis: 0, wraps: false };
+pub(super) const BY_ROWS: Gather = Gather { axis: 0, wraps: false };
 
 /// How a target holds encoded weights.
 pub struct Storage<'a> {
@@ -27,11 +27,14 @@ pub struct Storage<'a> {
     pub decode: &'a dyn Fn(&Emitter, &Constant) -> Result<Option<ValueId>>,
     /// Whether its files have a type such as `int4`, and its `Cast` makes `float32` of that.
     pub casts_from: &'a dyn Fn(Packing) -> bool,
+    /// Whether its runtime computes any ops on constants once, when it loads a model.
+    pub folds_on_loading: bool,
 }
 
 impl Storage<'_> {
     /// For a target that has only the types that are computed with.
-    pub const PLAIN: Storage<'static> = Storage { decode: &|_, _| Ok(None), casts_from: &|_| false };
+    pub const PLAIN: Storage<'static> =
+        Storage { decode: &|_, _| Ok(None), casts_from: &|_| false, folds_on_loading: false };
 }
 
 impl Emitter<'_> {
@@ -71,6 +74,17 @@ impl Emitter<'_> {
         }
     }
 
+    /// Emits a primitive as it is. [`Self::emit`] would fold it.
+    pub(super) fn emit_unfolded(&self, op: impl Into<Prim>, operands: &[ValueId]) -> Result<ValueId> {
+        let op = op.into();
+        let types: Vec<Type> = operands.iter().map(|&operand| self.ty(operand)).collect();
+        let result = op.infer(&types.iter().collect::<Vec<_>>())?.remove(0);
+        if matches!(op, Prim::Cast(_) | Prim::Reshape(_)) && result == types[0] {
+            return Ok(operands[0]);
+        }
+        self.emit_typed(&op, operands, &result)
+    }
+
     /// Replaces each encoded weight that an op takes by the ops that decode it.
     pub(super) fn decode_weights(&self, outputs: &[Port]) -> Result<()> {
         let decoder = Decoder::new(self);
@@ -98,15 +112,8 @@ impl<'a> Decoder<'a> {
         Self { e, decoded: RefCell::default() }
     }
 
-    /// Emits a primitive as it is. [`Emitter::emit`] would fold it.
     fn apply(&self, op: impl Into<Prim>, operands: &[ValueId]) -> Result<ValueId> {
-        let op = op.into();
-        let types: Vec<Type> = operands.iter().map(|&operand| self.e.ty(operand)).collect();
-        let result = op.infer(&types.iter().collect::<Vec<_>>())?.remove(0);
-        if matches!(op, Prim::Cast(_) | Prim::Reshape(_)) && result == types[0] {
-            return Ok(operands[0]);
-        }
-        self.e.emit_typed(&op, operands, &result)
+        self.e.emit_unfolded(op, operands)
     }
 
     /// The value of any constant.

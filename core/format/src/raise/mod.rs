@@ -2,8 +2,8 @@
 //!
 //! A target describes itself in [`RaisingRules`]. `legalize` rewrites a graph until the target takes each primitive as
 //! it is. `walk` then shows each node to the target's rules, which append its ops through the [`Emitter`]. `sizes`
-//! adds the ops that compute size expressions at run time, `decoding` those that decode weights, and `names` names
-//! the result's values.
+//! adds the ops that compute size expressions at run time, `decoding` those that decode weights, and `sparse` those
+//! that spread weights out. `names` names the result's values, and `short_names` keeps those names from outweighing it.
 
 mod decoding;
 pub mod edge_cases;
@@ -12,7 +12,9 @@ mod hoist;
 mod legalize;
 mod names;
 mod rules;
+mod short_names;
 mod sizes;
+mod sparse;
 mod stored_forms;
 mod tied;
 mod transformer;
@@ -28,6 +30,7 @@ pub use hoist::Hoisting;
 pub use legalize::legalized;
 pub use names::without_count;
 pub use rules::{Legalize, Raise, RaiseMany, RaisingRules};
+pub use short_names::shorten_names;
 pub use sizes::inferable_axis;
 pub use transformer::{NoTransformerOps, TransformerOps};
 pub use walk::raise;

@@ -30,6 +30,7 @@ pub fn raise(graph: &ir::Graph, target: &RaisingRules) -> Result<Raised> {
     }
     let outputs = e.emit_outputs(&graph, &values, &inputs)?;
     e.share_tied_weights(&outputs)?;
+    e.spread_sparse_weights(&outputs)?;
     e.decode_weights(&outputs)?;
 
     let Emitted { graph: emitted, types, regions, .. } = e.state.into_inner();

@@ -27,6 +27,7 @@ mod lower_contrib;
 mod lower_contrib_attention;
 mod lower_contrib_gates;
 mod lower_control;
+mod lower_grouped_cache;
 mod lower_grouped_query;
 mod lower_images;
 mod lower_linear_attention;
@@ -46,6 +47,7 @@ mod raise_blocks;
 mod raise_elementwise;
 mod raise_fused;
 mod raise_many;
+mod raise_prelu;
 mod raise_quantized;
 mod raise_reshape;
 mod raise_spatial;
@@ -57,7 +59,6 @@ mod target;
 mod vocabulary;
 mod vocabulary_weights;
 mod write;
-mod write_names;
 
 /// The messages of `proto/onnx.proto`.
 mod proto {

@@ -11,6 +11,7 @@ use tensorlathe_ir::prim::{Attention, AttentionOperands};
 use tensorlathe_ir::{DType, Dim, Result, ValueId};
 
 use crate::lower_attention::{reach, scaled, soft_cap};
+use crate::lower_grouped_cache::{Coding, Window};
 
 pub const MULTI_RULES: &[(&str, MultiRule)] = &[("com.microsoft.GroupQueryAttention", group_query_attention)];
 
@@ -24,18 +25,19 @@ const SINES: usize = 8;
 const POSITIONS: usize = 9;
 const BIAS: usize = 10;
 const SINKS: usize = 11;
+const KEY_SCALE: usize = 12;
+const VALUE_SCALE: usize = 13;
 const QUERY_NORM: usize = 14;
 const KEY_NORM: usize = 15;
 const QUERY_LENGTHS: usize = 16;
 
 /// Gives the output, the present keys and values, and the scores at the stage that the node asks for.
 fn group_query_attention(c: &Cx) -> Result<Vec<ValueId>> {
-    refuse_other_caches(c)?;
     let [mut queries, mut keys, values] = new_tokens(c)?;
     let token_count = c.dims(queries).remove(2);
-    if c.dims(keys)[2].differs(&token_count) {
-        unsupported!("keys for other tokens than the queries' are not supported");
-    }
+    // A layer that reads the cache of another adds no keys.
+    let adds_keys = !c.dims(keys)[2].is(0);
+    ensure!(!adds_keys || !c.dims(keys)[2].differs(&token_count), "it needs a key for each query, or no new keys");
     let total_length = only(c.sizes_at(TOTAL_LENGTH)?)?;
     let lengths = c.add(c.for_each_sequence(c.arg(LAST_POSITIONS)?)?, 1.0)?;
     let starts = match c.optional(QUERY_LENGTHS) {
@@ -50,21 +52,26 @@ fn group_query_attention(c: &Cx) -> Result<Vec<ValueId>> {
         let tables = [c.arg(COSINES)?, c.arg(SINES)?];
         let positions = positions(c, starts, &token_count, &total_length, tables[0])?;
         queries = c.rotate_by_position(queries, tables, positions, interleaved)?;
-        keys = c.rotate_by_position(keys, tables, positions, interleaved)?;
+        if adds_keys {
+            keys = c.rotate_by_position(keys, tables, positions, interleaved)?;
+        }
     }
-    let present = |past_position: usize, new: ValueId| {
-        let mut empty_dims = c.dims(new);
-        empty_dims[2] = Dim::ZERO;
-        let past = c.optional(past_position).map_or_else(|| c.filled(c.dtype(new), 0.0, empty_dims), Ok)?;
-        c.write_cache(past, new, starts, Some(total_length.clone()))
-    };
+    let is_windowed = c.flag("sliding_window_cache")?;
+    let window = is_windowed.then(|| Window::new(c, c.arg(PAST_KEYS)?, starts, lengths, &token_count)).transpose()?;
+    let step = Step { starts, total_length: &total_length, window: window.as_ref() };
+    let keys = step.cached(c, keys, PAST_KEYS, Coding::of(c, "k_quant_type", KEY_SCALE, keys)?)?;
+    let values = step.cached(c, values, PAST_VALUES, Coding::of(c, "v_quant_type", VALUE_SCALE, values)?)?;
 
     let (queries, scale) = scaled(c, queries)?;
-    let mut operands = AttentionOperands::new(queries, present(PAST_KEYS, keys)?, present(PAST_VALUES, values)?);
+    let mut operands = AttentionOperands::new(queries, keys.attended, values.attended);
     let capacity = c.dims(operands.keys).remove(2);
-    operands.mask = c.optional(BIAS).map(|bias| c.fit(bias, c.axis(bias, -1)?, &capacity)).transpose()?;
-    operands.offsets = Some(starts);
-    operands.lengths = Some(lengths);
+    let fitted = |bias| match &window {
+        Some(window) => window.bias(c, bias),
+        None => c.fit(bias, c.axis(bias, -1)?, &capacity),
+    };
+    operands.mask = c.optional(BIAS).map(fitted).transpose()?;
+    operands.offsets = Some(window.as_ref().map_or(starts, |window| window.starts));
+    operands.lengths = Some(window.as_ref().map_or(lengths, |window| window.lengths));
     operands.sinks = c.optional(SINKS);
     if c.flag("smooth_softmax")? && operands.sinks.is_none() {
         operands.sinks = Some(c.spread(c.scalar(c.dtype(queries), 0.0)?, vec![c.dims(queries).remove(1)])?);
@@ -79,9 +86,10 @@ fn group_query_attention(c: &Cx) -> Result<Vec<ValueId>> {
         ..Attention::default()
     };
 
-    let mut outputs = vec![c.merge_heads(c.attention(op.clone(), operands)?)?, operands.keys, operands.values];
+    let mut outputs = vec![c.merge_heads(c.attention(op.clone(), operands)?)?, keys.present, values.present];
     let stage = c.int("qk_output", 0)?;
     if stage != 0 {
+        ensure!(!is_windowed, "it gives no scores for a cache that holds only a window");
         let stages = attention_stages(c, op, operands)?;
         let scores = match stage {
             1 => c.select(c.equal(stages.masked, f64::NEG_INFINITY)?, 0.0, stages.masked)?,
@@ -93,17 +101,41 @@ fn group_query_attention(c: &Cx) -> Result<Vec<ValueId>> {
     Ok(outputs)
 }
 
-fn refuse_other_caches(c: &Cx) -> Result<()> {
-    if c.flag("sliding_window_cache")? {
-        unsupported!("a cache that holds only a window of the tokens is not supported");
-    }
-    c.attr("kv_cache_bit_width");
-    for name in ["k_quant_type", "v_quant_type"] {
-        if !c.text(name, "NONE")?.eq_ignore_ascii_case("NONE") {
-            unsupported!("a quantized cache is not supported");
+/// Where a step's tokens go in the caches.
+struct Step<'a> {
+    starts: ValueId,
+    total_length: &'a Dim,
+    window: Option<&'a Window>,
+}
+
+/// The keys or the values, with their past.
+struct Cached {
+    /// The floats that the queries attend to.
+    attended: ValueId,
+    present: ValueId,
+}
+
+impl Step<'_> {
+    /// Joins the `new` floats to the past, which is the input at `past_position`.
+    fn cached(&self, c: &Cx, new: ValueId, past_position: usize, coding: Option<Coding>) -> Result<Cached> {
+        let stored = coding.as_ref().map_or(Ok(new), |coding| coding.encode(c, new))?;
+        let mut empty_dims = c.dims(stored);
+        empty_dims[2] = Dim::ZERO;
+        let past = c.optional(past_position).map_or_else(|| c.filled(c.dtype(stored), 0.0, empty_dims), Ok)?;
+        ensure!(c.rank(past) == 4, "its past must have 4 axes, and is {}", c.ty(past));
+        if let Some(coding) = &coding {
+            coding.check(c, past)?;
         }
+        let written = match self.window {
+            Some(window) => window.staged(c, past, stored)?,
+            None if c.dims(new)[2].is(0) => past,
+            None => c.write_cache(past, stored, self.starts, Some(self.total_length.clone()))?,
+        };
+        Ok(Cached {
+            attended: coding.map_or(Ok(written), |coding| coding.decode(c, written, c.dtype(new)))?,
+            present: self.window.map_or(Ok(written), |window| window.present(c, written))?,
+        })
     }
-    Ok(())
 }
 
 /// The queries, the keys and the values of this step, in heads. The first input may hold all three.

@@ -3,8 +3,8 @@
 use tensorlathe_format::raise::{self as raising, Emitter, Raised, RaisingRules, Storage, edge_cases};
 use tensorlathe_format::source::{Attr, ValueId};
 use tensorlathe_ir::prim::{
-    ArgReduce, Broadcast, CumSum, Layout, NanOrder, Pad, PadMode, Prim, Random, Reduce, Reduction, Scatter, Slice,
-    SliceAxis,
+    ArgReduce, Binary, Broadcast, CumSum, Layout, NanOrder, Pad, PadMode, Prim, Random, Reduce, Reduction, Scatter,
+    Slice, SliceAxis,
 };
 use tensorlathe_ir::{DType, Dim, Graph, Result, Type};
 use tensorlathe_passes::lists::Collecting;
@@ -17,7 +17,7 @@ use crate::raise_blocks::WeightForms;
 use crate::raise_elementwise::{activate, binary, unary};
 use crate::raise_reshape::reshape;
 use crate::raise_spatial::{conv, conv_transpose, pool, resize};
-use crate::{raise_fused, raise_many, raise_quantized};
+use crate::{raise_fused, raise_many, raise_prelu, raise_quantized};
 
 /// Runs `work` with the rules for this opset.
 fn with_rules<T>(forms: &WeightForms, pipeline: &Pipeline, work: impl FnOnce(&RaisingRules) -> Result<T>) -> Result<T> {
@@ -38,6 +38,7 @@ fn with_rules<T>(forms: &WeightForms, pipeline: &Pipeline, work: impl FnOnce(&Ra
         storage: Storage {
             decode: &|e, constant| forms.decode(e, constant),
             casts_from: &|packing| forms.has_type(packing),
+            folds_on_loading: true,
         },
         finish: &|raised| raise_quantized::decode_constants(raised, opset),
         size_dtype: DType::I64,
@@ -68,6 +69,10 @@ fn raise_op(e: &Emitter, op: &Prim, x: &[ValueId], ty: &Type, forms: &WeightForm
     match op {
         Prim::Iota(op) => iota(e, &op.length, ty),
         Prim::Unary(op) => unary(e, *op, x[0], ty),
+        Prim::Binary(Binary::PRelu) if !forms.keeps_prelu => match raise_prelu::spelled_out(e, x[0], x[1], ty)? {
+            Some(spelled_out) => Ok(spelled_out),
+            None => binary(e, Binary::PRelu, x[0], x[1], ty),
+        },
         Prim::Binary(op) => binary(e, *op, x[0], x[1], ty),
         Prim::Select(_) => node("Where", x, &[]),
         Prim::Cast(op) => node("Cast", x, &[("to", i64::from(code_of(op.to)).into())]),

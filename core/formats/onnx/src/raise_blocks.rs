@@ -23,6 +23,8 @@ pub struct WeightForms {
     has_runtime_ops: bool,
     /// Whether the weights of a product of floats may come from `DequantizeLinear`.
     dequantizes_for_products: bool,
+    /// Whether the source has ONNX's `PRelu`, which is then not spelled out.
+    pub keeps_prelu: bool,
     /// The opset that would have held all the weights that were met.
     pub wanted_opset: Cell<i64>,
 }
@@ -47,6 +49,7 @@ impl WeightForms {
             opset,
             has_runtime_ops: !has_standard_blocks || nodes().any(|node| [MATMUL, GATHER].contains(&node.op.as_str())),
             dequantizes_for_products: dequantizing().next().is_some(),
+            keeps_prelu: nodes().any(|node| node.op == "PRelu"),
             wanted_opset: Cell::new(opset),
         }
     }

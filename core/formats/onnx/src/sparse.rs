@@ -42,4 +42,8 @@ impl Encoding for Coordinates {
         }
         Tensor::from_bytes(dtype, shape, bytes)
     }
+
+    fn is_sparse(&self) -> bool {
+        true
+    }
 }

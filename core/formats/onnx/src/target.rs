@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use tensorlathe_format::draft::Draft;
-use tensorlathe_format::raise::{Raised, edge_cases};
+use tensorlathe_format::raise::{Raised, edge_cases, shorten_names};
 use tensorlathe_format::{
     BlockForm, BlockQuery, Conversion, QuantizedTarget, QuantizedTargetTraits, Target, TargetOption, TargetOptions,
     TargetTraits,
@@ -18,7 +18,6 @@ use crate::raise::{legalized, raise};
 use crate::raise_blocks::WeightForms;
 use crate::raise_quantized::WIDE_OPSET;
 use crate::write::Writer;
-use crate::write_names;
 
 /// The opsets that can be written.
 const OPSETS: RangeInclusive<i64> = 13..=29;
@@ -65,7 +64,7 @@ impl Target for OnnxTarget {
     fn write(&self, graph: &Graph, conversion: &Conversion, data_file: Option<&str>) -> Result<Vec<Draft>> {
         let (mut raised, opset) =
             raise_at_some_opset(graph, conversion.options.opset, Some(conversion), conversion.pipeline)?;
-        write_names::shorten(&mut raised);
+        shorten_names(&mut raised, &["QuantizeLinear", "DequantizeLinear"]);
         let writer = Writer {
             opset,
             labels: &conversion.lowered.labels,

@@ -30,7 +30,7 @@ pub fn raise(graph: &Graph, pipeline: &Pipeline) -> Result<Raised> {
         raise_many,
         quantizes: &|_, _| false,
         convolves_integers: false,
-        storage: Storage::PLAIN,
+        storage: Storage { folds_on_loading: true, ..Storage::PLAIN },
         finish: &|_| Ok(()),
         size_dtype: DType::I32,
         shape_op: |e, x, ty| e.node("Shape", &[x], &[], ty),

@@ -29,7 +29,8 @@ fn arithmetic(graph: &Graph, node: &Node) -> Arithmetic {
         |value: Option<source::ValueId>| value.is_none_or(|value| graph[value].stored.dtype == Some(DType::F32));
     let gives_floats = is_float(node.outputs.first().copied());
     match node.op.as_str() {
-        "FULLY_CONNECTED" | "CONCATENATION" => Arithmetic::FloatAway,
+        "FULLY_CONNECTED" => Arithmetic::FloatAway,
+        "CONCATENATION" => Arithmetic::FloatRatio,
         "QUANTIZE" if is_float(node.inputs.first().copied().flatten()) => Arithmetic::FloatAway,
         // These may have hybrid kernels.
         "CONV_2D" | "BATCH_MATMUL" if gives_floats => Arithmetic::FloatAway,

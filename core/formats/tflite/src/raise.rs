@@ -12,8 +12,8 @@ use crate::legalize::legalize;
 use crate::legalize_cache::CacheWrites;
 use crate::target_kernels::can_dequantize;
 use crate::{
-    legalize_doubles, legalize_suppression, raise_in_place, raise_integer, raise_lstm, raise_many, raise_ops,
-    raise_state, raise_weights,
+    legalize_doubles, legalize_hybrid, legalize_suppression, raise_in_place, raise_integer, raise_lstm, raise_many,
+    raise_ops, raise_state, raise_weights,
 };
 
 /// Lends TFLite's rules to `work`. They cannot be returned, since they borrow closures.
@@ -39,6 +39,7 @@ fn with_rules<T>(pipeline: &Pipeline, work: impl FnOnce(&RaisingRules) -> Result
         storage: Storage {
             decode: &raise_weights::decode,
             casts_from: &|packing| pipeline.keeps_quantization && raise_weights::casts_from(packing),
+            folds_on_loading: false,
         },
         finish: &raise_integer::fuse,
         size_dtype: DType::I32,
@@ -72,6 +73,9 @@ fn prepared<'a>(graph: &'a Graph, pipeline: &Pipeline) -> Result<Cow<'a, Graph>>
             graph = Cow::Owned(pipeline.run("recognize", &graph, layers::everywhere)?);
         }
         graph = Cow::Owned(pipeline.run("decompose", &graph, widen::run)?);
+    }
+    if pipeline.optimizes && pipeline.keeps_quantization && any_node(&graph, &legalize_hybrid::rounds_dynamically) {
+        graph = Cow::Owned(pipeline.run("native", &graph, legalize_hybrid::pin_ranges)?);
     }
     if any_node(&graph, &gives_doubles) {
         graph = Cow::Owned(pipeline.run("decompose", &graph, legalize_doubles::emulate)?);

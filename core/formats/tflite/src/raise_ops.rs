@@ -11,6 +11,7 @@ use tensorlathe_ir::prim::{
 };
 use tensorlathe_ir::{DType, Dim, Result, Symbol, Type};
 
+use crate::raise_blocks;
 use crate::raise_weights::{dense_weights, look_up};
 use crate::raise_windows::{conv, conv_transpose, pool, resize};
 use crate::schema::ACTIVATION;
@@ -255,10 +256,25 @@ fn matmul(e: &Emitter, op: &MatMul, x: &[ValueId], ty: &Type) -> Result<ValueId>
         return Ok(e.node("BATCH_MATMUL", x, &[], ty));
     }
     let rows = e.transpose(weights, vec![1, 0])?;
-    let Some(rows) = dense_weights(e, rows)? else { return product_on_decoded(e, op, x[0], rows, bias, ty) };
-    let inputs = vec![Some(x[0]), Some(rows), bias];
-    let attrs = [activation_attr(op.activation), ("keep_num_dims", (ty.rank() > 2).into())];
-    Ok(e.node_with_gaps("FULLY_CONNECTED", inputs, &attrs, ty))
+    if let Some(rows) = dense_weights(e, rows)? {
+        return Ok(fully_connected(e, [x[0], rows], bias, op.activation, ty));
+    }
+    match raise_blocks::product(e, op, x[0], rows, bias, ty)? {
+        Some(product) => Ok(product),
+        None => product_on_decoded(e, op, x[0], rows, bias, ty),
+    }
+}
+
+/// The product of `x` with weights that have a row for each output.
+pub fn fully_connected(
+    e: &Emitter,
+    [x, rows]: [ValueId; 2],
+    bias: Option<ValueId>,
+    activation: Activation,
+    ty: &Type,
+) -> ValueId {
+    let attrs = [activation_attr(activation), ("keep_num_dims", (ty.rank() > 2).into())];
+    e.node_with_gaps("FULLY_CONNECTED", vec![Some(x), Some(rows), bias], &attrs, ty)
 }
 
 /// A dense layer whose weights further ops decode. XNNPACK leaves a `FULLY_CONNECTED` on computed weights to a slower

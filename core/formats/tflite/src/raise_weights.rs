@@ -7,9 +7,9 @@ use tensorlathe_ir::prim::{Slice, SliceAxis};
 use tensorlathe_ir::{BlockMatrix, Constant, DType, Dim, Grid, Packing, Quantization, Result, StoredForm, Type};
 
 /// XNNPACK takes blocks of a multiple of this size. LiteRT's own kernel for others is some hundred times slower.
-const BLOCK_SIZE_STEP: usize = 32;
+pub const BLOCK_SIZE_STEP: usize = 32;
 /// The least `float16` that is normal. XNNPACK refuses a whole model for one scale of a product that is less.
-const LEAST_PRODUCT_SCALE: f64 = 1.0 / 16384.0;
+pub const LEAST_PRODUCT_SCALE: f64 = 1.0 / 16384.0;
 
 /// Whether `CAST` takes this type. LiteRT has no kernel that reads its 8-bit floats.
 pub fn casts_from(packing: Packing) -> bool {
@@ -133,7 +133,7 @@ fn by_channel(matrix: &BlockMatrix) -> Result<Option<StoredForm>> {
 
 /// The matrix as a tensor with blockwise quantization, if that holds it exactly: whole blocks around the middle code,
 /// with `float16` scales of at least `least_scale`.
-fn blockwise(e: &Emitter, matrix: &BlockMatrix, least_scale: f64) -> Result<Option<ValueId>> {
+pub fn blockwise(e: &Emitter, matrix: &BlockMatrix, least_scale: f64) -> Result<Option<ValueId>> {
     let Some(packing) = Packing::of_integers(matrix.bits, DType::I8) else { return Ok(None) };
     if !matrix.columns.is_multiple_of(matrix.block_size) || !is_symmetric(matrix)? {
         return Ok(None);

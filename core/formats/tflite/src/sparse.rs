@@ -100,6 +100,10 @@ impl Encoding for Sparse {
         }
         Tensor::from_bytes(dtype, shape, bytes)
     }
+
+    fn is_sparse(&self) -> bool {
+        true
+    }
 }
 
 /// The dense offsets of the nodes on the next level. Gives `None` for damaged indices, or for more nodes than `limit`.

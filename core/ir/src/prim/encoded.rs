@@ -22,6 +22,28 @@ impl Constant {
         self.blocks().is_some() || self.stored_form().is_some_and(|stored| stored.quantization.is_some())
     }
 
+    /// Whether a runtime may round to 8 bits, as it goes, the floats that these weights multiply.
+    pub fn is_hybrid(&self) -> bool {
+        self.blocks().is_some_and(|blocks| blocks.matrix.is_hybrid)
+            || self.stored_form().is_some_and(|stored| stored.is_hybrid)
+    }
+
+    /// Whether it follows from a weight that a file holds without its zeros, and so is likely to have many.
+    pub fn is_sparse(&self) -> bool {
+        match self.definition() {
+            Definition::Encoded { encoding, parts } => encoding.is_sparse() || parts.iter().any(Self::is_sparse),
+            Definition::Op { op: Prim::Gather(_), operands, .. } if operands[1].numbers_set_bits() => true,
+            Definition::Op { operands, .. } => operands.iter().any(Self::is_sparse),
+            _ => false,
+        }
+    }
+
+    /// Whether it is `cumsum(bits) * bits`, by which a file that has only a mask says where each value goes.
+    fn numbers_set_bits(&self) -> bool {
+        let Definition::Op { op: Prim::Binary(Binary::Mul), operands, .. } = self.definition() else { return false };
+        operands.iter().any(|factor| matches!(factor.definition(), Definition::Op { op: Prim::CumSum(_), .. }))
+    }
+
     /// The same elements, with nothing known of how they were stored.
     pub fn without_encoding(&self) -> Result<Self> {
         Self::encoded(self.dtype(), self.shape(), Decoded, vec![self.clone()])

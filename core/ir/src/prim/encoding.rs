@@ -10,6 +10,11 @@ use crate::{DType, Result, Tensor, element_count};
 pub trait Encoding: Comparable + Send + Sync {
     /// Gives a tensor of `dtype` and `shape`. `parts` are the elements of the constants that it was made from.
     fn decode(&self, parts: &[Tensor], dtype: DType, shape: &[usize]) -> Result<Tensor>;
+
+    /// Whether it leaves a tensor's zeros out.
+    fn is_sparse(&self) -> bool {
+        false
+    }
 }
 
 /// Equality between values whose types are not known. Every `PartialEq` type has it.

@@ -15,6 +15,8 @@ pub enum Arithmetic {
     Float,
     /// The same, but halves are rounded away from zero, as in LiteRT's `QUANTIZE` and `FULLY_CONNECTED`.
     FloatAway,
+    /// That of LiteRT's `CONCATENATION`, which multiplies each integer by the ratio of the scales in `float32`.
+    FloatRatio,
     /// That of most of LiteRT's reference kernels, which multiply by fixed-point numbers.
     FixedPoint,
 }
@@ -32,7 +34,13 @@ pub enum Integer {
         factor: Float,
         log: bool,
     },
-    /// LiteRT's bilinear `Resize` of `int8` images, which keeps their scale and zero point.
+    /// LiteRT's `Reduce` to the product, which rescales after each factor.
+    ReduceProd(IntegerAverage),
+    /// LiteRT's L2 normalisation along the last axis. It gives 128ths, around the middle of the type's range.
+    L2Normalize {
+        zero_point: i32,
+    },
+    /// LiteRT's bilinear `Resize` of images, which keeps their scale and zero point.
     Resize(Prim),
     /// A `Quantize` to bytes with one scale, which rounds halves away from zero.
     QuantizeAway,
@@ -80,10 +88,10 @@ pub enum Rescaling {
     FixedPoint,
 }
 
-/// A pooling, a mean or a sum of bytes.
+/// A pooling or a reduction of bytes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct IntegerAverage {
-    /// A `Pool` that averages, or a `Reduce` to the mean or the sum.
+    /// A `Pool` that averages, or a `Reduce`.
     pub op: Prim,
     pub input_scale: Float,
     pub input_zero_point: i32,
@@ -96,10 +104,11 @@ impl Integer {
     /// The float op that this one stands for, if it is one primitive.
     pub fn float_op(&self) -> Option<&Prim> {
         match self {
-            Self::Product(IntegerProduct { op, .. }) | Self::Average(IntegerAverage { op, .. }) | Self::Resize(op) => {
-                Some(op)
-            }
-            Self::Table | Self::Softmax { .. } | Self::QuantizeAway | Self::Range => None,
+            Self::Product(IntegerProduct { op, .. })
+            | Self::Average(IntegerAverage { op, .. })
+            | Self::ReduceProd(IntegerAverage { op, .. })
+            | Self::Resize(op) => Some(op),
+            Self::Table | Self::Softmax { .. } | Self::L2Normalize { .. } | Self::QuantizeAway | Self::Range => None,
         }
     }
 
@@ -110,6 +119,8 @@ impl Integer {
             (_, Some(Prim::Conv(_))) => "integer_conv",
             (Self::Product(_), _) => "integer_conv_transpose",
             (Self::Average(_), _) => "integer_average",
+            (Self::ReduceProd(_), _) => "integer_reduce_prod",
+            (Self::L2Normalize { .. }, _) => "integer_l2_normalize",
             (Self::Table, _) => "integer_table",
             (Self::Softmax { .. }, _) => "integer_softmax",
             (Self::Resize(_), _) => "integer_resize",
@@ -134,11 +145,13 @@ impl Primitive for Integer {
                 let [x, weights, ..] = exactly::<5>(operands)?;
                 shaped_as(&product.op, &[x, weights], product.to_bytes.map_or(DType::F32, |(_, bytes)| bytes.dtype))
             }
-            (Self::Average(average), [_]) => shaped_as(&average.op, operands, average.output.dtype),
+            (Self::Average(average) | Self::ReduceProd(average), [_]) => {
+                shaped_as(&average.op, operands, average.output.dtype)
+            }
             (Self::Resize(op), [x]) => shaped_as(op, operands, x.dtype),
             (Self::Table, [x, like]) | (Self::QuantizeAway, [x, _, like]) => Ok(vec![like.with_dims(x.dims.clone())]),
             (Self::Table, [a, b, table]) => Ok(vec![table.with_dims(broadcast_dims(&a.dims, &b.dims)?)]),
-            (Self::Softmax { .. }, &[x]) => Ok(vec![x.clone()]),
+            (Self::Softmax { .. } | Self::L2Normalize { .. }, &[x]) => Ok(vec![x.clone()]),
             (Self::Range, [x]) => Ok(vec![x.with_dims(vec![Dim::ONE; x.rank()]); 2]),
             _ => bail!("{} cannot take {} operands", self.name(), operands.len()),
         }

@@ -1,12 +1,13 @@
-//! Poolings, reductions, softmax and resizing on bytes.
+//! Poolings, reductions, softmax, normalisation and resizing on bytes.
 
 use tensorlathe_ir::prim::{
-    Arithmetic, Binary, Float, Integer, IntegerAverage, Interpolation, Pooling, Prim, Reduce, Reduction,
+    Arithmetic, Binary, Float, Integer, IntegerAverage, Interpolation, Pooling, Prim, Reduce, Reduction, Unary,
 };
 use tensorlathe_ir::{DType, Dim, Result, ValueId};
 
 use super::bytes::{Context, Target};
 use crate::quantized::accumulators::sum_overflows;
+use crate::rewriting::Matcher;
 
 /// `op` on the floats `x`, as bytes of `target`.
 pub fn of_bytes(context: &Context, op: Prim, x: ValueId, target: Target) -> Result<Option<ValueId>> {
@@ -18,8 +19,7 @@ pub fn of_bytes(context: &Context, op: Prim, x: ValueId, target: Target) -> Resu
     let Some(input) = context.bytes_behind(x) else { return Ok(None) };
     let terms = match &op {
         Prim::Resize(resize) => {
-            let is_litert_kernel =
-                is_fixed_point && resize.interpolation == Interpolation::Linear && input.dtype == DType::I8;
+            let is_litert_kernel = is_fixed_point && resize.interpolation == Interpolation::Linear;
             let is_plain = r.rank(x) == 4 && target.is_like(&input) && !target.is_clamped;
             return if is_litert_kernel && is_plain {
                 context.emit(Integer::Resize(op), &[input.value])
@@ -34,8 +34,10 @@ pub fn of_bytes(context: &Context, op: Prim, x: ValueId, target: Target) -> Resu
             let dims = r.dims(x);
             axes.iter().map(|&axis| dims[axis].clone()).collect::<Vec<Dim>>()
         }
+        Prim::Reduce(Reduce { kind: Reduction::Prod, .. }) if is_fixed_point => vec![],
         _ => return Ok(None),
     };
+    let is_product = matches!(op, Prim::Reduce(Reduce { kind: Reduction::Prod, .. }));
     if sum_overflows(&Dim::product(&terms), input.dtype) || !(input.affine.scale / target.scale).is_normal() {
         return Ok(None);
     }
@@ -47,7 +49,26 @@ pub fn of_bytes(context: &Context, op: Prim, x: ValueId, target: Target) -> Resu
         output: target.range,
         arithmetic: if is_fixed_point { Arithmetic::FixedPoint } else { Arithmetic::Float },
     };
-    context.emit(Integer::Average(average), &[input.value])
+    context.emit(if is_product { Integer::ReduceProd(average) } else { Integer::Average(average) }, &[input.value])
+}
+
+/// LiteRT's L2 normalisation, if `norm` is the length of each row of `x`, with the floor that it is lowered with.
+pub fn l2_normalized(context: &Context, x: ValueId, norm: ValueId, target: Target) -> Result<Option<ValueId>> {
+    let r = context.r;
+    let normed = || {
+        let (root, _) = r.match_binary(norm, Binary::Max)?;
+        let (squares, axes) = r.match_reduction(r.match_unary(root, Unary::Sqrt)?, Reduction::Sum)?;
+        r.match_square(squares).filter(|_| axes == [r.rank(x) - 1])
+    };
+    if context.arithmetic != Arithmetic::FixedPoint || normed() != Some(x) {
+        return Ok(None);
+    }
+    let Some(input) = context.bytes_behind(x) else { return Ok(None) };
+    let is_fixed_result = target.scale == 1.0 / 128.0 && target.range.zero_point == target.range.low + 128;
+    if !is_fixed_result || target.is_clamped || target.range.dtype != input.dtype {
+        return Ok(None);
+    }
+    context.emit(Integer::L2Normalize { zero_point: input.affine.zero_point }, &[input.value])
 }
 
 /// LiteRT's kernel, which has a fixed scale and zero point for its result.

@@ -11,7 +11,7 @@ mod moves;
 mod products;
 mod tables;
 
-use tensorlathe_ir::prim::{Arithmetic, Integer, Prim, Quantize};
+use tensorlathe_ir::prim::{Arithmetic, Binary, Integer, Prim, Quantize};
 use tensorlathe_ir::{DType, Graph, Node, Result, ValueId};
 
 pub use bytes::Options;
@@ -76,6 +76,9 @@ fn bytes_of(context: &Context, x: ValueId, target: Target, moves: usize) -> Resu
         }
         Some((op @ (Prim::Pool(_) | Prim::Reduce(_) | Prim::Softmax(_) | Prim::Resize(_)), operands)) => {
             layers::of_bytes(context, op, operands[0], clamping)?
+        }
+        Some((Prim::Binary(Binary::Div), operands)) => {
+            layers::l2_normalized(context, operands[0], operands[1], clamping)?
         }
         Some(_) => products::of_bytes(context, unclamped, clamping)?,
         None => None,

@@ -187,7 +187,7 @@ fn multipliers(
             let rounded = weights.scales.iter().map(|scale| input_scale * scale / output_scale);
             (Rescaling::Single, Tensor::new(&[channels], rounded.collect())?)
         }
-        Arithmetic::FloatAway => (Rescaling::Double, Tensor::new(&[channels], exact)?),
+        Arithmetic::FloatAway | Arithmetic::FloatRatio => (Rescaling::Double, Tensor::new(&[channels], exact)?),
         Arithmetic::FixedPoint => {
             let fixed = exact.into_iter().map(Multiplier::of);
             let significands = fixed.clone().map(|multiplier| multiplier.significand);

@@ -14,8 +14,14 @@ const FEWEST_ELEMENTS: u64 = 1 << 10;
 /// The floats `x` as bytes of `target`, if they are a function of bytes.
 pub fn of_bytes(context: &Context, x: ValueId, target: Target) -> Result<Option<ValueId>> {
     let r = context.r;
-    let function =
-        if context.arithmetic == Arithmetic::FixedPoint { litert_function(context, x, target) } else { None };
+    let function = match context.arithmetic {
+        Arithmetic::FixedPoint => litert_function(context, x, target),
+        Arithmetic::FloatRatio => {
+            let part = context.bytes_behind(x);
+            part.map(|part| (Function::Concatenate { zero_point: part.affine.zero_point }, vec![part]))
+        }
+        Arithmetic::Float | Arithmetic::FloatAway => None,
+    };
     let (inputs, table) = if let Some((function, inputs)) = function {
         let affines: Vec<_> = inputs.iter().map(|input| (input.dtype, input.affine)).collect();
         (inputs, function.table(&affines, target.scale, target.range)?)

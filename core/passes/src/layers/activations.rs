@@ -1,11 +1,11 @@
-//! Recognises the activations that have one short formula: ReLU, ReLU6, the sigmoid and hard-swish.
+//! Recognises the activations that have one short formula: ReLU, ReLU6, PReLU, the sigmoid and hard-swish.
 
 use tensorlathe_ir::ValueId;
 use tensorlathe_ir::prim::{Binary, Unary};
 
 use super::Recognized;
 use super::product::Product;
-use crate::rewriting::{Matcher, Rewriter, is_near};
+use crate::rewriting::{Matcher, Rewriter, both_orders, is_near};
 
 /// `max(x, 0)`, or `max(min(x, 6), 0)`.
 pub fn relu_from_max(r: &Rewriter, left: ValueId, right: ValueId) -> Recognized {
@@ -21,6 +21,21 @@ pub fn relu6_from_min(r: &Rewriter, left: ValueId, right: ValueId) -> Recognized
     let rectified = r.beside_scalar(left, right, 6.0)?;
     let x = r.match_unary(rectified, Unary::Relu)?;
     Some(r.unary(Unary::Relu6, x))
+}
+
+/// `relu(x) + relu(-x) * factors`, where the factors are the constant slopes, negated.
+pub fn prelu(r: &Rewriter, left: ValueId, right: ValueId) -> Recognized {
+    both_orders(left, right).into_iter().find_map(|(above_zero, sloped)| {
+        let x = r.match_unary(above_zero, Unary::Relu)?;
+        let is_negated = |value: ValueId| {
+            r.match_unary(value, Unary::Neg) == Some(x)
+                || r.match_with(value, Binary::Mul, x).and_then(|factor| r.match_splat(factor)) == Some(-1.0)
+        };
+        let (_, factors) = r.match_commutative(sloped, Binary::Mul)?.into_iter().find(|&(below_zero, factors)| {
+            r.as_constant(factors).is_some() && r.match_unary(below_zero, Unary::Relu).is_some_and(is_negated)
+        })?;
+        (r.dims(sloped) == r.dims(x)).then(|| r.binary(Binary::PRelu, x, r.unary(Unary::Neg, factors)?))
+    })
 }
 
 /// `1 / (1 + exp(-x))`.

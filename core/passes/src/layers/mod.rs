@@ -82,7 +82,9 @@ pub(crate) fn after_merging(graph: &Graph) -> Result<Graph> {
                 activations::hard_swish(r, op, left, right).or_else(|| gelu::recognize(r, op, left, right))
             }
             // Only a normalisation that goes on to its bias is taken here, so that it is seen whole, with any scale.
-            Binary::Add if fits_float32(dtype) => layer_norm::recognize(r, op, left, right),
+            Binary::Add if fits_float32(dtype) => {
+                layer_norm::recognize(r, op, left, right).or_else(|| activations::prelu(r, left, right))
+            }
             _ => None,
         };
         layer.transpose()

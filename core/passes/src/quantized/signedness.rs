@@ -22,7 +22,7 @@ pub fn unsigned_weights(graph: &Graph) -> Result<Graph> {
     rewrite_all(graph, |r, node, operands| {
         let Some((weights, quantization)) = quantized_weights(graph, node) else { return Ok(None) };
         let Some(unsigned) = quantization.in_dtype(DType::U8) else { return Ok(None) };
-        let is_hybrid = weights.stored_form().is_some_and(|stored_form| stored_form.is_hybrid);
+        let is_hybrid = weights.is_hybrid();
         let mut operands = operands.to_vec();
         operands[1] = r.stored_form(StoredForm { is_hybrid, ..quantized_form(weights, unsigned)? })?;
         r.emit_all(node.op.clone(), &operands).map(Some)

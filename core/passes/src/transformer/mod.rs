@@ -62,8 +62,10 @@ pub fn recognize(graph: &Graph, wants: Wants) -> Result<Graph> {
         let layer = match &node.op {
             Prim::MatMul(op) => attention::recognize(r, op, left, right, &constant_masks),
             Prim::Binary(op @ (Binary::Mul | Binary::Div)) => rms_norm::recognize(r, *op, left, right),
-            Prim::Binary(Binary::Add) => rotary::by_rotated_halves(r, left, right, &result.dims),
-            Prim::Concat(op) if op.axis + 1 == result.rank() => rotary::by_joined_parts(r, left, right, &result.dims),
+            Prim::Binary(Binary::Add) => rotary::by_rotated_halves(r, left, right, &result.dims)
+                .or_else(|| rotary::by_rotated_neighbours(r, left, right, &result.dims)),
+            Prim::Concat(op) if op.axis + 1 == result.rank() => rotary::by_stacked_parts(r, left, right, &result.dims)
+                .or_else(|| rotary::by_joined_parts(r, left, right, &result.dims)),
             _ => None,
         };
         // What is not wanted is left unused, and so is dropped.

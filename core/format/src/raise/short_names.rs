@@ -1,24 +1,22 @@
 //! Shortens the names that only help to spell a quantized op out.
 //!
-//! One integer op of another format becomes a dozen nodes and constants, all named after it. Since ONNX repeats a name
-//! at each use, those names can outweigh a small model's weights.
+//! One integer op of another format becomes a dozen nodes and constants, all named after it. In a format that repeats a
+//! name at each use, those names can outweigh a small model's weights.
 
 use std::collections::HashSet;
 
-use tensorlathe_format::raise::{Raised, without_count};
-use tensorlathe_format::source::Node;
 use tensorlathe_ir::Constant;
+
+use super::{Raised, without_count};
+use crate::source::Node;
 
 /// Names are left whole unless they take this share of the weights' bytes.
 const MOST_SHARE_OF_NAMES: f64 = 0.01;
 
-fn only_converts(node: &Node) -> bool {
-    matches!(node.op.as_str(), "QuantizeLinear" | "DequantizeLinear")
-}
-
 /// Renames the constants of a quantized graph, and the values that are not the results of the source's nodes. A node
-/// that computes something keeps its name.
-pub fn shorten(raised: &mut Raised) {
+/// that computes something keeps its name. `converting_ops` are those that quantize and dequantize.
+pub fn shorten_names(raised: &mut Raised, converting_ops: &[&str]) {
+    let only_converts = |node: &Node| converting_ops.contains(&node.op.as_str());
     let graph = &mut raised.graph;
     let name_bytes: usize = graph.values.iter().map(|value| value.name.len()).sum();
     let constants = graph.values.iter().filter_map(|value| value.constant.as_ref());
