@@ -62,7 +62,7 @@ pub fn size_demands(network: &Network, interface: Interface) -> Vec<SizeDemand> 
     if network.architecture.has(Part::Positions) {
         let context = network.settings.context as i64;
         let sentence = format!("{tokens} must be at most {context}, which is how many positions it has");
-        demands.push(SizeDemand { holds: tokens.clone().min(context.into()).is_equal(tokens), sentence });
+        demands.push(SizeDemand { holds: tokens.is_less(context + 1), sentence });
     }
     demands
 }
