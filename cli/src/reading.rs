@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use tensorlathe_core::{DType, Device, Model, OpenOptions, Result, Size};
+use tensorlathe_core::{DType, Device, Error, Model, OpenOptions, Result, Size};
 
 use crate::checkpoint::Opened;
 use crate::job::Job;
@@ -20,9 +20,12 @@ pub struct Reading {
     /// Set an input's element type. Repeatable
     #[arg(long, value_name = "NAME=float32", value_parser = parse_dtype)]
     dtype: Vec<(String, DType)>,
-    /// The signature to use
+    /// The signature to use. For a conversion to TFLite it is repeatable
     #[arg(long, value_name = "KEY")]
-    signature: Option<String>,
+    signature: Vec<String>,
+    /// Convert all signatures into one TFLite file, over shared weights and variables
+    #[arg(long)]
+    all_signatures: bool,
     /// Make these tensors inputs
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     inputs: Vec<String>,
@@ -47,6 +50,14 @@ impl Reading {
 
     /// Opens a model, or weights without a graph.
     pub fn open_any(&self, job: &Job, path: &Path) -> Result<Opened> {
+        if self.signature.len() > 1 || self.all_signatures {
+            return Err(Error::bad_option("only a conversion takes several signatures; choose one"));
+        }
+        self.open_entries(job, path)
+    }
+
+    /// The same, with as many signatures as are asked for.
+    fn open_entries(&self, job: &Job, path: &Path) -> Result<Opened> {
         let options = self.options(job)?;
         let files = job.disk.model(path, None, &|message| job.warn(message))?;
         Opened::of(&files, &options)
@@ -54,7 +65,7 @@ impl Reading {
 
     /// The same, but gives a language model as its weights alone if those are wanted.
     pub fn open_preferring_weights(&self, job: &Job, path: &Path, is_wanted: bool) -> Result<Opened> {
-        match self.open_any(job, path)? {
+        match self.open_entries(job, path)? {
             model @ Opened::Model(_) if is_wanted => {
                 Ok(job.open_checkpoint(path).map_or(model, |checkpoint| Opened::Checkpoint(checkpoint.into())))
             }
@@ -77,7 +88,9 @@ impl Reading {
         options.dims = self.dim.iter().cloned().collect();
         options.dtypes = self.dtype.iter().cloned().collect();
         options.renames = self.rename.iter().cloned().collect();
-        options.signature = self.signature.clone();
+        options.signature = self.signature.first().cloned();
+        options.further_signatures = self.signature.iter().skip(1).cloned().collect();
+        options.all_signatures = self.all_signatures;
         options.inputs = self.inputs.clone();
         options.outputs = self.outputs.clone();
         for file in &self.decompose {

@@ -52,9 +52,9 @@ pub mod products;
 #[doc(hidden)]
 pub use check::Runtime;
 pub use check::{Check, CheckedRun, Difference, Verdict};
-#[doc(hidden)]
-pub use convert::Quantized;
 pub use convert::{ConvertOptions, Converted};
+#[doc(hidden)]
+pub use convert::{Quantized, Streamed};
 pub use formats::Format;
 #[doc(hidden)]
 pub use formats::{TargetListing, is_zip_of_weights, named_models, supported_ops};

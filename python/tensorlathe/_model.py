@@ -41,7 +41,8 @@ def open(
     shapes: Mapping[str, Sequence[int | str | None]] | None = None,
     dims: Mapping[str, int] | None = None,
     dtypes: Mapping[str, DTypeLike] | None = None,
-    signature: str | None = None,
+    signature: Names | None = None,
+    all_signatures: bool = False,
     inputs: Names = (),
     outputs: Names = (),
     renames: Mapping[str, str] | None = None,
@@ -61,7 +62,9 @@ def open(
         shapes: Shapes that replace those of the inputs, by name. A size may be a name, or `None` or -1 if it is free.
         dims: Sizes for free dimensions, in every input that has them, by the names that `Model.inputs` shows.
         dtypes: Element types that replace those of the inputs, by name. Each is a NumPy type or its name.
-        signature: The signature to use, where there are several.
+        signature: The signature to use, where there are several. Of a list, a conversion to TFLite writes all, over
+            shared weights and variables. All else, such as running and checking, is of the first.
+        all_signatures: Whether that conversion writes all the others too.
         inputs: Tensors to make inputs of, cutting off what comes before them.
         outputs: Tensors to make the outputs.
         renames: New names for inputs and outputs. The other options go by the old names.
@@ -74,7 +77,9 @@ def open(
     sizes = {name: _sizes(name, shape) for name, shape in (shapes or {}).items()}
     cut = {"inputs": _listed(inputs), "outputs": _listed(outputs)}
     types = {name: _dtype_name(name, dtype) for name, dtype in (dtypes or {}).items()}
-    settings = _json(shapes=sizes, dims=dims, dtypes=types, signature=signature, renames=renames, pins=pins, **cut)
+    first, *further = _listed(signature or ()) or [None]
+    entries = {"signature": first, "further_signatures": further, "all_signatures": all_signatures}
+    settings = _json(shapes=sizes, dims=dims, dtypes=types, renames=renames, pins=pins, **entries, **cut)
     functions = [_decomposition(given) for given in _listed(decompositions)]
 
     def opened(stored: _sources.Stored) -> Model:

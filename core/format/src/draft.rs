@@ -1,11 +1,18 @@
 //! A file being written, in which weights are still recipes.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use tensorlathe_ir::{Blob, Constant, Error, ErrorKind, Result, limits};
 
 /// A weight of fewer bytes stays with the graph when the others go outside it. Runtimes read shapes and axes
 /// from there.
 pub const SMALLEST_EXTERNAL_BYTES: u64 = 1024;
+
+/// The name of one of the files over which the weights are spread. The first is `data_file` itself.
+pub fn data_chunk_name(data_file: &str, chunk: usize) -> String {
+    if chunk == 0 { data_file.into() } else { format!("{data_file}_{chunk}") }
+}
 
 /// The layout of a file. Its size is known, though none of its weights has been computed.
 #[derive(Default)]
@@ -79,6 +86,26 @@ impl Draft {
         self.stream(&mut append, progress)?;
         Ok(file.into())
     }
+
+    /// A part of the file, with zeros for each constant that is not wanted.
+    fn read_with(&self, offset: u64, length: usize, is_wanted: fn(&Constant) -> bool) -> Result<Bytes> {
+        let first = self.pieces.partition_point(|piece| piece.start <= offset).saturating_sub(1);
+        let end = (offset + length as u64).min(self.size).max(offset);
+        let mut result = vec![0; (end - offset) as usize];
+        let mut copy_overlap = |start: u64, bytes: &[u8]| {
+            let index_of = |position: u64| position.saturating_sub(start).min(bytes.len() as u64) as usize;
+            let overlap = &bytes[index_of(offset)..index_of(end)];
+            result[start.saturating_sub(offset) as usize..][..overlap.len()].copy_from_slice(overlap);
+        };
+        for piece in self.pieces[first..].iter().take_while(|piece| piece.start < end) {
+            copy_overlap(piece.start, &piece.bytes);
+            let data_start = piece.start + piece.bytes.len() as u64;
+            if let Some(constant) = piece.constant.as_ref().filter(|constant| data_start < end && is_wanted(constant)) {
+                copy_overlap(data_start, &constant.bytes()?);
+            }
+        }
+        Ok(result.into())
+    }
 }
 
 /// A draft can be read in parts, so that a file that is too large to hold can still be read back.
@@ -88,22 +115,19 @@ impl Blob for Draft {
     }
 
     fn read_at(&self, offset: u64, length: usize) -> Result<Bytes> {
-        let first = self.pieces.partition_point(|piece| piece.start <= offset).saturating_sub(1);
-        let end = offset + length as u64;
-        let mut result = Vec::with_capacity(length);
-        let mut append_overlap = |start: u64, bytes: &[u8]| {
-            let index_of = |position: u64| position.saturating_sub(start).min(bytes.len() as u64) as usize;
-            result.extend_from_slice(&bytes[index_of(offset)..index_of(end)]);
-        };
-        for piece in self.pieces[first..].iter().take_while(|piece| piece.start < end) {
-            append_overlap(piece.start, &piece.bytes);
-            let data_start = piece.start + piece.bytes.len() as u64;
-            if let Some(constant) = &piece.constant
-                && data_start < end
-            {
-                append_overlap(data_start, &constant.bytes()?);
-            }
-        }
-        Ok(result.into())
+        self.read_with(offset, length, |_| true)
+    }
+}
+
+/// A draft in which the weights read as zeros. It can be opened, to check its graph, with no weight computed.
+pub struct Outline(pub Arc<Draft>);
+
+impl Blob for Outline {
+    fn size(&self) -> u64 {
+        self.0.size
+    }
+
+    fn read_at(&self, offset: u64, length: usize) -> Result<Bytes> {
+        self.0.read_with(offset, length, |constant| constant.small().is_some())
     }
 }

@@ -24,6 +24,8 @@ pub struct TargetOptions {
     pub opset: Option<i64>,
     pub dialect: TextDialect,
     pub external_data: bool,
+    /// Whether weights that lie outside are spread over files that a browser can hold.
+    pub chunks_data: bool,
 }
 
 /// A dialect of MLIR text.

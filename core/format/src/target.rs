@@ -44,6 +44,12 @@ pub trait Target: Sync {
     /// Lays out the result. A second file, for the weights, may follow the first only if `data_file` names it.
     fn write(&self, graph: &Graph, conversion: &Conversion, data_file: Option<&str>) -> Result<Vec<Draft>>;
 
+    /// Lays out a result that has several entries, each under the key of its signature. They share the weights that are
+    /// equal, and the variables that have one name.
+    fn write_entries(&self, _entries: &[(&Graph, &Conversion)]) -> Result<Vec<Draft>> {
+        Err(bad_option!("its files hold only one signature; choose that"))
+    }
+
     /// Adds to a result that is one file in memory what can only follow its finished bytes.
     fn finish(&self, file: Bytes, _conversion: &Conversion) -> Result<Bytes> {
         Ok(file)

@@ -41,13 +41,18 @@ impl Model {
         {
             pipeline.warn(warning);
         }
-        if let [converted, others @ ..] = &self.source.signatures[..]
-            && !others.is_empty()
-        {
-            pipeline.warn(format!(
-                "only the signature \"{converted}\" is converted, and not [{}]; convert each on its own by choosing it",
-                others.join(", ")
-            ));
+    }
+
+    pub(super) fn warn_of_dropped_signatures(&self, pipeline: &Pipeline) {
+        let kept: Vec<&str> = [self].into_iter().chain(&self.further_entries).map(Self::key).collect();
+        let keys = self.source.signatures.iter().map(String::as_str);
+        let dropped = keys.filter(|key| !kept.contains(key)).collect::<Vec<_>>().join(", ");
+        match kept[..] {
+            _ if dropped.is_empty() => {}
+            [only] => pipeline.warn(format!(
+                "only the signature \"{only}\" is converted, and not [{dropped}]; convert each on its own by choosing it"
+            )),
+            _ => pipeline.warn(format!("only the signatures [{}] are converted, and not [{dropped}]", kept.join(", "))),
         }
     }
 

@@ -1,9 +1,10 @@
 //! Converts a model: lowers it, has the target raise and write it, and reads the result back.
 //!
 //! This file has the steps that all conversions share. `stream` writes a result in parts, and `quantize` quantizes it
-//! first. `defaults` and `losses` deal with what a result cannot hold.
+//! first. `entries` writes several signatures together. `defaults` and `losses` deal with what a result cannot hold.
 
 mod defaults;
+mod entries;
 mod losses;
 mod quantize;
 mod stream;
@@ -21,6 +22,7 @@ use tensorlathe_passes::{self as passes, Change, Pipeline, half_weights};
 use crate::formats::{Format, TargetListing};
 use crate::model::{Model, OpenOptions};
 pub use quantize::Quantized;
+pub use stream::Streamed;
 
 /// What to convert to.
 #[derive(Clone, Debug)]
@@ -63,7 +65,12 @@ impl ConvertOptions {
     }
 
     fn for_target(&self) -> TargetOptions {
-        TargetOptions { opset: self.opset, dialect: self.dialect, external_data: self.external_data }
+        TargetOptions {
+            opset: self.opset,
+            dialect: self.dialect,
+            external_data: self.external_data,
+            chunks_data: false,
+        }
     }
 }
 
@@ -129,6 +136,13 @@ impl Model {
 
     /// Lowers the model, and gives that with a graph which has the inputs and outputs that the result will have.
     fn prepared(&self, options: &ConvertOptions, pipeline: &Pipeline) -> Result<(Lowered, Graph)> {
+        let prepared = self.prepared_entry(options, pipeline)?;
+        self.warn_of_dropped_signatures(pipeline);
+        Ok(prepared)
+    }
+
+    /// The same for any of the entries that a result has.
+    fn prepared_entry(&self, options: &ConvertOptions, pipeline: &Pipeline) -> Result<(Lowered, Graph)> {
         let target = options.to.required_target()?;
         let lowered = self.lower_for(options, pipeline)?;
         let conversion = self.conversion(&lowered, options, pipeline);
@@ -160,11 +174,25 @@ impl Model {
     ) -> Result<Converted> {
         let conversion = self.conversion(lowered, options, pipeline);
         let target = options.to.required_target()?;
-        let contents = drafts(target, &graph, &conversion, None)?[0].finish(progress)?;
+        let contents = self.drafts(&graph, &conversion, options, None)?[0].finish(progress)?;
         let bytes = target.finish(contents, &conversion)?;
         let files = Files::from_bytes(&self.result_name(options, suffix)?, bytes.clone());
         let model = self.read_back(graph, options, pipeline, &files)?;
         Ok(Converted { bytes, model, changes: pipeline.finish() })
+    }
+
+    /// The result's files, with any further entries beside this one's `graph`.
+    fn drafts(
+        &self,
+        graph: &Graph,
+        conversion: &Conversion,
+        options: &ConvertOptions,
+        data_file: Option<&str>,
+    ) -> Result<Vec<Draft>> {
+        if self.further_entries.is_empty() {
+            return drafts(options.to.required_target()?, graph, conversion, data_file);
+        }
+        self.drafts_of_entries(graph, conversion, options)
     }
 
     /// The source's name with the target's extension, as in `model.onnx` or `model.int8.tflite`.
@@ -200,6 +228,7 @@ impl Model {
             // The result's own lowering takes the inputs that have a default for constants.
             graph.inputs.retain(|input| !model.source.defaults.iter().any(|default| default.port.name == input.name));
             check_interface(&graph, model.lowered.complete_graph()?)?;
+            self.check_further_entries(&model)?;
             self.warn_of_growth(model.source.file_bytes, pipeline);
             Ok(Model { conversion_warnings: pipeline.warnings.take(), ..model.converted_with(options.layout) })
         });

@@ -1,6 +1,7 @@
 //! The public face of the crate: a model, and what can be done with it.
 
 mod demands;
+mod entries;
 mod gradient;
 mod input_types;
 mod journal;
@@ -49,6 +50,12 @@ pub struct OpenOptions {
     pub dtypes: BTreeMap<String, DType>,
     /// The signature to use, where there are several.
     pub signature: Option<String>,
+    /// Signatures that a conversion writes with that one, over shared weights and variables. Only TFLite holds several.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub further_signatures: Vec<String>,
+    /// Whether those are all the others.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub all_signatures: bool,
     /// Tensors to make inputs of, cutting off what comes before them.
     pub inputs: Vec<String>,
     /// Tensors to make the outputs.
@@ -96,6 +103,8 @@ pub struct Model {
     pub(crate) layout: Option<ImageLayout>,
     pub(crate) pins: BTreeMap<String, Device>,
     pub(crate) conversion_warnings: Vec<String>,
+    /// The entries that a conversion writes with this one.
+    pub(crate) further_entries: Vec<Model>,
 }
 
 impl Model {
@@ -118,6 +127,9 @@ impl Model {
     }
 
     fn with_options(name: String, module: Arc<Module>, source: Arc<Source>, options: &OpenOptions) -> Result<Self> {
+        if options.all_signatures || !options.further_signatures.is_empty() {
+            return Self::with_several_entries(&name, &module, &source, options);
+        }
         let OpenOptions { shapes, dtypes, inputs, outputs, renames, pins, .. } = options.clone();
         // The options go by the old names, but a request's shapes and types go by the new ones.
         let new_name = |name: String| renames.get(&name).cloned().unwrap_or(name);
@@ -156,6 +168,7 @@ impl Model {
             layout: None,
             pins: BTreeMap::new(),
             conversion_warnings: vec![],
+            further_entries: vec![],
         })
     }
 
@@ -174,6 +187,26 @@ impl Model {
     pub fn with_source(&self, source: Source) -> Result<Self> {
         let source = Source { size: self.source.size, file_bytes: self.source.file_bytes, ..source };
         Self::new(self.name.clone(), self.module.clone(), Arc::new(source), Request::default())
+    }
+
+    /// Like [`Model::with_source`] for a graph with the same ports, which keep the shapes and names that were chosen.
+    #[doc(hidden)]
+    pub fn with_like_source(&self, source: Source) -> Result<Self> {
+        self.with_source(source)?.relowered(self.request.clone())
+    }
+
+    /// Whether its inputs and outputs have the shapes, the types and the names that its file gives them.
+    #[doc(hidden)]
+    pub fn has_stored_ports(&self) -> bool {
+        let Request { shapes, fixed_sizes, dtypes, renames, probe, .. } = &self.request;
+        let has_stored_types = shapes.is_empty() && fixed_sizes.is_empty() && dtypes.is_empty();
+        has_stored_types && renames.is_empty() && probe.is_none() && !self.request.is_cut()
+    }
+
+    /// A file that lies inside the model's, such as the tokenizer of a language model in TFLite.
+    #[doc(hidden)]
+    pub fn attached_file(&self, name: &str) -> Option<bytes::Bytes> {
+        self.source.attached_files.iter().find(|(other, _)| other == name).map(|(_, bytes)| bytes.clone())
     }
 
     /// The rules that lower its ops.
@@ -211,7 +244,7 @@ impl Model {
         let port = self.lowered.inputs.iter().find(|port| port.name == input);
         request.fixed_sizes.retain(|fixed| port.is_none_or(|port| port.value != fixed.input));
         request.shapes.extend(shape.map(|shape| (input.to_string(), shape)));
-        Ok(Self { pins: self.pins.clone(), ..self.relowered(request)? })
+        Ok(Self { pins: self.pins.clone(), further_entries: self.further_entries.clone(), ..self.relowered(request)? })
     }
 
     /// The same model, under the name of the file that it has been saved as.

@@ -42,6 +42,11 @@ impl Model {
         self.relowered(request)
     }
 
+    /// Whether `name` stands for a free size of some input.
+    pub(super) fn has_size(&self, name: &str) -> bool {
+        self.free_axes().iter().any(|free| free.symbol.name() == name || self.covers(name, free))
+    }
+
     /// Those of the file's inputs that a cut drops count too, since the sizes of the cut tensors follow from theirs.
     fn free_axes(&self) -> Vec<FreeAxis<'_>> {
         let mut axes = Vec::new();

@@ -30,6 +30,27 @@ impl Written {
         Ok(!std::mem::take(&mut self.has_grown))
     }
 
+    pub fn contains(&self, variable: &str) -> bool {
+        self.variables.contains_key(variable)
+    }
+
+    /// Adds what another entry of the same module writes, and says whether any of that is new.
+    pub fn join(&mut self, other: &Self) -> bool {
+        let mut has_grown = false;
+        for (name, variable @ (_, other_varies)) in &other.variables {
+            let Some((_, varies)) = self.variables.get_mut(name) else {
+                self.variables.insert(name.clone(), variable.clone());
+                has_grown = true;
+                continue;
+            };
+            for (varies, &other_varies) in varies.iter_mut().zip(other_varies) {
+                has_grown |= other_varies && !*varies;
+                *varies |= other_varies;
+            }
+        }
+        has_grown
+    }
+
     /// Declares each variable that is known to be written as an input, and each other as a constant.
     pub fn declare(&self, b: &Builder, variables: &[Variable]) {
         for Variable { name, initial, stored, .. } in variables {

@@ -11,6 +11,7 @@ mod traversal;
 use std::any::Any;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use tensorlathe_ir::{Constant, Dim};
 
 pub use attr::{Attr, Attrs};
@@ -48,6 +49,8 @@ pub struct Source {
     /// The keys of all signatures, with the one that `graph` is for first.
     pub signatures: Vec<String>,
     pub metadata: Vec<(String, String)>,
+    /// Files that travel inside the model's, by name, such as a tokenizer. A target that has room for them writes them.
+    pub attached_files: Vec<(String, Bytes)>,
     /// What the file holds beside its graph, in a type that only its format's crate knows.
     pub extras: Option<Arc<dyn Any + Send + Sync>>,
     /// Whether all the results of an op that the file does not define may read as its first.
@@ -102,6 +105,7 @@ impl Source {
             version: OpVersion::Unversioned,
             signatures: vec![],
             metadata: vec![],
+            attached_files: vec![],
             extras: None,
             may_merge_results: false,
             defaults: vec![],

@@ -138,5 +138,7 @@ fn last_positions(b: &Builder, lengths: ValueId) -> Result<ValueId> {
 fn attention_bias(b: &Builder, mask: ValueId, query_dims: &[Dim], total_length: &Dim) -> Result<ValueId> {
     let mut dims = query_dims.to_vec();
     dims[3] = total_length.clone();
-    b.narrow(spread_along(b, mask, &[2, 3], &dims)?, 3, 0, total_length)
+    // The cache may have far more room than there are tokens, so the columns are cut before the rows are repeated.
+    let columns = b.narrow(spread_along(b, mask, &[3], &dims)?, 3, 0, total_length)?;
+    spread_along(b, columns, &[2], &dims)
 }

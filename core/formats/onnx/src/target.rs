@@ -71,6 +71,7 @@ impl Target for OnnxTarget {
             annotations: Annotations::of(conversion.source).for_ports(conversion.renames, conversion.keeps_layout),
             defaults: conversion.kept_defaults(),
             states: &conversion.lowered.graph.states,
+            chunks_data: conversion.options.chunks_data,
         };
         let in_one_file = writer.write(&raised, None)?;
         if conversion.moves_weights_out(&in_one_file[0]) { writer.write(&raised, data_file) } else { Ok(in_one_file) }

@@ -3,11 +3,11 @@
 use std::collections::{BTreeSet, HashMap};
 
 use prost::Message;
-use tensorlathe_format::draft::{Draft, SMALLEST_EXTERNAL_BYTES};
+use tensorlathe_format::draft::{Draft, SMALLEST_EXTERNAL_BYTES, data_chunk_name};
 use tensorlathe_format::protobuf::field_head;
 use tensorlathe_format::raise::Raised;
 use tensorlathe_format::source::{Attr, Node, Port, ValueId};
-use tensorlathe_ir::{Constant, Dim, Result, State, Symbol};
+use tensorlathe_ir::{Blob, Constant, Dim, Result, State, Symbol};
 
 use crate::annotations::Annotations;
 use crate::codes::{EXTERNAL_LOCATION, GRAPH_FIELD, INITIALIZER_FIELD, RAW_DATA_FIELD, attr_type, code_of};
@@ -15,6 +15,8 @@ use crate::{CAPTURES, REGIONS, proto};
 
 /// Runtimes map external data into memory where it starts on a page.
 const PAGE: u64 = 4096;
+/// A browser reads each file of weights into one buffer, which must stay well below 2 GiB.
+const MOST_CHUNK_BYTES: u64 = 1 << 30;
 
 /// The opsets from which each version of the IR is needed, by <https://onnx.ai/onnx/repo-docs/Versioning.html>.
 const IR_VERSIONS: [(i64, i64); 8] = [(13, 7), (15, 8), (19, 9), (21, 10), (23, 11), (24, 12), (25, 13), (28, 14)];
@@ -29,10 +31,12 @@ pub struct Writer<'a> {
     pub defaults: Vec<(String, Constant)>,
     /// Their initial values become unused weights.
     pub states: &'a [State],
+    /// Whether the weights that lie outside are spread over several files.
+    pub chunks_data: bool,
 }
 
 impl Writer<'_> {
-    /// If a `data_file` is named, the large weights go there, and its draft comes second.
+    /// If a `data_file` is named, the large weights go there, and the drafts of its chunks come after the first.
     pub fn write(&self, raised: &Raised, data_file: Option<&str>) -> Result<Vec<Draft>> {
         let graph = &raised.graph;
         let names = graph.values.iter().map(|value| value.name.clone()).collect();
@@ -42,19 +46,25 @@ impl Writer<'_> {
         let used = graph.values.iter().filter_map(|value| Some((value.name.clone(), value.constant.clone()?)));
         let initial_states = self.states.iter().map(|state| (format!("{}_initial", state.name), state.initial.clone()));
         let mut embedded = Vec::new();
-        let mut data_draft = None::<Draft>;
+        let mut chunks = Vec::<Draft>::new();
         for (name, constant) in used.chain(self.defaults.iter().cloned()).chain(initial_states) {
             if let Some(file) = data_file
                 && constant.byte_count() >= SMALLEST_EXTERNAL_BYTES
             {
-                let initializer = external_initializer(&name, constant, file, data_draft.get_or_insert_default());
-                skeleton.initializer.push(initializer);
+                let is_full =
+                    |chunk: &Draft| self.chunks_data && chunk.size() + constant.byte_count() > MOST_CHUNK_BYTES;
+                if chunks.last().is_none_or(is_full) {
+                    chunks.push(Draft::default());
+                }
+                let last = chunks.len() - 1;
+                let file = data_chunk_name(file, last);
+                skeleton.initializer.push(external_initializer(&name, constant, &file, &mut chunks[last]));
             } else {
                 embedded.push((initializer_head(&name, &constant), constant));
             }
         }
         let mut drafts = vec![self.model_draft(&skeleton, embedded, domains_of(raised))];
-        drafts.extend(data_draft);
+        drafts.extend(chunks);
         Ok(drafts)
     }
 

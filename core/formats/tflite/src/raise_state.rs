@@ -4,22 +4,22 @@ use tensorlathe_format::raise::Raised;
 use tensorlathe_format::source::{Attr, Graph, Node, Stored, ValueId};
 use tensorlathe_ir::{DType, Result, State, Type};
 
+/// The attribute by which `CALL_ONCE` names its subgraph.
+pub const INITIALIZER: &str = "init_subgraph_index";
+
 /// Each variable is read as a run starts and written as it ends. A subgraph that runs once gives the initial values.
 pub fn keep_inside(raised: &mut Raised, states: &[State]) -> Result<()> {
     if states.is_empty() {
         return Ok(());
     }
-    let mut initializer = Raised { graph: Graph::default(), types: vec![], regions: vec![] };
     // The variables are the last inputs and the last outputs.
     let inputs = raised.graph.inputs.split_off(raised.graph.inputs.len() - states.len());
     let outputs = raised.graph.outputs.split_off(raised.graph.outputs.len() - states.len());
     let body = std::mem::take(&mut raised.graph.nodes);
-    let attrs = vec![("init_subgraph_index".to_string(), raised.regions.len().into())];
+    let attrs = vec![(INITIALIZER.to_string(), raised.regions.len().into())];
     raised.graph.nodes.push(Node { attrs, ..node("CALL_ONCE", &[], &[]) });
     let mut writes = Vec::new();
     for ((state, input), output) in states.iter().zip(inputs).zip(outputs) {
-        initialize(&mut initializer, state);
-
         let handle = add_handle(raised, &state.name);
         raised.graph.nodes.push(node("READ_VARIABLE", &[handle], &[input.value]));
         // LiteRT's default delegate keeps the first size, and writes past the variable's end.
@@ -32,8 +32,31 @@ pub fn keep_inside(raised: &mut Raised, states: &[State]) -> Result<()> {
         writes.push(node("ASSIGN_VARIABLE", &[handle, output.value], &[]));
     }
     raised.graph.nodes.extend(body.into_iter().chain(writes));
-    raised.regions.push(initializer);
+    raised.regions.push(initializer_of(states.iter()));
     Ok(())
+}
+
+/// Takes away each entry's initializer, and gives one for all. LiteRT runs each such subgraph once, so a second would
+/// reset what another entry has written.
+pub fn shared_initializer(entries: &mut [Raised], states: &[&[State]]) -> Option<Raised> {
+    let mut distinct = Vec::<&State>::new();
+    for (entry, states) in entries.iter_mut().zip(states).filter(|(_, states)| !states.is_empty()) {
+        entry.regions.pop();
+        for state in *states {
+            if distinct.iter().all(|other| other.name != state.name) {
+                distinct.push(state);
+            }
+        }
+    }
+    (!distinct.is_empty()).then(|| initializer_of(distinct.into_iter()))
+}
+
+fn initializer_of<'a>(states: impl Iterator<Item = &'a State>) -> Raised {
+    let mut initializer = Raised { graph: Graph::default(), types: vec![], regions: vec![] };
+    for state in states {
+        initialize(&mut initializer, state);
+    }
+    initializer
 }
 
 fn initialize(initializer: &mut Raised, state: &State) {

@@ -50,6 +50,7 @@ pub fn read(bytes: Bytes, whole: &File, wanted_signature: Option<&str>) -> Resul
         ops: root.tables(model::CODES)?.into_iter().map(op_name).collect::<Result<_>>()?,
         op_codes: root.tables(model::CODES)?,
         subgraphs: root.tables(model::SUBGRAPHS)?,
+        entry,
         budget: RegionBudget::default(),
         initial_values: RefCell::default(),
         weights: RefCell::default(),
@@ -63,11 +64,12 @@ pub fn read(bytes: Bytes, whole: &File, wanted_signature: Option<&str>) -> Resul
     attachments.default_shapes = default_shapes(&graph, reader.subgraphs[entry as usize])?;
     let variables = variables_of(&graph, &reader.initial_values.borrow());
     let lost_files = lost_files_warning(&attachments, &file, &bytes);
+    let attached_files = attachments.buffers.clone();
     let extras = Some(Arc::new(attachments) as _);
     let mut warnings = Vec::new();
     warnings.extend(axis_warning(&reader.mended_vectors.borrow()));
     warnings.extend(lost_files);
-    Ok(Source { signatures, metadata, extras, variables, warnings, ..Source::new(crate::ID, graph) })
+    Ok(Source { signatures, metadata, attached_files, extras, variables, warnings, ..Source::new(crate::ID, graph) })
 }
 
 fn axis_warning(mended_vectors: &[String]) -> Option<String> {
@@ -128,6 +130,8 @@ struct Reader<'a> {
     /// The name of each op code.
     ops: Vec<String>,
     op_codes: Vec<Table<'a>>,
+    /// The index of the signature's subgraph.
+    entry: u32,
     budget: RegionBudget,
     /// What each variable starts as, by its name.
     initial_values: RefCell<HashMap<String, Constant>>,
@@ -183,6 +187,10 @@ impl Reader<'_> {
         let mut name = graph[value].name.clone();
         if initial_values.contains_key(&name) {
             name = format!("state_{}", initial_values.len());
+        }
+        // Unlike a resource, such a tensor is not shared with its namesakes in other signatures.
+        if self.entry > 0 {
+            name = format!("{name}_of_{}", self.entry);
         }
         hold_as_floats(&mut graph[value])?;
         graph[value].remarks.push(("category", "variable".into()));

@@ -13,9 +13,10 @@ use tensorlathe_passes::{Pipeline, any_node, everywhere, quantized};
 use crate::attachments::kept_attachments;
 use crate::legalize_hybrid::{allow_rounding, has_exact_blocks};
 use crate::raise::{legalized, raise};
+use crate::raise_state::shared_initializer;
 use crate::target_kernels::{fixed_quantization, kernel_of, resize_drifts};
 use crate::write::{LargeWeights, draft};
-use crate::write_header::Header;
+use crate::write_header::{Header, Signature};
 use crate::write_sparse::densify;
 use crate::write_zip::append_files;
 
@@ -55,12 +56,27 @@ impl Target for TfliteTarget {
     }
 
     fn write(&self, graph: &Graph, conversion: &Conversion, _data_file: Option<&str>) -> Result<Vec<Draft>> {
-        let header = Header::new(conversion);
-        let mut raised = raise(graph, conversion.pipeline)?;
-        densify(&mut raised);
-        let with_weights_inside = draft(&raised, &header, LargeWeights::Inside)?;
-        if conversion.moves_weights_out(&with_weights_inside) {
-            return Ok(vec![draft(&raised, &header, LargeWeights::Appended)?]);
+        self.write_entries(&[(graph, conversion)])
+    }
+
+    fn write_entries(&self, entries: &[(&Graph, &Conversion)]) -> Result<Vec<Draft>> {
+        let [(_, first), ..] = entries else { bail!("it has no entry") };
+        let mut graphs = Vec::new();
+        let mut signatures = Vec::new();
+        let mut states = Vec::new();
+        for (graph, conversion) in entries {
+            let mut raised = raise(graph, conversion.pipeline)?;
+            densify(&mut raised);
+            graphs.push(raised);
+            signatures.push(Signature::new(conversion));
+            states.push(&graph.states[..]);
+        }
+        let initializer = shared_initializer(&mut graphs, &states);
+        let header = Header::new(first, signatures);
+        let with_weights = |large_weights| draft(&graphs, initializer.as_ref(), &header, large_weights);
+        let with_weights_inside = with_weights(LargeWeights::Inside)?;
+        if first.moves_weights_out(&with_weights_inside) {
+            return Ok(vec![with_weights(LargeWeights::Appended)?]);
         }
         Ok(vec![with_weights_inside])
     }

@@ -11,6 +11,7 @@ use tensorlathe_format::source::{Attr, Graph, Node, Port, StoredBlocks, StoredQu
 use tensorlathe_ir::{Blob, Constant, DType, Packing, Result, Type};
 
 use crate::attachments::BUFFER_LOCATION;
+use crate::raise_state::INITIALIZER;
 use crate::raise_weights::casts_from;
 use crate::schema::{
     self, Field, OMITTED_TENSOR, alias, blockwise, buffer, code, level, model, operator, quantization, signature,
@@ -53,7 +54,10 @@ struct PendingWeight {
 
 struct Writer<'a> {
     builder: FlatBufferBuilder<'a>,
-    default_sizes: DefaultSizes<'a>,
+    /// Those of the entry that the subgraph being written belongs to.
+    default_sizes: DefaultSizes,
+    /// The index of the subgraph that gives the variables their first values.
+    initializer_index: usize,
     buffers: Vec<Offset>,
     /// The buffer that holds each weight, for all the tensors of all subgraphs that have it.
     buffer_indices: HashMap<Constant, usize>,
@@ -67,11 +71,19 @@ struct Writer<'a> {
     tensor_indices: HashMap<ValueId, i32>,
 }
 
-/// Lays the file out. The weights' bytes are not read until the draft is written.
-pub fn draft(raised: &Raised, header: &Header, large_weights: LargeWeights) -> Result<Draft> {
+/// Lays the file out, with a signature for each of the `entries`. The weights' bytes are not read until the draft is
+/// written.
+pub fn draft(
+    entries: &[Raised],
+    initializer: Option<&Raised>,
+    header: &Header,
+    large_weights: LargeWeights,
+) -> Result<Draft> {
+    let subgraphs = breadth_first(entries, initializer);
     let mut writer = Writer {
         builder: FlatBufferBuilder::new(),
-        default_sizes: DefaultSizes::choose(&header.default_sizes, &raised.types),
+        default_sizes: DefaultSizes::default(),
+        initializer_index: subgraphs.len() - 1,
         buffers: vec![],
         buffer_indices: HashMap::new(),
         appends: large_weights == LargeWeights::Appended,
@@ -80,7 +92,7 @@ pub fn draft(raised: &Raised, header: &Header, large_weights: LargeWeights) -> R
         op_codes: vec![],
         tensor_indices: HashMap::new(),
     };
-    let root = writer.model(raised, header)?;
+    let root = writer.model(&subgraphs, header)?;
     writer.builder.finish(root, Some("TFL3"));
     Ok(with_weights(writer.builder.finished_data(), writer.inner_weights, writer.appended_weights))
 }
@@ -107,32 +119,51 @@ fn with_weights(tables: &[u8], inner_weights: Vec<PendingWeight>, appended_weigh
     draft
 }
 
-/// The main graph and all regions, breadth first, each with the index that its first region has in this list.
-fn breadth_first(main: &Raised) -> Vec<(&Raised, usize)> {
-    let mut graphs = vec![main];
-    let mut numbered = Vec::new();
-    while let Some(&raised) = graphs.get(numbered.len()) {
-        numbered.push((raised, graphs.len()));
-        graphs.extend(&raised.regions);
+/// A graph's place in the file.
+struct Subgraph<'a> {
+    raised: &'a Raised,
+    /// The entry that it is, or lies in.
+    entry: usize,
+    /// The index of the subgraph that its first region becomes.
+    first_region: usize,
+}
+
+/// The entries, then all their regions breadth first, and last the initializer.
+fn breadth_first<'a>(entries: &'a [Raised], initializer: Option<&'a Raised>) -> Vec<Subgraph<'a>> {
+    let mut graphs: Vec<(usize, &Raised)> = entries.iter().enumerate().collect();
+    let mut subgraphs = Vec::new();
+    while let Some(&(entry, raised)) = graphs.get(subgraphs.len()) {
+        subgraphs.push(Subgraph { raised, entry, first_region: graphs.len() });
+        graphs.extend(raised.regions.iter().map(|region| (entry, region)));
     }
-    numbered
+    subgraphs.extend(initializer.map(|raised| Subgraph { raised, entry: 0, first_region: 0 }));
+    subgraphs
 }
 
 impl<'a> Writer<'a> {
-    fn model(&mut self, main: &'a Raised, header: &Header) -> Result<Offset> {
+    fn model(&mut self, graphs: &[Subgraph<'a>], header: &Header) -> Result<Offset> {
         // The first buffer is empty, and belongs to all the tensors that have no data.
         self.buffers = vec![self.table(vec![])];
-        // Subgraphs are written last to first, so that the main one's tensor indices remain for the signature.
         let mut subgraphs = Vec::new();
-        for (index, (raised, first_region)) in breadth_first(main).into_iter().enumerate().rev() {
-            subgraphs.push(self.subgraph(raised, index, first_region)?);
+        let mut signatures = Vec::new();
+        for (index, &Subgraph { raised, entry, first_region }) in graphs.iter().enumerate().rev() {
+            self.default_sizes =
+                DefaultSizes::choose(&header.signatures[entry].default_sizes, &graphs[entry].raised.types);
+            let signature = header.signatures.get(index);
+            let name = match signature {
+                Some(_) if header.signatures.len() == 1 => "main".into(),
+                Some(signature) => signature.key.clone(),
+                None => format!("region_{index}"),
+            };
+            subgraphs.push(self.subgraph(raised, &name, first_region)?);
+            signatures.extend(signature.map(|signature| self.signature(&raised.graph, &signature.key, index)));
         }
         subgraphs.reverse();
+        signatures.reverse();
         let mut codes = Vec::new();
         for (op, version) in self.op_codes.clone() {
             codes.push(self.code(op, version)?);
         }
-        let signature = self.signature(&main.graph, &header.signature_key);
         let metadata = self.metadata(header)?;
         let fields = vec![
             (model::METADATA, self.vector(&metadata)),
@@ -141,17 +172,19 @@ impl<'a> Writer<'a> {
             (model::SUBGRAPHS, self.vector(&subgraphs)),
             (model::DESCRIPTION, self.text(&header.description)),
             (model::BUFFERS, self.vector(&self.buffers.clone())),
-            (model::SIGNATURES, self.vector(&[signature])),
+            (model::SIGNATURES, self.vector(&signatures)),
         ];
         Ok(self.table(fields))
     }
 
-    fn signature(&mut self, graph: &Graph, key: &str) -> Offset {
-        let fields = vec![
+    /// The signature of the subgraph that was written last, which has this `index`.
+    fn signature(&mut self, graph: &Graph, key: &str, index: usize) -> Offset {
+        let mut fields = vec![
             (signature::INPUTS, self.aliases(&graph.inputs)),
             (signature::OUTPUTS, self.aliases(&graph.outputs)),
             (signature::KEY, self.text(key)),
         ];
+        fields.extend((index > 0).then_some((signature::SUBGRAPH, Slot::Int(index as i32))));
         self.table(fields)
     }
 
@@ -170,7 +203,7 @@ impl<'a> Writer<'a> {
     }
 
     /// `first_region` is the index of the subgraph that this one's first region becomes.
-    fn subgraph(&mut self, raised: &'a Raised, index: usize, first_region: usize) -> Result<Offset> {
+    fn subgraph(&mut self, raised: &'a Raised, name: &str, first_region: usize) -> Result<Offset> {
         let graph = &raised.graph;
         let values: Vec<ValueId> =
             (0..graph.values.len()).map(ValueId).filter(|&value| !graph[value].name.is_empty()).collect();
@@ -202,7 +235,7 @@ impl<'a> Writer<'a> {
             (subgraph::INPUTS, self.tensor_list(graph.inputs.iter().map(|port| Some(port.value)))),
             (subgraph::OUTPUTS, self.tensor_list(graph.outputs.iter().map(|port| Some(port.value)))),
             (subgraph::OPERATORS, self.vector(&operators)),
-            (subgraph::NAME, self.text(&if index == 0 { "main".into() } else { format!("region_{index}") })),
+            (subgraph::NAME, self.text(name)),
         ];
         Ok(self.table(fields))
     }
@@ -409,6 +442,7 @@ impl<'a> Writer<'a> {
             let value = match node.attr(name) {
                 None => None,
                 Some(Attr::Text(text)) if matches!(field, Field::Text) => Some(self.text(text)),
+                Some(_) if name == INITIALIZER => Some(Slot::Int(self.initializer_index as i32)),
                 Some(Attr::Int(region)) if name.ends_with(schema::SUBGRAPH_INDEX) => {
                     Some(Slot::Int(first_region as i32 + *region as i32))
                 }

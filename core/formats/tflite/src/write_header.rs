@@ -10,24 +10,39 @@ use tensorlathe_ir::{Dim, Symbol, Type};
 
 use crate::attachments::{Attachments, OUR_DESCRIPTION, description_of, is_lasting, kept_attachments};
 
-/// All that the writer needs but the graph.
+/// All that the writer needs but the graphs.
 pub struct Header {
-    pub signature_key: String,
+    /// One for each entry.
+    pub signatures: Vec<Signature>,
     pub description: String,
     pub metadata: Vec<(String, Bytes)>,
+}
+
+impl Header {
+    /// The `conversion` is that of the first entry.
+    pub fn new(conversion: &Conversion, signatures: Vec<Signature>) -> Self {
+        let source = conversion.source;
+        let mut metadata = if source.format == crate::ID {
+            kept_attachments(conversion).buffers
+        } else {
+            source.attached_files.clone()
+        };
+        metadata.retain(|(name, _)| is_lasting(name));
+        Self { signatures, description: description_of(source).unwrap_or(OUR_DESCRIPTION).into(), metadata }
+    }
+}
+
+/// What the writer needs of one entry but its graph.
+pub struct Signature {
+    pub key: String,
     /// The default sizes that the source gives to its inputs' free axes.
     pub default_sizes: HashMap<Symbol, i64>,
 }
 
-impl Header {
-    pub fn new(conversion: &Conversion) -> Self {
-        let Conversion { source, lowered, .. } = conversion;
-        let mut metadata = kept_attachments(conversion).buffers;
-        metadata.retain(|(name, _)| is_lasting(name));
+impl Signature {
+    pub fn new(Conversion { source, lowered, .. }: &Conversion) -> Self {
         Self {
-            signature_key: source.signatures.first().map_or("serving_default", String::as_str).into(),
-            description: description_of(source).unwrap_or(OUR_DESCRIPTION).into(),
-            metadata,
+            key: source.signatures.first().map_or("serving_default", String::as_str).into(),
             default_sizes: default_sizes_of(source, lowered),
         }
     }
@@ -47,22 +62,23 @@ fn default_sizes_of(source: &Source, lowered: &Lowered) -> HashMap<Symbol, i64> 
 }
 
 /// What the inputs' free sizes are until an input is resized.
-pub struct DefaultSizes<'a> {
-    given: &'a HashMap<Symbol, i64>,
+#[derive(Clone, Default)]
+pub struct DefaultSizes {
+    given: HashMap<Symbol, i64>,
     /// The size of each free axis that is not given, unless it is a batch.
     fallback: i64,
 }
 
-impl<'a> DefaultSizes<'a> {
+impl DefaultSizes {
     /// A size that the source does not give is 1, unless that would leave one of `types` empty.
-    pub fn choose(given: &'a HashMap<Symbol, i64>, types: &[Type]) -> Self {
+    pub fn choose(given: &HashMap<Symbol, i64>, types: &[Type]) -> Self {
         for fallback in [1, 8, 32, 64, 128, 256, 512] {
-            let sizes = Self { given, fallback };
+            let sizes = Self { given: given.clone(), fallback };
             if types.iter().flat_map(|ty| &ty.dims).all(|dim| dim.is(0) || sizes.evaluate(dim) > 0) {
                 return sizes;
             }
         }
-        Self { given, fallback: 1 }
+        Self { given: given.clone(), fallback: 1 }
     }
 
     /// What `dim` is at the default sizes. A size that depends on data counts as 1.

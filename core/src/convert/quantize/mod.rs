@@ -71,6 +71,7 @@ impl Model {
         progress: &dyn Fn(f32),
     ) -> Result<Quantized> {
         let target = options.to.required_quantized_target()?;
+        ensure_option!(self.further_entries.is_empty(), "only one signature can be quantized at a time; choose it");
         let pipeline = &options.pipeline();
         let mut target_options = options.for_target();
         if recipe.mode == Mode::Int16x8 {

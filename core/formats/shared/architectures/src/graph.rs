@@ -5,7 +5,7 @@ use tensorlathe_ir::Result;
 
 use crate::ports::Inputs;
 use crate::wiring::Wiring;
-use crate::{Activation, Head, Interface, Logits, Network, Part, Pooling, Rotary, Settings, names};
+use crate::{Activation, Cache, Head, Interface, Logits, Network, Part, Pooling, Rotary, Settings, names};
 
 /// The cosines and the sines of the tokens' positions, and whether neighbours rotate together.
 #[derive(Clone, Copy)]
@@ -60,7 +60,7 @@ impl Transformer<'_> {
 
     fn positions(&mut self) -> Result<ValueId> {
         let Inputs { tokens, mask, start, .. } = self.inputs;
-        let past = self.inputs.past.first().map(|&[keys, _]| keys).filter(|_| start.is_none());
+        let past = self.inputs.past.first().map(|&[keys, _]| keys).filter(|_| self.interface.cache == Cache::Growing);
         // An encoder counts its padding too.
         let mask = mask.filter(|_| self.wiring.network.architecture.is_decoder && start.is_none());
         let inputs = [Some(tokens), past, mask, start];
@@ -122,11 +122,13 @@ impl Transformer<'_> {
     /// The keys and the values of the earlier tokens and the new ones.
     fn cached(&mut self, layer: usize, mut keys_and_values: [ValueId; 2]) -> Result<[ValueId; 2]> {
         let Some(&past) = self.inputs.past.get(layer) else { return Ok(keys_and_values) };
+        let mask = self.inputs.mask.filter(|_| self.interface.cache == Cache::Roomy);
         for (index, name) in ["attention/key_cache", "attention/value_cache"].into_iter().enumerate() {
-            let inputs = [Some(past[index]), Some(keys_and_values[index]), self.inputs.start];
+            let inputs = [Some(past[index]), Some(keys_and_values[index]), self.inputs.start, mask];
             [keys_and_values[index]] = self.wiring.any_node(name, "UpdateCache", &inputs, &[], [""])?;
         }
-        self.caches.extend(names::present(layer).into_iter().zip(keys_and_values));
+        let (_, outputs) = self.interface.cache.ports(layer);
+        self.caches.extend(outputs.into_iter().zip(keys_and_values));
         Ok(keys_and_values)
     }
 
@@ -147,6 +149,7 @@ impl Transformer<'_> {
         let mut attrs = vec![("scale", settings.attention_scale.into()), ("causal", is_causal.into())];
         attrs.extend(settings.windows[layer].map(|window| ("window", window.into())));
         attrs.extend(settings.attention_cap.map(|cap| ("soft_cap", Attr::from(cap))));
+        attrs.extend((self.interface.cache == Cache::Roomy).then_some(("has_room", true.into())));
         let inputs = [Some(queries), Some(keys), Some(values), self.inputs.mask, self.inputs.start];
         if self.interface.shown_attention == Some(layer) {
             let [weights] = self.wiring.any_node("attention/weights", "AttentionWeights", &inputs, &attrs, [""])?;

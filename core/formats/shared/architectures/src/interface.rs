@@ -17,6 +17,16 @@ pub mod names {
     /// `float32[batch, heads, length, keys]`
     pub const ATTENTION: &str = "attention_weights";
 
+    /// `int32[1, length]`, as the signatures of litert-torch have it.
+    pub const PLACED_TOKENS: &str = "tokens";
+    /// `int32[length]`: the position of each of those. The first is also where they start in the cache.
+    pub const POSITIONS: &str = "input_pos";
+
+    /// The inputs, and the outputs too, `float32[1, key heads, capacity, head width]` that go with those.
+    pub fn placed_cache(layer: usize) -> [String; 2] {
+        ["k", "v"].map(|kind| format!("kv_cache_{kind}_{layer}"))
+    }
+
     /// The inputs `float32[batch, key heads, past, head width]` with a layer's keys and values.
     pub fn past(layer: usize) -> [String; 2] {
         ["key", "value"].map(|kind| format!("past_key_values.{layer}.{kind}"))
@@ -37,6 +47,21 @@ pub enum Cache {
     Growing,
     /// It has room for so many tokens, and each run writes from [`names::START`] on.
     Fixed { capacity: usize },
+    /// It grows unless it has room to spare, as onnxruntime-genai gives it. The mask's length tells how many tokens there
+    /// are. Its free sizes have the names by which transformers.js knows them.
+    Roomy,
+    /// It is fixed, and each run takes `length` tokens of one sequence with their [`names::POSITIONS`].
+    Placed { capacity: usize, length: usize },
+}
+
+impl Cache {
+    /// The names of a layer's inputs with its keys and values, and those of its outputs.
+    pub fn ports(self, layer: usize) -> ([String; 2], [String; 2]) {
+        match self {
+            Self::Placed { .. } => (names::placed_cache(layer), names::placed_cache(layer)),
+            _ => (names::past(layer), names::present(layer)),
+        }
+    }
 }
 
 /// Which tokens a decoder gives logits for.

@@ -9,6 +9,8 @@ use tensorlathe_ir::{DType, Dim, Result, Tensor, ValueId};
 const LEAST_COUNT: f64 = 1e-9;
 const LEAST_LENGTH: f64 = 1e-12;
 const PADDING_FOR_MAXIMUM: f64 = -1e9;
+/// What hides a key. It is finite, so that padding which sees no key at all gives no NaN.
+const HIDING_BIAS: f64 = -1e30;
 
 pub static DIALECT: Dialect = Dialect {
     rules: &[&[
@@ -46,7 +48,7 @@ RMSNorm LayerNorm: input scale bias
 Positions: tokens past mask start
 RotaryAngles: positions > cos sin
 RotaryEmbedding: input cos sin
-UpdateCache: past new start
+UpdateCache: past new start mask
 Attention AttentionWeights: query key value mask start
 PoolTokens: input mask";
 
@@ -89,7 +91,11 @@ fn positions(c: &Cx) -> Result<ValueId> {
     let past = c.optional(1).map_or(Ok(Dim::ZERO), |keys| size(c, keys, 2))?;
     if let Some(mask) = c.optional(2) {
         let earlier = c.emit(CumSum { axis: 1, exclusive: true, reverse: false }, &[c.cast(mask, DType::I32)?])?;
+        let past = if c.optional(1).is_some() { past } else { &size(c, mask, 1)? - &length };
         return c.narrow(earlier, 1, past, length);
+    }
+    if let Some(listed) = c.optional(3).filter(|&start| c.dims(start) == [length.clone()]) {
+        return c.unsqueeze(listed, &[0]);
     }
     let start = c.optional(3).map_or_else(|| c.for_all_sequences(past), Ok)?;
     c.token_positions(start, &length)
@@ -110,10 +116,22 @@ fn rotary_angles(c: &Cx) -> Result<Vec<ValueId>> {
     [Unary::Cos, Unary::Sin].into_iter().map(|wave| c.mul(c.unary(wave, angles)?, magnitude)).collect()
 }
 
+/// Where the new tokens start in a fixed cache, from the first of their `positions`.
+fn first_position(c: &Cx, positions: ValueId) -> Result<ValueId> {
+    c.narrow(c.flatten(positions)?, 0, 0, 1)
+}
+
+/// The same in a cache with room to spare, where `mask` covers the earlier tokens and the `new` ones.
+fn start_by_mask(c: &Cx, mask: ValueId, new: ValueId) -> Result<ValueId> {
+    c.cache_starts(c.for_all_sequences(size(c, mask, 1)?)?, &size(c, new, 2)?)
+}
+
 fn update_cache(c: &Cx) -> Result<ValueId> {
-    match c.optional(2) {
-        Some(start) => c.write_cache(c.x()?, c.arg(1)?, start, None),
-        None => c.concat(&c.args(), 2),
+    let new = c.arg(1)?;
+    match (c.optional(2), c.optional(3)) {
+        (Some(start), _) => c.write_cache(c.x()?, new, first_position(c, start)?, None),
+        (None, Some(mask)) => c.write_cache(c.x()?, new, start_by_mask(c, mask, new)?, Some(size(c, mask, 1)?)),
+        (None, None) => c.concat(&c.args(), 2),
     }
 }
 
@@ -121,10 +139,21 @@ fn attention_of(c: &Cx) -> Result<(Attention, AttentionOperands<ValueId>)> {
     let mut operands = AttentionOperands::new(c.x()?, c.arg(1)?, c.arg(2)?);
     let key_count = size(c, operands.keys, 2)?;
     let past = &key_count - &size(c, operands.queries, 2)?;
-    operands.offsets = Some(c.optional(4).map_or_else(|| c.for_all_sequences(past), Ok)?);
-    if let Some(mask) = c.optional(3) {
-        let shape = vec![size(c, mask, 0)?, Dim::ONE, Dim::ONE, key_count];
-        operands.mask = Some(c.reshape(c.not_equal(mask, 0.0)?, shape)?);
+    operands.offsets = Some(c.optional(4).map_or_else(|| c.for_all_sequences(past), |start| first_position(c, start))?);
+    let has_room = c.flag("has_room")?;
+    match c.optional(3) {
+        // Padding takes a place in the cache like any token, and a bias hides it. So it may lie on either side.
+        Some(mask) if has_room => {
+            operands.offsets = Some(start_by_mask(c, mask, operands.queries)?);
+            operands.lengths = Some(c.for_all_sequences(size(c, mask, 1)?)?);
+            let bias = c.mul(c.cast(c.equal(mask, 0.0)?, DType::F32)?, HIDING_BIAS)?;
+            operands.mask = Some(c.fit(c.unsqueeze(bias, &[1, 2])?, 3, &key_count)?);
+        }
+        Some(mask) => {
+            let shape = vec![size(c, mask, 0)?, Dim::ONE, Dim::ONE, key_count];
+            operands.mask = Some(c.reshape(c.not_equal(mask, 0.0)?, shape)?);
+        }
+        None => {}
     }
     let soft_cap = c.float("soft_cap", 0.0)?;
     let op = Attention {
@@ -133,7 +162,7 @@ fn attention_of(c: &Cx) -> Result<(Attention, AttentionOperands<ValueId>)> {
         behind: u32::try_from(c.int("window", 0)? - 1).ok(),
         ahead: c.flag("causal")?.then_some(0),
         // Padding before a sequence sees no key at all, and a NaN there would spread in the next layer.
-        zeroes_blind_queries: operands.mask.is_some(),
+        zeroes_blind_queries: operands.mask.is_some() && !has_room,
         ..Attention::default()
     };
     Ok((op, operands))
