@@ -106,12 +106,16 @@ def binary(name, options=None, scale=0.1):
 
 
 def divide(model):
-    """LiteRT refuses a divisor whose byte is 0, and leaves one that stands for 0 open."""
-    scale, zero_point = model.grid()
-    divisors = np.setdiff1d(every_byte(model), [0, zero_point]).astype(model.dtype)
-    left = model.input(every_byte(model).reshape(256, 1).repeat(model.pick(1, len(divisors)), 1), model.grid())
-    right = model.pick(model.input, model.constant)(divisors, (scale, zero_point))
-    model.op("DIV", [left, right], model.grid(0.02), schema.DivOptionsT(model.activation()))
+    """LiteRT refuses a divisor whose byte is 0, and leaves one that stands for 0 open. It also leaves open a quotient
+    that it must shift by over 31 bits, which takes a small dividend and a coarse result."""
+    result_scale, least_dividend = model.pick((0.0015, 0), (0.02, 17))
+    left_grid = model.grid()
+    right_grid = model.grid()
+    dividends = every_byte(model)[abs(every_byte(model).astype(int) - left_grid[1]) >= least_dividend]
+    divisors = np.setdiff1d(every_byte(model), [0, right_grid[1]]).astype(model.dtype)
+    left = model.input(dividends[:, None].repeat(model.pick(1, len(divisors)), 1), left_grid)
+    right = model.pick(model.input, model.constant)(divisors, right_grid)
+    model.op("DIV", [left, right], model.grid(result_scale), schema.DivOptionsT(model.activation()))
 
 
 def l2_normalization(model):
@@ -128,7 +132,7 @@ def l2_normalization(model):
 
 def product(model):
     axes = model.constant(np.int32(model.pick([1], [2], [0, 2], [3, 2])))
-    x = model.input(model.bytes([2, 5, 3, 2]).repeat(model.pick(1, 9), 1), (model.grid(0.01)[0], model.size(20)))
+    x = model.input(model.bytes([2, model.pick(5, 40), 3, 2]), (model.grid(0.01)[0], model.size(20)))
     model.op("REDUCE_PROD", [x, axes], model.grid(0.002), schema.ReducerOptionsT(model.pick(0, 1)))
 
 

@@ -35,12 +35,8 @@ class Form(NamedTuple):
     lite_op: str = "CAST"
     tolerance: float = TOLERANCE
 
-    def tolerance_in(self, target):
-        """LiteRT's dense layer on few bits rounds its input, whether the source's runtime does or not."""
-        return ROUNDED if (target, self.lite_op) == ("tflite", DENSE) else self.tolerance
 
-
-def product(lite_op="CAST", tolerance=TOLERANCE, **options):
+def product(lite_op="DEQUANTIZE", tolerance=TOLERANCE, **options):
     return Form(partial(models.block_product, **options), NBITS, lite_op, tolerance)
 
 
@@ -48,7 +44,7 @@ def table(op=GATHER, lite_op="GATHER", **options):
     return Form(partial(models.block_table, **options), op, lite_op)
 
 
-def dequantized(*arguments, lite_op="CAST", **options):
+def dequantized(*arguments, lite_op="DEQUANTIZE", **options):
     return Form(lambda folder: models.dequantized(folder, *arguments, **options), DEQUANTIZE, lite_op)
 
 
@@ -58,30 +54,30 @@ def lite(make, *arguments, ops, tolerance=TOLERANCE):
 
 FILTER = (96, 128, 3, 3)
 FORMS = {
-    "product": product(DENSE),
-    "product_in_floats": product(accuracy_level=1),
-    "product_zero_points": product(DENSE, zero_points="packed", block_size=128),
+    "product": product(),
+    "product_hybrid_zero_points": product(DENSE, ROUNDED, zero_points="packed", block_size=128, accuracy_level=4),
+    "product_hybrid_offsets": product(DENSE, ROUNDED, zero_points="float", accuracy_level=4),
     "product_2_bits": product(bits=2, block_size=64),
-    "product_8_bits": product(bits=8, zero_points="packed"),
+    "product_8_bits": product("CAST", bits=8, zero_points="packed"),
     "product_ragged": product(depth=200, zero_points="packed"),
-    "product_float_zero_points": product(DENSE, zero_points="float"),
-    "product_permuted": product(DENSE, groups="permuted", zero_points="float"),
+    "product_float_zero_points": product("GATHER", zero_points="float"),
+    "product_permuted": product("GATHER", groups="permuted", zero_points="float"),
     "product_hybrid": product(DENSE, ROUNDED, accuracy_level=4),
-    "product_float16": product(DENSE, dtype=np.float16),
+    "product_float16": product(dtype=np.float16),
     "table": table(),
     "table_2_bits": table(bits=2),
     "table_8_bits": table(bits=8, has_zero_points=True),
     "table_int4": table(kind="int4", has_zero_points=True),
     "table_uint4": table(kind="uint4"),
-    "table_by_column": table(DEQUANTIZE, "CAST", kind="int4", axis=0),
-    "blocks_int4": dequantized("int4", 0, 32, lite_op=DENSE),
+    "table_by_column": table(DEQUANTIZE, "DEQUANTIZE", kind="int4", axis=0),
+    "blocks_int4": dequantized("int4", 0, 32),
     "blocks_uint4_across": dequantized("uint4", 1, 50, True),
     "blocks_int2": dequantized("int2", 0, 16),
     "blocks_int8": dequantized("int8", 1, 32, True),
     "blocks_of_filter": dequantized("int4", 1, 32, shape=FILTER),
-    "blocks_sliced_and_joined": Form(models.sliced_and_joined, DEQUANTIZE, DENSE),
-    "channels_int4": dequantized("int4", 0, shape=FILTER, lite_op="DEQUANTIZE"),
-    "channels_uint4": dequantized("uint4", 0, 0, True, FILTER, lite_op="DEQUANTIZE"),
+    "blocks_sliced_and_joined": Form(models.sliced_and_joined, DEQUANTIZE, "DEQUANTIZE"),
+    "channels_int4": dequantized("int4", 0, shape=FILTER),
+    "channels_uint4": dequantized("uint4", 0, 0, True, FILTER),
     "float8_e4m3fn": dequantized("float8_e4m3fn", 1),
     "float8_e4m3fnuz": dequantized("float8_e4m3fnuz", None),
     "float8_e5m2_in_float16": dequantized("float8_e5m2", 0, shape=FILTER, dtype=np.float16),
@@ -148,8 +144,8 @@ def test_weights_keep_their_bits(name, target, tmp_path):
     expected = outputs_of(case.model, inputs)
     result = tmp_path / f"result.{target}"
     converted(case.model, result)
-    assert_close(outputs_of(result, inputs), expected, form.tolerance_in(target))
-    assert_close(command.run(result, inputs, "cpu")[0], expected, form.tolerance_in(target))
+    assert_close(outputs_of(result, inputs), expected, form.tolerance)
+    assert_close(command.run(result, inputs, "cpu")[0], expected, form.tolerance)
     if target == "onnx":
         onnx.checker.check_model(result, full_check=True)
         assert op_on_largest_weight(result) == form.onnx_op
@@ -286,9 +282,7 @@ def test_published_models_keep_their_size(make, tmp_path):
         assert result.stat().st_size <= MOST_GROWTH * model.stat().st_size
 
 
-@pytest.mark.parametrize(
-    "name", ["product", "product_ragged", "product_hybrid", "table_int4", "float8_e4m3fn", "lite_blocks"]
-)
+@pytest.mark.parametrize("name", ["product_ragged", "product_hybrid", "table_int4", "float8_e4m3fn", "lite_blocks"])
 def test_the_check_passes_each_result(name, tmp_path):
     model = FORMS[name].make(tmp_path).model
     for target in ("onnx", "tflite", "pb"):

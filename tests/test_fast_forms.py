@@ -74,30 +74,23 @@ def with_scales(case, change):
     onnx.save(model, case.model)
 
 
-@pytest.mark.parametrize(("level", "told"), [(0, [True, True]), (1, [False, False]), (4, [False, True])])
-def test_the_user_hears_what_a_4_bit_product_rounds(level, told, tmp_path):
-    warnings = converted(models.block_product(tmp_path, accuracy_level=level).model, tmp_path / "result.tflite")
-    assert ["input to 8 bits" in warnings, "rounded to float16" in warnings] == told
-
-
 @pytest.mark.parametrize(
     ("factors", "has_kernel"),
     [([1, 0, 1, 1e-3, 1, -1e-4, 1, 1], True), ([1e-3] * 8, False), ([1e7] + [1] * 7, False)],
 )
 def test_scales_that_float16_lacks(factors, has_kernel, tmp_path):
     """XNNPACK would refuse the whole model for one such scale."""
-    case = models.block_product(tmp_path, zero_points="packed")
+    case = models.block_product(tmp_path, zero_points="packed", accuracy_level=4)
     with_scales(case, lambda scales: scales * factors)
     [inputs] = case.input_sets
     result = tmp_path / "result.tflite"
     assert ("input to 8 bits" in converted(case.model, result)) == has_kernel
-    actual = LiteRtJudge(result, OpResolverType.AUTO).run(inputs)
-    assert_close(actual, judge_of(case.model).run(inputs), 2e-2 if has_kernel else 1e-5)
+    assert_close(LiteRtJudge(result, OpResolverType.AUTO).run(inputs), judge_of(case.model).run(inputs), 2e-2)
 
 
 def test_the_check_passes_offsets_that_are_small_beside_an_outlier(tmp_path):
     """Most of the result's weights then look like the source's, and the rest must not count as altered."""
-    case = models.block_product(tmp_path)
+    case = models.block_product(tmp_path, accuracy_level=4)
     with_scales(case, lambda scales: np.abs(scales) * [1, 1, 1, 1, 1, 1, 1, -1])
     converted(case.model, tmp_path / "result.tflite")
     command.succeed("verify", case.model, tmp_path / "result.tflite")

@@ -34,7 +34,7 @@ def test_size_and_outputs(make, target, tmp_path):
     # A state becomes further inputs, which tests/test_variables.py feeds.
     if judge.inputs == list(inputs):
         actual = judge.run(inputs)
-        tolerance = ROUNDED if "to 8 bits" in warnings else TOLERANCES.get(make.__name__, ROUNDED)
+        tolerance = TOLERANCES.get(make.__name__, ROUNDED)
         for name, expected in renamed(result, judge_of(case.model).run(case.input_sets[0])).items():
             exact = expected.astype(np.float64)
             assert np.linalg.norm(actual[name] - exact) <= tolerance * np.linalg.norm(exact)

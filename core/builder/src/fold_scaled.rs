@@ -28,9 +28,19 @@ pub(crate) fn as_quantized(steps: &Constant, scales: &Constant) -> Result<Option
     }
 }
 
-/// The bytes, or the narrower integers, that `floats` are a cast of.
+/// The bytes, or the narrower integers, that `floats` are a cast of, or are dequantized from with a scale of 1.
 fn integers_of(floats: &Constant) -> Option<&Constant> {
-    let (Prim::Cast(_), [integers]) = floats.recipe()? else { return None };
+    let integers = match floats.stored_form() {
+        Some(StoredForm { values, quantization: Some(quantization), is_hybrid: false })
+            if values.packing().is_some() && quantization.scales == [1.0] && quantization.zero_points == [0] =>
+        {
+            values
+        }
+        _ => {
+            let (Prim::Cast(_), [integers]) = floats.recipe()? else { return None };
+            integers
+        }
+    };
     matches!(integers.dtype(), DType::I8 | DType::U8).then_some(integers)
 }
 

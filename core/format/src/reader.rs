@@ -54,11 +54,6 @@ pub trait Reader: Sync {
         false
     }
 
-    /// Whether a source leaves it to its runtime how precisely the products with weights in blocks take their inputs.
-    fn leaves_precision_open(&self, _source: &Source) -> bool {
-        false
-    }
-
     /// The dialect of MLIR text that the source's ops are spelled in.
     fn text_dialect(&self, _source: &Source) -> TextDialect {
         TextDialect::Prim

@@ -2,7 +2,7 @@
 
 use tensorlathe_format::lower::Dialect;
 use tensorlathe_format::protobuf::check_complete;
-use tensorlathe_format::source::{Attr, Source, refuse_signature};
+use tensorlathe_format::source::{Source, refuse_signature};
 use tensorlathe_format::{Conversion, Evidence, Head, ModelFiles, Reader};
 use tensorlathe_ir::Result;
 
@@ -37,11 +37,6 @@ impl Reader for OnnxReader {
 
     fn dialect(&self, _source: &Source) -> &'static Dialect {
         &DIALECT
-    }
-
-    /// The accuracy levels from 1 to 3 ask for a type of floats.
-    fn leaves_precision_open(&self, source: &Source) -> bool {
-        !source.graph.all_nodes().any(|node| matches!(node.attr("accuracy_level").and_then(Attr::as_int), Some(1..=3)))
     }
 
     fn supported_ops(&self) -> Vec<String> {

@@ -1,6 +1,7 @@
 //! What a frozen graph holds, and the steps of a conversion to it.
 
 use tensorlathe_format::draft::Draft;
+use tensorlathe_format::raise::shorten_names;
 use tensorlathe_format::{Conversion, Target, TargetTraits};
 use tensorlathe_ir::{Graph, Result};
 
@@ -38,6 +39,8 @@ impl Target for GraphDefTarget {
     }
 
     fn write(&self, graph: &Graph, conversion: &Conversion, _data_file: Option<&str>) -> Result<Vec<Draft>> {
-        Ok(vec![write(&raise(graph, conversion.pipeline)?)?])
+        let mut raised = raise(graph, conversion.pipeline)?;
+        shorten_names(&mut raised, &[]);
+        Ok(vec![write(&raised)?])
     }
 }

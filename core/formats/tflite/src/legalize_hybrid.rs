@@ -1,11 +1,9 @@
-//! Brings products to LiteRT's hybrid kernels, which round each row of floats to bytes and then multiply integers.
+//! Brings dynamically quantized products to LiteRT's hybrid kernels, which round each row of floats to bytes and then multiply integers.
 
-use tensorlathe_builder::{constant_of, floats_of, quantized_form, transposed};
+use tensorlathe_builder::{constant_of, floats_of, quantized_form};
 use tensorlathe_ir::prim::{Concat, Dequantize, MatMul, Prim, Quantize, Unary};
-use tensorlathe_ir::{BlockMatrix, Constant, DType, Graph, Node, Result, StoredForm, Tensor, ValueId};
-use tensorlathe_passes::{Pipeline, Rewriter, everywhere, quantized, rewrite};
-
-use crate::raise_blocks::suits_kernel;
+use tensorlathe_ir::{Constant, DType, Graph, Node, Result, StoredForm, Tensor, ValueId};
+use tensorlathe_passes::{Rewriter, everywhere, quantized, rewrite};
 
 /// Each row gets this many further elements. Two would do, but kernels like a multiple of four.
 const PINS: usize = 4;
@@ -74,35 +72,4 @@ fn with_rows_of_zeros(weights: &Constant) -> Result<Option<Constant>> {
     let zeros = Constant::splat(Tensor::new(&[], vec![0_i8])?, &[PINS, columns])?;
     let values = constant_of(Concat { axis: 0 }, vec![values, zeros])?;
     floats_of(StoredForm { values, quantization, is_hybrid: true }).map(Some)
-}
-
-/// Whether a node is a product whose weights are blocks that must not round its input, as things stand.
-pub fn has_exact_blocks(graph: &Graph, node: &Node) -> bool {
-    let is_exact = |weights: &Constant| weights.blocks().is_some() && !weights.is_hybrid();
-    matches!(node.op, Prim::MatMul(_)) && graph.constant(node.operands[1]).is_some_and(is_exact)
-}
-
-/// Lets the products with 4-bit blocks round their inputs, without which LiteRT has no kernel for them.
-#[inline(never)]
-pub fn allow_rounding(graph: &Graph, pipeline: &Pipeline) -> Result<Graph> {
-    everywhere(graph, &|graph| {
-        rewrite(graph, |r, node, operands| {
-            let weights = if has_exact_blocks(graph, node) { r.as_constant(operands[1]) } else { None };
-            let Some(weights) = weights else { return Ok(None) };
-            // One block for a row is a scale for each channel, which LiteRT decodes once.
-            let blocks = weights.blocks().filter(|blocks| blocks.is_transposed && blocks.matrix.blocks_in_row() > 1);
-            let Some(matrix) = blocks.map(|blocks| blocks.matrix) else { return Ok(None) };
-            if weights.dtype() == DType::F64 || !suits_kernel(matrix)? {
-                return Ok(None);
-            }
-            pipeline.warn(
-                "the source does not say how precisely its 4-bit products are computed, so they become LiteRT's, \
-                 which round each row of their input to 8 bits",
-            );
-            let rows = Constant::of_blocks(weights.dtype(), BlockMatrix { is_hybrid: true, ..matrix.clone() })?;
-            let mut operands = operands.to_vec();
-            operands[1] = r.constant(transposed(&rows, &[1, 0])?);
-            r.emit(node.op.clone(), &operands).map(Some)
-        })
-    })
 }

@@ -19,7 +19,7 @@ const LARGEST_HALF: f64 = 65504.0;
 const COARSER_BY: f64 = 64.0;
 
 /// Whether the kernel can hold the matrix, with its scales and offsets rounded to `float16`.
-pub fn suits_kernel(matrix: &BlockMatrix) -> Result<bool> {
+fn suits_kernel(matrix: &BlockMatrix) -> Result<bool> {
     let has_whole_blocks =
         matrix.block_size.is_multiple_of(BLOCK_SIZE_STEP) && matrix.columns.is_multiple_of(matrix.block_size);
     if matrix.bits != 4 || !has_whole_blocks || matches!(matrix.grid, Grid::Levels(_)) {
@@ -58,7 +58,10 @@ pub fn product(
     let scales = Constant::encoded(DType::F16, matrix.scales.shape(), PositiveScales, vec![matrix.scales.clone()])?;
     let steps = BlockMatrix { codes, scales, grid: Grid::Symmetric, ..matrix.clone() };
     let Some(steps) = blockwise(e, &steps, LEAST_PRODUCT_SCALE)? else { return Ok(None) };
-    e.warn("the scales and offsets of 4-bit blocks are rounded to float16, as LiteRT's product needs them");
+    e.warn(
+        "the products with 4-bit blocks become LiteRT's, which round each row of their input to 8 bits with one scale, \
+         and take the blocks' scales as float16",
+    );
 
     let offsets = offsets_of(matrix)?;
     if offsets.tensor()?.to_floats().iter().all(|&offset| offset == 0.0) {

@@ -12,7 +12,7 @@ use tensorlathe_ir::prim::{
 use tensorlathe_ir::{DType, Dim, Result, Symbol, Type};
 
 use crate::raise_blocks;
-use crate::raise_weights::{dense_weights, look_up};
+use crate::raise_weights::{cast, dense_weights, look_up};
 use crate::raise_windows::{conv, conv_transpose, pool, resize};
 use crate::schema::ACTIVATION;
 
@@ -33,7 +33,7 @@ pub fn raise(e: &Emitter, op: &Prim, x: &[ValueId], ty: &Type) -> Result<ValueId
         Prim::Unary(op) => unary(e, *op, x[0], ty),
         Prim::Binary(op) => binary(e, *op, x, ty),
         Prim::Select(_) => node("SELECT_V2", x, &[]),
-        Prim::Cast(_) => node("CAST", x, &[]),
+        Prim::Cast(_) => cast(e, x[0], ty),
         Prim::Quantize(_) => Ok(quantize(e, x, ty)),
         Prim::Dequantize(_) => dequantize(e, x, ty),
         Prim::Reshape(_) => reshape(e, x[0], ty),

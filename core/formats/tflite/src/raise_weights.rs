@@ -16,6 +16,14 @@ pub fn casts_from(packing: Packing) -> bool {
     packing.unpacked_dtype() == DType::I8
 }
 
+/// A cast. LiteRT would repeat that of a weight of a few bits at each run, whereas it keeps what it has dequantized.
+pub fn cast(e: &Emitter, x: ValueId, ty: &Type) -> Result<ValueId> {
+    let is_packed = e.as_constant(x).is_some_and(|constant| Packing::of(constant.dtype()).is_some_and(casts_from));
+    let unit_scale = Quantization::single(DType::I8, 1.0, 0);
+    let dequantizes = is_packed && ty.dtype == DType::F32 && e.set_quantization(x, &unit_scale);
+    Ok(e.node(if dequantizes { "DEQUANTIZE" } else { "CAST" }, &[x], &[], ty))
+}
+
 /// Whether a constant becomes the result of a `DEQUANTIZE`, or the weights of an integer kernel.
 fn is_dequantized(constant: &Constant) -> bool {
     let has_op = |StoredForm { values, quantization, .. }: &StoredForm| {

@@ -8,10 +8,9 @@ use tensorlathe_format::{
 };
 use tensorlathe_ir::prim::{Binary, Coordinates, Interpolation, Prim, Resize, Unary};
 use tensorlathe_ir::{DType, Dim, Graph, Result};
-use tensorlathe_passes::{Pipeline, any_node, everywhere, quantized};
+use tensorlathe_passes::{Pipeline, everywhere, quantized};
 
 use crate::attachments::kept_attachments;
-use crate::legalize_hybrid::{allow_rounding, has_exact_blocks};
 use crate::raise::{legalized, raise};
 use crate::raise_state::shared_initializer;
 use crate::target_kernels::{fixed_quantization, kernel_of, resize_drifts};
@@ -41,12 +40,9 @@ impl Target for TfliteTarget {
         true
     }
 
-    fn prepare(&self, mut graph: Graph, conversion: &Conversion) -> Result<Graph> {
+    fn prepare(&self, graph: Graph, _conversion: &Conversion) -> Result<Graph> {
         if !quantized::is_quantized(&graph) {
             return Ok(graph);
-        }
-        if any_node(&graph, &has_exact_blocks) && conversion.reader.leaves_precision_open(conversion.source) {
-            graph = allow_rounding(&graph, conversion.pipeline)?;
         }
         everywhere(&graph, &|graph| quantized::signed(&quantized::level_pools(graph)?))
     }
