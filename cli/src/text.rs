@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use tensorlathe_core::{Check, Diagnostic, Difference, Placement, Report, Severity, ValueInfo};
-use tensorlathe_view::{EncodingTotals, Inspection, TotalCosts};
+use tensorlathe_view::{EncodingTotals, Inspection, TotalCosts, is_cache_port};
 
 /// A longer name does not widen a table's first column, but sticks out of it.
 const WIDEST_NAME_COLUMN: usize = 60;
@@ -37,11 +37,12 @@ pub fn table(title: &str, rows: Vec<Row>) -> String {
 }
 
 /// What `inspect` prints.
-pub fn report(name: &str, Inspection { report, costs, encodings }: &Inspection) -> String {
+pub fn report(name: &str, Inspection { report, costs, encodings, .. }: &Inspection) -> String {
     let mut text = format!("{name}: {}, {} nodes\n", report.format, report.ops.values().sum::<usize>());
     if !report.signatures.is_empty() {
         text += &format!("Signatures: {}\n", report.signatures.join(", "));
     }
+    text += &table("Language model", network_rows(report));
     text += &table("Inputs", port_rows(&report.inputs));
     text += &table("Inputs that have a default", port_rows(&report.optional_inputs));
     text += &table("Outputs", port_rows(&report.outputs));
@@ -57,7 +58,20 @@ pub fn report(name: &str, Inspection { report, costs, encodings }: &Inspection) 
 }
 
 fn port_rows(ports: &[ValueInfo]) -> Vec<Row> {
-    ports.iter().map(|port| (port.name.clone(), port.type_text())).collect()
+    let cache: Vec<&ValueInfo> = ports.iter().filter(|port| is_cache_port(&port.name)).collect();
+    let is_folded = cache.len() > 2 && cache.iter().all(|port| port.type_text() == cache[0].type_text());
+    let listed = ports.iter().filter(|port| !is_folded || !is_cache_port(&port.name));
+    let mut rows: Vec<Row> = listed.map(|port| (port.name.clone(), port.type_text())).collect();
+    if is_folded {
+        rows.push((format!("{} and {} like it", cache[0].name, cache.len() - 1), cache[0].type_text()));
+    }
+    rows
+}
+
+/// The summary that the readers of language models put among the metadata.
+fn network_rows(report: &Report) -> Vec<Row> {
+    let row = |key: &str| Some((key.to_string(), report.metadata.get(key)?.clone()));
+    ["architecture", "heads", "context"].into_iter().map(row).collect::<Option<_>>().unwrap_or_default()
 }
 
 fn encoding_row(EncodingTotals { encoding, parameters, bytes }: &EncodingTotals) -> Row {
@@ -71,6 +85,13 @@ pub(crate) fn cost_rows(costs: &TotalCosts) -> Vec<Row> {
         ("multiply-adds".into(), costs.multiply_adds.to_string()),
         ("peak bytes of tensors".into(), costs.peak_bytes.to_string()),
     ];
+    if costs.cache_bytes > 0 {
+        rows.push(("bytes of the cache".into(), costs.cache_bytes.to_string()));
+        rows.push((
+            "bytes of weights and cache".into(),
+            costs.weight_bytes.saturating_add(costs.cache_bytes).to_string(),
+        ));
+    }
     if !costs.free_sizes.is_empty() {
         rows.push(("sizes counted as 1".into(), costs.free_sizes.join(", ")));
     }

@@ -6,11 +6,13 @@ import re
 import urllib.error
 import urllib.request
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qs, quote, unquote, urljoin, urlsplit
 
-from ._errors import BadFileError, BadOptionError, LimitError
+from . import _engine
+from ._errors import BadFileError, BadOptionError, LimitError, UnsupportedError
 from ._progress import Progress, Reporter
 from ._sources import Stored
 
@@ -21,10 +23,23 @@ _VIEWS = (*_FILE_VIEWS, "tree", "commit", "commits")
 #: Names of files that may be opened, from the most wanted to the least.
 _PREFERENCES = (
     r"\.(onnx|tflite|lite|pt2|pb|keras|mlir|mlirbc|stablehlo)$|(^|/)model\.json$",
+    # This is the type that llama.cpp takes from such a repository.
+    r"q4_k_m[^/]*\.gguf$",
+    r"\.gguf$",
     r"(?<!\.weights)\.(h5|hdf5)$",
     r"\.(zip|tar|tgz|tar\.gz)$",
+    r"\.safetensors$",
 )
-_NO_MODEL = r"(^|/)\.|(fingerprint|keras_metadata|(^|/)(in|out)put_\d+)\.pb$"
+_NO_MODEL = (
+    r"(^|/)(\.|tf_model\.h5$|mmproj)|(fingerprint|keras_metadata|(^|/)(in|out)put_\d+)\.pb$"
+    r"|-(?!00001)\d{5}-of-\d+\.gguf$"
+)
+#: What may hold the weights beside a config.json, in the order in which transformers looks for them.
+_WEIGHT_FILES = [
+    f"{name}{ending}" for name in ("model.safetensors", "pytorch_model.bin") for ending in ("", ".index.json")
+]
+#: What a language model's folder holds besides its weights: its settings, its tokenizer and any adapter.
+_BELONGINGS = r"(\d+_\w+/)?\w[\w.-]*(?<!\.index)(?<!^model)\.(json|txt|jinja|model)|adapter_model\.\w+"
 _HAS_EXTENSION = re.compile(r"\.[a-z]\w*$", re.IGNORECASE)
 _LFS_POINTER = b"version https://git-lfs"
 #: A listing that goes on for longer than this is not a model's.
@@ -37,8 +52,59 @@ class _RefusedError(BadFileError):
     """The host has answered, and does not give the file."""
 
 
+@dataclass
+class _Folder:
+    """A folder on the hub that has a config.json with weights beside it.
+
+    Attributes:
+        url: What the addresses of its files start with.
+        exported: The path of a model file in it, for when its architecture is not known.
+    """
+
+    name: str
+    url: str
+    paths: list[str]
+    exported: str | None
+
+
 def download(link: str, progress: Progress) -> Stored:
-    places = _locate(link)
+    located = _locate(link)
+    return _download_folder(located, progress) if isinstance(located, _Folder) else _download_file(located, progress)
+
+
+def _download_folder(folder: _Folder, progress: Progress) -> Stored:
+    stored = Stored.temporary(_file_name(folder.name))
+
+    def fetch(name: str) -> Path:
+        path = stored.path / name
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with Reporter("Downloading", progress) as report:
+                _fetch([folder.url + quote(name)], path, report)
+        return path
+
+    config = fetch("config.json")
+    if folder.exported and not _has_known_architecture(config):
+        return _download_file([folder.url + quote(folder.exported)], progress)
+    weights = fetch(next(name for name in _WEIGHT_FILES if name in folder.paths))
+    index = weights.read_text(errors="replace") if weights.suffix == ".json" else ""
+    for name in folder.paths:
+        is_shard = re.fullmatch(r"\w[\w.-]*", name) and f'"{name}"' in index
+        if is_shard or re.fullmatch(_BELONGINGS, name):
+            fetch(name)
+    return stored
+
+
+def _has_known_architecture(config: Path) -> bool:
+    """Whether a config.json that lies alone is refused only for what it lacks beside it."""
+    try:
+        _engine.open(config, "{}", [], None)
+    except (UnsupportedError, BadFileError) as error:
+        return isinstance(error, BadFileError)
+    return True
+
+
+def _download_file(places: list[str], progress: Progress) -> Stored:
     stored = Stored.temporary(".download")
     with Reporter("Downloading", progress) as report:
         target = _fetch(places, stored.path, report)
@@ -69,7 +135,10 @@ def _fetch_side_file(bases: list[str], side: str, path: Path, progress: Progress
     if path.exists():
         return
     path.parent.mkdir(parents=True, exist_ok=True)
-    for base in bases:
+    # On the hub, an exported language model lies in a folder of this name, and its tokenizer in the one around that.
+    is_shared = re.fullmatch(r"(tokenizer|special_tokens_map|chat_template|generation_config|config)[\w.]*", side)
+    outer_bases = [re.sub(r"/onnx(/[^/]*)$", r"\1", base) for base in bases if is_shared]
+    for base in dict.fromkeys(bases + outer_bases):
         url = urlsplit(urljoin(base, quote(side)))._replace(query=urlsplit(base).query).geturl()
         try:
             with Reporter("Downloading", progress) as report:
@@ -130,12 +199,12 @@ def _is_on_hub(url: str) -> bool:
     return bool(re.fullmatch(r"(www\.)?(huggingface|hf)\.co", urlsplit(url).hostname or ""))
 
 
-def _locate(link: str) -> list[str]:
+def _locate(link: str) -> list[str] | _Folder:
     """The URLs of the file that a link stands for. A second URL is for when the first gives a Git LFS pointer."""
     if link.lower().startswith("hf://"):
-        return [_locate_on_hub(_hub_page(link))]
+        return _locate_on_hub(_hub_page(link))
     if _is_on_hub(link):
-        return [_locate_on_hub(link)]
+        return _locate_on_hub(link)
     address = urlsplit(link)
     parts = [part for part in address.path.split("/") if part]
     if address.hostname in ("github.com", "www.github.com"):
@@ -159,11 +228,11 @@ def _hub_page(link: str) -> str:
     return f"{_HUB}/{repository}/{'blob' if _HAS_EXTENSION.search(path) else 'tree'}/{revision or 'main'}{path}"
 
 
-def _locate_on_hub(link: str) -> str:
+def _locate_on_hub(link: str) -> list[str] | _Folder:
     address = urlsplit(link)
     parts = [part for part in address.path.split("/") if part]
     if parts[:1] == ["api"]:
-        return link
+        return [link]
     kind = parts.pop(0) if parts and parts[0] in ("models", "datasets", "spaces") else "models"
     if not parts:
         raise BadOptionError(f"{link} names no repository", file=link)
@@ -176,17 +245,29 @@ def _locate_on_hub(link: str) -> str:
     revision = "%2F".join(rest[:revision_length]) or "main"
     inside = rest[revision_length:]
     files = f"{_HUB}/{'' if kind == 'models' else f'{kind}/'}{repository}/resolve/{revision}/"
-    if view in _FILE_VIEWS:
-        return files + "/".join(inside) + (f"?{address.query}" if address.query else "")
+    is_config = view in _FILE_VIEWS and inside[-1:] == ["config.json"]
+    if is_config:
+        inside.pop()
+    elif view in _FILE_VIEWS:
+        return [files + "/".join(inside) + (f"?{address.query}" if address.query else "")]
     if chosen := parse_qs(address.query).get("show_file_info"):
-        return files + quote(chosen[0])
+        return [files + quote(chosen[0])]
     listing = f"{_HUB}/api/{kind}/{repository}/tree/{'/'.join([revision, *inside])}?recursive=true"
-    paths = sorted((path for path in _listed(listing) if not re.search(_NO_MODEL, path, re.IGNORECASE)), key=len)
-    for names in _PREFERENCES:
-        for path in paths:
-            if re.search(names, path, re.IGNORECASE):
-                return files + quote(path)
-    raise BadFileError(f"{link} holds no PyTorch, TensorFlow, Keras, TF.js, TFLite, ONNX or StableHLO file", file=link)
+    prefix = "".join(f"{part}/" for part in inside)
+    paths = [path.removeprefix(unquote(prefix)) for path in _listed(listing)]
+    shortest_first = sorted((path for path in paths if not re.search(_NO_MODEL, path, re.IGNORECASE)), key=len)
+    by_kind = [[path for path in shortest_first if re.search(names, path, re.IGNORECASE)] for names in _PREFERENCES]
+    exports = [] if is_config else by_kind[0]
+    # As in a folder on disk, the original gives way to one exported file, but not to several.
+    if "config.json" in paths and any(name in paths for name in _WEIGHT_FILES) and len(exports) != 1:
+        name = [*repository.split("/"), *inside][-1]
+        return _Folder(name, files + prefix, paths, exports[0] if exports else None)
+    if is_config:
+        raise BadFileError(f"{link} has no weights beside it, such as {_WEIGHT_FILES[0]}", file=link)
+    for found in by_kind:
+        if found:
+            return [files + prefix + quote(found[0])]
+    raise BadFileError(f"{link} holds no model that Tensorlathe opens", file=link)
 
 
 def _listed(first: str) -> Iterator[str]:

@@ -6,7 +6,8 @@ const { open } = await import(pathToFileURL(`${site}/node.js`));
 
 // No request leaves this machine: the mock gets them all, with the host at the start of the path.
 const realFetch = fetch;
-globalThis.fetch = (url) => realFetch(String(url).startsWith(mock) ? url : String(url).replace(/^https?:\//, mock));
+globalThis.fetch = (url, options) =>
+  realFetch(String(url).startsWith(mock) ? url : String(url).replace(/^https?:\//, mock), options);
 
 for (const link of links) {
   try {

@@ -1,9 +1,10 @@
 // Requests to an engine in a worker, and their answers.
 import { failure } from "./errors.js";
 import { likelyParts } from "./likely-parts.js";
+import { notePiece } from "./origins.js";
 import { MAIN, missingPartMessage } from "./parts.js";
 
-/** @typedef {{ resolve(result: any): void, reject(error: Error): void, onProgress?: (share: number) => void }} Waiter */
+/** @typedef {{ resolve(result: any): void, reject(error: Error): void, onProgress?: (share: any) => void }} Waiter */
 /** @typedef {{ postMessage(message: unknown, transfer: any[]): void, terminate(): unknown }} Thread */
 
 /** Unless more threads are asked for, the kernels use no more than these. Further ones seldom have enough to do. */
@@ -39,6 +40,11 @@ export class Channel {
   started;
   /** @type {Error | undefined} */
   #ended;
+  /**
+   * Who has heard of weights coming for the present request.
+   * @type {import("./origins.js").Watcher | undefined}
+   */
+  #downloadWatcher;
 
   /**
    * @param {Thread} worker
@@ -60,15 +66,20 @@ export class Channel {
   /**
    * @param {object} message
    * @param {number} message.id
-   * @param {number} [message.progress]
+   * @param {unknown} [message.progress] the share that is done, or whatever else a request tells of meanwhile
    * @param {import("./errors.js").Fields} [message.error]
    * @param {unknown} [message.result]
    * @param {{ part: number, module: WebAssembly.Module }} [message.compiledPart] one that the worker fetched itself
    * @param {string} [message.missingPart] why it could not fetch one
    * @param {{ thread: number, enginePort: unknown }} [message.helper] one that it may come to want
    * @param {number} [message.wantedHelper]
+   * @param {Parameters<typeof notePiece>[0]} [message.downloaded]
    */
-  receive({ id, progress, error, result, compiledPart, missingPart, helper, wantedHelper }) {
+  receive({ id, progress, error, result, compiledPart, missingPart, helper, wantedHelper, downloaded }) {
+    if (downloaded) {
+      this.#downloadWatcher = notePiece(downloaded) ?? this.#downloadWatcher;
+      return;
+    }
     if (helper) {
       this.#enginePorts[helper.thread] = helper.enginePort;
       return;
@@ -85,8 +96,14 @@ export class Channel {
     const waiter = this.#waiting.get(id);
     if (progress !== undefined) return waiter?.onProgress?.(progress);
     this.#waiting.delete(id);
+    this.#endDownload();
     if (error !== undefined) waiter?.reject(failure(error));
     else waiter?.resolve(result);
+  }
+
+  #endDownload() {
+    this.#downloadWatcher?.(1);
+    this.#downloadWatcher = undefined;
   }
 
   /** @param {unknown} enginePort */
@@ -108,7 +125,7 @@ export class Channel {
   /**
    * @param {string} method
    * @param {any} [args]
-   * @param {(share: number) => void} [onProgress]
+   * @param {Waiter["onProgress"]} [onProgress]
    * @param {ArrayBuffer[]} [transfer] what the worker takes over from `args`
    * @returns {Promise<any>}
    */
@@ -145,6 +162,8 @@ export class Channel {
   /** @param {Error} reason */
   #end(reason) {
     this.#ended ??= reason;
+    // The UI may be ending the worker, and must not be called back in the midst of that.
+    queueMicrotask(() => this.#endDownload());
     for (const thread of [this.#worker, ...this.#helpers.splice(0)]) thread.terminate();
     for (const waiter of this.#waiting.values()) waiter.reject(reason);
     this.#waiting.clear();

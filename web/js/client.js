@@ -1,6 +1,6 @@
 // The page's end of a worker.
 import { Channel, usualThreads } from "./channel.js";
-import { keepSideFile } from "./links.js";
+import { keepSideFile } from "./origins.js";
 import { PartCache, compileFromNetwork, fetchPart } from "./parts.js";
 import { withSharedMemory } from "./shared-memory.js";
 import { ENGINE_PARTS } from "./wasm/engine-parts.js";

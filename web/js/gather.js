@@ -1,8 +1,8 @@
 // Turns whatever a user gives into a list of files with their paths.
-import { isModel } from "./hosts.js";
+import { isGgufModel, isModel } from "./hosts.js";
 import { download } from "./links.js";
 
-/** @typedef {{ path: string, file: Blob, origin?: import("./links.js").Origin }} Entry */
+/** @typedef {{ path: string, file: Blob | import("./ranges.js").RemoteFile, origin?: import("./origins.js").Origin }} Entry */
 /** @typedef {string | URL | Blob | Iterable<Blob> | DataTransfer} Source */
 
 let isInUse = false;
@@ -17,9 +17,7 @@ export const hasGathered = () => isInUse;
  */
 export async function gather(source) {
   isInUse = true;
-  if (typeof source === "string" || source instanceof URL) {
-    return [await download(new URL(source, location.href))];
-  }
+  if (typeof source === "string" || source instanceof URL) return download(new URL(source, location.href));
   // A file from another frame is no instance of this one's classes.
   if ("arrayBuffer" in source) return [entryOf(source)];
   if (!(source instanceof DataTransfer)) return Array.from(source, entryOf);
@@ -69,7 +67,7 @@ export function separate(entries) {
   }
   const picks = [...byPickedName.values()];
   const hasShards = entries.some(({ path }) => /shard\d+of\d+|\.bin$/i.test(path));
-  const models = picks.filter((pick) => pick.some(({ path }) => marksModel(path, hasShards)));
+  const models = picks.filter((pick) => isHubFolder(pick) || pick.some(({ path }) => marksModel(path, hasShards)));
   if (models.length < 2) return [entries];
   const sideFiles = picks.filter((pick) => !models.includes(pick)).flat();
   return models.map((model) => (model[0].path.includes("/") ? model : [...model, ...sideFiles]));
@@ -81,8 +79,38 @@ export function separate(entries) {
  * @param {boolean} hasShards whether there are weights for a model.json
  */
 function marksModel(path, hasShards) {
-  return !path.startsWith("assets/") && (standsAlone(path) || (hasShards && /(^|\/)model\.json$/i.test(path)));
+  return !path.startsWith("assets/") && (standsAlone(path) || isGgufModel(path) || (hasShards && /(^|\/)model\.json$/i.test(path)));
 }
+
+/**
+ * @param {Entry[]} entries
+ * @param {RegExp} pattern
+ */
+const hasPath = (entries, pattern) => entries.some(({ path }) => pattern.test(path));
+
+/** @param {Entry[]} entries */
+const isHubFolder = (entries) => hasPath(entries, /(^|\/)config\.json$/) && hasPath(entries, /\.safetensors$|pytorch_model.*\.bin$/);
+
+/**
+ * What to open when files are dropped on an open model. That is those files, unless they are a LoRA adapter for it.
+ * Such a one takes the place of any earlier adapter.
+ * @param {Entry[]} dropped
+ * @param {Entry[]} opened
+ */
+export function withBase(dropped, opened) {
+  const adapterFile = /(^|\/)adapter_(config|model)\.\w+$/;
+  const isAdapter = hasPath(dropped, adapterFile) && !isHubFolder(dropped);
+  if (!isAdapter || !isHubFolder(opened)) return dropped;
+  const isOfAdapter = (/** @type {Entry} */ { path }) => adapterFile.test(path);
+  return [...opened.filter((entry) => !isOfAdapter(entry)), ...dropped.filter(isOfAdapter)];
+}
+
+/**
+ * What the link that these files came by has to say, under one of an origin's keys.
+ * @param {Entry[]} entries
+ * @param {"exported" | "remark"} key
+ */
+export const ofLink = (entries, key) => entries[0]?.origin?.[key];
 
 /**
  * Whether some of the files are inputs or labels for a run, and none is a model.
@@ -90,7 +118,7 @@ function marksModel(path, hasShards) {
  */
 export function areInputs(entries) {
   const isInput = (/** @type {Entry} */ { path }) => /\.(png|jpe?g|jfif|webp|bmp|wave?|csv|tsv|np[yz]|txt)$/i.test(path);
-  return entries.some(isInput) && !entries.some(({ path }) => isModel(path));
+  return entries.some(isInput) && !entries.some(({ path }) => isModel(path) || /\.(safetensors|gguf|bin)$/.test(path));
 }
 
 /**

@@ -18,7 +18,20 @@ const MODEL_NAMES = [
   /\.(zip|tar|tgz|tar\.gz)$/i,
 ];
 
+/** What may hold the weights beside a config.json, in the order in which transformers looks for them. */
+export const WEIGHT_FILES = ["model.safetensors", "pytorch_model.bin"].flatMap((name) => [name, `${name}.index.json`]);
+/** A whole GGUF model, or its first part. A projector for pictures is no model. */
+const GGUF_MODEL = /(?<!mmproj[^/]*|-(?!00001)\d{5}-of-\d+)\.gguf$/i;
+
 /** @typedef {(url: URL) => Promise<Response>} Fetch It throws unless the request succeeds. */
+/**
+ * @typedef {object} Place The file that a link stands for.
+ * @property {URL} url
+ * @property {URL} [lfsUrl] where it is if `url` gives a Git LFS pointer
+ * @property {{ name: string, sizes: Map<string, number> }} [folder] the one around a config.json, with each file's size
+ * @property {string} [exported] as an origin's
+ * @property {string} [remark] as an origin's
+ */
 
 /**
  * Whether a file's name is that of a model or an archive.
@@ -27,6 +40,9 @@ const MODEL_NAMES = [
 export function isModel(path) {
   return MODEL_NAMES.some((pattern) => pattern.test(path));
 }
+
+/** @param {string} path */
+export const isGgufModel = (path) => GGUF_MODEL.test(path);
 
 /** @param {string} path */
 export function hasExtension(path) {
@@ -39,15 +55,14 @@ export function isOnHub(url) {
 }
 
 /**
- * The address of the file that a link stands for. A second one is where it is if the first gives a Git LFS pointer.
  * @param {URL} link
  * @param {Fetch} fetchOrThrow
- * @returns {Promise<URL[]>}
+ * @returns {Promise<Place>}
  */
 export async function locate(link, fetchOrThrow) {
   if (link.protocol === "hf:") return locate(hubPage(link), fetchOrThrow);
-  if (isOnHub(link)) return [await locateOnHub(link, fetchOrThrow)];
-  return locateOnGitHub(link) ?? [link];
+  if (isOnHub(link)) return locateOnHub(link, fetchOrThrow);
+  return locateOnGitHub(link) ?? { url: link };
 }
 
 /**
@@ -80,10 +95,10 @@ function locateOnGitHub(link) {
   }
   const query = link.searchParams.has("token") ? link.search : "";
   const path = [owner, name, ...rest].join("/") + query;
-  return [
-    new URL(`https://raw.githubusercontent.com/${path}`),
-    new URL(`https://media.githubusercontent.com/media/${path}`),
-  ];
+  return {
+    url: new URL(`https://raw.githubusercontent.com/${path}`),
+    lfsUrl: new URL(`https://media.githubusercontent.com/media/${path}`),
+  };
 }
 
 /**
@@ -118,55 +133,79 @@ function parseHubLink(link) {
 }
 
 /**
- * The address of a page's file. For the page of a folder or a repository, that is the most likely model in it.
+ * A page's file. For the page of a folder or a repository, that is the most likely model in it.
  * @param {URL} link
  * @param {Fetch} fetchOrThrow
+ * @returns {Promise<Place>}
  */
 async function locateOnHub(link, fetchOrThrow) {
   const [firstSegment] = link.pathname.split("/").filter(Boolean);
-  if (firstSegment === "api") return link;
+  if (firstSegment === "api") return { url: link };
   const { kind, repository, view, revision, pathSegments } = parseHubLink(link);
   const kindPrefix = kind === "models" ? "" : `${kind}/`;
   const filesRoot = `/${kindPrefix}${repository}/resolve/${revision}/`;
-  if (FILE_VIEWS.includes(view)) return new URL(filesRoot + pathSegments.join("/") + link.search, HUB);
+  const urlOf = (/** @type {string} */ path) => new URL(filesRoot + path.split("/").map(encodeURIComponent).join("/"), HUB);
+  const isFile = FILE_VIEWS.includes(view);
+  const isConfig = isFile && pathSegments.at(-1) === "config.json";
+  if (isFile && !isConfig) return { url: new URL(filesRoot + pathSegments.join("/") + link.search, HUB) };
+  const shownFile = link.searchParams.get("show_file_info");
+  if (shownFile) return { url: urlOf(shownFile) };
 
-  const folder = [revision, ...pathSegments].join("/");
-  const listing = new URL(`/api/${kind}/${repository}/tree/${folder}?recursive=true`, HUB);
-  const path = link.searchParams.get("show_file_info") ?? likeliestModel(await listFiles(listing, fetchOrThrow));
-  if (!path) throw new Error(`${link} holds no PyTorch, TensorFlow, Keras, TF.js, TFLite, ONNX or StableHLO file`);
-  return new URL(filesRoot + path.split("/").map(encodeURIComponent).join("/"), HUB);
+  const folderSegments = isConfig ? pathSegments.slice(0, -1) : pathSegments;
+  const listing = new URL(`/api/${kind}/${repository}/tree/${[revision, ...folderSegments].join("/")}?recursive=true`, HUB);
+  const prefix = folderSegments.map((segment) => `${decodeURIComponent(segment)}/`).join("");
+  const listed = await listFiles(listing, fetchOrThrow);
+  const sizes = new Map(listed.map(({ path, size }) => [path.slice(prefix.length), size]));
+  const { path, exported, remark } = isConfig ? { path: "config.json" } : likeliestModel([...sizes.keys()]);
+  if (!path) throw new Error(`${link} holds no model that Tensorlathe opens`);
+  const name = decodeURIComponent([...repository.split("/"), ...folderSegments].at(-1) ?? "");
+  const folder = path === "config.json" ? { name, sizes } : undefined;
+  return { url: urlOf(prefix + path), folder, exported: exported && urlOf(prefix + exported).href, remark };
 }
 
 /**
- * The paths of the files on all pages of a listing.
+ * The files on all pages of a listing.
  * @param {URL} firstPage
  * @param {Fetch} fetchOrThrow
  */
 async function listFiles(firstPage, fetchOrThrow) {
-  const paths = [];
+  const files = [];
   let page = firstPage;
   for (let count = 0; count < MOST_PAGES; count++) {
     const response = await fetchOrThrow(page);
-    /** @type {{ path: string, type?: string }[]} */
+    /** @type {{ path: string, size: number, type?: string }[]} */
     const entries = await response.json();
-    paths.push(...entries.filter(({ type }) => type !== "directory").map(({ path }) => path));
+    files.push(...entries.filter(({ type }) => type !== "directory"));
     const nextLink = /<([^>]+)>\s*;\s*rel="?next/.exec(response.headers.get("Link") ?? "");
-    if (!nextLink) return paths;
+    if (!nextLink) return files;
     page = new URL(nextLink[1], page);
   }
   throw new Error(`${firstPage} lists too many files; give the link of the model's file or folder`);
 }
 
 /**
- * Of the most wanted kind of file that there is, the one with the shortest path.
+ * Of the most wanted kind of file that there is, the one with the shortest path. As in a dropped folder, a config.json
+ * with weights gives way to one exported file, but not to several.
  * @param {string[]} paths
+ * @returns {{ path?: string, exported?: string, remark?: string }}
  */
 function likeliestModel(paths) {
-  const isHidden = (/** @type {string} */ path) => /(^|\/)\./.test(path);
-  const shortestFirst = paths.filter((path) => !isHidden(path)).sort((first, second) => first.length - second.length);
-  for (const pattern of MODEL_NAMES) {
-    const path = shortestFirst.find((path) => pattern.test(path));
-    if (path) return path;
+  // A tf_model.h5 holds the same weights for TensorFlow.
+  const isPassedOver = (/** @type {string} */ path) => /(^|\/)(\.|tf_model\.h5$)/.test(path);
+  const shortestFirst = paths.filter((path) => !isPassedOver(path)).sort((first, second) => first.length - second.length);
+  const named = (/** @type {RegExp} */ pattern) => shortestFirst.filter((path) => pattern.test(path));
+  const [exports, kerasFiles, archives] = MODEL_NAMES.map(named);
+  const hasOriginal = paths.includes("config.json") && WEIGHT_FILES.some((name) => paths.includes(name));
+  if (hasOriginal && exports.length === 1) {
+    return { path: exports[0], remark: "The repository also has the original weights. Give the link of its config.json to open those." };
   }
-  return undefined;
+  if (hasOriginal) {
+    const remark = exports[0] && `The repository also has exported files, such as ${exports[0]}. Give the link of one to open that.`;
+    return { path: "config.json", exported: exports[0] ?? kerasFiles[0], remark };
+  }
+  const ggufFiles = named(GGUF_MODEL);
+  if (exports.length > 0 || ggufFiles.length === 0) return { path: [...exports, ...kerasFiles, ...archives, ...named(/\.safetensors$/)][0] };
+  // This is the type that llama.cpp takes from such a repository.
+  const path = ggufFiles.find((path) => /q4_k_m/i.test(path)) ?? ggufFiles[0];
+  return { path, remark: ggufFiles[1] && `The repository has ${ggufFiles.length} GGUF files. Give the link of another to open that.` };
 }

@@ -1,32 +1,23 @@
-// Fetches a model by its link, and works out where its side files are.
-import { explainRefusal, hasExtension, isOnHub, locate } from "./hosts.js";
+// Fetches a model by its link. Of a language model's weights, only the first bytes come until a worker reads on.
+import { WEIGHT_FILES, explainRefusal, hasExtension, isOnHub, locate } from "./hosts.js";
+import { newOrigin, newRemoteFile, shareRoom } from "./origins.js";
+import { HEAD_BYTES, isLfsPointer, urlBeside } from "./side-files.js";
+
+/** @typedef {import("./gather.js").Entry} Entry */
+
+/** This much holds the header of most shards. */
+const FIRST_PIECE_BYTES = 1 << 15;
+/** No more weights than this are downloaded whole, from a host that does not serve parts of files. */
+const MOST_WHOLE_BYTES = 2e9;
+/** What a language model's folder holds besides its weights: its settings, its tokenizer and any adapter. */
+const BELONGINGS = /^(\d+_\w+\/)?[^/]*(?<!\.index|^model)\.(json|txt|jinja|model)$|^adapter_model\./;
 
 /**
- * Where a fetched model's side files are.
- * @typedef {object} Origin
- * @property {number} id
- * @property {string[]} bases addresses of the model, beside each of which a side file is sought in turn
- * @property {Map<string, Blob>} sideFiles those that have been fetched, by path
+ * @param {URL} url
+ * @param {RequestInit} [options]
  */
-
-const LFS_POINTER = "version https://git-lfs";
-/** So many of a file's first bytes tell whether it is a Git LFS pointer. */
-export const HEAD_BYTES = LFS_POINTER.length;
-
-/**
- * The origins by their ids. They are held weakly, so that their side files are freed with the model.
- * @type {Map<number, WeakRef<Origin>>}
- */
-const origins = new Map();
-
-/** @param {AllowSharedBufferSource} head */
-export function isLfsPointer(head) {
-  return new TextDecoder().decode(head) === LFS_POINTER;
-}
-
-/** @param {URL} url */
-async function fetchOrThrow(url) {
-  const response = await fetch(url).catch((error) => {
+async function fetchOrThrow(url, options) {
+  const response = await fetch(url, options).catch((error) => {
     // Node says why. A browser does not, and there the usual cause is CORS.
     if (error.cause) throw new Error(`${url} could not be fetched: ${error.cause.message}`);
     throw new Error(
@@ -39,33 +30,102 @@ async function fetchOrThrow(url) {
 }
 
 /**
- * Fetches the file that a link stands for.
+ * Fetches the files that a link stands for. The first has their origin.
  * @param {URL} link
- * @returns {Promise<import("./gather.js").Entry>}
+ * @returns {Promise<Entry[]>}
  */
 export async function download(link) {
-  const [url, lfsUrl] = await locate(link, fetchOrThrow);
-  const response = await fetchOrThrow(url);
-  let file = await response.blob();
-  if (lfsUrl && isLfsPointer(await file.slice(0, HEAD_BYTES).arrayBuffer())) {
-    file = await (await fetchOrThrow(lfsUrl)).blob();
-  }
-  const redirected = redirectTarget(url, response);
+  const { url, lfsUrl, folder, exported, remark } = await locate(link, fetchOrThrow);
+  const isWeights = /\.(gguf|safetensors)$/i.test(url.pathname) && !lfsUrl;
+  const response = isWeights ? undefined : await fetchOrThrow(url);
+  const redirected = response && redirectTarget(url, response);
   // A signature in the query may hold for the model's file alone, so the last try is without it.
   const [urlWithoutQuery] = url.href.split("?");
-  const origin = newOrigin([redirected, url, lfsUrl, urlWithoutQuery].filter(Boolean).map(String));
+  // A folder's listing tells of all that there is.
+  const origin = newOrigin(folder ? [] : [redirected, url, lfsUrl, urlWithoutQuery].filter(Boolean).map(String));
   const path = pathOf(redirected && !hasExtension(url.pathname) ? redirected : url);
-  return { path, file, origin };
+  const name = path.slice(path.lastIndexOf("/") + 1);
+
+  /** @type {[string, Entry["file"]][]} */
+  const files = response ? [[name, await contentOf(response, lfsUrl)]] : [];
+  const isFolder = name === "config.json" && !lfsUrl;
+  const weightNames = isWeights ? partsOf(name) : isFolder ? await findWeights(url, folder?.sizes, files) : [];
+  // The first keeps the link's spelling, which a signature may cover.
+  const urlOf = (/** @type {string} */ other) => (other === name ? url : urlBeside(url, other));
+  const fetchStart = (/** @type {string} */ other) => startOf(urlOf(other), weightNames.length, folder?.sizes.get(other));
+  const weights = await Promise.all(weightNames.map(fetchStart));
+  shareRoom(weights.filter((file) => "pieces" in file));
+  weights.forEach((file, position) => files.push([weightNames[position], file]));
+  for (const [other, size] of folder?.sizes ?? []) {
+    if (other !== name && BELONGINGS.test(other)) files.push([other, newRemoteFile(urlOf(other), size, [])]);
+  }
+
+  const hasComeWhole = weights.some((file) => file instanceof Blob && file.size > FIRST_PIECE_BYTES);
+  const wholeRemark = `${url.host} does not serve parts of files, so all the weights have been downloaded.`;
+  Object.assign(origin, { exported, remark: hasComeWhole ? wholeRemark : remark });
+  const prefix = folder ? `${folder.name}/` : path.slice(0, -name.length);
+  return files.map(([other, file]) => ({ path: prefix + other, file, origin }));
 }
 
 /**
- * @param {string[]} bases
- * @returns {Origin}
+ * @param {Response} response
+ * @param {URL} [lfsUrl]
  */
-function newOrigin(bases) {
-  const origin = { id: origins.size, bases: [...new Set(bases)], sideFiles: new Map() };
-  origins.set(origin.id, new WeakRef(origin));
-  return origin;
+async function contentOf(response, lfsUrl) {
+  const file = await response.blob();
+  const isPointer = lfsUrl && isLfsPointer(await file.slice(0, HEAD_BYTES).arrayBuffer());
+  return isPointer ? (await fetchOrThrow(lfsUrl)).blob() : file;
+}
+
+/**
+ * The names of all parts of a GGUF file, if this is the first of several.
+ * @param {string} name
+ */
+function partsOf(name) {
+  const count = Number(/-00001-of-(00\d{3})\.gguf$/.exec(name)?.[1]) || 1;
+  return Array.from({ length: count }, (_, part) => name.replace("-00001-of-", `-${String(part + 1).padStart(5, "0")}-of-`));
+}
+
+/**
+ * The names of the files of weights beside a config.json. An index of them is added to `files`.
+ * @param {URL} config
+ * @param {Map<string, number> | undefined} sizes those of the folder's files, if its host lists them
+ * @param {[string, unknown][]} files
+ * @returns {Promise<string[]>}
+ */
+async function findWeights(config, sizes, files) {
+  for (const name of WEIGHT_FILES) {
+    const url = urlBeside(config, name);
+    if (!(sizes ? sizes.has(name) : await fetchOrThrow(url, { method: "HEAD" }).catch(() => false))) continue;
+    if (!name.endsWith(".json")) return [name];
+    const index = await (await fetchOrThrow(url)).blob();
+    files.push([name, index]);
+    // The engine says what is wrong with an index that cannot be read here, or that leads out of its folder.
+    const fields = await new Response(index).json().catch(() => null);
+    return [...new Set(Object.values(fields?.weight_map ?? {}))].filter((shard) => /^\w[\w.-]*$/.test(shard));
+  }
+  throw new Error(`${config} has no weights beside it, such as ${WEIGHT_FILES[0]}`);
+}
+
+/**
+ * A file of weights of which only the start has come. From a host that does not serve ranges, it comes whole.
+ * @param {URL} url
+ * @param {number} fileCount how many such files the model has
+ * @param {number} [listedSize]
+ */
+async function startOf(url, fileCount, listedSize) {
+  const response = await fetchOrThrow(url, { headers: { Range: `bytes=0-${FIRST_PIECE_BYTES - 1}` } });
+  const lengthOf = (/** @type {Response} */ { headers }) => Number(headers.get("Content-Length"));
+  if (response.status !== 206 && lengthOf(response) * fileCount > MOST_WHOLE_BYTES) {
+    await response.body?.cancel();
+    throw new Error(`${url.host} does not serve parts of files, and ${url} is too large to fetch whole; download it, and open that`);
+  }
+  const file = await response.blob();
+  if (response.status !== 206 || file.size < FIRST_PIECE_BYTES) return file;
+  // Another site may hide this header.
+  const statedSize = Number(response.headers.get("Content-Range")?.split("/")[1]) || listedSize;
+  const size = statedSize ?? lengthOf(await fetchOrThrow(url, { method: "HEAD" }));
+  return newRemoteFile(url, size, [{ start: 0, file, tag: response.headers.get("ETag") }]);
 }
 
 /**
@@ -88,24 +148,4 @@ function redirectTarget(link, response) {
   // A query may hold a secret, which is not for another site.
   if (target.origin === link.origin) target.search ||= link.search;
   return hasExtension(target.pathname) ? target : undefined;
-}
-
-/**
- * The addresses at which to seek a side file, in order.
- * @param {Origin} origin
- * @param {string} path from the model's folder, which the reader has checked that it stays within
- */
-export function sideFileUrls({ bases }, path) {
-  const relative = path.split("/").map(encodeURIComponent).join("/");
-  const webBases = bases.filter((base) => /^https?:/.test(base));
-  // Each keeps its base's query, which may hold what gives access.
-  return webBases.map((base) => new URL(relative + new URL(base).search, base));
-}
-
-/**
- * Keeps a side file that a worker has fetched, for the next worker that opens the same model.
- * @param {{ id: number, path: string, file: Blob }} sideFile
- */
-export function keepSideFile({ id, path, file }) {
-  origins.get(id)?.deref()?.sideFiles.set(path, file);
 }

@@ -1,5 +1,6 @@
 // A model that a script has opened.
 import { failure } from "./errors.js";
+import { watchDownloads } from "./origins.js";
 
 /** The typed array that holds each type of element. A 16-bit float is held as its bits. */
 const ARRAYS = {
@@ -29,6 +30,7 @@ const ARRAYS = {
 /** @typedef {Progress & { backend?: Backend }} RunOptions */
 /** @typedef {{ float16?: boolean }} Precision */
 /** @typedef {{ threads?: number }} Threads How many the CPU kernels may use, where there can be several. */
+/** @typedef {{ onDownload?: (share: number) => void }} Downloading It hears how much of a link's weights has come. */
 /** @typedef {{ onWarning?: (message: string) => void }} Warnings */
 /**
  * @typedef {object} ConvertOptions
@@ -118,6 +120,7 @@ const ARRAYS = {
  * @property {Record<string, string>} metadata
  * @property {Costs} costs
  * @property {{encoding: string, parameters: number, bytes: number}[]} encodings How the weights are stored.
+ * @property {{ name: string, dtype: string, shape: number[], bytes: number, encoding?: string }[]} weights
  */
 /**
  * @typedef {object} Costs
@@ -125,6 +128,7 @@ const ARRAYS = {
  * @property {number} weight_bytes
  * @property {number} multiply_adds
  * @property {number} peak_bytes
+ * @property {number} cache_bytes What a language model's cache takes: for one token, unless `dims` sets `past`.
  * @property {number} left_out How many nodes' work cannot be counted.
  * @property {string[]} free_sizes The inputs' free sizes, each of which counts as 1.
  */
@@ -217,13 +221,18 @@ export class Model {
   #channel;
   #gather;
   #inputs;
+  /** What has come of a link is forgotten once nothing holds its files. */
+  // eslint-disable-next-line no-unused-private-class-members
+  #files;
 
   /**
    * @param {Channel} channel
    * @param {Gather} gather
    * @param {{ name: string, dtype: DType }[] | null} inputs
+   * @param {unknown} files
    */
-  constructor(channel, gather, inputs) {
+  constructor(channel, gather, inputs, files) {
+    this.#files = files;
     this.#channel = channel;
     this.#gather = (/** @type {unknown} */ source) => filesOf(source, gather);
     this.#inputs = inputs ?? [];
@@ -236,14 +245,22 @@ export class Model {
    * @param {Channel} channel
    * @param {Gather} gather
    * @param {unknown} source
-   * @param {OpenOptions & Threads} options
+   * @param {OpenOptions & Threads & Downloading} options
    */
-  static async open(channel, gather, source, { threads, ...options }) {
+  static async open(channel, gather, source, { threads, onDownload, ...options }) {
     channel.threads = threads ?? channel.threads;
     try {
-      const files = await filesOf(source, gather);
-      const inputs = await call(channel, "open", { files, options });
-      return new Model(channel, gather, inputs);
+      /** @type {any} */
+      let files = await filesOf(source, gather);
+      // A repository's original weights give way to a file that was exported from them, unless they open as a graph.
+      const exported = files[0]?.origin?.exported;
+      let inputs = await call(channel, "open", { files, options }).catch((error) => (exported ? null : Promise.reject(error)));
+      if (inputs === null && exported) {
+        files = await filesOf(exported, gather);
+        inputs = await call(channel, "open", { files, options });
+      }
+      watchDownloads(files, onDownload);
+      return new Model(channel, gather, inputs, files);
     } catch (error) {
       channel.close();
       throw error;

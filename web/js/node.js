@@ -7,7 +7,7 @@ import { Worker } from "node:worker_threads";
 
 import { Channel, usualThreads } from "./channel.js";
 import { failure } from "./errors.js";
-import { HEAD_BYTES, download, isLfsPointer, sideFileUrls } from "./links.js";
+import { download } from "./links.js";
 import { Model } from "./model.js";
 import { PartCache } from "./parts.js";
 import { withSharedMemory } from "./shared-memory.js";
@@ -17,28 +17,27 @@ const parts = new PartCache(ENGINE_PARTS, async (url) => WebAssembly.compile(wit
 
 const startWorker = () => new Worker(new URL("./node-worker.js", import.meta.url), { execArgv: [] });
 
-/** @param {URL} url */
-async function bytesAt(url) {
-  const response = await fetch(url);
-  if (response.ok) return new Uint8Array(await response.arrayBuffer());
-  await response.body?.cancel();
+/**
+ * @param {string} url
+ * @param {string} [range]
+ */
+async function answerTo(url, range) {
+  const response = await fetch(url, { headers: range ? { Range: range } : {} });
+  const bytes = response.ok ? new Uint8Array(await response.arrayBuffer()) : await response.body?.cancel();
+  return { status: response.status, tag: response.headers.get("ETag"), bytes };
 }
 
 /**
- * Fetches a side file for the worker, and wakes it.
+ * Fetches a side file or a range for the worker, and wakes it.
  * @param {object} wanted
- * @param {import("./links.js").Origin} wanted.origin
- * @param {string} wanted.path
+ * @param {string} wanted.url
+ * @param {string} [wanted.range]
  * @param {import("node:worker_threads").MessagePort} wanted.port
  * @param {Int32Array} wanted.signal
  */
-async function supply({ origin, path, port, signal }) {
-  let bytes;
-  for (const url of sideFileUrls(origin, path)) {
-    bytes = (await bytesAt(url).catch(() => undefined)) ?? bytes;
-    if (bytes && !isLfsPointer(bytes.subarray(0, HEAD_BYTES))) break;
-  }
-  port.postMessage(bytes, bytes ? [bytes.buffer] : []);
+async function supply({ url, range, port, signal }) {
+  const answer = await answerTo(url, range).catch(() => ({ status: 0, bytes: undefined }));
+  port.postMessage(answer, answer.bytes ? [answer.bytes.buffer] : []);
   Atomics.store(signal, 0, 1);
   Atomics.notify(signal, 0);
 }
@@ -66,7 +65,7 @@ class NodeChannel extends Channel {
    * An idle model does not keep the process alive.
    * @param {string} method
    * @param {any} [args]
-   * @param {(share: number) => void} [onProgress]
+   * @param {(share: any) => void} [onProgress]
    */
   async call(method, args, onProgress) {
     if (args?.backend === "gpu") throw failure("in Node, a model runs on the CPU", "unsupported");
@@ -96,6 +95,16 @@ async function inMemory(blob) {
 }
 
 /**
+ * Node's worker cannot read a blob at once.
+ * @param {import("./gather.js").Entry["file"]} file
+ */
+async function forWorker(file) {
+  if (!("pieces" in file)) return inMemory(file);
+  for (const piece of file.pieces) piece.file = await inMemory(/** @type {Blob} */ (piece.file));
+  return file;
+}
+
+/**
  * @param {any} source
  * @returns {Promise<object[]>}
  */
@@ -104,8 +113,8 @@ async function gather(source) {
   if (typeof source === "string" || source instanceof URL) {
     const url = new URL(source);
     if (url.protocol === "file:") return onDisk(fileURLToPath(url));
-    const entry = await download(url);
-    return [{ ...entry, file: await inMemory(entry.file) }];
+    const entries = await download(url);
+    return Promise.all(entries.map(async (entry) => ({ ...entry, file: await forWorker(entry.file) })));
   }
   if (source instanceof Uint8Array) return [{ path: "model", file: { size: source.length, bytes: source } }];
   if (!(source instanceof Blob)) return (await Promise.all(Array.from(source, gather))).flat();
@@ -115,7 +124,7 @@ async function gather(source) {
 /**
  * Opens a model in a thread of its own.
  * @param {import("./gather.js").Source | Uint8Array} source a file's or a folder's path, a URL, or files
- * @param {import("./model.js").OpenOptions & import("./model.js").Threads} [options]
+ * @param {import("./model.js").OpenOptions & import("./model.js").Threads & import("./model.js").Downloading} [options]
  */
 export function open(source, options = {}) {
   return Model.open(new NodeChannel(), gather, source, options);

@@ -3,6 +3,7 @@ import { fieldsOf } from "./errors.js";
 import { keepCompiled, partFiles, startLinking } from "./linker.js";
 import { filledMemory } from "./memory.js";
 import { help, startPool, tasksByThread, useThreads } from "./pool.js";
+import { downloads } from "./ranges.js";
 import { withSharedMemory } from "./shared-memory.js";
 import { Engine, startEngine } from "./wasm/engine.js";
 
@@ -10,6 +11,16 @@ import { Engine, startEngine } from "./wasm/engine.js";
 function fitPartsToSharedMemory() {
   const { read } = partFiles;
   partFiles.read = (url) => withSharedMemory(read(url));
+}
+
+/**
+ * Throws why a download failed, if that is what the engine's error comes from.
+ * @param {unknown} error
+ */
+function blameDownload(error) {
+  const cause = downloads.failure ?? error;
+  downloads.failure = undefined;
+  throw cause;
 }
 
 /**
@@ -25,16 +36,20 @@ export function server(post) {
   /** @param {{ id: number, method: string, args: unknown, reports: boolean, threads: number }} request */
   async function serve({ id, method, args, reports, threads }) {
     let reported = 0;
-    /** @param {number} progress */
+    /** @param {number | object} progress */
     const report = (progress) => {
-      if (reports && Math.abs(progress - reported) >= 0.01) {
+      if (typeof progress === "object") {
+        post({ id, progress }, []);
+      } else if (reports && Math.abs(progress - reported) >= 0.01) {
         reported = progress;
         post({ id, progress }, []);
       }
     };
     try {
       useThreads(threads);
-      const result = await engine?.call(method, args, report);
+      const result = await engine?.call(method, args, report).catch(blameDownload);
+      // The engine has done without a file that did not come, so nothing that it says from now on can be trusted.
+      if (downloads.failure) throw downloads.failure;
       if (method === "profile") result.tasks_by_thread = tasksByThread();
       // A picture's parts and a run's outputs are large, and are handed over without a copy.
       const list = result?.tensors ?? result;

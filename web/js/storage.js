@@ -1,21 +1,27 @@
 // How the engine reads and writes files. These are a browser's ways, and Node's worker puts its own in their place.
-import { HEAD_BYTES, isLfsPointer, sideFileUrls } from "./links.js";
+import { readRemote } from "./ranges.js";
+import { HEAD_BYTES, isLfsPointer, sideFileUrls } from "./side-files.js";
 
 /**
- * A reader learns of a side file while it reads, and cannot wait, so the request is synchronous.
- * @param {URL} url
- * @returns {Blob | undefined}
+ * A reader learns of a side file or a range while it reads, and cannot wait, so the request is synchronous.
+ * @param {URL | string} url
+ * @param {string} [range]
+ * @returns {{ status: number, tag: string | null, file?: Blob }}
  */
-function fetchNow(url) {
+function fetchNow(url, range) {
   const request = new XMLHttpRequest();
   try {
     request.open("GET", url, false);
+    if (range) request.setRequestHeader("Range", range);
     request.responseType = "blob";
     request.send();
   } catch {
-    return undefined;
+    return { status: 0, tag: null };
   }
-  return request.status === 200 ? request.response : undefined;
+  const { status, response } = request;
+  // Asking by name for a header that another site hides would log an error.
+  const tag = /^etag: (.*)$/m.exec(request.getAllResponseHeaders())?.[1] ?? null;
+  return { status, tag, file: status < 300 ? response : undefined };
 }
 
 export const storage = {
@@ -26,10 +32,22 @@ export const storage = {
    * @param {number} end
    * @returns {Uint8Array}
    */
-  read(file, start, end) {
+  read: (file, start, end) => (file.pieces ? readRemote(file, start, end, storage) : storage.readLocal(file, start, end)),
+
+  /** @type {import("./ranges.js").Host["readLocal"]} */
+  readLocal(file, start, end) {
     const { FileReaderSync } = /** @type {any} */ (globalThis);
     return new Uint8Array(new FileReaderSync().readAsArrayBuffer(file.slice(start, end)));
   },
+
+  /** @type {import("./ranges.js").Host["fetchRange"]} */
+  fetchRange: fetchNow,
+
+  /**
+   * The page keeps a piece for the next worker that opens this model.
+   * @type {import("./ranges.js").Host["tellOfPiece"]}
+   */
+  tellOfPiece: (downloaded) => postMessage({ downloaded }),
 
   /**
    * Finds a side file of a model that was fetched by a link.
@@ -42,7 +60,7 @@ export const storage = {
     let file;
     // A Git LFS pointer is taken only if no later address has the file itself.
     for (const url of sideFileUrls(origin, path)) {
-      file = fetchNow(url) ?? file;
+      file = fetchNow(url).file ?? file;
       if (file && !isLfsPointer(storage.read(file, 0, HEAD_BYTES))) break;
     }
     // The page keeps it for the next worker that opens this model.

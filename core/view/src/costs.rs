@@ -11,7 +11,7 @@ use tensorlathe_ir::prim::Prim;
 use tensorlathe_ir::{Dim, Graph, Node};
 
 use crate::outline::{Kind, Outline, ROOT};
-use crate::{EncodingTotals, View};
+use crate::{EncodingTotals, View, WeightInfo, is_cache_port};
 
 const MOST_ROWS: usize = 300;
 
@@ -69,6 +69,9 @@ pub struct TotalCosts {
     pub weight_bytes: u64,
     pub multiply_adds: u64,
     pub peak_bytes: u64,
+    /// What the inputs with a language model's cache take. While its length is free, that is for one token.
+    #[serde(default)]
+    pub cache_bytes: u64,
     /// As [`Costs::left_out`].
     pub left_out: usize,
     /// The inputs' free sizes, each of which counts as 1.
@@ -84,13 +87,20 @@ pub struct Inspection {
     /// How the weights are stored.
     #[serde(default)]
     pub encodings: Vec<EncodingTotals>,
+    #[serde(default)]
+    pub weights: Vec<WeightInfo>,
 }
 
 impl Inspection {
     #[inline(never)]
     pub fn of(model: &Model) -> Self {
         let outline = Outline::new(model);
-        Self { report: model.inspect(), costs: TotalCosts::of_outline(&outline), encodings: outline.encoding_totals() }
+        Self {
+            report: model.inspect(),
+            costs: TotalCosts::of_outline(&outline),
+            encodings: outline.encoding_totals(),
+            weights: outline.weight_infos(),
+        }
     }
 }
 
@@ -117,10 +127,17 @@ impl TotalCosts {
             weight_bytes: figure(Measure::Bytes),
             multiply_adds: figure(Measure::MultiplyAdds),
             peak_bytes: figure(Measure::PeakMemory),
+            cache_bytes: cache_bytes(model),
             left_out: left_out(model),
             free_sizes,
         }
     }
+}
+
+fn cache_bytes(model: &Model) -> u64 {
+    let ports = model.lowered.inputs.iter().filter(|port| is_cache_port(&port.name));
+    let values = ports.map(|port| &model.lowered.values[port.value.0]);
+    values.filter_map(|value| Some(value.dtype?.size() as f64 * count(value.dims.as_ref()?))).sum::<f64>() as u64
 }
 
 /// What tells which of two nodes is the dearer: multiply-adds, then parameters, then memory.

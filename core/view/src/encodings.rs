@@ -18,6 +18,17 @@ pub struct EncodingTotals {
     pub bytes: u64,
 }
 
+/// A weight, as reports list it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WeightInfo {
+    pub name: String,
+    pub dtype: String,
+    pub shape: Vec<usize>,
+    /// As in [`EncodingTotals`].
+    pub encoding: String,
+    pub bytes: u64,
+}
+
 /// One of the file's constants.
 pub(crate) struct StoredWeight {
     /// The first item that takes it.
@@ -119,6 +130,26 @@ impl Outline {
             weight = StoredWeight { encoding, parameters: 0, ..weight };
         }
         Some(weight)
+    }
+
+    /// The weights that hold parameters, in the order of their first uses.
+    pub(crate) fn weight_infos(&self) -> Vec<WeightInfo> {
+        let mut weights = self.stored_weights();
+        let taken = self.items.iter().flat_map(|item| &item.inputs).filter_map(|&flow| self.flows[flow].weight);
+        let info = |stored: usize| {
+            let StoredWeight { encoding, bytes, .. } =
+                weights.remove(&stored).filter(|weight| weight.parameters > 0)?;
+            let constant = self.constant(stored)?;
+            let name = self.value(stored).name.clone();
+            Some(WeightInfo {
+                name,
+                dtype: constant.dtype().to_string(),
+                shape: constant.shape().into(),
+                encoding,
+                bytes,
+            })
+        };
+        taken.filter_map(info).collect()
     }
 
     /// The totals of each encoding that holds parameters, those of the most bytes first.

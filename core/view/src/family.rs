@@ -23,7 +23,7 @@ const WORDS: &[(Family, &str)] = &[
     (Family::Layer, "conv matmul gemm fullyconnected dense einsum lstm gru rnn attention embedding"),
     (Family::Pooling, "pool reduce mean argmax argmin resize upsample"),
     (Family::Normalization, "norm lrn quantize"),
-    (Family::Activation, "activation elu sigmoid logistic tanh softmax softplus softsign swish mish clip erf"),
+    (Family::Activation, "activation elu sigmoid logistic tanh softmax softplus softsign silu swish mish clip erf"),
     (
         Family::Movement,
         "shape transpose concat slice split squeeze expand flatten pad pack tile \
@@ -46,6 +46,10 @@ impl Family {
 
     pub fn of(op: &str) -> Self {
         let name = op.replace('_', "").to_ascii_lowercase();
+        // As a word, this also ends the names of ops that quantize or resize.
+        if name == "linear" {
+            return Self::Layer;
+        }
         WORDS
             .iter()
             .find(|(_, words)| words.split(' ').any(|word| name.contains(word)))

@@ -46,7 +46,6 @@ impl LayerKind {
 
     pub fn family(self) -> Family {
         match self {
-            Self::Silu => Family::Activation,
             Self::Block | Self::Repeat => Family::Group,
             _ => Family::of(self.title()),
         }

@@ -16,6 +16,7 @@
 #[macro_use]
 extern crate tensorlathe_ir;
 
+mod cache_ports;
 mod captions;
 mod costs;
 mod describe;
@@ -47,12 +48,13 @@ mod text;
 mod view;
 mod weights;
 
+pub use cache_ports::is_cache_port;
 pub use costs::{Cost, CostRow, Costs, Inspection, Measure, TotalCosts};
 pub use describe::describe;
 pub use detail::{Detail, Operand, Outcome};
 pub use devices::MOST_DEVICE_NAMES;
 pub use diff::{Diff, Difference, MatchedPair, Status};
-pub use encodings::EncodingTotals;
+pub use encodings::{EncodingTotals, WeightInfo};
 pub use family::Family;
 pub use layout::Curve;
 pub use picture::{

@@ -152,7 +152,7 @@ impl Operation {
 /// What each item does, and whether the Layers view hides it.
 pub struct Operations {
     pub of_item: Vec<Operation>,
-    /// Whether it is a node whose results follow from constants and sizes alone.
+    /// Whether it is a node whose results follow from constants and sizes alone. A port of a cache is hidden as one.
     pub is_fixed: Vec<bool>,
 }
 
@@ -164,6 +164,7 @@ impl Operations {
         let mut first_uses = HashMap::<&str, usize>::new();
         let mut by_name = vec![Operation::Other; item_count];
         for (id, item) in outline.items.iter().enumerate() {
+            operations.is_fixed[id] = item.is_cache_port();
             let Some(node) = outline.node(id) else { continue };
             let first_use = *first_uses.entry(&node.op).or_insert(id);
             if first_use == id {

@@ -12,8 +12,8 @@ use tensorlathe_format::source::{Graph, Node, Port, Size, Value, ValueId};
 use tensorlathe_ir::{Constant, Dim, list};
 
 use crate::layer_kind::LayerKind;
-use crate::scopes;
 use crate::text::element_texts;
+use crate::{is_cache_port, scopes};
 
 /// The item that holds all others.
 pub const ROOT: usize = 0;
@@ -121,6 +121,10 @@ impl Item {
 
     pub fn is_port(&self) -> bool {
         matches!(self.kind, Kind::Input | Kind::Output)
+    }
+
+    pub fn is_cache_port(&self) -> bool {
+        self.is_port() && is_cache_port(&self.name)
     }
 
     /// Besides groups, branches and loops have children, which are their regions.

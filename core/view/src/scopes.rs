@@ -24,19 +24,48 @@ struct Scope {
 }
 
 /// Adds the leaves to the outline, in groups under `parent`, and gives their indices.
-pub fn add_in_scopes(outline: &mut Outline, leaves: Vec<Item>, parent: usize) -> Vec<usize> {
+pub fn add_in_scopes(outline: &mut Outline, mut leaves: Vec<Item>, parent: usize) -> Vec<usize> {
     let (mut scopes, mut homes) = named_scopes(&leaves);
+    let mut order: Vec<usize> = (0..leaves.len()).collect();
     if scopes.len() > 1 {
         adopt_unscoped_nodes(&scopes, &leaves, &mut homes);
+        order = adopt_cache_ports(&leaves, &mut homes);
     }
     count_members(&mut scopes, &leaves, &homes);
     scopes[OUTERMOST].group = Some(parent);
-    let mut added = Vec::with_capacity(leaves.len());
-    for (leaf, home) in leaves.into_iter().zip(homes) {
-        let group = group_of(outline, &mut scopes, home);
-        added.push(outline.add(leaf, group));
+    let mut added = vec![0; leaves.len()];
+    for index in order {
+        let group = group_of(outline, &mut scopes, homes[index]);
+        let leaf = std::mem::replace(&mut leaves[index], Item::new(Kind::Group, "", ""));
+        added[index] = outline.add(leaf, group);
     }
     added
+}
+
+/// Puts each port of a cache in the scope of the node that takes it or gives it.
+/// Gives the order in which to add the leaves, where such an input comes just before the first node that takes it.
+fn adopt_cache_ports(leaves: &[Item], homes: &mut [usize]) -> Vec<usize> {
+    let mut producers = HashMap::<usize, usize>::new();
+    let mut is_waiting = vec![false; leaves.len()];
+    let mut order = vec![];
+    for (index, leaf) in leaves.iter().enumerate() {
+        for &producer in leaf.inputs.iter().filter_map(|flow| producers.get(flow)) {
+            if leaves[producer].is_cache_port() {
+                // One that several scopes take stays outside, since its wires would leave its layer only to come back.
+                let is_first_use = std::mem::take(&mut is_waiting[producer]);
+                homes[producer] =
+                    if is_first_use || homes[producer] == homes[index] { homes[index] } else { OUTERMOST };
+                order.extend(is_first_use.then_some(producer));
+            } else if leaf.is_cache_port() {
+                homes[index] = homes[producer];
+            }
+        }
+        producers.extend(leaf.outputs.iter().map(|&flow| (flow, index)));
+        is_waiting[index] = leaf.kind == Kind::Input && leaf.is_cache_port();
+        order.extend((!is_waiting[index]).then_some(index));
+    }
+    order.extend((0..leaves.len()).filter(|&index| is_waiting[index]));
+    order
 }
 
 fn count_members(scopes: &mut [Scope], leaves: &[Item], homes: &[usize]) {

@@ -13,6 +13,7 @@ use wasm_bindgen::JsValue;
 use wasm_bindgen_futures::{JsFuture, spawn_local};
 use yew::prelude::*;
 
+use crate::bridge::files::DownloadWatch;
 use crate::bridge::{Client, Counted, Host, Session, Shared, Worker, files, load_ui_part, message_of};
 use crate::checkpoint::{self, ShownCheckpoint};
 use crate::welcome::Welcome;
@@ -43,6 +44,8 @@ pub enum Message {
     Reopen,
     ForgetClosed,
     DismissNotice,
+    /// This share of the open model's weights has come from its link.
+    Downloaded(f32),
     /// The element's attributes have changed.
     Configure {
         theme: Option<String>,
@@ -131,6 +134,9 @@ pub struct App {
     error: Option<String>,
     /// What is to be said of the last load, though it succeeded.
     notice: Option<String>,
+    download_watch: Option<DownloadWatch>,
+    /// The share of the weights that has come, while more is coming.
+    downloaded: Option<f32>,
     is_dragging: bool,
     system_prefers_dark: bool,
     /// The element's theme, or the user's.
@@ -147,8 +153,16 @@ async fn open(client: Client, files: Promise, options: Option<JsValue>) -> Resul
         None => OpenOptions::default(),
     };
     let mut models = files::separate(&JsFuture::from(files).await?).into_iter().map(FileEntries);
-    let opening = Open { files: models.next().ok_or("there are no files")?, options };
-    if !client.open_or_throw(&opening).await? {
+    let mut opening = Open { files: models.next().ok_or("there are no files")?, options };
+    let mut exported = files::of_link(&opening.files.0, "exported");
+    // A repository's original weights give way to a file that was exported from them, unless they open as a graph.
+    let has_graph = loop {
+        match (client.open_or_throw(&opening).await, exported.take()) {
+            (Ok(false) | Err(_), Some(link)) => opening.files.0 = JsFuture::from(files::gather(&link.into())).await?,
+            (outcome, _) => break outcome?,
+        }
+    };
+    if !has_graph {
         load_ui_part("checkpoint").await?;
         return Ok(Content::Checkpoint(checkpoint::show(client, opening, models.next()).await?));
     }
@@ -185,9 +199,10 @@ impl App {
         let loaded = Loaded { name, format: report.format, inputs: &report.inputs, outputs: &report.outputs };
         self.finish_load(ctx, &opened.opening, to_js(&loaded).unwrap_or_default());
         let opening = opened.opening.clone();
-        self.notice = (!opened.unopened.is_empty()).then(|| {
-            format!("Two models are shown at a time, so these were not opened: {}.", opened.unopened.join(", "))
-        });
+        if !opened.unopened.is_empty() {
+            let names = opened.unopened.join(", ");
+            self.notice = Some(format!("Two models are shown at a time, so these were not opened: {names}."));
+        }
         self.model = Some(OpenModel { load: self.load, opened: opened.into(), opening, _worker: worker });
     }
 
@@ -198,6 +213,8 @@ impl App {
             self.model = None;
         }
         self.close_model();
+        self.notice = files::of_link(&opening.files.0, "remark");
+        self.download_watch = Some(DownloadWatch::start(&opening.files, ctx.link().callback(Message::Downloaded)));
         let host = self.host(ctx);
         host.tell("edited", opening);
         host.tell("loaded", &Raw(loaded.clone()));
@@ -210,6 +227,8 @@ impl App {
     /// Edits are the user's work, so a model that has any can be opened again with them.
     fn close_model(&mut self) {
         self.notice = None;
+        self.download_watch = None;
+        self.downloaded = None;
         self.checkpoint = None;
         let Some(OpenModel { opened, opening, .. }) = self.model.take() else { return };
         if opening.options != OpenOptions::default() {
@@ -277,6 +296,12 @@ impl App {
                     <div class="banner" role="status">
                         <span>{"Opening…"}</span><progress aria-label="Opening" />
                         <button onclick={ctx.link().callback(|_| Message::Cancel)}>{"Cancel"}</button>
+                    </div>
+                }
+                if let Some(share) = self.downloaded {
+                    <div class="banner downloading">
+                        <span>{"Downloading weights…"}</span>
+                        <progress aria-label="Downloading weights" value={share.to_string()} />
                     </div>
                 }
                 if let Some(closed) = &self.closed {
@@ -367,6 +392,7 @@ impl Component for App {
             }
             Message::ForgetClosed => self.closed = None,
             Message::DismissNotice => self.notice = None,
+            Message::Downloaded(share) => self.downloaded = (share < 1.0).then_some(share),
             Message::Configure { theme, panels } => {
                 self.is_dark = match theme.as_deref() {
                     Some("light") => Some(false),

@@ -22,6 +22,40 @@ extern "C" {
     /// Whether, by their names, these are inputs or labels, and no model.
     #[wasm_bindgen(js_name = areInputs)]
     pub fn are_inputs(files: &JsValue) -> bool;
+
+    /// The dropped files, with the opened ones if they are an adapter for those.
+    #[wasm_bindgen(js_name = withBase)]
+    pub fn with_base(dropped: &JsValue, opened: &JsValue) -> JsValue;
+
+    /// A text of the origin of files that came by a link, which `js/origins.js` describes.
+    #[wasm_bindgen(js_name = ofLink)]
+    pub fn of_link(files: &JsValue, key: &str) -> Option<String>;
+}
+
+#[wasm_bindgen(raw_module = "../origins.js")]
+extern "C" {
+    #[wasm_bindgen(js_name = watchDownloads)]
+    fn set_watcher(files: &JsValue, watcher: &JsValue);
+}
+
+/// Tells how much of a link's weights has come, until it is dropped. It tells 1 when no more is coming.
+pub struct DownloadWatch {
+    files: FileEntries,
+    _watcher: Closure<dyn Fn(f32)>,
+}
+
+impl DownloadWatch {
+    pub fn start(files: &FileEntries, on_share: Callback<f32>) -> Self {
+        let watcher = Closure::<dyn Fn(f32)>::new(move |share| on_share.emit(share));
+        set_watcher(&files.0, watcher.as_ref());
+        Self { files: files.clone(), _watcher: watcher }
+    }
+}
+
+impl Drop for DownloadWatch {
+    fn drop(&mut self) {
+        set_watcher(&self.files.0, &JsValue::UNDEFINED);
+    }
 }
 
 #[wasm_bindgen(raw_module = "../save.js")]

@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use tensorlathe_core::{DType, Size, ValueInfo};
 use tensorlathe_ir::list;
+use tensorlathe_view::is_cache_port;
 use tensorlathe_web::questions::GetDemands;
 use tensorlathe_web::requests::Overview;
 use yew::prelude::*;
@@ -81,12 +82,21 @@ pub fn Ports(PortsProps { session, overview, on_edit }: &PortsProps) -> Html {
 }
 
 fn port_list(ports: &[ValueInfo], row: &dyn Fn(&ValueInfo) -> Html) -> Html {
-    html! {
-        <>
-            <dl>for port in ports.iter().take(MOST_ROWS) { <div class="stacked">{row(port)}</div> }</dl>
-            if ports.len() > MOST_ROWS { <p class="quiet">{format!("And {} more.", ports.len() - MOST_ROWS)}</p> }
-        </>
-    }
+    let (cache, others): (Vec<&ValueInfo>, Vec<&ValueInfo>) = ports.iter().partition(|port| is_cache_port(&port.name));
+    let rows = |ports: &[&ValueInfo]| {
+        html! {
+            <>
+                <dl>for port in ports.iter().take(MOST_ROWS) { <div class="stacked">{row(port)}</div> }</dl>
+                if ports.len() > MOST_ROWS { <p class="quiet">{format!("And {} more.", ports.len() - MOST_ROWS)}</p> }
+            </>
+        }
+    };
+    html! { <>{rows(&others)}if !cache.is_empty() { {folded_cache(cache.len(), rows(&cache))} }</> }
+}
+
+/// The rows of a language model's cache, folded away.
+pub fn folded_cache(count: usize, rows: Html) -> Html {
+    html! { <details><summary>{format!("The cache, in {count} tensors")}</summary>{rows}</details> }
 }
 
 fn read_only_row(port: &ValueInfo) -> Html {

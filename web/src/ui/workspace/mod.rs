@@ -267,9 +267,12 @@ impl Workspace {
     }
 
     /// A drop on the Run or the Compare panel is for that panel, wherever in it. So are inputs beside the Run panel.
+    /// An adapter is for the open model, wherever it falls.
     fn take_drop(&mut self, ctx: &Context<Self>, dropped: FileEntries, is_on_panel: bool) {
         let FileEntries(entries) = &dropped;
+        let to_open = files::with_base(entries, &ctx.props().opened.opening.files.0);
         match self.open_tab(ctx) {
+            _ if to_open != *entries => ctx.props().on_open.emit(Promise::resolve(&to_open)),
             Some(Tab::Run) if is_on_panel || files::are_inputs(entries) => self.dropped_inputs.set(Some(dropped)),
             Some(Tab::Compare) if is_on_panel => self.compare(ctx, Promise::resolve(entries)),
             _ => ctx.props().on_open.emit(Promise::resolve(entries)),

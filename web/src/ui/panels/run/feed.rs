@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use tensorlathe_core::ValueInfo;
 use tensorlathe_data::samples::Kind;
 use tensorlathe_debug::{Feed, Reading, Summary};
+use tensorlathe_view::is_cache_port;
 use tensorlathe_web::FileEntries;
 use tensorlathe_web::requests::ReadInputs;
 use wasm_bindgen::JsValue;
@@ -13,6 +14,7 @@ use yew::prelude::*;
 use super::readings::reading;
 use crate::bridge::{Shared, files};
 use crate::panels::media::Media;
+use crate::panels::model::folded_cache;
 use crate::widgets::{MOST_ROWS, TextField, brief, typed};
 
 /// No more of the files than this are listed by name.
@@ -119,7 +121,11 @@ pub struct Props {
 
 #[component]
 pub fn Inputs(props: &Props) -> Html {
-    let rows = props.ports.iter().take(MOST_ROWS).enumerate().map(|(index, port)| props.input_row(index, port));
+    let rows = |of_cache: bool| -> Vec<Html> {
+        let ports = props.ports.iter().enumerate().filter(|(_, port)| is_cache_port(&port.name) == of_cache);
+        ports.take(MOST_ROWS).map(|(index, port)| props.input_row(index, port)).collect()
+    };
+    let cache_rows = rows(true);
     html! {
         <>
             {props.drop_zone()}
@@ -134,7 +140,8 @@ pub fn Inputs(props: &Props) -> Html {
                     {media.sound_settings("Play sound at, Hz")}
                 }
             }
-            <dl>{for rows}</dl>
+            <dl>{for rows(false)}</dl>
+            if !cache_rows.is_empty() { {folded_cache(cache_rows.len(), html! { <dl>{for cache_rows}</dl> })} }
         </>
     }
 }

@@ -15,6 +15,7 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use tensorlathe_debug::{Output, Summary};
+use tensorlathe_view::is_cache_port;
 use tensorlathe_web::requests::{Backend, Open, Overview};
 use tensorlathe_web::trial::{TrialAnswer, TrialQuestion};
 use tensorlathe_web::{FileEntries, Packed};
@@ -22,6 +23,7 @@ use wasm_bindgen_futures::spawn_local;
 use yew::prelude::*;
 
 use super::media::Media;
+use super::model::folded_cache;
 use crate::bridge::{Counted, Session, default_threads, files, is_isolated, most_threads, use_scoped};
 use crate::state::Action;
 use crate::widgets::{Choice, named, progress, radio_row, scroll_to, select, warnings};
@@ -242,10 +244,13 @@ fn outputs(
         let on_choose = on_explained.reform(move |element| Explained { output: index, element: Some(element) });
         readings::output(output, chosen_element, on_choose, on_question)
     };
+    let all = ran.iter().flat_map(|ran| ran.summary.outputs.iter().enumerate());
+    let (cache, others): (Vec<_>, Vec<_>) = all.partition(|(_, output)| is_cache_port(&output.name));
     html! {
         <section aria-label="Outputs of the run">
-            if let Some(ran) = ran {
-                {for ran.summary.outputs.iter().enumerate().map(output)}
+            if ran.is_some() {
+                {for others.into_iter().map(output)}
+                if !cache.is_empty() { {folded_cache(cache.len(), cache.into_iter().map(output).collect())} }
             } else {
                 <p class="quiet">{"The outputs show here once the model has run."}</p>
             }
