@@ -244,3 +244,20 @@ def test_a_model_of_140_gb_opens_from_its_header(tmp_path):
         file.write(struct.pack("<Q", len(text)) + text)
         file.truncate(8 + len(text) + end)
     assert len(command.inspect(folder)["inputs"]) == 2 + 2 * 80
+
+
+def with_odd_values(fields):
+    """Copies of a JSON object, in each of which one field has a value that it should not."""
+    for key, value in fields.items():
+        odd_values = [0, -1, 3, 2**31 - 1, 1e300, "", [], None] if isinstance(value, int | float) else [0, [0], {"": 0}]
+        nested = with_odd_values(value) if isinstance(value, dict) else []
+        yield from (fields | {key: odd} for odd in [*odd_values, *nested])
+
+
+@pytest.mark.parametrize("name", ["qwen2", "gemma2", "phi3_long", "bert_tagger"])
+def test_odd_settings_cause_no_panic(name, tmp_path):
+    config = with_settings(name, tmp_path / "model") / "config.json"
+    for fields in with_odd_values(json.loads(config.read_text())):
+        config.write_text(json.dumps(fields))
+        result = command.call("inspect", config.parent)
+        assert result.returncode == 0, (fields, result.stderr)

@@ -5,7 +5,9 @@ import random
 import resource
 import shutil
 import subprocess
+import tempfile
 import zipfile
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -13,6 +15,7 @@ import pytest
 import tensorflow as tf
 
 from harness import ROOT, command, corpus
+from language.models import tiny
 from pytorch.checkpoints import written
 from pytorch.exported import exported as pytorch_case
 
@@ -55,6 +58,13 @@ def entries(pattern, ending):
             yield from (archive.read(name) for name in archive.namelist() if name.endswith(ending))
 
 
+def language_models():
+    with tempfile.TemporaryDirectory() as folder:
+        for name in ("gemma2", "phi3_long", "bert"):
+            command.succeed("convert", tiny(name), "-o", Path(folder, "model.gguf"), "--quantize", "q4_0")
+            yield Path(folder, "model.gguf").read_bytes()
+
+
 SEEDS = {
     "exported_program": programs,
     "protobuf_text": lambda: [str(tf.compat.v1.GraphDef.FromString((SAMPLES / "edges.pb").read_bytes())).encode()],
@@ -67,7 +77,7 @@ SEEDS = {
     "tfrecord": lambda: [example()],
     "pickle": lambda: [*checkpoints("*.pt", "*.pth"), *entries("*.*", "data.pkl")],
     "safetensors": lambda: checkpoints("*.safetensors", "*/*.index.json"),
-    "gguf": lambda: checkpoints("*.gguf"),
+    "gguf": lambda: [*checkpoints("*.gguf"), *language_models()],
     "npz": lambda: [*checkpoints("*.npz"), *entries("arrays.npz", ".npy")],
 }
 
