@@ -1,8 +1,9 @@
 // The threads that share the CPU kernels' tasks: the engine's own, which is number 0, and its helpers.
 //
 // The engine posts a job on a board in shared memory, and starts on it at once. Any helper that is there claims tasks
-// too, so nothing waits for one to start or to wake. A helper without work spins for a while, and then goes back to its
-// event loop, from which a letter calls it. `web/src/engine/threads.rs` is the other side of this.
+// too, so nothing waits for one to start or to wake. A helper without work spins for a while, then dozes until it is
+// notified, and in the end goes back to its event loop, from which a letter calls it. `web/src/engine/threads.rs` is the
+// other side of this.
 import { keepCompiled, linkNow, linkedParts, listedParts, startLinking } from "./linker.js";
 import { instantiate } from "./wasm/engine.js";
 
@@ -12,13 +13,19 @@ const TASKS = 1;
 const WANTED_THREADS = 2;
 const OFFER = 3;
 const UNFINISHED = 4;
-const HEAP_LOCK = 5;
-/** After those, each thread has these. No two threads' words share a cache line. */
-const IS_IDLE = 0;
-const LETTERS_SENT = 1;
-const TASKS_DONE = 2;
+/** Words that change often lie this far from those that another thread keeps reading. */
 const WORDS_APART = 32;
+const HEAP_LOCK = WORDS_APART;
+/** After those, each thread has these. */
+const STATE = 0;
+const LETTERS_SENT = 1;
+const TASKS_DONE = WORDS_APART;
 const MOST_THREADS = 64;
+
+/** A helper's states. */
+const AWAKE = 0;
+const DOZING = 1;
+const IDLE = 2;
 
 /**
  * A task may call any function that the engine has linked, and each thread has a table of functions of its own. So the
@@ -26,12 +33,23 @@ const MOST_THREADS = 64;
  */
 const TASK_BITS = 23;
 
+/**
+ * A thread that spins on the core of the one that it waits for only holds that up. So a helper that wakes spins briefly,
+ * and for twice as long after each job that has come while it spun.
+ */
+const SHORT_SPIN_MS = 0.1;
 const LONGEST_SPIN_MS = 2;
+const DOZE_MS = 200;
 /** Reading the clock takes as long as many turns of spinning. */
 const TURNS_PER_LOOK = 64;
 
 /** @type {Int32Array} */
 let board;
+/**
+ * The engine's memory, as far as it had grown when this was made.
+ * @type {Uint32Array}
+ */
+let memoryWords = new Uint32Array();
 /**
  * The exports of this thread's instance.
  * @type {any}
@@ -54,18 +72,18 @@ let postToPage;
  * @param {number} thread
  * @param {number} word
  */
-const wordOf = (thread, word) => (thread + 1) * WORDS_APART + word;
+const wordOf = (thread, word) => 2 * (thread + 1) * WORDS_APART + word;
 
 /**
  * Gives whether `holds` came true before it was time to sleep.
  * @param {() => boolean} holds
  */
-function spinUntil(holds) {
+function spinUntil(holds, patienceMs = SHORT_SPIN_MS) {
   let deadline;
   for (let turn = 1; !holds(); turn++) {
     /** @type {any} */ (Atomics).pause?.();
     if (turn % TURNS_PER_LOOK) continue;
-    deadline ??= performance.now() + LONGEST_SPIN_MS;
+    deadline ??= performance.now() + patienceMs;
     if (performance.now() > deadline) return false;
   }
   return true;
@@ -98,10 +116,25 @@ function work(thread) {
   }
 }
 
+/**
+ * Gives what the word held before.
+ * @param {number} address
+ * @param {number} addend
+ */
+export function addToWord(address, addend) {
+  const index = address >>> 2;
+  if (index >= memoryWords.length) {
+    // Growing by nothing gives this thread a buffer with all that others have added.
+    exported.memory.grow(0);
+    memoryWords = new Uint32Array(exported.memory.buffer);
+  }
+  return Atomics.add(memoryWords, index, addend);
+}
+
 const takesHeap = () => Atomics.compareExchange(board, HEAP_LOCK, 0, 1) === 0;
 
 export function lockHeap() {
-  while (!spinUntil(takesHeap)) Atomics.wait(board, HEAP_LOCK, 1, LONGEST_SPIN_MS);
+  while (!spinUntil(takesHeap)) Atomics.wait(board, HEAP_LOCK, 1, SHORT_SPIN_MS);
 }
 
 export function unlockHeap() {
@@ -161,17 +194,28 @@ function askForHelper(thread) {
 }
 
 /**
- * Sends a letter to a helper that is idle, or that lacks parts.
+ * Wakes a helper that dozes, and sends a letter to one that is idle or lacks parts.
  * @param {number} thread
  */
 function callHelper(thread) {
   const helper = helpers[thread];
   if (!helper.isStarted) askForHelper(thread);
+  const state = wordOf(thread, STATE);
   const lacksParts = helper.partsSent < knownParts;
-  if (!Atomics.exchange(board, wordOf(thread, IS_IDLE), 0) && !lacksParts) return;
-  helper.partsSent = knownParts;
+  if (lacksParts) sendLetter(thread, [...linkedParts]);
+  if (Atomics.load(board, state) === AWAKE) return;
+  if (Atomics.exchange(board, state, AWAKE) === DOZING) Atomics.notify(board, state);
+  else if (!lacksParts) sendLetter(thread, []);
+}
+
+/**
+ * @param {number} thread
+ * @param {unknown[]} modules
+ */
+function sendLetter(thread, modules) {
   const letter = Atomics.add(board, wordOf(thread, LETTERS_SENT), 1) + 1;
-  helper.port.postMessage({ letter, modules: lacksParts ? [...linkedParts] : [] });
+  helpers[thread].partsSent = knownParts;
+  helpers[thread].port.postMessage({ letter, modules });
 }
 
 const hasEnded = () => Atomics.load(board, UNFINISHED) === 0;
@@ -192,7 +236,7 @@ export function shareTasks(job, count) {
   for (let thread = 1; thread < board[WANTED_THREADS]; thread++) callHelper(thread);
   runTask(0, 0);
   work(0);
-  if (spinUntil(hasEnded)) return;
+  if (spinUntil(hasEnded, 2 * SHORT_SPIN_MS)) return;
   for (let unfinished; (unfinished = Atomics.load(board, UNFINISHED)) > 0; ) Atomics.wait(board, UNFINISHED, unfinished);
 }
 
@@ -205,11 +249,27 @@ function stayAwake(thread, letter) {
   const hasMail = () => Atomics.load(board, wordOf(thread, LETTERS_SENT)) !== letter;
   const isWanted = () => unclaimedIn(Atomics.load(board, OFFER)) > 0 && thread < board[WANTED_THREADS];
   const isCalled = () => isWanted() || hasMail();
-  while (spinUntil(isCalled)) {
-    if (hasMail()) return;
-    work(thread);
+  let patienceMs = SHORT_SPIN_MS;
+  while (!hasMail()) {
+    if (isWanted()) work(thread);
+    const wasSpinning = spinUntil(isCalled, patienceMs);
+    patienceMs = wasSpinning ? Math.min(2 * patienceMs, LONGEST_SPIN_MS) : SHORT_SPIN_MS;
+    if (!wasSpinning && !dozeUntil(isCalled, thread)) return;
   }
-  Atomics.store(board, wordOf(thread, IS_IDLE), 1);
+}
+
+/**
+ * Gives whether the helper was called. If not, it counts as idle.
+ * @param {() => boolean} isCalled
+ * @param {number} thread
+ */
+function dozeUntil(isCalled, thread) {
+  const state = wordOf(thread, STATE);
+  Atomics.store(board, state, DOZING);
+  // The engine looks at the state only after it has made its offer, so one of the two sees the other.
+  if (isCalled()) Atomics.store(board, state, AWAKE);
+  Atomics.wait(board, state, DOZING, DOZE_MS);
+  return Atomics.compareExchange(board, state, DOZING, IDLE) === AWAKE;
 }
 
 /**

@@ -17,6 +17,9 @@ pub struct Aligned<T> {
 
 impl<T: Pod> Aligned<T> {
     pub fn zeros(length: usize) -> Self {
+        if length == 0 {
+            return Self { room: vec![], start: 0, length };
+        }
         let room = bytemuck::zeroed_vec::<T>(length + LINE_BYTES / size_of::<T>());
         let start = room.as_ptr().addr().wrapping_neg() % LINE_BYTES / size_of::<T>();
         Self { room, start, length }

@@ -9,8 +9,8 @@ use std::ops::Range;
 use tensorlathe_ir::prim::Attention;
 use tensorlathe_ir::{DType, Result, Tensor};
 
-use crate::simd::{Kernel, Lanes, dispatch};
-use crate::threads::each_part;
+use crate::simd::{Kernel, Lanes, Vectors, dispatch};
+use crate::threads::in_parts;
 use crate::{View, attention_by_key, attention_by_query};
 
 /// The most rows whose descriptions are held at once. It is a multiple of every tile's height.
@@ -98,8 +98,10 @@ fn of_sequence(vector: Option<&Tensor>, sequence: usize) -> Option<i64> {
 #[inline(never)]
 pub fn attention(op: &Attention, operands: &[Tensor], key_count: usize, shape: &[usize]) -> Result<Tensor> {
     let widened = |x: &Tensor| if x.dtype().is_float() { x.cast(DType::F32) } else { Ok(x.clone()) };
-    let widened_operands = operands.iter().map(widened).collect::<Result<Vec<_>>>()?;
-    let x = op.operands(&widened_operands)?;
+    let is_single = operands.iter().all(|x| x.dtype() == DType::F32 || !x.dtype().is_float());
+    let widened_operands =
+        if is_single { operands } else { &operands.iter().map(widened).collect::<Result<Vec<_>>>()? };
+    let x = op.operands(widened_operands)?;
     let (&[batch, heads, query_count, width], &[_, key_heads, _, depth]) = (shape, x.keys.shape()) else {
         bail!("needs four axes")
     };
@@ -109,8 +111,8 @@ pub fn attention(op: &Attention, operands: &[Tensor], key_count: usize, shape: &
         Some(mask) => Mask::Added(mask.words()),
         None => Mask::None,
     };
-    let mask_shape = x.mask.map_or(&[1; 4][..], Tensor::shape);
-    let mask_strides = View::broadcast(mask_shape, &[batch, heads, query_count, key_count]).strides;
+    let scores_shape = [batch, heads, query_count, key_count];
+    let mask_strides = x.mask.map_or_else(|| vec![0; 4], |mask| View::broadcast(mask.shape(), &scores_shape).strides);
 
     let describe_row = |row: usize| {
         let sequence = row / (heads * query_count);
@@ -129,31 +131,36 @@ pub fn attention(op: &Attention, operands: &[Tensor], key_count: usize, shape: &
     };
     let group_rows = heads / key_heads * query_count;
     let mut out = vec![0.0; shape.iter().product()];
-    each_part(&mut out, width, 2 * key_count + 1, |mut first_row, mut out| {
+    // Threads claim whole panels of queries, or all the few rows that share their keys.
+    let claimed_rows = group_rows.min(2 * Vectors::here().lanes);
+    in_parts(&mut out, claimed_rows * width, 2 * key_count + 1, |parts| {
         let mut rows = Vec::new();
         let mut scratch = Vec::new();
-        while !out.is_empty() {
-            let group = first_row / group_rows;
-            let row_count = (group_rows - first_row % group_rows).min(out.len() / width).min(BLOCK_ROWS);
-            rows.clear();
-            rows.extend((first_row..first_row + row_count).map(describe_row));
-            let block = Block {
-                op,
-                rows: &rows,
-                queries: &x.queries.words()[first_row * depth..][..row_count * depth],
-                keys: matrix_of(x.keys, group),
-                values: matrix_of(x.values, group),
-                depth,
-                width,
-                mask,
-                mask_step: mask_strides[3] as usize,
-                blind_result: if op.zeroes_blind_queries || key_count == 0 { 0.0 } else { f32::NAN },
-                group_rows,
-            };
-            let (block_out, rest) = out.split_at_mut(row_count * width);
-            dispatch(Work(&block, &mut scratch, block_out));
-            out = rest;
-            first_row += row_count;
+        for (first, mut out) in parts {
+            let mut first_row = first * claimed_rows;
+            while !out.is_empty() {
+                let group = first_row / group_rows;
+                let row_count = (group_rows - first_row % group_rows).min(out.len() / width).min(BLOCK_ROWS);
+                rows.clear();
+                rows.extend((first_row..first_row + row_count).map(describe_row));
+                let block = Block {
+                    op,
+                    rows: &rows,
+                    queries: &x.queries.words()[first_row * depth..][..row_count * depth],
+                    keys: matrix_of(x.keys, group),
+                    values: matrix_of(x.values, group),
+                    depth,
+                    width,
+                    mask,
+                    mask_step: mask_strides[3] as usize,
+                    blind_result: if op.zeroes_blind_queries || key_count == 0 { 0.0 } else { f32::NAN },
+                    group_rows,
+                };
+                let (block_out, rest) = out.split_at_mut(row_count * width);
+                dispatch(Work(&block, &mut scratch, block_out));
+                out = rest;
+                first_row += row_count;
+            }
         }
     });
     Tensor::new(shape, out)?.cast(operands[0].dtype())

@@ -11,6 +11,8 @@ use crate::simd::Lanes;
 
 /// The rows that share one pass over the keys.
 const PASS_ROWS: usize = 4;
+/// How many keys ahead of its use a key is fetched.
+const KEYS_AHEAD: usize = 16;
 
 /// Whether a panel of queries would be half empty, and the features fill whole vectors.
 #[inline(always)]
@@ -98,8 +100,11 @@ fn multiply_keys<L: Lanes, const ROWS: usize>(block: &Block, keys: Range<usize>,
         let mut sums = [[L::splat(0.0); 2]; ROWS];
         let mut feature = 0;
         while feature + L::WIDTH <= depth {
-            // The values come next, and lie far away.
-            L::prefetch(block.values.as_ptr().wrapping_add(key * block.width + 2 * feature));
+            // Later keys and these values come next, and lie far away.
+            for line in [0, L::WIDTH] {
+                L::prefetch(first_key.wrapping_add(KEYS_AHEAD * depth + 2 * feature + line));
+                L::prefetch(block.values.as_ptr().wrapping_add(key * block.width + 2 * feature + line));
+            }
             // SAFETY: each key and each query was cut to `depth` floats above.
             unsafe {
                 let first = L::read(first_key.add(feature));

@@ -5,17 +5,16 @@
 
 use std::ops::Range;
 
-use tensorlathe_ir::{BlockMatrix, Constant, DType, Grid, Result, Tensor};
+use tensorlathe_ir::{BlockMatrix, DType, Grid, Result, Tensor};
 
-use crate::View;
 use crate::aligned::Aligned;
 use crate::encoded::{self, Decoder, Encoded, OneRow, Sink, Straight};
 use crate::gemm::Gemm;
 use crate::packed::{Elements, Packed, Panel, in_panels};
+use crate::per_block::{OfPanel, PerBlock};
 use crate::simd::{Lanes, Vectors};
 use crate::tile::read_row;
-use crate::weights::stored_halves;
-use crate::{halves, hybrid};
+use crate::{View, hybrid};
 
 /// How many words ahead of their use codes are fetched.
 pub const FETCHED_AHEAD: usize = 512;
@@ -43,11 +42,12 @@ pub enum Shifts {
     Offsets(PerBlock),
 }
 
-/// A number for each block, in panels, and in no more bits than the file gave it.
-pub enum PerBlock {
-    Floats(Aligned<f32>),
-    Halves(Aligned<u16>),
-    Bytes(Aligned<u8>),
+/// The numbers of a panel's blocks, as a product of integers takes them.
+#[derive(Clone, Copy)]
+pub struct PanelNumbers<'a> {
+    scales: OfPanel<'a>,
+    shifts: Option<OfPanel<'a>>,
+    has_zero_points: bool,
 }
 
 /// Packs the transpose of a block matrix.
@@ -59,7 +59,7 @@ pub fn pack(matrix: &BlockMatrix) -> Result<Packed> {
     let blocks = matrix.blocks_in_row();
     let block_words = matrix.bytes_in_block().div_ceil(4);
     let codes = in_whole_words(matrix)?;
-    let words = in_panels(codes.words(), &transposed(columns, blocks * block_words), &panels);
+    let words = in_panels(codes.words(), &View::transposed(columns, blocks * block_words), &panels);
     let scales = PerBlock::of(&matrix.scales, &panels)?;
     let mut levels = vec![];
     let shifts = match &matrix.grid {
@@ -91,46 +91,45 @@ fn in_whole_words(matrix: &BlockMatrix) -> Result<Tensor> {
     Tensor::from_bytes(DType::U32, &[bytes.len() / 4], bytes)
 }
 
-/// The transpose of a dense matrix.
-fn transposed(rows: usize, columns: usize) -> View {
-    View { shape: vec![columns, rows], strides: vec![1, columns as isize], offset: 0 }
-}
-
-impl PerBlock {
-    fn of(part: &Constant, panels: &[Panel]) -> Result<Self> {
-        let view = transposed(part.shape()[0], part.shape()[1]);
-        let numbers = stored_halves(part).unwrap_or(part).tensor()?;
-        Ok(match numbers.dtype() {
-            DType::U8 => Self::Bytes(in_panels(numbers.words(), &view, panels)),
-            DType::F16 if halves::are_finite(numbers.words()) => {
-                Self::Halves(in_panels(numbers.words(), &view, panels))
-            }
-            _ => Self::Floats(in_panels(numbers.cast(DType::F32)?.words(), &view, panels)),
-        })
+impl PackedBlocks {
+    /// A panel's words, as the kernels read them.
+    #[inline]
+    pub fn words_of(&self, panel: &Panel) -> &[f32] {
+        bytemuck::cast_slice(panel.of(&self.words, self.blocks * self.block_words))
     }
 
-    /// The numbers of one block of a panel, which start at `offset`.
+    #[inline]
+    pub fn numbers_of(&self, panel: &Panel) -> PanelNumbers<'_> {
+        let shifts = match &self.shifts {
+            Shifts::Zero(_) => None,
+            Shifts::ZeroPoints(shifts) | Shifts::Offsets(shifts) => Some(shifts.of_panel(panel, self.blocks)),
+        };
+        let has_zero_points = matches!(self.shifts, Shifts::ZeroPoints(_));
+        PanelNumbers { scales: self.scales.of_panel(panel, self.blocks), shifts, has_zero_points }
+    }
+}
+
+impl PanelNumbers<'_> {
+    /// # Safety
+    /// The panel must be `V` vectors wide, and have this block.
     #[inline(always)]
-    pub fn read<L: Lanes, const V: usize>(&self, offset: usize) -> [L; V] {
-        let range = offset..offset + V * L::WIDTH;
-        let mut row = [L::splat(0.0); V];
-        // SAFETY: each slice is cut to `V` vectors.
-        unsafe {
-            match self {
-                Self::Floats(floats) => row = read_row(floats[range].as_ptr()),
-                Self::Halves(halves) => {
-                    for (vector, halves) in row.iter_mut().zip(halves[range].chunks_exact(L::WIDTH)) {
-                        *vector = L::read_halves(halves.as_ptr());
-                    }
-                }
-                Self::Bytes(bytes) => {
-                    for (vector, bytes) in row.iter_mut().zip(bytes[range].chunks_exact(L::WIDTH)) {
-                        *vector = L::read_bytes(bytes.as_ptr()).to_floats();
-                    }
-                }
+    pub unsafe fn scales<L: Lanes, const V: usize>(self, block: usize) -> [L; V] {
+        unsafe { self.scales.read(block) }
+    }
+
+    /// What a code of 0 stands for, unless all blocks have one zero.
+    ///
+    /// # Safety
+    /// As for [`Self::scales`].
+    #[inline(always)]
+    pub unsafe fn offsets<L: Lanes, const V: usize>(self, block: usize, scales: [L; V]) -> Option<[L; V]> {
+        let mut offsets = unsafe { self.shifts?.read::<L, V>(block) };
+        if self.has_zero_points {
+            for (offset, scale) in offsets.iter_mut().zip(scales) {
+                *offset = L::splat(0.0).sub(offset.mul(scale));
             }
         }
-        row
+        Some(offsets)
     }
 }
 
@@ -174,23 +173,29 @@ impl PackedBlocks {
         let width = V * L::WIDTH;
         let codes_in_word = 32 / bits;
         let mask = L::splat_bits((1 << bits) - 1);
-        let words = panel.of(&self.words, self.blocks * self.block_words);
+        let words = self.words_of(panel);
+        let numbers = self.numbers_of(panel);
+        assert!(panel.width == width && rows.end <= self.blocks * self.block_size);
         let mut next = rows.start;
         let mut block = next / self.block_size;
         let mut word = block * self.block_words + next % self.block_size / codes_in_word;
         while next < rows.end {
-            let offset = panel.start * self.blocks + block * width;
-            let scales = self.scales.read::<L, V>(offset);
             let nothing = [L::splat(0.0); V];
-            let (zeros, offsets) = match &self.shifts {
-                Shifts::Zero(zero) => ([L::splat(*zero); V], nothing),
-                Shifts::ZeroPoints(points) => (points.read(offset), nothing),
-                Shifts::Offsets(offsets) => (nothing, offsets.read(offset)),
+            // SAFETY, in both: the panel's width and its rows were checked above.
+            let scales = unsafe { numbers.scales::<L, V>(block) };
+            let shifts = match numbers.shifts {
+                Some(shifts) => unsafe { shifts.read(block) },
+                None => nothing,
+            };
+            let (zeros, offsets) = match self.shifts {
+                Shifts::Zero(zero) => ([L::splat(zero); V], nothing),
+                Shifts::ZeroPoints(_) => (shifts, nothing),
+                Shifts::Offsets(_) => (nothing, shifts),
             };
             block += 1;
             let end = rows.end.min(block * self.block_size);
             while next < end {
-                let from = words[word * width..][..width].as_ptr().cast::<f32>();
+                let from = words[word * width..][..width].as_ptr();
                 fetch_ahead::<L, V>(from);
                 // SAFETY: the slice is cut to `V` vectors.
                 let mut codes = unsafe { read_row::<L, V>(from) };

@@ -13,6 +13,8 @@ use crate::{Geometry, WindowAxis};
 
 /// With fewer channels than this, a tap is too short a run for the matrix kernel.
 const FEW_CHANNELS: usize = 16;
+/// Few windows have more taps. Room for these spares a walk from growing, which in wasm takes the heap's lock.
+const USUAL_TAPS: usize = 64;
 
 /// The geometry of a windowed op on `x`, if it is known and within the limits.
 pub fn geometry(op: &Prim, x: &Tensor, shape: &[usize]) -> Result<Geometry> {
@@ -75,7 +77,7 @@ pub(crate) struct Walk<'a> {
 impl<'a> Walk<'a> {
     /// Starts at an output pixel, counted over the whole batch.
     pub fn from(geometry: &'a Geometry, pixel: usize) -> Self {
-        Self { geometry, pixel, alike: 0, shift: 0, taps: vec![] }
+        Self { geometry, pixel, alike: 0, shift: 0, taps: Vec::with_capacity(geometry.taps().min(USUAL_TAPS)) }
     }
 
     /// Gives the next pixel's taps with their offsets in the input, and a shift to add to each offset.

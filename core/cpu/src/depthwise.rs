@@ -7,7 +7,7 @@ use tensorlathe_ir::prim::Activation;
 use crate::Geometry;
 use crate::program::Epilogue;
 use crate::simd::{Kernel, Lanes, Portable, dispatch};
-use crate::threads::each_part;
+use crate::threads::in_parts;
 
 /// Pixels that share the loads of their weights, and of their inputs where windows overlap.
 const STRIP: usize = 4;
@@ -27,11 +27,11 @@ pub fn depthwise(
     let length = geometry.axes[2].output * channels;
     assert!(filter.len() == geometry.taps() * channels && geometry.in_channels == channels);
     let mut result = Vec::with_capacity(count);
-    each_part(&mut result.spare_capacity_mut()[..count], length, 3 * geometry.taps(), |first, out| {
+    in_parts(&mut result.spare_capacity_mut()[..count], length, 3 * geometry.taps(), |parts| {
         let mut evaluator = epilogue.map(Epilogue::evaluator);
-        let mut lines = vec![];
-        let mut table = vec![];
-        for (row, out) in (first..).zip(out.chunks_exact_mut(length)) {
+        let mut lines = Vec::with_capacity(geometry.taps());
+        let mut table = Vec::with_capacity(geometry.taps() * (1 + STRIP));
+        for (row, out) in parts.flat_map(|(first, out)| (first..).zip(out.chunks_exact_mut(length))) {
             lines_of(geometry, input, row, &mut lines);
             if cfg!(target_arch = "wasm32") {
                 lines.iter().rev().take(geometry.axes[1].stride as usize).for_each(|(_, line)| bring_into_cache(line));

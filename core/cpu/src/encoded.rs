@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use crate::aligned::Aligned;
 use crate::gemm::Gemm;
 use crate::packed::Panel;
 use crate::simd::{Kernel, Lanes, MOST_PANEL_WIDTH, dispatch};
@@ -20,11 +21,19 @@ pub trait Encoded: Send + Sync {
 
 /// A left side and encoded weights, ready to be multiplied.
 pub trait Straight: Sync {
-    /// Writes the product of some rows with a panel. The target starts at the first of them.
+    /// Writes the product of some rows with a panel. The rows start at a tile, and the target at the first of them.
+    /// A thread keeps its `scratch` from call to call.
     ///
     /// # Safety
     /// The target must have the rows.
-    unsafe fn multiply(&self, rows: Range<usize>, panel: &Panel, bias: &[f32; MOST_PANEL_WIDTH], target: &Target);
+    unsafe fn multiply(
+        &self,
+        rows: Range<usize>,
+        panel: &Panel,
+        bias: &[f32; MOST_PANEL_WIDTH],
+        target: &Target,
+        scratch: &mut Aligned<f32>,
+    );
 }
 
 /// What is done with the rows of a panel as they are decoded, in order.
@@ -97,7 +106,14 @@ impl<'a, D: Decoder> OneRow<'a, D> {
 }
 
 impl<D: Decoder> Straight for OneRow<'_, D> {
-    unsafe fn multiply(&self, _: Range<usize>, panel: &Panel, bias: &[f32; MOST_PANEL_WIDTH], target: &Target) {
+    unsafe fn multiply(
+        &self,
+        _: Range<usize>,
+        panel: &Panel,
+        bias: &[f32; MOST_PANEL_WIDTH],
+        target: &Target,
+        _: &mut Aligned<f32>,
+    ) {
         let mut sums = *bias;
         dispatch(Dotting { row: self, panel, sums: &mut sums });
         // SAFETY: the caller vouches for the row.

@@ -11,7 +11,7 @@ use crate::packed::{Elements, Packed, Panel, even_share};
 use crate::program::Epilogue;
 use crate::simd::{MOST_PANEL_WIDTH, Vectors};
 use crate::target::Target;
-use crate::threads::{each_task, parts_for};
+use crate::threads::{share_out, threads_for};
 use crate::tile::{MOST_TILE_ROWS, Pass, WHOLE_TILES};
 
 /// The offset of a tap that lies in the padding.
@@ -26,6 +26,8 @@ const MOST_BLOCK_ROWS: usize = 192;
 const PASS_WEIGHTS: usize = 32 << 10;
 /// With fewer rows than this for each, threads share the columns out.
 const FEW_ROWS: usize = 100;
+/// A thread claims rows in multiples of this, since each claim reads all the weights, and may decode them.
+const CLAIMED_ROWS: usize = 16_usize.next_multiple_of(WHOLE_TILES);
 /// Fetching a weight from memory takes as long as using it for this many rows.
 const FETCH_ROWS: usize = 4;
 
@@ -49,8 +51,14 @@ struct Chunk {
     rows: Range<usize>,
 }
 
-/// What one thread keeps from block to block.
-struct Workspace {
+/// How the blocks meet the right side.
+enum Method<'a> {
+    Straight(Box<dyn Straight + 'a>),
+    InPasses(Passes),
+}
+
+/// What all threads need for their passes. It is made once, since in wasm they would queue for the heap.
+struct Passes {
     chunks: Vec<Chunk>,
     /// The most panels that one pass takes.
     strip_panels: usize,
@@ -58,12 +66,36 @@ struct Workspace {
     bias: Vec<f32>,
     /// What a tap in the padding reads.
     zeros: Vec<f32>,
+    /// The lengths of a [`Workspace`]'s buffers.
+    starts: usize,
+    partial_sums: usize,
+    decoded: usize,
+}
+
+/// What one thread keeps from block to block.
+#[derive(Default)]
+struct Workspace {
+    /// The rows that `starts` is for.
+    located: Range<usize>,
     offsets: Vec<usize>,
     starts: Vec<*const f32>,
     /// A block's sums for one panel, between its chunks.
     partial_sums: Aligned<f32>,
-    /// The floats of the encoded weights that one pass takes.
+    /// The floats of the encoded weights that one pass takes, or the scratch of a straight product.
     decoded: Aligned<f32>,
+}
+
+impl Workspace {
+    fn new(method: &Method) -> Self {
+        let Method::InPasses(passes) = method else { return Self::default() };
+        Self {
+            located: 0..0,
+            offsets: Vec::with_capacity(passes.starts),
+            starts: Vec::with_capacity(passes.starts),
+            partial_sums: Aligned::zeros(passes.partial_sums),
+            decoded: Aligned::zeros(passes.decoded),
+        }
+    }
 }
 
 impl<'a> Gemm<'a> {
@@ -89,65 +121,70 @@ impl<'a> Gemm<'a> {
             Elements::Encoded(encoded) => encoded.straight(&self, rows),
             Elements::Words(_) => None,
         };
-        let parts = parts_for((rows.max(FETCH_ROWS) * columns).saturating_mul(*depth));
-        let by_columns = parts > 1 && rows < FEW_ROWS * parts && panels.len() >= 2 * parts;
-        let share = |part: usize, count: usize| count * part / parts..count * (part + 1) / parts;
-        each_task(parts, |part| {
-            let (rows, panels) = if by_columns {
-                (0..rows, &panels[share(part, panels.len())])
-            } else {
-                (share(part, rows), &panels[..])
-            };
-            let finish = epilogue.filter(|_| !by_columns).map(|epilogue| (epilogue, first));
-            // SAFETY: the target has room for every row, and each part has rows or columns of its own.
-            unsafe { self.fill(rows, panels, straight.as_deref(), &target, finish) };
+        let most_rows = self.most_block_rows();
+        let method = &straight.map_or_else(|| Method::InPasses(self.passes(rows.min(most_rows))), Method::Straight);
+        let work = (rows.max(FETCH_ROWS) * columns).saturating_mul(*depth);
+        let threads = threads_for(work);
+        let has_few_rows = rows < if panels.len() >= 2 * threads { FEW_ROWS * threads } else { 2 * CLAIMED_ROWS };
+        let by_columns = threads > 1 && panels.len() > 1 && has_few_rows;
+        let (count, unit) = if by_columns { (panels.len(), 1) } else { (rows, CLAIMED_ROWS) };
+        share_out(count, unit, work, &|claims| {
+            let mut workspace = Workspace::new(method);
+            let mut evaluator = epilogue.filter(|_| !by_columns).map(Epilogue::evaluator);
+            for claim in claims {
+                let (rows, panels) = if by_columns { (0..rows, &panels[claim]) } else { (claim, &panels[..]) };
+                // The rows are cut into blocks of about equal height, each a whole number of tiles.
+                let height = even_share(rows.len(), most_rows).next_multiple_of(WHOLE_TILES);
+                for start in rows.clone().step_by(height) {
+                    let block = start..rows.end.min(start + height);
+                    // SAFETY: the target has room for every row, and each claim has rows or columns of its own.
+                    unsafe { self.fill(block.clone(), panels, method, &target, &mut workspace) };
+                    if let Some(evaluator) = &mut evaluator {
+                        let out = target.at(start, 0, *columns).out;
+                        // SAFETY: all the block's panels have just been written.
+                        let written = unsafe { std::slice::from_raw_parts_mut(out, block.len() * columns) };
+                        evaluator.apply(first + start * columns, written);
+                    }
+                }
+            }
         });
-        // SAFETY: the parts have written every element.
+        // SAFETY: the claims have covered every element.
         unsafe { result.set_len(first + rows * columns) };
         if let Some(epilogue) = epilogue.filter(|_| by_columns) {
             epilogue.apply_to_all(first, &mut result[first..]);
         }
     }
 
-    /// Computes `rows` of the result in the columns of `panels`. `finish` is an epilogue, with the number of elements
-    /// that come before the target in the whole result.
+    /// It is a whole number of tiles.
+    fn most_block_rows(&self) -> usize {
+        let row_elements = self.right.depth / self.taps * self.taps.min(3) + self.right.columns;
+        (BLOCK_ELEMENTS / row_elements.max(1)).clamp(LEAST_BLOCK_ROWS, MOST_BLOCK_ROWS).next_multiple_of(WHOLE_TILES)
+    }
+
+    /// Computes a block of the result's rows in the columns of `panels`.
     ///
     /// # Safety
-    /// The target must have these rows. With an epilogue, the panels must be all there are.
+    /// The target must have these rows, and they must be no more than the method was made for.
     unsafe fn fill(
         &self,
-        rows: Range<usize>,
+        block: Range<usize>,
         panels: &[Panel],
-        straight: Option<&dyn Straight>,
+        method: &Method,
         target: &Target,
-        finish: Option<(&Epilogue, usize)>,
+        workspace: &mut Workspace,
     ) {
-        let columns = self.right.columns;
-        let run = self.right.depth / self.taps;
-        // The rows are cut into blocks of about equal height, each a whole number of tiles.
-        let most_rows = (BLOCK_ELEMENTS / (run * self.taps.min(3) + columns)).clamp(LEAST_BLOCK_ROWS, MOST_BLOCK_ROWS);
-        let height = even_share(rows.len(), most_rows).next_multiple_of(WHOLE_TILES);
-        let mut workspace = None;
-        let mut finish = finish.map(|(epilogue, first)| (epilogue.evaluator(), first));
-        for first in rows.clone().step_by(height) {
-            let block = first..rows.end.min(first + height);
-            if let Some(straight) = straight {
+        match method {
+            Method::Straight(straight) => {
                 for panel in panels {
-                    let target = target.at(first, panel.column, panel.filled);
+                    let target = target.at(block.start, panel.column, panel.filled);
                     // SAFETY: the caller vouches for the rows.
-                    unsafe { straight.multiply(block.clone(), panel, &self.bias_of(panel), &target) };
+                    unsafe {
+                        straight.multiply(block.clone(), panel, &self.bias_of(panel), &target, &mut workspace.decoded)
+                    };
                 }
-            } else {
-                let workspace = workspace.get_or_insert_with(|| self.workspace(block.len()));
-                // SAFETY: the caller vouches for the rows, and no later block is taller than the first.
-                unsafe { self.fill_block(block.clone(), panels, target, workspace) };
             }
-            if let Some((evaluator, before)) = &mut finish {
-                // SAFETY: all the panels have just been written.
-                let written =
-                    unsafe { std::slice::from_raw_parts_mut(target.out.add(first * columns), block.len() * columns) };
-                evaluator.apply(*before + first * columns, written);
-            }
+            // SAFETY: likewise.
+            Method::InPasses(passes) => unsafe { self.fill_in_passes(block, panels, target, passes, workspace) },
         }
     }
 
@@ -160,8 +197,8 @@ impl<'a> Gemm<'a> {
         padded
     }
 
-    /// Room for blocks of `height` rows.
-    fn workspace(&self, height: usize) -> Workspace {
+    /// For blocks of up to `height` rows.
+    fn passes(&self, height: usize) -> Passes {
         let width = Vectors::here().panel_width();
         let run = self.right.depth / self.taps;
         let encoded = if let Elements::Encoded(encoded) = &self.right.elements { Some(encoded) } else { None };
@@ -169,16 +206,18 @@ impl<'a> Gemm<'a> {
         let panel_weights = chunks[0].rows.len() * width;
         let strip_panels = if chunks.len() > 1 { 1 } else { PASS_WEIGHTS / panel_weights.max(1) };
         let strip_panels = strip_panels.clamp(1, self.right.panels.len().max(1));
-        let mut bias = self.bias.unwrap_or_default().to_vec();
+        let mut bias = Vec::with_capacity(self.right.columns + width);
+        bias.extend_from_slice(self.bias.unwrap_or_default());
         bias.resize(self.right.columns + width, 0.0);
-        Workspace {
+        // The last tile may reach past the block.
+        let padded_height = height + MOST_TILE_ROWS;
+        Passes {
             strip_panels,
             bias,
             zeros: vec![0.0; run * self.right.groups],
-            offsets: vec![],
-            starts: vec![],
-            partial_sums: Aligned::zeros(if chunks.len() > 1 { (height + MOST_TILE_ROWS) * width } else { 0 }),
-            decoded: Aligned::zeros(encoded.map_or(0, |_| strip_panels * panel_weights)),
+            starts: padded_height * self.taps,
+            partial_sums: if chunks.len() > 1 { padded_height * width } else { 0 },
+            decoded: encoded.map_or(0, |_| strip_panels * panel_weights),
             chunks,
         }
     }
@@ -203,18 +242,27 @@ impl<'a> Gemm<'a> {
 
     /// # Safety
     /// The target must have the block's rows, and the workspace room for them.
-    unsafe fn fill_block(&self, block: Range<usize>, panels: &[Panel], target: &Target, workspace: &mut Workspace) {
-        let Workspace { chunks, strip_panels, bias, zeros, offsets, starts, partial_sums, decoded } = workspace;
+    unsafe fn fill_in_passes(
+        &self,
+        block: Range<usize>,
+        panels: &[Panel],
+        target: &Target,
+        passes: &Passes,
+        workspace: &mut Workspace,
+    ) {
+        let Passes { chunks, strip_panels, bias, zeros, .. } = passes;
+        let Workspace { located, offsets, starts, partial_sums, decoded } = workspace;
         let Packed { elements, depth, holds_pairs, .. } = self.right;
-        // The last tile may reach past the block.
-        offsets.clear();
-        offsets.resize((block.len() + MOST_TILE_ROWS) * self.taps, ZEROS);
-        (self.locate)(block.clone(), offsets);
-        starts.clear();
-        starts.extend(offsets.iter().map(|&offset| match offset {
-            ZEROS => zeros.as_ptr(),
-            _ => self.left[offset..][..zeros.len()].as_ptr(),
-        }));
+        if std::mem::replace(located, block.clone()) != block {
+            offsets.clear();
+            offsets.resize((block.len() + MOST_TILE_ROWS) * self.taps, ZEROS);
+            (self.locate)(block.clone(), offsets);
+            starts.clear();
+            starts.extend(offsets.iter().map(|&offset| match offset {
+                ZEROS => zeros.as_ptr(),
+                _ => self.left[offset..][..zeros.len()].as_ptr(),
+            }));
+        }
         let partial_sums = partial_sums.as_mut_ptr();
         for strip in Panel::strips(panels, *strip_panels) {
             let panel = &strip[0];

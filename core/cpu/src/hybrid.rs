@@ -1,28 +1,33 @@
 //! Multiplies the codes of block weights, as integers, by rows that have been rounded to 8 bits.
+//!
+//! `hybrid_row` has the kernel for the one row of a decoding step, and `hybrid_tiles` that for many.
 
 use std::ops::Range;
 
-use crate::blocks::{PackedBlocks, Shifts, fetch_ahead};
+use crate::aligned::Aligned;
+use crate::blocks::{PackedBlocks, Shifts};
 use crate::encoded::Straight;
+use crate::hybrid_tiles::TILE_ROWS;
 use crate::packed::Panel;
-use crate::rounding::{HEAD_WORDS, Layout, round_rows};
-use crate::simd::{Kernel, Lanes, MOST_LANES, MOST_PANEL_WIDTH, Vectors, dispatch};
+use crate::rounding::{Layout, round_rows};
+use crate::simd::{Lanes, MOST_LANES, MOST_PANEL_WIDTH, Vectors};
 use crate::target::Target;
-use crate::tile::read_row;
+use crate::{hybrid_row, hybrid_tiles};
 
 /// The sums of a longer block could overflow.
 const LONGEST_BLOCK: usize = 1 << 15;
-const TILE_ROWS: usize = 4;
+/// Up to this many rows are done sooner one by one than in a tile.
+const MOST_SINGLE_ROWS: usize = 2;
 /// Levels are looked up as unsigned bytes, of which this stands for 0.
 const ZERO_LEVEL: i32 = 128;
 
 /// Block weights, and the rounded rows that they multiply.
-struct Hybrid<'a> {
-    weights: &'a PackedBlocks,
-    layout: Layout,
-    rows: Vec<f32>,
+pub struct Hybrid<'a> {
+    pub weights: &'a PackedBlocks,
+    pub layout: Layout,
+    rounded: Vec<f32>,
     /// The byte that each 4-bit code stands for, repeated to fill any vector, if the weights have levels.
-    levels: Option<[f32; MOST_LANES]>,
+    pub levels: Option<[f32; MOST_LANES]>,
 }
 
 /// Rounds the rows of `left`, unless they or the weights do not suit integer sums.
@@ -40,8 +45,9 @@ pub fn round<'a>(weights: &'a PackedBlocks, left: &[f32], rows: usize) -> Option
         Shifts::Zero(zero) => zero as i32,
         Shifts::ZeroPoints(_) | Shifts::Offsets(_) => 0,
     };
-    let layout = Layout { block_size, blocks, bits, field_bits, zero };
-    Some(Box::new(Hybrid { weights, layout, rows: round_rows(left, rows, layout)?, levels }))
+    let tile_rows = if rows <= MOST_SINGLE_ROWS { 1 } else { TILE_ROWS };
+    let layout = Layout { block_size, blocks, bits, field_bits, zero, tile_rows };
+    Some(Box::new(Hybrid { weights, layout, rounded: round_rows(left, rows, layout)?, levels }))
 }
 
 /// Gives `None` unless there are 16 levels, and each is an `int8`.
@@ -52,152 +58,79 @@ fn levels_as_bytes(levels: &[f32]) -> Option<[f32; MOST_LANES]> {
 }
 
 impl Straight for Hybrid<'_> {
-    unsafe fn multiply(&self, rows: Range<usize>, panel: &Panel, bias: &[f32; MOST_PANEL_WIDTH], target: &Target) {
-        let row_words = self.layout.row_words();
-        let mut sums = Sums([[0.0; MOST_PANEL_WIDTH]; TILE_ROWS]);
-        let mut first = rows.start;
-        while first < rows.end {
-            // One or two rows are done sooner one by one than in a tile.
-            let count = if rows.end - first <= 2 { 1 } else { TILE_ROWS.min(rows.end - first) };
-            let left = |row: usize| &self.rows[(first + row.min(count - 1)) * row_words..][..row_words];
-            if count == 1 {
-                self.write_sums([left(0)], panel, bias, &mut sums);
-            } else {
-                self.write_sums::<TILE_ROWS>(std::array::from_fn(left), panel, bias, &mut sums);
-            }
-            // SAFETY: the caller vouches for the rows.
-            unsafe { target.at(first - rows.start, 0, target.columns).write_rows(sums.0.as_flattened(), count) };
-            first += count;
+    unsafe fn multiply(
+        &self,
+        rows: Range<usize>,
+        panel: &Panel,
+        bias: &[f32; MOST_PANEL_WIDTH],
+        target: &Target,
+        scratch: &mut Aligned<f32>,
+    ) {
+        // SAFETY, in both: the caller vouches for the rows.
+        if self.layout.tile_rows > 1 {
+            return unsafe {
+                target.write_rows(hybrid_tiles::sums(self, rows.clone(), panel, bias, scratch), rows.len())
+            };
+        }
+        for (index, row) in rows.enumerate() {
+            let mut sums = *bias;
+            hybrid_row::add_product(self, row, panel, &mut sums);
+            unsafe { target.at(index, 0, target.columns).write_rows(&sums, 1) };
         }
     }
 }
-
-/// A tile's float sums. They stay in memory, since its integer sums take the registers.
-#[repr(align(64))]
-struct Sums([[f32; MOST_PANEL_WIDTH]; TILE_ROWS]);
 
 impl Hybrid<'_> {
-    fn write_sums<const R: usize>(&self, lefts: [&[f32]; R], panel: &Panel, bias: &[f32], sums: &mut Sums) {
-        let tile = Tile { hybrid: self, lefts, panel, bias, sums };
-        match (self.layout.bits, self.layout.field_bits, self.levels.is_some()) {
-            (_, 8, true) => dispatch(Coded::<R, 4, 8, true>(tile)),
-            (_, _, true) => dispatch(Coded::<R, 4, 16, true>(tile)),
-            (2, 8, _) => dispatch(Coded::<R, 2, 8, false>(tile)),
-            (2, ..) => dispatch(Coded::<R, 2, 16, false>(tile)),
-            (4, 8, _) => dispatch(Coded::<R, 4, 8, false>(tile)),
-            (4, ..) => dispatch(Coded::<R, 4, 16, false>(tile)),
-            (_, 8, _) => dispatch(Coded::<R, 8, 8, false>(tile)),
-            _ => dispatch(Coded::<R, 8, 16, false>(tile)),
-        }
+    /// Some tiles of the rounded rows.
+    pub fn tiles(&self, tiles: Range<usize>) -> &[f32] {
+        let tile_words = self.layout.tile_words();
+        &self.rounded[tiles.start * tile_words..tiles.end * tile_words]
     }
-}
-
-/// `R` rounded rows, and a panel.
-struct Tile<'a, const R: usize> {
-    hybrid: &'a Hybrid<'a>,
-    lefts: [&'a [f32]; R],
-    panel: &'a Panel,
-    bias: &'a [f32],
-    sums: &'a mut Sums,
-}
-
-/// A tile whose codes have `BITS` bits, and are multiplied as integers of `FIELD` bits.
-struct Coded<'a, const R: usize, const BITS: u32, const FIELD: u32, const HAS_LEVELS: bool>(Tile<'a, R>);
-
-impl<const R: usize, const BITS: u32, const FIELD: u32, const HAS_LEVELS: bool> Kernel
-    for Coded<'_, R, BITS, FIELD, HAS_LEVELS>
-{
-    type Output = ();
 
     #[inline(always)]
-    fn run<L: Lanes, const ROWS: usize>(self) {
-        if const { L::PANEL_VECTORS == 4 } { self.blocks::<L, 4>() } else { self.blocks::<L, 2>() }
+    pub fn unpacking<L: Lanes>(&self) -> Unpacking<L> {
+        let Layout { bits, field_bits, .. } = self.layout;
+        let ones = if field_bits == 8 { 0x0101_0101 } else { 0x0001_0001 };
+        Unpacking {
+            bits,
+            field_bits,
+            has_levels: self.levels.is_some(),
+            code_mask: L::splat_bits(ones * ((1 << bits) - 1)),
+            byte_mask: L::splat_bits(ones * 0xff),
+            levels: L::load(self.levels.as_ref().unwrap_or(&[0.0; MOST_LANES])),
+        }
     }
 }
 
-impl<const R: usize, const BITS: u32, const FIELD: u32, const HAS_LEVELS: bool> Coded<'_, R, BITS, FIELD, HAS_LEVELS> {
-    #[inline(always)]
-    fn blocks<L: Lanes, const V: usize>(self) {
-        let Tile { hybrid, lefts, panel, bias, sums } = self.0;
-        let PackedBlocks { blocks, block_words, .. } = *hybrid.weights;
-        let width = V * L::WIDTH;
-        for row in &mut sums.0[..R] {
-            row[..width].copy_from_slice(&bias[..width]);
-        }
-        let levels = L::load(hybrid.levels.as_ref().unwrap_or(&[0.0; MOST_LANES]));
-        let lefts = lefts.map(<[f32]>::as_ptr);
-        let mut words = panel.of(&hybrid.weights.words, blocks * block_words).as_ptr().cast::<f32>();
-        let mut next = blocks * HEAD_WORDS;
-        for block in 0..blocks {
-            // SAFETY: the panel has a row for each word of each block. A rounded row has a head for each block, and a
-            // word for each step of each word.
-            unsafe {
-                let head = |row: usize, part: usize| lefts[row].add(block * HEAD_WORDS + part).read();
-                let mut dots = [[L::splat(0.0); V]; R];
-                for (row, dots) in dots.iter_mut().enumerate() {
-                    *dots = [L::splat(head(row, 0)); V];
-                }
-                for _ in 0..block_words {
-                    fetch_ahead::<L, V>(words);
-                    for step in 0..FIELD / BITS {
-                        let codes = Self::codes::<L, V>(read_row(words), step, levels);
-                        for (dots, left) in dots.iter_mut().zip(lefts) {
-                            let x = L::splat(left.add(next).add(step as usize).read());
-                            for (dot, codes) in dots.iter_mut().zip(codes) {
-                                *dot = if FIELD == 8 { dot.add_quads(codes, x) } else { dot.add_pairs(codes, x) };
-                            }
-                        }
-                    }
-                    next += (FIELD / BITS) as usize;
-                    words = words.add(width);
-                }
-                let offset = panel.start * blocks + block * width;
-                let scales = hybrid.weights.scales.read::<L, V>(offset);
-                for (row, dots) in dots.into_iter().enumerate() {
-                    let row_scale = L::splat(head(row, 1));
-                    for vector in 0..V {
-                        sums.add(row, vector, dots[vector].to_floats(), scales[vector].mul(row_scale));
-                    }
-                }
-                let offsets: [L; V] = match &hybrid.weights.shifts {
-                    Shifts::Zero(_) => continue,
-                    Shifts::Offsets(offsets) => offsets.read(offset),
-                    Shifts::ZeroPoints(points) => {
-                        let mut offsets = points.read::<L, V>(offset);
-                        for (offset, scale) in offsets.iter_mut().zip(scales) {
-                            *offset = L::splat(0.0).sub(offset.mul(scale));
-                        }
-                        offsets
-                    }
-                };
-                for row in 0..R {
-                    for (vector, offsets) in offsets.into_iter().enumerate() {
-                        sums.add(row, vector, offsets, L::splat(head(row, 2)));
-                    }
-                }
-            }
-        }
-    }
+/// How a word of codes gives the integers of each step of a dot product.
+///
+/// The masks are no constants, which a browser's compiler would make anew at each use.
+#[derive(Clone, Copy)]
+pub struct Unpacking<L> {
+    pub bits: usize,
+    pub field_bits: usize,
+    pub has_levels: bool,
+    /// The bits of a code, and of a byte, at the low end of each field.
+    pub code_mask: L,
+    pub byte_mask: L,
+    pub levels: L,
+}
 
+impl<L: Lanes> Unpacking<L> {
     /// One code from each field of the words, or its level.
     #[inline(always)]
-    fn codes<L: Lanes, const V: usize>(mut words: [L; V], step: u32, levels: L) -> [L; V] {
-        let in_each_field = |mask: u32| L::splat_bits(u32::MAX / ((1 << FIELD) - 1) * mask);
+    pub fn step<const V: usize>(&self, mut words: [L; V], step: usize) -> [L; V] {
         for word in &mut words {
-            *word = word.shift_right(step * BITS).and(in_each_field((1 << BITS) - 1));
-            if HAS_LEVELS {
-                *word = levels.shuffle_bytes(*word).and(in_each_field(0xff));
+            if self.bits < self.field_bits {
+                *word = word.shift_right((step * self.bits) as u32).and(self.code_mask);
+            }
+            if self.has_levels {
+                *word = self.levels.shuffle_bytes(*word);
+                if self.field_bits > 8 {
+                    *word = word.and(self.byte_mask);
+                }
             }
         }
         words
-    }
-}
-
-impl Sums {
-    /// Adds `a * b` to one vector of a row.
-    #[inline(always)]
-    fn add<L: Lanes>(&mut self, row: usize, vector: usize, a: L, b: L) {
-        let sums = &mut self.0[row][vector * L::WIDTH..];
-        L::load(sums).add_product(a, b).store(sums);
     }
 }

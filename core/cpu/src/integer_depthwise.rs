@@ -3,8 +3,6 @@
 //! The input lines under the window are interleaved into *bands* of words, so that one dot product takes a whole
 //! column of a 3×3 filter. The bands are padded, so no pixel is a special case.
 
-use std::ops::Range;
-
 use crate::Geometry;
 use crate::aligned::Aligned;
 use crate::integer_finish::Finish;
@@ -12,6 +10,7 @@ use crate::integer_gemm::flip_for;
 use crate::integer_lanes::{IntegerKernel, IntegerLanes, SPARE_LANES};
 use crate::integer_rows::{Data, source_lines};
 use crate::integer_weights::ByteWeights;
+use crate::threads::Claims;
 
 /// How many pixels' sums are kept in registers.
 const TILE_PIXELS: usize = 7;
@@ -31,7 +30,7 @@ impl Depthwise<'_> {
     ///
     /// # Safety
     /// The result must have those lines, and no other thread may write to them.
-    pub unsafe fn fill(&self, output_lines: Range<usize>) {
+    pub unsafe fn fill(&self, output_lines: Claims) {
         let Self { data, geometry, weights, finish, .. } = self;
         let across = &geometry.axes[2];
         let channels = weights.columns;
@@ -56,7 +55,7 @@ impl Depthwise<'_> {
         let zeros = vec![0; padding.len()];
         let mut lines = Vec::new();
 
-        for output_line in output_lines {
+        for output_line in output_lines.flatten() {
             source_lines(geometry, output_line, &mut lines);
             for first in (0..across.output).step_by(most_pixels) {
                 let pixels = most_pixels.min(across.output - first);

@@ -43,6 +43,9 @@ fn as_multiplied(data: &Data, weights: &ByteWeights, byte: u8) -> i32 {
     i32::from(byte ^ data.sign_bit) - if weights.instructions.has_signed_data { 128 } else { 0 }
 }
 
+/// Runs of rows, each in the columns of some panels.
+type Regions<'a, 'b> = &'a mut dyn Iterator<Item = (Range<usize>, &'b [Panel])>;
+
 pub struct Gemm<'a> {
     pub data: Data<'a>,
     /// Without one, the data is a matrix.
@@ -55,17 +58,17 @@ pub struct Gemm<'a> {
 }
 
 impl Gemm<'_> {
-    /// Computes `rows` of the result in the columns of `panels`. `on_block` hears of each block of rows that is done.
+    /// Computes regions of a result of `all_rows`. `on_block` hears of each block of rows that is done.
     ///
     /// # Safety
     /// The result must have those elements, and no other thread may write to them.
-    pub unsafe fn fill(&self, rows: Range<usize>, panels: &[Panel], on_block: &mut dyn FnMut(Range<usize>)) {
+    pub unsafe fn fill(&self, all_rows: usize, regions: Regions, on_block: &mut dyn FnMut(Range<usize>)) {
         let ByteWeights { instructions, depth, columns, groups, .. } = *self.weights;
         let sizes @ Sizes { panel_width, tile_rows, .. } = instructions.sizes();
         let group_columns = columns / groups;
         let section_width = if group_columns <= WIDEST_SECTION { group_columns } else { SECTION_WIDTH };
         let row_bytes = depth * 4 / sizes.depth;
-        let height = block_height(rows.len(), section_width, row_bytes, depth * columns).next_multiple_of(tile_rows);
+        let height = block_height(all_rows, section_width, row_bytes, depth * columns).next_multiple_of(tile_rows);
         // A short tile may start at any row.
         let room = height + 1;
         let mut windows = vec![0; if self.windows.is_some() { height * depth + PIECE } else { 0 }];
@@ -75,8 +78,10 @@ impl Gemm<'_> {
         let is_of_one_group =
             |a: &Panel, b: &Panel| groups == 1 || a.columns.start / group_columns == b.columns.start / group_columns;
 
-        for first in rows.clone().step_by(height) {
-            let block = first..(first + height).min(rows.end);
+        let blocks = regions.flat_map(|(rows, panels)| {
+            rows.clone().step_by(height).map(move |first| (first..(first + height).min(rows.end), panels))
+        });
+        for (block, panels) in blocks {
             for of_group in panels.chunk_by(is_of_one_group) {
                 let bytes = match self.windows {
                     Some(geometry) => {
@@ -84,7 +89,7 @@ impl Gemm<'_> {
                         gather_windows(&self.data, geometry, group, block.clone(), &mut windows);
                         &windows[..]
                     }
-                    None => &self.data.bytes[first * depth..],
+                    None => &self.data.bytes[block.start * depth..],
                 };
                 self.sum_rows(bytes, block.clone(), &mut row_sums);
                 let left = self.laid_out(bytes, block.len() * depth, room * row_bytes + 4, sizes.depth, &mut left);

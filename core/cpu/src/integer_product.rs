@@ -14,11 +14,13 @@ use crate::integer_lanes::{Instructions, SPARE_LANES};
 use crate::integer_rows::Data;
 use crate::integer_weights::{ByteWeights, Matrix};
 use crate::program::Epilogue;
-use crate::threads::{each_task, parts_for};
+use crate::threads::{share_out, threads_for};
 use crate::{Geometry, View, integer_spread, spread};
 
 /// With fewer rows than this for each, threads share the columns out.
 const FEW_ROWS: usize = 24;
+/// A thread claims rows in multiples of this, which is a whole number of tiles on most processors.
+const CLAIMED_ROWS: usize = 12;
 /// Finishing a sum takes about as long as so many multiply-adds of floats, and so many of bytes as one of those.
 const FINISHING_WORK: usize = 8;
 const BYTES_PER_FLOAT: usize = 3;
@@ -64,12 +66,6 @@ struct Floats(*mut f32);
 
 // SAFETY: each thread takes only rows that it has written itself.
 unsafe impl Sync for Floats {}
-
-/// The `part`th of `parts` nearly equal runs of `count` items.
-fn share(part: usize, parts: usize, count: usize) -> Range<usize> {
-    let end_of = |part: usize| (count as u64 * part as u64 / parts as u64) as usize;
-    end_of(part)..end_of(part + 1)
-}
 
 /// What so many sums of `depth` products cost, in multiply-adds of floats.
 fn work(sums: usize, depth: usize) -> usize {
@@ -206,15 +202,18 @@ impl Job<'_> {
         let gemm = Gemm { data: self.data, windows, weights, first_sums, finish: self.finish, before };
         let on_rows = |rows: Range<usize>| (self.on_done)(before + rows.start * columns..before + rows.end * columns);
         // However few the rows are, the weights have to be read.
-        let parts = parts_for(work(rows.max(4) * columns, *depth));
-        // SAFETY, in both: each part has rows or columns of its own.
-        if parts > 1 && rows < FEW_ROWS * parts && panels.len() >= parts {
-            each_task(parts, |part| unsafe {
-                gemm.fill(0..rows, &panels[share(part, parts, panels.len())], &mut |_| {})
+        let work = work(rows.max(4) * columns, *depth);
+        let threads = threads_for(work);
+        // SAFETY, in both: each claim has rows or columns of its own.
+        if threads > 1 && rows < FEW_ROWS * threads && panels.len() >= threads {
+            share_out(panels.len(), 1, work, &|claims| unsafe {
+                gemm.fill(rows, &mut claims.map(|claim| (0..rows, &panels[claim])), &mut |_| {});
             });
             on_rows(0..rows);
         } else {
-            each_task(parts, |part| unsafe { gemm.fill(share(part, parts, rows), panels, &mut |rows| on_rows(rows)) });
+            share_out(rows, CLAIMED_ROWS, work, &|claims| unsafe {
+                gemm.fill(rows, &mut claims.map(|claim| (claim, &panels[..])), &mut |rows| on_rows(rows));
+            });
         }
     }
 
@@ -223,9 +222,9 @@ impl Job<'_> {
         let kernel = Depthwise { data: self.data, geometry, weights, first_sums, finish: self.finish };
         let count = geometry.pixels() * weights.columns;
         let lines = geometry.pixels() / geometry.axes[2].output;
-        let parts = parts_for(work(count, weights.depth.saturating_mul(4 * BYTES_PER_FLOAT)));
-        // SAFETY: each part has lines of its own.
-        each_task(parts, |part| unsafe { kernel.fill(share(part, parts, lines)) });
+        let work = work(count, weights.depth.saturating_mul(4 * BYTES_PER_FLOAT));
+        // SAFETY: each claim has lines of its own.
+        share_out(lines, 1, work, &|claims| unsafe { kernel.fill(claims) });
         (self.on_done)(0..count);
     }
 
@@ -243,9 +242,8 @@ impl Job<'_> {
         let columns = matrices.columns;
         let picks = |from: &[usize]| View::broadcast(&from[..batch_axes], &shape[..batch_axes]).positions();
         let pairs: Vec<(usize, usize)> = picks(left).into_iter().zip(picks(right)).collect();
-        let parts = parts_for(work(pairs.len() * rows * columns, depth)).min(pairs.len());
-        each_task(parts, |part| {
-            for batch in share(part, parts, pairs.len()) {
+        share_out(pairs.len(), 1, work(pairs.len() * rows * columns, depth), &|claims| {
+            for batch in claims.flatten() {
                 let (left, right) = pairs[batch];
                 let matrix =
                     Matrix { bytes: &matrices.bytes[right * depth * columns..][..depth * columns], ..matrices };

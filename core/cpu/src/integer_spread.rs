@@ -41,7 +41,7 @@ pub fn sums(geometry: &Geometry, data: Data, filter: &ByteWeights, bias: &[i32])
         let finish = &Finish::to_sums(filter.instructions, products.as_mut_ptr());
         let gemm = Gemm { data: Data { bytes, ..data }, windows: None, weights: filter, first_sums, finish, before: 0 };
         // SAFETY: `products` has room for a whole block.
-        unsafe { gemm.fill(0..pixels, &filter.panels, &mut |_| {}) };
+        unsafe { gemm.fill(pixels, &mut std::iter::once((0..pixels, &filter.panels[..])), &mut |_| {}) };
         for products in products.chunks(filter.columns).take(pixels) {
             let (taps, shift) = walk.next();
             for (tap, offset) in taps {

@@ -7,9 +7,9 @@
 //! - `view` and `geometry` put an op's attributes into plain numbers. The GPU's kernels use them too.
 //! - `linear` chooses among `gemm`, `conv`, `winograd`, `depthwise` and `spread`. `tile` and `target` are the
 //!   innermost loops of most.
-//! - `weights` chooses the form in which constants are kept, and `packed` lays them out. `blocks`, `other_codes`,
-//!   `halves` and `table` keep few bits, which `encoded` decodes as it goes. `hybrid` multiplies codes by the rows that
-//!   `rounding` gives.
+//! - `weights` chooses the form in which constants are kept, and `packed` lays them out. `blocks`, `per_block`,
+//!   `other_codes`, `halves` and `table` keep few bits, which `encoded` decodes as it goes. The `hybrid` modules
+//!   multiply codes by the rows that `rounding` gives.
 //! - `program` runs chains of elementwise ops, whose formulas are in `elementwise` and `math`.
 //! - `layers`, `movement`, `quantize`, `reduce` and `search` each hold a family of kernels.
 //! - The `attention` modules have the kernels of that op, and `transformer` those of the ops around it.
@@ -33,6 +33,8 @@ mod gemm;
 mod geometry;
 mod halves;
 mod hybrid;
+mod hybrid_row;
+mod hybrid_tiles;
 mod integer;
 mod integer_conversion;
 mod integer_depthwise;
@@ -52,6 +54,7 @@ mod math;
 mod movement;
 mod other_codes;
 mod packed;
+mod per_block;
 mod program;
 mod quantize;
 mod reduce;
@@ -80,7 +83,7 @@ pub use run::{concrete_results, eval, run_task};
 pub use search::{random, search};
 pub use task::{Argument, ConcreteType, Instruction, Program, Task};
 #[cfg(target_arch = "wasm32")]
-pub use threads::lend_threads;
+pub use threads::{Host, lend_threads};
 #[cfg(not(target_arch = "wasm32"))]
 pub use threads::{limit_threads, set_threads};
 pub use view::{View, collapse, dense_strides};

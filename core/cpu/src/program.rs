@@ -3,7 +3,7 @@
 use tensorlathe_ir::prim::{Activation, Binary, Prim};
 use tensorlathe_ir::{Result, Tensor};
 
-use crate::threads::each_part;
+use crate::threads::in_parts;
 use crate::{Argument, Instruction, Program, View, collapse, math};
 
 /// How many elements go through the whole chain at a time.
@@ -101,7 +101,12 @@ impl<'a> Epilogue<'a> {
     pub fn apply_to_all(&self, first: usize, out: &mut [f32]) {
         let work = 4 * self.program.instructions.len();
         // Each thread takes whole blocks. With relaxed SIMD, the elements after a block's last vector round otherwise.
-        each_part(out, BLOCK, work, |block, out| self.evaluator().apply(first + block * BLOCK, out));
+        in_parts(out, BLOCK, work, |parts| {
+            let mut evaluator = self.evaluator();
+            for (block, out) in parts {
+                evaluator.apply(first + block * BLOCK, out);
+            }
+        });
     }
 }
 

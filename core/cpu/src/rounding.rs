@@ -1,13 +1,14 @@
 //! Rounds rows of floats to 8 bits, with a scale for each block, in the order in which codes come out of their words.
 
+use crate::packed::pair;
 use crate::simd::{Kernel, Lanes, MOST_LANES, dispatch};
-use crate::threads::each_part;
+use crate::threads::{Flag, in_parts};
 
 /// Adding this leaves a number's nearest integer in the low bits.
 const ROUNDER: f32 = 12_582_912.0;
 /// Roughly what one element costs, in multiply-adds.
 const WORK: usize = 16;
-/// Each block has three words: where its integer sums start, its scale, and the sum of the floats that it stands for.
+/// The head of a block has three words: where its integer sums start, its scale, and the sum of the floats that it stands for.
 pub const HEAD_WORDS: usize = 3;
 
 /// How the weights that will multiply the rows are read.
@@ -22,12 +23,26 @@ pub struct Layout {
     pub field_bits: usize,
     /// The code that stands for 0. A block's integer sums start from what takes its share off.
     pub zero: i32,
+    /// The words of so many rows alternate.
+    pub tile_rows: usize,
 }
 
 impl Layout {
-    /// A row has the heads of all blocks, and then their integers.
-    pub fn row_words(&self) -> usize {
-        self.blocks * (HEAD_WORDS + self.block_size * self.field_bits / 32)
+    /// How many words of integers a row has in a block. They follow its head.
+    #[inline]
+    pub fn steps(&self) -> usize {
+        self.block_size * self.field_bits / 32
+    }
+
+    /// The words of one block of a tile.
+    #[inline]
+    pub fn block_words(&self) -> usize {
+        (HEAD_WORDS + self.steps()) * self.tile_rows
+    }
+
+    #[inline]
+    pub fn tile_words(&self) -> usize {
+        self.blocks * self.block_words()
     }
 
     /// For each byte of a vector, the place among 16 elements that it is taken from.
@@ -36,55 +51,66 @@ impl Layout {
     fn order(&self) -> [f32; MOST_LANES] {
         let codes_in_word = 32 / self.bits;
         let fields = 32 / self.field_bits;
-        let source = |place: usize| {
-            let in_word = place % codes_in_word;
-            (place - in_word + in_word % fields * (self.field_bits / self.bits) + in_word / fields) as u8
-        };
-        bytemuck::cast::<[u8; 4 * MOST_LANES], _>(std::array::from_fn(|byte| source(byte % 16)))
+        let steps = self.field_bits / self.bits;
+        let mut places = [0; 16];
+        for (place, source) in places.iter_mut().enumerate() {
+            // All three are powers of two, and a mask or a shift costs far less than a division.
+            let in_word = place & (codes_in_word - 1);
+            *source = (place - in_word + (place & (fields - 1)) * steps + (in_word >> fields.trailing_zeros())) as u8;
+        }
+        bytemuck::cast([places; MOST_LANES / 4])
     }
 }
 
-/// Rounds `rows` rows. Gives `None` if an element is not finite.
+/// Rounds `rows` rows, and fills their last tile with zeros. Gives `None` if an element is not finite.
 pub fn round_rows(left: &[f32], rows: usize, layout: Layout) -> Option<Vec<f32>> {
     let depth = left.len() / rows;
-    let row_words = layout.row_words();
+    let tile_words = layout.tile_words();
     let order = &layout.order();
     let padded_depth = layout.blocks * layout.block_size;
-    let mut words = vec![0.0; rows * row_words];
-    each_part(&mut words, row_words, WORK * 32 / layout.field_bits, |first, words| {
+    let mut words = vec![0.0; rows.div_ceil(layout.tile_rows) * tile_words];
+    let overflow = Flag::default();
+    in_parts(&mut words, tile_words, WORK * 32 / layout.field_bits, |parts| {
         let mut padded = vec![];
         let mut bytes = vec![0.0; (padded_depth / 4).next_multiple_of(MOST_LANES)];
-        for (mut row, out) in left[first * depth..].chunks(depth).zip(words.chunks_mut(row_words)) {
-            if depth < padded_depth {
-                padded.resize(padded_depth, 0.0);
-                padded[..depth].copy_from_slice(row);
-                row = &padded;
+        for (tile, out) in parts.flat_map(|(first, words)| (first..).zip(words.chunks_mut(tile_words))) {
+            let rows = left[tile * layout.tile_rows * depth..].chunks(depth).take(layout.tile_rows);
+            for (in_tile, mut row) in rows.enumerate() {
+                if depth < padded_depth {
+                    padded.resize(padded_depth, 0.0);
+                    padded[..depth].copy_from_slice(row);
+                    row = &padded;
+                }
+                if !dispatch(Row { layout, order, row, bytes: &mut bytes, out: &mut out[in_tile..] }) {
+                    overflow.raise();
+                }
             }
-            dispatch(Row { layout, order, row, bytes: &mut bytes, out });
         }
     });
-    let heads = words.chunks(row_words).flat_map(|row| row[..layout.blocks * HEAD_WORDS].chunks_exact(HEAD_WORDS));
-    heads.fold(true, |are_finite, head| are_finite & head[2].is_finite()).then_some(words)
+    (!overflow.was_raised()).then_some(words)
 }
 
+/// The rounding of one row, which says whether all is finite.
 struct Row<'a> {
     layout: Layout,
     order: &'a [f32; MOST_LANES],
     row: &'a [f32],
     /// Room for a byte for each element, in whole vectors.
     bytes: &'a mut [f32],
+    /// Its tile, from its first word on.
     out: &'a mut [f32],
 }
 
 impl Kernel for Row<'_> {
-    type Output = ();
+    type Output = bool;
 
     #[inline(always)]
-    fn run<L: Lanes, const ROWS: usize>(self) {
+    fn run<L: Lanes, const ROWS: usize>(self) -> bool {
         let Self { layout, order, row, bytes, out } = self;
-        let (heads, integers) = out.split_at_mut(layout.blocks * HEAD_WORDS);
+        let stride = layout.tile_rows;
+        let mut is_finite = true;
         let blocks = row.chunks_exact(layout.block_size).zip(bytes.chunks_exact_mut(layout.block_size / 4));
-        for ((block, bytes), head) in blocks.zip(heads.chunks_exact_mut(HEAD_WORDS)) {
+        for ((block, bytes), head) in blocks.zip(out.chunks_mut(layout.block_words())) {
             let mut largest = L::splat(0.0);
             for x in block.chunks_exact(L::WIDTH) {
                 largest = largest.max(L::load(x).and(L::splat_bits(u32::MAX >> 1)));
@@ -100,18 +126,28 @@ impl Kernel for Row<'_> {
                 sums = sums.add(rounded.sub(L::splat(ROUNDER)));
             }
             let sum = sums.sum();
-            let start = f32::from_bits((-layout.zero * sum as i32).cast_unsigned());
-            head.copy_from_slice(&[start, scale, scale * sum]);
+            head[0] = f32::from_bits((-layout.zero * sum as i32).cast_unsigned());
+            head[stride] = scale;
+            head[2 * stride] = scale * sum;
+            is_finite &= (scale * sum).is_finite();
         }
         let order = L::load(order);
         for vector in bytes.chunks_exact_mut(L::WIDTH) {
             L::load(vector).shuffle_bytes(order).store(vector);
         }
-        if layout.field_bits == 8 {
-            integers.copy_from_slice(&bytes[..integers.len()]);
-        } else {
-            let widened = bytemuck::cast_slice_mut::<f32, i16>(integers).iter_mut();
-            widened.zip(bytemuck::cast_slice::<f32, i8>(bytes)).for_each(|(wide, &byte)| *wide = byte.into());
+        for (bytes, block) in bytes.chunks_exact(layout.block_size / 4).zip(out.chunks_mut(layout.block_words())) {
+            let mut next = HEAD_WORDS * stride;
+            let mut push = |word: f32| {
+                block[next] = word;
+                next += stride;
+            };
+            if layout.field_bits == 8 {
+                bytes.iter().copied().for_each(push);
+            } else {
+                let pairs = bytemuck::cast_slice::<f32, [i8; 2]>(bytes);
+                pairs.iter().for_each(|&[low, high]| push(pair(low.into(), high.into())));
+            }
         }
+        is_finite
     }
 }

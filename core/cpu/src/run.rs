@@ -10,6 +10,7 @@ use crate::transformer;
 use crate::weights::Form;
 use crate::{
     ConcreteType, PackedWeights, Task, View, conv, elementwise, integer, layers, movement, quantize, reduce, search,
+    table,
 };
 
 /// Runs one op whose attributes hold no symbols.
@@ -47,6 +48,7 @@ pub fn concrete_results(op: &Prim, operands: &[Type]) -> Result<Vec<ConcreteType
 }
 
 /// Runs a checked, channels-last task. `packed` stands for one operand, which `operands` then lacks.
+/// A gather also takes its table's transpose as that is packed for a matmul.
 /// `forms` describes the results, unless only running tells their sizes.
 pub fn run_task(
     task: &Task,
@@ -75,6 +77,9 @@ pub fn run_task(
         _ if shape.contains(&0) => Tensor::from_bytes(dtype, shape, vec![]),
         Task::Elementwise(program) => run_program(program, operands, shape),
         Task::Op(op) if packed.is_none() => run_op(op, operands, dtype, shape),
+        Task::Op(op @ Prim::Gather(_)) if let Some(Weights::Packed(matrix)) = packed => {
+            table::gather_columns(matrix, op, &operands[0], shape)?.cast(dtype)
+        }
         Task::Op(op) => linear(op, operands, packed, None).run(dtype, shape),
         Task::WithEpilogue { op, arity, epilogue } => {
             let (op_operands, epilogue_operands) = operands.split_at(arity - usize::from(packed.is_some()));
@@ -109,6 +114,9 @@ fn run_op(op: &Prim, operands: &[Tensor], dtype: DType, shape: &[usize]) -> Resu
     }
     let no_kernel = || unsupported!("there is no {} kernel for {dtype}", op.name());
     let in_f32 = |kernel: &dyn Fn(&[Tensor]) -> Result<Vec<f32>>| {
+        if dtype == DType::F32 && operands.iter().all(|x| x.dtype() == dtype) {
+            return Tensor::new(shape, kernel(operands)?);
+        }
         let operands = operands.iter().map(|x| x.cast(DType::F32)).collect::<Result<Vec<_>>>()?;
         Tensor::new(shape, kernel(&operands)?)?.cast(dtype)
     };

@@ -3,7 +3,11 @@
 use tensorlathe_ir::prim::Prim;
 use tensorlathe_ir::{BlockMatrix, Constant, DType, Grid, Quantization, Result, Tensor};
 
+use crate::packed::{Elements, Packed};
 use crate::{dequantize_tensor, movement};
+
+/// To pick a column, a panel is decoded about so many rows at a time.
+const DECODED_ROWS: usize = 32;
 
 /// The operand of a gather along the first axis, as its file stores it.
 pub struct Table {
@@ -52,6 +56,32 @@ impl Table {
         };
         rows.reshaped(shape)
     }
+}
+
+/// Runs a gather from a table whose transpose has been packed for a matmul, as a language model's embeddings are.
+#[inline(never)]
+pub fn gather_columns(matrix: &Packed, op: &Prim, indices: &Tensor, shape: &[usize]) -> Result<Tensor> {
+    let Packed { elements, panels, depth, columns, .. } = matrix;
+    let (_, picked) = crate::gather_rows(op, &[*columns, *depth], indices)?;
+    let mut out = Vec::with_capacity(picked.len() * depth);
+    let mut decoded = vec![];
+    for column in picked {
+        let panel = &panels[panels.partition_point(|panel| panel.column <= column) - 1];
+        let mut take_from = |rows: &[f32]| out.extend(rows[column - panel.column..].iter().step_by(panel.width));
+        match elements {
+            Elements::Words(words) => take_from(panel.of(words, *depth)),
+            Elements::Encoded(encoded) => {
+                let height = DECODED_ROWS.next_multiple_of(encoded.rows_decoded_together());
+                for first in (0..*depth).step_by(height) {
+                    let rows = first..(first + height).min(*depth);
+                    decoded.resize(rows.len() * panel.width, 0.0);
+                    encoded.decode(panel, rows, &mut decoded);
+                    take_from(&decoded);
+                }
+            }
+        }
+    }
+    Tensor::new::<f32>(shape, out)
 }
 
 /// The matrix with other parts, each made from the one that it replaces.

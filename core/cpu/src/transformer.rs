@@ -3,8 +3,8 @@
 use tensorlathe_ir::prim::{CacheWrite, Rotary};
 use tensorlathe_ir::{Result, Tensor};
 
+use crate::around;
 use crate::threads::each_part;
-use crate::{View, around};
 
 /// What an element of either float kernel costs, in multiply-adds.
 const ELEMENT_WORK: usize = 4;
@@ -46,12 +46,13 @@ pub fn rotary(op: &Rotary, operands: &[Tensor]) -> Vec<f32> {
     let last = shape.len() - 1;
     let width = shape[last];
     let pair_count = operands[1].shape()[last];
-    let table_rows = View::broadcast(&operands[1].shape()[..last], &shape[..last]).positions();
+    let table_shape = &operands[1].shape()[..last];
     let cosines = operands[1].words::<f32>();
     let sines = operands[2].words::<f32>();
     let mut out = operands[0].words::<f32>().to_vec();
     each_part(&mut out, width, ELEMENT_WORK, |first_row, out| {
-        for (row, table_row) in out.chunks_mut(width).zip(&table_rows[first_row..]) {
+        for (number, row) in (first_row..).zip(out.chunks_mut(width)) {
+            let table_row = broadcast_from(table_shape, &shape[..last], number);
             let in_table = table_row * pair_count..(table_row + 1) * pair_count;
             let angles = cosines[in_table.clone()].iter().zip(&sines[in_table]);
             if op.interleaved {
@@ -65,6 +66,18 @@ pub fn rotary(op: &Rotary, operands: &[Tensor]) -> Vec<f32> {
         }
     });
     out
+}
+
+/// The position in data of shape `from` that a broadcast to the shape `to` puts at `position`.
+fn broadcast_from(from: &[usize], to: &[usize], mut position: usize) -> usize {
+    let mut source = 0;
+    let mut stride = 1;
+    for (&from, &to) in from.iter().zip(to).rev().filter(|(_, to)| **to > 1) {
+        source += if from > 1 { position % to * stride } else { 0 };
+        stride *= from;
+        position /= to;
+    }
+    source
 }
 
 #[inline(always)]

@@ -47,6 +47,11 @@ impl View {
         View { shape: shape.to_vec(), strides: dense_strides(shape), offset: 0 }
     }
 
+    /// The transpose of a row-major matrix.
+    pub(crate) fn transposed(rows: usize, columns: usize) -> View {
+        View { shape: vec![columns, rows], strides: vec![1, columns as isize], offset: 0 }
+    }
+
     /// The view, of shape `to`, that an op makes of this one without moving anything.
     pub fn through(&self, op: &Prim, to: &[usize]) -> Option<View> {
         let view = |strides: Vec<isize>, offset| Some(View { shape: to.to_vec(), strides, offset });

@@ -13,7 +13,7 @@ use crate::packed::{Elements, Panel, even_share};
 use crate::program::Epilogue;
 use crate::simd::{MOST_LANES, MOST_PANEL_WIDTH, Vectors, dispatch};
 use crate::target::Target;
-use crate::threads::{each_part, parts_for};
+use crate::threads::{Claims, Flag, share_out, threads_for};
 use crate::tile::{MOST_TILE_ROWS, Pass};
 use crate::winograd_transforms::{Filter, Inputs, Results};
 
@@ -24,6 +24,8 @@ const TILE_WORK: f32 = 12.0;
 const MOST_BLOCK_TILES: usize = 60;
 /// With fewer tiles than this for each, threads share the result's channels out.
 const FEW_TILES: usize = 30;
+/// A thread claims tiles in multiples of this, since each claim transforms the whole filter.
+const CLAIMED_TILES: usize = 2 * MOST_TILE_ROWS;
 /// A transformed chunk of a panel has at most about this many elements.
 const CHUNK_POINTS: usize = 72 << 10;
 
@@ -58,26 +60,25 @@ pub fn convolve(gemm: &Gemm, geometry: &Geometry, side: usize, epilogue: Option<
     let target = Target::plain(out.as_mut_ptr(), geometry.out_channels);
     let (target, epilogue) = target.ending_with(gemm.activation, epilogue, 0);
     let [_, down, across] = geometry.axes.map(|axis| axis.output.div_ceil(side - 2));
-    let job = Job { gemm, geometry, target, down, across };
-
-    let panels = &gemm.right.panels[..];
     let tiles = geometry.batch * down * across;
+    let panels = gemm.right.panels.len();
     let work = (tiles * geometry.out_channels).saturating_mul(side * side * geometry.in_channels);
-    let parts = parts_for(work);
-    let by_columns = tiles < FEW_TILES * parts && panels.len() >= parts;
-    let share = |part: usize, count: usize| count * part / parts..count * (part + 1) / parts;
-    let mut are_trusted = vec![true; parts];
-    each_part(&mut are_trusted, 1, work / parts, |first, are_trusted| {
-        for (part, is_trusted) in (first..).zip(are_trusted) {
-            let tiles = if by_columns { 0..tiles } else { share(part, tiles) };
-            let panels = if by_columns { &panels[share(part, panels.len())] } else { panels };
-            *is_trusted = if side == 4 { job.fill::<4>(tiles, panels) } else { job.fill::<6>(tiles, panels) };
+    let threads = threads_for(work);
+    let by_columns = threads > 1 && tiles < FEW_TILES * threads && panels >= threads;
+    let job = Job { gemm, geometry, target, down, across, by_columns };
+
+    let (shared, unit) = if by_columns { (panels, 1) } else { (tiles, CLAIMED_TILES) };
+    let distrust = Flag::default();
+    share_out(shared, unit, work, &|claims| {
+        let is_trusted = if side == 4 { job.fill::<4>(claims) } else { job.fill::<6>(claims) };
+        if !is_trusted {
+            distrust.raise();
         }
     });
-    if are_trusted.contains(&false) {
+    if distrust.was_raised() {
         return None;
     }
-    // SAFETY: the parts have written every element.
+    // SAFETY: the claims have covered every element.
     unsafe { out.set_len(count) };
     if let Some(epilogue) = epilogue {
         epilogue.apply_to_all(0, &mut out);
@@ -93,6 +94,8 @@ struct Job<'a> {
     /// How many tiles an image has along each axis.
     down: usize,
     across: usize,
+    /// Whether threads claim panels. Otherwise they claim tiles.
+    by_columns: bool,
 }
 
 /// A matrix for each point of a tile.
@@ -112,6 +115,11 @@ impl Points {
 
 /// What one thread keeps from block to block.
 struct Workspace {
+    /// The block whose inputs have been transformed, and where each of its tiles lies.
+    block: Range<usize>,
+    corners: Vec<[usize; 3]>,
+    /// What a pixel in the padding reads.
+    zeros: Vec<f32>,
     inputs: Points,
     /// Where each tile of the block starts in the first point's inputs.
     starts: Vec<*const f32>,
@@ -124,46 +132,65 @@ struct Workspace {
 }
 
 impl Job<'_> {
-    /// Computes some tiles in the channels of `panels`, and says whether all their results can be trusted.
-    fn fill<const N: usize>(&self, tiles: Range<usize>, panels: &[Panel]) -> bool {
+    /// Computes what a thread claims, and says whether all those results can be trusted.
+    fn fill<const N: usize>(&self, claims: Claims) -> bool {
         let channels = self.geometry.in_channels;
         let width = Vectors::here().panel_width();
-        let height = even_share(tiles.len(), MOST_BLOCK_TILES).next_multiple_of(MOST_TILE_ROWS).min(tiles.len().max(1));
+        let all_tiles = self.geometry.batch * self.down * self.across;
+        let all_panels = &self.gemm.right.panels[..];
+        let most_tiles = MOST_BLOCK_TILES.min(all_tiles);
         let chunk = even_share(channels, CHUNK_POINTS / (N * N * width));
         let mut workspace = Workspace {
-            inputs: Points::new(N * N, height * channels),
-            starts: vec![],
+            block: 0..0,
+            corners: Vec::with_capacity(most_tiles),
+            zeros: vec![0.0; channels],
+            inputs: Points::new(N * N, most_tiles * channels),
+            starts: Vec::with_capacity(most_tiles + MOST_TILE_ROWS),
             chunk,
             decoded: vec![],
             weights: Points::new(N * N, chunk * width),
-            products: Points::new(N * N, height * width),
+            products: Points::new(N * N, most_tiles * width),
         };
-        let zeros = vec![0.0; channels];
-        for first in tiles.clone().step_by(height) {
-            let corners: Vec<_> = (first..tiles.end.min(first + height)).map(|tile| self.corner::<N>(tile)).collect();
-            let Workspace { inputs: Points { elements, stride }, starts, .. } = &mut workspace;
-            for (row, &corner) in corners.iter().enumerate() {
-                let pixels = &self.pixels::<N>(corner, &zeros);
-                dispatch(Inputs { pixels, channels, points: &mut elements[row * channels..], stride: *stride });
-            }
-            starts.clear();
-            starts.extend((0..corners.len()).map(|row| elements[row * channels..].as_ptr()));
-            starts.resize(corners.len() + MOST_TILE_ROWS, elements.as_ptr());
-            for panel in panels {
-                for start in (0..channels).step_by(chunk) {
-                    self.add_products::<N>(panel, start, &mut workspace);
-                }
-                if !self.write_results::<N>(&corners, panel, &workspace.products) {
-                    return false;
+        for claim in claims {
+            let (tiles, panels) =
+                if self.by_columns { (0..all_tiles, &all_panels[claim]) } else { (claim, all_panels) };
+            let height = even_share(tiles.len(), MOST_BLOCK_TILES).next_multiple_of(MOST_TILE_ROWS);
+            for first in tiles.clone().step_by(height) {
+                self.transform_inputs::<N>(first..tiles.end.min(first + height), &mut workspace);
+                for panel in panels {
+                    for start in (0..channels).step_by(chunk) {
+                        self.add_products::<N>(panel, start, &mut workspace);
+                    }
+                    if !self.write_results::<N>(&workspace.corners, panel, &workspace.products) {
+                        return false;
+                    }
                 }
             }
         }
         true
     }
 
+    /// Transforms a block of tiles, unless the workspace has it from the last claim.
+    fn transform_inputs<const N: usize>(&self, tiles: Range<usize>, workspace: &mut Workspace) {
+        let Workspace { block, corners, zeros, inputs: Points { elements, stride }, starts, .. } = workspace;
+        if std::mem::replace(block, tiles.clone()) == tiles {
+            return;
+        }
+        let channels = self.geometry.in_channels;
+        corners.clear();
+        corners.extend(tiles.map(|tile| self.corner::<N>(tile)));
+        for (row, &corner) in corners.iter().enumerate() {
+            let pixels = &self.pixels::<N>(corner, zeros);
+            dispatch(Inputs { pixels, channels, points: &mut elements[row * channels..], stride: *stride });
+        }
+        starts.clear();
+        starts.extend((0..corners.len()).map(|row| elements[row * channels..].as_ptr()));
+        starts.resize(corners.len() + MOST_TILE_ROWS, elements.as_ptr());
+    }
+
     /// Transforms the chunk of a panel from the input channel `start` on, and multiplies the block's tiles by it.
     fn add_products<const N: usize>(&self, panel: &Panel, start: usize, workspace: &mut Workspace) {
-        let Workspace { inputs, starts, chunk, decoded, weights, products } = workspace;
+        let Workspace { inputs, starts, chunk, decoded, weights, products, .. } = workspace;
         let channels = self.geometry.in_channels;
         let width = panel.width;
         let end = channels.min(start + *chunk);

@@ -12,11 +12,14 @@ use crate::store::Store;
 /// A step whose operands have been checked, with the sizes at which that was done.
 pub struct Checked {
     /// The step's task with its symbols replaced, if it has any.
-    pub task: Option<Task>,
+    pub task: Option<Box<Task>>,
     /// It is `None` if only running the task tells its results' sizes.
     pub forms: Option<Vec<ConcreteType>>,
-    /// The operands that are no constants.
-    shapes: Vec<(ValueId, Option<Vec<usize>>)>,
+    /// Whether the result has its operand's elements in their order.
+    pub only_reshapes: bool,
+    /// The operands that are no constants, each with its rank unless its slot is empty, and all their sizes.
+    computed: Vec<(ValueId, Option<usize>)>,
+    shapes: Vec<usize>,
     sizes: Vec<(Symbol, Option<i64>)>,
 }
 
@@ -25,25 +28,41 @@ impl Checked {
         let used_symbols = step.task.op().map_or(vec![], Prim::used_symbols);
         let task = match &step.task {
             Task::Op(op) if !used_symbols.is_empty() => {
-                Some(Task::Op(op.substitute(&|symbol| symbols.get(symbol).map(|&size| size.into()))))
+                Some(Box::new(Task::Op(op.substitute(&|symbol| symbols.get(symbol).map(|&size| size.into())))))
             }
             _ => None,
         };
         let types: Vec<Type> = step.operands.iter().map(|&value| store.ty(value)).collect();
-        let forms = result_forms(task.as_ref().unwrap_or(&step.task), &types)?;
+        let forms = result_forms(task.as_deref().unwrap_or(&step.task), &types)?;
         let computed = step.operands.iter().filter(|&&value| store.graph.constant(value).is_none());
         Ok(Self {
             task,
             forms,
-            shapes: computed.map(|&value| (value, store.shape(value).map(<[usize]>::to_vec))).collect(),
+            only_reshapes: only_reshapes(&step.task, &types),
+            computed: computed.clone().map(|&value| (value, store.shape(value).map(<[usize]>::len))).collect(),
+            shapes: computed.filter_map(|&value| store.shape(value)).flatten().copied().collect(),
             sizes: used_symbols.iter().map(|symbol| (symbol.clone(), symbols.get(symbol).copied())).collect(),
         })
     }
 
     /// Whether the operands' shapes, and the symbols that the op uses, are what they were.
     pub fn still_holds(&self, store: &Store, symbols: &HashMap<Symbol, i64>) -> bool {
-        self.shapes.iter().all(|(value, shape)| store.shape(*value) == shape.as_deref())
+        let mut sizes = self.shapes.iter();
+        let is_as_it_was = |&(value, rank): &(ValueId, Option<usize>)| {
+            let shape = store.shape(value);
+            shape.map(<[usize]>::len) == rank && shape.into_iter().flatten().all(|size| sizes.next() == Some(size))
+        };
+        self.computed.iter().all(is_as_it_was)
             && self.sizes.iter().all(|(symbol, size)| symbols.get(symbol) == size.as_ref())
+    }
+}
+
+/// A transpose that moves only axes of one element does, as those of heads do in a decoding step.
+fn only_reshapes(task: &Task, operands: &[Type]) -> bool {
+    match task {
+        Task::Op(Prim::Reshape(_)) => true,
+        Task::Op(Prim::Transpose(op)) => op.perm.iter().filter(|&&axis| !operands[0].dims[axis].is(1)).is_sorted(),
+        _ => false,
     }
 }
 

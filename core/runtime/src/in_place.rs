@@ -59,7 +59,7 @@ impl RunState {
             Task::Op(Prim::Attention(_)) => {
                 step.operands[1..3].iter().any(|value| self.store.slots[value.index()].cache.is_some())
             }
-            _ => !self.carried_results.is_empty() && self.carried_results.contains(&step.results[0]),
+            _ => edits_first_operand(step) && self.carried_results.contains(&step.results[0]),
         }
     }
 
@@ -96,7 +96,7 @@ impl RunState {
     }
 
     fn shape_of(&self, value: ValueId) -> Vec<usize> {
-        self.store.ty(value).shape().unwrap_or_default()
+        self.store.shape(value).map_or_else(|| self.store.ty(value).shape().unwrap_or_default(), <[usize]>::to_vec)
     }
 
     fn reshape_cache(&mut self, step: &Step, shape: &[usize], accelerator: Option<&dyn Accelerator>) -> bool {
@@ -179,7 +179,7 @@ impl RunState {
                 cache
             }
         };
-        edit.appended.retain(|&part| self.store.ty(part).count() != Some(0));
+        edit.appended.retain(|&part| !self.shape_of(part).contains(&0));
         let rows = edit.rows_in_room(shape, &cache.room_shape);
         let updates = edit.updates.filter(|_| !rows.is_empty());
         let zeros = (edit.zeros > 0).then(|| zero_slices(dtype, shape, axis, edit.zeros)).transpose()?;

@@ -2,7 +2,7 @@
 //!
 //! - `plan` turns a graph into steps, and `fusion` joins elementwise ops into one step.
 //! - `session` runs a plan, with its branches and loops. `stacks` gathers what a loop gives at each iteration.
-//! - `step` runs one step on either side, and `forms` works out the shapes of its results.
+//! - `step` runs one step on either side, and `forms` works out the shapes of its results. `packing` keeps its weights.
 //! - `store` holds the values on both sides, and `placement` reports where the work was done.
 //! - `carried` is a value between runs. `lineage` finds the steps that edit one, and `in_place` runs them on a `cache`.
 //! - `accelerator` is what a GPU backend implements.
@@ -17,6 +17,7 @@ mod forms;
 mod fusion;
 mod in_place;
 mod lineage;
+mod packing;
 mod placement;
 mod plan;
 mod session;

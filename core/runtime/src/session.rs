@@ -3,13 +3,14 @@
 
 use std::collections::HashMap;
 
-use tensorlathe_cpu::{PackedWeights, Task};
+use tensorlathe_cpu::Task;
 use tensorlathe_ir::prim::Prim;
 use tensorlathe_ir::{Dim, Error, Graph, Result, Tensor, ValueId, interrupt};
 
+use crate::packing::packings;
 use crate::plan::{Step, plan};
 use crate::stacks::Stacks;
-use crate::step::{RunState, StepTime};
+use crate::step::{Kept, RunState, StepTime};
 use crate::store::{Slot, Store};
 use crate::{Accelerator, Carried, Clock, CpuNodes, DeviceTensor, Placement};
 
@@ -27,10 +28,9 @@ pub struct Session {
     reopenings: Option<usize>,
 }
 
-/// What a step keeps from run to run.
+/// What a session holds for a step.
 struct Prepared {
-    /// Constant weights in the CPU's order, once the CPU has run the step.
-    packed: Option<PackedWeights>,
+    kept: Kept,
     /// A session for each branch of an `If`, or for the body of a `While`.
     regions: Vec<Session>,
 }
@@ -41,10 +41,10 @@ impl Session {
         let graph = prepare(graph)?;
         let steps = plan(&graph, for_cpu);
         let mut prepared = Vec::with_capacity(steps.len());
-        for step in &steps {
+        for (step, packing) in steps.iter().zip(packings(&graph, &steps)) {
             let regions = if let Task::Op(op) = &step.task { op.regions() } else { vec![] };
             let regions = regions.into_iter().map(|region| Self::new(region, for_cpu, prepare));
-            prepared.push(Prepared { packed: None, regions: regions.collect::<Result<_>>()? });
+            prepared.push(Prepared { kept: Kept::new(packing), regions: regions.collect::<Result<_>>()? });
         }
         let state = RunState::new(Store::new(graph));
         Ok(Self { steps, prepared, state, is_carried_output: vec![], is_unfinished: false, reopenings: None })
@@ -213,7 +213,7 @@ impl Session {
             }
             // A region calls this function again, and a future that holds itself must be boxed.
             let outcome = match prepared.regions.as_mut_slice() {
-                [] => state.run_step(step, &mut prepared.packed, accelerator).await,
+                [] => state.run_step(step, &mut prepared.kept, accelerator).await,
                 [body] => Box::pin(run_loop(state, step, body, accelerator)).await,
                 branches => Box::pin(run_branch(state, step, branches, accelerator)).await,
             };

@@ -1,7 +1,7 @@
 //! Runs one step: gives it to the accelerator if that will take it, and to the CPU otherwise.
 
+use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
-use std::rc::Rc;
 use std::sync::Arc;
 
 use tensorlathe_cpu::{self as cpu, ConcreteType, PackedWeights, Task, gather_rows};
@@ -9,6 +9,7 @@ use tensorlathe_ir::prim::{Bind, GatherNd, Integer, Prim};
 use tensorlathe_ir::{DType, Dim, Error, Result, Symbol, Tensor, Type, ValueId, list};
 
 use crate::forms::Checked;
+use crate::packing::Packing;
 use crate::plan::Step;
 use crate::store::{Slot, Store};
 use crate::{Accelerator, Clock, DeviceTensor, Launch, WeightRows};
@@ -26,6 +27,22 @@ pub struct StepTime {
     pub bytes: u64,
 }
 
+/// What a step keeps from run to run.
+///
+/// A language model's weights push all else out of the caches at each token. So a small step takes as long as fetching
+/// what describes it, and that is kept in few places.
+pub struct Kept {
+    packing: Option<Packing>,
+    /// What the last check found.
+    checked: Option<Checked>,
+}
+
+impl Kept {
+    pub fn new(packing: Option<Packing>) -> Self {
+        Self { packing, checked: None }
+    }
+}
+
 /// What the steps of a session read and change as they run.
 pub struct RunState {
     pub store: Store,
@@ -33,8 +50,6 @@ pub struct RunState {
     pub carried_results: HashSet<ValueId>,
     /// The value of each symbol that has one so far.
     symbols: HashMap<Symbol, i64>,
-    /// For each step's first result, what the step's last check found.
-    checks: Vec<Option<Rc<Checked>>>,
     pub clock: Option<Clock>,
     /// With a clock, when the present step began. Working out its sizes counts, since a small step does little else.
     step_start: Option<f64>,
@@ -47,7 +62,6 @@ pub struct RunState {
 impl RunState {
     pub fn new(store: Store) -> Self {
         Self {
-            checks: vec![None; store.slots.len()],
             store,
             carried_results: HashSet::new(),
             symbols: HashMap::new(),
@@ -82,11 +96,11 @@ impl RunState {
         ty.shape().ok_or_else(|| invalid!("the shape {} is not known", list(&ty.dims)))
     }
 
-    /// Runs a step that has no regions. `packed` keeps its constant weights in the CPU's order from run to run.
+    /// Runs a step that has no regions.
     pub async fn run_step(
         &mut self,
         step: &Step,
-        packed: &mut Option<PackedWeights>,
+        kept: &mut Kept,
         accelerator: Option<&dyn Accelerator>,
     ) -> Result<()> {
         if let Task::Op(Prim::Bind(bind)) = &step.task {
@@ -97,12 +111,17 @@ impl RunState {
             return Ok(());
         }
         self.start_timing();
-        let checked = self.checked(step)?;
-        let task = checked.task.as_ref().unwrap_or(&step.task);
+        // A check takes longer than a small kernel, so it is done only when the sizes change.
+        kept.checked.take_if(|checked| !checked.still_holds(&self.store, &self.symbols));
+        let checked = match &mut kept.checked {
+            Some(checked) => &*checked,
+            none => &*none.insert(Checked::new(step, &self.store, &self.symbols)?),
+        };
+        let task = checked.task.as_deref().unwrap_or(&step.task);
         let forms = checked.forms.as_deref();
         // A step that does no float work goes to the device only if an operand would have to be fetched from there.
-        let has_operand_on_device = step.operands.iter().any(|&value| self.store.is_only_on_device(value));
-        let wants_device = !step.is_for_cpu && (step.is_float_work || has_operand_on_device);
+        let has_operand_on_device = || step.operands.iter().any(|&value| self.store.is_only_on_device(value));
+        let wants_device = accelerator.is_some() && !step.is_for_cpu && (step.is_float_work || has_operand_on_device());
         if let (Task::Op(op), Some([form])) = (task, forms)
             && self.may_run_in_place(step)
             && Box::pin(self.run_in_place(step, op, form, accelerator, wants_device)).await?
@@ -116,16 +135,19 @@ impl RunState {
         {
             return self.keep_device_results(step, forms, results);
         }
-        self.run_on_cpu(step, task, forms, packed, accelerator).await
-    }
-
-    /// Checks a step at this run's sizes. That takes longer than a small kernel, so it is done only when they change.
-    fn checked(&mut self, step: &Step) -> Result<Rc<Checked>> {
-        let last_check = &mut self.checks[step.results[0].index()];
-        match last_check {
-            Some(checked) if checked.still_holds(&self.store, &self.symbols) => Ok(checked.clone()),
-            _ => Ok(last_check.insert(Checked::new(step, &self.store, &self.symbols)?.into()).clone()),
+        if checked.only_reshapes
+            && let Some([(_, shape)]) = forms
+            && let Some(operand) = &self.store.slots[step.operands[0].index()].host
+        {
+            self.store.slots[step.results[0].index()] = operand.reshaped(shape)?.into();
+            self.count_host_step(step, accelerator.is_some());
+            return Ok(());
         }
+        let packed = match (&kept.packing, task.op()) {
+            (Some(packing), Some(op)) => packing.packed(op, &self.store.graph)?,
+            _ => None,
+        };
+        self.run_on_cpu(step, task, forms, packed, accelerator).await
     }
 
     /// Gives the symbols of a `Bind` the elements of `values`.
@@ -179,18 +201,13 @@ impl RunState {
         step: &Step,
         task: &Task,
         forms: Option<&[ConcreteType]>,
-        packed: &mut Option<PackedWeights>,
+        packed: Option<&PackedWeights>,
         accelerator: Option<&dyn Accelerator>,
     ) -> Result<()> {
-        let position = task.op().map_or(0, PackedWeights::position);
-        let weights = step.operands.get(position).and_then(|&weights| self.store.graph.constant(weights));
-        if let (None, Some(op), Some(weights)) = (&packed, task.op(), weights) {
-            *packed = cpu::pack(op, weights)?;
-        }
         // Packed weights stand in for their operand, which then need not be read at all.
-        let mut values = step.operands.clone();
-        if packed.is_some() {
-            values.remove(position);
+        let mut values = Cow::Borrowed(&step.operands[..]);
+        if let (Some(_), Some(op)) = (packed, task.op()) {
+            values.to_mut().remove(PackedWeights::position(op));
         }
         let operands = self.store.on_host(&values, accelerator).await?;
         if accelerator.is_some() {
@@ -199,7 +216,7 @@ impl RunState {
         }
         let results = match (task, forms) {
             (Task::Op(Prim::Random(op)), Some([(_, shape)])) => vec![cpu::random(op, shape, &mut self.noise)?],
-            (_, forms) => cpu::run_task(task, &operands, packed.as_ref(), forms.unwrap_or_default())?,
+            (_, forms) => cpu::run_task(task, &operands, packed, forms.unwrap_or_default())?,
         };
         if forms.is_none() {
             self.fill(&step.results, results.into_iter().map(Slot::from).collect());

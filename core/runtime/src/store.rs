@@ -171,9 +171,12 @@ impl Store {
         for &value in values {
             let slot = &mut self.slots[value.index()];
             slot.settle()?;
-            match (&slot.host, self.graph.constant(value), &slot.device) {
-                (None, Some(constant), _) => slot.host = Some(constant.tensor()?),
-                (None, None, Some(device)) if !waiting.contains(&value) => {
+            if slot.host.is_some() {
+                continue;
+            }
+            match (self.graph.constant(value), &slot.device) {
+                (Some(constant), _) => slot.host = Some(constant.tensor()?),
+                (None, Some(device)) if !waiting.contains(&value) => {
                     waiting.push(value);
                     on_device.push(device.clone());
                 }

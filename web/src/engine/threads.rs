@@ -5,8 +5,9 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::arch::wasm32::{memory_grow, memory_size};
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering};
 
+use tensorlathe_cpu::Host;
 use wasm_bindgen::prelude::*;
 
 #[wasm_bindgen(raw_module = "../pool.js")]
@@ -14,6 +15,9 @@ extern "C" {
     /// Has [`run_task`] called with `job` and each number below `count`, and returns when all those calls have.
     #[wasm_bindgen(js_name = shareTasks)]
     fn share_tasks(job: usize, count: usize);
+
+    #[wasm_bindgen(js_name = addToWord)]
+    fn add_to_word(address: usize, addend: u32) -> u32;
 
     #[wasm_bindgen(js_name = lockHeap)]
     fn lock_heap();
@@ -34,7 +38,7 @@ type Tasks<'a> = &'a (dyn Fn(usize) + Sync);
 
 #[wasm_bindgen]
 pub fn set_threads(count: usize) {
-    tensorlathe_cpu::lend_threads(count, share);
+    tensorlathe_cpu::lend_threads(count, Host { share, fetch_add });
 }
 
 /// Sets a stack aside for a new thread, and gives the address that it grows down from.
@@ -59,6 +63,10 @@ fn share(count: usize, run: Tasks) {
     share_tasks(std::ptr::from_ref(&run).expose_provenance(), count);
     IS_SHARING.store(false, Ordering::Relaxed);
     notice_growth();
+}
+
+fn fetch_add(word: &AtomicU32, addend: u32) -> u32 {
+    add_to_word(word.as_ptr().expose_provenance(), addend)
 }
 
 /// V8 tells a thread only after a while that another has grown the memory, and until then a copy into the new pages

@@ -6,10 +6,6 @@ use std::arch::x86_64::*;
 
 use super::{IntegerKernel, IntegerLanes};
 
-pub fn is_detected() -> bool {
-    is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma")
-}
-
 #[target_feature(enable = "avx2,fma")]
 pub fn run<K: IntegerKernel>(kernel: K) -> K::Output {
     kernel.run::<Vector<false>, 6>()

@@ -4,12 +4,6 @@ use std::arch::x86_64::*;
 
 use super::{IntegerKernel, IntegerLanes};
 
-pub fn is_detected() -> bool {
-    is_x86_feature_detected!("avx512bw")
-        && is_x86_feature_detected!("avx512vl")
-        && is_x86_feature_detected!("avx512vnni")
-}
-
 #[target_feature(enable = "avx512bw,avx512vl,avx512vnni")]
 pub fn run<K: IntegerKernel>(kernel: K) -> K::Output {
     kernel.run::<Vector, 6>()

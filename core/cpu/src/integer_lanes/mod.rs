@@ -11,6 +11,9 @@ mod portable;
 #[cfg(all(target_arch = "wasm32", target_feature = "simd128"))]
 mod simd128;
 
+#[cfg(target_arch = "x86_64")]
+use crate::simd;
+
 /// No processor has more lanes in four vectors. Buffers have this much to spare, so that loops need no scalar ends.
 pub const SPARE_LANES: usize = 64;
 
@@ -107,16 +110,16 @@ pub struct Sizes {
 }
 
 impl Instructions {
-    /// All that this processor has, with the fastest first.
+    /// All that this processor has and may use, with the fastest first.
     pub fn available() -> impl Iterator<Item = Self> {
         let with = |is_present: bool, form, has_signed_data| is_present.then_some(Self { form, has_signed_data });
         let forms = [
             #[cfg(target_arch = "x86_64")]
-            with(avx512::is_detected(), Form::Avx512Vnni, false),
+            with(*simd::WIDEST >= simd::Form::Avx512, Form::Avx512Vnni, false),
             #[cfg(target_arch = "x86_64")]
-            with(avx2::is_detected() && is_x86_feature_detected!("avxvnni"), Form::AvxVnni, false),
+            with(*simd::WIDEST >= simd::Form::Avx2 && is_x86_feature_detected!("avxvnni"), Form::AvxVnni, false),
             #[cfg(target_arch = "x86_64")]
-            with(avx2::is_detected(), Form::Avx2, false),
+            with(*simd::WIDEST >= simd::Form::Avx2, Form::Avx2, false),
             #[cfg(target_arch = "aarch64")]
             with(std::arch::is_aarch64_feature_detected!("dotprod"), Form::NeonDot, true),
             #[cfg(target_arch = "aarch64")]

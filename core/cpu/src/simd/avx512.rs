@@ -5,7 +5,8 @@ use std::arch::x86_64::*;
 use super::{Kernel, Lanes};
 
 pub fn is_detected() -> bool {
-    is_x86_feature_detected!("avx512f")
+    super::avx2::is_detected()
+        && is_x86_feature_detected!("avx512f")
         && is_x86_feature_detected!("avx512bw")
         && is_x86_feature_detected!("avx512dq")
         && is_x86_feature_detected!("avx512vl")

@@ -209,17 +209,18 @@ pub fn dispatch<K: Kernel>(kernel: K) -> K::Output {
     }
 }
 
+/// The forms of vectors, from the narrowest on. A processor that has one has those before it too.
 #[cfg(target_arch = "x86_64")]
-#[derive(Clone, Copy)]
-enum Form {
-    Avx512,
-    Avx2,
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Form {
     Portable,
+    Avx2,
+    Avx512,
 }
 
 /// `TENSORLATHE_SIMD` may name a narrower form than the processor's, so that one machine can test them all.
 #[cfg(target_arch = "x86_64")]
-static WIDEST: std::sync::LazyLock<Form> =
+pub static WIDEST: std::sync::LazyLock<Form> =
     std::sync::LazyLock::new(|| match std::env::var("TENSORLATHE_SIMD").as_deref() {
         Ok("portable") => Form::Portable,
         asked if asked != Ok("avx2") && avx512::is_detected() => Form::Avx512,

@@ -148,6 +148,13 @@ impl Lanes for Vector {
     }
 
     #[inline(always)]
+    unsafe fn read_halves(from: *const u16) -> Self {
+        // The sign is extended to the top, and its copies are then taken out of the exponent.
+        let shifted = Self(unsafe { i32x4_load_extend_i16x4(from.cast()) }).shift_left(13);
+        shifted.and(Self::splat_bits(0x8fff_ffff)).mul(Self::splat_bits((127 + 112) << 23))
+    }
+
+    #[inline(always)]
     unsafe fn write_bytes(self, to: *mut u8) {
         unsafe { v128_store32_lane::<0>(self.shuffle_bytes(Self::splat_bits(0x0c08_0400)).0, to.cast()) }
     }

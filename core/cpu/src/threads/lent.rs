@@ -1,20 +1,25 @@
 //! The threads of a wasm host. Wasm cannot start any, so there is one unless the host lends more.
 
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 
 use super::Tasks;
 
-/// Has each task below a count done once, on any threads, and returns when all have ended.
-type Share = fn(usize, Tasks);
+/// What a host does for the kernels.
+pub struct Host {
+    /// Has each task below a count done once, on any threads, and returns when all have ended.
+    pub share: fn(usize, Tasks),
+    /// Adds to a word atomically, and gives what it held before.
+    pub fetch_add: fn(&AtomicU32, u32) -> u32,
+}
 
 // These change only while no task runs.
-static SHARE: OnceLock<Share> = OnceLock::new();
+static HOST: OnceLock<Host> = OnceLock::new();
 static THREAD_COUNT: AtomicUsize = AtomicUsize::new(1);
 
-/// From now on, the kernels hand their tasks to `share`, which has `count` threads with the calling one.
-pub fn lend_threads(count: usize, share: Share) {
-    _ = SHARE.set(share);
+/// From now on, the kernels hand their tasks to `host`, which has `count` threads with the calling one.
+pub fn lend_threads(count: usize, host: Host) {
+    _ = HOST.set(host);
     THREAD_COUNT.store(count.max(1), Ordering::Relaxed);
 }
 
@@ -22,10 +27,17 @@ pub fn thread_count() -> usize {
     THREAD_COUNT.load(Ordering::Relaxed)
 }
 
+fn host() -> &'static Host {
+    HOST.get().expect("only a host lends threads")
+}
+
 pub fn share(count: usize, run: Tasks) {
-    let share = SHARE.get().expect("only a host lends threads");
     // A task keeps its work to itself.
     let lent = THREAD_COUNT.swap(1, Ordering::Relaxed);
-    share(count, run);
+    (host().share)(count, run);
     THREAD_COUNT.store(lent, Ordering::Relaxed);
+}
+
+pub fn fetch_add(word: &AtomicU32, addend: u32) -> u32 {
+    (host().fetch_add)(word, addend)
 }

@@ -7,7 +7,7 @@
 use std::any::Any;
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize, Ordering};
 use std::sync::{LazyLock, Mutex};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
@@ -70,6 +70,10 @@ pub fn thread_count() -> usize {
         0 => MOST_THREADS.get().min(*CORES),
         chosen => MOST_THREADS.get().min(chosen),
     }
+}
+
+pub fn fetch_add(word: &AtomicU32, addend: u32) -> u32 {
+    word.fetch_add(addend, Ordering::Relaxed)
 }
 
 /// Has each task below `count` done once, and returns when all have ended.

@@ -184,3 +184,25 @@ fn rows_of_tables() {
         assert!(error.to_string().contains("the index 1100 lies outside"), "{error}");
     }
 }
+
+#[test]
+fn rows_of_a_table_that_is_packed_for_a_matmul() {
+    let rng = &mut Rng::with_seed(8);
+    let mut tables: Vec<Constant> =
+        (0..15).map(|kind| random_blocks(rng, kind, 150, [12, 32][kind % 2], true)).collect();
+    tables.push(random(rng, &[150, 77]).into());
+    let op = &Prim::from(Gather { axis: 0, wraps: true });
+    for table in tables {
+        let indices = Tensor::new(&[2, 3], vec![0_i64, 149, -1, 63, 64, -150]).unwrap();
+        let expected = eval(op, &[table.tensor().unwrap(), indices.clone()]).unwrap();
+        let packed = pack(&MatMul::default().into(), &transposed(table)).unwrap();
+        let forms = [(DType::F32, expected.shape().to_vec())];
+        let run = |indices: Tensor| run_task(&Task::Op(op.clone()), &[indices], packed.as_ref(), &forms);
+        for (got, wanted) in run(indices).unwrap()[0].to_floats().into_iter().zip(expected.to_floats()) {
+            // An offset may be added with one rounding or two.
+            assert!((got - wanted).abs() <= 2e-7 * (1.0 + wanted.abs()), "{got} is not {wanted}");
+        }
+        let error = run(Tensor::new(&[2, 3], vec![150_i64; 6]).unwrap()).unwrap_err();
+        assert!(error.to_string().contains("the index 150 lies outside"), "{error}");
+    }
+}

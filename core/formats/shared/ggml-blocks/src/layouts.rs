@@ -6,6 +6,8 @@ use half::f16;
 use tensorlathe_ir::DType::{self, F16, F32};
 
 use crate::BlockType;
+use crate::codes::Codes::{self, InFields, OneByOne};
+use crate::codes::Field;
 
 /// Gives a number for the group at this position in a block.
 pub type OfGroup = fn(&[u8], usize) -> f32;
@@ -16,8 +18,7 @@ pub struct Layout {
     pub bits: usize,
     /// The narrowest type that holds each scale and offset.
     pub scale_dtype: DType,
-    /// Gives the code of the element at this position in a block.
-    pub code: fn(&[u8], usize) -> u8,
+    pub codes: Codes,
     pub scale: OfGroup,
     pub numbers: Numbers,
 }
@@ -39,8 +40,17 @@ const TERNARY: Numbers = Numbers::Levels(&[-1, 0, 1, 2]);
 /// The code of 8 bits that stands for zero.
 const MIDDLE_BYTE: u8 = 128;
 
-/// Field number `position`, of `bits`. Each `run` of bytes has as many fields in its lowest bits, and then the next as
-/// many in the bits above those.
+/// The lowest bits of the codes.
+const fn low(start: usize, run: usize, bits: usize) -> Field {
+    Field { start, run, bits, place: 0 }
+}
+
+/// The bits of the codes above their lowest four.
+const fn high(start: usize, run: usize, bits: usize) -> Field {
+    Field { start, run, bits, place: 4 }
+}
+
+/// Some bits of a group's scale, which lie as those of a [`Field`] do.
 fn field(bytes: &[u8], position: usize, run: usize, bits: usize) -> u8 {
     let layers = 8 / bits;
     let byte = bytes[position / (run * layers) * run + position % run];
@@ -53,11 +63,6 @@ fn half_at(block: &[u8], offset: usize) -> f32 {
 
 fn leading_half(block: &[u8], _group: usize) -> f32 {
     half_at(block, 0)
-}
-
-/// A code of `Q5_0` or `Q5_1`: the fifth bits of all come first, and then the lower four of each.
-fn five_bits(bytes: &[u8], position: usize) -> u8 {
-    field(&bytes[4..], position, 16, 4) | field(bytes, position, 1, 1) << 4
 }
 
 /// One of the 6-bit numbers of `Q4_K` and `Q5_K`: a group's scale if `kind` is 0, and its minimum if it is 1.
@@ -76,8 +81,8 @@ fn k_offset(block: &[u8], group: usize) -> f32 {
 }
 
 /// A scale of 6 bits around their middle, from its lower four and its upper two.
-fn centred(low: u8, high: u8) -> f32 {
-    f32::from(low | high << 4) - 32.0
+fn centred(lower: u8, upper: u8) -> f32 {
+    f32::from(lower | upper << 4) - 32.0
 }
 
 /// A code of `TQ1_0`. A byte holds up to five digits of base 3, as a fraction of 256.
@@ -118,24 +123,20 @@ const NIBBLES: Layout = Layout {
     group_size: 32,
     bits: 4,
     scale_dtype: F16,
-    code: |block, at| field(&block[2..], at, 16, 4),
+    codes: InFields(&[low(2, 16, 4)], 0),
     scale: leading_half,
     numbers: Numbers::Symmetric,
 };
-const BYTES: Layout = Layout { bits: 8, code: |block, at| block[2 + at] ^ MIDDLE_BYTE, ..NIBBLES };
+const BYTES: Layout = Layout { bits: 8, codes: InFields(&[low(2, 8, 8)], MIDDLE_BYTE), ..NIBBLES };
 const SECOND_HALF: Numbers = Numbers::Offsets(|block, _| half_at(block, 2));
 
 pub static BLOCK_TYPES: [BlockType; 26] = [
     listed(2, "Q4_0", 32, 18).with(NIBBLES),
-    listed(3, "Q4_1", 32, 20).with(Layout {
-        code: |block, at| field(&block[4..], at, 16, 4),
-        numbers: SECOND_HALF,
-        ..NIBBLES
-    }),
+    listed(3, "Q4_1", 32, 20).with(Layout { codes: InFields(&[low(4, 16, 4)], 0), numbers: SECOND_HALF, ..NIBBLES }),
     listed(6, "Q5_0", 32, 22)
-        .with(Layout { code: |block, at| five_bits(&block[2..], at) + (MIDDLE_BYTE - 16), ..BYTES }),
+        .with(Layout { codes: InFields(&[low(6, 16, 4), high(2, 1, 1)], MIDDLE_BYTE - 16), ..BYTES }),
     listed(7, "Q5_1", 32, 24).with(Layout {
-        code: |block, at| five_bits(&block[4..], at),
+        codes: InFields(&[low(8, 16, 4), high(4, 1, 1)], 0),
         numbers: SECOND_HALF,
         ..BYTES
     }),
@@ -144,7 +145,7 @@ pub static BLOCK_TYPES: [BlockType; 26] = [
         group_size: 16,
         bits: 2,
         scale_dtype: F32,
-        code: |block, at| field(&block[16..], at, 32, 2),
+        codes: InFields(&[low(16, 32, 2)], 0),
         scale: |block, group| half_at(block, 80) * f32::from(block[group] & 15),
         numbers: Numbers::Offsets(|block, group| -half_at(block, 82) * f32::from(block[group] >> 4)),
     }),
@@ -152,7 +153,7 @@ pub static BLOCK_TYPES: [BlockType; 26] = [
         group_size: 16,
         scale_dtype: F32,
         // Its zero is 4, and that of a code of 4 bits is 8.
-        code: |block, at| (field(&block[32..], at, 32, 2) | field(block, at, 32, 1) << 2) + 4,
+        codes: InFields(&[low(32, 32, 2), Field { start: 0, run: 32, bits: 1, place: 2 }], 4),
         scale: |block, group| {
             half_at(block, 108) * centred(field(&block[96..], group, 8, 4), field(&block[104..], group, 4, 2))
         },
@@ -160,14 +161,14 @@ pub static BLOCK_TYPES: [BlockType; 26] = [
     }),
     listed(12, "Q4_K", 256, 144).with(Layout {
         scale_dtype: F32,
-        code: |block, at| field(&block[16..], at, 32, 4),
+        codes: InFields(&[low(16, 32, 4)], 0),
         scale: k_scale,
         numbers: Numbers::Offsets(k_offset),
         ..NIBBLES
     }),
     listed(13, "Q5_K", 256, 176).with(Layout {
         scale_dtype: F32,
-        code: |block, at| field(&block[48..], at, 32, 4) | field(&block[16..], at, 32, 1) << 4,
+        codes: InFields(&[low(48, 32, 4), high(16, 32, 1)], 0),
         scale: k_scale,
         numbers: Numbers::Offsets(k_offset),
         ..BYTES
@@ -175,21 +176,21 @@ pub static BLOCK_TYPES: [BlockType; 26] = [
     listed(14, "Q6_K", 256, 210).with(Layout {
         group_size: 16,
         scale_dtype: F32,
-        code: |block, at| (field(block, at, 64, 4) | field(&block[128..], at, 32, 2) << 4) + (MIDDLE_BYTE - 32),
+        codes: InFields(&[low(0, 64, 4), high(128, 32, 2)], MIDDLE_BYTE - 32),
         scale: |block, group| half_at(block, 208) * f32::from(block[192 + group] as i8),
         ..BYTES
     }),
     listed(15, "Q8_K", 256, 292).with(Layout {
         group_size: 256,
         scale_dtype: F32,
-        code: |block, at| block[4 + at] ^ MIDDLE_BYTE,
+        codes: InFields(&[low(4, 8, 8)], MIDDLE_BYTE),
         scale: |block, _| f32::from_le_bytes([block[0], block[1], block[2], block[3]]),
         ..BYTES
     }),
     listed(20, "IQ4_NL", 32, 18).with(Layout { numbers: NON_LINEAR, ..NIBBLES }),
     listed(23, "IQ4_XS", 256, 136).with(Layout {
         scale_dtype: F32,
-        code: |block, at| field(&block[8..], at, 16, 4),
+        codes: InFields(&[low(8, 16, 4)], 0),
         scale: |block, group| {
             half_at(block, 0) * centred(field(&block[4..], group, 1, 4), field(&block[2..], group, 1, 2))
         },
@@ -200,7 +201,7 @@ pub static BLOCK_TYPES: [BlockType; 26] = [
         group_size: 256,
         bits: 2,
         scale_dtype: F16,
-        code: trit,
+        codes: OneByOne(trit),
         scale: |block, _| half_at(block, 52),
         numbers: TERNARY,
     }),
@@ -208,20 +209,20 @@ pub static BLOCK_TYPES: [BlockType; 26] = [
         group_size: 256,
         bits: 2,
         scale_dtype: F16,
-        code: |block, at| field(block, at, 32, 2),
+        codes: InFields(&[low(0, 32, 2)], 0),
         scale: |block, _| half_at(block, 64),
         numbers: TERNARY,
     }),
     listed(39, "MXFP4", 32, 17).with(Layout {
         scale_dtype: F32,
-        code: |block, at| field(&block[1..], at, 16, 4),
+        codes: InFields(&[low(1, 16, 4)], 0),
         scale: |block, _| 2f64.powi(i32::from(block[0]) - 128) as f32,
         numbers: DOUBLED_FLOAT4,
         ..NIBBLES
     }),
     listed(40, "NVFP4", 64, 36).with(Layout {
         group_size: 16,
-        code: |block, at| field(&block[4..], at, 8, 4),
+        codes: InFields(&[low(4, 8, 4)], 0),
         scale: |block, group| half_of_float8(block[group]),
         numbers: DOUBLED_FLOAT4,
         ..NIBBLES

@@ -1,15 +1,19 @@
 //! The types of quantized blocks in GGUF files, each as a [`BlockMatrix`] whose parts are read when they are needed.
 //!
 //! The types are listed at <https://github.com/ggml-org/ggml/blob/master/docs/gguf.md>, and their layouts in
-//! <https://github.com/ggml-org/llama.cpp/blob/master/ggml/src/ggml-common.h>. `layouts` has a row for each.
+//! <https://github.com/ggml-org/llama.cpp/blob/master/ggml/src/ggml-common.h>. `layouts` has a row for each, and
+//! `codes` gathers their codes.
 
 #[macro_use]
 extern crate tensorlathe_ir;
 
+mod codes;
 mod layouts;
 
+use half::f16;
+use half::slice::HalfFloatSliceExt;
 use tensorlathe_ir::prim::Float;
-use tensorlathe_ir::{BlockMatrix, Constant, DType, Encoding, Grid, Result, Tensor, element_count, pack_codes};
+use tensorlathe_ir::{BlockMatrix, Constant, DType, Encoding, Grid, Result, Tensor};
 
 use crate::layouts::{BLOCK_TYPES, Layout, Numbers, OfGroup};
 
@@ -93,19 +97,20 @@ impl Encoding for Part {
         };
         let blocks = parts[0].bytes().chunks_exact(*bytes);
         let of_group: OfGroup = match (&self.field, &layout.numbers) {
-            (Field::Codes, _) => {
-                let mut packed = Vec::with_capacity(element_count(dtype, shape)?);
-                for block in blocks {
-                    let codes: Vec<u8> = (0..*elements).map(|position| (layout.code)(block, position)).collect();
-                    packed.extend(pack_codes(&codes, layout.bits));
-                }
-                return Tensor::new(shape, packed);
-            }
+            (Field::Codes, _) => return Tensor::new(shape, layout.codes.packed(blocks, *elements, layout.bits)),
             (Field::Offsets, Numbers::Offsets(offset)) => *offset,
             _ => layout.scale,
         };
-        let groups = 0..elements / layout.group_size;
-        let numbers = blocks.flat_map(|block| groups.clone().map(move |group| f64::from(of_group(block, group))));
-        Tensor::from_floats(dtype, shape, numbers)
+        let groups = elements / layout.group_size;
+        let mut numbers = Vec::with_capacity(blocks.len() * groups);
+        for block in blocks {
+            numbers.extend((0..groups).map(|group| of_group(block, group)));
+        }
+        if dtype == DType::F32 {
+            return Tensor::new(shape, numbers);
+        }
+        let mut halves = vec![f16::ZERO; numbers.len()];
+        halves.convert_from_f32_slice(&numbers);
+        Tensor::new(shape, halves)
     }
 }
