@@ -27,6 +27,7 @@ export async function likelyParts(method, args) {
   const target = (format) => ["convert", format, `${format}-target`];
   switch (method) {
     case "open":
+      if (args.files.some((/** @type {{ path: string }} */ { path }) => path.endsWith("/config.json"))) return ["folding", "hub"];
       // Nearly every model has some constants to fold.
       return args.files.length === 1 ? ["folding", ...(await likelyReaders(args.files[0]))] : ["folding"];
     case "show":

@@ -137,11 +137,16 @@ pub const ENGINE_PARTS: &[Listed] = &[
         pins: "tensorlathe_quantize tensorlathe_rounding tensorlathe_core::convert::quantize engine::quantize",
     },
     Listed { name: "debug", needs: &["check", "data"], pins: "tensorlathe_debug engine::trying" },
+    // What the readers of language models share stays among these, and so out of `common`.
+    Listed { name: "weight-files", needs: &["common"], pins: "tensorlathe_weight_files" },
+    Listed { name: "architectures", needs: &["weight-files"], pins: "tensorlathe_architectures" },
+    Listed { name: "hub", needs: &["architectures"], pins: "tensorlathe_hub" },
+    Listed { name: "gguf", needs: &["architectures"], pins: "tensorlathe_gguf" },
     // It needs the parts that it shares code with, since that code would otherwise go into the main module.
     Listed {
         name: "checkpoint",
-        needs: &["view-details", "archives", "zip", "inflate"],
-        pins: "tensorlathe_checkpoint tensorlathe_ggml_blocks engine::checkpoint",
+        needs: &["view-details", "archives", "zip", "inflate", "weight-files"],
+        pins: "tensorlathe_checkpoint engine::checkpoint",
     },
     Listed { name: "hdf5", needs: &["common"], pins: "hdf5_pure" },
 ];
