@@ -61,7 +61,8 @@ def test_only_containers_and_the_table_depend_on_a_format():
 def test_neutral_crates_do_not_use_what_formats_share():
     users = {crate.name for crate in CRATES if crate.dependencies & SHARED_BY_FORMATS}
     # A TFRecord file may hold TensorFlow's tensors, and a checkpoint may be a pickle.
-    assert users - FORMATS - SHARED_BY_FORMATS == {"tensorlathe-checkpoint", "tensorlathe-data"}
+    # A language model is a network with a vocabulary, whichever format it came from.
+    assert users - FORMATS - SHARED_BY_FORMATS == {"tensorlathe-checkpoint", "tensorlathe-data", "tensorlathe-language"}
 
 
 def test_only_the_table_names_a_format():

@@ -9,6 +9,7 @@ use crate::checkpoint::Searching;
 use crate::choices::{dialects, layouts, output_model_name};
 use crate::convert::Converting;
 use crate::explain::Explaining;
+use crate::generate::Generating;
 use crate::inputs::Feeding;
 use crate::picture::Viewing;
 use crate::reading::Reading;
@@ -20,6 +21,7 @@ const EXAMPLES: &str = "Examples:
   tensorlathe convert weights.pth -o weights.safetensors
   tensorlathe verify saved_model/ model.onnx
   tensorlathe run model.tflite --input cat.jpg -o outputs.npz
+  tensorlathe generate SmolLM2-135M-Instruct/ --prompt \"What is a lathe?\"
   tensorlathe serve model.onnx";
 
 /// Inspect, convert, run and verify PyTorch, TensorFlow, Keras, TF.js, TFLite, ONNX and StableHLO models.
@@ -66,11 +68,22 @@ pub enum Command {
         /// The names of the classes, one to a line [default: a .txt file in the folder of --input]
         #[arg(long, value_name = "FILE.txt", requires = "input")]
         labels: Option<PathBuf>,
+        /// A sentence for the model's tokenizer to make the inputs of. Several are a batch
+        #[arg(long, value_name = "TEXT", conflicts_with = "input", allow_hyphen_values = true)]
+        text: Vec<String>,
         /// Let the GPU multiply large matrices in float16, if it can
         #[arg(long)]
         float16: bool,
         #[command(flatten)]
         feeding: Feeding,
+        #[command(flatten)]
+        reading: Reading,
+    },
+    /// Generate text with a language model: a Hugging Face folder, a GGUF file, or an ONNX or TFLite decoder
+    Generate {
+        model: PathBuf,
+        #[command(flatten)]
+        generating: Generating,
         #[command(flatten)]
         reading: Reading,
     },

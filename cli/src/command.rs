@@ -19,7 +19,7 @@ use crate::job::Job;
 use crate::outputs::Outputs;
 use crate::printer::Printer;
 use crate::verify::{self, Verified};
-use crate::{bench, checkpoint_text, json, npz, place, run, text};
+use crate::{bench, checkpoint_text, generate, json, npz, place, run, text};
 
 const SUCCESS: u8 = 0;
 /// The model or a check failed.
@@ -85,8 +85,14 @@ fn carry_out(command: Command, printer: &Printer) -> Result<u8> {
                 }
             }
         }
-        Command::Run { model, output, labels, float16, feeding, reading } => {
-            run::run(printer, &reading.open(job, &model)?, &feeding, labels.as_deref(), float16, &output)?;
+        Command::Run { model: path, output, labels, text, float16, feeding, reading } => {
+            let model = reading.open(job, &path)?;
+            let given =
+                if text.is_empty() { feeding.fed(job, &model)? } else { Some(job.feed_text(&model, &path, &text)?) };
+            run::run(printer, &model, given, feeding.backend, labels.as_deref(), float16, &output)?;
+        }
+        Command::Generate { model, generating, reading } => {
+            generate::generate(printer, &reading.open(job, &model)?, &model, &generating)?;
         }
         Command::Verify(verifying) => {
             let Verified { passed, text, json } = verify(job, &verifying)?;

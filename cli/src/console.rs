@@ -12,7 +12,12 @@ const BAR_LENGTH: u64 = 1000;
 /// The command shows these on a terminal. Python turns them into warnings and callbacks, or records them.
 pub trait Console {
     /// Shows a result.
-    fn print(&self, text: &str) -> Result<()>;
+    fn print(&self, text: &str) -> Result<()> {
+        self.print_part(&format!("{text}\n")).map(drop)
+    }
+
+    /// Shows a part of a result at once, and tells whether anyone still reads it.
+    fn print_part(&self, text: &str) -> Result<bool>;
 
     /// Says what was done.
     fn tell(&self, text: &str);
@@ -52,11 +57,11 @@ impl Terminal {
 
 impl Console for Terminal {
     /// A closed pipe is not an error, since a reader such as `head` closes it once it has enough.
-    fn print(&self, text: &str) -> Result<()> {
+    fn print_part(&self, text: &str) -> Result<bool> {
         self.clear_bar();
-        match writeln!(stdout(), "{text}") {
+        match write!(stdout(), "{text}").and_then(|()| stdout().flush()) {
             Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(Error::new(format!("cannot print: {error}"))),
-            _ => Ok(()),
+            outcome => Ok(outcome.is_ok()),
         }
     }
 

@@ -6,7 +6,7 @@
 //! carries it out as a [`Job`], and `printer` shows the result, in a form from `text`, [`json`] or [`diff`].
 //!
 //! Each kind of work is a method of [`Job`], in the file of its name: [`convert`], `quantize`, [`verify`], [`explain`],
-//! `run`, `bench`, `place` and `serve`. [`checkpoint`] has the work on weights without a graph.
+//! [`generate`], `run`, `bench`, `place` and `serve`. [`checkpoint`] has the work on weights without a graph.
 //! A job reads through [`disk`], writes through `outputs` and speaks through [`console`].
 //! It gets a run's tensors from [`inputs`] and `npz`, its GPU from [`backend`], and the page from [`site`].
 
@@ -26,6 +26,7 @@ pub mod convert;
 pub mod diff;
 pub mod disk;
 pub mod explain;
+pub mod generate;
 pub mod inputs;
 pub mod job;
 pub mod json;

@@ -7,7 +7,7 @@ use tensorlathe_core::{Model, Result};
 use tensorlathe_debug::{Class, Detection, FedInputs, Output, Ranking, Reading, Summary, Trial};
 
 use crate::backend::Backend;
-use crate::inputs::{Feeding, Media, given_or_seeded};
+use crate::inputs::{Media, given_or_seeded};
 use crate::job::Job;
 use crate::outputs::Outputs;
 use crate::printer::Printer;
@@ -17,13 +17,13 @@ use crate::{json, npz, text};
 pub(crate) fn run(
     printer: &Printer,
     model: &Model,
-    feeding: &Feeding,
+    given: Option<FedInputs>,
+    backend: Option<Backend>,
     labels: Option<&Path>,
     float16: bool,
     output: &Path,
 ) -> Result<()> {
     let job = printer.job;
-    let given = feeding.fed(job, model)?;
     // The classes of random numbers mean nothing.
     let is_worth_reading = given.is_some();
     let mut fed = match given {
@@ -32,7 +32,7 @@ pub(crate) fn run(
     };
     job.add_labels(&mut fed, labels)?;
     let files = Outputs::new(&job.disk, [output])?;
-    let gpu = job.accelerator(feeding.backend, float16)?;
+    let gpu = job.accelerator(backend, float16)?;
     let trial = pollster::block_on(Trial::new(model, fed, gpu.clone(), &job.progress()))?;
     let outputs = trial.outputs();
     files.finish_with(output, &npz::encode(&outputs)?)?;

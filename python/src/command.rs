@@ -29,9 +29,9 @@ struct Transcript {
 }
 
 impl Console for Transcript {
-    fn print(&self, text: &str) -> Result<()> {
-        self.output.borrow_mut().extend([text, "\n"]);
-        Ok(())
+    fn print_part(&self, text: &str) -> Result<bool> {
+        self.output.borrow_mut().push_str(text);
+        Ok(true)
     }
 
     fn tell(&self, text: &str) {

@@ -40,11 +40,11 @@ struct Watch {
 pub struct Listener;
 
 impl Console for Listener {
-    fn print(&self, text: &str) -> Result<()> {
+    fn print_part(&self, text: &str) -> Result<bool> {
         in_python(|py| {
             let stdout = py.import("sys")?.getattr("stdout")?;
-            stdout.call_method1("write", (format!("{text}\n"),))?;
-            stdout.call_method0("flush").map(drop)
+            stdout.call_method1("write", (text,))?;
+            stdout.call_method0("flush").map(|_| true)
         })
     }
 

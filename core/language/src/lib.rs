@@ -1,0 +1,24 @@
+//! What is done with a language model: tokenizing and generating text, converting it, and telling what that cost.
+//!
+//! - [`folder`] finds a model's vocabulary, [`tokenizer`] turns a text into tokens by it, and `template` lays a
+//!   conversation out.
+//! - `ports` knows a model's inputs by their names, and [`decoder`] feeds a decoder of any format and keeps its cache.
+//! - [`generate`] writes text with one, choosing each token by `sampling` from the `scores`.
+//! - [`sentences`] makes an encoder's inputs, and [`attention`] shows what a layer attends to.
+
+#[macro_use]
+extern crate tensorlathe_ir;
+
+pub mod attention;
+pub mod decoder;
+pub mod folder;
+pub mod generate;
+mod ports;
+mod sampling;
+mod scores;
+pub mod sentences;
+mod template;
+pub mod tokenizer;
+
+pub use tensorlathe_runtime::Clock;
+pub use tensorlathe_vocabulary::{Role, TOKENIZER_FILES, Vocabulary};
