@@ -160,6 +160,23 @@ def test_a_slice_of_a_cache_is_updated_by_a_kernel_that_works_in_place(sizes, ke
     assert kernel in kernels_of(case.model, case.input_sets[0], tmp_path)
 
 
+def test_so_is_a_cache_in_stablehlo(tmp_path):
+    cache, new, index = "tensor<2x9x4xf32>", "tensor<2x3x4xf32>", "tensor<i32>"
+    (model := tmp_path / "model.mlir").write_text(
+        f"""func.func @main(%cache: {cache}, %new: {new}, %at: {index}) -> {cache} {{
+          %zero = stablehlo.constant dense<0> : {index}
+          %written = stablehlo.dynamic_update_slice %cache, %new, %zero, %at, %zero
+              : ({cache}, {new}, {index}, {index}, {index}) -> {cache}
+          return %written : {cache}
+        }}"""
+    )
+    arrays = [floats(2, 9, 4), floats(2, 3, 4), np.array(5, np.int32)]
+    inputs = {port["name"]: array for port, array in zip(command.inspect(model)["inputs"], arrays, strict=True)}
+    [actual] = command.run(model, inputs, "cpu")[0].values()
+    np.testing.assert_array_equal(actual, np.concatenate([arrays[0][:, :5], arrays[1], arrays[0][:, 8:]], 1))
+    assert "cache_write" in kernels_of(model, inputs, tmp_path)
+
+
 def every_other(name, start):
     return ints(f"{name}_start", start) + f"{name} = Slice(q, {name}_start, eight, last, two) "
 

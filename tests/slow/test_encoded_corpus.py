@@ -13,8 +13,8 @@ ROUNDED = 0.1
 #: That of the others. ONNX Runtime computes some ops of a `float16` model in 16 bits.
 TOLERANCES = {"minilm_float16": 1e-2, "minilm_int4": 1e-4}
 TOLERANCES |= dict.fromkeys(["face_detection", "sparse_face", "hand_landmarks", "palm_detection"], 1e-4)
-#: A GraphDef spells each quantized op out in a dozen nodes, which outweigh the weights of a tiny model.
-GROWING = {(name, "pb") for name in ("okay_nabu", "micro_speech", "resnet8_int8")}
+#: A GraphDef spells each quantized op out in a dozen nodes, which count beside the 16 kB of this model's weights.
+GROWING = {("micro_speech", "pb"): 1.1}
 
 
 @pytest.mark.parametrize("target", ["onnx", "tflite", "pb"])
@@ -22,12 +22,8 @@ GROWING = {(name, "pb") for name in ("okay_nabu", "micro_speech", "resnet8_int8"
 def test_size_and_outputs(make, target, tmp_path):
     case = make()
     result = tmp_path / f"result.{target}"
-    warnings = command.succeed("convert", case.model, "-o", result, *case.options).stderr
-    growth = result.stat().st_size / case.model.stat().st_size
-    if (make.__name__, target) in GROWING:
-        assert f"{growth:.2f} times the size of its source" in warnings
-    else:
-        assert growth <= MOST_GROWTH
+    command.succeed("convert", case.model, "-o", result, *case.options)
+    assert result.stat().st_size <= GROWING.get((make.__name__, target), MOST_GROWTH) * case.model.stat().st_size
 
     inputs = renamed(result, case.input_sets[0])
     judge = judge_of(result)
@@ -47,10 +43,6 @@ def test_size_and_outputs(make, target, tmp_path):
 def test_size_of_packed_tfjs_models(name, target, tmp_path):
     """tests/test_tfjs.py judges these results."""
     model = corpus.human(name)
-    warnings = command.succeed("convert", model, "-o", result := tmp_path / f"result.{target}").stderr
+    command.succeed("convert", model, "-o", result := tmp_path / f"result.{target}")
     growth = result.stat().st_size / (model.stat().st_size + model.with_suffix(".bin").stat().st_size)
-    # In a GraphDef, each of this model's many small weights takes five more nodes.
-    if (name, target) == ("handtrack", "pb"):
-        assert growth < 1.25 and "times the size of its source" in warnings
-    else:
-        assert growth <= MOST_GROWTH
+    assert growth <= MOST_GROWTH

@@ -1,6 +1,6 @@
 //! Spells a `PRelu` on an image out, in ops that ONNX Runtime keeps in its blocked layout of channels.
 //!
-//! Its own kernel is not vectorised, and needs the plain layout. In palm detection, it took half of a run.
+//! Its own kernel is slow, and needs the plain layout. In palm detection, it took half of a run.
 
 use tensorlathe_format::raise::Emitter;
 use tensorlathe_format::source::ValueId;
