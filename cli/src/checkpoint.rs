@@ -83,6 +83,12 @@ pub(crate) fn names_safetensors(output: &Path) -> bool {
     output.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("safetensors"))
 }
 
+/// Whether two paths are compared tensor by tensor, even if one of them is a language model.
+pub(crate) fn are_weight_files(paths: [&Path; 2]) -> bool {
+    let names_gguf = |path: &Path| path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gguf"));
+    paths.into_iter().all(names_gguf) || paths.into_iter().any(names_safetensors)
+}
+
 impl Job<'_> {
     pub fn open_checkpoint(&self, path: &Path) -> Result<Checkpoint> {
         Checkpoint::open(&self.disk.model(path, None, &|message| self.warn(message))?)

@@ -10,7 +10,7 @@ use tensorlathe_core::{Error, Model, Result};
 use tensorlathe_view::Inspection;
 
 use crate::args::{Cli, Command, Verifying};
-use crate::checkpoint::{Opened, Query, names_safetensors};
+use crate::checkpoint::{Opened, Query, are_weight_files, names_safetensors};
 use crate::convert::Converting;
 use crate::diff::Comparison;
 use crate::explain::Explaining;
@@ -120,18 +120,20 @@ fn carry_out(command: Command, printer: &Printer) -> Result<u8> {
             let plan = job.place(&reading.open(job, &model)?, &reading.options(job)?, output.as_deref())?;
             printer.result(&plan, || place::plan_text(&plan))?;
         }
-        Command::Diff { model, other, reading } => match reading.open_any(job, &model)? {
-            Opened::Model(model) => {
-                let other = reading.open_counterpart(job, &other)?;
-                let comparison = Comparison::new([&model, &other]);
-                printer.result(&comparison.json(), || comparison.text())?;
+        Command::Diff { model, other, reading } => {
+            match reading.open_preferring_weights(job, &model, are_weight_files([&model, &other]))? {
+                Opened::Model(model) => {
+                    let other = reading.open_counterpart(job, &other)?;
+                    let comparison = Comparison::new([&model, &other]);
+                    printer.result(&comparison.json(), || comparison.text())?;
+                }
+                Opened::Checkpoint(checkpoint) => {
+                    let comparison = checkpoint.compare(&job.open_checkpoint(&other)?, &job.progress())?;
+                    let lines = || text::printable(&(checkpoint_text::differences(&comparison) + &comparison.summary));
+                    printer.result(&comparison, lines)?;
+                }
             }
-            Opened::Checkpoint(checkpoint) => {
-                let comparison = checkpoint.compare(&job.open_checkpoint(&other)?, &job.progress())?;
-                let lines = || text::printable(&(checkpoint_text::differences(&comparison) + &comparison.summary));
-                printer.result(&comparison, lines)?;
-            }
-        },
+        }
         Command::Serve { model, port, site } => job.serve(model.as_deref(), site.as_deref(), port)?,
         Command::Completions { shell } => {
             let mut script = vec![];

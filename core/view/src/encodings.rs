@@ -116,6 +116,10 @@ impl Outline {
             packing: None,
         };
 
+        if let Some((name, bytes)) = value.block_type {
+            return Some(StoredWeight { encoding: name.into(), bytes, ..weight });
+        }
+
         let Some(node) = self.node(item) else { return Some(weight) };
         let graph = self.graph_of(item);
         let Some(scaled) = (self.model.dialect().vocabulary.scaled_weights)(graph, node) else { return Some(weight) };
@@ -140,10 +144,10 @@ impl Outline {
             let StoredWeight { encoding, bytes, .. } =
                 weights.remove(&stored).filter(|weight| weight.parameters > 0)?;
             let constant = self.constant(stored)?;
-            let name = self.value(stored).name.clone();
+            let value = self.value(stored);
             Some(WeightInfo {
-                name,
-                dtype: constant.dtype().to_string(),
+                name: value.name.clone(),
+                dtype: value.block_type.map_or(constant.dtype().name(), |(name, _)| name).into(),
                 shape: constant.shape().into(),
                 encoding,
                 bytes,

@@ -21,6 +21,8 @@ pub struct Value {
     pub encoding: Option<&'static str>,
     pub quantization: Option<Box<StoredQuantization>>,
     pub blocks: Option<Box<StoredBlocks>>,
+    /// The file's name for a type of blocks, such as `Q4_K`, and the bytes of the blocks that `constant` decodes.
+    pub block_type: Option<(&'static str, u64)>,
     /// The least and the greatest element that were seen in calibration, if the file tells.
     pub range: Option<[f32; 2]>,
     /// What else the file says of it, which is only shown.

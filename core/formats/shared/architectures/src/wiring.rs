@@ -80,8 +80,14 @@ impl<'a> Wiring<'a> {
     }
 
     fn constant(&mut self, weight: &'a Weight) -> ValueId {
-        let graph = &mut self.graph;
-        *self.weights.entry(&weight.name).or_insert_with(|| graph.add_constant(&weight.name, weight.values.clone()))
+        if let Some(&value) = self.weights.get(weight.name.as_str()) {
+            return value;
+        }
+        let value = self.graph.add_constant(&weight.name, weight.values.clone());
+        let blocks = weight.entry.as_ref().filter(|entry| entry.is_in_blocks());
+        self.graph[value].block_type = blocks.map(|entry| (entry.dtype, entry.bytes));
+        self.weights.insert(&weight.name, value);
+        value
     }
 
     /// Adds the node of a part, which takes `x` and the part's weights.
