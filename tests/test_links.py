@@ -1,98 +1,31 @@
 """Models by link, in the page and in Node. A mock on loopback stands for every host."""
 
-import collections
-import json
-import re
 import shutil
-import subprocess
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import onnx
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
+import mock_host
 from cases.onnx_cases import Graph
-from harness import ROOT, browser
+from harness import browser
+from mock_host import in_node, in_page
 
+browsers = mock_host.browsers
+backend = mock_host.backend
+host = mock_host.host
 pytestmark = pytest.mark.usefixtures("built")
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n"
 
 
-class Mock:
-    """Answers only the requests that it is told of, by their path and query."""
-
-    def __init__(self, folder):
-        self.answers = {}
-        self.served = collections.Counter()
-        graph = Graph("float[n,40] x", "a = MatMul(x, j) y = MatMul(a, k)", {"j": [40, 40], "k": [40, 40]})
-        onnx.save(graph.model(), folder / "net.onnx", save_as_external_data=True, location="w 1")
-        self.files = {"net.onnx": (folder / "net.onnx").read_bytes(), "w%201": (folder / "w 1").read_bytes()}
-
-    def answer(self, path, body=b"", status=200, **headers):
-        self.answers[path] = (status, headers, body)
-
-    def host_model(self, folder, query=""):
-        for name, body in self.files.items():
-            self.answer(f"{folder}/{name}{query}", body)
-
-    def list(self, path, *files, **headers):
-        self.answer(f"/huggingface.co/api/{path}", json.dumps([{"path": file} for file in files]).encode(), **headers)
-
-
-@pytest.fixture(scope="module")
-def browsers():
-    """A browser that resolves no host name, so that a request which misses the mock goes nowhere."""
-    flags = ["--disable-gpu", "--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-    with sync_playwright() as playwright:
-        yield {"cpu": playwright.chromium.launch(executable_path=browser.chromium(), args=flags)}
-
-
 @pytest.fixture
-def backend():
-    return "cpu"
-
-
-@pytest.fixture
-def mock(tmp_path):
-    mock = Mock(tmp_path)
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            status, headers, body = mock.answers.get(self.path, (404, {}, b""))
-            mock.served[self.path] += 1
-            self.send_response(status)
-            cors = {"Access-Control-Allow-Origin": "*", "Access-Control-Expose-Headers": "*"}
-            for name, value in {**headers, **cors, "Cache-Control": "no-store", "Content-Length": len(body)}.items():
-                self.send_header(name, value)
-            self.end_headers()
-            self.wfile.write(body)
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        mock.url = f"http://127.0.0.1:{server.server_port}"
-        yield mock
-        server.shutdown()
-
-
-def in_node(mock, *links):
-    script = ROOT / "tests" / "harness" / "links.js"
-    return subprocess.check_output(
-        ["node", script, browser.SITE, mock.url, *links], text=True, timeout=120
-    ).splitlines()
-
-
-def in_page(app, mock, link):
-    def to_mock(route):
-        route.fulfill(response=route.fetch(url=route.request.url.replace("https:/", mock.url, 1)))
-
-    app.page.context.route(re.compile("^https://"), to_mock)
-    app.page.get_by_label("Link to a model").fill(link)
-    app.button(name="Open link").click()
+def mock(host, tmp_path):
+    """The host, with the two files of a model that it can be told to serve."""
+    graph = Graph("float[n,40] x", "a = MatMul(x, j) y = MatMul(a, k)", {"j": [40, 40], "k": [40, 40]})
+    onnx.save(graph.model(), tmp_path / "net.onnx", save_as_external_data=True, location="w 1")
+    host.files = {"net.onnx": (tmp_path / "net.onnx").read_bytes(), "w%201": (tmp_path / "w 1").read_bytes()}
+    return host
 
 
 def signed(mock):

@@ -4,7 +4,7 @@ import { likelyParts } from "./likely-parts.js";
 import { notePiece } from "./origins.js";
 import { MAIN, missingPartMessage } from "./parts.js";
 
-/** @typedef {{ resolve(result: any): void, reject(error: Error): void, onProgress?: (share: any) => void }} Waiter */
+/** @typedef {{ resolve(result: any): void, reject(error: Error): void, onProgress?: (share: number) => void }} Waiter */
 /** @typedef {{ postMessage(message: unknown, transfer: any[]): void, terminate(): unknown }} Thread */
 
 /** Unless more threads are asked for, the kernels use no more than these. Further ones seldom have enough to do. */
@@ -66,7 +66,7 @@ export class Channel {
   /**
    * @param {object} message
    * @param {number} message.id
-   * @param {unknown} [message.progress] the share that is done, or whatever else a request tells of meanwhile
+   * @param {number} [message.progress]
    * @param {import("./errors.js").Fields} [message.error]
    * @param {unknown} [message.result]
    * @param {{ part: number, module: WebAssembly.Module }} [message.compiledPart] one that the worker fetched itself

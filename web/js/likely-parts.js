@@ -46,6 +46,8 @@ export async function likelyParts(method, args) {
     case "try":
     case "time":
       return ["debug"];
+    case "prompt":
+      return ["generate", "attention-kernels", "block-kernels", "transformers", ...(args.options.raw ? [] : ["template"]), ...gpu];
     case "scaling":
       return ["data"];
     default:

@@ -166,6 +166,40 @@ const ARRAYS = {
  */
 /** @typedef {{ search?: string, statistics?: boolean }} Query */
 
+/**
+ * @typedef {object} GenerateOptions
+ * @property {boolean} [raw] whether to leave out the chat template
+ * @property {string} [system] the system message
+ * @property {number} [maxTokens]
+ * @property {number} [temperature] At 0, the default, the likeliest token is taken.
+ * @property {number} [topK]
+ * @property {number} [topP]
+ * @property {number} [seed]
+ * @property {number} [alternatives] how many of the likeliest tokens to list with each one
+ * @property {boolean} [ignoreStop] whether to go on past a stop token, as a benchmark must
+ * @property {AbortSignal} [signal] It stops the text, and the model stays ready for another prompt.
+ * @property {(token: Token) => void} [onToken]
+ */
+/**
+ * @typedef {object} Token
+ * @property {number} id
+ * @property {string} text The whole characters that it adds to the text.
+ * @property {string} label The token by itself.
+ * @property {number | null} probability It is known only if alternatives were asked for.
+ * @property {{ id: number, label: string, probability: number }[]} alternatives
+ */
+/**
+ * @typedef {object} Generated
+ * @property {string} text
+ * @property {number[]} tokens The new ones alone.
+ * @property {number[]} prompt_tokens
+ * @property {"end" | "max_tokens" | "context"} stop
+ * @property {number} prompt_tokens_per_s
+ * @property {number | null} tokens_per_s
+ * @property {string[]} warnings
+ */
+
+/** @typedef {{ inputs: { name: string, dtype: DType }[], language: { is_decoder: boolean, targets: string[] } }} Opened */
 /** @typedef {import("./channel.js").Channel} Channel */
 /** @typedef {(source: any) => unknown} Gather Turns a source into the entries of its files, in the host's own way. */
 /** @typedef {Pick<ConvertOptions, "to" | "opset" | "dialect" | "layout" | "fuseLstm" | "externalData">} Target */
@@ -177,7 +211,9 @@ const ARRAYS = {
  * The arguments and the answer of each of the engine's methods that a script uses, as `web/src/requests.rs` has them.
  * Files go as whatever a `Gather` gave.
  * @typedef {{
- *   open: { args: { files: unknown, options: OpenOptions }, answer: { name: string, dtype: DType }[] | null },
+ *   open: { args: { files: unknown, options: OpenOptions }, answer: Opened | null },
+ *   prompt: { args: { prompt: string, options: object, backend?: Backend } & Threads, answer: null },
+ *   continue: { args: Threads, answer: { tokens: Token[], generated: Generated | null } },
  *   inspect: { args: Query, answer: Report },
  *   weight: { args: { name: string }, answer: Tensors },
  *   convert: { args: Target, answer: SentConversion },
@@ -187,7 +223,7 @@ const ARRAYS = {
  *   },
  *   verify: { args: { files: unknown, backend?: Backend }, answer: Check },
  *   run: { args: { inputs: NamedTensor[], backend?: Backend } & Precision & Threads, answer: Tensors },
- *   inputs: { args: { data: unknown, feed: Feed }, answer: Tensors },
+ *   inputs: { args: { data: unknown, feed: Feed, texts?: string[] }, answer: Tensors },
  *   try: { args: { question: { Run: Feed }, files: unknown, backend?: Backend }, answer: { Ran: Summary } },
  *   profile: { args: { inputs?: NamedTensor[], backend?: Backend } & Precision & Threads, answer: Record<string, any> },
  * }} Methods
@@ -224,20 +260,25 @@ export class Model {
   /** What has come of a link is forgotten once nothing holds its files. */
   // eslint-disable-next-line no-unused-private-class-members
   #files;
+  /**
+   * The engine holds one answer at a time, so a prompt waits until this has settled.
+   * @type {Promise<unknown>}
+   */
+  #lastAnswer = Promise.resolve();
 
   /**
    * @param {Channel} channel
    * @param {Gather} gather
-   * @param {{ name: string, dtype: DType }[] | null} inputs
+   * @param {Opened | null} opened
    * @param {unknown} files
    */
-  constructor(channel, gather, inputs, files) {
+  constructor(channel, gather, opened, files) {
     this.#files = files;
     this.#channel = channel;
     this.#gather = (/** @type {unknown} */ source) => filesOf(source, gather);
-    this.#inputs = inputs ?? [];
+    this.#inputs = opened?.inputs ?? [];
     /** A checkpoint has none: it can be inspected, compared, and converted to safetensors. */
-    this.hasGraph = inputs !== null;
+    this.hasGraph = opened !== null;
   }
 
   /**
@@ -254,13 +295,13 @@ export class Model {
       let files = await filesOf(source, gather);
       // A repository's original weights give way to a file that was exported from them, unless they open as a graph.
       const exported = files[0]?.origin?.exported;
-      let inputs = await call(channel, "open", { files, options }).catch((error) => (exported ? null : Promise.reject(error)));
-      if (inputs === null && exported) {
+      let opened = await call(channel, "open", { files, options }).catch((error) => (exported ? null : Promise.reject(error)));
+      if (opened === null && exported) {
         files = await filesOf(exported, gather);
-        inputs = await call(channel, "open", { files, options });
+        opened = await call(channel, "open", { files, options });
       }
       watchDownloads(files, onDownload);
-      return new Model(channel, gather, inputs, files);
+      return new Model(channel, gather, opened, files);
     } catch (error) {
       channel.close();
       throw error;
@@ -346,6 +387,48 @@ export class Model {
     const buffers = tensors.map(({ bytes }) => bytes.buffer);
     const outputs = await call(this.#channel, "run", { inputs: tensors, backend, float16, threads }, onProgress, buffers);
     return byName(outputs, onWarning);
+  }
+
+  /**
+   * Generates text with a language model. `onToken` hears of each token as it comes.
+   * @param {string} prompt
+   * @param {GenerateOptions & RunOptions & Threads} [options]
+   * @returns {Promise<Generated>}
+   */
+  generate(prompt, options = {}) {
+    const answer = this.#lastAnswer.then(() => this.#answer(prompt, options));
+    this.#lastAnswer = answer.catch(() => {});
+    return answer;
+  }
+
+  /**
+   * @param {string} prompt
+   * @param {GenerateOptions & RunOptions & Threads} options
+   */
+  async #answer(prompt, { backend, threads, signal, onToken, onProgress, maxTokens, topK, topP, ignoreStop, ...rest }) {
+    const given = Object.entries({ ...rest, max_tokens: maxTokens, top_k: topK, top_p: topP, ignore_stop: ignoreStop });
+    const options = Object.fromEntries(given.filter(([, value]) => value !== undefined));
+    signal?.throwIfAborted();
+    await call(this.#channel, "prompt", { prompt, options, backend, threads }, onProgress);
+    for (;;) {
+      const { tokens, generated } = await call(this.#channel, "continue", { threads });
+      for (const token of tokens) {
+        signal?.throwIfAborted();
+        onToken?.(token);
+      }
+      if (generated) return generated;
+    }
+  }
+
+  /**
+   * Makes the inputs of a run from sentences, by the model's tokenizer.
+   * @param {string | string[]} texts
+   * @param {Warnings} [options]
+   * @returns {Promise<Record<string, Tensor>>}
+   */
+  async tokenize(texts, { onWarning } = {}) {
+    if ([texts].flat().length === 0) throw failure("there is no text", "bad_option");
+    return byName(await call(this.#channel, "inputs", { data: [], feed: feedOf({}), texts: [texts].flat() }), onWarning);
   }
 
   /**

@@ -65,7 +65,7 @@ class NodeChannel extends Channel {
    * An idle model does not keep the process alive.
    * @param {string} method
    * @param {any} [args]
-   * @param {(share: any) => void} [onProgress]
+   * @param {(share: number) => void} [onProgress]
    */
   async call(method, args, onProgress) {
     if (args?.backend === "gpu") throw failure("in Node, a model runs on the CPU", "unsupported");

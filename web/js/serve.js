@@ -36,11 +36,9 @@ export function server(post) {
   /** @param {{ id: number, method: string, args: unknown, reports: boolean, threads: number }} request */
   async function serve({ id, method, args, reports, threads }) {
     let reported = 0;
-    /** @param {number | object} progress */
+    /** @param {number} progress */
     const report = (progress) => {
-      if (typeof progress === "object") {
-        post({ id, progress }, []);
-      } else if (reports && Math.abs(progress - reported) >= 0.01) {
+      if (reports && Math.abs(progress - reported) >= 0.01) {
         reported = progress;
         post({ id, progress }, []);
       }

@@ -15,6 +15,7 @@ use tensorlathe_data::{Images, ScalingHint};
 use tensorlathe_debug::Feed;
 use tensorlathe_view::{Finding, Inspection, Listing, Style};
 
+use crate::language_requests::Abilities;
 use crate::questions::AnyQuestion;
 use crate::trial::{TrialAnswer, TrialQuestion};
 use crate::{FileEntries, Raw};
@@ -37,7 +38,7 @@ macro_rules! requests {
 pub(crate) use requests;
 
 requests! {
-    "open": Open => Option<Vec<ValueInfo>>;
+    "open": Open => Option<OpenedModel>;
     "inspect": Inspect => Inspection;
     "edit": Reedit => ();
     "cluster": KeepCluster => ();
@@ -64,11 +65,19 @@ pub enum Backend {
     Cpu,
 }
 
-/// Opens a model. The answer lists its inputs, and then those that have a default. It is `None` for a checkpoint.
+/// Opens a model. The answer is `None` for a checkpoint.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Open {
     pub files: FileEntries,
     pub options: OpenOptions,
+}
+
+/// What a script's requests are shaped by.
+#[derive(Serialize, Deserialize)]
+pub struct OpenedModel {
+    /// Those that have a default come last.
+    pub inputs: Vec<ValueInfo>,
+    pub language: Abilities,
 }
 
 /// Asks for the whole report on the model.
@@ -110,6 +119,7 @@ pub struct Overview {
     pub style: Style,
     /// What it can be converted to. The UI cannot make this list, since that would link every format into it.
     pub targets: Vec<TargetListing>,
+    pub language: Abilities,
 }
 
 /// Carries a question about a shown model. It is the question's type that names the answer's.
@@ -217,11 +227,14 @@ pub struct PictureNeeds {
     pub hint: Option<ScalingHint>,
 }
 
-/// Makes the inputs of a run from pictures, sound, tables or arrays.
+/// Makes the inputs of a run from pictures, sound, tables, arrays or sentences.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct ReadInputs {
     pub data: FileEntries,
     pub feed: Feed,
+    /// Sentences for a model with a tokenizer. If there are any, all the inputs are made of them.
+    #[serde(default)]
+    pub texts: Vec<String>,
 }
 
 /// `js/serve.js` knows this answer by its `tensors`, and hands their bytes over without a copy.
@@ -246,5 +259,8 @@ pub struct Try {
     pub question: TrialQuestion,
     /// The files that the question needs.
     pub files: Option<FileEntries>,
+    /// As in [`ReadInputs`], for the question that makes the run.
+    #[serde(default)]
+    pub texts: Vec<String>,
     pub backend: Option<Backend>,
 }

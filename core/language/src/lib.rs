@@ -4,6 +4,7 @@
 //!   conversation out.
 //! - `ports` knows a model's inputs by their names, and [`decoder`] feeds a decoder of any format and keeps its cache.
 //! - [`generate`] writes text with one, choosing each token by `sampling` from the `scores`.
+//! - [`summary`] tells what a network is, without reading a weight.
 //! - [`sentences`] makes an encoder's inputs, and [`attention`] shows what a layer attends to.
 
 #[macro_use]
@@ -17,6 +18,7 @@ mod ports;
 mod sampling;
 mod scores;
 pub mod sentences;
+pub mod summary;
 mod template;
 pub mod tokenizer;
 

@@ -11,6 +11,7 @@ use tensorlathe_web::questions::{
 use tensorlathe_web::requests::{AskView, Compare, Overview, Show};
 use tensorlathe_web::{Colouring, NodeFigures, Packed, Raw, Readings, to_js};
 
+use crate::abilities::abilities_of;
 use crate::call::{Args, Reply};
 use crate::open::open_model;
 use crate::state::State;
@@ -69,6 +70,7 @@ impl Inspector {
             problems: view.problems(),
             style: view.style(),
             targets: TargetListing::all(),
+            language: abilities_of(&model),
         };
         self.sides[side] = Some(Shown { model, view });
         self.last_weight = None;

@@ -6,6 +6,7 @@
 //! - A handler is `#[inline(never)]`, and an asynchronous one returns a boxed future.
 //! - A handler parses its own arguments and serializes its own answer, so that this code lies in its part too.
 
+mod abilities;
 mod call;
 mod check;
 mod checkpoint;
@@ -13,19 +14,23 @@ mod clock;
 mod cluster;
 mod convert;
 mod files;
+mod generate;
 mod gpu;
 mod inspector;
 mod open;
 mod quantize;
 mod run;
 mod scaling;
+mod sentences;
 mod state;
+mod summary;
 mod tensors;
 mod threads;
 mod trying;
 
 use js_sys::Function;
 use tensorlathe_core::Error;
+use tensorlathe_web::language_requests::{Attend, Continue, ReadPrompt, Summarize};
 use tensorlathe_web::requests::{
     AskView, Compare, Convert, GetScaling, Inspect, KeepCluster, Open, PreviewPictures, Quantize, ReadInputs, Reedit,
     Request, Run, Show, TimeNodes, TimeOnInputs, Try, Verify,
@@ -82,6 +87,10 @@ async fn dispatch(state: &mut State, method: &str, args: JsValue, progress: Prog
         Try::METHOD => trying::try_model(state, Args::<Try>::new(args), progress).await?.into(),
         TimeOnInputs::METHOD => trying::time_on_inputs(state, Args::<TimeOnInputs>::new(args)).await?.into(),
         GetScaling::METHOD => scaling::picture_needs(state, Args::<GetScaling>::new(args))?.into(),
+        Summarize::METHOD => summary::summarize(state, Args::<Summarize>::new(args))?.into(),
+        ReadPrompt::METHOD => generate::read_prompt(state, Args::<ReadPrompt>::new(args), progress).await?.into(),
+        Continue::METHOD => generate::continue_answer(state, Args::<Continue>::new(args)).await?.into(),
+        Attend::METHOD => generate::attend(state, Args::<Attend>::new(args)).await?.into(),
         _ => return Err(Error::new(format!("there is no request \"{method}\""))),
     })
 }

@@ -3,8 +3,9 @@
 use tensorlathe_core::{Model, OpenOptions, Result};
 use tensorlathe_view::Inspection;
 use tensorlathe_web::FileEntries;
-use tensorlathe_web::requests::{Inspect, Open, Reedit};
+use tensorlathe_web::requests::{Inspect, Open, OpenedModel, Reedit};
 
+use crate::abilities::abilities_of;
 use crate::call::{Args, Reply};
 use crate::state::State;
 use crate::{checkpoint, files};
@@ -26,7 +27,10 @@ pub fn open(state: &mut State, args: Args<Open>) -> Result<Reply<Open>> {
         }
     };
     let report = model.overview();
-    Reply::with(&Some([report.inputs, report.optional_inputs].concat()))
+    let opened =
+        OpenedModel { inputs: [report.inputs, report.optional_inputs].concat(), language: abilities_of(model) };
+    state.files = Some(files);
+    Reply::with(&Some(opened))
 }
 
 #[inline(never)]
@@ -40,5 +44,6 @@ pub fn reedit(state: &mut State, args: Args<Reedit>) -> Result<Reply<Reedit>> {
     let Reedit { options } = args.parse()?;
     state.model = Some(model.edited(&options)?);
     state.runner = None;
+    state.language = None;
     Reply::with(&())
 }

@@ -1,8 +1,9 @@
 //! What the engine keeps from one request to the next.
 
+use std::any::Any;
 use std::rc::Rc;
 
-use tensorlathe_core::{Accelerator, Error, Model, Result, Runner};
+use tensorlathe_core::{Accelerator, Error, Files, Model, Result, Runner};
 use tensorlathe_debug::Trial;
 use tensorlathe_web::requests::Backend;
 
@@ -14,6 +15,8 @@ use crate::inspector::Inspector;
 #[derive(Default)]
 pub struct State {
     pub model: Option<Model>,
+    /// Those that the model came with, among which its tokenizer may be.
+    pub files: Option<Files>,
     /// What is open in place of a model.
     pub checkpoint: Option<Answerer>,
     pub inspector: Option<Inspector>,
@@ -24,11 +27,17 @@ pub struct State {
     pub runner: Option<(Option<Backend>, Runner)>,
     /// The run that the UI asks questions about.
     pub trial: Option<Trial>,
+    /// What generating keeps. Its type is hidden, so that not even the code that drops it is in the main module.
+    pub language: Option<Box<dyn Any>>,
 }
 
 impl State {
     pub fn model(&self) -> Result<Model> {
         self.model.clone().ok_or_else(|| Error::new("no model is open"))
+    }
+
+    pub fn files(&self) -> Result<&Files> {
+        self.files.as_ref().ok_or_else(|| Error::new("no model is open"))
     }
 
     /// The GPU to run on, or `None` for the CPU. Unless a backend is asked for, that is the GPU if the browser has one.

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use tensorlathe_core::{Error, Files, Model, OpenOptions, Result};
-use tensorlathe_debug::{Trial, arrays, not_finite};
+use tensorlathe_debug::{FedInputs, Feed, Trial, arrays, not_finite};
 use tensorlathe_view::{npy, npy_name};
 use tensorlathe_web::Packed;
 use tensorlathe_web::requests::{ReadInputs, Tensors, TimeOnInputs, Try};
@@ -11,13 +11,17 @@ use tensorlathe_web::trial::{TrialAnswer, TrialQuestion};
 
 use crate::call::{Args, PendingReply, Progress, Reply};
 use crate::state::State;
-use crate::{clock, files, tensors};
+use crate::{clock, files, sentences, tensors};
+
+fn fed_inputs(state: &State, feed: &Feed, data: &Files, texts: &[String]) -> Result<FedInputs> {
+    let model = state.model()?;
+    if texts.is_empty() { feed.inputs(&model, data) } else { sentences::inputs_of(&model, state.files()?, texts) }
+}
 
 #[inline(never)]
 pub fn read_inputs(state: &State, args: Args<ReadInputs>) -> Result<Reply<ReadInputs>> {
-    let model = state.model()?;
-    let ReadInputs { data, feed } = args.parse()?;
-    let fed = feed.inputs(&model, &files::gather(data)?)?;
+    let ReadInputs { data, feed, texts } = args.parse()?;
+    let fed = fed_inputs(state, &feed, &files::gather(data)?, &texts)?;
     let mut warnings = fed.notes.clone();
     warnings.extend(fed.first_turn_warning());
     for ((name, _), origin) in fed.inputs.iter().zip(&fed.origins) {
@@ -32,8 +36,8 @@ pub fn read_inputs(state: &State, args: Args<ReadInputs>) -> Result<Reply<ReadIn
 pub fn time_on_inputs(state: &mut State, args: Args<TimeOnInputs>) -> PendingReply<'_, TimeOnInputs> {
     Box::pin(async move {
         let model = state.model()?;
-        let TimeOnInputs { inputs: ReadInputs { data, feed }, backend } = args.parse()?;
-        let fed = feed.inputs(&model, &files::gather(data)?)?;
+        let TimeOnInputs { inputs: ReadInputs { data, feed, texts }, backend } = args.parse()?;
+        let fed = fed_inputs(state, &feed, &files::gather(data)?, &texts)?;
         let gpu = state.accelerator(Some(backend), None).await?;
         Reply::with(&model.profile_on(&fed.inputs, gpu, Rc::new(clock::now)).await?)
     })
@@ -42,14 +46,14 @@ pub fn time_on_inputs(state: &mut State, args: Args<TimeOnInputs>) -> PendingRep
 #[inline(never)]
 pub fn try_model<'a>(state: &'a mut State, args: Args<Try>, progress: Progress<'a>) -> PendingReply<'a, Try> {
     Box::pin(async move {
-        let Try { question, files, backend } = args.parse()?;
+        let Try { question, files, texts, backend } = args.parse()?;
         let model = state.model()?;
         let gpu = state.accelerator(backend, None).await?;
         let files = files.map(files::gather).transpose()?;
         if let TrialQuestion::Run(feed) = &question {
             // If this run fails, no question may be answered from the one before.
             state.trial = None;
-            let fed = feed.inputs(&model, &files.clone().unwrap_or_default())?;
+            let fed = fed_inputs(state, feed, &files.clone().unwrap_or_default(), &texts)?;
             state.trial = Some(Trial::new(&model, fed, gpu, progress).await?);
         }
         let trial = state.trial.as_mut().ok_or_else(|| Error::new("the model has not run"))?;

@@ -13,6 +13,7 @@ pub const UI_PARTS: &[Listed] = &[
         needs: &["convert"],
         pins: "ui::workspace::further_sheets ui::panels::convert::quantizing",
     },
+    Listed { name: "language", needs: &["sheets"], pins: "ui::panels::language::entry" },
     Listed { name: "checkpoint", needs: &["convert"], pins: "ui::checkpoint::entry" },
 ];
 
@@ -139,9 +140,21 @@ pub const ENGINE_PARTS: &[Listed] = &[
     Listed { name: "debug", needs: &["check", "data"], pins: "tensorlathe_debug engine::trying" },
     // What the readers of language models share stays among these, and so out of `common`.
     Listed { name: "weight-files", needs: &["common"], pins: "tensorlathe_weight_files" },
-    Listed { name: "architectures", needs: &["weight-files"], pins: "tensorlathe_architectures" },
+    Listed { name: "architectures", needs: &["weight-files"], pins: "tensorlathe_architectures engine::summary" },
     Listed { name: "hub", needs: &["architectures"], pins: "tensorlathe_hub" },
     Listed { name: "gguf", needs: &["architectures"], pins: "tensorlathe_gguf" },
+    Listed { name: "vocabulary", needs: &["run", "architectures"], pins: "tensorlathe_vocabulary" },
+    Listed {
+        name: "tokenizer",
+        needs: &["vocabulary"],
+        pins: "tensorlathe_language::tokenizer tokenizers tk_convert tk_encode tk_serialize engine::sentences",
+    },
+    Listed { name: "generate", needs: &["tokenizer"], pins: "tensorlathe_language::generate engine::generate" },
+    Listed {
+        name: "template",
+        needs: &["tokenizer"],
+        pins: "tensorlathe_language::template minijinja minijinja_contrib",
+    },
     // It needs the parts that it shares code with, since that code would otherwise go into the main module.
     Listed {
         name: "checkpoint",

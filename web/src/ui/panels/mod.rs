@@ -4,6 +4,7 @@ mod colours;
 mod compare;
 mod convert;
 mod costs;
+pub mod language;
 mod links;
 mod list;
 mod media;
@@ -11,6 +12,7 @@ mod model;
 mod node;
 mod run;
 mod shell;
+mod threads;
 mod verdict;
 mod weight;
 

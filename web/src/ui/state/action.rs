@@ -98,6 +98,7 @@ pub enum Direction {
 pub enum Tab {
     Model,
     Convert,
+    Generate,
     Run,
     Costs,
     Nodes,

@@ -85,6 +85,12 @@ pub fn TextField(TextFieldProps { label, value, placeholder, onchange }: &TextFi
     html! { <input type="text" ref={field} aria-label={label} placeholder={placeholder.clone()} {onchange} /> }
 }
 
+/// A field for several lines. `on_input` hears of each change.
+pub fn text_area(label: &'static str, placeholder: &'static str, value: String, on_input: Callback<String>) -> Html {
+    let oninput = on_input.reform(|event: InputEvent| typed(&event));
+    html! { <textarea aria-label={label} {placeholder} rows="3" dir="auto" {value} {oninput} /> }
+}
+
 /// Choices in the form that [`select`] takes.
 pub fn named<T: Copy>(choices: &[(&str, T)]) -> Vec<(String, T)> {
     choices.iter().map(|&(name, choice)| (name.to_string(), choice)).collect()

@@ -17,7 +17,8 @@ pub fn further_sheets(props: &Props, first_session: Session, media: Option<Media
             // It stays mounted while it is hidden, since it holds a run.
             <div class="sheet" hidden={!is_running}>
                 <RunPanel opening={props.opening.clone()} overview={props.overviews[FIRST_SIDE].clone()}
-                    session={first_session.clone()} is_shown={is_running} {media} other={props.other.clone()}
+                    session={first_session.clone()} is_shown={is_running} has_language_code={props.has_language_code}
+                    {media} other={props.other.clone()}
                     looked_at={props.looked_at} dropped={props.dropped_inputs.clone()} act={props.act.clone()} />
             </div>
             {shared_sheet(props, first_session)}
@@ -32,7 +33,7 @@ fn shared_sheet(props: &Props, first_session: Session) -> Html {
     // The key starts a panel afresh for another model or edition.
     let key = format!("{} {}", session.side, session.edition);
     let panel = match props.open_tab {
-        Tab::Model | Tab::Convert | Tab::Run => return html! {},
+        Tab::Model | Tab::Convert | Tab::Generate | Tab::Run => return html! {},
         Tab::Costs => html! { <CostPanel {session} {act} /> },
         Tab::Nodes => html! { <NodeList {key} {session} {act} /> },
         Tab::Compare => html! { <ComparePanel session={first_session} overviews={props.overviews.clone()} {act} /> },

@@ -125,6 +125,7 @@ impl Side {
 const NODE_CARD: &str = "card";
 const CONVERT_SHEET: &str = "convert";
 const FURTHER_SHEETS: &str = "sheets";
+const LANGUAGE_PANELS: &str = "language";
 
 pub struct Workspace {
     /// The open model, and then the one that it is compared with, if any.
@@ -372,6 +373,9 @@ impl Component for Workspace {
     fn rendered(&mut self, ctx: &Context<Self>, _is_first: bool) {
         if self.has_selection() {
             self.load_part(ctx, NODE_CARD);
+        }
+        if self.overview().language.is_network() || self.open_tab(ctx) == Some(Tab::Generate) {
+            self.load_part(ctx, LANGUAGE_PANELS);
         }
         match self.open_tab(ctx) {
             None | Some(Tab::Model) => {}

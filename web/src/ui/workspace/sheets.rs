@@ -9,8 +9,10 @@ use tensorlathe_web::requests::{Open, Overview};
 use yew::prelude::*;
 
 use super::further_sheets::further_sheets;
-use super::{FURTHER_SHEETS, Workspace};
-use crate::bridge::{Counted, Session};
+use super::{FURTHER_SHEETS, LANGUAGE_PANELS, Workspace};
+use crate::bridge::{Counted, Session, use_scoped};
+use crate::panels::language::ResultModel;
+use crate::panels::language::entry::{self, GenerateProps};
 use crate::panels::{Allowed, ConvertPanel, OtherModel, use_media};
 use crate::state::{Action, Edition, Tab};
 
@@ -28,6 +30,8 @@ pub struct Props {
     pub selected: Option<usize>,
     /// Whether the part `sheets` has come.
     pub has_further_code: bool,
+    /// Whether the part `language` has.
+    pub has_language_code: bool,
     pub allowed: Allowed,
     pub looked_at: Counted<usize>,
     pub dropped_inputs: Counted<Option<FileEntries>>,
@@ -51,7 +55,7 @@ impl Workspace {
         html! {
             <Sheets {open_tab} opening={self.opening(ctx)} edition={self.history.now.clone()} {overviews} {other}
                 active_session={self.session(ctx, self.active_side)} selected={self.sides[FIRST_SIDE].first_selected()}
-                has_further_code={self.has_part(FURTHER_SHEETS)} {allowed}
+                has_further_code={self.has_part(FURTHER_SHEETS)} has_language_code={self.has_part(LANGUAGE_PANELS)} {allowed}
                 looked_at={self.looked_at} dropped_inputs={self.dropped_inputs.clone()}
                 conversion_requests={self.conversion_requests} act={act.clone()} />
         }
@@ -80,6 +84,10 @@ fn Sheets(props: &Props) -> Html {
             on_media_wanted.emit(());
         }
     });
+    let (result, _on_result) = use_scoped::<_, Option<ResultModel>>(());
+    let (uses_result, on_uses_result) = use_scoped::<_, bool>(result.clone());
+    let layers = overview.language.layers;
+    let generating = GenerateProps { opening: opening.clone(), layers, result, uses_result, on_uses_result };
     html! {
         <>
             // It stays mounted while it is hidden, since it holds a result and may have a job under way.
@@ -89,6 +97,9 @@ fn Sheets(props: &Props) -> Html {
                     is_shown={is_converting} allowed={props.allowed} media={media.clone()} {on_media_wanted}
                     requests={props.conversion_requests} act={act.clone()} />
             </div>
+            if props.has_language_code && overview.language.is_decoder {
+                <div class="sheet" hidden={*open_tab != Tab::Generate}>{entry::generate(generating)}</div>
+            }
             if props.has_further_code { {further_sheets(props, session, media)} }
         </>
     }

@@ -9,17 +9,18 @@ use yew::prelude::*;
 use super::resizer::Resizer;
 use super::search::SearchBox;
 use super::toolbar::Toolbar;
-use super::{CONVERT_SHEET, FURTHER_SHEETS, Message, NODE_CARD, Workspace, shortcuts};
+use super::{CONVERT_SHEET, FURTHER_SHEETS, LANGUAGE_PANELS, Message, NODE_CARD, Workspace, shortcuts};
 use crate::bridge::files;
 use crate::graph::Pane;
-use crate::panels::{About, Ports};
+use crate::panels::{About, Ports, language};
 use crate::state::{Action, Tab};
 use crate::widgets::findings;
 
 /// Each tab with its title, and the names by which a host asks for it.
-const TABS: [(Tab, &str, &[&str]); 6] = [
+const TABS: [(Tab, &str, &[&str]); 7] = [
     (Tab::Model, "Model", &["model"]),
     (Tab::Convert, "Convert", &["convert", "model", "quantize"]),
+    (Tab::Generate, "Generate", &["generate", "run"]),
     (Tab::Run, "Run", &["run"]),
     (Tab::Costs, "Costs", &["costs"]),
     (Tab::Nodes, "Nodes", &["nodes"]),
@@ -85,7 +86,7 @@ impl Workspace {
     fn part_banner(&self, ctx: &Context<Self>, act: &Callback<Action>) -> Html {
         let overview = self.overview();
         let span = format!("from {} to {}", names_of(&overview.report.inputs), names_of(&overview.report.outputs));
-        let can_convert = Self::tabs(ctx).iter().any(|(tab, _)| *tab == Tab::Convert);
+        let can_convert = self.tabs(ctx).iter().any(|(tab, _)| *tab == Tab::Convert);
         html! {
             <div class="part" role="region" aria-label="Part">
                 <p title={span.clone()}><b>{format!("This is a part of {}", overview.name)}</b>{", "}{span}{"."}</p>
@@ -105,15 +106,16 @@ impl Workspace {
         }
     }
 
-    /// The tabs that the host allows.
-    fn tabs(ctx: &Context<Self>) -> Vec<(Tab, &'static str)> {
+    /// The tabs that the host allows, and that the model has a use for.
+    fn tabs(&self, ctx: &Context<Self>) -> Vec<(Tab, &'static str)> {
         let allowed = TABS.into_iter().filter(|(.., names)| names.iter().any(|name| ctx.props().host.shows(name)));
-        allowed.map(|(tab, title, _)| (tab, title)).collect()
+        let of_use = allowed.filter(|(tab, ..)| *tab != Tab::Generate || self.overview().language.is_decoder);
+        of_use.map(|(tab, title, _)| (tab, title)).collect()
     }
 
     /// The chosen tab if the host allows it, and else the first that it does.
     pub(super) fn open_tab(&self, ctx: &Context<Self>) -> Option<Tab> {
-        let tabs = Self::tabs(ctx);
+        let tabs = self.tabs(ctx);
         tabs.iter().find(|(tab, _)| *tab == self.tab).or(tabs.first()).map(|(tab, _)| *tab)
     }
 
@@ -126,7 +128,7 @@ impl Workspace {
         html! {
             <aside aria-label="Panels">
                 <Resizer workspace={self.root.clone()} />
-                <nav class="tabs" aria-label="Panels">{for Self::tabs(ctx).into_iter().map(tab_button)}</nav>
+                <nav class="tabs" aria-label="Panels">{for self.tabs(ctx).into_iter().map(tab_button)}</nav>
                 {for self.subject_of(open_tab).map(|name| html! { <p class="subject quiet brief">{"About "}<b>{name}</b></p> })}
                 {self.model_sheet(ctx, open_tab == Tab::Model, act)}
                 if self.has_part(CONVERT_SHEET) || self.has_part(FURTHER_SHEETS) {
@@ -139,7 +141,7 @@ impl Workspace {
     /// The name of the model that a tab describes, if that is one of two.
     fn subject_of(&self, tab: Tab) -> Option<&str> {
         let side = match tab {
-            Tab::Model | Tab::Convert | Tab::Run => FIRST_SIDE,
+            Tab::Model | Tab::Convert | Tab::Generate | Tab::Run => FIRST_SIDE,
             Tab::Costs | Tab::Nodes => self.active_side,
             Tab::Compare => return None,
         };
@@ -152,6 +154,7 @@ impl Workspace {
         let on_jump = act.reform(|item| Action::Jump { side: FIRST_SIDE, item });
         html! {
             <div class="sheet" hidden={!is_open}>
+                if self.has_part(LANGUAGE_PANELS) { {language::entry::summary(ctx.props().opened.client.clone())} }
                 <Ports session={self.session(ctx, FIRST_SIDE)} overview={overview.clone()} on_edit={on_edit.clone()} />
                 if overview.problems.total > 0 {
                     <section aria-label="Problems">

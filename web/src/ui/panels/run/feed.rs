@@ -28,13 +28,15 @@ pub struct Given {
     files_before: FileEntries,
     /// Numbers, by their input's name.
     typed: BTreeMap<String, String>,
+    /// Unless it is blank, all the inputs are made of this.
+    sentence: String,
     seed: u64,
 }
 
 impl Default for Given {
     fn default() -> Self {
         let none = FileEntries::from_entries(&[]);
-        Self { files: none.clone(), files_before: none, typed: BTreeMap::new(), seed: 0 }
+        Self { files: none.clone(), files_before: none, typed: BTreeMap::new(), sentence: String::new(), seed: 0 }
     }
 }
 
@@ -68,6 +70,7 @@ impl Given {
         entries.retain(|entry| !purposes.contains(&purpose_of(entry, input_count)));
         entries.extend(added);
         let mut given = Self { files: FileEntries::from_entries(&entries), files_before, ..self.clone() };
+        given.sentence.clear();
         if purposes.contains(&Purpose::TheOnlyInput) {
             given.typed.clear();
         }
@@ -78,6 +81,10 @@ impl Given {
         &self.files
     }
 
+    pub fn sentence(&self) -> Option<&str> {
+        Some(self.sentence.trim()).filter(|sentence| !sentence.is_empty())
+    }
+
     pub fn reseeded(&self) -> Self {
         Self { seed: self.seed + 1, ..self.clone() }
     }
@@ -85,7 +92,7 @@ impl Given {
     /// Whether any input is the user's, and not random.
     pub fn has_values(&self) -> bool {
         let has_input_file = self.files.entries().iter().any(|entry| purpose_of(entry, 1) != Purpose::Labels);
-        has_input_file || self.typed.values().any(|text| !text.trim().is_empty())
+        has_input_file || self.sentence().is_some() || self.typed.values().any(|text| !text.trim().is_empty())
     }
 
     /// Numbers that were typed for an input that an edit has since removed are left out.
@@ -98,7 +105,7 @@ impl Given {
             feed.images = media.images().clone();
         }
         feed.sample_rate = media.sample_rate();
-        ReadInputs { data: self.files.clone(), feed }
+        ReadInputs { data: self.files.clone(), feed, texts: self.sentence().map(String::from).into_iter().collect() }
     }
 
     /// An archive may hold anything.
@@ -111,6 +118,7 @@ impl Given {
 #[derive(PartialEq, Properties)]
 pub struct Props {
     pub ports: Vec<ValueInfo>,
+    pub takes_text: bool,
     pub given: Given,
     pub media: Option<Media>,
     /// What the run on `given` gave, once it has ended.
@@ -128,6 +136,7 @@ pub fn Inputs(props: &Props) -> Html {
     let cache_rows = rows(true);
     html! {
         <>
+            if props.takes_text { {props.sentence_field()} }
             {props.drop_zone()}
             if let Some(media) = &props.media {
                 if props.given.may_hold(Kind::Image) {
@@ -150,6 +159,15 @@ impl Props {
     fn gives_sound(&self) -> bool {
         let mut readings = self.summary.iter().flat_map(|summary| &summary.outputs).flat_map(|output| &output.readings);
         readings.any(|reading| matches!(reading, Reading::Sound { .. }))
+    }
+
+    /// A sentence takes the place of all else that was given.
+    fn sentence_field(&self) -> Html {
+        let onchange = self.on_given.reform(|event: Event| Given { sentence: typed(&event), ..Given::default() });
+        html! {
+            <TextField label="Sentence" placeholder={Some("Type a sentence, and press Enter".to_string())} {onchange}
+                value={self.given.sentence.clone()} />
+        }
     }
 
     fn drop_zone(&self) -> Html {
@@ -193,6 +211,7 @@ impl Props {
             move |event: Event| {
                 let mut given = given.clone();
                 given.typed.insert(name.clone(), typed(&event));
+                given.sentence.clear();
                 given.files_before = given.files.clone();
                 given
             }

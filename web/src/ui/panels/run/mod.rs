@@ -22,9 +22,11 @@ use tensorlathe_web::{FileEntries, Packed};
 use wasm_bindgen_futures::spawn_local;
 use yew::prelude::*;
 
+use super::language::entry::attention_over_sentence;
 use super::media::Media;
 use super::model::folded_cache;
-use crate::bridge::{Counted, Session, default_threads, files, is_isolated, most_threads, use_scoped};
+use super::threads::thread_choice;
+use crate::bridge::{Counted, Session, default_threads, files, use_scoped};
 use crate::state::Action;
 use crate::widgets::{Choice, named, progress, radio_row, scroll_to, select, warnings};
 use debugging::Debugging;
@@ -46,6 +48,8 @@ pub struct Props {
     pub overview: Rc<Overview>,
     pub session: Session,
     pub is_shown: bool,
+    /// Whether the part `language` has come.
+    pub has_language_code: bool,
     pub media: Option<Media>,
     pub other: Option<OtherModel>,
     /// The tensor that the user last asked to see, from outside this panel.
@@ -140,12 +144,15 @@ pub fn RunPanel(props: &Props) -> Html {
     let on_cancel = on_wanted.reform(|()| false);
     let running = progress("Running", (share > 0.0).then_some(share), &on_cancel);
     let backends = named(&[("GPU, if any", None), ("CPU", Some(Backend::Cpu))]);
+    let shows_attention = ran.is_some() && props.has_language_code && overview.language.is_network();
+    let attended = given.sentence().filter(|_| shows_attention);
     let views = VIEWS.map(|(name, choice)| Choice::new(name, choice == view, choice, &on_view));
     html! {
         <>
             <section aria-label="Try it">
                 <h2>{"Input"}</h2>
                 <Inputs ports={overview.report.inputs.clone()} given={given.clone()} media={media.clone()}
+                    takes_text={overview.language.takes_text && may_have_tokenizer(props)}
                     summary={ran.as_ref().map(|ran| ran.summary.clone())} {on_files} on_given={on_run.clone()} />
                 if let Stage::Running = stage {
                     {running.clone()}
@@ -156,7 +163,7 @@ pub fn RunPanel(props: &Props) -> Html {
                         </button>
                         {select("On the", backends, &backend, on_backend)}
                     </div>
-                    {thread_choice(threads, on_threads)}
+                    {thread_choice("CPU threads", threads, on_threads)}
                 }
                 if let Stage::Failed(error) = &stage { <p class="note error" role="alert">{error}</p> }
                 if let Some(ran) = &ran { {remarks(&ran.summary)} }
@@ -164,6 +171,9 @@ pub fn RunPanel(props: &Props) -> Html {
             <div class="views">{radio_row("What to show of the run", views.into())}</div>
             if view == View::Outputs {
                 <div ref={outputs_place}>{outputs(ran.as_ref(), explained, &on_explained, &on_question)}</div>
+                if let Some(sentence) = attended {
+                    {attention_over_sentence(opening.clone(), overview.language.layers, sentence.into())}
+                }
             }
             // These stay mounted while they are hidden, since they hold results.
             <div hidden={view != View::Debugging}>
@@ -180,6 +190,13 @@ pub fn RunPanel(props: &Props) -> Html {
             </div>
         </>
     }
+}
+
+/// An input that is only called `tokens` may be of anything, and a field for a sentence would then always fail.
+fn may_have_tokenizer(Props { opening, overview, .. }: &Props) -> bool {
+    overview.language.is_decoder
+        || overview.report.inputs.iter().any(|input| input.name.contains("_ids"))
+        || opening.files.entries().iter().any(|entry| files::path_of(entry).contains("tokenizer"))
 }
 
 /// A state and its setter.
@@ -211,14 +228,6 @@ async fn save_tensor(ran: Option<Ran>, question: TrialQuestion) {
     if let Ok(TrialAnswer::File { name, bytes: Packed(bytes) }) = ran.ask(question.into()).await {
         files::save(&name, &bytes);
     }
-}
-
-fn thread_choice(threads: usize, on_threads: Callback<usize>) -> Html {
-    if !is_isolated() {
-        return html! { <p class="quiet">{"The CPU has one thread, since this page is not cross-origin isolated."}</p> };
-    }
-    let counts = (1..=most_threads()).map(|count| (count.to_string(), count));
-    select("CPU threads", counts.collect(), &threads, on_threads)
 }
 
 /// Where the model ran, and what was assumed of its inputs.

@@ -49,11 +49,11 @@ impl From<TrialQuestion> for Asked {
 
 impl Trial {
     fn ask(self, Asked { question, files }: Asked) -> Pending<TrialAnswer> {
-        let Self { client, backend, threads, on_progress: Incidental(on_progress), .. } = self;
+        let Self { client, inputs, backend, threads, on_progress: Incidental(on_progress) } = self;
         Box::pin(async move {
             on_progress.emit(0.0);
             client.set_threads(threads);
-            client.ask_with_progress(&Try { question, files, backend }, on_progress).await
+            client.ask_with_progress(&Try { question, files, texts: inputs.texts, backend }, on_progress).await
         })
     }
 }
@@ -82,7 +82,7 @@ pub fn use_run(
     let trial =
         ready_client.zip(inputs).map(|(client, inputs)| Trial { client, inputs, backend, threads, on_progress });
     let summary = use_reply(trial.clone(), |trial| {
-        let ReadInputs { data, feed } = trial.inputs.clone();
+        let ReadInputs { data, feed, .. } = trial.inputs.clone();
         let answer = trial.ask(Asked { question: TrialQuestion::Run(feed), files: Some(data) });
         Box::pin(async move {
             let TrialAnswer::Ran(summary) = answer.await? else { return Err("the model has not run".into()) };
