@@ -6,12 +6,14 @@
 //! - [`generate`] writes text with one, choosing each token by `sampling` from the `scores`.
 //! - [`summary`] tells what a network is, without reading a weight.
 //! - [`sentences`] makes an encoder's inputs, and [`attention`] shows what a layer attends to.
+//! - [`export`] writes a network for ONNX Runtime or for LiteRT.
 
 #[macro_use]
 extern crate tensorlathe_ir;
 
 pub mod attention;
 pub mod decoder;
+pub mod export;
 pub mod folder;
 pub mod generate;
 mod ports;

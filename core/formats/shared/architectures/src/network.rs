@@ -12,7 +12,7 @@ use crate::{Architecture, Head, Interface, Part, Place, Settings, graph, ports};
 
 /// A decoder's entries. The first is the default.
 const SIGNATURES: [(&str, Interface); 2] =
-    [("with_cache", Interface::WITH_CACHE), ("without_cache", Interface::WITHOUT_CACHE)];
+    [(Network::DEFAULT_SIGNATURE, Interface::WITH_CACHE), ("without_cache", Interface::WITHOUT_CACHE)];
 const NAMES_SHOWN: usize = 4;
 
 /// A tensor of a network.
@@ -82,6 +82,9 @@ impl Architecture {
 }
 
 impl Network {
+    /// The key of the entry that a decoder is opened at.
+    pub const DEFAULT_SIGNATURE: &str = "with_cache";
+
     /// The matrix that gives the logits.
     pub fn output_weight(&self) -> Option<&Weight> {
         self.weights.get(&Part::Output.into()).or_else(|| self.weights.get(&Part::Tokens.into()))
