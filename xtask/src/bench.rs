@@ -11,6 +11,7 @@ const OTHER_BENCHMARKS: &[&str] = &[
     "attention",
     "converters",
     "encodings",
+    "generation",
     "huge",
     "memory",
     "native",
@@ -32,6 +33,9 @@ pub fn run_named(args: &[String]) -> Result<()> {
         setup::browser_and_adapter()?;
         if name == INFERENCE {
             setup::node_packages("tests/bench")?;
+        }
+        if name == "generation" {
+            setup::node_packages("tests/bench/generation_peers")?;
         }
         if name == "pytorch" {
             setup::pytorch()?;

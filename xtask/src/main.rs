@@ -31,6 +31,7 @@ const USAGE: &str = "usage: cargo xtask TASK
   bench shapes       count inferred shapes, beside ONNX, ONNX Runtime and TensorFlow
   bench opening      time reading and shape inference in a browser
   bench native       time the command's CPU kernels, beside ONNX Runtime
+  bench generation   time a language model, beside llama.cpp, wllama and transformers.js
   bench memory       run a 4-bit model of 1 GB, and measure the memory beside ONNX Runtime's
   bench python       time a run from Python, beside the same run from Rust
   bench scaling      time loops, transforms and joins at ten times the length, in each runtime

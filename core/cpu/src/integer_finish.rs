@@ -269,20 +269,25 @@ impl Run<'_> {
             let start = group.wrapping_mul(4 * L::WIDTH);
             let mut results = [low; 4];
             let mut least_fraction = high;
-            for (vector, result) in results.iter_mut().enumerate() {
-                let lane = vector * L::WIDTH;
-                unsafe {
-                    let sum = L::read(sums.add(start).add(lane));
-                    let mut addend = L::read(addends.add(phase).add(lane).cast());
-                    if treats_negatives_apart {
-                        addend = addend
-                            .add_floats(sum.shift_right(31).and(L::read(for_negatives.add(phase).add(lane).cast())));
+            unsafe {
+                for (vector, addend) in results.iter_mut().enumerate() {
+                    *addend = L::read(addends.add(phase).add(vector * L::WIDTH).cast());
+                }
+                if treats_negatives_apart {
+                    for (vector, addend) in results.iter_mut().enumerate() {
+                        let lane = vector * L::WIDTH;
+                        let is_negative = L::read(sums.add(start).add(lane)).shift_right(31);
+                        *addend =
+                            addend.add_floats(is_negative.and(L::read(for_negatives.add(phase).add(lane).cast())));
                     }
+                }
+                for (vector, result) in results.iter_mut().enumerate() {
+                    let lane = vector * L::WIDTH;
+                    let sum = L::read(sums.add(start).add(lane));
                     let multiplier = L::read(multipliers.add(phase).add(lane).cast());
-                    let clamped = addend.add_float_product(sum.to_floats(), multiplier).max(low).min(high);
-                    let fraction = clamped.and(L::splat(UPPER_FRACTION));
+                    *result = result.add_float_product(sum.to_floats(), multiplier).max(low).min(high);
+                    let fraction = result.and(L::splat(UPPER_FRACTION));
                     least_fraction = if vector == 0 { fraction } else { least_fraction.min(fraction) };
-                    *result = clamped;
                 }
             }
             let mut whole_parts = results;

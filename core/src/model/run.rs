@@ -26,6 +26,8 @@ pub struct Run {
 /// Runs a model again and again, keeping its weights ready. Variables keep what each run writes to them.
 pub struct Runner {
     model: Model,
+    /// The model's inputs. Describing a decoder's dozens anew would slow each token.
+    ports: Rc<[ValueInfo]>,
     accelerator: Option<Rc<dyn Accelerator>>,
     /// Whether to run the ops just as the file has them, with no pass that a conversion also uses to simplify.
     as_written: bool,
@@ -53,6 +55,7 @@ impl Model {
     pub fn runner(&self, accelerator: Option<Rc<dyn Accelerator>>) -> Runner {
         Runner {
             model: self.clone(),
+            ports: self.inputs().into(),
             accelerator,
             as_written: false,
             runs_on_integers: true,
@@ -234,10 +237,11 @@ impl Runner {
         progress: &dyn Fn(f32),
     ) -> Result<(Run, CarriedValues)> {
         if let Some(model) = self.model.overriding_defaults(inputs)? {
+            self.ports = model.inputs().into();
             self.model = model;
             self.prepared = None;
         }
-        let ports = self.model.inputs();
+        let ports = self.ports.clone();
         let fed_back = |name: &String| state.get(name).filter(|_| self.is_fed_back(name));
         let mut ordered = in_port_order(&ports, inputs, &fed_back)?;
         self.check_size_demands(&ordered)?;
@@ -318,7 +322,7 @@ impl Runner {
     fn session(&mut self, shapes: Shapes) -> Result<Session> {
         // If all its sizes are fixed, the lowering that was made to inspect the model serves for running too.
         let is_fixed = |port: &ValueInfo| port.shape.iter().flatten().all(|size| matches!(size, Size::Fixed(_)));
-        let lowered = if shapes.is_empty() && self.model.inputs().iter().all(is_fixed) {
+        let lowered = if shapes.is_empty() && self.ports.iter().all(is_fixed) {
             self.model.lowered.clone()
         } else {
             self.model.lower_keeping(shapes, self.written.clone())?.into()

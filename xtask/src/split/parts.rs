@@ -99,7 +99,11 @@ pub const ENGINE_PARTS: &[Listed] = &[
     Listed { name: "products", needs: &["folding"], pins: "tensorlathe_cpu::{linear,packed}" },
     Listed { name: "kernels", needs: &["products"], pins: "tensorlathe_cpu::{conv,layers,run::run_task,search}" },
     Listed { name: "attention-kernels", needs: &["products"], pins: "tensorlathe_cpu::{attention,transformer}" },
-    Listed { name: "block-kernels", needs: &["products"], pins: "tensorlathe_cpu::{blocks::pack,hybrid::round}" },
+    Listed {
+        name: "block-kernels",
+        needs: &["products"],
+        pins: "tensorlathe_cpu::{blocks::pack,hybrid::round,table::gather_columns}",
+    },
     Listed { name: "integer-kernels", needs: &["kernels"], pins: "tensorlathe_cpu::integer::{pack,run}" },
     Listed {
         name: "passes",

@@ -97,9 +97,10 @@ impl<const IS_RELAXED: bool> IntegerLanes for Vector<IS_RELAXED> {
 
     #[inline(always)]
     unsafe fn write_bytes(vectors: [Self; 4], flip: u8, to: *mut u8) {
-        // A lane is below 2^16, so narrowing it to 16 bits does not saturate.
-        let narrowed = |a: Self, b: Self| v128_and(u16x8_narrow_i32x4(a.0, b.0), u16x8_splat(0xff));
-        let bytes = u8x16_narrow_i16x8(narrowed(vectors[0], vectors[1]), narrowed(vectors[2], vectors[3]));
+        // The compiler turns the instructions that narrow lanes into many more, or even moves the bytes one by one.
+        let [a, b, c, d] = vectors.map(|vector| v128_and(vector.0, u32x4_splat(0xff)));
+        let by_lane = v128_or(v128_or(a, u32x4_shl(b, 8)), v128_or(u32x4_shl(c, 16), u32x4_shl(d, 24)));
+        let bytes = u8x16_shuffle::<0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15>(by_lane, by_lane);
         unsafe { v128_store(to.cast(), v128_xor(bytes, u8x16_splat(flip))) }
     }
 
