@@ -8,6 +8,7 @@ use tensorlathe_core::{Dialect, ImageLayout};
 use crate::checkpoint::Searching;
 use crate::choices::{dialects, layouts, output_model_name};
 use crate::convert::Converting;
+use crate::divergence::OnText;
 use crate::explain::Explaining;
 use crate::generate::Generating;
 use crate::inputs::Feeding;
@@ -198,6 +199,8 @@ pub struct Verifying {
     pub against_cpu: bool,
     #[command(flatten)]
     pub feeding: Feeding,
+    #[command(flatten)]
+    pub on_text: OnText,
     #[command(flatten)]
     pub reading: Reading,
 }

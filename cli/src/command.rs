@@ -187,16 +187,23 @@ fn explain(printer: &Printer, model: &Model, feeding: &Feeding, explaining: &Exp
 
 /// Makes the kind of check that the options ask for.
 fn verify(job: &Job, verifying: &Verifying) -> Result<Verified> {
-    let Verifying { model, other, layout, expected, against_cpu, feeding, reading } = verifying;
-    let model = match (reading.open_any(job, model)?, other) {
+    let Verifying { model: path, other: other_path, layout, expected, against_cpu, feeding, on_text, reading } =
+        verifying;
+    let model = match (reading.open_any(job, path)?, other_path) {
         (Opened::Checkpoint(checkpoint), Some(other)) => {
             return job.compare_checkpoints([&checkpoint, &job.open_checkpoint(other)?]);
         }
         (opened, _) => opened.model()?,
     };
-    let other = other.as_ref().map(|path| reading.open_counterpart(job, path)).transpose()?;
+    let other = other_path.as_ref().map(|path| reading.open_counterpart(job, path)).transpose()?;
     let inputs = feeding.inputs(job, &model)?;
-    if let Some(other) = other {
+    if let Some((other, other_path)) = other.zip(other_path.as_ref()) {
+        let files_of = |side: usize| job.tokenizer_files([path, other_path][side], None);
+        if inputs.is_none()
+            && let Some(verified) = job.compare_on_text([&model, &other], &files_of, on_text, feeding.backend)?
+        {
+            return Ok(verified);
+        }
         return job.compare([&model, &other.converted_with(*layout)], inputs, feeding.backend);
     }
     if *against_cpu {

@@ -21,7 +21,7 @@ pub struct Verified {
 
 impl Verified {
     /// The last line of `text` is the verdict. `node` is the first that is to blame.
-    fn new(model: &Model, passed: bool, text: String, node: Option<&str>, mut json: Value) -> Self {
+    pub(crate) fn new(model: &Model, passed: bool, text: String, node: Option<&str>, mut json: Value) -> Self {
         if !passed {
             let verdict = text.lines().next_back().unwrap_or_default();
             let mut error = Error::of_kind(ErrorKind::Check, verdict.into()).in_file(model.name());

@@ -2,9 +2,9 @@
 //!
 //! Options and reports cross as JSON, so that they have one definition. `_engine.pyi` has the types.
 //!
-//! `model` and `checkpoint` are the classes that Python wraps, and
-//! `runner` keeps its state between runs. `command` and `targets` hold the
-//! free functions. Long work goes through `watch`, which releases the GIL. `arrays`, `json` and `errors` convert what
+//! `model`, `checkpoint` and `text` have the classes that Python wraps, and `runner` keeps a model's state between runs.
+//! `command` and `targets` hold the free functions.
+//! Long work goes through `watch`, which releases the GIL. `arrays`, `json` and `errors` convert what
 //! crosses the border, and `runtime` lets a check call a runtime that lives in Python.
 
 mod arrays;
@@ -16,6 +16,7 @@ mod model;
 mod runner;
 mod runtime;
 mod targets;
+mod text;
 mod watch;
 
 use pyo3::prelude::*;
@@ -34,6 +35,8 @@ mod _engine {
     use crate::model::{Model, open};
     #[pymodule_export]
     use crate::targets::targets;
+    #[pymodule_export]
+    use crate::text::{Generator, Tokenizer};
     #[pymodule_export]
     use crate::watch::after_fork;
 

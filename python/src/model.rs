@@ -23,15 +23,16 @@ use crate::errors::exception;
 use crate::json::{parse_options, to_json};
 use crate::runner::{KeptRunner, Settings};
 use crate::runtime::{OurKernels, OutsideRuntime};
+use crate::text::Place;
 use crate::watch::{self, Listener, in_python, watched};
 
 /// A Python function that takes the share of the work that is done.
-type OnProgress = Option<Py<PyAny>>;
+pub type OnProgress = Option<Py<PyAny>>;
 
 /// The engine's side of `tensorlathe.Model`. Each `settings` parameter is JSON, and so is each report.
 #[pyclass(frozen, module = "tensorlathe._engine")]
 pub struct Model {
-    model: tensorlathe_core::Model,
+    pub model: tensorlathe_core::Model,
     /// The options that it was opened with.
     options: OpenOptions,
     /// The files that it was read from, which no result may replace.
@@ -56,12 +57,12 @@ enum Expected {
     Arrays(Vec<Given>),
 }
 
-fn parse_backend(name: Option<&str>) -> Result<Option<Backend>> {
+pub fn parse_backend(name: Option<&str>) -> Result<Option<Backend>> {
     serde_json::from_value(name.into()).map_err(|error| Error::bad_option(error).within("backend"))
 }
 
 /// If `supply` raises, `in_python` stops the work, so the error need not be passed on here.
-fn side_file_supplier(supply: Py<PyAny>) -> Supplier {
+pub fn side_file_supplier(supply: Py<PyAny>) -> Supplier {
     Arc::new(move |side_path| {
         in_python(|py| supply.call1(py, (side_path,)).map(drop)).ok();
     })
@@ -110,7 +111,7 @@ impl Model {
     }
 
     /// Does `work` without the GIL, as a job that will not write over this model's files.
-    fn work<T: Send>(
+    pub fn work<T: Send>(
         &self,
         py: Python,
         progress: OnProgress,
@@ -253,6 +254,25 @@ impl Model {
         self.work(py, None, |job| {
             let backend = parse_backend(backend_name)?;
             to_json(&job.try_on(&self.model, &path, labels.as_deref(), &parse_options(media)?, backend)?)
+        })
+    }
+
+    /// Gives the same as `verify` for two decoders, or `None` if the usual check serves them better.
+    fn verify_on_text(
+        &self,
+        py: Python,
+        other: &Self,
+        places: [Place; 2],
+        settings: &str,
+        backend_name: Option<&str>,
+        progress: OnProgress,
+    ) -> PyResult<Option<(String, String)>> {
+        self.work(py, progress, |job| {
+            let models = [&self.model, &other.model];
+            let files_of = |side: usize| places[side].files(job);
+            let verified =
+                job.compare_on_text(models, &files_of, &parse_options(settings)?, parse_backend(backend_name)?)?;
+            Ok(verified.map(|verified| (verified.json.to_string(), verified.text)))
         })
     }
 

@@ -24,6 +24,7 @@ from ._errors import (
 from ._model import Converted, Model, open
 from ._page import serve, show
 from ._targets import Target, targets
+from ._text import Generated, Stream, Token
 
 __version__: str = _engine.VERSION
 __all__ = [
@@ -34,10 +35,13 @@ __all__ = [
     "Checkpoint",
     "Converted",
     "Error",
+    "Generated",
     "LimitError",
     "Model",
+    "Stream",
     "Target",
     "TensorlatheWarning",
+    "Token",
     "UnsupportedError",
     "open",
     "serve",

@@ -55,6 +55,8 @@ class Checkpoint(Model):
         self._input_names = []
         self._options = {}
         self._is_complete = True
+        self._tokenizer = None
+        self._generators = {}
         self._stored = stored
         self._path = stored.path.absolute()
 

@@ -9,8 +9,22 @@ from ._arrays import Given, Taken
 
 _Path = str | PathLike[str]
 _OnProgress = Callable[[float], object] | None
+_Place = tuple[_Path | None, Callable[[str], None] | None]
 
-__all__ = ["VERSION", "Checkpoint", "Model", "after_fork", "command", "main", "open", "serve", "site_files", "targets"]
+__all__ = [
+    "VERSION",
+    "Checkpoint",
+    "Generator",
+    "Model",
+    "Tokenizer",
+    "after_fork",
+    "command",
+    "main",
+    "open",
+    "serve",
+    "site_files",
+    "targets",
+]
 
 VERSION: str
 
@@ -38,6 +52,10 @@ class Model:
         progress: _OnProgress,
     ) -> tuple[str, str]:
         """Gives JSON and plain text."""
+    def verify_on_text(
+        self, other: Model, places: Sequence[_Place], settings: str, backend_name: str | None, progress: _OnProgress
+    ) -> tuple[str, str] | None:
+        """Gives JSON and plain text."""
     def gradient(self, of: str, wrt: list[str]) -> Model: ...
     def explain(
         self, inputs: Given | None, backend_name: str | None, settings: str, progress: _OnProgress
@@ -47,6 +65,20 @@ class Model:
     def diff(self, other: Model) -> str: ...
     def opt(self, passes: list[str], dialect: str | None) -> str:
         """Gives MLIR text."""
+
+@final
+class Tokenizer:
+    def __new__(cls, model: Model, place: _Place) -> Tokenizer: ...
+    def encode(self, text: str) -> list[int]: ...
+    def inputs(self, model: Model, texts: list[str]) -> Taken: ...
+    def attention(self, model: Model, tokens: list[int], layer: int, backend_name: str | None) -> str: ...
+
+@final
+class Generator:
+    def __new__(cls, model: Model, place: _Place, backend_name: str | None) -> Generator: ...
+    def start(self, prompt: str, settings: str, threads: int | None, progress: _OnProgress) -> None: ...
+    def step(self, threads: int | None) -> str: ...
+    def generated(self) -> str: ...
 
 @final
 class Checkpoint:

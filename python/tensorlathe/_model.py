@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypedDict
 
@@ -17,6 +17,7 @@ from ._calibration import Calibration
 from ._check import Check
 from ._errors import BadFileError, BadOptionError, Error, UnsupportedError
 from ._progress import Progress, Reporter
+from ._text import Generated, Stream
 
 FilePath = str | os.PathLike[str]
 Backend = Literal["gpu", "cpu"] | None
@@ -137,6 +138,9 @@ class Model:
         self._path = stored.path.absolute() if stored else None
         # The source is kept alive, since weights are read from its files when they are used.
         self._source = source
+        self._tokenizer: _engine.Tokenizer | None = None
+        #: The generator that no answer is using, with its weights ready, by its backend
+        self._generators: dict[Backend, _engine.Generator] = {}
 
     def __repr__(self) -> str:
         def described(ports: list[Port]) -> str:
@@ -270,7 +274,13 @@ class Model:
         return Converted(engine, path, self, _fields(fields))
 
     def run(
-        self, inputs: Inputs | None = None, *, backend: Backend = None, float16: bool = False, progress: Progress = None
+        self,
+        inputs: Inputs | None = None,
+        *,
+        text: Names | None = None,
+        backend: Backend = None,
+        float16: bool = False,
+        progress: Progress = None,
     ) -> Arrays:
         """Runs the model, and gives its outputs by name. `bfloat16` ones come as `float32`.
 
@@ -280,16 +290,128 @@ class Model:
         Args:
             inputs: Arrays by name, a list of arrays in the model's order, or the only array. Floats are rounded to
                 the input's type, and whole numbers take it if it holds them. The default is seeded random inputs.
+            text: A sentence, or several, for the model's tokenizer to make the inputs of. See `tokenize`.
             backend: The default is the GPU if there is a hardware one.
             float16: Let the GPU multiply large matrices in `float16`, if it can.
             progress: See `convert`.
         """
+        if text is not None:
+            if inputs is not None:
+                raise BadOptionError("give inputs or text, not both")
+            inputs = self.tokenize(text)
         with Reporter("Running", progress) as on_progress:
             return _arrays.taken(self._engine.run(self._given(inputs), backend, float16, on_progress))
 
     def reset(self) -> None:
         """Gives the variables their first values again, and frees what runs have prepared."""
         self._engine.reset()
+        self._generators.clear()
+
+    def generate(
+        self,
+        prompt: str,
+        *,
+        raw: bool = False,
+        system: str | None = None,
+        max_tokens: int = 256,
+        temperature: float = 0.0,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        seed: int = 0,
+        alternatives: int = 0,
+        ignore_stop: bool = False,
+        threads: int | None = None,
+        backend: Backend = None,
+        progress: Progress = None,
+    ) -> Generated:
+        """Generates text with a decoder. The first call prepares the weights, and later ones use them again.
+
+        Args:
+            prompt: What the user says. A model that has no chat template goes on with it.
+            raw: Leave out the chat template.
+            system: The system message.
+            max_tokens: The most new tokens.
+            temperature: Sample at this temperature. At 0, the most likely token is taken.
+            top_k: Sample from only so many of the most likely tokens.
+            top_p: Sample from only the fewest tokens that together have this probability.
+            seed: The same seed samples the same text.
+            alternatives: How many of the most likely tokens to list at each step.
+            ignore_stop: Go on past a stop token, as a benchmark must.
+            threads: The most that the CPU kernels may use. The default is one for each core.
+            backend: The default is the GPU if there is a hardware one.
+            progress: How reading the prompt is shown. See `convert`.
+        """
+        return self.stream(
+            prompt,
+            raw=raw,
+            system=system,
+            max_tokens=max_tokens,
+            temperature=temperature,
+            top_k=top_k,
+            top_p=top_p,
+            seed=seed,
+            alternatives=alternatives,
+            ignore_stop=ignore_stop,
+            threads=threads,
+            backend=backend,
+            progress=progress,
+        )._finish()
+
+    def stream(
+        self,
+        prompt: str,
+        *,
+        raw: bool = False,
+        system: str | None = None,
+        max_tokens: int = 256,
+        temperature: float = 0.0,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        seed: int = 0,
+        alternatives: int = 0,
+        ignore_stop: bool = False,
+        threads: int | None = None,
+        backend: Backend = None,
+        progress: Progress = None,
+    ) -> Stream:
+        """Reads the prompt, and gives an iterator that makes each token when it is asked for it. See `generate`."""
+        if threads is not None and threads < 1:
+            raise BadOptionError("threads must be at least 1")
+        sampling = _given(temperature=temperature, top_k=top_k, top_p=top_p, seed=seed)
+        limits = _given(max_tokens=max_tokens, ignore_stop=ignore_stop)
+        settings = _json(raw=raw, system=system, alternatives=alternatives, **sampling, **limits)
+        # An answer has its generator to itself, so several can be under way at once.
+        idle = self._generators
+        generator = idle.pop(backend, None) or _engine.Generator(self._engine, self._place(), backend)
+        stream = Stream(generator, threads, lambda: idle.update({backend: generator}))
+        try:
+            with Reporter("Reading", progress) as on_progress:
+                generator.start(prompt, settings, threads, on_progress)
+        except BaseException:
+            stream.close()
+            raise
+        return stream
+
+    def tokenize(self, text: Names) -> Arrays:
+        """The inputs of a run on a sentence, or on a batch of them, which is padded at the end.
+
+        A sentence that is too long for the model is cut, with a warning.
+        """
+        return _arrays.taken(self._opened_tokenizer().inputs(self._engine, _listed(text)))
+
+    def attention(
+        self, text: str | Sequence[int], layer: int, *, backend: Backend = None
+    ) -> tuple[list[str], np.ndarray]:
+        """The tokens of a text, and a layer's weights of attention among them, as `[heads, queries, keys]`.
+
+        The text may be given as ids, such as `Generated.prompt_tokens`. Layers are counted from 0.
+        """
+        if layer < 0:
+            raise BadOptionError("layers are counted from 0")
+        tokenizer = self._opened_tokenizer()
+        tokens = tokenizer.encode(text) if isinstance(text, str) else list(text)
+        fields = _fields(tokenizer.attention(self._engine, tokens, layer, backend))
+        return fields["labels"], np.array(fields["weights"], np.float32).reshape(-1, len(tokens), len(tokens))
 
     def read_inputs(
         self,
@@ -351,12 +473,16 @@ class Model:
         runtimes: bool = False,
         against_cpu: bool = False,
         layout: Layout = None,
+        text: FilePath | None = None,
+        max_tokens: int | None = None,
+        layers: bool = False,
         backend: Backend = None,
         progress: Progress = None,
     ) -> Check:
         """Checks that two models compute the same, and finds where they first do not.
 
-        Without `other`, this checks the model's types; or with `inputs`, that its outputs are finite.
+        Without `other`, this checks the model's types; or with `inputs`, that its outputs are finite. A language
+        model and its conversion are compared on a text, and `Check.details` then has their divergence.
 
         Args:
             other: A model, or anything that `tensorlathe.open` takes.
@@ -366,6 +492,9 @@ class Model:
                 `other`, compare that runtime with Tensorlathe's kernels. A runtime may run code that a model holds.
             against_cpu: Find the first node where a run on the GPU parts from one on the CPU.
             layout: The layout that `other` was converted with, unless `convert` gave it.
+            text: For two decoders, a file of text or the text itself. The default is a short passage.
+            max_tokens: The most tokens of that text that are read. The default is 2048.
+            layers: Also measure each of their layers' share of the loss.
             backend: The default is the GPU if there is a hardware one.
             progress: See `convert`.
         """
@@ -377,6 +506,10 @@ class Model:
         if layout is not None and other is None:
             raise BadOptionError("layout says how the other model was converted, and there is none")
         second = None if other is None else _with_graph(other)
+        on_text = _given(text=text, max_tokens=max_tokens, layers=layers or None)
+        may_use_text = second is not None and inputs is None and not runtimes
+        if on_text and not may_use_text:
+            raise BadOptionError(f"{next(iter(on_text))} is for comparing two decoders, without inputs or runtimes")
         judges = []
         if runtimes:
             from . import _runtimes
@@ -389,8 +522,12 @@ class Model:
         settings = _json(backend=backend or ("gpu" if against_cpu else None), layout=layout, against_cpu=against_cpu)
         with Reporter("Checking", progress) as on_progress:
             other_engine = second._engine if second else None
-            fields, text = self._engine.verify(other_engine, self._read(inputs), saved, judges, settings, on_progress)
-        return Check(_fields(fields), text)
+            found = None
+            if second and may_use_text:
+                places = [self._place(), second._place()]
+                found = self._engine.verify_on_text(second._engine, places, _json(**on_text), backend, on_progress)
+            found = found or self._engine.verify(other_engine, self._read(inputs), saved, judges, settings, on_progress)
+        return Check(_fields(found[0]), found[1])
 
     def gradient(self, of: str, wrt: Names) -> "Model":
         """The model that gives the gradients of the sum of the tensor `of`. It runs and converts like any other.
@@ -466,6 +603,15 @@ class Model:
 
     def _read(self, inputs: Inputs | FilePath | None) -> _arrays.Given | None:
         return self._given(self.read_inputs(inputs) if isinstance(inputs, str | os.PathLike) else inputs)
+
+    def _place(self) -> tuple[Path | None, Callable[[str], None] | None]:
+        """Where its tokenizer is sought. A checkpoint refuses this, and says how to export a graph."""
+        self._engine.summary()
+        return self._path, self._stored.supply if self._stored else None
+
+    def _opened_tokenizer(self) -> _engine.Tokenizer:
+        self._tokenizer = self._tokenizer or _engine.Tokenizer(self._engine, self._place())
+        return self._tokenizer
 
     def _file(self) -> Path:
         """The model's file or folder, for another program to read. Fails if it has changed since it was opened."""

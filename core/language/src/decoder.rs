@@ -111,7 +111,8 @@ impl Decoder {
         }
         let gives_all_logits = scores_all || network.is_none();
         let most_in_a_run = if gives_all_logits { MOST_SCORED_IN_A_RUN } else { MOST_TOKENS_IN_A_RUN };
-        let rotary = network.and_then(|network| network.settings.rotary.as_ref());
+        // A check feeds both of its models alike, and a graph does not tell of its frequencies.
+        let rotary = network.filter(|_| !scores_all).and_then(|network| network.settings.rotary.as_ref());
         Ok(Self {
             prefill: prefill.transpose()?,
             given_cache: Some(empty_cache.clone()),
@@ -162,6 +163,27 @@ impl Decoder {
         }
     }
 
+    /// Feeds tokens, and gives a row of logits for each.
+    pub async fn score(&mut self, tokens: &[u32]) -> Result<Vec<Logits>> {
+        let mut runs = vec![];
+        for chunk in tokens.chunks(self.most_in_a_run) {
+            let logits = self.run(chunk, &|_| {}).await?;
+            if logits.rows().len() < chunk.len() {
+                // It gives only the last token's logits, and so must be fed one at a time.
+                self.most_in_a_run = 1;
+                let earlier = self.tokens[..self.tokens.len() - chunk.len()].to_vec();
+                self.reset();
+                self.run(&earlier, &|_| {}).await?;
+                for token in chunk.chunks(1) {
+                    runs.push(self.run(token, &|_| {}).await?);
+                }
+            } else {
+                runs.push(logits);
+            }
+        }
+        Ok(runs)
+    }
+
     /// Puts the start of a sequence into the cache by the graph that is made for that. Gives how many tokens it took.
     async fn prefill(&mut self, tokens: &[u32], progress: &dyn Fn(f32)) -> Result<usize> {
         let (Some(Graph { runner, ports }), Some(cache)) = (&mut self.prefill, &mut self.given_cache) else {
@@ -198,7 +220,7 @@ impl Decoder {
         let run = self.main.runner.run(&inputs, progress).await?;
         self.placement = run.placement;
         match run.outputs.iter().find(|(name, _)| name == names::LOGITS) {
-            Some((_, logits)) => Logits::new(logits, row.len()),
+            Some((_, logits)) => Logits::new(logits, row.len() - tokens.len()..row.len()),
             None => bail!("it has no output \"{}\"", names::LOGITS),
         }
     }

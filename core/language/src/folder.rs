@@ -67,6 +67,14 @@ impl<'a> Folder<'a> {
         vocabulary.map_err(|error| error.in_file(self.model.name()))
     }
 
+    /// Whether it has a tokenizer, which may yet turn out to be unreadable.
+    pub fn has_tokenizer(&self) -> Result<bool> {
+        if let Some(Network { origin: Origin::Gguf(metadata), .. }) = self.model.source.extras() {
+            return Ok(metadata.get("tokenizer.ggml.tokens").is_some());
+        }
+        TOKENIZER_FILES.iter().try_fold(false, |is_found, name| Ok(is_found || self.read(name)?.is_some()))
+    }
+
     /// The object in a JSON file, which is empty if there is no such file.
     pub(crate) fn settings(&self, name: &str) -> Result<Value> {
         read_object(&|name| self.read(name), name)

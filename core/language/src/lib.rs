@@ -5,6 +5,7 @@
 //! - `ports` knows a model's inputs by their names, and [`decoder`] feeds a decoder of any format and keeps its cache.
 //! - [`generate`] writes text with one, choosing each token by `sampling` from the `scores`.
 //! - [`summary`] tells what a network is, without reading a weight.
+//! - [`divergence`] compares two decoders on a text.
 //! - [`sentences`] makes an encoder's inputs, and [`attention`] shows what a layer attends to.
 //! - [`export`] writes a network for ONNX Runtime or for LiteRT.
 
@@ -13,6 +14,7 @@ extern crate tensorlathe_ir;
 
 pub mod attention;
 pub mod decoder;
+pub mod divergence;
 pub mod export;
 pub mod folder;
 pub mod generate;
@@ -24,5 +26,6 @@ pub mod summary;
 mod template;
 pub mod tokenizer;
 
+pub use tensorlathe_architectures::Network;
 pub use tensorlathe_runtime::Clock;
 pub use tensorlathe_vocabulary::{Role, TOKENIZER_FILES, Vocabulary};

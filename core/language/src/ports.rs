@@ -61,7 +61,10 @@ impl Port {
 }
 
 /// The inputs of one model.
-pub struct Ports(Vec<Port>);
+pub struct Ports {
+    ports: Vec<Port>,
+    fixed_length: Option<usize>,
+}
 
 /// What one run is given.
 pub struct Feed<'a> {
@@ -87,16 +90,23 @@ impl Ports {
             let shape = input.shape.unwrap_or_else(|| vec![Size::Unknown; 2]);
             ports.push(Port { name: input.name, purpose, dtype, shape });
         }
-        Ok(Self(ports))
+        let tokens = ports.iter().find(|port| port.purpose == Purpose::Tokens);
+        let fixed_length = tokens.and_then(|port| port.fixed_size(0)).filter(|&length| length > 0);
+        Ok(Self { ports, fixed_length })
+    }
+
+    /// The same for a part of a model, which takes so many tokens even if it has no input for them.
+    pub fn taking(self, length: usize) -> Self {
+        Self { fixed_length: Some(length), ..self }
     }
 
     fn of_purpose(&self, purpose: Purpose) -> impl Iterator<Item = &Port> {
-        self.0.iter().filter(move |port| port.purpose == purpose)
+        self.ports.iter().filter(move |port| port.purpose == purpose)
     }
 
     /// How many tokens each run must be given, if that is fixed.
     pub fn fixed_length(&self) -> Option<usize> {
-        self.of_purpose(Purpose::Tokens).next()?.fixed_size(0).filter(|&length| length > 0)
+        self.fixed_length
     }
 
     /// How many tokens the cache has room for, if that is fixed.
@@ -135,7 +145,7 @@ impl Ports {
         let Feed { rows, start, padding } = *feed;
         let length = self.fixed_length().or(rows.iter().map(|row| row.len()).max()).unwrap_or(0);
         let mut inputs = vec![];
-        for port in self.0.iter().filter(|port| port.purpose != Purpose::Cache) {
+        for port in self.ports.iter().filter(|port| port.purpose != Purpose::Cache) {
             let columns = match port.purpose {
                 Purpose::Mask => port.fixed_size(0).unwrap_or(start + length),
                 Purpose::HasPast | Purpose::LogitRows => 1,
@@ -144,10 +154,10 @@ impl Ports {
             let element = |row: &[u32], column: usize| match port.purpose {
                 Purpose::Tokens => i64::from(row.get(column).copied().unwrap_or(padding)),
                 Purpose::Mask => i64::from(column < start + row.len()),
-                Purpose::Positions => (start + column) as i64,
+                Purpose::Positions if column < row.len() => (start + column) as i64,
                 Purpose::HasPast => i64::from(start > 0),
                 Purpose::LogitRows => length as i64,
-                Purpose::TokenTypes | Purpose::Cache => 0,
+                Purpose::Positions | Purpose::TokenTypes | Purpose::Cache => 0,
             };
             let (shape, rows) = match port.shape.len() {
                 0 => (vec![], &rows[..1]),

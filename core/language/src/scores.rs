@@ -1,5 +1,8 @@
 //! The logits that a decoder gives for one token, and the probabilities that they stand for.
 
+use std::ops::Range;
+use std::slice::ChunksExact;
+
 use tensorlathe_core::{DType, Result, Tensor};
 
 /// Enough running maxima for the compiler to keep them in vectors.
@@ -8,20 +11,21 @@ const LANES: usize = 32;
 /// A row of logits for each of some tokens.
 pub struct Logits {
     tensor: Tensor,
-    row_count: usize,
+    width: usize,
+    rows: Range<usize>,
 }
 
 impl Logits {
-    /// The rows of the first `count` tokens. A model that gives a single row gives the last token's.
-    pub fn new(tensor: &Tensor, count: usize) -> Result<Self> {
-        ensure!(tensor.count() > 0 && tensor.shape().len() >= 2, "its logits are {}", tensor.ty());
-        let rows = tensor.count() / tensor.shape()[tensor.shape().len() - 1];
-        Ok(Self { tensor: tensor.cast(DType::F32)?, row_count: count.min(rows) })
+    /// These rows of a run's logits. A model that gives a single row gives the last token's.
+    pub fn new(tensor: &Tensor, rows: Range<usize>) -> Result<Self> {
+        let width = tensor.shape().last().copied().unwrap_or(0);
+        let count = tensor.count().checked_div(width).unwrap_or(0);
+        ensure!(count == 1 || count >= rows.end, "its logits for {} tokens are {}", rows.end, tensor.ty());
+        Ok(Self { tensor: tensor.cast(DType::F32)?, width, rows: if count == 1 { 0..1 } else { rows } })
     }
 
-    pub fn rows(&self) -> impl DoubleEndedIterator<Item = &[f32]> + ExactSizeIterator {
-        let width = self.tensor.shape()[self.tensor.shape().len() - 1];
-        self.tensor.words::<f32>()[..self.row_count * width].chunks_exact(width)
+    pub fn rows(&self) -> ChunksExact<'_, f32> {
+        self.tensor.words::<f32>()[self.rows.start * self.width..self.rows.end * self.width].chunks_exact(self.width)
     }
 
     pub fn last_row(&self) -> &[f32] {
