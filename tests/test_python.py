@@ -438,7 +438,7 @@ def test_serve_runs_until_ctrl_c():
 
 @pytest.mark.filterwarnings("ignore::tensorlathe.TensorlatheWarning")
 def test_each_listed_target_is_written_in_its_format(cnn, tmp_path):
-    targets = tensorlathe.targets()
+    targets = [target for target in tensorlathe.targets() if not target.is_for_language_models]
     assert {target.extension for target in targets} >= {"tflite", "onnx", "pb", "mlir"}
     model = tensorlathe.open(cnn)
     # Where targets share an extension and a dialect, the first of them is the one that is written.

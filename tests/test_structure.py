@@ -55,7 +55,8 @@ def test_a_cycle_through_a_re_export_is_found(tmp_path):
 
 def test_only_containers_and_the_table_depend_on_a_format():
     users = {crate.name: crate.dependencies & FORMATS for crate in CRATES if crate.dependencies & FORMATS}
-    assert users == {**CONTAINERS, "tensorlathe-core": FORMATS}
+    # GGUF takes no graph, so a language model's rounded weights go to its writer directly.
+    assert users == {**CONTAINERS, "tensorlathe-core": FORMATS, "tensorlathe-language": {"tensorlathe-gguf"}}
 
 
 def test_neutral_crates_do_not_use_what_formats_share():
@@ -66,7 +67,9 @@ def test_neutral_crates_do_not_use_what_formats_share():
 
 
 def test_only_the_table_names_a_format():
-    is_neutral = [crate for crate in CRATES if crate.name not in FORMATS | SHARED_BY_FORMATS | {"tensorlathe-fuzz"}]
+    # Each runtime wants a language model laid out in a way that only it has.
+    exempt = FORMATS | SHARED_BY_FORMATS | {"tensorlathe-fuzz", "tensorlathe-language"}
+    is_neutral = [crate for crate in CRATES if crate.name not in exempt]
     sources = [file for crate in is_neutral for file in crate.folder.glob("src/**/*.rs") if file != TABLE]
     crate_names = "|".join(name.replace("-", "_") for name in FORMATS)
     assert files_with(rf"\b({crate_names})\b|\bFormat::[A-Z][a-z]", sources) == []

@@ -4,7 +4,9 @@ use std::path::Path;
 
 use clap::Args;
 use serde::{Deserialize, Serialize};
-use tensorlathe_core::{Change, ConvertOptions, Dialect, Error, ImageLayout, Model, Result, TargetListing};
+use tensorlathe_core::{
+    Change, ConvertOptions, Dialect, Error, ImageLayout, Model, OpenOptions, Result, TargetListing,
+};
 use tensorlathe_quantize::{Recipe, Report};
 
 use crate::checkpoint::names_safetensors;
@@ -40,9 +42,9 @@ pub struct Converting {
 /// The files that a conversion wrote, and its report.
 #[derive(Serialize)]
 pub struct Conversion {
-    /// The result, as read back.
+    /// The result, as read back. A language model is never held whole, and so is opened from its files.
     #[serde(skip)]
-    pub model: Model,
+    pub model: Option<Model>,
     pub files: Vec<WrittenFile>,
     pub changes: Vec<Change>,
     pub warnings: Vec<String>,
@@ -50,6 +52,8 @@ pub struct Conversion {
     pub quantization: Option<Report>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub recipe: Option<Recipe>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub language: Option<tensorlathe_language::convert::Report>,
 }
 
 impl Converting {
@@ -86,21 +90,43 @@ impl Converting {
 impl Job<'_> {
     /// Writes `model` in the format that the name of `output` asks for, quantized if the options say so.
     pub fn convert(&self, model: &Model, output: &Path, converting: &Converting) -> Result<Conversion> {
-        let mut options = converting.options(output)?;
-        let conversion = match converting.quantizing.recipe(&self.disk)? {
-            Some(_) if options.external_data => {
-                return Err(Error::bad_option("a quantized model is written as one file, with no external data"));
-            }
-            Some(recipe) => {
-                converting.quantizing.undoing.fill_in_target(&recipe, &mut options);
-                self.quantize(model, output, &options, &recipe, &converting.quantizing)?
-            }
-            None => self.convert_unquantized(model, output, &options)?,
+        let options = converting.options(output)?;
+        let conversion = match self.language_options(model, &options, &converting.quantizing)? {
+            Some(options) => self.convert_language(model, output, &options)?,
+            None => self.convert_graph(model, output, options, converting)?,
         };
         for warning in &conversion.warnings {
             self.warn(warning);
         }
         Ok(conversion)
+    }
+
+    /// The result of a conversion, as a model.
+    pub fn converted_model(&self, conversion: Conversion) -> Result<Model> {
+        if let Some(model) = conversion.model {
+            return Ok(model);
+        }
+        let files = self.disk.model(&conversion.files[0].path, None, &|message| self.warn(message))?;
+        Model::open(&files, &OpenOptions::default())
+    }
+
+    fn convert_graph(
+        &self,
+        model: &Model,
+        output: &Path,
+        mut options: ConvertOptions,
+        converting: &Converting,
+    ) -> Result<Conversion> {
+        match converting.quantizing.recipe(&self.disk)? {
+            Some(_) if options.external_data => {
+                Err(Error::bad_option("a quantized model is written as one file, with no external data"))
+            }
+            Some(recipe) => {
+                converting.quantizing.undoing.fill_in_target(&recipe, &mut options);
+                self.quantize(model, output, &options, &recipe, &converting.quantizing)
+            }
+            None => self.convert_unquantized(model, output, &options),
+        }
     }
 
     fn convert_unquantized(&self, model: &Model, output: &Path, options: &ConvertOptions) -> Result<Conversion> {
@@ -111,6 +137,14 @@ impl Job<'_> {
         let (result, changes) = model.convert_into(options, Some(&output_name), &mut sink, &self.progress())?;
         let files = outputs.finish()?;
         let warnings = result.conversion_warnings().to_vec();
-        Ok(Conversion { model: result, files, changes, warnings, quantization: None, recipe: None })
+        Ok(Conversion {
+            model: Some(result),
+            files,
+            changes,
+            warnings,
+            quantization: None,
+            recipe: None,
+            language: None,
+        })
     }
 }

@@ -23,6 +23,7 @@ mod choices;
 mod command;
 pub mod console;
 pub mod convert;
+mod convert_language;
 pub mod diff;
 pub mod disk;
 pub mod divergence;

@@ -8,7 +8,7 @@ use tensorlathe_core::{Error, Result};
 
 use crate::convert::Conversion;
 use crate::job::Job;
-use crate::quantize;
+use crate::{convert_language, quantize};
 
 pub struct Printer<'a> {
     pub job: &'a Job<'a>,
@@ -47,6 +47,12 @@ impl Printer<'_> {
         if let Some(report) = &conversion.quantization {
             self.job.tell(&format!("wrote {}", output.display()));
             return self.result(conversion, || quantize::report_text(report));
+        }
+        if let Some(report) = &conversion.language {
+            self.result(conversion, || convert_language::report_text(report))?;
+            self.job
+                .tell(&format!("wrote {}; `tensorlathe verify SOURCE RESULT` tells what that cost", output.display()));
+            return Ok(());
         }
         for change in &conversion.changes {
             self.job.tell(&change.to_string());

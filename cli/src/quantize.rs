@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use clap::{ArgGroup, Args};
 use serde::Deserialize;
 use tensorlathe_core::{ConvertOptions, Error, Files, Model, Quantized, Result};
+use tensorlathe_language::convert::Precision;
 use tensorlathe_quantize::{Assessment, ByteSize, Io, Method, Mode, Recipe, Report, Tradeoff};
 
 use crate::backend::Backend;
@@ -18,6 +19,46 @@ use crate::text::{Row, printable, table};
 use crate::undoing::Undoing;
 
 const WORST_SHOWN: usize = 10;
+const KINDS: [&str; 13] = [
+    "float16",
+    "dynamic",
+    "int8",
+    "int16x8",
+    "int8-weights",
+    "int4",
+    "f32",
+    "f16",
+    "bf16",
+    "q8_0",
+    "q4_0",
+    "iq4_nl",
+    "q4_k_m",
+];
+
+/// What `--quantize` names: a mode for any graph, a precision of a language model, or both.
+#[derive(Clone, Deserialize)]
+#[serde(try_from = "String")]
+struct Kind {
+    name: String,
+    mode: Option<Mode>,
+    precision: Option<Precision>,
+}
+
+impl TryFrom<String> for Kind {
+    type Error = serde::de::value::Error;
+
+    fn try_from(given: String) -> std::result::Result<Self, Self::Error> {
+        let name = KINDS.into_iter().find(|name| name.eq_ignore_ascii_case(&given));
+        let name = name.ok_or_else(|| <Self::Error as serde::de::Error>::unknown_variant(&given, &KINDS))?;
+        let precision = Precision::from_name(name);
+        let mode = serde_json::from_value(name.into()).ok();
+        Ok(Self {
+            name: name.into(),
+            mode: mode.or((precision == Some(Precision::F16)).then_some(Mode::Float16)),
+            precision,
+        })
+    }
+}
 
 // The group "asked" holds the options that ask for quantization. Each of the others requires one of them.
 #[derive(Args, Default, Deserialize)]
@@ -25,25 +66,26 @@ const WORST_SHOWN: usize = 10;
 #[serde(default, deny_unknown_fields)]
 pub struct Quantizing {
     /// Store weights as float16, int8-weights or int4; or compute in int8, with ranges found as it runs (dynamic) or
-    /// from samples; or in int16 with int8 weights
+    /// from samples; or in int16 with int8 weights. GGUF has the types from f32 on
     #[arg(long, group = "asked", value_name = "MODE")]
-    #[arg(value_parser = named::<Mode>(["float16", "dynamic", "int8", "int16x8", "int8-weights", "int4"]))]
-    quantize: Option<Mode>,
+    #[arg(value_parser = named::<Kind>(KINDS), ignore_case = true)]
+    quantize: Option<Kind>,
     /// Find the most accurate mix of float32, float16, int8 and int4 weights whose file fits this size, as in 20MB
     #[arg(long, group = "asked", value_name = "SIZE")]
     max_size: Option<ByteSize>,
     /// Take the settings and the target's options from a saved recipe. The options here override it
     #[arg(long, group = "asked", value_name = "RECIPE.json")]
     recipe: Option<PathBuf>,
-    /// Samples of the inputs: .npz, .npy, .csv, .tfrecord, WAV or pictures, or a folder, zip or .tar.gz of such. Repeatable
+    /// Samples of the inputs: .npz, .npy, .csv, .tfrecord, WAV or pictures, or a folder, zip or .tar.gz of such. For a
+    /// language model, files of text. Repeatable
     #[arg(long, requires = "asked", value_name = "PATH")]
-    calibration: Vec<PathBuf>,
+    pub(crate) calibration: Vec<PathBuf>,
     /// Calibrate on this many random inputs, which only does for timing a model
     #[arg(long, requires = "asked", conflicts_with = "calibration", value_name = "N")]
     random_calibration: Option<usize>,
     /// How many weights share a scale in int4 and int8-weights: 16, 32, 64, 128 or 256 [default: 32]
     #[arg(long, requires = "asked", value_name = "N")]
-    block_size: Option<usize>,
+    pub(crate) block_size: Option<usize>,
     /// In int8, quantize all of a transformer's ops and not only its matmuls, for a device that has no floats
     #[arg(long, requires = "asked")]
     whole_integer: bool,
@@ -88,6 +130,38 @@ impl Quantizing {
         self.quantize.is_some() || self.recipe.is_some() || self.max_size.is_some()
     }
 
+    pub(crate) fn precision(&self) -> Option<Precision> {
+        self.quantize.as_ref()?.precision
+    }
+
+    /// Whether it asks for a type that only a language model can have.
+    pub(crate) fn names_language_type(&self) -> bool {
+        self.quantize.as_ref().is_some_and(|kind| kind.mode.is_none())
+    }
+
+    /// The first option that is given, and that only the quantization of a graph takes.
+    pub(crate) fn option_for_graphs(&self) -> Option<String> {
+        if let Some(Kind { name, precision: None, .. }) = &self.quantize {
+            return Some(format!("--quantize {name}"));
+        }
+        let options = [
+            ("max-size", self.max_size.is_some()),
+            ("recipe", self.recipe.is_some()),
+            ("random-calibration", self.random_calibration.is_some()),
+            ("whole-integer", self.whole_integer),
+            ("io", self.io.is_some()),
+            ("method", self.method.is_some()),
+            ("percentile", self.percentile.is_some()),
+            ("keep-float", !self.keep_float.is_empty()),
+            ("min-snr", self.min_snr.is_some()),
+            ("equalise", self.equalise),
+            ("save-recipe", self.save_recipe.is_some()),
+            ("report", self.report.is_some()),
+            ("backend gpu", matches!(self.backend, Some(Backend::Gpu))),
+        ];
+        options.into_iter().find(|(_, is_given)| *is_given).map(|(name, _)| format!("--{name}"))
+    }
+
     /// The saved or default recipe, overridden by the options. It is `None` if no quantization is asked for.
     pub fn recipe(&self, disk: &Disk) -> Result<Option<Recipe>> {
         let mut recipe = match &self.recipe {
@@ -97,7 +171,12 @@ impl Quantizing {
         };
         self.undoing.reset_settings(&mut recipe);
         let mode_for_a_size = (self.max_size.is_some() && !recipe.mode.is_by_block()).then_some(Mode::Int4);
-        if let Some(mode) = self.quantize.or(mode_for_a_size) {
+        if let Some(Kind { name, mode: None, .. }) = &self.quantize {
+            return Err(Error::bad_option(format!(
+                "{name} is for a language model's Hugging Face folder or GGUF file"
+            )));
+        }
+        if let Some(mode) = self.quantize.as_ref().and_then(|kind| kind.mode).or(mode_for_a_size) {
             recipe.set_mode(mode);
         }
         recipe.max_size = self.max_size.or(recipe.max_size);
@@ -164,15 +243,16 @@ impl Job<'_> {
         Ok(Conversion {
             files: outputs.finish()?,
             warnings,
-            model: converted.model.saved_as(&output.file_name().unwrap_or_default().to_string_lossy()),
+            model: Some(converted.model.saved_as(&output.file_name().unwrap_or_default().to_string_lossy())),
             changes: converted.changes,
             quantization: Some(report),
             recipe: Some(recipe),
+            language: None,
         })
     }
 
     /// The files at all of `paths` as one set, if there are any paths.
-    fn calibration_data(&self, paths: &[PathBuf]) -> Result<Option<Files>> {
+    pub(crate) fn calibration_data(&self, paths: &[PathBuf]) -> Result<Option<Files>> {
         let mut data = Files::default();
         for path in paths {
             let files = self.data(path)?;

@@ -60,7 +60,8 @@ fn it_is_found_inspected_and_listed() {
 fn it_converts_to_every_target() {
     let model = open();
     let expected: Vec<f32> = weights().into_iter().map(|weight| 3.0 * weight + weight).collect();
-    let targets = TargetListing::all();
+    let mut targets = TargetListing::all();
+    targets.retain(|target| !target.is_for_language_models);
     assert_eq!(targets.len(), 5);
     for target in targets {
         let converted = model.convert(&ConvertOptions::new(target.format), &|_| {}).unwrap().model;

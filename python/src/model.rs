@@ -204,7 +204,8 @@ impl Model {
                 }
             }
             let fields = to_json(&conversion)?;
-            Ok((Self::wrap(conversion.model, OpenOptions::default(), disk), fields))
+            let model = Job { disk: disk.clone(), ..Job::new(job.console) }.converted_model(conversion)?;
+            Ok((Self::wrap(model, OpenOptions::default(), disk), fields))
         })
     }
 

@@ -22,6 +22,7 @@ from ._text import Generated, Stream
 FilePath = str | os.PathLike[str]
 Backend = Literal["gpu", "cpu"] | None
 Dialect = Literal["stablehlo", "prim", "tf", "tfl"] | None
+GgufType = Literal["f32", "f16", "bf16", "q8_0", "q4_0", "iq4_nl", "q4_k_m"]
 Layout = Literal["nchw", "nhwc"] | None
 Fit = Literal["stretch", "crop"] | None
 Channels = float | Sequence[float] | None
@@ -161,7 +162,7 @@ class Model:
         layout: Layout = None,
         fuse_lstm: bool | None = None,
         external_data: bool = False,
-        quantize: Literal["float16", "dynamic", "int8", "int16x8", "int8-weights", "int4"] | None = None,
+        quantize: Literal["float16", "dynamic", "int8", "int16x8", "int8-weights", "int4"] | GgufType | None = None,
         max_size: int | str | None = None,
         block_size: int | None = None,
         whole_integer: bool | None = None,
@@ -191,7 +192,7 @@ class Model:
         Whatever is dropped, inflated or assumed is issued as a `TensorlatheWarning`. A failure leaves no file.
 
         Args:
-            output: The file to write. Its extension, .tflite, .onnx, .pb or .mlir, chooses the format.
+            output: The file to write. Its extension, .tflite, .onnx, .gguf, .pb or .mlir, chooses the format.
             opset: The ONNX opset. The default is 17, or a later one if the model needs it.
             dialect: The dialect of an .mlir file. The default is StableHLO.
             layout: The layout to give the inputs and outputs that are images.
@@ -199,7 +200,8 @@ class Model:
             external_data: Put the weights outside the graph even below 2 GiB.
             quantize: Store weights as "float16", "int8-weights" or "int4"; or compute in int8, with ranges found as it
                 runs ("dynamic") or from samples; or in int16 with int8 weights. The options from `block_size` to
-                `sample_rate` need this, a `max_size` or a `recipe`.
+                `sample_rate` need this, a `max_size` or a `recipe`. GGUF has "f32", "f16", "bf16", "q8_0", "q4_0",
+                "iq4_nl" and "q4_k_m".
             max_size: Find the most accurate mix of float32, float16, int8 and int4 weights whose file fits this size,
                 which is a number of bytes or a text such as "20MB".
             block_size: How many weights share a scale in "int4" and "int8-weights". The default is 32.
@@ -207,7 +209,7 @@ class Model:
                 has no floats.
             calibration: Samples of the inputs. This is a path or a list of paths, as for the command; an iterable of
                 samples, or a function that gives one; or a dict of arrays with the samples along their first axis. A
-                sample is what `run` takes, and may leave out a batch of one.
+                sample is what `run` takes, and may leave out a batch of one. A language model takes the paths of text.
             random_calibration: Calibrate on this many random inputs, which only does for timing a model.
             recipe: Settings from a saved recipe, or from `Converted.recipe`. They include the `opset`, `layout` and
                 `fuse_lstm` that it was made with. Any other option that is not `None` overrides them.
@@ -631,6 +633,7 @@ class Converted(Model):
         quantization: The report of a quantization. Its "assessment" has a "grade" and a "sentence", and its "outputs"
             has each output's signal-to-noise ratio.
         recipe: The settings of a quantization and what it measured, which give the same file again without data.
+        language: The report of a language model's conversion, with its "types" and its "calibration_tokens".
     """
 
     def __init__(self, engine: _engine.Model, path: Path, source: Model, fields: Mapping[str, Any]) -> None:
@@ -640,6 +643,7 @@ class Converted(Model):
         self.changes: list[dict[str, Any]] = fields["changes"]
         self.quantization: dict[str, Any] | None = fields.get("quantization")
         self.recipe: dict[str, Any] | None = fields.get("recipe")
+        self.language: dict[str, Any] | None = fields.get("language")
 
 
 @contextlib.contextmanager

@@ -15,7 +15,8 @@ class Target:
         extension: The extension of its files, without the dot. Where targets share one, `dialect` chooses among them.
         opsets: The values that `opset` may have. It is empty if the format has no opsets.
         dialects: The values that `dialect` may have. It is empty if the format has no dialects.
-        can_quantize: Whether `quantize` may be given.
+        can_quantize: Whether `quantize` may be given for any model.
+        is_for_language_models: Whether it takes only a language model's Hugging Face folder or GGUF file.
     """
 
     format: str
@@ -23,6 +24,7 @@ class Target:
     opsets: tuple[int, ...]
     dialects: tuple[str, ...]
     can_quantize: bool
+    is_for_language_models: bool = False
 
 
 def targets() -> list[Target]:
@@ -34,6 +36,7 @@ def targets() -> list[Target]:
             opsets=tuple(fields["opsets"]),
             dialects=tuple(fields["dialects"]),
             can_quantize=fields["can_quantize"],
+            is_for_language_models=fields["is_for_language_models"],
         )
         for fields in json.loads(_engine.targets())
     ]

@@ -82,6 +82,7 @@ pub use quantize::{dequantize_tensor, quantize_tensor};
 pub use run::{concrete_results, eval, run_task};
 pub use search::{random, search};
 pub use task::{Argument, ConcreteType, Instruction, Program, Task};
+pub use threads::each_part;
 #[cfg(target_arch = "wasm32")]
 pub use threads::{Host, lend_threads};
 #[cfg(not(target_arch = "wasm32"))]

@@ -99,6 +99,17 @@ impl Files {
         Ok(file)
     }
 
+    /// The contents of that file, if it is there.
+    #[doc(hidden)]
+    pub fn read_if_beside(&self, model: &File, path: &str) -> Result<Option<Bytes>> {
+        let full_path = format!("{}{path}", &model.path[..model.path.len() - model.name().len()]);
+        match self.beside(model, path) {
+            Ok(file) => file.read_all().map(Some),
+            Err(error) if self.files.iter().any(|file| file.path == full_path) => Err(error),
+            Err(_) => Ok(None),
+        }
+    }
+
     /// The added file at `path` from the folder of `model`, or else the only one that has its name.
     fn added_beside(&self, model: &File, path: &str) -> Option<File> {
         let name = path.rsplit('/').next().unwrap_or_default();

@@ -23,6 +23,12 @@ pub trait Target: Sync {
         vec![]
     }
 
+    /// Whether it writes the graph that it is given. Otherwise it writes the language model that the source was built
+    /// from, is given an empty graph, and has the inputs and outputs that its reader gives every such model.
+    fn takes_graphs(&self) -> bool {
+        true
+    }
+
     /// The name that an input or an output gets, in a format that cannot spell every name.
     fn port_name(&self, name: &str) -> String {
         name.into()

@@ -23,16 +23,7 @@ fn folder_of(file: &File) -> &str {
 pub fn vocabulary_of(network: &Network) -> Result<Option<Vocabulary>> {
     match &network.origin {
         Origin::Gguf(metadata) => Vocabulary::of_gguf(metadata),
-        Origin::Folder { config, files } => Vocabulary::of_folder(&|name| read_beside(files, config, name)),
-    }
-}
-
-fn read_beside(files: &Files, anchor: &File, name: &str) -> Result<Option<Bytes>> {
-    let is_there = |file: &File| file.name() == name && folder_of(file) == folder_of(anchor);
-    match files.beside(anchor, name) {
-        Ok(file) => file.read_all().map(Some),
-        Err(error) if files.all().iter().any(is_there) => Err(error),
-        Err(_) => Ok(None),
+        Origin::Folder { config, files } => Vocabulary::of_folder(&|name| files.read_if_beside(config, name)),
     }
 }
 
@@ -55,7 +46,7 @@ impl<'a> Folder<'a> {
     }
 
     fn read(&self, name: &str) -> Result<Option<Bytes>> {
-        self.anchor.as_ref().map_or(Ok(None), |anchor| read_beside(&self.files, anchor, name))
+        self.anchor.as_ref().map_or(Ok(None), |anchor| self.files.read_if_beside(anchor, name))
     }
 
     /// It is `None` if no tokenizer came with the model.

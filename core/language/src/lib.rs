@@ -8,17 +8,21 @@
 //! - [`divergence`] compares two decoders on a text.
 //! - [`sentences`] makes an encoder's inputs, and [`attention`] shows what a layer attends to.
 //! - [`export`] writes a network for ONNX Runtime or for LiteRT.
+//! - [`convert`] writes a model in another format and `precision`, to whose blocks `round` takes its weights.
 
 #[macro_use]
 extern crate tensorlathe_ir;
 
 pub mod attention;
+pub mod convert;
 pub mod decoder;
 pub mod divergence;
 pub mod export;
 pub mod folder;
 pub mod generate;
 mod ports;
+mod precision;
+mod round;
 mod sampling;
 mod scores;
 pub mod sentences;

@@ -5,6 +5,9 @@ use std::ops::Range;
 use tensorlathe_ir::prim::MatMul;
 use tensorlathe_ir::{Result, Tensor, interrupt};
 
+/// A transpose takes this many rows at a time, which stay in cache from one column to the next.
+const CACHED_ROWS: usize = 32;
+
 /// A borrowed matrix.
 #[derive(Clone, Copy)]
 pub struct Matrix<'a> {
@@ -26,9 +29,16 @@ impl Matrix<'_> {
     /// The transpose of [`Self::part`].
     pub fn transposed_part(self, rows: Range<usize>, columns: Range<usize>) -> Result<Tensor> {
         let shape = [columns.len(), rows.len()];
-        let mut copy = Vec::with_capacity(shape[0] * shape[1]);
-        for column in columns {
-            copy.extend(rows.clone().map(|row| self.elements[row * self.width + column]));
+        let mut copy = vec![0.0; shape[0] * shape[1]];
+        for first in rows.clone().step_by(CACHED_ROWS) {
+            let band = &self.elements[first * self.width..rows.end.min(first + CACHED_ROWS) * self.width];
+            for (column, line) in columns.clone().zip(copy.chunks_exact_mut(rows.len())) {
+                for (element, &number) in
+                    line[first - rows.start..].iter_mut().zip(band[column..].iter().step_by(self.width))
+                {
+                    *element = number;
+                }
+            }
         }
         Tensor::new(&shape, copy)
     }

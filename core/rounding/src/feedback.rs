@@ -4,7 +4,7 @@
 //! `Σⱼ (Σᵢ≥ⱼ Rⱼᵢ eᵢ)²` in the layer's result. So columns are rounded from the last to the first, and each aims to
 //! cancel its term. That is GPTQ's update, without the inverse of `H`.
 
-use tensorlathe_ir::Result;
+use tensorlathe_ir::{Result, Tensor};
 
 use crate::Moments;
 use crate::dense::{Matrix, add_scaled, product};
@@ -25,11 +25,17 @@ pub struct Feedback {
     pub(crate) shares: Vec<f32>,
     /// For each column, what a squared error in it costs once the others have made up for it.
     pub(crate) importance: Vec<f32>,
+    /// The unit of that importance.
+    mean_energy: f32,
 }
 
 impl Feedback {
     /// There is none if all rows were zeros, or there were none.
-    pub fn of(mut moments: Moments) -> Result<Option<Self>> {
+    pub fn of(moments: Moments) -> Result<Option<Self>> {
+        Self::shrunk_by(moments, SHRINKAGE)
+    }
+
+    pub(crate) fn shrunk_by(mut moments: Moments, shrinkage: f32) -> Result<Option<Self>> {
         moments.flush()?;
         let columns = moments.columns;
         let energies: Vec<f32> = (0..columns).map(|column| moments.sums[column * columns + column]).collect();
@@ -41,7 +47,7 @@ impl Feedback {
         let mut order: Vec<usize> = (0..columns).collect();
         order.sort_by(|&a, &b| energies[a].total_cmp(&energies[b]));
 
-        let mut shares = damped(&moments, &order, mean_energy);
+        let mut shares = damped(&moments, &order, mean_energy, shrinkage);
         drop(moments);
         factorize(&mut shares, columns)?;
         let mut importance = vec![0.0; columns];
@@ -52,14 +58,76 @@ impl Feedback {
                 *share /= diagonal;
             }
         }
-        Ok(Some(Self { order, shares, importance }))
+        Ok(Some(Self { order, shares, importance, mean_energy }))
+    }
+
+    /// Rows of as many columns, times the inverse of the damped moments.
+    pub(crate) fn divide(&self, rows: &[f32]) -> Result<Tensor> {
+        let size = self.order.len();
+        let width = rows.len() / size;
+        // `[columns, rows]`, in the feedback's order.
+        let mut lines = Vec::with_capacity(rows.len());
+        for &column in &self.order {
+            lines.extend(rows[column..].iter().step_by(size).map(|element| element / self.mean_energy));
+        }
+        self.substitute_forward(&mut lines, width)?;
+        for (line, &column) in lines.chunks_exact_mut(width).zip(&self.order) {
+            line.iter_mut().for_each(|element| *element /= self.importance[column]);
+        }
+        self.substitute_backward(&mut lines, width)?;
+        let mut quotient = vec![0.0; rows.len()];
+        for (line, &column) in lines.chunks_exact(width).zip(&self.order) {
+            quotient[column..].iter_mut().step_by(size).zip(line).for_each(|(element, solved)| *element = *solved);
+        }
+        Tensor::new(&[width, size], quotient)
+    }
+
+    /// Multiplies by the inverse of the transposed shares.
+    fn substitute_forward(&self, lines: &mut [f32], width: usize) -> Result<()> {
+        let size = self.order.len();
+        for first in (0..size).step_by(PANEL_ROWS) {
+            let end = size.min(first + PANEL_ROWS);
+            if first > 0 {
+                let shares = Matrix { elements: &self.shares, width: size }.transposed_part(0..first, first..end)?;
+                let known = product(shares, Matrix { elements: lines, width }.part(0..first, 0..width)?)?;
+                add_scaled(&mut lines[first * width..], -1.0, known.words());
+            }
+            for position in first..end {
+                let (solved, line) =
+                    lines[first * width..(position + 1) * width].split_at_mut((position - first) * width);
+                for (earlier, solved) in (first..).zip(solved.chunks_exact(width)) {
+                    add_scaled(line, -self.shares[earlier * size + position], solved);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Multiplies by the inverse of the shares.
+    fn substitute_backward(&self, lines: &mut [f32], width: usize) -> Result<()> {
+        let size = self.order.len();
+        for first in (0..size).step_by(PANEL_ROWS).rev() {
+            let end = size.min(first + PANEL_ROWS);
+            if end < size {
+                let shares = Matrix { elements: &self.shares, width: size }.part(first..end, end..size)?;
+                let known = product(shares, Matrix { elements: lines, width }.part(end..size, 0..width)?)?;
+                add_scaled(&mut lines[first * width..], -1.0, known.words());
+            }
+            for position in (first..end).rev() {
+                let (line, solved) = lines[position * width..end * width].split_at_mut(width);
+                for (solved, &share) in solved.chunks_exact(width).zip(&self.shares[position * size + position + 1..]) {
+                    add_scaled(line, -share, solved);
+                }
+            }
+        }
+        Ok(())
     }
 }
 
 /// The upper triangle of the moments in `order`, in units of `mean_energy`, with a heavier diagonal.
-fn damped(moments: &Moments, order: &[usize], mean_energy: f32) -> Vec<f32> {
+fn damped(moments: &Moments, order: &[usize], mean_energy: f32, shrinkage: f32) -> Vec<f32> {
     let columns = moments.columns;
-    let shrinkage = (SHRINKAGE * columns as f32 / moments.row_count as f32).min(MOST_SHRINKAGE);
+    let shrinkage = (shrinkage * columns as f32 / moments.row_count as f32).min(MOST_SHRINKAGE);
     let mut matrix = vec![0.0; columns * columns];
     for (position, row) in matrix.chunks_exact_mut(columns).enumerate() {
         let first = order[position];

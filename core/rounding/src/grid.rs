@@ -1,9 +1,9 @@
 //! What rounding must know of a block type.
 
 /// The numbers that the blocks of a row can hold.
-pub trait Grid {
+pub trait Grid: Sync {
     /// What the codes of one block share, such as a scale and a zero point.
-    type Block;
+    type Block: Send + Sync;
 
     /// How many weights a block has. The last of a row may have fewer.
     fn block_size(&self) -> usize;

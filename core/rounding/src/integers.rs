@@ -8,7 +8,7 @@ use crate::{Feedback, Grid, Point, Rounded, round};
 /// The search lays a block's range over this many steps more than the grid has. With more, its ends are clipped.
 const SPARE_STEPS: [f32; 14] = [0.0, 0.4, -0.4, 0.8, -0.8, 1.2, -1.3, 1.6, 2.0, 2.5, 3.0, 3.6, 4.4, 5.4];
 /// Sums are kept in this many parts, which lets the compiler use SIMD.
-const LANES: usize = 8;
+pub(crate) const LANES: usize = 8;
 
 /// Integers with a positive scale for each block.
 #[derive(Clone, Copy)]
@@ -167,7 +167,7 @@ impl Grid for IntegerGrid {
 
 /// The nearest integer within small bounds.
 #[inline(always)]
-fn nearest_within(x: f32, [least, greatest]: [f32; 2]) -> f32 {
+pub(crate) fn nearest_within(x: f32, [least, greatest]: [f32; 2]) -> f32 {
     // Floats near 1.5 × 2²³ are one apart, so adding it rounds. `f32::round` is a call on most processors.
     const ROUNDER: f32 = 12_582_912.0;
     let raised = if x > least { x } else { least };

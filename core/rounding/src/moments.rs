@@ -40,6 +40,17 @@ impl Moments {
         Ok(())
     }
 
+    /// All the sums, also those below the diagonal.
+    pub(crate) fn symmetric(&mut self) -> Result<&[f32]> {
+        self.flush()?;
+        for row in 1..self.columns {
+            for column in 0..row {
+                self.sums[row * self.columns + column] = self.sums[column * self.columns + row];
+            }
+        }
+        Ok(&self.sums)
+    }
+
     /// Adds the waiting rows to the sums.
     pub(crate) fn flush(&mut self) -> Result<()> {
         let columns = self.columns;

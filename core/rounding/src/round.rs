@@ -1,5 +1,6 @@
 //! Picks the code of each weight: the nearest, or one that makes up for the errors of the codes before it.
 
+use tensorlathe_cpu::each_part;
 use tensorlathe_ir::{Result, interrupt};
 
 use crate::dense::{Matrix, add_scaled, product};
@@ -9,6 +10,9 @@ use crate::{Feedback, Grid};
 const BAND_ROWS: usize = 256;
 /// Errors reach this many columns one by one, and the others through a matrix product.
 const PANEL_COLUMNS: usize = 64;
+/// What a weight costs in the search for its scale, and in finding its nearest code, in multiply-adds.
+const FITTING_WORK: usize = 200;
+const NEAREST_WORK: usize = 30;
 
 /// A matrix on a grid. Both fields go row by row.
 pub struct Rounded<Block> {
@@ -32,13 +36,17 @@ pub fn round<G: Grid>(
         interrupt::poll();
         // All scales are settled first, since the columns of a block are not rounded one after another.
         let first_block = blocks.len();
-        for row in weights.chunks_exact(columns) {
-            grid.fit(row, importance, &mut blocks);
-        }
+        let mut fitted: Vec<Vec<G::Block>> = weights.chunks_exact(columns).map(|_| vec![]).collect();
+        each_part(&mut fitted, 1, FITTING_WORK * columns, |first_row, fitted| {
+            for (row, blocks) in weights[first_row * columns..].chunks_exact(columns).zip(fitted) {
+                grid.fit(row, importance, blocks);
+            }
+        });
+        blocks.extend(fitted.into_iter().flatten());
         let band = Band { grid, weights, columns, blocks: &blocks[first_block..] };
         match feedback {
             Some(feedback) => band.round_with_feedback(feedback, codes)?,
-            None => band.round_to_nearest(codes),
+            None => each_part(codes, columns, NEAREST_WORK, |first_row, codes| band.round_to_nearest(first_row, codes)),
         }
     }
     Ok(Rounded { codes, blocks })
@@ -53,11 +61,13 @@ struct Band<'a, G: Grid> {
 }
 
 impl<G: Grid> Band<'_, G> {
-    fn round_to_nearest(&self, codes: &mut [u8]) {
+    fn round_to_nearest(&self, first_row: usize, codes: &mut [u8]) {
         let block_size = self.grid.block_size();
-        let weights = self.weights.chunks_exact(self.columns).flat_map(|row| row.chunks(block_size));
+        let blocks = &self.blocks[first_row * self.columns.div_ceil(block_size)..];
+        let weights =
+            self.weights[first_row * self.columns..].chunks_exact(self.columns).flat_map(|row| row.chunks(block_size));
         let codes = codes.chunks_exact_mut(self.columns).flat_map(|row| row.chunks_mut(block_size));
-        for ((weights, codes), block) in weights.zip(codes).zip(self.blocks) {
+        for ((weights, codes), block) in weights.zip(codes).zip(blocks) {
             for (code, &weight) in codes.iter_mut().zip(weights) {
                 *code = self.grid.nearest(block, weight).code;
             }

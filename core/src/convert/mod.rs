@@ -28,7 +28,7 @@ pub use stream::Streamed;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ConvertOptions {
-    /// `Tflite`, `Onnx`, `GraphDef`, `StableHlo` (as text) or `Mlir`.
+    /// `Tflite`, `Onnx`, `GraphDef`, `StableHlo` (as text), `Mlir`, or for a language model `Gguf`.
     pub to: Format,
     /// The ONNX opset, from 13 to 29. The default is 17, or a later one if the model needs it.
     pub opset: Option<i64>,
@@ -136,9 +136,23 @@ impl Model {
 
     /// Lowers the model, and gives that with a graph which has the inputs and outputs that the result will have.
     fn prepared(&self, options: &ConvertOptions, pipeline: &Pipeline) -> Result<(Lowered, Graph)> {
+        if !options.to.required_target()?.takes_graphs() {
+            self.refuse_changed_ports(options)?;
+            return Ok((self.lower_with(vec![])?, Graph::default()));
+        }
         let prepared = self.prepared_entry(options, pipeline)?;
         self.warn_of_dropped_signatures(pipeline);
         Ok(prepared)
+    }
+
+    /// Refuses what a target that takes no graph would silently leave out.
+    #[doc(hidden)]
+    pub fn refuse_changed_ports(&self, options: &ConvertOptions) -> Result<()> {
+        ensure_option!(
+            self.has_stored_ports() && options.layout.is_none(),
+            "such a file holds only a whole language model, and no cuts or other shapes, types and names of inputs"
+        );
+        Ok(())
     }
 
     /// The same for any of the entries that a result has.
@@ -227,7 +241,10 @@ impl Model {
         let model = Model::open(files, &OpenOptions::default()).and_then(|model| {
             // The result's own lowering takes the inputs that have a default for constants.
             graph.inputs.retain(|input| !model.source.defaults.iter().any(|default| default.port.name == input.name));
-            check_interface(&graph, model.lowered.complete_graph()?)?;
+            let written_graph = model.lowered.complete_graph()?;
+            if options.to.takes_graphs() {
+                check_interface(&graph, written_graph)?;
+            }
             self.check_further_entries(&model)?;
             self.warn_of_growth(model.source.file_bytes, pipeline);
             Ok(Model { conversion_warnings: pipeline.warnings.take(), ..model.converted_with(options.layout) })

@@ -1,7 +1,7 @@
 //! The list of targets and their options, from which the page, the command and Python make their choices.
 
 use serde::{Deserialize, Serialize};
-use tensorlathe_format::{QuantizedTarget, Target, TargetOption, TextDialect};
+use tensorlathe_format::{BlockForm, BlockQuery, QuantizedTarget, Target, TargetOption, TextDialect};
 use tensorlathe_ir::Result;
 
 use super::{Format, in_a_sentence};
@@ -15,6 +15,8 @@ pub struct TargetListing {
     pub extension: String,
     pub options: Vec<TargetOption>,
     pub can_quantize: bool,
+    /// Whether it takes only a language model's folder or GGUF file.
+    pub is_for_language_models: bool,
 }
 
 impl TargetListing {
@@ -29,6 +31,7 @@ impl TargetListing {
                 extension: traits.extension.into(),
                 options: target.options(),
                 can_quantize: traits.holds_quantization,
+                is_for_language_models: !target.takes_graphs(),
             })
         };
         Format::ALL.iter().filter_map(listing).collect()
@@ -77,6 +80,18 @@ fn extensions_of(targets: &[TargetListing], is_wanted: impl Fn(&TargetListing) -
 }
 
 impl Format {
+    /// Whether it has a target that writes any graph, and not only language models.
+    #[doc(hidden)]
+    pub fn takes_graphs(self) -> bool {
+        self.target().is_some_and(Target::takes_graphs)
+    }
+
+    /// The blocks nearest to those asked for that its runtime computes with, if it has any of so many bits.
+    #[doc(hidden)]
+    pub fn block_form(self, query: &BlockQuery) -> Result<Option<BlockForm>> {
+        Ok(self.required_quantized_target()?.block_form(query))
+    }
+
     /// Its target, or else an error that lists those there are.
     pub(crate) fn required_target(self) -> Result<&'static dyn Target> {
         let Some(target) = self.target() else { unsupported!("the targets are {}", target_names(|_| true, "and")) };

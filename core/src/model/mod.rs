@@ -284,7 +284,8 @@ impl Model {
     }
 
     /// Words `error` as a failure to convert or quantize this model, whichever `verb` says.
-    pub(crate) fn cannot(&self, verb: &str, target: Format, error: Error) -> Error {
+    #[doc(hidden)]
+    pub fn cannot(&self, verb: &str, target: Format, error: Error) -> Error {
         error.about_file(&self.name).within(format!("cannot {verb} {} to {target}", self.name))
     }
 

@@ -16,6 +16,9 @@ use crate::{ID, settings};
 #[inline(never)]
 pub fn read(files: &ModelFiles, signature: Option<&str>) -> Result<Source> {
     let gguf::Header { metadata, mut tensors } = gguf::read(&files.main)?;
+    if let Some(number) = metadata.get("split.no").and_then(Value::as_int).filter(|&number| number > 0) {
+        unsupported!("it is part {} of a split model; open the first part", number.saturating_add(1));
+    }
     let text = |key| metadata.get(key).and_then(Value::as_text);
     let Some(name) = text("general.architecture") else { unsupported!("it names no architecture") };
     if let Some(kind) = text("general.type").filter(|kind| *kind != "model") {
@@ -23,9 +26,10 @@ pub fn read(files: &ModelFiles, signature: Option<&str>) -> Result<Source> {
     }
     let architecture = Architecture::find(name, |architecture| architecture.gguf_name)?;
     tensors.extend(further_parts(files, &metadata)?);
-    let mut tensors: BTreeMap<String, Entry> = tensors.into_iter().map(|entry| (entry.name.clone(), entry)).collect();
+    let mut tensors = by_name(tensors)?;
 
-    let (settings, warnings) = settings::read(&metadata, architecture, &mut tensors)?;
+    let from_tensors = settings::FromTensors::take(&mut tensors)?;
+    let (settings, warnings) = settings::read(&metadata, architecture, from_tensors)?;
     let mut weights = BTreeMap::new();
     let mut biases = BTreeMap::new();
     for (place, _, is_required) in architecture.places(&settings) {
@@ -49,6 +53,16 @@ pub fn read(files: &ModelFiles, signature: Option<&str>) -> Result<Source> {
     let origin = Origin::Gguf(Arc::new(metadata));
     let network = Network { format: ID, architecture, settings, weights, biases, origin };
     Ok(Source { warnings, ..network.entry(signature, shown_metadata)? })
+}
+
+fn by_name(tensors: Vec<Entry>) -> Result<BTreeMap<String, Entry>> {
+    let mut named = BTreeMap::new();
+    for entry in tensors {
+        if let Some(earlier) = named.insert(entry.name.clone(), entry) {
+            bail!("it has two tensors named \"{}\"", earlier.name);
+        }
+    }
+    Ok(named)
 }
 
 /// The tensors of the other files of a model that is split.

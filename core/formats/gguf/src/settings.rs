@@ -8,6 +8,7 @@ use tensorlathe_architectures::{
 use tensorlathe_ir::{Error, Result};
 use tensorlathe_weight_files::{Entry, Metadata, Value};
 
+use crate::abilities::Abilities;
 use crate::tensor_names::{LONG_DIVISORS, ROTARY_DIVISORS, SHORT_DIVISORS, tensor_name};
 
 const USUAL_BASE: f32 = 10_000.0;
@@ -18,20 +19,64 @@ type Tensors = BTreeMap<String, Entry>;
 /// The keys under the architecture's name. Each is taken out as it is read, and any that is left is refused.
 struct Keys<'a> {
     architecture: &'a Architecture,
+    abilities: Abilities,
     values: BTreeMap<&'a str, &'a Value>,
     warnings: Vec<String>,
 }
 
-/// Gives the settings and any warnings. The tensors that only hold settings are taken out of `tensors`.
+/// The lists of divisors for the rotary frequencies.
+#[derive(Clone, Default)]
+pub struct Divisors {
+    pub plain: Option<Vec<f32>>,
+    pub short: Option<Vec<f32>>,
+    pub long: Option<Vec<f32>>,
+}
+
+/// The settings that a file's tensors give.
+pub struct FromTensors {
+    pub vocabulary: usize,
+    pub token_types: usize,
+    pub has_classifier: bool,
+    pub divisors: Divisors,
+}
+
+impl Divisors {
+    /// Those that there are, with their tensors' names.
+    pub fn tensors(&self) -> impl Iterator<Item = (&'static str, &[f32])> {
+        let lists = [(ROTARY_DIVISORS, &self.plain), (LONG_DIVISORS, &self.long), (SHORT_DIVISORS, &self.short)];
+        lists.into_iter().filter_map(|(name, divisors)| Some((name, divisors.as_deref()?)))
+    }
+}
+
+impl FromTensors {
+    /// The tensors that only hold settings are taken out.
+    pub fn take(tensors: &mut Tensors) -> Result<Self> {
+        Ok(Self {
+            vocabulary: rows_of(tensors, Part::Tokens),
+            token_types: rows_of(tensors, Part::TokenTypes),
+            has_classifier: tensors.contains_key(&tensor_name(Part::Classifier.into(), "weight")),
+            divisors: Divisors {
+                plain: take_divisors(tensors, ROTARY_DIVISORS)?,
+                short: take_divisors(tensors, SHORT_DIVISORS)?,
+                long: take_divisors(tensors, LONG_DIVISORS)?,
+            },
+        })
+    }
+}
+
+/// Gives the settings and any warnings.
 pub fn read(
     metadata: &Metadata,
     architecture: &Architecture,
-    tensors: &mut Tensors,
+    mut tensors: FromTensors,
 ) -> Result<(Settings, Vec<String>)> {
     let prefix = format!("{}.", architecture.gguf_name);
     let values = metadata.0.iter().filter_map(|(key, value)| Some((key.strip_prefix(&prefix)?, value))).collect();
-    let mut keys = Keys { architecture, values, warnings: vec![] };
-    let settings = keys.settings(tensors)?;
+    let mut keys = Keys { architecture, abilities: Abilities::of(architecture), values, warnings: vec![] };
+    let settings = keys.settings(&mut tensors)?;
+    if let Some((name, _)) = tensors.divisors.tensors().next() {
+        unsupported!("the tensor \"{name}\" has no place among the rotary settings of this {}", architecture.title);
+    }
     let is_idle =
         |key: &str, value: &Value| IDLE_KEYS.contains(&key) || key.starts_with("expert_") && value.as_int() == Some(0);
     if let Some((key, value)) = keys.values.iter().find(|(key, value)| !is_idle(key, value)) {
@@ -86,7 +131,7 @@ impl<'a> Keys<'a> {
         self.take(key, |value| convert(value).filter(|found| *found == wanted)).map(drop)
     }
 
-    fn settings(&mut self, tensors: &mut Tensors) -> Result<Settings> {
+    fn settings(&mut self, tensors: &mut FromTensors) -> Result<Settings> {
         let architecture = self.architecture;
         let layers = Settings::check_layers(self.required(Self::size, "block_count")?)?;
         let width = self.required(Self::size, "embedding_length")?;
@@ -103,7 +148,11 @@ impl<'a> Keys<'a> {
             Norm::Layer => ("attention.layer_norm_epsilon", Activation::GeluTanh),
         };
         let has_rotary = !architecture.has(Part::Positions);
-        let rotary = has_rotary.then(|| self.rotary(head_width, context, tensors)).transpose()?;
+        // This is a factor of every layer's angles, beside any that a kind of scaling implies.
+        let magnitude = if has_rotary { self.number("rope.scaling.attn_factor")?.unwrap_or(1.0) } else { 1.0 };
+        let rotary =
+            has_rotary.then(|| self.rotary(head_width, context, magnitude, &mut tensors.divisors)).transpose()?;
+        let [usual_attention_cap, usual_logit_cap] = self.abilities.usual_caps;
         Ok(Settings {
             layers,
             width,
@@ -111,19 +160,19 @@ impl<'a> Keys<'a> {
             key_heads: self.size("attention.head_count_kv")?.unwrap_or(heads),
             head_width,
             feed_forward_width: self.required(Self::size, "feed_forward_length")?,
-            vocabulary: rows_of(tensors, Part::Tokens),
-            token_types: rows_of(tensors, Part::TokenTypes),
+            vocabulary: tensors.vocabulary,
+            token_types: tensors.token_types,
             context,
             epsilon: self.required(Self::number, epsilon_key)?,
             adds_one_to_scales: false,
             activation,
             attention_scale: (scaled_width as f32).sqrt().recip(),
-            attention_cap: self.soft_cap("attn_logit_softcapping")?,
-            logit_cap: self.soft_cap("final_logit_softcapping")?,
+            attention_cap: self.soft_cap("attn_logit_softcapping")?.or(usual_attention_cap),
+            logit_cap: self.soft_cap("final_logit_softcapping")?.or(usual_logit_cap),
             windows: self.windows(layers, context)?,
-            sliding_rotary: self.sliding_rotary(rotary.as_ref())?,
+            sliding_rotary: self.sliding_rotary(rotary.as_ref(), magnitude)?,
             rotary,
-            head: self.head(tensors)?,
+            head: self.head(tensors.has_classifier)?,
         })
     }
 
@@ -134,7 +183,8 @@ impl<'a> Keys<'a> {
     }
 
     fn windows(&mut self, layers: usize, context: usize) -> Result<Vec<Option<usize>>> {
-        let window = self.size("attention.sliding_window")?.filter(|&window| window > 0);
+        let window =
+            self.size("attention.sliding_window")?.or(self.abilities.usual_window).filter(|&window| window > 0);
         let Sliding::AllButEvery(usual_period) = self.architecture.sliding else {
             if let Some(window) = window.filter(|&window| window < context) {
                 let warning = format!("its sliding window of {window} tokens is ignored, as llama.cpp ignores it");
@@ -142,18 +192,29 @@ impl<'a> Keys<'a> {
             }
             return Ok(vec![None; layers]);
         };
-        let period = self.size("attention.sliding_window_pattern")?.unwrap_or(usual_period);
-        Ok((1..=layers).map(|number| window.filter(|_| !number.is_multiple_of(period))).collect())
+        let by_period = |period: usize| (1..=layers).map(|number| !number.is_multiple_of(period)).collect();
+        let pattern: Option<Vec<bool>> =
+            self.take("attention.sliding_window_pattern", |value| match value.as_array() {
+                Some(flags) if flags.len() == layers => flags.iter().map(Value::as_bool).collect(),
+                _ => value.as_int()?.try_into().ok().map(by_period),
+            })?;
+        let pattern = pattern.unwrap_or_else(|| by_period(usual_period));
+        Ok(pattern.into_iter().map(|slides| window.filter(|_| slides)).collect())
     }
 
-    fn rotary(&mut self, head_width: usize, context: usize, tensors: &mut Tensors) -> Result<Rotary> {
+    fn rotary(
+        &mut self,
+        head_width: usize,
+        context: usize,
+        mut magnitude: f32,
+        divisors: &mut Divisors,
+    ) -> Result<Rotary> {
         let older_factor = self.number("rope.scale_linear")?;
         let factor = self.number("rope.scaling.factor")?.or(older_factor).filter(|&factor| factor != 0.0);
         let original_context = self.size("rope.scaling.original_context_length")?.unwrap_or(context);
-        let mut magnitude = self.number("rope.scaling.attn_factor")?.unwrap_or(1.0);
         let kind = self.take("rope.scaling.type", Value::as_text)?.unwrap_or("linear");
         let scaling = match (kind, factor.filter(|&factor| factor != 1.0)) {
-            ("none", _) | ("linear" | "yarn" | "longrope", None) => listed_scaling(tensors, original_context)?,
+            ("none", _) | ("linear" | "yarn" | "longrope", None) => self.listed_scaling(divisors, original_context)?,
             ("linear", Some(factor)) => Scaling::Linear { factor },
             ("yarn", Some(factor)) => {
                 magnitude *= Scaling::yarn_magnitude(factor, 1.0);
@@ -173,20 +234,40 @@ impl<'a> Keys<'a> {
         })
     }
 
-    fn sliding_rotary(&mut self, rotary: Option<&Rotary>) -> Result<Option<Rotary>> {
+    /// The scaling that lists of divisors give, if the file has any. Those that llama.cpp reads are taken out.
+    fn listed_scaling(&mut self, divisors: &mut Divisors, original_context: usize) -> Result<Scaling> {
+        if let Some(divisors) = divisors.plain.take_if(|_| self.abilities.lists_divisors) {
+            return Ok(Scaling::Listed(divisors));
+        }
+        if !self.abilities.has_long_divisors {
+            return Ok(Scaling::None);
+        }
+        match [divisors.short.take(), divisors.long.take()] {
+            [Some(short), Some(long)] => {
+                self.warnings.push(format!(
+                    "llama.cpp uses LongRoPE's long factors whenever its context size is past {original_context} tokens, \
+                     while transformers and Tensorlathe use them only once a text is"
+                ));
+                Ok(Scaling::ShortAndLong { short, long, original_context })
+            }
+            [None, None] => Ok(Scaling::None),
+            _ => bail!("it has only one of the tensors \"{SHORT_DIVISORS}\" and \"{LONG_DIVISORS}\""),
+        }
+    }
+
+    fn sliding_rotary(&mut self, rotary: Option<&Rotary>, magnitude: f32) -> Result<Option<Rotary>> {
         let Some(rotary) = rotary else { return Ok(None) };
         if !self.architecture.has_setting("rope_local_base_freq") {
             self.expect("rope.freq_base_swa", Value::as_float, rotary.base.into())?;
             return Ok(None);
         }
         let base = self.number("rope.freq_base_swa")?.unwrap_or(USUAL_BASE);
-        Ok(Some(Rotary { base, scaling: Scaling::None, magnitude: 1.0, ..*rotary }))
+        Ok(Some(Rotary { base, scaling: Scaling::None, magnitude, ..*rotary }))
     }
 
     /// llama.cpp's tools give an embedding the length 1, and the file has no say in that.
-    fn head(&mut self, tensors: &Tensors) -> Result<Head> {
+    fn head(&mut self, has_classifier: bool) -> Result<Head> {
         let embedding = |pooling| Head::Embedding { pooling, has_unit_length: true };
-        let has_classifier = tensors.contains_key(&tensor_name(Part::Classifier.into(), "weight"));
         Ok(match self.size("pooling_type")?.unwrap_or(0) {
             0 if self.architecture.is_decoder => Head::Logits,
             number if self.architecture.is_decoder => return Err(self.refusal("pooling_type", &number)),
@@ -205,16 +286,4 @@ impl<'a> Keys<'a> {
             None => vec!["LABEL_0".into()],
         }
     }
-}
-
-/// The scaling that lists of divisors give, if the file has any.
-fn listed_scaling(tensors: &mut Tensors, original_context: usize) -> Result<Scaling> {
-    if let Some(divisors) = take_divisors(tensors, ROTARY_DIVISORS)? {
-        return Ok(Scaling::Listed(divisors));
-    }
-    Ok(match [take_divisors(tensors, SHORT_DIVISORS)?, take_divisors(tensors, LONG_DIVISORS)?] {
-        [Some(short), Some(long)] => Scaling::ShortAndLong { short, long, original_context },
-        [None, None] => Scaling::None,
-        _ => bail!("it has only one of the tensors \"{SHORT_DIVISORS}\" and \"{LONG_DIVISORS}\""),
-    })
 }

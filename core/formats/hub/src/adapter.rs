@@ -159,7 +159,10 @@ impl Adapter {
             self.special_alphas.iter().find(|(ending, _)| applies(ending)).map_or(self.alpha, |(_, alpha)| *alpha);
         let divisor = if self.divides_by_root { (rank as f32).sqrt() } else { rank as f32 };
         let scale = Tensor::new(&[1, 1], vec![alpha / divisor])?.into();
-        let product = constant_of(MatMul::default(), vec![constant_of(Binary::Mul, vec![up, scale])?, down])?;
-        Ok(Some(if part.is_table() { transposed(&product, &[1, 0])? } else { product }))
+        let up = constant_of(Binary::Mul, vec![up, scale])?;
+        // The factors are transposed, and not their product, so that its rows can be computed a few at a time.
+        let factors =
+            if part.is_table() { vec![transposed(&down, &[1, 0])?, transposed(&up, &[1, 0])?] } else { vec![up, down] };
+        constant_of(MatMul::default(), factors).map(Some)
     }
 }

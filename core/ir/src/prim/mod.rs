@@ -9,6 +9,7 @@ mod block_codes;
 pub(crate) mod blocks;
 mod checks;
 pub(crate) mod constant;
+mod constant_rows;
 mod control;
 mod definition;
 mod elementwise;

@@ -2,6 +2,7 @@
 
 use bytemuck::Pod;
 use bytes::Bytes;
+use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
 use crate::{DType, Dim, Result, Type, limits, list};
@@ -192,11 +193,46 @@ impl Tensor {
         match (self.dtype, to) {
             (from, to) if from == to => Ok(self.clone()),
             (DType::F16, DType::F32) => Self::new(&self.shape, self.map(f16::to_f32)),
+            (DType::BF16, DType::F32) => Self::from_words(to, &self.shape, self.map(|bits: u16| u32::from(bits) << 16)),
+            (DType::BF16 | DType::F32, DType::F16) => Self::new(&self.shape, self.in_float16()),
+            (DType::F32, DType::BF16) => Self::new(&self.shape, self.map(bf16::from_f32)),
             (from, to) if from.is_float() || (from == DType::U64 && to.is_float()) => {
                 Self::from_floats(to, &self.shape, self.to_floats().into_iter())
             }
             _ => Self::from_ints(to, &self.shape, self.to_ints()),
         }
+    }
+
+    /// A range of the first axis, which must lie within it. Nothing is copied.
+    #[doc(hidden)]
+    pub fn rows(&self, rows: std::ops::Range<usize>) -> Result<Self> {
+        let row_bytes = self.bytes.len() / self.shape[0].max(1);
+        let shape = [&[rows.len()], &self.shape[1..]].concat();
+        Self::from_bytes(self.dtype, &shape, self.bytes.slice(rows.start * row_bytes..rows.end * row_bytes))
+    }
+
+    /// Whether a `float16` tensor has an infinity, as a cast gives for a number past its range.
+    #[doc(hidden)]
+    pub fn has_infinite_halves(&self) -> bool {
+        self.words::<f16>().iter().fold(false, |found, half| found | half.is_infinite())
+    }
+
+    /// The elements of a `float32` or `bfloat16` tensor. Whole slices go by the processor's instruction, if it has one.
+    fn in_float16(&self) -> Vec<f16> {
+        const CACHED: usize = 2048;
+        let mut halves = vec![f16::ZERO; self.count()];
+        if self.dtype == DType::F32 {
+            halves.convert_from_f32_slice(self.words());
+            return halves;
+        }
+        let mut floats = [0.0; CACHED];
+        for (halves, words) in halves.chunks_mut(CACHED).zip(self.words::<u16>().chunks(CACHED)) {
+            for (float, &word) in floats.iter_mut().zip(words) {
+                *float = f32::from_bits(u32::from(word) << 16);
+            }
+            halves.convert_from_f32_slice(&floats[..words.len()]);
+        }
+        halves
     }
 
     fn map<T: Pod, U>(&self, convert: impl Fn(T) -> U) -> Vec<U> {

@@ -17,6 +17,7 @@ mod parts;
 mod ports;
 mod rotary;
 mod rules;
+mod runs;
 mod settings;
 mod table;
 mod wiring;

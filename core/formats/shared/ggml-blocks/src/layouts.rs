@@ -31,8 +31,8 @@ pub enum Numbers {
 }
 
 /// The levels of `IQ4_NL` and `IQ4_XS`, which lie closer together near zero.
-const NON_LINEAR: Numbers =
-    Numbers::Levels(&[-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113]);
+pub const NON_LINEAR_LEVELS: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
+const NON_LINEAR: Numbers = Numbers::Levels(&NON_LINEAR_LEVELS);
 /// Twice the 4-bit floats. Their scales are halved.
 const DOUBLED_FLOAT4: Numbers = Numbers::Levels(&[0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12]);
 const TERNARY: Numbers = Numbers::Levels(&[-1, 0, 1, 2]);

@@ -2,13 +2,14 @@
 //!
 //! The types are listed at <https://github.com/ggml-org/ggml/blob/master/docs/gguf.md>, and their layouts in
 //! <https://github.com/ggml-org/llama.cpp/blob/master/ggml/src/ggml-common.h>. `layouts` has a row for each, and
-//! `codes` gathers their codes.
+//! `codes` gathers their codes. `write` has a row for each type that weights can be rounded to.
 
 #[macro_use]
 extern crate tensorlathe_ir;
 
 mod codes;
 mod layouts;
+mod write;
 
 use half::f16;
 use half::slice::HalfFloatSliceExt;
@@ -39,6 +40,10 @@ impl PartialEq for BlockType {
 impl BlockType {
     pub fn numbered(number: u64) -> Option<&'static Self> {
         BLOCK_TYPES.iter().find(|block_type| block_type.number == number)
+    }
+
+    pub fn named(name: &str) -> Option<&'static Self> {
+        BLOCK_TYPES.iter().find(|block_type| block_type.name == name)
     }
 
     /// Whether [`Self::matrix`] takes it.
