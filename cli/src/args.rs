@@ -53,7 +53,8 @@ pub enum Command {
     /// Convert a model to TFLite, ONNX, a frozen TensorFlow graph, StableHLO or other MLIR text; or a checkpoint to safetensors
     Convert {
         model: PathBuf,
-        /// The file to write. Its extension chooses the format
+        /// The file to write. Its extension chooses the format. A language model may also go to a FOLDER/ or a .zip, for
+        /// onnxruntime-genai and transformers.js
         #[arg(short, long, value_name = output_model_name())]
         output: PathBuf,
         #[command(flatten)]

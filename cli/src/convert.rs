@@ -11,6 +11,7 @@ use tensorlathe_quantize::{Recipe, Report};
 
 use crate::checkpoint::names_safetensors;
 use crate::choices::{dialects, layouts, opsets};
+use crate::convert_language::{extension_of, names_folder_or_zip};
 use crate::job::Job;
 use crate::outputs::Outputs;
 pub use crate::outputs::WrittenFile;
@@ -35,8 +36,11 @@ pub struct Converting {
     /// Put the weights in OUT.onnx.data, or after a TFLite file's tables [default: only past 2 GiB]
     #[arg(long, conflicts_with = "asked")]
     external_data: bool,
+    /// How many tokens the cache of a language model in TFLite holds [default: 1024, or the model's if that is less]
+    #[arg(long, value_name = "TOKENS")]
+    pub(crate) context: Option<usize>,
     #[command(flatten)]
-    quantizing: Box<Quantizing>,
+    pub(crate) quantizing: Box<Quantizing>,
 }
 
 /// The files that a conversion wrote, and its report.
@@ -59,9 +63,16 @@ pub struct Conversion {
 impl Converting {
     /// Fails if any option is set, since none applies to a safetensors file.
     pub(crate) fn refuse_for_safetensors(&self) -> Result<()> {
-        let Self { opset, dialect, layout, fuse_lstm, external_data, quantizing } = self;
-        let is_set =
-            [opset.is_some(), dialect.is_some(), layout.is_some(), *fuse_lstm, *external_data, quantizing.is_asked()];
+        let Self { opset, dialect, layout, fuse_lstm, external_data, context, quantizing } = self;
+        let is_set = [
+            opset.is_some(),
+            dialect.is_some(),
+            layout.is_some(),
+            *fuse_lstm,
+            *external_data,
+            context.is_some(),
+            quantizing.is_asked(),
+        ];
         if is_set.contains(&true) {
             return Err(Error::bad_option("tensors are written to safetensors as they are, so it takes no options"));
         }
@@ -74,7 +85,7 @@ impl Converting {
             let message = "only a checkpoint converts to safetensors, since that format holds no graph";
             return Err(Error::bad_option(message).about_file(&output.to_string_lossy()));
         }
-        let extension = output.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+        let extension = if names_folder_or_zip(output) { "onnx".into() } else { extension_of(output) };
         let target = TargetListing::for_extension(&extension, self.opset, self.dialect)
             .map_err(|error| error.about_file(&output.to_string_lossy()))?;
         let mut options = ConvertOptions::new(target.format);
@@ -91,7 +102,7 @@ impl Job<'_> {
     /// Writes `model` in the format that the name of `output` asks for, quantized if the options say so.
     pub fn convert(&self, model: &Model, output: &Path, converting: &Converting) -> Result<Conversion> {
         let options = converting.options(output)?;
-        let conversion = match self.language_options(model, &options, &converting.quantizing)? {
+        let conversion = match self.language_options(model, output, &options, converting)? {
             Some(options) => self.convert_language(model, output, &options)?,
             None => self.convert_graph(model, output, options, converting)?,
         };

@@ -33,13 +33,27 @@ enum Writer {
 pub struct Outputs<'a> {
     disk: &'a Disk,
     files: Vec<(WrittenFile, Writer)>,
+    /// It is dropped after the files, whose unfinished parts lie in these folders.
+    made_folders: MadeFolders,
+}
+
+/// The folders that were made for the files, outermost first. Those that end up empty are removed again.
+#[derive(Default)]
+struct MadeFolders(Vec<PathBuf>);
+
+impl Drop for MadeFolders {
+    fn drop(&mut self) {
+        for folder in self.0.iter().rev() {
+            std::fs::remove_dir(folder).ok();
+        }
+    }
 }
 
 impl<'a> Outputs<'a> {
     /// Checking the `planned` paths now spares the user the wait for a result that cannot be saved.
     pub fn new<'p>(disk: &'a Disk, planned: impl IntoIterator<Item = &'p Path>) -> Result<Self> {
         check(disk, planned)?;
-        Ok(Self { disk, files: vec![] })
+        Ok(Self { disk, files: vec![], made_folders: MadeFolders::default() })
     }
 
     /// Adds bytes to the file at `path`, which is opened by the first call that names it.
@@ -52,6 +66,18 @@ impl<'a> Outputs<'a> {
             Writer::Direct(stream) => stream.write_all(bytes).and_then(|()| stream.flush()),
         };
         written.map_err(|error| failed(path, error))
+    }
+
+    /// Like [`Self::append`], for the file at `path` from the folder `root`. The folders on that path are made.
+    pub fn append_under(&mut self, root: &Path, path: &str, bytes: &[u8]) -> Result<()> {
+        for (slash, _) in path.match_indices('/') {
+            let folder = root.join(&path[..slash]);
+            if !folder.is_dir() {
+                std::fs::create_dir(&folder).map_err(|error| failed(&folder, error))?;
+                self.made_folders.0.push(folder);
+            }
+        }
+        self.append(&root.join(path), bytes)
     }
 
     fn index_or_open(&mut self, path: &Path) -> Result<usize> {

@@ -162,6 +162,7 @@ class Model:
         layout: Layout = None,
         fuse_lstm: bool | None = None,
         external_data: bool = False,
+        context: int | None = None,
         quantize: Literal["float16", "dynamic", "int8", "int16x8", "int8-weights", "int4"] | GgufType | None = None,
         max_size: int | str | None = None,
         block_size: int | None = None,
@@ -192,12 +193,15 @@ class Model:
         Whatever is dropped, inflated or assumed is issued as a `TensorlatheWarning`. A failure leaves no file.
 
         Args:
-            output: The file to write. Its extension, .tflite, .onnx, .gguf, .pb or .mlir, chooses the format.
+            output: The file to write. Its extension, .tflite, .onnx, .gguf, .pb or .mlir, chooses the format. A
+                language model may also go to a .zip or a folder, for onnxruntime-genai and transformers.js. A folder
+                has no extension, or is a text that ends in a slash.
             opset: The ONNX opset. The default is 17, or a later one if the model needs it.
             dialect: The dialect of an .mlir file. The default is StableHLO.
             layout: The layout to give the inputs and outputs that are images.
             fuse_lstm: Use TFLite's fused LSTM, which keeps its state from one run to the next.
             external_data: Put the weights outside the graph even below 2 GiB.
+            context: How many tokens the cache of a language model in TFLite holds. The default is at most 1,024.
             quantize: Store weights as "float16", "int8-weights" or "int4"; or compute in int8, with ranges found as it
                 runs ("dynamic") or from samples; or in int16 with int8 weights. The options from `block_size` to
                 `sample_rate` need this, a `max_size` or a `recipe`. GGUF has "f32", "f16", "bf16", "q8_0", "q4_0",
@@ -270,9 +274,11 @@ class Model:
                 media=media,
                 undoing=undoing,
             )
-            target = _given(opset=opset, dialect=dialect, layout=layout, fuse_lstm=fuse_lstm)
+            target = _given(opset=opset, dialect=dialect, layout=layout, fuse_lstm=fuse_lstm, context=context)
             settings = _json(external_data=external_data, quantizing=quantizing, **target)
-            engine, fields = self._engine.convert(path, settings, on_progress)
+            # A `Path` has lost the slash that marks a folder.
+            slash = "/" if os.fspath(output).endswith(("/", os.sep)) else ""
+            engine, fields = self._engine.convert(f"{path}{slash}", settings, on_progress)
         return Converted(engine, path, self, _fields(fields))
 
     def run(

@@ -46,6 +46,9 @@ impl<'a> Folder<'a> {
     }
 
     fn read(&self, name: &str) -> Result<Option<Bytes>> {
+        if let Some(attached) = self.model.attached_file(name) {
+            return Ok(Some(attached));
+        }
         self.anchor.as_ref().map_or(Ok(None), |anchor| self.files.read_if_beside(anchor, name))
     }
 
