@@ -48,6 +48,10 @@ export async function likelyParts(method, args) {
       return ["debug"];
     case "prompt":
       return ["generate", "attention-kernels", "block-kernels", "transformers", ...(args.options.raw ? [] : ["template"]), ...gpu];
+    case "convert-language":
+      return ["language-convert", ...target(args.target.to)];
+    case "check-on-text":
+      return ["text-check", "attention-kernels", "block-kernels", "transformers", ...gpu];
     case "scaling":
       return ["data"];
     default:

@@ -34,18 +34,21 @@ const ARRAYS = {
 /** @typedef {{ onWarning?: (message: string) => void }} Warnings */
 /**
  * @typedef {object} ConvertOptions
- * @property {"tflite" | "onnx" | "graphdef" | "stablehlo" | "mlir" | "safetensors"} [to] Only a saved recipe can stand in for it.
+ * @property {"tflite" | "onnx" | "graphdef" | "stablehlo" | "mlir" | "gguf" | "safetensors"} [to] Only a saved recipe can stand in for it.
  * @property {number} [opset]
  * @property {"stablehlo" | "tf" | "tfl" | "prim"} [dialect]
  * @property {"nchw" | "nhwc"} [layout]
  * @property {boolean} [fuseLstm]
  * @property {boolean} [externalData]
- * @property {"float16" | "dynamic" | "int8" | "int16x8" | "int8-weights" | "int4"} [quantize]
+ * @property {"float16" | "dynamic" | "int8" | "int16x8" | "int8-weights" | "int4" | LanguagePrecision} [quantize]
  * @property {number | string} [maxSize] the size that a mix of precisions must fit, in bytes or as in "20MB"
  * @property {16 | 32 | 64 | 128 | 256} [blockSize] how many weights share a scale, in "int4" and "int8-weights"
  * @property {boolean} [wholeInteger] whether "int8" quantizes all of a transformer's ops, and not only its matmuls
  * @property {Recipe} [recipe] settings, or a saved recipe, whose target is the default for the options above
  * @property {Source} [calibration]
+ * @property {string} [calibrationText] for a language model, beside or in place of files of text
+ * @property {boolean} [folder] whether a language model's ONNX result is the folder that runtimes load, as one zip
+ * @property {number} [context] how many tokens the cache of a decoder's TFLite result holds
  * @property {number} [sampleRate] the rate that calibration sound is resampled to
  * @property {Backend} [backend] where the samples run
  */
@@ -166,6 +169,37 @@ const ARRAYS = {
  */
 /** @typedef {{ search?: string, statistics?: boolean }} Query */
 
+/** @typedef {"f32" | "f16" | "bf16" | "q8_0" | "q4_0" | "iq4_nl" | "q4_k_m"} LanguagePrecision */
+/**
+ * @typedef {object} LanguageReport What the conversion of a language model wrote.
+ * @property {string | null} precision
+ * @property {number} source_bytes
+ * @property {number} result_bytes
+ * @property {number} parameters
+ * @property {number} calibration_tokens
+ * @property {{ name: string, tensors: number, bytes: number }[]} types
+ */
+/**
+ * @typedef {object} TextOptions How two decoders are compared.
+ * @property {string} [text] The default is a short passage.
+ * @property {number} [maxTokens] the most tokens of the text that are read
+ * @property {boolean} [layers] whether to measure each layer's share of the loss
+ */
+/** @typedef {{ label: string, probability: number }} Choice */
+/**
+ * @typedef {object} TextCheck What `verify` gives for two decoders, beside `passed`, `verdict` and `notes`.
+ * @property {"same" | "close" | "changed" | "damaged" | "wrong"} grade
+ * @property {string} sentence
+ * @property {number} scored_tokens
+ * @property {number} mean_divergence The KL divergence of the other's predictions from this model's, in nats.
+ * @property {number} divergence_99
+ * @property {number} top_token_agreement From 0 to 1.
+ * @property {[number, number]} perplexities
+ * @property {{ label: string, choices: [Choice, Choice], divergence: number, parts: boolean }[]} tokens
+ * @property {[string[], string[]]} continuations
+ * @property {number | null} parts_at
+ * @property {{ name: string, divergence: number, share: number }[]} layers
+ */
 /**
  * @typedef {object} GenerateOptions
  * @property {boolean} [raw] whether to leave out the chat template
@@ -199,7 +233,7 @@ const ARRAYS = {
  * @property {string[]} warnings
  */
 
-/** @typedef {{ inputs: { name: string, dtype: DType }[], language: { is_decoder: boolean, targets: string[] } }} Opened */
+/** @typedef {{ inputs: { name: string, dtype: DType }[], language: { layers: number, is_decoder: boolean, targets: string[] } }} Opened */
 /** @typedef {import("./channel.js").Channel} Channel */
 /** @typedef {(source: any) => unknown} Gather Turns a source into the entries of its files, in the host's own way. */
 /** @typedef {Pick<ConvertOptions, "to" | "opset" | "dialect" | "layout" | "fuseLstm" | "externalData">} Target */
@@ -214,6 +248,12 @@ const ARRAYS = {
  *   open: { args: { files: unknown, options: OpenOptions }, answer: Opened | null },
  *   prompt: { args: { prompt: string, options: object, backend?: Backend } & Threads, answer: null },
  *   continue: { args: Threads, answer: { tokens: Token[], generated: Generated | null } },
+ *   "convert-language": {
+ *     args: { target: Target, precision?: string, asFolder: boolean, calibration: unknown }
+ *       & Pick<ConvertOptions, "blockSize" | "context" | "calibrationText">,
+ *     answer: { files: SentFile[], report: LanguageReport & { warnings: string[] } },
+ *   },
+ *   "check-on-text": { args: { files: unknown, options: object, backend?: Backend }, answer: Check & TextCheck },
  *   inspect: { args: Query, answer: Report },
  *   weight: { args: { name: string }, answer: Tensors },
  *   convert: { args: Target, answer: SentConversion },
@@ -257,6 +297,7 @@ export class Model {
   #channel;
   #gather;
   #inputs;
+  #language;
   /** What has come of a link is forgotten once nothing holds its files. */
   // eslint-disable-next-line no-unused-private-class-members
   #files;
@@ -277,6 +318,7 @@ export class Model {
     this.#channel = channel;
     this.#gather = (/** @type {unknown} */ source) => filesOf(source, gather);
     this.#inputs = opened?.inputs ?? [];
+    this.#language = opened?.language;
     /** A checkpoint has none: it can be inspected, compared, and converted to safetensors. */
     this.hasGraph = opened !== null;
   }
@@ -330,13 +372,39 @@ export class Model {
   /**
    * Converts the model. With `quantize`, `maxSize` or `recipe` it quantizes it too, and gives a report and a recipe.
    * @param {Progress & ConvertOptions} options
-   * @returns {Promise<Converted & { report?: QuantizingReport, recipe?: Recipe }>}
+   * @returns {Promise<Converted & { report?: QuantizingReport, recipe?: Recipe, language?: LanguageReport }>}
    */
   async convert(options) {
     const { to, opset, dialect, layout, fuseLstm, externalData } = options;
     const target = { to, opset, dialect, layout, fuseLstm, externalData };
+    if (this.#isForLanguage(options)) return this.#convertLanguage(target, options);
     if (options.quantize || options.recipe || options.maxSize !== undefined) return this.#quantize(target, options);
     return received(await call(this.#channel, "convert", target, options.onProgress));
+  }
+
+  /**
+   * Whether a conversion is one of a language model, and not of any graph. The engine refuses it for another model.
+   * @param {ConvertOptions} options
+   */
+  #isForLanguage({ to, quantize, recipe, maxSize, wholeInteger, calibrationText, folder, context }) {
+    if (to === "gguf" || folder || (calibrationText ?? context) !== undefined) return true;
+    const quantizesGraph = /^(dynamic|int8|int16x8)$/.test(quantize ?? "") || (recipe ?? maxSize ?? wholeInteger) !== undefined;
+    return !quantizesGraph && Boolean(this.#language?.targets.includes(to ?? ""));
+  }
+
+  /**
+   * @param {Target} target
+   * @param {Progress & ConvertOptions} options
+   */
+  async #convertLanguage(target, options) {
+    const { quantize: precision, blockSize, context, calibrationText, folder, recipe, maxSize, wholeInteger } = options;
+    if ((recipe ?? maxSize ?? wholeInteger) !== undefined) {
+      throw failure("a language model's conversion takes no recipe, maxSize or wholeInteger", "bad_option");
+    }
+    const calibration = options.calibration && (await this.#gather(options.calibration));
+    const request = { target, precision, blockSize, context, asFolder: Boolean(folder), calibration, calibrationText };
+    const { files, report } = await call(this.#channel, "convert-language", request, options.onProgress);
+    return { ...received({ files, changes: [], warnings: report.warnings }), language: report };
   }
 
   /**
@@ -365,13 +433,18 @@ export class Model {
   }
 
   /**
-   * Runs this model and another on the same seeded inputs, and compares their outputs, layers and weights.
+   * Runs this model and another on the same seeded inputs, and compares their outputs, layers and weights. A decoder
+   * that came as a folder or a GGUF file is compared by its predictions on a text, and so is any other if one is given.
    * @param {Source} other
-   * @param {RunOptions} [options]
-   * @returns {Promise<Check & Partial<CheckpointComparison>>}
+   * @param {RunOptions & TextOptions} [options]
+   * @returns {Promise<Check & Partial<CheckpointComparison> & Partial<TextCheck>>}
    */
-  async verify(other, { backend, onProgress } = {}) {
+  async verify(other, { backend, onProgress, text, maxTokens, layers } = {}) {
     const files = await this.#gather(other);
+    const options = definedFields({ text, max_tokens: maxTokens, layers });
+    if (Object.keys(options).length > 0 || (this.#language?.is_decoder && this.#language.layers > 0)) {
+      return call(this.#channel, "check-on-text", { files, options, backend }, onProgress);
+    }
     return call(this.#channel, "verify", { files, backend }, onProgress);
   }
 
@@ -406,8 +479,7 @@ export class Model {
    * @param {GenerateOptions & RunOptions & Threads} options
    */
   async #answer(prompt, { backend, threads, signal, onToken, onProgress, maxTokens, topK, topP, ignoreStop, ...rest }) {
-    const given = Object.entries({ ...rest, max_tokens: maxTokens, top_k: topK, top_p: topP, ignore_stop: ignoreStop });
-    const options = Object.fromEntries(given.filter(([, value]) => value !== undefined));
+    const options = definedFields({ ...rest, max_tokens: maxTokens, top_k: topK, top_p: topP, ignore_stop: ignoreStop });
     signal?.throwIfAborted();
     await call(this.#channel, "prompt", { prompt, options, backend, threads }, onProgress);
     for (;;) {
@@ -481,6 +553,14 @@ export class Model {
   close() {
     this.#channel.close();
   }
+}
+
+/**
+ * The engine gives a default only to a field that is not there at all.
+ * @param {object} fields
+ */
+function definedFields(fields) {
+  return Object.fromEntries(Object.entries(fields).filter(([, value]) => value !== undefined));
 }
 
 /**

@@ -49,6 +49,8 @@ pub struct Description {
     /// The warnings of a conversion to safetensors, or why there can be none.
     pub conversion: Result<Vec<String>, String>,
     pub converted_name: String,
+    /// Why no graph was built, if the files name an architecture.
+    pub refusal: Option<String>,
     /// The labels of the targets that need a graph.
     pub graph_targets: Vec<String>,
 }

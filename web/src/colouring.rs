@@ -27,12 +27,17 @@ pub enum Colouring {
     Error,
     /// How much an output would suffer if this node's result were rounded.
     Sensitivity,
+    /// Its layer's share of what a language model's conversion lost.
+    Loss,
 }
 
 impl Colouring {
     /// Whether it shows [`Readings`].
     pub fn needs_readings(self) -> bool {
-        matches!(self, Self::Time | Self::NoiseAlone | Self::NoiseAccumulated | Self::Error | Self::Sensitivity)
+        matches!(
+            self,
+            Self::Time | Self::NoiseAlone | Self::NoiseAccumulated | Self::Error | Self::Sensitivity | Self::Loss
+        )
     }
 }
 
@@ -47,6 +52,8 @@ pub enum Readings {
     /// Relative errors, for the nodes of both models.
     Errors([NodeFigures; 2]),
     Sensitivities(NodeFigures),
+    /// The shares of a language model's layers, by their scopes' names.
+    Losses(NodeFigures),
 }
 
 impl Readings {
@@ -57,6 +64,7 @@ impl Readings {
             Self::Noise(_) => &[Colouring::NoiseAlone, Colouring::NoiseAccumulated],
             Self::Errors(_) => &[Colouring::Error],
             Self::Sensitivities(_) => &[Colouring::Sensitivity],
+            Self::Losses(_) => &[Colouring::Loss],
         }
     }
 }

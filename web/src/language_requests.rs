@@ -1,18 +1,23 @@
 //! The engine's methods for a language model.
 
+use js_sys::Array;
 use serde::{Deserialize, Serialize};
-use tensorlathe_core::Format;
+use tensorlathe_core::{Format, TargetListing};
+use tensorlathe_language::convert::{self, Precision};
+use tensorlathe_language::divergence;
 use tensorlathe_language::generate::{Generated, Options, Token};
 use tensorlathe_language::summary::Summary;
 
-use crate::Packed;
-use crate::requests::{Backend, Request, requests};
+use crate::requests::{Backend, Convert, Request, requests};
+use crate::{FileEntries, Packed};
 
 requests! {
     "summarize": Summarize => Option<Summary>;
     "prompt": ReadPrompt => ();
     "continue": Continue => Continuation;
     "attend": Attend => AttentionMap;
+    "convert-language": ConvertLanguage => ConvertedLanguage;
+    "check-on-text": CheckOnText => divergence::Report;
 }
 
 /// What can be done with a model as one of language.
@@ -72,4 +77,58 @@ pub struct AttentionMap {
     pub labels: Vec<String>,
     /// An `f32` for each pair of tokens. A row is what one token attends to.
     pub weights: Packed,
+}
+
+/// Converts a language model, and rounds its weights if a precision asks for that.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ConvertLanguage {
+    pub target: Convert,
+    pub precision: Option<Precision>,
+    pub block_size: Option<usize>,
+    /// How many tokens a fixed cache holds.
+    pub context: Option<usize>,
+    /// Whether to write the folder that runtimes load, as one zip.
+    pub as_folder: bool,
+    /// Files of text.
+    pub calibration: Option<FileEntries>,
+    pub calibration_text: Option<String>,
+}
+
+impl ConvertLanguage {
+    /// What the calibration text is called as a file.
+    pub const TEXT_FILE: &str = "calibration.txt";
+
+    /// Whether a target's language models may be folders.
+    pub fn has_folders(target: &TargetListing) -> bool {
+        target.extension == "onnx"
+    }
+
+    /// It is never the source's name.
+    pub fn result_name(&self, source: &str, target: &TargetListing) -> String {
+        let extension = if self.as_folder { "zip" } else { &target.extension };
+        // A folder's name may have dots, and files that were picked without their folder give none.
+        let stem = [".gguf", ".zip"].into_iter().find_map(|ending| source.strip_suffix(ending)).unwrap_or(source);
+        let stem = if stem == "config.json" { "model" } else { stem };
+        match self.precision {
+            Some(precision) => format!("{stem}.{}.{extension}", precision.name()),
+            None if source.ends_with(&format!(".{extension}")) => format!("{stem}.converted.{extension}"),
+            None => format!("{stem}.{extension}"),
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ConvertedLanguage {
+    #[serde(with = "serde_wasm_bindgen::preserve")]
+    pub files: Array,
+    pub report: convert::Report,
+}
+
+/// Compares the predictions of another decoder with this one's.
+#[derive(Serialize, Deserialize)]
+pub struct CheckOnText {
+    pub files: FileEntries,
+    pub options: divergence::Options,
+    pub backend: Option<Backend>,
 }

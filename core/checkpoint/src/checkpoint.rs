@@ -63,7 +63,7 @@ pub struct Checkpoint {
     pub(crate) warnings: Vec<String>,
     pub(crate) loading: Loading,
     /// Why no graph was built, if the files name an architecture.
-    pub(crate) refusal: Option<String>,
+    pub refusal: Option<String>,
     pub(crate) file_bytes: u64,
 }
 

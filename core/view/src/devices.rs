@@ -11,6 +11,7 @@ use tensorlathe_runtime::Timing;
 use crate::View;
 use crate::costs::heat_of;
 use crate::outline::Flow;
+use crate::outline::Item;
 
 /// Stored device names past this many share the last colour.
 pub const MOST_DEVICE_NAMES: usize = 6;
@@ -98,6 +99,18 @@ impl View {
             }
         }
         self.outline.roll_up(tints, u8::max)
+    }
+
+    /// Each figure is for the nodes of an outermost name scope, and the greatest is at the top of the scale.
+    #[inline(never)]
+    pub fn scope_tints(&self, figures: &[(String, f64)]) -> Vec<u8> {
+        let greatest = figures.iter().map(|(_, figure)| *figure).fold(f64::MIN_POSITIVE, f64::max);
+        let tint_of = |item: &Item| {
+            let scope = item.name.split('/').next().filter(|_| item.is_node())?;
+            let (_, figure) = figures.iter().find(|(name, _)| name == scope)?;
+            Some((255.0 * figure / greatest).max(1.0) as u8)
+        };
+        self.outline.roll_up(self.outline.items.iter().map(|item| tint_of(item).unwrap_or(0)).collect(), u8::max)
     }
 
     /// For each item, how long it took, on the scale of `heat`.

@@ -1,6 +1,6 @@
 //! Checks a conversion's result, or any other model, against the open one.
 
-use tensorlathe_core::{Error, ErrorKind, OpenOptions};
+use tensorlathe_core::{Error, ErrorKind, Model, OpenOptions, Result};
 use tensorlathe_web::requests::Verify;
 
 use crate::call::{Args, PendingReply, Progress, Reply};
@@ -10,15 +10,20 @@ use crate::state::State;
 /// 1.5 GiB. A check holds two models and their packed weights, in the 4 GiB that wasm has.
 const MOST_CHECKED_BYTES: u64 = 3 << 29;
 
+pub fn refuse_if_too_large(model: &Model) -> Result<()> {
+    if model.size() > MOST_CHECKED_BYTES {
+        let message = "the model is too large to check in a browser; use `tensorlathe verify`";
+        return Err(Error::of_kind(ErrorKind::Limit, message.into()).about_file(model.name()));
+    }
+    Ok(())
+}
+
 #[inline(never)]
 pub fn verify<'a>(state: &'a mut State, args: Args<Verify>, progress: Progress<'a>) -> PendingReply<'a, Verify> {
     Box::pin(async move {
         let model = state.model()?;
         let Verify { files, backend } = args.parse()?;
-        if model.size() > MOST_CHECKED_BYTES {
-            let message = "the model is too large to check in a browser; use `tensorlathe verify`";
-            return Err(Error::of_kind(ErrorKind::Limit, message.into()).about_file(model.name()));
-        }
+        refuse_if_too_large(&model)?;
         let other = match files {
             Some(files) => open_model(files, &OpenOptions::default())?,
             None => state.converted.take().ok_or_else(|| Error::new("nothing has been converted"))?,

@@ -97,13 +97,15 @@ fn describe(checkpoint: &Checkpoint) -> Result<Description> {
             text.replace_range(end.., "…");
         }
     }
+    let graph_targets = TargetListing::all().into_iter().filter(|target| !target.is_for_language_models);
     Ok(Description {
         report,
         metadata_count,
         global_count,
         conversion: checkpoint.check_conversion().map_err(|error| error.to_string()),
         converted_name: checkpoint.converted_name(),
-        graph_targets: TargetListing::all().into_iter().filter_map(|target| target.label).collect(),
+        refusal: checkpoint.refusal.clone(),
+        graph_targets: graph_targets.filter_map(|target| target.label).collect(),
     })
 }
 

@@ -180,6 +180,7 @@ struct Measurements {
     quantized_layers: Vec<Layer>,
     errors: [NodeFigures; 2],
     sensitivities: NodeFigures,
+    losses: NodeFigures,
 }
 
 impl Measurements {
@@ -189,6 +190,7 @@ impl Measurements {
             Readings::Noise(layers) => self.quantized_layers = layers,
             Readings::Errors(errors) => self.errors = errors,
             Readings::Sensitivities(sensitivities) => self.sensitivities = sensitivities,
+            Readings::Losses(losses) => self.losses = losses,
         }
     }
 
@@ -214,6 +216,7 @@ impl Measurements {
             Colouring::NoiseAccumulated => view.noise_tints(&ratios_by_node(layers, |layer| layer.accumulated)),
             // As the legend says, the ramp goes from an error of 1e-6 to one of 1.
             Colouring::Error => view.scale_tints(&self.errors[side], |error| 1.0 + error.log10() / 6.0),
+            Colouring::Loss => view.scope_tints(on_first_side(side, &self.losses)),
             // This ramp goes from 70 dB down to 20 dB.
             Colouring::Sensitivity => {
                 view.scale_tints(on_first_side(side, &self.sensitivities), |decibels| (70.0 - decibels) / 50.0)

@@ -9,10 +9,12 @@
 mod abilities;
 mod call;
 mod check;
+mod check_text;
 mod checkpoint;
 mod clock;
 mod cluster;
 mod convert;
+mod convert_language;
 mod files;
 mod generate;
 mod gpu;
@@ -30,7 +32,7 @@ mod trying;
 
 use js_sys::Function;
 use tensorlathe_core::Error;
-use tensorlathe_web::language_requests::{Attend, Continue, ReadPrompt, Summarize};
+use tensorlathe_web::language_requests::{Attend, CheckOnText, Continue, ConvertLanguage, ReadPrompt, Summarize};
 use tensorlathe_web::requests::{
     AskView, Compare, Convert, GetScaling, Inspect, KeepCluster, Open, PreviewPictures, Quantize, ReadInputs, Reedit,
     Request, Run, Show, TimeNodes, TimeOnInputs, Try, Verify,
@@ -91,6 +93,8 @@ async fn dispatch(state: &mut State, method: &str, args: JsValue, progress: Prog
         ReadPrompt::METHOD => generate::read_prompt(state, Args::<ReadPrompt>::new(args), progress).await?.into(),
         Continue::METHOD => generate::continue_answer(state, Args::<Continue>::new(args)).await?.into(),
         Attend::METHOD => generate::attend(state, Args::<Attend>::new(args)).await?.into(),
+        ConvertLanguage::METHOD => convert_language::convert_language(state, Args::new(args), progress)?.into(),
+        CheckOnText::METHOD => check_text::check_on_text(state, Args::<CheckOnText>::new(args), progress).await?.into(),
         _ => return Err(Error::new(format!("there is no request \"{method}\""))),
     })
 }

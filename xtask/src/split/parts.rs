@@ -19,7 +19,8 @@ pub const UI_PARTS: &[Listed] = &[
 
 /// Each comes after all that it needs. The crates under `core/formats` get further parts without being listed.
 pub const ENGINE_PARTS: &[Listed] = &[
-    Listed { name: "main", needs: &[], pins: "" },
+    // Each opening calls this, and the rest of its module is seldom needed.
+    Listed { name: "main", needs: &[], pins: "<tensorlathe_core::model::Model>::check_pins" },
     // Inspecting an ONNX or a TFLite model takes some of these, and each stands alone.
     Listed { name: "view", needs: &[], pins: "tensorlathe_view engine::inspector" },
     Listed { name: "folding", needs: &[], pins: "tensorlathe_cpu::{quantize,run}" },
@@ -50,7 +51,13 @@ pub const ENGINE_PARTS: &[Listed] = &[
         needs: &[],
         pins: "tensorlathe_onnx::{lower_control,lower_recurrent,lower_sequence}",
     },
-    Listed { name: "input-options", needs: &[], pins: "tensorlathe_core::model::{input_types,named_sizes}" },
+    Listed { name: "input-options", needs: &[], pins: "tensorlathe_core::model::{entries,input_types,named_sizes}" },
+    Listed { name: "block-codes", needs: &[], pins: "tensorlathe_ir::prim::block_codes" },
+    Listed {
+        name: "attention",
+        needs: &[],
+        pins: "tensorlathe_builder::transformer:: tensorlathe_ir::prim::transformer",
+    },
     Listed { name: "formulas", needs: &[], pins: "tensorlathe_builder::transformer_formulas" },
     Listed { name: "search", needs: &[], pins: "tensorlathe_builder::{distinct,search}" },
     Listed { name: "onnx-search", needs: &["search"], pins: "tensorlathe_onnx::lower_search" },
@@ -58,7 +65,7 @@ pub const ENGINE_PARTS: &[Listed] = &[
     Listed {
         name: "onnx-rare-ops",
         needs: &[],
-        pins: "tensorlathe_onnx::{lower_attention,lower_contrib,lower_grouped_query,lower_linear_attention} \
+        pins: "tensorlathe_onnx::{lower_attention,lower_contrib,lower_grouped,lower_linear_attention} \
             tensorlathe_onnx::{lower_images,lower_sampling,lower_signal}",
     },
     Listed {
@@ -91,7 +98,7 @@ pub const ENGINE_PARTS: &[Listed] = &[
         name: "view-details",
         needs: &["view", "common"],
         pins: "tensorlathe_view::{costs,describe::describe,describe::line_,detail,devices,encodings,selection,weights} \
-            tensorlathe_core::model::plan engine::cluster",
+            tensorlathe_core::model::plan engine::{cluster,open::inspect}",
     },
     Listed { name: "pairing", needs: &["common", "folding"], pins: "tensorlathe_core::products" },
     Listed { name: "diff", needs: &["view-details", "pairing"], pins: "tensorlathe_view::{diff,matching}" },
@@ -108,7 +115,7 @@ pub const ENGINE_PARTS: &[Listed] = &[
     Listed {
         name: "passes",
         needs: &["common", "folding"],
-        pins: "tensorlathe_passes tensorlathe_tensorflow_ops::common::legalize",
+        pins: "tensorlathe_passes tensorlathe_ir::prim::fused tensorlathe_tensorflow_ops::common::legalize",
     },
     Listed {
         name: "transformers",
@@ -136,10 +143,11 @@ pub const ENGINE_PARTS: &[Listed] = &[
     },
     Listed { name: "pictures", needs: &["data"], pins: "tensorlathe_data::{images,pixels} image zune_jpeg" },
     Listed { name: "sound", needs: &["data"], pins: "tensorlathe_data::sound hound" },
+    Listed { name: "rounding", needs: &["run"], pins: "tensorlathe_rounding" },
     Listed {
         name: "quantize",
-        needs: &["convert", "check", "data"],
-        pins: "tensorlathe_quantize tensorlathe_rounding tensorlathe_core::convert::quantize engine::quantize",
+        needs: &["convert", "check", "data", "rounding"],
+        pins: "tensorlathe_quantize tensorlathe_core::convert::quantize engine::quantize",
     },
     Listed { name: "debug", needs: &["check", "data"], pins: "tensorlathe_debug engine::trying" },
     // What the readers of language models share stays among these, and so out of `common`.
@@ -159,6 +167,10 @@ pub const ENGINE_PARTS: &[Listed] = &[
         needs: &["tokenizer"],
         pins: "tensorlathe_language::template minijinja minijinja_contrib",
     },
+    Listed { name: "text-check", needs: &["tokenizer"], pins: "tensorlathe_language::divergence engine::check_text" },
+    Listed { name: "language-convert", needs: &["vocabulary", "convert", "gguf"], pins: "engine::convert_language" },
+    Listed { name: "language-rounding", needs: &["language-convert", "rounding"], pins: "tensorlathe_language::round" },
+    Listed { name: "language-export", needs: &["language-convert"], pins: "tensorlathe_language::export" },
     // It needs the parts that it shares code with, since that code would otherwise go into the main module.
     Listed {
         name: "checkpoint",

@@ -19,13 +19,14 @@ const LEAN_FORMATS: [&str; 2] = ["onnx", "tflite"];
 /// In a format's crate, the modules whose names start so are its target, which is a part of its own.
 const TARGET_MODULES: [&str; 4] = ["legalize", "raise", "target", "write"];
 /// The methods that every reader or target is asked, before any of them is chosen.
-const METHODS_OF_ALL_FORMATS: [&str; 6] = [
+const METHODS_OF_ALL_FORMATS: [&str; 7] = [
     "Reader>::extensions",
     "Reader>::main_files",
     "Reader>::is_named_after_folder",
     "Reader>::sniff",
     "Target>::traits",
     "Target>::options",
+    "Target>::takes_graphs",
 ];
 /// The parts whose sums of products are worth fusing, where the browser has relaxed SIMD.
 const RELAXED_PARTS: [&str; 6] =

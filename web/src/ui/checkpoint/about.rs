@@ -62,13 +62,20 @@ pub fn sentence(clause: &str) -> String {
 }
 
 /// These stand above the tree, whichever tab is open. One about a dangerous global comes first.
-pub fn warning_notes(report: &Report) -> Html {
+pub fn warning_notes(Description { report, refusal, .. }: &Description) -> Html {
     let is_dangerous = report.globals.first().is_some_and(|global| global.risk == "dangerous");
     let note = |(position, warning): (usize, &String)| {
         let tone = if is_dangerous && position == 0 { "error" } else { "warning" };
         html! { <p class={classes!("note", tone)}>{sentence(warning)}</p> }
     };
-    html! { <div role="note">{for report.warnings.iter().enumerate().map(note)}</div> }
+    html! {
+        <div role="note">
+            {for report.warnings.iter().enumerate().map(note)}
+            if let Some(refusal) = refusal {
+                <p class="note warning">{format!("Only its weights are shown. {refusal}. The Run tab has the way to a graph.")}</p>
+            }
+        </div>
+    }
 }
 
 /// What Run and each target that needs a graph show.

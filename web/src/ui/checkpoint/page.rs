@@ -86,7 +86,7 @@ pub fn Page(Props { opened, host }: &Props) -> Html {
     html! {
         <div class="workspace checkpoint">
             <div class="desk">
-                {warning_notes(&opened.description.report)}
+                {warning_notes(&opened.description)}
                 <TensorTree client={opened.client.clone()} selected={selected_name} on_select={on_select.reform(Some)}>
                     if let Some(tensor) = &*selected {
                         <Card key={tensor.name.clone()} client={opened.client.clone()} tensor={tensor.clone()}

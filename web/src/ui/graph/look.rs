@@ -103,7 +103,8 @@ impl Look {
             | Colouring::NoiseAlone
             | Colouring::NoiseAccumulated
             | Colouring::Error
-            | Colouring::Sensitivity => &theme.heat[tint * theme.heat.len() / 256],
+            | Colouring::Sensitivity
+            | Colouring::Loss => &theme.heat[tint * theme.heat.len() / 256],
         }
     }
 

@@ -70,6 +70,7 @@ fn legend(colouring: Colouring, device_names: &[String]) -> Html {
         Colouring::Family => return html! {},
         Colouring::Cost(measure) => ramp(&format!("{}: few", measure_name(measure)), "most"),
         Colouring::Time => ramp("Time: least", "most"),
+        Colouring::Loss => ramp("Loss: least", "most"),
         Colouring::Error => ramp("Relative error: 1e-6", "1"),
         Colouring::Sensitivity => ramp("Signal to noise: 70 dB", "20 dB"),
         Colouring::NoiseAlone | Colouring::NoiseAccumulated => ramp("Signal to noise: 50 dB", "0 dB"),

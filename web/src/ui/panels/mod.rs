@@ -17,7 +17,7 @@ mod verdict;
 mod weight;
 
 pub use compare::ComparePanel;
-pub use convert::{Allowed, ConvertPanel};
+pub use convert::{Allowed, ConvertPanel, LanguageHooks};
 pub use costs::CostPanel;
 pub use list::NodeList;
 pub use media::{Media, use_media};

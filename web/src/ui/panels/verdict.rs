@@ -40,6 +40,17 @@ pub fn verdict(check: &Check) -> Html {
     }
 }
 
+/// The class of a link to the files that were checked, and what it says of them.
+pub fn status_of(check: &Check) -> (&'static str, &'static str) {
+    if check.passed {
+        ("primary", "checked")
+    } else if check.is_inconclusive() {
+        ("", "the check was inconclusive")
+    } else {
+        ("danger", "failed the check")
+    }
+}
+
 fn where_it_ran(check: &Check) -> String {
     if let Some(failure) = &check.placement.gpu_failure {
         return format!("on the CPU, since {failure}.");

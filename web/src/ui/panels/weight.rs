@@ -6,7 +6,7 @@ use tensorlathe_web::questions::{GetWeightNpy, GetWeightStatistics, GetWeightVal
 use wasm_bindgen_futures::spawn_local;
 use yew::prelude::*;
 
-use crate::bridge::{Session, files, use_answer};
+use crate::bridge::{Session, files, use_answer, use_reply};
 use crate::widgets::{histogram, pager, pair, short};
 
 #[derive(PartialEq, Properties)]
@@ -22,8 +22,12 @@ pub fn WeightPanel(Props { session, flow, name }: &Props) -> Html {
     let open_state = use_state(|| false);
     let is_open = *open_state;
     let start = use_state(|| 0);
-    let statistics = use_answer(session, is_open.then_some(GetWeightStatistics { flow }));
-    let values = use_answer(session, is_open.then_some(GetWeightValues { flow, start: *start }));
+    // The weight may fail to come from its link, which is then told.
+    let reply = use_reply(is_open.then(|| (session.clone(), flow)), |(session, flow)| {
+        Box::pin(async move { session.ask(GetWeightStatistics { flow }).await })
+    });
+    let statistics = reply.clone().and_then(Result::ok);
+    let values = use_answer(session, statistics.is_some().then_some(GetWeightValues { flow, start: *start }));
     let on_start = Callback::from(move |position| start.set(position));
     let on_download = {
         let session = session.clone();
@@ -35,6 +39,7 @@ pub fn WeightPanel(Props { session, flow, name }: &Props) -> Html {
             <button class="link" aria-expanded={is_open.to_string()} onclick={move |_| open_state.set(!is_open)}>
                 {"Statistics and values"}
             </button>
+            if let Some(Err(error)) = reply { <p class="caveat" role="alert">{error}</p> }
             if let Some((statistics, values)) = statistics.zip(values) {
                 {tensor_contents(&statistics, &values, on_start)}
                 <button onclick={on_download}>{"Download .npy"}</button>

@@ -5,7 +5,24 @@ use tensorlathe_web::requests::{Convert, Overview};
 
 /// The targets that a menu offers.
 pub fn offered(overview: &Overview) -> impl Iterator<Item = &TargetListing> {
-    overview.targets.iter().filter(|target| target.label.is_some())
+    let suits = |target: &TargetListing| !target.is_for_language_models || is_for_language(overview, target.format);
+    overview.targets.iter().filter(move |target| target.label.is_some() && suits(target))
+}
+
+/// Those of them that take any graph.
+pub fn for_graphs(overview: &Overview) -> impl Iterator<Item = &TargetListing> {
+    offered(overview).filter(|target| !target.is_for_language_models)
+}
+
+/// Whether the model goes to this target as a language model, and not as any graph does.
+pub fn is_for_language(overview: &Overview, format: Format) -> bool {
+    overview.language.targets.contains(&format)
+}
+
+/// The target that is made for such a decoder, if there is one.
+pub fn default_for_language(overview: &Overview) -> Option<Format> {
+    let target = offered(overview).find(|target| target.is_for_language_models)?;
+    overview.language.is_decoder.then_some(target.format)
 }
 
 pub fn listing_of(overview: &Overview, format: Format) -> Option<&TargetListing> {
@@ -20,7 +37,7 @@ pub fn choices<'a>(targets: impl Iterator<Item = &'a TargetListing>) -> Vec<(Str
 /// The first target that is not the model's format.
 pub fn default_for_converting(overview: &Overview) -> Format {
     let source = overview.report.format;
-    offered(overview).map(|target| target.format).find(|&format| format != source).unwrap_or(source)
+    for_graphs(overview).map(|target| target.format).find(|&format| format != source).unwrap_or(source)
 }
 
 /// The model's format if that can be quantized, and otherwise the first target that can.

@@ -10,4 +10,4 @@ pub use controls::{
 };
 pub use figures::{bytes, figure, histogram, measure_name, short};
 pub use lists::{MOST_ROWS, brief, entry, error_lines, findings, pager, pair, section, severity_class, warnings};
-pub use work::{Command, progress, scroll_to};
+pub use work::{Command, download_links, progress, scroll_to};

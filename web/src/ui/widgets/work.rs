@@ -4,7 +4,9 @@ use wasm_bindgen_futures::spawn_local;
 use web_sys::Element;
 use yew::prelude::*;
 
-use crate::bridge::{files, settled, use_scoped};
+use super::{brief, bytes};
+use crate::bridge::files::{self, Download};
+use crate::bridge::{settled, use_scoped};
 
 /// A bar with the share that is done, if that is known, and a button that cancels the work.
 pub fn progress(doing: &'static str, share: Option<f32>, on_cancel: &Callback<()>) -> Html {
@@ -15,6 +17,18 @@ pub fn progress(doing: &'static str, share: Option<f32>, on_cancel: &Callback<()
             <button onclick={on_cancel.reform(drop)}>{"Cancel"}</button>
         </div>
     }
+}
+
+/// Each file's link says what is known of it, since the verdict may be scrolled out of view.
+pub fn download_links(downloads: &[Download], class: &'static str, status: &str) -> Html {
+    let link = |Download { file, url }: &Download| {
+        html! {
+            <a class={classes!("button", "download", class)} href={url.clone()} download={file.name()}>
+                {brief(&format!("Download {}", file.name()))}<small>{format!("{} · {status}", bytes(file.size()))}</small>
+            </a>
+        }
+    };
+    downloads.iter().map(link).collect()
 }
 
 #[derive(PartialEq, Properties)]

@@ -288,6 +288,10 @@ impl Workspace {
         self.edition += 1;
         let session = self.session(ctx, FIRST_SIDE);
         self.start(ctx, async move { session.ask(KeepReadings(readings)).await.map(|()| Message::Done) });
+        // The Layers view would fold the very layers that are to be told apart.
+        if self.colouring == Colouring::Loss && self.style.shows_layers {
+            self.rearrange_all(ctx, Rearrangement::Style(Style { shows_layers: false, ..self.style }));
+        }
     }
 }
 

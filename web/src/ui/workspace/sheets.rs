@@ -13,7 +13,7 @@ use super::{FURTHER_SHEETS, LANGUAGE_PANELS, Workspace};
 use crate::bridge::{Counted, Session, use_scoped};
 use crate::panels::language::ResultModel;
 use crate::panels::language::entry::{self, GenerateProps};
-use crate::panels::{Allowed, ConvertPanel, OtherModel, use_media};
+use crate::panels::{Allowed, ConvertPanel, LanguageHooks, OtherModel, use_media};
 use crate::state::{Action, Edition, Tab};
 
 #[derive(PartialEq, Properties)]
@@ -32,6 +32,8 @@ pub struct Props {
     pub has_further_code: bool,
     /// Whether the part `language` has.
     pub has_language_code: bool,
+    /// Whether there is a Generate tab.
+    pub can_generate: bool,
     pub allowed: Allowed,
     pub looked_at: Counted<usize>,
     pub dropped_inputs: Counted<Option<FileEntries>>,
@@ -56,6 +58,7 @@ impl Workspace {
             <Sheets {open_tab} opening={self.opening(ctx)} edition={self.history.now.clone()} {overviews} {other}
                 active_session={self.session(ctx, self.active_side)} selected={self.sides[FIRST_SIDE].first_selected()}
                 has_further_code={self.has_part(FURTHER_SHEETS)} has_language_code={self.has_part(LANGUAGE_PANELS)} {allowed}
+                can_generate={self.tabs(ctx).iter().any(|(tab, _)| *tab == Tab::Generate)}
                 looked_at={self.looked_at} dropped_inputs={self.dropped_inputs.clone()}
                 conversion_requests={self.conversion_requests} act={act.clone()} />
         }
@@ -84,8 +87,16 @@ fn Sheets(props: &Props) -> Html {
             on_media_wanted.emit(());
         }
     });
-    let (result, _on_result) = use_scoped::<_, Option<ResultModel>>(());
+    let (result, on_result) = use_scoped::<_, Option<ResultModel>>(());
     let (uses_result, on_uses_result) = use_scoped::<_, bool>(result.clone());
+    let on_try = act.reform({
+        let on_uses_result = on_uses_result.clone();
+        move |()| {
+            on_uses_result.emit(true);
+            Action::ShowTab(Tab::Generate)
+        }
+    });
+    let language = LanguageHooks { on_result, on_try: props.can_generate.then_some(on_try) };
     let layers = overview.language.layers;
     let generating = GenerateProps { opening: opening.clone(), layers, result, uses_result, on_uses_result };
     html! {
@@ -95,7 +106,8 @@ fn Sheets(props: &Props) -> Html {
                 <ConvertPanel opening={opening.clone()} edition={props.edition.clone()} overview={overview.clone()}
                     session={session.clone()} selected={props.selected.filter(|_| is_converting)}
                     is_shown={is_converting} allowed={props.allowed} media={media.clone()} {on_media_wanted}
-                    requests={props.conversion_requests} act={act.clone()} />
+                    requests={props.conversion_requests} language={props.has_language_code.then_some(language)}
+                    act={act.clone()} />
             </div>
             if props.has_language_code && overview.language.is_decoder {
                 <div class="sheet" hidden={*open_tab != Tab::Generate}>{entry::generate(generating)}</div>

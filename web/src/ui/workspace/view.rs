@@ -107,7 +107,7 @@ impl Workspace {
     }
 
     /// The tabs that the host allows, and that the model has a use for.
-    fn tabs(&self, ctx: &Context<Self>) -> Vec<(Tab, &'static str)> {
+    pub(super) fn tabs(&self, ctx: &Context<Self>) -> Vec<(Tab, &'static str)> {
         let allowed = TABS.into_iter().filter(|(.., names)| names.iter().any(|name| ctx.props().host.shows(name)));
         let of_use = allowed.filter(|(tab, ..)| *tab != Tab::Generate || self.overview().language.is_decoder);
         of_use.map(|(tab, title, _)| (tab, title)).collect()

@@ -37,7 +37,7 @@ pub fn command(overview: &Overview, edition: &Edition, conversion: &Conversion, 
 }
 
 /// The path of the model's file if it is one of the files, and otherwise that of the folder that holds them all.
-fn source_path(model_name: &str, model_files: &FileEntries) -> String {
+pub fn source_path(model_name: &str, model_files: &FileEntries) -> String {
     let paths: Vec<String> = model_files.entries().iter().map(files::path_of).collect();
     let mut of_that_name = paths.iter().filter(|path| path.rsplit('/').next() == Some(model_name));
     if let Some(path) = of_that_name.next()

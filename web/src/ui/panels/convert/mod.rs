@@ -24,9 +24,10 @@ use tensorlathe_web::requests::{Open, Overview};
 use yew::prelude::*;
 
 use super::colours::use_colours;
+use super::language::ResultModel;
 use super::media::Media;
 use crate::bridge::{Counted, Finished, Incidental, Job, Session, use_job, use_scoped};
-use crate::state::{Action, Edition};
+use crate::state::{Action, Edition, targets};
 use crate::widgets::scroll_to;
 pub use settings::Allowed;
 use settings::Settings;
@@ -47,11 +48,24 @@ pub struct Props {
     pub on_media_wanted: Callback<()>,
     /// Counts the times that a conversion was asked for from outside the tab.
     pub requests: Counted<()>,
+    /// It is there once the part `language` has come.
+    pub language: Option<LanguageHooks>,
     pub act: Callback<Action>,
 }
 
-/// The task for these settings. There is none while quantizing waits for its code and the settings of pictures.
+/// How the steps for a language model reach the Generate tab.
+#[derive(Clone, PartialEq)]
+pub struct LanguageHooks {
+    pub on_result: Callback<Option<ResultModel>>,
+    pub on_try: Option<Callback<()>>,
+}
+
+/// The task for these settings. There is none while quantizing waits for its code and the settings of pictures,
+/// nor for a language model, whose steps have one of their own.
 fn conversion_for(props: &Props, settings: &Settings) -> Option<Conversion> {
+    if targets::is_for_language(&props.overview, settings.target.to) {
+        return None;
+    }
     let mut quantizing = None;
     if settings.precision(&props.overview, props.allowed).is_some() {
         let media = props.media.as_ref()?;
@@ -79,13 +93,14 @@ fn noise_of(Measurement { report, .. }: &Measurement) -> Option<Readings> {
 
 #[component]
 pub fn ConvertPanel(props: &Props) -> Html {
-    let settings = use_state(|| Settings::new(&props.overview, &props.opening.files, props.allowed));
+    let chosen = use_state(|| Settings::new(&props.overview, &props.opening.files, props.allowed));
+    let settings = chosen.fitted_to(&props.overview);
     let conversion = conversion_for(props, &settings);
     let job = use_job(conversion.as_ref());
     let measurement = job.output.as_ref().and_then(|outcome| outcome.measurement().cloned());
     use_colours(measurement.clone(), noise_of, &props.act);
     let (ticked, on_ticked) = use_scoped(measurement);
-    let (recipe_error, on_recipe_error) = use_scoped((*settings).clone());
+    let (recipe_error, on_recipe_error) = use_scoped(settings.clone());
 
     let on_media_wanted = props.on_media_wanted.clone();
     use_effect_with(settings.precision(&props.overview, props.allowed).is_some(), move |&is_quantizing| {
@@ -114,10 +129,8 @@ pub fn ConvertPanel(props: &Props) -> Html {
         }
     });
 
-    let on_settings = Callback::from({
-        let settings = settings.setter();
-        move |changed| settings.set(changed)
-    });
+    let on_settings = Callback::from(move |changed| chosen.set(changed));
+    let bar = use_node_ref();
     let flow = Flow {
         props,
         settings: &settings,
@@ -130,6 +143,7 @@ pub fn ConvertPanel(props: &Props) -> Html {
         recipe_error,
         on_recipe_error,
         check_step,
+        bar,
     };
     flow.layout()
 }

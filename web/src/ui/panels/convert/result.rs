@@ -5,17 +5,15 @@ use tensorlathe_quantize::Grade;
 use yew::prelude::*;
 
 use super::task::{Evidence, Outcome, Written};
-use crate::bridge::files::{self, Download};
+use crate::bridge::files;
+use crate::panels::verdict::status_of;
 use crate::state::Action;
-use crate::widgets::{brief, bytes};
+use crate::widgets::download_links;
 
-/// Each file's link says what is known of it, since the verdict may be scrolled out of view.
 pub fn downloads(Outcome { written, evidence }: &Outcome) -> Html {
     let (class, status) = match evidence {
         Evidence::Unchecked => ("", "unchecked"),
-        Evidence::Checked(check) if check.passed => ("primary", "checked"),
-        Evidence::Checked(check) if check.is_inconclusive() => ("", "the check was inconclusive"),
-        Evidence::Checked(_) => ("danger", "failed the check"),
+        Evidence::Checked(check) => status_of(check),
         Evidence::Measured(measurement) => match measurement.report.assessment.grade {
             Grade::Good => ("primary", "measured as good"),
             Grade::Fair => ("", "measured as fair"),
@@ -23,14 +21,7 @@ pub fn downloads(Outcome { written, evidence }: &Outcome) -> Html {
             Grade::Unmeasured => ("", "not measured"),
         },
     };
-    let link = |Download { file, url }: &Download| {
-        html! {
-            <a class={classes!("button", "download", class)} href={url.clone()} download={file.name()}>
-                {brief(&format!("Download {}", file.name()))}<small>{format!("{} · {status}", bytes(file.size()))}</small>
-            </a>
-        }
-    };
-    written.downloads.iter().map(link).collect()
+    download_links(&written.downloads, class, status)
 }
 
 /// What else can be done with a result, and what the passes made of the model.

@@ -51,16 +51,26 @@ impl Settings {
         } else {
             targets::default_for_quantizing(overview)
         };
-        let target = Convert::new(format);
+        let target = Convert::new(targets::default_for_language(overview).unwrap_or(format));
         let last_size = size_to_start_from(files::total_bytes(model_files));
         Self { target, wants_quantizing: false, recipe: Recipe::default(), recipe_file: None, last_size, data: None }
+    }
+
+    /// An edit may have taken the chosen target off the list.
+    pub fn fitted_to(&self, overview: &Overview) -> Self {
+        let mut settings = self.clone();
+        if targets::offered(overview).all(|target| target.format != self.target.to) {
+            settings.target = Convert::new(targets::default_for_converting(overview));
+        }
+        settings
     }
 
     /// How to quantize, or `None` to keep the model's types.
     pub fn precision(&self, overview: &Overview, allowed: Allowed) -> Option<Aim> {
         let can_quantize = targets::listing_of(overview, self.target.to).is_some_and(|target| target.can_quantize);
         let is_wanted = self.wants_quantizing || !allowed.original;
-        (is_wanted && allowed.quantized && can_quantize).then_some(self.aim())
+        let is_of_graph = !targets::is_for_language(overview, self.target.to);
+        (is_wanted && allowed.quantized && can_quantize && is_of_graph).then_some(self.aim())
     }
 
     fn aim(&self) -> Aim {

@@ -41,7 +41,7 @@ impl Task for ObstacleSearch {
         client.ask(&opening).await?;
         let overview = client.ask(&Show).await?;
         let session = Session { client, side: FIRST_SIDE, edition: 0 };
-        let others = targets::offered(&overview).map(|other| other.format).filter(|&other| other != target);
+        let others = targets::for_graphs(&overview).map(|other| other.format).filter(|&other| other != target);
         let mut obstacles = vec![];
         for format in [target].into_iter().chain(others) {
             let listing = session.ask(GetObstacles { target: format }).await?;
@@ -71,7 +71,10 @@ fn use_obstacles(search: ObstacleSearch, is_wanted: bool) -> Job<ObstacleSearch>
 #[component]
 pub fn TargetChoice(props: &Props) -> Html {
     let Props { opening, overview, conversion, on_choose, act, .. } = props;
-    let search = use_obstacles(ObstacleSearch { opening: opening.clone(), target: conversion.to }, props.is_shown);
+    // A network has no op that its targets lack, and looking would read its weights.
+    let is_of_graph = !targets::is_for_language(overview, conversion.to);
+    let search = ObstacleSearch { opening: opening.clone(), target: conversion.to };
+    let search = use_obstacles(search, props.is_shown && is_of_graph);
     let obstacles_to = |target: &TargetListing| {
         let (_, listing) = search.output.as_ref()?.iter().find(|(format, _)| *format == target.format)?;
         Some(listing)
@@ -80,24 +83,27 @@ pub fn TargetChoice(props: &Props) -> Html {
         // The layout is the one option that all targets take.
         let chosen = Convert { layout: conversion.layout, ..Convert::new(target.format) };
         let obstacle_count = obstacles_to(target).map_or(0, |listing| listing.total);
+        let can_quantize = target.can_quantize || targets::is_for_language(overview, target.format);
         Choice {
             label: html! { <>{label_of(target)}if obstacle_count > 0 { <sup>{obstacle_count}</sup> }</> },
             is_chosen: conversion.to == target.format,
-            on_choose: (target.can_quantize || !props.must_quantize).then(|| on_choose.reform(move |_| chosen)),
+            on_choose: (can_quantize || !props.must_quantize).then(|| on_choose.reform(move |_| chosen)),
         }
     };
     let Some(target) = targets::listing_of(overview, conversion.to) else { return html! {} };
     html! {
         <>
             {radio_row("Target", targets::offered(overview).map(choice).collect())}
-            <div class="obstacles">
-                if let Some(error) = &search.error {
-                    <p class="quiet">{format!("It is not known whether every op converts: {error}")}</p>
-                } else {
-                    {obstacle_list(obstacles_to(target), label_of(target), act)}
-                }
-            </div>
-            {options(target, *conversion, on_choose, act)}
+            if is_of_graph {
+                <div class="obstacles">
+                    if let Some(error) = &search.error {
+                        <p class="quiet">{format!("It is not known whether every op converts: {error}")}</p>
+                    } else {
+                        {obstacle_list(obstacles_to(target), label_of(target), act)}
+                    }
+                </div>
+                {options(target, *conversion, on_choose, act)}
+            }
         </>
     }
 }

@@ -4,13 +4,14 @@ use js_sys::Promise;
 use tensorlathe_web::FileEntries;
 use yew::prelude::*;
 
-use super::command::command;
+use super::command::{command, source_path};
 use super::other_file::OtherFile;
 use super::settings::Settings;
 use super::target::{TargetChoice, label_of};
 use super::task::{Conversion, Evidence, Outcome};
-use super::{Props, recipe, result};
+use super::{LanguageHooks, Props, recipe, result};
 use crate::bridge::{Finished, Job, files};
+use crate::panels::language::entry::{ConvertProps, convert_steps};
 use crate::panels::verdict::verdict;
 use crate::state::targets;
 use crate::widgets::{error_lines, progress, setter, warnings};
@@ -31,12 +32,12 @@ pub struct Flow<'a> {
     pub recipe_error: Option<String>,
     pub on_recipe_error: Callback<Option<String>>,
     pub check_step: NodeRef,
+    pub bar: NodeRef,
 }
 
 impl Flow<'_> {
     pub fn layout(&self) -> Html {
-        let Props { opening, edition, overview, allowed, .. } = self.props;
-        let loaded = self.settings.recipe_file.as_ref();
+        let is_of_language = targets::is_for_language(&self.props.overview, self.settings.target.to);
         // While quantizing, a drop anywhere on the tab is calibration data.
         let ondrop = self.is_quantizing().then(|| files::on_drop(self.on_data()));
         html! {
@@ -45,21 +46,53 @@ impl Flow<'_> {
                     <section aria-label="Convert">
                         <h2 class="step">{"Target"}</h2>
                         {self.target_step()}
-                        if allowed.quantized {
-                            <h2 class="step">{"Precision"}</h2>
-                            {self.precision_step()}
-                        }
-                        <div class="outcome" ref={self.check_step.clone()}>
-                            <h2 class="step">{"Check"}</h2>
-                            {self.check()}
-                        </div>
-                        {for self.conversion.map(|conversion| command(overview, edition, conversion, loaded))}
+                        if is_of_language { {for self.language_steps()} } else { {self.later_steps()} }
                     </section>
-                    <OtherFile opening={opening.clone()} />
+                    if !is_of_language { <OtherFile opening={self.props.opening.clone()} /> }
                 </div>
-                <div class="next">{self.next_step()}</div>
+                <div class="next" ref={self.bar.clone()}>if !is_of_language { {self.next_step()} }</div>
             </div>
         }
+    }
+
+    fn later_steps(&self) -> Html {
+        let Props { edition, overview, allowed, .. } = self.props;
+        let loaded = self.settings.recipe_file.as_ref();
+        html! {
+            <>
+                if allowed.quantized {
+                    <h2 class="step">{"Precision"}</h2>
+                    {self.precision_step()}
+                }
+                <div class="outcome" ref={self.check_step.clone()}>
+                    <h2 class="step">{"Check"}</h2>
+                    {self.check()}
+                </div>
+                {for self.conversion.map(|conversion| command(overview, edition, conversion, loaded))}
+            </>
+        }
+    }
+
+    /// A language model's steps fill the bar themselves. There are none until their code has come.
+    fn language_steps(&self) -> Option<Html> {
+        let Props { opening, overview, allowed, language, act, .. } = self.props;
+        let LanguageHooks { on_result, on_try } = language.clone()?;
+        Some(convert_steps(ConvertProps {
+            opening: opening.clone(),
+            model_name: overview.name.clone(),
+            source_path: source_path(&overview.name, &opening.files),
+            is_decoder: overview.language.is_decoder,
+            target: self.settings.target,
+            listing: targets::listing_of(overview, self.settings.target.to)?.clone(),
+            allows_original: allowed.original,
+            allows_quantized: allowed.quantized,
+            data: self.settings.data.clone(),
+            on_data: self.on_data(),
+            bar: self.bar.clone(),
+            on_result,
+            on_try,
+            act: act.clone(),
+        }))
     }
 
     fn is_quantizing(&self) -> bool {

@@ -4,6 +4,8 @@ use tensorlathe_web::requests::Open;
 use yew::prelude::*;
 
 use super::attention::AttentionPanel;
+use super::convert::ConvertSteps;
+pub use super::convert::Props as ConvertProps;
 use super::generate::GeneratePanel;
 pub use super::generate::Props as GenerateProps;
 use super::summary::SummaryPanel;
@@ -12,6 +14,11 @@ use crate::bridge::Client;
 #[inline(never)]
 pub fn summary(client: Client) -> Html {
     html! { <SummaryPanel {client} /> }
+}
+
+#[inline(never)]
+pub fn convert_steps(props: ConvertProps) -> Html {
+    html! { <ConvertSteps ..props /> }
 }
 
 #[inline(never)]

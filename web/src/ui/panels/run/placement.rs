@@ -43,7 +43,7 @@ pub fn PlacementPanel(Props { session, overview, options, act }: &Props) -> Html
             </div>
             <h3>{format!("Clusters ({})", plan.clusters.len())}</h3>
             <table class="costs">{for clusters.map(|(index, cluster)| cluster_row(index, cluster, target, act))}</table>
-            {select("Export as", targets::choices(targets::offered(overview)), &target, on_target)}
+            {select("Export as", targets::choices(targets::for_graphs(overview)), &target, on_target)}
             if !plan.transfers.is_empty() {
                 <h3>{format!("Transfers ({})", plan.transfers.len())}</h3>
                 <table class="costs">
