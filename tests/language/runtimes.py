@@ -33,10 +33,14 @@ def in_onnx_runtime(path, tokens):
     return decoded(runtime.run, tokens, runtime.empty_cache())
 
 
-def genai_generator(folder, max_length, **search):
+def genai_model(folder):
     config = genai.Config(str(folder))
     config.overlay('{"model": {"decoder": {"session_options": {"intra_op_num_threads": 1}}}}')
-    model = genai.Model(config)
+    return genai.Model(config)
+
+
+def genai_generator(folder, max_length, **search):
+    model = genai_model(folder)
     parameters = genai.GeneratorParams(model)
     parameters.set_search_options(max_length=max_length, **search)
     return model, genai.Generator(model, parameters)

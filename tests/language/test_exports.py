@@ -182,8 +182,9 @@ def test_each_weight_is_stored_once_in_its_precision(precision, tmp_path):
 
 @pytest.mark.parametrize("name", DECODERS)
 def test_from_gguf(name, tmp_path):
+    """The tiny weights are exact in float16, but for the queries that GGUF has rescaled in Gemma 2."""
     wanted = expected(name)
-    convert(tiny(name), tmp_path / "model.gguf", "--quantize", "f16")
+    convert(tiny(name), tmp_path / "model.gguf", "--quantize", "f32" if name == "gemma2" else "f16")
     convert(tmp_path / "model.gguf", tmp_path / "folder")
     assert_near(in_genai(tmp_path / "folder", wanted["tokens"]), wanted["logits"])
     convert(tmp_path / "model.gguf", tmp_path / "model.tflite")
@@ -204,6 +205,15 @@ def test_the_blocks_of_gguf_are_kept(blocks, tmp_path):
     for path, warnings in [(tmp_path / "model.onnx", onnx_warnings), (tmp_path / "model.tflite", tflite_warnings)]:
         assert path.stat().st_size < 1.5 * source.stat().st_size + 100_000
         assert any("Q4_K" in warning and "grow" in warning for warning in warnings) == (blocks == "q4_k_m")
+
+
+@pytest.mark.parametrize(("blocks", "output"), [("q8_0", "model.tflite"), ("iq4_nl", "model.onnx")])
+def test_blocks_without_a_kernel_can_be_rounded_again(blocks, output, tmp_path):
+    source = tmp_path / "model.gguf"
+    convert(tiny("llama"), source, "--quantize", blocks)
+    assert any(f"no kernel for {blocks.upper()}" in warning for warning in convert(source, tmp_path / output))
+    warnings = convert(source, tmp_path / output, "--quantize", "int8-weights")
+    assert not any("no kernel" in warning or "has no op" in warning for warning in warnings)
 
 
 @pytest.mark.parametrize("name", ENCODERS)

@@ -82,10 +82,10 @@ pub fn look_up(e: &Emitter, table: ValueId, indices: ValueId, ty: &Type) -> Resu
     };
     let stored = match (rows_of(&table), table.stored_form()) {
         (Some(matrix), _) => match by_channel(matrix)? {
-            Some(stored_form) => table_by_row(e, &stored_form)?,
+            Some(stored_form) => table_by_row(e, &stored_form, matrix.bits == 8)?,
             None => blockwise(e, matrix, f64::NEG_INFINITY)?,
         },
-        (None, Some(stored_form)) => table_by_row(e, &signed(stored_form)?)?,
+        (None, Some(stored_form)) => table_by_row(e, &signed(stored_form)?, false)?,
         (None, None) => None,
     };
     let Some(stored) = stored else { return Ok(None) };
@@ -100,19 +100,23 @@ fn rows_of(constant: &Constant) -> Option<&BlockMatrix> {
     Some(constant.blocks().filter(|blocks| !blocks.is_transposed)?.matrix)
 }
 
-/// A table of signed integers of a few bits, with no zero points, each of whose rows starts a byte.
-fn table_by_row(e: &Emitter, stored_form: &StoredForm) -> Result<Option<ValueId>> {
+/// A table of signed integers of a few bits, with no zero points, each of whose rows starts a byte. Whole bytes are
+/// taken only with `takes_bytes`, since an integer `GATHER` serves those of a quantized model.
+fn table_by_row(e: &Emitter, stored_form: &StoredForm, takes_bytes: bool) -> Result<Option<ValueId>> {
     let values = &stored_form.values;
-    let (Some(packing), Some(quantization)) = (values.packing(), &stored_form.quantization) else { return Ok(None) };
-    let [_, row_shape @ ..] = values.shape() else { return Ok(None) };
+    let packing = values.packing();
+    let (Some(quantization), [_, row_shape @ ..]) = (&stored_form.quantization, values.shape()) else {
+        return Ok(None);
+    };
+    let fills_bytes = |packing: Packing| (row_shape.iter().product::<usize>() * packing.bits()).is_multiple_of(8);
     let suits = !row_shape.is_empty()
-        && (row_shape.iter().product::<usize>() * packing.bits()).is_multiple_of(8)
+        && packing.map_or(takes_bytes, fills_bytes)
         && (quantization.is_single() || quantization.axis == 0)
         && quantization.zero_points.iter().all(|&zero_point| zero_point == 0);
     if !suits {
         return Ok(None);
     }
-    let table = e.constant(values.packed(packing)?);
+    let table = e.constant(packing.map_or(Ok(values.clone()), |packing| values.packed(packing))?);
     Ok(e.set_quantization(table, quantization).then_some(table))
 }
 

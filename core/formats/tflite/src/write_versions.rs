@@ -100,6 +100,7 @@ impl Signature<'_> {
             "DEQUANTIZE" if self.input_dtype(0) == Some(DType::I8) && self.scales(self.input(0)).len() > 1 => 5,
             "DIV" if broadcasts_many_axes => 2,
             "DYNAMIC_UPDATE_SLICE" if self.input_dtype(2) == Some(DType::I64) => 2,
+            "EMBEDDING_LOOKUP" if self.input_dtype(1) == Some(DType::I8) => 4,
             "EMBEDDING_LOOKUP" => version_in(&[(INT4, 4), (INT2, 5)], self.input_dtype(1)),
             "FULLY_CONNECTED" if self.input_dtype(1) == Some(INT2) => 14,
             "FULLY_CONNECTED" if weight_dtypes == (Some(DType::I16), Some(INT4)) => 13,

@@ -16,6 +16,7 @@ use tensorlathe_format::source::Source;
 use tensorlathe_vocabulary::Vocabulary;
 
 use crate::folder::vocabulary_of;
+pub(crate) use weights::has_kernel;
 
 /// Takes the next bytes of the file of this name.
 type Sink<'a> = &'a mut dyn FnMut(&str, &[u8]) -> Result<()>;
@@ -95,7 +96,7 @@ pub fn write(
     progress: &dyn Fn(f32),
 ) -> Result<Vec<String>> {
     let network = weights::typed(network, options)?;
-    let warnings = weights::grown_blocks(&network, options.target.to);
+    let warnings = weights::fates_of_blocks(&network, options.target.to);
     let mut export = Export { model, network, options, progress, warnings };
     let in_parts: Sink = &mut |name, bytes| bytes.chunks(PART_BYTES).try_for_each(|part| sink(name, part));
     match Form::of(options, name) {

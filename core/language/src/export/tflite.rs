@@ -49,8 +49,9 @@ impl Export<'_> {
         let trained = settings.context;
         let capacity = self.options.context.unwrap_or(USUAL_CONTEXT.min(trained));
         if self.options.context.is_none() {
-            self.warnings
-                .push(format!("the cache holds {capacity} tokens of the model's {trained}; --context sets that"));
+            self.warnings.push(format!(
+                "the cache holds {capacity} tokens; --context sets that, and the model has up to {trained}"
+            ));
         }
         if capacity > trained {
             self.warnings.push(format!("the cache holds {capacity} tokens, but the model was made for only {trained}"));

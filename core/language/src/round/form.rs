@@ -13,6 +13,8 @@ use tensorlathe_ir::{BlockMatrix, Constant, Grid};
 use tensorlathe_rounding::{Correction, IntegerGrid};
 use tensorlathe_weight_files::{Entry, about};
 
+use crate::export::has_kernel;
+
 /// The weights that are to be rounded.
 pub type Forms = BTreeMap<Place, Form>;
 
@@ -90,7 +92,9 @@ pub fn integer_forms(network: &Network, to: Format, bits: usize, block_size: usi
         let gives_logits = place.part == Part::Output || (place.part == Part::Tokens && is_tied);
         let bits = if gives_logits { 8 } else { bits };
         let stored_bits = weight.values.blocks().map(|blocks| blocks.matrix.bits);
-        if !is_large || place.part.is_norm() || stored_bits.is_some_and(|stored_bits| stored_bits <= bits) {
+        let is_kept =
+            weight.values.blocks().is_some_and(|blocks| blocks.matrix.bits <= bits && has_kernel(blocks.matrix, to));
+        if !is_large || place.part.is_norm() || is_kept {
             continue;
         }
         let is_multiplied = gives_logits || place.part != Part::Tokens;
