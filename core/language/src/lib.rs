@@ -5,7 +5,7 @@
 //! - `ports` knows a model's inputs by their names, and [`decoder`] feeds a decoder of any format and keeps its cache.
 //! - [`generate`] writes text with one, choosing each token by `sampling` from the `scores`.
 //! - [`summary`] tells what a network is, without reading a weight.
-//! - [`divergence`] compares two decoders on a text.
+//! - [`divergence`] compares two decoders on a text, and [`encoders`] readies an encoder for the usual check.
 //! - [`sentences`] makes an encoder's inputs, and [`attention`] shows what a layer attends to.
 //! - [`export`] writes a network for ONNX Runtime or for LiteRT.
 //! - [`convert`] writes a model in another format and `precision`, to whose blocks `round` takes its weights.
@@ -17,7 +17,9 @@ pub mod attention;
 pub mod convert;
 pub mod decoder;
 pub mod divergence;
+pub mod encoders;
 pub mod export;
+mod fingerprint;
 pub mod folder;
 pub mod generate;
 mod ports;

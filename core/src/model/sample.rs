@@ -73,10 +73,12 @@ impl Model {
         let mut by_label = HashMap::new();
         let mut by_symbol = BTreeMap::new();
         let mut shapes = Vec::new();
+        // Where one size is the sum of two, as a decoder's mask is, equal wishes would leave nothing for the third.
+        let ties_three_sizes = self.lowered.size_demands.iter().any(|demand| demand.holds.symbols().len() >= 3);
         for port in self.inputs() {
             let Some(mut shape) = port.shape else { continue };
             let input = graph.inputs.iter().find(|input| input.name == port.name);
-            let mut next_size = size;
+            let mut next_size = if ties_three_sizes && !shapes.is_empty() { size + growth } else { size };
             for (axis, free) in shape.iter_mut().enumerate().filter(|(_, free)| !matches!(free, Size::Fixed(_))) {
                 let mut wish = batch;
                 if axis > 0 {

@@ -12,7 +12,6 @@ mod text;
 pub use report::{Choice, Grade, Layer, Position, Report};
 use serde::{Deserialize, Serialize};
 use tensorlathe_core::{Files, Model, Result};
-pub use text::{FINGERPRINT_KEY, fingerprint};
 
 use crate::decoder::{Decoder, Gpu, is_decoder};
 use crate::folder::Folder;
@@ -27,7 +26,7 @@ pub struct Options {
     pub text: Option<String>,
     /// The most tokens of the text that are read.
     pub max_tokens: usize,
-    /// Whether to measure each layer's share of the loss. That takes as long as 32 tokens for each layer.
+    /// Whether to measure each layer's share of the loss. That takes as long as about 50 tokens for each layer.
     pub layers: bool,
     /// The text that the result was calibrated on, if the caller knows it.
     pub calibration: Option<String>,

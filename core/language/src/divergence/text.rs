@@ -5,6 +5,7 @@ use tensorlathe_core::{Model, Result};
 use tensorlathe_weight_files::Value;
 
 use super::Options;
+use crate::fingerprint::fingerprint;
 use crate::tokenizer::Tokenizer;
 
 const PASSAGE: &str = include_str!("passage.txt");
@@ -14,21 +15,13 @@ const WINDOW: usize = 512;
 pub const SHORT_CONTEXT: usize = 4;
 /// Even runs of spaces have fewer bytes to a token, so the rest of a huge text need not be tokenized.
 const MOST_BYTES_IN_A_TOKEN: usize = 64;
-const FINGERPRINTED_BYTES: usize = 256;
 /// The key of a GGUF file under which a conversion leaves its calibration text's [`fingerprint`].
-pub const FINGERPRINT_KEY: &str = "quantize.calibration.fingerprint";
-
-/// The FNV-1a hash of a text's start, which is the part that a check reads.
-pub fn fingerprint(text: &str) -> u64 {
-    let bytes = text.trim_start_matches('\u{feff}').trim().bytes().take(FINGERPRINTED_BYTES);
-    bytes.fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
-}
+const FINGERPRINT_KEY: &str = "quantize.calibration.fingerprint";
 
 pub fn was_calibrated_on(result: &Model, options: &Options) -> bool {
-    let fingerprint = fingerprint(options.text.as_deref().unwrap_or(PASSAGE));
-    let is_noted = |network: &Network| matches!(&network.origin, Origin::Gguf(metadata) if metadata.get(FINGERPRINT_KEY) == Some(&Value::U64(fingerprint)));
-    options.calibration.as_deref().map(self::fingerprint) == Some(fingerprint)
-        || result.source.extras().is_some_and(is_noted)
+    let hash = fingerprint(options.text.as_deref().unwrap_or(PASSAGE));
+    let is_noted = |network: &Network| matches!(&network.origin, Origin::Gguf(metadata) if metadata.get(FINGERPRINT_KEY) == Some(&Value::U64(hash)));
+    options.calibration.as_deref().map(fingerprint) == Some(hash) || result.source.extras().is_some_and(is_noted)
 }
 
 /// How the tokenizers of a source and its result differ, if they do.

@@ -4,6 +4,7 @@ use tensorlathe_architectures::Network;
 use tensorlathe_core::{Files, Result};
 use tensorlathe_files::{File, Notes, archive};
 
+use crate::fingerprint::fingerprint;
 use crate::folder::vocabulary_of;
 use crate::tokenizer::Tokenizer;
 
@@ -66,11 +67,6 @@ impl Calibration {
         }
         Ok(Self { windows: windows.collect(), tokens: used, fingerprint: fingerprint(&text), warnings })
     }
-}
-
-/// The FNV-1a hash, by which a check can tell that its text is the one that was calibrated on.
-pub(crate) fn fingerprint(text: &str) -> u64 {
-    text.bytes().fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3))
 }
 
 /// So many numbers, evenly from 0 to `last`.

@@ -45,6 +45,8 @@ fn environment<'a>(now: f64) -> std::result::Result<Environment<'a>, Error> {
     environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
     environment.set_fuel(Some(MOST_STEPS));
     environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+    // Templates ask this of the tools, of which there are none. MiniJinja would take that for an empty list.
+    environment.add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());
     environment.add_filter("tojson", json::filter);
     environment.add_function("strftime_now", move |format: &str| date::format(format, now));
     environment.add_function("raise_exception", |message: String| -> std::result::Result<Value, Error> {

@@ -58,7 +58,7 @@ static PATTERNS: [WordPattern; 8] = [
     WordPattern { ignores_merges: true, adds_bos: true, ..plain(LLAMA_3_NAMES, &[GPT_4]) },
     plain(&["smaug-bpe", "dbrx"], &[GPT_4]),
     WordPattern { composes: true, ..plain(&["qwen2", "deepseek-r1-qwen", "megrez"], &[QWEN_2]) },
-    WordPattern { composes: true, ..plain(&["qwen35"], &[QWEN_3_5]) },
+    plain(&["qwen35"], &[QWEN_3_5]),
     WordPattern { ignores_merges: true, adds_bos: true, ..plain(&["tekken"], &[TEKKEN]) },
     plain(&["gpt-4o", "llama4"], &[GPT_4O]),
 ];
