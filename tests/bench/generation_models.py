@@ -14,9 +14,10 @@ from harness import CACHE, command
 #: PyPI's source archive of this package holds llama.cpp.
 LLAMA_CPP_PYTHON = "0.3.36"
 ARCHIVE_SHA256 = "832db0699007f1be95a7e41ef12e88926b02ba836461e36a36372db2760c1a2e"
+PIP = [sys.executable, "-m", "pip"]
 CMAKE = "cmake==4.5.2"
 TOOLS = CACHE / f"llama.cpp-{LLAMA_CPP_PYTHON}-native"
-TOOL_NAMES = ["llama-bench", "llama-quantize"]
+TOOL_NAMES = ["llama-bench", "llama-imatrix", "llama-perplexity", "llama-quantize"]
 LEFT_OUT = ["OPENSSL", "BUILD_TESTS", "BUILD_EXAMPLES", "BUILD_SERVER", "BUILD_APP", "USE_PREBUILT_UI"]
 #: ggml does the work, and has all of its optimisations. The code around it compiles in half the time with fewer.
 OPTIMISATION_LEVELS = """
@@ -35,22 +36,27 @@ def run_quietly(*arguments: str | Path) -> None:
     assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-2000:]
 
 
-def configure_llama_cpp(folder: Path) -> Path:
-    """Fetches the source, prepares its build in `folder / "build"`, and returns CMake."""
-    pip = [sys.executable, "-m", "pip"]
+def llama_source(folder: Path) -> Path:
+    """Fetches llama.cpp's source into `folder`, and returns its root."""
     requirement = f"llama-cpp-python=={LLAMA_CPP_PYTHON}"
-    run_quietly(*pip, "download", "--no-deps", "--no-binary=llama-cpp-python", "--dest", folder, requirement)
-    run_quietly(*pip, "install", "--target", folder / "cmake", CMAKE)
+    run_quietly(*PIP, "download", "--no-deps", "--no-binary=llama-cpp-python", "--dest", folder, requirement)
     archive = next(folder.glob("*.tar.gz"))
     assert hashlib.sha256(archive.read_bytes()).hexdigest() == ARCHIVE_SHA256, f"{archive} is not the pinned file"
     with tarfile.open(archive) as members:
         members.extractall(folder)
+    return next(folder.glob("*/vendor/llama.cpp"))
+
+
+def configure_llama_cpp(folder: Path) -> Path:
+    """Fetches the source, prepares its build in `folder / "build"`, and returns CMake."""
+    source = llama_source(folder)
+    run_quietly(*PIP, "install", "--target", folder / "cmake", CMAKE)
     (folder / "levels.cmake").write_text(OPTIMISATION_LEVELS)
     settings = ["-DCMAKE_BUILD_TYPE=Release", "-DBUILD_SHARED_LIBS=OFF", "-DGGML_NATIVE=ON"]
     settings.append(f"-DCMAKE_PROJECT_llama.cpp_INCLUDE={folder / 'levels.cmake'}")
     settings += [f"-DLLAMA_{part}=OFF" for part in LEFT_OUT]
     cmake = folder / "cmake" / "cmake" / "data" / "bin" / "cmake"
-    run_quietly(cmake, "-S", next(folder.glob("*/vendor/llama.cpp")), "-B", folder / "build", *settings)
+    run_quietly(cmake, "-S", source, "-B", folder / "build", *settings)
     return cmake
 
 

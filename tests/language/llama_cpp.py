@@ -17,6 +17,7 @@ VERSION = "9222"
 PREFIX = CACHE / "llama.cpp"
 #: Its libraries would each start a thread for every core.
 ENVIRONMENT = os.environ | {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+ENVIRONMENT |= {"GGML_NO_BACKTRACE": "1"}
 
 
 @functools.cache

@@ -10,8 +10,10 @@ const OTHER_BENCHMARKS: &[&str] = &[
     "accuracy",
     "attention",
     "converters",
+    "divergence",
     "encodings",
     "generation",
+    "gguf",
     "huge",
     "memory",
     "native",
@@ -37,7 +39,7 @@ pub fn run_named(args: &[String]) -> Result<()> {
         if name == "generation" {
             setup::node_packages("tests/bench/generation_peers")?;
         }
-        if name == "pytorch" {
+        if matches!(name, "gguf" | "pytorch") {
             setup::pytorch()?;
         }
         setup::python()

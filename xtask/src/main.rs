@@ -32,6 +32,8 @@ const USAGE: &str = "usage: cargo xtask TASK
   bench opening      time reading and shape inference in a browser
   bench native       time the command's CPU kernels, beside ONNX Runtime
   bench generation   time a language model, beside llama.cpp, wllama and transformers.js
+  bench gguf         time a conversion to GGUF beside llama.cpp's script, and convert a 3 GB checkpoint
+  bench divergence   quantize a language model, and measure what it loses beside llama-quantize
   bench memory       run a 4-bit model of 1 GB, and measure the memory beside ONNX Runtime's
   bench python       time a run from Python, beside the same run from Rust
   bench scaling      time loops, transforms and joins at ten times the length, in each runtime

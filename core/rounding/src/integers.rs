@@ -8,7 +8,7 @@ use crate::{Feedback, Grid, Point, Rounded, round};
 /// The search lays a block's range over this many steps more than the grid has. With more, its ends are clipped.
 const SPARE_STEPS: [f32; 14] = [0.0, 0.4, -0.4, 0.8, -0.8, 1.2, -1.3, 1.6, 2.0, 2.5, 3.0, 3.6, 4.4, 5.4];
 /// Sums are kept in this many parts, which lets the compiler use SIMD.
-pub(crate) const LANES: usize = 8;
+const LANES: usize = 8;
 
 /// Integers with a positive scale for each block.
 #[derive(Clone, Copy)]

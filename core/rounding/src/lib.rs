@@ -28,3 +28,4 @@ pub use integers::IntegerGrid;
 pub use moments::Moments;
 pub use round::{Rounded, round};
 pub use scaled::{Group, Levels, Multiple, ScaledGrid, Sharing};
+pub use scaled_search::Listed;

@@ -6,7 +6,7 @@ use half::f16;
 use tensorlathe_ir::Result;
 
 use crate::integers::nearest_within;
-use crate::scaled_search::{Line, Sample};
+use crate::scaled_search::{Line, Listed, Sample};
 use crate::{Feedback, Grid, Point, Rounded, round};
 
 /// What the codes stand for before they are scaled. Code 0 is the least.
@@ -16,8 +16,7 @@ pub enum Levels {
     Around([i8; 2]),
     /// The integers from 0 to this one, with an offset that is not positive.
     Offset(u8),
-    /// These, in rising order.
-    Listed(&'static [i8; 16]),
+    Listed(&'static Listed),
 }
 
 /// How the scales and offsets of neighbouring groups are themselves quantized.
@@ -32,7 +31,6 @@ pub struct Sharing {
 #[derive(Clone, Copy)]
 pub struct ScaledGrid {
     pub levels: Levels,
-    /// A multiple of 8.
     pub group_size: usize,
     pub sharing: Option<Sharing>,
 }
@@ -80,11 +78,11 @@ impl Sharing {
     }
 
     /// The multiple that is nearest to `number`, and the ones beside it.
-    fn near(self, number: f32, unit: f16) -> [Multiple; 3] {
+    fn near(self, number: f32, unit: f16) -> [Multiple; 4] {
         let ratio = number / unit.to_f32();
         let nearest = if ratio.is_finite() { ratio } else { 0.0 };
         let bounds = self.multiples.map(f32::from);
-        [0.0, -1.0, 1.0].map(|step| Multiple { unit, multiple: nearest_within(nearest + step, bounds) as i8 })
+        [0.0, -1.0, 1.0, -2.0].map(|step| Multiple { unit, multiple: nearest_within(nearest + step, bounds) as i8 })
     }
 }
 
@@ -112,23 +110,15 @@ impl Fitter {
     fn fit_shared(&self, sharing: Sharing, samples: &[Sample], lines: &[Line], groups: &mut Vec<Group>) {
         let scale_unit = sharing.unit(lines.iter().map(|line| line.scale));
         let depth_unit = sharing.unit(lines.iter().map(|line| line.depth));
-        let depths_tried = if matches!(self.grid.levels, Levels::Offset(_)) { 3 } else { 1 };
         for (sample, line) in samples.iter().zip(lines) {
             let scales = sharing.near(line.scale, scale_unit);
             let depths = sharing.near(line.depth, depth_unit);
-            let mut best = Group::new(scales[0], depths[0]);
-            let mut least_error = f32::INFINITY;
-            for scale in scales {
-                for &depth in &depths[..depths_tried] {
-                    let group = Group::new(scale, depth);
-                    let error = sample.error(group.line);
-                    if error < least_error {
-                        least_error = error;
-                        best = group;
-                    }
-                }
-            }
-            groups.push(best);
+            let group_of = |trial: usize| Group::new(scales[trial % scales.len()], depths[trial / scales.len()]);
+            let line_of = |trial| group_of(trial).line;
+            groups.push(group_of(match self.grid.levels {
+                Levels::Offset(_) => sample.best_of::<12>(&std::array::from_fn(line_of)),
+                _ => sample.best_of::<4>(&std::array::from_fn(line_of)),
+            }));
         }
     }
 }
@@ -169,10 +159,9 @@ impl Grid for Fitter {
                 let level = nearest_within(position, [0.0, greatest.into()]);
                 at(level, level)
             }
-            Levels::Listed(levels) => {
-                let is_past = |pair: &&[i8]| 2.0 * position > f32::from(pair[0]) + f32::from(pair[1]);
-                let code = levels.windows(2).filter(is_past).count();
-                at(code as f32, levels[code].into())
+            Levels::Listed(listed) => {
+                let (code, level) = listed.nearest(position);
+                Point { code, value: scale * level }
             }
         }
     }

@@ -68,6 +68,9 @@ pub fn check(network: &Network) -> Result<()> {
     if !abilities.unties_output && weights.contains_key(&Part::Output.into()) {
         unsupported!("llama.cpp's {title} takes its logits from the table of tokens, and has no other matrix for them");
     }
+    if settings.windows.iter().all(Option::is_some) {
+        unsupported!("llama.cpp's {title} cannot be given \"layer_types\" in which every layer has a window");
+    }
     let has_room = |part: Part| PROJECTIONS.contains(&part) || (abilities.has_all_biases && part != Part::Output);
     if let Some((_, bias)) = biases.iter().find(|(place, _)| !has_room(place.part)) {
         unsupported!("llama.cpp's {title} has no place for the bias \"{}\"", bias.name);

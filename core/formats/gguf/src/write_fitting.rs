@@ -6,7 +6,7 @@ use tensorlathe_builder::constant_of;
 use tensorlathe_ir::prim::Binary;
 use tensorlathe_ir::{DType, Result, Tensor};
 
-use crate::abilities;
+use crate::abilities::{self, Abilities};
 use crate::settings::{self, FromTensors};
 use crate::write_settings::WrittenSettings;
 
@@ -23,6 +23,7 @@ pub struct Fitted {
 pub fn fit(source: &Network) -> Result<Fitted> {
     let mut network = source.clone();
     let mut warnings = Vec::from_iter(shorten_context(&mut network));
+    widen_missing_windows(&mut network);
     warnings.extend(drop_pooler(&mut network));
     abilities::check(&network)?;
 
@@ -60,6 +61,15 @@ fn shorten_context(network: &mut Network) -> Option<String> {
              tokens and not {context}; past that many, it computes something else than the source"
         )
     })
+}
+
+/// llama.cpp aborts on a Gemma 2 in which no layer has a window. One as long as the context changes nothing.
+fn widen_missing_windows(network: &mut Network) {
+    let settings = &mut network.settings;
+    let needs_windows = Abilities::of(network.architecture).usual_window.is_some();
+    if needs_windows && settings.windows.iter().all(Option::is_none) {
+        settings.windows.iter_mut().step_by(2).for_each(|window| *window = Some(settings.context));
+    }
 }
 
 fn drop_pooler(network: &mut Network) -> Option<String> {

@@ -75,14 +75,13 @@ impl WrittenSettings {
         self.set(key, Value::F32(number));
     }
 
-    /// A file has one size of window, and a period at whose end a layer has none. The period 0 has no end.
+    /// A file has one size of window, and a period at whose end a layer has none.
     fn windows(&mut self, settings: &Settings, usual_period: usize) {
         let windows = &settings.windows;
         let window = windows.iter().flatten().next().copied();
-        self.size("attention.sliding_window", window.unwrap_or(settings.context));
-        let without_end = if windows.len() < usual_period { usual_period } else { 0 };
-        let period = windows.iter().position(Option::is_none).map_or(without_end, |layer| layer + 1);
-        if period != usual_period {
+        self.size("attention.sliding_window", window.unwrap_or(0));
+        let period = windows.iter().position(Option::is_none).map_or(usual_period, |layer| layer + 1);
+        if window.is_some() && period != usual_period {
             self.size("attention.sliding_window_pattern", period);
         }
     }

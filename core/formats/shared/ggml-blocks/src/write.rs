@@ -1,7 +1,7 @@
 //! Rounds weights to the types of blocks that are written, and puts the codes where `layouts` finds them.
 
 use tensorlathe_ir::{Result, interrupt};
-use tensorlathe_rounding::{Feedback, Group, Levels, Rounded, ScaledGrid, Sharing};
+use tensorlathe_rounding::{Feedback, Group, Levels, Listed, Rounded, ScaledGrid, Sharing};
 
 use crate::BlockType;
 use crate::layouts::NON_LINEAR_LEVELS;
@@ -23,9 +23,11 @@ const Q6_K_GRID: ScaledGrid = ScaledGrid {
     sharing: Some(Sharing { groups: 16, multiples: [-128, 127] }),
 };
 
+static NON_LINEAR: Listed = Listed::new(NON_LINEAR_LEVELS);
+
 static WRITTEN: [(&str, ScaledGrid, Pack); 8] = [
     ("Q4_0", alone(Levels::Around([-8, 7])), pack_nibbles),
-    ("IQ4_NL", alone(Levels::Listed(&NON_LINEAR_LEVELS)), pack_nibbles),
+    ("IQ4_NL", alone(Levels::Listed(&NON_LINEAR)), pack_nibbles),
     ("Q5_0", alone(Levels::Around([-16, 15])), |block, groups, codes| {
         put_scale(block, groups);
         put_five_bits(&mut block[2..], codes);
