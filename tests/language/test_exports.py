@@ -10,6 +10,7 @@ import onnx
 import onnxruntime_genai as genai
 import pytest
 from ai_edge_litert.interpreter import Interpreter
+from ai_edge_litert.schema_py_generated import ModelT
 
 import tensorlathe
 from harness import command
@@ -53,6 +54,18 @@ def ops_of(path):
     return collections.Counter(node.op_type for node in onnx.load(path, load_external_data=False).graph.node)
 
 
+def tflite_weight_sizes(path):
+    model = ModelT.InitFromPackedBuf(path.read_bytes())
+    tensors = [tensor for subgraph in model.subgraphs for tensor in subgraph.tensors]
+    return {tensor.buffer: np.prod(tensor.shape) for tensor in tensors if tensor.buffer > 0}.values()
+
+
+def assert_has_each_weight_once(weight_sizes, name):
+    """The sizes are numbers of elements. Only the matrices count, since a result has small constants of its own."""
+    matrices = [np.prod(weight["shape"]) for weight in tensorlathe.open(tiny(name)).inspect()["weights"]]
+    assert sum(size for size in weight_sizes if size > 1024) == sum(size for size in matrices if size > 1024)
+
+
 def our_logits(path, tokens):
     model = tensorlathe.open(path)
     return decoded(lambda inputs: model.run(inputs, backend="cpu"), tokens, empty_cache(model))
@@ -65,6 +78,8 @@ def test_a_folder_in_onnx_runtime_and_genai(name, folder_of):
     assert_near(in_genai(folder_of(name), wanted["tokens"]), wanted["logits"])
     layers = json.loads((folder_of(name) / "genai_config.json").read_text())["model"]["decoder"]["num_hidden_layers"]
     assert ops_of(onnx_file(folder_of(name)))["GroupQueryAttention"] == layers
+    weights = onnx.load(onnx_file(folder_of(name))).graph.initializer
+    assert_has_each_weight_once([np.prod(weight.dims) for weight in weights], name)
 
 
 @pytest.mark.parametrize("side", ["left", "right"])
@@ -120,6 +135,7 @@ def test_prefill_and_decode_in_litert(name, tmp_path):
     wanted = expected(name)
     convert(tiny(name), tmp_path / "model.tflite")
     assert_near(in_litert(tmp_path / "model.tflite", wanted["tokens"]), wanted["logits"][:, PROMPT_LENGTH - 1 :])
+    assert_has_each_weight_once(tflite_weight_sizes(tmp_path / "model.tflite"), name)
 
 
 def test_a_prompt_of_several_chunks_fills_the_context(tmp_path):
@@ -205,6 +221,14 @@ def test_the_blocks_of_gguf_are_kept(blocks, tmp_path):
     for path, warnings in [(tmp_path / "model.onnx", onnx_warnings), (tmp_path / "model.tflite", tflite_warnings)]:
         assert path.stat().st_size < 1.5 * source.stat().st_size + 100_000
         assert any("Q4_K" in warning and "grow" in warning for warning in warnings) == (blocks == "q4_k_m")
+
+
+def test_a_tied_table_of_blocks_without_a_kernel_is_stored_once(tmp_path):
+    convert(tiny("llama"), tmp_path / "model.gguf", "--quantize", "q8_0")
+    convert(tmp_path / "model.gguf", tmp_path / "model.tflite")
+    assert list(tflite_weight_sizes(tmp_path / "model.tflite")).count(512 * 64) == 1
+    wanted = expected("llama")
+    assert_near(in_litert(tmp_path / "model.tflite", wanted["tokens"]), wanted["logits"][:, PROMPT_LENGTH - 1 :], 0.06)
 
 
 @pytest.mark.parametrize(("blocks", "output"), [("q8_0", "model.tflite"), ("iq4_nl", "model.onnx")])

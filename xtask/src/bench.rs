@@ -12,6 +12,7 @@ const OTHER_BENCHMARKS: &[&str] = &[
     "converters",
     "divergence",
     "encodings",
+    "exports",
     "generation",
     "gguf",
     "huge",

@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use tensorlathe_ir::prim::{Activation, Binary, Conv, Padding, Prim};
-use tensorlathe_ir::{Dim, Graph, Result, ValueId};
+use tensorlathe_ir::{Constant, Dim, Graph, Result, ValueId};
 
 use crate::quantized::trained;
 use crate::rewriting::{FoldedOrigin, LARGEST_FOLDED_BIAS, Matcher, Rewriter, largest_magnitude, rewrite_products};
@@ -23,7 +23,12 @@ pub fn run(graph: &Graph) -> Result<Graph> {
 }
 
 pub(crate) fn with_origin(graph: &Graph, folded_origin: FoldedOrigin) -> Result<Graph> {
+    let tables = looked_up_tables(graph);
     rewrite_products(graph, folded_origin, |r, node, operands| match (&node.op, operands) {
+        // The table would be stored a second time, with the factor in it.
+        (Prim::Binary(Binary::Mul | Binary::Div), _) if operands.iter().any(|&x| is_tied_product(r, x, &tables)) => {
+            Ok(None)
+        }
         (Prim::Conv(conv), _) => fuse_padding(r, conv, operands),
         (Prim::Unary(op), &[x]) => match Activation::of(*op) {
             Some(activation) => fuse_activation(r, activation, x),
@@ -35,6 +40,23 @@ pub(crate) fn with_origin(graph: &Graph, folded_origin: FoldedOrigin) -> Result<
         (Prim::Binary(op), &[x, constant]) => fuse_per_channel(r, *op, x, constant),
         _ => Ok(None),
     })
+}
+
+/// The large constants that the graph picks rows of.
+fn looked_up_tables(graph: &Graph) -> Vec<&Constant> {
+    let gathers = graph.nodes().iter().filter(|node| matches!(node.op, Prim::Gather(_)));
+    let tables = gathers.filter_map(|node| match &graph.producer(node.operands[0])?.op {
+        Prim::Const(table) if !table.is_small() => Some(table),
+        _ => None,
+    });
+    tables.collect()
+}
+
+/// Whether `x` is a product with one of the `tables`, as the logits of a model with tied embeddings are.
+fn is_tied_product(r: &Rewriter, x: ValueId, tables: &[&Constant]) -> bool {
+    let Some((Prim::MatMul(_), operands)) = r.producer(x) else { return false };
+    let Some(weights) = r.as_constant(operands[WEIGHTS]) else { return false };
+    tables.contains(&weights.transposed_from().map_or(&weights, |(original, _)| original))
 }
 
 /// Makes a fixed number of zeros around the spatial axes of a convolution's input part of its padding.

@@ -231,7 +231,13 @@ impl<'a> Decoder<'a> {
             Grid::Symmetric => codes.map(|code| f64::from(code) - f64::from(1_u16 << (matrix.bits - 1))).collect(),
             Grid::ZeroPoints(_) | Grid::Offsets(_) => codes.map(f64::from).collect(),
         };
-        let mut numbers = by_block(self.levels_of(pick(&matrix.codes)?, &levels)?, matrix.block_size)?;
+        let mut numbers = if matrix.bits == 8 && matrix.grid == Grid::Symmetric {
+            // These are the bytes that `rows` stores, so a table that is also multiplied by has them once.
+            let integers = matrix.integers(DType::I8, &[matrix.rows(), matrix.blocks_in_row(), matrix.block_size])?;
+            self.apply(Cast { to: DType::F32 }, &[self.apply(BY_ROWS, &[self.e.constant(integers), flat_indices])?])?
+        } else {
+            by_block(self.levels_of(pick(&matrix.codes)?, &levels)?, matrix.block_size)?
+        };
         if let Grid::ZeroPoints(zero_points) = &matrix.grid
             && zero_points.splat_element().is_none_or(|shared| shared.bytes() != [0])
         {
