@@ -22,7 +22,7 @@ const EXAMPLES: &str = "Examples:
   tensorlathe convert weights.pth -o weights.safetensors
   tensorlathe verify saved_model/ model.onnx
   tensorlathe run model.tflite --input cat.jpg -o outputs.npz
-  tensorlathe generate SmolLM2-135M-Instruct/ --prompt \"What is a lathe?\"
+  tensorlathe generate SmolLM2-135M-Instruct/ --prompt Hello
   tensorlathe serve model.onnx";
 
 /// Inspect, convert, run and verify PyTorch, TensorFlow, Keras, TF.js, TFLite, ONNX and StableHLO models.

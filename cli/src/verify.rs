@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 use tensorlathe_core::{Check, Error, ErrorKind, Model, Result, Runtime, Severity, Verdict};
 use tensorlathe_debug as debug;
-use tensorlathe_language::encoders;
+use tensorlathe_language::{decoder, encoders};
 
 use crate::backend::Backend;
 use crate::inputs::Arrays;
@@ -70,6 +70,7 @@ impl Job<'_> {
     pub fn compare(&self, models: [&Model; 2], inputs: Option<Arrays>, backend: Option<Backend>) -> Result<Verified> {
         let gpu = self.accelerator(backend, false)?;
         let [first, second] = models;
+        let inputs = if inputs.is_some() { inputs } else { decoder::inputs_to_check(first, second)? };
         let (first, notes) = encoders::source_to_check(first, second)?;
         let mut check = pollster::block_on(first.compare(second, inputs, gpu, &self.progress()))?;
         check.notes.extend(notes);

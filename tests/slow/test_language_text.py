@@ -29,13 +29,14 @@ def test_token_ids(name, tmp_path):
     by_file, by_class = json.loads(run_in_torch("-c", JUDGE, published(name), stdin=json.dumps(texts)))
     assert by_file[:-1] == by_class[:-1]
     path = tmp_path / "model.gguf"
-    command.succeed("convert", published(name), "-o", path, "--quantize", "f16")
+    remarks = command.succeed("convert", published(name), "-o", path, "--quantize", "f16").stderr
     for model in map(tensorlathe.open, [published(name), path]):
         assert [ids_of(model, text) for text in texts] == by_file
     for text, wanted in zip(texts, by_file, strict=True):
         (tmp_path / "text.txt").write_bytes(text.encode())
         printed = llama_cpp.tool("llama-tokenize", "-m", path, "-f", tmp_path / "text.txt", "--ids", "--no-escape")
-        assert json.loads(printed) == wanted
+        is_warned_of = "한국어" in text and "Korean syllable" in remarks
+        assert (json.loads(printed) == wanted) != is_warned_of
 
 
 def test_the_divergence_is_that_of_llama_perplexity(tmp_path):

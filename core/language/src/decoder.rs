@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use tensorlathe_architectures::{self as architectures, Cache, Interface, Network, names};
-use tensorlathe_core::{Accelerator, Model, OpenOptions, Placement, Result, Runner, Size};
+use tensorlathe_core::{Accelerator, Model, OpenOptions, Placement, Result, Runner, Size, Tensor};
 
 use crate::folder::Folder;
 use crate::ports::{Feed, Inputs, Ports, Purpose, takes};
@@ -47,6 +47,19 @@ pub fn is_decoder(model: &Model) -> bool {
     let dims = model.lowered.values[logits.value.0].dims.as_deref();
     let scores_tokens = dims.is_none_or(|dims| matches!(dims, [_, _, last] if !is_few(last)));
     takes(model, Purpose::Cache) || (scores_tokens && !takes(model, Purpose::TokenTypes))
+}
+
+/// Seeded inputs for the usual check of a network's decoder against another, which would otherwise also try masks that
+/// mean nothing, such as one that hides every token. It is `None` for any other models.
+pub fn inputs_to_check(source: &Model, result: &Model) -> Result<Option<Vec<(String, Tensor)>>> {
+    if source.source.extras::<Network>().is_none() || !is_decoder(source) || !is_decoder(result) {
+        return Ok(None);
+    }
+    let mut inputs = source.sample_inputs()?.remove(0);
+    for (_, mask) in inputs.iter_mut().filter(|(name, _)| name == names::MASK) {
+        *mask = Tensor::from_ints(mask.dtype(), mask.shape(), vec![1; mask.count()])?;
+    }
+    Ok(Some(inputs))
 }
 
 /// One graph of a decoder, with its weights ready.

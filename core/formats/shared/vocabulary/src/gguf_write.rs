@@ -16,6 +16,8 @@ use crate::{Role, Spelling, Vocabulary};
 const INTEGERS: u32 = 5;
 const FLOATS: u32 = 6;
 const TEXTS: u32 = 8;
+/// A WordPiece that only a syllable which has been taken apart can give.
+const KOREAN_VOWEL: &str = "##\u{1161}";
 
 /// A vocabulary as GGUF's keys.
 #[derive(Default)]
@@ -164,7 +166,11 @@ impl Writer<'_> {
         self.set("model", Value::Text("bert".into()));
         self.set("pre", Value::Text("default".into()));
         self.set("normalizer.lowercase", Value::Bool(lowers_case));
-        self.set("normalizer.strip_accents", Value::Bool(normalizer["strip_accents"].as_bool().unwrap_or(lowers_case)));
+        let strips_accents = normalizer["strip_accents"].as_bool().unwrap_or(lowers_case);
+        self.set("normalizer.strip_accents", Value::Bool(strips_accents));
+        if strips_accents && definition.id_of(KOREAN_VOWEL).is_some() {
+            self.warn("llama.cpp keeps only the first letter of each Korean syllable, where this tokenizer keeps all");
+        }
         Ok(())
     }
 
