@@ -25,11 +25,21 @@ class Browsers(dict):
 
 def pytest_addoption(parser):
     parser.addoption("--op-table", action="store_true", help="rewrite docs/op-table.md from the tests that are run")
+    parser.addoption("--long", action="store_true", help="run only the cases of tests/slow/long_cases.txt")
 
 
 def pytest_configure(config):
     if config.getoption("--op-table"):
         config.pluginmanager.register(op_table.Recorder())
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--op-table"):
+        return
+    long_cases = set((ROOT / "tests" / "slow" / "long_cases.txt").read_text().splitlines())
+    wants_long = config.getoption("--long")
+    config.hook.pytest_deselected(items=[item for item in items if (item.nodeid in long_cases) != wants_long])
+    items[:] = [item for item in items if (item.nodeid in long_cases) == wants_long]
 
 
 def pytest_collection_finish():
