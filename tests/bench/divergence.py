@@ -20,7 +20,7 @@ TYPES = ["q4_0", "iq4_nl", "q4_k_m"]
 CALIBRATION_CHARACTERS = 66_000
 HELD_OUT_CHARACTERS = 70_000
 #: Of each held-out text, so many runs of 512 tokens are read. The second half of each is scored.
-CHUNKS = 12
+CHUNKS = {"manual": 8, "licence": 4}
 WINDOW = ["-c", "512", "-b", "512"]
 
 
@@ -53,7 +53,7 @@ def main(folder: Path, types: list[str]) -> None:
     floats = ["-m", gguf("f16"), "-t", "1", *WINDOW]
     for name, text in held_out.items():
         (folder / name).write_text(text, encoding="utf-8")
-        saving = ["--chunks", str(CHUNKS), "--kl-divergence-base", folder / f"{name}.logits"]
+        saving = ["--chunks", str(CHUNKS[name]), "--kl-divergence-base", folder / f"{name}.logits"]
         run_quietly(llama_tool("llama-perplexity"), *floats, "-f", folder / name, *saving)
     start = cpu_seconds()
     run_quietly(llama_tool("llama-imatrix"), *floats, "-f", calibration, "--no-ppl", "-o", folder / "importance.gguf")

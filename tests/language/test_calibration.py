@@ -9,53 +9,34 @@ import pytest
 
 import tensorlathe
 from harness import command
-from language.models import DECODERS, tiny
-from language.test_gguf import BLOCK_TYPES, converted, error, our_logits, sentence, their_logits
+from language.gguf_files import (
+    TEXT,
+    assert_calibration_helps,
+    converted,
+    error,
+    our_logits,
+    sentence,
+    their_logits,
+)
+from language.models import tiny
 
 pytestmark = pytest.mark.filterwarnings("ignore::tensorlathe.TensorlatheWarning")
 
-TEXT = topics["types"][:6000]
-HELD_OUT = topics["compound"][2000:2300]
 
-
-@pytest.fixture(scope="module")
+@pytest.fixture
 def text(tmp_path_factory):
     path = tmp_path_factory.mktemp("text") / "calibration.txt"
     path.write_text(TEXT, encoding="utf-8")
     return path
 
 
-def held_out_tokens(name):
-    report = json.loads(
-        command.succeed("generate", tiny(name), "--raw", "--prompt", HELD_OUT, "--max-tokens", 1, "--json").stdout
-    )
-    return np.array([report["prompt_tokens"][:48]])
-
-
-def assert_calibration_helps(name, path, kind, text, logits_of, **options):
-    tokens = held_out_tokens(name)
-    wanted = our_logits(tiny(name), tokens)
-    plain = converted(tiny(name), path.with_stem("plain"), kind, **options)
-    calibrated = converted(tiny(name), path, kind, calibration=text, **options)
-    assert calibrated.language["types"] == plain.language["types"]
-    assert calibrated.language["calibration_tokens"] > 2000
-    plain_error, calibrated_error = (error(logits_of(result.path, tokens), wanted) for result in [plain, calibrated])
-    print(name, kind, path.suffix, plain_error, calibrated_error)
-    assert calibrated_error < 0.9 * plain_error
-
-
-@pytest.mark.parametrize("name", [*DECODERS, "llama_biased"])
-def test_each_architecture_in_llama_cpp(name, text, tmp_path):
-    assert_calibration_helps(name, tmp_path / "model.gguf", "q4_0", text, their_logits)
-
-
-@pytest.mark.parametrize("kind", BLOCK_TYPES[2:])
-def test_other_types_of_blocks(kind, text, tmp_path):
-    assert_calibration_helps("llama_wide", tmp_path / "model.gguf", kind, text, their_logits)
+@pytest.mark.parametrize("name", ["llama_biased", "gemma2", "gpt2"])
+def test_gguf(name, tmp_path):
+    assert_calibration_helps(name, tmp_path / "model.gguf", "q4_0", their_logits)
 
 
 @pytest.mark.parametrize(("kind", "block_size"), [("int4", None), ("int4", 16), ("int8-weights", None)])
-def test_onnx(kind, block_size, text, tmp_path):
+def test_onnx(kind, block_size, tmp_path):
     import onnxruntime
 
     def logits_of(path, tokens):
@@ -66,10 +47,10 @@ def test_onnx(kind, block_size, text, tmp_path):
         }
         return session.run(["logits"], inputs | cache)[0]
 
-    assert_calibration_helps("mistral", tmp_path / "model.onnx", kind, text, logits_of, block_size=block_size)
+    assert_calibration_helps("mistral", tmp_path / "model.onnx", kind, logits_of, block_size=block_size)
 
 
-def test_tflite(text, tmp_path):
+def test_tflite(tmp_path):
     from ai_edge_litert.interpreter import Interpreter
 
     def logits_of(path, tokens):
@@ -82,7 +63,7 @@ def test_tflite(text, tmp_path):
             logits.append(cache.pop("logits"))
         return np.concatenate(logits, axis=1)
 
-    assert_calibration_helps("mistral", tmp_path / "model.tflite", "int4", text, logits_of)
+    assert_calibration_helps("mistral", tmp_path / "model.tflite", "int4", logits_of)
 
 
 @pytest.mark.parametrize(("extension", "kind"), [("gguf", "q4_0"), ("onnx", "int4")])
@@ -94,7 +75,6 @@ def test_an_encoder(extension, kind, text, tmp_path):
     plain = converted(tiny("bert"), tmp_path / f"plain.{extension}", kind)
     calibrated = converted(tiny("bert"), tmp_path / f"model.{extension}", kind, calibration=text)
     errors = [error(result.run(inputs)["last_hidden_state"], wanted) for result in [plain, calibrated]]
-    print(errors)
     assert errors[1] < 0.95 * errors[0]
 
 

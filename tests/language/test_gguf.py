@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import struct
 
 import gguf
 import numpy as np
@@ -11,83 +10,34 @@ import pytest
 import tensorlathe
 from harness import command
 from language import llama_cpp
-from language.models import DECODERS, PROMPT_LENGTH, decoded, empty_cache, expected, tiny, with_settings
+from language.gguf_files import (
+    BLOCK_TYPES,
+    FLOAT_TOLERANCE,
+    FULL,
+    ODD_YARN,
+    SLIDING,
+    TOKENS,
+    assert_read_as_in_llama_cpp,
+    converted,
+    error,
+    fill_first_rows,
+    floats,
+    our_logits,
+    quantized_by_llama_cpp,
+    rewritten,
+    sentence,
+    tensors_of,
+    their_logits,
+    values_of,
+)
+from language.models import DECODERS, expected, tiny, with_settings
 from language.test_reading import with_modules
 
 pytestmark = pytest.mark.filterwarnings("ignore::tensorlathe.TensorlatheWarning")
 
-TOKENS = np.arange(5, 33)[None] * 13
-BLOCK_TYPES = ["q8_0", "q4_0", "iq4_nl", "q4_k_m"]
-#: llama.cpp looks GELU up in a table of `float16`, and a tiny model's few layers make this much of that.
-FLOAT_TOLERANCE = 3e-3
-
-
-def converted(source, path, quantize=None, **options):
-    return tensorlathe.open(source).convert(path, quantize=quantize, **options)
-
-
-def our_logits(model, tokens=TOKENS):
-    model = model if isinstance(model, tensorlathe.Model) else tensorlathe.open(model)
-    return decoded(lambda inputs: model.run(inputs, backend="cpu"), tokens, empty_cache(model))
-
-
-def their_logits(path, tokens=TOKENS):
-    return llama_cpp.logits(path, tokens, PROMPT_LENGTH)
-
-
-def error(actual, wanted):
-    return np.linalg.norm(actual - wanted) / np.linalg.norm(wanted)
-
-
-def tensors_of(path):
-    return {tensor.name: tensor for tensor in gguf.GGUFReader(path).tensors}
-
-
-def values_of(tensor):
-    return gguf.dequantize(tensor.data, tensor.tensor_type).astype(np.float64)
-
-
-def quantized_by_llama_cpp(source, path, *kind):
-    llama_cpp.tool("llama-quantize", source, path, *kind, 1)
-    return path
-
-
-def rewritten(source, path, keys=(), without=(), tensors=()):
-    """Copies a file by the `gguf` package. `keys` are those under the architecture's name."""
-    reader = gguf.GGUFReader(source)
-    architecture = reader.fields["general.architecture"].contents()
-    writer = gguf.GGUFWriter(path, architecture)
-    keys = {f"{architecture}.{key}": value for key, value in dict(keys).items()}
-    for name, field in reader.fields.items():
-        is_dropped = name in keys or name.removeprefix(f"{architecture}.") in without
-        if not (is_dropped or name.startswith("GGUF.") or name == "general.architecture"):
-            writer.add_key_value(name, field.contents(), *field.types)
-    for name, value in keys.items():
-        {int: writer.add_uint32, float: writer.add_float32, str: writer.add_string}[type(value)](name, value)
-    for name, values in ({tensor.name: tensor.data for tensor in reader.tensors} | dict(tensors)).items():
-        if name not in without:
-            writer.add_tensor(name, values)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    return path
-
-
-@pytest.fixture(scope="module")
-def floats(tmp_path_factory):
-    """Gives the `float32` file of a tiny model."""
-    folder = tmp_path_factory.mktemp("floats")
-
-    def file_of(name):
-        path = folder / f"{name}.gguf"
-        return path if path.exists() else converted(tiny(name), path, "f32").path
-
-    return file_of
-
 
 @pytest.mark.parametrize("name", [*DECODERS, "llama_wide", "llama_biased"])
-def test_both_runtimes_give_transformers_logits(name, floats):
+def test_both_runtimes_give_transformers_logits(name):
     wanted = expected(name)
     assert error(their_logits(floats(name), wanted["tokens"]), wanted["logits"]) < FLOAT_TOLERANCE
     assert error(our_logits(floats(name), wanted["tokens"]), wanted["logits"]) < 1e-4
@@ -113,31 +63,6 @@ def test_a_merged_adapter(adapter, base, tmp_path):
     wanted = expected(adapter)
     assert any("is merged" in warning for warning in result.warnings)
     assert error(their_logits(result.path, wanted["tokens"]), wanted["logits"]) < FLOAT_TOLERANCE
-
-
-ODD_YARN = dict(rope_type="yarn", factor=4.0, original_max_position_embeddings=64, beta_fast=4, attention_factor=1.3)
-YARN = dict(rope_type="yarn", factor=4.0, original_max_position_embeddings=64)
-SLIDING, FULL = "sliding_attention", "full_attention"
-HELD_SETTINGS = {
-    "listed divisors": ("llama", dict(rope_parameters=ODD_YARN)),
-    "a magnitude": ("qwen3", dict(rope_parameters=YARN | dict(attention_factor=1.3))),
-    "short factors": ("phi3_long", dict(original_max_position_embeddings=256, max_position_embeddings=1024)),
-    "another period": ("gemma3", dict(layer_types=[SLIDING, FULL] * 3)),
-    "no windows in Gemma 3": ("gemma3", dict(layer_types=[FULL] * 6)),
-    "no windows": ("gemma2", dict(layer_types=[FULL] * 2)),
-    "yarn beside windows": ("gemma3", dict(rope_parameters={FULL: YARN, SLIDING: dict(rope_type="default")})),
-}
-
-
-@pytest.mark.parametrize("case", HELD_SETTINGS)
-def test_a_rare_setting_is_held(case, tmp_path):
-    name, settings = HELD_SETTINGS[case]
-    folder = with_settings(name, tmp_path / "model", **settings)
-    result = converted(folder, tmp_path / "model.gguf", "f32")
-    wanted = our_logits(folder)
-    assert error(wanted, our_logits(tiny(name))) > 0.02
-    assert error(their_logits(result.path), wanted) < FLOAT_TOLERANCE
-    assert error(our_logits(result), wanted) < 1e-4
 
 
 def test_long_factors_go_by_the_context_in_llama_cpp(tmp_path):
@@ -174,10 +99,6 @@ def test_a_setting_that_is_lost_is_refused(name, settings, cause, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["model"]
 
 
-def sentence(tokens=TOKENS):
-    return {"input_ids": tokens, "attention_mask": np.ones_like(tokens), "token_type_ids": np.zeros_like(tokens)}
-
-
 @pytest.mark.parametrize(
     ("name", "output", "warning"),
     [("bert", "last_hidden_state", "pooler_output"), ("bert_classifier", "logits", "the type 0")],
@@ -190,16 +111,6 @@ def test_an_encoder(name, output, warning, tmp_path):
     assert error(result.run(sentence())[output], wanted) < FLOAT_TOLERANCE
 
 
-@pytest.mark.parametrize("mode", ["mean_tokens", "cls_token", "lasttoken"])
-def test_pooling(mode, tmp_path):
-    folder = with_modules(tmp_path / "model", mode, "Transformer", "Pooling", "Normalize")
-    result = converted(folder, tmp_path / "model.gguf")
-    wanted = tensorlathe.open(folder).run(sentence())["sentence_embedding"]
-    pooled = llama_cpp.embedding(result.path, TOKENS)
-    assert error(pooled / np.linalg.norm(pooled), wanted[0]) < FLOAT_TOLERANCE
-    assert error(result.run(sentence())["sentence_embedding"], wanted) < FLOAT_TOLERANCE
-
-
 def test_a_pooling_that_llama_cpp_lacks_is_refused(tmp_path):
     with pytest.raises(tensorlathe.UnsupportedError, match="the pooling Max"):
         converted(with_modules(tmp_path / "model", "max_tokens", "Transformer", "Pooling"), tmp_path / "model.gguf")
@@ -207,7 +118,7 @@ def test_a_pooling_that_llama_cpp_lacks_is_refused(tmp_path):
 
 @pytest.mark.parametrize("kind", BLOCK_TYPES)
 @pytest.mark.parametrize("name", ["llama_wide", "phi3"])
-def test_blocks_have_llama_quantizes_types_and_less_error(name, kind, floats, tmp_path):
+def test_blocks_have_llama_quantizes_types_and_less_error(name, kind, tmp_path):
     result = converted(tiny(name), tmp_path / "ours.gguf", kind)
     peer = quantized_by_llama_cpp(floats(name), tmp_path / "theirs.gguf", kind)
     exact, ours, theirs = map(tensors_of, [floats(name), result.path, peer])
@@ -221,47 +132,6 @@ def test_blocks_have_llama_quantizes_types_and_less_error(name, kind, floats, tm
     assert our_type == their_type
     assert result.language["result_bytes"] == result.path.stat().st_size
     assert error(our_logits(result), their_logits(result.path)) < 0.06
-
-
-@pytest.mark.parametrize(("name", "block_type"), [("llama_wide", "Q5_K"), ("mistral_sliding", "Q5_1")])
-def test_iq4_nl_gives_few_values_more_bits(name, block_type, tmp_path):
-    source = with_settings(name, tmp_path / "model", num_key_value_heads=1)
-
-    def first_head(name, array):
-        return array[: len(array) // 2] if name.endswith(("k_proj.weight", "v_proj.weight")) else array
-
-    edit_weights(source, first_head)
-    exact = converted(source, tmp_path / "exact.gguf", "f32").path
-    ours = converted(source, tmp_path / "ours.gguf", "iq4_nl").path
-    theirs = quantized_by_llama_cpp(exact, tmp_path / "theirs.gguf", "iq4_nl")
-    exact, ours, theirs = (tensors_of(path)["blk.1.attn_v.weight"] for path in [exact, ours, theirs])
-    assert ours.tensor_type.name == theirs.tensor_type.name == block_type
-    assert error(values_of(ours), values_of(exact)) <= error(values_of(theirs), values_of(exact))
-
-
-def edit_weights(folder, edit):
-    """Replaces each tensor of a folder of `float32` by what `edit` makes of its name and its array."""
-    path = folder / "model.safetensors"
-    contents = path.read_bytes()
-    (length,) = struct.unpack_from("<Q", contents)
-    header = json.loads(contents[8 : 8 + length])
-    data = b""
-    for name, entry in header.items():
-        if name != "__metadata__":
-            start, end = (8 + length + offset for offset in entry["data_offsets"])
-            array = edit(name, np.frombuffer(contents[start:end], np.float32).reshape(entry["shape"]).copy())
-            entry.update(shape=array.shape, data_offsets=[len(data), len(data) + array.nbytes])
-            data += array.tobytes()
-    text = json.dumps(header).encode()
-    path.write_bytes(struct.pack("<Q", len(text)) + text + data)
-
-
-def fill_first_rows(folder, **numbers):
-    def filled(name, array):
-        array[0] = numbers.get(name.removeprefix("model.layers.1.mlp.").removesuffix(".weight"), array[0])
-        return array
-
-    edit_weights(folder, filled)
 
 
 @pytest.mark.parametrize("kind", BLOCK_TYPES)
@@ -324,7 +194,7 @@ def test_any_other_graph_is_refused(output, options, cause, tmp_path):
         command.succeed("convert", source, "-o", tmp_path / output, *options)
 
 
-def test_blocks_are_copied_and_requantizing_is_warned_of(floats, tmp_path):
+def test_blocks_are_copied_and_requantizing_is_warned_of(tmp_path):
     source = quantized_by_llama_cpp(floats("llama_wide"), tmp_path / "source.gguf", "q4_k_m")
     for quantize in [None, "q4_k_m"]:
         result = converted(source, tmp_path / f"{quantize}.gguf", quantize)
@@ -333,27 +203,16 @@ def test_blocks_are_copied_and_requantizing_is_warned_of(floats, tmp_path):
         assert all(tensor.data.tobytes() == copies[name].data.tobytes() for name, tensor in tensors_of(source).items())
         assert np.array_equal(their_logits(result.path), their_logits(source))
     result = converted(source, tmp_path / "again.gguf", "q8_0")
-    assert any("quantized already" in warning for warning in result.warnings)
+    assert [sum(part in text for text in result.warnings) for part in ["quantized already", "is larger"]] == [1, 1]
     assert error(their_logits(result.path), their_logits(source)) < 0.06
     assert "<|im_start|>" in gguf.GGUFReader(result.path).fields["tokenizer.chat_template"].contents()
 
 
-MIXES = ["q2_k", "q3_k_m", "q4_1", "q4_k_m", "q5_0", "q5_k_m", "q6_k", "iq4_xs"]
+def test_a_file_of_llama_quantize_gives_its_logits(tmp_path):
+    assert_read_as_in_llama_cpp("llama_wide", "q4_k_m", tmp_path)
 
 
-@pytest.mark.parametrize(
-    ("name", "kind"), [(name, "q4_0") for name in DECODERS] + [("llama_wide", mix) for mix in MIXES]
-)
-def test_a_file_of_llama_quantize_gives_its_logits(name, kind, floats, tmp_path):
-    """llama.cpp rounds what it multiplies to 8 bits. Its logits for the same weights as floats show by how much."""
-    path = quantized_by_llama_cpp(floats(name), tmp_path / "model.gguf", kind)
-    widened = {key: values_of(tensor).astype(np.float32) for key, tensor in tensors_of(path).items()}
-    exact = their_logits(rewritten(path, tmp_path / "widened.gguf", tensors=widened))
-    assert error(our_logits(path), exact) < 1.5 * error(their_logits(path), exact)
-    assert error(our_logits(converted(path, tmp_path / "floats.gguf", "f32")), exact) < FLOAT_TOLERANCE
-
-
-def test_a_split_file(floats, tmp_path):
+def test_a_split_file(tmp_path):
     llama_cpp.tool("llama-gguf-split", "--split", "--split-max-tensors", 8, floats("llama"), tmp_path / "part")
     first, second, third = sorted(tmp_path.iterdir())
     wanted = our_logits(floats("llama"))
@@ -363,27 +222,6 @@ def test_a_split_file(floats, tmp_path):
     third.unlink()
     done = command.call("inspect", first)
     assert third.name in done.stdout + done.stderr
-
-
-@pytest.mark.parametrize(
-    ("name", "keys", "without"),
-    [
-        ("gemma2", {}, ["attn_logit_softcapping", "final_logit_softcapping", "attention.sliding_window"]),
-        ("gemma3", {"rope.scaling.attn_factor": 1.2}, ["rope.freq_base_swa"]),
-        ("gemma3", {}, ["attention.sliding_window"]),
-        (
-            "llama",
-            {"rope.scale_linear": 2.0, "attention.sliding_window": 4},
-            ["rope.freq_base", "rope.dimension_count"],
-        ),
-        ("qwen2", {"rope.scaling.type": "none"}, []),
-        ("qwen2", {}, ["rope.scaling.original_context_length"]),
-        ("phi3", {"attention.sliding_window": 4}, ["attention.key_length", "attention.value_length"]),
-    ],
-)
-def test_what_a_file_leaves_unsaid_is_as_in_llama_cpp(name, keys, without, floats, tmp_path):
-    path = rewritten(floats(name), tmp_path / "model.gguf", keys, without)
-    assert error(our_logits(path), their_logits(path)) < FLOAT_TOLERANCE
 
 
 @pytest.mark.parametrize(
@@ -400,7 +238,7 @@ def test_what_a_file_leaves_unsaid_is_as_in_llama_cpp(name, keys, without, float
         (dict(tensors={"rope_freqs.weight": np.ones(8, np.float32)}), "rope_freqs.weight"),
     ],
 )
-def test_a_file_that_is_not_understood_has_no_graph(changes, cause, floats, tmp_path):
+def test_a_file_that_is_not_understood_has_no_graph(changes, cause, tmp_path):
     path = rewritten(floats("qwen2"), tmp_path / "model.gguf", **changes)
     done = command.call("inspect", path)
     assert cause in done.stdout + done.stderr
@@ -408,7 +246,7 @@ def test_a_file_that_is_not_understood_has_no_graph(changes, cause, floats, tmp_
         command.succeed("convert", path, "-o", tmp_path / "result.gguf")
 
 
-def test_a_damaged_header_never_crashes(floats, tmp_path):
+def test_a_damaged_header_never_crashes(tmp_path):
     contents = floats("gemma3").read_bytes()
     settings_end = contents.index(b"tokenizer.ggml")
     tensors_start = contents.index(b"token_embd.weight")

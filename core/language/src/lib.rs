@@ -8,7 +8,7 @@
 //! - [`divergence`] compares two decoders on a text, and [`encoders`] readies an encoder for the usual check.
 //! - [`sentences`] makes an encoder's inputs, and [`attention`] shows what a layer attends to.
 //! - [`export`] writes a network for ONNX Runtime or for LiteRT.
-//! - [`convert`] writes a model in another format and `precision`, to whose blocks `round` takes its weights.
+//! - [`convert`] writes a model in another format and precision, to whose blocks `round` takes its weights.
 
 #[macro_use]
 extern crate tensorlathe_ir;
@@ -23,7 +23,6 @@ mod fingerprint;
 pub mod folder;
 pub mod generate;
 mod ports;
-mod precision;
 mod round;
 mod sampling;
 mod scores;

@@ -1,5 +1,8 @@
 //! Converts a language model: rounds its weights, and writes them as GGUF, ONNX or TFLite.
 
+mod precision;
+
+pub use precision::Precision;
 use serde::{Deserialize, Serialize};
 use tensorlathe_architectures::Network;
 use tensorlathe_core::{ConvertOptions, DType, Files, Format, Model, Result};
@@ -7,10 +10,11 @@ use tensorlathe_gguf::{Layout, Request, Storage, network_of};
 use tensorlathe_quantize::BLOCK_SIZES;
 
 use crate::export;
-pub use crate::precision::Precision;
 use crate::round::{Calibration, Calibrator, Form, Forms, integer_forms};
 
 const USUAL_BLOCK_SIZE: usize = 32;
+/// A result may be this many times its source's size before the user hears of it.
+const MOST_SILENT_GROWTH: f64 = 1.1;
 /// The share of a conversion to ONNX or TFLite that is spent on rounding, with calibration and without.
 const CALIBRATING_SHARE: f32 = 0.95;
 const ROUNDING_SHARE: f32 = 0.6;
@@ -171,6 +175,12 @@ impl Job<'_> {
         let Layout { network, header, tensors, warnings } = layout;
         self.report.warnings = [self.model.source.warnings.clone(), warnings].concat();
         self.report.warnings.dedup();
+        let source_bytes = self.model.source.file_bytes;
+        if size as f64 > MOST_SILENT_GROWTH * source_bytes as f64 {
+            self.report
+                .warnings
+                .push(format!("the result is larger than its source: {size} bytes against {source_bytes}"));
+        }
 
         let mut forms = Forms::new();
         for tensor in tensors.iter().filter(|tensor| !tensor.is_copied()) {
