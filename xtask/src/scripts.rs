@@ -6,6 +6,7 @@
 //! - An import is one line, and renames nothing. Only the site's own scripts may be imported as a namespace.
 //! - No two modules of one file declare the same name. A browser refuses such a file, so no page test would pass.
 //! - No line of a string starts as a comment does. Comments are left out, since they would be a third of the download.
+//!   So are the spaces at the start of a line.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -93,7 +94,7 @@ impl<'a> Joined<'a> {
             } else if exports != Exports::Dropped || !line.starts_with("export {") {
                 let line = line.strip_prefix("export ").filter(|_| exports == Exports::Dropped).unwrap_or(line);
                 // The joined file lies at the top of the site.
-                code += &line.replace("new URL(\"./", &format!("new URL(\"./{folder}"));
+                code += &line.trim_start().replace("new URL(\"./", &format!("new URL(\"./{folder}"));
                 code += "\n";
             }
         }

@@ -7,6 +7,7 @@ use tensorlathe_core::{Model, Result};
 ///
 /// Its GELU alone would fail each conversion at the first layer, and so hide any fault after that. Any other pair of
 /// models is left as it is.
+#[inline(never)]
 pub fn source_to_check(source: &Model, result: &Model) -> Result<(Model, Vec<String>)> {
     let (Some(network), Some(written @ Network { origin: Origin::Gguf(_), .. })) =
         (source.source.extras::<Network>(), result.source.extras::<Network>())

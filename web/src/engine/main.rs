@@ -30,6 +30,8 @@ mod tensors;
 mod threads;
 mod trying;
 
+use std::mem::ManuallyDrop;
+
 use js_sys::Function;
 use tensorlathe_core::Error;
 use tensorlathe_web::language_requests::{Attend, CheckOnText, Continue, ConvertLanguage, ReadPrompt, Summarize};
@@ -49,7 +51,8 @@ fn main() {}
 #[wasm_bindgen]
 #[derive(Default)]
 pub struct Engine {
-    state: State,
+    /// It ends with its worker. Dropping it would take code of every part, which the main module would have to hold.
+    state: ManuallyDrop<State>,
 }
 
 #[wasm_bindgen]

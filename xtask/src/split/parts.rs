@@ -89,16 +89,20 @@ pub const ENGINE_PARTS: &[Listed] = &[
     Listed {
         name: "pytorch-more-ops",
         needs: &["pytorch"],
-        pins: "tensorlathe_pytorch::{lower_attention,lower_creation,lower_indexing,lower_resize,lower_scatter,lower_writes}",
+        pins: "tensorlathe_pytorch::{lower_attention,lower_creation,lower_indexing,lower_resize,lower_scatter,lower_writes} \
+            tensorlathe_pytorch::lower_views::{diagonal,move_axes,tensor_split,unfold} tensorlathe_pytorch::lower_pool::unpool \
+            tensorlathe_pytorch::lower_reduce::{differences,variance_and_mean,vector_or_matrix_norm} \
+            tensorlathe_pytorch::{lower_arithmetic::is_close,lower_copies::roll}",
     },
     Listed { name: "pytorch-rare-ops", needs: &["pytorch"], pins: "tensorlathe_pytorch::{lower_control,lower_rare}" },
-    // Nothing is pinned here. It gets what several of the parts below use, and the main module then need not hold.
-    Listed { name: "common", needs: &["basics"], pins: "" },
+    // It gets what several of the parts below use, and the main module then need not hold. An edit drops a run's session.
+    Listed { name: "common", needs: &["basics"], pins: "engine::open::reedit" },
+    Listed { name: "plan", needs: &["common"], pins: "tensorlathe_core::model::plan" },
     Listed {
         name: "view-details",
-        needs: &["view", "common"],
+        needs: &["view", "plan"],
         pins: "tensorlathe_view::{costs,describe::describe,describe::line_,detail,devices,encodings,selection,weights} \
-            tensorlathe_core::model::plan engine::{cluster,open::inspect}",
+            engine::{cluster,open::inspect}",
     },
     Listed { name: "pairing", needs: &["common", "folding"], pins: "tensorlathe_core::products" },
     Listed { name: "diff", needs: &["view-details", "pairing"], pins: "tensorlathe_view::{diff,matching}" },
@@ -152,7 +156,11 @@ pub const ENGINE_PARTS: &[Listed] = &[
     Listed { name: "debug", needs: &["check", "data"], pins: "tensorlathe_debug engine::trying" },
     // What the readers of language models share stays among these, and so out of `common`.
     Listed { name: "weight-files", needs: &["common"], pins: "tensorlathe_weight_files" },
-    Listed { name: "architectures", needs: &["weight-files"], pins: "tensorlathe_architectures engine::summary" },
+    Listed {
+        name: "architectures",
+        needs: &["weight-files"],
+        pins: "tensorlathe_architectures tensorlathe_language::encoders engine::summary",
+    },
     Listed { name: "hub", needs: &["architectures"], pins: "tensorlathe_hub" },
     Listed { name: "gguf", needs: &["architectures"], pins: "tensorlathe_gguf" },
     Listed { name: "vocabulary", needs: &["run", "architectures"], pins: "tensorlathe_vocabulary" },
@@ -169,6 +177,7 @@ pub const ENGINE_PARTS: &[Listed] = &[
     },
     Listed { name: "text-check", needs: &["tokenizer"], pins: "tensorlathe_language::divergence engine::check_text" },
     Listed { name: "language-convert", needs: &["vocabulary", "convert", "gguf"], pins: "engine::convert_language" },
+    Listed { name: "gguf-target", needs: &["language-convert"], pins: "tensorlathe_gguf::{target,write}" },
     Listed { name: "language-rounding", needs: &["language-convert", "rounding"], pins: "tensorlathe_language::round" },
     Listed { name: "language-export", needs: &["language-convert"], pins: "tensorlathe_language::export" },
     // It needs the parts that it shares code with, since that code would otherwise go into the main module.

@@ -138,7 +138,8 @@ fn likely_merged(program: &Program, references: &References) -> Vec<FunctionId> 
         // Readers may share the method that gives their tables of rules. Unpinned, it would take those into the main module.
         let is_shared = users[function].len() > 1 && !program.functions[function].path().contains("Reader>::");
         let may_be_shared = is_shared || references.targets[function].is_empty();
-        may_be_shared && program.functions[function].size() <= MOST_MERGED_BYTES
+        let is_of_one_handler = program.functions[function].dropped_future().is_some();
+        may_be_shared && !is_of_one_handler && program.functions[function].size() <= MOST_MERGED_BYTES
     };
     (0..program.functions.len()).filter(is_likely_merged).collect()
 }

@@ -67,16 +67,19 @@ impl Plan {
         Ok(plan)
     }
 
-    /// Adds a part for the crate `name`, unless it is listed, and one for its target, if any of the functions' `homes` lies in them.
+    /// Adds a part for the crate `name` and one for its target, if any of the functions' `homes` lies in them and they
+    /// are not listed.
     fn add_format(&mut self, name: &str, needs: &[&str], homes: &[String]) -> Result<()> {
         let has_functions = |prefix: &String| homes.iter().any(|home| home.starts_with(prefix));
         let root = format!("tensorlathe_{}::", name.replace('-', "_"));
         let target_prefixes = TARGET_MODULES.map(|module| format!("{root}{module}"));
-        if has_functions(&root) && !self.parts.iter().any(|listed| listed.name == name) {
+        let target = format!("{name}-target");
+        let is_listed = |plan: &Self, name: &str| plan.parts.iter().any(|listed| listed.name == name);
+        if has_functions(&root) && !is_listed(self, name) {
             self.add(name, needs, [root])?;
         }
-        if target_prefixes.iter().any(has_functions) {
-            self.add(&format!("{name}-target"), &["convert"], target_prefixes)?;
+        if target_prefixes.iter().any(has_functions) && !is_listed(self, &target) {
+            self.add(&target, &["convert"], target_prefixes)?;
         }
         Ok(())
     }

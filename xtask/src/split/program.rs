@@ -37,6 +37,9 @@ impl Function<'_> {
     /// with the block's own path: a crate, and then names that each follow their length.
     /// <https://doc.rust-lang.org/rustc/symbol-mangling/v0.html>
     pub fn home(&self) -> String {
+        if let Some(home) = self.dropped_future() {
+            return home;
+        }
         let crate_root = self.symbol.strip_prefix("_R").and_then(|path| path.split_once("Cs"));
         let mut rest = crate_root.and_then(|(_, root)| root.split_once('_')).map_or("", |(_hash, names)| names);
         let mut home = String::new();
@@ -49,6 +52,13 @@ impl Function<'_> {
             home = format!("{home}{name}::");
             rest = after_name;
         }
+    }
+
+    /// The path of the handler's future that it drops, if it does. The dispatcher refers to such a function, and
+    /// would bring the code that drops all that the future holds into the main module.
+    pub fn dropped_future(&self) -> Option<String> {
+        let dropped = self.path().strip_prefix("core::ptr::drop_in_place::<engine::")?.to_string();
+        dropped.contains("::{closure").then(|| format!("engine::{dropped}"))
     }
 }
 
