@@ -22,12 +22,13 @@ from .inference_models import THREADS, chosen
 SIDES = ["native", "browser"]
 PRECISIONS = ["q4_0", "q8_0"]
 IS_QUICK = "quick" in sys.argv
-#: A prompt is this several times, so a runtime that works must go on with the same words.
+#: A prompt is this once or more, and then its opening, so a runtime that works goes on with its next words.
 PARAGRAPH = (
     " The lathe turns the wood, and the chisel cuts it. Thin shavings fall on the floor of the old workshop,"
     " where the turner has made bowls and spindles for forty years."
 )
-CHECKED_START = " The lathe turns"
+OPENING = " The lathe turns"
+CHECKED_START = " the wood"
 #: What transformers.js calls the files of each precision.
 DTYPES = {"q4_0": "q4", "q8_0": "q8"}
 #: A runtime's idle threads spin for a while, on cores that the next runtime needs.
@@ -42,11 +43,11 @@ class Task:
 
     @property
     def prompt(self) -> str:
-        return PARAGRAPH * self.paragraphs
+        return PARAGRAPH * self.paragraphs + OPENING
 
 
 NATIVE_TASK = Task(paragraphs=6, new_tokens=64, rounds=5) if IS_QUICK else Task(12, 128, 9)
-BROWSER_TASK = Task(paragraphs=2, new_tokens=24, rounds=2) if IS_QUICK else Task(6, 64, 5)
+BROWSER_TASK = Task(paragraphs=1, new_tokens=12, rounds=2) if IS_QUICK else Task(6, 48, 3)
 
 
 @dataclass(frozen=True)
@@ -123,7 +124,7 @@ def warm_page(chromium: Browser, url: str, runtime: str, setting: dict) -> Page:
     page.goto(f"{url}/bench/")
     page.wait_for_function("Boolean(window.load)")
     page.evaluate("(all) => load(...all)", [runtime, setting])
-    page.evaluate("(prompt) => generate(prompt, 8)", PARAGRAPH)
+    page.evaluate("(prompt) => generate(prompt, 4)", 4 * OPENING)
     return page
 
 

@@ -9,6 +9,9 @@ import tarfile
 import tempfile
 from pathlib import Path
 
+import onnx
+from onnxruntime.quantization import quantize_dynamic
+
 from harness import CACHE, command
 
 #: PyPI's source archive of this package holds llama.cpp.
@@ -98,12 +101,21 @@ def onnx_folder(precision: str, *options: str) -> Path:
     return folder
 
 
+def fold_transposed_weights(graph: onnx.GraphProto) -> None:
+    """The quantizer would leave the product with a tied table's transpose in float."""
+    weights = {tensor.name: tensor for tensor in graph.initializer}
+    for node in [node for node in graph.node if node.op_type == "Transpose" and node.input[0] in weights]:
+        transposed = onnx.numpy_helper.to_array(weights[node.input[0]]).T
+        graph.initializer.append(onnx.numpy_helper.from_array(transposed, node.output[0]))
+        graph.node.remove(node)
+
+
 def dynamic_onnx_folder() -> Path:
     """SmolLM2 as the dynamic quantizer of ONNX Runtime rounds it, with one scale for each matrix."""
     folder = onnx_folder("f16", "--quantize", "f32")
     result = folder / "onnx" / "model_quantized.onnx"
     if not result.exists():
-        from onnxruntime.quantization import quantize_dynamic
-
-        quantize_dynamic(folder / "onnx" / "model.onnx", result, extra_options={"DefaultTensorType": 1})
+        model = onnx.load(folder / "onnx" / "model.onnx")
+        fold_transposed_weights(model.graph)
+        quantize_dynamic(model, result, extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT})
     return folder

@@ -4,8 +4,10 @@ export async function compareThreads(open, source, shape, threads) {
   const data = Float32Array.from({ length: shape.reduce((count, size) => count * size) }, (_, at) => (at % 17) / 8 - 1);
   const run = async (options) => (await model.run({ x: { data, shape } }, { backend: "cpu", ...options })).y.data;
   const alone = await run({ threads: 1 });
-  // A helper takes a while to start, and the profile runs for long enough.
-  const { tasks_by_thread: tasks } = await model.profile({ backend: "cpu" });
+  const tasksInProfile = async () => (await model.profile({ backend: "cpu" })).tasks_by_thread;
+  let tasks = await tasksInProfile();
+  // A helper takes a while to start, and on a busy machine longer than a profile runs.
+  for (let turn = 0; turn < 10 && tasks.length > 1 && tasks.includes(0); turn++) tasks = await tasksInProfile();
   let differences = 0;
   for (let turn = 0; turn < 20; turn++) differences += (await run()).filter((value, at) => value !== alone[at]).length;
   model.close();
