@@ -15,7 +15,7 @@ const [stopped, greedy, sampled] = await Promise.all([
   model.generate("The class", { maxTokens: 12, onToken: ({ text }) => streamed.push(text) }),
   model.generate("The class", { maxTokens: 12, raw: true, temperature: 0.8, topK: 20, seed: 3 }),
 ]);
-const misspelled = await model.generate("The class", { temprature: 1 }).catch(messageOf);
+const wrong = await model.generate("The class", { temperature: -1 }).catch(messageOf);
 
 const { files, language } = await model.convert({ to: "gguf", quantize: "q4_k_m", calibrationText: "A class. ".repeat(60) });
 await writeFile(resultPath, files[0].stream());
@@ -27,4 +27,4 @@ const sentences = await open(encoder);
 const { logits } = await sentences.run(await sentences.tokenize(["A class", "An object of a class"]));
 
 const names = [files[0].name, folder.files[0].name];
-console.log(JSON.stringify({ stopped, greedy, streamed, sampled, misspelled, language, check, names, refused, logits: [...logits.data] }));
+console.log(JSON.stringify({ stopped, greedy, streamed, sampled, wrong, language, check, names, refused, logits: [...logits.data] }));

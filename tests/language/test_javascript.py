@@ -21,7 +21,7 @@ def test_generating_converting_and_checking_in_node(tmp_path):
     assert found["greedy"]["tokens"] == greedy.tokens and "".join(found["streamed"]) == greedy.text
     sampled = model.generate("The class", max_tokens=12, raw=True, temperature=0.8, top_k=20, seed=3, backend="cpu")
     assert found["sampled"]["tokens"] == sampled.tokens != greedy.tokens
-    assert found["stopped"] == "enough" and "temprature" in found["misspelled"]
+    assert found["stopped"] == "enough" and "temperature must be" in found["wrong"]
 
     assert found["names"] == ["llama_wide.q4_k_m.gguf", "llama_wide.int4.zip"] and "has no q4_0" in found["refused"]
     assert found["language"]["calibration_tokens"] > 100

@@ -73,7 +73,7 @@ def test_generating(app):
     _, second, *_ = model.stream(PROMPT, max_tokens=2, alternatives=5)
     for _ in range(2):
         app.page.get_by_label("Generated text").press("ArrowRight")
-    probabilities = [f"{candidate.probability:.1%}" for candidate in second.alternatives]
+    probabilities = [f"{candidate['probability']:.1%}" for candidate in second.alternatives]
     expect(app.page.get_by_label("Alternatives").locator("td:last-child")).to_have_text(probabilities)
 
     app.panel("Attention").get_by_label("Layer").select_option("1")
@@ -105,7 +105,7 @@ def test_an_adapter_with_its_base_or_after_it(app, tmp_path):
     expect(app.panel("Problems")).to_contain_text("is merged")
     app.open(tiny("gpt2"))
     app.drop(tiny("lora"))
-    expect(app.page.get_by_role("note")).to_contain_text("fit nothing in the base model")
+    expect(app.page.get_by_role("alert")).to_contain_text("fit nothing in the base model")
     app.open(tiny("llama"))
     app.drop(tiny("lora"))
     expect(app.panel("Problems")).to_contain_text("is merged")
@@ -164,6 +164,7 @@ def test_an_export_is_the_command_s_and_generates(target, name, app, tmp_path):
     app.convert(target)
     assert app.verdict().startswith("Same")
     result = app.download(tmp_path)
+    (tmp_path / "command").mkdir()
     command.succeed("convert", tiny("qwen3"), "-o", tmp_path / "command" / name)
     assert result.read_bytes() == (tmp_path / "command" / name).read_bytes()
     app.open(result)

@@ -43,7 +43,13 @@ impl Checkpoint {
         if model_error.kind() == ErrorKind::BadOption {
             return Err(model_error);
         }
-        let Some(mut checkpoint) = Self::among(files)? else { return Err(model_error) };
+        // An adapter's weights beside its base's make two checkpoints. Why they were not merged is what matters then.
+        let has_adapter = files.all().iter().any(|file| file.name() == "adapter_config.json");
+        let found = match Self::among(files) {
+            Err(_) if has_adapter && model_error.file().is_some_and(has_architecture) => None,
+            found => found?,
+        };
+        let Some(mut checkpoint) = found else { return Err(model_error) };
         if checkpoint.loading == Loading::Pretrained || checkpoint.format == Kind::Gguf {
             checkpoint.refusal = model_error.file().is_some_and(has_architecture).then(|| model_error.to_string());
         }
