@@ -39,6 +39,7 @@ def test_free_sizes_count_as_one_and_are_named(tmp_path: Path) -> None:
         "weight_bytes": 4 * (8 * 16 + 16 * 4),
         "multiply_adds": 3 * (8 * 16 + 16 * 4),
         "peak_bytes": 4 * 3 * (8 + 16),
+        "cache_bytes": 0,
         "left_out": 0,
         "free_sizes": [],
     }

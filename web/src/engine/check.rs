@@ -1,7 +1,7 @@
 //! Checks a conversion's result, or any other model, against the open one.
 
 use tensorlathe_core::{Error, ErrorKind, Model, OpenOptions, Result};
-use tensorlathe_language::{attention, encoders};
+use tensorlathe_language::{attention, decoder, encoders};
 use tensorlathe_web::requests::Verify;
 
 use crate::call::{Args, PendingReply, Progress, Reply};
@@ -30,10 +30,11 @@ pub fn verify<'a>(state: &'a mut State, args: Args<Verify>, progress: Progress<'
             None => state.converted.take().ok_or_else(|| Error::new("nothing has been converted"))?,
         };
         let gpu = state.accelerator(backend, None).await?;
+        let inputs = decoder::inputs_to_check(&model, &other)?;
         // Only a network is asked about, so that no other model's check fetches the code of language models.
         let is_network = attention::layer_count(&model) > 0;
         let (model, notes) = if is_network { encoders::source_to_check(&model, &other)? } else { (model, vec![]) };
-        let mut check = model.compare(&other, None, gpu, progress).await?;
+        let mut check = model.compare(&other, inputs, gpu, progress).await?;
         check.notes.extend(notes);
         Reply::with(&check)
     })
