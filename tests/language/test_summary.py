@@ -18,7 +18,7 @@ def test_the_memory_for_a_context(tmp_path):
     assert f"bytes of weights and cache {2 * parameters + cache_bytes}" in text
 
 
-def test_blocks_are_listed_by_their_bits(tmp_path):
+def test_blocks_are_listed_by_their_type(tmp_path):
     command.succeed("convert", tiny("llama"), "-o", tmp_path / "model.gguf", "--quantize", "q8_0")
     encodings = [totals["encoding"] for totals in command.inspect(tmp_path / "model.gguf")["encodings"]]
-    assert encodings == ["8.5 bits in blocks of 32", "float32"]
+    assert encodings == ["Q8_0", "float32"]

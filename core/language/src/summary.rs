@@ -1,7 +1,7 @@
 //! What a network is and what it takes, from its settings alone.
 
 use serde::{Deserialize, Serialize};
-use tensorlathe_architectures::{Head, Network};
+use tensorlathe_architectures::{Head, Network, Weight};
 use tensorlathe_core::Model;
 
 /// The figures of a model that came as a Hugging Face folder or a GGUF file.
@@ -36,10 +36,15 @@ impl Summary {
             vocabulary: settings.vocabulary,
             context: settings.context,
             parameters: network.parameters(),
-            weight_bytes: weights.map(|weight| weight.values.stored_bytes()).sum(),
+            weight_bytes: weights.map(stored_bytes).sum(),
             cached_per_token: network.architecture.is_decoder.then(|| settings.cached_per_token()),
         })
     }
+}
+
+/// A file may pack its blocks more tightly than the weight's values have them.
+fn stored_bytes(weight: &Weight) -> u64 {
+    weight.entry.as_ref().map_or_else(|| weight.values.stored_bytes(), |entry| entry.bytes)
 }
 
 /// The names of the classes that a network tells sentences apart by, if it does.

@@ -76,13 +76,6 @@ fn encoding_name(dtype: DType, grouping: Option<Grouping>) -> String {
     }
 }
 
-/// For a block matrix, as GGUF has them. Its codes may be wider than those that the file packs, so its bytes are counted.
-fn block_encoding(constant: &Constant) -> Option<String> {
-    let block_size = constant.blocks()?.matrix.block_size;
-    let bits = 8.0 * constant.stored_bytes() as f64 / constant.count() as f64;
-    Some(format!("{bits:.1} bits in blocks of {block_size}"))
-}
-
 impl Outline {
     /// Each weight, by the flow that stores it. One that several items share counts for the first.
     #[inline(never)]
@@ -117,7 +110,7 @@ impl Outline {
         let is_learnt = constant.dtype().is_float() || constant.dtype().size() < 4 || grouping.is_some();
         let mut weight = StoredWeight {
             item,
-            encoding: block_encoding(constant).unwrap_or_else(|| encoding_name(stored_dtype(constant), grouping)),
+            encoding: encoding_name(stored_dtype(constant), grouping),
             parameters: if is_learnt { constant.count() } else { 0 },
             bytes: constant.stored_bytes() + blocks.map_or(0, |blocks| blocks.scales.byte_count()),
             packing: None,
