@@ -56,6 +56,7 @@ def test_the_sizes_are_free():
     assert shapes["past_key_values.1.key"] == ["batch", 2, "past", 16]
     assert shapes["present.1.value"] == ["batch", 2, "length+past", 16]
     assert shapes["logits"] == ["batch", "length", 512]
+    assert report["demands"] == ["total must be past + length"]
 
 
 def test_a_mask_of_the_wrong_length_is_refused():

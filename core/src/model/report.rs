@@ -149,6 +149,10 @@ impl Model {
     pub fn demands(&self) -> Vec<String> {
         let stated = self.lowered.size_demands.iter().map(|demand| demand.sentence.clone());
         let mut demands: Vec<String> = stated.collect();
+        // A source that states its demands states them all, and the graph would only repeat them in other words.
+        if !demands.is_empty() && !self.request.is_cut() {
+            return demands;
+        }
         for derived in super::demands::demands(&self.lowered.graph) {
             if !demands.contains(&derived) {
                 demands.push(derived);
