@@ -1,5 +1,6 @@
 """Generating text, judged by transformers, ONNX Runtime and NumPy."""
 
+import functools
 import json
 import shutil
 import signal
@@ -222,7 +223,10 @@ def test_a_model_without_a_tokenizer(tmp_path):
 def test_the_command_streams_until_it_is_interrupted_or_its_reader_leaves(is_interrupted, tmp_path):
     folder = with_settings("llama", tmp_path / "model", max_position_embeddings=10**7)
     options = ["--prompt", "x", "--max-tokens", str(10**7), "--temperature", "1", "--ignore-stop", "--backend", "cpu"]
-    with subprocess.Popen([command.BINARY, "generate", folder, *options], stdout=subprocess.PIPE) as process:
+    line = [command.BINARY, "generate", folder, *options]
+    # A shell has its background jobs ignore Ctrl+C, and their children inherit that.
+    hear_interrupts = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(line, stdout=subprocess.PIPE, preexec_fn=hear_interrupts) as process:
         try:
             assert process.stdout.read(8)
             process.send_signal(signal.SIGINT) if is_interrupted else process.stdout.close()
