@@ -18,5 +18,6 @@ fn fields(target: &TargetListing) -> Value {
         "opsets": opsets,
         "dialects": target.dialects(),
         "can_quantize": target.can_quantize,
+        "is_for_language_models": target.is_for_language_models,
     })
 }

@@ -167,6 +167,11 @@ def test_what_is_not_known_opens_as_weights_and_is_refused_by_name(settings, cau
     assert cause in str(refusal.value)
 
 
+def test_weights_alone_point_to_their_folder():
+    with pytest.raises(command.Refused, match="a language model opens as its folder"):
+        command.succeed("generate", tiny("llama") / "model.safetensors", "--prompt", "x")
+
+
 def test_a_wrong_option_is_not_taken_for_an_unknown_architecture():
     with pytest.raises(tensorlathe.Error, match="the model has .with_cache, without_cache."):
         tensorlathe.open(tiny("llama"), signature="decode")

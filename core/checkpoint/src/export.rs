@@ -19,7 +19,11 @@ impl Checkpoint {
         let (_, loading) = self.loading_lines();
         let needs =
             if loading.contains("MyModel") { "your model's class and an example input" } else { "an example input" };
-        let cause = self.refusal.as_ref().map_or_else(String::new, |refusal| format!(" ({refusal})"));
+        let cause = match (&self.refusal, self.format) {
+            (Some(refusal), _) => format!(" ({refusal})"),
+            (None, Kind::Safetensors) => " (a language model opens as its folder, with its config.json)".into(),
+            (None, _) => String::new(),
+        };
         format!(
             "{reason}{cause}. To export one, put {needs} in these lines of Python, and open the file that they write"
         )
