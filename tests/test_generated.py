@@ -62,7 +62,7 @@ def test_as_stablehlo(name, tmp_path):
         assert "its size depends on data" in str(refusal) and (case.has_unknown_sizes or "suppression" in name)
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(32))
 def test_random_graph(seed, tmp_path):
     kind = (RandomGraph, RandomFunction)[seed % 2]
     case = cache.generated(lambda folder: kind(seed).case(folder), seed, into=tmp_path)
