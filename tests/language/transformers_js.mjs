@@ -3,6 +3,7 @@
 
 import { readFileSync } from "node:fs";
 import { createRequire } from "node:module";
+import process from "node:process";
 
 const { AutoModelForCausalLM, Tensor, env, pipeline } = createRequire(`${process.cwd()}/`)("@huggingface/transformers");
 
