@@ -9,6 +9,7 @@ pub use tensorlathe_checkpoint::{Checkpoint, Query};
 use tensorlathe_checkpoint::{Comparison, counted};
 use tensorlathe_core::{Error, ErrorKind, Files, Model, OpenOptions, Result, TargetListing, Verdict};
 
+use crate::disk::extension_of;
 use crate::job::Job;
 use crate::outputs::{Outputs, WrittenFile};
 use crate::verify::Verified;
@@ -80,13 +81,12 @@ impl Opened {
 }
 
 pub(crate) fn names_safetensors(output: &Path) -> bool {
-    output.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("safetensors"))
+    extension_of(output) == "safetensors"
 }
 
 /// Whether two paths are compared tensor by tensor, even if one of them is a language model.
 pub(crate) fn are_weight_files(paths: [&Path; 2]) -> bool {
-    let names_gguf = |path: &Path| path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gguf"));
-    paths.into_iter().all(names_gguf) || paths.into_iter().any(names_safetensors)
+    paths.into_iter().all(|path| extension_of(path) == "gguf") || paths.into_iter().any(names_safetensors)
 }
 
 impl Job<'_> {
@@ -97,8 +97,7 @@ impl Job<'_> {
     /// Writes a safetensors file, reads it back, and compares every tensor.
     pub fn convert_checkpoint(&self, checkpoint: &Checkpoint, output: &Path) -> Result<CheckpointConversion> {
         if !names_safetensors(output) {
-            let extension = output.extension().unwrap_or_default().to_string_lossy().to_lowercase();
-            return Err(match TargetListing::for_extension(&extension, None, None) {
+            return Err(match TargetListing::for_extension(&extension_of(output), None, None) {
                 Ok(_) => checkpoint.lacks_a_graph(),
                 Err(_) => Error::bad_option("weights without a graph convert to a .safetensors file"),
             });

@@ -11,7 +11,8 @@ use tensorlathe_quantize::{Recipe, Report};
 
 use crate::checkpoint::names_safetensors;
 use crate::choices::{dialects, layouts, opsets};
-use crate::convert_language::{extension_of, names_folder_or_zip};
+use crate::convert_language::names_folder_or_zip;
+use crate::disk::extension_of;
 use crate::job::Job;
 use crate::outputs::Outputs;
 pub use crate::outputs::WrittenFile;

@@ -6,7 +6,7 @@ use tensorlathe_core::{ConvertOptions, Error, Files, Model, Result};
 use tensorlathe_language::convert::{self, Options, Precision, Report, TypeShare};
 
 use crate::convert::{Conversion, Converting};
-use crate::disk::failed;
+use crate::disk::{extension_of, failed};
 use crate::job::Job;
 use crate::outputs::Outputs;
 use crate::text::table;
@@ -16,11 +16,6 @@ const SAMPLE_FILES: [&str; 4] = ["npz", "npy", "tfrecord", "tfrecords"];
 
 fn holds_samples(data: &Files) -> bool {
     data.all().iter().any(|file| SAMPLE_FILES.contains(&file.extension().as_str()))
-}
-
-/// In lower case, and without the dot.
-pub(crate) fn extension_of(path: &Path) -> String {
-    path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
 }
 
 fn names_folder(output: &Path) -> bool {

@@ -61,6 +61,11 @@ struct DiskFile {
     disk: Disk,
 }
 
+/// In lower case, and without the dot.
+pub(crate) fn extension_of(path: &Path) -> String {
+    path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
+}
+
 /// An error about the file at `path`.
 pub fn failed(path: &Path, error: impl Display) -> Error {
     Error::new(error).in_file(&path.to_string_lossy())

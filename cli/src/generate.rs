@@ -12,7 +12,7 @@ use tensorlathe_language::tokenizer::Tokenizer;
 use tensorlathe_language::{TOKENIZER_FILES, attention, sentences};
 
 use crate::backend::Backend;
-use crate::disk::Supplier;
+use crate::disk::{Supplier, extension_of};
 use crate::inputs::Arrays;
 use crate::job::Job;
 use crate::printer::Printer;
@@ -82,7 +82,7 @@ impl Job<'_> {
             |folder: &Path| TOKENIZER_FILES.iter().map(|name| folder.join(name)).find(|file| file.is_file());
         let absolute = std::path::absolute(path).unwrap_or_else(|_| path.into());
         let folder = if path.is_dir() { Some(absolute.as_path()) } else { absolute.parent() };
-        let is_archive = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("zip"));
+        let is_archive = extension_of(path) == "zip";
         let folder = folder.filter(|folder| !is_archive && supplier.is_none() && tokenizer_in(folder).is_none());
         let above = folder.and_then(Path::parent).and_then(tokenizer_in);
         // What opening the model skipped has been warned of.

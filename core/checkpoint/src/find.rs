@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use serde_json::Value;
-use tensorlathe_files::{File, Files, Notes, archive, damage, refuse_stand_in, zip_in_place};
+use tensorlathe_files::{File, Files, Notes, archive, damage, outermost, refuse_stand_in, zip_in_place};
 use tensorlathe_ir::{Error, ErrorKind, Result};
 use tensorlathe_pickle::Saved;
 use tensorlathe_weight_files::{gguf, safetensors};
@@ -141,13 +141,9 @@ fn candidates<'a>(files: &'a Files, visible: &[&'a File]) -> Vec<&'a File> {
     if tensorlathe_core::named_models(files).iter().any(is_other_model) {
         return vec![];
     }
-    let depth = |file: &&File| file.path.matches('/').count();
     let named = |endings: &[&str]| {
         let is_named = |file: &&File| endings.iter().any(|ending| file.path.to_ascii_lowercase().ends_with(ending));
-        let mut named: Vec<&File> = visible.iter().copied().filter(is_named).collect();
-        // A subfolder holds a part of the model, or an earlier step of its training.
-        let least_depth = named.iter().map(depth).min();
-        named.retain(|file| Some(depth(file)) == least_depth);
+        let mut named = outermost(visible.iter().copied().filter(is_named).collect());
         named.sort_by_key(|file| &file.path);
         named
     };

@@ -72,10 +72,23 @@ impl File {
         self.path.rsplit('/').next().unwrap_or_default()
     }
 
+    /// The path without the name. It is empty, or ends in `/`.
+    pub fn folder(&self) -> &str {
+        &self.path[..self.path.len() - self.name().len()]
+    }
+
     /// What follows the name's last dot, in lower case. It is empty if the name has no dot.
     pub fn extension(&self) -> String {
         self.name().rsplit_once('.').map_or("", |(_, extension)| extension).to_ascii_lowercase()
     }
+}
+
+/// Those of the files that lie in the fewest folders. Deeper ones are parts of a model, or earlier steps of its training.
+pub fn outermost(mut files: Vec<&File>) -> Vec<&File> {
+    let depth = |file: &&File| file.path.matches('/').count();
+    let least_depth = files.iter().map(depth).min();
+    files.retain(|file| Some(depth(file)) == least_depth);
+    files
 }
 
 struct Part {

@@ -102,7 +102,7 @@ impl Files {
     /// The contents of that file, if it is there.
     #[doc(hidden)]
     pub fn read_if_beside(&self, model: &File, path: &str) -> Result<Option<Bytes>> {
-        let full_path = format!("{}{path}", &model.path[..model.path.len() - model.name().len()]);
+        let full_path = format!("{}{path}", model.folder());
         match self.beside(model, path) {
             Ok(file) => file.read_all().map(Some),
             Err(error) if self.files.iter().any(|file| file.path == full_path) => Err(error),
@@ -113,8 +113,7 @@ impl Files {
     /// The added file at `path` from the folder of `model`, or else the only one that has its name.
     fn added_beside(&self, model: &File, path: &str) -> Option<File> {
         let name = path.rsplit('/').next().unwrap_or_default();
-        let folder = &model.path[..model.path.len() - model.name().len()];
-        let full_path = format!("{folder}{path}");
+        let full_path = format!("{}{path}", model.folder());
         let namesakes: Vec<&File> = self.files.iter().filter(|file| file.name().eq_ignore_ascii_case(name)).collect();
         match namesakes[..] {
             [only] => Some(only.clone()),

@@ -19,7 +19,7 @@ mod stand_in;
 mod zip_entries;
 
 pub use cursor::Cursor;
-pub use file::{File, Reader};
+pub use file::{File, Reader, outermost};
 pub use files::Files;
 pub use notes::Notes;
 pub use stand_in::refuse_stand_in;

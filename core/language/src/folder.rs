@@ -15,10 +15,6 @@ pub struct Folder<'a> {
     anchor: Option<File>,
 }
 
-fn folder_of(file: &File) -> &str {
-    &file.path[..file.path.len() - file.name().len()]
-}
-
 /// The vocabulary of a folder's or a GGUF file's network, if it has one.
 pub fn vocabulary_of(network: &Network) -> Result<Option<Vocabulary>> {
     match &network.origin {
@@ -39,7 +35,7 @@ impl<'a> Folder<'a> {
             _ => files.clone(),
         };
         let main = files.all().iter().find(|file| file.name() == model.name()).or(files.all().first());
-        let is_above = |file: &File| main.is_some_and(|main| main.path.starts_with(folder_of(file)));
+        let is_above = |file: &File| main.is_some_and(|main| main.path.starts_with(file.folder()));
         let tokenizers = files.all().iter().filter(|file| TOKENIZER_FILES.contains(&file.name()));
         let anchor = tokenizers.max_by_key(|file| (is_above(file), file.path.matches('/').count())).or(main).cloned();
         Ok(Self { model, files, anchor })

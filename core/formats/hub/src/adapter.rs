@@ -7,14 +7,13 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 use tensorlathe_architectures::{Network, Part, Place, Weight};
 use tensorlathe_builder::{constant_of, transposed};
-use tensorlathe_files::{File, Files, Notes};
+use tensorlathe_files::{File, Files, Notes, outermost};
 use tensorlathe_format::Folder;
 use tensorlathe_ir::prim::{Binary, MatMul};
 use tensorlathe_ir::{Constant, DType, Result, Tensor, list};
 use tensorlathe_weight_files::Entry;
 
 use crate::config::{Config, is_among, read_fields, refusal};
-use crate::detect::{folder_of, outermost};
 use crate::weights::{entries_of, in_rows, module_name};
 
 /// Settings of training, and those that only say which tensors the adapter has.
@@ -75,7 +74,7 @@ impl Adapter {
 
         let mut weights =
             ["adapter_model.safetensors", "adapter_model.bin"].into_iter().flat_map(|name| folder.named(name));
-        let Some(weights) = weights.find(|weights| folder_of(weights) == folder_of(file)) else {
+        let Some(weights) = weights.find(|weights| weights.folder() == file.folder()) else {
             bail!("adapter_model.safetensors is missing")
         };
         let tensors = entries_of(weights)?.into_iter().map(|entry| (entry.name.clone(), entry)).collect();

@@ -1,7 +1,7 @@
 //! How a Hugging Face folder is recognised and opened.
 
 use tensorlathe_architectures::DIALECT;
-use tensorlathe_files::File;
+use tensorlathe_files::{File, outermost};
 use tensorlathe_format::lower::Dialect;
 use tensorlathe_format::source::Source;
 use tensorlathe_format::{Evidence, Folder, Head, ModelFiles, Prominence, Reader};
@@ -11,26 +11,13 @@ const CONFIG: &str = "config.json";
 
 pub struct HubReader;
 
-/// A file's path without its name.
-pub fn folder_of(file: &File) -> &str {
-    &file.path[..file.path.len() - file.name().len()]
-}
-
-/// Those of the files that lie in the fewest folders. Deeper ones are parts of a model, or earlier steps of its training.
-pub fn outermost(mut files: Vec<&File>) -> Vec<&File> {
-    let depth = |file: &&File| file.path.matches('/').count();
-    let least_depth = files.iter().map(depth).min();
-    files.retain(|file| Some(depth(file)) == least_depth);
-    files
-}
-
 impl Reader for HubReader {
     fn main_files<'a>(&self, folder: &Folder<'a>) -> Option<(Prominence, Vec<&'a File>)> {
         let mut weights = folder.with_extension(&["safetensors"]);
         weights.extend(folder.named("pytorch_model.bin"));
         weights.extend(folder.named("pytorch_model.bin.index.json"));
         let mut configs = folder.named(CONFIG);
-        configs.retain(|config| weights.iter().any(|file| folder_of(file) == folder_of(config)));
+        configs.retain(|config| weights.iter().any(|file| file.folder() == config.folder()));
         Some((Prominence::Original, outermost(configs)))
     }
 
