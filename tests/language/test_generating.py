@@ -233,3 +233,11 @@ def test_the_command_streams_until_it_is_interrupted_or_its_reader_leaves(is_int
             assert process.wait(timeout=30) == (-signal.SIGINT if is_interrupted else 0)
         finally:
             process.kill()
+
+
+def test_files_with_a_byte_order_mark_give_the_same_text(tmp_path):
+    folder = with_settings("llama", tmp_path / "model")
+    for file in [*folder.glob("*.json"), folder / "chat_template.jinja"]:
+        file.write_bytes("\ufeff".encode() + file.read_bytes())
+    marked, clean = (generate(model, "--prompt", "x", "--max-tokens", 4) for model in (folder, tiny("llama")))
+    assert (marked["prompt_tokens"], marked["tokens"]) == (clean["prompt_tokens"], clean["tokens"])

@@ -99,12 +99,15 @@ impl Files {
         Ok(file)
     }
 
-    /// The contents of that file, if it is there.
+    /// The contents of that file, if it is there, without the byte order mark that an editor may have put before a text.
     #[doc(hidden)]
     pub fn read_if_beside(&self, model: &File, path: &str) -> Result<Option<Bytes>> {
         let full_path = format!("{}{path}", model.folder());
         match self.beside(model, path) {
-            Ok(file) => file.read_all().map(Some),
+            Ok(file) => {
+                let bytes = file.read_all()?;
+                Ok(Some(bytes.slice_ref(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes))))
+            }
             Err(error) if self.files.iter().any(|file| file.path == full_path) => Err(error),
             Err(_) => Ok(None),
         }
