@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use serde::de::DeserializeOwned;
 use serde_json::json;
-use tensorlathe_core::{Dialect, ImageLayout, TargetListing};
+use tensorlathe_core::{Dialect, ImageLayout, Profile, TargetListing};
 
 /// How the help shows a model that is to be written: `OUT.{tflite,onnx}`, with the extension of every target.
 pub fn output_model_name() -> &'static str {
@@ -50,6 +50,10 @@ fn dialect_help(dialect: Dialect) -> &'static str {
 
 pub fn layouts() -> impl TypedValueParser<Value = ImageLayout> {
     named(["nchw", "nhwc"])
+}
+
+pub fn profiles() -> impl TypedValueParser<Value = Profile> {
+    named(Profile::ALL.iter().map(|profile| profile.name()))
 }
 
 /// Accepts the opsets that some target takes.

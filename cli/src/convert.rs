@@ -5,12 +5,12 @@ use std::path::Path;
 use clap::Args;
 use serde::{Deserialize, Serialize};
 use tensorlathe_core::{
-    Change, ConvertOptions, Dialect, Error, ImageLayout, Model, OpenOptions, Result, TargetListing,
+    Change, ConvertOptions, Dialect, Error, ImageLayout, Model, OpenOptions, Profile, Result, TargetListing,
 };
 use tensorlathe_quantize::{Recipe, Report};
 
 use crate::checkpoint::names_safetensors;
-use crate::choices::{dialects, layouts, opsets};
+use crate::choices::{dialects, layouts, opsets, profiles};
 use crate::convert_language::names_folder_or_zip;
 use crate::disk::extension_of;
 use crate::job::Job;
@@ -31,6 +31,9 @@ pub struct Converting {
     /// Give the inputs and outputs that are images this layout
     #[arg(long, value_parser = layouts())]
     layout: Option<ImageLayout>,
+    /// The runtime that a TFLite file is for: pick the forms that it takes, and tell of what it will not take
+    #[arg(long = "for", value_name = "RUNTIME", value_parser = profiles())]
+    profile: Option<Profile>,
     /// Use TFLite's fused LSTM, which keeps its state from one run to the next
     #[arg(long)]
     fuse_lstm: bool,
@@ -64,11 +67,12 @@ pub struct Conversion {
 impl Converting {
     /// Fails if any option is set, since none applies to a safetensors file.
     pub(crate) fn refuse_for_safetensors(&self) -> Result<()> {
-        let Self { opset, dialect, layout, fuse_lstm, external_data, context, quantizing } = self;
+        let Self { opset, dialect, layout, profile, fuse_lstm, external_data, context, quantizing } = self;
         let is_set = [
             opset.is_some(),
             dialect.is_some(),
             layout.is_some(),
+            profile.is_some(),
             *fuse_lstm,
             *external_data,
             context.is_some(),
@@ -93,6 +97,7 @@ impl Converting {
         options.opset = self.opset;
         options.dialect = self.dialect.unwrap_or_default();
         options.layout = self.layout;
+        options.profile = self.profile;
         options.fuse_lstm = self.fuse_lstm;
         options.external_data = self.external_data;
         Ok(options)

@@ -15,6 +15,9 @@ pub struct Undoing {
     /// Keep the source's layout
     #[arg(long, requires = "asked", conflicts_with = "layout")]
     no_layout: bool,
+    /// Convert for no runtime in particular
+    #[arg(long = "no-for", requires = "asked", conflicts_with = "profile")]
+    no_profile: bool,
     /// Do not use TFLite's fused LSTM
     #[arg(long, requires = "asked", conflicts_with = "fuse_lstm")]
     no_fuse_lstm: bool,
@@ -73,6 +76,7 @@ impl Undoing {
         // The other options mean nothing to another format.
         if saved.format == options.recipe_target().format {
             options.opset = options.opset.or(saved.opset.filter(|_| !self.no_opset));
+            options.profile = options.profile.or(saved.profile.filter(|_| !self.no_profile));
             options.fuse_lstm |= saved.fuse_lstm && !self.no_fuse_lstm;
         }
     }

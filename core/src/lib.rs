@@ -65,7 +65,7 @@ pub use tensorlathe_files::Files;
 #[doc(hidden)]
 pub use tensorlathe_format::TargetOption;
 pub use tensorlathe_format::source::Size;
-pub use tensorlathe_format::{ImageLayout, TextDialect as Dialect};
+pub use tensorlathe_format::{ImageLayout, Profile, TextDialect as Dialect};
 pub use tensorlathe_ir::{Blob, DType, Element, Error, ErrorKind, Result, Tensor};
 pub use tensorlathe_passes::Change;
 pub use tensorlathe_runtime::{Accelerator, Placement};

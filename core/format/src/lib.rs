@@ -12,6 +12,7 @@ extern crate tensorlathe_ir;
 
 pub mod draft;
 pub mod flatbuffer;
+mod judgement;
 pub mod lower;
 mod module;
 mod options;
@@ -23,11 +24,13 @@ pub mod scanner;
 pub mod source;
 mod target;
 
+pub use judgement::{Judgement, NodeVerdict};
 pub use module::{ModelFiles, Module, SideFile};
 pub use options::{ImageLayout, TargetOption, TargetOptions, TextDialect};
 pub use quantized_target::{BlockForm, BlockQuery, IntegerKernel, KernelQuery, QuantizedTarget, QuantizedTargetTraits};
 pub use reader::{Evidence, Folder, Head, Prominence, Reader};
 pub use target::{Conversion, Target, TargetTraits};
+pub use tensorlathe_passes::Profile;
 
 /// What a format's crate gives to the table of formats: a reader, a target or both.
 pub struct Plugin {

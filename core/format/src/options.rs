@@ -16,6 +16,8 @@ pub enum TargetOption {
     FusedLstm,
     /// The weights may lie outside the graph.
     ExternalData,
+    /// The result may be narrowed to what the runtime of a [`Profile`](crate::Profile) takes.
+    Profile,
 }
 
 /// The values that the user chose. A target ignores those that it does not take.

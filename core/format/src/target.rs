@@ -9,7 +9,7 @@ use tensorlathe_passes::Pipeline;
 use crate::draft::Draft;
 use crate::lower::Lowered;
 use crate::source::Source;
-use crate::{QuantizedTarget, Reader, TargetOption, TargetOptions};
+use crate::{Judgement, Profile, QuantizedTarget, Reader, TargetOption, TargetOptions};
 
 /// Writes a graph of primitives as a format's files. Neutral code asks it what it can do, and never which it is.
 ///
@@ -64,6 +64,16 @@ pub trait Target: Sync {
     /// Its integer kernels, if [`TargetTraits::holds_quantization`].
     fn quantized(&self) -> Option<&dyn QuantizedTarget> {
         None
+    }
+
+    /// Those of its integer kernels that a profile's runtime has.
+    fn quantized_for(&self, _profile: Profile) -> Option<&dyn QuantizedTarget> {
+        self.quantized()
+    }
+
+    /// What a profile's runtime would do with a file of this format, if it takes [`TargetOption::Profile`].
+    fn judge(&self, _source: &Source, _lowered: &Lowered, profile: Profile) -> Result<Judgement> {
+        Err(bad_option!("{} does not run such files", profile.runtime()))
     }
 }
 

@@ -13,6 +13,7 @@
 //!   inputs and outputs.
 //! - [`integer`] puts ops on bytes in the place of quantized ones, for a run.
 //! - [`Pipeline`] orders the passes of a conversion, [`kernels`] those before a run, and [`run`] takes them by name.
+//!   A [`Profile`] names the runtime that a conversion is for.
 
 #[macro_use]
 extern crate tensorlathe_ir;
@@ -36,6 +37,7 @@ mod merge;
 pub mod native;
 mod op_names;
 mod pipeline;
+mod profile;
 pub mod quantized;
 mod rewriting;
 pub mod transformer;
@@ -45,5 +47,6 @@ pub use by_name::{PASSES, run};
 pub use clean::clean;
 pub use native::FusedOp;
 pub use pipeline::{Change, Pipeline};
+pub use profile::Profile;
 pub use quantized::accumulators;
 pub use rewriting::{Rewriter, any_node, everywhere, rewrite, rewrite_all};

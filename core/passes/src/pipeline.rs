@@ -12,7 +12,7 @@ use tensorlathe_ir::{Graph, Result};
 use crate::clean::clean;
 use crate::op_names::kind_of;
 use crate::rewriting::{FoldedOrigin, Pass};
-use crate::{dilate, fuse, layers, layout, merge};
+use crate::{Profile, dilate, fuse, layers, layout, merge};
 
 /// What one pass of a conversion changed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -48,6 +48,8 @@ pub struct Pipeline {
     pub keeps_defaults: bool,
     /// Whether a convolution or a matmul keeps its origin when later ops are folded into it, as a profile needs.
     pub keeps_product_origins: bool,
+    /// The runtime whose forms the target is to pick.
+    pub profile: Option<Profile>,
     pub changes: RefCell<Vec<Change>>,
     pub warnings: RefCell<Vec<String>>,
 }

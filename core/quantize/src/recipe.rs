@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use tensorlathe_data::Images;
 use tensorlathe_files::checksum::CHECKSUM;
-use tensorlathe_format::{ImageLayout, QuantizedTarget};
+use tensorlathe_format::{ImageLayout, Profile, QuantizedTarget};
 use tensorlathe_ir::{DType, Error, Result};
 
 use crate::ByteSize;
@@ -109,6 +109,8 @@ pub struct RecipeTarget {
     pub layout: Option<String>,
     #[serde(default)]
     pub fuse_lstm: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub profile: Option<Profile>,
 }
 
 impl RecipeTarget {

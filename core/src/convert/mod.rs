@@ -14,7 +14,7 @@ use tensorlathe_files::Files;
 use tensorlathe_format::draft::Draft;
 use tensorlathe_format::lower::Lowered;
 use tensorlathe_format::source::ValueId;
-use tensorlathe_format::{Conversion, ImageLayout, Target, TargetOptions, TextDialect as Dialect};
+use tensorlathe_format::{Conversion, ImageLayout, Profile, Target, TargetOptions, TextDialect as Dialect};
 use tensorlathe_ir::refusal::Obstacle;
 use tensorlathe_ir::{ErrorKind, Graph, Port, Result, verify};
 use tensorlathe_passes::{self as passes, Change, Pipeline, half_weights};
@@ -40,12 +40,22 @@ pub struct ConvertOptions {
     pub fuse_lstm: bool,
     /// Whether weights go outside the graph even below 2 GiB. For ONNX, that takes [`Model::convert_into`].
     pub external_data: bool,
+    /// The runtime that a TFLite file is for. It gets the forms which that takes.
+    pub profile: Option<Profile>,
 }
 
 impl ConvertOptions {
     /// The defaults for a target.
     pub fn new(to: Format) -> Self {
-        Self { to, opset: None, dialect: Dialect::default(), layout: None, fuse_lstm: false, external_data: false }
+        Self {
+            to,
+            opset: None,
+            dialect: Dialect::default(),
+            layout: None,
+            fuse_lstm: false,
+            external_data: false,
+            profile: None,
+        }
     }
 
     /// The settings of the passes, for a new conversion.
@@ -53,6 +63,7 @@ impl ConvertOptions {
         Pipeline {
             optimizes: true,
             reports: true,
+            profile: self.profile,
             keeps_lstm_state: self.fuse_lstm,
             keeps_quantization: self.to.target().is_some_and(|target| target.traits().holds_quantization),
             ..Pipeline::default()
@@ -136,6 +147,7 @@ impl Model {
 
     /// Lowers the model, and gives that with a graph which has the inputs and outputs that the result will have.
     fn prepared(&self, options: &ConvertOptions, pipeline: &Pipeline) -> Result<(Lowered, Graph)> {
+        options.to.check_profile(options.profile)?;
         if !options.to.required_target()?.takes_graphs() {
             self.refuse_changed_ports(options)?;
             return Ok((self.lower_with(vec![])?, Graph::default()));

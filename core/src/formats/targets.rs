@@ -1,7 +1,7 @@
 //! The list of targets and their options, from which the page, the command and Python make their choices.
 
 use serde::{Deserialize, Serialize};
-use tensorlathe_format::{BlockForm, BlockQuery, QuantizedTarget, Target, TargetOption, TextDialect};
+use tensorlathe_format::{BlockForm, BlockQuery, Profile, QuantizedTarget, Target, TargetOption, TextDialect};
 use tensorlathe_ir::Result;
 
 use super::{Format, in_a_sentence};
@@ -89,7 +89,7 @@ impl Format {
     /// The blocks nearest to those asked for that its runtime computes with, if it has any of so many bits.
     #[doc(hidden)]
     pub fn block_form(self, query: &BlockQuery) -> Result<Option<BlockForm>> {
-        Ok(self.required_quantized_target()?.block_form(query))
+        Ok(self.required_quantized_target(None)?.block_form(query))
     }
 
     /// Its target, or else an error that lists those there are.
@@ -98,9 +98,26 @@ impl Format {
         Ok(target)
     }
 
+    /// Refuses a profile, unless its target has such.
+    #[doc(hidden)]
+    pub fn check_profile(self, profile: Option<Profile>) -> Result<()> {
+        let Some(profile) = profile else { return Ok(()) };
+        ensure_option!(
+            self.required_target()?.options().contains(&TargetOption::Profile),
+            "{} runs only {} files",
+            profile.runtime(),
+            target_names(|target| target.options.contains(&TargetOption::Profile), "or")
+        );
+        Ok(())
+    }
+
     /// Its target's integer kernels, or else an error that lists the targets that have such.
-    pub(crate) fn required_quantized_target(self) -> Result<&'static dyn QuantizedTarget> {
-        let Some(target) = self.target().and_then(Target::quantized) else {
+    pub(crate) fn required_quantized_target(self, profile: Option<Profile>) -> Result<&'static dyn QuantizedTarget> {
+        let kernels = |target: &'static dyn Target| match profile {
+            Some(profile) => target.quantized_for(profile),
+            None => target.quantized(),
+        };
+        let Some(target) = self.target().and_then(kernels) else {
             unsupported!("quantized models are written as {}", target_names(|target| target.can_quantize, "or"))
         };
         Ok(target)

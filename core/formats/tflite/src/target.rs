@@ -3,8 +3,8 @@
 use bytes::Bytes;
 use tensorlathe_format::draft::Draft;
 use tensorlathe_format::{
-    BlockForm, BlockQuery, Conversion, IntegerKernel, KernelQuery, QuantizedTarget, QuantizedTargetTraits, Target,
-    TargetOption, TargetOptions, TargetTraits,
+    BlockForm, BlockQuery, Conversion, IntegerKernel, KernelQuery, Profile, QuantizedTarget, QuantizedTargetTraits,
+    Target, TargetOption, TargetOptions, TargetTraits,
 };
 use tensorlathe_ir::prim::{Binary, Coordinates, Interpolation, Prim, Resize, Unary};
 use tensorlathe_ir::{DType, Dim, Graph, Result};
@@ -33,7 +33,7 @@ impl Target for TfliteTarget {
     }
 
     fn options(&self) -> Vec<TargetOption> {
-        vec![TargetOption::FusedLstm, TargetOption::ExternalData]
+        vec![TargetOption::Profile, TargetOption::FusedLstm, TargetOption::ExternalData]
     }
 
     fn holds_state(&self, _options: &TargetOptions) -> bool {
@@ -82,11 +82,25 @@ impl Target for TfliteTarget {
     }
 
     fn quantized(&self) -> Option<&dyn QuantizedTarget> {
-        Some(self)
+        Some(&Kernels { profile: None })
+    }
+
+    fn quantized_for(&self, profile: Profile) -> Option<&dyn QuantizedTarget> {
+        Some(match profile {
+            Profile::Micro => &Kernels { profile: Some(Profile::Micro) },
+            Profile::EthosU => &Kernels { profile: Some(Profile::EthosU) },
+            Profile::Xnnpack => &Kernels { profile: Some(Profile::Xnnpack) },
+            Profile::GpuDelegate => &Kernels { profile: Some(Profile::GpuDelegate) },
+        })
     }
 }
 
-impl QuantizedTarget for TfliteTarget {
+/// LiteRT's integer kernels, or those of a profile's runtime.
+struct Kernels {
+    profile: Option<Profile>,
+}
+
+impl QuantizedTarget for Kernels {
     fn kernel_traits(&self) -> QuantizedTargetTraits {
         QuantizedTargetTraits {
             recipe_key: "Tflite",
@@ -145,6 +159,9 @@ impl QuantizedTarget for TfliteTarget {
             // Bytes have one scale for each row.
             let block_size = columns;
             return Some(BlockForm { block_size, has_zero_points: false, has_float16_scales: false, is_hybrid: false });
+        }
+        if self.profile.is_some_and(Profile::is_microcontroller) {
+            return None;
         }
         let least_block_size = if is_multiplied { 32 } else { 16 };
         let block_size = query.block_size.max(least_block_size).min(1 << columns.trailing_zeros());

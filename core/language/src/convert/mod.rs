@@ -80,6 +80,7 @@ impl Options {
         }
         let is_rounded = self.precision.is_some_and(Precision::is_rounded);
         ensure_option!(is_rounded || self.calibration.is_none(), "calibration is for weights of 8 bits or fewer");
+        ensure_option!(self.target.profile.is_none(), "a language model is not converted for a device's profile");
         let ConvertOptions { fuse_lstm, external_data, .. } = self.target;
         ensure_option!(to != Format::Gguf || self.context.is_none(), "llama.cpp is given its context when it runs");
         ensure_option!(to != Format::Gguf || !(fuse_lstm || external_data), "GGUF has no LSTM and no external data");

@@ -70,7 +70,7 @@ impl Model {
         accelerator: Option<Rc<dyn Accelerator>>,
         progress: &dyn Fn(f32),
     ) -> Result<Quantized> {
-        let target = options.to.required_quantized_target()?;
+        let target = options.to.required_quantized_target(options.profile)?;
         ensure_option!(self.further_entries.is_empty(), "only one signature can be quantized at a time; choose it");
         let pipeline = &options.pipeline();
         let mut target_options = options.for_target();

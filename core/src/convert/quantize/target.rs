@@ -16,6 +16,7 @@ impl ConvertOptions {
             opset: self.opset,
             layout: self.layout.map(|layout| format!("{layout:?}").to_lowercase()),
             fuse_lstm: self.fuse_lstm,
+            profile: self.profile,
         }
     }
 }
@@ -69,6 +70,9 @@ pub(super) fn explain_missing_ranges(report: &mut Report, saved: Option<&RecipeT
     }
     if saved.fuse_lstm != wanted.fuse_lstm {
         differences.push(if saved.fuse_lstm { "a fused LSTM" } else { "no fused LSTM" }.into());
+    }
+    if saved.profile != wanted.profile {
+        differences.push(saved.profile.map_or("no profile".into(), |profile| format!("the profile {profile}")));
     }
     let lack = report.causes.iter_mut().find(|cause| cause.kind == "recipe");
     if let Some(Cause { message, .. }) = lack.filter(|_| !differences.is_empty()) {

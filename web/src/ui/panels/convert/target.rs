@@ -171,6 +171,6 @@ fn control(option: &TargetOption, conversion: Convert, on_choose: &Callback<Conv
             let is_fused = conversion.fuse_lstm == Some(true);
             Some(switch("Fused LSTM, which keeps its state between runs", is_fused, on_fusing))
         }
-        TargetOption::Dialect(_) | TargetOption::ExternalData => None,
+        TargetOption::Profile | TargetOption::Dialect(_) | TargetOption::ExternalData => None,
     }
 }
