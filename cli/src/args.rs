@@ -192,6 +192,9 @@ pub struct Verifying {
     /// The layout that OTHER was converted with
     #[arg(long, requires = "other", value_parser = layouts())]
     pub layout: Option<ImageLayout>,
+    /// OTHER was converted with --pixels, and with the --mean, --std and --bgr that are given here
+    #[arg(long, requires = "other")]
+    pub scaled_inside: bool,
     /// Compare with outputs that the model's own runtime gave for the input
     #[arg(long, value_name = "OUT.npz", requires = "input", conflicts_with = "other")]
     pub expected: Option<PathBuf>,

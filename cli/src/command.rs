@@ -187,8 +187,17 @@ fn explain(printer: &Printer, model: &Model, feeding: &Feeding, explaining: &Exp
 
 /// Makes the kind of check that the options ask for.
 fn verify(job: &Job, verifying: &Verifying) -> Result<Verified> {
-    let Verifying { model: path, other: other_path, layout, expected, against_cpu, feeding, on_text, reading } =
-        verifying;
+    let Verifying {
+        model: path,
+        other: other_path,
+        layout,
+        scaled_inside,
+        expected,
+        against_cpu,
+        feeding,
+        on_text,
+        reading,
+    } = verifying;
     let model = match (reading.open_any(job, path)?, other_path) {
         (Opened::Checkpoint(checkpoint), Some(other)) => {
             return job.compare_checkpoints([&checkpoint, &job.open_checkpoint(other)?]);
@@ -204,7 +213,8 @@ fn verify(job: &Job, verifying: &Verifying) -> Result<Verified> {
         {
             return Ok(verified);
         }
-        return job.compare([&model, &other.converted_with(*layout)], inputs, feeding.backend);
+        let scaling = scaled_inside.then(|| feeding.media.scaling(Default::default()).unwrap_or_default());
+        return job.compare([&model, &other.converted_with(*layout).scaling_inside(scaling)], inputs, feeding.backend);
     }
     if *against_cpu {
         return job.check_against_cpu(&model, inputs, feeding.backend);

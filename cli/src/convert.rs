@@ -5,12 +5,14 @@ use std::path::Path;
 use clap::Args;
 use serde::{Deserialize, Serialize};
 use tensorlathe_core::{
-    Change, ConvertOptions, Dialect, Error, ImageLayout, Model, OpenOptions, Profile, Result, TargetListing,
+    Change, ConvertOptions, Dialect, Error, FloatPrecision, ImageLayout, Model, OpenOptions, Profile, Result,
+    TargetListing,
 };
 use tensorlathe_quantize::{Recipe, Report};
 
+use crate::app::ForApp;
 use crate::checkpoint::names_safetensors;
-use crate::choices::{dialects, layouts, opsets, profiles};
+use crate::choices::{dialects, layouts, named, opsets, profiles};
 use crate::convert_language::names_folder_or_zip;
 use crate::disk::extension_of;
 use crate::job::Job;
@@ -43,6 +45,17 @@ pub struct Converting {
     /// How many tokens the cache of a language model in TFLite holds [default: 1024, or the model's if that is less]
     #[arg(long, value_name = "TOKENS")]
     pub(crate) context: Option<usize>,
+    /// The oldest version of iOS that a Core ML model runs on
+    #[arg(long, value_name = "VERSION")]
+    ios: Option<u32>,
+    /// The least and the greatest value of a free size in a Core ML model. Repeatable
+    #[arg(long, value_name = "batch=1:8", value_parser = parse_bound)]
+    bound: Vec<(String, (i64, i64))>,
+    /// The floats that a Core ML model computes in
+    #[arg(long, value_parser = named::<FloatPrecision>(["float16", "float32"]))]
+    precision: Option<FloatPrecision>,
+    #[command(flatten)]
+    pub(crate) app: ForApp,
     #[command(flatten)]
     pub(crate) quantizing: Box<Quantizing>,
 }
@@ -67,7 +80,20 @@ pub struct Conversion {
 impl Converting {
     /// Fails if any option is set, since none applies to a safetensors file.
     pub(crate) fn refuse_for_safetensors(&self) -> Result<()> {
-        let Self { opset, dialect, layout, profile, fuse_lstm, external_data, context, quantizing } = self;
+        let Self {
+            opset,
+            dialect,
+            layout,
+            profile,
+            fuse_lstm,
+            external_data,
+            context,
+            ios,
+            bound,
+            precision,
+            app,
+            quantizing,
+        } = self;
         let is_set = [
             opset.is_some(),
             dialect.is_some(),
@@ -76,6 +102,10 @@ impl Converting {
             *fuse_lstm,
             *external_data,
             context.is_some(),
+            ios.is_some(),
+            !bound.is_empty(),
+            precision.is_some(),
+            app.is_asked(),
             quantizing.is_asked(),
         ];
         if is_set.contains(&true) {
@@ -100,14 +130,27 @@ impl Converting {
         options.profile = self.profile;
         options.fuse_lstm = self.fuse_lstm;
         options.external_data = self.external_data;
+        options.ios = self.ios;
+        options.bounds = self.bound.iter().cloned().collect();
+        options.precision = self.precision;
         Ok(options)
     }
+}
+
+fn parse_bound(text: &str) -> std::result::Result<(String, (i64, i64)), String> {
+    let parsed = || {
+        let (name, range) = text.rsplit_once('=')?;
+        let (least, most) = range.split_once(':')?;
+        Some((name.to_string(), (least.trim().parse().ok()?, most.trim().parse().ok()?)))
+    };
+    parsed().ok_or_else(|| "expected NAME=LEAST:MOST, as in batch=1:8".into())
 }
 
 impl Job<'_> {
     /// Writes `model` in the format that the name of `output` asks for, quantized if the options say so.
     pub fn convert(&self, model: &Model, output: &Path, converting: &Converting) -> Result<Conversion> {
-        let options = converting.options(output)?;
+        let mut options = converting.options(output)?;
+        options.app = converting.app.options(&self.disk)?;
         let conversion = match self.language_options(model, output, &options, converting)? {
             Some(options) => self.convert_language(model, output, &options)?,
             None => self.convert_graph(model, output, options, converting)?,
@@ -134,7 +177,13 @@ impl Job<'_> {
         mut options: ConvertOptions,
         converting: &Converting,
     ) -> Result<Conversion> {
-        match converting.quantizing.recipe(&self.disk)? {
+        let recipe = converting.quantizing.recipe(&self.disk)?;
+        // While quantizing, a scaling alone only says how to read the samples.
+        if recipe.is_none() || converting.app.is_asked() {
+            let images = recipe.as_ref().map(|recipe| recipe.images.clone()).unwrap_or_default();
+            options.app.scaling = converting.quantizing.media.scaling(images);
+        }
+        match recipe {
             Some(_) if options.external_data => {
                 Err(Error::bad_option("a quantized model is written as one file, with no external data"))
             }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use serde::Deserialize;
-use tensorlathe_core::{Files, Model, Result, Tensor};
+use tensorlathe_core::{Files, Model, PictureScaling, Result, Tensor};
 use tensorlathe_data::samples::Kind;
 use tensorlathe_data::{Fit, Images};
 use tensorlathe_debug::{FedInputs, Feed, Trial};
@@ -43,6 +43,12 @@ pub struct Media {
 }
 
 impl Media {
+    /// The scaling of `images` under these settings, if they say anything of it.
+    pub fn scaling(&self, images: Images) -> Option<PictureScaling> {
+        let Images { mean, std, bgr, .. } = self.applied_to(images);
+        (self.bgr || !self.mean.is_empty() || !self.std.is_empty()).then_some(PictureScaling { mean, std, bgr })
+    }
+
     /// Gives `images`, with each setting that the user gave in place of the one that it has.
     pub(crate) fn applied_to(&self, mut images: Images) -> Images {
         images.bgr |= self.bgr;
@@ -68,7 +74,7 @@ pub(crate) struct Feeding {
     #[arg(long)]
     pub backend: Option<Backend>,
     #[command(flatten)]
-    media: Media,
+    pub media: Media,
 }
 
 impl Feeding {

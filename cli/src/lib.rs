@@ -14,6 +14,7 @@
 // These panic on a closed pipe, and `console` does not.
 #![warn(clippy::print_stdout, clippy::print_stderr)]
 
+mod app;
 mod args;
 pub mod backend;
 mod bench;

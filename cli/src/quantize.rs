@@ -120,7 +120,7 @@ pub struct Quantizing {
     #[arg(long, requires = "asked")]
     backend: Option<Backend>,
     #[command(flatten)]
-    media: Media,
+    pub(crate) media: Media,
     #[command(flatten)]
     pub(crate) undoing: Undoing,
 }

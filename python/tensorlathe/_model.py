@@ -28,6 +28,8 @@ Fit = Literal["stretch", "crop"] | None
 Channels = float | Sequence[float] | None
 Names = str | Sequence[str]
 
+_SCALING = ("mean", "std", "bgr")
+
 
 class Port(TypedDict):
     """An input or an output. A size is a number, an expression of free sizes, or `None` if it is unknown."""
@@ -163,6 +165,12 @@ class Model:
         fuse_lstm: bool | None = None,
         external_data: bool = False,
         context: int | None = None,
+        ios: int | None = None,
+        bounds: Mapping[str, tuple[int, int]] | None = None,
+        precision: Literal["float16", "float32"] | None = None,
+        labels: FilePath | Sequence[str] | None = None,
+        description: str | None = None,
+        pixels: Literal["uint8", "float32"] | None = None,
         quantize: Literal["float16", "dynamic", "int8", "int16x8", "int8-weights", "int4"] | GgufType | None = None,
         max_size: int | str | None = None,
         block_size: int | None = None,
@@ -202,6 +210,13 @@ class Model:
             fuse_lstm: Use TFLite's fused LSTM, which keeps its state from one run to the next.
             external_data: Put the weights outside the graph even below 2 GiB.
             context: How many tokens the cache of a language model in TFLite holds. The default is at most 1,024.
+            ios: The oldest version of iOS that a Core ML model runs on.
+            bounds: The least and the greatest value of free sizes in a Core ML model, by their names.
+            precision: The floats that a Core ML model computes in.
+            labels: The names of the classes, or a text file with one on each line, to store in the result.
+            description: What the model is for, to store in the result.
+            pixels: Take a picture's RGB levels, from 0 to 255, in this type. The result then does what `mean`, `std`
+                and `bgr` say. Without this, it only stores them.
             quantize: Store weights as "float16", "int8-weights" or "int4"; or compute in int8, with ranges found as it
                 runs ("dynamic") or from samples; or in int16 with int8 weights. The options from `block_size` to
                 `sample_rate` need this, a `max_size` or a `recipe`. GGUF has "f32", "f16", "bf16", "q8_0", "q4_0",
@@ -247,7 +262,7 @@ class Model:
             backend=backend,
         )
         media = _media(mean, std, bool(bgr), fit, image_size, sample_rate)
-        unused = [*_given(calibration=calibration), *quantizing, *media]
+        unused = [*_given(calibration=calibration), *quantizing, *(name for name in media if name not in _SCALING)]
         is_quantizing = any(option is not None for option in (quantize, max_size, recipe))
         if unused and not is_quantizing:
             raise BadOptionError(f"{unused[0].removeprefix('no_')} is for quantizing; give quantize or recipe too")
@@ -275,7 +290,9 @@ class Model:
                 undoing=undoing,
             )
             target = _given(opset=opset, dialect=dialect, layout=layout, fuse_lstm=fuse_lstm, context=context)
-            settings = _json(external_data=external_data, quantizing=quantizing, **target)
+            target |= _given(ios=ios, bound=list((bounds or {}).items()), precision=precision)
+            app = _given(description=description, pixels=pixels) | _labels(labels)
+            settings = _json(external_data=external_data, quantizing=quantizing, app=app, **target)
             # A `Path` has lost the slash that marks a folder.
             slash = "/" if os.fspath(output).endswith(("/", os.sep)) else ""
             engine, fields = self._engine.convert(f"{path}{slash}", settings, on_progress)
@@ -717,6 +734,12 @@ def _media(
         raise BadOptionError("sample_rate must be at least 1")
     channels = {name: np.ravel(value) for name, value in _given(mean=mean, std=std).items()}
     return channels | _given(bgr=bgr or None, fit=fit, image_size=image_size, sample_rate=sample_rate)
+
+
+def _labels(labels: FilePath | Sequence[str] | None) -> dict[str, Any]:
+    if labels is None:
+        return {}
+    return {"labels": labels} if isinstance(labels, str | os.PathLike) else {"label_names": list(labels)}
 
 
 def _decomposition(given: FilePath) -> tuple[str, str]:

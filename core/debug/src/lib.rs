@@ -19,7 +19,7 @@ mod summary;
 mod trial;
 
 pub use explain::{Explained, Explanation, Method};
-pub use feed::{FedInputs, Feed, arrays};
+pub use feed::{FedInputs, Feed, Labels, arrays};
 pub use reading::{Class, Detection, Look, MAPS_SHOWN, Ranking, Reading};
 pub use summary::{Input, Output, Summary};
 pub use tensorlathe_core::check::divergence::Divergence;

@@ -6,10 +6,12 @@
 //!
 //! A [`Module`] holds the entries that have been read from a model's files. A target that holds quantized models is
 //! also a [`QuantizedTarget`]. [`protobuf`], [`flatbuffer`] and [`scanner`] help to parse the three kinds of file.
+//! [`app`] has what a result says of itself, and [`snippet`] the code that loads it.
 
 #[macro_use]
 extern crate tensorlathe_ir;
 
+pub mod app;
 pub mod draft;
 pub mod flatbuffer;
 mod judgement;
@@ -21,12 +23,13 @@ mod quantized_target;
 pub mod raise;
 mod reader;
 pub mod scanner;
+pub mod snippet;
 pub mod source;
 mod target;
 
 pub use judgement::{Judgement, NodeVerdict};
 pub use module::{ModelFiles, Module, SideFile};
-pub use options::{ImageLayout, TargetOption, TargetOptions, TextDialect};
+pub use options::{FloatPrecision, ImageLayout, TargetOption, TargetOptions, TextDialect};
 pub use quantized_target::{BlockForm, BlockQuery, IntegerKernel, KernelQuery, QuantizedTarget, QuantizedTargetTraits};
 pub use reader::{Evidence, Folder, Head, Prominence, Reader};
 pub use target::{Conversion, Target, TargetTraits};

@@ -16,6 +16,19 @@ pub enum TargetOption {
     FusedLstm,
     /// The weights may lie outside the graph.
     ExternalData,
+    /// Its files hold labels, a description and a picture's scaling.
+    Metadata,
+    /// One file may hold several signatures.
+    Signatures,
+    /// The oldest version of iOS that the result runs on.
+    Ios {
+        first: u32,
+        last: u32,
+    },
+    /// Free sizes may be given a least and a greatest value.
+    Bounds,
+    /// The floats that the result computes in.
+    Precision,
     /// The result may be narrowed to what the runtime of a [`Profile`](crate::Profile) takes.
     Profile,
 }
@@ -28,6 +41,18 @@ pub struct TargetOptions {
     pub external_data: bool,
     /// Whether weights that lie outside are spread over files that a browser can hold.
     pub chunks_data: bool,
+    pub ios: Option<u32>,
+    pub precision: Option<FloatPrecision>,
+}
+
+/// The floats that a result computes in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum FloatPrecision {
+    /// Of 16 bits.
+    Float16,
+    /// Of 32 bits.
+    Float32,
 }
 
 /// A dialect of MLIR text.

@@ -6,8 +6,10 @@ use bytes::Bytes;
 use tensorlathe_ir::{Constant, Graph, Result};
 use tensorlathe_passes::Pipeline;
 
+use crate::app::AppOptions;
 use crate::draft::Draft;
 use crate::lower::Lowered;
+use crate::snippet::{Snippet, Usage};
 use crate::source::Source;
 use crate::{Judgement, Profile, QuantizedTarget, Reader, TargetOption, TargetOptions};
 
@@ -39,6 +41,12 @@ pub trait Target: Sync {
         false
     }
 
+    /// If a source of its own format ends in an op that it writes as it stands, the names of that op's operands which
+    /// are computed. Its graph then has those as its outputs, and [`Conversion::keeps_ending`] is set.
+    fn kept_ending(&self, _source: &Source) -> Option<Vec<String>> {
+        None
+    }
+
     /// Makes up for the ways in which its runtime differs from the source's. This comes before any quantization.
     fn prepare(&self, graph: Graph, _conversion: &Conversion) -> Result<Graph> {
         Ok(graph)
@@ -59,6 +67,11 @@ pub trait Target: Sync {
     /// Adds to a result that is one file in memory what can only follow its finished bytes.
     fn finish(&self, file: Bytes, _conversion: &Conversion) -> Result<Bytes> {
         Ok(file)
+    }
+
+    /// The code that loads one of its files, in each language that has a runtime for it.
+    fn snippets(&self, _usage: &Usage) -> Vec<Snippet> {
+        vec![]
     }
 
     /// Its integer kernels, if [`TargetTraits::holds_quantization`].
@@ -108,6 +121,12 @@ pub struct Conversion<'a> {
     pub keeps_layout: bool,
     /// Whether the result has the source's inputs and outputs, so that what the source says of them still holds.
     pub keeps_ports: bool,
+    /// Whether the graph stops short of the op that [`Target::kept_ending`] has found.
+    pub keeps_ending: bool,
+    /// Where it asks for `pixels`, the graph does that scaling already.
+    pub app: &'a AppOptions,
+    /// The least and the greatest value of free sizes, by their names.
+    pub bounds: &'a BTreeMap<String, (i64, i64)>,
 }
 
 impl Conversion<'_> {

@@ -10,7 +10,7 @@
 //!   `cache_scatter` the transposes from around a write into a cache.
 //! - [`decompose`], [`low_rank`], [`fft`] and [`widen`] express what a target lacks in ops that it has.
 //! - [`quantized`] and [`half_weights`] deal with how values are stored, and [`images`] with the layout of a model's
-//!   inputs and outputs.
+//!   inputs and outputs. [`pictures`] puts the scaling of an input into the graph.
 //! - [`integer`] puts ops on bytes in the place of quantized ones, for a run.
 //! - [`Pipeline`] orders the passes of a conversion, [`kernels`] those before a run, and [`run`] takes them by name.
 //!   A [`Profile`] names the runtime that a conversion is for.
@@ -36,6 +36,7 @@ pub mod low_rank;
 mod merge;
 pub mod native;
 mod op_names;
+pub mod pictures;
 mod pipeline;
 mod profile;
 pub mod quantized;

@@ -145,7 +145,7 @@ pub fn with_ports_of(original: &Graph, widened: &Graph) -> Result<Graph> {
 
 /// Has `emit` add each live node of `graph` to `b`, given its operands there, and gives the graph's outputs there.
 /// `inputs` stand for the graph's inputs.
-fn copy_nodes(
+pub(crate) fn copy_nodes(
     b: &Builder,
     graph: &Graph,
     inputs: Vec<ValueId>,

@@ -6,6 +6,7 @@
 //! - `replay` and its `machine` run a model op by op, and `recording` keeps the first model's run.
 //! - `judge` examines each set. It has `twins` and its `matcher` compare the layers, `stress` try them on noise, and
 //!   `weights` compare the weights. `pair` runs both models from end to end, and `ports` fits one's tensors to the other.
+//!   `pixels` does that for a model that scales its picture itself.
 //! - `audit` finds altered weights in a quantized model, from each layer's `likeness` and `surroundings`.
 //! - `tolerance` says how far apart tensors may be, and `coverage` whether enough was compared for a verdict.
 //! - `divergence` finds the first node that differs, by a `comparison` of each tensor's `fingerprint`.
@@ -23,6 +24,7 @@ mod likeness;
 mod machine;
 mod matcher;
 mod pair;
+mod pixels;
 mod ports;
 mod recording;
 mod replay;
@@ -202,7 +204,9 @@ impl Model {
         progress: &dyn Fn(f32),
     ) -> Result<()> {
         match inputs {
-            Some(inputs) => self.compare_on_given(judge, inputs, after_set, progress).await,
+            Some(inputs) => {
+                self.compare_on_given(judge, pixels::rounded([self, other], inputs)?, after_set, progress).await
+            }
             None => self.compare_on_seeded(judge, other, after_set, progress).await,
         }
     }

@@ -9,7 +9,7 @@ use tensorlathe_ir::{Graph, Node, Port, Quantization, Result, State, Tensor, lis
 use tensorlathe_passes::{any_node, images, quantized};
 use tensorlathe_runtime::{Accelerator, Placement};
 
-use super::{Named, ports};
+use super::{Named, pixels, ports};
 use crate::model::{Model, Runner};
 
 /// The position of the first model, the source, in an array that has an entry for each.
@@ -171,7 +171,8 @@ impl<'a> Pair<'a> {
         let [first, second] = self.models;
         let counterparts = first.inputs_in(second);
         let mut second_inputs = Vec::new();
-        for (name, tensor) in self.in_second_layout(first.lowered.graph.given_inputs(), inputs)? {
+        let unscaled = pixels::as_levels(self.models, inputs.to_vec())?;
+        for (name, tensor) in self.in_second_layout(first.lowered.graph.given_inputs(), &unscaled)? {
             let position = first.lowered.inputs.iter().position(|port| port.name == name);
             second_inputs.push(match position.and_then(|position| counterparts[position]) {
                 Some(port) => (port.name.clone(), self.fitted(&name, tensor, port)?),

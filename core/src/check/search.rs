@@ -10,13 +10,13 @@ use std::rc::Rc;
 use tensorlathe_format::source::Size;
 use tensorlathe_ir::{Error, Graph, Port, Result};
 
-use super::Named;
 use super::attempts::{self, Attempt, Change, Hindrance};
 use super::input_plan::{InputPlan, LENGTH, within};
 use super::pair::{input_quantization, input_range};
 use super::recording::Recording;
 use super::replay::{Effort, Fork, Start, Subject, WORK_OF_AN_OP, Way};
 use super::tolerance::Precision;
+use super::{Named, pixels};
 use crate::model::sample::{Spread, drawn_inputs};
 use crate::model::{Model, Shapes};
 
@@ -50,6 +50,7 @@ pub struct InputSet {
 /// Gives one set of inputs after another, and learns from the first model's run on each.
 pub struct Search<'a> {
     model: &'a Model,
+    other: &'a Model,
     subject: Subject<'a>,
     /// If the other model is lossy: for each input, the range that it was quantized for, where it was.
     ranges: Option<Vec<Option<(f64, f64)>>>,
@@ -81,7 +82,7 @@ pub struct Search<'a> {
 }
 
 impl<'a> Search<'a> {
-    pub fn new(model: &'a Model, other: &Model, precision: Precision) -> Result<Self> {
+    pub fn new(model: &'a Model, other: &'a Model, precision: Precision) -> Result<Self> {
         let sizes: Vec<Rc<Graph>> = model.sample_graphs()?.into_iter().map(Rc::new).collect();
         let ports = sizes[0].given_inputs();
         let plain = |sized: &Rc<Graph>| InputPlan::drawn(sized.clone(), vec![Spread::Plain; ports.len()]);
@@ -93,6 +94,7 @@ impl<'a> Search<'a> {
         };
         let mut search = Self {
             model,
+            other,
             subject: Subject::new(model),
             ranges: (precision == Precision::Lossy).then(|| ports.iter().map(range).collect()),
             second_size: sizes[sizes.len() - 1].clone(),
@@ -215,7 +217,7 @@ impl<'a> Search<'a> {
                 *drawn = first.clone();
             }
         }
-        let inputs = plan.stored.clone().unwrap_or(inputs);
+        let inputs = pixels::drawn([self.model, self.other], plan.stored.clone().unwrap_or(inputs), seed)?;
         let start = Start { graph: self.subject.graph(&inputs)?, inputs, state: state.clone(), limit, replaced: None };
         Recording::new(start, None, &mut self.work)
     }

@@ -22,7 +22,8 @@ impl Model {
     pub(crate) fn lower_for(&self, options: &ConvertOptions, pipeline: &Pipeline) -> Result<Lowered> {
         let mut lowered = self.lower_with(vec![])?;
         let holds_defaults = options.to.required_target()?.traits().holds_default_inputs;
-        let can_keep = holds_defaults && options.layout.is_none() && pipeline.keeps_defaults;
+        let can_keep =
+            holds_defaults && options.layout.is_none() && options.app.pixels.is_none() && pipeline.keeps_defaults;
         let has_initializer = |default: &&DefaultInput| self.source.graph[default.port.value].constant.is_some();
         let names: Vec<String> =
             self.defaults().filter(has_initializer).map(|default| default.port.name.clone()).collect();

@@ -2,19 +2,26 @@
 //!
 //! This file has the steps that all conversions share. `stream` writes a result in parts, and `quantize` quantizes it
 //! first. `entries` writes several signatures together. `defaults` and `losses` deal with what a result cannot hold.
+//! `app` makes a result ready for an app.
 
+mod app;
 mod defaults;
 mod entries;
 mod losses;
 mod quantize;
 mod stream;
 
+use std::collections::BTreeMap;
+
 use bytes::Bytes;
 use tensorlathe_files::Files;
+use tensorlathe_format::app::AppOptions;
 use tensorlathe_format::draft::Draft;
 use tensorlathe_format::lower::Lowered;
 use tensorlathe_format::source::ValueId;
-use tensorlathe_format::{Conversion, ImageLayout, Profile, Target, TargetOptions, TextDialect as Dialect};
+use tensorlathe_format::{
+    Conversion, FloatPrecision, ImageLayout, Profile, Target, TargetOptions, TextDialect as Dialect,
+};
 use tensorlathe_ir::refusal::Obstacle;
 use tensorlathe_ir::{ErrorKind, Graph, Port, Result, verify};
 use tensorlathe_passes::{self as passes, Change, Pipeline, half_weights};
@@ -40,6 +47,14 @@ pub struct ConvertOptions {
     pub fuse_lstm: bool,
     /// Whether weights go outside the graph even below 2 GiB. For ONNX, that takes [`Model::convert_into`].
     pub external_data: bool,
+    /// The result's labels and description, and how it takes pictures.
+    pub app: AppOptions,
+    /// For Core ML, the oldest version of iOS that the result runs on.
+    pub ios: Option<u32>,
+    /// For Core ML, the least and the greatest value of free sizes, by their names.
+    pub bounds: BTreeMap<String, (i64, i64)>,
+    /// For Core ML, the floats that the result computes in.
+    pub precision: Option<FloatPrecision>,
     /// The runtime that a TFLite file is for. It gets the forms which that takes.
     pub profile: Option<Profile>,
 }
@@ -54,6 +69,10 @@ impl ConvertOptions {
             layout: None,
             fuse_lstm: false,
             external_data: false,
+            app: AppOptions::default(),
+            ios: None,
+            bounds: BTreeMap::new(),
+            precision: None,
             profile: None,
         }
     }
@@ -81,6 +100,8 @@ impl ConvertOptions {
             dialect: self.dialect,
             external_data: self.external_data,
             chunks_data: false,
+            ios: self.ios,
+            precision: self.precision,
         }
     }
 }
@@ -128,7 +149,7 @@ impl Model {
     fn conversion<'a>(
         &'a self,
         lowered: &'a Lowered,
-        options: &ConvertOptions,
+        options: &'a ConvertOptions,
         pipeline: &'a Pipeline,
     ) -> Conversion<'a> {
         let keeps_layout = options.layout.is_none();
@@ -141,13 +162,23 @@ impl Model {
             pipeline,
             renames: &self.request.renames,
             keeps_layout,
-            keeps_ports: keeps_layout && !self.request.is_cut() && self.request.probe.is_none(),
+            keeps_ports: keeps_layout
+                && !self.request.is_cut()
+                && self.request.probe.is_none()
+                && options.app.pixels.is_none(),
+            keeps_ending: false,
+            app: &options.app,
+            bounds: &options.bounds,
         }
     }
 
     /// Lowers the model, and gives that with a graph which has the inputs and outputs that the result will have.
     fn prepared(&self, options: &ConvertOptions, pipeline: &Pipeline) -> Result<(Lowered, Graph)> {
         options.to.check_profile(options.profile)?;
+        options.refuse_foreign_options()?;
+        if options.app.is_asked() {
+            self.check_app_options(&self.lowered.graph, options, pipeline)?;
+        }
         if !options.to.required_target()?.takes_graphs() {
             self.refuse_changed_ports(options)?;
             return Ok((self.lower_with(vec![])?, Graph::default()));
@@ -177,6 +208,9 @@ impl Model {
         self.warn_of_dropped_parts(&conversion);
         if let Some(layout) = options.layout {
             graph = pipeline.run("interface", &graph, |graph| passes::images::in_layout(graph, layout.order()))?;
+        }
+        if options.app.pixels.is_some() {
+            graph = pipeline.run("pixels", &graph, |graph| app::taking_pixels(graph, options))?;
         }
         if let Some(error) = verify(&graph).into_iter().next() {
             return Err(error);
@@ -259,6 +293,7 @@ impl Model {
             }
             self.check_further_entries(&model)?;
             self.warn_of_growth(model.source.file_bytes, pipeline);
+            let model = model.scaling_inside(options.app.scaling_inside());
             Ok(Model { conversion_warnings: pipeline.warnings.take(), ..model.converted_with(options.layout) })
         });
         model.map_err(|error| error.with_kind(ErrorKind::Check).within("the written file does not read back"))

@@ -23,6 +23,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tensorlathe_files::Files;
+use tensorlathe_format::app::PictureScaling;
 use tensorlathe_format::lower::{Dialect, Lowered, Names, Request, Written, lower};
 use tensorlathe_format::source::{Port, Size, Source};
 use tensorlathe_format::{ImageLayout, Module};
@@ -101,6 +102,8 @@ pub struct Model {
     pub lowered: Arc<Lowered>,
     /// The layout that a conversion gave its images.
     pub(crate) layout: Option<ImageLayout>,
+    /// The scaling of pictures that a conversion put into it.
+    pub(crate) scaling_inside: Option<PictureScaling>,
     pub(crate) pins: BTreeMap<String, Device>,
     pub(crate) conversion_warnings: Vec<String>,
     /// The entries that a conversion writes with this one.
@@ -166,6 +169,7 @@ impl Model {
             request,
             lowered: Arc::new(lowered),
             layout: None,
+            scaling_inside: None,
             pins: BTreeMap::new(),
             conversion_warnings: vec![],
             further_entries: vec![],
@@ -257,6 +261,12 @@ impl Model {
     #[doc(hidden)]
     pub fn converted_with(self, layout: Option<ImageLayout>) -> Self {
         Self { layout, ..self }
+    }
+
+    /// Tells [`Model::compare`] that this file takes a picture's levels, where its source takes them scaled so.
+    #[doc(hidden)]
+    pub fn scaling_inside(self, scaling_inside: Option<PictureScaling>) -> Self {
+        Self { scaling_inside, ..self }
     }
 
     /// Lowers the model for running or converting, with `shapes` in place of those it has.

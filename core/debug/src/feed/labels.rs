@@ -31,14 +31,21 @@ impl Labels {
             notes.add(&other.path, &format!("skipped, since the labels are taken from {}", file.name()));
         }
         let bytes = file.read_all().map_err(|error| error.in_file(&file.path))?;
-        let text = String::from_utf8_lossy(&bytes);
+        Ok(Some(Self::of_text(file.path.clone(), &String::from_utf8_lossy(&bytes))))
+    }
+
+    /// The names in a file's text, by class.
+    pub fn names_in(text: &str) -> Vec<String> {
+        Self::of_text(String::new(), text).names
+    }
+
+    fn of_text(path: String, text: &str) -> Self {
         // A blank line before the last label keeps the place of a class.
         let lines: Vec<&str> = text.trim_start_matches('\u{feff}').trim_end().lines().map(str::trim).collect();
-        let path = file.path.clone();
-        Ok(Some(match by_number(&lines) {
+        match by_number(&lines) {
             Some(names) => Self { path, names, is_numbered: true },
             None => Self { path, names: lines.into_iter().map(String::from).collect(), is_numbered: false },
-        }))
+        }
     }
 
     /// Ultralytics stores its models' labels as `{0: 'person', 1: 'bicycle'}`.

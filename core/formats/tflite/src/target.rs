@@ -33,7 +33,7 @@ impl Target for TfliteTarget {
     }
 
     fn options(&self) -> Vec<TargetOption> {
-        vec![TargetOption::Profile, TargetOption::FusedLstm, TargetOption::ExternalData]
+        vec![TargetOption::Profile, TargetOption::FusedLstm, TargetOption::ExternalData, TargetOption::Signatures]
     }
 
     fn holds_state(&self, _options: &TargetOptions) -> bool {

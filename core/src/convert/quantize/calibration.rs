@@ -6,10 +6,12 @@ use tensorlathe_data::Images;
 use tensorlathe_data::samples::{self, Inputs, Preview, Sample, Samples};
 use tensorlathe_files::Files;
 use tensorlathe_format::ImageLayout;
-use tensorlathe_ir::{Graph, Result};
+use tensorlathe_format::app::picture_input;
+use tensorlathe_ir::{DType, Graph, Result};
 use tensorlathe_passes::images;
 use tensorlathe_quantize::Recipe;
 
+use crate::convert::ConvertOptions;
 use crate::model::Model;
 use crate::model::sample::random_inputs;
 
@@ -25,16 +27,23 @@ impl Model {
 
     /// Samples of `graph`'s inputs, or `None` if there is no data and the recipe asks for no random ones.
     ///
-    /// With a layout, images are transposed to suit the result.
+    /// With the options of a `result`, pictures have its layout and its scaling.
     pub(super) fn samples(
         &self,
         graph: &Graph,
         recipe: &Recipe,
         data: Option<&Files>,
-        layout: Option<ImageLayout>,
+        result: Option<&ConvertOptions>,
     ) -> Result<Option<Samples>> {
         let shared_graph = Rc::new(graph.clone());
-        let laid_out = move |sample: Sample| in_layout(sample, &shared_graph, layout);
+        let layout = result.and_then(|options| options.layout);
+        let scaling = result.and_then(|options| options.app.scaling_inside());
+        let laid_out = move |mut sample: Sample| {
+            if let Some((scaling, input)) = scaling.as_ref().zip(picture_input(&shared_graph)) {
+                sample.inputs[input.position] = scaling.levels_of(&sample.inputs[input.position], input, DType::F32)?;
+            }
+            in_layout(sample, &shared_graph, layout)
+        };
         if let Some(files) = data {
             return Samples::read(files, inputs_of(graph), &recipe.images, recipe.sample_rate, laid_out).map(Some);
         }

@@ -20,6 +20,7 @@ use tensorlathe_passes::{Pipeline, widen};
 use tensorlathe_quantize::{Cause, Evidence, Mode, Recipe, Report, Work, conclude, has_quantization};
 use tensorlathe_runtime::Accelerator;
 
+use super::app::in_pixel_type;
 use super::{ConvertOptions, Converted, drafts};
 use crate::model::Model;
 use comparison::Comparison;
@@ -48,6 +49,7 @@ impl Model {
         accelerator: Option<Rc<dyn Accelerator>>,
         progress: &dyn Fn(f32),
     ) -> Result<Quantized> {
+        let options = &options.with_scaling_of(recipe);
         let mut outcome = self.quantize_on(options, recipe, data, accelerator, progress).await;
         if let Err(failure) = &outcome
             && failure.is_device_failure()
@@ -77,7 +79,7 @@ impl Model {
         if recipe.mode == Mode::Int16x8 {
             target.allow_16_bit_activations(&mut target_options)?;
         }
-        let (lowered, original) = self.prepared(options, pipeline)?;
+        let (lowered, original) = self.prepared(&options.with_float_pixels(), pipeline)?;
         // Where the target has ops on 16-bit floats, such a model's weights are already as that mode would leave them.
         let stays_narrow = recipe.mode == Mode::Float16 && target.kernel_traits().computes_in_float16;
         let widens = !stays_narrow && widen::has_halves(&original);
@@ -88,15 +90,16 @@ impl Model {
         let graph = target.legalize(&graph, &mut target_options, pipeline, &options.pipeline())?;
         self.refuse_past_the_limit(&graph, recipe.mode)?;
 
-        let samples_in = |layout| self.samples(&lowered.graph, recipe, data, layout);
-        let calibration = samples_in(options.layout)?;
+        let samples_in = |result| self.samples(&lowered.graph, recipe, data, result);
+        let calibration = samples_in(Some(options))?;
         let weights = self.checksum()?;
         let settings = target::settings_for(recipe, options, weights, calibration.is_some())?;
         let fusions = self.fusions(&original, &graph);
         let has_quantization = has_quantization(&original);
         let settled_options = ConvertOptions { opset: target_options.opset, ..options.clone() };
-        let with_ports =
-            |graph: &Graph| if widens { widen::with_ports_of(&original, graph) } else { Ok(graph.clone()) };
+        let with_ports = |graph: &Graph| {
+            in_pixel_type(if widens { widen::with_ports_of(&original, graph)? } else { graph.clone() }, options)
+        };
         let size_of = |graph: &Graph| {
             let trial_pipeline = &Pipeline { reports: false, ..options.pipeline() };
             laid_out_size(
@@ -137,8 +140,9 @@ impl Model {
         // A float model may be too large for its format, where the quantized one is not.
         report.float_bytes = if has_quantization { 0 } else { self.plain_size(options).unwrap_or(0) };
 
-        // The comparison takes the samples in the source's layout.
-        let samples = if options.layout.is_some() { samples_in(None)? } else { calibration };
+        // The comparison takes the samples as the source does.
+        let samples =
+            if options.layout.is_some() || options.app.pixels.is_some() { samples_in(None)? } else { calibration };
         let mut evidence = Evidence::default();
         if let Some(samples) = &samples {
             report.causes.extend(samples.notes.iter().map(|note| Cause::new("data", None, note)));

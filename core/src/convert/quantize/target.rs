@@ -1,6 +1,7 @@
 //! The target that a recipe remembers, and what is said when a conversion has another.
 
 use tensorlathe_format::Target;
+use tensorlathe_format::app::{PictureScaling, PixelType};
 use tensorlathe_ir::Result;
 use tensorlathe_quantize::{Cause, Recipe, RecipeTarget, Report};
 
@@ -8,6 +9,24 @@ use crate::convert::ConvertOptions;
 use crate::formats::Format;
 
 impl ConvertOptions {
+    /// A result for an app takes its pictures as the recipe's samples were scaled, unless the options say how.
+    pub(super) fn with_scaling_of(&self, recipe: &Recipe) -> Self {
+        let mut options = self.clone();
+        let images = &recipe.images;
+        let scaling = PictureScaling { mean: images.mean.clone(), std: images.std.clone(), bgr: images.bgr };
+        if self.app.is_asked() && scaling != PictureScaling::default() {
+            options.app.scaling.get_or_insert(scaling);
+        }
+        options
+    }
+
+    /// Levels are floats while the graph is quantized, so that the ops which scale them get ranges like any others.
+    pub(super) fn with_float_pixels(&self) -> Self {
+        let mut options = self.clone();
+        options.app.pixels = self.app.pixels.map(|_| PixelType::Float32);
+        options
+    }
+
     /// These options as a recipe stores them.
     #[doc(hidden)]
     pub fn recipe_target(&self) -> RecipeTarget {

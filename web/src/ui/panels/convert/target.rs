@@ -171,6 +171,13 @@ fn control(option: &TargetOption, conversion: Convert, on_choose: &Callback<Conv
             let is_fused = conversion.fuse_lstm == Some(true);
             Some(switch("Fused LSTM, which keeps its state between runs", is_fused, on_fusing))
         }
-        TargetOption::Profile | TargetOption::Dialect(_) | TargetOption::ExternalData => None,
+        TargetOption::Profile
+        | TargetOption::Dialect(_)
+        | TargetOption::ExternalData
+        | TargetOption::Metadata
+        | TargetOption::Signatures
+        | TargetOption::Ios { .. }
+        | TargetOption::Bounds
+        | TargetOption::Precision => None,
     }
 }
