@@ -14,6 +14,7 @@ use crate::generate::Generating;
 use crate::inputs::Feeding;
 use crate::picture::Viewing;
 use crate::reading::Reading;
+use crate::trace::Tracing;
 
 const EXAMPLES: &str = "Examples:
   tensorlathe inspect model.onnx --shape image=1,3,h,w
@@ -81,6 +82,8 @@ pub enum Command {
         #[command(flatten)]
         reading: Reading,
     },
+    /// Save tensors from inside a run, for each turn of the branch or the loop that they lie in
+    Trace(Tracing),
     /// Generate text with a language model: a Hugging Face folder, a GGUF file, or an ONNX or TFLite decoder
     Generate {
         model: PathBuf,

@@ -19,7 +19,7 @@ use crate::job::Job;
 use crate::outputs::Outputs;
 use crate::printer::Printer;
 use crate::verify::{self, Verified};
-use crate::{bench, checkpoint_text, generate, json, npz, place, run, text};
+use crate::{bench, checkpoint_text, generate, json, npz, place, run, text, trace};
 
 const SUCCESS: u8 = 0;
 /// The model or a check failed.
@@ -91,6 +91,7 @@ fn carry_out(command: Command, printer: &Printer) -> Result<u8> {
                 if text.is_empty() { feeding.fed(job, &model)? } else { Some(job.feed_text(&model, &path, &text)?) };
             run::run(printer, &model, given, feeding.backend, labels.as_deref(), float16, &output)?;
         }
+        Command::Trace(tracing) => trace::trace(printer, &tracing)?,
         Command::Generate { model, generating, reading } => {
             generate::generate(printer, &reading.open(job, &model)?, &model, &generating)?;
         }

@@ -6,7 +6,7 @@
 //! carries it out as a [`Job`], and `printer` shows the result, in a form from `text`, [`json`] or [`diff`].
 //!
 //! Each kind of work is a method of [`Job`], in the file of its name: [`convert`], `quantize`, [`verify`], [`explain`],
-//! [`generate`], [`divergence`], `run`, `bench`, `place` and `serve`. [`checkpoint`] has the work on weights without a graph.
+//! [`generate`], [`divergence`], `run`, `trace`, `bench`, `place` and `serve`. [`checkpoint`] has the work on weights without a graph.
 //! A job reads through [`disk`], writes through `outputs` and speaks through [`console`].
 //! It gets a run's tensors from [`inputs`] and `npz`, its GPU from [`backend`], and the page from [`site`].
 
@@ -44,6 +44,7 @@ mod run;
 mod serve;
 pub mod site;
 mod text;
+mod trace;
 mod undoing;
 pub mod verify;
 

@@ -337,6 +337,22 @@ impl Model {
         Ok(arrays::to_python(py, &maps))
     }
 
+    fn trace<'py>(
+        &self,
+        py: Python<'py>,
+        name: &str,
+        turn: Option<usize>,
+        inputs: Option<Vec<Given>>,
+        backend_name: Option<&str>,
+    ) -> PyResult<Vec<Taken<'py>>> {
+        let turns = self.work(py, None, |job| {
+            let turns = job.trace(&self.model, name, turn, self.inputs(inputs)?, parse_backend(backend_name)?)?;
+            let numbers = (0..).map(|number: usize| number.to_string());
+            arrays::widened(numbers.zip(turns.tensors).collect())
+        })?;
+        Ok(arrays::to_python(py, &turns))
+    }
+
     fn bench(
         &self,
         py: Python,

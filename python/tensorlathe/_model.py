@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, TypedDict
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from . import _arrays, _calibration, _engine, _sources
 from ._arrays import Arrays, Inputs
@@ -588,6 +588,24 @@ class Model:
         settings = _json(method=method, of=of, element=element, wrt=wrt)
         with Reporter("Explaining", progress) as on_progress:
             return _arrays.taken(self._engine.explain(self._read(inputs), backend, settings, on_progress))
+
+    def trace(
+        self, name: str, inputs: Inputs | FilePath | None = None, *, turn: int | None = None, backend: Backend = None
+    ) -> list[NDArray[Any]]:
+        """A tensor inside the model, with an array for each turn: each time that a run computes it.
+
+        A tensor in a loop has many turns, one in a branch that is not taken has none, and any other has one.
+
+        Args:
+            name: The tensor or its node. Where several regions have the name, put the region's before it, as in
+                "Loop_1/body/sum".
+            inputs: As for `run`, or a file for `read_inputs`.
+            turn: The only turn to give, counted from 0.
+            backend: The default is the GPU if there is a hardware one.
+        """
+        if turn is not None and turn < 0:
+            raise BadOptionError("turns are counted from 0")
+        return list(_arrays.taken(self._engine.trace(name, turn, self._read(inputs), backend)).values())
 
     def bench(
         self,

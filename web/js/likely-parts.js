@@ -44,6 +44,7 @@ export async function likelyParts(method, args) {
     case "profile":
       return ["run", ...gpu];
     case "try":
+    case "trace":
     case "time":
       return ["debug"];
     case "prompt":

@@ -263,6 +263,7 @@ const ARRAYS = {
  *   },
  *   verify: { args: { files: unknown, backend?: Backend }, answer: Check },
  *   run: { args: { inputs: NamedTensor[], backend?: Backend } & Precision & Threads, answer: Tensors },
+ *   trace: { args: { name: string, turn?: number, inputs: NamedTensor[], backend?: Backend }, answer: Tensors },
  *   inputs: { args: { data: unknown, feed: Feed, texts?: string[] }, answer: Tensors },
  *   try: { args: { question: { Run: Feed }, files: unknown, backend?: Backend }, answer: { Ran: Summary } },
  *   profile: { args: { inputs?: NamedTensor[], backend?: Backend } & Precision & Threads, answer: Record<string, any> },
@@ -460,6 +461,18 @@ export class Model {
     const buffers = tensors.map(({ bytes }) => bytes.buffer);
     const outputs = await call(this.#channel, "run", { inputs: tensors, backend, float16, threads }, onProgress, buffers);
     return byName(outputs, onWarning);
+  }
+
+  /**
+   * A tensor inside the model, for each turn: each time that a run on these inputs computes it.
+   * @param {string} name the tensor's or its node's, after that of its region where several have it
+   * @param {Record<string, Input>} inputs
+   * @param {{ turn?: number, backend?: Backend }} [options] `turn` is the only one to give, counted from 0
+   * @returns {Promise<Tensor[]>}
+   */
+  async trace(name, inputs, { turn, backend } = {}) {
+    const turns = await call(this.#channel, "trace", { name, turn, inputs: this.#named(inputs), backend });
+    return Object.values(byName(turns, undefined));
   }
 
   /**

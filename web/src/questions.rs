@@ -117,7 +117,7 @@ pub struct GetMembers {
     pub start: usize,
 }
 
-/// Asks for the item that produces a flow, and for the flow's number as a tensor of the main graph, if it is one.
+/// Asks for the item that produces a flow, and for the number by which a run shows the flow's values.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct GetProducer {
     pub flow: usize,

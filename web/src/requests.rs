@@ -53,6 +53,7 @@ requests! {
     "profile": TimeNodes => Profile;
     "inputs": ReadInputs => Tensors;
     "try": Try => TrialAnswer;
+    "trace": TraceTensor => Tensors;
     "time": TimeOnInputs => Profile;
     "scaling": GetScaling => PictureNeeds;
 }
@@ -199,6 +200,15 @@ pub struct Run {
     pub inputs: Vec<NamedTensor>,
     pub backend: Option<Backend>,
     pub float16: Option<bool>,
+}
+
+/// Asks for a tensor inside the model, in one turn or in all. Each of the answer's tensors is named by its position.
+#[derive(Serialize, Deserialize)]
+pub struct TraceTensor {
+    pub name: String,
+    pub turn: Option<usize>,
+    pub inputs: Vec<NamedTensor>,
+    pub backend: Option<Backend>,
 }
 
 /// Times the model, and each of its nodes.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use tensorlathe_core::Difference;
-use tensorlathe_debug::{Divergence, Explanation, Feed, Look, Method, Reading, Start, Summary};
+use tensorlathe_debug::{Divergence, Explanation, Feed, Look, Method, Reading, Start, Summary, Turn};
 
 use crate::{NodeFigures, Packed};
 
@@ -11,15 +11,17 @@ use crate::{NodeFigures, Packed};
 pub enum TrialQuestion {
     /// Makes the run that the other questions are about, on inputs from the files.
     Run(Feed),
-    /// One page of a tensor's feature maps, and one of its elements.
+    /// One page of a tensor's feature maps, and one of its elements. Only a tensor in a branch or a loop has turns.
     Look {
         tensor: usize,
+        turn: usize,
         first_map: usize,
         first_element: usize,
     },
     /// A tensor as a `.npy` file.
     Npy {
         tensor: usize,
+        turn: usize,
     },
     Explain(Explanation),
     /// What rounding each node's result would do to an output.
@@ -37,7 +39,7 @@ pub enum TrialQuestion {
 impl TrialQuestion {
     /// Asks for the first page of a tensor.
     pub fn look_at(tensor: usize) -> Self {
-        Self::Look { tensor, first_map: 0, first_element: 0 }
+        Self::Look { tensor, turn: 0, first_map: 0, first_element: 0 }
     }
 }
 
@@ -45,7 +47,8 @@ impl TrialQuestion {
 #[derive(Serialize, Deserialize)]
 pub enum TrialAnswer {
     Ran(Summary),
-    Look { tensor: usize, look: Look },
+    Look { tensor: usize, turn: Option<Turn>, look: Look },
+    NotComputed { name: String },
     File { name: String, bytes: Packed },
     Explained { method: Method, overlay: Reading, gradient_warning: Option<String> },
     Sensitivities(NodeFigures),

@@ -3,10 +3,10 @@
 use tensorlathe_core::check::divergence::{Divergence, divergence_on};
 use tensorlathe_core::model::trace::{self, Gpu};
 use tensorlathe_core::{Model, Run};
-use tensorlathe_format::source::ValueId;
 use tensorlathe_ir::{Result, Tensor};
 
-use crate::{FedInputs, Look};
+use crate::turns::Place;
+use crate::{FedInputs, Look, Turn};
 
 /// A run that has been done, with the model and the inputs that it takes to do it again.
 pub struct Trial {
@@ -17,8 +17,14 @@ pub struct Trial {
     pub(crate) later_outputs: Vec<Vec<(String, Tensor)>>,
     /// The GPU that it ran on, unless that failed.
     pub(crate) gpu: Gpu,
-    /// The tensor that was last looked at, with its number.
-    last_seen: Option<(usize, Tensor)>,
+    last_seen: Option<Seen>,
+}
+
+/// The tensor that was last looked at.
+struct Seen {
+    number: usize,
+    turn: Option<Turn>,
+    tensor: Tensor,
 }
 
 impl Trial {
@@ -40,39 +46,59 @@ impl Trial {
         Ok(Self { model: model.clone(), fed, gpu, run, later_outputs, last_seen: None })
     }
 
-    /// A tensor of the main graph, by its number, as the file has it.
-    pub async fn tensor(&mut self, value: usize) -> Result<Tensor> {
-        ensure!(value < self.model.source.graph.values.len(), "there is no such tensor");
-        let output = self.model.lowered.outputs.iter().position(|port| port.value.0 == value);
-        let cached = self.last_seen.take().filter(|&(number, _)| number == value);
-        let tensor = if let Some(position) = output {
-            self.whole_output(position)
-        } else if let Some((_, tensor)) = cached {
-            tensor
-        } else {
-            trace::values(&self.model, &[ValueId(value)], &self.fed.inputs, &self.gpu).await?.remove(0)
+    /// A tensor by its number, as the file has it. There is none if the run does not compute it.
+    ///
+    /// A tensor in a branch or a loop comes with its turn, which is the last if it has fewer than were asked for.
+    pub async fn tensor(&mut self, number: usize, turn: usize) -> Result<Option<(Tensor, Option<Turn>)>> {
+        if let Some(position) = self.model.lowered.outputs.iter().position(|port| port.value.0 == number) {
+            return Ok(Some((self.whole_output(position), None)));
+        }
+        let seen = match self.last_seen.take() {
+            Some(seen) if (seen.number, seen.turn.map_or(turn, |turn| turn.number)) == (number, turn) => Some(seen),
+            _ => self.compute(number, turn).await?,
         };
-        self.last_seen = Some((value, tensor.clone()));
-        Ok(tensor)
+        self.last_seen = seen;
+        Ok(self.last_seen.as_ref().map(|seen| (seen.tensor.clone(), seen.turn)))
+    }
+
+    async fn compute(&self, number: usize, mut turn: usize) -> Result<Option<Seen>> {
+        let Self { model, fed, gpu, .. } = self;
+        let place = Place::numbered(model, number)?;
+        if !place.is_inner {
+            let tensor = trace::values(model, &[place.id], &fed.inputs, gpu).await?.remove(0);
+            return Ok(Some(Seen { number, turn: None, tensor }));
+        }
+        let mut turns = place.record(model, turn..turn.saturating_add(1), &fed.inputs, gpu).await?;
+        if turns.tensors.is_empty() && turns.count > 0 {
+            turn = turns.count - 1;
+            turns = place.record(model, turn..turn + 1, &fed.inputs, gpu).await?;
+        }
+        let turn = Some(Turn { number: turn, count: turns.count });
+        Ok(turns.tensors.pop().map(|tensor| Seen { number, turn, tensor }))
     }
 
     /// A tensor's name: that of the input or output that it is, or else the one in the file.
-    pub fn name_of(&self, value: usize) -> &str {
+    pub fn name_of(&self, number: usize) -> Result<&str> {
         let mut ports = self.model.lowered.inputs.iter().chain(&self.model.lowered.outputs);
-        match ports.find(|port| port.value.0 == value) {
-            Some(port) => &port.name,
-            None => &self.model.source.graph[ValueId(value)].name,
+        match ports.find(|port| port.value.0 == number) {
+            Some(port) => Ok(&port.name),
+            None => Ok(&Place::numbered(&self.model, number)?.value().name),
         }
     }
 
-    /// All that is shown of a tensor. `starts` holds the first feature map and the first element to list.
+    /// All that is shown of a tensor in a turn. `starts` holds the first feature map and the first element to list.
     ///
     /// A quantized tensor is shown as the floats that it stands for.
-    pub async fn look(&mut self, value: usize, starts: [usize; 2]) -> Result<Look> {
+    pub async fn look(
+        &mut self,
+        number: usize,
+        turn: usize,
+        starts: [usize; 2],
+    ) -> Result<Option<(Look, Option<Turn>)>> {
         let [first_map, first_value] = starts;
-        let tensor = self.tensor(value).await?;
-        let decoded = trace::decoded(&self.model, ValueId(value), tensor)?;
-        Look::of(&self.model, self.name_of(value), &decoded, first_map, first_value)
+        let Some((tensor, turn)) = self.tensor(number, turn).await? else { return Ok(None) };
+        let decoded = trace::decoded_value(Place::numbered(&self.model, number)?.value(), tensor)?;
+        Ok(Some((Look::of(&self.model, self.name_of(number)?, &decoded, first_map, first_value)?, turn)))
     }
 
     /// Where this run diverges from another model's, or without one from its own on the CPU.

@@ -2,11 +2,12 @@
 
 use std::fmt;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tensorlathe_cpu::dequantize_tensor;
-use tensorlathe_format::lower::{Elements, Probe};
-use tensorlathe_format::source::{Node, Port, Size, ValueId};
+use tensorlathe_format::lower::{Elements, Inferred, Probe, Request, Tap};
+use tensorlathe_format::source::{Graph, Node, Port, Size, Value, ValueId};
 use tensorlathe_ir::{DType, Result, Tensor};
 use tensorlathe_runtime::Accelerator;
 
@@ -64,9 +65,22 @@ pub async fn values(model: &Model, ids: &[ValueId], inputs: &Inputs, gpu: &Gpu) 
     Ok(run.outputs.into_iter().map(|(_, tensor)| tensor).collect())
 }
 
+/// What a tap sees of the tensors inside branches and loops. The ops run one by one.
+pub async fn tapped(model: &Model, tap: Arc<dyn Tap>, inputs: &Inputs, gpu: &Gpu) -> Result<Vec<Tensor>> {
+    let request = Request { tap: Some(tap), ..model.request.clone() };
+    let tapped = Model { pins: model.pins.clone(), ..model.relowered(request)? };
+    let run = tapped.literal_runner(gpu.clone()).run(inputs, &|_| {}).await?;
+    Ok(run.outputs.into_iter().map(|(_, tensor)| tensor).collect())
+}
+
 /// The floats that a quantized tensor stands for, or else the tensor itself.
 pub fn decoded(model: &Model, value: ValueId, tensor: Tensor) -> Result<Tensor> {
-    match &model.source.graph[value].quantization {
+    decoded_value(&model.source.graph[value], tensor)
+}
+
+/// The same for a value of any graph.
+pub fn decoded_value(value: &Value, tensor: Tensor) -> Result<Tensor> {
+    match &value.quantization {
         Some(stored) if tensor.dtype().is_integer() => {
             let quantization = stored.quantization(tensor.dtype(), &sizes(&tensor))?;
             dequantize_tensor(tensor, &quantization)
@@ -146,8 +160,9 @@ impl NonFinite {
     }
 }
 
+/// A kind of value that is not finite.
 #[derive(Clone, Copy, PartialEq)]
-enum Sought {
+pub enum Sought {
     Nan,
     Infinity,
 }
@@ -167,6 +182,9 @@ pub struct Start {
     pub op: Option<String>,
     /// A weight of the node's that holds one already.
     pub weight: Option<String>,
+    /// For a node in a branch or a loop, how often it had run before.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub turn: Option<usize>,
 }
 
 impl fmt::Display for Start {
@@ -175,6 +193,9 @@ impl fmt::Display for Start {
         match &self.op {
             Some(op) => write!(f, "node \"{}\" ({op})", self.node)?,
             None => write!(f, "the input \"{}\"", self.node)?,
+        }
+        if let Some(turn) = self.turn {
+            write!(f, " in its turn {turn}")?;
         }
         if let Some(weight) = &self.weight {
             write!(f, ", whose weight \"{weight}\" holds one")?;
@@ -185,8 +206,15 @@ impl fmt::Display for Start {
 
 /// Describes `node` as the place where the `sought` values start, and looks for them in its weights.
 fn start_at(model: &Model, node: &Node, sought: Sought) -> Start {
+    start_in(&model.source.graph, &model.lowered.values, node, sought)
+}
+
+/// The same for a node of any graph, of whose values lowering has `inferred` this.
+pub fn start_in(graph: &Graph, inferred: &[Inferred], node: &Node, sought: Sought) -> Start {
     let is_tainted_weight = |value: &&ValueId| {
-        let Some(Elements::Constant(weight)) = &model.lowered.values[value.0].elements else { return false };
+        let Some(Inferred { elements: Some(Elements::Constant(weight)), .. }) = inferred.get(value.0) else {
+            return false;
+        };
         weight.dtype().is_float() && weight.tensor().is_ok_and(|tensor| NonFinite::of(&tensor).has(sought))
     };
     let weight = node.inputs.iter().flatten().find(is_tainted_weight);
@@ -194,11 +222,12 @@ fn start_at(model: &Model, node: &Node, sought: Sought) -> Start {
         is_nan: sought == Sought::Nan,
         node: node.name.clone(),
         op: Some(node.shown_op().into()),
-        weight: weight.map(|&value| model.source.graph[value].name.clone()),
+        weight: weight.map(|&value| graph[value].name.clone()),
+        turn: None,
     }
 }
 
-/// Where the first NaN and the first infinity of a run come from.
+/// Where in the main graph the first NaN and the first infinity of a run come from.
 ///
 /// It runs on the CPU, since a shader may assume that there is no NaN and no infinity.
 pub async fn not_finite(model: &Model, inputs: &Inputs) -> Result<Vec<Start>> {
@@ -207,7 +236,13 @@ pub async fn not_finite(model: &Model, inputs: &Inputs) -> Result<Vec<Start>> {
     let mut starts = Vec::new();
     for sought in [Sought::Nan, Sought::Infinity] {
         if let Some((name, _)) = inputs.iter().find(|(_, input)| NonFinite::of(input).has(sought)) {
-            starts.push(Start { is_nan: sought == Sought::Nan, node: name.clone(), op: None, weight: None });
+            starts.push(Start {
+                is_nan: sought == Sought::Nan,
+                node: name.clone(),
+                op: None,
+                weight: None,
+                turn: None,
+            });
         } else if let Some(position) = contents.iter().position(|content| content.has(sought)) {
             starts.push(start_at(model, nodes[position], sought));
         }

@@ -60,7 +60,7 @@ pub struct Outcome {
     pub role: Option<String>,
     /// As an operand's.
     pub notes: Vec<(String, String)>,
-    /// The number to ask for its values by, if it is a tensor of the main graph.
+    /// The number to ask for its values by, if a run can show them.
     pub value: Option<usize>,
     pub info: ValueInfo,
     pub quantization: Option<String>,
@@ -199,7 +199,7 @@ impl View {
         Outcome {
             role,
             notes: self.notes(flow),
-            value: is_main_tensor.then_some(flow),
+            value: outline.tensor_number(flow).filter(|_| info.holds.is_none()),
             can_be_output: is_main_tensor && !is_output && !info.name.is_empty(),
             info,
             quantization: self.quantization_text(flow),

@@ -40,6 +40,7 @@ mod outline;
 mod picture;
 mod products;
 mod queries;
+mod regions;
 mod repeats;
 mod scene;
 mod scopes;
@@ -62,6 +63,7 @@ pub use picture::{
     TITLE_ADVANCE, Text, meet,
 };
 pub use queries::{Finding, Link, Listing, PAGE};
+pub use regions::{Region, regions};
 pub use selection::{Marks, Part, Trace};
 pub use view::{Rearrangement, Style, View};
 pub use weights::{VALUES_SHOWN, Weight, npy, npy_name};

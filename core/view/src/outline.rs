@@ -12,6 +12,7 @@ use tensorlathe_format::source::{Graph, Node, Port, Size, Value, ValueId};
 use tensorlathe_ir::{Constant, Dim, list};
 
 use crate::layer_kind::LayerKind;
+use crate::regions::{region_title, regions};
 use crate::text::element_texts;
 use crate::{is_cache_port, scopes};
 
@@ -130,16 +131,6 @@ impl Item {
     /// Besides groups, branches and loops have children, which are their regions.
     pub fn has_children(&self) -> bool {
         !self.children.is_empty()
-    }
-}
-
-fn region_title(node: &Node, region: usize) -> String {
-    let op = node.shown_op().to_ascii_lowercase();
-    match node.regions.len() {
-        2 if op.ends_with("if") => ["then", "else"][region].into(),
-        2 if op.ends_with("while") => ["condition", "body"][region].into(),
-        1 => "body".into(),
-        _ => format!("branch {region}"),
     }
 }
 
@@ -341,6 +332,17 @@ impl Outline {
     /// Whether a flow belongs to the main graph, and not to a branch or loop.
     pub fn is_outermost(&self, flow: usize) -> bool {
         self.flows[flow].graph == MAIN_GRAPH
+    }
+
+    /// The number by which a run is asked for a flow's values. What a reduction or a sort has in its region has none.
+    pub fn tensor_number(&self, flow: usize) -> Option<usize> {
+        let Flow { graph, id, .. } = self.flows[flow];
+        if graph == MAIN_GRAPH {
+            return Some(id.0);
+        }
+        let graph = self.graph(graph);
+        let region = regions(&self.model.source.graph).into_iter().find(|region| std::ptr::eq(region.graph, graph))?;
+        Some(region.first_number + id.0)
     }
 
     /// What lowering found out about a flow. A region that cannot run has not been lowered, and has nothing.

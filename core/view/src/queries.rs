@@ -106,9 +106,9 @@ impl View {
         Some((members, path))
     }
 
-    /// The item that gives a flow, and the flow's number as a value if it is in the main graph.
+    /// The item that gives a flow, and the number to ask a run for the flow's values by.
     pub fn source_of(&self, flow: usize) -> Option<(usize, Option<usize>)> {
-        Some((self.outline.flows.get(flow)?.producer?, self.outline.is_outermost(flow).then_some(flow)))
+        Some((self.outline.flows.get(flow)?.producer?, self.outline.tensor_number(flow)))
     }
 
     /// The item with this name. Nodes and ports go before groups.

@@ -37,7 +37,7 @@ use tensorlathe_core::Error;
 use tensorlathe_web::language_requests::{Attend, CheckOnText, Continue, ConvertLanguage, ReadPrompt, Summarize};
 use tensorlathe_web::requests::{
     AskView, Compare, Convert, GetScaling, Inspect, KeepCluster, Open, PreviewPictures, Quantize, ReadInputs, Reedit,
-    Request, Run, Show, TimeNodes, TimeOnInputs, Try, Verify,
+    Request, Run, Show, TimeNodes, TimeOnInputs, TraceTensor, Try, Verify,
 };
 use tensorlathe_web::to_js;
 use wasm_bindgen::prelude::*;
@@ -90,6 +90,7 @@ async fn dispatch(state: &mut State, method: &str, args: JsValue, progress: Prog
         TimeNodes::METHOD => run::time_nodes(state, Args::<TimeNodes>::new(args)).await?.into(),
         ReadInputs::METHOD => trying::read_inputs(state, Args::<ReadInputs>::new(args))?.into(),
         Try::METHOD => trying::try_model(state, Args::<Try>::new(args), progress).await?.into(),
+        TraceTensor::METHOD => trying::trace_tensor(state, Args::<TraceTensor>::new(args)).await?.into(),
         TimeOnInputs::METHOD => trying::time_on_inputs(state, Args::<TimeOnInputs>::new(args)).await?.into(),
         GetScaling::METHOD => scaling::picture_needs(state, Args::<GetScaling>::new(args))?.into(),
         Summarize::METHOD => summary::summarize(state, Args::<Summarize>::new(args))?.into(),

@@ -3,10 +3,10 @@
 use std::rc::Rc;
 
 use tensorlathe_core::{Error, Files, Model, OpenOptions, Result};
-use tensorlathe_debug::{FedInputs, Feed, Trial, arrays, not_finite};
+use tensorlathe_debug::{FedInputs, Feed, Trial, arrays, not_finite, turns_of};
 use tensorlathe_view::{npy, npy_name};
 use tensorlathe_web::Packed;
-use tensorlathe_web::requests::{ReadInputs, Tensors, TimeOnInputs, Try};
+use tensorlathe_web::requests::{ReadInputs, Tensors, TimeOnInputs, TraceTensor, Try};
 use tensorlathe_web::trial::{TrialAnswer, TrialQuestion};
 
 use crate::call::{Args, PendingReply, Progress, Reply};
@@ -44,6 +44,20 @@ pub fn time_on_inputs(state: &mut State, args: Args<TimeOnInputs>) -> PendingRep
 }
 
 #[inline(never)]
+pub fn trace_tensor(state: &mut State, args: Args<TraceTensor>) -> PendingReply<'_, TraceTensor> {
+    Box::pin(async move {
+        let model = state.model()?;
+        let TraceTensor { name, turn, inputs, backend } = args.parse()?;
+        let inputs: Vec<_> = inputs.into_iter().map(tensors::from_script).collect::<Result<_>>()?;
+        let gpu = state.accelerator(backend, None).await?;
+        let turns = turns_of(&model, &name, turn, &inputs, &gpu).await?;
+        let numbers = (0..).map(|number: usize| number.to_string());
+        let tensors = numbers.zip(turns.tensors).map(tensors::for_script).collect();
+        Reply::with(&Tensors { tensors, warnings: vec![] })
+    })
+}
+
+#[inline(never)]
 pub fn try_model<'a>(state: &'a mut State, args: Args<Try>, progress: Progress<'a>) -> PendingReply<'a, Try> {
     Box::pin(async move {
         let Try { question, files, texts, backend } = args.parse()?;
@@ -70,12 +84,18 @@ async fn answer(
 ) -> Result<TrialAnswer> {
     Ok(match question {
         TrialQuestion::Run(_) => TrialAnswer::Ran(trial.summary()?),
-        TrialQuestion::Look { tensor, first_map, first_element } => {
-            TrialAnswer::Look { tensor, look: trial.look(tensor, [first_map, first_element]).await? }
+        TrialQuestion::Look { tensor, turn, first_map, first_element } => {
+            match trial.look(tensor, turn, [first_map, first_element]).await? {
+                Some((look, turn)) => TrialAnswer::Look { tensor, turn, look },
+                None => TrialAnswer::NotComputed { name: trial.name_of(tensor)?.into() },
+            }
         }
-        TrialQuestion::Npy { tensor } => {
-            let bytes = npy(&trial.tensor(tensor).await?)?;
-            TrialAnswer::File { name: npy_name(trial.name_of(tensor)), bytes: Packed::new(&bytes) }
+        TrialQuestion::Npy { tensor, turn } => {
+            let computed = trial.tensor(tensor, turn).await?;
+            let (values, turn) = computed.ok_or_else(|| Error::new("the run does not compute this tensor"))?;
+            let suffix = turn.map_or(String::new(), |turn| format!(".{}", turn.number));
+            let name = npy_name(&format!("{}{suffix}", trial.name_of(tensor)?));
+            TrialAnswer::File { name, bytes: Packed::new(&npy(&values)?) }
         }
         TrialQuestion::Explain(explanation) => {
             let overlay = trial.overlay(&trial.explain(&explanation, progress).await?)?;

@@ -1,10 +1,11 @@
 //! Gives the inputs their types, and their free dimensions their symbols.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
 use tensorlathe_ir::{DType, Dim, Result, Symbol, Type};
 
-use super::{Decomposition, Probe, Written};
+use super::{Decomposition, Probe, Tap, Written};
 use crate::source::{Port, Size, Source, Stored, ValueId};
 
 /// What it means when a file gives two dimensions one name.
@@ -45,6 +46,7 @@ pub struct Request {
     pub decompositions: Vec<Decomposition>,
     pub names: Names,
     pub probe: Option<Probe>,
+    pub tap: Option<Arc<dyn Tap>>,
     /// Variables that are written at other input sizes, if not at these.
     pub written: Written,
 }

@@ -41,7 +41,7 @@ pub use inferred::{Elements, Inferred};
 pub use inputs::{FixedSize, Names, Request};
 pub use lowered::{Lowered, NodeStatus, Problem, Warning};
 pub use model::lower;
-pub use probe::{Probe, Seed};
+pub use probe::{Probe, Seed, Tap};
 pub use state::Written;
 pub use vocabulary::{Grouping, Roles, ScaledWeights, Vocabulary};
 
@@ -61,6 +61,7 @@ struct Shared<'a> {
     copies: Option<RefCell<HashMap<String, Inferred>>>,
     /// Only a lowering for show keeps this.
     region_values: Option<RefCell<RegionValues>>,
+    tap: Option<&'a dyn Tap>,
 }
 
 impl<'a> Shared<'a> {
@@ -83,6 +84,7 @@ impl<'a> Shared<'a> {
             aliases: RefCell::default(),
             copies,
             region_values: None,
+            tap: None,
         }
     }
 }

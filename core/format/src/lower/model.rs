@@ -97,10 +97,18 @@ fn lower_once(
     let selection = Selection::new(source, dialect, request)?;
     let mut declarer = Declarer::new(request, &selection.inputs, source)?;
     let region_values = (request.names == Names::Shared).then(RefCell::default);
-    let shared =
-        Shared { region_values, doubtful_axis, ..Shared::new(source, dialect, Rc::default(), &request.decompositions) };
+    let tap = request.tap.as_deref();
+    let shared = Shared {
+        region_values,
+        doubtful_axis,
+        tap,
+        ..Shared::new(source, dialect, Rc::default(), &request.decompositions)
+    };
     let b = &shared.builder;
     written.declare(b, &source.variables);
+    if let Some(tap) = tap {
+        tap.start(b)?;
+    }
 
     let mut lowering = Lowering::new(&shared, &source.graph, selection.needed_values.clone());
     if let Some(probe) = &request.probe
@@ -124,6 +132,9 @@ fn lower_once(
         for port in &mut lowered_inputs {
             port.value = b.unwatched(port.value);
         }
+    }
+    if let Some(tap) = tap {
+        lowered_outputs = tap.finish(b)?;
     }
     let states = written.collect(b, &mut lowered_inputs, &mut lowered_outputs, &mut lowering.problems);
     let mut values = lowering.all_inferred();

@@ -3,7 +3,7 @@
 use tensorlathe_autodiff::{backward, float_twin};
 use tensorlathe_builder::Builder;
 use tensorlathe_ir::prim::Random;
-use tensorlathe_ir::{DType, Dim, Mark, Result, ValueId};
+use tensorlathe_ir::{self as ir, DType, Dim, Mark, Result, ValueId};
 
 use crate::source::{self, Port};
 
@@ -14,6 +14,20 @@ pub struct Probe {
     pub ports: Vec<Port>,
     /// The value that is differentiated.
     pub gradient_of: Option<(Port, Seed)>,
+}
+
+/// Watches the tensors inside branches and loops, and gives what it has seen in place of the model's outputs.
+///
+/// Nothing leaves a region but its results and the builder's variables, so a tap keeps what it sees in variables.
+pub trait Tap: Send + Sync {
+    /// Declares the tap's variables, before any node is lowered.
+    fn start(&self, b: &Builder) -> Result<()>;
+
+    /// Is shown each value of a region where it is computed.
+    fn visit(&self, b: &Builder, region: &source::Graph, value: source::ValueId, lowered: ValueId) -> Result<()>;
+
+    /// The outputs, once every node has been lowered.
+    fn finish(&self, b: &Builder) -> Result<Vec<ir::Port>>;
 }
 
 /// Which weighted sum of a tensor's elements is differentiated.

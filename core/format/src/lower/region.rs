@@ -6,7 +6,7 @@ use super::Shared;
 use super::causes::{self, Cause};
 use super::lowered::{region_key, summarize};
 use super::nodes::Lowering;
-use crate::source::Graph;
+use crate::source::{self, Graph};
 
 pub(super) struct LoweredRegion {
     pub results: Vec<ValueId>,
@@ -22,10 +22,15 @@ pub(super) fn lower_region(shared: &Shared, graph: &Graph, args: &[ValueId]) -> 
     let mut lowering = Lowering::new(shared, graph, needed_values);
     for (port, &arg) in graph.inputs.iter().zip(args) {
         lowering.assign(port.value, Some(arg), &|| Cause::new(&origin, causes::CONTROL));
+        show_to_tap(&lowering, port.value)?;
     }
     for position in graph.order() {
         if needed_nodes[position] {
             lowering.node(position, true);
+            let node = &graph.nodes[position];
+            if node.role.is_lowered() {
+                node.outputs.iter().try_for_each(|&value| show_to_tap(&lowering, value))?;
+            }
         }
     }
     shared.builder.set_origin(origin);
@@ -40,6 +45,12 @@ pub(super) fn lower_region(shared: &Shared, graph: &Graph, args: &[ValueId]) -> 
         results.push(result);
     }
     Ok(LoweredRegion { results, refusal })
+}
+
+fn show_to_tap(lowering: &Lowering, value: source::ValueId) -> Result<()> {
+    let Some(tap) = lowering.shared.tap else { return Ok(()) };
+    let Some(lowered) = lowering.tensor(value) else { return Ok(()) };
+    tap.visit(&lowering.shared.builder, lowering.graph, value, lowered)
 }
 
 /// Keeps what is known of a region's values, where it will be shown.

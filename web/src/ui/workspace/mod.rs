@@ -73,7 +73,7 @@ pub enum Message {
         style: Style,
         focus: Focus,
     },
-    /// The producer of a clicked wire, and the wire's tensor if that is of the main graph.
+    /// The producer of a clicked wire, and the wire's tensor if a run can show it.
     WireTraced {
         side: usize,
         producer: Option<usize>,

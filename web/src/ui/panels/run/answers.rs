@@ -1,7 +1,7 @@
 //! Shows the answer to a question about a run.
 
 use tensorlathe_core::Difference;
-use tensorlathe_debug::{Divergence, Look, MAPS_SHOWN, Method, Start};
+use tensorlathe_debug::{Divergence, Look, MAPS_SHOWN, Method, Start, Turn};
 use tensorlathe_web::NodeFigures;
 use tensorlathe_web::questions::FIRST_SIDE;
 use tensorlathe_web::trial::{TrialAnswer, TrialQuestion};
@@ -12,7 +12,7 @@ use crate::panels::links::node_link;
 use crate::panels::verdict::difference_table;
 use crate::panels::weight::tensor_contents;
 use crate::state::Action;
-use crate::widgets::pager;
+use crate::widgets::{pager, text};
 
 const SENSITIVITIES_SHOWN: usize = 12;
 
@@ -32,7 +32,13 @@ pub fn answer(
     act: &Callback<Action>,
 ) -> Html {
     match answer {
-        TrialAnswer::Look { tensor, look } => tensor_view(*tensor, look, ask),
+        TrialAnswer::Look { tensor, turn, look } => tensor_view(*tensor, *turn, look, ask),
+        TrialAnswer::NotComputed { name } => html! {
+            <p class="note">
+                <b>{name}</b>
+                {" is not computed in this run. Its branch is not taken, its loop takes no turn, or nothing uses it."}
+            </p>
+        },
         TrialAnswer::Explained { method, overlay, gradient_warning } => html! {
             <>
                 <b>{method_name(*method)}</b>
@@ -55,11 +61,15 @@ pub fn answer(
 }
 
 /// A tensor's feature maps and its elements, each with a pager of its own.
-fn tensor_view(tensor: usize, look: &Look, ask: &Callback<TrialQuestion>) -> Html {
+fn tensor_view(tensor: usize, shown_turn: Option<Turn>, look: &Look, ask: &Callback<TrialQuestion>) -> Html {
+    let turn = shown_turn.map_or(0, |turn| turn.number);
     let first_map = look.maps.start;
     let first_element = look.values.start;
-    let on_first_map = ask.reform(move |first_map| TrialQuestion::Look { tensor, first_map, first_element });
-    let on_first_element = ask.reform(move |first_element| TrialQuestion::Look { tensor, first_map, first_element });
+    let on_first_map = ask.reform(move |first_map| TrialQuestion::Look { tensor, turn, first_map, first_element });
+    let on_first_element =
+        ask.reform(move |first_element| TrialQuestion::Look { tensor, turn, first_map, first_element });
+    // The shape may change from turn to turn, so each starts at its first page.
+    let on_turn = ask.reform(move |turn| TrialQuestion::Look { tensor, turn, first_map: 0, first_element: 0 });
     let feature_map = |(offset, url): (usize, &String)| {
         let name = format!("Channel {}", first_map + offset);
         html! { <details><summary title={name.clone()}><img src={url.clone()} alt={name} /></summary></details> }
@@ -67,11 +77,38 @@ fn tensor_view(tensor: usize, look: &Look, ask: &Callback<TrialQuestion>) -> Htm
     html! {
         <>
             <p><b>{&look.name}</b>{" "}<code class="quiet">{&look.type_text}</code></p>
+            {for shown_turn.map(|turn| turn_choice(turn, on_turn))}
             <div class="maps">{for look.maps.entries.iter().enumerate().map(feature_map)}</div>
             {pager(&look.maps, MAPS_SHOWN, on_first_map)}
             {tensor_contents(&look.statistics, &look.values, on_first_element)}
-            <button onclick={ask.reform(move |_| TrialQuestion::Npy { tensor })}>{"Download .npy"}</button>
+            <button onclick={ask.reform(move |_| TrialQuestion::Npy { tensor, turn })}>{"Download .npy"}</button>
         </>
+    }
+}
+
+/// Steps through the times that a tensor in a branch or a loop is computed.
+fn turn_choice(Turn { number, count }: Turn, on_turn: Callback<usize>) -> Html {
+    if count == 1 {
+        return html! { <p class="quiet">{"It is computed once in this run."}</p> };
+    }
+    let last = count - 1;
+    let on_typed = Callback::from({
+        let on_turn = on_turn.clone();
+        move |typed: String| match typed.trim().parse() {
+            Ok(turn) if turn <= last => {
+                on_turn.emit(turn);
+                Ok(())
+            }
+            _ => Err(format!("Give a turn from 0 to {last}.")),
+        }
+    });
+    html! {
+        <div class="row pager turns" role="group" aria-label="Turns">
+            <button disabled={number == 0} onclick={on_turn.reform(move |_| number - 1)}>{"Earlier"}</button>
+            {text("Turn", number.to_string(), on_typed)}
+            <span class="quiet gap">{format!("of 0 to {last}")}</span>
+            <button disabled={number == last} onclick={on_turn.reform(move |_| number + 1)}>{"Later"}</button>
+        </div>
     }
 }
 

@@ -1,5 +1,7 @@
 //! The questions that can be put to a run: a tensor's values, what an output depends on, and where a fault begins.
 
+use std::cell::RefCell;
+
 use tensorlathe_debug::{Explanation, Method, Reading};
 use tensorlathe_web::Readings;
 use tensorlathe_web::questions::FIRST_SIDE;
@@ -63,6 +65,10 @@ pub fn Debugging(props: &Props) -> Html {
 #[hook]
 fn use_shown_answer(props: &Props, asked: Option<Asked>) -> Html {
     let is_asked = asked.is_some();
+    let looked_at = match &asked {
+        Some(Asked { question: TrialQuestion::Look { tensor, .. }, .. }) => Some(*tensor),
+        _ => None,
+    };
     let reply = use_trial_answer(props.ran.as_ref(), asked);
     use_colours(reply.clone().and_then(Result::ok), readings_of, &props.act);
     let place = use_node_ref();
@@ -79,9 +85,16 @@ fn use_shown_answer(props: &Props, asked: Option<Asked>) -> Html {
             }
         }
     });
+    // A tensor's last page stays until its next has come, so that the button which asked for it keeps the focus.
+    let last_reply = use_memo((props.ran.clone(), looked_at), |_| RefCell::new(None));
+    if reply.is_some() && looked_at.is_some() {
+        last_reply.replace(reply.clone());
+    }
+    let is_outdated = reply.is_none();
+    let reply = reply.or_else(|| last_reply.borrow().clone());
     let model_names = [props.model_name.as_str(), props.other.as_ref().map_or("", |other| &other.name)];
     html! {
-        <div class="weight answer" ref={place} aria-live="polite">{match &reply {
+        <div class="weight answer" ref={place} aria-live="polite" aria-busy={(is_asked && is_outdated).to_string()}>{match &reply {
             Some(Ok(answer)) => answers::answer(answer, model_names, &props.on_question, &props.act),
             Some(Err(error)) => html! { <p class="note error" role="alert">{error}</p> },
             None => html! { if is_asked { {props.running.clone()} } },

@@ -20,7 +20,7 @@ pub fn output(
                 <b class="gap">{brief(&output.name)}</b>
                 <code class="quiet">{&output.type_text}</code>
                 <button class="link" onclick={ask.reform(move |_| TrialQuestion::look_at(tensor))}>{"Values"}</button>
-                <button class="link" onclick={ask.reform(move |_| TrialQuestion::Npy { tensor })}>{"Save"}</button>
+                <button class="link" onclick={ask.reform(move |_| TrialQuestion::Npy { tensor, turn: 0 })}>{"Save"}</button>
             </div>
             if !output.is_finite { <p class="note warning">{"It holds NaN or infinity."}</p> }
             <div class="readings">
