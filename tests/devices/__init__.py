@@ -1,0 +1,1 @@
+"""Conversions for a device, judged by TFLite Micro, Vela and XNNPACK."""
