@@ -55,7 +55,7 @@ pub enum Command {
     Convert {
         model: PathBuf,
         /// The file to write. Its extension chooses the format. A language model may also go to a FOLDER/ or a .zip, for
-        /// onnxruntime-genai and transformers.js
+        /// onnxruntime-genai and transformers.js. A .cc file gets C++ for TFLite Micro, with a header beside it
         #[arg(short, long, value_name = output_model_name())]
         output: PathBuf,
         #[command(flatten)]

@@ -12,7 +12,7 @@ pub fn output_model_name() -> &'static str {
     // clap takes only strings that last as long as the program.
     static NAME: LazyLock<String> = LazyLock::new(|| {
         let extensions = distinct(TargetListing::all().into_iter().map(|target| target.extension));
-        format!("OUT.{{{}}}", extensions.join(","))
+        format!("OUT.{{{},{}}}", extensions.join(","), crate::firmware::CPP_EXTENSIONS[0])
     });
     &NAME
 }

@@ -5,8 +5,8 @@ use std::path::Path;
 use clap::Args;
 use serde::{Deserialize, Serialize};
 use tensorlathe_core::{
-    Change, ConvertOptions, Dialect, Error, FloatPrecision, ImageLayout, Model, OpenOptions, Profile, Result,
-    TargetListing,
+    Change, ConvertOptions, Dialect, Error, FloatPrecision, Footprint, ImageLayout, Model, OpenOptions, Profile,
+    Result, TargetListing,
 };
 use tensorlathe_quantize::{Recipe, Report};
 
@@ -15,6 +15,7 @@ use crate::checkpoint::names_safetensors;
 use crate::choices::{dialects, layouts, named, opsets, profiles};
 use crate::convert_language::names_folder_or_zip;
 use crate::disk::extension_of;
+use crate::firmware::{self, header_of, names_cpp};
 use crate::job::Job;
 use crate::outputs::Outputs;
 pub use crate::outputs::WrittenFile;
@@ -75,6 +76,9 @@ pub struct Conversion {
     pub recipe: Option<Recipe>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub language: Option<tensorlathe_language::convert::Report>,
+    /// What the result takes on a microcontroller, if it is for one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory: Option<Footprint>,
 }
 
 impl Converting {
@@ -120,7 +124,11 @@ impl Converting {
             let message = "only a checkpoint converts to safetensors, since that format holds no graph";
             return Err(Error::bad_option(message).about_file(&output.to_string_lossy()));
         }
-        let extension = if names_folder_or_zip(output) { "onnx".into() } else { extension_of(output) };
+        let extension = match output {
+            _ if names_folder_or_zip(output) => "onnx".into(),
+            _ if names_cpp(output) => "tflite".into(),
+            _ => extension_of(output),
+        };
         let target = TargetListing::for_extension(&extension, self.opset, self.dialect)
             .map_err(|error| error.about_file(&output.to_string_lossy()))?;
         let mut options = ConvertOptions::new(target.format);
@@ -133,6 +141,10 @@ impl Converting {
         options.ios = self.ios;
         options.bounds = self.bound.iter().cloned().collect();
         options.precision = self.precision;
+        if names_cpp(output) {
+            options.profile.get_or_insert(Profile::Micro);
+            options.check_cpp().map_err(|error| error.about_file(&output.to_string_lossy()))?;
+        }
         Ok(options)
     }
 }
@@ -196,10 +208,14 @@ impl Job<'_> {
     }
 
     fn convert_unquantized(&self, model: &Model, output: &Path, options: &ConvertOptions) -> Result<Conversion> {
-        let mut outputs = Outputs::new(&self.disk, [output])?;
+        let mut outputs = Outputs::new(&self.disk, [output].into_iter().chain(header_of(output).as_deref()))?;
         let output_name = output.file_name().unwrap_or_default().to_string_lossy();
-        // A target may write side files too, which go beside the output.
-        let mut sink = |name: &str, bytes: &[u8]| outputs.append(&output.with_file_name(name), bytes);
+        let mut memory = None;
+        // A target may write side files too, which go beside the output. A microcontroller's file comes in one part.
+        let mut sink = |name: &str, bytes: &[u8]| {
+            memory = firmware::save(&mut outputs, &output.with_file_name(name), options, bytes)?;
+            Ok(())
+        };
         let (result, changes) = model.convert_into(options, Some(&output_name), &mut sink, &self.progress())?;
         let files = outputs.finish()?;
         let warnings = result.conversion_warnings().to_vec();
@@ -211,6 +227,7 @@ impl Job<'_> {
             quantization: None,
             recipe: None,
             language: None,
+            memory,
         })
     }
 }

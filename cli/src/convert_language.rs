@@ -92,6 +92,7 @@ impl Job<'_> {
         let mut sink = |path: &str, bytes: &[u8]| outputs.append_under(root, path, bytes);
         let report = convert::convert(model, options, &output_name, &mut sink, &self.progress())?;
         Ok(Conversion {
+            memory: None,
             model: None,
             files: outputs.finish()?,
             changes: vec![],

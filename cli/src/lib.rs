@@ -29,6 +29,7 @@ pub mod diff;
 pub mod disk;
 pub mod divergence;
 pub mod explain;
+mod firmware;
 pub mod generate;
 pub mod inputs;
 pub mod job;

@@ -8,7 +8,7 @@ use tensorlathe_core::{Error, Result};
 
 use crate::convert::Conversion;
 use crate::job::Job;
-use crate::{convert_language, quantize};
+use crate::{convert_language, firmware, quantize};
 
 pub struct Printer<'a> {
     pub job: &'a Job<'a>,
@@ -44,8 +44,12 @@ impl Printer<'_> {
     }
 
     pub fn conversion(&self, conversion: &Conversion, output: &Path) -> Result<()> {
+        if let Some(footprint) = &conversion.memory {
+            self.job.tell(&firmware::footprint_text(footprint));
+        }
+        let header = firmware::header_of(output).map(|header| format!(" and {}", header.display()));
         if let Some(report) = &conversion.quantization {
-            self.job.tell(&format!("wrote {}", output.display()));
+            self.job.tell(&format!("wrote {}{}", output.display(), header.unwrap_or_default()));
             return self.result(conversion, || quantize::report_text(report));
         }
         if let Some(report) = &conversion.language {
@@ -56,6 +60,11 @@ impl Printer<'_> {
         }
         for change in &conversion.changes {
             self.job.tell(&change.to_string());
+        }
+        if let Some(header) = header {
+            let advice = "a .tflite file with `--for micro` has the same bytes, and `tensorlathe verify` checks that";
+            self.job.tell(&format!("wrote {}{header}; {advice}", output.display()));
+            return self.json_only(conversion);
         }
         let size: u64 = conversion.files.iter().map(|file| file.bytes).sum();
         self.job.tell(&format!("wrote {} ({size} bytes); `tensorlathe verify` checks it", output.display()));

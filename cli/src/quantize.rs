@@ -12,6 +12,7 @@ use crate::backend::Backend;
 use crate::choices::named;
 use crate::convert::Conversion;
 use crate::disk::{self, Disk};
+use crate::firmware;
 use crate::inputs::Media;
 use crate::job::Job;
 use crate::outputs::Outputs;
@@ -219,7 +220,8 @@ impl Job<'_> {
         quantizing: &Quantizing,
     ) -> Result<Conversion> {
         let Quantizing { calibration, backend, save_recipe, report: report_path, .. } = quantizing;
-        let planned = [Some(output), save_recipe.as_deref(), report_path.as_deref()];
+        let header = firmware::header_of(output);
+        let planned = [Some(output), header.as_deref(), save_recipe.as_deref(), report_path.as_deref()];
         let mut outputs = Outputs::new(&self.disk, planned.into_iter().flatten())?;
 
         let data = self.calibration_data(calibration)?;
@@ -228,7 +230,7 @@ impl Job<'_> {
         let Quantized { converted, report, recipe } =
             pollster::block_on(model.quantize(options, recipe, data.as_ref(), gpu, &self.progress()))?;
 
-        outputs.append(output, &converted.bytes)?;
+        let memory = firmware::save(&mut outputs, output, options, &converted.bytes)?;
         if let Some(path) = save_recipe {
             outputs.append(path, recipe.to_json()?.as_bytes())?;
         }
@@ -248,6 +250,7 @@ impl Job<'_> {
             quantization: Some(report),
             recipe: Some(recipe),
             language: None,
+            memory,
         })
     }
 

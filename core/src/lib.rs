@@ -62,12 +62,12 @@ pub use model::{Device, Diagnostic, Model, OpenOptions, Report, Run, Runner, Sev
 #[doc(hidden)]
 pub use model::{plan, profile};
 pub use tensorlathe_files::Files;
-#[doc(hidden)]
-pub use tensorlathe_format::TargetOption;
 pub use tensorlathe_format::app::{AppOptions, PictureScaling, PixelType};
 pub use tensorlathe_format::snippet::{Language, Snippet};
 pub use tensorlathe_format::source::Size;
 pub use tensorlathe_format::{FloatPrecision, ImageLayout, Profile, TextDialect as Dialect};
+#[doc(hidden)]
+pub use tensorlathe_format::{Footprint, StepMemory, TargetOption};
 pub use tensorlathe_ir::{Blob, DType, Element, Error, ErrorKind, Result, Tensor};
 pub use tensorlathe_passes::Change;
 pub use tensorlathe_runtime::{Accelerator, Placement};

@@ -203,7 +203,7 @@ class Model:
         Args:
             output: The file to write. Its extension, .tflite, .onnx, .gguf, .pb or .mlir, chooses the format. A
                 language model may also go to a .zip or a folder, for onnxruntime-genai and transformers.js. A folder
-                has no extension, or is a text that ends in a slash.
+                has no extension, or is a text that ends in a slash. A .cc file gets C++ for TFLite Micro, and a header.
             opset: The ONNX opset. The default is 17, or a later one if the model needs it.
             dialect: The dialect of an .mlir file. The default is StableHLO.
             layout: The layout to give the inputs and outputs that are images.
@@ -675,6 +675,7 @@ class Converted(Model):
             has each output's signal-to-noise ratio.
         recipe: The settings of a quantization and what it measured, which give the same file again without data.
         language: The report of a language model's conversion, with its "types" and its "calibration_tokens".
+        memory: What a result for TFLite Micro takes: its "flash_bytes", its "arena_bytes", and the "steps" of its run.
     """
 
     def __init__(self, engine: _engine.Model, path: Path, source: Model, fields: Mapping[str, Any]) -> None:
@@ -685,6 +686,7 @@ class Converted(Model):
         self.quantization: dict[str, Any] | None = fields.get("quantization")
         self.recipe: dict[str, Any] | None = fields.get("recipe")
         self.language: dict[str, Any] | None = fields.get("language")
+        self.memory: dict[str, Any] | None = fields.get("memory")
 
 
 @contextlib.contextmanager

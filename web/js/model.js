@@ -153,6 +153,15 @@ const ARRAYS = {
  * @property {File[]} files
  * @property {{ pass: string, ops: Record<string, number> }[]} changes
  * @property {string[]} warnings What the conversion dropped, inflated or assumed.
+ * @property {Footprint} [memory] What a result for TFLite Micro takes.
+ * @property {File[]} [cpp] Such a result as a C++ source, and its header.
+ */
+/**
+ * @typedef {object} Footprint
+ * @property {number} flash_bytes
+ * @property {number} arena_bytes
+ * @property {number} tensor_bytes The part of the arena that tensors take turns in.
+ * @property {{ op: string, node: string, bytes: number }[]} steps The tensors in use while each node runs.
  */
 
 /**
@@ -239,7 +248,7 @@ const ARRAYS = {
 /** @typedef {Pick<ConvertOptions, "to" | "opset" | "dialect" | "layout" | "fuseLstm" | "externalData">} Target */
 /** @typedef {{ tensors: NamedTensor[], warnings: string[] }} Tensors */
 /** @typedef {File | { name: string, parts: Blob[] }} SentFile */
-/** @typedef {Omit<Converted, "files"> & { files: SentFile[] }} SentConversion */
+/** @typedef {Omit<Converted, "files"> & { files: SentFile[], firmware?: { footprint: Footprint, sources: SentFile[] } }} SentConversion */
 /** @typedef {{ sample_rate?: number, images: object, is_scaling_chosen: boolean }} Feed */
 /**
  * The arguments and the answer of each of the engine's methods that a script uses, as `web/src/requests.rs` has them.
@@ -611,8 +620,10 @@ function withSavedTarget(target, saved) {
  * @param {SentConversion} conversion
  * @returns {Converted}
  */
-function received({ files, changes, warnings }) {
-  return { files: files.map((file) => ("parts" in file ? new File(file.parts, file.name) : file)), changes, warnings };
+function received({ files, changes, warnings, firmware }) {
+  const asFile = (/** @type {SentFile} */ file) => ("parts" in file ? new File(file.parts, file.name) : file);
+  const forMicrocontroller = firmware && { memory: firmware.footprint, cpp: firmware.sources.map(asFile) };
+  return { files: files.map(asFile), changes, warnings, ...forMicrocontroller };
 }
 
 /**

@@ -157,6 +157,16 @@ pub struct Converted {
     pub changes: Vec<Change>,
     /// What the conversion dropped, inflated or assumed.
     pub warnings: Vec<String>,
+    pub firmware: Option<Firmware>,
+}
+
+/// What comes with a result for a microcontroller.
+#[derive(Serialize, Deserialize)]
+pub struct Firmware {
+    pub footprint: tensorlathe_core::Footprint,
+    /// A `File` for the C++ source that holds it, and one for its header.
+    #[serde(with = "serde_wasm_bindgen::preserve")]
+    pub sources: Array,
 }
 
 /// Converts the model and quantizes it.

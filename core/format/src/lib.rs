@@ -13,6 +13,7 @@ extern crate tensorlathe_ir;
 
 pub mod app;
 pub mod draft;
+mod firmware;
 pub mod flatbuffer;
 mod judgement;
 pub mod lower;
@@ -27,6 +28,7 @@ pub mod snippet;
 pub mod source;
 mod target;
 
+pub use firmware::{Firmware, Footprint, SourceFile, StepMemory};
 pub use judgement::{Judgement, NodeVerdict};
 pub use module::{ModelFiles, Module, SideFile};
 pub use options::{FloatPrecision, ImageLayout, TargetOption, TargetOptions, TextDialect};

@@ -11,7 +11,7 @@ use crate::draft::Draft;
 use crate::lower::Lowered;
 use crate::snippet::{Snippet, Usage};
 use crate::source::Source;
-use crate::{Judgement, Profile, QuantizedTarget, Reader, TargetOption, TargetOptions};
+use crate::{Firmware, Judgement, Profile, QuantizedTarget, Reader, TargetOption, TargetOptions};
 
 /// Writes a graph of primitives as a format's files. Neutral code asks it what it can do, and never which it is.
 ///
@@ -72,6 +72,11 @@ pub trait Target: Sync {
     /// The code that loads one of its files, in each language that has a runtime for it.
     fn snippets(&self, _usage: &Usage) -> Vec<Snippet> {
         vec![]
+    }
+
+    /// What it offers for microcontrollers, if they run its files.
+    fn firmware(&self) -> Option<&dyn Firmware> {
+        None
     }
 
     /// Its integer kernels, if [`TargetTraits::holds_quantization`].

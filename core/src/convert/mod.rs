@@ -7,6 +7,7 @@
 mod app;
 mod defaults;
 mod entries;
+mod firmware;
 mod losses;
 mod quantize;
 mod stream;

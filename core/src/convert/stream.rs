@@ -28,6 +28,8 @@ impl Model {
     ///
     /// Past 2 GiB, or with [`ConvertOptions::external_data`], an ONNX model gets a second file `NAME.data`, and a
     /// TFLite model appended buffers. `name` is that of the first file. Gives the result as read back.
+    ///
+    /// A result that is one file below 2 GiB comes in one part.
     #[inline(never)]
     pub fn convert_into(
         &self,

@@ -1,7 +1,7 @@
 //! Converts the model, and streams the result out of the engine's memory.
 
 use tensorlathe_core::{ConvertOptions, Result};
-use tensorlathe_web::requests::{Convert, Converted};
+use tensorlathe_web::requests::{Convert, Converted, Firmware};
 
 use crate::call::{Args, Progress, Reply};
 use crate::files::WrittenFiles;
@@ -22,12 +22,28 @@ pub fn convert(state: &mut State, args: Args<Convert>, progress: Progress) -> Re
     let model = state.model()?;
     let options = options_of(args.parse()?);
     let mut written = WrittenFiles::default();
+    let mut firmware = None;
     let mut sink = |name: &str, bytes: &[u8]| {
         written.append(name, bytes);
+        // A microcontroller's file comes in one part.
+        firmware = firmware_of(&options, name, bytes)?;
         Ok(())
     };
     let (converted, changes) = model.convert_into(&options, None, &mut sink, progress)?;
     let warnings = converted.conversion_warnings().to_vec();
     state.converted = Some(converted);
-    Reply::with(&Converted { files: written.finish(), changes, warnings })
+    Reply::with(&Converted { files: written.finish(), changes, warnings, firmware })
+}
+
+/// What comes with a file that was written with these options, if it is for a microcontroller.
+pub fn firmware_of(options: &ConvertOptions, name: &str, file: &[u8]) -> Result<Option<Firmware>> {
+    let Some(footprint) = options.footprint(file)? else { return Ok(None) };
+    let stem = name.rsplit_once('.').map_or(name, |(stem, _)| stem);
+    // The source includes its header by name, which a browser must therefore save unchanged.
+    let plain_stem = stem.replace(|character: char| !character.is_ascii_alphanumeric(), "_");
+    let mut sources = WrittenFiles::default();
+    for source in options.cpp_sources(file, &format!("{plain_stem}.cc"))? {
+        sources.append(&source.name, source.text.as_bytes());
+    }
+    Ok(Some(Firmware { footprint, sources: sources.finish() }))
 }

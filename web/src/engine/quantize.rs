@@ -5,7 +5,7 @@ use tensorlathe_quantize::Recipe;
 use tensorlathe_web::requests::{Converted, PreviewPictures, Quantize, Quantized};
 
 use crate::call::{Args, PendingReply, Progress, Reply};
-use crate::convert::options_of;
+use crate::convert::{firmware_of, options_of};
 use crate::files::{self, WrittenFiles};
 use crate::state::State;
 
@@ -17,13 +17,15 @@ pub fn quantize<'a>(state: &'a mut State, args: Args<Quantize>, progress: Progre
         let data = data.map(files::gather).transpose()?;
         let recipe = Recipe::from_json(&recipe)?;
         let gpu = state.accelerator(backend, None).await?;
-        let quantized = model.quantize(&options_of(target), &recipe, data.as_ref(), gpu, progress).await?;
+        let options = options_of(target);
+        let quantized = model.quantize(&options, &recipe, data.as_ref(), gpu, progress).await?;
 
         let result = quantized.converted;
         let mut written = WrittenFiles::default();
         written.append(result.model.name(), &result.bytes);
         let warnings = result.model.conversion_warnings().to_vec();
-        let converted = Converted { files: written.finish(), changes: result.changes, warnings };
+        let firmware = firmware_of(&options, result.model.name(), &result.bytes)?;
+        let converted = Converted { files: written.finish(), changes: result.changes, warnings, firmware };
         Reply::with(&Quantized { converted, report: quantized.report, recipe: quantized.recipe.to_json()? })
     })
 }

@@ -138,6 +138,7 @@ pub const ENGINE_PARTS: &[Listed] = &[
         needs: &["passes"],
         pins: "tensorlathe_core::convert tensorlathe_format::{draft,raise} engine::convert",
     },
+    Listed { name: "micro", needs: &["convert"], pins: "tensorlathe_tflite::target_micro" },
     Listed { name: "check", needs: &["run", "pairing"], pins: "tensorlathe_core::{check,model::trace} engine::check" },
     Listed { name: "autodiff", needs: &["passes"], pins: "tensorlathe_autodiff" },
     Listed {

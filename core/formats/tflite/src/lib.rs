@@ -8,6 +8,7 @@
 //!   `flex`, `custom` and `metadata`. The `lower*` modules turn its ops into primitives.
 //! - `target` lists the steps of a conversion. The `legalize*` modules rewrite what LiteRT cannot run, the `raise*`
 //!   modules turn primitives into builtin ops, and the `write*` modules make the file.
+//! - `target_micro` plans a file's memory for TFLite Micro, and writes it as C++.
 //! - `schema` and `attachments` serve both directions, and `vocabulary` names the parts of a node for the viewer.
 //!
 //! The page loads code by module. So the name of a module that only serves writing must start with `target`,
@@ -52,6 +53,7 @@ mod schema;
 mod sparse;
 mod target;
 mod target_kernels;
+mod target_micro;
 mod vocabulary;
 mod write;
 mod write_header;

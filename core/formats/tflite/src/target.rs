@@ -3,8 +3,8 @@
 use bytes::Bytes;
 use tensorlathe_format::draft::Draft;
 use tensorlathe_format::{
-    BlockForm, BlockQuery, Conversion, IntegerKernel, KernelQuery, Profile, QuantizedTarget, QuantizedTargetTraits,
-    Target, TargetOption, TargetOptions, TargetTraits,
+    BlockForm, BlockQuery, Conversion, Firmware, IntegerKernel, KernelQuery, Profile, QuantizedTarget,
+    QuantizedTargetTraits, Target, TargetOption, TargetOptions, TargetTraits,
 };
 use tensorlathe_ir::prim::{Binary, Coordinates, Interpolation, Prim, Resize, Unary};
 use tensorlathe_ir::{DType, Dim, Graph, Result};
@@ -14,6 +14,7 @@ use crate::attachments::kept_attachments;
 use crate::raise::{legalized, raise};
 use crate::raise_state::shared_initializer;
 use crate::target_kernels::{fixed_quantization, kernel_of, resize_drifts};
+use crate::target_micro::{MicroFirmware, plan_memory};
 use crate::write::{LargeWeights, draft};
 use crate::write_header::{Header, Signature};
 use crate::write_sparse::densify;
@@ -68,7 +69,13 @@ impl Target for TfliteTarget {
             states.push(&graph.states[..]);
         }
         let initializer = shared_initializer(&mut graphs, &states);
-        let header = Header::new(first, signatures);
+        let mut header = Header::new(first, signatures);
+        if first.pipeline.profile == Some(Profile::Micro) {
+            ensure_option!(entries.len() == 1, "TFLite Micro runs only one signature; choose that");
+            let unplanned = draft(&graphs, initializer.as_ref(), &header, LargeWeights::Inside)?;
+            ensure_option!(!first.moves_weights_out(&unplanned), "TFLite Micro reads no weights outside the graph");
+            header.metadata.push(plan_memory(&unplanned.finish(&|_| {})?, &mut graphs[0].graph.nodes)?);
+        }
         let with_weights = |large_weights| draft(&graphs, initializer.as_ref(), &header, large_weights);
         let with_weights_inside = with_weights(LargeWeights::Inside)?;
         if first.moves_weights_out(&with_weights_inside) {
@@ -79,6 +86,10 @@ impl Target for TfliteTarget {
 
     fn finish(&self, file: Bytes, conversion: &Conversion) -> Result<Bytes> {
         append_files(file, &kept_attachments(conversion))
+    }
+
+    fn firmware(&self) -> Option<&dyn Firmware> {
+        Some(&MicroFirmware)
     }
 
     fn quantized(&self) -> Option<&dyn QuantizedTarget> {

@@ -67,7 +67,7 @@ impl Axes {
     }
 }
 
-fn label(x: f64, y: f64, anchor: &'static str, text: String) -> Html {
+pub fn label(x: f64, y: f64, anchor: &'static str, text: String) -> Html {
     html! { <text x={format!("{x:.1}")} y={format!("{y:.1}")} text-anchor={anchor}>{text}</text> }
 }
 

@@ -7,6 +7,7 @@ mod command;
 mod curve;
 mod data;
 mod layers;
+mod memory;
 mod other_file;
 mod quantizing;
 mod recipe;

@@ -5,12 +5,16 @@ use tensorlathe_quantize::Grade;
 use yew::prelude::*;
 
 use super::task::{Evidence, Outcome, Written};
-use crate::bridge::files;
+use crate::bridge::files::{self, Download};
 use crate::panels::verdict::status_of;
 use crate::state::Action;
 use crate::widgets::download_links;
 
 pub fn downloads(Outcome { written, evidence }: &Outcome) -> Html {
+    links_with_status(&written.downloads, evidence)
+}
+
+pub fn links_with_status(downloads: &[Download], evidence: &Evidence) -> Html {
     let (class, status) = match evidence {
         Evidence::Unchecked => ("", "unchecked"),
         Evidence::Checked(check) => status_of(check),
@@ -21,7 +25,7 @@ pub fn downloads(Outcome { written, evidence }: &Outcome) -> Html {
             Grade::Unmeasured => ("", "not measured"),
         },
     };
-    download_links(&written.downloads, class, status)
+    download_links(downloads, class, status)
 }
 
 /// What else can be done with a result, and what the passes made of the model.

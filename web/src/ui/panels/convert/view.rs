@@ -5,6 +5,7 @@ use tensorlathe_web::FileEntries;
 use yew::prelude::*;
 
 use super::command::{command, source_path};
+use super::memory::MemoryFit;
 use super::other_file::OtherFile;
 use super::settings::Settings;
 use super::target::{TargetChoice, label_of};
@@ -68,6 +69,7 @@ impl Flow<'_> {
                     <h2 class="step">{"Check"}</h2>
                     {self.check()}
                 </div>
+                <MemoryFit outcome={self.job.output.clone()} />
                 {for self.conversion.map(|conversion| command(overview, edition, conversion, loaded))}
             </>
         }
