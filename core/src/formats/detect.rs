@@ -52,9 +52,16 @@ pub fn open(files: &Files, signature: Option<&str>) -> Result<Opened> {
     };
     let name = match (content, file.path.rsplit('/').nth(1)) {
         (Content::Model(reader), Some(folder)) if reader.is_named_after_folder() => folder,
+        (Content::Model(reader), _) => enclosing_package(file, reader).unwrap_or(file.name()),
         _ => file.name(),
     };
     Ok(Opened { name: name.into(), module, entry })
+}
+
+/// The folder around a model's file that has another of its format's extensions, as a package has.
+fn enclosing_package<'a>(file: &'a File, reader: &dyn Reader) -> Option<&'a str> {
+    let is_package = |extension: &str| extension != file.extension() && reader.extensions().contains(&extension);
+    file.folder().rsplit('/').find(|folder| folder.rsplit_once('.').is_some_and(|(_, ending)| is_package(ending)))
 }
 
 /// The model's main file, or the archive that holds it.

@@ -49,6 +49,8 @@ formats! {
     Tflite = 5, "TFLite", "tflite", tensorlathe_tflite::PLUGIN;
     /// An ONNX model, whose weights may lie in other files.
     Onnx = 6, "ONNX", "onnx", tensorlathe_onnx::PLUGIN;
+    /// A Core ML model or package.
+    CoreMl = 12, "Core ML", "coreml", tensorlathe_coreml::PLUGIN;
     /// A program that `torch.export` has saved.
     PyTorch = 9, "PyTorch .pt2", "pytorch", tensorlathe_pytorch::PLUGIN;
     /// A language model's folder, as Hugging Face's transformers saves it.

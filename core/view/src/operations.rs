@@ -71,7 +71,7 @@ const NAMES: &[(Operation, &str)] = &[
         Operation::Move,
         "slice stridedslice dynamicslice realdynamicslice split splitv unpack pack concat \
          concatenate concatenation pad tile range iota dynamiciota fill constantofshape trilu matrixbandpart \
-         cat stack chunk splitwithsizes unbind narrow repeat arange full ones zeros tril triu",
+         cat stack chunk splitwithsizes unbind narrow repeat arange full ones zeros tril triu slicebyindex slicebysize",
     ),
     (Operation::Transpose, "transpose permute t"),
     (

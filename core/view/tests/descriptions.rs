@@ -10,6 +10,7 @@ fn every_supported_op_has_a_line() {
         Format::Keras,
         Format::Tflite,
         Format::Onnx,
+        Format::CoreMl,
         Format::StableHlo,
         Format::PyTorch,
         Format::Hub,
