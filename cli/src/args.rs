@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
-use tensorlathe_core::{Dialect, ImageLayout};
+use tensorlathe_core::{Dialect, ImageLayout, Profile};
 
 use crate::checkpoint::Searching;
-use crate::choices::{dialects, layouts, output_model_name};
+use crate::choices::{dialects, layouts, output_model_name, profiles};
 use crate::convert::Converting;
 use crate::divergence::OnText;
 use crate::explain::Explaining;
@@ -46,6 +46,9 @@ pub enum Command {
     /// Show a model's inputs, outputs, ops and problems, or a checkpoint's tensors
     Inspect {
         model: PathBuf,
+        /// Also list the nodes that this runtime would refuse or leave to the CPU, and count the partitions
+        #[arg(long = "for", value_name = "RUNTIME", value_parser = profiles())]
+        profile: Option<Profile>,
         #[command(flatten)]
         searching: Searching,
         #[command(flatten)]

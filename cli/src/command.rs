@@ -6,14 +6,14 @@ use std::path::Path;
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
 use serde_json::json;
-use tensorlathe_core::{Error, Model, Result};
-use tensorlathe_view::Inspection;
+use tensorlathe_core::{Error, Model, Profile, Result};
 
 use crate::args::{Cli, Command, Verifying};
 use crate::checkpoint::{Opened, Query, are_weight_files, names_safetensors};
 use crate::convert::Converting;
 use crate::diff::Comparison;
 use crate::explain::Explaining;
+use crate::fit::Inspected;
 use crate::inputs::Feeding;
 use crate::job::Job;
 use crate::outputs::Outputs;
@@ -70,10 +70,10 @@ fn check_target(command: &Command) -> Result<()> {
 fn carry_out(command: Command, printer: &Printer) -> Result<u8> {
     let job = printer.job;
     match command {
-        Command::Inspect { model, searching, reading } => {
+        Command::Inspect { model, profile, searching, reading } => {
             let query = searching.query();
             let opened = reading.open_preferring_weights(job, &model, query != Query::default())?;
-            inspect(printer, opened, &query)?;
+            inspect(printer, opened, &query, profile)?;
         }
         Command::Convert { model, output, converting, reading } => {
             match reading.open_preferring_weights(job, &model, names_safetensors(&output))? {
@@ -158,15 +158,16 @@ fn carry_out(command: Command, printer: &Printer) -> Result<u8> {
     Ok(SUCCESS)
 }
 
-fn inspect(printer: &Printer, opened: Opened, query: &Query) -> Result<()> {
+fn inspect(printer: &Printer, opened: Opened, query: &Query, profile: Option<Profile>) -> Result<()> {
     match opened {
         Opened::Model(_) if *query != Query::default() => {
             Err(Error::bad_option("--search and --statistics are for weights without a graph"))
         }
         Opened::Model(model) => {
-            let inspection = Inspection::of(&model);
-            printer.result(&inspection, || text::report(model.name(), &inspection))
+            let inspected = Inspected::of(&model, profile)?;
+            printer.result(&inspected, || inspected.text(model.name()))
         }
+        Opened::Checkpoint(_) if profile.is_some() => Err(Error::bad_option("--for needs a model that has a graph")),
         Opened::Checkpoint(checkpoint) => {
             let report = checkpoint.inspect(query, &printer.job.progress())?;
             printer.result(&report, || checkpoint_text::report(&report))

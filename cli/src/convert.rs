@@ -5,7 +5,7 @@ use std::path::Path;
 use clap::Args;
 use serde::{Deserialize, Serialize};
 use tensorlathe_core::{
-    Change, ConvertOptions, Dialect, Error, FloatPrecision, Footprint, ImageLayout, Model, OpenOptions, Profile,
+    Change, ConvertOptions, Dialect, Error, Fit, FloatPrecision, Footprint, ImageLayout, Model, OpenOptions, Profile,
     Result, TargetListing,
 };
 use tensorlathe_quantize::{Recipe, Report};
@@ -70,6 +70,8 @@ pub struct Conversion {
     pub files: Vec<WrittenFile>,
     pub changes: Vec<Change>,
     pub warnings: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fit: Option<Fit>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub quantization: Option<Report>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -220,6 +222,7 @@ impl Job<'_> {
         let files = outputs.finish()?;
         let warnings = result.conversion_warnings().to_vec();
         Ok(Conversion {
+            fit: result.conversion_fit().cloned(),
             model: Some(result),
             files,
             changes,

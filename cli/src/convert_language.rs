@@ -94,6 +94,7 @@ impl Job<'_> {
         Ok(Conversion {
             memory: None,
             model: None,
+            fit: None,
             files: outputs.finish()?,
             changes: vec![],
             warnings: report.warnings.clone(),

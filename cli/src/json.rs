@@ -5,7 +5,6 @@ use std::path::Path;
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 use tensorlathe_core::{Error, Result, Tensor};
-pub use tensorlathe_view::Inspection;
 
 /// Any result that can be serialized, as a JSON value.
 pub(crate) fn of(fields: &impl Serialize) -> Result<Value> {

@@ -30,6 +30,7 @@ pub mod disk;
 pub mod divergence;
 pub mod explain;
 mod firmware;
+pub mod fit;
 pub mod generate;
 pub mod inputs;
 pub mod job;

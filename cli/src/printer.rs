@@ -44,6 +44,9 @@ impl Printer<'_> {
     }
 
     pub fn conversion(&self, conversion: &Conversion, output: &Path) -> Result<()> {
+        if let Some(fit) = &conversion.fit {
+            self.job.tell(&format!("{}\n{}", fit.summary, fit.basis));
+        }
         if let Some(footprint) = &conversion.memory {
             self.job.tell(&firmware::footprint_text(footprint));
         }

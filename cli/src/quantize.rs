@@ -245,6 +245,7 @@ impl Job<'_> {
         Ok(Conversion {
             files: outputs.finish()?,
             warnings,
+            fit: converted.model.conversion_fit().cloned(),
             model: Some(converted.model.saved_as(&output.file_name().unwrap_or_default().to_string_lossy())),
             changes: converted.changes,
             quantization: Some(report),

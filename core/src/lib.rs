@@ -58,7 +58,9 @@ pub use convert::{Quantized, Streamed};
 pub use formats::Format;
 #[doc(hidden)]
 pub use formats::{TargetListing, is_zip_of_weights, named_models, supported_ops};
-pub use model::{Device, Diagnostic, Model, OpenOptions, Report, Run, Runner, Severity, Unknown, ValueInfo};
+pub use model::{
+    Device, Diagnostic, Fit, Misfit, Model, OpenOptions, Report, Run, Runner, Severity, Unknown, ValueInfo,
+};
 #[doc(hidden)]
 pub use model::{plan, profile};
 pub use tensorlathe_files::Files;

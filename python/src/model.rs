@@ -11,9 +11,9 @@ use tensorlathe_cli::backend::Backend;
 use tensorlathe_cli::checkpoint::Opened;
 use tensorlathe_cli::diff::Comparison;
 use tensorlathe_cli::disk::{Disk, Supplier};
+use tensorlathe_cli::fit::Inspected;
 use tensorlathe_cli::inputs::{Arrays, given_or_seeded};
 use tensorlathe_cli::job::Job;
-use tensorlathe_cli::json::Inspection;
 use tensorlathe_cli::verify::{self, Verified};
 use tensorlathe_core::{DType, Dialect, Error, ImageLayout, OpenOptions, Result};
 
@@ -186,8 +186,9 @@ impl Model {
         self.disk.unchanged_inputs().map_err(|error| exception(py, &error))
     }
 
-    fn inspect(&self, py: Python) -> PyResult<String> {
-        self.work(py, None, |_| to_json(&Inspection::of(&self.model)))
+    /// `profile` is JSON: a name, or `null`.
+    fn inspect(&self, py: Python, profile: &str) -> PyResult<String> {
+        self.work(py, None, |_| to_json(&Inspected::of(&self.model, parse_options(profile)?)?))
     }
 
     /// Gives the converted model, and the conversion's report.

@@ -24,6 +24,7 @@ Backend = Literal["gpu", "cpu"] | None
 Dialect = Literal["stablehlo", "prim", "tf", "tfl"] | None
 GgufType = Literal["f32", "f16", "bf16", "q8_0", "q4_0", "iq4_nl", "q4_k_m"]
 Layout = Literal["nchw", "nhwc"] | None
+DeviceProfile = Literal["micro", "ethos-u", "xnnpack", "gpu-delegate"] | None
 Fit = Literal["stretch", "crop"] | None
 Channels = float | Sequence[float] | None
 Names = str | Sequence[str]
@@ -151,9 +152,12 @@ class Model:
 
         return f"<tensorlathe.Model {self.name} ({described(self.inputs)}) -> ({described(self.outputs)})>"
 
-    def inspect(self) -> dict[str, Any]:
-        """The report that `tensorlathe inspect --json` prints: ports, ops, costs, every value's type, and problems."""
-        return _fields(self._engine.inspect())
+    def inspect(self, *, profile: DeviceProfile = None) -> dict[str, Any]:
+        """The report that `tensorlathe inspect --json` prints: ports, ops, costs, every value's type, and problems.
+
+        With a `profile`, its "fit" tells which nodes that runtime would refuse or leave to the CPU, as `--for` does.
+        """
+        return _fields(self._engine.inspect(json.dumps(profile)))
 
     def convert(
         self,
@@ -162,6 +166,7 @@ class Model:
         opset: int | None = None,
         dialect: Dialect = None,
         layout: Layout = None,
+        profile: DeviceProfile = None,
         fuse_lstm: bool | None = None,
         external_data: bool = False,
         context: int | None = None,
@@ -207,6 +212,7 @@ class Model:
             opset: The ONNX opset. The default is 17, or a later one if the model needs it.
             dialect: The dialect of an .mlir file. The default is StableHLO.
             layout: The layout to give the inputs and outputs that are images.
+            profile: The runtime that a TFLite file is for, as with `--for`. The file gets the forms that it takes.
             fuse_lstm: Use TFLite's fused LSTM, which keeps its state from one run to the next.
             external_data: Put the weights outside the graph even below 2 GiB.
             context: How many tokens the cache of a language model in TFLite holds. The default is at most 1,024.
@@ -230,8 +236,8 @@ class Model:
                 samples, or a function that gives one; or a dict of arrays with the samples along their first axis. A
                 sample is what `run` takes, and may leave out a batch of one. A language model takes the paths of text.
             random_calibration: Calibrate on this many random inputs, which only does for timing a model.
-            recipe: Settings from a saved recipe, or from `Converted.recipe`. They include the `opset`, `layout` and
-                `fuse_lstm` that it was made with. Any other option that is not `None` overrides them.
+            recipe: Settings from a saved recipe, or from `Converted.recipe`. They include the `opset`, `layout`,
+                `profile` and `fuse_lstm` that it was made with. Any other option that is not `None` overrides them.
             io: The type of the inputs and outputs. The default is float.
             method: How ranges are chosen. The default takes the best of the others.
             percentile: For that method. The default is 99.99.
@@ -289,7 +295,9 @@ class Model:
                 media=media,
                 undoing=undoing,
             )
-            target = _given(opset=opset, dialect=dialect, layout=layout, fuse_lstm=fuse_lstm, context=context)
+            target = _given(
+                opset=opset, dialect=dialect, layout=layout, profile=profile, fuse_lstm=fuse_lstm, context=context
+            )
             target |= _given(ios=ios, bound=list((bounds or {}).items()), precision=precision)
             app = _given(description=description, pixels=pixels) | _labels(labels)
             settings = _json(external_data=external_data, quantizing=quantizing, app=app, **target)
@@ -671,6 +679,7 @@ class Converted(Model):
         path: The file that was written.
         warnings: What the conversion dropped, inflated or assumed.
         changes: What each pass changed, as in `{"pass": "fuse", "ops": {"relu": -3}}`.
+        fit: With a profile, what its runtime would do with the file: its "summary", "partitions" and "nodes".
         quantization: The report of a quantization. Its "assessment" has a "grade" and a "sentence", and its "outputs"
             has each output's signal-to-noise ratio.
         recipe: The settings of a quantization and what it measured, which give the same file again without data.
@@ -683,6 +692,7 @@ class Converted(Model):
         self.path = path
         self.warnings: list[str] = fields["warnings"]
         self.changes: list[dict[str, Any]] = fields["changes"]
+        self.fit: dict[str, Any] | None = fields.get("fit")
         self.quantization: dict[str, Any] | None = fields.get("quantization")
         self.recipe: dict[str, Any] | None = fields.get("recipe")
         self.language: dict[str, Any] | None = fields.get("language")

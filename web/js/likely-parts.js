@@ -36,6 +36,8 @@ export async function likelyParts(method, args) {
       return ["view-details"];
     case "convert":
       return target(args.to);
+    case "fit":
+      return target(args.target.to);
     case "quantize":
       return ["quantize", ...target(args.target.to), ...gpu];
     case "verify":

@@ -38,6 +38,7 @@ const ARRAYS = {
  * @property {number} [opset]
  * @property {"stablehlo" | "tf" | "tfl" | "prim"} [dialect]
  * @property {"nchw" | "nhwc"} [layout]
+ * @property {DeviceProfile} [profile] the runtime that a TFLite file is for, which gets the forms that it takes
  * @property {boolean} [fuseLstm]
  * @property {boolean} [externalData]
  * @property {"float16" | "dynamic" | "int8" | "int16x8" | "int8-weights" | "int4" | LanguagePrecision} [quantize]
@@ -52,7 +53,21 @@ const ARRAYS = {
  * @property {number} [sampleRate] the rate that calibration sound is resampled to
  * @property {Backend} [backend] where the samples run
  */
-/** @typedef {{ format: "tflite" | "onnx", opset?: number | null, layout?: "nchw" | "nhwc" | null, fuse_lstm?: boolean }} RecipeTarget */
+/** @typedef {{ format: "tflite" | "onnx", opset?: number | null, layout?: "nchw" | "nhwc" | null, fuse_lstm?: boolean, profile?: DeviceProfile }} RecipeTarget */
+/** @typedef {"micro" | "ethos-u" | "xnnpack" | "gpu-delegate"} DeviceProfile */
+/**
+ * @typedef {object} Fit What a profile's runtime would do with a TFLite file.
+ * @property {DeviceProfile} profile
+ * @property {boolean} is_of_conversion Whether the file is a conversion of the model, and not the model's own.
+ * @property {number} ops
+ * @property {number} taken
+ * @property {number} refused
+ * @property {number} partitions
+ * @property {string} summary
+ * @property {{ node: string, op: string, is_refused: boolean, cause: string }[]} nodes Those that are not taken.
+ * @property {string[]} notes
+ * @property {string} basis Where the profile's table was read, and what it was tried against.
+ */
 /** @typedef {object & { target?: RecipeTarget }} Recipe */
 /**
  * @typedef {object} QuantizingReport
@@ -153,6 +168,7 @@ const ARRAYS = {
  * @property {File[]} files
  * @property {{ pass: string, ops: Record<string, number> }[]} changes
  * @property {string[]} warnings What the conversion dropped, inflated or assumed.
+ * @property {Fit} [fit] With a profile, what its runtime would do with the file.
  * @property {Footprint} [memory] What a result for TFLite Micro takes.
  * @property {File[]} [cpp] Such a result as a C++ source, and its header.
  */
@@ -245,7 +261,7 @@ const ARRAYS = {
 /** @typedef {{ inputs: { name: string, dtype: DType }[], language: { layers: number, is_decoder: boolean, targets: string[] } }} Opened */
 /** @typedef {import("./channel.js").Channel} Channel */
 /** @typedef {(source: any) => unknown} Gather Turns a source into the entries of its files, in the host's own way. */
-/** @typedef {Pick<ConvertOptions, "to" | "opset" | "dialect" | "layout" | "fuseLstm" | "externalData">} Target */
+/** @typedef {Pick<ConvertOptions, "to" | "opset" | "dialect" | "layout" | "profile" | "fuseLstm" | "externalData">} Target */
 /** @typedef {{ tensors: NamedTensor[], warnings: string[] }} Tensors */
 /** @typedef {File | { name: string, parts: Blob[] }} SentFile */
 /** @typedef {Omit<Converted, "files"> & { files: SentFile[], firmware?: { footprint: Footprint, sources: SentFile[] } }} SentConversion */
@@ -362,11 +378,14 @@ export class Model {
 
   /**
    * The report that `tensorlathe inspect --json` prints.
-   * @param {Query} [query] which of a checkpoint's tensors to list, and whether to read them
-   * @returns {Promise<Report & Partial<CheckpointReport>>}
+   * @param {Query & { profile?: DeviceProfile }} [query] which of a checkpoint's tensors to list, and whether to read
+   *   them; or a runtime, to learn which nodes it would refuse or leave to the CPU
+   * @returns {Promise<Report & Partial<CheckpointReport> & { fit?: Fit }>}
    */
-  inspect(query = {}) {
-    return call(this.#channel, "inspect", query);
+  async inspect({ profile, ...query } = {}) {
+    if (profile && !this.hasGraph) throw failure("a profile needs a model that has a graph", "bad_option");
+    const report = await call(this.#channel, "inspect", query);
+    return profile ? { ...report, fit: await call(this.#channel, "fit", { target: { to: "tflite", profile } }) } : report;
   }
 
   /**
@@ -385,8 +404,8 @@ export class Model {
    * @returns {Promise<Converted & { report?: QuantizingReport, recipe?: Recipe, language?: LanguageReport }>}
    */
   async convert(options) {
-    const { to, opset, dialect, layout, fuseLstm, externalData } = options;
-    const target = { to, opset, dialect, layout, fuseLstm, externalData };
+    const { to, opset, dialect, layout, profile, fuseLstm, externalData } = options;
+    const target = { to, opset, dialect, layout, profile, fuseLstm, externalData };
     if (this.#isForLanguage(options)) return this.#convertLanguage(target, options);
     if (options.quantize || options.recipe || options.maxSize !== undefined) return this.#quantize(target, options);
     return received(await call(this.#channel, "convert", target, options.onProgress));
@@ -611,8 +630,8 @@ function withSavedTarget(target, saved) {
   const { to = saved.format, layout = saved.layout ?? undefined } = target;
   // The other options mean nothing to another format.
   if (to !== saved.format) return { ...target, layout };
-  const { opset = saved.opset ?? undefined, fuseLstm = saved.fuse_lstm } = target;
-  return { ...target, to, opset, layout, fuseLstm };
+  const { opset = saved.opset ?? undefined, profile = saved.profile, fuseLstm = saved.fuse_lstm } = target;
+  return { ...target, to, opset, layout, profile, fuseLstm };
 }
 
 /**
@@ -620,10 +639,10 @@ function withSavedTarget(target, saved) {
  * @param {SentConversion} conversion
  * @returns {Converted}
  */
-function received({ files, changes, warnings, firmware }) {
+function received({ files, changes, warnings, fit, firmware }) {
   const asFile = (/** @type {SentFile} */ file) => ("parts" in file ? new File(file.parts, file.name) : file);
   const forMicrocontroller = firmware && { memory: firmware.footprint, cpp: firmware.sources.map(asFile) };
-  return { files: files.map(asFile), changes, warnings, ...forMicrocontroller };
+  return { files: files.map(asFile), changes, warnings, ...(fit && { fit }), ...forMicrocontroller };
 }
 
 /**

@@ -29,6 +29,8 @@ pub enum Colouring {
     Sensitivity,
     /// Its layer's share of what a language model's conversion lost.
     Loss,
+    /// Whether a device's runtime would take it, leave it to the CPU, or refuse it.
+    Fit,
 }
 
 impl Colouring {
@@ -36,7 +38,13 @@ impl Colouring {
     pub fn needs_readings(self) -> bool {
         matches!(
             self,
-            Self::Time | Self::NoiseAlone | Self::NoiseAccumulated | Self::Error | Self::Sensitivity | Self::Loss
+            Self::Time
+                | Self::NoiseAlone
+                | Self::NoiseAccumulated
+                | Self::Error
+                | Self::Sensitivity
+                | Self::Loss
+                | Self::Fit
         )
     }
 }
@@ -54,6 +62,8 @@ pub enum Readings {
     Sensitivities(NodeFigures),
     /// The shares of a language model's layers, by their scopes' names.
     Losses(NodeFigures),
+    /// The nodes that a device's runtime does not take, each with whether it is refused.
+    Misfits(Vec<(String, bool)>),
 }
 
 impl Readings {
@@ -65,6 +75,7 @@ impl Readings {
             Self::Errors(_) => &[Colouring::Error],
             Self::Sensitivities(_) => &[Colouring::Sensitivity],
             Self::Losses(_) => &[Colouring::Loss],
+            Self::Misfits(_) => &[Colouring::Fit],
         }
     }
 }

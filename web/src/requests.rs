@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tensorlathe_core::profile::Profile;
 use tensorlathe_core::{
-    Change, Check, DType, Dialect, Format, ImageLayout, OpenOptions, Report, TargetListing, ValueInfo,
+    Change, Check, DType, Dialect, Fit, Format, ImageLayout, OpenOptions, Report, TargetListing, ValueInfo,
 };
 use tensorlathe_data::samples::Preview;
 use tensorlathe_data::{Images, ScalingHint};
@@ -46,6 +46,7 @@ requests! {
     "compare": Compare => Overview;
     "view": AskView => Raw;
     "convert": Convert => Converted;
+    "fit": GetFit => Fit;
     "quantize": Quantize => Quantized;
     "previews": PreviewPictures => Vec<Preview>;
     "verify": Verify => Check;
@@ -138,6 +139,7 @@ pub struct Convert {
     pub opset: Option<i64>,
     pub dialect: Option<Dialect>,
     pub layout: Option<ImageLayout>,
+    pub profile: Option<tensorlathe_core::Profile>,
     pub fuse_lstm: Option<bool>,
     pub external_data: Option<bool>,
 }
@@ -145,7 +147,7 @@ pub struct Convert {
 impl Convert {
     /// A conversion with no option set.
     pub fn new(to: Format) -> Self {
-        Self { to, opset: None, dialect: None, layout: None, fuse_lstm: None, external_data: None }
+        Self { to, opset: None, dialect: None, layout: None, profile: None, fuse_lstm: None, external_data: None }
     }
 }
 
@@ -157,6 +159,9 @@ pub struct Converted {
     pub changes: Vec<Change>,
     /// What the conversion dropped, inflated or assumed.
     pub warnings: Vec<String>,
+    /// With a profile, what its runtime would do with the file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fit: Option<Fit>,
     pub firmware: Option<Firmware>,
 }
 
@@ -167,6 +172,12 @@ pub struct Firmware {
     /// A `File` for the C++ source that holds it, and one for its header.
     #[serde(with = "serde_wasm_bindgen::preserve")]
     pub sources: Array,
+}
+
+/// Asks what the runtime of a target's profile would do with the model.
+#[derive(Serialize, Deserialize)]
+pub struct GetFit {
+    pub target: Convert,
 }
 
 /// Converts the model and quantizes it.

@@ -20,7 +20,10 @@ impl Model {
     /// Lowers the model for a conversion. Defaults stay inputs if the result can hold them, and otherwise the user
     /// hears that they were frozen.
     pub(crate) fn lower_for(&self, options: &ConvertOptions, pipeline: &Pipeline) -> Result<Lowered> {
-        let mut lowered = self.lower_with(vec![])?;
+        let mut lowered = match options.profile {
+            Some(profile) => self.lower_for_profile(profile, pipeline)?,
+            None => self.lower_with(vec![])?,
+        };
         let holds_defaults = options.to.required_target()?.traits().holds_default_inputs;
         let can_keep =
             holds_defaults && options.layout.is_none() && options.app.pixels.is_none() && pipeline.keeps_defaults;

@@ -2,12 +2,14 @@
 //!
 //! This file has the steps that all conversions share. `stream` writes a result in parts, and `quantize` quantizes it
 //! first. `entries` writes several signatures together. `defaults` and `losses` deal with what a result cannot hold.
-//! `app` makes a result ready for an app.
+//! `app` makes a result ready for an app, and `fixed_sizes` and `fit` for a device.
 
 mod app;
 mod defaults;
 mod entries;
 mod firmware;
+mod fit;
+mod fixed_sizes;
 mod losses;
 mod quantize;
 mod stream;
@@ -24,7 +26,7 @@ use tensorlathe_format::{
     Conversion, FloatPrecision, ImageLayout, Profile, Target, TargetOptions, TextDialect as Dialect,
 };
 use tensorlathe_ir::refusal::Obstacle;
-use tensorlathe_ir::{ErrorKind, Graph, Port, Result, verify};
+use tensorlathe_ir::{DType, ErrorKind, Graph, Port, Result, verify};
 use tensorlathe_passes::{self as passes, Change, Pipeline, half_weights};
 
 use crate::formats::{Format, TargetListing};
@@ -290,14 +292,19 @@ impl Model {
             graph.inputs.retain(|input| !model.source.defaults.iter().any(|default| default.port.name == input.name));
             let written_graph = model.lowered.complete_graph()?;
             if options.to.takes_graphs() {
-                check_interface(&graph, written_graph)?;
+                check_interface(&graph, written_graph, options.profile.is_some())?;
             }
             self.check_further_entries(&model)?;
             self.warn_of_growth(model.source.file_bytes, pipeline);
             let model = model.scaling_inside(options.app.scaling_inside());
             Ok(Model { conversion_warnings: pipeline.warnings.take(), ..model.converted_with(options.layout) })
         });
-        model.map_err(|error| error.with_kind(ErrorKind::Check).within("the written file does not read back"))
+        let model =
+            model.map_err(|error| error.with_kind(ErrorKind::Check).within("the written file does not read back"))?;
+        match options.profile {
+            Some(profile) => self.held_to_profile(model, profile),
+            None => Ok(model),
+        }
     }
 
     /// The nodes that a conversion would be refused for. Nothing is written, and no large weight is computed.
@@ -329,18 +336,26 @@ impl Model {
 
 /// The result's files. There is a second only if a `data_file` may be written, and is wanted.
 fn drafts(target: &dyn Target, graph: &Graph, conversion: &Conversion, data_file: Option<&str>) -> Result<Vec<Draft>> {
-    let holds_float16 = conversion.pipeline.keeps_quantization;
+    let pipeline = conversion.pipeline;
+    let holds_float16 = pipeline.keeps_quantization && !pipeline.profile.is_some_and(Profile::is_microcontroller);
     let halved = if holds_float16 { half_weights::keep(graph, conversion.source.file_bytes)? } else { None };
     target.write(halved.as_ref().unwrap_or(graph), conversion, data_file)
 }
 
-/// Checks that `result` has the inputs and outputs of `source`: their names, their order and their types.
-fn check_interface(source: &Graph, result: &Graph) -> Result<()> {
-    check_ports(source, &source.inputs, result, result.given_inputs())?;
-    check_ports(source, &source.outputs, result, result.given_outputs())
+/// Checks that `result` has the inputs and outputs of `source`: their names, their order and their types. If it
+/// `may_narrow`, `int32` may stand for `int64`.
+fn check_interface(source: &Graph, result: &Graph, may_narrow: bool) -> Result<()> {
+    check_ports(source, &source.inputs, result, result.given_inputs(), may_narrow)?;
+    check_ports(source, &source.outputs, result, result.given_outputs(), may_narrow)
 }
 
-fn check_ports(source: &Graph, source_ports: &[Port], result: &Graph, result_ports: &[Port]) -> Result<()> {
+fn check_ports(
+    source: &Graph,
+    source_ports: &[Port],
+    result: &Graph,
+    result_ports: &[Port],
+    may_narrow: bool,
+) -> Result<()> {
     ensure!(
         source_ports.iter().map(|port| &port.name).eq(result_ports.iter().map(|port| &port.name)),
         "its inputs or outputs have other names"
@@ -353,7 +368,9 @@ fn check_ports(source: &Graph, source_ports: &[Port], result: &Graph, result_por
                 (Some(left), Some(right)) => left == right,
                 _ => true,
             });
-        let types_agree = expected.dtype == actual.dtype && expected.rank() == actual.rank() && sizes_agree;
+        let is_narrowed = may_narrow && expected.dtype == DType::I64 && actual.dtype == DType::I32;
+        let types_agree =
+            (expected.dtype == actual.dtype || is_narrowed) && expected.rank() == actual.rank() && sizes_agree;
         ensure!(types_agree, "\"{}\" is {actual}, not {expected}", source_port.name);
     }
     Ok(())

@@ -2,6 +2,7 @@
 
 mod demands;
 mod entries;
+mod fit;
 mod gradient;
 mod input_types;
 mod journal;
@@ -30,6 +31,7 @@ use tensorlathe_format::{ImageLayout, Module};
 use tensorlathe_ir::{DType, Error, Result};
 
 use crate::formats::{self, Format};
+pub use fit::{Fit, Misfit};
 pub use plan::Device;
 pub use report::{Diagnostic, Report, Severity, Unknown, ValueInfo};
 pub use run::{Run, Runner};
@@ -106,6 +108,7 @@ pub struct Model {
     pub(crate) scaling_inside: Option<PictureScaling>,
     pub(crate) pins: BTreeMap<String, Device>,
     pub(crate) conversion_warnings: Vec<String>,
+    pub(crate) conversion_fit: Option<Arc<Fit>>,
     /// The entries that a conversion writes with this one.
     pub(crate) further_entries: Vec<Model>,
 }
@@ -172,6 +175,7 @@ impl Model {
             scaling_inside: None,
             pins: BTreeMap::new(),
             conversion_warnings: vec![],
+            conversion_fit: None,
             further_entries: vec![],
         })
     }

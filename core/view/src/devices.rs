@@ -82,6 +82,20 @@ impl View {
         })
     }
 
+    /// For each item, 1 if a device's runtime takes it, 2 if it is left to the CPU, and 3 if it is refused. `misfits`
+    /// has the names of the last two kinds, each with whether it is refused. A group has its worst node's.
+    #[inline(never)]
+    pub fn fit_tints(&self, misfits: &[(String, bool)]) -> Vec<u8> {
+        let names = self.outline.by_name();
+        let mut tints: Vec<u8> = self.outline.items.iter().map(|item| item.is_node().into()).collect();
+        for (name, is_refused) in misfits {
+            if let Some(&item) = names.get(name.as_str()) {
+                tints[item] = tints[item].max(if *is_refused { 3 } else { 2 });
+            }
+        }
+        self.outline.roll_up(tints, u8::max)
+    }
+
     /// From the first step of the scale at `CLEAN` decibels to the last at none.
     #[inline(never)]
     pub fn noise_tints(&self, ratios: &[(String, f64)]) -> Vec<u8> {

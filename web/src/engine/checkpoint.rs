@@ -120,5 +120,5 @@ fn convert(checkpoint: &Checkpoint, request: WriteSafetensors, progress: Progres
         Ok(())
     };
     let warnings = checkpoint.write_safetensors(&mut sink, progress)?;
-    Ok(Converted { files: written.finish(), changes: vec![], warnings, firmware: None })
+    Ok(Converted { files: written.finish(), changes: vec![], warnings, fit: None, firmware: None })
 }

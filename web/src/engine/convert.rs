@@ -12,6 +12,7 @@ pub fn options_of(request: Convert) -> ConvertOptions {
     options.opset = request.opset;
     options.dialect = request.dialect.unwrap_or_default();
     options.layout = request.layout;
+    options.profile = request.profile;
     options.fuse_lstm = request.fuse_lstm.unwrap_or_default();
     options.external_data = request.external_data.unwrap_or_default();
     options
@@ -31,8 +32,9 @@ pub fn convert(state: &mut State, args: Args<Convert>, progress: Progress) -> Re
     };
     let (converted, changes) = model.convert_into(&options, None, &mut sink, progress)?;
     let warnings = converted.conversion_warnings().to_vec();
+    let fit = converted.conversion_fit().cloned();
     state.converted = Some(converted);
-    Reply::with(&Converted { files: written.finish(), changes, warnings, firmware })
+    Reply::with(&Converted { files: written.finish(), changes, warnings, fit, firmware })
 }
 
 /// What comes with a file that was written with these options, if it is for a microcontroller.

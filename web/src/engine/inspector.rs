@@ -181,6 +181,7 @@ struct Measurements {
     errors: [NodeFigures; 2],
     sensitivities: NodeFigures,
     losses: NodeFigures,
+    misfits: Vec<(String, bool)>,
 }
 
 impl Measurements {
@@ -191,6 +192,7 @@ impl Measurements {
             Readings::Errors(errors) => self.errors = errors,
             Readings::Sensitivities(sensitivities) => self.sensitivities = sensitivities,
             Readings::Losses(losses) => self.losses = losses,
+            Readings::Misfits(misfits) => self.misfits = misfits,
         }
     }
 
@@ -216,6 +218,8 @@ impl Measurements {
             Colouring::NoiseAccumulated => view.noise_tints(&ratios_by_node(layers, |layer| layer.accumulated)),
             // As the legend says, the ramp goes from an error of 1e-6 to one of 1.
             Colouring::Error => view.scale_tints(&self.errors[side], |error| 1.0 + error.log10() / 6.0),
+            Colouring::Fit if side == FIRST_SIDE => view.fit_tints(&self.misfits),
+            Colouring::Fit => view.scale_tints(&[], |figure| figure),
             Colouring::Loss => view.scope_tints(on_first_side(side, &self.losses)),
             // This ramp goes from 70 dB down to 20 dB.
             Colouring::Sensitivity => {

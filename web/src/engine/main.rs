@@ -16,6 +16,7 @@ mod cluster;
 mod convert;
 mod convert_language;
 mod files;
+mod fit;
 mod generate;
 mod gpu;
 mod inspector;
@@ -36,8 +37,8 @@ use js_sys::Function;
 use tensorlathe_core::Error;
 use tensorlathe_web::language_requests::{Attend, CheckOnText, Continue, ConvertLanguage, ReadPrompt, Summarize};
 use tensorlathe_web::requests::{
-    AskView, Compare, Convert, GetScaling, Inspect, KeepCluster, Open, PreviewPictures, Quantize, ReadInputs, Reedit,
-    Request, Run, Show, TimeNodes, TimeOnInputs, TraceTensor, Try, Verify,
+    AskView, Compare, Convert, GetFit, GetScaling, Inspect, KeepCluster, Open, PreviewPictures, Quantize, ReadInputs,
+    Reedit, Request, Run, Show, TimeNodes, TimeOnInputs, TraceTensor, Try, Verify,
 };
 use tensorlathe_web::to_js;
 use wasm_bindgen::prelude::*;
@@ -83,6 +84,7 @@ async fn dispatch(state: &mut State, method: &str, args: JsValue, progress: Prog
         Compare::METHOD => inspector::compare(state, Args::<Compare>::new(args))?.into(),
         AskView::METHOD => inspector::ask_view(state, Args::<AskView>::new(args))?.into(),
         Convert::METHOD => convert::convert(state, Args::<Convert>::new(args), progress)?.into(),
+        GetFit::METHOD => fit::fit(state, Args::<GetFit>::new(args))?.into(),
         Quantize::METHOD => quantize::quantize(state, Args::<Quantize>::new(args), progress).await?.into(),
         PreviewPictures::METHOD => quantize::preview_pictures(state, Args::<PreviewPictures>::new(args))?.into(),
         Verify::METHOD => check::verify(state, Args::<Verify>::new(args), progress).await?.into(),

@@ -24,8 +24,9 @@ pub fn quantize<'a>(state: &'a mut State, args: Args<Quantize>, progress: Progre
         let mut written = WrittenFiles::default();
         written.append(result.model.name(), &result.bytes);
         let warnings = result.model.conversion_warnings().to_vec();
+        let fit = result.model.conversion_fit().cloned();
         let firmware = firmware_of(&options, result.model.name(), &result.bytes)?;
-        let converted = Converted { files: written.finish(), changes: result.changes, warnings, firmware };
+        let converted = Converted { files: written.finish(), changes: result.changes, warnings, fit, firmware };
         Reply::with(&Quantized { converted, report: quantized.report, recipe: quantized.recipe.to_json()? })
     })
 }

@@ -139,6 +139,12 @@ pub const ENGINE_PARTS: &[Listed] = &[
         pins: "tensorlathe_core::convert tensorlathe_format::{draft,raise} engine::convert",
     },
     Listed { name: "micro", needs: &["convert"], pins: "tensorlathe_tflite::target_micro" },
+    Listed {
+        name: "devices",
+        needs: &["convert"],
+        pins: "tensorlathe_tflite::{legalize_profile,target_profiles} tensorlathe_core::convert::{fit,fixed_sizes} \
+            engine::fit",
+    },
     Listed { name: "check", needs: &["run", "pairing"], pins: "tensorlathe_core::{check,model::trace} engine::check" },
     Listed { name: "autodiff", needs: &["passes"], pins: "tensorlathe_autodiff" },
     Listed {

@@ -9,6 +9,7 @@
 //! - `target` lists the steps of a conversion. The `legalize*` modules rewrite what LiteRT cannot run, the `raise*`
 //!   modules turn primitives into builtin ops, and the `write*` modules make the file.
 //! - `target_micro` plans a file's memory for TFLite Micro, and writes it as C++.
+//! - `target_profiles` has the tables of what each device's runtime takes, and `legalize_profile` the forms for those.
 //! - `schema` and `attachments` serve both directions, and `vocabulary` names the parts of a node for the viewer.
 //!
 //! The page loads code by module. So the name of a module that only serves writing must start with `target`,
@@ -25,6 +26,7 @@ mod legalize;
 mod legalize_cache;
 mod legalize_doubles;
 mod legalize_hybrid;
+mod legalize_profile;
 mod legalize_suppression;
 mod lower;
 mod lower_extra;
@@ -54,6 +56,7 @@ mod sparse;
 mod target;
 mod target_kernels;
 mod target_micro;
+mod target_profiles;
 mod vocabulary;
 mod write;
 mod write_header;

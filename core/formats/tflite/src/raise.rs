@@ -12,12 +12,14 @@ use crate::legalize::legalize;
 use crate::legalize_cache::CacheWrites;
 use crate::target_kernels::can_dequantize;
 use crate::{
-    legalize_doubles, legalize_hybrid, legalize_suppression, raise_in_place, raise_integer, raise_lstm, raise_many,
-    raise_ops, raise_state, raise_weights,
+    legalize_doubles, legalize_hybrid, legalize_profile, legalize_suppression, raise_in_place, raise_integer,
+    raise_lstm, raise_many, raise_ops, raise_state, raise_weights,
 };
 
 /// Lends TFLite's rules to `work`. They cannot be returned, since they borrow closures.
-fn with_rules<T>(pipeline: &Pipeline, work: impl FnOnce(&RaisingRules) -> Result<T>) -> Result<T> {
+///
+/// Unless the graph `is_final`, the quantizer gets it next.
+fn with_rules<T>(pipeline: &Pipeline, is_final: bool, work: impl FnOnce(&RaisingRules) -> Result<T>) -> Result<T> {
     work(&RaisingRules {
         layout: Layout::ChannelsLast,
         pipeline,
@@ -28,7 +30,14 @@ fn with_rules<T>(pipeline: &Pipeline, work: impl FnOnce(&RaisingRules) -> Result
             op.onesided && real.dtype == DType::F32 && fft::is_power_of_two(real)
         },
         collecting: Collecting::InBlocks { carries_empty_tensors: false },
-        legalize: &legalize,
+        legalize: &|r, op, operands, result| {
+            if let Some(profile) = pipeline.profile
+                && let Some(suited) = legalize_profile::legalize(r, op, operands, result, profile, is_final)?
+            {
+                return Ok(Some(suited));
+            }
+            legalize(r, op, operands, result)
+        },
         raise: &raise_ops::raise,
         raise_many: raise_many::raise,
         quantizes: &|r, operands| {
@@ -50,7 +59,8 @@ fn with_rules<T>(pipeline: &Pipeline, work: impl FnOnce(&RaisingRules) -> Result
 
 /// The graph in the primitives that TFLite has ops for.
 pub fn legalized(graph: &Graph, pipeline: &Pipeline) -> Result<Graph> {
-    let (legalized, _) = with_rules(pipeline, |rules| raising::legalized(graph, rules))?;
+    let (legalized, _) =
+        with_rules(pipeline, false, |rules| raising::legalized(&*for_profile(graph, rules, false)?, rules))?;
     Ok(legalized)
 }
 
@@ -58,7 +68,7 @@ pub fn legalized(graph: &Graph, pipeline: &Pipeline) -> Result<Graph> {
 pub fn raise(graph: &Graph, pipeline: &Pipeline) -> Result<Raised> {
     let graph = &*edge_cases::for_nan_order(graph, NanOrder::Unspecified)?;
     let prepared = prepared(graph, pipeline)?;
-    let mut raised = with_rules(pipeline, |rules| raising::raise(&prepared, rules))?;
+    let mut raised = with_rules(pipeline, true, |rules| raising::raise(&*for_profile(&prepared, rules, true)?, rules))?;
     raise_in_place::guard(&mut raised)?;
     raise_state::keep_inside(&mut raised, &graph.states)?;
     Ok(raised)
@@ -84,6 +94,14 @@ fn prepared<'a>(graph: &'a Graph, pipeline: &Pipeline) -> Result<Cow<'a, Graph>>
         graph = Cow::Owned(pipeline.run("decompose", &graph, legalize_suppression::prepare)?);
     }
     Ok(graph)
+}
+
+/// Runs a profile's rewrites of the whole graph. Types change only once it `is_final`, since samples have the source's.
+fn for_profile<'a>(graph: &'a Graph, rules: &RaisingRules, is_final: bool) -> Result<Cow<'a, Graph>> {
+    match rules.pipeline.profile {
+        Some(profile) => legalize_profile::prepare(graph, rules, profile, is_final),
+        None => Ok(Cow::Borrowed(graph)),
+    }
 }
 
 fn gives_doubles(graph: &Graph, node: &Node) -> bool {

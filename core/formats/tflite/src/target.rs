@@ -2,8 +2,10 @@
 
 use bytes::Bytes;
 use tensorlathe_format::draft::Draft;
+use tensorlathe_format::lower::Lowered;
+use tensorlathe_format::source::Source;
 use tensorlathe_format::{
-    BlockForm, BlockQuery, Conversion, Firmware, IntegerKernel, KernelQuery, Profile, QuantizedTarget,
+    BlockForm, BlockQuery, Conversion, Firmware, IntegerKernel, Judgement, KernelQuery, Profile, QuantizedTarget,
     QuantizedTargetTraits, Target, TargetOption, TargetOptions, TargetTraits,
 };
 use tensorlathe_ir::prim::{Binary, Coordinates, Interpolation, Prim, Resize, Unary};
@@ -11,10 +13,12 @@ use tensorlathe_ir::{DType, Dim, Graph, Result};
 use tensorlathe_passes::{Pipeline, everywhere, quantized};
 
 use crate::attachments::kept_attachments;
+use crate::legalize_profile::with_plain_weights;
 use crate::raise::{legalized, raise};
 use crate::raise_state::shared_initializer;
 use crate::target_kernels::{fixed_quantization, kernel_of, resize_drifts};
 use crate::target_micro::{MicroFirmware, plan_memory};
+use crate::target_profiles::judge;
 use crate::write::{LargeWeights, draft};
 use crate::write_header::{Header, Signature};
 use crate::write_sparse::densify;
@@ -41,7 +45,10 @@ impl Target for TfliteTarget {
         true
     }
 
-    fn prepare(&self, graph: Graph, _conversion: &Conversion) -> Result<Graph> {
+    fn prepare(&self, mut graph: Graph, conversion: &Conversion) -> Result<Graph> {
+        if conversion.pipeline.profile.is_some_and(Profile::is_microcontroller) {
+            graph = with_plain_weights(&graph)?;
+        }
         if !quantized::is_quantized(&graph) {
             return Ok(graph);
         }
@@ -90,6 +97,10 @@ impl Target for TfliteTarget {
 
     fn firmware(&self) -> Option<&dyn Firmware> {
         Some(&MicroFirmware)
+    }
+
+    fn judge(&self, source: &Source, lowered: &Lowered, profile: Profile) -> Result<Judgement> {
+        Ok(judge(source, lowered, profile))
     }
 
     fn quantized(&self) -> Option<&dyn QuantizedTarget> {

@@ -98,6 +98,7 @@ impl Look {
             Colouring::Difference => &theme.statuses[tint % theme.statuses.len()],
             _ if tint == 0 => theme.neutral(),
             Colouring::Placement | Colouring::StoredDevice => theme.devices.get(tint - 1).unwrap_or(&theme.mixed),
+            Colouring::Fit => theme.devices[..2].get(tint - 1).unwrap_or(&theme.error),
             Colouring::Cost(_)
             | Colouring::Time
             | Colouring::NoiseAlone

@@ -81,6 +81,12 @@ fn legend(colouring: Colouring, device_names: &[String]) -> Html {
                 <i class="wire" />{"transfer"}
             </>
         },
+        Colouring::Fit => html! {
+            <>
+                {for ["taken", "left to the CPU"].into_iter().enumerate().map(device_key)}
+                <i class="refused" />{"refused"}
+            </>
+        },
         Colouring::StoredDevice if device_names.is_empty() => html! { {"The file names no devices"} },
         Colouring::StoredDevice => html! {
             <>

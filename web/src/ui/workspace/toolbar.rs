@@ -10,13 +10,14 @@ use crate::state::{Action, Export, PictureFormat, Step};
 use crate::widgets::{Choice, measure_name, named, radio_row, select, switch};
 
 /// The colourings that are offered only once a panel has measured what they show.
-const MEASURED_COLOURINGS: [(&str, Colouring); 6] = [
+const MEASURED_COLOURINGS: [(&str, Colouring); 7] = [
     ("Time", Colouring::Time),
     ("Noise alone", Colouring::NoiseAlone),
     ("Noise accumulated", Colouring::NoiseAccumulated),
     ("Error", Colouring::Error),
     ("Sensitivity", Colouring::Sensitivity),
     ("Loss", Colouring::Loss),
+    ("On the device", Colouring::Fit),
 ];
 
 #[derive(PartialEq, Properties)]

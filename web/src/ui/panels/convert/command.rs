@@ -109,6 +109,11 @@ fn target_flags(target: &Convert, saved: Option<&RecipeTarget>) -> String {
     } else if saved.is_some_and(|saved| saved.layout.is_some()) {
         flags += " --no-layout";
     }
+    if let Some(profile) = target.profile {
+        flags += &flag("for", profile.name());
+    } else if saved.is_some_and(|saved| saved.profile.is_some()) {
+        flags += " --no-for";
+    }
     if target.fuse_lstm == Some(true) {
         flags += " --fuse-lstm";
     } else if saved.is_some_and(|saved| saved.fuse_lstm) {

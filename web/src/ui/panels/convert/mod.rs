@@ -6,6 +6,7 @@
 mod command;
 mod curve;
 mod data;
+mod device;
 mod layers;
 mod memory;
 mod other_file;

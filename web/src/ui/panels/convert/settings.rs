@@ -1,6 +1,7 @@
 //! What the user has chosen in the Convert tab.
 
 use serde::de::DeserializeOwned;
+use tensorlathe_core::Profile;
 use tensorlathe_quantize::{ByteSize, Io, Mode, Recipe};
 use tensorlathe_web::FileEntries;
 use tensorlathe_web::requests::{Convert, Overview};
@@ -91,6 +92,22 @@ impl Settings {
                 self.recipe.min_snr = None;
             }
         }
+        self.suit_io_to_npu();
+    }
+
+    pub fn set_profile(&mut self, profile: Option<Profile>) {
+        if self.target.profile == Some(Profile::EthosU) {
+            self.recipe.io = Io::Float;
+        }
+        self.target.profile = profile;
+        self.suit_io_to_npu();
+    }
+
+    /// An Ethos-U cannot quantize its inputs, so they are bytes unless the user then says otherwise.
+    fn suit_io_to_npu(&mut self) {
+        if self.target.profile == Some(Profile::EthosU) && self.recipe.mode == Mode::Int8 {
+            self.recipe.io = Io::Int8;
+        }
     }
 
     /// Takes over a saved recipe, with its target if it has one.
@@ -101,6 +118,7 @@ impl Settings {
             self.target = Convert {
                 opset: saved.opset,
                 layout: saved.layout.as_deref().and_then(from_name),
+                profile: saved.profile,
                 fuse_lstm: saved.fuse_lstm.then_some(true),
                 ..Convert::new(format)
             };

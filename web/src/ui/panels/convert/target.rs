@@ -55,8 +55,12 @@ impl Task for ObstacleSearch {
     }
 }
 
+/// A job that starts by itself, once it is wanted.
 #[hook]
-fn use_obstacles(search: ObstacleSearch, is_wanted: bool) -> Job<ObstacleSearch> {
+pub fn use_job_at_once<T>(search: T, is_wanted: bool) -> Job<T>
+where
+    T: Task,
+{
     let job = use_job(Some(&search));
     let is_started = job.is_running || job.output.is_some() || job.error.is_some();
     let start = job.start.clone();
@@ -74,7 +78,7 @@ pub fn TargetChoice(props: &Props) -> Html {
     // A network has no op that its targets lack, and looking would read its weights.
     let is_of_graph = !targets::is_for_language(overview, conversion.to);
     let search = ObstacleSearch { opening: opening.clone(), target: conversion.to };
-    let search = use_obstacles(search, props.is_shown && is_of_graph);
+    let search = use_job_at_once(search, props.is_shown && is_of_graph);
     let obstacles_to = |target: &TargetListing| {
         let (_, listing) = search.output.as_ref()?.iter().find(|(format, _)| *format == target.format)?;
         Some(listing)

@@ -1,7 +1,7 @@
 //! The work of the Convert tab: a conversion with its check, or a quantization with its measurements.
 
 use js_sys::Array;
-use tensorlathe_core::{Change, Check, Footprint};
+use tensorlathe_core::{Change, Check, Fit, Footprint};
 use tensorlathe_quantize::{Recipe, Report};
 use tensorlathe_web::FileEntries;
 use tensorlathe_web::requests::{Convert, Converted, Open, Verify};
@@ -33,6 +33,7 @@ pub struct Written {
     pub downloads: Vec<Download>,
     pub changes: Vec<Change>,
     pub warnings: Vec<String>,
+    pub fit: Option<Shared<Fit>>,
     pub firmware: Option<Firmware>,
 }
 
@@ -95,14 +96,14 @@ impl Conversion {
         self
     }
 
-    pub fn accept(&self, Converted { files, changes, warnings, firmware }: Converted) -> Shared<Written> {
+    pub fn accept(&self, Converted { files, changes, warnings, fit, firmware }: Converted) -> Shared<Written> {
         let downloads_of = |files: &Array| files.iter().filter_map(|file| Download::of(file.into())).collect();
         let downloads = downloads_of(&files);
         let firmware =
             firmware.map(|sent| Firmware { footprint: sent.footprint, sources: downloads_of(&sent.sources) });
         let Incidental(on_files) = &self.on_files;
         on_files.emit(files);
-        Written { downloads, changes, warnings, firmware }.into()
+        Written { downloads, changes, warnings, fit: fit.map(Shared::from), firmware }.into()
     }
 }
 

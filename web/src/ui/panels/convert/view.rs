@@ -10,7 +10,7 @@ use super::other_file::OtherFile;
 use super::settings::Settings;
 use super::target::{TargetChoice, label_of};
 use super::task::{Conversion, Evidence, Outcome};
-use super::{LanguageHooks, Props, recipe, result};
+use super::{LanguageHooks, Props, device, recipe, result};
 use crate::bridge::{Finished, Job, files};
 use crate::panels::language::entry::{ConvertProps, convert_steps};
 use crate::panels::verdict::verdict;
@@ -47,6 +47,7 @@ impl Flow<'_> {
                     <section aria-label="Convert">
                         <h2 class="step">{"Target"}</h2>
                         {self.target_step()}
+                        if !is_of_language { {self.device_step()} }
                         if is_of_language { {for self.language_steps()} } else { {self.later_steps()} }
                     </section>
                     if !is_of_language { <OtherFile opening={self.props.opening.clone()} /> }
@@ -167,6 +168,7 @@ impl Flow<'_> {
         html! {
             <>
                 {evidence}
+                {for outcome.written.fit.as_deref().map(device::summary)}
                 {warnings(&outcome.written.warnings)}
                 {result::extras(outcome, &self.props.act)}
                 {for outcome.measurement().map(|measurement| self.layers(conversion, measurement))}
