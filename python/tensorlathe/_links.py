@@ -264,7 +264,11 @@ def _locate_on_hub(link: str) -> list[str] | _Folder:
         return _Folder(name, files + prefix, paths, exports[0] if exports else None)
     if is_config:
         raise BadFileError(f"{link} has no weights beside it, such as {_WEIGHT_FILES[0]}", file=link)
-    for found in by_kind:
+    # An XML file is OpenVINO's graph if it has its weights beside it.
+    graphs = [
+        path for path in shortest_first if re.search(r"(?<!tokenizer)\.xml$", path) and f"{path[:-3]}bin" in paths
+    ]
+    for found in [by_kind[0], graphs, *by_kind[1:]]:
         if found:
             return [files + prefix + quote(found[0])]
     raise BadFileError(f"{link} holds no model that Tensorlathe opens", file=link)

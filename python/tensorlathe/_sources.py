@@ -79,6 +79,8 @@ def forms(source: Any, progress: Progress, example_inputs: Any, dynamic_shapes: 
         # export.
         yield lambda: _of_keras(source)
         yield lambda: _of_keras_export(source)
+    elif _is_instance(source, "openvino", "Model"):
+        yield lambda: _of_openvino(source)
     elif _is_instance(source, "jax.export", "Exported"):
         yield lambda: _of_bytes(f"{_file_name(source.fun_name)}.jax", source.serialize())
     elif _is_of_tensorflow(source):
@@ -88,7 +90,7 @@ def forms(source: Any, progress: Progress, example_inputs: Any, dynamic_shapes: 
     else:
         raise BadOptionError(
             "a model is a path, a link, bytes, an onnx.ModelProto, a Keras model, a tf.Module, a JAX export, "
-            f"a torch.nn.Module or an ExportedProgram, not {type(source).__name__}"
+            f"an openvino.Model, a torch.nn.Module or an ExportedProgram, not {type(source).__name__}"
         )
 
 
@@ -113,6 +115,12 @@ def _of_onnx(proto: Any) -> Stored:
     stored = Stored.temporary("model.onnx")
     # The message is copied, since saving its weights to a side file removes them from it.
     onnx.save(copy.deepcopy(proto), stored.path, save_as_external_data=True, location="model.onnx.data")
+    return stored
+
+
+def _of_openvino(model: Any) -> Stored:
+    stored = Stored.temporary("model.xml")
+    sys.modules["openvino"].save_model(model, stored.path, compress_to_fp16=False)
     return stored
 
 

@@ -41,6 +41,14 @@ export function isModel(path) {
   return MODEL_NAMES.some((pattern) => pattern.test(path));
 }
 
+/**
+ * Those of the paths that are OpenVINO's graphs: XML files that have their weights beside them, and are no tokenizers.
+ * @param {string[]} paths
+ */
+export function openVinoGraphs(paths) {
+  return paths.filter((path) => /(?<!tokenizer)\.xml$/.test(path) && paths.includes(path.replace(/xml$/, "bin")));
+}
+
 /** @param {string} path */
 export const isGgufModel = (path) => GGUF_MODEL.test(path);
 
@@ -204,7 +212,7 @@ function likeliestModel(paths) {
     return { path: "config.json", exported: exports[0] ?? kerasFiles[0], remark };
   }
   const ggufFiles = named(GGUF_MODEL);
-  if (exports.length > 0 || ggufFiles.length === 0) return { path: [...exports, ...kerasFiles, ...archives, ...named(/\.safetensors$/)][0] };
+  if (exports.length > 0 || ggufFiles.length === 0) return { path: [...exports, ...openVinoGraphs(shortestFirst), ...kerasFiles, ...archives, ...named(/\.safetensors$/)][0] };
   // This is the type that llama.cpp takes from such a repository.
   const path = ggufFiles.find((path) => /q4_k_m/i.test(path)) ?? ggufFiles[0];
   return { path, remark: ggufFiles[1] && `The repository has ${ggufFiles.length} GGUF files. Give the link of another to open that.` };

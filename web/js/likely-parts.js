@@ -9,6 +9,7 @@
  */
 async function likelyReaders({ path, file }) {
   if (path.endsWith(".pt2")) return ["pytorch", "zip"];
+  if (path.endsWith(".xml")) return ["openvino"];
   if (path.includes(".") || !(file instanceof Blob)) return [path.slice(path.lastIndexOf(".") + 1).toLowerCase()];
   const head = await file.slice(0, 8).text();
   if (head.endsWith("TFL3")) return ["tflite"];

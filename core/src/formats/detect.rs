@@ -13,6 +13,7 @@ use super::{Format, in_a_sentence, readers};
 
 /// The page, the command and Python then open such files with `core/checkpoint`.
 const ONLY_WEIGHTS: &str = "this file holds weights, but no graph; export the model with torch.export";
+const WEIGHTS_BESIDE_XML: &str = "If it holds an OpenVINO model's weights, open it together with its .xml file";
 const WEIGHT_EXTENSIONS: [&str; 6] = ["safetensors", "gguf", "npz", "pth", "pt", "ckpt"];
 const ARCHIVE_EXTENSIONS: [&str; 4] = ["zip", "tar", "tgz", "gz"];
 const PATHS_SHOWN: usize = 8;
@@ -128,14 +129,14 @@ pub fn is_zip_of_weights(file: &File, head: &[u8]) -> bool {
 /// Tells what a file holds by its first bytes. The reader with the strongest evidence gets it.
 fn sniff(file: &File) -> Result<Content> {
     let bytes = file.read(0, file.size().min(Head::LENGTH as u64))?;
-    refuse_stand_in(&bytes)?;
     ensure!(!bytes.is_empty(), "the file is empty; {ADVICE}");
     let strongest = Head::with(file, &bytes, |head| {
         let claims = readers().filter_map(|reader| Some((reader.sniff(head)?, reader)));
         claims.min_by_key(|(evidence, _)| Reverse(*evidence))
     });
-    // A reader that knows a zip by its first entries reads it in place.
+    // A reader that knows a zip by its first entries reads it in place, and one that knows an XML takes it for no web page.
     if !matches!(strongest, Some((Evidence::Magic, _))) {
+        refuse_stand_in(&bytes)?;
         ensure!(!is_zip_of_weights(file, &bytes), "{ONLY_WEIGHTS}");
         if archive::is_archive(&bytes) {
             return Ok(Content::Archive);
@@ -148,6 +149,7 @@ fn sniff(file: &File) -> Result<Content> {
             "this is not a model, or it is cut short or damaged; {ADVICE}. {}",
             what_is_opened()
         );
+        ensure!(file.extension() != "bin", "this is not a model. {WEIGHTS_BESIDE_XML}. {}", what_is_opened());
         bail!("this is not a model. {}", what_is_opened())
     };
     Ok(Content::Model(reader))

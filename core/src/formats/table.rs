@@ -53,6 +53,8 @@ formats! {
     CoreMl = 12, "Core ML", "coreml", tensorlathe_coreml::PLUGIN;
     /// A program that `torch.export` has saved.
     PyTorch = 9, "PyTorch .pt2", "pytorch", tensorlathe_pytorch::PLUGIN;
+    /// OpenVINO's intermediate representation: an `.xml` file, with its weights in a `.bin` file.
+    OpenVino = 13, "OpenVINO", "openvino", tensorlathe_openvino::PLUGIN;
     /// A language model's folder, as Hugging Face's transformers saves it.
     Hub = 10, "Hugging Face", "hub", tensorlathe_hub::PLUGIN;
     /// A language model for llama.cpp.

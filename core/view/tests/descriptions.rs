@@ -13,6 +13,7 @@ fn every_supported_op_has_a_line() {
         Format::CoreMl,
         Format::StableHlo,
         Format::PyTorch,
+        Format::OpenVino,
         Format::Hub,
     ]
     .map(supported_ops)

@@ -24,6 +24,7 @@ _MODULES = {
     "onnx": ("onnx_runtime", "onnxruntime"),
     "tflite": ("litert", "ai-edge-litert"),
     "pytorch": ("pytorch", "torch"),
+    "openvino": ("openvino", "openvino"),
     "graphdef": ("tensorflow", "tensorflow"),
     "savedmodel": ("tensorflow", "tensorflow"),
     "keras": ("keras", "keras"),
@@ -32,7 +33,7 @@ _MODULES = {
 
 #: How the name of a model's main file ends, among the files of its folder.
 _MAIN_FILE = re.compile(
-    r"(?<!fingerprint)(?<!keras_metadata)\.(onnx|tflite|lite|pt2|pb|pbtxt|keras|h5|hdf5|mlir|mlirbc)$", re.I
+    r"(?<!fingerprint)(?<!keras_metadata)\.(onnx|tflite|lite|pt2|pb|pbtxt|keras|h5|hdf5|mlir|mlirbc|xml)$", re.I
 )
 
 

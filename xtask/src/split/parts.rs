@@ -97,6 +97,8 @@ pub const ENGINE_PARTS: &[Listed] = &[
     Listed { name: "pytorch-rare-ops", needs: &["pytorch"], pins: "tensorlathe_pytorch::{lower_control,lower_rare}" },
     // It gets what several of the parts below use, and the main module then need not hold. An edit drops a run's session.
     Listed { name: "common", needs: &["basics"], pins: "engine::open::reedit" },
+    Listed { name: "openvino", needs: &["common"], pins: "tensorlathe_openvino" },
+    Listed { name: "openvino-rare-ops", needs: &["openvino"], pins: "tensorlathe_openvino::lower_rare" },
     Listed { name: "plan", needs: &["common"], pins: "tensorlathe_core::model::plan" },
     Listed {
         name: "view-details",
