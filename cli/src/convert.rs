@@ -201,8 +201,16 @@ impl Job<'_> {
             Some(_) if options.external_data => {
                 Err(Error::bad_option("a quantized model is written as one file, with no external data"))
             }
-            Some(recipe) => {
+            Some(mut recipe) => {
                 converting.quantizing.undoing.fill_in_target(&recipe, &mut options);
+                if options.profile == Some(Profile::EthosU)
+                    && let Some(io) = converting.quantizing.integer_ports(recipe.mode)
+                {
+                    self.warn(
+                        "the inputs and outputs are integers, since the Ethos-U has no floats; --io float keeps them",
+                    );
+                    recipe.io = io;
+                }
                 self.quantize(model, output, &options, &recipe, &converting.quantizing)
             }
             None => self.convert_unquantized(model, output, &options),

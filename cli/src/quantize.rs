@@ -90,7 +90,7 @@ pub struct Quantizing {
     /// In int8, quantize all of a transformer's ops and not only its matmuls, for a device that has no floats
     #[arg(long, requires = "asked")]
     whole_integer: bool,
-    /// The type of the inputs and outputs [default: float]
+    /// The type of the inputs and outputs [default: float, or integers with --for ethos-u]
     #[arg(long, requires = "asked", value_parser = named::<Io>(["float", "int8", "uint8", "int16"]))]
     io: Option<Io>,
     /// How ranges are chosen [default: auto, the best of the others]
@@ -194,6 +194,16 @@ impl Quantizing {
         recipe.images = self.media.applied_to(recipe.images);
         recipe.sample_rate = self.media.sample_rate.or(recipe.sample_rate);
         Ok(Some(recipe))
+    }
+
+    /// The type of the mode's activations, unless an option or a saved recipe has chosen that of the inputs and outputs.
+    pub(crate) fn integer_ports(&self, mode: Mode) -> Option<Io> {
+        match mode {
+            _ if self.io.is_some() || self.recipe.is_some() => None,
+            Mode::Int8 => Some(Io::Int8),
+            Mode::Int16x8 => Some(Io::Int16),
+            _ => None,
+        }
     }
 
     fn read_recipe(&self, disk: &Disk, path: &Path) -> Result<Recipe> {

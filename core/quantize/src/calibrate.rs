@@ -10,11 +10,17 @@ use crate::masks::LEAST_MASK;
 use crate::probe::{Bench, Probe, Replay};
 use crate::quantizer::Quantizer;
 use crate::ranges::{BINS, Statistics};
+use crate::recurrent::RecurrentLayer;
 use crate::scheme::Role;
 use crate::smooth::Smoothing;
 
 /// A value in the copy as it will be rounded, with zeros in place of a mask's padding, which must not count.
 fn as_rounded(b: &Builder, smoothing: Smoothing, copy: &Replay, value: ValueId) -> Result<ValueId> {
+    if let Some(node) = smoothing.layers.lstm_of_cell(value)
+        && let Some(lstm) = RecurrentLayer::of(&node.op, &copy.each(&node.operands))
+    {
+        return lstm.all_cells(b);
+    }
     let x = smoothing.smoothed(b, value, copy[value])?;
     if smoothing.layers.masks.padded.contains(&value) { b.select(b.less(-LEAST_MASK, x)?, x, 0.0) } else { Ok(x) }
 }

@@ -11,7 +11,7 @@ use crate::noise::Noise;
 use crate::quantizer::Quantizer;
 use crate::ranges::Statistics;
 use crate::scheme::Role;
-use crate::{Cause, Io, Mode, weights};
+use crate::{Cause, Io, Mode, recurrent_integers, weights};
 
 /// A part of a concatenation that is this many times narrower than the whole loses three bits.
 const NARROW: f32 = 8.0;
@@ -50,6 +50,10 @@ pub fn of_nodes(quantizer: &Quantizer, statistics: &BTreeMap<ValueId, Statistics
                     format!("Its {kind} would overflow 32 bits, so its weights have coarser steps than they need.");
                 note(kind, message);
             }
+        }
+        if *role == Role::Recurrent && recurrent_integers::is_fused(quantizer, node).is_ok_and(|is_fused| !is_fused) {
+            let steps = &layers.graph.ty(node.operands[0]).dims[0];
+            note("unrolled", format!("Each of its {steps} steps became some 20 integer ops, which share the weights."));
         }
         if matches!(node.op, Prim::Concat(_))
             && let Some(times) = narrowest_part(node, statistics)

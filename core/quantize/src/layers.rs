@@ -11,7 +11,8 @@ use tensorlathe_passes::quantized::only_moves;
 
 use crate::masks::Masks;
 use crate::positions::Positions;
-use crate::scheme::{Role, Scheme};
+use crate::recurrent::{ALL_OUTPUTS, LAST_CELL, LAST_OUTPUT, RecurrentLayer};
+use crate::scheme::{Recurrence, Role, Scheme};
 use crate::{sums, weights};
 
 /// What can be decided of a graph's quantization without running it.
@@ -234,6 +235,10 @@ impl<'a> Layers<'a> {
         if !self.is_float(node.results[0]) {
             return None;
         }
+        if let Some(layer) = RecurrentLayer::of(&node.op, &node.operands) {
+            let has_weights = layer.parameters().all(|parameter| self.is_constant(parameter));
+            return (has_weights && self.scheme.recurrence != Recurrence::Float).then_some(Role::Recurrent);
+        }
         let is_linear = matches!(node.op, Prim::Conv(_) | Prim::ConvTranspose(_) | Prim::MatMul(_));
         let weight_rank = (is_linear && self.has_weights(node)).then(|| self.graph.ty(node.operands[1]).rank());
         let role = match &node.op {
@@ -263,6 +268,12 @@ impl<'a> Layers<'a> {
         }
     }
 
+    /// The integer LSTM whose last cell a value is. The range of that value must hold the cells of all steps.
+    pub fn lstm_of_cell(&self, value: ValueId) -> Option<&'a Node> {
+        let node = self.graph.producer(value)?;
+        (node.results.get(LAST_CELL) == Some(&value) && self.role(node) == Some(&Role::Recurrent)).then_some(node)
+    }
+
     /// A node's operands that are not constants.
     pub fn variables(&self, node: &Node) -> Vec<ValueId> {
         node.operands.iter().copied().filter(|&operand| !self.is_constant(operand)).collect()
@@ -282,6 +293,9 @@ impl<'a> Layers<'a> {
             }
             Some(Role::Keeps | Role::Lookup) => {
                 self.leaders.insert(result, node.operands[0]);
+            }
+            Some(Role::Recurrent) => {
+                self.leaders.insert(node.results[LAST_OUTPUT], node.results[ALL_OUTPUTS]);
             }
             None if self.moves(node) => {
                 self.leaders.insert(result, node.operands[0]);
@@ -305,7 +319,9 @@ impl<'a> Layers<'a> {
         {
             source = leader;
         }
-        let is_free = self.given_quantization(source).is_none() && !self.is_constant(source);
+        // A recurrent layer reads its results too.
+        let is_fed_back = self.graph.producer(source).and_then(|node| self.role(node)) == Some(&Role::Recurrent);
+        let is_free = self.given_quantization(source).is_none() && !self.is_constant(source) && !is_fed_back;
         if is_free && self.sole_consumer(source).is_some() && self.only_clips(source, join) {
             self.leaders.insert(source, join.results[0]);
         }

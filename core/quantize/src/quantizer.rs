@@ -11,10 +11,11 @@ use tensorlathe_passes::accumulators::{self, LARGEST_BIAS};
 use crate::layers::Layers;
 use crate::measured::Measured;
 use crate::probe::Replay;
-use crate::scheme::Role;
+use crate::recurrent::RecurrentLayer;
+use crate::scheme::{Recurrence, Role};
 use crate::smooth::Smoothing;
 use crate::weights::{self, Purpose, Replacements, Shrinker, WEIGHT_REACH};
-use crate::{Io, ranges};
+use crate::{Io, ranges, recurrent_integers};
 
 /// Kernels scale their sums by a multiplier of limited range. Its reciprocal is kept to this at most.
 const LARGEST_DIVISOR: f32 = (1 << 26) as f32;
@@ -132,6 +133,11 @@ impl<'a> Quantizer<'a> {
         self.quantize_node(b, node, operands, Purpose::Simulation)
     }
 
+    /// Whether a node is a recurrent layer that computes on integers.
+    pub fn rounds_steps_of(&self, node: &'a Node) -> bool {
+        self.layers.role(node) == Some(&Role::Recurrent) && !self.kept.contains(self.layers.layer_of(node))
+    }
+
     /// An integer op is the float op with its operands and its result rounded.
     fn quantize_node(
         &self,
@@ -141,6 +147,15 @@ impl<'a> Quantizer<'a> {
         purpose: Purpose,
     ) -> Result<Option<Vec<ValueId>>> {
         let layers = self.layers;
+        if layers.scheme.recurrence != Recurrence::Float
+            && let Some(layer) = RecurrentLayer::of(&node.op, operands)
+        {
+            if self.rounds_steps_of(node) {
+                return recurrent_integers::rounded(self, b, node, layer, purpose).map(Some);
+            }
+            // The target has handed over layers that it has no float op for.
+            return layer.as_loop(b).map(Some);
+        }
         let Some(role) = layers.role(node) else { return Ok(None) };
         if self.kept.contains(layers.layer_of(node)) {
             return Ok(None);

@@ -12,6 +12,18 @@ pub struct Scheme {
     pub target: &'static dyn QuantizedTarget,
     /// Whether only convolutions and matmuls with weights become integer ops.
     pub only_products: bool,
+    pub recurrence: Recurrence,
+}
+
+/// What becomes of the LSTMs and GRUs that the target hands over as fused ops.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Recurrence {
+    /// They stay as they are, in float.
+    Float,
+    /// Each step becomes integer ops.
+    Steps,
+    /// An LSTM becomes one integer op if it can, and otherwise steps.
+    Fused,
 }
 
 impl Scheme {
@@ -49,6 +61,8 @@ pub enum Role {
     Keeps,
     /// Its operands have its result's quantization.
     Joins,
+    /// An LSTM or a GRU with constant weights.
+    Recurrent,
     /// The target's kernel dictates its result's quantization.
     Fixed(Quantization),
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::rc::Rc;
 
 use tensorlathe_data::samples::Samples;
-use tensorlathe_format::QuantizedTarget;
+use tensorlathe_format::{Profile, QuantizedTarget};
 use tensorlathe_ir::prim::Prim;
 use tensorlathe_ir::{Graph, Node, Result, ValueId};
 use tensorlathe_passes::any_node;
@@ -19,12 +19,12 @@ use crate::probe::Bench;
 use crate::quantizer::Quantizer;
 use crate::ranges::Statistics;
 use crate::saved::unmeasured_layers;
-use crate::scheme::{Role, Scheme};
+use crate::scheme::{Recurrence, Role, Scheme};
 use crate::smooth::{self, Smoothing};
 use crate::weights_only::RoundedWeights;
 use crate::{
-    Cause, Io, Method, Mode, Recipe, Report, calibrate, causes, earlier, equalise, mix, prepare, report, search,
-    transformers,
+    Cause, Io, Method, Mode, Recipe, Report, calibrate, causes, earlier, equalise, mix, prepare, recurrent, report,
+    search, transformers,
 };
 
 /// The methods that `Method::Auto` tries. Of two that do equally well, the earlier is taken.
@@ -77,7 +77,8 @@ impl Work<'_> {
         let bench = bench.as_ref();
         let needs_ranges = recipe.mode.needs_ranges();
 
-        let mut graph = if needs_ranges { prepare::with_integer_kernels(self.graph)? } else { self.graph.clone() };
+        let mut graph =
+            if needs_ranges { prepare::with_integer_kernels(self.graph)? } else { self.with_float_recurrence()? };
         let Calibration { mut measured, is_saved, unmeasured } = self.starting_calibration(&graph);
         let bench_for_deciding = if is_saved { None } else { bench };
         if recipe.equalise && needs_ranges {
@@ -169,11 +170,30 @@ impl Work<'_> {
 
     fn scheme(&self) -> Scheme {
         let Recipe { mode, whole_integer, io, .. } = *self.recipe;
-        let may_keep_floats = mode == Mode::Int8 && !whole_integer && io == Io::Float;
+        let recurrence = self.recurrence();
+        let is_for_microcontroller = recurrence != Recurrence::Float;
+        let may_keep_floats = mode == Mode::Int8 && !whole_integer && io == Io::Float && !is_for_microcontroller;
         // A model that brings ranges has been trained, or checked, with them.
         let only_products =
             may_keep_floats && transformers::is_transformer(self.graph) && !earlier::has_quantization(self.graph);
-        Scheme { mode, target: self.target, only_products }
+        Scheme { mode, target: self.target, only_products, recurrence }
+    }
+
+    fn recurrence(&self) -> Recurrence {
+        let Some(target) = &self.recipe.target else { return Recurrence::Float };
+        match target.profile {
+            // An NPU's compiler unrolls the fused op anyway, and nothing there is known to reset its state.
+            Some(Profile::EthosU) if !target.fuse_lstm => Recurrence::Steps,
+            Some(Profile::Micro | Profile::EthosU) => Recurrence::Fused,
+            Some(Profile::Xnnpack | Profile::GpuDelegate) | None => Recurrence::Float,
+        }
+    }
+
+    /// The graph without the fused layers that its target takes only as integer ops.
+    fn with_float_recurrence(&self) -> Result<Graph> {
+        let has_such_layers = self.recurrence() != Recurrence::Float
+            && any_node(self.graph, &|_, node| recurrent::is_recurrent(&node.op));
+        if has_such_layers { recurrent::as_loops(self.graph) } else { Ok(self.graph.clone()) }
     }
 
     /// What the recipe has saved, if that was measured for this model, and on these samples if there are any.
@@ -204,7 +224,7 @@ impl Work<'_> {
         );
         let mut report = Report { causes: causes::of_trained(self.graph), ..Report::default() };
         naming::rename(&mut report, &self.main_nodes);
-        Ok((self.graph.clone(), report, recipe.clone()))
+        Ok((self.with_float_recurrence()?, report, recipe.clone()))
     }
 
     /// A bench that expects the runs which the recipe is known to take.
@@ -256,6 +276,8 @@ impl Work<'_> {
     ) -> Result<Measured> {
         let ranges_by = |method: Method| {
             let named_range = |(&value, tensor_statistics): (&ValueId, &Statistics)| {
+                // A cell that saturates forgets what it has counted.
+                let method = if layers.lstm_of_cell(value).is_some() { Method::MinMax } else { method };
                 let range = tensor_statistics.range(method, self.recipe.percentile, layers.scheme.dtype());
                 (layers.name(value).to_string(), range)
             };

@@ -93,7 +93,10 @@ pub fn recur_from_state(
     }
     let (_, last_state, outputs) = c.recur(x, &initial_state, None, cell)?;
     for (position, value) in (first_variable..).zip(last_state) {
-        c.write(c.raw_arg(position)?, c.reshape(value, c.dims(c.arg(position)?))?)?;
+        // A tensor that an op overwrites in each run is read as no variable.
+        if c.variable(c.raw_arg(position)?).is_some() {
+            c.write(c.raw_arg(position)?, c.reshape(value, c.dims(c.arg(position)?))?)?;
+        }
     }
     Ok(outputs)
 }

@@ -2,18 +2,20 @@
 
 use std::borrow::Cow;
 
+use tensorlathe_format::Profile;
 use tensorlathe_format::raise::{self as raising, Raised, RaisingRules, Storage, edge_cases};
 use tensorlathe_ir::prim::{Layout, NanOrder, Prim};
 use tensorlathe_ir::{DType, Graph, Node, Result};
 use tensorlathe_passes::lists::Collecting;
-use tensorlathe_passes::{Pipeline, any_node, fft, layers, widen};
+use tensorlathe_passes::{FusedOp, Pipeline, Rewriter, any_node, fft, layers, quantized, widen};
 
 use crate::legalize::legalize;
 use crate::legalize_cache::CacheWrites;
+use crate::raise_lstm::LstmState;
 use crate::target_kernels::can_dequantize;
 use crate::{
-    legalize_doubles, legalize_hybrid, legalize_profile, legalize_suppression, raise_in_place, raise_integer,
-    raise_lstm, raise_many, raise_ops, raise_state, raise_weights,
+    legalize_doubles, legalize_hybrid, legalize_profile, legalize_suppression, legalize_tables, raise_in_place,
+    raise_integer, raise_integer_lstm, raise_lean, raise_lstm, raise_many, raise_ops, raise_state, raise_weights,
 };
 
 /// Lends TFLite's rules to `work`. They cannot be returned, since they borrow closures.
@@ -23,7 +25,7 @@ fn with_rules<T>(pipeline: &Pipeline, is_final: bool, work: impl FnOnce(&Raising
     work(&RaisingRules {
         layout: Layout::ChannelsLast,
         pipeline,
-        takes: &|r, fused, uses_cell| Ok(pipeline.keeps_lstm_state && raise_lstm::takes(r, fused, uses_cell)?),
+        takes: &|r, fused, uses_cell| takes(r, fused, uses_cell, pipeline, is_final),
         transformer_ops: &CacheWrites,
         takes_fourier: &|op, parts| {
             let [real] = parts else { return false };
@@ -39,7 +41,11 @@ fn with_rules<T>(pipeline: &Pipeline, is_final: bool, work: impl FnOnce(&Raising
             legalize(r, op, operands, result)
         },
         raise: &raise_ops::raise,
-        raise_many: raise_many::raise,
+        raise_many: if pipeline.keeps_lstm_state {
+            |e, op, x, types| raise_many::raise(e, op, x, types, LstmState::Kept)
+        } else {
+            |e, op, x, types| raise_many::raise(e, op, x, types, LstmState::Reset)
+        },
         quantizes: &|r, operands| {
             let Some(quantization) = r.quantization_of(operands) else { return false };
             quantization.is_single() && can_dequantize(&quantization)
@@ -50,11 +56,27 @@ fn with_rules<T>(pipeline: &Pipeline, is_final: bool, work: impl FnOnce(&Raising
             casts_from: &|packing| pipeline.keeps_quantization && raise_weights::casts_from(packing),
             folds_on_loading: false,
         },
-        finish: &raise_integer::fuse,
+        finish: &|raised| {
+            raise_integer::fuse(raised, pipeline.profile)?;
+            if pipeline.profile.is_some_and(Profile::is_microcontroller) {
+                raise_lean::trim(raised);
+            }
+            Ok(())
+        },
         size_dtype: DType::I32,
         shape_op: |e, x, ty| e.node("SHAPE", &[x], &[("out_type", DType::I32.into())], ty),
         copy: |e, x| Ok(e.node("RESHAPE", &[x, e.reshape_target(e.ty(x).dims)?], &[], &e.ty(x))),
     })
+}
+
+/// Whether a loop is to become a fused op: for the quantizer to make integer ops of, or to be written as it is.
+fn takes(r: &Rewriter, fused: &FusedOp, uses_cell: bool, pipeline: &Pipeline, is_final: bool) -> Result<bool> {
+    if !is_final && pipeline.profile.is_some_and(Profile::is_microcontroller) {
+        return Ok(raise_lstm::suits_quantizer(r, fused));
+    }
+    // TFLite Micro would keep a record of each op of an unrolled layer in its arena.
+    let wants_lstm = pipeline.keeps_lstm_state || pipeline.profile == Some(Profile::Micro);
+    Ok(wants_lstm && raise_lstm::takes(r, fused, uses_cell)?)
 }
 
 /// The graph in the primitives that TFLite has ops for.
@@ -70,6 +92,7 @@ pub fn raise(graph: &Graph, pipeline: &Pipeline) -> Result<Raised> {
     let prepared = prepared(graph, pipeline)?;
     let mut raised = with_rules(pipeline, true, |rules| raising::raise(&*for_profile(&prepared, rules, true)?, rules))?;
     raise_in_place::guard(&mut raised)?;
+    raise_integer_lstm::add_intermediates(&mut raised)?;
     raise_state::keep_inside(&mut raised, &graph.states)?;
     Ok(raised)
 }
@@ -92,6 +115,9 @@ fn prepared<'a>(graph: &'a Graph, pipeline: &Pipeline) -> Result<Cow<'a, Graph>>
     }
     if any_node(&graph, &|_, node| matches!(node.op, Prim::Suppress(_))) {
         graph = Cow::Owned(pipeline.run("decompose", &graph, legalize_suppression::prepare)?);
+    }
+    if pipeline.profile == Some(Profile::Micro) && quantized::is_quantized(&graph) {
+        graph = Cow::Owned(pipeline.run("tables", &graph, legalize_tables::tabulate)?);
     }
     Ok(graph)
 }

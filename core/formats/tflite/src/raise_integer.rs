@@ -1,21 +1,28 @@
 //! Makes each float op between `DEQUANTIZE` and `QUANTIZE` an integer op, where LiteRT has a kernel that suits those
-//! scales and zero points. Any other op stays as it is, which computes the same.
+//! scales and zero points. Any other op stays as it is, which computes the same. So does one that a profile's
+//! runtime takes only on floats.
 
 use tensorlathe_builder::quantized_form;
+use tensorlathe_format::Profile;
 use tensorlathe_format::raise::Raised;
 use tensorlathe_format::source::{Graph, Node, ValueId};
 use tensorlathe_ir::{Constant, DType, Result, StoredForm};
 
 use crate::raise_integer_inputs::{
-    add_stored_constant, constant_at, integer_inputs, stand_in_for_input, weight_quantization,
+    IntegersBehind, add_stored_constant, constant_at, integer_inputs, stand_in_for_input, weight_quantization,
 };
+use crate::raise_integer_lstm::lstm_inputs;
+use crate::raise_lstm::LSTM;
 use crate::raise_weights::{casts_from, sign_weights};
 use crate::target_kernels::{Kernel, WEIGHTS, can_dequantize, kernel_of};
+use crate::target_profiles::fares_as_well;
 
 /// The ratios of an input's scale to an output's that XNNPACK requantizes by.
 const REQUANTIZING_RATIOS: std::ops::RangeInclusive<f32> = 1.0 / 256.0..=128.0;
+/// Those that TFLite Micro does, also between 8 and 16 bits.
+const MICRO_RATIOS: std::ops::RangeInclusive<f32> = 1.0 / 16384.0..=16384.0;
 
-pub fn fuse(raised: &mut Raised) -> Result<()> {
+pub fn fuse(raised: &mut Raised, profile: Option<Profile>) -> Result<()> {
     sign_weights(raised)?;
     share_quantizations(&mut raised.graph);
     let producers = raised.graph.producers();
@@ -39,16 +46,12 @@ pub fn fuse(raised: &mut Raised) -> Result<()> {
         let output = quantizer.map_or(node.outputs[0], |quantizer| float_nodes[quantizer].outputs[0]);
         if node.op == "QUANTIZE" {
             if let Some(integers) = node.inputs[0].and_then(integers_behind)
-                && can_requantize(raised, integers, node.outputs[0])
+                && can_requantize(raised, integers, node.outputs[0], profile)
             {
                 node.inputs[0] = Some(integers);
             }
-        } else if let Some(inputs) = integer_inputs(raised, &node, output, &integers_behind)? {
-            node.inputs = inputs;
-            node.outputs = vec![output];
-            if raised.types[output.0].dtype == DType::I16 && ["ADD", "SUB"].contains(&node.op.as_str()) {
-                node.attrs.push(("pot_scale_int16".into(), false.into()));
-            }
+        } else if let Some(on_integers) = integer_node(raised, &node, output, &integers_behind, profile)? {
+            node = on_integers;
             if let Some(quantizer) = quantizer {
                 is_absorbed[quantizer] = true;
             }
@@ -59,6 +62,27 @@ pub fn fuse(raised: &mut Raised) -> Result<()> {
         raised.graph.nodes.push(node);
     }
     raised.decode_constants(&dequantizing_node)
+}
+
+/// The integer op that stands for a float one and gives `output`, if there is one.
+fn integer_node(
+    raised: &mut Raised,
+    node: &Node,
+    output: ValueId,
+    integers_behind: IntegersBehind,
+    profile: Option<Profile>,
+) -> Result<Option<Node>> {
+    let inputs_of = if node.op == LSTM { lstm_inputs } else { integer_inputs };
+    let Some(inputs) = inputs_of(raised, node, output, integers_behind)? else { return Ok(None) };
+    let mut on_integers = Node { inputs, outputs: vec![output], ..node.clone() };
+    let is_wide = raised.types[output.0].dtype == DType::I16;
+    if is_wide && ["ADD", "SUB"].contains(&node.op.as_str()) {
+        on_integers.attrs.push(("pot_scale_int16".into(), false.into()));
+    }
+    // A delegate takes no `QUANTIZE` to 16 bits either, so floats would only add partitions there.
+    let judge = profile.filter(|profile| profile.is_microcontroller() || !is_wide);
+    let is_welcome = judge.is_none_or(|profile| fares_as_well(&raised.graph, &on_integers, node, profile));
+    Ok(is_welcome.then_some(on_integers))
 }
 
 /// Hands quantizations on through the ops that only move integers, forward and then backward. An input or an output
@@ -96,9 +120,15 @@ fn consumers(graph: &Graph) -> Vec<Vec<Option<usize>>> {
 }
 
 /// Whether a `QUANTIZE` can go straight from one tensor of integers to the other.
-fn can_requantize(raised: &Raised, from: ValueId, to: ValueId) -> bool {
+fn can_requantize(raised: &Raised, from: ValueId, to: ValueId, profile: Option<Profile>) -> bool {
     let (Some(from), Some(to)) = (raised.quantization(from), raised.quantization(to)) else { return false };
-    REQUANTIZING_RATIOS.contains(&(from.scales[0] / to.scales[0])) && from.bits() == to.bits()
+    let ratio = from.scales[0] / to.scales[0];
+    let are_signed = [from.dtype, to.dtype].iter().all(|dtype| matches!(dtype, DType::I8 | DType::I16));
+    match profile {
+        Some(Profile::Micro | Profile::EthosU) if are_signed => MICRO_RATIOS.contains(&ratio),
+        Some(Profile::Xnnpack) if from.dtype != to.dtype => false,
+        _ => REQUANTIZING_RATIOS.contains(&ratio) && from.bits() == to.bits(),
+    }
 }
 
 /// The node that computes a float constant from its stored form, if LiteRT can do that.

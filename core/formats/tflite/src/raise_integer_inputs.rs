@@ -16,7 +16,7 @@ use crate::target_kernels::{
 const LARGEST_SCALE_RATIO: f32 = 256.0;
 
 /// Gives the integers that a value was dequantized from, if it was.
-type IntegersBehind<'a> = &'a dyn Fn(ValueId) -> Option<ValueId>;
+pub type IntegersBehind<'a> = &'a dyn Fn(ValueId) -> Option<ValueId>;
 
 /// A float input's position among its op's inputs, and the quantization that the integer op would read it with.
 struct QuantizedInput {
@@ -102,7 +102,7 @@ pub fn weight_quantization(raised: &Raised, node: &Node, dtype: DType, channel_a
     (is_symmetric && (signed.is_single() || signed.axis == channel_axis)).then_some(signed)
 }
 
-fn bias_quantization(input: &Quantization, weights: &Quantization) -> Quantization {
+pub fn bias_quantization(input: &Quantization, weights: &Quantization) -> Quantization {
     let dtype = if input.dtype == DType::I16 { DType::I64 } else { DType::I32 };
     let scales = weights.scales.iter().map(|scale| scale * input.scales[0]).collect();
     Quantization { dtype, scales, zero_points: vec![0; weights.scales.len()], axis: 0 }

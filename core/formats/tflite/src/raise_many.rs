@@ -6,10 +6,10 @@ use tensorlathe_format::source::{Attr, ValueId};
 use tensorlathe_ir::prim::{Binary, Fused, Prim, Slice, SliceAxis, Suppress, While};
 use tensorlathe_ir::{DType, Dim, Graph, Result, Type};
 
-use crate::raise_lstm;
+use crate::raise_lstm::{self, LstmState};
 
 /// `x` holds the operands, and `types` are those of the results.
-pub fn raise(e: &Emitter, op: &Prim, x: &[ValueId], types: &[Type]) -> Result<Vec<ValueId>> {
+pub fn raise(e: &Emitter, op: &Prim, x: &[ValueId], types: &[Type], lstm_state: LstmState) -> Result<Vec<ValueId>> {
     match op {
         Prim::NonZero(_) => Ok(node(e, "WHERE", x, &[], types)),
         Prim::TopK(op) => e.in_dtype(kernel_dtype(types[0].dtype)?, x[0], types, |x, types| {
@@ -19,7 +19,7 @@ pub fn raise(e: &Emitter, op: &Prim, x: &[ValueId], types: &[Type]) -> Result<Ve
             Ok(node(e, "UNIQUE", &[x], &[("idx_out_type", DType::I32.into())], types))
         }),
         Prim::Suppress(op) => Ok(vec![suppress(e, op, x, &types[0])?]),
-        Prim::Fused(Fused::Lstm { cell_clip }) => raise_lstm::raise(e, cell_clip.0, x, types),
+        Prim::Fused(Fused::Lstm { cell_clip }) => raise_lstm::raise(e, cell_clip.0, x, types, lstm_state),
         Prim::Fourier(_) => real_fourier(e, x[0], &types[0]),
         Prim::While(op) => repeat(e, op, x, types),
         Prim::If(_) => branch(e, &op.regions(), x, types),

@@ -19,7 +19,7 @@ use crate::read_blocks::read_blocks;
 use crate::read_operator::{op_name, read_operator, value_at};
 use crate::read_remarks::read_remarks;
 use crate::read_tensor::{mend_quantization_axis, read_tensor};
-use crate::schema::{self, alias, buffer, model, signature, subgraph, tensor};
+use crate::schema::{self, alias, buffer, model, operator, signature, subgraph, tensor};
 
 /// A run of a larger file would hold much memory twice: its weights as they lie there, and as the kernels pack them.
 const MOST_KEPT_BYTES: u64 = 100 << 20;
@@ -165,9 +165,14 @@ impl Reader<'_> {
             }
             graph.values.push(value);
         }
+        let is_overwritten = written_before_read(subgraph)?;
         for (position, table) in subgraph.tables(subgraph::TENSORS)?.into_iter().enumerate() {
             if table.scalar(tensor::IS_VARIABLE, 0u8)? != 0 {
-                self.add_variable(graph, ValueId(position))?;
+                graph.values[position].remarks.push(("category", "variable".into()));
+                // What each run overwrites before it reads it is no state of the model.
+                if is_overwritten.get(&(position as i32)) != Some(&true) {
+                    self.add_variable(graph, ValueId(position))?;
+                }
             } else if let Some(weight) = &mut graph.values[position].constant
                 && table.table(tensor::SPARSITY)?.is_none()
             {
@@ -193,7 +198,6 @@ impl Reader<'_> {
             name = format!("{name}_of_{}", self.entry);
         }
         hold_as_floats(&mut graph[value])?;
-        graph[value].remarks.push(("category", "variable".into()));
         if let Some(zeros) = graph[value].constant.take() {
             initial_values.insert(name.clone(), zeros);
         }
@@ -233,6 +237,20 @@ impl Reader<'_> {
         }
         Ok(())
     }
+}
+
+/// For the index of each tensor that an operator names, whether the first to do so writes it.
+fn written_before_read(subgraph: Table) -> Result<HashMap<i32, bool>> {
+    let mut is_written_first = HashMap::new();
+    for table in subgraph.tables(subgraph::OPERATORS)? {
+        for (slot, is_written) in [(operator::INPUTS, false), (operator::OUTPUTS, true)] {
+            // Damage is told of where the operator is read.
+            for index in table.vector::<i32>(slot).unwrap_or_default() {
+                is_written_first.entry(index).or_insert(is_written);
+            }
+        }
+    }
+    Ok(is_written_first)
 }
 
 /// The subgraph's inputs or outputs, in its own order. They take the names in the signature's `slot`, if there is one.

@@ -243,7 +243,7 @@ fn builtin_for(query: &KernelQuery) -> Option<&'static str> {
     })
 }
 
-fn builtin_for_unary(op: Unary) -> Option<&'static str> {
+pub fn builtin_for_unary(op: Unary) -> Option<&'static str> {
     Some(match op {
         Unary::Relu | Unary::Relu6 => "RELU",
         Unary::LeakyRelu(_) => "LEAKY_RELU",

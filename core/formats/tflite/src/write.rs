@@ -11,6 +11,8 @@ use tensorlathe_format::source::{Attr, Graph, Node, Port, StoredBlocks, StoredQu
 use tensorlathe_ir::{Blob, Constant, DType, Packing, Result, Type};
 
 use crate::attachments::BUFFER_LOCATION;
+use crate::raise_integer_lstm::intermediates_of;
+use crate::raise_lstm::{LSTM, STATE_INPUTS};
 use crate::raise_state::INITIALIZER;
 use crate::raise_weights::casts_from;
 use crate::schema::{
@@ -208,19 +210,19 @@ impl<'a> Writer<'a> {
         let values: Vec<ValueId> =
             (0..graph.values.len()).map(ValueId).filter(|&value| !graph[value].name.is_empty()).collect();
         self.tensor_indices = values.iter().copied().zip(0..).collect();
-        let producers = graph.producers();
-        // A tensor that nothing gives a value to is a variable.
-        let is_variable = |value: ValueId| {
-            producers[value.0].is_none()
-                && graph[value].constant.is_none()
-                && graph.inputs.iter().all(|port| port.value != value)
-        };
+        let lstms = graph.nodes.iter().filter(|node| node.op == LSTM);
+        let variables: Vec<ValueId> = lstms.flat_map(|node| STATE_INPUTS.map(|at| node.inputs[at])).flatten().collect();
         // The scales of blocks are tensors too, and come after all others.
         let mut tensors = Vec::new();
         let mut scale_tensors = Vec::new();
         for &value in &values {
             let scale_index = values.len() + scale_tensors.len();
-            tensors.push(self.tensor(&graph[value], &raised.types[value.0], is_variable(value), scale_index)?);
+            tensors.push(self.tensor(
+                &graph[value],
+                &raised.types[value.0],
+                variables.contains(&value),
+                scale_index,
+            )?);
             if let Some(StoredBlocks { scales, .. }) = graph[value].blocks.as_deref() {
                 let name = format!("{}/scales", graph[value].name);
                 let scale_value = Value { name, constant: Some(scales.clone()), ..Value::default() };
@@ -419,6 +421,9 @@ impl<'a> Writer<'a> {
             (operator::INPUTS, self.tensor_list(node.inputs.iter().copied())),
             (operator::OUTPUTS, self.tensor_list(node.outputs.iter().copied().map(Some))),
         ];
+        if let Some(intermediates) = intermediates_of(node) {
+            fields.push((operator::INTERMEDIATES, self.tensor_list(intermediates.into_iter().map(Some))));
+        }
         if let Some((union_code, slots)) = options {
             fields.push((operator::OPTIONS, Slot::Offset(self.table(slots))));
             fields.push((operator::OPTIONS_KIND, Slot::Byte(union_code)));

@@ -18,8 +18,9 @@ pub fn legalize(subject: &Subject, op: &Prim) -> Result<Option<ValueId>> {
     if dtype != DType::F32 {
         return if profile.is_microcontroller() { on_integers(subject, op) } else { Ok(None) };
     }
-    // A GELU on integers becomes a table.
-    let has_float_gelu = is_final && r.quantization_under(x).is_none();
+    // An Ethos-U has a GELU on bytes. For TFLite Micro, such a one is a table by now.
+    let is_on_npu = profile == Profile::EthosU && r.quantization_under(x).is_some_and(|bytes| bytes.bits() == 8);
+    let has_float_gelu = is_final && !is_on_npu;
     Ok(Some(match op {
         Prim::Unary(Unary::Gelu) if has_float_gelu && lacks("GELU") => {
             r.mul(r.mul(x, 0.5)?, r.add(erf(r, r.mul(x, FRAC_1_SQRT_2)?)?, 1.0)?)?

@@ -34,6 +34,16 @@ pub fn has_kernel(profile: Profile, op: &str, dtype: DType) -> bool {
     table.row(op).is_some_and(|row| row.dtypes.contains(&dtype))
 }
 
+/// Whether a profile's runtime does with `node` at least as well as with `other`, which computes the same.
+pub fn fares_as_well(graph: &Graph, node: &Node, other: &Node, profile: Profile) -> bool {
+    let standing = |node| match verdict_on(&Operator { graph, node, is_decoded: &[] }, profile) {
+        NodeVerdict::Refused(_) => 0,
+        NodeVerdict::FallsBack(_) => 1,
+        NodeVerdict::Taken => 2,
+    };
+    standing(node) >= standing(other)
+}
+
 /// The most tensors that one `CONCATENATION` may join.
 pub fn most_joined(profile: Profile) -> usize {
     match profile {

@@ -100,7 +100,8 @@ impl Operator<'_> {
 
     /// Like [`Self::is_constant`], and also for a weight that is decoded.
     pub fn is_weight(&self, position: usize) -> bool {
-        self.is_constant(position) || self.input_id(position).is_some_and(|input| self.is_decoded[input.0])
+        self.is_constant(position)
+            || self.input_id(position).is_some_and(|input| self.is_decoded.get(input.0) == Some(&true))
     }
 
     /// The elements of an input that is a small constant.

@@ -1,0 +1,96 @@
+//! Takes out of a quantized graph the ops and tensors that it can do without. TFLite Micro keeps a record of each in
+//! its arena, for as long as the model is loaded.
+
+use std::collections::HashMap;
+
+use tensorlathe_format::raise::Raised;
+use tensorlathe_format::source::{Attr, Graph, ValueId};
+use tensorlathe_ir::Constant;
+
+use crate::raise_lstm::LSTM;
+
+/// What is then unused is left in the graph.
+#[inline(never)]
+pub fn trim(raised: &mut Raised) {
+    let (is_needed, _) = raised.graph.needed(&raised.graph.outputs, &[], |_| false);
+    let mut is_needed = is_needed.into_iter();
+    raised.graph.nodes.retain(|_| is_needed.next() == Some(true));
+    put_batches_first(raised);
+    skip_reshapes(raised);
+    share_constants(&mut raised.graph);
+}
+
+/// The operand of the `RESHAPE` that gives `value`, if one does.
+fn before_reshape(graph: &Graph, producers: &[Option<usize>], value: Option<ValueId>) -> Option<ValueId> {
+    let producer = &graph.nodes[producers[value?.0]?];
+    if producer.op == "RESHAPE" { producer.inputs[0] } else { None }
+}
+
+/// An LSTM between reshapes that only move a batch of one takes that batch first.
+fn put_batches_first(Raised { graph, types, .. }: &mut Raised) {
+    let producers = graph.producers();
+    for position in 0..graph.nodes.len() {
+        let node = &graph.nodes[position];
+        if node.op != LSTM {
+            continue;
+        }
+        let Some(input) = before_reshape(graph, &producers, node.inputs[0]) else { continue };
+        let output = node.outputs[0];
+        let mut ty = types[output.0].clone();
+        ty.dims.swap(0, 1);
+        let has_batch_first =
+            matches!(&types[input.0].dims[..], [batch, time, _] if batch.is(1) && *time == ty.dims[1]);
+        let mut readers = graph.nodes.iter().filter(|reader| reader.inputs.contains(&Some(output)));
+        let is_only_reshaped =
+            readers.all(|reader| reader.op == "RESHAPE") && graph.outputs.iter().all(|port| port.value != output);
+        if !(has_batch_first && ty.dims[0].is(1) && is_only_reshaped) {
+            continue;
+        }
+        graph[output].stored = (&ty).into();
+        types[output.0] = ty;
+        let node = &mut graph.nodes[position];
+        node.inputs[0] = Some(input);
+        node.attrs.retain(|(name, _)| name != "time_major");
+    }
+}
+
+/// Drops each reshape that changes nothing, or that goes into an op which reshapes its operand anyway.
+fn skip_reshapes(Raised { graph, types, .. }: &mut Raised) {
+    let producers = graph.producers();
+    let mut equals = HashMap::new();
+    for position in 0..graph.nodes.len() {
+        for input in graph.nodes[position].inputs.iter_mut().flatten() {
+            *input = equals.get(input).copied().unwrap_or(*input);
+        }
+        let node = &graph.nodes[position];
+        let is_reshape = node.op == "RESHAPE";
+        let flattens = node.op == "FULLY_CONNECTED" && node.attr("keep_num_dims").and_then(Attr::as_int) == Some(0);
+        if !is_reshape && !flattens {
+            continue;
+        }
+        let input = before_reshape(graph, &producers, node.inputs[0]).or(node.inputs[0]);
+        let output = node.outputs[0];
+        if is_reshape
+            && let Some(input) = input
+            && types[input.0] == types[output.0]
+            && graph[input].quantization == graph[output].quantization
+        {
+            equals.insert(output, input);
+        }
+        graph.nodes[position].inputs[0] = input;
+    }
+}
+
+/// Has all ops read one tensor of each constant, as the steps of an unrolled layer can their weights.
+fn share_constants(graph: &mut Graph) {
+    let mut tensors_of = HashMap::<&Constant, Vec<ValueId>>::new();
+    for input in graph.nodes.iter_mut().flat_map(|node| node.inputs.iter_mut().flatten()) {
+        let value = &graph.values[input.0];
+        let Some(constant) = value.constant.as_ref().filter(|_| value.blocks.is_none()) else { continue };
+        let tensors = tensors_of.entry(constant).or_default();
+        match tensors.iter().find(|tensor| graph.values[tensor.0].quantization == value.quantization) {
+            Some(&tensor) => *input = tensor,
+            None => tensors.push(*input),
+        }
+    }
+}
