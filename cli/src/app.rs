@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use serde::Deserialize;
-use tensorlathe_core::{AppOptions, Error, PixelType, Result};
+use tensorlathe_core::{AppOptions, Error, Language, Model, PixelType, Result};
 use tensorlathe_debug::Labels;
 
 use crate::choices::named;
@@ -26,6 +26,9 @@ pub struct ForApp {
     /// Take a picture's RGB levels, from 0 to 255, in this type. The model then does what --mean, --std and --bgr say
     #[arg(long, value_name = "TYPE", value_parser = named::<PixelType>(["uint8", "float32"]))]
     pixels: Option<PixelType>,
+    /// Print the few lines that load the result and run it
+    #[arg(long, value_name = "LANGUAGE", value_parser = named::<Language>(["python", "javascript", "kotlin", "cpp", "swift"]))]
+    pub(crate) snippet: Option<Language>,
 }
 
 impl ForApp {
@@ -47,4 +50,13 @@ impl ForApp {
         }
         Ok(options)
     }
+}
+
+/// The code that loads `result`, or else a warning that says why there is none.
+pub(crate) fn snippet_of(result: &Model, language: Language) -> std::result::Result<String, String> {
+    let snippets = result.snippets().map_err(|error| format!("there is no code to load the result: {error}"))?;
+    let labels: Vec<&str> = snippets.iter().map(|snippet| snippet.language.label()).collect();
+    let others = if labels.is_empty() { String::new() } else { format!("; there is for {}", labels.join(", ")) };
+    let found = snippets.into_iter().find(|snippet| snippet.language == language).map(|snippet| snippet.code);
+    found.ok_or_else(|| format!("there is no code in {} that loads this result{others}", language.label()))
 }

@@ -200,7 +200,8 @@ fn verify(job: &Job, verifying: &Verifying) -> Result<Verified> {
         on_text,
         reading,
     } = verifying;
-    let model = match (reading.open_any(job, path)?, other_path) {
+    let opened = if other_path.is_some() { reading.open_entries(job, path)? } else { reading.open_any(job, path)? };
+    let model = match (opened, other_path) {
         (Opened::Checkpoint(checkpoint), Some(other)) => {
             return job.compare_checkpoints([&checkpoint, &job.open_checkpoint(other)?]);
         }

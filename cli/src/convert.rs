@@ -10,7 +10,7 @@ use tensorlathe_core::{
 };
 use tensorlathe_quantize::{Recipe, Report};
 
-use crate::app::ForApp;
+use crate::app::{ForApp, snippet_of};
 use crate::checkpoint::names_safetensors;
 use crate::choices::{dialects, layouts, named, opsets, profiles};
 use crate::convert_language::names_folder_or_zip;
@@ -81,6 +81,9 @@ pub struct Conversion {
     /// What the result takes on a microcontroller, if it is for one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub memory: Option<Footprint>,
+    /// The code that loads the result, if that was asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub snippet: Option<String>,
 }
 
 impl Converting {
@@ -165,10 +168,16 @@ impl Job<'_> {
     pub fn convert(&self, model: &Model, output: &Path, converting: &Converting) -> Result<Conversion> {
         let mut options = converting.options(output)?;
         options.app = converting.app.options(&self.disk)?;
-        let conversion = match self.language_options(model, output, &options, converting)? {
+        let mut conversion = match self.language_options(model, output, &options, converting)? {
             Some(options) => self.convert_language(model, output, &options)?,
             None => self.convert_graph(model, output, options, converting)?,
         };
+        if let Some(language) = converting.app.snippet {
+            match snippet_of(&self.converted_model(&conversion)?, language) {
+                Ok(code) => conversion.snippet = Some(code),
+                Err(warning) => conversion.warnings.push(warning),
+            }
+        }
         for warning in &conversion.warnings {
             self.warn(warning);
         }
@@ -176,9 +185,9 @@ impl Job<'_> {
     }
 
     /// The result of a conversion, as a model.
-    pub fn converted_model(&self, conversion: Conversion) -> Result<Model> {
-        if let Some(model) = conversion.model {
-            return Ok(model);
+    pub fn converted_model(&self, conversion: &Conversion) -> Result<Model> {
+        if let Some(model) = &conversion.model {
+            return Ok(model.clone());
         }
         let files = self.disk.model(&conversion.files[0].path, None, &|message| self.warn(message))?;
         Model::open(&files, &OpenOptions::default())
@@ -239,6 +248,7 @@ impl Job<'_> {
             recipe: None,
             language: None,
             memory,
+            snippet: None,
         })
     }
 }

@@ -100,6 +100,7 @@ impl Job<'_> {
             warnings: report.warnings.clone(),
             quantization: None,
             recipe: None,
+            snippet: None,
             language: Some(report),
         })
     }

@@ -51,6 +51,14 @@ impl Printer<'_> {
             self.job.tell(&firmware::footprint_text(footprint));
         }
         let header = firmware::header_of(output).map(|header| format!(" and {}", header.display()));
+        // The code alone goes to the standard output, so that it can be saved as a program.
+        if let Some(code) = conversion.snippet.as_ref().filter(|_| !self.wants_json) {
+            self.job.tell(&format!("wrote {}", output.display()));
+            if let Some(report) = &conversion.quantization {
+                self.job.tell(quantize::report_text(report).trim_end());
+            }
+            return self.result(conversion, || code.clone());
+        }
         if let Some(report) = &conversion.quantization {
             self.job.tell(&format!("wrote {}{}", output.display(), header.unwrap_or_default()));
             return self.result(conversion, || quantize::report_text(report));

@@ -262,6 +262,7 @@ impl Job<'_> {
             recipe: Some(recipe),
             language: None,
             memory,
+            snippet: None,
         })
     }
 

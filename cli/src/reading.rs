@@ -20,7 +20,10 @@ pub struct Reading {
     /// Set an input's element type. Repeatable
     #[arg(long, value_name = "NAME=float32", value_parser = parse_dtype)]
     dtype: Vec<(String, DType)>,
-    /// The signature to use. For a conversion to TFLite it is repeatable
+    /// The model to use in a .task bundle [default: the first]
+    #[arg(long, value_name = "NAME")]
+    member: Option<String>,
+    /// The signature to use. For a conversion to TFLite, and its check, it is repeatable
     #[arg(long, value_name = "KEY")]
     signature: Vec<String>,
     /// Convert all signatures into one TFLite file, over shared weights and variables
@@ -51,13 +54,13 @@ impl Reading {
     /// Opens a model, or weights without a graph.
     pub fn open_any(&self, job: &Job, path: &Path) -> Result<Opened> {
         if self.signature.len() > 1 || self.all_signatures {
-            return Err(Error::bad_option("only a conversion takes several signatures; choose one"));
+            return Err(Error::bad_option("only a conversion and its check take several signatures; choose one"));
         }
         self.open_entries(job, path)
     }
 
     /// The same, with as many signatures as are asked for.
-    fn open_entries(&self, job: &Job, path: &Path) -> Result<Opened> {
+    pub fn open_entries(&self, job: &Job, path: &Path) -> Result<Opened> {
         let options = self.options(job)?;
         let files = job.disk.model(path, None, &|message| job.warn(message))?;
         Opened::of(&files, &options)
@@ -88,6 +91,7 @@ impl Reading {
         options.dims = self.dim.iter().cloned().collect();
         options.dtypes = self.dtype.iter().cloned().collect();
         options.renames = self.rename.iter().cloned().collect();
+        options.member = self.member.clone();
         options.signature = self.signature.first().cloned();
         options.further_signatures = self.signature.iter().skip(1).cloned().collect();
         options.all_signatures = self.all_signatures;

@@ -39,10 +39,14 @@ pub fn table(title: &str, rows: Vec<Row>) -> String {
 /// What `inspect` prints.
 pub fn report(name: &str, Inspection { report, costs, encodings, .. }: &Inspection) -> String {
     let mut text = format!("{name}: {}, {} nodes\n", report.format, report.ops.values().sum::<usize>());
+    if !report.members.is_empty() {
+        text += &format!("Members of its bundle, which --member chooses from: {}\n", report.members.join(", "));
+    }
     if !report.signatures.is_empty() {
         text += &format!("Signatures: {}\n", report.signatures.join(", "));
     }
     text += &table("Language model", network_rows(report));
+    text += &table("For an app", app_rows(report));
     text += &table("Inputs", port_rows(&report.inputs));
     text += &table("Inputs that have a default", port_rows(&report.optional_inputs));
     text += &table("Outputs", port_rows(&report.outputs));
@@ -64,6 +68,24 @@ fn port_rows(ports: &[ValueInfo]) -> Vec<Row> {
     let mut rows: Vec<Row> = listed.map(|port| (port.name.clone(), port.type_text())).collect();
     if is_folded {
         rows.push((format!("{} and {} like it", cache[0].name, cache.len() - 1), cache[0].type_text()));
+    }
+    rows
+}
+
+/// What the metadata tells an app, if it has labels, a scaling or TFLite's description.
+fn app_rows(report: &Report) -> Vec<Row> {
+    const LABELS_SHOWN: usize = 5;
+    const KEYS: [&str; 8] = ["name", "about", "doc_string", "version", "author", "license", "input mean", "input std"];
+    if !["TFLITE_METADATA", "labels", "input mean"].iter().any(|key| report.metadata.contains_key(*key)) {
+        return vec![];
+    }
+    let row = |key: &str| Some((key.to_string(), report.metadata.get(key)?.replace('\n', " ")));
+    let mut rows: Vec<Row> = KEYS.into_iter().filter_map(row).collect();
+    if let Some(text) = report.metadata.get("labels") {
+        let labels: Vec<&str> = text.lines().collect();
+        let more = if labels.len() > LABELS_SHOWN { ", …" } else { "" };
+        let shown = labels[..labels.len().min(LABELS_SHOWN)].join(", ");
+        rows.push((format!("{} labels", labels.len()), format!("{shown}{more}")));
     }
     rows
 }

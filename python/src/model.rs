@@ -169,12 +169,17 @@ impl Model {
     /// Its name, its format, its ports and the options that it was opened with.
     fn summary(&self) -> String {
         let report = self.model.overview();
+        let further_inputs = self.model.further_entries().iter().map(|entry| {
+            let names: Vec<String> = entry.inputs().into_iter().map(|port| port.name).collect();
+            (entry.source.signatures.first().cloned().unwrap_or_default(), json!(names))
+        });
         json!({
             "name": self.model.name(),
             "format": report.format,
             "inputs": report.inputs,
             "outputs": report.outputs,
             "signatures": report.signatures,
+            "further_inputs": further_inputs.collect::<serde_json::Map<_, _>>(),
             "options": self.options,
             "is_complete": self.model.is_complete(),
         })
@@ -191,6 +196,10 @@ impl Model {
         self.work(py, None, |_| to_json(&Inspected::of(&self.model, parse_options(profile)?)?))
     }
 
+    fn snippets(&self, py: Python) -> PyResult<String> {
+        self.work(py, None, |_| to_json(&self.model.snippets()?))
+    }
+
     /// Gives the converted model, and the conversion's report.
     fn convert(&self, py: Python, output: PathBuf, settings: &str, progress: OnProgress) -> PyResult<(Self, String)> {
         self.work(py, progress, |job| {
@@ -205,7 +214,7 @@ impl Model {
                 }
             }
             let fields = to_json(&conversion)?;
-            let model = Job { disk: disk.clone(), ..Job::new(job.console) }.converted_model(conversion)?;
+            let model = Job { disk: disk.clone(), ..Job::new(job.console) }.converted_model(&conversion)?;
             Ok((Self::wrap(model, OpenOptions::default(), disk), fields))
         })
     }

@@ -26,10 +26,13 @@ _MOST_SAMPLES = 100_000
 
 
 @contextlib.contextmanager
-def as_paths(data: Calibration | None, names: Sequence[str], signature: str | None) -> Iterator[list[str]]:
+def as_paths(
+    data: Calibration | None, names: Sequence[str], signature: str | None, further: Mapping[str, Sequence[str]]
+) -> Iterator[list[str]]:
     """Yields the paths from which the engine can read the samples.
 
-    `names` are the names of the model's inputs, and `signature` is the key of the signature in use.
+    `names` are the names of the model's inputs, and `signature` is the key of the signature in use. `further`
+    has the same names for the signatures that are converted with it, by key.
     """
     if data is None or isinstance(data, str | os.PathLike):
         yield [] if data is None else [os.fspath(data)]
@@ -41,31 +44,46 @@ def as_paths(data: Calibration | None, names: Sequence[str], signature: str | No
         if isinstance(data, Mapping):
             _save(Path(folder, "all.npz"), {name: as_array(name, value) for name, value in data.items()})
         else:
-            _save_each(Path(folder), data() if callable(data) else data, names, signature)
+            _save_each(Path(folder), data() if callable(data) else data, names, signature, further)
         try:
             yield [folder]
         except Error as error:
-            if Path(error.file or "").parent != Path(folder):
+            if Path(folder) not in Path(error.file or "").parents:
                 raise
             raise _of_the_sample(error) from None
 
 
-def _save_each(folder: Path, samples: Iterable[Any], names: Sequence[str], signature: str | None) -> None:
+def _save_each(
+    folder: Path,
+    samples: Iterable[Any],
+    names: Sequence[str],
+    signature: str | None,
+    further: Mapping[str, Sequence[str]],
+) -> None:
     if not isinstance(samples, Iterable):
         raise BadOptionError(f"calibration is a path or an iterable of samples, not {type(samples).__name__}")
     for number, sample in enumerate(samples, start=1):
         if number > _MOST_SAMPLES:
             raise LimitError(f"the calibration data is past the limit of {_MOST_SAMPLES} samples")
+        place = folder
+        wanted = names
         # TFLiteConverter takes samples for several signatures, each with its key.
         if isinstance(sample, tuple) and len(sample) == 2 and isinstance(sample[0], str):
             key, sample = sample
-            if signature is not None and key != signature:
+            if signature is not None and key != signature and key not in further:
                 continue
+            if further:
+                # The engine gives the samples in a folder to the signature of that name.
+                if Path(key).name != key or key == "..":
+                    raise BadOptionError(f'samples cannot be given for "{key}", since that cannot name a folder')
+                place = folder / key
+                place.mkdir(exist_ok=True)
+                wanted = further.get(key, names)
         try:
-            arrays = {name: as_array(name, value)[np.newaxis] for name, value in by_name(sample, names).items()}
+            arrays = {name: as_array(name, value)[np.newaxis] for name, value in by_name(sample, wanted).items()}
         except BadOptionError as error:
             raise BadOptionError(f"calibration sample {number}: {error}") from None
-        _save(folder / f"{number:06}.npz", arrays)
+        _save(place / f"{number:06}.npz", arrays)
     if not any(folder.iterdir()):
         raise BadOptionError("the calibration data has no samples for this model; a generator gives its own only once")
 

@@ -46,6 +46,7 @@ def open(
     shapes: Mapping[str, Sequence[int | str | None]] | None = None,
     dims: Mapping[str, int] | None = None,
     dtypes: Mapping[str, DTypeLike] | None = None,
+    member: str | None = None,
     signature: Names | None = None,
     all_signatures: bool = False,
     inputs: Names = (),
@@ -67,8 +68,9 @@ def open(
         shapes: Shapes that replace those of the inputs, by name. A size may be a name, or `None` or -1 if it is free.
         dims: Sizes for free dimensions, in every input that has them, by the names that `Model.inputs` shows.
         dtypes: Element types that replace those of the inputs, by name. Each is a NumPy type or its name.
+        member: The model to use in a .task bundle. The default is the first of the "members" that `inspect` lists.
         signature: The signature to use, where there are several. Of a list, a conversion to TFLite writes all, over
-            shared weights and variables. All else, such as running and checking, is of the first.
+            shared weights and variables. `verify` checks all, and all else is of the first.
         all_signatures: Whether that conversion writes all the others too.
         inputs: Tensors to make inputs of, cutting off what comes before them.
         outputs: Tensors to make the outputs.
@@ -83,7 +85,7 @@ def open(
     cut = {"inputs": _listed(inputs), "outputs": _listed(outputs)}
     types = {name: _dtype_name(name, dtype) for name, dtype in (dtypes or {}).items()}
     first, *further = _listed(signature or ()) or [None]
-    entries = {"signature": first, "further_signatures": further, "all_signatures": all_signatures}
+    entries = {"member": member, "signature": first, "further_signatures": further, "all_signatures": all_signatures}
     settings = _json(shapes=sizes, dims=dims, dtypes=types, renames=renames, pins=pins, **entries, **cut)
     functions = [_decomposition(given) for given in _listed(decompositions)]
 
@@ -137,6 +139,8 @@ class Model:
         self._input_names = [port["name"] for port in self.inputs]
         self._options: dict[str, Any] = summary["options"]
         self._signature: str | None = next(iter(summary["signatures"]), None)
+        #: The names of the inputs of the signatures that are converted with that one, by key
+        self._further_inputs: dict[str, list[str]] = summary["further_inputs"]
         self._is_complete: bool = summary["is_complete"]
         self._stored = stored
         self._path = stored.path.absolute() if stored else None
@@ -158,6 +162,13 @@ class Model:
         With a `profile`, its "fit" tells which nodes that runtime would refuse or leave to the CPU, as `--for` does.
         """
         return _fields(self._engine.inspect(json.dumps(profile)))
+
+    def snippets(self) -> dict[str, str]:
+        """The few lines that load a converted file in its format's runtime and run it, by language.
+
+        The keys are among "python", "javascript", "kotlin", "cpp" and "swift": those whose runtime takes the file.
+        """
+        return {snippet["language"]: snippet["code"] for snippet in json.loads(self._engine.snippets())}
 
     def convert(
         self,
@@ -235,6 +246,7 @@ class Model:
             calibration: Samples of the inputs. This is a path or a list of paths, as for the command; an iterable of
                 samples, or a function that gives one; or a dict of arrays with the samples along their first axis. A
                 sample is what `run` takes, and may leave out a batch of one. A language model takes the paths of text.
+                For one of several signatures, a sample is a pair of its key and that.
             random_calibration: Calibrate on this many random inputs, which only does for timing a model.
             recipe: Settings from a saved recipe, or from `Converted.recipe`. They include the `opset`, `layout`,
                 `profile` and `fuse_lstm` that it was made with. Any other option that is not `None` overrides them.
@@ -283,7 +295,7 @@ class Model:
         }
         path = Path(output).expanduser()
         with (
-            _calibration.as_paths(calibration, self._input_names, self._signature) as samples,
+            _calibration.as_paths(calibration, self._input_names, self._signature, self._further_inputs) as samples,
             _recipe_file(recipe) as recipe_file,
             Reporter("Quantizing" if is_quantizing else "Converting", progress) as on_progress,
         ):

@@ -12,7 +12,7 @@ const MOST_PAGES = 100;
 /** Names of files that may be opened, from the most wanted to the least. */
 const MODEL_NAMES = [
   // A SavedModel's fingerprint and Keras metadata, and the tensors of ONNX's test data, end in .pb and are no models.
-  /(?<!fingerprint|keras_metadata|(^|\/)(in|out)put_\d+)\.(onnx|tflite|lite|pt2|pb|keras|mlir|mlirbc|stablehlo)$|(^|\/)model\.json$/i,
+  /(?<!fingerprint|keras_metadata|(^|\/)(in|out)put_\d+)\.(onnx|tflite|lite|task|pt2|pb|keras|mlir|mlirbc|stablehlo)$|(^|\/)model\.json$/i,
   // On the hub, such a file mostly holds weights alone.
   /(?<!\.weights)\.(h5|hdf5)$/i,
   /\.(zip|tar|tgz|tar\.gz)$/i,

@@ -38,6 +38,7 @@ export async function likelyParts(method, args) {
     case "convert":
       return target(args.to);
     case "fit":
+    case "convert-with":
       return target(args.target.to);
     case "quantize":
       return ["quantize", ...target(args.target.to), ...gpu];

@@ -41,6 +41,13 @@ const ARRAYS = {
  * @property {DeviceProfile} [profile] the runtime that a TFLite file is for, which gets the forms that it takes
  * @property {boolean} [fuseLstm]
  * @property {boolean} [externalData]
+ * @property {number} [ios] the oldest version of iOS that a Core ML model runs on
+ * @property {"float16" | "float32"} [precision] the floats that a Core ML model computes in
+ * @property {Record<string, [number, number]>} [bounds] the least and the greatest value of its free sizes, by name
+ * @property {string[]} [labels] the names of the classes, to store in the result
+ * @property {string} [description] what the model is for, to store in the result
+ * @property {Scaling} [scaling] how the source takes pictures. The result stores that, or with `pixels` computes it.
+ * @property {"uint8" | "float32"} [pixels] makes the result take a picture's RGB levels, from 0 to 255, in this type
  * @property {"float16" | "dynamic" | "int8" | "int16x8" | "int8-weights" | "int4" | LanguagePrecision} [quantize]
  * @property {number | string} [maxSize] the size that a mix of precisions must fit, in bytes or as in "20MB"
  * @property {16 | 32 | 64 | 128 | 256} [blockSize] how many weights share a scale, in "int4" and "int8-weights"
@@ -53,6 +60,7 @@ const ARRAYS = {
  * @property {number} [sampleRate] the rate that calibration sound is resampled to
  * @property {Backend} [backend] where the samples run
  */
+/** @typedef {{ mean?: number | number[], std?: number | number[], bgr?: boolean }} Scaling As in `(level - mean) / std`. */
 /** @typedef {{ format: "tflite" | "onnx", opset?: number | null, layout?: "nchw" | "nhwc" | null, fuse_lstm?: boolean, profile?: DeviceProfile }} RecipeTarget */
 /** @typedef {"micro" | "ethos-u" | "xnnpack" | "gpu-delegate"} DeviceProfile */
 /**
@@ -90,7 +98,9 @@ const ARRAYS = {
  * @property {Record<string, Shape>} [shapes]
  * @property {Record<string, number>} [dims] sizes for free dimensions, by their names
  * @property {Record<string, DType>} [dtypes] element types for inputs
- * @property {string} [signature]
+ * @property {string} [member] the model to use in a .task bundle. The default is the first.
+ * @property {string | string[]} [signature] Of several, a conversion to TFLite writes all, and `verify` checks all.
+ * @property {boolean} [allSignatures] whether those are all that the model has
  * @property {string[]} [inputs]
  * @property {string[]} [outputs]
  * @property {Record<string, string>} [renames]
@@ -135,6 +145,7 @@ const ARRAYS = {
  * @property {{ severity: "error" | "warning", node: string, message: string }[]} diagnostics
  * @property {string[]} demands
  * @property {string[]} signatures
+ * @property {string[]} [members] The models of its bundle, with this one first.
  * @property {Record<string, string>} metadata
  * @property {Costs} costs
  * @property {{encoding: string, parameters: number, bytes: number}[]} encodings How the weights are stored.
@@ -261,7 +272,7 @@ const ARRAYS = {
 /** @typedef {{ inputs: { name: string, dtype: DType }[], language: { layers: number, is_decoder: boolean, targets: string[] } }} Opened */
 /** @typedef {import("./channel.js").Channel} Channel */
 /** @typedef {(source: any) => unknown} Gather Turns a source into the entries of its files, in the host's own way. */
-/** @typedef {Pick<ConvertOptions, "to" | "opset" | "dialect" | "layout" | "profile" | "fuseLstm" | "externalData">} Target */
+/** @typedef {Pick<ConvertOptions, "to" | "opset" | "dialect" | "layout" | "profile" | "fuseLstm" | "externalData" | "ios" | "precision">} Target */
 /** @typedef {{ tensors: NamedTensor[], warnings: string[] }} Tensors */
 /** @typedef {File | { name: string, parts: Blob[] }} SentFile */
 /** @typedef {Omit<Converted, "files"> & { files: SentFile[], firmware?: { footprint: Footprint, sources: SentFile[] } }} SentConversion */
@@ -270,7 +281,7 @@ const ARRAYS = {
  * The arguments and the answer of each of the engine's methods that a script uses, as `web/src/requests.rs` has them.
  * Files go as whatever a `Gather` gave.
  * @typedef {{
- *   open: { args: { files: unknown, options: OpenOptions }, answer: Opened | null },
+ *   open: { args: { files: unknown, options: object }, answer: Opened | null },
  *   prompt: { args: { prompt: string, options: object, backend?: Backend } & Threads, answer: null },
  *   continue: { args: Threads, answer: { tokens: Token[], generated: Generated | null } },
  *   "convert-language": {
@@ -282,11 +293,13 @@ const ARRAYS = {
  *   inspect: { args: Query, answer: Report },
  *   weight: { args: { name: string }, answer: Tensors },
  *   convert: { args: Target, answer: SentConversion },
+ *   "convert-with": { args: { target: Target, extras: object }, answer: SentConversion },
+ *   snippets: { args: object, answer: { language: string, code: string }[] },
  *   quantize: {
- *     args: { target: Target, recipe: string, data: unknown, backend?: Backend },
+ *     args: { target: Target, extras?: object, recipe: string, data: unknown, backend?: Backend },
  *     answer: { converted: SentConversion, report: QuantizingReport, recipe: string },
  *   },
- *   verify: { args: { files: unknown, backend?: Backend }, answer: Check },
+ *   verify: { args: { files: unknown, backend?: Backend, scaled_inside?: object }, answer: Check },
  *   run: { args: { inputs: NamedTensor[], backend?: Backend } & Precision & Threads, answer: Tensors },
  *   trace: { args: { name: string, turn?: number, inputs: NamedTensor[], backend?: Backend }, answer: Tensors },
  *   inputs: { args: { data: unknown, feed: Feed, texts?: string[] }, answer: Tensors },
@@ -356,7 +369,9 @@ export class Model {
    * @param {unknown} source
    * @param {OpenOptions & Threads & Downloading} options
    */
-  static async open(channel, gather, source, { threads, onDownload, ...options }) {
+  static async open(channel, gather, source, { threads, onDownload, signature, allSignatures, ...rest }) {
+    const [first, ...further] = [signature ?? []].flat();
+    const options = { ...definedFields({ signature: first, further_signatures: further, all_signatures: allSignatures }), ...rest };
     channel.threads = threads ?? channel.threads;
     try {
       /** @type {any} */
@@ -404,11 +419,22 @@ export class Model {
    * @returns {Promise<Converted & { report?: QuantizingReport, recipe?: Recipe, language?: LanguageReport }>}
    */
   async convert(options) {
-    const { to, opset, dialect, layout, profile, fuseLstm, externalData } = options;
-    const target = { to, opset, dialect, layout, profile, fuseLstm, externalData };
+    const { to, opset, dialect, layout, profile, fuseLstm, externalData, ios, precision } = options;
+    const target = { to, opset, dialect, layout, profile, fuseLstm, externalData, ios, precision };
     if (this.#isForLanguage(options)) return this.#convertLanguage(target, options);
     if (options.quantize || options.recipe || options.maxSize !== undefined) return this.#quantize(target, options);
+    const extras = extrasOf(options);
+    if (extras) return received(await call(this.#channel, "convert-with", { target, extras }, options.onProgress));
     return received(await call(this.#channel, "convert", target, options.onProgress));
+  }
+
+  /**
+   * The few lines that load a converted file in its format's runtime and run it, by language. Open the result for this.
+   * @returns {Promise<Partial<Record<"python" | "javascript" | "kotlin" | "cpp" | "swift", string>>>}
+   */
+  async snippets() {
+    const snippets = await call(this.#channel, "snippets", {});
+    return Object.fromEntries(snippets.map(({ language, code }) => [language, code]));
   }
 
   /**
@@ -430,6 +456,7 @@ export class Model {
     if ((recipe ?? maxSize ?? wholeInteger) !== undefined) {
       throw failure("a language model's conversion takes no recipe, maxSize or wholeInteger", "bad_option");
     }
+    if (extrasOf(options)) throw failure("a language model's conversion takes no options for an app", "bad_option");
     const calibration = options.calibration && (await this.#gather(options.calibration));
     const request = { target, precision, blockSize, context, asFolder: Boolean(folder), calibration, calibrationText };
     const { files, report } = await call(this.#channel, "convert-language", request, options.onProgress);
@@ -454,9 +481,10 @@ export class Model {
     if (blockSize !== undefined) settings.block_size = blockSize;
     if (wholeInteger !== undefined) settings.whole_integer = wholeInteger;
     if (sampleRate !== undefined) settings.sample_rate = sampleRate;
+    if (options.scaling) settings.images = { .../** @type {object} */ (settings.images), ...scalingOf(options.scaling) };
     const recipeJson = JSON.stringify(settings);
     const data = calibration && (await this.#gather(calibration));
-    const request = { target: withSavedTarget(target, recipe?.target), recipe: recipeJson, data, backend };
+    const request = { target: withSavedTarget(target, recipe?.target), extras: extrasOf(options) ?? {}, recipe: recipeJson, data, backend };
     const answer = await call(this.#channel, "quantize", request, onProgress);
     return { ...received(answer.converted), report: answer.report, recipe: JSON.parse(answer.recipe) };
   }
@@ -465,16 +493,17 @@ export class Model {
    * Runs this model and another on the same seeded inputs, and compares their outputs, layers and weights. A decoder
    * that came as a folder or a GGUF file is compared by its predictions on a text, and so is any other if one is given.
    * @param {Source} other
-   * @param {RunOptions & TextOptions} [options]
+   * @param {RunOptions & TextOptions & { scaledInside?: Scaling }} [options] `scaledInside` is the `scaling` that the
+   * other was converted with, if it was given `pixels`.
    * @returns {Promise<Check & Partial<CheckpointComparison> & Partial<TextCheck>>}
    */
-  async verify(other, { backend, onProgress, text, maxTokens, layers } = {}) {
+  async verify(other, { backend, onProgress, text, maxTokens, layers, scaledInside } = {}) {
     const files = await this.#gather(other);
     const options = definedFields({ text, max_tokens: maxTokens, layers });
     if (Object.keys(options).length > 0 || (this.#language?.is_decoder && this.#language.layers > 0)) {
       return call(this.#channel, "check-on-text", { files, options, backend }, onProgress);
     }
-    return call(this.#channel, "verify", { files, backend }, onProgress);
+    return call(this.#channel, "verify", { files, backend, scaled_inside: scaledInside && scalingOf(scaledInside) }, onProgress);
   }
 
   /**
@@ -594,6 +623,25 @@ export class Model {
   close() {
     this.#channel.close();
   }
+}
+
+/**
+ * A scaling as the engine takes it, with a list for each number.
+ * @param {Scaling} scaling
+ */
+function scalingOf({ mean, std, bgr }) {
+  const listed = (/** @type {Scaling["mean"]} */ numbers) => (numbers === undefined ? undefined : [numbers].flat());
+  return definedFields({ mean: listed(mean), std: listed(std), bgr });
+}
+
+/**
+ * The options of a conversion that hold texts and lists, if any is given.
+ * @param {ConvertOptions} options
+ */
+function extrasOf({ labels, description, scaling, pixels, bounds }) {
+  if (labels !== undefined && !Array.isArray(labels)) throw failure("labels is an array of names", "bad_option");
+  const app = definedFields({ labels, description, pixels, scaling: scaling && scalingOf(scaling) });
+  return Object.keys(app).length > 0 || bounds ? definedFields({ app, bounds }) : undefined;
 }
 
 /**

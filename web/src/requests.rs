@@ -3,12 +3,15 @@
 //! An engine holds one model. [`Open`] comes first, and the other requests are about the model that it opened.
 //! `js/model.js` makes some of these requests too, so the names of their fields are part of its protocol.
 
+use std::collections::BTreeMap;
+
 use js_sys::{Array, Uint8Array};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tensorlathe_core::profile::Profile;
 use tensorlathe_core::{
-    Change, Check, DType, Dialect, Fit, Format, ImageLayout, OpenOptions, Report, TargetListing, ValueInfo,
+    AppOptions, Change, Check, DType, Dialect, Fit, FloatPrecision, Format, ImageLayout, OpenOptions, PictureScaling,
+    Report, Snippet, TargetListing, ValueInfo,
 };
 use tensorlathe_data::samples::Preview;
 use tensorlathe_data::{Images, ScalingHint};
@@ -47,6 +50,8 @@ requests! {
     "view": AskView => Raw;
     "convert": Convert => Converted;
     "fit": GetFit => Fit;
+    "convert-with": ConvertWith => Converted;
+    "snippets": GetSnippets => Vec<Snippet>;
     "quantize": Quantize => Quantized;
     "previews": PreviewPictures => Vec<Preview>;
     "verify": Verify => Check;
@@ -142,14 +147,45 @@ pub struct Convert {
     pub profile: Option<tensorlathe_core::Profile>,
     pub fuse_lstm: Option<bool>,
     pub external_data: Option<bool>,
+    pub ios: Option<u32>,
+    pub precision: Option<FloatPrecision>,
 }
 
 impl Convert {
     /// A conversion with no option set.
     pub fn new(to: Format) -> Self {
-        Self { to, opset: None, dialect: None, layout: None, profile: None, fuse_lstm: None, external_data: None }
+        Self {
+            to,
+            opset: None,
+            dialect: None,
+            layout: None,
+            profile: None,
+            fuse_lstm: None,
+            external_data: None,
+            ios: None,
+            precision: None,
+        }
     }
 }
+
+/// The options of a conversion that hold texts and lists.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Extras {
+    pub app: AppOptions,
+    pub bounds: BTreeMap<String, (i64, i64)>,
+}
+
+/// Like [`Convert`], with those options too.
+#[derive(Serialize, Deserialize)]
+pub struct ConvertWith {
+    pub target: Convert,
+    pub extras: Extras,
+}
+
+/// Asks for the code that loads the open model's file.
+#[derive(Serialize, Deserialize)]
+pub struct GetSnippets {}
 
 #[derive(Serialize, Deserialize)]
 pub struct Converted {
@@ -184,6 +220,8 @@ pub struct GetFit {
 #[derive(Serialize, Deserialize)]
 pub struct Quantize {
     pub target: Convert,
+    #[serde(default)]
+    pub extras: Extras,
     /// The recipe, as JSON.
     pub recipe: String,
     /// The samples to calibrate on.
@@ -207,11 +245,13 @@ pub struct PreviewPictures {
 }
 
 /// Checks that another model computes what this one does.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Verify {
     /// Without files, the result of the last conversion is checked.
     pub files: Option<FileEntries>,
     pub backend: Option<Backend>,
+    /// The scaling that a conversion has put into the model of those files.
+    pub scaled_inside: Option<PictureScaling>,
 }
 
 /// Runs the model on a script's tensors.

@@ -17,6 +17,9 @@ const TOY_FORMAT: &str = "--features=tensorlathe-core/toy";
 fn fetch() -> Result<PathBuf> {
     setup::browser_and_adapter()?;
     setup::node_packages(".")?;
+    // The tests run the code for JavaScript in the runtimes that the benchmark has.
+    setup::node_packages("tests/bench")?;
+    setup::mediapipe()?;
     setup::pytorch()?;
     setup::python()
 }

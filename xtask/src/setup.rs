@@ -121,6 +121,16 @@ pub fn pytorch() -> Result<()> {
     environment("torch-venv", "tests/pytorch/requirements.txt").map(drop)
 }
 
+/// Installs the environment in which MediaPipe loads the tests' models, and the libraries that it links to.
+pub fn mediapipe() -> Result<()> {
+    let mut missing = vec!["libegl1", "libgles2", "libgl1"];
+    missing.retain(|package| which("apt-get").is_ok() && !has_debian_package(package));
+    if !missing.is_empty() {
+        install_debian_packages(&missing)?;
+    }
+    environment("mediapipe-venv", "tests/mediapipe_judge/requirements.txt").map(drop)
+}
+
 /// The Python of the virtual environment `name`, which has the packages that the file `requirements` lists.
 fn environment(name: &str, requirements: &str) -> Result<PathBuf> {
     let folder = cache()?.join(name);

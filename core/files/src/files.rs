@@ -20,6 +20,16 @@ pub struct Files {
 }
 
 impl Files {
+    /// Those of the files that `is_wanted`.
+    #[doc(hidden)]
+    pub fn only(&self, is_wanted: &dyn Fn(&File) -> bool) -> Self {
+        let mut kept = Self::default();
+        for file in self.all().iter().filter(|file| is_wanted(file)) {
+            kept.add(&file.path, file.blob.clone());
+        }
+        kept
+    }
+
     /// One file that is already in memory.
     pub fn from_bytes(name: &str, bytes: impl Into<Bytes>) -> Self {
         let mut files = Self::default();

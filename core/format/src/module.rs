@@ -51,6 +51,13 @@ impl ModelFiles {
         Ok(file)
     }
 
+    fn side_paths(&self) -> Vec<String> {
+        let used_sizes = self.used_sizes.lock().unwrap_or_else(PoisonError::into_inner);
+        let folder = &self.main.path[..self.main.path.len() - self.main.name().len()];
+        let paths = used_sizes.keys().filter(|path| **path != self.main.path);
+        paths.map(|path| path.strip_prefix(folder).unwrap_or(path).into()).collect()
+    }
+
     fn read_entry(&self, reader: &dyn Reader, signature: Option<&str>) -> Result<Source> {
         let source = reader.read(self, signature).map_err(|error| error.in_file(&self.main.path))?;
         let file_bytes = self.used_sizes.lock().unwrap_or_else(PoisonError::into_inner).values().sum();
@@ -64,6 +71,8 @@ impl ModelFiles {
 /// [`Constant`]. A variable has the same name and the same initial value in each.
 pub struct Module {
     pub reader: &'static dyn Reader,
+    /// The paths of the further files that the first entry names, from the main file's folder.
+    pub side_files: Vec<String>,
     /// They are kept only if there is another entry to read.
     files: Option<ModelFiles>,
     /// The bytes of all the files that the user gave, packed as they were.
@@ -81,8 +90,9 @@ impl Module {
         signature: Option<&str>,
     ) -> Result<(Self, Arc<Source>)> {
         let entry = with_size(files.read_entry(reader, signature)?, given_bytes);
+        let side_files = files.side_paths();
         let files = (entry.signatures.len() > 1).then_some(files);
-        Ok((Self { reader, files, given_bytes, entries: Mutex::new(vec![entry.clone()]) }, entry))
+        Ok((Self { reader, side_files, files, given_bytes, entries: Mutex::new(vec![entry.clone()]) }, entry))
     }
 
     /// The entry that `signature` names. It is read now, unless it has been before.

@@ -32,12 +32,20 @@ impl Snippet {
     pub fn new(language: Language, code: String) -> Self {
         Self { language, code }
     }
+
+    /// The snippets of those languages whose runtime takes the model.
+    #[doc(hidden)]
+    pub fn all<const N: usize>(codes: [(Language, Option<String>); N]) -> Vec<Self> {
+        codes.into_iter().filter_map(|(language, code)| Some(Self::new(language, code?))).collect()
+    }
 }
 
 /// A written model, as the code that uses it sees it.
 pub struct Usage {
     /// The name of its file.
     pub file: String,
+    /// The paths of the files that hold its weights, if those lie outside it.
+    pub side_files: Vec<String>,
     /// The signature that the code runs, in a format that has such.
     pub signature: Option<String>,
     /// The keys of the file's other signatures.
@@ -59,7 +67,67 @@ pub struct UsedPort {
     pub remark: String,
 }
 
+/// A line for each port, which `line` makes from its position and itself, or nothing if it declines one.
+pub fn lines(ports: &[UsedPort], line: &dyn Fn(usize, &UsedPort) -> Option<String>) -> Option<String> {
+    ports.iter().enumerate().map(|(position, port)| Some(line(position, port)? + "\n")).collect()
+}
+
+impl Usage {
+    /// Python's lines that make `inputs`, a dict of arrays, if NumPy has their types. It is imported as `np`.
+    pub fn python_inputs(&self) -> Option<String> {
+        let entries = lines(&self.inputs, &|_, port| {
+            let array = match port.dtype.name() {
+                "string" => format!("np.full([{}], \"\", object)", port.sizes()),
+                "bool" => format!("np.zeros([{}], bool)", port.sizes()),
+                name if port.typed_array().is_some() => format!("np.zeros([{}], np.{name})", port.sizes()),
+                _ => return None,
+            };
+            Some(format!("    {}: {array},  # {}", Language::Python.literal(&port.name), port.remark))
+        })?;
+        Some(format!("inputs = {{\n{entries}}}\n"))
+    }
+
+    /// Python's lines that print each entry of the dict `outputs`.
+    pub fn python_outputs(&self) -> String {
+        let line =
+            |port: &UsedPort| format!("print(outputs[{}])  # {}\n", Language::Python.literal(&port.name), port.remark);
+        self.outputs.iter().map(line).collect()
+    }
+}
+
 impl UsedPort {
+    /// JavaScript's typed array for its elements. A 16-bit float is held as its bits.
+    pub fn typed_array(&self) -> Option<&'static str> {
+        Some(match self.dtype.name() {
+            "float32" => "Float32Array",
+            "float64" => "Float64Array",
+            "int8" => "Int8Array",
+            "int16" => "Int16Array",
+            "int32" => "Int32Array",
+            "int64" => "BigInt64Array",
+            "uint8" | "bool" => "Uint8Array",
+            "uint16" | "float16" => "Uint16Array",
+            "uint32" => "Uint32Array",
+            "uint64" => "BigUint64Array",
+            _ => return None,
+        })
+    }
+
+    /// The type of its elements in standard C++.
+    pub fn cpp_type(&self) -> Option<String> {
+        match self.dtype {
+            DType::F32 => Some("float".into()),
+            DType::F64 => Some("double".into()),
+            DType::Bool => Some("bool".into()),
+            dtype => (dtype.is_integer() && self.typed_array().is_some()).then(|| format!("{dtype}_t")),
+        }
+    }
+
+    /// Kotlin's expression for a buffer of zeros that the input fills.
+    pub fn kotlin_buffer(&self) -> String {
+        format!("ByteBuffer.allocateDirect({}).order(ByteOrder.nativeOrder())", self.count() * self.dtype.size())
+    }
+
     /// The number of the input's elements.
     pub fn count(&self) -> usize {
         self.shape.iter().product()
@@ -98,6 +166,12 @@ impl Language {
             }
         }
         literal + "\""
+    }
+
+    /// The ports' names as literals, with commas between them.
+    #[doc(hidden)]
+    pub fn names(self, ports: &[UsedPort]) -> String {
+        ports.iter().map(|port| self.literal(&port.name)).collect::<Vec<_>>().join(", ")
     }
 
     fn escape(self, character: char, literal: &mut String) {

@@ -125,6 +125,7 @@ pub struct Conversion<'a> {
     /// Whether images keep the order of their axes.
     pub keeps_layout: bool,
     /// Whether the result has the source's inputs and outputs, so that what the source says of them still holds.
+    /// Only a picture's type and scaling may differ, as `app` says.
     pub keeps_ports: bool,
     /// Whether the graph stops short of the op that [`Target::kept_ending`] has found.
     pub keeps_ending: bool,

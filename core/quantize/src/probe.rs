@@ -149,7 +149,10 @@ impl<'a> Probe<'a> {
             // A model of 16-bit floats has been widened, and its samples have not.
             inputs.push(tensor.cast(graph.ty(port.value).dtype)?);
         }
-        inputs.extend_from_slice(state);
+        // A sample may bring what the variables hold, where other signatures write them too.
+        if inputs.len() + added_inputs.len() < graph.inputs.len() {
+            inputs.extend_from_slice(state);
+        }
         inputs.extend_from_slice(added_inputs);
 
         let run = self.session.run(&inputs, self.bench.accelerator, &|_| {}).await;

@@ -1,5 +1,7 @@
 //! The settings of a quantization, as a JSON file.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use tensorlathe_data::Images;
 use tensorlathe_files::checksum::CHECKSUM;
@@ -156,6 +158,9 @@ pub struct Recipe {
     pub random_samples: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) measured: Option<Measured>,
+    /// The same for each of several signatures, by key.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    signatures: BTreeMap<String, Measured>,
 }
 
 impl Default for Recipe {
@@ -178,6 +183,7 @@ impl Default for Recipe {
             sample_rate: None,
             random_samples: 0,
             measured: None,
+            signatures: BTreeMap::new(),
         }
     }
 }
@@ -270,7 +276,7 @@ impl Recipe {
     }
 
     /// Whether the result depends on anything that is measured on samples.
-    pub(crate) fn needs_measuring(&self) -> bool {
+    pub fn needs_measuring(&self) -> bool {
         self.mode.needs_ranges() || self.min_snr.is_some()
     }
 
@@ -282,6 +288,17 @@ impl Recipe {
     /// Whether the saved calibration is for its settings, this target, and the weights that have this checksum.
     pub fn is_calibrated_for(&self, weights: u32, target: &dyn QuantizedTarget) -> bool {
         self.measured.as_ref().is_some_and(|measured| measured.model == self.model_checksum(weights, target))
+    }
+
+    /// The settings, with what was measured for one of several signatures, or with nothing.
+    pub fn of_signature(&self, key: Option<&str>) -> Self {
+        let measured = key.and_then(|key| self.signatures.get(key)).cloned();
+        Self { measured, signatures: BTreeMap::new(), ..self.clone() }
+    }
+
+    /// Takes in what was measured for one of several signatures.
+    pub fn add_signature(&mut self, key: &str, saved: &Self) {
+        self.signatures.extend(saved.measured.clone().map(|measured| (key.into(), measured)));
     }
 
     /// Drops the saved calibration.

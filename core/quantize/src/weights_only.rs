@@ -39,8 +39,7 @@ impl Work<'_> {
             coarsest: if recipe.mode == Mode::Int4 { Precision::Int4 } else { Precision::Int8 },
             mixes: recipe.max_size.is_some(),
         };
-        // Rounding that is fitted to random inputs would do worse on real ones.
-        let real_samples = bench.filter(|_| !self.are_samples_random);
+        let real_samples = bench.filter(|_| self.fits_rounding);
         measured.is_compensated = real_samples.is_some() && weights.iter().any(compensate::applies_to);
         let all_forms = self.all_forms(layers, &weights, &former, real_samples).await?;
 

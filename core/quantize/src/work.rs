@@ -45,7 +45,8 @@ pub struct Work<'a> {
     /// A checksum of the source's weights.
     pub weights: u32,
     pub samples: Option<&'a Samples>,
-    pub are_samples_random: bool,
+    /// Whether the rounding of weights may be fitted to the samples. Random ones would mislead it.
+    pub fits_rounding: bool,
     /// Gives the size of the file that a quantized graph becomes.
     pub size_of: &'a dyn Fn(&Graph) -> Result<u64>,
     /// It is told the share of the work that is done, from 0 to 1.
@@ -153,7 +154,7 @@ impl Work<'_> {
     /// Without its samples, a recipe whose rounding was fitted to them would give a worse file than it gave.
     fn refuse_missing_samples(&self) -> Result<()> {
         let was_fitted = self.recipe.measured.as_ref().is_some_and(|measured| measured.is_compensated);
-        let has_real_samples = self.samples.is_some() && !self.are_samples_random;
+        let has_real_samples = self.samples.is_some() && self.fits_rounding;
         ensure_option!(
             has_real_samples || !was_fitted || !self.recipe.mode.is_by_block(),
             "the recipe's weights were rounded to suit its samples, and a recipe does not hold weights; give the \

@@ -10,13 +10,14 @@
 //! - `audit` finds altered weights in a quantized model, from each layer's `likeness` and `surroundings`.
 //! - `tolerance` says how far apart tensors may be, and `coverage` whether enough was compared for a verdict.
 //! - `divergence` finds the first node that differs, by a `comparison` of each tensor's `fingerprint`.
-//! - `runtimes` repeats the check in other programs.
+//! - `runtimes` repeats the check in other programs, and `entries` for each of several signatures.
 
 mod attempts;
 mod audit;
 mod comparison;
 mod coverage;
 pub mod divergence;
+mod entries;
 mod fingerprint;
 mod input_plan;
 mod judge;
@@ -173,10 +174,24 @@ impl Model {
     ///
     /// Unless inputs are given, they are seeded: plain, signed and wide ones, and some that reach each branch.
     /// This model runs op by op as its file has it, so a faulty simplification in a conversion cannot hide.
+    /// Of a model that was opened with several signatures, each is checked on seeded inputs.
     pub async fn compare(
         &self,
         other: &Model,
         inputs: Option<Vec<(String, Tensor)>>,
+        accelerator: Option<Rc<dyn Accelerator>>,
+        progress: &dyn Fn(f32),
+    ) -> Result<Check> {
+        if self.further_entries.is_empty() || inputs.is_some() {
+            return self.compare_entry(other, inputs, accelerator, progress).await;
+        }
+        self.compare_entries(other, accelerator, progress).await
+    }
+
+    async fn compare_entry(
+        &self,
+        other: &Model,
+        inputs: Option<Named>,
         accelerator: Option<Rc<dyn Accelerator>>,
         progress: &dyn Fn(f32),
     ) -> Result<Check> {

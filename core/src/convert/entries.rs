@@ -2,18 +2,14 @@
 
 use tensorlathe_format::Conversion;
 use tensorlathe_format::draft::Draft;
+use tensorlathe_format::lower::Lowered;
 use tensorlathe_format::source::Port;
 use tensorlathe_ir::{Graph, Result};
 
 use super::ConvertOptions;
-use crate::model::{Model, OpenOptions};
+use crate::model::Model;
 
 impl Model {
-    /// The key of its signature.
-    pub(super) fn key(&self) -> &str {
-        self.source.signatures.first().map_or("", String::as_str)
-    }
-
     /// The files that hold this entry's prepared `graph`, and the further entries.
     #[inline(never)]
     pub(super) fn drafts_of_entries(
@@ -35,19 +31,24 @@ impl Model {
         let further_entries = self.further_entries.iter().zip(&lowerings);
         let further_conversions: Vec<Conversion> =
             further_entries.map(|(entry, lowered)| entry.conversion(lowered, options, pipeline)).collect();
-        let mut entries = Vec::new();
-        for (graph, conversion) in graphs.iter_mut().zip([conversion].into_iter().chain(&further_conversions)) {
-            name_states_as_variables(graph, conversion);
-            entries.push((&*graph, conversion));
-        }
-        options.to.required_target()?.write_entries(&entries)
+        drafts_of_graphs(graphs, [conversion].into_iter().chain(&further_conversions).collect(), options)
+    }
+
+    /// The names of the variables that are the states of `lowered`.
+    pub(super) fn written_variables(&self, lowered: &Lowered) -> Vec<&String> {
+        self.source
+            .variables
+            .iter()
+            .map(|variable| &variable.name)
+            .filter(|name| lowered.written.contains(name))
+            .collect()
     }
 
     /// Checks that the `result` has each further entry, whole and with its ports.
     pub(super) fn check_further_entries(&self, result: &Self) -> Result<()> {
         let names = |ports: &[Port]| Vec::from_iter(ports.iter().map(|port| port.name.clone()));
         for entry in &self.further_entries {
-            let written = result.edited(&OpenOptions { signature: Some(entry.key().into()), ..Default::default() })?;
+            let written = result.at_signature(entry.key())?;
             written.lowered.complete_graph()?;
             let has_ports = names(&written.lowered.inputs) == names(&entry.lowered.inputs)
                 && names(&written.lowered.outputs) == names(&entry.lowered.outputs);
@@ -55,6 +56,20 @@ impl Model {
         }
         Ok(())
     }
+}
+
+/// The files that hold the prepared `graphs`, each under the signature of its conversion.
+pub(super) fn drafts_of_graphs(
+    mut graphs: Vec<Graph>,
+    conversions: Vec<&Conversion>,
+    options: &ConvertOptions,
+) -> Result<Vec<Draft>> {
+    let mut entries = Vec::new();
+    for (graph, conversion) in graphs.iter_mut().zip(conversions) {
+        name_states_as_variables(graph, conversion);
+        entries.push((&*graph, conversion));
+    }
+    options.to.required_target()?.write_entries(&entries)
 }
 
 /// A state is renamed if a port of its entry has its variable's name, but all entries must call it the same.

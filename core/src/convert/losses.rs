@@ -44,6 +44,11 @@ impl Model {
     }
 
     pub(super) fn warn_of_dropped_signatures(&self, pipeline: &Pipeline) {
+        if let Some(bundle) = &self.bundle {
+            let member = &bundle.open_member().path;
+            pipeline
+                .warn(format!("only the member \"{member}\" of {} is converted, to a file by itself", bundle.name()));
+        }
         let kept: Vec<&str> = [self].into_iter().chain(&self.further_entries).map(Self::key).collect();
         let keys = self.source.signatures.iter().map(String::as_str);
         let dropped = keys.filter(|key| !kept.contains(key)).collect::<Vec<_>>().join(", ");

@@ -2,10 +2,12 @@
 //!
 //! This file has the steps that all conversions share. `stream` writes a result in parts, and `quantize` quantizes it
 //! first. `entries` writes several signatures together. `defaults` and `losses` deal with what a result cannot hold.
-//! `app` makes a result ready for an app, and `fixed_sizes` and `fit` for a device.
+//! `app` makes a result ready for an app, and `fixed_sizes` and `fit` for a device. `ending` leaves a last op to
+//! the target.
 
 mod app;
 mod defaults;
+mod ending;
 mod entries;
 mod firmware;
 mod fit;
@@ -165,11 +167,8 @@ impl Model {
             pipeline,
             renames: &self.request.renames,
             keeps_layout,
-            keeps_ports: keeps_layout
-                && !self.request.is_cut()
-                && self.request.probe.is_none()
-                && options.app.pixels.is_none(),
-            keeps_ending: false,
+            keeps_ports: keeps_layout && !self.request.is_cut() && self.request.probe.is_none(),
+            keeps_ending: self.cut_before_ending(options).is_some(),
             app: &options.app,
             bounds: &options.bounds,
         }
@@ -206,7 +205,7 @@ impl Model {
         let target = options.to.required_target()?;
         let lowered = self.lower_for(options, pipeline)?;
         let conversion = self.conversion(&lowered, options, pipeline);
-        let mut graph = lowered.complete_graph()?.clone();
+        let mut graph = self.graph_to_convert(&lowered, options)?;
         pipeline.record("fold", self.folded_ops(&lowered).map(|op| (op.to_string(), -1)));
         self.warn_of_dropped_parts(&conversion);
         if let Some(layout) = options.layout {
@@ -236,9 +235,22 @@ impl Model {
         progress: &dyn Fn(f32),
     ) -> Result<Converted> {
         let conversion = self.conversion(lowered, options, pipeline);
-        let target = options.to.required_target()?;
-        let contents = self.drafts(&graph, &conversion, options, None)?[0].finish(progress)?;
-        let bytes = target.finish(contents, &conversion)?;
+        let drafts = self.drafts(&graph, &conversion, options, None)?;
+        self.finished(&drafts[0], graph, &conversion, options, suffix, progress)
+    }
+
+    /// The same from the `draft` on.
+    fn finished(
+        &self,
+        draft: &Draft,
+        graph: Graph,
+        conversion: &Conversion,
+        options: &ConvertOptions,
+        suffix: Option<&str>,
+        progress: &dyn Fn(f32),
+    ) -> Result<Converted> {
+        let pipeline = conversion.pipeline;
+        let bytes = options.to.required_target()?.finish(draft.finish(progress)?, conversion)?;
         let files = Files::from_bytes(&self.result_name(options, suffix)?, bytes.clone());
         let model = self.read_back(graph, options, pipeline, &files)?;
         Ok(Converted { bytes, model, changes: pipeline.finish() })
@@ -287,11 +299,22 @@ impl Model {
             graph.inputs.truncate(graph.inputs.len() - graph.states.len());
             graph.outputs.truncate(graph.outputs.len() - graph.states.len());
         }
-        let model = Model::open(files, &OpenOptions::default()).and_then(|model| {
+        let signature = self.further_entries.first().map(|_| self.key().into());
+        let model = Model::open(files, &OpenOptions { signature, ..OpenOptions::default() }).and_then(|model| {
             // The result's own lowering takes the inputs that have a default for constants.
             graph.inputs.retain(|input| !model.source.defaults.iter().any(|default| default.port.name == input.name));
             let written_graph = model.lowered.complete_graph()?;
-            if options.to.takes_graphs() {
+            if self.cut_before_ending(options).is_some() {
+                check_ports(
+                    &graph,
+                    &graph.inputs,
+                    written_graph,
+                    written_graph.given_inputs(),
+                    options.profile.is_some(),
+                )?;
+                let names = |model: &Model| Vec::from_iter(model.lowered.outputs.iter().map(|port| port.name.clone()));
+                ensure!(names(self) == names(&model), "its outputs have other names");
+            } else if options.to.takes_graphs() {
                 check_interface(&graph, written_graph, options.profile.is_some())?;
             }
             self.check_further_entries(&model)?;

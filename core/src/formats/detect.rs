@@ -9,13 +9,14 @@ use tensorlathe_format::source::Source;
 use tensorlathe_format::{Evidence, Folder, Head, ModelFiles, Module, Prominence, Reader};
 use tensorlathe_ir::Result;
 
+use super::bundle::{Bundle, is_bundle};
 use super::{Format, in_a_sentence, readers};
 
 /// The page, the command and Python then open such files with `core/checkpoint`.
 const ONLY_WEIGHTS: &str = "this file holds weights, but no graph; export the model with torch.export";
 const WEIGHTS_BESIDE_XML: &str = "If it holds an OpenVINO model's weights, open it together with its .xml file";
 const WEIGHT_EXTENSIONS: [&str; 6] = ["safetensors", "gguf", "npz", "pth", "pt", "ckpt"];
-const ARCHIVE_EXTENSIONS: [&str; 4] = ["zip", "tar", "tgz", "gz"];
+const ARCHIVE_EXTENSIONS: [&str; 5] = ["zip", "tar", "tgz", "gz", "task"];
 const PATHS_SHOWN: usize = 8;
 
 /// What a file turns out to hold.
@@ -23,6 +24,7 @@ const PATHS_SHOWN: usize = 8;
 enum Content {
     Model(&'static dyn Reader),
     Archive,
+    Bundle,
 }
 
 /// A model as its reader gave it, before it is lowered.
@@ -31,10 +33,13 @@ pub struct Opened {
     pub name: String,
     pub module: Module,
     pub entry: Arc<Source>,
+    /// The bundle that it is a member of.
+    pub bundle: Option<Bundle>,
 }
 
-/// Opens the model in `files` at the entry that `signature` names, or else at the default one.
-pub fn open(files: &Files, signature: Option<&str>) -> Result<Opened> {
+/// Opens the model in `files` at the entry that `signature` names, or else at the default one. Of a bundle, it opens
+/// the `member`, or else the first.
+pub fn open(files: &Files, member: Option<&str>, signature: Option<&str>) -> Result<Opened> {
     let given_bytes = files.all().iter().map(File::size).sum();
     let open_module = |reader, main: &File, files: &Files| {
         Module::open(reader, ModelFiles::new(main.clone(), files.clone()), given_bytes, signature)
@@ -43,11 +48,21 @@ pub fn open(files: &Files, signature: Option<&str>) -> Result<Opened> {
         let unpacked = archive::unpacked(file)?;
         match choose(&unpacked)? {
             (inner, Content::Model(reader)) => open_module(reader, inner, &unpacked),
-            (inner, Content::Archive) => Err(invalid!("this is another archive; unpack it first").in_file(&inner.path)),
+            (inner, Content::Archive | Content::Bundle) => {
+                Err(invalid!("this is another archive; unpack it first").in_file(&inner.path))
+            }
         }
     };
     let (file, content) = choose(files)?;
+    if let Some(member) = member.filter(|_| !matches!(content, Content::Bundle)) {
+        return Err(bad_option!("there is no member \"{member}\": this is no bundle of models").in_file(&file.path));
+    }
     let (module, entry) = match content {
+        Content::Bundle => {
+            let bundle = Bundle::read(file, |member| matches!(sniff(member), Ok(Content::Model(_))));
+            let opened = bundle.and_then(|bundle| open_member(bundle.at(member)?, signature));
+            return opened.map_err(|error| error.in_file(&file.path));
+        }
         Content::Model(reader) => open_module(reader, file, files)?,
         Content::Archive => open_archive(file).map_err(|error| error.in_file(&file.path))?,
     };
@@ -56,7 +71,17 @@ pub fn open(files: &Files, signature: Option<&str>) -> Result<Opened> {
         (Content::Model(reader), _) => enclosing_package(file, reader).unwrap_or(file.name()),
         _ => file.name(),
     };
-    Ok(Opened { name: name.into(), module, entry })
+    Ok(Opened { name: name.into(), module, entry, bundle: None })
+}
+
+/// Opens the model that `bundle` is at.
+#[inline(never)]
+pub fn open_member(bundle: Bundle, signature: Option<&str>) -> Result<Opened> {
+    let file = bundle.open_member();
+    let Content::Model(reader) = sniff(file)? else { bail!("{} is no model", file.path) };
+    let (module, entry) =
+        Module::open(reader, ModelFiles::new(file.clone(), Files::default()), file.size(), signature)?;
+    Ok(Opened { name: file.name().into(), module, entry, bundle: Some(bundle) })
 }
 
 /// The folder around a model's file that has another of its format's extensions, as a package has.
@@ -130,6 +155,9 @@ pub fn is_zip_of_weights(file: &File, head: &[u8]) -> bool {
 fn sniff(file: &File) -> Result<Content> {
     let bytes = file.read(0, file.size().min(Head::LENGTH as u64))?;
     ensure!(!bytes.is_empty(), "the file is empty; {ADVICE}");
+    if is_bundle(file, &bytes) {
+        return Ok(Content::Bundle);
+    }
     let strongest = Head::with(file, &bytes, |head| {
         let claims = readers().filter_map(|reader| Some((reader.sniff(head)?, reader)));
         claims.min_by_key(|(evidence, _)| Reverse(*evidence))

@@ -1,5 +1,6 @@
 //! The formats that this build has, and how the one of a given file is found.
 
+mod bundle;
 mod detect;
 mod table;
 mod targets;
@@ -9,7 +10,8 @@ use tensorlathe_format::source::FormatId;
 use tensorlathe_format::{Reader, Target};
 use tensorlathe_ir::Result;
 
-pub(crate) use detect::open;
+pub(crate) use bundle::Bundle;
+pub(crate) use detect::{Opened, open, open_member};
 pub use detect::{is_zip_of_weights, named_models};
 pub use table::Format;
 pub use targets::TargetListing;

@@ -59,6 +59,17 @@ impl Model {
         Self { further_entries, ..self }
     }
 
+    /// This entry, and then the further ones.
+    pub(crate) fn entries(&self) -> Vec<&Self> {
+        [self].into_iter().chain(&self.further_entries).collect()
+    }
+
+    /// The same file at another signature, as it was converted.
+    pub(crate) fn at_signature(&self, key: &str) -> Result<Self> {
+        let entry = Self::new(self.name.clone(), self.module.clone(), self.module.entry(key)?, Request::default())?;
+        Ok(Self { layout: self.layout, scaling_inside: self.scaling_inside.clone(), ..entry })
+    }
+
     /// The entries that a conversion writes with this one.
     #[doc(hidden)]
     pub fn further_entries(&self) -> &[Self] {

@@ -16,6 +16,7 @@ mod run_steps;
 pub mod sample;
 mod scaling;
 mod scaling_hint;
+mod snippets;
 mod stored_inputs;
 pub mod trace;
 
@@ -30,7 +31,7 @@ use tensorlathe_format::source::{Port, Size, Source};
 use tensorlathe_format::{ImageLayout, Module};
 use tensorlathe_ir::{DType, Error, Result};
 
-use crate::formats::{self, Format};
+use crate::formats::{self, Bundle, Format, Opened};
 pub use fit::{Fit, Misfit};
 pub use plan::Device;
 pub use report::{Diagnostic, Report, Severity, Unknown, ValueInfo};
@@ -51,6 +52,9 @@ pub struct OpenOptions {
     pub dims: BTreeMap<String, i64>,
     /// Element types that replace those of the inputs, by name.
     pub dtypes: BTreeMap<String, DType>,
+    /// The model to use in a bundle of several, such as MediaPipe's `.task`, by its path there. The default is the first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub member: Option<String>,
     /// The signature to use, where there are several.
     pub signature: Option<String>,
     /// Signatures that a conversion writes with that one, over shared weights and variables. Only TFLite holds several.
@@ -111,6 +115,8 @@ pub struct Model {
     pub(crate) conversion_fit: Option<Arc<Fit>>,
     /// The entries that a conversion writes with this one.
     pub(crate) further_entries: Vec<Model>,
+    /// The bundle that it is a member of.
+    pub(crate) bundle: Option<Arc<Bundle>>,
 }
 
 impl Model {
@@ -118,18 +124,28 @@ impl Model {
     ///
     /// Ops that are unknown, or whose operands do not fit, do not fail this: [`Model::inspect`] lists them.
     pub fn open(files: &Files, options: &OpenOptions) -> Result<Self> {
-        let opened = formats::open(files, options.signature.as_deref())?;
-        Self::with_options(opened.name, Arc::new(opened.module), opened.entry, options)
+        Self::of_opened(formats::open(files, options.member.as_deref(), options.signature.as_deref())?, options)
+    }
+
+    fn of_opened(Opened { name, module, entry, bundle }: Opened, options: &OpenOptions) -> Result<Self> {
+        Ok(Self { bundle: bundle.map(Arc::new), ..Self::with_options(name, Arc::new(module), entry, options)? })
     }
 
     /// The same files under other options. With no signature among them, the entry stays the same.
     #[doc(hidden)]
     pub fn edited(&self, options: &OpenOptions) -> Result<Self> {
+        if let Some(bundle) = &self.bundle {
+            let wanted = bundle.at(options.member.as_deref())?;
+            if wanted.open_member().path != bundle.open_member().path {
+                return Self::of_opened(formats::open_member(wanted, options.signature.as_deref())?, options);
+            }
+        }
         let source = match &options.signature {
             Some(signature) => self.module.entry(signature)?,
             None => self.source.clone(),
         };
-        Self::with_options(self.name.clone(), self.module.clone(), source, options)
+        let edited = Self::with_options(self.name.clone(), self.module.clone(), source, options)?;
+        Ok(Self { bundle: self.bundle.clone(), ..edited })
     }
 
     fn with_options(name: String, module: Arc<Module>, source: Arc<Source>, options: &OpenOptions) -> Result<Self> {
@@ -177,6 +193,7 @@ impl Model {
             conversion_warnings: vec![],
             conversion_fit: None,
             further_entries: vec![],
+            bundle: None,
         })
     }
 
@@ -226,6 +243,11 @@ impl Model {
     /// The name of the model's file or folder.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// The key of its signature.
+    pub(crate) fn key(&self) -> &str {
+        self.source.signatures.first().map_or("", String::as_str)
     }
 
     /// The bytes of its files, or of its weights if those are more.

@@ -35,6 +35,9 @@ pub struct Report {
     pub demands: Vec<String>,
     /// The keys of all signatures, with the one in use first.
     pub signatures: Vec<String>,
+    /// The paths of the models in the bundle that this one is a member of, with its path first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub members: Vec<String>,
     pub metadata: BTreeMap<String, String>,
 }
 
@@ -189,6 +192,7 @@ impl Model {
             diagnostics: vec![],
             demands: vec![],
             signatures: self.source.signatures.clone(),
+            members: self.bundle.as_ref().map(|bundle| bundle.paths()).unwrap_or_default(),
             metadata: self.source.metadata.iter().filter(|(_, value)| !value.is_empty()).cloned().collect(),
         }
     }

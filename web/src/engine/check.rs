@@ -23,10 +23,10 @@ pub fn refuse_if_too_large(model: &Model) -> Result<()> {
 pub fn verify<'a>(state: &'a mut State, args: Args<Verify>, progress: Progress<'a>) -> PendingReply<'a, Verify> {
     Box::pin(async move {
         let model = state.model()?;
-        let Verify { files, backend } = args.parse()?;
+        let Verify { files, backend, scaled_inside } = args.parse()?;
         refuse_if_too_large(&model)?;
         let other = match files {
-            Some(files) => open_model(files, &OpenOptions::default())?,
+            Some(files) => open_model(files, &OpenOptions::default())?.scaling_inside(scaled_inside),
             None => state.converted.take().ok_or_else(|| Error::new("nothing has been converted"))?,
         };
         let gpu = state.accelerator(backend, None).await?;

@@ -1,7 +1,7 @@
 //! Converts the model, and streams the result out of the engine's memory.
 
 use tensorlathe_core::{ConvertOptions, Result};
-use tensorlathe_web::requests::{Convert, Converted, Firmware};
+use tensorlathe_web::requests::{Convert, ConvertWith, Converted, Extras, Firmware};
 
 use crate::call::{Args, Progress, Reply};
 use crate::files::WrittenFiles;
@@ -15,13 +15,31 @@ pub fn options_of(request: Convert) -> ConvertOptions {
     options.profile = request.profile;
     options.fuse_lstm = request.fuse_lstm.unwrap_or_default();
     options.external_data = request.external_data.unwrap_or_default();
+    options.ios = request.ios;
+    options.precision = request.precision;
+    options
+}
+
+pub fn options_with(request: Convert, Extras { app, bounds }: Extras) -> ConvertOptions {
+    let mut options = options_of(request);
+    options.app = app;
+    options.bounds = bounds;
     options
 }
 
 #[inline(never)]
 pub fn convert(state: &mut State, args: Args<Convert>, progress: Progress) -> Result<Reply<Convert>> {
+    Reply::with(&converted(state, options_of(args.parse()?), progress)?)
+}
+
+#[inline(never)]
+pub fn convert_with(state: &mut State, args: Args<ConvertWith>, progress: Progress) -> Result<Reply<ConvertWith>> {
+    let ConvertWith { target, extras } = args.parse()?;
+    Reply::with(&converted(state, options_with(target, extras), progress)?)
+}
+
+fn converted(state: &mut State, options: ConvertOptions, progress: Progress) -> Result<Converted> {
     let model = state.model()?;
-    let options = options_of(args.parse()?);
     let mut written = WrittenFiles::default();
     let mut firmware = None;
     let mut sink = |name: &str, bytes: &[u8]| {
@@ -34,7 +52,7 @@ pub fn convert(state: &mut State, args: Args<Convert>, progress: Progress) -> Re
     let warnings = converted.conversion_warnings().to_vec();
     let fit = converted.conversion_fit().cloned();
     state.converted = Some(converted);
-    Reply::with(&Converted { files: written.finish(), changes, warnings, fit, firmware })
+    Ok(Converted { files: written.finish(), changes, warnings, fit, firmware })
 }
 
 /// What comes with a file that was written with these options, if it is for a microcontroller.

@@ -25,6 +25,7 @@ mod quantize;
 mod run;
 mod scaling;
 mod sentences;
+mod snippets;
 mod state;
 mod summary;
 mod tensors;
@@ -37,8 +38,9 @@ use js_sys::Function;
 use tensorlathe_core::Error;
 use tensorlathe_web::language_requests::{Attend, CheckOnText, Continue, ConvertLanguage, ReadPrompt, Summarize};
 use tensorlathe_web::requests::{
-    AskView, Compare, Convert, GetFit, GetScaling, Inspect, KeepCluster, Open, PreviewPictures, Quantize, ReadInputs,
-    Reedit, Request, Run, Show, TimeNodes, TimeOnInputs, TraceTensor, Try, Verify,
+    AskView, Compare, Convert, ConvertWith, GetFit, GetScaling, GetSnippets, Inspect, KeepCluster, Open,
+    PreviewPictures, Quantize, ReadInputs, Reedit, Request, Run, Show, TimeNodes, TimeOnInputs, TraceTensor, Try,
+    Verify,
 };
 use tensorlathe_web::to_js;
 use wasm_bindgen::prelude::*;
@@ -85,6 +87,8 @@ async fn dispatch(state: &mut State, method: &str, args: JsValue, progress: Prog
         AskView::METHOD => inspector::ask_view(state, Args::<AskView>::new(args))?.into(),
         Convert::METHOD => convert::convert(state, Args::<Convert>::new(args), progress)?.into(),
         GetFit::METHOD => fit::fit(state, Args::<GetFit>::new(args))?.into(),
+        ConvertWith::METHOD => convert::convert_with(state, Args::<ConvertWith>::new(args), progress)?.into(),
+        GetSnippets::METHOD => snippets::snippets(state, Args::<GetSnippets>::new(args))?.into(),
         Quantize::METHOD => quantize::quantize(state, Args::<Quantize>::new(args), progress).await?.into(),
         PreviewPictures::METHOD => quantize::preview_pictures(state, Args::<PreviewPictures>::new(args))?.into(),
         Verify::METHOD => check::verify(state, Args::<Verify>::new(args), progress).await?.into(),

@@ -5,7 +5,7 @@ use tensorlathe_quantize::Recipe;
 use tensorlathe_web::requests::{Converted, PreviewPictures, Quantize, Quantized};
 
 use crate::call::{Args, PendingReply, Progress, Reply};
-use crate::convert::{firmware_of, options_of};
+use crate::convert::{firmware_of, options_with};
 use crate::files::{self, WrittenFiles};
 use crate::state::State;
 
@@ -13,11 +13,11 @@ use crate::state::State;
 pub fn quantize<'a>(state: &'a mut State, args: Args<Quantize>, progress: Progress<'a>) -> PendingReply<'a, Quantize> {
     Box::pin(async move {
         let model = state.model()?;
-        let Quantize { target, recipe, data, backend } = args.parse()?;
+        let Quantize { target, extras, recipe, data, backend } = args.parse()?;
         let data = data.map(files::gather).transpose()?;
         let recipe = Recipe::from_json(&recipe)?;
         let gpu = state.accelerator(backend, None).await?;
-        let options = options_of(target);
+        let options = options_with(target, extras);
         let quantized = model.quantize(&options, &recipe, data.as_ref(), gpu, progress).await?;
 
         let result = quantized.converted;

@@ -11,7 +11,7 @@ pub const UI_PARTS: &[Listed] = &[
     Listed {
         name: "sheets",
         needs: &["convert"],
-        pins: "ui::workspace::further_sheets ui::panels::convert::quantizing",
+        pins: "ui::workspace::further_sheets ui::panels::convert::{app,quantizing}",
     },
     Listed { name: "language", needs: &["sheets"], pins: "ui::panels::language::entry" },
     Listed { name: "checkpoint", needs: &["convert"], pins: "ui::checkpoint::entry" },

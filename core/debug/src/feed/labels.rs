@@ -48,12 +48,16 @@ impl Labels {
         }
     }
 
-    /// Ultralytics stores its models' labels as `{0: 'person', 1: 'bicycle'}`.
+    /// They are one to a line under `labels`. Ultralytics stores its models' labels as `{0: 'person', 1: 'bicycle'}`.
     pub fn of_metadata(metadata: &[(String, String)]) -> Option<Self> {
+        let path = "The model's labels".to_string();
+        if let Some((_, text)) = metadata.iter().find(|(key, _)| key == "labels") {
+            return Some(Self::of_text(path, text));
+        }
         let (_, text) = metadata.iter().find(|(key, _)| key == "names")?;
         let entries: Vec<&str> = text.strip_prefix('{')?.strip_suffix('}')?.split(", ").collect();
         let names = by_number(&entries)?.into_iter().map(|name| name.trim_matches(['\'', '"']).to_string());
-        Some(Self { path: "The model's labels".into(), names: names.collect(), is_numbered: true })
+        Some(Self { path, names: names.collect(), is_numbered: true })
     }
 
     pub fn count(&self) -> usize {

@@ -14,6 +14,7 @@ mod detect;
 mod read;
 mod settings;
 mod target;
+mod target_snippets;
 mod tensor_names;
 mod write;
 mod write_fitting;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use tensorlathe_architectures::{Network, Origin};
 use tensorlathe_format::draft::Draft;
+use tensorlathe_format::snippet::{Snippet, Usage};
 use tensorlathe_format::{Conversion, Target, TargetTraits};
 use tensorlathe_ir::{Blob, Constant, DType, FileRange, Graph, Result};
 
@@ -26,6 +27,10 @@ impl Target for GgufTarget {
 
     fn takes_graphs(&self) -> bool {
         false
+    }
+
+    fn snippets(&self, usage: &Usage) -> Vec<Snippet> {
+        crate::target_snippets::snippets(usage)
     }
 
     fn check_ops(&self, _graph: &Graph, conversion: &Conversion) -> Result<()> {

@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
+use tensorlathe_format::app::AppOptions;
 use tensorlathe_format::source::Source;
 
 use crate::proto;
@@ -69,6 +70,32 @@ impl Annotations {
             if !keeps_axes && let Some(ty) = &mut port.r#type {
                 ty.tensor_type = None;
             }
+        }
+        self
+    }
+
+    /// Adds what an app is to know, under the keys by which TFLite's metadata is shown.
+    pub fn for_app(mut self, app: &AppOptions) -> Self {
+        let mut properties = Vec::new();
+        let mut outdated = Vec::new();
+        if app.description.as_ref().is_some_and(|text| !text.is_empty()) {
+            self.model.doc_string.clone_from(&app.description);
+        }
+        if !app.labels.is_empty() {
+            properties.push(("labels", app.labels.join("\n")));
+            // Ultralytics keeps its labels there.
+            outdated.push("names");
+        }
+        if let Some(scaling) = app.scaling_left() {
+            properties.push(("input mean", tensorlathe_ir::list(&scaling.mean)));
+            properties.push(("input std", tensorlathe_ir::list(&scaling.std)));
+            properties.extend(scaling.bgr.then(|| ("Image.BitmapPixelFormat", "Bgr8".into())));
+            outdated.extend(["Image.BitmapPixelFormat", "Image.NominalPixelRange"]);
+        }
+        outdated.extend(properties.iter().map(|(key, _)| *key));
+        self.model.metadata_props.retain(|entry| !outdated.iter().any(|key| key.eq_ignore_ascii_case(entry.key())));
+        for (key, value) in properties {
+            self.model.metadata_props.push(proto::Entry { key: Some(key.into()), value: Some(value) });
         }
         self
     }

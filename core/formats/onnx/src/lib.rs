@@ -56,6 +56,7 @@ mod read_tensor;
 mod skim;
 mod sparse;
 mod target;
+mod target_snippets;
 mod vocabulary;
 mod vocabulary_weights;
 mod write;

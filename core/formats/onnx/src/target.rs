@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 
 use tensorlathe_format::draft::Draft;
 use tensorlathe_format::raise::{Raised, edge_cases, shorten_names};
+use tensorlathe_format::snippet::{Snippet, Usage};
 use tensorlathe_format::{
     BlockForm, BlockQuery, Conversion, QuantizedTarget, QuantizedTargetTraits, Target, TargetOption, TargetOptions,
     TargetTraits,
@@ -39,7 +40,11 @@ impl Target for OnnxTarget {
     }
 
     fn options(&self) -> Vec<TargetOption> {
-        vec![TargetOption::Opset { first: *OPSETS.start(), last: *OPSETS.end() }, TargetOption::ExternalData]
+        vec![
+            TargetOption::Opset { first: *OPSETS.start(), last: *OPSETS.end() },
+            TargetOption::ExternalData,
+            TargetOption::Metadata,
+        ]
     }
 
     fn prepare(&self, graph: Graph, conversion: &Conversion) -> Result<Graph> {
@@ -68,13 +73,19 @@ impl Target for OnnxTarget {
         let writer = Writer {
             opset,
             labels: &conversion.lowered.labels,
-            annotations: Annotations::of(conversion.source).for_ports(conversion.renames, conversion.keeps_layout),
+            annotations: Annotations::of(conversion.source)
+                .for_ports(conversion.renames, conversion.keeps_layout)
+                .for_app(conversion.app),
             defaults: conversion.kept_defaults(),
             states: &conversion.lowered.graph.states,
             chunks_data: conversion.options.chunks_data,
         };
         let in_one_file = writer.write(&raised, None)?;
         if conversion.moves_weights_out(&in_one_file[0]) { writer.write(&raised, data_file) } else { Ok(in_one_file) }
+    }
+
+    fn snippets(&self, usage: &Usage) -> Vec<Snippet> {
+        crate::target_snippets::snippets(usage)
     }
 
     fn quantized(&self) -> Option<&dyn QuantizedTarget> {

@@ -16,6 +16,7 @@ mod export;
 mod raise;
 mod read;
 mod target;
+mod target_snippets;
 mod write;
 
 // MLIR text and TensorFlow's `XlaCallModule` hold StableHLO too.

@@ -1,6 +1,7 @@
 //! What StableHLO holds, and the steps of a conversion to its text.
 
 use tensorlathe_format::draft::Draft;
+use tensorlathe_format::snippet::{Snippet, Usage};
 use tensorlathe_format::{Conversion, Target, TargetOption, TargetTraits, TextDialect};
 use tensorlathe_ir::{Graph, Result};
 
@@ -22,6 +23,10 @@ impl Target for StableHloTarget {
 
     fn options(&self) -> Vec<TargetOption> {
         vec![TargetOption::Dialect(vec![TextDialect::StableHlo])]
+    }
+
+    fn snippets(&self, usage: &Usage) -> Vec<Snippet> {
+        crate::target_snippets::snippets(usage)
     }
 
     fn check_ops(&self, graph: &Graph, conversion: &Conversion) -> Result<()> {

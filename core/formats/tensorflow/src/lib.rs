@@ -36,6 +36,7 @@ mod replicas;
 mod shape;
 mod tables;
 mod target;
+mod target_snippets;
 mod text;
 mod variables;
 mod write;

@@ -2,6 +2,7 @@
 
 use tensorlathe_format::draft::Draft;
 use tensorlathe_format::raise::shorten_names;
+use tensorlathe_format::snippet::{Snippet, Usage};
 use tensorlathe_format::{Conversion, Target, TargetTraits};
 use tensorlathe_ir::{Graph, Result};
 
@@ -32,6 +33,10 @@ impl Target for GraphDefTarget {
             unsupported!("\"{}\" names both an input and an output, which a GraphDef cannot", output.name);
         }
         Ok(graph)
+    }
+
+    fn snippets(&self, usage: &Usage) -> Vec<Snippet> {
+        crate::target_snippets::snippets(usage)
     }
 
     fn check_ops(&self, graph: &Graph, conversion: &Conversion) -> Result<()> {

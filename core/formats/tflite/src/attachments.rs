@@ -5,7 +5,9 @@ use tensorlathe_format::Conversion;
 use tensorlathe_format::source::{Source, ValueId};
 use tensorlathe_ir::list;
 
+use crate::custom::DETECTION;
 use crate::lower_integer_lstm::is_integer_lstm;
+use crate::metadata_schema;
 
 /// Descriptions that only name the converter that wrote the file.
 pub const OUR_DESCRIPTION: &str = "Converted by Tensorlathe";
@@ -29,6 +31,10 @@ pub struct Attachments {
     pub buffers: Vec<(String, Bytes)>,
     /// Bytes that end in a zip.
     pub zip: Option<Bytes>,
+    /// Those of the files in it.
+    pub file_names: Vec<String>,
+    /// Whether the open signature is another than the first, which alone the metadata describes.
+    pub is_of_later_entry: bool,
     /// The shapes that inputs with free sizes have until they are resized.
     pub default_shapes: Vec<(ValueId, Vec<i64>)>,
 }
@@ -38,7 +44,9 @@ pub fn kept_attachments(conversion: &Conversion) -> Attachments {
     if !(conversion.keeps_format && conversion.keeps_ports) {
         return Attachments::default();
     }
-    conversion.source.extras().cloned().unwrap_or_default()
+    let attachments: Attachments = conversion.source.extras().cloned().unwrap_or_default();
+    let has_description = attachments.buffers.iter().any(|(name, _)| name == metadata_schema::NAME);
+    if attachments.is_of_later_entry && has_description { Attachments::default() } else { attachments }
 }
 
 /// Whether the metadata of this name is still true of a converted file.
@@ -60,6 +68,12 @@ pub fn losses(conversion: &Conversion) -> Vec<String> {
     let mut warnings = lost_attachments(conversion);
     let graph = &conversion.source.graph;
     for (node, &is_needed) in graph.nodes.iter().zip(&conversion.lowered.needed) {
+        if is_needed && node.op == DETECTION && conversion.keeps_format && !conversion.keeps_ending {
+            warnings.push(
+                "TFLite_Detection_PostProcess becomes standard ops, since it is kept only at the end of a whole model"
+                    .into(),
+            );
+        }
         if is_needed && is_integer_lstm(graph, node) {
             warnings.push(format!(
                 "the integer LSTM \"{}\" becomes a loop on floats, which rounds a little differently",

@@ -9,6 +9,8 @@ use tensorlathe_tensorflow_ops::common::tensors::conv_transpose;
 use crate::lower::window;
 use crate::schema::ACTIVATION;
 
+/// The op that ends a detector, and gives its best boxes.
+pub const DETECTION: &str = "custom.TFLite_Detection_PostProcess";
 /// MediaPipe's transposed convolution with a bias.
 const TRANSPOSED_CONV: &str = "custom.Convolution2DTransposeBias";
 /// The code of `SAME` padding in that op's options.
@@ -18,10 +20,8 @@ const MOST_OPTIONS: usize = 64;
 /// A text or a list among them is shown up to this length.
 const MOST_SHOWN: usize = 1000;
 
-pub const RULES: &[(&str, MultiRule)] = &[
-    (TRANSPOSED_CONV, |c| Ok(vec![transposed_conv(c)?])),
-    ("custom.TFLite_Detection_PostProcess", detection_post_process),
-];
+pub const RULES: &[(&str, MultiRule)] =
+    &[(TRANSPOSED_CONV, |c| Ok(vec![transposed_conv(c)?])), (DETECTION, detection_post_process)];
 
 /// Reads a custom op's options. MediaPipe's are the bytes of a C struct, and most other ops' are a FlexBuffers map.
 pub fn options(op: &str, bytes: &[u8]) -> Attrs {

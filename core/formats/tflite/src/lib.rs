@@ -5,7 +5,7 @@
 //! <https://ai.google.dev/edge/litert/models/quantization_spec>.
 //!
 //! - `detect` recognises a file. `read` and the `read_*` modules make a source graph of it, with the help of `sparse`,
-//!   `flex`, `custom` and `metadata`. The `lower*` modules turn its ops into primitives.
+//!   `flex`, `custom` and the `metadata*` modules. The `lower*` modules turn its ops into primitives.
 //! - `target` lists the steps of a conversion. The `legalize*` modules rewrite what LiteRT cannot run, the `raise*`
 //!   modules turn primitives into builtin ops, and the `write*` modules make the file.
 //! - `target_micro` plans a file's memory for TFLite Micro, and writes it as C++.
@@ -36,6 +36,8 @@ mod lower_lstm;
 mod lower_quantized;
 mod lower_recurrent;
 mod metadata;
+mod metadata_labels;
+mod metadata_schema;
 mod raise;
 mod raise_blocks;
 mod raise_in_place;
@@ -60,9 +62,14 @@ mod target;
 mod target_kernels;
 mod target_micro;
 mod target_profiles;
+mod target_snippets;
 mod vocabulary;
 mod write;
+mod write_detection;
 mod write_header;
+mod write_metadata;
+mod write_metadata_outputs;
+mod write_metadata_tree;
 mod write_sparse;
 mod write_versions;
 mod write_zip;

@@ -10,27 +10,22 @@ use tensorlathe_ir::{FileRange, Result, list};
 use zip::ZipArchive;
 
 use crate::attachments::Attachments;
+use crate::metadata_labels;
+use crate::metadata_schema::{self, NORMALIZATION, colour_space, content, model as described, port, subgraph, union};
 use crate::schema::{metadata, model};
 
 /// A buffer of this many bytes of text, or more, is shown only by its length.
 const LONG_TEXT: usize = 256;
 
-/// The buffer that describes the model and its inputs and outputs, and its texts by slot.
-const DESCRIPTION: &str = "TFLITE_METADATA";
-const TEXTS: [(usize, &str); 5] = [(0, "name"), (1, "about"), (2, "version"), (4, "author"), (5, "license")];
-/// The slots that lead from that buffer's root to the steps by which an input is prepared.
-const SUBGRAPHS: usize = 3;
-const INPUTS: usize = 2;
-const PROCESS_UNITS: usize = 4;
-/// The slot of the outputs beside `INPUTS`, and those of what is said of each input or output.
-const OUTPUTS: usize = 3;
-const PORT_DESCRIPTION: usize = 1;
-const PORT_CONTENT: usize = 3;
-/// A step, like a port's content, has the kind of its options, and then those.
-const OPTIONS_KIND: usize = 0;
-const OPTIONS: usize = 1;
-/// The kind of `NormalizationOptions`, and the keys under which its vectors are shown, in the order of their slots.
-const NORMALIZATION: u8 = 1;
+/// The texts of the model's description that are shown, by slot.
+const TEXTS: [(usize, &str); 5] = [
+    (described::NAME, "name"),
+    (described::DESCRIPTION, "about"),
+    (described::VERSION, "version"),
+    (described::AUTHOR, "author"),
+    (described::LICENSE, "license"),
+];
+/// The keys under which a normalization's vectors are shown, in the order of their slots.
 const NORMALIZATION_KEYS: [&str; 2] = ["input mean", "input std"];
 
 /// Gives the entries to show, and the buffers and files for a conversion to keep or to warn of.
@@ -44,16 +39,21 @@ pub fn read(root: Table, buffers: &[FileRange], file: &Bytes) -> Result<(Vec<(St
             None => Bytes::new(),
         };
         shown.push((name.clone(), summary(&bytes)));
-        if name == DESCRIPTION {
+        if name == metadata_schema::NAME {
             shown.extend(description_texts(&bytes));
             shown.extend(normalization(&bytes).unwrap_or_default());
         }
         attachments.buffers.push((name, bytes));
     }
     // The search for a zip reads the whole of a file that has none.
-    let may_have_files = attachments.buffers.iter().any(|(name, _)| name == DESCRIPTION) || ends_like_zip(file);
-    if may_have_files && let Ok(zip) = ZipArchive::new(File::new("", Arc::new(file.clone())).header_reader(0)) {
-        shown.push(("files".into(), zip.file_names().flatten().collect::<Vec<_>>().join(", ")));
+    let may_have_files =
+        attachments.buffers.iter().any(|(name, _)| name == metadata_schema::NAME) || ends_like_zip(file);
+    if may_have_files && let Ok(mut zip) = ZipArchive::new(File::new("", Arc::new(file.clone())).header_reader(0)) {
+        attachments.file_names = zip.file_names().flatten().map(String::from).collect();
+        shown.push(("files".into(), attachments.file_names.join(", ")));
+        if let Some((_, bytes)) = attachments.buffers.iter().find(|(name, _)| name == metadata_schema::NAME) {
+            shown.extend(metadata_labels::read(bytes, &mut zip).map(|labels| ("labels".into(), labels)));
+        }
         attachments.zip = Some(file.clone());
     }
     Ok((shown, attachments))
@@ -85,11 +85,11 @@ fn description_texts(bytes: &Bytes) -> Vec<(String, String)> {
 fn normalization(bytes: &[u8]) -> Result<Vec<(String, String)>> {
     let buffer = Buffer::new(bytes);
     let mut entries = Vec::new();
-    let Some(subgraph) = buffer.root()?.tables(SUBGRAPHS)?.first().copied() else { return Ok(entries) };
-    for input in subgraph.tables(INPUTS)? {
-        for unit in input.tables(PROCESS_UNITS)? {
-            if unit.scalar(OPTIONS_KIND, 0u8)? == NORMALIZATION
-                && let Some(options) = unit.table(OPTIONS)?
+    let Some(subgraph) = buffer.root()?.tables(described::SUBGRAPHS)?.first().copied() else { return Ok(entries) };
+    for input in subgraph.tables(subgraph::INPUTS)? {
+        for unit in input.tables(port::PROCESS_UNITS)? {
+            if unit.scalar(union::KIND, 0u8)? == NORMALIZATION
+                && let Some(options) = unit.table(union::TABLE)?
             {
                 for (slot, key) in NORMALIZATION_KEYS.into_iter().enumerate() {
                     entries.push((key.to_string(), list(&options.vector::<f32>(slot)?)));
@@ -103,31 +103,35 @@ fn normalization(bytes: &[u8]) -> Result<Vec<(String, String)>> {
 
 /// Notes on the inputs and outputs of the subgraph at `index` what the model's description says of them.
 pub fn describe_ports(graph: &mut Graph, index: usize, attachments: &Attachments) -> Result<()> {
-    let Some((_, bytes)) = attachments.buffers.iter().find(|(name, _)| name == DESCRIPTION) else { return Ok(()) };
+    let Some((_, bytes)) = attachments.buffers.iter().find(|(name, _)| name == metadata_schema::NAME) else {
+        return Ok(());
+    };
     let buffer = Buffer::new(bytes);
-    let Some(subgraph) = buffer.root()?.tables(SUBGRAPHS)?.get(index).copied() else { return Ok(()) };
-    for (ports, slot) in [(&graph.inputs, INPUTS), (&graph.outputs, OUTPUTS)] {
+    let Some(subgraph) = buffer.root()?.tables(described::SUBGRAPHS)?.get(index).copied() else { return Ok(()) };
+    for (ports, slot) in [(&graph.inputs, subgraph::INPUTS), (&graph.outputs, subgraph::OUTPUTS)] {
         for (port, table) in ports.iter().zip(subgraph.tables(slot)?) {
-            let content = table.table(PORT_CONTENT)?.map(content_text).transpose()?.unwrap_or_default();
-            let remarks = [("description", table.text(PORT_DESCRIPTION)?), ("content", content)];
+            let content = table.table(port::CONTENT)?.map(content_text).transpose()?.unwrap_or_default();
+            let remarks = [("description", table.text(port::DESCRIPTION)?), ("content", content)];
             graph.values[port.value.0].remarks.extend(remarks.into_iter().filter(|(_, text)| !text.is_empty()));
         }
     }
     Ok(())
 }
 
-/// What a port holds. The kinds are numbered as in the union `ContentProperties`.
+/// What a port holds.
 fn content_text(content: Table) -> Result<String> {
-    let Some(properties) = content.table(OPTIONS)? else { return Ok(String::new()) };
-    Ok(match content.scalar(OPTIONS_KIND, 0u8)? {
-        1 => "feature".into(),
-        2 => match properties.scalar(0, 0u8)? {
-            1 => "image, RGB".into(),
-            2 => "image, grayscale".into(),
+    let Some(properties) = content.table(union::TABLE)? else { return Ok(String::new()) };
+    Ok(match content.scalar(union::KIND, 0u8)? {
+        content::FEATURE => "feature".into(),
+        content::IMAGE => match properties.scalar(0, 0u8)? {
+            colour_space::RGB => "image, RGB".into(),
+            colour_space::GRAYSCALE => "image, grayscale".into(),
             _ => "image".into(),
         },
-        3 => "bounding box".into(),
-        4 => format!("audio, {} Hz, {} channels", properties.scalar(0, 0u32)?, properties.scalar(1, 0u32)?),
+        content::BOUNDING_BOX => "bounding box".into(),
+        content::AUDIO => {
+            format!("audio, {} Hz, {} channels", properties.scalar(0, 0u32)?, properties.scalar(1, 0u32)?)
+        }
         _ => String::new(),
     })
 }

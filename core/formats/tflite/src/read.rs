@@ -61,6 +61,7 @@ pub fn read(bytes: Bytes, whole: &File, wanted_signature: Option<&str>) -> Resul
     let (metadata, mut attachments) = metadata::read(root, &reader.buffers, &bytes)?;
     // A model runs without its description, so a damaged one is only not shown.
     metadata::describe_ports(&mut graph, entry as usize, &attachments).ok();
+    attachments.is_of_later_entry = entry > 0;
     attachments.default_shapes = default_shapes(&graph, reader.subgraphs[entry as usize])?;
     let variables = variables_of(&graph, &reader.initial_values.borrow());
     let lost_files = lost_files_warning(&attachments, &file, &bytes);

@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use tensorlathe_format::draft::Draft;
 use tensorlathe_format::lower::Lowered;
+use tensorlathe_format::snippet::{Snippet, Usage};
 use tensorlathe_format::source::Source;
 use tensorlathe_format::{
     BlockForm, BlockQuery, Conversion, Firmware, IntegerKernel, Judgement, KernelQuery, Profile, QuantizedTarget,
@@ -12,7 +13,6 @@ use tensorlathe_ir::prim::{Binary, Coordinates, Interpolation, Prim, Resize, Una
 use tensorlathe_ir::{DType, Dim, Graph, Result};
 use tensorlathe_passes::{Pipeline, everywhere, quantized};
 
-use crate::attachments::kept_attachments;
 use crate::legalize_profile::with_plain_weights;
 use crate::raise::{legalized, raise};
 use crate::raise_state::shared_initializer;
@@ -20,7 +20,9 @@ use crate::target_kernels::{fixed_quantization, kernel_of, resize_drifts};
 use crate::target_micro::{MicroFirmware, plan_memory};
 use crate::target_profiles::judge;
 use crate::write::{LargeWeights, draft};
+use crate::write_detection::Detection;
 use crate::write_header::{Header, Signature};
+use crate::write_metadata::Metadata;
 use crate::write_sparse::densify;
 use crate::write_zip::append_files;
 
@@ -38,11 +40,21 @@ impl Target for TfliteTarget {
     }
 
     fn options(&self) -> Vec<TargetOption> {
-        vec![TargetOption::Profile, TargetOption::FusedLstm, TargetOption::ExternalData, TargetOption::Signatures]
+        vec![
+            TargetOption::Profile,
+            TargetOption::FusedLstm,
+            TargetOption::ExternalData,
+            TargetOption::Signatures,
+            TargetOption::Metadata,
+        ]
     }
 
     fn holds_state(&self, _options: &TargetOptions) -> bool {
         true
+    }
+
+    fn kept_ending(&self, source: &Source) -> Option<Vec<String>> {
+        Some(Detection::of(&source.graph)?.names_of_cut())
     }
 
     fn prepare(&self, mut graph: Graph, conversion: &Conversion) -> Result<Graph> {
@@ -64,19 +76,27 @@ impl Target for TfliteTarget {
     }
 
     fn write_entries(&self, entries: &[(&Graph, &Conversion)]) -> Result<Vec<Draft>> {
-        let [(_, first), ..] = entries else { bail!("it has no entry") };
+        let [(first_graph, first), ..] = entries else { bail!("it has no entry") };
         let mut graphs = Vec::new();
         let mut signatures = Vec::new();
         let mut states = Vec::new();
         for (graph, conversion) in entries {
             let mut raised = raise(graph, conversion.pipeline)?;
             densify(&mut raised);
+            if conversion.keeps_ending
+                && let Some(detection) = Detection::of(&conversion.source.graph)
+            {
+                detection.append_to(&mut raised, conversion)?;
+            }
             graphs.push(raised);
             signatures.push(Signature::new(conversion));
             states.push(&graph.states[..]);
         }
+        let is_described = first.app.is_asked();
+        let described =
+            is_described.then(|| Metadata::new(first)?.finish(first_graph, &graphs[0], first)).transpose()?;
         let initializer = shared_initializer(&mut graphs, &states);
-        let mut header = Header::new(first, signatures);
+        let mut header = Header::new(first, signatures, described);
         if first.pipeline.profile == Some(Profile::Micro) {
             ensure_option!(entries.len() == 1, "TFLite Micro runs only one signature; choose that");
             let unplanned = draft(&graphs, initializer.as_ref(), &header, LargeWeights::Inside)?;
@@ -85,6 +105,8 @@ impl Target for TfliteTarget {
         }
         let with_weights = |large_weights| draft(&graphs, initializer.as_ref(), &header, large_weights);
         let with_weights_inside = with_weights(LargeWeights::Inside)?;
+        let has_room = first.app.labels.is_empty() || with_weights_inside.fits_in_memory();
+        ensure_limit!(has_room, "labels are stored only in a file within the limit of 2 GiB");
         if first.moves_weights_out(&with_weights_inside) {
             return Ok(vec![with_weights(LargeWeights::Appended)?]);
         }
@@ -92,7 +114,11 @@ impl Target for TfliteTarget {
     }
 
     fn finish(&self, file: Bytes, conversion: &Conversion) -> Result<Bytes> {
-        append_files(file, &kept_attachments(conversion))
+        append_files(file, conversion)
+    }
+
+    fn snippets(&self, usage: &Usage) -> Vec<Snippet> {
+        crate::target_snippets::snippets(usage)
     }
 
     fn firmware(&self) -> Option<&dyn Firmware> {

@@ -20,6 +20,7 @@ use crate::schema::{
     sparsity, subgraph, tensor,
 };
 use crate::sparse::{Compressed, Sparse};
+use crate::write_detection::custom_options;
 use crate::write_header::{DefaultSizes, Header};
 use crate::write_sparse::sparse_form;
 use crate::write_versions::version_of;
@@ -30,6 +31,8 @@ type Offset = WIPOffset<TableFinishedWIPOffset>;
 const ALIGNMENT: u64 = 16;
 
 const SCHEMA_VERSION: i32 = 3;
+/// How the name of an op that is not builtin begins.
+const CUSTOM_PREFIX: &str = "custom.";
 
 /// Where the weights go that are not small.
 #[derive(Clone, Copy, PartialEq)]
@@ -311,13 +314,17 @@ impl<'a> Writer<'a> {
     }
 
     fn code(&mut self, op: &str, version: i32) -> Result<Offset> {
-        let builtin = schema::op_code(op).ok_or_else(|| invalid!("TFLite has no op {op}"))?;
+        let custom_name = op.strip_prefix(CUSTOM_PREFIX);
+        let builtin =
+            schema::op_code(custom_name.map_or(op, |_| "CUSTOM")).ok_or_else(|| invalid!("TFLite has no op {op}"))?;
         let small = Slot::Byte(builtin.min(i8::MAX.into()) as u8);
-        Ok(self.table(vec![
+        let mut fields = vec![
             (code::VERSION, Slot::Int(version)),
             (code::BUILTIN, Slot::Int(builtin)),
             (code::SMALL_BUILTIN, small),
-        ]))
+        ];
+        fields.extend(custom_name.map(|name| (code::CUSTOM, self.text(name))));
+        Ok(self.table(fields))
     }
 
     /// `scale_index` is that of the tensor with the scales of the value's blocks, if it has any.
@@ -423,6 +430,9 @@ impl<'a> Writer<'a> {
         ];
         if let Some(intermediates) = intermediates_of(node) {
             fields.push((operator::INTERMEDIATES, self.tensor_list(intermediates.into_iter().map(Some))));
+        }
+        if node.op.starts_with(CUSTOM_PREFIX) {
+            fields.push((operator::CUSTOM_OPTIONS, self.vector(&custom_options(node))));
         }
         if let Some((union_code, slots)) = options {
             fields.push((operator::OPTIONS, Slot::Offset(self.table(slots))));

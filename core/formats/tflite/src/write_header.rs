@@ -9,6 +9,7 @@ use tensorlathe_format::source::Source;
 use tensorlathe_ir::{Dim, Symbol, Type};
 
 use crate::attachments::{Attachments, OUR_DESCRIPTION, description_of, is_lasting, kept_attachments};
+use crate::metadata_schema;
 
 /// All that the writer needs but the graphs.
 pub struct Header {
@@ -19,8 +20,8 @@ pub struct Header {
 }
 
 impl Header {
-    /// The `conversion` is that of the first entry.
-    pub fn new(conversion: &Conversion, signatures: Vec<Signature>) -> Self {
+    /// The `conversion` is that of the first entry. What it has `described` takes the place of the source's description.
+    pub fn new(conversion: &Conversion, signatures: Vec<Signature>, described: Option<Bytes>) -> Self {
         let source = conversion.source;
         let mut metadata = if source.format == crate::ID {
             kept_attachments(conversion).buffers
@@ -28,6 +29,10 @@ impl Header {
             source.attached_files.clone()
         };
         metadata.retain(|(name, _)| is_lasting(name));
+        if let Some(bytes) = described {
+            metadata.retain(|(name, _)| name != metadata_schema::NAME);
+            metadata.push((metadata_schema::NAME.into(), bytes));
+        }
         Self { signatures, description: description_of(source).unwrap_or(OUR_DESCRIPTION).into(), metadata }
     }
 }

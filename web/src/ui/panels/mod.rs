@@ -12,6 +12,7 @@ mod model;
 mod node;
 mod run;
 mod shell;
+mod snippets;
 mod threads;
 mod verdict;
 mod weight;

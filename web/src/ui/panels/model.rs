@@ -45,6 +45,13 @@ pub fn Ports(PortsProps { session, overview, on_edit }: &PortsProps) -> Html {
     let can_remove_outputs = report.outputs.len() > 1;
     html! {
         <>
+            // The report lists the member that is open first.
+            if let Some(open_member) = report.members.first() {
+                <section aria-label="Bundle">
+                    <h2>{"Bundle"}</h2>
+                    {select("Model", in_order(&report.members), open_member, on_edit.reform(Edit::Member))}
+                </section>
+            }
             <section aria-label="Inputs">
                 <h2>{"Inputs"}</h2>
                 {port_list(&report.inputs, &|input| input_row(input, on_edit, on_shape_error.clone()))}
@@ -210,18 +217,16 @@ pub struct AboutProps {
 #[component]
 pub fn About(AboutProps { overview, on_edit }: &AboutProps) -> Html {
     let report = &overview.report;
-    let mut signatures: Vec<_> = report.signatures.iter().map(|key| (key.clone(), key.clone())).collect();
-    signatures.sort();
     let metadata_row = |(key, value): (&String, &String)| {
         let shortened: String = value.chars().take(MOST_METADATA_CHARACTERS).collect();
-        pair(key, &shortened)
+        pair(key, &if key == "labels" { shortened.replace('\n', ", ") } else { shortened })
     };
     html! {
         <section aria-label="About">
             <h2>{"About"}</h2>
             // The report lists the signature that is open first.
             if let Some(open_signature) = report.signatures.first() {
-                {select("Signature", signatures, open_signature, on_edit.reform(Edit::Signature))}
+                {select("Signature", in_order(&report.signatures), open_signature, on_edit.reform(Edit::Signature))}
             }
             <dl>
                 {pair("format", &report.format.to_string())}
@@ -229,4 +234,10 @@ pub fn About(AboutProps { overview, on_edit }: &AboutProps) -> Html {
             </dl>
         </section>
     }
+}
+
+fn in_order(names: &[String]) -> Vec<(String, String)> {
+    let mut choices: Vec<_> = names.iter().map(|name| (name.clone(), name.clone())).collect();
+    choices.sort();
+    choices
 }

@@ -26,6 +26,8 @@ pub enum Edit {
     RemoveOutput(String),
     /// Chooses another signature, and drops all edits but the decompositions.
     Signature(String),
+    /// Likewise for another model of a bundle.
+    Member(String),
     /// Adds the decompositions of custom ops that an MLIR file holds.
     Decompose {
         file_name: String,
@@ -82,7 +84,13 @@ impl Edition {
             }
             Edit::Signature(key) => {
                 options = OpenOptions::default();
+                options.member = self.options.member.clone();
                 options.signature = Some(key);
+                options.decompositions = self.options.decompositions.clone();
+            }
+            Edit::Member(path) => {
+                options = OpenOptions::default();
+                options.member = Some(path);
                 options.decompositions = self.options.decompositions.clone();
             }
             Edit::Decompose { file_name, text } => {
@@ -193,6 +201,7 @@ impl History {
             return whole.clone();
         }
         let mut options = OpenOptions::default();
+        options.member = self.now.options.member.clone();
         options.signature = self.now.options.signature.clone();
         options.decompositions = self.now.options.decompositions.clone();
         Edition { options, decomposition_files: self.now.decomposition_files.clone(), ..Edition::default() }

@@ -1,12 +1,13 @@
 //! The command line that makes the same file as the page, with the same edits and settings.
 
-use tensorlathe_core::Size;
+use tensorlathe_core::{PictureScaling, Size};
+use tensorlathe_data::Images;
 use tensorlathe_quantize::{Mode, Recipe, RecipeTarget};
 use tensorlathe_web::FileEntries;
 use tensorlathe_web::requests::{Convert, Overview};
 use yew::prelude::*;
 
-use super::settings::RecipeFile;
+use super::settings::{RecipeFile, Settings};
 use super::task::{Conversion, Quantizing};
 use crate::bridge::files;
 use crate::panels::media::picture_flags;
@@ -15,7 +16,8 @@ use crate::state::{Edition, targets};
 use crate::widgets::Command;
 
 /// Paths in it start from the folder in which the user picked the files.
-pub fn command(overview: &Overview, edition: &Edition, conversion: &Conversion, loaded: Option<&RecipeFile>) -> Html {
+pub fn command(overview: &Overview, edition: &Edition, conversion: &Conversion, settings: &Settings) -> Html {
+    let loaded = settings.recipe_file.as_ref();
     let source = source_path(&overview.name, &conversion.opening.files);
     let extension = targets::listing_of(overview, conversion.target.to).map_or("", |target| &target.extension);
     let mode = conversion.quantizing.as_ref().map(|quantizing| quantizing.recipe.label());
@@ -23,6 +25,7 @@ pub fn command(overview: &Overview, edition: &Edition, conversion: &Conversion, 
 
     let mut text = format!("tensorlathe convert {} -o {}", path_argument(&source), path_argument(&result));
     text += &edit_flags(edition);
+    text += &signature_flags(overview, conversion);
     // A loaded recipe is named if it is unchanged, or if there is no data to find its ranges again.
     let quantizing = conversion.quantizing.as_ref();
     let named_recipe = loaded.filter(|loaded| {
@@ -32,6 +35,7 @@ pub fn command(overview: &Overview, edition: &Edition, conversion: &Conversion, 
     if let Some(quantizing) = quantizing {
         text += &quantizing_flags(quantizing, named_recipe);
     }
+    text += &app_flags(conversion, settings);
     let picked = source.split('/').next().filter(|&name| name != ".").unwrap_or("the model's files");
     html! { <Command caption={format!("The same as a command, in the folder that holds {picked}")} {text} /> }
 }
@@ -68,6 +72,9 @@ pub fn word(choice: impl std::fmt::Debug) -> String {
 
 fn edit_flags(Edition { options, decomposition_files, .. }: &Edition) -> String {
     let mut flags = String::new();
+    if let Some(member) = &options.member {
+        flags += &flag("member", member);
+    }
     if let Some(signature) = &options.signature {
         flags += &flag("signature", signature);
     }
@@ -92,6 +99,38 @@ fn edit_flags(Edition { options, decomposition_files, .. }: &Edition) -> String 
     }
     for file in decomposition_files {
         flags += &flag("decompose", file);
+    }
+    flags
+}
+
+/// The further signatures. The open one comes first, and so is named even if it is the default.
+fn signature_flags(overview: &Overview, conversion: &Conversion) -> String {
+    let options = &conversion.opening.options;
+    let is_unnamed = options.signature.is_none() && !options.further_signatures.is_empty();
+    let open_key = overview.report.signatures.first().filter(|_| is_unnamed);
+    open_key.into_iter().chain(&options.further_signatures).map(|key| flag("signature", key)).collect()
+}
+
+fn app_flags(Conversion { extras, quantizing, .. }: &Conversion, settings: &Settings) -> String {
+    let app = &extras.app;
+    let mut flags = String::new();
+    if let Some(file) = settings.app.labels.as_ref().filter(|_| !app.labels.is_empty()) {
+        flags += &flag("labels", &file.name);
+    }
+    if let Some(description) = &app.description {
+        flags += &flag("description", description);
+    }
+    if let Some(pixels) = app.pixels {
+        flags += &flag("pixels", &word(pixels));
+    }
+    let Some(PictureScaling { mean, std, bgr }) = app.scaling.clone() else { return flags };
+    if quantizing.is_some() && flags.is_empty() {
+        // While quantizing, a scaling alone would only say how to read the samples.
+        flags += " --description=";
+    }
+    let data = quantizing.as_ref().and_then(|quantizing| quantizing.data.as_ref());
+    if !data.is_some_and(super::data::may_hold_pictures) {
+        flags += &picture_flags(&Images { mean, std, bgr, ..Images::default() });
     }
     flags
 }

@@ -3,6 +3,7 @@
 //! The `settings`, the model and its edits make a `task`, and the tab shows only what that very task gave. `view` lays
 //! the steps out, and the other files are their parts.
 
+mod app;
 mod command;
 mod curve;
 mod data;
@@ -15,6 +16,7 @@ mod recipe;
 mod report;
 mod result;
 mod settings;
+mod signatures;
 mod target;
 mod task;
 mod view;
@@ -22,7 +24,7 @@ mod view;
 use std::rc::Rc;
 
 use tensorlathe_web::Readings;
-use tensorlathe_web::requests::{Open, Overview};
+use tensorlathe_web::requests::{Extras, Open, Overview};
 use yew::prelude::*;
 
 use super::colours::use_colours;
@@ -62,7 +64,7 @@ pub struct LanguageHooks {
     pub on_try: Option<Callback<()>>,
 }
 
-/// The task for these settings. There is none while quantizing waits for its code and the settings of pictures,
+/// The task for these settings. There is none while quantizing or an app waits for its code and the settings of pictures,
 /// nor for a language model, whose steps have one of their own.
 fn conversion_for(props: &Props, settings: &Settings) -> Option<Conversion> {
     if targets::is_for_language(&props.overview, settings.target.to) {
@@ -78,8 +80,15 @@ fn conversion_for(props: &Props, settings: &Settings) -> Option<Conversion> {
         }
         quantizing = Some(Quantizing { recipe, data: settings.data.clone(), calibrated: Incidental(None) });
     }
+    let mut extras = Extras::default();
+    if settings.app.is_wanted {
+        let target = targets::listing_of(&props.overview, settings.target.to)?;
+        extras.app = app::options_of(&settings.app, target, props.media.as_ref()?);
+    }
+    let mut opening = props.opening.clone();
+    opening.options.further_signatures = signatures::chosen(&props.overview, settings);
     let on_files = Incidental(props.act.reform(Action::Converted));
-    Some(Conversion { opening: props.opening.clone(), target: settings.target, quantizing, on_files })
+    Some(Conversion { opening, target: settings.target, extras, quantizing, on_files })
 }
 
 /// The result that the job under way will replace, if that only keeps other layers in float.
@@ -105,8 +114,9 @@ pub fn ConvertPanel(props: &Props) -> Html {
     let (recipe_error, on_recipe_error) = use_scoped(settings.clone());
 
     let on_media_wanted = props.on_media_wanted.clone();
-    use_effect_with(settings.precision(&props.overview, props.allowed).is_some(), move |&is_quantizing| {
-        if is_quantizing {
+    let needs_media = settings.app.is_wanted || settings.precision(&props.overview, props.allowed).is_some();
+    use_effect_with(needs_media, move |&needs_media| {
+        if needs_media {
             on_media_wanted.emit(());
         }
     });

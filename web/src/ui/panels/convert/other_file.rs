@@ -20,7 +20,7 @@ impl Task for FileCheck {
 
     async fn run(self, client: Client, reporter: Reporter<Check>) -> Result<Check, String> {
         client.ask(&self.opening).await?;
-        client.ask_with_progress(&Verify { files: Some(self.files), backend: None }, reporter.on_progress).await
+        client.ask_with_progress(&Verify { files: Some(self.files), ..Verify::default() }, reporter.on_progress).await
     }
 }
 

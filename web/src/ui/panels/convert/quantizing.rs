@@ -30,7 +30,8 @@ pub fn quantize(
     Box::pin(async move {
         let Quantizing { recipe, data, calibrated: Incidental(calibrated) } = quantizing;
         let recipe = calibrated.unwrap_or(recipe).to_json().map_err(|error| error.to_string())?;
-        let request = Quantize { target: conversion.target, recipe, data, backend: None };
+        let request =
+            Quantize { target: conversion.target, extras: conversion.extras.clone(), recipe, data, backend: None };
         let Quantized { converted, report, recipe } = client.ask_with_progress(&request, on_progress).await?;
         let evidence = Evidence::Measured(Measurement { report, recipe }.into());
         Ok(Outcome { written: conversion.accept(converted), evidence })
@@ -88,7 +89,8 @@ impl Flow<'_> {
         let Finished { task, output } = self.job.previous.as_ref().filter(|_| self.refined.is_none())?;
         let target = targets::listing_of(&self.props.overview, task.target.to)?;
         let settings = format!("{}, {}", label_of(target), task.quantizing.as_ref()?.recipe.label());
-        (task.opening == self.props.opening).then_some(Previous { settings, report: &output.measurement()?.report })
+        (task.opening == self.conversion?.opening)
+            .then_some(Previous { settings, report: &output.measurement()?.report })
     }
 
     #[inline(never)]

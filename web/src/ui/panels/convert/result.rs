@@ -6,6 +6,7 @@ use yew::prelude::*;
 
 use super::task::{Evidence, Outcome, Written};
 use crate::bridge::files::{self, Download};
+use crate::panels::snippets::snippets;
 use crate::panels::verdict::status_of;
 use crate::state::Action;
 use crate::widgets::download_links;
@@ -43,6 +44,7 @@ pub fn extras(outcome: &Outcome, act: &Callback<Action>) -> Html {
                 <button onclick={on_compare}>{"Show beside the source"}</button>
                 if on_save.is_some() { <button onclick={on_save}>{"Save recipe"}</button> }
             </div>
+            {snippets(downloads)}
             if !changes.is_empty() {
                 <details class="changes">
                     <summary>{"What the passes changed"}</summary>

@@ -1,7 +1,7 @@
 //! What the user has chosen in the Convert tab.
 
 use serde::de::DeserializeOwned;
-use tensorlathe_core::Profile;
+use tensorlathe_core::{PixelType, Profile};
 use tensorlathe_quantize::{ByteSize, Io, Mode, Recipe};
 use tensorlathe_web::FileEntries;
 use tensorlathe_web::requests::{Convert, Overview};
@@ -31,10 +31,30 @@ pub struct RecipeFile {
     pub recipe: Recipe,
 }
 
+/// A file of labels as it was read. One that holds none stays, so that the user is told so.
+#[derive(Clone, PartialEq)]
+pub struct LabelsFile {
+    pub name: String,
+    pub names: Vec<String>,
+}
+
+/// What the result is to tell an app. The scaling of pictures is among the settings that running shares.
+#[derive(Clone, Default, PartialEq)]
+pub struct ForApp {
+    /// The other fields count only if this holds.
+    pub is_wanted: bool,
+    pub description: String,
+    pub labels: Option<LabelsFile>,
+    pub pixels: Option<PixelType>,
+}
+
 #[derive(Clone, PartialEq)]
 pub struct Settings {
     /// The target and its options.
     pub target: Convert,
+    /// The keys of the signatures to write beside the open one.
+    pub signatures: Vec<String>,
+    pub app: ForApp,
     /// The fields below count only if this holds, and the target can be quantized.
     pub wants_quantizing: bool,
     pub recipe: Recipe,
@@ -54,7 +74,16 @@ impl Settings {
         };
         let target = Convert::new(targets::default_for_language(overview).unwrap_or(format));
         let last_size = size_to_start_from(files::total_bytes(model_files));
-        Self { target, wants_quantizing: false, recipe: Recipe::default(), recipe_file: None, last_size, data: None }
+        Self {
+            target,
+            signatures: vec![],
+            app: ForApp::default(),
+            wants_quantizing: false,
+            recipe: Recipe::default(),
+            recipe_file: None,
+            last_size,
+            data: None,
+        }
     }
 
     /// An edit may have taken the chosen target off the list.

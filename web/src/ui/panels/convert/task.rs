@@ -4,7 +4,7 @@ use js_sys::Array;
 use tensorlathe_core::{Change, Check, Fit, Footprint};
 use tensorlathe_quantize::{Recipe, Report};
 use tensorlathe_web::FileEntries;
-use tensorlathe_web::requests::{Convert, Converted, Open, Verify};
+use tensorlathe_web::requests::{Convert, ConvertWith, Converted, Extras, Open, Verify};
 use yew::Callback;
 
 use super::quantizing::quantize;
@@ -15,6 +15,7 @@ use crate::bridge::{Client, Incidental, Reporter, Shared, Task};
 pub struct Conversion {
     pub opening: Open,
     pub target: Convert,
+    pub extras: Extras,
     pub quantizing: Option<Quantizing>,
     /// Is given the files as soon as they are made.
     pub on_files: Incidental<Callback<Array>>,
@@ -116,9 +117,10 @@ impl Task for Conversion {
         if let Some(quantizing) = self.quantizing.clone() {
             return quantize(self, quantizing, client, on_progress).await;
         }
-        let written = self.accept(client.ask_with_progress(&self.target, on_progress.clone()).await?);
+        let request = ConvertWith { target: self.target, extras: self.extras.clone() };
+        let written = self.accept(client.ask_with_progress(&request, on_progress.clone()).await?);
         on_partial.emit(Outcome { written: written.clone(), evidence: Evidence::Unchecked });
-        let check = client.ask_with_progress(&Verify { files: None, backend: None }, on_progress).await?;
+        let check = client.ask_with_progress(&Verify::default(), on_progress).await?;
         Ok(Outcome { written, evidence: Evidence::Checked(Box::new(check)) })
     }
 }

@@ -15,7 +15,7 @@ use crate::bridge::{Finished, Job, files};
 use crate::panels::language::entry::{ConvertProps, convert_steps};
 use crate::panels::verdict::verdict;
 use crate::state::targets;
-use crate::widgets::{error_lines, progress, setter, warnings};
+use crate::widgets::{error_lines, progress, setter, switch, warnings};
 
 /// All that one rendering of the tab shows.
 pub struct Flow<'a> {
@@ -58,10 +58,14 @@ impl Flow<'_> {
     }
 
     fn later_steps(&self) -> Html {
-        let Props { edition, overview, allowed, .. } = self.props;
-        let loaded = self.settings.recipe_file.as_ref();
+        let Props { edition, overview, allowed, media, .. } = self.props;
+        let app = &self.settings.app;
+        let on_app = self.setter(|settings, is_wanted| settings.app.is_wanted = is_wanted);
         html! {
             <>
+                {for self.signatures_setting()}
+                {switch("Add labels, a description or a picture's scaling", app.is_wanted, on_app)}
+                if let Some(media) = media.as_ref().filter(|_| app.is_wanted) { {self.app_settings(media)} }
                 if allowed.quantized {
                     <h2 class="step">{"Precision"}</h2>
                     {self.precision_step()}
@@ -71,7 +75,7 @@ impl Flow<'_> {
                     {self.check()}
                 </div>
                 <MemoryFit outcome={self.job.output.clone()} />
-                {for self.conversion.map(|conversion| command(overview, edition, conversion, loaded))}
+                {for self.conversion.map(|conversion| command(overview, edition, conversion, self.settings))}
             </>
         }
     }
@@ -98,7 +102,7 @@ impl Flow<'_> {
         }))
     }
 
-    fn is_quantizing(&self) -> bool {
+    pub(super) fn is_quantizing(&self) -> bool {
         self.settings.precision(&self.props.overview, self.props.allowed).is_some()
     }
 

@@ -60,7 +60,7 @@ impl Task for CheckTask {
         let Subject { opening, files, is_decoder, calibration } = self.subject;
         client.ask(&opening).await?;
         if !is_decoder {
-            let request = Verify { files: Some(files), backend: None };
+            let request = Verify { files: Some(files), ..Verify::default() };
             return Ok(Findings::OfTensors(Box::new(client.ask_with_progress(&request, reporter.on_progress).await?)));
         }
         let options = Options { text: self.text, layers: self.measures_layers, calibration, ..Options::default() };

@@ -14,6 +14,7 @@ use super::check::{Checking, OtherFile, Subject, use_check};
 use super::conversion::{Conversion, Converted, command_line};
 use super::precision::{self, Choices};
 use crate::bridge::{Incidental, Job, files, use_job, use_scoped};
+use crate::panels::snippets::snippets;
 use crate::state::Action;
 use crate::widgets::{Command, bytes, download_links, error_lines, progress, scroll_to, setter, warnings};
 
@@ -150,6 +151,10 @@ fn outcome(props: &Props, job: &Job<Conversion>, checking: &Checking) -> Html {
                 }
                 <button onclick={on_compare}>{"Show beside the source"}</button>
             </div>
+            // A folder is loaded by a library that reads its configuration, and not by its model's ports.
+            if !converted.downloads.iter().any(|download| download.file.name().ends_with(".zip")) {
+                {snippets(&converted.downloads)}
+            }
             {checking.details()}
         </>
     }
