@@ -13,7 +13,7 @@ use super::program::{Operator, Program, Tensor};
 use super::timeline::{Span, Timeline};
 
 /// The allocators, the planner, and what is lost to alignment. An allocator that records its use is the largest.
-const FIXED_BYTES: u64 = 560;
+const FIXED_BYTES: u64 = 624;
 const SUBGRAPH_BYTES: u64 = 32;
 const TENSOR_RECORD_BYTES: u64 = 24;
 const OPERATOR_RECORD_BYTES: u64 = 64;
@@ -28,8 +28,8 @@ const SPARE_SCRATCH_REQUESTS: u64 = 12;
 /// What the planner notes of each tensor or scratch buffer, and of each that it must place.
 const LIFETIME_BYTES: u64 = 32;
 const PLANNER_ENTRY_BYTES: u64 = 40;
-/// The arena's size is raised by this share and rounded, for the records that other releases may add.
-const MARGIN_SHARE: u64 = 100;
+/// All but the tensors is raised by this percentage, for the fields that other releases may add.
+const MARGIN_PERCENT: u64 = 3;
 
 pub fn footprint(program: &Program, file_bytes: usize) -> Footprint {
     let timeline = Timeline::of(program);
@@ -47,7 +47,7 @@ pub fn footprint(program: &Program, file_bytes: usize) -> Footprint {
     };
     Footprint {
         flash_bytes: file_bytes as u64,
-        arena_bytes: aligned(need + (need - tensor_bytes) / MARGIN_SHARE + FIXED_BYTES / MARGIN_SHARE),
+        arena_bytes: aligned(need + (need - tensor_bytes) * MARGIN_PERCENT / 100),
         tensor_bytes,
         steps: program.main().operators.iter().zip(&timeline.steps).map(step).collect(),
     }

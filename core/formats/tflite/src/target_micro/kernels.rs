@@ -1,7 +1,7 @@
 //! What each of TFLite Micro's reference kernels takes of the arena, beside its operands and results.
 //!
-//! The figures were read from its sources of August 2026, and are those of a 64-bit processor. With 32-bit pointers its
-//! records are smaller.
+//! The figures were read from its sources of August 2026, and are those of its largest build: for a 64-bit processor, and
+//! with compressed weights allowed.
 
 use tensorlathe_ir::DType;
 
@@ -13,9 +13,9 @@ const ALIGNMENT: u64 = 16;
 /// Ops, with the bytes of their parsed options and of the record that their kernel fills as it is prepared.
 #[rustfmt::skip]
 const RECORDS: &[(&str, u64, u64)] = &[
-    ("CONV_2D DEPTHWISE_CONV_2D", 28, 72),
-    ("TRANSPOSE_CONV", 20, 80),
-    ("FULLY_CONNECTED", 16, 64),
+    ("CONV_2D DEPTHWISE_CONV_2D", 28, 80),
+    ("TRANSPOSE_CONV", 20, 88),
+    ("FULLY_CONNECTED", 16, 72),
     ("BATCH_MATMUL", 4, 80),
     ("UNIDIRECTIONAL_SEQUENCE_LSTM", 16, 688),
     ("AVERAGE_POOL_2D MAX_POOL_2D L2_POOL_2D", 40, 32),
@@ -25,7 +25,8 @@ const RECORDS: &[(&str, u64, u64)] = &[
     ("SQUARED_DIFFERENCE", 0, 108),
     ("MEAN SUM REDUCE_MAX REDUCE_MIN REDUCE_ALL", 4, 44),
     ("SOFTMAX", 4, 80),
-    ("LOG_SOFTMAX CUMSUM CONCATENATION", 8, 40),
+    ("LOG_SOFTMAX CUMSUM", 8, 40),
+    ("CONCATENATION", 8, 80),
     ("STRIDED_SLICE", 24, 84),
     ("PAD PADV2", 0, 56),
     ("RESHAPE SQUEEZE", 36, 0),

@@ -132,6 +132,7 @@ impl Program {
         for operator in self.operators().filter(|operator| operator.op == "RESHAPE") {
             if let ([Some(operand), ..], [result]) = (&operator.inputs[..], &operator.outputs[..])
                 && self.tensors[*operand].is_in_arena()
+                && self.tensors[*result].is_in_arena()
                 && self.tensors[*operand].bytes() == self.tensors[*result].bytes()
             {
                 holders[*result] = holders[*operand];
