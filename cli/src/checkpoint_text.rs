@@ -36,7 +36,7 @@ fn totals(Totals { tensors, parameters, weight_bytes }: &Totals) -> String {
 fn tensor_rows(TensorInfo { name, dtype, shape, bytes, tied_to, statistics }: &TensorInfo) -> Vec<Row> {
     let size = tied_to.as_ref().map_or(format!("{bytes} bytes"), |first| format!("tied to {}", on_one_line(first)));
     let mut rows = vec![(on_one_line(name), format!("{dtype}{}, {size}", list(shape)))];
-    if let Some(Weight { least, most, mean, deviation, zeros, not_finite, histogram }) = statistics {
+    if let Some(Weight { least, most, mean, deviation, zeros, not_finite, histogram, .. }) = statistics {
         let figures =
             format!("mean {mean:.3e}, deviation {deviation:.3e}, {zeros} zeros, {not_finite} NaN or infinite");
         let tallest = histogram.iter().copied().max().unwrap_or_default().max(1);

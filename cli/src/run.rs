@@ -1,5 +1,6 @@
 //! Runs a model on the user's files, and says what its outputs mean.
 
+use std::borrow::Cow;
 use std::path::Path;
 
 use serde_json::{Value, json};
@@ -45,9 +46,25 @@ pub(crate) fn run(
         job.warn(note);
     }
     let findings: Vec<Value> = read.iter().flat_map(findings_json).collect();
-    let fields =
+    let mut fields =
         json!({ "outputs": json::types(&outputs), "gpu": gpu_name, "placement": placement, "findings": findings });
-    printer.result(&fields, || text::printable(&read.iter().flat_map(findings_text).collect::<String>()))
+    let mut lines = Vec::new();
+    for (position, (name, tensor)) in outputs.iter().enumerate() {
+        let Some(strings) = tensor.strings() else { continue };
+        let strings: Vec<_> = strings.into_iter().map(String::from_utf8_lossy).collect();
+        fields["outputs"][position]["strings"] = json!(strings);
+        lines.push(strings_line(name, &strings));
+    }
+    lines.extend(read.iter().flat_map(findings_text));
+    printer.result(&fields, || text::printable(&lines.concat()))
+}
+
+fn strings_line(output: &str, strings: &[Cow<str>]) -> String {
+    const MOST_SHOWN: usize = 16;
+    let shown: Vec<String> = strings.iter().take(MOST_SHOWN).map(|string| json!(string).to_string()).collect();
+    let more =
+        if strings.len() > MOST_SHOWN { format!(" and {} more", strings.len() - MOST_SHOWN) } else { String::new() };
+    format!("{output}: {}{more}\n", shown.join(", "))
 }
 
 impl Job<'_> {

@@ -40,7 +40,7 @@ fn tensor(type_name: &str, shape: &[usize], elements: PyBackedBytes) -> Result<T
 /// numbers take it if it holds them all. Any other array is left for the run to refuse.
 pub fn fitted(tensor: Tensor, wanted: DType) -> Result<Tensor> {
     let given = tensor.dtype();
-    if given == wanted || !wanted.is_numeric() || (given.is_float() && !wanted.is_float()) {
+    if given == wanted || !wanted.is_numeric() || !given.is_numeric() || (given.is_float() && !wanted.is_float()) {
         return Ok(tensor);
     }
     let cast = tensor.cast(wanted)?;

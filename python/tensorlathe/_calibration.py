@@ -18,6 +18,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ._arrays import as_array, by_name
 from ._errors import BadOptionError, Error, LimitError
+from ._strings import without_objects
 
 Calibration = str | os.PathLike[str] | Mapping[str, ArrayLike] | Iterable[Any] | Callable[[], Iterable[Any]]
 
@@ -93,7 +94,7 @@ def _save(path: Path, arrays: Mapping[str, NDArray[Any]]) -> None:
     with zipfile.ZipFile(path, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array.astype(np.float32) if array.dtype.name == "bfloat16" else array)
+                np.save(member, array.astype(np.float32) if array.dtype.name == "bfloat16" else without_objects(array))
 
 
 def _of_the_sample(error: Error) -> Error:

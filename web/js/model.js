@@ -1,6 +1,7 @@
 // A model that a script has opened.
 import { failure } from "./errors.js";
 import { watchDownloads } from "./origins.js";
+import { packStrings, unpackStrings } from "./strings.js";
 
 /** The typed array that holds each type of element. A 16-bit float is held as its bits. */
 const ARRAYS = {
@@ -21,9 +22,9 @@ const ARRAYS = {
 
 /** @typedef {import("./gather.js").Source} Source */
 /** @typedef {(number | string | null)[]} Shape */
-/** @typedef {keyof typeof ARRAYS} DType */
-/** @typedef {{ data: InstanceType<(typeof ARRAYS)[DType]>, shape: number[], dtype: DType }} Tensor */
-/** @typedef {{ data: ArrayLike<number | bigint | boolean>, shape: number[] }} Input */
+/** @typedef {keyof typeof ARRAYS | "string"} DType */
+/** @typedef {{ data: InstanceType<(typeof ARRAYS)[keyof typeof ARRAYS]> | string[], shape: number[], dtype: DType }} Tensor */
+/** @typedef {{ data: ArrayLike<number | bigint | boolean | string>, shape: number[] }} Input */
 /** @typedef {{ name: string, dtype: DType, shape: number[], bytes: Uint8Array<ArrayBuffer> }} NamedTensor */
 /** @typedef {{ onProgress?: (share: number) => void }} Progress */
 /** @typedef {"gpu" | "cpu"} Backend */
@@ -701,7 +702,10 @@ function received({ files, changes, warnings, fit, firmware }) {
 function byName({ tensors, warnings }, onWarning) {
   for (const warning of warnings) onWarning?.(warning);
   return Object.fromEntries(
-    tensors.map(({ name, dtype, shape, bytes }) => [name, { data: new ARRAYS[dtype](bytes.buffer), shape, dtype }]),
+    tensors.map(({ name, dtype, shape, bytes }) => {
+      const data = dtype === "string" ? unpackStrings(bytes) : new ARRAYS[dtype](bytes.buffer);
+      return [name, { data, shape, dtype }];
+    }),
   );
 }
 
@@ -712,6 +716,10 @@ function byName({ tensors, warnings }, onWarning) {
  * @param {DType} dtype
  */
 function bytesOf(name, data, dtype) {
+  if (dtype === "string") {
+    if (Array.isArray(data) && data.every((element) => typeof element === "string")) return packStrings(data);
+    throw failure(new TypeError(`the input "${name}" is string, and needs an array of strings`), "bad_option");
+  }
   /** @type {any} */
   const TypedArray = ARRAYS[dtype];
   // A 16-bit float is held as its bits, which a plain number does not convert to.

@@ -6,7 +6,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tensorlathe_core::plan::Plan;
 use tensorlathe_core::{Format, OpenOptions};
-use tensorlathe_view::{Costs, Detail, Difference, Finding, Link, Listing, Part, Rearrangement, Style, Trace, Weight};
+use tensorlathe_view::{
+    Costs, DecisionTree, Detail, Difference, Finding, Link, Listing, Part, Rearrangement, Style, Trace, Weight,
+};
 
 use crate::{Colouring, Packed, Readings};
 
@@ -49,6 +51,7 @@ questions! {
     GetTints => Packed;
     KeepReadings => ();
     GetDetail => ItemDetail;
+    GetTree => DecisionTree;
     GetMembers => Option<(Listing<Link>, Vec<Link>)>;
     GetProducer => Option<(usize, Option<usize>)>;
     Search => Listing<Link>;
@@ -108,6 +111,14 @@ pub struct ItemDetail {
     pub detail: Option<Detail>,
     /// How the item differs in the other model.
     pub difference: Option<Difference>,
+}
+
+/// Asks for one of a node's decision trees, from where the answers in `path` lead.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct GetTree {
+    pub item: usize,
+    pub tree: usize,
+    pub path: Vec<bool>,
 }
 
 /// Asks for one page of a group's members, and for the path of groups down to it.

@@ -99,6 +99,7 @@ impl Step<'_> {
             | Prim::ArgReduce(_)
             | Prim::NonZero(_)
             | Prim::Unique(_)
+            | Prim::Lookup(_)
             | Prim::Suppress(_)
             | Prim::Fused(
                 Fused::Watch(_)

@@ -100,7 +100,7 @@ fn is_foldable(op: &Prim, dtype: DType) -> bool {
             false
         }
         transformer_prims!() if dtype == DType::F64 => false,
-        _ => dtype.is_numeric() && op.used_symbols().is_empty(),
+        _ => (dtype.is_numeric() || dtype == DType::STRING) && op.used_symbols().is_empty(),
     }
 }
 
@@ -162,6 +162,11 @@ fn fold_constants(op: &Prim, constants: Vec<Constant>, result: &Type, shape: &[u
     let joining_limit = counts().fold(MOST_JOINED, u64::max);
     let budget = growth_limit.min(joining_limit);
     let is_too_large = result.count() > Some(budget) && !decodes_bytes(op, &constants, result);
+    // A recipe could not tell how many bytes its strings take, so they are worked out at once.
+    if !is_too_large && constants.iter().any(|constant| constant.dtype() == DType::STRING) {
+        let tensors = constants.iter().map(Constant::tensor).collect::<Result<Vec<_>>>()?;
+        return Ok(Some(cpu::eval(op, &tensors)?.into()));
+    }
     let is_numeric = result.dtype.is_numeric() && constants.iter().all(|constant| constant.dtype().is_numeric());
     if is_too_large || !is_numeric {
         return Ok(None);

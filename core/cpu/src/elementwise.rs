@@ -86,7 +86,7 @@ float_ops!(double, f64, libm::erf);
 /// Runs a `Unary`, a `Binary` or a `Select`.
 pub fn run(op: &Prim, operands: &[Tensor], dtype: DType, shape: &[usize]) -> Result<Tensor> {
     if operands[0].dtype() == DType::F32 {
-        return run_program(&Program::single(op, operands.len()), operands, shape)?.cast(dtype);
+        return cast(&run_program(&Program::single(op, operands.len()), operands, shape)?, dtype);
     }
     let broadcast = |x: &Tensor| copy(x, &collapse(vec![View::broadcast(x.shape(), shape)])[0], shape);
     let operands = operands.iter().map(broadcast).collect::<Result<Vec<_>>>()?;
@@ -94,6 +94,17 @@ pub fn run(op: &Prim, operands: &[Tensor], dtype: DType, shape: &[usize]) -> Res
         Prim::Unary(op) => run_unary(*op, &operands[0], dtype, shape),
         Prim::Binary(op) => run_binary(*op, &operands[0], &operands[1], dtype, shape),
         _ => select(&operands[0], &operands[1], &operands[2]),
+    }
+}
+
+/// The casts around a comparison skip the 64-bit numbers that the others go through.
+pub fn cast(x: &Tensor, dtype: DType) -> Result<Tensor> {
+    match (x.dtype(), dtype) {
+        (DType::F32, DType::Bool) => {
+            Tensor::from_words(dtype, x.shape(), x.words::<f32>().iter().map(|&x| u8::from(x != 0.0)).collect())
+        }
+        (DType::Bool, DType::I32) => Tensor::new(x.shape(), x.bytes().iter().map(|&x| i32::from(x != 0)).collect()),
+        _ => x.cast(dtype),
     }
 }
 
@@ -119,6 +130,10 @@ fn run_binary(op: Binary, a: &Tensor, b: &Tensor, dtype: DType, shape: &[usize])
         let mut out = vec![0.0; a.count()];
         double::binary(op, &a.to_floats(), &b.to_floats(), &mut out);
         return Tensor::from_floats(dtype, shape, out.into_iter());
+    }
+    // Offsets into tables are added so often that it pays to do that in their own width.
+    if let (Binary::Add, Some(a), Some(b)) = (op, a.values::<i32>(), b.values::<i32>()) {
+        return Tensor::new(shape, a.iter().zip(b).map(|(a, &b)| a.wrapping_add(b)).collect());
     }
     let results = exact_ints(a).zip(exact_ints(b)).map(|(a, b)| Ok(integer_binary(op, a, b)? as i64));
     Tensor::from_ints(dtype, shape, results.collect::<Result<_>>()?)

@@ -11,7 +11,7 @@
 //!   `other_codes`, `halves` and `table` keep few bits, which `encoded` decodes as it goes. The `hybrid` modules
 //!   multiply codes by the rows that `rounding` gives.
 //! - `program` runs chains of elementwise ops, whose formulas are in `elementwise` and `math`.
-//! - `layers`, `movement`, `quantize`, `reduce` and `search` each hold a family of kernels.
+//! - `layers`, `movement`, `quantize`, `reduce`, `search` and `strings` each hold a family of kernels.
 //! - The `attention` modules have the kernels of that op, and `transformer` those of the ops around it.
 //! - `integer` is the way into the kernels for quantized ops, and `litert` has that runtime's rounding.
 //! - `simd` and `threads` hide the differences between processors.
@@ -63,6 +63,7 @@ mod run;
 mod search;
 mod simd;
 mod spread;
+mod strings;
 mod table;
 mod target;
 mod task;

@@ -66,8 +66,28 @@ fn pick(
 
 /// Runs a `Gather` or a `GatherNd`.
 pub fn gather(op: &Prim, x: &Tensor, indices: &Tensor, shape: &[usize]) -> Result<Tensor> {
+    if let Some(words) = gather_words(op, x, indices) {
+        return Tensor::from_words(x.dtype(), shape, words);
+    }
     let (blocks, rows) = gather_rows(op, x.shape(), indices)?;
     pick(x, blocks, &rows.into_iter().map(Some).collect::<Vec<_>>(), &[], shape)
+}
+
+/// Picks single 32-bit elements along the last axis, if all the indices are `int32` and lie within it.
+fn gather_words(op: &Prim, x: &Tensor, indices: &Tensor) -> Option<Vec<u32>> {
+    let picks_words = matches!(op, Prim::Gather(op) if op.axis + 1 == x.shape().len()) && x.dtype().size() == 4;
+    let indices = indices.values::<i32>().filter(|_| picks_words)?;
+    let length = *x.shape().last()?;
+    // A negative index becomes one past any length.
+    let highest = indices.iter().fold(0, |highest, &index| highest.max(index as u32));
+    if highest as usize >= length {
+        return None;
+    }
+    let mut words = Vec::with_capacity(x.count() / length * indices.len());
+    for row in x.words::<u32>().chunks(length) {
+        words.extend(indices.iter().map(|&index| row[index as usize]));
+    }
+    Some(words)
 }
 
 /// Pads one axis after another, from the last to the first.

@@ -10,7 +10,7 @@ use crate::transformer;
 use crate::weights::Form;
 use crate::{
     ConcreteType, PackedWeights, Task, View, conv, elementwise, integer, layers, movement, quantize, reduce, search,
-    table,
+    strings, table,
 };
 
 /// Runs one op whose attributes hold no symbols.
@@ -112,6 +112,9 @@ fn run_op(op: &Prim, operands: &[Tensor], dtype: DType, shape: &[usize]) -> Resu
     if shape.contains(&0) {
         return Tensor::from_bytes(dtype, shape, vec![]);
     }
+    if operands.iter().any(|operand| operand.dtype() == DType::STRING) {
+        return strings::run(op, operands, shape);
+    }
     let no_kernel = || unsupported!("there is no {} kernel for {dtype}", op.name());
     let in_f32 = |kernel: &dyn Fn(&[Tensor]) -> Result<Vec<f32>>| {
         if dtype == DType::F32 && operands.iter().all(|x| x.dtype() == dtype) {
@@ -125,7 +128,7 @@ fn run_op(op: &Prim, operands: &[Tensor], dtype: DType, shape: &[usize]) -> Resu
         Prim::Sizes(sizes) => Tensor::from_ints(dtype, shape, sizes.values.iter().filter_map(Dim::known).collect()),
         Prim::Iota(_) => Tensor::new(shape, (0..shape[0] as i32).collect()),
 
-        Prim::Cast(_) => operands[0].cast(dtype),
+        Prim::Cast(_) => elementwise::cast(&operands[0], dtype),
         Prim::Unary(_) | Prim::Binary(_) | Prim::Select(_) => elementwise::run(op, operands, dtype, shape),
         Prim::Quantize(op) => quantize::quantize(op, operands),
         Prim::Dequantize(_) => quantize::dequantize(operands),
@@ -162,6 +165,8 @@ fn run_op(op: &Prim, operands: &[Tensor], dtype: DType, shape: &[usize]) -> Resu
 
         // These lack a kernel for the types that the arms above leave out.
         Prim::Resize(_) | Prim::Pool(_) => no_kernel(),
+        // Its operands are strings, which have been dealt with above.
+        Prim::Lookup(_) => no_kernel(),
         // These have several results, or one whose length only running tells. `run_task` runs them.
         Prim::NonZero(_) | Prim::TopK(_) | Prim::Unique(_) | Prim::Suppress(_) | Prim::Fused(Fused::Recurrence(_)) => {
             no_kernel()

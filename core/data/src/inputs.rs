@@ -28,7 +28,8 @@ pub fn shaped(flat: Tensor, ty: &Type) -> Result<Tensor> {
     {
         shape[axis] = flat.count() / shape.iter().product::<usize>().max(1);
     }
-    flat.reshaped(&shape).map_err(|_| invalid!("it has {} numbers, which do not make a {ty}", flat.count()))
+    let kind = if flat.dtype() == DType::STRING { "strings" } else { "numbers" };
+    flat.reshaped(&shape).map_err(|_| invalid!("it has {} {kind}, which do not make a {ty}", flat.count()))
 }
 
 /// Fits one sample's tensors to the inputs, in order.

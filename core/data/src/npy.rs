@@ -11,6 +11,8 @@ use tensorlathe_ir::{DType, Error, Result, Tensor, element_count};
 pub struct Array<R> {
     reader: R,
     dtype: DType,
+    /// For strings, the bytes of one element and of one of its characters. Shorter strings are padded with zeros.
+    string_form: Option<[usize; 2]>,
     pub shape: Vec<usize>,
     is_big_endian: bool,
     /// Whether the first axis varies fastest, so that its slices do not follow one another.
@@ -25,6 +27,18 @@ fn kind_of(dtype: DType) -> TypeChar {
         _ if dtype.name().starts_with('u') => TypeChar::Uint,
         _ => TypeChar::Int,
     }
+}
+
+/// One of NumPy's strings, whose characters are bytes or else code points. The latter become UTF-8.
+fn unpadded(padded: &[u8], character_bytes: usize) -> Vec<u8> {
+    let last = padded.chunks(character_bytes).rposition(|character| character.iter().any(|&byte| byte != 0));
+    let characters = &padded[..last.map_or(0, |last| (last + 1) * character_bytes)];
+    if character_bytes == 1 {
+        return characters.to_vec();
+    }
+    let (code_points, _) = characters.as_chunks();
+    let decoded = |&code: &[u8; 4]| char::from_u32(u32::from_le_bytes(code)).unwrap_or(char::REPLACEMENT_CHARACTER);
+    code_points.iter().map(decoded).collect::<String>().into()
 }
 
 fn damaged(error: std::io::Error) -> Error {
@@ -51,13 +65,26 @@ impl<R: Read> Array<R> {
     /// Reads the header.
     pub fn open(mut reader: R) -> Result<Self> {
         let header = NpyHeader::from_reader(&mut reader).map_err(Error::new)?;
-        let unsupported = || invalid!("the type {} is not supported", header.dtype().descr());
+        let unsupported = || match header.dtype().descr() {
+            objects if objects.contains("|O") => {
+                invalid!("the type {objects} is not supported; save strings with .astype(str)")
+            }
+            other => invalid!("the type {other} is not supported"),
+        };
         let npyz::DType::Plain(element) = header.dtype() else { return Err(unsupported()) };
         let fits =
             |dtype: &DType| kind_of(*dtype) == element.type_char() && dtype.size() as u64 == element.size_field();
+        let width = usize::try_from(element.size_field()).ok().filter(|&width| width > 0);
+        let string_form = match element.type_char() {
+            TypeChar::UnicodeStr => width.map(|width| [width.saturating_mul(size_of::<char>()), size_of::<char>()]),
+            TypeChar::ByteStr => width.map(|width| [width, 1]),
+            _ => None,
+        };
+        let dtype = DType::NUMERIC.into_iter().find(fits).or(string_form.map(|_| DType::STRING));
         Ok(Self {
             reader,
-            dtype: DType::NUMERIC.into_iter().find(fits).ok_or_else(unsupported)?,
+            dtype: dtype.ok_or_else(unsupported)?,
+            string_form,
             shape: header.shape().iter().map(|&size| usize::try_from(size).unwrap_or(usize::MAX)).collect(),
             is_big_endian: element.endianness() == Endianness::Big,
             is_fortran: header.order() == Order::Fortran,
@@ -67,11 +94,17 @@ impl<R: Read> Array<R> {
     /// The next elements, as they lie in the file.
     pub(crate) fn take(&mut self, shape: &[usize]) -> Result<Tensor> {
         let mut bytes = Vec::new();
-        let length = element_count(self.dtype, shape)? * self.dtype.size();
+        let [element_bytes, word_bytes] = self.string_form.unwrap_or([self.dtype.size(); 2]);
+        let length = element_count(self.dtype, shape)?.saturating_mul(element_bytes);
         self.reader.by_ref().take(length as u64).read_to_end(&mut bytes).map_err(damaged)?;
         ensure!(bytes.len() == length, "the array is cut short");
         if self.is_big_endian {
-            bytes.chunks_mut(self.dtype.size()).for_each(<[u8]>::reverse);
+            bytes.chunks_mut(word_bytes).for_each(<[u8]>::reverse);
+        }
+        if self.dtype == DType::STRING {
+            let strings: Vec<Vec<u8>> =
+                bytes.chunks(element_bytes).map(|padded| unpadded(padded, word_bytes)).collect();
+            return Tensor::from_strings(shape, &strings);
         }
         Tensor::from_bytes(self.dtype, shape, bytes)
     }

@@ -24,6 +24,8 @@ struct Columns {
     skipped: usize,
     /// The input of each of the others, if there are several inputs.
     owners: Option<Vec<usize>>,
+    /// How many the header names. Among those, an empty field is a missing value.
+    named: usize,
 }
 
 /// The inputs' tensors in each row. What is taken for a header or an index is remarked on in `notes`.
@@ -33,15 +35,23 @@ pub fn rows(file: &File, inputs: &Inputs, notes: &Notes) -> Result<Stream<'stati
     let Some(first_row) = rows.next().transpose()? else { return Ok(Box::new(std::iter::empty())) };
 
     let has_index = first_row[0].is_empty();
-    let labels: Vec<&str> = first_row.iter().skip(has_index.into()).collect();
-    let header = if labels.iter().all(|label| parse_decimal(label).is_none()) {
+    let labels = fields_of(&first_row, has_index.into(), 0);
+    let header = if let [(name, Type { dtype: DType::STRING, .. })] = &inputs[..] {
+        let has_names = labels.iter().all(|label| label.starts_with(name));
+        if !has_names {
+            notes
+                .add(&file.path, &format!("the first row was taken for a sample, since a header would say \"{name}\""));
+        }
+        has_names.then_some(Header::Names)
+    } else if labels.iter().all(|label| parse_decimal(label).is_none()) {
         Some(Header::Names)
     } else if counts_up_from_zero(&labels) && rows.peek().is_some() {
         Some(Header::Positions)
     } else {
         None
     };
-    let mut columns = Columns { skipped: usize::from(header.is_some() && has_index), owners: None };
+    let named = if header == Some(Header::Names) { labels.len() } else { 0 };
+    let mut columns = Columns { skipped: usize::from(header.is_some() && has_index), owners: None, named };
     if inputs.len() != 1 {
         ensure!(
             header == Some(Header::Names),
@@ -62,7 +72,30 @@ pub fn rows(file: &File, inputs: &Inputs, notes: &Notes) -> Result<Stream<'stati
 
     let first_sample = header.is_none().then_some(Ok(first_row));
     let inputs = inputs.clone();
-    Ok(Box::new(first_sample.into_iter().chain(rows).map(move |row| sample(&row?, &columns, &inputs, separator))))
+    let notes = notes.clone();
+    let path = file.path.clone();
+    let note_missing = move || notes.add(&path, "an empty field for a number was taken for a missing value, NaN");
+    let rows = first_sample.into_iter().chain(rows);
+    Ok(Box::new(rows.map(move |row| sample(&row?, &columns, &inputs, separator, &note_missing))))
+}
+
+/// Strings with commas between them, for an input of type `ty`. One that holds a comma is in double quotes.
+pub fn typed_strings(text: &str, ty: &Type) -> Result<Tensor> {
+    let mut strings = vec![String::new()];
+    let mut is_quoted = false;
+    for character in text.chars() {
+        is_quoted ^= character == '"';
+        match strings.last_mut() {
+            Some(string) if is_quoted || character != ',' => string.push(character),
+            _ => strings.push(String::new()),
+        }
+    }
+    ensure!(!is_quoted, "a double quote is not closed");
+    let unquoted = |string: &String| match string.trim().strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
+        Some(inner) => inner.replace("\"\"", "\""),
+        None => string.trim().to_string(),
+    };
+    shaped(Tensor::from_strings(&[strings.len()], &strings.iter().map(unquoted).collect::<Vec<_>>())?, ty)
 }
 
 /// A tab or a semicolon if the first line has one, and otherwise a comma.
@@ -80,14 +113,17 @@ fn filled_rows(file: &File, separator: u8) -> impl Iterator<Item = Result<String
         .trim(Trim::All)
         .delimiter(separator)
         .from_reader(file.reader(0));
-    let rows = reader.into_records().map(|row| row.map(without_trailing_separators).map_err(Error::new));
-    rows.filter(|row| !row.as_ref().is_ok_and(StringRecord::is_empty))
+    let rows = reader.into_records().map(|row| row.map_err(Error::new));
+    rows.filter(|row| !row.as_ref().is_ok_and(|row| row.iter().all(str::is_empty)))
 }
 
-fn without_trailing_separators(mut row: StringRecord) -> StringRecord {
-    let empty_fields = row.iter().rev().take_while(|field| field.is_empty()).count();
-    row.truncate(row.len() - empty_fields);
-    row
+/// A row's fields after the `skipped` ones. Of the empty ones at its end, only those among the first `kept` stay.
+fn fields_of(row: &StringRecord, skipped: usize, kept: usize) -> Vec<&str> {
+    let mut fields: Vec<&str> = row.iter().skip(skipped).collect();
+    while fields.len() > kept && fields.last() == Some(&"") {
+        fields.pop();
+    }
+    fields
 }
 
 fn counts_up_from_zero(labels: &[&str]) -> bool {
@@ -103,15 +139,32 @@ fn owner(column: &str, inputs: &Inputs) -> Result<usize> {
     }
 }
 
-fn sample(row: &StringRecord, columns: &Columns, inputs: &Inputs, separator: u8) -> Result<Vec<Tensor>> {
-    let fields: Vec<&str> = row.iter().skip(columns.skipped).collect();
+fn sample(
+    row: &StringRecord,
+    columns: &Columns,
+    inputs: &Inputs,
+    separator: u8,
+    note_missing: &dyn Fn(),
+) -> Result<Vec<Tensor>> {
+    let fields = fields_of(row, columns.skipped, columns.named);
     let owners = columns.owners.as_ref();
     ensure!(owners.is_none_or(|owners| owners.len() == fields.len()), "it has {} fields, unlike the header", row.len());
     let mut tensors = vec![];
     for (input, (name, ty)) in inputs.iter().enumerate() {
         let input_columns = (0..fields.len()).filter(|&column| owners.is_none_or(|owners| owners[column] == input));
-        let numbers: Result<Vec<f64>> = input_columns.map(|column| number(fields[column], separator)).collect();
-        let tensor = numbers.and_then(|numbers| tensor(numbers, ty));
+        let number_in = |column: usize| {
+            if fields[column].is_empty() && column < columns.named && ty.dtype.is_float() {
+                note_missing();
+                return Ok(f64::NAN);
+            }
+            number(fields[column], separator)
+        };
+        let tensor = if ty.dtype == DType::STRING {
+            let strings: Vec<&str> = input_columns.map(|column| fields[column]).collect();
+            Tensor::from_strings(&[strings.len()], &strings).and_then(|flat| shaped(flat, ty))
+        } else {
+            input_columns.map(number_in).collect::<Result<_>>().and_then(|numbers| tensor(numbers, ty))
+        };
         tensors.push(tensor.map_err(|error| error.within(format!("input \"{name}\"")))?);
     }
     Ok(tensors)

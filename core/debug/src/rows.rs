@@ -18,6 +18,7 @@ impl Trial {
             // A picture with no batch has its rows or its channels first.
             [_, _, _] if PictureLayout::if_likely(&input.ty()).is_some() => 1,
             [rows, _, ..] => rows.max(1),
+            [rows] if !input.dtype().is_numeric() => rows.max(1),
             _ => 1,
         };
         let shared = || self.fed.inputs.iter().map(rows_of).reduce(|a, b| if a == b { a } else { 1 });

@@ -29,7 +29,7 @@ pub struct Input {
     pub type_text: String,
     /// Where it comes from.
     pub origin: String,
-    /// Its pictures or its sound, as the model gets them.
+    /// Its pictures, its sound or its first strings, as the model gets them.
     pub previews: Vec<Reading>,
 }
 
@@ -106,6 +106,9 @@ impl Trial {
     fn previews(&self, position: usize) -> Result<Vec<Reading>> {
         let (name, tensor) = &self.fed.inputs[position];
         let Some(samples) = self.fed.samples.get(&position) else {
+            if !tensor.dtype().is_numeric() {
+                return Ok(vec![Reading::table(tensor)?]);
+            }
             let origin = &self.fed.origins[position];
             let is_from_file = origin.contains('.');
             return if is_from_file { reading::preview_of_array(&self.model, tensor, origin) } else { Ok(vec![]) };

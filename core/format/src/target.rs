@@ -47,6 +47,11 @@ pub trait Target: Sync {
         None
     }
 
+    /// Whether it has strings, and tables to look them up in. Otherwise it is never given a graph with any.
+    fn holds_strings(&self) -> bool {
+        false
+    }
+
     /// Makes up for the ways in which its runtime differs from the source's. This comes before any quantization.
     fn prepare(&self, graph: Graph, _conversion: &Conversion) -> Result<Graph> {
         Ok(graph)

@@ -254,6 +254,10 @@ pub fn difference(name: &str, expected: &Tensor, actual: &Tensor, share: f64, le
         if expected.dtype().is_integer() && expected != actual {
             gap.size = gap.size.max(1.0);
         }
+        // Strings are equal or not, and never near.
+        if expected.dtype() == DType::STRING {
+            gap = Gap { size: f64::from(u8::from(expected != actual)), scale: 1.0 };
+        }
     }
     let tolerance = if gap.scale > LEAST_SCALE || gap.size > 0.0 { share * gap.scale } else { 0.0 };
     Difference { name: name.into(), largest: gap.size, tolerance, passed: gap.size <= tolerance }

@@ -3,7 +3,7 @@
 //! This file has the steps that all conversions share. `stream` writes a result in parts, and `quantize` quantizes it
 //! first. `entries` writes several signatures together. `defaults` and `losses` deal with what a result cannot hold.
 //! `app` makes a result ready for an app, and `fixed_sizes` and `fit` for a device. `ending` leaves a last op to
-//! the target.
+//! the target, and `strings` refuses strings for a target that has none.
 
 mod app;
 mod defaults;
@@ -15,6 +15,7 @@ mod fixed_sizes;
 mod losses;
 mod quantize;
 mod stream;
+mod strings;
 
 use std::collections::BTreeMap;
 
@@ -206,6 +207,9 @@ impl Model {
         let lowered = self.lower_for(options, pipeline)?;
         let conversion = self.conversion(&lowered, options, pipeline);
         let mut graph = self.graph_to_convert(&lowered, options)?;
+        if !target.holds_strings() {
+            self.refuse_strings(&graph)?;
+        }
         pipeline.record("fold", self.folded_ops(&lowered).map(|op| (op.to_string(), -1)));
         self.warn_of_dropped_parts(&conversion);
         if let Some(layout) = options.layout {

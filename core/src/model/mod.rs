@@ -14,6 +14,7 @@ mod run;
 mod run_integers;
 mod run_steps;
 pub mod sample;
+mod sample_strings;
 mod scaling;
 mod scaling_hint;
 mod snippets;

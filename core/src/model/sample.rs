@@ -7,6 +7,7 @@ use tensorlathe_ir::prim::{Binary, Prim};
 use tensorlathe_ir::{DType, Dim, Graph, Result, Tensor, ValueId, element_count};
 
 use super::demands::Sizer;
+use super::sample_strings::drawn_strings;
 use super::{Model, Shapes};
 
 /// Sizes to try for free dimensions other than the first, and how much larger each further one of a tensor is.
@@ -17,7 +18,7 @@ impl Model {
     /// Seeded random inputs: one set, or two of different sizes if the model has free dimensions.
     ///
     /// Floats lie in [0, 1). Integers that index a table stay within it, bytes take any value, and other integers
-    /// are 0 or 1.
+    /// are 0 or 1. Most strings are among those that the model looks up.
     pub fn sample_inputs(&self) -> Result<Vec<Vec<(String, Tensor)>>> {
         let mut rng = fastrand::Rng::with_seed(0);
         let graphs = self.sample_graphs().map_err(|error| self.cannot_run(error))?;
@@ -125,6 +126,10 @@ pub(crate) fn drawn_inputs(
     let mut inputs = Vec::new();
     for (port, &spread) in graph.given_inputs().iter().zip(spreads) {
         let ty = graph.ty(port.value);
+        if ty.dtype == DType::STRING {
+            inputs.push((port.name.clone(), drawn_strings(graph, port.value, rng)?));
+            continue;
+        }
         let shape = ty.shape().unwrap_or_default();
         let count =
             element_count(ty.dtype, &shape).map_err(|error| error.within(format!("input \"{}\"", port.name)))?;

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use tensorlathe_core::{Diagnostic, ValueInfo};
 use tensorlathe_format::lower::Roles;
 use tensorlathe_format::source::Attr;
+use tensorlathe_ir::DType;
 
 use crate::layer_kind::LayerKind;
 use crate::outline::{Boundary, Kind, ROOT};
@@ -30,6 +31,8 @@ pub struct Detail {
     pub is_layer: bool,
     /// The activation that is fused into a node.
     pub activation: Option<String>,
+    /// Whether it is a node with decision trees, which `View::tree` draws.
+    pub has_trees: bool,
     pub attributes: Vec<(String, String)>,
     pub inputs: Vec<Operand>,
     pub outputs: Vec<Outcome>,
@@ -115,6 +118,7 @@ impl View {
             parent: parent.map(|group| self.link(group)),
             is_layer: item.layer.is_some(),
             activation: outline.activation(id).map(String::from),
+            has_trees: outline.node(id).and_then(outline.model.dialect().vocabulary.forest_reader).is_some(),
             attributes: self.attributes(id),
             inputs: flows.entering.iter().take(PAGE).map(operand).collect(),
             outputs: flows.leaving.iter().take(PAGE).map(outcome).collect(),
@@ -173,9 +177,11 @@ impl View {
 
     fn operand(&self, flow: usize, role: Option<String>) -> Operand {
         let outline = &self.outline;
-        let has_statistics = outline
-            .constant(flow)
-            .is_some_and(|constant| constant.dtype().is_numeric() || constant.stored_form().is_some());
+        // Strings that have been read take some bytes.
+        let has_statistics = outline.constant(flow).is_some_and(|constant| {
+            let has_strings = constant.dtype() == DType::STRING && constant.byte_count() > 0;
+            constant.dtype().is_numeric() || constant.stored_form().is_some() || has_strings
+        });
         Operand {
             role,
             notes: self.notes(flow),

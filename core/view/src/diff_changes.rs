@@ -89,6 +89,9 @@ fn distance(a: &Constant, b: &Constant) -> Option<String> {
             most = (x - y).abs().max(most);
         }
     }
+    if !a.dtype().is_numeric() {
+        return Some(format!("{count} of {} strings differ", a.count()));
+    }
     Some(format!("{count} of {} elements differ, by at most {most:.3e}", a.count()))
 }
 

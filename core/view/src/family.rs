@@ -20,7 +20,10 @@ pub enum Family {
 
 /// The first family with a word that occurs in an op's name takes the op.
 const WORDS: &[(Family, &str)] = &[
-    (Family::Layer, "conv matmul gemm fullyconnected dense einsum lstm gru rnn attention embedding"),
+    (
+        Family::Layer,
+        "conv matmul gemm fullyconnected dense einsum lstm gru rnn attention embedding treeensemble classifier regressor",
+    ),
     (Family::Pooling, "pool reduce mean argmax argmin resize upsample"),
     (Family::Normalization, "norm lrn quantize"),
     (Family::Activation, "activation elu sigmoid logistic tanh softmax softplus softsign silu swish mish clip erf"),

@@ -8,7 +8,7 @@
 //! and `repeats` gather the nodes, by way of `grouping`, into groups of each `layer_kind`.
 //!
 //! The other modules answer questions about a view: `queries`, `selection` and `detail` the everyday ones, and `costs`,
-//! `weights`, `devices` and `diff` (with `matching`) the rarer ones.
+//! `weights`, `decision_tree`, `devices` and `diff` (with `matching`) the rarer ones.
 
 // The page downloads the code of the rarer jobs by module path, when it first needs it. Their entry points are
 // `#[inline(never)]`, since a function that is inlined into its caller is downloaded with that caller.
@@ -19,6 +19,7 @@ extern crate tensorlathe_ir;
 mod cache_ports;
 mod captions;
 mod costs;
+mod decision_tree;
 mod describe;
 mod detail;
 mod devices;
@@ -51,6 +52,7 @@ mod weights;
 
 pub use cache_ports::is_cache_port;
 pub use costs::{Cost, CostRow, Costs, Inspection, Measure, TotalCosts};
+pub use decision_tree::{Decision, DecisionTree};
 pub use describe::describe;
 pub use detail::{Detail, Operand, Outcome};
 pub use devices::MOST_DEVICE_NAMES;

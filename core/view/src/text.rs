@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use tensorlathe_ir::{DType, Tensor};
 
 const LONGEST_TEXT: usize = 64;
+const LONGEST_STRING: usize = 200;
 /// A size with a longer text is cut short in a short type.
 const LONGEST_SIZE: usize = 10;
 
@@ -58,6 +59,10 @@ pub fn short_type(text: &str) -> String {
 
 /// Each element of a tensor, as text.
 pub fn element_texts(tensor: &Tensor) -> Vec<String> {
+    if let Some(strings) = tensor.strings() {
+        let quoted = |string| format!("\"{}\"", clipped(&String::from_utf8_lossy(string), LONGEST_STRING));
+        return strings.into_iter().map(quoted).collect();
+    }
     match tensor.dtype() {
         DType::F64 => tensor.to_floats().iter().map(|x| format!("{x:?}")).collect(),
         DType::U64 => tensor.to_ints().iter().map(|&bits| (bits as u64).to_string()).collect(),

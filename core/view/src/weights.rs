@@ -1,7 +1,9 @@
 //! A weight's statistics, histogram and values, and NumPy's file format.
 
+use std::borrow::Cow;
+
 use serde::{Deserialize, Serialize};
-use tensorlathe_ir::{DType, Result, Tensor, list};
+use tensorlathe_ir::{DType, Result, Tensor, element_count, list};
 
 use crate::text::element_texts;
 use crate::{Listing, View};
@@ -28,6 +30,9 @@ pub struct Weight {
     pub not_finite: usize,
     /// Counts in equal steps from `least` to `most`.
     pub histogram: Vec<usize>,
+    /// Strings have no figures.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_of_strings: bool,
 }
 
 /// At most `most` of a tensor's elements from `start` on, which share its bytes.
@@ -35,6 +40,9 @@ fn part(tensor: &Tensor, start: usize, most: usize) -> Result<Tensor> {
     let start = start.min(tensor.count());
     let size = tensor.dtype().size();
     let count = most.min(tensor.count() - start);
+    if let Some(strings) = tensor.strings() {
+        return Tensor::from_strings(&[count], &strings[start..start + count]);
+    }
     Tensor::from_bytes(tensor.dtype(), &[count], tensor.shared_bytes().slice(start * size..(start + count) * size))
 }
 
@@ -47,6 +55,9 @@ pub(crate) fn numbers(tensor: &Tensor) -> impl Iterator<Item = f64> {
 impl Weight {
     #[inline(never)]
     pub fn of(tensor: &Tensor) -> Self {
+        if tensor.dtype() == DType::STRING {
+            return Self { is_of_strings: true, ..Self::default() };
+        }
         let finite = || numbers(tensor).filter(|x| x.is_finite());
         let mut count = 0;
         let mut sum = 0.0;
@@ -73,7 +84,8 @@ impl Weight {
             zeros += usize::from(x == 0.0);
             squares += (x - mean) * (x - mean);
         }
-        Self { least, most, mean, deviation: (squares / count as f64).sqrt(), zeros, not_finite, histogram }
+        let deviation = (squares / count as f64).sqrt();
+        Self { least, most, mean, deviation, zeros, not_finite, histogram, is_of_strings: false }
     }
 }
 
@@ -118,14 +130,32 @@ pub fn npy_name(tensor: &str) -> String {
 #[inline(never)]
 pub fn npy(tensor: &Tensor) -> Result<Vec<u8>> {
     let tensor = tensor.cast(if tensor.dtype() == DType::BF16 { DType::F32 } else { tensor.dtype() })?;
-    let kind = &tensor.dtype().name()[..1];
-    let size = tensor.dtype().size();
+    let (descriptor, elements) = match tensor.strings() {
+        Some(strings) => padded_strings(&strings)?,
+        None => (format!("{}{}", &tensor.dtype().name()[..1], tensor.dtype().size()), Cow::Borrowed(tensor.bytes())),
+    };
     let shape: String = tensor.shape().iter().map(|size| format!("{size},")).collect();
-    let fields = format!("{{'descr': '<{kind}{size}', 'fortran_order': False, 'shape': ({shape})}}");
+    let fields = format!("{{'descr': '<{descriptor}', 'fortran_order': False, 'shape': ({shape})}}");
     // The signature and the header's length come before the fields, and a newline after their padding.
     let framing = NPY_SIGNATURE.len() + size_of::<u16>() + 1;
     let width = (fields.len() + framing).next_multiple_of(NPY_ALIGNMENT) - framing;
     let header = format!("{fields:width$}\n");
     let header_length = (header.len() as u16).to_le_bytes();
-    Ok([NPY_SIGNATURE, &header_length, header.as_bytes(), tensor.bytes()].concat())
+    Ok([NPY_SIGNATURE, &header_length, header.as_bytes(), &elements].concat())
+}
+
+/// NumPy's type for strings, and their bytes. Each is padded to the longest, as code points if all are UTF-8.
+fn padded_strings(strings: &[&[u8]]) -> Result<(String, Cow<'static, [u8]>)> {
+    let texts: Option<Vec<&str>> = strings.iter().map(|string| str::from_utf8(string).ok()).collect();
+    let code_points = |text: &&str| text.chars().flat_map(|character| u32::from(character).to_le_bytes()).collect();
+    let (kind, character_bytes, elements): (char, usize, Vec<Vec<u8>>) = match texts {
+        Some(texts) => ('U', size_of::<char>(), texts.iter().map(code_points).collect()),
+        None => ('S', 1, strings.iter().map(|string| string.to_vec()).collect()),
+    };
+    let width = elements.iter().map(Vec::len).fold(character_bytes, usize::max);
+    let mut bytes = vec![0; element_count(DType::U8, &[elements.len(), width])?];
+    for (room, element) in bytes.chunks_mut(width).zip(&elements) {
+        room[..element.len()].copy_from_slice(element);
+    }
+    Ok((format!("{kind}{}", width / character_bytes), bytes.into()))
 }

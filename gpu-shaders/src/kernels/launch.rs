@@ -139,6 +139,7 @@ fn launch_op(op: &Prim, call: &Call, epilogue: Option<Epilogue>) -> Option<Vec<D
         | Prim::Iota(_)
         | Prim::NonZero(_)
         | Prim::Unique(_)
+        | Prim::Lookup(_)
         | Prim::Suppress(_)
         | Prim::Random(_) => None,
     }

@@ -79,6 +79,7 @@ pub fn supports(op: &Prim, dtypes: &[DType]) -> bool {
         | Prim::Iota(_)
         | Prim::NonZero(_)
         | Prim::Unique(_)
+        | Prim::Lookup(_)
         | Prim::Suppress(_)
         | Prim::Random(_) => false,
     }

@@ -110,6 +110,7 @@ impl Inspector {
                 answer_to(asked, &())
             }
             AnyQuestion::GetDetail(asked) => answer_to(asked, &item_detail(view, diff, side, asked.item)),
+            AnyQuestion::GetTree(asked) => answer_to(asked, &view.tree(asked.item, asked.tree, &asked.path)?),
             AnyQuestion::GetMembers(asked) => answer_to(asked, &view.members(asked.group, asked.start)),
             AnyQuestion::GetProducer(asked) => answer_to(asked, &view.source_of(asked.flow)),
             AnyQuestion::Search(asked) => answer_to(asked, &view.search(&asked.query)),

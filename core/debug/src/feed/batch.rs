@@ -59,6 +59,9 @@ pub fn concatenated(parts: &[Tensor]) -> Result<Tensor> {
     }
     let mut shape = parts[0].shape().to_vec();
     shape[0] = parts.iter().map(|part| part.shape()[0]).sum();
+    if let Some(strings) = parts.iter().map(Tensor::strings).collect::<Option<Vec<_>>>() {
+        return Tensor::from_strings(&shape, &strings.concat());
+    }
     let bytes: Vec<&[u8]> = parts.iter().map(Tensor::bytes).collect();
     Tensor::from_bytes(parts[0].dtype(), &shape, bytes.concat())
 }
@@ -70,6 +73,10 @@ pub fn row_of(tensor: &Tensor, row: usize, size: usize) -> Option<Tensor> {
     }
     let mut shape = tensor.shape().to_vec();
     *shape.first_mut().filter(|rows| **rows == size)? = 1;
+    if let Some(strings) = tensor.strings() {
+        let length = strings.len() / size;
+        return Tensor::from_strings(&shape, &strings[row * length..][..length]).ok();
+    }
     let length = tensor.bytes().len() / size;
     Tensor::from_bytes(tensor.dtype(), &shape, tensor.bytes()[row * length..][..length].to_vec()).ok()
 }

@@ -11,7 +11,10 @@ use tensorlathe_data::table;
 use tensorlathe_files::{File, Notes};
 use tensorlathe_ir::{DType, Error, Result, Tensor, Type, element_count, list};
 
-use super::batch::Sample;
+use super::batch::{Sample, concatenated};
+
+/// A run holds all its rows at once, and so takes no more of a table's than this.
+const MOST_ROWS: usize = 100_000;
 
 /// One of the model's inputs.
 #[derive(Clone, Copy)]
@@ -99,7 +102,8 @@ impl<'a> Feeder<'a> {
         }
         let has_sizes =
             ty.dims.iter().zip(&shape).all(|(dim, &size)| dim.known().is_none_or(|fixed| fixed == size as i64));
-        ensure!(shape.len() == ty.rank() && has_sizes, "it is {}, and must be {ty}", tensor.ty());
+        let has_kind = (tensor.dtype() == DType::STRING) == (ty.dtype == DType::STRING);
+        ensure!(shape.len() == ty.rank() && has_sizes && has_kind, "it is {}, and must be {ty}", tensor.ty());
         if tensor.dtype().is_float()
             && let Some(quantization) = input_quantization(&self.model.lowered.graph, name)
         {
@@ -114,10 +118,12 @@ impl<'a> Feeder<'a> {
         cast.reshaped(&shape)
     }
 
-    /// Takes the numbers that were typed for the input `name`.
+    /// Takes the numbers or the strings that were typed for the input `name`.
     pub fn take_typed(&mut self, name: &str, text: &str) -> Result<()> {
         let position = self.choose_input(name, |_| false)?;
-        self.give(position, parse_numbers(text, self.ports[position].ty), "typed".into())
+        let ty = self.ports[position].ty;
+        let typed = if ty.dtype == DType::STRING { table::typed_strings(text, ty) } else { parse_numbers(text, ty) };
+        self.give(position, typed, "typed".into())
     }
 
     /// Takes the inputs in a file, and says whether the file is of a kind that holds any.
@@ -126,7 +132,7 @@ impl<'a> Feeder<'a> {
             Some(kind @ (Kind::Npy | Kind::Npz)) => self.take_arrays(file, kind)?,
             Some(Kind::Image) => self.take_picture(file, decoder)?,
             Some(Kind::Sound) => self.take_sound(file, decoder)?,
-            Some(Kind::Table) => self.take_first_row(file, &decoder.notes)?,
+            Some(Kind::Table) => self.take_table(file, &decoder.notes)?,
             Some(Kind::Records | Kind::Archive) | None => return Ok(false),
         }
         Ok(true)
@@ -145,7 +151,8 @@ impl<'a> Feeder<'a> {
             let rank = array.shape().len();
             let suits = |ty: &Type| {
                 let rank_fits = ty.rank() == rank || ty.rank() == rank + 1;
-                is_unnamed && ty.dtype.is_float() == array.dtype().is_float() && rank_fits
+                let kind_of = |dtype: DType| (dtype.is_float(), dtype.is_numeric());
+                is_unnamed && kind_of(ty.dtype) == kind_of(array.dtype()) && rank_fits
             };
             let position = self.choose_input(&name, suits)?;
             self.give(position, Ok(array), file.name().into())?;
@@ -154,7 +161,9 @@ impl<'a> Feeder<'a> {
     }
 
     /// A table is for the input of its name, or else for all that have no value yet.
-    fn take_first_row(&mut self, file: &File, notes: &Notes) -> Result<()> {
+    ///
+    /// Its rows make one batch if each of those inputs is a vector or a matrix with a free first axis.
+    fn take_table(&mut self, file: &File, notes: &Notes) -> Result<()> {
         let positions: Vec<usize> = match self.position_of(stem(file)) {
             Some(position) => vec![position],
             None => self.vacant().collect(),
@@ -164,11 +173,31 @@ impl<'a> Feeder<'a> {
         let inputs = ports.map(|Input { name, ty }| (name.to_string(), ty.clone())).collect();
         let mut rows = table::rows(file, &inputs, notes)?;
         let first_row = rows.next().ok_or_else(|| invalid!("it holds no numbers"))??;
-        if rows.next().is_some() {
-            notes.add(&file.path, "only the first row of numbers was used");
+        let is_row_of = |(tensor, &position): (&Tensor, &usize)| {
+            let ty = self.ports[position].ty;
+            matches!(ty.rank(), 1 | 2) && ty.dims[0].known().is_none() && tensor.shape()[0] == 1
+        };
+        let most_rows = if first_row.iter().zip(&positions).all(is_row_of) { MOST_ROWS } else { 1 };
+        let mut columns: Vec<Vec<Tensor>> = positions.iter().map(|_| vec![]).collect();
+        for (row, number) in std::iter::once(Ok(first_row)).chain(rows.by_ref()).take(most_rows).zip(1..) {
+            let within_row = |error: Error| if number == 1 { error } else { error.within(format!("row {number}")) };
+            for ((column, &position), tensor) in columns.iter_mut().zip(&positions).zip(row.map_err(within_row)?) {
+                let input = self.ports[position];
+                let is_like_first = column.first().is_none_or(|first| first.shape() == tensor.shape());
+                let tensor = if is_like_first {
+                    self.fit(tensor, input)
+                } else {
+                    Err(invalid!("it is not as long as the first"))
+                };
+                column.push(tensor.map_err(|error| within_row(input.blame(error)))?);
+            }
         }
-        for (position, tensor) in positions.into_iter().zip(first_row) {
-            self.give(position, Ok(tensor), file.name().into())?;
+        if rows.next().is_some() {
+            let used = if most_rows == 1 { "row of numbers was".into() } else { format!("{most_rows} rows were") };
+            notes.add(&file.path, &format!("only the first {used} used"));
+        }
+        for (position, column) in positions.into_iter().zip(columns) {
+            self.give(position, concatenated(&column), file.name().into())?;
         }
         Ok(())
     }

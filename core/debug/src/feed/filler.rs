@@ -91,7 +91,9 @@ fn made_up(feeder: &Feeder, name: &str, random: &Tensor) -> Result<Given> {
         let values = (0..random.count()).map(|position| if position % width < count { 1.0 } else { 0.0 });
         Tensor::from_floats(random.dtype(), random.shape(), values)
     };
-    if name.contains("mask") {
+    if !random.dtype().is_numeric() {
+        Ok(Given::new(random.clone(), "random".into()))
+    } else if name.contains("mask") {
         // A mask covers all that was given, or three quarters of what is random.
         let covered = if is_any_given { width } else { width - width / 4 };
         Ok(Given::new(with_leading_ones(covered)?, "a mask".into()))

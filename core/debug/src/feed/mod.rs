@@ -26,7 +26,8 @@ pub use labels::Labels;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Feed {
-    /// Numbers, by input name. Anything but a digit, a letter, a sign or a point sets them apart.
+    /// Numbers, by input name. Anything but a digit, a letter, a sign or a point sets them apart. Strings have
+    /// commas between them.
     pub typed: BTreeMap<String, String>,
     /// How pictures become tensors.
     pub images: Images,

@@ -49,10 +49,12 @@ pub fn ranking(scene: &Scene, name: &str, scores: &[f64], first_element: usize) 
     let is_only_output = setting.model.lowered.outputs.len() == 1;
     let is_labelled = labels > 0 && (is_only_output || labels.abs_diff(scores.len()) <= 1);
     let is_imagenet = scene.picture.is_some() && IMAGENET_COUNTS.contains(&scores.len());
-    if !(is_labelled || is_imagenet || are_probabilities(scores) || is_named_so(scene, name)) {
+    let stored_names = names_in_model(scene, name).filter(|names| labels == 0 && names.len() == scores.len());
+    if !(is_labelled || stored_names.is_some() || is_imagenet || are_probabilities(scores) || is_named_so(scene, name))
+    {
         return None;
     }
-    let names = setting.class_names(name, scores.len());
+    let names = stored_names.unwrap_or_else(|| setting.class_names(name, scores.len()));
     let class = |index: usize| Class {
         index,
         element: first_element + index,
@@ -63,6 +65,22 @@ pub fn ranking(scene: &Scene, name: &str, scores: &[f64], first_element: usize) 
         of: scene.name.clone(),
         classes: ranked(scores).into_iter().take(CLASSES_SHOWN).map(class).collect(),
     })
+}
+
+/// The names that a classical model has for the classes of an output. Exporters put a few plain ops after the scores.
+fn names_in_model(scene: &Scene, name: &str) -> Option<Vec<String>> {
+    const MOST_OPS_BETWEEN: usize = 3;
+    let model = scene.setting.model;
+    let mut value = model.lowered.outputs.iter().find(|port| port.name == name)?.value;
+    for _ in 0..=MOST_OPS_BETWEEN {
+        let node = model.source.graph.nodes.iter().find(|node| node.outputs.last() == Some(&value))?;
+        if let Some(names) = (model.dialect().vocabulary.class_names)(node) {
+            return Some(names);
+        }
+        let keeps_columns = ["Identity", "Cast", "Normalizer"].iter().any(|op| node.op.ends_with(op));
+        value = node.inputs.first().copied().flatten().filter(|_| keeps_columns)?;
+    }
+    None
 }
 
 /// The op counts too, since the many small probabilities of a quantized softmax are rounded away and miss 1.

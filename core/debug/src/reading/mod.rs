@@ -97,6 +97,7 @@ pub fn of_row(
     }
     for (position, (name, tensor)) in outputs.iter().enumerate() {
         readings[position] = match tensor {
+            Some(strings) if !strings.dtype().is_numeric() => None,
             Some(vector) if is_vector(vector) && scores_boxes(vector, outputs) => None,
             Some(vector) if is_vector(vector) => of_vector(scene, name, vector, first_elements[position], detail)?,
             Some(tensor) if detail == Detail::All => masks::reading(scene, name, tensor)?,
@@ -137,12 +138,15 @@ pub fn append(readings: &mut Vec<Reading>, reading: Option<Reading>) {
 
 /// The reading of an output whose rows have none.
 pub fn of_whole(scene: &Scene, name: &str, tensor: &Tensor) -> Result<Reading> {
+    if !tensor.dtype().is_numeric() {
+        return Reading::table(tensor);
+    }
     if is_vector(tensor) && tensor.count() > SHORT {
         return Ok(Reading::plot(&tensor.to_floats()));
     }
     match masks::reading(scene, name, tensor)? {
         Some(picture) => Ok(picture),
-        None => Ok(Reading::Table(View::values(tensor, 0)?.entries.into_iter().take(SHORT).collect())),
+        None => Reading::table(tensor),
     }
 }
 
@@ -176,6 +180,10 @@ fn with_range(name: &str, tensor: &Tensor) -> String {
 }
 
 impl Reading {
+    pub(crate) fn table(tensor: &Tensor) -> Result<Self> {
+        Ok(Self::Table(View::values(tensor, 0)?.entries.into_iter().take(SHORT).collect()))
+    }
+
     pub(crate) fn plot(values: &[f64]) -> Self {
         let stretch = values.len().div_ceil(PLOT_POINTS).max(1);
         Self::Plot(values.chunks(stretch).map(finite_bounds).collect())
@@ -204,7 +212,9 @@ impl Look {
     /// The list of maps begins at the channel `first_map`, and that of values at the element `first_value`.
     pub(crate) fn of(model: &Model, name: &str, tensor: &Tensor, first_map: usize, first_value: usize) -> Result<Self> {
         let mut maps = Listing { entries: vec![], start: first_map, total: 0 };
-        if let Some(planes) = Planes::of(model, tensor) {
+        if tensor.dtype().is_numeric()
+            && let Some(planes) = Planes::of(model, tensor)
+        {
             maps.total = planes.channels;
             for channel in (first_map..planes.channels).take(MAPS_SHOWN) {
                 maps.entries.push(planes.map(channel)?);

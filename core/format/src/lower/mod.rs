@@ -43,7 +43,7 @@ pub use lowered::{Lowered, NodeStatus, Problem, Warning};
 pub use model::lower;
 pub use probe::{Probe, Seed, Tap};
 pub use state::Written;
-pub use vocabulary::{Grouping, Roles, ScaledWeights, Vocabulary};
+pub use vocabulary::{Grouping, ReadForest, Roles, ScaledWeights, Vocabulary};
 
 /// What the lowerings of a model's graph and of its regions share.
 struct Shared<'a> {

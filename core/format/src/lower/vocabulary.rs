@@ -1,9 +1,9 @@
 //! A format's words for the parts of a node: the roles of its operands and results, and its fused activation.
 
-use tensorlathe_ir::DType;
+use tensorlathe_ir::{DType, Result};
 
 use super::Dialect;
-use crate::source::{Graph, Node};
+use crate::source::{Forest, Graph, Node};
 
 /// What the viewer asks a format about its nodes.
 pub struct Vocabulary {
@@ -20,7 +20,13 @@ pub struct Vocabulary {
     pub numbers_tensors: bool,
     /// The quantized weights of a node that takes their scales as further operands.
     pub scaled_weights: fn(&Graph, &Node) -> Option<ScaledWeights>,
+    /// How to read a node's decision trees, if its op has any.
+    pub forest_reader: fn(&Node) -> Option<ReadForest>,
+    /// The names of the classes that a node gives scores for, in order.
+    pub class_names: fn(&Node) -> Option<Vec<String>>,
 }
+
+pub type ReadForest = fn(&Node) -> Result<Forest>;
 
 /// A node's quantized weights.
 pub struct ScaledWeights {
@@ -56,6 +62,8 @@ impl Vocabulary {
         activation: |_| None,
         numbers_tensors: false,
         scaled_weights: |_, _| None,
+        forest_reader: |_| None,
+        class_names: |_| None,
     };
 }
 

@@ -87,6 +87,7 @@ macro_rules! plain_prims {
             | Prim::Resize(_)
             | Prim::Scatter(_)
             | Prim::Random(_)
+            | Prim::Lookup(_)
             | tensorlathe_ir::transformer_prims!()
     };
 }

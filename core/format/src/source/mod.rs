@@ -2,6 +2,7 @@
 //! writers take it. Unlike the graph of primitives it may have unknown ops, unknown ranks, control edges and cycles.
 
 mod attr;
+mod forest;
 mod graph;
 mod quantization;
 mod reading;
@@ -15,6 +16,7 @@ use bytes::Bytes;
 use tensorlathe_ir::{Constant, Dim};
 
 pub use attr::{Attr, Attrs};
+pub use forest::{Forest, Split, SplitTest, TreeNode};
 pub use graph::{Graph, Node, Port, Role, Value, ValueId};
 pub use quantization::{StoredBlocks, StoredQuantization};
 pub use reading::{RegionBudget, choose_signature, refuse_signature, tensor_shape};

@@ -5,14 +5,14 @@ use tensorlathe_format::source::{Attr, Attrs, ValueId};
 use tensorlathe_ir::{DType, Result, limits};
 
 use crate::assembler::{Arguments, Assembler};
-use crate::config::{attrs_of, class_of, layers_of, name_of};
+use crate::config::{attrs_of, class_of, layers_of, name_of, unwrapped};
 use crate::lower::FOR_TRAINING;
 use crate::tfmot::WRAPPERS;
 use crate::vocabulary::remarks_of;
 use crate::weights::Weights;
 
 /// Keras's own layers that work on text. They have no rule, but are not the user's code either.
-const ON_TEXT: [&str; 5] = ["StringLookup", "TextVectorization", "Hashing", "HashedCrossing", "DenseFeatures"];
+const ON_TEXT: [&str; 4] = ["TextVectorization", "Hashing", "HashedCrossing", "DenseFeatures"];
 /// The layers that may stand where another takes an activation.
 const ACTIVATIONS: [&str; 6] = ["ReLU", "LeakyReLU", "ELU", "ThresholdedReLU", "Softmax", "Activation"];
 
@@ -116,7 +116,7 @@ impl Assembler<'_> {
         let (op, mut attrs) = self.op_and_settings(layer, weights);
         let policy = policy_of(&layer["config"]);
         let is_quantized = policy.contains("int") || policy.contains("float8");
-        if is_quantized && !weights.entries.is_empty() && op != "IntegerLookup" {
+        if is_quantized && !weights.entries.is_empty() && !op.ends_with("Lookup") {
             attrs.push(("quantization".into(), policy.into()));
         }
         if !op.starts_with("ops.")
@@ -163,8 +163,10 @@ impl Assembler<'_> {
                 }
             }
             "SyncBatchNormalization" | "BatchNormalizationV1" => op = "BatchNormalization",
-            "IntegerLookup" if config["vocabulary"].is_null() => {
-                if let Some(tokens) = self.learnt_vocabulary(weights) {
+            // A vocabulary that is no list is the path of a file on the machine that made the model.
+            "IntegerLookup" | "StringLookup" if !unwrapped(&config["vocabulary"]).is_array() => {
+                if let Some(tokens) = self.learnt_vocabulary(weights, class == "StringLookup") {
+                    attrs.retain(|(name, _)| name != "vocabulary");
                     attrs.push(("vocabulary".into(), tokens));
                 }
             }
@@ -189,10 +191,14 @@ impl Assembler<'_> {
     }
 
     /// What `adapt` found, which an archive keeps in a text file with a token on each line.
-    fn learnt_vocabulary(&self, weights: &Weights) -> Option<Attr> {
+    fn learnt_vocabulary(&self, weights: &Weights, is_of_strings: bool) -> Option<Attr> {
         let open = self.side_file?;
         let text = open(&format!("assets/{}vocabulary.txt", weights.folder)).ok()?.read_all().ok()?;
-        let tokens = std::str::from_utf8(&text).ok()?.split_whitespace().map(|token| token.parse().ok().map(Attr::Int));
+        let text = std::str::from_utf8(&text).ok()?;
+        if is_of_strings {
+            return Some(text.lines().collect::<Vec<_>>().into());
+        }
+        let tokens = text.split_whitespace().map(|token| token.parse().ok().map(Attr::Int));
         Some(Attr::List(tokens.collect::<Option<_>>()?))
     }
 }

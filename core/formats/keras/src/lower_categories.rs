@@ -1,10 +1,11 @@
-//! Lowers Keras's layers that turn numbers into categories, and categories into vectors.
+//! Lowers Keras's layers that turn numbers and strings into categories, and categories into vectors.
 
 use tensorlathe_format::lower::{Cx, Rule};
+use tensorlathe_format::source::Attr;
 use tensorlathe_ir::prim::{Binary, Reduction};
 use tensorlathe_ir::{DType, Dim, Result, Tensor, ValueId, limits};
 
-use crate::operands::{float_input, ignore, integers, literal, weights};
+use crate::operands::{float_input, ignore, literal, weights};
 
 pub const RULES: &[(&str, Rule)] = &[
     ("Discretization", |c| {
@@ -19,7 +20,7 @@ pub const RULES: &[(&str, Rule)] = &[
     ("CategoryEncoding", |c| {
         encoded(c, c.x()?, c.required_int("num_tokens")?.into(), c.text("output_mode", "multi_hot")?)
     }),
-    ("IntegerLookup", integer_lookup),
+    ("IntegerLookup StringLookup", lookup),
 ];
 
 /// Categories as floats along a last axis of `depth`. One that is out of range counts for nothing.
@@ -34,11 +35,12 @@ fn encoded(c: &Cx, x: ValueId, depth: Dim, mode: &str) -> Result<ValueId> {
     }
 }
 
-/// An `IntegerLookup`'s indices: the mask's if it has one, those for unknown tokens, and then the tokens'.
+/// A lookup layer's indices: the mask's if it has one, those for unknown tokens, and then the tokens'.
 struct Vocabulary {
-    tokens: Vec<i64>,
-    mask_token: Option<i64>,
-    unknown_token: i64,
+    /// Integers or texts.
+    tokens: Vec<Attr>,
+    mask_token: Option<Attr>,
+    unknown_token: Attr,
     /// The first of the indices that unknown tokens get, and how many those are.
     first_unknown: i64,
     unknown_count: i64,
@@ -46,24 +48,24 @@ struct Vocabulary {
 
 impl Vocabulary {
     fn of(c: &Cx, mode: &str) -> Result<Self> {
-        if c.attr("vocabulary").is_none() {
+        let Some(tokens) = c.attr("vocabulary").and_then(Attr::as_list) else {
             unsupported!("the file lacks its vocabulary; save the model as .keras");
-        }
-        let mask_token = c.attr("mask_token").and_then(|token| token.as_int());
+        };
+        let mask_token = c.attr("mask_token").cloned();
+        let usual_unknown = if c.is("StringLookup") { "[UNK]".into() } else { Attr::Int(-1) };
         let mut vocabulary = Self {
-            tokens: integers(c, "vocabulary", &[])?,
-            mask_token,
-            unknown_token: c.int("oov_token", -1)?,
+            tokens: tokens.to_vec(),
             first_unknown: i64::from(mask_token.is_some() && mode == "int"),
+            mask_token,
+            unknown_token: c.attr("oov_token").cloned().unwrap_or(usual_unknown),
             unknown_count: c.int("num_oov_indices", 1)?,
         };
         ensure!((0..=limits::AXIS).contains(&vocabulary.unknown_count), "its num_oov_indices is out of range");
         // The list may start with the special tokens.
-        let listed_mask = mask_token.filter(|_| mode == "int");
-        let listed_unknowns = std::iter::repeat_n(vocabulary.unknown_token, vocabulary.unknown_count as usize);
-        let special = listed_mask.into_iter().chain(listed_unknowns);
+        let listed_mask = vocabulary.mask_token.iter().filter(|_| mode == "int");
+        let listed_unknowns = std::iter::repeat_n(&vocabulary.unknown_token, vocabulary.unknown_count as usize);
         let count = vocabulary.first_token() as usize;
-        if vocabulary.tokens.iter().copied().take(count).eq(special) {
+        if vocabulary.tokens.iter().take(count).eq(listed_mask.chain(listed_unknowns)) {
             vocabulary.tokens.drain(..count);
         }
         let size = c.int("vocabulary_size", vocabulary.size())?;
@@ -81,39 +83,49 @@ impl Vocabulary {
     }
 }
 
-/// `Builder::scalar` takes a float, which cannot hold every `int64`.
-fn int64_scalar(c: &Cx, value: i64) -> Result<ValueId> {
-    Ok(c.constant(Tensor::new(&[], vec![value])?))
+/// Tokens as a tensor of the layer's type.
+fn tensor_of(c: &Cx, shape: &[usize], tokens: &[Attr]) -> Result<Tensor> {
+    let mixed = || invalid!("its tokens are not all of its type");
+    if c.is("StringLookup") {
+        Tensor::from_strings(shape, &tokens.iter().map(Attr::as_text).collect::<Option<Vec<_>>>().ok_or_else(mixed)?)
+    } else {
+        Tensor::new(shape, tokens.iter().map(Attr::as_int).collect::<Option<Vec<_>>>().ok_or_else(mixed)?)
+    }
 }
 
-/// See <https://keras.io/api/layers/preprocessing_layers/categorical/integer_lookup/>
-fn integer_lookup(c: &Cx) -> Result<ValueId> {
+/// See <https://keras.io/api/layers/preprocessing_layers/categorical/integer_lookup/> and `string_lookup` beside it.
+fn lookup(c: &Cx) -> Result<ValueId> {
     let mode = c.text("output_mode", "int")?;
     let vocabulary = Vocabulary::of(c, mode)?;
     ignore(c, &["vocabulary_dtype", "has_input_vocabulary", "salt"]);
+    if !c.text("encoding", "utf-8")?.eq_ignore_ascii_case("utf-8") {
+        unsupported!("encodings other than UTF-8 are not supported");
+    }
     let max_tokens = c.int("max_tokens", vocabulary.size())?;
-    let hashes_unknown_tokens = c.text("oov_method", "floormod")? != "floormod";
-    let x = c.cast(c.x()?, DType::I64)?;
+    let hashes_unknown_tokens = c.text("oov_method", "floormod")? != "floormod" || c.is("StringLookup");
+    let x = if c.dtype(c.x()?) == DType::STRING { c.x()? } else { c.cast(c.x()?, DType::I64)? };
     let mut indices: Vec<i64> = (vocabulary.first_token()..vocabulary.size()).collect();
     let mut tokens = vocabulary.tokens.clone();
-    if let Some(mask_token) = vocabulary.mask_token {
-        tokens.push(mask_token);
+    if let Some(mask_token) = &vocabulary.mask_token {
+        tokens.push(mask_token.clone());
         indices.push(if mode == "int" { 0 } else { -1 });
     }
+    let tokens = tensor_of(c, &[tokens.len()], &tokens)?;
+    let indices = Tensor::new(&[indices.len()], indices)?;
     if c.flag("invert")? {
-        let tokens = Tensor::new(&[tokens.len()], tokens)?;
-        return c.look_up(x, &indices, tokens, int64_scalar(c, vocabulary.unknown_token)?);
+        let unknown_token = tensor_of(c, &[], std::slice::from_ref(&vocabulary.unknown_token))?;
+        return c.look_up_any(x, &indices, tokens, c.constant(unknown_token));
     }
     let unknown = match vocabulary.unknown_count {
         0 => {
             c.warn("a token outside its vocabulary gets the index -1, where Keras raises an error");
-            int64_scalar(c, -1)?
+            c.scalar(DType::I64, -1.0)?
         }
-        1 => int64_scalar(c, vocabulary.first_unknown)?,
+        1 => c.scalar(DType::I64, vocabulary.first_unknown as f64)?,
         _ if hashes_unknown_tokens => unsupported!("hashing unknown tokens is not supported"),
         count => c.add(c.binary(Binary::FloorMod, x, count as f64)?, vocabulary.first_unknown as f64)?,
     };
-    let looked_up = c.look_up(x, &tokens, Tensor::new(&[indices.len()], indices)?, unknown)?;
+    let looked_up = c.look_up_any(x, &tokens, indices, unknown)?;
     let depth = Dim::from(if c.flag("pad_to_max_tokens")? { max_tokens } else { vocabulary.size() });
     match mode {
         "int" => Ok(looked_up),

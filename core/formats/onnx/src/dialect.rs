@@ -4,14 +4,15 @@ use tensorlathe_format::lower::Dialect;
 
 use crate::{
     CAPTURES, lower_attention, lower_blocks, lower_contrib, lower_contrib_attention, lower_contrib_gates,
-    lower_control, lower_grouped_query, lower_images, lower_linear_attention, lower_math, lower_nn, lower_norm,
-    lower_quantized, lower_recurrent, lower_sampling, lower_search, lower_sequence, lower_signal, lower_tensor,
-    vocabulary,
+    lower_control, lower_grouped_query, lower_images, lower_linear_attention, lower_math, lower_ml, lower_nn,
+    lower_norm, lower_quantized, lower_recurrent, lower_sampling, lower_search, lower_sequence, lower_signal,
+    lower_tensor, vocabulary,
 };
 
 pub static DIALECT: Dialect = Dialect {
     rules: &[
         lower_math::RULES,
+        lower_ml::RULES,
         lower_nn::RULES,
         lower_norm::RULES,
         lower_search::RULES,
@@ -37,6 +38,7 @@ pub static DIALECT: Dialect = Dialect {
         lower_contrib_gates::MULTI_RULES,
         lower_grouped_query::MULTI_RULES,
         lower_linear_attention::MULTI_RULES,
+        lower_ml::MULTI_RULES,
         lower_nn::MULTI_RULES,
         lower_norm::MULTI_RULES,
         lower_quantized::MULTI_RULES,

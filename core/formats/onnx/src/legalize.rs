@@ -8,6 +8,8 @@ use tensorlathe_ir::prim::{
 use tensorlathe_ir::{DType, Dim, Result, Type, ValueId};
 use tensorlathe_passes::{Rewriter, decompose, low_rank};
 
+use crate::raise_tables::{STRING_EQUAL_OPSET, equal_by_table};
+
 /// What stands for `op` at this opset, or `None` if it can be raised as it is.
 pub fn legalize(r: &Rewriter, op: &Prim, operands: &[ValueId], result: &Type, opset: i64) -> Result<Option<ValueId>> {
     let x = operands[0];
@@ -18,6 +20,13 @@ pub fn legalize(r: &Rewriter, op: &Prim, operands: &[ValueId], result: &Type, op
     }
     let space = |window: &Window| decompose::spatial_dims(r, window, x);
     let replacement = match op {
+        Prim::Binary(Binary::Equal) if dtype == DType::STRING && opset < STRING_EQUAL_OPSET => {
+            equal_by_table(r, operands)?
+        }
+        Prim::Binary(binary) if dtype == DType::STRING && *binary != Binary::Equal => {
+            unsupported!("ONNX has no such op for strings")
+        }
+        Prim::Pad(_) if dtype == DType::STRING => unsupported!("ONNX Runtime cannot pad strings"),
         Prim::Binary(Binary::BitAnd | Binary::BitOr | Binary::BitXor) if opset < 18 => {
             unsupported!("bitwise ops need opset 18 or later")
         }
@@ -121,6 +130,7 @@ fn kernel_dtype(op: &Prim, dtype: DType) -> Option<DType> {
         | Prim::Resize(_)
         | Prim::Scatter(_)
         | Prim::Random(_)
+        | Prim::Lookup(_)
         | Prim::If(_)
         | Prim::While(_)
         | Prim::NonZero(_)

@@ -6,7 +6,8 @@
 //! `detect` recognises a file, and `read` makes a source graph of it, with the help of `skim`, `functions` and
 //! `read_tensor`. `dialect` gathers the `lower_*` modules, which hold a lowering rule for each op. `target` leads a
 //! conversion to ONNX: `legalize` decomposes what an opset lacks, the `raise*` modules choose ONNX's ops, and `write`
-//! lays out the file. `annotations` carries what a file says of itself from the reader to the writer.
+//! lays out the file. `annotations` carries what a file says of itself from the reader to the writer. The `ml_*` modules
+//! read the attributes of classical models, for their rules and for the viewer.
 
 #[macro_use]
 extern crate tensorlathe_ir;
@@ -32,6 +33,12 @@ mod lower_grouped_query;
 mod lower_images;
 mod lower_linear_attention;
 mod lower_math;
+mod lower_ml;
+mod lower_ml_scores;
+mod lower_ml_svm;
+mod lower_ml_tables;
+mod lower_ml_trees;
+mod lower_ml_walk;
 mod lower_nn;
 mod lower_norm;
 mod lower_quantized;
@@ -42,6 +49,8 @@ mod lower_search;
 mod lower_sequence;
 mod lower_signal;
 mod lower_tensor;
+mod ml_attrs;
+mod ml_forest;
 mod raise;
 mod raise_blocks;
 mod raise_elementwise;
@@ -51,7 +60,9 @@ mod raise_prelu;
 mod raise_quantized;
 mod raise_reshape;
 mod raise_spatial;
+mod raise_tables;
 mod read;
+mod read_maps;
 mod read_tensor;
 mod skim;
 mod sparse;
@@ -74,6 +85,8 @@ const ID: FormatId = FormatId("onnx");
 /// ONNX's row in the table of formats.
 pub static PLUGIN: Plugin = Plugin { id: ID, reader: Some(&detect::OnnxReader), target: Some(&target::OnnxTarget) };
 
+/// The domain of the ops of classical models.
+const ML_DOMAIN: &str = "ai.onnx.ml";
 /// The attribute that says how many of a node's last inputs are what its subgraphs use from outside. It is in no file.
 const CAPTURES: &str = "captures";
 /// The attributes that hold subgraphs, in the order of a node's regions.

@@ -17,7 +17,7 @@ use crate::raise_blocks::WeightForms;
 use crate::raise_elementwise::{activate, binary, unary};
 use crate::raise_reshape::reshape;
 use crate::raise_spatial::{conv, conv_transpose, pool, resize};
-use crate::{raise_fused, raise_many, raise_prelu, raise_quantized};
+use crate::{raise_fused, raise_many, raise_prelu, raise_quantized, raise_tables};
 
 /// Runs `work` with the rules for this opset.
 fn with_rules<T>(forms: &WeightForms, pipeline: &Pipeline, work: impl FnOnce(&RaisingRules) -> Result<T>) -> Result<T> {
@@ -95,6 +95,7 @@ fn raise_op(e: &Emitter, op: &Prim, x: &[ValueId], ty: &Type, forms: &WeightForm
             node("Gather", &[x[0], indices], &[("axis", op.axis.into())])
         }
         Prim::GatherNd(_) => node("GatherND", &[x[0], e.cast(x[1], DType::I64)?], &[]),
+        Prim::Lookup(_) => raise_tables::look_up(e, x[0], x[1], ty),
         Prim::DepthToSpace(op) => {
             let name = if op.inverse { "SpaceToDepth" } else { "DepthToSpace" };
             node(name, x, &[("blocksize", op.block.into())])

@@ -15,8 +15,9 @@ use tensorlathe_ir::{Constant, DType, Result, Tensor};
 use crate::annotations::Annotations;
 use crate::codes::{UNDEFINED_DTYPE, attr_type, dtype_of};
 use crate::lower_sequence::SEQUENCE_PRODUCERS;
+use crate::read_maps::replace_maps;
 use crate::read_tensor::{SideFile, read_sparse, read_tensor, sparse_name};
-use crate::{CAPTURES, ID, REGIONS, functions, proto};
+use crate::{CAPTURES, ID, ML_DOMAIN, REGIONS, functions, proto};
 
 /// Before this version of the IR, every weight had to be listed as an input, and none could be given.
 const FIRST_IR_WITH_DEFAULTS: i64 = 4;
@@ -36,11 +37,13 @@ pub fn read(bytes: Bytes, side_file: SideFile) -> Result<Source> {
     metadata.extend(annotations.shown());
 
     let listed_inputs = graph.input.clone();
-    let graph = read_graph(graph, &[], side_file, &RegionBudget::default())?;
+    let mut graph = read_graph(graph, &[], side_file, &RegionBudget::default())?;
+    let is_classical = model.opset_import.iter().any(|opset| opset.domain() == ML_DOMAIN);
+    let warnings = if is_classical { replace_maps(&mut graph, &listed_inputs) } else { vec![] };
     let defaults =
         if model.ir_version() >= FIRST_IR_WITH_DEFAULTS { defaults_of(&graph, &listed_inputs) } else { vec![] };
     let extras = Some(Arc::new(annotations) as _);
-    Ok(Source { version: OpVersion::Opset(opset), metadata, extras, defaults, ..Source::new(ID, graph) })
+    Ok(Source { version: OpVersion::Opset(opset), metadata, extras, defaults, warnings, ..Source::new(ID, graph) })
 }
 
 /// A node binds to the highest version that is imported for its domain.
@@ -188,7 +191,9 @@ impl GraphReader<'_> {
             attrs.push((key, read_attr(attr, self.side_file).map_err(|error| error.at_node(&name))?));
         }
         if op == "Constant"
-            && let [(_, value)] = &attrs[..]
+            && let [(key, value)] = &attrs[..]
+            // An attribute of a kind that is not read is a text too.
+            && (value.as_text().is_none() || key == "value_string")
             && let [output] = outputs[..]
         {
             self.graph[output].constant = constant_of(value);
@@ -242,7 +247,7 @@ fn captures(node: &proto::Node) -> Vec<&str> {
     captured
 }
 
-/// The result of a `Constant` node, whose attribute may be a tensor, a number or a list of numbers.
+/// The result of a `Constant` node, whose attribute may be a tensor, a number, a string or a list of those.
 fn constant_of(value: &Attr) -> Option<Constant> {
     let (items, shape) = match value {
         Attr::Tensor(constant) => return Some(constant.clone()),
@@ -251,6 +256,9 @@ fn constant_of(value: &Attr) -> Option<Constant> {
     };
     let tensor = match items.iter().map(Attr::as_int).collect::<Option<Vec<_>>>() {
         Some(ints) => Tensor::new(&shape, ints),
+        None if let Some(texts) = items.iter().map(Attr::as_text).collect::<Option<Vec<_>>>() => {
+            Tensor::from_strings(&shape, &texts)
+        }
         None => Tensor::new(&shape, items.iter().map(Attr::as_float).collect::<Option<_>>()?),
     };
     tensor.ok().map(Constant::from)

@@ -49,6 +49,7 @@ fn read_typed_list(tensor: proto::Tensor, dtype: DType, shape: Vec<usize>) -> Re
         return Constant::complex(pairs?.into());
     }
     let tensor = match dtype {
+        DType::STRING => Tensor::from_strings(&shape, &tensor.string_data),
         DType::Other(_) => {
             return Constant::from_bytes(dtype, &shape, tensor.int32_data.iter().map(|&byte| byte as u8).collect());
         }

@@ -47,6 +47,10 @@ impl Target for OnnxTarget {
         ]
     }
 
+    fn holds_strings(&self) -> bool {
+        true
+    }
+
     fn prepare(&self, graph: Graph, conversion: &Conversion) -> Result<Graph> {
         if conversion.keeps_format {
             return Ok(graph);

@@ -1,7 +1,9 @@
 //! The roles of the operands and results of ONNX's ops, in the field's words where the specification has only a letter.
 
-use tensorlathe_format::lower::Vocabulary;
+use tensorlathe_format::lower::{ReadForest, Vocabulary};
 
+use crate::ml_attrs::class_names;
+use crate::ml_forest::read_forest;
 use crate::vocabulary_weights::scaled_weights;
 
 pub static VOCABULARY: Vocabulary = Vocabulary {
@@ -12,6 +14,8 @@ pub static VOCABULARY: Vocabulary = Vocabulary {
         _ => node.attr("activation")?.as_text(),
     },
     scaled_weights,
+    forest_reader: |node| node.op.starts_with("ai.onnx.ml.TreeEnsemble").then_some(read_forest as ReadForest),
+    class_names,
     ..Vocabulary::EMPTY
 };
 
@@ -90,5 +94,8 @@ MelWeightMatrix:mel_bins dft_length sample_rate lower_hertz upper_hertz
 NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss:scores labels weights>loss log_probabilities
 SequenceAt SequenceErase:sequence position
 SequenceInsert:sequence tensor position
+LinearClassifier SVMClassifier TreeEnsembleClassifier:features>label scores
+ArrayFeatureExtractor:features indices
+DictVectorizer CastMap:keys values
 If:condition inputs*>outputs*
 Loop:trip_count condition inputs*>outputs*";

@@ -7,11 +7,11 @@ use tensorlathe_format::draft::{Draft, SMALLEST_EXTERNAL_BYTES, data_chunk_name}
 use tensorlathe_format::protobuf::field_head;
 use tensorlathe_format::raise::Raised;
 use tensorlathe_format::source::{Attr, Node, Port, ValueId};
-use tensorlathe_ir::{Blob, Constant, Dim, Result, State, Symbol};
+use tensorlathe_ir::{Blob, Constant, DType, Dim, Result, State, Symbol};
 
 use crate::annotations::Annotations;
 use crate::codes::{EXTERNAL_LOCATION, GRAPH_FIELD, INITIALIZER_FIELD, RAW_DATA_FIELD, attr_type, code_of};
-use crate::{CAPTURES, REGIONS, proto};
+use crate::{CAPTURES, ML_DOMAIN, REGIONS, proto};
 
 /// Runtimes map external data into memory where it starts on a page.
 const PAGE: u64 = 4096;
@@ -48,7 +48,9 @@ impl Writer<'_> {
         let mut embedded = Vec::new();
         let mut chunks = Vec::<Draft>::new();
         for (name, constant) in used.chain(self.defaults.iter().cloned()).chain(initial_states) {
-            if let Some(file) = data_file
+            if constant.dtype() == DType::STRING {
+                skeleton.initializer.push(whole_tensor(&name, &constant)?);
+            } else if let Some(file) = data_file
                 && constant.byte_count() >= SMALLEST_EXTERNAL_BYTES
             {
                 let is_full =
@@ -101,7 +103,10 @@ impl Writer<'_> {
     /// The fields after the graph.
     fn footer(&self, domains: BTreeSet<&str>) -> proto::Model {
         let standard = proto::Opset { domain: Some(String::new()), version: Some(self.opset) };
-        let others = domains.into_iter().map(|domain| proto::Opset { domain: Some(domain.into()), version: Some(1) });
+        // `LabelEncoder` got its keys and values in the second version.
+        let version_of = |domain: &str| Some(if domain == ML_DOMAIN { 2 } else { 1 });
+        let others =
+            domains.into_iter().map(|domain| proto::Opset { domain: Some(domain.into()), version: version_of(domain) });
         proto::Model { opset_import: [standard].into_iter().chain(others).collect(), ..self.annotations.model_fields() }
     }
 }
@@ -132,6 +137,17 @@ fn initializer_head(name: &str, constant: &Constant) -> Vec<u8> {
     let head =
         [tensor_head(name, constant).encode_to_vec(), field_head(RAW_DATA_FIELD, constant.byte_count())].concat();
     [field_head(INITIALIZER_FIELD, head.len() as u64 + constant.byte_count()), head].concat()
+}
+
+/// A tensor with its data in it. Strings have no raw form.
+fn whole_tensor(name: &str, constant: &Constant) -> Result<proto::Tensor> {
+    let head = tensor_head(name, constant);
+    if constant.dtype() != DType::STRING {
+        return Ok(proto::Tensor { raw_data: Some(constant.bytes()?), ..head });
+    }
+    let tensor = constant.tensor()?;
+    let string_data = tensor.strings().unwrap_or_default().into_iter().map(|string| string.to_vec().into()).collect();
+    Ok(proto::Tensor { string_data, ..head })
 }
 
 /// A tensor without its data.
@@ -224,8 +240,7 @@ impl Scope<'_> {
         let mut graph = scope.graph(prefix, parameters)?;
         for (name, value) in scope.names.iter().zip(&raised.graph.values) {
             if let Some(constant) = &value.constant {
-                let raw_data = Some(constant.bytes()?);
-                graph.initializer.push(proto::Tensor { raw_data, ..tensor_head(name, constant) });
+                graph.initializer.push(whole_tensor(name, constant)?);
             }
         }
         Ok(graph)
@@ -237,11 +252,15 @@ fn blank_attr(name: &str, type_code: i32) -> proto::Attribute {
     proto::Attribute { name: Some(name.into()), r#type: Some(type_code), ..Default::default() }
 }
 
-/// Raising makes only numbers, lists of integers, and texts.
+/// Raising makes only numbers, texts, and lists of integers or of texts.
 fn write_attr(name: &str, attr: &Attr) -> proto::Attribute {
     match attr {
         Attr::Float(x) => proto::Attribute { f: Some(*x), ..blank_attr(name, attr_type::FLOAT) },
         Attr::Int(_) | Attr::Bool(_) => proto::Attribute { i: attr.as_int(), ..blank_attr(name, attr_type::INT) },
+        Attr::List(items) if matches!(items.first(), Some(Attr::Text(_))) => {
+            let strings = items.iter().map(|text| text.to_string().into()).collect();
+            proto::Attribute { strings, ..blank_attr(name, attr_type::STRINGS) }
+        }
         Attr::List(items) => {
             let ints = items.iter().filter_map(Attr::as_int).collect();
             proto::Attribute { ints, ..blank_attr(name, attr_type::INTS) }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use prost::Message;
+use tensorlathe_files::File;
 use tensorlathe_files::checksum::masked_checksum;
 use tensorlathe_files::damage::ADVICE;
 use tensorlathe_format::SideFile;
@@ -70,8 +71,7 @@ impl<'a> Checkpoint<'a> {
         let dtype = complex_part.unwrap_or(dtype_of(entry.dtype));
         let mut shape = fixed_shape(entry.shape.as_ref())?;
         shape.extend(complex_part.map(|_| 2));
-        let shard = (self.side_file)(&format!("{}.data-{:05}-of-{:05}", self.prefix, entry.shard_id, self.shards))?;
-        shard.check_range(0, self.shard_sizes.get(&entry.shard_id).copied().unwrap_or(0))?;
+        let shard = self.shard(entry)?;
         let range = shard.range(entry.offset as u64, entry.size as u64)?;
         let unchecked = Constant::from_range(dtype, &shape, range)?;
         if !dtype.is_numeric() {
@@ -103,6 +103,28 @@ impl<'a> Checkpoint<'a> {
         assemble(dtype, wanted, self.slices(key, &entry, &whole)?)
     }
 
+    /// The keys or the values of a table. No other strings are read, since a large one describes the saved objects.
+    pub fn table_column(&self, key: &[u8]) -> Result<Constant> {
+        let entry = self.entry(key)?;
+        if dtype_of(entry.dtype) != DType::STRING {
+            return self.constant(key, None);
+        }
+        let shape = fixed_shape(entry.shape.as_ref())?;
+        let shard = self.shard(&entry)?;
+        let bytes = shard.range(entry.offset as u64, entry.size as u64)?.read()?;
+        let Some(strings) = stored_strings(&bytes, element_count(DType::STRING, &shape)?, entry.crc32c) else {
+            bail!("the strings of \"{}\" in {} are damaged; {ADVICE}", String::from_utf8_lossy(key), shard.path)
+        };
+        Ok(Tensor::from_strings(&shape, &strings)?.into())
+    }
+
+    /// The file that holds an entry's data.
+    fn shard(&self, entry: &proto::BundleEntry) -> Result<File> {
+        let shard = (self.side_file)(&format!("{}.data-{:05}-of-{:05}", self.prefix, entry.shard_id, self.shards))?;
+        shard.check_range(0, self.shard_sizes.get(&entry.shard_id).copied().unwrap_or(0))?;
+        Ok(shard)
+    }
+
     /// The slices that a tensor of the shape `whole` is stored in. One that is stored whole is its only slice.
     fn slices(&self, key: &[u8], entry: &proto::BundleEntry, whole: &[usize]) -> Result<Vec<(Bounds, Constant)>> {
         if entry.slices.is_empty() {
@@ -117,6 +139,18 @@ impl<'a> Checkpoint<'a> {
         }
         Ok(slices)
     }
+}
+
+/// Strings are stored as a varint for each one's length, a checksum of those, and then their bytes. The `checksum` of
+/// the whole takes each length as 32 bits.
+fn stored_strings(mut bytes: &[u8], count: usize, checksum: u32) -> Option<Vec<&[u8]>> {
+    let mut lengths = Vec::new();
+    for _ in 0..count {
+        lengths.push(u32::try_from(prost::decode_length_delimiter(&mut bytes).ok()?).ok()?);
+    }
+    let summed: Vec<u8> = lengths.iter().flat_map(|length| length.to_le_bytes()).chain(bytes.iter().copied()).collect();
+    bytes = bytes.get(size_of::<u32>()..).filter(|_| masked_checksum(&summed) == checksum)?;
+    lengths.into_iter().map(|length| bytes.split_off(..length as usize)).collect()
 }
 
 /// The box `wanted` of a tensor, from the slices that overlap it.

@@ -7,7 +7,7 @@ use tensorlathe_ir::prim::{
     Binary, Conv, Coordinates, Fused, Interpolation, Layout, NanOrder, Pad, PadMode, Pooling, Prim, Reduction, Resize,
     Slice, Unary, Window,
 };
-use tensorlathe_ir::{DType, Dim, Graph, Result, Type};
+use tensorlathe_ir::{DType, Dim, Graph, Result, Tensor, Type};
 use tensorlathe_passes::Pipeline;
 use tensorlathe_passes::lists::Collecting;
 use tensorlathe_tensorflow_ops::common::legalize::{builtin_resize, cropping_name, padding_name};
@@ -81,6 +81,7 @@ fn raise_op(e: &Emitter, op: &Prim, x: &[ValueId], ty: &Type) -> Result<ValueId>
             Ok(rows)
         }
         Prim::Gather(op) => node("GatherV2", &[x[0], indices(x[1])?, scalar(op.axis)?], &[]),
+        Prim::Lookup(_) => look_up(e, x[0], x[1], ty),
         Prim::GatherNd(_) => node("GatherNd", &[x[0], indices(x[1])?], &[]),
         Prim::Scatter(op) => scatter(e, op.combine, [x[0], indices(x[1])?, x[2]]),
         Prim::Random(op) => {
@@ -131,6 +132,16 @@ fn raise_op(e: &Emitter, op: &Prim, x: &[ValueId], ty: &Type) -> Result<ValueId>
             no_such_op()
         }
     }
+}
+
+/// Each run imports the table, which TensorFlow does only once. The import's token stands for a control edge.
+fn look_up(e: &Emitter, strings: ValueId, keys: ValueId, ty: &Type) -> Result<ValueId> {
+    let count = e.ty(keys).count().unwrap_or(0) as usize;
+    let positions = e.constant(Tensor::new(&[count], (0..count as i64).collect())?);
+    let attrs = [("key_dtype", DType::STRING.into()), ("value_dtype", DType::I64.into())];
+    let table = e.node("HashTableV2", &[], &attrs, &Type::new(DType::RESOURCE, vec![]));
+    let imported = e.node("LookupTableImportV2", &[table, keys, positions], &[], &Type::new(DType::TOKEN, vec![]));
+    Ok(e.node("LookupTableFindV2", &[table, strings, e.scalar(DType::I64, count as f64)?, imported], &[], ty))
 }
 
 fn no_such_op<T>() -> Result<T> {

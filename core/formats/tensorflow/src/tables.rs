@@ -7,9 +7,9 @@ use std::collections::HashMap;
 
 use tensorlathe_format::lower::{Request, lower};
 use tensorlathe_format::source::{Attr, Graph, Role, Source};
-use tensorlathe_ir::{Constant, DType, Result, ValueId};
+use tensorlathe_ir::{Constant, Result, ValueId};
 use tensorlathe_tensorflow_ops::DIALECT;
-use tensorlathe_tensorflow_ops::lower_tables::{CONTENTS, is_handle};
+use tensorlathe_tensorflow_ops::lower_tables::{CONTENTS, is_handle, is_held};
 use tensorlathe_tensorflow_ops::variables::variable_name;
 
 use crate::checkpoint::{Checkpoint, CheckpointFiles};
@@ -37,10 +37,9 @@ impl Tables {
         let mut initializers_by_table = HashMap::<String, Vec<&Flat>>::new();
         for node in nodes.flat.iter().filter(|node| is_initializer(node.op) && node.inputs.len() == 3) {
             let (handle, _) = nodes.origin(&node.inputs[0])?;
-            let has_numbers = ["key_dtype", "value_dtype"]
-                .iter()
-                .all(|name| dtype_attr(handle.node, name).is_some_and(DType::is_numeric));
-            if is_handle(handle.op) && has_numbers {
+            let has_held_types =
+                ["key_dtype", "value_dtype"].iter().all(|name| dtype_attr(handle.node, name).is_some_and(is_held));
+            if is_handle(handle.op) && has_held_types {
                 initializers_by_table.entry(name_of_handle(handle)).or_default().push(node);
             }
         }
@@ -89,7 +88,7 @@ fn filled<'a>(
         let values = checkpoint_key(nodes, &node.inputs[2])?;
         if let (Some(keys), Some(values), Some(files)) = (keys, values, checkpoint) {
             let checkpoint = Checkpoint::open(files)?;
-            let contents = [checkpoint.constant(keys.tensor, None)?, checkpoint.constant(values.tensor, None)?];
+            let contents = [checkpoint.table_column(keys.tensor)?, checkpoint.table_column(values.tensor)?];
             return Ok(Some((node, contents)));
         }
     }

@@ -26,6 +26,10 @@ impl Target for GraphDefTarget {
         node_name(name)
     }
 
+    fn holds_strings(&self) -> bool {
+        true
+    }
+
     fn prepare(&self, graph: Graph, _conversion: &Conversion) -> Result<Graph> {
         // An input or an output is a node, and no two nodes share a name.
         let is_input = |name: &str| graph.inputs.iter().any(|input| input.name == name);

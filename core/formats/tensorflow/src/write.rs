@@ -7,7 +7,7 @@ use tensorlathe_format::draft::Draft;
 use tensorlathe_format::protobuf::field_head;
 use tensorlathe_format::raise::{Raised, without_count};
 use tensorlathe_format::source::{Attr, Node, Port, ValueId};
-use tensorlathe_ir::{Constant, Result};
+use tensorlathe_ir::{Constant, DType, Result};
 use tensorlathe_tensorflow_ops::attrs::code_of;
 use tensorlathe_tensorflow_ops::proto;
 use tensorlathe_tensorflow_ops::proto::attr_value::Value;
@@ -53,7 +53,12 @@ pub fn write(raised: &Raised) -> Result<Draft> {
     let mut draft = Draft::default();
     draft.push(proto::Graph { node: nodes, ..Default::default() }.encode_to_vec(), None);
     for (name, constant) in weights {
-        draft.push(weight_head(&name, &constant), Some(constant));
+        if constant.dtype() == DType::STRING {
+            let node = vec![const_node(&name, &constant)?];
+            draft.push(proto::Graph { node, ..Default::default() }.encode_to_vec(), None);
+        } else {
+            draft.push(weight_head(&name, &constant), Some(constant));
+        }
     }
     let library = Some(proto::Library { function: functions, gradient: vec![] });
     let versions = Some(proto::Versions { producer: PRODUCER });
@@ -74,6 +79,17 @@ fn weight_head(name: &str, constant: &Constant) -> Vec<u8> {
     let without_value = node(name, "Const", vec![], [("dtype", Value::Type(code_of(constant.dtype())))]);
     let const_node = ending_with(without_value.encode_to_vec(), NODE_ATTR, entry);
     ending_with(vec![], GRAPH_NODE, const_node)
+}
+
+/// A `Const` node with its elements in it.
+fn const_node(name: &str, constant: &Constant) -> Result<proto::Node> {
+    let elements = constant.tensor()?;
+    let mut tensor = tensor_without_content(constant);
+    match elements.strings() {
+        Some(strings) => tensor.string_val = strings.into_iter().map(|string| string.to_vec().into()).collect(),
+        None => tensor.tensor_content = elements.shared_bytes(),
+    }
+    Ok(node(name, "Const", vec![], [("dtype", Value::Type(tensor.dtype)), ("value", Value::Tensor(tensor))]))
 }
 
 fn tensor_without_content(constant: &Constant) -> proto::Tensor {
@@ -153,6 +169,7 @@ impl<'a> Scope<'a> {
             let name = self.fresh_name(raised_node.outputs[0]);
             for (index, output) in raised_node.outputs.iter().enumerate() {
                 self.references[output.0] = match (self.kind, output_names(&raised_node.op)) {
+                    _ if self.raised.types[output.0].dtype == DType::TOKEN => format!("^{name}"),
                     (ScopeKind::MainGraph, _) => format!("{name}:{index}"),
                     (ScopeKind::Function, Some(arguments)) => format!("{name}:{}:0", arguments[index]),
                     (ScopeKind::Function, None) => format!("{name}:output:{index}"),
@@ -212,6 +229,7 @@ impl<'a> Scope<'a> {
             }
             Attr::Int(integer) => Value::I(*integer),
             Attr::Bool(flag) => Value::B(*flag),
+            Attr::DType(dtype) => Value::Type(code_of(*dtype)),
             Attr::Float(float) => Value::F(*float),
             Attr::List(items) => Value::List(proto::AttrList {
                 i: items.iter().filter_map(Attr::as_int).collect(),
@@ -235,10 +253,7 @@ fn function(raised: &Raised, name: &str, functions: &mut Vec<proto::Function>) -
 
     let mut node_def = Vec::new();
     for (name, constant) in scope.name_constants() {
-        let tensor_content = constant.tensor()?.shared_bytes();
-        let tensor = proto::Tensor { tensor_content, ..tensor_without_content(&constant) };
-        let attrs = [("dtype", Value::Type(tensor.dtype)), ("value", Value::Tensor(tensor))];
-        node_def.push(node(&name, "Const", vec![], attrs));
+        node_def.push(const_node(&name, &constant)?);
     }
     node_def.extend(scope.nodes(functions)?);
 

@@ -19,8 +19,10 @@ pub fn type_attrs(op: &str) -> &'static [(&'static str, TypeOf)] {
         | "NonMaxSuppressionV3"
         | "If"
         | "While"
+        | "HashTableV2"
         | "FFT"
         | "RFFT" => &[],
+        "LookupTableImportV2" | "LookupTableFindV2" => &[("Tin", Operand(1)), ("Tout", Operand(2))],
         "Range" => &[("Tidx", Operand(0))],
         "Cast" => &[("SrcT", Operand(0)), ("DstT", FirstResult)],
         "SelectV2" | "Conv2DBackpropInput" => &[("T", Operand(1))],
@@ -57,6 +59,8 @@ const OUTPUT_NAMES: &[(&str, &[&str])] = &[
     ("MatMul", &["product"]),
     ("Cumsum Complex", &["out"]),
     ("Where", &["index"]),
+    ("HashTableV2", &["table_handle"]),
+    ("LookupTableFindV2", &["values"]),
     ("TopKV2", &["values", "indices"]),
     ("Unique", &["y", "idx"]),
     ("NonMaxSuppressionV3", &["selected_indices"]),

@@ -5,6 +5,8 @@ use tensorlathe_ir::{DType, Dim, Result, Type, ValueId};
 use tensorlathe_passes::{Rewriter, decompose, low_rank};
 use tensorlathe_tensorflow_ops::common::legalize as shared;
 
+use crate::legalize_strings;
+
 /// What an op's builtin kernel takes.
 struct KernelLimits {
     dtypes: &'static [DType],
@@ -93,6 +95,7 @@ fn kernel_limits(op: &Prim) -> KernelLimits {
         | Prim::NonZero(_)
         | Prim::TopK(_)
         | Prim::Unique(_)
+        | Prim::Lookup(_)
         | Prim::Suppress(_)
         | Prim::Random(_) => limits(FLOATS, ANY_RANK),
     }
@@ -100,6 +103,9 @@ fn kernel_limits(op: &Prim) -> KernelLimits {
 
 /// Rewrites an op that no builtin kernel takes as it is. Gives `None` for one that needs no rewrite.
 pub fn legalize(r: &Rewriter, op: &Prim, operands: &[ValueId], result: &Type) -> Result<Option<ValueId>> {
+    if operands.iter().any(|&operand| r.dtype(operand) == DType::STRING) {
+        return legalize_strings::legalize(r, op, operands);
+    }
     // A select's first operand is its condition, and says nothing of the type that it computes in.
     let typical_operand = if matches!(op, Prim::Select(_)) { operands[1] } else { operands[0] };
     let dtype = r.dtype(typical_operand);

@@ -22,11 +22,13 @@ mod attachments;
 mod custom;
 mod detect;
 mod flex;
+mod hash_tables;
 mod legalize;
 mod legalize_cache;
 mod legalize_doubles;
 mod legalize_hybrid;
 mod legalize_profile;
+mod legalize_strings;
 mod legalize_suppression;
 mod legalize_tables;
 mod lower;
@@ -40,6 +42,7 @@ mod metadata_labels;
 mod metadata_schema;
 mod raise;
 mod raise_blocks;
+mod raise_hash_tables;
 mod raise_in_place;
 mod raise_integer;
 mod raise_integer_inputs;
@@ -86,7 +89,7 @@ pub use raise::raise;
 pub use schema::complete_options;
 
 pub static DIALECT: Dialect = Dialect {
-    rules: &[lower::RULES],
+    rules: &[lower::RULES, hash_tables::RULES],
     multi_rules: &[lower::MULTI_RULES, lower_extra::RULES, lower_lstm::RULES, lower_recurrent::RULES, custom::RULES],
     // A file may hold TensorFlow's ops, as Flex ops.
     includes: &[&tensorlathe_tensorflow_ops::DIALECT],

@@ -14,8 +14,9 @@ use crate::legalize_cache::CacheWrites;
 use crate::raise_lstm::LstmState;
 use crate::target_kernels::can_dequantize;
 use crate::{
-    legalize_doubles, legalize_hybrid, legalize_profile, legalize_suppression, legalize_tables, raise_in_place,
-    raise_integer, raise_integer_lstm, raise_lean, raise_lstm, raise_many, raise_ops, raise_state, raise_weights,
+    legalize_doubles, legalize_hybrid, legalize_profile, legalize_suppression, legalize_tables, raise_hash_tables,
+    raise_in_place, raise_integer, raise_integer_lstm, raise_lean, raise_lstm, raise_many, raise_ops, raise_state,
+    raise_weights,
 };
 
 /// Lends TFLite's rules to `work`. They cannot be returned, since they borrow closures.
@@ -93,6 +94,7 @@ pub fn raise(graph: &Graph, pipeline: &Pipeline) -> Result<Raised> {
     let mut raised = with_rules(pipeline, true, |rules| raising::raise(&*for_profile(&prepared, rules, true)?, rules))?;
     raise_in_place::guard(&mut raised)?;
     raise_integer_lstm::add_intermediates(&mut raised)?;
+    raise_hash_tables::fill(&mut raised);
     raise_state::keep_inside(&mut raised, &graph.states)?;
     Ok(raised)
 }

@@ -12,6 +12,7 @@ use tensorlathe_ir::prim::{
 use tensorlathe_ir::{DType, Dim, Result, Symbol, Type};
 
 use crate::raise_blocks;
+use crate::raise_hash_tables;
 use crate::raise_weights::{cast, dense_weights, look_up};
 use crate::raise_windows::{conv, conv_transpose, pool, resize};
 use crate::schema::ACTIVATION;
@@ -45,6 +46,7 @@ pub fn raise(e: &Emitter, op: &Prim, x: &[ValueId], ty: &Type) -> Result<ValueId
         Prim::Tile(op) => node("TILE", &[x[0], e.sizes(&op.repeats)?], &[]),
         Prim::Gather(op) => gather(e, op, x[0], indices(x[1])?, ty),
         Prim::GatherNd(_) => node("GATHER_ND", &[x[0], indices(x[1])?], &[]),
+        Prim::Lookup(_) => raise_hash_tables::look_up(e, x[0], x[1], ty),
         Prim::DepthToSpace(op) => {
             let name = if op.inverse { "SPACE_TO_DEPTH" } else { "DEPTH_TO_SPACE" };
             node(name, x, &[("block_size", op.block.into())])

@@ -14,12 +14,12 @@ use tensorlathe_tensorflow_ops::variables::variables_of;
 
 use crate::attachments::Attachments;
 use crate::lower_integer_lstm::hold_as_floats;
-use crate::metadata;
 use crate::read_blocks::read_blocks;
 use crate::read_operator::{op_name, read_operator, value_at};
 use crate::read_remarks::read_remarks;
 use crate::read_tensor::{mend_quantization_axis, read_tensor};
 use crate::schema::{self, alias, buffer, model, operator, signature, subgraph, tensor};
+use crate::{hash_tables, metadata};
 
 /// A run of a larger file would hold much memory twice: its weights as they lie there, and as the kernels pack them.
 const MOST_KEPT_BYTES: u64 = 100 << 20;
@@ -57,6 +57,9 @@ pub fn read(bytes: Bytes, whole: &File, wanted_signature: Option<&str>) -> Resul
         mended_vectors: RefCell::default(),
     };
     let mut graph = reader.subgraph(entry.into(), chosen)?;
+    if reader.ops.iter().any(|op| op == hash_tables::HANDLE) {
+        hash_tables::attach_contents(&mut graph);
+    }
 
     let (metadata, mut attachments) = metadata::read(root, &reader.buffers, &bytes)?;
     // A model runs without its description, so a damaged one is only not shown.

@@ -83,6 +83,7 @@ impl Storage<'_> {
                 sparse::read(sparsity, dtype, shape()?, data.clone())?
             }
             _ if self.is_variable => zeros(dtype, &shape()?)?,
+            (Some(data), _) if data.length() > 0 && dtype == DType::STRING => strings(&shape()?, data)?,
             (Some(data), _) if data.length() > 0 => Constant::from_range(dtype, &shape()?, data.clone())?,
             _ if sizes.contains(&0) => Constant::from_bytes(dtype, &shape()?, Bytes::new())?,
             _ => return Ok(None),
@@ -95,4 +96,12 @@ fn zeros(dtype: DType, shape: &[usize]) -> Result<Constant> {
         return Constant::unreadable(dtype, shape);
     }
     Constant::splat(Tensor::from_bytes(dtype, &[], vec![0; dtype.size()])?, shape)
+}
+
+/// Strings that are damaged are only shown, so that the model still opens.
+fn strings(shape: &[usize], data: &FileRange) -> Result<Constant> {
+    match Tensor::from_bytes(DType::STRING, shape, data.read()?) {
+        Ok(tensor) => Ok(tensor.into()),
+        Err(_) => Constant::unreadable(DType::STRING, shape),
+    }
 }

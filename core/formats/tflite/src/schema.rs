@@ -176,6 +176,7 @@ pub const OPTIONS: &[Options] = {
         (103, "CALL_ONCE", &[("init_subgraph_index", INT)]),
         (106, "CONV_3D CONV_3D_TRANSPOSE", &[PADDING, ("stride_d", INT), STRIDE_W, STRIDE_H, FUSED, ("dilation_d_factor", Int(1)),
             DILATION_W, DILATION_H]),
+        (107, "HASHTABLE", &[("table_id", INT), ("key_dtype", DType), ("value_dtype", DType)]),
         (111, "VAR_HANDLE", &[("container", Text), ("shared_name", Text)]),
         (114, "RANDOM_STANDARD_NORMAL RANDOM_UNIFORM", &[]),
         (115, "BUCKETIZE", &[("boundaries", Floats)]),

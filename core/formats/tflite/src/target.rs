@@ -15,6 +15,7 @@ use tensorlathe_passes::{Pipeline, everywhere, quantized};
 
 use crate::legalize_profile::with_plain_weights;
 use crate::raise::{legalized, raise};
+use crate::raise_hash_tables;
 use crate::raise_state::shared_initializer;
 use crate::target_kernels::{fixed_quantization, kernel_of, resize_drifts};
 use crate::target_micro::{MicroFirmware, plan_memory};
@@ -57,6 +58,10 @@ impl Target for TfliteTarget {
         Some(Detection::of(&source.graph)?.names_of_cut())
     }
 
+    fn holds_strings(&self) -> bool {
+        true
+    }
+
     fn prepare(&self, mut graph: Graph, conversion: &Conversion) -> Result<Graph> {
         if conversion.pipeline.profile.is_some_and(Profile::is_microcontroller) {
             graph = with_plain_weights(&graph)?;
@@ -92,6 +97,7 @@ impl Target for TfliteTarget {
             signatures.push(Signature::new(conversion));
             states.push(&graph.states[..]);
         }
+        raise_hash_tables::number(&mut graphs, &mut vec![]);
         let is_described = first.app.is_asked();
         let described =
             is_described.then(|| Metadata::new(first)?.finish(first_graph, &graphs[0], first)).transpose()?;
@@ -263,6 +269,7 @@ fn builtin_for(query: &KernelQuery) -> Option<&'static str> {
         | Prim::NonZero(_)
         | Prim::TopK(_)
         | Prim::Unique(_)
+        | Prim::Lookup(_)
         | Prim::Suppress(_)
         | Prim::Scatter(_)
         | Prim::Random(_) => return None,

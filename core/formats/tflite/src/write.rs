@@ -258,14 +258,15 @@ impl<'a> Writer<'a> {
     fn buffer(&mut self, constant: &Constant) -> usize {
         let table = self.builder.start_table();
         let slot = |field: usize| field_index_to_field_offset(field as u16);
-        let pending = if self.appends && constant.byte_count() >= SMALLEST_EXTERNAL_BYTES {
-            self.builder.push_slot_always(slot(buffer::SIZE), constant.byte_count());
-            self.builder.push_slot_always(slot(buffer::OFFSET), 0u64);
-            &mut self.appended_weights
-        } else {
-            self.builder.push_slot_always(slot(buffer::DATA), 0u32);
-            &mut self.inner_weights
-        };
+        let pending =
+            if self.appends && constant.byte_count() >= SMALLEST_EXTERNAL_BYTES && constant.dtype() != DType::STRING {
+                self.builder.push_slot_always(slot(buffer::SIZE), constant.byte_count());
+                self.builder.push_slot_always(slot(buffer::OFFSET), 0u64);
+                &mut self.appended_weights
+            } else {
+                self.builder.push_slot_always(slot(buffer::DATA), 0u32);
+                &mut self.inner_weights
+            };
         pending
             .push(PendingWeight { field_from_end: self.builder.unfinished_data().len(), constant: constant.clone() });
         self.buffers.push(self.builder.end_table(table));
@@ -335,11 +336,12 @@ impl<'a> Writer<'a> {
             _ if let Some(Sparse { values, .. }) = sparse => {
                 self.shared_buffer(&Constant::from_range(DType::U8, &[values.length() as usize], values.clone())?)
             }
-            Some(constant) if constant.count() > 0 => self.shared_buffer(constant),
+            Some(constant) if constant.byte_count() > 0 => self.shared_buffer(constant),
             _ => 0,
         };
         let is_packed_weight = constant.is_some() && Packing::of(ty.dtype).is_some_and(casts_from);
-        if !ty.dtype.is_numeric() && !is_packed_weight && ![DType::RESOURCE, DType::COMPLEX64].contains(&ty.dtype) {
+        let is_held = ty.dtype.is_numeric() || [DType::RESOURCE, DType::COMPLEX64, DType::STRING].contains(&ty.dtype);
+        if !is_held && !is_packed_weight {
             unsupported!("tensor \"{name}\": {} tensors are not supported", ty.dtype);
         }
         let shape: Vec<i32> =

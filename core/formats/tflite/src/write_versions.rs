@@ -25,7 +25,7 @@ const BY_INPUT_TYPE: &[(&str, &[(DType, i32)])] = {
         ("CONV_2D DEPTHWISE_CONV_2D TILE", &[(I8, 3)]),
         ("DEPTH_TO_SPACE LESS_EQUAL LOG_SOFTMAX SPACE_TO_DEPTH SUM", &[(I8, 2)]),
         ("DEQUANTIZE", &[(I8, 2), (I16, 3), (F16, 3), (INT4, 6), (INT2, 7)]),
-        ("EQUAL", &[(I8, 2), (I16, 5)]),
+        ("EQUAL", &[(I8, 2), (DType::STRING, 3), (I16, 5)]),
         ("EXP LOG REDUCE_PROD SQRT FLOOR_MOD", &[(I8, 2), (I16, 2)]),
         ("FLOOR_DIV", &[(F32, 2), (I8, 3), (I16, 3)]),
         ("FULLY_CONNECTED", &[(I8, 4)]),

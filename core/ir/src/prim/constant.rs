@@ -234,6 +234,7 @@ impl Constant {
     pub fn byte_count(&self) -> u64 {
         match self.definition() {
             Definition::Packed(bytes) => bytes.count(),
+            Definition::Literal(tensor) => tensor.bytes().len() as u64,
             _ => self.count().saturating_mul(self.dtype().size() as u64),
         }
     }

@@ -30,7 +30,7 @@ pub(super) enum Definition {
     Unpacked(Packing, Constant),
     /// Complex numbers: their real and imaginary parts, along one more axis.
     Complex(Constant),
-    /// Elements of a type that is shown but not computed with, such as strings.
+    /// Elements of a type that is shown but not computed with, such as resources.
     Unreadable,
 }
 

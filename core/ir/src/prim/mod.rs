@@ -44,7 +44,7 @@ pub use quantize::{Dequantize, Quantize};
 pub use range::SliceAxis;
 pub use reduce::{ArgReduce, CumSum, LayerNorm, NanOrder, Reduce, Reduction, Softmax};
 pub use resize::{Coordinates, Interpolation, Resize, ResizeAxis, Rounding};
-pub use search::{NonZero, Random, Scatter, Suppress, TopK, Unique};
+pub use search::{Lookup, NonZero, Random, Scatter, Suppress, TopK, Unique};
 pub use sizes::{Bind, Iota, Opaque, Sizes};
 pub use transformer::{Attention, AttentionOperands, CacheWrite, RmsNorm, Rotary};
 pub use window::{Conv, ConvTranspose, Layout, Padding, Pool, Pooling, Window};
@@ -141,6 +141,7 @@ primitives! {
     MatMul "matmul", Conv "conv", ConvTranspose "conv_transpose", Pool "pool", Resize "resize",
     Fourier "fourier", Attention "attention", CacheWrite "cache_write", RmsNorm "rms_norm", Rotary "rotary",
     NonZero "non_zero", TopK "top_k", Unique "unique", Suppress "suppress", Scatter "scatter", Random "random",
+    Lookup "lookup",
 }
 
 impl Prim {

@@ -125,3 +125,17 @@ impl Primitive for Random {
         self.dims.iter_mut().collect()
     }
 }
+
+/// Each string's `int64` position in the second operand, or that operand's length if the string is not in it. The
+/// second operand is a constant vector of distinct strings, in the order of their bytes.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Lookup {}
+
+impl Primitive for Lookup {
+    fn infer(&self, operands: &[&Type]) -> Result<Vec<Type>> {
+        let [x, keys] = exactly(operands)?;
+        same_dtype(operands)?;
+        ensure!(keys.dtype == DType::STRING && keys.rank() == 1, "its keys must be a vector of strings, not {keys}");
+        Ok(vec![Type::new(DType::I64, x.dims.clone())])
+    }
+}

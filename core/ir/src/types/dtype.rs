@@ -19,7 +19,7 @@ pub enum DType {
     BF16,
     F32,
     F64,
-    /// A type that is shown by name but not computed with, such as `string` or `complex64`.
+    /// A type that has no arithmetic, such as `string` or `complex64`.
     Other(&'static str),
 }
 
@@ -40,6 +40,8 @@ impl DType {
     /// A complex number of two `float32`.
     #[doc(hidden)]
     pub const COMPLEX64: DType = DType::Other("complex64");
+    /// Strings of bytes, which are moved, compared and looked up in tables.
+    pub const STRING: DType = DType::Other("string");
     /// A list of tensors.
     pub const VARIANT: DType = DType::Other("variant");
 
@@ -144,6 +146,7 @@ impl Serialize for DType {
 impl<'de> Deserialize<'de> for DType {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let name = String::deserialize(deserializer)?;
-        Self::from_name(&name).ok_or_else(|| serde::de::Error::custom(format!("unknown element type {name}")))
+        let dtype = Self::from_name(&name).or((name == Self::STRING.name()).then_some(Self::STRING));
+        dtype.ok_or_else(|| serde::de::Error::custom(format!("unknown element type {name}")))
     }
 }

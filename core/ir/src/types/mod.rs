@@ -3,6 +3,7 @@
 mod dim;
 mod dtype;
 mod file_range;
+mod strings;
 mod tensor;
 mod tensor_type;
 

@@ -5,6 +5,7 @@ use bytes::Bytes;
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
+use super::strings;
 use crate::{DType, Dim, Result, Type, limits, list};
 
 /// A Rust number that is also an element type.
@@ -24,7 +25,7 @@ elements!(f16 => F16, bf16 => BF16, f32 => F32, f64 => F64);
 pub struct Tensor {
     dtype: DType,
     shape: Vec<usize>,
-    /// Little-endian, and aligned for `dtype`.
+    /// Little-endian, and aligned for `dtype`. The module `strings` says how strings lie.
     bytes: Bytes,
 }
 
@@ -59,6 +60,9 @@ impl Tensor {
     /// A tensor over little-endian element data. A `bool` takes one byte.
     pub fn from_bytes(dtype: DType, shape: &[usize], bytes: impl Into<Bytes>) -> Result<Self> {
         let mut bytes: Bytes = bytes.into();
+        if dtype == DType::STRING {
+            return Ok(Self { dtype, shape: shape.to_vec(), bytes: strings::checked(shape, bytes)? });
+        }
         if !dtype.is_numeric() {
             unsupported!("{dtype} tensors are not supported");
         }
@@ -170,7 +174,7 @@ impl Tensor {
         }
     }
 
-    /// Floats are truncated, and `uint64` keeps its bits.
+    /// Floats are truncated, `uint64` keeps its bits, and a string gives a hash.
     #[doc(hidden)]
     pub fn to_ints(&self) -> Vec<i64> {
         match self.dtype {
@@ -182,6 +186,7 @@ impl Tensor {
             DType::U16 => self.map(|x: u16| i64::from(x)),
             DType::U32 => self.map(|x: u32| i64::from(x)),
             DType::I64 | DType::U64 => self.words().to_vec(),
+            DType::Other(_) => self.fingerprints(),
             _ => self.to_floats().into_iter().map(|x| x as i64).collect(),
         }
     }
@@ -192,6 +197,7 @@ impl Tensor {
         element_count(to, &self.shape)?;
         match (self.dtype, to) {
             (from, to) if from == to => Ok(self.clone()),
+            (from @ DType::Other(_), _) | (from, DType::Other(_)) => unsupported!("cannot cast {from} to {to}"),
             (DType::F16, DType::F32) => Self::new(&self.shape, self.map(f16::to_f32)),
             (DType::BF16, DType::F32) => Self::from_words(to, &self.shape, self.map(|bits: u16| u32::from(bits) << 16)),
             (DType::BF16 | DType::F32, DType::F16) => Self::new(&self.shape, self.in_float16()),

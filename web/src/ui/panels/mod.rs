@@ -4,6 +4,7 @@ mod colours;
 mod compare;
 mod convert;
 mod costs;
+mod decision_tree;
 pub mod language;
 mod links;
 mod list;

@@ -5,6 +5,7 @@ use tensorlathe_view::{Detail, Link, Measure, Operand, Outcome, Part, Trace};
 use tensorlathe_web::questions::{FIRST_SIDE, GetDetail};
 use yew::prelude::*;
 
+use super::decision_tree::TreePanel;
 use super::model::type_of;
 use super::weight::WeightPanel;
 use crate::bridge::{Session, use_answer};
@@ -123,6 +124,10 @@ impl Props {
             <>
                 for diagnostic in &detail.diagnostics {
                     <p class={classes!("note", severity_class(diagnostic.severity))}>{&diagnostic.message}</p>
+                }
+                if detail.has_trees {
+                    <TreePanel key={format!("{} {} {}", self.session.side, self.session.edition, detail.link.item)}
+                        session={self.session.clone()} item={detail.link.item} />
                 }
                 {section("Attributes", detail.attributes.iter().map(|(name, value)| pair(name, value)).collect())}
                 {section("Inputs", detail.inputs.iter().map(|input| self.input_row(input)).collect())}

@@ -59,8 +59,8 @@ pub fn tensor_contents(statistics: &Weight, values: &Listing<(String, String)>, 
     let counts = statistics.histogram.iter().map(|&count| count as f64).collect();
     html! {
         <>
-            {histogram(counts, [statistics.least, statistics.most], None)}
-            <dl>
+            if !statistics.is_of_strings { {histogram(counts, [statistics.least, statistics.most], None)} }
+            <dl hidden={statistics.is_of_strings}>
                 {pair("least", &short(statistics.least))}
                 {pair("most", &short(statistics.most))}
                 {pair("mean", &short(statistics.mean))}

@@ -52,6 +52,7 @@ pub fn float_text(x: f32) -> String {
 pub fn dense(constant: &Constant) -> Result<String> {
     let tensor = match Packing::of(constant.dtype()) {
         Some(packing) if packing.bits() == 8 => Tensor::from_bytes(DType::U8, constant.shape(), constant.bytes()?)?,
+        _ if constant.dtype() == DType::STRING => unsupported!("strings cannot be written as text"),
         _ => constant.tensor()?,
     };
     let elements = if tensor.count() == 0 {

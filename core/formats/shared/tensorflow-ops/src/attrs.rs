@@ -99,6 +99,11 @@ pub fn read_tensor(bytes: Bytes) -> Result<Tensor> {
 fn constant_of(tensor: &proto::Tensor) -> Result<Constant> {
     let dtype = dtype_of(tensor.dtype);
     let shape = fixed_shape(tensor.tensor_shape.as_ref())?;
+    if dtype == DType::STRING
+        && let Some(strings) = listed_strings(tensor, &shape)
+    {
+        return Ok(strings.into());
+    }
     let complex_part = dtype.complex_part();
     if !tensor.tensor_content.is_empty() || !complex_part.unwrap_or(dtype).is_numeric() {
         return Constant::from_bytes(dtype, &shape, tensor.tensor_content.clone());
@@ -110,6 +115,18 @@ fn constant_of(tensor: &proto::Tensor) -> Result<Constant> {
     // A complex tensor is kept as its pairs of floats.
     let encoding = RepeatingLast { listed, element_size: 2 * part.size() };
     Constant::complex(Constant::encoded(part, &[shape, vec![2]].concat(), encoding, vec![])?)
+}
+
+/// The strings that a tensor lists, of which the last repeats to fill it, unless that would make very many.
+fn listed_strings(tensor: &proto::Tensor, shape: &[usize]) -> Option<Tensor> {
+    const MOST_REPEATS: usize = 1 << 10;
+    let mut strings: Vec<&[u8]> = tensor.string_val.iter().map(|string| &string[..]).collect();
+    let count = element_count(DType::STRING, shape).ok()?;
+    if !tensor.tensor_content.is_empty() || count > strings.len() + MOST_REPEATS {
+        return None;
+    }
+    strings.resize(count, strings.last().copied().unwrap_or_default());
+    Tensor::from_strings(shape, &strings).ok()
 }
 
 /// The bytes of the elements that a tensor lists.

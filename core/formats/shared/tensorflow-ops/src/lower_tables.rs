@@ -1,5 +1,5 @@
-//! Lowers lookup tables with integer keys. The reader has made each table's contents attributes of its handle, so a
-//! lookup is a search in constants.
+//! Lowers lookup tables. The reader has made each table's contents attributes of its handle, so a lookup is a search in
+//! constants.
 
 use std::collections::BTreeSet;
 
@@ -21,8 +21,13 @@ pub fn is_handle(op: &str) -> bool {
     HANDLES.split_whitespace().any(|handle| handle == op)
 }
 
+/// Whether a table may have keys or values of this type.
+pub fn is_held(dtype: DType) -> bool {
+    dtype.is_numeric() || dtype == DType::STRING
+}
+
 /// A bundle of the keys and the values.
-fn handle(c: &Cx) -> Result<ValueId> {
+pub fn handle(c: &Cx) -> Result<ValueId> {
     if let [Some(Attr::Tensor(keys)), Some(Attr::Tensor(values))] = CONTENTS.map(|name| c.attr(name)) {
         if c.node.op.starts_with("Mutable") {
             c.warn("it is taken to keep the contents that it was saved with");
@@ -30,7 +35,7 @@ fn handle(c: &Cx) -> Result<ValueId> {
         return Ok(c.bundle(DType::RESOURCE, &[c.constant(keys.clone()), c.constant(values.clone())]));
     }
     let dtypes = [c.dtype_attr("key_dtype", DType::I64)?, c.dtype_attr("value_dtype", DType::I64)?];
-    let reason = match dtypes.into_iter().find(|dtype| !dtype.is_numeric()) {
+    let reason = match dtypes.into_iter().find(|&dtype| !is_held(dtype)) {
         Some(dtype) => format!("tables of {dtype} are not supported"),
         None => {
             "tables whose contents are neither constants in the graph nor in its checkpoint are not supported".into()
@@ -51,17 +56,21 @@ fn contents(c: &Cx) -> Result<Option<[Constant; 2]>> {
     Ok(contents)
 }
 
-fn size(c: &Cx) -> Result<ValueId> {
+pub fn size(c: &Cx) -> Result<ValueId> {
     let Some([keys, _]) = contents(c)? else { return Ok(c.opaque(Type::new(DType::I64, vec![]))) };
-    let distinct_keys: BTreeSet<i64> = keys.tensor()?.to_ints().into_iter().collect();
-    c.scalar(DType::I64, distinct_keys.len() as f64)
+    let keys = keys.tensor()?;
+    let count = match keys.strings() {
+        Some(strings) => BTreeSet::from_iter(strings).len(),
+        None => BTreeSet::from_iter(keys.to_ints()).len(),
+    };
+    c.scalar(DType::I64, count as f64)
 }
 
-fn find(c: &Cx) -> Result<ValueId> {
+pub fn find(c: &Cx) -> Result<ValueId> {
     let queries = c.arg(1)?;
     let default = c.arg(2)?;
     match contents(c)? {
-        Some([keys, values]) => c.look_up(queries, &keys.tensor()?.to_ints(), values.tensor()?, default),
+        Some([keys, values]) => c.look_up_any(queries, &keys.tensor()?, values.tensor()?, default),
         None => Ok(c.opaque(Type::new(c.dtype(default), c.dims(queries)))),
     }
 }

@@ -128,6 +128,7 @@ fn raise_op(e: &Emitter, op: &Prim, x: &[ValueId], ty: &Type) -> Result<ValueId>
         | Prim::NonZero(_)
         | Prim::TopK(_)
         | Prim::Unique(_)
+        | Prim::Lookup(_)
         | Prim::Suppress(_) => unsupported!("StableHLO has no op for this"),
     }
 }
