@@ -483,6 +483,8 @@ export class Model {
     if (wholeInteger !== undefined) settings.whole_integer = wholeInteger;
     if (sampleRate !== undefined) settings.sample_rate = sampleRate;
     if (options.scaling) settings.images = { .../** @type {object} */ (settings.images), ...scalingOf(options.scaling) };
+    // An Ethos-U has no floats. The command does the same.
+    if (target.profile === "ethos-u" && quantize && /^int(8|16x8)$/.test(quantize)) settings.io ??= quantize === "int8" ? "int8" : "int16";
     const recipeJson = JSON.stringify(settings);
     const data = calibration && (await this.#gather(calibration));
     const request = { target: withSavedTarget(target, recipe?.target), extras: extrasOf(options) ?? {}, recipe: recipeJson, data, backend };

@@ -19,6 +19,7 @@ const OTHER_BENCHMARKS: &[&str] = &[
     "memory",
     "native",
     "opening",
+    "profiles",
     "python",
     "pytorch",
     "scaling",

@@ -103,6 +103,8 @@ pub fn in_common_type(outputs: [Tensor; 2], quantizations: [Option<Quantization>
         [Some(ours), _] if actual.dtype().is_float() => {
             [dequantize_tensor(expected, &ours)?.cast(actual.dtype())?, actual]
         }
+        // A conversion for a device narrows these.
+        _ if expected.dtype() == DType::I64 && actual.dtype() == DType::I32 => [expected, actual.cast(DType::I64)?],
         _ => [expected, actual],
     })
 }

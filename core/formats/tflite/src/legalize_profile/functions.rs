@@ -3,7 +3,7 @@
 use std::f64::consts::FRAC_1_SQRT_2;
 
 use tensorlathe_format::Profile;
-use tensorlathe_ir::prim::{Binary, Prim, Reduction, Unary};
+use tensorlathe_ir::prim::{ArgReduce, Binary, Prim, Reduction, Unary};
 use tensorlathe_ir::{DType, Result, ValueId};
 use tensorlathe_passes::{Rewriter, decompose};
 
@@ -15,6 +15,12 @@ pub fn legalize(subject: &Subject, op: &Prim) -> Result<Option<ValueId>> {
     let x = operands[0];
     let dtype = result.dtype;
     let lacks = |op: &str| !has_kernel(profile, op, dtype);
+    if profile == Profile::EthosU
+        && is_final
+        && let Some(replacement) = without_stopping_vela(r, op, x)?
+    {
+        return Ok(Some(replacement));
+    }
     if dtype != DType::F32 {
         return if profile.is_microcontroller() { on_integers(subject, op) } else { Ok(None) };
     }
@@ -40,6 +46,20 @@ pub fn legalize(subject: &Subject, op: &Prim) -> Result<Option<ValueId>> {
             r.sub(shifted, r.unary(Unary::Log, sum)?)?
         }
         Prim::Select(_) if profile == Profile::GpuDelegate => return select_between_whole_tensors(subject, op),
+        _ => return Ok(None),
+    }))
+}
+
+/// Vela gives up on a file in which one of these two has more than 8 bits, though TFLite Micro could run it.
+fn without_stopping_vela(r: &Rewriter, op: &Prim, x: ValueId) -> Result<Option<ValueId>> {
+    if r.dtype(x) != DType::F32 || r.quantization_under(x).is_some_and(|bytes| bytes.bits() == 8) {
+        return Ok(None);
+    }
+    Ok(Some(match op {
+        Prim::Unary(Unary::HardSwish) => decompose::hard_swish(r, x)?,
+        Prim::ArgReduce(search) if search.largest => {
+            r.emit(ArgReduce { largest: false, ..search.clone() }, &[r.unary(Unary::Neg, x)?])?
+        }
         _ => return Ok(None),
     }))
 }
@@ -109,10 +129,6 @@ fn on_integers(subject: &Subject, op: &Prim) -> Result<Option<ValueId>> {
         (Prim::Select(_), DType::I32) => {
             let is_first = r.cast(x, DType::I32)?;
             r.add(r.mul(is_first, operands[1])?, r.mul(r.sub(1.0, is_first)?, operands[2])?)?
-        }
-        (Prim::Select(_), DType::Bool) => {
-            let otherwise = r.binary(Binary::And, r.unary(Unary::Not, x)?, operands[2])?;
-            r.binary(Binary::Or, r.binary(Binary::And, x, operands[1])?, otherwise)?
         }
         _ => return Ok(None),
     }))

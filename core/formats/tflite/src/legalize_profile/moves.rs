@@ -2,7 +2,7 @@
 
 use tensorlathe_format::Profile;
 use tensorlathe_ir::prim::{Coordinates, Gather, Interpolation, Pad, PadMode, Prim, Resize, Slice, SliceAxis, Tile};
-use tensorlathe_ir::{Dim, Result, ValueId};
+use tensorlathe_ir::{DType, Dim, Result, Tensor, ValueId};
 use tensorlathe_passes::decompose;
 use tensorlathe_tensorflow_ops::common::legalize::builtin_resize;
 
@@ -12,6 +12,8 @@ use crate::target_profiles::{has_kernel, most_joined};
 
 /// More slices than this would cost more than the op that falls back.
 const MOST_SLICES: usize = 64;
+/// What is reversed is most often a sequence, for a layer that is unrolled and so has several ops for each step anyway.
+const MOST_REVERSED_STEPS: usize = 512;
 /// No axis is walked that is longer than this.
 const MOST_POSITIONS: i64 = 4096;
 /// A constant that is repeated grows the file, so it is done only up to this many elements.
@@ -165,9 +167,11 @@ impl Subject<'_> {
             return Ok(None);
         }
         let positions: Vec<i64> = (0..size).map(|index| start + index * step).collect();
-        // The parts of a concatenation are there already, and need no slices.
-        let is_of_parts = matches!(r.producer(x), Some((Prim::Concat(concat), _)) if concat.axis == axis);
-        self.take(x, axis, &positions, if is_of_parts { positions.len() } else { MOST_SLICES })
+        if self.profile == Profile::GpuDelegate && positions.len() > MOST_SLICES {
+            let indices = Tensor::from_ints(DType::I32, &[positions.len()], positions)?;
+            return r.gather(x, r.constant(indices), axis, 0).map(Some);
+        }
+        self.take(x, axis, &positions, if step == -1 { MOST_REVERSED_STEPS } else { MOST_SLICES })
     }
 
     fn lacks_mirroring(&self, mode: PadMode) -> bool {

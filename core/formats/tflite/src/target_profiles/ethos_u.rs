@@ -68,7 +68,8 @@ const INTEGER_RESULT: Demand = needs("a result of integers of at most 32 bits", 
 const QUANTIZED: Demand = needs("one scale and zero point on each computed tensor", |op| {
     let is_exempt =
         matches!(op.node.op.as_str(), "ARG_MAX" | "EXPAND_DIMS" | "MIRROR_PAD" | "PAD" | "PADV2" | "TRANSPOSE");
-    is_exempt || [op.data(), op.output()].into_iter().all(|tensor| scales_of(tensor).len() == 1)
+    let is_plain_arithmetic = op.dtype() == Some(I32) && matches!(op.node.op.as_str(), "ADD" | "SUB" | "MUL" | "NEG");
+    is_exempt || is_plain_arithmetic || [op.data(), op.output()].into_iter().all(|tensor| scales_of(tensor).len() == 1)
 });
 const FIXED_SIZES: Demand = needs("fixed sizes, but for the first", |op| {
     let mut later_sizes = op.activations().flat_map(|tensor| tensor.stored.shape.iter().flatten().skip(1));
@@ -117,6 +118,22 @@ const SHORT_LAST_AXIS: Demand = needs("the last axis, of at most 127 elements", 
 const STEPS_ALONG_SPACE: Demand = needs("steps of 1, but along the height and the width", |op| {
     op.ints(3).iter().rev().enumerate().all(|(from_last, &step)| step == 1 || matches!(from_last, 1 | 2))
 });
+
+/// What Vela needs of an op, if it gives up on the whole file without that. Its report says none of this.
+pub fn fatal_lack(op: &Operator) -> Option<&'static str> {
+    let mut ports = op.graph.inputs.iter().chain(&op.graph.outputs).map(|port| port.value);
+    let touches = |value| op.node.inputs.contains(&Some(value)) || op.node.outputs.contains(&value);
+    match (op.node.op.as_str(), op.dtype()) {
+        ("HARD_SWISH" | "ARG_MAX", Some(dtype)) if dtype.size() > 1 => Some("an operand of 8 bits"),
+        ("UNIDIRECTIONAL_SEQUENCE_LSTM", Some(dtype)) if !matches!(dtype, I8 | I16) => {
+            Some("an operand of int8 or int16")
+        }
+        _ if ports.any(|port| op.graph[port].stored.dtype == Some(DType::Bool) && touches(port)) => {
+            Some("no bool among the model's inputs and outputs")
+        }
+        _ => None,
+    }
+}
 
 fn has_short_strides(op: &Operator) -> bool {
     op.strides().iter().all(|&stride| stride <= 3)

@@ -60,7 +60,7 @@ pub fn judge(source: &Source, lowered: &Lowered, profile: Profile) -> Judgement 
     if profile.is_microcontroller() {
         refuse_sizes_from_data(graph, lowered, &mut verdicts);
     }
-    let partitions = partitions::count(graph, &verdicts);
+    let partitions = partitions::count(graph, &verdicts, profile);
     let notes = notes_on(graph, profile, partitions);
     Judgement { verdicts, partitions, basis: table_of(profile).basis, notes }
 }
@@ -84,6 +84,11 @@ fn verdict_on(operator: &Operator, profile: Profile) -> NodeVerdict {
         && let Some(cause) = refusal_inside(operator.node, profile)
     {
         return NodeVerdict::Refused(cause);
+    }
+    if profile == Profile::EthosU
+        && let Some(lack) = ethos_u::fatal_lack(operator)
+    {
+        return NodeVerdict::Refused(format!("Vela stops at it, and needs {lack}"));
     }
     let Some(cause) = table_of(profile).objection(operator) else { return NodeVerdict::Taken };
     match profile {

@@ -1,11 +1,13 @@
 //! Counts the parts into which the ops that fall back cut those that a delegate takes.
 
-use tensorlathe_format::NodeVerdict;
 use tensorlathe_format::source::{Graph, Node, ValueId};
+use tensorlathe_format::{NodeVerdict, Profile};
 
 /// LiteRT goes in rounds, for the delegate and the CPU in turn, starting with whichever has the first op. A round takes
 /// all the ops of its side whose operands are there. Ops with effects keep their order.
-pub fn count(graph: &Graph, verdicts: &[NodeVerdict]) -> usize {
+///
+/// Vela follows only the tensors. It orders ops in a way of its own, and may end with more parts than this.
+pub fn count(graph: &Graph, verdicts: &[NodeVerdict], profile: Profile) -> usize {
     let ops = graph.nodes.iter().zip(verdicts).filter(|(node, _)| node.role.is_shown());
     let mut ops = ops.map(|(node, verdict)| (node, *verdict == NodeVerdict::Taken)).peekable();
     let delegate_starts = ops.peek().is_some_and(|&(_, is_taken)| is_taken);
@@ -15,7 +17,7 @@ pub fn count(graph: &Graph, verdicts: &[NodeVerdict]) -> usize {
     let mut round_of_last_effect = 0;
     let mut last_round = 0;
     for (node, is_taken) in ops {
-        let has_effect = has_effect(graph, node);
+        let has_effect = profile != Profile::EthosU && has_effect(graph, node);
         let operand_rounds = node.inputs.iter().flatten().map(|input| round_of_value[input.0]);
         let earliest = operand_rounds.chain(has_effect.then_some(round_of_last_effect)).max().unwrap_or(0);
         let round = earliest + usize::from(is_delegates(earliest) != is_taken);

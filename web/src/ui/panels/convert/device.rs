@@ -94,7 +94,7 @@ fn DeviceFit(Props { prediction, of_result, is_shown, act }: &Props) -> Html {
 }
 
 /// The figures, as a note whose colour tells how grave they are.
-pub fn summary(fit: &Fit) -> Html {
+fn summary(fit: &Fit) -> Html {
     let tone = match fit {
         Fit { refused: 1.., .. } => "error",
         _ if fit.taken < fit.ops => "warning",

@@ -10,7 +10,7 @@ use super::other_file::OtherFile;
 use super::settings::Settings;
 use super::target::{TargetChoice, label_of};
 use super::task::{Conversion, Evidence, Outcome};
-use super::{LanguageHooks, Props, device, recipe, result};
+use super::{LanguageHooks, Props, recipe, result};
 use crate::bridge::{Finished, Job, files};
 use crate::panels::language::entry::{ConvertProps, convert_steps};
 use crate::panels::verdict::verdict;
@@ -172,7 +172,7 @@ impl Flow<'_> {
         html! {
             <>
                 {evidence}
-                {for outcome.written.fit.as_deref().map(device::summary)}
+                if let Some(fit) = &outcome.written.fit { <p class="quiet">{&fit.summary}</p> }
                 {warnings(&outcome.written.warnings)}
                 {result::extras(outcome, &self.props.act)}
                 {for outcome.measurement().map(|measurement| self.layers(conversion, measurement))}
