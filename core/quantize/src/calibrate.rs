@@ -128,8 +128,12 @@ pub async fn bias_shifts(quantizer: &Quantizer<'_>, bench: &Bench<'_>) -> Result
     let layers = quantizer.layers;
     let b = &Builder::after(layers.graph);
     let copy = Replay::unchanged(b, layers)?;
-    let nodes: Vec<&Node> =
+    let mut nodes: Vec<&Node> =
         layers.members().filter(|(_, role)| **role == Role::Weighted).map(|(node, _)| node).collect();
+    if layers.scheme.spares_arena() {
+        // A new bias would be one more tensor. A convolution is written with one anyway.
+        nodes.retain(|node| node.operands.len() > 2 || matches!(node.op, Prim::Conv(_)));
+    }
     let errors = nodes.iter().map(|node| mean_rounding_error(b, quantizer, &copy, node)).collect::<Result<_>>()?;
     let mut probe = Probe::new(b, layers.graph, &copy, errors, bench)?;
 

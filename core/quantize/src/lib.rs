@@ -14,7 +14,8 @@
 //!    layers' names from `naming`.
 //!
 //! Of `transformers`, only the products are quantized, and `smooth` first moves outliers into their weights.
-//! For a microcontroller, `recurrent` layers stay whole until step 5, where `recurrent_integers` rounds them.
+//! For a device, `prepare_device` leaves fewer ops. For a microcontroller, `recurrent` layers stay whole until step 5,
+//! where `recurrent_integers` rounds them.
 //!
 //! The modes that leave activations in float take the steps of `weights_only` in place of 1 and 3. It rounds each
 //! weight of an `inventory` to its `forms`, by the moments that `compensate` gathers. For a largest size, `mix` then
@@ -50,6 +51,7 @@ mod noise;
 mod positions;
 mod precision;
 mod prepare;
+mod prepare_device;
 mod probe;
 mod quantizer;
 mod ranges;

@@ -6,10 +6,12 @@ use tensorlathe_ir::{DType, Graph, Result, ValueId};
 use tensorlathe_passes::rewrite;
 
 use crate::positions::Positions;
+use crate::prepare_device;
+use crate::scheme::Scheme;
 
-pub fn with_integer_kernels(graph: &Graph) -> Result<Graph> {
+pub fn with_integer_kernels(graph: &Graph, scheme: Scheme) -> Result<Graph> {
     let positions = Positions::of(graph);
-    rewrite(graph, |r, node, operands| match (&node.op, operands) {
+    let graph = rewrite(graph, |r, node, operands| match (&node.op, operands) {
         (_, &[x, ..]) if r.dtype(x) != DType::F32 => Ok(None),
         // Positions are left alone: 41 times the reciprocal of 41 is less than 1, and so another index.
         _ if positions.keep_in_float(graph, node) => Ok(None),
@@ -17,9 +19,13 @@ pub fn with_integer_kernels(graph: &Graph) -> Result<Graph> {
             r.mul(x, r.div(1.0, divisor)?).map(Some)
         }
         (Prim::Unary(Unary::Neg), &[x]) => r.mul(x, -1.0).map(Some),
-        (Prim::Pool(pool), &[x]) if pool.kind != Pooling::Max => global_pool_as_mean(r, pool, x),
+        // In TFLite Micro a mean takes more memory than a pool, and CMSIS-NN has no kernel for it.
+        (Prim::Pool(pool), &[x]) if pool.kind != Pooling::Max && !scheme.spares_arena() => {
+            global_pool_as_mean(r, pool, x)
+        }
         _ => Ok(None),
-    })
+    })?;
+    if scheme.profile.is_some() { prepare_device::with_fewer_ops(&graph) } else { Ok(graph) }
 }
 
 /// A pool's result has its input's quantization, and a mean's has a finer one of its own.

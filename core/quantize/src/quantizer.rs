@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use tensorlathe_builder::Builder;
+use tensorlathe_ir::prim::{Binary, Prim};
 use tensorlathe_ir::{Constant, DType, Graph, Node, Port, Quantization, Result, Tensor, Type, ValueId};
 use tensorlathe_passes::accumulators::{self, LARGEST_BIAS};
 
@@ -21,6 +22,8 @@ use crate::{Io, ranges, recurrent_integers};
 const LARGEST_DIVISOR: f32 = (1 << 26) as f32;
 /// Weights that are all zero get this scale. Times an input's, it is still a normal number.
 const FINEST_SCALE: f32 = 1e-20;
+/// Scales that are within this factor of each other lose at most one bit, if all become the largest.
+const LIKE_SCALES: f32 = 2.0;
 
 pub struct Quantizer<'a> {
     pub layers: &'a Layers<'a>,
@@ -125,6 +128,12 @@ impl<'a> Quantizer<'a> {
         {
             self.coarsened_for_sum.borrow_mut().insert(layer);
         }
+        // TFLite Micro keeps eight bytes for each of a dense layer's scales.
+        let largest = scales.iter().copied().fold(0.0, f32::max);
+        let are_alike = scales.iter().all(|scale| scale * LIKE_SCALES >= largest);
+        if scheme.spares_arena() && matches!(node.op, Prim::MatMul(_)) && are_alike {
+            scales = vec![largest];
+        }
         Ok(weights::quantization(scales, axis, scheme))
     }
 
@@ -167,6 +176,9 @@ impl<'a> Quantizer<'a> {
         }
 
         let result = node.results[0];
+        if self.is_done_by_rounding(node)? {
+            return Ok(Some(vec![b.fake_quantize(operands[0], &self.quantization(result)?)?]));
+        }
         let mut operands = operands.to_vec();
         if *role == Role::Weighted {
             self.smoothing().apply(b, node, &mut operands)?;
@@ -187,6 +199,21 @@ impl<'a> Quantizer<'a> {
         }
         let rounded = b.fake_quantize(unrounded, &self.quantization(result)?)?;
         Ok(Some(vec![self.smoothing().restored(b, node, rounded)?]))
+    }
+
+    /// Whether a node only limits its operand to what its result's range ends at anyway. A device is spared that op.
+    fn is_done_by_rounding(&self, node: &Node) -> Result<bool> {
+        let Layers { graph, scheme, .. } = self.layers;
+        if scheme.profile.is_some()
+            && node.op == Prim::Binary(Binary::Min)
+            && let Some(limit) = graph.splat(node.operands[1])
+            && graph.ty(node.operands[0]) == graph.ty(node.results[0])
+        {
+            let Quantization { dtype, scales, zero_points, .. } = self.quantization(node.results[0])?;
+            let (_, highest) = dtype.range();
+            return Ok((limit / f64::from(scales[0])).round() + zero_points[0] as f64 >= highest);
+        }
+        Ok(false)
     }
 
     /// The operands are the input, the weights and perhaps a bias. Bias correction adds a bias where there is none.

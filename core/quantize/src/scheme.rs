@@ -1,6 +1,6 @@
 //! What a graph is quantized for, and the part that each node plays in that.
 
-use tensorlathe_format::{QuantizedTarget, QuantizedTargetTraits};
+use tensorlathe_format::{Profile, QuantizedTarget, QuantizedTargetTraits};
 use tensorlathe_ir::{DType, Quantization};
 
 use crate::Mode;
@@ -12,6 +12,8 @@ pub struct Scheme {
     pub target: &'static dyn QuantizedTarget,
     /// Whether only convolutions and matmuls with weights become integer ops.
     pub only_products: bool,
+    /// The runtime that the result is for.
+    pub profile: Option<Profile>,
     pub recurrence: Recurrence,
 }
 
@@ -39,6 +41,11 @@ impl Scheme {
     /// The type of activations.
     pub fn dtype(self) -> DType {
         if self.mode == Mode::Int16x8 { DType::I16 } else { self.byte_dtype() }
+    }
+
+    /// Whether each tensor, and each channel's scale, takes memory that is scarce.
+    pub fn spares_arena(self) -> bool {
+        self.profile == Some(Profile::Micro)
     }
 
     pub fn has_8_bit_activations(self) -> bool {

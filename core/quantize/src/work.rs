@@ -78,8 +78,11 @@ impl Work<'_> {
         let bench = bench.as_ref();
         let needs_ranges = recipe.mode.needs_ranges();
 
-        let mut graph =
-            if needs_ranges { prepare::with_integer_kernels(self.graph)? } else { self.with_float_recurrence()? };
+        let mut graph = if needs_ranges {
+            prepare::with_integer_kernels(self.graph, self.scheme())?
+        } else {
+            self.with_float_recurrence()?
+        };
         let Calibration { mut measured, is_saved, unmeasured } = self.starting_calibration(&graph);
         let bench_for_deciding = if is_saved { None } else { bench };
         if recipe.equalise && needs_ranges {
@@ -171,13 +174,13 @@ impl Work<'_> {
 
     fn scheme(&self) -> Scheme {
         let Recipe { mode, whole_integer, io, .. } = *self.recipe;
-        let recurrence = self.recurrence();
-        let is_for_microcontroller = recurrence != Recurrence::Float;
+        let profile = self.recipe.target.as_ref().and_then(|target| target.profile);
+        let is_for_microcontroller = profile.is_some_and(Profile::is_microcontroller);
         let may_keep_floats = mode == Mode::Int8 && !whole_integer && io == Io::Float && !is_for_microcontroller;
         // A model that brings ranges has been trained, or checked, with them.
         let only_products =
             may_keep_floats && transformers::is_transformer(self.graph) && !earlier::has_quantization(self.graph);
-        Scheme { mode, target: self.target, only_products, recurrence }
+        Scheme { mode, target: self.target, only_products, profile, recurrence: self.recurrence() }
     }
 
     fn recurrence(&self) -> Recurrence {

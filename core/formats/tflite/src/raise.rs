@@ -58,9 +58,9 @@ fn with_rules<T>(pipeline: &Pipeline, is_final: bool, work: impl FnOnce(&Raising
             folds_on_loading: false,
         },
         finish: &|raised| {
-            raise_integer::fuse(raised, pipeline.profile)?;
+            raise_integer::fuse(raised, pipeline)?;
             if pipeline.profile.is_some_and(Profile::is_microcontroller) {
-                raise_lean::trim(raised);
+                raise_lean::trim(raised)?;
             }
             Ok(())
         },

@@ -46,7 +46,7 @@ fn overwrites(node: &Node) -> bool {
 }
 
 /// How often each value is an operand or an output.
-fn count_uses(graph: &Graph) -> Vec<usize> {
+pub fn count_uses(graph: &Graph) -> Vec<usize> {
     let mut uses = vec![0; graph.values.len()];
     let operands = graph.nodes.iter().flat_map(|node| node.inputs.iter().flatten());
     let outputs = graph.outputs.iter().map(|port| &port.value);

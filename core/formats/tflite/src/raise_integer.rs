@@ -7,6 +7,7 @@ use tensorlathe_format::Profile;
 use tensorlathe_format::raise::Raised;
 use tensorlathe_format::source::{Graph, Node, ValueId};
 use tensorlathe_ir::{Constant, DType, Result, StoredForm};
+use tensorlathe_passes::Pipeline;
 
 use crate::raise_integer_inputs::{
     IntegersBehind, add_stored_constant, constant_at, integer_inputs, stand_in_for_input, weight_quantization,
@@ -15,14 +16,14 @@ use crate::raise_integer_lstm::lstm_inputs;
 use crate::raise_lstm::LSTM;
 use crate::raise_weights::{casts_from, sign_weights};
 use crate::target_kernels::{Kernel, WEIGHTS, can_dequantize, kernel_of};
-use crate::target_profiles::fares_as_well;
+use crate::target_profiles::{fares_as_well, may_abort};
 
 /// The ratios of an input's scale to an output's that XNNPACK requantizes by.
 const REQUANTIZING_RATIOS: std::ops::RangeInclusive<f32> = 1.0 / 256.0..=128.0;
 /// Those that TFLite Micro does, also between 8 and 16 bits.
 const MICRO_RATIOS: std::ops::RangeInclusive<f32> = 1.0 / 16384.0..=16384.0;
 
-pub fn fuse(raised: &mut Raised, profile: Option<Profile>) -> Result<()> {
+pub fn fuse(raised: &mut Raised, pipeline: &Pipeline) -> Result<()> {
     sign_weights(raised)?;
     share_quantizations(&mut raised.graph);
     let producers = raised.graph.producers();
@@ -46,11 +47,11 @@ pub fn fuse(raised: &mut Raised, profile: Option<Profile>) -> Result<()> {
         let output = quantizer.map_or(node.outputs[0], |quantizer| float_nodes[quantizer].outputs[0]);
         if node.op == "QUANTIZE" {
             if let Some(integers) = node.inputs[0].and_then(integers_behind)
-                && can_requantize(raised, integers, node.outputs[0], profile)
+                && can_requantize(raised, integers, node.outputs[0], pipeline.profile)
             {
                 node.inputs[0] = Some(integers);
             }
-        } else if let Some(on_integers) = integer_node(raised, &node, output, &integers_behind, profile)? {
+        } else if let Some(on_integers) = integer_node(raised, &node, output, &integers_behind, pipeline)? {
             node = on_integers;
             if let Some(quantizer) = quantizer {
                 is_absorbed[quantizer] = true;
@@ -70,17 +71,23 @@ fn integer_node(
     node: &Node,
     output: ValueId,
     integers_behind: IntegersBehind,
-    profile: Option<Profile>,
+    pipeline: &Pipeline,
 ) -> Result<Option<Node>> {
     let inputs_of = if node.op == LSTM { lstm_inputs } else { integer_inputs };
     let Some(inputs) = inputs_of(raised, node, output, integers_behind)? else { return Ok(None) };
     let mut on_integers = Node { inputs, outputs: vec![output], ..node.clone() };
+    if pipeline.profile == Some(Profile::Micro) && may_abort(&raised.graph, &on_integers) {
+        pipeline.warn(
+            "a softmax over 512 or more scores computes in float, since TFLite Micro's for int8 can abort on so many",
+        );
+        return Ok(None);
+    }
     let is_wide = raised.types[output.0].dtype == DType::I16;
     if is_wide && ["ADD", "SUB"].contains(&node.op.as_str()) {
         on_integers.attrs.push(("pot_scale_int16".into(), false.into()));
     }
     // A delegate takes no `QUANTIZE` to 16 bits either, so floats would only add partitions there.
-    let judge = profile.filter(|profile| profile.is_microcontroller() || !is_wide);
+    let judge = pipeline.profile.filter(|profile| profile.is_microcontroller() || !is_wide);
     let is_welcome = judge.is_none_or(|profile| fares_as_well(&raised.graph, &on_integers, node, profile));
     Ok(is_welcome.then_some(on_integers))
 }

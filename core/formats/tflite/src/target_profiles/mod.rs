@@ -16,7 +16,7 @@ use tensorlathe_format::source::{Graph, Node, Size, Source, ValueId};
 use tensorlathe_format::{Judgement, NodeVerdict, Profile};
 use tensorlathe_ir::{DType, Dim};
 
-use operator::{Operator, decoded_weights};
+use operator::{Operator, decoded_weights, shape_of};
 use table::Table;
 
 fn table_of(profile: Profile) -> &'static Table {
@@ -42,6 +42,13 @@ pub fn fares_as_well(graph: &Graph, node: &Node, other: &Node, profile: Profile)
         NodeVerdict::Taken => 2,
     };
     standing(node) >= standing(other)
+}
+
+/// Whether TFLite Micro stops the program at a node for some inputs. Its softmax of bytes does once the exponentials add
+/// up to 512, as those of so many like scores do.
+pub fn may_abort(graph: &Graph, node: &Node) -> bool {
+    let Some(result) = node.outputs.first().map(|&result| &graph[result]) else { return false };
+    node.op == "SOFTMAX" && result.stored.dtype == Some(DType::I8) && shape_of(Some(result)).last() >= Some(&512)
 }
 
 /// The most tensors that one `CONCATENATION` may join.
@@ -145,6 +152,10 @@ fn notes_on(graph: &Graph, profile: Profile, partitions: usize) -> Vec<String> {
     let is_float = graph.values.iter().all(|value| value.constant.is_some() || value.quantization.is_none());
     let has_regions = graph.nodes.iter().any(|node| matches!(node.op.as_str(), "IF" | "WHILE"));
     let notes = [
+        (
+            profile == Profile::Micro && graph.nodes.iter().any(|node| may_abort(graph, node)),
+            "TFLite Micro aborts in an int8 softmax if 512 or more scores are nearly equal, and this one has so many.",
+        ),
         (
             profile == Profile::EthosU && is_float,
             "The Ethos-U computes only on integers. Quantize the model to int8, and that result is judged.",
