@@ -19,6 +19,7 @@ use crate::firmware::{self, header_of, names_cpp};
 use crate::job::Job;
 use crate::outputs::Outputs;
 pub use crate::outputs::WrittenFile;
+use crate::package;
 use crate::quantize::Quantizing;
 
 /// The options of a conversion, from the command's flags or from Python's keywords.
@@ -132,7 +133,7 @@ impl Converting {
         let extension = match output {
             _ if names_folder_or_zip(output) => "onnx".into(),
             _ if names_cpp(output) => "tflite".into(),
-            _ => extension_of(output),
+            _ => package::zipped_extension(output).unwrap_or_else(|| extension_of(output)),
         };
         let target = TargetListing::for_extension(&extension, self.opset, self.dialect)
             .map_err(|error| error.about_file(&output.to_string_lossy()))?;
@@ -227,11 +228,16 @@ impl Job<'_> {
     }
 
     fn convert_unquantized(&self, model: &Model, output: &Path, options: &ConvertOptions) -> Result<Conversion> {
-        let mut outputs = Outputs::new(&self.disk, [output].into_iter().chain(header_of(output).as_deref()))?;
+        let is_folder = package::names_package_folder(output);
+        let file = (!is_folder).then_some(output);
+        let mut outputs = Outputs::new(&self.disk, file.into_iter().chain(header_of(output).as_deref()))?;
         let output_name = output.file_name().unwrap_or_default().to_string_lossy();
         let mut memory = None;
         // A target may write side files too, which go beside the output. A microcontroller's file comes in one part.
         let mut sink = |name: &str, bytes: &[u8]| {
+            if is_folder {
+                return package::unpack(&mut outputs, output, bytes);
+            }
             memory = firmware::save(&mut outputs, &output.with_file_name(name), options, bytes)?;
             Ok(())
         };

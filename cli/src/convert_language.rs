@@ -24,7 +24,7 @@ fn names_folder(output: &Path) -> bool {
 
 /// Whether an output is the folder that onnxruntime-genai and transformers.js load, or a zip of that.
 pub(crate) fn names_folder_or_zip(output: &Path) -> bool {
-    names_folder(output) || extension_of(output) == "zip"
+    (names_folder(output) || extension_of(output) == "zip") && crate::package::zipped_extension(output).is_none()
 }
 
 impl Job<'_> {

@@ -37,6 +37,7 @@ pub mod job;
 pub mod json;
 mod npz;
 mod outputs;
+mod package;
 mod picture;
 mod place;
 mod printer;

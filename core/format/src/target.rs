@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use tensorlathe_ir::{Constant, Graph, Result};
+use tensorlathe_ir::{Constant, DType, Graph, Result};
 use tensorlathe_passes::Pipeline;
 
 use crate::app::AppOptions;
@@ -34,6 +34,11 @@ pub trait Target: Sync {
     /// The name that an input or an output gets, in a format that cannot spell every name.
     fn port_name(&self, name: &str) -> String {
         name.into()
+    }
+
+    /// The element type that an input or an output gets, in a format whose arrays cannot have every type.
+    fn port_dtype(&self, dtype: DType) -> DType {
+        dtype
     }
 
     /// Whether a result holds its variables itself, and does not take and give them as inputs and outputs.

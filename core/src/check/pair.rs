@@ -295,6 +295,7 @@ impl<'a> Pair<'a> {
         let [first, second] = self.models.map(|model| &model.lowered.graph);
         let quantizations = [output_quantization(first, name), output_quantization(second, other_name)];
         let [mut expected, actual] = ports::in_common_type([expected.clone(), actual.clone()], quantizations)?;
+        let actual = self.models[SECOND].in_source_type(actual, expected.dtype())?;
         if self.has_other_layout.get() {
             expected = ports::in_nearest_layout(&expected, &actual)?;
         }

@@ -1,6 +1,7 @@
 //! Makes a tensor of one model's port fit the other model's, where their names, layouts or types differ.
 
 use tensorlathe_cpu::{self as cpu, dequantize_tensor, quantize_tensor};
+use tensorlathe_format::Target;
 use tensorlathe_format::source::{Port, Size};
 use tensorlathe_ir::prim::{Layout, Transpose, permute};
 use tensorlathe_ir::{DType, Dim, Quantization, Result, Tensor, list};
@@ -168,6 +169,20 @@ impl Model {
         let other_names: Vec<&str> = ports.iter().map(|port| port.name.as_str()).collect();
         let positions = counterparts(&names, &other_names, &|name| other.written_name(name));
         positions.into_iter().map(|position| Some(ports[position?])).collect()
+    }
+
+    /// An output of this model in the source's `dtype`, if it has another only because its format lacks that one.
+    pub(super) fn in_source_type(&self, output: Tensor, dtype: DType) -> Result<Tensor> {
+        let stands_for_it = |target: &dyn Target| {
+            let written = target.port_dtype(dtype);
+            // A format that narrows types may also have to widen `float16`, in its older versions.
+            let narrows = target.port_dtype(DType::F64) != DType::F64;
+            written == output.dtype() || (narrows && (written, output.dtype()) == (DType::F16, DType::F32))
+        };
+        if output.dtype() != dtype && self.format().target().is_some_and(stands_for_it) {
+            return output.cast(dtype);
+        }
+        Ok(output)
     }
 
     /// A port's name as this model's format writes it.

@@ -41,7 +41,7 @@ pub use stream::Streamed;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ConvertOptions {
-    /// `Tflite`, `Onnx`, `GraphDef`, `StableHlo` (as text), `Mlir`, or for a language model `Gguf`.
+    /// `Tflite`, `Onnx`, `CoreMl` (as a zip), `GraphDef`, `StableHlo` (as text), `Mlir`, or for a language model `Gguf`.
     pub to: Format,
     /// The ONNX opset, from 13 to 29. The default is 17, or a later one if the model needs it.
     pub opset: Option<i64>,
@@ -282,7 +282,9 @@ impl Model {
             Some((stem, _)) if has_extension => stem,
             _ => &self.name,
         };
-        let stem = stem.trim_end_matches(".pb");
+        // A zipped package has two extensions.
+        let is_known = |extension: &&str| *extension == "pb" || self.module.reader.extensions().contains(extension);
+        let stem = stem.rsplit_once('.').filter(|(_, extension)| is_known(extension)).map_or(stem, |(stem, _)| stem);
         let extension = options.to.required_target()?.traits().extension;
         Ok(match suffix {
             Some(suffix) => format!("{stem}.{suffix}.{extension}"),

@@ -6,6 +6,10 @@
 //! `detect` recognises a file, and `read` finds the kind of its model. `read_program` makes a source graph of an ML
 //! Program, with the constants that `read_value` gives. `dialect` gathers the `lower_*` modules, which hold a lowering
 //! rule for each op.
+//!
+//! `target` leads a conversion to an ML Program. `target_ports` gives the graph the inputs, outputs and states that
+//! Core ML can have, `legalize` decomposes what it lacks, and `raise` chooses its ops. `target_precision` then marks
+//! those that compute in `float16`, and `write` lays out the package.
 
 #[macro_use]
 extern crate tensorlathe_ir;
@@ -15,6 +19,10 @@ mod description;
 mod detect;
 mod dialect;
 mod encodings;
+mod legalize;
+mod legalize_axes;
+mod legalize_functions;
+mod legalize_layers;
 mod lower_control;
 mod lower_elementwise;
 mod lower_images;
@@ -23,10 +31,27 @@ mod lower_layers;
 mod lower_recurrent;
 mod lower_tensor;
 mod lower_weights;
+mod raise;
+mod raise_layers;
+mod raise_many;
+mod raise_movement;
+mod raise_tidy;
 mod read;
 mod read_program;
 mod read_value;
+mod target;
+mod target_limits;
+mod target_ports;
+mod target_precision;
+mod target_snippets;
 mod vocabulary;
+mod write;
+mod write_block;
+mod write_features;
+mod write_names;
+mod write_package;
+mod write_value;
+mod write_weights;
 
 /// The messages of `proto/coreml.proto`.
 mod proto {
@@ -39,4 +64,4 @@ use tensorlathe_format::source::FormatId;
 const ID: FormatId = FormatId("coreml");
 
 /// Core ML's row in the table of formats.
-pub static PLUGIN: Plugin = Plugin { id: ID, reader: Some(&detect::CoreMlReader), target: None };
+pub static PLUGIN: Plugin = Plugin { id: ID, reader: Some(&detect::CoreMlReader), target: Some(&target::CoreMlTarget) };

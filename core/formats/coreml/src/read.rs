@@ -54,6 +54,9 @@ const KINDS: [(u32, &str); 37] = [
     (2006, "AudioFeaturePrint"),
     (3000, "SerializedModel"),
 ];
+/// The keys of the metadata that follows from a model's fields. A model may have any further keys.
+pub const STANDARD_METADATA: [&str; 7] =
+    ["kind", "specification version", "needs", "description", "version", "author", "license"];
 /// The fields before this one are those that every model has.
 const FIRST_KIND_FIELD: u32 = 200;
 
@@ -129,16 +132,10 @@ fn shown_only(kind: &Kind, description: &ModelDescription) -> Result<Source> {
 
 fn metadata(kind: &Kind, version: i32, description: &ModelDescription) -> Vec<(String, String)> {
     let given = description.metadata.clone().unwrap_or_default();
-    let standard = [
-        ("kind", kind.name()),
-        ("specification version", version.to_string()),
-        ("needs", first_systems(version).unwrap_or_default()),
-        ("description", given.short_description),
-        ("version", given.version),
-        ("author", given.author),
-        ("license", given.license),
-    ];
-    let standard = standard.into_iter().map(|(key, value)| (key.to_string(), value));
+    let needs = first_systems(version).unwrap_or_default();
+    let values =
+        [kind.name(), version.to_string(), needs, given.short_description, given.version, given.author, given.license];
+    let standard = STANDARD_METADATA.into_iter().map(String::from).zip(values);
     let further = given.user_defined.into_iter().map(|entry| (entry.key, entry.value));
     standard.chain(further).filter(|(_, value)| !value.is_empty()).collect()
 }
