@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 import tensorlathe
+from cases.tflite_cases import save
 from harness import command
 
 WIDTH = 128
@@ -42,15 +44,19 @@ def saved(tmp_path_factory):
     return folder
 
 
-def assert_shares_state(path, resolver=OpResolverType.AUTO):
+def rows(count, seed=1):
+    return np.random.default_rng(seed).normal(size=(count, 1, WIDTH)).astype(np.float32)
+
+
+def assert_shares_state(path, resolver=OpResolverType.AUTO, share=1e-5):
+    """Each output may be off by this `share` of its largest value."""
     module = Accumulator()
     interpreter = Interpreter(str(path), experimental_op_resolver_type=resolver)
-    rows = np.random.default_rng(1).normal(size=(5, 1, WIDTH)).astype(np.float32)
     # The first `read` comes after an `add`, so that an initializer of its own would undo that.
-    for key, row in zip(["add", "read", "add", "add", "read"], rows, strict=True):
+    for key, row in zip(["add", "read", "add", "add", "read"], rows(5), strict=True):
         actual = interpreter.get_signature_runner(key)(**{"x" if key == "add" else "y": row})
         for name, wanted in getattr(module, key)(row).items():
-            np.testing.assert_allclose(actual[name], wanted, rtol=1e-4, atol=1e-2)
+            np.testing.assert_allclose(actual[name], wanted, atol=share * np.abs(wanted).max())
 
 
 @pytest.mark.parametrize("resolver", [OpResolverType.AUTO, OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES])
@@ -78,6 +84,48 @@ def test_chosen_signatures_convert_again(saved, tmp_path):
     assert_shares_state(tmp_path / "second.tflite")
 
 
+@pytest.mark.parametrize(
+    ("mode", "bits", "share"),
+    [("float16", 16, 1e-3), ("dynamic", 8, 0.03), ("int8", 8, 0.06), ("int8-weights", 8, 0.03), ("int4", 4, 0.3)],
+)
+def test_quantized_signatures_share_weights_and_state(mode, bits, share, saved, tmp_path):
+    """In int8, `read` needs ranges for totals that only `add` gives."""
+    model = tensorlathe.open(saved, signature=["read", "add"])
+    samples = [(key, row) for row in rows(6, seed=2) for key in ("add", "read")]
+    result = model.convert(tmp_path / "both.tflite", quantize=mode, calibration=samples, backend="cpu")
+    assert_shares_state(result.path, share=share)
+    buffers = schema.ModelT.InitFromPackedBuf(result.path.read_bytes()).buffers
+    sizes = [len(buffer.data) for buffer in buffers if buffer.data is not None]
+    assert [size for size in sizes if size > 8 * WIDTH] == [WIDTH * WIDTH * bits // 8]
+    assert result.quantization["outputs"].keys() == {"add: total", "read: scores"}
+    assert not any("stored again" in warning for warning in result.warnings)
+    again = model.convert(tmp_path / "again.tflite", recipe=result.recipe)
+    assert again.path.read_bytes() == result.path.read_bytes()
+
+
+def test_a_file_of_samples_is_for_the_signature_of_its_name(saved, tmp_path):
+    np.savez(tmp_path / "add.npz", x=rows(6, seed=2))
+    np.savez(tmp_path / "read.npz", y=rows(6, seed=3))
+    data = ["--calibration", tmp_path / "add.npz", "--calibration", tmp_path / "read.npz", "--backend", "cpu"]
+    path = tmp_path / "both.tflite"
+    command.succeed("convert", saved, "-o", path, "--signature=add", "--signature=read", "--quantize=int8", *data)
+    assert_shares_state(path, share=0.06)
+
+
+def test_the_check_takes_each_signature(saved, tmp_path):
+    path = tmp_path / "all.tflite"
+    command.succeed("convert", saved, "-o", path, "--all-signatures")
+    verify = ["verify", saved, path, "--signature=add", "--signature=halve", "--backend=cpu"]
+    assert "Each of the signatures [add, halve]" in command.succeed(*verify).stdout
+    model = schema.ModelT.InitFromPackedBuf(path.read_bytes())
+    (two,) = [buffer for buffer in model.buffers if np.array_equal(buffer.data, np.float32([2]).view(np.uint8))]
+    two.data = np.float32([3]).view(np.uint8)
+    save(model, path)
+    failed = command.call(*verify)
+    assert failed.returncode == 1
+    assert 'the signature "halve"' in failed.stdout
+
+
 def test_the_default_is_one_signature(saved, tmp_path):
     tensorlathe.open(saved).convert(tmp_path / "one.tflite")
     assert len(Interpreter(str(tmp_path / "one.tflite")).get_signature_list()) == 1
@@ -87,8 +135,11 @@ def test_what_takes_only_one_signature(saved, tmp_path):
     model = tensorlathe.open(saved, all_signatures=True)
     with pytest.raises(tensorlathe.Error, match="only one signature"):
         model.convert(tmp_path / "all.onnx")
-    with pytest.raises(tensorlathe.Error, match="only one signature can be quantized"):
-        model.convert(tmp_path / "all.tflite", quantize="float16")
+    with pytest.raises(tensorlathe.Error, match="one signature at a time"):
+        model.convert(tmp_path / "all.tflite", max_size="30kB")
+    with pytest.raises(tensorlathe.Error, match='the signature "read": this needs calibration data'):
+        two = tensorlathe.open(saved, signature=["add", "read"])
+        two.convert(tmp_path / "all.tflite", quantize="int8", calibration=[("add", rows(1)[0])], backend="cpu")
     with pytest.raises(tensorlathe.Error, match='no input "z"'):
         tensorlathe.open(saved, all_signatures=True, shapes={"z": [1]})
     assert not list(tmp_path.iterdir())

@@ -58,5 +58,6 @@ pub(crate) fn snippet_of(result: &Model, language: Language) -> std::result::Res
     let labels: Vec<&str> = snippets.iter().map(|snippet| snippet.language.label()).collect();
     let others = if labels.is_empty() { String::new() } else { format!("; there is for {}", labels.join(", ")) };
     let found = snippets.into_iter().find(|snippet| snippet.language == language).map(|snippet| snippet.code);
-    found.ok_or_else(|| format!("there is no code in {} that loads this result{others}", language.label()))
+    let advice = "Some runtimes take only fixed shapes, or few types";
+    found.ok_or_else(|| format!("there is no code in {} that loads this result{others}. {advice}", language.label()))
 }

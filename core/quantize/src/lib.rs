@@ -19,7 +19,8 @@
 //!
 //! The modes that leave activations in float take the steps of `weights_only` in place of 1 and 3. It rounds each
 //! weight of an `inventory` to its `forms`, by the moments that `compensate` gathers. For a largest size, `mix` then
-//! chooses a `precision` for each weight from the `frontier` of size against harm.
+//! chooses a `precision` for each weight from the `frontier` of size against harm. Several signatures
+//! then get `shared_blocks`.
 //!
 //! Before all that, `earlier` refuses a model that is already quantized. Afterwards the caller runs the written file
 //! beside the source, and collects `evidence`: each output's `deviation`, and the agreement on `classes`. From that,
@@ -62,6 +63,7 @@ mod report;
 mod saved;
 mod scheme;
 mod search;
+mod shared_blocks;
 mod smooth;
 mod sums;
 mod transformers;
@@ -79,4 +81,5 @@ pub use naming::MainNodes;
 pub use precision::{ByteSize, Precision};
 pub use recipe::{BLOCK_SIZES, Io, Method, Mode, Recipe, RecipeTarget};
 pub use report::{Cause, Layer, Range, Report, Tradeoff};
+pub use shared_blocks::SharedBlocks;
 pub use work::Work;

@@ -37,23 +37,15 @@ fn python(usage: &Usage, key: &str) -> Option<String> {
 
 fn javascript(usage: &Usage, key: &str) -> Option<String> {
     let text = |text: &str| Language::JavaScript.literal(text);
+    // LiteRT.js has only these types, and refuses any tensor for an input that has a free size.
     let is_taken = |port: &UsedPort| [DType::F32, DType::I32, DType::U8].contains(&port.dtype);
-    if !usage.inputs.iter().chain(&usage.outputs).all(is_taken) {
+    if !usage.inputs.iter().chain(&usage.outputs).all(is_taken) || usage.inputs.iter().any(|port| port.is_free) {
         return None;
     }
-    let inputs = lines(&usage.inputs, &|index, port| {
-        let UsedPort { name, remark, .. } = port;
-        let array = port.typed_array()?;
-        let name = text(name);
-        Some(if port.is_free {
-            format!("  {name}: zeros({array}, {index}), // {remark}")
-        } else {
-            format!("  {name}: new Tensor(new {array}({}), [{}]), // {remark}", port.count(), port.sizes())
-        })
+    let inputs = lines(&usage.inputs, &|_, port| {
+        let data = format!("new {}({})", port.typed_array()?, port.count());
+        Some(format!("  {}: new Tensor({data}, [{}]), // {}", text(&port.name), port.sizes(), port.remark))
     })?;
-    let zeros = "// LiteRT.js cannot resize an input. Fix its shape as you convert the model.\n\
-        const zeros = (TypedArray, index) => {\n  const { shape } = signature.getInputDetails()[index];\n  \
-        return new Tensor(new TypedArray(shape.reduce((count, size) => count * Math.abs(size), 1)), shape.map(Math.abs));\n};\n";
     let outputs = lines(&usage.outputs, &|_, UsedPort { name, remark, .. }| {
         Some(format!("console.log(await outputs[{}].data()); // {remark}", text(name)))
     })?;
@@ -61,11 +53,10 @@ fn javascript(usage: &Usage, key: &str) -> Option<String> {
         "import {{ loadAndCompile, loadLiteRt, Tensor }} from \"@litertjs/core\";\n\n\
          await loadLiteRt(\"node_modules/@litertjs/core/wasm/\");\n\
          const model = await loadAndCompile(encodeURIComponent({}), {{ accelerator: \"wasm\" }});\n\
-         {}const signature = model.signatures[{}];\n{}const outputs = await signature.run({{\n{inputs}}});\n{outputs}",
+         {}const signature = model.signatures[{}];\nconst outputs = await signature.run({{\n{inputs}}});\n{outputs}",
         text(&usage.file),
         others(usage, Language::JavaScript),
         text(key),
-        if usage.inputs.iter().any(|port| port.is_free) { zeros } else { "" },
     ))
 }
 

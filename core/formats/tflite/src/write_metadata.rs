@@ -150,6 +150,12 @@ fn describe_picture(record: &mut Record, input: PictureInput, conversion: &Conve
             !scaling.bgr,
             "TFLite's metadata cannot say that blue comes first; choose a type of pixels, and the model swaps them itself"
         );
+        let varies = |numbers: &[f32]| numbers.iter().any(|&number| number != numbers[0]);
+        if varies(&scaling.mean) || varies(&scaling.std) {
+            conversion.pipeline.warn(
+                "MediaPipe refuses a scaling that differs by channel; choose a type of pixels, and the model does it itself",
+            );
+        }
         // MediaPipe wants as many means as deviations.
         let count = scaling.mean.len().max(scaling.std.len());
         let vector = |numbers: &[f32]| Field::floats(&numbers.repeat(count / numbers.len()));

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use tensorlathe_files::Files;
 use tensorlathe_ir::{Constant, Error, Graph, Result};
-use tensorlathe_quantize::{Cause, Grade, Recipe, Report};
+use tensorlathe_quantize::{Cause, Grade, Recipe, Report, SharedBlocks};
 
 use super::variables::variables_in_turn;
 use super::{Job, QUANTIZING_SHARE, Quantized, QuantizedEntry};
@@ -38,6 +38,17 @@ impl Model {
                 entry.quantized_entry(&job, variables[index].clone()).await
             };
             parts.push(part.map_err(|error| within(error, entry))?);
+        }
+        if job.recipe.mode.is_by_block() {
+            let blocks = SharedBlocks::default();
+            for part in &mut parts {
+                part.quantized = blocks.share(&part.quantized)?;
+            }
+            if job.data.is_some() {
+                job.pipeline.warn(
+                    "the samples only grade the result, since rounding that suits one signature's would not be shared",
+                );
+            }
         }
         warn_of_unshared_weights(&parts, job);
 

@@ -76,6 +76,7 @@ fn code_of(snippets: &[Snippet], wanted: Language, on_choose: &Callback<Language
         <>
             {radio_row("Language of the code", snippets.iter().map(choice).collect())}
             <Command caption="It runs the model once, on zeros" text={shown.code.clone()} />
+            <p class="quiet">{"A language is left out if its runtime refuses the file, as some do with free sizes."}</p>
         </>
     }
 }

@@ -1,0 +1,77 @@
+"""A picture's scaling, its order of channels and a `uint8` input inside the result, judged by each target's runtime."""
+
+import numpy as np
+import pytest
+
+import app_models
+import tensorlathe
+from app_models import FLAGS, SCALING, pictures, scaled
+from harness import command
+from harness.judges import OnnxJudge, judge_of
+from harness.xla import JaxJudge
+
+
+@pytest.fixture
+def source(tmp_path):
+    return app_models.classifier(tmp_path)
+
+
+def expected_scores(source):
+    return OnnxJudge(source).run({"image": scaled(pictures())})["scores"]
+
+
+@pytest.mark.parametrize("extension", ["tflite", "onnx", "pb", "mlir"])
+@pytest.mark.parametrize(("pixels", "layout"), [("uint8", "nhwc"), ("uint8", None), ("float32", "nhwc")])
+def test_the_result_takes_levels(extension, pixels, layout, source, tmp_path):
+    model = tensorlathe.open(source)
+    result = model.convert(tmp_path / f"result.{extension}", pixels=pixels, layout=layout, **SCALING)
+    levels = np.ascontiguousarray(pictures() if layout else pictures().transpose(0, 3, 1, 2), pixels)
+    judge = JaxJudge(result.path) if extension == "mlir" else judge_of(result.path)
+    np.testing.assert_allclose(judge.run({"image": levels})["scores"], expected_scores(source), atol=1e-5)
+    assert model.verify(result, backend="cpu").passed
+
+
+@pytest.mark.parametrize("extension", ["tflite", "onnx"])
+@pytest.mark.parametrize("mode", ["int8", "int16x8", "float16"])
+def test_quantized_on_samples_of_the_source(extension, mode, source, tmp_path):
+    samples = {"image": scaled(pictures(21))}
+    options = {"quantize": mode, "pixels": "uint8", "layout": "nhwc", "backend": "cpu"}
+    result = tensorlathe.open(source).convert(tmp_path / f"a.{extension}", calibration=samples, **options, **SCALING)
+    scores = judge_of(result.path).run({"image": pictures()})["scores"]
+    np.testing.assert_allclose(scores, expected_scores(source), atol=0.02)
+    assert result.quantization["outputs"]["scores"] > 30
+    # The recipe brings the scaling.
+    again = tensorlathe.open(source).convert(tmp_path / f"b.{extension}", recipe=result.recipe, pixels="uint8")
+    assert again.path.read_bytes() == result.path.read_bytes()
+
+
+def test_a_model_of_integers_has_no_floats(source, tmp_path):
+    options = {"quantize": "int8", "io": "int8", "pixels": "uint8", "layout": "nhwc", "backend": "cpu", **SCALING}
+    result = tensorlathe.open(source).convert(
+        tmp_path / "a.tflite", calibration={"image": scaled(pictures())}, **options
+    )
+    assert result.inputs[0]["dtype"] == "uint8"
+    assert "float32" not in {value["dtype"] for value in result.inspect()["values"]}
+
+
+def test_the_check_finds_another_scaling(source, tmp_path):
+    result = tmp_path / "result.onnx"
+    command.succeed("convert", source, "-o", result, "--pixels", "uint8", *FLAGS)
+    verify = ["verify", source, result, "--backend", "cpu", "--scaled-inside"]
+    command.succeed(*verify, *FLAGS)
+    assert command.call(*verify, *FLAGS[:-1]).returncode == 1
+    assert command.call(*verify, "--mean", "104,117,124", "--std", "57,60,64", "--bgr").returncode == 1
+
+
+def test_what_cannot_be_scaled(source, tmp_path):
+    result = tmp_path / "result.onnx"
+    for options, message in [({"mean": [1, 2]}, "2 numbers"), ({"std": 0}, "must not be 0")]:
+        with pytest.raises(tensorlathe.BadOptionError, match=message):
+            tensorlathe.open(source).convert(result, pixels="uint8", **options)
+    table = app_models.write_onnx(tmp_path / "table.onnx", "table (float[1, 9] x) => (float[1, 9] y) { y = Relu(x) }")
+    with pytest.raises(tensorlathe.BadOptionError, match="no input has the shape of a picture"):
+        tensorlathe.open(table).convert(result, pixels="uint8")
+    of_bytes = tensorlathe.open(source).convert(result, pixels="uint8")
+    assert "from 0 to 1" in " ".join(of_bytes.warnings)
+    with pytest.raises(tensorlathe.BadOptionError, match='"image" is uint8 already'):
+        of_bytes.convert(tmp_path / "again.onnx", pixels="uint8")
