@@ -201,6 +201,13 @@ fn outputs_for(node: &Node, region: &Graph, values: &HashSet<ValueId>) -> HashSe
     pairs.filter(|(_, result)| values.contains(result)).map(|(output, _)| output).collect()
 }
 
+/// Whether a value is gathered from a constant vector, as a forest's thresholds are. What is compared with those picks
+/// the next node.
+fn is_looked_up(graph: &Graph, value: ValueId) -> bool {
+    let gather = graph.producer(value).filter(|node| matches!(node.op, Prim::Gather(_)));
+    gather.and_then(|node| graph.constant(node.operands[0])).is_some_and(|table| table.shape().len() == 1)
+}
+
 /// Adds to `index_sources` the floats that become indices or boxes, back to the layers that predict them.
 fn lead_to_indices(graph: &Graph, mut index_sources: HashSet<ValueId>) -> HashSet<ValueId> {
     for node in graph.live_nodes().into_iter().rev() {
@@ -208,6 +215,7 @@ fn lead_to_indices(graph: &Graph, mut index_sources: HashSet<ValueId>) -> HashSe
         let operands = match &node.op {
             Prim::Cast(cast) if is_index_type(cast.to) => vec![node.operands[0]],
             Prim::Suppress(_) => vec![node.operands[0]],
+            Prim::Binary(Binary::Less) if is_looked_up(graph, node.operands[0]) => node.operands.clone(),
             Prim::If(_) | Prim::While(_) => lead_through_regions(node, &index_sources),
             _ if gives_a_source && !mixes_features(graph, node) => carried_operands(node),
             _ => vec![],

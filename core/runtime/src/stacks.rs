@@ -1,7 +1,7 @@
 //! Gathers what a loop gives at each iteration, and stacks it when the loop has ended.
 
 use tensorlathe_ir::prim::Prim;
-use tensorlathe_ir::{Error, Result, Tensor, Type};
+use tensorlathe_ir::{DType, Error, Result, Tensor, Type};
 
 use crate::Accelerator;
 use crate::plan::Step;
@@ -51,8 +51,12 @@ impl<'a> Stacks<'a> {
         }
         let stack = |(position, ty): (usize, &Type)| {
             let items = self.items.iter().skip(position).step_by(self.count()).filter_map(|item| item.host.as_ref());
-            let parts: Vec<&[u8]> = items.map(Tensor::bytes).collect();
+            let parts: Vec<&[u8]> = items.clone().map(Tensor::bytes).collect();
             let shape = [vec![parts.len()], state.shape(&ty.dims[1..])?].concat();
+            if ty.dtype == DType::STRING {
+                let strings: Vec<&[u8]> = items.filter_map(Tensor::strings).flatten().collect();
+                return Tensor::from_strings(&shape, &strings).map(Slot::from);
+            }
             Tensor::from_bytes(ty.dtype, &shape, parts.concat()).map(Slot::from)
         };
         self.types.iter().enumerate().map(stack).collect()

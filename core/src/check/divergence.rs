@@ -54,8 +54,14 @@ fn first_of_batch([first, second]: [&Model; 2], inputs: &Inputs) -> Result<Optio
         return Ok(None);
     };
     let [batch @ (2..), sample_shape @ ..] = tensor.shape() else { return Ok(None) };
-    let bytes = tensor.shared_bytes().slice(..tensor.bytes().len() / batch);
-    Ok(Some(vec![(name.clone(), Tensor::from_bytes(tensor.dtype(), &[&[1], sample_shape].concat(), bytes)?)]))
+    let shape = [&[1], sample_shape].concat();
+    let sample = match tensor.strings() {
+        Some(strings) => Tensor::from_strings(&shape, &strings[..strings.len() / batch])?,
+        None => {
+            Tensor::from_bytes(tensor.dtype(), &shape, tensor.shared_bytes().slice(..tensor.bytes().len() / batch))?
+        }
+    };
+    Ok(Some(vec![(name.clone(), sample)]))
 }
 
 /// Finds where two runs diverge. Each run is a model, its inputs, and the GPU that it runs on.

@@ -35,6 +35,10 @@ impl Sample {
 
 /// The elements at these positions.
 pub fn picked(tensor: &Tensor, positions: Vec<usize>) -> Result<Vec<f64>> {
+    if tensor.dtype() == DType::STRING {
+        let fingerprints = tensor.to_floats();
+        return Ok(positions.into_iter().map(|position| fingerprints[position]).collect());
+    }
     let width = tensor.dtype().size();
     let mut bytes = Vec::with_capacity(positions.len() * width);
     for position in &positions {

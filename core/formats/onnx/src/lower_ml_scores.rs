@@ -96,6 +96,9 @@ impl Transform {
 
     pub fn numbered(c: &Cx) -> Result<Self> {
         let number = c.int("post_transform", 0)?;
+        if matches!(number, 1 | 2) {
+            c.warn("its post transform is as specified, whereas ONNX Runtime swaps the softmax and the logistic");
+        }
         let found = usize::try_from(number).ok().and_then(|number| TRANSFORMS.get(number));
         found.map(|&(_, transform)| transform).ok_or_else(|| invalid!("{number} is not a post transform"))
     }

@@ -36,7 +36,11 @@ pub fn regressor(c: &Cx) -> Result<ValueId> {
     let base = base_values(c)?;
     let count = forest.target_count;
     ensure!(base.is_empty() || base.len() == count, "it has {} base values for {count} targets", base.len());
-    let scores = plus(c, Walked::new(c, forest)?.combined(c, aggregate, |weight| weight)?, &base)?;
+    let walked = Walked::new(c, forest)?;
+    if count > 1 && base.iter().any(|&value| value != 0.0) && !walked.is_in_rounds && !has_full_leaves(&walked.forest) {
+        c.warn("a target that gets no weight has its base value, as specified, whereas ONNX Runtime gives 0");
+    }
+    let scores = plus(c, walked.combined(c, aggregate, |weight| weight)?, &base)?;
     Transform::named(c)?.of_regression(c, c.cast(scores, DType::F32)?)
 }
 
@@ -54,10 +58,9 @@ pub fn classifier(c: &Cx) -> Result<Vec<ValueId>> {
     let based_count = base.len();
     base.resize(if based_count == 0 { 0 } else { count }, 0.0);
     // A class that gets no weight scores 0, but cannot win. That only matters where the best score may not be positive.
-    let is_full = |leaf: &[(usize, f64)]| leaf.iter().map(|&(class, _)| class).eq(0..count);
     let is_positive = |leaf: &[(usize, f64)]| leaf.iter().any(|&(_, weight)| weight > 0.0);
     let has_positive_best = based_count == 0 && has_no_negative_weight(&forest) && leaves(&forest).all(is_positive);
-    let may_lack_scores = based_count < count && !has_positive_best && !leaves(&forest).all(is_full);
+    let may_lack_scores = based_count < count && !has_positive_best && !has_full_leaves(&forest);
 
     let walked = Walked::new(c, forest)?;
     let scores = plus(c, walked.combined(c, Reduction::Sum, |weight| weight)?, &base)?;
@@ -148,6 +151,11 @@ fn weights_of(node: &TreeNode) -> Option<&[(usize, f64)]> {
 
 fn leaves(forest: &Forest) -> impl Iterator<Item = &[(usize, f64)]> {
     forest.nodes.iter().filter_map(weights_of)
+}
+
+/// Whether each leaf has a weight for each target.
+fn has_full_leaves(forest: &Forest) -> bool {
+    leaves(forest).all(|leaf| leaf.iter().map(|&(target, _)| target).eq(0..forest.target_count))
 }
 
 fn has_no_negative_weight(forest: &Forest) -> bool {

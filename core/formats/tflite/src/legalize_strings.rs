@@ -1,6 +1,6 @@
 //! Fits ops on strings to LiteRT, which can reshape and compare them, look them up, and gather them from a vector.
 
-use tensorlathe_ir::prim::{Binary, Gather, Prim};
+use tensorlathe_ir::prim::{Binary, Prim};
 use tensorlathe_ir::{DType, Dim, Result, ValueId};
 use tensorlathe_passes::Rewriter;
 
@@ -15,7 +15,11 @@ pub fn legalize(r: &Rewriter, op: &Prim, operands: &[ValueId]) -> Result<Option<
         Prim::Lookup(_) if comes_from_several(r, x, MOST_MOVES) => looked_up_first(r, op, x, operands[1]).map(Some),
         Prim::Lookup(_) | Prim::Reshape(_) => Ok(None),
         Prim::Binary(Binary::Equal) if r.rank(x) <= 4 => Ok(None),
-        Prim::Gather(Gather { wraps: false, .. }) if r.rank(x) == 1 && r.rank(operands[1]) > 0 => Ok(None),
+        Prim::Gather(gather) if gather.wraps => {
+            let indices = r.wrap_indices(r.cast(operands[1], DType::I32)?, &r.dims(x)[gather.axis])?;
+            r.gather(x, indices, gather.axis, 0).map(Some)
+        }
+        Prim::Gather(_) if r.rank(x) == 1 && r.rank(operands[1]) > 0 => Ok(None),
         _ if moves_one_tensor(op) => {
             let strings = r.flatten(x)?;
             let positions = r.reshape(r.iota(DType::I32, Dim::product(&r.dims(x)))?, r.dims(x))?;
