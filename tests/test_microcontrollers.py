@@ -48,17 +48,15 @@ def branches(folder, count=4):
 
 def gated(folder, is_gate_first):
     """One branch ends wide, and the other passes through a wider tensor. So that one should run first."""
-    import keras
+    import tf_keras as keras
 
     keras.utils.set_random_seed(0)
     x = keras.Input((256, 4), batch_size=1)
     dense = functools.partial(keras.layers.Dense, bias_initializer="random_normal")
-    if is_gate_first:
-        factors = [dense(1)(dense(96, "relu")(x)), dense(32)(x)]
-    else:
-        factors = [dense(32)(x), dense(1)(dense(96, "relu")(x))]
-    keras.Model(x, keras.layers.Multiply()(factors)).save(folder / "gated.keras")
-    return folder / "gated.keras"
+    wide = dense(32)(x)
+    gate = dense(1)(dense(96, "relu")(x))
+    keras.Model(x, gate * wide if is_gate_first else wide * gate).export(str(folder / "gated"))
+    return folder / "gated"
 
 
 def classifier(folder):

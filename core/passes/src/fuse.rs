@@ -79,7 +79,43 @@ fn fuse_padding(r: &Rewriter, conv: &Conv, operands: &[ValueId]) -> Result<Optio
     r.emit(conv, &[&[unpadded], &operands[WEIGHTS..]].concat()).map(Some)
 }
 
+/// The dense layer that `x` is a reshape of, if nothing else uses either. Keras 2 applies such a layer to a sequence as
+/// to a matrix, and attention splits its result into heads, before they add the bias.
+fn reshaped_dense_layer(r: &Rewriter, x: ValueId) -> Option<ValueId> {
+    let (Prim::Reshape(_), operands) = r.sole_producer(x)? else { return None };
+    matches!(r.sole_producer(operands[0])?, (Prim::MatMul(_), _)).then_some(operands[0])
+}
+
+/// Gives `fused` the shape of `x`, in such a way that a further op can be fused with it.
+fn reshaped_like(r: &Rewriter, fused: Option<ValueId>, x: ValueId) -> Result<Option<ValueId>> {
+    let Some(fused) = fused else { return Ok(None) };
+    r.count_use(fused);
+    r.reshape(fused, r.dims(x)).map(Some)
+}
+
+/// Adds a constant to `x` as the bias of the dense `layer` that `x` is a reshape of.
+fn fuse_bias_before_reshape(r: &Rewriter, layer: ValueId, x: ValueId, constant: ValueId) -> Result<Option<ValueId>> {
+    let Some(elements) = r.as_constant(constant) else { return Ok(None) };
+    let Some(channels) = r.dims(layer).pop() else { return Ok(None) };
+    // The channels have become the last axes of `x`, and the constant may vary only along those.
+    let dims = r.dims(x);
+    let holds_channels =
+        |&first: &usize| dims[first..].iter().fold(Dim::from(1), |count, dim| &count * dim) == channels;
+    let Some(first) = (0..dims.len()).rev().find(holds_channels) else { return Ok(None) };
+    let fits = |(axis, &size): (usize, &usize)| size == 1 || (axis >= first && dims[axis] == size.into());
+    if !elements.shape().iter().enumerate().all(fits) || dims[first..].iter().any(|dim| dim.known().is_none()) {
+        return Ok(None);
+    }
+    let spread = r.broadcast_to(constant, [&vec![Dim::from(1); first][..], &dims[first..]].concat())?;
+    let mut bias_dims = vec![Dim::from(1); r.rank(layer) - 1];
+    bias_dims.push(channels);
+    reshaped_like(r, fuse_per_channel(r, Binary::Add, layer, r.reshape(spread, bias_dims)?)?, x)
+}
+
 fn fuse_activation(r: &Rewriter, activation: Activation, x: ValueId) -> Result<Option<ValueId>> {
+    if let Some(layer) = reshaped_dense_layer(r, x) {
+        return reshaped_like(r, fuse_activation(r, activation, layer)?, x);
+    }
     let Some((mut linear, operands)) = r.sole_producer(x) else { return Ok(None) };
     let fused_activation = match &mut linear {
         Prim::Conv(conv) => &mut conv.activation,
@@ -95,6 +131,9 @@ fn fuse_activation(r: &Rewriter, activation: Activation, x: ValueId) -> Result<O
 
 /// Folds `op` on `x` and a constant for each channel into the weights and the bias of the linear op that gives `x`.
 fn fuse_per_channel(r: &Rewriter, op: Binary, x: ValueId, constant: ValueId) -> Result<Option<ValueId>> {
+    if let (Binary::Add, Some(layer)) = (op, reshaped_dense_layer(r, x)) {
+        return fuse_bias_before_reshape(r, layer, x, constant);
+    }
     let Some((linear, mut operands)) = r.sole_producer(x) else { return Ok(None) };
     let Some(elements) = r.as_constant(constant) else { return Ok(None) };
     let dims = r.dims(x);

@@ -66,6 +66,24 @@ fn pad_batch_norm_bias_and_activation_fuse_into_a_convolution() {
 }
 
 #[test]
+fn a_bias_and_an_activation_fuse_through_a_reshape_if_the_bias_goes_by_channel() {
+    let lines = |bias: &str| {
+        format!(
+            r#"%w = dense<[[1.0, -2.0, 0.5, 3.0], [-1.0, 0.25, 2.0, 1.0]]> : tensor<2x4xf32>
+            %b = {bias}
+            %p = matmul(%x, %w) {{activation = "none"}}
+            %heads = reshape(%p) {{dims = [2, 2, 2]}}
+            %biased = binary(%heads, %b) {{kind = "add"}}
+            %y = unary(%biased) {{kind = "relu"}}"#
+        )
+    };
+    let by_head = lines("dense<[[[1.0], [-2.0]]]> : tensor<1x2x1xf32>");
+    assert_gives("2x2xf32", &by_head, &["fuse"], &[r#"activation = "relu""#, "reshape"]);
+    let by_row = lines("dense<[[[1.0]], [[-2.0]]]> : tensor<2x1x1xf32>");
+    assert_gives("2x2xf32", &by_row, &["fuse"], &[r#"activation = "none""#, "reshape", "add", "relu"]);
+}
+
+#[test]
 fn a_result_that_is_used_twice_does_not_fuse() {
     let lines = format!(
         r#"{FILTER}

@@ -8,7 +8,7 @@
 //!   `flex`, `custom` and the `metadata*` modules. The `lower*` modules turn its ops into primitives.
 //! - `target` lists the steps of a conversion. The `legalize*` modules rewrite what LiteRT cannot run, the `raise*`
 //!   modules turn primitives into builtin ops, and the `write*` modules make the file.
-//! - `target_micro` plans a file's memory for TFLite Micro, and writes it as C++.
+//! - The `target_micro*` modules plan a file's memory for TFLite Micro, and write it as C++.
 //! - `target_profiles` has the tables of what each device's runtime takes, and `legalize_profile` the forms for those.
 //! - `schema` and `attachments` serve both directions, and `vocabulary` names the parts of a node for the viewer.
 //!
@@ -64,6 +64,8 @@ mod sparse;
 mod target;
 mod target_kernels;
 mod target_micro;
+mod target_micro_firmware;
+mod target_micro_read;
 mod target_profiles;
 mod target_snippets;
 mod vocabulary;

@@ -18,7 +18,7 @@ use crate::raise::{legalized, raise};
 use crate::raise_hash_tables;
 use crate::raise_state::shared_initializer;
 use crate::target_kernels::{fixed_quantization, kernel_of, resize_drifts};
-use crate::target_micro::{MicroFirmware, plan_memory};
+use crate::target_micro_firmware::{MicroFirmware, plan_memory};
 use crate::target_profiles::judge;
 use crate::write::{LargeWeights, draft};
 use crate::write_detection::Detection;

@@ -31,6 +31,11 @@ impl Rewriter {
         self.use_counts.borrow().get(&value) == Some(&1)
     }
 
+    /// Notes a use of a value that a rule has made, and that stands for none of the old graph.
+    pub(crate) fn count_use(&self, value: ValueId) {
+        *self.use_counts.borrow_mut().entry(value).or_default() += 1;
+    }
+
     /// The op that gives `value` and its operands, if `value` is used only once.
     pub(crate) fn sole_producer(&self, value: ValueId) -> Option<(Prim, Vec<ValueId>)> {
         if self.has_one_use(value) { self.producer(value) } else { None }

@@ -13,7 +13,7 @@ use super::program::{Operator, Program, Tensor};
 use super::timeline::{Span, Timeline};
 
 /// The allocators, the planner, and what is lost to alignment. An allocator that records its use is the largest.
-const FIXED_BYTES: u64 = 624;
+const FIXED_BYTES: u64 = 496;
 const SUBGRAPH_BYTES: u64 = 32;
 const TENSOR_RECORD_BYTES: u64 = 24;
 const OPERATOR_RECORD_BYTES: u64 = 64;
