@@ -2,7 +2,7 @@
 //!
 //! This crate uses no browser, GPU or file system: it is given [`Files`], and gives back bytes. Each format is a cargo
 //! feature, and all are on by default: `onnx`, `tflite`, `pytorch`, `hub`, `gguf`, `tensorflow`, `keras`, `tfjs`,
-//! `stablehlo` and `mlir`.
+//! `openvino`, `coreml`, `stablehlo` and `mlir`.
 //!
 //! ```
 //! use tensorlathe_core::{ConvertOptions, Files, Format, Model, OpenOptions};

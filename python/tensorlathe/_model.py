@@ -124,7 +124,7 @@ class Model:
     Attributes:
         name: The name of its file or folder.
         format: "onnx", "tflite", "pytorch", "keras", "savedmodel", "graphdef", "metagraph", "tfjs",
-            "stablehlo" or "mlir".
+            "openvino", "coreml", "stablehlo" or "mlir".
         inputs: The name, the type and the shape of each input.
         outputs: The same for each output.
     """

@@ -12,8 +12,9 @@ from harness import command
 from harness.checks import assert_close
 from harness.judges import judge_of
 
-#: By default the runtime computes in `bfloat16` where it can, and rounds what meets compressed weights to 8 bits.
-EXACT = {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0", "INFERENCE_NUM_THREADS": "1"}
+#: By default the runtime computes in `bfloat16` where it can, and rounds caches and some inputs of products to 8 bits.
+EXACT = {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0", "KV_CACHE_PRECISION": "f32"}
+EXACT["INFERENCE_NUM_THREADS"] = "1"
 
 
 @dataclass

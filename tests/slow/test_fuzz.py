@@ -16,8 +16,10 @@ import tensorflow as tf
 
 from harness import ROOT, command, corpus
 from language.models import tiny
+from openvino_ir.checking import fuzz_seeds as openvino_models
 from pytorch.checkpoints import written
 from pytorch.exported import exported as pytorch_case
+from pytorch.networks import written as written_networks
 
 SECONDS = os.environ.get("TENSORLATHE_FUZZ_SECONDS", "600")
 SAMPLES = ROOT / "static" / "samples"
@@ -73,6 +75,8 @@ SEEDS = {
     "jax_export": lambda: [exported().serialize()],
     "tflite": lambda: [(SAMPLES / "denoiser.tflite").read_bytes()],
     "onnx": lambda: [(SAMPLES / "attention.onnx").read_bytes()],
+    "openvino": openvino_models,
+    "coreml_network": lambda: [path.read_bytes() for path in written_networks().glob("*_1.mlmodel")],
     "checkpoint": lambda: [zipfile.ZipFile(SAMPLES / "shapes.zip").read("shapes/variables/variables.index")],
     "tfrecord": lambda: [example()],
     "pickle": lambda: [*checkpoints("*.pt", "*.pth"), *entries("*.*", "data.pkl")],

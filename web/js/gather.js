@@ -1,5 +1,5 @@
 // Turns whatever a user gives into a list of files with their paths.
-import { isGgufModel, isModel } from "./hosts.js";
+import { isGgufModel, isModel, openVinoGraphs } from "./hosts.js";
 import { download } from "./links.js";
 
 /** @typedef {{ path: string, file: Blob | import("./ranges.js").RemoteFile, origin?: import("./origins.js").Origin }} Entry */
@@ -67,7 +67,8 @@ export function separate(entries) {
   }
   const picks = [...byPickedName.values()];
   const hasShards = entries.some(({ path }) => /shard\d+of\d+|\.bin$/i.test(path));
-  const models = picks.filter((pick) => isHubFolder(pick) || pick.some(({ path }) => marksModel(path, hasShards)));
+  const graphs = openVinoGraphs(entries.map(({ path }) => path));
+  const models = picks.filter((pick) => isHubFolder(pick) || pick.some(({ path }) => marksModel(path, hasShards) || graphs.includes(path)));
   if (models.length < 2) return [entries];
   const sideFiles = picks.filter((pick) => !models.includes(pick)).flat();
   return models.map((model) => (model[0].path.includes("/") ? model : [...model, ...sideFiles]));

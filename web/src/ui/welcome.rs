@@ -53,7 +53,8 @@ pub fn Welcome(Props { on_open }: &Props) -> Html {
                 <input type="file" multiple=true aria-label="Choose a model" title=""
                     onchange={files::on_pick(on_open.clone())} />
                 <p>
-                    {"PyTorch, TensorFlow, Keras, TF.js, TFLite, ONNX or StableHLO, as files, a folder or a zip; \
+                    {"PyTorch, TensorFlow, Keras, TF.js, TFLite, ONNX, OpenVINO, Core ML or StableHLO, \
+                      as files, a folder or a zip; \
                       a language model's Hugging Face folder or GGUF file; or a checkpoint of weights. \
                       Drop two to compare them, or click to choose."}
                 </p>

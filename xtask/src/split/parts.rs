@@ -99,6 +99,8 @@ pub const ENGINE_PARTS: &[Listed] = &[
     Listed { name: "common", needs: &["basics"], pins: "engine::open::reedit" },
     Listed { name: "openvino", needs: &["common"], pins: "tensorlathe_openvino" },
     Listed { name: "openvino-rare-ops", needs: &["openvino"], pins: "tensorlathe_openvino::lower_rare" },
+    Listed { name: "coreml", needs: &["common"], pins: "tensorlathe_coreml" },
+    Listed { name: "coreml-network", needs: &["coreml"], pins: "tensorlathe_coreml::network" },
     Listed { name: "plan", needs: &["common"], pins: "tensorlathe_core::model::plan" },
     Listed {
         name: "view-details",

@@ -7,7 +7,7 @@ use tensorlathe_ir::{DType, Result, ValueId};
 use crate::codes::dtype_of_word;
 use crate::{
     lower_control, lower_elementwise, lower_images, lower_indexing, lower_layers, lower_recurrent, lower_tensor,
-    lower_weights, vocabulary,
+    lower_weights, network_dialect, vocabulary,
 };
 
 pub static DIALECT: Dialect = Dialect {
@@ -28,6 +28,7 @@ pub static DIALECT: Dialect = Dialect {
         lower_tensor::MULTI_RULES,
         lower_weights::MULTI_RULES,
     ],
+    includes: &[&network_dialect::DIALECT],
     idle_attrs: Some(&["classes", "dynamic_length", "seed", "sort", "validate_indices"]),
     vocabulary: &vocabulary::VOCABULARY,
     ..Dialect::EMPTY

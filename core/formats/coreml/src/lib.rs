@@ -7,6 +7,8 @@
 //! Program, with the constants that `read_value` gives. `dialect` gathers the `lower_*` modules, which hold a lowering
 //! rule for each op.
 //!
+//! The `network_*` modules do the same for the older kinds of model: neural networks, and pipelines.
+//!
 //! `target` leads a conversion to an ML Program. `target_ports` gives the graph the inputs, outputs and states that
 //! Core ML can have, `legalize` decomposes what it lacks, and `raise` chooses its ops. `target_precision` then marks
 //! those that compute in `float16`, and `write` lays out the package.
@@ -31,6 +33,18 @@ mod lower_layers;
 mod lower_recurrent;
 mod lower_tensor;
 mod lower_weights;
+mod network_dialect;
+mod network_layers;
+mod network_lower_images;
+mod network_lower_indexing;
+mod network_lower_math;
+mod network_lower_sequences;
+mod network_lower_shaping;
+mod network_pipeline;
+mod network_read;
+mod network_settings;
+mod network_weights;
+mod network_wire;
 mod raise;
 mod raise_layers;
 mod raise_many;

@@ -12,7 +12,7 @@ use tensorlathe_ir::Result;
 use crate::codes::{PROGRAM_FIELD, first_systems};
 use crate::description::{Interface, declare};
 use crate::proto::{Model, ModelDescription};
-use crate::{ID, read_program};
+use crate::{ID, network_pipeline, network_read, read_program};
 
 /// Each kind of model, by the field that holds it.
 const KINDS: [(u32, &str); 37] = [
@@ -99,6 +99,10 @@ pub fn read_model(bytes: Bytes, side_file: SideFile, signature: Option<&str>) ->
     }
     let mut source = match kind.field {
         PROGRAM_FIELD => read_program::read(kind.bytes.clone(), &description, side_file, signature)?,
+        303 | 403 | 500 => network_read::read(&kind.bytes, &description)?,
+        field if network_pipeline::FIELDS.contains(&field) => {
+            network_pipeline::read(field, &kind.bytes, &description, &|member| read_model(member, side_file, None))?
+        }
         _ => shown_only(&kind, &description)?,
     };
 

@@ -1,4 +1,6 @@
 //! Lowers OpenVINO's elementwise ops, reductions and products.
+//!
+//! `Subtract` and `Multiply` also decode weights, and so are in `lower_quantized`.
 
 use tensorlathe_builder::special_functions::inverse_erf;
 use tensorlathe_format::lower::{Cx, MultiRule, Rule};
@@ -53,8 +55,6 @@ pub const RULES: &[(&str, Rule)] = &[
     ("IsInf", is_infinite),
     ("ConvertLike", |c| c.cast(c.x()?, c.dtype(c.arg(1)?))),
     ("Add", |c| binary(c, Binary::Add)),
-    ("Subtract", |c| binary(c, Binary::Sub)),
-    ("Multiply", |c| binary(c, Binary::Mul)),
     ("Divide", |c| {
         let floors = is_on(c, "m_pythondiv")? && c.dtype(c.x()?).is_integer();
         binary(c, if floors { Binary::FloorDiv } else { Binary::Div })

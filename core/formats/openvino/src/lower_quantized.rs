@@ -5,12 +5,17 @@
 use tensorlathe_builder::constant_of;
 use tensorlathe_format::lower::{Cx, Rule};
 use tensorlathe_ir::prim::{Binary, Cast, Prim, Unary};
-use tensorlathe_ir::{Constant, DType, Quantization, Result, ValueId};
+use tensorlathe_ir::{Constant, DType, Quantization, Result, StoredForm, Tensor, ValueId};
 
 use crate::settings::check_broadcast;
 
-pub const RULES: &[(&str, Rule)] =
-    &[("Convert", convert), ("FakeQuantize", fake_quantize), ("FakeConvert", fake_convert)];
+pub const RULES: &[(&str, Rule)] = &[
+    ("Convert", convert),
+    ("Subtract", |c| decoding_step(c, Binary::Sub)),
+    ("Multiply", |c| decoding_step(c, Binary::Mul)),
+    ("FakeQuantize", fake_quantize),
+    ("FakeConvert", fake_convert),
+];
 
 /// How far from a whole step the zero of a range may lie, through the rounding of `float32`.
 const ROUNDING_NUDGE: f64 = 1e-3;
@@ -24,7 +29,38 @@ fn convert(c: &Cx) -> Result<ValueId> {
         Some(halves) if dtype == DType::F32 && halves.dtype() == DType::F16 && halves.is_encoded() => {
             Ok(c.constant(widened(&halves)?))
         }
+        // Folding forgets how a small constant came about, so this one is marked as quantized, with a scale of 1.
+        Some(bytes) if dtype == DType::F32 && bytes.is_small() && matches!(bytes.dtype(), DType::I8 | DType::U8) => {
+            c.dequantize(x, &Quantization::single(bytes.dtype(), 1.0, 0))
+        }
         _ => c.cast(x, dtype),
+    }
+}
+
+/// Gives a small quantized weight its zero points or its scales. The depthwise filters of a quantized model are that
+/// small, and would otherwise leave their convolutions in floats.
+fn decoding_step(c: &Cx, op: Binary) -> Result<ValueId> {
+    check_broadcast(c)?;
+    let result = c.apply_binary(op)?;
+    let operand = c.with_rank(c.arg(1)?, c.rank(result))?;
+    let (Some(weights), Some(operand)) = (c.as_constant(c.x()?), c.as_constant(operand)) else { return Ok(result) };
+    let Some(StoredForm { values, quantization: Some(before), .. }) = weights.stored_form() else { return Ok(result) };
+    let is_unscaled = before.scales.iter().all(|&scale| scale == 1.0) && weights.ty() == c.ty(result);
+    let Some(numbers) = operand.small().filter(|_| is_unscaled && weights.is_small()) else { return Ok(result) };
+    let (scales, zero_points) = match op {
+        Binary::Sub if before.zero_points == [0] => (vec![1.0; numbers.count()], numbers.to_floats()),
+        Binary::Mul if before.is_single() || operand.shape()[before.axis] == before.scales.len() => {
+            let zero_points = before.zero_points.iter().cycle().take(numbers.count());
+            (numbers.to_floats(), zero_points.map(|&zero_point| zero_point as f64).collect())
+        }
+        _ => return Ok(result),
+    };
+    let scales = Tensor::from_floats(DType::F32, operand.shape(), scales.into_iter())?;
+    let integers = Tensor::from_floats(before.dtype, operand.shape(), zero_points.iter().copied())?;
+    let are_integers = integers.to_floats() == zero_points;
+    match Quantization::of(&scales.into(), &integers.into()).filter(|_| are_integers) {
+        Some(after) => c.dequantize(c.constant(values.clone()), &after),
+        None => Ok(result),
     }
 }
 
@@ -67,7 +103,7 @@ fn fake_quantize(c: &Cx) -> Result<ValueId> {
     c.select(is_below, output_low, c.select(c.less(c.max(low, high)?, x)?, output_high, inside)?)
 }
 
-/// The levels of a range as integers with a scale and a zero point.
+/// The levels of a range as bytes with a scale and a zero point.
 struct Grid {
     quantization: Quantization,
     /// The largest share of a step by which a zero point has been rounded.
@@ -78,11 +114,9 @@ impl Grid {
     /// There is none unless the range is constant, varies along one axis at most, and has zero among its levels.
     fn of(c: &Cx, low: ValueId, high: ValueId, levels: i64) -> Result<Option<Self>> {
         let x = c.x()?;
-        let (dtype, highest) = match levels {
-            255 | 256 => (DType::I8, i64::from(i8::MAX)),
-            65536 => (DType::I16, i64::from(i16::MAX)),
-            _ => return Ok(None),
-        };
+        if !matches!(levels, 255 | 256) {
+            return Ok(None);
+        }
         let width = c.with_rank(c.sub(high, low)?, c.rank(x))?;
         let low = c.broadcast_to(low, c.dims(width))?;
         let (Some(widths), Some(lows)) = (c.as_constant(width), c.as_constant(low)) else { return Ok(None) };
@@ -94,8 +128,9 @@ impl Grid {
         }
         let steps = (levels - 1) as f64;
         let axis = varying.first().copied().unwrap_or(0);
-        let mut quantization = Quantization { dtype, scales: vec![], zero_points: vec![], axis };
+        let mut quantization = Quantization { dtype: DType::I8, scales: vec![], zero_points: vec![], axis };
         let mut nudge: f64 = 0.0;
+        let mut is_of_halves = true;
         for (width, low) in widths.tensor()?.to_floats().into_iter().zip(lows.tensor()?.to_floats()) {
             let scale = (width / steps) as f32;
             let exact_level = -low / width * steps;
@@ -103,15 +138,18 @@ impl Grid {
             if !(scale.is_normal() && scale > 0.0 && (0.0..=steps).contains(&level)) {
                 return Ok(None);
             }
+            is_of_halves &= fits_a_half(low) && fits_a_half(low + width);
             nudge = nudge.max((exact_level - level).abs());
             quantization.scales.push(scale);
-            quantization.zero_points.push(highest - (steps - level) as i64);
+            quantization.zero_points.push(i64::from(i8::MAX) - (steps - level) as i64);
         }
-        // A step of 16 bits is so small that the rounding of the range's ends is a larger share of it.
-        let nudge = nudge * 255.0 / steps.max(255.0);
-        let is_of_halves = lows.stored_form().is_some() && dtype == DType::I8;
         Ok((nudge <= if is_of_halves { HALF_NUDGE } else { ROUNDING_NUDGE }).then_some(Self { quantization, nudge }))
     }
+}
+
+/// Whether a number needs no more of a `float32`'s bits of mantissa than `float16` has.
+fn fits_a_half(number: f64) -> bool {
+    (number as f32).to_bits().trailing_zeros() >= 13
 }
 
 /// Rounds to the nearest 8-bit float, after scaling and shifting, and undoes those.

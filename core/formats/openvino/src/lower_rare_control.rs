@@ -1,6 +1,6 @@
 //! Lowers OpenVINO's branch and its two loops. `read_port_maps` describes their attributes.
 
-use tensorlathe_builder::IterationResult;
+use tensorlathe_builder::axis_of;
 use tensorlathe_format::lower::{Cx, MultiRule, only};
 use tensorlathe_ir::prim::Binary;
 use tensorlathe_ir::{DType, Dim, Result, ValueId};
@@ -64,7 +64,7 @@ impl Slicing {
     fn join(self, c: &Cx, turns: ValueId) -> Result<ValueId> {
         let mut dims = c.dims(turns);
         let count = dims.remove(0);
-        let axis = tensorlathe_builder::axis_of(self.axis, dims.len())?;
+        let axis = axis_of(self.axis, dims.len())?;
         dims[axis] = count * &dims[axis];
         c.reshape(c.move_axis(self.in_running_order(c, turns)?, 0, axis)?, dims)
     }
@@ -192,37 +192,46 @@ fn most_turns(c: &Cx, wiring: &Wiring) -> Result<Option<Dim>> {
         return Ok(slices);
     }
     let bound = slices.unwrap_or(i32::MAX.into());
-    let count = if count.at_least(0) { count } else { count.is_less(0) * &bound + count.greatest(0) };
+    let count = if count.at_least(0) { count } else { count.is_less(0) * &bound + count.greatest(0).least(&bound) };
     Ok(Some(if wiring.sequences.is_empty() { count } else { count.least(bound) }))
 }
 
+/// The state of a `Loop` is the number of the turn, the condition, the carried values, and a list for each stack.
 fn repeat(c: &Cx) -> Result<Vec<ValueId>> {
     let wiring = Wiring::read(c)?;
     let condition = c.required_int("condition")?;
-    let most = most_turns(c, &wiring)?;
-    let goes_on = |turn: ValueId, condition: ValueId| match &most {
-        Some(most) => c.binary(Binary::And, condition, c.less(turn, c.sizes(DType::I64, &[], vec![most.clone()])?)?),
-        None => Ok(condition),
-    };
-    // The state is the number of the turn, and then the carried values.
-    let turn = |state: &[ValueId]| {
-        let slices = wiring.sequences.iter().map(|&sequence| c.gather(sequence, state[0], 0, 0));
-        let results = wiring.body(c, Some(state[0]), &slices.collect::<Result<Vec<_>>>()?, &state[1..])?;
-        let next_turn = c.add(state[0], 1.0)?;
-        Ok(IterationResult {
-            again: goes_on(next_turn, c.reshape(item_at(&results, condition)?, vec![])?)?,
-            next: [vec![next_turn], items_at(&results, &wiring.carried)?].concat(),
-            items: items_at(&results, &wiring.stacked)?,
-        })
-    };
-    let first_turn = c.scalar(DType::I64, 0.0)?;
     let first_condition = scalar_at(c, 1)?;
+    let most = most_turns(c, &wiring)?;
     let never_ends_early = c.splat(first_condition) == Some(1.0) && is_always_true(c, condition);
     ensure!(most.is_some() || !never_ends_early, "it has neither a trip count nor a condition, so it never ends");
-    let start = [&[first_turn], &wiring.first_carried[..]].concat();
-    let turns = most.as_ref().filter(|_| never_ends_early);
-    let repeated = c.repeat(goes_on(first_turn, first_condition)?, &start, turns, &turn)?;
-    wiring.results(c, &repeated.last[1..], &repeated.stacks)
+    let exact_turns = most.as_ref().filter(|most| never_ends_early && !most.has_signed_symbol());
+
+    let goes_on = |state: &[ValueId]| {
+        let Some(most) = &most else { return Ok(state[1]) };
+        let is_below = c.less(state[0], c.sizes(DType::I32, &[], vec![most.clone()])?)?;
+        if never_ends_early { Ok(is_below) } else { c.binary(Binary::And, is_below, state[1]) }
+    };
+    let next_state = |state: &[ValueId]| {
+        let turn = state[0];
+        let (carried, lists) = state[2..].split_at(wiring.carried.len());
+        let slices = wiring.sequences.iter().map(|&sequence| c.gather(sequence, turn, 0, 0));
+        let results = wiring.body(c, Some(turn), &slices.collect::<Result<Vec<_>>>()?, carried)?;
+        let mut next = vec![c.add(turn, 1.0)?, c.reshape(item_at(&results, condition)?, vec![])?];
+        next.extend(items_at(&results, &wiring.carried)?);
+        for (&list, item) in lists.iter().zip(items_at(&results, &wiring.stacked)?) {
+            next.push(if exact_turns.is_some() {
+                c.list_set(list, turn, item, false)?
+            } else {
+                c.list_push(list, item)?
+            });
+        }
+        Ok(next)
+    };
+    let mut start = [&[c.scalar(DType::I32, 0.0)?, first_condition], &wiring.first_carried[..]].concat();
+    start.extend(wiring.stacked.iter().map(|_| c.blank_list(exact_turns.cloned().unwrap_or(Dim::ZERO))));
+    let last = c.repeat_while(&start, &goes_on, &next_state)?;
+    let (carried, lists) = last[2..].split_at(wiring.carried.len());
+    wiring.results(c, carried, &lists.iter().map(|&list| c.list_stack(list)).collect::<Result<Vec<_>>>()?)
 }
 
 /// Whether one of the body's results is the constant `true`.

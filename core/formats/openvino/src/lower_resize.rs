@@ -33,11 +33,13 @@ fn interpolate(c: &Cx) -> Result<ValueId> {
             Ok(x)
         }
         "nearest" => resize(x, axes, Interpolation::Nearest(rounding_of(&rounding)?)),
-        "linear" if antialiases && opset(c)? >= 4 => antialiased(c, x, &axes, Filter::Triangle, coordinates),
+        "linear" if antialiases && axes.iter().any(|resized| !resized.size.at_least(&c.dims(x)[resized.axis])) => {
+            unsupported!("OpenVINO's runtime and its specification disagree on antialiasing, so that is not supported")
+        }
         "linear" | "linear_onnx" => resize(x, axes, Interpolation::Linear),
         "cubic" => resize(x, axes, Interpolation::Cubic { a: Float(cubic_coefficient as f32), exclude_outside: false }),
-        "bilinear_pillow" => antialiased(c, x, &axes, Filter::Triangle, Coordinates::HalfPixel),
-        "bicubic_pillow" => antialiased(c, x, &axes, Filter::Cubic(cubic_coefficient), Coordinates::HalfPixel),
+        "bilinear_pillow" => antialiased(c, x, &axes, Filter::Triangle),
+        "bicubic_pillow" => antialiased(c, x, &axes, Filter::Cubic(cubic_coefficient)),
         other => unsupported!("the mode {other} is not supported"),
     }
 }
@@ -116,17 +118,8 @@ fn shrinks(c: &Cx, x: ValueId, resized: &ResizeAxis) -> Result<bool> {
     }
 }
 
-/// Widens the filter by the factor that an axis shrinks by. Taps outside the input have no weight.
-fn antialiased(
-    c: &Cx,
-    mut x: ValueId,
-    axes: &[ResizeAxis],
-    filter: Filter,
-    coordinates: Coordinates,
-) -> Result<ValueId> {
-    if coordinates != Coordinates::HalfPixel {
-        unsupported!("antialiasing is supported only with half_pixel coordinates");
-    }
+/// Pillow widens the filter by the factor that an axis shrinks by. Taps outside the input have no weight.
+fn antialiased(c: &Cx, mut x: ValueId, axes: &[ResizeAxis], filter: Filter) -> Result<ValueId> {
     for ResizeAxis { axis, size, scale } in axes {
         let span = match scale {
             Some(scale) => c.scalar(DType::F32, f64::from(scale.0).recip())?,

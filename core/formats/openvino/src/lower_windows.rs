@@ -100,9 +100,26 @@ fn pool_window(c: &Cx) -> Result<(Window, bool)> {
 
 fn pool(c: &Cx, kind: Pooling) -> Result<ValueId> {
     let (window, ceil) = pool_window(c)?;
-    let pooled = c.emit(Pool { kind, window, ceil }, &[c.x()?])?;
+    let pooled = if ceil && kind == Pooling::AverageWithPadding {
+        let x = with_overhang(c, &window)?;
+        c.emit(Pool { kind, window, ceil: false }, &[x])?
+    } else {
+        c.emit(Pool { kind, window, ceil }, &[c.x()?])?
+    };
     let (lowest, _) = c.dtype(pooled).range();
     with_empty_windows(c, pooled, if kind == Pooling::Max { lowest } else { 0.0 })
+}
+
+/// The input, with zeros for what a last window has beyond the padding. Unlike PyTorch, OpenVINO counts those in a mean.
+fn with_overhang(c: &Cx, window: &Window) -> Result<ValueId> {
+    let space = space_under(c, window)?;
+    let counts = window.positions(&space, true)?;
+    let mut pads = vec![(Dim::ZERO, Dim::ZERO); 2];
+    for (axis, (before, after)) in window.pads(&space).into_iter().enumerate() {
+        let reach = (&counts[axis] - 1) * window.strides[axis] + window.extent(axis);
+        pads.push((Dim::ZERO, (reach - &space[axis] - before - after).greatest(0)));
+    }
+    c.pad(c.x()?, pads, PadMode::Constant, None)
 }
 
 /// Unlike `ceil_torch` and the primitive, `ceil` also counts a last window that starts past the input.
