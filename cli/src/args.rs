@@ -9,6 +9,7 @@ use crate::checkpoint::Searching;
 use crate::choices::{dialects, layouts, output_model_name, profiles};
 use crate::convert::Converting;
 use crate::divergence::OnText;
+use crate::edit::Editing;
 use crate::explain::Explaining;
 use crate::generate::Generating;
 use crate::inputs::Feeding;
@@ -21,6 +22,7 @@ const EXAMPLES: &str = "Examples:
   tensorlathe convert saved_model/ -o model.onnx
   tensorlathe convert model.keras -o model.tflite --quantize int8 --calibration pictures/
   tensorlathe convert weights.pth -o weights.safetensors
+  tensorlathe edit model.onnx -o edited.onnx --batch batch --rename output0=scores
   tensorlathe verify saved_model/ model.onnx
   tensorlathe run model.tflite --input cat.jpg -o outputs.npz
   tensorlathe generate SmolLM2-135M-Instruct/ --prompt Hello
@@ -66,6 +68,8 @@ pub enum Command {
         #[command(flatten)]
         reading: Reading,
     },
+    /// Edit an ONNX or TFLite model or a frozen graph in place, and change nothing else
+    Edit(Editing),
     /// Run a model and save its outputs
     Run {
         model: PathBuf,

@@ -85,6 +85,7 @@ fn carry_out(command: Command, printer: &Printer) -> Result<u8> {
                 }
             }
         }
+        Command::Edit(editing) => crate::edit::edit(printer, &editing)?,
         Command::Run { model: path, output, labels, text, float16, feeding, reading } => {
             let model = reading.open(job, &path)?;
             let given =

@@ -5,7 +5,7 @@
 //! `args` describes the command line, with the options in `reading` and the accepted values in `choices`. `command`
 //! carries it out as a [`Job`], and `printer` shows the result, in a form from `text`, [`json`] or [`diff`].
 //!
-//! Each kind of work is a method of [`Job`], in the file of its name: [`convert`], `quantize`, [`verify`], [`explain`],
+//! Each kind of work is a method of [`Job`], in the file of its name: [`convert`], [`edit`], `quantize`, [`verify`], [`explain`],
 //! [`generate`], [`divergence`], `run`, `trace`, `bench`, `place` and `serve`. [`checkpoint`] has the work on weights without a graph.
 //! A job reads through [`disk`], writes through `outputs` and speaks through [`console`].
 //! It gets a run's tensors from [`inputs`] and `npz`, its GPU from [`backend`], and the page from [`site`].
@@ -28,6 +28,7 @@ mod convert_language;
 pub mod diff;
 pub mod disk;
 pub mod divergence;
+pub mod edit;
 pub mod explain;
 mod firmware;
 pub mod fit;

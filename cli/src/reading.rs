@@ -4,13 +4,20 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use tensorlathe_core::{DType, Device, Error, Model, OpenOptions, Result, Size};
+use tensorlathe_edit::Edit;
 
 use crate::checkpoint::Opened;
 use crate::job::Job;
 
-#[derive(Args, Default)]
+#[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Reading the model")]
 pub struct Reading {
+    /// Apply a saved list of edits, before all the options below. Of two models, it edits the first. Repeatable
+    #[arg(long, value_name = "FILE.json")]
+    edits: Vec<PathBuf>,
+    /// Apply one more edit, as a list of edits spells it. Repeatable
+    #[arg(long, value_name = "JSON", value_parser = parse_edit)]
+    edit: Vec<Edit>,
     /// Set an input's shape; a dimension may be a name. Repeatable
     #[arg(long, value_name = "NAME=1,224,224,3", value_parser = parse_shape)]
     shape: Vec<(String, Vec<Size>)>,
@@ -63,7 +70,12 @@ impl Reading {
     pub fn open_entries(&self, job: &Job, path: &Path) -> Result<Opened> {
         let options = self.options(job)?;
         let files = job.disk.model(path, None, &|message| job.warn(message))?;
-        Opened::of(&files, &options)
+        let mut edits = Vec::new();
+        for list in &self.edits {
+            edits.extend(job.read_edits(list)?);
+        }
+        edits.extend(self.edit.iter().cloned());
+        Opened::of(&job.edited_files(files, options.signature.as_deref(), &edits)?, &options)
     }
 
     /// The same, but gives a language model as its weights alone if those are wanted.
@@ -81,7 +93,9 @@ impl Reading {
     /// It may be a sibling of the first, which needs the same options. Or it may be the first one's conversion, which
     /// already has the shapes and cuts, and no longer has the names that the options refer to.
     pub fn open_counterpart(&self, job: &Job, path: &Path) -> Result<Model> {
-        self.open(job, path).or_else(|_| Self::default().open(job, path))
+        Self { edits: vec![], edit: vec![], ..self.clone() }
+            .open(job, path)
+            .or_else(|_| Self::default().open(job, path))
     }
 
     pub fn options(&self, job: &Job) -> Result<OpenOptions> {
@@ -102,6 +116,10 @@ impl Reading {
         }
         Ok(options)
     }
+}
+
+fn parse_edit(text: &str) -> std::result::Result<Edit, String> {
+    serde_json::from_str(text).map_err(|error| error.to_string())
 }
 
 fn parse_shape(text: &str) -> std::result::Result<(String, Vec<Size>), String> {

@@ -57,7 +57,7 @@ pub use convert::{ConvertOptions, Converted};
 pub use convert::{Quantized, Streamed};
 pub use formats::Format;
 #[doc(hidden)]
-pub use formats::{TargetListing, is_zip_of_weights, named_models, supported_ops};
+pub use formats::{TargetListing, is_zip_of_weights, main_file, named_models, supported_ops};
 pub use model::{
     Device, Diagnostic, Fit, Misfit, Model, OpenOptions, Report, Run, Runner, Severity, Unknown, ValueInfo,
 };

@@ -3,13 +3,14 @@
 //! Options and reports cross as JSON, so that they have one definition. `_engine.pyi` has the types.
 //!
 //! `model`, `checkpoint` and `text` have the classes that Python wraps, and `runner` keeps a model's state between runs.
-//! `command` and `targets` hold the free functions.
+//! `edit` holds a model's edits. `command` and `targets` hold the free functions.
 //! Long work goes through `watch`, which releases the GIL. `arrays`, `json` and `errors` convert what
 //! crosses the border, and `runtime` lets a check call a runtime that lives in Python.
 
 mod arrays;
 mod checkpoint;
 mod command;
+mod edit;
 mod errors;
 mod json;
 mod model;

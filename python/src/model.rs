@@ -19,6 +19,7 @@ use tensorlathe_core::{DType, Dialect, Error, ImageLayout, OpenOptions, Result};
 
 use crate::arrays::{self, Given, Taken};
 use crate::checkpoint::Checkpoint;
+use crate::edit::{Editing, Edits};
 use crate::errors::exception;
 use crate::json::{parse_options, to_json};
 use crate::runner::{KeptRunner, Settings};
@@ -37,6 +38,8 @@ pub struct Model {
     options: OpenOptions,
     /// The files that it was read from, which no result may replace.
     disk: Disk,
+    /// The edits that lead to it from its file, if it was made by any.
+    editing: Option<Editing>,
     input_types: HashMap<String, DType>,
     /// It is made by the first run, and holds the values of the variables.
     runner: Mutex<Option<KeptRunner>>,
@@ -107,7 +110,7 @@ impl Model {
         let report = model.overview();
         let ports = report.inputs.into_iter().chain(report.optional_inputs);
         let input_types = ports.filter_map(|port| Some((port.name, arrays::dtype(&port.dtype?)?))).collect();
-        Self { model, options, disk, input_types, runner: Mutex::default() }
+        Self { model, options, disk, editing: None, input_types, runner: Mutex::default() }
     }
 
     /// Does `work` without the GIL, as a job that will not write over this model's files.
@@ -121,6 +124,10 @@ impl Model {
             let job = Job { disk: self.disk.for_later_work(), ..Job::new(&Listener) };
             work(&job)
         })
+    }
+
+    fn editing(&self) -> Result<&Editing> {
+        self.editing.as_ref().ok_or_else(|| Error::bad_option("this model has no edits"))
     }
 
     /// The given arrays as tensors, each fitted to the type of its input.
@@ -198,6 +205,36 @@ impl Model {
 
     fn snippets(&self, py: Python) -> PyResult<String> {
         self.work(py, None, |_| to_json(&self.model.snippets()?))
+    }
+
+    /// The model with further edits, from the `text` of a list or from its `file`. `path` is that of its own file.
+    #[pyo3(signature = (path, supply, text, file))]
+    fn edit(
+        &self,
+        py: Python,
+        path: PathBuf,
+        supply: Option<Py<PyAny>>,
+        text: Option<String>,
+        file: Option<PathBuf>,
+    ) -> PyResult<Self> {
+        let edits = file.map_or(Edits::Text(text.unwrap_or_default()), Edits::File);
+        self.work(py, None, |job| {
+            let mut options = self.options.clone();
+            let mut editing = match self.editing.clone() {
+                Some(editing) => editing,
+                None => Editing::start(job, path, supply.map(side_file_supplier), &mut options)?,
+            };
+            let model = editing.apply(job, &edits, &options)?;
+            Ok(Self { editing: Some(editing), ..Self::wrap(model, options, job.disk.clone()) })
+        })
+    }
+
+    fn edits(&self, py: Python) -> PyResult<String> {
+        self.work(py, None, |_| self.editing()?.edits())
+    }
+
+    fn save(&self, py: Python, output: PathBuf, keeps_broken: bool, progress: OnProgress) -> PyResult<String> {
+        self.work(py, progress, |job| self.editing()?.save(job, &output, keeps_broken))
     }
 
     /// Gives the converted model, and the conversion's report.

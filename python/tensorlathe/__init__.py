@@ -12,6 +12,7 @@ import sys
 from . import _engine
 from ._check import Check
 from ._checkpoint import Checkpoint
+from ._edits import Edited
 from ._errors import (
     BadFileError,
     BadOptionError,
@@ -34,6 +35,7 @@ __all__ = [
     "CheckError",
     "Checkpoint",
     "Converted",
+    "Edited",
     "Error",
     "Generated",
     "LimitError",

@@ -6,7 +6,7 @@ import os
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -18,6 +18,9 @@ from ._check import Check
 from ._errors import BadFileError, BadOptionError, Error, UnsupportedError
 from ._progress import Progress, Reporter
 from ._text import Generated, Stream
+
+if TYPE_CHECKING:
+    from ._edits import Edited
 
 FilePath = str | os.PathLike[str]
 Backend = Literal["gpu", "cpu"] | None
@@ -169,6 +172,21 @@ class Model:
         The keys are among "python", "javascript", "kotlin", "cpp" and "swift": those whose runtime takes the file.
         """
         return {snippet["language"]: snippet["code"] for snippet in json.loads(self._engine.snippets())}
+
+    def edit(self, edits: Mapping[str, Any] | Sequence[Mapping[str, Any]] | FilePath = ()) -> "Edited":
+        """Gives an ONNX or TFLite model or a frozen graph with some edits. `Edited.save` writes it in its own format.
+
+        An edit that does not fit is refused by name. One that breaks the model gets a warning, and is in `inspect`.
+        The shapes, types, cuts and renames that the model was opened with become its first edits.
+
+        Args:
+            edits: One edit, such as `{"edit": "rename", "name": "y", "to": "scores"}`, a list of them, or the path of a
+                saved list. A weight or a constant operand may be a NumPy array.
+        """
+        # That module imports this one.
+        from ._edits import edited
+
+        return edited(self, edits)
 
     def convert(
         self,
@@ -675,6 +693,10 @@ class Model:
     def _opened_tokenizer(self) -> _engine.Tokenizer:
         self._tokenizer = self._tokenizer or _engine.Tokenizer(self._engine, self._place())
         return self._tokenizer
+
+    def _on_disk(self) -> "Model":
+        """The same model as one whose files hold just it, for another program to read."""
+        return self
 
     def _file(self) -> Path:
         """The model's file or folder, for another program to read. Fails if it has changed since it was opened."""

@@ -37,6 +37,7 @@ class Viewer(anywidget.AnyWidget):  # type: ignore[misc]
     selected_op = traitlets.Unicode(None, allow_none=True).tag(sync=True)
 
     def __init__(self, model: Model, **traits: Any) -> None:
+        model = model._on_disk()
         model._file()
         super().__init__(_options=model._options, **traits)
         self._model = model

@@ -7,7 +7,7 @@ use tensorlathe_files::damage::ADVICE;
 use tensorlathe_files::{File, Files, Notes, archive, refuse_stand_in};
 use tensorlathe_format::source::Source;
 use tensorlathe_format::{Evidence, Folder, Head, ModelFiles, Module, Prominence, Reader};
-use tensorlathe_ir::Result;
+use tensorlathe_ir::{Error, Result};
 
 use super::bundle::{Bundle, is_bundle};
 use super::{Format, in_a_sentence, readers};
@@ -72,6 +72,19 @@ pub fn open(files: &Files, member: Option<&str>, signature: Option<&str>) -> Res
         _ => file.name(),
     };
     Ok(Opened { name: name.into(), module, entry, bundle: None })
+}
+
+/// The file of the model that [`open`] opens, and the files around it. An archive is unpacked.
+#[inline(never)]
+pub fn main_file(files: &Files) -> Result<(File, Files)> {
+    match choose(files)? {
+        (file, Content::Model(_)) => Ok((file.clone(), files.clone())),
+        (file, Content::Archive) => main_file(&archive::unpacked(file)?),
+        (file, Content::Bundle) => {
+            Err(Error::unsupported("a bundle cannot be edited in place; unpack it, and edit one of its models")
+                .in_file(&file.path))
+        }
+    }
 }
 
 /// Opens the model that `bundle` is at.

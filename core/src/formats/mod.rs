@@ -12,7 +12,7 @@ use tensorlathe_ir::Result;
 
 pub(crate) use bundle::Bundle;
 pub(crate) use detect::{Opened, open, open_member};
-pub use detect::{is_zip_of_weights, named_models};
+pub use detect::{is_zip_of_weights, main_file, named_models};
 pub use table::Format;
 pub use targets::TargetListing;
 

@@ -3,8 +3,11 @@
 //! To add a format, write a crate that gives a [`Plugin`], make it an optional dependency, and give it a row here.
 //! `core/formats/toy` is a whole example.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 use tensorlathe_format::Plugin;
+use tensorlathe_tree::Tree;
 
 /// Each row is a variant of [`Format`] with its number, the name that users see, the feature that builds it in, and its
 /// plug-in. A number never changes. Lists of formats have the order of the rows.
@@ -76,6 +79,22 @@ formats! {
     /// The example of a format. It is built only for its test.
     #[cfg(feature = "toy")]
     Toy = 100, "Toy", "toy", tensorlathe_toy::PLUGIN;
+}
+
+impl Format {
+    /// What makes an empty tree, for the formats that can be edited in place.
+    #[doc(hidden)]
+    pub fn tree_maker(self) -> Option<fn() -> Arc<dyn Tree>> {
+        match self {
+            #[cfg(feature = "onnx")]
+            Self::Onnx => Some(tensorlathe_onnx::empty_tree),
+            #[cfg(feature = "tflite")]
+            Self::Tflite => Some(tensorlathe_tflite::empty_tree),
+            #[cfg(feature = "tensorflow")]
+            Self::GraphDef => Some(tensorlathe_tensorflow::empty_tree),
+            _ => None,
+        }
+    }
 }
 
 impl std::fmt::Display for Format {

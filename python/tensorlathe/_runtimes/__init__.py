@@ -81,6 +81,7 @@ def of(model: Model) -> Runtime:
     """The runtime of a model's format."""
     if model.format not in _MODULES:
         raise UnsupportedError(f"{model.name}: no runtime in Python runs {model.format} files", file=model.name)
+    model = model._on_disk()
     if model._options["inputs"] or model._options["outputs"]:
         raise BadOptionError(f"{model.name}: its runtime runs the whole file, not a part; convert it first", model.name)
     module_name, package = _MODULES[model.format]

@@ -8,6 +8,8 @@
 //! conversion to ONNX: `legalize` decomposes what an opset lacks, the `raise*` modules choose ONNX's ops, and `write`
 //! lays out the file. `annotations` carries what a file says of itself from the reader to the writer. The `ml_*` modules
 //! read the attributes of classical models, for their rules and for the viewer.
+//! lays out the file. `annotations` carries what a file says of itself from the reader to the writer.
+//! The `tree*` modules edit a file in place.
 
 #[macro_use]
 extern crate tensorlathe_ir;
@@ -68,6 +70,13 @@ mod skim;
 mod sparse;
 mod target;
 mod target_snippets;
+mod tree;
+mod tree_fields;
+mod tree_read;
+mod tree_records;
+mod tree_subgraphs;
+mod tree_weights;
+mod tree_write;
 mod vocabulary;
 mod vocabulary_weights;
 mod write;
@@ -79,6 +88,8 @@ mod proto {
 
 use tensorlathe_format::Plugin;
 use tensorlathe_format::source::FormatId;
+
+pub use tree::empty_tree;
 
 const ID: FormatId = FormatId("onnx");
 

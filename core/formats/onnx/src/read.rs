@@ -20,7 +20,7 @@ use crate::read_tensor::{SideFile, read_sparse, read_tensor, sparse_name};
 use crate::{CAPTURES, ID, ML_DOMAIN, REGIONS, functions, proto};
 
 /// Before this version of the IR, every weight had to be listed as an input, and none could be given.
-const FIRST_IR_WITH_DEFAULTS: i64 = 4;
+pub const FIRST_IR_WITH_DEFAULTS: i64 = 4;
 
 pub fn read(bytes: Bytes, side_file: SideFile) -> Result<Source> {
     let mut model = proto::Model::decode(bytes).map_err(damaged)?;
@@ -66,7 +66,7 @@ fn defaults_of(graph: &Graph, listed_inputs: &[proto::ValueInfo]) -> Vec<Default
     listed_inputs.iter().filter_map(default).collect()
 }
 
-fn is_standard(domain: &str) -> bool {
+pub fn is_standard(domain: &str) -> bool {
     matches!(domain, "" | "ai.onnx")
 }
 

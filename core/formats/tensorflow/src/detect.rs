@@ -74,6 +74,12 @@ fn first_inner_key(head: &Head) -> Option<u8> {
     rest.iter().copied().skip_while(|byte| *byte >= 0x80).nth(1)
 }
 
+/// Whether a frozen graph's file is in protobuf's text form.
+pub fn is_graph_text(file: &File) -> Result<bool> {
+    let bytes = file.read(0, file.size().min(Head::LENGTH as u64))?;
+    Ok(Head::with(file, &bytes, |head| GRAPH.starts_text(head.text)))
+}
+
 pub struct GraphDefReader;
 
 impl Reader for GraphDefReader {

@@ -15,7 +15,7 @@
 //! 6. `variables` and `tables` find initial values, mostly in a `checkpoint`.
 //!
 //! Writing starts in `target`: `legalize` decomposes what TensorFlow cannot run, `raise` picks an op for each
-//! primitive, and `write` encodes the result.
+//! primitive, and `write` encodes the result. The `tree*` modules edit a frozen graph in place.
 
 #[macro_use]
 extern crate tensorlathe_ir;
@@ -38,6 +38,10 @@ mod tables;
 mod target;
 mod target_snippets;
 mod text;
+mod tree;
+mod tree_ports;
+mod tree_read;
+mod tree_write;
 mod variables;
 mod write;
 mod write_ops;
@@ -52,6 +56,7 @@ pub use crate::ports::deduce_ranks;
 pub use crate::raise::raise;
 pub use crate::read::{normalized, read_json, with_deduced_ports};
 use crate::target::GraphDefTarget;
+pub use crate::tree::empty_tree;
 
 pub static GRAPH_DEF: Plugin =
     Plugin { id: FormatId("graphdef"), reader: Some(&GraphDefReader), target: Some(&GraphDefTarget) };

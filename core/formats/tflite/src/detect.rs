@@ -1,14 +1,13 @@
 //! How a TFLite file is recognised and opened.
 
+use tensorlathe_format::flatbuffer::Buffer;
 use tensorlathe_format::lower::Dialect;
 use tensorlathe_format::source::Source;
 use tensorlathe_format::{Conversion, Evidence, Head, ModelFiles, Reader};
-use tensorlathe_ir::{Result, limits};
+use tensorlathe_ir::Result;
 
+use crate::trailing_zip::TrailingZip;
 use crate::{DIALECT, attachments, read};
-
-/// The tables of a file that is too large to read whole lie within this many bytes of its start.
-const TABLE_BYTES: u64 = 64 << 20;
 
 pub struct TfliteReader;
 
@@ -22,14 +21,12 @@ impl Reader for TfliteReader {
     }
 
     fn read(&self, files: &ModelFiles, signature: Option<&str>) -> Result<Source> {
-        let is_huge = files.main.size() > limits::BYTES as u64;
-        let bytes = match is_huge {
-            true => files.first_bytes(TABLE_BYTES)?,
-            // Unlike `files.bytes()`, this lets go of them once the graph has been read.
-            false if read::leaves_weights_in(&files.main) => files.main.read_all()?,
-            false => files.bytes()?,
-        };
-        read::read(bytes, &files.main, signature)
+        if !read::leaves_weights_in(&files.main) {
+            let bytes = files.bytes()?;
+            return read::read(&Buffer::new(&bytes), &bytes, &files.main, signature);
+        }
+        let zip = TrailingZip::find(&files.main)?.map(|zip| zip.read(&files.main)).transpose()?;
+        read::read(&Buffer::paged(&files.main), &zip.unwrap_or_default(), &files.main, signature)
     }
 
     fn dialect(&self, _source: &Source) -> &'static Dialect {

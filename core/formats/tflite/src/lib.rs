@@ -10,6 +10,7 @@
 //!   modules turn primitives into builtin ops, and the `write*` modules make the file.
 //! - The `target_micro*` modules plan a file's memory for TFLite Micro, and write it as C++.
 //! - `target_profiles` has the tables of what each device's runtime takes, and `legalize_profile` the forms for those.
+//! - The `tree*` modules edit a file in place, and `trailing_zip` moves the files that follow it.
 //! - `schema` and `attachments` serve both directions, and `vocabulary` names the parts of a node for the viewer.
 //!
 //! The page loads code by module. So the name of a module that only serves writing must start with `target`,
@@ -68,6 +69,15 @@ mod target_micro_firmware;
 mod target_micro_read;
 mod target_profiles;
 mod target_snippets;
+mod trailing_zip;
+mod tree;
+mod tree_bytes;
+mod tree_layout;
+mod tree_metadata;
+mod tree_ops;
+mod tree_read;
+mod tree_table;
+mod tree_write;
 mod vocabulary;
 mod write;
 mod write_detection;
@@ -89,6 +99,7 @@ pub static PLUGIN: Plugin = Plugin { id: ID, reader: Some(&detect::TfliteReader)
 // MLIR text in the `tfl` dialect holds these ops too.
 pub use raise::raise;
 pub use schema::complete_options;
+pub use tree::empty_tree;
 
 pub static DIALECT: Dialect = Dialect {
     rules: &[lower::RULES, hash_tables::RULES],

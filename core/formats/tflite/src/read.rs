@@ -29,9 +29,8 @@ pub fn leaves_weights_in(file: &File) -> bool {
     file.size() > MOST_KEPT_BYTES
 }
 
-/// `bytes` are the start of the `whole` file, with at least its tables.
-pub fn read(bytes: Bytes, whole: &File, wanted_signature: Option<&str>) -> Result<Source> {
-    let file = Buffer::new(&bytes);
+/// `bytes` are those of the `whole` file. If its weights are left in it, they are only the zip that may follow the model.
+pub fn read(file: &Buffer, bytes: &Bytes, whole: &File, wanted_signature: Option<&str>) -> Result<Source> {
     let root = file.root()?;
 
     let signature_tables = root.tables(model::SIGNATURES)?;
@@ -46,7 +45,7 @@ pub fn read(bytes: Bytes, whole: &File, wanted_signature: Option<&str>) -> Resul
 
     let buffer_tables = root.tables(model::BUFFERS)?;
     let reader = Reader {
-        buffers: buffer_tables.into_iter().map(|table| read_buffer(table, &bytes, whole)).collect::<Result<_>>()?,
+        buffers: buffer_tables.into_iter().map(|table| read_buffer(table, bytes, whole)).collect::<Result<_>>()?,
         ops: root.tables(model::CODES)?.into_iter().map(op_name).collect::<Result<_>>()?,
         op_codes: root.tables(model::CODES)?,
         subgraphs: root.tables(model::SUBGRAPHS)?,
@@ -61,13 +60,13 @@ pub fn read(bytes: Bytes, whole: &File, wanted_signature: Option<&str>) -> Resul
         hash_tables::attach_contents(&mut graph);
     }
 
-    let (metadata, mut attachments) = metadata::read(root, &reader.buffers, &bytes)?;
+    let (metadata, mut attachments) = metadata::read(root, &reader.buffers, bytes)?;
     // A model runs without its description, so a damaged one is only not shown.
     metadata::describe_ports(&mut graph, entry as usize, &attachments).ok();
     attachments.is_of_later_entry = entry > 0;
     attachments.default_shapes = default_shapes(&graph, reader.subgraphs[entry as usize])?;
     let variables = variables_of(&graph, &reader.initial_values.borrow());
-    let lost_files = lost_files_warning(&attachments, &file, &bytes);
+    let lost_files = lost_files_warning(&attachments, file, bytes);
     let attached_files = attachments.buffers.clone();
     let extras = Some(Arc::new(attachments) as _);
     let mut warnings = Vec::new();
@@ -89,7 +88,7 @@ fn axis_warning(mended_vectors: &[String]) -> Option<String> {
 fn lost_files_warning(attachments: &Attachments, file: &Buffer, bytes: &[u8]) -> Option<String> {
     const ZIP_ENTRY: &[u8] = b"PK\x03\x04";
     // The tables that lie last may not have been read, so the zip need not start right here.
-    let rest = &bytes[file.furthest_read()..];
+    let rest = bytes.get(file.furthest_read()..).unwrap_or_default();
     let has_broken_zip = attachments.zip.is_none()
         && attachments.buffers.iter().any(|(name, _)| name == "TFLITE_METADATA")
         && rest.windows(ZIP_ENTRY.len()).any(|window| window == ZIP_ENTRY);
