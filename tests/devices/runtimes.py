@@ -61,13 +61,13 @@ def output_steps(path):
 
 
 def vela(path, accelerator="ethos-u55-128"):
-    """The share of the operators that Vela puts on the NPU, and the kinds of those that it leaves to the CPU."""
+    """The share of the operators that Vela puts on the NPU, and the kinds of those that it warns of."""
     with tempfile.TemporaryDirectory() as folder:
-        options = ["--output-dir", folder, "--accelerator-config", accelerator, "--show-cpu-operations"]
+        options = ["--output-dir", folder, "--accelerator-config", accelerator]
         log = subprocess.run([sys.executable, "-m", "ethosu.vela", path, *options], capture_output=True, text=True)
     assert log.returncode == 0, log.stdout + log.stderr
     on_cpu, on_npu = (int(re.search(rf"{unit} operators = (\d+)", log.stdout)[1]) for unit in ("CPU", "NPU"))
-    return on_npu / (on_cpu + on_npu), re.findall(r"^ +CPU: (\w+)", log.stdout, re.MULTILINE)
+    return on_npu / (on_cpu + on_npu), re.findall(r"\(supported operators\) operator: (\w+)", log.stdout)
 
 
 def xnnpack_partitions(path):

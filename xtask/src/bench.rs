@@ -16,6 +16,7 @@ const OTHER_BENCHMARKS: &[&str] = &[
     "generation",
     "gguf",
     "huge",
+    "int8_devices",
     "memory",
     "native",
     "opening",

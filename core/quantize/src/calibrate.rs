@@ -6,7 +6,7 @@ use tensorlathe_builder::Builder;
 use tensorlathe_ir::prim::{Activation, Fused, Prim, Reduction};
 use tensorlathe_ir::{Node, Result, Tensor, ValueId};
 
-use crate::masks::LEAST_MASK;
+use crate::masks::{LEAST_MASK, Masks};
 use crate::probe::{Bench, Probe, Replay};
 use crate::quantizer::Quantizer;
 use crate::ranges::{BINS, Statistics};
@@ -14,7 +14,7 @@ use crate::recurrent::RecurrentLayer;
 use crate::scheme::Role;
 use crate::smooth::Smoothing;
 
-/// A value in the copy as it will be rounded, with zeros in place of a mask's padding, which must not count.
+/// A value in the copy as it will be rounded, with zeros in place of what a mask hides, which must not count.
 fn as_rounded(b: &Builder, smoothing: Smoothing, copy: &Replay, value: ValueId) -> Result<ValueId> {
     if let Some(node) = smoothing.layers.lstm_of_cell(value)
         && let Some(lstm) = RecurrentLayer::of(&node.op, &copy.each(&node.operands))
@@ -22,7 +22,8 @@ fn as_rounded(b: &Builder, smoothing: Smoothing, copy: &Replay, value: ValueId) 
         return lstm.all_cells(b);
     }
     let x = smoothing.smoothed(b, value, copy[value])?;
-    if smoothing.layers.masks.padded.contains(&value) { b.select(b.less(-LEAST_MASK, x)?, x, 0.0) } else { Ok(x) }
+    let Masks { padded, fixed, .. } = &smoothing.layers.masks;
+    if padded.contains(&value) || fixed.contains(&value) { b.select(b.less(-LEAST_MASK, x)?, x, 0.0) } else { Ok(x) }
 }
 
 /// The statistics of each watched tensor. They take two passes, since a histogram's bins follow from the extremes.

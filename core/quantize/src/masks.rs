@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use tensorlathe_ir::prim::{Binary, Pooling, Prim, Reduction, Unary};
 use tensorlathe_ir::{Node, ValueId};
 
+use crate::fixed_masks::adds_mask;
 use crate::layers::Layers;
 
 /// The least magnitude of a mask's constant.
@@ -18,6 +19,8 @@ pub struct Masks {
     pub in_float: HashSet<ValueId>,
     /// Values that are padded with one on their way to a maximum. The lowest of their range does as well.
     pub padded: HashSet<ValueId>,
+    /// Sums of scores and a fixed mask that stay on integers.
+    pub fixed: HashSet<ValueId>,
 }
 
 impl Masks {
@@ -27,6 +30,17 @@ impl Masks {
         let mut switches = vec![];
         for node in layers.producers().filter(|node| carries(layers, node) && candidates.contains(&node.results[0])) {
             let result = node.results[0];
+            let only_meets_softmax = !layers.is_output(result)
+                && layers.consumers[result.index()].iter().all(|it| matches!(&it.op, Prim::Softmax(op) if !op.log));
+            let has_plain_scores = !masks.in_float.contains(&node.operands[0]);
+            if layers.scheme.is_for_microcontroller()
+                && only_meets_softmax
+                && has_plain_scores
+                && adds_mask(layers.graph, node)
+            {
+                masks.fixed.insert(result);
+                continue;
+            }
             let starts_mask = node.operands.iter().any(|&operand| is_huge_constant(layers, operand));
             if starts_mask {
                 masks.starts.insert(result);

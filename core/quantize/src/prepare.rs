@@ -6,8 +6,8 @@ use tensorlathe_ir::{DType, Graph, Result, ValueId};
 use tensorlathe_passes::rewrite;
 
 use crate::positions::Positions;
-use crate::prepare_device;
 use crate::scheme::Scheme;
+use crate::{fixed_masks, prepare_device};
 
 pub fn with_integer_kernels(graph: &Graph, scheme: Scheme) -> Result<Graph> {
     let positions = Positions::of(graph);
@@ -19,12 +19,10 @@ pub fn with_integer_kernels(graph: &Graph, scheme: Scheme) -> Result<Graph> {
             r.mul(x, r.div(1.0, divisor)?).map(Some)
         }
         (Prim::Unary(Unary::Neg), &[x]) => r.mul(x, -1.0).map(Some),
-        // In TFLite Micro a mean takes more memory than a pool, and CMSIS-NN has no kernel for it.
-        (Prim::Pool(pool), &[x]) if pool.kind != Pooling::Max && !scheme.spares_arena() => {
-            global_pool_as_mean(r, pool, x)
-        }
+        (Prim::Pool(pool), &[x]) if pool.kind != Pooling::Max => global_pool_as_mean(r, pool, x),
         _ => Ok(None),
     })?;
+    let graph = if scheme.is_for_microcontroller() { fixed_masks::with_added_masks(&graph)? } else { graph };
     if scheme.profile.is_some() { prepare_device::with_fewer_ops(&graph) } else { Ok(graph) }
 }
 

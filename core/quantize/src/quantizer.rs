@@ -16,7 +16,7 @@ use crate::recurrent::RecurrentLayer;
 use crate::scheme::{Recurrence, Role};
 use crate::smooth::Smoothing;
 use crate::weights::{self, Purpose, Replacements, Shrinker, WEIGHT_REACH};
-use crate::{Io, ranges, recurrent_integers};
+use crate::{Io, fixed_masks, ranges, recurrent_integers};
 
 /// Kernels scale their sums by a multiplier of limited range. Its reciprocal is kept to this at most.
 const LARGEST_DIVISOR: f32 = (1 << 26) as f32;
@@ -80,7 +80,8 @@ impl<'a> Quantizer<'a> {
         let name = self.layers.name(leader);
         let range = self.measured.ranges.get(name);
         let range = range.ok_or_else(|| bad_option!("there is no range for \"{name}\"; give calibration data"))?;
-        Ok(ranges::quantization(*range, self.layers.scheme.dtype()))
+        let margin = if self.layers.masks.fixed.contains(&leader) { fixed_masks::MARGIN } else { 0.0 };
+        Ok(ranges::quantization([range[0] - margin, range[1]], self.layers.scheme.dtype()))
     }
 
     fn constant_quantization(&self, value: ValueId, constant: &Constant) -> Result<Quantization> {
@@ -176,6 +177,16 @@ impl<'a> Quantizer<'a> {
         }
 
         let result = node.results[0];
+        if let (true, &[scores, mask]) = (layers.masks.fixed.contains(&result), operands) {
+            let of_scores = self.quantization(node.operands[0])?;
+            return Ok(Some(vec![fixed_masks::masked(
+                b,
+                [scores, mask],
+                &of_scores,
+                &self.quantization(result)?,
+                purpose,
+            )?]));
+        }
         if self.is_done_by_rounding(node)? {
             return Ok(Some(vec![b.fake_quantize(operands[0], &self.quantization(result)?)?]));
         }

@@ -43,6 +43,10 @@ impl Scheme {
         if self.mode == Mode::Int16x8 { DType::I16 } else { self.byte_dtype() }
     }
 
+    pub fn is_for_microcontroller(self) -> bool {
+        self.profile.is_some_and(Profile::is_microcontroller)
+    }
+
     /// Whether each tensor, and each channel's scale, takes memory that is scarce.
     pub fn spares_arena(self) -> bool {
         self.profile == Some(Profile::Micro)

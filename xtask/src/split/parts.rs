@@ -146,7 +146,8 @@ pub const ENGINE_PARTS: &[Listed] = &[
     Listed {
         name: "devices",
         needs: &["convert"],
-        pins: "tensorlathe_tflite::{legalize_profile,target_profiles} tensorlathe_core::convert::{fit,fixed_sizes} \
+        pins: "tensorlathe_tflite::{legalize_profile,legalize_tables,raise_lean,target_profiles} \
+            tensorlathe_core::convert::{fit,fixed_sizes} \
             engine::fit",
     },
     Listed { name: "check", needs: &["run", "pairing"], pins: "tensorlathe_core::{check,model::trace} engine::check" },
