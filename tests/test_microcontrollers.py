@@ -46,7 +46,7 @@ def branches(folder, count=4):
     return save(folder / "branches.onnx", nodes, [1, 256, 4], weights)
 
 
-def gated(folder, is_gate_first):
+def gated(folder):
     """One branch ends wide, and the other passes through a wider tensor. So that one should run first."""
     import tf_keras as keras
 
@@ -55,7 +55,7 @@ def gated(folder, is_gate_first):
     dense = functools.partial(keras.layers.Dense, bias_initializer="random_normal")
     wide = dense(32)(x)
     gate = dense(1)(dense(96, "relu")(x))
-    keras.Model(x, gate * wide if is_gate_first else wide * gate).export(str(folder / "gated"))
+    keras.Model(x, wide * gate).export(str(folder / "gated"))
     return folder / "gated"
 
 
@@ -94,15 +94,8 @@ def test_so_it_is_for_floats(name, tmp_path):
 
 
 def test_the_order_of_branches_saves_memory(tmp_path):
-    # TFLiteConverter happens on the right order for one of these.
-    savings = []
-    for is_gate_first in [True, False]:
-        subject = subject_of(
-            generated(lambda folder, first=is_gate_first: gated(folder, first), is_gate_first), (256, 4)
-        )
-        _, our_need, peers_need = arenas.check(subject, tmp_path / "result.tflite")
-        savings.append(1 - our_need / peers_need)
-    assert max(savings) > 0.15
+    _, our_need, peers_need = arenas.check(subject_of(generated(gated), (256, 4)), tmp_path / "result.tflite")
+    assert our_need < 0.85 * peers_need
 
 
 def test_a_reordered_model_computes_the_same(tmp_path):
