@@ -56,7 +56,7 @@ pub enum Command {
         #[command(flatten)]
         reading: Reading,
     },
-    /// Convert a model to TFLite, ONNX, a frozen TensorFlow graph, StableHLO or other MLIR text; or a checkpoint to safetensors
+    /// Convert a model to TFLite, ONNX, Core ML, a frozen TensorFlow graph, StableHLO or other MLIR text; or a checkpoint to safetensors
     Convert {
         model: PathBuf,
         /// The file to write. Its extension chooses the format. A language model may also go to a FOLDER/ or a .zip, for

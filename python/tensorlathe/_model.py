@@ -235,7 +235,8 @@ class Model:
         Whatever is dropped, inflated or assumed is issued as a `TensorlatheWarning`. A failure leaves no file.
 
         Args:
-            output: The file to write. Its extension, .tflite, .onnx, .gguf, .pb or .mlir, chooses the format. A
+            output: The file to write. Its extension, .tflite, .onnx, .mlpackage, .gguf, .pb or .mlir, chooses the
+                format. A Core ML package is a folder, unless its name ends in .mlpackage.zip. A
                 language model may also go to a .zip or a folder, for onnxruntime-genai and transformers.js. A folder
                 has no extension, or is a text that ends in a slash. A .cc file gets C++ for TFLite Micro, and a header.
             opset: The ONNX opset. The default is 17, or a later one if the model needs it.

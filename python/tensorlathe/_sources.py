@@ -81,6 +81,8 @@ def forms(source: Any, progress: Progress, example_inputs: Any, dynamic_shapes: 
         yield lambda: _of_keras_export(source)
     elif _is_instance(source, "openvino", "Model"):
         yield lambda: _of_openvino(source)
+    elif _is_instance(source, "coremltools.models", "MLModel"):
+        yield lambda: _of_core_ml(source)
     elif _is_instance(source, "jax.export", "Exported"):
         yield lambda: _of_bytes(f"{_file_name(source.fun_name)}.jax", source.serialize())
     elif _is_of_tensorflow(source):
@@ -90,7 +92,7 @@ def forms(source: Any, progress: Progress, example_inputs: Any, dynamic_shapes: 
     else:
         raise BadOptionError(
             "a model is a path, a link, bytes, an onnx.ModelProto, a Keras model, a tf.Module, a JAX export, "
-            f"an openvino.Model, a torch.nn.Module or an ExportedProgram, not {type(source).__name__}"
+            f"an openvino.Model, an MLModel, a torch.nn.Module or an ExportedProgram, not {type(source).__name__}"
         )
 
 
@@ -121,6 +123,12 @@ def _of_onnx(proto: Any) -> Stored:
 def _of_openvino(model: Any) -> Stored:
     stored = Stored.temporary("model.xml")
     sys.modules["openvino"].save_model(model, stored.path, compress_to_fp16=False)
+    return stored
+
+
+def _of_core_ml(model: Any) -> Stored:
+    stored = Stored.temporary("model.mlpackage" if model.is_package else "model.mlmodel")
+    model.save(str(stored.path))
     return stored
 
 

@@ -54,6 +54,19 @@ def to_tflite(folder: Path, model: VisionModel, result: str, has_free_batch: boo
     return time.process_time() - start
 
 
+def to_core_ml(folder: Path, model: VisionModel, result: str) -> float:
+    """The batch is fixed, as in most apps. Decomposing is timed too, since coremltools takes no program without it."""
+    from coreml_convert import converted
+
+    module = module_of(model)
+    module.load_state_dict(torch.load(folder / "weights.pth"))
+    program = torch.export.export(module, (torch.randn(1, 3, SIDE, SIDE),))
+    torch.export.save(program, folder / "fixed.pt2")
+    start = time.process_time()
+    converted(program.run_decompositions({}), 15, "float16").save(result)
+    return time.process_time() - start
+
+
 def main() -> None:
     step, folder, library, name, result = sys.argv[1:]
     model = VisionModel(library, name, SIDE)
@@ -61,6 +74,8 @@ def main() -> None:
         export(Path(folder), model)
     elif step == "onnx":
         print(to_onnx(Path(folder), result))
+    elif step == "coreml":
+        print(to_core_ml(Path(folder), model, result))
     else:
         print(to_tflite(Path(folder), model, result, has_free_batch=step == "free-tflite"))
 

@@ -17,6 +17,7 @@ import tensorflow as tf
 from harness import ROOT, command, corpus
 from language.models import tiny
 from openvino_ir.checking import fuzz_seeds as openvino_models
+from pytorch import coreml_cases
 from pytorch.checkpoints import written
 from pytorch.exported import exported as pytorch_case
 from pytorch.networks import written as written_networks
@@ -67,7 +68,15 @@ def language_models():
             yield Path(folder, "model.gguf").read_bytes()
 
 
+def core_ml_packages():
+    """The length of a model, that model, and its weights."""
+    for package in coreml_cases.all_packages():
+        model = next(package.rglob("model.mlmodel")).read_bytes()
+        yield len(model).to_bytes(4, "little") + model + b"".join(map(Path.read_bytes, package.rglob("weight.bin")))
+
+
 SEEDS = {
+    "coreml": core_ml_packages,
     "exported_program": programs,
     "protobuf_text": lambda: [str(tf.compat.v1.GraphDef.FromString((SAMPLES / "edges.pb").read_bytes())).encode()],
     "mlir_text": as_text,

@@ -9,6 +9,7 @@
  */
 async function likelyReaders({ path, file }) {
   if (path.endsWith(".pt2")) return ["pytorch", "zip"];
+  if (/\.ml(model|package\.zip)$/.test(path)) return ["coreml"];
   if (path.endsWith(".xml")) return ["openvino"];
   if (path.includes(".") || !(file instanceof Blob)) return [path.slice(path.lastIndexOf(".") + 1).toLowerCase()];
   const head = await file.slice(0, 8).text();

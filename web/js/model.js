@@ -35,7 +35,7 @@ const ARRAYS = {
 /** @typedef {{ onWarning?: (message: string) => void }} Warnings */
 /**
  * @typedef {object} ConvertOptions
- * @property {"tflite" | "onnx" | "graphdef" | "stablehlo" | "mlir" | "gguf" | "safetensors"} [to] Only a saved recipe can stand in for it.
+ * @property {"tflite" | "onnx" | "coreml" | "graphdef" | "stablehlo" | "mlir" | "gguf" | "safetensors"} [to] Only a saved recipe can stand in for it.
  * @property {number} [opset]
  * @property {"stablehlo" | "tf" | "tfl" | "prim"} [dialect]
  * @property {"nchw" | "nhwc"} [layout]

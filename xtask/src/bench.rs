@@ -10,6 +10,7 @@ const OTHER_BENCHMARKS: &[&str] = &[
     "accuracy",
     "attention",
     "converters",
+    "coreml",
     "divergence",
     "encodings",
     "exports",
@@ -42,7 +43,7 @@ pub fn run_named(args: &[String]) -> Result<()> {
         if name == "generation" {
             setup::node_packages("tests/bench/generation_peers")?;
         }
-        if matches!(name, "gguf" | "pytorch") {
+        if matches!(name, "coreml" | "gguf" | "pytorch") {
             setup::pytorch()?;
         }
         setup::python()

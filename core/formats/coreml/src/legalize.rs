@@ -101,6 +101,7 @@ fn in_held_types(r: &Rewriter, op: &Prim, operands: &[ValueId], result: &Type) -
             let rows = r.emit(op.clone(), &[r.constant(table.cast(DType::F32)?), operands[1]])?;
             return r.cast(rows, dtype).map(Some);
         }
+        Prim::Softmax(softmax) if softmax.log && dtype == DType::F16 => DType::F32,
         Prim::Pool(_) if !dtype.is_float() => DType::F32,
         Prim::Binary(Binary::Equal)
         | Prim::Gather(_)

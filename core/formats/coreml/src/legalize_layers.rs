@@ -95,11 +95,14 @@ pub fn fixed_crops(op: &ConvTranspose, space: &[Dim]) -> Option<Vec<i64>> {
     crops.map(|crop| crop.known().filter(|&crop| crop >= 0)).collect()
 }
 
-/// Core ML rounds up only in one or two axes that are padded evenly.
+/// Core ML rounds up only in one or two axes that are padded evenly. Without padding, it would keep a last window that
+/// starts past the end.
 fn pads_natively(pool: &Pool, space: &[Dim]) -> bool {
     let Some(pads) = fixed_pads(&pool.window, space) else { return false };
     let (pairs, _) = pads.as_chunks::<2>();
+    let windows = pool.window.strides.iter().zip(&pool.window.kernel);
     let can_round_up = space.len() <= 2
+        && pairs.iter().zip(windows).all(|([before, _], (stride, size))| *before > 0 || stride <= size)
         && pool.kind != Pooling::AverageWithPadding
         && pairs.iter().all(|[before, after]| before == after);
     pairs.iter().zip(&pool.window.kernel).all(|([before, after], size)| before.max(after) < size)

@@ -46,6 +46,7 @@ mod network_settings;
 mod network_weights;
 mod network_wire;
 mod raise;
+mod raise_fusions;
 mod raise_layers;
 mod raise_many;
 mod raise_movement;

@@ -5,8 +5,10 @@ use std::collections::BTreeMap;
 use tensorlathe_builder::transposed;
 use tensorlathe_format::raise::Raised;
 use tensorlathe_format::source::{Attr, Node, ValueId};
-use tensorlathe_ir::Result;
+use tensorlathe_ir::prim::{inverse, permute};
+use tensorlathe_ir::{Result, Type};
 
+use crate::raise_fusions;
 use crate::raise_movement::integers_of;
 
 pub fn tidy(raised: &mut Raised) -> Result<()> {
@@ -18,10 +20,23 @@ pub fn tidy(raised: &mut Raised) -> Result<()> {
         let idle = [("stride", is_idle("stride", 1)), ("squeeze_mask", is_idle("squeeze_mask", 0))];
         node.attrs.retain(|(name, _)| !idle.contains(&(name.as_str(), true)));
     }
+    drop_unused(raised);
+    raise_fusions::fuse(raised)?;
+    drop_unused(raised);
+    // From the last node on, since each move adds one before its `split`.
+    for position in (0..raised.graph.nodes.len()).rev() {
+        if raised.graph.nodes[position].op == "split" {
+            transpose_before_split(raised, position);
+        }
+    }
+    drop_unused(raised);
+    raised.regions.iter_mut().try_for_each(tidy)
+}
+
+fn drop_unused(raised: &mut Raised) {
     let (is_needed, _) = raised.graph.needed(&raised.graph.outputs, &[], |_| false);
     let mut is_needed = is_needed.into_iter();
     raised.graph.nodes.retain(|node| is_needed.next() == Some(true) && !node.outputs.is_empty());
-    raised.regions.iter_mut().try_for_each(tidy)
 }
 
 /// A tied weight has been made a transpose of its twin, but Core ML's layers take only constants.
@@ -81,4 +96,57 @@ fn join_slices(raised: &mut Raised) {
             ..Node::default()
         };
     }
+}
+
+/// The nodes that follow a `split`, and the transposes in which all of that ends, if those are alike.
+fn transposed_branches(raised: &Raised, split: usize) -> Option<(Vec<usize>, Vec<usize>)> {
+    const BY_ELEMENT: [&str; 6] = ["clip", "exp", "relu", "sigmoid", "silu", "tanh"];
+    let nodes = &raised.graph.nodes;
+    let mut inner = vec![split];
+    let mut ends = Vec::<usize>::new();
+    let mut values = nodes[split].outputs.clone();
+    for (position, node) in nodes.iter().enumerate().skip(split + 1) {
+        match node.inputs.iter().flatten().filter(|value| values.contains(value)).count() {
+            0 => {}
+            _ if node.outputs.is_empty() => {}
+            _ if node.op == "transpose" => ends.push(position),
+            count if count == node.inputs.len() && (node.op == "concat" || BY_ELEMENT.contains(&node.op.as_str())) => {
+                inner.push(position);
+                values.extend(&node.outputs);
+            }
+            _ => return None,
+        }
+    }
+    let perm = |&end: &usize| integers_of(&nodes[end], "perm");
+    let are_alike = ends.len() > 1 && ends.iter().all(|end| perm(end) == perm(&ends[0]));
+    (are_alike && !raised.graph.outputs.iter().any(|port| values.contains(&port.value))).then_some((inner, ends))
+}
+
+/// The passes move a transpose past a `split`, in the hope that it meets its undoing. Where none did, it moves back.
+fn transpose_before_split(raised: &mut Raised, split: usize) -> Option<()> {
+    let (inner, ends) = transposed_branches(raised, split)?;
+    let mut transpose = raised.graph.nodes[ends[0]].clone();
+    let perm = Vec::from_iter(integers_of(&transpose, "perm")?.into_iter().map(|axis| axis as usize));
+    let permuted = |ty: &Type| ty.with_dims(permute(&ty.dims, &perm));
+    let whole = raised.graph.nodes[split].inputs[0]?;
+    for position in inner {
+        let node = &mut raised.graph.nodes[position];
+        node.outputs.iter().for_each(|value| raised.types[value.0] = permuted(&raised.types[value.0]));
+        for (_, axis) in node.attrs.iter_mut().filter(|(name, _)| name == "axis") {
+            *axis = inverse(&perm)[axis.as_int()? as usize].into();
+        }
+    }
+    for end in ends {
+        let before = raised.graph.nodes[end].inputs[0]?;
+        let after = raised.graph.nodes[end].outputs.remove(0);
+        let uses = raised.graph.nodes.iter_mut().flat_map(|node| node.inputs.iter_mut().flatten());
+        let ports = raised.graph.outputs.iter_mut().map(|port| &mut port.value);
+        uses.chain(ports).filter(|value| **value == after).for_each(|value| *value = before);
+    }
+    // The first transpose's result is free for the whole tensor now.
+    raised.types[transpose.outputs[0].0] = permuted(&raised.types[whole.0]);
+    transpose.inputs = vec![Some(whole)];
+    raised.graph.nodes[split].inputs = vec![Some(transpose.outputs[0])];
+    raised.graph.nodes.insert(split, transpose);
+    Some(())
 }

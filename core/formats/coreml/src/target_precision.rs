@@ -186,7 +186,11 @@ impl Chooser {
 
 /// Whether an operand is, or may be, too near to zero for `float16` to serve this node. A tiny bias does no harm.
 fn is_too_fine(node: &Node, operand: &Operand) -> bool {
-    let is_bias = operand.position >= 2 && node.op != "select" && node.op != "concat";
+    let is_bias = match node.op.as_str() {
+        "select" | "concat" => false,
+        "batch_norm" => operand.position == 4,
+        _ => operand.position >= 2,
+    };
     (operand.reach.is_tiny && !is_bias) || (operand.reach.is_norm && matches!(node.op.as_str(), "mul" | "real_div"))
 }
 
@@ -219,6 +223,9 @@ fn result_reach(raised: &Raised, node: &Node, operands: &[Operand]) -> Reach {
         ("cast", []) if input_type().is_some_and(|ty| ty.dtype.size() > 1) => f64::from(i32::MAX),
         (_, []) => ORDINARY,
         ("sqrt" | "rsqrt", [x]) => return Reach { is_norm: x.reach.overflows(), ..Reach::up_to(ORDINARY) },
+        ("reduce_l2_norm", _) => return Reach { is_norm: true, ..Reach::up_to(ORDINARY) },
+        ("batch_norm", [x, _, _, scale, offset]) => offset.reach.largest.max(x.reach.largest * scale.reach.largest),
+        ("exp", [x]) if is_clipped(raised, x.value) => x.reach.largest.exp(),
         ("mul" | "real_div", _) if has_norm => ORDINARY,
         ("mul", [x, y]) if x.value == y.value => UNBOUNDED,
         ("mul", [x, y]) if x.constant.is_some() || y.constant.is_some() => x.reach.largest * y.reach.largest,
@@ -248,6 +255,11 @@ fn result_reach(raised: &Raised, node: &Node, operands: &[Operand]) -> Reach {
     };
     let passes_norm_on = has_norm && is_among("add clip expand_dims maximum reshape squeeze tile", op);
     Reach { is_norm: passes_norm_on, ..Reach::up_to(largest.min(UNBOUNDED)) }
+}
+
+/// A clipped value's reach is certain, and any other is only presumed.
+fn is_clipped(raised: &Raised, value: ValueId) -> bool {
+    raised.graph.nodes.iter().any(|node| node.op == "clip" && node.outputs[0] == value)
 }
 
 fn smallest_magnitude(constant: &Constant) -> f64 {

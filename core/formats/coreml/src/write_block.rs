@@ -210,7 +210,8 @@ impl<'a, 'b> BlockWriter<'a, 'b> {
         let blocks = self.regions(node, &mut operands)?;
         let mut parameters = Vec::new();
         let mut operands = operands.into_iter();
-        for name in tensor_parameters(&node.op) {
+        let names = tensor_parameters(&node.op).into_iter().enumerate();
+        for (_, name) in names.filter(|&(position, _)| node.inputs.get(position) != Some(&None)) {
             let bound = Vec::from_iter(operands.by_ref().take(if name.ends_with('*') { usize::MAX } else { 1 }));
             parameters.extend((!bound.is_empty()).then(|| parameter(name.trim_end_matches('*'), bound)));
         }

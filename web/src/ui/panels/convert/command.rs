@@ -35,6 +35,7 @@ pub fn command(overview: &Overview, edition: &Edition, conversion: &Conversion, 
     if let Some(quantizing) = quantizing {
         text += &quantizing_flags(quantizing, named_recipe);
     }
+    text.extend(super::apple::words_of(&conversion.extras.bounds).iter().map(|bound| flag("bound", bound)));
     text += &app_flags(conversion, settings);
     let picked = source.split('/').next().filter(|&name| name != ".").unwrap_or("the model's files");
     html! { <Command caption={format!("The same as a command, in the folder that holds {picked}")} {text} /> }
@@ -57,10 +58,13 @@ pub fn source_path(model_name: &str, model_files: &FileEntries) -> String {
 
 /// The source's name with the target's extension. It is never the source's name itself.
 fn result_name(source: &str, mode: Option<&str>, extension: &str) -> String {
+    // A package is zipped as a whole, under both extensions.
+    let source = source.strip_suffix(".zip").filter(|inner| inner.contains('.')).unwrap_or(source);
+    let is_of_target = source.to_lowercase().ends_with(extension.trim_end_matches(".zip"));
     let stem = source.rsplit_once('.').map_or(source, |(stem, _)| stem);
     match mode {
         Some(mode) => format!("{stem}.{mode}.{extension}"),
-        None if source.to_lowercase().ends_with(extension) => format!("{stem}.converted.{extension}"),
+        None if is_of_target => format!("{stem}.converted.{extension}"),
         None => format!("{stem}.{extension}"),
     }
 }
@@ -152,6 +156,12 @@ fn target_flags(target: &Convert, saved: Option<&RecipeTarget>) -> String {
         flags += &flag("for", profile.name());
     } else if saved.is_some_and(|saved| saved.profile.is_some()) {
         flags += " --no-for";
+    }
+    if let Some(ios) = target.ios {
+        flags += &flag("ios", &ios.to_string());
+    }
+    if let Some(precision) = target.precision {
+        flags += &flag("precision", &word(precision));
     }
     if target.fuse_lstm == Some(true) {
         flags += " --fuse-lstm";

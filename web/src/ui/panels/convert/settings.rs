@@ -1,5 +1,7 @@
 //! What the user has chosen in the Convert tab.
 
+use std::collections::BTreeMap;
+
 use serde::de::DeserializeOwned;
 use tensorlathe_core::{PixelType, Profile};
 use tensorlathe_quantize::{ByteSize, Io, Mode, Recipe};
@@ -55,6 +57,8 @@ pub struct Settings {
     /// The keys of the signatures to write beside the open one.
     pub signatures: Vec<String>,
     pub app: ForApp,
+    /// The least and the greatest of free sizes, for a target that takes those.
+    pub bounds: BTreeMap<String, (i64, i64)>,
     /// The fields below count only if this holds, and the target can be quantized.
     pub wants_quantizing: bool,
     pub recipe: Recipe,
@@ -78,6 +82,7 @@ impl Settings {
             target,
             signatures: vec![],
             app: ForApp::default(),
+            bounds: BTreeMap::new(),
             wants_quantizing: false,
             recipe: Recipe::default(),
             recipe_file: None,
