@@ -5,6 +5,7 @@ import functools
 import json
 
 import numpy as np
+import onnx
 import pytest
 
 import classical_pipelines
@@ -168,3 +169,18 @@ def test_quantizing_leaves_the_thresholds_as_they_are(mode, tmp_path):
     (actual,) = judge_of(result).run(pipeline.inputs).values()
     # A row that took a wrong turn in one of the twelve trees would be off by about a tenth.
     np.testing.assert_allclose(actual, expected, atol=0.04)
+
+
+def test_weights_in_attributes_count_among_the_costs():
+    model = pipelines()["svr"].model
+    (machine,) = (node for node in onnx.load(model).graph.node if node.op_type == "SVMRegressor")
+    sizes = {attribute.name: len(attribute.floats) for attribute in machine.attribute}
+    assert command.inspect(model)["costs"]["parameters"] == sizes["support_vectors"] + sizes["coefficients"]
+
+
+@pytest.mark.parametrize("extension", ["tflite", "onnx"])
+def test_python_checks_strings_in_each_runtime(extension, tmp_path):
+    model = tensorlathe.open(pipelines()["ordinal_forest"].model)
+    with pytest.warns(tensorlathe.TensorlatheWarning, match="ZipMap"):
+        result = model.convert(tmp_path / f"result.{extension}")
+    assert model.verify(result, runtimes=True).verdict == "agree"

@@ -1,6 +1,7 @@
 """Tables of strings in TensorFlow, Keras and TFLite, judged by the framework that made each."""
 
 import functools
+import shutil
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from harness import cache, command
 
 WORDS = ["red", "écru", "dark, grey", "blue"]
 QUERIES = {"x": np.array([["blue", "mauve", ""], ["écru", "red", "dark, grey"]], object)}
-NAMES = ["static", "mutable", "tflite", "listed.keras", "adapted.keras", "counted.keras", "exported"]
+NAMES = ["static", "mutable", "files", "tflite", "listed.keras", "adapted.keras", "counted.keras", "exported"]
 
 
 def written(folder):
@@ -39,6 +40,17 @@ def written(folder):
     vectors = tf.lookup.experimental.MutableHashTable(tf.string, tf.float32, [0.5, -0.5])
     vectors.insert(WORDS, tf.reshape(tf.range(8.0), [4, 2]))
     save("mutable", [vectors], lambda x: {"a": vectors.lookup(x)})
+
+    def from_file(name, text, *columns, **options):
+        (folder / name).write_bytes(text.encode())
+        initializer = tf.lookup.TextFileInitializer(str(folder / name), *columns, **options)
+        return tf.lookup.StaticHashTable(initializer, -1)
+
+    index = tf.lookup.TextFileIndex
+    by_line = [tf.string, index.WHOLE_LINE, tf.int64, index.LINE_NUMBER]
+    lines = from_file("lines.txt", "\r\n".join(WORDS), *by_line, vocab_size=3, value_index_offset=2)
+    fields = from_file("fields.txt", "0.5;red\n-2e3;écru\n", tf.string, 1, tf.float32, 0, delimiter=";")
+    save("files", [lines, fields], lambda x: {"a": lines.lookup(x), "b": fields.lookup(x)})
     save("plain", [ids, names], lambda x: {"a": names.lookup(ids.lookup(x))})
     (folder / "model.tflite").write_bytes(tf.lite.TFLiteConverter.from_saved_model(str(folder / "plain")).convert())
     found["tflite"] = (folder / "model.tflite", found.pop("plain")[1])
@@ -76,8 +88,18 @@ def test_a_table_of_strings(name, way, tmp_path):
 
 
 def test_damaged_keys_in_a_checkpoint_are_refused(tmp_path):
-    model, _ = cache.generated(written, into=tmp_path)["mutable"]
+    model = shutil.copytree(models()["mutable"][0], tmp_path / "model")
     (shard,) = model.glob("variables/*.data-*")
     shard.write_bytes(shard.read_bytes().replace(b"blue", b"glue"))
     with pytest.raises(command.Refused, match=r"the strings of .* are damaged"):
+        outputs_by("cpu", model, QUERIES, tmp_path)
+
+
+def test_a_damaged_or_missing_asset_is_named(tmp_path):
+    model = shutil.copytree(models()["files"][0], tmp_path / "model")
+    (model / "assets/fields.txt").write_text("0.5;red\nhalf;blue\n")
+    with pytest.raises(command.Refused, match=r'assets/fields.txt: "half" in its line 2 is not a number'):
+        outputs_by("cpu", model, QUERIES, tmp_path)
+    (model / "assets/fields.txt").unlink()
+    with pytest.raises(command.Refused, match="neither in the graph nor in its checkpoint or assets"):
         outputs_by("cpu", model, QUERIES, tmp_path)

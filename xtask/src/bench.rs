@@ -14,6 +14,7 @@ const OTHER_BENCHMARKS: &[&str] = &[
     "divergence",
     "encodings",
     "exports",
+    "forests",
     "generation",
     "gguf",
     "huge",

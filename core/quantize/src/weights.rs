@@ -72,7 +72,8 @@ pub fn scale_axis(op: &Prim, position: usize, weights: &Constant, scheme: Scheme
     let is_large = weights.count() >= FEWEST_ELEMENTS;
     let axis = match (op, position) {
         (Prim::Conv(_) | Prim::ConvTranspose(_) | Prim::MatMul(_), 1) if to_float16 || is_large => rank - 1,
-        (Prim::Gather(op), 0) if op.axis == 0 && is_large => 0,
+        // A vector would need a scale for each element.
+        (Prim::Gather(op), 0) if op.axis == 0 && is_large && rank > 1 => 0,
         (Prim::Fused(Fused::Lstm { .. } | Fused::Gru { .. }), 2..)
             if rank == 2 && scheme.kernels().shrinks_recurrent_weights =>
         {

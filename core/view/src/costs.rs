@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 use tensorlathe_core::{Model, Report};
 use tensorlathe_format::lower::NodeStatus;
+use tensorlathe_format::source::Attr;
 use tensorlathe_ir::prim::Prim;
 use tensorlathe_ir::{Dim, Graph, Node};
 
@@ -14,6 +15,8 @@ use crate::outline::{Kind, Outline, ROOT};
 use crate::{EncodingTotals, View, WeightInfo, is_cache_port};
 
 const MOST_ROWS: usize = 300;
+/// A shorter list is a setting, such as the padding of each axis.
+const FEWEST_LISTED_WEIGHTS: usize = 17;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Measure {
@@ -217,6 +220,7 @@ fn note_unknown_products<'a>(graph: &'a Graph, nodes: Vec<&'a Node>, names: &mut
 fn direct_costs(outline: &Outline) -> Vec<Cost> {
     let mut costs = vec![Cost::default(); outline.items.len()];
     add_weights(outline, &mut costs);
+    add_listed_weights(outline, &mut costs);
     let lowered = &outline.model.lowered;
     add_multiply_adds(&lowered.graph, lowered.needed_primitives(), &outline.by_name(), &mut costs);
     add_peak_memory(outline, &mut costs);
@@ -228,6 +232,23 @@ fn add_weights(outline: &Outline, costs: &mut [Cost]) {
     for weight in outline.stored_weights().values() {
         costs[weight.item][Measure::Parameters as usize] += weight.parameters as f64;
         costs[weight.item][Measure::Bytes as usize] += weight.bytes as f64;
+    }
+}
+
+/// Trees and other classical models keep their weights in attributes, as lists.
+fn add_listed_weights(outline: &Outline, costs: &mut [Cost]) {
+    for (item, cost) in costs.iter_mut().enumerate() {
+        let Some(node) = outline.node(item).filter(|node| !node.inputs.is_empty()) else { continue };
+        let lists = node.attrs.iter().filter_map(|(_, attr)| attr.as_list());
+        for list in lists.filter(|list| list.len() >= FEWEST_LISTED_WEIGHTS) {
+            let (parameters, bytes) = match list[0] {
+                Attr::Float(_) => (1, size_of::<f32>()),
+                Attr::Int(_) => (0, size_of::<i64>()),
+                _ => (0, 0),
+            };
+            cost[Measure::Parameters as usize] += (list.len() * parameters) as f64;
+            cost[Measure::Bytes as usize] += (list.len() * bytes) as f64;
+        }
     }
 }
 

@@ -29,13 +29,21 @@ def _session(model: str | bytes, options: Any) -> Any:
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
+def _without_maps(value: Any) -> Any:
+    """A `ZipMap`'s list of maps as the matrix that stands for it. The maps have their classes in ascending order."""
+    if isinstance(value, list) and all(isinstance(row, dict) for row in value):
+        return np.array([list(row.values()) for row in value], np.float32)
+    return value
+
+
 class _Runner:
     def __init__(self, file: File) -> None:
         self._file = file
         self._session = _session(str(file.path), onnxruntime.SessionOptions())
 
     def run(self, inputs: Arrays) -> Arrays:
-        return dict(zip(self._file.outputs, self._session.run(self._file.outputs, inputs), strict=True))
+        values = self._session.run(self._file.outputs, inputs)
+        return dict(zip(self._file.outputs, map(_without_maps, values), strict=True))
 
     def inner_tensors(self, inputs: Arrays, names: list[str]) -> Arrays:
         content = self._file.path.read_bytes()

@@ -34,6 +34,7 @@ mod raise;
 mod read;
 mod replicas;
 mod shape;
+mod table_files;
 mod tables;
 mod target;
 mod target_snippets;

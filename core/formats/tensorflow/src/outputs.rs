@@ -114,7 +114,7 @@ fn dtypes_of_argument(arg: &proto::Arg, node: &proto::Node) -> Vec<Option<DType>
     vec![dtype; count_attr(node, &arg.number_attr)]
 }
 
-fn attr(node: &proto::Node, name: &str) -> Option<Attr> {
+pub fn attr(node: &proto::Node, name: &str) -> Option<Attr> {
     attr_of(node.attr.get(name)?).ok()
 }
 

@@ -169,7 +169,7 @@ fn read(
             with_deduced_ports(nodes.to_graph(&inference_nodes(&nodes, meta)?, &[])?, version)?
         }
     };
-    Tables::of(&nodes, checkpoint)?.attach(&mut graph);
+    Tables::of(&nodes, &meta.asset_file_def, checkpoint)?.attach(&mut graph);
     let defaults = ports::defaults_of(&graph);
     let mut variables = variables_of(&graph, &HashMap::new());
     if let (Some(saver), Some(checkpoint)) = (&meta.saver_def, checkpoint) {

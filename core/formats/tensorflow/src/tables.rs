@@ -8,18 +8,24 @@ use std::collections::HashMap;
 use tensorlathe_format::lower::{Request, lower};
 use tensorlathe_format::source::{Attr, Graph, Role, Source};
 use tensorlathe_ir::{Constant, Result, ValueId};
-use tensorlathe_tensorflow_ops::DIALECT;
 use tensorlathe_tensorflow_ops::lower_tables::{CONTENTS, is_handle, is_held};
 use tensorlathe_tensorflow_ops::variables::variable_name;
+use tensorlathe_tensorflow_ops::{DIALECT, proto};
 
 use crate::checkpoint::{Checkpoint, CheckpointFiles};
 use crate::flatten::{Flat, Output};
 use crate::nodes::Nodes;
 use crate::outputs::dtype_attr;
+use crate::table_files::{self, reads_file};
 use crate::variables::{checkpoint_key, name_of_handle};
 
-/// Whether an op fills a table. Its inputs are the table's handle, the keys and the values.
+/// Whether an op fills a table.
 pub fn is_initializer(op: &str) -> bool {
+    takes_contents(op) || reads_file(op)
+}
+
+/// Whether an op's inputs are a table's handle, and the keys and the values to fill it with.
+fn takes_contents(op: &str) -> bool {
     matches!(op, "InitializeTable" | "InitializeTableV2" | "LookupTableImport" | "LookupTableImportV2")
 }
 
@@ -33,9 +39,10 @@ pub struct Tables {
 
 impl Tables {
     /// A table whose contents cannot be worked out is left out, and refused where it is used.
-    pub fn of(nodes: &Nodes, checkpoint: Option<CheckpointFiles>) -> Result<Self> {
+    pub fn of(nodes: &Nodes, assets: &[proto::Asset], checkpoint: Option<CheckpointFiles>) -> Result<Self> {
         let mut initializers_by_table = HashMap::<String, Vec<&Flat>>::new();
-        for node in nodes.flat.iter().filter(|node| is_initializer(node.op) && node.inputs.len() == 3) {
+        let has_inputs = |node: &Flat| node.inputs.len() == if reads_file(node.op) { 2 } else { 3 };
+        for node in nodes.flat.iter().filter(|node| is_initializer(node.op) && has_inputs(node)) {
             let (handle, _) = nodes.origin(&node.inputs[0])?;
             let has_held_types =
                 ["key_dtype", "value_dtype"].iter().all(|name| dtype_attr(handle.node, name).is_some_and(is_held));
@@ -45,8 +52,8 @@ impl Tables {
         }
         let mut tables = Self::default();
         for (name, initializers) in initializers_by_table {
-            let filling =
-                filled(nodes, &initializers, checkpoint).map_err(|error| error.within(format!("table \"{name}\"")))?;
+            let filling = filled(nodes, &initializers, assets, checkpoint)
+                .map_err(|error| error.within(format!("table \"{name}\"")))?;
             if let Some((initializer, contents)) = filling {
                 tables.initializers.push(initializer.name.clone());
                 tables.contents.insert(name, contents);
@@ -81,9 +88,10 @@ impl Tables {
 fn filled<'a>(
     nodes: &Nodes,
     initializers: &[&'a Flat<'a>],
+    assets: &[proto::Asset],
     checkpoint: Option<CheckpointFiles>,
 ) -> Result<Option<(&'a Flat<'a>, [Constant; 2])>> {
-    for &node in initializers {
+    for &node in initializers.iter().filter(|node| takes_contents(node.op)) {
         let keys = checkpoint_key(nodes, &node.inputs[1])?;
         let values = checkpoint_key(nodes, &node.inputs[2])?;
         if let (Some(keys), Some(values), Some(files)) = (keys, values, checkpoint) {
@@ -93,7 +101,12 @@ fn filled<'a>(
         }
     }
     let [node] = initializers else { return Ok(None) };
-    Ok(folded(nodes, &node.inputs[1..])?.map(|contents| (*node, contents)))
+    let contents = match checkpoint {
+        _ if takes_contents(node.op) => folded(nodes, &node.inputs[1..])?,
+        Some(files) => table_files::contents(nodes, node, assets, files.side_file)?,
+        None => None,
+    };
+    Ok(contents.map(|contents| (*node, contents)))
 }
 
 /// Two values, if they can be computed from constants alone.

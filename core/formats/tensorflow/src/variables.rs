@@ -38,7 +38,7 @@ pub fn checkpoint_key<'a>(nodes: &'a Nodes, value: &'a Output) -> Result<Option<
     Ok(Some(CheckpointKey { tensor, slice: slice.map_or(&[], |slice| slice) }))
 }
 
-fn constant_strings<'a>(nodes: &'a Nodes, value: &'a Output) -> Option<&'a [Bytes]> {
+pub fn constant_strings<'a>(nodes: &'a Nodes, value: &'a Output) -> Option<&'a [Bytes]> {
     let (producer, _) = nodes.origin(value).ok()?;
     let Some(Value::Tensor(tensor)) = &producer.node.attr.get("value")?.value else { return None };
     Some(&tensor.string_val)

@@ -38,7 +38,7 @@ pub fn handle(c: &Cx) -> Result<ValueId> {
     let reason = match dtypes.into_iter().find(|&dtype| !is_held(dtype)) {
         Some(dtype) => format!("tables of {dtype} are not supported"),
         None => {
-            "tables whose contents are neither constants in the graph nor in its checkpoint are not supported".into()
+            "tables whose contents are neither in the graph nor in its checkpoint or assets are not supported".into()
         }
     };
     c.defer(Error::unsupported(reason));
