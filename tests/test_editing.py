@@ -65,7 +65,7 @@ def test_outputs_names_and_sizes_with_undo(app, source, tmp_path):
     app.set_shape("image", "2,4,h,8")
     expect(app.panel("Outputs")).to_contain_text("float32[2,4,h,8]")
     rename(app, "y", "image")
-    expect(app.page.get_by_role("alert")).to_contain_text("that name is empty or taken")
+    expect(app.page.get_by_role("alert")).to_contain_text('the name "image" is taken')
     result = converted(app, "TFLite", tmp_path)
     inputs = random_inputs({"x": [2, 4, 8, 8]})
     assert result.free_axes() == {"image": [False, False, True, False]}
@@ -79,7 +79,7 @@ def test_outputs_names_and_sizes_with_undo(app, source, tmp_path):
     app.tab("Model")
     app.button(name="Remove y").click()
     app.tab("Convert")
-    expect(app.command()).to_contain_text(re.compile("--outputs r0$"))
+    expect(app.command()).to_contain_text(re.compile('"add_output","tensor":"r0".*"remove_output","output":"y"'))
 
 
 def test_extracting_a_dragged_region_and_a_group(app, source, tmp_path):
@@ -103,7 +103,7 @@ def test_extracting_a_dragged_region_and_a_group(app, source, tmp_path):
     app.until(lambda: app.command().inner_text().count("--") == 0)
     app.find("/block1")
     app.button(name="Extract").click()
-    expect(app.command()).to_contain_text("--inputs b0 --outputs b1")
+    expect(app.command()).to_contain_text('"inputs":["b0"],"outputs":["b1"]')
 
 
 def test_options_of_a_conversion(app, source, tmp_path):

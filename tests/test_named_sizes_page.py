@@ -14,7 +14,7 @@ def test_a_size_that_is_fixed_in_one_input_is_fixed_in_all(app, tmp_path):
         expect(app.page.get_by_label(f"Shape of {name}", exact=True)).to_have_value(shape)
     expect(app.panel("Outputs")).to_contain_text("float32[1,s,128]")
     app.convert("TFLite")
-    expect(app.command()).to_contain_text("--dim")
+    expect(app.command()).to_contain_text("set_size")
 
 
 def test_dims_in_javascript(app, site, tmp_path):

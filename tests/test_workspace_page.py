@@ -59,7 +59,7 @@ def test_a_named_size_is_fixed_in_every_input(app, tmp_path):
     app.set_shape("a", "7, 3")
     expect(shape_field(app, "b")).to_have_value("[7,4]")
     app.convert("ONNX")
-    expect(app.command()).to_contain_text("--dim n=7")
+    expect(app.command()).to_contain_text("""--edit '{"edit":"set_size","name":"n","size":7}'""")
     assert judge_of(app.download(tmp_path)).free_axes() == {"a": [False, False], "b": [False, False]}
     app.tab("Model")
     app.set_shape("b", "")
@@ -144,7 +144,7 @@ def test_the_part_after_an_obstacle_with_its_input_s_type_set(app, tmp_path):
     app.set_shape("c", "2")
     expect(app.panel("Outputs")).to_contain_text("float32[2]")
     app.convert("ONNX")
-    expect(app.command()).to_contain_text("--inputs c --outputs y --shape c=2 --dtype c=float32")
+    expect(app.command()).to_contain_text('{"edit":"cut","inputs":["c"],"outputs":["y"]}')
     assert_close(judge_of(app.download(tmp_path)).run({"c": np.float32([-4, 9])}), {"y": np.float32([2, 3])})
 
 

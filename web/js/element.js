@@ -57,14 +57,24 @@ export class TensorLathe extends HTMLElement {
     if (entries.at(-1)?.isIntersecting) this.#start({ opensSource: true });
   });
   /**
-   * The open model's files, and the options that its edits make.
-   * @type {{ files: unknown, options: import("./model.js").OpenOptions } | undefined}
+   * The open model's files, and what its edits make of them.
+   * @type {{ files: unknown, options: import("./model.js").OpenOptions, edits: import("./model.js").FileEdits } | undefined}
    */
   #opening;
+  /**
+   * Hears how a script's edit has ended.
+   * @type {((error?: unknown) => void) | undefined}
+   */
+  #onEdited;
+  /**
+   * The UI tells of the end of an edit but not of which, so a script's edits take turns.
+   * @type {Promise<unknown>}
+   */
+  #lastEdit = Promise.resolve();
   /** @type {Promise<unknown> | undefined} */
   #loading;
   /**
-   * The workers of a script's conversions that are under way.
+   * The workers of a script's conversions and saves that are under way.
    * @type {Set<Client>}
    */
   #clients = new Set();
@@ -83,6 +93,7 @@ export class TensorLathe extends HTMLElement {
   disconnectedCallback() {
     this.#visibility.disconnect();
     for (const client of this.#clients) client.close();
+    this.#onEdited?.("the element was removed");
     if (this.#screen) {
       this.#screen.listener = undefined;
       this.#screen.root.remove();
@@ -113,13 +124,15 @@ export class TensorLathe extends HTMLElement {
   }
 
   /**
-   * Dispatches what the UI tells as an event. An edit is no event, and is only kept for `convert`.
+   * Dispatches what the UI tells as an event. An edit is no event, and is only kept for `convert` and `save`.
    * @param {string} type
    * @param {any} detail
    */
   #tell(type, detail) {
     if (type === "edited") this.#opening = detail;
     else this.dispatchEvent(new CustomEvent(type, { detail: type === "error" ? errorDetail(detail) : detail }));
+    if (type === "edited") this.#onEdited?.();
+    if (type === "error") this.#onEdited?.(detail);
   }
 
   /**
@@ -182,17 +195,57 @@ export class TensorLathe extends HTMLElement {
    * @param {Parameters<Model["convert"]>[0]} options
    * @returns {ReturnType<Model["convert"]>}
    */
-  async convert(options) {
-    const { files, options: edits } = await this.#ready();
+  convert(options) {
+    return this.#withModel(async (model) => {
+      const result = await model.convert(options);
+      this.#tell("converted", { files: result.files });
+      return result;
+    });
+  }
+
+  /**
+   * Edits the model as the user could, who may undo that.
+   * @param {Parameters<Model["edit"]>[0]} edits
+   * @param {import("./model.js").EditFiles} [options]
+   * @returns {Promise<void>}
+   */
+  edit(edits, { files } = {}) {
+    const outcome = this.#lastEdit.then(async () => {
+      const { app } = await this.#ready();
+      const entries = files && (await gather(files));
+      const error = await new Promise((resolve) => {
+        this.#onEdited = resolve;
+        app.edit(JSON.stringify(edits), entries);
+      });
+      if (error) throw failure(error, "bad_option");
+    });
+    this.#lastEdit = outcome.catch(ignore);
+    return outcome;
+  }
+
+  /**
+   * The model's own file, with the edits that are shown.
+   * @param {Parameters<Model["save"]>[0]} [options]
+   * @returns {ReturnType<Model["save"]>}
+   */
+  save(options) {
+    return this.#withModel((model) => model.save(options));
+  }
+
+  /**
+   * Does some work on the model as it is shown, in a worker of its own.
+   * @template T
+   * @param {(model: Model) => Promise<T>} work
+   */
+  async #withModel(work) {
+    await this.#lastEdit;
+    const { files, options, edits } = await this.#ready();
     // The model's files are gathered already, but calibration data is not.
     const gatherOthers = (/** @type {any} */ source) => (source === files ? files : gather(source));
     const client = new Client();
     this.#clients.add(client);
     try {
-      const model = await Model.open(client, gatherOthers, files, edits);
-      const result = await model.convert(options);
-      this.#tell("converted", { files: result.files });
-      return result;
+      return await work(await Model.open(client, gatherOthers, files, options, edits));
     } catch (error) {
       this.#tell("error", error);
       throw error;

@@ -34,6 +34,11 @@ export async function likelyParts(method, args) {
       return args.files.length === 1 ? ["folding", ...(await likelyReaders(args.files[0]))] : ["folding"];
     case "show":
       return ["view"];
+    case "amend":
+    case "edits":
+    case "edit-choices":
+    case "save":
+      return ["edit"];
     case "inspect":
       return ["view-details"];
     case "convert":

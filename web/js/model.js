@@ -20,6 +20,9 @@ const ARRAYS = {
   bfloat16: Uint16Array,
 };
 
+/** @type {FileEdits} */
+const NO_EDITS = { list: [], files: null, is_cut: false };
+
 /** @typedef {import("./gather.js").Source} Source */
 /** @typedef {(number | string | null)[]} Shape */
 /** @typedef {keyof typeof ARRAYS | "string"} DType */
@@ -270,6 +273,13 @@ const ARRAYS = {
  * @property {string[]} warnings
  */
 
+/** @typedef {{ edit: string } & Record<string, unknown>} Edit One edit of a model's own file, as a saved list has it. */
+/** @typedef {{ version: number, edits: Edit[] }} EditList */
+/** @typedef {{ files?: Source }} EditFiles The arrays and the models that edits name. */
+/** @typedef {{ files: File[], warnings: string[] }} Saved The model's file comes first, and then any side files. */
+
+/** @typedef {{ list: string[], files: unknown, is_cut: boolean }} FileEdits */
+/** @typedef {{ options: OpenOptions, edits?: FileEdits, inputs: Opened["inputs"] }} Edition */
 /** @typedef {{ inputs: { name: string, dtype: DType }[], language: { layers: number, is_decoder: boolean, targets: string[] } }} Opened */
 /** @typedef {import("./channel.js").Channel} Channel */
 /** @typedef {(source: any) => unknown} Gather Turns a source into the entries of its files, in the host's own way. */
@@ -282,7 +292,11 @@ const ARRAYS = {
  * The arguments and the answer of each of the engine's methods that a script uses, as `web/src/requests.rs` has them.
  * Files go as whatever a `Gather` gave.
  * @typedef {{
- *   open: { args: { files: unknown, options: object }, answer: Opened | null },
+ *   open: { args: { files: unknown, options: OpenOptions, edits?: FileEdits }, answer: Opened | null },
+ *   edit: { args: Omit<Edition, "inputs">, answer: null },
+ *   amend: { args: { options: OpenOptions, change: object }, answer: Edition & { warnings: string[] } },
+ *   edits: { args: { options: OpenOptions }, answer: { json: string, saved_name: string } },
+ *   save: { args: { opening: Methods["open"]["args"], name: string }, answer: { files: SentFile[], warnings: string[] } },
  *   prompt: { args: { prompt: string, options: object, backend?: Backend } & Threads, answer: null },
  *   continue: { args: Threads, answer: { tokens: Token[], generated: Generated | null } },
  *   "convert-language": {
@@ -291,6 +305,7 @@ const ARRAYS = {
  *     answer: { files: SentFile[], report: LanguageReport & { warnings: string[] } },
  *   },
  *   "check-on-text": { args: { files: unknown, options: object, backend?: Backend }, answer: Check & TextCheck },
+ *   fit: { args: { target: Target }, answer: Fit },
  *   inspect: { args: Query, answer: Report },
  *   weight: { args: { name: string }, answer: Tensors },
  *   convert: { args: Target, answer: SentConversion },
@@ -336,11 +351,18 @@ function feedOf(images, sampleRate) {
 export class Model {
   #channel;
   #gather;
-  #inputs;
+  /**
+   * The model as it was opened, and after each edit that has not been undone.
+   * @type {Edition[]}
+   */
+  #editions;
   #language;
-  /** What has come of a link is forgotten once nothing holds its files. */
-  // eslint-disable-next-line no-unused-private-class-members
   #files;
+  /**
+   * Each edit builds on the one before, and so waits until this has settled.
+   * @type {Promise<unknown>}
+   */
+  #lastEdit = Promise.resolve();
   /**
    * The engine holds one answer at a time, so a prompt waits until this has settled.
    * @type {Promise<unknown>}
@@ -351,13 +373,13 @@ export class Model {
    * @param {Channel} channel
    * @param {Gather} gather
    * @param {Opened | null} opened
-   * @param {unknown} files
+   * @param {Methods["open"]["args"]} opening
    */
-  constructor(channel, gather, opened, files) {
+  constructor(channel, gather, opened, { files, options, edits }) {
     this.#files = files;
     this.#channel = channel;
     this.#gather = (/** @type {unknown} */ source) => filesOf(source, gather);
-    this.#inputs = opened?.inputs ?? [];
+    this.#editions = [{ options, edits, inputs: opened?.inputs ?? [] }];
     this.#language = opened?.language;
     /** A checkpoint has none: it can be inspected, compared, and converted to safetensors. */
     this.hasGraph = opened !== null;
@@ -369,8 +391,9 @@ export class Model {
    * @param {Gather} gather
    * @param {unknown} source
    * @param {OpenOptions & Threads & Downloading} options
+   * @param {FileEdits} [edits] those that the element's UI has made
    */
-  static async open(channel, gather, source, { threads, onDownload, signature, allSignatures, ...rest }) {
+  static async open(channel, gather, source, { threads, onDownload, signature, allSignatures, ...rest }, edits = NO_EDITS) {
     const [first, ...further] = [signature ?? []].flat();
     const options = { ...definedFields({ signature: first, further_signatures: further, all_signatures: allSignatures }), ...rest };
     channel.threads = threads ?? channel.threads;
@@ -379,13 +402,13 @@ export class Model {
       let files = await filesOf(source, gather);
       // A repository's original weights give way to a file that was exported from them, unless they open as a graph.
       const exported = files[0]?.origin?.exported;
-      let opened = await call(channel, "open", { files, options }).catch((error) => (exported ? null : Promise.reject(error)));
+      let opened = await call(channel, "open", { files, options, edits }).catch((error) => (exported ? null : Promise.reject(error)));
       if (opened === null && exported) {
         files = await filesOf(exported, gather);
-        opened = await call(channel, "open", { files, options });
+        opened = await call(channel, "open", { files, options, edits });
       }
       watchDownloads(files, onDownload);
-      return new Model(channel, gather, opened, files);
+      return new Model(channel, gather, opened, { files, options, edits });
     } catch (error) {
       channel.close();
       throw error;
@@ -402,6 +425,73 @@ export class Model {
     if (profile && !this.hasGraph) throw failure("a profile needs a model that has a graph", "bad_option");
     const report = await call(this.#channel, "inspect", query);
     return profile ? { ...report, fit: await call(this.#channel, "fit", { target: { to: "tflite", profile } }) } : report;
+  }
+
+  get #edition() {
+    return this.#editions[this.#editions.length - 1];
+  }
+
+  /**
+   * Does some work once the edits before it have been made or refused.
+   * @template T
+   * @param {() => Promise<T>} work
+   */
+  #afterEdits(work) {
+    const outcome = this.#lastEdit.then(() => {
+      if (!this.hasGraph) throw failure("a checkpoint has no graph to edit", "unsupported");
+      return work();
+    });
+    this.#lastEdit = outcome.catch(() => {});
+    return outcome;
+  }
+
+  /**
+   * Edits an ONNX, TFLite or GraphDef model. Every later call sees that. If any of the edits does not fit, none is made.
+   * @param {Edit | Edit[] | EditList} edits
+   * @param {EditFiles} [options]
+   * @returns {Promise<{ warnings: string[] }>}
+   */
+  edit(edits, { files } = {}) {
+    return this.#afterEdits(async () => {
+      const change = { Add: { json: JSON.stringify(edits), files: files && (await this.#gather(files)) } };
+      const { warnings, ...edition } = await call(this.#channel, "amend", { options: this.#edition.options, change });
+      this.#editions.push(edition);
+      return { warnings };
+    });
+  }
+
+  /** Takes back the last call of `edit`, and says whether there was one. */
+  undo() {
+    return this.#afterEdits(async () => {
+      const earlier = this.#editions.at(-2);
+      if (!earlier) return false;
+      await call(this.#channel, "edit", { options: earlier.options, edits: earlier.edits });
+      this.#editions.pop();
+      return true;
+    });
+  }
+
+  /**
+   * The edits that `save` makes, as a list that `edit` takes for the next export of the model.
+   * @returns {Promise<EditList>}
+   */
+  edits() {
+    return this.#afterEdits(async () => JSON.parse((await call(this.#channel, "edits", { options: this.#edition.options })).json));
+  }
+
+  /**
+   * The model's own file with its edits, and with nothing else changed.
+   * @param {{ name?: string } & Progress} [options]
+   * @returns {Promise<Saved>}
+   */
+  save({ name, onProgress } = {}) {
+    return this.#afterEdits(async () => {
+      const { options, edits } = this.#edition;
+      const savedName = name ?? (await call(this.#channel, "edits", { options })).saved_name;
+      const request = { opening: { files: this.#files, options, edits }, name: savedName };
+      const { files, warnings } = await call(this.#channel, "save", request, onProgress);
+      return { files: files.map(asFile), warnings };
+    });
   }
 
   /**
@@ -583,7 +673,7 @@ export class Model {
    */
   #named(inputs) {
     return Object.entries(inputs).map(([name, { data, shape }]) => {
-      const dtype = this.#inputs.find((input) => input.name === name)?.dtype ?? "float32";
+      const dtype = this.#edition.inputs.find((input) => input.name === name)?.dtype ?? "float32";
       return { name, dtype, shape: Array.from(shape), bytes: bytesOf(name, data, dtype) };
     });
   }
@@ -686,12 +776,19 @@ function withSavedTarget(target, saved) {
 }
 
 /**
- * A conversion as a script gets it. Node's worker cannot send a `File`, so it sends the name and the parts of each.
+ * Node's worker cannot send a `File`, so it sends the name and the parts.
+ * @param {SentFile} file
+ */
+function asFile(file) {
+  return "parts" in file ? new File(file.parts, file.name) : file;
+}
+
+/**
+ * A conversion as a script gets it.
  * @param {SentConversion} conversion
  * @returns {Converted}
  */
 function received({ files, changes, warnings, fit, firmware }) {
-  const asFile = (/** @type {SentFile} */ file) => ("parts" in file ? new File(file.parts, file.name) : file);
   const forMicrocontroller = firmware && { memory: firmware.footprint, cpp: firmware.sources.map(asFile) };
   return { files: files.map(asFile), changes, warnings, ...(fit && { fit }), ...forMicrocontroller };
 }

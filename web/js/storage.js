@@ -75,6 +75,14 @@ export const storage = {
   part: (bytes) => new Blob([bytes.buffer instanceof ArrayBuffer ? bytes : bytes.slice()]),
 
   /**
+   * A range of a file as such a part, with nothing read. Only a blob can give that.
+   * @param {unknown} file
+   * @param {number} start
+   * @param {number} end
+   */
+  slice: (file, start, end) => (file instanceof Blob ? file.slice(start, end) : undefined),
+
+  /**
    * Joins such parts into a file.
    * @param {string} name
    * @param {Blob[]} parts

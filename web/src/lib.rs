@@ -5,6 +5,7 @@
 //!
 //! - [`requests`] has the engine's methods. Scripts call some of them too, through `js/model.js`.
 //! - [`checkpoint_requests`] has those for weights without a graph.
+//! - [`edit_requests`] has those that edit a model's file and save it.
 //! - [`language_requests`] has those for a language model.
 //! - [`questions`] has what the UI asks about a model that it shows. They all travel in one request.
 //! - [`trial`] has what the UI asks about one run of a model.
@@ -13,6 +14,7 @@
 
 pub mod checkpoint_requests;
 mod colouring;
+pub mod edit_requests;
 pub mod language_requests;
 mod linker;
 pub mod questions;

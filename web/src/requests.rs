@@ -76,7 +76,21 @@ pub enum Backend {
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Open {
     pub files: FileEntries,
+    /// They apply to the file as the edits leave it.
     pub options: OpenOptions,
+    #[serde(default)]
+    pub edits: FileEdits,
+}
+
+/// Edits of a model's own file, as [`crate::edit_requests::Amend`] gave them.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct FileEdits {
+    /// The JSON of each.
+    pub list: Vec<String>,
+    /// The arrays and the models that they name.
+    pub files: Option<FileEntries>,
+    /// Whether they cut the model down to a part that has other inputs.
+    pub is_cut: bool,
 }
 
 /// What a script's requests are shaped by.
@@ -95,6 +109,7 @@ pub struct Inspect {}
 #[derive(Serialize, Deserialize)]
 pub struct Reedit {
     pub options: OpenOptions,
+    pub edits: FileEdits,
 }
 
 /// Cuts the model down to one of the clusters of its plan.
@@ -127,6 +142,8 @@ pub struct Overview {
     /// What it can be converted to. The UI cannot make this list, since that would link every format into it.
     pub targets: Vec<TargetListing>,
     pub language: Abilities,
+    /// Whether its file can be edited, and saved in its own format.
+    pub is_editable: bool,
 }
 
 /// Carries a question about a shown model. It is the question's type that names the answer's.

@@ -3,11 +3,11 @@
 use serde::{Deserialize, Serialize};
 use tensorlathe_core::{Diagnostic, ValueInfo};
 use tensorlathe_format::lower::Roles;
-use tensorlathe_format::source::Attr;
+use tensorlathe_format::source::{Attr, Node};
 use tensorlathe_ir::DType;
 
 use crate::layer_kind::LayerKind;
-use crate::outline::{Boundary, Kind, ROOT};
+use crate::outline::{Boundary, Kind, MAIN_GRAPH, ROOT};
 use crate::text::clipped;
 use crate::{Cost, Link, PAGE, View, describe};
 
@@ -21,6 +21,8 @@ const MOST_ELEMENTS: usize = 32;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Detail {
     pub link: Link,
+    /// What it is to an edit. Groups, and all that lies in a branch or a loop, cannot be edited.
+    pub subject: Option<Subject>,
     /// What the op does.
     pub about: Option<String>,
     /// For a group, a branch or a loop.
@@ -38,6 +40,15 @@ pub struct Detail {
     pub outputs: Vec<Outcome>,
     pub cost: Cost,
     pub diagnostics: Vec<Diagnostic>,
+}
+
+/// A part of the main graph.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Subject {
+    Input,
+    Output,
+    /// By its position in the graph.
+    Node(usize),
 }
 
 /// One of an item's inputs.
@@ -78,6 +89,16 @@ fn entry(name: &str, attr: &Attr) -> (String, String) {
     (name.into(), clipped(&attr.to_string(), LONGEST_ATTRIBUTE).into_owned())
 }
 
+/// Those of a node's attributes that a user could type, each as its text.
+pub fn typable_attributes(node: &Node) -> Vec<(String, String)> {
+    let is_plain =
+        |attr: &Attr| !matches!(attr, Attr::Tensor(_) | Attr::List(_) | Attr::Dict(_) | Attr::Operand { .. });
+    let is_typable = |attr: &Attr| attr.as_list().map_or(is_plain(attr), |items| items.iter().all(is_plain));
+    let attrs = node.attrs.iter().filter(|(name, attr)| !name.starts_with('_') && is_typable(attr));
+    let texts = attrs.map(|(name, attr)| (name.clone(), attr.to_string()));
+    texts.filter(|(_, text)| text.len() <= LONGEST_ATTRIBUTE && !text.contains('\n')).take(PAGE).collect()
+}
+
 impl View {
     #[inline(never)]
     pub fn detail(&self, id: usize) -> Option<Detail> {
@@ -111,8 +132,16 @@ impl View {
         let operand = |&flow: &usize| self.operand(flow, operand_roles.next().flatten().map(String::from));
         let outcome = |&flow: &usize| self.outcome(flow, self.result_role(id, roles, flow), &is_member);
         let diagnostics = self.diagnostics.iter().filter(|(subject, _)| *subject == Some(id));
+        let is_in_main_graph = item.inputs.iter().chain(&item.outputs).all(|&flow| outline.is_outermost(flow));
+        let subject = match item.kind {
+            Kind::Input if is_in_main_graph => Some(Subject::Input),
+            Kind::Output if is_in_main_graph => Some(Subject::Output),
+            Kind::Node { graph: MAIN_GRAPH, position } => Some(Subject::Node(position)),
+            _ => None,
+        };
         Some(Detail {
             link: self.link(id),
+            subject,
             about: about.map(String::from),
             is_open: (item.has_children() && !self.is_dissolved(id)).then_some(self.open[id]),
             parent: parent.map(|group| self.link(group)),

@@ -54,7 +54,7 @@ pub use cache_ports::is_cache_port;
 pub use costs::{Cost, CostRow, Costs, Inspection, Measure, TotalCosts};
 pub use decision_tree::{Decision, DecisionTree};
 pub use describe::describe;
-pub use detail::{Detail, Operand, Outcome};
+pub use detail::{Detail, Operand, Outcome, Subject, typable_attributes};
 pub use devices::MOST_DEVICE_NAMES;
 pub use diff::{Diff, Difference, MatchedPair, Status};
 pub use encodings::{EncodingTotals, WeightInfo};

@@ -53,8 +53,8 @@ fn add_regions<'a>(
 pub(crate) fn region_title(node: &Node, region: usize) -> String {
     let op = node.shown_op().to_ascii_lowercase();
     match node.regions.len() {
-        2 if op.ends_with("if") => ["then", "else"][region].into(),
-        2 if op.ends_with("while") => ["condition", "body"][region].into(),
+        2 if op.ends_with("if") || op == "cond" => ["then", "else"][region].into(),
+        2 if op.ends_with("while") || op == "while_loop" => ["condition", "body"][region].into(),
         1 => "body".into(),
         _ => format!("branch {region}"),
     }

@@ -24,14 +24,18 @@ extern "C" {
     #[wasm_bindgen(js_namespace = storage, js_name = part)]
     fn copy_out(bytes: &[u8]) -> JsValue;
 
+    /// A range of a file as a part of another, with nothing read, or `undefined` if the host cannot do that.
+    #[wasm_bindgen(js_namespace = storage, js_name = slice)]
+    fn slice_of(file: &JsValue, start: f64, end: f64) -> JsValue;
+
     #[wasm_bindgen(js_namespace = storage, js_name = file)]
     fn file_of_parts(name: &str, parts: &Array) -> JsValue;
 }
 
 /// One of the host's files. Its bytes stay with the host, and are read a range at a time.
 #[derive(Deserialize)]
-struct Entry {
-    path: String,
+pub struct Entry {
+    pub path: String,
     #[serde(with = "serde_wasm_bindgen::preserve")]
     file: JsValue,
     /// Where its side files are, if it has a place on disk or a link. Only `storage` looks into this.
@@ -58,8 +62,16 @@ impl Blob for Entry {
 }
 
 /// The files of a request. Any other file that a reader asks for is sought beside the first that has an origin.
-pub fn gather(FileEntries(entries): FileEntries) -> Result<Files> {
-    let entries: Vec<Entry> = parse(entries)?;
+pub fn gather(entries: FileEntries) -> Result<Files> {
+    Ok(files_of(&entries_of(entries)?))
+}
+
+pub fn entries_of(FileEntries(entries): FileEntries) -> Result<Vec<Arc<Entry>>> {
+    Ok(parse::<Vec<Entry>>(entries)?.into_iter().map(Arc::new).collect())
+}
+
+/// As [`gather`].
+pub fn files_of(entries: &[Arc<Entry>]) -> Files {
     let mut files = Files::default();
     if let Some(origin) = entries.iter().map(|entry| entry.origin.clone()).find(JsValue::is_object) {
         files.find_side_files(move |path| {
@@ -71,10 +83,9 @@ pub fn gather(FileEntries(entries): FileEntries) -> Result<Files> {
         });
     }
     for entry in entries {
-        let path = entry.path.clone();
-        files.add(&path, Arc::new(entry));
+        files.add(&entry.path, entry.clone());
     }
-    Ok(files)
+    files
 }
 
 /// Files that are written one after the other, each a part at a time.
@@ -91,7 +102,20 @@ struct WrittenFile {
 impl WrittenFiles {
     /// Adds to the last file, or starts a new one if that has another name.
     pub fn append(&mut self, name: &str, bytes: &[u8]) {
-        let part = copy_out(bytes);
+        self.append_part(name, copy_out(bytes));
+    }
+
+    /// The same for a range of one of the host's files, which is not read. Says whether the host could do that.
+    pub fn append_range(&mut self, name: &str, entry: &Entry, offset: u64, length: u64) -> bool {
+        let part = slice_of(&entry.file, offset as f64, (offset + length) as f64);
+        let is_sliced = !part.is_undefined();
+        if is_sliced {
+            self.append_part(name, part);
+        }
+        is_sliced
+    }
+
+    fn append_part(&mut self, name: &str, part: JsValue) {
         match self.files.last() {
             Some(last) if last.name == name => _ = last.parts.push(&part),
             _ => self.files.push(WrittenFile { name: name.into(), parts: Array::of1(&part) }),

@@ -64,9 +64,11 @@ struct LastWeight {
 impl Inspector {
     fn show(&mut self, side: usize, model: Model) -> Overview {
         let view = View::new(&model, self.sides[FIRST_SIDE].as_ref().map(|first| &first.view));
+        let report = model.overview();
         let overview = Overview {
             name: model.name().into(),
-            report: model.overview(),
+            is_editable: tensorlathe_edit::is_editable(model.format()) && report.members.is_empty(),
+            report,
             problems: view.problems(),
             style: view.style(),
             targets: TargetListing::all(),

@@ -15,6 +15,10 @@ mod clock;
 mod cluster;
 mod convert;
 mod convert_language;
+mod editing;
+mod editing_changes;
+mod editing_forms;
+mod editing_save;
 mod files;
 mod fit;
 mod generate;
@@ -36,6 +40,7 @@ use std::mem::ManuallyDrop;
 
 use js_sys::Function;
 use tensorlathe_core::Error;
+use tensorlathe_web::edit_requests::{Amend, DescribeEdits, DescribeNode, DescribeOp, GetChoices, Save};
 use tensorlathe_web::language_requests::{Attend, CheckOnText, Continue, ConvertLanguage, ReadPrompt, Summarize};
 use tensorlathe_web::requests::{
     AskView, Compare, Convert, ConvertWith, GetFit, GetScaling, GetSnippets, Inspect, KeepCluster, Open,
@@ -81,6 +86,12 @@ async fn dispatch(state: &mut State, method: &str, args: JsValue, progress: Prog
         Open::METHOD => open::open(state, Args::<Open>::new(args))?.into(),
         Inspect::METHOD => open::inspect(state, Args::<Inspect>::new(args))?.into(),
         Reedit::METHOD => open::reedit(state, Args::<Reedit>::new(args))?.into(),
+        Amend::METHOD => editing::amend(state, Args::<Amend>::new(args))?.into(),
+        DescribeEdits::METHOD => editing_forms::describe_edits(state, Args::<DescribeEdits>::new(args))?.into(),
+        GetChoices::METHOD => editing_forms::choices(state, Args::<GetChoices>::new(args))?.into(),
+        DescribeNode::METHOD => editing_forms::describe_node(state, Args::<DescribeNode>::new(args))?.into(),
+        DescribeOp::METHOD => editing_forms::describe_op(state, Args::<DescribeOp>::new(args))?.into(),
+        Save::METHOD => editing_save::save(Args::<Save>::new(args), progress)?.into(),
         KeepCluster::METHOD => cluster::keep_cluster(state, Args::<KeepCluster>::new(args))?.into(),
         Show::METHOD => inspector::show(state, Args::<Show>::new(args))?.into(),
         Compare::METHOD => inspector::compare(state, Args::<Compare>::new(args))?.into(),

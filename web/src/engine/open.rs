@@ -8,7 +8,7 @@ use tensorlathe_web::requests::{Inspect, Open, OpenedModel, Reedit};
 use crate::abilities::abilities_of;
 use crate::call::{Args, Reply};
 use crate::state::State;
-use crate::{checkpoint, files};
+use crate::{checkpoint, editing, files};
 
 pub fn open_model(entries: FileEntries, options: &OpenOptions) -> Result<Model> {
     Model::open(&files::gather(entries)?, options)
@@ -16,10 +16,15 @@ pub fn open_model(entries: FileEntries, options: &OpenOptions) -> Result<Model> 
 
 #[inline(never)]
 pub fn open(state: &mut State, args: Args<Open>) -> Result<Reply<Open>> {
-    let Open { files, options } = args.parse()?;
+    let Open { files, options, edits } = args.parse()?;
     let files = files::gather(files)?;
     state.checkpoint = None;
-    let model = match Model::open(&files, &options) {
+    let edits = Some(edits).filter(|edits| !edits.list.is_empty());
+    let opened = match &edits {
+        Some(edits) => Ok(editing::open_edited(&files, &options, edits)?),
+        None => Model::open(&files, &options),
+    };
+    let model = match opened {
         Ok(model) => state.model.insert(model),
         Err(error) => {
             state.checkpoint = Some(checkpoint::open(error, &files, &options)?);
@@ -30,6 +35,9 @@ pub fn open(state: &mut State, args: Args<Open>) -> Result<Reply<Open>> {
     let opened =
         OpenedModel { inputs: [report.inputs, report.optional_inputs].concat(), language: abilities_of(model) };
     state.files = Some(files);
+    state.edits = edits;
+    state.signature = options.signature;
+    state.tree = None;
     Reply::with(&Some(opened))
 }
 
@@ -41,9 +49,19 @@ pub fn inspect(state: &State, _: Args<Inspect>) -> Result<Reply<Inspect>> {
 #[inline(never)]
 pub fn reedit(state: &mut State, args: Args<Reedit>) -> Result<Reply<Reedit>> {
     let model = state.model()?;
-    let Reedit { options } = args.parse()?;
-    state.model = Some(model.edited(&options)?);
+    let Reedit { options, edits } = args.parse()?;
+    let present_list = state.edits.as_ref().map_or(&[][..], |edits| &edits.list);
+    if edits.list == present_list {
+        replace_model(state, model.edited(&options)?);
+    } else {
+        editing::reopen(state, &options, edits)?;
+    }
+    Reply::with(&())
+}
+
+/// What was prepared for the model before goes with it.
+pub fn replace_model(state: &mut State, model: Model) {
+    state.model = Some(model);
     state.runner = None;
     state.language = None;
-    Reply::with(&())
 }

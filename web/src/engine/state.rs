@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use tensorlathe_core::{Accelerator, Error, Files, Model, Result, Runner};
 use tensorlathe_debug::Trial;
-use tensorlathe_web::requests::Backend;
+use tensorlathe_web::requests::{Backend, FileEdits};
 
 use crate::checkpoint::Answerer;
 use crate::gpu::{self, OpenedGpu};
@@ -17,6 +17,12 @@ pub struct State {
     pub model: Option<Model>,
     /// Those that the model came with, among which its tokenizer may be.
     pub files: Option<Files>,
+    /// Those that `model` has, unless there are none.
+    pub edits: Option<FileEdits>,
+    /// The signature that was asked for, which is the one that edits are about.
+    pub signature: Option<String>,
+    /// The file's tree with those edits, once it has been read. Its type is hidden as that of `language` is.
+    pub tree: Option<Box<dyn Any>>,
     /// What is open in place of a model.
     pub checkpoint: Option<Answerer>,
     pub inspector: Option<Inspector>,

@@ -7,7 +7,7 @@ use js_sys::{Function, Promise};
 use serde::Serialize;
 use tensorlathe_core::{Format, OpenOptions, ValueInfo};
 use tensorlathe_web::questions::FIRST_SIDE;
-use tensorlathe_web::requests::{Open, Overview, Show};
+use tensorlathe_web::requests::{FileEdits, Open, Overview, Show};
 use tensorlathe_web::{FileEntries, Raw, to_js};
 use wasm_bindgen::JsValue;
 use wasm_bindgen_futures::{JsFuture, spawn_local};
@@ -36,8 +36,8 @@ pub enum Message {
     /// The outcome of the load with this number.
     Opened(usize, Result<Content, JsValue>),
     Cancel,
-    /// The open model now has these options.
-    Edited(Open),
+    /// The open model now has these edits, which make it what the overview says.
+    Edited((Open, Rc<Overview>)),
     /// Closes the model, which leads back to the welcome.
     Close,
     /// Opens the model that was closed with its edits again, or forgets it.
@@ -54,6 +54,11 @@ pub enum Message {
     /// A script selects a node.
     Select {
         name: String,
+    },
+    /// A script edits the model. The edits are JSON, and may name the files.
+    Edit {
+        json: String,
+        files: Option<FileEntries>,
     },
     Reset {
         is_in_use: bool,
@@ -107,8 +112,10 @@ struct OpenModel {
     /// The number of its load, which gives each model a fresh workspace.
     load: usize,
     opened: Shared<Opened>,
-    /// Its files, and the options that its edits make.
+    /// Its files and its edits.
     opening: Open,
+    /// What it is with those edits.
+    overview: Rc<Overview>,
     _worker: Worker,
 }
 
@@ -143,17 +150,18 @@ pub struct App {
     is_dark: Option<bool>,
     panels: Option<String>,
     script_selection: Counted<String>,
+    script_edit: Counted<(String, Option<FileEntries>)>,
     system_theme_listener: Option<EventListener>,
 }
 
 /// Opens the files in the client's engine, and fetches all that the first paint needs.
-async fn open(client: Client, files: Promise, options: Option<JsValue>) -> Result<Content, JsValue> {
+async fn open(client: Client, files: Promise, options: Option<JsValue>, edits: FileEdits) -> Result<Content, JsValue> {
     let options: OpenOptions = match options {
         Some(options) => serde_wasm_bindgen::from_value(options)?,
         None => OpenOptions::default(),
     };
     let mut models = files::separate(&JsFuture::from(files).await?).into_iter().map(FileEntries);
-    let mut opening = Open { files: models.next().ok_or("there are no files")?, options };
+    let mut opening = Open { files: models.next().ok_or("there are no files")?, options, edits };
     let mut exported = files::of_link(&opening.files.0, "exported");
     // A repository's original weights give way to a file that was exported from them, unless they open as a graph.
     let has_graph = loop {
@@ -180,10 +188,11 @@ impl App {
             listener: ctx.props().listener.clone(),
             panels: self.panels.clone(),
             selection: self.script_selection.clone(),
+            edit: self.script_edit.clone(),
         }
     }
 
-    fn start_load(&mut self, ctx: &Context<Self>, files: Promise, options: Option<JsValue>) {
+    fn start_load(&mut self, ctx: &Context<Self>, files: Promise, options: Option<JsValue>, edits: FileEdits) {
         self.load += 1;
         self.error = None;
         self.is_dragging = false;
@@ -191,7 +200,7 @@ impl App {
         let client = worker.client();
         self.loading = Some(worker);
         let load = self.load;
-        ctx.link().send_future(async move { Message::Opened(load, open(client, files, options).await) });
+        ctx.link().send_future(async move { Message::Opened(load, open(client, files, options, edits).await) });
     }
 
     fn show_model(&mut self, ctx: &Context<Self>, worker: Worker, opened: Opened) {
@@ -203,7 +212,8 @@ impl App {
             let names = opened.unopened.join(", ");
             self.notice = Some(format!("Two models are shown at a time, so these were not opened: {names}."));
         }
-        self.model = Some(OpenModel { load: self.load, opened: opened.into(), opening, _worker: worker });
+        let overview = opened.shown.overview.clone();
+        self.model = Some(OpenModel { load: self.load, opened: opened.into(), opening, overview, _worker: worker });
     }
 
     /// Closes what was open, and tells the host what takes its place.
@@ -231,7 +241,7 @@ impl App {
         self.downloaded = None;
         self.checkpoint = None;
         let Some(OpenModel { opened, opening, .. }) = self.model.take() else { return };
-        if opening.options != OpenOptions::default() {
+        if opening.options != OpenOptions::default() || !opening.edits.list.is_empty() {
             self.closed = Some(ClosedModel { name: opened.shown.overview.name.clone(), opening });
         }
     }
@@ -263,7 +273,7 @@ impl App {
 
     fn header(&self, ctx: &Context<Self>, is_dark: bool) -> Html {
         let on_open = ctx.link().callback(Message::Open);
-        let title = self.model.as_ref().map(|model| title(&model.opened.shown.overview));
+        let title = self.model.as_ref().map(|model| title(&model.overview));
         let title = title.or_else(|| Some(self.checkpoint.as_ref()?.1.title.clone()));
         html! {
             <header>
@@ -347,11 +357,11 @@ impl Component for App {
         match message {
             Message::Open(files) => {
                 self.script_load = None;
-                self.start_load(ctx, files, None);
+                self.start_load(ctx, files, None, FileEdits::default());
             }
             Message::OpenForScript { files, options, load } => {
                 self.script_load = Some(load);
-                self.start_load(ctx, files, Some(options));
+                self.start_load(ctx, files, Some(options), FileEdits::default());
             }
             Message::Opened(load, _) if load != self.load => return false,
             Message::Opened(_, outcome) => {
@@ -369,10 +379,11 @@ impl Component for App {
                 self.loading = None;
                 self.script_load = None;
             }
-            Message::Edited(opening) => {
+            Message::Edited((opening, overview)) => {
                 self.host(ctx).tell("edited", &opening);
                 if let Some(model) = &mut self.model {
                     model.opening = opening;
+                    model.overview = overview;
                 }
             }
             Message::Close => {
@@ -382,13 +393,13 @@ impl Component for App {
                 self.host(ctx).tell("edited", &None::<Open>);
             }
             Message::Reopen => {
-                let Some(ClosedModel { opening: Open { files: FileEntries(entries), options }, .. }) =
+                let Some(ClosedModel { opening: Open { files: FileEntries(entries), options, edits }, .. }) =
                     self.closed.take()
                 else {
                     return false;
                 };
                 self.script_load = None;
-                self.start_load(ctx, Promise::resolve(&entries), to_js(&options).ok());
+                self.start_load(ctx, Promise::resolve(&entries), to_js(&options).ok(), edits);
             }
             Message::ForgetClosed => self.closed = None,
             Message::DismissNotice => self.notice = None,
@@ -402,6 +413,7 @@ impl Component for App {
                 self.panels = panels;
             }
             Message::Select { name } => self.script_selection.set(name),
+            Message::Edit { json, files } => self.script_edit.set((json, files)),
             Message::Reset { is_in_use } => self.reset(is_in_use),
             Message::SystemPrefersDark(is_dark) => self.system_prefers_dark = is_dark,
             Message::SetDark(is_dark) => self.is_dark = Some(is_dark),

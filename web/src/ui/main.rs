@@ -21,6 +21,7 @@ mod widgets;
 mod workspace;
 
 use js_sys::{Function, Promise};
+use tensorlathe_web::FileEntries;
 use wasm_bindgen::prelude::*;
 
 use crate::app::{App, Message, Props, ScriptLoad};
@@ -50,6 +51,11 @@ impl Mounted {
 
     pub fn select(&self, name: String) {
         self.0.send_message(Message::Select { name });
+    }
+
+    /// The listener then hears `edited` or `error`.
+    pub fn edit(&self, json: String, files: JsValue) {
+        self.0.send_message(Message::Edit { json, files: files.is_object().then_some(FileEntries(files)) });
     }
 
     /// Closes the model, and ends the workers. One that is in use starts a new one.

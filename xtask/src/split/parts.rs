@@ -14,6 +14,7 @@ pub const UI_PARTS: &[Listed] = &[
         pins: "ui::workspace::further_sheets ui::panels::convert::{app,quantizing}",
     },
     Listed { name: "language", needs: &["sheets"], pins: "ui::panels::language::entry" },
+    Listed { name: "edit", needs: &["convert"], pins: "ui::panels::edit::entry" },
     Listed { name: "checkpoint", needs: &["convert"], pins: "ui::checkpoint::entry" },
 ];
 
@@ -22,7 +23,11 @@ pub const ENGINE_PARTS: &[Listed] = &[
     // Each opening calls this, and the rest of its module is seldom needed.
     Listed { name: "main", needs: &[], pins: "<tensorlathe_core::model::Model>::check_pins" },
     // Inspecting an ONNX or a TFLite model takes some of these, and each stands alone.
-    Listed { name: "view", needs: &[], pins: "tensorlathe_view engine::inspector" },
+    Listed {
+        name: "view",
+        needs: &[],
+        pins: "tensorlathe_edit::edited::is_editable tensorlathe_view engine::inspector",
+    },
     Listed { name: "folding", needs: &[], pins: "tensorlathe_cpu::{quantize,run}" },
     // These three are seldom called, and are mostly tables that gzip cannot pack.
     Listed { name: "checksums", needs: &[], pins: "crc32fast" },
@@ -157,6 +162,10 @@ pub const ENGINE_PARTS: &[Listed] = &[
         needs: &["common"],
         pins: "tensorlathe_data npyz tensorlathe_core::model::scaling engine::scaling",
     },
+    Listed { name: "edit", needs: &["data"], pins: "tensorlathe_edit tensorlathe_tree engine::editing" },
+    Listed { name: "onnx-tree", needs: &["edit"], pins: "tensorlathe_onnx::tree" },
+    Listed { name: "tflite-tree", needs: &["edit"], pins: "tensorlathe_tflite::tree" },
+    Listed { name: "tensorflow-tree", needs: &["edit"], pins: "tensorlathe_tensorflow::tree" },
     Listed { name: "pictures", needs: &["data"], pins: "tensorlathe_data::{images,pixels} image zune_jpeg" },
     Listed { name: "sound", needs: &["data"], pins: "tensorlathe_data::sound hound" },
     Listed { name: "rounding", needs: &["run"], pins: "tensorlathe_rounding" },

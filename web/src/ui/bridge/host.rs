@@ -2,7 +2,7 @@
 
 use js_sys::Function;
 use serde::Serialize;
-use tensorlathe_web::to_js;
+use tensorlathe_web::{FileEntries, to_js};
 use wasm_bindgen::JsValue;
 use wasm_bindgen_futures::spawn_local;
 
@@ -16,6 +16,8 @@ pub struct Host {
     pub panels: Option<String>,
     /// The name of the node that a script last selected.
     pub selection: Counted<String>,
+    /// The JSON of the edits that a script last made, and the files that they name.
+    pub edit: Counted<(String, Option<FileEntries>)>,
 }
 
 impl Host {

@@ -5,6 +5,7 @@ mod compare;
 mod convert;
 mod costs;
 mod decision_tree;
+pub mod edit;
 pub mod language;
 mod links;
 mod list;

@@ -11,7 +11,7 @@ use yew::prelude::*;
 
 use crate::bridge::{Session, use_answer, use_scoped};
 use crate::state::Edit;
-use crate::widgets::{MOST_ROWS, drop_down, pair, select, typed};
+use crate::widgets::{EditField, MOST_ROWS, drop_down, pair, select, typed};
 
 /// A value of the metadata is cut off after this many characters.
 const MOST_METADATA_CHARACTERS: usize = 2000;
@@ -110,7 +110,7 @@ fn read_only_row(port: &ValueInfo) -> Html {
     html! { <><dt>{&port.name}</dt><dd>{type_of(port)}</dd></> }
 }
 
-fn input_row(input: &ValueInfo, on_edit: &Callback<Edit>, on_error: Callback<Option<String>>) -> Html {
+pub(super) fn input_row(input: &ValueInfo, on_edit: &Callback<Edit>, on_error: Callback<Option<String>>) -> Html {
     let on_shape = Callback::from({
         let name = input.name.clone();
         let on_edit = on_edit.clone();
@@ -127,7 +127,7 @@ fn input_row(input: &ValueInfo, on_edit: &Callback<Edit>, on_error: Callback<Opt
             <dt>{name_field(input, on_edit)}</dt>
             <dd class="editable">
                 {type_list(input, on_edit)}
-                <PortField class="shape" label={format!("Shape of {}", input.name)} onchange={on_shape}
+                <EditField placeholder="unknown" class="shape" label={format!("Shape of {}", input.name)} onchange={on_shape}
                     value={input.shape.as_deref().map(list).unwrap_or_default()} />
             </dd>
         </>
@@ -175,37 +175,7 @@ fn name_field(port: &ValueInfo, on_edit: &Callback<Edit>) -> Html {
     let name = port.name.clone();
     let onchange =
         on_edit.reform(move |event| Edit::Rename { name: name.clone(), new_name: typed(&event).trim().into() });
-    html! { <PortField class="name" label={format!("Name of {}", port.name)} value={port.name.clone()} {onchange} /> }
-}
-
-#[derive(PartialEq, Properties)]
-struct PortFieldProps {
-    class: &'static str,
-    label: String,
-    value: String,
-    onchange: Callback<Event>,
-}
-
-/// A text field that keeps what is being typed while the page around it is redrawn. Once that is entered, it shows
-/// `value` again, so an edit that is refused leaves no trace in it.
-///
-/// While nothing is being typed it is marked as settled, and the keys for undoing are then the workspace's.
-#[component]
-fn PortField(PortFieldProps { class, label, value, onchange }: &PortFieldProps) -> Html {
-    let (draft, on_draft) = use_scoped::<_, Option<String>>(value.clone());
-    let oninput = on_draft.reform(|event: InputEvent| Some(typed(&event)));
-    let onchange = {
-        let onchange = onchange.clone();
-        move |event| {
-            onchange.emit(event);
-            on_draft.emit(None);
-        }
-    };
-    html! {
-        <input class={*class} aria-label={label.clone()} placeholder="unknown" spellcheck="false"
-            title={value.clone()} data-settled={draft.is_none().then_some("")}
-            value={draft.as_ref().unwrap_or(value).clone()} {onchange} {oninput} />
-    }
+    html! { <EditField class="name" label={format!("Name of {}", port.name)} value={port.name.clone()} {onchange} /> }
 }
 
 #[derive(PartialEq, Properties)]

@@ -6,6 +6,7 @@ use tensorlathe_web::questions::{FIRST_SIDE, GetDetail};
 use yew::prelude::*;
 
 use super::decision_tree::TreePanel;
+use super::edit::entry::{self as editor, Editing};
 use super::model::type_of;
 use super::weight::WeightPanel;
 use crate::bridge::{Session, use_answer};
@@ -20,6 +21,10 @@ pub struct Props {
     /// Counts the times that groups were opened or closed.
     pub arrangement: usize,
     pub can_pin: bool,
+    /// Whether the card shows its forms for editing, if the model can be edited.
+    pub is_editing: Option<bool>,
+    /// It is there once the code of those forms has come.
+    pub editing: Option<Editing>,
     /// The name of the node's model, if two are shown.
     pub model_name: Option<String>,
     pub act: Callback<Action>,
@@ -71,6 +76,10 @@ impl Props {
         self.session.side == FIRST_SIDE
     }
 
+    fn can_edit(&self, detail: &Detail) -> bool {
+        self.is_of_first_model() && detail.subject.is_some()
+    }
+
     fn on_click(&self, action: Action) -> Callback<MouseEvent> {
         self.act.reform(move |_| action.clone())
     }
@@ -84,6 +93,11 @@ impl Props {
                 if let Some(Detail { link, is_open: Some(is_open), .. }) = detail {
                     <button onclick={self.on_click(Action::Toggle { side, item: link.item })}>
                         {if *is_open { "Close group" } else { "Open group" }}
+                    </button>
+                }
+                if let Some(is_editing) = self.is_editing.filter(|_| detail.is_some_and(|detail| self.can_edit(detail))) {
+                    <button aria-pressed={is_editing.to_string()} onclick={self.on_click(Action::ShowEditor(!is_editing))}>
+                        {"Edit"}
                     </button>
                 }
                 {self.trace_button("Upstream", Trace::Upstream)}
@@ -118,6 +132,7 @@ impl Props {
     }
 
     fn body(&self, detail: &Detail) -> Html {
+        let editing = self.editing.clone().filter(|_| self.is_editing == Some(true) && self.can_edit(detail));
         let costs = Measure::ALL.into_iter().zip(detail.cost).filter(|&(_, cost)| cost > 0.0);
         let costs = costs.map(|(measure, cost)| pair(measure_name(measure), &figure(measure, cost)));
         html! {
@@ -129,10 +144,14 @@ impl Props {
                     <TreePanel key={format!("{} {} {}", self.session.side, self.session.edition, detail.link.item)}
                         session={self.session.clone()} item={detail.link.item} />
                 }
-                {section("Attributes", detail.attributes.iter().map(|(name, value)| pair(name, value)).collect())}
-                {section("Inputs", detail.inputs.iter().map(|input| self.input_row(input)).collect())}
-                {section("Outputs", detail.outputs.iter().map(|output| self.output_row(output)).collect())}
-                {section("Costs", costs.collect())}
+                if let Some(editing) = editing {
+                    {editor::node(editing, detail.clone())}
+                } else {
+                    {section("Attributes", detail.attributes.iter().map(|(name, value)| pair(name, value)).collect())}
+                    {section("Inputs", detail.inputs.iter().map(|input| self.input_row(input)).collect())}
+                    {section("Outputs", detail.outputs.iter().map(|output| self.output_row(output)).collect())}
+                    {section("Costs", costs.collect())}
+                }
                 if let Some(parent) = &detail.parent { {self.jump_button(parent, &format!("In {}", parent.name))} }
             </>
         }

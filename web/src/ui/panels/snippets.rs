@@ -22,7 +22,9 @@ impl Task for Wording {
 
     async fn run(self, client: Client, _: Reporter<Vec<Snippet>>) -> Result<Vec<Snippet>, String> {
         let entries = settled(files::gather(&self.files.iter().collect::<Array>())).await;
-        client.ask(&Open { files: FileEntries(entries?), options: OpenOptions::default() }).await?;
+        client
+            .ask(&Open { files: FileEntries(entries?), options: OpenOptions::default(), edits: Default::default() })
+            .await?;
         client.ask(&GetSnippets {}).await
     }
 }

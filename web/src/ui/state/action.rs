@@ -46,6 +46,8 @@ pub enum Action {
     /// Fetches the code of quantizing, and of the tabs after Convert.
     LoadFurtherSheets,
     Edit(Edit),
+    /// Shows the forms for editing in the card and in the Model tab, or hides them.
+    ShowEditor(bool),
     /// Cuts the model down to a part of it.
     Extract(Part),
     /// Goes back from a part to the whole model.
@@ -98,6 +100,7 @@ pub enum Direction {
 pub enum Tab {
     Model,
     Convert,
+    Save,
     Generate,
     Run,
     Costs,

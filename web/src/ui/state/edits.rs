@@ -1,8 +1,10 @@
-//! Edits to a model, and their history. An edit changes only the options that the model is opened with.
+//! Edits to a model, and their history. An edit changes only what the model is opened with: options, and edits of its file.
 
 use std::collections::BTreeMap;
 
 use tensorlathe_core::{DType, Device, OpenOptions, Report, Size};
+use tensorlathe_web::edit_requests::Change;
+use tensorlathe_web::requests::{FileEdits, Open};
 
 /// Inputs and outputs go by the names that they have now, after any renaming.
 #[derive(Clone, PartialEq)]
@@ -40,12 +42,16 @@ pub enum Edit {
         name: String,
         device: Option<Device>,
     },
+    /// What only an edit of the file itself can do.
+    File(Change),
 }
 
 /// The sum of some edits.
 #[derive(Clone, Default, PartialEq)]
 pub struct Edition {
     pub options: OpenOptions,
+    /// They come before the options.
+    pub edits: FileEdits,
     /// The file that each decomposition came from, for the command line.
     pub decomposition_files: Vec<String>,
     /// The inputs' shapes with the names that `options.dims` has since fixed, by the inputs' names in the file.
@@ -53,9 +59,9 @@ pub struct Edition {
 }
 
 impl Edition {
-    /// `report` is of the model as this edition has it.
+    /// The edition that has the edit among its options. `report` is of the model as this edition has it.
     pub fn after(&self, edit: Edit, report: &Report) -> Self {
-        let Self { mut options, mut decomposition_files, mut named_shapes } = self.clone();
+        let Self { mut options, mut edits, mut decomposition_files, mut named_shapes } = self.clone();
         let name_in_file = |name: &str| self.options.old_name(name).to_string();
         let outputs = report.outputs.iter().map(|output| name_in_file(&output.name));
         match edit {
@@ -83,6 +89,7 @@ impl Edition {
                 options.renames.remove(&removed);
             }
             Edit::Signature(key) => {
+                edits = FileEdits::default();
                 options = OpenOptions::default();
                 options.member = self.options.member.clone();
                 options.signature = Some(key);
@@ -100,17 +107,31 @@ impl Edition {
             Edit::Cut(cut_options) => options = cut_options,
             Edit::Pin { name, device: Some(device) } => _ = options.pins.insert(name, device),
             Edit::Pin { name, device: None } => _ = options.pins.remove(&name),
+            Edit::File(_) => {}
         }
         if options.dims.is_empty() {
             // The report then has every name.
             named_shapes.clear();
         }
-        Self { options, decomposition_files, named_shapes }
+        Self { options, edits, decomposition_files, named_shapes }
+    }
+
+    /// The edition that an engine has made of this one, by editing the file.
+    pub fn amended(&self, options: OpenOptions, edits: FileEdits) -> Self {
+        // An engine sends copies of the files, and equal editions must have the very same ones.
+        let edits = if edits.list == self.edits.list { self.edits.clone() } else { edits };
+        Self { options, edits, decomposition_files: self.decomposition_files.clone(), named_shapes: BTreeMap::new() }
+    }
+
+    /// Whether any of the options cuts, shapes or renames the model.
+    pub fn has_edits_as_options(&self) -> bool {
+        let OpenOptions { inputs, outputs, shapes, dims, dtypes, renames, .. } = &self.options;
+        inputs.len() + outputs.len() + shapes.len() + dims.len() + dtypes.len() + renames.len() > 0
     }
 
     /// Whether the model is cut down to a part of it.
     pub fn is_part(&self) -> bool {
-        !self.options.inputs.is_empty()
+        !self.options.inputs.is_empty() || self.edits.is_cut
     }
 }
 
@@ -166,11 +187,11 @@ pub struct History {
 }
 
 impl History {
-    pub fn starting_with(options: OpenOptions) -> Self {
+    pub fn starting_with(Open { options, edits, .. }: Open) -> Self {
         // A script gives texts, and the command needs a file for each.
         let numbers = 1..=options.decompositions.len();
         let decomposition_files = numbers.map(|number| format!("decomposition{number}.mlir")).collect();
-        Self { now: Edition { options, decomposition_files, ..Edition::default() }, ..Self::default() }
+        Self { now: Edition { options, edits, decomposition_files, ..Edition::default() }, ..Self::default() }
     }
 
     pub fn followed_by(&self, edition: Edition) -> Self {

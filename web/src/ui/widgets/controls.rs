@@ -3,6 +3,8 @@
 use web_sys::{HtmlInputElement, HtmlSelectElement};
 use yew::prelude::*;
 
+use crate::bridge::use_scoped;
+
 /// The text of the field that an event comes from.
 pub fn typed(event: &Event) -> String {
     event.target_unchecked_into::<HtmlInputElement>().value()
@@ -83,6 +85,53 @@ pub fn TextField(TextFieldProps { label, value, placeholder, onchange }: &TextFi
         }
     });
     html! { <input type="text" ref={field} aria-label={label} placeholder={placeholder.clone()} {onchange} /> }
+}
+
+#[derive(PartialEq, Properties)]
+pub struct EditFieldProps {
+    #[prop_or_default]
+    pub class: Option<&'static str>,
+    pub label: String,
+    pub value: String,
+    #[prop_or_default]
+    pub placeholder: Option<AttrValue>,
+    /// The id of a list of suggestions.
+    #[prop_or_default]
+    pub list: Option<AttrValue>,
+    pub onchange: Callback<Event>,
+}
+
+/// A text field that keeps what is being typed while the page around it is redrawn. Once that is entered, it shows
+/// `value` again, so an edit that is refused leaves no trace in it. Escape drops what was typed.
+///
+/// While nothing is being typed it is marked as settled, and the keys for undoing are then the workspace's.
+#[component]
+pub fn EditField(EditFieldProps { class, label, value, placeholder, list, onchange }: &EditFieldProps) -> Html {
+    let (draft, on_draft) = use_scoped::<_, Option<String>>(value.clone());
+    let oninput = on_draft.reform(|event: InputEvent| Some(typed(&event)));
+    let onkeydown = {
+        let on_draft = on_draft.clone();
+        move |event: KeyboardEvent| {
+            if event.key() == "Escape" {
+                on_draft.emit(None);
+            }
+        }
+    };
+    let onchange = {
+        let onchange = onchange.clone();
+        let value = value.clone();
+        move |event| {
+            if typed(&event) != value {
+                onchange.emit(event);
+            }
+            on_draft.emit(None);
+        }
+    };
+    html! {
+        <input class={*class} aria-label={label.clone()} {placeholder} {list} spellcheck="false"
+            title={value.clone()} data-settled={draft.is_none().then_some("")}
+            value={draft.as_ref().unwrap_or(value).clone()} {onchange} {oninput} {onkeydown} />
+    }
 }
 
 /// A field for several lines. `on_input` hears of each change.

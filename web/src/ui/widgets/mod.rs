@@ -6,7 +6,7 @@ mod lists;
 mod work;
 
 pub use controls::{
-    Choice, TextField, drop_down, named, numbers, radio_row, select, setter, switch, text, text_area, typed,
+    Choice, EditField, TextField, drop_down, named, numbers, radio_row, select, setter, switch, text, text_area, typed,
 };
 pub use figures::{bytes, figure, histogram, measure_name, short};
 pub use lists::{MOST_ROWS, brief, entry, error_lines, findings, pager, pair, section, severity_class, warnings};

@@ -11,8 +11,9 @@ impl Workspace {
     #[inline(never)]
     pub(super) fn node_card(&self, ctx: &Context<Self>, act: &Callback<Action>) -> Html {
         let active = &self.sides[self.active_side];
+        let is_editing = self.can_edit(ctx).then_some(self.is_editing);
         html! {
-            <NodePanel session={self.session(ctx, self.active_side)} selected={active.selected.clone()}
+            <NodePanel {is_editing} editing={self.editing(ctx, act)} session={self.session(ctx, self.active_side)} selected={active.selected.clone()}
                 trace={self.trace} arrangement={active.focus.count} can_pin={self.tab == Tab::Run}
                 model_name={self.is_comparing().then(|| active.shown.overview.name.clone())} act={act.clone()} />
         }

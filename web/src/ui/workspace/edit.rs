@@ -2,31 +2,61 @@
 
 use std::rc::Rc;
 
-use tensorlathe_view::{Part, Trace};
+use tensorlathe_core::Severity;
+use tensorlathe_view::{Finding, Part, Trace};
 use tensorlathe_web::questions::{FIRST_SIDE, FindItem, GetExtraction};
-use tensorlathe_web::requests::{Open, Reedit, Show};
+use tensorlathe_web::requests::{Open, Overview, Reedit, Show};
 use yew::Context;
 
-use super::{Message, Shown, Workspace};
+use super::{EDITOR, Message, Shown, Workspace};
+use crate::bridge::{Client, load_ui_part};
 use crate::graph::Focus;
-use crate::state::{Action, Edit, History, Step};
+use crate::panels::edit::entry;
+use crate::state::{Action, Edit, Edition, History, Step};
+
+/// How a change is to reach the engine.
+enum Move {
+    By(Edit),
+    To(History),
+}
+
+/// Brings the engine's model, which was opened as `before`, to an edition.
+async fn reedit(client: &Client, before: Open, Edition { options, edits, .. }: Edition) -> Result<(), String> {
+    if options.signature == before.options.signature {
+        client.ask(&Reedit { options, edits }).await
+    } else {
+        client.ask(&Open { files: before.files, options, edits }).await.map(drop)
+    }
+}
+
+/// The first error that the model did not have when it was opened.
+fn new_error<'a>(overview: &'a Overview, opened: &Overview) -> Option<&'a Finding> {
+    let is_error = |finding: &&Finding| finding.severity == Severity::Error;
+    // A node may have been renamed, and a message may list types that have changed.
+    let is_new = |error: &&Finding| {
+        !opened
+            .problems
+            .entries
+            .iter()
+            .filter(is_error)
+            .any(|old| old.node == error.node || old.message == error.message)
+    };
+    overview.problems.entries.iter().filter(is_error).find(is_new)
+}
 
 impl Workspace {
     pub(super) fn edit(&mut self, ctx: &Context<Self>, edit: Edit) {
-        let edition = self.history.now.after(edit, &self.overview().report);
-        if edition != self.history.now {
-            self.follow(ctx, self.history.followed_by(edition));
-        }
+        self.follow(ctx, Move::By(edit));
     }
 
     pub(super) fn step(&mut self, ctx: &Context<Self>, step: Step) {
         if let Some(history) = self.history.stepped(step) {
-            self.follow(ctx, history);
+            self.follow(ctx, Move::To(history));
         }
     }
 
     pub(super) fn restore_whole(&mut self, ctx: &Context<Self>) {
-        self.follow(ctx, self.history.followed_by(self.history.last_whole()));
+        self.follow(ctx, Move::To(self.history.followed_by(self.history.last_whole())));
     }
 
     pub(super) fn extract(&mut self, ctx: &Context<Self>, part: Part) {
@@ -38,27 +68,51 @@ impl Workspace {
         });
     }
 
-    /// Brings the engine's model to the present edition of `history`.
-    fn follow(&mut self, ctx: &Context<Self>, history: History) {
+    /// What the edits have broken, if anything.
+    pub(super) fn breakage<'a>(&'a self, ctx: &Context<Self>) -> Option<&'a Finding> {
+        new_error(self.overview(), &ctx.props().opened.shown.overview)
+    }
+
+    /// Changes the engine's model, and then asks for what it has become.
+    fn follow(&mut self, ctx: &Context<Self>, wanted: Move) {
         let session = self.session(ctx, FIRST_SIDE);
         let before = self.opening(ctx);
-        let selected = self.sides[FIRST_SIDE].first_selected();
+        let old_history = self.history.clone();
+        let old_overview = self.overview().clone();
+        let old_selected = self.sides[FIRST_SIDE].first_selected();
         self.waiting_edits.get_or_insert_default();
         self.start(ctx, async move {
+            let client = &session.client;
             // An edit may renumber the items, so the selection is carried over by its name.
-            let selected_name = session.detail(selected).await?.map(|detail| detail.link.name);
-            let options = history.now.options.clone();
-            if options.signature == before.options.signature {
-                session.client.ask(&Reedit { options }).await?;
-            } else {
-                session.client.ask(&Open { files: before.files, options }).await?;
-            }
-            let overview = Rc::new(session.client.ask(&Show).await?);
-            let shown = Shown { overview, picture: session.picture().await? };
-            let selected = match selected_name {
-                Some(name) => session.ask(FindItem { name }).await?,
+            let old_link = session.detail(old_selected).await?.map(|detail| detail.link);
+            let history = match wanted {
+                Move::To(history) => {
+                    reedit(client, before, history.now.clone()).await?;
+                    history
+                }
+                Move::By(edit) => {
+                    load_ui_part(EDITOR).await?;
+                    let made = entry::make(client.clone(), old_history.now.clone(), old_overview.clone(), edit).await?;
+                    if made.edition == old_history.now {
+                        return Ok(Message::Unedited);
+                    }
+                    if !made.has_reached_engine {
+                        reedit(client, before, made.edition.clone()).await?;
+                    }
+                    old_history.followed_by(made.edition)
+                }
+            };
+            let overview = Rc::new(client.ask(&Show).await?);
+            let mut selected = match old_link {
+                Some(link) => session.ask(FindItem { name: link.name }).await?,
                 None => None,
             };
+            // If the name has gone and nothing else has, the item was renamed.
+            let counts = |Overview { report, .. }: &Overview| [report.inputs.len(), report.outputs.len()];
+            if overview.report.ops == old_overview.report.ops && counts(&overview) == counts(&old_overview) {
+                selected = selected.or(old_selected);
+            }
+            let shown = Shown { overview, picture: session.picture().await? };
             Ok(Message::Edited { history, shown, selected })
         });
     }
@@ -66,11 +120,19 @@ impl Workspace {
     pub(super) fn show_edited(&mut self, ctx: &Context<Self>, history: History, shown: Shown, selected: Option<usize>) {
         let old = &self.history.now.options;
         let new = &history.now.options;
-        let is_another_graph = old.inputs != new.inputs || old.outputs != new.outputs || old.signature != new.signature;
+        let is_another_graph = old.inputs != new.inputs
+            || old.outputs != new.outputs
+            || old.signature != new.signature
+            || self.history.now.is_part() != history.now.is_part()
+            || (history.now.is_part() && self.overview().report.ops != shown.overview.report.ops);
+        let was_broken = self.breakage(ctx).is_some();
         let side = &mut self.sides[FIRST_SIDE];
         if is_another_graph {
             side.focus.set(selected.map_or(Focus::Start, Focus::Centre));
             self.trace = Trace::Neighbours;
+        } else if let Some(item) = selected.filter(|_| side.shown.overview.report.ops != shown.overview.report.ops) {
+            // Nodes have come or gone, so the others have moved.
+            side.focus.set(Focus::Centre(item));
         }
         self.style = shown.overview.style;
         side.shown = shown;
@@ -78,9 +140,16 @@ impl Workspace {
         self.history = history;
         self.edition += 1;
 
-        ctx.props().on_error.emit(None);
-        ctx.props().on_edited.emit(self.opening(ctx));
+        if let Some(item) = self.breakage(ctx).and_then(|error| error.item).filter(|_| !was_broken) {
+            self.reveal(ctx, FIRST_SIDE, item);
+        }
         self.link_sides(ctx);
+        self.finish_edit(ctx);
+    }
+
+    pub(super) fn finish_edit(&mut self, ctx: &Context<Self>) {
+        ctx.props().on_error.emit(None);
+        ctx.props().on_edited.emit((self.opening(ctx), self.overview().clone()));
         self.resume_edits(ctx);
     }
 

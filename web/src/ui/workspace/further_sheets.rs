@@ -33,7 +33,7 @@ fn shared_sheet(props: &Props, first_session: Session) -> Html {
     // The key starts a panel afresh for another model or edition.
     let key = format!("{} {}", session.side, session.edition);
     let panel = match props.open_tab {
-        Tab::Model | Tab::Convert | Tab::Generate | Tab::Run => return html! {},
+        Tab::Model | Tab::Convert | Tab::Save | Tab::Generate | Tab::Run => return html! {},
         Tab::Costs => html! { <CostPanel {session} {act} /> },
         Tab::Nodes => html! { <NodeList {key} {session} {act} /> },
         Tab::Compare => html! { <ComparePanel session={first_session} overviews={props.overviews.clone()} {act} /> },

@@ -22,6 +22,7 @@ use std::rc::Rc;
 use gloo_events::EventListener;
 use js_sys::Promise;
 use tensorlathe_view::{Picture, Rearrangement, Style, Trace};
+use tensorlathe_web::edit_requests::Change;
 use tensorlathe_web::questions::{FIRST_SIDE, KeepReadings};
 use tensorlathe_web::requests::{Open, Overview};
 use tensorlathe_web::{Colouring, FileEntries, Raw, Readings};
@@ -29,7 +30,7 @@ use yew::prelude::*;
 
 use crate::bridge::{Client, Counted, Host, Session, Shared, files, load_ui_part};
 use crate::graph::{Canvases, Focus};
-use crate::state::{Action, History, Tab};
+use crate::state::{Action, Edit, Edition, History, Tab};
 
 /// What the engine gave to show of a model.
 #[derive(Clone)]
@@ -58,8 +59,8 @@ pub struct Props {
     pub host: Host,
     /// Shows an error, or clears the one that is shown.
     pub on_error: Callback<Option<String>>,
-    /// Is given the model's files and options after each edit.
-    pub on_edited: Callback<Open>,
+    /// Is given the model's files and edits after each edit, and what the model has become.
+    pub on_edited: Callback<(Open, Rc<Overview>)>,
     /// Opens other files in place of this model.
     pub on_open: Callback<Promise>,
 }
@@ -85,6 +86,8 @@ pub enum Message {
         shown: Shown,
         selected: Option<usize>,
     },
+    /// An edit has left the model as it was.
+    Unedited,
     Compared {
         shown: Shown,
         files: FileEntries,
@@ -126,6 +129,8 @@ const NODE_CARD: &str = "card";
 const CONVERT_SHEET: &str = "convert";
 const FURTHER_SHEETS: &str = "sheets";
 const LANGUAGE_PANELS: &str = "language";
+/// It brings only the first two.
+const EDITOR: &str = "edit";
 
 pub struct Workspace {
     /// The open model, and then the one that it is compared with, if any.
@@ -137,6 +142,8 @@ pub struct Workspace {
     history: History,
     /// While an edit is under way, this holds those that wait for it, since each builds on the one before.
     waiting_edits: Option<Vec<Action>>,
+    /// Whether the card and the Model tab show their forms for editing.
+    is_editing: bool,
     running_tasks: usize,
     style: Style,
     trace: Trace,
@@ -169,7 +176,8 @@ impl Workspace {
 
     /// What another worker needs to open the first model, with its edits.
     fn opening(&self, ctx: &Context<Self>) -> Open {
-        Open { files: ctx.props().opened.opening.files.clone(), options: self.history.now.options.clone() }
+        let Edition { options, edits, .. } = self.history.now.clone();
+        Open { files: ctx.props().opened.opening.files.clone(), options, edits }
     }
 
     fn overview(&self) -> &Rc<Overview> {
@@ -240,6 +248,10 @@ impl Workspace {
                 waiting.push(action)
             }
             Action::Edit(edit) => self.edit(ctx, edit),
+            Action::ShowEditor(is_editing) => {
+                self.is_editing = is_editing;
+                self.asked_parts.clear();
+            }
             Action::Step(step) => self.step(ctx, step),
             Action::Extract(part) => self.extract(ctx, part),
             Action::RestoreWhole => self.restore_whole(ctx),
@@ -267,7 +279,7 @@ impl Workspace {
         }
     }
 
-    /// A drop on the Run or the Compare panel is for that panel, wherever in it. So are inputs beside the Run panel.
+    /// A drop on the Run, the Save or the Compare panel is for that panel, wherever in it. So are inputs beside the Run panel.
     /// An adapter is for the open model, wherever it falls.
     fn take_drop(&mut self, ctx: &Context<Self>, dropped: FileEntries, is_on_panel: bool) {
         let FileEntries(entries) = &dropped;
@@ -275,6 +287,7 @@ impl Workspace {
         match self.open_tab(ctx) {
             _ if to_open != *entries => ctx.props().on_open.emit(Promise::resolve(&to_open)),
             Some(Tab::Run) if is_on_panel || files::are_inputs(entries) => self.dropped_inputs.set(Some(dropped)),
+            Some(Tab::Save) if is_on_panel => self.act(ctx, Action::Edit(Edit::File(Change::Load(dropped)))),
             Some(Tab::Compare) if is_on_panel => self.compare(ctx, Promise::resolve(entries)),
             _ => ctx.props().on_open.emit(Promise::resolve(entries)),
         }
@@ -310,8 +323,9 @@ impl Component for Workspace {
             sides: vec![Side::new(opened.shown.clone())],
             active_side: FIRST_SIDE,
             edition: 0,
-            history: History::starting_with(opened.opening.options.clone()),
+            history: History::starting_with(opened.opening.clone()),
             waiting_edits: None,
+            is_editing: false,
             running_tasks: 0,
             style: opened.shown.overview.style,
             trace: Trace::default(),
@@ -337,6 +351,11 @@ impl Component for Workspace {
         if *selection != old.host.selection {
             self.visit(ctx, FIRST_SIDE, selection.value.clone());
         }
+        let script_edit = &ctx.props().host.edit;
+        if script_edit.count != old.host.edit.count {
+            let (json, files) = script_edit.value.clone();
+            self.act(ctx, Action::Edit(Edit::File(Change::Add { json, files })));
+        }
         true
     }
 
@@ -353,6 +372,7 @@ impl Component for Workspace {
             }
             Message::WireTraced { side, producer, tensor } => self.show_wire(ctx, side, producer, tensor),
             Message::Edited { history, shown, selected } => self.show_edited(ctx, history, shown, selected),
+            Message::Unedited => self.finish_edit(ctx),
             Message::Compared { shown, files } => self.show_compared(ctx, shown, files),
             Message::Linked { side, counterparts } => {
                 if let Some(side) = self.sides.get_mut(side) {
@@ -381,8 +401,12 @@ impl Component for Workspace {
         if self.overview().language.is_network() || self.open_tab(ctx) == Some(Tab::Generate) {
             self.load_part(ctx, LANGUAGE_PANELS);
         }
+        if self.is_editing {
+            self.load_part(ctx, EDITOR);
+        }
         match self.open_tab(ctx) {
             None | Some(Tab::Model) => {}
+            Some(Tab::Save) => self.load_part(ctx, EDITOR),
             Some(Tab::Convert) => self.load_part(ctx, CONVERT_SHEET),
             Some(_) => self.load_part(ctx, FURTHER_SHEETS),
         }

@@ -1,6 +1,7 @@
 //! How the workspace is laid out on the page.
 
 use tensorlathe_core::ValueInfo;
+use tensorlathe_view::Finding;
 use tensorlathe_web::questions::FIRST_SIDE;
 use wasm_bindgen::JsCast;
 use web_sys::Element;
@@ -9,17 +10,19 @@ use yew::prelude::*;
 use super::resizer::Resizer;
 use super::search::SearchBox;
 use super::toolbar::Toolbar;
-use super::{CONVERT_SHEET, FURTHER_SHEETS, LANGUAGE_PANELS, Message, NODE_CARD, Workspace, shortcuts};
+use super::{CONVERT_SHEET, EDITOR, FURTHER_SHEETS, LANGUAGE_PANELS, Message, NODE_CARD, Workspace, shortcuts};
 use crate::bridge::files;
 use crate::graph::Pane;
+use crate::panels::edit::entry::{self as editor, Editing};
 use crate::panels::{About, Ports, language};
-use crate::state::{Action, Tab};
+use crate::state::{Action, Step, Tab};
 use crate::widgets::findings;
 
 /// Each tab with its title, and the names by which a host asks for it.
-const TABS: [(Tab, &str, &[&str]); 7] = [
+const TABS: [(Tab, &str, &[&str]); 8] = [
     (Tab::Model, "Model", &["model"]),
     (Tab::Convert, "Convert", &["convert", "model", "quantize"]),
+    (Tab::Save, "Save", &["save"]),
     (Tab::Generate, "Generate", &["generate", "run"]),
     (Tab::Run, "Run", &["run"]),
     (Tab::Costs, "Costs", &["costs"]),
@@ -67,6 +70,7 @@ impl Workspace {
                             on_jump={act.reform(move |item| Action::Jump { side, item })} />
                     </Toolbar>
                     if self.history.now.is_part() { {self.part_banner(ctx, &act)} }
+                    {for self.breakage(ctx).map(|error| self.breakage_banner(error, &act))}
                     // The node's card takes its room from the graph, and so never covers anything.
                     <div class="dock">
                         <div class="stage">{for (0..self.sides.len()).map(|side| self.pane(ctx, side, &act))}</div>
@@ -96,6 +100,37 @@ impl Workspace {
         }
     }
 
+    fn breakage_banner(&self, error: &Finding, act: &Callback<Action>) -> Html {
+        html! {
+            <div class="part broken" role="region" aria-label="Broken edit">
+                <p role="status" title={error.message.clone()}>
+                    <b>{format!("The edits break {}", error.node)}</b>{": "}{&error.message}
+                </p>
+                if let Some(item) = error.item {
+                    <button onclick={act.reform(move |_| Action::Jump { side: FIRST_SIDE, item })}>{"Show the node"}</button>
+                }
+                if self.history.can_undo() {
+                    <button onclick={act.reform(|_| Action::Step(Step::Undo))}>{"Undo the last edit"}</button>
+                }
+            </div>
+        }
+    }
+
+    /// Whether the model's file can be edited, and the host allows that.
+    pub(super) fn can_edit(&self, ctx: &Context<Self>) -> bool {
+        self.tabs(ctx).iter().any(|(tab, _)| *tab == Tab::Save)
+    }
+
+    /// What the forms for editing are made from, once their code has come.
+    pub(super) fn editing(&self, ctx: &Context<Self>, act: &Callback<Action>) -> Option<Editing> {
+        (self.has_part(EDITOR) && self.can_edit(ctx)).then(|| Editing {
+            session: self.session(ctx, FIRST_SIDE),
+            opening: self.opening(ctx),
+            overview: self.overview().clone(),
+            act: act.clone(),
+        })
+    }
+
     fn pane(&self, ctx: &Context<Self>, side: usize, act: &Callback<Action>) -> Html {
         let model = &self.sides[side];
         html! {
@@ -109,7 +144,11 @@ impl Workspace {
     /// The tabs that the host allows, and that the model has a use for.
     pub(super) fn tabs(&self, ctx: &Context<Self>) -> Vec<(Tab, &'static str)> {
         let allowed = TABS.into_iter().filter(|(.., names)| names.iter().any(|name| ctx.props().host.shows(name)));
-        let of_use = allowed.filter(|(tab, ..)| *tab != Tab::Generate || self.overview().language.is_decoder);
+        let of_use = allowed.filter(|(tab, ..)| match tab {
+            Tab::Generate => self.overview().language.is_decoder,
+            Tab::Save => self.overview().is_editable,
+            _ => true,
+        });
         of_use.map(|(tab, title, _)| (tab, title)).collect()
     }
 
@@ -131,6 +170,9 @@ impl Workspace {
                 <nav class="tabs" aria-label="Panels">{for self.tabs(ctx).into_iter().map(tab_button)}</nav>
                 {for self.subject_of(open_tab).map(|name| html! { <p class="subject quiet brief">{"About "}<b>{name}</b></p> })}
                 {self.model_sheet(ctx, open_tab == Tab::Model, act)}
+                if let Some(editing) = self.editing(ctx, act).filter(|_| open_tab == Tab::Save) {
+                    <div class="sheet">{editor::save(editing)}</div>
+                }
                 if self.has_part(CONVERT_SHEET) || self.has_part(FURTHER_SHEETS) {
                     {self.later_sheets(ctx, open_tab, act)}
                 }
@@ -141,7 +183,7 @@ impl Workspace {
     /// The name of the model that a tab describes, if that is one of two.
     fn subject_of(&self, tab: Tab) -> Option<&str> {
         let side = match tab {
-            Tab::Model | Tab::Convert | Tab::Generate | Tab::Run => FIRST_SIDE,
+            Tab::Model | Tab::Convert | Tab::Save | Tab::Generate | Tab::Run => FIRST_SIDE,
             Tab::Costs | Tab::Nodes => self.active_side,
             Tab::Compare => return None,
         };
@@ -152,10 +194,21 @@ impl Workspace {
         let overview = self.overview();
         let on_edit = act.reform(Action::Edit);
         let on_jump = act.reform(|item| Action::Jump { side: FIRST_SIDE, item });
+        let is_editing = self.is_editing;
         html! {
             <div class="sheet" hidden={!is_open}>
                 if self.has_part(LANGUAGE_PANELS) { {language::entry::summary(ctx.props().opened.client.clone())} }
                 <Ports session={self.session(ctx, FIRST_SIDE)} overview={overview.clone()} on_edit={on_edit.clone()} />
+                if self.can_edit(ctx) {
+                    <section class="editor" aria-label="More edits">
+                        <button aria-expanded={is_editing.to_string()} onclick={act.reform(move |_| Action::ShowEditor(!is_editing))}>
+                            {"More edits"}
+                        </button>
+                        if let Some(editing) = self.editing(ctx, act).filter(|_| is_editing && is_open) {
+                            {editor::model(editing)}
+                        }
+                    </section>
+                }
                 if overview.problems.total > 0 {
                     <section aria-label="Problems">
                         <h2>{format!("Problems ({})", overview.problems.total)}</h2>

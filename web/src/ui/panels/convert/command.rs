@@ -3,7 +3,6 @@
 use tensorlathe_core::{PictureScaling, Size};
 use tensorlathe_data::Images;
 use tensorlathe_quantize::{Mode, Recipe, RecipeTarget};
-use tensorlathe_web::FileEntries;
 use tensorlathe_web::requests::{Convert, Overview};
 use yew::prelude::*;
 
@@ -11,9 +10,8 @@ use super::settings::{RecipeFile, Settings};
 use super::task::{Conversion, Quantizing};
 use crate::bridge::files;
 use crate::panels::media::picture_flags;
-use crate::panels::shell::{flag, path_argument};
+use crate::panels::shell::{command_in_folder, flag, path_argument, source_path};
 use crate::state::{Edition, targets};
-use crate::widgets::Command;
 
 /// Paths in it start from the folder in which the user picked the files.
 pub fn command(overview: &Overview, edition: &Edition, conversion: &Conversion, settings: &Settings) -> Html {
@@ -37,23 +35,7 @@ pub fn command(overview: &Overview, edition: &Edition, conversion: &Conversion, 
     }
     text.extend(super::apple::words_of(&conversion.extras.bounds).iter().map(|bound| flag("bound", bound)));
     text += &app_flags(conversion, settings);
-    let picked = source.split('/').next().filter(|&name| name != ".").unwrap_or("the model's files");
-    html! { <Command caption={format!("The same as a command, in the folder that holds {picked}")} {text} /> }
-}
-
-/// The path of the model's file if it is one of the files, and otherwise that of the folder that holds them all.
-pub fn source_path(model_name: &str, model_files: &FileEntries) -> String {
-    let paths: Vec<String> = model_files.entries().iter().map(files::path_of).collect();
-    let mut of_that_name = paths.iter().filter(|path| path.rsplit('/').next() == Some(model_name));
-    if let Some(path) = of_that_name.next()
-        && of_that_name.next().is_none()
-    {
-        return path.clone();
-    }
-    match &files::picked_names(model_files)[..] {
-        [only] => only.clone(),
-        _ => ".".into(),
-    }
+    command_in_folder(&source, text)
 }
 
 /// The source's name with the target's extension. It is never the source's name itself.
@@ -74,13 +56,16 @@ pub fn word(choice: impl std::fmt::Debug) -> String {
     format!("{choice:?}").to_lowercase()
 }
 
-fn edit_flags(Edition { options, decomposition_files, .. }: &Edition) -> String {
+fn edit_flags(Edition { options, edits, decomposition_files, .. }: &Edition) -> String {
     let mut flags = String::new();
     if let Some(member) = &options.member {
         flags += &flag("member", member);
     }
     if let Some(signature) = &options.signature {
         flags += &flag("signature", signature);
+    }
+    for edit in &edits.list {
+        flags += &flag("edit", edit);
     }
     if !options.inputs.is_empty() {
         flags += &flag("inputs", &options.inputs.join(","));

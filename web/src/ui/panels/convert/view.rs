@@ -4,7 +4,7 @@ use js_sys::Promise;
 use tensorlathe_web::FileEntries;
 use yew::prelude::*;
 
-use super::command::{command, source_path};
+use super::command::command;
 use super::memory::MemoryFit;
 use super::other_file::OtherFile;
 use super::settings::Settings;
@@ -13,6 +13,7 @@ use super::task::{Conversion, Evidence, Outcome};
 use super::{LanguageHooks, Props, recipe, result};
 use crate::bridge::{Finished, Job, files};
 use crate::panels::language::entry::{ConvertProps, convert_steps};
+use crate::panels::shell::source_path;
 use crate::panels::verdict::verdict;
 use crate::state::targets;
 use crate::widgets::{error_lines, progress, setter, switch, warnings};

@@ -124,7 +124,7 @@ pub fn ConvertSteps(props: &Props) -> Html {
 }
 
 fn result_model(converted: &Converted) -> ResultModel {
-    let opening = Open { files: converted.files.clone(), options: OpenOptions::default() };
+    let opening = Open { files: converted.files.clone(), options: OpenOptions::default(), edits: Default::default() };
     ResultModel { name: converted.report.files.first().cloned().unwrap_or_default(), opening }
 }
 
