@@ -1,5 +1,6 @@
 """Takes a case of `op_cases` through a run and through conversions."""
 
+import re
 import tempfile
 from pathlib import Path
 
@@ -9,18 +10,28 @@ from .judge import Net, check_conversion, check_run, infer, request_for
 CASES = op_cases.CASES
 
 
-def saved_case(name: str, folder: Path, free: bool = False):
+def saved_case(name: str, folder: Path):
     """The case's file, its inputs, and what OpenVINO's runtime gives for those."""
-    net = Net(free)
+    net = Net()
     path = net.save(CASES[name](net), folder / "model.xml")
     return path, net.inputs, infer(request_for(path), net.inputs)
 
 
-def check_case(name: str, folder: Path, targets=(), free: bool = False):
-    path, inputs, expected = saved_case(name, folder, free)
+def check_case(name: str, folder: Path, targets=()):
+    path, inputs, expected = saved_case(name, folder)
     check_run(path, inputs, expected)
     for target in targets:
         check_conversion(path, target, inputs, expected)
+
+
+def with_free_sizes(path: Path) -> Path:
+    """Makes every size of every input free. The runtime takes few of the cases so, and judges them before this."""
+
+    def freed(match):
+        return match[1] + re.sub(r"\d+", "?", match[2])
+
+    path.write_text(re.sub(r'(name="x\d+" type="Parameter"[^>]*>\s*<data shape=")([^"]*)', freed, path.read_text()))
+    return path
 
 
 def fuzz_seeds():

@@ -53,9 +53,8 @@ def factory(opset):
 
 @dataclass
 class Net:
-    """A model that is being built. With `free`, no input has a fixed size."""
+    """A model that is being built."""
 
-    free: bool = False
     parameters: list = field(default_factory=list)
     inputs: dict = field(default_factory=dict)
     sinks: list = field(default_factory=list)
@@ -63,8 +62,7 @@ class Net:
     def value(self, operand):
         if isinstance(operand, Given):
             name = f"x{len(self.inputs)}"
-            shape = [-1] * operand.array.ndim if self.free else operand.array.shape
-            self.parameters.append(ov.opset13.parameter(shape, operand.array.dtype, name=name))
+            self.parameters.append(ov.opset13.parameter(operand.array.shape, operand.array.dtype, name=name))
             self.parameters[-1].output(0).set_names({name})
             self.inputs[name] = operand.array
             return self.parameters[-1].output(0)

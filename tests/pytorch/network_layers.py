@@ -1,6 +1,6 @@
-"""Writes a Core ML neural network for each kind of layer with coremltools, beside what PyTorch gives. This needs PyTorch.
+"""Writes a Core ML neural network for each kind of layer with coremltools, beside what PyTorch gives.
 
-As a script it takes a folder, and saves `NAME.mlmodel` and `NAME.npz` there for each case."""
+This needs PyTorch. As a script it takes a folder, and saves `NAME.mlmodel` and `NAME.npz` there for each case."""
 
 import sys
 from collections import Counter
@@ -56,7 +56,25 @@ CHANNELS = torch.randn(4, 4).abs() + 0.2
 
 
 def elementwise():
-    for name in "ceil floor sign round exp2 sin cos tan asin acos atan sinh cosh tanh asinh atanh erf".split():
+    for name in [
+        "ceil",
+        "floor",
+        "sign",
+        "round",
+        "exp2",
+        "sin",
+        "cos",
+        "tan",
+        "asin",
+        "acos",
+        "atan",
+        "sinh",
+        "cosh",
+        "tanh",
+        "asinh",
+        "atanh",
+        "erf",
+    ]:
         layer(name, [UNIT], getattr(torch, name)(UNIT))
     layer("acosh", [POSITIVE], POSITIVE.acosh())
     layer("copy", [X], X)
@@ -67,7 +85,10 @@ def elementwise():
     layer("gelu", [X], X * (1.702 * X).sigmoid(), mode="SIGMOID_APPROXIMATION")
     alphas, betas = CHANNELS[0], CHANNELS[1]
     for function, params, y in [
-        *[(name.upper(), None, getattr(functional, name)(X)) for name in "relu tanh sigmoid softsign softplus".split()],
+        *[
+            (name.upper(), None, getattr(functional, name)(X))
+            for name in ["relu", "tanh", "sigmoid", "softsign", "softplus"]
+        ],
         ("LINEAR", [2.0, 0.5], 2 * X + 0.5),
         ("LEAKYRELU", [0.3], functional.leaky_relu(X, 0.3)),
         ("THRESHOLDEDRELU", 0.4, functional.threshold(X, 0.4, 0)),
@@ -75,7 +96,11 @@ def elementwise():
         ("SCALED_TANH", [1.7, 0.6], 1.7 * (0.6 * X).tanh()),
         ("SIGMOID_HARD", [1 / 6, 0.5], functional.hardsigmoid(X)),
         ("ELU", 0.7, functional.elu(X, 0.7)),
-        ("PARAMETRICSOFTPLUS", [alphas.numpy(), betas.numpy()], alphas.view(4, 1, 1) * functional.softplus(betas.view(4, 1, 1) * X)),
+        (
+            "PARAMETRICSOFTPLUS",
+            [alphas.numpy(), betas.numpy()],
+            alphas.view(4, 1, 1) * functional.softplus(betas.view(4, 1, 1) * X),
+        ),
     ]:
         layer("activation", [X], y, non_linearity=function, params=params)
     moved = 2 * POSITIVE + 0.5
@@ -104,14 +129,32 @@ def elementwise():
     layer("logical", [left], left == 0, mode="NOT")
     layer("where_broadcastable", [right, X, other], torch.where(right != 0, X, other))
     layer("bias", [X], X + alphas.view(4, 1, 1), b=alphas, shape_bias=[4])
-    layer("scale", [X], X * other[0] + betas.view(4, 1, 1), W=other[0], b=betas, has_bias=True, shape_scale=[4, 5, 6], shape_bias=[4])
+    layer(
+        "scale",
+        [X],
+        X * other[0] + betas.view(4, 1, 1),
+        W=other[0],
+        b=betas,
+        has_bias=True,
+        shape_scale=[4, 5, 6],
+        shape_bias=[4],
+    )
 
 
 def reductions_and_norms():
     axes = (1, -1)
-    reduced = {"sum": POSITIVE.sum(axes), "mean": POSITIVE.mean(axes), "max": POSITIVE.amax(axes), "min": POSITIVE.amin(axes)}
+    reduced = {
+        "sum": POSITIVE.sum(axes),
+        "mean": POSITIVE.mean(axes),
+        "max": POSITIVE.amax(axes),
+        "min": POSITIVE.amin(axes),
+    }
     reduced |= {"l1": POSITIVE.norm(1, axes), "l2": POSITIVE.norm(2, axes), "sumsquare": POSITIVE.square().sum(axes)}
-    reduced |= {"prod": POSITIVE.prod(-1).prod(1), "logsum": POSITIVE.sum(axes).log(), "logsumexp": POSITIVE.logsumexp(axes)}
+    reduced |= {
+        "prod": POSITIVE.prod(-1).prod(1),
+        "logsum": POSITIVE.sum(axes).log(),
+        "logsumexp": POSITIVE.logsumexp(axes),
+    }
     for name, y in reduced.items():
         layer(f"reduce_{name}", [POSITIVE], y, axes=axes, keepdims=False)
     layer("reduce_sum", [X], X.sum().view(1), reduce_all=True, keepdims=False)
@@ -133,7 +176,14 @@ def reductions_and_norms():
     layer("softmax_nd", [X], X.softmax(2), axis=-2)
     gamma, beta, mean, variance = CHANNELS
     norm = {"channels": 4, "gamma": gamma, "beta": beta, "epsilon": 0.1}
-    layer("batchnorm", [X], functional.batch_norm(X, mean, variance, gamma, beta, eps=0.1), **norm, mean=mean, variance=variance)
+    layer(
+        "batchnorm",
+        [X],
+        functional.batch_norm(X, mean, variance, gamma, beta, eps=0.1),
+        **norm,
+        mean=mean,
+        variance=variance,
+    )
     by_instance = functional.instance_norm(X, weight=gamma, bias=beta, eps=0.1)
     layer("batchnorm", [X], by_instance, **norm, compute_mean_var=True, instance_normalization=True)
     layer("mvn", [X], functional.layer_norm(X, (4, 5, 6), eps=0.1), across_channels=True, epsilon=0.1)
@@ -147,7 +197,14 @@ def reductions_and_norms():
 def products():
     weights, bias = torch.randn(3, 120), torch.randn(3)
     dense = {"b": bias, "output_channels": 3, "has_bias": True}
-    layer("inner_product", [X], functional.linear(X.flatten(1), weights, bias).view(2, 3, 1, 1), W=weights, input_channels=120, **dense)
+    layer(
+        "inner_product",
+        [X],
+        functional.linear(X.flatten(1), weights, bias).view(2, 3, 1, 1),
+        W=weights,
+        input_channels=120,
+        **dense,
+    )
     matrix = torch.randn(6, 3)
     layer("batched_mat_mul", [X], X @ matrix + bias, weight_matrix_rows=6, weight_matrix_columns=3, W=matrix, bias=bias)
     layer("batched_mat_mul", [X, Y], X @ Y.mT, transpose_b=True)
@@ -170,16 +227,39 @@ def images():
         return functional.conv2d(functional.pad(X, pads), weights, bias, (2, 1), dilation=dilation, groups=2)
 
     pads = {"padding_left": 1, "padding_top": 2, "padding_bottom": 1}
-    layer("convolution", [X], convolved((1, 0, 2, 1), (1, 2)), **forward, border_mode="valid", **pads, dilation_factors=[1, 2])
+    layer(
+        "convolution",
+        [X],
+        convolved((1, 0, 2, 1), (1, 2)),
+        **forward,
+        border_mode="valid",
+        **pads,
+        dilation_factors=[1, 2],
+    )
     layer("convolution", [X], convolved((0, 1, 1, 1)), **forward, border_mode="same")
-    layer("convolution", [X], convolved((1, 0, 1, 1)), **forward, border_mode="same", same_padding_asymmetry_mode="TOP_LEFT_HEAVY")
+    layer(
+        "convolution",
+        [X],
+        convolved((1, 0, 1, 1)),
+        **forward,
+        border_mode="same",
+        same_padding_asymmetry_mode="TOP_LEFT_HEAVY",
+    )
     spread = torch.randn(4, 3, 3, 2)
     full = functional.conv_transpose2d(X, spread, bias, (2, 1), groups=2)
     backward = {"kernel_channels": 4, "W": spread.permute(2, 3, 0, 1), "is_deconv": True, **common}
     layer("convolution", [X], full[:, :, 2:-1, 1:], **backward, border_mode="valid", **pads)
     layer("convolution", [X], full[:, :, :-1, :-1], **backward, border_mode="same")
     volume, cubes = torch.randn(1, 2, 4, 5, 6), torch.randn(2, 2, 2, 3, 2)
-    solid = {"input_channels": 2, "output_channels": 2, "depth": 2, "height": 3, "width": 2, "b": None, "has_bias": False}
+    solid = {
+        "input_channels": 2,
+        "output_channels": 2,
+        "depth": 2,
+        "height": 3,
+        "width": 2,
+        "b": None,
+        "has_bias": False,
+    }
     solid |= {"stride_height": 2, "padding_mode": "custom", "padding_front": 1, "padding_back": 1}
     layer("convolution3d", [volume], functional.conv3d(volume, cubes, None, (1, 2, 1), (1, 0, 0)), W=cubes, **solid)
     transposed = functional.conv_transpose3d(volume, cubes, None, (1, 2, 1), (1, 0, 0))
@@ -248,7 +328,13 @@ def shaping():
     layer("tile", [Y], Y.tile(2, 3), reps=[2, 3])
     layer("sequence_repeat", [five], five.repeat(3, 1, 1, 1, 1), nrep=3)
     layer("constant_pad", [UNIT], functional.pad(UNIT, (2, 0, 0, 1), value=3), value=3.0, pad_amounts=[0, 1, 2, 0])
-    layer("constant_pad", [UNIT], functional.pad(UNIT, (2, 0)), pad_to_given_output_size_mode=True, pad_amounts=[0, 2, 7, 0])
+    layer(
+        "constant_pad",
+        [UNIT],
+        functional.pad(UNIT, (2, 0)),
+        pad_to_given_output_size_mode=True,
+        pad_amounts=[0, 2, 7, 0],
+    )
     layer("reverse", [X], X.flip(1, 3), reverse_dim=[False, True, False, True])
 
     builder = builder_for({"x": UNIT}, ["y"])
@@ -257,14 +343,27 @@ def shaping():
     builder.add_fill_static("filled", "filled", (3, 1), 0.5)
     builder.add_range_static("range", "range", end=11, start=1, step=2)
     builder.add_elementwise("sum", ["x", "old", "new", "filled", "range"], "y", "ADD")
-    save("constants", builder.spec, {"x": UNIT}, {"y": (2 * UNIT + UNIT[0] + 0.5 + torch.arange(1, 11, 2))[None, None, None]})
+    save(
+        "constants",
+        builder.spec,
+        {"x": UNIT},
+        {"y": (2 * UNIT + UNIT[0] + 0.5 + torch.arange(1, 11, 2))[None, None, None]},
+    )
 
 
 def indexing():
     layer("slice", [X], X[:, :, 1:-1:2], axis="height", start_index=1, end_index=-1, stride=2)
-    masks = {"begin_masks": [False, True, False], "end_masks": [False, False, True], "squeeze_masks": [True, False, False]}
-    layer("slice_static", [X[0]], X[0, -2, :3:2, 2:], begin_ids=[-2, 1, 2], end_ids=[0, 3, 1], strides=[1, 2, 1], **masks)
-    layer("slice_dynamic", [X[0], torch.tensor([1, 0, 2])], X[0, 1, :3, 2:], end_ids=[0, 3, 1], strides=[1, 1, 1], **masks)
+    masks = {
+        "begin_masks": [False, True, False],
+        "end_masks": [False, False, True],
+        "squeeze_masks": [True, False, False],
+    }
+    layer(
+        "slice_static", [X[0]], X[0, -2, :3:2, 2:], begin_ids=[-2, 1, 2], end_ids=[0, 3, 1], strides=[1, 2, 1], **masks
+    )
+    layer(
+        "slice_dynamic", [X[0], torch.tensor([1, 0, 2])], X[0, 1, :3, 2:], end_ids=[0, 3, 1], strides=[1, 1, 1], **masks
+    )
     layer("slice_by_size", [X, torch.tensor([2])], X[:, :, 2:4], axis=2, size=2)
     layer("sliding_windows", [X], X.unfold(2, 2, 3).movedim(4, 3), axis=2, window_size=2, step=3)
     layer("split", [X], X.chunk(2, 1))
@@ -277,10 +376,14 @@ def indexing():
     layer("gather_along_axis", [UNIT, order], UNIT.gather(1, order), axis=1)
     layer("scatter_nd", [X, pairs, POSITIVE[0, :2]], X.index_put(tuple(pairs.T), POSITIVE[0, :2]))
     columns = torch.tensor([3, 0])
-    layer("scatter", [UNIT, columns, UNIT[:, :2]], UNIT.index_add(1, columns, UNIT[:, :2], alpha=-1), axis=1, mode="SUB")
+    layer(
+        "scatter", [UNIT, columns, UNIT[:, :2]], UNIT.index_add(1, columns, UNIT[:, :2], alpha=-1), axis=1, mode="SUB"
+    )
     for mode, name in {"ADD": "sum", "MUL": "prod", "MAX": "amax", "MIN": "amin"}.items():
         layer("scatter_along_axis", [UNIT, order, -UNIT], UNIT.scatter_reduce(1, order, -UNIT, name), axis=1, mode=mode)
-    flipped = torch.stack([torch.cat([row[:count].flip(0), row[count:]]) for row, count in zip(UNIT, [3, 5, 1], strict=True)])
+    flipped = torch.stack(
+        [torch.cat([row[:count].flip(0), row[count:]]) for row, count in zip(UNIT, [3, 5, 1], strict=True)]
+    )
     layer("reverse_sequence", [UNIT, torch.tensor([3, 5, 1])], flipped, batch_axis=0, seq_axis=1)
     layer("one_hot", [pairs], functional.one_hot(pairs, 4) * 3 - 1, one_hot_vector_size=4, on_value=2.0, off_value=-1.0)
     layer("matrix_band_part", [X], X.triu(-1), num_lower=1, num_upper=-1)
@@ -309,15 +412,26 @@ def recurrent():
     rnn = torch.nn.RNN(4, 3, nonlinearity="relu").requires_grad_(False)
     first = torch.randn(1, 2, 3)
     weights = {"W_x": rnn.weight_ih_l0, "W_h": rnn.weight_hh_l0, "b": rnn.bias_ih_l0 + rnn.bias_hh_l0}
-    layer("simple_rnn", five(steps, first), five(*rnn(steps, first)), **weights, **sizes, activation="RELU", output_all=True)
+    layer(
+        "simple_rnn",
+        five(steps, first),
+        five(*rnn(steps, first)),
+        **weights,
+        **sizes,
+        activation="RELU",
+        output_all=True,
+    )
 
     # Core ML resets the state before its product, and PyTorch after. The two agree where that matrix is diagonal.
     gru = torch.nn.GRU(4, 3).requires_grad_(False)
     gru.weight_hh_l0[6:] = torch.diag(torch.randn(3))
     gru.bias_hh_l0.zero_()
-    weights = {key: parts(gru, f"{name}_l0", [1, 0, 2]) for key, name in [("W_x", "weight_ih"), ("W_h", "weight_hh"), ("b", "bias_ih")]}
+    weights = {
+        key: parts(gru, f"{name}_l0", [1, 0, 2])
+        for key, name in [("W_x", "weight_ih"), ("W_h", "weight_hh"), ("b", "bias_ih")]
+    }
     _, last = gru(steps.flip(0))
-    layer("gru", five(steps), five(last, last), **weights, **sizes, reverse_input=True)
+    layer("gru", five(steps), five(last, last), **weights, **sizes, inner_activation="SIGMOID", reverse_input=True)
 
     def lstm_weights(lstm, suffix="", ending=""):
         getattr(lstm, f"bias_hh_l0{suffix}").zero_()
@@ -331,7 +445,14 @@ def recurrent():
     both = torch.nn.LSTM(4, 3, bidirectional=True).requires_grad_(False)
     weights = lstm_weights(both) | lstm_weights(both, "_reverse", "_back")
     outputs, (hidden, cell) = both(steps)
-    layer("bidirlstm", five(steps), five(outputs, hidden[:1], cell[:1], hidden[1:], cell[1:]), **weights, **sizes, output_all=True)
+    layer(
+        "bidirlstm",
+        five(steps),
+        five(outputs, hidden[:1], cell[:1], hidden[1:], cell[1:]),
+        **weights,
+        **sizes,
+        output_all=True,
+    )
 
 
 def control_flow():
@@ -347,7 +468,12 @@ def control_flow():
         then.add_sin("sin", "x", "y")
         then.add_copy("change", "y", "z")
         inside(branch.elseBranch).add_cos("cos", "x", "y")
-        save("branch", builder.spec, inputs, {"y": UNIT.sin() if condition else UNIT.cos(), "z": UNIT.sin() if condition else UNIT})
+        save(
+            "branch",
+            builder.spec,
+            inputs,
+            {"y": UNIT.sin() if condition else UNIT.cos(), "z": UNIT.sin() if condition else UNIT},
+        )
 
     start = torch.tensor([1.5])
     for count, has_condition, turns in [(3, False, 3), (0, True, 6), (4, True, 4)]:

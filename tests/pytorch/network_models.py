@@ -35,7 +35,9 @@ def pictures(save):
     # As Caffe's converter wrote them: five axes inside, doubles outside, a mean picture, and numbers as labels.
     dense = nn.Linear(90, 4).requires_grad_(False)
     mean = torch.rand(3, 5, 6) * 255
-    builder = NeuralNetworkBuilder([("picture", datatypes.Array(3, 5, 6))], [("scores", datatypes.Array(4))], "classifier")
+    builder = NeuralNetworkBuilder(
+        [("picture", datatypes.Array(3, 5, 6))], [("scores", datatypes.Array(4))], "classifier"
+    )
     builder.add_inner_product("dense", dense.weight.numpy(), dense.bias.numpy(), 90, 4, True, "picture", "scores")
     builder.set_pre_processing_parameters(["picture"])
     builder.nn_spec.preprocessing[0].meanImage.meanImage.extend(mean.flatten().tolist())
@@ -50,7 +52,9 @@ def quantized(save):
     floats = converted(module, x)
     modes = [(16, "linear"), (8, "linear"), (8, "linear_symmetric"), (6, "linear"), (4, "linear"), (3, "linear_lut")]
     for bits, mode in [*modes, (8, "linear_lut")]:
-        every_layer = quantization_utils.AdvancedQuantizedLayerSelector(minimum_conv_kernel_channels=0, minimum_conv_weight_count=0)
+        every_layer = quantization_utils.AdvancedQuantizedLayerSelector(
+            minimum_conv_kernel_channels=0, minimum_conv_weight_count=0
+        )
         spec = quantization_utils._quantize_spec_weights(copy.deepcopy(floats), bits, MODES[mode], selector=every_layer)
         decoded = copy.deepcopy(spec)
         if bits != 16:

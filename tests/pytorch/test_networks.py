@@ -10,6 +10,8 @@ from pytorch.networks import check_all, check_network, written
 
 #: Layers that are drawn under their activation's name.
 ACTIVATIONS = {"Activation"}
+#: How many weights each quantized model has.
+QUANTIZED_WEIGHTS = 16 * 12 * 9 + 12 * 20 * 9 + 80 * 50
 
 
 def field(number: int, contents: bytes) -> bytes:
@@ -44,17 +46,22 @@ def test_it_converts(name, tmp_path):
 
 
 def test_a_classifier_keeps_its_labels_and_says_what_it_drops(tmp_path):
-    messages = command.succeed("convert", written() / "pipeline_classifier_1.mlmodel", "-o", tmp_path / "a.tflite").stderr
+    messages = command.succeed(
+        "convert", written() / "pipeline_classifier_1.mlmodel", "-o", tmp_path / "a.tflite"
+    ).stderr
     assert 'its output "classLabel", the best label, is left out' in messages
     assert messages.count("doubles are taken as float32") == 1
     assert b"ant\nbee\ncat\ndog" in (tmp_path / "a.tflite").read_bytes()
 
 
-@pytest.mark.parametrize("name", ["16_linear", "8_linear", "8_linear_symmetric", "4_linear", "3_linear_lut", "8_linear_lut"])
+@pytest.mark.parametrize(
+    "name", ["16_linear", "8_linear", "8_linear_symmetric", "4_linear", "3_linear_lut", "8_linear_lut"]
+)
 def test_quantized_weights_stay_small(name, tmp_path):
     source = written() / f"quantized_{name}_1.mlmodel"
     [result] = check_network(source, tmp_path, ("onnx",))
-    assert result.stat().st_size < 1.4 * source.stat().st_size + 2000
+    stored_bits = max(int(name.partition("_")[0]), 4)
+    assert result.stat().st_size < QUANTIZED_WEIGHTS * stored_bits / 8 + 5000
 
 
 def test_a_layer_that_is_not_known_is_shown_and_refused_by_name(tmp_path):
@@ -66,7 +73,9 @@ def test_a_layer_that_is_not_known_is_shown_and_refused_by_name(tmp_path):
 def test_damage_gets_a_clear_error(tmp_path):
     whole = (written() / "inner_product_1.mlmodel").read_bytes()
     assert "cut short" in refusal(whole[:-40], tmp_path)
-    assert re.search(r"layer.*weights.*needs 1920 bytes", refusal(whole.replace(b"\x10\x03\x50", b"\x10\x04\x50"), tmp_path))
+    assert re.search(
+        r"layer.*weights.*needs 1920 bytes", refusal(whole.replace(b"\x10\x03\x50", b"\x10\x04\x50"), tmp_path)
+    )
     assert re.search(r'layer.*nothing gives "x0"', refusal(whole.replace(b"x0", b"z0", 1), tmp_path))
 
 

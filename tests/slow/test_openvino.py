@@ -1,13 +1,23 @@
 """All PyTorch families as OpenVINO converts them, and each case of its ops in each target and with free sizes."""
 
+import contextlib
+
 import pytest
 
 from harness import command
-from openvino_ir.checking import CASES, check_case, saved_case
+from openvino_ir.checking import CASES, saved_case, with_free_sizes
 from openvino_ir.converted_families import check_against_openvino, check_against_pytorch, copied
-from openvino_ir.judge import check_conversion
+from openvino_ir.judge import check_conversion, check_run
 from openvino_ir.test_files import check_mutations
 from pytorch.families import NAMES
+
+#: The cases that break what is assumed of a free size, and how their runs fail.
+ASSUMES_OF_FREE_SIZES = {
+    "Squeeze.2": "cannot reshape",
+    "Squeeze-15.2": "cannot reshape",
+    "Gather-8.4": "lies outside",
+    "ScaledDotProductAttention-13.7": "do not fit",
+}
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -31,8 +41,19 @@ def test_op_converts(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_op_with_free_sizes_is_right_or_refused(name, tmp_path):
-    check_case(name, tmp_path, ("onnx",), free=True)
+def test_op_with_free_sizes_is_right_or_says_why_not(name, tmp_path):
+    path, inputs, expected = saved_case(name, tmp_path)
+    with_free_sizes(path)
+    if name in ASSUMES_OF_FREE_SIZES:
+        with pytest.raises(command.Refused, match=ASSUMES_OF_FREE_SIZES[name]):
+            check_run(path, inputs, expected)
+    elif name == "Interpolate-11.26":
+        assert "too short to grow" in command.succeed("convert", path, "-o", tmp_path / "result.onnx").stderr
+    else:
+        check_run(path, inputs, expected)
+        # A conversion may need a size that a run is given.
+        with contextlib.suppress(command.Refused):
+            check_conversion(path, "onnx", inputs, expected)
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if name.endswith(".1")])

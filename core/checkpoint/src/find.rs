@@ -151,6 +151,10 @@ fn candidates<'a>(files: &'a Files, visible: &[&'a File]) -> Vec<&'a File> {
 }
 
 fn content_of(file: &File) -> Result<Option<Content>> {
+    // This may be a model's graph, whose reader has said what is wrong with it. It would be taken for a web page here.
+    if file.extension() == "xml" {
+        return Ok(None);
+    }
     let head = file.read(0, file.size().min(HEAD_BYTES))?;
     refuse_stand_in(&head).map_err(|error| error.in_file(&file.path))?;
     let is_named_as_pickle = matches!(file.extension().as_str(), "pkl" | "pickle" | "pt" | "pth" | "ckpt");

@@ -58,10 +58,10 @@ fn convolution(c: &Cx, x: ValueId) -> Result<ValueId> {
     let layer = Settings::of(c);
     let groups = layer.int("nGroups").max(1);
     let weights = layer.input(c, 1).map_or_else(|| layer.weights(c, "weights"), Ok)?;
-    let filter = match (layer.flag("isDeconvolution"), c.is("Convolution3D")) {
-        (false, _) => c.conv_filter(weights)?,
-        (true, false) => c.transposed_conv_filter(weights, groups)?,
-        (true, true) => c.transposed_conv_filter(c.move_axis(weights, 1, 0)?, groups)?,
+    let filter = if layer.flag("isDeconvolution") {
+        c.transposed_conv_filter(weights, groups)?
+    } else {
+        c.conv_filter(weights)?
     };
     let window = window(c, x, c.kernel_of(filter)?)?;
     let mut operands = vec![x, filter];

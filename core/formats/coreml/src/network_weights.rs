@@ -79,7 +79,8 @@ fn shape_of(op: &str, name: &str, layer: Settings) -> Option<Vec<i64>> {
         }
         ("Convolution3D", "weights") => {
             let inputs = layer.int("inputChannels");
-            let channels = if is_transposed { vec![outputs / groups, inputs] } else { vec![outputs, inputs / groups] };
+            // The specification has the outputs first if it is transposed, but coremltools writes the inputs first.
+            let channels = if is_transposed { vec![inputs, outputs / groups] } else { vec![outputs, inputs / groups] };
             [channels, layer.triple("kernel")].concat()
         }
         ("InnerProduct", "weights") => sizes(&["outputChannels", "inputChannels"]),

@@ -1,6 +1,6 @@
 //! Gathers the lowering rules.
 
-use tensorlathe_format::lower::Dialect;
+use tensorlathe_format::lower::{AroundRules, Dialect};
 
 use crate::settings::OPSET;
 use crate::vocabulary::VOCABULARY;
@@ -44,6 +44,7 @@ pub static DIALECT: Dialect = Dialect {
     ],
     // The operands' shapes say what these do, or they are for the application to read.
     idle_attrs: Some(&[OPSET, "hidden_size", "num_classes", "anchors", "variable_type", "variable_shape"]),
+    around_rules: Some(AroundRules { before: |_, _, _, _| Ok(()), after: lower_quantized::keep_quantized }),
     vocabulary: &VOCABULARY,
     ..Dialect::EMPTY
 };

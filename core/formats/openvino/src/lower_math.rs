@@ -154,9 +154,12 @@ fn prelu(c: &Cx) -> Result<ValueId> {
     if let Some(alpha) = c.splat(slope).filter(|_| c.ty(slope).count() == Some(1)) {
         return c.leaky_relu(x, alpha as f32);
     }
-    if let ([length], [_, channels, ..]) = (&c.dims(slope)[..], &c.dims(x)[..])
+    if let ([length], [_, channels, .., last]) = (&c.dims(slope)[..], &c.dims(x)[..])
         && !length.differs(channels)
     {
+        if length != channels && !length.differs(last) {
+            unsupported!("its slopes' axis depends on whether {channels} is {length}; set the input's shape");
+        }
         slope = c.lay_along(slope, 1, c.rank(x))?;
     }
     c.binary(Binary::PRelu, x, slope)

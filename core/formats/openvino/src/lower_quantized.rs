@@ -2,9 +2,10 @@
 //!
 //! A compressed weight is a narrow constant, a `Convert`, and arithmetic, which folding knows as an encoded weight.
 
-use tensorlathe_builder::constant_of;
+use tensorlathe_builder::{Builder, constant_of};
 use tensorlathe_format::lower::{Cx, Rule};
-use tensorlathe_ir::prim::{Binary, Cast, Prim, Unary};
+use tensorlathe_format::source::{Graph, Node};
+use tensorlathe_ir::prim::{Binary, Cast, Interpolation, Pool, Pooling, Prim, Resize, Unary};
 use tensorlathe_ir::{Constant, DType, Quantization, Result, StoredForm, Tensor, ValueId};
 
 use crate::settings::check_broadcast;
@@ -21,6 +22,8 @@ pub const RULES: &[(&str, Rule)] = &[
 const ROUNDING_NUDGE: f64 = 1e-3;
 /// The same for a range that has been rounded to `float16`. OpenVINO's integer kernels move the zero too.
 const HALF_NUDGE: f64 = 0.1;
+/// No rule takes more primitives than this to move elements.
+const MOST_MOVES: usize = 3;
 
 fn convert(c: &Cx) -> Result<ValueId> {
     let x = c.x()?;
@@ -101,6 +104,36 @@ fn fake_quantize(c: &Cx) -> Result<ValueId> {
     let inside = c.add(c.mul(c.div(level, steps)?, c.sub(output_high, output_low)?)?, output_low)?;
     let is_below = c.binary(Binary::LessEqual, x, c.min(low, high)?)?;
     c.select(is_below, output_low, c.select(c.less(c.max(low, high)?, x)?, output_high, inside)?)
+}
+
+/// NNCF puts no `FakeQuantize` after an op that only moves or picks levels. This adds one that changes no number, so
+/// that the op, and those after it, can run on integers.
+pub fn keep_quantized(b: &Builder, _: &Graph, _: &Node, results: &mut [ValueId]) -> Result<()> {
+    for result in results {
+        if b.quantization_under(*result).is_none()
+            && let Some(quantization) = levels_of(b, *result, MOST_MOVES)
+        {
+            *result = b.fake_quantize(*result, &quantization)?;
+        }
+    }
+    Ok(())
+}
+
+/// The quantization whose levels all elements of `x` are, looking back through at most so many `moves`.
+fn levels_of(b: &Builder, x: ValueId, moves: usize) -> Option<Quantization> {
+    let before = |operand: ValueId| levels_of(b, operand, moves.checked_sub(1)?);
+    let (op, operands) = b.producer(x)?;
+    match op {
+        Prim::Dequantize(_) => b.quantization_under(x),
+        Prim::Reshape(_) | Prim::Transpose(_) | Prim::Slice(_) | Prim::DepthToSpace(_) => before(operands[0]),
+        Prim::Pool(Pool { kind: Pooling::Max, .. }) => before(operands[0]),
+        Prim::Resize(Resize { interpolation: Interpolation::Nearest(_), .. }) => before(operands[0]),
+        Prim::Concat(_) => {
+            let first = b.quantization_under(operands[0])?;
+            operands.iter().all(|&part| b.quantization_under(part).as_ref() == Some(&first)).then_some(first)
+        }
+        _ => None,
+    }
 }
 
 /// The levels of a range as bytes with a scale and a zero point.

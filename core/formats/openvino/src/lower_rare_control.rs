@@ -1,11 +1,11 @@
 //! Lowers OpenVINO's branch and its two loops. `read_port_maps` describes their attributes.
 
 use tensorlathe_builder::axis_of;
-use tensorlathe_format::lower::{Cx, MultiRule, only};
+use tensorlathe_format::lower::{Cx, MultiRule};
 use tensorlathe_ir::prim::Binary;
 use tensorlathe_ir::{DType, Dim, Result, ValueId};
 
-use crate::settings::{ints, scalar_at};
+use crate::settings::{ints, scalar_at, size_value};
 
 pub const MULTI_RULES: &[(&str, MultiRule)] = &[
     ("If", |c| c.branch(c.x()?, &|| branch(c, 0, "then_"), &|| branch(c, 1, "else_"))),
@@ -184,16 +184,12 @@ fn iterate(c: &Cx) -> Result<Vec<ValueId>> {
     wiring.results(c, last, stacks)
 }
 
-/// The most turns that a `Loop` takes, unless nothing bounds them. A negative trip count is no bound.
+/// The most turns that a `Loop` takes, if its slices or a trip count that is known bound them. A negative one does not.
 fn most_turns(c: &Cx, wiring: &Wiring) -> Result<Option<Dim>> {
-    let count = only(c.values_at(0)?)?;
+    let is_bound = |count: &Dim| count.at_least(0) && !count.at_least(i32::MAX);
+    let count = c.known_size(c.x()?).filter(is_bound);
     let slices = wiring.sequences.first().map(|&sequence| c.dims(sequence).remove(0));
-    if count.known().is_some_and(|count| count < 0 || count >= i64::from(i32::MAX)) {
-        return Ok(slices);
-    }
-    let bound = slices.unwrap_or(i32::MAX.into());
-    let count = if count.at_least(0) { count } else { count.is_less(0) * &bound + count.greatest(0).least(&bound) };
-    Ok(Some(if wiring.sequences.is_empty() { count } else { count.least(bound) }))
+    Ok(count.into_iter().chain(slices).reduce(|count, slices| count.least(slices)))
 }
 
 /// The state of a `Loop` is the number of the turn, the condition, the carried values, and a list for each stack.
@@ -202,14 +198,23 @@ fn repeat(c: &Cx) -> Result<Vec<ValueId>> {
     let condition = c.required_int("condition")?;
     let first_condition = scalar_at(c, 1)?;
     let most = most_turns(c, &wiring)?;
-    let never_ends_early = c.splat(first_condition) == Some(1.0) && is_always_true(c, condition);
-    ensure!(most.is_some() || !never_ends_early, "it has neither a trip count nor a condition, so it never ends");
-    let exact_turns = most.as_ref().filter(|most| never_ends_early && !most.has_signed_symbol());
+    let count = scalar_at(c, 0)?;
+    let is_count_known = c.known_size(count).is_some_and(|count| count.known().is_some() || count.at_least(0));
+    let has_condition = c.splat(first_condition) != Some(1.0) || !is_always_true(c, condition);
+    let may_end_early = has_condition || !is_count_known;
+    ensure!(most.is_some() || may_end_early, "it has neither a trip count nor a condition, so it never ends");
+    let exact_turns = most.as_ref().filter(|_| !may_end_early);
 
     let goes_on = |state: &[ValueId]| {
-        let Some(most) = &most else { return Ok(state[1]) };
-        let is_below = c.less(state[0], c.sizes(DType::I32, &[], vec![most.clone()])?)?;
-        if never_ends_early { Ok(is_below) } else { c.binary(Binary::And, is_below, state[1]) }
+        let mut conditions = Vec::from_iter(has_condition.then_some(state[1]));
+        if let Some(most) = &most {
+            conditions.push(c.less(state[0], size_value(c, most)?)?);
+        }
+        if !is_count_known {
+            let is_below = c.less(c.cast(state[0], c.dtype(count))?, count)?;
+            conditions.push(c.binary(Binary::Or, is_below, c.less(count, 0.0)?)?);
+        }
+        c.combine(Binary::And, &conditions)
     };
     let next_state = |state: &[ValueId]| {
         let turn = state[0];

@@ -72,6 +72,11 @@ fn resized_axes(c: &Cx, x: ValueId) -> Result<Vec<ResizeAxis>> {
 fn scaled_axis(c: &Cx, x: ValueId, axis: usize, scale: f64) -> Result<ResizeAxis> {
     ensure!(scale > 0.0 && scale < 1e9, "it cannot scale by {scale}");
     let length = c.dims(x).remove(axis);
+    if length.known().is_none() && scale > 1.0 && scale < 1.5 {
+        c.warn(format!(
+            "it resamples by {scale} even an axis that is too short to grow, which OpenVINO leaves as it is"
+        ));
+    }
     let numerator = scale * SCALE_DENOMINATOR;
     let size = if numerator.fract() == 0.0 {
         length * numerator as i64 / SCALE_DENOMINATOR as i64
