@@ -194,7 +194,7 @@ def test_an_op_that_core_ml_lacks_is_refused_by_name(tmp_path):
     assert not (tmp_path / "result.mlpackage").exists()
 
 
-@pytest.mark.parametrize("op", ["If", "Loop", "Scan", "LSTM", "TopK", "Mod", "ConvTranspose"])
+@pytest.mark.parametrize("op", ["If", "Loop", "Scan", "LSTM", "NonMaxSuppression", "TopK", "Mod", "ConvTranspose"])
 def test_some_operator_tests(op, tmp_path):
     assert judge_operator_tests(onnx_operators.by_op()[op], tmp_path)[0] > 0
 

@@ -8,7 +8,7 @@ import pytest
 from coreml_forms import computing_ops
 from coreml_packages import converted, in_order, judge_operator_tests, like_source
 from harness import command, corpus, onnx_operators
-from harness.checks import assert_close, true_outputs
+from harness.checks import assert_close, random_inputs, true_outputs
 from harness.judges import judge_of
 from pytorch import families
 from pytorch.exported import FOLDER
@@ -53,10 +53,10 @@ def test_our_package_of_a_family_is_right_and_has_no_more_ops(name, precision, t
     assert len(ours) <= len(theirs)
 
 
-#: The models of the corpus that are refused, and what the refusal names.
-REFUSED = {}
-#: Those that round their activations, or amplify rounding errors, with the share by which they may differ.
-ROUGH = {}
+#: The models of the corpus that are refused, and an op that the refusal names. No other target takes them either.
+REFUSED = {"guesslang": "StringNGrams", "face_attention": "TransformLandmarks", "keyword_lstm": "Mfcc"}
+#: Those that amplify the rounding errors of `float16`, with the share by which they may differ.
+ROUGH = {"ppocr_det": 0.1}
 
 
 @pytest.mark.parametrize("make", corpus.ALL, ids=lambda make: make.__name__)
@@ -66,14 +66,21 @@ def test_a_model_of_the_corpus(make, tmp_path):
         with pytest.raises(command.Refused, match=REFUSED[make.__name__]):
             converted(case.model, tmp_path, *case.options)
         return
-    inputs = case.input_sets[0]
-    expected = true_outputs(case, judge_of(case.model))[0]
     report = command.inspect(case.model, *case.options)
+    if case.input_sets:
+        inputs = case.input_sets[0]
+        expected = true_outputs(case, judge_of(case.model))[0]
+    else:
+        # Its own runtime lacks one of its ops.
+        inputs = random_inputs({port["name"]: port["shape"] for port in report["inputs"]})
+        expected = command.run(case.model, inputs, "cpu")[0]
     inputs = {port["name"]: inputs[port["name"]] for port in report["inputs"]}
     expected = {port["name"]: np.asarray(expected[port["name"]]) for port in report["outputs"]}
-    for precision, tolerance in {"float32": 1e-4, "float16": HALF_TOLERANCE}.items():
-        package, _ = converted(case.model, tmp_path, *case.options, "--precision", precision)
-        assert_close(like_source(package, inputs, expected), expected, max(tolerance, ROUGH.get(make.__name__, 0)))
+    tolerances = {(): ROUGH.get(make.__name__, HALF_TOLERANCE), ("--precision", "float32"): 1e-4}
+    # In `float32`, a state would be a further input.
+    for options in [()] if report.get("state") else tolerances:
+        package, _ = converted(case.model, tmp_path, *case.options, *options)
+        assert_close(like_source(package, inputs, expected), expected, tolerances[options])
 
 
 def test_three_quarters_of_the_operator_tests_convert_and_none_is_wrong(tmp_path):

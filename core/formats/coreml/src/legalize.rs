@@ -6,7 +6,7 @@
 use tensorlathe_builder::update::signed;
 use tensorlathe_format::plain_prims;
 use tensorlathe_ir::prim::{
-    Binary, CumSum, Gather, Pad, PadMode, Prim, Reduce, Reduction, Scatter, Slice, SliceAxis, Unary,
+    Binary, CumSum, Gather, NonZero, Pad, PadMode, Prim, Reduce, Reduction, Scatter, Slice, SliceAxis, Suppress, Unary,
 };
 use tensorlathe_ir::{DType, Dim, Result, Tensor, Type, ValueId};
 use tensorlathe_passes::{Rewriter, decompose};
@@ -54,6 +54,7 @@ pub fn legalize(r: &Rewriter, op: &Prim, operands: &[ValueId], result: &Type, io
             let sum = r.emit(Reduce { kind: Reduction::Sum, axes: axes.clone() }, &[r.cast(x, DType::I32)?])?;
             r.cast(r.div(sum, r.sizes(DType::I32, &[], vec![count])?)?, result.dtype)?
         }
+        Prim::Suppress(op) => suppressed_in_a_loop(r, op, operands)?,
         Prim::CumSum(sum) if sum.exclusive || sum.reverse => plain_cumsum(r, sum, x)?,
         Prim::Scatter(Scatter { combine: Some(kind) }) if *kind != Reduction::Sum => {
             unsupported!("a scatter that neither replaces nor adds is not written for Core ML")
@@ -70,7 +71,6 @@ pub fn legalize(r: &Rewriter, op: &Prim, operands: &[ValueId], result: &Type, io
         | Prim::NonZero(_)
         | Prim::TopK(_)
         | Prim::Unique(_)
-        | Prim::Suppress(_)
         | Prim::Fourier(_)
         | Prim::Fused(_) => return Ok(None),
         #[allow(unreachable_patterns, reason = "the list names the layers above too")]
@@ -217,4 +217,13 @@ fn plain_cumsum(r: &Rewriter, op: &CumSum, x: ValueId) -> Result<ValueId> {
         terms = r.narrow(r.pad(terms, pads, PadMode::Constant, None)?, op.axis, 0, &r.dims(x)[op.axis])?;
     }
     in_order(r.emit(CumSum { axis: op.axis, exclusive: false, reverse: false }, &[terms])?)
+}
+
+/// Core ML's own op takes only constant thresholds, and other operands from iOS 17 on.
+fn suppressed_in_a_loop(r: &Rewriter, op: &Suppress, operands: &[ValueId]) -> Result<ValueId> {
+    let drops = |overlap: ValueId| r.less(operands[2], overlap);
+    let without_decay = [operands[0], operands[1], operands[3], r.scalar(DType::F32, 0.0)?];
+    let [padded, _, count] = r.suppress_softly(without_decay, &op.most, &drops)?;
+    let is_kept = r.less(r.iota(DType::I32, op.most.clone())?, count)?;
+    r.gather(padded, r.squeeze(r.emit(NonZero { count: op.count.clone() }, &[is_kept])?, &[1])?, 0, 0)
 }

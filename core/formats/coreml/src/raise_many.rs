@@ -44,10 +44,9 @@ pub fn raise(e: &Emitter, op: &Prim, x: &[ValueId], types: &[Type]) -> Result<Ve
             Ok(e.node_with_results("while_loop", inputs(), &attrs, &carried).split_off(1))
         }
         Prim::Fused(Fused::Lstm { .. }) => lstm(e, x, types),
-        Prim::Suppress(_) => {
-            unsupported!("non-maximum suppression is not written for Core ML; cut the model before it")
+        Prim::Suppress(_) | Prim::Unique(_) | Prim::Fourier(_) | Prim::Fused(_) => {
+            unsupported!("Core ML has no such op")
         }
-        Prim::Unique(_) | Prim::Fourier(_) | Prim::Fused(_) => unsupported!("Core ML has no such op"),
         plain_prims!() => bail!("{} is not raised as an op with several results", op.name()),
     }
 }

@@ -24,7 +24,7 @@ pub fn reshape(e: &Emitter, x: ValueId, ty: &Type) -> Result<ValueId> {
             return Ok(e.node("expand_dims", &[x], &[("axes", axes.into())], ty));
         }
         if let Some(axes) = ones_between(&ty.dims, &from) {
-            return Ok(e.node("squeeze", &[x], &[("axes", axes.into())], ty));
+            return squeeze(e, x, axes, ty);
         }
     }
     if ty.rank() == 0 {
@@ -37,6 +37,18 @@ pub fn reshape(e: &Emitter, x: ValueId, ty: &Type) -> Result<ValueId> {
     }
     let x = if from.is_empty() { e.reshape(x, vec![Dim::ONE])? } else { x };
     Ok(e.node("reshape", &[x, e.reshape_sizes(&target)?], &[], ty))
+}
+
+/// Core ML's `squeeze` keeps an axis whose length it cannot infer to be 1. A slice drops it in any case.
+fn squeeze(e: &Emitter, x: ValueId, axes: Vec<usize>, ty: &Type) -> Result<ValueId> {
+    if e.ty(x).shape().is_some() {
+        return Ok(e.node("squeeze", &[x], &[("axes", axes.into())], ty));
+    }
+    let is_dropped = Vec::from_iter((0..e.ty(x).rank()).map(|axis| axes.contains(&axis)));
+    let ends = Vec::from_iter(is_dropped.iter().map(|&is_dropped| Dim::from(i64::from(is_dropped))));
+    let reaches_end = Vec::from_iter(is_dropped.iter().map(|is_dropped| !is_dropped));
+    let inputs = [x, e.sizes(&vec![Dim::ZERO; ends.len()])?, e.sizes(&ends)?];
+    Ok(e.node("slice_by_index", &inputs, &[("end_mask", reaches_end.into()), ("squeeze_mask", is_dropped.into())], ty))
 }
 
 /// The axes of length 1 that make `long` of `short`, if there are such.

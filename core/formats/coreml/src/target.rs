@@ -61,6 +61,9 @@ impl Target for CoreMlTarget {
             Some(FloatPrecision::Float32) => {}
             // Without weights there is nothing to gain, and nothing tells what range the inputs have.
             None if !target_precision::has_weights(&raised) => {}
+            None if rounds_activations(graph) => conversion.pipeline.warn(
+                "the result computes in float32, since float16 would round the quantized activations to other levels",
+            ),
             _ => target_precision::halve(&mut raised, ios, conversion.pipeline)?,
         }
         let systems = first_systems(limits::specification_version(ios)?).unwrap_or_default();
@@ -104,6 +107,10 @@ fn raise_for_some_ios(graph: &Graph, conversion: &Conversion) -> Result<(Raised,
     Ok((raise(graph, for_weights, pipeline)?, for_weights))
 }
 
+fn rounds_activations(graph: &Graph) -> bool {
+    any_node(graph, &|_, node| matches!(node.op, Prim::Quantize(_)))
+}
+
 fn warn_of_narrowing(graph: &Graph, conversion: &Conversion) {
     let computes = |dtypes: &[DType]| {
         let gives = |graph: &Graph, node: &tensorlathe_ir::Node| {
@@ -122,7 +129,10 @@ fn warn_of_narrowing(graph: &Graph, conversion: &Conversion) {
     if computes(&[DType::BF16]) {
         warn("Core ML has no bfloat16, so the result does not round as its source does");
     }
-    if any_node(graph, &|_, node| matches!(node.op, Prim::Quantize(_))) {
+    if any_node(graph, &|_, node| matches!(node.op, Prim::NonZero(_) | Prim::Suppress(_))) {
+        warn("some sizes depend on the data, and Core ML may fail in a run in which one of them is 0");
+    }
+    if rounds_activations(graph) {
         warn("the source's quantized activations are rounded by arithmetic on floats, which is no faster than floats");
     }
 }

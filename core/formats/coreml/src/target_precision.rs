@@ -85,7 +85,9 @@ impl Reach {
     fn of_constant(mut constant: &Constant) -> Result<Self> {
         if let Some(scaled) = Scaled::of(constant)? {
             let scales = Self::of_constant(&scaled.scales)?;
-            return Ok(Self { largest: scales.largest * f64::from(1_u32 << scaled.bits), length: 0.0, ..scales });
+            // A typical code lies an eighth of their range from the zero point.
+            let largest = scales.largest * f64::from(1_u32 << scaled.bits);
+            return Ok(Self { largest, length: largest / 8.0 * (constant.count() as f64).sqrt(), ..scales });
         }
         while let Some(unmoved) = constant.reshaped_from().or(constant.transposed_from().map(|(source, _)| source)) {
             constant = unmoved;
