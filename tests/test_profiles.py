@@ -9,6 +9,7 @@ from tflite_micro.python.tflite_micro import runtime
 
 import tensorlathe
 from cases.onnx_cases import Graph, floats, ints
+from cases.tflite_cases import one_op
 from devices import verdicts
 from devices.forms import FORMS, FORMS_FOR_MICRO
 from harness import command
@@ -147,6 +148,15 @@ def test_a_source_of_another_format_is_judged_by_its_conversion(tmp_path):
     assert "fit" not in command.inspect(source)
 
 
+def test_nodes_that_become_one_op_share_its_verdict(tmp_path):
+    body = "first = Tanh(x) product = MatMul(first, w) biased = Add(product, b) y = Relu(biased)"
+    fit = fit_of(saved(Graph("float[1,6] x", body, {"w": [6, 3], "b": [3]}), tmp_path), "ethos-u")
+    assert [(node["op"], node["node"], node.get("merged")) for node in fit["nodes"]] == [
+        ("TANH", "first", None),
+        ("FULLY_CONNECTED", "y", ["biased", "product"]),
+    ]
+
+
 def test_the_node_that_gives_an_output_keeps_its_name(tmp_path):
     model = Graph("float[1,6] x", "y = Atan(x)").model()
     model.graph.node[0].name = "head/angle"
@@ -192,6 +202,12 @@ def test_a_size_that_depends_on_data_is_refused_for_micro(tmp_path):
     body = ints("zero", 0) + "part = Slice(x, zero, end) y = ReduceSum(part)"
     with pytest.raises(command.Refused, match="TFLite Micro needs"):
         convert(saved(Graph("float[6] x, int64[1] end", body), tmp_path), tmp_path / "result.tflite", "--for", "micro")
+
+
+def test_a_delegate_does_not_promise_to_run_a_custom_op(tmp_path):
+    model = one_op(tmp_path / "custom.tflite", "Sharpen", [[1, 4]], [[1, 4]], options={})
+    assert "only if the app registers those" in "".join(fit_of(model, "xnnpack")["notes"])
+    assert fit_of(model, "micro")["refused"] == 1
 
 
 def test_a_profile_is_only_for_tflite(tmp_path):

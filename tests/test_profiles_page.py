@@ -28,7 +28,7 @@ def test_the_page_tells_what_each_runtime_would_not_take(app, tmp_path):
     runs_on.select_option(label="TFLite Micro")
     expect(findings).to_contain_text("The file will not run")
     app.button(name="Convert and check").click()
-    expect(app.verdict()).to_contain_text("TFLite Micro lacks this op")
+    assert "TFLite Micro lacks this op" in app.verdict()
 
     runs_on.select_option(label="Any runtime")
     expect(findings).to_have_count(0)

@@ -108,7 +108,7 @@ def main():
         left = count[True, True] + count[True, False]
         shares.append(agreed / ops)
         partitions = "" if profile == "micro" else count["partitions"]
-        figures = [kind, count["files"], ops, f"{agreed / ops:.1%}", left, count[True, True], partitions]
+        figures = [kind, count["files"], ops, agreed, left, count[True, True], partitions]
         print(f"| `{profile}` | {' | '.join(map(str, figures))} |")
     assert min(shares) >= 0.95
 

@@ -76,7 +76,7 @@ const NO_EDITS = { list: [], files: null, is_cut: false };
  * @property {number} refused
  * @property {number} partitions
  * @property {string} summary
- * @property {{ node: string, op: string, is_refused: boolean, cause: string }[]} nodes Those that are not taken.
+ * @property {{ node: string, merged?: string[], op: string, is_refused: boolean, cause: string }[]} nodes Those that are not taken.
  * @property {string[]} notes
  * @property {string} basis Where the profile's table was read, and what it was tried against.
  */

@@ -1,17 +1,16 @@
 //! Holds a model, or the file that it converts to, against a device's profile.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use tensorlathe_files::Files;
 use tensorlathe_format::draft::Outline;
-use tensorlathe_format::raise::without_count;
-use tensorlathe_format::source::Node;
 use tensorlathe_format::{Judgement, NodeVerdict, Profile, TargetOption};
 use tensorlathe_ir::{Error, Result, refusal};
 use tensorlathe_passes::Pipeline;
 
 use super::ConvertOptions;
+use super::origins::Origins;
 use crate::formats::TargetListing;
 use crate::model::{Fit, Misfit, Model, OpenOptions};
 
@@ -48,7 +47,9 @@ impl Model {
                 files.add(&self.result_name(options, None)?, Arc::new(Outline(Arc::new(draft))));
             }
             let mut fit = self.fit_of_result(&Self::open(&files, &OpenOptions::default())?, profile)?;
-            fit.notes.extend(pipeline.warnings.take().iter().map(|warning| format!("In that conversion, {warning}.")));
+            // Of the conversion's warnings, those that name the runtime tell what was changed for it.
+            let changes = pipeline.warnings.take().into_iter().filter(|warning| warning.contains(profile.runtime()));
+            fit.notes.extend(changes.map(|warning| format!("In that conversion, {warning}.")));
             Ok(fit)
         };
         judge_conversion().map_err(|error| self.cannot("convert", options.to, error))
@@ -71,41 +72,12 @@ impl Model {
 
     fn fit_of_result(&self, result: &Self, profile: Profile) -> Result<Fit> {
         let judgement = result.format().required_target()?.judge(&result.source, &result.lowered, profile)?;
-        Ok(fit_of(result, judgement, profile, Some(&Origins::new(self, result))))
-    }
-}
-
-/// The way back from a result's nodes to its source's. Each is named after the one that it comes from, with perhaps a
-/// count or a further step of a path, unless it gives an output.
-struct Origins<'a> {
-    source_names: HashSet<&'a str>,
-    /// By the names of the tensors that are the result's outputs.
-    of_outputs: HashMap<&'a str, &'a str>,
-}
-
-impl<'a> Origins<'a> {
-    fn new(source: &'a Model, result: &'a Model) -> Self {
-        let graph = &source.lowered.graph;
-        let written = &result.source.graph;
-        let origin_of_output = |(port, written_port): (&tensorlathe_ir::Port, &tensorlathe_format::source::Port)| {
-            Some((written[written_port.value].name.as_str(), &*graph.producer(port.value)?.origin))
-        };
-        Self {
-            source_names: source.source.graph.all_nodes().map(|node| node.name.as_str()).collect(),
-            of_outputs: graph.outputs.iter().zip(&written.outputs).filter_map(origin_of_output).collect(),
-        }
-    }
-
-    fn name_of(&self, node: &Node) -> String {
-        let whole = self.of_outputs.get(node.name.as_str()).copied().unwrap_or(&node.name);
-        let paths = std::iter::successors(Some(whole), |path| path.rsplit_once('/').map(|(parent, _)| parent));
-        let mut candidates = paths.flat_map(|path| [path, without_count(path)]);
-        candidates.find(|name| self.source_names.contains(name)).unwrap_or(without_count(whole)).into()
+        Ok(fit_of(result, judgement, profile, Some(Origins::new(self, result))))
     }
 }
 
 /// `file` is the model that was judged. It is a conversion if there are `origins`.
-fn fit_of(file: &Model, judgement: Judgement, profile: Profile, origins: Option<&Origins>) -> Fit {
+fn fit_of(file: &Model, judgement: Judgement, profile: Profile, origins: Option<Origins>) -> Fit {
     let Judgement { verdicts, partitions, basis, notes } = judgement;
     let mut nodes = Vec::new();
     let mut ops = 0;
@@ -113,8 +85,8 @@ fn fit_of(file: &Model, judgement: Judgement, profile: Profile, origins: Option<
         ops += 1;
         let is_refused = matches!(verdict, NodeVerdict::Refused(_));
         if let NodeVerdict::Refused(cause) | NodeVerdict::FallsBack(cause) = verdict {
-            let name = origins.map_or_else(|| node.name.clone(), |origins| origins.name_of(node));
-            nodes.push(Misfit { node: name, op: node.shown_op().into(), is_refused, cause });
+            let name = origins.as_ref().map_or_else(|| node.name.clone(), |origins| origins.name_of(node));
+            nodes.push(Misfit { node: name, merged: vec![], op: node.shown_op().into(), is_refused, cause });
         }
     }
     let taken = ops - nodes.len();
@@ -123,6 +95,11 @@ fn fit_of(file: &Model, judgement: Judgement, profile: Profile, origins: Option<
     let mut seen = HashSet::new();
     nodes.retain(|node| seen.insert(node.clone()));
     let is_of_conversion = origins.is_some();
+    if let Some(mut origins) = origins {
+        for misfit in &mut nodes {
+            misfit.merged = origins.claim_merged(&misfit.node);
+        }
+    }
     let basis = basis.into();
     let fit =
         Fit { profile, is_of_conversion, ops, taken, refused, partitions, summary: String::new(), nodes, notes, basis };

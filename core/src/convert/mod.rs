@@ -13,6 +13,7 @@ mod firmware;
 mod fit;
 mod fixed_sizes;
 mod losses;
+mod origins;
 mod quantize;
 mod stream;
 mod strings;

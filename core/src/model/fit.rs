@@ -36,6 +36,9 @@ pub struct Fit {
 pub struct Misfit {
     /// Its name in the model.
     pub node: String,
+    /// The nodes before it that have no op to themselves, and so share its fate.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub merged: Vec<String>,
     /// The op of the TFLite file that it gives.
     pub op: String,
     /// Whether the file will not run. Otherwise the op falls back to the CPU.

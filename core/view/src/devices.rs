@@ -87,7 +87,8 @@ impl View {
     #[inline(never)]
     pub fn fit_tints(&self, misfits: &[(String, bool)]) -> Vec<u8> {
         let names = self.outline.by_name();
-        let mut tints: Vec<u8> = self.outline.items.iter().map(|item| item.is_node().into()).collect();
+        let computes = |item| self.outline.node(item).is_some_and(|node| !node.inputs.is_empty());
+        let mut tints: Vec<u8> = (0..self.outline.items.len()).map(|item| computes(item).into()).collect();
         for (name, is_refused) in misfits {
             if let Some(&item) = names.get(name.as_str()) {
                 tints[item] = tints[item].max(if *is_refused { 3 } else { 2 });

@@ -152,7 +152,7 @@ pub const ENGINE_PARTS: &[Listed] = &[
         name: "devices",
         needs: &["convert"],
         pins: "tensorlathe_tflite::{legalize_profile,legalize_tables,raise_lean,target_profiles} \
-            tensorlathe_core::convert::{fit,fixed_sizes} \
+            tensorlathe_core::convert::{fit,fixed_sizes,origins} \
             engine::fit",
     },
     Listed { name: "check", needs: &["run", "pairing"], pins: "tensorlathe_core::{check,model::trace} engine::check" },

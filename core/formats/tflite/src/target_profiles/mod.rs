@@ -151,7 +151,12 @@ fn notes_on(graph: &Graph, profile: Profile, partitions: usize) -> Vec<String> {
     let has_free_sizes = input_sizes.any(|size| !matches!(size, Size::Fixed(_)));
     let is_float = graph.values.iter().all(|value| value.constant.is_some() || value.quantization.is_none());
     let has_regions = graph.nodes.iter().any(|node| matches!(node.op.as_str(), "IF" | "WHILE"));
+    let is_custom = |node: &Node| node.shown_op().starts_with("custom.");
     let notes = [
+        (
+            !profile.is_microcontroller() && graph.all_nodes().any(is_custom),
+            "The file has custom or Flex ops. LiteRT runs it only if the app registers those.",
+        ),
         (
             profile == Profile::Micro && graph.nodes.iter().any(|node| may_abort(graph, node)),
             "TFLite Micro aborts in an int8 softmax if 512 or more scores are nearly equal, and this one has so many.",

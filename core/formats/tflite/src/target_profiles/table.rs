@@ -68,7 +68,9 @@ impl Table {
         let Some(row) = self.row(&operator.node.op) else { return Some(format!("{runtime} lacks this op")) };
         if let Some(dtype) = operator.dtype().filter(|dtype| !row.dtypes.contains(dtype)) {
             let taken: Vec<&str> = row.dtypes.iter().map(|dtype| dtype.name()).collect();
-            return Some(format!("{runtime} takes it on {}, and not on {dtype}", taken.join(" or ")));
+            let (last, others) = taken.split_last()?;
+            let taken = if others.is_empty() { last.to_string() } else { format!("{} or {last}", others.join(", ")) };
+            return Some(format!("{runtime} takes it on {taken}, and not on {dtype}"));
         }
         let rank = operator.greatest_rank();
         if rank > row.most_axes {

@@ -77,7 +77,11 @@ struct Props {
 }
 
 fn colours_of(fit: &Fit) -> Option<Readings> {
-    Some(Readings::Misfits(fit.nodes.iter().map(|misfit| (misfit.node.clone(), misfit.is_refused)).collect()))
+    let mut misfits = Vec::new();
+    for Misfit { node, merged, is_refused, .. } in &fit.nodes {
+        misfits.extend(merged.iter().chain([node]).map(|name| (name.clone(), *is_refused)));
+    }
+    Some(Readings::Misfits(misfits))
 }
 
 #[component]
