@@ -37,6 +37,11 @@ def assert_command_gives(app, result, folder, monkeypatch):
 
 
 @pytest.fixture
+def backend():
+    return "cpu"
+
+
+@pytest.fixture
 def downloads(tmp_path_factory):
     return tmp_path_factory.mktemp("downloads")
 
@@ -55,7 +60,7 @@ def test_labels_and_scaling_go_into_the_result(app, tmp_path, downloads, monkeyp
     panel.get_by_role("combobox", name="Pixels").select_option("uint8, 0 to 255")
     app.choose("Scaling that the source takes", "ImageNet")
     app.convert("TFLite")
-    assert "agree" in app.verdict()
+    assert "Check passed" in app.verdict()
     result = app.download(downloads)
     assert_command_gives(app, result, tmp_path, monkeypatch)
 
@@ -75,11 +80,12 @@ def test_a_member_of_a_bundle_with_two_signatures(app, tmp_path, downloads, monk
     expect(app.page.get_by_label("Shape of noisy")).to_be_visible()
     app.panel("Bundle").get_by_role("combobox").select_option("two.tflite")
     expect(app.page.get_by_label("Shape of a", exact=True)).to_be_visible()
+    expect(app.page.locator(".title b")).to_have_text("two.tflite")
     app.tab("Convert")
     app.choose("Target", "TFLite")
     app.page.get_by_role("group", name="Further signatures").get_by_label("second").check()
     app.convert("TFLite")
-    assert "agree" in app.verdict()
+    assert "Check passed" in app.verdict()
     expect(app.panel("Convert")).to_contain_text("Each of the signatures [first, second] was checked")
     result = app.download(downloads)
     assert Interpreter(str(result)).get_signature_list().keys() == {"first", "second"}

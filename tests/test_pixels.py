@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from tflite_micro.python.tflite_micro import runtime as micro
 
 import app_models
 import tensorlathe
@@ -54,11 +55,25 @@ def test_a_model_of_integers_has_no_floats(source, tmp_path):
     assert "float32" not in {value["dtype"] for value in result.inspect()["values"]}
 
 
+@pytest.mark.parametrize("mode", [None, "int8"])
+def test_a_microcontroller_takes_bytes(mode, source, tmp_path):
+    options = {"profile": "micro", "pixels": "uint8", "layout": "nhwc", **SCALING}
+    samples = {"image": scaled(pictures(21))} if mode else None
+    model = tensorlathe.open(source)
+    result = model.convert(tmp_path / "a.tflite", quantize=mode, calibration=samples, **options)
+    interpreter = micro.Interpreter.from_file(str(result.path))
+    interpreter.set_input(pictures(1), 0)
+    interpreter.invoke()
+    np.testing.assert_allclose(interpreter.get_output(0), expected_scores(source)[:1], atol=0.02 if mode else 1e-5)
+    assert model.verify(result, backend="cpu").passed
+
+
 def test_the_check_finds_another_scaling(source, tmp_path):
     result = tmp_path / "result.onnx"
     command.succeed("convert", source, "-o", result, "--pixels", "uint8", *FLAGS)
     verify = ["verify", source, result, "--backend", "cpu", "--scaled-inside"]
     command.succeed(*verify, *FLAGS)
+    assert tensorlathe.open(source).verify(result, scaled_inside=SCALING, backend="cpu").passed
     assert command.call(*verify, *FLAGS[:-1]).returncode == 1
     assert command.call(*verify, "--mean", "104,117,124", "--std", "57,60,64", "--bgr").returncode == 1
 

@@ -15,7 +15,7 @@ use tensorlathe_cli::fit::Inspected;
 use tensorlathe_cli::inputs::{Arrays, given_or_seeded};
 use tensorlathe_cli::job::Job;
 use tensorlathe_cli::verify::{self, Verified};
-use tensorlathe_core::{DType, Dialect, Error, ImageLayout, OpenOptions, Result};
+use tensorlathe_core::{DType, Dialect, Error, ImageLayout, OpenOptions, PictureScaling, Result};
 
 use crate::arrays::{self, Given, Taken};
 use crate::checkpoint::Checkpoint;
@@ -50,6 +50,7 @@ pub struct Model {
 struct Verifying {
     backend: Option<Backend>,
     layout: Option<ImageLayout>,
+    scaled_inside: Option<PictureScaling>,
     against_cpu: bool,
 }
 
@@ -337,13 +338,15 @@ impl Model {
         progress: OnProgress,
     ) -> PyResult<(String, String)> {
         self.work(py, progress, |job| {
-            let Verifying { backend, layout, against_cpu } = parse_options(settings)?;
+            let Verifying { backend, layout, scaled_inside, against_cpu } = parse_options(settings)?;
             let inputs = self.inputs(inputs)?;
             // A conversion's result already knows its layout, so that is set only if the caller names one.
             let other = other.map(|other| match layout {
                 Some(_) => other.model.clone().converted_with(layout),
                 None => other.model.clone(),
             });
+            let other =
+                if scaled_inside.is_some() { other.map(|other| other.scaling_inside(scaled_inside)) } else { other };
             let verified = match (&other, &runtimes[..]) {
                 (None, [runtime]) => {
                     let ours = OurKernels { model: &self.model, options: &self.options, job, backend };

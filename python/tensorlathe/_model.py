@@ -537,6 +537,7 @@ class Model:
         runtimes: bool = False,
         against_cpu: bool = False,
         layout: Layout = None,
+        scaled_inside: Mapping[str, Any] | None = None,
         text: FilePath | None = None,
         max_tokens: int | None = None,
         layers: bool = False,
@@ -556,6 +557,7 @@ class Model:
                 `other`, compare that runtime with Tensorlathe's kernels. A runtime may run code that a model holds.
             against_cpu: Find the first node where a run on the GPU parts from one on the CPU.
             layout: The layout that `other` was converted with, unless `convert` gave it.
+            scaled_inside: Likewise its `mean`, `std` and `bgr`, if it was converted with `pixels`.
             text: For two decoders, a file of text or the text itself. The default is a short passage.
             max_tokens: The most tokens of that text that are read. The default is 2048.
             layers: Also measure each of their layers' share of the loss.
@@ -583,7 +585,8 @@ class Model:
             saved: FilePath | _arrays.Given | None = expected
         else:
             saved = _arrays.given(_arrays.by_name(expected, [port["name"] for port in self.outputs]))
-        settings = _json(backend=backend or ("gpu" if against_cpu else None), layout=layout, against_cpu=against_cpu)
+        how_converted = _given(layout=layout, scaled_inside=None if scaled_inside is None else _scaling(scaled_inside))
+        settings = _json(backend=backend or ("gpu" if against_cpu else None), against_cpu=against_cpu, **how_converted)
         with Reporter("Checking", progress) as on_progress:
             other_engine = second._engine if second else None
             found = None
@@ -799,6 +802,12 @@ def _media(
         raise BadOptionError("sample_rate must be at least 1")
     channels = {name: np.ravel(value) for name, value in _given(mean=mean, std=std).items()}
     return channels | _given(bgr=bgr or None, fit=fit, image_size=image_size, sample_rate=sample_rate)
+
+
+def _scaling(settings: Mapping[str, Any]) -> dict[str, Any]:
+    if settings.keys() - set(_SCALING):
+        raise BadOptionError(f"a scaling has only {', '.join(_SCALING)}")
+    return _media(settings.get("mean"), settings.get("std"), bool(settings.get("bgr")), None, None, None)
 
 
 def _labels(labels: FilePath | Sequence[str] | None) -> dict[str, Any]:

@@ -152,8 +152,10 @@ pub fn taking_levels(graph: &Graph, input: PictureInput, scaling: &PictureScalin
 }
 
 /// A graph that takes levels, quantized since or not, with `uint8` ones in their place.
+///
+/// For a runtime that cannot cast bytes, they are dequantized with a scale of 1.
 #[inline(never)]
-pub fn taking_bytes(graph: &Graph, position: usize) -> Result<Graph> {
+pub fn taking_bytes(graph: &Graph, position: usize, casts_bytes: bool) -> Result<Graph> {
     let input = graph.inputs[position].value;
     let first_user = graph.live_nodes().into_iter().find(|node| node.operands.first() == Some(&input));
     let as_bytes = Quantization::single(DType::U8, 1.0, 0);
@@ -168,7 +170,8 @@ pub fn taking_bytes(graph: &Graph, position: usize) -> Result<Graph> {
                 None => bail!("the picture's input has no scale"),
             }
         }
-        _ => b.cast(bytes, graph.ty(input).dtype),
+        _ if casts_bytes => b.cast(bytes, DType::F32),
+        _ => b.dequantize(bytes, &as_bytes),
     })
 }
 

@@ -204,9 +204,9 @@ impl Model {
 
     /// This model at sizes that `other` takes too, and notes on those.
     ///
-    /// Inputs that are given have their sizes already, and a conversion to another layout has kept the model's.
+    /// Inputs that are given have their sizes already.
     fn to_compare_with(&self, other: &Model, has_inputs: bool) -> Result<(Model, Vec<String>)> {
-        if has_inputs || other.layout.is_some() { Ok((self.clone(), vec![])) } else { self.at_sizes_of(other) }
+        if has_inputs { Ok((self.clone(), vec![])) } else { self.at_sizes_of(other) }
     }
 
     /// Has `judge` examine the given inputs, or else seeded ones.

@@ -1,8 +1,8 @@
 //! The options for an app, whatever the target: they are checked, and a picture's scaling is put into the graph.
 
 use tensorlathe_data::Images;
-use tensorlathe_format::TargetOption;
 use tensorlathe_format::app::{PictureScaling, PixelType};
+use tensorlathe_format::{Profile, TargetOption};
 use tensorlathe_ir::{Graph, Result};
 use tensorlathe_passes::{Pipeline, pictures};
 
@@ -84,8 +84,9 @@ pub(super) fn taking_pixels(graph: &Graph, options: &ConvertOptions) -> Result<G
 
 /// Gives a graph that takes `float32` levels the type that is asked for.
 pub(super) fn in_pixel_type(graph: Graph, options: &ConvertOptions) -> Result<Graph> {
+    let casts_bytes = !options.profile.is_some_and(Profile::is_microcontroller);
     match (options.app.pixels, pictures::picture_input(&graph)) {
-        (Some(PixelType::Uint8), Some(input)) => pictures::taking_bytes(&graph, input.position),
+        (Some(PixelType::Uint8), Some(input)) => pictures::taking_bytes(&graph, input.position, casts_bytes),
         _ => Ok(graph),
     }
 }

@@ -44,7 +44,7 @@ impl Flow<'_> {
         let needs_data = self.is_quantizing() && !chosen(overview, self.settings).is_empty();
         Some(html! {
             <div class="fields" role="group" aria-label="Further signatures">
-                <p>{format!("Signatures to write beside {open_key}, over the same weights and variables:")}</p>
+                <p class="quiet">{format!("Signatures to write beside \"{open_key}\", over the same weights and variables:")}</p>
                 {for others.iter().take(MOST_ROWS).map(check_box)}
                 if needs_data {
                     <p class="quiet">{"Calibration data in a file or a folder that has a signature's name is for that one alone."}</p>
