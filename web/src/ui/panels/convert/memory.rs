@@ -26,14 +26,15 @@ pub struct Props {
 /// It shows nothing without such a result, but stays, so that the board's sizes outlast a conversion.
 #[component]
 pub fn MemoryFit(Props { outcome }: &Props) -> Html {
-    let flash = use_state(|| None);
-    let ram = use_state(|| None);
+    let flash = use_state(String::new);
+    let ram = use_state(String::new);
     let Some((outcome, firmware)) =
         outcome.as_ref().and_then(|outcome| Some((outcome, outcome.written.firmware.as_ref()?)))
     else {
         return Html::default();
     };
     let footprint = &firmware.footprint;
+    let ram_size = ram.parse().ok();
     html! {
         <section class="memory" aria-label="Memory">
             <h2 class="step">{"Memory"}</h2>
@@ -41,28 +42,28 @@ pub fn MemoryFit(Props { outcome }: &Props) -> Html {
                 {size_field("Flash for the model", &flash)}
                 {size_field("RAM for the arena", &ram)}
             </div>
-            {fit("Flash", footprint.flash_bytes, *flash)}
-            {fit("RAM", footprint.arena_bytes, *ram)}
-            {chart(footprint, *ram)}
+            <p class="quiet">{"Type sizes such as 256KiB or 1MiB. A kB is 1,000 bytes, and a KiB is 1,024."}</p>
+            {fit("Flash", footprint.flash_bytes, flash.parse().ok())}
+            {fit("RAM", footprint.arena_bytes, ram_size)}
+            {chart(footprint, ram_size)}
             <p class="quiet">
                 {"The arena is sized for TFLite Micro's reference kernels. Optimized ones, such as CMSIS-NN's, ask for more. \
                   The runtime's code and stack come on top."}
             </p>
-            <div class="actions">{links_with_status(&firmware.sources, &outcome.evidence)}</div>
+            {links_with_status(&firmware.sources, &outcome.evidence)}
         </section>
     }
 }
 
-fn size_field(name: &'static str, size: &UseStateHandle<Option<ByteSize>>) -> Html {
-    let shown = size.map(|size| size.to_string()).unwrap_or_default();
-    let size = size.clone();
+/// What is typed is kept even if it is no size, since a verdict on the size before would seem to be about it.
+fn size_field(name: &'static str, kept: &UseStateHandle<String>) -> Html {
+    let setter = kept.setter();
     let on_text = Callback::from(move |typed: String| {
-        let parsed = Some(typed.trim()).filter(|typed| !typed.is_empty()).map(str::parse).transpose();
-        // A verdict on the size before would seem to be about what the field now shows.
-        size.set(parsed.clone().unwrap_or_default());
-        parsed.map(drop)
+        let checked = if typed.trim().is_empty() { Ok(()) } else { typed.parse::<ByteSize>().map(drop) };
+        setter.set(typed);
+        checked
     });
-    text(name, shown, on_text)
+    text(name, kept.to_string(), on_text)
 }
 
 /// Bytes are counted exactly, since rounded figures could look equal and yet not fit.
