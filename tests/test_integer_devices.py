@@ -113,8 +113,9 @@ def test_a_cell_that_counts_up_and_down_is_not_clipped_or_lost(profile, tmp_path
         outputs, y = LSTM <hidden_size = 2> (steps, weights, recurrence, biases)"""
     samples = np.float32([[[2]] * 24 + [[-2]] * 24 + [[last]] for last in np.linspace(-2, 2, 9)])
     path, expected = onnx_models.write(tmp_path / "model.onnx", body, samples)
-    result = quantized(models.Subject(path, [], samples, samples, expected), profile, tmp_path)
-    np.testing.assert_allclose(run_for(profile, result, samples, most_steps=6), expected, atol=0.08)
+    result = quantized(models.Subject(path, [], samples, samples, expected), profile, tmp_path, "--io", "int8")
+    # The runtimes' fused LSTMs have different tables for tanh, and this cell sums their differences too.
+    np.testing.assert_allclose(run_for(profile, result, samples, most_steps=8), expected, atol=0.08)
 
 
 @pytest.mark.parametrize("name", ["lstm", "gru"])
@@ -165,6 +166,10 @@ def test_a_recipe_gives_the_same_file_without_the_data(tmp_path):
     result = quantized(subject, "ethos-u", tmp_path, "--save-recipe", recipe, "--report", report)
     command.succeed("convert", subject.path, "-o", tmp_path / "again.tflite", "--recipe", recipe)
     assert (tmp_path / "again.tflite").read_bytes() == result.read_bytes()
+    with pytest.raises(command.Refused, match="give calibration data"):
+        command.succeed(
+            "convert", subject.path, "-o", tmp_path / "other.tflite", "--recipe", recipe, "--for", "xnnpack"
+        )
     told = json.loads(report.read_text())
     assert [cause["node"] for cause in told["causes"] if cause["kind"] == "unrolled"] == ["outputs"]
     np.testing.assert_allclose(
@@ -182,6 +187,18 @@ def test_a_table_gives_what_the_kernel_of_litert_does(function, shape, tmp_path)
     command.succeed("convert", plain, "-o", result, "--for", "micro")
     assert ops_of(result).count("GATHER") == (1 if len(shape) == 1 else 3)
     np.testing.assert_array_equal(run_in_micro(result, subject.held_out), run_in_litert(plain, subject.held_out))
+
+
+@pytest.mark.parametrize("function", ["Softplus", "Mish", "Softsign", "Erf"])
+def test_a_formula_is_one_table_or_one_run_of_floats(function, tmp_path):
+    subject = made_of(
+        f"wide = MatMul (x, w_8_16) active = {function} (wide) y = MatMul (active, w_16_4)", (6, 8), tmp_path
+    )
+    for profile, op, count in [("micro", "GATHER", 1), ("ethos-u", "QUANTIZE", 1)]:
+        result = quantized(subject, profile, tmp_path, "--io", "int8")
+        assert ops_of(result).count(op) == count
+        assert (float_ops(result) == []) == (profile == "micro")
+        assert decibels(subject.expected, run_in_micro(result, subject.held_out, most_steps=2)) > LEAST_DECIBELS
 
 
 def test_a_softmax_of_many_like_scores_does_not_abort(tmp_path):

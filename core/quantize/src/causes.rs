@@ -95,6 +95,11 @@ fn why_in_float(layers: &Layers, node: &Node) -> Option<(&'static str, String)> 
         Some(("position", "It computes with sizes, indices or coordinates, which stay in float.".into()))
     } else if would_round && layers.long_sums.contains(&result) {
         Some(("sum", "It stays in float, since a sum here or just after it could overflow 32 bits.".into()))
+    } else if would_round && scheme.is_tabled() && layers.in_formulas.contains(&result) {
+        Some((
+            "table",
+            "It has no integer kernel. Between integer ops it becomes a table, and else stays in float.".into(),
+        ))
     } else if would_round && layers.integer_role(node).is_none() {
         Some(("float", format!("This {} stays in float, for want of an integer kernel.", node.op.name())))
     } else {

@@ -13,7 +13,7 @@ use crate::masks::Masks;
 use crate::positions::Positions;
 use crate::recurrent::{ALL_OUTPUTS, LAST_CELL, LAST_OUTPUT, RecurrentLayer};
 use crate::scheme::{Recurrence, Role, Scheme};
-use crate::{sums, weights};
+use crate::{formulas, sums, weights};
 
 /// What can be decided of a graph's quantization without running it.
 pub struct Layers<'a> {
@@ -34,6 +34,8 @@ pub struct Layers<'a> {
     pub positions: Positions,
     /// The results that stay in float, lest a sum overflow.
     pub long_sums: HashSet<ValueId>,
+    /// The results inside formulas, which a device's target takes whole.
+    pub in_formulas: HashSet<ValueId>,
 }
 
 impl<'a> Layers<'a> {
@@ -51,10 +53,14 @@ impl<'a> Layers<'a> {
             absorbed: HashMap::new(),
             masks: Masks::default(),
             long_sums: HashSet::new(),
+            in_formulas: HashSet::new(),
         };
         if scheme.mode.needs_ranges() && !scheme.only_products {
             layers.masks = Masks::of(&layers);
             layers.long_sums = sums::too_long(&layers);
+            if scheme.profile.is_some() {
+                layers.in_formulas = formulas::unrounded(&layers);
+            }
         }
         let producers: Vec<&Node> = layers.producers().collect();
         for &node in &producers {
@@ -92,6 +98,7 @@ impl<'a> Layers<'a> {
         node.operands.iter().chain(&node.results).any(|value| self.masks.in_float.contains(value))
             || self.would_round_positions(node)
             || self.long_sums.contains(&node.results[0])
+            || self.in_formulas.contains(&node.results[0])
     }
 
     /// Whether an integer op for a node would round positions: in its tensors, or inside its kernel.

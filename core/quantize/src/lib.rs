@@ -14,8 +14,8 @@
 //!    layers' names from `naming`.
 //!
 //! Of `transformers`, only the products are quantized, and `smooth` first moves outliers into their weights.
-//! For a device, `prepare_device` leaves fewer ops. For a microcontroller, `fixed_masks` stay on integers, and
-//! `recurrent` layers stay whole until step 5, where `recurrent_integers` rounds them.
+//! For a device, `prepare_device` leaves fewer ops, and `formulas` are not rounded inside. For a microcontroller,
+//! `fixed_masks` stay on integers, and `recurrent` layers stay whole until `recurrent_integers` rounds them in step 5.
 //!
 //! The modes that leave activations in float take the steps of `weights_only` in place of 1 and 3. It rounds each
 //! weight of an `inventory` to its `forms`, by the moments that `compensate` gathers. For a largest size, `mix` then
@@ -41,6 +41,7 @@ mod errors;
 mod evidence;
 mod fixed_masks;
 mod forms;
+mod formulas;
 mod frontier;
 mod grading;
 mod inventory;

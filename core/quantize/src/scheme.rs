@@ -47,6 +47,11 @@ impl Scheme {
         self.profile.is_some_and(Profile::is_microcontroller)
     }
 
+    /// Whether the target looks up in a table what has no integer kernel.
+    pub fn is_tabled(self) -> bool {
+        self.profile == Some(Profile::Micro) && self.has_8_bit_activations()
+    }
+
     /// Whether each tensor, and each channel's scale, takes memory that is scarce.
     pub fn spares_arena(self) -> bool {
         self.profile == Some(Profile::Micro)

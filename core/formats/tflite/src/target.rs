@@ -157,7 +157,8 @@ struct Kernels {
 impl QuantizedTarget for Kernels {
     fn kernel_traits(&self) -> QuantizedTargetTraits {
         QuantizedTargetTraits {
-            recipe_key: "Tflite",
+            // A profile folds factors into layers, so a tensor of the same name may have another range.
+            recipe_key: self.profile.map_or("Tflite", Profile::name),
             byte_dtype: DType::I8,
             computes_in_float16: false,
             computes_in_int16: true,
@@ -303,7 +304,7 @@ pub fn builtin_for_unary(op: Unary) -> Option<&'static str> {
     })
 }
 
-fn builtin_for_binary(op: Binary) -> Option<&'static str> {
+pub fn builtin_for_binary(op: Binary) -> Option<&'static str> {
     Some(match op {
         Binary::Add | Binary::Sub | Binary::Mul => "ADD",
         Binary::PRelu => "PRELU",

@@ -1,8 +1,8 @@
 //! The command line that makes the same file as the page, with the same edits and settings.
 
-use tensorlathe_core::{PictureScaling, Size};
+use tensorlathe_core::{PictureScaling, Profile, Size};
 use tensorlathe_data::Images;
-use tensorlathe_quantize::{Mode, Recipe, RecipeTarget};
+use tensorlathe_quantize::{Io, Mode, Recipe, RecipeTarget};
 use tensorlathe_web::requests::{Convert, Overview};
 use yew::prelude::*;
 
@@ -32,6 +32,11 @@ pub fn command(overview: &Overview, edition: &Edition, conversion: &Conversion, 
     text += &target_flags(&conversion.target, named_recipe.and_then(|file| file.recipe.target.as_ref()));
     if let Some(quantizing) = quantizing {
         text += &quantizing_flags(quantizing, named_recipe);
+        // For an Ethos-U, the command's default is integers.
+        let keeps_floats = quantizing.recipe.io == Io::Float && quantizing.recipe.mode.needs_ranges();
+        if keeps_floats && conversion.target.profile == Some(Profile::EthosU) && named_recipe.is_none() {
+            text += &flag("io", "float");
+        }
     }
     text.extend(super::apple::words_of(&conversion.extras.bounds).iter().map(|bound| flag("bound", bound)));
     text += &app_flags(conversion, settings);
