@@ -19,16 +19,44 @@ ONNX_KINDS = {"INT": "i", "FLOAT": "f", "STRING": "s", "INTS": "I", "FLOATS": "F
 ONNX_TYPE_ATTRIBUTES = {"to", "dtype", "output_dtype", "output_datatype"}
 #: ONNX's definitions give these only in prose.
 ONNX_CHOICES = {"auto_pad": "NOTSET/SAME_UPPER/SAME_LOWER/VALID"}
+MARKS = {"Single": "", "Optional": "?", "Variadic": "*"}
 NUMPY_NAMES = {"float": "float32", "double": "float64"}
 TENSORFLOW_KINDS = {"int": "i", "float": "f", "bool": "b", "string": "s", "type": "t", "shape": "d"}
 TENSORFLOW_KINDS |= {"list(int)": "I", "list(float)": "F", "list(string)": "S"}
 
+NUMERIC = [
+    "bool",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+    "float16",
+    "bfloat16",
+    "float32",
+    "float64",
+]
+LETTERS = dict(zip(NUMERIC, "bcsilCSILhgfd", strict=True))
 
-def onnx_operand(parameter: Any) -> str:
+
+def type_text(name: str, dtypes: list[str], told: set[str]) -> str:
+    """The types that a name stands for are given where an op first has it, unless they are all."""
+    letters = "".join(letter for dtype, letter in LETTERS.items() if dtype in dtypes)
+    if name in LETTERS or name in told or len(letters) == len(LETTERS):
+        return name
+    told.update([name] if name else [])
+    return f"{name}={letters or '-'}"
+
+
+def onnx_operand(parameter: Any, told: set[str]) -> str:
     types = [re.sub(r"^tensor\((\w+)\)$", r"\1", name) for name in parameter.types]
-    name = NUMPY_NAMES.get(types[0], types[0]) if len(types) == 1 else parameter.type_str
-    mark = {"Single": "", "Optional": "?", "Variadic": "*"}[parameter.option.name]
-    return f"{parameter.name}:{name if name.isidentifier() else ''}{mark}"
+    types = [NUMPY_NAMES.get(name, name) for name in types]
+    name = types[0] if len(types) == 1 else parameter.type_str
+    mark = MARKS[parameter.option.name]
+    return f"{parameter.name}:{type_text(name if name.isidentifier() else '', types, told)}{mark}"
 
 
 def onnx_attribute(name: str, attribute: Any) -> str:
@@ -44,7 +72,9 @@ def onnx_lines() -> Iterator[str]:
     versions: dict[tuple[str, str], list[str]] = {}
     schemas = [schema for schema in onnx.defs.get_all_schemas_with_history() if schema.domain == ""]
     for schema in sorted(schemas, key=lambda schema: (schema.name, schema.since_version)):
-        parts: list[Iterable[str]] = [map(onnx_operand, schema.inputs), map(onnx_operand, schema.outputs)]
+        told: set[str] = set()
+        parts: list[Iterable[str]] = [[onnx_operand(operand, told) for operand in schema.inputs]]
+        parts.append(result.name + ":" + MARKS[result.option.name] for result in schema.outputs)
         parts.append(onnx_attribute(*item) for item in sorted(schema.attributes.items()))
         text = ";;" if schema.deprecated else ";".join(" ".join(words) for words in parts)
         versions.setdefault((schema.name, text), []).append(str(schema.since_version))
@@ -58,6 +88,10 @@ def tensorflow_line(name: str) -> str | None:
 
     def operand(argument: Any) -> str:
         ty = argument.type_attr or (tf.as_dtype(argument.type).name if argument.type else "")
+        allowed = [attr.allowed_values.list.type for attr in op.attr if attr.name == argument.type_attr]
+        # A quantized type is read as its integers.
+        dtypes = [tf.as_dtype(code).name.removeprefix("q") for codes in allowed for code in codes]
+        ty = type_text(ty, dtypes, told) if dtypes else ty.removeprefix("q")
         is_repeated = argument.number_attr or argument.type_list_attr
         return f"{argument.name}:{ty}{'*' + argument.number_attr if is_repeated else ''}"
 
@@ -66,8 +100,10 @@ def tensorflow_line(name: str) -> str | None:
         required = "" if attr.HasField("default_value") else "!"
         return f"{attr.name}:{TENSORFLOW_KINDS.get(attr.type, 'o')}{required}{'=' + choices if choices else ''}"
 
-    if (op := op_def_registry.get(name)) is None:
+    op = op_def_registry.get(name)
+    if op is None or any(argument.is_ref for argument in op.input_arg):
         return None
+    told: set[str] = set()
     # The writer takes these from the operands.
     implied = {name for argument in op.input_arg for name in (argument.type_attr, argument.number_attr)}
     attributes = [attribute(attr) for attr in op.attr if attr.name not in implied]

@@ -1,5 +1,6 @@
 """Fuzzes each of our parsers, and damages real models."""
 
+import json
 import os
 import random
 import resource
@@ -75,7 +76,22 @@ def core_ml_packages():
         yield len(model).to_bytes(4, "little") + model + b"".join(map(Path.read_bytes, package.rglob("weight.bin")))
 
 
+def edited_models():
+    for name in ("attention.onnx", "denoiser.tflite", "edges.pb"):
+        report = command.inspect(SAMPLES / name)
+        first, last = report["inputs"][0]["name"], report["outputs"][0]["name"]
+        edits = [
+            {"edit": "set_batch", "size": "n"},
+            {"edit": "set_type", "input": first, "dtype": "uint8", "cast": True},
+            {"edit": "rename", "name": last, "to": "y"},
+            {"edit": "remove_node", "node": "y"},
+            {"edit": "join", "model": "model"},
+        ]
+        yield json.dumps({"version": 1, "edits": edits}).encode() + b"\0" + (SAMPLES / name).read_bytes()
+
+
 SEEDS = {
+    "edits": edited_models,
     "coreml": core_ml_packages,
     "exported_program": programs,
     "protobuf_text": lambda: [str(tf.compat.v1.GraphDef.FromString((SAMPLES / "edges.pb").read_bytes())).encode()],

@@ -58,9 +58,19 @@ fn batching(before: &Draft, after: &Draft, is_batch: bool) -> Option<Batching> {
     counts.iter().all(|other| *other == counts[0]).then_some(Batching { axes, count })
 }
 
+/// What can be said of an edit that changes other sizes than a batch.
+pub fn unchecked_sizes(after: &Draft) -> Finding {
+    if !after.has_rewritten_sizes {
+        return Finding::None;
+    }
+    Finding::Unchecked(invalid!("it has rewritten sizes in constants, and only a new batch can be tried by running"))
+}
+
 #[inline(never)]
 pub fn check(before: &Draft, after: &Draft, is_batch: bool) -> Finding {
-    let Some(Batching { axes, count }) = batching(before, after, is_batch) else { return Finding::None };
+    let Some(Batching { axes, count }) = batching(before, after, is_batch) else {
+        return unchecked_sizes(after);
+    };
     let Some(count) = count else {
         return Finding::Unchecked(invalid!("the new batch is too large to try, or no multiple of the old one"));
     };
@@ -83,7 +93,8 @@ pub fn check(before: &Draft, after: &Draft, is_batch: bool) -> Finding {
             Err(error) => (true, error.to_string()),
         };
         let error = bad_option!("on {count} samples, the output \"{name}\" {cause}");
-        if is_mixed_up && after.has_rewritten_sizes {
+        let is_of_one_sample = parts.iter().any(|part| part.shape() == output.shape() && is_near(output, part));
+        if is_mixed_up && (after.has_rewritten_sizes || is_of_one_sample) {
             return Finding::Wrong(error);
         }
         finding = Finding::Doubtful(error);
@@ -135,6 +146,11 @@ fn joined(parts: &[&Tensor], axis: usize) -> Result<Tensor> {
 /// The Euclidean distance, over the elements that are finite in both.
 fn distance(first: &[f64], second: &[f64]) -> f64 {
     first.iter().zip(second).map(|(a, b)| (a - b).powi(2)).filter(|square| square.is_finite()).sum::<f64>().sqrt()
+}
+
+fn is_near(output: &Tensor, expected: &Tensor) -> bool {
+    let expected = expected.to_floats();
+    distance(&output.to_floats(), &expected) <= NOISE * distance(&expected, &vec![0.0; expected.len()])
 }
 
 /// `None` if the output is its `parts` in a row. Otherwise, whether it is as far from them as they are from each other.

@@ -48,7 +48,7 @@ impl Draft {
         };
         let (main, all) = tensorlathe_core::main_file(files)?;
         let (tree, graph) = empty_tree().read(&main, &all, &model.source).map_err(|error| error.in_file(&main.path))?;
-        let inference = Inference::new(&model, &graph, tree.traits().naming);
+        let inference = Inference::new(&model, &graph, &*tree);
         Ok(Self {
             home: Arc::new(Home { format: model.format(), main, all, signature: signature.map(String::from) }),
             tree,
@@ -101,7 +101,7 @@ impl Draft {
     /// Completes a graph, and infers its types.
     pub fn infer(&self, graph: &mut Graph) -> Result<Inference> {
         self.tree.complete(graph)?;
-        Ok(Inference::new(&self.model_of(graph)?, graph, self.traits().naming))
+        Ok(Inference::new(&self.model_of(graph)?, graph, &*self.tree))
     }
 
     /// Fills in what the file does not say of a tensor's type, since a port or an attribute is about to need it.

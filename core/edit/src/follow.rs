@@ -10,7 +10,8 @@ use tensorlathe_tree::{Graph, NodeId, SizeRule, TensorId};
 use crate::draft::Draft;
 use crate::inference::Inference;
 use crate::regroup::Merged;
-use crate::size_operands::{Resizing, Rewrite, replaces_constant, rule_of};
+use crate::size_operands::{Resizing, rule_of};
+use crate::size_rewrites::{Rewrite, replaces_constant};
 
 /// The op, the sizes of the data and of the result, and the numbers of the second operand, before an edit.
 type Likeness = (String, Option<Vec<Dim>>, Option<Vec<Dim>>, Option<Vec<i64>>);

@@ -6,7 +6,7 @@ use tensorlathe_core::{DType, Error, Model, Size};
 use tensorlathe_format::lower::{Elements, Inferred, NodeStatus};
 use tensorlathe_format::source::{Attr, Attrs, Stored};
 use tensorlathe_ir::{Dim, limits};
-use tensorlathe_tree::{Graph, Naming, NodeId, TensorId};
+use tensorlathe_tree::{Graph, Naming, NodeId, TensorId, Tree};
 
 #[derive(Clone, Default)]
 pub struct Facts {
@@ -74,13 +74,13 @@ static NO_FACTS: Facts = Facts { dtype: None, dims: None, is_constant: false, nu
 
 impl Inference {
     /// `model` is `graph`, as it was written and read.
-    pub fn new(model: &Model, graph: &Graph, naming: Naming) -> Self {
+    pub fn new(model: &Model, graph: &Graph, tree: &dyn Tree) -> Self {
         let source = &model.source.graph;
         let by_name: HashMap<&str, usize> =
             source.values.iter().enumerate().rev().map(|(position, value)| (value.name.as_str(), position)).collect();
         let mut values = vec![None; graph.tensors.len()];
         for (position, id) in graph.tensor_ids().enumerate() {
-            values[id.0] = match naming {
+            values[id.0] = match tree.traits().naming {
                 Naming::Tensors => (position < source.values.len()).then_some(position),
                 _ => by_name.get(graph[id].name.as_str()).copied().filter(|_| !graph[id].name.is_empty()),
             };
@@ -119,7 +119,31 @@ impl Inference {
                 error: problem.error.clone(),
             });
         }
-        Self { tensors: values.iter().map(facts).collect(), nodes, faults }
+        let mut inference = Self { tensors: values.iter().map(facts).collect(), nodes, faults };
+        inference.check_operand_types(graph, tree);
+        inference
+    }
+
+    /// Our rules take whichever types they can compute with, which are more than a format's ops are defined for.
+    fn check_operand_types(&mut self, graph: &Graph, tree: &dyn Tree) {
+        let mut ops = HashMap::new();
+        for &id in &graph.order {
+            let node = &graph[id];
+            let Some(op) = ops.entry(&node.op).or_insert_with(|| tree.op(&node.op)) else { continue };
+            let refused = node.inputs.iter().enumerate().find_map(|(position, operand)| {
+                let dtype = self.of((*operand)?).dtype.filter(|dtype| dtype.is_numeric())?;
+                (!op.takes(position, node.inputs.len(), dtype)).then_some((position, dtype))
+            });
+            if let Some((position, dtype)) = refused {
+                let error = invalid!("the op does not take {dtype} as operand {position}");
+                self.faults.push(Fault {
+                    node: Some(id),
+                    name: graph.node_name(id).into(),
+                    op: node.op.clone(),
+                    error,
+                });
+            }
+        }
     }
 
     /// Nothing is known of a tensor that was added later.

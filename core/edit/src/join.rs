@@ -25,7 +25,7 @@ impl Draft {
         let (main, all) = tensorlathe_core::main_file(files)?;
         let (tree, mut second) = self.tree.read(&main, &all, &model.source)?;
         self.tree = tree;
-        let inference = Inference::new(&model, &second, self.traits().naming);
+        let inference = Inference::new(&model, &second, &*self.tree);
         self.graph.outputs.retain(|port| port.kind != PortKind::Implied);
         let pairs = pairs(&self.graph, &second, wires)?;
         self.old_faults.extend(Arc::make_mut(&mut self.inference).append(&self.graph, inference));

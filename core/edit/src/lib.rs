@@ -7,7 +7,7 @@
 //!   their values into tensors and attributes, and `options` finds the edits among the options of opening.
 //! - `names`, `ports`, `nodes`, `insert` and `join` carry them out on a `draft`.
 //! - `inference` opens the draft as a model. `follow` then brings the stored types along, with the help of
-//!   `size_operands` and `regroup` for the sizes that are built into constants.
+//!   `size_operands`, `size_rewrites` and `regroup` for the sizes that are built into constants.
 //! - `save` refuses a model that an edit has broken, and `batch_check` runs one whose batch has changed.
 
 #[macro_use]
@@ -31,6 +31,7 @@ mod ports;
 mod regroup;
 mod save;
 mod size_operands;
+mod size_rewrites;
 
 pub use edit::{Array, Edit, Operand, Place, read_list, write_list};
 pub use edited::{Edited, Given, among, is_editable, kinds};

@@ -26,6 +26,11 @@ pub struct Merged {
 }
 
 impl Merged {
+    /// Whether it has these sizes, and is a batch that was 1 followed by all else.
+    pub fn is_batch_of_rows(&self, old: &Dim, new: &Dim) -> bool {
+        self.old == *old && self.new == *new && matches!(self.factors[..], [Factor { outer: 1, old: 1, .. }])
+    }
+
     pub fn has_sizes_of(&self, other: &Self) -> bool {
         self.old == other.old && self.new == other.new
     }

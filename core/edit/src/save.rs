@@ -68,12 +68,13 @@ impl Edited {
     fn check_batches(&self) -> Result<Vec<String>> {
         let mut warnings = Vec::new();
         for (index, edit) in self.edits.iter().enumerate() {
-            if !matches!(edit, Edit::SetShapes { .. } | Edit::SetBatch { .. }) {
-                continue;
-            }
             let after = &self.drafts[index + 1];
-            let is_batch = matches!(edit, Edit::SetBatch { .. });
-            let (verdict, error) = match batch_check::check(&self.drafts[index], after, is_batch) {
+            let finding = match edit {
+                Edit::SetBatch { .. } => batch_check::check(&self.drafts[index], after, true),
+                Edit::SetShapes { .. } => batch_check::check(&self.drafts[index], after, false),
+                _ => batch_check::unchecked_sizes(after),
+            };
+            let (verdict, error) = match finding {
                 Finding::None => continue,
                 Finding::Wrong(error) if self.stays_wrong(index) => {
                     return Err(blaming(index, edit, BREAKS, error));

@@ -1,50 +1,15 @@
-//! Rewrites the sizes that a model has built into constants, once an input's shape has changed.
+//! Finds what must become of the sizes that a model has built in, once an input's shape has changed.
 
-use tensorlathe_core::Result;
-use tensorlathe_format::source::{Attr, Stored};
-use tensorlathe_ir::{self as ir, Dim, limits};
-use tensorlathe_tree::{Data, Graph, Node, NodeId, SizeRule, TensorId, Traits};
+use tensorlathe_format::source::Attr;
+use tensorlathe_ir::{Dim, limits};
+use tensorlathe_tree::{Node, NodeId, SizeRule, Traits};
 
-use crate::draft::Draft;
 use crate::inference::{Facts, Inference};
 use crate::regroup::{Merged, Regrouping};
+use crate::size_rewrites::{Rewrite, Term, Way};
 
 /// The size that a reshape works out by itself, and the length of a slice that takes the rest.
 const OPEN: i64 = -1;
-
-/// One size: a constant, plus a multiple of an axis of the node's data.
-#[derive(Clone, Copy, PartialEq)]
-struct Term {
-    constant: i64,
-    factor: i64,
-    axis: usize,
-}
-
-impl Term {
-    fn fixed(constant: i64) -> Self {
-        Self { constant, factor: 0, axis: 0 }
-    }
-
-    /// `size` in terms of the `data`'s sizes, if it can be had from one of them.
-    fn of(size: &Dim, data: &[Dim]) -> Option<Self> {
-        let multiple = |(axis, dim): (usize, &Dim)| {
-            let factor = (size / dim.clone()).known().filter(|&factor| dim * factor == *size)?;
-            Some(Self { constant: 0, factor, axis })
-        };
-        size.known().map(Self::fixed).or_else(|| data.iter().enumerate().find_map(multiple))
-    }
-}
-
-/// New sizes for an operand of a node.
-#[derive(Clone, PartialEq)]
-pub struct Rewrite {
-    operand: usize,
-    /// The position of the operand whose shape the terms refer to.
-    data: usize,
-    terms: Vec<Term>,
-    /// Whether the operand is to be broadcast to those sizes, and not replaced by them.
-    broadcasts: bool,
-}
 
 /// What a node needs.
 #[derive(Default)]
@@ -106,6 +71,8 @@ impl Resizing<'_> {
             Some(SizeRule::SliceLengths) => self.slice(None, OPEN),
             Some(SizeRule::SliceEnds { axes }) => self.slice(axes, limits::AXIS),
             Some(SizeRule::Concatenation) => self.concatenation(),
+            Some(SizeRule::Broadcasting) => self.broadcasting(),
+            Some(SizeRule::Gather) => self.gather(),
             None => self.flattening(),
         }
     }
@@ -141,7 +108,7 @@ impl Resizing<'_> {
             _ => Term::of(size, data),
         };
         let terms = result.iter().enumerate().map(term).collect::<Option<_>>()?;
-        let rewrites = vec![Rewrite { operand: 1, data: 0, terms, broadcasts: false }];
+        let rewrites = vec![Rewrite { operand: 1, data: 0, terms, way: Way::Replace }];
         Some(Needs { rewrites, is_met: self.has_result(&result), merged })
     }
 
@@ -161,7 +128,7 @@ impl Resizing<'_> {
         let sizes = self.now(shape)?.numbers.as_deref().unwrap_or_default();
         let broadcasts = self.node.op == self.traits.helpers.broadcast;
         let is_stale = !broadcasts && sizes.iter().zip(&result).any(|(&size, wanted)| !wanted.is(size));
-        let rewrites = vec![Rewrite { operand: shape, data, terms, broadcasts: false }];
+        let rewrites = vec![Rewrite { operand: shape, data, terms, way: Way::Replace }];
         Some(Needs { rewrites, is_met: self.has_result(&result) && !is_stale, merged: vec![] })
     }
 
@@ -188,8 +155,37 @@ impl Resizing<'_> {
         // Ends that are computed from a shape have followed by themselves.
         let is_met = self.now(2)?.numbers.as_ref() != Some(old_ends);
         let terms = ends.iter().copied().map(Term::fixed).collect();
-        let rewrites = vec![Rewrite { operand: 2, data: 0, terms, broadcasts: false }];
+        let rewrites = vec![Rewrite { operand: 2, data: 0, terms, way: Way::Replace }];
         (ends != *old_ends).then_some(Needs { rewrites, is_met, merged: vec![] })
+    }
+
+    /// With a batch of 1, converters drop the reshape from `[1, c]` to `[1, 1, 1, c]`, which a larger batch needs.
+    fn broadcasting(&self) -> Option<Needs> {
+        let operands = [self.dims(0)?, self.dims(1)?];
+        let operand = usize::from(operands[1].0.len() < operands[0].0.len());
+        let (old, new) = operands[operand];
+        let (old_other, new_other) = operands[1 - operand];
+        let has_batch = old.first()?.is(1) && old_other[0].is(1) && !new[0].is(1) && !new_other[0].is(1);
+        let ones = vec![Term::fixed(1); old_other.len() - old.len()];
+        let rest: Vec<Term> = new[1..].iter().map(|size| Term::of(size, new)).collect::<Option<_>>()?;
+        let terms = [&[Term::fixed(OPEN)][..], &ones, &rest].concat();
+        let rewrites = vec![Rewrite { operand, data: operand, terms, way: Way::Reshape }];
+        (has_batch && !ones.is_empty()).then_some(Needs { rewrites, is_met: false, merged: vec![] })
+    }
+
+    /// PyTorch exports a view with strides as fixed indices into the flattened tensor. They are for one sample.
+    fn gather(&self) -> Option<Needs> {
+        let ([old], [new]) = self.dims(0)? else { return None };
+        let indices = self.old(1).filter(|indices| indices.is_constant)?.dims.as_ref()?;
+        let (_, sample_shape) = indices.split_first().filter(|(first, rest)| first.is(1) && !rest.is_empty())?;
+        self.merged.iter().find(|merged| merged.is_batch_of_rows(old, new))?;
+        let rows = vec![Term::fixed(OPEN), Term::fixed(old.known()?)];
+        let of_sample = sample_shape.iter().map(|size| size.known().map(Term::fixed)).collect::<Option<_>>()?;
+        let rewrites = vec![
+            Rewrite { operand: 0, data: 0, terms: rows, way: Way::Rows },
+            Rewrite { operand: 1, data: 1, terms: of_sample, way: Way::Reshape },
+        ];
+        Some(Needs { rewrites, is_met: false, merged: vec![] })
     }
 
     /// A constant that is joined to each sample, such as a class token, is repeated for the new batch.
@@ -209,87 +205,9 @@ impl Resizing<'_> {
             {
                 let size = |axis: usize| if grows(axis) { &new_data[axis] } else { &old[axis] };
                 let terms = (0..old.len()).map(|axis| Term::of(size(axis), new_data)).collect::<Option<_>>()?;
-                rewrites.push(Rewrite { operand, data, terms, broadcasts: true });
+                rewrites.push(Rewrite { operand, data, terms, way: Way::Broadcast });
             }
         }
         Some(Needs { is_met: rewrites.is_empty(), rewrites, merged: vec![] })
-    }
-}
-
-/// Whether a rewrite replaces a constant of the file by other numbers.
-pub fn replaces_constant(graph: &Graph, id: NodeId, rewrite: &Rewrite) -> Option<TensorId> {
-    let old = (*graph[id].inputs.get(rewrite.operand)?)?;
-    let is_fixed = rewrite.terms.iter().all(|term| term.factor == 0);
-    (is_fixed && !rewrite.broadcasts && graph[old].is_constant() && !graph.is_output(old)).then_some(old)
-}
-
-impl Draft {
-    /// Carries out the rewrites of some nodes. A constant is changed in place if all its users want the same.
-    pub fn rewrite_sizes(&mut self, rewrites: &[(NodeId, Rewrite)]) -> Result<()> {
-        let graph = self.graph.clone();
-        for (id, rewrite) in rewrites {
-            let shared = replaces_constant(&graph, *id, rewrite).filter(|&constant| {
-                let agrees = |(other_id, other): &&(NodeId, Rewrite)| {
-                    other.terms == rewrite.terms && replaces_constant(&graph, *other_id, other) == Some(constant)
-                };
-                rewrites.iter().filter(agrees).count() == graph.users(constant).count()
-            });
-            match shared {
-                Some(constant) => {
-                    let value = self.numbers(*id, rewrite, &|term| term.constant)?;
-                    let tensor = &mut self.graph[constant];
-                    tensor.stored = Stored::from(&value.ty());
-                    tensor.data = Data::New(value);
-                }
-                None => self.give_new_sizes(*id, rewrite)?,
-            }
-        }
-        self.put_in_order()?;
-        self.graph.drop_newly_unused(&graph);
-        Ok(())
-    }
-
-    /// One number for each term. Fixed sizes keep the type of those that they replace.
-    fn numbers(&self, id: NodeId, rewrite: &Rewrite, part: &dyn Fn(&Term) -> i64) -> Result<ir::Tensor> {
-        let is_fixed = !rewrite.broadcasts && rewrite.terms.iter().all(|term| term.factor == 0);
-        let old = self.graph[id].inputs.get(rewrite.operand).copied().flatten().filter(|_| is_fixed);
-        let dtype = old.and_then(|old| self.inference.of(old).dtype).unwrap_or(self.traits().size_dtype);
-        ir::Tensor::from_ints(dtype, &[rewrite.terms.len()], rewrite.terms.iter().map(part).collect())
-    }
-
-    fn give_new_sizes(&mut self, id: NodeId, rewrite: &Rewrite) -> Result<()> {
-        let helpers = &self.traits().helpers;
-        let stem = format!("{}/sizes", self.graph.node_name(id).replace(':', "_"));
-        let operand_at = |position: usize| self.graph[id].inputs.get(position).copied().flatten();
-        let data = operand_at(rewrite.data);
-        let old_operand = operand_at(rewrite.operand);
-        let constants = self.numbers(id, rewrite, &|term| term.constant)?;
-        let mut sizes = self.graph.add_constant(&stem, constants);
-        if let Some(data) = data.filter(|_| rewrite.terms.iter().any(|term| term.factor != 0)) {
-            // The sizes are `gather(shape(data), axes) * factors + constants`.
-            let axes = self.numbers(id, rewrite, &|term| term.axis as i64)?;
-            let axes = self.graph.add_constant(&format!("{stem}/axes"), axes);
-            let factors = self.numbers(id, rewrite, &|term| term.factor)?;
-            let factors = self.graph.add_constant(&format!("{stem}/factors"), factors);
-            let shape = self.add_size_helper(helpers.shape, &[data], &stem);
-            let picked = self.add_size_helper(helpers.gather, &[shape, axes], &stem);
-            let scaled = self.add_size_helper(helpers.mul, &[picked, factors], &stem);
-            sizes = self.add_size_helper(helpers.add, &[scaled, sizes], &stem);
-        }
-        let mut operand = sizes;
-        if let Some(old_operand) = old_operand.filter(|_| rewrite.broadcasts) {
-            (_, operand) = self.add_helper(helpers.broadcast, &[old_operand, sizes], &format!("{stem}/repeated"));
-            self.graph[operand].stored.dtype = self.graph[old_operand].stored.dtype;
-        }
-        let inputs = &mut self.graph[id].inputs;
-        inputs.resize(inputs.len().max(rewrite.operand + 1), None);
-        inputs[rewrite.operand] = Some(operand);
-        Ok(())
-    }
-
-    fn add_size_helper(&mut self, op: &str, operands: &[TensorId], stem: &str) -> TensorId {
-        let (_, result) = self.add_helper(op, operands, &format!("{stem}/{op}"));
-        self.graph[result].stored.dtype = Some(self.traits().size_dtype);
-        result
     }
 }

@@ -96,6 +96,7 @@ pub struct Helpers {
     pub mul: &'static str,
     pub add: &'static str,
     pub broadcast: &'static str,
+    pub reshape: &'static str,
 }
 
 /// How a constant operand depends on the shape of the node's data. Numbers are positions among the operands.
@@ -111,4 +112,8 @@ pub enum SizeRule {
     SliceEnds { axes: Option<usize> },
     /// The operands have the same sizes on all axes but one.
     Concatenation,
+    /// Two operands are lined up by their last axes.
+    Broadcasting,
+    /// The second operand picks slices of the first, along the attribute `axis`.
+    Gather,
 }

@@ -1,6 +1,7 @@
 //! What an op takes and gives, as far as inserting it and changing its attributes need to know.
 
 use serde::Serialize;
+use tensorlathe_ir::DType;
 
 #[derive(Clone, Serialize)]
 pub struct Op {
@@ -23,6 +24,9 @@ pub struct Operand {
     /// The attribute that says how often it is repeated, if there is one.
     #[serde(skip)]
     pub count: String,
+    /// A letter for each numeric type that `ty` may be. It is empty if any will do, or if an earlier operand tells.
+    #[serde(skip)]
+    allowed: String,
 }
 
 #[derive(Clone, Serialize)]
@@ -66,11 +70,15 @@ const KINDS: [(char, Kind); 9] = {
     ]
 };
 
+/// The letters by which a table gives the types, in the order of [`DType::NUMERIC`].
+const DTYPE_LETTERS: &str = "bcsilCSILhgfd";
+
 impl Op {
-    /// Reads a line of a table, such as `Concat;values:T*N;result:T;axis:i! mode:s=near/far`.
+    /// Reads a line of a table, such as `Concat;values:T=fd*N;result:T;axis:i! mode:s=near/far`.
     ///
     /// It has the op, its operands, its results and its attributes. `?` marks an optional operand, `*` a repeated one,
-    /// and `!` a required attribute. Anything after a space in the first part is left to the format.
+    /// and `!` a required attribute. Anything after a space in the first part is left to the format. The letters
+    /// after an operand's `=` are the types that it may have.
     pub fn parse(line: &str) -> Self {
         let mut parts = line.split(';');
         let mut next_words = || parts.next().unwrap_or_default().split_whitespace();
@@ -97,6 +105,18 @@ impl Op {
         }
     }
 
+    /// Whether that operand may have a numeric type.
+    pub fn takes(&self, position: usize, count: usize, dtype: DType) -> bool {
+        let Some(operand) = self.operand(position, count) else { return true };
+        if let Some(fixed) = DType::from_name(&operand.ty) {
+            return fixed == dtype;
+        }
+        let first_alike = self.operands.iter().find(|other| other.ty == operand.ty && !operand.ty.is_empty());
+        let allowed = &first_alike.unwrap_or(operand).allowed;
+        let mut letters = DType::NUMERIC.into_iter().zip(DTYPE_LETTERS.chars());
+        allowed.is_empty() || letters.any(|(listed, letter)| listed == dtype && allowed.contains(letter))
+    }
+
     /// Whether an edit can give all that a node of this op needs.
     pub fn can_be_inserted(&self) -> bool {
         let is_out_of_reach = |attribute: &Attribute| attribute.is_required && attribute.kind == Kind::Other;
@@ -108,12 +128,14 @@ impl Operand {
     fn parse(word: &str) -> Self {
         let (name, ty) = word.split_once(':').unwrap_or((word, ""));
         let (bare_type, count) = ty.split_once(['*', '?']).unwrap_or((ty, ""));
+        let (bare_type, allowed) = bare_type.split_once('=').unwrap_or((bare_type, ""));
         Self {
             name: name.into(),
             is_optional: ty.contains('?'),
             is_repeated: ty.contains('*'),
             ty: bare_type.into(),
             count: count.into(),
+            allowed: allowed.into(),
         }
     }
 }

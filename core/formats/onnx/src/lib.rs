@@ -8,7 +8,6 @@
 //! conversion to ONNX: `legalize` decomposes what an opset lacks, the `raise*` modules choose ONNX's ops, and `write`
 //! lays out the file. `annotations` carries what a file says of itself from the reader to the writer. The `ml_*` modules
 //! read the attributes of classical models, for their rules and for the viewer.
-//! lays out the file. `annotations` carries what a file says of itself from the reader to the writer.
 //! The `tree*` modules edit a file in place.
 
 #[macro_use]

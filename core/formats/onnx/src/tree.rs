@@ -31,6 +31,7 @@ static TRAITS: Traits = Traits {
         mul: "Mul",
         add: "Add",
         broadcast: "Expand",
+        reshape: "Reshape",
     },
     size_rules: &[
         ("Reshape", SizeRule::Reshape),
@@ -38,6 +39,8 @@ static TRAITS: Traits = Traits {
         ("Resize", SizeRule::ResultShape { data: 0, shape: 3 }),
         ("Slice", SizeRule::SliceEnds { axes: Some(3) }),
         ("Concat", SizeRule::Concatenation),
+        ("Add Sub Mul Div", SizeRule::Broadcasting),
+        ("Gather", SizeRule::Gather),
     ],
 };
 

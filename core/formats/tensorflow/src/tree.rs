@@ -31,6 +31,7 @@ static TRAITS: Traits = Traits {
         mul: "Mul",
         add: "Add",
         broadcast: "BroadcastTo",
+        reshape: "Reshape",
     },
     size_rules: &[
         ("Reshape", SizeRule::Reshape),
@@ -39,6 +40,7 @@ static TRAITS: Traits = Traits {
         ("Slice", SizeRule::SliceLengths),
         ("StridedSlice", SizeRule::SliceEnds { axes: None }),
         ("ConcatV2 Concat", SizeRule::Concatenation),
+        ("Add AddV2 Sub Mul RealDiv SquaredDifference Maximum Minimum", SizeRule::Broadcasting),
     ],
 };
 

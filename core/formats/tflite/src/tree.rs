@@ -29,6 +29,7 @@ static TRAITS: Traits = Traits {
         mul: "MUL",
         add: "ADD",
         broadcast: "BROADCAST_TO",
+        reshape: "RESHAPE",
     },
     size_rules: &[
         ("RESHAPE", SizeRule::Reshape),
@@ -37,6 +38,7 @@ static TRAITS: Traits = Traits {
         ("SLICE", SizeRule::SliceLengths),
         ("STRIDED_SLICE", SizeRule::SliceEnds { axes: None }),
         ("CONCATENATION", SizeRule::Concatenation),
+        ("ADD SUB MUL DIV SQUARED_DIFFERENCE MAXIMUM MINIMUM", SizeRule::Broadcasting),
     ],
 };
 
