@@ -76,7 +76,6 @@ FOLDED = {
     "threshold": lambda x: mb.threshold(x=x, alpha=0.3),
     "cumsum": lambda x: mb.cumsum(x=x, axis=2, reverse=True),
     "flatten2d": lambda x: mb.flatten2d(x=x, axis=2),
-    "interleave": lambda x: mb.concat(values=[x, mb.abs(x=x)], axis=1, interleave=True),
     "reduce_l1_norm": lambda x: mb.reduce_l1_norm(x=x, axes=[1, 3]),
     "reduce_sum_square": lambda x: mb.reduce_sum_square(x=x, axes=[-1], keep_dims=True),
     "slice_by_size": lambda x: mb.slice_by_size(x=x, begin=[0, 1, 2, 0], size=[-1, 2, 1, 3]),

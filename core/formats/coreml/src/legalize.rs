@@ -54,7 +54,6 @@ pub fn legalize(r: &Rewriter, op: &Prim, operands: &[ValueId], result: &Type, io
             let sum = r.emit(Reduce { kind: Reduction::Sum, axes: axes.clone() }, &[r.cast(x, DType::I32)?])?;
             r.cast(r.div(sum, r.sizes(DType::I32, &[], vec![count])?)?, result.dtype)?
         }
-        Prim::Suppress(op) => suppressed_in_a_loop(r, op, operands)?,
         Prim::CumSum(sum) if sum.exclusive || sum.reverse => plain_cumsum(r, sum, x)?,
         Prim::Scatter(Scatter { combine: Some(kind) }) if *kind != Reduction::Sum => {
             unsupported!("a scatter that neither replaces nor adds is not written for Core ML")
@@ -71,6 +70,7 @@ pub fn legalize(r: &Rewriter, op: &Prim, operands: &[ValueId], result: &Type, io
         | Prim::NonZero(_)
         | Prim::TopK(_)
         | Prim::Unique(_)
+        | Prim::Suppress(_)
         | Prim::Fourier(_)
         | Prim::Fused(_) => return Ok(None),
         #[allow(unreachable_patterns, reason = "the list names the layers above too")]
@@ -220,7 +220,7 @@ fn plain_cumsum(r: &Rewriter, op: &CumSum, x: ValueId) -> Result<ValueId> {
 }
 
 /// Core ML's own op takes only constant thresholds, and other operands from iOS 17 on.
-fn suppressed_in_a_loop(r: &Rewriter, op: &Suppress, operands: &[ValueId]) -> Result<ValueId> {
+pub fn suppressed_in_a_loop(r: &Rewriter, op: &Suppress, operands: &[ValueId]) -> Result<ValueId> {
     let drops = |overlap: ValueId| r.less(operands[2], overlap);
     let without_decay = [operands[0], operands[1], operands[3], r.scalar(DType::F32, 0.0)?];
     let [padded, _, count] = r.suppress_softly(without_decay, &op.most, &drops)?;

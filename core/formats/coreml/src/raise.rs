@@ -1,13 +1,15 @@
 //! Raises primitives to the ops of an ML Program. A node's inputs are in the order that `vocabulary` gives.
 
+use std::borrow::Cow;
+
 use tensorlathe_format::raise::{self as raising, Emitter, Raised, RaisingRules, Storage};
 use tensorlathe_format::source::{Attr, ValueId};
 use tensorlathe_ir::prim::{Binary, Layout, Prim, Random, Reduce, Reduction, Unary};
 use tensorlathe_ir::{DType, Dim, Graph, Result, Type};
-use tensorlathe_passes::Pipeline;
 use tensorlathe_passes::lists::Collecting;
+use tensorlathe_passes::{Pipeline, Rewriter, any_node, everywhere, rewrite};
 
-use crate::legalize::legalize;
+use crate::legalize::{legalize, suppressed_in_a_loop};
 use crate::legalize_functions::AttentionOp;
 use crate::target_limits::{MOST_AXES, is_short_integer};
 use crate::{raise_layers, raise_many, raise_movement, raise_tidy};
@@ -33,9 +35,21 @@ pub fn raise(graph: &Graph, ios: u32, pipeline: &Pipeline) -> Result<Raised> {
         shape_op: |e, x, ty| e.node("shape", &[x], &[], ty),
         copy: |e, x| Ok(e.node("identity", &[x], &[], &e.ty(x))),
     };
-    let mut raised = raising::raise(graph, &rules)?;
+    let mut raised = raising::raise(&*without_suppression(graph, pipeline)?, &rules)?;
     raise_tidy::tidy(&mut raised)?;
     Ok(raised)
+}
+
+/// Legalizing does not look at an op whose result's length depends on data.
+fn without_suppression<'a>(graph: &'a Graph, pipeline: &Pipeline) -> Result<Cow<'a, Graph>> {
+    if !any_node(graph, &|_, node| matches!(node.op, Prim::Suppress(_))) {
+        return Ok(Cow::Borrowed(graph));
+    }
+    let rule = |r: &Rewriter, node: &tensorlathe_ir::Node, operands: &[tensorlathe_ir::ValueId]| match &node.op {
+        Prim::Suppress(op) => suppressed_in_a_loop(r, op, operands).map(Some),
+        _ => Ok(None),
+    };
+    pipeline.run("decompose", graph, |graph| everywhere(graph, &|graph| rewrite(graph, rule))).map(Cow::Owned)
 }
 
 /// Refuses the tensors that Core ML cannot have.
