@@ -46,13 +46,15 @@ def test_quantized_on_samples_of_the_source(extension, mode, source, tmp_path):
     assert again.path.read_bytes() == result.path.read_bytes()
 
 
-def test_a_model_of_integers_has_no_floats(source, tmp_path):
-    options = {"quantize": "int8", "io": "int8", "pixels": "uint8", "layout": "nhwc", "backend": "cpu", **SCALING}
+@pytest.mark.parametrize("io", ["int8", "float"])
+def test_an_int8_model_scales_in_integers(io, source, tmp_path):
+    options = {"quantize": "int8", "io": io, "pixels": "uint8", "layout": "nhwc", "backend": "cpu", **SCALING}
     result = tensorlathe.open(source).convert(
         tmp_path / "a.tflite", calibration={"image": scaled(pictures())}, **options
     )
     assert result.inputs[0]["dtype"] == "uint8"
-    assert "float32" not in {value["dtype"] for value in result.inspect()["values"]}
+    floats = [value for value in result.inspect()["values"] if value["dtype"] == "float32"]
+    assert len(floats) == (io == "float")
 
 
 @pytest.mark.parametrize("mode", [None, "int8"])

@@ -5,6 +5,7 @@ use tensorlathe_builder::Builder;
 use tensorlathe_ir::prim::Prim;
 use tensorlathe_ir::{DType, Graph, Quantization, Result, Tensor, Type, ValueId};
 
+use crate::quantized::only_moves;
 use crate::widen::copy_nodes;
 
 /// An input with a shorter side than this is unlikely to be meant for pictures.
@@ -157,22 +158,32 @@ pub fn taking_levels(graph: &Graph, input: PictureInput, scaling: &PictureScalin
 #[inline(never)]
 pub fn taking_bytes(graph: &Graph, position: usize, casts_bytes: bool) -> Result<Graph> {
     let input = graph.inputs[position].value;
-    let first_user = graph.live_nodes().into_iter().find(|node| node.operands.first() == Some(&input));
     let as_bytes = Quantization::single(DType::U8, 1.0, 0);
-    with_input(graph, position, DType::U8, &|b, bytes| match first_user {
-        // This pair becomes one op on integers, so a device needs no floats.
-        Some(node) if matches!(node.op, Prim::Quantize(_)) => b.dequantize(bytes, &as_bytes),
-        Some(node) if matches!(node.op, Prim::Dequantize(_)) => {
-            let parameters = graph.constant(node.operands[1]).zip(graph.constant(node.operands[2]));
-            match parameters.and_then(|(scale, zero_point)| Quantization::of(scale, zero_point)) {
-                Some(quantization) if quantization == as_bytes => Ok(bytes),
-                Some(quantization) => b.quantize(b.dequantize(bytes, &as_bytes)?, &quantization),
-                None => bail!("the picture's input has no scale"),
-            }
-        }
-        _ if casts_bytes => b.cast(bytes, DType::F32),
-        _ => b.dequantize(bytes, &as_bytes),
+    let takes_floats = graph.ty(input).dtype.is_float();
+    // A `Dequantize` and a `Quantize` become one op on integers, so a device needs no floats.
+    with_input(graph, position, DType::U8, &|b, bytes| match first_quantization(graph, input) {
+        Some(quantization) if takes_floats => b.fake_quantize(b.dequantize(bytes, &as_bytes)?, &quantization),
+        Some(quantization) if quantization == as_bytes => Ok(bytes),
+        Some(quantization) => b.quantize(b.dequantize(bytes, &as_bytes)?, &quantization),
+        None if !takes_floats => bail!("the picture's input has no scale"),
+        None if casts_bytes => b.cast(bytes, DType::F32),
+        None => b.dequantize(bytes, &as_bytes),
     })
+}
+
+/// How an input is quantized, once its channels have perhaps been moved.
+fn first_quantization(graph: &Graph, input: ValueId) -> Option<Quantization> {
+    let mut moved = input;
+    for node in graph.live_nodes() {
+        if node.operands.first() != Some(&moved) {
+            continue;
+        }
+        if matches!(node.op, Prim::Quantize(_) | Prim::Dequantize(_)) {
+            return Quantization::of(graph.constant(node.operands[1])?, graph.constant(node.operands[2])?);
+        }
+        moved = *node.results.first().filter(|_| only_moves(&node.op, None))?;
+    }
+    None
 }
 
 /// The graph with another type for one input. `prepare` makes the old input of the new one.
