@@ -1,9 +1,15 @@
 """Runs a model with strings in each of several ways, and compares what they give."""
 
 import numpy as np
+import onnx
 
 from harness import command
 from harness.judges import judge_of
+
+
+def saved(model, folder):
+    onnx.save(model, folder / "model.onnx")
+    return folder / "model.onnx"
 
 
 def as_text(array):

@@ -1,7 +1,7 @@
 """Single ops of `ai.onnx.ml`, with inputs that lie on their thresholds, are missing, or are infinite."""
 
 import itertools
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import onnx
@@ -346,3 +346,7 @@ def encoders():
 
 FAMILIES = [regression_trees, classifying_trees, ensembles, linear_models, machines, preparations, encoders]
 CASES = dict(itertools.chain.from_iterable(family() for family in FAMILIES))
+
+
+def changed(name, **attrs):
+    return replace(CASES[name], attrs=CASES[name].attrs | attrs)

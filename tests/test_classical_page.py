@@ -1,20 +1,14 @@
 """Trees and strings, in the page and from JavaScript."""
 
 import numpy as np
-import onnx
 import pytest
 from playwright.sync_api import expect
 
-from classical_checks import assert_same
+from classical_checks import assert_same, saved
 from classical_ops import CASES, WORDS, Op
 from harness.judges import judge_of
 
 pytestmark = pytest.mark.parametrize("backend", ["cpu"])
-
-
-def saved(case, folder):
-    onnx.save(case.model(), folder / "model.onnx")
-    return folder / "model.onnx"
 
 
 def ladder_and_stump():
@@ -35,7 +29,7 @@ def ladder_and_stump():
 
 
 def test_a_tree_is_drawn_and_can_be_walked(app, tmp_path):
-    app.open(saved(ladder_and_stump(), tmp_path))
+    app.open(saved(ladder_and_stump().model(), tmp_path))
     app.find("TreeEnsemble")
     tree = app.panel("Tree")
     lines = tree.get_by_label("Splits and leaves").locator("code")
@@ -58,11 +52,10 @@ def test_a_tree_is_drawn_and_can_be_walked(app, tmp_path):
 
 def test_strings_are_typed_or_dropped_and_shown(app, tmp_path):
     attrs = {"keys_strings": WORDS, "values_strings": [f"not {word}" for word in WORDS], "default_string": "none"}
-    app.open(saved(Op("LabelEncoder", {"x": np.array([["red"]], object)}, attrs, version=2), tmp_path))
+    app.open(saved(Op("LabelEncoder", {"x": np.array([["red"]], object)}, attrs, version=2).model(), tmp_path))
     app.tab("Run")
     app.page.get_by_label("Values of x").fill('écru, "dark, grey", mauve')
     app.page.get_by_label("Values of x").press("Enter")
-    app.run()
     outputs = app.view_of_run("Outputs")
     expect(outputs).to_contain_text('"not écru", "not dark, grey", "none"')
 
@@ -84,7 +77,7 @@ def test_strings_in_javascript(app, site, tmp_path):
         return [(await model.run({ x })).y, refusal];
     }"""
     case = CASES["encoder_strings_to_strings"]
-    model = saved(case, tmp_path)
+    model = saved(case.model(), tmp_path)
     x = {"data": case.inputs["x"].ravel().tolist(), "shape": case.inputs["x"].shape}
     y, refusal = app.page.evaluate(script, [f"{site}tensorlathe.js", list(model.read_bytes()), x])
     assert y["dtype"] == "string"

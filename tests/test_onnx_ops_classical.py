@@ -8,18 +8,13 @@ import pytest
 from onnx import TensorProto, helper
 
 import tensorlathe
-from classical_checks import assert_same, outputs_by
-from classical_ops import CASES, WORDS, Op, edge_rows, model_of, new_trees, strings
+from classical_checks import assert_same, outputs_by, saved
+from classical_ops import CASES, WORDS, Op, changed, edge_rows, model_of, new_trees, strings
 from harness import command
 from harness.judges import judge_of
 
 #: One case for each way of lowering, which the slower ways are tried on.
 TYPICAL = ["trees_MIN", "classes_NONE", "ensemble_SUM", "svc_probabilities_5", "encoder_strings_to_strings"]
-
-
-def saved(model, folder):
-    onnx.save(model, folder / "model.onnx")
-    return folder / "model.onnx"
 
 
 def judged(case, folder):
@@ -30,10 +25,6 @@ def judged(case, folder):
 def check(case, way, folder):
     expected = judged(case, folder)
     assert_same(outputs_by(way, saved(case.model(), folder), case.inputs, folder), expected, case.atol)
-
-
-def changed(name, **attrs):
-    return dataclasses.replace(CASES[name], attrs=CASES[name].attrs | attrs)
 
 
 def warnings_of(case, folder):
@@ -157,31 +148,3 @@ def test_strings_are_moved_and_compared_on_their_way_to_a_table(way, tmp_path):
         model_of(nodes, inputs, ["marks", "turned", "is_red"], {"picks": np.int64([-1, 0])}, opset=19), tmp_path
     )
     assert_same(outputs_by(way, model, inputs, tmp_path), list(judge_of(model).run(inputs).values()))
-
-
-def with_first(name, attr, value):
-    return changed(name, **{attr: [value, *CASES[name].attrs[attr][1:]]})
-
-
-@pytest.mark.parametrize(
-    ("case", "cause"),
-    [
-        (with_first("trees_SUM", "nodes_truenodeids", 0), "leads back to one of its nodes"),
-        (with_first("trees_SUM", "nodes_falsenodeids", 99), "its tree 0 has no node 99"),
-        (with_first("trees_SUM", "nodes_featureids", 9), "its trees need 10 features, not 4"),
-        (with_first("trees_SUM", "nodes_featureids", -1), "-1 is not the position of a feature"),
-        (with_first("trees_SUM", "nodes_modes", "BRANCH"), "BRANCH is not a mode"),
-        (with_first("trees_SUM", "target_ids", 3), "a leaf is for target 3, of only 3"),
-        (changed("trees_SUM", nodes_values=[0.5]), "nodes_values has 1 elements"),
-        (changed("trees_NONE", n_targets=2**30), "past the limit"),
-        (with_first("ensemble_SUM", "tree_roots", 999), "leads to node 999"),
-        (changed("linear_NONE", targets=5), "12 numbers do not make 5 rows"),
-        (changed("svc_RBF", vectors_per_class=[3, 1]), "does not fit its 4 classes"),
-        (changed("svc_RBF", rho=[0.5]), "rho has 1 elements, and needs 6"),
-        (changed("scaler_float32", scale=[1.0, 2.0]), "2 numbers for the features"),
-        (changed("encoder_repeats", values_int64s=[1]), "2 keys do not fit"),
-    ],
-)
-def test_a_broken_model_is_refused_with_its_node_and_the_cause(case, cause, tmp_path):
-    with pytest.raises(command.Refused, match=f'(?s)model.onnx.*"it".*{cause}'):
-        outputs_by("tflite", saved(case.model(), tmp_path), case.inputs, tmp_path)

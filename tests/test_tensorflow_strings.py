@@ -51,7 +51,7 @@ def written(folder):
     lines = from_file("lines.txt", "\r\n".join(WORDS), *by_line, vocab_size=3, value_index_offset=2)
     fields = from_file("fields.txt", "0.5;red\n-2e3;écru\n", tf.string, 1, tf.float32, 0, delimiter=";")
     save("files", [lines, fields], lambda x: {"a": lines.lookup(x), "b": fields.lookup(x)})
-    save("plain", [ids, names], lambda x: {"a": names.lookup(ids.lookup(x))})
+    save("plain", [ids, names], lambda x: {"a": names.lookup(ids.lookup(x) + ids.size() - len(WORDS))})
     (folder / "model.tflite").write_bytes(tf.lite.TFLiteConverter.from_saved_model(str(folder / "plain")).convert())
     found["tflite"] = (folder / "model.tflite", found.pop("plain")[1])
 

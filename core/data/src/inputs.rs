@@ -32,6 +32,18 @@ pub fn shaped(flat: Tensor, ty: &Type) -> Result<Tensor> {
     flat.reshaped(&shape).map_err(|_| invalid!("it has {} {kind}, which do not make a {ty}", flat.count()))
 }
 
+/// Like [`shaped`], but a matrix with a free batch gets as many rows as the list fills.
+pub fn shaped_as_rows(flat: Tensor, ty: &Type) -> Result<Tensor> {
+    if let [rows, width] = &ty.dims[..]
+        && let (None, Some(width @ 1..)) = (rows.known(), width.known())
+        && flat.count() > 0
+        && flat.count().is_multiple_of(width as usize)
+    {
+        return flat.reshaped(&[flat.count() / width as usize, width as usize]);
+    }
+    shaped(flat, ty)
+}
+
 /// Fits one sample's tensors to the inputs, in order.
 pub fn fit_all(tensors: Vec<Tensor>, inputs: &Inputs) -> Result<Vec<Tensor>> {
     let mut fitted = Vec::with_capacity(inputs.len());

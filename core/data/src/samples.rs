@@ -7,7 +7,7 @@ use tensorlathe_ir::{Result, Tensor};
 use crate::data_files::{self, DataFile};
 pub use crate::data_files::{Kind, note_unread, unpacked_or_failed};
 pub use crate::images::Preview;
-pub use crate::inputs::{Inputs, shaped};
+pub use crate::inputs::{Inputs, shaped_as_rows};
 use crate::inputs::{fit_all, sole_type};
 use crate::{Images, arrays, images, records, sound, table};
 

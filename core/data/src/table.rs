@@ -4,7 +4,7 @@ use csv::{ReaderBuilder, StringRecord, Trim};
 use tensorlathe_files::{File, Notes};
 use tensorlathe_ir::{DType, Error, Result, Tensor, Type};
 
-use crate::inputs::{Inputs, names, shaped};
+use crate::inputs::{Inputs, names, shaped, shaped_as_rows};
 use crate::samples::Stream;
 
 /// The first line is looked for within this many bytes.
@@ -95,7 +95,7 @@ pub fn typed_strings(text: &str, ty: &Type) -> Result<Tensor> {
         Some(inner) => inner.replace("\"\"", "\""),
         None => string.trim().to_string(),
     };
-    shaped(Tensor::from_strings(&[strings.len()], &strings.iter().map(unquoted).collect::<Vec<_>>())?, ty)
+    shaped_as_rows(Tensor::from_strings(&[strings.len()], &strings.iter().map(unquoted).collect::<Vec<_>>())?, ty)
 }
 
 /// A tab or a semicolon if the first line has one, and otherwise a comma.

@@ -36,7 +36,8 @@ pub struct Decision {
     pub children: Vec<Decision>,
 }
 
-struct Drawer {
+pub(crate) struct Drawer {
+    item: usize,
     forest: Forest,
     heights: Vec<usize>,
     /// What each target is called. It is empty if the leaves need not say which they are for.
@@ -47,24 +48,22 @@ impl View {
     /// Draws tree number `tree` of a node, from where the answers in `path` lead.
     #[inline(never)]
     pub fn tree(&self, item: usize, tree: usize, path: &[bool]) -> Result<DecisionTree> {
+        let drawer = match self.drawer.take().filter(|drawer| drawer.item == item) {
+            Some(drawer) => drawer,
+            None => self.drawer_of(item)?,
+        };
+        let drawn = drawer.tree(tree, path);
+        self.drawer.replace(Some(drawer));
+        drawn
+    }
+
+    fn drawer_of(&self, item: usize) -> Result<Drawer> {
         let vocabulary = self.outline.model.dialect().vocabulary;
         let node = self.outline.items.get(item).and_then(|_| self.outline.node(item));
         let Some((node, read)) = node.zip(node.and_then(vocabulary.forest_reader)) else { bail!("it has no trees") };
         let forest = read(node)?;
-        let heights = forest.heights()?;
-        let tree_count = forest.roots.len();
-        let Some(&root) = forest.roots.get(tree) else { bail!("its trees are numbered from 1 to {tree_count}") };
-        let mut top = root;
-        let mut conditions = Vec::new();
-        for &answer in path {
-            let TreeNode::Split(split) = &forest.nodes[top] else { bail!("the tree has no such node") };
-            conditions.push(format!("{}: {}", test_lines(split).join(" "), if answer { "yes" } else { "no" }));
-            top = if answer { split.if_true } else { split.if_false };
-        }
-        let depth = heights[root];
         let target_names = target_names(&forest, (vocabulary.class_names)(node));
-        let top = Drawer { forest, heights, target_names }.decision(top, path.to_vec(), SPLITS_SHOWN);
-        Ok(DecisionTree { tree_count, depth, conditions, top })
+        Ok(Drawer { item, heights: forest.heights()?, forest, target_names })
     }
 }
 
@@ -81,6 +80,20 @@ fn target_names(forest: &Forest, classes: Option<Vec<String>>) -> Vec<String> {
 }
 
 impl Drawer {
+    fn tree(&self, tree: usize, path: &[bool]) -> Result<DecisionTree> {
+        let tree_count = self.forest.roots.len();
+        let Some(&root) = self.forest.roots.get(tree) else { bail!("its trees are numbered from 1 to {tree_count}") };
+        let mut top = root;
+        let mut conditions = Vec::new();
+        for &answer in path {
+            let TreeNode::Split(split) = &self.forest.nodes[top] else { bail!("the tree has no such node") };
+            conditions.push(format!("{}: {}", test_lines(split).join(" "), if answer { "yes" } else { "no" }));
+            top = if answer { split.if_true } else { split.if_false };
+        }
+        let top = self.decision(top, path.to_vec(), SPLITS_SHOWN);
+        Ok(DecisionTree { tree_count, depth: self.heights[root], conditions, top })
+    }
+
     fn decision(&self, node: usize, path: Vec<bool>, splits_left: usize) -> Decision {
         let mut children = Vec::new();
         let lines = match &self.forest.nodes[node] {
@@ -103,9 +116,9 @@ impl Drawer {
         weights.sort_by(|(_, a), (_, b)| b.abs().total_cmp(&a.abs()));
         weights.truncate(weights.iter().filter(|&&(_, weight)| weight != 0.0).count().max(1));
         let line = |&(target, weight): &(usize, f64)| match self.target_names.get(target) {
-            Some(name) => format!("{}: {}", shortened(name), number(weight)),
-            None if self.forest.target_count > 1 => format!("target {target}: {}", number(weight)),
-            None => number(weight),
+            Some(name) => format!("{}: {}", shortened(name), rounded(weight)),
+            None if self.forest.target_count > 1 => format!("target {target}: {}", rounded(weight)),
+            None => rounded(weight),
         };
         let mut lines: Vec<String> = weights.iter().take(ITEMS_SHOWN).map(line).collect();
         match weights.len() {
@@ -121,6 +134,11 @@ impl Drawer {
 fn number(value: f64) -> String {
     let single = value as f32;
     if f64::from(single) == value { format!("{single:?}") } else { format!("{value:?}") }
+}
+
+/// To four digits, which is enough for a weight, but not for a threshold.
+fn rounded(value: f64) -> String {
+    format!("{:?}", format!("{value:.3e}").parse().unwrap_or(value))
 }
 
 fn test_lines(split: &Split) -> Vec<String> {

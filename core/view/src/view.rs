@@ -1,12 +1,13 @@
 //! A model's outline, together with how it is shown: the style, and which groups are open.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use serde::{Deserialize, Serialize};
 use tensorlathe_core::{Diagnostic, Model, Severity};
 
+use crate::decision_tree::Drawer;
 use crate::layer_kind::LayerKind;
 use crate::layers::Layers;
 use crate::outline::{Item, Kind, MAIN_GRAPH, Outline, ROOT};
@@ -54,6 +55,8 @@ pub struct View {
     /// For each group, how many have the same ops in the same order.
     alike: Vec<usize>,
     pub(crate) costs: OnceCell<Vec<Cost>>,
+    /// The trees of the node that was drawn last, since a large forest is slow to read.
+    pub(crate) drawer: RefCell<Option<Drawer>>,
 }
 
 /// What lies within an item, itself included.
@@ -81,6 +84,7 @@ impl View {
             counts: count_contents(&outline),
             alike: count_alike(&outline),
             costs: OnceCell::new(),
+            drawer: RefCell::default(),
             diagnostics,
             outline,
         };

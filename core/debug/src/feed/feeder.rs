@@ -6,7 +6,7 @@ use tensorlathe_core::Model;
 use tensorlathe_core::check::input_quantization;
 use tensorlathe_cpu::quantize_tensor;
 use tensorlathe_data::npy::{self, Array};
-use tensorlathe_data::samples::{Decoder, Kind, shaped};
+use tensorlathe_data::samples::{Decoder, Kind, shaped_as_rows};
 use tensorlathe_data::table;
 use tensorlathe_files::{File, Notes};
 use tensorlathe_ir::{DType, Error, Result, Tensor, Type, element_count, list};
@@ -225,7 +225,7 @@ fn parse_numbers(text: &str, ty: &Type) -> Result<Tensor> {
         let shape: Vec<usize> = ty.dims.iter().map(|dim| dim.known().map_or(1, |size| size as usize)).collect();
         values = vec![only; element_count(DType::F64, &shape)?];
     }
-    shaped(Tensor::from_floats(DType::F64, &[values.len()], values.into_iter())?, ty)
+    shaped_as_rows(Tensor::from_floats(DType::F64, &[values.len()], values.into_iter())?, ty)
 }
 
 fn parse_number(word: &str) -> Result<f64> {
