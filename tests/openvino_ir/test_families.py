@@ -40,6 +40,12 @@ def test_float16_weights_stay_so(tmp_path):
         assert result.stat().st_size < 1.3 * path.with_suffix(".bin").stat().st_size
 
 
+def test_the_check_allows_for_a_result_that_computes_in_float16(tmp_path):
+    path, _ = copied("vit", "float16", tmp_path)
+    command.succeed("convert", path, "-o", tmp_path / "result.mlpackage")
+    command.succeed("verify", path, tmp_path / "result.mlpackage")
+
+
 @pytest.mark.parametrize("mode", ["int8_asym", "int8_sym", "int4_asym", "int4_sym", "nf4"])
 def test_compressed_weights_keep_their_encoding(mode, tmp_path):
     path, runs = copied("vit", mode, tmp_path)

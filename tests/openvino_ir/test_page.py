@@ -1,13 +1,14 @@
 """OpenVINO's two files in the page and from JavaScript."""
 
 import shutil
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
-from harness import browser
 from harness.checks import assert_close
 from harness.judges import judge_of
+from mock_host import backend, browsers, host, in_node, in_page  # noqa: F401 (the first three are fixtures)
 
 from .checking import saved_case
 
@@ -29,12 +30,18 @@ def test_a_lone_graph_asks_for_its_weights_and_the_pair_converts(app, saved, tmp
     assert_close(judge_of(app.download(tmp_path)).run(inputs), expected)
 
 
-def test_a_folder_a_zip_and_a_link_open(app, site, saved, tmp_path):
+def test_a_folder_and_a_zip_open(app, saved, tmp_path):
     path, _, _ = saved
     app.drop(path.parent)
     expect(app.page.locator(".title b")).to_have_text("model.xml")
-    app.open(shutil.make_archive(tmp_path / "packed", "zip", path.parent))
+    app.open(Path(shutil.make_archive(tmp_path / "packed", "zip", path.parent)))
     app.box("GroupConvolution")
-    with browser.serving({"models": path.parent}, {"Access-Control-Allow-Origin": "*"}) as url:
-        app.page.goto(f"{site}?url={url}/models/model.xml")
-        app.box("GroupConvolution")
+
+
+def test_a_repositorys_link_opens_in_the_page_and_in_node(app, host, saved):  # noqa: F811
+    path, _, _ = saved
+    (path.parent / "a.xml").write_text("<annotations/>")
+    link = host.host_repository("someone/net", path.parent)
+    assert in_node(host, link, f"{link}/blob/main/model.xml") == ["y0", "y0"]
+    in_page(app, host, link)
+    app.box("GroupConvolution")

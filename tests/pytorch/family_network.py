@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import coreml_convert  # noqa: F401 (it gives coremltools its rules for recurrent layers)
 import coremltools
 from family_export import Family, convert_each
 

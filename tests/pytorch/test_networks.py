@@ -2,6 +2,7 @@
 
 import random
 import re
+import shutil
 
 import pytest
 
@@ -62,6 +63,18 @@ def test_quantized_weights_stay_small(name, tmp_path):
     [result] = check_network(source, tmp_path, ("onnx",))
     stored_bits = max(int(name.partition("_")[0]), 4)
     assert result.stat().st_size < QUANTIZED_WEIGHTS * stored_bits / 8 + 5000
+
+
+def test_a_pipeline_may_hold_an_ml_program(tmp_path):
+    source = written() / "sin_1.mlmodel"
+    command.succeed("convert", source, "-o", tmp_path / "sine.mlpackage", "--precision", "float32")
+    [program] = (tmp_path / "sine.mlpackage").rglob("*.mlmodel")
+    # The pipeline has the network's version and description, which come before its field 500.
+    head, _, _ = source.read_bytes().partition(field(500, b"")[:2])
+    (tmp_path / "pipeline.mlmodel").write_bytes(head + field(202, field(1, program.read_bytes())))
+    shutil.copy(source.with_suffix(".npz"), tmp_path / "pipeline.npz")
+    assert "sin" in command.inspect(tmp_path / "pipeline.mlmodel")["ops"]
+    check_network(tmp_path / "pipeline.mlmodel", tmp_path, ("onnx",))
 
 
 def test_a_layer_that_is_not_known_is_shown_and_refused_by_name(tmp_path):

@@ -12,7 +12,7 @@ from pytorch.test_networks import check_mutations
 
 SCRIPT = families.FOLDER / "family_network.py"
 #: coremltools has no rule for an op of each of these.
-UNCONVERTED = {"ghostnet", "swin", "unet", "lstm_tagger", "gru_spotter"}
+UNCONVERTED = {"ghostnet", "swin", "unet"}
 NAMES = [name for name in families.NAMES if name not in UNCONVERTED]
 
 
@@ -25,7 +25,9 @@ def test_family(name, tmp_path):
     for result in results:
         command.succeed("convert", path, "-o", result)
     for arrays, outputs in families.runs(folder):
-        inputs = {port["name"]: x.astype(np.dtype(port["dtype"])) for port, x in zip(report["inputs"], arrays, strict=True)}
+        inputs = {
+            port["name"]: x.astype(np.dtype(port["dtype"])) for port, x in zip(report["inputs"], arrays, strict=True)
+        }
         expected = dict(zip([port["name"] for port in report["outputs"]], outputs, strict=True))
         assert_close(command.run(path, inputs, "cpu")[0], expected)
         for result in results:

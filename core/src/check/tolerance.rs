@@ -50,6 +50,9 @@ impl Precision {
             if second.rounds() || second.rounds_by_arithmetic() { Self::Quantized } else { Self::Lossy }
         } else if first.computes_in_halves() {
             Self::Half
+        } else if first.has_narrow_weights() && second.computes_in_halves() {
+            // The first only stores some weights in 16 bits, so the second rounds more.
+            Self::Lossy
         } else {
             Self::Single
         }
