@@ -38,7 +38,8 @@ def compare(folder: Path, model: tuple[str, str]) -> float:
     seconds = min(timed(conversion)[0] for _ in range(TURNS))
     print(model[1])
     print(f"  Tensorlathe {seconds:6.2f} s for the command  {described(ours, folder)}")
-    print(f"  coremltools {peer['call']:6.2f} s in the call      {described(theirs, folder)}", flush=True)
+    print(f"  coremltools {peer['call']:6.2f} s in the call      {described(theirs, folder)}")
+    print(f"              {peer['process']:6.2f} s with its imports and PyTorch's export", flush=True)
     return peer["call"] / seconds
 
 

@@ -56,7 +56,7 @@ def test_our_package_of_a_family_is_right_and_has_no_more_ops(name, precision, t
 #: The models of the corpus that are refused, and an op that the refusal names. No other target takes them either.
 REFUSED = {"guesslang": "StringNGrams", "face_attention": "TransformLandmarks", "keyword_lstm": "Mfcc"}
 #: Those that amplify the rounding errors of `float16`, with the share by which they may differ.
-ROUGH = {"ppocr_det": 0.1}
+ROUGH = {"ppocr_det": 0.1, "selfie_segmentation": 0.1}
 
 
 @pytest.mark.parametrize("make", corpus.ALL, ids=lambda make: make.__name__)

@@ -20,6 +20,8 @@ const ORDINARY: f64 = 255.0;
 const UNBOUNDED: f64 = 1e30;
 /// A layer whose weights amplify by no more than this gives ordinary values.
 const ORDINARY_GAIN: f64 = 32.0;
+/// About so many of a layer's weights tell its gain.
+const SAMPLED_WEIGHTS: usize = 4096;
 const NAMES_SHOWN: usize = 3;
 /// The remark on a node that computes in `float16` what the source does in `float32`.
 const HALVED: &str = "float16";
@@ -93,18 +95,27 @@ impl Reach {
             constant = unmoved;
         }
         let floats = constant.tensor()?.cast(DType::F32)?;
-        let mut largest = 0_f32;
-        let mut squares = 0.0;
-        for &number in floats.words::<f32>() {
-            if number.is_finite() {
-                largest = largest.max(number.abs());
-                squares += f64::from(number) * f64::from(number);
-            }
-        }
-        let largest = f64::from(largest);
+        let numbers = floats.words::<f32>();
+        let largest = f64::from(largest_finite(numbers));
+        // An odd step does not keep to one column of the weights.
+        let step = (numbers.len() / SAMPLED_WEIGHTS) | 1;
+        let sample = numbers.iter().step_by(step).filter(|number| number.is_finite());
+        let squares = sample.map(|&number| f64::from(number).powi(2)).sum::<f64>() * step as f64;
         let is_tiny = largest > 0.0 && largest < SMALLEST_NORMAL_FLOAT16;
         Ok(Self { largest, length: squares.sqrt(), is_tiny, is_norm: false })
     }
+}
+
+/// Magnitudes are ordered as their bits are, and integers are compared many at a time.
+fn largest_finite(numbers: &[f32]) -> f32 {
+    const INFINITY: i32 = f32::INFINITY.to_bits() as i32;
+    let mut largest = 0;
+    for number in numbers {
+        let bits = number.to_bits() as i32 & i32::MAX;
+        let finite = if bits < INFINITY { bits } else { 0 };
+        largest = if finite > largest { finite } else { largest };
+    }
+    f32::from_bits(largest as u32)
 }
 
 /// An operand of floats.
