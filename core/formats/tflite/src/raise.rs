@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use tensorlathe_format::Profile;
 use tensorlathe_format::raise::{self as raising, Raised, RaisingRules, Storage, edge_cases};
-use tensorlathe_ir::prim::{Layout, NanOrder, Prim};
+use tensorlathe_ir::prim::{Layout, NanOrder, Prim, Unary};
 use tensorlathe_ir::{DType, Graph, Node, Result};
 use tensorlathe_passes::lists::Collecting;
 use tensorlathe_passes::{FusedOp, Pipeline, Rewriter, any_node, fft, layers, quantized, widen};
@@ -34,6 +34,10 @@ fn with_rules<T>(pipeline: &Pipeline, is_final: bool, work: impl FnOnce(&Raising
         },
         collecting: Collecting::InBlocks { carries_empty_tensors: false },
         legalize: &|r, op, operands, result| {
+            // The quantizer would round each step of its polynomial.
+            if pipeline.profile.is_some() && !is_final && *op == Prim::Unary(Unary::Erf) {
+                return Ok(None);
+            }
             if let Some(profile) = pipeline.profile
                 && let Some(suited) = legalize_profile::legalize(r, op, operands, result, profile, is_final)?
             {
