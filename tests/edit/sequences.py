@@ -71,6 +71,8 @@ class Editor:
         order = list(self.rng.permutation(len(self.net.outputs)))
         self.net.outputs = [self.net.outputs[position] for position in order]
         names = [port["name"] for port in self.model.outputs]
+        # What a frozen graph has left unused is an output like any other once it has been given a place.
+        self.net.outputs += names[len(order) :]
         return {"edit": "reorder_outputs", "outputs": [names[position] for position in order] + names[len(order) :]}
 
     def cut(self):
