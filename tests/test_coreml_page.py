@@ -22,7 +22,7 @@ def test_a_package_is_made_and_opened_again(app, tmp_path, tmp_path_factory, mon
     panel.get_by_role("textbox", name="Bounds").fill("batch=1:6")
     panel.get_by_role("textbox", name="Bounds").press("Enter")
     app.convert("Core ML")
-    assert "agree" in app.verdict()
+    assert "Check passed" in app.verdict()
     expect(panel).to_contain_text("needs iOS 17")
     result = app.download(tmp_path_factory.mktemp("downloads"))
     assert result.name == "colours.mlpackage.zip"

@@ -38,7 +38,7 @@ pub fn command(overview: &Overview, edition: &Edition, conversion: &Conversion, 
             text += &flag("io", "float");
         }
     }
-    text.extend(super::apple::words_of(&conversion.extras.bounds).iter().map(|bound| flag("bound", bound)));
+    text.extend(super::ios::words_of(&conversion.extras.bounds).iter().map(|bound| flag("bound", bound)));
     text += &app_flags(conversion, settings);
     command_in_folder(&source, text)
 }

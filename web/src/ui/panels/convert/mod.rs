@@ -4,11 +4,11 @@
 //! the steps out, and the other files are their parts.
 
 mod app;
-mod apple;
 mod command;
 mod curve;
 mod data;
 mod device;
+mod ios;
 mod layers;
 mod memory;
 mod other_file;
@@ -81,7 +81,7 @@ fn conversion_for(props: &Props, settings: &Settings) -> Option<Conversion> {
         }
         quantizing = Some(Quantizing { recipe, data: settings.data.clone(), calibrated: Incidental(None) });
     }
-    let mut extras = Extras { bounds: apple::bounds_of(&props.overview, settings), ..Extras::default() };
+    let mut extras = Extras { bounds: ios::bounds_of(&props.overview, settings), ..Extras::default() };
     if settings.app.is_wanted {
         let target = targets::listing_of(&props.overview, settings.target.to)?;
         extras.app = app::options_of(&settings.app, target, props.media.as_ref()?);

@@ -48,7 +48,7 @@ impl Flow<'_> {
                     <section aria-label="Convert">
                         <h2 class="step">{"Target"}</h2>
                         {self.target_step()}
-                        if !is_of_language { {self.device_step()} {self.apple_step()} }
+                        if !is_of_language { {self.device_step()} {self.ios_step()} }
                         if is_of_language { {for self.language_steps()} } else { {self.later_steps()} }
                     </section>
                     if !is_of_language { <OtherFile opening={self.props.opening.clone()} /> }

@@ -59,7 +59,7 @@ fn parse_bounds(typed: &str) -> Option<Bounds> {
 }
 
 impl Flow<'_> {
-    pub(super) fn apple_step(&self) -> Html {
+    pub(super) fn ios_step(&self) -> Html {
         let overview = &self.props.overview;
         let range = options_of(overview, self.settings).iter().find_map(|option| match *option {
             TargetOption::Ios { first, last } => Some((first, last)),
