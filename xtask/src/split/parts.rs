@@ -22,13 +22,24 @@ pub const UI_PARTS: &[Listed] = &[
 pub const ENGINE_PARTS: &[Listed] = &[
     // Each opening calls this, and the rest of its module is seldom needed.
     Listed { name: "main", needs: &[], pins: "<tensorlathe_core::model::Model>::check_pins" },
+    // This and `uncommon` get what only the parts outside `USUAL_PARTS` share, which would otherwise be in `main` or in `common`.
+    Listed { name: "seldom", needs: &[], pins: "" },
     // Inspecting an ONNX or a TFLite model takes some of these, and each stands alone.
     Listed {
         name: "view",
         needs: &[],
         pins: "tensorlathe_edit::edited::is_editable tensorlathe_view engine::inspector",
     },
-    Listed { name: "folding", needs: &[], pins: "tensorlathe_cpu::{quantize,run}" },
+    Listed { name: "folding", needs: &[], pins: "tensorlathe_cpu::run" },
+    Listed { name: "reductions", needs: &["folding"], pins: "tensorlathe_cpu::reduce" },
+    Listed { name: "scaling", needs: &["folding"], pins: "tensorlathe_cpu::quantize" },
+    Listed {
+        name: "strings",
+        needs: &[],
+        pins: "tensorlathe_cpu::strings tensorlathe_ir::types::strings tensorlathe_tflite::hash_tables",
+    },
+    Listed { name: "bundles", needs: &[], pins: "tensorlathe_core::formats::bundle" },
+    Listed { name: "trees", needs: &["view"], pins: "tensorlathe_view::decision_tree" },
     // These three are seldom called, and are mostly tables that gzip cannot pack.
     Listed { name: "checksums", needs: &[], pins: "crc32fast" },
     Listed { name: "unicode", needs: &[], pins: "core::unicode::unicode_data <str>::to_lowercase" },
@@ -36,16 +47,17 @@ pub const ENGINE_PARTS: &[Listed] = &[
         name: "digits",
         needs: &[],
         pins: "core::num::dec2flt::{decimal_seq,lemire,slow} serde_json::lexical::{bhcomp,bignum,math} zmij \
-            compiler_builtins::math::libm_math::rem_pio2_large",
+            compiler_builtins::math::libm_math::rem_pio2_large core::num::flt2dec::strategy::dragon",
     },
     Listed { name: "zip", needs: &[], pins: "zip::{extra_fields,format,read::magic_finder,read::zip_archive,types}" },
-    Listed { name: "archives", needs: &[], pins: "tensorlathe_files::archive::unpacked" },
+    Listed { name: "archives", needs: &[], pins: "tensorlathe_files::archive::unpacked typed_path" },
     Listed { name: "inflate", needs: &[], pins: "flate2 zlib_rs" },
     Listed {
         name: "control-flow",
         needs: &[],
-        pins: "tensorlathe_builder::{control,inline,list,recurrent} tensorlathe_format::lower::region",
+        pins: "tensorlathe_builder::{control,inline,list} tensorlathe_format::lower::region",
     },
+    Listed { name: "recurrent", needs: &["control-flow"], pins: "tensorlathe_builder::recurrent" },
     Listed {
         name: "rare-ops",
         needs: &[],
@@ -66,6 +78,10 @@ pub const ENGINE_PARTS: &[Listed] = &[
     Listed { name: "formulas", needs: &[], pins: "tensorlathe_builder::transformer_formulas" },
     Listed { name: "search", needs: &[], pins: "tensorlathe_builder::{distinct,search}" },
     Listed { name: "onnx-search", needs: &["search"], pins: "tensorlathe_onnx::lower_search" },
+    Listed { name: "onnx-classical", needs: &[], pins: "tensorlathe_onnx::{lower_ml,ml_forest}" },
+    Listed { name: "onnx-functions", needs: &[], pins: "tensorlathe_onnx::functions" },
+    Listed { name: "onnx-quantized", needs: &[], pins: "tensorlathe_onnx::lower_quantized" },
+    Listed { name: "onnx-resize", needs: &[], pins: "tensorlathe_onnx::lower_resize" },
     Listed { name: "onnx-blocks", needs: &[], pins: "tensorlathe_onnx::lower_blocks" },
     Listed {
         name: "onnx-rare-ops",
@@ -99,9 +115,11 @@ pub const ENGINE_PARTS: &[Listed] = &[
             tensorlathe_pytorch::lower_reduce::{differences,variance_and_mean,vector_or_matrix_norm} \
             tensorlathe_pytorch::{lower_arithmetic::is_close,lower_copies::roll}",
     },
+    Listed { name: "pytorch-sizes", needs: &["pytorch"], pins: "tensorlathe_pytorch::{expression,lower_symbolic}" },
     Listed { name: "pytorch-rare-ops", needs: &["pytorch"], pins: "tensorlathe_pytorch::{lower_control,lower_rare}" },
     // It gets what several of the parts below use, and the main module then need not hold. An edit drops a run's session.
     Listed { name: "common", needs: &["basics"], pins: "engine::open::reedit" },
+    Listed { name: "uncommon", needs: &["common", "seldom"], pins: "" },
     Listed { name: "openvino", needs: &["common"], pins: "tensorlathe_openvino" },
     Listed { name: "openvino-rare-ops", needs: &["openvino"], pins: "tensorlathe_openvino::lower_rare" },
     Listed { name: "coreml", needs: &["common"], pins: "tensorlathe_coreml" },
@@ -118,6 +136,8 @@ pub const ENGINE_PARTS: &[Listed] = &[
     // Folding a matmul takes only this much of the kernels.
     Listed { name: "products", needs: &["folding"], pins: "tensorlathe_cpu::{linear,packed}" },
     Listed { name: "kernels", needs: &["products"], pins: "tensorlathe_cpu::{conv,layers,run::run_task,search}" },
+    Listed { name: "winograd", needs: &["products"], pins: "tensorlathe_cpu::winograd::convolve" },
+    Listed { name: "search-kernels", needs: &["products"], pins: "tensorlathe_cpu::search::{suppress,top_k}" },
     Listed { name: "attention-kernels", needs: &["products"], pins: "tensorlathe_cpu::{attention,transformer}" },
     Listed {
         name: "block-kernels",
@@ -135,18 +155,62 @@ pub const ENGINE_PARTS: &[Listed] = &[
         needs: &["passes", "formulas"],
         pins: "tensorlathe_passes::transformer::{decompose,recognize}",
     },
+    Listed {
+        name: "list-passes",
+        needs: &["passes"],
+        pins: "tensorlathe_passes::{lists,native::cells,native::gates,native::recurrent}",
+    },
+    Listed {
+        name: "rare-passes",
+        needs: &["passes"],
+        pins: "tensorlathe_passes::{cache_scatter,fft,pictures,widen} tensorlathe_passes::decompose::resize::resize_by_gathering",
+    },
     Listed { name: "integer-passes", needs: &["passes"], pins: "tensorlathe_passes::integer" },
     Listed {
         name: "run",
         needs: &["passes", "kernels"],
-        pins: "tensorlathe_runtime tensorlathe_core::model::{profile,run,sample} engine::run",
+        pins: "tensorlathe_runtime tensorlathe_core::model::{run,sample} engine::run",
+    },
+    Listed { name: "state", needs: &["run"], pins: "tensorlathe_runtime::cache" },
+    Listed {
+        name: "timing",
+        needs: &["run"],
+        pins: "tensorlathe_core::model::{profile,run_steps} engine::run::time_nodes",
     },
     Listed { name: "gpu", needs: &["common", "folding"], pins: "tensorlathe_gpu wgpu engine::gpu" },
+    Listed { name: "integer-shaders", needs: &["gpu"], pins: "tensorlathe_gpu::kernels::integer" },
     Listed {
         name: "convert",
         needs: &["passes"],
         pins: "tensorlathe_core::convert tensorlathe_format::{draft,raise} engine::convert",
     },
+    Listed {
+        name: "snippets",
+        needs: &["convert"],
+        pins: "tensorlathe_core::model::snippets tensorlathe_format::snippet engine::snippets \
+            tensorlathe_onnx::target_snippets tensorlathe_tflite::target_snippets",
+    },
+    Listed {
+        name: "tflite-metadata",
+        needs: &["convert"],
+        pins: "tensorlathe_tflite::{write_detection,write_metadata,write_zip::add_labels}",
+    },
+    Listed {
+        name: "tflite-integers",
+        needs: &["convert"],
+        pins: "tensorlathe_tflite::{legalize_hybrid::pin_ranges,raise_blocks,raise_integer}",
+    },
+    Listed {
+        name: "tflite-rare-forms",
+        needs: &["convert"],
+        pins: "tensorlathe_tflite::{legalize_cache,legalize_doubles,legalize_strings,legalize_suppression}",
+    },
+    Listed {
+        name: "onnx-attention",
+        needs: &["convert"],
+        pins: "tensorlathe_onnx::{legalize_attention,legalize_heads,legalize_transformer}",
+    },
+    Listed { name: "onnx-loops", needs: &["convert"], pins: "tensorlathe_onnx::{raise_fused,raise_many}" },
     Listed { name: "micro", needs: &["convert"], pins: "tensorlathe_tflite::target_micro" },
     Listed {
         name: "devices",
@@ -156,6 +220,7 @@ pub const ENGINE_PARTS: &[Listed] = &[
             engine::fit",
     },
     Listed { name: "check", needs: &["run", "pairing"], pins: "tensorlathe_core::{check,model::trace} engine::check" },
+    Listed { name: "faults", needs: &["check"], pins: "tensorlathe_core::check::{audit,comparison,divergence}" },
     Listed { name: "autodiff", needs: &["passes"], pins: "tensorlathe_autodiff" },
     Listed {
         name: "data",
@@ -209,6 +274,11 @@ pub const ENGINE_PARTS: &[Listed] = &[
     },
     Listed { name: "hdf5", needs: &["common"], pins: "hdf5_pure" },
 ];
+
+/// The parts of the engine that inspecting and converting an ordinary model take, and those that must stay small.
+pub const USUAL_PARTS: &str = "main view folding reductions checksums unicode digits zip inflate control-flow attention formulas \
+    shared-rules basics pickle pytorch onnx tflite common plan pairing products kernels passes transformers run gpu convert \
+    check onnx-target tflite-target";
 
 pub struct Listed {
     pub name: &'static str,

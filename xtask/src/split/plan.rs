@@ -5,7 +5,7 @@ use std::fs;
 
 use anyhow::{Context, Result};
 
-use super::parts::Listed;
+use super::parts::{Listed, USUAL_PARTS};
 use super::program::Function;
 
 pub type PartId = usize;
@@ -90,6 +90,11 @@ impl Plan {
         for needed in needs {
             let part = self.parts.iter().find(|part| part.name == *needed);
             all_needs.extend(&part.with_context(|| format!("the part {needed} must come before {name}"))?.needs);
+        }
+        if !USUAL_PARTS.split(' ').any(|usual| usual == name) {
+            let has_common = all_needs.iter().any(|&needed| needed != id && self.parts[needed].name == "common");
+            let sharing_part = if has_common { "uncommon" } else { "seldom" };
+            all_needs.extend(self.parts.iter().filter(|part| part.name == sharing_part).flat_map(|part| &part.needs));
         }
         self.parts.push(Part { name: name.into(), needs: all_needs, has_relaxed_twin: RELAXED_PARTS.contains(&name) });
         self.pins.extend(prefixes.into_iter().map(|prefix| (prefix, id)));
