@@ -6,11 +6,16 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
+import mock_host
 from harness.checks import assert_close
 from harness.judges import judge_of
-from mock_host import backend, browsers, host, in_node, in_page  # noqa: F401 (the first three are fixtures)
+from mock_host import in_node, in_page
 
 from .checking import saved_case
+
+browsers = mock_host.browsers
+backend = mock_host.backend
+host = mock_host.host
 
 
 @pytest.fixture
@@ -38,7 +43,7 @@ def test_a_folder_and_a_zip_open(app, saved, tmp_path):
     app.box("GroupConvolution")
 
 
-def test_a_repositorys_link_opens_in_the_page_and_in_node(app, host, saved):  # noqa: F811
+def test_a_repositorys_link_opens_in_the_page_and_in_node(app, host, saved):
     path, _, _ = saved
     (path.parent / "a.xml").write_text("<annotations/>")
     link = host.host_repository("someone/net", path.parent)

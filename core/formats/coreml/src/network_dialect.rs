@@ -28,6 +28,5 @@ Gather*:data indices
 Scatter*:data indices updates
 Branch:condition inputs*>outputs*",
     special_role: |_, node, position| Settings(&node.attrs).name_of_input(position).map(String::from),
-    activation: |node| node.spelling.as_deref().filter(|_| node.op == "Activation"),
     ..Vocabulary::EMPTY
 };

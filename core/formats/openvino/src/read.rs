@@ -41,11 +41,7 @@ pub fn read(bytes: &[u8], weights: &dyn Fn() -> Result<File>) -> Result<Source> 
 fn add_entries(elements: &[Element], prefix: &str, entries: &mut Vec<(String, String)>) {
     for element in elements {
         let name = format!("{prefix}{}", element.get("name").unwrap_or(&element.name));
-        if let Some(value) = element.get("value")
-            && entries.last().is_none_or(|(_, last)| last != value || !prefix.is_empty())
-        {
-            entries.push((name.clone(), value.to_string()));
-        }
+        entries.extend(element.get("value").map(|value| (name.clone(), value.to_string())));
         add_entries(&element.children, &format!("{name}."), entries);
     }
 }
