@@ -31,7 +31,7 @@ def test_a_lone_graph_asks_for_its_weights_and_the_pair_converts(app, saved, tmp
     app.drop(path.with_suffix(".bin"), path)
     app.box("GroupConvolution")
     app.convert("ONNX")
-    assert "match" in app.verdict()
+    assert app.verdict().startswith("Check passed")
     assert_close(judge_of(app.download(tmp_path)).run(inputs), expected)
 
 
