@@ -94,12 +94,12 @@ def test_edits_on_the_cards_of_nodes(app, tmp_path):
     edit_card(app, "dense")
     pick(app, "Replace w from .npy", tmp_path / "new.npy")
     expect(edits(app)).to_have_count(5)
-    click(app, "Insert an op after m")
+    click(app, "Insert an op after it: m")
     app.page.get_by_label("Op to insert").fill("Mul")
     app.page.get_by_label("Operand 1 of the new op").fill("3")
     click(app, "Insert")
     edit_card(app, "bias")
-    click(app, "Make an input of b")
+    click(app, "Make an input: b")
     edit_card(app, "minus")
     click(app, "Remove the node")
     edit_card(app, "scale")
@@ -204,6 +204,13 @@ def test_a_broken_edit_shows_at_once_and_is_not_saved(app, tmp_path):
     expect(app.page.get_by_role("alert")).to_contain_text("edit 1 uses another file named w.npy")
 
 
+def test_a_type_that_the_format_denies_an_op_shows_at_once(app, tmp_path):
+    app.open(saved(Graph("float[2] x", "y = Relu(x)", opset=13).model(), tmp_path / "relu.onnx"))
+    app.page.get_by_label("Type of x").select_option("int32")
+    expect(app.panel("Broken edit")).to_contain_text("int32")
+    expect(app.panel("Node").get_by_role("heading").first).to_have_text("Relu")
+
+
 def test_a_list_applies_to_the_next_export(app, tmp_path):
     app.open(network(tmp_path))
     enter(app, "Name of y", "scores")
@@ -273,7 +280,9 @@ def test_the_element(app, tmp_path):
     refusal, name, content = app.page.locator("tensor-lathe").evaluate(script)
     assert '"none"' in refusal and name == "mine.onnx"
     expected = onnx.load(source)
-    expected.graph.output[0].name = expected.graph.node[-1].output[0] = "scores"
+    expected.graph.node[-1].output[0] = "scores"
+    for value in (*expected.graph.output, *expected.graph.value_info):
+        value.name = value.name.replace("y", "scores")
     assert onnx.load_from_string(bytes(content)) == expected
     expect(edits(app)).to_have_count(1)
 
@@ -283,12 +292,19 @@ def test_node(tmp_path):
     source = network(tmp_path)
     np.save(tmp_path / "new.npy", new := weights(4, 3))
     script = ROOT / "tests" / "harness" / "editing.js"
-    found = json.loads(subprocess.check_output(["node", script, browser.SITE, tmp_path, json.dumps(X.ravel().tolist())]))
+    found = json.loads(
+        subprocess.check_output(["node", script, browser.SITE, tmp_path, json.dumps(X.ravel().tolist())])
+    )
     a = X @ new + weight(onnx.load(source), "b")
     expected = -2 * np.where(a > 0, a, 0.1 * a)
     np.testing.assert_allclose(np.reshape(found["scores"], (3, 3)), expected, rtol=1e-5)
     assert_close(judge_of(tmp_path / "net.edited.onnx").run({"x": X}), {"scores": expected})
-    assert [edit["edit"] for edit in found["list"]["edits"]] == ["rename", "make_constant", "set_batch", "replace_weight"]
+    assert [edit["edit"] for edit in found["list"]["edits"]] == [
+        "rename",
+        "make_constant",
+        "set_batch",
+        "replace_weight",
+    ]
     assert found["refusal"]["kind"] == "bad_option" and '"none"' in found["refusal"]["message"]
     assert found["undone"] == [True, True, False] and found["outputs"] == ["scores"]
     assert (tmp_path / "again.onnx").read_bytes() == (tmp_path / "net.edited.onnx").read_bytes()

@@ -278,7 +278,7 @@ const NO_EDITS = { list: [], files: null, is_cut: false };
 /** @typedef {{ files?: Source }} EditFiles The arrays and the models that edits name. */
 /** @typedef {{ files: File[], warnings: string[] }} Saved The model's file comes first, and then any side files. */
 
-/** @typedef {{ list: string[], files: unknown, is_cut: boolean }} FileEdits */
+/** @typedef {{ list: string[], files: unknown, is_cut: boolean, fault?: [string, string] | null }} FileEdits */
 /** @typedef {{ options: OpenOptions, edits?: FileEdits, inputs: Opened["inputs"] }} Edition */
 /** @typedef {{ inputs: { name: string, dtype: DType }[], language: { layers: number, is_decoder: boolean, targets: string[] } }} Opened */
 /** @typedef {import("./channel.js").Channel} Channel */

@@ -91,6 +91,9 @@ pub struct FileEdits {
     pub files: Option<FileEntries>,
     /// Whether they cut the model down to a part that has other inputs.
     pub is_cut: bool,
+    /// A node that they have broken, and how. Inference misses some such faults, as a type that the format denies an op.
+    #[serde(default)]
+    pub fault: Option<(String, String)>,
 }
 
 /// What a script's requests are shaped by.

@@ -39,7 +39,7 @@ impl Edited {
     }
 
     /// Fails on a fault that the source did not have. What we merely cannot infer any more gets a warning.
-    fn check_faults(&self) -> Result<Vec<String>> {
+    pub fn check_faults(&self) -> Result<Vec<String>> {
         let draft = self.draft();
         let has = |faults: &[Fault], fault: &Fault| faults.iter().any(|other| fault.is_like(other));
         let mut warnings = Vec::new();

@@ -102,12 +102,14 @@ pub fn amend(state: &mut State, args: Args<Amend>) -> Result<Reply<Amend>> {
     let list = changed(before, change, state)?;
     let is_cut = list.iter().any(|edit| edit["edit"] == "cut" && edit["inputs"].get(0).is_some());
     let texts = parse(&list)?.iter().map(|edit| serde_json::to_string(edit).map_err(Error::new)).collect::<Result<_>>();
-    let edits = FileEdits { list: texts?, files: files.filter(|_| !list.is_empty()), is_cut };
+    let mut edits = FileEdits { list: texts?, files: files.filter(|_| !list.is_empty()), is_cut, fault: None };
     reopen(state, &options, edits.clone())?;
 
     let report = state.model()?.overview();
     let inputs = [report.inputs, report.optional_inputs].concat();
-    Reply::with(&Amended { options, edits, inputs, warnings: present_tree(state)?.warnings() })
+    let tree = present_tree(state)?;
+    edits.fault = tree.check_faults().err().and_then(|error| Some((error.node()?.into(), error.to_string())));
+    Reply::with(&Amended { options, edits, inputs, warnings: tree.warnings() })
 }
 
 /// An edit knows a file by its name alone, so a new file must not change what an earlier edit does.

@@ -5,6 +5,7 @@
 //! - `app` and `welcome` are the frame of the page, and what it shows before a model is open.
 //! - `checkpoint` is the page for weights without a graph.
 //! - `workspace` holds the state of an open model, and carries out the user's actions.
+//! - `editor` has the forms that edit a model's own file, and the Save tab.
 //! - `panels` and `graph` show that state, and emit actions.
 //! - `state` has those actions, the history of edits, and the list of targets.
 //! - `widgets` has the controls that panels share.
@@ -13,6 +14,7 @@
 mod app;
 mod bridge;
 mod checkpoint;
+mod editor;
 mod graph;
 mod panels;
 mod state;

@@ -14,7 +14,7 @@ pub const UI_PARTS: &[Listed] = &[
         pins: "ui::workspace::further_sheets ui::panels::convert::{app,quantizing}",
     },
     Listed { name: "language", needs: &["sheets"], pins: "ui::panels::language::entry" },
-    Listed { name: "edit", needs: &["convert"], pins: "ui::panels::edit::entry" },
+    Listed { name: "edit", needs: &["convert"], pins: "ui::editor::entry" },
     Listed { name: "checkpoint", needs: &["convert"], pins: "ui::checkpoint::entry" },
 ];
 

@@ -110,7 +110,7 @@ fn read_only_row(port: &ValueInfo) -> Html {
     html! { <><dt>{&port.name}</dt><dd>{type_of(port)}</dd></> }
 }
 
-pub(super) fn input_row(input: &ValueInfo, on_edit: &Callback<Edit>, on_error: Callback<Option<String>>) -> Html {
+pub fn input_row(input: &ValueInfo, on_edit: &Callback<Edit>, on_error: Callback<Option<String>>) -> Html {
     let on_shape = Callback::from({
         let name = input.name.clone();
         let on_edit = on_edit.clone();

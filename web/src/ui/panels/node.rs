@@ -6,7 +6,6 @@ use tensorlathe_web::questions::{FIRST_SIDE, GetDetail};
 use yew::prelude::*;
 
 use super::decision_tree::TreePanel;
-use super::edit::entry::{self as editor, Editing};
 use super::model::type_of;
 use super::weight::WeightPanel;
 use crate::bridge::{Session, use_answer};
@@ -23,8 +22,8 @@ pub struct Props {
     pub can_pin: bool,
     /// Whether the card shows its forms for editing, if the model can be edited.
     pub is_editing: Option<bool>,
-    /// It is there once the code of those forms has come.
-    pub editing: Option<Editing>,
+    /// Draws those forms. It is there once their code has come.
+    pub forms: Option<Callback<Detail, Html>>,
     /// The name of the node's model, if two are shown.
     pub model_name: Option<String>,
     pub act: Callback<Action>,
@@ -132,7 +131,7 @@ impl Props {
     }
 
     fn body(&self, detail: &Detail) -> Html {
-        let editing = self.editing.clone().filter(|_| self.is_editing == Some(true) && self.can_edit(detail));
+        let forms = self.forms.as_ref().filter(|_| self.is_editing == Some(true) && self.can_edit(detail));
         let costs = Measure::ALL.into_iter().zip(detail.cost).filter(|&(_, cost)| cost > 0.0);
         let costs = costs.map(|(measure, cost)| pair(measure_name(measure), &figure(measure, cost)));
         html! {
@@ -144,8 +143,8 @@ impl Props {
                     <TreePanel key={format!("{} {} {}", self.session.side, self.session.edition, detail.link.item)}
                         session={self.session.clone()} item={detail.link.item} />
                 }
-                if let Some(editing) = editing {
-                    {editor::node(editing, detail.clone())}
+                if let Some(forms) = forms {
+                    {forms.emit(detail.clone())}
                 } else {
                     {section("Attributes", detail.attributes.iter().map(|(name, value)| pair(name, value)).collect())}
                     {section("Inputs", detail.inputs.iter().map(|input| self.input_row(input)).collect())}

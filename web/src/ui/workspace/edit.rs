@@ -10,8 +10,8 @@ use yew::Context;
 
 use super::{EDITOR, Message, Shown, Workspace};
 use crate::bridge::{Client, load_ui_part};
+use crate::editor::entry;
 use crate::graph::Focus;
-use crate::panels::edit::entry;
 use crate::state::{Action, Edit, Edition, History, Step};
 
 /// How a change is to reach the engine.
@@ -69,8 +69,11 @@ impl Workspace {
     }
 
     /// What the edits have broken, if anything.
-    pub(super) fn breakage<'a>(&'a self, ctx: &Context<Self>) -> Option<&'a Finding> {
-        new_error(self.overview(), &ctx.props().opened.shown.overview)
+    pub(super) fn breakage(&self, ctx: &Context<Self>) -> Option<Finding> {
+        new_error(self.overview(), &ctx.props().opened.shown.overview).cloned().or_else(|| {
+            let (node, message) = self.history.now.edits.fault.clone()?;
+            Some(Finding { item: None, severity: Severity::Error, node, message })
+        })
     }
 
     /// Changes the engine's model, and then asks for what it has become.
@@ -140,8 +143,11 @@ impl Workspace {
         self.history = history;
         self.edition += 1;
 
-        if let Some(item) = self.breakage(ctx).and_then(|error| error.item).filter(|_| !was_broken) {
-            self.reveal(ctx, FIRST_SIDE, item);
+        match self.breakage(ctx).filter(|_| !was_broken) {
+            Some(Finding { item: Some(item), .. }) => self.reveal(ctx, FIRST_SIDE, item),
+            // The graph does not mark this node, so it is selected.
+            Some(Finding { node, .. }) => self.visit(ctx, FIRST_SIDE, node),
+            None => {}
         }
         self.link_sides(ctx);
         self.finish_edit(ctx);

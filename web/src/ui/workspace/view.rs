@@ -12,8 +12,8 @@ use super::search::SearchBox;
 use super::toolbar::Toolbar;
 use super::{CONVERT_SHEET, EDITOR, FURTHER_SHEETS, LANGUAGE_PANELS, Message, NODE_CARD, Workspace, shortcuts};
 use crate::bridge::files;
+use crate::editor::entry::{self as editor, Editing};
 use crate::graph::Pane;
-use crate::panels::edit::entry::{self as editor, Editing};
 use crate::panels::{About, Ports, language};
 use crate::state::{Action, Step, Tab};
 use crate::widgets::findings;
@@ -70,7 +70,7 @@ impl Workspace {
                             on_jump={act.reform(move |item| Action::Jump { side, item })} />
                     </Toolbar>
                     if self.history.now.is_part() { {self.part_banner(ctx, &act)} }
-                    {for self.breakage(ctx).map(|error| self.breakage_banner(error, &act))}
+                    {for self.breakage(ctx).map(|error| self.breakage_banner(&error, &act))}
                     // The node's card takes its room from the graph, and so never covers anything.
                     <div class="dock">
                         <div class="stage">{for (0..self.sides.len()).map(|side| self.pane(ctx, side, &act))}</div>
@@ -101,14 +101,16 @@ impl Workspace {
     }
 
     fn breakage_banner(&self, error: &Finding, act: &Callback<Action>) -> Html {
+        let to_node = match error.item {
+            Some(item) => Action::Jump { side: FIRST_SIDE, item },
+            None => Action::Visit { side: FIRST_SIDE, name: error.node.clone() },
+        };
         html! {
             <div class="part broken" role="region" aria-label="Broken edit">
                 <p role="status" title={error.message.clone()}>
                     <b>{format!("The edits break {}", error.node)}</b>{": "}{&error.message}
                 </p>
-                if let Some(item) = error.item {
-                    <button onclick={act.reform(move |_| Action::Jump { side: FIRST_SIDE, item })}>{"Show the node"}</button>
-                }
+                <button onclick={act.reform(move |_| to_node.clone())}>{"Show the node"}</button>
                 if self.history.can_undo() {
                     <button onclick={act.reform(|_| Action::Step(Step::Undo))}>{"Undo the last edit"}</button>
                 }

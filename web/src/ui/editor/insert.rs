@@ -62,7 +62,7 @@ pub fn Insertion(Props { editing, after }: &Props) -> Html {
     html! {
         <>
             <div class="actions">
-                <button aria-expanded={is_open.to_string()} aria-label={format!("Insert an op after {after}")}
+                <button aria-expanded={is_open.to_string()} aria-label={format!("Insert an op after it: {after}")}
                     onclick={on_open.reform(move |_| !is_open)}>{"Insert an op after it"}</button>
             </div>
             if is_open { <InsertionForm editing={editing.clone()} after={after.clone()} /> }

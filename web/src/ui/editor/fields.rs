@@ -117,7 +117,7 @@ pub fn suggestions<'a>(id: &'static str, names: impl IntoIterator<Item = &'a Str
 
 /// A control after its name. The control has a label of its own for screen readers.
 pub fn row(name: &str, control: Html) -> Html {
-    html! { <div class="setting"><span title={name.to_string()}>{name}</span>{control}</div> }
+    html! { <div class="setting"><span>{name}</span>{control}</div> }
 }
 
 /// A form whose button, or Enter in any of its fields, makes the edit. Without an edit it is not complete yet.

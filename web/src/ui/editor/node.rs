@@ -12,7 +12,7 @@ use super::fields::{
 use super::insert::{Insertion, OPS, TENSORS};
 use super::model::order_buttons;
 use crate::bridge::{Shared, use_scoped};
-use crate::panels::model::{input_row, type_of};
+use crate::panels::{input_row, type_of};
 use crate::state::Action;
 use crate::widgets::{MOST_ROWS, drop_down};
 
@@ -271,7 +271,7 @@ fn WeightForms(WeightProps { editing, name }: &WeightProps) -> Html {
     let as_input = json!({ "edit": "make_input", "tensor": name });
     html! {
         <>
-            <div class="actions">{picker}{editing.button("Make an input", Some(format!("Make an input of {name}")), as_input)}</div>
+            <div class="actions">{picker}{editing.button("Make an input", Some(format!("Make an input: {name}")), as_input)}</div>
             <details class="further">
                 <summary>{"Rename it, or type its values"}</summary>
                 {row("name", editing.name_field(name))}

@@ -9,7 +9,7 @@ use crate::bridge::files::{self, Download};
 use crate::bridge::{Client, Job, Reporter, Task, use_job};
 use crate::panels::shell::{command_in_folder, flag, path_argument, quoted, source_path};
 use crate::state::Action;
-use crate::widgets::{MOST_ROWS, download_links, error_lines, progress, warnings};
+use crate::widgets::{MOST_ROWS, download_links, error_lines, progress, scroll_to, warnings};
 
 pub struct Written {
     downloads: Vec<Download>,
@@ -33,6 +33,8 @@ pub fn SavePanel(editing: &Editing) -> Html {
     let list = reply.clone().and_then(Result::ok);
     let task = list.as_ref().map(|list| Save { opening: opening.clone(), name: list.saved_name.clone() });
     let job = use_job(task.as_ref());
+    let refusal = use_node_ref();
+    use_effect_with((refusal.clone(), job.error.clone()), |(refusal, _)| _ = scroll_to(refusal));
     let (Some(list), Some(task)) = (list, task) else {
         return html! {
             <section aria-label="Save">
@@ -49,6 +51,7 @@ pub fn SavePanel(editing: &Editing) -> Html {
             <div class="steps">
                 <section>
                     <p class="about">{about}</p>
+                    if let Some(error) = &job.error { <div ref={refusal}>{error_lines(error)}</div> }
                     <h2>{format!("Edits ({})", list.sentences.len())}</h2>
                     {edit_list(editing, &list)}
                     {list_actions(editing, &list)}
@@ -130,7 +133,6 @@ fn next_step(job: &Job<Save>, task: Save, edit_count: usize) -> Html {
         if job.is_running {
             {progress("Saving", job.progress, &job.cancel)}
         } else {
-            {for job.error.as_deref().map(error_lines)}
             <button class="primary" onclick={job.start.reform(move |_| task.clone())}>{"Save the model"}</button>
         }
     }
