@@ -56,17 +56,17 @@ def test_strings_are_typed_or_dropped_and_shown(app, tmp_path):
     app.tab("Run")
     app.page.get_by_label("Values of x").fill('écru, "dark, grey", mauve')
     app.page.get_by_label("Values of x").press("Enter")
-    outputs = app.view_of_run("Outputs")
-    expect(outputs).to_contain_text('"not écru", "not dark, grey", "none"')
+    strings = app.view_of_run("Outputs").get_by_role("definition")
+    expect(strings).to_have_text(['"not écru"', '"not dark, grey"', '"none"'])
 
     app.page.get_by_label("Values of x").fill("")
     app.page.get_by_label("Values of x").press("Enter")
     (tmp_path / "rows.csv").write_text("x\nblue\nred\n")
     app.run(tmp_path / "rows.csv")
-    expect(outputs).to_contain_text('"not blue", "not red"')
+    expect(strings).to_have_text(['"not blue"', '"not red"'])
 
     app.convert("TFLite")
-    assert "same" in app.verdict()
+    assert app.verdict() == "Check passed on the CPU"
 
 
 def test_strings_in_javascript(app, site, tmp_path):
