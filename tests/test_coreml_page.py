@@ -9,6 +9,7 @@ import tensorlathe
 from coreml_forms import specification
 from coreml_packages import check_form, ios_of
 from test_apps_page import assert_command_gives
+from test_coreml_writing import layer
 
 
 def test_a_package_is_made_and_opened_again(app, tmp_path, tmp_path_factory, monkeypatch):
@@ -37,6 +38,34 @@ def test_a_package_is_made_and_opened_again(app, tmp_path, tmp_path_factory, mon
         app.drop(path)
         expect(app.page.locator(".title b")).to_contain_text(path.name.partition(".")[0] + ".mlpackage")
         expect(app.panel("About")).to_contain_text("ML Program")
+
+
+def test_weights_are_quantized(app, tmp_path, tmp_path_factory, monkeypatch):
+    app.open(layer(tmp_path))
+    app.tab("Convert")
+    app.choose("Precision", "int8")
+    app.choose("Target", "Core ML")
+    panel = app.panel("Convert")
+    expect(panel.get_by_role("radio", name="int8", exact=True)).to_be_disabled()
+    expect(panel.get_by_role("radio", name="int8-weights")).to_be_checked()
+    app.choose("Precision", "int4")
+    app.convert("Core ML")
+    result = app.download(tmp_path_factory.mktemp("downloads"))
+    assert result.name == "layer.int4.mlpackage.zip" and result.stat().st_size < 6 / 8 * 128 * 256
+    assert_command_gives(app, result, tmp_path, monkeypatch)
+
+
+def test_javascript_quantizes(app, site, tmp_path):
+    script = """async ([address, bytes]) => {
+        const { open } = await import(address);
+        const source = await open(new File([new Uint8Array(bytes)], "layer.onnx"));
+        const { files } = await source.convert({ to: "coreml", ios: 17, quantize: "int8-weights" });
+        return [...(await files[0].bytes())];
+    }"""
+    source = layer(tmp_path)
+    zipped = app.page.evaluate(script, [f"{site}tensorlathe.js", list(source.read_bytes())])
+    result = tensorlathe.open(source).convert(tmp_path / "layer.mlpackage.zip", ios=17, quantize="int8-weights")
+    assert bytes(zipped) == result.path.read_bytes() and len(zipped) < 1.2 * 128 * 256
 
 
 def test_javascript(app, site, tmp_path):

@@ -1,5 +1,6 @@
 """Conversion to Core ML. `coreml_packages` says how a package is judged where Core ML itself cannot run."""
 
+import json
 import zipfile
 
 import numpy as np
@@ -74,6 +75,72 @@ def test_ops_that_would_overflow_stay_in_float32(body, tmp_path):
     assert_like_source(package, source, {"x": ([3, 128], np.float32, -500, 500)}, 2e-2)
 
 
+@pytest.mark.parametrize(("epsilon", "is_native"), [("1e-6", True), ("1e-12", False)])
+def test_an_rms_norm_holds_no_squares_in_float16(epsilon, is_native, tmp_path):
+    body = f"""square = Mul(product, product)  mean = ReduceMean<axes = [1]>(square)
+        epsilon = Constant<value_float = {epsilon}>()  guarded = Add(mean, epsilon)
+        root = Sqrt(guarded)  y = Div(product, root)"""
+    source = layer(tmp_path, body)
+    package, warnings = converted(source, tmp_path)
+    assert ("layer_norm" in ops_in_float16(package), "could overflow" not in warnings) == (is_native, is_native)
+    for reach in (0.003, 5000):
+        assert_like_source(package, source, {"x": ([3, 128], np.float32, -reach, reach)}, 2e-2)
+
+
+@pytest.mark.parametrize(("offset", "ops"), [("2.0", ["batch_norm"]), ("1e-12", ["mul", "add"])])
+def test_a_factor_and_an_offset_of_images_take_one_op_unless_that_is_an_epsilon(offset, ops, tmp_path):
+    text = f"""affine (float[2, 4, 5, 6] x) => (float[2, 4, 5, 6] y)
+        <float factor = {{-3}}, float offset = {{{offset}}}> {{
+        product = Mul(factor, x)
+        y = Add(product, offset)
+    }}"""
+    source = write_onnx(tmp_path / "affine.onnx", text)
+    package, _ = converted(source, tmp_path)
+    assert computing_ops(package) == ops
+    assert_like_source(package, source, {"x": [2, 4, 5, 6]})
+
+
+def text_model(folder):
+    """A table that takes `int64`, a convolution with a batch norm, and rows that no block of 32 divides."""
+    text = """words (int64[1, 6] "tokens:0") => (float[1, 6, 64] y) {
+        rows = Gather(table, "tokens:0")
+        channels = Transpose<perm = [0, 2, 1]>(rows)
+        filtered = Conv(channels, filter)
+        normal = BatchNormalization(filtered, scale, offset, offset, scale)
+        steps = Transpose<perm = [0, 2, 1]>(normal)
+        hidden = Relu(steps)
+        wide = MatMul(hidden, up)
+        active = Tanh(wide)
+        y = MatMul(active, down)
+    }"""
+    arrays = {"table": 20 * weights(400, 64), "filter": weights(48, 64, 1), "up": weights(48, 256)}
+    arrays |= {"down": weights(256, 64), "scale": 1 + weights(48) ** 2, "offset": weights(48)}
+    return write_onnx(folder / "words.onnx", text, **arrays), sum(array.size for array in arrays.values())
+
+
+@pytest.mark.parametrize("precision", [[], ["--precision", "float32"]], ids=["float16", "float32"])
+@pytest.mark.parametrize(("mode", "ios", "bits", "tolerance"), [("int8-weights", 16, 9.2, 3e-2), ("int4", 18, 6, 0.3)])
+def test_weights_are_quantized_in_one_step(mode, ios, bits, tolerance, precision, tmp_path):
+    source, count = text_model(tmp_path)
+    np.save(tmp_path / "tokens.npy", np.random.default_rng(0).integers(0, 400, (40, 1, 6)))
+    options = ["--quantize", mode, "--calibration", tmp_path / "tokens.npy", "--report", tmp_path / "report.json"]
+    package, warnings = converted(source, tmp_path, *options, "--backend", "cpu", *precision)
+    assert ios_of(package) == ios and "stored as floats" not in warnings
+    assert bytes_of_weights(package) < bits / 8 * count
+    assert_like_source(package, source, {"tokens:0": ([1, 6], np.int64, 0, 400)}, tolerance)
+    assert json.loads((tmp_path / "report.json").read_text())["samples"] == 40
+
+
+def test_quantizing_to_float16_and_to_a_size(tmp_path):
+    source, count = text_model(tmp_path)
+    package, _ = converted(source, tmp_path, "--quantize", "float16")
+    assert ios_of(package) == 15 and bytes_of_weights(package) < 2.1 * count
+    assert_like_source(package, source, {"tokens:0": ([1, 6], np.int64, 0, 400)}, 5e-3)
+    result = tensorlathe.open(source).convert(tmp_path / "small.mlpackage", max_size=count)
+    check_form(result.path)
+    assert 0.7 * count < sum(path.stat().st_size for path in result.path.rglob("*") if path.is_file()) <= count
+
+
 @pytest.mark.parametrize(("mode", "ios", "bits"), [("dynamic", 16, 8), ("int4", 18, 4)])
 def test_quantized_weights_keep_their_encoding(mode, ios, bits, tmp_path):
     source = tmp_path / "quantized.tflite"
@@ -110,7 +177,12 @@ def test_free_sizes_become_ranges(tmp_path):
         (["--bound", "columns=1:8"], r'no free size "columns" to bound; it has \[rows'),
         (["--bound", "rows=8:1"], "cannot go from 8 to 1"),
         (["--ios", "14"], "iOS"),
-        (["--quantize", "int8"], "Core ML"),
+        (["--quantize", "int8"], "int8 quantizes activations, .* Core ML"),
+        (["--quantize", "dynamic"], "dynamic quantizes activations"),
+        (["--quantize", "int16x8"], "int16x8 quantizes activations"),
+        (["--quantize", "int4", "--ios", "17"], "int4 needs iOS 18"),
+        (["--quantize", "int8-weights", "--ios", "15"], "int8-weights needs iOS 16"),
+        (["--quantize", "float16", "--precision", "float32"], "no float16 weights"),
     ],
 )
 def test_wrong_options_are_explained(options, message, tmp_path):

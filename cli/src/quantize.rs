@@ -16,6 +16,7 @@ use crate::firmware;
 use crate::inputs::Media;
 use crate::job::Job;
 use crate::outputs::Outputs;
+use crate::package;
 use crate::text::{Row, printable, table};
 use crate::undoing::Undoing;
 
@@ -231,7 +232,9 @@ impl Job<'_> {
     ) -> Result<Conversion> {
         let Quantizing { calibration, backend, save_recipe, report: report_path, .. } = quantizing;
         let header = firmware::header_of(output);
-        let planned = [Some(output), header.as_deref(), save_recipe.as_deref(), report_path.as_deref()];
+        let is_folder = package::names_package_folder(output);
+        let planned =
+            [(!is_folder).then_some(output), header.as_deref(), save_recipe.as_deref(), report_path.as_deref()];
         let mut outputs = Outputs::new(&self.disk, planned.into_iter().flatten())?;
 
         let data = self.calibration_data(calibration)?;
@@ -240,7 +243,12 @@ impl Job<'_> {
         let Quantized { converted, report, recipe } =
             pollster::block_on(model.quantize(options, recipe, data.as_ref(), gpu, &self.progress()))?;
 
-        let memory = firmware::save(&mut outputs, output, options, &converted.bytes)?;
+        let memory = if is_folder {
+            package::unpack(&mut outputs, output, &converted.bytes)?;
+            None
+        } else {
+            firmware::save(&mut outputs, output, options, &converted.bytes)?
+        };
         if let Some(path) = save_recipe {
             outputs.append(path, recipe.to_json()?.as_bytes())?;
         }

@@ -81,6 +81,20 @@ def test_compressed_weights_run_and_convert_onward(kind, tmp_path):
         assert_outputs(judge_of(result).run({name: inputs[0]}).values(), expected, tolerance=1e-3)
 
 
+@pytest.mark.parametrize("precision", ["float32", "float16"])
+@pytest.mark.parametrize("kind", COMPRESSIONS)
+def test_compressed_weights_stay_so_in_a_package_or_are_warned_of(kind, precision, tmp_path):
+    folder = converted("weights") / kind
+    packages = [folder / "model.mlpackage", tmp_path / "result.mlpackage"]
+    warnings = command.succeed("convert", packages[0], "-o", packages[1], "--precision", precision).stderr
+    check_form(packages[1])
+    before, after = (next(package.rglob("weight.bin")).stat().st_size for package in packages)
+    assert ("stored as floats" in warnings) == ("sparse" in kind)
+    assert "sparse" in kind or after < 1.6 * before
+    for inputs, expected in families.runs(folder):
+        assert_outputs(in_order(packages[1], inputs), expected, tolerance=1e-2 if "16" in precision else 1e-4)
+
+
 def test_a_classifier_of_pictures_keeps_its_labels_and_its_scaling(tmp_path):
     folder = converted("classifier")
     package = folder / "model.mlpackage"

@@ -19,8 +19,6 @@ SCRIPT = FOLDER / "family_coreml.py"
 HALF_TOLERANCE = 3e-2
 #: coremltools itself fails on the others.
 NAMES = [name for name in families.NAMES if name not in ("ghostnet", "swin", "unet")]
-#: These square their activations. We do that in `float32`, between casts, where coremltools lets `float16` overflow.
-SQUARING = ["alexnet", "llama", "poolformer"]
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -48,8 +46,6 @@ def test_our_package_of_a_family_is_right_and_has_no_more_ops(name, precision, t
     for inputs, expected in families.runs(folder):
         assert_outputs(in_order(package, inputs), expected, tolerance=HALF_TOLERANCE if "16" in precision else 1e-4)
     ours, theirs = computing_ops(package), computing_ops(folder / f"{precision}.mlpackage")
-    if precision == "float16" and name in SQUARING:
-        ours, theirs = ([op for op in ops if op != "cast"] for ops in (ours, theirs))
     assert len(ours) <= len(theirs)
 
 

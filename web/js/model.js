@@ -65,7 +65,7 @@ const NO_EDITS = { list: [], files: null, is_cut: false };
  * @property {Backend} [backend] where the samples run
  */
 /** @typedef {{ mean?: number | number[], std?: number | number[], bgr?: boolean }} Scaling As in `(level - mean) / std`. */
-/** @typedef {{ format: "tflite" | "onnx", opset?: number | null, layout?: "nchw" | "nhwc" | null, fuse_lstm?: boolean, profile?: DeviceProfile }} RecipeTarget */
+/** @typedef {{ format: "tflite" | "onnx" | "coreml", opset?: number | null, layout?: "nchw" | "nhwc" | null, fuse_lstm?: boolean, profile?: DeviceProfile }} RecipeTarget */
 /** @typedef {"micro" | "ethos-u" | "xnnpack" | "gpu-delegate"} DeviceProfile */
 /**
  * @typedef {object} Fit What a profile's runtime would do with a TFLite file.

@@ -21,7 +21,7 @@ mod strings;
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use tensorlathe_files::Files;
+use tensorlathe_files::{Files, zip_in_place};
 use tensorlathe_format::app::AppOptions;
 use tensorlathe_format::draft::Draft;
 use tensorlathe_format::lower::Lowered;
@@ -178,11 +178,7 @@ impl Model {
 
     /// Lowers the model, and gives that with a graph which has the inputs and outputs that the result will have.
     fn prepared(&self, options: &ConvertOptions, pipeline: &Pipeline) -> Result<(Lowered, Graph)> {
-        options.to.check_profile(options.profile)?;
-        options.refuse_foreign_options()?;
-        if options.app.is_asked() {
-            self.check_app_options(&self.lowered.graph, options, pipeline)?;
-        }
+        self.check_options(options, pipeline)?;
         if !options.to.required_target()?.takes_graphs() {
             self.refuse_changed_ports(options)?;
             return Ok((self.lower_with(vec![])?, Graph::default()));
@@ -190,6 +186,15 @@ impl Model {
         let prepared = self.prepared_entry(options, pipeline)?;
         self.warn_of_dropped_signatures(pipeline);
         Ok(prepared)
+    }
+
+    fn check_options(&self, options: &ConvertOptions, pipeline: &Pipeline) -> Result<()> {
+        options.to.check_profile(options.profile)?;
+        options.refuse_foreign_options()?;
+        if options.app.is_asked() {
+            self.check_app_options(&self.lowered.graph, options, pipeline)?;
+        }
+        Ok(())
     }
 
     /// Refuses what a target that takes no graph would silently leave out.
@@ -204,6 +209,13 @@ impl Model {
 
     /// The same for any of the entries that a result has.
     fn prepared_entry(&self, options: &ConvertOptions, pipeline: &Pipeline) -> Result<(Lowered, Graph)> {
+        let (lowered, graph) = self.entry_for_target(options, pipeline)?;
+        let graph = options.to.required_target()?.prepare(graph, &self.conversion(&lowered, options, pipeline))?;
+        Ok((lowered, graph))
+    }
+
+    /// An entry as the target is given it to prepare.
+    fn entry_for_target(&self, options: &ConvertOptions, pipeline: &Pipeline) -> Result<(Lowered, Graph)> {
         let target = options.to.required_target()?;
         let lowered = self.lower_for(options, pipeline)?;
         let conversion = self.conversion(&lowered, options, pipeline);
@@ -225,7 +237,6 @@ impl Model {
         for port in graph.inputs.iter_mut().chain(&mut graph.outputs) {
             port.name = target.port_name(&port.name);
         }
-        let graph = target.prepare(graph, &conversion)?;
         Ok((lowered, graph))
     }
 
@@ -307,28 +318,32 @@ impl Model {
             graph.outputs.truncate(graph.outputs.len() - graph.states.len());
         }
         let signature = self.further_entries.first().map(|_| self.key().into());
-        let model = Model::open(files, &OpenOptions { signature, ..OpenOptions::default() }).and_then(|model| {
-            // The result's own lowering takes the inputs that have a default for constants.
-            graph.inputs.retain(|input| !model.source.defaults.iter().any(|default| default.port.name == input.name));
-            let written_graph = model.lowered.complete_graph()?;
-            if self.cut_before_ending(options).is_some() {
-                check_ports(
-                    &graph,
-                    &graph.inputs,
-                    written_graph,
-                    written_graph.given_inputs(),
-                    options.profile.is_some(),
-                )?;
-                let names = |model: &Model| Vec::from_iter(model.lowered.outputs.iter().map(|port| port.name.clone()));
-                ensure!(names(self) == names(&model), "its outputs have other names");
-            } else if options.to.takes_graphs() {
-                check_interface(&graph, written_graph, options.profile.is_some())?;
-            }
-            self.check_further_entries(&model)?;
-            self.warn_of_growth(model.source.file_bytes, pipeline);
-            let model = model.scaling_inside(options.app.scaling_inside());
-            Ok(Model { conversion_warnings: pipeline.warnings.take(), ..model.converted_with(options.layout) })
-        });
+        let model =
+            open_result(files, options.to, &OpenOptions { signature, ..OpenOptions::default() }).and_then(|model| {
+                // The result's own lowering takes the inputs that have a default for constants.
+                graph
+                    .inputs
+                    .retain(|input| !model.source.defaults.iter().any(|default| default.port.name == input.name));
+                let written_graph = model.lowered.complete_graph()?;
+                if self.cut_before_ending(options).is_some() {
+                    check_ports(
+                        &graph,
+                        &graph.inputs,
+                        written_graph,
+                        written_graph.given_inputs(),
+                        options.profile.is_some(),
+                    )?;
+                    let names =
+                        |model: &Model| Vec::from_iter(model.lowered.outputs.iter().map(|port| port.name.clone()));
+                    ensure!(names(self) == names(&model), "its outputs have other names");
+                } else if options.to.takes_graphs() {
+                    check_interface(&graph, written_graph, options.profile.is_some())?;
+                }
+                self.check_further_entries(&model)?;
+                self.warn_of_growth(model.source.file_bytes, pipeline);
+                let model = model.scaling_inside(options.app.scaling_inside());
+                Ok(Model { conversion_warnings: pipeline.warnings.take(), ..model.converted_with(options.layout) })
+            });
         let model =
             model.map_err(|error| error.with_kind(ErrorKind::Check).within("the written file does not read back"))?;
         match options.profile {
@@ -361,6 +376,16 @@ impl Model {
         let needed = nodes.filter(|(_, is_needed)| **is_needed).map(|(node, _)| node);
         let computations = needed.filter(|node| !node.inputs.is_empty() && !node.outputs.is_empty());
         computations.filter(move |node| node.outputs.iter().all(is_constant)).map(|node| node.shown_op())
+    }
+}
+
+/// A result that is a zip is not compressed, and is read where it lies, so that its weights are not copied again.
+fn open_result(files: &Files, format: Format, options: &OpenOptions) -> Result<Model> {
+    match files.all() {
+        [zip] if format.required_target()?.traits().extension.ends_with(".zip") => {
+            Ok(Model::open(&zip_in_place(zip)?, options)?.saved_as(zip.name()))
+        }
+        _ => Model::open(files, options),
     }
 }
 

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use tensorlathe_format::{BlockForm, BlockQuery, Profile, QuantizedTarget, Target, TargetOption, TextDialect};
 use tensorlathe_ir::Result;
+use tensorlathe_quantize::Mode;
 
 use super::{Format, in_a_sentence};
 
@@ -22,19 +23,14 @@ pub struct TargetListing {
 impl TargetListing {
     /// The targets that this build has, in the order of the table.
     pub fn all() -> Vec<Self> {
-        let listing = |&format: &Format| {
-            let target = format.target()?;
-            let traits = target.traits();
-            Some(Self {
-                format,
-                label: traits.label.map(String::from),
-                extension: traits.extension.into(),
-                options: target.options(),
-                can_quantize: traits.holds_quantization,
-                is_for_language_models: !target.takes_graphs(),
-            })
-        };
-        Format::ALL.iter().filter_map(listing).collect()
+        Format::ALL.iter().copied().filter_map(Format::listing).collect()
+    }
+
+    /// Whether a model can be quantized in this mode for it.
+    #[doc(hidden)]
+    pub fn takes_mode(&self, mode: Mode) -> bool {
+        let leaves_activations = matches!(mode, Mode::Float16 | Mode::Int8Weights | Mode::Int4);
+        self.can_quantize && (leaves_activations || !computes_only_in_floats(&self.options))
     }
 
     /// The first target that writes files of `extension`, and takes the options that are given.
@@ -71,6 +67,11 @@ impl TargetListing {
     }
 }
 
+/// A target that lets the user choose its floats has no integer kernels, but it stores weights in fewer bits.
+fn computes_only_in_floats(options: &[TargetOption]) -> bool {
+    options.contains(&TargetOption::Precision)
+}
+
 /// As in ".tflite, .onnx or .pb".
 fn extensions_of(targets: &[TargetListing], is_wanted: impl Fn(&TargetListing) -> bool) -> String {
     let wanted = targets.iter().filter(|target| is_wanted(target));
@@ -80,6 +81,25 @@ fn extensions_of(targets: &[TargetListing], is_wanted: impl Fn(&TargetListing) -
 }
 
 impl Format {
+    /// Its target as plain data, if it has one.
+    pub(crate) fn listing(self) -> Option<TargetListing> {
+        let target = self.target()?;
+        let traits = target.traits();
+        let options = target.options();
+        Some(TargetListing {
+            format: self,
+            label: traits.label.map(String::from),
+            extension: traits.extension.into(),
+            can_quantize: traits.holds_quantization || computes_only_in_floats(&options),
+            options,
+            is_for_language_models: !target.takes_graphs(),
+        })
+    }
+
+    pub(crate) fn quantizes_only_weights(self) -> bool {
+        self.target().is_some_and(|target| computes_only_in_floats(&target.options()))
+    }
+
     /// Whether it has a target that writes any graph, and not only language models.
     #[doc(hidden)]
     pub fn takes_graphs(self) -> bool {

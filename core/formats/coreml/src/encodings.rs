@@ -31,10 +31,40 @@ impl Encoding for BitFields {
     }
 }
 
-/// Looks indices up in palettes. The parts are the `uint8` indices, and the palettes `[groups…, entries, vector]`,
-/// whose first axes each divide one of the indices' evenly. An entry's vector runs along this axis of the result.
+/// The bytes that hold `uint8` numbers as fields of `bits`. This undoes [`unpacked`].
+pub fn packed(bits: usize, numbers: &Constant) -> Result<Constant> {
+    let length = (numbers.count() * bits as u64).div_ceil(8) as usize;
+    Constant::encoded(DType::U8, &[length], PackedFields(bits), vec![numbers.clone()])
+}
+
+#[derive(PartialEq)]
+struct PackedFields(usize);
+
+impl Encoding for PackedFields {
+    fn decode(&self, parts: &[Tensor], _dtype: DType, shape: &[usize]) -> Result<Tensor> {
+        let bits = self.0;
+        // The last field may seem to straddle a byte more.
+        let mut bytes = vec![0_u8; shape[0] + 1];
+        for (first_bit, &number) in (0_u64..).step_by(bits).zip(parts[0].bytes()) {
+            ensure!(u16::from(number) >> bits == 0, "the index {number} lies outside a palette of {}", 1 << bits);
+            let [low, high] = (u16::from(number) << (first_bit % 8)).to_le_bytes();
+            let first_byte = (first_bit / 8) as usize;
+            bytes[first_byte] |= low;
+            bytes[first_byte + 1] |= high;
+        }
+        bytes.pop();
+        Tensor::new(shape, bytes)
+    }
+}
+
+/// Looks indices up in palettes. Those two are its parts, and are also kept here for the writer.
 #[derive(PartialEq)]
 pub struct Palettes {
+    /// Of `uint8`.
+    pub indices: Constant,
+    /// `[groups…, entries, vector]`, whose first axes each divide one of the indices' evenly.
+    pub tables: Constant,
+    /// The axis of the result along which an entry's vector runs.
     pub vector_axis: usize,
 }
 

@@ -1,13 +1,9 @@
 //! Finds the formulas for which Core ML has one op. Each is found at its last op.
 
 use tensorlathe_builder::Builder;
-use tensorlathe_builder::transformer_formulas::attention_bias;
-use tensorlathe_format::raise::TransformerOps;
-use tensorlathe_ir::prim::{Attention, Binary, Float, Prim, TargetOp, Unary};
-use tensorlathe_ir::{Graph, Result, Type, ValueId};
-use tensorlathe_passes::{Rewriter, rewrite};
-
-use crate::target_limits::IOS_WITH_ATTENTION;
+use tensorlathe_ir::prim::{Binary, Float, Prim, TargetOp, Unary};
+use tensorlathe_ir::{Result, Type, ValueId};
+use tensorlathe_passes::Rewriter;
 
 /// One of Core ML's ops, whose result has the type of its first operand.
 pub fn applied(b: &Builder, op: TargetOp, operands: &[ValueId]) -> Result<ValueId> {
@@ -93,55 +89,4 @@ fn clipped(r: &Rewriter, inner: ValueId, op: Binary, bound: f64) -> Result<Optio
     }
     applied(r, TargetOp::new("clip").float("alpha", Float(low as f32)).float("beta", Float(high as f32)), &[x])
         .map(Some)
-}
-
-/// The attention op of a version of iOS.
-pub struct AttentionOp {
-    pub ios: u32,
-}
-
-impl AttentionOp {
-    /// Core ML's op neither broadcasts a batch nor shares keys among heads.
-    fn takes(&self, b: &Builder, op: &Attention, operands: &[ValueId]) -> bool {
-        let may_be_blind =
-            op.zeroes_blind_queries && (op.has_mask || op.has_offsets || op.has_lengths || op.behind.is_some());
-        let dims = b.dims(operands[0]);
-        self.ios >= IOS_WITH_ATTENTION
-            && op.soft_cap.is_none()
-            && !op.has_sinks
-            && !may_be_blind
-            && dims[3].known().is_some()
-            && operands[1..3].iter().all(|&other| b.dims(other)[..2] == dims[..2])
-    }
-}
-
-impl TransformerOps for AttentionOp {
-    fn wants(&self, b: &Builder, op: &Prim, operands: &[ValueId]) -> bool {
-        matches!(op, Prim::Attention(attention) if self.takes(b, attention, operands))
-    }
-
-    fn place(&self, graph: &Graph) -> Result<Graph> {
-        rewrite(graph, |r, node, operands| {
-            let Prim::Attention(op) = &node.op else { return Ok(None) };
-            if !self.takes(r, op, operands) {
-                return Ok(None);
-            }
-            let named = op.operands(operands.iter().copied())?;
-            let (mut queries, usual_scale) = r.with_usual_scale(named.queries)?;
-            let factor = f64::from(op.scale.0) / f64::from(usual_scale.0);
-            if (factor - 1.0).abs() > 4.0 * f64::from(f32::EPSILON) {
-                queries = r.mul(queries, factor)?;
-            }
-            let mut mask = attention_bias(r, op, named, r.dtype(queries))?;
-            if let Some(bias) = &mut mask {
-                // Only its first axes may broadcast.
-                let mut dims = r.dims(*bias);
-                dims[3] = r.dims(named.keys).swap_remove(2);
-                *bias = r.broadcast_to(*bias, dims)?;
-            }
-            let inputs = [Some(queries), Some(named.keys), Some(named.values), mask];
-            let types = vec![graph.ty(node.results[0]).clone()];
-            Ok(r.target_op(TargetOp::new("scaled_dot_product_attention"), &inputs, types)?.pop())
-        })
-    }
 }

@@ -169,7 +169,8 @@ fn looked_up(indices: &Constant, palettes: &Constant, vector_axis: i64) -> Resul
     let vector_axis = tensorlathe_builder::axis_of(vector_axis, groups.len())?;
     let mut shape = indices.shape().to_vec();
     shape[vector_axis] = shape[vector_axis].saturating_mul(vector);
-    Constant::encoded(palettes.dtype(), &shape, Palettes { vector_axis }, vec![indices.clone(), palettes.clone()])
+    let encoding = Palettes { indices: indices.clone(), tables: palettes.clone(), vector_axis };
+    Constant::encoded(palettes.dtype(), &shape, encoding, vec![indices.clone(), palettes.clone()])
 }
 
 fn spread_out(mask: &Constant, values: Constant) -> Result<Constant> {

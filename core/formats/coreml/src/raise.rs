@@ -10,7 +10,7 @@ use tensorlathe_passes::lists::Collecting;
 use tensorlathe_passes::{Pipeline, Rewriter, any_node, everywhere, rewrite};
 
 use crate::legalize::{legalize, suppressed_in_a_loop};
-use crate::legalize_functions::AttentionOp;
+use crate::legalize_transformer::NativeOps;
 use crate::target_limits::{MOST_AXES, is_short_integer};
 use crate::{raise_layers, raise_many, raise_movement, raise_tidy};
 
@@ -20,7 +20,7 @@ pub fn raise(graph: &Graph, ios: u32, pipeline: &Pipeline) -> Result<Raised> {
         layout: Layout::ChannelsFirst,
         pipeline,
         takes: &|r, fused, _| Ok(raise_many::takes(r, fused)),
-        transformer_ops: &AttentionOp { ios },
+        transformer_ops: &NativeOps { ios },
         takes_fourier: &|_, _| false,
         collecting: Collecting::InPlace,
         legalize: &|r, op, operands, result| legalize(r, op, operands, result, ios),

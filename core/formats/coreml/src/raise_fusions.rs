@@ -6,6 +6,7 @@ use tensorlathe_format::source::{Attr, Node, ValueId};
 use tensorlathe_ir::{Constant, DType, Dim, Result, Tensor};
 
 use crate::raise_movement::integers_of;
+use crate::target_limits::SMALLEST_NORMAL_FLOAT16;
 
 /// The inputs of an LSTM that come before its weights.
 const LSTM_STATES: std::ops::Range<usize> = 1..3;
@@ -120,10 +121,16 @@ impl<'a> Finder<'a> {
         Some(tensor.to_floats().into_iter().map(|number| number as f32).collect())
     }
 
-    /// A constant's number for each channel of `x`, if it varies along no other axis.
+    /// A constant's number for each channel of `x`, if it varies along no other axis. Images may also have one for all.
     fn by_channel(&self, constant: ValueId, x: ValueId) -> Option<Input> {
         let channels = self.dims(x).get(1).filter(|_| self.dims(x).len() >= 3)?.known()?;
         let dims = self.dims(constant);
+        if self.dims(x).len() == 4 && dims.len() <= 4 && Dim::product(dims).is(1) {
+            // A tiny number may guard a root or a division, and `target_precision` must see it as such.
+            let is_ordinary = |number: &f32| number.is_finite() && f64::from(number.abs()) >= SMALLEST_NORMAL_FLOAT16;
+            let number = self.numbers(constant)?.pop().filter(is_ordinary)?;
+            return Some(Input::filled(&[channels as usize], number));
+        }
         let suits = dims.len() == self.dims(x).len() && dims[1].is(channels) && Dim::product(dims).is(channels);
         Some(Input::New(vec![channels as usize], suits.then(|| self.numbers(constant))??))
     }

@@ -2,17 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use tensorlathe_builder::transposed;
+use tensorlathe_builder::{constant_of, transposed};
 use tensorlathe_format::raise::Raised;
 use tensorlathe_format::source::{Attr, Node, ValueId};
-use tensorlathe_ir::prim::{inverse, permute};
-use tensorlathe_ir::{Result, Type};
+use tensorlathe_ir::prim::{Prim, inverse, permute};
+use tensorlathe_ir::{Constant, Result, Type};
 
 use crate::raise_fusions;
 use crate::raise_movement::integers_of;
 
 pub fn tidy(raised: &mut Raised) -> Result<()> {
     fold_transposed_weights(raised)?;
+    cancel_transposes_of_weights(raised)?;
     join_slices(raised);
     for node in &mut raised.graph.nodes {
         let is_idle =
@@ -50,6 +51,26 @@ fn fold_transposed_weights(raised: &mut Raised) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// A filter that has taken in a batch norm is transposed, scaled and transposed back. Scaling it where it lies gives
+/// the same numbers several times as fast.
+fn cancel_transposes_of_weights(raised: &mut Raised) -> Result<()> {
+    for weight in raised.graph.values.iter_mut().filter_map(|value| value.constant.as_mut()) {
+        if let Some((source, perm)) = weight.transposed_from().filter(|_| !weight.is_encoded()) {
+            *weight = transposed_before_arithmetic(source, perm)?;
+        }
+    }
+    Ok(())
+}
+
+fn transposed_before_arithmetic(weight: &Constant, perm: &[usize]) -> Result<Constant> {
+    match weight.recipe() {
+        Some((op @ Prim::Binary(_), [left, right])) if left.count() != right.count() => {
+            constant_of(op, vec![transposed_before_arithmetic(left, perm)?, transposed_before_arithmetic(right, perm)?])
+        }
+        _ => transposed(weight, perm),
+    }
 }
 
 /// A slice that cuts one axis at fixed places.

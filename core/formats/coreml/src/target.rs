@@ -4,7 +4,7 @@ use bytes::Bytes;
 use tensorlathe_format::draft::Draft;
 use tensorlathe_format::raise::Raised;
 use tensorlathe_format::snippet::{Snippet, Usage};
-use tensorlathe_format::{Conversion, FloatPrecision, Target, TargetOption, TargetTraits};
+use tensorlathe_format::{Conversion, FloatPrecision, QuantizedTarget, Target, TargetOption, TargetTraits};
 use tensorlathe_ir::prim::Prim;
 use tensorlathe_ir::{DType, Graph, Result};
 use tensorlathe_passes::any_node;
@@ -12,6 +12,7 @@ use tensorlathe_passes::any_node;
 use crate::codes::first_systems;
 use crate::raise::raise;
 use crate::target_limits::{self as limits, FIRST_IOS, IOS_WITH_FLOAT16_PORTS, IOS_WITH_STATE};
+use crate::target_quantized::RoundedWeights;
 use crate::{target_ports, target_precision, target_snippets, write, write_names, write_package, write_weights};
 
 pub struct CoreMlTarget;
@@ -80,6 +81,10 @@ impl Target for CoreMlTarget {
 
     fn snippets(&self, usage: &Usage) -> Vec<Snippet> {
         target_snippets::snippets(usage)
+    }
+
+    fn quantized(&self) -> Option<&dyn QuantizedTarget> {
+        Some(&RoundedWeights)
     }
 }
 

@@ -10,11 +10,14 @@ pub const LAST_IOS: u32 = 26;
 pub const IOS_WITH_FLOAT16_PORTS: u32 = 16;
 /// It has weights of 8 bits with a scale for each channel.
 pub const IOS_WITH_INT8: u32 = 16;
+pub const IOS_WITH_PALETTES: u32 = 16;
 pub const IOS_WITH_FLOAT16_LSTM: u32 = 17;
 /// From this version on, an index does not count from the end.
 pub const IOS_WITHOUT_NEGATIVE_INDICES: u32 = 17;
 /// It has weights of 4 bits, and scales for blocks.
 pub const IOS_WITH_BLOCKS: u32 = 18;
+/// It has palettes for groups of channels, and indices of 3 bits.
+pub const IOS_WITH_GROUPED_PALETTES: u32 = 18;
 pub const IOS_WITH_ATTENTION: u32 = 18;
 pub const IOS_WITH_STATE: u32 = 18;
 

@@ -204,7 +204,7 @@ fn is_too_fine(node: &Node, operand: &Operand) -> bool {
         "batch_norm" => operand.position == 4,
         _ => operand.position >= 2,
     };
-    (operand.reach.is_tiny && !is_bias) || (operand.reach.is_norm && matches!(node.op.as_str(), "mul" | "real_div"))
+    (operand.reach.is_tiny && !is_bias) || (operand.reach.is_norm && is_among("batch_norm mul real_div", &node.op))
 }
 
 /// For each node, whether its result is rounded to a whole number later on, with no layer between the two.

@@ -18,7 +18,7 @@ use crate::target_precision::is_halved;
 use crate::vocabulary::tensor_parameters;
 use crate::write_names::Names;
 use crate::write_value::{WeightFile, dtype_word, named_type, named_value, operation, parameter, text_value};
-use crate::write_weights::Scaled;
+use crate::write_weights::{Encoded, grows_as_floats};
 
 /// A smaller number, such as an epsilon, would be 0 in `float16`.
 const SMALLEST_FLOAT16: f32 = 6e-8;
@@ -149,20 +149,23 @@ impl<'a, 'b> BlockWriter<'a, 'b> {
     /// Appends the op that decodes a weight, if there is one. Otherwise the user hears of what the weight grows by.
     fn decoded(&mut self, stem: &str, constant: &Constant, dtype: DType) -> Result<Option<String>> {
         let Shared { ios, names, weights, pipeline } = &mut *self.shared;
-        let Some(scaled) = Scaled::of(constant)? else {
-            if !constant.is_small() && constant.dtype().is_float() && constant.stored_bytes() < 2 * constant.count() {
-                pipeline.warn("some weights are stored as floats, since only integers with scales keep their encoding");
+        let Some(form) = Encoded::of(constant)? else {
+            if grows_as_floats(constant) {
+                pipeline.warn(
+                    "some weights are stored as floats, since only integers with scales and palettes of single numbers \
+                     keep their encoding",
+                );
             }
             return Ok(None);
         };
-        let needed = scaled.lowest_ios();
+        let needed = form.lowest_ios();
         if *ios < needed {
             pipeline.warn(format!(
                 "some weights take more bits than in the source, since their encoding needs iOS {needed}"
             ));
         }
         let name = names.fresh(stem);
-        let decoding = scaled.decoding(&name, dtype, *ios, weights)?;
+        let decoding = form.decoding(&name, dtype, *ios, weights)?;
         Ok(decoding.map(|decoding| {
             self.operations.push(decoding);
             name

@@ -40,9 +40,9 @@ pub fn draft(mut weights: Draft, mut model: Vec<u8>) -> Draft {
     weights
 }
 
-/// The zip of a finished [`draft`].
+/// The zip of a finished [`draft`]. That of no bytes tells how many a zip adds.
 pub fn zipped(draft: &[u8]) -> Result<Bytes> {
-    let Some((files, length)) = draft.split_last_chunk::<8>() else { bail!("the package has no model") };
+    let (files, length) = draft.split_last_chunk::<8>().unwrap_or((&[], &[0; 8]));
     let (weights, model) = files.split_at(files.len().saturating_sub(u64::from_le_bytes(*length) as usize));
     let entries = [
         ("Manifest.json".into(), MANIFEST.as_bytes()),

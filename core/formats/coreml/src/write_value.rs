@@ -15,8 +15,18 @@ use crate::proto::{
 pub const WEIGHT_FILE: &str = "weights/weight.bin";
 const WEIGHT_FILE_VERSION: u32 = 2;
 /// The element types that go into the weight file, with their codes there.
-const BLOB_DTYPES: [(DType, u32); 6] =
-    [(DType::F16, 1), (DType::F32, 2), (DType::U8, 3), (DType::I8, 4), (INT4, 8), (UINT4, 11)];
+const BLOB_DTYPES: [(DType, u32); 10] = [
+    (DType::F16, 1),
+    (DType::F32, 2),
+    (DType::U8, 3),
+    (DType::I8, 4),
+    (INT4, 8),
+    (DType::Other("uint1"), 9),
+    (DType::Other("uint2"), 10),
+    (UINT4, 11),
+    (DType::Other("uint3"), 12),
+    (DType::Other("uint6"), 13),
+];
 /// A constant with fewer elements stays in the program.
 const FEWEST_IN_BLOB: u64 = 10;
 
@@ -73,6 +83,10 @@ pub fn operation(op: &str, name: &str, parameters: Vec<Parameter>, outputs: Vec<
     Operation { op: op.into(), parameters, outputs, blocks: vec![], attributes }
 }
 
+fn blob_code(dtype: DType) -> Option<u32> {
+    BLOB_DTYPES.iter().find(|entry| entry.0 == dtype).map(|entry| entry.1)
+}
+
 /// The weight file so far. Equal constants lie in it once.
 pub struct WeightFile {
     draft: Draft,
@@ -93,12 +107,8 @@ impl WeightFile {
     /// A constant of a type that programs have, in the weight file if it belongs there.
     pub fn value(&mut self, constant: &Constant) -> Result<Value> {
         let ty = constant.ty();
-        if let Some(&(_, code)) =
-            BLOB_DTYPES.iter().find(|entry| entry.0 == ty.dtype && constant.count() >= FEWEST_IN_BLOB)
-        {
-            let blob =
-                BlobReference { file_name: format!("{MODEL_FOLDER}{WEIGHT_FILE}"), offset: self.place(constant, code) };
-            return Ok(Value { value_type: Some(value_type(&ty)), immediate: None, blob: Some(blob) });
+        if constant.count() >= FEWEST_IN_BLOB && blob_code(ty.dtype).is_some() {
+            return self.packed_value(&ty, if ty.dtype.is_numeric() { 8 * ty.dtype.size() } else { 4 }, constant);
         }
         let mut elements = Elements::default();
         match ty.dtype {
@@ -112,14 +122,21 @@ impl WeightFile {
         Ok(immediate(&ty, elements))
     }
 
+    /// A value of the type `ty` in the weight file, whose elements of `bits` are the bytes of `data`.
+    pub fn packed_value(&mut self, ty: &Type, bits: usize, data: &Constant) -> Result<Value> {
+        let Some((code, count)) = blob_code(ty.dtype).zip(ty.count()) else { bail!("a weight file cannot hold {ty}") };
+        let offset = self.place(data, code, 8 * data.byte_count() - count * bits as u64);
+        let blob = BlobReference { file_name: format!("{MODEL_FOLDER}{WEIGHT_FILE}"), offset };
+        Ok(Value { value_type: Some(value_type(ty)), immediate: None, blob: Some(blob) })
+    }
+
     /// The offset of a constant's header, which its data follows.
-    fn place(&mut self, constant: &Constant, code: u32) -> u64 {
+    fn place(&mut self, constant: &Constant, code: u32, spare_bits: u64) -> u64 {
         if let Some(&offset) = self.offsets.get(constant) {
             return offset;
         }
         let size = self.draft.size();
         let offset = size.next_multiple_of(BLOB_HEADER_BYTES);
-        let spare_bits = if constant.dtype().is_numeric() { 0 } else { constant.count() % 2 * 4 };
         let mut header = vec![0; (offset - size) as usize];
         header.extend([BLOB_SENTINEL, code].map(u32::to_le_bytes).concat());
         header.extend([constant.byte_count(), offset + BLOB_HEADER_BYTES, spare_bits].map(u64::to_le_bytes).concat());

@@ -5,8 +5,10 @@ use tensorlathe_format::raise::Raised;
 use tensorlathe_ir::prim::{Gather, Prim, Slice, SliceAxis};
 use tensorlathe_ir::{BlockMatrix, Constant, DType, Dim, Grid, Packing, Result, StoredForm, Tensor};
 
+use crate::encodings::Palettes;
 use crate::proto::Operation;
 use crate::target_limits::{FIRST_IOS, IOS_WITH_BLOCKS, IOS_WITH_INT8};
+use crate::write_palettes::Palettized;
 use crate::write_value::{WeightFile, named_type, named_value, operation, parameter_in_place};
 
 /// A weight of fewer elements is no smaller as integers, with their scales and their op.
@@ -16,9 +18,50 @@ const FEWEST_ENCODED: u64 = 256;
 pub fn ios_for_weights(raised: &Raised) -> Result<u32> {
     let mut lowest = FIRST_IOS;
     for constant in raised.graph.values.iter().filter_map(|value| value.constant.as_ref()) {
-        lowest = lowest.max(Scaled::of(constant)?.map_or(FIRST_IOS, |scaled| scaled.lowest_ios()));
+        lowest = lowest.max(Encoded::of(constant)?.map_or(FIRST_IOS, |form| form.lowest_ios()));
     }
     raised.regions.iter().try_fold(lowest, |lowest, region| Ok(lowest.max(ios_for_weights(region)?)))
+}
+
+/// Whether the source holds a weight in fewer bits than `float16` has.
+pub fn grows_as_floats(constant: &Constant) -> bool {
+    let is_compressed =
+        constant.stored_bytes() < 2 * constant.count() || constant.is_sparse() || has_palettes(constant);
+    !constant.is_small() && constant.dtype().is_float() && is_compressed
+}
+
+fn has_palettes(constant: &Constant) -> bool {
+    constant.encoding::<Palettes>().is_some()
+        || constant.recipe().is_some_and(|(_, operands)| operands.iter().any(has_palettes))
+}
+
+/// The forms of weights that a package keeps.
+pub enum Encoded {
+    Scaled(Scaled),
+    Palettized(Palettized),
+}
+
+impl Encoded {
+    pub fn of(constant: &Constant) -> Result<Option<Self>> {
+        match Scaled::of(constant)? {
+            Some(scaled) => Ok(Some(Self::Scaled(scaled))),
+            None => Ok(Palettized::of(constant)?.map(Self::Palettized)),
+        }
+    }
+
+    pub fn lowest_ios(&self) -> u32 {
+        match self {
+            Self::Scaled(scaled) => scaled.lowest_ios(),
+            Self::Palettized(palettized) => palettized.lowest_ios(),
+        }
+    }
+
+    pub fn decoding(&self, name: &str, dtype: DType, ios: u32, file: &mut WeightFile) -> Result<Option<Operation>> {
+        match self {
+            Self::Scaled(scaled) => scaled.decoding(name, dtype, ios, file),
+            Self::Palettized(palettized) => palettized.decoding(name, dtype, ios, file),
+        }
+    }
 }
 
 /// `scale * (integer - zero point)`. All three have one rank, and each axis of the scales divides that of the integers

@@ -134,6 +134,12 @@ impl Model {
 
     /// What holds for the whole file is checked, and warned of, with the first entry alone.
     fn prepared_for(&self, job: &Job, options: &ConvertOptions) -> Result<(Lowered, Graph)> {
+        if options.to.quantizes_only_weights() {
+            self.check_options(options, job.pipeline)?;
+            let entry = self.entry_for_target(options, job.pipeline)?;
+            self.warn_of_dropped_signatures(job.pipeline);
+            return Ok(entry);
+        }
         let is_further = job.has_several_entries && self.further_entries.is_empty();
         if is_further { self.prepared_entry(options, job.pipeline) } else { self.prepared(options, job.pipeline) }
     }
@@ -142,6 +148,7 @@ impl Model {
     async fn quantized_entry(&self, job: &Job<'_>, variables: Option<Contents>) -> Result<QuantizedEntry> {
         let &Job { options, recipe, data, pipeline, progress, .. } = job;
         let target = options.to.required_quantized_target(options.profile)?;
+        target::refuse_mode_not_held(recipe.mode, options)?;
         let mut target_options = options.for_target();
         if recipe.mode == Mode::Int16x8 {
             target.allow_16_bit_activations(&mut target_options)?;
@@ -168,13 +175,19 @@ impl Model {
         let fusions = self.fusions(&original, &graph);
         let has_quantization = has_quantization(&original);
         let settled_options = ConvertOptions { opset: target_options.opset, ..options.clone() };
-        let with_ports = |graph: &Graph| {
-            in_pixel_type(if widens { widen::with_ports_of(&original, graph)? } else { graph.clone() }, options)
+        let with_ports = |graph: &Graph, pipeline: &Pipeline| {
+            let graph = if widens { widen::with_ports_of(&original, graph)? } else { graph.clone() };
+            let graph = in_pixel_type(graph, options)?;
+            if !options.to.quantizes_only_weights() {
+                return Ok(graph);
+            }
+            // No ranges are needed, so such a target prepares the graph last. Until then it takes the source's samples.
+            options.to.required_target()?.prepare(graph, &self.conversion(&lowered, options, pipeline))
         };
         let size_of = |graph: &Graph| {
             let trial_pipeline = &Pipeline { reports: false, ..options.pipeline() };
             let conversion = self.conversion(&lowered, &settled_options, trial_pipeline);
-            let drafts = drafts(options.to.required_target()?, &with_ports(graph)?, &conversion, None)?;
+            let drafts = drafts(options.to.required_target()?, &with_ports(graph, trial_pipeline)?, &conversion, None)?;
             laid_out_size(&drafts, options, &conversion)
         };
         let work = Work {
@@ -198,7 +211,7 @@ impl Model {
         if data.is_some() {
             saved.random_samples = 0;
         }
-        let quantized = with_ports(&quantized)?;
+        let quantized = with_ports(&quantized, pipeline)?;
         let calibration = calibration.filter(|_| is_as_given);
         Ok(QuantizedEntry {
             lowered,

@@ -1,12 +1,15 @@
 //! The target that a recipe remembers, and what is said when a conversion has another.
 
-use tensorlathe_format::Target;
 use tensorlathe_format::app::{PictureScaling, PixelType};
+use tensorlathe_format::{FloatPrecision, Target};
 use tensorlathe_ir::Result;
-use tensorlathe_quantize::{Cause, Recipe, RecipeTarget, Report};
+use tensorlathe_quantize::{Cause, Mode, Recipe, RecipeTarget, Report};
 
 use crate::convert::ConvertOptions;
 use crate::formats::Format;
+
+const IOS_WITH_INT8_WEIGHTS: u32 = 16;
+const IOS_WITH_INT4_WEIGHTS: u32 = 18;
 
 impl ConvertOptions {
     /// A result for an app takes its pictures as the recipe's samples were scaled, unless the options say how.
@@ -38,6 +41,25 @@ impl ConvertOptions {
             profile: self.profile,
         }
     }
+}
+
+/// Refuses a mode that the result would not have, before the report could speak of bits that no weight takes.
+pub(super) fn refuse_mode_not_held(mode: Mode, options: &ConvertOptions) -> Result<()> {
+    let format = options.to;
+    let name = mode.name();
+    ensure_option!(
+        format.listing().is_some_and(|listing| listing.takes_mode(mode)),
+        "{name} quantizes activations, which are written as floats for {format}; choose float16, int8-weights or int4"
+    );
+    ensure_option!(
+        mode != Mode::Float16 || options.precision != Some(FloatPrecision::Float32),
+        "{format} holds no float16 weights in a model that computes in float32"
+    );
+    if let Some(ios) = options.ios.filter(|_| mode.is_by_block()) {
+        let needed = if mode == Mode::Int4 { IOS_WITH_INT4_WEIGHTS } else { IOS_WITH_INT8_WEIGHTS };
+        ensure_option!(ios >= needed, "{name} needs iOS {needed} or later, and not {ios}");
+    }
+    Ok(())
 }
 
 /// The recipe for a conversion with these options. With samples, a calibration for other options is made again.

@@ -1,5 +1,6 @@
 //! The choice of a precision, and the controls of a recipe.
 
+use tensorlathe_core::TargetListing;
 use tensorlathe_quantize::{BLOCK_SIZES, Io, Method, Mode, Recipe};
 use yew::prelude::*;
 
@@ -31,6 +32,7 @@ const RANGE_METHODS: [(&str, Method); 5] = [
 pub fn precision(
     chosen: Option<Aim>,
     allowed: Allowed,
+    target: Option<&TargetListing>,
     why_not: Option<String>,
     on_choose: &Callback<Option<Aim>>,
 ) -> Html {
@@ -40,7 +42,8 @@ pub fn precision(
     }
     for (label, aim) in AIMS {
         let mut choice = Choice::new(label, chosen == Some(aim), Some(aim), on_choose);
-        choice.on_choose.take_if(|_| why_not.is_some());
+        let is_lacking = matches!((aim, target), (Aim::Mode(mode), Some(target)) if !target.takes_mode(mode));
+        choice.on_choose.take_if(|_| why_not.is_some() || is_lacking);
         choices.push(choice);
     }
     html! {

@@ -91,11 +91,16 @@ impl Settings {
         }
     }
 
-    /// An edit may have taken the chosen target off the list.
+    /// An edit may have taken the chosen target off the list, and a target may lack the mode that was chosen for another.
     pub fn fitted_to(&self, overview: &Overview) -> Self {
         let mut settings = self.clone();
         if targets::offered(overview).all(|target| target.format != self.target.to) {
             settings.target = Convert::new(targets::default_for_converting(overview));
+        }
+        let listing = targets::listing_of(overview, settings.target.to);
+        if listing.is_some_and(|target| target.can_quantize && !target.takes_mode(self.recipe.mode)) {
+            settings.recipe.io = Io::Float;
+            settings.recipe.set_mode(Mode::Int8Weights);
         }
         settings
     }

@@ -128,13 +128,13 @@ impl Flow<'_> {
 
     fn precision_step(&self) -> Html {
         let Props { overview, allowed, media, .. } = self.props;
-        let unquantizable =
-            targets::listing_of(overview, self.settings.target.to).filter(|target| !target.can_quantize);
+        let listing = targets::listing_of(overview, self.settings.target.to);
+        let unquantizable = listing.filter(|target| !target.can_quantize);
         let why_not = unquantizable.map(|target| format!("{} files cannot be quantized.", label_of(target)));
         let precision = self.settings.precision(overview, *allowed);
         html! {
             <>
-                {recipe::precision(precision, *allowed, why_not, &self.setter(Settings::set_precision))}
+                {recipe::precision(precision, *allowed, listing, why_not, &self.setter(Settings::set_precision))}
                 if let Some(media) = media.as_ref().filter(|_| precision.is_some()) {
                     {self.quantizing_settings(media)}
                 }
