@@ -237,8 +237,9 @@ fn add_weights(outline: &Outline, costs: &mut [Cost]) {
 
 /// Trees and other classical models keep their weights in attributes, as lists.
 fn add_listed_weights(outline: &Outline, costs: &mut [Cost]) {
+    let lists_weights = outline.model.dialect().vocabulary.lists_weights;
     for (item, cost) in costs.iter_mut().enumerate() {
-        let Some(node) = outline.node(item).filter(|node| !node.inputs.is_empty()) else { continue };
+        let Some(node) = outline.node(item).filter(|node| lists_weights(node)) else { continue };
         let lists = node.attrs.iter().filter_map(|(_, attr)| attr.as_list());
         for list in lists.filter(|list| list.len() >= FEWEST_LISTED_WEIGHTS) {
             let (parameters, bytes) = match list[0] {

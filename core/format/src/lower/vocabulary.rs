@@ -20,6 +20,8 @@ pub struct Vocabulary {
     pub numbers_tensors: bool,
     /// The quantized weights of a node that takes their scales as further operands.
     pub scaled_weights: fn(&Graph, &Node) -> Option<ScaledWeights>,
+    /// Whether a node's long lists of attributes are its weights, as in classical models.
+    pub lists_weights: fn(&Node) -> bool,
     /// How to read a node's decision trees, if its op has any.
     pub forest_reader: fn(&Node) -> Option<ReadForest>,
     /// The names of the classes that a node gives scores for, in order.
@@ -62,6 +64,7 @@ impl Vocabulary {
         activation: |_| None,
         numbers_tensors: false,
         scaled_weights: |_, _| None,
+        lists_weights: |_| false,
         forest_reader: |_| None,
         class_names: |_| None,
     };

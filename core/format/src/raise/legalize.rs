@@ -58,6 +58,11 @@ fn rewrite_lists_and_transforms<'a>(mut graph: Cow<'a, Graph>, target: &RaisingR
     if pipeline.optimizes && lists::has_loop(&graph) {
         graph = Cow::Owned(pipeline.run("lists", &graph, |graph| lists::run(graph, target.collecting))?);
     }
+    // A reader gives lists, of which that pass makes stacks. A target without them would take them for carried values.
+    let has_stacks = |_: &Graph, node: &Node| matches!(&node.op, Prim::While(op) if op.stacks > 0);
+    if target.collecting != Collecting::Stacked && passes::any_node(&graph, &has_stacks) {
+        unsupported!("a loop stacks its results, which this format's loops cannot");
+    }
     let fails_on_empty = target.collecting == Collecting::InBlocks { carries_empty_tensors: false };
     if fails_on_empty && lists::has_loop(&graph) {
         graph = Cow::Owned(pipeline.run("lists", &graph, lists::carry_no_empty_tensors)?);

@@ -14,6 +14,7 @@ pub static VOCABULARY: Vocabulary = Vocabulary {
         _ => node.attr("activation")?.as_text(),
     },
     scaled_weights,
+    lists_weights: |node| node.op.starts_with("ai.onnx.ml."),
     forest_reader: |node| node.op.starts_with("ai.onnx.ml.TreeEnsemble").then_some(read_forest as ReadForest),
     class_names,
     ..Vocabulary::EMPTY
