@@ -12,6 +12,7 @@ import sys
 from . import _engine
 from ._check import Check
 from ._checkpoint import Checkpoint
+from ._converted import Converted
 from ._edits import Edited
 from ._errors import (
     BadFileError,
@@ -22,7 +23,8 @@ from ._errors import (
     TensorlatheWarning,
     UnsupportedError,
 )
-from ._model import Converted, Model, open
+from ._model import Model
+from ._opening import open
 from ._page import serve, show
 from ._targets import Target, targets
 from ._text import Generated, Stream, Token

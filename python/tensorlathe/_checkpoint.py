@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 from . import _arrays, _engine, _sources
 from ._check import Check
 from ._errors import BadOptionError
-from ._model import FilePath, Model, _as_model, _fields, open
+from ._model import Model
+from ._opening import as_model, open
+from ._options import DeviceProfile, FilePath, from_json
 from ._progress import Progress, Reporter
 
 
@@ -66,14 +68,19 @@ class Checkpoint(Model):
     def _given(self, inputs: object) -> None:
         self._weights.refuse()
 
-    def inspect(self, *, search: str | None = None, statistics: bool = False) -> dict[str, Any]:
+    def inspect(
+        self, *, search: str | None = None, statistics: bool = False, profile: DeviceProfile = None
+    ) -> dict[str, Any]:
         """The report that `tensorlathe inspect --json` prints: tensors, totals, metadata, globals and warnings.
 
         Args:
             search: List only the tensors with each of these words in their name or type.
             statistics: Read each listed tensor, for its statistics and its histogram.
+            profile: It is refused, since only a graph can suit a runtime.
         """
-        return _fields(self._weights.inspect(search, statistics))
+        if profile is not None:
+            raise BadOptionError("profile is for a model with a graph")
+        return from_json(self._weights.inspect(search, statistics))
 
     def weight(self, name: str) -> NDArray[Any]:
         """A tensor's values. `bfloat16` and 8-bit floats come as `float32`."""
@@ -90,19 +97,19 @@ class Checkpoint(Model):
         if options and path.suffix.lower() == ".safetensors":
             raise BadOptionError(f"{next(iter(options))} is for a model with a graph")
         with Reporter("Converting", progress) as on_progress:
-            fields = _fields(self._weights.convert(path, on_progress))
+            fields = from_json(self._weights.convert(path, on_progress))
         result = cast(Checkpoint, open(path))
         result.warnings = fields["warnings"]
         return result
 
     def verify(self, other: Any = None, *, progress: Progress = None, **options: Any) -> Check:
         """Checks that another checkpoint has the same tensors: by name, type, shape and every bit."""
-        second = None if other is None else _as_model(other)
+        second = None if other is None else as_model(other)
         if options or not isinstance(second, Checkpoint):
             raise BadOptionError("weights without a graph are only compared with another checkpoint, with no options")
         with Reporter("Comparing", progress) as on_progress:
             fields, text = self._weights.compare(second._weights, on_progress)
-        return Check(_fields(fields), text)
+        return Check(from_json(fields), text)
 
     def diff(self, other: Any) -> dict[str, Any]:
         """The tensors that differ from another checkpoint's, as `tensorlathe diff --json` prints them."""

@@ -12,7 +12,9 @@ import numpy as np
 
 from . import _engine, _sources
 from ._errors import BadOptionError, TensorlatheWarning
-from ._model import FilePath, Model, _dtype_name, _json, open
+from ._model import Model
+from ._opening import open
+from ._options import FilePath, dtype_name, to_json
 from ._progress import Progress, Reporter
 
 Edit = Mapping[str, Any]
@@ -119,7 +121,7 @@ def _spelled(edit: Edit, arrays: _sources.Stored) -> dict[str, Any]:
     if isinstance(edit.get("operands"), list | tuple):
         edit["operands"] = [typed(operand) for operand in edit["operands"]]
     if "dtype" in edit:
-        edit["dtype"] = _dtype_name(str(edit.get("input")), edit["dtype"])
+        edit["dtype"] = dtype_name(str(edit.get("input")), edit["dtype"])
     if isinstance(edit.get("shapes"), Mapping):
         edit["shapes"] = {
             name: [None if size == -1 else size for size in shape] for name, shape in edit["shapes"].items()
@@ -135,6 +137,6 @@ def edited(model: Model, edits: Edit | Sequence[Edit] | FilePath) -> Edited:
         engine = model._engine.edit(path, supply, None, Path(edits).expanduser())
     else:
         listed = [edits] if isinstance(edits, Mapping) else edits
-        text = _json(version=_VERSION, edits=[_spelled(edit, arrays) for edit in listed])
+        text = to_json(version=_VERSION, edits=[_spelled(edit, arrays) for edit in listed])
         engine = model._engine.edit(path, supply, text, None)
     return Edited(engine, model, arrays)

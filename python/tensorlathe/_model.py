@@ -1,38 +1,46 @@
 """A model, and what can be done with it."""
 
-import contextlib
 import json
 import os
-import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from . import _arrays, _calibration, _engine, _sources
 from ._arrays import Arrays, Inputs
 from ._calibration import Calibration
 from ._check import Check
-from ._errors import BadFileError, BadOptionError, Error, UnsupportedError
+from ._errors import BadOptionError
+from ._options import (
+    SCALING,
+    Backend,
+    Channels,
+    DeviceProfile,
+    Dialect,
+    FilePath,
+    Fit,
+    GgufType,
+    Layout,
+    Names,
+    as_list,
+    from_json,
+    given,
+    is_off,
+    label_options,
+    media_options,
+    recipe_path,
+    scaling_options,
+    to_json,
+)
 from ._progress import Progress, Reporter
 from ._text import Generated, Stream
 
 if TYPE_CHECKING:
+    from ._converted import Converted
     from ._edits import Edited
-
-FilePath = str | os.PathLike[str]
-Backend = Literal["gpu", "cpu"] | None
-Dialect = Literal["stablehlo", "prim", "tf", "tfl"] | None
-GgufType = Literal["f32", "f16", "bf16", "q8_0", "q4_0", "iq4_nl", "q4_k_m"]
-Layout = Literal["nchw", "nhwc"] | None
-DeviceProfile = Literal["micro", "ethos-u", "xnnpack", "gpu-delegate"] | None
-Fit = Literal["stretch", "crop"] | None
-Channels = float | Sequence[float] | None
-Names = str | Sequence[str]
-
-_SCALING = ("mean", "std", "bgr")
 
 
 class Port(TypedDict):
@@ -41,84 +49,6 @@ class Port(TypedDict):
     name: str
     dtype: str | None
     shape: list[int | str | None] | None
-
-
-def open(
-    source: Any,
-    *,
-    shapes: Mapping[str, Sequence[int | str | None]] | None = None,
-    dims: Mapping[str, int] | None = None,
-    dtypes: Mapping[str, DTypeLike] | None = None,
-    member: str | None = None,
-    signature: Names | None = None,
-    all_signatures: bool = False,
-    inputs: Names = (),
-    outputs: Names = (),
-    renames: Mapping[str, str] | None = None,
-    decompositions: FilePath | Sequence[FilePath] = (),
-    pins: Mapping[str, Literal["gpu", "cpu"]] | None = None,
-    example_inputs: Any = None,
-    dynamic_shapes: Any = None,
-    progress: Progress = None,
-) -> "Model":
-    """Reads a model, and infers its shapes. Ops that are unknown do not fail this: `Model.inspect` lists them.
-
-    A file of weights without a graph gives a `Checkpoint`.
-
-    Args:
-        source: A path, a link, bytes, an `onnx.ModelProto`, a Keras model, a `tf.Module`, a `tf.function`, a
-            `jax.export.Exported`, a `torch.nn.Module` or an `ExportedProgram`. An object is taken as it is now.
-        shapes: Shapes that replace those of the inputs, by name. A size may be a name, or `None` or -1 if it is free.
-        dims: Sizes for free dimensions, in every input that has them, by the names that `Model.inputs` shows.
-        dtypes: Element types that replace those of the inputs, by name. Each is a NumPy type or its name.
-        member: The model to use in a .task bundle. The default is the first of the "members" that `inspect` lists.
-        signature: The signature to use, where there are several. Of a list, a conversion to TFLite writes all, over
-            shared weights and variables. `verify` checks all, and all else is of the first.
-        all_signatures: Whether that conversion writes all the others too.
-        inputs: Tensors to make inputs of, cutting off what comes before them.
-        outputs: Tensors to make the outputs.
-        renames: New names for inputs and outputs. The other options go by the old names.
-        decompositions: MLIR files, or MLIR texts, whose functions stand for the unsupported ops of their names.
-        pins: The devices that nodes or name scopes run on when there is a GPU.
-        example_inputs: What a PyTorch module is exported on: a tensor, a tuple of arguments, or a dict of keywords.
-        dynamic_shapes: Which of those sizes are free, as `torch.export.export` takes it.
-        progress: How a download is shown. See `Model.convert`.
-    """
-    sizes = {name: _sizes(name, shape) for name, shape in (shapes or {}).items()}
-    cut = {"inputs": _listed(inputs), "outputs": _listed(outputs)}
-    types = {name: _dtype_name(name, dtype) for name, dtype in (dtypes or {}).items()}
-    first, *further = _listed(signature or ()) or [None]
-    entries = {"member": member, "signature": first, "further_signatures": further, "all_signatures": all_signatures}
-    settings = _json(shapes=sizes, dims=dims, dtypes=types, renames=renames, pins=pins, **entries, **cut)
-    functions = [_decomposition(given) for given in _listed(decompositions)]
-
-    def opened(stored: _sources.Stored) -> Model:
-        try:
-            engine = _engine.open(stored.path, settings, functions, stored.supply)
-        except Error as error:
-            raise stored.as_the_user_knows_it(error) from None
-        if isinstance(engine, _engine.Model):
-            return Model(engine, stored)
-        # That module imports this one.
-        from ._checkpoint import Checkpoint
-
-        return Checkpoint(engine, stored)
-
-    best, *last_resorts = _sources.forms(source, progress, example_inputs, dynamic_shapes)
-    if not last_resorts:
-        return opened(best())
-    try:
-        model = opened(best())
-    except (BadFileError, UnsupportedError, NotImplementedError, TypeError):
-        return opened(last_resorts[0]())
-    if model._is_complete:
-        return model
-    try:
-        return opened(last_resorts[0]())
-    except Exception:
-        # Exporting can fail for many reasons, such as a missing TensorFlow. The incomplete model is returned then,
-        # since it reports which of its layers are unsupported.
-        return model
 
 
 class Model:
@@ -164,7 +94,7 @@ class Model:
 
         With a `profile`, its "fit" tells which nodes that runtime would refuse or leave to the CPU, as `--for` does.
         """
-        return _fields(self._engine.inspect(json.dumps(profile)))
+        return from_json(self._engine.inspect(json.dumps(profile)))
 
     def snippets(self) -> dict[str, str]:
         """The few lines that load a converted file in its format's runtime and run it, by language.
@@ -283,42 +213,45 @@ class Model:
             progress: By default, work of over a second draws a bar in a terminal or a notebook. `True` draws it
                 anywhere, and `False` nowhere. A function is called with the share that is done.
         """
-        quantizing = _given(
+        # That module imports this one.
+        from ._converted import Converted
+
+        quantizing = given(
             block_size=block_size,
             whole_integer=whole_integer or None,
             random_calibration=random_calibration,
             io=io,
             method=method,
             percentile=percentile,
-            keep_float=_listed(keep_float) or None,
+            keep_float=as_list(keep_float) or None,
             min_snr=min_snr,
             equalise=equalise or None,
-            no_bias_correction=_is_off(bias_correction) or None,
+            no_bias_correction=is_off(bias_correction) or None,
             save_recipe=save_recipe,
             report=report,
             backend=backend,
         )
-        media = _media(mean, std, bool(bgr), fit, image_size, sample_rate)
-        unused = [*_given(calibration=calibration), *quantizing, *(name for name in media if name not in _SCALING)]
+        media = media_options(mean, std, bool(bgr), fit, image_size, sample_rate)
+        unused = [*given(calibration=calibration), *quantizing, *(name for name in media if name not in SCALING)]
         is_quantizing = any(option is not None for option in (quantize, max_size, recipe))
         if unused and not is_quantizing:
             raise BadOptionError(f"{unused[0].removeprefix('no_')} is for quantizing; give quantize or recipe too")
         if calibration is not None and random_calibration is not None:
             raise BadOptionError("give calibration or random_calibration, not both")
         undoing = {
-            "no_fuse_lstm": _is_off(fuse_lstm),
-            "no_whole_integer": _is_off(whole_integer),
-            "no_equalise": _is_off(equalise),
-            "no_bgr": _is_off(bgr),
+            "no_fuse_lstm": is_off(fuse_lstm),
+            "no_whole_integer": is_off(whole_integer),
+            "no_equalise": is_off(equalise),
+            "no_bgr": is_off(bgr),
             "bias_correction": bool(bias_correction),
         }
         path = Path(output).expanduser()
         with (
             _calibration.as_paths(calibration, self._input_names, self._signature, self._further_inputs) as samples,
-            _recipe_file(recipe) as recipe_file,
+            recipe_path(recipe) as recipe_file,
             Reporter("Quantizing" if is_quantizing else "Converting", progress) as on_progress,
         ):
-            quantizing |= _given(
+            quantizing |= given(
                 quantize=quantize,
                 max_size=max_size,
                 calibration=samples,
@@ -326,16 +259,16 @@ class Model:
                 media=media,
                 undoing=undoing,
             )
-            target = _given(
+            target = given(
                 opset=opset, dialect=dialect, layout=layout, profile=profile, fuse_lstm=fuse_lstm, context=context
             )
-            target |= _given(ios=ios, bound=list((bounds or {}).items()), precision=precision)
-            app = _given(description=description, pixels=pixels) | _labels(labels)
-            settings = _json(external_data=external_data, quantizing=quantizing, app=app, **target)
+            target |= given(ios=ios, bound=list((bounds or {}).items()), precision=precision)
+            app = given(description=description, pixels=pixels) | label_options(labels)
+            settings = to_json(external_data=external_data, quantizing=quantizing, app=app, **target)
             # A `Path` has lost the slash that marks a folder.
             slash = "/" if os.fspath(output).endswith(("/", os.sep)) else ""
             engine, fields = self._engine.convert(f"{path}{slash}", settings, on_progress)
-        return Converted(engine, path, self, _fields(fields))
+        return Converted(engine, path, self, from_json(fields))
 
     def run(
         self,
@@ -441,9 +374,9 @@ class Model:
         """Reads the prompt, and gives an iterator that makes each token when it is asked for it. See `generate`."""
         if threads is not None and threads < 1:
             raise BadOptionError("threads must be at least 1")
-        sampling = _given(temperature=temperature, top_k=top_k, top_p=top_p, seed=seed)
-        limits = _given(max_tokens=max_tokens, ignore_stop=ignore_stop)
-        settings = _json(raw=raw, system=system, alternatives=alternatives, **sampling, **limits)
+        sampling = given(temperature=temperature, top_k=top_k, top_p=top_p, seed=seed)
+        limits = given(max_tokens=max_tokens, ignore_stop=ignore_stop)
+        settings = to_json(raw=raw, system=system, alternatives=alternatives, **sampling, **limits)
         # An answer has its generator to itself, so several can be under way at once.
         idle = self._generators
         generator = idle.pop(backend, None) or _engine.Generator(self._engine, self._place(), backend)
@@ -461,7 +394,7 @@ class Model:
 
         A sentence that is too long for the model is cut, with a warning.
         """
-        return _arrays.taken(self._opened_tokenizer().inputs(self._engine, _listed(text)))
+        return _arrays.taken(self._opened_tokenizer().inputs(self._engine, as_list(text)))
 
     def attention(
         self, text: str | Sequence[int], layer: int, *, backend: Backend = None
@@ -474,7 +407,7 @@ class Model:
             raise BadOptionError("layers are counted from 0")
         tokenizer = self._opened_tokenizer()
         tokens = tokenizer.encode(text) if isinstance(text, str) else list(text)
-        fields = _fields(tokenizer.attention(self._engine, tokens, layer, backend))
+        fields = from_json(tokenizer.attention(self._engine, tokens, layer, backend))
         return fields["labels"], np.array(fields["weights"], np.float32).reshape(-1, len(tokens), len(tokens))
 
     def read_inputs(
@@ -500,7 +433,7 @@ class Model:
             image_size: The height and the width of pictures, where the input's are free. The default is their own.
             sample_rate: The rate, in hertz, that sound is resampled to. The default is its own.
         """
-        media = _json(**_media(mean, std, bgr, fit, image_size, sample_rate))
+        media = to_json(**media_options(mean, std, bgr, fit, image_size, sample_rate))
         return _arrays.taken(self._engine.read_inputs(path, media))
 
     def try_on(
@@ -525,8 +458,8 @@ class Model:
             mean: This and the next five say how pictures and sound become inputs. See `read_inputs`.
             backend: The default is the GPU if there is a hardware one.
         """
-        media = _json(**_media(mean, std, bgr, fit, image_size, sample_rate))
-        return _fields(self._engine.try_on(path, labels, media, backend))
+        media = to_json(**media_options(mean, std, bgr, fit, image_size, sample_rate))
+        return from_json(self._engine.try_on(path, labels, media, backend))
 
     def verify(
         self,
@@ -564,7 +497,7 @@ class Model:
             backend: The default is the GPU if there is a hardware one.
             progress: See `convert`.
         """
-        ways = _given(other=other, expected=expected, against_cpu=against_cpu or None)
+        ways = given(other=other, expected=expected, against_cpu=against_cpu or None)
         if len(ways) > 1 or (runtimes and ways.keys() - {"other"}):
             raise BadOptionError(f"give only one of {', '.join([*ways, *(['runtimes'] if runtimes else [])])}")
         if expected is not None and inputs is None:
@@ -572,7 +505,7 @@ class Model:
         if layout is not None and other is None:
             raise BadOptionError("layout says how the other model was converted, and there is none")
         second = None if other is None else _with_graph(other)
-        on_text = _given(text=text, max_tokens=max_tokens, layers=layers or None)
+        on_text = given(text=text, max_tokens=max_tokens, layers=layers or None)
         may_use_text = second is not None and inputs is None and not runtimes
         if on_text and not may_use_text:
             raise BadOptionError(f"{next(iter(on_text))} is for comparing two decoders, without inputs or runtimes")
@@ -585,23 +518,27 @@ class Model:
             saved: FilePath | _arrays.Given | None = expected
         else:
             saved = _arrays.given(_arrays.by_name(expected, [port["name"] for port in self.outputs]))
-        how_converted = _given(layout=layout, scaled_inside=None if scaled_inside is None else _scaling(scaled_inside))
-        settings = _json(backend=backend or ("gpu" if against_cpu else None), against_cpu=against_cpu, **how_converted)
+        how_converted = given(
+            layout=layout, scaled_inside=None if scaled_inside is None else scaling_options(scaled_inside)
+        )
+        settings = to_json(
+            backend=backend or ("gpu" if against_cpu else None), against_cpu=against_cpu, **how_converted
+        )
         with Reporter("Checking", progress) as on_progress:
             other_engine = second._engine if second else None
             found = None
             if second and may_use_text:
                 places = [self._place(), second._place()]
-                found = self._engine.verify_on_text(second._engine, places, _json(**on_text), backend, on_progress)
+                found = self._engine.verify_on_text(second._engine, places, to_json(**on_text), backend, on_progress)
             found = found or self._engine.verify(other_engine, self._read(inputs), saved, judges, settings, on_progress)
-        return Check(_fields(found[0]), found[1])
+        return Check(from_json(found[0]), found[1])
 
     def gradient(self, of: str, wrt: Names) -> "Model":
         """The model that gives the gradients of the sum of the tensor `of`. It runs and converts like any other.
 
         For each name in `wrt`, which may be an input, a weight or any other float tensor, it has an output `d_NAME`.
         """
-        return Model(self._engine.gradient(of, _listed(wrt)), None, self)
+        return Model(self._engine.gradient(of, as_list(wrt)), None, self)
 
     def explain(
         self,
@@ -627,7 +564,7 @@ class Model:
             backend: The default is the GPU if there is a hardware one.
             progress: See `convert`.
         """
-        settings = _json(method=method, of=of, element=element, wrt=wrt)
+        settings = to_json(method=method, of=of, element=element, wrt=wrt)
         with Reporter("Explaining", progress) as on_progress:
             return _arrays.taken(self._engine.explain(self._read(inputs), backend, settings, on_progress))
 
@@ -663,25 +600,25 @@ class Model:
         """
         if threads is not None and threads < 1:
             raise BadOptionError("threads must be at least 1")
-        return _fields(self._engine.bench(self._given(inputs), backend, float16, threads))
+        return from_json(self._engine.bench(self._given(inputs), backend, float16, threads))
 
     def place(self, output: FilePath | None = None) -> dict[str, Any]:
         """Which nodes run on the GPU and which on the CPU, and what passes between them.
 
         With an `output` such as "part.onnx", each cluster is also written as a model: part.1.onnx and so on.
         """
-        return _fields(self._engine.place(output))
+        return from_json(self._engine.place(output))
 
     def diff(self, other: Any) -> dict[str, Any]:
         """The nodes and weights that differ from those of another model, as `tensorlathe diff --json` lists them."""
-        return _fields(self._engine.diff(_with_graph(other)._engine))
+        return from_json(self._engine.diff(_with_graph(other)._engine))
 
     def opt(self, passes: Names, *, dialect: Dialect = None) -> str:
         """The model as MLIR text, after the named passes.
 
         They are "clean", "dilate", "merge", "recognize", "fuse", "channels-last" and "channels-first".
         """
-        return self._engine.opt(_listed(passes), dialect)
+        return self._engine.opt(as_list(passes), dialect)
 
     def _given(self, inputs: Inputs | None) -> _arrays.Given | None:
         return None if inputs is None else _arrays.given(_arrays.by_name(inputs, self._input_names))
@@ -710,135 +647,11 @@ class Model:
         return self._path
 
 
-class Converted(Model):
-    """The result of `Model.convert`.
-
-    Attributes:
-        path: The file that was written.
-        warnings: What the conversion dropped, inflated or assumed.
-        changes: What each pass changed, as in `{"pass": "fuse", "ops": {"relu": -3}}`.
-        fit: With a profile, what its runtime would do with the file: its "summary", "partitions" and "nodes".
-        quantization: The report of a quantization. Its "assessment" has a "grade" and a "sentence", and its "outputs"
-            has each output's signal-to-noise ratio.
-        recipe: The settings of a quantization and what it measured, which give the same file again without data.
-        language: The report of a language model's conversion, with its "types" and its "calibration_tokens".
-        memory: What a result for TFLite Micro takes: its "flash_bytes", its "arena_bytes", and the "steps" of its run.
-    """
-
-    def __init__(self, engine: _engine.Model, path: Path, source: Model, fields: Mapping[str, Any]) -> None:
-        super().__init__(engine, _sources.Stored(path), source)
-        self.path = path
-        self.warnings: list[str] = fields["warnings"]
-        self.changes: list[dict[str, Any]] = fields["changes"]
-        self.fit: dict[str, Any] | None = fields.get("fit")
-        self.quantization: dict[str, Any] | None = fields.get("quantization")
-        self.recipe: dict[str, Any] | None = fields.get("recipe")
-        self.language: dict[str, Any] | None = fields.get("language")
-        self.memory: dict[str, Any] | None = fields.get("memory")
-
-
-@contextlib.contextmanager
-def _recipe_file(recipe: FilePath | Mapping[str, Any] | None) -> Iterator[FilePath | None]:
-    if not isinstance(recipe, Mapping):
-        yield recipe
-        return
-    with tempfile.TemporaryDirectory(prefix="tensorlathe-") as folder:
-        path = Path(folder, "recipe.json")
-        path.write_text(_json(**{"version": 2, **recipe}), encoding="utf-8")
-        yield path
-
-
-def _as_model(source: Any) -> Model:
-    return source if isinstance(source, Model) else open(source)
-
-
 def _with_graph(source: Any) -> Model:
-    model = _as_model(source)
+    # That module imports this one.
+    from ._opening import as_model
+
+    model = as_model(source)
     # A checkpoint refuses this, and says how to export a graph.
     model._engine.summary()
     return model
-
-
-def _listed(items: Any) -> list[Any]:
-    return [items] if isinstance(items, str | os.PathLike) else list(items)
-
-
-def _sizes(name: str, shape: Sequence[int | str | None]) -> list[int | str | None]:
-    sizes = [None if size == -1 else size for size in shape]
-    are_sizes = (isinstance(size, str | None) or (isinstance(size, int | np.integer) and size >= 0) for size in sizes)
-    if isinstance(shape, str) or not all(are_sizes):
-        raise BadOptionError(f'the shape of "{name}" must be a list of sizes, names and None, not {shape!r}')
-    return sizes
-
-
-def _dtype_name(name: str, dtype: DTypeLike) -> str:
-    # NumPy lacks bfloat16, so a name goes to the engine as it is.
-    if isinstance(dtype, str):
-        return dtype
-    message = f'the type of "{name}" must be a NumPy type or its name, not {dtype!r}'
-    if dtype is None:
-        raise BadOptionError(message)
-    try:
-        return np.dtype(dtype).name
-    except TypeError as error:
-        raise BadOptionError(message) from error
-
-
-def _given(**options: Any) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value is not None}
-
-
-def _is_off(switch: bool | None) -> bool:
-    """Whether a switch was turned off, and not left to its default or to a recipe."""
-    return switch is not None and not switch
-
-
-def _media(
-    mean: Channels, std: Channels, bgr: bool, fit: Fit, image_size: ArrayLike | None, sample_rate: int | None
-) -> dict[str, Any]:
-    if image_size is not None and np.shape(image_size) != (2,):
-        raise BadOptionError("image_size is a height and a width")
-    if sample_rate is not None and sample_rate < 1:
-        raise BadOptionError("sample_rate must be at least 1")
-    channels = {name: np.ravel(value) for name, value in _given(mean=mean, std=std).items()}
-    return channels | _given(bgr=bgr or None, fit=fit, image_size=image_size, sample_rate=sample_rate)
-
-
-def _scaling(settings: Mapping[str, Any]) -> dict[str, Any]:
-    if settings.keys() - set(_SCALING):
-        raise BadOptionError(f"a scaling has only {', '.join(_SCALING)}")
-    return _media(settings.get("mean"), settings.get("std"), bool(settings.get("bgr")), None, None, None)
-
-
-def _labels(labels: FilePath | Sequence[str] | None) -> dict[str, Any]:
-    if labels is None:
-        return {}
-    return {"labels": labels} if isinstance(labels, str | os.PathLike) else {"label_names": list(labels)}
-
-
-def _decomposition(given: FilePath) -> tuple[str, str]:
-    """Returns a decomposition's name for messages, and its MLIR text."""
-    if isinstance(given, str) and "func.func" in given:
-        return "the decomposition", given
-    try:
-        return os.fspath(given), Path(given).read_text(encoding="utf-8")
-    except (OSError, UnicodeError) as error:
-        raise BadFileError(f"{given}: {error}", file=os.fspath(given)) from error
-
-
-def _json(**options: Any) -> str:
-    def plain(value: object) -> Any:
-        if isinstance(value, np.ndarray | np.generic):
-            return value.tolist()
-        if isinstance(value, os.PathLike):
-            return os.fspath(value)
-        if isinstance(value, Mapping):
-            return dict(value)
-        raise BadOptionError(f"an option cannot be a {type(value).__name__}")
-
-    return json.dumps(_given(**options), default=plain)
-
-
-def _fields(text: str) -> dict[str, Any]:
-    fields: dict[str, Any] = json.loads(text)
-    return fields

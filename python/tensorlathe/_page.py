@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from . import _engine
 from ._errors import UnsupportedError
-from ._model import _as_model
+from ._opening import as_model
 
 if TYPE_CHECKING:
     from ._widget import Viewer
@@ -35,7 +35,7 @@ def show(
     except ModuleNotFoundError as error:
         raise UnsupportedError(f'show needs {error.name}; run pip install "tensorlathe[notebook]"') from error
     names = panels if panels is None or isinstance(panels, str) else " ".join(panels)
-    viewer = Viewer(_as_model(model), height=height, theme=theme, panels=names)
+    viewer = Viewer(as_model(model), height=height, theme=theme, panels=names)
     viewer.display()
     return viewer
 

@@ -124,7 +124,7 @@ async function gather(source) {
 /**
  * Opens a model in a thread of its own.
  * @param {import("./gather.js").Source | Uint8Array} source a file's or a folder's path, a URL, or files
- * @param {import("./model.js").OpenOptions & import("./model.js").Threads & import("./model.js").Downloading} [options]
+ * @param {import("./types.js").OpenOptions & import("./types.js").Threads & import("./types.js").Downloading} [options]
  */
 export function open(source, options = {}) {
   return Model.open(new NodeChannel(), gather, source, options);

@@ -9,7 +9,7 @@ export { TensorLathe };
 /**
  * Opens a model in a worker of its own.
  * @param {import("./gather.js").Source} source a file, several files, or a URL
- * @param {import("./model.js").OpenOptions & import("./model.js").Threads & import("./model.js").Downloading} [options]
+ * @param {import("./types.js").OpenOptions & import("./types.js").Threads & import("./types.js").Downloading} [options]
  */
 export function open(source, options = {}) {
   const client = new Client();

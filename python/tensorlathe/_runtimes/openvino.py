@@ -12,7 +12,11 @@ import openvino
 
 NAME = f"OpenVINO {openvino.__version__.partition('-')[0]}"
 #: By default the runtime computes in `bfloat16` where it can, and rounds caches and some inputs of products to 8 bits.
-_IN_FULL_PRECISION = {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0", "KV_CACHE_PRECISION": "f32"}
+_IN_FULL_PRECISION = {
+    "INFERENCE_PRECISION_HINT": "f32",
+    "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0",
+    "KV_CACHE_PRECISION": "f32",
+}
 
 
 class _Runner:
