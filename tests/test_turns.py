@@ -194,7 +194,8 @@ def test_the_command(tmp_path):
     with np.load(taken) as arrays:
         assert list(arrays) == ["sum/0", "sum/1", "sum/2", "sum/3", "last/0"]
         assert_turns([arrays[f"sum/{turn}"] for turn in range(4)], by_onnx_runtime("sum", 4, x))
-    assert json.loads(command.succeed(*line, "loop/body/sum", "--turn", "2", "--json").stdout)["turns"] == {"loop/body/sum": 4}
+    report = json.loads(command.succeed(*line, "loop/body/sum", "--turn", "2", "--json").stdout)
+    assert report["turns"] == {"loop/body/sum": 4}
     with np.load(taken) as arrays:
         assert_turns([arrays["loop/body/sum/2"]], by_onnx_runtime("sum", 4, x)[2:3])
     for words, message in ((["sum", "--turn", "4"], '"sum" has no turn 4: it has 4'), (["none"], 'named "none"')):

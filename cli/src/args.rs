@@ -28,7 +28,8 @@ const EXAMPLES: &str = "Examples:
   tensorlathe generate SmolLM2-135M-Instruct/ --prompt Hello
   tensorlathe serve model.onnx";
 
-/// Inspect, convert, run and verify PyTorch, TensorFlow, Keras, TF.js, TFLite, ONNX and StableHLO models.
+/// Inspect, convert, run and verify PyTorch, TensorFlow, Keras, TF.js, TFLite, ONNX, OpenVINO, Core ML and StableHLO
+/// models.
 ///
 /// MODEL is a file, a SavedModel folder or a zip or .tar.gz of either. The exit status is 0 on success, 1 when the
 /// model or a check fails, and 2 on bad usage.

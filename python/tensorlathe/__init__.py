@@ -1,4 +1,4 @@
-"""Inspect, convert, quantize, check and run PyTorch, TensorFlow, Keras, TF.js, TFLite, ONNX and StableHLO models.
+"""Inspect, edit, convert, quantize, check and run models of PyTorch, TensorFlow, ONNX, Core ML and other formats.
 
 model = tensorlathe.open("model.onnx", shapes={"x": [1, 3, "h", "w"]})
 result = model.convert("model.tflite", quantize="int8", calibration=samples)

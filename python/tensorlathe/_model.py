@@ -166,9 +166,9 @@ class Model:
 
         Args:
             output: The file to write. Its extension, .tflite, .onnx, .mlpackage, .gguf, .pb or .mlir, chooses the
-                format. A Core ML package is a folder, unless its name ends in .mlpackage.zip. A
-                language model may also go to a .zip or a folder, for onnxruntime-genai and transformers.js. A folder
-                has no extension, or is a text that ends in a slash. A .cc file gets C++ for TFLite Micro, and a header.
+                format. A Core ML package is a folder, unless its name ends in .mlpackage.zip. A .cc file gets C++ for
+                TFLite Micro, and a header. A language model may also go to a .zip or a folder, for onnxruntime-genai
+                and transformers.js. Such a folder has no extension, or is a text that ends in a slash.
             opset: The ONNX opset. The default is 17, or a later one if the model needs it.
             dialect: The dialect of an .mlir file. The default is StableHLO.
             layout: The layout to give the inputs and outputs that are images.

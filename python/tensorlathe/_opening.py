@@ -39,7 +39,8 @@ def open(
 
     Args:
         source: A path, a link, bytes, an `onnx.ModelProto`, a Keras model, a `tf.Module`, a `tf.function`, a
-            `jax.export.Exported`, a `torch.nn.Module` or an `ExportedProgram`. An object is taken as it is now.
+            `jax.export.Exported`, an `openvino.Model`, an `MLModel`, a `torch.nn.Module` or an `ExportedProgram`. An
+            object is taken as it is now.
         shapes: Shapes that replace those of the inputs, by name. A size may be a name, or `None` or -1 if it is free.
         dims: Sizes for free dimensions, in every input that has them, by the names that `Model.inputs` shows.
         dtypes: Element types that replace those of the inputs, by name. Each is a NumPy type or its name.

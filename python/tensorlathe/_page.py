@@ -25,7 +25,8 @@ def show(
         model: A model, or anything that `tensorlathe.open` takes.
         height: In pixels.
         theme: The default is the system's.
-        panels: Those to show, of "model", "quantize", "costs", "run", "nodes" and "compare". The default is all.
+        panels: Those to show, of "model", "convert", "quantize", "save", "generate", "run", "costs", "nodes" and
+            "compare". The default is all.
 
     Returns:
         The widget. Its `selection` is the name of the selected node or `None`, and may be set or observed.

@@ -1,4 +1,4 @@
-"""The PyTorch families as OpenVINO and NNCF have written them, and the checks that the usual and the slow tests share."""
+"""The PyTorch families as OpenVINO and NNCF have written them, and the checks that usual and slow tests share."""
 
 import shutil
 from pathlib import Path

@@ -130,7 +130,11 @@ DAMAGE = [
     ('shape="2,4,7,8"', 'shape="2,4,seven,8"', '"seven" is not a size'),
     ('strides="2, 1"', 'strides="0, 1"', "GroupConvolution.*strides must be 2 positive numbers"),
     ('strides="2, 1"', 'strides="2, 1" swirl="3"', "its attribute swirl is not supported"),
-    ('type="GroupConvolution" version="opset1"', 'type="GroupConvolution" version="opset99"', "opset99.GroupConvolution"),
+    (
+        'type="GroupConvolution" version="opset1"',
+        'type="GroupConvolution" version="opset99"',
+        "opset99.GroupConvolution",
+    ),
 ]
 
 

@@ -14,7 +14,10 @@ CONVERTED = ["GroupConvolution.1", "LSTMSequence-5.3", "TensorIterator.2", "Loop
 
 
 def test_each_op_that_is_read_has_a_case():
-    assert set(command.succeed("ops", "openvino").stdout.split()) == {re.match(r"\w+", name)[0] for name in CASES} | STATE_OPS
+    assert (
+        set(command.succeed("ops", "openvino").stdout.split())
+        == {re.match(r"\w+", name)[0] for name in CASES} | STATE_OPS
+    )
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -34,7 +34,7 @@ def running_sum(net, *initial):
 
 
 def decoder(net):
-    """Its keys and values start empty with the batch of its input, and are reordered for beam search, as Optimum's are."""
+    """Its keys and values start empty with the batch of its input, and are reordered for beam search, as in Optimum."""
     x = net.value(floats(1, 2, 3, 8))
     net.parameters[0].set_partial_shape(ov.PartialShape([-1, 2, -1, 8]))
     net.parameters[0].validate_and_infer_types()
