@@ -2,7 +2,7 @@
 
 use tensorlathe_builder::{constant_of, reshaped, transposed};
 use tensorlathe_format::raise::Raised;
-use tensorlathe_ir::prim::{Gather, Prim, Slice, SliceAxis};
+use tensorlathe_ir::prim::{Binary, Gather, Prim, Slice, SliceAxis};
 use tensorlathe_ir::{BlockMatrix, Constant, DType, Dim, Grid, Packing, Result, StoredForm, Tensor};
 
 use crate::encodings::Palettes;
@@ -96,6 +96,9 @@ impl Scaled {
         }
         match constant.recipe() {
             Some((Prim::Cast(_), [source])) => Self::of_integers_or_floats(source),
+            Some((Prim::Binary(Binary::Mul), [steps, scales])) if steps.shape() == constant.shape() => {
+                Self::of_product(steps, scales)
+            }
             Some((Prim::Reshape(_), [source])) => {
                 Self::of(source)?.map_or(Ok(None), |scaled| scaled.reshaped(constant.shape()))
             }
@@ -109,6 +112,23 @@ impl Scaled {
             return Self::of(source);
         }
         Ok(Self::new(source, Tensor::new(&vec![1; source.shape().len()], vec![1_f32])?.into(), None))
+    }
+
+    /// The form of a weight whose decoding is spelled out, as that of a filter in blocks is.
+    fn of_product(steps: &Constant, scales: &Constant) -> Result<Option<Self>> {
+        let (floats, zero_points) = match steps.recipe() {
+            Some((Prim::Binary(Binary::Sub), [floats, zero_points])) => (floats, Some(zero_points)),
+            _ => (steps, None),
+        };
+        let Some((Prim::Cast(_), [integers])) = floats.recipe() else { return Ok(None) };
+        if integers.shape() != steps.shape() || scales.count() == steps.count() {
+            return Ok(None);
+        }
+        let Some(zero_points) = zero_points else { return Ok(Self::new(integers, scales.clone(), None)) };
+        let given = zero_points.tensor()?.to_floats();
+        let whole = Tensor::from_floats(integers.dtype(), zero_points.shape(), given.iter().copied())?;
+        let fits = zero_points.shape() == scales.shape() && whole.to_floats() == given;
+        Ok(Self::new(integers, scales.clone(), Some(whole.into())).filter(|_| fits))
     }
 
     fn new(integers: &Constant, scales: Constant, zero_points: Option<Constant>) -> Option<Self> {
@@ -160,14 +180,15 @@ impl Scaled {
         Ok(Self { integers: change(&self.integers)?, bits: self.bits, scales: change(&self.scales)?, zero_points })
     }
 
-    /// The same in another shape, if each axis along which the scales vary is still there.
+    /// The same in another shape, if each axis along which the scales vary is still there, or leads a merged one.
     fn reshaped(self, shape: &[usize]) -> Result<Option<Self>> {
         let from = self.integers.shape();
         let outer = |shape: &[usize], axis: usize| shape[..axis].iter().product::<usize>();
         let mut scale_shape = vec![1; shape.len()];
         for (axis, &count) in self.scales.shape().iter().enumerate().filter(|(_, count)| **count > 1) {
-            let is_same = |&new: &usize| shape[new] == from[axis] && outer(shape, new) == outer(from, axis);
-            let Some(new_axis) = (0..shape.len()).find(is_same) else { return Ok(None) };
+            let holds_it =
+                |&new: &usize| shape[new].is_multiple_of(from[axis]) && outer(shape, new) == outer(from, axis);
+            let Some(new_axis) = (0..shape.len()).find(holds_it) else { return Ok(None) };
             scale_shape[new_axis] = count;
         }
         let count = self.integers.count();
