@@ -1,4 +1,5 @@
-//! Reads TensorFlow, Keras, TF.js, TFLite, ONNX and StableHLO models, infers every shape, converts them and runs them.
+//! Reads PyTorch, TensorFlow, Keras, TF.js, TFLite, ONNX, StableHLO, Core ML and OpenVINO models, infers every shape,
+//! converts them and runs them.
 //!
 //! This crate uses no browser, GPU or file system: it is given [`Files`], and gives back bytes. Each format is a cargo
 //! feature, and all are on by default: `onnx`, `tflite`, `pytorch`, `hub`, `gguf`, `tensorflow`, `keras`, `tfjs`,

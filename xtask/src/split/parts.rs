@@ -14,7 +14,7 @@ pub const UI_PARTS: &[Listed] = &[
         pins: "ui::workspace::further_sheets ui::panels::convert::{app,quantizing}",
     },
     Listed { name: "language", needs: &["sheets"], pins: "ui::panels::language::entry" },
-    Listed { name: "edit", needs: &["convert"], pins: "ui::editor::entry" },
+    Listed { name: "edit", needs: &["convert"], pins: "ui::editor::{entry,making::make}" },
     Listed { name: "checkpoint", needs: &["convert"], pins: "ui::checkpoint::entry" },
 ];
 
@@ -31,7 +31,7 @@ pub const ENGINE_PARTS: &[Listed] = &[
         pins: "tensorlathe_edit::edited::is_editable tensorlathe_view engine::inspector",
     },
     Listed { name: "folding", needs: &[], pins: "tensorlathe_cpu::run" },
-    Listed { name: "reductions", needs: &["folding"], pins: "tensorlathe_cpu::reduce" },
+    Listed { name: "reductions", needs: &["folding"], pins: "tensorlathe_cpu::{movement::resize,reduce}" },
     Listed { name: "scaling", needs: &["folding"], pins: "tensorlathe_cpu::quantize" },
     Listed {
         name: "strings",
@@ -129,12 +129,12 @@ pub const ENGINE_PARTS: &[Listed] = &[
         name: "view-details",
         needs: &["view", "plan"],
         pins: "tensorlathe_view::{costs,describe::describe,describe::line_,detail,devices,encodings,selection,weights} \
-            engine::{cluster,open::inspect}",
+            tensorlathe_web::colouring engine::{cluster,open::inspect}",
     },
     Listed { name: "pairing", needs: &["common", "folding"], pins: "tensorlathe_core::products" },
     Listed { name: "diff", needs: &["view-details", "pairing"], pins: "tensorlathe_view::{diff,matching}" },
     // Folding a matmul takes only this much of the kernels.
-    Listed { name: "products", needs: &["folding"], pins: "tensorlathe_cpu::{linear,packed}" },
+    Listed { name: "products", needs: &["folding"], pins: "tensorlathe_cpu::{geometry,linear,packed}" },
     Listed { name: "kernels", needs: &["products"], pins: "tensorlathe_cpu::{conv,layers,run::run_task,search}" },
     Listed { name: "winograd", needs: &["products"], pins: "tensorlathe_cpu::winograd::convolve" },
     Listed { name: "search-kernels", needs: &["products"], pins: "tensorlathe_cpu::search::{suppress,top_k}" },
