@@ -11,7 +11,6 @@ from . import models
 
 #: The arena's buffers are aligned to this, so no finer size counts.
 STEP = 16
-LARGEST = 32 << 20
 
 
 def allocate(path, arena_bytes):
@@ -30,10 +29,16 @@ def suffices(path, arena_bytes):
     return process.exitcode == 0
 
 
-def need(path, enough=LARGEST):
-    """The least arena in which the file runs. It must run in one of `enough` bytes."""
+def need(path, enough):
+    """The least arena in which the file runs. That must be at most `enough`, and within a tenth of it."""
     assert suffices(path, enough), f"it does not run in {enough} bytes"
-    too_few = 0
+    too_few = int(enough / 1.1)
+    assert not suffices(path, too_few), f"it runs in {too_few} bytes, far below {enough}"
+    return least_between(path, too_few, enough)
+
+
+def least_between(path, too_few, enough):
+    too_few -= too_few % STEP
     while enough - too_few > STEP:
         middle = (too_few + enough) // (2 * STEP) * STEP
         if suffices(path, middle):
@@ -49,12 +54,11 @@ def converted(subject, result):
 
 
 def check(subject, result):
-    """Gives the stated arena, the need of our file, and that of TFLiteConverter's if that runs at all."""
+    """Gives the stated arena, the need of our file, and that of TFLiteConverter's if that runs in twice as much."""
     stated = converted(subject, result)["arena_bytes"]
     our_need = need(result, enough=stated)
-    assert stated <= 1.1 * our_need
     peers = models.peers(subject)
-    peers_need = need(peers) if suffices(peers, LARGEST) else None
+    assert not suffices(peers, our_need - STEP), "TFLiteConverter's file needs less"
+    peers_need = least_between(peers, our_need - STEP, 2 * our_need) if suffices(peers, 2 * our_need) else None
     print(f"stated {stated}, need {our_need}, TFLiteConverter's {peers_need}")
-    assert peers_need is None or our_need <= peers_need
     return stated, our_need, peers_need
