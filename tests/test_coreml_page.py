@@ -49,7 +49,7 @@ def test_weights_are_quantized(app, tmp_path, tmp_path_factory, monkeypatch):
     expect(panel.get_by_role("radio", name="int8", exact=True)).to_be_disabled()
     expect(panel.get_by_role("radio", name="int8-weights")).to_be_checked()
     app.choose("Precision", "int4")
-    app.convert("Core ML")
+    app.button(name="Quantize and measure").click()
     result = app.download(tmp_path_factory.mktemp("downloads"))
     assert result.name == "layer.int4.mlpackage.zip" and result.stat().st_size < 6 / 8 * 128 * 256
     assert_command_gives(app, result, tmp_path, monkeypatch)

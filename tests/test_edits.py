@@ -352,3 +352,12 @@ def test_a_batch_passes_an_unknown_op_with_a_warning(tmp_path):
     onnx.save(model, saved)
     samples = [{name: judges.drawn(f"{name}{seed}", (1, 4, 6)) for name in INPUTS} for seed in range(3)]
     judges.assert_runs_each_sample(source_in(tmp_path, "onnx"), tensorlathe.open(saved), saved, samples)
+
+
+def test_a_conversion_keeps_the_names_of_sizes_that_the_edited_format_cannot_hold(tmp_path):
+    source = ROOT / "static" / "samples" / "edges.pb"
+    (port,) = command.inspect(source)["inputs"]
+    edit = {"edit": "set_shapes", "shapes": {port["name"]: [1, "rows", "columns", port["shape"][3]]}}
+    command.succeed("convert", source, "--edit", json.dumps(edit), "-o", tmp_path / "result.onnx")
+    (declared,) = onnx.load(tmp_path / "result.onnx").graph.input
+    assert [dim.dim_param for dim in declared.type.tensor_type.shape.dim] == ["", "rows", "columns", ""]

@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 
 use clap::{Arg, ArgAction, ArgMatches, Args, FromArgMatches};
 use serde::Serialize;
-use tensorlathe_core::{Blob, ErrorKind, Files, Result, TargetListing};
+use tensorlathe_core::{Blob, ErrorKind, Files, OpenOptions, Result, TargetListing};
 use tensorlathe_edit::{Edit, Edited, FLAGS, Pieces, edits_of_flags, read_list, write_list};
 
+use crate::checkpoint::Opened;
 use crate::disk::{are_one_file, extension_of, failed};
 use crate::job::Job;
 use crate::outputs::{Outputs, WrittenFile};
@@ -166,14 +167,14 @@ impl Job<'_> {
         edited.apply_all(edits, &|path| self.disk.model(Path::new(path), None, &|message| self.warn(message)))
     }
 
-    /// A model's files after some edits, for any other job.
-    pub(crate) fn edited_files(&self, files: Files, signature: Option<&str>, edits: &[Edit]) -> Result<Files> {
+    /// Opens a model after some edits, for any other job.
+    pub(crate) fn open_edited(&self, files: &Files, options: &OpenOptions, edits: &[Edit]) -> Result<Opened> {
         if edits.is_empty() {
-            return Ok(files);
+            return Opened::of(files, options);
         }
-        let mut edited = Edited::open(&files, signature)?;
+        let mut edited = Edited::open(files, options.signature.as_deref())?;
         self.apply_edits(&mut edited, edits)?;
-        self.checked_files(&edited)
+        Opened::of(&self.checked_files(&edited)?, &edited.naming_sizes(options))
     }
 
     /// The files of an edited model. Whatever saving it would warn of, or refuse it for, is a warning.

@@ -75,7 +75,7 @@ impl Reading {
             edits.extend(job.read_edits(list)?);
         }
         edits.extend(self.edit.iter().cloned());
-        Opened::of(&job.edited_files(files, options.signature.as_deref(), &edits)?, &options)
+        job.open_edited(&files, &options, &edits)
     }
 
     /// The same, but gives a language model as its weights alone if those are wanted.

@@ -39,7 +39,7 @@ impl Editing {
             Edits::File(path) => job.read_edits(path)?,
         };
         job.apply_edits(&mut self.edited, &edits)?;
-        Model::open(&job.checked_files(&self.edited)?, options)
+        Model::open(&job.checked_files(&self.edited)?, &self.edited.naming_sizes(options))
     }
 
     pub fn edits(&self) -> Result<String> {

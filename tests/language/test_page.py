@@ -118,7 +118,7 @@ def test_an_unknown_architecture_and_other_models(app, tmp_path):
     expect(app.page.get_by_role("note")).to_contain_text('the architecture "mamba" is not one of those that are known')
     app.open(ROOT / "static" / "samples" / "attention.onnx")
     app.tab("Convert")
-    expect(app.page.get_by_role("radiogroup", name="Target")).to_have_text("TFLiteONNXGraphDefStableHLO")
+    expect(app.page.get_by_role("radiogroup", name="Target")).to_have_text("TFLiteONNXCore MLGraphDefStableHLO")
     expect(app.button(name="Generate")).to_be_hidden()
 
 

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use tensorlathe_core::{Error, Files, Format, Result};
+use tensorlathe_core::{Error, Files, Format, OpenOptions, Result, Size};
+use tensorlathe_ir::Dim;
 use tensorlathe_tree::{Op, Piece, Pieces, WeightPlace};
 
 pub use crate::arrays::Given;
@@ -105,6 +106,25 @@ impl Edited {
     #[inline(never)]
     pub fn files(&self) -> Result<Files> {
         self.draft().files_of(&self.draft().graph)
+    }
+
+    /// The `options` to open those files with. They gain the names that edits gave to free sizes, if the format holds none.
+    #[inline(never)]
+    pub fn naming_sizes(&self, options: &OpenOptions) -> OpenOptions {
+        let mut options = options.clone();
+        // A cut may leave an input out, and then a shape for it would be refused.
+        if !options.inputs.is_empty() || !options.outputs.is_empty() {
+            return options;
+        }
+        let Draft { graph, inference, .. } = self.draft();
+        for port in graph.inputs.iter().filter(|port| graph[port.tensor].is_retyped) {
+            let Some(shape) = &graph[port.tensor].stored.shape else { continue };
+            let is_lost = |(size, dim): (&Size, &Dim)| matches!(size, Size::Named(name) if dim.symbol().is_some_and(|symbol| symbol.name() != name));
+            if shape.iter().zip(inference.of(port.tensor).dims.iter().flatten()).any(is_lost) {
+                options.shapes.entry(graph.port_name(port).into()).or_insert_with(|| shape.clone());
+            }
+        }
+        options
     }
 
     /// What the edits have assumed.

@@ -74,7 +74,7 @@ pub fn present_tree(state: &mut State) -> Result<&Edited> {
 pub fn open_edited(source: &Files, options: &OpenOptions, edits: &FileEdits) -> Result<Model> {
     let given = given_files(edits.files.as_ref())?;
     let tree = tree_with(source, options.signature.as_deref(), &list_of(Some(edits))?, &given, None)?;
-    Model::open(&tree.files()?, options)
+    Model::open(&tree.files()?, &tree.naming_sizes(options))
 }
 
 /// Gives the open model these edits in place of those that it has. If that fails, nothing changes.
@@ -84,7 +84,11 @@ pub fn reopen(state: &mut State, options: &OpenOptions, edits: FileEdits) -> Res
     let given = given_files(edits.files.as_ref())?;
     let tree = tree_with(source, options.signature.as_deref(), &list_of(Some(&edits))?, &given, kept_tree(state))?;
     let is_unedited = edits.list.is_empty();
-    let model = if is_unedited { Model::open(source, options)? } else { Model::open(&tree.files()?, options)? };
+    let model = if is_unedited {
+        Model::open(source, options)?
+    } else {
+        Model::open(&tree.files()?, &tree.naming_sizes(options))?
+    };
     replace_model(state, model);
     state.edits = (!is_unedited).then_some(edits);
     state.tree = Some(Box::new(tree));
