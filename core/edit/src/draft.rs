@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tensorlathe_core::{Blob, Error, Files, Format, Model, OpenOptions, Result};
+use tensorlathe_core::{Blob, Error, Files, Format, Model, OpenOptions, Result, Size};
 use tensorlathe_files::File;
 use tensorlathe_tree::{Graph, Piece, Pieces, TensorId, Traits, Tree};
 
@@ -28,6 +28,12 @@ pub struct Draft {
     pub warnings: Vec<String>,
     /// Whether the last edit has rewritten sizes that were built into constants.
     pub has_rewritten_sizes: bool,
+}
+
+/// The shapes of the inputs that edits have changed, by their names.
+pub fn edited_shapes(graph: &Graph) -> impl Iterator<Item = (String, Vec<Size>)> {
+    let changed = graph.inputs.iter().filter(|port| graph[port.tensor].is_retyped);
+    changed.filter_map(|port| Some((graph.port_name(port).into(), graph[port.tensor].stored.shape.clone()?)))
 }
 
 pub fn open_model(files: &Files, signature: Option<&str>) -> Result<Model> {
@@ -90,11 +96,7 @@ impl Draft {
         let mut options = OpenOptions::default();
         options.signature = self.home.signature.clone();
         // Not every format stores the names of free sizes, which tell that two inputs have the same batch.
-        for port in graph.inputs.iter().filter(|port| graph[port.tensor].is_retyped) {
-            if let Some(shape) = &graph[port.tensor].stored.shape {
-                options.shapes.insert(graph.port_name(port).into(), shape.clone());
-            }
-        }
+        options.shapes = edited_shapes(graph).collect();
         Model::open(&self.files_of(graph)?, &options)
     }
 

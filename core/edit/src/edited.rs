@@ -3,11 +3,10 @@
 use std::sync::Arc;
 
 use tensorlathe_core::{Error, Files, Format, OpenOptions, Result, Size};
-use tensorlathe_ir::Dim;
 use tensorlathe_tree::{Op, Piece, Pieces, WeightPlace};
 
 pub use crate::arrays::Given;
-use crate::draft::Draft;
+use crate::draft::{Draft, edited_shapes};
 use crate::edit::{Edit, Place};
 use crate::insert::Insertion;
 
@@ -108,7 +107,8 @@ impl Edited {
         self.draft().files_of(&self.draft().graph)
     }
 
-    /// The `options` to open those files with. They gain the names that edits gave to free sizes, if the format holds none.
+    /// The `options` to open those files with. They gain the names that edits gave to free sizes, which not every
+    /// format holds.
     #[inline(never)]
     pub fn naming_sizes(&self, options: &OpenOptions) -> OpenOptions {
         let mut options = options.clone();
@@ -116,12 +116,9 @@ impl Edited {
         if !options.inputs.is_empty() || !options.outputs.is_empty() {
             return options;
         }
-        let Draft { graph, inference, .. } = self.draft();
-        for port in graph.inputs.iter().filter(|port| graph[port.tensor].is_retyped) {
-            let Some(shape) = &graph[port.tensor].stored.shape else { continue };
-            let is_lost = |(size, dim): (&Size, &Dim)| matches!(size, Size::Named(name) if dim.symbol().is_some_and(|symbol| symbol.name() != name));
-            if shape.iter().zip(inference.of(port.tensor).dims.iter().flatten()).any(is_lost) {
-                options.shapes.entry(graph.port_name(port).into()).or_insert_with(|| shape.clone());
+        for (input, shape) in edited_shapes(&self.draft().graph) {
+            if shape.iter().any(|size| matches!(size, Size::Named(_))) {
+                options.shapes.entry(input).or_insert(shape);
             }
         }
         options
