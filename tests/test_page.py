@@ -105,7 +105,6 @@ def test_shapes_follow_an_input(app):
     app.find("sobel")
     expect(app.panel("Node")).to_contain_text(re.compile(r"padding\s*VALID"))
     app.set_shape("image", "1, 101, w, 3")
-    # A frozen graph holds no names of sizes, so the free one is shown as it will be in the saved file.
     expect(app.panel("Outputs")).to_contain_text("float32[1,49,(w+1)/2-2]")
     expect(app.panel("Node")).to_contain_text("float32[1,49,(w+1)/2-2,2]")
     app.drawn_at("1×51×((w+1)/2)×1")

@@ -126,6 +126,8 @@ class App:
         field = self.page.get_by_label(f"Shape of {name}", exact=True)
         field.fill(text)
         field.press("Enter")
+        # The first edit waits for its code, and drops the result of any job that has started meanwhile.
+        self.drawn()
 
     def canvas(self, side=0):
         return self.page.get_by_role("application").nth(side)
