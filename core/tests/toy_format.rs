@@ -62,7 +62,7 @@ fn it_converts_to_every_target() {
     let expected: Vec<f32> = weights().into_iter().map(|weight| 3.0 * weight + weight).collect();
     let mut targets = TargetListing::all();
     targets.retain(|target| !target.is_for_language_models);
-    assert_eq!(targets.len(), 5);
+    assert_eq!(targets.len(), 6);
     for target in targets {
         let converted = model.convert(&ConvertOptions::new(target.format), &|_| {}).unwrap().model;
         assert_eq!(run_on_threes(&mut converted.runner(None)), expected, "{}", target.format);
