@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt::Write;
 
+use tensorlathe_format::snippet::Language;
 use tensorlathe_format::{Footprint, SourceFile};
 use tensorlathe_ir::{DType, Result};
 
@@ -106,15 +107,7 @@ fn port_text(role: &str, index: usize, tensor: &Tensor) -> Result<String> {
         dtype => unsupported!("C++ has no type for \"{}\", which is {dtype}", tensor.name),
     };
     let scale = tensor.scales.first().copied().filter(|scale| scale.is_normal()).unwrap_or(1.0);
-    let fields = format!("{}, {index}, {}, {scale:e}f, {}", literal(&tensor.name), tensor.count(), tensor.zero_point);
+    let name = Language::Cpp.literal(&tensor.name);
+    let fields = format!("{name}, {index}, {}, {scale:e}f, {}", tensor.count(), tensor.zero_point);
     Ok(format!("// Its shape is {:?}.\nconstexpr Port<{element}> k{role}{index} = {{{fields}}};\n", tensor.shape))
-}
-
-/// A string literal in plain ASCII. Octal escapes end after three digits, and a question mark could start a trigraph.
-fn literal(text: &str) -> String {
-    let escaped = |byte: u8| match byte {
-        b' '..=b'~' if !matches!(byte, b'"' | b'\\' | b'?') => char::from(byte).to_string(),
-        _ => format!("\\{byte:03o}"),
-    };
-    format!("\"{}\"", text.bytes().map(escaped).collect::<String>())
 }
